@@ -197,6 +197,9 @@ pub enum Command {
         /// Print the man page
         #[arg(long, conflicts_with = "topic")]
         man: bool,
+        /// Print the topic as Markdown
+        #[arg(long, requires = "topic")]
+        markdown: bool,
     },
     /// Print shell completions
     Completions { shell: clap_complete::Shell },

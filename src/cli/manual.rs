@@ -5,7 +5,7 @@ use clap::CommandFactory;
 
 use super::args::Cli;
 use super::bad_input::bad_input;
-use super::output::{Output, Tone};
+use super::output::Output;
 use crate::model::text::suggestion;
 
 macro_rules! pages {
@@ -31,7 +31,7 @@ const PAGES: [(&str, &str); 14] = pages!(
     "architecture"
 );
 
-pub fn run(topic: Option<&str>, man: bool, output: &mut Output) -> Result<()> {
+pub fn run(topic: Option<&str>, man: bool, as_markdown: bool, output: &mut Output) -> Result<()> {
     if man {
         let mut page = Vec::new();
         clap_mangen::Man::new(Cli::command()).render(&mut page)?;
@@ -51,15 +51,10 @@ pub fn run(topic: Option<&str>, man: bool, output: &mut Output) -> Result<()> {
             suggestion(topic, PAGES.map(|(name, _)| name))
         )));
     };
-    let mut is_code = false;
-    for line in page.lines() {
-        if line.starts_with("```") {
-            is_code = !is_code;
-        }
-        let is_heading = line.starts_with('#') && !is_code;
-        output.toned(if is_heading { Tone::Strong } else { Tone::Plain }, line)?;
+    if as_markdown {
+        return Ok(output.trusted(page.as_bytes())?);
     }
-    Ok(())
+    Ok(super::markdown::print(page, output)?)
 }
 
 pub fn completions(shell: clap_complete::Shell, output: &mut Output) -> Result<()> {

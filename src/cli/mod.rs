@@ -11,6 +11,7 @@ mod export;
 mod files;
 mod lesson;
 mod manual;
+mod markdown;
 mod open;
 mod output;
 mod picture;
@@ -108,7 +109,9 @@ fn dispatch(
         Some(Command::Watch { pid }) => return watch::run(pid, &options, output),
         Some(Command::Run(arguments)) => return trace(&arguments, &options, pane, output),
         Some(Command::Doctor) => doctor::run(&options, output),
-        Some(Command::Manual { topic, man }) => manual::run(topic.as_deref(), man, output),
+        Some(Command::Manual { topic, man, markdown }) => {
+            manual::run(topic.as_deref(), man, markdown, output)
+        }
         Some(Command::Completions { shell }) => manual::completions(shell, output),
     }?;
     Ok(ExitCode::SUCCESS)

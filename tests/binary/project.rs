@@ -16,7 +16,13 @@ fn the_manuals_examples_run() {
     let mut examples = 0;
     for page in files_in(&Path::new(ROOT).join("assets/manual")) {
         let (text, place) = (std::fs::read_to_string(&page).unwrap(), Place::new());
-        assert_eq!(place.run(&["manual", page.file_stem().unwrap().to_str().unwrap()]).out, text);
+        let topic = page.file_stem().unwrap().to_str().unwrap();
+        assert_eq!(place.run(&["manual", topic, "--markdown"]).out, text);
+        let shown = place.run(&["manual", topic]).out;
+        assert!(shown.starts_with(text.lines().next().unwrap().trim_start_matches("# ")));
+        for markup in ["```", "|---", "](", ".png"] {
+            assert!(!shown.contains(markup), "{markup} in\n{shown}");
+        }
         for (name, source) in [
             ("snapshot.pickle", "torch/train-default.pickle.gz"),
             ("error.log", "logs/torch211-fragmented.log"),
