@@ -8,8 +8,8 @@ use super::stop::{Stop, missing};
 use crate::allocators::{Allocator, Bfc, Torch};
 use crate::driver::{Call, Driver, DriverError, Handle};
 use crate::model::{
-    Address, Bytes, Change, Extent, Kind, Object, Pool, PoolKind, Resource, State, Symbol, Time,
-    TorchSettings, Tuning, subtract,
+    Address, Bytes, Change, Extent, Kind, Object, Pool, PoolKind, Queued, Resource, State, Symbol,
+    Time, TorchSettings, Tuning, subtract,
 };
 use crate::script::{DEFAULT, PoolSpec, Size};
 
@@ -138,8 +138,11 @@ impl Lab {
             Engine::Framework(allocator) => {
                 let retries = allocator.retries();
                 let committed = allocator.committed();
+                let had_idle = allocator.used() < committed;
                 let block = allocator.allocate(&mut self.meter, size, stream);
-                if allocator.retries() > retries {
+                if allocator.retries() > retries && !had_idle {
+                    self.effects.note = "it had nothing idle to give back, and tried again".into();
+                } else if allocator.retries() > retries {
                     self.effects.note = "it emptied its cache and tried again".into();
                 } else if block.is_ok() && allocator.committed() == committed {
                     self.effects.note = "from idle memory".into();
@@ -194,13 +197,14 @@ impl Lab {
     }
 
     pub(super) fn pool_free(&mut self, name: &str, pool: Symbol, stream: &str) -> Result<(), Stop> {
-        let address = self.buffer(name)?.object.address;
+        let Object { id: block, address, .. } = self.buffer(name)?.object;
         let on = self.stream(Some(stream))?;
         let wait = if self.return_to_pool(pool, address, on.handle)? {
             Wait::Allocator
         } else {
             Wait::Until(on.busy_until)
         };
+        self.effects.queued = Some(Queued::Free { stream: on.number, block });
         self.forget(name, Some(wait));
         Ok(())
     }
@@ -284,13 +288,10 @@ impl Lab {
     pub(super) fn busy(&mut self, name: &str, duration: Duration) -> Result<(), Stop> {
         let stream = self.stream(Some(name))?;
         self.meter.call(Call::Busy { stream: stream.handle, duration })?;
-        self.streams.insert(
-            name.into(),
-            Stream {
-                busy_until: stream.busy_until.max(self.meter.backend.now()) + duration,
-                ..stream
-            },
-        );
+        let ends = stream.busy_until.max(self.meter.backend.now()) + duration;
+        self.streams.insert(name.into(), Stream { busy_until: ends, ..stream });
+        self.effects.queued =
+            Some(Queued::Kernel { stream: stream.number, length: duration, ends });
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use super::meter::Meter;
 use super::scene::Scene;
 use super::stop::{Stop, missing};
 use crate::driver::Backend;
-use crate::model::{Address, Bytes, Object, TrackInfo, Transfer};
+use crate::model::{Address, Bytes, Object, Queued, TrackInfo, Transfer};
 use crate::script::{DEFAULT, Size};
 use crate::store::Journal;
 
@@ -17,6 +17,7 @@ pub(super) struct Effects {
     pub address: Option<Address>,
     pub note: String,
     pub transfer: Option<Transfer>,
+    pub queued: Option<Queued>,
     /// What it asked for and of which pool, in case it is refused.
     pub requested: Option<Bytes>,
     pub pool: Option<String>,

@@ -153,6 +153,7 @@ impl Lab {
             note,
             imposed,
             reading,
+            queued: effects.queued,
         });
     }
 

@@ -43,4 +43,7 @@ pub struct GpuProcess {
     pub device: Option<Bytes>,
     pub host_rss: Option<Bytes>,
     pub address_space: Option<Bytes>,
+    pub user: Option<String>,
+    /// The program and its script, without the other arguments, which may be secret.
+    pub command: Option<String>,
 }

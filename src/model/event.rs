@@ -177,6 +177,13 @@ pub enum Verb {
     Unknown,
 }
 
+/// What a step left waiting on a stream.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Queued {
+    Kernel { stream: u16, length: Duration, ends: Time },
+    Free { stream: u16, block: ObjectId },
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Step {
     pub verb: Verb,
@@ -191,6 +198,7 @@ pub struct Step {
     /// Refused at a ceiling that the tool imposes, not by the driver.
     pub imposed: bool,
     pub reading: Reading,
+    pub queued: Option<Queued>,
 }
 
 impl Step {

@@ -32,7 +32,7 @@ pub use annotation::{Annotation, Role};
 pub use census::{Census, Gpu, GpuProcess};
 pub use coverage::{Addresses, Coverage, Refusals, Timing};
 pub use ending::{Ending, Exit};
-pub use event::{Change, Direction, Event, Outcome, Pool, PoolKind, Step, Transfer, Verb};
+pub use event::{Change, Direction, Event, Outcome, Pool, PoolKind, Queued, Step, Transfer, Verb};
 pub use extent::{Extent, coalesce, holes, subtract};
 pub use framework::{Expandable, Framework, Tuning};
 pub use ledger::{Ledger, Versions};

@@ -121,6 +121,7 @@ impl Gpus {
                     process.host_rss = Some(seen.resident);
                     process.address_space = seen.address_space;
                     process.name = Some(seen.name);
+                    (process.user, process.command) = host.identity(process.pid);
                 }
             }
             if gpu.processes.iter().flatten().any(|process| process.name.is_none()) {

@@ -1,15 +1,22 @@
 //! Host memory and processes, through sysinfo.
 
+use std::ffi::OsString;
 use std::path::Path;
 
 use sysinfo::{
     MemoryRefreshKind, Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System,
+    UpdateKind,
 };
 
-use crate::model::Bytes;
+use crate::model::{Bytes, FastMap};
+
+/// The endings by which an argument is known to be a script.
+const SCRIPTS: [&str; 6] = [".py", ".sh", ".jl", ".R", ".js", ".lua"];
 
 pub struct Host {
     system: Option<System>,
+    /// By their numbers. Looking one up may ask a directory server.
+    users: FastMap<String, String>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -30,16 +37,49 @@ pub struct SeenProcess {
 
 impl Default for Host {
     fn default() -> Self {
-        Self { system: System::new().ok() }
+        Self { system: System::new().ok(), users: FastMap::default() }
     }
+}
+
+/// "python train.py" or "python -m vllm". The other arguments may hold secrets.
+fn short_command(words: &[OsString]) -> Option<String> {
+    let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
+    // A process that renames itself puts its whole title in the first word.
+    let mut words = words.iter().flat_map(|word| word.split_whitespace());
+    let file = |path: &str| path.rsplit(['/', '\\']).next().unwrap_or(path).to_owned();
+    let program = file(words.next()?);
+    while let Some(word) = words.next() {
+        if word == "-m" && program.starts_with("python") {
+            return Some(format!("{program} -m {}", words.next()?));
+        }
+        if SCRIPTS.iter().any(|ending| word.ends_with(ending)) {
+            return Some(format!("{program} {}", file(word)));
+        }
+    }
+    Some(program)
+}
+
+#[cfg(unix)]
+fn user_name(id: &str) -> Option<String> {
+    let id = nix::unistd::Uid::from_raw(id.parse().ok()?);
+    Some(nix::unistd::User::from_uid(id).ok()??.name)
+}
+
+#[cfg(not(unix))]
+fn user_name(_id: &str) -> Option<String> {
+    None
 }
 
 impl Host {
     fn refreshed(&mut self, pid: u32) -> Option<&sysinfo::Process> {
         let system = self.system.as_mut()?;
         let pid = Pid::from_u32(pid);
-        let memory = ProcessRefreshKind::nothing().without_tasks().with_memory();
-        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), true, memory);
+        let wanted = ProcessRefreshKind::nothing()
+            .without_tasks()
+            .with_memory()
+            .with_user(UpdateKind::OnlyIfNotSet)
+            .with_cmd(UpdateKind::OnlyIfNotSet);
+        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), true, wanted);
         system.process(pid).filter(|process| process.status() != ProcessStatus::Zombie)
     }
 
@@ -51,6 +91,17 @@ impl Host {
             address_space: cfg!(unix).then(|| Bytes(process.virtual_memory())),
             started: process.start_time(),
         })
+    }
+
+    /// The user and the command of a process that `process` has just seen.
+    pub fn identity(&mut self, pid: u32) -> (Option<String>, Option<String>) {
+        let process = self.system.as_ref().and_then(|system| system.process(Pid::from_u32(pid)));
+        let Some(process) = process else { return (None, None) };
+        let user = process.user_id().map(|id| {
+            let known = self.users.entry(id.to_string());
+            known.or_insert_with_key(|id| user_name(id).unwrap_or_else(|| id.clone())).clone()
+        });
+        (user, short_command(process.cmd()))
     }
 
     /// What the process can have, within its cgroup's limits.
@@ -92,4 +143,18 @@ pub fn in_container() -> bool {
     let markers = ["/.dockerenv", "/run/.containerenv", "/.singularity.d"];
     markers.iter().any(|path| Path::new(path).exists())
         || std::env::var_os("KUBERNETES_SERVICE_HOST").is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_command_is_its_program_and_script_and_nothing_secret() {
+        let short =
+            |words: &[&str]| super::short_command(&Vec::from_iter(words.iter().map(Into::into)));
+        let train = ["/opt/env/bin/python3", "-u", "src/train.py", "--token", "secret"];
+        assert_eq!(short(&train).unwrap(), "python3 train.py");
+        assert_eq!(short(&["python", "-m", "vllm", "serve"]).unwrap(), "python -m vllm");
+        assert_eq!(short(&["./server -m secret"]).unwrap(), "server");
+        assert_eq!(short(&[]), None);
+    }
 }

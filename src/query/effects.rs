@@ -1,6 +1,9 @@
 //! What a step changed, in a few words.
 
-use crate::model::{Bytes, Change, Kind, Object, Step, Totals};
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use crate::model::{Bytes, Change, Kind, Object, Step, Symbol, Totals};
 use crate::store::Track;
 
 /// The driver takes addresses in steps of 32 MiB, so up to about two steps beyond the memory
@@ -50,11 +53,32 @@ pub fn effects(track: &Track, number: usize) -> Vec<String> {
             after: with_context(after, step),
         };
         effects.extend(notable_shifts(device, before, after).iter().map(Shift::text));
+        effects.extend(given_back(track, events));
     }
     if !step.note.is_empty() {
         effects.push(step.note.clone());
     }
     effects
+}
+
+/// A command on one pool can make another release memory, so each is named with its own.
+fn given_back(track: &Track, events: Range<usize>) -> Vec<String> {
+    let mut pools = BTreeMap::<Symbol, (Bytes, Bytes)>::new();
+    for index in events {
+        let (old, new) = track.versions(index);
+        let Some(object) = new.or(old).filter(|object| object.pool != Symbol::default()) else {
+            continue;
+        };
+        let committed = |version: Option<&Object>| version.map(|v| v.totals().committed);
+        let (before, after) = pools.entry(object.pool).or_default();
+        *before += committed(old).unwrap_or_default();
+        *after += committed(new).unwrap_or_default();
+    }
+    pools.retain(|_, (before, after)| after < before);
+    let words = |(pool, (before, after)): (Symbol, (Bytes, Bytes))| {
+        format!("{} gave back {}", track.names.text(pool), before - after)
+    };
+    pools.into_iter().map(words).collect()
 }
 
 fn with_context(totals: Totals, step: &Step) -> Bytes {

@@ -34,7 +34,7 @@ pub(super) enum Reply {
 }
 
 pub fn serve(parent: u32) -> std::io::Result<()> {
-    die_with(parent)?;
+    belong_to(parent)?;
     let mut output = std::io::stdout().lock();
     let mut reply = |reply: &Reply| {
         // The leading newline ends anything that a library has printed.
@@ -66,9 +66,12 @@ pub fn serve(parent: u32) -> std::io::Result<()> {
     Ok(())
 }
 
-/// End of input covers an idle worker; the signal covers one that is inside a call.
+/// Takes a name that says whose process this is, and dies with that one.
 #[cfg(target_os = "linux")]
-fn die_with(parent: u32) -> std::io::Result<()> {
+fn belong_to(parent: u32) -> std::io::Result<()> {
+    // It is started as /proc/self/exe, and monitors would list it as `exe`.
+    nix::sys::prctl::set_name(c"gpumem-worker")?;
+    // End of input covers an idle worker; the signal covers one that is inside a call.
     nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
     if std::os::unix::process::parent_id() != parent {
         return Err(std::io::Error::other("the parent has already gone"));
@@ -77,7 +80,7 @@ fn die_with(parent: u32) -> std::io::Result<()> {
 }
 
 #[cfg(not(target_os = "linux"))]
-fn die_with(_parent: u32) -> std::io::Result<()> {
+fn belong_to(_parent: u32) -> std::io::Result<()> {
     Ok(())
 }
 

@@ -4,6 +4,7 @@
 //! A later release may add tags, codes and kinds of frame, and append fields to a record. It may
 //! not append to a struct inside a record, which has no length of its own.
 
+mod appended;
 mod body;
 pub mod codes;
 pub mod decoder;

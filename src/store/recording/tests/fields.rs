@@ -228,6 +228,7 @@ fn step(i: usize) -> Change {
         note: "note".into(),
         imposed: i == 1,
         reading: reading(100),
+        queued: None,
     }))
 }
 
@@ -238,6 +239,8 @@ fn census() -> Census {
         device: size(92),
         host_rss: size(93),
         address_space: size(94),
+        user: None,
+        command: None,
     };
     let gpu = Gpu {
         index: 81,
@@ -324,6 +327,27 @@ pub fn version_2() -> Vec<Record> {
     records(info_2, more)
 }
 
+/// The records that may have more fields at their ends, with those.
+fn appended() -> Vec<Record> {
+    let queued = |queued| {
+        let Change::Step(step) = step(9) else { unreachable!() };
+        let change = Change::Step(Box::new(Step { queued: Some(queued), ..*step }));
+        Entry::Event(Event { time: Time(1600), change })
+    };
+    let mut census = census();
+    for process in census.gpus[0].processes.iter_mut().flatten() {
+        process.user = Some("root".into());
+        process.command = Some("python train.py".into());
+    }
+    let entries = [
+        Entry::Info(Box::new(info_2(0))),
+        Entry::Census(Box::new(census)),
+        queued(Queued::Kernel { stream: 1, length: Duration::new(2, 3), ends: Time(4) }),
+        queued(Queued::Free { stream: 5, block: id(6) }),
+    ];
+    entries.map(|entry| Record { track: 0, entry }).into()
+}
+
 fn assert_holds(bytes: &[u8], expected: &[Record]) {
     let mut reader = Reader::new(bytes);
     let mut records = Vec::new();
@@ -343,9 +367,11 @@ fn every_field_of_version_1_is_read() {
 #[test]
 fn every_field_of_version_2_is_read() {
     assert_holds(&fixture("versions/2/fields.rec"), &version_2());
+    assert_holds(&fixture("versions/2/appended.rec"), &appended());
 }
 
 #[test]
 fn every_field_of_the_model_is_written() {
     assert_holds(&recorded(&version_2()), &version_2());
+    assert_holds(&recorded(&appended()), &appended());
 }

@@ -347,6 +347,7 @@ impl From<Step> for model::Step {
             note: stored.note,
             imposed: stored.imposed,
             reading: stored.reading.into(),
+            queued: None,
             verb,
         }
     }

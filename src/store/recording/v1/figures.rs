@@ -158,6 +158,8 @@ impl From<GpuProcess> for model::GpuProcess {
             device: stored.device.map(Bytes),
             host_rss: stored.host_rss.map(Bytes),
             address_space: stored.address_space.map(Bytes),
+            user: None,
+            command: None,
         }
     }
 }

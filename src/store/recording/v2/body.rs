@@ -3,11 +3,12 @@
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::appended::{Identities, Queued};
 use super::codes::{Codes, Stored};
 use super::details::{Pool, Refusal, Step, Transfer};
-use super::figures::Span;
+use super::figures::{Census, Span};
 use super::records::{Previous, Put, Tag};
-use crate::model::{Change, Event, Symbol};
+use crate::model::{self, Change, Event, Symbol};
 
 /// Each method takes the next field, or gives `None` if it cannot be read.
 pub struct Body<'a> {
@@ -43,6 +44,14 @@ impl<'a> Body<'a> {
         Some(self.convert(stored))
     }
 
+    pub fn census(&mut self) -> Option<model::Census> {
+        let mut census = self.read::<Census>()?;
+        if let Some(identities) = self.take::<Identities>() {
+            identities.add_to(&mut census);
+        }
+        Some(census)
+    }
+
     #[inline]
     pub fn event(&mut self, tag: Tag, previous: &mut Previous) -> Option<Event> {
         let time = previous.time_after(self.take()?);
@@ -53,7 +62,11 @@ impl<'a> Body<'a> {
             Tag::PoolGone => Change::PoolGone(Symbol(self.take()?)),
             Tag::Transfer => Change::Transfer(self.read::<Transfer>()?),
             Tag::Refusal => Change::Refusal(self.read::<Refusal>()?.into()),
-            Tag::Step => Change::Step(self.read::<Step>()?.into()),
+            Tag::Step => {
+                let mut step = self.read::<Step>()?;
+                step.queued = self.take().and_then(Queued::read);
+                Change::Step(step.into())
+            }
             Tag::Gap => Change::Gap(self.take()?),
             Tag::Baseline => Change::Baseline(self.take()?),
             Tag::Outline => Change::Outline(self.read::<Span>()?.into()),

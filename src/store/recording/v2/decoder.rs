@@ -2,7 +2,7 @@
 //! passes on none until a checkpoint has restated the track.
 
 use super::body::Body;
-use super::figures::{Census, Counts, Sample};
+use super::figures::{Counts, Sample};
 use super::frame::FrameKind;
 use super::records::{self, Previous, SMALLEST_NAME, Tag};
 use super::tracks::{Annotation, Exit, Origin, StackNode, TrackInfo};
@@ -165,7 +165,7 @@ impl Decoder {
             }
             Tag::Symbol | Tag::Stack | Tag::Origin => return self.name(tag, body, output),
             Tag::Sample => Entry::Sample(body.read::<Sample>()?.into()),
-            Tag::Census => Entry::Census(body.read::<Census>()?.into()),
+            Tag::Census => Entry::Census(body.census()?.into()),
             Tag::Summary => {
                 output.summaries.push((track, body.read::<records::Summary>()?));
                 return Some(());

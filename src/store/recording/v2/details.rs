@@ -352,6 +352,7 @@ impl Stored for Step {
             note: self.note,
             imposed: self.imposed,
             reading: self.reading.read(codes),
+            queued: None,
         }
     }
 }

@@ -183,6 +183,8 @@ impl Stored for GpuProcess {
             device: self.device.map(Bytes),
             host_rss: self.host_rss.map(Bytes),
             address_space: self.address_space.map(Bytes),
+            user: None,
+            command: None,
         }
     }
 }

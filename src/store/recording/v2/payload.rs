@@ -4,6 +4,7 @@ use std::io;
 
 use serde::Serialize;
 
+use super::appended::{Identities, Queued};
 use super::codes::Stored;
 use super::details::{Pool, Refusal, Step, Transfer};
 use super::figures::{Census, Counts, Sample, Span};
@@ -60,7 +61,10 @@ impl Payload {
             Entry::Annotation(id, annotation) => self.put_annotation(*id, annotation),
             Entry::Thinned(events, counts) => self.put(Tag::Thinned, (events, Counts::of(counts))),
             Entry::Sample(sample) => self.put(Tag::Sample, Sample::of(sample)),
-            Entry::Census(census) => self.put(Tag::Census, Census::of(census)),
+            Entry::Census(census) => match Identities::of(census) {
+                Some(identities) => self.put(Tag::Census, (Census::of(census), identities)),
+                None => self.put(Tag::Census, Census::of(census)),
+            },
             Entry::Output(bytes) => self.put(Tag::Output, bytes),
             Entry::Exit(exit) => self.put(Tag::Exit, Exit::of(exit)),
         }
@@ -85,7 +89,10 @@ impl Payload {
             Change::PoolGone(name) => self.put(Tag::PoolGone, (later, name.0)),
             Change::Transfer(copy) => self.put(Tag::Transfer, (later, Transfer::of(copy))),
             Change::Refusal(refusal) => self.put(Tag::Refusal, (later, Refusal::of(refusal))),
-            Change::Step(step) => self.put(Tag::Step, (later, Step::of(step))),
+            Change::Step(step) => match step.queued {
+                Some(queued) => self.put(Tag::Step, (later, Step::of(step), Queued::of(queued))),
+                None => self.put(Tag::Step, (later, Step::of(step))),
+            },
             Change::Gap(lost) => self.put(Tag::Gap, (later, lost)),
             Change::Baseline(count) => self.put(Tag::Baseline, (later, count)),
             Change::Outline(span) => self.put(Tag::Outline, (later, Span::of(span))),
