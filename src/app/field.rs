@@ -20,6 +20,11 @@ pub trait Field {
     fn text(&self) -> String;
     fn press(&mut self, key: KeyEvent);
 
+    /// What it is for, where the label does not say.
+    fn hint(&self) -> &'static str {
+        ""
+    }
+
     /// For a field that is typed in.
     fn input(&self) -> Option<&Input> {
         None
@@ -37,13 +42,18 @@ pub trait Field {
 
 pub(super) struct Typed {
     label: &'static str,
+    hint: &'static str,
     input: Input,
     is_default: bool,
 }
 
 impl Typed {
     pub fn new(label: &'static str, default: &str) -> Self {
-        Self { label, input: default.into(), is_default: true }
+        Self { label, hint: "", input: default.into(), is_default: true }
+    }
+
+    pub fn with_hint(self, hint: &'static str) -> Self {
+        Self { hint, ..self }
     }
 
     pub fn value(&self) -> &str {
@@ -67,6 +77,10 @@ impl Field for Typed {
         }
         self.is_default = false;
         edit(&mut self.input, key);
+    }
+
+    fn hint(&self) -> &'static str {
+        self.hint
     }
 
     fn input(&self) -> Option<&Input> {

@@ -9,9 +9,12 @@ use tui_input::Input;
 use super::action::Purpose;
 use super::field::{Chosen, Field, Typed};
 use super::reply::{Reply, Submission};
-use crate::model::FastMap;
+use crate::model::{Bytes, FastMap, GIB};
 use crate::script::{Class, DEFAULT, Scope};
 use crate::store::Moment;
+
+/// The size that is offered is at most this part of the card: plain to see, with room for more.
+const OFFERED_PART: u64 = 8;
 
 /// Where an allocation comes from.
 #[derive(Clone, PartialEq, strum::Display)]
@@ -115,7 +118,14 @@ pub struct Form {
     pub focus: usize,
     pub problem: Option<String>,
     fields: Fields,
-    scope: Scope,
+    /// For the two ends of a transfer, if they are new.
+    new_names: [String; 2],
+}
+
+/// A power of two, which is easy to add up in one's head.
+pub(super) fn offered_size(moment: Option<Moment>) -> Bytes {
+    let part = moment.and_then(|moment| moment.device_total()).map(|card| card / OFFERED_PART);
+    part.map_or(GIB, |part| Bytes(1 << part.0.max(1).ilog2()))
 }
 
 /// The live names of these classes, newest first.
@@ -155,26 +165,30 @@ fn transfer(scope: &Scope, moment: Option<Moment>) -> Fields {
     Fields::Transfer {
         from: Chosen::new("from", from),
         to: Chosen::new("to", to),
-        size: Typed::new("new size", "256MiB"),
+        size: Typed::new("new size", "1GiB"),
     }
 }
 
 impl Form {
-    /// `chosen_pool` is that of the map's chosen row.
+    /// `chosen_pool` is that of the map's chosen row. A command may run at the cursor or at the
+    /// `latest` step, so the names that are offered are new to both.
     pub(super) fn new(
         purpose: Purpose,
-        scope: Scope,
+        scope: &Scope,
+        latest: &Scope,
         moment: Option<Moment>,
         chosen_pool: Option<&str>,
     ) -> Result<Self, NothingToFree> {
+        let unused = |stem| Scope::unused_in(&[scope, latest], stem);
         let fields = match purpose {
             Purpose::Alloc => Fields::Alloc {
-                size: Typed::new("size", "1GiB"),
-                from: Chosen::new("from", supplies(&scope, chosen_pool)),
-                name: Typed::new("name", &scope.unused("a")),
+                size: Typed::new("size", &offered_size(moment).literal())
+                    .with_hint("as 512, 2MiB, 1.5G, or 30% of the card"),
+                from: Chosen::new("from", supplies(scope, chosen_pool)),
+                name: Typed::new("name", &unused("a")),
             },
             Purpose::Free => {
-                let names = newest(Class::FREEABLE, &scope, moment);
+                let names = newest(Class::FREEABLE, scope, moment);
                 if names.is_empty() {
                     return Err(NothingToFree);
                 }
@@ -182,15 +196,17 @@ impl Form {
             }
             Purpose::Pool => Fields::Pool {
                 kind: Chosen::new("kind", PoolSort::VARIANTS.to_vec()),
-                name: Typed::new("name", &scope.unused("p")),
-                max: Typed::new("max", ""),
-                keep: Typed::new("keep", ""),
+                name: Typed::new("name", &unused("p")),
+                max: Typed::new("max", "")
+                    .with_hint("the most that it may commit; empty for no cap"),
+                keep: Typed::new("keep", "")
+                    .with_hint("idle memory kept at a sync: a size, or all"),
             },
-            Purpose::Transfer => transfer(&scope, moment),
+            Purpose::Transfer => transfer(scope, moment),
             Purpose::SaveScript => Fields::SaveScript { file: Typed::new("file", "steps.gpumem") },
             Purpose::SaveScreen => Fields::SaveScreen { file: Typed::new("file", "screen.svg") },
         };
-        Ok(Self { focus: 0, problem: None, fields, scope })
+        Ok(Self { focus: 0, problem: None, fields, new_names: ["from", "to"].map(unused) })
     }
 
     pub fn title(&self) -> &'static str {
@@ -250,8 +266,9 @@ impl Form {
             Fields::Transfer { from, to, size } => {
                 let mut commands = Vec::new();
                 let size = size.value();
-                let from = from.value().prepare(self.scope.unused("from"), size, &mut commands);
-                let to = to.value().prepare(self.scope.unused("to"), size, &mut commands);
+                let [new_from, new_to] = self.new_names.clone();
+                let from = from.value().prepare(new_from, size, &mut commands);
+                let to = to.value().prepare(new_to, size, &mut commands);
                 commands.push(format!("copy {from} {to}"));
                 commands.join("; ")
             }

@@ -4,6 +4,7 @@ use crossterm::event::KeyCode;
 
 use super::bench::Start;
 use super::map::{Row, RowKind};
+use super::message::Saving;
 use super::offers::Offer;
 use super::reply::{Choice, Reply};
 use crate::script::{Line, Scope};
@@ -55,6 +56,14 @@ impl Menu {
         let mut menu = Self::new("Are you sure?", Some(question));
         menu.add('n', "leave it", Choice::Decline);
         menu.add('y', label, Choice::Confirm(lines));
+        menu
+    }
+
+    pub(super) fn overwrite(saving: Saving) -> Self {
+        let question = format!("{} exists.", saving.path.display());
+        let mut menu = Self::new("Overwrite it?", Some(question));
+        menu.add('n', "leave it", Choice::Nothing);
+        menu.add('y', "overwrite it", Choice::Save(Saving { may_overwrite: true, ..saving }));
         menu
     }
 

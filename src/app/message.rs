@@ -51,6 +51,8 @@ pub enum Message {
     Ran(Box<Ran>),
     Done(anyhow::Result<()>),
     Notice(Notice),
+    /// The file is there already, and was left alone.
+    Exists(Saving),
     Stale(bool),
     Answer(Result<Answer, WhatIfError>),
     /// A file that a stack names.
@@ -58,6 +60,14 @@ pub enum Message {
         file: String,
         text: String,
     },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Saving {
+    pub path: PathBuf,
+    /// `None` saves the screen.
+    pub text: Option<String>,
+    pub may_overwrite: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -69,11 +79,7 @@ pub enum Effect {
     },
     /// Abandon the running command.
     Interrupt,
-    Save {
-        path: PathBuf,
-        text: String,
-    },
-    SaveScreen(PathBuf),
+    Save(Saving),
     WhatIf,
     /// Answered only if the file is at hand.
     ReadSource(String),

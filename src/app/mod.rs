@@ -40,7 +40,7 @@ pub use form::Form;
 pub use keys::{available, hints};
 pub use map::{Row, RowKind, Zoom, small_space};
 pub use menu::Menu;
-pub use message::{Effect, Message, NamedGpu, Notice};
+pub use message::{Effect, Message, NamedGpu, Notice, Saving};
 pub use overlay::Overlay;
 pub use perform::perform;
 pub use playback::TICK;

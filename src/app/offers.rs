@@ -1,12 +1,13 @@
 //! The commands that apply to an object of the map.
 
+use super::form::offered_size;
 use crate::model::{Bytes, Kind, Object, PoolKind, State, Symbol};
 use crate::script::{Class, Scope};
 use crate::store::Moment;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Deed {
-    AllocFrom,
+    AllocFrom(Bytes),
     Busy,
     CopyFrom,
     Destroy,
@@ -44,7 +45,9 @@ impl Offer<'_> {
     pub fn text(&self, scope: &Scope) -> String {
         let name = self.name;
         match self.deed {
-            Deed::AllocFrom => format!("alloc {} 1GiB pool={name}", scope.unused("a")),
+            Deed::AllocFrom(size) => {
+                format!("alloc {} {} pool={name}", scope.unused("a"), size.literal())
+            }
             Deed::Busy => format!("busy {name} 2s"),
             Deed::CopyFrom => format!("copy {name}"),
             Deed::Destroy => format!("destroy {name}"),
@@ -83,11 +86,12 @@ pub(super) fn offers<'a>(object: &Object, moment: Moment<'a>, scope: &Scope) -> 
     let pool = moment.pools().find(|pool| pool.name == object.pool && pool.name == object.name);
     // Only what `pin` registered can be unpinned, not what was allocated pinned.
     let was_pageable = scope.live(&[Class::Pageable]).any(|live| live == name);
+    let size = offered_size(Some(moment));
     let deeds: &[Deed] = match (object.kind, object.state, pool.map(|pool| pool.kind)) {
         (_, State::Pending | State::Destroyed, _) => &[SyncAll],
         (_, _, Some(PoolKind::Graph)) => &[TrimGraphs],
-        (_, State::Permanent, Some(_)) => &[AllocFrom, Trim, SyncAll],
-        (_, _, Some(_)) => &[AllocFrom, Trim, SyncAll, Destroy],
+        (_, State::Permanent, Some(_)) => &[AllocFrom(size), Trim, SyncAll],
+        (_, _, Some(_)) => &[AllocFrom(size), Trim, SyncAll, Destroy],
         (Kind::Block | Kind::Staging, ..) => &[Free, CopyFrom],
         (Kind::Window, ..) => &[MapInto, UnmapFrom, Free],
         (Kind::Host, ..) => &[Touch, Pin, CopyFrom, Free],

@@ -1,6 +1,7 @@
 //! What an overlay answers a key with.
 
 use super::bench::Start;
+use super::message::Saving;
 use crate::script::Line;
 
 pub(super) enum Reply {
@@ -28,6 +29,8 @@ pub(super) enum Choice {
     Typed(String, Start),
     Confirm(Vec<Line>),
     Decline,
+    Save(Saving),
+    Nothing,
     ZoomIn,
     Lesson(LessonRequest),
     LeaveLesson,

@@ -211,6 +211,11 @@ impl App {
         self.bench.log().scope(self.cursor.run(), self.cursor.steps_done(&self.history))
     }
 
+    /// The names after the latest step.
+    pub(super) fn latest_scope(&self) -> Scope {
+        self.bench.log().scope_with_failed(self.history.tracks.len().saturating_sub(1), usize::MAX)
+    }
+
     /// The run on show as a script.
     pub(super) fn script_text(&self) -> String {
         let text = |track| self.bench.script_text(self.cursor.run(), track);

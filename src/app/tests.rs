@@ -13,12 +13,12 @@ fn enter_alone_works_in_every_form() {
     let mut explorer = explorer(|_| {});
     press(&mut explorer, "t\na\np\na\nf\n");
     let expected = [
-        "host from1 256MiB pinned",
-        "alloc to1 256MiB",
+        "host from1 1GiB pinned",
+        "alloc to1 1GiB",
         "copy from1 to1",
-        "alloc a1 1GiB",
+        "alloc a1 8GiB",
         "pool p1",
-        "alloc a2 1GiB pool=p1",
+        "alloc a2 8GiB pool=p1",
         "free a2",
     ];
     assert_eq!(commands(&explorer.app), expected);
@@ -170,7 +170,9 @@ fn an_opened_recording_is_saved_as_a_script() {
     app.update(Message::Act(Action::Run(1)));
     app.update(Message::Key(crossterm::event::KeyCode::Char('w').into()));
     let effects = app.update(Message::Key(crossterm::event::KeyCode::Enter.into()));
-    let [Effect::Save { text, .. }] = effects.as_slice() else { panic!("{effects:?}") };
+    let [Effect::Save(Saving { text: Some(text), .. })] = effects.as_slice() else {
+        panic!("{effects:?}")
+    };
     assert!(text.ends_with(".\nrestart sim=t4\ninit\ncontext\nalloc a 1GiB\nexpect ok\nfree a\n"));
 }
 
@@ -204,4 +206,21 @@ fn a_reset_leaves_a_simulator_that_a_restart_chose() {
     assert_ne!(explorer.app.track().unwrap().info.device_name, own);
     press(&mut explorer, "R");
     assert_eq!(explorer.app.track().unwrap().info.device_name, own);
+}
+
+#[test]
+fn a_name_that_a_form_offers_in_the_past_is_free_at_the_latest_step_too() {
+    let mut explorer = explorer(|_| {});
+    press(&mut explorer, "a\na\n[a\nl");
+    assert_eq!(commands(&explorer.app), ["alloc a1 8GiB", "alloc a2 8GiB", "alloc a3 8GiB"]);
+}
+
+#[test]
+fn memory_that_comes_back_is_credited_to_the_pool_that_held_it() {
+    let script = "limit device 16GiB; pool p keep=all; alloc a 8GiB pool=p; free a; sync; \
+        pool t kind=torch; alloc b 12GiB pool=t";
+    let session = played("h100", script);
+    let effects = crate::query::effects(session.track(), session.track().step_count() - 1);
+    assert!(effects.contains(&"p gave back 8.0 GiB".into()), "{effects:?}");
+    assert!(effects.iter().all(|effect| !effect.contains("cache")), "{effects:?}");
 }

@@ -18,7 +18,7 @@ use super::files::{self, Recorder};
 use super::picture::picture;
 use super::signals::{self, Signal, Signals};
 use super::terminal::{self, Guard, Terminal};
-use crate::app::{Action, App, Effect, Message, Notice, TICK};
+use crate::app::{Action, App, Effect, Message, Notice, Saving, TICK};
 use crate::diagnose::whatif::{self, Question};
 use crate::formats;
 use crate::ui::{self, Target, Theme};
@@ -247,9 +247,10 @@ impl Screen {
             match effect {
                 Effect::Quit => return Next::End(None),
                 Effect::Suspend => return Next::Suspend,
-                Effect::Save { path, text } => outcomes.push(self.save(&path, &text)),
-                Effect::SaveScreen(path) => outcomes
-                    .push(self.save(&path, &picture(&self.app, &self.theme, self.size).svg())),
+                Effect::Save(saving) if !self.may_write(&saving) => {
+                    self.app.update(Message::Exists(saving));
+                }
+                Effect::Save(saving) => outcomes.push(self.save(saving)),
                 Effect::WhatIf => {
                     let history = Arc::clone(&self.app.history);
                     let run = self.app.cursor.run();
@@ -280,13 +281,13 @@ impl Screen {
         Next::Carry
     }
 
-    fn save(&self, path: &Path, text: &str) -> Result<String> {
-        anyhow::ensure!(
-            self.force || !path.is_file(),
-            "{} exists and was left alone; save under another name.",
-            path.display()
-        );
-        files::create(path, self.force)?.write_all(text.as_bytes())?;
+    fn may_write(&self, saving: &Saving) -> bool {
+        self.force || saving.may_overwrite || !saving.path.is_file()
+    }
+
+    fn save(&self, Saving { path, text, may_overwrite }: Saving) -> Result<String> {
+        let text = text.unwrap_or_else(|| picture(&self.app, &self.theme, self.size).svg());
+        files::create(&path, self.force || may_overwrite)?.write_all(text.as_bytes())?;
         Ok(format!("Saved {}.", path.display()))
     }
 }

@@ -102,9 +102,13 @@ impl Scope {
 
     /// `stem` with the lowest number that this run has not used.
     pub fn unused(&self, stem: &str) -> String {
+        Self::unused_in(&[self], stem)
+    }
+
+    pub fn unused_in(scopes: &[&Self], stem: &str) -> String {
         (1..)
             .map(|number| format!("{stem}{number}"))
-            .find(|name| !self.names.contains_key(name))
+            .find(|name| scopes.iter().all(|scope| !scope.names.contains_key(name)))
             .unwrap_or_default()
     }
 

@@ -126,6 +126,9 @@ fn form(canvas: &mut Canvas, screen: Rect, form: &Form) {
             line.push(piece(Ink::Faint, format!("  ← → {} choices", field.choice_count())));
         }
         lines.push(line);
+        if !field.hint().is_empty() {
+            lines.extend(wrap(Ink::Faint, &" ".repeat(LABEL_WIDTH), field.hint(), room));
+        }
     }
     if let Some(command) = form.command() {
         lines.push(Line::new());

@@ -132,7 +132,7 @@ fn a_worker_that_dies_in_mid_call_is_reported_and_can_be_reset() {
 fn the_screen_outlasts_nvml_hanging_and_failing() {
     let place = Place::with_standins();
     let mut screen = place.terminal(&["--interval", "20ms"]);
-    screen.shows("LIVE").press("a\r").shows("NVML 1524 MiB");
+    screen.shows("LIVE").press("a\r").shows("NVML 8692 MiB");
     place.write("fault", "h");
     screen.shows("NVML NOT ANSWERING").press(":alloc b 2GiB\r").shows("device +2.0 GiB");
     place.write("fault", "f");

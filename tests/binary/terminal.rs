@@ -7,12 +7,14 @@ use crate::support::*;
 #[test]
 fn a_session_can_be_saved_and_stepped_through() {
     let place = Place::new();
+    let home = place.path("");
+    let place = place.with("HOME", &home);
     let mut screen = place.terminal(&["--record", "session.rec"]);
     screen
         .shows("SIMULATED")
         .shows("Press a to allocate")
         .press("a\r")
-        .shows("device +1.0 GiB")
+        .shows("device +8.0 GiB")
         .press("p\r")
         .shows("addresses +158.4 GiB");
     screen
@@ -25,11 +27,14 @@ fn a_session_can_be_saved_and_stepped_through() {
         .press("w\r")
         .shows("Saved steps.gpumem")
         .press("w\r")
-        .shows("exists")
-        .press("S\r")
-        .shows("Saved screen.svg");
+        .shows("steps.gpumem exists")
+        .press("y")
+        .shows("Saved steps.gpumem")
+        .press("S\"~/my screen.svg\"\r")
+        .shows("Saved /");
+    assert!(place.read("my screen.svg").starts_with("<svg"));
     assert_eq!(screen.press("q").ends(), 0);
-    assert!(place.read("steps.gpumem").ends_with("init\ncontext\nalloc a1 1GiB\npool p1\n"));
+    assert!(place.read("steps.gpumem").ends_with("init\ncontext\nalloc a1 8GiB\npool p1\n"));
     place
         .terminal(&["open", "steps.gpumem"])
         .shows("next of 4 lines")
@@ -61,7 +66,7 @@ fn ctrl_z_gives_the_terminal_back_until_the_program_continues() {
     screen.shows("Memory").press("\x1a");
     eventually("a stop", || state(screen.pid()) == Some('T') && screen.is_restored());
     signal(screen.pid(), Signal::SIGCONT);
-    assert_eq!(screen.shows("Memory").press("a\r").shows("device +1.0 GiB").press("q").ends(), 0);
+    assert_eq!(screen.shows("Memory").press("a\r").shows("device +8.0 GiB").press("q").ends(), 0);
 }
 
 #[test]

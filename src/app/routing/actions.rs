@@ -210,13 +210,13 @@ impl App {
             Some(object) if self.mode == Mode::Explore => offers(object, self.moment()?, &scope),
             _ => Vec::new(),
         };
-        Some(Menu::for_row(row, &offers, &scope))
+        Some(Menu::for_row(row, &offers, &self.latest_scope()))
     }
 
     fn open_form(&mut self, purpose: Purpose) {
         let chosen = self.map.chosen().and_then(|row| row.object());
         let pool = chosen.zip(self.track()).map(|(object, track)| track.names.text(object.pool));
-        match Form::new(purpose, self.scope(), self.moment(), pool) {
+        match Form::new(purpose, &self.scope(), &self.latest_scope(), self.moment(), pool) {
             Ok(form) => self.overlay = Some(Overlay::Form(Box::new(form))),
             Err(reason) => self.outbox.say(reason.to_string()),
         }

@@ -1,13 +1,11 @@
 //! Who gets a key or a paste: a traced program, an overlay, or the table of keys.
 
-use std::path::PathBuf;
-
 use anyhow::{Result, anyhow, ensure};
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use crate::app::keys::action_for;
 use crate::app::menu::Menu;
-use crate::app::message::Effect;
+use crate::app::message::{Effect, Saving};
 use crate::app::overlay::Overlay;
 use crate::app::program::Program;
 use crate::app::prompt::Prompt;
@@ -19,9 +17,13 @@ use crate::script::Line;
 /// What a terminal sends for Ctrl-C.
 const INTERRUPT: u8 = 3;
 
-fn file_path(name: String) -> Result<PathBuf> {
+/// The name is taken as a shell would take it: with `~`, and perhaps in quotes.
+fn save(name: &str, text: Option<String>) -> Result<Effect> {
+    let unquoted = |quote| name.strip_prefix(quote)?.strip_suffix(quote);
+    let name = unquoted('"').or(unquoted('\'')).unwrap_or(name);
     ensure!(!name.is_empty(), "the file needs a name");
-    Ok(name.into())
+    let path = shellexpand::tilde(name).into_owned().into();
+    Ok(Effect::Save(Saving { path, text, may_overwrite: false }))
 }
 
 impl App {
@@ -96,9 +98,9 @@ impl App {
             Submission::Search(query) => self.search(&query),
             Submission::SaveScript(name) => {
                 let text = self.script_text();
-                self.outbox.push(Effect::Save { path: file_path(name)?, text });
+                self.outbox.push(save(&name, Some(text))?);
             }
-            Submission::SaveScreen(name) => self.outbox.push(Effect::SaveScreen(file_path(name)?)),
+            Submission::SaveScreen(name) => self.outbox.push(save(&name, None)?),
         }
         Ok(())
     }
@@ -120,6 +122,8 @@ impl App {
                 self.done(Err(anyhow!("it was not run")));
                 self.outbox.say("It was not run.");
             }
+            Choice::Save(saving) => self.outbox.push(Effect::Save(saving)),
+            Choice::Nothing => {}
             Choice::ZoomIn => self.map.zoom_in(),
             Choice::Lesson(request) => self.begin_lesson(request),
             Choice::LeaveLesson => {

@@ -8,7 +8,9 @@ mod refresh;
 use std::sync::Arc;
 
 use super::cursor::Cursor;
+use super::menu::Menu;
 use super::message::{Effect, Message};
+use super::overlay::Overlay;
 use super::state::App;
 use super::view::{Mode, View};
 use crate::model::{Entry, Record, Refusals};
@@ -40,6 +42,7 @@ impl App {
             Message::Ran(ran) => self.bench.note(*ran),
             Message::Done(result) => self.done(result),
             Message::Notice(notice) => self.outbox.post(notice),
+            Message::Exists(saving) => self.overlay = Some(Overlay::Menu(Menu::overwrite(saving))),
             Message::Stale(stale) => self.stale = stale,
             Message::Answer(answer) => self.what_if.receive(answer),
             Message::Source { file, text } => self.sources.receive(file, &text),
