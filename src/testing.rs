@@ -11,7 +11,7 @@ use crate::formats::{Loaded, Progress, load};
 use crate::lab::{Session, Target};
 use crate::script::{Scope, parse_script, with_implied};
 use crate::store::History;
-use crate::ui::{self, Depth, Theme};
+use crate::ui::{self, Depth, Drawn, Theme};
 
 /// Seeded, so that CI sees the same cases every time.
 pub fn seeded(cases: u32) -> Config {
@@ -79,13 +79,30 @@ pub fn mutate(mut bytes: Vec<u8>, random: &mut fastrand::Rng) -> Vec<u8> {
     bytes
 }
 
-pub fn screen_text(app: &App, width: u16, height: u16) -> String {
+pub const TRUE_COLOUR: Theme = Theme { depth: Depth::True, light: false, ascii: false };
+
+pub fn drawn(app: &App, theme: &Theme, width: u16, height: u16) -> (Buffer, Drawn) {
     let mut buffer = Buffer::empty(Rect::new(0, 0, width, height));
-    ui::draw(&mut buffer, app, &Theme { depth: Depth::True, light: false, ascii: false });
+    let drawn = ui::draw(&mut buffer, app, theme);
+    (buffer, drawn)
+}
+
+/// Draws it as the event loop does, which tells the app how the frame came out.
+pub fn show(app: &mut App, width: u16, height: u16) -> String {
+    let measures = drawn(app, &TRUE_COLOUR, width, height).1.measures;
+    app.note_drawn(measures);
+    screen_text(app, width, height)
+}
+
+pub fn screen_text(app: &App, width: u16, height: u16) -> String {
+    text_of(&drawn(app, &TRUE_COLOUR, width, height).0)
+}
+
+pub fn text_of(buffer: &Buffer) -> String {
     let row = |cells: &[ratatui::buffer::Cell]| {
         cells.iter().map(|cell| cell.symbol()).collect::<String>().trim_end().to_owned() + "\n"
     };
-    buffer.content.chunks(width.into()).map(row).collect()
+    buffer.content.chunks(buffer.area.width.into()).map(row).collect()
 }
 
 pub fn opened(history: History) -> App {
@@ -108,6 +125,10 @@ pub fn draw_every_view(history: History) {
             app.update(Message::Act(action));
         }
         assert!(screen_text(&app, 120, 24).starts_with(" gpumem-tui"));
+        if matches!(view, View::Map | View::Timeline) {
+            app.update(Message::Act(Action::Switch));
+            assert!(screen_text(&app, 120, 24).starts_with(" gpumem-tui"));
+        }
     }
 }
 
@@ -123,6 +144,8 @@ fn key(c: char) -> Message {
         '\x1b' => KeyCode::Esc,
         '\x08' => KeyCode::Backspace,
         '↑' => KeyCode::Up,
+        '←' => KeyCode::Left,
+        '→' => KeyCode::Right,
         c => KeyCode::Char(c),
     };
     Message::Key(code.into())

@@ -17,7 +17,11 @@ pub enum Action {
     Sort,
     ZoomIn,
     ZoomOut,
-    Scale,
+    /// The other form of the map or of the timeline.
+    Switch,
+    /// To another piece of the map.
+    Across(isize),
+    Mouse(Gesture),
     Search,
     Step(isize),
     Move(isize),
@@ -40,6 +44,37 @@ pub enum Action {
     Type,
     Help,
     Quit,
+}
+
+impl Action {
+    pub(super) fn moves_in_time(self) -> bool {
+        use Action::{First, Latest, Move, NextFailure, Peak, Play, Step};
+        matches!(self, Step(_) | Move(_) | First | Latest | Play | NextFailure | Peak)
+    }
+}
+
+/// What the mouse does to a picture.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Gesture {
+    Map {
+        row: usize,
+        column: usize,
+        deed: Deed,
+    },
+    /// About a place, as a share of the width.
+    ZoomTimeline {
+        place: f64,
+        is_inwards: bool,
+    },
+    /// By a share of the width.
+    PanTimeline(f64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Deed {
+    Click,
+    Drag,
+    Zoom { is_inwards: bool },
 }
 
 /// What a form is for.

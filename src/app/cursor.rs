@@ -37,6 +37,8 @@ pub struct Cursor {
     /// Whether the user has chosen the track, so that a better one must not replace it.
     is_run_chosen: bool,
     steps: Vec<usize>,
+    /// Where the steps end that only set a lesson up.
+    set_up: Vec<Place>,
     ledger: Ledger,
     /// The place that `steps` and `ledger` are for, and how many events had been thinned by then.
     shown: Option<(Place, u64)>,
@@ -63,11 +65,6 @@ impl Cursor {
         self.run
     }
 
-    /// The position, unless the cursor follows the end.
-    pub fn held_at(&self) -> Option<usize> {
-        self.held_at
-    }
-
     pub fn follows_end(&self) -> bool {
         self.held_at.is_none()
     }
@@ -77,9 +74,20 @@ impl Cursor {
         self.mark
     }
 
-    /// The steps that the cursor stops at: all but the expectations that held.
+    /// The steps that the cursor stops at: all but the expectations that held, and of those that
+    /// set a lesson up, only the last.
     pub fn steps(&self) -> &[usize] {
         &self.steps
+    }
+
+    pub fn is_set_up(&self, track: &Track, step: usize) -> bool {
+        let end = Place { run: self.run, position: track.step_events(step).end };
+        step < track.step_count() && self.set_up.contains(&end)
+    }
+
+    pub(super) fn note_set_up(&mut self, places: impl Iterator<Item = (usize, usize)>) {
+        self.set_up = places.map(|(run, position)| Place { run, position }).collect();
+        self.shown = None;
     }
 
     pub(super) fn track<'a>(&self, history: &'a History) -> Option<&'a Track> {
@@ -256,7 +264,11 @@ impl Cursor {
         if has_moved {
             let is_stop = |&number: &usize| {
                 let step = track.step(number);
-                step.is_some_and(|step| !step.is_expectation() || step.outcome != Outcome::Ok)
+                let is_amid_set_up =
+                    self.is_set_up(track, number) && self.is_set_up(track, number + 1);
+                !is_amid_set_up
+                    && step
+                        .is_some_and(|step| !step.is_expectation() || step.outcome != Outcome::Ok)
             };
             self.steps = (0..track.step_count()).filter(is_stop).collect();
         }

@@ -1,13 +1,16 @@
 //! What diagnosis says of the place on show. It is kept here, so that drawing only reads it.
 
 use crate::diagnose::{self, Failure};
-use crate::model::{Cause, Finding, Report};
+use crate::model::{Cause, Finding, Gauge, Report};
 use crate::query::Study;
-use crate::store::{History, Moment};
+use crate::store::{History, Moment, Track};
 
 /// A report on a live history is made again once that has grown by this part. Making one reads all
 /// events, which must not happen for every batch of a long run.
 const GROWTH_BEFORE_RENEWAL: usize = 256;
+
+/// The timeline draws the requests of so many failures, and marks the rest. Each takes a seek.
+const MOST_SHORTAGES: usize = 32;
 
 /// How far a history has got.
 #[derive(Clone, Copy, Default)]
@@ -45,7 +48,6 @@ pub(super) struct Question<'a> {
     /// The index of the failure that the cursor is on.
     pub failure: Option<usize>,
     pub wants_report: bool,
-    pub wants_growth: bool,
 }
 
 impl Question<'_> {
@@ -64,7 +66,11 @@ pub struct Diagnosis {
     progress: Progress,
     failure: Option<(usize, Failure)>,
     report: Option<(Option<usize>, Report)>,
-    growth: Vec<Finding>,
+    /// With the position that it was judged at.
+    growth: Option<(usize, Vec<Finding>)>,
+    shortages: Vec<(usize, Gauge)>,
+    /// How many of the track's first failures are among the shortages, if they have figures.
+    judged: usize,
     first_causes: Vec<Option<Cause>>,
 }
 
@@ -79,9 +85,37 @@ impl Diagnosis {
         self.report.as_ref().map(|(index, report)| (*index, report))
     }
 
-    /// What has kept growing up to the cursor.
+    /// What has kept growing: in the lab up to the cursor, and elsewhere over the whole track.
     pub fn growth(&self) -> &[Finding] {
-        &self.growth
+        self.growth.as_ref().map_or(&[], |(_, findings)| findings)
+    }
+
+    /// What ran out at the track's first failures and at the cursor's, each with its index.
+    pub fn shortages(&self) -> &[(usize, Gauge)] {
+        &self.shortages
+    }
+
+    fn renew_shortages(&mut self, track: &Track) {
+        let first = track.failures(0..track.len()).take(MOST_SHORTAGES).skip(self.judged);
+        for (index, _) in first {
+            self.judged += 1;
+            self.shortages.extend(diagnose::shortage_at(track, index).map(|gauge| (index, gauge)));
+        }
+        if let Some((index, Failure { gauge: Some(gauge), .. })) = &self.failure
+            && self.shortages.iter().all(|(known, _)| known != index)
+        {
+            self.shortages.truncate(MOST_SHORTAGES);
+            self.shortages.push((*index, gauge.clone()));
+        }
+    }
+
+    fn renew_growth(&mut self, moment: Moment) {
+        let is_lab = moment.track.info.covers.steps;
+        let position = if is_lab { moment.position() } else { 0 };
+        if self.growth.as_ref().is_none_or(|(judged_at, _)| *judged_at != position) {
+            let findings = diagnose::growth(if is_lab { moment } else { moment.track.latest() });
+            self.growth = Some((position, findings));
+        }
     }
 
     pub fn first_cause(&self, run: usize) -> Option<Cause> {
@@ -104,7 +138,8 @@ impl Diagnosis {
         if question.wants_report && self.report().is_none_or(|(index, _)| index != nearest) {
             self.report = Some((nearest, diagnose::report_on(history, run, study, nearest)));
         }
-        self.growth = if question.wants_growth { diagnose::growth(moment) } else { Vec::new() };
+        self.renew_shortages(moment.track);
+        self.renew_growth(moment);
         self.first_causes.resize(history.tracks.len(), None);
         for (cause, track) in self.first_causes.iter_mut().zip(&history.tracks) {
             *cause = cause.or_else(|| diagnose::first_cause(track));

@@ -31,7 +31,7 @@ enum Footer {
 pub struct Binding {
     pub label: &'static str,
     pub help: &'static str,
-    /// Each key with its action, the main one first.
+    /// Each key with its action. Those of the label come first, in its order.
     keys: Keys,
     footer: Footer,
     when: fn(&App) -> bool,
@@ -69,11 +69,19 @@ fn has_time(app: &App) -> bool {
 
 /// A trace or a file, in which finding the failure and the peak is the main task.
 fn investigating(app: &App) -> bool {
-    has_time(app) && !exploring(app) && app.mode != Mode::Watch
+    has_time(app) && !exploring(app) && !teaching(app) && app.mode != Mode::Watch
 }
 
 fn has_owners(app: &App) -> bool {
     app.bands().is_some()
+}
+
+fn in_picture(app: &App) -> bool {
+    app.view == View::Map && !app.map.is_table
+}
+
+fn in_monitor(app: &App) -> bool {
+    app.view == View::Processes && app.census().is_some()
 }
 
 fn in_tree(app: &App) -> bool {
@@ -97,7 +105,9 @@ const SELECT: Keys = &[
     (PageDown, Action::Select(PAGE)),
 ];
 const ZOOM: Keys =
-    &[(Char('+'), Action::ZoomIn), (Char('='), Action::ZoomIn), (Char('-'), Action::ZoomOut)];
+    &[(Char('+'), Action::ZoomIn), (Char('-'), Action::ZoomOut), (Char('='), Action::ZoomIn)];
+
+const SWITCH: Keys = &[(Char('s'), Action::Switch)];
 
 const MARK: Binding = bind("m", "mark a moment to compare with", &[(Char('m'), Action::Mark)]);
 const REGROUP: Binding =
@@ -127,7 +137,7 @@ const BINDINGS: &[Binding] = &[
     bind("P", "let the lesson play by itself", &[(Char('P'), Action::Play)]).when(teaching),
     bind(":", "type a command of your own", &[(Char(':'), Action::Prompt)])
         .footer(Footer::Shown("try it"))
-        .when(teaching),
+        .when(|app| teaching(app) && exploring(app)),
     bind("Enter", "open or close; a block's stack", &[(Enter, Action::Open)])
         .footer(Footer::Shown("open"))
         .when(in_tree),
@@ -143,6 +153,29 @@ const BINDINGS: &[Binding] = &[
         .footer(Footer::Shown("find"))
         .when(in_tree),
     MARK.footer(Footer::Shown("mark")).when(|app| in_tree(app) && has_time(app)),
+    bind(
+        "← →",
+        "choose a piece; h l move in time",
+        &[(Left, Action::Across(-1)), (Right, Action::Across(1))],
+    )
+    .footer(Footer::Shown("choose"))
+    .when(in_picture),
+    bind("+ -", "zoom; Esc shows all again", ZOOM)
+        .footer(Footer::Shown("zoom"))
+        .when(|app| matches!(app.view, View::Map | View::Timeline) || in_monitor(app)),
+    bind("s", "the map as a table", SWITCH).footer(Footer::Shown("table")).when(in_picture),
+    bind("s", "the map as a picture", SWITCH)
+        .footer(Footer::Shown("picture"))
+        .when(|app| app.view == View::Map),
+    bind("s", "owners stacked over time", SWITCH)
+        .footer(Footer::Shown("stacked"))
+        .when(|app| app.view == View::Timeline && app.timeline.shows_placement),
+    bind("s", "addresses over time", SWITCH)
+        .footer(Footer::Shown("addresses"))
+        .when(|app| app.view == View::Timeline && has_owners(app)),
+    bind("g", "by process, user or command", &[(Char('g'), Action::Regroup)])
+        .footer(Footer::Shown("regroup"))
+        .when(in_monitor),
     bind("a", "allocate", &[(Char('a'), Action::Form(Purpose::Alloc))])
         .footer(Footer::Distracting("alloc"))
         .when(exploring),
@@ -197,11 +230,8 @@ const BINDINGS: &[Binding] = &[
     bind("c", "timeline by step or by clock", &[(Char('c'), Action::Clock)]).when(has_time),
     bind("↑ ↓", "choose or scroll; also k j", SELECT),
     bind("Enter", "details and commands", &[(Enter, Action::Open)]),
-    bind("+ -", "zoom the map or timeline", ZOOM)
-        .footer(Footer::Shown("zoom"))
-        .when(|app| matches!(app.view, View::Map | View::Timeline)),
     bind("+ -", "zoom the panel in focus", ZOOM).when(|app| app.view == View::Overview),
-    bind("s", "map to scale or equal width", &[(Char('s'), Action::Scale)]),
+    bind("s", "that panel's other form", SWITCH).when(|app| app.view == View::Overview),
     bind("/", "find a name, site or address", &[(Char('/'), Action::Search)]),
     bind(
         "Tab",
@@ -225,7 +255,7 @@ const BINDINGS: &[Binding] = &[
     bind("S", "save the screen as SVG", &[(Char('S'), Action::Form(Purpose::SaveScreen))]),
     bind("L", "lessons", &[(Char('L'), Action::Lessons)])
         .footer(Footer::Shown("lessons"))
-        .when(exploring),
+        .when(|app| exploring(app) || teaching(app)),
     bind("?", "this help", &[(Char('?'), Action::Help)]).footer(Footer::Essential("help")),
     bind("q", "quit; Ctrl-Z suspends", &[(Char('q'), Action::Quit)])
         .footer(Footer::Essential("quit")),
@@ -261,7 +291,8 @@ pub fn available(app: &App) -> Vec<&'static Binding> {
 
 /// A key in the footer.
 pub struct Hint {
-    pub label: &'static str,
+    /// Each key's label, with what a click on it does.
+    pub keys: Vec<(&'static str, Action)>,
     pub word: &'static str,
     /// It stays when others have to go for want of room.
     pub is_essential: bool,
@@ -275,7 +306,8 @@ pub fn hints(app: &App) -> Vec<Hint> {
             Footer::Shown(word) | Footer::Distracting(word) | Footer::Essential(word) => word,
         };
         let is_essential = matches!(binding.footer, Footer::Essential(_));
-        Some(Hint { label: binding.label, word, is_essential })
+        let actions = binding.keys.iter().map(|&(_, action)| action);
+        Some(Hint { keys: binding.label.split(' ').zip(actions).collect(), word, is_essential })
     };
     available(app).into_iter().filter_map(hint).collect()
 }

@@ -36,8 +36,8 @@ impl Menu {
 
     pub(super) fn for_row(row: &Row, offers: &[Offer], scope: &Scope) -> Self {
         let mut menu = Self { is_about_row: true, ..Self::default() };
-        if !matches!(row.kind, RowKind::Gap(_)) {
-            menu.add('+', "zoom in", Choice::ZoomIn);
+        if !matches!(row.kind, RowKind::Holes { .. }) {
+            menu.add('+', "zoom to it", Choice::ZoomIn);
         }
         for (offer, key) in offers.iter().zip('1'..) {
             let text = offer.text(scope);

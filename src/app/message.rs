@@ -7,7 +7,8 @@ use crossterm::event::KeyEvent;
 use super::action::Action;
 use super::log::Ran;
 use crate::diagnose::whatif::WhatIfError;
-use crate::model::{Answer, Bytes, Record};
+use crate::model::{Answer, Bytes, Record, Time};
+use crate::query::field::Frame;
 use crate::script::Line;
 use crate::store::History;
 
@@ -23,6 +24,15 @@ pub struct NamedGpu {
     pub free: Option<Bytes>,
 }
 
+/// What only drawing can tell.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Measures {
+    /// How many rows of the view's page, and of an overlay's, did not fit.
+    pub page_hidden: Option<usize>,
+    pub overlay_hidden: usize,
+    pub map: Option<Frame>,
+}
+
 pub enum Message {
     Key(KeyEvent),
     Paste(String),
@@ -30,6 +40,8 @@ pub enum Message {
     Act(Action),
     /// A tenth of a second, while the app wants them.
     Tick,
+    /// The GPUs were still as last reported at this time.
+    Unchanged(Time),
     /// The rows and columns of a traced program's pane.
     Resized(u16, u16),
     Records(Vec<Record>),

@@ -15,24 +15,16 @@ use crate::script::{self, Scope};
 /// The rows that a key scrolls a page by: half of what the smallest screen shows.
 const STRIDE: usize = 4;
 
-/// How far a page is scrolled.
-#[derive(Clone, Copy)]
+/// How far a page is scrolled. Only the drawing knows how far it can be.
+#[derive(Clone, Copy, Default)]
 pub struct Scroll {
     pub top: usize,
-    /// No fewer rows than the page has. Only the drawing knows how many are hidden.
-    most: usize,
 }
 
 impl Scroll {
-    pub(super) fn within(most: usize) -> Self {
-        Self { top: 0, most }
-    }
-
     fn press(&mut self, code: KeyCode) -> Reply {
         self.top = match code {
-            KeyCode::Down | KeyCode::PageDown | KeyCode::Char('j' | ' ') => {
-                (self.top + STRIDE).min(self.most)
-            }
+            KeyCode::Down | KeyCode::PageDown | KeyCode::Char('j' | ' ') => self.top + STRIDE,
             KeyCode::Up | KeyCode::PageUp | KeyCode::Char('k') => self.top.saturating_sub(STRIDE),
             _ => return Reply::Close,
         };

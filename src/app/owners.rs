@@ -49,6 +49,14 @@ impl Owners {
         offered
     }
 
+    /// `None` leaves it to the track.
+    pub(super) fn choose(&mut self, grouping: Option<Grouping>) {
+        if self.chosen != grouping {
+            self.chosen = grouping;
+            self.bands = None;
+        }
+    }
+
     /// For another history, whose tracks have the same numbers.
     pub(super) fn forget(&mut self) {
         self.studies.clear();

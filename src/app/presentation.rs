@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::query::lanes::Measure;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Presentation<'a> {
     /// Steps, events and runs after the cursor are left out.
@@ -18,16 +20,14 @@ pub struct Presentation<'a> {
     pub gives_advice: bool,
     /// A wide map has the chosen row's details beside it.
     pub shows_details: bool,
-    /// Blocks have their owners' colours. Otherwise all that is used has one.
-    pub colours_owners: bool,
-    /// Panels grow beyond the height that they want.
-    pub fills_height: bool,
-    /// The host's chart comes first and largest where it holds most of the memory.
-    pub may_lead_with_host: bool,
+    /// Whether what has just changed is lit, if not just for a moment.
+    pub lights_changes: Option<bool>,
     /// Objects and pools to light, in place of those that have just changed.
     pub lit_names: &'a [String],
     /// The timeline adds what a monitor that looks this seldom would see.
     pub monitor_period: Option<Duration>,
+    /// The timeline has this lane alone.
+    pub only_lane: Option<Measure>,
 }
 
 impl Presentation<'_> {
@@ -40,11 +40,10 @@ impl Presentation<'_> {
         hints_at_keys: true,
         gives_advice: true,
         shows_details: true,
-        colours_owners: true,
-        fills_height: true,
-        may_lead_with_host: false,
+        lights_changes: None,
         lit_names: &[],
         monitor_period: None,
+        only_lane: None,
     };
 
     /// Only what a text beside the panels speaks of.
@@ -56,9 +55,6 @@ impl Presentation<'_> {
         hints_at_keys: false,
         gives_advice: false,
         shows_details: false,
-        colours_owners: false,
-        fills_height: false,
-        may_lead_with_host: true,
         ..Self::FULL
     };
 }

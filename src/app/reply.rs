@@ -1,8 +1,11 @@
 //! What an overlay answers a key with.
 
+use std::sync::Arc;
+
 use super::bench::Start;
 use super::message::Saving;
 use crate::script::Line;
+use crate::store::History;
 
 pub(super) enum Reply {
     Stay,
@@ -41,4 +44,6 @@ pub(super) struct LessonRequest {
     pub text: String,
     pub step: usize,
     pub may_use_gpu: bool,
+    /// A teacher's own, which the app cannot read for itself.
+    pub recording: Option<Arc<History>>,
 }

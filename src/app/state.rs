@@ -1,11 +1,13 @@
 //! The parts of the screen's state, and the questions that need more than one of them.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::bench::Bench;
 use super::cursor::{Cursor, Stop};
 use super::diagnosis::Diagnosis;
 use super::map::Map;
+use super::monitor::Monitor;
 use super::outbox::Outbox;
 use super::overlay::Overlay;
 use super::owners::Owners;
@@ -14,7 +16,7 @@ use super::presentation::Presentation;
 use super::program::Program;
 use super::sources::Sources;
 use super::teaching::Teaching;
-use super::timeline::Timeline;
+use super::timeline::{Ruler, Timeline};
 use super::tree::Tree;
 use super::view::{Mode, View};
 use super::what_if::WhatIf;
@@ -47,10 +49,13 @@ pub struct App {
     pub stale: bool,
 
     pub history: Arc<History>,
+    /// The lab's, while a lesson shows a recording in its place.
+    pub(super) shelved: Option<Arc<History>>,
     pub cursor: Cursor,
     pub playback: Playback,
     pub timeline: Timeline,
     pub map: Map,
+    pub monitor: Monitor,
     pub owners: Owners,
     pub tree: Tree,
     /// The overview's: each owner with the lines that made its blocks, whatever is done to `tree`.
@@ -78,10 +83,12 @@ impl App {
             loading: None,
             stale: false,
             history: Arc::new(history),
+            shelved: None,
             cursor: Cursor::default(),
             playback: Playback::default(),
             timeline,
             map: Map::default(),
+            monitor: Monitor::default(),
             owners: Owners::default(),
             tree: Tree::default(),
             outline: Tree::of_sites_only(),
@@ -130,6 +137,46 @@ impl App {
         self.cursor.stop(&self.history)
     }
 
+    /// The timeline's axis.
+    pub fn ruler(&self) -> Ruler {
+        let Some(track) = self.track() else { return Ruler::default() };
+        let hides_future = self.presentation().hides_future;
+        if !self.timeline.by_clock() {
+            let stop = self.stop();
+            let length = if hides_future { stop.index + 1 } else { stop.count };
+            return Ruler { length: length as u64, cursor: stop.index as u64, is_live: false };
+        }
+        let period = track.period();
+        let end = if hides_future { track.time_at(self.position()) } else { period.end };
+        let offset = |time: Time| time.0.saturating_sub(period.start.0);
+        let is_running = matches!(self.mode, Mode::Watch | Mode::Run | Mode::Follow);
+        Ruler {
+            length: offset(end).saturating_add(1),
+            cursor: offset(self.cursor_time().unwrap_or(end)),
+            is_live: is_running && track.info.ended.is_none(),
+        }
+    }
+
+    /// What to call an object of the track on show.
+    pub fn name(&self, alive: Alive) -> String {
+        self.study()
+            .zip(self.track())
+            .map(|(study, track)| study.name(track, alive))
+            .unwrap_or_default()
+    }
+
+    /// Whether what has just changed is lit.
+    pub fn shows_changes(&self) -> bool {
+        let presentation = self.presentation();
+        presentation.lit_names.is_empty()
+            && presentation.lights_changes.unwrap_or(self.playback.is_flashing())
+    }
+
+    /// The events that have just happened.
+    pub fn latest_events(&self) -> Range<usize> {
+        self.cursor.latest_events(&self.history)
+    }
+
     /// The failure that has only just happened at the moment on show.
     pub fn fresh_failure(&self) -> Option<&Failure> {
         let (index, failure) = self.diagnosis.failure()?;
@@ -142,10 +189,10 @@ impl App {
             .map_or_else(|| query::account(moment), |failure| failure.account.clone())
     }
 
-    /// What gives blocks their colours, unless they all have the same.
+    /// What gives blocks their colours, where blocks are seen.
     pub fn bands(&self) -> Option<&Bands> {
         let has_blocks = self.track()?.info.covers.blocks;
-        self.owners.bands().filter(|_| has_blocks && self.presentation().colours_owners)
+        self.owners.bands().filter(|_| has_blocks)
     }
 
     /// The parts of an account of the track on show after `position` events, by their owners.

@@ -1,5 +1,6 @@
 //! The lesson that is playing, if there is one, and which machine lessons run on.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::action::Turn;
@@ -8,7 +9,7 @@ use super::menu::Menu;
 use super::message::NamedGpu;
 use super::presentation::Presentation;
 use super::reply::{Choice, LessonRequest};
-use crate::lessons::{COURSE, Lesson, Phase, Player};
+use crate::lessons::{COURSE, Lesson, Phase, Player, built_in_recording};
 use crate::script::{Line, parse_line};
 use crate::store::History;
 
@@ -23,6 +24,8 @@ const WORDS_PER_QUESTION: usize = 25;
 pub(super) enum Opening {
     /// It has begun, and these lines bring the machine to its step.
     Begun(Vec<Line>),
+    /// It has begun, and is about this history.
+    Recorded(Arc<History>),
     /// The GPU cannot hold it, and this offers the simulator.
     Hindered(Menu),
 }
@@ -39,7 +42,15 @@ pub struct Teaching {
 impl Teaching {
     /// Has a lesson begin, at this step counted from 0, once the lab is ready.
     pub fn open_with(&mut self, text: &str, step: usize) {
-        self.first = Some(LessonRequest { text: text.into(), step, may_use_gpu: true });
+        self.first =
+            Some(LessonRequest { text: text.into(), step, may_use_gpu: true, recording: None });
+    }
+
+    /// The file that this first lesson names as its recording.
+    pub fn supply_recording(&mut self, recording: Arc<History>) {
+        if let Some(request) = &mut self.first {
+            request.recording = Some(recording);
+        }
     }
 
     /// `--sim` chose the machine, so lessons do not choose their own.
@@ -75,10 +86,14 @@ impl Teaching {
     }
 
     pub(super) fn presentation(&self) -> Presentation<'_> {
-        let Some(slide) = self.player().map(Player::slide) else { return Presentation::FULL };
+        let Some(player) = self.player() else { return Presentation::FULL };
+        let slide = player.slide();
+        let has_acted = player.phase == Phase::After || player.detour;
         Presentation {
+            lights_changes: Some(has_acted && player.lesson.recording.is_none()),
             lit_names: &slide.light,
             monitor_period: slide.monitor,
+            only_lane: slide.lane,
             ..Presentation::GUIDED
         }
     }
@@ -88,11 +103,12 @@ impl Teaching {
         for ((name, text), key) in COURSE.into_iter().zip('a'..) {
             let Ok(lesson) = Lesson::parse(text, false) else { continue };
             let label = format!("{name:<22} {:>2} min  {}", lesson.minutes, lesson.title);
-            let request = LessonRequest { text: text.into(), step: 0, may_use_gpu: true };
+            let request =
+                LessonRequest { text: text.into(), step: 0, may_use_gpu: true, recording: None };
             menu.add(key, label, Choice::Lesson(request));
         }
         if self.is_on() {
-            menu.add('x', "leave this lesson, and explore from here", Choice::LeaveLesson);
+            menu.add('x', "leave this lesson, and explore", Choice::LeaveLesson);
         }
         menu
     }
@@ -108,6 +124,14 @@ impl Teaching {
         let gpu = self.gpu.filter(|_| request.may_use_gpu);
         let lesson = Lesson::parse(&request.text, gpu.is_some())
             .map_err(|mistake| anyhow::anyhow!("line {mistake}"))?;
+        if let Some(name) = &lesson.recording {
+            let history = request.recording.or_else(|| built_in_recording(name).map(Arc::new));
+            let history = history.ok_or_else(|| anyhow::anyhow!("`{name}` has not been read"))?;
+            let player = Player::on_recording(lesson, &history, request.step)
+                .map_err(|mistake| anyhow::anyhow!("line {mistake}"))?;
+            self.player = Some(player);
+            return Ok(Opening::Recorded(history));
+        }
         if let Some(obstacle) = gpu.and_then(|gpu| lesson.obstacle(gpu.free)) {
             let simulated = LessonRequest { may_use_gpu: false, ..request };
             let mut menu = Menu::new("This lesson cannot run on this GPU", Some(obstacle));

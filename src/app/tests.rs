@@ -78,7 +78,7 @@ fn a_learner_can_answer_go_back_wander_off_and_return() {
     let mut explorer = lesson("first-allocation", 2);
     press(&mut explorer, "3");
     let answered = screen_text(&explorer.app, 80, 24);
-    assert!(answered.contains("✓ Right. A whole page"));
+    assert!(answered.contains("✓ A whole page of 2 MiB (your choice)"));
     press(&mut explorer, "\x08");
     assert_eq!(explorer.app.moment().unwrap().totals().committed, Bytes::ZERO);
     press(&mut explorer, " :alloc mine 9GiB\n");

@@ -1,19 +1,46 @@
-//! How the timeline is set: its axis, its magnification and whether it has the keys.
+//! How the timeline is set: its axis, the part of it that is in view, and whether it has the keys.
+//!
+//! Its unit is the stop, or by the clock the nanosecond since the track began.
 
-use crate::store::Track;
+use std::ops::Range;
 
 /// A key press moves this small a part of the visible stops.
-const STRIDES: usize = 100;
+const STRIDES: u64 = 100;
 /// Zooming ends before fewer stops than this are in view, so that the cursor has neighbours.
-const FEWEST_STOPS: usize = 4;
-/// By the clock, this long counts as a stop, to end zooming before time has no detail left.
-const MICROSECONDS_PER_STOP: usize = 8;
+const FEWEST_STOPS: u64 = 4;
+/// By the clock it ends at 32 µs, before time has no detail left.
+const FEWEST_NANOSECONDS: u64 = 32_000;
+/// A live source shows its last minute, and scrolls.
+const RECENT: u64 = 60_000_000_000;
+
+/// The axis as it is now.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Ruler {
+    pub length: u64,
+    pub cursor: u64,
+    /// It grows as the clock runs.
+    pub is_live: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Zoom {
+    /// The recent part of a live source, and all of any other.
+    #[default]
+    Usual,
+    Whole,
+    Length(u64),
+}
 
 #[derive(Default)]
 pub struct Timeline {
     by_clock: bool,
-    magnification: u32,
+    zoom: Zoom,
+    start: u64,
+    /// The mouse has moved the view, which then does not chase the end of a live source.
+    is_panned: bool,
     has_focus: bool,
+    /// Addresses go up, in place of stacked owners.
+    pub shows_placement: bool,
 }
 
 impl Timeline {
@@ -22,50 +49,83 @@ impl Timeline {
         self.by_clock
     }
 
-    /// The timeline shows one part in two to this power, which is less than 64.
-    pub fn magnification(&self) -> u32 {
-        self.magnification
-    }
-
     /// In the overview, whether zooming is for the timeline rather than the map.
     pub fn has_focus(&self) -> bool {
         self.has_focus
     }
 
+    /// Never empty.
+    pub fn in_view(&self, ruler: Ruler) -> Range<u64> {
+        let length = match self.zoom {
+            Zoom::Usual if ruler.is_live => RECENT,
+            Zoom::Usual | Zoom::Whole => ruler.length,
+            Zoom::Length(length) => length,
+        };
+        let length = length.min(ruler.length).max(1);
+        let start = self.start.min(ruler.length.saturating_sub(length));
+        start..start + length
+    }
+
     pub(super) fn set_by_clock(&mut self, by_clock: bool) {
         self.by_clock = by_clock;
+        self.show_whole();
     }
 
     pub(super) fn set_focus(&mut self, has_focus: bool) {
         self.has_focus = has_focus;
     }
 
-    pub(super) fn switch_axis(&mut self) {
-        self.by_clock = !self.by_clock;
-        self.show_whole();
-    }
-
     pub(super) fn show_whole(&mut self) {
-        self.magnification = 0;
+        self.zoom = Zoom::Usual;
+        self.is_panned = false;
     }
 
-    pub(super) fn zoom_in(&mut self, track: &Track, stops: usize) {
-        let length = if self.by_clock {
-            let period = track.period();
-            (period.end - period.start).as_micros() as usize / MICROSECONDS_PER_STOP
-        } else {
-            stops
+    pub(super) fn is_zoomed(&self) -> bool {
+        !matches!(self.zoom, Zoom::Usual)
+    }
+
+    /// By two. What is at `place`, a share of the width, stays there; without one, the cursor does.
+    pub(super) fn zoom(&mut self, ruler: Ruler, is_inwards: bool, place: Option<f64>) {
+        let view = self.in_view(ruler);
+        let before = view.end - view.start;
+        let least = if self.by_clock { FEWEST_NANOSECONDS } else { FEWEST_STOPS };
+        let length = if is_inwards { (before / 2).max(least) } else { before.saturating_mul(2) };
+        let fixed = match place {
+            Some(place) => view.start + (before as f64 * place) as u64,
+            None => ruler.cursor,
         };
-        let finest = (length / FEWEST_STOPS).max(1).ilog2();
-        self.magnification = (self.magnification + 1).min(finest);
+        let share = (fixed.saturating_sub(view.start) as f64 / before as f64).min(1.0);
+        self.start = fixed.saturating_sub((length as f64 * share) as u64);
+        self.zoom = if length < ruler.length { Zoom::Length(length) } else { Zoom::Whole };
+        self.is_panned = place.is_some();
     }
 
-    pub(super) fn zoom_out(&mut self) {
-        self.magnification = self.magnification.saturating_sub(1);
+    /// By a share of the width.
+    pub(super) fn pan(&mut self, ruler: Ruler, share: f64) {
+        let view = self.in_view(ruler);
+        let distance = ((view.end - view.start) as f64 * share).round() as i64;
+        self.start = view.start.saturating_add_signed(distance);
+        self.is_panned = true;
+    }
+
+    /// Lets the view go with the cursor again.
+    pub(super) fn release(&mut self) {
+        self.is_panned = false;
+    }
+
+    /// Scrolls no further than it takes to have the cursor in view.
+    pub(super) fn follow(&mut self, ruler: Ruler) {
+        if !self.is_panned {
+            let view = self.in_view(ruler);
+            let least = ruler.cursor.saturating_sub(view.end - view.start - 1);
+            self.start = view.start.clamp(least, ruler.cursor);
+        }
     }
 
     /// How many of the track's `stops` an arrow key moves by.
-    pub(super) fn stride(&self, stops: usize) -> isize {
-        ((stops >> self.magnification) / STRIDES).max(1) as isize
+    pub(super) fn stride(&self, ruler: Ruler, stops: usize) -> isize {
+        let view = self.in_view(ruler);
+        let share = (view.end - view.start) as f64 / ruler.length.max(1) as f64;
+        ((stops as f64 * share) as u64 / STRIDES).max(1) as isize
     }
 }

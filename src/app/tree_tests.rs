@@ -165,13 +165,14 @@ fn other_processes_are_named_under_their_grouping() {
     assert!(rows(&app, 0).contains(&"python 1385 +43.2 GiB".into()), "{:?}", rows(&app, 0));
     press_in(&mut app, "1");
     let screen = screen_text(&app, 120, 30);
-    assert!(screen.contains("▚ python 1385 43.2 GiB"), "{screen}");
+    assert!(screen.contains(" python 1385 █"), "{screen}");
     // The recording's own split counts a block that was being allocated as context.
     assert!(screen.contains("Other processes hold 43.2 GiB"), "{screen}");
     // At its end, the card is as the process last saw it, and not as it was afterwards.
     app.update(Message::Act(Action::Latest));
     press_in(&mut app, "5");
-    assert!(screen_text(&app, 120, 30).contains("1386  python"));
+    let screen = screen_text(&app, 120, 30);
+    assert!(screen.contains(" 1386 python "), "{screen}");
 }
 
 #[test]
@@ -201,7 +202,7 @@ fn a_frame_shows_its_source_once_the_file_has_been_read() {
     });
     let text = "\r\n".repeat(44) + "    loss = model(**batch).loss\x1b[2J\r\n";
     app.update(Message::Source { file: own.unwrap(), text });
-    assert!(screen_text(&app, 100, 40).contains("loss = model(**batch).loss\u{fffd}[2J "));
+    assert!(screen_text(&app, 100, 40).contains("loss = model(**batch).loss\u{fffd}[2J"));
     let asked_again = press_in(&mut app, "17");
     assert_eq!(asked_again, []);
 }

@@ -29,7 +29,8 @@ impl View {
         ('0', Self::Output, "Output"),
     ];
 
-    pub(super) fn has_map(self) -> bool {
+    /// Whether it has the map with its cursor.
+    pub fn has_map(self) -> bool {
         matches!(self, Self::Overview | Self::Map)
     }
 }

@@ -54,7 +54,7 @@ fn print_gauge(gauge: &Gauge, output: &mut Output) -> io::Result<()> {
         bar.extend(std::iter::repeat_n(part.share.glyph(), cells));
     }
     let (total, asked) = gauge.total.apart(gauge.request.unwrap_or_default());
-    output.line(&format!("  {:<9} {bar:<width$} {total:>10}", gauge.title))?;
+    output.line(&format!("  {:<9} {bar:<width$} {total:>10}", gauge.bound))?;
     if let Some(request) = gauge.request {
         let bar = "✕".repeat(apportion(&[request], gauge.scale(), width)[0]);
         output.toned(Tone::Bad, &format!("  request   {bar:<width$} {asked:>10}"))?;

@@ -3,21 +3,23 @@
 use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use serde_json::json;
 
 use super::args::{LessonArgs, Options};
+use super::narration::{narrate, narrate_recording};
 use super::output::{Output, Tone};
 use super::picture::picture;
-use super::script::Runner;
+
 use super::{bad_input, engine, explore, files, target, terminal};
 use crate::app::{Action, App, Message, Mode, Rehearsal, Turn};
 use crate::formats::screen::cast;
-use crate::lab::Session;
-use crate::lessons::{CLASS, COURSE, Lesson, Phase, Player, built_in};
+
+use crate::lessons::{CLASS, COURSE, Lesson, Player, built_in, built_in_recording};
 use crate::model::text::suggestion;
-use crate::script::Line;
+use crate::store::History;
 
 fn list(options: &Options, output: &mut Output) -> Result<()> {
     let lessons: Vec<_> = COURSE
@@ -76,6 +78,16 @@ fn source(name: &str) -> Result<String> {
     }
 }
 
+/// A file beside the lesson, or else the course's own of that name.
+fn recording(lesson_name: &str, name: &str, options: &Options) -> Result<History> {
+    let path = Path::new(lesson_name).with_file_name(name);
+    let is_own = built_in(lesson_name).is_none() && path.exists();
+    match built_in_recording(name).filter(|_| !is_own) {
+        Some(history) => Ok(history),
+        None => files::history(&[path], options),
+    }
+}
+
 pub fn run(arguments: &LessonArgs, options: &Options, output: &mut Output) -> Result<ExitCode> {
     let Some(name) = &arguments.name else {
         return list(options, output).map(|()| ExitCode::SUCCESS);
@@ -96,6 +108,16 @@ pub fn run(arguments: &LessonArgs, options: &Options, output: &mut Output) -> Re
             lesson.slides.len()
         )));
     }
+    let recording = lesson.recording.as_ref().map(|file| recording(name, file, options));
+    let recording = recording.transpose()?.map(Arc::new);
+    let makes_pictures = arguments.cast.is_some() || arguments.svg.is_some();
+    if let Some(history) = &recording {
+        let player = Player::on_recording(lesson.clone(), history, 0)
+            .map_err(|mistake| bad_input(format!("{name}:{mistake}")))?;
+        if !terminal::is_wanted(options) && !makes_pictures {
+            return narrate_recording(player, history, options, output).map(|()| ExitCode::SUCCESS);
+        }
+    }
     let options = &Options {
         sim: options.sim.clone().or(options.gpu.is_none().then(|| lesson.profile.clone())),
         ..options.clone()
@@ -106,8 +128,10 @@ pub fn run(arguments: &LessonArgs, options: &Options, output: &mut Output) -> Re
         if keeps_machine {
             app.lesson.keep_machine();
         }
+        if let Some(history) = &recording {
+            app.lesson.supply_recording(Arc::clone(history));
+        }
     };
-    let makes_pictures = arguments.cast.is_some() || arguments.svg.is_some();
     if terminal::is_wanted(options) && !makes_pictures {
         let mut app = App::new(Mode::Explore);
         prepare(&mut app);
@@ -132,43 +156,6 @@ pub fn run(arguments: &LessonArgs, options: &Options, output: &mut Output) -> Re
         options,
     )
     .map(|()| ExitCode::SUCCESS)
-}
-
-/// Plays the lesson without a screen: as JSON, or as its words and steps.
-fn narrate(
-    lesson: Lesson,
-    session: Session,
-    name: &str,
-    options: &Options,
-    output: &mut Output,
-) -> Result<ExitCode> {
-    let mut runner = Runner::new(session, name.into(), options, output)?;
-    // The session's own start stands in for the opening.
-    let (mut player, _) = Player::start(lesson, Line::restart(), 0);
-    loop {
-        player.finished(runner.session.history(), true);
-        if !options.json {
-            let slide = player.slide();
-            let mut words = slide.after.clone();
-            if player.phase == Phase::Before {
-                output.line("")?;
-                output.toned(Tone::Strong, &format!("{}. {}", player.at + 1, slide.title))?;
-                words.clone_from(&slide.before);
-                if let Some(question) = &slide.question {
-                    words += &format!("\nPredict: {}", question.text);
-                }
-            }
-            for paragraph in player.fill(&words, runner.session.history()).lines() {
-                output.paragraph(Tone::Plain, "", paragraph)?;
-            }
-        }
-        if player.is_over() {
-            return Ok(runner.exit_code());
-        }
-        for line in player.advance() {
-            runner.run(&line, output)?;
-        }
-    }
 }
 
 fn write_pictures(

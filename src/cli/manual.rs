@@ -14,9 +14,10 @@ macro_rules! pages {
     };
 }
 
-const PAGES: [(&str, &str); 14] = pages!(
+const PAGES: [(&str, &str); 15] = pages!(
     "install",
     "explorer",
+    "pictures",
     "scripts",
     "memory",
     "verdicts",

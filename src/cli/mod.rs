@@ -12,6 +12,7 @@ mod files;
 mod lesson;
 mod manual;
 mod markdown;
+mod narration;
 mod open;
 mod output;
 mod picture;

@@ -8,8 +8,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
-use crossterm::event::{Event, EventStream, KeyEventKind, MouseButton, MouseEventKind};
+use crossterm::event::{Event, EventStream, KeyEventKind};
 use futures_core::Stream;
+use ratatui::buffer::Buffer;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
@@ -18,10 +19,10 @@ use super::files::{self, Recorder};
 use super::picture::picture;
 use super::signals::{self, Signal, Signals};
 use super::terminal::{self, Guard, Terminal};
-use crate::app::{Action, App, Effect, Message, Notice, Saving, TICK};
+use crate::app::{App, Effect, Message, Notice, Saving, TICK};
 use crate::diagnose::whatif::{self, Question};
 use crate::formats;
-use crate::ui::{self, Target, Theme};
+use crate::ui::{self, Pointer, Theme};
 
 /// A flood of records is drawn no faster than this. Keys are drawn at once.
 const FRAME: Duration = Duration::from_millis(40);
@@ -90,7 +91,7 @@ pub struct Screen {
     theme: Theme,
     force: bool,
     question: Question,
-    targets: Vec<Target>,
+    pointer: Pointer,
     size: (u16, u16),
 }
 
@@ -115,7 +116,7 @@ impl Screen {
             theme,
             force: options.force,
             question,
-            targets: Vec::new(),
+            pointer: Pointer::default(),
             size: (0, 0),
         })
     }
@@ -146,6 +147,7 @@ impl Screen {
         handle: &mut impl FnMut(Effect),
     ) -> Result<Next> {
         let mut events = EventStream::new();
+        let mut shown = Buffer::default();
         let mut is_idle = true;
         let mut draw_at = Some(Instant::now());
         let mut drawn = Instant::now() - FRAME;
@@ -156,11 +158,9 @@ impl Screen {
                 .take_if(|time| std::mem::take(&mut is_idle) || *time + FRAME <= Instant::now())
                 .is_some()
             {
-                let frame = terminal.draw(|frame| {
-                    self.targets = ui::draw(frame.buffer_mut(), &self.app, &self.theme)
-                });
-                let Ok(frame) = frame else { return Ok(HUNG_UP) };
-                self.size = (frame.area.width, frame.area.height);
+                if self.draw(terminal, &mut shown).is_err() {
+                    return Ok(HUNG_UP);
+                }
                 drawn = Instant::now();
             }
             let mut is_urgent = false;
@@ -213,7 +213,26 @@ impl Screen {
         }
     }
 
-    fn translate(&self, event: Event) -> Option<Message> {
+    /// `shown` is what the terminal has. A frame that equals it is not sent, since even an empty
+    /// difference would write the codes that begin and end one.
+    fn draw(&mut self, terminal: &mut Terminal, shown: &mut Buffer) -> std::io::Result<()> {
+        terminal.autoresize()?;
+        let buffer = terminal.current_buffer_mut();
+        let drawn = ui::draw(buffer, &self.app, &self.theme);
+        self.size = (buffer.area.width, buffer.area.height);
+        self.pointer.set_targets(drawn.targets);
+        self.app.note_drawn(drawn.measures);
+        if buffer == shown {
+            buffer.reset();
+            return Ok(());
+        }
+        shown.clone_from(buffer);
+        terminal.flush()?;
+        terminal.swap_buffers();
+        terminal.backend_mut().flush()
+    }
+
+    fn translate(&mut self, event: Event) -> Option<Message> {
         Some(match event {
             Event::Key(key) if key.kind != KeyEventKind::Release => Message::Key(key),
             Event::Paste(text) => Message::Paste(text),
@@ -221,17 +240,7 @@ impl Screen {
                 let (rows, columns) = ui::pane_size(columns, rows);
                 Message::Resized(rows, columns)
             }
-            Event::Mouse(mouse) => Message::Act(match mouse.kind {
-                MouseEventKind::ScrollUp => Action::Select(-1),
-                MouseEventKind::ScrollDown => Action::Select(1),
-                MouseEventKind::Down(MouseButton::Left) => {
-                    self.targets
-                        .iter()
-                        .rfind(|(area, _)| area.contains((mouse.column, mouse.row).into()))?
-                        .1
-                }
-                _ => return None,
-            }),
+            Event::Mouse(mouse) => Message::Act(self.pointer.action(mouse)?),
             _ => return None,
         })
     }

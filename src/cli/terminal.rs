@@ -78,9 +78,9 @@ impl Guard {
             cursor::Hide
         )?;
         let _ = execute!(io::stdout(), EnableBracketedPaste);
-        // Clicks and the wheel only: reports of every movement would keep a slow link busy.
+        // Clicks, drags and the wheel only: reports of every movement would keep a slow link busy.
         #[cfg(unix)]
-        execute!(io::stdout(), style::Print("\x1b[?1000h\x1b[?1006h"))?;
+        execute!(io::stdout(), style::Print("\x1b[?1000h\x1b[?1002h\x1b[?1006h"))?;
         #[cfg(windows)]
         execute!(io::stdout(), crossterm::event::EnableMouseCapture)?;
         let writer = BufWriter::with_capacity(FRAME_BUFFER, io::stdout());

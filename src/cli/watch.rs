@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde_json::json;
@@ -20,6 +20,8 @@ use crate::store::{History, Track};
 
 /// The largest of a process's ranges that fit on one screen with the rest of the summary.
 const LISTED_RANGES: usize = 12;
+/// While nothing changes, the charts move on this often.
+const TELL_EVERY: Duration = Duration::from_secs(1);
 
 pub fn run(pid: Option<u32>, options: &Options, output: &mut Output) -> Result<ExitCode> {
     if options.sim.is_some() {
@@ -75,6 +77,7 @@ fn sample_gpus(
     interval: Duration,
 ) -> Result<()> {
     let mut sampler = Sampler::default();
+    let mut told = Instant::now();
     loop {
         if let Some((census, record)) = feed
             .while_in_nvml(|| sampler.sample())
@@ -86,6 +89,12 @@ fn sample_gpus(
             if !feed.send(Message::Records(vec![record])) {
                 return Ok(());
             }
+            told = Instant::now();
+        } else if told.elapsed() >= TELL_EVERY {
+            if !feed.send(Message::Unchanged(crate::observe::now())) {
+                return Ok(());
+            }
+            told = Instant::now();
         }
         std::thread::sleep(interval);
     }

@@ -2,11 +2,12 @@
 
 use super::blame::{alive_then, pins};
 use super::case::Case;
+use super::gaps::gaps;
 use super::gauge::gauge;
 use super::recoverable::recoverable;
 use super::rules::decide;
 use crate::model::{
-    Account, Cause, Gauge, Kind, Ledger, Object, OriginId, Refusal, Resource, Verdict,
+    Account, Cause, Gaps, Gauge, Kind, Ledger, Object, OriginId, Refusal, Resource, Verdict,
 };
 use crate::query::{Site, Study, with_steady_context};
 use crate::store::{Moment, Track};
@@ -14,6 +15,7 @@ use crate::store::{Moment, Track};
 pub struct Failure {
     pub verdict: Verdict,
     pub gauge: Option<Gauge>,
+    pub gaps: Option<Gaps>,
     pub account: Account,
 }
 
@@ -38,12 +40,26 @@ fn completed(track: &Track, moment: Option<Moment>, refusal: &Refusal) -> Refusa
     }
 }
 
-/// Why a track's first failure happened, if it has one.
-pub fn first_cause(track: &Track) -> Option<Cause> {
-    let (index, refusal) = track.first_failure()?;
+/// The rules' verdict alone, and the gauge that goes with it.
+fn decide_at(track: &Track, index: usize) -> Option<(Verdict, Option<Gauge>)> {
+    let (_, refusal) = track.failures(index..index + 1).next()?;
     let ledger = state_at(track, index);
     let moment = ledger.as_ref().map(|ledger| track.moment(ledger));
-    Some(decide(&Case::new(&completed(track, moment, refusal), moment)).cause)
+    let refusal = completed(track, moment, refusal);
+    let case = Case::new(&refusal, moment);
+    let verdict = decide(&case);
+    let gauge = gauge(&case, &verdict);
+    Some((verdict, gauge))
+}
+
+/// Why a track's first failure happened, if it has one.
+pub fn first_cause(track: &Track) -> Option<Cause> {
+    Some(decide_at(track, track.first_failure()?.0)?.0.cause)
+}
+
+/// What ran out at the failure at `index`, where there are figures for that.
+pub fn shortage_at(track: &Track, index: usize) -> Option<Gauge> {
+    decide_at(track, index)?.1
 }
 
 fn offer_recoverable(verdict: &mut Verdict, moment: Moment, refusal: &Refusal) {
@@ -91,7 +107,8 @@ pub fn failure_at(track: &Track, study: &Study, index: usize) -> Option<Failure>
         name_the_holders(&mut verdict, moment, study, &refusal);
     }
     verdict.cite(asked_for(track, study, index, refusal.origin));
-    Some(Failure { gauge: gauge(&case, verdict.cause), account: case.account, verdict })
+    let gaps = gaps(&case, verdict.cause, moment, study);
+    Some(Failure { gauge: gauge(&case, &verdict), gaps, account: case.account, verdict })
 }
 
 pub fn verdict_at(track: &Track, index: usize) -> Option<Verdict> {

@@ -1,29 +1,36 @@
 //! Which bar shows a failure best: the card, the allocator's limit, the addresses or the host.
 
 use super::case::Case;
-use crate::model::{Bytes, Cause, Gauge, Part, Resource, Share};
+use super::gaps::lacks_one_piece;
+use crate::model::{Bound, Bytes, Cause, Gauge, Part, Resource, Share, Verdict};
 
-fn filled(title: &'static str, taken: Part, total: Bytes, request: Option<Bytes>) -> Gauge {
+/// The request lies on what was taken.
+fn of_parts(bound: Bound, total: Bytes, parts: Vec<Part>, request: Option<Bytes>) -> Gauge {
+    let gauge = Gauge { bound, total, parts, request, reach: Bytes::ZERO..Bytes::ZERO };
+    Gauge { reach: gauge.taken()..gauge.taken() + request.unwrap_or_default(), ..gauge }
+}
+
+fn filled(bound: Bound, taken: Part, total: Bytes, request: Option<Bytes>) -> Gauge {
     let left = Part::new(Share::Free, "left", total.beyond(taken.size));
-    Gauge { title, total, parts: vec![taken, left], request }
+    of_parts(bound, total, vec![taken, left], request)
 }
 
 fn of_addresses(case: &Case) -> Option<Gauge> {
     let reserved = case.addresses_used?;
     let total = case.address_limit.or_else(|| Some(reserved + case.addresses_free?))?;
     let taken = Part::new(Share::Reserved, "reserved", reserved);
-    Some(filled("addresses", taken, total, case.addresses_needed))
+    Some(filled(Bound::Addresses, taken, total, case.addresses_needed))
 }
 
 fn of_pinned(case: &Case) -> Option<Gauge> {
     let taken = Part::new(Share::Pinned, "pinned", case.pinned?);
-    Some(filled("pinned", taken, case.pinned_limit?, case.requested))
+    Some(filled(Bound::Pinned, taken, case.pinned_limit?, case.requested))
 }
 
 fn of_host(case: &Case) -> Option<Gauge> {
     let resident = case.host_used?;
     let total = case.host_limit.or_else(|| Some(resident + case.host_available?))?;
-    Some(filled("host", Part::new(Share::Host, "resident", resident), total, case.requested))
+    Some(filled(Bound::Host, Part::new(Share::Host, "resident", resident), total, case.requested))
 }
 
 fn of_limit(case: &Case, limit: Bytes) -> Gauge {
@@ -39,24 +46,35 @@ fn of_limit(case: &Case, limit: Bytes) -> Gauge {
         Some(_) => Part::new(Share::Free, "left", rest),
         None => Part::new(Share::Unknown, "not known", rest),
     });
-    Gauge { title: "limit", total: limit, parts, request: case.requested }
+    of_parts(Bound::Limit, limit, parts, case.requested)
 }
 
 fn of_card(case: &Case) -> Option<Gauge> {
     let card = &case.account.card;
-    let (title, total) = match card.total {
-        Some(total) => ("card", total),
-        None => ("in reach", card.taken() + card.free?),
+    let (bound, total) = match card.total {
+        Some(total) => (Bound::Card, total),
+        None => (Bound::InReach, card.taken() + card.free?),
     };
     let mut parts = card.parts.clone();
     parts.push(match card.free {
         Some(free) => Part::new(Share::Free, "free", free),
         None => Part::new(Share::Unknown, "not known", total.beyond(card.taken())),
     });
-    Some(Gauge { title, total, parts, request: case.requested })
+    Some(of_parts(bound, total, parts, case.requested))
 }
 
-pub fn gauge(case: &Case, cause: Cause) -> Option<Gauge> {
+/// Makes what sticks out the shortfall. That may count idle memory as room, or count the whole
+/// segment that the allocator would have needed.
+fn place_request(gauge: &mut Gauge, case: &Case, shortfall: Bytes) {
+    let is_device = gauge.is_of_card() || gauge.bound == Bound::Limit;
+    let Some(request) = gauge.request else { return };
+    let needed = case.needed().filter(|_| is_device).unwrap_or(request).max(request);
+    let end = gauge.total + shortfall;
+    gauge.reach = gauge.taken().clamp(end.beyond(needed), end.beyond(request))..end;
+}
+
+pub fn gauge(case: &Case, verdict: &Verdict) -> Option<Gauge> {
+    let cause = verdict.cause;
     let is_card_to_blame = matches!(cause, Cause::DeviceFull | Cause::OtherProcess);
     let is_the_bound =
         |&limit: &Bytes| case.device_total.is_none_or(|card| !is_card_to_blame && limit < card);
@@ -68,6 +86,11 @@ pub fn gauge(case: &Case, cause: Cause) -> Option<Gauge> {
         (_, Some(limit)) => of_limit(case, limit),
         (_, None) => of_card(case)?,
     };
-    gauge.parts.retain(|part| !part.size.is_zero() || part.share == Share::Free);
+    if let Some(shortfall) = verdict.shortfall_bytes.filter(|_| !lacks_one_piece(case, cause)) {
+        place_request(&mut gauge, case, shortfall);
+    }
+    let left = gauge.parts.pop();
+    gauge.parts.retain(|part| !part.size.is_zero());
+    gauge.parts.extend(left);
     Some(gauge)
 }

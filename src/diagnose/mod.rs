@@ -7,6 +7,7 @@ mod device_rules;
 
 mod failure;
 mod focus;
+mod gaps;
 mod gauge;
 mod growth;
 mod holdings;
@@ -18,7 +19,7 @@ mod rules;
 mod tables;
 pub mod whatif;
 
-pub use failure::{Failure, failure_at, first_cause, verdict_at};
+pub use failure::{Failure, failure_at, first_cause, shortage_at, verdict_at};
 pub use growth::growth;
 pub use report::{report, report_on, subject};
 

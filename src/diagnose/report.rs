@@ -99,6 +99,7 @@ fn overall(history: &History, verdict: Verdict) -> Report {
         holdings: Holdings::default(),
         notes: Vec::new(),
         gauge: None,
+        gaps: None,
         tables: Vec::new(),
     }
 }
@@ -121,10 +122,10 @@ pub fn report_on(history: &History, run: usize, study: &Study, failure: Option<u
     };
     let has_any_failed = history.tracks.iter().any(|track| track.first_failure().is_some());
     let mut report = match failure {
-        Some((_, Failure { verdict, gauge, account })) => {
+        Some((_, Failure { verdict, gauge, gaps, account })) => {
             focus.failure = Some(verdict.cause);
             focus.account = account;
-            Report { gauge, ..overall(history, verdict) }
+            Report { gauge, gaps, ..overall(history, verdict) }
         }
         None if has_any_failed => overall(history, without_failure(std::slice::from_ref(track))),
         None => overall(history, without_failure(&history.tracks)),

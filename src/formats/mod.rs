@@ -18,7 +18,7 @@ pub use load::{Loaded, load, load_file};
 pub use logs::refusal_in;
 pub use progress::Progress;
 pub use source::source_text;
-pub use steps::step_row;
+pub use steps::{moment_row, step_row};
 pub use text::read_text;
 
 #[cfg(test)]

@@ -31,9 +31,6 @@ const HEIGHT: f32 = 18.0;
 const MARGIN: f32 = 12.0;
 /// From a cell's top to the line that its letter stands on.
 const BASELINE: f32 = 14.0;
-/// Left clear above and below a bar, so that bars on neighbouring rows stay apart.
-const BAR_INSET: f32 = 2.0;
-
 fn hex([red, green, blue]: Rgb) -> String {
     format!("#{red:02x}{green:02x}{blue:02x}")
 }
@@ -71,6 +68,8 @@ fn stroke(glyph: &str) -> Option<&'static str> {
         "▔" => "m0 1h9m0 1h-9",
         "│" => "m4.5 0v18",
         "┤" => "m4.5 0v18m0-8.5h-4.5",
+        "└" => "m4.5 0v9.5h4.5",
+        "┘" => "m4.5 0v9.5h-4.5",
         "╭" => "m9 9.5q-4.5 0-4.5 4.5v4",
         "╮" => "m0 9.5q4.5 0 4.5 4.5v4",
         "╰" => "m4.5 0v5q0 4.5 4.5 4.5",
@@ -87,14 +86,10 @@ impl Screen {
     pub fn svg(&self) -> String {
         let mut layers = Layers::default();
         for (number, row) in self.rows.iter().enumerate() {
-            // Boxes have two sides, so a third upright is a chart's axis. There rows must touch.
-            let uprights = row.iter().filter(|cell| matches!(cell.text.as_str(), "│" | "┤"));
-            let is_chart = uprights.count() % 2 == 1;
-            let inset = if is_chart { 0.0 } else { BAR_INSET };
             let top = MARGIN + number as f32 * HEIGHT;
             let mut left = MARGIN;
             for cells in row.chunk_by(|a, b| a == b) {
-                let run = Run { cell: &cells[0], count: cells.len(), left, top, inset };
+                let run = Run { cell: &cells[0], count: cells.len(), left, top };
                 layers.draw(&run, self.background);
                 left += run.width();
             }
@@ -152,8 +147,6 @@ struct Run<'a> {
     count: usize,
     left: f32,
     top: f32,
-    /// Left clear above and below its blocks of full height.
-    inset: f32,
 }
 
 impl Run<'_> {
@@ -180,6 +173,9 @@ impl Layers {
         if cell.background != page {
             self.rectangle(run, Block::FULL, cell.background);
         }
+        if cell.colour == cell.background {
+            return;
+        }
         if let Some(block) = Block::of(&cell.text) {
             if block.width == Block::FULL.width {
                 self.rectangle(run, block, cell.colour);
@@ -196,11 +192,9 @@ impl Layers {
     }
 
     fn rectangle(&mut self, run: &Run, block: Block, fill: Rgb) {
-        let is_bar = fill == run.cell.colour && block.height == Block::FULL.height;
-        let inset = if is_bar { run.inset } else { 0.0 };
-        let top = run.top + HEIGHT * (1.0 - block.height) + inset;
+        let top = run.top + HEIGHT * (1.0 - block.height);
         let width = run.width() * block.width;
-        let height = HEIGHT * block.height - 2.0 * inset;
+        let height = HEIGHT * block.height;
         let _ = writeln!(
             self.shapes,
             "<rect x=\"{}\" y=\"{top}\" width=\"{width}\" height=\"{height}\" fill=\"{}\" \

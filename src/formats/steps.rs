@@ -2,22 +2,46 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::model::{Bytes, Change, Finding, PoolKind, Verdict};
-use crate::store::Track;
+use crate::model::{Bytes, Change, Event, Finding, Pool, PoolKind, Step, Verdict};
+use crate::store::{Moment, Track};
 
 /// The row for the track's latest step.
 pub fn step_row(track: &Track, verdict: Option<&Verdict>, findings: &[Finding]) -> Value {
     let moment = track.latest();
     let Some(step) = moment.step() else { return Value::Null };
+    let events = &track.events()[track.step_events(track.step_count() - 1)];
+    let pools = moment.pools().map(|pool| (pool.clone(), track.tally(pool.name).now.reserved));
+    row(track, step, pools, events, verdict, findings)
+}
+
+/// The row for a moment of a recording, which no call led to.
+pub fn moment_row(command: &str, moment: Moment) -> Value {
+    let step = Step { command: command.into(), reading: moment.reading(), ..Step::default() };
+    let pools = moment.pool_totals().into_iter().map(|(pool, totals)| {
+        let (committed, used) = (Some(totals.committed), Some(totals.used));
+        (Pool { committed, used, ..pool.clone() }, totals.reserved)
+    });
+    row(moment.track, &step, pools, &[], None, &[])
+}
+
+/// Each pool comes with what it has reserved.
+fn row(
+    track: &Track,
+    step: &Step,
+    all_pools: impl Iterator<Item = (Pool, Bytes)>,
+    events: &[Event],
+    verdict: Option<&Verdict>,
+    findings: &[Finding],
+) -> Value {
     let mut pools = Map::new();
     let mut graph_committed = Some(Bytes::ZERO);
-    for pool in moment.pools().filter(|pool| !pool.destroyed) {
+    for (pool, reserved) in all_pools.filter(|(pool, _)| !pool.destroyed) {
         if pool.kind == PoolKind::Graph {
             graph_committed = pool.committed;
             continue;
         }
         let figures = json!({
-            "reserved": track.tally(pool.name).now.reserved,
+            "reserved": reserved,
             "committed": pool.committed,
             "used": pool.used,
             "kind": pool.kind,
@@ -25,7 +49,6 @@ pub fn step_row(track: &Track, verdict: Option<&Verdict>, findings: &[Finding]) 
         });
         pools.insert(track.names.text(pool.name).into(), figures);
     }
-    let events = &track.events()[track.step_events(track.step_count() - 1)];
     let transfer = events.iter().find_map(|event| match &event.change {
         Change::Transfer(copy) => Some(json!({
             "bytes": copy.size,

@@ -31,8 +31,15 @@ impl Lab {
         };
         let imposed = denial.is_some_and(|denial| denial.imposed);
         let card = self.journal.info().device_total;
-        let total = if imposed { reading.device_limit.or(card) } else { card };
-        let free = if imposed { self.meter.device_free() } else { reading.device_free };
+        // A card that is acted out stays the card when something else runs out, unless the real one
+        // has less room.
+        let acted_free = reading.device_limit.and_then(|_| self.meter.device_free());
+        let (total, free) = match acted_free {
+            Some(free) if imposed || Some(free) < reading.device_free => {
+                (reading.device_limit, Some(free))
+            }
+            _ => (card, reading.device_free),
+        };
         let free = free.or_else(|| Some(total?.beyond(reading.device_used?)));
         let own = reading.context.map(|context| context + self.scene.committed());
         let space = self.journal.info().space.map(|size| Extent::new(Address::NULL, size));

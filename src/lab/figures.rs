@@ -5,15 +5,13 @@ use std::time::Duration;
 use crate::diagnose;
 use crate::model::{
     Address, Bytes, Cause, Change, Extent, Kind, PoolKind, State, Totals, Verdict, coalesce,
-    format_duration, holes,
+    format_duration, format_rate, holes,
 };
 use crate::script::{Expectation, Figure, Operator, Quantity};
 use crate::store::{History, Moment, Track};
 
 /// The share by which `~` lets a figure differ. It is part of the script language.
 const ABOUT: f64 = 0.05;
-/// In GB/s. From here on a whole number has two digits, and a decimal would only show noise.
-const WHOLE_RATES_FROM: f64 = 10.0;
 
 /// The number of the last step up to `position` that did something, which is what `expect` speaks
 /// of.
@@ -24,7 +22,12 @@ pub fn last_command(track: &Track, position: usize) -> Option<usize> {
 }
 
 fn last_verdict(track: &Track, position: usize) -> Option<Verdict> {
-    let (index, _) = track.failures(track.step_events(last_command(track, position)?)).next()?;
+    let events = if track.info.covers.steps {
+        track.step_events(last_command(track, position)?)
+    } else {
+        position.saturating_sub(1)..position
+    };
+    let (index, _) = track.failures(events).next()?;
     diagnose::verdict_at(track, index)
 }
 
@@ -130,26 +133,28 @@ fn like_runs(history: &History, run: usize) -> impl Iterator<Item = &Track> {
 
 fn value(history: &History, run: usize, position: usize, figure: &Figure) -> Option<f64> {
     let track = history.tracks.get(run)?;
-    let command = last_command(track, position)?;
+    let command = last_command(track, position);
     let at = |position| {
         let ledger = track.seek(position);
         size(track.moment(&ledger), figure).map(|size| size.0 as f64)
     };
     match figure.quantity {
-        Quantity::Rate => track.events()[track.step_events(command)].iter().find_map(|event| {
+        Quantity::Rate => track.events()[track.step_events(command?)].iter().find_map(|event| {
             match &event.change {
                 Change::Transfer(transfer) => transfer.gigabytes_per_second(),
                 _ => None,
             }
         }),
-        Quantity::Milliseconds => track.step(command).map(|step| step.duration.as_secs_f64() * 1e3),
+        Quantity::Milliseconds => {
+            track.step(command?).map(|step| step.duration.as_secs_f64() * 1e3)
+        }
         Quantity::Runs => Some(like_runs(history, run).count() as f64),
         Quantity::FailedRuns => {
             Some(like_runs(history, run).filter(|track| track.first_failure().is_some()).count()
                 as f64)
         }
         _ if figure.change => {
-            let before = match at(track.step_events(command).start) {
+            let before = match at(track.step_events(command?).start) {
                 // A name that did not exist before had nothing.
                 None if figure.of.is_some() => 0.0,
                 before => before?,
@@ -162,8 +167,7 @@ fn value(history: &History, run: usize, position: usize, figure: &Figure) -> Opt
 
 fn show(figure: &Figure, value: f64) -> String {
     match figure.quantity {
-        Quantity::Rate if value < WHOLE_RATES_FROM => format!("{value:.1} GB/s"),
-        Quantity::Rate => format!("{value:.0} GB/s"),
+        Quantity::Rate => format_rate(value),
         Quantity::Milliseconds => {
             format_duration(Duration::try_from_secs_f64(value / 1e3).unwrap_or_default())
         }

@@ -1,5 +1,8 @@
 //! The built-in lessons.
 
+use crate::formats::{Loaded, Progress, load};
+use crate::store::History;
+
 /// Pairs each name with the text of its file.
 macro_rules! course {
     ($($name:literal),* $(,)?) => {
@@ -8,7 +11,7 @@ macro_rules! course {
 }
 
 /// Each lesson's name and file, in teaching order.
-pub const COURSE: [(&str, &str); 13] = course![
+pub const COURSE: [(&str, &str); 14] = course![
     "first-allocation",
     "reserved-vs-committed",
     "pools",
@@ -17,6 +20,7 @@ pub const COURSE: [(&str, &str); 13] = course![
     "transfers",
     "fragmentation",
     "noisy-neighbour",
+    "training-memory",
     "pinned-ceiling",
     "temporaries",
     "address-exhaustion",
@@ -37,4 +41,14 @@ pub const CLASS: [&str; 7] = [
 
 pub fn built_in(name: &str) -> Option<&'static str> {
     COURSE.into_iter().find(|(known, _)| *known == name).map(|(_, text)| text)
+}
+
+/// The recording that comes with the course, if it has this name.
+pub fn built_in_recording(name: &str) -> Option<History> {
+    const TRAINING: &[u8] = include_bytes!("../../assets/lessons/training.rec.gz");
+    let bytes = (name == "training.rec.gz").then_some(TRAINING)?;
+    match load(bytes, &Progress::default(), |_| false) {
+        Ok(Loaded::History(history)) => Some(history),
+        _ => None,
+    }
 }

@@ -3,19 +3,27 @@
 use std::time::Duration;
 
 use anyhow::{anyhow, bail, ensure};
-use strum::VariantNames;
+use strum::{IntoEnumIterator, VariantNames};
 
 use super::lesson::{Definition, Lesson, Panel, Question, Slide};
+use super::recording::Destination;
 use super::template;
 use crate::lab::{check_profile, check_profiles};
+use crate::model::Role;
 use crate::model::text::{clean, suggestion};
+use crate::query::Grouping;
+use crate::query::lanes::Measure;
 use crate::script::{self, Command, Figure, Line, Mistake, Scope};
 
 /// The newest version of the format that can be read.
-const FORMAT: u32 = 1;
-const HEADERS: [&str; 7] =
-    ["format", "title", "about", "minutes", "profile", "gpu-needs", "no-gpu"];
-const SETTINGS: [&str; 6] = ["show", "light", "zoom", "scale", "axis", "monitor"];
+const FORMAT: u32 = 2;
+const HEADERS: [&str; 8] =
+    ["format", "title", "about", "minutes", "profile", "gpu-needs", "no-gpu", "recording"];
+/// What format 1 did not know was prose there, and stays so.
+const FIRST_SETTINGS: &[&str] = &["show", "light", "zoom", "scale", "axis", "monitor"];
+const SETTINGS: &[&str] = &["show", "light", "zoom", "axis", "monitor", "group", "lane"];
+const FIRST_PROMPTS: &[&str] = &["", "goal", "solution"];
+const PROMPTS: &[&str] = &["", "goal", "solution", "setup", "at"];
 /// Names that a lesson can mention without making them.
 const ALWAYS_THERE: [&str; 4] = [script::DEFAULT, "graphs", "driver", "process"];
 /// An answer is chosen with one digit key.
@@ -48,6 +56,7 @@ struct Parser<'a> {
     /// Each with its line.
     statements: Vec<(usize, &'a str)>,
     goal_lines: Vec<usize>,
+    set_up_lines: Vec<usize>,
     mentions: Vec<Mention>,
     /// Whether the current step has had a command yet.
     has_commands: bool,
@@ -55,12 +64,13 @@ struct Parser<'a> {
 
 impl<'a> Parser<'a> {
     fn new(on_gpu: bool) -> Self {
-        let lesson = Lesson { profile: "h100".into(), ..Lesson::default() };
+        let lesson = Lesson { format: 1, profile: "h100".into(), ..Lesson::default() };
         Self {
             on_gpu,
             lesson,
             statements: Vec::new(),
             goal_lines: Vec::new(),
+            set_up_lines: Vec::new(),
             mentions: Vec::new(),
             has_commands: false,
         }
@@ -80,19 +90,30 @@ impl<'a> Parser<'a> {
         check_profiles(&lines)?;
         self.check_mentions(&lines)?;
         self.deal(script::with_implied(lines, false));
-        for slide in &self.lesson.slides {
+        for slide in &mut self.lesson.slides {
             check(slide).map_err(|error| Mistake::new(slide.line, error))?;
+            // In format 1 this panel had a bar for each.
+            if self.lesson.format == 1 && slide.panels.contains(&Panel::Memory) {
+                slide.panels.extend([Panel::Addresses, Panel::Host]);
+            }
         }
         Ok(self.lesson)
     }
 
     /// What the text and the settings name must be something that the lesson makes.
     fn check_mentions(&self, lines: &[Line]) -> Result<(), Mistake> {
-        let names = || lines.iter().filter_map(|line| line.command.defines()).chain(ALWAYS_THERE);
+        let roles: Vec<_> = Role::iter().map(|role| role.to_string()).collect();
+        let roles = roles.iter().map(String::as_str).filter(|_| self.lesson.recording.is_some());
+        let made = lines.iter().filter_map(|line| line.command.defines());
+        let names = || made.clone().chain(ALWAYS_THERE).chain(roles.clone());
         for Mention { line, name } in &self.mentions {
             if !names().any(|made| made == name) {
                 let hint = suggestion(name, names());
-                return Err(Mistake::new(*line, format!("no command makes `{name}`{hint}")));
+                let problem = match self.lesson.recording {
+                    Some(_) => format!("`{name}` is not a role{hint}"),
+                    None => format!("no command makes `{name}`{hint}"),
+                };
+                return Err(Mistake::new(*line, problem));
             }
         }
         Ok(())
@@ -110,6 +131,9 @@ impl<'a> Parser<'a> {
             slide.lines.append(&mut implied);
             if self.goal_lines.contains(&line.number) {
                 slide.goal.push(line.clone());
+            }
+            if self.set_up_lines.contains(&line.number) {
+                slide.set_up = slide.lines.len() + 1;
             }
             slide.lines.push(line);
         }
@@ -142,6 +166,7 @@ impl<'a> Parser<'a> {
     fn begin_slide(&mut self, title: &str, line: usize) {
         let panels = match self.lesson.slides.last() {
             Some(last) => last.panels.clone(),
+            None if self.lesson.recording.is_some() => vec![Panel::Memory, Panel::Timeline],
             None => vec![Panel::Memory, Panel::Steps],
         };
         let title = clean(title).into();
@@ -158,7 +183,7 @@ impl<'a> Parser<'a> {
             "format" if whole()? > FORMAT => {
                 bail!("lesson format {value} needs a newer gpumem-tui");
             }
-            "format" => {}
+            "format" => self.lesson.format = whole()?.max(1),
             "title" => self.lesson.title = value,
             "about" => self.lesson.about = value,
             "minutes" => self.lesson.minutes = whole()?,
@@ -168,6 +193,11 @@ impl<'a> Parser<'a> {
             }
             "gpu-needs" => self.lesson.gpu_needs = Some(value.parse()?),
             "no-gpu" => self.lesson.no_gpu = Some(value),
+            "recording" => {
+                ensure!(self.lesson.format >= 2, "`recording:` needs `format: 2` above it");
+                ensure!(!value.is_empty(), "`recording:` needs the name of a file");
+                self.lesson.recording = Some(value);
+            }
             _ => {
                 bail!(
                     "before the first `## ` step there can only be {}{}",
@@ -179,24 +209,48 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    fn body(&mut self, line: &'a str, number: usize) -> anyhow::Result<()> {
-        let Lesson { slides, values, .. } = &mut self.lesson;
-        let Some(slide) = slides.last_mut() else { return Ok(()) };
-        if let Some((kind @ ("" | "goal" | "solution"), commands)) = line.split_once('>') {
+    /// A line with a prompt: commands, or a place in the recording.
+    fn prompted(&mut self, prompt: &str, rest: &'a str, number: usize) -> anyhow::Result<()> {
+        let has_recording = self.lesson.recording.is_some();
+        let Some(slide) = self.lesson.slides.last_mut() else { return Ok(()) };
+        if prompt == "at" {
+            ensure!(has_recording, "`at>` needs a `recording:` line in the header");
+            ensure!(slide.destination.is_none(), "a step has one `at>` at most");
+            slide.destination = Some((Destination::parse(rest)?, number));
             self.has_commands = true;
-            match kind {
-                "solution" => slide.has_solution = true,
-                "goal" => self.goal_lines.push(number),
-                _ => {}
-            }
-            for statement in script::statements(commands) {
-                if !statement.starts_with("expect") {
-                    slide.preview.push(clean(statement).into());
-                }
-                self.statements.push((number, statement));
-            }
             return Ok(());
         }
+        ensure!(!has_recording, "a lesson with a recording runs no commands; `at>` moves in it");
+        match prompt {
+            "solution" => slide.has_solution = true,
+            "goal" => self.goal_lines.push(number),
+            "setup" => {
+                ensure!(!self.has_commands, "`setup>` goes before its step's other commands");
+                self.set_up_lines.push(number);
+            }
+            _ => {}
+        }
+        self.has_commands |= prompt != "setup";
+        for statement in script::statements(rest) {
+            if !statement.starts_with("expect") && prompt != "setup" {
+                slide.preview.push(clean(statement).into());
+            }
+            self.statements.push((number, statement));
+        }
+        Ok(())
+    }
+
+    fn body(&mut self, line: &'a str, number: usize) -> anyhow::Result<()> {
+        let (prompts, settings) = if self.lesson.format == 1 {
+            (FIRST_PROMPTS, FIRST_SETTINGS)
+        } else {
+            (PROMPTS, SETTINGS)
+        };
+        if let Some((prompt, rest)) = line.split_once('>').filter(|(it, _)| prompts.contains(it)) {
+            return self.prompted(prompt, rest, number);
+        }
+        let Lesson { slides, values, .. } = &mut self.lesson;
+        let Some(slide) = slides.last_mut() else { return Ok(()) };
         if let Some((name, figure)) =
             line.strip_prefix("let ").and_then(|rest| rest.split_once('='))
         {
@@ -215,10 +269,10 @@ impl<'a> Parser<'a> {
                     self.mentions.push(Mention { line: number, name: name.into() });
                 }
             }
-            if SETTINGS.contains(&key) {
+            if settings.contains(&key) {
                 return set(slide, key, value.trim());
             }
-            let hint = suggestion(key, SETTINGS);
+            let hint = suggestion(key, settings.iter().copied());
             if key.len() >= SHORTEST_SETTING && !hint.is_empty() {
                 bail!("`{key}:` is not a setting{hint}");
             }
@@ -251,7 +305,22 @@ fn set(slide: &mut Slide, key: &str, value: &str) -> anyhow::Result<()> {
         ("show", _) => slide.panels = words(value).map(panel).collect::<Result<_, _>>()?,
         ("light", _) => slide.light = words(value).map(Into::into).collect(),
         ("zoom", _) => slide.zoom = Some(value.into()),
-        ("scale", "true" | "equal") => slide.true_scale = value == "true",
+        // Format 1 could draw the map in rows of equal width. It is now always to scale.
+        ("scale", "true" | "equal") => {}
+        ("group", _) => {
+            let hint = || suggestion(value, Grouping::VARIANTS.iter().copied());
+            let grouping =
+                value.parse().map_err(|_| anyhow!("`{value}` is not a grouping{}", hint()));
+            slide.grouping = Some(grouping?);
+        }
+        ("lane", _) => {
+            let lanes = [Measure::Device, Measure::Pinned, Measure::Host, Measure::Addresses];
+            slide.lane = lanes.into_iter().find(|lane| lane.to_string() == value);
+            ensure!(
+                slide.lane.is_some(),
+                "`lane:` is device, pinned, host or addresses, not `{value}`"
+            );
+        }
         ("axis", "clock" | "steps") => slide.by_clock = value == "clock",
         ("monitor", _) => match script::parse_duration(value)? {
             Duration::ZERO => bail!("a monitor needs a period above zero"),
@@ -288,13 +357,11 @@ fn add_text(slide: &mut Slide, line: &str, has_commands: bool) -> anyhow::Result
     Ok(())
 }
 
-/// Lines run on into a paragraph, and an empty one ends it.
 fn add_prose(text: &mut String, line: &str) {
-    let is_in_paragraph = !text.is_empty() && !text.ends_with('\n');
-    if is_in_paragraph {
-        text.push(if line.is_empty() { '\n' } else { ' ' });
+    if !text.is_empty() || !line.is_empty() {
+        text.push_str(line);
+        text.push('\n');
     }
-    text.push_str(line);
 }
 
 fn check(slide: &Slide) -> anyhow::Result<()> {
@@ -304,10 +371,7 @@ fn check(slide: &Slide) -> anyhow::Result<()> {
             "this step's question needs 2 to {MOST_ANSWERS} answers: the right one after `* `, \
              the others after `- `"
         );
-        ensure!(
-            !slide.lines.is_empty(),
-            "this step asks a question but runs no command to answer it"
-        );
+        ensure!(slide.acts(), "this step asks a question but runs no command to answer it");
     }
     if slide.goal.is_empty() {
         ensure!(!slide.has_solution, "this task has a `solution>` but no `goal>`");

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
+use super::recording::Destination;
 use crate::model::Bytes;
+use crate::query::Grouping;
+use crate::query::lanes::Measure;
 use crate::script::{Figure, Line};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
@@ -19,6 +22,16 @@ pub enum Panel {
     Sites,
     Runs,
     Reservations,
+    Addresses,
+    Host,
+    /// The map as a list.
+    Table,
+    /// Addresses up, and time across.
+    Placement,
+    Streams,
+    Transfers,
+    /// Blocks and idle pieces by size.
+    Sizes,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -37,21 +50,34 @@ pub struct Slide {
     pub panels: Vec<Panel>,
     pub light: Vec<String>,
     pub zoom: Option<String>,
-    pub true_scale: bool,
+    pub grouping: Option<Grouping>,
     pub by_clock: bool,
+    /// The timeline's only lane.
+    pub lane: Option<Measure>,
     /// Shows what a monitor that looks this seldom would see.
     pub monitor: Option<Duration>,
-    /// Paragraphs are separated by newlines.
+    /// As `prose` reads them.
     pub before: String,
     pub after: String,
     pub question: Option<Question>,
-    /// For a task, its solution and then its goal.
+    /// Its set-up first. For a task, then its solution and its goal.
     pub lines: Vec<Line>,
+    /// How many of the lines run unseen, before the step is shown.
+    pub set_up: usize,
+    /// Where it goes in the lesson's recording, and the line that says so.
+    pub destination: Option<(Destination, usize)>,
     /// The commands as written, with loops rolled up and without `expect`.
     pub preview: Vec<String>,
     /// What a learner's own attempt must satisfy. Only a task has any.
     pub goal: Vec<Line>,
     pub(super) has_solution: bool,
+}
+
+impl Slide {
+    /// Whether it has a before and an after.
+    pub fn acts(&self) -> bool {
+        self.lines.len() > self.set_up || self.destination.is_some()
+    }
 }
 
 /// A `let`: a name for what a figure was at that line of the lesson.
@@ -64,6 +90,7 @@ pub struct Definition {
 
 #[derive(Clone, Debug, Default)]
 pub struct Lesson {
+    pub format: u32,
     pub title: String,
     pub about: String,
     pub minutes: u32,
@@ -71,6 +98,8 @@ pub struct Lesson {
     pub gpu_needs: Option<Bytes>,
     /// Why it cannot run on a real GPU.
     pub no_gpu: Option<String>,
+    /// The file that it walks through, in place of running commands.
+    pub recording: Option<String>,
     pub slides: Vec<Slide>,
     pub values: Vec<Definition>,
 }

@@ -4,11 +4,14 @@ mod course;
 mod file;
 mod lesson;
 mod player;
+mod prose;
+mod recording;
 mod template;
 
-pub use course::{CLASS, COURSE, built_in};
+pub use course::{CLASS, COURSE, built_in, built_in_recording};
 pub use lesson::{Lesson, Panel, Question};
 pub use player::{Phase, Player};
+pub use prose::{Paragraph, Stress};
 
 #[cfg(test)]
 mod tests;

@@ -3,10 +3,12 @@
 use std::convert::Infallible;
 
 use super::lesson::{Lesson, Slide};
+use super::prose::{self, Paragraph};
+use super::recording::Tour;
 use super::template;
 use crate::lab::describe_figure;
 use crate::model::Outcome;
-use crate::script::{Figure, Line};
+use crate::script::{Figure, Line, Mistake};
 use crate::store::History;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,9 +22,10 @@ pub type Place = (usize, usize);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Awaited {
-    /// The opening and this many steps.
-    Replay(usize),
-    Slide,
+    /// The opening and the lesson's lines, up to that phase of the current step.
+    Replay(Phase),
+    /// Those of them that have yet to run.
+    Lines(Phase),
     Goal,
 }
 
@@ -39,6 +42,8 @@ pub struct Player {
     opening: Line,
     /// The place after the opening, and after each of the lesson's lines that has run.
     places: Vec<Place>,
+    /// In place of all commands, for a lesson with a recording.
+    tour: Option<Tour>,
     awaited: Option<Awaited>,
     /// Where the learner's own solution to the current task ended.
     solved_at: Option<Place>,
@@ -58,47 +63,78 @@ fn last_places(history: &History, count: usize) -> Vec<Place> {
 }
 
 impl Player {
-    /// The player, and the lines that bring the machine to the start of step `first`.
-    pub fn start(lesson: Lesson, opening: Line, first: usize) -> (Self, Vec<Line>) {
-        let at = first.min(lesson.slides.len() - 1);
-        let answers = vec![None; lesson.slides.len()];
-        let mut player = Self {
+    fn new(lesson: Lesson, opening: Line, first: usize) -> Self {
+        Self {
+            at: first.min(lesson.slides.len() - 1),
+            answers: vec![None; lesson.slides.len()],
             lesson,
-            at,
             phase: Phase::Before,
-            answers,
             detour: false,
             shortcoming: None,
             opening,
             places: Vec::new(),
+            tour: None,
             awaited: None,
             solved_at: None,
-        };
-        let lines = player.replay(at);
+        }
+    }
+
+    /// The player, and the lines that bring the machine to the start of step `first`.
+    pub fn start(lesson: Lesson, opening: Line, first: usize) -> (Self, Vec<Line>) {
+        let mut player = Self::new(lesson, opening, first);
+        let lines = player.replay(Phase::Before);
         (player, lines)
+    }
+
+    /// `history` is that of the lesson's recording.
+    pub fn on_recording(lesson: Lesson, history: &History, first: usize) -> Result<Self, Mistake> {
+        let tour = Some(Tour::plan(&lesson, history)?);
+        Ok(Self { tour, ..Self::new(lesson, Line::restart(), first) })
     }
 
     pub fn slide(&self) -> &Slide {
         &self.lesson.slides[self.at]
     }
 
+    fn lines(&self) -> impl Iterator<Item = &Line> {
+        self.lesson.slides.iter().flat_map(|slide| &slide.lines)
+    }
+
     fn lines_in(&self, slides: usize) -> usize {
         self.lesson.slides[..slides].iter().map(|slide| slide.lines.len()).sum()
     }
 
-    /// How many places there are once this many steps have run: the opening's, and one a line.
-    fn places_through(&self, slides: usize) -> usize {
-        1 + self.lines_in(slides)
+    /// How many of the lesson's lines have run in that phase of the current step.
+    fn lines_by(&self, phase: Phase) -> usize {
+        match phase {
+            Phase::Before => self.lines_in(self.at) + self.slide().set_up,
+            Phase::After => self.lines_in(self.at + 1),
+        }
     }
 
-    fn has_run(&self, slides: usize) -> bool {
-        self.places.len() >= self.places_through(slides)
+    fn lines_run(&self) -> usize {
+        self.places.len().saturating_sub(1)
     }
 
-    fn replay(&mut self, slides: usize) -> Vec<Line> {
-        self.awaited = Some(Awaited::Replay(slides));
-        let lines = self.lesson.slides[..slides].iter().flat_map(|slide| &slide.lines);
+    fn replay(&mut self, phase: Phase) -> Vec<Line> {
+        self.awaited = Some(Awaited::Replay(phase));
+        let lines = self.lines().take(self.lines_by(phase));
         std::iter::once(&self.opening).chain(lines).cloned().collect()
+    }
+
+    /// Goes to that phase of the current step, and returns what has to run for that.
+    fn reach(&mut self, phase: Phase) -> Vec<Line> {
+        if self.detour {
+            return self.replay(phase);
+        }
+        let lines: Vec<_> =
+            self.lines().take(self.lines_by(phase)).skip(self.lines_run()).cloned().collect();
+        if lines.is_empty() {
+            self.phase = phase;
+        } else {
+            self.awaited = Some(Awaited::Lines(phase));
+        }
+        lines
     }
 
     pub fn is_busy(&self) -> bool {
@@ -119,14 +155,7 @@ impl Player {
 
     pub fn is_over(&self) -> bool {
         self.at + 1 == self.lesson.slides.len()
-            && (self.phase == Phase::After || self.slide().lines.is_empty())
-    }
-
-    fn slides_done(&self) -> usize {
-        match self.phase {
-            Phase::Before => self.at,
-            Phase::After => self.at + 1,
-        }
+            && (self.phase == Phase::After || !self.slide().acts())
     }
 
     /// Goes on, and returns what has to run for that.
@@ -137,7 +166,7 @@ impl Player {
                 self.awaited = Some(Awaited::Goal);
                 self.slide().goal.clone()
             }
-            Phase::Before if !self.slide().lines.is_empty() => self.play_slide(),
+            Phase::Before if self.slide().acts() => self.play_slide(),
             _ => {
                 self.at += 1;
                 self.phase = Phase::Before;
@@ -149,20 +178,12 @@ impl Player {
 
     /// Runs the step's own commands: for a task, its solution.
     pub fn play_slide(&mut self) -> Vec<Line> {
-        if self.detour {
-            return self.replay(self.at + 1);
-        }
-        if self.has_run(self.at + 1) {
-            self.phase = Phase::After;
-            return Vec::new();
-        }
-        self.awaited = Some(Awaited::Slide);
-        self.slide().lines.clone()
+        self.reach(Phase::After)
     }
 
     /// Undoes a detour by playing the lesson afresh up to here.
     pub fn rejoin(&mut self) -> Vec<Line> {
-        if self.detour && !self.is_busy() { self.replay(self.slides_done()) } else { Vec::new() }
+        if self.is_busy() { Vec::new() } else { self.reach(self.phase) }
     }
 
     /// Only moves the cursor.
@@ -173,8 +194,7 @@ impl Player {
             Phase::Before if self.at == 0 => {}
             Phase::Before => {
                 self.at -= 1;
-                self.phase =
-                    if self.slide().lines.is_empty() { Phase::Before } else { Phase::After };
+                self.phase = if self.slide().acts() { Phase::After } else { Phase::Before };
             }
         }
         self.solved_at = None;
@@ -187,14 +207,14 @@ impl Player {
         match self.awaited.take() {
             None => {}
             Some(_) if !whole => self.detour = true,
-            Some(Awaited::Replay(slides)) => {
-                self.places = last_places(history, self.places_through(slides));
+            Some(Awaited::Replay(phase)) => {
+                self.places = last_places(history, 1 + self.lines_by(phase));
                 self.detour = false;
-                self.phase = if slides > self.at { Phase::After } else { Phase::Before };
+                self.phase = phase;
             }
-            Some(Awaited::Slide) => {
-                self.places.extend(last_places(history, self.slide().lines.len()));
-                self.phase = Phase::After;
+            Some(Awaited::Lines(phase)) => {
+                self.places.extend(last_places(history, self.lines_by(phase) - self.lines_run()));
+                self.phase = phase;
             }
             Some(Awaited::Goal) => {
                 let places = last_places(history, self.slide().goal.len());
@@ -207,9 +227,25 @@ impl Player {
         }
     }
 
+    fn place_in(&self, phase: Phase) -> Option<Place> {
+        match (&self.tour, phase) {
+            (Some(tour), Phase::Before) => Some(tour.place_after(self.at)),
+            (Some(tour), Phase::After) => Some(tour.place_after(self.at + 1)),
+            (None, Phase::After) if self.solved_at.is_some() => self.solved_at,
+            (None, _) => self.places.get(self.lines_by(phase)).copied(),
+        }
+    }
+
     /// The moment that the lesson's text is about.
     pub fn place(&self) -> Option<Place> {
-        self.solved_at.or_else(|| self.places.get(self.lines_in(self.slides_done())).copied())
+        self.place_in(self.phase)
+    }
+
+    /// The places after the `setup>` lines that have run.
+    pub fn set_up_places(&self) -> impl Iterator<Item = Place> {
+        let slides = self.lesson.slides.iter();
+        let is_set_up = slides.flat_map(|it| (0..it.lines.len()).map(|line| line < it.set_up));
+        self.places.iter().skip(1).zip(is_set_up).filter(|(_, is)| *is).map(|(&place, _)| place)
     }
 
     /// An `expect` of this step that did not hold, in which case the step's words may not either.
@@ -217,34 +253,43 @@ impl Player {
         if self.was_solved_by_hand() {
             return None;
         }
-        let own = self.places_through(self.at)..self.places_through(self.slides_done());
+        let own = 1 + self.lines_in(self.at)..1 + self.lines_by(self.phase);
         failed_among(history, self.places.get(own)?)
     }
 
-    /// The text with its figures filled in from the run.
-    pub fn fill(&self, text: &str, history: &History) -> String {
+    /// A text of that phase of the step, with its figures filled in from the run.
+    pub fn read(&self, text: &str, phase: Phase, history: &History) -> Vec<Paragraph> {
+        let unknown = if self.is_busy() { "…" } else { "(unknown)" };
         let Ok(filled) = template::fill(text, |name| {
-            Ok::<_, Infallible>(self.value(name, history).unwrap_or_else(|| "(unknown)".into()))
+            Ok::<_, Infallible>(self.value(name, phase, history).unwrap_or_else(|| unknown.into()))
         });
-        filled
+        prose::paragraphs(&filled, self.lesson.format)
     }
 
-    /// A `let`'s figure as it was at its line, or any other figure as it is at this step.
-    fn value(&self, name: &str, history: &History) -> Option<String> {
+    /// A `let`'s figure as it was at its line, or any other figure as it is in that phase.
+    fn value(&self, name: &str, phase: Phase, history: &History) -> Option<String> {
         let describe = |(run, position): Place, figure: &Figure| {
-            describe_figure(history, run, position, figure)
+            let of_role =
+                self.tour.as_ref().and_then(|it| it.role_figure(history, position, figure));
+            of_role
+                .map(|size| size.to_string())
+                .or_else(|| describe_figure(history, run, position, figure))
         };
         match self.lesson.values.iter().rfind(|definition| definition.name == name) {
             Some(definition) => describe(self.place_at_line(definition.line)?, &definition.figure),
-            None => describe(self.place()?, &Figure::parse(name).ok()?),
+            None => describe(self.place_in(phase)?, &Figure::parse(name).ok()?),
         }
     }
 
-    /// The place after the last command above a line of the lesson's file.
+    /// The place after the last command or move above a line of the lesson's file.
     fn place_at_line(&self, number: usize) -> Option<Place> {
-        let lines = self.lesson.slides.iter().flat_map(|slide| &slide.lines);
+        if let Some(tour) = &self.tour {
+            let is_above = |slide: &Slide| slide.destination.is_some_and(|(_, line)| line < number);
+            let moved = self.lesson.slides.iter().rposition(is_above);
+            return Some(tour.place_after(moved.map_or(0, |slide| slide + 1)));
+        }
         let mut lines_run = 0;
-        for (index, line) in lines.enumerate() {
+        for (index, line) in self.lines().enumerate() {
             let is_in_file = line.number > 0;
             if is_in_file && line.number < number {
                 lines_run = index + 1;

@@ -31,3 +31,26 @@ fn the_class_fits_in_fifty_minutes() {
         .sum();
     assert!((40..=50).contains(&minutes));
 }
+
+#[test]
+fn a_lesson_on_a_recording_has_mistakes_of_its_own() {
+    let history = built_in_recording("training.rec.gz").unwrap();
+    let mistake = |body: &str| {
+        let lesson =
+            Lesson::parse(&format!("format: 2\ntitle: T\nrecording: r\n## Step\n{body}"), false);
+        lesson
+            .and_then(|lesson| Player::on_recording(lesson, &history, 0))
+            .err()
+            .unwrap()
+            .to_string()
+    };
+    assert!(mistake("> sync").starts_with("5: a lesson with a recording runs no commands"));
+    assert!(mistake("at> paek").starts_with("5: `at>` takes start,"));
+    assert_eq!(mistake("at> failure"), "5: the recording has no failure");
+    assert!(mistake("at> iteration 4").ends_with("its iterations number 3"));
+    assert_eq!(
+        mistake("{activations.used}"),
+        "5: `activations` is not a role; did you mean `activation`?"
+    );
+    assert!(mistake("group: rol").ends_with("did you mean `role`?"));
+}

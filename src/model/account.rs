@@ -1,5 +1,7 @@
 //! Who holds a card, a process's addresses and its host memory at one moment. `None` is unknown.
 
+use std::ops::Range;
+
 use serde::Serialize;
 
 use super::Bytes;
@@ -97,17 +99,79 @@ pub struct Account {
     pub host: HostAccount,
 }
 
+/// What a request had to fit in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Bound {
+    Card,
+    /// What was held or free, on a card of unknown size.
+    #[strum(to_string = "in reach")]
+    InReach,
+    /// An allocator's own.
+    Limit,
+    Addresses,
+    Pinned,
+    Host,
+}
+
 /// What ran out as a bar, with the request to the same scale.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gauge {
-    pub title: &'static str,
+    pub bound: Bound,
     pub total: Bytes,
     /// The last is what was left.
     pub parts: Vec<Part>,
     pub request: Option<Bytes>,
+    /// Where the request would have lain. What passes `total` is the verdict's shortfall.
+    pub reach: Range<Bytes>,
+}
+
+/// A block beside an idle piece, which keeps that from growing or going back.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Obstacle {
+    pub name: String,
+    pub size: Bytes,
+    /// The position of the event that made it.
+    pub born: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Gap {
+    pub size: Bytes,
+    pub obstacle: Option<Obstacle>,
+}
+
+/// The idle pieces or the holes, where a request needed one that was large enough.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Gaps {
+    /// `Idle`, or `Free` for holes between addresses.
+    pub share: Share,
+    pub request: Bytes,
+    /// The largest first. There is at least one.
+    pub largest: Vec<Gap>,
+    /// Of all together.
+    pub total: Bytes,
+    /// Unknown where only the largest is.
+    pub count: Option<usize>,
+}
+
+impl Gaps {
+    /// What all but so many of the largest add up to.
+    pub fn rest_beyond(&self, count: usize) -> Bytes {
+        self.total.beyond(self.largest.iter().take(count).map(|gap| gap.size).sum())
+    }
 }
 
 impl Gauge {
+    pub fn is_of_card(&self) -> bool {
+        matches!(self.bound, Bound::Card | Bound::InReach)
+    }
+
+    /// All but what was left.
+    pub fn taken(&self) -> Bytes {
+        self.parts.iter().rev().skip(1).map(|part| part.size).sum()
+    }
+
     pub fn sizes(&self) -> Vec<Bytes> {
         self.parts.iter().map(|part| part.size).collect()
     }

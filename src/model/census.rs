@@ -47,3 +47,10 @@ pub struct GpuProcess {
     /// The program and its script, without the other arguments, which may be secret.
     pub command: Option<String>,
 }
+
+impl GpuProcess {
+    /// Its command, or else its name.
+    pub fn title(&self) -> Option<&str> {
+        self.command.as_deref().or(self.name.as_deref())
+    }
+}

@@ -74,6 +74,17 @@ pub struct Pool {
     pub peak_used: Option<Bytes>,
 }
 
+impl Pool {
+    pub fn is_on_host(&self) -> bool {
+        self.kind == PoolKind::XlaHost
+    }
+
+    /// Whether it is known only by totals that were polled, as XLA's is in a trace.
+    pub fn is_polled(&self) -> bool {
+        self.peak_used.is_some()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Direction {

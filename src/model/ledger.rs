@@ -30,6 +30,10 @@ impl Ledger {
         self.objects.values().copied()
     }
 
+    pub fn object_count(&self) -> usize {
+        self.objects.len()
+    }
+
     pub fn object(&self, id: ObjectId) -> Option<Versions> {
         self.objects.get(&id).copied()
     }

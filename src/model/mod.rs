@@ -26,7 +26,8 @@ mod verdict;
 mod what_if;
 
 pub use account::{
-    Account, AddressAccount, CardAccount, Gauge, HostAccount, Part, Share, apportion,
+    Account, AddressAccount, Bound, CardAccount, Gap, Gaps, Gauge, HostAccount, Obstacle, Part,
+    Share, apportion,
 };
 pub use annotation::{Annotation, Role};
 pub use census::{Census, Gpu, GpuProcess};
@@ -49,7 +50,7 @@ pub use span::Span;
 pub use stage::{Phase, Stage};
 pub use torch_settings::{ConfError, TorchSettings};
 pub use track_info::{Provenance, Source, TrackInfo};
-pub use units::{Address, Bytes, GIB, KIB, MIB, SizeError, Time, format_duration};
+pub use units::{Address, Bytes, GIB, KIB, MIB, SizeError, Time, format_duration, format_rate};
 pub use verdict::{Cause, Evidence, Finding, FindingKind, MemoryKind, Topic, Verdict};
 pub use what_if::{Answer, Variant};
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Bytes, Finding, Gauge, HostAccount, Phase, Role, Topic, Verdict, text};
+use super::{Bytes, Finding, Gaps, Gauge, HostAccount, Phase, Role, Topic, Verdict, text};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Figures {
@@ -151,6 +151,8 @@ pub struct Report {
     pub notes: Vec<String>,
     #[serde(skip)]
     pub gauge: Option<Gauge>,
+    #[serde(skip)]
+    pub gaps: Option<Gaps>,
     #[serde(skip)]
     pub tables: Vec<Table>,
 }

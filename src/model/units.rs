@@ -125,6 +125,11 @@ impl Bytes {
         format!("{}{}", self.0 >> (BITS_PER_UNIT * unit), UNITS[unit])
     }
 
+    /// As it is displayed, less a decimal that is zero.
+    pub fn brief(self) -> String {
+        self.to_string().replace(".0 ", " ")
+    }
+
     pub fn or_unknown(size: Option<Self>) -> String {
         size.map_or_else(|| "unknown".into(), |size| size.to_string())
     }
@@ -288,4 +293,10 @@ pub fn format_duration(span: Duration) -> String {
         ..TWO_HOURS => format!("{:.0} min", seconds / MINUTE),
         _ => format!("{:.1} h", seconds / HOUR),
     }
+}
+
+/// In GB/s, with at least two digits and no more decimals than that takes.
+pub fn format_rate(rate: f64) -> String {
+    let decimals = usize::from(rate < 10.0);
+    format!("{rate:.decimals$} GB/s")
 }

@@ -120,7 +120,7 @@ pub enum FindingKind {
     Plateau,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum MemoryKind {
     Device,

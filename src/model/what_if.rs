@@ -4,6 +4,9 @@ use serde::Serialize;
 
 use super::Bytes;
 
+/// A smaller share of the peak is not worth changing a setting for.
+const NOTABLE_SAVING: f64 = 0.05;
+
 /// One replay: its settings and how it went.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Variant {
@@ -28,7 +31,19 @@ impl Variant {
         Self::columns(["predicted peak", "fits", "served", "retries", "settings"])
     }
 
-    pub fn row(&self) -> String {
+    /// One sentence, if this one fits and does notably better than `own`. A trace that ends at its
+    /// failure cannot show that the rest of the run would fit.
+    pub fn gain_over(&self, own: &Self) -> Option<String> {
+        let conf = if self.conf.is_empty() { "the default setting" } else { &self.conf };
+        let saved = own.peak_committed.beyond(self.peak_committed);
+        if !own.fits {
+            return Some(format!("{conf} gets past this request in a replay."));
+        }
+        (saved.share_of(own.peak_committed) >= NOTABLE_SAVING)
+            .then(|| format!("{conf} saves {saved} of {} in a replay.", own.peak_committed))
+    }
+
+    pub fn settings(&self) -> String {
         let mut settings = if self.conf.is_empty() { "default".into() } else { self.conf.clone() };
         if let Some(limit) = self.limit {
             settings += &format!(", limit {limit}");
@@ -36,12 +51,16 @@ impl Variant {
         if self.recorded {
             settings += " (recorded)";
         }
+        settings
+    }
+
+    pub fn row(&self) -> String {
         Self::columns([
             &self.peak_committed.to_string(),
             if self.fits { "yes" } else { "no" },
             &self.allocations.to_string(),
             &self.retries.to_string(),
-            &settings,
+            &self.settings(),
         ])
     }
 }
@@ -54,5 +73,9 @@ pub struct Answer {
     pub variants: Vec<Variant>,
     pub conclusion: Vec<String>,
     pub line_to_paste: Option<String>,
+    /// What the best variant gains over the recorded one, if that is worth telling unasked.
+    pub saving: Option<String>,
+    /// The most that was alive at once, below which no variant can go.
+    pub floor: Bytes,
     pub caveats: Vec<String>,
 }

@@ -17,9 +17,7 @@ const MESSAGE_ROUNDING: Bytes = Bytes::mib(64);
 /// its memory at exit, after the last poll, which would leave buffers with nothing behind them.
 pub(super) fn held(moment: Moment) -> Totals {
     let mut totals = moment.totals();
-    for pool in
-        moment.pools().filter(|pool| pool.peak_used.is_some() && pool.used > Some(Bytes::ZERO))
-    {
+    for pool in moment.pools().filter(|pool| pool.is_polled() && pool.used > Some(Bytes::ZERO)) {
         let mapped = moment.objects().filter(|alive| alive.object.pool == pool.name);
         let mapped = mapped.map(|alive| alive.object.totals().committed).sum();
         totals.committed += pool.committed.unwrap_or_default().beyond(mapped);
@@ -31,7 +29,7 @@ fn own_parts(totals: Totals) -> Vec<Part> {
     vec![Part::new(Share::Used, "used", totals.used), Part::new(Share::Idle, "idle", totals.idle())]
 }
 
-fn outside_parts(Outside { context, others, both }: Outside) -> [Part; 3] {
+pub(super) fn outside_parts(Outside { context, others, both }: Outside) -> [Part; 3] {
     let mut context = context.unwrap_or_default();
     let mut others = others.unwrap_or_default();
     if others < PAGE_TABLES {
@@ -45,9 +43,8 @@ fn outside_parts(Outside { context, others, both }: Outside) -> [Part; 3] {
 }
 
 /// In the lab each step reads the card just after its calls, so the figures belong together.
-fn outside_the_lab(moment: Moment, reading: &Reading, committed: Bytes) -> Outside {
-    let started = moment.objects().filter(|alive| alive.object.kind == Kind::Other);
-    let started = started.map(|alive| alive.object.size).sum();
+/// `started` is what the processes hold that the lab has started.
+pub(super) fn outside_the_lab(started: Bytes, reading: &Reading, committed: Bytes) -> Outside {
     // Under an imposed limit, only the processes that the lab started count.
     let Some(used) = reading.device_used.filter(|_| reading.device_limit.is_none()) else {
         return Outside { context: reading.context, others: Some(started), both: None };
@@ -63,7 +60,7 @@ fn outside_the_lab(moment: Moment, reading: &Reading, committed: Bytes) -> Outsi
 }
 
 /// Where allocations are not seen, there is only NVML's word.
-fn sampled_parts(reading: &Reading) -> Vec<Part> {
+pub(super) fn sampled_parts(reading: &Reading) -> Vec<Part> {
     let used = reading.device_used.unwrap_or_default();
     match reading.process_device {
         Some(own) => vec![
@@ -78,7 +75,7 @@ fn sampled_parts(reading: &Reading) -> Vec<Part> {
 /// program's end, it comes from the last one of its life.
 fn freshest_reading(moment: Moment) -> Reading {
     let mut reading = moment.reading();
-    if let Some(sample) = samples_taken(moment).last()
+    if let Some(sample) = samples_taken(moment.track, moment.sampling_time()).last()
         && (sample.time > moment.time() || !moment.track.info.covers.steps)
     {
         reading.device_used = sample.reading.device_used;
@@ -92,9 +89,10 @@ fn card(moment: Moment, reading: &Reading) -> CardAccount {
     if info.covers.blocks {
         let totals = held(moment);
         let mut beside = if info.covers.steps {
-            outside_the_lab(moment, reading, totals.committed)
+            let started = moment.objects().filter(|alive| alive.object.kind == Kind::Other);
+            outside_the_lab(started.map(|alive| alive.object.size).sum(), reading, totals.committed)
         } else {
-            outside(moment)
+            outside(moment.track, moment.sampling_time())
         };
         if info.covers.steps && info.ended.is_some() && moment.position() == moment.track.len() {
             beside.context = None;

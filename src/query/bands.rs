@@ -15,7 +15,7 @@ pub const BANDS: usize = Role::COUNT;
 /// The sums are kept at every so many events: 72 bytes each, and a short replay for any position.
 const SPACING: usize = 256;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Band(u8);
 
 impl Band {
@@ -24,6 +24,11 @@ impl Band {
 
     pub fn of_role(role: Role) -> Self {
         Self(role as u8)
+    }
+
+    /// Any but the last, in turn.
+    pub fn nth(number: usize) -> Self {
+        Self((number % Self::REST.index()) as u8)
     }
 
     pub fn all() -> impl DoubleEndedIterator<Item = Self> {
@@ -161,6 +166,21 @@ impl Bands {
             let sum = &mut self.now[band.index()];
             *sum = *sum - old + new;
             self.most[band.index()] = self.most[band.index()].max(*sum);
+        }
+    }
+
+    /// From the bottom of a stack up. Roles that hold still come first, so that they lie flat.
+    pub fn in_order(&self) -> [Band; BANDS] {
+        use Role::{
+            Activation, Gradient, Input, Optimizer, Other, Output, Parameter, Temporary, Workspace,
+        };
+        match self.grouping {
+            Grouping::Role => [
+                Parameter, Optimizer, Workspace, Other, Input, Gradient, Activation, Output,
+                Temporary,
+            ]
+            .map(Band::of_role),
+            _ => std::array::from_fn(|index| Band(index as u8)),
         }
     }
 

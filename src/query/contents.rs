@@ -1,5 +1,6 @@
 //! What lies in a window or a segment.
 
+use super::atlas::Placed;
 use crate::model::{Bytes, Kind, Object, State};
 
 #[derive(Default)]
@@ -15,9 +16,9 @@ pub struct Contents<'a> {
 }
 
 impl<'a> Contents<'a> {
-    pub fn of(whole: &Object, children: &'a [Object]) -> Self {
+    pub fn of(whole: &Object, children: &'a [Placed]) -> Self {
         let mut contents = Self { committed: whole.committed, ..Self::default() };
-        for child in children {
+        for child in children.iter().map(|child| &child.object) {
             contents.committed += child.committed;
             match (child.kind, child.state) {
                 (Kind::Segment, _) => {}
@@ -30,9 +31,5 @@ impl<'a> Contents<'a> {
             }
         }
         contents
-    }
-
-    pub fn has_idle(&self) -> bool {
-        self.committed > self.used + self.pending
     }
 }

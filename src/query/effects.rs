@@ -3,14 +3,12 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::model::{Bytes, Change, Kind, Object, Step, Symbol, Totals};
+use crate::model::{Bytes, Change, Kind, Object, Step, Symbol, Totals, format_rate};
 use crate::store::Track;
 
 /// The driver takes addresses in steps of 32 MiB, so up to about two steps beyond the memory
 /// are its rounding and not a reservation.
 const ADDRESS_ROUNDING: Bytes = Bytes::mib(62);
-/// Rates below this many GB/s get a decimal, so that each has at least two digits.
-const SLOW_RATE: f64 = 10.0;
 
 /// One figure on both sides of a step.
 struct Shift {
@@ -37,8 +35,7 @@ pub fn effects(track: &Track, number: usize) -> Vec<String> {
         if let Change::Transfer(transfer) = &event.change
             && let Some(rate) = transfer.gigabytes_per_second()
         {
-            let decimals = if rate < SLOW_RATE { 1 } else { 0 };
-            effects.push(format!("{rate:.decimals$} GB/s"));
+            effects.push(format_rate(rate));
         }
     }
     if number > 0

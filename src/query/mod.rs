@@ -1,23 +1,34 @@
 //! Answers about a history: who holds what, at a moment or over time.
 
 mod account;
+pub mod atlas;
 mod bands;
 mod contents;
 mod effects;
+pub mod expanse;
+pub mod field;
 mod figures;
 mod frames;
+mod gains;
 mod holders;
+pub mod lanes;
 mod lifetimes;
 mod neighbours;
 mod outside;
 mod owner;
+pub mod placement;
+mod queues;
 mod reservations;
+pub mod sections;
 pub mod series;
 mod site;
+mod size_classes;
 mod slices;
 mod study;
+mod tenants;
 mod training;
 pub mod tree;
+mod trend;
 
 pub use account::{account, account_at_refusal};
 pub use bands::{BANDS, Band, Bands};
@@ -25,12 +36,19 @@ pub use contents::Contents;
 pub use effects::{WindowChange, effects, window_change};
 pub use figures::figures;
 pub use frames::{Code, Place, places};
+pub use gains::gains;
 pub use holders::{Holder, holders, largest_blocks};
 pub use lifetimes::{Life, lifetimes};
 pub use neighbours::{Neighbour, neighbours, simulated_gpu};
 pub use outside::with_steady_context;
 pub use owner::{Grouping, Key};
+
+pub use queues::{Queue, Work, queues};
 pub use reservations::reservations;
+pub use series::fullest_position;
 pub use site::{Site, Whence};
-pub use slices::{Holding, Slice, cells, slices, used_slices};
+pub use size_classes::{SizeClass, size_classes};
+pub use slices::{Holding, Slice, slices, used_slices};
 pub use study::Study;
+pub use tenants::{Absentee, Tenants, fullest_in, same_gpu};
+pub use trend::{Trend, trend};

@@ -4,7 +4,7 @@
 //! about the moment itself. What it does say is how much lay outside the allocations at its own
 //! instant, and that changes slowly.
 
-use crate::model::{Basis, Bytes, GIB, Refusal, Sample};
+use crate::model::{Basis, Bytes, GIB, Refusal, Sample, Time};
 use crate::store::{Moment, Track};
 
 /// A sample that was taken during a call is off by that call's size. The median of the sample in
@@ -30,22 +30,24 @@ fn ours(track: &Track, sample: &Sample) -> Option<Bytes> {
     track.is_whole(position).then(|| track.totals_at(position).committed)
 }
 
-/// Those up to the moment.
-pub fn samples_taken<'a>(moment: Moment<'a>) -> &'a [Sample] {
-    let samples = moment.track.samples();
-    let time = moment.sampling_time();
+/// Those up to that time; with no time, all.
+pub fn samples_taken(track: &Track, time: Option<Time>) -> &[Sample] {
+    let samples = track.samples();
     &samples[..samples.partition_point(|sample| time.is_none_or(|time| sample.time <= time))]
 }
 
 /// While a program allocates fast, most samples are off. `seen` then gives way to the context in
 /// the last sample round which nothing was allocated.
-fn steady_context(moment: Moment, seen: Bytes) -> Bytes {
+fn steady_context(track: &Track, time: Option<Time>, seen: Bytes) -> Bytes {
+    if seen <= MOST_CONTEXT_GROWTH {
+        return seen;
+    }
     let quiet = |three: &[Sample]| {
-        let [before, during, after] = [0, 1, 2].map(|index| ours(moment.track, &three[index]));
+        let [before, during, after] = [0, 1, 2].map(|index| ours(track, &three[index]));
         let committed = during.filter(|_| before == during && during == after)?;
         Some(three[1].reading.process_device?.beyond(committed))
     };
-    let last = samples_taken(moment).windows(3).rev().take(LOOK_BACK).find_map(quiet);
+    let last = samples_taken(track, time).windows(3).rev().take(LOOK_BACK).find_map(quiet);
     last.filter(|&last| seen.beyond(last) > MOST_CONTEXT_GROWTH).unwrap_or(seen)
 }
 
@@ -60,17 +62,18 @@ pub fn with_steady_context(moment: Moment, refusal: Refusal) -> Refusal {
         return refusal;
     };
     let context = own.beyond(moment.totals().committed);
-    let excess = context - steady_context(moment, context);
+    let excess = context - steady_context(moment.track, moment.sampling_time(), context);
     Refusal { own: Some(own - excess), others: Some(others + excess), ..refusal }
 }
 
-pub fn outside(moment: Moment) -> Outside {
-    let samples = moment.track.samples();
-    let taken = samples_taken(moment).len();
+/// With no time, at the newest sample.
+pub fn outside(track: &Track, time: Option<Time>) -> Outside {
+    let samples = track.samples();
+    let taken = samples_taken(track, time).len();
     let near =
         &samples[taken.saturating_sub(NEIGHBOURS + 1)..(taken + NEIGHBOURS).min(samples.len())];
     let beyond_ours =
-        |sample: &Sample, figure: Option<Bytes>| Some(figure?.beyond(ours(moment.track, sample)?));
+        |sample: &Sample, figure: Option<Bytes>| Some(figure?.beyond(ours(track, sample)?));
     let others =
         |sample: &Sample| Some(sample.reading.device_used?.beyond(sample.reading.process_device?));
     match Bytes::median(near.iter().filter_map(others)) {
@@ -78,7 +81,7 @@ pub fn outside(moment: Moment) -> Outside {
             context: Bytes::median(
                 near.iter().filter_map(|s| beyond_ours(s, s.reading.process_device)),
             )
-            .map(|seen| steady_context(moment, seen)),
+            .map(|seen| steady_context(track, time, seen)),
             others: Some(others),
             both: None,
         },

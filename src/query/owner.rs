@@ -11,7 +11,18 @@ use crate::model::{Bytes, Kind, Object, Role, State, Symbol};
 use crate::store::{Alive, Track};
 
 /// In the order of preference.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumIter)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    strum::Display,
+    strum::EnumIter,
+    strum::EnumString,
+    strum::VariantNames,
+)]
 #[strum(serialize_all = "lowercase")]
 pub enum Grouping {
     Role,

@@ -3,7 +3,7 @@
 use super::bands::{Band, Bands, Sums};
 use super::neighbours::Neighbour;
 use super::owner::Grouping;
-use crate::model::{Bytes, Part, Share, apportion};
+use crate::model::{Bytes, Part, Share};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Holding {
@@ -38,27 +38,6 @@ impl From<Part> for Slice {
     }
 }
 
-/// Shares `width` cells among slices, where `scale` fills them all. What is used gets at least one,
-/// as each other part does; its owners share its cells, and the smallest give way.
-pub fn cells(slices: &[Slice], scale: Bytes, width: usize) -> Vec<usize> {
-    let is_band = |slice: &Slice| matches!(slice.holding, Holding::Band(_));
-    let parts: Vec<_> = slices.chunk_by(|a, b| is_band(a) && is_band(b)).collect();
-    let sizes: Vec<Bytes> =
-        parts.iter().map(|part| part.iter().map(|slice| slice.size).sum()).collect();
-    let mut counts = Vec::new();
-    for ((part, &size), cells) in parts.iter().zip(&sizes).zip(apportion(&sizes, scale, width)) {
-        let mut sum = Bytes::ZERO;
-        let mut end = 0;
-        for slice in *part {
-            sum += slice.size;
-            let new_end = (sum.share_of(size) * cells as f64).round() as usize;
-            counts.push(new_end - end);
-            end = new_end;
-        }
-    }
-    counts
-}
-
 /// They add up to `used`. An allocator's own figure can differ from the sum of its blocks; if it is
 /// less, they cannot be its parts.
 pub fn used_slices(used: Bytes, bands: &Bands, sums: &Sums) -> Vec<Slice> {
@@ -70,13 +49,14 @@ pub fn used_slices(used: Bytes, bands: &Bands, sums: &Sums) -> Vec<Slice> {
             size: used,
         }];
     }
-    let mut slices: Vec<_> = Band::all().map(|band| Slice::of_band(band, bands, sums)).collect();
+    let mut slices: Vec<_> = bands.in_order().map(|band| Slice::of_band(band, bands, sums)).into();
     let word = if bands.grouping == Grouping::Role { "rounding" } else { "not seen as blocks" };
-    slices.push(Slice {
-        holding: Holding::Band(Band::REST),
-        label: word.into(),
-        size: used - owned,
-    });
+    // It has the colour of the rest, so it lies beside that.
+    let rest = bands.in_order().iter().position(|&band| band == Band::REST).unwrap_or(0);
+    slices.insert(
+        rest + 1,
+        Slice { holding: Holding::Band(Band::REST), label: word.into(), size: used - owned },
+    );
     slices.retain(|slice| !slice.size.is_zero());
     slices
 }

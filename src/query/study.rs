@@ -1,9 +1,11 @@
 //! What is worked out once for a whole track, and then asked about single blocks.
 
+use std::ops::Range;
+
 use super::frames::autograd_node;
 use super::site::{Site, Whence};
 use super::training::{Ground, NoRoles, Training};
-use crate::model::{Kind, Object, OriginId, Phase, Role, Stage};
+use crate::model::{Kind, Object, OriginId, Phase, PoolKind, Role, Stage, Symbol};
 use crate::store::{Alive, Track};
 
 /// A live track is studied again once it has grown by this part, so that the work stays in
@@ -66,6 +68,11 @@ impl Study {
     /// The stage that the event at `index` lies in.
     pub fn stage_at(&self, index: usize) -> Option<Stage> {
         self.training.as_ref().ok()?.stage_at(index)
+    }
+
+    /// Each stage with its events, in order.
+    pub fn stages(&self) -> impl Iterator<Item = (Stage, Range<usize>)> {
+        self.training.iter().flat_map(|training| training.stages(self.events))
     }
 
     fn ground(&self, block: Alive) -> Option<Ground> {
@@ -131,6 +138,31 @@ impl Study {
 
     pub fn site<'a>(&self, track: &'a Track, block: Alive) -> Site<'a> {
         self.known_site(track, block).unwrap_or_else(|| Site::fallback(&track.names, block.object))
+    }
+
+    /// What to call an object: its own name, or else where it was asked for.
+    pub fn name(&self, track: &Track, alive: Alive) -> String {
+        let object = alive.object;
+        let own = track.names.text(object.name);
+        let is_pooled = object.pool != Symbol::default();
+        match object.kind {
+            Kind::Window
+                if is_pooled
+                    && track.pool_kind(object.pool) != Some(PoolKind::Graph)
+                    && track.info.covers.steps =>
+            {
+                format!("pool {own}")
+            }
+            Kind::Stream | Kind::Graph => format!("{} {own}", object.kind.noun()),
+            Kind::Other => format!("other {own}"),
+            Kind::Segment if is_pooled => format!("{own} segment").trim_start().into(),
+            Kind::Host if is_pooled => format!("{own} index"),
+            _ if own.is_empty() => {
+                let site = self.known_site(track, alive);
+                site.map_or_else(|| object.kind.noun().into(), |site| site.to_string())
+            }
+            _ => own.into(),
+        }
     }
 
     fn with_caller<'a>(

@@ -1,12 +1,9 @@
 //! All tracks of a session or a file, built from one stream of records.
 
-use super::series::thin_series;
+use super::series::push_census;
 use super::thinning::Detail;
 use super::track::Track;
 use crate::model::{Census, Entry, Record, Time};
-
-/// Beyond this, every second one of the older half is dropped, so that memory stays level.
-const MOST_CENSUSES: usize = 512;
 
 #[derive(Clone, Debug)]
 pub struct History {
@@ -57,12 +54,7 @@ impl History {
             }
             (Entry::Origin(origin), Some(track)) => track.names.add_origin(origin),
             (Entry::Sample(sample), Some(track)) => track.push_sample(*sample),
-            (Entry::Census(census), _) => {
-                if self.censuses.len() >= MOST_CENSUSES {
-                    thin_series(&mut self.censuses, |first, _| first.clone());
-                }
-                self.censuses.push(*census);
-            }
+            (Entry::Census(census), _) => push_census(&mut self.censuses, *census),
             _ => {}
         }
     }
@@ -79,6 +71,11 @@ impl History {
         if self.censuses.is_empty() {
             self.censuses = other.censuses;
         }
+    }
+
+    /// In order of time. Each is in force until the next.
+    pub fn censuses(&self) -> &[Census] {
+        &self.censuses
     }
 
     /// The census in force at `time`; with no time, the latest.

@@ -90,9 +90,8 @@ impl<'a> Moment<'a> {
         })
     }
 
-    /// Whether a pool is known only by totals that were polled, as XLA's is in a trace.
     pub fn has_polled_pool(self) -> bool {
-        self.pools().any(|pool| pool.peak_used.is_some())
+        self.pools().any(Pool::is_polled)
     }
 
     /// Each pool with its totals: the allocator's own figures where it gave them.

@@ -1,7 +1,7 @@
 //! Keeps samples and censuses bounded, by lowering the resolution of the older ones.
 
 use super::track::Track;
-use crate::model::{Reading, Sample};
+use crate::model::{Bytes, Census, Reading, Sample};
 
 /// Several for each column of the widest timeline.
 const MOST_SAMPLES: usize = 2048;
@@ -9,12 +9,33 @@ const MOST_SAMPLES: usize = 2048;
 const OLDER_SAMPLES: usize = MOST_SAMPLES * 3 / 4;
 const SLICES: u64 = MOST_SAMPLES as u64 / 4;
 
-/// Halves the resolution of the older half of a series.
-pub(super) fn thin_series<T: Clone>(series: &mut Vec<T>, merge: impl Fn(&T, &T) -> T) {
-    let older = series.len() / 4 * 2;
-    let merged: Vec<T> =
-        series[..older].chunks_exact(2).map(|pair| merge(&pair[0], &pair[1])).collect();
-    series.splice(..older, merged);
+/// Half as many, since each lists every process.
+const MOST_CENSUSES: usize = MOST_SAMPLES / 2;
+const OLDER_CENSUSES: usize = MOST_CENSUSES * 3 / 4;
+/// Each keeps two censuses.
+const CENSUS_SLICES: u64 = MOST_CENSUSES as u64 / 4;
+
+/// Of each even slice of the older time, a full series keeps the fullest census, so that a spike
+/// survives, and the last, which stays in force until the next.
+pub(super) fn push_census(censuses: &mut Vec<Census>, mut census: Census) {
+    if censuses.len() >= MOST_CENSUSES {
+        let start = censuses[0].time.0;
+        let slice = (censuses[OLDER_CENSUSES].time.0 - start) / CENSUS_SLICES + 1;
+        let slice_of = |census: &Census| (census.time.0 - start) / slice;
+        let used = |census: &Census| census.gpus.iter().filter_map(|gpu| gpu.used).sum::<Bytes>();
+        let mut stays = Vec::new();
+        for alike in censuses[..OLDER_CENSUSES].chunk_by(|a, b| slice_of(a) == slice_of(b)) {
+            let fullest = (0..alike.len()).max_by_key(|&index| used(&alike[index]));
+            let last = alike.len() - 1;
+            stays.extend((0..=last).map(|index| index == last || Some(index) == fullest));
+        }
+        // The first says when watching began.
+        stays[0] = true;
+        let mut stays = stays.into_iter();
+        censuses.retain(|_| stays.next().unwrap_or(true));
+    }
+    census.time = census.time.max(censuses.last().map(|last| last.time).unwrap_or_default());
+    censuses.push(census);
 }
 
 /// One sample to stand for two. It keeps the higher use, so that a spike survives thinning.

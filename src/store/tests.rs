@@ -228,3 +228,23 @@ fn a_peak_is_not_whole_where_only_an_outline_has_it() {
         }
     }
 }
+
+#[test]
+fn reading_the_links_finds_what_folding_the_events_does() {
+    for name in ["traces/llama-15b.rec.gz", "traces/flax-leak.rec.gz", "versions/2/stretches.rec"] {
+        for track in &crate::testing::fixture_history(name).tracks {
+            for position in (0..track.len()).step_by(track.len() / 40 + 1).chain([track.len()]) {
+                let ledger = track.seek(position);
+                let sorted = |all: &mut dyn Iterator<Item = Alive>| {
+                    let mut all: Vec<_> = all.map(|alive| (alive.born, *alive.object)).collect();
+                    all.sort_by_key(|(born, _)| *born);
+                    all
+                };
+                assert_eq!(
+                    sorted(&mut track.alive_at(position)),
+                    sorted(&mut track.moment(&ledger).objects())
+                );
+            }
+        }
+    }
+}

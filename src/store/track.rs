@@ -6,10 +6,11 @@ use std::ops::Range;
 
 use super::breaks::Breaks;
 use super::levels::{COARSE, FINE, Levels};
+use super::moment::Alive;
 use super::tallies::{Tallies, Tally};
 use crate::model::{
-    Annotation, Change, Counts, Event, Ledger, Names, Object, ObjectId, PoolKind, Refusal, Sample,
-    Span, Step, Symbol, Time, Totals, TrackInfo,
+    Annotation, Bytes, Change, Counts, Event, FastMap, Ledger, Names, Object, ObjectId, PoolKind,
+    Refusal, Sample, Span, Step, Symbol, Time, Totals, TrackInfo, Transfer,
 };
 
 const NO_LINK: u32 = u32::MAX;
@@ -27,10 +28,14 @@ pub struct Track {
     /// version before.
     links: Vec<u32>,
     pub(super) head: Ledger,
+    most_alive: usize,
     checkpoints: Vec<Ledger>,
     levels: Levels,
     steps: Vec<u32>,
     refusals: Vec<u32>,
+    transfers: Vec<u32>,
+    /// The events that give a live object a new version.
+    revisions: Vec<u32>,
     breaks: Breaks,
     /// Where the events start that the last thinning kept as the newest.
     pub(super) thinned_up_to: usize,
@@ -49,10 +54,20 @@ fn object_of(event: &Event) -> Option<&Object> {
     if let Change::Put(object) = &event.change { Some(object) } else { None }
 }
 
-/// The first of the items whose span has the highest use.
-fn highest<T>(items: impl Iterator<Item = (T, Option<Span>)>) -> Option<T> {
-    let uses = items.filter_map(|(item, span)| Some((item, span?.high.used)));
-    uses.min_by_key(|&(_, used)| Reverse(used)).map(|(item, _)| item)
+/// One of the totals.
+pub type Total = fn(&Totals) -> Bytes;
+
+/// The first of the items in whose span the total is highest.
+fn highest<T>(items: impl Iterator<Item = (T, Option<Span>)>, total: Total) -> Option<T> {
+    let heights = items.filter_map(|(item, span)| Some((item, total(&span?.high))));
+    heights.min_by_key(|&(_, height)| Reverse(height)).map(|(item, _)| item)
+}
+
+/// Those of the sorted indexes that lie among these events.
+fn among(indexes: &[u32], events: Range<usize>) -> impl DoubleEndedIterator<Item = usize> {
+    let bound = |position: usize| indexes.partition_point(|&index| (index as usize) < position);
+    let found = &indexes[bound(events.start)..bound(events.end.max(events.start))];
+    found.iter().map(|&index| index as usize)
 }
 
 impl Track {
@@ -64,6 +79,7 @@ impl Track {
         }
         event.time = event.time.max(self.events.last().map_or(Time(0), |last| last.time));
         let replaced = self.head.fold(&event);
+        self.most_alive = self.most_alive.max(self.head.object_count());
         self.links.push(replaced.map_or(NO_LINK, |versions| versions.latest));
         self.breaks.push(index, &event.change);
         match &event.change {
@@ -73,7 +89,9 @@ impl Track {
                 }
             }
             Change::Pool(pool) => self.tallies.describe(pool),
+            Change::Put(_) if replaced.is_some() => self.revisions.push(index as u32),
             Change::Step(_) => self.steps.push(index as u32),
+            Change::Transfer(_) => self.transfers.push(index as u32),
             Change::Refusal(_) => self.refusals.push(index as u32),
             Change::Gap(lost) => {
                 self.lost = self.lost.saturating_add(lost.unwrap_or(0));
@@ -160,12 +178,41 @@ impl Track {
         if position >= self.len() {
             return self.head.clone();
         }
-        let usable = self.checkpoints.partition_point(|ledger| ledger.position() <= position);
-        let mut ledger = self.checkpoints[..usable].last().cloned().unwrap_or_default();
+        let mut ledger = self.checkpoint_before(position).cloned().unwrap_or_default();
         for event in &self.events[ledger.position()..position] {
             ledger.fold(event);
         }
         ledger
+    }
+
+    fn checkpoint_before(&self, position: usize) -> Option<&Ledger> {
+        let usable = self.checkpoints.partition_point(|ledger| ledger.position() <= position);
+        self.checkpoints[..usable].last()
+    }
+
+    /// What is alive after `position` events, in no particular order. It reads links and folds
+    /// nothing, so a picture can afford it for each of its columns.
+    pub fn alive_at(&self, position: usize) -> impl Iterator<Item = Alive<'_>> {
+        let position = position.min(self.len());
+        let checkpoint = self.checkpoint_before(position);
+        let since = checkpoint.map_or(0, Ledger::position)..position;
+        let revised: FastMap<ObjectId, &Object> = among(&self.revisions, since.clone())
+            .filter_map(|index| self.object_at(index))
+            .map(|object| (object.id, object))
+            .collect();
+        let older = checkpoint.into_iter().flat_map(Ledger::objects);
+        let older = older.map(|versions| (versions.first as usize, versions.latest as usize));
+        let candidates = older.chain(since.map(|index| (index, index)));
+        let survivors = candidates.filter(move |&(born, _)| self.links[born] as usize >= position);
+        survivors.filter_map(move |(born, latest)| {
+            let object = self.object_at(latest)?;
+            Some(Alive { object: revised.get(&object.id).copied().unwrap_or(object), born })
+        })
+    }
+
+    /// The most objects that were ever alive at once.
+    pub fn most_alive(&self) -> usize {
+        self.most_alive
     }
 
     pub fn totals_at(&self, position: usize) -> Totals {
@@ -214,18 +261,28 @@ impl Track {
         Span::over(self.pieces(events).map(|(_, span)| span))
     }
 
+    /// The highest that each total has been in the first `position` events.
+    pub fn highest_up_to(&self, position: usize) -> Totals {
+        self.span(0..position).unwrap_or_default().high
+    }
+
     /// The first position after one of these events at which used device memory is highest, or
     /// their end if they show nothing. After an outline it is not whole. It costs about what `span`
     /// does.
     pub fn peak_within(&self, events: Range<usize>) -> usize {
+        self.peak_of(|totals| totals.used, events)
+    }
+
+    /// As `peak_within`, for any total.
+    pub fn peak_of(&self, total: Total, events: Range<usize>) -> usize {
         let end = events.end.min(self.len());
         let peak = || {
-            let mut piece = highest(self.pieces(events))?;
+            let mut piece = highest(self.pieces(events), total)?;
             if piece.len() == COARSE {
                 let fine = |start| (start..start + FINE, self.levels.fine[start / FINE]);
-                piece = highest(piece.step_by(FINE).map(fine))?;
+                piece = highest(piece.step_by(FINE).map(fine), total)?;
             }
-            highest(piece.clone().zip(self.each_shown(piece)))
+            highest(piece.clone().zip(self.each_shown(piece)), total)
         };
         peak().map_or(end, |index| index + 1)
     }
@@ -292,16 +349,21 @@ impl Track {
         &self,
         events: Range<usize>,
     ) -> impl DoubleEndedIterator<Item = (usize, &Refusal)> {
-        let bound =
-            |position: usize| self.refusals.partition_point(|&index| (index as usize) < position);
-        self.refusals[bound(events.start)..bound(events.end.max(events.start))].iter().filter_map(
-            |&index| match &self.events[index as usize].change {
-                Change::Refusal(refusal) if !refusal.recovered => {
-                    Some((index as usize, &**refusal))
-                }
-                _ => None,
-            },
-        )
+        among(&self.refusals, events).filter_map(|index| match &self.events[index].change {
+            Change::Refusal(refusal) if !refusal.recovered => Some((index, &**refusal)),
+            _ => None,
+        })
+    }
+
+    /// Each copy among these events, with its index.
+    pub fn transfers(
+        &self,
+        events: Range<usize>,
+    ) -> impl DoubleEndedIterator<Item = (usize, &Transfer)> {
+        among(&self.transfers, events).filter_map(|index| match &self.events[index].change {
+            Change::Transfer(transfer) => Some((index, transfer)),
+            _ => None,
+        })
     }
 
     /// Also those that a retry made good.

@@ -1,7 +1,8 @@
 //! What is known of one block: what it is for, when it was made, and its stack.
 
-use super::bars::ink_of;
 use super::canvas::{self, Line, fit_ends, piece, wrap};
+use super::legend::swatch;
+use super::paint::Stuff;
 use super::theme::Ink;
 use crate::app::{App, Block};
 use crate::model::{Symbol, text};
@@ -70,9 +71,14 @@ fn heading(app: &App, block: Block) -> Line {
     if object.stream > 0 {
         remarks.push(format!("stream {}", object.stream));
     }
-    let ink = if block.run == app.cursor.run() { ink_of(app, block.alive) } else { Ink::Faint };
+    let stuff = if block.run == app.cursor.run() {
+        Stuff::of_object(object.kind, block.alive.born, app.bands())
+    } else {
+        Stuff::Unknown
+    };
     vec![
-        piece(ink, format!("{:<WORD_WIDTH$}", format!("█ {}", object.kind.noun()) + " ")),
+        swatch(stuff),
+        piece(Ink::Faint, format!(" {:<1$} ", object.kind.noun(), WORD_WIDTH - 3)),
         piece(Ink::Strong, object.requested.to_string()),
         piece(Ink::Faint, format!("  {}", remarks.join(", "))),
     ]

@@ -5,15 +5,17 @@ use ratatui::layout::{Margin, Rect};
 use ratatui::widgets::{Block, BorderType, Clear, Widget};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
+use super::pointer::Target;
 use super::theme::{Ink, Theme};
-use crate::app::{Action, App};
+use crate::app::{Action, App, Measures};
 use crate::model::text;
 
 pub type Piece = (Ink, String);
 pub type Line = Vec<Piece>;
-pub type Target = (Rect, Action);
 
-/// What a box takes: a border all round, and a space inside it on the left and the right.
+/// Between the parts of a remark, which are dropped from the end where there is no room.
+pub const AND: &str = " · ";
+/// What a dialog's box takes: a border all round, and a space inside it on the left and the right.
 pub const BOX_COLUMNS: u16 = 4;
 pub const BOX_ROWS: u16 = 2;
 
@@ -71,6 +73,21 @@ pub fn fit_ends(text: &str, columns: usize) -> String {
     fit(text, columns.saturating_sub(end.width())) + &end
 }
 
+/// As `fit`, but call sites keep their lines, and first lose their functions' names and a file that is repeated.
+pub fn fit_site(text: &str, columns: usize) -> String {
+    let places: Vec<_> =
+        text.split(" → ").map(|site| site.split(' ').next()?.rsplit_once(':')).collect();
+    let places: Option<Vec<_>> = places.into_iter().collect();
+    let Some(places) = places.filter(|_| text.width() > columns) else { return fit(text, columns) };
+    let mut last_file = "";
+    let mut words = Vec::new();
+    for (file, line) in places {
+        words.push(format!("{}:{line}", if file == last_file { "" } else { file }));
+        last_file = file;
+    }
+    fit_ends(&words.join("→"), columns)
+}
+
 /// A paragraph, with `lead` before its first line and as much space before the others.
 pub fn wrap(ink: Ink, lead: &str, words: &str, columns: usize) -> Vec<Line> {
     let layout = textwrap::Options::new(columns.saturating_sub(lead.width()).max(1))
@@ -95,12 +112,13 @@ pub struct Canvas<'a> {
     pub app: &'a App,
     pub theme: &'a Theme,
     pub buffer: &'a mut Buffer,
-    pub targets: Vec<Target>,
+    pub targets: Vec<(Rect, Target)>,
+    pub measures: Measures,
 }
 
 impl<'a> Canvas<'a> {
     pub fn new(buffer: &'a mut Buffer, app: &'a App, theme: &'a Theme) -> Self {
-        Self { app, theme, buffer, targets: Vec::new() }
+        Self { app, theme, buffer, targets: Vec::new(), measures: Measures::default() }
     }
 
     pub fn line(&mut self, area: Rect, row: usize, line: &[Piece]) {
@@ -112,10 +130,15 @@ impl<'a> Canvas<'a> {
         let y = area.y + row as u16;
         for (ink, words) in line {
             let room = usize::from(area.right().saturating_sub(x));
-            let mut words = text::clean(words);
-            if let Some(pattern) = self.theme.pattern(*ink) {
-                words = words.replace('█', pattern).into();
+            if let Ink::Paint(patch) = ink {
+                let (glyph, style) = self.theme.cell(*patch);
+                for _ in 0..words.len().min(room) {
+                    self.buffer[(x, y)].set_char(glyph).set_style(style);
+                    x += 1;
+                }
+                continue;
             }
+            let words = text::clean(words);
             let style = self.theme.style(*ink);
             if words.trim_end().width() > room {
                 let start = if room == 0 { x.saturating_sub(1).max(area.x) } else { x };
@@ -147,46 +170,72 @@ impl<'a> Canvas<'a> {
         self.lines(area, &wrap(ink, "", words, area.width.into()));
     }
 
-    /// Draws a box, and returns its inside. The remark goes on the right if there is room.
-    pub fn boxed(&mut self, area: Rect, border: Ink, title: &str, remark: &str) -> Rect {
+    /// A page that scrolls. Says how many of its lines do not fit.
+    pub fn page(&mut self, area: Rect, lines: &[Line]) -> usize {
+        let hidden = lines.len().saturating_sub(area.height.into());
+        self.lines(area, &lines[self.app.row.min(hidden)..]);
+        self.measures.page_hidden = Some(hidden);
+        hidden
+    }
+
+    /// Draws a dialog's box with its keys on the lower edge, and returns its inside.
+    pub fn boxed(&mut self, area: Rect, title: &str, keys: &str) -> Rect {
         let area = area.intersection(self.buffer.area);
-        if area.height < BOX_ROWS || area.width < BOX_COLUMNS + 2 {
-            return Rect::default();
-        }
         Clear.render(area, self.buffer);
         Block::bordered()
             .border_type(BorderType::Rounded)
-            .border_style(self.theme.style(border))
+            .border_style(self.theme.style(Ink::Accent))
             .render(area, self.buffer);
         let edge = area.inner(Margin::new(1, 0));
-        self.line(
-            edge,
-            0,
-            &[piece(
-                if border == Ink::Border { Ink::Strong } else { border },
-                format!(" {title} "),
-            )],
-        );
-        // Each has a space on both sides, and some of the border shows between them.
-        let needed = (title.width() + 2) + 1 + (remark.width() + 2);
-        if !remark.is_empty() && needed <= edge.width.into() {
-            self.right(edge, 0, &[piece(Ink::Faint, format!(" {remark} "))]);
-        }
+        self.line(edge, 0, &[piece(Ink::Accent, format!(" {title} "))]);
+        let last_row = usize::from(area.height).saturating_sub(1);
+        self.line(edge, last_row, &[piece(Ink::Faint, format!(" {keys} "))]);
         area.inner(Margin::new(2, 1))
     }
 
-    pub fn panel(&mut self, area: Rect, title: &str, remark: &str) -> Rect {
-        self.boxed(area, Ink::Border, title, remark)
-    }
-
-    /// Writes on a box's lower edge.
-    pub fn footnote(&mut self, area: Rect, line: &[Piece]) {
-        if width(line) + usize::from(BOX_COLUMNS) <= area.width.into() && area.height > 1 {
-            self.line(area.inner(Margin::new(1, 0)), usize::from(area.height - 1), line);
+    /// Draws a rule with a title, and with as many of the remark's parts as fit. Returns what is
+    /// below it.
+    pub fn rule(&mut self, area: Rect, title: &[Piece], remark: &str) -> Rect {
+        /// A space on each side of a short piece of the rule.
+        const LEAST_RULE: usize = 3;
+        let room = usize::from(area.width).saturating_sub(width(title));
+        let mut remark = remark;
+        while !remark.is_empty() && remark.width() + LEAST_RULE > room {
+            remark = remark.rsplit_once(AND).map_or("", |(kept, _)| kept);
         }
+        let remark = if remark.is_empty() { String::new() } else { format!(" {remark}") };
+        let rule = "─".repeat(room.saturating_sub(remark.width() + 1));
+        let rest = [piece(Ink::Border, format!(" {rule}")), piece(Ink::Faint, remark)];
+        self.line(area, 0, &[title, &rest].concat());
+        split_top(area, 1).1
     }
 
-    pub fn target(&mut self, area: Rect, row: usize, action: Action) {
-        self.targets.push((Rect { y: area.y + row as u16, height: 1, ..area }, action));
+    pub fn panel(&mut self, area: Rect, title: &str, remark: &str) -> Rect {
+        self.rule(area, &[piece(Ink::Strong, title)], remark)
     }
+
+    /// Makes a row clickable.
+    pub fn target(&mut self, area: Rect, row: usize, action: Action) {
+        let place = Rect { y: area.y + row as u16, height: 1, ..area };
+        self.targets.push((place, Target::Button(action)));
+    }
+}
+
+/// So many rows, or all if there are fewer, and the rest.
+pub fn split_top(area: Rect, rows: usize) -> (Rect, Rect) {
+    let height = rows.min(area.height.into()) as u16;
+    (Rect { height, ..area }, Rect { y: area.y + height, height: area.height - height, ..area })
+}
+
+/// So many columns, or all if there are fewer, and the rest.
+pub fn split_left(area: Rect, columns: usize) -> (Rect, Rect) {
+    let width = columns.min(area.width.into()) as u16;
+    (Rect { width, ..area }, Rect { x: area.x + width, width: area.width - width, ..area })
+}
+
+/// A remark of these parts, less the empty ones.
+pub fn remark(parts: impl IntoIterator<Item: AsRef<str>>) -> String {
+    let parts: Vec<_> = parts.into_iter().collect();
+    let parts = parts.iter().map(AsRef::as_ref).filter(|part| !part.is_empty());
+    parts.collect::<Vec<_>>().join(AND)
 }

@@ -3,12 +3,12 @@
 use ratatui::layout::Rect;
 
 use super::block::{self, Stack};
-use super::canvas::{Canvas, Line, inner_width, piece, wrap};
-use super::map::label;
+use super::canvas::{Canvas, Line, piece, wrap};
+use super::map::table::label;
 use super::theme::Ink;
 use crate::app::{App, RowKind};
 
-use crate::model::{Bytes, Kind, PoolKind, Share, State, Symbol, format_duration, text};
+use crate::model::{Address, Bytes, Kind, PoolKind, Share, State, Symbol, format_duration, text};
 use crate::query::Contents;
 use crate::store::{Alive, Moment};
 
@@ -50,7 +50,8 @@ fn explanation(alive: Alive, pool: Option<PoolKind>) -> &'static str {
     }
 }
 
-fn describe(app: &App, moment: Moment, alive: Alive, width: usize) -> Vec<Line> {
+/// "made at step 5 by cuMemAlloc".
+fn making(moment: Moment, alive: Alive) -> String {
     let object = alive.object;
     let track = moment.track;
     let when = match track.step_count() {
@@ -65,8 +66,13 @@ fn describe(app: &App, moment: Moment, alive: Alive, width: usize) -> Vec<Line> 
     let call = Some(track.names.call(object.origin))
         .filter(|call| !call.is_empty())
         .map_or_else(String::new, |call| format!(" by {call}"));
-    let mut lines =
-        wrap(Ink::Plain, "", &format!("{} made {when}{call}", object.kind.noun()), width);
+    if when.is_empty() && call.is_empty() { when } else { format!("made {when}{call}") }
+}
+
+fn describe(app: &App, moment: Moment, alive: Alive, width: usize) -> Vec<Line> {
+    let object = alive.object;
+    let opening = format!("{} {}", object.kind.noun(), making(moment, alive));
+    let mut lines = wrap(Ink::Plain, "", &opening, width);
     if object.has_address() {
         lines.push(vec![piece(Ink::Faint, format!("{:<10}{}", "at", object.address))]);
     }
@@ -83,7 +89,7 @@ fn describe(app: &App, moment: Moment, alive: Alive, width: usize) -> Vec<Line> 
                 object.size,
                 &cards.map_or_else(String::new, |cards| format!("{cards:.1} × the card")),
             ));
-            let contents = Contents::of(object, app.map.children(object.id));
+            let contents = Contents::of(object, app.map.atlas.children(object.id));
             lines.push(figure("committed", contents.committed, ""));
             lines.push(figure("used", contents.used, &text::count(contents.blocks, "block")));
         }
@@ -121,31 +127,72 @@ fn describe(app: &App, moment: Moment, alive: Alive, width: usize) -> Vec<Line> 
 /// A title and lines.
 pub(super) fn lines(app: &App, moment: Moment, width: usize) -> (String, Vec<Line>) {
     let Some(row) = app.map.chosen() else { return ("Details".into(), Vec::new()) };
-    let plain = |words: &str| {
-        [vec![figure("size", row.extent.size, "")], wrap(Ink::Faint, "", words, width)].concat()
-    };
-    let lines = match row.kind {
-        RowKind::Object(object) => {
-            let alive = moment.object(object.id);
-            alive.map(|alive| describe(app, moment, alive, width)).unwrap_or_default()
-        }
-        RowKind::Ranges(..) => plain(
+    let words = match row.kind {
+        RowKind::Object(_) => "",
+        RowKind::Ranges(..) => {
             "Addresses of the process itself, its libraries and the driver. The map cannot tell \
-             what is behind them.",
-        ),
-        RowKind::Gap(Share::Free) => {
-            plain("Free addresses. A reservation needs one hole that is large enough.")
+             what is behind them."
         }
-        RowKind::Gap(Share::Idle) => {
-            plain("Committed, and not in use. To other processes it is taken.")
+        RowKind::Holes { .. } => {
+            "Free addresses. A reservation needs one hole that is large enough."
         }
-        RowKind::Gap(_) => plain("Addresses with no memory behind them."),
+        RowKind::Gap(Share::Idle, _) => {
+            "Committed, and not in use. To other processes it is taken."
+        }
+        RowKind::Gap(Share::Unknown, _) => "Committed. Only its pool's totals are known.",
+        RowKind::Gap(..) => "Addresses with no memory behind them.",
     };
-    (label(row, app, moment), lines)
+    let mut lines = Vec::new();
+    if !words.is_empty() {
+        lines.push(figure("size", row.extent.size, ""));
+        lines.extend(wrap(Ink::Faint, "", words, width));
+    }
+    if let Some(alive) = row.subject().and_then(|object| moment.object(object.id)) {
+        if !lines.is_empty() {
+            lines.push(vec![piece(Ink::Strong, format!("In {}", app.name(alive)))]);
+        }
+        lines.extend(describe(app, moment, alive, width));
+    }
+    (label(&row, app, moment), lines)
+}
+
+/// What the map's cursor is on, in one line.
+pub fn summary(app: &App, moment: Moment) -> Line {
+    let Some(row) = app.map.chosen() else { return Line::new() };
+    let subject = row.subject().and_then(|object| moment.object(object.id));
+    let mut facts = Vec::new();
+    let mut size = row.extent.size;
+    match (row.kind, subject) {
+        (RowKind::Object(object), Some(alive)) => {
+            size = object.requested;
+            let taken = object.size.max(object.committed);
+            if taken > size {
+                facts.push(format!("rounded up by {}", taken - size));
+            }
+            facts.extend(
+                app.study().and_then(|it| it.role(moment.track, alive)).map(|it| it.to_string()),
+            );
+        }
+        (_, Some(whole)) => facts.push(format!("in {}", app.name(whole))),
+        _ => {}
+    }
+    if let Some(alive) = subject {
+        facts.push(alive.object.state.remark().into());
+    }
+    if row.extent.start != Address::NULL {
+        facts.push(format!("at {}", row.extent.start));
+    }
+    facts.extend(subject.map(|alive| making(moment, alive)));
+    facts.retain(|fact| !fact.is_empty());
+    vec![
+        piece(Ink::Accent, "◆ "),
+        piece(Ink::Strong, format!("{} {size}", label(&row, app, moment))),
+        piece(Ink::Faint, format!("  {}", facts.join(", "))),
+    ]
 }
 
 pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
-    let (title, lines) = lines(canvas.app, moment, inner_width(area.width));
+    let (title, lines) = lines(canvas.app, moment, area.width.into());
     let inside = canvas.panel(area, &title, "Enter: more");
     canvas.lines(inside, &lines);
 }

@@ -2,15 +2,18 @@
 
 use ratatui::layout::Rect;
 
-use super::canvas::{Canvas, Line, Piece, piece, width};
+use super::canvas::{Canvas, Line, Piece, piece, split_left, width};
+use super::pointer::Target;
 use super::theme::Ink;
-use crate::app::{Action, App, Mode, View, hints};
+use crate::app::{Action, App, Hint, Mode, View, hints};
 use crate::model::Provenance;
 
 /// A notice covers no more of the panels than this.
 const MOST_NOTICE_ROWS: u16 = 4;
 /// The tabs give up their names before the subject is cut shorter than this.
-const LEAST_SUBJECT: usize = 24;
+const LEAST_SUBJECT: usize = 10;
+/// They stand further apart if that leaves it this much.
+const ROOMY_SUBJECT: usize = 22;
 
 /// Where the figures come from.
 fn badge(app: &App) -> Option<Piece> {
@@ -38,16 +41,25 @@ fn badge(app: &App) -> Option<Piece> {
 }
 
 fn subject(app: &App) -> String {
+    if let Some(player) = app.lesson.player() {
+        return player.lesson.title.clone();
+    }
     let Some(info) = app.track().map(|track| &track.info) else { return String::new() };
     // A file's device is the framework's own number, which its label gives.
     let gpu = info.device.filter(|_| info.covers.samples).map(|index| format!("GPU {index}"));
-    let run = (app.history.tracks.len() > 1 && app.presentation().uses_history_numbers)
-        .then(|| format!("{}/{}", app.cursor.run() + 1, app.history.tracks.len()));
-    let parts = run
-        .into_iter()
-        .chain([info.title()])
-        .chain(gpu)
-        .chain([info.device_name.trim_start_matches("NVIDIA ").into()]);
+    let (number, all) = (app.cursor.run() + 1, app.history.tracks.len());
+    // Undoing starts another run, which is of no interest until one looks back.
+    let is_among_others = all > 1 && app.presentation().uses_history_numbers;
+    let earlier = is_among_others && info.covers.steps && number < all;
+    let process = is_among_others && !info.covers.steps;
+    let parts = [
+        earlier.then(|| format!("earlier run, {number} of {all}")),
+        Some(info.title()),
+        process.then(|| format!("process {number} of {all}")),
+        gpu,
+        Some(info.device_name.trim_start_matches("NVIDIA ").into()),
+    ];
+    let parts = parts.into_iter().flatten();
     parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" · ")
 }
 
@@ -57,18 +69,17 @@ pub fn header(canvas: &mut Canvas, area: Rect) {
     left.extend(badge(app));
     let subject = subject(app);
     let room = usize::from(area.width).saturating_sub(width(&left));
-    let tabs = |named: bool| -> Vec<(View, Line)> {
+    let tabs = |named: bool, gap: &str| -> Vec<(View, Line)> {
         let tab = |(digit, view, name): (char, View, &str)| {
             let has_news = view == View::Why
                 && app.track().is_some_and(|track| track.first_failure().is_some());
             let line = match (view == app.view, named) {
-                (true, _) => vec![
-                    piece(Ink::Plain, if named { "" } else { " " }),
-                    piece(Ink::Chosen, format!(" {digit} {name} ")),
-                ],
+                (true, _) => {
+                    vec![piece(Ink::Plain, " "), piece(Ink::Chosen, format!(" {digit} {name} "))]
+                }
                 (false, true) => vec![
                     piece(Ink::Accent, format!(" {digit}")),
-                    piece(if has_news { Ink::Bad } else { Ink::Faint }, format!(" {name} ")),
+                    piece(if has_news { Ink::Bad } else { Ink::Faint }, format!(" {name}{gap}")),
                 ],
                 (false, false) => {
                     vec![piece(if has_news { Ink::Bad } else { Ink::Faint }, format!(" {digit}"))]
@@ -79,9 +90,13 @@ pub fn header(canvas: &mut Canvas, area: Rect) {
         View::ALL.into_iter().filter(|&(_, view, _)| app.offers(view)).map(tab).collect()
     };
     let total = |tabs: &[(View, Line)]| tabs.iter().map(|(_, line)| width(line)).sum::<usize>() + 1;
-    let mut tabs = Some(tabs(true))
-        .filter(|named| total(named) + subject.chars().count().min(LEAST_SUBJECT) + 2 <= room)
-        .unwrap_or_else(|| tabs(false));
+    // Room is kept for the tab of runs, so that an undo does not cost the others their names.
+    let kept = if app.offers(View::Runs) { 0 } else { " 9 Runs".len() };
+    let fits = |tabs: &[(View, Line)], subject: usize| total(tabs) + kept + subject + 2 <= room;
+    let mut tabs = Some(tabs(true, " "))
+        .filter(|roomy| fits(roomy, ROOMY_SUBJECT))
+        .or_else(|| Some(tabs(true, "")).filter(|tight| fits(tight, LEAST_SUBJECT)))
+        .unwrap_or_else(|| tabs(false, ""));
     if let Some(progress) = app.lesson.progress().filter(|_| app.view == View::Overview) {
         tabs = vec![(View::Overview, vec![piece(Ink::Faint, progress)])];
     }
@@ -130,19 +145,26 @@ pub fn footer(canvas: &mut Canvas, area: Rect) {
     } else if app.playback.is_playing() {
         line.push(piece(Ink::Warning, "playing   "));
     }
-    let mut entries = Vec::new();
-    for hint in hints(app) {
-        let entry =
-            vec![piece(Ink::Accent, hint.label), piece(Ink::Faint, format!(" {}  ", hint.word))];
-        entries.push((hint.is_essential, entry));
-    }
+    let mut hints = hints(app);
+    let hint_width = |hint: &Hint| {
+        let labels = hint.keys.iter().map(|(label, _)| label.chars().count() + 1);
+        labels.sum::<usize>() + hint.word.len() + 2
+    };
     // The two spaces after the last entry need no room.
     let room = usize::from(area.width) + 2;
-    while width(&line) + entries.iter().map(|(_, entry)| width(entry)).sum::<usize>() > room
-        && let Some(last) = entries.iter().rposition(|(is_essential, _)| !is_essential)
+    while width(&line) + hints.iter().map(hint_width).sum::<usize>() > room
+        && let Some(last) = hints.iter().rposition(|hint| !hint.is_essential)
     {
-        entries.remove(last);
+        hints.remove(last);
     }
-    line.extend(entries.into_iter().flat_map(|(_, entry)| entry));
+    for hint in hints {
+        // A click on the word does what the last of its keys does.
+        for &(label, action) in &hint.keys {
+            canvas.target(split_left(area, width(&line)).1, 0, action);
+            line.push(piece(Ink::Accent, format!("{label} ")));
+        }
+        line.push(piece(Ink::Faint, format!("{}  ", hint.word)));
+    }
+    canvas.targets.push((split_left(area, width(&line).saturating_sub(2)).1, Target::Nothing));
     canvas.line(area, 0, &line);
 }

@@ -1,16 +1,30 @@
 //! Which panels a view has.
 
-use ratatui::layout::{Constraint, Layout, Margin, Rect};
+use ratatui::layout::Rect;
 
-use super::canvas::{BOX_COLUMNS, Canvas, inner_width};
-use super::stack::stack;
+use super::canvas::{Canvas, split_top};
+use super::stack::{EXTRA, Slot, ranked_stack, stack};
 use super::theme::Ink;
-use super::{legend, lesson, output, processes, sites, what_if, why};
-use crate::app::{Mode, View};
+use super::{legend, lesson, map, monitor, output, processes, runs, sites, what_if, why};
+use crate::app::{App, Mode, View};
 use crate::lessons::Panel;
+use crate::model::{Bound, Verb};
+use crate::query::lanes::Measure;
+use crate::query::queues;
+use crate::store::Moment;
 
-/// A box with three of the program's lines.
-const LEAST_OUTPUT: u16 = 5;
+/// A rule, and three of the program's lines.
+const LEAST_OUTPUT: usize = 4;
+/// From this width, the map and the owners stand side by side.
+const WIDTH_FOR_TWO: u16 = 110;
+/// A page that leaves this many rows has pictures under it.
+const LEAST_FOR_PICTURES: u16 = 8;
+/// From this height, the tree has pictures under it, and the lab's timeline its copies.
+const TALL: u16 = 36;
+/// From this height the timeline has the gauge above it, and a program's copies, which seldom have
+/// rates, below it.
+const VERY_TALL: u16 = 48;
+const TREE_STEP: usize = 4;
 
 fn waiting(canvas: &mut Canvas, area: Rect) {
     let (title, words) = match (canvas.app.loading, canvas.app.mode) {
@@ -32,52 +46,187 @@ fn waiting(canvas: &mut Canvas, area: Rect) {
     canvas.paragraph(inside, Ink::Faint, &words);
 }
 
+fn has_copies(moment: Moment) -> bool {
+    moment.track.transfers(0..moment.position()).next().is_some()
+}
+
+/// Each panel with its rank: where there is no room for all, the lowest numbers stay.
+fn overview(app: &App, moment: Moment, width: u16) -> Vec<(usize, Slot)> {
+    use Panel::{Addresses, Host, Map, Memory, Sites, Steps, Streams, Timeline, Transfers, Why};
+    let covers = moment.track.info.covers;
+    let has_failed = app.failure().is_some();
+    let has_host = app.is_story(Measure::Host) || app.is_story(Measure::Pinned);
+    let unless_failed = |rank: usize| if has_failed { EXTRA + rank } else { rank };
+    let mut slots = Vec::new();
+    let mut add = |is_wanted: bool, rank: usize, slot: Slot| {
+        if is_wanted {
+            slots.push((rank, slot));
+        }
+    };
+    add(!why::shows_card(app), 1, Slot::One(Memory));
+    add(has_failed, 0, Slot::One(Why));
+    add(true, 1, Slot::News);
+    add(
+        app.is_story(Measure::Addresses) || covers.is_map_only(),
+        unless_failed(5),
+        Slot::One(Addresses),
+    );
+    // In the lab, what the last command was about comes before the rest.
+    let verb = moment.step().map(|step| step.verb);
+    let is_about_host =
+        matches!(verb, None | Some(Verb::Host | Verb::Touch | Verb::Pin | Verb::Unpin));
+    add(has_host, if is_about_host { unless_failed(6) } else { EXTRA }, Slot::One(Host));
+    if covers.steps {
+        let queues = queues(moment);
+        let is_waiting = queues.iter().any(|queue| !queue.work.is_empty());
+        add(true, unless_failed(3), Slot::One(Map));
+        add(true, 4, Slot::One(Timeline));
+        add(!queues.is_empty(), if is_waiting { 2 } else { EXTRA }, Slot::One(Streams));
+        add(
+            has_copies(moment),
+            if verb == Some(Verb::Copy) { 2 } else { EXTRA },
+            Slot::One(Transfers),
+        );
+        add(true, 2, Slot::One(Steps));
+    } else {
+        let has_map = covers.blocks || covers.is_map_only();
+        let is_wide = width >= WIDTH_FOR_TWO && covers.blocks;
+        add(covers.has_time(), 2, Slot::One(Timeline));
+        add(
+            has_map,
+            unless_failed(3),
+            if is_wide { Slot::Two(Map, Sites) } else { Slot::One(Map) },
+        );
+        add(covers.blocks && !is_wide, if covers.has_time() { EXTRA } else { 2 }, Slot::One(Sites));
+    }
+    slots
+}
+
+/// Under a page that has left room: the history, and the memory at the cursor.
+fn pictures(canvas: &mut Canvas, area: Rect, moment: Moment, with_gauge: bool) {
+    let covers = moment.track.info.covers;
+    let panels = [
+        (with_gauge, EXTRA, Panel::Memory),
+        // The map shows where the block that is chosen in the tree lies.
+        (covers.has_time(), if canvas.app.view == View::Sites { 2 } else { 0 }, Panel::Timeline),
+        (covers.blocks, 1, Panel::Map),
+    ];
+    let wanted = panels.into_iter().filter(|it| it.0);
+    let slots: Vec<_> = wanted.map(|(_, rank, panel)| (rank, Slot::One(panel))).collect();
+    if area.height >= LEAST_FOR_PICTURES {
+        ranked_stack(canvas, area, moment, &slots);
+    }
+}
+
+fn gpus(canvas: &mut Canvas, area: Rect) {
+    let app = canvas.app;
+    let table_rows = 1 + processes::rows(app, area.width.into());
+    let height = usize::from(area.height);
+    let rest = match processes::gpus(app) {
+        Ok(gpus) if !processes::is_simulated(app) => {
+            // The table keeps some rows to spare, so that the charts hold still as processes come.
+            let table_rows = table_rows.next_multiple_of(3).min(height / 3).max(4);
+            let (charts, table) = split_top(area, height.saturating_sub(table_rows));
+            monitor::draw(canvas, charts, &gpus);
+            return processes::draw(canvas, table);
+        }
+        Ok(gpus) => split_top(monitor::draw_now(canvas, area, &gpus[0], 2), 1).1,
+        Err(_) => area,
+    };
+    let (table, below) = split_top(rest, table_rows + 1);
+    processes::draw(canvas, table);
+    if let Some(moment) = app.moment() {
+        pictures(canvas, below, moment, false);
+    }
+}
+
+fn map_view(canvas: &mut Canvas, area: Rect, moment: Moment) {
+    let key = legend::flowed(
+        map::key(canvas.app, moment),
+        area.width.into(),
+        1 + usize::from(area.height / 30),
+    );
+    let (above, below) = split_top(area, usize::from(area.height) - key.len());
+    let mut slots = vec![(1, Slot::One(Panel::Addresses)), (0, Slot::One(Panel::Map))];
+    let gauge = canvas.app.fresh_failure().and_then(|failure| failure.gauge.as_ref());
+    if gauge.is_some_and(|gauge| gauge.bound == Bound::Addresses) {
+        slots.insert(1, (2, Slot::One(Panel::Why)));
+    }
+    ranked_stack(canvas, above, moment, &slots);
+    canvas.lines(below, &key);
+}
+
+fn tree_view(canvas: &mut Canvas, area: Rect, moment: Moment) {
+    let height = usize::from(area.height);
+    // It grows in steps, so that opening a row seldom moves anything.
+    let wanted = (canvas.app.tree.rows().len() + 2).next_multiple_of(TREE_STEP).max(3 * TREE_STEP);
+    let rows = match if area.width >= sites::WIDE { wanted } else { wanted * 5 / 3 } {
+        rows if area.height < TALL || rows + usize::from(LEAST_FOR_PICTURES) >= height => height,
+        rows => rows,
+    };
+    let (tree, below) = split_top(area, rows);
+    sites::draw_with_block(canvas, tree);
+    pictures(canvas, split_top(below, 1).1, moment, false);
+}
+
 pub fn body(canvas: &mut Canvas, mut area: Rect) {
-    use Panel::{Lifetimes, Map, Memory, Pools, Sites, Steps, Timeline, Why};
+    use Panel::{Lifetimes, Map, Memory, Pools, Runs, Sizes, Streams, Timeline, Transfers};
     let app = canvas.app;
     let moment = match (app.view, app.moment()) {
-        (View::Processes, _) => return processes::draw(canvas, area),
+        (View::Processes, _) => return gpus(canvas, area),
         (View::Output, _) => return output::draw(canvas, area),
         (_, None) if app.program.is_some() => return output::draw(canvas, area),
         (_, None) => return waiting(canvas, area),
         (_, Some(moment)) => moment,
     };
     if app.view == View::Overview && app.program.is_some() {
-        let [above, below] = Layout::vertical([
-            Constraint::Fill(1),
-            Constraint::Length((area.height / 4).max(LEAST_OUTPUT)),
-        ])
-        .areas(area);
+        let height = usize::from(area.height);
+        let (above, below) = split_top(area, height - (height / 5).max(LEAST_OUTPUT));
         output::draw(canvas, below);
         area = above;
     }
-    if matches!(app.view, View::Map | View::Timeline)
-        && let Some(key) = legend::key(app, moment, inner_width(area.width))
-    {
-        canvas.line(area.inner(Margin::new(BOX_COLUMNS / 2, 0)), 0, &key);
-        area = Rect { y: area.y + 1, height: area.height - 1, ..area };
-    }
     let covers = moment.track.info.covers;
-    let panels: &[Panel] = match app.view {
+    let has_lives = covers.has_time() && covers.blocks && !app.timeline.shows_placement;
+    let panels: &[(bool, Panel)] = match app.view {
         View::Overview if lesson::is_playing(app) => return lesson::draw(canvas, area, moment),
-        _ if app.shows_report() => return why::draw_report(canvas, area, moment.track),
-        View::WhatIf => return what_if::draw(canvas, area),
-        View::Overview if !covers.has_time() => &[Memory, Sites],
-        View::Overview if app.failure().is_some() && covers.steps => {
-            &[Memory, Why, Steps, Map, Timeline]
+        _ if app.shows_report() => {
+            let rest = why::draw_report(canvas, area, moment.track);
+            let has_failure = moment.track.first_failure().is_some();
+            return pictures(canvas, rest, moment, covers.blocks && !has_failure);
         }
-        View::Overview if app.failure().is_some() => &[Memory, Why, Timeline, Sites, Map],
-        View::Overview if covers.is_map_only() => &[Memory, Map, Timeline],
-        View::Overview if !covers.blocks => &[Memory, Timeline],
-        View::Overview if covers.steps => &[Memory, Map, Timeline, Steps],
-        View::Overview => &[Memory, Timeline, Sites, Map],
-        View::Map => &[Map],
-        View::Timeline if !covers.has_time() => &[Timeline],
-        View::Timeline => &[Timeline, Lifetimes],
-        View::Pools => &[Memory, Pools],
-        View::Sites => return sites::draw_with_block(canvas, area),
-        View::Runs => &[Panel::Runs],
+        View::WhatIf => {
+            let rest = what_if::draw(canvas, area);
+            return pictures(canvas, rest, moment, covers.blocks);
+        }
+        View::Overview => {
+            return ranked_stack(canvas, area, moment, &overview(app, moment, area.width));
+        }
+        View::Map => return map_view(canvas, area, moment),
+        View::Sites => return tree_view(canvas, area, moment),
+        View::Timeline => &[
+            (covers.blocks && area.height >= VERY_TALL, Memory),
+            (true, Timeline),
+            (has_lives, Lifetimes),
+            (
+                has_copies(moment) && area.height >= if covers.steps { TALL } else { VERY_TALL },
+                Transfers,
+            ),
+        ],
+        View::Pools => &[
+            (true, Memory),
+            (true, Pools),
+            (!queues(moment).is_empty(), Streams),
+            (covers.blocks, Sizes),
+            (covers.blocks, Map),
+        ],
+        View::Runs => &[
+            (true, Runs),
+            (!runs::has_strips(app) && covers.has_time(), Timeline),
+            (!runs::has_strips(app), Map),
+        ],
         View::Why | View::Processes | View::Output => &[],
     };
-    stack(canvas, area, moment, panels);
+    let slots: Vec<_> =
+        panels.iter().filter(|it| it.0).map(|&(_, panel)| Slot::One(panel)).collect();
+    stack(canvas, area, moment, &slots);
 }

@@ -2,106 +2,123 @@
 
 use ratatui::layout::Rect;
 
-use super::canvas::{BOX_ROWS, Canvas, Line, inner_height, inner_width, piece, wrap};
-use super::stack::stack;
+use super::canvas::{Canvas, Line, piece, split_top, wrap};
+use super::stack::{HEIGHT_FOR_GAPS, Slot, stack};
 use super::theme::Ink;
+use super::{prose, why};
 use crate::app::App;
 use crate::lessons::{Panel, Phase, Player, Question};
-use crate::model::Share;
 use crate::store::Moment;
 
 /// Longer lines are hard to follow, however wide the screen.
 const MEASURE: usize = 110;
-/// A box of four lines, so that the panels do not jump between short texts.
-const LEAST_TEXT_HEIGHT: u16 = 6;
 
-/// A glyph of the map has its colour there.
-fn code_ink(code: &str) -> Ink {
-    match code {
-        "█" => Ink::Of(Share::Used),
-        "░" => Ink::Of(Share::Reserved),
-        "▓" | "▚" | "▒" => Ink::Of(Share::Idle),
-        _ => Ink::Accent,
+struct Writer<'a> {
+    app: &'a App,
+    player: &'a Player,
+    width: usize,
+}
+
+impl Writer<'_> {
+    fn say(&self, text: &str, phase: Phase, ink: Ink, lead: (Ink, &str)) -> Vec<Line> {
+        let paragraphs = self.player.read(text, phase, &self.app.history);
+        prose::lines(self.app, &paragraphs, ink, lead, self.width)
     }
-}
 
-/// Wrapped text, with what stands between backticks set off as code.
-fn prose(text: &str, width: usize) -> Vec<Line> {
-    let mut in_code = false;
-    let mut mark_up = |line: Line| -> Line {
-        let words: String = line.into_iter().map(|(_, words)| words).collect();
-        let parts = words.split('`').enumerate().map(|(index, part)| {
-            in_code ^= index > 0;
-            piece(if in_code { code_ink(part) } else { Ink::Plain }, part)
-        });
-        parts.collect()
-    };
-    text.lines()
-        .flat_map(|paragraph| wrap(Ink::Plain, "", paragraph, width))
-        .map(&mut mark_up)
-        .collect()
-}
+    fn commands(&self, lead: &str) -> Vec<Line> {
+        let commands = self.player.slide().preview.join("; ");
+        if commands.is_empty() {
+            Vec::new()
+        } else {
+            wrap(Ink::Accent, lead, &commands, self.width)
+        }
+    }
 
-fn ask(question: &Question, fill: impl Fn(&str) -> String, width: usize) -> Vec<Line> {
-    let answers = question.answers.iter().zip(1..).flat_map(|(answer, number)| {
-        let mut lines = wrap(Ink::Plain, &format!("  {number}  "), &fill(answer), width);
-        for line in &mut lines {
-            line[0].0 = Ink::Accent;
+    /// A question's commands would give its answer away, and so would a task's.
+    fn before(&self) -> Vec<Line> {
+        let slide = self.player.slide();
+        let mut lines = self.say(&slide.before, Phase::Before, Ink::Plain, (Ink::Accent, ""));
+        if let Some(question) = &slide.question {
+            lines.extend(self.say(
+                &question.text,
+                Phase::Before,
+                Ink::Warning,
+                (Ink::Warning, "Predict: "),
+            ));
+            for (answer, number) in question.answers.iter().zip(1..) {
+                let lead = (Ink::Accent, &format!("  {number}  ")[..]);
+                lines.extend(self.say(answer, Phase::Before, Ink::Plain, lead));
+            }
+        } else if slide.goal.is_empty() {
+            lines.extend(self.commands("› "));
+        }
+        if let Some(words) = &self.player.shortcoming {
+            lines.extend(wrap(Ink::Bad, "Not yet: ", words, self.width));
         }
         lines
-    });
-    wrap(Ink::Warning, "Predict: ", &fill(&question.text), width)
-        .into_iter()
-        .chain(answers)
-        .collect()
+    }
+
+    /// The question again, what the learner chose if that was wrong, and the answer.
+    fn answered(&self, question: &Question, right: usize) -> Vec<Line> {
+        let say = |text: &str, ink, lead| self.say(text, Phase::Before, ink, (ink, lead));
+        let mut lines = say(&question.text, Ink::Plain, "");
+        let given = self.player.answers[self.player.at];
+        if let Some(wrong) = given.filter(|&given| given != right) {
+            lines.extend(say(
+                &format!("{} (your choice)", question.answers[wrong]),
+                Ink::Warning,
+                "  ✕ ",
+            ));
+        }
+        let remark = if given == Some(right) { " (your choice)" } else { "" };
+        lines.extend(say(&format!("{}{remark}", question.answers[right]), Ink::Good, "  ✓ "));
+        lines
+    }
+
+    /// What came of it. The step's first words and its commands stay if all fits in `rows`.
+    fn after(&self, rows: usize) -> Vec<Line> {
+        let player = self.player;
+        let slide = player.slide();
+        let surprise = player.surprise(&self.app.history);
+        let mut lines = Vec::new();
+        if let Some(question) = slide.question.as_ref().filter(|_| surprise.is_none())
+            && let Some(right) = question.right
+        {
+            lines.extend(self.answered(question, right));
+        }
+        if player.was_solved_by_hand() {
+            lines.push(vec![piece(Ink::Good, "✓ Solved.")]);
+        } else if !slide.goal.is_empty() {
+            lines.extend(self.commands("One solution: "));
+        }
+        lines.extend(match surprise {
+            Some(surprise) => {
+                let words = format!("This machine did not do what the lesson expects. {surprise}.");
+                wrap(Ink::Bad, "", &words, self.width)
+            }
+            None => self.say(&slide.after, Phase::After, Ink::Plain, (Ink::Accent, "")),
+        });
+        let ink = if slide.after.is_empty() { Ink::Plain } else { Ink::Faint };
+        let mut opening = self.say(&slide.before, Phase::Before, ink, (ink, ""));
+        let commands = if slide.goal.is_empty() { self.commands("› ") } else { Vec::new() };
+        if opening.len() + commands.len() + lines.len() <= rows {
+            opening.extend(commands);
+        } else if opening.len() + lines.len() > rows && !slide.after.is_empty() {
+            opening.clear();
+        }
+        [opening, lines].concat()
+    }
 }
 
-pub(super) fn words(app: &App, player: &Player, width: usize) -> Vec<Line> {
-    let slide = player.slide();
-    let fill = |text: &str| player.fill(text, &app.history);
-    let mut lines = Vec::new();
-    if player.phase == Phase::Before {
-        lines.extend(prose(&fill(&slide.before), width));
-        if !player.is_task() && !slide.preview.is_empty() {
-            lines.extend(wrap(Ink::Accent, "› ", &slide.preview.join("; "), width));
-        }
-        if let Some(question) = &slide.question {
-            lines.extend(ask(question, fill, width));
-        }
-        if let Some(words) = &player.shortcoming {
-            lines.extend(wrap(Ink::Bad, "Not yet: ", words, width));
-        }
-        return lines;
-    }
-    let surprise = player.surprise(&app.history);
-    let question = slide.question.as_ref().filter(|_| surprise.is_none());
-    if let Some((question, right)) = question.and_then(|question| Some((question, question.right?)))
-    {
-        let (ink, lead) = match player.answers[player.at] {
-            Some(given) if given == right => (Ink::Good, "✓ Right. "),
-            Some(_) => (Ink::Warning, "✕ Not so. "),
-            None => (Ink::Warning, "Answer: "),
-        };
-        lines.extend(wrap(ink, lead, &fill(&question.answers[right]), width));
-    }
-    if player.was_solved_by_hand() {
-        lines.push(vec![piece(Ink::Good, "✓ Solved.")]);
-    } else if !slide.goal.is_empty() {
-        lines.extend(wrap(Ink::Accent, "One solution: ", &slide.preview.join("; "), width));
-    }
-    match surprise {
-        Some(surprise) => lines.extend(wrap(
-            Ink::Bad,
-            "",
-            &format!("This machine did not do what the lesson expects. {surprise}."),
-            width,
-        )),
-        None => lines.extend(prose(
-            &fill(if slide.after.is_empty() { &slide.before } else { &slide.after }),
-            width,
-        )),
-    }
-    lines
+/// The lines for the step as it is now, and the rows that it keeps for them. Those are enough for
+/// both of its phases, so that the pictures hold still. `height` is that of the screen's body.
+pub(super) fn words(app: &App, player: &Player, width: usize, height: usize) -> (Vec<Line>, usize) {
+    let writer = Writer { app, player, width: width.min(MEASURE) };
+    let most = height * 2 / 5 + 1;
+    let before = writer.before();
+    let after = if player.slide().acts() { writer.after(most) } else { Vec::new() };
+    let rows = before.len().max(after.len());
+    (if player.phase == Phase::Before { before } else { after }, rows)
 }
 
 fn hint(player: &Player) -> &'static str {
@@ -117,7 +134,10 @@ fn hint(player: &Player) -> &'static str {
         "The end. Space lists the lessons"
     } else if player.is_asking() {
         "Press a number, or Space just to see"
-    } else if player.phase == Phase::Before && !player.slide().lines.is_empty() {
+    } else if player.phase == Phase::Before
+        && !player.slide().lines.is_empty()
+        && player.slide().acts()
+    {
         "Space runs it"
     } else {
         "Space goes on"
@@ -131,18 +151,15 @@ pub fn is_playing(app: &App) -> bool {
 pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let app = canvas.app;
     let Some(player) = app.lesson.player() else { return };
-    let lines = words(app, player, inner_width(area.width).min(MEASURE));
-    let wanted = (lines.len() as u16).saturating_add(BOX_ROWS).max(LEAST_TEXT_HEIGHT);
-    let text = Rect { height: wanted.min(area.height), ..area };
-    let hidden = lines.len().saturating_sub(inner_height(text.height));
-    let remark = if app.row < hidden { "↓ scrolls" } else { &player.lesson.title };
-    let inside = canvas.boxed(text, Ink::Accent, &player.slide().title, remark);
-    canvas.lines(inside, &lines[app.row.min(hidden)..]);
-    canvas.footnote(text, &[piece(Ink::Faint, format!(" {} ", hint(player)))]);
+    let (lines, rows) = words(app, player, area.width.into(), area.height.into());
+    let (text, below) = split_top(area, 1 + rows);
+    let hidden = canvas.page(split_top(text, 1).1, &lines);
+    let hint = if app.row < hidden { "↓ scrolls" } else { hint(player) };
+    canvas.rule(text, &[piece(Ink::Accent, &player.slide().title)], hint);
     let mut panels = player.slide().panels.clone();
     // Before the commands run, a verdict would be the last step's or none.
     panels.retain(|&panel| {
-        panel != Panel::Why || player.phase == Phase::After || player.slide().lines.is_empty()
+        panel != Panel::Why || player.phase == Phase::After || !player.slide().acts()
     });
     if player.detour {
         panels.retain(|panel| !matches!(panel, Panel::Steps | Panel::Why));
@@ -151,10 +168,9 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
             panels.insert(0, Panel::Why);
         }
     }
-    stack(
-        canvas,
-        Rect { y: text.bottom(), height: area.height - text.height, ..area },
-        moment,
-        &panels,
-    );
+    if panels.contains(&Panel::Why) && why::shows_card(app) {
+        panels.retain(|&panel| panel != Panel::Memory);
+    }
+    let slots: Vec<_> = panels.into_iter().map(Slot::One).collect();
+    stack(canvas, split_top(below, usize::from(area.height >= HEIGHT_FOR_GAPS)).1, moment, &slots);
 }

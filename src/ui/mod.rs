@@ -1,50 +1,65 @@
 //! Draws an `App`. One file for each panel.
 
-mod axis;
-mod bars;
+mod bar;
 mod block;
 mod canvas;
-mod chart;
 mod detail;
 mod frame;
+mod gauge;
+mod glossary;
 mod layout;
 mod legend;
 mod lesson;
-mod lifetimes;
 mod map;
-mod memory;
+mod monitor;
+mod news;
 mod output;
 mod overlay;
+mod paint;
+mod pointer;
 mod pools;
 mod processes;
+mod prose;
 mod reservations;
 mod runs;
+mod shortage;
 mod sites;
+mod sizes;
 mod stack;
 mod steps;
+mod streams;
 mod theme;
 mod timeline;
+mod transfers;
 mod what_if;
 mod why;
 
 use ratatui::buffer::Buffer;
-use ratatui::layout::Rect;
+use ratatui::layout::{Margin, Rect};
 
-pub use canvas::Target;
 pub use output::pane_size;
+pub use pointer::Pointer;
 pub use theme::{Depth, Theme};
 
 use self::canvas::Canvas;
+use self::pointer::Target;
 use self::theme::Ink;
-use crate::app::App;
+use crate::app::{App, Measures};
 use crate::model::text;
 
 /// The least that the header, one panel and the footer, or a form, can be read in.
 const LEAST_WIDTH: u16 = 40;
 const LEAST_HEIGHT: u16 = 10;
+/// The columns left clear on each side of the panels.
+const MARGIN: u16 = 1;
 
-/// Returns what can be clicked.
-pub fn draw(buffer: &mut Buffer, app: &App, theme: &Theme) -> Vec<Target> {
+pub struct Drawn {
+    /// What the mouse can reach.
+    pub targets: Vec<(Rect, Target)>,
+    pub measures: Measures,
+}
+
+pub fn draw(buffer: &mut Buffer, app: &App, theme: &Theme) -> Drawn {
     let area = buffer.area;
     let mut canvas = Canvas::new(buffer, app, theme);
     if area.width < LEAST_WIDTH || area.height < LEAST_HEIGHT {
@@ -56,22 +71,32 @@ pub fn draw(buffer: &mut Buffer, app: &App, theme: &Theme) -> Vec<Target> {
         );
         canvas.lines(area, &lines);
     } else {
-        let body = Rect { y: area.y + 1, height: area.height - 2, ..area };
+        let body = area.inner(Margin::new(MARGIN, 1));
         frame::header(&mut canvas, Rect { height: 1, ..area });
         layout::body(&mut canvas, body);
         frame::footer(&mut canvas, Rect { y: area.bottom() - 1, height: 1, ..area });
         overlay::draw(&mut canvas, area);
     }
-    let targets = canvas.targets;
+    let drawn = Drawn { targets: canvas.targets, measures: canvas.measures };
     if theme.ascii {
         for cell in buffer.content.iter_mut().filter(|cell| !cell.symbol().is_ascii()) {
             cell.set_char(cell.symbol().chars().next().map_or(' ', text::ascii));
         }
     }
-    targets
+    drawn
 }
 
 #[cfg(test)]
+mod lesson_tests;
+#[cfg(test)]
+mod monitor_tests;
+#[cfg(test)]
 mod owner_tests;
 #[cfg(test)]
+mod picture_tests;
+#[cfg(test)]
+mod pointer_tests;
+#[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod view_tests;

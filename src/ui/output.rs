@@ -3,14 +3,14 @@
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Modifier, Style};
 
-use super::canvas::{BOX_COLUMNS, BOX_ROWS, Canvas};
+use super::canvas::{Canvas, piece};
 use super::theme::{Depth, Ink};
 use crate::model::{Exit, text};
 
 /// The rows and columns that a program has in a terminal of this size.
 pub fn pane_size(columns: u16, rows: u16) -> (u16, u16) {
-    let header_and_footer = 2;
-    (rows.saturating_sub(header_and_footer + BOX_ROWS), columns.saturating_sub(BOX_COLUMNS))
+    let header_rule_and_footer = 3;
+    (rows.saturating_sub(header_rule_and_footer), columns.saturating_sub(2 * super::MARGIN))
 }
 
 fn colour(colour: vt100::Color) -> Color {
@@ -28,12 +28,8 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
         Some(Exit::Code(code)) => format!("exited with {code}; q leaves"),
         Some(Exit::Signal { number, .. }) => format!("killed by signal {number}; q leaves"),
     };
-    let inside = canvas.boxed(
-        area,
-        if program.has_keyboard() { Ink::Accent } else { Ink::Border },
-        "Output",
-        &remark,
-    );
+    let ink = if program.has_keyboard() { Ink::Accent } else { Ink::Strong };
+    let inside = canvas.rule(area, &[piece(ink, "Output")], &remark);
     let screen = program.terminal.screen();
     // A low pane shows the rows that end with the last one written.
     let is_written = |&row: &u16| {

@@ -8,6 +8,7 @@ use super::block::{self, Stack};
 use super::canvas::{
     BOX_COLUMNS, BOX_ROWS, Canvas, Line, fit, inner_height, inner_width, piece, window, wrap,
 };
+use super::glossary;
 use super::theme::Ink;
 use crate::app::{Form, Menu, Overlay, Prompt, View, available};
 use crate::script;
@@ -97,15 +98,15 @@ fn dialog(canvas: &mut Canvas, screen: Rect, width: u16, title: &str, keys: &str
         Constraint::Length(width),
         Constraint::Length((lines.len() as u16).saturating_add(BOX_ROWS)),
     );
-    let inside = canvas.boxed(area, Ink::Accent, title, "");
+    let inside = canvas.boxed(area, title, keys);
     canvas.lines(inside, lines);
-    canvas.footnote(area, &[piece(Ink::Faint, format!(" {keys} "))]);
 }
 
 /// A dialog that is only read, scrolled to `top`.
 fn page(canvas: &mut Canvas, screen: Rect, width: u16, title: &str, top: usize, lines: &[Line]) {
     let hidden = lines.len().saturating_sub(inner_height(screen.height));
-    let keys = if hidden > 0 { "↓ scrolls · any other key closes" } else { "any key closes" };
+    canvas.measures.overlay_hidden = hidden;
+    let keys = if hidden > top { "↓ scrolls · any other key closes" } else { "any key closes" };
     dialog(canvas, screen, width, title, keys, &lines[top.min(hidden)..]);
 }
 
@@ -193,11 +194,8 @@ fn help(canvas: &mut Canvas, screen: Rect, top: usize) {
     let mut lines: Vec<Line> = (0..rows)
         .map(|row| (0..columns).filter_map(|column| entry(column * rows + row)).flatten().collect())
         .collect();
-    lines.extend([
-        Line::new(),
-        vec![piece(Ink::Faint, "The mouse works too. `gpumem-tui manual` has the rest.")],
-    ]);
-    page(canvas, screen, (each * columns) as u16 + BOX_COLUMNS, "Keys", top, &lines);
+    lines.extend(glossary::lines(each * columns));
+    page(canvas, screen, (each * columns) as u16 + BOX_COLUMNS, "Keys and words", top, &lines);
 }
 
 fn whole_block(canvas: &mut Canvas, screen: Rect, top: usize) {

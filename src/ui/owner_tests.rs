@@ -2,32 +2,32 @@
 
 use std::collections::HashSet;
 
-use ratatui::style::Color;
-
+use super::paint::{Shade, Stuff, hue, text_hue};
 use super::*;
 use crate::app::Message;
 use crate::app::Mode;
 use crate::model::{Ending, Exit, Role};
 use crate::query::Band;
 use crate::store::History;
-use crate::testing::{explorer, fixture_history, opened, press, press_in, screen_text};
+use crate::testing::{
+    TRUE_COLOUR, drawn, explorer, fixture_history, opened, press, press_in, screen_text, text_of,
+};
 
-const THEME: Theme = Theme { depth: Depth::True, light: false, ascii: false };
-
-/// The bands whose colour some cell of the panel with this title has.
+/// The bands whose colour some cell of the panel with this title has. It ends at a blank row.
 fn bands_in(app: &App, title: &str) -> HashSet<usize> {
-    let screen = screen_text(app, 110, 60);
-    let mut buffer = Buffer::empty(Rect::new(0, 0, 110, 60));
-    draw(&mut buffer, app, &THEME);
-    let rows = screen.lines().zip(buffer.content.chunks(110));
-    let panel = rows.skip_while(|(line, _)| !line.starts_with(&format!("╭ {title}")));
-    let cells = panel.take_while(|(line, _)| !line.starts_with('╰')).flat_map(|(_, cells)| cells);
-    let colours: HashSet<Color> =
+    let (buffer, _) = drawn(app, &TRUE_COLOUR, 108, 90);
+    let screen = text_of(&buffer);
+    let rows = screen.lines().zip(buffer.content.chunks(108));
+    let panel = rows
+        .skip_while(|(line, _)| !line.starts_with(&format!(" {title}")))
+        .skip(if title == "Timeline" { 3 } else { 1 });
+    let cells = panel.take_while(|(line, _)| !line.is_empty()).flat_map(|(_, cells)| cells);
+    let colours: HashSet<_> =
         cells.filter(|cell| "█━".contains(cell.symbol())).map(|cell| cell.fg).collect();
     let is_seen = |&band: &Band| {
-        [Ink::Band(band), Ink::DeepBand(band)]
-            .iter()
-            .any(|&ink| colours.contains(&THEME.colour(ink)))
+        let stuff = Stuff::Band(band);
+        let hues = [hue(stuff.into()), hue(stuff.shaded(Shade::Deep)), text_hue(stuff)];
+        hues.into_iter().any(|hue| colours.contains(&TRUE_COLOUR.colour(hue)))
     };
     Band::all().filter(is_seen).map(Band::index).collect()
 }
@@ -35,14 +35,16 @@ fn bands_in(app: &App, title: &str) -> HashSet<usize> {
 #[test]
 fn one_key_regroups_every_panel() {
     let panels = [
-        ("1", "Memory"),
-        ("1", "Why"),
+        ("1", "Device"),
         ("1", "Timeline"),
         ("1", "Alive"),
-        ("2", "Address space"),
+        ("1", "Map"),
+        ("2", "Committed memory"),
+        ("4", "Device"),
+        ("4", "Blocks and idle"),
         ("3", "Lifetimes"),
         ("4", "Pools"),
-        ("6", "Why"),
+        ("6", "Map"),
         ("7", "Alive"),
     ];
     let activation = Band::of_role(Role::Activation).index();
@@ -50,10 +52,6 @@ fn one_key_regroups_every_panel() {
     for (view, title) in panels {
         press_in(&mut app, view);
         assert!(bands_in(&app, title).contains(&activation), "{title} in {view}");
-    }
-    for view in ["2", "3"] {
-        press_in(&mut app, view);
-        assert!(screen_text(&app, 80, 24).contains("by role (inferred) █ activation 90.9 GiB"));
     }
     // By pool there are two owners: PyTorch's cache, and what is in no pool.
     press_in(&mut app, "gg");
@@ -68,21 +66,44 @@ fn one_key_regroups_every_panel() {
 fn without_colour_each_owner_has_a_glyph_of_its_own() {
     let mut explorer = explorer(|_| {});
     press(&mut explorer, ":alloc weights 30GiB; alloc cache 30GiB\n");
-    let mut buffer = Buffer::empty(Rect::new(0, 0, 80, 24));
-    draw(&mut buffer, &explorer.app, &Theme { depth: Depth::None, ..THEME });
-    let screen: String = buffer.content.iter().map(|cell| cell.symbol()).collect();
-    assert!(screen.contains("██BB") && screen.contains("█ weights 30.0 GiB  B cache 30.0 GiB"));
+    for (ascii, patterns) in [(false, ["███", "▓▓▓"]), (true, ["###", "@@@"])] {
+        let theme = Theme { depth: Depth::None, light: false, ascii };
+        let screen = text_of(&drawn(&explorer.app, &theme, 80, 24).0);
+        let bar = screen.lines().find(|line| line.contains(" weights ")).unwrap();
+        assert!(patterns.iter().all(|pattern| bar.contains(pattern)), "{screen}");
+        assert_eq!(screen.is_ascii(), ascii);
+    }
+}
+
+#[test]
+fn every_stuff_has_a_colour_and_patterns_of_its_own() {
+    let stuffs: Vec<_> = super::picture_tests::all_stuffs().collect();
+    for is_ascii in [false, true] {
+        let patterns: HashSet<_> = stuffs.iter().map(|stuff| stuff.pattern(is_ascii)).collect();
+        assert_eq!(patterns.len(), stuffs.len());
+    }
+    for depth in [Depth::True, Depth::Palette, Depth::Sixteen] {
+        for light in [false, true] {
+            let theme = Theme { depth, light, ascii: false };
+            let look = |&stuff: &Stuff| theme.cell(super::paint::Patch::whole(stuff));
+            assert_eq!(
+                stuffs.iter().map(look).collect::<HashSet<_>>().len(),
+                stuffs.len(),
+                "{theme:?}"
+            );
+        }
+    }
 }
 
 #[test]
 fn the_timeline_shows_as_much_used_under_any_grouping() {
     let mut app = opened(fixture_history("traces/train.rec.gz"));
     let idle_cells = |app: &App| -> Vec<Vec<bool>> {
-        let screen = screen_text(app, 120, 24);
+        let screen = screen_text(app, 110, 24);
         screen
             .lines()
             .skip(2)
-            .map(|line| line.chars().map(|c| c == '▓').collect())
+            .map(|line| line.chars().take(80).map(|c| c == '▒').collect())
             .take(10)
             .collect()
     };
@@ -100,7 +121,7 @@ fn the_gauge_and_the_verdict_give_the_same_parts() {
     for view in ["1", "6"] {
         press(&mut explorer, view);
         let screen = screen_text(&explorer.app, 100, 40);
-        assert!(screen.contains("used 60.0 GiB  ▒ context 526.8 MiB"), "{screen}");
+        assert!(screen.contains(" 60.0 GiB ") && screen.contains("context 526.8 MiB"), "{screen}");
         assert!(!screen.contains("elsewhere"), "{screen}");
     }
 }
@@ -162,7 +183,7 @@ fn why_does_not_call_a_crash_inside_xla_healthy() {
 fn other_processes_do_not_swing_with_the_programs_own_allocations() {
     let mut app = opened(fixture_history("traces/train.rec.gz"));
     press_in(&mut app, "^");
-    assert!(screen_text(&app, 120, 30).contains("other processes 6.46 GiB"));
+    assert!(screen_text(&app, 200, 30).contains("other processes 6.46 GiB"));
 }
 
 #[test]
@@ -179,7 +200,10 @@ fn a_live_screen_ends_up_as_the_opened_recording_does() {
     for view in ["6", "7"] {
         let screens = [&mut live, &mut recorded].map(|app| {
             press_in(app, view);
-            screen_text(app, 120, 60).lines().skip(1).collect::<Vec<_>>().join("\n")
+            // A live timeline goes by the clock, and a file's by event.
+            let screen = screen_text(app, 120, 60);
+            let page = screen.lines().skip(1).take_while(|line| !line.starts_with(" Timeline"));
+            page.collect::<Vec<_>>().join("\n")
         });
         assert_eq!(screens[0], screens[1]);
     }

@@ -2,8 +2,9 @@
 
 use ratatui::layout::Rect;
 
-use super::bars::{cell, plain_slice, pool_ink, stacked};
-use super::canvas::{Canvas, fit, inner_height, piece, window};
+use super::bar::{Bar, Light, Measure, plain_slice};
+use super::canvas::{Canvas, fit, piece, remark, split_left, split_top, window};
+use super::paint::Stuff;
 use super::theme::Ink;
 use crate::app::{Action, App, View};
 
@@ -13,18 +14,23 @@ use crate::store::Moment;
 
 /// The marker, and four sizes of 11 columns.
 const FIGURES_WIDTH: usize = 45;
-/// Beyond this, a name and its figures would be too far apart to read across.
-const MOST_NAME_WIDTH: usize = 48;
-/// Kept for a pool's setup, so that the bars of pools with usual settings are equally long.
-const LEAST_SETUP_WIDTH: usize = 28;
-/// A shorter bar would show no proportions.
-const LEAST_BAR_WIDTH: usize = 10;
+/// A pool's figures, and one row of its bar.
+const LEAST_ROWS_EACH: usize = 2;
+const MOST_ROWS_EACH: usize = 3;
 
-pub fn rows(moment: Moment) -> usize {
-    1 + 2 * moment.pools().count()
+/// The least and the most.
+pub fn rows(moment: Moment) -> (usize, usize) {
+    let count = moment.pools().count();
+    (1 + LEAST_ROWS_EACH * count.min(1), 1 + MOST_ROWS_EACH * count)
 }
 
-fn setup(pool: &Pool) -> String {
+/// A pinned pool also ends where the system lets no more be pinned.
+fn limit(pool: &Pool, moment: Moment) -> Option<Bytes> {
+    let ceiling = moment.reading().pinned_limit.filter(|_| pool.is_on_host());
+    pool.limit.into_iter().chain(ceiling).min()
+}
+
+fn setup(pool: &Pool, moment: Moment) -> String {
     let keep = pool.keep.map(|keep| match keep {
         Bytes::MAX => "keeps all".into(),
         Bytes::ZERO => "keeps nothing after a sync".into(),
@@ -32,7 +38,7 @@ fn setup(pool: &Pool) -> String {
     });
     let parts = [
         pool.destroyed.then(|| "destroyed, still held".into()),
-        pool.limit.map(|limit| format!("limit {limit}")),
+        limit(pool, moment).map(|limit| format!("limit {limit}")),
         keep.filter(|_| !pool.destroyed),
     ];
     parts
@@ -57,13 +63,20 @@ fn focus(app: &App, moment: Moment, pools: &[(&Pool, Totals)]) -> usize {
     }
 }
 
+fn heading(pool: &Pool, moment: Moment) -> String {
+    let name = moment.track.names.text(pool.name);
+    let kind = pool.kind.title();
+    let name = if kind.starts_with(&format!("{name} ")) { "" } else { name };
+    remark([name, kind, &setup(pool, moment)])
+}
+
 pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let app = canvas.app;
     let pools = moment.pool_totals();
     let has_torch = pools.iter().any(|(pool, _)| pool.kind == PoolKind::Torch);
-    // The heading takes a row. A pool takes two, and a blank one if there is room.
-    let height = inner_height(area.height).saturating_sub(1);
-    let each = if pools.len() * 3 <= height { 3 } else { 2 };
+    // The rule and the heading take a row each.
+    let height = usize::from(area.height).saturating_sub(2);
+    let each = (height / pools.len().max(1)).clamp(LEAST_ROWS_EACH, MOST_ROWS_EACH);
     let shown = window(pools.len(), focus(app, moment, &pools), height / each);
     let remark = match pools.len() - shown.len() {
         0 if has_torch => "PyTorch says reserved for committed, allocated for used".into(),
@@ -72,76 +85,56 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     };
     let inside = canvas.panel(area, "Pools", &remark);
     if pools.is_empty() {
-        return canvas.paragraph(
-            inside,
-            Ink::Faint,
-            "No pool yet. Even the default one exists only once it is looked up.",
-        );
+        let words = "No pool yet. Even the default one exists only once it is looked up.";
+        return canvas.paragraph(inside, Ink::Faint, words);
     }
-    let name_width = usize::from(inside.width).saturating_sub(FIGURES_WIDTH).min(MOST_NAME_WIDTH);
-    canvas.line(
-        inside,
-        0,
-        &[piece(
-            Ink::Faint,
-            format!(
-                " {:name_width$}{:>11}{:>11}{:>11}{:>11}",
-                "", "reserved", "committed", "used", "idle"
-            ),
-        )],
-    );
-    let scale = pools
-        .iter()
-        .map(|(pool, totals)| totals.committed.max(moment.track.tally(pool.name).peak.committed))
-        .max()
-        .unwrap_or_default();
+    let width = usize::from(inside.width);
+    let name_width = width.saturating_sub(FIGURES_WIDTH);
+    let words = ["reserved", "committed", "used", "idle"].map(|word| format!("{word:>11}"));
+    canvas.right(inside, 0, &[piece(Ink::Faint, words.concat())]);
+    let most = |(pool, totals): &(&Pool, Totals)| {
+        totals.committed.max(moment.track.tally(pool.name).peak.committed)
+    };
+    let scale = pools.iter().map(most).max().unwrap_or_default();
     let owners = app.bands().map(|bands| (bands, bands.by_pool(moment)));
     let is_chosen = |index| app.view == View::Pools && index == app.row.min(pools.len() - 1);
     for (place, index) in shown.enumerate() {
         let (pool, totals) = pools[index];
         let row = 1 + place * each;
-        let name = moment.track.names.text(pool.name);
         let size = |ink, size: Bytes| piece(ink, format!("{size:>11}"));
-        let used = if pool.kind == PoolKind::XlaHost { Share::Pinned } else { Share::Used };
         let line = [
             piece(Ink::Accent, if is_chosen(index) { "▸" } else { " " }),
             piece(
-                pool_ink(app, pool.name),
-                fit(
-                    &if pool.kind.title().starts_with(&format!("{name} ")) {
-                        pool.kind.title().into()
-                    } else {
-                        format!("{name} · {}", pool.kind.title())
-                    },
-                    name_width,
-                ),
+                if pool.destroyed { Ink::Warning } else { Ink::Plain },
+                fit(&heading(pool, moment), name_width),
             ),
             if totals.reserved.is_zero() && !totals.committed.is_zero() {
                 piece(Ink::Faint, "    unknown")
             } else {
-                size(Ink::Of(Share::Reserved), totals.reserved)
+                size(Ink::Of(Stuff::Reserved), totals.reserved)
             },
             size(Ink::Strong, totals.committed),
-            size(Ink::Of(used), totals.used),
-            size(Ink::Of(Share::Idle), totals.idle()),
+            size(Ink::Plain, totals.used),
+            size(Ink::Of(Stuff::Idle), totals.idle()),
         ];
         canvas.line(inside, row, &line);
-        let setup = setup(pool);
-        let bar_width = usize::from(inside.width)
-            .saturating_sub(setup.chars().count().max(LEAST_SETUP_WIDTH) + 3)
-            .max(LEAST_BAR_WIDTH);
-        let scale = pool.limit.map_or(scale, |limit| limit.min(scale));
         let mut slices = match &owners {
             Some((bands, by_pool)) if by_pool.contains_key(&pool.name) => {
                 used_slices(totals.used, bands, &by_pool[&pool.name])
             }
-            _ => vec![plain_slice(used, totals.used)],
+            _ if pool.is_on_host() => vec![plain_slice(Share::Pinned, "used", totals.used)],
+            _ => vec![plain_slice(Share::Used, "used", totals.used)],
         };
-        slices.push(plain_slice(Share::Idle, totals.idle()));
-        let bar = stacked(&slices, scale, bar_width, cell(Share::Free));
-        let remark =
-            piece(if pool.destroyed { Ink::Warning } else { Ink::Faint }, format!("  {setup}"));
-        canvas.line(inside, row + 1, &[vec![piece(Ink::Plain, " ")], bar, vec![remark]].concat());
+        slices.push(plain_slice(Share::Idle, "idle", totals.idle()));
+        slices.push(plain_slice(Share::Free, "", scale.beyond(totals.committed)));
+        let bar = Bar::new(
+            &slices,
+            Measure::new(scale, width - 1),
+            width - 1,
+            each - 1,
+            Light::default(),
+        );
+        canvas.lines(split_left(split_top(inside, row + 1).1, 1).1, &bar.lines());
         canvas.target(inside, row, Action::SelectRow(index));
     }
 }

@@ -1,158 +1,164 @@
-//! Every GPU and who is on it.
+//! A table of the processes on every GPU.
 
 use ratatui::layout::Rect;
 
-use super::bars::{cell, fine, plain_slice, stacked};
+use super::bar;
 use super::canvas::{Canvas, Line, fit, piece, window, wrap};
+use super::legend::swatch;
+use super::paint::Stuff;
 use super::theme::Ink;
 use crate::app::{Action, App, Mode, View};
+use crate::model::{Bytes, Gpu, GpuProcess, Provenance};
+use crate::query::{Trend, simulated_gpu};
 
-use crate::model::{Bytes, Gpu, MIB, Provenance, Share};
-use crate::query::simulated_gpu;
+/// The marker, the colour, the GPU's number and the PID, with their gaps.
+const LEAD_WIDTH: usize = 15;
+const USER_WIDTH: usize = 9;
+const SIZE_WIDTH: usize = 11;
+const GROWTH_WIDTH: usize = 16;
+/// Enough for an interpreter and a script's name.
+const MOST_COMMAND_WIDTH: usize = 28;
+/// From this width there is room for host memory and addresses.
+const WIDTH_FOR_HOST: usize = 96;
 
-/// For " 81559 MiB used of 79.6 GiB" after a card's bar.
-const CARD_FIGURES_WIDTH: usize = 30;
-/// The marker, the PID and three sizes, with their gaps.
-const PROCESS_FIGURES_WIDTH: usize = 45;
-/// Linux cuts a process's name to 15 bytes; this leaves a margin.
-const MOST_NAME_WIDTH: usize = 20;
-
-fn gpu_lines(gpu: &Gpu, app: &App, width: usize, lines: &mut Vec<(Option<usize>, Line)>) {
-    let mut title = vec![piece(Ink::Strong, format!("GPU {}  {}", gpu.index, gpu.name))];
-    if let Some(driver) = gpu.driver {
-        title.push(piece(Ink::Faint, format!("   the driver keeps {driver} more")));
-    }
-    lines.push((None, title));
-    if let Some((used, usable)) = gpu.used.zip(gpu.usable()) {
-        let figures = [
-            piece(Ink::Strong, format!(" {:>6} MiB", used.0.div_ceil(MIB.0))),
-            piece(Ink::Plain, format!(" used of {usable}")),
-        ];
-        lines.push((
-            None,
-            [
-                stacked(
-                    &[plain_slice(Share::Used, used)],
-                    usable,
-                    width.saturating_sub(CARD_FIGURES_WIDTH),
-                    cell(Share::Free),
-                ),
-                figures.into(),
-            ]
-            .concat(),
-        ));
-    }
-    let name_width = MOST_NAME_WIDTH.min(width / 4);
-    let bar_width = width.saturating_sub(name_width + PROCESS_FIGURES_WIDTH);
-    let heading = format!(
-        " {:>8}  {:name_width$} {:bar_width$}{:>11}{:>11}{:>11}",
-        "PID", "process", "", "device", "host", "addresses"
-    );
-    match gpu.processes.as_deref() {
-        Some([]) => lines.push((None, vec![piece(Ink::Faint, "No process is listed.")])),
-        Some(_) => lines.push((None, vec![piece(Ink::Faint, heading)])),
-        None => {}
-    }
-    for process in gpu.processes.iter().flatten() {
-        let row = lines.iter().filter(|(row, _)| row.is_some()).count();
-        // The simulated card has no PIDs, and lists its own process first.
-        let is_shown = app.track().is_some_and(|track| match track.info.provenance {
-            Provenance::Simulated => row == 0,
-            Provenance::Measured => track.info.pid == Some(process.pid),
-        });
-        let pid = if process.pid == 0 { String::new() } else { process.pid.to_string() };
-        let name = fit(process.name.as_deref().unwrap_or("(not visible)"), name_width);
-        let marker = piece(
-            Ink::Accent,
-            if row == app.row && app.view == View::Processes { "▸" } else { " " },
-        );
-        let bar = fine(
-            process.device.unwrap_or_default(),
-            gpu.usable().unwrap_or(Bytes::MAX),
-            bar_width,
-            Ink::Of(if is_shown || app.track().is_none() { Share::Used } else { Share::Others }),
-        );
-        let size = |size: Option<Bytes>| {
-            piece(
-                if size.is_some() { Ink::Plain } else { Ink::Faint },
-                format!("{:>11}", Bytes::or_unknown(size)),
-            )
-        };
-        let sizes = [process.device, process.host_rss, process.address_space].map(size);
-        lines.push((
-            Some(row),
-            [
-                vec![
-                    marker,
-                    piece(
-                        if is_shown { Ink::Strong } else { Ink::Plain },
-                        format!("{pid:>8}  {name} "),
-                    ),
-                ],
-                bar,
-                sizes.into(),
-            ]
-            .concat(),
-        ));
-    }
-    lines.extend(
-        gpu.notes
-            .iter()
-            .flat_map(|note| wrap(Ink::Warning, "", note, width))
-            .map(|line| (None, line)),
-    );
+pub fn is_simulated(app: &App) -> bool {
+    app.track().is_some_and(|track| track.info.provenance == Provenance::Simulated)
 }
 
-/// Each line, with the number of the process on it.
-pub fn lines(app: &App, width: usize) -> Vec<(Option<usize>, Line)> {
-    let mut lines = Vec::new();
-    let remark = |words: &str| {
-        wrap(Ink::Faint, "", words, width).into_iter().map(|line| (None, line)).collect()
-    };
-    match (
-        app.moment().filter(|moment| moment.track.info.provenance == Provenance::Simulated),
-        app.census(),
-    ) {
-        (Some(moment), _) => gpu_lines(&simulated_gpu(moment), app, width, &mut lines),
-        (None, Some(census)) if census.gpus.is_empty() => {
-            lines = remark(&format!(
-                "There is no GPU to show: {}. `gpumem-tui watch PID` still maps a process.",
-                census.problem.as_deref().unwrap_or("none is listed")
-            ));
-        }
-        (None, Some(census)) => {
-            for gpu in &census.gpus {
-                if !lines.is_empty() {
-                    lines.push((None, Line::new()));
-                }
-                gpu_lines(gpu, app, width, &mut lines);
-            }
-        }
+/// As they were at the cursor, or why there are none.
+pub fn gpus(app: &App) -> Result<Vec<Gpu>, String> {
+    match (app.moment().filter(|_| is_simulated(app)), app.census()) {
+        (Some(moment), _) => Ok(vec![simulated_gpu(moment)]),
+        (None, Some(census)) if census.gpus.is_empty() => Err(format!(
+            "There is no GPU to show: {}. `gpumem-tui watch PID` still maps a process.",
+            census.problem.as_deref().unwrap_or("none is listed")
+        )),
+        (None, Some(census)) => Ok(census.gpus.clone()),
         (None, None) if app.mode == Mode::Replay => {
-            lines = remark("This file does not list the GPU's processes.")
+            Err("This file does not list the GPU's processes.".into())
         }
-        (None, None) => lines = remark("Waiting for NVML…"),
+        (None, None) => Err("Waiting for NVML…".into()),
     }
-    lines
+}
+
+/// In the order of their rows.
+pub fn listed(gpus: &[Gpu]) -> Vec<(&Gpu, &GpuProcess)> {
+    gpus.iter().flat_map(|gpu| gpu.processes.iter().flatten().map(move |it| (gpu, it))).collect()
+}
+
+fn notes(gpus: &[Gpu], width: usize) -> Vec<Line> {
+    let mut notes: Vec<_> = gpus.iter().flat_map(|gpu| &gpu.notes).collect();
+    notes.sort();
+    notes.dedup();
+    notes.into_iter().flat_map(|note| wrap(Ink::Warning, "", note, width)).collect()
+}
+
+/// The rows that all of it takes, below its rule.
+pub fn rows(app: &App, width: usize) -> usize {
+    match gpus(app) {
+        Ok(gpus) => 1 + listed(&gpus).len() + notes(&gpus, width).len(),
+        Err(reason) => wrap(Ink::Faint, "", &reason, width).len(),
+    }
+}
+
+struct Columns {
+    command: usize,
+    bar: usize,
+    has_host: bool,
+}
+
+impl Columns {
+    fn new(width: usize) -> Self {
+        let has_host = width >= WIDTH_FOR_HOST;
+        let sizes = SIZE_WIDTH * if has_host { 3 } else { 1 };
+        let room = width.saturating_sub(LEAD_WIDTH + USER_WIDTH + sizes + GROWTH_WIDTH);
+        let command = room.min(MOST_COMMAND_WIDTH);
+        Self { command, bar: room - command, has_host }
+    }
+
+    fn heading(&self) -> Line {
+        let mut words = format!(
+            "   GPU     PID {:USER_WIDTH$}{:2$}",
+            "user",
+            "command",
+            self.command + self.bar
+        );
+        words += &format!("{:>SIZE_WIDTH$}{:>GROWTH_WIDTH$}", "device", "growth");
+        if self.has_host {
+            words += &format!("{:>SIZE_WIDTH$}{:>SIZE_WIDTH$}", "host", "addresses");
+        }
+        vec![piece(Ink::Faint, words)]
+    }
+
+    fn line(&self, app: &App, gpu: &Gpu, process: &GpuProcess, is_chosen: bool) -> Line {
+        let stuff = Stuff::Band(app.monitor.tenants.band(process));
+        let is_on_show = app.track().is_some_and(|track| track.info.pid == Some(process.pid));
+        // The simulated card has no PIDs.
+        let pid = if process.pid == 0 { String::new() } else { process.pid.to_string() };
+        let user = fit(process.user.as_deref().unwrap_or_default(), USER_WIDTH - 1);
+        let command = fit(process.title().unwrap_or("(not visible)"), self.command);
+        let mut line = vec![
+            piece(Ink::Accent, if is_chosen { "▸" } else { " " }),
+            swatch(stuff),
+            piece(Ink::Faint, format!("{:>4}{pid:>8} {user} ", gpu.index)),
+            piece(if is_on_show { Ink::Strong } else { Ink::Plain }, command),
+        ];
+        let card = gpu.usable().unwrap_or(Bytes::MAX);
+        line.extend(bar::simple(process.device.unwrap_or_default(), card, self.bar, stuff));
+        let size = |ink, size: Option<Bytes>| {
+            let ink = if size.is_some() { ink } else { Ink::Faint };
+            piece(ink, format!("{:>SIZE_WIDTH$}", Bytes::or_unknown(size)))
+        };
+        line.push(size(Ink::Strong, process.device));
+        let (ink, growth) = match app.monitor.trend(gpu, Some(process)) {
+            Trend::Rising { per_minute, .. } => (Ink::Warning, format!("+{per_minute}/min")),
+            Trend::NotRising => (Ink::Faint, "not rising".into()),
+            Trend::Unknown if is_simulated(app) => (Ink::Faint, String::new()),
+            Trend::Unknown => (Ink::Faint, "not known yet".into()),
+        };
+        line.push(piece(ink, format!("{growth:>GROWTH_WIDTH$}")));
+        if self.has_host {
+            line.extend([process.host_rss, process.address_space].map(|it| size(Ink::Plain, it)));
+        }
+        line
+    }
 }
 
 pub fn draw(canvas: &mut Canvas, area: Rect) {
     let app = canvas.app;
-    let is_simulated =
-        app.track().is_some_and(|track| track.info.provenance == Provenance::Simulated);
-    let inside = canvas.panel(
-        area,
-        "Processes",
-        if is_simulated { "simulated" } else { "measured by NVML" },
-    );
-    let lines = lines(app, inside.width.into());
-    let chosen = lines.iter().position(|(row, _)| *row == Some(app.row)).unwrap_or(0);
-    for (place, (row, line)) in
-        lines[window(lines.len(), chosen, inside.height.into())].iter().enumerate()
-    {
-        canvas.line(inside, place, line);
-        if let Some(row) = *row {
-            canvas.target(inside, place, Action::SelectRow(row));
+    let basis = if is_simulated(app) { "simulated" } else { "measured by NVML" };
+    let gpus = match gpus(app) {
+        Ok(gpus) => gpus,
+        Err(reason) => {
+            let inside = canvas.panel(area, "Processes", "");
+            return canvas.paragraph(inside, Ink::Faint, &reason);
         }
+    };
+    let listed = listed(&gpus);
+    let width = usize::from(area.width);
+    let notes = notes(&gpus, width);
+    let room = usize::from(area.height).saturating_sub(2 + notes.len()).max(1);
+    let shown = window(listed.len(), app.row, room);
+    let mut remark = format!("colours by {} · {basis}", app.monitor.tenants.tenancy);
+    if shown.len() < listed.len() {
+        remark = format!("{}-{} of {} · {remark}", shown.start + 1, shown.end, listed.len());
     }
+    let inside = canvas.panel(area, "Processes", &remark);
+    let columns = Columns::new(width);
+    let mut lines = vec![match listed.is_empty() {
+        true => vec![piece(Ink::Faint, "No process is listed.")],
+        false => columns.heading(),
+    }];
+    for index in shown {
+        let (gpu, process) = listed[index];
+        canvas.target(inside, lines.len(), Action::SelectRow(index));
+        lines.push(columns.line(
+            app,
+            gpu,
+            process,
+            index == app.row && app.view == View::Processes,
+        ));
+    }
+    lines.extend(notes);
+    canvas.lines(inside, &lines);
 }

@@ -3,9 +3,10 @@
 use ratatui::layout::Rect;
 
 use super::canvas::{Canvas, Line, fit, piece};
+use super::paint::Stuff;
 use super::theme::Ink;
 
-use crate::model::{Bytes, Outcome, Share, State, Verb};
+use crate::model::{Bytes, Outcome, State, Verb};
 use crate::query::{WindowChange, window_change};
 use crate::store::Moment;
 
@@ -50,7 +51,7 @@ pub fn lines(moment: Moment, width: usize) -> Vec<Line> {
             None => continue,
         };
         lines.push(row(
-            [Ink::Plain, Ink::Of(Share::Reserved), ink],
+            [Ink::Plain, Ink::Of(Stuff::Reserved), ink],
             &step.command,
             &step.calls,
             &size,

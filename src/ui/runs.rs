@@ -2,12 +2,14 @@
 
 use ratatui::layout::{Constraint, Layout, Rect};
 
-use super::bars::{Strip, cell, joined};
+use super::bar::{self, Measure};
 use super::canvas::{Canvas, Line, fit, piece, window};
+use super::paint::{Blend, Ribbon, Shade, Stuff};
 use super::theme::Ink;
-use crate::app::{Action, small_space};
+use crate::app::{Action, App};
 
-use crate::model::{Address, Extent, Kind, Share};
+use crate::model::{Address, Bytes, Kind, Share};
+use crate::query::expanse::small_space;
 use crate::store::Track;
 
 /// More would leave strips too short to compare in 80 columns.
@@ -19,32 +21,48 @@ const CAUSE_WIDTH: usize = 20;
 const OUTCOME_WIDTH: usize = 7;
 /// The marker, the run's number and a gap.
 const NUMBER_WIDTH: usize = 4;
+/// For a peak, and the name of a rank.
+const PEAK_WIDTH: usize = 52;
+pub const LIBRARIES: Stuff = Stuff::Kernel;
 
-fn strip(track: &Track, width: usize) -> Line {
-    let Some(space) = small_space(track) else {
-        let peak = track.span(0..track.len()).unwrap_or_default().high;
-        let info = &track.info;
-        let name = if info.label.is_empty() { info.device_name.clone() } else { info.title() };
-        return vec![piece(
-            Ink::Plain,
-            fit(&format!("{:>10} at most  {name}", peak.committed), width),
-        )];
-    };
-    let mut strip = Strip::new(Extent::new(Address::NULL, space), width, Share::Free);
-    let mut roots: Vec<_> = track
-        .latest()
-        .objects()
-        .map(|alive| alive.object)
-        .filter(|object| object.parent.is_none() && object.has_address())
-        .collect();
-    roots.sort_by_key(|object| (object.kind == Kind::Range, object.address));
-    for object in roots {
-        strip.paint(
-            object.extent(),
-            if object.kind == Kind::Range { ('▒', Ink::Warning) } else { cell(Share::Reserved) },
-        );
+fn peak(track: &Track) -> Bytes {
+    track.highest_up_to(track.len()).committed
+}
+
+/// Its peak as a bar, where `highest` fills it.
+fn peak_line(track: &Track, highest: Bytes, width: usize) -> Line {
+    let info = &track.info;
+    let name = if info.label.is_empty() { info.device_name.clone() } else { info.title() };
+    let words = fit(&format!("{:>10} at most  {name}", peak(track)), width.min(PEAK_WIDTH));
+    let bar = bar::simple(
+        peak(track),
+        highest,
+        width.saturating_sub(PEAK_WIDTH),
+        Stuff::from(Share::Used),
+    );
+    [vec![piece(Ink::Plain, words)], bar].concat()
+}
+
+/// The small ranges that cut the space up are the point, so they are bright.
+fn strip(track: &Track, space: Bytes, width: usize, shade: Shade) -> Line {
+    let measure = Measure::new(space, width);
+    let mut blend = Blend::row(width);
+    blend.add(0.0..width as f64, Stuff::Free);
+    let objects = track.latest().objects().map(|alive| alive.object);
+    for root in objects.filter(|object| object.parent.is_none() && object.has_address()) {
+        let cells =
+            measure.range(root.address - Address::NULL..root.extent().end() - Address::NULL);
+        let fill =
+            if root.kind == Kind::Range { LIBRARIES.into() } else { Stuff::Reserved.shaded(shade) };
+        blend.remove(cells.clone(), Stuff::Free);
+        blend.add(cells, fill);
     }
-    joined(&strip.cells)
+    Ribbon::new(blend.take()).line()
+}
+
+/// Whether some run's address space is small enough to be a strip.
+pub fn has_strips(app: &App) -> bool {
+    app.history.tracks.iter().any(|track| small_space(track).is_some())
 }
 
 fn column(canvas: &mut Canvas, area: Rect, runs: &[usize], title: &str) {
@@ -56,6 +74,7 @@ fn column(canvas: &mut Canvas, area: Rect, runs: &[usize], title: &str) {
         .iter()
         .position(|&run| run == app.cursor.run())
         .filter(|_| app.presentation().marks_selection);
+    let highest = runs.iter().map(|&run| peak(&tracks[run])).max().unwrap_or_default();
     let names_cause = inside.width > WIDTH_FOR_CAUSE;
     let outcome_width = if names_cause { CAUSE_WIDTH } else { OUTCOME_WIDTH };
     for (row, index) in window(runs.len(), chosen.unwrap_or(0), inside.height.into()).enumerate() {
@@ -73,19 +92,14 @@ fn column(canvas: &mut Canvas, area: Rect, runs: &[usize], title: &str) {
                 if app.presentation().uses_history_numbers { runs[index] } else { index } + 1
             ),
         );
-        canvas.line(
-            inside,
-            row,
-            &[
-                vec![number],
-                strip(
-                    track,
-                    usize::from(inside.width).saturating_sub(outcome_width + NUMBER_WIDTH),
-                ),
-                vec![outcome],
-            ]
-            .concat(),
-        );
+        let width = usize::from(inside.width).saturating_sub(outcome_width + NUMBER_WIDTH);
+        let picture = match small_space(track) {
+            Some(space) => {
+                strip(track, space, width, if row % 2 == 1 { Shade::Lit } else { Shade::Usual })
+            }
+            None => peak_line(track, highest, width),
+        };
+        canvas.line(inside, row, &[vec![number], picture, vec![outcome]].concat());
         canvas.target(inside, row, Action::SelectRow(runs[index]));
     }
 }
@@ -114,7 +128,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
     {
         return column(canvas, area, &all, "Runs");
     }
-    let areas = Layout::horizontal(vec![Constraint::Fill(1); series.len()]).split(area);
+    let areas = Layout::horizontal(vec![Constraint::Fill(1); series.len()]).spacing(2).split(area);
     for (runs, &area) in series.iter().zip(areas.iter()) {
         column(canvas, area, runs, &tracks[runs[0]].info.label);
     }

@@ -5,13 +5,15 @@ use std::cmp::Reverse;
 use ratatui::layout::{Constraint, Layout, Rect};
 use unicode_width::UnicodeWidthStr;
 
-use super::bars::{fine, ink_of};
+use super::bar;
 use super::block::{self, Stack};
-use super::canvas::{Canvas, Line, fit, fit_ends, inner_height, inner_width, piece, window};
+use super::canvas::{Canvas, Line, fit, fit_site, piece, remark, window};
 use super::legend;
+use super::paint::{Shade, Stuff};
 use super::theme::Ink;
 use crate::app::{Action, App, Block, Tree};
-use crate::model::{Bytes, Share, format_duration, text};
+use crate::model::{Bytes, format_duration, text};
+use crate::query::Holding;
 use crate::query::tree::{Fold, Frames, Order, Row};
 use crate::store::Moment;
 
@@ -26,8 +28,10 @@ const LEAST_LABEL_WIDTH: usize = 36;
 const MOST_INDENTED: usize = 12;
 /// An owner with less than this share of the largest has a bar that can hardly be seen.
 const LEAST_NOTABLE_SHARE: f64 = 0.01;
+/// Beside another panel, the labels need the room more.
+const WIDTH_FOR_AGE: usize = 70;
 /// From this width, the chosen block is beside the tree and not beneath it.
-const WIDE: u16 = 170;
+pub const WIDE: u16 = 170;
 
 struct Columns {
     label: usize,
@@ -41,13 +45,14 @@ struct Columns {
 
 impl Columns {
     fn new(app: &App, tree: &Tree, shown: &[&Row], width: usize) -> Self {
-        let has_age = app.track().is_some_and(|track| track.info.covers.has_time());
+        let has_age =
+            width >= WIDTH_FOR_AGE && app.track().is_some_and(|track| track.info.covers.has_time());
         let figures = 2 + SIZE_WIDTH + COUNT_WIDTH + if has_age { AGE_WIDTH } else { 0 };
         let room = width.saturating_sub(figures);
         let longest = shown.iter().map(|row| indent(row) + 2 + row.label.width()).max();
         let label = longest.unwrap_or(0).max(LEAST_LABEL_WIDTH).min(room - room / BAR_PART);
         let scale = tree.rows().iter().map(Row::amount).max().unwrap_or_default();
-        let shorten = if tree.layout().frames == Frames::CalleeFirst { fit } else { fit_ends };
+        let shorten = if tree.layout().frames == Frames::CalleeFirst { fit } else { fit_site };
         Self { label, bar: room - label, scale, has_age, shorten }
     }
 
@@ -75,23 +80,23 @@ fn indent(row: &Row) -> usize {
     row.depth.min(MOST_INDENTED)
 }
 
-fn ink(app: &App, row: &Row) -> Ink {
+fn stuff(app: &App, row: &Row) -> Stuff {
     let Some(id) = row.largest else {
         let neighbours = app.moment().map(|moment| app.named_neighbours(moment));
         let place = neighbours.iter().flatten().position(|other| other.label == row.label);
-        return place.map_or(Ink::Of(Share::Others), Ink::Numbered);
+        return place.map_or(Stuff::Others, |place| Holding::Neighbour(place).into());
     };
     match app.block(id.run, id.born) {
         // What has shrunk since the mark is quiet, so that what has grown stands out.
         Some(block) if row.now > row.before && id.run == app.cursor.run() => {
-            ink_of(app, block.alive)
+            Stuff::of_object(block.alive.object.kind, block.alive.born, app.bands())
         }
-        _ => Ink::Border,
+        _ => Stuff::Unknown,
     }
 }
 
 fn row_line(app: &App, row: &Row, is_chosen: bool, columns: &Columns) -> Line {
-    let ink = ink(app, row);
+    let stuff = stuff(app, row);
     let fold = match row.fold {
         Fold::Open => "▾",
         Fold::Closed => "▸",
@@ -111,14 +116,15 @@ fn row_line(app: &App, row: &Row, is_chosen: bool, columns: &Columns) -> Line {
     let count = if row.blocks > 0 { format!("{}×", row.blocks) } else { String::new() };
     let mut line = vec![
         piece(Ink::Accent, if is_chosen { "›" } else { " " }),
-        piece(ink, format!("{}{fold} ", " ".repeat(indent(row)))),
+        piece(Ink::Of(stuff), format!("{}{fold} ", " ".repeat(indent(row)))),
         piece(label_ink, label),
         piece(Ink::Plain, " "),
     ];
-    line.extend(fine(row.amount(), columns.scale, columns.bar, ink));
+    let shade = if row.depth == 0 { Shade::Usual } else { Shade::Deep };
+    line.extend(bar::simple(row.amount(), columns.scale, columns.bar, stuff.shaded(shade)));
     line.push(piece(Ink::Strong, format!("{size:>SIZE_WIDTH$}")));
     line.push(piece(Ink::Faint, format!("{count:>COUNT_WIDTH$}")));
-    if let Some(age) = row.age {
+    if let Some(age) = row.age.filter(|_| columns.has_age) {
         line.push(piece(Ink::Faint, format!("{:>AGE_WIDTH$}", format_duration(age))));
     }
     line
@@ -166,7 +172,7 @@ fn largest(rows: &[Row], room: usize) -> Vec<&Row> {
 pub fn draw(canvas: &mut Canvas, area: Rect) {
     let app = canvas.app;
     let rows = app.outline.rows();
-    let shown = largest(rows, inner_height(area.height));
+    let shown = largest(rows, usize::from(area.height).saturating_sub(1));
     let is_owner = |row: &&Row| row.depth == 0;
     let hidden =
         rows.iter().filter(is_owner).count() - shown.iter().copied().filter(is_owner).count();
@@ -192,23 +198,25 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
 fn tree(canvas: &mut Canvas, area: Rect) {
     let app = canvas.app;
     let tree = &app.tree;
-    let direction = tree.layout().frames.to_string();
-    let inside = canvas.panel(area, &legend::with_stage(&title(app, tree), app), &direction);
+    // The rule and the heading take a row each.
+    let visible =
+        window(tree.rows().len(), tree.selected(), usize::from(area.height).saturating_sub(2));
+    let part = if visible.len() < tree.rows().len() {
+        format!("{}-{} of {}", visible.start + 1, visible.end, tree.rows().len())
+    } else {
+        String::new()
+    };
+    let caption = remark([part, legend::stage(app), tree.layout().frames.to_string()]);
+    let inside = canvas.panel(area, &title(app, tree), &caption);
     if tree.rows().is_empty() {
         return say_why_empty(canvas, inside, tree);
     }
-    let below_heading = usize::from(inside.height).saturating_sub(1);
-    let visible = window(tree.rows().len(), tree.selected(), below_heading);
     let shown: Vec<_> = tree.rows()[visible.clone()].iter().collect();
     let columns = Columns::new(app, tree, &shown, inside.width.into());
     canvas.line(inside, 0, &columns.heading(app));
     for (place, (index, row)) in (1..).zip(visible.clone().zip(shown)) {
         canvas.line(inside, place, &row_line(app, row, index == tree.selected(), &columns));
         canvas.target(inside, place, Action::SelectRow(index));
-    }
-    if visible.len() < tree.rows().len() {
-        let part = format!(" {}-{} of {} ", visible.start + 1, visible.end, tree.rows().len());
-        canvas.footnote(area, &[piece(Ink::Faint, part)]);
     }
 }
 
@@ -233,7 +241,7 @@ fn chosen_block(canvas: &mut Canvas, area: Rect) {
     };
     let inside = canvas.panel(area, &title, hint);
     if let Some(block) = app.chosen_block() {
-        canvas.lines(inside, &block::lines(app, block, Stack::Telling, inner_width(area.width)));
+        canvas.lines(inside, &block::lines(app, block, Stack::Telling, area.width.into()));
     } else if app.tree.chosen().is_some() {
         canvas.paragraph(inside, Ink::Faint, "Another process's blocks cannot be seen from here.");
     }
@@ -243,7 +251,7 @@ fn chosen_block(canvas: &mut Canvas, area: Rect) {
 pub fn draw_with_block(canvas: &mut Canvas, area: Rect) {
     let shares = [Constraint::Fill(1), Constraint::Percentage(38)];
     let [main, beside] = if area.width >= WIDE {
-        Layout::horizontal(shares).areas(area)
+        Layout::horizontal(shares).spacing(2).areas(area)
     } else {
         Layout::vertical(shares).areas(area)
     };

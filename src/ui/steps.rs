@@ -2,7 +2,7 @@
 
 use ratatui::layout::Rect;
 
-use super::canvas::{Canvas, Line, fit, piece, width, wrap};
+use super::canvas::{Canvas, Line, fit, piece, remark, width, wrap};
 use super::theme::Ink;
 use crate::app::{Action, App, Mode};
 use crate::model::{Outcome, format_duration};
@@ -13,12 +13,21 @@ const INVITATION: &str =
     "Press a to allocate, p for a pool, t for a transfer, or L for the lessons.";
 /// Room for the invitation, and for why this is the simulator.
 const INVITATION_ROWS: usize = 4;
+/// From this width, every step has its calls beside it.
+const WIDTH_FOR_CALLS: usize = 104;
+/// The marker and the number; the longest single call; "ok" and a time.
+const NUMBER_WIDTH: usize = 5;
+const CALLS_WIDTH: usize = 26;
+const RESULT_WIDTH: usize = 12;
+/// Enough for an allocation with its pool and its stream.
+const MOST_COMMAND_WIDTH: usize = 40;
 
-/// The steps to list. A run's opening is not among them.
-fn listed(app: &App) -> &[usize] {
+/// The steps to list. A run's opening is not among them, nor a lesson's set-up.
+fn listed(app: &App) -> Vec<usize> {
     let steps = app.cursor.steps();
     let count = if app.presentation().hides_future { app.stop().index + 1 } else { steps.len() };
-    steps.get(1..count).unwrap_or_default()
+    let is_set_up = |number| app.track().is_some_and(|track| app.cursor.is_set_up(track, number));
+    steps.iter().take(count).skip(1).copied().filter(|&number| !is_set_up(number)).collect()
 }
 
 pub fn rows(app: &App) -> usize {
@@ -37,47 +46,58 @@ pub fn shown_number(app: &App, number: usize) -> usize {
     }
 }
 
-/// A step as one line, or as more where it is the current one and does not fit.
-fn step_lines(
-    app: &App,
-    track: &Track,
-    number: usize,
-    ink: Ink,
-    columns: [usize; 2],
-    room: usize,
-) -> Vec<Line> {
+/// A step as one line, whose columns go by the width alone. The current one has a second line for
+/// what does not fit.
+fn step_lines(app: &App, track: &Track, number: usize, ink: Ink, room: usize) -> Vec<Line> {
     let Some(step) = track.step(number) else { return Vec::new() };
     let is_current = ink == Ink::Strong;
+    let mut effects = effects(track, number);
     let result = match &step.outcome {
-        Outcome::Ok if step.calls.is_empty() => piece(Ink::Faint, format!("ok {:>7}", "")),
-        Outcome::Ok => piece(Ink::Faint, format!("ok {:>7}", format_duration(step.duration))),
-        Outcome::Skipped => piece(Ink::Warning, "skipped"),
-        outcome => piece(Ink::Bad, outcome.word()),
+        Outcome::Ok if step.calls.is_empty() => (Ink::Faint, "ok".into()),
+        Outcome::Ok => (Ink::Faint, format!("ok {:>7}", format_duration(step.duration))),
+        Outcome::Error(name) => {
+            effects.insert(0, name.clone());
+            (Ink::Bad, "✕ failed".into())
+        }
+        Outcome::Skipped => (Ink::Warning, "skipped".into()),
+        outcome => (Ink::Bad, outcome.word().into()),
     };
-    let lead = piece(
-        Ink::Accent,
-        format!("{}{:>3} ", if is_current { "▸" } else { " " }, shown_number(app, number)),
-    );
-    let command = piece(ink, fit(&step.command, columns[0]) + "  ");
-    let calls = piece(Ink::Faint, fit(&step.calls, columns[1]) + "  ");
-    let effects = piece(
-        if ink == Ink::Faint { ink } else { Ink::Of(crate::model::Share::Used) },
-        format!("  {}", effects(track, number).join(", ")),
-    );
-    let whole = vec![lead.clone(), command.clone(), calls, result.clone(), effects.clone()];
-    if width(&whole) <= room {
-        return vec![whole];
+    let has_calls = room >= WIDTH_FOR_CALLS;
+    let command_width = (room / 3).min(MOST_COMMAND_WIDTH);
+    let marker = if is_current { "▸" } else { " " };
+    let mut line = vec![
+        piece(Ink::Accent, format!("{marker}{:>3} ", shown_number(app, number))),
+        piece(ink, fit(&step.command, command_width) + "  "),
+    ];
+    if has_calls {
+        line.push(piece(Ink::Faint, fit(&step.calls, CALLS_WIDTH - 2) + "  "));
     }
-    if !is_current {
-        return vec![vec![lead, command, result, effects]];
-    }
-    let uncut = piece(ink, format!("{:<1$}  ", step.command, columns[0]));
-    let mut lines = vec![vec![lead, uncut, result]];
-    let second = vec![piece(Ink::Faint, format!("     {}", step.calls)), effects.clone()];
-    if width(&second) <= room {
-        lines.push(second);
+    line.push(piece(result.0, fit(&result.1, RESULT_WIDTH)));
+    let effects_ink = if result.0 == Ink::Bad {
+        Ink::Bad
+    } else if ink == Ink::Faint {
+        ink
     } else {
-        lines.extend(wrap(effects.0, "     ", effects.1.trim(), room));
+        Ink::Accent
+    };
+    let effects = effects.join(", ");
+    let fits = width(&line) + effects.chars().count() <= room;
+    let mut left_over = Vec::new();
+    if step.command.chars().count() > command_width {
+        left_over.push(step.command.as_str());
+    }
+    if !has_calls || step.calls.len() > CALLS_WIDTH - 2 {
+        left_over.push(&step.calls);
+    }
+    if fits || !is_current {
+        line.push(piece(effects_ink, &effects));
+    } else {
+        left_over.push(&effects);
+    }
+    let left_over = remark(left_over);
+    let mut lines = vec![line];
+    if is_current && !left_over.is_empty() {
+        lines.extend(wrap(Ink::Faint, &" ".repeat(NUMBER_WIDTH), &left_over, room));
     }
     lines
 }
@@ -86,7 +106,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let app = canvas.app;
     let track = moment.track;
     let to_come = app.bench.to_come();
-    let remark = if to_come.is_empty() {
+    let hint = if to_come.is_empty() {
         String::new()
     } else {
         format!("] runs the next of {} lines, End runs all", to_come.len())
@@ -97,12 +117,8 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
         .as_ref()
         .filter(|_| app.mode == Mode::Explore)
         .map(|death| format!("Steps: {death}. R resets"));
-    let inside = canvas.boxed(
-        area,
-        if died.is_some() { Ink::Bad } else { Ink::Border },
-        died.as_deref().unwrap_or("Steps"),
-        &remark,
-    );
+    let title = died.map_or(piece(Ink::Strong, "Steps"), |words| piece(Ink::Bad, words));
+    let inside = canvas.rule(area, &[title], &hint);
     let listed = listed(app);
     let room = usize::from(inside.width);
     let height = usize::from(inside.height);
@@ -115,19 +131,8 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
         lines.extend(wrap(Ink::Faint, "", reason, room));
         return canvas.lines(inside, &lines);
     }
-    let current = app.stop().index.min(listed.len());
+    let current = listed.partition_point(|&number| number < track.steps_before(moment.position()));
     let near = &listed[current.saturating_sub(height)..(current + height).min(listed.len())];
-    let longest = |text: fn(&crate::model::Step) -> &str| {
-        near.iter()
-            .filter_map(|&number| track.step(number))
-            .map(|step| text(step).chars().count())
-            .max()
-            .unwrap_or(0)
-    };
-    let columns = [
-        longest(|step| &step.command).min(room * 2 / 5),
-        longest(|step| &step.calls).min(room / 3),
-    ];
     let current_number = listed[..current].last().copied();
     let mut lines = Vec::new();
     let mut focus = 0;
@@ -138,9 +143,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
             std::cmp::Ordering::Greater => Ink::Faint,
         };
         lines.extend(
-            step_lines(app, track, number, ink, columns, room)
-                .into_iter()
-                .map(|line| (Some(number), line)),
+            step_lines(app, track, number, ink, room).into_iter().map(|line| (Some(number), line)),
         );
         if ink != Ink::Faint {
             focus = lines.len();

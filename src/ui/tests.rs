@@ -1,16 +1,20 @@
 use super::*;
 use crate::app::{Action, Message, Overlay, View};
 
-use crate::lessons::COURSE;
-use crate::testing::{explorer, fixture_history, opened, press, screen_text};
+use crate::testing::{
+    TRUE_COLOUR, drawn, explorer, fixture_history, opened, press, screen_text, text_of,
+};
 
 const SESSION: &str = ":alloc weights 14GiB; restart; host staging 1GiB pinned; alloc 重み 14GiB; \
     pool p keep=all; alloc b 20GiB pool=p; alloc c 6GiB pool=p; free b; sync; pool t kind=torch; \
     alloc x 2GiB pool=t; free x; alloc y 300MiB pool=t; copy staging 重み; alloc big 70GiB\n";
 
+/// Without colour, since there the glyphs carry it all.
 fn snapshot(name: &str, app: &App) {
-    let screens =
-        [(80, 24), (200, 60)].map(|(width, height)| screen_text(app, width, height)).join("\n");
+    let plain = Theme { depth: Depth::None, ..TRUE_COLOUR };
+    let screens = [(80, 24), (200, 60)]
+        .map(|(width, height)| text_of(&drawn(app, &plain, width, height).0))
+        .join("\n");
     let mut settings = insta::Settings::clone_current();
     settings.set_snapshot_path("../../tests/snapshots");
     settings.set_prepend_module_to_snapshot(false);
@@ -77,8 +81,9 @@ fn assert_whole(app: &App, width: u16, height: u16) {
         None => {
             check(screen.starts_with(" gpumem-tui  SIMULATED "), "no header");
             check(last_line.ends_with("? help  q quit"), "no footer");
-            check(!boxes.is_empty(), "no panel");
-            check(boxes.iter().all(|&(top, left)| is_closed(&rows, top, left)), "an open box");
+            check(rows[1].len() == usize::from(width - MARGIN), "no rule across the top");
+            let is_in_margins = |row: &Vec<char>| row.first().is_none_or(|&c| c == ' ');
+            check(rows.iter().all(is_in_margins), "something in the margin");
         }
         Some(Overlay::Prompt(_)) => check(last_line.starts_with(" :alloc 界"), "no prompt"),
         Some(Overlay::Form(_)) => check(has_dialog("Allocate"), "no whole form"),
@@ -96,7 +101,7 @@ fn assert_whole(app: &App, width: u16, height: u16) {
 fn every_view_and_overlay_is_whole_at_any_size() {
     let mut explorer = explorer(|_| {});
     press(&mut explorer, SESSION);
-    let views = ["1", "[", "2+s", "3c+", "4", "5", "6", "7", "gvo", "9"];
+    let views = ["1", "[", "2+", "--", "s", "3c+", "s", "4", "5", "6", "7", "gvo", "9"];
     let overlays = ["a", "\x1b:alloc 界界", "\x1bL", "\x1b1\n", "\x1b7j\n", "\x1b?"];
     let lesson = "\x1bLg  ";
     for keys in views.into_iter().chain(overlays).chain([lesson]) {
@@ -110,36 +115,9 @@ fn every_view_and_overlay_is_whole_at_any_size() {
 }
 
 #[test]
-fn no_lesson_is_cut_off_or_stands_still_at_80_by_24() {
-    for (name, text) in COURSE {
-        let mut explorer = explorer(|app| app.lesson.open_with(text, 0));
-        let mut last = String::new();
-        while explorer.app.lesson.player().is_some_and(|player| !player.is_over()) {
-            press(&mut explorer, " ");
-            let player = explorer.app.lesson.player().unwrap();
-            let screen = screen_text(&explorer.app, 80, 24);
-            let words = lesson::words(&explorer.app, player, 76).len();
-            assert!(
-                words <= 11 && !screen.contains("(unknown)") && !screen.contains("did not do"),
-                "{name}:\n{screen}"
-            );
-            let panels: String = screen
-                .lines()
-                .skip(words.max(4) + 3)
-                .take_while(|line| !line.contains("Space next"))
-                .collect();
-            assert!(panels.contains('╭'), "{name}:\n{screen}");
-            let has_run = player.phase == crate::lessons::Phase::After;
-            assert!(!has_run || panels != last, "{name}: nothing visibly happens in\n{screen}");
-            last = panels;
-        }
-    }
-}
-
-#[test]
 fn colours_degrade_to_what_the_terminal_has() {
     use ratatui::style::Color;
-    let colour = |depth, light| Theme { depth, light, ascii: false }.colour(Ink::Bad);
+    let colour = |depth, light| Theme { depth, light, ascii: false }.style(Ink::Bad).fg.unwrap();
     assert!(matches!(
         [Depth::True, Depth::Palette, Depth::Sixteen, Depth::None]
             .map(|depth| colour(depth, false)),

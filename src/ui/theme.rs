@@ -2,8 +2,7 @@
 
 use ratatui::style::{Color, Modifier, Style};
 
-use crate::model::Share;
-use crate::query::{BANDS, Band, Holding};
+use super::paint::{Class, Fill, Hue, Patch, Stuff, hue, hues, text_hue};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Depth {
@@ -11,6 +10,15 @@ pub enum Depth {
     Sixteen,
     Palette,
     True,
+}
+
+/// Of words on a fill.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Tone {
+    Plain,
+    Strong,
+    Faint,
+    Lit,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,28 +37,11 @@ pub enum Ink {
     Lit,
     /// A label that must not be missed.
     Badge(bool),
-    Of(Share),
-    /// An owner of used memory. It has this colour in every panel.
-    Band(Band),
-    /// For every other block, so that neighbours can be told apart.
-    DeepBand(Band),
-    /// Two owners in one cell: the upper is its background.
-    Edge {
-        lower: Band,
-        upper: Band,
-    },
-    /// A pool's name or another process, by its number.
-    Numbered(usize),
-}
-
-impl From<Holding> for Ink {
-    fn from(holding: Holding) -> Self {
-        match holding {
-            Holding::Band(band) => Self::Band(band),
-            Holding::Neighbour(number) => Self::Numbered(number),
-            Holding::Share(share) => Self::Of(share),
-        }
-    }
+    /// Words about a stuff, in its colour.
+    Of(Stuff),
+    On(Fill, Tone),
+    /// Each character stands for a cell like this.
+    Paint(Patch),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -60,55 +51,13 @@ pub struct Theme {
     pub ascii: bool,
 }
 
-/// On a dark background, on a light one, and among sixteen colours.
-type Hue = (u32, u32, Color);
-
-const BLUE: Hue = (0x58b4ff, 0x0b6bcb, Color::LightBlue);
-
-const AMBER: Hue = (0xf2bd57, 0xa86500, Color::Yellow);
-const VIOLET: Hue = (0xb3a4ff, 0x6343c9, Color::Magenta);
-const PINK: Hue = (0xf080c8, 0xb32683, Color::LightMagenta);
-const GREEN: Hue = (0x74d69a, 0x177a3e, Color::Green);
-const TEAL: Hue = (0x5fd7d7, 0x00777f, Color::Cyan);
-const ORANGE: Hue = (0xff9463, 0xc2490d, Color::Red);
-const RED: Hue = (0xff6e74, 0xc91d2e, Color::LightRed);
-/// Quiet, so that what is used stands out, and still legible as text.
-const OCHRE: Hue = (0x9a8148, 0xa8874a, Color::Yellow);
-const SEA: Hue = (0x5a9ea8, 0x3d7f8a, Color::Cyan);
-const ROSE: Hue = (0xd9a0a0, 0x9c4f55, Color::LightMagenta);
-const LIME: Hue = (0xc6e05c, 0x6b7f00, Color::LightGreen);
-const SILVER: Hue = (0xc5ccd8, 0x3f4756, Color::Gray);
-const STEEL: Hue = (0x7489b0, 0x8494b5, Color::Blue);
-const GREY: Hue = (0x96a0b3, 0x5d6675, Color::DarkGray);
-const SLATE: Hue = (0x505a6e, 0xa9b1bf, Color::DarkGray);
-
-const NUMBERED: [Hue; 5] = [TEAL, VIOLET, GREEN, PINK, ORANGE];
-/// In the order of the roles. The first is also the colour of used memory that has no owner shown.
-const BAND_HUES: [Hue; BANDS] = [BLUE, VIOLET, PINK, GREEN, ORANGE, TEAL, LIME, SILVER, STEEL];
-/// Without colour, these stand for a band's full cells.
-const BAND_GLYPHS: [&str; BANDS] = ["█", "B", "C", "D", "E", "F", "G", "H", "*"];
-
-/// A quarter nearer to black, or on a light background to white.
-fn deepened((dark, light, basic): Hue) -> Hue {
-    let three_quarters = |colour: u32| u32::from_be_bytes(colour.to_be_bytes().map(|c| c - c / 4));
-    let basic = match basic {
-        Color::LightBlue => Color::Blue,
-        other => other,
-    };
-    (three_quarters(dark), !three_quarters(!light), basic)
-}
-
-/// xterm's greys start at index 232 with level 8, and rise by 10.
-fn palette_grey(level: u8) -> Color {
-    Color::Indexed(232 + level.saturating_sub(8) / 10)
-}
-
-/// xterm's 6×6×6 cube starts at index 16. Its levels are 0, 95, and then up by 40.
-fn palette_colour(channels: [u8; 3]) -> Color {
-    let [red, green, blue] =
-        channels.map(|channel| if channel < 48 { 0 } else { (channel.max(75) - 35) / 40 });
-    Color::Indexed(16 + 36 * red + 6 * green + blue)
-}
+/// By the eighths that are filled, from the left and from below.
+const PARTLY_FULL: [[char; 8]; 2] =
+    [[' ', '▏', '▎', '▍', '▌', '▋', '▊', '▉'], [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇']];
+/// A thin line across a row, and along one, where an edge cannot be drawn in its place.
+const SLIVERS: [char; 2] = ['│', '─'];
+const DARK_LETTERS: [u8; 3] = [0x13, 0x16, 0x1d];
+const LIGHT_LETTERS: [u8; 3] = [0xf4, 0xf6, 0xfa];
 
 impl Theme {
     /// The text and background for a picture of the screen, where a terminal has its own.
@@ -116,61 +65,135 @@ impl Theme {
         if self.light {
             ([0x1f, 0x24, 0x2e], [0xfc, 0xfc, 0xfa])
         } else {
-            ([0xe1, 0xe6, 0xef], [0x13, 0x16, 0x1d])
+            ([0xe1, 0xe6, 0xef], DARK_LETTERS)
         }
     }
 
-    pub fn colour(&self, ink: Ink) -> Color {
-        let (dark, light, basic) = match ink {
-            Ink::Plain | Ink::Strong => return Color::Reset,
-            Ink::Faint | Ink::Of(Share::Context | Share::Unknown) => GREY,
-            Ink::Border | Ink::Of(Share::Free) => SLATE,
-            Ink::Accent | Ink::Chosen => TEAL,
-            Ink::Good | Ink::Badge(true) => GREEN,
-            Ink::Of(Share::Host) => SEA,
-            Ink::Bad => RED,
-            Ink::Warning | Ink::Lit | Ink::Badge(false) => AMBER,
-            Ink::Of(Share::Idle) => OCHRE,
-            Ink::Of(Share::Used) => BLUE,
-            Ink::Band(band) | Ink::Edge { lower: band, .. } => BAND_HUES[band.index()],
-            Ink::DeepBand(band) => deepened(BAND_HUES[band.index()]),
-            Ink::Of(Share::Reserved) => VIOLET,
-            Ink::Of(Share::Pinned) => ROSE,
-            Ink::Of(Share::Others) => ORANGE,
-            Ink::Numbered(number) => NUMBERED[number % NUMBERED.len()],
-        };
-        let [_, red, green, blue] = if self.light { light } else { dark }.to_be_bytes();
-
+    pub fn colour(&self, hue: Hue) -> Color {
+        let [red, green, blue] = hue.channels(self.light);
         match self.depth {
             Depth::None => Color::Reset,
-            Depth::Sixteen => basic,
-            Depth::Palette if basic == Color::DarkGray => palette_grey(green),
-            Depth::Palette => palette_colour([red, green, blue]),
+            Depth::Sixteen => hue.basic,
+            Depth::Palette => Color::Indexed(hue.index(self.light)),
             Depth::True => Color::Rgb(red, green, blue),
         }
     }
 
-    /// What a full cell of this ink is drawn as, where colour cannot tell it from others.
-    pub fn pattern(&self, ink: Ink) -> Option<&'static str> {
-        match ink {
-            Ink::Band(band) | Ink::DeepBand(band) if self.depth == Depth::None => {
-                Some(BAND_GLYPHS[band.index()])
-            }
-            _ => None,
+    /// The colour that covers a cell of this fill. Sixteen colours have no quiet ones, so there a
+    /// pattern stands in, as it does without colour.
+    fn ground(&self, fill: Fill) -> Option<Color> {
+        let hue = hue(fill);
+        let is_patterned = match self.depth {
+            Depth::None => true,
+            Depth::Sixteen => hue.is_quiet() || fill.stuff == Stuff::Pending,
+            Depth::Palette | Depth::True => false,
+        };
+        (!is_patterned && fill.stuff != Stuff::Nothing).then(|| self.colour(hue))
+    }
+
+    /// A glyph in its ground's colour cannot be seen, but tells the fills apart in copied text.
+    fn whole(&self, fill: Fill) -> (char, Style) {
+        let pattern = fill.stuff.pattern(self.ascii);
+        let Some(ground) = self.ground(fill) else {
+            let colour = if pattern == ' ' { Color::Reset } else { self.colour(hue(fill)) };
+            return (pattern, Style::reset().fg(colour));
+        };
+        // Terminals that enforce a least contrast leave only block elements alone.
+        let glyph = match fill.stuff.class() {
+            _ if self.ascii => ' ',
+            Class::Used | Class::Refused => '█',
+            Class::Idle => '▒',
+            Class::Outside => '▓',
+            Class::Reserved => '░',
+            Class::Empty => ' ',
+        };
+        (glyph, Style::reset().fg(ground).bg(ground))
+    }
+
+    /// With no eighth blocks or no second colour: the larger fill, or a line for what must show.
+    fn rough(&self, patch: Patch) -> (char, Style) {
+        let is_second_larger = patch.eighths > 4;
+        let (larger, smaller) = if is_second_larger {
+            (patch.second, patch.first)
+        } else {
+            (patch.first, patch.second)
+        };
+        let is_used = |fill: Fill| fill.stuff.class() == Class::Used;
+        let must_show = (is_used(smaller) && !is_used(larger))
+            || (larger.stuff == Stuff::Nothing && patch.second == larger);
+        if patch.is_sliver && must_show {
+            let style = Style::reset().fg(self.colour(hue(smaller)));
+            let style = self.ground(larger).map_or(style, |ground| style.bg(ground));
+            return (SLIVERS[usize::from(patch.is_upright)], style);
+        }
+        self.whole(larger)
+    }
+
+    pub fn cell(&self, patch: Patch) -> (char, Style) {
+        if let Some(fill) = patch.only() {
+            return self.whole(fill);
+        }
+        let glyph = PARTLY_FULL[usize::from(patch.is_upright)][usize::from(8 - patch.eighths)];
+        let is_top_of_use =
+            patch.first.stuff.class() == Class::Used && patch.second.stuff.class() != Class::Used;
+        let plain = Style::reset();
+        match (self.ground(patch.first), self.ground(patch.second)) {
+            _ if self.ascii => self.rough(patch),
+            (Some(first), Some(second)) => (glyph, plain.fg(first).bg(second)),
+            (Some(first), None) => (glyph, plain.fg(first)),
+            (None, Some(second)) => (glyph, plain.fg(second).add_modifier(Modifier::REVERSED)),
+            (None, None) if is_top_of_use => (glyph, plain),
+            (None, None) => self.rough(patch),
         }
     }
 
+    fn letters_on(&self, fill: Fill, tone: Tone) -> Style {
+        // No fill has the colour of the terminal's own letters.
+        if tone == Tone::Lit {
+            return self.style(Ink::Strong).add_modifier(Modifier::REVERSED);
+        }
+        let Some(ground) = self.ground(fill) else {
+            return self.style(match tone {
+                Tone::Plain => Ink::Plain,
+                Tone::Strong | Tone::Lit => Ink::Strong,
+                Tone::Faint => Ink::Faint,
+            });
+        };
+        let hue = hue(fill);
+        let is_pale = hue.is_pale(self.light);
+        let [red, green, blue] = if is_pale { DARK_LETTERS } else { LIGHT_LETTERS };
+        let letters = match self.depth {
+            Depth::Sixteen if matches!(ground, Color::Blue | Color::Red) => Color::White,
+            Depth::Sixteen | Depth::None => Color::Black,
+            _ if tone == Tone::Faint && hue.is_quiet() => self.colour(hues::GREY),
+            Depth::Palette => Color::Indexed(if is_pale { 233 } else { 255 }),
+            Depth::True => Color::Rgb(red, green, blue),
+        };
+        // Among sixteen colours, bold black is grey.
+        let is_bold = tone == Tone::Strong && self.depth != Depth::Sixteen;
+        let emphasis = if is_bold { Modifier::BOLD } else { Modifier::empty() };
+        Style::reset().fg(letters).bg(ground).add_modifier(emphasis)
+    }
+
     pub fn style(&self, ink: Ink) -> Style {
+        let hue = match ink {
+            Ink::On(fill, tone) => return self.letters_on(fill, tone),
+            Ink::Paint(patch) => return self.cell(patch).1,
+            Ink::Plain | Ink::Strong => None,
+            Ink::Faint => Some(hues::GREY),
+            Ink::Border => Some(hues::SLATE),
+            Ink::Accent | Ink::Chosen => Some(hues::TEAL),
+            Ink::Good | Ink::Badge(true) => Some(hues::GREEN),
+            Ink::Bad => Some(hues::RED),
+            Ink::Warning | Ink::Lit | Ink::Badge(false) => Some(hues::AMBER),
+            Ink::Of(stuff) => Some(text_hue(stuff)),
+        };
         let emphasis = match ink {
             Ink::Chosen | Ink::Lit | Ink::Badge(_) => Modifier::REVERSED | Modifier::BOLD,
             Ink::Strong | Ink::Bad => Modifier::BOLD,
             Ink::Accent if self.depth == Depth::None => Modifier::BOLD,
             _ => Modifier::empty(),
         };
-        let style = Style::reset().fg(self.colour(ink)).add_modifier(emphasis);
-        match ink {
-            Ink::Edge { upper, .. } => style.bg(self.colour(Ink::Band(upper))),
-            _ => style,
-        }
+        Style::reset().fg(hue.map_or(Color::Reset, |hue| self.colour(hue))).add_modifier(emphasis)
     }
 }

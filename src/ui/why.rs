@@ -2,21 +2,26 @@
 
 use ratatui::layout::Rect;
 
-use super::bars::stacked;
-use super::canvas::{Canvas, Line, inner_height, inner_width, piece, width, wrap};
-use super::legend;
+use super::canvas::{Canvas, Line, piece, split_top, width, wrap};
+use super::shortage::{gap_lines, gauge_lines};
 use super::theme::Ink;
 use crate::app::App;
-use crate::model::{Cause, Finding, Gauge, Report, Table, Topic, Verdict, apportion, text};
-use crate::query::{self, Holding, Slice};
+use crate::model::{Cause, Finding, Gaps, Gauge, Report, Table, Topic, Verdict, text};
 use crate::store::Track;
 
 const PRIMER: &str = "Five things can run out, and CUDA's error is the same for all: device \
     memory, an allocator's own limit, address space, pinned host memory and host memory. When a \
     request is refused, this page names the one that did.";
-/// Beside a gauge's bar: its title, and its size with room for the digits that tell two apart.
-const TITLE_WIDTH: usize = 10;
-const SIZE_WIDTH: usize = 13;
+/// From this width, the words are in two columns.
+const WIDTH_FOR_TWO_COLUMNS: usize = 170;
+const COLUMN_GAP: usize = 4;
+/// The rows of a picture: a bar of one row, the request and a legend; and the most that are useful.
+const LEAST_PICTURE_ROWS: usize = 3;
+const MOST_BAR_ROWS: usize = 3;
+const MOST_GAP_ROWS: usize = 10;
+/// Beside other panels, the picture and each fact are kept short.
+const MOST_BRIEF_PICTURE_ROWS: usize = 6;
+const MOST_BRIEF_FACT_ROWS: usize = 2;
 /// Longer lines of prose are hard to follow.
 const MOST_PROSE_WIDTH: usize = 140;
 /// As much of a command as a title has room for.
@@ -24,43 +29,26 @@ const QUOTED_COMMAND: usize = 36;
 /// Counting every failure of a program that retries in a loop would hold up each frame.
 const MOST_FAILURES_COUNTED: usize = 1000;
 
-fn gauge_title(words: &str) -> Line {
-    vec![piece(Ink::Faint, format!("{words:<TITLE_WIDTH$}"))]
-}
-
-fn gauge_bars(gauge: &Gauge, slices: &[Slice], room: usize) -> Vec<Line> {
-    let cells = room.saturating_sub(TITLE_WIDTH + SIZE_WIDTH);
-    let (total, asked) = gauge.total.apart(gauge.request.unwrap_or_default());
-
-    let mut line = gauge_title(gauge.title);
-    line.extend(stacked(slices, gauge.scale(), cells, (' ', Ink::Plain)));
-    line.push(piece(Ink::Plain, format!("{total:>SIZE_WIDTH$}")));
-    let Some(request) = gauge.request else { return vec![line] };
-    // It starts where the free part does, so that what sticks out is the shortfall.
-    let length = apportion(&[request], gauge.scale(), cells)[0];
-    let taken: usize = apportion(&gauge.sizes(), gauge.scale(), cells).iter().rev().skip(1).sum();
-    let bar = " ".repeat(taken.min(cells - length)) + &"✕".repeat(length);
-    let mut request = gauge_title("request");
-    request.push(piece(Ink::Bad, format!("{bar:<cells$}{asked:>SIZE_WIDTH$}")));
-    vec![line, request]
-}
-
-/// The parts, and then the owners that can be seen in the bar.
-fn gauge_legend(gauge: &Gauge, slices: &[Slice], room: usize) -> Vec<Line> {
-    let counts = query::cells(slices, gauge.scale(), room.saturating_sub(TITLE_WIDTH + SIZE_WIDTH));
-    let is_owner = |slice: &Slice| matches!(slice.holding, Holding::Band(_));
-    let has_owners = slices.iter().any(is_owner);
-    let parts = gauge.parts.iter().map(|&part| legend::part_entry(&part.into(), has_owners));
-    let seen = slices.iter().zip(counts).filter(|&(slice, count)| is_owner(slice) && count > 0);
-    let owners = seen.map(|(slice, _)| legend::owner_entry(slice));
-    let mut lines = Vec::<Line>::new();
-    for entry in parts.chain(owners) {
-        match lines.last_mut() {
-            Some(line) if width(line) + width(&entry) <= room => line.extend(entry),
-            _ => lines.push([gauge_title(""), entry].concat()),
-        }
+/// The pieces where the request lacked one, and otherwise the gauge.
+fn picture(
+    app: &App,
+    (gauge, gaps): (Option<&Gauge>, Option<&Gaps>),
+    index: usize,
+    room: usize,
+    rows: usize,
+) -> Vec<Line> {
+    match (gaps, gauge) {
+        (Some(gaps), _) => gap_lines(app, gaps, room, rows.min(MOST_GAP_ROWS)),
+        (None, Some(gauge)) => gauge_lines(
+            app,
+            gauge,
+            index + 1,
+            room,
+            rows.saturating_sub(2).clamp(1, MOST_BAR_ROWS),
+            true,
+        ),
+        (None, None) => Vec::new(),
     }
-    lines
 }
 
 fn table_lines(table: &Table, room: usize) -> Vec<Line> {
@@ -87,36 +75,78 @@ fn finding_lines(findings: &[Finding], room: usize) -> Vec<Line> {
     findings.iter().flat_map(lines).collect()
 }
 
-/// In the order in which `explain` prints it.
-fn report_lines(app: &App, report: &Report, failure: Option<usize>, room: usize) -> Vec<Line> {
+fn joined(mut sections: Vec<Vec<Line>>) -> Vec<Line> {
+    sections.retain(|section| !section.is_empty());
+    sections.join(&Line::new())
+}
+
+/// What to try comes early, so that a small screen has it.
+fn prose_sections(app: &App, report: &Report, room: usize) -> [Vec<Line>; 4] {
     let verdict = &report.verdict;
-    let prose = room.min(MOST_PROSE_WIDTH);
+    let mut reasons = paragraphs(Ink::Plain, "", report.evidence(), room);
+    reasons.extend(paragraphs(Ink::Plain, "Still possible: ", verdict.still_possible(), room));
+    let mut advice = paragraphs(Ink::Good, "Try: ", &verdict.advice, room);
+    advice.extend(paragraphs(Ink::Good, "Tried: ", app.saving(), room));
+    advice.extend(paragraphs(Ink::Warning, "Beware: ", &verdict.warnings, room));
+    let mut closing = paragraphs(Ink::Plain, "", report.figures.sentence(), room);
+    closing.extend(paragraphs(Ink::Faint, "Note: ", &report.notes, room));
+    [advice, reasons, finding_lines(&report.findings, room), closing]
+}
+
+/// The sections in order, down the left column and then the right, as evenly as they divide.
+fn in_columns(mut sections: Vec<Vec<Line>>, column: usize) -> Vec<Line> {
+    sections.retain(|section| !section.is_empty());
+    let height = |part: &[Vec<Line>]| part.iter().map(|section| section.len() + 1).sum::<usize>();
+    let taller = |&at: &usize| height(&sections[..at]).max(height(&sections[at..]));
+    let middle = (1..=sections.len()).min_by_key(taller).unwrap_or(0);
+    let right = joined(sections.split_off(middle));
+    let left = joined(sections);
+    let row = |row: usize| {
+        let mut line = left.get(row).cloned().unwrap_or_default();
+        line.push(piece(
+            Ink::Plain,
+            " ".repeat((column + COLUMN_GAP).saturating_sub(width(&line))),
+        ));
+        line.extend(right.get(row).cloned().unwrap_or_default());
+        line
+    };
+    (0..left.len().max(right.len())).map(row).collect()
+}
+
+/// All that `explain` prints, under the pictures. `height` is that of the screen's body.
+fn report_lines(
+    app: &App,
+    report: &Report,
+    failure: Option<usize>,
+    room: usize,
+    height: usize,
+) -> Vec<Line> {
+    let verdict = &report.verdict;
+    let has_columns = room >= WIDTH_FOR_TWO_COLUMNS && !report.tables.is_empty();
+    let prose = if has_columns { (room - COLUMN_GAP) / 2 } else { room.min(MOST_PROSE_WIDTH) };
     let is_well = verdict.cause == Cause::None;
     let mut sections =
-        vec![wrap(if is_well { Ink::Good } else { Ink::Strong }, "", &verdict.summary, prose)];
+        vec![wrap(if is_well { Ink::Good } else { Ink::Strong }, "", &verdict.summary, room)];
     if is_well && app.track().is_some_and(|track| track.info.covers.steps) {
         sections.push(wrap(Ink::Faint, "", PRIMER, prose));
     }
-    if let Some((gauge, index)) = report.gauge.as_ref().zip(failure) {
-        let slices = app.slices(&gauge.parts, index + 1, &[]);
-        sections.push(
-            [gauge_bars(gauge, &slices, prose), gauge_legend(gauge, &slices, prose)].concat(),
-        );
+    if let Some(index) = failure {
+        let (gauge, gaps) = (report.gauge.as_ref(), report.gaps.as_ref());
+        if let Some(gauge) = gauge.filter(|_| gaps.is_some()) {
+            sections.push(gauge_lines(app, gauge, index + 1, room, 2, false));
+        }
+        sections.push(picture(app, (gauge, gaps), index, room, (height / 5).max(5)));
     }
-    sections.extend(report.tables.iter().map(|table| table_lines(table, prose)));
-    let mut reasons = paragraphs(Ink::Plain, "", report.evidence(), prose);
-    reasons.extend(paragraphs(Ink::Plain, "Still possible: ", verdict.still_possible(), prose));
-    let mut advice = Vec::new();
-    if app.presentation().gives_advice {
-        advice = paragraphs(Ink::Good, "Try: ", &verdict.advice, prose);
+    let [advice, reasons, findings, closing] = prose_sections(app, report, prose);
+    let mut words = vec![advice, reasons, findings];
+    words.extend(report.tables.iter().map(|table| table_lines(table, prose)));
+    words.push(closing);
+    if has_columns {
+        sections.push(in_columns(words, prose));
+    } else {
+        sections.extend(words);
     }
-    advice.extend(paragraphs(Ink::Warning, "Beware: ", &verdict.warnings, prose));
-    sections.extend([reasons, advice, finding_lines(&report.findings, prose)]);
-    let mut closing = paragraphs(Ink::Plain, "", report.figures.sentence(), prose);
-    closing.extend(paragraphs(Ink::Faint, "Note: ", &report.notes, prose));
-    sections.push(closing);
-    sections.retain(|section| !section.is_empty());
-    sections.join(&Line::new())
+    joined(sections)
 }
 
 fn title(track: &Track, failure: Option<usize>, verdict: &Verdict) -> String {
@@ -133,24 +163,33 @@ fn title(track: &Track, failure: Option<usize>, verdict: &Verdict) -> String {
     format!("Why {step} failed: {}", verdict.heading())
 }
 
-pub fn draw_report(canvas: &mut Canvas, area: Rect, track: &Track) {
+/// Returns the part of the area that it had no need of.
+pub fn draw_report(canvas: &mut Canvas, area: Rect, track: &Track) -> Rect {
     let app = canvas.app;
-    let Some((failure, report)) = app.diagnosis.report() else { return };
-    let lines = report_lines(app, report, failure, inner_width(area.width));
-    let hidden = lines.len().saturating_sub(inner_height(area.height));
+    let Some((failure, report)) = app.diagnosis.report() else { return area };
+    let lines = report_lines(app, report, failure, area.width.into(), area.height.into());
+    let inside = split_top(area, 1).1;
+    let hidden = canvas.page(inside, &lines);
     let failures = track.failures(0..track.len()).take(MOST_FAILURES_COUNTED).count();
-    let remark = match (hidden, failures) {
-        (1.., _) => "↓ scrolls".into(),
-        (0, 2..) => format!("{failures} failures; ! goes to the next"),
+    let remark = match (hidden > app.row, failures) {
+        (true, _) => "↓ scrolls".into(),
+        (false, 2..) => format!("{failures} failures; ! goes to the next"),
         _ => String::new(),
     };
-    let border = if failure.is_some() { Ink::Bad } else { Ink::Border };
-    let inside = canvas.boxed(area, border, &title(track, failure, &report.verdict), &remark);
-    canvas.lines(inside, &lines[app.row.min(hidden)..]);
+    let ink = if failure.is_some() { Ink::Bad } else { Ink::Strong };
+    canvas.rule(area, &[piece(ink, title(track, failure, &report.verdict))], &remark);
+    split_top(inside, lines.len() + 1).1
 }
 
-/// With so many pieces of evidence.
-fn brief_lines(app: &App, facts: usize, room: usize) -> Vec<Line> {
+/// Whether the verdict in brief has the card as its picture, which then needs no panel of its own.
+pub fn shows_card(app: &App) -> bool {
+    app.diagnosis.failure().is_some_and(|(_, failure)| {
+        failure.gaps.is_none() && failure.gauge.as_ref().is_some_and(Gauge::is_of_card)
+    })
+}
+
+/// The summary and the least of the picture always, and then what fits in so many rows.
+fn brief_lines(app: &App, room: usize, rows: usize) -> Vec<Line> {
     let Some((index, failure)) = app.diagnosis.failure() else {
         return match app.diagnosis.growth() {
             [] => wrap(Ink::Good, "", "Nothing was refused, and nothing keeps growing.", room),
@@ -158,37 +197,48 @@ fn brief_lines(app: &App, facts: usize, room: usize) -> Vec<Line> {
         };
     };
     let verdict = &failure.verdict;
-    // The gauge shows the card, and what the history adds comes last.
-    let rest = verdict.evidence.iter().skip(1).rev().filter(|fact| fact.topic != Topic::Card);
-    let evidence = verdict.evidence.iter().take(1).chain(rest).map(|fact| &fact.text);
     let mut lines = wrap(Ink::Strong, "", &verdict.summary, room);
-    if let Some(gauge) = &failure.gauge {
-        lines.extend(gauge_bars(gauge, &app.slices(&gauge.parts, index + 1, &[]), room));
-    }
-    lines.extend(paragraphs(Ink::Plain, "", evidence.take(facts), room));
-    lines.extend(paragraphs(Ink::Plain, "Still possible: ", verdict.still_possible(), room));
+    let mut advice = paragraphs(Ink::Plain, "Still possible: ", verdict.still_possible(), room);
     if app.presentation().gives_advice {
-        lines.extend(paragraphs(Ink::Good, "Try: ", verdict.advice.first(), room));
+        advice.extend(paragraphs(Ink::Good, "Try: ", verdict.advice.first(), room));
+    }
+    let for_picture = rows
+        .saturating_sub(lines.len() + advice.len())
+        .clamp(LEAST_PICTURE_ROWS + 1, MOST_BRIEF_PICTURE_ROWS);
+    let drawn =
+        picture(app, (failure.gauge.as_ref(), failure.gaps.as_ref()), index, room, for_picture);
+    // The picture has the shortfall and the card, and what the history adds comes last.
+    let is_pictured = |topic| !drawn.is_empty() && matches!(topic, Topic::Card | Topic::Shortfall);
+    let facts = verdict.evidence.iter().rev().filter(|fact| !is_pictured(fact.topic));
+    let facts = facts.take(2).map(|fact| wrap(Ink::Faint, "", &fact.text, room));
+    let facts: Vec<_> = facts.filter(|fact| fact.len() <= MOST_BRIEF_FACT_ROWS).collect();
+    lines.extend(drawn);
+    for fact in facts.into_iter().filter(|_| app.presentation().gives_advice) {
+        if lines.len() + fact.len() + advice.len() <= rows {
+            lines.extend(fact);
+        }
+    }
+    if lines.len() + advice.len() <= rows {
+        lines.extend(advice);
     }
     lines
 }
 
 /// The least and the most rows that it takes on a shared screen.
 pub fn brief_rows(app: &App, room: usize) -> (usize, usize) {
-    (brief_lines(app, 1, room).len(), brief_lines(app, 2, room).len())
+    (brief_lines(app, room, 0).len(), brief_lines(app, room, usize::MAX).len())
 }
 
 pub fn draw_brief(canvas: &mut Canvas, area: Rect, track: &Track) {
     let app = canvas.app;
-    let room = inner_width(area.width);
-    let (_, most) = brief_rows(app, room);
-    let facts = if most <= inner_height(area.height) { 2 } else { 1 };
     let remark = if app.presentation().hints_at_keys { "6: more" } else { "" };
     let inside = match app.diagnosis.failure() {
-        Some((index, failure)) => {
-            canvas.boxed(area, Ink::Bad, &title(track, Some(index), &failure.verdict), remark)
-        }
+        Some((index, failure)) => canvas.rule(
+            area,
+            &[piece(Ink::Bad, title(track, Some(index), &failure.verdict))],
+            remark,
+        ),
         None => canvas.panel(area, "Why", remark),
     };
-    canvas.lines(inside, &brief_lines(app, facts, room));
+    canvas.lines(inside, &brief_lines(app, inside.width.into(), inside.height.into()));
 }

@@ -101,10 +101,11 @@ def cost_once(command):
 
 
 def monitors(program, seconds):
+    """On whatever the GPU is doing, so start a job first to measure a screen that changes."""
     commands = {
         "watch at 10 Hz": [program, "watch", "--interval", "100ms"],
         "nvitop": ["nvitop"],
-        "nvtop": ["nvtop"],
+        "nvtop at 10 Hz": ["nvtop", "--delay", "1"],
         "nvidia-smi -l 1": ["nvidia-smi", "-l", "1"],
     }
     for name, command in commands.items():
@@ -156,7 +157,7 @@ def write_snapshot(events, path):
 
 
 def keys_to_frames(program, recording, events):
-    keys = [*"1234[]+-^!", "\x1b[D", "\x1b[C", "\x1b[H", "\x1b[F", "\x1b[A", "\x1b[B"]
+    keys = [*"12345678[]+-^!sg", "\x1b[D", "\x1b[C", "\x1b[H", "\x1b[F", "\x1b[A", "\x1b[B"]
     openings = []
     for _ in range(2):
         with Screen([program, "open", recording], 200, 60) as screen:

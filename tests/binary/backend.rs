@@ -120,11 +120,11 @@ fn a_worker_that_dies_in_mid_call_is_reported_and_can_be_reset() {
     screen
         .shows("the worker process died")
         .press("R")
-        .shows("2/2")
+        .shows("Nothing is allocated")
         .press("a\r")
         .shows("waiting for `alloc")
         .press("R")
-        .shows("3/3");
+        .shows("Nothing is allocated");
     assert_eq!(screen.press("q").ends(), 0);
 }
 

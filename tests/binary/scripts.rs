@@ -64,15 +64,15 @@ fn the_simulator_matches_real_cards_step_for_step() {
 fn every_lesson_meets_its_expectations() {
     let place = Place::new();
     let lessons = place.run(&["lesson", "--json"]).rows();
-    assert_eq!(lessons.len(), 13);
+    assert_eq!(lessons.len(), 14);
     for lesson in lessons {
         let rows = place.run(&["lesson", lesson["name"].as_str().unwrap(), "--json"]).rows();
-        assert!(
-            rows.iter()
-                .filter(|row| row["command"].as_str().unwrap().starts_with("expect"))
-                .count()
-                >= 4
-        );
+        // A lesson on a recording has a row for each moment, and no commands to check.
+        let is_checked = |row: &&serde_json::Value| {
+            let command = row["command"].as_str().unwrap();
+            command.starts_with("expect") || command.starts_with("at ")
+        };
+        assert!(rows.iter().filter(is_checked).count() >= 4, "{lesson}");
     }
 }
 
@@ -188,4 +188,25 @@ fn a_lesson_becomes_a_cast_and_pictures() {
             .any(|line| line[2].as_str().is_some_and(|codes| codes.contains("never returned")))
     );
     assert!(place.read("slides/02.svg").starts_with("<svg"));
+}
+
+#[test]
+fn a_teachers_lesson_opens_the_recording_beside_it() {
+    let place = Place::new();
+    let lesson = fixture("versions/2/recorded.lesson");
+    let told = place.run(&["lesson", &lesson]).out.replace('\n', " ");
+    assert!(told.contains("Beside 28.8 GiB of parameters and 57.5 GiB of state"), "{told}");
+    let rows = place.run(&["lesson", &lesson, "--json"]).rows();
+    assert_eq!(
+        (rows.len(), &rows[0]["command"], &rows[7]["source"]),
+        (9, &"start".into(), &"measured".into())
+    );
+    place
+        .terminal(&["lesson", &lesson, "--step", "7"])
+        .shows("The failure")
+        .press(" ")
+        .shows("device-full");
+    place.write("lost.lesson", "format: 2\ntitle: T\nrecording: gone.rec\n## Step\nat> peak");
+    let lost = place.run(&["lesson", "lost.lesson"]);
+    assert!(lost.code == Some(2) && lost.err.contains("gone.rec"), "{}", lost.err);
 }

@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
@@ -171,9 +172,12 @@ impl Place {
             0,
         )));
         let (mut output, shown) = (pty.master.try_clone_reader().unwrap(), Arc::clone(&parser));
+        let written = Arc::new(AtomicUsize::new(0));
+        let counted = Arc::clone(&written);
         std::thread::spawn(move || {
             let mut buffer = [0; 8192];
             while let Ok(length @ 1..) = output.read(&mut buffer) {
+                counted.fetch_add(length, Ordering::Relaxed);
                 shown.lock().unwrap().process(&buffer[..length]);
             }
         });
@@ -182,6 +186,7 @@ impl Place {
             keys: pty.master.take_writer().unwrap(),
             master: pty.master,
             parser,
+            written,
         }
     }
 }
@@ -190,6 +195,7 @@ pub struct Terminal {
     child: Box<dyn Child + Send + Sync>,
     master: Box<dyn MasterPty + Send>,
     keys: Box<dyn Write + Send>,
+    written: Arc<AtomicUsize>,
     /// Holding this lock stops the terminal reading.
     pub parser: Arc<Mutex<vt100::Parser>>,
 }
@@ -197,6 +203,10 @@ pub struct Terminal {
 impl Terminal {
     pub fn pid(&self) -> u32 {
         self.child.process_id().unwrap()
+    }
+
+    pub fn bytes_written(&self) -> usize {
+        self.written.load(Ordering::Relaxed)
     }
 
     pub fn text(&self) -> String {

@@ -22,7 +22,7 @@ fn a_session_can_be_saved_and_stepped_through() {
         .shows("oversized-request")
         .press("u")
         .shows("Undid")
-        .shows("step 4 of 4");
+        .shows("4 pool p1");
     screen
         .press("w\r")
         .shows("Saved steps.gpumem")
@@ -48,10 +48,10 @@ fn a_session_can_be_saved_and_stepped_through() {
 #[test]
 fn the_terminal_is_restored_however_the_program_ends() {
     let place = Place::new();
-    assert_eq!(place.terminal(&[]).shows("Memory").press("\x03").ends(), 0);
+    assert_eq!(place.terminal(&[]).shows("Device").press("\x03").ends(), 0);
     for (ending, code) in [(Signal::SIGTERM, 143), (Signal::SIGINT, 130), (Signal::SIGHUP, 129)] {
         let mut screen = place.terminal(&[]);
-        signal(screen.shows("Memory").pid(), ending);
+        signal(screen.shows("Device").pid(), ending);
         assert_eq!(screen.ends(), code);
     }
     assert_eq!(place.terminal(&["--gpu", "0"]).shows("--gpu 0:").ends(), 1);
@@ -63,10 +63,10 @@ fn the_terminal_is_restored_however_the_program_ends() {
 fn ctrl_z_gives_the_terminal_back_until_the_program_continues() {
     let place = Place::new();
     let mut screen = place.terminal(&[]);
-    screen.shows("Memory").press("\x1a");
+    screen.shows("Device").press("\x1a");
     eventually("a stop", || state(screen.pid()) == Some('T') && screen.is_restored());
     signal(screen.pid(), Signal::SIGCONT);
-    assert_eq!(screen.shows("Memory").press("a\r").shows("device +8.0 GiB").press("q").ends(), 0);
+    assert_eq!(screen.shows("Device").press("a\r").shows("device +8.0 GiB").press("q").ends(), 0);
 }
 
 #[test]
@@ -101,7 +101,7 @@ fn a_growing_recording_is_followed() {
     let mut writer = place.terminal(&["--record", "live.rec"]);
     writer.shows("Press a");
     let mut reader = place.terminal(&["open", "--follow", "live.rec"]);
-    reader.shows("Memory");
+    reader.shows("Device");
     writer.press(":alloc later 5GiB\r");
     reader.shows("alloc later 5GiB");
 }
@@ -110,7 +110,7 @@ fn a_growing_recording_is_followed() {
 fn thousands_of_random_keys_pastes_and_resizes_crash_no_mode() {
     const KEYS: &str = "a f p t : \r \r \r \t \x1b[Z \x1b[A \x1b[B \x1b[C \x1b[D \x1b[H \x1b[F \
         \x1b[5~ \x1b[6~ \x7f \x1b\x1b [ ] ! ^ m / + - u R x s c r b y L P ? < > \
-        0 1 2 3 4 5 6 7 8 9 界 \x1b[<0;30;9M \x1b[<0;60;1M \x1b[<64;9;9M \
+        0 1 2 3 4 5 6 7 8 9 界 \x1b[<0;30;9M \x1b[<0;60;1M \x1b[<64;9;9M \x1b[<65;40;15M \x1b[<32;70;12M \x1b[<0;12;18M g \
         \x1b[200~alloc\t界\t1GiB\npool\tt\tkind=torch\x1b[201~ \x1b[200~\u{202e}\x07\x1b[201~";
     let keys: Vec<_> = KEYS.split(' ').chain([" ", " "]).collect();
     let (snapshot, trace, log, dump) = [
@@ -149,4 +149,25 @@ fn thousands_of_random_keys_pastes_and_resizes_crash_no_mode() {
         screen.resize(80, 24);
         assert_eq!(screen.press("\x1b[A\x03").ends(), 0, "{arguments:?}");
     }
+}
+
+#[test]
+fn a_frame_that_is_the_same_as_the_last_writes_nothing() {
+    let place = Place::new();
+    let mut screen = place.terminal(&[]);
+    let cost_of_help = |screen: &mut Terminal, idle_keys: usize| {
+        screen.shows("Press a").shows("q quit");
+        let before = screen.bytes_written();
+        for _ in 0..idle_keys {
+            screen.press("[");
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        }
+        screen.press("?").shows("any other key closes").press("x");
+        eventually("help to close", || !screen.text().contains("any other key closes"));
+        // The end of a frame follows its last visible change.
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        screen.bytes_written() - before
+    };
+    cost_of_help(&mut screen, 0);
+    assert_eq!(cost_of_help(&mut screen, 10), cost_of_help(&mut screen, 0));
 }

@@ -10,20 +10,16 @@ use crate::app::prompt::Prompt;
 use crate::app::search;
 use crate::app::state::App;
 use crate::app::view::{Mode, View};
+use crate::query::fullest_position;
 use crate::query::tree::Fold;
-use crate::store::Track;
-
-/// How far a page of prose scrolls. Only the drawing knows its true length.
-const MOST_PROSE_ROWS: usize = 60;
-/// What is said of a block above its stack takes no more rows than this.
-const MOST_FACT_ROWS: usize = 8;
 
 impl App {
     pub(super) fn act(&mut self, action: Action) {
+        if action.moves_in_time() {
+            self.timeline.release();
+        }
         let has_map = self.view.has_map();
         let is_tree = self.view == View::Sites;
-        let zooms_timeline = self.view == View::Timeline
-            || (self.view == View::Overview && self.timeline.has_focus());
         match action {
             Action::View(view) => self.show(view),
             Action::Focus(direction) => self.move_focus(direction),
@@ -31,33 +27,27 @@ impl App {
                 self.tree.search("")
             }
             Action::Back => {
-                let has_zoomed_out = has_map && self.map.zoom_out();
-                if !has_zoomed_out {
+                if !self.undo_zoom() {
                     self.show(View::Overview);
                 }
             }
             Action::Select(rows) => self.move_selection(rows),
-            Action::SelectRow(row) if has_map && row == self.map.selected => self.open(),
-            Action::SelectRow(row) if has_map => self.map.select(row),
+            Action::SelectRow(row) if has_map && row == self.map.table.selected => self.open(),
+            Action::SelectRow(row) if has_map => self.map.select_row(row),
             Action::SelectRow(row) if is_tree && row == self.tree.selected() => self.open(),
             Action::SelectRow(row) if is_tree => self.tree.select(row),
             Action::SelectRow(row) => self.select_row(row),
             Action::Open => self.open(),
             Action::Leave => self.tree.leave(),
+            Action::Regroup if self.view == View::Processes => self.monitor.regroup(),
             Action::Regroup => self.regroup(),
             Action::TurnOver => self.tree.turn_over(),
             Action::Sort => self.tree.next_order(),
-            Action::ZoomIn if zooms_timeline => {
-                if let Some(track) = self.cursor.track(&self.history) {
-                    self.timeline.zoom_in(track, self.cursor.stop(&self.history).count);
-                }
-            }
-            Action::ZoomOut if zooms_timeline => self.timeline.zoom_out(),
-            Action::ZoomIn => self.map.zoom_in(),
-            Action::ZoomOut => {
-                self.map.zoom_out();
-            }
-            Action::Scale => self.map.true_scale = !self.map.true_scale,
+            Action::ZoomIn => self.zoom(true),
+            Action::ZoomOut => self.zoom(false),
+            Action::Switch => self.switch_form(),
+            Action::Across(by) => self.map.steer(|viewport, atlas| viewport.step(atlas, by)),
+            Action::Mouse(gesture) => self.gesture(gesture),
             Action::Search => self.overlay = Some(Overlay::Prompt(Prompt::search())),
             Action::Step(stops) => self.step(stops),
             Action::Move(direction) => self.step(direction * self.stride()),
@@ -70,11 +60,11 @@ impl App {
             Action::Play => self.toggle_play(),
             Action::NextFailure => self.next_failure(),
             Action::Peak => {
-                let peak = self.track().map(Track::peak_position);
+                let peak = self.track().map(fullest_position);
                 self.cursor.seek(&self.history, peak);
             }
             Action::Mark => self.toggle_mark(),
-            Action::Clock => self.timeline.switch_axis(),
+            Action::Clock => self.timeline.set_by_clock(!self.timeline.by_clock()),
             Action::Run(by) => self.choose_run(self.cursor.run().saturating_add_signed(by)),
             Action::Form(purpose) => self.open_form(purpose),
             Action::Prompt => self.overlay = Some(Overlay::Prompt(Prompt::command(""))),
@@ -89,7 +79,7 @@ impl App {
                 }
                 self.show(View::Output);
             }
-            Action::Help => self.overlay = Some(Overlay::Help(Scroll::within(MOST_PROSE_ROWS))),
+            Action::Help => self.overlay = Some(Overlay::Help(Scroll::default())),
             Action::Quit => self.outbox.push(Effect::Quit),
         }
     }
@@ -100,7 +90,8 @@ impl App {
         }
         self.view = view;
         self.row = if view == View::Runs { self.cursor.run() } else { 0 };
-        if view == View::WhatIf {
+        // A file's answer stays true, and any other history may have grown.
+        if view == View::WhatIf && (self.mode != Mode::Replay || self.what_if.answer().is_none()) {
             self.what_if.ask(&mut self.outbox);
         }
     }
@@ -120,10 +111,10 @@ impl App {
     }
 
     fn move_selection(&mut self, rows: isize) {
-        if self.view.has_map() {
-            self.map.select(self.map.selected.saturating_add_signed(rows));
-            // A lesson's text may be longer than the screen.
-            self.row = if self.lesson.is_on() { self.row.saturating_add_signed(rows) } else { 0 };
+        if self.shows_report() || (self.view == View::Overview && self.lesson.is_on()) {
+            self.row = self.row.saturating_add_signed(rows);
+        } else if self.view.has_map() {
+            self.move_in_map(rows);
         } else if self.view == View::Sites {
             self.tree.select(self.tree.selected().saturating_add_signed(rows));
         } else if self.view == View::Output
@@ -148,8 +139,8 @@ impl App {
             (View::Processes, _) => self.pids().len(),
             (View::Pools, Some(moment)) => moment.pools().count(),
 
-            (View::Timeline, Some(moment)) => moment.track.len(),
-            _ => MOST_PROSE_ROWS,
+            // A page, whose length only the drawing knows.
+            _ => usize::MAX,
         };
         self.row = row.min(count.saturating_sub(1));
     }
@@ -174,8 +165,10 @@ impl App {
             View::Sites => self.open_in_tree(),
             View::Pools => {
                 let pool = self.moment().and_then(|moment| moment.pools().nth(self.row));
-                if let Some(name) = pool.map(|pool| pool.name) {
-                    self.map.select_where(|object| object.pool == name);
+                let mut roots = self.map.atlas.roots().iter().map(|root| root.object);
+                if let Some(root) = pool.and_then(|pool| roots.find(|root| root.pool == pool.name))
+                {
+                    self.map.select(root.id);
                 }
                 self.show(View::Map);
             }
@@ -187,10 +180,8 @@ impl App {
     fn open_in_tree(&mut self) {
         if self.tree.chosen().is_some_and(|row| row.fold != Fold::Leaf) {
             self.tree.open_or_close();
-        } else if let Some(block) = self.chosen_block() {
-            // Each frame may have its source line beneath it.
-            let frames = block.track.names.frames(block.alive.object.origin).count();
-            self.overlay = Some(Overlay::Block(Scroll::within(MOST_FACT_ROWS + 2 * frames)));
+        } else if self.chosen_block().is_some() {
+            self.overlay = Some(Overlay::Block(Scroll::default()));
         }
     }
 
@@ -206,15 +197,15 @@ impl App {
     fn row_menu(&self) -> Option<Menu> {
         let row = self.map.chosen()?;
         let scope = self.scope();
-        let offers = match row.object() {
+        let offers = match row.subject() {
             Some(object) if self.mode == Mode::Explore => offers(object, self.moment()?, &scope),
             _ => Vec::new(),
         };
-        Some(Menu::for_row(row, &offers, &self.latest_scope()))
+        Some(Menu::for_row(&row, &offers, &self.latest_scope()))
     }
 
     fn open_form(&mut self, purpose: Purpose) {
-        let chosen = self.map.chosen().and_then(|row| row.object());
+        let chosen = self.map.chosen().and_then(|row| row.subject().copied());
         let pool = chosen.zip(self.track()).map(|(object, track)| track.names.text(object.pool));
         match Form::new(purpose, &self.scope(), &self.latest_scope(), self.moment(), pool) {
             Ok(form) => self.overlay = Some(Overlay::Form(Box::new(form))),
@@ -237,7 +228,7 @@ impl App {
     }
 
     fn stride(&self) -> isize {
-        self.timeline.stride(self.stop().count)
+        self.timeline.stride(self.ruler(), self.stop().count)
     }
 
     /// Beyond the last stop, it runs the next line of an opened script.

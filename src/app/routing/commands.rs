@@ -1,17 +1,16 @@
-//! Sends the user's commands and a lesson's to the bench, and shows what came of them.
+//! Sends the user's commands to the bench, and shows what came of them.
 
 use anyhow::Result;
 
-use crate::app::action::Turn;
-use crate::app::bench::{Start, WAIT};
+use crate::app::bench::Start;
 use crate::app::menu::Menu;
 use crate::app::offers::{Offer, offers};
 use crate::app::overlay::Overlay;
-use crate::app::reply::LessonRequest;
+
 use crate::app::state::App;
-use crate::app::teaching::Opening;
+
 use crate::app::view::View;
-use crate::lessons::Player;
+
 use crate::model::{Kind, Outcome};
 use crate::script::Line;
 
@@ -48,7 +47,8 @@ impl App {
 
     pub(super) fn end_chosen(&mut self) {
         let scope = self.scope();
-        let object = self.map.chosen().and_then(|row| row.object());
+        let chosen = self.map.chosen();
+        let object = chosen.as_ref().and_then(|row| row.subject());
         let ending = object.zip(self.moment()).and_then(|(object, moment)| {
             offers(object, moment, &scope).into_iter().find(Offer::ends_the_object)
         });
@@ -102,59 +102,6 @@ impl App {
             if !self.bench.is_busy() {
                 self.outbox.complain(format!("Stopped: {problem}. R resets."));
             }
-        }
-    }
-
-    pub(super) fn begin_lesson(&mut self, request: LessonRequest) {
-        if !self.bench.is_idle() {
-            return self.outbox.say(WAIT);
-        }
-        match self.lesson.begin(request) {
-            Ok(Opening::Begun(lines)) => {
-                self.view = View::Overview;
-                self.bench.send(lines, false, &mut self.outbox);
-            }
-            Ok(Opening::Hindered(menu)) => self.overlay = Some(Overlay::Menu(menu)),
-            Err(problem) => self.outbox.complain(problem),
-        }
-    }
-
-    pub(super) fn take_turn(&mut self, turn: Turn) {
-        if self.bench.is_busy() {
-            return;
-        }
-        if turn == Turn::Advance && self.lesson.player().is_some_and(Player::is_over) {
-            self.overlay = Some(Overlay::Menu(self.lesson.course_menu()));
-            return;
-        }
-        let Some(lines) = self.lesson.take_turn(turn) else { return };
-        self.view = View::Overview;
-        self.row = 0;
-        self.playback.restart_clock();
-        if lines.is_empty() {
-            self.stage_slide();
-        } else {
-            self.bench.send(lines, false, &mut self.outbox);
-        }
-    }
-
-    /// Puts the cursor, the zoom and the axis where the lesson's step wants them.
-    fn stage_slide(&mut self) {
-        let Some(player) = self.lesson.player() else { return };
-        let slide = player.slide().clone();
-        if let Some((run, position)) = player.place().filter(|_| !player.detour) {
-            self.go_to(run, Some(position));
-        }
-        self.timeline.set_by_clock(slide.by_clock);
-        self.map.true_scale = slide.true_scale;
-        self.map.set_plain(true);
-        self.map.follow_changes();
-        self.refresh();
-        if let Some(name) = &slide.zoom
-            && let Some(alive) = self.moment().and_then(|moment| moment.named(name))
-        {
-            let whole = alive.object.parent.unwrap_or(alive.object.id);
-            self.map.show_inside(whole);
         }
     }
 }

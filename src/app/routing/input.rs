@@ -124,13 +124,9 @@ impl App {
             }
             Choice::Save(saving) => self.outbox.push(Effect::Save(saving)),
             Choice::Nothing => {}
-            Choice::ZoomIn => self.map.zoom_in(),
+            Choice::ZoomIn => self.map.zoom_to_chosen(),
             Choice::Lesson(request) => self.begin_lesson(request),
-            Choice::LeaveLesson => {
-                self.lesson.leave();
-                self.playback.set_playing(false);
-                self.map.set_plain(false);
-            }
+            Choice::LeaveLesson => self.leave_lesson(),
         }
     }
 }

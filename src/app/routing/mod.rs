@@ -3,6 +3,8 @@
 mod actions;
 mod commands;
 mod input;
+mod lessons;
+mod pictures;
 mod refresh;
 
 use std::sync::Arc;
@@ -13,8 +15,24 @@ use super::message::{Effect, Message};
 use super::overlay::Overlay;
 use super::state::App;
 use super::view::{Mode, View};
-use crate::model::{Entry, Record, Refusals};
+use super::what_if::WhatIf;
+use crate::model::{Entry, MemoryKind, Record, Refusals};
+use crate::query::fullest_position;
 use crate::store::{History, Track};
+
+/// Up to this many events, a finished track is replayed unasked: that takes a second or two of
+/// another core.
+const MOST_EVENTS_TO_REPLAY: usize = 1_000_000;
+
+/// The device's peak, unless it is pinned memory alone that leaks.
+fn telling_peak(track: &Track) -> usize {
+    let growth = crate::diagnose::growth(track.latest());
+    let leaks = |memory| growth.iter().any(|found| found.memory == memory);
+    if leaks(MemoryKind::Pinned) && !leaks(MemoryKind::Device) && track.info.covers.host {
+        return track.peak_of(|totals| totals.pinned, 0..track.len());
+    }
+    fullest_position(track)
+}
 
 impl App {
     pub fn update(&mut self, message: Message) -> Vec<Effect> {
@@ -24,6 +42,7 @@ impl App {
             Message::Act(action) if self.overlay.is_none() => self.act(action),
             Message::Act(_) => {}
             Message::Tick => self.tick(),
+            Message::Unchanged(time) => self.monitor.note_time(time),
             Message::Records(records) => self.receive(records),
             Message::Loading(read, total) => self.loading = self.loading.map(|_| (read, total)),
             Message::Loaded(history) => self.show_loaded(*history),
@@ -44,7 +63,12 @@ impl App {
             Message::Notice(notice) => self.outbox.post(notice),
             Message::Exists(saving) => self.overlay = Some(Overlay::Menu(Menu::overwrite(saving))),
             Message::Stale(stale) => self.stale = stale,
-            Message::Answer(answer) => self.what_if.receive(answer),
+            Message::Answer(answer) => {
+                self.what_if.receive(answer);
+                if self.view == View::WhatIf && matches!(self.what_if, WhatIf::Unasked) {
+                    self.what_if.ask(&mut self.outbox);
+                }
+            }
             Message::Source { file, text } => self.sources.receive(file, &text),
             Message::Resized(rows, columns) => {
                 if let Some(program) = &mut self.program {
@@ -53,6 +77,7 @@ impl App {
             }
         }
         self.refresh();
+        self.replay_if_finished();
         self.outbox.take_effects()
     }
 
@@ -67,7 +92,33 @@ impl App {
         }
     }
 
+    /// Drops all that was about the one before.
+    fn replace_history(&mut self, history: Arc<History>) {
+        self.history = history;
+        self.cursor = Cursor::default();
+        self.owners.forget();
+        self.diagnosis = Default::default();
+        self.monitor = Default::default();
+        self.map = Default::default();
+        self.timeline.set_by_clock(false);
+        self.what_if.forget_answer();
+    }
+
+    /// So that the overview can tell of a saving.
+    fn replay_if_finished(&mut self) {
+        let is_finished = |track: &Track| {
+            let has_ended = self.mode == Mode::Replay || track.info.ended.is_some();
+            has_ended && !track.info.covers.steps && track.len() <= MOST_EVENTS_TO_REPLAY
+        };
+        if matches!(self.what_if, WhatIf::Unasked) && self.track().is_some_and(is_finished) {
+            self.what_if.ask(&mut self.outbox);
+        }
+    }
+
     fn receive(&mut self, records: Vec<Record>) {
+        if let Some(lab) = &mut self.shelved {
+            return Arc::make_mut(lab).extend(records);
+        }
         let last_steps = |history: &History| history.tracks.last().map(Track::step_count);
         let runs_before = self.history.tracks.len();
         let steps_before = last_steps(&self.history);
@@ -86,6 +137,8 @@ impl App {
             Mode::Explore if has_new_run || last_steps(&self.history) != steps_before => {
                 self.go_to(last, None);
                 self.map.follow_changes();
+                self.timeline.release();
+                self.what_if.forget_answer();
             }
             Mode::Watch if has_new_run => self.go_to(last, None),
             Mode::Run | Mode::Follow => {
@@ -99,11 +152,8 @@ impl App {
 
     /// A file opens at its first failure, or else at its peak.
     fn show_loaded(&mut self, history: History) {
-        self.history = Arc::new(history);
+        self.replace_history(Arc::new(history));
         self.loading = None;
-        self.cursor = Cursor::default();
-        self.owners.forget();
-        self.diagnosis = Default::default();
 
         let run = crate::diagnose::subject(&self.history).unwrap_or(0);
         let Some(track) = self.history.tracks.get(run) else {
@@ -113,7 +163,7 @@ impl App {
         let covers = track.info.covers;
         let failure = track.first_failure().map(|(index, _)| index + 1).filter(|_| !covers.steps);
         let opens_at_peak = covers.has_time() && !covers.steps && !covers.is_map_only();
-        let position = failure.or_else(|| opens_at_peak.then(|| track.peak_position()));
+        let position = failure.or_else(|| opens_at_peak.then(|| telling_peak(track)));
         self.timeline.set_by_clock(covers.has_time() && !covers.blocks);
         self.view = if covers.refusals == Refusals::Quoted {
             View::Why

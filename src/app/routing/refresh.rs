@@ -5,8 +5,9 @@ use crate::app::diagnosis::Question;
 use crate::app::state::App;
 use crate::app::tree::Basis;
 use crate::app::view::View;
+use crate::model::{Census, Provenance};
 use crate::query::tree::Side;
-use crate::query::{Code, places};
+use crate::query::{Code, places, simulated_gpu};
 
 impl App {
     pub(super) fn refresh(&mut self) {
@@ -20,6 +21,8 @@ impl App {
         {
             self.map.rebuild(moment, self.cursor.latest_events(&self.history));
         }
+        self.timeline.follow(self.ruler());
+        self.refresh_monitor();
         let marked = self.cursor.mark().map(|mark| mark.run);
         self.owners.refresh(&self.history, self.cursor.run(), marked);
         self.refresh_diagnosis();
@@ -27,6 +30,20 @@ impl App {
             self.refresh_tree();
         }
         self.ask_for_sources();
+    }
+
+    fn refresh_monitor(&mut self) {
+        let moment = self.cursor.moment(&self.history);
+        if let Some(moment) = moment.filter(|it| it.track.info.provenance == Provenance::Simulated)
+        {
+            let gpus = vec![simulated_gpu(moment)];
+            self.monitor.tenants.admit(&Census { gpus, ..Census::default() });
+        } else if self.view == View::Processes || self.lesson.is_on() {
+            if let Some(moment) = moment {
+                self.monitor.note_time(moment.track.period().end);
+            }
+            self.monitor.refresh(self.history.censuses(), moment.and_then(|it| it.sampling_time()));
+        }
     }
 
     fn refresh_diagnosis(&mut self) {
@@ -39,7 +56,6 @@ impl App {
             study,
             failure: self.failure().map(|(index, _)| index),
             wants_report: self.shows_report(),
-            wants_growth: self.lesson.is_on(),
         };
         self.diagnosis.refresh(&self.history, &question);
     }
@@ -78,7 +94,7 @@ impl App {
         let chosen = match self.view {
             View::Sites => self.chosen_block().map(|block| (block.run, block.alive.object.origin)),
             _ if self.view.has_map() => {
-                let object = self.map.chosen().and_then(|row| row.object());
+                let object = self.map.chosen().and_then(|row| row.object().copied());
                 object.map(|object| (self.cursor.run(), object.origin))
             }
             _ => None,

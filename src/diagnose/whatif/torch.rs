@@ -82,7 +82,19 @@ pub fn compare(mut workload: Workload, question: &Question) -> Result<Answer, Wh
         .first()
         .filter(|best| best.fits && !best.recorded && workload.conf.is_some() && beats_own(best))
         .map(|best| export_line(&best.conf));
-    Ok(Answer { fidelity, variants, conclusion, line_to_paste, caveats: workload.caveats })
+    let best = variants.first().filter(|_| line_to_paste.is_some());
+    let saving =
+        best.zip(variant_for(&own_conf).ok()).and_then(|(best, own)| workload.saving(best, &own));
+    let floor = workload.peak_requested;
+    Ok(Answer {
+        fidelity,
+        variants,
+        conclusion,
+        line_to_paste,
+        saving,
+        floor,
+        caveats: workload.caveats,
+    })
 }
 
 /// The recorded limit belongs to the recorded card and settings, and does not carry over to others.

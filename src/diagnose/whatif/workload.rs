@@ -326,4 +326,10 @@ impl Workload {
             )
         }
     }
+
+    /// What `best` gains, if `own`, the replay under the recorded settings, ended as the run did.
+    pub fn saving(&self, best: &Variant, own: &Variant) -> Option<String> {
+        let is_faithful = self.recorded_failure == (!own.fits).then_some(own.allocations);
+        best.gain_over(own).filter(|_| is_faithful)
+    }
 }

@@ -37,6 +37,7 @@ pub fn compare(
     let mut answer = Answer {
         fidelity: workload.fidelity(Ok(own.clone())),
         caveats: workload.caveats.clone(),
+        floor: workload.peak_requested,
         ..Answer::default()
     };
     if let Some(fraction) = question.limit.map(fraction_for).or(asked) {
@@ -56,6 +57,7 @@ pub fn compare(
                 variant.peak_committed
             ));
             answer.line_to_paste = Some(format!("export {}", variant.conf));
+            answer.saving = workload.saving(&variant, &own).filter(|_| !own.fits);
             answer.variants.push(Variant { smallest_limit: variant.limit, ..variant });
         }
         None => answer.conclusion.push(format!(

@@ -15,6 +15,8 @@ mod requests;
 mod setup;
 mod sizes;
 
+use std::ops::Range;
+
 pub use ground::Ground;
 
 use self::clues::Clues;
@@ -105,6 +107,12 @@ impl Training {
     /// The stage that the event at `index` lies in.
     pub fn stage_at(&self, index: usize) -> Option<Stage> {
         Some(self.start_before(index)?.stage)
+    }
+
+    /// Each stage with its events. The last ends at `end`.
+    pub fn stages(&self, end: usize) -> impl Iterator<Item = (Stage, Range<usize>)> {
+        let ends = self.stages.iter().skip(1).map(|next| next.index).chain([end]);
+        self.stages.iter().zip(ends).map(|(start, end)| (start.stage, start.index..end))
     }
 
     pub fn first_origin_of_stage(&self, index: usize) -> Option<OriginId> {

@@ -1,0 +1,88 @@
+//! What keys and the mouse do to the map, the timeline and the monitor.
+
+use crate::app::action::{Deed, Gesture};
+use crate::app::message::Measures;
+use crate::app::overlay::Overlay;
+use crate::app::state::App;
+use crate::app::view::View;
+
+impl App {
+    fn is_timeline_in_focus(&self) -> bool {
+        self.view == View::Timeline || (self.view == View::Overview && self.timeline.has_focus())
+    }
+
+    pub(super) fn zoom(&mut self, is_inwards: bool) {
+        if self.view == View::Processes {
+            self.monitor.zoom(is_inwards);
+        } else if self.is_timeline_in_focus() {
+            self.timeline.zoom(self.ruler(), is_inwards, None);
+        } else if is_inwards {
+            self.map.zoom_in();
+        } else {
+            self.map.zoom_out();
+        }
+    }
+
+    /// Says whether there was a zoom to undo.
+    pub(super) fn undo_zoom(&mut self) -> bool {
+        if self.is_timeline_in_focus() {
+            let was_zoomed = self.timeline.is_zoomed();
+            self.timeline.show_whole();
+            was_zoomed
+        } else {
+            self.view.has_map() && self.map.go_back()
+        }
+    }
+
+    pub(super) fn switch_form(&mut self) {
+        if self.is_timeline_in_focus() {
+            self.timeline.shows_placement = !self.timeline.shows_placement;
+        } else {
+            self.map.switch_form();
+        }
+    }
+
+    /// Where the arrows to the sides move in time, those up and down go from piece to piece.
+    pub(super) fn move_in_map(&mut self, by: isize) {
+        if self.map.is_table {
+            self.map.select_row(self.map.table.selected.saturating_add_signed(by));
+        } else if self.view == View::Map {
+            self.map.steer(|viewport, atlas| viewport.move_rows(atlas, by));
+        } else {
+            self.map.steer(|viewport, atlas| viewport.step(atlas, by));
+        }
+    }
+
+    pub(super) fn gesture(&mut self, gesture: Gesture) {
+        match gesture {
+            Gesture::ZoomTimeline { place, is_inwards } => {
+                self.timeline.zoom(self.ruler(), is_inwards, Some(place));
+            }
+            Gesture::PanTimeline(share) => self.timeline.pan(self.ruler(), share),
+            Gesture::Map { row, column, deed: Deed::Drag } => {
+                self.map.steer(|viewport, atlas| viewport.drag(atlas, row, column));
+            }
+            Gesture::Map { row, column, deed } => {
+                self.map.steer(|viewport, atlas| viewport.point(atlas, row, column));
+                match deed {
+                    Deed::Zoom { is_inwards: true } => self.map.zoom_in(),
+                    Deed::Zoom { is_inwards: false } => self.map.zoom_out(),
+                    Deed::Click | Deed::Drag => {}
+                }
+            }
+        }
+    }
+
+    /// Takes note of how the last frame came out. It changes nothing that the frame showed.
+    pub fn note_drawn(&mut self, measures: Measures) {
+        if let Some(hidden) = measures.page_hidden {
+            self.row = self.row.min(hidden);
+        }
+        if let Some(Overlay::Help(scroll) | Overlay::Block(scroll)) = &mut self.overlay {
+            scroll.top = scroll.top.min(measures.overlay_hidden);
+        }
+        if let Some(frame) = measures.map {
+            self.map.viewport.set_frame(frame);
+        }
+    }
+}

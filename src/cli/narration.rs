@@ -1,0 +1,83 @@
+//! Plays a lesson without a screen: as JSON, or as its words and steps.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::args::Options;
+use super::output::{Output, Tone};
+use super::script::Runner;
+use crate::formats::moment_row;
+use crate::lab::Session;
+use crate::lessons::{Lesson, Phase, Player};
+use crate::script::Line;
+use crate::store::History;
+
+fn print_words(player: &Player, history: &History, output: &mut Output) -> Result<()> {
+    let slide = player.slide();
+    let read = |text: &str| player.read(text, player.phase, history);
+    let mut paragraphs =
+        read(if player.phase == Phase::After { &slide.after } else { &slide.before });
+    if player.phase == Phase::Before {
+        output.line("")?;
+        output.toned(Tone::Strong, &format!("{}. {}", player.at + 1, slide.title))?;
+        if let Some(question) = &slide.question {
+            paragraphs.extend(read(&format!("Predict: {}", question.text)));
+        }
+    }
+    for paragraph in paragraphs {
+        output.paragraph(Tone::Plain, &paragraph.marker, &paragraph.plain())?;
+    }
+    Ok(())
+}
+
+pub fn narrate(
+    lesson: Lesson,
+    session: Session,
+    name: &str,
+    options: &Options,
+    output: &mut Output,
+) -> Result<ExitCode> {
+    let mut runner = Runner::new(session, name.into(), options, output)?;
+    let (mut player, mut lines) = Player::start(lesson, Line::restart(), 0);
+    // The session's own start stands in for the opening.
+    lines.remove(0);
+    loop {
+        for line in &lines {
+            runner.run(line, output)?;
+        }
+        player.finished(runner.session.history(), true);
+        if !options.json {
+            print_words(&player, runner.session.history(), output)?;
+        }
+        if player.is_over() {
+            return Ok(runner.exit_code());
+        }
+        lines = player.advance();
+    }
+}
+
+/// Its JSON has a line for the start, and one for each move.
+pub fn narrate_recording(
+    mut player: Player,
+    history: &History,
+    options: &Options,
+    output: &mut Output,
+) -> Result<()> {
+    loop {
+        let is_start = player.at == 0 && player.phase == Phase::Before;
+        if !options.json {
+            print_words(&player, history, output)?;
+        } else if let Some((run, position)) = player.place()
+            && (is_start || player.phase == Phase::After)
+        {
+            let track = &history.tracks[run];
+            let command = if is_start { "start".into() } else { format!("at event {position}") };
+            output.json(&moment_row(&command, track.moment(&track.seek(position))))?;
+        }
+        if player.is_over() {
+            return Ok(());
+        }
+        player.advance();
+    }
+}

@@ -1,0 +1,73 @@
+//! A lesson's text as paragraphs and list items, with what is stressed or set off as code.
+
+use pulldown_cmark::{Event, Parser, Tag, TagEnd};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stress {
+    None,
+    Strong,
+    Code,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Paragraph {
+    /// A list item's bullet or number, with a space after it.
+    pub marker: String,
+    pub spans: Vec<(Stress, String)>,
+}
+
+impl Paragraph {
+    /// For where there are no styles, so code keeps its backticks.
+    pub fn plain(&self) -> String {
+        let span = |(stress, words): &(Stress, String)| match stress {
+            Stress::Code => format!("`{words}`"),
+            _ => words.clone(),
+        };
+        self.spans.iter().map(span).collect()
+    }
+}
+
+/// Format 1 has paragraphs and backticks, and every other character stands for itself.
+fn without_markup(text: &str) -> Vec<Paragraph> {
+    let paragraph = |words: &str| {
+        let stresses = [Stress::None, Stress::Code].into_iter().cycle();
+        let words = words.trim_matches('\n').replace('\n', " ");
+        let spans = stresses.zip(words.split('`').map(String::from)).collect();
+        Paragraph { marker: String::new(), spans }
+    };
+    text.split("\n\n").filter(|words| !words.trim().is_empty()).map(paragraph).collect()
+}
+
+fn from_markdown(text: &str) -> Vec<Paragraph> {
+    let mut paragraphs = Vec::new();
+    let mut current = Paragraph::default();
+    let mut next_number = None;
+    let mut stressed = 0;
+    for event in Parser::new(text) {
+        let stress = if stressed > 0 { Stress::Strong } else { Stress::None };
+        match event {
+            Event::Text(words) | Event::InlineHtml(words) | Event::Html(words) => {
+                current.spans.push((stress, words.replace('\n', " ")));
+            }
+            Event::Code(code) => current.spans.push((Stress::Code, code.into_string())),
+            Event::SoftBreak | Event::HardBreak => current.spans.push((stress, " ".into())),
+            Event::Start(Tag::Emphasis | Tag::Strong) => stressed += 1,
+            Event::End(TagEnd::Emphasis | TagEnd::Strong) => stressed -= 1,
+            Event::Start(Tag::List(first)) => next_number = first,
+            Event::Start(Tag::Item) => {
+                current.marker = next_number.map_or("• ".into(), |number| format!("{number}. "));
+                next_number = next_number.map(|number| number + 1);
+            }
+            Event::End(TagEnd::Link | TagEnd::Image) => {}
+            Event::End(_) if !current.spans.is_empty() => {
+                paragraphs.push(std::mem::take(&mut current));
+            }
+            _ => {}
+        }
+    }
+    paragraphs
+}
+
+pub fn paragraphs(text: &str, format: u32) -> Vec<Paragraph> {
+    if format < 2 { without_markup(text) } else { from_markdown(text) }
+}

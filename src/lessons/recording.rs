@@ -1,0 +1,123 @@
+//! A lesson that walks through a recording: where its steps go, and the roles' figures there.
+
+use anyhow::{Context, Result, anyhow, bail};
+use strum::IntoEnumIterator;
+
+use super::lesson::Lesson;
+use super::player::Place;
+use crate::diagnose;
+use crate::model::{Bytes, Phase, Role};
+use crate::query::{Band, Bands, Grouping, Study, fullest_position};
+use crate::script::{Figure, Mistake, Quantity};
+use crate::store::{History, Track};
+
+/// What follows `at>`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Destination {
+    Start,
+    End,
+    Peak,
+    Failure,
+    Event(usize),
+    /// The end of the phase in which the model is built.
+    SetUp,
+    /// The end of an iteration, or of one of its phases.
+    Iteration(u32, Option<Phase>),
+}
+
+impl Destination {
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        let whole = |word: &str| anyhow!("`{word}` is not a whole number");
+        let iteration =
+            |word: &str, phase| Ok(Self::Iteration(word.parse().map_err(|_| whole(word))?, phase));
+        match text.split_whitespace().collect::<Vec<_>>()[..] {
+            ["start"] => Ok(Self::Start),
+            ["end"] => Ok(Self::End),
+            ["peak"] => Ok(Self::Peak),
+            ["failure"] => Ok(Self::Failure),
+            ["setup"] => Ok(Self::SetUp),
+            ["event", word] => Ok(Self::Event(word.parse().map_err(|_| whole(word))?)),
+            ["iteration", word] => iteration(word, None),
+            ["iteration", word, "forward"] => iteration(word, Some(Phase::Forward)),
+            ["iteration", word, "backward"] => iteration(word, Some(Phase::Backward)),
+            ["iteration", word, "optimizer"] => iteration(word, Some(Phase::Optimizer)),
+            _ => bail!(
+                "`at>` takes start, end, peak, failure, setup, `event N` or `iteration N`, which \
+                 may have forward, backward or optimizer after it"
+            ),
+        }
+    }
+
+    fn position(self, track: &Track, study: &Study) -> Result<usize> {
+        let end_of = |iteration: Option<u32>, phase: Option<Phase>| {
+            let stages = study.stages().filter(|(stage, _)| {
+                stage.iteration == iteration && phase.is_none_or(|phase| phase == stage.phase)
+            });
+            stages.last().map(|(_, events)| events.end)
+        };
+        let iterations = study.stages().filter_map(|(stage, _)| stage.iteration).max().unwrap_or(0);
+        match self {
+            Self::Start => Ok(0),
+            Self::End => Ok(track.len()),
+            Self::Peak => Ok(fullest_position(track)),
+            Self::Failure => {
+                let (index, _) = track.first_failure().context("the recording has no failure")?;
+                Ok(index + 1)
+            }
+            Self::Event(number) if number <= track.len() => Ok(number),
+            Self::Event(_) => bail!("the recording has only {} events", track.len()),
+            Self::SetUp => {
+                end_of(None, Some(Phase::Setup)).context("the recording shows no set-up phase")
+            }
+            Self::Iteration(number, phase) => end_of(Some(number), phase).with_context(|| {
+                format!("the recording shows no such phase; its iterations number {iterations}")
+            }),
+        }
+    }
+}
+
+/// The stops of a lesson in its recording.
+pub(super) struct Tour {
+    run: usize,
+    /// Before the first step, and after each.
+    positions: Vec<usize>,
+    roles: Option<Bands>,
+}
+
+impl Tour {
+    /// It goes through the track that `explain` would speak of.
+    pub fn plan(lesson: &Lesson, history: &History) -> Result<Self, Mistake> {
+        let run = diagnose::subject(history)
+            .ok_or_else(|| Mistake::new(1, "its recording holds no process"))?;
+        let track = &history.tracks[run];
+        let study = Study::of(track);
+        let mut position = track.settle(0);
+        let mut positions = vec![position];
+        for slide in &lesson.slides {
+            if let Some((destination, line)) = slide.destination {
+                let found = destination.position(track, &study);
+                position = track.settle(found.map_err(|error| Mistake::new(line, error))?);
+            }
+            positions.push(position);
+        }
+        let roles = study.has_roles().then(|| Bands::of(track, &study, Grouping::Role));
+        Ok(Self { run, positions, roles })
+    }
+
+    pub fn place_after(&self, slides: usize) -> Place {
+        (self.run, self.positions[slides])
+    }
+
+    /// For a figure such as `activation.used`.
+    pub fn role_figure(
+        &self,
+        history: &History,
+        position: usize,
+        figure: &Figure,
+    ) -> Option<Bytes> {
+        let role = Role::iter().find(|role| Some(role.to_string()) == figure.of)?;
+        let sums = self.roles.as_ref()?.at(history.tracks.get(self.run)?, position);
+        (figure.quantity == Quantity::Used && !figure.change)
+            .then(|| sums[Band::of_role(role).index()])
+    }
+}

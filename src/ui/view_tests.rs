@@ -1,0 +1,252 @@
+//! What a stranger must be able to read off each picture.
+
+use super::paint::Stuff;
+use super::picture_tests::read;
+use super::*;
+use crate::app::{Message, View};
+use crate::testing::{
+    TRUE_COLOUR, drawn, explorer, fixture_history, opened, press, press_in, screen_text, show,
+    text_of,
+};
+
+fn lab(script: &str, width: u16, height: u16) -> String {
+    let mut explorer = explorer(|_| {});
+    press(&mut explorer, script);
+    screen_text(&explorer.app, width, height)
+}
+
+fn assert_has(screen: &str, all: &[&str]) {
+    for words in all {
+        assert!(screen.contains(words), "no `{words}` in\n{screen}");
+    }
+}
+
+/// The eighths of the first row that has these words.
+fn row_with(app: &App, words: &str) -> Vec<Stuff> {
+    let (buffer, _) = drawn(app, &TRUE_COLOUR, 100, 40);
+    let screen = text_of(&buffer);
+    let row =
+        screen.lines().position(|line| line.contains(words)).unwrap_or_else(|| panic!("{screen}"));
+    read(buffer.content.chunks(100).nth(row).unwrap().iter())
+}
+
+fn end_of(row: &[Stuff], stuff: Stuff) -> usize {
+    row.iter().rposition(|&seen| seen == stuff).unwrap() + 1
+}
+
+#[test]
+fn a_refused_request_sticks_out_of_the_card_however_little_is_lacking() {
+    for request in ["40GiB", "19130MiB", "2TiB"] {
+        let mut explorer = explorer(|_| {});
+        press(&mut explorer, &format!(":alloc weights 60GiB; alloc big {request}\n"));
+        let card = end_of(&row_with(&explorer.app, "◂ card"), Stuff::Free);
+        let request = row_with(&explorer.app, " short");
+        assert_eq!(end_of(&request, Stuff::Request), card);
+        assert!(end_of(&request, Stuff::Shortfall) > card);
+    }
+}
+
+#[test]
+fn fragmentation_shows_pieces_that_are_each_shorter_than_the_request() {
+    let app = opened(fixture_history("torch/oom-fragmentation.pickle"));
+    let piece = row_with(&app, "held by");
+    let request = row_with(&app, "too long");
+    assert_eq!(end_of(&piece, Stuff::Idle), end_of(&request, Stuff::Request));
+    assert_has(
+        &screen_text(&app, 80, 24),
+        &["idle 7.98 GiB", "request 12.0 GiB", "4.02 GiB too long", "16.0 MiB"],
+    );
+}
+
+#[test]
+fn a_card_that_is_acted_out_stays_the_card_when_something_else_runs_out() {
+    for failing in ["pool p max=1GiB; alloc a 2GiB pool=p", "limit address +1GiB; alloc a 2GiB"] {
+        let screen = lab(&format!(":context; limit device 4GiB; {failing}\n"), 100, 30);
+        assert_has(&screen, &["failed", "of 4.0 GiB, acted out · 3.49 GiB free"]);
+    }
+}
+
+#[test]
+fn a_window_is_drawn_against_the_largest_hole() {
+    let script = ":restart sim=windows-mcdm aslr=off; pool default; graph g 1KiB; pool p\n";
+    assert_has(&lab(script, 80, 24), &["address-space", " hole ", "request 357.6 GiB", "too long"]);
+}
+
+#[test]
+fn the_map_of_an_address_failure_has_the_addresses_and_their_limit() {
+    let mut app = opened(fixture_history("traces/ulimit.rec.gz"));
+    press_in(&mut app, "2");
+    assert_has(
+        &screen_text(&app, 100, 24),
+        &["reserved, of a limit of", "limit ↑", "driver", "request ", " short"],
+    );
+}
+
+#[test]
+fn the_map_zooms_from_the_whole_address_space_to_one_small_block() {
+    let mut explorer = explorer(|_| {});
+    press(
+        &mut explorer,
+        ":alloc weights 14GiB; pool p; alloc big 4GiB pool=p; alloc tiny 512 pool=p\n2",
+    );
+    show(&mut explorer.app, 100, 30);
+    press(&mut explorer, "--");
+    assert_has(
+        &show(&mut explorer.app, 100, 30),
+        &["The whole address space", "hole 126.", "◆ tiny 512 B"],
+    );
+    press(&mut explorer, &"+".repeat(30));
+    assert_has(&show(&mut explorer.app, 100, 30), &["1 cell = 16 B", "█◆ tiny 512 B █"]);
+    press(&mut explorer, "\x1b←");
+    assert_has(&show(&mut explorer.app, 100, 30), &["◆ big 4.0 GiB  at 0x", "weights 14.0 GiB"]);
+}
+
+#[test]
+fn the_map_shows_rounding_and_pending_frees_and_what_it_folds() {
+    assert_has(&lab(":alloc c 2097153\n2", 100, 30), &["rounding 2.0 MiB"]);
+    let script = ":stream s; pool p; alloc a 1GiB pool=p stream=s; busy s 3s; free a\n";
+    assert_has(
+        &lab(&format!("{script}2"), 100, 30),
+        &["a 1.0 GiB, free pending", "╱╱ 157.4 GiB reserved ╱╱"],
+    );
+    assert_has(&lab(script, 100, 30), &["kernel, 3.0 s to run", "free a 1.0 GiB"]);
+}
+
+#[test]
+fn the_table_has_holes_in_a_row_as_one() {
+    let screen = lab(":alloc a 1GiB\n2s", 100, 40);
+    let is_hole: Vec<_> = screen.lines().map(|line| line.contains("┄ folded ┄")).collect();
+    assert!(
+        is_hole.contains(&true) && !is_hole.windows(2).any(|pair| pair == [true, true]),
+        "{screen}"
+    );
+}
+
+#[test]
+fn copies_are_bars_of_their_rates() {
+    let mut explorer = explorer(|_| {});
+    press(
+        &mut explorer,
+        ":alloc d 1GiB; host slow 1GiB; touch slow; host fast 1GiB pinned; copy slow d; copy fast d\n",
+    );
+    let track = explorer.app.track().unwrap();
+    let rates: Vec<_> =
+        track.transfers(0..track.len()).map(|(_, it)| it.gigabytes_per_second().unwrap()).collect();
+    let length = |route| {
+        row_with(&explorer.app, route).iter().filter(|&&it| it == Stuff::Pinned).count() as f64
+    };
+    let ratio = length(" pageable → device ") / length(" pinned → device   ");
+    assert!((ratio - rates[0] / rates[1]).abs() < 0.01, "{ratio} for {rates:?}");
+}
+
+#[test]
+fn the_timeline_has_phases_ticks_and_every_bands_figure() {
+    let mut app = opened(fixture_history("traces/llama-batch-21.rec.gz"));
+    press_in(&mut app, "3");
+    let screen = screen_text(&app, 120, 40);
+    assert_has(
+        &screen,
+        &[
+            "forward",
+            "backward",
+            "card 139.8 GiB",
+            "✕ +20.5 GiB",
+            "0 GiB▔",
+            "activation   90.9 GiB",
+        ],
+    );
+}
+
+#[test]
+fn lifetimes_are_in_order_of_size_with_their_names_beside_them() {
+    let screen = lab(":alloc small 1GiB; alloc large 9GiB; alloc middle 3GiB\n3", 100, 40);
+    let names: Vec<_> = screen
+        .lines()
+        .filter(|line| line.contains('━'))
+        .filter_map(|line| line.rsplit("━ ").next())
+        .collect();
+    assert_eq!(names, ["large", "middle", "small"]);
+}
+
+#[test]
+fn the_overview_tells_of_a_leak_and_opens_where_it_shows() {
+    let leak = opened(fixture_history("traces/leak.rec.gz"));
+    assert_has(&screen_text(&leak, 80, 24), &["Leak? Device memory keeps rising"]);
+    let pinned = opened(fixture_history("traces/pinleak.rec.gz"));
+    assert_has(&screen_text(&pinned, 80, 24), &["Leak? Pinned memory keeps rising"]);
+    assert_eq!(pinned.moment().unwrap().totals().pinned, pinned.highest().pinned);
+}
+
+#[test]
+fn growth_of_the_host_is_no_news_when_the_device_ran_out() {
+    let app = opened(fixture_history("traces/llama-batch-21.rec.gz"));
+    assert!(!app.diagnosis.growth().is_empty());
+    assert!(!screen_text(&app, 120, 60).contains("Leak?"));
+}
+
+#[test]
+fn the_overview_tells_of_a_setting_that_does_better_without_being_asked() {
+    let mut app = App::new(crate::app::Mode::Replay);
+    let effects =
+        app.update(Message::Loaded(Box::new(fixture_history("torch/oom-fragmentation.pickle"))));
+    assert!(effects.contains(&crate::app::Effect::WhatIf));
+    app.update(Message::Answer(crate::diagnose::whatif::answer(
+        &app.history,
+        0,
+        &Default::default(),
+    )));
+    assert_has(&screen_text(&app, 80, 24), &["expandable_segments:True gets past this request"]);
+}
+
+#[test]
+fn the_columns_of_steps_hold_still() {
+    let screen = lab(":alloc a 1; pool a_pool_with_a_long_name keep=all; sync; free a\n", 120, 60);
+    let columns: Vec<_> = screen
+        .lines()
+        .filter_map(|line| Some(line.split_once("  ok ")?.0.chars().count()))
+        .collect();
+    assert!(columns.len() >= 5 && columns.iter().all(|&column| column == columns[0]), "{screen}");
+}
+
+#[test]
+fn an_undo_leaves_the_header_as_it_was_but_for_the_tab_of_runs() {
+    for width in 80..160 {
+        let [before, after] =
+            ["a\n", "a\na\nu"].map(|keys| lab(keys, width, 24).lines().next().unwrap().to_owned());
+        assert_eq!(before.contains("Pools"), after.contains("Pools"), "{before}\n{after}");
+        assert!(!after.contains("2/2"));
+    }
+}
+
+#[test]
+fn a_page_does_not_scroll_past_its_end() {
+    let mut app = opened(fixture_history("traces/llama-15b.rec.gz"));
+    for opening in ["6", "?"] {
+        press_in(&mut app, &(opening.to_owned() + &"j".repeat(99)));
+        let end = show(&mut app, 80, 24);
+        press_in(&mut app, "k");
+        assert_ne!(show(&mut app, 80, 24), end);
+    }
+}
+
+#[test]
+fn no_view_of_a_training_run_is_a_third_blank_on_a_large_screen() {
+    let mut app = opened(crate::lessons::built_in_recording("training.rec.gz").unwrap());
+    app.update(Message::Answer(crate::diagnose::whatif::answer(
+        &app.history,
+        0,
+        &Default::default(),
+    )));
+    for (key, view, _) in View::ALL {
+        press_in(&mut app, &key.to_string());
+        let (buffer, _) = drawn(&app, &TRUE_COLOUR, 200, 60);
+        // A space between two words is not blank, and three in a row are.
+        let is_empty = |cell: &ratatui::buffer::Cell| {
+            cell.symbol() == " " && cell.bg == ratatui::style::Color::Reset
+        };
+        let gaps = buffer.content.chunk_by(|a, b| is_empty(a) == is_empty(b));
+        let blank: usize =
+            gaps.filter(|run| is_empty(&run[0]) && run.len() >= 3).map(<[_]>::len).sum();
+        assert!(blank * 3 <= 200 * 60, "{view:?} has {blank}:\n{}", text_of(&buffer));
+    }
+}
