@@ -6,6 +6,7 @@ use crossterm::event::KeyEvent;
 
 use super::action::Action;
 use super::log::Ran;
+use super::owners::Regrouped;
 use crate::diagnose::whatif::WhatIfError;
 use crate::model::{Answer, Bytes, Record, Time};
 use crate::query::field::Frame;
@@ -67,6 +68,7 @@ pub enum Message {
     Exists(Saving),
     Stale(bool),
     Answer(Result<Answer, WhatIfError>),
+    Regrouped(Option<Box<Regrouped>>),
     /// A file that a stack names.
     Source {
         file: String,
@@ -93,6 +95,8 @@ pub enum Effect {
     Interrupt,
     Save(Saving),
     WhatIf,
+    /// Carry out what `Owners` has under way.
+    Regroup,
     /// Answered only if the file is at hand.
     ReadSource(String),
     Watch(u32),

@@ -1,24 +1,54 @@
 //! The grouping in force, and who owns what under it in the track on show.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use super::message::Effect;
+use super::outbox::Outbox;
 use crate::query::{Bands, Grouping, Study};
 use crate::store::{History, Track};
+
+/// Regrouping reads every event. With more than this it would hold up the screen, so it is done
+/// elsewhere, and the old colours stay meanwhile.
+const MOST_EVENTS_AT_ONCE: usize = 1_000_000;
+
+/// The work of giving a long track's blocks new owners.
+#[derive(Clone)]
+pub struct Regrouping {
+    run: usize,
+    grouping: Grouping,
+    study: Arc<Study>,
+}
+
+impl Regrouping {
+    pub fn carry_out(self, history: &History) -> Option<Regrouped> {
+        let bands = Bands::of(history.tracks.get(self.run)?, &self.study, self.grouping);
+        Some(Regrouped { asked: self, bands })
+    }
+}
+
+pub struct Regrouped {
+    asked: Regrouping,
+    bands: Bands,
+}
 
 #[derive(Default)]
 pub struct Owners {
     /// The user's choice. It holds for each track that has it.
     chosen: Option<Grouping>,
     /// Of the track on show and of the marked one, by their numbers.
-    studies: BTreeMap<usize, Study>,
+    studies: BTreeMap<usize, Arc<Study>>,
     /// With the number of their track.
     bands: Option<(usize, Bands)>,
+    /// The groupings of the track that has the bands, and its length when they were found.
+    offered: (usize, Vec<Grouping>),
+    under_way: Option<Regrouping>,
     edition: u64,
 }
 
 impl Owners {
     pub fn study(&self, run: usize) -> Option<&Study> {
-        self.studies.get(&run)
+        self.studies.get(&run).map(Arc::as_ref)
     }
 
     pub(super) fn bands(&self) -> Option<&Bands> {
@@ -27,6 +57,11 @@ impl Owners {
 
     pub fn grouping(&self) -> Grouping {
         self.bands().map_or(Grouping::Name, |bands| bands.grouping)
+    }
+
+    /// The one that is being worked out, and will take the place of `grouping`.
+    pub fn coming(&self) -> Option<Grouping> {
+        self.chosen.filter(|&chosen| self.under_way.is_some() && chosen != self.grouping())
     }
 
     /// It changes whenever blocks may have changed their owners.
@@ -42,11 +77,53 @@ impl Owners {
         shares_its_card: bool,
     ) -> Vec<Grouping> {
         let Some(study) = self.study(run) else { return Vec::new() };
-        let offered = Grouping::offered(track, study, shares_its_card);
-        let later = offered.iter().skip_while(|&&grouping| grouping != self.grouping());
+        if self.offered.0 != track.len() {
+            self.offered = (track.len(), Grouping::offered(track, study));
+        }
+        let mut offered = self.offered.1.clone();
+        offered.retain(|&grouping| shares_its_card || grouping != Grouping::Process);
+        let present = self.coming().unwrap_or(self.grouping());
+        let later = offered.iter().skip_while(|&&grouping| grouping != present);
         self.chosen = later.skip(1).chain(&offered).next().copied();
-        self.bands = None;
+        if track.len() <= MOST_EVENTS_AT_ONCE {
+            self.bands = None;
+        }
         offered
+    }
+
+    pub fn under_way(&self) -> Option<&Regrouping> {
+        self.under_way.as_ref()
+    }
+
+    /// The work that the user's choice still calls for.
+    fn work_due(&self) -> Option<Regrouping> {
+        let (run, bands) = self.bands.as_ref()?;
+        let is_due =
+            |chosen: &Grouping| *chosen != bands.grouping && self.offered.1.contains(chosen);
+        let grouping = self.chosen.filter(is_due)?;
+        Some(Regrouping { run: *run, grouping, study: Arc::clone(self.studies.get(run)?) })
+    }
+
+    /// One piece of work is under way at a time.
+    pub(super) fn ask_for_work(&mut self, outbox: &mut Outbox) {
+        if self.under_way.is_none() {
+            self.under_way = self.work_due();
+            if self.under_way.is_some() {
+                outbox.push(Effect::Regroup);
+            }
+        }
+    }
+
+    /// It is dropped if the track on show, its study or the choice has changed meanwhile.
+    pub(super) fn receive(&mut self, regrouped: Option<Regrouped>) {
+        self.under_way = None;
+        let Some(Regrouped { asked, bands }) = regrouped else { return };
+        let study = self.bands.as_ref().and_then(|(run, _)| self.studies.get(run));
+        let is_same_study = study.is_some_and(|study| Arc::ptr_eq(study, &asked.study));
+        if is_same_study && self.chosen == Some(asked.grouping) {
+            self.bands = Some((asked.run, bands));
+            self.edition += 1;
+        }
     }
 
     /// `None` leaves it to the track.
@@ -65,7 +142,7 @@ impl Owners {
 
     fn renew_study(&mut self, track: &Track, run: usize) {
         if self.study(run).is_none_or(|study| study.is_outdated(track)) {
-            self.studies.insert(run, Study::of(track));
+            self.studies.insert(run, Arc::new(Study::of(track)));
             self.bands.take_if(|(of, _)| *of == run);
             self.edition += 1;
         }
@@ -84,10 +161,10 @@ impl Owners {
         match &mut self.bands {
             Some((of, bands)) if *of == run => bands.catch_up(track, study),
             _ => {
-                // Neighbours come and go, and the user's choice should outlast them.
-                let offered = Grouping::offered(track, study, true);
+                let offered = Grouping::offered(track, study);
                 let chosen = self.chosen.filter(|chosen| offered.contains(chosen));
                 self.bands = Some((run, Bands::of(track, study, chosen.unwrap_or(offered[0]))));
+                self.offered = (track.len(), offered);
                 self.edition += 1;
             }
         }

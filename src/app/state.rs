@@ -187,6 +187,7 @@ impl App {
     pub fn account(&self, moment: Moment) -> Account {
         self.fresh_failure()
             .map_or_else(|| query::account(moment), |failure| failure.account.clone())
+            .with_at_least(moment.totals())
     }
 
     /// What gives blocks their colours, where blocks are seen.
@@ -200,7 +201,9 @@ impl App {
         let track = self.track().filter(|track| track.is_whole(position));
         let owners =
             self.bands().zip(track).map(|(bands, track)| (bands, bands.at(track, position)));
-        query::slices(parts, owners, neighbours)
+        let mut slices = query::slices(parts, owners, neighbours);
+        query::name_rounding(&mut slices, self.map.atlas.rounding());
+        slices
     }
 
     pub(super) fn neighbours(&self, moment: Moment) -> Vec<Neighbour> {

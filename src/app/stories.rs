@@ -1,7 +1,7 @@
 //! What is worth room on the screen beside the device: addresses, host memory, a leak, a saving.
 
 use super::state::App;
-use crate::model::{Bound, Bytes, Finding, GIB, MemoryKind, Totals};
+use crate::model::{Bound, Bytes, Cause, Finding, GIB, MemoryKind, Totals};
 use crate::query::expanse::small_space;
 use crate::query::lanes::Measure;
 
@@ -36,7 +36,14 @@ impl App {
     }
 
     pub fn has_run_out_of(&self, bound: Bound) -> bool {
-        self.diagnosis.shortages().iter().any(|(_, gauge)| gauge.bound == bound)
+        // Where the ceiling on host memory is not known, a failure has a cause but no gauge.
+        let of_cause = match self.diagnosis.first_cause(self.cursor.run()) {
+            Some(Cause::PinnedHost) => Some(Bound::Pinned),
+            Some(Cause::HostMemory) => Some(Bound::Host),
+            _ => None,
+        };
+        of_cause == Some(bound)
+            || self.diagnosis.shortages().iter().any(|(_, gauge)| gauge.bound == bound)
     }
 
     /// Where something ran out, only growth of that memory is news.

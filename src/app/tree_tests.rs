@@ -1,5 +1,5 @@
 use super::*;
-use crate::model::{Annotation, Bytes, Entry, Record, Symbol};
+use crate::model::{Annotation, Bytes, Change, Entry, Event, Kind, Record, Symbol};
 use crate::query::Grouping;
 use crate::query::tree::Fold;
 use crate::testing::{explorer, fixture_history, opened, press, press_in, screen_text};
@@ -156,6 +156,27 @@ fn only_the_groupings_that_a_track_has_are_offered() {
     assert_eq!(groupings(&mut explorer.app), [Name]);
     press(&mut explorer, ":pool p; stream s; alloc b 1GiB pool=p stream=s; other x 1GiB\n");
     assert_eq!(groupings(&mut explorer.app), [Name, Pool, Stream, Process]);
+}
+
+#[test]
+fn a_long_track_keeps_its_colours_until_it_has_been_regrouped() {
+    let mut history = fixture_history("traces/train.rec.gz");
+    let block = |event: &&Event| matches!(event.change, Change::Put(it) if it.kind == Kind::Block);
+    let again = history.tracks[0].events().iter().rfind(block).unwrap().clone();
+    let record = Record { track: 0, entry: Entry::Event(again) };
+    history.extend(std::iter::repeat_n(record, 1_000_000));
+    let mut app = opened(history);
+    let finish = |app: &mut App| {
+        let regrouped = app.owners.under_way().cloned().unwrap().carry_out(&app.history);
+        app.update(Message::Regrouped(regrouped.map(Box::new)))
+    };
+    assert_eq!(press_in(&mut app, "gg"), [Effect::Regroup]);
+    assert!(screen_text(&app, 160, 40).contains("regrouping by pool"));
+    // What was asked for first is no longer wanted.
+    assert_eq!(finish(&mut app), [Effect::Regroup]);
+    assert_eq!(app.owners.grouping(), Grouping::Role);
+    finish(&mut app);
+    assert_eq!((app.owners.grouping(), app.owners.coming()), (Grouping::Pool, None));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::args::Options;
 use super::output::{Output, Tone};
@@ -47,6 +47,9 @@ pub fn narrate(
             runner.run(line, output)?;
         }
         player.finished(runner.session.history(), true);
+        if let Some(problem) = player.failed_set_up(runner.session.history()) {
+            bail!("{name}, step {}: {problem}", player.at + 1);
+        }
         if !options.json {
             print_words(&player, runner.session.history(), output)?;
         }

@@ -271,6 +271,16 @@ impl Screen {
                         Ok(())
                     });
                 }
+                Effect::Regroup => {
+                    let work = self.app.owners.under_way().cloned();
+                    let history = Arc::clone(&self.app.history);
+                    self.feed.spawn(move |feed| {
+                        let regrouped = work.and_then(|work| work.carry_out(&history));
+                        drop(history);
+                        feed.send(Message::Regrouped(regrouped.map(Box::new)));
+                        Ok(())
+                    });
+                }
                 Effect::ReadSource(file) => self.feed.spawn(move |feed| {
                     if let Some(text) = formats::source_text(Path::new(&file)) {
                         feed.send(Message::Source { file, text });

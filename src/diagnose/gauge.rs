@@ -75,7 +75,9 @@ fn place_request(gauge: &mut Gauge, case: &Case, shortfall: Bytes) {
 
 pub fn gauge(case: &Case, verdict: &Verdict) -> Option<Gauge> {
     let cause = verdict.cause;
-    let is_card_to_blame = matches!(cause, Cause::DeviceFull | Cause::OtherProcess);
+    let is_beyond_card = case.requested.zip(case.device_total).is_some_and(|(it, card)| it > card);
+    let is_card_to_blame =
+        is_beyond_card || matches!(cause, Cause::DeviceFull | Cause::OtherProcess);
     let is_the_bound =
         |&limit: &Bytes| case.device_total.is_none_or(|card| !is_card_to_blame && limit < card);
     let mut gauge = match (cause, case.pool.limit.known().filter(is_the_bound)) {

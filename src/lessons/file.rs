@@ -60,6 +60,8 @@ struct Parser<'a> {
     mentions: Vec<Mention>,
     /// Whether the current step has had a command yet.
     has_commands: bool,
+    /// The line that opened a block of code, until it is closed.
+    fence: Option<usize>,
 }
 
 impl<'a> Parser<'a> {
@@ -73,12 +75,18 @@ impl<'a> Parser<'a> {
             set_up_lines: Vec::new(),
             mentions: Vec::new(),
             has_commands: false,
+            fence: None,
         }
     }
 
     fn read(mut self, text: &'a str) -> Result<Lesson, Mistake> {
-        for (line, number) in text.lines().map(str::trim).zip(1..) {
-            self.line(line, number).map_err(|error| Mistake::new(number, error))?;
+        for (line, number) in text.lines().zip(1..) {
+            if !self.take_as_code(line, number) {
+                self.line(line.trim(), number).map_err(|error| Mistake::new(number, error))?;
+            }
+        }
+        if let Some(number) = self.fence {
+            return Err(Mistake::new(number, "this block of code is never closed with ```"));
         }
         if self.lesson.title.is_empty() || self.lesson.slides.is_empty() {
             return Err(Mistake::new(
@@ -98,6 +106,20 @@ impl<'a> Parser<'a> {
             }
         }
         Ok(self.lesson)
+    }
+
+    /// Between fences every line is text as it stands, even one that looks like a comment or a figure.
+    fn take_as_code(&mut self, line: &str, number: usize) -> bool {
+        let is_fence = self.lesson.format >= 2 && line.trim_start().starts_with("```");
+        let slide = self.lesson.slides.last_mut().filter(|_| is_fence || self.fence.is_some());
+        let Some(slide) = slide else { return false };
+        if is_fence {
+            self.fence = self.fence.xor(Some(number));
+        }
+        let line = if is_fence { "```".into() } else { line.replace('\t', "    ") };
+        let text = if self.has_commands { &mut slide.after } else { &mut slide.before };
+        add_prose(text, &clean(&line).replace('{', "{{"));
+        true
     }
 
     /// What the text and the settings name must be something that the lesson makes.
@@ -221,6 +243,11 @@ impl<'a> Parser<'a> {
             return Ok(());
         }
         ensure!(!has_recording, "a lesson with a recording runs no commands; `at>` moves in it");
+        let acts = script::statements(rest).into_iter().any(|it| !it.starts_with("expect"));
+        ensure!(
+            self.lesson.format == 1 || !acts || slide.after.is_empty(),
+            "the text above this line would be shown only after it has run; start a new `## ` step"
+        );
         match prompt {
             "solution" => slide.has_solution = true,
             "goal" => self.goal_lines.push(number),

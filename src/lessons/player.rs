@@ -7,7 +7,7 @@ use super::prose::{self, Paragraph};
 use super::recording::Tour;
 use super::template;
 use crate::lab::describe_figure;
-use crate::model::Outcome;
+use crate::model::{Outcome, Step};
 use crate::script::{Figure, Line, Mistake};
 use crate::store::History;
 
@@ -254,7 +254,16 @@ impl Player {
             return None;
         }
         let own = 1 + self.lines_in(self.at)..1 + self.lines_by(self.phase);
-        failed_among(history, self.places.get(own)?)
+        self.failed_set_up(history).or_else(|| failed_among(history, self.places.get(own)?))
+    }
+
+    /// No one sees a `setup>` line run, so it has to succeed.
+    pub fn failed_set_up(&self, history: &History) -> Option<String> {
+        let first = 1 + self.lines_in(self.at);
+        let mut steps = steps_at(history, self.places.get(first..first + self.slide().set_up)?);
+        let failed =
+            steps.find(|step| matches!(step.outcome, Outcome::Refused | Outcome::Error(_)))?;
+        Some(format!("`setup> {}` failed: {}", failed.command, failed.outcome.word()))
     }
 
     /// A text of that phase of the step, with its figures filled in from the run.
@@ -299,13 +308,16 @@ impl Player {
     }
 }
 
-/// The first `expect` that did not hold, among the steps that end at these places.
-fn failed_among(history: &History, places: &[Place]) -> Option<String> {
-    let step_ending_at = |&(run, position): &Place| {
+/// The steps that end at these places.
+fn steps_at<'a>(history: &'a History, places: &[Place]) -> impl Iterator<Item = &'a Step> {
+    places.iter().filter_map(|&(run, position)| {
         let track = &history.tracks[run];
         track.step(track.steps_before(position).checked_sub(1)?)
-    };
-    let mut steps = places.iter().filter_map(step_ending_at);
-    let failed = steps.find(|step| step.outcome == Outcome::Failed)?;
+    })
+}
+
+/// The first `expect` among them that did not hold.
+fn failed_among(history: &History, places: &[Place]) -> Option<String> {
+    let failed = steps_at(history, places).find(|step| step.outcome == Outcome::Failed)?;
     Some(format!("`{}` does not hold: {}", failed.command, failed.note))
 }

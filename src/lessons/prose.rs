@@ -14,6 +14,8 @@ pub struct Paragraph {
     /// A list item's bullet or number, with a space after it.
     pub marker: String,
     pub spans: Vec<(Stress, String)>,
+    /// A line of a block of code. Its indentation is its marker.
+    pub is_listing: bool,
 }
 
 impl Paragraph {
@@ -33,9 +35,15 @@ fn without_markup(text: &str) -> Vec<Paragraph> {
         let stresses = [Stress::None, Stress::Code].into_iter().cycle();
         let words = words.trim_matches('\n').replace('\n', " ");
         let spans = stresses.zip(words.split('`').map(String::from)).collect();
-        Paragraph { marker: String::new(), spans }
+        Paragraph { spans, ..Paragraph::default() }
     };
     text.split("\n\n").filter(|words| !words.trim().is_empty()).map(paragraph).collect()
+}
+
+fn listed(line: &str) -> Paragraph {
+    let code = line.trim_start();
+    let marker = format!("  {}", &line[..line.len() - code.len()]);
+    Paragraph { marker, spans: vec![(Stress::None, code.into())], is_listing: true }
 }
 
 fn from_markdown(text: &str) -> Vec<Paragraph> {
@@ -43,9 +51,13 @@ fn from_markdown(text: &str) -> Vec<Paragraph> {
     let mut current = Paragraph::default();
     let mut next_number = None;
     let mut stressed = 0;
+    let mut is_in_listing = false;
     for event in Parser::new(text) {
         let stress = if stressed > 0 { Stress::Strong } else { Stress::None };
         match event {
+            Event::Start(Tag::CodeBlock(_)) => is_in_listing = true,
+            Event::End(TagEnd::CodeBlock) => is_in_listing = false,
+            Event::Text(code) if is_in_listing => paragraphs.extend(code.lines().map(listed)),
             Event::Text(words) | Event::InlineHtml(words) | Event::Html(words) => {
                 current.spans.push((stress, words.replace('\n', " ")));
             }

@@ -54,3 +54,24 @@ fn a_lesson_on_a_recording_has_mistakes_of_its_own() {
     );
     assert!(mistake("group: rol").ends_with("did you mean `role`?"));
 }
+
+#[test]
+fn a_block_of_code_stays_as_it_is_written() {
+    let code = "```python\n# one {a}\nfor i in r:\n\tx = f(i)\n> y\n```";
+    let lesson = Lesson::parse(&format!("format: 2\ntitle: T\n## Step\n{code}\nEnd."), false);
+    let (player, _) = Player::start(lesson.unwrap(), crate::script::Line::restart(), 0);
+    let read = player.read(&player.slide().before, Phase::Before, &Default::default());
+    let lines: Vec<_> = read.iter().map(|line| line.marker.clone() + &line.plain()).collect();
+    assert_eq!(lines, ["  # one {a}", "  for i in r:", "      x = f(i)", "  > y", "End."]);
+}
+
+#[test]
+fn text_that_could_not_be_shown_as_meant_is_a_mistake() {
+    let read = |format: u32, body: &str| {
+        Lesson::parse(&format!("format: {format}\ntitle: T\n## Step\n{body}"), false)
+    };
+    let between = "> alloc a 1GiB\nNow {used}.\n> free a";
+    assert!(read(2, between).unwrap_err().to_string().starts_with("6: the text above"));
+    assert!(read(1, between).is_ok());
+    assert!(read(2, "```\ncode").unwrap_err().to_string().starts_with("4: this block of code"));
+}

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use super::Bytes;
+use super::{Bytes, Totals};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Share {
@@ -97,6 +97,15 @@ pub struct Account {
     pub card: CardAccount,
     pub addresses: AddressAccount,
     pub host: HostAccount,
+}
+
+impl Account {
+    /// Addresses and resident memory are sampled, so they can lag behind what was seen being taken.
+    pub fn with_at_least(mut self, seen: Totals) -> Self {
+        self.addresses.reserved = self.addresses.reserved.map(|it| it.max(seen.reserved));
+        self.host.resident = self.host.resident.map(|it| it.max(seen.pinned));
+        self
+    }
 }
 
 /// What a request had to fit in.

@@ -163,6 +163,12 @@ impl Atlas {
         self.pieces.iter().filter(|piece| piece.content == Content::Hole).count()
     }
 
+    /// What plain blocks take beyond their sizes. The totals count it as idle.
+    pub fn rounding(&self) -> Bytes {
+        let plain = self.roots.iter().map(|root| &root.object).filter(|it| it.kind == Kind::Block);
+        plain.map(|block| block.committed.beyond(block.size)).sum()
+    }
+
     pub fn root_of(&self, piece: &Piece) -> Option<&Placed> {
         self.roots.get(piece.root?)
     }
@@ -202,7 +208,9 @@ impl Atlas {
         for (number, root) in self.roots.iter().enumerate() {
             let object = &root.object;
             let pool = pools.get(&object.pool).filter(|_| object.pool != Symbol::default());
-            let is_polled = pool.is_some_and(|pool| pool.is_polled());
+            // XLA maps its segments into a reservation that belongs to no pool.
+            let inner = self.children(object.id).first().and_then(|it| pools.get(&it.object.pool));
+            let is_polled = pool.or(inner).is_some_and(|pool| pool.is_polled());
             if !object.has_address() {
                 unplaced.extend(unplaced_piece(root, number, is_polled));
                 continue;

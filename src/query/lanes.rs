@@ -117,6 +117,18 @@ fn within(card: Option<Bytes>, mut outside: Stack, own: Stack) -> Stack {
     [outside, own].concat()
 }
 
+/// An allocator that is only polled may have used more at a refusal than it was last seen to.
+fn restate_used(stack: &mut Stack, gauge: &Gauge) {
+    let stated = gauge.parts.iter().filter(|part| part.share == Share::Used).map(|part| part.size);
+    let seen = stack.iter().filter(|layer| matches!(layer.0, Holding::Band(_))).map(|it| it.1);
+    let missed = stated.sum::<Bytes>().beyond(seen.sum());
+    if let Some(idle) = stack.iter().position(|layer| layer.0 == Holding::Share(Share::Idle)) {
+        let missed = missed.min(stack[idle].1);
+        stack[idle].1 -= missed;
+        stack.insert(idle, (Holding::Band(Band::REST), missed));
+    }
+}
+
 /// The limit of the allocator that holds nearly all of the track's memory, if it is below the card.
 pub fn allocator_limit(moment: Moment) -> Option<Bytes> {
     let track = moment.track;
@@ -227,6 +239,9 @@ impl Basis<'_> {
             } else if !is_drawn {
                 let word = if gauge.is_of_card() { gauge.bound.into() } else { "limit" };
                 lane.ceilings.push(Ceiling { word, size: bound });
+            }
+            if measure == Measure::Device {
+                restate_used(&mut lane.stacks[column], gauge);
             }
             lane.refused.push(Refused { index: *index, start, end, request, bound });
         }

@@ -48,7 +48,7 @@ pub use reservations::reservations;
 pub use series::fullest_position;
 pub use site::{Site, Whence};
 pub use size_classes::{SizeClass, size_classes};
-pub use slices::{Holding, Slice, slices, used_slices};
+pub use slices::{Holding, Slice, name_rounding, slices, used_slices};
 pub use study::Study;
 pub use tenants::{Absentee, Tenants, fullest_in, same_gpu};
 pub use trend::{Trend, trend};

@@ -36,8 +36,9 @@ pub enum Grouping {
 }
 
 impl Grouping {
-    /// Those that would tell something about this track's blocks. There is always one.
-    pub fn offered(track: &Track, study: &Study, shares_its_card: bool) -> Vec<Self> {
+    /// Those that would tell something about this track's blocks. There is always one. Neighbours
+    /// come and go, so `Process` is always among them, and last.
+    pub fn offered(track: &Track, study: &Study) -> Vec<Self> {
         let blocks = || {
             let objects = (0..track.len()).filter_map(|index| track.object_at(index));
             objects.filter(|object| object.kind == Kind::Block)
@@ -52,7 +53,7 @@ impl Grouping {
             }
             Self::Pool => blocks().any(|block| block.pool != Symbol::default()),
             Self::Stream => blocks().any(|block| block.stream != 0),
-            Self::Process => shares_its_card,
+            Self::Process => true,
         };
         Self::iter().filter(is_telling).collect()
     }

@@ -9,12 +9,17 @@ use crate::store::{Alive, Moment};
 
 /// About what can be read and drawn in a few milliseconds. Beyond it, columns share a moment.
 const MOST_OBJECTS: usize = 120_000;
+/// Over more events than this, columns have few blocks in common, and each costs a miss in the
+/// processor's cache. The picture is then only a sample anyway, and gets a third as many.
+const MOST_EVENTS_IN_CACHE: usize = 200_000;
 
 pub struct Layer<'a> {
     /// The columns that show it.
     pub columns: Range<usize>,
     /// What was committed, in order of address.
     pub backing: Vec<Extent>,
+    /// The part of it whose blocks are not seen.
+    pub unseen: Vec<Extent>,
     pub blocks: Vec<Alive<'a>>,
 }
 
@@ -40,10 +45,11 @@ pub struct Placement<'a> {
 
 fn layer<'a>(moment: Moment<'a>, position: usize, columns: Range<usize>) -> Layer<'a> {
     let track = moment.track;
-    let mut layer = Layer { columns, backing: Vec::new(), blocks: Vec::new() };
+    let mut layer = Layer { columns, backing: Vec::new(), unseen: Vec::new(), blocks: Vec::new() };
     if !track.is_whole(position) {
         return layer;
     }
+    let polled: Vec<_> = moment.pools().filter(|it| it.is_polled()).map(|it| it.name).collect();
     let mut pools = Vec::new();
     for alive in track.alive_at(position).filter(|alive| alive.object.has_address()) {
         let object = alive.object;
@@ -54,6 +60,9 @@ fn layer<'a>(moment: Moment<'a>, position: usize, columns: Range<usize>) -> Laye
         }
         if matches!(object.kind, Kind::Block | Kind::Segment) && !object.committed.is_zero() {
             layer.backing.push(footprint(object));
+            if object.kind == Kind::Segment && polled.contains(&object.pool) {
+                layer.unseen.push(footprint(object));
+            }
         }
     }
     for window in pools {
@@ -71,7 +80,9 @@ impl<'a> Placement<'a> {
     pub fn of(moment: Moment<'a>, positions: &[usize]) -> Self {
         let distinct = positions.chunk_by(|a, b| a == b).count();
         let fullest = moment.track.most_alive();
-        let stride = (fullest * distinct).div_ceil(MOST_OBJECTS).max(1);
+        let events = positions.last().zip(positions.first()).map_or(0, |(a, b)| a.abs_diff(*b));
+        let budget = if events > MOST_EVENTS_IN_CACHE { MOST_OBJECTS / 3 } else { MOST_OBJECTS };
+        let stride = (fullest * distinct).div_ceil(budget).max(1);
         let shared: Vec<usize> =
             (0..positions.len()).map(|column| positions[column - column % stride]).collect();
         let mut layers = Vec::new();

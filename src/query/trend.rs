@@ -8,8 +8,9 @@ use std::time::Duration;
 use super::tenants::censuses_in;
 use crate::model::{Bytes, Census, Time};
 
-/// The periods that are tried, in seconds. The shortest that shows a rise gives the rate.
-const PERIODS: [u64; 5] = [12, 60, 300, 1800, 10_800];
+/// The periods that are tried, in seconds. The shortest that shows a rise gives the rate. A rise
+/// shows once a slice is as long as an iteration, so the steps between them are small.
+const PERIODS: [u64; 9] = [12, 24, 48, 120, 300, 600, 1800, 3600, 10_800];
 const SLICES: u32 = 6;
 /// Of the five gains from one slice to the next, so many must be above zero, the last among them.
 const FEWEST_GAINS: usize = 4;

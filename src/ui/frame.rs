@@ -15,6 +15,20 @@ const LEAST_SUBJECT: usize = 10;
 /// They stand further apart if that leaves it this much.
 const ROOMY_SUBJECT: usize = 22;
 
+/// Where only some tabs have room for a name, the first of these get one.
+const FIRST_NAMED: [View; 10] = [
+    View::Overview,
+    View::Map,
+    View::Timeline,
+    View::Why,
+    View::Pools,
+    View::Sites,
+    View::WhatIf,
+    View::Processes,
+    View::Runs,
+    View::Output,
+];
+
 /// Where the figures come from.
 fn badge(app: &App) -> Option<Piece> {
     let real = |word: &str| piece(Ink::Badge(true), format!(" {word} "));
@@ -69,11 +83,11 @@ pub fn header(canvas: &mut Canvas, area: Rect) {
     left.extend(badge(app));
     let subject = subject(app);
     let room = usize::from(area.width).saturating_sub(width(&left));
-    let tabs = |named: bool, gap: &str| -> Vec<(View, Line)> {
+    let tabs = |named: usize, gap: &str| -> Vec<(View, Line)> {
         let tab = |(digit, view, name): (char, View, &str)| {
             let has_news = view == View::Why
                 && app.track().is_some_and(|track| track.first_failure().is_some());
-            let line = match (view == app.view, named) {
+            let line = match (view == app.view, FIRST_NAMED[..named].contains(&view)) {
                 (true, _) => {
                     vec![piece(Ink::Plain, " "), piece(Ink::Chosen, format!(" {digit} {name} "))]
                 }
@@ -91,12 +105,18 @@ pub fn header(canvas: &mut Canvas, area: Rect) {
     };
     let total = |tabs: &[(View, Line)]| tabs.iter().map(|(_, line)| width(line)).sum::<usize>() + 1;
     // Room is kept for the tab of runs, so that an undo does not cost the others their names.
-    let kept = if app.offers(View::Runs) { 0 } else { " 9 Runs".len() };
-    let fits = |tabs: &[(View, Line)], subject: usize| total(tabs) + kept + subject + 2 <= room;
-    let mut tabs = Some(tabs(true, " "))
-        .filter(|roomy| fits(roomy, ROOMY_SUBJECT))
-        .or_else(|| Some(tabs(true, "")).filter(|tight| fits(tight, LEAST_SUBJECT)))
-        .unwrap_or_else(|| tabs(false, ""));
+    let fitting = |named: usize, gap: &str, subject: usize| {
+        let is_named = FIRST_NAMED[..named].contains(&View::Runs);
+        let runs = if is_named { " 9 Runs".len() + gap.len() } else { " 9".len() };
+        let kept = if app.offers(View::Runs) { 0 } else { runs };
+        Some(tabs(named, gap)).filter(|tabs| total(tabs) + kept + subject + 2 <= room)
+    };
+    let all = FIRST_NAMED.len();
+    // Once names have to go, the subject keeps its room.
+    let mut tabs = fitting(all, " ", ROOMY_SUBJECT)
+        .or_else(|| fitting(all, "", LEAST_SUBJECT))
+        .or_else(|| (1..all).rev().find_map(|named| fitting(named, "", subject.chars().count())))
+        .unwrap_or_else(|| tabs(0, ""));
     if let Some(progress) = app.lesson.progress().filter(|_| app.view == View::Overview) {
         tabs = vec![(View::Overview, vec![piece(Ink::Faint, progress)])];
     }

@@ -43,9 +43,7 @@ pub fn arranged(mut slices: Vec<Slice>, moment: Option<Moment>) -> Vec<Slice> {
     let is_torch = moment.is_some_and(|moment| {
         !moment.track.info.covers.steps && moment.pools().any(|pool| pool.kind == PoolKind::Torch)
     });
-    for slice in
-        slices.iter_mut().filter(|it| is_torch && it.holding == Holding::Share(Share::Idle))
-    {
+    for slice in slices.iter_mut().filter(|it| is_torch && it.label == "idle") {
         slice.label += " (cached)";
     }
     slices.sort_by_key(|slice| match slice.holding {
@@ -102,6 +100,12 @@ fn title(gains: &[(Holding, Bytes)], slices: &[Slice]) -> Line {
     title
 }
 
+/// How much a bar that ends at `scale` is magnified.
+fn times(whole: Bytes, scale: Bytes) -> String {
+    let times = whole.share_of(scale);
+    format!("×{times:.0$}", usize::from(times < 3.0))
+}
+
 fn with_gutter(word: &str, bar: &Bar) -> Vec<Line> {
     let words = [word].into_iter().chain(std::iter::repeat(""));
     let line =
@@ -155,8 +159,8 @@ pub fn draw_device(canvas: &mut Canvas, area: Rect, moment: Moment) {
         let scale = if is_lab { steady_scale(LEAST_MAGNIFIED, highest) } else { highest };
         let upper = Bar::new(&slices, Measure::new(whole, room), room, rows / 2, light);
         let lower = Bar::new(&own, Measure::new(scale, room), room, rows - rows / 2, light);
-        let times = format!("×{:.0}", whole.share_of(scale));
-        let lines = [with_gutter("card", &upper), with_gutter(&times, &lower)].concat();
+        let lines =
+            [with_gutter("card", &upper), with_gutter(&times(whole, scale), &lower)].concat();
         (lines, upper.unnamed.into_iter().filter(|it| !is_own(it)).chain(lower.unnamed).collect())
     } else {
         let bar = Bar::new(&slices, Measure::new(whole, room), room, rows, light);
@@ -195,8 +199,11 @@ pub fn draw_host(canvas: &mut Canvas, area: Rect, moment: Moment) {
             slices.push(plain_slice(Share::Host, "pageable", host.pageable()));
             let steady = steady_scale(LEAST_HOST_SCALE, resident.max(app.highest().host));
             let scale = host.total.map_or(steady, |total| total.min(steady));
-            let word = if host.total == Some(scale) { "free, or held by others" } else { "" };
-            slices.push(plain_slice(Share::Free, word, scale.beyond(resident)));
+            // A magnified bar has no end, or it would read as all that the host has.
+            if host.total == Some(scale) {
+                let rest = scale.beyond(resident);
+                slices.push(plain_slice(Share::Free, "free, or held by others", rest));
+            }
             (
                 "Host",
                 format!("{resident} of {}", Bytes::or_unknown(host.total)),
@@ -205,18 +212,16 @@ pub fn draw_host(canvas: &mut Canvas, area: Rect, moment: Moment) {
         }
     };
     slices.retain(|slice| !slice.size.is_zero());
-    let room = usize::from(area.width);
+    let whole = host.total.filter(|_| ceiling.is_none()).unwrap_or(scale);
+    let is_magnified = whole > scale;
+    let room = usize::from(area.width) - if is_magnified { GUTTER } else { 0 };
     let measure = Measure::new(scale, room);
-    let bar = Bar::new(
-        &slices,
-        measure,
-        room,
-        usize::from(area.height).saturating_sub(1),
-        Light::default(),
-    );
+    let rows = usize::from(area.height).saturating_sub(1);
+    let bar = Bar::new(&slices, measure, room, rows, Light::default());
     let unnamed = bar.unnamed.iter().map(|slice| format!("{} {}", slice.label, slice.size));
     let inferred = if covers.is_map_only() { "pinned is inferred" } else { "" };
     let parts = [figures].into_iter().chain(unnamed).chain([measure.in_words(), inferred.into()]);
     canvas.panel(area, title, &remark(parts));
-    canvas.lines(split_top(area, 1).1, &bar.lines());
+    let lines = if is_magnified { with_gutter(&times(whole, scale), &bar) } else { bar.lines() };
+    canvas.lines(split_top(area, 1).1, &lines);
 }

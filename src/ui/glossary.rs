@@ -4,6 +4,7 @@ use super::canvas::{Line, piece, wrap};
 use super::legend::swatch;
 use super::paint::Stuff;
 use super::theme::Ink;
+use crate::app::View;
 use crate::query::Band;
 
 /// The longest word, and a gap.
@@ -60,7 +61,9 @@ pub fn lines(width: usize) -> Vec<Line> {
         }
         lines
     };
+    let views = View::ALL.map(|(digit, _, name)| format!("{digit} {name}")).join(", ");
     let mut lines = vec![Line::new()];
+    lines.extend(entry(Stuff::Nothing, "views", &views));
     lines.extend(STUFFS.iter().flat_map(|&(word, stuff, meaning)| entry(stuff, word, meaning)));
     lines.extend(WORDS.iter().flat_map(|(word, meaning)| entry(Stuff::Nothing, word, meaning)));
     lines.extend([Line::new(), vec![piece(Ink::Faint, "`gpumem-tui manual` has the rest.")]]);

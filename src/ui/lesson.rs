@@ -111,14 +111,16 @@ impl Writer<'_> {
 }
 
 /// The lines for the step as it is now, and the rows that it keeps for them. Those are enough for
-/// both of its phases, so that the pictures hold still. `height` is that of the screen's body.
+/// both of its phases, so that the pictures hold still, unless they would leave too little. `height` is that of the screen's body.
 pub(super) fn words(app: &App, player: &Player, width: usize, height: usize) -> (Vec<Line>, usize) {
     let writer = Writer { app, player, width: width.min(MEASURE) };
     let most = height * 2 / 5 + 1;
     let before = writer.before();
     let after = if player.slide().acts() { writer.after(most) } else { Vec::new() };
-    let rows = before.len().max(after.len());
-    (if player.phase == Phase::Before { before } else { after }, rows)
+    let longer = before.len().max(after.len());
+    let lines = if player.phase == Phase::Before { before } else { after };
+    let rows = if longer <= height * 3 / 5 { longer } else { lines.len() };
+    (lines, rows)
 }
 
 fn hint(player: &Player) -> &'static str {

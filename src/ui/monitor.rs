@@ -94,6 +94,9 @@ fn figures(app: &App, gpu: &Gpu) -> String {
         (!processes::is_simulated(app)).then(|| format!("NVML {} MiB", used.0.div_ceil(MIB.0)));
     let unit = usable.to_string().split_off(usable.to_string().find(' ').unwrap_or(0));
     let taken = format!("{} of {usable}", used.to_string().trim_end_matches(&unit));
+    // A history's own figures are of the very instant, and may be far from the sample.
+    let is_in_history = app.mode != Mode::Explore && app.bands().is_some();
+    let taken = if is_in_history { format!("{taken} when last sampled") } else { taken };
     remark([taken].into_iter().chain(growth).chain(nvml).chain(driver))
 }
 

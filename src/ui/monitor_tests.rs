@@ -59,6 +59,18 @@ fn a_leak_has_its_rate_and_the_time_until_the_card_is_full() {
 }
 
 #[test]
+fn a_leak_is_seen_whatever_the_length_of_its_iterations() {
+    for length in [1.0, 3.0, 5.0, 7.0] {
+        let leak = |time: f64| {
+            let peak = if (time / length).fract() < 0.3 { GIB * 8 } else { Bytes::ZERO };
+            MIB * 500 * (time / length) as u64 + peak
+        };
+        let screen = screen_text(&watched(1, 50, leak), 120, 40);
+        assert!(screen.contains("full in"), "{length}: {screen}");
+    }
+}
+
+#[test]
 fn neither_a_jump_nor_a_sawtooth_is_growth_and_a_short_watch_says_nothing() {
     let jump = |time: f64| if time > 55.0 { GIB * 40 } else { MIB };
     let sawtooth = |time: f64| GIB.scaled(time % 7.0);

@@ -59,6 +59,7 @@ fn words(app: &App, paragraph: &Paragraph, plain: Ink) -> Vec<Word> {
         let ink = match (stress, named) {
             (Stress::Code, Some(stuff)) => Ink::Of(stuff),
             (Stress::Code, None) => Ink::Accent,
+            _ if paragraph.is_listing => Ink::Accent,
             (Stress::Strong, _) if plain == Ink::Plain => Ink::Strong,
             _ => plain,
         };

@@ -69,7 +69,9 @@ fn column(canvas: &mut Canvas, area: Rect, runs: &[usize], title: &str) {
     let app = canvas.app;
     let tracks = &app.history.tracks;
     let failed = runs.iter().filter(|&&run| tracks[run].first_failure().is_some()).count();
-    let inside = canvas.panel(area, title, &format!("{failed} of {} failed", runs.len()));
+    let hidden = runs.len().saturating_sub(usize::from(area.height).saturating_sub(1));
+    let more = if hidden > 0 { format!(" · {hidden} not shown") } else { String::new() };
+    let inside = canvas.panel(area, title, &format!("{failed} of {} failed{more}", runs.len()));
     let chosen = runs
         .iter()
         .position(|&run| run == app.cursor.run())

@@ -100,6 +100,9 @@ fn slot_need(canvas: &Canvas, slot: Slot, moment: Moment, area: Rect) -> Need {
 fn draw(canvas: &mut Canvas, panel: Panel, moment: Moment, area: Rect) {
     let app = canvas.app;
     let has_details = area.width >= WIDTH_FOR_DETAILS && app.presentation().shows_details;
+    // The other views have no key to switch it back with.
+    let shows_placement =
+        app.timeline.shows_placement && matches!(app.view, View::Overview | View::Timeline);
     match panel {
         Panel::Memory => gauge::draw_device(canvas, area, moment),
         Panel::Addresses => addresses::draw(canvas, area, moment),
@@ -114,9 +117,7 @@ fn draw(canvas: &mut Canvas, panel: Panel, moment: Moment, area: Rect) {
         Panel::Map if app.map.is_table && app.view.has_map() => table::draw(canvas, area, moment),
         Panel::Map => field::draw(canvas, area, moment),
         Panel::Table => table::draw(canvas, area, moment),
-        Panel::Timeline if !app.timeline.shows_placement => {
-            timeline::draw(canvas, area, moment, Form::Stacked)
-        }
+        Panel::Timeline if !shows_placement => timeline::draw(canvas, area, moment, Form::Stacked),
         Panel::Timeline | Panel::Placement => timeline::draw(canvas, area, moment, Form::Placement),
         Panel::Lifetimes => lifetimes::draw(canvas, area, moment),
         Panel::Steps => steps::draw(canvas, area, moment),

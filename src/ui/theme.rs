@@ -79,12 +79,13 @@ impl Theme {
         }
     }
 
-    /// The colour that covers a cell of this fill. Sixteen colours have no quiet ones, so there a
-    /// pattern stands in, as it does without colour.
+    /// The colour that covers a cell of this fill. Sixteen colours have one quiet one, which is for
+    /// idle memory. For the rest a pattern stands in, as it does without colour.
     fn ground(&self, fill: Fill) -> Option<Color> {
         let hue = hue(fill);
         let is_patterned = match self.depth {
             Depth::None => true,
+            Depth::Sixteen if fill.stuff == Stuff::Idle => false,
             Depth::Sixteen => hue.is_quiet() || fill.stuff == Stuff::Pending,
             Depth::Palette | Depth::True => false,
         };
@@ -163,7 +164,9 @@ impl Theme {
         let is_pale = hue.is_pale(self.light);
         let [red, green, blue] = if is_pale { DARK_LETTERS } else { LIGHT_LETTERS };
         let letters = match self.depth {
-            Depth::Sixteen if matches!(ground, Color::Blue | Color::Red) => Color::White,
+            Depth::Sixteen if matches!(ground, Color::Blue | Color::Red | Color::DarkGray) => {
+                Color::White
+            }
             Depth::Sixteen | Depth::None => Color::Black,
             _ if tone == Tone::Faint && hue.is_quiet() => self.colour(hues::GREY),
             Depth::Palette => Color::Indexed(if is_pale { 233 } else { 255 }),

@@ -250,3 +250,42 @@ fn no_view_of_a_training_run_is_a_third_blank_on_a_large_screen() {
         assert!(blank * 3 <= 200 * 60, "{view:?} has {blank}:\n{}", text_of(&buffer));
     }
 }
+
+fn traced(name: &str, keys: &str) -> String {
+    let mut app = opened(fixture_history(&format!("traces/{name}.rec.gz")));
+    press_in(&mut app, keys);
+    show(&mut app, 120, 40)
+}
+
+#[test]
+fn memory_whose_blocks_are_not_seen_is_not_drawn_as_idle() {
+    for keys in ["2", "3s"] {
+        let screen = traced("flax-leak", keys);
+        assert!(screen.contains("blocks not seen") && !screen.contains("idle 28"), "{screen}");
+    }
+}
+
+#[test]
+fn the_panels_agree_where_a_sample_lags_behind() {
+    assert_has(&traced("temporaries", ""), &["4.0 GiB used"]);
+    assert!(!traced("fragment", "").contains("addresses 16.7 GiB"));
+    assert_has(&traced("two-ranks-one-card", "5"), &["when last sampled"]);
+}
+
+#[test]
+fn a_shortfall_is_drawn_against_what_it_is_measured_against() {
+    assert_has(&traced("broadcast", "6"), &["◂ card 79.2 GiB", "69.9 GiB short"]);
+}
+
+#[test]
+fn pinned_memory_is_pictured_when_it_ran_out_at_an_unknown_ceiling() {
+    let screen = traced("hostpool", "");
+    assert!(screen.lines().any(|line| line.starts_with(" pinned ")), "{screen}");
+}
+
+#[test]
+fn rounding_and_a_magnified_host_bar_say_what_they_are() {
+    let screen = lab(":alloc b 2097153\n:host h 100MiB; touch h\n", 120, 40);
+    assert_has(&screen, &["rounding", "×128"]);
+    assert!(!screen.contains("idle"), "{screen}");
+}

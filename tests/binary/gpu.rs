@@ -89,7 +89,7 @@ fn the_screen_agrees_with_nvidia_smi_and_leaves_nothing_behind() {
     screen
         .shows("Press a")
         .press("a\r")
-        .shows("device +")
+        .shows("cuMemAlloc")
         .shows(&format!("NVML {}", used().trim()));
     screen
         .press(":pool default\r")

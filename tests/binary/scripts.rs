@@ -210,3 +210,12 @@ fn a_teachers_lesson_opens_the_recording_beside_it() {
     let lost = place.run(&["lesson", "lost.lesson"]);
     assert!(lost.code == Some(2) && lost.err.contains("gone.rec"), "{}", lost.err);
 }
+
+#[test]
+fn a_set_up_that_fails_fails_its_lesson() {
+    let place = Place::new();
+    place.write("big.lesson", "format: 2\ntitle: T\n## Step\nsetup> alloc a 900GiB\n> sync");
+    let outcome = place.run(&["lesson", "big.lesson", "--json"]);
+    assert_eq!(outcome.code, Some(1));
+    assert!(outcome.err.contains("step 1: `setup> alloc a 900GiB` failed"), "{}", outcome.err);
+}

@@ -69,6 +69,7 @@ impl App {
                     self.what_if.ask(&mut self.outbox);
                 }
             }
+            Message::Regrouped(regrouped) => self.owners.receive(regrouped.map(|it| *it)),
             Message::Source { file, text } => self.sources.receive(file, &text),
             Message::Resized(rows, columns) => {
                 if let Some(program) = &mut self.program {
@@ -78,6 +79,7 @@ impl App {
         }
         self.refresh();
         self.replay_if_finished();
+        self.owners.ask_for_work(&mut self.outbox);
         self.outbox.take_effects()
     }
 

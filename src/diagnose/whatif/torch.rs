@@ -163,7 +163,9 @@ fn fit_in_words(variant: &Variant, is_best: bool) -> Option<String> {
         (true, false) => format!("With {}", variant.conf),
         (false, _) => "With the recorded settings".to_owned(),
     };
-    Some(format!("{which} the run fits in {}, plus the context.", variant.smallest_limit?))
+    let least = variant.smallest_limit?;
+    let excess = if variant.fits { "" } else { " That is more than it had." };
+    Some(format!("{which} the run fits in {least}, plus the context.{excess}"))
 }
 
 /// A line for a shell, quoted where it has to be.

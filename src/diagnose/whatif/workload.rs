@@ -330,6 +330,10 @@ impl Workload {
     /// What `best` gains, if `own`, the replay under the recorded settings, ended as the run did.
     pub fn saving(&self, best: &Variant, own: &Variant) -> Option<String> {
         let is_faithful = self.recorded_failure == (!own.fits).then_some(own.allocations);
-        best.gain_over(own).filter(|_| is_faithful)
+        // A saving that is smaller than the replay's own error says nothing.
+        let recorded = self.recorded_peak.unwrap_or(own.peak_committed);
+        let error = recorded.beyond(own.peak_committed).max(own.peak_committed.beyond(recorded));
+        let is_clear = !own.fits || own.peak_committed.beyond(best.peak_committed) > error;
+        best.gain_over(own).filter(|_| is_faithful && is_clear)
     }
 }

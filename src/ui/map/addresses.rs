@@ -71,11 +71,12 @@ fn label(rows: &mut [Ribbon], cells: &Range<f64>, stretch: &Stretch, name: &str)
         }
         Some(_) => {
             let both = format!("{size} reserved, {committed} committed");
-            (
-                Tone::Strong,
-                vec![name.into()],
-                vec![both, format!("{size} reserved"), size.to_string()],
-            )
+            let sizes = match *committed {
+                _ if committed >= size => vec![format!("{size} committed")],
+                Bytes::ZERO => vec![both, format!("{size} reserved")],
+                _ => vec![both, format!("{committed} of {size}")],
+            };
+            (Tone::Strong, vec![name.into()], [sizes, vec![size.to_string()]].concat())
         }
     };
     match rows {

@@ -56,7 +56,10 @@ impl Painter<'_> {
                 Content::Idle => with_size("idle"),
                 Content::Reserved => with_size("reserved only"),
                 Content::Hole => with_size("hole"),
-                Content::Unseen => with_size("blocks not seen in these"),
+                Content::Unseen => vec![
+                    format!("{size} committed: where its blocks lie is not seen"),
+                    "blocks not seen".into(),
+                ],
                 _ => {
                     let root = app.map.atlas.root_of(piece);
                     with_size(&root.map(|root| app.name(root.alive())).unwrap_or_default())

@@ -48,8 +48,8 @@ const BAND_HUES: [Hue; BANDS] = [
     bright(0xb4bccb, 0x5a6478, Color::Gray),
     bright(0x7d90b5, 0x7c8cab, Color::Blue),
 ];
-const IDLE: Hue = quiet(0x594b2b, 0xe8dab2, [58, 187], Color::Yellow);
-const OTHER_IDLE: Hue = quiet(0x6d5c34, 0xdac894, [94, 180], Color::Yellow);
+const IDLE: Hue = quiet(0x594b2b, 0xe8dab2, [58, 187], Color::DarkGray);
+const OTHER_IDLE: Hue = quiet(0x6d5c34, 0xdac894, [94, 180], Color::DarkGray);
 
 fn usual(stuff: Stuff) -> Hue {
     match stuff {
@@ -58,11 +58,11 @@ fn usual(stuff: Stuff) -> Hue {
         Stuff::Idle => IDLE,
         Stuff::Pending => bright(0xe6b450, 0xd99a1b, Color::LightYellow),
         Stuff::Rounding => quiet(0x7a4a42, 0xe3b9ae, [95, 181], Color::Red),
-        Stuff::Reserved => quiet(0x363158, 0xd9d4f2, [60, 189], Color::Magenta),
+        Stuff::Reserved => quiet(0x363158, 0xd9d4f2, [60, 189], Color::Blue),
         Stuff::Context => quiet(0x4a5162, 0xbfc5d1, [239, 250], Color::Gray),
         Stuff::Others => quiet(0x8a5a78, 0xcfa5c0, [96, 182], Color::LightMagenta),
         Stuff::Unknown => quiet(0x5c6373, 0xaab1be, [241, 248], Color::DarkGray),
-        Stuff::Pinned => bright(0xe0a3a3, 0xb8666c, Color::Red),
+        Stuff::Pinned => bright(0xe0a3a3, 0xb8666c, Color::Yellow),
         Stuff::Host => bright(0x5a9ea8, 0x4b929e, Color::Cyan),
         Stuff::Request => quiet(0x8c343e, 0xf2b3b8, [88, 217], Color::Red),
         Stuff::Shortfall => bright(0xff6b70, 0xd92638, Color::LightRed),

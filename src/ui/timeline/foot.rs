@@ -14,7 +14,7 @@ use crate::ui::theme::{Ink, Tone};
 /// Room for a tick's label, with a gap after it.
 const COLUMNS_PER_TICK: usize = 9;
 /// Narrower than this, a step cannot have a label of its own.
-const LEAST_STEP: usize = 4;
+const LEAST_STEP: usize = 5;
 /// Three columns for each of its phases.
 const LEAST_ITERATION: usize = 9;
 

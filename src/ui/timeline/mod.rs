@@ -18,7 +18,7 @@ use super::paint::{Ribbon, Stuff};
 use super::pointer::Target;
 use super::theme::Ink;
 use crate::app::{App, View};
-use crate::model::{format_duration, text};
+use crate::model::{Bytes, Share, format_duration, text};
 use crate::query::Grouping;
 use crate::query::series::{self, Height};
 use crate::store::Moment;
@@ -75,7 +75,9 @@ impl Plot<'_> {
     /// How much is used at the cursor, for a chart of the device.
     fn used_in_words(&self) -> Option<String> {
         self.app.bands()?;
-        let used = self.moment.totals().used;
+        let parts = self.app.account(self.moment).card.parts;
+        let used =
+            parts.iter().filter(|it| it.share == Share::Used).map(|it| it.size).sum::<Bytes>();
         let is_peak = used == self.app.highest().used && !used.is_zero();
         Some(if is_peak { format!("peak: {used} used") } else { format!("{used} used") })
     }
@@ -125,7 +127,12 @@ fn columns_of(app: &App, area: Rect) -> (Rect, Rect) {
     let names_blocks = app.view == View::Timeline && app.timeline.shows_placement;
     let has_sites = app.track().is_some_and(|track| track.info.covers.stacks)
         && (names_blocks || app.owners.grouping() != Grouping::Role);
-    let legend = (width / if has_sites { 4 } else { 7 }).max(LEGEND_WIDTH);
+    let part = match (has_sites, names_blocks) {
+        (true, true) => 4,
+        (true, false) => 5,
+        (false, _) => 7,
+    };
+    let legend = (width / part).max(LEGEND_WIDTH);
     let taken = if width < WIDTH_FOR_LEGEND { 0 } else { legend + 1 };
     let (pictures, rest) = split_left(area, width - taken);
     (split_left(pictures, GUTTER).1, split_left(rest, 1).1)

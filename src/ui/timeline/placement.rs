@@ -50,7 +50,8 @@ impl Painter<'_> {
     fn column(&self, layer: &Layer, blend: &mut Blend) -> Vec<Patch> {
         let idle = |backing: Extent| {
             let is_deep = self.placement.segment_number(backing) % 2 == 1;
-            Stuff::Idle.shaded(if is_deep { Shade::Deep } else { Shade::Usual })
+            let stuff = if layer.unseen.contains(&backing) { Stuff::Unknown } else { Stuff::Idle };
+            stuff.shaded(if is_deep { Shade::Deep } else { Shade::Usual })
         };
         for &backing in &layer.backing {
             blend.add(self.cells(backing), idle(backing));
@@ -112,11 +113,11 @@ impl Painter<'_> {
         lines
     }
 
-    /// The address at a row's lower edge, in MiB as hexadecimal: its last five digits are left off.
+    /// The address at a row's lower edge: the first seven of its twelve digits.
     fn gutter(&self, row: usize) -> Line {
         let height = self.placement.size.scaled((self.rows - 1 - row) as f64 / self.rows as f64);
         let address = self.placement.address_at(height).filter(|_| (self.rows - 1 - row) % 2 == 0);
-        let words = address.map(|address| format!("{:x}…", address.0 >> 20)).unwrap_or_default();
+        let words = address.map(|address| format!("{:07x}…", address.0 >> 20)).unwrap_or_default();
         vec![piece(Ink::Faint, fit(&format!("{words:>0$}", GUTTER - 1), GUTTER))]
     }
 }
@@ -154,7 +155,10 @@ pub fn rows(plot: &Plot, rows: usize, legend_width: usize) -> (Rows, String) {
             ]
             .concat(),
         );
-        all.legend.push(vec![swatch(Stuff::Idle), piece(Ink::Faint, " idle")]);
+        let has_unseen = placement.layers.iter().any(|layer| !layer.unseen.is_empty());
+        let (stuff, words) =
+            if has_unseen { (Stuff::Unknown, " blocks not seen") } else { (Stuff::Idle, " idle") };
+        all.legend.push(vec![swatch(stuff), piece(Ink::Faint, words)]);
     }
     let line = |(row, ribbon): (usize, &Ribbon)| [painter.gutter(row), ribbon.line()].concat();
     all.pictures.extend(ribbons.iter().enumerate().map(line));

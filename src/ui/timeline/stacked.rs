@@ -8,7 +8,7 @@ use super::chart::{Chart, draw_cursor, layers, with_request};
 use super::ticks::{GUTTER, Scale};
 use super::{Plot, Rows};
 use crate::app::View;
-use crate::model::{Account, Bytes, GIB, Share};
+use crate::model::{Account, Bound, Bytes, GIB, Share};
 use crate::query::lanes::{Basis, Lane, Measure, Refused};
 use crate::query::series::last_look;
 use crate::query::{Band, Holding, Slice};
@@ -57,7 +57,9 @@ fn chosen_lanes(plot: &Plot, account: &Account, rows: usize) -> Vec<Lane> {
     });
     lanes.sort_by_key(|lane| {
         let is_story = app.is_story(lane.measure) && !lane.highest().is_zero();
-        Reverse((!lane.refused.is_empty(), app.is_growing(lane.measure), is_story))
+        let has_run_out = !lane.refused.is_empty()
+            || (lane.measure == Measure::Pinned && app.has_run_out_of(Bound::Pinned));
+        Reverse((has_run_out, app.is_growing(lane.measure), is_story))
     });
     lanes.truncate((rows.saturating_sub(1) / LEAST_LANE_ROWS).max(1));
     lanes
