@@ -171,7 +171,7 @@ fn a_long_track_keeps_its_colours_until_it_has_been_regrouped() {
         app.update(Message::Regrouped(regrouped.map(Box::new)))
     };
     assert_eq!(press_in(&mut app, "gg"), [Effect::Regroup]);
-    assert!(screen_text(&app, 160, 40).contains("regrouping by pool"));
+    assert!(screen_text(&app, 160, 40).contains("Regrouping by pool"));
     // What was asked for first is no longer wanted.
     assert_eq!(finish(&mut app), [Effect::Regroup]);
     assert_eq!(app.owners.grouping(), Grouping::Role);

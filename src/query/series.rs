@@ -30,8 +30,8 @@ fn height(track: &Track, column: &Column) -> Height {
     let events = column.events.clone();
     let is_whole = track.is_whole(events.end);
     let carried = || is_whole.then(|| Span::flat(track.totals_at(events.end)));
-    let mut span = track.span(events.clone()).or_else(carried).unwrap_or_default();
-    let mut peak = track.peak_within(events.clone());
+    let (span, mut peak) = track.span_and_peak(|totals| totals.used, events.clone());
+    let mut span = span.or_else(carried).unwrap_or_default();
     let steps = track.steps_before(events.start)..track.steps_before(events.end);
     // The checks of the step before have no column, and would bring its state into this one.
     let steps = column.step.map(|first| first.max(steps.start)..steps.end);

@@ -275,16 +275,22 @@ impl Track {
 
     /// As `peak_within`, for any total.
     pub fn peak_of(&self, total: Total, events: Range<usize>) -> usize {
+        self.span_and_peak(total, events).1
+    }
+
+    /// `span` and `peak_of` for the cost of one.
+    pub fn span_and_peak(&self, total: Total, events: Range<usize>) -> (Option<Span>, usize) {
         let end = events.end.min(self.len());
-        let peak = || {
-            let mut piece = highest(self.pieces(events), total)?;
+        let mut whole = None;
+        let pieces = self.pieces(events).inspect(|&(_, span)| Span::widen(&mut whole, span));
+        let peak = highest(pieces, total).and_then(|mut piece| {
             if piece.len() == COARSE {
                 let fine = |start| (start..start + FINE, self.levels.fine[start / FINE]);
                 piece = highest(piece.step_by(FINE).map(fine), total)?;
             }
             highest(piece.clone().zip(self.each_shown(piece)), total)
-        };
-        peak().map_or(end, |index| index + 1)
+        });
+        (whole, peak.map_or(end, |index| index + 1))
     }
 
     /// The first whole position at which used device memory is highest. Where only an outline

@@ -151,6 +151,9 @@ pub fn footer(canvas: &mut Canvas, area: Rect) {
         ratatui::widgets::Widget::render(ratatui::widgets::Clear, place, canvas.buffer);
         return canvas.lines(place, &lines);
     }
+    if let Some(grouping) = app.owners.coming() {
+        return canvas.line(area, 0, &[piece(Ink::Warning, format!(" Regrouping by {grouping}…"))]);
+    }
     if app.program.as_ref().is_some_and(|program| program.has_keyboard()) {
         return canvas.line(
             area,

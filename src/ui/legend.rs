@@ -22,9 +22,7 @@ pub fn infers_roles(app: &App) -> bool {
 pub fn grouping(app: &App) -> String {
     let grouping = app.owners.grouping();
     let is_inferred = grouping == Grouping::Role && infers_roles(app);
-    let coming = app.owners.coming().map(|next| format!(", regrouping by {next}…"));
-    let inferred = if is_inferred { " (inferred)" } else { "" };
-    format!("by {grouping}{inferred}{}", coming.unwrap_or_default())
+    format!("by {grouping}{}", if is_inferred { " (inferred)" } else { "" })
 }
 
 /// The iteration and phase at the cursor, where those are known.

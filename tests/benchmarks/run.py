@@ -171,14 +171,21 @@ def keys_to_frames(program, recording, events):
             seconds=opened,
             bytes_per_event=screen.resident() / events,
         )
-        waits, choice = [], random.Random(1)
+        waits, regroupings, choice = [], [], random.Random(1)
         for _ in range(500):
-            pressed = time.perf_counter()
-            os.write(screen.terminal, choice.choice(keys).encode())
-            if screen.read(0.25):
-                waits.append((time.perf_counter() - pressed) * 1e3)
-                while screen.read(0.02):
-                    pass
+            key, pressed = choice.choice(keys), time.perf_counter()
+            os.write(screen.terminal, key.encode())
+            if not screen.read(0.25):
+                continue
+            waits.append((time.perf_counter() - pressed) * 1e3)
+            while screen.read(0.02):
+                pass
+            # New colours come later, and must not pass for the answer to another key.
+            if key == "g" and screen.read(5):
+                regroupings.append(time.perf_counter() - pressed)
+                screen.bytes_within(0.1)
+        if regroupings:
+            report("regroup", median_s=statistics.median(regroupings), worst_s=max(regroupings))
         cuts = statistics.quantiles(waits, n=100)
         report(
             "key to frame", frames=len(waits), p50_ms=cuts[49], p99_ms=cuts[98], worst_ms=max(waits)

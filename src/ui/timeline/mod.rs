@@ -85,18 +85,19 @@ impl Plot<'_> {
     /// The row above the first chart: the cursor with its figure, and the marks.
     fn marks(&self, figure: Option<String>) -> Ribbon {
         let mut ribbon = Ribbon::blank(self.axis.columns.len());
-        if let Some(column) = self.cursor {
-            ribbon.overwrite(column, Ink::Strong, "▼");
-        }
-        if let Some(column) = self.mark() {
-            ribbon.overwrite(column, Ink::Warning, "◆");
-        }
         let columns = &self.axis.columns;
         let is_last_alike =
             |&at: &usize| columns.get(at + 1).is_none_or(|next| next.events != columns[at].events);
         let distinct = || (0..self.heights.len()).filter(is_last_alike);
         for column in distinct().filter(|&column| self.has_failure(column)) {
             ribbon.overwrite(column, Ink::Bad, "✕");
+        }
+        // What is written first stays, and the cursor has its line as well.
+        if let Some(column) = self.cursor {
+            ribbon.overwrite(column, Ink::Strong, "▼");
+        }
+        if let Some(column) = self.mark() {
+            ribbon.overwrite(column, Ink::Warning, "◆");
         }
         if let Some((column, words)) = self.cursor.zip(figure) {
             let with_stage = remark([words.clone(), legend::stage(self.app)]);
@@ -166,7 +167,7 @@ fn caption(plot: &Plot, scale: String) -> String {
         parts.push("old detail thinned".into());
     }
     parts.push(place(app, moment, axis.unit));
-    if axis.magnification > 1.0 {
+    if axis.magnification >= 1.05 {
         parts.push(format!("zoom {:.1}×", axis.magnification).replace(".0×", "×"));
     }
     parts.extend(app.bands().map(|_| legend::grouping(app)));
