@@ -108,7 +108,8 @@ impl<'a> Parser<'a> {
         Ok(self.lesson)
     }
 
-    /// Between fences every line is text as it stands, even one that looks like a comment or a figure.
+    /// Between fences every line is text as it stands, even one that looks like a comment or a
+    /// figure.
     fn take_as_code(&mut self, line: &str, number: usize) -> bool {
         let is_fence = self.lesson.format >= 2 && line.trim_start().starts_with("```");
         let slide = self.lesson.slides.last_mut().filter(|_| is_fence || self.fence.is_some());

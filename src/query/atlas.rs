@@ -74,8 +74,9 @@ pub struct Atlas {
     spans: FastMap<ObjectId, Range<usize>>,
 }
 
-/// The parts of a root that have memory behind them. A CUDA pool, which commits in `chunk`s, reports
-/// only how much that is. So its place is inferred: under its blocks, then the lowest free addresses.
+/// The parts of a root that have memory behind them. A CUDA pool, which commits in `chunk`s,
+/// reports only how much that is. So its place is inferred: under its blocks, then the lowest free
+/// addresses.
 pub(super) fn backed<'a>(
     root: &Object,
     inside: impl Iterator<Item = &'a Object>,

@@ -10,7 +10,8 @@ use crate::model::{Address, Bytes, ObjectId};
 pub const FINEST_CELL: Bytes = Bytes(16);
 /// Each step of magnification makes a cell this many bits smaller: a quarter.
 const BITS_PER_STEP: u32 = 2;
-/// A cell's size keeps this many bits, so that it reads well and wastes at most a ninth of the room.
+/// A cell's size keeps this many bits, so that it reads well and wastes at most a ninth of the
+/// room.
 const CELL_BITS: u32 = 4;
 /// Room for "// 157.4 GiB reserved //" after a section.
 pub const FOLD_CELLS: u64 = 26;

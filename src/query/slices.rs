@@ -61,8 +61,8 @@ pub fn used_slices(used: Bytes, bands: &Bands, sums: &Sums) -> Vec<Slice> {
     slices
 }
 
-/// Plain blocks' rounding is part of what is idle, but nothing can use it. It is named where it is a
-/// tenth of that or more.
+/// Plain blocks' rounding is part of what is idle, but nothing can use it. It is named where it is
+/// a tenth of that or more.
 pub fn name_rounding(slices: &mut [Slice], rounding: Bytes) {
     for idle in slices.iter_mut().filter(|slice| slice.holding == Holding::Share(Share::Idle)) {
         if rounding * 10 >= idle.size && !rounding.is_zero() {

@@ -1,7 +1,7 @@
 //! Whether a GPU's or a process's memory is rising, and how fast.
 //!
-//! It goes by the low points of even slices of time, and by the middle one of their gains. So neither
-//! one jump, as when a job starts, nor the peaks of each iteration count as growth.
+//! It goes by the low points of even slices of time, and by the middle one of their gains. So
+//! neither one jump, as when a job starts, nor the peaks of each iteration count as growth.
 
 use std::time::Duration;
 

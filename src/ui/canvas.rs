@@ -73,7 +73,8 @@ pub fn fit_ends(text: &str, columns: usize) -> String {
     fit(text, columns.saturating_sub(end.width())) + &end
 }
 
-/// As `fit`, but call sites keep their lines, and first lose their functions' names and a file that is repeated.
+/// As `fit`, but call sites keep their lines, and first lose their functions' names and a file that
+/// is repeated.
 pub fn fit_site(text: &str, columns: usize) -> String {
     let places: Vec<_> =
         text.split(" → ").map(|site| site.split(' ').next()?.rsplit_once(':')).collect();

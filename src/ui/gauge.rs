@@ -16,8 +16,8 @@ use crate::store::Moment;
 
 /// For "card" and for "×1024".
 const GUTTER: usize = 6;
-/// A program that never takes this part of the card is magnified beneath it. In the lab, the point is
-/// to see the card fill.
+/// A program that never takes this part of the card is magnified beneath it. In the lab, the point
+/// is to see the card fill.
 const SMALL_PART: u64 = 4;
 const SMALL_PART_IN_LAB: u64 = 12;
 /// A magnified bar in the lab is at least four pages long.
@@ -37,8 +37,8 @@ fn is_own(slice: &Slice) -> bool {
     matches!(slice.holding, Holding::Band(_) | Holding::Share(Share::Used | Share::Idle))
 }
 
-/// What lies outside the allocations comes first, as in the timeline. A view of PyTorch's data gives
-/// PyTorch's word for what is idle.
+/// What lies outside the allocations comes first, as in the timeline. A view of PyTorch's data
+/// gives PyTorch's word for what is idle.
 pub fn arranged(mut slices: Vec<Slice>, moment: Option<Moment>) -> Vec<Slice> {
     let is_torch = moment.is_some_and(|moment| {
         !moment.track.info.covers.steps && moment.pools().any(|pool| pool.kind == PoolKind::Torch)

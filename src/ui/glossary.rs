@@ -47,7 +47,8 @@ const WORDS: [(&str, &str); 8] = [
     ("✕ ⇅", "a refused request, and a copy"),
     (
         "mouse",
-        "click or drag to move a cursor, and turn the wheel to zoom. Drag the timeline's labels or a zoomed map to pan",
+        "click or drag to move a cursor, and turn the wheel to zoom. Drag the timeline's labels \
+         or a zoomed map to pan",
     ),
 ];
 

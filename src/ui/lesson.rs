@@ -111,7 +111,8 @@ impl Writer<'_> {
 }
 
 /// The lines for the step as it is now, and the rows that it keeps for them. Those are enough for
-/// both of its phases, so that the pictures hold still, unless they would leave too little. `height` is that of the screen's body.
+/// both of its phases, so that the pictures hold still, unless they would leave too little.
+/// `height` is that of the screen's body.
 pub(super) fn words(app: &App, player: &Player, width: usize, height: usize) -> (Vec<Line>, usize) {
     let writer = Writer { app, player, width: width.min(MEASURE) };
     let most = height * 2 / 5 + 1;

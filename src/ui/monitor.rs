@@ -19,7 +19,8 @@ use crate::query::{Absentee, Trend, fullest_in};
 /// A chart that is narrower, or lower with its rule, shows too little.
 const LEAST_WIDTH: u16 = 38;
 const LEAST_HEIGHT: usize = 3;
-/// From this height a GPU has a bar, and labels under its chart. Charts go side by side to reach it.
+/// From this height a GPU has a bar, and labels under its chart. Charts go side by side to reach
+/// it.
 const ROOMY_HEIGHT: usize = 9;
 /// From this width a GPU's rule has its name.
 const WIDTH_FOR_NAME: u16 = 76;

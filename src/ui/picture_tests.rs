@@ -167,14 +167,21 @@ proptest! {
         let screen = text_of(&buffer);
         let lines: Vec<_> = screen.lines().collect();
         let top = row_of(&screen, " device") + 1;
-        let is_heading = |row: &u16| lines[usize::from(*row)].chars().nth(1).is_some_and(char::is_alphabetic);
-        let bottom = (top..).find(|row| is_heading(row) || lines[usize::from(*row)].contains(" 0▔")).unwrap();
-        let tick = |row: u16| Some((lines[usize::from(row)].split_once('▔')?.0.trim().parse::<Bytes>().ok()?, row));
+        let is_heading =
+            |row: &u16| lines[usize::from(*row)].chars().nth(1).is_some_and(char::is_alphabetic);
+        let bottom = (top..)
+            .find(|row| is_heading(row) || lines[usize::from(*row)].contains(" 0▔"))
+            .unwrap();
+        let tick = |row: u16| {
+            Some((lines[usize::from(row)].split_once('▔')?.0.trim().parse::<Bytes>().ok()?, row))
+        };
         let (size, row) = (top..bottom).find_map(tick).unwrap_or_else(|| panic!("{screen}"));
         let cells_per_byte = f64::from(bottom - row) / size.0 as f64;
         let Some((area, Target::Timeline(positions))) =
             drawn.targets.iter().find(|(_, target)| matches!(target, Target::Timeline(_)))
-        else { panic!("{screen}") };
+        else {
+            panic!("{screen}")
+        };
         for (x, &position) in (area.x..).zip(positions) {
             let seen = read((top..bottom).rev().map(|y| &buffer[(x, y)]));
             assert_stack(&seen, &card_at(app, position, cells_per_byte), &screen);
@@ -201,33 +208,58 @@ proptest! {
         let lines: Vec<_> = screen.lines().collect();
         let area = area_of(&drawn, |target| matches!(target, Target::Map));
         let cell = stated_cell(lines[usize::from(area.y - 1)]);
-        let objects: Vec<_> = app.moment().unwrap().objects().filter(|it| it.object.pool != Default::default()).collect();
+        let objects: Vec<_> = app
+            .moment()
+            .unwrap()
+            .objects()
+            .filter(|it| it.object.pool != Default::default())
+            .collect();
         let mut checked = 0;
         for y in area.y..area.bottom() {
             let Some(digits) = lines[usize::from(y)].strip_prefix(" 0x") else { continue };
             let start = u64::from_str_radix(&digits[..14].replace('_', ""), 16).unwrap() as f64;
-            for (column, x) in (area.x..area.right()).enumerate().filter(|&(_, x)| buffer[(x, y)].symbol() != "◆") {
+            for (column, x) in
+                (area.x..area.right()).enumerate().filter(|&(_, x)| buffer[(x, y)].symbol() != "◆")
+            {
                 let low = start + column as f64 * cell;
                 let overlap = |object: &crate::model::Object| {
                     let (from, to) = (object.address.0 as f64, object.extent().end().0 as f64);
                     (to.min(low + cell) - from.max(low)).max(0.0) / cell
                 };
-                let share = |kind| objects.iter().filter(|it| it.object.kind == kind).map(|it| overlap(it.object)).sum::<f64>();
+                let share = |kind| {
+                    objects
+                        .iter()
+                        .filter(|it| it.object.kind == kind)
+                        .map(|it| overlap(it.object))
+                        .sum::<f64>()
+                };
                 let seen = eighths(&buffer[(x, y)]);
                 let used = length(&seen, |stuff| matches!(stuff, Stuff::Band(_) | Stuff::Rounding));
                 let committed = length(&seen, |stuff| stuff != Stuff::Nothing);
                 let has_one_edge = share(Kind::Segment) > 1.0 - SLACK || share(Kind::Block) == 0.0;
                 let allowed = if has_one_edge { EIGHTH } else { 1.0 } + SLACK;
                 prop_assert!((used - share(Kind::Block)).abs() <= allowed, "{x},{y}\n{screen}");
-                prop_assert!((committed - share(Kind::Segment)).abs() <= allowed, "{x},{y}\n{screen}");
+                prop_assert!(
+                    (committed - share(Kind::Segment)).abs() <= allowed,
+                    "{x},{y}\n{screen}"
+                );
                 for stuff in seen.into_iter().filter(|stuff| matches!(stuff, Stuff::Band(_))) {
-                    let mut there = objects.iter().filter(|it| it.object.kind == Kind::Block && overlap(it.object) > 0.0);
-                    prop_assert!(there.any(|it| Stuff::Band(app.bands().unwrap().of_block(it.born)) == stuff));
+                    let mut there = objects
+                        .iter()
+                        .filter(|it| it.object.kind == Kind::Block && overlap(it.object) > 0.0);
+                    prop_assert!(
+                        there
+                            .any(|it| Stuff::Band(app.bands().unwrap().of_block(it.born)) == stuff)
+                    );
                 }
                 checked += 1;
             }
         }
-        prop_assert!(checked > usize::from(area.width) * usize::from(area.height) / 2, "{}", screen);
+        prop_assert!(
+            checked > usize::from(area.width) * usize::from(area.height) / 2,
+            "{}",
+            screen
+        );
     }
 
     #[test]
@@ -244,17 +276,37 @@ proptest! {
         let cell = stated_cell(screen.lines().nth(usize::from(area.y - 1)).unwrap());
         let seen = read(area.positions().map(|at| &buffer[at]));
         // Each section's last cell may be off, and so may the one under the cursor.
-        let sections = explorer.app.map.atlas.roots().iter().filter(|it| it.object.kind == Kind::Segment).count() + 2;
-        prop_assert!((length(&seen, is_committed) - committed / cell).abs() <= sections as f64, "{}", screen);
-        prop_assert!(length(&seen, is_committed) * 3.0 > f64::from(area.width) * f64::from(area.height) / sections as f64);
+        let sections = explorer
+            .app
+            .map
+            .atlas
+            .roots()
+            .iter()
+            .filter(|it| it.object.kind == Kind::Segment)
+            .count()
+            + 2;
+        prop_assert!(
+            (length(&seen, is_committed) - committed / cell).abs() <= sections as f64,
+            "{}",
+            screen
+        );
+        prop_assert!(
+            length(&seen, is_committed) * 3.0
+                > f64::from(area.width) * f64::from(area.height) / sections as f64
+        );
 
         press(&mut explorer, "3s");
         let (buffer, chart) = drawn(&explorer.app, &TRUE_COLOUR, width, height);
         let screen = text_of(&buffer);
         let area = area_of(&chart, |target| matches!(target, Target::Timeline(_)));
-        let row: Bytes = screen.split("1 row = ").nth(1).unwrap().split(" · ").next().unwrap().parse().unwrap();
+        let row: Bytes =
+            screen.split("1 row = ").nth(1).unwrap().split(" · ").next().unwrap().parse().unwrap();
         let seen = read((area.y..area.bottom()).map(|y| &buffer[(area.right() - 1, y)]));
-        prop_assert!((length(&seen, is_committed) - committed / row.0 as f64).abs() <= 1.5, "{}", screen);
+        prop_assert!(
+            (length(&seen, is_committed) - committed / row.0 as f64).abs() <= 1.5,
+            "{}",
+            screen
+        );
     }
 }
 

@@ -78,8 +78,8 @@ fn words(app: &App, paragraph: &Paragraph, plain: Ink) -> Vec<Word> {
     words
 }
 
-/// `lead` goes before the first line, after the paragraph's own marker, and as much space before the
-/// others.
+/// `lead` goes before the first line, after the paragraph's own marker, and as much space before
+/// the others.
 pub fn lines(
     app: &App,
     paragraphs: &[Paragraph],

@@ -51,8 +51,8 @@ fn request_row(
     ribbon
 }
 
-/// The bar in so many rows, the request under it if `with_request`, and a legend. `position` is just
-/// after the failure.
+/// The bar in so many rows, the request under it if `with_request`, and a legend. `position` is
+/// just after the failure.
 pub fn gauge_lines(
     app: &App,
     gauge: &Gauge,

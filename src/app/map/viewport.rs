@@ -111,8 +111,8 @@ impl Viewport {
         }
     }
 
-    /// The cursor stays on its row of the panel. If what it was on has no place at the new level, it
-    /// goes to the nearest piece that has.
+    /// The cursor stays on its row of the panel. If what it was on has no place at the new level,
+    /// it goes to the nearest piece that has.
     fn set_level(&mut self, atlas: &Atlas, level: i32) {
         self.go_to(&self.field(atlas), None);
         self.level = level;
@@ -184,8 +184,8 @@ impl Viewport {
         self.only = Some(root);
     }
 
-    /// The cursor goes to the first of `wishes` that has a piece. Otherwise it stays on its block, or
-    /// at its address; and at first it is on the largest block.
+    /// The cursor goes to the first of `wishes` that has a piece. Otherwise it stays on its block,
+    /// or at its address; and at first it is on the largest block.
     pub(super) fn rebuild(
         &mut self,
         atlas: &Atlas,

@@ -191,7 +191,8 @@ impl Painter<'_> {
         }
     }
 
-    /// Where there is no gutter, a short section in which nothing has a label gets its name after it.
+    /// Where there is no gutter, a short section in which nothing has a label gets its name after
+    /// it.
     fn name_short_section(&self, ribbon: &mut Ribbon, row: &Row) {
         let is_unlabelled = row.pieces.iter().all(|(index, _)| !self.labelled.contains(index));
         if let Some((_, cells)) = row.pieces.last().filter(|_| row.is_first && is_unlabelled)

@@ -20,7 +20,8 @@ pub struct Patch {
     /// Those of `second`, so 0 is a cell with one fill.
     pub eighths: u8,
     pub is_upright: bool,
-    /// Whether the smaller fill's class ends in this cell both ways, so that no other cell shows it.
+    /// Whether the smaller fill's class ends in this cell both ways, so that no other cell shows
+    /// it.
     pub is_sliver: bool,
 }
 
@@ -73,7 +74,8 @@ fn by_class(portions: &[Portion]) -> Vec<Portion> {
     classes
 }
 
-/// The two that the cell shows, in order, and the first's share of it. `portions` come largest first.
+/// The two that the cell shows, in order, and the first's share of it. `portions` come largest
+/// first.
 fn chosen_pair(portions: &[Portion]) -> (Fill, Fill, f64) {
     let mut sides = by_class(portions);
     if sides.len() == 1 {

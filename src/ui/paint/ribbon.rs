@@ -68,8 +68,9 @@ impl Ribbon {
     /// Whether words in these cells would run on from others, or into them.
     fn touches_words(&self, cells: Range<usize>) -> bool {
         let before = self.slots[..cells.start].iter().rfind(|slot| !matches!(slot, Slot::Covered));
+        let after = self.slots.get(cells.end);
         matches!(before, Some(Slot::Words(_, words)) if !words.ends_with(' '))
-            || matches!(self.slots.get(cells.end), Some(Slot::Words(_, words)) if !words.starts_with(' '))
+            || matches!(after, Some(Slot::Words(_, words)) if !words.starts_with(' '))
     }
 
     /// The first of the wordings that fits, at the first place among these cells where it does. It

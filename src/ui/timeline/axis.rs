@@ -98,7 +98,8 @@ impl Axis {
         self.in_view.contains(&place).then_some(column as usize)
     }
 
-    /// The columns that show the state after `position` events. There are none if it is out of view.
+    /// The columns that show the state after `position` events. There are none if it is out of
+    /// view.
     pub fn columns_of(&self, position: usize) -> Range<usize> {
         let first = self.columns.partition_point(|column| column.events.end < position);
         let column = self.columns.get(first).filter(|column| column.events.start <= position);

@@ -23,7 +23,8 @@ use crate::query::Grouping;
 use crate::query::series::{self, Height};
 use crate::store::Moment;
 
-/// Enough for a role or a short name, and a size. It grows on a wide screen, and more for call sites.
+/// Enough for a role or a short name, and a size. It grows on a wide screen, and more for call
+/// sites.
 const LEGEND_WIDTH: usize = 23;
 /// Below this width there is no legend.
 const WIDTH_FOR_LEGEND: usize = 64;
@@ -66,7 +67,8 @@ impl Plot<'_> {
         self.axis.column_of(mark.position)
     }
 
-    /// Copies are steps in the lab. A program makes too many to mark, but in the timeline's own view.
+    /// Copies are steps in the lab. A program makes too many to mark, but in the timeline's own
+    /// view.
     fn has_copy(&self, column: usize) -> bool {
         let marks_copies = self.moment.track.info.covers.steps || self.app.view == View::Timeline;
         marks_copies && self.heights[column].span.transfer

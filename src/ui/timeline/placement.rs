@@ -116,7 +116,8 @@ impl Painter<'_> {
     /// The address at a row's lower edge: the first seven of its twelve digits.
     fn gutter(&self, row: usize) -> Line {
         let height = self.placement.size.scaled((self.rows - 1 - row) as f64 / self.rows as f64);
-        let address = self.placement.address_at(height).filter(|_| (self.rows - 1 - row) % 2 == 0);
+        let address =
+            self.placement.address_at(height).filter(|_| (self.rows - 1 - row).is_multiple_of(2));
         let words = address.map(|address| format!("{:07x}…", address.0 >> 20)).unwrap_or_default();
         vec![piece(Ink::Faint, fit(&format!("{words:>0$}", GUTTER - 1), GUTTER))]
     }

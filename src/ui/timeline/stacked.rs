@@ -174,8 +174,8 @@ fn chart(plot: &Plot, lane: &Lane, reach: Bytes, rows: usize) -> (Chart, Vec<Str
     (chart, above)
 }
 
-/// The height that a lane's axis must reach. A device and its monitor share one. A card that is acted
-/// out is small on purpose, so all of it shows from the start.
+/// The height that a lane's axis must reach. A device and its monitor share one. A card that is
+/// acted out is small on purpose, so all of it shows from the start.
 fn reach(plot: &Plot, lane: &Lane, lanes: &[Lane]) -> Bytes {
     let lane = if lane.measure == Measure::Monitor { &lanes[0] } else { lane };
     let ceiling = lane.ceilings.first().map(|ceiling| ceiling.size);

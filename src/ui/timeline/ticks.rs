@@ -26,7 +26,8 @@ pub struct Scale {
     apart: usize,
 }
 
-/// Ticks that go on into the next unit must meet its whole numbers, so they are a power of two apart.
+/// Ticks that go on into the next unit must meet its whole numbers, so they are a power of two
+/// apart.
 fn round_size_from(least: Bytes, reach: Bytes) -> Bytes {
     let units = std::iter::successors(Some(1u64), |unit| unit.checked_mul(KIB.0));
     let mut sizes = units.flat_map(|unit| {
