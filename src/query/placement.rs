@@ -10,8 +10,8 @@ use crate::store::{Alive, Moment};
 /// About what can be read and drawn in a few milliseconds. Beyond it, columns share a moment.
 const MOST_OBJECTS: usize = 120_000;
 /// Over more events than this, columns have few blocks in common, and each costs a miss in the
-/// processor's cache. The picture is then only a sample anyway, and gets a third as many.
-const MOST_EVENTS_IN_CACHE: usize = 200_000;
+/// processor's cache. The picture is then only a sample anyway, and gets a sixth as many.
+const MOST_EVENTS_IN_CACHE: usize = 50_000;
 
 pub struct Layer<'a> {
     /// The columns that show it.
@@ -81,7 +81,7 @@ impl<'a> Placement<'a> {
         let distinct = positions.chunk_by(|a, b| a == b).count();
         let fullest = moment.track.most_alive();
         let events = positions.last().zip(positions.first()).map_or(0, |(a, b)| a.abs_diff(*b));
-        let budget = if events > MOST_EVENTS_IN_CACHE { MOST_OBJECTS / 3 } else { MOST_OBJECTS };
+        let budget = if events > MOST_EVENTS_IN_CACHE { MOST_OBJECTS / 6 } else { MOST_OBJECTS };
         let stride = (fullest * distinct).div_ceil(budget).max(1);
         let shared: Vec<usize> =
             (0..positions.len()).map(|column| positions[column - column % stride]).collect();

@@ -1,7 +1,7 @@
 //! Whether a GPU's or a process's memory is rising, and how fast.
 //!
-//! It goes by the low points of even slices of time, and by the middle one of their gains. So
-//! neither one jump, as when a job starts, nor the peaks of each iteration count as growth.
+//! It goes by the low points of even slices of time, and by their usual gains. So neither one
+//! jump, as when a job starts, nor the peaks of each iteration count as growth.
 
 use std::time::Duration;
 
@@ -58,10 +58,12 @@ fn over(
     if climbs < FEWEST_GAINS || gains.last()?.is_zero() || !never_sinks {
         return Some(Trend::NotRising);
     }
-    // The mean is the more exact, but one jump can be most of it.
-    let mean = gains.iter().copied().sum::<Bytes>() / gains.len() as u64;
+    // A slice holds a whole number of iterations, so its gain can be twice another's. More than
+    // that is a jump.
+    let usual = Bytes::median(gains.iter().copied())?;
+    let steady = gains.iter().map(|&gain| if gain > usual * 5 / 2 { usual } else { gain });
     let per_minute =
-        Bytes::median(gains.into_iter())?.min(mean).scaled(MINUTE.div_duration_f64(slice));
+        (steady.sum::<Bytes>() / gains.len() as u64).scaled(MINUTE.div_duration_f64(slice));
     Some(Trend::Rising { per_minute, over: period })
 }
 

@@ -256,6 +256,13 @@ impl Track {
         })
     }
 
+    /// A position no further before this one than `slack`, at which a span is quickest to start or
+    /// end.
+    pub fn round_position(position: usize, slack: usize) -> usize {
+        let run = [COARSE, FINE].into_iter().find(|&run| run <= slack).unwrap_or(1);
+        position - position % run
+    }
+
     /// The range of the totals over these events, if they show any.
     pub fn span(&self, events: Range<usize>) -> Option<Span> {
         Span::over(self.pieces(events).map(|(_, span)| span))

@@ -66,7 +66,11 @@ fn a_leak_is_seen_whatever_the_length_of_its_iterations() {
             MIB * 500 * (time / length) as u64 + peak
         };
         let screen = screen_text(&watched(1, 50, leak), 120, 40);
-        assert!(screen.contains("full in"), "{length}: {screen}");
+        let (before, _) = screen.split_once("/min").unwrap_or_else(|| panic!("{screen}"));
+        let rate: Bytes = before.rsplit('+').next().unwrap().parse().unwrap();
+        let truth = (MIB * 500).scaled(60.0 / length);
+        // The period holds as few as five iterations, and may count one more or less.
+        assert!((0.78..1.22).contains(&rate.share_of(truth)), "{rate} for {truth}");
     }
 }
 

@@ -31,12 +31,19 @@ fn part(whole: &Range<u64>, index: usize, count: usize) -> u64 {
 }
 
 fn by_order(app: &App, track: &Track, in_view: &Range<u64>, width: usize) -> Vec<Column> {
+    // An edge between two columns may move by an eighth of one, to where it costs least.
+    let is_by_event = app.cursor.steps().is_empty();
+    let slack = if is_by_event { (in_view.end - in_view.start) as usize / width / 8 } else { 0 };
+    let edge = |position: usize, index: usize| {
+        Track::round_position(position, if (1..width).contains(&index) { slack } else { 0 })
+    };
     let column = |index| {
         let first = part(in_view, index, width) as usize;
         let last = (part(in_view, index + 1, width) as usize).max(first + 1) - 1;
         let start =
             first.checked_sub(1).map_or(0, |before| app.cursor.stop_position(track, before));
-        let events = start..app.cursor.stop_position(track, last);
+        let end = app.cursor.stop_position(track, last);
+        let events = edge(start, index)..edge(end, index + 1);
         Column {
             times: track.time_at(events.start + 1)..track.time_at(events.end),
             events,
