@@ -147,6 +147,8 @@ fn a_live_timeline_scrolls_and_one_that_has_ended_shows_all() {
     }
     let seconds = |app: &App| app.timeline.in_view(app.ruler()).start / 1_000_000_000;
     assert_eq!(seconds(&app), 140);
+    press_in(&mut app, "4");
+    assert!(screen_text(&app, 100, 24).contains("Unknown: pools cannot be seen"));
     let ended = TrackInfo { ended: Some(crate::model::Ending::Gone), ..info };
     app.update(Message::Records(vec![record(Entry::Info(Box::new(ended)))]));
     assert_eq!(seconds(&app), 0);

@@ -19,5 +19,7 @@ pub fn lines(app: &App, room: usize) -> Vec<Line> {
         line(Ink::Warning, "Leak? ", &words, "6")
     };
     let saving = app.saving().map(|words| line(Ink::Good, "Tried: ", words, "8"));
-    app.leaks().map(leak).chain(saving).collect()
+    // In the lab, memory that rises is what the user has just asked for.
+    let is_lab = app.track().is_some_and(|track| track.info.covers.steps);
+    app.leaks().filter(|_| !is_lab).map(leak).chain(saving).collect()
 }

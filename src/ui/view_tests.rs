@@ -172,6 +172,7 @@ fn lifetimes_are_in_order_of_size_with_their_names_beside_them() {
 fn the_overview_tells_of_a_leak_and_opens_where_it_shows() {
     let leak = opened(fixture_history("traces/leak.rec.gz"));
     assert_has(&screen_text(&leak, 80, 24), &["Leak? Device memory keeps rising"]);
+    assert!(!lab(":repeat 12; alloc a$i 1GiB; end\n", 80, 24).contains("Leak?"));
     let pinned = opened(fixture_history("traces/pinleak.rec.gz"));
     assert_has(&screen_text(&pinned, 80, 24), &["Leak? Pinned memory keeps rising"]);
     assert_eq!(pinned.moment().unwrap().totals().pinned, pinned.highest().pinned);
