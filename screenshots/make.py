@@ -4,7 +4,7 @@
 Needs tmux, rsvg-convert and Pillow.
 
 Usage: make.py PROGRAM [--gpu | --render]
-  --gpu      only capture real-gpu.svg, which needs a GPU and tmux
+  --gpu      only capture real-gpu.svg and watch.svg, which need a GPU, tmux and PyTorch
   --render   only turn the SVG files here into PNG files
 """
 
@@ -14,44 +14,98 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 FIXTURES = HERE.parent / "tests/fixtures"
+TRAINING = HERE.parent / "assets/lessons/training.rec.gz"
+SIMULATOR = ["--sim", "h100"]
 TOUR = [
     ":alloc weights 14GiB",
     ":pool default",
     ":alloc batch 6GiB pool=default",
-    ":alloc scratch 9GiB pool=default",
-    ":host staging 256MiB pinned",
-    ":copy staging batch",
-    ":free scratch",
-    ":sync",
+    ":host staging 1GiB pinned",
     ":pool cache kind=torch",
-    ":alloc logits 4GiB pool=cache",
+    ":alloc logits 12GiB pool=cache",
+    ":free logits",
+    ":alloc hidden 5GiB pool=cache",
+    ":copy staging batch",
 ]
+# Each frame's caption, and the keys that lead to it.
+DEMO = [
+    ("An empty card", []),
+    ("Allocate", [":alloc weights 20GiB"]),
+    (
+        "Make a PyTorch pool, and fill it",
+        [":pool cache kind=torch", ":repeat 3; alloc x$i 18GiB pool=cache; end"],
+    ),
+    ("Free its blocks: the pool keeps the memory, idle", [":repeat 3; free x$i; end"]),
+    (
+        "Small blocks settle between large ones",
+        [":repeat 3; alloc keep$i 2GiB pool=cache; alloc x$i 16GiB pool=cache; end"],
+    ),
+    ("Free the large ones: 48 GiB is idle", [":repeat 3; free x$i; end"]),
+    ("Ask for 24 GiB: out of memory", [":alloc big 24GiB pool=cache"]),
+    ("See why", ["6"]),
+]
+FRAME_MILLISECONDS = 3000
+CAPTION_HEIGHT = 44
+# A job that holds its weights, has a peak in each step, and keeps a little of each.
+JOB = """
+import sys, time, torch
+def block(mib): return torch.empty(int(mib) << 20, dtype=torch.uint8, device="cuda")
+weights, peak, kept = sys.argv[1:]
+held = [block(weights)]
+while True:
+    temporary = block(peak)
+    held.append(block(kept))
+    time.sleep(1)
+    del temporary
+    torch.cuda.empty_cache()
+    time.sleep(2)
+"""
+JOBS = {"serve.py": ["14000", "0", "0"], "train.py": ["9000", "8000", "900"]}
+WATCHED_SECONDS = 55
 
 
-def capture(
-    program: str, name: str, size: str, arguments: list[str], keys: list[str], pause: float = 0.5
-) -> None:
-    """Drives the program in tmux, and has it save its own screen."""
+class Terminal:
+    """The program in tmux. It saves its own screen."""
 
-    def tmux(*words: str) -> None:
-        subprocess.run(
-            ["tmux", "-u", "-L", f"shots{os.getpid()}{name}", *words], check=True, cwd=HERE
-        )
+    def __init__(self, socket: str, pause: float) -> None:
+        self.socket = socket
+        self.pause = pause
 
+    def tmux(self, *words: str) -> None:
+        subprocess.run(["tmux", "-u", "-L", self.socket, *words], check=True, cwd=HERE)
+
+    def press(self, keys: list[str]) -> None:
+        """More than one character is a line, which Enter ends."""
+        for key in keys:
+            self.tmux("send", "-l", "--", key)
+            if len(key) > 1:
+                self.tmux("send", "Enter")
+            time.sleep(self.pause)
+
+    def save(self, name: str) -> Path:
+        self.press([f"S{name}.svg"])
+        return HERE / f"{name}.svg"
+
+
+@contextmanager
+def running(
+    program: str, size: str, arguments: list[str], pause: float = 0.5
+) -> Iterator[Terminal]:
+    terminal = Terminal(f"shots{os.getpid()}-{time.monotonic_ns()}", pause)
     columns, rows = size.split("x")
     command = shlex.join(["env", "LANG=C.UTF-8", program, "--force", *arguments])
-    tmux("new", "-d", "-x", columns, "-y", rows, command)
+    terminal.tmux("new", "-d", "-x", columns, "-y", rows, command)
     time.sleep(1.5)
-    for key in [*keys, f"S{name}.svg"]:
-        tmux("send", "-l", key)
-        if len(key) > 1:
-            tmux("send", "Enter")
-        time.sleep(pause)
-    tmux("kill-server")
+    try:
+        yield terminal
+    finally:
+        terminal.tmux("kill-server")
 
 
 def render(drawing: Path) -> Path:
@@ -62,14 +116,57 @@ def render(drawing: Path) -> Path:
 
 
 def animate(program: str) -> None:
-    from PIL import Image
+    from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-    with tempfile.TemporaryDirectory() as folder:
-        subprocess.run([program, "lesson", "fragmentation", "--svg", folder], check=True)
-        first, *rest = [
-            Image.open(render(path)).convert("RGB") for path in sorted(Path(folder).glob("*.svg"))
-        ]
-        first.save(HERE / "demo.gif", save_all=True, append_images=rest, duration=3500, loop=0)
+    frames = []
+    with running(program, "100x32", SIMULATOR) as terminal:
+        for caption, keys in DEMO:
+            terminal.press(keys)
+            picture = render(terminal.save("frame"))
+            screen = Image.open(picture).convert("RGB")
+            picture.unlink()
+            frame = ImageOps.expand(screen, (0, CAPTION_HEIGHT, 0, 0), "#2b303c")
+            middle = (frame.width / 2, CAPTION_HEIGHT / 2)
+            ImageDraw.Draw(frame).text(middle, caption, "white", ImageFont.load_default(24), "mm")
+            frames.append(frame)
+    durations = [FRAME_MILLISECONDS] * (len(frames) - 1) + [FRAME_MILLISECONDS * 3]
+    first, *rest = frames
+    first.save(HERE / "demo.gif", save_all=True, append_images=rest, duration=durations, loop=0)
+
+
+def capture_on_gpu(program: str) -> None:
+    with running(program, "132x42", ["--gpu", "0"], pause=1.5) as terminal:
+        terminal.press(TOUR)
+        terminal.save("real-gpu")
+    # Until the explorer's memory has gone back.
+    time.sleep(5)
+    with tempfile.TemporaryDirectory() as folder, running(program, "120x30", ["watch"]) as terminal:
+        jobs = []
+        for name, sizes in JOBS.items():
+            Path(folder, name).write_text(JOB)
+            jobs.append(subprocess.Popen([sys.executable, name, *sizes], cwd=folder))
+        try:
+            time.sleep(WATCHED_SECONDS)
+            terminal.save("watch")
+        finally:
+            for job in jobs:
+                job.kill()
+
+
+def capture(program: str) -> None:
+    llama = str(FIXTURES / "traces/llama-batch-21.rec.gz")
+    pictures = [
+        ("map", "120x30", SIMULATOR, [*TOUR, "2"]),
+        ("addresses", "100x24", SIMULATOR, [":limit address +100GiB", ":pool default", "6"]),
+        ("trace", "140x46", ["open", str(TRAINING)], ["^"]),
+        ("placement", "120x32", ["open", str(TRAINING)], ["3", "s"]),
+        ("why", "120x34", ["open", llama], ["!"]),
+        ("owners", "120x32", ["open", llama], ["7", "j", "\r", "j"]),
+    ]
+    for name, size, arguments, keys in pictures:
+        with running(program, size, arguments) as terminal:
+            terminal.press(keys)
+            terminal.save(name)
 
 
 def main() -> None:
@@ -77,19 +174,9 @@ def main() -> None:
         sys.exit(__doc__)
     program = str(Path(sys.argv[1]).resolve())
     if "--gpu" in sys.argv:
-        return capture(program, "real-gpu", "132x38", ["--gpu", "0"], TOUR, pause=1)
+        return capture_on_gpu(program)
     if "--render" not in sys.argv:
-        capture(program, "map", "120x20", ["--sim", "h100"], [*TOUR, "2"])
-        capture(
-            program,
-            "why",
-            "80x24",
-            ["--sim", "h100"],
-            [":limit address +100GiB", ":pool default", "6"],
-        )
-        capture(program, "trace", "132x38", ["open", str(FIXTURES / "traces/train.rec.gz")], ["^"])
-        llama = str(FIXTURES / "traces/llama-batch-21.rec.gz")
-        capture(program, "owners", "120x32", ["open", llama], ["7", "j", "\r", "j"])
+        capture(program)
         animate(program)
     for drawing in HERE.glob("*.svg"):
         render(drawing)
