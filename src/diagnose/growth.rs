@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use crate::model::{
-    Bytes, Change, Finding, FindingKind, Kind, MemoryKind, Pool, PoolKind, Reading, Totals, text,
+    Bytes, Change, Finding, FindingKind, Kind, MemoryKind, Pool, Reading, Totals, text,
 };
 use crate::query::{Grouping, Site, holders};
 use crate::store::{Alive, Moment, Track};
@@ -148,12 +148,7 @@ fn staging_growth(moment: Moment, since: usize) -> Bytes {
             moment.objects().filter(|alive| alive.object.pool == pool.name && alive.born >= since);
         regions.map(|alive| alive.object.committed).sum()
     };
-    moment
-        .pools()
-        .filter(|pool| pool.kind == PoolKind::XlaHost)
-        .map(gained)
-        .max()
-        .unwrap_or_default()
+    moment.pools().filter(|pool| pool.is_on_host()).map(gained).max().unwrap_or_default()
 }
 
 /// Loading a model is one burst in which nothing is freed, and its tensors come in many sizes.

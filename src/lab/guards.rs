@@ -3,7 +3,7 @@
 use super::held::Engine;
 use super::state::Lab;
 use super::stop::{Stop, refused};
-use crate::model::{Bytes, PoolKind};
+use crate::model::Bytes;
 use crate::script::{Command, DEFAULT};
 
 pub(super) const EXCLUSIVE: &str =
@@ -42,7 +42,7 @@ impl Lab {
                 let committed = pool.description.committed.unwrap_or_default();
                 let idle = committed.beyond(pool.description.used.unwrap_or_default());
                 match &pool.engine {
-                    _ if pool.description.kind == PoolKind::XlaHost => None,
+                    _ if pool.description.is_on_host() => None,
                     Engine::Framework(allocator) => Some(allocator.growth_for(size)),
                     _ => Some(size.beyond(idle)),
                 }

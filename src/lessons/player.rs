@@ -310,10 +310,7 @@ impl Player {
 
 /// The steps that end at these places.
 fn steps_at<'a>(history: &'a History, places: &[Place]) -> impl Iterator<Item = &'a Step> {
-    places.iter().filter_map(|&(run, position)| {
-        let track = &history.tracks[run];
-        track.step(track.steps_before(position).checked_sub(1)?)
-    })
+    places.iter().filter_map(|&(run, position)| history.tracks[run].step_before(position))
 }
 
 /// The first `expect` among them that did not hold.

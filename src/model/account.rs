@@ -176,6 +176,10 @@ impl Gauge {
         matches!(self.bound, Bound::Card | Bound::InReach)
     }
 
+    pub fn word_for_total(&self) -> &'static str {
+        if self.is_of_card() { self.bound.into() } else { "limit" }
+    }
+
     /// All but what was left.
     pub fn taken(&self) -> Bytes {
         self.parts.iter().rev().skip(1).map(|part| part.size).sum()

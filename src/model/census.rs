@@ -12,6 +12,13 @@ pub struct Census {
     pub problem: Option<String>,
 }
 
+impl Census {
+    /// Those of each GPU in turn.
+    pub fn processes(&self) -> impl Iterator<Item = &GpuProcess> {
+        self.gpus.iter().flat_map(|gpu| gpu.processes.iter().flatten())
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Gpu {
     pub index: u32,

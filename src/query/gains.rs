@@ -14,7 +14,7 @@ pub fn gains(track: &Track, bands: &Bands, events: Range<usize>) -> Vec<(Holding
     }
     let holdings = |position: usize| {
         let totals = track.totals_at(position);
-        let step = track.steps_before(position).checked_sub(1).and_then(|step| track.step(step));
+        let step = track.step_before(position);
         let context = step.and_then(|step| step.reading.context).unwrap_or_default();
         let owners = Band::all().map(Holding::Band).zip(bands.at(track, position));
         let rest = [

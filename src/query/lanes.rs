@@ -171,8 +171,7 @@ impl Basis<'_> {
     /// In the lab, that of the column's last step.
     fn reading(&self, column: &Column, figure: fn(&Reading) -> Option<Bytes>) -> Reading {
         let track = self.track();
-        let step = track.steps_before(column.events.end).checked_sub(1);
-        match step.and_then(|step| track.step(step)) {
+        match track.step_before(column.events.end) {
             Some(step) => step.reading,
             None => series::sampled(track, &column.times, figure),
         }
@@ -237,8 +236,7 @@ impl Basis<'_> {
                 let base = lane.top_at(column).beyond(gauge.taken());
                 [start, end, bound] = [start, end, bound].map(|height| height + base);
             } else if !is_drawn {
-                let word = if gauge.is_of_card() { gauge.bound.into() } else { "limit" };
-                lane.ceilings.push(Ceiling { word, size: bound });
+                lane.ceilings.push(Ceiling { word: gauge.word_for_total(), size: bound });
             }
             if measure == Measure::Device {
                 restate_used(&mut lane.stacks[column], gauge);
@@ -335,7 +333,7 @@ impl Basis<'_> {
         let track = self.track();
         let stacks = self.each(|column, _| {
             let position = track.position_at(series::last_look(track, column.times.end, period));
-            let step = track.steps_before(position).checked_sub(1).and_then(|n| track.step(n));
+            let step = track.step_before(position);
             let context = step.and_then(|step| step.reading.context).unwrap_or_default();
             vec![share(Share::Unknown, Some(context + track.totals_at(position).committed))]
         });

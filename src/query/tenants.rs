@@ -67,10 +67,6 @@ pub struct Absentee {
     pub places: Range<usize>,
 }
 
-fn processes(census: &Census) -> impl Iterator<Item = &GpuProcess> {
-    census.gpus.iter().flat_map(|gpu| gpu.processes.iter().flatten())
-}
-
 /// A census's entry for the same GPU. A MIG instance shares its index with its GPU.
 pub fn same_gpu<'a>(census: &'a Census, gpu: &Gpu) -> Option<&'a Gpu> {
     census.gpus.iter().find(|other| other.uuid == gpu.uuid && other.index == gpu.index)
@@ -95,14 +91,14 @@ impl Tenants {
 
     /// A newcomer gets the next colour that fewest of those present have.
     pub fn admit(&mut self, census: &Census) {
-        for process in processes(census) {
+        for process in census.processes() {
             let key = self.tenancy.key(process);
             if self.known.contains_key(&key) {
                 continue;
             }
             let mut users = [0; BANDS];
             for (band, _) in
-                processes(census).filter_map(|it| self.known.get(&self.tenancy.key(it)))
+                census.processes().filter_map(|it| self.known.get(&self.tenancy.key(it)))
             {
                 users[band.index()] += 1;
             }

@@ -110,7 +110,7 @@ impl<'a> Moment<'a> {
     }
 
     pub fn step(&self) -> Option<&'a Step> {
-        self.track.step(self.track.steps_before(self.position()).checked_sub(1)?)
+        self.track.step_before(self.position())
     }
 
     /// The latest outside figures: those of the last step, or else of the last sample.

@@ -350,6 +350,11 @@ impl Track {
         }
     }
 
+    /// The last of those that had ended after `position` events.
+    pub fn step_before(&self, position: usize) -> Option<&Step> {
+        self.step(self.steps_before(position).checked_sub(1)?)
+    }
+
     /// The events of a step, its own last.
     pub fn step_events(&self, number: usize) -> Range<usize> {
         let end =

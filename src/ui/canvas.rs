@@ -234,6 +234,15 @@ pub fn split_left(area: Rect, columns: usize) -> (Rect, Rect) {
     (Rect { width, ..area }, Rect { x: area.x + width, width: area.width - width, ..area })
 }
 
+/// "3-9 of 20" for a list's rows that are shown, or nothing if all are.
+pub fn part_shown(shown: &std::ops::Range<usize>, all: usize) -> String {
+    if shown.len() < all {
+        format!("{}-{} of {all}", shown.start + 1, shown.end)
+    } else {
+        String::new()
+    }
+}
+
 /// A remark of these parts, less the empty ones.
 pub fn remark(parts: impl IntoIterator<Item: AsRef<str>>) -> String {
     let parts: Vec<_> = parts.into_iter().collect();

@@ -2,7 +2,7 @@
 
 use ratatui::layout::Rect;
 
-use super::canvas::{Canvas, Line, Piece, piece, split_left, width};
+use super::canvas::{Canvas, Line, Piece, piece, remark, split_left, width};
 use super::pointer::Target;
 use super::theme::Ink;
 use crate::app::{Action, App, Hint, Mode, View, hints};
@@ -73,8 +73,7 @@ fn subject(app: &App) -> String {
         gpu,
         Some(info.device_name.trim_start_matches("NVIDIA ").into()),
     ];
-    let parts = parts.into_iter().flatten();
-    parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" · ")
+    remark(parts.into_iter().flatten())
 }
 
 pub fn header(canvas: &mut Canvas, area: Rect) {

@@ -3,7 +3,7 @@
 use ratatui::layout::Rect;
 
 use super::bar;
-use super::canvas::{Canvas, Line, fit, piece, window, wrap};
+use super::canvas::{Canvas, Line, fit, part_shown, piece, remark, window, wrap};
 use super::legend::swatch;
 use super::paint::Stuff;
 use super::theme::Ink;
@@ -139,11 +139,9 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
     let notes = notes(&gpus, width);
     let room = usize::from(area.height).saturating_sub(2 + notes.len()).max(1);
     let shown = window(listed.len(), app.row, room);
-    let mut remark = format!("colours by {} · {basis}", app.monitor.tenants.tenancy);
-    if shown.len() < listed.len() {
-        remark = format!("{}-{} of {} · {remark}", shown.start + 1, shown.end, listed.len());
-    }
-    let inside = canvas.panel(area, "Processes", &remark);
+    let colours = format!("colours by {}", app.monitor.tenants.tenancy);
+    let caption = remark([part_shown(&shown, listed.len()), colours, basis.into()]);
+    let inside = canvas.panel(area, "Processes", &caption);
     let columns = Columns::new(width);
     let mut lines = vec![match listed.is_empty() {
         true => vec![piece(Ink::Faint, "No process is listed.")],

@@ -8,7 +8,7 @@ use super::legend;
 use super::paint::{Blend, Ribbon, Shade, Stuff};
 use super::theme::{Ink, Tone};
 use crate::app::App;
-use crate::model::{Bound, Bytes, Gaps, Gauge, Kind, Obstacle, Share, text};
+use crate::model::{Bytes, Gaps, Gauge, Kind, Obstacle, Share, text};
 
 /// Kept on the right for "◂ addresses 1024.0 GiB", or for the shortfall.
 const MARGIN: usize = 20;
@@ -71,11 +71,7 @@ pub fn gauge_lines(
     let measure = measure_for(gauge.total, end.max(gauge.taken()), width.saturating_sub(MARGIN));
     let mut bar = Bar::new(&slices, measure, width, rows, Light::default());
     let (total, asked) = gauge.total.apart(request.unwrap_or_default());
-    let noun = if matches!(gauge.bound, Bound::Card | Bound::InReach) {
-        gauge.bound.into()
-    } else {
-        "limit"
-    };
+    let noun = gauge.word_for_total();
     if let Some(row) = bar.rows.last_mut() {
         let column = measure.cells(gauge.total.max(gauge.taken())).ceil() as usize;
         row.overwrite(column, Ink::Plain, &format!("◂ {noun} {total}"));
@@ -110,7 +106,7 @@ pub fn gap_lines(app: &App, gaps: &Gaps, width: usize, rows: usize) -> Vec<Line>
         let mut blend = Blend::row(width);
         let end = measure.cells(gap.size);
         let stuff = if gaps.share == Share::Idle { Stuff::Idle } else { Stuff::Context };
-        blend.add(0.0..end, stuff.shaded(if number % 2 == 1 { Shade::Deep } else { Shade::Usual }));
+        blend.add(0.0..end, stuff.shaded(Shade::in_turn(number)));
         let obstacle = gap.obstacle.as_ref().map(|obstacle| {
             let cells = end..end + measure.cells(obstacle.size);
             (obstacle, Stuff::of_object(Kind::Block, obstacle.born, app.bands()), cells)

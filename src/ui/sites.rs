@@ -7,7 +7,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::bar;
 use super::block::{self, Stack};
-use super::canvas::{Canvas, Line, fit, fit_site, piece, remark, window};
+use super::canvas::{Canvas, Line, fit, fit_site, part_shown, piece, remark, window};
 use super::legend;
 use super::paint::{Shade, Stuff};
 use super::theme::Ink;
@@ -201,11 +201,7 @@ fn tree(canvas: &mut Canvas, area: Rect) {
     // The rule and the heading take a row each.
     let visible =
         window(tree.rows().len(), tree.selected(), usize::from(area.height).saturating_sub(2));
-    let part = if visible.len() < tree.rows().len() {
-        format!("{}-{} of {}", visible.start + 1, visible.end, tree.rows().len())
-    } else {
-        String::new()
-    };
+    let part = part_shown(&visible, tree.rows().len());
     let caption = remark([part, legend::stage(app), tree.layout().frames.to_string()]);
     let inside = canvas.panel(area, &title(app, tree), &caption);
     if tree.rows().is_empty() {

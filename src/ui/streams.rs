@@ -35,10 +35,7 @@ fn line(app: &App, queue: &Queue, longest: Duration, width: usize) -> Line {
             }
         };
         let mut blend = Blend::row(cells.ceil() as usize + 1);
-        blend.add(
-            0.0..cells,
-            stuff.shaded(if number % 2 == 1 { Shade::Deep } else { Shade::Usual }),
-        );
+        blend.add(0.0..cells, stuff.shaded(Shade::in_turn(number)));
         let mut ribbon = Ribbon::new(blend.take());
         ribbon.label(0.0..cells, Tone::Strong, &wordings);
         line.extend(ribbon.line());

@@ -119,8 +119,7 @@ impl Theme {
         } else {
             (patch.first, patch.second)
         };
-        let is_used = |fill: Fill| fill.stuff.class() == Class::Used;
-        let must_show = (is_used(smaller) && !is_used(larger))
+        let must_show = (smaller.stuff.is_used() && !larger.stuff.is_used())
             || (larger.stuff == Stuff::Nothing && patch.second == larger);
         if patch.is_sliver && must_show {
             let style = Style::reset().fg(self.colour(hue(smaller)));
@@ -135,8 +134,7 @@ impl Theme {
             return self.whole(fill);
         }
         let glyph = PARTLY_FULL[usize::from(patch.is_upright)][usize::from(8 - patch.eighths)];
-        let is_top_of_use =
-            patch.first.stuff.class() == Class::Used && patch.second.stuff.class() != Class::Used;
+        let is_top_of_use = patch.first.stuff.is_used() && !patch.second.stuff.is_used();
         let plain = Style::reset();
         match (self.ground(patch.first), self.ground(patch.second)) {
             _ if self.ascii => self.rough(patch),

@@ -76,7 +76,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
         };
         let stuff =
             if copy.direction == Direction::OnDevice { Stuff::Kernel } else { Stuff::Pinned };
-        let shade = if row % 2 == 1 { Shade::Deep } else { Shade::Usual };
+        let shade = Shade::in_turn(row);
         let rate = rate.map_or("rate unknown".into(), format_rate);
         let time = copy.duration.map(format_duration).unwrap_or_default();
         let mut line = vec![piece(Ink::Plain, fit(route, route_width) + " ")];

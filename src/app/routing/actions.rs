@@ -129,7 +129,7 @@ impl App {
     /// The processes that NVML lists, in the order of their rows.
     fn pids(&self) -> Vec<u32> {
         let Some(census) = self.census() else { return Vec::new() };
-        let processes = census.gpus.iter().flat_map(|gpu| gpu.processes.iter().flatten());
+        let processes = census.processes();
         processes.map(|process| process.pid).collect()
     }
 

@@ -9,7 +9,7 @@ use crate::model::{Address, Bytes, Kind, Object, Share, State, Symbol, text};
 use crate::query::Contents;
 use crate::store::Moment;
 use crate::ui::bar::{self, Measure};
-use crate::ui::canvas::{Canvas, Line, fit, piece, remark, window};
+use crate::ui::canvas::{Canvas, Line, fit, part_shown, piece, remark, window};
 use crate::ui::paint::{Blend, Ribbon, Stuff};
 use crate::ui::theme::Ink;
 
@@ -158,11 +158,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let bar = width.saturating_sub(taken).max(1);
     let columns = Columns { has_address, name, bar, remark: remark_width, scale };
 
-    let part = if shown.len() < table.rows.len() {
-        format!("{}-{} of {}", visible.start + 1, visible.end, table.rows.len())
-    } else {
-        String::new()
-    };
+    let part = part_shown(&visible, table.rows.len());
     let inside =
         canvas.panel(area, &path.join(" › "), &remark([part, format!("a full bar is {scale}")]));
     if shown.is_empty() {

@@ -36,6 +36,13 @@ pub enum Shade {
     Lit,
 }
 
+impl Shade {
+    /// For neighbours by their numbers.
+    pub fn in_turn(number: usize) -> Self {
+        if number % 2 == 1 { Self::Deep } else { Self::Usual }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Fill {
     pub stuff: Stuff,

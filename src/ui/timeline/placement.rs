@@ -49,9 +49,8 @@ impl Painter<'_> {
 
     fn column(&self, layer: &Layer, blend: &mut Blend) -> Vec<Patch> {
         let idle = |backing: Extent| {
-            let is_deep = self.placement.segment_number(backing) % 2 == 1;
             let stuff = if layer.unseen.contains(&backing) { Stuff::Unknown } else { Stuff::Idle };
-            stuff.shaded(if is_deep { Shade::Deep } else { Shade::Usual })
+            stuff.shaded(Shade::in_turn(self.placement.segment_number(backing)))
         };
         for &backing in &layer.backing {
             blend.add(self.cells(backing), idle(backing));

@@ -45,7 +45,7 @@ pub struct Identities(Vec<(Option<String>, Option<String>)>);
 
 impl Identities {
     pub fn of(census: &model::Census) -> Option<Self> {
-        let processes = census.gpus.iter().flat_map(|gpu| gpu.processes.iter().flatten());
+        let processes = census.processes();
         let all: Vec<_> = processes.map(|each| (each.user.clone(), each.command.clone())).collect();
         all.iter().any(|identity| *identity != (None, None)).then_some(Self(all))
     }
