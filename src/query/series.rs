@@ -72,9 +72,10 @@ pub fn last_look(track: &Track, time: Time, period: Duration) -> Time {
 
 /// Where used device memory is highest. A track that uses none goes by its host memory.
 pub fn fullest_position(track: &Track) -> usize {
-    if track.highest_up_to(track.len()).used.is_zero() {
+    let highest = track.highest_up_to(track.len());
+    if highest.used.is_zero() {
         let all = 0..track.len();
-        let has_host_memory = !track.highest_up_to(track.len()).host.is_zero();
+        let has_host_memory = !highest.host.is_zero();
         return if has_host_memory { track.peak_of(|totals| totals.host, all) } else { all.end };
     }
     track.peak_position()

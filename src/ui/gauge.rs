@@ -138,10 +138,9 @@ pub fn draw_device(canvas: &mut Canvas, area: Rect, moment: Moment) {
         slices.push(plain_slice(Share::Free, "free, or held by others", rest));
     }
     let is_lab = moment.track.info.covers.steps;
-    let gains = app.bands().map(|bands| gains(moment.track, bands, app.latest_events()));
-    let gains = gains
-        .filter(|_| is_lab && app.presentation().lights_changes != Some(false))
-        .unwrap_or_default();
+    let shows_gains = is_lab && app.presentation().lights_changes != Some(false);
+    let bands = app.bands().filter(|_| shows_gains);
+    let gains = bands.map_or_else(Vec::new, |it| gains(moment.track, it, app.latest_events()));
     let inside = canvas.rule(area, &title(&gains, &slices), &figures(app, moment, card));
     let light = Light {
         gains: if app.shows_changes() { &gains } else { &[] },
@@ -150,7 +149,8 @@ pub fn draw_device(canvas: &mut Canvas, area: Rect, moment: Moment) {
 
     let room = usize::from(inside.width);
     let rows = usize::from(inside.height).saturating_sub(1).max(1);
-    let highest = app.highest().committed.max(app.highest().used);
+    let highest = app.highest();
+    let highest = highest.committed.max(highest.used);
     let whole = card.total.unwrap_or(highest).max(card.taken() + card.free.unwrap_or_default());
     let small_part = if is_lab { SMALL_PART_IN_LAB } else { SMALL_PART };
     let own: Vec<_> = slices.iter().filter(|slice| is_own(slice)).cloned().collect();

@@ -26,9 +26,12 @@ const MOST_EVENTS_TO_REPLAY: usize = 1_000_000;
 
 /// The device's peak, unless it is pinned memory alone that leaks.
 fn telling_peak(track: &Track) -> usize {
+    if !track.info.covers.host {
+        return fullest_position(track);
+    }
     let growth = crate::diagnose::growth(track.latest());
     let leaks = |memory| growth.iter().any(|found| found.memory == memory);
-    if leaks(MemoryKind::Pinned) && !leaks(MemoryKind::Device) && track.info.covers.host {
+    if leaks(MemoryKind::Pinned) && !leaks(MemoryKind::Device) {
         return track.peak_of(|totals| totals.pinned, 0..track.len());
     }
     fullest_position(track)

@@ -74,17 +74,13 @@ pub fn compare(mut workload: Workload, question: &Question) -> Result<Answer, Wh
         workload.peak_requested
     ));
 
-    let beats_own = |best: &Variant| {
-        variant_for(&own_conf)
-            .is_ok_and(|own| !own.fits || best.peak_committed < own.peak_committed)
-    };
-    let line_to_paste = variants
-        .first()
-        .filter(|best| best.fits && !best.recorded && workload.conf.is_some() && beats_own(best))
-        .map(|best| export_line(&best.conf));
-    let best = variants.first().filter(|_| line_to_paste.is_some());
-    let saving =
-        best.zip(variant_for(&own_conf).ok()).and_then(|(best, own)| workload.saving(best, &own));
+    let candidate =
+        variants.first().filter(|best| best.fits && !best.recorded && workload.conf.is_some());
+    // Under other bounds the recorded settings take a replay of their own.
+    let compared = candidate.and_then(|best| Some((best, variant_for(&own_conf).ok()?)));
+    let gain = compared.filter(|(best, own)| !own.fits || best.peak_committed < own.peak_committed);
+    let line_to_paste = gain.as_ref().map(|(best, _)| export_line(&best.conf));
+    let saving = gain.and_then(|(best, own)| workload.saving(best, &own));
     let floor = workload.peak_requested;
     Ok(Answer {
         fidelity,
