@@ -68,6 +68,10 @@ pub fn main() -> ExitCode {
             Err(_) => ExitCode::FAILURE,
         };
     }
+    #[cfg(target_os = "linux")]
+    if word(&words, 1) == crate::trace::WITNESS {
+        return crate::trace::bear_witness().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
     let pane = take_pane(&mut words);
     let cli = Cli::parse_from(words);
     let mut output = Output::new(&cli.options);

@@ -1,17 +1,13 @@
 //! `run` on a terminal: a screen that follows a supervisor in another process.
 
-use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, ChildStdin, Command, ExitCode, ExitStatus, Stdio};
+use std::process::{Child, ChildStdin, ChildStdout, Command, ExitCode, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, mpsc};
-use std::time::Duration;
 
-use anyhow::{Result, bail};
-use nix::fcntl::{FallocateFlags, fallocate};
+use anyhow::{Context, Result, bail};
 
 use super::args::{Options, RunArgs, SUPERVISOR};
-use super::open::FOLLOW_PAUSE;
 use super::output::Output;
 use super::screen::{Feed, Screen, exit_code};
 use super::signals::{Signal, Signals};
@@ -20,16 +16,12 @@ use crate::app::{App, Effect, Message, Mode, Program};
 use crate::model::{Entry, Record};
 use crate::observe::process::own_program;
 use crate::store::recording::Reader;
-use crate::trace::{Control, Pane, end_like};
+use crate::trace::{Control, Inherited, Pane, end_like};
 
 /// Output that the screen has shown is printed again when it closes: at least this much of it.
 const REPRINTED: usize = 1 << 20;
 /// Only beyond this is it cut back, so that it is not moved at every write.
 const MOST_UNPRINTED: usize = 2 * REPRINTED;
-/// The spool is given back to the disk in steps of this size, to keep the calls few.
-const FREED_AT_ONCE: u64 = 1 << 20;
-/// The screen cannot open before the supervisor has started, so it looks often.
-const START_PAUSE: Duration = Duration::from_millis(2);
 /// Columns and rows, for a terminal that does not tell its size.
 const USUAL_SIZE: (u16, u16) = (80, 24);
 
@@ -85,50 +77,36 @@ fn pane() -> Pane {
     Pane { rows, columns }
 }
 
-fn spawn_supervisor(pane: Pane, spool: File) -> io::Result<Child> {
-    Command::new(own_program()?)
+fn spawn_supervisor(pane: Pane) -> io::Result<Child> {
+    let mut command = Command::new(own_program()?);
+    Inherited::keep_statuses()?.restore_in(&mut command);
+    command
         .arg0(env!("CARGO_PKG_NAME"))
         .args([SUPERVISOR, &pane.rows.to_string(), &pane.columns.to_string()])
         .args(std::env::args_os().skip(1))
         .stdin(Stdio::piped())
-        .stdout(spool)
+        .stdout(Stdio::piped())
         .spawn()
-}
-
-/// Waits for the supervisor's first words. If the program did not start, the supervisor says why
-/// and ends without any, and this returns its status.
-fn failure_to_start(supervisor: &mut Child, spool: &File) -> io::Result<Option<ExitStatus>> {
-    loop {
-        // In this order, so that what it wrote just before its end is seen.
-        let status = supervisor.try_wait()?;
-        if spool.metadata()?.len() > 0 {
-            return Ok(None);
-        }
-        if status.is_some() {
-            return Ok(status);
-        }
-        std::thread::sleep(START_PAUSE);
-    }
 }
 
 pub fn run(arguments: &RunArgs, options: &Options, output: &mut Output) -> Result<ExitCode> {
     if arguments.plain || !terminal::is_wanted(options) || !io::stdin().is_terminal() {
         return supervise::run(arguments, options, None, output);
     }
-    // A file never blocks its writer, as a pipe to a stopped screen would.
-    let spool = tempfile::NamedTempFile::new()?;
-    let reading = spool.reopen()?;
     let pane = pane();
-    let mut supervisor = spawn_supervisor(pane, spool.into_file())?;
-    if let Some(status) = failure_to_start(&mut supervisor, &reading)? {
-        return Ok(end_like(status).into());
+    let mut supervisor = spawn_supervisor(pane)?;
+    let mut reading =
+        BufReader::new(supervisor.stdout.take().context("the supervisor has no pipe")?);
+    // If the program did not start, the supervisor says why and ends without a record.
+    if reading.fill_buf()?.is_empty() {
+        return Ok(end_like(supervisor.wait()?).into());
     }
     let controls = Controls::new(supervisor.stdin.take());
     let mut screen = Screen::new(App::new(Mode::Run), options)?;
     screen.app.program = Some(Program::new(pane.rows, pane.columns));
     let unprinted = Unprinted::default();
     let kept = unprinted.clone();
-    screen.feed.spawn(move |feed| follow(reading, supervisor, &kept, feed));
+    screen.feed.spawn(move |feed| follow(reading, &kept, feed));
     let signal = screen.run(|effect| match effect {
         Effect::Type(bytes) => controls.send(Control::Type(bytes)),
         Effect::ResizeOutput(rows, columns) => {
@@ -147,29 +125,17 @@ pub fn run(arguments: &RunArgs, options: &Options, output: &mut Output) -> Resul
     Ok(status.map_or(exit_code(Some(libc::SIGHUP)), |status| end_like(status).into()))
 }
 
-fn follow(spool: File, mut supervisor: Child, unprinted: &Unprinted, feed: &Feed) -> Result<()> {
-    let mut reader = Reader::new(&spool);
-    let mut freed = 0;
+fn follow(from: BufReader<ChildStdout>, unprinted: &Unprinted, feed: &Feed) -> Result<()> {
+    let mut reader = Reader::new(from);
     loop {
-        let has_ended = supervisor.try_wait()?.is_some();
         let mut records = Vec::<Record>::new();
         if !reader.next_frame(&mut |record| records.push(record))? {
-            if has_ended {
-                bail!("the supervisor process died, so the trace ends here");
-            }
-            std::thread::sleep(FOLLOW_PAUSE);
-            continue;
+            bail!("the supervisor process died, so the trace ends here");
         }
         for record in &records {
             if let Entry::Output(bytes) = &record.entry {
                 unprinted.add(bytes);
             }
-        }
-        // What has been read is given back to the disk.
-        if reader.consumed > freed + FREED_AT_ONCE {
-            freed = reader.consumed;
-            let hole = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
-            let _ = fallocate(&spool, hole, 0, freed as i64);
         }
         let is_last = records.iter().any(|record| matches!(record.entry, Entry::Exit(_)));
         if !feed.send(Message::Records(records)) || is_last {

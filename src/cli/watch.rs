@@ -55,14 +55,14 @@ pub fn run(pid: Option<u32>, options: &Options, output: &mut Output) -> Result<E
 
 /// Numbers go by NVML's order here, since asking CUDA would mean starting it.
 fn chosen_uuid(wanted: &str) -> Result<String> {
-    let all = Patient::default().uuids();
-    let visible =
-        crate::observe::visible(&all, std::env::var("CUDA_VISIBLE_DEVICES").ok().as_deref());
-    let found = wanted.parse().map_or_else(
-        |_| all.iter().find(|uuid| uuid.starts_with(wanted)),
-        |index: usize| visible.get(index),
-    );
-    found.cloned().ok_or_else(|| anyhow::anyhow!("--gpu {wanted}: NVML lists no such GPU"))
+    let mut nvml = Patient::default();
+    let found = match wanted.parse::<usize>() {
+        Ok(index) => {
+            nvml.visible(std::env::var("CUDA_VISIBLE_DEVICES").ok()).into_iter().nth(index)
+        }
+        Err(_) => nvml.uuid_meant_by(wanted),
+    };
+    found.ok_or_else(|| anyhow::anyhow!("--gpu {wanted}: NVML lists no such GPU"))
 }
 
 fn census_record(mut census: Census, only: Option<&String>) -> (Census, Record) {

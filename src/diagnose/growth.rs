@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::model::{
     Bytes, Change, Finding, FindingKind, Kind, MemoryKind, Pool, Reading, Totals, text,
 };
-use crate::query::{Grouping, Site, holders};
+use crate::query::{Grouping, Site, Whence, holders};
 use crate::store::{Alive, Moment, Track};
 
 /// A period is cut into this many slices, each with its own low point: its floor.
@@ -160,6 +160,17 @@ fn is_loading(track: &Track, window: Range<usize>, kind: Kind) -> bool {
     !frees && sizes.collect::<BTreeSet<_>>().len() > MOST_LEAKED_SIZES
 }
 
+/// What a look at the program found to hold at least so much of what was made since `start`.
+fn keeper_of(moment: Moment<'_>, start: usize, least: Bytes) -> Option<&str> {
+    let track = moment.track;
+    let keeper = |block: Alive<'_>| {
+        let note = track.annotation(block.object.id).filter(|_| block.born >= start)?;
+        Some(track.names.text(note.held_because)).filter(|text| !text.is_empty())
+    };
+    let largest = holders(moment, Grouping::Site, keeper).into_iter().next()?;
+    (largest.size >= least).then_some(largest.key)
+}
+
 fn from_events(moment: Moment, memory: &Memory, active: Range<usize>) -> Option<Finding> {
     let track = moment.track;
     let (rise, window) = windows(active).find_map(|window| {
@@ -201,20 +212,22 @@ fn from_events(moment: Moment, memory: &Memory, active: Range<usize>) -> Option<
     let kept: Bytes = survivors.iter().map(|site| site.size).sum();
     let blame = match (repeated, survivors.as_slice()) {
         (Some(site), _) => {
-            format!(
-                " {} still holds {} in {}.",
-                site.key,
-                site.size,
-                text::count(site.count, "block")
-            )
+            let whence = Whence::of_kept(&track.names, site.largest.object);
+            let comma = if whence.caller.is_some() { "," } else { "" };
+            let blocks = text::count(site.count, "block");
+            format!(" {whence}{comma} still holds {} in {blocks}.", site.size)
         }
         (None, [first, second, _, ..]) => {
             format!(" {kept} is still held by {}, {} and others.", first.key, second.key)
         }
         _ => String::new(),
     };
+    let keeper = keeper_of(track.moment(&ledger), after_warm_up, enough_to_blame);
+    let keeper = keeper.filter(|_| memory.kind == Kind::Block && !blame.is_empty());
+    let keeper = keeper.map_or_else(String::new, |it| format!(" They are kept alive by {it}."));
     let summary = format!(
-        "{} memory keeps rising: its low points gained {rise} and have not levelled off.{blame}",
+        "{} memory keeps rising: its low points gained {rise} and have not levelled \
+         off.{blame}{keeper}",
         memory.words
     );
     Some(Finding {

@@ -6,7 +6,8 @@ use strum::IntoEnumIterator;
 
 use super::focus::Focus;
 use crate::model::{
-    Bytes, Cause, Holdings, HostFigures, Kind, LargeBlock, MIB, Role, RoleFigures, Symbol,
+    Annotation, Bytes, Cause, Holdings, HostFigures, Keeper, Kind, LargeBlock, MIB, Role,
+    RoleFigures, Symbol, Temporary,
 };
 use crate::query::{self, Band, Bands, Grouping, Holder, Site, Whence, holders};
 use crate::store::{Alive, Moment};
@@ -41,8 +42,56 @@ fn large_block(focus: &Focus, block: Alive) -> LargeBlock {
         role: study.role(track, block),
         module: text(note.module),
         dtype: text(note.dtype),
+        name: text(note.name),
+        operation: text(note.operation),
+        held_by: text(note.held_because),
         shape: note.shape,
     }
+}
+
+fn temporaries(focus: &Focus) -> Vec<LargeBlock> {
+    let names = &focus.track.names;
+    let block = |value: &Temporary| {
+        let site = Site::making(names, value.origin).unwrap_or(Site::Unknown);
+        let caller = Site::own(names, value.origin).filter(|&own| own != site);
+        LargeBlock {
+            bytes: value.size,
+            site: site.to_string(),
+            called_from: caller.map(|caller| caller.to_string()),
+            role: Some(Role::Temporary),
+            module: None,
+            shape: Some(value.shape.clone()),
+            dtype: Some(value.dtype.clone()),
+            name: None,
+            operation: Some(value.operation.clone()),
+            held_by: None,
+        }
+    };
+    let failures = focus.track.failures(focus.index..focus.index + 1);
+    let failures = failures.filter(|_| focus.failure.is_some());
+    failures.flat_map(|(_, refusal)| &refusal.temporaries).map(block).collect()
+}
+
+/// The live blocks by one field of their annotations, where it is known. The largest first.
+fn by_note(moment: Moment, field: fn(&Annotation) -> Symbol) -> Vec<Holder<Symbol>> {
+    let key = |block: Alive| {
+        let note = moment.track.annotation(block.object.id)?;
+        Some(field(note)).filter(|&symbol| symbol != Symbol::default())
+    };
+    let mut holders = holders(moment, Grouping::Site, key);
+    holders.truncate(MOST_SITES);
+    holders
+}
+
+fn keepers(moment: Moment) -> Vec<Keeper> {
+    let names = &moment.track.names;
+    let keeper = |holder: Holder<Symbol>| Keeper {
+        held_by: names.text(holder.key).into(),
+        bytes: holder.size,
+        blocks: holder.count,
+        site: Whence::of_kept(names, holder.largest.object).to_string(),
+    };
+    by_note(moment, |note| note.held_because).into_iter().map(keeper).collect()
 }
 
 /// The largest first.
@@ -74,6 +123,7 @@ pub fn holdings(focus: &Focus) -> Holdings {
         phase: stage.map(|stage| stage.phase),
         roles: roles(focus),
         roles_inferred: focus.study.infers_roles(),
+        temporaries: temporaries(focus),
         host: host(focus),
         ..Holdings::default()
     };
@@ -85,6 +135,10 @@ pub fn holdings(focus: &Focus) -> Holdings {
         }
         let sites = sites(focus, moment).into_iter().take(MOST_SITES);
         holdings.sites = sites.map(|site| (site.key.to_string(), site.size)).collect();
+        let modules = by_note(moment, |note| note.module).into_iter();
+        holdings.modules =
+            modules.map(|it| (moment.track.names.text(it.key).into(), it.size)).collect();
+        holdings.keepers = keepers(moment);
         if focus.failure == Some(Cause::AddressSpace) && focus.track.info.covers.samples {
             let reserved = focus.account.addresses.reserved;
             holdings.reservations = Some(query::reservations(moment, reserved));

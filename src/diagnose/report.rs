@@ -7,7 +7,8 @@ use super::holdings::holdings;
 use super::notes;
 use super::tables::tables;
 use crate::model::{
-    Cause, Ending, Finding, Holdings, MemoryKind, PoolKind, Refusals, Report, Resource, Verdict,
+    Cause, Ending, Finding, Holdings, MemoryKind, Pool, PoolKind, Refusals, Report, Resource,
+    Verdict,
 };
 use crate::query::{self, Study};
 use crate::store::{History, Track};
@@ -30,9 +31,13 @@ pub fn subject(history: &History) -> Option<usize> {
     tracks().rev().max_by_key(|(_, track)| peak(track)).map(|(number, _)| number)
 }
 
+/// Where XLA's buffers are seen, so are its refusals. But one that seemed harmless may not have been.
 fn has_crashed_with_xla(track: &Track) -> bool {
+    let may_hide_one = |pool: &Pool| {
+        pool.is_polled() || track.tally(pool.name).allocations == 0 || track.has_refusals()
+    };
     track.info.ended.is_some_and(Ending::is_crash)
-        && track.latest().pools().any(|pool| pool.kind == PoolKind::Xla)
+        && track.latest().pools().any(|pool| pool.kind == PoolKind::Xla && may_hide_one(pool))
 }
 
 fn without_failure(tracks: &[Track]) -> Verdict {
@@ -49,8 +54,8 @@ fn without_failure(tracks: &[Track]) -> Verdict {
                 "If it printed an out-of-memory message, pass that to `gpumem-tui explain`.".into(),
             ],
             ..undetermined(
-                "The program crashed, and a refusal inside XLA is seen only once it reaches \
-                 Python.",
+                "The program crashed, and a refusal inside XLA is known to be fatal only once it \
+                 reaches Python.",
             )
         },
         Some(Refusals::NotRecorded) => none("This kind of file records no failure."),

@@ -6,8 +6,8 @@ use std::fmt::Display;
 use super::focus::Focus;
 use super::holdings::{MOST_SITES, sites};
 use crate::model::{
-    Bytes, Cause, Holdings, HostFigures, Kind, LargeBlock, Reservation, Resource, Role,
-    RoleFigures, Table, TableRow, Timing,
+    Bytes, Cause, Holdings, HostFigures, Keeper, Kind, LargeBlock, Reservation, Resource, Role,
+    RoleFigures, Table, TableRow, Timing, text,
 };
 use crate::query::{Grouping, Holder, Site, holders};
 use crate::store::{Alive, Moment};
@@ -112,15 +112,57 @@ fn block_row(alike: &[LargeBlock], is_cut_short: bool) -> TableRow {
         (count, false) => format!(" ×{count}"),
         (count, true) => format!(" ×{count} or more"),
     };
-    let role = block.role.map_or_else(|| "block".into(), |role| role.to_string());
+    let role = block.role.map(|role| role.to_string());
+    let words: Vec<_> = role.into_iter().chain(block.array_type()).collect();
+    let label = if words.is_empty() { "block".into() } else { words.join(" ") };
     let mut remark = block.site.clone();
-    if let Some(module) = &block.module {
+    if let Some(module) = &block.module
+        && block.name.is_none()
+        && alike.iter().all(|other| other.module == block.module)
+    {
         remark += &format!(" in {module}");
     }
     if let Some(caller) = &block.called_from {
         remark += &format!(", from {caller}");
     }
-    row(block.bytes, role + &count, remark)
+    if let Some(name) = &block.name {
+        remark = format!("{name}{}: {remark}", if alike.len() > 1 { ", …" } else { "" });
+    }
+    row(block.bytes, label + &count, remark)
+}
+
+/// Blocks that differ only in which layer's or variable's they are make one row.
+fn are_alike(one: &LargeBlock, other: &LargeBlock) -> bool {
+    let plain = |block: &LargeBlock| LargeBlock { module: None, name: None, ..block.clone() };
+    plain(one) == plain(other)
+}
+
+fn temporaries(values: &[LargeBlock]) -> Table {
+    let value_row = |alike: &[LargeBlock]| {
+        let value = &alike[0];
+        let mut label = value.array_type().unwrap_or_default();
+        if alike.len() > 1 {
+            label += &format!(" ×{}", alike.len());
+        }
+        let operation = value.operation.as_deref().unwrap_or_default();
+        let caller = value.called_from.as_ref().map(|caller| format!(", from {caller}"));
+        row(
+            value.bytes,
+            label,
+            format!("{operation} at {}{}", value.site, caller.unwrap_or_default()),
+        )
+    };
+    let rows = values.chunk_by(are_alike).map(value_row).collect();
+    Table { title: "What the refused request was for".into(), rows }
+}
+
+fn keepers(keepers: &[Keeper], all: Bytes) -> Table {
+    let notable = keepers.iter().filter(|keeper| keeper.bytes.share_of(all) >= NOTABLE_SHARE);
+    let rows = notable.take(MOST_PARTS).map(|keeper| {
+        let blocks = text::count(keeper.blocks, "block");
+        row(keeper.bytes, &keeper.held_by, format!("{blocks}, as from {}", keeper.site))
+    });
+    Table { title: "Held by".into(), rows: rows.collect() }
 }
 
 /// The request that failed, which would have been one of them.
@@ -134,13 +176,14 @@ fn refused_row(focus: &Focus) -> Option<TableRow> {
 /// Where each site is one block, as in the lab, the list of sites has said it all.
 fn largest(focus: &Focus, moment: Moment, holdings: &Holdings) -> Option<Table> {
     let blocks = moment.objects().filter(|alive| alive.object.kind == Kind::Block).count();
-    let is_listed = holdings.roles.is_none() && blocks <= holdings.sites.len();
+    let has_names = holdings.largest.iter().any(|block| block.name.is_some());
+    let is_listed = holdings.roles.is_none() && !has_names && blocks <= holdings.sites.len();
     if is_listed || moment.track.info.covers.steps {
         return None;
     }
     let mut rows = Vec::new();
     let mut listed = 0;
-    for alike in holdings.largest.chunk_by(PartialEq::eq).take(MOST_BLOCK_ROWS) {
+    for alike in holdings.largest.chunk_by(are_alike).take(MOST_BLOCK_ROWS) {
         listed += alike.len();
         rows.push(block_row(alike, listed == holdings.largest.len() && listed < blocks));
     }
@@ -195,12 +238,13 @@ fn host(focus: &Focus, figures: &HostFigures) -> Table {
 
 /// What ran out comes first.
 pub fn tables(focus: &Focus, holdings: &Holdings) -> Vec<Table> {
-    let mut tables = Vec::new();
+    let mut tables = vec![temporaries(&holdings.temporaries)];
     if let Some(list) = &holdings.reservations {
         tables.push(reservations(focus, list));
     }
     if let Some(moment) = focus.moment {
         tables.push(alive(focus, moment, holdings));
+        tables.push(keepers(&holdings.keepers, moment.totals().used));
         tables.extend(largest(focus, moment, holdings));
     }
     if let Some(figures) = &holdings.host {

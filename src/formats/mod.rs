@@ -12,6 +12,8 @@ mod steps;
 mod text;
 pub mod torch;
 mod xla_dump;
+#[cfg(target_os = "linux")]
+mod xla_plan;
 
 pub use detect::{is_lesson, is_script};
 pub use load::{Loaded, load, load_file};
@@ -20,6 +22,8 @@ pub use progress::Progress;
 pub use source::source_text;
 pub use steps::{moment_row, step_row};
 pub use text::read_text;
+#[cfg(target_os = "linux")]
+pub use xla_plan::{PlannedValue, values_planned_in};
 
 #[cfg(test)]
 mod damage_tests;

@@ -1,6 +1,6 @@
 //! What is learnt about a block after its birth.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use strum::{Display, EnumCount, EnumIter};
 
 use super::Symbol;
@@ -19,6 +19,7 @@ use super::Symbol;
     EnumCount,
     EnumIter,
     Serialize,
+    Deserialize,
 )]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -43,5 +44,8 @@ pub struct Annotation {
     pub dtype: Symbol,
     /// The operation or autograd node that made it.
     pub operation: Symbol,
+    /// What keeps it alive: "a reference cycle".
     pub held_because: Symbol,
+    /// As the program would write it: `history[3]`.
+    pub name: Symbol,
 }

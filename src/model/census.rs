@@ -36,6 +36,10 @@ pub struct Gpu {
 }
 
 impl Gpu {
+    pub fn share_of(&self, pid: u32) -> Option<Bytes> {
+        self.processes.iter().flatten().find(|process| process.pid == pid)?.device
+    }
+
     /// What processes can have: the total that `cuMemGetInfo` gives.
     pub fn usable(&self) -> Option<Bytes> {
         Some(self.used? + self.free?)

@@ -41,9 +41,10 @@ pub use names::{Frame, Language, Names, Origin, OriginId, StackId, StackNode, Sy
 pub use object::{Kind, Object, ObjectId, State, Totals};
 pub use reading::{Reading, Sample};
 pub use record::{Counts, Entry, PoolCount, Record};
-pub use refusal::{AllocatorState, Basis, Limit, Refusal, Remedy, Resource};
+pub use refusal::{AllocatorState, Basis, Limit, Refusal, Remedy, Resource, Temporary};
 pub use report::{
-    Figures, Holdings, HostFigures, LargeBlock, Report, Reservation, RoleFigures, Table, TableRow,
+    Figures, Holdings, HostFigures, Keeper, LargeBlock, Report, Reservation, RoleFigures, Table,
+    TableRow,
 };
 pub use reserving::{ADDRESS_STEP, WINDOW_FACTOR};
 pub use span::Span;

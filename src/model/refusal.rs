@@ -97,6 +97,16 @@ pub enum Remedy {
     TensorFlowAsync,
 }
 
+/// A value of a compiled function, which a refused request was to hold.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Temporary {
+    pub size: Bytes,
+    pub shape: Box<[u64]>,
+    pub dtype: String,
+    pub operation: String,
+    pub origin: OriginId,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Refusal {
     pub call: String,
@@ -131,6 +141,8 @@ pub struct Refusal {
     pub recommends: Option<Remedy>,
     /// Facts from the source that have no field.
     pub notes: Vec<String>,
+    /// The largest first.
+    pub temporaries: Vec<Temporary>,
 }
 
 impl Refusal {

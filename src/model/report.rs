@@ -5,29 +5,35 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Bytes, Finding, Gaps, Gauge, HostAccount, Phase, Role, Topic, Verdict, text};
+use super::{
+    Bytes, Finding, Framework, Gaps, Gauge, HostAccount, Phase, Role, Topic, Verdict, text,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Figures {
     pub allocations: Option<u64>,
     pub peak_requested: Option<Bytes>,
+    /// With the allocator's rounding, as it counts its own peak.
+    pub peak_used: Option<Bytes>,
     pub peak_committed: Option<Bytes>,
     pub final_used: Option<Bytes>,
     pub final_committed: Option<Bytes>,
     pub final_pinned: Option<Bytes>,
     /// How many devices, processes or runs have a part in them.
     pub tracks: usize,
-    /// They leave out what the libraries beneath PyTorch allocate for themselves.
+    /// They are this framework's, and leave out what libraries allocate for themselves.
     #[serde(skip)]
-    pub is_pytorch_only: bool,
+    pub only_of: Option<Framework>,
 }
 
 impl Figures {
     pub fn title(&self) -> String {
-        let title =
-            if self.is_pytorch_only { "Figures for PyTorch's allocator" } else { "Figures" };
+        let title = match self.only_of {
+            Some(framework) => format!("Figures for {framework}'s allocator"),
+            None => "Figures".into(),
+        };
         match self.tracks {
-            ..=1 => title.into(),
+            ..=1 => title,
             tracks => format!("{title}, over all {tracks} devices, processes or runs"),
         }
     }
@@ -71,6 +77,27 @@ pub struct LargeBlock {
     pub module: Option<String>,
     pub shape: Option<Box<[u64]>>,
     pub dtype: Option<String>,
+    /// As the program would write it.
+    pub name: Option<String>,
+    pub operation: Option<String>,
+    pub held_by: Option<String>,
+}
+
+impl LargeBlock {
+    /// "float32[8, 128]".
+    pub fn array_type(&self) -> Option<String> {
+        Some(format!("{}{:?}", self.dtype.as_deref().unwrap_or_default(), self.shape.as_ref()?))
+    }
+}
+
+/// The blocks that one thing keeps alive.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Keeper {
+    pub held_by: String,
+    pub bytes: Bytes,
+    pub blocks: usize,
+    /// Of the largest block.
+    pub site: String,
 }
 
 /// Like ranges of addresses, taken together.
@@ -99,7 +126,11 @@ pub struct Holdings {
     pub roles: Option<BTreeMap<Role, RoleFigures>>,
     pub roles_inferred: bool,
     pub largest: Vec<LargeBlock>,
+    /// What a request that XLA refused was to hold.
+    pub temporaries: Vec<LargeBlock>,
     pub sites: Vec<(String, Bytes)>,
+    pub modules: Vec<(String, Bytes)>,
+    pub keepers: Vec<Keeper>,
     /// Only where addresses ran out.
     pub reservations: Option<Vec<Reservation>>,
     /// Only where host memory ran out, or the run pins some.

@@ -6,6 +6,7 @@ use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
+use super::nvml_extra::{instance_numbers, older_memory_info};
 use super::{Host, in_container, is_wsl};
 use crate::model::{Bytes, Census, Gpu, GpuProcess};
 
@@ -21,6 +22,8 @@ struct Known {
     uuid: String,
     name: String,
     is_instance: bool,
+    /// For an instance, as drivers before 470 named it: `MIG-GPU-<uuid>/<gi>/<ci>`.
+    older_name: Option<String>,
 }
 
 pub struct Gpus {
@@ -70,9 +73,14 @@ impl Gpus {
         for index in 0..nvml.device_count().unwrap_or(0) {
             let Ok(device) = nvml.device_by_index(index) else { continue };
             let instances = mig_instances(&device);
-            known.push(Known::new(device, index));
+            let whole = Known::new(device, index);
+            let uuid = whole.uuid.clone();
+            known.push(whole);
             for instance in instances {
-                known.push(Known { is_instance: true, ..Known::new(instance, index) });
+                let numbers = instance_numbers(&instance);
+                let older_name =
+                    numbers.map(|(gpu, compute)| format!("MIG-{uuid}/{gpu}/{compute}"));
+                known.push(Known { is_instance: true, older_name, ..Known::new(instance, index) });
             }
         }
         let problem = known.is_empty().then(|| "NVML lists no GPU".into());
@@ -95,6 +103,22 @@ impl Gpus {
         self.find(uuid).map(|known| known.uuid.as_str())
     }
 
+    /// The UUID of the MIG instance that has this older name. Any other name stays as it is.
+    pub fn modern_name<'a>(&'a self, name: &'a str) -> &'a str {
+        let instance = self.known.iter().find(|known| known.older_name.as_deref() == Some(name));
+        instance.map_or(name, |known| &known.uuid)
+    }
+
+    /// The UUIDs that a value of `CUDA_VISIBLE_DEVICES` selects.
+    pub fn visible(&self, setting: Option<&str>) -> Vec<String> {
+        let uuids: Vec<_> = self.known.iter().map(|known| known.uuid.clone()).collect();
+        let modern = |setting: &str| {
+            let entries = setting.split(',').map(|entry| self.modern_name(entry.trim()));
+            entries.collect::<Vec<_>>().join(",")
+        };
+        visible(&uuids, setting.map(modern).as_deref())
+    }
+
     pub fn is_exclusive(&self, uuid: &str) -> bool {
         use nvml_wrapper::enum_wrappers::device::ComputeMode::{ExclusiveProcess, ExclusiveThread};
         self.find(uuid).is_some_and(|known| {
@@ -108,9 +132,7 @@ impl Gpus {
     }
 
     pub fn used(&self) -> impl Iterator<Item = Option<Bytes>> {
-        self.known
-            .iter()
-            .map(|known| known.device.memory_info().ok().map(|memory| Bytes(memory.used)))
+        self.known.iter().map(|known| known.read(false).used)
     }
 
     pub fn census(&self, host: &mut Host) -> Census {
@@ -142,7 +164,7 @@ impl Known {
     fn new(device: Device<'static>, index: u32) -> Self {
         let name = device.name().unwrap_or_else(|_| "unnamed GPU".into());
         let uuid = device.uuid().unwrap_or_default();
-        Self { device, index, uuid, name, is_instance: false }
+        Self { device, index, uuid, name, is_instance: false, older_name: None }
     }
 
     fn read(&self, with_processes: bool) -> Gpu {
@@ -156,9 +178,12 @@ impl Known {
                 gpu.used = Some(Bytes(memory.used));
                 gpu.free = Some(Bytes(memory.free));
             }
-            Err(error) => gpu.notes.push(format!(
-                "NVML gives no memory figures (as with MIG or unified memory): {error}."
-            )),
+            Err(error) => match older_memory_info(&self.device) {
+                Some(figures) => [gpu.total, gpu.used, gpu.free] = figures.map(Some),
+                None => gpu.notes.push(format!(
+                    "NVML gives no memory figures (as with MIG or unified memory): {error}."
+                )),
+            },
         }
         if with_processes {
             self.list_processes(&mut gpu);
@@ -201,9 +226,8 @@ impl Known {
     }
 }
 
-/// The UUIDs that a value of `CUDA_VISIBLE_DEVICES` selects, taking numbers in NVML's order.
-/// Like CUDA, it stops at the first entry that selects nothing.
-pub fn visible(uuids: &[String], setting: Option<&str>) -> Vec<String> {
+/// Numbers go by NVML's order. Like CUDA, it stops at the first entry that selects nothing.
+fn visible(uuids: &[String], setting: Option<&str>) -> Vec<String> {
     let whole = || uuids.iter().filter(|uuid| !uuid.starts_with("MIG-"));
     let Some(setting) = setting else { return whole().cloned().collect() };
     let select = |entry: &str| match entry.parse::<usize>() {

@@ -8,6 +8,7 @@ use sysinfo::{
     UpdateKind,
 };
 
+use super::cgroup::Cgroup;
 use crate::model::{Bytes, FastMap};
 
 /// The endings by which an argument is known to be a script.
@@ -117,9 +118,8 @@ impl Host {
             // The cgroup's own "free" counts the page cache as taken, though the kernel would
             // drop it.
             let limit = Bytes(cgroup.total_memory);
-            let taken = Bytes(cgroup.rss) + super::process::cgroup_shared(pid);
-            let room = limit.beyond(taken);
-            let available = available.min(room);
+            let room = Cgroup::of(pid).and_then(|cgroup| cgroup.room());
+            let available = available.min(room.unwrap_or(limit.beyond(Bytes(cgroup.rss))));
             return Some(HostMemory { total: limit, available, in_cgroup: true });
         }
         // sysinfo gives 0 where it could not read the figures.

@@ -1,9 +1,11 @@
 //! Read-only sampling: NVML, process maps, host and cgroup limits.
 //! Nothing here makes a CUDA context.
 
+mod cgroup;
 pub mod doctor;
 mod gpus;
 mod host;
+mod nvml_extra;
 mod patient;
 pub mod process;
 mod sampler;
@@ -12,7 +14,7 @@ mod watcher;
 use std::sync::LazyLock;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-pub use gpus::{Gpus, visible};
+pub use gpus::Gpus;
 pub use host::{Host, in_container, is_wsl};
 pub use patient::Patient;
 pub use sampler::{Sampler, census_changed};

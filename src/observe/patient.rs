@@ -64,9 +64,18 @@ impl Patient {
         self.ask(move |_| GPUS.read(&uuid, with_processes))?
     }
 
-    pub fn uuids(&mut self) -> Vec<String> {
-        self.ask(|_| GPUS.identities().into_iter().map(|(uuid, _)| uuid).collect())
-            .unwrap_or_default()
+    /// The UUIDs that a value of `CUDA_VISIBLE_DEVICES` selects.
+    pub fn visible(&mut self, setting: Option<String>) -> Vec<String> {
+        self.ask(move |_| GPUS.visible(setting.as_deref())).unwrap_or_default()
+    }
+
+    /// `wanted` is the start of a UUID, or a MIG instance's older name.
+    pub fn uuid_meant_by(&mut self, wanted: &str) -> Option<String> {
+        let wanted = wanted.to_owned();
+        self.ask(move |_| {
+            let mut uuids = GPUS.identities().into_iter().map(|(uuid, _)| uuid);
+            uuids.find(|uuid| uuid.starts_with(GPUS.modern_name(&wanted)))
+        })?
     }
 
     pub fn census(&mut self) -> Option<Census> {

@@ -75,36 +75,16 @@ mod linux {
         }
     }
 
-    /// A figure of the memory controller, whose files differ between cgroup versions 1 and 2.
-    fn cgroup_figure(pid: u32, v1_file: &str, v2_file: &str, key: &str) -> Option<u64> {
-        let groups = open(pid).ok()?.cgroups().ok()?;
-        let legacy =
-            groups.0.iter().find(|group| group.controllers.iter().any(|name| name == "memory"));
-        let (root, group, file) = match legacy {
-            Some(group) => ("/sys/fs/cgroup/memory", group, v1_file),
-            None => ("/sys/fs/cgroup", groups.0.first()?, v2_file),
-        };
-        // A container sees its own cgroup at the root, whatever the path says.
-        let read = |folder: &str| std::fs::read_to_string(format!("{root}{folder}/{file}")).ok();
-        let text = read(&group.pathname).or_else(|| read(""))?;
-        text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
-    }
-
-    /// Shared memory charged to the process's cgroup. Pinned memory counts as such.
-    pub fn cgroup_shared(pid: u32) -> Bytes {
-        Bytes(cgroup_figure(pid, "memory.stat", "memory.stat", "shmem").unwrap_or(0))
-    }
-
     /// How many processes the kernel has killed for memory in this one's cgroup, or else on the
     /// machine.
     pub fn oom_kills(pid: u32) -> Option<u64> {
         let machine = || procfs::vmstat().ok()?.get("oom_kill").map(|&count| count as u64);
-        cgroup_figure(pid, "memory.oom_control", "memory.events", "oom_kill").or_else(machine)
+        crate::observe::cgroup::Cgroup::of(pid).and_then(|cgroup| cgroup.kills()).or_else(machine)
     }
 }
 
 #[cfg(target_os = "linux")]
-pub use linux::{address_limit, cgroup_shared, maps, oom_kills};
+pub use linux::{address_limit, maps, oom_kills};
 
 #[cfg(not(target_os = "linux"))]
 mod elsewhere {
@@ -117,14 +97,10 @@ mod elsewhere {
     pub fn address_limit(_pid: u32) -> Option<Bytes> {
         None
     }
-
-    pub fn cgroup_shared(_pid: u32) -> Bytes {
-        Bytes::ZERO
-    }
 }
 
 #[cfg(not(target_os = "linux"))]
-pub use elsewhere::{address_limit, cgroup_shared, maps};
+pub use elsewhere::{address_limit, maps};
 
 /// This program's file. On Linux the path works even after an upgrade has replaced it.
 pub fn own_program() -> std::io::Result<std::path::PathBuf> {

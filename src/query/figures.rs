@@ -3,10 +3,24 @@
 use std::ops::Add;
 
 use super::account::held;
-use crate::model::{Bytes, Figures, PoolKind, Time, Timing, Verb};
+use crate::model::{Bytes, Figures, Framework, PoolKind, Symbol, Time, Timing, Verb};
 use crate::store::{History, Track};
 
-/// Where PyTorch's cache is seen, its tensors are the data buffers, and the libraries' own memory
+/// The pool of a real program's framework, if its blocks are seen. PyTorch's comes first.
+fn framework_pool(track: &Track) -> Option<(Framework, Symbol)> {
+    let end = track.latest();
+    let pools = end.pools().filter(|_| track.info.covers.sees_whole_program());
+    let known = pools.filter_map(|pool| match pool.kind {
+        PoolKind::Torch => Some((Framework::PyTorch, pool.name)),
+        PoolKind::Xla if !pool.is_polled() && track.tally(pool.name).allocations > 0 => {
+            Some((Framework::Xla, pool.name))
+        }
+        _ => None,
+    });
+    known.max_by_key(|&(it, pool)| (it == Framework::PyTorch, track.tally(pool).allocations))
+}
+
+/// Where a framework's pool is seen, its blocks are the data buffers, and the libraries' own memory
 /// is left out.
 fn of_track(track: &Track) -> Figures {
     let covers = track.info.covers;
@@ -14,9 +28,8 @@ fn of_track(track: &Track) -> Figures {
     if !covers.blocks {
         return Figures::default();
     }
-    let cache =
-        end.pools().find(|pool| pool.kind == PoolKind::Torch && covers.sees_whole_program());
-    let cache = cache.map(|pool| track.tally(pool.name));
+    let (only_of, pool) = framework_pool(track).unzip();
+    let cache = pool.map(|pool| track.tally(pool));
     let allocations = cache.map_or(track.allocations(), |cache| cache.allocations);
     let whole_peak = || track.span(0..track.len()).unwrap_or_default().high;
     let peak = cache.map_or_else(whole_peak, |cache| cache.peak);
@@ -28,10 +41,12 @@ fn of_track(track: &Track) -> Figures {
         && track.thinned == 0
         && track.len().checked_sub(1).is_some_and(|last| track.is_restated(last));
     Figures {
-        is_pytorch_only: cache.is_some(),
+        only_of,
         allocations: (polled_peak.is_none() && !is_final_state_only).then_some(allocations),
         peak_requested: (covers.time != Timing::Instant && !is_final_state_only)
             .then_some(peak.requested.max(polled_peak.unwrap_or_default())),
+        peak_used: (covers.has_time() && !is_final_state_only)
+            .then_some(peak.used.max(polled_peak.unwrap_or_default())),
         peak_committed: (covers.has_time() && !is_final_state_only).then_some(peak.committed),
         final_used: Some(last.used),
         final_committed: covers.has_time().then_some(last.committed.max(last.used)),
@@ -47,6 +62,7 @@ fn combined(a: &Figures, b: &Figures, combine: fn(Bytes, Bytes) -> Bytes) -> Fig
     };
     Figures {
         peak_requested: both(|figures| figures.peak_requested),
+        peak_used: both(|figures| figures.peak_used),
         peak_committed: both(|figures| figures.peak_committed),
         final_used: both(|figures| figures.final_used),
         final_committed: both(|figures| figures.final_committed),
@@ -105,7 +121,7 @@ pub fn figures(history: &History) -> Figures {
     Figures {
         allocations: all().filter_map(|figures| figures.allocations).reduce(u64::saturating_add),
         tracks: all().filter(has_a_part).count(),
-        is_pytorch_only: all().any(|figures| figures.is_pytorch_only),
+        only_of: all().find_map(|figures| figures.only_of),
         ..largest
     }
 }

@@ -59,6 +59,8 @@ const PASS_THROUGH: [&str; 14] = [
     "<genexpr>",
 ];
 const NATIVE_PLUMBING: [&str; 7] = ["torch::", "c10::", "at::", "std::", "Py", "_Py", "__"];
+/// The headers of the system and of CUDA, such as Thrust's.
+const NATIVE_FRAMEWORK_PATHS: [&str; 4] = ["/usr/include/", "/include/c++/", "/thrust/", "/cub/"];
 /// Inductor names a generated file `c` and 51 characters of a hash.
 const GENERATED_NAME_LENGTH: usize = 52 + ".py".len();
 
@@ -85,17 +87,27 @@ fn python_code(file: &str, function: &str) -> Code {
     if PASS_THROUGH.contains(&function) { Code::Plumbing } else { code }
 }
 
+fn native_code(file: &str, function: &str, line: u32) -> Code {
+    // By whole words, so that `Mat::create` is not taken for a function of `at::`.
+    let mut words = function.split(|c: char| !c.is_alphanumeric() && !"_:".contains(c));
+    let is_plumbing = words.any(|word| NATIVE_PLUMBING.iter().any(|it| word.starts_with(it)));
+    let is_binary = file.starts_with('/') && !INSTALLED.iter().any(|folder| file.contains(folder));
+    match line {
+        _ if is_plumbing => Code::Plumbing,
+        // Without a line, a function in a program's own binary is still better than nothing.
+        0 if is_binary && !function.is_empty() => Code::Framework,
+        0 => Code::Plumbing,
+        _ if NATIVE_FRAMEWORK_PATHS.iter().any(|path| file.contains(path)) => Code::Framework,
+        _ => Code::Library,
+    }
+}
+
 impl Code {
     pub fn of(names: &Names, frame: &Frame) -> Self {
         let function = names.text(frame.function);
         match frame.language {
             Language::Python => python_code(names.text(frame.file), function),
-            // Without a line there is nothing to go and look at.
-            Language::Native if frame.line == 0 => Self::Plumbing,
-            Language::Native if NATIVE_PLUMBING.iter().any(|name| function.contains(name)) => {
-                Self::Plumbing
-            }
-            Language::Native => Self::Library,
+            Language::Native => native_code(names.text(frame.file), function, frame.line),
         }
     }
 }

@@ -83,6 +83,17 @@ pub struct Whence<'a> {
     pub caller: Option<Site<'a>>,
 }
 
+impl<'a> Whence<'a> {
+    /// The user's line that made an object, and the one that called that. What keeps a result is
+    /// more often the caller.
+    pub fn of_kept(names: &'a Names, object: &Object) -> Self {
+        let site = Site::nearest_own(names, object);
+        let own = places(names, object.origin).filter(|(code, _)| *code == Code::Own);
+        let caller = own.map(|(_, place)| Site::Line(place)).nth(1);
+        Self { site, caller: caller.filter(|_| matches!(site, Site::Line(_))) }
+    }
+}
+
 impl fmt::Display for Whence<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.caller {

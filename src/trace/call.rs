@@ -1,16 +1,28 @@
-//! Names for the arguments of the ring's records. `ring::op` says which each kind of record has.
+//! Names for the arguments of the ring's records. `record::op` says which each kind of record has.
 
+use std::ops::RangeInclusive;
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use super::ring::{Call, op};
+use super::record::op;
+use super::record::{Call, TORCH_ACTIONS};
+use super::{clock, functions};
+use crate::formats::torch::Action;
 use crate::model::{Address, Bytes, Direction, Extent, Time, Transfer};
 use crate::observe;
 
-/// `CU_MEM_LOCATION_TYPE_DEVICE`.
-const ON_DEVICE: u32 = 1;
-/// As the library numbers them.
-const DIRECTIONS: [Direction; 4] =
-    [Direction::Unknown, Direction::ToDevice, Direction::ToHost, Direction::OnDevice];
+/// The values of `CUmemLocationType` for the host and its NUMA nodes.
+const ON_HOST: RangeInclusive<u32> = 2..=4;
+/// As `functions::way` numbers them.
+const DIRECTIONS: [Direction; 5] = [
+    Direction::Unknown,
+    Direction::ToDevice,
+    Direction::ToHost,
+    Direction::OnDevice,
+    Direction::OnHost,
+];
+static ACTIONS: LazyLock<[Option<Action>; TORCH_ACTIONS.len()]> =
+    LazyLock::new(|| TORCH_ACTIONS.map(Action::named));
 
 /// What the library read of its process at the instant of a failure.
 #[derive(Clone, Copy, Default)]
@@ -22,17 +34,30 @@ pub struct ProcessState {
 }
 
 impl Call {
-    /// Stands for the records that were lost after `last`.
-    pub fn gap(last: Self, lost: u64) -> Self {
-        Self { op: op::GAP, arguments: [lost, 0, 0, 0], result: 0, ..last }
+    pub fn time(&self) -> Time {
+        clock::at(self.time)
     }
 
-    pub fn time(&self) -> Time {
-        Time(self.time)
+    /// Rather than an event of a framework's allocator.
+    pub fn is_drivers(&self) -> bool {
+        !matches!(self.op, op::TORCH | op::TORCH_REJECTION | op::BFC_ALLOC | op::BFC_FREE)
+    }
+
+    /// Of the driver's function, if it is one.
+    pub fn title(&self) -> &'static str {
+        if self.is_drivers() { functions::title(self.function) } else { "" }
+    }
+
+    pub fn torch_action(&self) -> Option<Action> {
+        match self.op {
+            op::TORCH => *ACTIONS.get(usize::from(self.function))?,
+            op::TORCH_REJECTION => Some(Action::OutOfMemory),
+            _ => None,
+        }
     }
 
     pub fn has_failed(&self) -> bool {
-        self.result != 0
+        self.result != 0 || self.torch_action() == Some(Action::OutOfMemory)
     }
 
     pub fn is_for_device_memory(&self) -> bool {
@@ -53,10 +78,11 @@ impl Call {
 
     /// For `ALLOC` and `MANAGED`: the size of all its rows, of which only a pitched one has many.
     pub fn whole_size(&self) -> Bytes {
-        self.size() * self.arguments[2].max(1)
+        let [_, width, rows, pitch] = self.arguments;
+        Bytes(width.max(pitch)) * rows.max(1)
     }
 
-    /// The pool or physical allocation that the call makes or acts on.
+    /// The pool, graph, array, context or physical allocation that the call makes or acts on.
     pub fn handle(&self) -> u64 {
         self.arguments[0]
     }
@@ -66,9 +92,36 @@ impl Call {
         self.arguments[2]
     }
 
-    /// For `CREATE`. The location's type is the low half of its word.
+    /// For `CREATE` and for pools. The location's type is the low half of its word.
     pub fn is_located_on_host(&self) -> bool {
-        self.arguments[2] as u32 != ON_DEVICE
+        ON_HOST.contains(&(self.arguments[2] as u32))
+    }
+
+    /// For `GRAPH_NODE`, `CAPTURE_END` and `INSTANTIATE`.
+    pub fn graph(&self) -> u64 {
+        self.arguments[2]
+    }
+
+    /// For `BFC_ALLOC`: what the allocator set aside, with its rounding.
+    pub fn size_given(&self) -> Bytes {
+        Bytes(self.arguments[2]).max(self.size())
+    }
+
+    /// Whether XLA was refused memory that it may be able to do without.
+    pub fn is_probe(&self) -> bool {
+        self.op == op::BFC_ALLOC && self.arguments[3] != 0
+    }
+
+    /// For `TORCH`: the two numbers of a graph's or a `MemPool`'s pool.
+    pub fn private_pool(&self) -> Option<(u32, u32)> {
+        let pool = self.arguments[3];
+        (pool != 0).then_some(((pool >> u32::BITS) as u32, pool as u32))
+    }
+
+    /// The addresses that the library saw the call reserve.
+    pub fn reserved_window(&self) -> Option<Extent> {
+        let [start, size] = self.window;
+        (size > 0).then(|| Extent::new(Address(start), Bytes(size)))
     }
 
     /// For `POOL_ALLOC`: the pool, if the call names one.
@@ -76,9 +129,9 @@ impl Call {
         Some(self.arguments[2]).filter(|&handle| handle != 0)
     }
 
-    /// For `POOL_ALLOC`.
+    /// For `POOL_ALLOC` and `TORCH`.
     pub fn stream(&self) -> u64 {
-        self.arguments[3]
+        self.arguments[if self.op == op::TORCH { 2 } else { 3 }]
     }
 
     /// For `HELLO`: what came of subscribing to CUPTI.
@@ -86,9 +139,14 @@ impl Call {
         self.arguments[0]
     }
 
-    /// For `GAP`.
-    pub fn lost(&self) -> u64 {
-        self.arguments[0]
+    /// For `HELLO`.
+    pub fn has_hook(&self) -> bool {
+        self.arguments[1] != 0
+    }
+
+    /// For `HELLO`.
+    pub fn reads_python(&self) -> bool {
+        self.arguments[2] != 0
     }
 
     /// For `UUID`.
@@ -107,10 +165,10 @@ impl Call {
         }
     }
 
-    /// For `STATE`, which gives 0 for a figure that is absent.
+    /// For a failure.
     pub fn process_state(&self) -> ProcessState {
         let [addresses_used, address_limit, largest_hole, resident] =
-            self.arguments.map(|figure| (figure > 0).then_some(Bytes(figure)));
+            self.state.map(|figure| (figure > 0).then_some(Bytes(figure)));
         ProcessState { addresses_used, address_limit, largest_hole, resident }
     }
 }

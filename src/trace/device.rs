@@ -1,30 +1,61 @@
-//! One process on one device. It takes in calls, reports and samples, and in order of time hands
-//! each to the part that turns it into the track's events.
+//! One process on one device. It hands each call to the part that turns it into the track's events.
 
-use super::allocations::Allocations;
-use super::batch::{Batch, TorchDevice, TorchFailure, XlaFailure, XlaFigures};
+use std::collections::VecDeque;
+
+use super::allocations::{Allocations, Owner};
+use super::dictionary::Dictionary;
+use super::error::MemoryError;
 use super::evidence::Evidence;
-use super::labels::Labels;
-use super::merge::{Due, Item, Merge, Report};
-use super::queue::Waiting;
-use super::ring::{Call, op};
+use super::history;
+use super::message::{LiveArray, Stack, TorchDevice, TorchFailure, XlaFigures};
+use super::queue::Failure;
+use super::record::{Call, op};
+use super::scribe::{Labels, Scribe};
 use super::sink::Sink;
-use super::torch::{self, BatchReader, Torch};
+use super::torch::Torch;
 use super::xla::Xla;
-use crate::model::{Bytes, Change, Gpu, Reading, Refusal, Time, Totals, TrackInfo};
+use crate::model::{
+    Annotation, Bytes, Change, Framework, Gpu, PoolKind, Reading, Refusal, Time, Totals, TrackInfo,
+};
 use crate::store::Journal;
+
+/// What all of a process's devices share.
+#[derive(Default)]
+pub struct Shared {
+    pub dictionary: Dictionary,
+    /// The settings of PyTorch's allocator.
+    pub torch_conf: String,
+    pub is_driver_traced: bool,
+}
+
+/// The track as it is written.
+struct Pen {
+    journal: Journal,
+    labels: Labels,
+}
+
+impl Pen {
+    fn with<'a>(&'a mut self, shared: &'a mut Shared) -> Scribe<'a> {
+        let dictionary = &mut shared.dictionary;
+        Scribe { journal: &mut self.journal, labels: &mut self.labels, dictionary }
+    }
+}
 
 pub struct Device {
     track: usize,
-    journal: Journal,
+    pen: Pen,
     /// `None` until NVML has been asked which card it is.
     uuid: Option<String>,
-    labels: Labels,
-    merge: Merge,
+    /// They wait for the calls that came before them.
+    samples: VecDeque<(Time, Reading)>,
     driver: Allocations,
     torch: Option<Torch>,
     xla: Xla,
     evidence: Evidence,
+}
+
+fn torch_of<'a>(torch: &'a mut Option<Torch>, pen: &mut Pen, shared: &Shared) -> &'a mut Torch {
+    torch.get_or_insert_with(|| Torch::new(&mut pen.journal, &shared.torch_conf))
 }
 
 impl Device {
@@ -35,14 +66,13 @@ impl Device {
         sink.take(&mut journal);
         Self {
             track,
-            journal,
+            pen: Pen { journal, labels: Labels::default() },
             uuid: None,
-            labels: Labels::default(),
-            merge: Merge::default(),
+            samples: VecDeque::new(),
             driver: Allocations::default(),
             torch: None,
             xla: Xla::default(),
-            evidence: Evidence::default(),
+            evidence: Evidence::new(info.pid.unwrap_or_default()),
         }
     }
 
@@ -50,21 +80,17 @@ impl Device {
         self.uuid.as_deref()
     }
 
-    pub fn has_torch(&self) -> bool {
-        self.torch.is_some()
-    }
-
-    pub fn waiting_calls(&self) -> usize {
-        self.merge.call_count()
+    pub fn is_concerned_by(&self, call: &Call) -> bool {
+        self.xla.knows(call.allocator) || self.driver.is_concerned_by(call)
     }
 
     pub fn revise(&mut self, change: impl FnOnce(&mut TrackInfo)) {
-        self.journal.revise(change);
+        self.pen.journal.revise(change);
     }
 
     /// `others` is what other processes held of the card before this one came.
     pub fn identify(&mut self, ordinal: u16, gpu: Gpu, others: Option<Bytes>) {
-        self.journal.revise(|info| {
+        self.revise(|info| {
             info.device = Some(ordinal.into());
             info.device_total = gpu.usable();
             info.device_name = gpu.name.clone();
@@ -73,70 +99,36 @@ impl Device {
         self.uuid = Some(gpu.uuid);
     }
 
-    /// For a failure, `after` is NVML's reading just after it.
-    pub fn receive_call(&mut self, call: Call, after: Option<Box<Gpu>>) {
-        self.merge.calls().push(call, after);
+    pub fn note_xla_settings(&mut self, limit: Bytes, preallocates: bool) {
+        self.xla.note_settings(limit, preallocates);
     }
 
     pub fn receive_sample(&mut self, time: Time, mut reading: Reading) {
-        self.journal.sample(time, reading);
+        self.pen.journal.sample(time, reading);
         // Until its card is known, the device figures may be another card's.
         if self.uuid.is_none() {
             reading.device_used = None;
             reading.process_device = None;
         }
-        self.merge.sample(time, reading);
+        self.samples.push_back((time, reading));
     }
 
-    pub fn receive_torch(&mut self, batch: &Batch, part: &TorchDevice) {
-        BatchReader::new(batch, &mut self.journal, &mut self.labels).queue(part, &mut self.merge);
-    }
-
-    pub fn receive_torch_failure(&mut self, batch: &Batch, failure: TorchFailure) {
-        let is_limited = self.evidence.has_address_limit();
-        torch::queue_failure(batch, failure, is_limited, &mut self.journal, &mut self.merge);
-    }
-
-    pub fn receive_xla(&mut self, time: Time, figures: XlaFigures) {
-        self.xla.queue(time, figures, &mut self.merge);
-    }
-
-    pub fn receive_xla_failure(&mut self, time: Time, failure: &XlaFailure) {
-        let is_traced = self.labels.has_calls() || !self.merge.calls().is_empty();
-        self.xla.queue_failure(time, failure, is_traced, &mut self.journal, &mut self.merge);
-    }
-
-    /// Turns what is due into events.
-    pub fn release(&mut self, due: Due, sink: &mut Sink) {
-        while let Some(item) = self.merge.pop(due) {
-            self.journal.now = self.merge.reached();
-            match item {
-                Item::Call(waiting) if waiting.call.has_failed() => {
-                    self.apply_failure(&waiting, sink)
-                }
-                Item::Call(waiting) => self.apply_call(&waiting),
-                Item::Report(report) => {
-                    if let Some(refusal) = self.apply_report(report) {
-                        self.refuse(refusal, None, sink);
-                    }
-                }
-                Item::Sample(reading) => {
-                    let committed = self.totals(sink).committed;
-                    self.evidence.note_sample(reading, committed);
-                }
-            }
+    /// Takes in the samples from before that time.
+    pub fn settle(&mut self, time: Time, sink: &mut Sink) {
+        while let Some((_, reading)) = self.samples.pop_front_if(|(taken, _)| *taken < time) {
+            let committed = self.totals(sink).committed;
+            self.evidence.note_sample(reading, committed);
         }
-        self.flush(sink);
+    }
+
+    /// The next events get that time, unless some have had a later one.
+    pub fn move_to(&mut self, time: Time, sink: &mut Sink) {
+        self.settle(time, sink);
+        self.pen.journal.now = self.pen.journal.now.max(time);
     }
 
     pub fn flush(&mut self, sink: &mut Sink) {
-        sink.take(&mut self.journal);
-    }
-
-    /// The last event of a program that failed while the kernel was killing for host memory.
-    pub fn record_kills(&mut self, kills: u64, now: Time) {
-        self.journal.now = now;
-        self.journal.event(Change::Refusal(Box::new(self.evidence.of_kills(kills))));
+        sink.take(&mut self.pen.journal);
     }
 
     fn totals(&mut self, sink: &mut Sink) -> Totals {
@@ -144,55 +136,162 @@ impl Device {
         sink.history().tracks[self.track].latest().totals()
     }
 
-    fn refuse(&mut self, refusal: Refusal, after: Option<&Gpu>, sink: &mut Sink) {
-        let totals = self.totals(sink);
-        let card = self.journal.info().device_total;
-        let refusal = self.evidence.with_card(refusal, totals, card, after);
-        self.journal.event(Change::Refusal(Box::new(refusal)));
+    pub fn mark_gap(&mut self, lost: Option<u64>) {
+        self.pen.journal.event(Change::Gap(lost));
     }
 
-    fn apply_failure(&mut self, failure: &Waiting, sink: &mut Sink) {
-        let got_window = self.driver.take_window().is_some();
-        let card = self.journal.info().device_total;
-        let refusal = self.evidence.of_call(failure, self.driver.pools(), got_window, card);
-        self.refuse(refusal, failure.sample.as_deref(), sink);
-    }
-
-    fn apply_call(&mut self, Waiting { call, owner, .. }: &Waiting) {
-        match call.op {
-            op::STATE => self.evidence.note_state(call.process_state()),
-            op::GAP => self.journal.event(Change::Gap(Some(call.lost()))),
-            op::COPY => self.journal.event(Change::Transfer(call.transfer())),
-            _ => self.driver.apply(&mut self.journal, &mut self.labels, call, *owner),
+    pub fn apply_call(&mut self, call: &Call, is_torchs: bool, shared: &mut Shared) {
+        if call.op == op::TORCH {
+            let torch = torch_of(&mut self.torch, &mut self.pen, shared);
+            return torch.apply(&mut self.pen.with(shared), &mut self.driver, call);
         }
-        if call.op == op::UNRESERVE
-            && let Some(torch) = &mut self.torch
-        {
+        let journal = &mut self.pen.with(shared);
+        let bfc = (call.allocator != 0).then(|| self.xla.allocator(journal, call.allocator));
+        match (call.op, bfc) {
+            (op::BFC_ALLOC, Some(bfc)) => bfc.allocate(journal, &self.driver, call),
+            (op::BFC_FREE, Some(bfc)) => bfc.free(journal, call.address()),
+            (op::COPY, _) => journal.event(Change::Transfer(call.transfer())),
+            (_, Some(bfc)) => self.driver.apply(journal, call, Owner::Xla(bfc.pool.name)),
+            _ if is_torchs => self.driver.apply(journal, call, Owner::Torch),
+            _ => self.driver.apply(journal, call, Owner::Program),
+        }
+        if let Some(torch) = self.torch.as_mut().filter(|_| call.op == op::UNRESERVE) {
             torch.forget_window(call.address());
         }
     }
 
-    /// Returns the refusal that the report tells of, if any.
-    fn apply_report(&mut self, report: Report) -> Option<Refusal> {
-        let journal = &mut self.journal;
-        match report {
-            Report::TorchStarts { conf } => {
-                self.torch.get_or_insert_with(|| Torch::new(journal, &conf));
-                None
+    pub fn apply_history(&mut self, part: &TorchDevice, stacks: &[Stack], shared: &mut Shared) {
+        let torch = torch_of(&mut self.torch, &mut self.pen, shared);
+        history::replay(&mut self.pen.with(shared), &mut self.driver, torch, part, stacks);
+    }
+
+    pub fn announce_unseen_xla(&mut self) {
+        let pool = self.xla.main_pool(&mut self.pen.journal);
+        self.pen.journal.event(Change::Pool(Box::new(pool)));
+    }
+
+    pub fn apply_xla_figures(&mut self, figures: XlaFigures) {
+        self.xla.apply(&mut self.pen.journal, &mut self.driver, figures);
+    }
+
+    /// Adds what a look has found to the blocks that are here.
+    pub fn annotate(&mut self, arrays: &[LiveArray], sink: &mut Sink) {
+        self.flush(sink);
+        let track = &sink.history().tracks[self.track];
+        let journal = &mut self.pen.journal;
+        for array in arrays {
+            let block = (self.torch.as_ref().and_then(|torch| torch.block_at(array.address)))
+                .or_else(|| self.xla.block_at(array.address))
+                .or_else(|| self.driver.block_at(array.address));
+            let Some(block) = block else { continue };
+            let known = track.annotation(block.id).cloned().unwrap_or_default();
+            // An earlier look was nearer to the failure, so it wins where it has something to say.
+            let mut first = |old, new: &str| match old == Default::default() {
+                true => journal.symbol(new),
+                false => old,
+            };
+            let annotation = Annotation {
+                name: first(known.name, &array.name),
+                held_because: first(known.held_because, &array.held),
+                dtype: first(known.dtype, &array.dtype),
+                // What the optimizer or the model owns belongs there, whichever module made it.
+                module: match array.module.as_str() {
+                    "" => known.module,
+                    owner => journal.symbol(owner),
+                },
+                role: known.role.or(array.role),
+                shape: known.shape.clone().or_else(|| Some(array.shape.clone())),
+                ..known
+            };
+            if annotation != known {
+                journal.annotate(block, annotation);
             }
-            Report::Torch(entry) => self.torch.as_mut()?.apply(journal, &mut self.driver, &entry),
-            Report::TorchState { held, lost } => {
-                self.torch.as_mut()?.restate(journal, &mut self.driver, &held, lost);
-                None
-            }
-            Report::TorchFailure { failure, requested, origin } => {
-                self.torch.as_mut()?.refusal(journal, &failure, requested, origin)
-            }
-            Report::Xla(figures) => {
-                self.xla.apply(journal, &self.driver, figures);
-                None
-            }
-            Report::XlaFailure(refusal) => Some(self.xla.complete(journal, *refusal)),
+        }
+    }
+
+    /// The last event of a program that failed while the kernel was killing for host memory.
+    pub fn record_kills(&mut self, kills: u64, now: Time) {
+        self.pen.journal.now = now;
+        self.pen.journal.event(Change::Refusal(Box::new(self.evidence.of_kills(kills))));
+    }
+
+    fn refuse(&mut self, refusal: Refusal, after: Option<&Gpu>, sink: &mut Sink) {
+        let totals = self.totals(sink);
+        let card = self.pen.journal.info().device_total;
+        let refusal = self.evidence.with_card(refusal, totals, card, after);
+        self.pen.journal.event(Change::Refusal(Box::new(refusal)));
+    }
+
+    /// Of the driver or of a BFC allocator.
+    fn refusal_of(&mut self, call: &Call, shared: &mut Shared) -> Refusal {
+        let is_driver_traced = shared.is_driver_traced;
+        let journal = &mut self.pen.with(shared);
+        let of_call = self.evidence.of_call(call, &self.driver.pools, journal.info().device_total);
+        let mut refusal = Refusal { origin: journal.origin_of(call), ..of_call };
+        if call.allocator == 0 {
+            return refusal;
+        }
+        let bfc = self.xla.allocator(journal, call.allocator);
+        if call.is_drivers() {
+            bfc.failed_growth = Some(refusal.clone());
+        } else {
+            refusal = bfc.refusal(refusal, &self.driver, is_driver_traced);
+            self.xla.add_limit(call.allocator, &mut refusal);
+        }
+        refusal
+    }
+
+    pub fn apply_failure(&mut self, failure: &Failure, shared: &mut Shared, sink: &mut Sink) {
+        let Failure { call, after, .. } = failure;
+        if call.op == op::POOL_ALLOC {
+            let committed = self.totals(sink).committed;
+            let growth = self.evidence.unexplained(committed, after.as_ref());
+            self.driver.pools.note_failed_growth(&mut self.pen.journal, call, growth);
+        }
+        let mut refusal = if call.torch_action().is_some() {
+            let torch = torch_of(&mut self.torch, &mut self.pen, shared);
+            torch.refusal(&mut self.pen.with(shared), call, failure.torch.as_ref())
+        } else {
+            self.refusal_of(call, shared)
+        };
+        refusal.recovered = failure.is_superseded;
+        if let Some(error) = &failure.error {
+            let has_stack = shared.dictionary.is_python(call.stack);
+            error.complete(&mut self.pen.with(shared), &mut refusal, has_stack);
+        }
+        self.refuse(refusal, after.as_ref(), sink);
+    }
+
+    pub fn apply_torch_failure(
+        &mut self,
+        told: &TorchFailure,
+        shared: &mut Shared,
+        sink: &mut Sink,
+    ) {
+        let torch = torch_of(&mut self.torch, &mut self.pen, shared);
+        if let Some(refusal) = torch.refusal_told(&mut self.pen.with(shared), told) {
+            self.refuse(refusal, None, sink);
+        }
+    }
+
+    /// A failure that no call showed.
+    pub fn apply_error(&mut self, error: &MemoryError, shared: &mut Shared, sink: &mut Sink) {
+        let mut refusal = error.refusal.clone();
+        if error.is_from(Framework::Xla) {
+            refusal = self.xla.complete(&mut self.pen.journal, refusal);
+        }
+        // The driver was seen to refuse nothing, so the pinned pool did not ask it.
+        if let Some(pool) = &mut refusal.allocator
+            && pool.kind == Some(PoolKind::XlaHost)
+        {
+            pool.stopped_at_limit = shared.is_driver_traced;
+        }
+        error.complete(&mut self.pen.with(shared), &mut refusal, false);
+        if self.pen.journal.info().covers.blocks {
+            self.refuse(refusal, None, sink);
+        } else {
+            // With no calls there is nothing to add to the message's own figures.
+            self.pen.journal.event(Change::Refusal(Box::new(refusal)));
         }
     }
 }

@@ -1,11 +1,8 @@
 //! What is known of the process and its card at a failure.
 
-use super::call::ProcessState;
 use super::card::Card;
-use super::functions;
 use super::pools::{Pools, window_for};
-use super::queue::Waiting;
-use super::ring::{Call, op};
+use super::record::{Call, op};
 use crate::model::{ADDRESS_STEP, Address, Bytes, Gpu, Reading, Refusal, Resource, Totals, text};
 use crate::observe::process::SPACE;
 
@@ -18,8 +15,7 @@ struct Demand {
 }
 
 impl Demand {
-    /// `got_window` says that the call reserved addresses before it failed.
-    fn of(call: &Call, pools: &Pools, got_window: bool, card: Option<Bytes>) -> Self {
+    fn of(call: &Call, pools: &Pools, card: Option<Bytes>) -> Self {
         let size = call.size();
         let addresses =
             |requested, addresses| Self { resource: Resource::Addresses, requested, addresses };
@@ -32,7 +28,9 @@ impl Demand {
         };
         let stepped = Some(size.round_up(ADDRESS_STEP));
         match call.op {
-            _ if is_first_use && !got_window => addresses(Some(size), card.map(window_for)),
+            _ if is_first_use && call.reserved_window().is_none() => {
+                addresses(Some(size), card.map(window_for))
+            }
             op::POOL_CREATE if !size.is_zero() => addresses(None, Some(window_for(size))),
             op::DEFAULT_POOL | op::POOL_CREATE => addresses(None, card.map(window_for)),
             op::RESERVE => addresses(Some(size), Some(size)),
@@ -45,22 +43,29 @@ impl Demand {
             op::PINNED if call.address() != Address::NULL => memory(Resource::Pinned),
             op::PINNED => Self { addresses: stepped, ..memory(Resource::Pinned) },
             op::CREATE if call.is_located_on_host() => memory(Resource::Pinned),
-            op::CREATE | op::POOL_ALLOC | op::GRAPH_NODE => memory(Resource::Device),
+            op::POOL_ALLOC if call.named_pool().is_some_and(|pool| pools.is_on_host(pool)) => {
+                memory(Resource::Pinned)
+            }
+            op::CREATE | op::POOL_ALLOC | op::GRAPH_NODE | op::ARRAY | op::BFC_ALLOC => {
+                memory(Resource::Device)
+            }
             // These take device memory too, and do not say how much.
             _ => Self { resource: Resource::Context, requested: None, addresses: None },
         }
     }
 }
 
-#[derive(Default)]
 pub struct Evidence {
+    pid: u32,
     card: Card,
     last_sample: Reading,
-    /// The library sends it just before the failure that it describes.
-    next_state: Option<ProcessState>,
 }
 
 impl Evidence {
+    pub fn new(pid: u32) -> Self {
+        Self { pid, card: Card::default(), last_sample: Reading::default() }
+    }
+
     /// Starts again from what other processes held before this one's first call to the card.
     pub fn note_card(&mut self, others: Option<Bytes>) {
         self.card = Card::found_with(others);
@@ -71,30 +76,20 @@ impl Evidence {
         self.card.observe(&reading, committed);
     }
 
-    pub fn note_state(&mut self, state: ProcessState) {
-        self.next_state = Some(state);
+    /// What the process held just after a failure, beyond its context and what is known.
+    pub fn unexplained(&self, committed: Bytes, after: Option<&Gpu>) -> Bytes {
+        let share = after.and_then(|gpu| gpu.share_of(self.pid));
+        share.unwrap_or_default().beyond(self.card.own(committed))
     }
 
-    pub fn has_address_limit(&self) -> bool {
-        self.last_sample.address_limit.is_some()
-    }
-
-    /// A failed driver call, without the card's figures. `card` is its total memory.
-    pub fn of_call(
-        &mut self,
-        failure: &Waiting,
-        pools: &Pools,
-        got_window: bool,
-        card: Option<Bytes>,
-    ) -> Refusal {
-        let call = &failure.call;
-        let demand = Demand::of(call, pools, got_window, card);
-        let state = self.next_state.take().unwrap_or_default();
+    /// A failed call, without the card's figures. `card` is its total memory.
+    pub fn of_call(&self, call: &Call, pools: &Pools, card: Option<Bytes>) -> Refusal {
+        let demand = Demand::of(call, pools, card);
+        let state = call.process_state();
+        let is_from_pool = call.op == op::POOL_ALLOC && demand.resource != Resource::Pinned;
         let host = self.last_sample.host_total.zip(state.resident);
         Refusal {
-            origin: failure.origin,
-            recovered: failure.is_superseded,
-            allocator: if call.op == op::POOL_ALLOC { pools.state_for(call) } else { None },
+            allocator: if is_from_pool { pools.state_for(call) } else { None },
             addresses_needed: demand.addresses,
             addresses_used: state.addresses_used,
             address_limit: state.address_limit,
@@ -104,7 +99,7 @@ impl Evidence {
             own: (call.op == op::CONTEXT).then_some(Bytes::ZERO),
             host_used: state.resident,
             host_available: host.map(|(total, resident)| total - resident.min(total)),
-            ..Refusal::new(functions::title(call.function), demand.resource, demand.requested)
+            ..Refusal::new(call.title(), demand.resource, demand.requested)
         }
     }
 

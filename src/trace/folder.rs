@@ -14,12 +14,31 @@ use super::ring::{CUPTI_OFF, CUPTI_VARIABLE, FOLDER_VARIABLE};
 const INJECTION_VARIABLE: &str = "CUDA_INJECTION64_PATH";
 const LIBRARY_NAME: &str = "libgpumem_inject.so";
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libgpumem_inject.so"));
+const HOOK_FOLDER: &str = "python";
+
+macro_rules! with_texts {
+    ($($name:literal),* $(,)?) => { &[$(($name, include_str!(concat!("hook/", $name)))),*] };
+}
 /// Each file's name and text.
-const HOOK: [(&str, &str); 4] = [
-    ("sitecustomize.py", include_str!("hook/sitecustomize.py")),
-    ("gpumem_hook.py", include_str!("hook/gpumem_hook.py")),
-    ("gpumem_torch.py", include_str!("hook/gpumem_torch.py")),
-    ("gpumem_jax.py", include_str!("hook/gpumem_jax.py")),
+const HOOK: &[(&str, &str)] = with_texts![
+    "sitecustomize.py",
+    "gpumem_hook/__init__.py",
+    "gpumem_hook/binary.py",
+    "gpumem_hook/cupy_hook.py",
+    "gpumem_hook/errors.py",
+    "gpumem_hook/frames.py",
+    "gpumem_hook/heap.py",
+    "gpumem_hook/jax_hook.py",
+    "gpumem_hook/jax_values.py",
+    "gpumem_hook/link.py",
+    "gpumem_hook/look.py",
+    "gpumem_hook/start.py",
+    "gpumem_hook/torch_hook.py",
+    "gpumem_hook/torch_look.py",
+    "gpumem_hook/torch_recorder.py",
+    "gpumem_hook/torch_tracker.py",
+    "gpumem_hook/variables.py",
+    "gpumem_hook/xla_plugin.py",
 ];
 /// Each traced process needs 16 MiB, and the program's own use of shared memory comes first.
 const ROOM_WANTED: u64 = 256 << 20;
@@ -51,8 +70,8 @@ impl Folder {
         let mut suitable = places.into_iter().flatten().filter(|place| suits(place));
         suitable.find_map(|place| Self::within(&place).ok()).ok_or_else(|| {
             io::Error::other(
-                "no temporary folder is writable, has 256 MiB free and is mounted without noexec; \
-                 set TMPDIR to one",
+                "no temporary folder is writable, has 256 MiB free and is mounted without noexec, \
+                 or `ulimit -f` is too low; set TMPDIR to one",
             )
         })
     }
@@ -65,7 +84,7 @@ impl Folder {
                 .tempdir_in(place)?,
         );
         fs::write(folder.path().join(LIBRARY_NAME), LIBRARY)?;
-        fs::create_dir(folder.hook())?;
+        fs::create_dir_all(folder.hook().join("gpumem_hook"))?;
         for (name, source) in HOOK {
             fs::write(folder.hook().join(name), source)?;
         }
@@ -77,12 +96,14 @@ impl Folder {
     }
 
     fn hook(&self) -> PathBuf {
-        self.path().join("python")
+        self.path().join(HOOK_FOLDER)
     }
 
-    /// The variable holds one library, so another tool's setting is left alone.
+    /// The variable holds one library, so another tool's setting is left alone. That of a `run`
+    /// around this one is not: the inner one was asked for last.
     pub fn is_injection_taken() -> bool {
-        env::var_os(INJECTION_VARIABLE).is_some_and(|library| !library.is_empty())
+        let library = env::var_os(INJECTION_VARIABLE).unwrap_or_default();
+        !library.is_empty() && !Path::new(&library).ends_with(LIBRARY_NAME)
     }
 
     /// What to add to the program's environment.
@@ -92,26 +113,22 @@ impl Folder {
         with_cupti: bool,
         with_python: bool,
     ) -> Vec<(&'static str, OsString)> {
-        let mut variables = Vec::new();
+        let cupti = if with_cupti {
+            env::join_paths(find_cupti(program)).unwrap_or_default()
+        } else {
+            CUPTI_OFF.into()
+        };
+        let mut variables = vec![(FOLDER_VARIABLE, self.path().into()), (CUPTI_VARIABLE, cupti)];
         if !Self::is_injection_taken() {
-            let cupti = if with_cupti {
-                env::join_paths(find_cupti(program)).unwrap_or_default()
-            } else {
-                CUPTI_OFF.into()
-            };
-            variables.extend([
-                (INJECTION_VARIABLE, self.path().join(LIBRARY_NAME).into()),
-                (FOLDER_VARIABLE, self.path().into()),
-                (CUPTI_VARIABLE, cupti),
-            ]);
+            variables.push((INJECTION_VARIABLE, self.path().join(LIBRARY_NAME).into()));
         }
-        if with_python {
-            let mut path = self.hook().into_os_string();
-            if let Some(own) = env::var_os("PYTHONPATH").filter(|own| !own.is_empty()) {
-                path.push(":");
-                path.push(own);
-            }
-            variables.push(("PYTHONPATH", path));
+        let outer_hook = env::var_os(FOLDER_VARIABLE).map(|it| Path::new(&it).join(HOOK_FOLDER));
+        if with_python || outer_hook.is_some() {
+            let own = env::var_os("PYTHONPATH").filter(|own| !own.is_empty());
+            let own = own.iter().flat_map(env::split_paths);
+            let own = own.filter(|path| Some(path) != outer_hook.as_ref());
+            let paths = with_python.then(|| self.hook()).into_iter().chain(own);
+            variables.extend(env::join_paths(paths).ok().map(|paths| ("PYTHONPATH", paths)));
         }
         variables
     }

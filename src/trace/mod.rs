@@ -1,43 +1,58 @@
 //! `run`: the injected library, the Python hook, and the supervisor that turns what they report
 //! into events.
 //!
-//! Tensor events arrive later than the driver's. The supervisor holds the driver's back until the
-//! hook has caught up, and merges the two by time, so each process and device is one track in which
-//! no byte counts twice.
+//! Everything that a process reports comes through one ring, in the order in which it happened.
+//! Each process and device is one track, in which no byte counts twice.
 
 mod allocations;
-mod batch;
+mod backward;
+mod bfc;
 mod call;
 mod card;
+mod chunks;
+mod clock;
 mod cupti;
 mod device;
+mod devices;
+mod dictionary;
+mod error;
 mod evidence;
 mod folder;
-// The library uses the other halves of these two.
-#[allow(dead_code)]
-#[path = "inject/functions.rs"]
-mod functions;
-mod labels;
+mod graphs;
+mod history;
 mod mapped_ring;
-mod merge;
+mod message;
+mod physical;
 mod pools;
 mod process;
 mod program;
 mod queue;
 mod rank;
-#[allow(dead_code)]
-#[path = "inject/ring.rs"]
-mod ring;
+mod scribe;
+mod signals;
 mod sink;
 mod supervisor;
+mod symbols;
 mod torch;
 mod tracer;
 mod viewer;
 mod xla;
 
+// The library uses the other halves of these three.
+#[allow(dead_code)]
+#[path = "inject/functions.rs"]
+mod functions;
+#[allow(dead_code)]
+#[path = "inject/record.rs"]
+mod record;
+#[allow(dead_code)]
+#[path = "inject/ring.rs"]
+mod ring;
+
 pub use cupti::{INSTALL_ADVICE, find_cupti};
 pub use folder::Folder;
 pub use program::{Pane, end_like};
+pub use signals::{Inherited, WITNESS, bear_witness};
 pub use tracer::{Outlet, Plan, Tracer};
 pub use viewer::Control;
 

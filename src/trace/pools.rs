@@ -2,16 +2,16 @@
 //! so what a pool has committed is inferred: whole chunks for its blocks, released down to the
 //! threshold at a synchronise.
 
-use super::labels::Labels;
-use super::ring::{Call, op};
+use super::chunks::{CHUNK, Chunks};
+use super::graphs::Graphs;
+use super::record::{Call, op};
+use super::scribe::Scribe;
 use crate::model::{
-    Address, AllocatorState, Bytes, Change, Extent, Kind, Limit, Object, Pool, PoolKind, State,
+    Address, AllocatorState, Bytes, Change, Kind, Limit, Object, Pool, PoolKind, State,
     WINDOW_FACTOR,
 };
 use crate::store::Journal;
 
-/// The step in which a pool commits memory, as measured on an H100 and an H200.
-const CHUNK: Bytes = Bytes::mib(32);
 const NOTE: &str = "What CUDA's pools and graphs have committed is inferred from the calls.";
 
 /// The addresses that a pool reserves. Its capacity is its `maxSize`, or else the card's memory.
@@ -23,6 +23,8 @@ pub fn window_for(capacity: Bytes) -> Bytes {
 enum Sort {
     Default,
     Created,
+    /// Its blocks are pinned memory, of which it is taken to keep none idle.
+    OnHost,
     Graphs,
 }
 
@@ -31,8 +33,8 @@ struct TracedPool {
     handle: Option<u64>,
     description: Pool,
     window: Object,
-    /// For graphs, the largest allocation node.
     used: Bytes,
+    chunks: Chunks,
 }
 
 impl TracedPool {
@@ -45,7 +47,8 @@ impl TracedPool {
     }
 
     fn release_idle(&mut self, journal: &mut Journal, keep: Bytes) {
-        self.commit(journal, self.window.committed.min(self.used.max(keep).round_up(CHUNK)));
+        let wanted = self.chunks.size().max(keep.min(self.window.committed).round_up(CHUNK));
+        self.commit(journal, self.window.committed.min(wanted));
     }
 
     /// Its window stays until its blocks are freed and the host synchronises.
@@ -62,22 +65,41 @@ impl TracedPool {
 pub struct Pools {
     all: Vec<TracedPool>,
     created: usize,
-    /// The addresses that the library saw the next call reserve.
-    next_window: Option<Extent>,
+    graphs: Graphs,
 }
 
 impl Pools {
-    pub fn note_window(&mut self, window: Extent) {
-        self.next_window = Some(window);
+    pub fn knows(&self, handle: u64) -> bool {
+        self.with_handle(handle).is_some()
     }
 
-    pub fn take_window(&mut self) -> Option<Extent> {
-        self.next_window.take()
+    pub fn knows_graph(&self, handle: u64) -> bool {
+        self.graphs.knows(handle)
+    }
+
+    pub fn is_on_host(&self, handle: u64) -> bool {
+        self.with_handle(handle).is_some_and(|index| self.all[index].sort == Sort::OnHost)
     }
 
     pub fn note_free(&mut self, block: &Object) {
         for pool in self.all.iter_mut().filter(|pool| pool.description.name == block.pool) {
             pool.used -= block.size;
+            pool.chunks.remove(block.extent());
+        }
+    }
+
+    fn asked_by(&self, call: &Call) -> Option<usize> {
+        match call.named_pool() {
+            Some(handle) => self.with_handle(handle),
+            None => self.default_pool(),
+        }
+    }
+
+    /// A pool keeps the chunks that it got for a request that then failed.
+    pub fn note_failed_growth(&mut self, journal: &mut Journal, call: &Call, growth: Bytes) {
+        if let Some(index) = self.asked_by(call).filter(|&it| self.all[it].sort != Sort::OnHost) {
+            let pool = &mut self.all[index];
+            pool.commit(journal, pool.window.committed + CHUNK * (growth.0 / CHUNK.0));
         }
     }
 
@@ -91,11 +113,7 @@ impl Pools {
 
     /// The state of the pool that refused this allocation, if the pool is known.
     pub fn state_for(&self, call: &Call) -> Option<AllocatorState> {
-        let index = match call.named_pool() {
-            Some(handle) => self.with_handle(handle),
-            None => self.default_pool(),
-        }?;
-        let pool = &self.all[index];
+        let pool = &self.all[self.asked_by(call)?];
         Some(AllocatorState {
             name: "the pool".into(),
             kind: Some(PoolKind::Cuda),
@@ -122,16 +140,11 @@ impl Pools {
     }
 
     /// Adds the pool that `call` brought about, and returns its position.
-    fn add(
-        &mut self,
-        journal: &mut Journal,
-        labels: &mut Labels,
-        sort: Sort,
-        call: &Call,
-    ) -> usize {
+    fn add(&mut self, journal: &mut Scribe, sort: Sort, call: &Call) -> usize {
         let name = match sort {
             Sort::Default => journal.fresh_symbol("default pool"),
             Sort::Graphs => journal.fresh_symbol("graphs"),
+            Sort::OnHost => journal.fresh_symbol("host pool"),
             Sort::Created => {
                 self.created += 1;
                 journal.fresh_symbol(&format!("pool {}", self.created))
@@ -152,43 +165,53 @@ impl Pools {
         let window = Object {
             name,
             pool: name,
-            state: if sort == Sort::Created { State::Live } else { State::Permanent },
-            origin: labels.origin(journal, call),
-            ..Object::new(Kind::Window, self.take_window().unwrap_or_default())
+            state: if call.op == op::POOL_CREATE { State::Live } else { State::Permanent },
+            origin: journal.origin_of(call),
+            ..Object::new(Kind::Window, call.reserved_window().unwrap_or_default())
         };
         let window = journal.add(window);
-        self.all.push(TracedPool { sort, handle: None, description, window, used: Bytes::ZERO });
+        let (used, chunks) = Default::default();
+        self.all.push(TracedPool { sort, handle: None, description, window, used, chunks });
         self.all.len() - 1
     }
 
-    fn ensure_default(&mut self, journal: &mut Journal, labels: &mut Labels, call: &Call) -> usize {
-        self.default_pool().unwrap_or_else(|| self.add(journal, labels, Sort::Default, call))
+    fn ensure_default(&mut self, journal: &mut Scribe, call: &Call) -> usize {
+        self.default_pool().unwrap_or_else(|| self.add(journal, Sort::Default, call))
+    }
+
+    fn holding(&self, address: Address) -> Option<usize> {
+        self.all.iter().position(|pool| pool.window.extent().contains(address))
+    }
+
+    /// A stream can join a capture without a call that we see, but its addresses then show it.
+    fn is_captured(&self, call: &Call) -> bool {
+        let is_in_a_pool = |index: usize| self.all[index].sort != Sort::Graphs;
+        self.graphs.is_capturing() && !self.holding(call.address()).is_some_and(is_in_a_pool)
     }
 
     /// Charges an allocation to its pool, and describes the block.
-    fn allocate(&mut self, journal: &mut Journal, labels: &mut Labels, call: &Call) -> Object {
+    fn allocate(&mut self, journal: &mut Scribe, call: &Call) -> Object {
         let extent = call.extent();
-        let stream = labels.stream(call.stream().into());
+        let stream = journal.stream(call.stream());
         let named = match call.named_pool() {
             Some(handle) => self.with_handle(handle),
-            None => Some(self.ensure_default(journal, labels, call)),
+            None => Some(self.ensure_default(journal, call)),
         };
-        // The current pool need not be the default one, and in a capture the address is a graph's.
-        let by_address =
-            self.all.iter().position(|pool| pool.window.extent().contains(extent.start));
+        // The current pool need not be the default one.
         let unplaced = named.filter(|&index| !self.all[index].window.has_address());
-        let Some(index) = by_address.or(unplaced) else {
+        let Some(index) = self.holding(extent.start).or(unplaced) else {
             return Object { stream, ..Object::backed(Kind::Block, extent) };
         };
         let pool = &mut self.all[index];
         pool.used += extent.size;
-        pool.commit(journal, pool.window.committed.max(pool.used.round_up(CHUNK)));
-        Object {
-            parent: Some(pool.window.id),
-            pool: pool.window.pool,
-            stream,
-            ..Object::new(Kind::Block, extent)
-        }
+        let block = if pool.sort == Sort::OnHost {
+            Object::backed(Kind::Pinned, extent)
+        } else {
+            pool.chunks.add(extent);
+            pool.commit(journal, pool.window.committed.max(pool.chunks.size()));
+            Object::new(Kind::Block, extent)
+        };
+        Object { parent: Some(pool.window.id), pool: pool.window.pool, stream, ..block }
     }
 
     fn synchronise(&mut self, journal: &mut Journal) {
@@ -224,51 +247,41 @@ impl Pools {
         }
     }
 
-    fn apply_to_graphs(&mut self, journal: &mut Journal, call: &Call) {
-        let Some(index) = self.graph_memory() else { return };
-        let graphs = &mut self.all[index];
-        match call.op {
-            op::GRAPH_NODE => graphs.used = graphs.used.max(call.size()),
-            op::GRAPH_LAUNCH => graphs.commit(journal, graphs.used.round_up(CHUNK)),
-            op::GRAPH_TRIM => graphs.commit(journal, Bytes::ZERO),
-            _ => {}
+    /// Graphs share their memory, which is committed at a launch and released only by a trim.
+    fn apply_to_graphs(&mut self, journal: &mut Scribe, call: &Call) {
+        if matches!(call.op, op::GRAPH_NODE | op::POOL_ALLOC) && !self.has_graph_memory() {
+            self.add(journal, Sort::Graphs, call);
         }
+        let needed = self.graphs.apply(call);
+        let Some(index) = self.graph_memory() else { return };
+        let memory = &mut self.all[index];
+        let committed = match call.op {
+            op::GRAPH_TRIM => Bytes::ZERO,
+            _ => memory.window.committed.max(needed.round_up(CHUNK)),
+        };
+        memory.commit(journal, committed);
     }
 
     /// Returns the block that the call made, if any, for the caller to record.
-    pub fn apply(
-        &mut self,
-        journal: &mut Journal,
-        labels: &mut Labels,
-        call: &Call,
-    ) -> Option<Object> {
-        let mut block = None;
+    pub fn apply(&mut self, journal: &mut Scribe, call: &Call) -> Option<Object> {
         match call.op {
-            op::POOL_ALLOC if call.address() != Address::NULL => {
-                block = Some(self.allocate(journal, labels, call));
-            }
-            op::DEFAULT_POOL if self.with_handle(call.handle()).is_none() => {
-                let index = self.ensure_default(journal, labels, call);
-                self.all[index].handle = Some(call.handle());
-            }
-            op::POOL_CREATE => {
-                let index = self.add(journal, labels, Sort::Created, call);
+            op::POOL_ALLOC if call.address() == Address::NULL => {}
+            op::POOL_ALLOC if !self.is_captured(call) => return Some(self.allocate(journal, call)),
+            op::DEFAULT_POOL if self.knows(call.handle()) => {}
+            op::DEFAULT_POOL | op::POOL_CREATE => {
+                let index = match call.op {
+                    _ if call.is_located_on_host() => self.add(journal, Sort::OnHost, call),
+                    op::POOL_CREATE => self.add(journal, Sort::Created, call),
+                    _ => self.ensure_default(journal, call),
+                };
                 self.all[index].handle = Some(call.handle());
             }
             op::POOL_THRESHOLD | op::POOL_TRIM | op::POOL_DESTROY => {
                 self.apply_to_pool(journal, call);
             }
-            op::GRAPH_NODE => {
-                if !self.has_graph_memory() {
-                    self.add(journal, labels, Sort::Graphs, call);
-                }
-                self.apply_to_graphs(journal, call);
-            }
-            op::GRAPH_LAUNCH | op::GRAPH_TRIM => self.apply_to_graphs(journal, call),
             op::SYNC => self.synchronise(journal),
-            _ => {}
+            _ => self.apply_to_graphs(journal, call),
         }
-        self.next_window = None;
-        block
+        None
     }
 }

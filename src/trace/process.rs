@@ -1,62 +1,50 @@
-//! One traced process: its ring, its hook's batches, and a track for each device that it uses.
+//! One traced process: what its ring says, and what can be seen of it from outside.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::fs;
+use std::path::{Path, PathBuf};
 
-use super::batch::Batch;
+use super::clock;
 use super::cupti::INSTALL_ADVICE;
-use super::device::Device;
+use super::devices::Devices;
+use super::error::MemoryError;
 use super::mapped_ring::MappedRing;
-use super::merge::Due;
+use super::message::Message;
+use super::queue::{Item, Queue};
 use super::rank::Environment;
-use super::ring::{Call, op};
+use super::record::{self, Call, Decoded, op};
 use super::sink::Sink;
 use crate::model::{
     Bytes, Census, Coverage, Ending, FastMap, Gpu, Reading, Source, Time, TrackInfo,
 };
-use crate::observe::{self, Host, Patient, process};
+use crate::observe::{Host, Patient, process};
 
-/// The hook's word is awaited this long at most, which is more than its longest pause.
-const LONGEST_HOLD: Duration = Duration::from_secs(10);
-/// Nor is it awaited for more calls than this, which bounds the memory that they take.
-const MOST_HELD: usize = 500_000;
-/// Time for a hook to announce itself after CUDA starts.
-const SHORTEST_HOLD: Duration = Duration::from_millis(250);
 /// `CUPTI_SUCCESS`.
 const SUBSCRIBED: u64 = 0;
 /// `CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED`.
 const SLOT_TAKEN: u64 = 39;
-const FRAMEWORK_LIBRARIES: [&str; 2] = ["libtorch_cuda", "xla_cuda_plugin"];
-
-#[derive(Clone, Copy, PartialEq)]
-enum Hook {
-    /// None has reported.
-    Absent,
-    /// It has sent everything up to this time.
-    Running(Time),
-    /// It has sent its last batch, or has failed.
-    Stopped,
-}
+const FRAMEWORK_LIBRARIES: [&str; 3] = ["libtorch_cuda", "xla_cuda_plugin", "jaxlib"];
 
 pub struct Process {
     pid: u32,
     /// With the PID, this tells it from a later process.
     started: Option<u64>,
     has_ended: bool,
-    /// What each of its tracks starts from.
-    info: TrackInfo,
+    /// Where its hook leaves messages.
+    folder: PathBuf,
     ring: Option<MappedRing>,
-    hook: Hook,
-    has_jax: bool,
     /// Its `CUDA_VISIBLE_DEVICES`.
     visible: Option<String>,
-    /// By ordinal. Until a device is known, the process's track waits under `None`.
-    devices: BTreeMap<Option<u16>, Device>,
     uuids: FastMap<u16, String>,
+    /// The latest reading of a card after a failure, with the ordinal and the time.
+    after_failure: Option<(u16, Time, Option<Gpu>)>,
+    queue: Queue,
+    devices: Devices,
+    /// Its tensors are read at exit, which has yet to happen.
+    owes_history: bool,
 }
 
 impl Process {
-    pub fn new(pid: u32, host: &mut Host, sink: &mut Sink) -> Self {
+    pub fn new(pid: u32, folder: &Path, host: &mut Host, sink: &mut Sink) -> Self {
         let seen = host.process(pid);
         let info = TrackInfo {
             label: format!("{} {pid}", seen.as_ref().map_or("process", |seen| &seen.name)),
@@ -70,13 +58,14 @@ impl Process {
             pid,
             started: seen.map(|seen| seen.started),
             has_ended: false,
+            folder: folder.into(),
             ring: None,
-            hook: Hook::Absent,
-            has_jax: false,
             visible: None,
-            devices: BTreeMap::from([(None, Device::open(&info, sink))]),
             uuids: FastMap::default(),
-            info,
+            after_failure: None,
+            queue: Queue::default(),
+            devices: Devices::new(info, sink),
+            owes_history: false,
         }
     }
 
@@ -88,21 +77,13 @@ impl Process {
         self.has_ended = true;
     }
 
-    /// Whether the library or the hook has seen it use CUDA.
-    pub fn is_traced(&self) -> bool {
-        self.info.covers.blocks || self.ring.is_some()
-    }
-
-    /// Changes what all its tracks say, those still to come too.
-    fn revise(&mut self, change: impl Fn(&mut TrackInfo)) {
-        change(&mut self.info);
-        for device in self.devices.values_mut() {
-            device.revise(&change);
-        }
+    /// Whether it has reported, or has said why it cannot.
+    pub fn was_heard_from(&self) -> bool {
+        self.ring.is_some() || !self.devices.info().notes.is_empty()
     }
 
     pub fn note(&mut self, note: &str) {
-        self.revise(|info| {
+        self.devices.revise(|info| {
             if !info.notes.iter().any(|known| known == note) {
                 info.notes.push(note.into());
             }
@@ -114,41 +95,54 @@ impl Process {
         self.note(&format!("The driver's calls were not traced: {reason}."));
     }
 
+    fn note_traced(&mut self) {
+        self.devices.revise(|info| info.covers = Coverage::TRACED);
+    }
+
     /// A launcher's child gets its variables by an exec, which can come after we first see it. So
     /// this is repeated up to the first report, and whenever the library starts.
     fn look_up_rank(&mut self) {
         if let Some(environment) = Environment::of(self.pid) {
             let rank = environment.rank();
-            self.revise(|info| info.rank = rank);
+            self.devices.revise(|info| info.rank = rank);
         }
     }
 
-    fn device(&mut self, ordinal: u16, sink: &mut Sink) -> &mut Device {
-        let first = self.devices.remove(&None);
-        self.devices
-            .entry(Some(ordinal))
-            .or_insert_with(|| first.unwrap_or_else(|| Device::open(&self.info, sink)))
-    }
-
     /// The library has started in it. After an exec, this ring replaces the one before.
-    pub fn attach(&mut self, ring: Option<MappedRing>, visible: Option<String>) {
+    pub fn attach(&mut self, ring: Option<MappedRing>, visible: Option<String>, sink: &mut Sink) {
+        self.release(None, sink);
+        self.devices.begin_again();
         self.look_up_rank();
         self.visible = visible;
         self.ring = ring;
         if self.ring.is_none() {
-            self.note_untraced("there was no room for the ring, on disk or in the address space");
+            self.note(
+                "Not traced: there was no room for its 16 MiB ring, on disk, in the address space \
+                 or under `ulimit -f`.",
+            );
         }
     }
 
-    fn hello(&mut self, cupti_status: u64) {
-        match cupti_status {
-            SUBSCRIBED => {
-                self.revise(|info| info.covers = Coverage::TRACED);
+    fn has_framework(&self) -> bool {
+        let is_framework = |mapping: &process::Mapping| {
+            FRAMEWORK_LIBRARIES.iter().any(|library| mapping.path.contains(library))
+        };
+        process::maps(self.pid).is_ok_and(|maps| maps.iter().any(is_framework))
+    }
+
+    fn hello(&mut self, call: &Call) {
+        let was_traced = self.devices.shared.is_driver_traced;
+        self.devices.shared.is_driver_traced = call.cupti_status() == SUBSCRIBED;
+        match call.cupti_status() {
+            SUBSCRIBED => self.note_traced(),
+            op::SLOT_GIVEN_UP if was_traced => {
+                self.queue.push(call.time(), Item::Gap(None));
                 self.note(
-                    "Tracing holds CUPTI's one slot, so torch.profiler and Nsight get no GPU \
-                     events. --no-cupti leaves it free.",
+                    "The program's profiler was given CUPTI's one slot, so the driver's calls are \
+                     missing from the gap on. A framework's own allocations are not.",
                 );
             }
+            op::SLOT_GIVEN_UP => self.note_untraced("the program's profiler has CUPTI's one slot"),
             op::SLOT_LEFT_FREE => self.note_untraced("--no-cupti was given"),
             op::NO_CUPTI => self.note_untraced(&format!("CUPTI was not found; {INSTALL_ADVICE}")),
             SLOT_TAKEN => self.note_untraced("another tool holds CUPTI's one slot"),
@@ -156,39 +150,107 @@ impl Process {
                 "CUPTI refused with error {error}, perhaps because it is newer than the driver"
             )),
         }
+        if call.has_hook() && !call.reads_python() {
+            self.note(
+                "The driver's calls have no Python stacks: only those of CPython 3.10 to 3.14, \
+                 built with the GIL, can be read.",
+            );
+        }
+        if !call.has_hook() && self.has_framework() {
+            self.note(
+                "Tensors were not traced: the Python hook did not load (python -I, -E or -S, a \
+                 replaced PYTHONPATH, or --no-python).",
+            );
+        }
     }
 
-    /// Returns how many calls there were.
+    fn read_message(&mut self, call: &Call, sink: &mut Sink) {
+        let path = self.folder.join(format!("{}-{}.message", self.pid, call.handle()));
+        let file = fs::read(&path).unwrap_or_default();
+        let _ = fs::remove_file(path);
+        let Some(message) = Message::read(&file) else {
+            return self.note("A message from the Python hook could not be read.");
+        };
+        let time = call.time();
+        match message {
+            Message::Note(note) => return self.note(&note),
+            Message::TorchFailure(told) => return self.queue.push_torch_failure(time, told),
+            Message::Error(raised) => {
+                if let Some(error) = MemoryError::of(raised) {
+                    self.queue.push_error(time, error);
+                }
+                return;
+            }
+            Message::TorchStarts { ref conf, is_tracked } => {
+                self.note_traced();
+                self.devices.shared.torch_conf = conf.clone();
+                self.owes_history = !is_tracked;
+                self.queue.is_patient |= !is_tracked;
+            }
+            Message::XlaStarts { .. } => self.queue.is_patient = true,
+            Message::XlaFigures { ref devices, preallocates } => {
+                self.note_traced();
+                for figures in devices {
+                    let device = self.devices.open(figures.device, sink);
+                    device.note_xla_settings(figures.bytes_limit, preallocates);
+                }
+            }
+            Message::End => self.owes_history = false,
+            Message::TorchHistory(_) | Message::Arrays(_) => {}
+        }
+        self.queue.push(time, Item::Message(Box::new(message)));
+    }
+
+    /// One reading serves all the failures that came before it.
+    fn card_after(&mut self, ordinal: u16, failed: Time, nvml: &mut Patient) -> Option<Gpu> {
+        let is_later = |&(read, time, _): &(u16, Time, _)| read == ordinal && time >= failed;
+        if !self.after_failure.as_ref().is_some_and(is_later) {
+            let time = clock::now();
+            let gpu = self.uuid(ordinal, nvml).and_then(|uuid| nvml.read(&uuid, true));
+            self.after_failure = Some((ordinal, time, gpu));
+        }
+        self.after_failure.as_ref()?.2.clone()
+    }
+
+    fn receive(&mut self, call: Call, nvml: &mut Patient, sink: &mut Sink) {
+        match call.op {
+            op::HELLO => return self.hello(&call),
+            op::MESSAGE => return self.read_message(&call, sink),
+            op::UUID => {
+                self.uuids.insert(call.device, call.uuid());
+                return;
+            }
+            _ => {}
+        }
+        // Its track is opened now, so that the card is sampled while the call waits.
+        let ordinal = self.devices.named_by(&call);
+        if let Some(ordinal) = ordinal {
+            self.devices.open(ordinal, sink);
+        }
+        if call.has_failed() {
+            let after = ordinal.and_then(|ordinal| self.card_after(ordinal, call.time(), nvml));
+            self.queue.push_failure(call, after);
+        } else {
+            self.queue.push_call(call);
+        }
+    }
+
+    /// Returns how many records there were.
     pub fn read_ring(&mut self, nvml: &mut Patient, sink: &mut Sink) -> usize {
         let Some(mapped) = self.ring.take() else { return 0 };
         let has_ended = self.has_ended;
         let mut count = 0;
-        let mut last = Call::default();
-        // One reading of the card serves all the failures that came before it.
-        let mut card = None;
-        let mut read_at = Time(0);
-        let take = |call: Call| {
+        let take = |words: &[u64]| {
             count += 1;
-            last = call;
-            match call.op {
-                op::HELLO => self.hello(call.cupti_status()),
-                op::UUID => {
-                    self.uuids.insert(call.device, call.uuid());
-                }
-                _ if call.has_failed() => {
-                    if call.time() > read_at {
-                        let uuid = self.uuid(call.device, nvml);
-                        card = uuid.and_then(|uuid| nvml.read(&uuid, false)).map(Box::new);
-                        read_at = observe::now();
-                    }
-                    self.device(call.device, sink).receive_call(call, card.clone());
-                }
-                _ => self.device(call.device, sink).receive_call(call, None),
+            match record::decode(words) {
+                Decoded::Call(call) => self.receive(call, nvml, sink),
+                Decoded::Definition(it) => self.devices.shared.dictionary.define(it),
             }
         };
         let lost = mapped.ring().map_or(0, |ring| ring.drain(has_ended, take));
         if lost > 0 {
-            self.device(last.device, sink).receive_call(Call::gap(last, lost), None);
+            // The queue gives it the time of the last call.
+            self.queue.push(Time(0), Item::Gap(Some(lost)));
         }
         self.ring = Some(mapped);
         count
@@ -199,63 +261,19 @@ impl Process {
         if let Some(uuid) = self.uuids.get(&ordinal) {
             return Some(uuid.clone());
         }
-        observe::visible(&nvml.uuids(), self.visible.as_deref()).into_iter().nth(ordinal.into())
-    }
-
-    pub fn receive(&mut self, mut batch: Batch, sink: &mut Sink) {
-        let time = Time(batch.time);
-        if self.hook == Hook::Absent {
-            self.look_up_rank();
-        }
-        if self.visible.is_none() {
-            self.visible = batch.visible.take();
-        }
-        self.has_jax |= batch.has_jax;
-        self.hook = match (batch.until, self.hook) {
-            _ if batch.last || batch.problem.is_some() => Hook::Stopped,
-            (Some(until), _) => Hook::Running(Time(until)),
-            (None, Hook::Running(until)) => Hook::Running(until),
-            (None, Hook::Absent | Hook::Stopped) => Hook::Running(Time(0)),
-        };
-        if let Some(problem) = &batch.problem {
-            self.note(&format!(
-                "The Python hook stopped, so tensors are missing from then on: {problem}."
-            ));
-        }
-        if !batch.torch.is_empty() || !batch.xla.is_empty() {
-            self.revise(|info| info.covers = Coverage::TRACED);
-        }
-        for part in &batch.torch {
-            self.device(part.device, sink).receive_torch(&batch, part);
-        }
-        for &figures in &batch.xla {
-            self.device(figures.device, sink).receive_xla(time, figures);
-        }
-        if let Some(failure) = batch.torch_failure.take() {
-            self.device(failure.device, sink).receive_torch_failure(&batch, failure);
-        }
-        if let Some(failure) = &batch.xla_failure {
-            let fullest = batch.xla.iter().max_by_key(|figures| figures.bytes_in_use);
-            let first = self.devices.keys().flatten().copied().next();
-            let ordinal = failure.device().or(fullest.map(|figures| figures.device)).or(first);
-            self.device(ordinal.unwrap_or(0), sink).receive_xla_failure(time, failure);
-        }
+        nvml.visible(self.visible.clone()).into_iter().nth(ordinal.into())
     }
 
     /// Gives each track its card, as soon as NVML can name it.
     pub fn identify_devices(&mut self, before: &Census, nvml: &mut Patient) {
-        let unknown: Vec<u16> = self
-            .devices
-            .iter()
-            .filter(|(_, device)| device.uuid().is_none())
-            .filter_map(|(ordinal, _)| *ordinal)
-            .collect();
+        let unknown = self.devices.by_ordinal.iter().filter(|(_, device)| device.uuid().is_none());
+        let unknown: Vec<u16> = unknown.filter_map(|(ordinal, _)| *ordinal).collect();
         for ordinal in unknown {
             let uuid = self.uuid(ordinal, nvml).unwrap_or_default();
             let gpu = nvml.read(&uuid, false).unwrap_or_default();
             let earlier = before.gpus.iter().find(|earlier| earlier.uuid == gpu.uuid);
             let others = earlier.and_then(|earlier| held_by_others(earlier, self.pid));
-            if let Some(device) = self.devices.get_mut(&Some(ordinal)) {
+            if let Some(device) = self.devices.by_ordinal.get_mut(&Some(ordinal)) {
                 device.identify(ordinal, gpu, others);
             }
         }
@@ -270,7 +288,7 @@ impl Process {
             self.has_ended = true;
             return;
         };
-        if self.hook == Hook::Absent && self.ring.is_none() {
+        if self.ring.is_none() {
             self.look_up_rank();
         }
         let of_the_host = Reading {
@@ -280,82 +298,53 @@ impl Process {
             address_limit: process::address_limit(self.pid),
             ..Reading::default()
         };
-        for device in self.devices.values_mut() {
+        for device in self.devices.by_ordinal.values_mut() {
             let mut gpus = census.gpus.iter();
             let gpu = match device.uuid() {
                 Some(uuid) => gpus.find(|gpu| gpu.uuid == uuid),
-                None => gpus.find(|gpu| share(gpu, self.pid).is_some()).or(census.gpus.first()),
+                None => gpus.find(|gpu| gpu.share_of(self.pid).is_some()).or(census.gpus.first()),
             };
             let reading = gpu.map_or(of_the_host, |gpu| Reading {
                 device_used: gpu.used,
                 device_free: gpu.free,
                 device_total: gpu.usable(),
-                process_device: share(gpu, self.pid),
+                process_device: gpu.share_of(self.pid),
                 ..of_the_host
             });
             device.receive_sample(census.time, reading);
         }
     }
 
-    /// Says so if a framework is loaded whose hook never reported.
-    pub fn check_hook(&mut self) {
-        let is_framework = |mapping: &process::Mapping| {
-            FRAMEWORK_LIBRARIES.iter().any(|library| mapping.path.contains(library))
-        };
-        if self.hook == Hook::Absent
-            && process::maps(self.pid).is_ok_and(|maps| maps.iter().any(is_framework))
-        {
-            self.note(
-                "Tensors were not traced: the Python hook did not load (python -I, -E or -S, a \
-                 replaced PYTHONPATH, or --no-python).",
-            );
+    /// Turns into events what has waited long enough, or with no `now`, all there is.
+    pub fn release(&mut self, now: Option<Time>, sink: &mut Sink) {
+        while let Some((time, item)) = self.queue.pop(now.filter(|_| !self.has_ended)) {
+            self.devices.apply(time, item, sink);
         }
-    }
-
-    /// Turns into events what the hook has caught up with, or with `everything`, all there is.
-    pub fn release(&mut self, now: Time, everything: bool, sink: &mut Sink) {
-        let ago = |span: Duration| Time(now.0.saturating_sub(span.as_nanos() as u64));
-        let until = match self.hook {
-            Hook::Running(until) => until.clamp(ago(LONGEST_HOLD), ago(SHORTEST_HOLD)),
-            Hook::Absent | Hook::Stopped => ago(SHORTEST_HOLD),
-        };
-        for device in self.devices.values_mut() {
-            let due = if everything || self.has_ended || device.waiting_calls() > MOST_HELD {
-                Due::EVERYTHING
-            } else {
-                Due { until, now, has_jax: self.has_jax }
-            };
-            device.release(due, sink);
+        let reached = self.queue.first_time().or(now).unwrap_or_else(clock::now);
+        for device in self.devices.by_ordinal.values_mut() {
+            device.settle(reached, sink);
+            device.flush(sink);
         }
     }
 
     /// The kernel counts its kills, but does not tell an ordinary user whom it killed.
     pub fn blame_the_kernel(&mut self, kills: u64) {
-        if let Some(device) = self.devices.values_mut().next() {
-            device.record_kills(kills, observe::now());
+        if let Some(device) = self.devices.by_ordinal.values_mut().next() {
+            device.record_kills(kills, clock::now());
         }
     }
 
     pub fn close(mut self, how: Ending, sink: &mut Sink) {
-        if matches!(self.hook, Hook::Running(_)) && self.devices.values().any(Device::has_torch) {
-            self.note(
-                "It ended without Python's exit handlers, so its last tensor events may be \
-                 missing.",
-            );
+        if self.owes_history {
+            self.note("It ended without Python's exit handlers, so its last tensors are missing.");
         }
-        self.revise(|info| info.ended = Some(how));
-        for device in self.devices.values_mut() {
-            device.flush(sink);
-        }
+        self.devices.revise(|info| info.ended = Some(how));
+        self.release(None, sink);
     }
-}
-
-fn share(gpu: &Gpu, pid: u32) -> Option<Bytes> {
-    gpu.processes.iter().flatten().find(|process| process.pid == pid)?.device
 }
 
 /// NVML reads the card and its processes at different instants, so a share can exceed the whole.
 fn held_by_others(gpu: &Gpu, pid: u32) -> Option<Bytes> {
     let used = gpu.used?;
-    Some(used - share(gpu, pid).unwrap_or_default().min(used))
+    Some(used - gpu.share_of(pid).unwrap_or_default().min(used))
 }

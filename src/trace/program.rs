@@ -13,18 +13,12 @@ use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::pty::{Winsize, openpty};
 use nix::sys::signal::{self, SigHandler, SigSet, Signal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::Pid;
+use nix::sys::termios::{self, SetArg, SpecialCharacterIndices};
+use nix::unistd::{Pid, getpgid, getpgrp, tcsetpgrp};
 use serde::{Deserialize, Serialize};
 
-const PASSED_ON: [Signal; 6] = [
-    Signal::SIGTERM,
-    Signal::SIGINT,
-    Signal::SIGHUP,
-    Signal::SIGQUIT,
-    Signal::SIGUSR1,
-    Signal::SIGUSR2,
-];
+use super::signals::{Inherited, Signals};
+
 /// So that a program that never stops printing cannot keep the rings from being drained.
 const MOST_OUTPUT_AT_ONCE: u64 = 1 << 20;
 /// A shell reports a death by a signal as this plus the signal's number.
@@ -42,28 +36,42 @@ pub struct Program {
     /// The master side of its terminal, if it has one of ours.
     terminal: Option<File>,
     untyped: Vec<u8>,
-    signals: SignalFd,
+    /// No process has its terminal open any more.
+    is_hung_up: bool,
+    signals: Signals,
 }
 
 fn size(Pane { rows, columns }: Pane) -> Winsize {
     Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 }
 }
 
+/// The supervisor leaves the real terminal's session, so that a dropped connection does not reach
+/// it, and leads this one as a shell would. If the program did, its end would hang up on the
+/// children that it leaves running.
 fn attach_terminal(command: &mut Command, pane: Pane) -> io::Result<File> {
     let pty = openpty(&size(pane), None)?;
     for end in [&pty.master, &pty.slave] {
         fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
     }
     fcntl(&pty.master, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    // There is no shell here to continue a job that Ctrl-Z has stopped.
+    let mut modes = termios::tcgetattr(&pty.slave)?;
+    modes.control_chars[SpecialCharacterIndices::VSUSP as usize] = termios::_POSIX_VDISABLE;
+    termios::tcsetattr(&pty.slave, SetArg::TCSANOW, &modes)?;
+    nix::unistd::setsid()?;
+    // SAFETY: the descriptor is an open terminal, and the call takes no pointer.
+    if unsafe { libc::ioctl(pty.slave.as_raw_fd(), libc::TIOCSCTTY, 0) } < 0 {
+        return Err(io::Error::last_os_error());
+    }
     // A standard error that was redirected stays so.
     if io::stderr().is_terminal() {
         command.stderr(pty.slave.try_clone()?);
     }
     command.stdin(pty.slave.try_clone()?).stdout(pty.slave);
-    // SAFETY: both calls are async-signal-safe, and standard input is the terminal by then.
+    // SAFETY: these calls are async-signal-safe, and standard input is the terminal by then.
     unsafe {
         command.pre_exec(|| {
-            if libc::setsid() < 0 || libc::ioctl(0, libc::TIOCSCTTY, 0) < 0 {
+            if libc::setpgid(0, 0) < 0 || libc::tcsetpgrp(0, libc::getpid()) < 0 {
                 Err(io::Error::last_os_error())
             } else {
                 Ok(())
@@ -75,27 +83,23 @@ fn attach_terminal(command: &mut Command, pane: Pane) -> io::Result<File> {
 
 impl Program {
     /// With `pane` the program gets a terminal of its own; else it shares our streams.
-    /// Call this before any thread starts, so that all of them leave the signals to us.
     pub fn start(
         words: &[OsString],
         environment: Vec<(&str, OsString)>,
         pane: Option<Pane>,
+        inherited: Inherited,
     ) -> io::Result<Self> {
         let (program, arguments) = words.split_first().ok_or(io::ErrorKind::NotFound)?;
         let mut command = Command::new(program);
         command.args(arguments).envs(environment);
         let terminal = pane.map(|pane| attach_terminal(&mut command, pane)).transpose()?;
-        let passed_on = SigSet::from_iter(PASSED_ON);
-        let inherited = passed_on.thread_swap_mask(signal::SigmaskHow::SIG_BLOCK)?;
-        // SAFETY: setting the signal mask is async-signal-safe.
-        unsafe { command.pre_exec(move || Ok(inherited.thread_set_mask()?)) };
-        let signals =
-            SignalFd::with_flags(&passed_on, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
+        inherited.restore_in(&mut command);
+        let mut signals = Signals::new()?;
         let child = command.spawn()?;
-        // A recording that meets a file size limit must fail as a write, and not end the
-        // supervisor.
-        SigSet::from(Signal::SIGXFSZ).thread_block()?;
-        Ok(Self { child, terminal, untyped: Vec::new(), signals })
+        if terminal.is_none() {
+            signals.call_witness(words);
+        }
+        Ok(Self { child, terminal, untyped: Vec::new(), is_hung_up: false, signals })
     }
 
     pub fn pid(&self) -> u32 {
@@ -103,25 +107,36 @@ impl Program {
     }
 
     pub fn status(&mut self) -> io::Result<Option<ExitStatus>> {
-        self.child.try_wait()
-    }
-
-    pub fn signal(&self, number: i32) {
-        let _ = Signal::try_from(number)
-            .and_then(|signal| signal::kill(Pid::from_raw(self.pid() as i32), signal));
-    }
-
-    /// Says whether one of them asked us to end. A terminal signals the whole group, so those are
-    /// not sent twice.
-    pub fn pass_signals_on(&mut self) -> bool {
-        let mut is_terminated = false;
-        while let Ok(Some(received)) = self.signals.read_signal() {
-            if received.ssi_code != libc::SI_KERNEL || received.ssi_signo == libc::SIGHUP as u32 {
-                self.signal(received.ssi_signo as i32);
-            }
-            is_terminated |= received.ssi_signo == libc::SIGTERM as u32;
+        let status = self.child.try_wait()?;
+        // When a session's leader ends, the group in the foreground is hung up on.
+        if let Some(terminal) = self.terminal.as_ref().filter(|_| status.is_some()) {
+            let _ = tcsetpgrp(terminal, getpgrp());
         }
-        is_terminated
+        Ok(status)
+    }
+
+    /// Whether it or its children can still write to our terminal.
+    pub fn may_write(&self) -> bool {
+        self.terminal.is_some() && !self.is_hung_up
+    }
+
+    pub fn signal(&mut self, number: i32) {
+        // Once it has been waited for, its PID may be another's.
+        if let (Ok(None), Ok(signal)) = (self.child.try_wait(), Signal::try_from(number)) {
+            let _ = signal::kill(Pid::from_raw(self.pid() as i32), signal);
+        }
+    }
+
+    /// Says whether one of them asked us to end.
+    pub fn pass_signals_on(&mut self) -> bool {
+        let arrivals = self.signals.arrivals();
+        for arrival in &arrivals {
+            let is_in_our_group = getpgid(Some(Pid::from_raw(self.pid() as i32))) == Ok(getpgrp());
+            if !(arrival.reached_the_group && is_in_our_group) {
+                self.signal(arrival.signal as i32);
+            }
+        }
+        arrivals.iter().any(|arrival| arrival.signal == Signal::SIGTERM)
     }
 
     pub fn type_in(&mut self, bytes: &[u8]) {
@@ -149,18 +164,13 @@ impl Program {
             PollTimeout::try_from(patience).unwrap_or(PollTimeout::ZERO),
         );
         let error = terminal.take(MOST_OUTPUT_AT_ONCE).read_to_end(&mut output).err();
-        // Once the program has closed its side, polling returns at once.
-        if output.is_empty() && error.is_some_and(|error| error.kind() != io::ErrorKind::WouldBlock)
-        {
+        self.is_hung_up = error.is_some_and(|error| error.kind() != io::ErrorKind::WouldBlock);
+        // Polling then returns at once.
+        if output.is_empty() && self.is_hung_up {
             std::thread::sleep(patience);
         }
         output
     }
-}
-
-/// Leaves the terminal's session, so that a dropped connection does not reach us.
-pub fn detach() {
-    let _ = nix::unistd::setsid();
 }
 
 /// Ends this process as the program ended: by the same signal, or else with the code that this

@@ -1,165 +1,45 @@
-//! What the hook reports of PyTorch: first as reports that await their turn, and then as events.
+//! PyTorch's cache on one device, from its allocator's entries.
 
 use super::allocations::Allocations;
-use super::batch::{Batch, RawEntry, RawHeld, TorchDevice, TorchFailure};
-use super::labels::{Labels, python_origin};
-use super::merge::{Merge, Report};
-use crate::formats::torch::{Action, Cache, Held, TraceEntry, undo};
+use super::backward::ForwardModules;
+use super::message::TorchFailure;
+use super::record::{Call, op};
+use super::scribe::Scribe;
+use crate::formats::torch::{Action, Cache, Held, TraceEntry};
 use crate::model::{
-    Address, AllocatorState, Bytes, Change, Extent, Limit, OriginId, Refusal, Time,
+    Address, AllocatorState, Annotation, Bytes, Change, Extent, Limit, Object, Refusal, Symbol,
 };
 use crate::store::Journal;
 
-/// With more than this many times the request free, device memory cannot be what the driver
-/// lacked. The margin is for rounding, and for what was freed before PyTorch looked.
-const AMPLE_FACTOR: u64 = 2;
-const NANOSECONDS_PER_MICROSECOND: u64 = 1000;
-
-fn makes_segment(entry: &TraceEntry) -> bool {
-    matches!(entry.action, Action::SegmentAlloc | Action::SegmentMap)
-}
-
-fn segments(state: &[Held]) -> impl Iterator<Item = &TraceEntry> {
-    state.iter().map(|held| &held.entry).filter(|entry| entry.action != Action::Alloc)
-}
-
-/// Turns one batch's entries into the track's terms.
-pub struct BatchReader<'a> {
-    batch: &'a Batch,
-    journal: &'a mut Journal,
-    labels: &'a mut Labels,
-    /// For each of the batch's stacks, once an entry has used it.
-    origins: Vec<Option<OriginId>>,
-}
-
-impl<'a> BatchReader<'a> {
-    pub fn new(batch: &'a Batch, journal: &'a mut Journal, labels: &'a mut Labels) -> Self {
-        Self { batch, journal, labels, origins: vec![None; batch.stacks.len()] }
-    }
-
-    fn origin(&mut self, stack: usize) -> Option<OriginId> {
-        let known = self.origins.get_mut(stack)?;
-        Some(*known.get_or_insert_with(|| python_origin(self.journal, &self.batch.stacks[stack])))
-    }
-
-    fn entry(&mut self, raw: &RawEntry) -> Option<TraceEntry> {
-        Some(TraceEntry {
-            origin: raw.stack.and_then(|stack| self.origin(stack)).unwrap_or_default(),
-            action: raw.action?,
-            extent: Extent::new(raw.address, raw.size),
-            stream: self.labels.stream(raw.stream),
-        })
-    }
-
-    fn held(&mut self, raw: &RawHeld) -> Option<Held> {
-        Some(Held { entry: self.entry(&raw.entry)?, size: raw.true_size, pending: raw.is_pending })
-    }
-
-    /// PyTorch's clock is only near ours, and 2.1 gives no times.
-    fn time(&self, raw: &RawEntry) -> Time {
-        match raw.microseconds.saturating_mul(NANOSECONDS_PER_MICROSECOND) {
-            0 => Time(self.batch.time),
-            time => Time(time.min(self.batch.time)),
-        }
-    }
-
-    /// A free that completes at once is one entry.
-    fn entries(&mut self, raw: &[RawEntry]) -> Vec<(Time, TraceEntry)> {
-        let mut entries: Vec<_> =
-            raw.iter().filter_map(|raw| Some((self.time(raw), self.entry(raw)?))).collect();
-        entries.dedup_by(|(_, next), (_, request)| {
-            let completes = request.action == Action::FreeRequested
-                && next.action == Action::FreeCompleted
-                && request.extent.start == next.extent.start;
-            if completes {
-                request.action = Action::FreeCompleted;
-            }
-            completes
-        });
-        entries
-    }
-
-    /// Queues one device's part of the batch, and claims the calls that made its segments.
-    pub fn queue(mut self, part: &TorchDevice, merge: &mut Merge) {
-        let entries = self.entries(&part.entries);
-        let state: Option<Vec<_>> = part
-            .state
-            .as_ref()
-            .map(|state| state.iter().filter_map(|raw| self.held(raw)).collect());
-        let end = Time(self.batch.time);
-        let start = entries.first().map_or(end, |(time, _)| *time);
-        merge.report(start, Report::TorchStarts { conf: self.batch.conf.clone() });
-        if let Some(state) = &state
-            && part.lost > 0
-        {
-            let held = undo(state, entries.iter().map(|(_, entry)| *entry));
-            for segment in segments(&held) {
-                merge.calls().claim_for_torch(segment.extent);
-            }
-            merge.report(start, Report::TorchState { held, lost: part.lost });
-        }
-        for (mut time, entry) in entries {
-            // A segment cannot come before the call that made it.
-            if makes_segment(&entry)
-                && let Some(made) = merge.calls().claim_for_torch(entry.extent)
-            {
-                time = time.max(made);
-            }
-            // A failure is reported apart, with more figures.
-            if entry.action != Action::OutOfMemory {
-                merge.report(time, Report::Torch(entry));
-            }
-        }
-        if let Some(held) = state {
-            merge.report(end, Report::TorchState { held, lost: 0 });
-        }
-    }
-}
-
-/// Queues an out-of-memory error, and lets it speak for the driver's failures that led to it.
-pub fn queue_failure(
-    batch: &Batch,
-    failure: TorchFailure,
-    has_address_limit: bool,
-    journal: &mut Journal,
-    merge: &mut Merge,
-) {
-    let parts = batch.torch.iter().filter(|part| part.device == failure.device);
-    let requested = parts
-        .flat_map(|part| &part.entries)
-        .rfind(|entry| entry.action == Some(Action::OutOfMemory))
-        .map_or(failure.needed, |entry| entry.size);
-    let time = Time(batch.time);
-    let origin = python_origin(journal, &failure.stack);
-    // PyTorch knows more than the driver did, unless what the driver lacked was addresses.
-    let lacked_addresses = has_address_limit && failure.free > failure.needed * AMPLE_FACTOR;
-    for waiting in merge.calls().failures_before(time) {
-        if waiting.call.is_for_device_memory() {
-            waiting.is_superseded = !lacked_addresses;
-            waiting.origin = origin;
-        }
-    }
-    merge.report(time, Report::TorchStarts { conf: batch.conf.clone() });
-    merge.report(time, Report::TorchFailure { failure: Box::new(failure), requested, origin });
-}
-
-/// PyTorch's cache on one device.
 pub struct Torch {
     cache: Cache,
+    forward: ForwardModules,
+    /// The request of the last failure in PyTorch's own history, which is reported apart.
+    refused: Option<Bytes>,
+}
+
+fn entry_of(journal: &mut Scribe, call: &Call, action: Action) -> TraceEntry {
+    let is_free = matches!(action, Action::FreeRequested | Action::FreeCompleted);
+    let origin = if is_free { Default::default() } else { journal.origin_of(call) };
+    TraceEntry { action, extent: call.extent(), stream: journal.stream(call.stream()), origin }
 }
 
 impl Torch {
     pub fn new(journal: &mut Journal, conf: &str) -> Self {
-        Self { cache: Cache::new(journal, conf) }
+        Self { cache: Cache::new(journal, conf), forward: ForwardModules::default(), refused: None }
     }
 
     pub fn forget_window(&mut self, start: Address) {
         self.cache.forget_window(start);
     }
 
+    pub fn block_at(&self, address: Address) -> Option<&Object> {
+        self.cache.block_at(address)
+    }
+
     /// A segment that was reported too late to be claimed is there as the driver's allocation.
     fn make_way(&mut self, journal: &mut Journal, driver: &mut Allocations, segment: &TraceEntry) {
-        driver.remove_within(journal, segment.extent);
+        driver.give_to_torch(journal, segment.extent);
         if segment.action == Action::SegmentMap
             && let Some(window) = driver.reservation_at(segment.extent.start)
         {
@@ -167,17 +47,49 @@ impl Torch {
         }
     }
 
-    /// Returns the refusal that the entry tells of, if any.
-    pub fn apply(
+    pub fn apply_entry(
         &mut self,
         journal: &mut Journal,
         driver: &mut Allocations,
         entry: &TraceEntry,
-    ) -> Option<Refusal> {
-        if makes_segment(entry) {
-            self.make_way(journal, driver, entry);
+    ) {
+        match entry.action {
+            Action::SegmentAlloc | Action::SegmentMap => self.make_way(journal, driver, entry),
+            Action::OutOfMemory => {
+                self.refused = Some(entry.extent.size);
+                return;
+            }
+            _ => {}
         }
-        self.cache.apply(journal, entry)
+        self.cache.apply(journal, entry);
+    }
+
+    /// Follows an entry that the tracker saw.
+    pub fn apply(&mut self, journal: &mut Scribe, driver: &mut Allocations, call: &Call) {
+        let Some(action) = call.torch_action() else { return };
+        let entry = entry_of(journal, call, action);
+        self.apply_entry(journal, driver, &entry);
+        match (action, call.private_pool()) {
+            (Action::Alloc, _) => self.annotate(journal, call),
+            (Action::SegmentAlloc | Action::SegmentMap, Some((first, second))) => {
+                let name = journal.symbol(&format!("PyTorch's private pool ({first}, {second})"));
+                self.cache.name_segment(journal, call.address(), name);
+            }
+            _ => {}
+        }
+    }
+
+    fn annotate(&mut self, journal: &mut Scribe, call: &Call) {
+        let Scribe { journal, dictionary, .. } = journal;
+        let module = journal.symbol(self.forward.module_of(call, dictionary));
+        // A module that runs during the backward pass is being computed again.
+        let node = if call.module == 0 { dictionary.name(call.node) } else { "" };
+        let operation = journal.symbol(node);
+        if let Some(block) = self.cache.block_at(call.address())
+            && [module, operation] != [Symbol::default(); 2]
+        {
+            journal.annotate(block, Annotation { module, operation, ..Annotation::default() });
+        }
     }
 
     /// Brings the cache to the state that PyTorch gave, and marks a gap if that changed anything.
@@ -188,8 +100,8 @@ impl Torch {
         state: &[Held],
         lost: u64,
     ) {
-        for segment in segments(state) {
-            self.make_way(journal, driver, segment);
+        for held in state.iter().filter(|held| held.entry.action != Action::Alloc) {
+            self.make_way(journal, driver, &held.entry);
         }
         let has_changed = self.cache.reconcile(journal, state);
         if has_changed || lost > 0 {
@@ -197,20 +109,47 @@ impl Torch {
         }
     }
 
+    fn refusal_of(&self, entry: &TraceEntry, told: Option<&TorchFailure>) -> Refusal {
+        let refusal = self.cache.refusal(entry);
+        let Some(told) = told else { return refusal };
+        let limit = Limit::or_absent((told.allowed < told.total).then_some(told.allowed));
+        let allocator = refusal.allocator.map(|state| AllocatorState {
+            limit,
+            needed: told.needed.or(state.needed),
+            ..state
+        });
+        Refusal { device_total: Some(told.total), device_free: told.free, allocator, ..refusal }
+    }
+
+    /// Of a failure that the tracker saw.
     pub fn refusal(
         &mut self,
-        journal: &mut Journal,
-        failure: &TorchFailure,
-        requested: Bytes,
-        origin: OriginId,
-    ) -> Option<Refusal> {
-        // PyTorch's entry for a failure has the device's free memory in place of an address.
-        let extent = Extent::new(Address(failure.free.0), requested);
+        journal: &mut Scribe,
+        call: &Call,
+        told: Option<&TorchFailure>,
+    ) -> Refusal {
+        let mut refusal = self.refusal_of(&entry_of(journal, call, Action::OutOfMemory), told);
+        if call.op == op::TORCH_REJECTION {
+            refusal.device_free = None;
+            if let Some(state) = &mut refusal.allocator {
+                state.stopped_at_limit = true;
+            }
+        }
+        let module = self.forward.module_of(call, journal.dictionary);
+        refusal.notes.extend(match (journal.dictionary.name(call.node), module) {
+            ("", "") => None,
+            ("", module) => Some(format!("The module {module} was running.")),
+            (node, "") => Some(format!("Autograd was running {node}.")),
+            (node, module) => Some(format!("Autograd was running {node}, of the module {module}.")),
+        });
+        refusal
+    }
+
+    /// Of a failure that only the hook saw.
+    pub fn refusal_told(&mut self, journal: &mut Scribe, told: &TorchFailure) -> Option<Refusal> {
+        let extent = Extent::new(Address::NULL, self.refused.take().or(told.needed)?);
+        let origin = journal.python_origin(&told.stack);
         let entry = TraceEntry { action: Action::OutOfMemory, extent, stream: 0, origin };
-        let refusal = self.cache.apply(journal, &entry)?;
-        let limit = Limit::or_absent((failure.allowed < failure.total).then_some(failure.allowed));
-        let needed = Some(failure.needed);
-        let allocator = refusal.allocator.map(|state| AllocatorState { limit, needed, ..state });
-        Some(Refusal { device_total: Some(failure.total), allocator, ..refusal })
+        Some(self.refusal_of(&entry, Some(told)))
     }
 }

@@ -1,15 +1,16 @@
 //! The loop that keeps a traced program company, from its start to its end.
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use super::folder::Folder;
-use super::program::{self, Pane, Program};
+use super::program::{Pane, Program};
+use super::signals::Inherited;
 use super::supervisor::Supervisor;
 use super::viewer::Viewer;
-use crate::model::{Entry, Record};
+use crate::model::Record;
 use crate::store::History;
 
 /// Between rounds that find little. It is short enough that typing to the program feels direct.
@@ -49,15 +50,16 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    /// An error means that the program did not start. Call this before any thread starts.
-    pub fn start(folder: Folder, plan: &Plan) -> io::Result<Self> {
+    /// An error means that the program did not start. Whatever else is wrong, it runs.
+    pub fn start(plan: &Plan, inherited: Inherited) -> io::Result<Self> {
         let has_screen = plan.pane.is_some();
-        if has_screen {
-            program::detach();
-        }
         let name = plan.words.first().ok_or(io::ErrorKind::NotFound)?;
-        let environment = folder.environment(name, plan.with_cupti, plan.with_python);
-        let program = Program::start(plan.words, environment, plan.pane)?;
+        let folder = Folder::new();
+        let environment = folder
+            .as_ref()
+            .map(|folder| folder.environment(name, plan.with_cupti, plan.with_python))
+            .unwrap_or_default();
+        let program = Program::start(plan.words, environment, plan.pane, inherited)?;
         let viewer = if has_screen { Viewer::new().ok() } else { None };
         let interval = plan.interval.min(LONGEST_INTERVAL);
         let supervisor = Supervisor::new(folder, program.pid(), interval);
@@ -86,27 +88,46 @@ impl Tracer {
             if status.is_some() {
                 outlet.close();
             }
-            self.show(records, written, status);
+            self.show(&records, &written, status);
             if !self.has_screen && (lingers || status.is_some()) {
                 outlet.report(self.supervisor.history());
             }
             if let Some(status) = status {
+                self.see_off();
                 return Ok(status);
             }
         }
     }
 
-    /// The screen gets the program's output and exit too, which a recording does not hold.
-    fn show(&mut self, mut records: Vec<Record>, written: Vec<u8>, status: Option<ExitStatus>) {
+    fn show(&mut self, records: &[Record], written: &[u8], status: Option<ExitStatus>) {
         let Some(viewer) = &mut self.viewer else { return };
-        if !written.is_empty() {
-            records.push(Record { track: 0, entry: Entry::Output(written) });
-        }
-        if let Some(status) = status {
-            records.push(Record { track: 0, entry: Entry::Exit(status.into()) });
-        }
-        if !viewer.exchange(&records, &mut self.program) {
+        viewer.show_trace(records, self.supervisor.history());
+        viewer.keep_output(written);
+        viewer.show_program(status);
+        if !viewer.pass_controls(&mut self.program) {
             self.viewer = None;
+        }
+    }
+
+    /// Waits until the screen has everything. Children that the program has left running can go on
+    /// writing: that goes to the real terminal, once the screen has let go of it.
+    fn see_off(self) {
+        let Self { mut program, supervisor, mut viewer, .. } = self;
+        drop(supervisor);
+        let has_more = |viewer: &Viewer| !viewer.has_sent_all() || viewer.has_output();
+        while program.may_write() || viewer.as_ref().is_some_and(has_more) {
+            let mut written = program.output(PAUSE);
+            if let Some(screen) = &mut viewer {
+                screen.keep_output(&written);
+                if screen.pass_controls(&mut program) {
+                    continue;
+                }
+                written = screen.take_output();
+                viewer = None;
+            }
+            if io::stderr().is_terminal() {
+                let _ = io::stderr().write_all(&written);
+            }
         }
     }
 }

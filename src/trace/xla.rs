@@ -1,20 +1,18 @@
-//! What the hook reports of XLA's allocator: first as reports that await their turn, and then as
-//! events.
+//! XLA's pools on one device: buffer by buffer where the library sees them, and else as totals.
 
-use super::allocations::{Allocations, xla_pool, xla_segment};
-use super::batch::{XlaFailure, XlaFigures};
-use super::labels::python_origin;
-use super::merge::{Merge, Report};
-use super::ring::op;
-use crate::formats::refusal_in;
+use super::allocations::Allocations;
+use super::bfc::{Bfc, BfcName};
+use super::message::XlaFigures;
+use super::scribe::Scribe;
 use crate::model::{
-    Address, AllocatorState, Basis, Bytes, Change, Extent, Framework, Kind, Limit, Object, Pool,
-    PoolKind, Refusal, Resource, Time,
+    Address, AllocatorState, Basis, Bytes, Change, Extent, FastMap, Framework, Kind, Limit, Object,
+    Pool, PoolKind, Refusal, Resource, Tuning,
 };
 use crate::store::Journal;
 
-const POLLED: &str =
-    "XLA's use is polled ten times a second, so a short peak shows only in its own peak figure.";
+const MAIN_POOL: &str = "XLA";
+const ONLY_TOTALS: &str = "XLA's use was read only at a failure and at exit. Until then its pool \
+    shows as the driver's blocks.";
 const SURFACED_LATE: &str =
     "The error surfaced late, so XLA's peak use stands in for its use at the failure.";
 
@@ -36,84 +34,105 @@ impl StandIn {
 
 #[derive(Default)]
 pub struct Xla {
-    /// The pool's size as last received, which is ahead of the events.
-    received: Option<Bytes>,
+    /// By the library's keys.
+    allocators: FastMap<u64, Bfc>,
+    main: Option<u64>,
+    /// The main pool's settings. They are known ahead of the events that wait.
+    limit: Option<Bytes>,
+    tuning: Tuning,
     figures: Option<XlaFigures>,
-    /// One block for all that is in use.
+    /// One block for all that is in use, if the buffers are not seen.
     in_use: StandIn,
     /// One segment for what no driver call accounts for.
     unseen: StandIn,
 }
 
 impl Xla {
-    /// Queues a poll's figures, and claims the calls by which the pool grew.
-    pub fn queue(&mut self, time: Time, figures: XlaFigures, merge: &mut Merge) {
-        let size = figures.pool_bytes.unwrap_or_default();
-        let before = self.received.replace(size).unwrap_or_default();
-        if size > before {
-            merge.calls().claim_for_xla(size - before);
-        }
-        merge.report(time, Report::Xla(figures));
+    pub fn note_settings(&mut self, limit: Bytes, preallocates: bool) {
+        self.limit = Some(limit);
+        self.tuning.grows_on_demand = !preallocates;
     }
 
-    /// Queues an error, unless a failed driver call tells more.
-    pub fn queue_failure(
-        &self,
-        time: Time,
-        failure: &XlaFailure,
-        is_driver_traced: bool,
-        journal: &mut Journal,
-        merge: &mut Merge,
-    ) {
-        let origin = python_origin(journal, &failure.stack);
-        let mut refusal = Refusal { origin, ..refusal_in(&failure.message).unwrap_or_default() };
-        let is_from_pool = refusal.resource == Resource::Device
-            && self.received.is_some_and(|size| !size.is_zero() || refusal.requested.is_some());
-        let mut has_driver_failure = false;
-        for waiting in merge.calls().failures_before(time) {
-            waiting.is_superseded = is_from_pool && waiting.call.is_for_device_memory();
-            waiting.origin = origin;
-            has_driver_failure |= !waiting.is_superseded && waiting.call.op != op::CONTEXT;
-        }
-        if has_driver_failure {
-            return;
-        }
-        // The driver was seen to refuse nothing, so the pinned pool did not ask it.
-        if let Some(pool) = &mut refusal.allocator
-            && pool.kind == Some(PoolKind::XlaHost)
-        {
-            pool.stopped_at_limit = is_driver_traced;
-        }
-        merge.report(time, Report::XlaFailure(Box::new(refusal)));
+    pub fn knows(&self, key: u64) -> bool {
+        self.allocators.contains_key(&key)
     }
 
-    pub fn apply(&mut self, journal: &mut Journal, driver: &Allocations, figures: XlaFigures) {
-        let pool = xla_pool(journal);
-        journal.note(POLLED);
-        journal.event(Change::Pool(Box::new(Pool {
-            name: pool,
+    pub fn block_at(&self, address: Address) -> Option<&Object> {
+        self.allocators.values().find_map(|allocator| allocator.block_at(address))
+    }
+
+    pub fn main_pool(&self, journal: &mut Journal) -> Pool {
+        let name = journal.symbol(MAIN_POOL);
+        Pool {
+            name,
             kind: PoolKind::Xla,
-            limit: Some(figures.bytes_limit),
-            used: Some(figures.bytes_in_use),
-            committed: figures.pool_bytes,
-            peak_used: figures.peak_bytes_in_use,
+            limit: self.limit,
+            tuning: self.tuning,
             ..Pool::default()
-        })));
-        self.figures = Some(figures);
-        let buffers = journal.symbol("XLA's buffers");
-        let committed = figures.pool_bytes.unwrap_or_default();
-        // With `cuda_async` there is no pool of XLA's own, and the driver's calls show the buffers.
-        if committed.is_zero() || driver.pools().is_default_in_use() {
-            return;
         }
-        let seen = driver.size_in(pool).min(committed);
-        let unseen = xla_segment(journal, Extent::new(Address::NULL, committed - seen));
-        self.unseen.set(journal, unseen);
-        let in_use = Object::new(Kind::Block, Extent::new(Address::NULL, figures.bytes_in_use));
-        self.in_use.set(journal, Object { name: buffers, pool, ..in_use });
     }
 
-    /// Adds the pool's last figures to a refusal of device memory.
+    /// It is announced when it is first met.
+    pub fn allocator(&mut self, journal: &mut Scribe, key: u64) -> &mut Bfc {
+        let mut pool = Pool::default();
+        if !self.knows(key) {
+            let name = BfcName(journal.dictionary.name(key));
+            if name.is_main() {
+                self.main = Some(key);
+                pool = self.main_pool(journal);
+            } else if name.is_on_host() {
+                pool.kind = PoolKind::XlaHost;
+                pool.name = journal.fresh_symbol("XLA pinned");
+            } else {
+                pool.kind = PoolKind::Xla;
+                pool.name = journal.journal.symbol(name.0);
+            }
+            journal.event(Change::Pool(Box::new(pool.clone())));
+        }
+        self.allocators.entry(key).or_insert_with(|| Bfc::new(pool))
+    }
+
+    pub fn apply(&mut self, journal: &mut Journal, driver: &mut Allocations, figures: XlaFigures) {
+        self.figures = Some(figures);
+        let mut pool = self.main_pool(journal);
+        let name = pool.name;
+        let committed = figures.pool_bytes.unwrap_or_default();
+        let seen = |driver: &Allocations| driver.regions_of(name).map(|it| it.size).sum::<Bytes>();
+        // With `cuda_async` there is no pool of XLA's own, and the driver's calls show the buffers.
+        let has_own_pool = !committed.is_zero() && !driver.pools.is_default_in_use();
+        if self.main.is_none() {
+            if !has_own_pool {
+                return;
+            }
+            journal.note(ONLY_TOTALS);
+            driver.give_to_xla(journal, name, committed.beyond(seen(driver)));
+            pool.used = Some(figures.bytes_in_use);
+            pool.committed = figures.pool_bytes;
+            pool.peak_used = figures.peak_bytes_in_use;
+        }
+        journal.event(Change::Pool(Box::new(pool)));
+        // A count that is read while the pool grows is ahead of the calls, so it is used only if
+        // none were seen.
+        let is_unseen = self.main.is_none() || seen(driver).is_zero();
+        let unseen = if is_unseen { committed.beyond(seen(driver)) } else { Bytes::ZERO };
+        let unseen = Object::backed(Kind::Segment, Extent::new(Address::NULL, unseen));
+        self.unseen.set(journal, Object { name, pool: name, ..unseen });
+        if self.main.is_none() {
+            let buffers = journal.symbol("XLA's buffers");
+            let in_use = Object::new(Kind::Block, Extent::new(Address::NULL, figures.bytes_in_use));
+            self.in_use.set(journal, Object { name: buffers, pool: name, ..in_use });
+        }
+    }
+
+    /// Adds the limit to a refusal by the main allocator.
+    pub fn add_limit(&self, key: u64, refusal: &mut Refusal) {
+        if let Some(state) = refusal.allocator.as_mut().filter(|_| self.main == Some(key)) {
+            state.limit = self.limit.map_or(Limit::Unrecorded, Limit::Known);
+            state.committed = state.committed.or(self.figures.and_then(|it| it.pool_bytes));
+        }
+    }
+
+    /// Adds the pool's last figures to a refusal that only an error tells of.
     pub fn complete(&self, journal: &mut Journal, mut refusal: Refusal) -> Refusal {
         let Some(figures) = self.figures.filter(|_| refusal.resource == Resource::Device) else {
             return refusal;
@@ -133,7 +152,7 @@ impl Xla {
         }
         let state = AllocatorState {
             kind: Some(PoolKind::Xla),
-            pool: xla_pool(journal),
+            pool: journal.symbol(MAIN_POOL),
             limit: Limit::Known(limit),
             committed: figures.pool_bytes,
             used: Some(used),

@@ -45,8 +45,12 @@ pub fn facts(block: Block, width: usize) -> Vec<Line> {
         if let Some(shape) = &note.shape {
             add("shape", &format!("{}{shape:?}", track.names.text(note.dtype)));
         }
-        let told =
-            [("module", note.module), ("made by", note.operation), ("held by", note.held_because)];
+        let told = [
+            ("name", note.name),
+            ("module", note.module),
+            ("made by", note.operation),
+            ("held by", note.held_because),
+        ];
         for (word, symbol) in told.into_iter().filter(|&(_, symbol)| symbol != Symbol::default()) {
             add(word, track.names.text(symbol));
         }

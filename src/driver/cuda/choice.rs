@@ -80,7 +80,7 @@ pub fn choose(wanted: &str) -> Result<Card, ChoiceError> {
     }
     let describe = |card: &Card| format!("{} ({}, {})", card.index, card.name, card.uuid);
     let listing = cards.iter().map(describe).collect::<Vec<_>>().join(", ");
-    cards.retain(|card| card.is_meant_by(wanted));
+    cards.retain(|card| card.is_meant_by(GPUS.modern_name(wanted)));
     match cards.as_slice() {
         [card] => Ok(card.clone()),
         [] => Err(ChoiceError::NoMatch { wanted: wanted.into(), listing }),

@@ -83,6 +83,16 @@ impl Cache {
         window
     }
 
+    pub fn block_at(&self, start: Address) -> Option<&Object> {
+        self.blocks.get(&start)
+    }
+
+    pub fn name_segment(&mut self, journal: &mut Journal, start: Address, name: Symbol) {
+        if let Some(segment) = self.segments.get_mut(&start) {
+            journal.update(segment, |segment| segment.name = name);
+        }
+    }
+
     pub fn forget_window(&mut self, start: Address) {
         self.windows.remove(&start);
     }
@@ -227,7 +237,7 @@ impl Cache {
         }
     }
 
-    fn refusal(&self, entry: &TraceEntry) -> Refusal {
+    pub fn refusal(&self, entry: &TraceEntry) -> Refusal {
         let runs = self.segments.values().map(Object::extent);
         let runs = if self.windows.is_empty() { runs.collect() } else { coalesce(runs) };
         let taken = coalesce(self.blocks.values().map(Object::extent));

@@ -2,21 +2,27 @@
 //! out.
 
 use std::ffi::{c_char, c_void};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU16, AtomicU64};
 
+use super::arguments::Arguments;
 use super::functions::{FUNCTIONS, Field};
-use super::ring::{Call, op};
-use super::writer::{now, report};
-use super::{device, maps};
+use super::record::{Call, OUT_OF_MEMORY, op};
+use super::system::{field, now};
+use super::writer::{self, report};
+use super::{device, guarded, maps, native, python, xla};
 
+/// `CUPTI_CB_DOMAIN_DRIVER_API`.
+pub const DRIVER_DOMAIN: u32 = 1;
+/// `CUPTI_CB_DOMAIN_RESOURCE`.
+pub const RESOURCE_DOMAIN: u32 = 3;
+/// `CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING`. It also comes with the last release of a
+/// primary context, which no call shows.
+pub const CONTEXT_ENDS: u32 = 2;
 /// `CUPTI_API_ENTER`.
 const ENTERING: u32 = 0;
 /// `CUDA_SUCCESS`.
 const SUCCESS: u32 = 0;
-/// `CUDA_ERROR_OUT_OF_MEMORY`.
-const OUT_OF_MEMORY: u32 = 2;
 /// `CU_MEMPOOL_ATTR_RELEASE_THRESHOLD`.
 const RELEASE_THRESHOLD: u32 = 4;
 /// `CU_MEM_LOCATION_TYPE_DEVICE`.
@@ -25,7 +31,7 @@ const ON_DEVICE: u32 = 1;
 // Places among a record's arguments, as `op` lists them.
 const POOL_OF_ALLOC: usize = 2;
 const DURATION_OF_COPY: usize = 2;
-const LOCATION_OF_CREATE: usize = 2;
+const LOCATION: usize = 2;
 
 /// CUPTI's callback ids for the driver must stay below this.
 const MOST_IDS: usize = 2048;
@@ -36,10 +42,10 @@ pub static FUNCTION_OF: [AtomicU16; MOST_IDS] = [const { AtomicU16::new(NOT_TRAC
 
 /// `CUpti_CallbackData`.
 #[repr(C)]
-pub struct Data {
+struct Data {
     site: u32,
     name: *const c_char,
-    parameters: *const u64,
+    parameters: usize,
     result: *const u32,
     symbol: *const c_char,
     context: *mut c_void,
@@ -53,53 +59,21 @@ static HAS_POOLS: AtomicBool = AtomicBool::new(false);
 static HAS_GRAPH_MEMORY: AtomicBool = AtomicBool::new(false);
 /// A bit for each device whose default pool has its window.
 static HAS_DEFAULT_POOL: AtomicU64 = AtomicU64::new(0);
+/// Streams that are being captured into graphs.
+static CAPTURES: AtomicI32 = AtomicI32::new(0);
 
 impl Data {
     /// # Safety
-    /// The function must have that many word-sized parameters.
-    unsafe fn word(&self, index: usize) -> u64 {
-        // SAFETY: CUPTI keeps the parameters alive during the callback.
-        unsafe { self.parameters.add(index).read_unaligned() }
-    }
-
-    /// # Safety
-    /// The function's second parameter must be an `int` or an enum, and its first a word.
-    unsafe fn second_as_int(&self) -> u32 {
-        // SAFETY: as for `word`. The rest of this word may be padding, so it is not read.
-        unsafe { self.parameters.add(1).cast::<u32>().read() }
-    }
-
-    /// # Safety
-    /// The field must be one that the table gives for this function.
-    unsafe fn read(&self, field: Field, succeeded: bool) -> u64 {
-        // SAFETY: the table matches cuda.h, and a pointer is followed only if the driver has just
-        // used it.
-        unsafe {
-            match field {
-                Field::Fixed(value) => value,
-                Field::Word(index) => self.word(index),
-                Field::Result(..) if !succeeded => 0,
-                Field::Result(index, offset) | Field::Input(index, offset) => {
-                    let pointer = self.word(index) as usize;
-                    if pointer == 0 {
-                        return 0;
-                    }
-                    ((pointer + offset) as *const u64).read_unaligned()
-                }
-            }
-        }
-    }
-
-    /// # Safety
     /// `name` must be this call's function.
-    unsafe fn device(&self, name: &str) -> u16 {
-        // SAFETY: these functions take the device second, and the context is the running
-        // callback's.
+    unsafe fn device(&self, name: &str, kind: u16) -> u16 {
+        let arguments = Arguments(self.parameters);
+        let names_it = name.starts_with("cuDeviceGet") || name.starts_with("cuDevicePrimary");
+        // SAFETY: these functions take the device there, and the context is the running callback's.
         unsafe {
-            if name.starts_with("cuDeviceGet") || name.starts_with("cuDevicePrimary") {
-                self.second_as_int() as u16
-            } else {
-                device::of_context(self.context, self.context_id)
+            match kind {
+                op::RESET | op::GRAPH_TRIM => arguments.at::<u32>(0) as u16,
+                _ if names_it => arguments.at::<u32>(1) as u16,
+                _ => device::of_context(self.context, self.context_id),
             }
         }
     }
@@ -115,6 +89,7 @@ fn may_reserve(kind: u16, fields: &[Field], device: u16) -> bool {
     let lacks_default = HAS_DEFAULT_POOL.load(Relaxed) & bit_of(device) == 0;
     match kind {
         op::DEFAULT_POOL => lacks_default,
+        op::POOL_ALLOC if CAPTURES.load(Relaxed) > 0 => !HAS_GRAPH_MEMORY.load(Relaxed),
         // A function that names no pool uses the default one.
         op::POOL_ALLOC => lacks_default && fields.get(POOL_OF_ALLOC) == Some(&Field::Fixed(0)),
         op::GRAPH_NODE => !HAS_GRAPH_MEMORY.load(Relaxed),
@@ -123,41 +98,57 @@ fn may_reserve(kind: u16, fields: &[Field], device: u16) -> bool {
     }
 }
 
+/// These are reported on entry, before another thread can be given the address or the handle.
+fn is_release(kind: u16) -> bool {
+    matches!(kind, op::FREE | op::UNMAP | op::UNRESERVE | op::RELEASE | op::ARRAY_DESTROY)
+}
+
+/// Whether its memory ends with its context.
+fn belongs_to_context(kind: u16) -> bool {
+    matches!(kind, op::ALLOC | op::MANAGED | op::PINNED | op::ARRAY | op::IMPORT)
+}
+
+fn makes_something(kind: u16) -> bool {
+    belongs_to_context(kind)
+        || matches!(kind, op::RESERVE | op::CREATE | op::MAP | op::GRAPH_NODE)
+        || matches!(kind, op::POOL_ALLOC | op::POOL_CREATE | op::DEFAULT_POOL)
+}
+
 /// # Safety
 /// `data` must be CUPTI's description of a call to that function.
 unsafe fn handle(function: u16, data: &Data) {
     let Some(&(name, kind, fields)) = FUNCTIONS.get(usize::from(function)) else { return };
     let is_entering = data.site == ENTERING;
-    // A free is reported on entry, before another thread can be given its address.
-    let is_release = matches!(kind, op::FREE | op::UNMAP | op::UNRESERVE | op::RELEASE);
+    let arguments = Arguments(data.parameters);
     // SAFETY: the table describes this function's parameters, the result is there on exit, and
     // `carried` is CUPTI's word for this call.
     unsafe {
-        let result = if is_entering || data.result.is_null() { SUCCESS } else { *data.result };
+        let mut result = if is_entering || data.result.is_null() { SUCCESS } else { *data.result };
+        // A capture is over even if it went wrong.
+        if kind == op::CAPTURE_END {
+            result = SUCCESS;
+        }
         let is_of_interest = match kind {
-            _ if result != SUCCESS => result == OUT_OF_MEMORY,
-            _ if is_release => is_entering,
+            _ if result != SUCCESS => result == u32::from(OUT_OF_MEMORY),
+            _ if is_release(kind) => is_entering,
             op::OTHER => false,
-            op::CONTEXT => !is_entering && name.starts_with("cuDevicePrimary"),
+            op::CONTEXT => !is_entering && name != "cuInit",
             op::SYNC => !is_entering && HAS_POOLS.load(Relaxed),
-            op::GRAPH_LAUNCH => !is_entering && HAS_GRAPH_MEMORY.load(Relaxed),
-            op::POOL_THRESHOLD => !is_entering && data.second_as_int() == RELEASE_THRESHOLD,
+            op::GRAPH_NODE => arguments.is_allocation_node(fields),
+            op::INSTANTIATE | op::GRAPH_LAUNCH | op::GRAPH_DESTROY => {
+                HAS_GRAPH_MEMORY.load(Relaxed)
+            }
+            op::POOL_THRESHOLD => arguments.at::<u32>(1) == RELEASE_THRESHOLD,
             _ => true,
         };
-        if !is_of_interest {
+        if !is_of_interest || !writer::is_open() {
             return;
         }
-        let mut call = Call {
-            op: kind,
-            function,
-            result: result as u16,
-            device: data.device(name),
-            ..Call::default()
-        };
+        let device = data.device(name, kind);
         // Only a copy back to the host has surely ended when its call returns.
         let is_timed = name == "cuMemcpyDtoH_v2" && !data.carried.is_null();
-        let reserves = may_reserve(kind, fields, call.device);
-        if is_entering && !is_release {
+        let reserves = may_reserve(kind, fields, device);
+        if is_entering && !is_release(kind) {
             if reserves {
                 maps::remember();
             } else if is_timed {
@@ -165,19 +156,16 @@ unsafe fn handle(function: u16, data: &Data) {
             }
             return;
         }
-        call.time = now();
+        let result = result as u16;
+        let mut call = Call { time: now(), op: kind, function, result, device, ..Call::default() };
         for (argument, &field) in call.arguments.iter_mut().zip(fields) {
-            *argument = data.read(field, result == SUCCESS);
+            *argument = arguments.read(field, result == 0);
         }
-        // The clock can be set back during a copy, which leaves its duration unknown.
-        if is_timed && call.time > *data.carried {
-            call.arguments[DURATION_OF_COPY] = call.time - *data.carried;
+        if is_timed {
+            call.arguments[DURATION_OF_COPY] = call.time.saturating_sub(*data.carried);
         }
-        // `cuMemCreate` names its device, which need not be the current one.
-        if kind == op::CREATE
-            && let Some(device) = device_in(call.arguments[LOCATION_OF_CREATE])
-        {
-            call.device = device;
+        if belongs_to_context(kind) {
+            call.context = data.context as u64;
         }
         conclude(call, reserves);
     }
@@ -190,35 +178,65 @@ fn device_in(location: u64) -> Option<u16> {
     (kind == ON_DEVICE).then_some(id as u16)
 }
 
-/// Reports a call, after the records that describe it.
-fn conclude(call: Call, reserves: bool) {
-    if reserves && let Some(window) = maps::largest_new_range() {
-        let arguments = [window.start, window.end - window.start, 0, 0];
-        report(&Call { op: op::WINDOW, result: 0, arguments, ..call });
-    }
+/// Keeps up what decides which later calls are of interest.
+fn take_note(call: &Call, reserves: bool) {
     match call.op {
-        _ if call.result != 0 => {
-            report(&Call { op: op::STATE, result: 0, arguments: maps::state(), ..call });
-        }
         op::GRAPH_NODE => HAS_GRAPH_MEMORY.store(true, Relaxed),
+        op::POOL_ALLOC if reserves && CAPTURES.load(Relaxed) > 0 => {
+            HAS_GRAPH_MEMORY.store(true, Relaxed);
+        }
         op::POOL_CREATE => HAS_POOLS.store(true, Relaxed),
         op::DEFAULT_POOL | op::POOL_ALLOC if reserves => {
             HAS_POOLS.store(true, Relaxed);
             HAS_DEFAULT_POOL.fetch_or(bit_of(call.device), Relaxed);
         }
+        op::CAPTURE_BEGIN => {
+            CAPTURES.fetch_add(1, Relaxed);
+        }
+        op::CAPTURE_END => {
+            let _ = CAPTURES.fetch_update(Relaxed, Relaxed, |open| Some((open - 1).max(0)));
+        }
         _ => {}
+    }
+}
+
+/// Adds where the call came from and what it did to the process, and reports it.
+fn conclude(mut call: Call, reserves: bool) {
+    let has_failed = call.result != 0;
+    // These name their device, which need not be the current one.
+    if matches!(call.op, op::CREATE | op::POOL_CREATE | op::DEFAULT_POOL) {
+        call.device = device_in(call.arguments[LOCATION]).unwrap_or(call.device);
+    }
+    if reserves && let Some(window) = maps::largest_new_range() {
+        call.window = [window.start, window.end - window.start];
+    }
+    if has_failed {
+        call.state = maps::state();
+    } else {
+        take_note(&call, reserves);
+    }
+    if has_failed || makes_something(call.op) {
+        call.allocator = xla::growing();
+        call.stack = python::stack(|_| {}).unwrap_or_else(native::stack);
     }
     report(&call);
 }
 
 /// # Safety
-/// Only CUPTI calls this, for the driver callbacks that were enabled.
-pub unsafe extern "C" fn on_call(_user: *mut c_void, _domain: u32, id: u32, data: *const Data) {
-    let Some(function) = FUNCTION_OF.get(id as usize) else { return };
-    // SAFETY: CUPTI's data is valid for the length of the callback.
-    let Some(data) = (unsafe { data.as_ref() }) else { return };
-    // SAFETY: the id names the function that `data` describes.
-    let trace = || unsafe { handle(function.load(Relaxed), data) };
-    // A panic that reached the driver would abort the program.
-    let _ = catch_unwind(AssertUnwindSafe(trace));
+/// Only CUPTI calls this, for the callbacks that were enabled.
+pub unsafe extern "C" fn on_call(_user: *mut c_void, domain: u32, id: u32, data: *const c_void) {
+    if data.is_null() {
+        return;
+    }
+    guarded(|| match (domain, FUNCTION_OF.get(id as usize)) {
+        // SAFETY: CUPTI's data is valid for the length of the callback, and the id names the
+        // function that it describes.
+        (DRIVER_DOMAIN, Some(function)) => unsafe { handle(function.load(Relaxed), &*data.cast()) },
+        (RESOURCE_DOMAIN, _) if id == CONTEXT_ENDS => {
+            // SAFETY: `CUpti_ResourceData` begins with the context.
+            let arguments = [unsafe { field(data as usize, 0) }, 0, 0, 0];
+            report(&Call { time: now(), op: op::CONTEXT_GONE, arguments, ..Call::default() });
+        }
+        _ => {}
+    });
 }

@@ -2,13 +2,15 @@
 //! built in.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::sync::atomic::Ordering;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::ring::{CUPTI_OFF, CUPTI_VARIABLE, op};
+use super::callback::{CONTEXT_ENDS, DRIVER_DOMAIN, RESOURCE_DOMAIN};
+use super::record::op;
+use super::ring::{CUPTI_OFF, CUPTI_VARIABLE};
+use super::system::{dlopen, look_up};
 use super::{callback, device, functions};
 
-/// `CUPTI_CB_DOMAIN_DRIVER_API`.
-const DRIVER_DOMAIN: u32 = 1;
 /// `CUPTI_SUCCESS`.
 const SUCCESS: u32 = 0;
 /// `CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED`.
@@ -25,15 +27,15 @@ const NAMES: [&str; 2] = ["libcupti.so.13", "libcupti.so.12"];
 const IN_WHEELS: [&str; 2] =
     ["nvidia/cu13/lib/libcupti.so.13", "nvidia/cuda_cupti/lib/libcupti.so.12"];
 
-unsafe extern "C" {
-    fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
-    fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
-}
-
-type Callback = unsafe extern "C" fn(*mut c_void, u32, u32, *const callback::Data);
+type Callback = unsafe extern "C" fn(*mut c_void, u32, u32, *const c_void);
 type Subscribe = unsafe extern "C" fn(*mut *mut c_void, Callback, *mut c_void) -> u32;
 type Enable = unsafe extern "C" fn(u32, *mut c_void, u32, u32) -> u32;
 type NameOf = unsafe extern "C" fn(u32, u32, *mut *const c_char) -> u32;
+type Unsubscribe = unsafe extern "C" fn(usize) -> u32;
+
+/// With the subscriber to pass to it.
+static UNSUBSCRIBE: OnceLock<(Unsubscribe, usize)> = OnceLock::new();
+static IS_GIVEN_UP: AtomicBool = AtomicBool::new(false);
 
 /// The folder of Python packages that holds the file on a line of /proc/self/maps.
 fn packages_folder(line: &str) -> Option<&str> {
@@ -66,16 +68,6 @@ fn candidates(found: &str) -> Vec<(String, c_int)> {
         candidates.push((name.to_owned(), LAZY));
     }
     candidates
-}
-
-/// # Safety
-/// `library` must come from `dlopen`, and `F` must be the type of a pointer to that function.
-unsafe fn look_up<F>(library: *mut c_void, name: &CStr) -> Option<F> {
-    // SAFETY: the name ends in NUL, and the caller vouches for the rest.
-    unsafe {
-        let address = dlsym(library, name.as_ptr());
-        if address.is_null() { None } else { Some(std::mem::transmute_copy(&address)) }
-    }
 }
 
 /// The position in the table of the function that a callback id stands for, if it is traced.
@@ -112,6 +104,10 @@ fn subscribe_with(path: String, flags: c_int) -> Option<u32> {
         if let Some(device_of) = look_up(library, c"cuptiGetDeviceId") {
             device::DEVICE_OF.get_or_init(|| device_of);
         }
+        if let Some(unsubscribe) = look_up(library, c"cuptiUnsubscribe") {
+            UNSUBSCRIBE.get_or_init(|| (unsubscribe, subscriber as usize));
+        }
+        enable(ENABLED, subscriber, RESOURCE_DOMAIN, CONTEXT_ENDS);
         // A subscriber hears nothing until it enables a callback, and the others cost nothing.
         for (id, slot) in (0..).zip(&callback::FUNCTION_OF) {
             if let Some(function) = traced_function(name_of, id) {
@@ -130,6 +126,9 @@ pub fn subscribe() -> u64 {
     if found == CUPTI_OFF {
         return op::SLOT_LEFT_FREE;
     }
+    if IS_GIVEN_UP.load(Ordering::Relaxed) {
+        return op::SLOT_GIVEN_UP;
+    }
     let mut status = op::NO_CUPTI;
     for (path, flags) in candidates(&found) {
         let Some(result) = subscribe_with(path, flags) else { continue };
@@ -139,4 +138,17 @@ pub fn subscribe() -> u64 {
         }
     }
     status
+}
+
+/// Leaves the slot to the program's own profiler, for good: a profiler keeps it after it stops.
+/// Says whether we had it until now.
+pub fn give_up() -> bool {
+    let was_given_up = IS_GIVEN_UP.swap(true, Ordering::Relaxed);
+    match UNSUBSCRIBE.get() {
+        // SAFETY: the subscriber is the one that CUPTI gave us, and this happens once.
+        Some(&(unsubscribe, subscriber)) if !was_given_up => unsafe {
+            unsubscribe(subscriber) == SUCCESS
+        },
+        _ => false,
+    }
 }

@@ -1,7 +1,7 @@
 //! The driver functions that are traced, and where their arguments are.
 //! Both sides compile this file.
 
-use super::ring::op;
+use super::record::op;
 
 /// CUPTI passes a function's arguments as a structure, in which each of those used here has a word
 /// of its own.
@@ -15,31 +15,78 @@ pub enum Field {
     Result(usize, usize),
     /// The same, but also if it failed.
     Input(usize, usize),
+    /// The bytes of the array that the second argument describes.
+    ArraySize(Array),
+    /// The bytes and the direction of the copy that the first argument describes.
+    CopySize(&'static CopyLayout),
+    CopyDirection(&'static CopyLayout),
+    /// The bytes of all the copies of a batch.
+    BatchSize,
+    Batch3dSize,
 }
 
-use Field::{Fixed, Input, Result, Word};
+#[derive(Clone, Copy, PartialEq)]
+pub enum Array {
+    Flat,
+    Deep,
+    Mipmapped,
+}
+
+/// Offsets in `CUDA_MEMCPY2D` or `CUDA_MEMCPY3D`.
+#[derive(PartialEq)]
+pub struct CopyLayout {
+    pub source_type: usize,
+    pub target_type: usize,
+    /// The other lengths follow it.
+    pub width: usize,
+    pub dimensions: usize,
+}
+
+use Field::{ArraySize, CopyDirection, CopySize, Fixed, Input, Result, Word};
 
 /// What a function returns through its first argument.
 const OUT: Field = Result(0, 0);
+const NOTHING: Field = Fixed(0);
 
-// A copy's direction.
-const ANY_WAY: Field = Fixed(0);
-const TO_DEVICE: Field = Fixed(1);
-const TO_HOST: Field = Fixed(2);
-const ON_DEVICE: Field = Fixed(3);
+/// A copy's direction.
+pub mod way {
+    pub const UNKNOWN: u64 = 0;
+    pub const TO_DEVICE: u64 = 1;
+    pub const TO_HOST: u64 = 2;
+    pub const ON_DEVICE: u64 = 3;
+    pub const ON_HOST: u64 = 4;
+}
+const ANY_WAY: Field = Fixed(way::UNKNOWN);
+const TO_DEVICE: Field = Fixed(way::TO_DEVICE);
+const TO_HOST: Field = Fixed(way::TO_HOST);
+const ON_DEVICE: Field = Fixed(way::ON_DEVICE);
 
-// Offsets in `CUmemPoolProps`, `CUmemAllocationProp` and `CUDA_MEM_ALLOC_NODE_PARAMS`. The library
-// has no bindings to take them from, so a test holds them to cudarc's.
+// Offsets in the driver's structures. The library has no bindings to take them from, so a test
+// holds them to cudarc's.
 pub const MAX_SIZE_OFFSET: usize = 24;
 pub const LOCATION_OFFSET: usize = 8;
 pub const NODE_SIZE_OFFSET: usize = 104;
 pub const NODE_ADDRESS_OFFSET: usize = 112;
+/// Where the parameters of a node of any type begin.
+pub const ANY_NODE_OFFSET: usize = 16;
+pub const COPY_2D: CopyLayout =
+    CopyLayout { source_type: 16, target_type: 72, width: 112, dimensions: 2 };
+pub const COPY_3D: CopyLayout =
+    CopyLayout { source_type: 32, target_type: 120, width: 176, dimensions: 3 };
+pub const BATCH_3D_EXTENT_OFFSET: usize = 80;
+pub const BATCH_3D_STRIDE: usize = 112;
+
+/// The arguments of `op::GRAPH_NODE`, for parameters that lie so far behind that argument.
+const fn node(position: usize, offset: usize) -> [Field; 3] {
+    let address = Result(position, offset + NODE_ADDRESS_OFFSET);
+    [address, Input(position, offset + NODE_SIZE_OFFSET), Word(1)]
+}
 
 /// Each function's name, the kind of record that it makes, and that record's arguments.
 /// A name stands for itself and its per-thread-stream forms. A final `*` matches any ending.
 pub const FUNCTIONS: &[(&str, u16, &[Field])] = &[
     ("cuMemAlloc_v2", op::ALLOC, &[OUT, Word(1)]),
-    ("cuMemAllocPitch_v2", op::ALLOC, &[OUT, Word(2), Word(3)]),
+    ("cuMemAllocPitch_v2", op::ALLOC, &[OUT, Word(2), Word(3), Result(1, 0)]),
     ("cuMemAllocManaged", op::MANAGED, &[OUT, Word(1)]),
     ("cuMemHostAlloc", op::PINNED, &[OUT, Word(1)]),
     ("cuMemAllocHost_v2", op::PINNED, &[OUT, Word(1)]),
@@ -52,25 +99,40 @@ pub const FUNCTIONS: &[(&str, u16, &[Field])] = &[
     ("cuMemAllocFromPoolAsync", op::POOL_ALLOC, &[OUT, Word(1), Word(2), Word(3)]),
     ("cuDeviceGetMemPool", op::DEFAULT_POOL, &[OUT]),
     ("cuDeviceGetDefaultMemPool", op::DEFAULT_POOL, &[OUT]),
-    ("cuMemGetMemPool", op::DEFAULT_POOL, &[OUT]),
-    ("cuMemGetDefaultMemPool", op::DEFAULT_POOL, &[OUT]),
-    ("cuMemPoolCreate", op::POOL_CREATE, &[OUT, Input(1, MAX_SIZE_OFFSET)]),
+    ("cuMemGetMemPool", op::DEFAULT_POOL, &[OUT, NOTHING, Input(1, 0)]),
+    ("cuMemGetDefaultMemPool", op::DEFAULT_POOL, &[OUT, NOTHING, Input(1, 0)]),
+    (
+        "cuMemPoolCreate",
+        op::POOL_CREATE,
+        &[OUT, Input(1, MAX_SIZE_OFFSET), Input(1, LOCATION_OFFSET)],
+    ),
     ("cuMemPoolDestroy", op::POOL_DESTROY, &[Word(0)]),
     ("cuMemPoolTrimTo", op::POOL_TRIM, &[Word(0), Word(1)]),
     ("cuMemPoolSetAttribute", op::POOL_THRESHOLD, &[Word(0), Result(2, 0)]),
-    (
-        "cuGraphAddMemAllocNode",
-        op::GRAPH_NODE,
-        &[Result(4, NODE_ADDRESS_OFFSET), Input(4, NODE_SIZE_OFFSET)],
-    ),
-    ("cuGraphLaunch", op::GRAPH_LAUNCH, &[]),
+    ("cuGraphAddMemAllocNode", op::GRAPH_NODE, &node(4, 0)),
+    ("cuGraphAddNode", op::GRAPH_NODE, &node(4, ANY_NODE_OFFSET)),
+    ("cuGraphAddNode_v2", op::GRAPH_NODE, &node(5, ANY_NODE_OFFSET)),
+    ("cuStreamBeginCapture*", op::CAPTURE_BEGIN, &[Word(0)]),
+    ("cuStreamEndCapture", op::CAPTURE_END, &[Word(0), NOTHING, Result(1, 0)]),
+    ("cuGraphInstantiate*", op::INSTANTIATE, &[OUT, NOTHING, Word(1)]),
+    ("cuGraphLaunch", op::GRAPH_LAUNCH, &[Word(0)]),
+    ("cuGraphDestroy", op::GRAPH_DESTROY, &[Word(0)]),
+    ("cuGraphExecDestroy", op::GRAPH_DESTROY, &[Word(0)]),
     ("cuDeviceGraphMemTrim", op::GRAPH_TRIM, &[]),
     ("cuMemAddressReserve", op::RESERVE, &[OUT, Word(1)]),
     ("cuMemAddressFree", op::UNRESERVE, &[Word(0)]),
     ("cuMemCreate", op::CREATE, &[OUT, Word(1), Input(2, LOCATION_OFFSET)]),
+    ("cuMemRetainAllocationHandle", op::RETAIN, &[OUT]),
     ("cuMemRelease", op::RELEASE, &[Word(0)]),
     ("cuMemMap", op::MAP, &[Word(0), Word(1), Word(3)]),
     ("cuMemUnmap", op::UNMAP, &[Word(0), Word(1)]),
+    ("cuArrayCreate_v2", op::ARRAY, &[OUT, ArraySize(Array::Flat)]),
+    ("cuArray3DCreate_v2", op::ARRAY, &[OUT, ArraySize(Array::Deep)]),
+    ("cuMipmappedArrayCreate", op::ARRAY, &[OUT, ArraySize(Array::Mipmapped)]),
+    ("cuArrayDestroy", op::ARRAY_DESTROY, &[Word(0)]),
+    ("cuMipmappedArrayDestroy", op::ARRAY_DESTROY, &[Word(0)]),
+    ("cuIpcOpenMemHandle*", op::IMPORT, &[OUT]),
+    ("cuIpcCloseMemHandle", op::FREE, &[Word(0)]),
     ("cuMemcpy", op::COPY, &[ANY_WAY, Word(2)]),
     ("cuMemcpyAsync", op::COPY, &[ANY_WAY, Word(2)]),
     ("cuMemcpyHtoD_v2", op::COPY, &[TO_DEVICE, Word(2)]),
@@ -79,19 +141,33 @@ pub const FUNCTIONS: &[(&str, u16, &[Field])] = &[
     ("cuMemcpyDtoHAsync_v2", op::COPY, &[TO_HOST, Word(2)]),
     ("cuMemcpyDtoD_v2", op::COPY, &[ON_DEVICE, Word(2)]),
     ("cuMemcpyDtoDAsync_v2", op::COPY, &[ON_DEVICE, Word(2)]),
+    ("cuMemcpyHtoA_v2", op::COPY, &[TO_DEVICE, Word(3)]),
+    ("cuMemcpyHtoAAsync_v2", op::COPY, &[TO_DEVICE, Word(3)]),
+    ("cuMemcpyAtoH_v2", op::COPY, &[TO_HOST, Word(3)]),
+    ("cuMemcpyAtoHAsync_v2", op::COPY, &[TO_HOST, Word(3)]),
+    ("cuMemcpyDtoA_v2", op::COPY, &[ON_DEVICE, Word(3)]),
+    ("cuMemcpyAtoD_v2", op::COPY, &[ON_DEVICE, Word(3)]),
+    ("cuMemcpyAtoA_v2", op::COPY, &[ON_DEVICE, Word(4)]),
+    ("cuMemcpyPeer*", op::COPY, &[ON_DEVICE, Word(4)]),
+    ("cuMemcpy2D_v2", op::COPY, &[CopyDirection(&COPY_2D), CopySize(&COPY_2D)]),
+    ("cuMemcpy2DAsync_v2", op::COPY, &[CopyDirection(&COPY_2D), CopySize(&COPY_2D)]),
+    ("cuMemcpy2DUnaligned_v2", op::COPY, &[CopyDirection(&COPY_2D), CopySize(&COPY_2D)]),
+    ("cuMemcpy3D_v2", op::COPY, &[CopyDirection(&COPY_3D), CopySize(&COPY_3D)]),
+    ("cuMemcpy3DAsync_v2", op::COPY, &[CopyDirection(&COPY_3D), CopySize(&COPY_3D)]),
+    ("cuMemcpy3DPeer*", op::COPY, &[CopyDirection(&COPY_3D), CopySize(&COPY_3D)]),
+    ("cuMemcpyBatchAsync*", op::COPY, &[ANY_WAY, Field::BatchSize]),
+    ("cuMemcpy3DBatchAsync*", op::COPY, &[ANY_WAY, Field::Batch3dSize]),
     ("cuCtxSynchronize*", op::SYNC, &[]),
     ("cuStreamSynchronize", op::SYNC, &[]),
     ("cuEventSynchronize", op::SYNC, &[]),
     ("cuDeviceGetUuid*", op::UUID, &[OUT, Result(0, 8)]),
     ("cuDevicePrimaryCtxRetain", op::CONTEXT, &[]),
-    ("cuCtxCreate*", op::CONTEXT, &[]),
+    ("cuDevicePrimaryCtxReset*", op::RESET, &[]),
+    ("cuCtxCreate*", op::CONTEXT, &[OUT]),
     ("cuInit", op::CONTEXT, &[]),
     ("cuModuleLoad*", op::OTHER, &[]),
     ("cuLibraryLoad*", op::OTHER, &[]),
     ("cuStreamCreate*", op::OTHER, &[]),
-    ("cuGraphInstantiate*", op::OTHER, &[]),
-    ("cuArrayCreate*", op::OTHER, &[]),
-    ("cuArray3DCreate*", op::OTHER, &[]),
     ("cuLaunchKernel*", op::OTHER, &[]),
 ];
 

@@ -1,33 +1,18 @@
 //! The process's own address space, read into buffers that were made beforehand.
 
-use std::ffi::c_int;
 use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
 use std::sync::Mutex;
 
-/// `RLIMIT_AS`.
-const ADDRESS_LIMIT: c_int = 9;
-/// `RLIM_INFINITY`.
-const UNLIMITED: u64 = u64::MAX;
+use super::system::{self, ADDRESS_LIMIT, getpagesize};
+
 /// The end of user addresses. The maps also list [vsyscall], which lies beyond it.
 const TOP: u64 = if cfg!(target_arch = "aarch64") { 1 << 48 } else { 1 << 47 };
 /// The driver takes addresses in steps of 32 MiB, so nothing smaller is a pool's window.
 const SMALLEST_WINDOW: u64 = 32 << 20;
 /// Meant to be more than a process has, once ranges that lie close together are joined.
 const MOST_RANGES: usize = 8192;
-
-/// `struct rlimit` on the 64-bit hosts that CUDA supports.
-#[repr(C)]
-struct Limits {
-    soft: u64,
-    hard: u64,
-}
-
-unsafe extern "C" {
-    fn getrlimit(resource: c_int, limits: *mut Limits) -> c_int;
-    safe fn getpagesize() -> c_int;
-}
 
 /// The ranges before the current call, joined where no window could lie between them.
 /// It is only ever tried, because a traced thread must not wait for another.
@@ -112,13 +97,6 @@ pub fn largest_new_range() -> Option<Range<u64>> {
     (distance(largest.start, largest.end) >= SMALLEST_WINDOW).then_some(largest)
 }
 
-fn address_limit() -> Option<u64> {
-    let mut limits = Limits { soft: UNLIMITED, hard: UNLIMITED };
-    // SAFETY: the pointer is to a live `rlimit`.
-    unsafe { getrlimit(ADDRESS_LIMIT, &mut limits) };
-    (limits.soft != UNLIMITED).then_some(limits.soft)
-}
-
 fn resident_bytes() -> Option<u64> {
     let mut buffer = [0; 128];
     let length = File::open("/proc/self/statm").ok()?.read(&mut buffer).ok()?;
@@ -128,7 +106,7 @@ fn resident_bytes() -> Option<u64> {
     Some(pages.saturating_mul(getpagesize() as u64))
 }
 
-/// The arguments of `op::STATE`.
+/// For `Call::state`.
 pub fn state() -> [u64; 4] {
     let mut used = 0;
     let mut largest_hole = 0;
@@ -139,5 +117,5 @@ pub fn state() -> [u64; 4] {
         last_end = range.end;
     });
     largest_hole = largest_hole.max(distance(last_end, TOP));
-    [used, address_limit().unwrap_or(0), largest_hole, resident_bytes().unwrap_or(0)]
+    [used, system::limit(ADDRESS_LIMIT).unwrap_or(0), largest_hole, resident_bytes().unwrap_or(0)]
 }

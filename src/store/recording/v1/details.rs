@@ -286,6 +286,7 @@ impl From<Refusal> for model::Refusal {
             host_available: stored.host_available.map(Bytes),
             recommends: stored.recommends.as_deref().and_then(remedy),
             notes: stored.notes,
+            temporaries: Vec::new(),
             basis: basis(stored.rounding),
         }
     }

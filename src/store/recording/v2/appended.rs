@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{self, ObjectId, Time};
+use crate::model::{self, Bytes, ObjectId, OriginId, Time};
 
 /// After a `Step`. It has a kernel or a free.
 #[derive(Serialize, Deserialize)]
@@ -55,6 +55,33 @@ impl Identities {
         for (process, (user, command)) in processes.zip(self.0) {
             process.user = user;
             process.command = command;
+        }
+    }
+}
+
+/// After a `Refusal`, as a list.
+#[derive(Serialize, Deserialize)]
+pub struct Temporary {
+    size: u64,
+    shape: Box<[u64]>,
+    dtype: String,
+    operation: String,
+    origin: u32,
+}
+
+impl Temporary {
+    pub fn of(model: &model::Temporary) -> Self {
+        let model::Temporary { size, shape, dtype, operation, origin } = model.clone();
+        Self { size: size.0, shape, dtype, operation, origin: origin.0 }
+    }
+
+    pub fn read(self) -> model::Temporary {
+        model::Temporary {
+            size: Bytes(self.size),
+            shape: self.shape,
+            dtype: model::text::clean(&self.dtype).into(),
+            operation: model::text::clean(&self.operation).into(),
+            origin: OriginId(self.origin),
         }
     }
 }

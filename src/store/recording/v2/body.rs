@@ -3,11 +3,12 @@
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::appended::{Identities, Queued};
+use super::appended::{Identities, Queued, Temporary};
 use super::codes::{Codes, Stored};
 use super::details::{Pool, Refusal, Step, Transfer};
 use super::figures::{Census, Span};
 use super::records::{Previous, Put, Tag};
+use super::tracks::Annotation;
 use crate::model::{self, Change, Event, Symbol};
 
 /// Each method takes the next field, or gives `None` if it cannot be read.
@@ -44,6 +45,11 @@ impl<'a> Body<'a> {
         Some(self.convert(stored))
     }
 
+    pub fn annotation(&mut self) -> Option<model::Annotation> {
+        let annotation = self.read::<Annotation>()?;
+        Some(model::Annotation { name: Symbol(self.take().unwrap_or(0)), ..annotation })
+    }
+
     pub fn census(&mut self) -> Option<model::Census> {
         let mut census = self.read::<Census>()?;
         if let Some(identities) = self.take::<Identities>() {
@@ -61,7 +67,12 @@ impl<'a> Body<'a> {
             Tag::Pool => Change::Pool(self.read::<Pool>()?.into()),
             Tag::PoolGone => Change::PoolGone(Symbol(self.take()?)),
             Tag::Transfer => Change::Transfer(self.read::<Transfer>()?),
-            Tag::Refusal => Change::Refusal(self.read::<Refusal>()?.into()),
+            Tag::Refusal => {
+                let mut refusal = self.read::<Refusal>()?;
+                let temporaries = self.take::<Vec<Temporary>>().unwrap_or_default();
+                refusal.temporaries = temporaries.into_iter().map(Temporary::read).collect();
+                Change::Refusal(refusal.into())
+            }
             Tag::Step => {
                 let mut step = self.read::<Step>()?;
                 step.queued = self.take().and_then(Queued::read);

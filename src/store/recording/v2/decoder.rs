@@ -5,7 +5,7 @@ use super::body::Body;
 use super::figures::{Counts, Sample};
 use super::frame::FrameKind;
 use super::records::{self, Previous, SMALLEST_NAME, Tag};
-use super::tracks::{Annotation, Exit, Origin, StackNode, TrackInfo};
+use super::tracks::{Exit, Origin, StackNode, TrackInfo};
 use crate::model::{self, Entry, Frame, Language, ObjectId, Record, StackId, Symbol, Time};
 use crate::store::recording::layout::MOST_TRACKS;
 use crate::store::recording::summary::{Checkpoint, Summary};
@@ -135,9 +135,7 @@ impl Decoder {
     fn event(&mut self, tag: Tag, body: &mut Body, output: &mut Decoded) -> Option<()> {
         let track = self.track.number;
         let entry = match tag {
-            Tag::Annotation => {
-                Entry::Annotation(ObjectId(body.take()?), body.read::<Annotation>()?.into())
-            }
+            Tag::Annotation => Entry::Annotation(ObjectId(body.take()?), body.annotation()?.into()),
             Tag::Thinned => Entry::Thinned(body.take()?, body.read::<Counts>()?.into()),
             Tag::Output => Entry::Output(body.take::<&[u8]>()?.into()),
             Tag::Exit => Entry::Exit(body.read::<Exit>()?),
@@ -212,7 +210,7 @@ impl Decoder {
             }
             Tag::Annotation => {
                 let id = ObjectId(body.take()?);
-                self.checkpoint.annotations.push((id, body.read::<Annotation>()?));
+                self.checkpoint.annotations.push((id, body.annotation()?));
             }
             Tag::Checkpoint => {
                 let stored: records::Checkpoint = body.take()?;

@@ -203,6 +203,7 @@ impl Stored for Refusal {
             basis: self.basis.read(codes),
             recommends: self.recommends.and_then(|code| codes.read(code)),
             notes: self.notes,
+            temporaries: Vec::new(),
         }
     }
 }

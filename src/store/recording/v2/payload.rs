@@ -4,7 +4,7 @@ use std::io;
 
 use serde::Serialize;
 
-use super::appended::{Identities, Queued};
+use super::appended::{Identities, Queued, Temporary};
 use super::codes::Stored;
 use super::details::{Pool, Refusal, Step, Transfer};
 use super::figures::{Census, Counts, Sample, Span};
@@ -71,7 +71,10 @@ impl Payload {
     }
 
     pub fn put_annotation(&mut self, id: ObjectId, known: &model::Annotation) -> io::Result<()> {
-        self.put(Tag::Annotation, (id.0, Annotation::of(known)))
+        match known.name.0 {
+            0 => self.put(Tag::Annotation, (id.0, Annotation::of(known))),
+            name => self.put(Tag::Annotation, (id.0, Annotation::of(known), name)),
+        }
     }
 
     pub fn put_event(&mut self, time: Time, change: &Change) -> io::Result<()> {
@@ -88,7 +91,13 @@ impl Payload {
             Change::Pool(pool) => self.put(Tag::Pool, (later, Pool::of(pool))),
             Change::PoolGone(name) => self.put(Tag::PoolGone, (later, name.0)),
             Change::Transfer(copy) => self.put(Tag::Transfer, (later, Transfer::of(copy))),
-            Change::Refusal(refusal) => self.put(Tag::Refusal, (later, Refusal::of(refusal))),
+            Change::Refusal(refusal) if refusal.temporaries.is_empty() => {
+                self.put(Tag::Refusal, (later, Refusal::of(refusal)))
+            }
+            Change::Refusal(refusal) => {
+                let temporaries: Vec<_> = refusal.temporaries.iter().map(Temporary::of).collect();
+                self.put(Tag::Refusal, (later, Refusal::of(refusal), temporaries))
+            }
             Change::Step(step) => match step.queued {
                 Some(queued) => self.put(Tag::Step, (later, Step::of(step), Queued::of(queued))),
                 None => self.put(Tag::Step, (later, Step::of(step))),

@@ -53,7 +53,7 @@ pub enum Tag {
     Stack = 13,
     /// Its number and `Origin`.
     Origin = 14,
-    /// The object's id and `Annotation`.
+    /// The object's id and `Annotation`, and then the symbol of its name if it has one.
     Annotation = 15,
     /// The number of events and `Counts`.
     Thinned = 16,

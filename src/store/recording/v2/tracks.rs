@@ -270,6 +270,7 @@ impl Stored for Annotation {
             dtype: Symbol(self.dtype),
             operation: Symbol(self.operation),
             held_because: Symbol(self.held_because),
+            name: Symbol::default(),
         }
     }
 }

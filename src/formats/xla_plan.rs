@@ -1,0 +1,316 @@
+//! The plans of live executables, as XLA's profiler gives them: an XSpace that holds an HloProto
+//! for each. Only the fields that name a buffer are read.
+
+use std::cmp::Reverse;
+
+use prost::Message;
+
+use crate::model::{Address, Bytes, Extent, FastMap};
+
+/// A plan's stacks are trees, unless it is damaged.
+const DEEPEST_STACK: usize = 128;
+/// The values of an allocation that are compared with each other.
+const MOST_VALUES: usize = 2000;
+/// `PrimitiveType`, from 1 on.
+const TYPES: [&str; 18] = [
+    "bool",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "float16",
+    "float32",
+    "float64",
+    "tuple",
+    "opaque",
+    "complex64",
+    "bfloat16",
+    "token",
+    "complex128",
+];
+
+#[derive(Message)]
+struct Space {
+    #[prost(message, repeated, tag = 1)]
+    planes: Vec<Plane>,
+}
+
+#[derive(Message)]
+struct Plane {
+    #[prost(message, repeated, tag = 4)]
+    kinds: Vec<KindEntry>,
+}
+
+/// An entry of a map.
+#[derive(Message)]
+struct KindEntry {
+    #[prost(message, required, tag = 2)]
+    value: EventKind,
+}
+
+#[derive(Message)]
+struct EventKind {
+    #[prost(message, repeated, tag = 5)]
+    stats: Vec<Stat>,
+}
+
+#[derive(Message)]
+struct Stat {
+    #[prost(bytes, tag = 6)]
+    bytes: Vec<u8>,
+}
+
+#[derive(Message)]
+struct Plan {
+    #[prost(message, required, tag = 1)]
+    module: Module,
+    #[prost(message, required, tag = 3)]
+    assignment: Assignment,
+}
+
+#[derive(Message)]
+struct Module {
+    #[prost(string, tag = 1)]
+    name: String,
+    #[prost(message, repeated, tag = 3)]
+    computations: Vec<Computation>,
+    #[prost(message, required, tag = 17)]
+    stacks: Stacks,
+}
+
+#[derive(Message)]
+struct Computation {
+    #[prost(message, repeated, tag = 2)]
+    instructions: Vec<Instruction>,
+    #[prost(int64, tag = 5)]
+    id: i64,
+}
+
+#[derive(Message)]
+struct Instruction {
+    #[prost(string, tag = 2)]
+    opcode: String,
+    #[prost(message, required, tag = 3)]
+    shape: Shape,
+    #[prost(message, required, tag = 7)]
+    source: Source,
+    #[prost(int64, tag = 35)]
+    id: i64,
+    #[prost(int64, repeated, tag = 38)]
+    calls: Vec<i64>,
+}
+
+#[derive(Message)]
+struct Shape {
+    #[prost(uint32, tag = 2)]
+    element: u32,
+    #[prost(uint64, repeated, tag = 3)]
+    dimensions: Vec<u64>,
+    #[prost(message, repeated, tag = 4)]
+    parts: Vec<Shape>,
+}
+
+#[derive(Message)]
+struct Source {
+    /// As in `jit(step)/mul`.
+    #[prost(string, tag = 2)]
+    operation: String,
+    #[prost(string, tag = 3)]
+    file: String,
+    #[prost(int64, tag = 4)]
+    line: i64,
+    #[prost(uint32, tag = 15)]
+    frame: u32,
+}
+
+/// Its ids count from 1.
+#[derive(Message)]
+struct Stacks {
+    #[prost(string, repeated, tag = 1)]
+    files: Vec<String>,
+    #[prost(string, repeated, tag = 2)]
+    functions: Vec<String>,
+    #[prost(message, repeated, tag = 3)]
+    places: Vec<Place>,
+    #[prost(message, repeated, tag = 4)]
+    frames: Vec<Frame>,
+}
+
+#[derive(Message)]
+struct Place {
+    #[prost(uint32, tag = 1)]
+    file: u32,
+    #[prost(uint32, tag = 2)]
+    function: u32,
+    #[prost(int64, tag = 3)]
+    line: i64,
+}
+
+#[derive(Message)]
+struct Frame {
+    #[prost(uint32, tag = 1)]
+    place: u32,
+    #[prost(uint32, tag = 2)]
+    caller: u32,
+}
+
+#[derive(Message)]
+struct Assignment {
+    #[prost(message, repeated, tag = 1)]
+    buffers: Vec<Buffer>,
+    #[prost(message, repeated, tag = 3)]
+    allocations: Vec<Allocation>,
+}
+
+#[derive(Message)]
+struct Buffer {
+    #[prost(int64, tag = 1)]
+    id: i64,
+    #[prost(message, required, tag = 3)]
+    defined_at: Definition,
+}
+
+#[derive(Message)]
+struct Definition {
+    #[prost(uint32, repeated, tag = 3)]
+    part: Vec<u32>,
+    #[prost(int64, tag = 4)]
+    instruction: i64,
+}
+
+#[derive(Message)]
+struct Allocation {
+    #[prost(uint64, tag = 2)]
+    size: u64,
+    #[prost(bool, tag = 5)]
+    is_parameter: bool,
+    #[prost(message, repeated, tag = 9)]
+    slices: Vec<Slice>,
+}
+
+#[derive(Message)]
+struct Slice {
+    #[prost(int64, tag = 1)]
+    buffer: i64,
+    #[prost(uint64, tag = 2)]
+    offset: u64,
+    #[prost(uint64, tag = 3)]
+    size: u64,
+}
+
+pub struct PlannedValue {
+    pub size: Bytes,
+    pub shape: Box<[u64]>,
+    pub dtype: String,
+    pub operation: String,
+    /// Function, file and line, from the innermost out to the compiled function.
+    pub frames: Vec<(String, String, i64)>,
+}
+
+fn numbered<T>(list: &[T], id: u32) -> Option<&T> {
+    list.get((id as usize).checked_sub(1)?)
+}
+
+impl Module {
+    /// A fusion may have no source of its own, and then has that of its last part with one.
+    fn source_of<'a>(&'a self, instruction: &'a Instruction) -> &'a Source {
+        let called = self.computations.iter().filter(|it| instruction.calls.contains(&it.id));
+        let parts = called.flat_map(|computation| computation.instructions.iter().rev());
+        let mut sources = std::iter::once(instruction).chain(parts).map(|it| &it.source);
+        sources.find(|it| it.frame != 0 || it.line != 0).unwrap_or(&instruction.source)
+    }
+
+    fn frames_of(&self, source: &Source) -> Vec<(String, String, i64)> {
+        let stacks = &self.stacks;
+        let first = numbered(&stacks.frames, source.frame);
+        if first.is_none() && source.line != 0 {
+            return vec![(String::new(), source.file.clone(), source.line)];
+        }
+        let describe = |frame: &Frame| {
+            let place = numbered(&stacks.places, frame.place)?;
+            let function = numbered(&stacks.functions, place.function)?.rsplit('.').next()?;
+            Some((function.to_owned(), numbered(&stacks.files, place.file)?.clone(), place.line))
+        };
+        let outwards = std::iter::successors(first, |it| numbered(&stacks.frames, it.caller));
+        let mut frames: Vec<_> = outwards.take(DEEPEST_STACK).filter_map(describe).collect();
+        let compiled = self.name.trim_start_matches("jit_");
+        if let Some(last) = frames.iter().rposition(|(function, ..)| function == compiled) {
+            frames.truncate(last + 1);
+        }
+        frames
+    }
+
+    fn describe(
+        &self,
+        instruction: &Instruction,
+        part: &[u32],
+        size: Bytes,
+    ) -> Option<PlannedValue> {
+        let shape =
+            part.iter().try_fold(&instruction.shape, |it, &at| it.parts.get(at as usize))?;
+        let source = self.source_of(instruction);
+        let operation = source.operation.rsplit('/').next().filter(|name| !name.is_empty());
+        Some(PlannedValue {
+            size,
+            shape: shape.dimensions.as_slice().into(),
+            dtype: numbered(&TYPES, shape.element).copied().unwrap_or_default().into(),
+            operation: operation.unwrap_or(&instruction.opcode).into(),
+            frames: self.frames_of(source),
+        })
+    }
+}
+
+impl Plan {
+    fn allocation_of(&self, size: Bytes) -> Option<&Allocation> {
+        self.assignment.allocations.iter().find(|it| it.size == size.0 && !it.is_parameter)
+    }
+
+    /// The largest first. Values that take turns in one place count once, so the sizes add up.
+    fn values_in(&self, allocation: &Allocation) -> Vec<PlannedValue> {
+        let instructions = self.module.computations.iter().flat_map(|it| &it.instructions);
+        let instructions: FastMap<_, _> = instructions.map(|it| (it.id, it)).collect();
+        let buffers = self.assignment.buffers.iter();
+        let buffers: FastMap<_, _> = buffers.map(|it| (it.id, &it.defined_at)).collect();
+        let mut slices: Vec<_> = allocation.slices.iter().collect();
+        slices.sort_by_key(|slice| Reverse(slice.size));
+        let mut placed = Vec::<Extent>::new();
+        let mut values = Vec::new();
+        for slice in slices.into_iter().take(MOST_VALUES) {
+            let place = Extent::new(Address(slice.offset), Bytes(slice.size));
+            if !placed.iter().any(|other| other.overlaps(place))
+                && let Some(defined) = buffers.get(&slice.buffer)
+                && let Some(instruction) = instructions.get(&defined.instruction)
+            {
+                placed.push(place);
+                values.extend(self.module.describe(instruction, &defined.part, place.size));
+            }
+        }
+        values
+    }
+}
+
+/// What lies in the allocation of that size, the largest first. There are none unless one
+/// executable alone has such an allocation, or is named in the error's message.
+pub fn values_planned_in(space: &[u8], request: Bytes, message: &str) -> Vec<PlannedValue> {
+    // The profiler ends its data with a zero byte, which is no field.
+    let space = Space::decode(space).or_else(|error| match space {
+        [whole @ .., 0] => Space::decode(whole),
+        _ => Err(error),
+    });
+    let kinds = space.unwrap_or_default().planes.into_iter().flat_map(|plane| plane.kinds);
+    let stats = kinds.flat_map(|kind| kind.value.stats);
+    let plans = stats.filter_map(|stat| Plan::decode(stat.bytes.as_slice()).ok());
+    let mut plans: Vec<_> = plans.filter(|plan| plan.allocation_of(request).is_some()).collect();
+    let words = || message.split(|c: char| !c.is_alphanumeric() && c != '_');
+    if plans.len() > 1 {
+        plans.retain(|plan| words().any(|word| word == plan.module.name));
+    }
+    match plans.as_slice() {
+        [plan] => plan.allocation_of(request).map(|it| plan.values_in(it)).unwrap_or_default(),
+        _ => Vec::new(),
+    }
+}

@@ -1,0 +1,42 @@
+//! Which forward module an autograd node belongs to.
+//!
+//! Each thread numbers its nodes as it makes them, and makes a node before it runs the operation.
+//! So the first allocation after a node's number was taken is that operation's.
+
+use std::collections::BTreeMap;
+
+use super::dictionary::Dictionary;
+use super::record::Call;
+
+/// Far more nodes than one forward pass makes.
+const MOST_REMEMBERED: usize = 1 << 18;
+/// A view allocates nothing, and goes with the next operation that does if it is within this many.
+const REACH: u64 = 8;
+/// The class of a node that is written in Python.
+const PYTHON_NODE: &str = "PyNode";
+
+/// Keys of modules, by the number that the next node was to get.
+#[derive(Default)]
+pub struct ForwardModules(BTreeMap<u64, u64>);
+
+impl ForwardModules {
+    /// The path of the module that an allocation is for, or an empty one. It learns from each call.
+    pub fn module_of<'a>(&mut self, call: &Call, dictionary: &'a Dictionary) -> &'a str {
+        if call.node == 0 {
+            self.0.entry(call.sequence).or_insert(call.module);
+            if self.0.len() > MOST_REMEMBERED {
+                self.0.pop_first();
+            }
+        }
+        if call.node == 0 || call.module != 0 {
+            return dictionary.module(call.module);
+        }
+        // Python lies below a node of PyTorch's own if a checkpoint has started a backward pass
+        // inside another. Its nodes were numbered by autograd's thread.
+        if call.stack != 0 && dictionary.name(call.node) != PYTHON_NODE {
+            return "";
+        }
+        let after = call.sequence.saturating_add(1)..call.sequence.saturating_add(1 + REACH);
+        self.0.range(after).next().map_or("", |(_, &module)| dictionary.module(module))
+    }
+}

@@ -1,0 +1,90 @@
+"""Finds things in the libraries that are loaded, and reads memory without the risk of a crash."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+import struct
+
+from .link import Unsupported, require
+
+WORD = 8
+# Where an ELF header has the offset and the number of its sections.
+SECTIONS_AT = 0x28
+SECTION_COUNT_AT = 0x3C
+# A section's type, offset, size and linked section.
+SECTION = struct.Struct("<4xI16xQQI20x")
+FULL_SYMBOL_TABLE = 2
+# A symbol's value and size. It begins with the offset of its name.
+SYMBOL = struct.Struct("<8xQQ")
+
+
+def peek(address: int, length: int) -> bytes:
+    """The kernel does the reading, so a bad address is an error and not a segmentation fault."""
+    reading, writing = os.pipe()
+    try:
+        require(os.write(writing, (ctypes.c_char * length).from_address(address)) == length, "cut")
+        return os.read(reading, length)
+    except (OSError, OverflowError, Unsupported):
+        raise Unsupported("a pointer leads nowhere") from None
+    finally:
+        os.close(reading)
+        os.close(writing)
+
+
+def peek_word(address: int, length: int = WORD) -> int:
+    return int.from_bytes(peek(address, length), "little")
+
+
+def peek_words(address: int, count: int) -> list[int]:
+    return list(struct.unpack(f"<{count}Q", peek(address, count * WORD)))
+
+
+class Library:
+    """A loaded library, with the symbols that it does not export."""
+
+    def __init__(self, path: str) -> None:
+        self.name = os.path.basename(path)
+        self.exports = ctypes.CDLL(path, mode=os.RTLD_NOW | os.RTLD_NOLOAD)
+        # A handle points to the loader's record, which begins with the library's base.
+        self.base = peek_word(self.exports._handle)
+        with open(path, "rb") as file:
+            self.file = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        (start,) = struct.unpack_from("<Q", self.file, SECTIONS_AT)
+        (count,) = struct.unpack_from("<H", self.file, SECTION_COUNT_AT)
+        sections = list(SECTION.iter_unpack(self.file[start : start + count * SECTION.size]))
+        tables = [section for section in sections if section[0] == FULL_SYMBOL_TABLE]
+        require(tables, f"{self.name} is stripped")
+        _, self.table_start, self.table_size, linked = tables[0]
+        _, self.names_start, self.names_size, _ = sections[linked]
+
+    def entry_named_at(self, name_start: int) -> int | None:
+        wanted = struct.pack("<I", name_start - self.names_start)
+        end = self.table_start + self.table_size
+        found = self.file.find(wanted, self.table_start, end)
+        while found >= 0 and (found - self.table_start) % SYMBOL.size != 0:
+            found = self.file.find(wanted, found + 1, end)
+        return found if found >= 0 else None
+
+    def find(self, name: str) -> tuple[int, int] | None:
+        """The address and size of a symbol. A C++ name holds the whole signature."""
+        end = self.names_start + self.names_size
+        found = self.file.find(name.encode() + b"\0", self.names_start, end)
+        while found >= 0:
+            # The name may only be the end of a longer one.
+            entry = self.entry_named_at(found)
+            if entry is not None:
+                value, size = SYMBOL.unpack_from(self.file, entry)
+                return self.base + value, size
+            found = self.file.find(name.encode() + b"\0", found + 1, end)
+        return None
+
+    def address_of(self, name: str, meaning: str) -> int:
+        found = self.find(name)
+        if found is None:
+            raise Unsupported(f"{self.name} has no {meaning} of a known form")
+        return found[0]
+
+    def exported(self, name: str) -> int:
+        return ctypes.cast(self.exports[name], ctypes.c_void_p).value or 0

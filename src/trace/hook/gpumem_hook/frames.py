@@ -1,0 +1,163 @@
+"""Where CPython keeps its frames, and the test that lets the library read them."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+
+from .binary import WORD, peek, peek_word
+from .link import ABSENT, Link, Unsupported, require, words
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from types import CodeType, FrameType
+
+    # Function, file and line, innermost first.
+    Stack = list[tuple[str, str, int]]
+
+VERSIONS = (10, 11, 12, 13, 14)
+# Offsets for each of those versions of Python 3, in the order of the library's `Layout`.
+OFFSETS = {
+    # In a thread's state: its C frame, and there or in the state itself, the innermost frame.
+    "c_frame": (ABSENT, 56, 56, ABSENT, ABSENT),
+    "current_frame": (24, 8, 0, 72, 72),
+    # In a frame. In 3.10 the instruction is an index, and later a pointer.
+    "previous": (24, 48, 8, 8, 8),
+    "code": (32, 32, 0, 0, 0),
+    "instruction": (96, 56, 56, 56, 56),
+    "owner": (ABSENT, 69, 70, 70, 74),
+    "locals": (352, 72, 72, 72, 80),
+    # In a code object.
+    "bytecode": (ABSENT, 184, 192, 200, 208),
+    "file": (104, 112, 112, 112, 112),
+    "name": (112, 120, 120, 120, 120),
+    "first_line": (40, 72, 68, 68, 68),
+    "first_instruction": (ABSENT, 168, 176, 184, 192),
+    # In a string.
+    "ascii_data": (48, 48, 40, 40, 40),
+    "wide_data": (72, 72, 56, 56, 56),
+}
+# These are as in the library's python.rs.
+FIRST_MARKER_OWNER = 3
+TAGS = 3
+CODE_UNIT = 2
+STRING_LENGTH = 16
+STRING_STATE = 32
+# Of a compact string's state: the bits of its width, and of being compact and ASCII.
+STATE_BITS = 0x7C
+ASCII_STATE = 0x64
+TWO_BYTE_STATE = 0x28
+DEEPEST_STACK = 128
+OWN_FOLDER = __file__.rpartition("/")[0]
+
+
+def raw_frames(layout: dict[str, int]) -> Iterator[int]:
+    """The address of each of this thread's frames, found as the library will find them."""
+    holder = ctypes.PYFUNCTYPE(ctypes.c_size_t)(("PyThreadState_Get", ctypes.pythonapi))()
+    if layout["c_frame"] != ABSENT:
+        # It lies on the C stack, and is this generator's own for as long as that runs.
+        holder = ctypes.c_size_t.from_address(checked(holder + layout["c_frame"])).value
+    frame = ctypes.c_size_t.from_address(checked(holder + layout["current_frame"])).value
+    for _ in range(DEEPEST_STACK):
+        if frame == 0:
+            return
+        previous = peek_word(frame + layout["previous"])
+        if layout["owner"] == ABSENT or peek_word(frame + layout["owner"], 1) < FIRST_MARKER_OWNER:
+            yield frame
+        frame = previous
+
+
+def checked(address: int) -> int:
+    """For a word that changes with each call, and so cannot be read inside `peek`."""
+    peek(address, WORD)
+    return address
+
+
+def check_frame(layout: dict[str, int], raw: int, frame: FrameType) -> None:
+    code = frame.f_code
+    require(peek_word(raw + layout["code"]) & ~TAGS == id(code), "code")
+    if layout["bytecode"] == ABSENT:
+        offset = peek_word(raw + layout["instruction"], 4) * CODE_UNIT
+    else:
+        offset = peek_word(raw + layout["instruction"]) - id(code) - layout["bytecode"]
+        first = peek_word(id(code) + layout["first_instruction"], 4)
+        require(first * CODE_UNIT <= offset, "first instruction")
+    require(offset == frame.f_lasti, "instruction")
+    require(peek_word(id(code) + layout["file"]) == id(code.co_filename), "file")
+    require(peek_word(id(code) + layout["name"]) == id(code.co_name), "name")
+    require(peek_word(id(code) + layout["first_line"], 4) == code.co_firstlineno, "first line")
+
+
+def check_frames(layout: dict[str, int]) -> None:
+    """Holds the frames of all its callers, which go through C and back, against Python's word."""
+    _generator, own, *callers = list(raw_frames(layout))
+    require(peek_word(own + layout["locals"]) & ~TAGS == id(layout), "locals")
+    expected = list(outwards(sys._getframe(1)))
+    require(len(callers) == len(expected), "depth")
+    for index, frame in enumerate(expected):
+        check_frame(layout, callers[index], frame)
+
+
+def check_string(text: str, encoding: str, data: int, state: int) -> None:
+    encoded = text.encode(encoding)
+    require(peek_word(id(text) + STRING_LENGTH) == len(text), "length")
+    require(peek_word(id(text) + STRING_STATE, 1) & STATE_BITS == state, "state")
+    require(peek(id(text) + data, len(encoded)) == encoded, "characters")
+
+
+def let_library_read(link: Link) -> None:
+    """Without the GIL, or in a build for debugging, objects begin differently and the test fails."""
+    if sys.implementation.name != "cpython" or sys.version_info.minor not in VERSIONS:
+        return
+    column = VERSIONS.index(sys.version_info.minor)
+    layout = {name: offsets[column] for name, offsets in OFFSETS.items()}
+    try:
+        require(peek_word(id(layout) + WORD) == id(dict), "type")
+        check_string("gpumem", "ascii", layout["ascii_data"], ASCII_STATE)
+        check_string("\u03bc\u03bd", "utf-16-le", layout["wide_data"], TWO_BYTE_STATE)
+        check_frames(layout)
+    except (Unsupported, ValueError):
+        # The supervisor says so, if this process goes on to use CUDA.
+        return
+    link.reads_python = link.call("read_python", words(layout.values()))
+
+
+def outwards(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def program_frames() -> list[FrameType]:
+    """This thread's, innermost first, without the hook's own."""
+    frames = outwards(sys._getframe(1))
+    return [frame for frame in frames if not frame.f_code.co_filename.startswith(OWN_FOLDER)]
+
+
+def current_stack() -> Stack:
+    frames = program_frames()[:DEEPEST_STACK]
+    return [(each.f_code.co_name, each.f_code.co_filename, each.f_lineno or 0) for each in frames]
+
+
+def slot_of(code: CodeType, name: str) -> int:
+    """Where a variable lies among a frame's locals. Before 3.11 every cell has its own place."""
+    if sys.version_info < (3, 11) and name in code.co_cellvars:
+        return code.co_nlocals + code.co_cellvars.index(name)
+    cells = tuple(cell for cell in code.co_cellvars if cell not in code.co_varnames)
+    return (code.co_varnames + cells).index(name)
+
+
+def running_locals(link: Link, code: CodeType, skipped: int) -> dict[str, object]:
+    """Of a function that this thread is running, after `skipped` inner calls of the same.
+
+    Before 3.13, `f_locals` would leave a copy in the frame, and so keep alive what the program
+    goes on to delete.
+    """
+    found: dict[str, object] = {}
+    for name in code.co_varnames + code.co_cellvars if link.reads_python else ():
+        slot = slot_of(code, name)
+        address = link.call("local", id(code), skipped, slot, result=ctypes.c_size_t)
+        if address:
+            found[name] = ctypes.cast(address, ctypes.py_object).value
+    return found

@@ -1,0 +1,78 @@
+"""The values of the function that JAX is compiling.
+
+XLA tries kernels out as it compiles, on buffers of the real size. If that fails there is no
+executable yet, and so no plan: the function's own jaxpr is all that can name the buffer.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from .frames import program_frames
+
+# The supervisor picks those of the size that was refused.
+MOST_VALUES = 500
+MOST_FRAMES = 8
+# The functions of JAX's that run a jaxpr for the first time, and that hand it to XLA.
+FIRST_CALL = "_pjit_call_impl_python"
+COMPILING = "backend_compile"
+
+
+def is_compiling() -> bool:
+    return any(frame.f_code.co_name.startswith(COMPILING) for frame in program_frames())
+
+
+def jaxpr_in_the_making() -> Any:
+    """These frames are about to be unwound, so a copy of their locals keeps nothing alive."""
+    for frame in program_frames():
+        if frame.f_code.co_name == FIRST_CALL:
+            return frame.f_locals.get("jaxpr")
+    return None
+
+
+def equations(jaxpr: Any, callers: tuple[Any, ...] = ()) -> Iterator[tuple[Any, ...]]:
+    """Each that does work itself, followed by those that it lies inside."""
+    for equation in jaxpr.eqns:
+        inner = []
+        for value in equation.params.values():
+            parts = value if isinstance(value, tuple) else (value,)
+            inner.extend(part for part in parts if hasattr(part, "eqns"))
+        if not inner:
+            yield (equation, *callers)
+        for each in inner:
+            yield from equations(each, (equation, *callers))
+
+
+def stack_of(nested: tuple[Any, ...], jax_folder: str) -> list[tuple[str, str, int]]:
+    tracebacks = [each.source_info.traceback for each in nested]
+    frames = [frame for traceback in tracebacks if traceback for frame in traceback.frames]
+    outside = [frame for frame in frames if not frame.file_name.startswith(jax_folder)]
+    return [(each.function_name, each.file_name, each.line_num) for each in outside[:MOST_FRAMES]]
+
+
+def largest_values(jax: Any) -> list[dict[str, Any]]:
+    jaxpr = jaxpr_in_the_making() if is_compiling() else None
+    if jaxpr is None:
+        return []
+    sized = []
+    for nested in equations(jaxpr):
+        for result in nested[0].outvars:
+            # A token has no shape.
+            if hasattr(result.aval, "shape"):
+                size = math.prod(result.aval.shape) * result.aval.dtype.itemsize
+                sized.append((size, result.aval, nested))
+    sized.sort(key=lambda value: -value[0])
+    folder = os.path.dirname(jax.__file__) + os.sep
+    return [
+        {
+            "size": size,
+            "shape": list(value.shape),
+            "dtype": str(value.dtype),
+            "operation": nested[0].primitive.name,
+            "stack": stack_of(nested, folder),
+        }
+        for size, value, nested in sized[:MOST_VALUES]
+    ]

@@ -1,0 +1,100 @@
+"""The way to the supervisor: the library's functions, and files that it puts in order for us."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import time
+
+TYPE_CHECKING = False  # Importing typing would slow every Python's start.
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+    from typing import Any
+
+LIBRARY_NAME = "libgpumem_inject.so"
+# For an offset that a version does not have. The library reads it as the largest word.
+ABSENT = -1
+
+
+class Unsupported(Exception):
+    """A private interface is not as the library needs it."""
+
+
+def require(holds: object, what: str) -> None:
+    if not holds:
+        raise Unsupported(what)
+
+
+def words(values: Iterable[int]) -> ctypes.Array[ctypes.c_ssize_t]:
+    """One of the library's structures, all of whose fields are words."""
+    listed = list(values)
+    return (ctypes.c_ssize_t * len(listed))(*listed)
+
+
+def immortal(thing: object) -> int:
+    """The address of an object that the library is to keep."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+    return id(thing)
+
+
+def is_from_signal_handler(error: Exception) -> bool:
+    """Python runs the program's handlers wherever it happens to be, which can be in here."""
+    import signal
+
+    handlers = [getattr(signal.getsignal(each), "__code__", None) for each in range(1, signal.NSIG)]
+    step = error.__traceback__
+    while step is not None:
+        if step.tb_frame.f_code in handlers:
+            return True
+        step = step.tb_next
+    return False
+
+
+class Link:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.library = ctypes.PyDLL(os.path.join(folder, LIBRARY_NAME))
+        self.reads_python = False
+
+    def call(self, name: str, *arguments: Any, result: Any = ctypes.c_bool) -> Any:
+        """Calls one of the library's functions. Integers are passed as words."""
+        function = getattr(self.library, "gpumem_" + name)
+        function.restype = result
+        passed = [ctypes.c_size_t(each) if isinstance(each, int) else each for each in arguments]
+        return function(*passed)
+
+    def is_open(self) -> bool:
+        """Whether this process has started CUDA, or has had something to say."""
+        return bool(self.call("is_open"))
+
+    def send(self, kind: str, body: object, attachment: bytes = b"") -> None:
+        """The supervisor's message.rs lists the kinds."""
+        import json
+
+        if not self.call("open"):
+            return
+        number = time.monotonic_ns()
+        path = os.path.join(self.folder, f"{os.getpid()}-{number}.message")
+        # A lone surrogate, as in a file name that is not UTF-8, becomes a question mark.
+        line = json.dumps({kind: body}, ensure_ascii=False).encode(errors="replace") + b"\n"
+        try:
+            with open(path, "wb") as file:
+                file.write(line)
+                file.write(attachment)
+            if not self.call("post", number):
+                os.remove(path)
+        except OSError:
+            # The disk is full, or the supervisor has gone.
+            pass
+
+    def attempt(self, loss: str, work: Callable[[], object]) -> bool:
+        """Says whether the work succeeded. If not, the report will say what is lost, and why."""
+        try:
+            work()
+        except Exception as error:
+            if is_from_signal_handler(error):
+                raise
+            reason = error if isinstance(error, Unsupported) else f"{type(error).__name__}: {error}"
+            self.send("note", f"{loss} ({reason}).")
+            return False
+        return True

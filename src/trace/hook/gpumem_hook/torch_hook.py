@@ -1,0 +1,129 @@
+"""Follows PyTorch: by a tracker in the library if that can be done, or else by its own history."""
+
+from __future__ import annotations
+
+import atexit
+import os
+from functools import partial, wraps
+from typing import Any
+
+from . import heap, torch_look
+from .frames import current_stack
+from .link import Link, Unsupported
+from .look import Looker
+from .torch_recorder import Recorder
+from .torch_tracker import Tracker, follow_autograd, name_modules
+
+CONF_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+BY_HISTORY = (
+    "Tensors come from PyTorch's own history, read at a failure and at exit, so they have no times "
+    "or modules, and until then its segments show as the driver's blocks"
+)
+
+
+def allocator_settings(torch: Any) -> str:
+    if hasattr(torch._C, "_accelerator_getAllocatorSettings"):
+        return str(torch._C._accelerator_getAllocatorSettings())
+    return next((os.environ[name] for name in CONF_VARIABLES if name in os.environ), "")
+
+
+class Follower:
+    def __init__(self, torch: Any, link: Link) -> None:
+        self.torch = torch
+        self.link = link
+        self.looker = Looker(link, "PyTorch", partial(torch_look.fill, torch, link))
+        self.tracker: Tracker | None = None
+        self.recorder: Recorder | None = None
+        # They are told only if the program goes on to use CUDA.
+        self.notes: list[str] = []
+        try:
+            self.tracker = Tracker(torch, link)
+        except (Unsupported, OSError) as reason:
+            self.notes.append(f"{BY_HISTORY} ({reason}).")
+            self.recorder = Recorder(torch, link)
+            return
+        # Now, before the program can have set a mode or a hook that would see the tests.
+        for loss, check in (("module", name_modules), ("autograd node", follow_autograd)):
+            try:
+                check(torch, link)
+            except Exception as reason:  # noqa: BLE001 - A new version may fail in any way.
+                self.notes.append(f"Tensors do not have their {loss} ({reason}).")
+
+    def start(self) -> None:
+        """Runs once the program has started CUDA."""
+        torch = self.torch
+        # With another allocator there is no cache, and the driver's calls show each tensor.
+        if torch.cuda.get_allocator_backend() != "native":
+            return
+        for note in self.notes:
+            self.link.send("note", note)
+        if self.tracker and not self.link.attempt(BY_HISTORY, self.attach):
+            self.recorder = Recorder(torch, self.link)
+        conf = allocator_settings(torch)
+        self.link.send("torch_starts", {"conf": conf, "is_tracked": self.recorder is None})
+        if self.recorder:
+            self.recorder.start()
+            atexit.register(self.read_at_exit)
+        torch._C._cuda_attach_out_of_memory_observer(self.observer(self.report_failure))
+
+    def attach(self) -> None:
+        if self.tracker:
+            self.tracker.attach(self.observer(self.report_rejection))
+
+    def read_at_exit(self) -> None:
+        if self.recorder and not self.torch.cuda._is_in_bad_fork():
+            self.recorder.read()
+
+    def observer(self, report: Any) -> Any:
+        """Under torch.compile, Dynamo would try to compile the hook's own functions. It passes over
+        this one, which has only numbers in it."""
+        link = self.link
+        set_compiler = self.torch._C._dynamo.eval_frame.set_eval_frame
+        look = self.looker.look
+
+        def observe(*figures: int) -> None:
+            compiler = set_compiler(None)
+            try:
+                with heap.undisturbed():
+                    link.attempt("A failure of PyTorch's was not read", lambda: report(*figures))
+                    look()
+            finally:
+                set_compiler(compiler)
+
+        return observe
+
+    def report_failure(self, device: int, needed: int, allowed: int, free: int) -> None:
+        if self.recorder:
+            self.recorder.read()
+        total = self.torch.cuda.get_device_properties(device).total_memory
+        failure = {"device": device, "needed": needed, "allowed": allowed, "total": total}
+        self.link.send("torch_failure", {**failure, "free": free, "stack": current_stack()})
+
+    def report_rejection(self) -> None:
+        cuda = self.torch.cuda
+        device = cuda.current_device()
+        total = cuda.get_device_properties(device).total_memory
+        allowed = int(cuda.get_per_process_memory_fraction(device) * total)
+        self.link.send("torch_failure", {"device": device, "allowed": allowed, "total": total})
+
+
+def give_way_to_profiler(torch: Any, link: Link) -> None:
+    """CUPTI takes one subscriber, and the program's own profiler comes first."""
+    profiler = torch.autograd.profiler
+    prepare = profiler._prepare_profiler
+
+    @wraps(prepare)
+    def give_way_and_prepare(config: Any, activities: Any, *more: Any, **named: Any) -> Any:
+        if torch.profiler.ProfilerActivity.CUDA in activities:
+            link.call("give_up_cupti")
+        return prepare(config, activities, *more, **named)
+
+    profiler._prepare_profiler = give_way_and_prepare
+
+
+def follow(torch: Any, link: Link) -> None:
+    if not torch.version.cuda:
+        return
+    follower = Follower(torch, link)
+    torch.cuda._lazy_call(lambda: link.attempt("Tensors were not traced", follower.start))
+    give_way_to_profiler(torch, link)

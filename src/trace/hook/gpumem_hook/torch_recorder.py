@@ -1,0 +1,138 @@
+"""The fallback: PyTorch's own memory history, read at a failure and at exit.
+
+There is only one history, so the program's own settings for it win.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from .frames import DEEPEST_STACK
+from .link import Link
+
+if TYPE_CHECKING:
+    from .frames import Stack
+
+    # Action, address, size, stream, and the number of its stack.
+    Entry = tuple[str, int, int, int, int | None]
+
+# Entries in a history that the hook started: several iterations of a large model.
+CAPACITY = 100_000
+STARTERS = ("_cuda_record_memory_history", "_cuda_record_memory_history_legacy")
+WITH_STACK = frozenset({"alloc", "segment_alloc", "segment_free", "segment_map", "segment_unmap"})
+
+
+class Stacks:
+    """Numbers a message's stacks. Within a snapshot, equal frames are one object."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[tuple[int, ...], int] = {}
+        self.listed: list[Stack] = []
+
+    def number(self, holder: dict[str, Any]) -> int:
+        frames = holder.get("frames", ())
+        key = tuple(map(id, frames))
+        number = self.numbers.get(key)
+        if number is None:
+            number = len(self.listed)
+            self.numbers[key] = number
+            kept = frames[:DEEPEST_STACK]
+            self.listed.append([(each["name"], each["filename"], each["line"]) for each in kept])
+        return number
+
+
+def entries_of(trace: list[Any], stacks: Stacks) -> list[Entry]:
+    entries: list[Entry] = []
+    for entry in trace:
+        action = entry["action"]
+        # Each snapshot that the hook takes leaves one of these.
+        if action == "snapshot":
+            continue
+        address = entry.get("addr", 0)
+        stack = stacks.number(entry) if action in WITH_STACK else None
+        entries.append((action, address, entry["size"], entry["stream"], stack))
+    return entries
+
+
+def state_of(snapshot: dict[str, Any], device: int, stacks: Stacks) -> list[tuple[Any, ...]]:
+    """The segments and live blocks, each as the entry that would make it, with its true size and
+    whether its free is pending."""
+    state: list[tuple[Any, ...]] = []
+    for segment in snapshot["segments"]:
+        if segment["device"] != device:
+            continue
+        action = "segment_map" if segment.get("is_expandable") else "segment_alloc"
+        address = segment["address"]
+        stream = segment["stream"]
+        entry = (action, address, segment["total_size"], stream, stacks.number(segment))
+        state.append((entry, None, False))
+        for block in segment["blocks"]:
+            if block["state"] != "inactive":
+                entry = ("alloc", address, block["requested_size"], stream, stacks.number(block))
+                is_pending = block["state"] != "active_allocated"
+                state.append((entry, block["size"], is_pending))
+            address += block["size"]
+    return state
+
+
+def last_allocations(trace: list[Any], count: int) -> list[Any]:
+    """A history that has wrapped round has no fixed places, so this counts from its end."""
+    allocations = [index for index, entry in enumerate(trace) if entry["action"] == "alloc"]
+    return trace[allocations[-count - 1] + 1 :] if count < len(allocations) else trace
+
+
+class Recorder:
+    def __init__(self, torch: Any, link: Link) -> None:
+        self.torch = torch
+        self.link = link
+        self.is_ours = False
+        self.is_programs = False
+        # By device: PyTorch's count of allocations at the last reading.
+        self.counted: dict[int, int] = {}
+        for name in STARTERS:
+            if hasattr(torch._C, name):
+                setattr(torch._C, name, self.giving_way(getattr(torch._C, name)))
+
+    def giving_way(self, record: Callable[..., None]) -> Callable[..., None]:
+        """Wraps a function that sets the history up, so that the program finds it empty."""
+
+        def give_way_and_record(*settings: Any, **named: Any) -> None:
+            if self.is_ours:
+                self.read()
+                self.is_ours = False
+                self.torch.cuda.memory._record_memory_history(enabled=None)
+            self.is_programs = True
+            record(*settings, **named)
+
+        return give_way_and_record
+
+    def start(self) -> None:
+        if self.is_programs:
+            return
+        # With context="all", PyTorch 2.11 crashes a model under gradient checkpointing.
+        self.torch.cuda.memory._record_memory_history(
+            context="alloc", stacks="python", max_entries=CAPACITY
+        )
+        self.is_programs = False
+        self.is_ours = True
+
+    def send_history(self) -> None:
+        snapshot = self.torch.cuda.memory._snapshot()
+        stacks = Stacks()
+        devices = []
+        for device, trace in enumerate(snapshot["device_traces"]):
+            counted = self.torch.cuda.memory_stats(device).get("allocation.all.allocated", 0)
+            if counted == 0:
+                continue
+            # The count falls if the program resets it.
+            expected = max(counted - self.counted.get(device, 0), 0)
+            self.counted[device] = counted
+            entries = entries_of(last_allocations(trace, expected), stacks)
+            lost = expected - sum(1 for entry in entries if entry[0] == "alloc")
+            state = state_of(snapshot, device, stacks)
+            devices.append({"device": device, "entries": entries, "lost": lost, "state": state})
+        self.link.send("torch_history", {"devices": devices, "stacks": stacks.listed})
+
+    def read(self) -> None:
+        self.link.attempt("PyTorch's history could not be read", self.send_history)

@@ -1,0 +1,163 @@
+"""Checks the private parts of PyTorch that the library uses, and hands them over."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from .binary import WORD, Library, peek, peek_word, peek_words
+from .frames import slot_of
+from .link import ABSENT, Link, Unsupported, immortal, require, words
+
+HEADERS = ("c10/core/CachingDeviceAllocator.h", "c10/cuda/CUDACachingAllocator.h")
+# The size and alignment of each type that a `TraceEntry` has been seen to begin with.
+TYPES = {
+    "Action": (4, 4),
+    "int": (4, 4),
+    "c10::DeviceIndex": (1, 1),
+    "size_t": (8, 8),
+    "int64_t": (8, 8),
+    "void*": (8, 8),
+    "cudaStream_t": (8, 8),
+    "std::shared_ptr<GatheredContext>": (16, 8),
+    "MempoolId_t": (16, 8),
+}
+# In the order of the library's `EntryLayout`, and of its `TORCH_ACTIONS`.
+FIELDS = ("action_", "device_", "addr_", "stream_", "size_")
+ACTIONS = (
+    "ALLOC",
+    "FREE_REQUESTED",
+    "FREE_COMPLETED",
+    "SEGMENT_ALLOC",
+    "SEGMENT_FREE",
+    "SEGMENT_MAP",
+    "SEGMENT_UNMAP",
+    "OOM",
+)
+
+ALLOCATOR = "_ZN3c104cuda20CUDACachingAllocator9allocatorE"
+NATIVE = "_ZN3c104cuda20CUDACachingAllocator6Native22NativeCachingAllocator"
+# `TraceEntry` has moved from one namespace to another.
+ATTACH_TRACKER = [
+    f"{NATIVE}27attachAllocatorTraceTrackerESt8functionIFvRKN{namespace}10TraceEntryEEE"
+    for namespace in ("S_22CachingDeviceAllocator", "S1_")
+]
+ATTACH_REJECTION_OBSERVER = f"{NATIVE}26attachOomRejectionObserverESt8functionIFvlmmmEE"
+# More than the allocator has.
+VIRTUAL_FUNCTIONS = 96
+
+CURRENT_NODE = "_ZN5torch8autogradL27tls_current_evaluating_nodeE"
+NEXT_SEQUENCE = "_ZN2at15sequence_number4peekEv"
+# Where Python's object for a node points to it.
+NODE_IN_WRAPPER = 16
+# The sequence number is among a node's first words.
+NODE_WORDS = 8
+
+
+def library(torch: Any, name: str) -> Library:
+    return Library(os.path.join(os.path.dirname(torch.__file__), "lib", name))
+
+
+def entry_declaration(torch: Any) -> str:
+    """The body of `struct TraceEntry`, from the headers that come with the running version."""
+    for header in HEADERS:
+        path = os.path.join(os.path.dirname(torch.__file__), "include", header)
+        if os.path.exists(path):
+            with open(path, encoding="utf-8") as file:
+                source = re.sub(r"//.*", "", file.read())
+            found = re.search(r"^struct TraceEntry \{(.*?)^\};", source, re.DOTALL | re.MULTILINE)
+            if found:
+                return found[1]
+    raise Unsupported("its headers do not declare TraceEntry")
+
+
+def entry_layout(declaration: str) -> list[int]:
+    offsets = {}
+    end = 0
+    # A member is indented once, and is no function.
+    for kind, name in re.findall(r"^  (\S[^(\n]*?) (\w+)(?:\{.*\}| = .*)?;", declaration, re.MULTILINE):
+        if kind not in TYPES:
+            break
+        size, alignment = TYPES[kind]
+        offsets[name] = end + -end % alignment
+        end = offsets[name] + size
+    listed = re.search(r"enum Action \{([\w\s,]*)\}", declaration)
+    actions = re.findall(r"\w+", listed[1]) if listed else []
+    is_known = set(FIELDS) <= set(offsets) and set(ACTIONS) <= set(actions)
+    require(is_known and not re.search(r"virtual|#", declaration), "its TraceEntry is of a new form")
+    places = [offsets[name] for name in FIELDS] + [offsets.get("mempool_", ABSENT)]
+    return places + [actions.index(name) for name in ACTIONS]
+
+
+class Tracker:
+    """The checks come first, and need no CUDA."""
+
+    def __init__(self, torch: Any, link: Link) -> None:
+        require(link.reads_python, "this Python's stacks cannot be read")
+        self.link = link
+        self.cuda = library(torch, "libc10_cuda.so")
+        found = [each for each in map(self.cuda.find, ATTACH_TRACKER) if each]
+        require(found, "this version takes no tracker of a known form")
+        self.attach_tracker = found[0][0]
+        self.layout = entry_layout(entry_declaration(torch))
+
+    def attach(self, on_rejection: Callable[[], None]) -> None:
+        """Once CUDA has started, and before the first allocation."""
+        allocator = peek_word(self.cuda.exported(ALLOCATOR))
+        functions = peek_words(peek_word(allocator), VIRTUAL_FUNCTIONS)
+        require(self.attach_tracker in functions, "the allocator is not PyTorch's own")
+        self.link.call("track_torch", self.attach_tracker, allocator, words(self.layout))
+        rejections = self.cuda.find(ATTACH_REJECTION_OBSERVER)
+        if rejections and rejections[0] in functions:
+            self.link.call("observe_rejections", rejections[0], allocator, immortal(on_rejection))
+        self.cuda.file.close()
+
+
+def name_modules(torch: Any, link: Link) -> None:
+    code = torch.nn.Module._call_impl.__code__
+    slot = slot_of(code, "self")
+
+    def forward() -> None:
+        found = link.call("local", id(code), 0, slot, result=ctypes.c_size_t)
+        require(sys._getframe(1).f_code is code and found == id(module), "its calls have changed")
+
+    # Not a subclass, which the program could come across.
+    module = torch.nn.Module()
+    module.forward = forward
+    module()
+    del module.forward
+    on_death = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("gpumem_model_died", link.library))
+    calls = words([immortal(code), slot, immortal(on_death)])
+    require(link.call("name_modules", calls), "Python lacks a function")
+
+
+def type_name(node: int) -> bytes:
+    """The start of it, read as the library will read it."""
+    description = peek_word(peek_word(node) - WORD)
+    return peek(peek_word(description + WORD), len("N5torch8autograd9generated12NegBackward0E"))
+
+
+def follow_autograd(torch: Any, link: Link) -> None:
+    """Makes two nodes on the CPU. A backward pass would start autograd's threads."""
+    cpu = library(torch, "libtorch_cpu.so")
+    current_node = peek_word(cpu.address_of(CURRENT_NODE, "current node"))
+    next_sequence = cpu.exported(NEXT_SEQUENCE)
+    call = ctypes.PYFUNCTYPE(ctypes.c_size_t)
+    # The variable should hold the function that follows the library's base, and gives a pointer.
+    require(0 < current_node - cpu.base < len(cpu.file), "its current node is kept otherwise")
+    require(peek_word(call(current_node)()) == 0, "a node seems to be running")
+
+    with torch.inference_mode(False), torch.enable_grad():
+        leaf = torch.empty(0, device="cpu", requires_grad=True)
+        first = call(next_sequence)()
+        nodes = [leaf.neg().grad_fn, leaf.neg().grad_fn]
+    addresses = [peek_word(id(node) + NODE_IN_WRAPPER) for node in nodes]
+    require(nodes[0].name().encode() in type_name(addresses[0]), "its nodes have changed")
+    early, late = (peek_words(address, NODE_WORDS) for address in addresses)
+    places = [i for i in range(NODE_WORDS) if (early[i], late[i]) == (first, first + 1)]
+    require(len(places) == 1, "its nodes have no sequence number")
+    link.call("follow_autograd", words([current_node, next_sequence, places[0] * WORD]))

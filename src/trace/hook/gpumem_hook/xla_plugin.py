@@ -1,0 +1,132 @@
+"""XLA's CUDA plugin: its BFC allocator, and the plans of its executables."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+from functools import wraps
+from typing import Any
+
+from .binary import WORD, Library, peek_word, peek_words
+from .link import Link, Unsupported, immortal, require, words
+
+PLUGIN = "xla_cuda_plugin.so"
+VTABLE = "_ZTVN3tsl12BFCAllocatorE"
+# In the order of the library's `Bfc`.
+FUNCTIONS = {
+    "AllocateRaw": "_ZN3tsl12BFCAllocator11AllocateRawEmmRKNS_20AllocationAttributesE",
+    "DeallocateRaw": "_ZN3tsl12BFCAllocator13DeallocateRawEPv",
+    "AllocatedSize": "_ZNK3tsl12BFCAllocator13AllocatedSizeEPKv",
+    "Name": "_ZN3tsl12BFCAllocator4NameB5cxx11Ev",
+}
+FIGURES = (
+    "bytes_limit",
+    "bytes_in_use",
+    "peak_bytes_in_use",
+    "pool_bytes",
+    "largest_free_block_bytes",
+)
+BY_COUNTERS = "XLA's buffers are known only as totals, read at a failure and at exit"
+
+# From pjrt_c_api.h and profiler_c_api.h, in words. An extension has its size, its type, the next
+# one, and then its own fields.
+FIRST_EXTENSION = 1
+PROFILER_EXTENSION = 1
+MOST_EXTENSIONS = 64
+DESTROY_ERROR, CREATE, DESTROY, START, STOP, COLLECT = 2, 5, 6, 7, 8, 9
+# `ProfileOptions` of version 1 for the CPU, with no tracer and with `enable_hlo_proto`.
+ONLY_PLANS = bytes([0x28, 1, 0x30, 1, 0x38, 1])
+
+# The plugin's file, once it is loaded.
+loaded: list[str] = []
+
+
+def started_backends() -> list[Any]:
+    """Only those that exist: starting one would break `jax.distributed.initialize`."""
+    backends = getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", {})
+    return [backends[name] for name in ("cuda", "gpu") if name in backends]
+
+
+def send_figures(link: Link) -> None:
+    readings = []
+    for backend in started_backends():
+        for device in backend.local_devices():
+            figures = device.memory_stats() or {}
+            if figures.get("bytes_limit"):
+                known = {name: figures.get(name) for name in FIGURES}
+                readings.append({"device": device.local_hardware_id, **known})
+    if readings:
+        preallocates = os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE") not in ("false", "False", "0")
+        link.send("xla_figures", {"devices": readings, "preallocates": preallocates})
+
+
+def report_figures(link: Link) -> None:
+    link.attempt("XLA's counters were not read", lambda: send_figures(link))
+
+
+def track(path: str, link: Link) -> None:
+    plugin = Library(path)
+    loaded.append(path)
+    functions = [plugin.address_of(name, meaning) for meaning, name in FUNCTIONS.items()]
+    start, size = plugin.find(VTABLE) or (0, 0)
+    table = peek_words(start, size // WORD) if size else []
+    require(all(table.count(each) == 1 for each in functions), "its allocator is of a new form")
+    slots = [start + table.index(each) * WORD for each in functions[:2]]
+    bfc = words([*functions, *slots, immortal(lambda: report_figures(link))])
+    require(link.call("track_xla", bfc), "its vtable cannot be written")
+
+
+def profiler_table(path: str) -> int:
+    get_api = ctypes.CFUNCTYPE(ctypes.c_size_t)(("GetPjrtApi", ctypes.CDLL(path)))
+    extension = peek_word(get_api() + FIRST_EXTENSION * WORD)
+    for _ in range(MOST_EXTENSIONS):
+        require(extension, "the plugin has no profiler")
+        _size, kind, following, table = peek_words(extension, 4)
+        if ctypes.c_uint32(kind).value == PROFILER_EXTENSION:
+            require(peek_word(table) > COLLECT * WORD, "its profiler is of a new form")
+            return table
+        extension = following
+    raise Unsupported("the plugin has no profiler")
+
+
+def live_plans() -> bytes:
+    """An XSpace with the HLO and the buffer assignment of each executable that is alive."""
+    if not loaded:
+        return b""
+    table = profiler_table(loaded[0])
+
+    def call(function: int, *fields: int) -> Any:
+        # Each takes a structure that begins with its own size, and fills in the rest.
+        arguments = words([(len(fields) + 1) * WORD, *fields])
+        address = peek_word(table + function * WORD)
+        error = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_void_p)(address)(arguments)
+        if error and function != DESTROY_ERROR:
+            call(DESTROY_ERROR, 0, error)
+            raise Unsupported("its profiler refused")
+        return arguments
+
+    options = ctypes.create_string_buffer(ONLY_PLANS)
+    profiler = call(CREATE, ctypes.addressof(options), len(ONLY_PLANS), 0)[3]
+    try:
+        call(START, profiler)
+        call(STOP, profiler)
+        _size, _profiler, data, length = call(COLLECT, profiler, 0, 0)
+        return ctypes.string_at(data, length)
+    finally:
+        call(DESTROY, profiler)
+
+
+def follow(module: Any, link: Link) -> None:
+    """JAX loads the plugin by calling this module's `initialize`, and makes its client later."""
+    initialize = module.initialize
+    path = os.path.join(os.path.dirname(module.__file__), PLUGIN)
+
+    @wraps(initialize)
+    def initialize_and_track() -> None:
+        initialize()
+        module.initialize = initialize
+        is_tracked = link.attempt(BY_COUNTERS, lambda: track(path, link))
+        link.send("xla_starts", {"is_tracked": is_tracked})
+
+    module.initialize = initialize_and_track

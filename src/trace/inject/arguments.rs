@@ -1,0 +1,145 @@
+//! Reads a driver call's arguments, as the table of functions describes them.
+
+use super::functions::{
+    ANY_NODE_OFFSET, Array, BATCH_3D_EXTENT_OFFSET, BATCH_3D_STRIDE, CopyLayout, Field,
+    NODE_SIZE_OFFSET, way,
+};
+use super::system::field;
+
+const WORD: usize = size_of::<u64>();
+// Values of `CUmemorytype`.
+const HOST: u32 = 1;
+const DEVICE: u32 = 2;
+const ARRAY: u32 = 3;
+/// `CU_GRAPH_NODE_TYPE_MEM_ALLOC`.
+const ALLOCATION_NODE: u32 = 10;
+/// `CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_CUBEMAP`: the depth counts layers, which every level has.
+const HAS_LAYERS: u32 = 0x05;
+/// `CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING`: its memory comes from `cuMemCreate`.
+const HAS_NO_MEMORY: u32 = 0xc0;
+/// Assumed for the planar and compressed formats.
+const USUAL_ELEMENT: u64 = 4;
+
+/// The structure of a call's arguments, which CUPTI keeps alive during its callback.
+#[derive(Clone, Copy)]
+pub struct Arguments(pub usize);
+
+/// For the plain values of `CUarray_format`.
+fn bytes_per_channel(format: u32) -> Option<u64> {
+    match format {
+        0x01 | 0x08 => Some(1),
+        0x02 | 0x09 | 0x10 => Some(2),
+        0x03 | 0x0a | 0x20 => Some(4),
+        _ => None,
+    }
+}
+
+/// # Safety
+/// So many words must lie there.
+unsafe fn product(start: usize, count: usize) -> u64 {
+    // SAFETY: the caller vouches for them.
+    let lengths = (0..count).map(|index| unsafe { field::<u64>(start, index * WORD) });
+    lengths.fold(1, u64::saturating_mul)
+}
+
+/// # Safety
+/// `copy` must point to a structure of that layout.
+unsafe fn direction(copy: usize, layout: &CopyLayout) -> u64 {
+    // SAFETY: the caller vouches for it.
+    match unsafe { (field(copy, layout.source_type), field(copy, layout.target_type)) } {
+        (HOST, HOST) => way::ON_HOST,
+        (HOST, DEVICE | ARRAY) => way::TO_DEVICE,
+        (DEVICE | ARRAY, HOST) => way::TO_HOST,
+        (DEVICE | ARRAY, DEVICE | ARRAY) => way::ON_DEVICE,
+        _ => way::UNKNOWN,
+    }
+}
+
+impl Arguments {
+    /// # Safety
+    /// The argument must be a `T`, and those before it a word each.
+    pub unsafe fn at<T>(self, position: usize) -> T {
+        // SAFETY: the caller vouches for it.
+        unsafe { field(self.0, position * WORD) }
+    }
+
+    /// The sum of its levels, without the driver's padding.
+    ///
+    /// # Safety
+    /// The call must be one that has used such a descriptor.
+    unsafe fn array_size(self, array: Array) -> u64 {
+        // SAFETY: a descriptor has its lengths, and then its format, its channels and, unless it is
+        // flat, its flags.
+        let (lengths, [format, channels], flags, levels) = unsafe {
+            let descriptor: usize = self.at(1);
+            if array == Array::Flat {
+                let [width, height] = field(descriptor, 0);
+                ([width, height, 1], field(descriptor, 2 * WORD), 0, 1)
+            } else {
+                let levels = if array == Array::Mipmapped { self.at(2) } else { 1 };
+                let flags: u32 = field(descriptor, 4 * WORD);
+                (field(descriptor, 0), field(descriptor, 3 * WORD), flags, levels)
+            }
+        };
+        let element = match bytes_per_channel(format) {
+            Some(_) if flags & HAS_NO_MEMORY != 0 => return 0,
+            Some(bytes) => bytes * u64::from(channels),
+            None => USUAL_ELEMENT,
+        };
+        let [width, height, depth]: [u64; 3] = lengths;
+        let size_of_level = |level: u32| {
+            let depth = if flags & HAS_LAYERS != 0 { depth } else { depth >> level };
+            let lengths = [width >> level, height >> level, depth];
+            lengths.iter().fold(element, |size, &length| size.saturating_mul(length.max(1)))
+        };
+        // The driver stops at the level that has one element.
+        let most_levels = width.max(height).max(depth).max(1).ilog2() + 1;
+        (0..most_levels.min(levels).max(1)).map(size_of_level).fold(0, u64::saturating_add)
+    }
+
+    /// # Safety
+    /// The field must be one that the table gives for this function, and the call must have ended
+    /// well or for lack of memory. Pointers are followed only because the driver has just done so.
+    pub unsafe fn read(self, wanted: Field, succeeded: bool) -> u64 {
+        // SAFETY: the table matches cuda.h.
+        unsafe {
+            match wanted {
+                Field::Fixed(value) => value,
+                Field::Word(position) => self.at(position),
+                Field::Result(..) if !succeeded => 0,
+                Field::Result(position, offset) | Field::Input(position, offset) => {
+                    let pointer: usize = self.at(position);
+                    if pointer == 0 { 0 } else { field(pointer, offset) }
+                }
+                Field::ArraySize(array) => self.array_size(array),
+                Field::CopySize(layout) => {
+                    product(self.at::<usize>(0) + layout.width, layout.dimensions)
+                }
+                Field::CopyDirection(layout) => direction(self.at(0), layout),
+                Field::BatchSize => {
+                    let size = |index: usize| field::<u64>(self.at(2), index * WORD);
+                    (0..self.at(3)).map(size).fold(0, u64::saturating_add)
+                }
+                Field::Batch3dSize => {
+                    let first = self.at::<usize>(1) + BATCH_3D_EXTENT_OFFSET;
+                    let size = |index: usize| product(first + index * BATCH_3D_STRIDE, 3);
+                    (0..self.at(0)).map(size).fold(0, u64::saturating_add)
+                }
+            }
+        }
+    }
+
+    /// `cuGraphAddNode` adds nodes of every type.
+    ///
+    /// # Safety
+    /// The fields must be those of a function that adds a node.
+    pub unsafe fn is_allocation_node(self, fields: &[Field]) -> bool {
+        match fields {
+            // SAFETY: the parameters of any node begin with its type, and null is not followed.
+            &[_, Field::Input(position, offset), _]
+                if offset == ANY_NODE_OFFSET + NODE_SIZE_OFFSET =>
+            unsafe { self.read(Field::Input(position, 0), true) as u32 == ALLOCATION_NODE },
+            _ => true,
+        }
+    }
+}

@@ -1,0 +1,315 @@
+//! Reads the calling thread's Python frames, without the GIL.
+//!
+//! That is safe because the thread is inside a call to C: its frames cannot change, and they keep
+//! their code objects alive, which never change. The hook has checked every offset used here
+//! against the running interpreter.
+
+use std::ffi::{c_int, c_void};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::keys::{self, DEEPEST_STACK, Text, mix};
+use super::record::{Definition, op};
+use super::system::{field, look_up};
+
+/// Stands for an offset that a version does not have.
+const ABSENT: usize = usize::MAX;
+// Offsets that every supported version shares.
+const TYPE: usize = 8;
+const CELL_CONTENTS: usize = 16;
+const STRING_LENGTH: usize = 16;
+const STRING_STATE: usize = 32;
+// Bits of a string's state.
+const WIDTH_SHIFT: u32 = 2;
+const WIDTH_MASK: u32 = 7;
+const IS_COMPACT: u32 = 1 << 5;
+const IS_ASCII: u32 = 1 << 6;
+/// From this owner on, a frame only marks where C entered the interpreter.
+const FIRST_MARKER_OWNER: u8 = 3;
+/// From 3.14 on, a reference's lowest bit says that it is borrowed, and both that it is no object.
+const TAGS: usize = 3;
+/// Bytes in an instruction.
+const CODE_UNIT: c_int = 2;
+
+/// As `Layout` in the hook's gpumem_frames.py, which describes the fields.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Layout {
+    c_frame: usize,
+    current_frame: usize,
+    previous: usize,
+    code: usize,
+    instruction: usize,
+    owner: usize,
+    locals: usize,
+    bytecode: usize,
+    file: usize,
+    name: usize,
+    first_line: usize,
+    first_instruction: usize,
+    ascii_data: usize,
+    wide_data: usize,
+}
+
+pub struct Python {
+    layout: Layout,
+    this_thread: unsafe extern "C" fn() -> usize,
+    is_finalizing: unsafe extern "C" fn() -> c_int,
+    line_at: unsafe extern "C" fn(usize, c_int) -> c_int,
+    add_pending_call: unsafe extern "C" fn(PendingCall, *mut c_void) -> c_int,
+    call: unsafe extern "C" fn(*mut c_void) -> usize,
+    let_go: unsafe extern "C" fn(usize),
+    code_type: usize,
+    string_type: usize,
+    cell_type: usize,
+}
+
+type PendingCall = unsafe extern "C" fn(*mut c_void) -> c_int;
+
+static PYTHON: OnceLock<Python> = OnceLock::new();
+/// At its end Python frees the frames of threads that are still running, so reading stops before.
+static HAS_STOPPED: AtomicBool = AtomicBool::new(false);
+
+/// # Safety
+/// The layout must be the running interpreter's.
+pub unsafe fn start(layout: Layout) -> Option<()> {
+    let program = std::ptr::null_mut();
+    // SAFETY: the types are those of Python.h.
+    let python = unsafe {
+        Python {
+            layout,
+            this_thread: look_up(program, c"PyGILState_GetThisThreadState")?,
+            is_finalizing: look_up(program, c"Py_IsFinalizing")
+                .or_else(|| look_up(program, c"_Py_IsFinalizing"))?,
+            line_at: look_up(program, c"PyCode_Addr2Line")?,
+            add_pending_call: look_up(program, c"Py_AddPendingCall")?,
+            call: look_up(program, c"PyObject_CallNoArgs")?,
+            let_go: look_up(program, c"Py_DecRef")?,
+            code_type: look_up(program, c"PyCode_Type")?,
+            string_type: look_up(program, c"PyUnicode_Type")?,
+            cell_type: look_up(program, c"PyCell_Type")?,
+        }
+    };
+    PYTHON.set(python).ok()
+}
+
+pub fn stop() {
+    HAS_STOPPED.store(true, Relaxed);
+}
+
+pub fn running() -> Option<&'static Python> {
+    let python = PYTHON.get().filter(|_| !HAS_STOPPED.load(Relaxed))?;
+    // SAFETY: it only reads a flag, and may be called from any thread.
+    (unsafe { (python.is_finalizing)() } == 0).then_some(python)
+}
+
+/// A function of the hook's, which lives as long as Python does.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub struct HookFunction(usize);
+
+impl HookFunction {
+    /// Has the main thread call it soon.
+    pub fn call_soon(self) {
+        if let Some(python) = running() {
+            // SAFETY: it may be called from any thread, without the GIL.
+            unsafe { (python.add_pending_call)(call_hook, self.0 as *mut c_void) };
+        }
+    }
+}
+
+/// The hook lets only the program's own exceptions out, such as `KeyboardInterrupt`.
+unsafe extern "C" fn call_hook(function: *mut c_void) -> c_int {
+    let Some(python) = running() else { return 0 };
+    // SAFETY: a pending call has the GIL, and the function is alive.
+    unsafe {
+        let result = (python.call)(function);
+        (python.let_go)(result);
+        if result == 0 { -1 } else { 0 }
+    }
+}
+
+/// A frame that cannot end while this is held.
+#[derive(Clone, Copy)]
+pub struct Frame {
+    python: &'static Python,
+    address: usize,
+}
+
+impl Python {
+    /// Innermost first.
+    ///
+    /// # Safety
+    /// `thread` must be null, the calling thread's state, or a live one while the GIL is held.
+    pub unsafe fn frames_of(&'static self, thread: usize) -> impl Iterator<Item = Frame> {
+        let layout = &self.layout;
+        let follow = |object: usize, offset| {
+            // SAFETY: each offset is that of a pointer in a live thread state or frame.
+            (object != 0).then(|| unsafe { field::<usize>(object, offset) }).filter(|&to| to != 0)
+        };
+        let holder =
+            if layout.c_frame == ABSENT { Some(thread) } else { follow(thread, layout.c_frame) };
+        let first = holder.and_then(|holder| follow(holder, layout.current_frame));
+        std::iter::successors(first, move |&frame| follow(frame, layout.previous))
+            .map(move |address| Frame { python: self, address })
+            .filter(|frame| frame.is_shown())
+    }
+
+    pub fn own_frames(&'static self) -> impl Iterator<Item = Frame> {
+        // SAFETY: the state is this thread's, or null if it has never run Python.
+        unsafe { self.frames_of((self.this_thread)()) }
+    }
+
+    /// Has the main thread call a function soon, with the GIL. Says whether it will.
+    pub fn ask_main_thread(&self, function: PendingCall) -> bool {
+        // SAFETY: it may be called from any thread, without the GIL.
+        unsafe { (self.add_pending_call)(function, std::ptr::null_mut()) == 0 }
+    }
+
+    /// A string's data, its characters' width and their count. Anything else counts as empty.
+    ///
+    /// # Safety
+    /// `object` must be alive.
+    unsafe fn characters(&self, object: usize) -> (usize, usize, usize) {
+        // SAFETY: the fields of a string are read only once it is known to be one.
+        unsafe {
+            if field::<usize>(object, TYPE) != self.string_type {
+                return (0, 0, 0);
+            }
+            let state: u32 = field(object, STRING_STATE);
+            let Layout { ascii_data, wide_data, .. } = self.layout;
+            let data = object + if state & IS_ASCII != 0 { ascii_data } else { wide_data };
+            let count = if state & IS_COMPACT != 0 { field(object, STRING_LENGTH) } else { 0 };
+            (data, (state >> WIDTH_SHIFT & WIDTH_MASK) as usize, count)
+        }
+    }
+
+    /// # Safety
+    /// `string` must be alive.
+    pub unsafe fn append(&self, text: &mut Text, string: usize) {
+        // SAFETY: a string holds that many characters of that width.
+        unsafe {
+            let (data, width, count) = self.characters(string);
+            for index in 0..count {
+                let code = match width {
+                    1 => field::<u8>(data, index).into(),
+                    2 => field::<u16>(data, index * width).into(),
+                    _ => field(data, index * width),
+                };
+                let character = char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER);
+                text.push(character.encode_utf8(&mut [0; 4]).as_bytes());
+            }
+        }
+    }
+}
+
+impl Frame {
+    pub fn code(self) -> usize {
+        // SAFETY: the frame is live.
+        unsafe { field::<usize>(self.address, self.python.layout.code) & !TAGS }
+    }
+
+    /// Whether a traceback would have it. Python has frames of its own, as below an `__init__`,
+    /// and those never reach a first instruction.
+    fn is_shown(self) -> bool {
+        let Python { layout, code_type, .. } = self.python;
+        if layout.owner == ABSENT {
+            return true;
+        }
+        // SAFETY: the frame is live. What it runs is read as code only once it is known to be code.
+        unsafe {
+            field::<u8>(self.address, layout.owner) < FIRST_MARKER_OWNER
+                && self.code() != 0
+                && field::<usize>(self.code(), TYPE) == *code_type
+                && self.offset() / CODE_UNIT >= field(self.code(), layout.first_instruction)
+        }
+    }
+
+    /// Of the current instruction, in bytes.
+    fn offset(self) -> c_int {
+        let layout = &self.python.layout;
+        // SAFETY: the frame is live. Without bytecode in the code object, it holds an index.
+        unsafe {
+            if layout.bytecode == ABSENT {
+                return field::<c_int>(self.address, layout.instruction) * CODE_UNIT;
+            }
+            let instruction: usize = field(self.address, layout.instruction);
+            instruction.wrapping_sub(self.code() + layout.bytecode) as c_int
+        }
+    }
+
+    /// New code often takes the address of code that has died, as a notebook's cells do. So the
+    /// key also has what tells them apart: the names, the first line and the end of the file's name.
+    fn key(self) -> u64 {
+        let layout = &self.python.layout;
+        let code = self.code();
+        // SAFETY: the code object and its strings are alive. The word that ends with a string's
+        // data lies within the object, since a header comes first.
+        unsafe {
+            let (data, width, count) = self.python.characters(field(code, layout.file));
+            let ending = if count == 0 { 0 } else { field(data + width * count - 8, 0) };
+            let first_line: u32 = field(code, layout.first_line);
+            let place = u64::from(first_line) << 32 | u64::from(self.offset() as u32);
+            mix(mix(code as u64, place.rotate_left(16)), mix(field(code, layout.name), ending))
+        }
+    }
+
+    fn define(self, key: u64) -> bool {
+        let python = self.python;
+        let mut text = Text::new();
+        // SAFETY: the code object is alive. `PyCode_Addr2Line` only reads its table of lines, which
+        // is why faulthandler may call it from a signal handler.
+        let line = unsafe {
+            python.append(&mut text, field(self.code(), python.layout.name));
+            text.push(b"\0");
+            python.append(&mut text, field(self.code(), python.layout.file));
+            (python.line_at)(self.code(), self.offset())
+        };
+        text.define(op::PYTHON_FRAME, key, line.max(0) as u64)
+    }
+
+    /// The object in a local variable, or in the cell that is there.
+    ///
+    /// # Safety
+    /// The code must have that many locals and cells.
+    pub unsafe fn local(self, index: usize) -> Option<usize> {
+        // SAFETY: a local is null or holds a live object, as does a cell.
+        unsafe {
+            let slot: usize = field(self.address, self.python.layout.locals + index * 8);
+            let mut object = if slot & TAGS == TAGS { 0 } else { slot & !TAGS };
+            if object != 0 && field::<usize>(object, TYPE) == self.python.cell_type {
+                object = field(object, CELL_CONTENTS);
+            }
+            (object != 0).then_some(object)
+        }
+    }
+}
+
+#[cold]
+fn define_stack(python: &'static Python, key: u64) {
+    let mut frames = [0; DEEPEST_STACK];
+    let mut depth = 0;
+    for (frame_key, frame) in frames.iter_mut().zip(python.own_frames()) {
+        *frame_key = frame.key();
+        if !keys::is_known(*frame_key) && !frame.define(*frame_key) {
+            return;
+        }
+        depth += 1;
+    }
+    keys::define(Definition { op: op::STACK, key, number: 0, body: &frames[..depth] });
+}
+
+/// The key of this thread's stack, if it is running Python. `visit` sees each frame on the way.
+pub fn stack(mut visit: impl FnMut(Frame)) -> Option<u64> {
+    let python = running()?;
+    let mut key = None;
+    for frame in python.own_frames().take(DEEPEST_STACK) {
+        key = Some(mix(key.unwrap_or(0), frame.key()));
+        visit(frame);
+    }
+    if !keys::is_known(key?) {
+        define_stack(python, key?);
+    }
+    key
+}

@@ -1,0 +1,96 @@
+//! The few parts of the C library that std does not offer. The numbers are those of 64-bit Linux.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+
+/// `RLIMIT_FSIZE`.
+pub const FILE_SIZE_LIMIT: c_int = 1;
+/// `RLIMIT_AS`.
+pub const ADDRESS_LIMIT: c_int = 9;
+/// `RLIM_INFINITY`.
+const UNLIMITED: u64 = u64::MAX;
+/// `CLOCK_MONOTONIC`.
+const STEADY_CLOCK: c_int = 1;
+/// `PROT_READ | PROT_WRITE`.
+const READ_WRITE: c_int = 3;
+/// `MAP_SHARED | MAP_POPULATE`.
+const SHARED_AND_PRESENT: c_int = 0x8001;
+const MAP_FAILED: isize = -1;
+const NANOSECONDS_PER_SECOND: u64 = 1_000_000_000;
+
+type AtFork = Option<extern "C" fn()>;
+
+unsafe extern "C" {
+    pub fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
+    fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
+    pub safe fn getpagesize() -> c_int;
+    safe fn getrlimit(resource: c_int, soft_and_hard: &mut [u64; 2]) -> c_int;
+    safe fn clock_gettime(clock: c_int, seconds_and_nanoseconds: &mut [u64; 2]) -> c_int;
+    safe fn posix_fallocate(file: c_int, offset: i64, length: i64) -> c_int;
+    fn pthread_atfork(prepare: AtFork, parent: AtFork, child: AtFork) -> c_int;
+    fn mprotect(start: usize, length: usize, protection: c_int) -> c_int;
+    fn mmap(
+        address: usize,
+        length: usize,
+        protection: c_int,
+        flags: c_int,
+        file: c_int,
+        offset: i64,
+    ) -> *mut c_void;
+}
+
+pub fn now() -> u64 {
+    let mut time = [0; 2];
+    clock_gettime(STEADY_CLOCK, &mut time);
+    time[0] * NANOSECONDS_PER_SECOND + time[1]
+}
+
+/// The soft limit, if there is one.
+pub fn limit(resource: c_int) -> Option<u64> {
+    let mut limits = [UNLIMITED; 2];
+    getrlimit(resource, &mut limits);
+    (limits[0] != UNLIMITED).then_some(limits[0])
+}
+
+/// The file's blocks are allocated first, so touching the mapping cannot raise SIGBUS.
+pub fn map_allocated(file: c_int, length: usize) -> Option<*mut c_void> {
+    if posix_fallocate(file, 0, length as i64) != 0 {
+        return None;
+    }
+    // SAFETY: the kernel chooses the place, so nothing is mapped over.
+    let start = unsafe { mmap(0, length, READ_WRITE, SHARED_AND_PRESENT, file, 0) };
+    (start as isize != MAP_FAILED).then_some(start)
+}
+
+/// # Safety
+/// The page must hold data, not code.
+pub unsafe fn make_writable(address: usize) -> bool {
+    let page = getpagesize() as usize;
+    // SAFETY: for a page of data this only adds a permission.
+    unsafe { mprotect(address - address % page, page, READ_WRITE) == 0 }
+}
+
+/// The handler may only store to atomics.
+pub fn in_forked_children(handler: extern "C" fn()) {
+    // SAFETY: this library is never unloaded, so the handler stays valid.
+    unsafe { pthread_atfork(None, None, Some(handler)) };
+}
+
+/// # Safety
+/// `library` must come from `dlopen`, or be null for the whole program. `T` must be a pointer of
+/// the symbol's type.
+pub unsafe fn look_up<T>(library: *mut c_void, name: &CStr) -> Option<T> {
+    // SAFETY: the name ends in NUL, and the caller vouches for the rest.
+    unsafe {
+        let address = dlsym(library, name.as_ptr());
+        if address.is_null() { None } else { Some(std::mem::transmute_copy(&address)) }
+    }
+}
+
+/// A field of another library's structure.
+///
+/// # Safety
+/// A live `T` must lie there.
+pub unsafe fn field<T>(object: usize, offset: usize) -> T {
+    // SAFETY: the caller vouches for it.
+    unsafe { (object.wrapping_add(offset) as *const T).read_unaligned() }
+}

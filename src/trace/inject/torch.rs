@@ -1,0 +1,185 @@
+//! Follows PyTorch's caching allocator as one of its trace trackers.
+//!
+//! The tracker runs under the allocator's lock, so it takes neither the GIL nor any lock.
+
+use std::ffi::{CStr, c_int};
+use std::sync::OnceLock;
+
+use super::keys::{self, Text, mix};
+use super::modules::Module;
+use super::python::HookFunction;
+use super::record::{Call, TORCH_ACTIONS, op};
+use super::system::{field, now};
+use super::{guarded, python, writer};
+
+// Positions in `TORCH_ACTIONS`.
+const ALLOC: usize = 0;
+const FREE_REQUESTED: usize = 1;
+const FREE_COMPLETED: usize = 2;
+const OUT_OF_MEMORY: usize = 7;
+/// Stands for an offset that a version does not have.
+const ABSENT: usize = usize::MAX;
+const WORD: usize = size_of::<usize>();
+
+/// Offsets in a `TraceEntry`, which the hook has from the installed version's own header.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct EntryLayout {
+    action: usize,
+    device: usize,
+    address: usize,
+    stream: usize,
+    size: usize,
+    pool: usize,
+    /// The version's number for each of `TORCH_ACTIONS`.
+    actions: [usize; TORCH_ACTIONS.len()],
+}
+
+/// From the hook, which has checked it.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Autograd {
+    /// Gives this thread's pointer to the node that it is evaluating. The exported
+    /// `get_current_node` would count a reference, which only C++ could give back.
+    current_node: unsafe extern "C" fn() -> *const usize,
+    next_sequence: unsafe extern "C" fn() -> u64,
+    sequence_offset: usize,
+}
+
+/// libstdc++'s `std::function`, for a function without state.
+#[repr(C)]
+pub struct Function<Invoke> {
+    state: [usize; 2],
+    manage: extern "C" fn(&mut usize, usize, c_int) -> bool,
+    invoke: Invoke,
+}
+
+// Each gets its function's state first, and its arguments by reference.
+pub type Tracker = unsafe extern "C" fn(usize, entry: usize);
+pub type RejectionObserver = extern "C" fn(usize, device: &u64, size: &u64, &u64, &u64);
+pub type Attach<Invoke> = unsafe extern "C" fn(allocator: usize, &mut Function<Invoke>);
+
+static LAYOUT: OnceLock<EntryLayout> = OnceLock::new();
+static ON_REJECTION: OnceLock<HookFunction> = OnceLock::new();
+static AUTOGRAD: OnceLock<Autograd> = OnceLock::new();
+
+/// # Safety
+/// It must be as its fields say.
+pub unsafe fn follow_autograd(autograd: Autograd) {
+    AUTOGRAD.get_or_init(|| autograd);
+}
+
+/// There is no way to detach.
+///
+/// # Safety
+/// `attach` must be that allocator's `attachAllocatorTraceTracker`, and the layout its entries'.
+pub unsafe fn track(attach: Attach<Tracker>, allocator: usize, layout: EntryLayout) {
+    if LAYOUT.set(layout).is_ok() {
+        // SAFETY: the caller vouches for the call, which copies the function.
+        unsafe { attach(allocator, &mut Function { state: [0; 2], manage, invoke: on_entry }) };
+    }
+}
+
+/// With `throw_on_cudamalloc_oom`, a request beyond the limit leaves no entry.
+///
+/// # Safety
+/// `attach` must be that allocator's `attachOomRejectionObserver`.
+pub unsafe fn observe_rejections(
+    attach: Attach<RejectionObserver>,
+    allocator: usize,
+    then: HookFunction,
+) {
+    if ON_REJECTION.set(then).is_ok() {
+        // SAFETY: the caller vouches for the call, which copies the function.
+        unsafe { attach(allocator, &mut Function { state: [0; 2], manage, invoke: on_rejection }) };
+    }
+}
+
+extern "C" fn on_rejection(_state: usize, device: &u64, size: &u64, _held: &u64, _total: &u64) {
+    guarded(|| {
+        writer::report(&Call {
+            time: now(),
+            op: op::TORCH_REJECTION,
+            device: *device as u16,
+            arguments: [0, *size, 0, 0],
+            stack: python::stack(|_| {}).unwrap_or(0),
+            ..Call::default()
+        });
+        if let Some(function) = ON_REJECTION.get() {
+            function.call_soon();
+        }
+    });
+}
+
+/// There is nothing to copy or destroy, and a question about the type gets a null answer.
+extern "C" fn manage(target: &mut usize, _source: usize, _operation: c_int) -> bool {
+    *target = 0;
+    false
+}
+
+/// Adds the node that this thread is evaluating, or else the number of the next that it will make.
+fn add_node(call: &mut Call, autograd: &Autograd) {
+    // SAFETY: the engine keeps the node alive while it runs. In the Itanium ABI, the word before a
+    // vtable points to the type's description, whose second word is its name.
+    unsafe {
+        let node = *(autograd.current_node)();
+        if node == 0 {
+            call.sequence = (autograd.next_sequence)();
+            return;
+        }
+        let vtable: usize = field(node, 0);
+        call.sequence = field(node, autograd.sequence_offset);
+        call.node = mix(vtable as u64, 0);
+        if !keys::is_known(call.node) {
+            let name = CStr::from_ptr(field(field(vtable - WORD, 0), WORD));
+            Text::of(name.to_bytes()).define(op::NAME, call.node, 0);
+        }
+    }
+}
+
+/// # Safety
+/// `entry` must point to a `TraceEntry`.
+unsafe fn report_entry(layout: &EntryLayout, entry: usize) {
+    // SAFETY: the layout is the entry's. A device's number is in its first byte, whatever its type.
+    let (number, device, address) = unsafe {
+        let number: u32 = field(entry, layout.action);
+        (number as usize, field::<u8>(entry, layout.device), field(entry, layout.address))
+    };
+    let Some(action) = layout.actions.iter().position(|&known| known == number) else { return };
+    let mut call = Call {
+        time: now(),
+        op: op::TORCH,
+        function: action as u16,
+        device: device.into(),
+        arguments: [address, 0, 0, 0],
+        ..Call::default()
+    };
+    if !matches!(action, FREE_REQUESTED | FREE_COMPLETED) {
+        // SAFETY: as above. A pool's id is a pair of small counts.
+        call.arguments = unsafe {
+            let pool: [u64; 2] =
+                if layout.pool == ABSENT { [0; 2] } else { field(entry, layout.pool) };
+            let pool = pool[0] << u32::BITS | u64::from(pool[1] as u32);
+            [address, field(entry, layout.size), field(entry, layout.stream), pool]
+        };
+        let mut module = None;
+        let stack = python::stack(|frame| module = module.or_else(|| Module::called_in(frame)));
+        call.stack = stack.unwrap_or(0);
+        if matches!(action, ALLOC | OUT_OF_MEMORY) {
+            call.module = module.map_or(0, Module::announce);
+            if let Some(autograd) = AUTOGRAD.get() {
+                add_node(&mut call, autograd);
+            }
+        }
+    }
+    writer::report(&call);
+}
+
+unsafe extern "C" fn on_entry(_state: usize, entry: usize) {
+    if let Some(layout) = LAYOUT.get()
+        && writer::is_open()
+    {
+        // SAFETY: PyTorch passes its entry by reference.
+        guarded(|| unsafe { report_entry(layout, entry) });
+    }
+}

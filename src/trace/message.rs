@@ -1,0 +1,164 @@
+//! What the Python hook sends: a line of JSON, and for some errors a file's bytes after it.
+//! Frames, entries and held parts come as lists, in the order of their fields here.
+
+use serde::{Deserialize, Deserializer};
+
+use crate::formats::torch::Action;
+use crate::model::{Address, Bytes, Role};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Message {
+    /// What the trace will lack, and why.
+    Note(String),
+    TorchStarts {
+        conf: String,
+        is_tracked: bool,
+    },
+    TorchFailure(TorchFailure),
+    TorchHistory(TorchHistory),
+    XlaStarts {
+        is_tracked: bool,
+    },
+    XlaFigures {
+        devices: Vec<XlaFigures>,
+        preallocates: bool,
+    },
+    Error(Raised),
+    Arrays(Vec<LiveArray>),
+    /// Python is about to free everything.
+    End,
+}
+
+impl Message {
+    pub fn read(file: &[u8]) -> Option<Self> {
+        let (line, rest) = file.split_at(memchr::memchr(b'\n', file)?);
+        let mut message = serde_json::from_slice(line).ok()?;
+        if let Self::Error(raised) = &mut message {
+            raised.plans = rest[1..].into();
+        }
+        Some(message)
+    }
+}
+
+#[derive(Clone, Deserialize)]
+pub struct RawFrame {
+    pub function: String,
+    pub file: String,
+    pub line: i64,
+}
+
+/// Innermost first.
+pub type Stack = Vec<RawFrame>;
+
+#[derive(Deserialize)]
+pub struct TorchFailure {
+    pub device: u16,
+    /// The cap, or the total if there is none.
+    pub allowed: Bytes,
+    pub total: Bytes,
+    /// These are missing if the request was rejected before the driver was asked.
+    pub needed: Option<Bytes>,
+    pub free: Option<Bytes>,
+    #[serde(default)]
+    pub stack: Stack,
+}
+
+/// What PyTorch's own recorder has kept since it was last read.
+#[derive(Deserialize)]
+pub struct TorchHistory {
+    pub devices: Vec<TorchDevice>,
+    pub stacks: Vec<Stack>,
+}
+
+#[derive(Deserialize)]
+pub struct TorchDevice {
+    pub device: u16,
+    pub entries: Vec<RawEntry>,
+    /// Allocations that were made and are not among the entries. It is negative if the program has
+    /// reset PyTorch's count.
+    pub lost: i64,
+    /// The state after the entries.
+    pub state: Vec<RawHeld>,
+}
+
+#[derive(Deserialize)]
+pub struct RawEntry {
+    /// `None` for an action that we do not know.
+    #[serde(deserialize_with = "action_named")]
+    pub action: Option<Action>,
+    pub address: Address,
+    pub size: Bytes,
+    pub stream: i128,
+    /// A position among the history's stacks.
+    pub stack: Option<usize>,
+}
+
+fn action_named<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Action>, D::Error> {
+    String::deserialize(input).map(|name| Action::named(&name))
+}
+
+/// A segment or block that PyTorch holds, as the entry that would make it.
+#[derive(Deserialize)]
+pub struct RawHeld {
+    pub entry: RawEntry,
+    pub true_size: Option<Bytes>,
+    pub is_pending: bool,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+pub struct XlaFigures {
+    pub device: u16,
+    pub bytes_limit: Bytes,
+    pub bytes_in_use: Bytes,
+    pub peak_bytes_in_use: Option<Bytes>,
+    pub pool_bytes: Option<Bytes>,
+    pub largest_free_block_bytes: Option<Bytes>,
+}
+
+/// An exception that may be about memory.
+#[derive(Deserialize)]
+pub struct Raised {
+    pub message: String,
+    pub stack: Stack,
+    /// Of the function that JAX was compiling, the largest first.
+    #[serde(default)]
+    pub values: Vec<TracedValue>,
+    /// An XSpace with the plans of XLA's live executables.
+    #[serde(skip)]
+    pub plans: Vec<u8>,
+}
+
+impl Raised {
+    /// The device that XLA's message names, if it names one.
+    pub fn device(&self) -> Option<u16> {
+        let (_, rest) = self.message.split_once("on device ")?;
+        let rest = rest.trim_start_matches("ordinal ");
+        rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+    }
+}
+
+#[derive(Deserialize)]
+pub struct TracedValue {
+    /// A shape that is a mistake can have more bytes than 64 bits count.
+    pub size: f64,
+    pub shape: Box<[u64]>,
+    pub dtype: String,
+    pub operation: String,
+    pub stack: Stack,
+}
+
+#[derive(Deserialize)]
+pub struct LiveArray {
+    pub address: Address,
+    pub shape: Box<[u64]>,
+    pub dtype: String,
+    pub role: Option<Role>,
+    #[serde(default)]
+    pub name: String,
+    #[serde(default)]
+    pub module: String,
+    /// What holds it.
+    #[serde(default)]
+    pub held: String,
+}
