@@ -85,7 +85,7 @@ fn for_oversized_request(case: &Case) -> Vec<String> {
         "Make that one buffer smaller: split the work, or look for a broadcast or a wrong shape."
             .into(),
     );
-    if case.is(PoolKind::Xla) {
+    if case.is(PoolKind::Xla) && case.temporaries.is_empty() {
         advice.push(
             "To see its shapes, set XLA_FLAGS=--xla_dump_to=DIR and open the buffer-assignment \
              file."

@@ -6,16 +6,17 @@ use strum::IntoEnumIterator;
 
 use super::focus::Focus;
 use crate::model::{
-    Annotation, Bytes, Cause, Holdings, HostFigures, Keeper, Kind, LargeBlock, MIB, Role,
-    RoleFigures, Symbol, Temporary,
+    Annotation, Bytes, Cause, Holdings, HostFigures, Keeper, Kind, LargeBlock, Role, RoleFigures,
+    Symbol, Temporary,
 };
 use crate::query::{self, Band, Bands, Grouping, Holder, Site, Whence, holders};
 use crate::store::{Alive, Moment};
 
 pub const MOST_SITES: usize = 8;
 const MOST_BLOCKS: usize = 10;
-/// PyTorch pins a few bytes to read a scalar back, which is not what users mean by pinning memory.
-const LEAST_PINNED: Bytes = MIB;
+/// PyTorch pins a few bytes to read a scalar back, and XLA 2 MiB, which is not what users mean by
+/// pinning memory.
+const LEAST_PINNED: Bytes = Bytes::mib(3);
 
 fn roles(focus: &Focus) -> Option<BTreeMap<Role, RoleFigures>> {
     if !focus.study.has_roles() {
@@ -85,11 +86,20 @@ fn by_note(moment: Moment, field: fn(&Annotation) -> Symbol) -> Vec<Holder<Symbo
 
 fn keepers(moment: Moment) -> Vec<Keeper> {
     let names = &moment.track.names;
+    // Its blocks can have many sites, of which the one with the most bytes speaks for them.
+    let main_site = |holder: &Holder<Symbol>| {
+        let site = |block: Alive| {
+            let note = moment.track.annotation(block.object.id)?;
+            (note.held_because == holder.key).then(|| Site::nearest_own(names, block.object))
+        };
+        let main = holders(moment, Grouping::Site, site).first().map(|site| site.largest);
+        Whence::of_kept(names, main.unwrap_or(holder.largest).object).to_string()
+    };
     let keeper = |holder: Holder<Symbol>| Keeper {
         held_by: names.text(holder.key).into(),
         bytes: holder.size,
         blocks: holder.count,
-        site: Whence::of_kept(names, holder.largest.object).to_string(),
+        site: main_site(&holder),
     };
     by_note(moment, |note| note.held_because).into_iter().map(keeper).collect()
 }

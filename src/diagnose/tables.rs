@@ -17,6 +17,7 @@ use crate::store::{Alive, Moment};
 const NOTABLE_SHARE: f64 = 0.05;
 const MOST_PARTS: usize = 3;
 const MOST_BLOCK_ROWS: usize = 4;
+const MOST_VALUE_ROWS: usize = 6;
 const MOST_RESERVATIONS: usize = 10;
 
 fn row(size: Bytes, label: impl ToString, remark: impl Into<String>) -> TableRow {
@@ -138,11 +139,18 @@ fn are_alike(one: &LargeBlock, other: &LargeBlock) -> bool {
 }
 
 fn temporaries(values: &[LargeBlock]) -> Table {
-    let value_row = |alike: &[LargeBlock]| {
-        let value = &alike[0];
+    let mut groups: Vec<(&LargeBlock, u64)> = Vec::new();
+    for value in values {
+        match groups.iter_mut().find(|(first, _)| *first == value) {
+            Some((_, count)) => *count += 1,
+            None => groups.push((value, 1)),
+        }
+    }
+    groups.sort_by_key(|&(value, count)| Reverse(value.bytes * count));
+    let value_row = |(value, count): (&LargeBlock, u64)| {
         let mut label = value.array_type().unwrap_or_default();
-        if alike.len() > 1 {
-            label += &format!(" ×{}", alike.len());
+        if count > 1 {
+            label += &format!(" ×{count}");
         }
         let operation = value.operation.as_deref().unwrap_or_default();
         let caller = value.called_from.as_ref().map(|caller| format!(", from {caller}"));
@@ -152,7 +160,7 @@ fn temporaries(values: &[LargeBlock]) -> Table {
             format!("{operation} at {}{}", value.site, caller.unwrap_or_default()),
         )
     };
-    let rows = values.chunk_by(are_alike).map(value_row).collect();
+    let rows = groups.into_iter().take(MOST_VALUE_ROWS).map(value_row).collect();
     Table { title: "What the refused request was for".into(), rows }
 }
 
@@ -160,7 +168,7 @@ fn keepers(keepers: &[Keeper], all: Bytes) -> Table {
     let notable = keepers.iter().filter(|keeper| keeper.bytes.share_of(all) >= NOTABLE_SHARE);
     let rows = notable.take(MOST_PARTS).map(|keeper| {
         let blocks = text::count(keeper.blocks, "block");
-        row(keeper.bytes, &keeper.held_by, format!("{blocks}, as from {}", keeper.site))
+        row(keeper.bytes, &keeper.held_by, format!("{blocks}, mostly {}", keeper.site))
     });
     Table { title: "Held by".into(), rows: rows.collect() }
 }

@@ -96,7 +96,7 @@ pub struct Keeper {
     pub held_by: String,
     pub bytes: Bytes,
     pub blocks: usize,
-    /// Of the largest block.
+    /// Where most of those bytes were asked for.
     pub site: String,
 }
 

@@ -91,11 +91,10 @@ fn native_code(file: &str, function: &str, line: u32) -> Code {
     // By whole words, so that `Mat::create` is not taken for a function of `at::`.
     let mut words = function.split(|c: char| !c.is_alphanumeric() && !"_:".contains(c));
     let is_plumbing = words.any(|word| NATIVE_PLUMBING.iter().any(|it| word.starts_with(it)));
-    let is_binary = file.starts_with('/') && !INSTALLED.iter().any(|folder| file.contains(folder));
     match line {
         _ if is_plumbing => Code::Plumbing,
-        // Without a line, a function in a program's own binary is still better than nothing.
-        0 if is_binary && !function.is_empty() => Code::Framework,
+        // Without a line, a function in a known file is still better than nothing.
+        0 if file.starts_with('/') && !function.is_empty() => Code::Framework,
         0 => Code::Plumbing,
         _ if NATIVE_FRAMEWORK_PATHS.iter().any(|path| file.contains(path)) => Code::Framework,
         _ => Code::Library,

@@ -24,7 +24,7 @@ fn main() {
         .arg("-o")
         .arg(PathBuf::from(variable("OUT_DIR")).join("libgpumem_inject.so"));
     rustc.args([
-        "-Copt-level=2",
+        "-Copt-level=3",
         "-Clto",
         "-Cstrip=symbols",
         "-Ccodegen-units=1",

@@ -35,12 +35,14 @@ impl Recent {
 pub struct Card {
     others: Recent,
     context: Recent,
+    /// The least that was seen beside a pool, whose growth no sample can tell from the context.
+    least_context: Option<Bytes>,
 }
 
 impl Card {
     /// With what other processes held before this one's first call to the card.
     pub fn found_with(others: Option<Bytes>) -> Self {
-        Self { others: Recent(others.into_iter().collect()), context: Recent::default() }
+        Self { others: Recent(others.into_iter().collect()), ..Self::default() }
     }
 
     pub fn observe(&mut self, reading: &Reading, committed: Bytes) {
@@ -49,13 +51,22 @@ impl Card {
             self.others.add(used.beyond(own));
         }
         if reading.process_device.is_some() {
-            self.context.add(own.beyond(committed));
+            let context = own.beyond(committed);
+            self.context.add(context);
+            // Any less, and the sample came before the context or in the middle of a free.
+            if context > USUAL_CONTEXT / 2 {
+                self.least_context = Some(self.least_context.map_or(context, |it| it.min(context)));
+            }
         }
     }
 
     /// What a process holds that has a context and has committed this much.
     pub fn own(&self, committed: Bytes) -> Bytes {
         committed + self.context.median().unwrap_or(USUAL_CONTEXT)
+    }
+
+    pub fn least_context(&self) -> Bytes {
+        self.least_context.unwrap_or(USUAL_CONTEXT)
     }
 
     /// Fills in the card's figures that the refusal does not have from the program itself.

@@ -9,8 +9,9 @@ use crate::model::{Bytes, Framework, OriginId, Refusal, Temporary};
 const ROUNDING: f64 = 0.01;
 /// XLA tries kernels out on buffers with 8 MiB on either side, to catch stray writes.
 const GUARDS: Bytes = Bytes::mib(16);
-/// More would bury the answer.
-const MOST_TEMPORARIES: usize = 8;
+const MOST_TEMPORARIES: usize = 100;
+/// A value with less than this share of the request does not explain it.
+const NOTABLE_SHARE: f64 = 0.005;
 const FROM_JAXPR: &str = "XLA was still compiling, and trying kernels out on buffers of full size. \
     The values listed are the function's own of that size, some of which it would have fused away.";
 
@@ -60,7 +61,8 @@ impl MemoryError {
             dtype: value.dtype,
             operation: value.operation,
         };
-        values.into_iter().take(MOST_TEMPORARIES).map(temporary).collect()
+        let notable = values.into_iter().filter(|it| it.size.share_of(request) >= NOTABLE_SHARE);
+        notable.take(MOST_TEMPORARIES).map(temporary).collect()
     }
 
     fn traced(&self, journal: &mut Scribe, request: Bytes) -> Vec<Temporary> {

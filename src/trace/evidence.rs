@@ -3,7 +3,9 @@
 use super::card::Card;
 use super::pools::{Pools, window_for};
 use super::record::{Call, op};
-use crate::model::{ADDRESS_STEP, Address, Bytes, Gpu, Reading, Refusal, Resource, Totals, text};
+use crate::model::{
+    ADDRESS_STEP, Address, Bytes, Gpu, PoolKind, Reading, Refusal, Resource, Totals, text,
+};
 use crate::observe::process::SPACE;
 
 /// What a call asks for.
@@ -79,7 +81,7 @@ impl Evidence {
     /// What the process held just after a failure, beyond its context and what is known.
     pub fn unexplained(&self, committed: Bytes, after: Option<&Gpu>) -> Bytes {
         let share = after.and_then(|gpu| gpu.share_of(self.pid));
-        share.unwrap_or_default().beyond(self.card.own(committed))
+        share.unwrap_or_default().beyond(committed + self.card.least_context())
     }
 
     /// A failed call, without the card's figures. `card` is its total memory.
@@ -125,7 +127,12 @@ impl Evidence {
         card: Option<Bytes>,
         after: Option<&Gpu>,
     ) -> Refusal {
-        let own = refusal.own.unwrap_or_else(|| self.card.own(totals.committed));
+        // What a CUDA pool holds is only inferred, so there NVML's word for the process is better.
+        let is_from_pool =
+            refusal.allocator.as_ref().and_then(|it| it.kind) == Some(PoolKind::Cuda);
+        let share = after.and_then(|gpu| gpu.share_of(self.pid));
+        let share = share.filter(|&share| is_from_pool && share > totals.committed);
+        let own = refusal.own.or(share).unwrap_or_else(|| self.card.own(totals.committed));
         self.card.complete(Refusal { pinned: Some(totals.pinned), ..refusal }, own, card, after)
     }
 }

@@ -249,8 +249,7 @@ impl Process {
         };
         let lost = mapped.ring().map_or(0, |ring| ring.drain(has_ended, take));
         if lost > 0 {
-            // The queue gives it the time of the last call.
-            self.queue.push(Time(0), Item::Gap(Some(lost)));
+            self.queue.push(clock::now(), Item::Gap(Some(lost)));
         }
         self.ring = Some(mapped);
         count

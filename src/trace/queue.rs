@@ -89,6 +89,7 @@ pub struct Queue {
     items: VecDeque<(Time, Item)>,
     /// Its frameworks can be slow to tell of a failure.
     pub is_patient: bool,
+    last_call: u64,
     last_failure: Option<Reported>,
 }
 
@@ -103,7 +104,10 @@ impl Queue {
         self.items.push_back((time, item));
     }
 
-    pub fn push_call(&mut self, call: Call) {
+    pub fn push_call(&mut self, mut call: Call) {
+        // A call that has no time of its own has that of the one before.
+        self.last_call = self.last_call.max(call.time);
+        call.time = self.last_call;
         match call.torch_action() {
             Some(Action::SegmentAlloc | Action::SegmentMap) => self.claim_for_torch(call.extent()),
             // A free that completes at once is one event.

@@ -83,11 +83,14 @@ impl Symbols {
         let file = self.files.entry(path.into()).or_insert_with(|| Loader::new(path).ok());
         let Some(file) = file else { return Vec::new() };
         let mut frames = with_lines(file, address);
-        if frames.is_empty() {
-            let symbol = file.find_symbol(address);
-            let function =
-                symbol.map_or_else(|| format!("{address:#x}"), |it| demangled(it).into());
-            frames.push(RawFrame { function, file: path.into(), line: 0 });
+        if frames.is_empty()
+            && let Some(symbol) = file.find_symbol(address)
+        {
+            frames.push(RawFrame {
+                function: demangled(symbol).into(),
+                file: path.into(),
+                line: 0,
+            });
         }
         frames.retain(|frame| !is_runtime(&frame.function));
         frames

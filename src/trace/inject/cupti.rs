@@ -15,6 +15,7 @@ use super::{callback, device, functions};
 const SUCCESS: u32 = 0;
 /// `CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED`.
 const SLOT_TAKEN: u32 = 39;
+const DISABLED: u32 = 0;
 const ENABLED: u32 = 1;
 /// `RTLD_LAZY`.
 const LAZY: c_int = 1;
@@ -28,13 +29,19 @@ const IN_WHEELS: [&str; 2] =
     ["nvidia/cu13/lib/libcupti.so.13", "nvidia/cuda_cupti/lib/libcupti.so.12"];
 
 type Callback = unsafe extern "C" fn(*mut c_void, u32, u32, *const c_void);
-type Subscribe = unsafe extern "C" fn(*mut *mut c_void, Callback, *mut c_void) -> u32;
-type Enable = unsafe extern "C" fn(u32, *mut c_void, u32, u32) -> u32;
+type Subscribe = unsafe extern "C" fn(&mut usize, Callback, *mut c_void) -> u32;
+type Enable = unsafe extern "C" fn(u32, usize, u32, u32) -> u32;
 type NameOf = unsafe extern "C" fn(u32, u32, *mut *const c_char) -> u32;
 type Unsubscribe = unsafe extern "C" fn(usize) -> u32;
 
-/// With the subscriber to pass to it.
-static UNSUBSCRIBE: OnceLock<(Unsubscribe, usize)> = OnceLock::new();
+struct Subscription {
+    subscriber: usize,
+    enable: Enable,
+    unsubscribe: Option<Unsubscribe>,
+}
+
+static SUBSCRIPTION: OnceLock<Subscription> = OnceLock::new();
+static IGNORES_LAUNCHES: AtomicBool = AtomicBool::new(false);
 static IS_GIVEN_UP: AtomicBool = AtomicBool::new(false);
 
 /// The folder of Python packages that holds the file on a line of /proc/self/maps.
@@ -96,7 +103,7 @@ fn subscribe_with(path: String, flags: c_int) -> Option<u32> {
         let subscribe: Subscribe = look_up(library, c"cuptiSubscribe")?;
         let enable: Enable = look_up(library, c"cuptiEnableCallback")?;
         let name_of: NameOf = look_up(library, c"cuptiGetCallbackName")?;
-        let mut subscriber = std::ptr::null_mut();
+        let mut subscriber = 0;
         let result = subscribe(&mut subscriber, callback::on_call, std::ptr::null_mut());
         if result != SUCCESS {
             return Some(result);
@@ -104,9 +111,8 @@ fn subscribe_with(path: String, flags: c_int) -> Option<u32> {
         if let Some(device_of) = look_up(library, c"cuptiGetDeviceId") {
             device::DEVICE_OF.get_or_init(|| device_of);
         }
-        if let Some(unsubscribe) = look_up(library, c"cuptiUnsubscribe") {
-            UNSUBSCRIBE.get_or_init(|| (unsubscribe, subscriber as usize));
-        }
+        let unsubscribe = look_up(library, c"cuptiUnsubscribe");
+        SUBSCRIPTION.get_or_init(|| Subscription { subscriber, enable, unsubscribe });
         enable(ENABLED, subscriber, RESOURCE_DOMAIN, CONTEXT_ENDS);
         // A subscriber hears nothing until it enables a callback, and the others cost nothing.
         for (id, slot) in (0..).zip(&callback::FUNCTION_OF) {
@@ -115,6 +121,9 @@ fn subscribe_with(path: String, flags: c_int) -> Option<u32> {
                 enable(ENABLED, subscriber, DRIVER_DOMAIN, id);
             }
         }
+    }
+    if IGNORES_LAUNCHES.load(Ordering::Relaxed) {
+        ignore_launches();
     }
     Some(SUCCESS)
 }
@@ -144,11 +153,22 @@ pub fn subscribe() -> u64 {
 /// Says whether we had it until now.
 pub fn give_up() -> bool {
     let was_given_up = IS_GIVEN_UP.swap(true, Ordering::Relaxed);
-    match UNSUBSCRIBE.get() {
-        // SAFETY: the subscriber is the one that CUPTI gave us, and this happens once.
-        Some(&(unsubscribe, subscriber)) if !was_given_up => unsafe {
-            unsubscribe(subscriber) == SUCCESS
-        },
-        _ => false,
+    let Some(subscription) = SUBSCRIPTION.get().filter(|_| !was_given_up) else { return false };
+    // SAFETY: the subscriber is the one that CUPTI gave us, and this happens once.
+    subscription.unsubscribe.is_some_and(|end| unsafe { end(subscription.subscriber) } == SUCCESS)
+}
+
+/// A launch is watched only because it can run out of memory, and a framework makes thousands a
+/// second. There, such a failure is seen as the exception that it becomes.
+pub fn ignore_launches() {
+    IGNORES_LAUNCHES.store(true, Ordering::Relaxed);
+    let subscription = SUBSCRIPTION.get().filter(|_| !IS_GIVEN_UP.load(Ordering::Relaxed));
+    let Some(&Subscription { subscriber, enable, .. }) = subscription else { return };
+    let launch = functions::find("cuLaunchKernel");
+    for (id, slot) in (0..).zip(&callback::FUNCTION_OF) {
+        if Some(slot.load(Ordering::Relaxed).into()) == launch {
+            // SAFETY: the subscriber is the one that CUPTI gave us.
+            unsafe { enable(DISABLED, subscriber, DRIVER_DOMAIN, id) };
+        }
     }
 }

@@ -69,6 +69,7 @@ pub unsafe extern "C" fn gpumem_track_torch(
     allocator: usize,
     layout: &torch::EntryLayout,
 ) {
+    cupti::ignore_launches();
     // SAFETY: the caller vouches for it.
     unsafe { torch::track(attach, allocator, *layout) }
 }
@@ -89,6 +90,7 @@ pub unsafe extern "C" fn gpumem_observe_rejections(
 /// As for `xla::track`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpumem_track_xla(bfc: &xla::Bfc) -> bool {
+    cupti::ignore_launches();
     // SAFETY: the caller vouches for it.
     unsafe { xla::track(*bfc) }
 }

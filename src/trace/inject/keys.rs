@@ -18,7 +18,7 @@ const PLACES: usize = 1 << 17;
 const CHOICES: usize = 4;
 const TEXT_WORDS: usize = 128;
 /// The golden ratio as a fraction of 2^64, which spreads bits well.
-const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
+pub const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 
 static KNOWN: [AtomicU64; PLACES] = [const { AtomicU64::new(0) }; PLACES];
 /// Changing it empties the table without touching its pages.

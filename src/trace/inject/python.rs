@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::keys::{self, DEEPEST_STACK, Text, mix};
+use super::keys::{self, DEEPEST_STACK, SPREAD, Text, mix};
 use super::record::{Definition, op};
 use super::system::{field, look_up};
 
@@ -48,6 +48,7 @@ pub struct Layout {
     name: usize,
     first_line: usize,
     first_instruction: usize,
+    version: usize,
     ascii_data: usize,
     wide_data: usize,
 }
@@ -60,7 +61,6 @@ pub struct Python {
     add_pending_call: unsafe extern "C" fn(PendingCall, *mut c_void) -> c_int,
     call: unsafe extern "C" fn(*mut c_void) -> usize,
     let_go: unsafe extern "C" fn(usize),
-    code_type: usize,
     string_type: usize,
     cell_type: usize,
 }
@@ -86,7 +86,6 @@ pub unsafe fn start(layout: Layout) -> Option<()> {
             add_pending_call: look_up(program, c"Py_AddPendingCall")?,
             call: look_up(program, c"PyObject_CallNoArgs")?,
             let_go: look_up(program, c"Py_DecRef")?,
-            code_type: look_up(program, c"PyCode_Type")?,
             string_type: look_up(program, c"PyUnicode_Type")?,
             cell_type: look_up(program, c"PyCell_Type")?,
         }
@@ -151,9 +150,14 @@ impl Python {
         let holder =
             if layout.c_frame == ABSENT { Some(thread) } else { follow(thread, layout.c_frame) };
         let first = holder.and_then(|holder| follow(holder, layout.current_frame));
+        let is_code = move |&frame: &usize| {
+            // SAFETY: the frame is live, and has an owner there.
+            layout.owner == ABSENT
+                || unsafe { field::<u8>(frame, layout.owner) } < FIRST_MARKER_OWNER
+        };
         std::iter::successors(first, move |&frame| follow(frame, layout.previous))
+            .filter(is_code)
             .map(move |address| Frame { python: self, address })
-            .filter(|frame| frame.is_shown())
     }
 
     pub fn own_frames(&'static self) -> impl Iterator<Item = Frame> {
@@ -213,17 +217,9 @@ impl Frame {
     /// Whether a traceback would have it. Python has frames of its own, as below an `__init__`,
     /// and those never reach a first instruction.
     fn is_shown(self) -> bool {
-        let Python { layout, code_type, .. } = self.python;
-        if layout.owner == ABSENT {
-            return true;
-        }
-        // SAFETY: the frame is live. What it runs is read as code only once it is known to be code.
-        unsafe {
-            field::<u8>(self.address, layout.owner) < FIRST_MARKER_OWNER
-                && self.code() != 0
-                && field::<usize>(self.code(), TYPE) == *code_type
-                && self.offset() / CODE_UNIT >= field(self.code(), layout.first_instruction)
-        }
+        let offset = self.python.layout.first_instruction;
+        // SAFETY: the code object is alive.
+        offset == ABSENT || self.offset() / CODE_UNIT >= unsafe { field(self.code(), offset) }
     }
 
     /// Of the current instruction, in bytes.
@@ -239,9 +235,8 @@ impl Frame {
         }
     }
 
-    /// New code often takes the address of code that has died, as a notebook's cells do. So the
-    /// key also has what tells them apart: the names, the first line and the end of the file's name.
-    fn key(self) -> u64 {
+    /// Before 3.12 code has no version. Its name, first line and file nearly do instead.
+    fn looks(self) -> u64 {
         let layout = &self.python.layout;
         let code = self.code();
         // SAFETY: the code object and its strings are alive. The word that ends with a string's
@@ -250,9 +245,23 @@ impl Frame {
             let (data, width, count) = self.python.characters(field(code, layout.file));
             let ending = if count == 0 { 0 } else { field(data + width * count - 8, 0) };
             let first_line: u32 = field(code, layout.first_line);
-            let place = u64::from(first_line) << 32 | u64::from(self.offset() as u32);
-            mix(mix(code as u64, place.rotate_left(16)), mix(field(code, layout.name), ending))
+            mix(field::<u64>(code, layout.name) ^ u64::from(first_line).rotate_right(16), ending)
         }
+    }
+
+    /// New code often takes the address of code that has died, as a notebook's cells do, so the
+    /// address alone is not enough. This runs for every frame of every allocation.
+    #[inline(always)]
+    fn key(self) -> u64 {
+        let version = match self.python.layout.version {
+            ABSENT => self.looks(),
+            // SAFETY: the code object is alive.
+            offset => unsafe { field::<u32>(self.code(), offset) }.into(),
+        };
+        mix(
+            self.code() as u64,
+            (version.rotate_left(32) ^ self.offset() as u64).wrapping_mul(SPREAD),
+        )
     }
 
     fn define(self, key: u64) -> bool {
@@ -290,7 +299,8 @@ impl Frame {
 fn define_stack(python: &'static Python, key: u64) {
     let mut frames = [0; DEEPEST_STACK];
     let mut depth = 0;
-    for (frame_key, frame) in frames.iter_mut().zip(python.own_frames()) {
+    let shown = python.own_frames().take(DEEPEST_STACK).filter(|frame| frame.is_shown());
+    for (frame_key, frame) in frames.iter_mut().zip(shown) {
         *frame_key = frame.key();
         if !keys::is_known(*frame_key) && !frame.define(*frame_key) {
             return;
@@ -303,13 +313,13 @@ fn define_stack(python: &'static Python, key: u64) {
 /// The key of this thread's stack, if it is running Python. `visit` sees each frame on the way.
 pub fn stack(mut visit: impl FnMut(Frame)) -> Option<u64> {
     let python = running()?;
-    let mut key = None;
+    let mut key = 0;
     for frame in python.own_frames().take(DEEPEST_STACK) {
-        key = Some(mix(key.unwrap_or(0), frame.key()));
+        key = mix(key, frame.key());
         visit(frame);
     }
-    if !keys::is_known(key?) {
-        define_stack(python, key?);
+    if key != 0 && !keys::is_known(key) {
+        define_stack(python, key);
     }
-    key
+    (key != 0).then_some(key)
 }

@@ -147,7 +147,8 @@ unsafe fn report_entry(layout: &EntryLayout, entry: usize) {
     };
     let Some(action) = layout.actions.iter().position(|&known| known == number) else { return };
     let mut call = Call {
-        time: now(),
+        // It follows its request at once, or else comes with an allocation, which has a time.
+        time: if action == FREE_COMPLETED { 0 } else { now() },
         op: op::TORCH,
         function: action as u16,
         device: device.into(),

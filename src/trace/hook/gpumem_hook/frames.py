@@ -34,6 +34,7 @@ OFFSETS = {
     "name": (112, 120, 120, 120, 120),
     "first_line": (40, 72, 68, 68, 68),
     "first_instruction": (ABSENT, 168, 176, 184, 192),
+    "version": (ABSENT, ABSENT, 92, 92, 92),
     # In a string.
     "ascii_data": (48, 48, 40, 40, 40),
     "wide_data": (72, 72, 56, 56, 56),
@@ -99,6 +100,12 @@ def check_frames(layout: dict[str, int]) -> None:
         check_frame(layout, callers[index], frame)
 
 
+def check_version(offset: int) -> None:
+    """Each new code object gets the next number."""
+    first, second = check_version.__code__.replace(), check_version.__code__.replace()
+    require(peek_word(id(second) + offset, 4) == peek_word(id(first) + offset, 4) + 1, "version")
+
+
 def check_string(text: str, encoding: str, data: int, state: int) -> None:
     encoded = text.encode(encoding)
     require(peek_word(id(text) + STRING_LENGTH) == len(text), "length")
@@ -117,6 +124,8 @@ def let_library_read(link: Link) -> None:
         check_string("gpumem", "ascii", layout["ascii_data"], ASCII_STATE)
         check_string("\u03bc\u03bd", "utf-16-le", layout["wide_data"], TWO_BYTE_STATE)
         check_frames(layout)
+        if layout["version"] != ABSENT:
+            check_version(layout["version"])
     except (Unsupported, ValueError):
         # The supervisor says so, if this process goes on to use CUDA.
         return
