@@ -2,12 +2,15 @@
 """Measures what `gpumem-tui run` adds to a Python program, in alternating runs.
 
 The program prints its own time, so that imports and start-up do not dilute the cost. All the runs
-are started first and import side by side. They then take turns, on the same cores.
+are started first and import side by side. They then take turns, on the same cores. Those that
+wait are stopped, so that no idle supervisor slows an untraced run.
 """
 
 import argparse
 import json
+import os
 import re
+import signal
 import statistics
 import subprocess
 import sys
@@ -30,15 +33,22 @@ class Run:
         self.is_traced = is_traced
         self.errors = tempfile.TemporaryFile("w+")  # noqa: SIM115 - It lasts as long as the run.
         self.process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.errors, text=True
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self.errors,
+            text=True,
+            start_new_session=True,
         )
 
     def await_ready(self) -> None:
         assert self.process.stdout
         self.process.stdout.readline()
+        os.killpg(self.process.pid, signal.SIGSTOP)
 
     def finish(self, figure: str) -> float:
         """The median of the figures that it prints."""
+        os.killpg(self.process.pid, signal.SIGCONT)
         output, _ = self.process.communicate("\n")
         self.errors.seek(0)
         errors = self.errors.read()
@@ -68,11 +78,16 @@ def main() -> None:
         # Each kind goes first equally often.
         for is_traced in (False, True) if pair % 2 else (True, False):
             runs.append(Run(traced if is_traced else plain, is_traced))
-    for run in runs:
-        run.await_ready()
     times: dict[bool, list[float]] = {False: [], True: []}
-    for run in runs:
-        times[run.is_traced].append(run.finish(options.figure))
+    try:
+        for run in runs:
+            run.await_ready()
+        for run in runs:
+            times[run.is_traced].append(run.finish(options.figure))
+    finally:
+        for run in runs:
+            if run.process.poll() is None:
+                os.killpg(run.process.pid, signal.SIGKILL)
 
     for is_traced, label in ((False, "untraced"), (True, "traced")):
         listed = " ".join(f"{time:.4g}" for time in times[is_traced])

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import subprocess
 import sys
 import time
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
@@ -28,11 +29,11 @@ class Properties(ctypes.Structure):
     ]
 
 
-def start():
+def start(device=0):
     context = c_void_p()
-    cuda.cuInit(0)
-    cuda.cuDevicePrimaryCtxRetain(byref(context), 0)
+    cuda.cuDevicePrimaryCtxRetain(byref(context), device)
     cuda.cuCtxSetCurrent(context)
+    return context
 
 
 def allocate(size):
@@ -84,8 +85,8 @@ def grow_xlas_pool():
 
     allocate(64 * MIB)
     size = 1024 * MIB
-    with jax.growing(by=size, used=100 * MIB):
-        map_new(reserve(size), size)
+    map_new(reserve(size), size)
+    jax.figures.update(pool_bytes=size, bytes_in_use=100 * MIB, peak_bytes_in_use=100 * MIB)
 
 
 def list_enabled_callbacks():
@@ -142,20 +143,149 @@ def hold():
     time.sleep(float(sys.argv[3]))
 
 
+def call(function, *arguments):
+    """Integers are passed as words."""
+    words = [c_uint64(each) if isinstance(each, int) else each for each in arguments]
+    result = getattr(cuda, function)(*words)
+    assert result == 0, (function, result)
+
+
+def make(function, *arguments):
+    """For a function that returns something through its first argument."""
+    made = c_uint64()
+    call(function, byref(made), *arguments)
+    return made.value
+
+
+def structure(length, **fields):
+    """So many words, of which `at_N` gives the one at offset N."""
+    words = (c_uint64 * length)()
+    for name, value in fields.items():
+        words[int(name.removeprefix("at_")) // 8] = value
+    return words
+
+
+def end_contexts():
+    """Only the 2 MiB at the end stay."""
+    for _ in range(3):
+        allocate(64 * MIB)
+        pin(4 * MIB)
+        call("cuDevicePrimaryCtxReset_v2", 0)
+        start()
+    allocate(2 * MIB)
+    context = make("cuCtxCreate_v2", 0, 0)
+    allocate(32 * MIB)
+    call("cuCtxDestroy_v2", context)
+
+
+def free_from_another_device():
+    for _ in range(3):
+        start(1)
+        _, address = allocate(64 * MIB)
+        pinned = make("cuMemHostAlloc", 8 * MIB, 0)
+        start(0)
+        call("cuMemFree_v2", address)
+        call("cuMemFreeHost", pinned)
+
+
+def pitch():
+    """Rows of 16 bytes take 512."""
+    make("cuMemAllocPitch_v2", byref(c_uint64()), 16, 2**16, 4)
+
+
+def arrays():
+    """One of 64 MiB that is destroyed, one that stays, and one with levels of 4 and 1 MiB."""
+    one_float = 0x20 | 1 << 32
+    cube = structure(5, at_0=256, at_8=256, at_16=256, at_24=one_float)
+    call("cuArrayDestroy", make("cuArray3DCreate_v2", cube))
+    make("cuArray3DCreate_v2", cube)
+    make("cuMipmappedArrayCreate", structure(5, at_0=1024, at_8=1024, at_24=one_float), 2)
+
+
+def handles():
+    """8 MiB that are never mapped, 4 that are unmapped, and 16 that lose one of two mappings."""
+    create(8 * MIB, ON_DEVICE)
+    start = reserve(64 * MIB)
+    _, unmapped = create(4 * MIB, ON_DEVICE)
+    call("cuMemMap", start, 4 * MIB, 0, unmapped, 0)
+    call("cuMemUnmap", start, 4 * MIB)
+    _, twice = create(16 * MIB, ON_DEVICE)
+    for address in (start, start + 16 * MIB):
+        call("cuMemMap", address, 16 * MIB, 0, twice, 0)
+    call("cuMemRelease", twice)
+    call("cuMemUnmap", start, 16 * MIB)
+
+
+def host_pool():
+    pool = make("cuMemPoolCreate", structure(11, at_0=PINNED, at_8=ON_HOST_NUMA))
+    make("cuMemAllocFromPoolAsync", 64 * MIB, pool, 0)
+
+
+def launch(graph):
+    call("cuGraphLaunch", make("cuGraphInstantiateWithFlags", graph, 0), 0)
+    call("cuCtxSynchronize")
+
+
+def graph_nodes():
+    """Three nodes of 64 MiB, the last added as a node of any type."""
+    graph = make("cuGraphCreate", 0)
+    for _ in range(2):
+        node = structure(15, at_0=PINNED, at_8=ON_DEVICE, at_104=64 * MIB)
+        make("cuGraphAddMemAllocNode", graph, 0, 0, node)
+    allocation, empty = 10, 5
+    node = structure(32, at_0=allocation, at_16=PINNED, at_24=ON_DEVICE, at_120=64 * MIB)
+    make("cuGraphAddNode_v2", graph, 0, 0, 0, node)
+    make("cuGraphAddNode_v2", graph, 0, 0, 0, structure(32, at_0=empty))
+    launch(graph)
+
+
+def captured_graph():
+    """Two blocks of 96 MiB, alive together."""
+    stream = make("cuStreamCreate", 1)
+    call("cuStreamBeginCapture_v2", stream, 0)
+    for address in [make("cuMemAllocAsync", 96 * MIB, stream) for _ in range(2)]:
+        call("cuMemFreeAsync", address, stream)
+    graph = c_uint64()
+    call("cuStreamEndCapture", stream, byref(graph))
+    launch(graph)
+
+
+def copies():
+    """Of 2,000, 6,000, 700 and 300 bytes."""
+    host_type, device_type = 1, 2
+    host = make("cuMemHostAlloc", MIB, 0)
+    device = allocate(MIB)[1].value
+    flat = structure(16, at_16=host_type, at_24=host, at_48=100, at_72=device_type, at_88=device)
+    flat[13:16] = 100, 100, 20
+    call("cuMemcpy2D_v2", flat)
+    deep = structure(25, at_32=device_type, at_48=device, at_72=100, at_80=20)
+    deep[15:17] = host_type, host
+    deep[20:25] = 100, 20, 100, 20, 3
+    call("cuMemcpy3D_v2", deep)
+    context = start()
+    call("cuMemcpyPeer", device, context, device + 4096, context, 700)
+    targets, sources = structure(2, at_0=device, at_8=device + 512), structure(2, at_0=host, at_8=host)
+    sizes, in_stream_order = structure(2, at_0=100, at_8=200), structure(3, at_0=1)
+    stream = make("cuStreamCreate", 1)
+    call("cuMemcpyBatchAsync_v2", targets, sources, sizes, 2, in_stream_order, structure(1), 1, stream)
+    call("cuCtxSynchronize")
+
+
+class IpcHandle(ctypes.Structure):
+    _fields_ = [("bytes", c_uint64 * 8)]
+
+
+def share():
+    """A child opens 64 MiB that its parent has made."""
+    handle = IpcHandle()
+    if sys.argv[2:]:
+        handle.bytes[:] = map(int, sys.argv[2:])
+        make("cuIpcOpenMemHandle_v2", handle, 1)
+    else:
+        call("cuIpcGetMemHandle", byref(handle), allocate(64 * MIB)[1])
+        subprocess.run([sys.executable, *sys.argv, *map(str, handle.bytes)], check=True)
+
+
+cuda.cuInit(0)
 start()
-cases = [
-    map_and_unmap,
-    create_too_much,
-    grow_xlas_pool,
-    list_enabled_callbacks,
-    look_up_default_pool,
-    pin_too_much,
-    leak_pinned_memory,
-    fill_the_card,
-    free_and_retry,
-    use_a_pool,
-    fork,
-    hold,
-]
-by_name = {case.__name__: case for case in cases}
-by_name[sys.argv[1]]()
+globals()[sys.argv[1]]()

@@ -2,93 +2,16 @@
 // virtual memory. It loads an injected library and calls a subscriber as the real one does.
 // STANDIN_* variables make it misbehave.
 #include <dlfcn.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-typedef uint64_t word;
-enum { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, STUB = 34, NO_DEVICE = 100 };
+#include "driver.h"
 
-#define MIB ((word)1 << 20)
-static const word TOTAL = 80 * 1024 * MIB;
 static const word CONTEXT_SIZE = 500 * MIB;
 static const word LARGEST_PINNED = 1024 * MIB;
-
-// Callbacks
-
-enum { DRIVER_DOMAIN = 1, ENTER = 0, EXIT = 1 };
-
-// CUpti_CallbackData.
-struct data {
-    uint32_t site;
-    const char *name;
-    const void *parameters;
-    uint32_t *result;
-    const char *symbol;
-    void *context;
-    uint32_t context_id;
-    word *carried;
-};
-
-// The stand-in for CUPTI looks these up. A function's callback id is its place among the names.
-void (*standin_subscriber)(void *user, uint32_t domain, uint32_t id, struct data *data);
-const char *standin_names[] = {
-    "",
-    "cuMemAlloc_v2",
-    "cuMemFree_v2",
-    "cuMemHostAlloc",
-    "cuDeviceGetMemPool",
-    "cuMemAllocAsync",
-    "cuMemFreeAsync",
-    "cuCtxSynchronize",
-    "cuDevicePrimaryCtxRetain",
-    "cuMemAddressReserve",
-    "cuMemAddressFree",
-    "cuMemCreate",
-    "cuMemRelease",
-    "cuMemMap",
-    "cuMemUnmap",
-    "cuMemSetAccess",
-    NULL,
-};
-char standin_enabled[sizeof standin_names / sizeof *standin_names];
-
-static uint32_t id_of(const char *name) {
-    uint32_t id = 0;
-    while (strcmp(standin_names[id], name) != 0) id++;
-    return id;
-}
-
-// For tests. The name must be one of those above.
-int standin_is_enabled(const char *name) { return standin_enabled[id_of(name)]; }
-
-struct call { const char *name; const void *parameters; uint32_t result; word carried; };
-
-static void notify(struct call *call, uint32_t site) {
-    static char context;
-    uint32_t id = id_of(call->name);
-    if (!standin_enabled[id]) return;
-    struct data data = {
-        site, call->name, call->parameters, &call->result, NULL, &context, 1, &call->carried,
-    };
-    standin_subscriber(NULL, DRIVER_DOMAIN, id, &data);
-}
-
-// `parameters` is a structure of the function's arguments, in their order and with their types.
-static struct call enter(const char *name, const void *parameters) {
-    struct call call = {name, parameters, OK, 0};
-    notify(&call, ENTER);
-    return call;
-}
-
-static int leave(struct call *call, int result) {
-    call->result = result;
-    notify(call, EXIT);
-    return result;
-}
 
 // Memory
 
@@ -97,6 +20,11 @@ static struct block { word address, size; } blocks[MOST_BLOCKS];
 static word blocks_made;
 static word used;
 static word default_pool;
+
+static word total(void) {
+    const char *mebibytes = getenv("STANDIN_MIB");
+    return (mebibytes ? atol(mebibytes) : 80 * 1024) * MIB;
+}
 
 // The stand-in for NVML reads this file.
 static void set_used(word size) {
@@ -109,24 +37,27 @@ static void set_used(word size) {
 }
 
 // Real addresses, so that the maps show them and RLIMIT_AS refuses them.
-static int reserve(word *address, word size) {
-    void *start = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+int reserve(word *address, word size) {
+    // PyTorch tells segments by their alignment.
+    word page = 2 * MIB;
+    void *start = mmap(NULL, size + page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (start == MAP_FAILED) return OUT_OF_MEMORY;
-    *address = (word)start;
+    *address = ((word)start + page - 1) / page * page;
     return OK;
 }
 
-static int allocate(word *address, word size) {
+int allocate(word *address, word size) {
     if (getenv("STANDIN_HANG")) pause();
     if (getenv("STANDIN_ERROR")) return atoi(getenv("STANDIN_ERROR"));
-    if (size > TOTAL - used || reserve(address, size) != OK) return OUT_OF_MEMORY;
+    if (size > total() - used || reserve(address, size) != OK) return OUT_OF_MEMORY;
     blocks[blocks_made % MOST_BLOCKS] = (struct block){*address, size};
     blocks_made++;
     set_used(used + size);
     return OK;
 }
 
-static int release(word address) {
+int release(word address) {
+    if (!address) return OK;
     for (struct block *block = blocks; block < blocks + MOST_BLOCKS; block++) {
         if (block->address == address) {
             block->address = 0;
@@ -138,16 +69,20 @@ static int release(word address) {
     return INVALID_VALUE;
 }
 
+void release_all(void) {
+    for (struct block *block = blocks; block < blocks + MOST_BLOCKS; block++) release(block->address);
+}
+
 // The first look-up reserves twice the card. The window's address serves as the pool's handle.
 static int look_up_default_pool(word *pool) {
-    if (!default_pool && reserve(&default_pool, 2 * TOTAL) != OK) return OUT_OF_MEMORY;
+    if (!default_pool && reserve(&default_pool, 2 * total()) != OK) return OUT_OF_MEMORY;
     *pool = default_pool;
     return OK;
 }
 
 // Virtual memory
 
-enum { ON_DEVICE = 1, MOST_MAPPINGS = 64 };
+enum { ON_DEVICE = 1, MOST_MAPPINGS = 4096 };
 
 // CUmemAllocationProp.
 struct properties {
@@ -165,7 +100,7 @@ static struct mapping { word address; struct memory *memory; } mappings[MOST_MAP
 static int create(word *handle, word size, const struct properties *properties) {
     int is_on_device = properties->location.type == ON_DEVICE;
     if (size == 0 || size % (2 * MIB) != 0) return INVALID_VALUE;
-    if (size > (is_on_device ? TOTAL - used : LARGEST_PINNED)) return OUT_OF_MEMORY;
+    if (size > (is_on_device ? total() - used : LARGEST_PINNED)) return OUT_OF_MEMORY;
     struct memory *memory = malloc(sizeof *memory);
     *memory = (struct memory){size, is_on_device, 1};
     if (is_on_device) set_used(used + size);
@@ -249,11 +184,14 @@ int cuDeviceGetName(char *name, int length, int device) {
     return OK;
 }
 
-int cuCtxSetCurrent(word context) { return OK; }
+int cuCtxSetCurrent(word context) {
+    current_context = context;
+    return OK;
+}
 
-int cuMemGetInfo_v2(word *available, word *total) {
-    *available = TOTAL - used;
-    *total = TOTAL;
+int cuMemGetInfo_v2(word *available, word *all) {
+    *available = total() - used;
+    *all = total();
     return OK;
 }
 
@@ -268,6 +206,7 @@ int cuDevicePrimaryCtxRetain(word *context, int device) {
     struct { word *context; int device; } parameters = {context, device};
     struct call call = enter(__func__, &parameters);
     set_used(used + CONTEXT_SIZE);
+    *context = primary_context(device);
     return leave(&call, OK);
 }
 
@@ -299,7 +238,7 @@ int cuDeviceGetMemPool(word *pool, int device) {
 int cuMemAllocAsync(word *address, word size, word stream) {
     struct { word *address; word size, stream; } parameters = {address, size, stream};
     struct call call = enter(__func__, &parameters);
-    return leave(&call, look_up_default_pool(address));
+    return leave(&call, is_capturing ? place_node(address, size) : look_up_default_pool(address));
 }
 
 int cuMemFreeAsync(word address, word stream) {

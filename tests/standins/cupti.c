@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 enum { OK = 0, INVALID_PARAMETER = 1, MULTIPLE_SUBSCRIBERS = 39 };
-enum { DRIVER_DOMAIN = 1 };
+enum { DRIVER_DOMAIN = 1, RESOURCE_DOMAIN = 3 };
 
 static void *in_driver(const char *name) {
     return dlsym(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), name);
@@ -12,8 +12,14 @@ static void *in_driver(const char *name) {
 int cuptiSubscribe(void **subscriber, void *callback, void *user) {
     if (getenv("STANDIN_SLOT_TAKEN")) return MULTIPLE_SUBSCRIBERS;
     void **slot = in_driver("standin_subscriber");
+    if (*slot) return MULTIPLE_SUBSCRIBERS;
     *slot = callback;
     *subscriber = slot;
+    return OK;
+}
+
+int cuptiUnsubscribe(void **subscriber) {
+    *subscriber = NULL;
     return OK;
 }
 
@@ -34,6 +40,10 @@ int cuptiGetCallbackName(unsigned domain, unsigned id, const char **name) {
 // As with the real one, a subscriber hears only the callbacks that it has enabled.
 int cuptiEnableCallback(unsigned enable, void *subscriber, unsigned domain, unsigned id) {
     if (subscriber != in_driver("standin_subscriber")) return INVALID_PARAMETER;
+    if (domain == RESOURCE_DOMAIN) {
+        *(char *)in_driver("standin_hears_resources") = enable != 0;
+        return OK;
+    }
     if (!is_callback(domain, id)) return INVALID_PARAMETER;
     char *enabled = in_driver("standin_enabled");
     enabled[id] = enable != 0;
@@ -41,6 +51,6 @@ int cuptiEnableCallback(unsigned enable, void *subscriber, unsigned domain, unsi
 }
 
 int cuptiGetDeviceId(void *context, unsigned *device) {
-    *device = 0;
+    *device = (unsigned long)context & 0xff;
     return OK;
 }

@@ -62,7 +62,17 @@ int nvmlDeviceGetUUID(void *device, char *uuid, unsigned length) {
     return OK;
 }
 
+// All that a driver before 510 has.
+int nvmlDeviceGetMemoryInfo(void *device, uint64_t total_free_used[3]) {
+    if (!getenv("STANDIN_OLD_DRIVER")) return NOT_SUPPORTED;
+    total_free_used[0] = 80 * GIB;
+    total_free_used[1] = 77 * GIB;
+    total_free_used[2] = 3 * GIB;
+    return OK;
+}
+
 int nvmlDeviceGetMemoryInfo_v2(void *device, struct memory *memory) {
+    if (getenv("STANDIN_OLD_DRIVER")) return NOT_SUPPORTED;
     while (fault() == 'h') usleep(20000);
     // NVML's total includes the driver's share, which CUDA's 80 GiB leaves out.
     memory->total = 81 * GIB;

@@ -32,7 +32,7 @@ const TAGS: usize = 3;
 /// Bytes in an instruction.
 const CODE_UNIT: c_int = 2;
 
-/// As `Layout` in the hook's gpumem_frames.py, which describes the fields.
+/// As `OFFSETS` in the hook's frames.py, which describes the fields.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Layout {
