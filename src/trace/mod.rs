@@ -59,4 +59,6 @@ pub use viewer::Control;
 #[cfg(test)]
 mod rank_tests;
 #[cfg(test)]
+mod ring_tests;
+#[cfg(test)]
 mod tests;

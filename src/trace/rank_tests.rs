@@ -1,7 +1,6 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 
-use super::batch::Batch;
 use super::process::Process;
 use super::sink::Sink;
 use crate::model::{Census, TrackInfo};
@@ -32,7 +31,7 @@ impl Launcher {
         tell(&mut shell, "echo ready");
         let mut host = Host::default();
         let mut sink = Sink::default();
-        let process = Process::new(shell.id(), &mut host, &mut sink);
+        let process = Process::new(shell.id(), &std::env::temp_dir(), &mut host, &mut sink);
         Self { shell, process, host, sink }
     }
 
@@ -61,12 +60,6 @@ impl Launcher {
     }
 }
 
-fn batch_for_two_devices() -> Batch {
-    let json = r#"{"xla": [{"device": 0, "bytes_limit": 8, "bytes_in_use": 0},
-                           {"device": 1, "bytes_limit": 8, "bytes_in_use": 0}]}"#;
-    serde_json::from_str(json).unwrap()
-}
-
 #[test]
 fn the_rank_is_the_first_variable_that_holds_a_number() {
     let rank = |variables| Launcher::with(variables).rank();
@@ -88,20 +81,20 @@ fn the_rank_is_that_of_the_program_after_an_exec() {
 }
 
 #[test]
-fn a_report_before_the_next_sample_gives_every_track_its_rank_and_host() {
+fn a_start_before_the_next_sample_gives_the_track_its_rank_and_host() {
     let mut launcher = Launcher::with(&[]);
     launcher.exec("RANK=5");
-    launcher.process.receive(batch_for_two_devices(), &mut launcher.sink);
+    launcher.process.attach(None, None, &mut launcher.sink);
     let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
     let tracks = launcher.tracks();
     let found: Vec<_> = tracks.iter().map(|info| (info.rank, info.host.as_deref())).collect();
-    assert_eq!(found, [(Some(5), Some(host.trim())); 2]);
+    assert_eq!(found, [(Some(5), Some(host.trim()))]);
 }
 
 #[test]
 fn a_process_that_reports_as_it_ends_keeps_its_rank() {
     let mut launcher = Launcher::with(&[("RANK", "2")]);
     launcher.end();
-    launcher.process.receive(batch_for_two_devices(), &mut launcher.sink);
+    launcher.process.attach(None, None, &mut launcher.sink);
     assert_eq!(launcher.rank(), Some(2));
 }

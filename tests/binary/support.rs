@@ -21,29 +21,12 @@ pub fn fixture(name: &str) -> String {
     format!("{ROOT}/tests/fixtures/{name}")
 }
 
-/// Built once. `stub/` holds a toolkit's stub under both of the driver's names.
+/// Built once.
 pub static STANDINS: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder =
         Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("standins-{}", std::process::id()));
-    std::fs::create_dir_all(folder.join("stub")).unwrap();
-    for (source, library, define) in [
-        ("cuda", "libcuda.so.1", "-DREAL"),
-        ("cupti", "libcupti.so.13", "-DREAL"),
-        ("nvml", "libnvidia-ml.so.1", "-DREAL"),
-        ("cuda", "stub/libcuda.so", "-DAS_STUB"),
-        ("cuda", "stub/libcuda.so.1", "-DAS_STUB"),
-    ] {
-        let mut compiler = Command::new("cc");
-        compiler.args([
-            "-shared",
-            "-fPIC",
-            define,
-            &format!("{ROOT}/tests/standins/{source}.c"),
-            "-ldl",
-            "-o",
-        ]);
-        assert!(compiler.arg(folder.join(library)).status().unwrap().success());
-    }
+    let built = Command::new(format!("{ROOT}/tests/standins/build.sh")).arg(&folder).status();
+    assert!(built.unwrap().success());
     folder
 });
 

@@ -79,16 +79,6 @@ def create_too_much():
     print("result", create(200 * 1024 * MIB, ON_DEVICE)[0])
 
 
-def grow_xlas_pool():
-    """With the stand-in for JAX, which must start with an empty pool."""
-    import jax
-
-    allocate(64 * MIB)
-    size = 1024 * MIB
-    map_new(reserve(size), size)
-    jax.figures.update(pool_bytes=size, bytes_in_use=100 * MIB, peak_bytes_in_use=100 * MIB)
-
-
 def list_enabled_callbacks():
     """With the stand-in for the driver."""
     print(*(name for name in sys.argv[2:] if cuda.standin_is_enabled(name.encode())))

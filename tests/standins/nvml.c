@@ -9,6 +9,7 @@
 
 enum { OK = 0, NOT_SUPPORTED = 3, TOO_SMALL = 7 };
 static const uint64_t GIB = 1 << 30;
+static void *const MIG_INSTANCE = (void *)2;
 
 // nvmlMemory_v2_t and nvmlProcessInfo_v2_t.
 struct memory { unsigned version; uint64_t total, reserved, free, used; };
@@ -58,7 +59,34 @@ int nvmlDeviceGetName(void *device, char *name, unsigned length) {
 }
 
 int nvmlDeviceGetUUID(void *device, char *uuid, unsigned length) {
-    strcpy(uuid, "GPU-11111111-1111-1111-1111-111111111111");
+    strcpy(uuid, device == MIG_INSTANCE ? "MIG-22222222-2222-2222-2222-222222222222"
+                                        : "GPU-11111111-1111-1111-1111-111111111111");
+    return OK;
+}
+
+// With STANDIN_MIG the card has one instance: GPU instance 7, compute instance 0.
+int nvmlDeviceGetMigMode(void *device, unsigned *current, unsigned *pending) {
+    *current = *pending = getenv("STANDIN_MIG") != NULL;
+    return OK;
+}
+
+int nvmlDeviceGetMaxMigDeviceCount(void *device, unsigned *count) {
+    *count = 1;
+    return OK;
+}
+
+int nvmlDeviceGetMigDeviceHandleByIndex(void *device, unsigned index, void **instance) {
+    *instance = MIG_INSTANCE;
+    return OK;
+}
+
+int nvmlDeviceGetGpuInstanceId(void *device, unsigned *id) {
+    *id = 7;
+    return OK;
+}
+
+int nvmlDeviceGetComputeInstanceId(void *device, unsigned *id) {
+    *id = 0;
     return OK;
 }
 

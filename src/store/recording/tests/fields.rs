@@ -207,6 +207,7 @@ fn refusal(i: usize) -> Change {
         basis: if i == 0 { Basis::Exact } else { Basis::Message { rounding: Bytes(i as u64) } },
         recommends: Some(nth(&[ExpandableSegments, MaxSplitSize, TensorFlowAsync], i)),
         notes: vec!["fact".into()],
+        temporaries: Vec::new(),
     }))
 }
 
@@ -315,6 +316,7 @@ pub fn version_2() -> Vec<Record> {
         dtype: Symbol(2),
         operation: Symbol(3),
         held_because: Symbol(4),
+        name: Symbol::default(),
     };
     let mut more = roles.map(|role| Entry::Annotation(id(301), annotation(role).into())).to_vec();
     let pool = PoolCount {
@@ -348,6 +350,24 @@ fn appended() -> Vec<Record> {
     entries.map(|entry| Record { track: 0, entry }).into()
 }
 
+/// The fields at the ends of an annotation and of a refusal.
+fn named() -> Vec<Record> {
+    let Change::Refusal(mut refusal) = refusal(1) else { unreachable!() };
+    refusal.temporaries = vec![Temporary {
+        size: Bytes(75),
+        shape: [76, 77].into(),
+        dtype: "float32".into(),
+        operation: "exp".into(),
+        origin: OriginId(2),
+    }];
+    let annotation = Annotation { name: Symbol(3), module: Symbol(1), ..Annotation::default() };
+    let more = [
+        Entry::Event(Event { time: Time(1600), change: Change::Refusal(refusal) }),
+        Entry::Annotation(id(301), annotation.into()),
+    ];
+    records(info_2, more.into())
+}
+
 fn assert_holds(bytes: &[u8], expected: &[Record]) {
     let mut reader = Reader::new(bytes);
     let mut records = Vec::new();
@@ -368,10 +388,13 @@ fn every_field_of_version_1_is_read() {
 fn every_field_of_version_2_is_read() {
     assert_holds(&fixture("versions/2/fields.rec"), &version_2());
     assert_holds(&fixture("versions/2/appended.rec"), &appended());
+    assert_holds(&fixture("versions/2/named.rec"), &named());
 }
 
 #[test]
 fn every_field_of_the_model_is_written() {
     assert_holds(&recorded(&version_2()), &version_2());
     assert_holds(&recorded(&appended()), &appended());
+    assert_holds(&recorded(&named()), &named());
+    std::fs::write("tests/fixtures/versions/2/named.rec", recorded(&named())).unwrap(); //TEMP
 }
