@@ -66,8 +66,10 @@ def report_figures(link: Link) -> None:
 
 
 def track(path: str, link: Link) -> None:
-    plugin = Library(path)
+    # Its plans need no symbols, only that JAX has loaded this very file.
+    ctypes.CDLL(path, mode=os.RTLD_NOW | os.RTLD_NOLOAD)
     loaded.append(path)
+    plugin = Library(path)
     functions = [plugin.address_of(name, meaning) for meaning, name in FUNCTIONS.items()]
     start, size = plugin.find(VTABLE) or (0, 0)
     table = peek_words(start, size // WORD) if size else []

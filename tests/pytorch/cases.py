@@ -1,0 +1,176 @@
+"""Programs to trace. Each prints what it saw, as JSON. Usage: cases.py CASE
+
+Kernels do nothing on the stand-in driver, so no case reads a tensor's values.
+"""
+
+import gc
+import json
+import os
+import sys
+import threading
+import time
+
+import torch
+from torch import nn
+
+MIB = 2**20
+
+
+def block(mib):
+    return torch.empty(mib * MIB, dtype=torch.uint8, device="cuda")
+
+
+def say(**facts):
+    print(json.dumps(facts), flush=True)
+
+
+def say_figures():
+    figures = torch.cuda.memory_stats()
+    say(
+        allocations=figures["allocation.all.allocated"],
+        peak_requested=figures["requested_bytes.all.peak"],
+        peak_committed=figures["reserved_bytes.all.peak"],
+        final_committed=figures["reserved_bytes.all.current"],
+    )
+
+
+class Stage(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gain = nn.Parameter(torch.ones(1024, 1024, device="cuda"))
+
+    def forward(self, x):
+        return (x * self.gain).sin()
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stages = nn.Sequential(Stage(), Stage())
+
+    def forward(self, x):
+        return self.stages(x).sum()
+
+
+def batch(rows=16):
+    return torch.ones(rows, 1024, 1024, device="cuda")
+
+
+def train():
+    net = Net()
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.1, momentum=0.9, foreach=False)
+    for _ in range(4):
+        net(batch()).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    say_figures()
+
+
+def churn():
+    def work(seed):
+        kept = []
+        for step in range(2000):
+            kept.append(torch.empty(1 + (step * seed * 7919) % (3 * MIB), device="cuda"))
+            del kept[:-5]
+
+    block(1)
+    threads = [threading.Thread(target=work, args=(seed,)) for seed in (1, 2, 3)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    torch.cuda.empty_cache()
+    say_figures()
+
+
+class Result:
+    def __init__(self, features):
+        self.features = features
+        self.itself = self
+
+
+def cycle():
+    gc.collect()
+    collections = []
+    gc.callbacks.append(lambda phase, _: collections.append(phase))
+    try:
+        while True:
+            Result(block(1000))
+    except torch.cuda.OutOfMemoryError:
+        say(collections=len(collections), allocated=torch.cuda.memory_allocated() // MIB)
+
+
+def graph():
+    net = Net()
+    total = 0
+    try:
+        while True:
+            total += net(batch())
+    except torch.cuda.OutOfMemoryError:
+        say()
+
+
+def too_much():
+    kept = block(100)
+    block(9000)
+    return kept
+
+
+class Collector(torch.utils.data.Dataset):
+    def __len__(self):
+        return 2
+
+    def __getitem__(self, index):
+        return gc.isenabled() and gc.get_threshold()[0] > 0
+
+
+def loader():
+    answers = []
+    for _ in range(10):
+        for _ in range(2000):
+            block(1)
+        workers = torch.utils.data.DataLoader(
+            Collector(), num_workers=2, multiprocessing_context="fork"
+        )
+        answers += map(bool, workers)
+    say(collecting=answers.count(True), workers=len(answers))
+
+
+def watchdog():
+    """cudaFree does not return, so only the watchdog can end this."""
+
+    def bark():
+        time.sleep(1)
+        say(barked=True)
+        os._exit(0)
+
+    block(100)
+    threading.Thread(target=bark, daemon=True).start()
+    torch.cuda.empty_cache()
+    os._exit(1)
+
+
+def own_history():
+    torch.cuda.memory._record_memory_history(stacks="python")
+    for _ in range(3):
+        block(1)
+        time.sleep(0.2)
+    trace = torch.cuda.memory._snapshot()["device_traces"][0]
+    say(actions=[entry["action"] for entry in trace])
+
+
+def compiled():
+    graphs = []
+
+    def keep(module, _inputs):
+        graphs.append(module.code)
+        return module
+
+    net = torch.compile(Net(), backend=keep)
+    for _ in range(3):
+        net(batch()).backward()
+    say(graphs=graphs)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()

@@ -1,0 +1,133 @@
+"""Traces cases.py with the PyTorch that install.py has put in PYTORCH_FOLDER. See run.sh."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+PROGRAM = os.environ.get("GPUMEM_PROGRAM", HERE.parent.parent / "target/debug/gpumem-tui")
+FOLDER = Path(os.environ["PYTORCH_FOLDER"])
+CASES = HERE / "cases.py"
+MIB = 2**20
+(INSTALLED,) = FOLDER.glob("site-packages/torch-*.dist-info")
+VERSION = tuple(map(int, INSTALLED.name.removeprefix("torch-").split(".")[:2]))
+HAS_TRACKER = VERSION >= (2, 2)
+
+
+def line_of(source):
+    (number,) = (n for n, line in enumerate(CASES.read_text().splitlines(), 1) if source in line)
+    return f"cases.py:{number} "
+
+
+class Tracing(unittest.TestCase):
+    def setUp(self):
+        scratch = tempfile.TemporaryDirectory()
+        self.addCleanup(scratch.cleanup)
+        self.recording = Path(scratch.name, "r.rec")
+        (cupti,) = FOLDER.glob("lib/libcupti.so*")
+        self.environment = {
+            **os.environ,
+            "PYTHONPATH": str(FOLDER / "site-packages"),
+            "LD_LIBRARY_PATH": str(FOLDER / "lib"),
+            "GPUMEM_CUPTI": str(cupti),
+            "CUDA_VISIBLE_DEVICES": "0",
+            "STANDIN_STATE": str(Path(scratch.name, "state")),
+            "STANDIN_MIB": "8192",
+        }
+
+    def run_command(self, *command, code=0):
+        done = subprocess.run(
+            command, env=self.environment, capture_output=True, text=True, timeout=300, check=False
+        )
+        self.assertEqual(done.returncode, code, done.stderr)
+        return done
+
+    def untraced(self, case):
+        return json.loads(self.run_command(sys.executable, CASES, case).stdout)
+
+    def traced(self, case, code=0, launcher=()):
+        """What the program printed, and the report."""
+        run = [PROGRAM, "run", "--json", "--record", self.recording, "--"]
+        done = self.run_command(*run, sys.executable, *launcher, CASES, case, code=code)
+        return json.loads(done.stdout or "null"), json.loads(done.stderr.splitlines()[-1])
+
+    def assert_figures(self, case):
+        own, report = self.traced(case)
+        self.assertEqual({name: report["figures"][name] for name in own}, own)
+        return report
+
+    def test_counts_and_peaks_are_pytorchs_own_with_several_threads(self):
+        self.assert_figures("churn")
+
+    def test_a_training_loop_has_its_figures_and_roles(self):
+        report = self.assert_figures("train")
+        for role in ("parameter", "optimizer"):
+            self.assertEqual(report["roles"][role]["most"], 8 * MIB, role)
+        self.assertEqual("own history" not in str(report["notes"]), HAS_TRACKER, report["notes"])
+
+    @unittest.skipUnless(HAS_TRACKER, "the history has no modules")
+    def test_forward_and_backward_blocks_have_their_module(self):
+        _, report = self.traced("train")
+        self.assertLessEqual({"stages.0", "stages.1"}, {name for name, _ in report["modules"]})
+        backward = [each for each in report["largest"] if "SinBackward0" in each["site"]]
+        self.assertEqual({each["module"] for each in backward}, {"stages.1"}, report["largest"])
+
+    def test_the_look_names_a_cycle_and_does_not_collect_it(self):
+        seen, report = self.traced("cycle")
+        self.assertEqual(seen, self.untraced("cycle"))
+        self.assertEqual(report["cause"], "device-full")
+        keeper = report["keepers"][0]
+        self.assertRegex(keeper["held_by"], "cycle.*Result")
+        self.assertEqual(keeper["bytes"], seen["allocated"] * MIB)
+
+    @unittest.skipUnless(VERSION >= (2, 11), "a node does not show what it has saved")
+    def test_the_look_names_the_variable_that_keeps_graphs(self):
+        _, report = self.traced("graph")
+        self.assertEqual(report["keepers"][0]["held_by"], "the autograd graph of `total`")
+        self.assertGreater(report["keepers"][0]["bytes"], 6000 * MIB)
+
+    def assert_refused_too_much(self):
+        _, report = self.traced("too_much", code=1)
+        self.assertEqual(report["requested_bytes"], 9000 * MIB)
+        self.assertIn(line_of("torch.empty(mib"), str(report["evidence"]))
+        self.assertEqual(report["largest"][0]["name"], "kept")
+
+    def test_a_failure_has_its_size_its_line_and_the_names_of_what_was_alive(self):
+        self.assert_refused_too_much()
+
+    @unittest.skipUnless(VERSION >= (2, 16), "the setting is newer")
+    def test_a_request_that_is_rejected_before_cudamalloc_is_a_failure_too(self):
+        self.environment["PYTORCH_CUDA_ALLOC_CONF"] = "throw_on_cudamalloc_oom:True"
+        self.assert_refused_too_much()
+
+    def test_forked_workers_keep_their_collector(self):
+        self.assertEqual(self.traced("loader")[0], {"collecting": 20, "workers": 20})
+
+    def test_other_threads_run_and_exit_while_the_driver_blocks(self):
+        self.environment["STANDIN_SLOW_FREE"] = "600"
+        self.assertEqual(self.traced("watchdog")[0], {"barked": True})
+
+    def test_the_programs_own_history_is_as_it_is_untraced(self):
+        seen, report = self.traced("own_history")
+        self.assertEqual(seen, self.untraced("own_history"))
+        self.assertEqual(report["figures"]["allocations"], 3)
+
+    def test_compiled_graphs_are_unchanged(self):
+        seen, report = self.traced("compiled")
+        self.assertEqual(len(seen["graphs"]), 1)
+        self.assertEqual(seen, self.untraced("compiled"))
+        self.assertNotIn("not traced", str(report["notes"]).lower())
+
+    def test_torchrun_is_not_called_untraced(self):
+        launcher = ["-m", "torch.distributed.run", "--nproc-per-node=1", "--master-addr=127.0.0.1"]
+        own, report = self.traced("train", launcher=launcher)
+        self.assertEqual(report["figures"]["allocations"], own["allocations"])
+        self.assertNotIn("not traced", str(report["notes"]).lower())
+
+
+if __name__ == "__main__":
+    unittest.main()
