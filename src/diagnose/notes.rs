@@ -55,7 +55,10 @@ fn of_track(track: &Track) -> Vec<String> {
     let mut notes = track.info.notes.clone();
     if track.gaps > 0 {
         let gaps = text::count(track.gaps, "gap");
-        notes.push(format!("Events were lost in {gaps} ({} counted).", track.lost));
+        notes.push(match track.lost {
+            0 => format!("An unknown number of events were lost in {gaps}."),
+            lost => format!("Events were lost in {gaps} ({lost} counted)."),
+        });
     }
     if track.thinned > 0 {
         notes.push(format!("{} older events are kept only in outline.", track.thinned));

@@ -101,7 +101,11 @@ impl Study {
 
     pub fn is_from_backward(&self, track: &Track, block: Alive) -> bool {
         match self.ground(block) {
-            None | Some(Ground::OutsidePyTorch) => false,
+            // An operation is an autograd node, but for the planned values of an XLA dump.
+            None | Some(Ground::OutsidePyTorch) => {
+                let stated = track.annotation(block.object.id).map(|note| note.operation);
+                block.object.has_address() && stated.unwrap_or_default() != Symbol::default()
+            }
             Some(ground) if track.is_restated(block.born) => ground == Ground::GradientBySize,
             // Past the end of the study there is only the stack, and autograd's threads have none.
             Some(_) if block.born >= self.events => {

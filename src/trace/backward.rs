@@ -7,6 +7,8 @@ use std::collections::BTreeMap;
 
 use super::dictionary::Dictionary;
 use super::record::Call;
+use super::scribe::Scribe;
+use crate::model::{Annotation, Object, Symbol};
 
 /// Far more nodes than one forward pass makes.
 const MOST_REMEMBERED: usize = 1 << 18;
@@ -38,5 +40,19 @@ impl ForwardModules {
         }
         let after = call.sequence.saturating_add(1)..call.sequence.saturating_add(1 + REACH);
         self.0.range(after).next().map_or("", |(_, &module)| dictionary.module(module))
+    }
+
+    /// Gives the block that a call has made its module and its autograd node.
+    pub fn annotate(&mut self, journal: &mut Scribe, call: &Call, block: Option<&Object>) {
+        let Scribe { journal, dictionary, .. } = journal;
+        let module = journal.symbol(self.module_of(call, dictionary));
+        // A module that runs during the backward pass is being computed again.
+        let node = if call.module == 0 { dictionary.name(call.node) } else { "" };
+        let operation = journal.symbol(node);
+        if let Some(block) = block
+            && [module, operation] != [Symbol::default(); 2]
+        {
+            journal.annotate(block, Annotation { module, operation, ..Annotation::default() });
+        }
     }
 }

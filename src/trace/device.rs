@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use super::allocations::{Allocations, Owner};
+use super::backward::ForwardModules;
 use super::dictionary::Dictionary;
 use super::error::MemoryError;
 use super::evidence::Evidence;
@@ -49,6 +50,8 @@ pub struct Device {
     /// They wait for the calls that came before them.
     samples: VecDeque<(Time, Reading)>,
     driver: Allocations,
+    /// For tensors that come straight from the driver's pools.
+    forward: ForwardModules,
     torch: Option<Torch>,
     xla: Xla,
     evidence: Evidence,
@@ -70,6 +73,7 @@ impl Device {
             uuid: None,
             samples: VecDeque::new(),
             driver: Allocations::default(),
+            forward: ForwardModules::default(),
             torch: None,
             xla: Xla::default(),
             evidence: Evidence::new(info.pid.unwrap_or_default()),
@@ -154,6 +158,9 @@ impl Device {
             (_, Some(bfc)) => self.driver.apply(journal, call, Owner::Xla(bfc.pool.name)),
             _ if is_torchs => self.driver.apply(journal, call, Owner::Torch),
             _ => self.driver.apply(journal, call, Owner::Program),
+        }
+        if call.op == op::POOL_ALLOC {
+            self.forward.annotate(journal, call, self.driver.block_at(call.address()));
         }
         if let Some(torch) = self.torch.as_mut().filter(|_| call.op == op::UNRESERVE) {
             torch.forget_window(call.address());

@@ -22,6 +22,8 @@ use crate::observe::{Host, Patient, process};
 const SUBSCRIBED: u64 = 0;
 /// `CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED`.
 const SLOT_TAKEN: u64 = 39;
+const NO_HOOK: &str = "Tensors were not traced: the Python hook did not load (python -I, -E or -S, \
+    a replaced PYTHONPATH, or --no-python).";
 const FRAMEWORK_LIBRARIES: [&str; 3] = ["libtorch_cuda", "xla_cuda_plugin", "jaxlib"];
 
 pub struct Process {
@@ -41,6 +43,9 @@ pub struct Process {
     devices: Devices,
     /// Its tensors are read at exit, which has yet to happen.
     owes_history: bool,
+    /// It has a framework without the hook. That matters only once it takes memory, which the
+    /// workers of torch.compile never do.
+    lacks_hook: bool,
 }
 
 impl Process {
@@ -66,6 +71,7 @@ impl Process {
             queue: Queue::default(),
             devices: Devices::new(info, sink),
             owes_history: false,
+            lacks_hook: false,
         }
     }
 
@@ -156,11 +162,10 @@ impl Process {
                  built with the GIL, can be read.",
             );
         }
-        if !call.has_hook() && self.has_framework() {
-            self.note(
-                "Tensors were not traced: the Python hook did not load (python -I, -E or -S, a \
-                 replaced PYTHONPATH, or --no-python).",
-            );
+        self.lacks_hook = !call.has_hook() && self.has_framework();
+        // Without the driver's calls, there is no telling whether it has any tensors.
+        if self.lacks_hook && !self.devices.shared.is_driver_traced {
+            self.note(NO_HOOK);
         }
     }
 
@@ -219,6 +224,10 @@ impl Process {
             op::UUID => {
                 self.uuids.insert(call.device, call.uuid());
                 return;
+            }
+            op::ALLOC | op::MANAGED | op::CREATE | op::POOL_ALLOC if self.lacks_hook => {
+                self.lacks_hook = false;
+                self.note(NO_HOOK);
             }
             _ => {}
         }

@@ -6,9 +6,7 @@ use super::message::TorchFailure;
 use super::record::{Call, op};
 use super::scribe::Scribe;
 use crate::formats::torch::{Action, Cache, Held, TraceEntry};
-use crate::model::{
-    Address, AllocatorState, Annotation, Bytes, Change, Extent, Limit, Object, Refusal, Symbol,
-};
+use crate::model::{Address, AllocatorState, Bytes, Change, Extent, Limit, Object, Refusal};
 use crate::store::Journal;
 
 pub struct Torch {
@@ -70,25 +68,14 @@ impl Torch {
         let entry = entry_of(journal, call, action);
         self.apply_entry(journal, driver, &entry);
         match (action, call.private_pool()) {
-            (Action::Alloc, _) => self.annotate(journal, call),
+            (Action::Alloc, _) => {
+                self.forward.annotate(journal, call, self.cache.block_at(call.address()))
+            }
             (Action::SegmentAlloc | Action::SegmentMap, Some((first, second))) => {
                 let name = journal.symbol(&format!("PyTorch's private pool ({first}, {second})"));
                 self.cache.name_segment(journal, call.address(), name);
             }
             _ => {}
-        }
-    }
-
-    fn annotate(&mut self, journal: &mut Scribe, call: &Call) {
-        let Scribe { journal, dictionary, .. } = journal;
-        let module = journal.symbol(self.forward.module_of(call, dictionary));
-        // A module that runs during the backward pass is being computed again.
-        let node = if call.module == 0 { dictionary.name(call.node) } else { "" };
-        let operation = journal.symbol(node);
-        if let Some(block) = self.cache.block_at(call.address())
-            && [module, operation] != [Symbol::default(); 2]
-        {
-            journal.annotate(block, Annotation { module, operation, ..Annotation::default() });
         }
     }
 

@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
-"""Measures what `gpumem-tui run` adds to a Python program, in alternating runs.
+"""Measures what `gpumem-tui run` adds to a Python program, with runs that take turns.
 
-The program prints its own time, so that imports and start-up do not dilute the cost. All the runs
-are started first and import side by side. They then take turns, on the same cores. Those that
-wait are stopped, so that no idle supervisor slows an untraced run.
+The program prints its own time, so that imports and start-up do not dilute the cost. A shared
+host's speed changes by tens of percent within a second, so the runs alternate every 50 ms, on the
+same cores, and each one's clock stands still between its turns. Those that wait are stopped, so
+that no idle supervisor slows an untraced run.
 """
 
 import argparse
@@ -16,46 +17,81 @@ import subprocess
 import sys
 import tempfile
 
-WAIT_THEN_RUN = """
-import os, runpy, sys
-cores, preload, *sys.argv = sys.argv[1:]
+TAKE_TURNS = """
+import os, runpy, signal, sys, time
+TURN_SECONDS = 0.05
+turn_ends, cores, preload, *sys.argv = sys.argv[1:]
+clock, waited = time.perf_counter, 0.0
+time.time = lambda wall=time.time: wall() - waited
+time.perf_counter = lambda: clock() - waited
+
+def end_turn(*_):
+    global waited
+    # Otherwise the GPU would get on with its work while the clock stands still.
+    if "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized():
+        sys.modules["torch"].cuda.synchronize()
+    began = clock()
+    os.write(int(turn_ends), b"+")
+    os.read(0, 1)
+    waited += clock() - began
+    signal.setitimer(signal.ITIMER_REAL, TURN_SECONDS)
+
 exec(preload)
-print("ready", flush=True)
-input()
 os.sched_setaffinity(0, map(int, cores.split(",")))
 sys.path.insert(0, os.path.dirname(sys.argv[0]))
-runpy.run_path(sys.argv[0], run_name="__main__")
+signal.signal(signal.SIGALRM, end_turn)
+end_turn()
+try:
+    runpy.run_path(sys.argv[0], run_name="__main__")
+finally:
+    signal.signal(signal.SIGALRM, signal.SIG_IGN)
+    os.write(int(turn_ends), b".")
+    os.read(0, 1)
 """
 
 
 class Run:
-    def __init__(self, command: list[str], is_traced: bool) -> None:
+    def __init__(self, options: argparse.Namespace, is_traced: bool) -> None:
         self.is_traced = is_traced
-        self.errors = tempfile.TemporaryFile("w+")  # noqa: SIM115 - It lasts as long as the run.
+        self.output = tempfile.TemporaryFile("w+")  # noqa: SIM115 - It lasts as long as the run.
+        self.turn_ends, theirs = os.pipe()
+        tracer = [options.program, "run", "--json", "--"] if is_traced else []
+        settings = [str(theirs), options.cores, options.preload]
         self.process = subprocess.Popen(
-            command,
+            [*tracer, sys.executable, "-c", TAKE_TURNS, *settings, *options.script],
             stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self.errors,
-            text=True,
+            stdout=self.output,
+            stderr=subprocess.STDOUT,
+            bufsize=0,
+            pass_fds=[theirs],
             start_new_session=True,
         )
+        os.close(theirs)
 
-    def await_ready(self) -> None:
-        assert self.process.stdout
-        self.process.stdout.readline()
-        os.killpg(self.process.pid, signal.SIGSTOP)
-
-    def finish(self, figure: str) -> float:
-        """The median of the figures that it prints."""
+    def resume(self) -> None:
+        assert self.process.stdin
         os.killpg(self.process.pid, signal.SIGCONT)
-        output, _ = self.process.communicate("\n")
-        self.errors.seek(0)
-        errors = self.errors.read()
-        if self.process.returncode != 0:
-            sys.exit(errors)
+        self.process.stdin.write(b"+")
+
+    def await_end_of_turn(self) -> bool:
+        """Says whether it wants another."""
+        wants_another = os.read(self.turn_ends, 1) == b"+"
+        os.killpg(self.process.pid, signal.SIGSTOP)
+        return wants_another
+
+    def take_turn(self) -> bool:
+        self.resume()
+        return self.await_end_of_turn()
+
+    def result(self, figure: str) -> float:
+        """The median of the figures that it has printed."""
+        code = self.process.wait()
+        self.output.seek(0)
+        output = self.output.read()
+        if code != 0:
+            sys.exit(output)
         if self.is_traced:
-            notes = json.loads(errors.splitlines()[-1])["notes"]
+            notes = json.loads(output.splitlines()[-1])["notes"]
             if any("lost" in note or "not traced" in note.lower() for note in notes):
                 sys.exit(f"the trace is not whole: {notes}")
         return statistics.median(map(float, re.findall(figure, output)))
@@ -64,26 +100,23 @@ class Run:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", default="target/release/gpumem-tui")
-    parser.add_argument("--pairs", type=int, default=7)
-    parser.add_argument("--cores", default="2,3,4,5")
-    parser.add_argument("--preload", default="", help="Python to run before waiting")
+    parser.add_argument("--pairs", type=int, default=4)
+    parser.add_argument("--cores", default="2,3")
+    parser.add_argument("--preload", default="", help="Python to run before the first turn")
     parser.add_argument("--figure", required=True, help="a pattern whose group is a time")
     parser.add_argument("script", nargs=argparse.REMAINDER)
     options = parser.parse_args()
 
-    plain = [sys.executable, "-c", WAIT_THEN_RUN, options.cores, options.preload, *options.script]
-    traced = [options.program, "run", "--json", "--", *plain]
-    runs = []
-    for pair in range(options.pairs):
-        # Each kind goes first equally often.
-        for is_traced in (False, True) if pair % 2 else (True, False):
-            runs.append(Run(traced if is_traced else plain, is_traced))
+    runs = [Run(options, is_traced) for is_traced in [False, True] * options.pairs]
     times: dict[bool, list[float]] = {False: [], True: []}
     try:
+        unfinished = [run for run in runs if run.await_end_of_turn()]
+        while unfinished:
+            unfinished = [run for run in unfinished if run.take_turn()]
         for run in runs:
-            run.await_ready()
+            run.resume()
         for run in runs:
-            times[run.is_traced].append(run.finish(options.figure))
+            times[run.is_traced].append(run.result(options.figure))
     finally:
         for run in runs:
             if run.process.poll() is None:

@@ -47,11 +47,29 @@ fn a_named_gpu_never_falls_back() {
 }
 
 #[test]
+fn a_mig_instance_is_found_by_its_older_name_too() {
+    let place = Place::with_standins().with("STANDIN_MIG", "1");
+    let name = |ids| format!("MIG-GPU-11111111-1111-1111-1111-111111111111/{ids}");
+    let watch = |gpu: &str| place.run(&["watch", "--once", "--json", "--gpu", gpu]);
+    assert_eq!(watch(&name("8/0")).code, Some(2));
+    let by_name = watch(&name("7/0")).last();
+    assert!(by_name.to_string().contains("MIG-2222"), "{by_name}");
+    let place = place.with("CUDA_VISIBLE_DEVICES", &name("7/0"));
+    assert!(place.run(&["watch", "--once", "--json", "--gpu", "0"]).out.contains("MIG-2222"));
+}
+
+#[test]
+fn memory_is_read_from_a_driver_before_510() {
+    let place = Place::with_standins().with("STANDIN_OLD_DRIVER", "1");
+    assert_eq!(place.feed(&SCRIPT, "sync").last()["device_used"], 3 * 1024 * MIB);
+}
+
+#[test]
 fn a_missing_symbol_and_an_unknown_code_are_results() {
-    let row = Place::with_standins().feed(&SCRIPT, "stream s").last();
+    let row = Place::with_standins().feed(&SCRIPT, "managed m 1MiB").last();
     assert_eq!(
         json!([row["result"], row["note"]]),
-        json!(["CUDA_ERROR_NOT_SUPPORTED", "this driver has no cuStreamCreate"])
+        json!(["CUDA_ERROR_NOT_SUPPORTED", "this driver has no cuMemAllocManaged"])
     );
     let failing = Place::with_standins().with("STANDIN_ERROR", "12345");
     assert_eq!(failing.feed(&SCRIPT, "alloc a 1").last()["result"], "CUDA_ERROR_12345");

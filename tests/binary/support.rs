@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
@@ -60,6 +60,14 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    pub fn of(output: Output) -> Self {
+        Self {
+            code: output.status.code(),
+            out: String::from_utf8(output.stdout).unwrap(),
+            err: String::from_utf8_lossy(&output.stderr).into(),
+        }
+    }
+
     pub fn rows(&self) -> Vec<Value> {
         assert_eq!(self.code, Some(0), "{}", self.err);
         self.out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
@@ -127,12 +135,7 @@ impl Place {
     pub fn feed(&self, arguments: &[&str], input: impl AsRef<[u8]>) -> Outcome {
         let mut child = self.command(PROGRAM, arguments).spawn().unwrap();
         let _ = child.stdin.take().unwrap().write_all(input.as_ref());
-        let output = child.wait_with_output().unwrap();
-        Outcome {
-            code: output.status.code(),
-            out: String::from_utf8(output.stdout).unwrap(),
-            err: String::from_utf8_lossy(&output.stderr).into(),
-        }
+        Outcome::of(child.wait_with_output().unwrap())
     }
 
     pub fn run(&self, arguments: &[&str]) -> Outcome {

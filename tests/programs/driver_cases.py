@@ -269,7 +269,7 @@ def share():
     """A child opens 64 MiB that its parent has made."""
     handle = IpcHandle()
     if sys.argv[2:]:
-        handle.bytes[:] = map(int, sys.argv[2:])
+        handle.bytes[:] = [int(word) for word in sys.argv[2:]]
         make("cuIpcOpenMemHandle_v2", handle, 1)
     else:
         call("cuIpcGetMemHandle", byref(handle), allocate(64 * MIB)[1])

@@ -6,6 +6,7 @@ Kernels do nothing on the stand-in driver, so no case reads a tensor's values.
 import gc
 import json
 import os
+import subprocess
 import sys
 import threading
 import time
@@ -170,6 +171,20 @@ def compiled():
     for _ in range(3):
         net(batch()).backward()
     say(graphs=graphs)
+
+
+def run_helper(source):
+    """As torch.compile starts its workers."""
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", f"import torch; {source}"], env=environment, check=True)
+
+
+def helper_without_tensors():
+    run_helper("torch.cuda.init()")
+
+
+def helper_with_tensors():
+    run_helper("torch.empty(1, device='cuda')")
 
 
 if __name__ == "__main__":

@@ -122,6 +122,15 @@ class Tracing(unittest.TestCase):
         self.assertEqual(seen, self.untraced("compiled"))
         self.assertNotIn("not traced", str(report["notes"]).lower())
 
+    def test_a_missing_hook_is_mentioned_only_where_there_are_tensors(self):
+        self.assertNotIn("not traced", str(self.traced("helper_without_tensors")[1]["notes"]))
+        self.assertIn("hook did not load", str(self.traced("helper_with_tensors")[1]["notes"]))
+
+    @unittest.skipUnless(HAS_TRACKER, "the history has no modules")
+    def test_tensors_from_the_drivers_pool_have_their_module_and_node_too(self):
+        self.environment["PYTORCH_CUDA_ALLOC_CONF"] = "backend:cudaMallocAsync"
+        self.test_forward_and_backward_blocks_have_their_module()
+
     def test_torchrun_is_not_called_untraced(self):
         launcher = ["-m", "torch.distributed.run", "--nproc-per-node=1", "--master-addr=127.0.0.1"]
         own, report = self.traced("train", launcher=launcher)

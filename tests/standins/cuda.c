@@ -40,9 +40,14 @@ static void set_used(word size) {
 int reserve(word *address, word size) {
     // PyTorch tells segments by their alignment.
     word page = 2 * MIB;
-    void *start = mmap(NULL, size + page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    size = (size + page - 1) / page * page;
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    void *start = mmap(NULL, size + page, PROT_NONE, flags, -1, 0);
     if (start == MAP_FAILED) return OUT_OF_MEMORY;
     *address = ((word)start + page - 1) / page * page;
+    word before = *address - (word)start;
+    munmap(start, before);
+    munmap((void *)(*address + size), page - before);
     return OK;
 }
 
@@ -234,16 +239,27 @@ int cuDeviceGetMemPool(word *pool, int device) {
     return leave(&call, look_up_default_pool(pool));
 }
 
-// Every block lands at the start of the window, which does for one block at a time.
+// Each block lies after the last, until all have been freed.
+static word pooled_blocks, pooled_end;
+
+static int place_in_pool(word *address, word size) {
+    if (look_up_default_pool(address) != OK) return OUT_OF_MEMORY;
+    if (pooled_blocks++ == 0) pooled_end = 0;
+    *address += pooled_end;
+    pooled_end += (size + 511) / 512 * 512;
+    return OK;
+}
+
 int cuMemAllocAsync(word *address, word size, word stream) {
     struct { word *address; word size, stream; } parameters = {address, size, stream};
     struct call call = enter(__func__, &parameters);
-    return leave(&call, is_capturing ? place_node(address, size) : look_up_default_pool(address));
+    return leave(&call, is_capturing ? place_node(address, size) : place_in_pool(address, size));
 }
 
 int cuMemFreeAsync(word address, word stream) {
     struct { word address, stream; } parameters = {address, stream};
     struct call call = enter(__func__, &parameters);
+    if (!is_capturing) pooled_blocks--;
     return leave(&call, OK);
 }
 

@@ -102,8 +102,9 @@ int nvmlDeviceGetMemoryInfo(void *device, uint64_t total_free_used[3]) {
 int nvmlDeviceGetMemoryInfo_v2(void *device, struct memory *memory) {
     if (getenv("STANDIN_OLD_DRIVER")) return NOT_SUPPORTED;
     while (fault() == 'h') usleep(20000);
-    // NVML's total includes the driver's share, which CUDA's 80 GiB leaves out.
-    memory->total = 81 * GIB;
+    // NVML's total includes the driver's share, which CUDA's leaves out.
+    const char *mib = getenv("STANDIN_MIB");
+    memory->total = (mib ? strtoull(mib, NULL, 10) << 20 : 80 * GIB) + GIB;
     memory->reserved = GIB;
     memory->used = user().used;
     if (getenv("STANDIN_NEIGHBOUR")) memory->used += GIB;

@@ -12,6 +12,8 @@ int cuInit(int flags);
 int cuDevicePrimaryCtxRetain(word *context, int device);
 int cuMemAlloc_v2(word *address, word size);
 int cuMemFree_v2(word address);
+int cuMemAllocAsync(word *address, word size, word stream);
+int cuMemFreeAsync(word address, word stream);
 int cuMemHostAlloc(word *address, word size, unsigned flags);
 int cuMemFreeHost(word address);
 int cuMemGetInfo_v2(word *available, word *all);
@@ -101,6 +103,13 @@ int cudaFree(word address) {
     if (seconds && address) sleep(atoi(seconds));
     return noting(cuMemFree_v2(address));
 }
+
+int cudaMallocAsync(word *address, word size, word stream) {
+    need_context();
+    return noting(cuMemAllocAsync(address, size, stream));
+}
+
+int cudaFreeAsync(word address, word stream) { return noting(cuMemFreeAsync(address, stream)); }
 
 int cudaHostAlloc(word *address, word size, unsigned flags) {
     return noting(cuMemHostAlloc(address, size, flags));

@@ -168,7 +168,8 @@ fn fields_appended_to_any_record_are_skipped_and_counted() {
     let mut extended = 0;
     let newer = rewritten(&bytes, |tag, body| {
         extended += 1;
-        vec![(tag, [&body, &b"\xffmore"[..]].concat())]
+        // Too long for a number, so that it cannot pass for an optional field that we know.
+        vec![(tag, [&body[..], &[0xff; 12]].concat())]
     });
     assert_same_but_for_note(&newer, &bytes, &format!("parts of {extended} more"));
 }

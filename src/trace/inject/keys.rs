@@ -16,12 +16,16 @@ pub const DEEPEST_STACK: usize = 128;
 const PLACES: usize = 1 << 17;
 /// How many neighbouring places a key may take. They share a cache line or two.
 const CHOICES: usize = 4;
+/// About what one iteration uses, in four pages.
+const RECENT_PLACES: usize = 1 << 11;
 const TEXT_WORDS: usize = 128;
 /// The golden ratio as a fraction of 2^64, which spreads bits well.
 pub const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 
 static KNOWN: [AtomicU64; PLACES] = [const { AtomicU64::new(0) }; PLACES];
-/// Changing it empties the table without touching its pages.
+/// The large table is sparse, so each look into it would miss the processor's caches.
+static RECENT: [AtomicU64; RECENT_PLACES] = [const { AtomicU64::new(0) }; RECENT_PLACES];
+/// Changing it empties the tables without touching their pages.
 static SALT: AtomicU64 = AtomicU64::new(0);
 
 pub fn mix(key: u64, value: u64) -> u64 {
@@ -37,7 +41,15 @@ fn places(key: u64) -> (u64, &'static [AtomicU64]) {
 
 pub fn is_known(key: u64) -> bool {
     let (salted, places) = places(key);
-    places.iter().any(|place| place.load(Acquire) == salted)
+    let recent = &RECENT[salted as usize % RECENT_PLACES];
+    if recent.load(Acquire) == salted {
+        return true;
+    }
+    let is_there = places.iter().any(|place| place.load(Acquire) == salted);
+    if is_there {
+        recent.store(salted, Release);
+    }
+    is_there
 }
 
 pub fn remember(key: u64) {

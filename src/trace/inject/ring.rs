@@ -14,6 +14,8 @@ pub const CAPACITY: u64 = 1 << 21;
 /// One page.
 const HEADER_WORDS: usize = 512;
 pub const WORDS: usize = HEADER_WORDS + CAPACITY as usize;
+/// Eight cache lines, in words.
+const LOOK_AHEAD: u64 = 64;
 const LENGTH_BITS: u32 = 8;
 /// In words.
 pub const LONGEST_RECORD: usize = (1 << LENGTH_BITS) - 1;
@@ -76,6 +78,11 @@ impl<'a> Ring<'a> {
         }
         self.word(position, 0).store(stamp(position, record.len()), Release);
         true
+    }
+
+    /// A word that writers will reach a few records from now.
+    pub fn word_ahead(self) -> &'a AtomicU64 {
+        self.word(self.0[HEAD].load(Relaxed), LOOK_AHEAD)
     }
 
     /// The length of the record at `position`, if a finished one is there.

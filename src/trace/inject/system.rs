@@ -44,6 +44,16 @@ pub fn now() -> u64 {
     time[0] * NANOSECONDS_PER_SECOND + time[1]
 }
 
+/// Starts to bring the two cache lines from there on closer, on processors where Rust can.
+pub fn prefetch<T>(_place: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    for offset in [0, 64] {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: it is only a hint, which never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(_place.cast::<i8>().wrapping_add(offset)) };
+    }
+}
+
 /// The soft limit, if there is one.
 pub fn limit(resource: c_int) -> Option<u64> {
     let mut limits = [UNLIMITED; 2];

@@ -137,6 +137,18 @@ fn add_node(call: &mut Call, autograd: &Autograd) {
     }
 }
 
+/// Adds the module and the autograd node that an allocation is for, if PyTorch is there. Returns
+/// the key of the Python stack, which is found on the same walk.
+pub fn attribute(call: &mut Call) -> Option<u64> {
+    let mut module = None;
+    let stack = python::stack(|frame| module = module.or_else(|| Module::called_in(frame)));
+    call.module = module.map_or(0, Module::announce);
+    if let Some(autograd) = AUTOGRAD.get() {
+        add_node(call, autograd);
+    }
+    stack
+}
+
 /// # Safety
 /// `entry` must point to a `TraceEntry`.
 unsafe fn report_entry(layout: &EntryLayout, entry: usize) {
@@ -163,15 +175,11 @@ unsafe fn report_entry(layout: &EntryLayout, entry: usize) {
             let pool = pool[0] << u32::BITS | u64::from(pool[1] as u32);
             [address, field(entry, layout.size), field(entry, layout.stream), pool]
         };
-        let mut module = None;
-        let stack = python::stack(|frame| module = module.or_else(|| Module::called_in(frame)));
+        let stack = match action {
+            ALLOC | OUT_OF_MEMORY => attribute(&mut call),
+            _ => python::stack(|_| {}),
+        };
         call.stack = stack.unwrap_or(0);
-        if matches!(action, ALLOC | OUT_OF_MEMORY) {
-            call.module = module.map_or(0, Module::announce);
-            if let Some(autograd) = AUTOGRAD.get() {
-                add_node(&mut call, autograd);
-            }
-        }
     }
     writer::report(&call);
 }

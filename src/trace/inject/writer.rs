@@ -37,7 +37,10 @@ pub fn is_open() -> bool {
 
 /// Says whether the record was written.
 pub fn push(record: &[u64]) -> bool {
-    ring().is_some_and(|ring| ring.push(record))
+    let Some(ring) = ring() else { return false };
+    // Otherwise each claim would wait for the last record's cache line to come from memory.
+    system::prefetch(ring.word_ahead());
+    ring.push(record)
 }
 
 pub fn report(call: &Call) -> bool {

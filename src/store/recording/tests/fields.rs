@@ -396,5 +396,4 @@ fn every_field_of_the_model_is_written() {
     assert_holds(&recorded(&version_2()), &version_2());
     assert_holds(&recorded(&appended()), &appended());
     assert_holds(&recorded(&named()), &named());
-    std::fs::write("tests/fixtures/versions/2/named.rec", recorded(&named())).unwrap(); //TEMP
 }

@@ -1,0 +1,34 @@
+//! `run`, with the injected library and the Python hook against stand-ins.
+
+mod driver_calls;
+mod frameworks;
+mod program;
+mod stacks;
+
+use serde_json::Value;
+
+use crate::support::*;
+
+const CASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/driver_cases.py");
+const GIB: u64 = 1024 * MIB;
+
+fn report_of(outcome: &Outcome) -> Value {
+    let last_line = outcome.err.lines().last().unwrap_or_default();
+    serde_json::from_str(last_line).unwrap_or_else(|_| panic!("no report in {}", outcome.err))
+}
+
+fn trace(place: &Place, program: &[&str]) -> Value {
+    let outcome = place.run(&[&["run", "--json"], program].concat());
+    assert_eq!(outcome.code, Some(0), "{}", outcome.err);
+    report_of(&outcome)
+}
+
+/// The events of a traced program, as `export` gives them.
+fn events_of(place: &Place, program: &[&str]) -> Vec<Value> {
+    trace(place, &[&["--record", "r.rec"], program].concat());
+    place.run(&["export", "r.rec", "--to", "jsonl"]).rows()
+}
+
+fn with_frameworks() -> Place {
+    Place::with_standins().with("PYTHONPATH", &format!("{}/site-packages", STANDINS.display()))
+}

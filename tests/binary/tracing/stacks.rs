@@ -1,0 +1,47 @@
+//! Python's stacks and native ones, as the injected library reads them.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use super::*;
+
+/// `python3`, and any others that `TEST_PYTHONS` lists with spaces between.
+fn pythons() -> Vec<String> {
+    let others = std::env::var("TEST_PYTHONS").unwrap_or_default();
+    ["python3"].into_iter().chain(others.split_whitespace()).map(String::from).collect()
+}
+
+#[test]
+fn python_stacks_are_those_that_python_itself_gives() {
+    let program = format!("{ROOT}/tests/programs/stack_cases.py");
+    for python in pythons() {
+        let place = Place::with_standins();
+        let printed = place.run(&["run", "--record", "r.rec", "--", &python, &program]);
+        let folded = place.run(&["export", "r.rec", "--to", "folded"]);
+        let [expected, found] = [&printed, &folded].map(|it| BTreeSet::from_iter(it.out.lines()));
+        assert_eq!(expected.len(), 14, "{python}: {}", printed.err);
+        assert_eq!(found, expected, "{python}");
+    }
+}
+
+fn trace_native(flags: &[&str]) -> Value {
+    let place = Place::with_standins();
+    let source = format!("{ROOT}/tests/programs/native_case.c");
+    let driver = STANDINS.join("libcuda.so.1").display().to_string();
+    let mut compile = place.command("cc", &[flags, &["-o", "native", &source, &driver]].concat());
+    assert!(compile.status().unwrap().success());
+    trace(&place, &["./native"])
+}
+
+#[test]
+fn native_stacks_have_lines_or_else_functions() {
+    let site = |flags| trace_native(flags)["sites"].clone();
+    assert_eq!(site(&["-g", "-O2"]), json!([["native_case.c:9 scratch", 60 * GIB]]));
+    assert_eq!(site(&["-O2"]), json!([["native draw_frame", 60 * GIB]]));
+}
+
+#[test]
+fn a_stripped_program_still_gets_its_verdict() {
+    assert_eq!(trace_native(&["-s"])["cause"], "device-full");
+}
