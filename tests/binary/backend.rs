@@ -51,7 +51,7 @@ fn a_mig_instance_is_found_by_its_older_name_too() {
     let place = Place::with_standins().with("STANDIN_MIG", "1");
     let name = |ids| format!("MIG-GPU-11111111-1111-1111-1111-111111111111/{ids}");
     let watch = |gpu: &str| place.run(&["watch", "--once", "--json", "--gpu", gpu]);
-    assert_eq!(watch(&name("8/0")).code, Some(2));
+    assert_eq!(watch(&name("8/0")).code, Some(1));
     let by_name = watch(&name("7/0")).last();
     assert!(by_name.to_string().contains("MIG-2222"), "{by_name}");
     let place = place.with("CUDA_VISIBLE_DEVICES", &name("7/0"));

@@ -10,7 +10,7 @@ use super::functions::{FUNCTIONS, Field};
 use super::record::{Call, OUT_OF_MEMORY, op};
 use super::system::{field, now};
 use super::writer::{self, report};
-use super::{device, guarded, maps, native, python, torch, xla};
+use super::{device, guarded, maps, native, python_stack, torch, xla};
 
 /// `CUPTI_CB_DOMAIN_DRIVER_API`.
 pub const DRIVER_DOMAIN: u32 = 1;
@@ -217,12 +217,11 @@ fn conclude(mut call: Call, reserves: bool) {
     }
     if has_failed || makes_something(call.op) {
         call.allocator = xla::growing();
-        // With `backend:cudaMallocAsync`, each tensor is a call of its own.
-        let stack = match call.op {
-            op::POOL_ALLOC => torch::attribute(&mut call),
-            _ => python::stack(|_| {}),
-        };
-        call.stack = stack.unwrap_or_else(native::stack);
+        call.stack = python_stack::key().unwrap_or_else(native::stack);
+    }
+    // With `backend:cudaMallocAsync`, each tensor is a call of its own.
+    if call.op == op::POOL_ALLOC {
+        torch::attribute(&mut call);
     }
     report(&call);
 }

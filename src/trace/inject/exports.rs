@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::record::{Call, op};
 use super::system::now;
-use super::{cupti, hello, modules, python, torch, writer, xla};
+use super::{cupti, hello, modules, python, python_stack, torch, writer, xla};
 
 pub static HAS_HOOK: AtomicBool = AtomicBool::new(false);
 
@@ -15,11 +15,14 @@ pub extern "C" fn gpumem_hook_loaded() {
 }
 
 /// # Safety
-/// The layout must be the running interpreter's.
+/// The layout must be the running interpreter's, and the GIL held.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpumem_read_python(layout: &python::Layout) -> bool {
-    // SAFETY: the caller vouches for it.
-    unsafe { python::start(*layout) }.is_some()
+    // SAFETY: the caller vouches for both.
+    unsafe {
+        python_stack::watch_code();
+        python::start(*layout).is_some()
+    }
 }
 
 #[unsafe(no_mangle)]

@@ -58,6 +58,11 @@ pub fn remember(key: u64) {
     empty.unwrap_or(&places[(salted >> 32) as usize % CHOICES]).store(salted, Release);
 }
 
+/// It changes whenever all keys are forgotten.
+pub fn salt() -> u64 {
+    SALT.load(Relaxed)
+}
+
 /// For a new ring, whose reader knows nothing.
 pub fn forget_all() {
     SALT.store(mix(SALT.load(Relaxed), 1), Relaxed);

@@ -16,6 +16,7 @@ mod maps;
 mod modules;
 mod native;
 mod python;
+mod python_stack;
 #[allow(dead_code)]
 mod record;
 #[allow(dead_code)]

@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use super::keys::{self, Text, mix};
+use super::keys::{self, DEEPEST_STACK, Text, mix};
 use super::python::{self, Frame, Python};
 use super::record::op;
 use super::system::{self, field, look_up};
@@ -82,7 +82,13 @@ pub fn forget_models() {
 pub struct Module(usize);
 
 impl Module {
-    pub fn called_in(frame: Frame) -> Option<Self> {
+    /// The innermost that this thread is in.
+    pub fn running() -> Option<Self> {
+        MODULES.get()?;
+        python::running()?.own_frames().take(DEEPEST_STACK).find_map(Self::called_in)
+    }
+
+    fn called_in(frame: Frame) -> Option<Self> {
         let calls = &MODULES.get()?.calls;
         if frame.code() != calls.code {
             return None;

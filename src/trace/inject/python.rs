@@ -9,8 +9,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::keys::{self, DEEPEST_STACK, SPREAD, Text, mix};
-use super::record::{Definition, op};
+use super::keys::{SPREAD, Text, mix};
+use super::record::op;
 use super::system::{field, look_up};
 
 /// Stands for an offset that a version does not have.
@@ -20,6 +20,8 @@ const TYPE: usize = 8;
 const CELL_CONTENTS: usize = 16;
 const STRING_LENGTH: usize = 16;
 const STRING_STATE: usize = 32;
+const BYTES_LENGTH: usize = 16;
+const BYTES_DATA: usize = 32;
 // Bits of a string's state.
 const WIDTH_SHIFT: u32 = 2;
 const WIDTH_MASK: u32 = 7;
@@ -49,6 +51,7 @@ pub struct Layout {
     first_line: usize,
     first_instruction: usize,
     version: usize,
+    lines: usize,
     ascii_data: usize,
     wide_data: usize,
 }
@@ -137,32 +140,46 @@ pub struct Frame {
 }
 
 impl Python {
-    /// Innermost first.
+    /// The address of each frame and marker, innermost first.
     ///
     /// # Safety
     /// `thread` must be null, the calling thread's state, or a live one while the GIL is held.
-    pub unsafe fn frames_of(&'static self, thread: usize) -> impl Iterator<Item = Frame> {
-        let layout = &self.layout;
+    unsafe fn chain_of(&'static self, thread: usize) -> impl Iterator<Item = usize> {
+        let Layout { c_frame, current_frame, previous, .. } = self.layout;
         let follow = |object: usize, offset| {
             // SAFETY: each offset is that of a pointer in a live thread state or frame.
             (object != 0).then(|| unsafe { field::<usize>(object, offset) }).filter(|&to| to != 0)
         };
-        let holder =
-            if layout.c_frame == ABSENT { Some(thread) } else { follow(thread, layout.c_frame) };
-        let first = holder.and_then(|holder| follow(holder, layout.current_frame));
+        let holder = if c_frame == ABSENT { Some(thread) } else { follow(thread, c_frame) };
+        let first = holder.and_then(|holder| follow(holder, current_frame));
+        std::iter::successors(first, move |&frame| follow(frame, previous))
+    }
+
+    /// Innermost first.
+    ///
+    /// # Safety
+    /// As for `chain_of`.
+    pub unsafe fn frames_of(&'static self, thread: usize) -> impl Iterator<Item = Frame> {
+        let owner = self.layout.owner;
         let is_code = move |&frame: &usize| {
             // SAFETY: the frame is live, and has an owner there.
-            layout.owner == ABSENT
-                || unsafe { field::<u8>(frame, layout.owner) } < FIRST_MARKER_OWNER
+            owner == ABSENT || unsafe { field::<u8>(frame, owner) } < FIRST_MARKER_OWNER
         };
-        std::iter::successors(first, move |&frame| follow(frame, layout.previous))
-            .filter(is_code)
-            .map(move |address| Frame { python: self, address })
+        // SAFETY: the caller vouches for the thread.
+        let chain = unsafe { self.chain_of(thread) };
+        chain.filter(is_code).map(move |address| Frame { python: self, address })
     }
 
     pub fn own_frames(&'static self) -> impl Iterator<Item = Frame> {
         // SAFETY: the state is this thread's, or null if it has never run Python.
         unsafe { self.frames_of((self.this_thread)()) }
+    }
+
+    /// From 3.11 on, the address of the current instruction in each frame and marker.
+    pub fn own_instructions(&'static self) -> impl Iterator<Item = usize> {
+        let offset = self.layout.instruction;
+        // SAFETY: as above, and a marker has a frame's fields.
+        unsafe { self.chain_of((self.this_thread)()).map(move |frame| field(frame, offset)) }
     }
 
     /// Has the main thread call a function soon, with the GIL. Says whether it will.
@@ -216,7 +233,7 @@ impl Frame {
 
     /// Whether a traceback would have it. Python has frames of its own, as below an `__init__`,
     /// and those never reach a first instruction.
-    fn is_shown(self) -> bool {
+    pub fn is_shown(self) -> bool {
         let offset = self.python.layout.first_instruction;
         // SAFETY: the code object is alive.
         offset == ABSENT || self.offset() / CODE_UNIT >= unsafe { field(self.code(), offset) }
@@ -235,24 +252,28 @@ impl Frame {
         }
     }
 
-    /// Before 3.12 code has no version. Its name, first line and file nearly do instead.
+    /// Before 3.12 code has no version. Its name, its first line, and the ends of its file's name
+    /// and of its table of lines nearly do instead.
     fn looks(self) -> u64 {
         let layout = &self.python.layout;
         let code = self.code();
-        // SAFETY: the code object and its strings are alive. The word that ends with a string's
-        // data lies within the object, since a header comes first.
+        // SAFETY: the code object, its strings and its table are alive. The word that ends with
+        // their data lies within the object, since a header comes first.
         unsafe {
             let (data, width, count) = self.python.characters(field(code, layout.file));
-            let ending = if count == 0 { 0 } else { field(data + width * count - 8, 0) };
+            let file = if count == 0 { 0 } else { field(data + width * count - 8, 0) };
+            let table: usize = field(code, layout.lines);
+            let length: usize = field(table, BYTES_LENGTH);
+            let lines = mix(length as u64, field(table + BYTES_DATA + length - 8, 0));
             let first_line: u32 = field(code, layout.first_line);
-            mix(field::<u64>(code, layout.name) ^ u64::from(first_line).rotate_right(16), ending)
+            let name: u64 = field(code, layout.name);
+            mix(mix(name ^ u64::from(first_line).rotate_right(16), file), lines)
         }
     }
 
     /// New code often takes the address of code that has died, as a notebook's cells do, so the
-    /// address alone is not enough. This runs for every frame of every allocation.
-    #[inline(always)]
-    fn key(self) -> u64 {
+    /// address alone is not enough.
+    pub fn key(self) -> u64 {
         let version = match self.python.layout.version {
             ABSENT => self.looks(),
             // SAFETY: the code object is alive.
@@ -264,7 +285,7 @@ impl Frame {
         )
     }
 
-    fn define(self, key: u64) -> bool {
+    pub fn define(self, key: u64) -> bool {
         let python = self.python;
         let mut text = Text::new();
         // SAFETY: the code object is alive. `PyCode_Addr2Line` only reads its table of lines, which
@@ -293,33 +314,4 @@ impl Frame {
             (object != 0).then_some(object)
         }
     }
-}
-
-#[cold]
-fn define_stack(python: &'static Python, key: u64) {
-    let mut frames = [0; DEEPEST_STACK];
-    let mut depth = 0;
-    let shown = python.own_frames().take(DEEPEST_STACK).filter(|frame| frame.is_shown());
-    for (frame_key, frame) in frames.iter_mut().zip(shown) {
-        *frame_key = frame.key();
-        if !keys::is_known(*frame_key) && !frame.define(*frame_key) {
-            return;
-        }
-        depth += 1;
-    }
-    keys::define(Definition { op: op::STACK, key, number: 0, body: &frames[..depth] });
-}
-
-/// The key of this thread's stack, if it is running Python. `visit` sees each frame on the way.
-pub fn stack(mut visit: impl FnMut(Frame)) -> Option<u64> {
-    let python = running()?;
-    let mut key = 0;
-    for frame in python.own_frames().take(DEEPEST_STACK) {
-        key = mix(key, frame.key());
-        visit(frame);
-    }
-    if key != 0 && !keys::is_known(key) {
-        define_stack(python, key);
-    }
-    (key != 0).then_some(key)
 }

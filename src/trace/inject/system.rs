@@ -44,6 +44,24 @@ pub fn now() -> u64 {
     time[0] * NANOSECONDS_PER_SECOND + time[1]
 }
 
+/// `None` if it gave the time within about 0.1 ms. The processor's counter tells that for a
+/// fraction of what the clock costs.
+pub fn now_unless_just_read() -> Option<u64> {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+        const FEW_TICKS: u64 = 1 << 18;
+        static READ_AT: AtomicU64 = AtomicU64::new(0);
+        // SAFETY: every such processor has the instruction.
+        let ticks = unsafe { std::arch::x86_64::_rdtsc() };
+        if ticks.wrapping_sub(READ_AT.load(Relaxed)) < FEW_TICKS {
+            return None;
+        }
+        READ_AT.store(ticks, Relaxed);
+    }
+    Some(now())
+}
+
 /// Starts to bring the two cache lines from there on closer, on processors where Rust can.
 pub fn prefetch<T>(_place: *const T) {
     #[cfg(target_arch = "x86_64")]

@@ -9,8 +9,8 @@ use super::keys::{self, Text, mix};
 use super::modules::Module;
 use super::python::HookFunction;
 use super::record::{Call, TORCH_ACTIONS, op};
-use super::system::{field, now};
-use super::{guarded, python, writer};
+use super::system::{field, now, now_unless_just_read};
+use super::{guarded, python_stack, writer};
 
 // Positions in `TORCH_ACTIONS`.
 const ALLOC: usize = 0;
@@ -102,7 +102,7 @@ extern "C" fn on_rejection(_state: usize, device: &u64, size: &u64, _held: &u64,
             op: op::TORCH_REJECTION,
             device: *device as u16,
             arguments: [0, *size, 0, 0],
-            stack: python::stack(|_| {}).unwrap_or(0),
+            stack: python_stack::key().unwrap_or(0),
             ..Call::default()
         });
         if let Some(function) = ON_REJECTION.get() {
@@ -137,16 +137,12 @@ fn add_node(call: &mut Call, autograd: &Autograd) {
     }
 }
 
-/// Adds the module and the autograd node that an allocation is for, if PyTorch is there. Returns
-/// the key of the Python stack, which is found on the same walk.
-pub fn attribute(call: &mut Call) -> Option<u64> {
-    let mut module = None;
-    let stack = python::stack(|frame| module = module.or_else(|| Module::called_in(frame)));
-    call.module = module.map_or(0, Module::announce);
+/// Adds the module and the autograd node that an allocation is for, if PyTorch is there.
+pub fn attribute(call: &mut Call) {
+    call.module = Module::running().map_or(0, Module::announce);
     if let Some(autograd) = AUTOGRAD.get() {
         add_node(call, autograd);
     }
-    stack
 }
 
 /// # Safety
@@ -159,8 +155,13 @@ unsafe fn report_entry(layout: &EntryLayout, entry: usize) {
     };
     let Some(action) = layout.actions.iter().position(|&known| known == number) else { return };
     let mut call = Call {
-        // It follows its request at once, or else comes with an allocation, which has a time.
-        time: if action == FREE_COMPLETED { 0 } else { now() },
+        // With no time, a record gets that of the one before.
+        time: match action {
+            // It follows its request at once, or else comes with an allocation.
+            FREE_COMPLETED => 0,
+            ALLOC | FREE_REQUESTED => now_unless_just_read().unwrap_or(0),
+            _ => now(),
+        },
         op: op::TORCH,
         function: action as u16,
         device: device.into(),
@@ -175,11 +176,10 @@ unsafe fn report_entry(layout: &EntryLayout, entry: usize) {
             let pool = pool[0] << u32::BITS | u64::from(pool[1] as u32);
             [address, field(entry, layout.size), field(entry, layout.stream), pool]
         };
-        let stack = match action {
-            ALLOC | OUT_OF_MEMORY => attribute(&mut call),
-            _ => python::stack(|_| {}),
-        };
-        call.stack = stack.unwrap_or(0);
+        call.stack = python_stack::key().unwrap_or(0);
+        if matches!(action, ALLOC | OUT_OF_MEMORY) {
+            attribute(&mut call);
+        }
     }
     writer::report(&call);
 }

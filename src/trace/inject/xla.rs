@@ -6,7 +6,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Release;
 
 use super::keys::{self, Text, mix};
-use super::python::{self, HookFunction};
+use super::python::HookFunction;
+use super::python_stack;
 use super::record::{Call, OUT_OF_MEMORY, op};
 use super::system::{field, make_writable, now};
 use super::{guarded, maps, writer};
@@ -108,7 +109,7 @@ unsafe extern "C-unwind" fn allocate(
     }
     guarded(|| {
         let mut call = Call { time: now(), op: op::BFC_ALLOC, allocator: key, ..Call::default() };
-        call.stack = python::stack(|_| {}).unwrap_or(0);
+        call.stack = python_stack::key().unwrap_or(0);
         if address == 0 {
             // SAFETY: `AllocationAttributes` begins with `retry_on_failure`. A caller that turns
             // it off can often do without the memory.

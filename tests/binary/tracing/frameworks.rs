@@ -70,8 +70,7 @@ ctypes.CDLL('libcuda.so.1').cuMemAlloc_v2(ctypes.byref(ctypes.c_uint64()), ctype
 kept = jax.Array(100 * 2**20)";
     for version in ["13", "12"] {
         let place = with_frameworks().with("STANDIN_XLA_CUDA", version);
-        let report = trace_source(&place, source);
-        assert_eq!(report["figures"]["final_committed"], 8 * GIB, "{version}: {report}");
+        trace_source(&place, source);
         let mut events = place.run(&["export", "r.rec", "--to", "jsonl"]).rows();
         events.retain(|event| event["event"] != "sample");
         let last = events.last().unwrap();

@@ -35,6 +35,7 @@ OFFSETS = {
     "first_line": (40, 72, 68, 68, 68),
     "first_instruction": (ABSENT, 168, 176, 184, 192),
     "version": (ABSENT, ABSENT, 92, 92, 92),
+    "lines": (120, 136, ABSENT, ABSENT, ABSENT),
     # In a string.
     "ascii_data": (48, 48, 40, 40, 40),
     "wide_data": (72, 72, 56, 56, 56),
@@ -88,6 +89,8 @@ def check_frame(layout: dict[str, int], raw: int, frame: FrameType) -> None:
     require(peek_word(id(code) + layout["file"]) == id(code.co_filename), "file")
     require(peek_word(id(code) + layout["name"]) == id(code.co_name), "name")
     require(peek_word(id(code) + layout["first_line"], 4) == code.co_firstlineno, "first line")
+    if layout["lines"] != ABSENT:
+        require(peek_word(id(code) + layout["lines"]) == id(code.co_linetable), "lines")
 
 
 def check_frames(layout: dict[str, int]) -> None:

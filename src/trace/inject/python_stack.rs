@@ -1,0 +1,101 @@
+//! The key of the calling thread's Python stack, which is needed at every allocation.
+
+use std::ffi::c_int;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use super::keys::{self, DEEPEST_STACK, SPREAD, mix};
+use super::python::{self, Python};
+use super::record::{Definition, op};
+use super::system::look_up;
+
+/// `PY_CODE_EVENT_DESTROY`.
+const CODE_DIES: c_int = 1;
+/// Several times the stacks of one iteration.
+const SHORTCUT_PLACES: usize = 1 << 10;
+
+static IS_WATCHING_CODE: AtomicBool = AtomicBool::new(false);
+static CODE_DEATHS: AtomicU64 = AtomicU64::new(0);
+/// From a stack's outline to its key, as the key and as both combined: a pair that two threads have
+/// torn then fits no outline.
+static SHORTCUTS: [[AtomicU64; 2]; SHORTCUT_PLACES] =
+    [const { [const { AtomicU64::new(0) }; 2] }; SHORTCUT_PLACES];
+
+type CodeWatcher = extern "C" fn(event: c_int, code: usize) -> c_int;
+
+extern "C" fn on_code(event: c_int, _code: usize) -> c_int {
+    if event == CODE_DIES {
+        CODE_DEATHS.fetch_add(1, Relaxed);
+    }
+    0
+}
+
+/// Python can tell us from 3.12 on, unless others have taken all its places for watchers.
+///
+/// # Safety
+/// The GIL must be held.
+pub unsafe fn watch_code() -> Option<()> {
+    let program = std::ptr::null_mut();
+    // SAFETY: the types are those of Python.h.
+    unsafe {
+        let add: unsafe extern "C" fn(CodeWatcher) -> c_int =
+            look_up(program, c"PyCode_AddWatcher")?;
+        let clear_error: unsafe extern "C" fn() = look_up(program, c"PyErr_Clear")?;
+        IS_WATCHING_CODE.store(add(on_code) >= 0, Relaxed);
+        clear_error();
+    }
+    Some(())
+}
+
+/// Says whether the supervisor has it now.
+#[cold]
+fn define(python: &'static Python, key: u64) -> bool {
+    let mut frames = [0; DEEPEST_STACK];
+    let mut depth = 0;
+    let shown = python.own_frames().take(DEEPEST_STACK).filter(|frame| frame.is_shown());
+    for (frame_key, frame) in frames.iter_mut().zip(shown) {
+        *frame_key = frame.key();
+        if !keys::is_known(*frame_key) && !frame.define(*frame_key) {
+            return false;
+        }
+        depth += 1;
+    }
+    keys::define(Definition { op: op::STACK, key, number: 0, body: &frames[..depth] })
+}
+
+/// The key, or 0 if there are no frames, and whether the supervisor knows it.
+#[inline(never)]
+fn work_out(python: &'static Python) -> (u64, bool) {
+    let frames = python.own_frames().take(DEEPEST_STACK);
+    let key = frames.fold(0, |key, frame| mix(key, frame.key()));
+    (key, key != 0 && (keys::is_known(key) || define(python, key)))
+}
+
+/// Until some code dies, the addresses of its instructions tell a stack from all others. They lie
+/// in the frames themselves, while a key takes a look at each code object, which is seldom cached.
+fn outline(python: &'static Python) -> u64 {
+    let start = mix(keys::salt(), CODE_DEATHS.load(Relaxed));
+    // A marker may lie between any two frames.
+    let instructions = python.own_instructions().take(2 * DEEPEST_STACK);
+    instructions.fold(start, |sum, it| (sum ^ it as u64).wrapping_mul(SPREAD).rotate_left(32))
+}
+
+/// `None` if this thread is not running Python.
+pub fn key() -> Option<u64> {
+    let python = python::running()?;
+    if !IS_WATCHING_CODE.load(Relaxed) {
+        return Some(work_out(python).0).filter(|&key| key != 0);
+    }
+    let outline = outline(python);
+    let [stored, check] = &SHORTCUTS[outline as usize % SHORTCUT_PLACES];
+    let key = stored.load(Acquire);
+    if key ^ check.load(Relaxed) == outline {
+        return Some(key);
+    }
+    let (key, is_known) = work_out(python);
+    if is_known {
+        check.store(key ^ outline, Relaxed);
+        stored.store(key, Release);
+    }
+    (key != 0).then_some(key)
+}
