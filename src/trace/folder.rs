@@ -57,12 +57,13 @@ pub struct Folder(TempDir);
 
 impl Folder {
     /// In the first place that has room, can be written, and allows libraries to be loaded.
+    /// Those in memory come first, since a ring on a disk is written out again and again.
     pub fn new() -> io::Result<Self> {
         let variable = |name| env::var_os(name).map(PathBuf::from);
         let places = [
             variable("XDG_RUNTIME_DIR"),
-            Some(env::temp_dir()),
             Some("/dev/shm".into()),
+            Some(env::temp_dir()),
             Some("/var/tmp".into()),
             variable("HOME"),
             env::current_dir().ok(),

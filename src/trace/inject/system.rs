@@ -86,7 +86,14 @@ pub fn map_allocated(file: c_int, length: usize) -> Option<*mut c_void> {
     }
     // SAFETY: the kernel chooses the place, so nothing is mapped over.
     let start = unsafe { mmap(0, length, READ_WRITE, SHARED_AND_PRESENT, file, 0) };
-    (start as isize != MAP_FAILED).then_some(start)
+    if start as isize == MAP_FAILED {
+        return None;
+    }
+    // On a disk, the first write to a page goes through the file system. They are all made now, and
+    // not under the allocator's lock.
+    // SAFETY: the mapping has that length, and nothing else uses it yet.
+    unsafe { start.cast::<u8>().write_bytes(0, length) };
+    Some(start)
 }
 
 /// # Safety
