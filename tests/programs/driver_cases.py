@@ -254,10 +254,23 @@ def copies():
     call("cuMemcpy3D_v2", deep)
     context = start()
     call("cuMemcpyPeer", device, context, device + 4096, context, 700)
-    targets, sources = structure(2, at_0=device, at_8=device + 512), structure(2, at_0=host, at_8=host)
+    targets, sources = (
+        structure(2, at_0=device, at_8=device + 512),
+        structure(2, at_0=host, at_8=host),
+    )
     sizes, in_stream_order = structure(2, at_0=100, at_8=200), structure(3, at_0=1)
     stream = make("cuStreamCreate", 1)
-    call("cuMemcpyBatchAsync_v2", targets, sources, sizes, 2, in_stream_order, structure(1), 1, stream)
+    call(
+        "cuMemcpyBatchAsync_v2",
+        targets,
+        sources,
+        sizes,
+        2,
+        in_stream_order,
+        structure(1),
+        1,
+        stream,
+    )
     call("cuCtxSynchronize")
 
 

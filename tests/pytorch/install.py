@@ -52,7 +52,9 @@ def pip_install(folder, *packages):
 
 def imports_of(binaries):
     """For each of NVIDIA's libraries that they need, the symbols by their version or ""."""
-    libraries = {name: defaultdict(set, {"": set(them.split())}) for name, them in LOOKED_UP.items()}
+    libraries = {
+        name: defaultdict(set, {"": set(them.split())}) for name, them in LOOKED_UP.items()
+    }
     for binary in binaries:
         headers = output_of("objdump", "--private-headers", binary)
         for name in filter(NVIDIAS_LIBRARY.match, re.findall(r"NEEDED +(\S+)", headers)):
@@ -74,12 +76,16 @@ def imports_of(binaries):
 
 def build(library, symbols, includes):
     every = sorted(set().union(*symbols.values()))
-    nodes = [f"{version} {{ {'; '.join(names)}; }};" for version, names in symbols.items() if version]
+    nodes = [
+        f"{version} {{ {'; '.join(names)}; }};" for version, names in symbols.items() if version
+    ]
     sources = [STANDINS / name for name in SOURCES.get(library.name.partition(".")[0], [])]
     driver = [] if library.name == DRIVER else ["-Wl,--no-as-needed", library.with_name(DRIVER)]
     with tempfile.TemporaryDirectory() as scratch:
         stubs, versions = Path(scratch, "stubs.c"), Path(scratch, "versions")
-        stubs.write_text("".join(f"__attribute__((weak)) long {it}() {{ return 0; }}\n" for it in every))
+        stubs.write_text(
+            "".join(f"__attribute__((weak)) long {it}() {{ return 0; }}\n" for it in every)
+        )
         versions.write_text("\n".join(nodes) or "{ *; };")
         linking = [f"-Wl,-soname,{library.name}", f"-Wl,--version-script={versions}", *driver]
         output_of("cc", "-shared", "-fPIC", "-o", library, stubs, *sources, *includes, *linking)

@@ -134,12 +134,11 @@ impl Arguments {
     /// # Safety
     /// The fields must be those of a function that adds a node.
     pub unsafe fn is_allocation_node(self, fields: &[Field]) -> bool {
-        match fields {
-            // SAFETY: the parameters of any node begin with its type, and null is not followed.
-            &[_, Field::Input(position, offset), _]
-                if offset == ANY_NODE_OFFSET + NODE_SIZE_OFFSET =>
-            unsafe { self.read(Field::Input(position, 0), true) as u32 == ALLOCATION_NODE },
-            _ => true,
+        let &[_, Field::Input(position, offset), _] = fields else { return true };
+        if offset != ANY_NODE_OFFSET + NODE_SIZE_OFFSET {
+            return true;
         }
+        // SAFETY: the parameters of any node begin with its type, and null is not followed.
+        unsafe { self.read(Field::Input(position, 0), true) as u32 == ALLOCATION_NODE }
     }
 }

@@ -175,11 +175,11 @@ impl Python {
         unsafe { self.frames_of((self.this_thread)()) }
     }
 
-    /// From 3.11 on, the address of the current instruction in each frame and marker.
-    pub fn own_instructions(&'static self) -> impl Iterator<Item = usize> {
+    /// From 3.11 on, the address of each frame and marker, and that of its current instruction.
+    pub fn own_instructions(&'static self) -> impl Iterator<Item = (usize, usize)> {
         let offset = self.layout.instruction;
         // SAFETY: as above, and a marker has a frame's fields.
-        unsafe { self.chain_of((self.this_thread)()).map(move |frame| field(frame, offset)) }
+        unsafe { self.chain_of((self.this_thread)()).map(move |it| (it, field(it, offset))) }
     }
 
     /// Has the main thread call a function soon, with the GIL. Says whether it will.

@@ -2,17 +2,17 @@
 
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use super::keys::{self, DEEPEST_STACK, SPREAD, mix};
 use super::python::{self, Python};
 use super::record::{Definition, op};
-use super::system::look_up;
+use super::system::{look_up, prefetch};
 
 /// `PY_CODE_EVENT_DESTROY`.
 const CODE_DIES: c_int = 1;
-/// Several times the stacks of one iteration.
-const SHORTCUT_PLACES: usize = 1 << 10;
+/// So many that the stacks of one iteration seldom share one.
+const SHORTCUT_PLACES: usize = 1 << 12;
 
 static IS_WATCHING_CODE: AtomicBool = AtomicBool::new(false);
 static CODE_DEATHS: AtomicU64 = AtomicU64::new(0);
@@ -20,6 +20,9 @@ static CODE_DEATHS: AtomicU64 = AtomicU64::new(0);
 /// torn then fits no outline.
 static SHORTCUTS: [[AtomicU64; 2]; SHORTCUT_PLACES] =
     [const { [const { AtomicU64::new(0) }; 2] }; SHORTCUT_PLACES];
+
+/// Only ever used as hints.
+static LAST_FRAMES: [AtomicUsize; DEEPEST_STACK] = [const { AtomicUsize::new(0) }; DEEPEST_STACK];
 
 type CodeWatcher = extern "C" fn(event: c_int, code: usize) -> c_int;
 
@@ -74,10 +77,19 @@ fn work_out(python: &'static Python) -> (u64, bool) {
 /// Until some code dies, the addresses of its instructions tell a stack from all others. They lie
 /// in the frames themselves, while a key takes a look at each code object, which is seldom cached.
 fn outline(python: &'static Python) -> u64 {
-    let start = mix(keys::salt(), CODE_DEATHS.load(Relaxed));
+    // Each frame leads to the next, so they would be fetched one by one. Most lie where they did.
+    for frame in LAST_FRAMES.iter().map(|it| it.load(Relaxed)).take_while(|&it| it != 0) {
+        prefetch(frame as *const u8);
+    }
+    let mut sum = mix(keys::salt(), CODE_DEATHS.load(Relaxed));
+    let mut last_frames = LAST_FRAMES.iter();
     // A marker may lie between any two frames.
-    let instructions = python.own_instructions().take(2 * DEEPEST_STACK);
-    instructions.fold(start, |sum, it| (sum ^ it as u64).wrapping_mul(SPREAD).rotate_left(32))
+    for (frame, instruction) in python.own_instructions().take(2 * DEEPEST_STACK) {
+        sum = (sum ^ instruction as u64).wrapping_mul(SPREAD).rotate_left(32);
+        last_frames.next().inspect(|last| last.store(frame, Relaxed));
+    }
+    last_frames.next().inspect(|end| end.store(0, Relaxed));
+    sum
 }
 
 /// `None` if this thread is not running Python.

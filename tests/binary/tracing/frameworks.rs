@@ -87,6 +87,33 @@ fn a_plugin_without_symbols_gives_totals_and_says_so() {
     assert!(has(&report, "notes", "only as totals"), "{report}");
 }
 
+/// The plans are from an H200, for `sort(abs(p[:, None] - p[None]))` of 60,000 floats.
+#[test]
+fn a_failure_inside_jit_lists_its_temporaries_with_or_without_symbols() {
+    let source = "import jax\ntry: jax.Array(86400240896)\nexcept jax.errors.JaxRuntimeError: pass";
+    for version in ["13", "12"] {
+        let place = with_frameworks()
+            .with("STANDIN_XLA_CUDA", version)
+            .with("STANDIN_XLA_PLANS", &fixture("jax/spread.xspace"));
+        let report = trace_source(&place, source);
+        let temporaries = report["temporaries"].as_array().unwrap();
+        let describe = |it: &Value| json!([it["dtype"], it["shape"], it["operation"], it["site"]]);
+        let gaps = json!(["float32", [60000, 60000], "abs", "spread.py:4 spread"]);
+        assert!(temporaries.iter().map(describe).any(|it| it == gaps), "{report}");
+        assert_eq!(temporaries.len(), 5);
+        assert_eq!(place.run(&["explain", "r.rec", "--json"]).last(), report);
+    }
+}
+
+#[test]
+fn plans_that_are_damaged_cost_only_the_temporaries() {
+    let plans = std::fs::read(fixture("jax/spread.xspace")).unwrap();
+    let place = with_frameworks().with("STANDIN_XLA_PLANS", "cut.xspace");
+    place.write("cut.xspace", &plans[..plans.len() / 2]);
+    let report = trace_source(&place, FILLS_XLAS_POOL);
+    assert_eq!(json!([report["cause"], report["temporaries"]]), json!(["allocator-limit", []]));
+}
+
 #[test]
 fn jax_is_followed_in_a_forked_child() {
     let source = "import jax, os

@@ -6,16 +6,25 @@ use serde_json::json;
 
 use super::*;
 
-/// `python3`, and any others that `TEST_PYTHONS` lists with spaces between.
-fn pythons() -> Vec<String> {
-    let others = std::env::var("TEST_PYTHONS").unwrap_or_default();
+/// `python3`, and any others that the variable lists with spaces between.
+fn pythons(variable: &str) -> Vec<String> {
+    let others = std::env::var(variable).unwrap_or_default();
     ["python3"].into_iter().chain(others.split_whitespace()).map(String::from).collect()
+}
+
+/// That includes Python 2, and those whose stacks cannot be read.
+#[test]
+fn any_python_runs_without_a_word_from_the_hook() {
+    for python in pythons("TEST_OTHER_PYTHONS") {
+        let program = format!("{python} -c 'print(6 * 7)' 2>&1");
+        assert_eq!(Place::new().run(&["run", "--", "sh", "-c", &program]).out, "42\n", "{python}");
+    }
 }
 
 #[test]
 fn python_stacks_are_those_that_python_itself_gives() {
     let program = format!("{ROOT}/tests/programs/stack_cases.py");
-    for python in pythons() {
+    for python in pythons("TEST_PYTHONS") {
         let place = Place::with_standins();
         let printed = place.run(&["run", "--record", "r.rec", "--", &python, &program]);
         let folded = place.run(&["export", "r.rec", "--to", "folded"]);

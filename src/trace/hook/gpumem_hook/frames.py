@@ -117,7 +117,7 @@ def check_string(text: str, encoding: str, data: int, state: int) -> None:
 
 
 def let_library_read(link: Link) -> None:
-    """Without the GIL, or in a build for debugging, objects begin differently and the test fails."""
+    """Without the GIL, or in a debug build, objects begin differently and the test fails."""
     if sys.implementation.name != "cpython" or sys.version_info.minor not in VERSIONS:
         return
     column = VERSIONS.index(sys.version_info.minor)

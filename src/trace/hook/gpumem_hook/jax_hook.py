@@ -86,7 +86,8 @@ def give_way_to_profiler(jax: Any, link: Link) -> None:
         return give_way_and_start
 
     # `jax.profiler.trace` calls the function in the private module.
-    for module in (jax.profiler, sys.modules["jax._src.profiler"]):
+    private: Any = sys.modules["jax._src.profiler"]
+    for module in (jax.profiler, private):
         module.start_trace = giving_way(module.start_trace)
     jax.profiler.start_server = giving_way(jax.profiler.start_server)
 

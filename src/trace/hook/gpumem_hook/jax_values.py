@@ -36,7 +36,7 @@ def jaxpr_in_the_making() -> Any:
 def equations(jaxpr: Any, callers: tuple[Any, ...] = ()) -> Iterator[tuple[Any, ...]]:
     """Each that does work itself, followed by those that it lies inside."""
     for equation in jaxpr.eqns:
-        inner = []
+        inner: list[Any] = []
         for value in equation.params.values():
             parts = value if isinstance(value, tuple) else (value,)
             inner.extend(part for part in parts if hasattr(part, "eqns"))

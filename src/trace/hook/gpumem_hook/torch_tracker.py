@@ -79,7 +79,9 @@ def entry_layout(declaration: str) -> list[int]:
     offsets = {}
     end = 0
     # A member is indented once, and is no function.
-    for kind, name in re.findall(r"^  (\S[^(\n]*?) (\w+)(?:\{.*\}| = .*)?;", declaration, re.MULTILINE):
+    for kind, name in re.findall(
+        r"^  (\S[^(\n]*?) (\w+)(?:\{.*\}| = .*)?;", declaration, re.MULTILINE
+    ):
         if kind not in TYPES:
             break
         size, alignment = TYPES[kind]
@@ -88,7 +90,9 @@ def entry_layout(declaration: str) -> list[int]:
     listed = re.search(r"enum Action \{([\w\s,]*)\}", declaration)
     actions = re.findall(r"\w+", listed[1]) if listed else []
     is_known = set(FIELDS) <= set(offsets) and set(ACTIONS) <= set(actions)
-    require(is_known and not re.search(r"virtual|#", declaration), "its TraceEntry is of a new form")
+    require(
+        is_known and not re.search(r"virtual|#", declaration), "its TraceEntry is of a new form"
+    )
     places = [offsets[name] for name in FIELDS] + [offsets.get("mempool_", ABSENT)]
     return places + [actions.index(name) for name in ACTIONS]
 
