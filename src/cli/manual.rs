@@ -14,7 +14,7 @@ macro_rules! pages {
     };
 }
 
-const PAGES: [(&str, &str); 15] = pages!(
+const PAGES: [(&str, &str); 16] = pages!(
     "install",
     "explorer",
     "pictures",
@@ -27,6 +27,7 @@ const PAGES: [(&str, &str); 15] = pages!(
     "writing-lessons",
     "files",
     "tracing",
+    "frameworks",
     "formats",
     "performance",
     "architecture"

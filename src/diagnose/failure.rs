@@ -7,7 +7,8 @@ use super::gauge::gauge;
 use super::recoverable::recoverable;
 use super::rules::decide;
 use crate::model::{
-    Account, Cause, Gaps, Gauge, Kind, Ledger, Object, OriginId, Refusal, Resource, Verdict,
+    Account, Cause, Gaps, Gauge, Kind, Ledger, Object, OriginId, Refusal, Resource, Temporary,
+    Verdict,
 };
 use crate::query::{Site, Study, with_steady_context};
 use crate::store::{Moment, Track};
@@ -92,6 +93,14 @@ fn asked_for(track: &Track, study: &Study, index: usize, origin: OriginId) -> Op
     Some(format!("Asked for {preposition} {whence}."))
 }
 
+/// The line that calls a compiled function says little of what in it is large.
+fn largest_temporary(track: &Track, refusal: &Refusal) -> Option<String> {
+    let largest = refusal.temporaries.iter().rev().max_by_key(|value| value.size)?;
+    let Temporary { size, shape, dtype, operation, origin } = largest;
+    let site = Site::making(&track.names, *origin).unwrap_or(Site::Unknown);
+    Some(format!("Its largest value is {size}: {dtype}{shape:?}, from {operation} at {site}."))
+}
+
 /// `None` unless the event at `index` is a failure.
 pub fn failure_at(track: &Track, study: &Study, index: usize) -> Option<Failure> {
     let (_, refusal) = track.failures(index..index + 1).next()?;
@@ -106,6 +115,7 @@ pub fn failure_at(track: &Track, study: &Study, index: usize) -> Option<Failure>
         }
         name_the_holders(&mut verdict, moment, study, &refusal);
     }
+    verdict.cite(largest_temporary(track, &refusal));
     verdict.cite(asked_for(track, study, index, refusal.origin));
     let gaps = gaps(&case, verdict.cause, moment, study);
     Some(Failure { gauge: gauge(&case, &verdict), gaps, account: case.account, verdict })

@@ -35,7 +35,7 @@ impl ForwardModules {
         }
         // Python lies below a node of PyTorch's own if a checkpoint has started a backward pass
         // inside another. Its nodes were numbered by autograd's thread.
-        if call.stack != 0 && dictionary.name(call.node) != PYTHON_NODE {
+        if dictionary.is_python(call.stack) && dictionary.name(call.node) != PYTHON_NODE {
             return "";
         }
         let after = call.sequence.saturating_add(1)..call.sequence.saturating_add(1 + REACH);

@@ -40,7 +40,7 @@ impl Call {
 
     /// Rather than an event of a framework's allocator.
     pub fn is_drivers(&self) -> bool {
-        !matches!(self.op, op::TORCH | op::TORCH_REJECTION | op::BFC_ALLOC | op::BFC_FREE)
+        !matches!(self.op, op::TORCH | op::BFC_ALLOC | op::BFC_FREE)
     }
 
     /// Of the driver's function, if it is one.
@@ -51,7 +51,6 @@ impl Call {
     pub fn torch_action(&self) -> Option<Action> {
         match self.op {
             op::TORCH => *ACTIONS.get(usize::from(self.function))?,
-            op::TORCH_REJECTION => Some(Action::OutOfMemory),
             _ => None,
         }
     }

@@ -276,9 +276,8 @@ impl Device {
         sink: &mut Sink,
     ) {
         let torch = torch_of(&mut self.torch, &mut self.pen, shared);
-        if let Some(refusal) = torch.refusal_told(&mut self.pen.with(shared), told) {
-            self.refuse(refusal, None, sink);
-        }
+        let refusal = torch.refusal_told(&mut self.pen.with(shared), told);
+        self.refuse(refusal, None, sink);
     }
 
     /// A failure that no call showed.

@@ -57,11 +57,11 @@ pub struct TorchFailure {
     /// The cap, or the total if there is none.
     pub allowed: Bytes,
     pub total: Bytes,
-    /// These are missing if the request was rejected before the driver was asked.
-    pub needed: Option<Bytes>,
+    pub needed: Bytes,
     pub free: Option<Bytes>,
-    #[serde(default)]
     pub stack: Stack,
+    /// Only for a request that was rejected before the driver was asked, whose size is from a message.
+    pub rounding: Option<Bytes>,
 }
 
 /// What PyTorch's own recorder has kept since it was last read.

@@ -3,10 +3,10 @@
 use super::allocations::Allocations;
 use super::backward::ForwardModules;
 use super::message::TorchFailure;
-use super::record::{Call, op};
+use super::record::Call;
 use super::scribe::Scribe;
 use crate::formats::torch::{Action, Cache, Held, TraceEntry};
-use crate::model::{Address, AllocatorState, Bytes, Change, Extent, Limit, Object, Refusal};
+use crate::model::{Address, AllocatorState, Basis, Bytes, Change, Extent, Limit, Object, Refusal};
 use crate::store::Journal;
 
 pub struct Torch {
@@ -102,10 +102,18 @@ impl Torch {
         let limit = Limit::or_absent((told.allowed < told.total).then_some(told.allowed));
         let allocator = refusal.allocator.map(|state| AllocatorState {
             limit,
-            needed: told.needed.or(state.needed),
+            needed: Some(told.needed),
+            stopped_at_limit: state.stopped_at_limit || told.rounding.is_some(),
             ..state
         });
-        Refusal { device_total: Some(told.total), device_free: told.free, allocator, ..refusal }
+        let basis = told.rounding.map_or(refusal.basis, |rounding| Basis::Message { rounding });
+        Refusal {
+            device_total: Some(told.total),
+            device_free: told.free,
+            allocator,
+            basis,
+            ..refusal
+        }
     }
 
     /// Of a failure that the tracker saw.
@@ -116,12 +124,6 @@ impl Torch {
         told: Option<&TorchFailure>,
     ) -> Refusal {
         let mut refusal = self.refusal_of(&entry_of(journal, call, Action::OutOfMemory), told);
-        if call.op == op::TORCH_REJECTION {
-            refusal.device_free = None;
-            if let Some(state) = &mut refusal.allocator {
-                state.stopped_at_limit = true;
-            }
-        }
         let module = self.forward.module_of(call, journal.dictionary);
         refusal.notes.extend(match (journal.dictionary.name(call.node), module) {
             ("", "") => None,
@@ -133,10 +135,10 @@ impl Torch {
     }
 
     /// Of a failure that only the hook saw.
-    pub fn refusal_told(&mut self, journal: &mut Scribe, told: &TorchFailure) -> Option<Refusal> {
-        let extent = Extent::new(Address::NULL, self.refused.take().or(told.needed)?);
+    pub fn refusal_told(&mut self, journal: &mut Scribe, told: &TorchFailure) -> Refusal {
+        let extent = Extent::new(Address::NULL, self.refused.take().unwrap_or(told.needed));
         let origin = journal.python_origin(&told.stack);
         let entry = TraceEntry { action: Action::OutOfMemory, extent, stream: 0, origin };
-        Some(self.refusal_of(&entry, Some(told)))
+        self.refusal_of(&entry, Some(told))
     }
 }

@@ -113,8 +113,10 @@ def graph():
 
 def too_much():
     kept = block(100)
-    block(9000)
-    return kept
+    try:
+        block(9216)
+    except torch.cuda.OutOfMemoryError:
+        del kept
 
 
 class Collector(torch.utils.data.Dataset):

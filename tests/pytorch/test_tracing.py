@@ -27,7 +27,6 @@ class Tracing(unittest.TestCase):
     def setUp(self):
         scratch = tempfile.TemporaryDirectory()
         self.addCleanup(scratch.cleanup)
-        self.recording = Path(scratch.name, "r.rec")
         (cupti,) = FOLDER.glob("lib/libcupti.so*")
         self.environment = {
             **os.environ,
@@ -51,7 +50,7 @@ class Tracing(unittest.TestCase):
 
     def traced(self, case, code=0, launcher=()):
         """What the program printed, and the report."""
-        run = [PROGRAM, "run", "--json", "--record", self.recording, "--"]
+        run = [PROGRAM, "run", "--json", "--"]
         done = self.run_command(*run, sys.executable, *launcher, CASES, case, code=code)
         return json.loads(done.stdout or "null"), json.loads(done.stderr.splitlines()[-1])
 
@@ -91,8 +90,8 @@ class Tracing(unittest.TestCase):
         self.assertGreater(report["keepers"][0]["bytes"], 6000 * MIB)
 
     def assert_refused_too_much(self):
-        _, report = self.traced("too_much", code=1)
-        self.assertEqual(report["requested_bytes"], 9000 * MIB)
+        _, report = self.traced("too_much")
+        self.assertEqual(report["requested_bytes"], 9216 * MIB)
         self.assertIn(line_of("torch.empty(mib"), str(report["evidence"]))
         self.assertEqual(report["largest"][0]["name"], "kept")
 

@@ -68,25 +68,13 @@ pub unsafe extern "C" fn gpumem_follow_autograd(autograd: &torch::Autograd) {
 /// As for `torch::track`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpumem_track_torch(
-    attach: torch::Attach<torch::Tracker>,
+    attach: torch::Attach,
     allocator: usize,
     layout: &torch::EntryLayout,
 ) {
     cupti::ignore_launches();
     // SAFETY: the caller vouches for it.
     unsafe { torch::track(attach, allocator, *layout) }
-}
-
-/// # Safety
-/// As for `torch::observe_rejections`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn gpumem_observe_rejections(
-    attach: torch::Attach<torch::RejectionObserver>,
-    allocator: usize,
-    then: python::HookFunction,
-) {
-    // SAFETY: the caller vouches for it.
-    unsafe { torch::observe_rejections(attach, allocator, then) }
 }
 
 /// # Safety

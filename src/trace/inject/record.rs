@@ -68,8 +68,6 @@ pub mod op {
     pub const BFC_FREE: u16 = 37;
     /// the number of a file that the Python hook has written
     pub const MESSAGE: u16 = 38;
-    /// 0, size
-    pub const TORCH_REJECTION: u16 = 39;
 
     // Definitions: a key, a number, and then text or words.
     /// The number is its line. The text is its function, a NUL and its file.

@@ -7,7 +7,6 @@ use std::sync::OnceLock;
 
 use super::keys::{self, Text, mix};
 use super::modules::Module;
-use super::python::HookFunction;
 use super::record::{Call, TORCH_ACTIONS, op};
 use super::system::{field, now, now_unless_just_read};
 use super::{guarded, python_stack, writer};
@@ -48,19 +47,16 @@ pub struct Autograd {
 
 /// libstdc++'s `std::function`, for a function without state.
 #[repr(C)]
-pub struct Function<Invoke> {
+pub struct Function {
     state: [usize; 2],
     manage: extern "C" fn(&mut usize, usize, c_int) -> bool,
-    invoke: Invoke,
+    /// It gets the state first, and the entry by reference.
+    invoke: unsafe extern "C" fn(usize, entry: usize),
 }
 
-// Each gets its function's state first, and its arguments by reference.
-pub type Tracker = unsafe extern "C" fn(usize, entry: usize);
-pub type RejectionObserver = extern "C" fn(usize, device: &u64, size: &u64, &u64, &u64);
-pub type Attach<Invoke> = unsafe extern "C" fn(allocator: usize, &mut Function<Invoke>);
+pub type Attach = unsafe extern "C" fn(allocator: usize, &mut Function);
 
 static LAYOUT: OnceLock<EntryLayout> = OnceLock::new();
-static ON_REJECTION: OnceLock<HookFunction> = OnceLock::new();
 static AUTOGRAD: OnceLock<Autograd> = OnceLock::new();
 
 /// # Safety
@@ -73,42 +69,11 @@ pub unsafe fn follow_autograd(autograd: Autograd) {
 ///
 /// # Safety
 /// `attach` must be that allocator's `attachAllocatorTraceTracker`, and the layout its entries'.
-pub unsafe fn track(attach: Attach<Tracker>, allocator: usize, layout: EntryLayout) {
+pub unsafe fn track(attach: Attach, allocator: usize, layout: EntryLayout) {
     if LAYOUT.set(layout).is_ok() {
         // SAFETY: the caller vouches for the call, which copies the function.
         unsafe { attach(allocator, &mut Function { state: [0; 2], manage, invoke: on_entry }) };
     }
-}
-
-/// With `throw_on_cudamalloc_oom`, a request beyond the limit leaves no entry.
-///
-/// # Safety
-/// `attach` must be that allocator's `attachOomRejectionObserver`.
-pub unsafe fn observe_rejections(
-    attach: Attach<RejectionObserver>,
-    allocator: usize,
-    then: HookFunction,
-) {
-    if ON_REJECTION.set(then).is_ok() {
-        // SAFETY: the caller vouches for the call, which copies the function.
-        unsafe { attach(allocator, &mut Function { state: [0; 2], manage, invoke: on_rejection }) };
-    }
-}
-
-extern "C" fn on_rejection(_state: usize, device: &u64, size: &u64, _held: &u64, _total: &u64) {
-    guarded(|| {
-        writer::report(&Call {
-            time: now(),
-            op: op::TORCH_REJECTION,
-            device: *device as u16,
-            arguments: [0, *size, 0, 0],
-            stack: python_stack::key().unwrap_or(0),
-            ..Call::default()
-        });
-        if let Some(function) = ON_REJECTION.get() {
-            function.call_soon();
-        }
-    });
 }
 
 /// There is nothing to copy or destroy, and a question about the type gets a null answer.

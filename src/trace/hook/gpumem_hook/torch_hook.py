@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import atexit
 import os
+import re
+from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
 
-from . import heap, torch_look
+from . import errors, heap, torch_look
 from .frames import current_stack
 from .link import Link, Unsupported
 from .look import Looker
@@ -15,6 +17,10 @@ from .torch_recorder import Recorder
 from .torch_tracker import Tracker, follow_autograd, name_modules
 
 CONF_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+REJECTING = "throw_on_cudamalloc_oom"
+REJECTION = r"preemptively rejected.* Requested size: (\d+(?:\.\d+)?) (bytes|[KMG]iB)"
+UNITS = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
+HALF_LAST_DIGIT = 0.005
 BY_HISTORY = (
     "Tensors come from PyTorch's own history, read at a failure and at exit, so they have no times "
     "or modules, and until then its segments show as the driver's blocks"
@@ -57,7 +63,7 @@ class Follower:
             return
         for note in self.notes:
             self.link.send("note", note)
-        if self.tracker and not self.link.attempt(BY_HISTORY, self.attach):
+        if self.tracker and not self.link.attempt(BY_HISTORY, self.tracker.attach):
             self.recorder = Recorder(torch, self.link)
         conf = allocator_settings(torch)
         self.link.send("torch_starts", {"conf": conf, "is_tracked": self.recorder is None})
@@ -65,10 +71,9 @@ class Follower:
             self.recorder.start()
             atexit.register(self.read_at_exit)
         torch._C._cuda_attach_out_of_memory_observer(self.observer(self.report_failure))
-
-    def attach(self) -> None:
-        if self.tracker:
-            self.tracker.attach(self.observer(self.report_rejection))
+        if REJECTING in conf:
+            observe = self.observer(self.report_rejection)
+            errors.watch_making(torch.cuda.OutOfMemoryError, partial(notice_rejection, observe))
 
     def read_at_exit(self) -> None:
         if self.recorder and not self.torch.cuda._is_in_bad_fork():
@@ -92,19 +97,30 @@ class Follower:
 
         return observe
 
-    def report_failure(self, device: int, needed: int, allowed: int, free: int) -> None:
+    def send_failure(self, device: int, needed: int, allowed: int, **more: int) -> None:
         if self.recorder:
             self.recorder.read()
         total = self.torch.cuda.get_device_properties(device).total_memory
         failure = {"device": device, "needed": needed, "allowed": allowed, "total": total}
-        self.link.send("torch_failure", {**failure, "free": free, "stack": current_stack()})
+        self.link.send("torch_failure", {**failure, **more, "stack": current_stack()})
 
-    def report_rejection(self) -> None:
+    def report_failure(self, device: int, needed: int, allowed: int, free: int) -> None:
+        self.send_failure(device, needed, allowed, free=free)
+
+    def report_rejection(self, needed: int, rounding: int) -> None:
         cuda = self.torch.cuda
         device = cuda.current_device()
         total = cuda.get_device_properties(device).total_memory
         allowed = int(cuda.get_per_process_memory_fraction(device) * total)
-        self.link.send("torch_failure", {"device": device, "allowed": allowed, "total": total})
+        self.send_failure(device, needed, allowed, rounding=rounding)
+
+
+def notice_rejection(observe: Callable[[int, int], None], error: BaseException) -> None:
+    """It leaves no entry, and PyTorch tells its observers later, on a thread without the stack."""
+    found = re.search(REJECTION, str(error))
+    if found and errors.is_news(error):
+        unit = UNITS[found[2]]
+        observe(round(float(found[1]) * unit), round(HALF_LAST_DIGIT * unit))
 
 
 def give_way_to_profiler(torch: Any, link: Link) -> None:

@@ -6,7 +6,6 @@ import ctypes
 import os
 import re
 import sys
-from collections.abc import Callable
 from typing import Any
 
 from .binary import WORD, Library, peek, peek_word, peek_words
@@ -46,7 +45,6 @@ ATTACH_TRACKER = [
     f"{NATIVE}27attachAllocatorTraceTrackerESt8functionIFvRKN{namespace}10TraceEntryEEE"
     for namespace in ("S_22CachingDeviceAllocator", "S1_")
 ]
-ATTACH_REJECTION_OBSERVER = f"{NATIVE}26attachOomRejectionObserverESt8functionIFvlmmmEE"
 # More than the allocator has.
 VIRTUAL_FUNCTIONS = 96
 
@@ -109,15 +107,12 @@ class Tracker:
         self.attach_tracker = found[0][0]
         self.layout = entry_layout(entry_declaration(torch))
 
-    def attach(self, on_rejection: Callable[[], None]) -> None:
+    def attach(self) -> None:
         """Once CUDA has started, and before the first allocation."""
         allocator = peek_word(self.cuda.exported(ALLOCATOR))
         functions = peek_words(peek_word(allocator), VIRTUAL_FUNCTIONS)
         require(self.attach_tracker in functions, "the allocator is not PyTorch's own")
         self.link.call("track_torch", self.attach_tracker, allocator, words(self.layout))
-        rejections = self.cuda.find(ATTACH_REJECTION_OBSERVER)
-        if rejections and rejections[0] in functions:
-            self.link.call("observe_rejections", rejections[0], allocator, immortal(on_rejection))
         self.cuda.file.close()
 
 
