@@ -5,10 +5,12 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 use super::dictionary::Dictionary;
 use super::record::Call;
 use super::scribe::Scribe;
-use crate::model::{Annotation, Object, Symbol};
+use crate::model::{Annotation, FastMap, Object, Symbol};
 
 /// Far more nodes than one forward pass makes.
 const MOST_REMEMBERED: usize = 1 << 18;
@@ -17,18 +19,39 @@ const REACH: u64 = 8;
 /// The class of a node that is written in Python.
 const PYTHON_NODE: &str = "PyNode";
 
-/// Keys of modules, by the number that the next node was to get.
 #[derive(Default)]
-pub struct ForwardModules(BTreeMap<u64, u64>);
+pub struct ForwardModules {
+    /// Keys of modules, by the number that the next node was to get, and the thread.
+    modules: BTreeMap<(u64, u64), u64>,
+    /// That number at each thread's latest allocation.
+    reached: FastMap<u64, u64>,
+}
 
 impl ForwardModules {
+    fn learn(&mut self, call: &Call) {
+        let thread = call.thread;
+        // A count that goes back is a new thread's, with the tag of one that has ended.
+        if self.reached.insert(thread, call.sequence) > Some(call.sequence) {
+            self.modules.retain(|&(_, owner), _| owner != thread);
+        }
+        self.modules.entry((call.sequence, thread)).or_insert(call.module);
+        if self.modules.len() > MOST_REMEMBERED {
+            self.modules.pop_first();
+        }
+    }
+
+    /// A node does not tell which thread made it, so all that have used its number must agree.
+    fn maker_of<'a>(&self, sequence: u64, dictionary: &'a Dictionary) -> &'a str {
+        let after = (sequence.saturating_add(1), 0)..(sequence.saturating_add(1 + REACH), 0);
+        let firsts = self.modules.range(after).unique_by(|((_, thread), _)| thread);
+        let paths = firsts.map(|(_, &module)| dictionary.module(module));
+        paths.filter(|path| !path.is_empty()).all_equal_value().unwrap_or_default()
+    }
+
     /// The path of the module that an allocation is for, or an empty one. It learns from each call.
     pub fn module_of<'a>(&mut self, call: &Call, dictionary: &'a Dictionary) -> &'a str {
         if call.node == 0 {
-            self.0.entry(call.sequence).or_insert(call.module);
-            if self.0.len() > MOST_REMEMBERED {
-                self.0.pop_first();
-            }
+            self.learn(call);
         }
         if call.node == 0 || call.module != 0 {
             return dictionary.module(call.module);
@@ -38,8 +61,7 @@ impl ForwardModules {
         if dictionary.is_python(call.stack) && dictionary.name(call.node) != PYTHON_NODE {
             return "";
         }
-        let after = call.sequence.saturating_add(1)..call.sequence.saturating_add(1 + REACH);
-        self.0.range(after).next().map_or("", |(_, &module)| dictionary.module(module))
+        self.maker_of(call.sequence, dictionary)
     }
 
     /// Gives the block that a call has made its module and its autograd node.

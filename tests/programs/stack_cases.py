@@ -71,6 +71,8 @@ handler()
 # Code that is freed leaves its address to the next.
 for line, name in enumerate(["<made>", "模型.py", "\U0001f680.py", "<made>"]):
     exec(compile("\n" * 300 * line + "request()", name, "exec"))  # noqa: S102
+for name in ["a_train_loop.py", "b_train_loop.py"]:
+    exec(compile("request()", name, "exec"))  # noqa: S102
 thread = threading.Thread(target=request)
 thread.start()
 thread.join()

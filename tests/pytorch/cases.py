@@ -84,6 +84,35 @@ def churn():
     say_figures()
 
 
+def two_threads():
+    """Each thread numbers its autograd nodes from 0."""
+    other = nn.Sequential(Stage(), Stage())
+    other(batch(1))
+    thread = threading.Thread(target=train)
+    thread.start()
+    thread.join()
+
+
+class Head(nn.Module):
+    def forward(self, mib):
+        return block(mib)
+
+
+class Body(nn.Module):
+    def forward(self, mib):
+        return next(self.children())(mib)
+
+
+def swap():
+    """The new head takes the old one's address."""
+    body = Body()
+    body.old_head = Head()
+    body(1)
+    del body.old_head
+    body.new_head = Head()
+    return body(200)
+
+
 class Result:
     def __init__(self, features):
         self.features = features

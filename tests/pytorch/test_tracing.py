@@ -75,6 +75,18 @@ class Tracing(unittest.TestCase):
         backward = [each for each in report["largest"] if "SinBackward0" in each["site"]]
         self.assertEqual({each["module"] for each in backward}, {"stages.1"}, report["largest"])
 
+    @unittest.skipUnless(HAS_TRACKER, "the history has no modules")
+    def test_no_block_gets_the_module_of_another_thread(self):
+        _, report = self.traced("two_threads")
+        backward = [each for each in report["largest"] if "Backward0" in each["site"]]
+        self.assertTrue(backward)
+        # The main thread is asleep, so its modules may still go by their class.
+        self.assertLessEqual({each["module"] for each in backward}, {"stages.1", "Stage", None})
+
+    @unittest.skipUnless(HAS_TRACKER, "the history has no modules")
+    def test_a_module_that_replaces_another_has_its_own_path(self):
+        self.assertEqual(self.traced("swap")[1]["modules"], [["new_head", 200 * MIB]])
+
     def test_the_look_names_a_cycle_and_does_not_collect_it(self):
         seen, report = self.traced("cycle")
         self.assertEqual(seen, self.untraced("cycle"))
@@ -106,6 +118,7 @@ class Tracing(unittest.TestCase):
     def test_forked_workers_keep_their_collector(self):
         self.assertEqual(self.traced("loader")[0], {"collecting": 20, "workers": 20})
 
+    @unittest.skipUnless(VERSION >= (2, 6), "empty_cache itself keeps the GIL")
     def test_other_threads_run_and_exit_while_the_driver_blocks(self):
         self.environment["STANDIN_SLOW_FREE"] = "600"
         self.assertEqual(self.traced("watchdog")[0], {"barked": True})

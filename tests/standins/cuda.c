@@ -200,6 +200,12 @@ int cuMemGetInfo_v2(word *available, word *all) {
     return OK;
 }
 
+int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *is_active) {
+    *flags = 0;
+    *is_active = used > 0;
+    return OK;
+}
+
 int cuMemPoolGetAttribute(word pool, int attribute, word *value) {
     *value = 0;
     return OK;

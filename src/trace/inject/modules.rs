@@ -31,6 +31,8 @@ pub struct Calls {
     self_index: usize,
     /// A Python callable for `forget_models`.
     on_death: usize,
+    /// A list, for the weak references that call it.
+    watched: usize,
 }
 
 struct Modules {
@@ -42,13 +44,20 @@ struct Modules {
     item: unsafe extern "C" fn(usize, *const c_char) -> usize,
     next_item: unsafe extern "C" fn(usize, &mut isize, &mut usize, &mut usize) -> c_int,
     weak_reference: unsafe extern "C" fn(usize, usize) -> usize,
+    length: unsafe extern "C" fn(usize) -> isize,
+    append: unsafe extern "C" fn(usize, usize) -> c_int,
+    at: unsafe extern "C" fn(usize, isize) -> usize,
+    set_at: unsafe extern "C" fn(usize, isize, usize) -> c_int,
+    set_slice: unsafe extern "C" fn(usize, isize, isize, usize) -> c_int,
     let_go: unsafe extern "C" fn(usize),
     clear_error: unsafe extern "C" fn(),
 }
 
 static MODULES: OnceLock<Modules> = OnceLock::new();
-/// A new model reuses the addresses of a dead one, so each death gives every module a new key.
+/// A new module reuses the address of a dead one, so each death gives every module a new key.
 static DEATHS: AtomicU64 = AtomicU64::new(0);
+/// How many there had been when the oldest of the weak references was made.
+static WATCHED_SINCE: AtomicU64 = AtomicU64::new(0);
 static HAS_ASKED: AtomicBool = AtomicBool::new(false);
 
 /// # Safety
@@ -66,6 +75,11 @@ pub unsafe fn start(calls: Calls) -> Option<()> {
             item: look_up(program, c"PyDict_GetItemString")?,
             next_item: look_up(program, c"PyDict_Next")?,
             weak_reference: look_up(program, c"PyWeakref_NewRef")?,
+            length: look_up(program, c"PyList_Size")?,
+            append: look_up(program, c"PyList_Append")?,
+            at: look_up(program, c"PyList_GetItem")?,
+            set_at: look_up(program, c"PyList_SetItem")?,
+            set_slice: look_up(program, c"PyList_SetSlice")?,
             let_go: look_up(program, c"Py_DecRef")?,
             clear_error: look_up(program, c"PyErr_Clear")?,
         }
@@ -180,6 +194,9 @@ impl Walk<'_> {
         if is_defined {
             keys::remember(module.named_key());
         }
+        if depth > 0 {
+            self.modules.hold(module);
+        }
         let length = self.path.len();
         let (mut position, mut name, mut child) = (0, 0, 0);
         // SAFETY: the GIL is held, and nothing here changes the dictionary or runs Python.
@@ -197,23 +214,52 @@ impl Walk<'_> {
     }
 }
 
-/// Says whether it has any modules inside it.
-fn name_model(python: &'static Python, modules: &Modules, root: Module) -> bool {
+fn name_model(python: &'static Python, modules: &Modules, root: Module) {
     let mut walk = Walk { python, modules, mark: system::now(), visited: 0, path: Text::new() };
     walk.name(root, 0);
-    walk.visited > 1
+    // A lone module goes by its class, which is right for the next at that address too.
+    if walk.visited > 1 {
+        modules.hold(root);
+    }
 }
 
-fn watch_for_death(modules: &Modules, model: Module) {
-    let watch_key = mix(model.key(), 2);
-    if keys::is_known(watch_key) {
-        return;
+/// All of these need the GIL.
+impl Modules {
+    /// After a death every module is named and watched anew. Returns how many are still watched.
+    fn drop_old_watches(&self) -> isize {
+        let deaths = DEATHS.load(Relaxed);
+        // SAFETY: the list is alive, and holds only weak references, whose end runs no code.
+        unsafe {
+            if WATCHED_SINCE.swap(deaths, Relaxed) != deaths {
+                (self.set_slice)(self.calls.watched, 0, isize::MAX, 0);
+            }
+            (self.length)(self.calls.watched)
+        }
     }
-    keys::remember(watch_key);
-    // SAFETY: the GIL is held. The reference is never released, since it must outlive the model.
-    unsafe {
-        if (modules.weak_reference)(model.0, modules.calls.on_death) == 0 {
-            (modules.clear_error)();
+
+    /// Keeps it alive until `watch_held`, unless it is watched already.
+    fn hold(&self, module: Module) {
+        let watch_key = mix(module.key(), 2);
+        if !keys::is_known(watch_key) {
+            keys::remember(watch_key);
+            // SAFETY: both are alive.
+            unsafe { (self.append)(self.calls.watched, module.0) };
+        }
+    }
+
+    /// Puts a weak reference in the place of each module from `first` on. That may set off a
+    /// collection, and so let other threads run.
+    fn watch_held(&self, first: isize) {
+        let Calls { watched, on_death, .. } = self.calls;
+        // SAFETY: only this thread changes the list, which takes over each new reference.
+        unsafe {
+            for index in (first..(self.length)(watched)).rev() {
+                match (self.weak_reference)((self.at)(watched, index), on_death) {
+                    0 => (self.set_slice)(watched, index, index + 1, 0),
+                    reference => (self.set_at)(watched, index, reference),
+                };
+            }
+            (self.clear_error)();
         }
     }
 }
@@ -229,18 +275,14 @@ unsafe extern "C" fn name_running(_: *mut c_void) -> c_int {
         let running = || unsafe { python.frames_of(thread) }.filter_map(Module::called_in);
         let is_named = |module: &Module| keys::is_known(module.named_key());
         let newcomer = running().filter(|module| !is_named(module)).last();
-        if let Some((mut model, newcomer)) = running().last().zip(newcomer) {
-            let mut has_parts = name_model(python, modules, model);
+        if let Some((model, newcomer)) = running().last().zip(newcomer) {
+            let already_watched = modules.drop_old_watches();
+            name_model(python, modules, model);
             // One that is made on the fly is no part of the model that calls it.
             if !is_named(&newcomer) {
-                model = newcomer;
-                has_parts = name_model(python, modules, model);
+                name_model(python, modules, newcomer);
             }
-            // A lone module goes by its class, which is right for the next at that address too.
-            // This comes last: it may set off a collection, and so let other threads run.
-            if has_parts {
-                watch_for_death(modules, model);
-            }
+            modules.watch_held(already_watched);
             break;
         }
         // SAFETY: as above.

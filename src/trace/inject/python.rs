@@ -225,6 +225,18 @@ impl Python {
     }
 }
 
+/// Of the last so many bytes of an object's data, which bound the time for a long function.
+///
+/// # Safety
+/// The object must be alive, with that much data after a header.
+unsafe fn digest(data: usize, length: usize) -> u64 {
+    const MOST_BYTES: usize = 128;
+    let ends = (length.saturating_sub(MOST_BYTES) + 1..=length).rev().step_by(8);
+    // SAFETY: a word that ends in the data begins there or in the header.
+    let words = ends.map(|end| unsafe { field::<u64>(data + end - 8, 0) });
+    words.fold(length as u64, |sum, word| (sum ^ word).wrapping_mul(SPREAD).rotate_left(32))
+}
+
 impl Frame {
     pub fn code(self) -> usize {
         // SAFETY: the frame is live.
@@ -252,19 +264,16 @@ impl Frame {
         }
     }
 
-    /// Before 3.12 code has no version. Its name, its first line, and the ends of its file's name
-    /// and of its table of lines nearly do instead.
+    /// Before 3.12 code has no version. Its name, first line, file and table of lines do instead.
     fn looks(self) -> u64 {
         let layout = &self.python.layout;
         let code = self.code();
-        // SAFETY: the code object, its strings and its table are alive. The word that ends with
-        // their data lies within the object, since a header comes first.
+        // SAFETY: the code object, its strings and its table are alive.
         unsafe {
             let (data, width, count) = self.python.characters(field(code, layout.file));
-            let file = if count == 0 { 0 } else { field(data + width * count - 8, 0) };
             let table: usize = field(code, layout.lines);
-            let length: usize = field(table, BYTES_LENGTH);
-            let lines = mix(length as u64, field(table + BYTES_DATA + length - 8, 0));
+            let file = digest(data, width * count);
+            let lines = digest(table + BYTES_DATA, field(table, BYTES_LENGTH));
             let first_line: u32 = field(code, layout.first_line);
             let name: u64 = field(code, layout.name);
             mix(mix(name ^ u64::from(first_line).rotate_right(16), file), lines)

@@ -101,7 +101,7 @@ pub const TORCH_ACTIONS: [&str; 8] = [
 ];
 /// `CUDA_ERROR_OUT_OF_MEMORY`.
 pub const OUT_OF_MEMORY: u16 = 2;
-const CALL_WORDS: usize = 18;
+const CALL_WORDS: usize = 19;
 const OP_SHIFT: u32 = 48;
 
 /// Zero stands for absent throughout.
@@ -124,6 +124,8 @@ pub struct Call {
     pub sequence: u64,
     /// The type of the autograd node that is running.
     pub node: u64,
+    /// Tells whose count `sequence` is, where no node is running.
+    pub thread: u64,
     pub context: u64,
     /// The start and size of the addresses that the call reserved.
     pub window: [u64; 2],
@@ -141,10 +143,10 @@ impl Call {
             | u64::from(self.device);
         words[1] = self.time;
         words[2..6].copy_from_slice(&self.arguments);
-        let Self { stack, allocator, module, sequence, node, context, .. } = *self;
-        words[6..12].copy_from_slice(&[stack, allocator, module, sequence, node, context]);
-        words[12..14].copy_from_slice(&self.window);
-        words[14..].copy_from_slice(&self.state);
+        let Self { stack, allocator, module, sequence, node, thread, context, .. } = *self;
+        words[6..13].copy_from_slice(&[stack, allocator, module, sequence, node, thread, context]);
+        words[13..15].copy_from_slice(&self.window);
+        words[15..].copy_from_slice(&self.state);
         let last = words.iter().rposition(|&word| word != 0).unwrap_or(0);
         take(&words[..=last])
     }
@@ -163,9 +165,10 @@ impl Call {
             module: word(8),
             sequence: word(9),
             node: word(10),
-            context: word(11),
-            window: [12, 13].map(word),
-            state: [14, 15, 16, 17].map(word),
+            thread: word(11),
+            context: word(12),
+            window: [13, 14].map(word),
+            state: [15, 16, 17, 18].map(word),
         }
     }
 }

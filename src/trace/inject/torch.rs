@@ -87,8 +87,10 @@ fn add_node(call: &mut Call, autograd: &Autograd) {
     // SAFETY: the engine keeps the node alive while it runs. In the Itanium ABI, the word before a
     // vtable points to the type's description, whose second word is its name.
     unsafe {
-        let node = *(autograd.current_node)();
+        let own_slot = (autograd.current_node)();
+        let node = *own_slot;
         if node == 0 {
+            call.thread = own_slot as u64;
             call.sequence = (autograd.next_sequence)();
             return;
         }

@@ -198,3 +198,18 @@ print(type(gc.disable).__name__, type(os._exit).__name__)";
     assert!(untraced.out.starts_with("1 True [] True"), "{}", untraced.err);
     assert_eq!(place.run(&["run", "--", "python3", "-c", program]).out, untraced.out);
 }
+
+#[test]
+fn an_exception_from_a_signal_handler_gets_through_the_hook() {
+    let program = "import cupy, functools, signal, sys
+def stop(*_): raise TimeoutError
+class Stopper:
+    def __call__(self, *_): raise TimeoutError
+link = next(finder.link for finder in sys.meta_path if hasattr(finder, 'link'))
+for handler in stop, functools.partial(stop, 1), Stopper():
+    signal.signal(signal.SIGALRM, handler)
+    try: link.attempt('a look', lambda: signal.raise_signal(signal.SIGALRM))
+    except TimeoutError: print('stopped')";
+    let outcome = with_frameworks().run(&["run", "--", "python3", "-c", program]);
+    assert_eq!(outcome.out, "stopped\n".repeat(3), "{}", outcome.err);
+}

@@ -29,7 +29,7 @@ fn python_stacks_are_those_that_python_itself_gives() {
         let printed = place.run(&["run", "--record", "r.rec", "--", &python, &program]);
         let folded = place.run(&["export", "r.rec", "--to", "folded"]);
         let [expected, found] = [&printed, &folded].map(|it| BTreeSet::from_iter(it.out.lines()));
-        assert_eq!(expected.len(), 14, "{python}: {}", printed.err);
+        assert_eq!(expected.len(), 16, "{python}: {}", printed.err);
         assert_eq!(found, expected, "{python}");
     }
 }

@@ -37,11 +37,23 @@ def immortal(thing: object) -> int:
     return id(thing)
 
 
+def code_of(handler: Any) -> object:
+    """Of a function, a method, a `partial` of one, or an object that can be called."""
+    from functools import partial
+
+    while isinstance(handler, partial):
+        handler = handler.func
+    function = handler if hasattr(handler, "__code__") else type(handler).__call__
+    return getattr(function, "__code__", None)
+
+
 def is_from_signal_handler(error: Exception) -> bool:
     """Python runs the program's handlers wherever it happens to be, which can be in here."""
     import signal
 
-    handlers = [getattr(signal.getsignal(each), "__code__", None) for each in range(1, signal.NSIG)]
+    handlers = [
+        code_of(each) for each in map(signal.getsignal, range(1, signal.NSIG)) if callable(each)
+    ]
     step = error.__traceback__
     while step is not None:
         if step.tb_frame.f_code in handlers:

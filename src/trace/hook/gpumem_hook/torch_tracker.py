@@ -130,7 +130,7 @@ def name_modules(torch: Any, link: Link) -> None:
     module()
     del module.forward
     on_death = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("gpumem_model_died", link.library))
-    calls = words([immortal(code), slot, immortal(on_death)])
+    calls = words([immortal(code), slot, immortal(on_death), immortal([])])
     require(link.call("name_modules", calls), "Python lacks a function")
 
 
