@@ -161,6 +161,7 @@ def capture(program: str) -> None:
         ("trace", "140x46", ["open", str(TRAINING)], ["^"]),
         ("placement", "120x32", ["open", str(TRAINING)], ["3", "s"]),
         ("why", "120x34", ["open", llama], ["!"]),
+        ("jit", "120x32", ["open", str(FIXTURES / "traces/jit.rec.gz")], ["!", "6"]),
         ("owners", "120x32", ["open", llama], ["7", "j", "\r", "j"]),
     ]
     for name, size, arguments, keys in pictures:

@@ -98,7 +98,9 @@ fn largest_temporary(track: &Track, refusal: &Refusal) -> Option<String> {
     let largest = refusal.temporaries.iter().rev().max_by_key(|value| value.size)?;
     let Temporary { size, shape, dtype, operation, origin } = largest;
     let site = Site::making(&track.names, *origin).unwrap_or(Site::Unknown);
-    Some(format!("Its largest value is {size}: {dtype}{shape:?}, from {operation} at {site}."))
+    Some(format!(
+        "The request's largest part is {dtype}{shape:?} ({size}), from {operation} at {site}."
+    ))
 }
 
 /// `None` unless the event at `index` is a failure.

@@ -133,9 +133,10 @@ fn a_call_is_one_record_with_its_window_and_its_state() {
         module: 12,
         sequence: 13,
         node: 14,
-        context: 15,
-        window: [16, 17],
-        state: [18, 19, 20, 21],
+        thread: 15,
+        context: 16,
+        window: [17, 18],
+        state: [19, 20, 21, 22],
     };
     for call in [whole, Call { window: [0; 2], state: [0; 4], ..whole }, Call::default()] {
         call.encode(|words| assert!(matches!(decode(words), Decoded::Call(read) if read == call)));

@@ -18,6 +18,7 @@ fn real_files_get_their_verdicts() {
         ("traces/fragment.rec.gz", "fragmentation"),
         ("traces/fraction.rec.gz", "allocator-limit"),
         ("traces/broadcast.rec.gz", "oversized-request"),
+        ("traces/jit.rec.gz", "oversized-request"),
         ("traces/temporaries.rec.gz", "allocator-limit"),
         ("traces/ulimit.rec.gz", "address-space"),
         ("traces/pinfail.rec.gz", "pinned-host"),
