@@ -87,7 +87,9 @@ def churn():
 def two_threads():
     """Each thread numbers its autograd nodes from 0."""
     other = nn.Sequential(Stage(), Stage())
-    other(batch(1))
+    # Enough to use every number that the other thread will.
+    for _ in range(20):
+        other(batch(1))
     thread = threading.Thread(target=train)
     thread.start()
     thread.join()
