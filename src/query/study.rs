@@ -38,6 +38,11 @@ pub struct Study {
     basis: Basis,
 }
 
+fn stated_operation<'a>(track: &'a Track, object: &Object) -> Option<&'a str> {
+    let operation = track.names.text(track.annotation(object.id)?.operation);
+    (!operation.is_empty()).then_some(operation)
+}
+
 impl Study {
     pub fn of(track: &Track) -> Self {
         Self {
@@ -103,8 +108,7 @@ impl Study {
         match self.ground(block) {
             // An operation is an autograd node, but for the planned values of an XLA dump.
             None | Some(Ground::OutsidePyTorch) => {
-                let stated = track.annotation(block.object.id).map(|note| note.operation);
-                block.object.has_address() && stated.unwrap_or_default() != Symbol::default()
+                block.object.has_address() && stated_operation(track, block.object).is_some()
             }
             Some(ground) if track.is_restated(block.born) => ground == Ground::GradientBySize,
             // Past the end of the study there is only the stack, and autograd's threads have none.
@@ -121,8 +125,7 @@ impl Study {
         if !self.is_from_backward(track, block) {
             return None;
         }
-        let stated = track.annotation(block.object.id).map(|note| track.names.text(note.operation));
-        let stated = stated.filter(|node| !node.is_empty());
+        let stated = stated_operation(track, block.object);
         Some(Site::Backward(stated.or_else(|| autograd_node(&track.names, block.object.origin))))
     }
 

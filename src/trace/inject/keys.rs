@@ -33,6 +33,11 @@ pub fn mix(key: u64, value: u64) -> u64 {
     product as u64 ^ (product >> u64::BITS) as u64
 }
 
+/// Adds a word to a running sum. It is cheaper than `mix`, for loops over many words.
+pub fn stir(sum: u64, word: u64) -> u64 {
+    (sum ^ word).wrapping_mul(SPREAD).rotate_left(32)
+}
+
 fn places(key: u64) -> (u64, &'static [AtomicU64]) {
     let salted = key ^ SALT.load(Relaxed);
     let first = salted as usize % PLACES / CHOICES * CHOICES;

@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::keys::{SPREAD, Text, mix};
+use super::keys::{SPREAD, Text, mix, stir};
 use super::record::op;
 use super::system::{field, look_up};
 
@@ -234,7 +234,7 @@ unsafe fn digest(data: usize, length: usize) -> u64 {
     let ends = (length.saturating_sub(MOST_BYTES) + 1..=length).rev().step_by(8);
     // SAFETY: a word that ends in the data begins there or in the header.
     let words = ends.map(|end| unsafe { field::<u64>(data + end - 8, 0) });
-    words.fold(length as u64, |sum, word| (sum ^ word).wrapping_mul(SPREAD).rotate_left(32))
+    words.fold(length as u64, stir)
 }
 
 impl Frame {

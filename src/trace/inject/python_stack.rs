@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-use super::keys::{self, DEEPEST_STACK, SPREAD, mix};
+use super::keys::{self, DEEPEST_STACK, mix, stir};
 use super::python::{self, Python};
 use super::record::{Definition, op};
 use super::system::{look_up, prefetch};
@@ -85,7 +85,7 @@ fn outline(python: &'static Python) -> u64 {
     let mut last_frames = LAST_FRAMES.iter();
     // A marker may lie between any two frames.
     for (frame, instruction) in python.own_instructions().take(2 * DEEPEST_STACK) {
-        sum = (sum ^ instruction as u64).wrapping_mul(SPREAD).rotate_left(32);
+        sum = stir(sum, instruction as u64);
         last_frames.next().inspect(|last| last.store(frame, Relaxed));
     }
     last_frames.next().inspect(|end| end.store(0, Relaxed));

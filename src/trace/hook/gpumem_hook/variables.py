@@ -44,9 +44,8 @@ def scopes(link: Link) -> list[dict[str, object]]:
             found.append(running_locals(link, code, calls[id(code)]))
             calls[id(code)] += 1
     error = errors.uncaught()
-    ended = (
-        [step.tb_frame for step in errors.steps_of(error) if is_own(step.tb_frame)] if error else []
-    )
+    steps = errors.steps_of(error) if error else []
+    ended = [step.tb_frame for step in steps if is_own(step.tb_frame)]
     found.extend(dict(frame.f_locals) for frame in ended)
     modules = {id(frame.f_globals): frame.f_globals for frame in running + ended}
     main = getattr(sys.modules.get("__main__"), "__dict__", {})

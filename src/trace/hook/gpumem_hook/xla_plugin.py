@@ -57,11 +57,8 @@ def send_figures(link: Link) -> None:
                 known = {name: figures.get(name) for name in FIGURES}
                 readings.append({"device": device.local_hardware_id, **known})
     if readings:
-        preallocates = os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE") not in (
-            "false",
-            "False",
-            "0",
-        )
+        setting = os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE")
+        preallocates = setting not in ("false", "False", "0")
         link.send("xla_figures", {"devices": readings, "preallocates": preallocates})
 
 
