@@ -5,7 +5,7 @@ mod bfc;
 mod torch;
 
 pub use bfc::Bfc;
-pub use torch::Torch;
+pub use torch::{PrivatePool, TieBreak, Torch};
 
 use crate::driver::{Driver, DriverError, Handle};
 use crate::model::{Address, AllocatorState, Bytes, Extent, Kind};

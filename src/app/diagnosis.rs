@@ -1,7 +1,9 @@
 //! What diagnosis says of the place on show. It is kept here, so that drawing only reads it.
 
+use std::collections::BTreeMap;
+
 use crate::diagnose::{self, Failure};
-use crate::model::{Cause, Finding, Gauge, Report};
+use crate::model::{Cause, Finding, Gauge, Report, Trial};
 use crate::query::Study;
 use crate::store::{History, Moment, Track};
 
@@ -11,6 +13,10 @@ const GROWTH_BEFORE_RENEWAL: usize = 256;
 
 /// The timeline draws the requests of so many failures, and marks the rest. Each takes a seek.
 const MOST_SHORTAGES: usize = 32;
+
+/// Trying settings replays a track several times. A longer one waits for the what-if, which runs
+/// behind the screen.
+const MOST_EVENTS_TO_TRY: usize = 50_000;
 
 /// How far a history has got.
 #[derive(Clone, Copy, Default)]
@@ -55,7 +61,8 @@ impl Question<'_> {
     fn nearest_failure(&self) -> Option<usize> {
         let track = self.moment.track;
         let earlier = track.failures(0..self.moment.position()).next_back();
-        self.failure.or(earlier.or_else(|| track.first_failure()).map(|(index, _)| index))
+        let main = || diagnose::failure_that_matters(track);
+        self.failure.or_else(|| earlier.or_else(main).map(|(index, _)| index))
     }
 }
 
@@ -72,6 +79,9 @@ pub struct Diagnosis {
     /// How many of the track's first failures are among the shortages, if they have figures.
     judged: usize,
     first_causes: Vec<Option<Cause>>,
+    /// By the failures' indexes. They hold while the track only grows.
+    trials: BTreeMap<usize, Trial>,
+    thinned: u64,
 }
 
 impl Diagnosis {
@@ -109,11 +119,12 @@ impl Diagnosis {
         }
     }
 
-    fn renew_growth(&mut self, moment: Moment) {
+    fn renew_growth(&mut self, moment: Moment, study: &Study) {
         let is_lab = moment.track.info.covers.steps;
         let position = if is_lab { moment.position() } else { 0 };
         if self.growth.as_ref().is_none_or(|(judged_at, _)| *judged_at != position) {
-            let findings = diagnose::growth(if is_lab { moment } else { moment.track.latest() });
+            let findings =
+                diagnose::growth(if is_lab { moment } else { moment.track.latest() }, study);
             self.growth = Some((position, findings));
         }
     }
@@ -122,24 +133,51 @@ impl Diagnosis {
         *self.first_causes.get(run)?
     }
 
+    /// What the what-if has found out about a failure of the track on show.
+    pub(super) fn receive_trial(&mut self, index: usize, trial: Trial) {
+        if self.trials.get(&index) == Some(&Trial::NotMade) {
+            self.failure = None;
+            self.report = None;
+        }
+        if trial != Trial::NotMade {
+            self.trials.insert(index, trial);
+        }
+    }
+
+    fn trial(&mut self, track: &Track, index: usize) -> &Trial {
+        self.trials.entry(index).or_insert_with(|| match track.len() {
+            ..=MOST_EVENTS_TO_TRY => diagnose::whatif::trial(track, index),
+            _ => Trial::NotMade,
+        })
+    }
+
     pub(super) fn refresh(&mut self, history: &History, question: &Question) {
         let Question { run, moment, study, .. } = *question;
         let progress = Progress::of(history);
         if run != self.run || progress.is_far_from(self.progress) {
             let first_causes = std::mem::take(&mut self.first_causes);
-            *self = Self { run, progress, first_causes, ..Self::default() };
+            let mut trials = std::mem::take(&mut self.trials);
+            let thinned = moment.track.thinned;
+            if (run, thinned) != (self.run, self.thinned) {
+                trials.clear();
+            }
+            *self = Self { run, progress, first_causes, trials, thinned, ..Self::default() };
         }
         if self.failure().map(|(index, _)| index) != question.failure {
-            let diagnosed =
-                |index| Some((index, diagnose::failure_at(moment.track, study, index)?));
-            self.failure = question.failure.and_then(diagnosed);
+            self.failure = question.failure.and_then(|index| {
+                let trial = self.trial(moment.track, index);
+                Some((index, diagnose::failure_at(history, run, study, index, trial)?))
+            });
         }
-        let nearest = question.nearest_failure();
-        if question.wants_report && self.report().is_none_or(|(index, _)| index != nearest) {
-            self.report = Some((nearest, diagnose::report_on(history, run, study, nearest)));
+        if question.wants_report {
+            let nearest = question.nearest_failure();
+            if self.report().is_none_or(|(index, _)| index != nearest) {
+                let failure = nearest.map(|index| (index, self.trial(moment.track, index)));
+                self.report = Some((nearest, diagnose::report_on(history, run, study, failure)));
+            }
         }
         self.renew_shortages(moment.track);
-        self.renew_growth(moment);
+        self.renew_growth(moment, study);
         self.first_causes.resize(history.tracks.len(), None);
         for (cause, track) in self.first_causes.iter_mut().zip(&history.tracks) {
             *cause = cause.or_else(|| diagnose::first_cause(track));

@@ -140,7 +140,7 @@ impl Owners {
         self.bands = None;
     }
 
-    fn renew_study(&mut self, track: &Track, run: usize) {
+    pub(super) fn renew_study(&mut self, track: &Track, run: usize) {
         if self.study(run).is_none_or(|study| study.is_outdated(track)) {
             self.studies.insert(run, Arc::new(Study::of(track)));
             self.bands.take_if(|(of, _)| *of == run);

@@ -78,9 +78,9 @@ impl<'a> Runner<'a> {
         let verdict = track
             .failures(track.step_events(number))
             .next()
-            .and_then(|(index, _)| diagnose::verdict_at(track, index));
+            .and_then(|(index, _)| diagnose::verdict_in_script(self.session.history(), index));
         if self.options.json {
-            output.json(&step_row(track, verdict.as_ref(), &diagnose::growth(track.latest())))?;
+            output.json(&step_row(track, verdict.as_ref(), &diagnose::growth_so_far(track)))?;
         } else if step.is_opening() {
             print_opening(track, step, output)?;
         } else {
@@ -140,7 +140,7 @@ pub fn run_lines(
         runner.run(line, output)?;
     }
     if !options.json {
-        explain::print_findings(&diagnose::growth(runner.session.track().latest()), output)?;
+        explain::print_findings(&diagnose::growth_so_far(runner.session.track()), output)?;
     }
     Ok(runner.exit_code())
 }

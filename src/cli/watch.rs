@@ -213,7 +213,7 @@ fn process_json(track: &Track, with_ranges: bool) -> serde_json::Value {
         "pinned": reading.pinned,
         "limits": {"address": reading.address_limit, "host": reading.host_total},
         "ranges": with_ranges.then(|| ranges(track).into_iter().map(range).collect::<Vec<_>>()),
-        "findings": diagnose::growth(track.latest()),
+        "findings": diagnose::growth_so_far(track),
         "notes": track.info.notes,
     })
 }

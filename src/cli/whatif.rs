@@ -9,7 +9,7 @@ use super::args::Options;
 use super::output::{Output, Tone};
 use super::{bad_input, files, target};
 use crate::diagnose::subject;
-use crate::diagnose::whatif::{self, Card, Question};
+use crate::diagnose::whatif::{self, Asked, Card, Question};
 use crate::model::Bytes;
 use crate::model::{Answer, Variant};
 
@@ -29,10 +29,9 @@ pub fn run(
     output: &mut Output,
 ) -> Result<()> {
     // A mistake in the settings is reported before a large file is read.
-    if let Some(conf) = &conf {
-        whatif::xla_fraction(conf).map_err(|problem| bad_input(format!("--conf: {problem}")))?;
-    }
-    let question = Question { conf, limit, card: other_card(options)? };
+    let asked = conf.map(|conf| conf.parse::<Asked>()).transpose();
+    let asked = asked.map_err(|problem| bad_input(format!("--conf: {problem}")))?;
+    let question = Question { asked, limit, card: other_card(options)? };
     let history = files::history(&[file.into()], options)?;
     let answer = whatif::answer(&history, subject(&history).unwrap_or(0), &question)
         .map_err(|problem| bad_input(format!("{}: {problem}", files::name(file))))?;

@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 
 use crate::model::{
-    Bytes, Evidence, FastMap, Kind, Object, ObjectId, Symbol, Topic, format_duration, text,
+    Bytes, Evidence, FastMap, Kind, Object, ObjectId, PoolKind, Symbol, Topic, format_duration,
+    text,
 };
 use crate::query::{Grouping, Holder, Site, Study, holders};
 use crate::store::{Alive, Moment};
@@ -70,7 +71,10 @@ fn pinned_segments<'a>(moment: Moment<'a>, study: &Study, pool: Symbol) -> Vec<P
     }
     let pin = |(segment, blocks): (ObjectId, Vec<Alive>)| {
         let used = blocks.iter().map(|block| block.object.size).sum();
-        let idle = moment.object(segment)?.object.committed.beyond(used);
+        let segment = moment.object(segment)?.object;
+        let is_private = moment.track.pool_kind(pool) == Some(PoolKind::Torch)
+            && segment.private_pool().is_some();
+        let idle = if is_private { Bytes::ZERO } else { segment.committed.beyond(used) };
         let smallest = *blocks.iter().min_by_key(|block| (block.object.size, block.born))?;
         let site = study.site(moment.track, smallest);
         let pin = Pin { site, companions: blocks.len() - 1, used, idle, segments: 1 };
@@ -99,4 +103,19 @@ pub fn pins(moment: Moment, study: &Study, pool: Symbol) -> Option<Evidence> {
     let listed = text::list(groups.iter().map(Pin::describe), PINS_NAMED);
     let text = format!("A segment stays while any block in it is in use: {listed}.");
     (!groups.is_empty()).then(|| text.into())
+}
+
+/// The windows of pools are what uses up addresses, however little memory is behind them.
+pub fn windows(moment: Moment) -> Option<Evidence> {
+    let objects = moment.objects().map(|alive| alive.object);
+    let of_pools = objects.filter(|it| it.kind == Kind::Window && it.pool != Symbol::default());
+    let sizes: Vec<_> = of_pools.map(|window| window.size).collect();
+    let reserved: Bytes = sizes.iter().copied().sum();
+    let hold = match sizes.len() {
+        0 => return None,
+        1 => "One pool's window holds".into(),
+        count => format!("{count} pools' windows hold"),
+    };
+    let used = moment.totals().used;
+    Some(format!("{hold} {reserved} of addresses, while {used} of device memory is in use.").into())
 }

@@ -2,27 +2,37 @@
 
 use std::ops::Deref;
 
+use super::apart::Apart;
 use crate::model::{
-    Account, AllocatorState, Basis, Bytes, Cause, Evidence, Framework, Limit, PoolKind, Refusal,
-    Resource, Topic, Verdict,
+    Account, AllocatorState, Basis, Bytes, Cause, Evidence, FractionVariable, Framework, Limit,
+    Part, PoolKind, Refusal, Resource, Share, Topic, Verdict,
 };
 use crate::query::account_at_refusal;
-use crate::store::Moment;
+use crate::store::{Moment, Track};
 
 /// About what a context takes on an H100 (527 MiB); a failed one does not say.
 const CONTEXT: Bytes = Bytes::mib(512);
 /// The driver needs some room beyond a request, for page tables and its own rounding.
-const DRIVER_SLACK: Bytes = Bytes::mib(64);
+pub const DRIVER_SLACK: Bytes = Bytes::mib(64);
 /// A message's figures are rounded and were read after the failure, so they need a wider margin:
 /// this much, or this share of the request if that is more.
 const MESSAGE_SLACK: Bytes = Bytes::mib(256);
 const MESSAGE_SLACK_SHARE: f64 = 0.1;
+
+/// The position whose state is that at the refusal at `index`. In the lab, a step's readings come
+/// with the event that ends it.
+pub fn position_of_state(track: &Track, index: usize) -> usize {
+    if track.info.covers.steps { track.step_events(track.steps_before(index)).end } else { index }
+}
 
 pub struct Case<'a> {
     refusal: &'a Refusal,
     /// Empty where the request went straight to the driver.
     pub pool: AllocatorState,
     pub account: Account,
+    pub apart: Apart,
+    /// The track's state at the refusal, where that is known.
+    pub moment: Option<Moment<'a>>,
 }
 
 impl Deref for Case<'_> {
@@ -33,11 +43,36 @@ impl Deref for Case<'_> {
 }
 
 impl<'a> Case<'a> {
-    /// `moment` is the track's state at the refusal, where that is known.
-    pub fn new(refusal: &'a Refusal, moment: Option<Moment>) -> Self {
+    pub fn new(refusal: &'a Refusal, moment: Option<Moment<'a>>) -> Self {
         let direct = || AllocatorState { limit: Limit::Absent, ..AllocatorState::default() };
         let pool = refusal.allocator.clone().unwrap_or_else(direct);
-        Self { refusal, pool, account: account_at_refusal(moment, refusal) }
+        let apart = Apart::of(refusal, moment);
+        let mut account = account_at_refusal(moment, refusal);
+        let parts = &mut account.card.parts;
+        if let Some(at) = parts.iter().position(|part| part.share == Share::Idle)
+            && !apart.private_idle.is_zero()
+        {
+            parts[at].size = parts[at].size.beyond(apart.private_idle);
+            parts.insert(at, Part::new(Share::Idle, "idle in private pools", apart.private_idle));
+            parts.retain(|part| !part.size.is_zero());
+        }
+        Self { refusal, pool, account, apart, moment }
+    }
+
+    /// Whether the user types the explorer's commands, and has no program to change.
+    pub fn is_in_the_lab(&self) -> bool {
+        self.moment.is_some_and(|moment| moment.track.info.covers.steps)
+    }
+
+    /// The one that the program is known to set.
+    pub fn fraction_variable(&self) -> Option<FractionVariable> {
+        let mut pools = self.moment?.pools();
+        pools.find_map(|pool| Some(FractionVariable::assigned_in(&pool.settings)?.0))
+    }
+
+    /// The card, or as much of it as is known.
+    pub fn card(&self) -> Option<Bytes> {
+        self.device_total.or(Some(self.held()? + self.device_free?))
     }
 
     pub fn is_about_device(&self) -> bool {
@@ -63,8 +98,9 @@ impl<'a> Case<'a> {
         self.pool.committed.or(self.pool.used)
     }
 
+    /// What is idle in other private pools is never the request's to use or to win back.
     pub fn idle(&self) -> Bytes {
-        self.pool.idle().unwrap_or_default()
+        self.pool.idle().unwrap_or_default().beyond(self.apart.private_idle)
     }
 
     /// Whether the device plainly had room. A near miss does not count.

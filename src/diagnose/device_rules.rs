@@ -223,14 +223,20 @@ pub fn other_process(case: &Case) -> Option<Verdict> {
 fn fragmented(case: &Case, request: Bytes) -> Verdict {
     let name = &case.pool.name;
     let idle = case.idle();
-    let summary = match case.device_free.filter(|_| idle < request) {
-        Some(free) => {
+    let summary = match (case.apart.on_other_stream, case.device_free.filter(|_| idle < request)) {
+        (Some(piece), _) => format!(
+            "{name} holds an idle piece of {piece}, but in another stream's cache, which the \
+             request of {request} may not use."
+        ),
+        (None, Some(free)) => {
             format!(
                 "{name} cannot give back {idle} of idle memory. With the {free} free, {request} \
                  would fit."
             )
         }
-        None => format!("{name} holds {idle} of idle memory, but not {request} in one piece."),
+        (None, None) => {
+            format!("{name} holds {idle} of idle memory, but not {request} in one piece.")
+        }
     };
     let asked = (request, "asked");
     let mut verdict = match (case.pool.largest_idle, case.device_free) {
@@ -250,8 +256,8 @@ fn fragmented(case: &Case, request: Bytes) -> Verdict {
 pub fn fragmentation(case: &Case) -> Option<Verdict> {
     let free = case.device_free?;
     let request = case.requested?;
-    let idle = case.pool.idle()?;
-    let card = case.device_total.or(case.held().map(|held| held + free))?;
+    let idle = case.pool.idle().map(|_| case.idle())?;
+    let card = case.card()?;
     let applies = case.is_about_device()
         && !case.has_room()?
         && idle + free >= request
@@ -282,14 +288,20 @@ pub fn device_full(case: &Case) -> Option<Verdict> {
         return None;
     }
     let left = if inferred { "left at most" } else { "free" };
-    let summary = format!("{} does not fit: the card has only {free} {left}.", case.request_text());
+    let mut summary =
+        format!("{} does not fit: the card has only {free} {left}.", case.request_text());
+    let private = case.apart.private_held;
+    if case.card().is_some_and(|card| private.share_of(card) >= REAL_SHARE) {
+        summary += &format!(" The private pools of CUDA graphs or MemPools hold {private}.");
+    }
     let mut verdict = Verdict {
         inferred,
         ..case.short(Cause::DeviceFull, summary, (needed, "needed"), (free, left))
     };
     match case.pool.used.zip(case.device_total).filter(|(used, total)| used > total) {
         Some((used, total)) => verdict.cite([format!(
-            "{used} is in use on a card of {total}: part has spilled into host memory."
+            "{used} is said to be in use on a card of {total}. Windows and managed memory allow \
+             that, by moving part of it to the host."
         )]),
         None => verdict.cite(case.device_line()),
     }

@@ -1,17 +1,21 @@
 //! The verdict on one refusal, with the detail that only a history can add.
 
-use super::blame::{alive_then, pins};
-use super::case::Case;
+use super::advice::{self, Setting};
+use super::blame::{alive_then, pins, windows};
+use super::case::{Case, position_of_state};
 use super::gaps::gaps;
 use super::gauge::gauge;
-use super::recoverable::recoverable;
 use super::rules::decide;
+use super::whatif;
 use crate::model::{
     Account, Cause, Gaps, Gauge, Kind, Ledger, Object, OriginId, Refusal, Resource, Temporary,
-    Verdict,
+    Trial, Verdict,
 };
 use crate::query::{Site, Study, with_steady_context};
-use crate::store::{Moment, Track};
+use crate::store::{History, Moment, Track};
+
+/// Each trial replays the whole script, so one that fails again and again gets only so many.
+const MOST_TRIALS_IN_A_SCRIPT: usize = 32;
 
 pub struct Failure {
     pub verdict: Verdict,
@@ -22,13 +26,7 @@ pub struct Failure {
 
 /// The state at the refusal at `index`, if it was kept.
 fn state_at(track: &Track, index: usize) -> Option<Ledger> {
-    // In the lab, a step's readings come with the event that ends it.
-    let position = if track.info.covers.steps {
-        track.step_events(track.steps_before(index)).end
-    } else {
-        index
-    };
-    track.is_whole(index).then(|| track.seek(position))
+    track.is_whole(index).then(|| track.seek(position_of_state(track, index)))
 }
 
 /// The track may know the card, and who held it, better than the refusal does.
@@ -53,21 +51,27 @@ fn decide_at(track: &Track, index: usize) -> Option<(Verdict, Option<Gauge>)> {
     Some((verdict, gauge))
 }
 
+/// `None` unless the event at `index` is a failure.
+pub fn verdict_without_advice(track: &Track, index: usize) -> Option<Verdict> {
+    Some(decide_at(track, index)?.0)
+}
+
+pub(super) fn cause_at(track: &Track, index: usize) -> Option<Cause> {
+    Some(decide_at(track, index)?.0.cause)
+}
+
+pub(super) fn cause_without_history(track: &Track, refusal: &Refusal) -> Cause {
+    decide(&Case::new(&completed(track, None, refusal), None)).cause
+}
+
 /// Why a track's first failure happened, if it has one.
 pub fn first_cause(track: &Track) -> Option<Cause> {
-    Some(decide_at(track, track.first_failure()?.0)?.0.cause)
+    cause_at(track, track.first_failure()?.0)
 }
 
 /// What ran out at the failure at `index`, where there are figures for that.
 pub fn shortage_at(track: &Track, index: usize) -> Option<Gauge> {
     decide_at(track, index)?.1
-}
-
-fn offer_recoverable(verdict: &mut Verdict, moment: Moment, refusal: &Refusal) {
-    let stores = recoverable(moment, refusal, verdict.cause);
-    let enough = stores.iter().filter(|store| Some(store.size) >= verdict.shortfall_bytes);
-    verdict.advice.splice(..0, enough.map(|store| store.remedy.into()));
-    verdict.cite(stores.into_iter().map(|store| store.fact));
 }
 
 fn name_the_holders(verdict: &mut Verdict, moment: Moment, study: &Study, refusal: &Refusal) {
@@ -82,6 +86,7 @@ fn name_the_holders(verdict: &mut Verdict, moment: Moment, study: &Study, refusa
         Cause::Fragmentation => pool.and_then(|pool| pins(moment, study, pool)),
         Cause::DeviceFull | Cause::OtherProcess => alive_then(moment, study, "Alive", is_block),
         Cause::AllocatorLimit => alive_then(moment, study, "Alive", is_in_pool),
+        Cause::AddressSpace => windows(moment),
         Cause::PinnedHost => alive_then(moment, study, "Pinned", is_pinned),
         _ => None,
     });
@@ -103,18 +108,23 @@ fn largest_temporary(track: &Track, refusal: &Refusal) -> Option<String> {
     ))
 }
 
-/// `None` unless the event at `index` is a failure.
-pub fn failure_at(track: &Track, study: &Study, index: usize) -> Option<Failure> {
+/// `None` unless the event at `index` of the run's track is a failure.
+pub fn failure_at(
+    history: &History,
+    run: usize,
+    study: &Study,
+    index: usize,
+    trial: &Trial,
+) -> Option<Failure> {
+    let track = history.tracks.get(run)?;
     let (_, refusal) = track.failures(index..index + 1).next()?;
     let ledger = state_at(track, index);
     let moment = ledger.as_ref().map(|ledger| track.moment(ledger));
     let refusal = completed(track, moment, refusal);
     let case = Case::new(&refusal, moment);
     let mut verdict = decide(&case);
+    advice::advise(&mut verdict, &case, &Setting { history, study, index, trial });
     if let Some(moment) = moment {
-        if matches!(verdict.cause, Cause::DeviceFull | Cause::AllocatorLimit) {
-            offer_recoverable(&mut verdict, moment, &refusal);
-        }
         name_the_holders(&mut verdict, moment, study, &refusal);
     }
     verdict.cite(largest_temporary(track, &refusal));
@@ -123,6 +133,11 @@ pub fn failure_at(track: &Track, study: &Study, index: usize) -> Option<Failure>
     Some(Failure { gauge: gauge(&case, &verdict), gaps, account: case.account, verdict })
 }
 
-pub fn verdict_at(track: &Track, index: usize) -> Option<Verdict> {
-    failure_at(track, &Study::of(track), index).map(|failure| failure.verdict)
+/// On the failure at `index` of the latest run of a script.
+pub fn verdict_in_script(history: &History, index: usize) -> Option<Verdict> {
+    let run = history.tracks.len().checked_sub(1)?;
+    let track = &history.tracks[run];
+    let is_early = track.failures(0..index).nth(MOST_TRIALS_IN_A_SCRIPT - 1).is_none();
+    let trial = if is_early { whatif::trial(track, index) } else { Trial::NotMade };
+    Some(failure_at(history, run, &Study::of(track), index, &trial)?.verdict)
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::case::Case;
-use crate::model::{Addresses, Bytes, Cause, Gap, Gaps, Obstacle, Share};
+use crate::model::{Addresses, Bytes, Cause, Gap, Gaps, Object, Obstacle, PoolKind, Share};
 use crate::query::Study;
 use crate::query::atlas::{Atlas, Content, Piece};
 use crate::store::Moment;
@@ -38,10 +38,15 @@ fn obstacle(atlas: &Atlas, index: usize, moment: Moment, study: &Study) -> Optio
 
 fn listed(moment: Moment, study: &Study, case: &Case, share: Share) -> (Vec<Gap>, usize) {
     let atlas = Atlas::of(moment);
+    let could_serve = |home: &Object| {
+        let private_pool = home.private_pool().filter(|_| case.is(PoolKind::Torch));
+        home.pool == case.pool.pool
+            && private_pool.is_none_or(|pool| pool == case.circumstances.private_pool)
+    };
     let counts = |piece: &Piece| match share {
         Share::Idle => {
             piece.content == Content::Idle
-                && atlas.root_of(piece).is_some_and(|root| root.object.pool == case.pool.pool)
+                && atlas.root_of(piece).is_some_and(|root| could_serve(&root.object))
         }
         _ => piece.content == Content::Hole,
     };
@@ -56,7 +61,8 @@ fn listed(moment: Moment, study: &Study, case: &Case, share: Share) -> (Vec<Gap>
 }
 
 pub fn gaps(case: &Case, cause: Cause, moment: Option<Moment>, study: &Study) -> Option<Gaps> {
-    if !lacks_one_piece(case, cause) {
+    // Beside a piece of another stream, the request would be drawn as if it fitted.
+    if !lacks_one_piece(case, cause) || case.apart.on_other_stream.is_some() {
         return None;
     }
     let (share, request, stated, total) = match cause {

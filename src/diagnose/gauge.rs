@@ -37,7 +37,11 @@ fn of_limit(case: &Case, limit: Bytes) -> Gauge {
     let held = case.held().or(case.own).unwrap_or_default();
     let mut parts = match case.pool.used {
         Some(used) => {
-            vec![Part::new(Share::Used, "used", used), Part::new(Share::Idle, "idle", case.idle())]
+            vec![
+                Part::new(Share::Used, "used", used),
+                Part::new(Share::Idle, "idle in private pools", case.apart.private_idle),
+                Part::new(Share::Idle, "idle", case.idle()),
+            ]
         }
         None => vec![Part::new(Share::Used, "held", held)],
     };
@@ -84,6 +88,7 @@ pub fn gauge(case: &Case, verdict: &Verdict) -> Option<Gauge> {
         (Cause::AddressSpace, _) => of_addresses(case)?,
         (Cause::PinnedHost, _) => of_pinned(case)?,
         (Cause::HostMemory, _) => of_host(case)?,
+        (Cause::None, _) => return None,
         _ if case.resource == Resource::Unknown => return None,
         (_, Some(limit)) => of_limit(case, limit),
         (_, None) => of_card(case)?,

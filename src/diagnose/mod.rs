@@ -1,10 +1,10 @@
 //! One diagnosis for the lab, traces, files and logs: evidence in, verdict out.
 
 mod advice;
+mod apart;
 mod blame;
 mod case;
 mod device_rules;
-
 mod failure;
 mod focus;
 mod gaps;
@@ -13,15 +13,19 @@ mod growth;
 mod holdings;
 mod notes;
 mod outside_rules;
-mod recoverable;
 mod report;
+mod roster;
 mod rules;
+mod survival;
 mod tables;
 pub mod whatif;
 
-pub use failure::{Failure, failure_at, first_cause, shortage_at, verdict_at};
-pub use growth::growth;
+pub use failure::{
+    Failure, failure_at, first_cause, shortage_at, verdict_in_script, verdict_without_advice,
+};
+pub use growth::{growth, growth_so_far};
 pub use report::{report, report_on, subject};
+pub use survival::failure_that_matters;
 
 #[cfg(test)]
 mod tests;

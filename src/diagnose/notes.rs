@@ -1,6 +1,5 @@
 //! What a history cannot tell, and what a report leaves out.
 
-use super::failure::first_cause;
 use super::focus::Focus;
 use crate::model::{Ending, Exit, text};
 use crate::store::{History, Track};
@@ -8,30 +7,23 @@ use crate::store::{History, Track};
 /// As many as a line can hold.
 const TRACKS_NAMED: usize = 4;
 
-/// Where the reported failure was, and what else failed.
-pub fn other_failures(history: &History, reported: &Track) -> Vec<String> {
-    let mut notes = Vec::new();
-    let is_first = reported.first_failure().is_some() && history.tracks.len() > 1;
-    if is_first && !reported.info.label.is_empty() {
-        notes.push(format!("The first failure was in {}.", reported.info.title()));
-    }
-    let is_other = |track: &&Track| {
-        !std::ptr::eq(*track, reported) && !track.info.label.is_empty() && !track.info.covers.steps
-    };
-    let describe =
-        |track: &Track| Some(format!("{} ({})", track.info.title(), first_cause(track)?.word()));
-    let others: Vec<_> = history.tracks.iter().filter(is_other).filter_map(describe).collect();
-    if !others.is_empty() {
-        notes.push(format!("It also failed in {}.", text::list(others.into_iter(), TRACKS_NAMED)));
-    }
-    notes
+/// The list of failures says where the others were.
+pub fn where_it_failed(history: &History, reported: &Track) -> Option<String> {
+    let is_one_of_several = history.tracks.len() > 1 && !reported.info.label.is_empty();
+    is_one_of_several.then(|| format!("This failure was in {}.", reported.info.title()))
+}
+
+/// A launcher or a helper that was seen to take no memory has no part in the report.
+fn is_bystander(track: &Track) -> bool {
+    let covers = track.info.covers;
+    covers.blocks && covers.samples && track.len() == 0
 }
 
 /// Each note once. One that is not about the reported track says which others it is about.
 pub fn of_history(history: &History, reported: &Track) -> Vec<String> {
     let mut notes = of_track(reported);
     let mut elsewhere = Vec::<(String, Vec<String>)>::new();
-    for track in &history.tracks {
+    for track in history.tracks.iter().filter(|track| !is_bystander(track)) {
         let is_named = !track.info.label.is_empty() && !track.info.covers.steps;
         let title = is_named.then(|| track.info.title());
         for note in of_track(track).into_iter().filter(|note| !notes.contains(note)) {

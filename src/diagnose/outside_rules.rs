@@ -1,10 +1,42 @@
 //! Rules for the things that give CUDA's out-of-memory error without being device memory.
 
 use super::case::Case;
-use crate::model::{ADDRESS_STEP, Bytes, Cause, GIB, Resource, Verdict};
+use crate::model::{ADDRESS_STEP, Bytes, Cause, GIB, Occasion, Resource, Verdict};
 
 /// Starting CUDA takes many GiB of addresses, so with less than this left it cannot have had room.
 const FEWEST_ADDRESSES_TO_START: Bytes = GIB;
+
+/// Few machines have this much RAM.
+pub const BEYOND_MOST_HOSTS: Bytes = Bytes(4096 * GIB.0);
+
+/// Errors that speak of memory although none ran out.
+pub fn lookalike(case: &Case) -> Option<Verdict> {
+    let summary = match case.circumstances.occasion? {
+        Occasion::OnChip => {
+            "The card's memory did not run out. A kernel wants more on-chip shared memory than the \
+             chip has."
+        }
+        Occasion::AfterAssert => {
+            "Memory did not run out. A kernel had already failed, and after that CUDA's libraries \
+             report every call as a failed allocation."
+        }
+        _ => return None,
+    };
+    Some(Verdict::new(Cause::None, summary.into()))
+}
+
+fn host_summary(case: &Case) -> String {
+    match (case.circumstances.occasion, case.requested) {
+        (Some(Occasion::SharedMemory), _) => {
+            "The host's shared memory, /dev/shm, ran out, not the GPU's.".into()
+        }
+        (Some(Occasion::PagingFile), _) => {
+            "Windows reached its limit on RAM and the paging file together, not the GPU's.".into()
+        }
+        (_, Some(request)) => format!("A request for {request} of host memory was refused."),
+        (_, None) => "Host memory ran out, not the GPU's.".into(),
+    }
+}
 
 fn with_device_note(mut verdict: Verdict, case: &Case) -> Verdict {
     verdict.cite(
@@ -89,7 +121,7 @@ pub fn host_memory(case: &Case) -> Option<Verdict> {
                 format!("Host memory ran out: {request} was asked for, and {room} is available.");
             case.short(Cause::HostMemory, summary, (request, "asked"), (room, "available"))
         }
-        None => Verdict::new(Cause::HostMemory, "Host memory ran out, not the GPU's.".into()),
+        None => Verdict::new(Cause::HostMemory, host_summary(case)),
     };
     verdict.cite(case.host_used.map(|used| format!("The process held {used} of host memory.")));
     verdict.cite(case.host_limit.map(|limit| format!("The limit is {limit}.")));

@@ -4,22 +4,28 @@ use super::failure::{Failure, failure_at};
 use super::focus::Focus;
 use super::growth::{growth, plateau};
 use super::holdings::holdings;
-use super::notes;
+use super::survival::{failure_that_matters, fatal_failure};
 use super::tables::tables;
+use super::{notes, roster, whatif};
 use crate::model::{
     Cause, Ending, Finding, Holdings, MemoryKind, Pool, PoolKind, Refusals, Report, Resource,
-    Verdict,
+    Trial, Verdict,
 };
 use crate::query::{self, Study};
 use crate::store::{History, Track};
 
-/// The track to speak of: the one that failed first, or else the one that used most.
+const PASS_THE_MESSAGE: &str =
+    "If it printed an out-of-memory message, pass that to `gpumem-tui explain`.";
+
+/// The track to speak of: the first to meet a failure that it did not get past, or else the first
+/// to fail at all, or else the one that used most.
 pub fn subject(history: &History) -> Option<usize> {
     let tracks = || history.tracks.iter().enumerate();
     // Each simulated run has its own clock, so the lab's runs go by their order.
     let failed_at = |track: &Track| {
-        let (index, _) = track.first_failure()?;
-        Some((!track.info.covers.steps).then(|| track.events()[index].time))
+        let (index, _) = failure_that_matters(track)?;
+        let time = (!track.info.covers.steps).then(|| track.events()[index].time);
+        Some((fatal_failure(track).is_none(), time))
     };
     let failures = tracks().filter_map(|(number, track)| Some((failed_at(track)?, number)));
     if let Some((_, number)) = failures.min() {
@@ -40,6 +46,24 @@ fn has_crashed_with_xla(track: &Track) -> bool {
         && track.latest().pools().any(|pool| pool.kind == PoolKind::Xla && may_hide_one(pool))
 }
 
+/// A snapshot that was taken with recording off.
+fn has_only_its_final_state(track: &Track) -> bool {
+    let covers = track.info.covers;
+    covers.has_time() && !covers.samples && track.first_position() == track.len()
+}
+
+fn died_unexplained(tracks: &[Track]) -> Option<Verdict> {
+    let ending = tracks.iter().find_map(|track| track.info.ended.filter(|it| it.is_death()))?;
+    let summary = format!(
+        "The program failed ({ending}), and no refused request was seen. The cause may be \
+         something else, or a limit inside a library."
+    );
+    Some(Verdict {
+        advice: vec![PASS_THE_MESSAGE.into()],
+        ..Verdict::new(Cause::Undetermined, summary)
+    })
+}
+
 fn without_failure(tracks: &[Track]) -> Verdict {
     let undetermined = |summary: &str| Verdict::new(Cause::Undetermined, summary.into());
     let none = |summary: &str| Verdict::new(Cause::None, summary.into());
@@ -50,9 +74,7 @@ fn without_failure(tracks: &[Track]) -> Verdict {
             "The program was not traced, so a refused request would not have been seen.",
         ),
         _ if tracks.iter().any(has_crashed_with_xla) => Verdict {
-            advice: vec![
-                "If it printed an out-of-memory message, pass that to `gpumem-tui explain`.".into(),
-            ],
+            advice: vec![PASS_THE_MESSAGE.into()],
             ..undetermined(
                 "The program crashed, and a refusal inside XLA is known to be fatal only once it \
                  reaches Python.",
@@ -63,16 +85,23 @@ fn without_failure(tracks: &[Track]) -> Verdict {
             "The recording is not whole. No request was refused in what it holds, but one may have \
              been in the rest.",
         ),
+        _ if let Some(verdict) = died_unexplained(tracks) => verdict,
+        Some(_) if tracks.iter().all(has_only_its_final_state) => undetermined(
+            "This snapshot has no history, so it cannot tell whether a request failed.",
+        ),
         _ if tracks.iter().any(Track::has_refusals) => {
             none("Memory ran short, but each refused request was served when tried again.")
+        }
+        _ if tracks.iter().any(|track| track.first_position() > 0 && track.thinned == 0) => {
+            none("No request was refused in the part of the run that is recorded.")
         }
         _ => none("No request was refused."),
     }
 }
 
 /// What there is to say about a whole track, beside its failures.
-fn findings(track: &Track) -> Vec<Finding> {
-    let mut findings = growth(track.latest());
+fn findings(track: &Track, study: &Study) -> Vec<Finding> {
+    let mut findings = growth(track.latest(), study);
     let mut failures = track.failures(0..track.len());
     let ran_out = failures.any(|(_, refusal)| refusal.resource == Resource::Pinned);
     if !ran_out && findings.iter().all(|finding| finding.memory != MemoryKind::Pinned) {
@@ -82,10 +111,11 @@ fn findings(track: &Track) -> Vec<Finding> {
 }
 
 /// With several tracks, each finding says which one it is about.
-fn all_findings(history: &History) -> Vec<Finding> {
+fn all_findings(history: &History, run: usize, study: &Study) -> Vec<Finding> {
     let mut all = Vec::new();
-    for track in &history.tracks {
-        for mut finding in findings(track) {
+    for (number, track) in history.tracks.iter().enumerate() {
+        let its_own = (number != run).then(|| Study::of(track));
+        for mut finding in findings(track, its_own.as_ref().unwrap_or(study)) {
             if history.tracks.len() > 1 && !track.info.label.is_empty() {
                 finding.summary += &format!(" This is in {}.", track.info.label);
             }
@@ -100,7 +130,8 @@ fn overall(history: &History, verdict: Verdict) -> Report {
     Report {
         verdict,
         figures: query::figures(history),
-        findings: all_findings(history),
+        findings: Vec::new(),
+        failures: roster::failures(history),
         holdings: Holdings::default(),
         notes: Vec::new(),
         gauge: None,
@@ -110,9 +141,15 @@ fn overall(history: &History, verdict: Verdict) -> Report {
 }
 
 /// About the failure at that index of the run's track, or else about its peak.
-pub fn report_on(history: &History, run: usize, study: &Study, failure: Option<usize>) -> Report {
+pub fn report_on(
+    history: &History,
+    run: usize,
+    study: &Study,
+    failure: Option<(usize, &Trial)>,
+) -> Report {
     let track = &history.tracks[run];
-    let failure = failure.and_then(|index| Some((index, failure_at(track, study, index)?)));
+    let failure = failure
+        .and_then(|(index, trial)| Some((index, failure_at(history, run, study, index, trial)?)));
     let position = failure.as_ref().map_or_else(|| track.peak_position(), |(index, _)| index + 1);
     let ledger = track.is_whole(position).then(|| track.seek(position));
     let moment = ledger.as_ref().map(|ledger| track.moment(ledger));
@@ -135,18 +172,25 @@ pub fn report_on(history: &History, run: usize, study: &Study, failure: Option<u
         None if has_any_failed => overall(history, without_failure(std::slice::from_ref(track))),
         None => overall(history, without_failure(&history.tracks)),
     };
-    if let Some(first) = subject(history).filter(|_| has_any_failed) {
-        report.notes = notes::other_failures(history, &history.tracks[first]);
+    report.findings = all_findings(history, run, study);
+    for advice in report.findings.iter().filter_map(|finding| finding.advice.as_ref()) {
+        if focus.failure.is_none() && !report.verdict.advice.contains(advice) {
+            report.verdict.advice.push(advice.clone());
+        }
     }
+    report.notes.extend(focus.failure.and_then(|_| notes::where_it_failed(history, track)));
     report.notes.extend(notes::of_history(history, track));
     report.notes.extend(notes::of_focus(&focus));
     report.holdings = holdings(&focus);
     report.tables = tables(&focus, &report.holdings);
+    report.tables.extend(roster::table(&report.failures, focus.has_siblings));
     report
 }
 
 pub fn report(history: &History) -> Report {
     let Some(run) = subject(history) else { return overall(history, without_failure(&[])) };
     let track = &history.tracks[run];
-    report_on(history, run, &Study::of(track), track.first_failure().map(|(index, _)| index))
+    let failure =
+        failure_that_matters(track).map(|(index, _)| (index, whatif::trial(track, index)));
+    report_on(history, run, &Study::of(track), failure.as_ref().map(|(index, it)| (*index, it)))
 }

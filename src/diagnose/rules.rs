@@ -1,11 +1,12 @@
 //! Evidence in, verdict out.
 
 use super::case::Case;
-use super::{advice, device_rules, outside_rules};
-use crate::model::{Refusal, Verdict};
+use super::{device_rules, outside_rules};
+use crate::model::Verdict;
 
 /// The first rule that applies decides.
-const RULES: [fn(&Case) -> Option<Verdict>; 10] = [
+const RULES: [fn(&Case) -> Option<Verdict>; 11] = [
+    outside_rules::lookalike,
     device_rules::oversized_request,
     outside_rules::address_space,
     outside_rules::host_memory,
@@ -18,6 +19,7 @@ const RULES: [fn(&Case) -> Option<Verdict>; 10] = [
     device_rules::device_full,
 ];
 
+/// The cause and its evidence, without advice.
 pub fn decide(case: &Case) -> Verdict {
     let by_rule = RULES.iter().find_map(|rule| rule(case));
     let mut verdict = by_rule.unwrap_or_else(|| device_rules::undetermined(case));
@@ -29,12 +31,5 @@ pub fn decide(case: &Case) -> Verdict {
     if case.sampled && case.device_free.is_some() {
         verdict.cite(["Free device memory is inferred from samples around the failure."]);
     }
-    verdict.advice = advice::remedies(verdict.cause, case);
-    verdict.warnings.extend(advice::against_the_message(verdict.cause, case));
     verdict
-}
-
-/// On a refusal's own figures, with no history round it.
-pub fn verdict(refusal: &Refusal) -> Verdict {
-    decide(&Case::new(refusal, None))
 }

@@ -21,7 +21,7 @@ const MOST_VALUE_ROWS: usize = 6;
 const MOST_RESERVATIONS: usize = 10;
 
 fn row(size: Bytes, label: impl ToString, remark: impl Into<String>) -> TableRow {
-    TableRow { size, label: label.to_string(), remark: remark.into(), is_part: false }
+    TableRow { size: Some(size), label: label.to_string(), remark: remark.into(), is_part: false }
 }
 
 fn part(size: Bytes, label: impl ToString) -> TableRow {
@@ -68,7 +68,7 @@ fn role_rows(focus: &Focus, moment: Moment, role: Role, figures: RoleFigures) ->
     let size = figures.bytes.unwrap_or_default();
     let mut parts = parts_of_role(focus, moment, role);
     let mut remarks = Vec::new();
-    if let Some(only) = parts.pop_if(|part| part.size.to_string() == size.to_string()) {
+    if let Some(only) = parts.pop_if(|part| Bytes::or_unknown(part.size) == size.to_string()) {
         remarks.push(only.label);
     }
     if figures.most.to_string() != size.to_string() {
@@ -250,7 +250,8 @@ pub fn tables(focus: &Focus, holdings: &Holdings) -> Vec<Table> {
     if let Some(list) = &holdings.reservations {
         tables.push(reservations(focus, list));
     }
-    if let Some(moment) = focus.moment {
+    // Where addresses ran out, device blocks are beside the point.
+    if let Some(moment) = focus.moment.filter(|_| holdings.reservations.is_none()) {
         tables.push(alive(focus, moment, holdings));
         tables.push(keepers(&holdings.keepers, moment.totals().used));
         tables.extend(largest(focus, moment, holdings));

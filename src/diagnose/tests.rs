@@ -1,7 +1,17 @@
-use super::rules::verdict;
 use crate::model::{
-    AllocatorState, Bytes, Cause, Framework, GIB, Limit, PoolKind, Refusal, Remedy, Resource,
+    AllocatorState, Bytes, Cause, Change, Framework, GIB, Limit, PoolKind, Refusal, Remedy,
+    Resource, Source, TrackInfo, Verdict,
 };
+use crate::store::{History, Journal};
+
+/// On a refusal's own figures, with no history round it.
+fn verdict(refusal: &Refusal) -> Verdict {
+    let mut journal = Journal::new(0, TrackInfo::new(Source::Log));
+    journal.event(Change::Refusal(Box::new(refusal.clone())));
+    let mut history = History::default();
+    history.extend(journal.drain());
+    super::report(&history).verdict
+}
 
 /// A PyTorch refusal on an 80 GiB card; sizes in GiB.
 fn torch(request: u64, used: u64, idle: u64, free: u64, limit: Limit) -> Refusal {

@@ -105,7 +105,7 @@ fn use_history(history: History, random: &mut fastrand::Rng) {
         assert!(matches!(report.verdict.cause, Cause::None | Cause::Undetermined));
         assert_eq!(report.gauge, None);
     }
-    let question = diagnose::whatif::Question { conf: Some(String::new()), ..Default::default() };
+    let question = diagnose::whatif::Question { asked: "".parse().ok(), ..Default::default() };
     let _ = diagnose::whatif::answer(&history, 0, &question);
     let formats =
         [Format::Perfetto, Format::Csv, Format::Folded, Format::Markdown, Format::Recording];

@@ -5,8 +5,8 @@ use super::meter::Denial;
 use super::state::{Effects, Lab};
 use crate::driver::Call;
 use crate::model::{
-    ADDRESS_STEP, Address, AllocatorState, Bytes, Extent, Limit, PoolKind, Reading, Refusal,
-    Resource, holes,
+    ADDRESS_STEP, Address, AllocatorState, Bytes, Circumstances, Extent, Limit, PoolKind, Reading,
+    Refusal, Resource, holes,
 };
 
 impl Lab {
@@ -66,6 +66,7 @@ impl Lab {
             host_used: reading.host_rss,
             host_limit: reading.host_limit.filter(|_| imposed),
             host_available: self.meter.backend.host_available(),
+            circumstances: Circumstances { stream: effects.stream, ..Circumstances::default() },
             ..Refusal::default()
         }
     }

@@ -28,7 +28,7 @@ fn last_verdict(track: &Track, position: usize) -> Option<Verdict> {
         position.saturating_sub(1)..position
     };
     let (index, _) = track.failures(events).next()?;
-    diagnose::verdict_at(track, index)
+    diagnose::verdict_without_advice(track, index)
 }
 
 fn of_name(moment: Moment, name: &str, quantity: Quantity) -> Option<Bytes> {
@@ -202,7 +202,7 @@ pub(super) fn check(history: &History, expectation: &Expectation) -> (bool, Stri
             found_to_be(found == *wanted, found.word())
         }
         Expectation::Finding(wanted) => {
-            let found = diagnose::growth(track.latest()).first().map(|found| found.kind);
+            let found = diagnose::growth_so_far(track).first().map(|found| found.kind);
             found_to_be(found == *wanted, found.map_or("none", Into::into))
         }
         Expectation::Live(name) => {

@@ -165,6 +165,7 @@ impl Lab {
     ) -> Result<(), Stop> {
         let requested = self.request(size);
         let on = self.stream(stream)?;
+        self.effects.stream = Some(on.number);
         self.ensure_pool(pool)?;
         let extent = self.take_from_pool(pool, requested, on.handle)?;
         let Pool { name: pool, kind, .. } = self.pools[pool].description;
@@ -214,7 +215,13 @@ impl Lab {
         let keep = keep.map_or(Bytes::ZERO, |keep| self.size(keep));
         let pool = self.pools.get_mut(name).ok_or_else(|| missing(name))?;
         match &mut pool.engine {
-            Engine::Framework(allocator) => allocator.trim(&mut self.meter)?,
+            Engine::Framework(allocator) => {
+                allocator.trim(&mut self.meter)?;
+                // Even if nothing went, a replay under other settings must know whose turn it was.
+                let committed = Some(allocator.committed());
+                let trimmed = Pool { committed, ..pool.description.clone() };
+                self.journal.event(Change::Pool(Box::new(trimmed)));
+            }
             &mut Engine::Cuda(pool, _) => {
                 self.meter.call(Call::PoolTrim { pool, keep })?;
             }

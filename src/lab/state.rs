@@ -21,6 +21,7 @@ pub(super) struct Effects {
     /// What it asked for and of which pool, in case it is refused.
     pub requested: Option<Bytes>,
     pub pool: Option<String>,
+    pub stream: Option<u16>,
 }
 
 pub(super) struct Lab {

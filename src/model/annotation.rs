@@ -48,4 +48,6 @@ pub struct Annotation {
     pub held_because: Symbol,
     /// As the program would write it: `history[3]`.
     pub name: Symbol,
+    /// The program cannot reach it, and Python's collector has yet to run.
+    pub is_garbage: bool,
 }

@@ -39,6 +39,10 @@ const SIGNAL_NAMES: [&str; 31] = [
 ];
 const SIGABRT: i32 = 6;
 const SIGSEGV: i32 = 11;
+/// SIGHUP, SIGINT, SIGPIPE and SIGTERM, by which a program is asked to stop.
+const REQUESTS_TO_STOP: [i32; 4] = [1, 2, 13, 15];
+/// A shell that passes on a death by signal exits with this plus the signal's number.
+const SIGNALLED: i32 = 128;
 
 // The parts of a wait status, as in wait(2).
 const SIGNAL_BITS: i32 = 0x7f;
@@ -116,6 +120,17 @@ pub enum Ending {
 }
 
 impl Ending {
+    /// Whether it ended badly, and not because someone stopped it.
+    pub fn is_death(self) -> bool {
+        match self {
+            Self::Exited(Exit::Code(code)) => {
+                code != 0 && !REQUESTS_TO_STOP.iter().any(|signal| SIGNALLED + signal == code)
+            }
+            Self::Exited(Exit::Signal { number, .. }) => !REQUESTS_TO_STOP.contains(&number),
+            Self::Gone | Self::OutlivedMain | Self::WorkerDied(_) => false,
+        }
+    }
+
     /// Whether it aborted or faulted, as native code does when it cannot go on.
     pub fn is_crash(self) -> bool {
         match self {

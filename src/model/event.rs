@@ -64,7 +64,8 @@ pub struct Pool {
     pub keep: Option<Bytes>,
     /// The step in which it commits memory, where that is fixed.
     pub chunk: Option<Bytes>,
-    /// For display. For PyTorch's cache it is in the syntax of `PYTORCH_CUDA_ALLOC_CONF`.
+    /// As the user gave them. For PyTorch's cache that is the value of `PYTORCH_CUDA_ALLOC_CONF`,
+    /// and for a traced XLA the assignment of its fraction.
     pub settings: String,
     pub tuning: Tuning,
     pub destroyed: bool,

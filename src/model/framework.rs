@@ -1,4 +1,6 @@
-//! The libraries that have allocators, and the settings of theirs that change a diagnosis.
+//! The libraries and servers that manage memory, and the settings of theirs that change a diagnosis.
+
+use super::TorchSettings;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum Framework {
@@ -15,6 +17,56 @@ pub enum Framework {
     OnnxRuntime,
     #[strum(to_string = "llama.cpp")]
     LlamaCpp,
+    #[strum(to_string = "SGLang")]
+    Sglang,
+    Ollama,
+    Ray,
+    #[strum(to_string = "PyTorch's MPS back end")]
+    Mps,
+    #[strum(to_string = "XLA")]
+    XlaTpu,
+    Paddle,
+    #[strum(to_string = "CUDA.jl")]
+    CudaJl,
+    #[strum(to_string = "TensorRT")]
+    TensorRt,
+    #[strum(to_string = "NCCL")]
+    Nccl,
+}
+
+/// The variable that holds the settings of PyTorch's allocator. Every version for CUDA reads the
+/// first, and prefers it to the others.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display)]
+pub enum ConfVariable {
+    #[default]
+    #[strum(to_string = "PYTORCH_CUDA_ALLOC_CONF")]
+    Cuda,
+    #[strum(to_string = "PYTORCH_HIP_ALLOC_CONF")]
+    Hip,
+    #[strum(to_string = "PYTORCH_ALLOC_CONF")]
+    General,
+}
+
+/// The variable that holds XLA's share of the card. Every version of JAX reads the first, and none
+/// starts with both set.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
+pub enum FractionVariable {
+    #[default]
+    #[strum(to_string = "XLA_PYTHON_CLIENT_MEM_FRACTION")]
+    Python,
+    #[strum(to_string = "XLA_CLIENT_MEM_FRACTION")]
+    Client,
+}
+
+impl FractionVariable {
+    /// What XLA takes when neither is set.
+    pub const DEFAULT_FRACTION: f64 = 0.75;
+
+    /// The variable and the value of `NAME=value`.
+    pub fn assigned_in(setting: &str) -> Option<(Self, &str)> {
+        let (name, value) = setting.split_once('=')?;
+        Some((name.parse().ok()?, value))
+    }
 }
 
 /// PyTorch's expandable segments.
@@ -37,7 +89,7 @@ pub struct Tuning {
 impl Tuning {
     /// From `PYTORCH_CUDA_ALLOC_CONF`, which may also hold settings that we do not know.
     pub fn of_torch_conf(conf: &str) -> Self {
-        let is_on = conf.split(',').any(|setting| setting.trim() == "expandable_segments:True");
+        let is_on = TorchSettings::recorded(conf).0.expandable;
         Self { expandable: if is_on { Expandable::On } else { Expandable::Off }, ..Self::default() }
     }
 }

@@ -35,13 +35,15 @@ pub use coverage::{Addresses, Coverage, Refusals, Timing};
 pub use ending::{Ending, Exit};
 pub use event::{Change, Direction, Event, Outcome, Pool, PoolKind, Queued, Step, Transfer, Verb};
 pub use extent::{Extent, coalesce, holes, subtract};
-pub use framework::{Expandable, Framework, Tuning};
+pub use framework::{ConfVariable, Expandable, FractionVariable, Framework, Tuning};
 pub use ledger::{Ledger, Versions};
 pub use names::{Frame, Language, Names, Origin, OriginId, StackId, StackNode, Symbol};
 pub use object::{Kind, Object, ObjectId, State, Totals};
 pub use reading::{Reading, Sample};
 pub use record::{Counts, Entry, PoolCount, Record};
-pub use refusal::{AllocatorState, Basis, Limit, Refusal, Remedy, Resource, Temporary};
+pub use refusal::{
+    AllocatorState, Basis, Circumstances, Limit, Occasion, Refusal, Remedy, Resource, Temporary,
+};
 pub use report::{
     Figures, Holdings, HostFigures, Keeper, LargeBlock, Report, Reservation, RoleFigures, Table,
     TableRow,
@@ -52,8 +54,10 @@ pub use stage::{Phase, Stage};
 pub use torch_settings::{ConfError, TorchSettings};
 pub use track_info::{Provenance, Source, TrackInfo};
 pub use units::{Address, Bytes, GIB, KIB, MIB, SizeError, Time, format_duration, format_rate};
-pub use verdict::{Cause, Evidence, Finding, FindingKind, MemoryKind, Topic, Verdict};
-pub use what_if::{Answer, Variant};
+pub use verdict::{
+    Cause, Evidence, FailureCount, Finding, FindingKind, MemoryKind, Topic, Verdict,
+};
+pub use what_if::{Answer, Cure, Trial, Variant};
 
 pub type FastMap<K, V> = foldhash::HashMap<K, V>;
 

@@ -128,6 +128,12 @@ impl Object {
         Extent::new(self.address, self.size)
     }
 
+    /// Of a segment or window of PyTorch's cache, which bears the name of its private pool or else
+    /// the cache's own.
+    pub fn private_pool(&self) -> Option<Symbol> {
+        (self.name != self.pool && self.name != Symbol::default()).then_some(self.name)
+    }
+
     pub fn has_address(&self) -> bool {
         self.address != Address::NULL
     }

@@ -1,6 +1,6 @@
 //! A refused request with the state at that instant. Each source fills in what it knows.
 
-use super::{Bytes, Framework, OriginId, PoolKind, Symbol, Tuning};
+use super::{Bytes, ConfVariable, Framework, OriginId, PoolKind, Symbol, Tuning};
 
 /// What the failing call asks for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -107,6 +107,50 @@ pub struct Temporary {
     pub origin: OriginId,
 }
 
+/// What the memory was wanted for, where a message or its traceback says so.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Occasion {
+    Weights,
+    KvCache,
+    /// A server's buffers for the requests that it works on at once.
+    Batch,
+    GraphCapture,
+    /// The temporaries of an optimizer that updates all tensors at once.
+    ForeachStep,
+    Loss,
+    /// A library's own scratch memory, which does not come from a framework's cache.
+    Workspace,
+    /// All that one compiled function needs.
+    CompiledFunction,
+    /// Files in /dev/shm.
+    SharedMemory,
+    /// Windows' limit on RAM and the paging file together.
+    PagingFile,
+    /// A kernel's share of the chip's own fast memory, which is not the card's.
+    OnChip,
+    /// The device had already failed an assertion, after which every call fails.
+    AfterAssert,
+}
+
+/// What a source knows of a request beside the figures.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Circumstances {
+    pub stream: Option<u16>,
+    /// The private pool of PyTorch's that was asked.
+    pub private_pool: Symbol,
+    /// What a message says that such pools hold.
+    pub in_private_pools: Option<Bytes>,
+    pub occasion: Option<Occasion>,
+    /// The server or scheduler that ran the framework, and has settings of its own for memory.
+    pub server: Option<Framework>,
+    pub variable: ConfVariable,
+    /// The message came from one rank of a job.
+    pub is_of_a_rank: bool,
+    /// The log shows work being done after it.
+    pub is_followed_by_work: bool,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Refusal {
     pub call: String,
@@ -143,6 +187,7 @@ pub struct Refusal {
     pub notes: Vec<String>,
     /// The largest first.
     pub temporaries: Vec<Temporary>,
+    pub circumstances: Circumstances,
 }
 
 impl Refusal {

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::{
-    Bytes, Finding, Framework, Gaps, Gauge, HostAccount, Phase, Role, Topic, Verdict, text,
+    Bytes, FailureCount, Finding, Framework, Gaps, Gauge, HostAccount, Phase, Role, Topic, Verdict,
+    text,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -139,7 +140,7 @@ pub struct Holdings {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TableRow {
-    pub size: Bytes,
+    pub size: Option<Bytes>,
     pub label: String,
     pub remark: String,
     /// It is a part of the row above.
@@ -160,6 +161,7 @@ impl Table {
         let width = with_remark.map(|row| row.label.chars().count()).max().unwrap_or(0);
         self.rows.iter().map(move |row| {
             let TableRow { size, label, remark, is_part } = row;
+            let size = Bytes::or_unknown(*size);
             let line = if *is_part {
                 format!("{:14}{size:>10}  {label}", "")
             } else {
@@ -176,6 +178,7 @@ pub struct Report {
     pub verdict: Verdict,
     pub figures: Figures,
     pub findings: Vec<Finding>,
+    pub failures: Vec<FailureCount>,
     #[serde(flatten)]
     pub holdings: Holdings,
     /// What the source cannot tell.

@@ -1,4 +1,4 @@
-//! `PYTORCH_CUDA_ALLOC_CONF`, and the sizing rules that follow from it (PyTorch 2.11).
+//! `PYTORCH_CUDA_ALLOC_CONF`, and the sizing rules that follow from it (PyTorch 2.11 to 2.16).
 //! Scripts, the allocator and the snapshot reader all need these.
 
 use std::str::FromStr;
@@ -12,7 +12,7 @@ const DEFAULT_LARGE_SEGMENT: Bytes = Bytes::mib(20);
 const LARGEST_SMALL: Bytes = MIB;
 /// From this size on, a request gets a segment made to measure.
 const OWN_SEGMENT_FROM: Bytes = Bytes::mib(10);
-const KEYS: [&str; 7] = [
+const KEYS: [&str; 8] = [
     "expandable_segments",
     "max_split_size_mb",
     "roundup_power2_divisions",
@@ -20,10 +20,23 @@ const KEYS: [&str; 7] = [
     "per_process_memory_fraction",
     "max_non_split_rounding_mb",
     "large_segment_size_mb",
+    "throw_on_cudamalloc_oom",
 ];
+/// These decide where blocks go and nothing else, so a replay may swap them for others.
+const PLACING: [&str; 4] = [
+    "expandable_segments:",
+    "max_split_size_mb:",
+    "roundup_power2_divisions:",
+    "max_non_split_rounding_mb:",
+];
+const LIMITING: [&str; 2] = ["per_process_memory_fraction:", "throw_on_cudamalloc_oom:"];
 /// PyTorch accepts these, and they do not move device blocks.
-const IGNORED: [&str; 3] =
-    ["release_lock_on_cudamalloc", "graph_capture_record_stream_reuse", "pinned_"];
+const IGNORED: [&str; 4] = [
+    "release_lock_on_",
+    "graph_capture_record_stream_reuse",
+    "pinned_",
+    "expandable_segments_reserve",
+];
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum ConfError {
@@ -33,8 +46,8 @@ pub enum ConfError {
     NotWhole { key: String, value: String },
     #[error("{key} must lie between 0 and 1, not `{value}`")]
     NotAShare { key: String, value: String },
-    #[error("expandable_segments is exactly True or False, not `{0}`")]
-    NotASwitch(String),
+    #[error("{key} is exactly True or False, not `{value}`")]
+    NotASwitch { key: String, value: String },
     #[error("roundup_power2_divisions needs powers of two, not `{0}`")]
     NotAPowerOfTwo(String),
     #[error("only backend:native is modelled, not `{0}`")]
@@ -55,6 +68,9 @@ pub struct TorchSettings {
     pub max_non_split_rounding: Bytes,
     pub collection_threshold: Option<f64>,
     pub fraction: Option<f64>,
+    /// A request that would pass the card's size fails at once, without emptying the cache. Under a
+    /// fraction this does nothing.
+    pub rejects_early: bool,
     /// By power of two, from 1 MiB up.
     pub divisions: [u64; SLOTS],
 }
@@ -68,6 +84,7 @@ impl Default for TorchSettings {
             max_non_split_rounding: DEFAULT_LARGE_SEGMENT,
             collection_threshold: None,
             fraction: None,
+            rejects_early: false,
             divisions: [0; SLOTS],
         }
     }
@@ -76,6 +93,35 @@ impl Default for TorchSettings {
 impl TorchSettings {
     pub const MIN_BLOCK: Bytes = Bytes(512);
     pub const SMALL_SEGMENT: Bytes = Bytes::mib(2);
+
+    /// For settings that a PyTorch has accepted, perhaps a later one than we know. It also gives
+    /// those that it had to leave out.
+    pub fn recorded(conf: &str) -> (Self, Vec<String>) {
+        // Whether a split is too small depends on another setting.
+        let is_known = |setting: &String| {
+            matches!(setting.parse::<Self>(), Ok(_) | Err(ConfError::SplitTooSmall { .. }))
+        };
+        let (known, unknown): (Vec<_>, Vec<_>) = each_setting(conf).into_iter().partition(is_known);
+        match known.join(",").parse() {
+            Ok(settings) => (settings, unknown),
+            Err(_) => (Self::default(), each_setting(conf)),
+        }
+    }
+
+    /// `conf` with `placing` instead of its own rules for placing blocks.
+    pub fn with_placing(conf: &str, placing: &str) -> String {
+        let mut settings = each_setting(conf);
+        settings.retain(|setting| !PLACING.iter().any(|key| setting.starts_with(key)));
+        settings.extend(each_setting(placing));
+        settings.join(",")
+    }
+
+    /// `conf` without the settings that refuse a request for which the card has room.
+    pub fn without_limits(conf: &str) -> String {
+        let mut settings = each_setting(conf);
+        settings.retain(|setting| !LIMITING.iter().any(|key| setting.starts_with(key)));
+        settings.join(",")
+    }
 
     #[inline]
     pub fn round(&self, requested: Bytes) -> Bytes {
@@ -114,23 +160,28 @@ impl TorchSettings {
     }
 }
 
+/// As PyTorch reads them: white space counts for nothing, and a list in brackets is one value.
+fn each_setting(conf: &str) -> Vec<String> {
+    let conf: String = conf.split_whitespace().collect();
+    let mut in_list = false;
+    let between_settings = |c| {
+        match c {
+            '[' => in_list = true,
+            ']' => in_list = false,
+            _ => {}
+        }
+        c == ',' && !in_list
+    };
+    conf.split(between_settings).filter(|setting| !setting.is_empty()).map(String::from).collect()
+}
+
 impl FromStr for TorchSettings {
     type Err = ConfError;
 
     fn from_str(conf: &str) -> Result<Self, ConfError> {
-        let conf: String = conf.split_whitespace().collect();
         let mut settings = Self::default();
         let mut rounding = None;
-        let mut in_list = false;
-        let between_settings = |c| {
-            match c {
-                '[' => in_list = true,
-                ']' => in_list = false,
-                _ => {}
-            }
-            c == ',' && !in_list
-        };
-        for setting in conf.split(between_settings).filter(|setting| !setting.is_empty()) {
+        for setting in &each_setting(conf) {
             let (key, value) = setting
                 .split_once(':')
                 .ok_or_else(|| ConfError::Form { text: setting.into(), form: "key:value" })?;
@@ -147,11 +198,13 @@ impl FromStr for TorchSettings {
                     .filter(|&x| allowed(x))
                     .ok_or_else(|| ConfError::NotAShare { key: key.into(), value: value.into() })
             };
+            let switch = || match value {
+                "True" | "False" => Ok(value == "True"),
+                _ => Err(ConfError::NotASwitch { key: key.into(), value: value.into() }),
+            };
             match (key, value) {
-                ("expandable_segments", "True" | "False") => settings.expandable = value == "True",
-                ("expandable_segments", _) => {
-                    return Err(ConfError::NotASwitch(value.into()));
-                }
+                ("expandable_segments", _) => settings.expandable = switch()?,
+                ("throw_on_cudamalloc_oom", _) => settings.rejects_early = switch()?,
                 ("large_segment_size_mb", _) => settings.large_segment = megabytes()?,
                 ("max_split_size_mb", _) => settings.max_split = megabytes()?,
                 ("max_non_split_rounding_mb", _) => rounding = Some(megabytes()?),

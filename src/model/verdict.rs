@@ -5,7 +5,9 @@ use strum::{Display, EnumCount, IntoStaticStr, VariantArray};
 
 use super::Bytes;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumCount, IntoStaticStr, VariantArray, Serialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, EnumCount, IntoStaticStr, VariantArray, Serialize,
+)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Cause {
@@ -135,4 +137,37 @@ pub struct Finding {
     pub bytes: Bytes,
     pub site: Option<String>,
     pub summary: String,
+    /// Where iterations can be told.
+    pub bytes_per_iteration: Option<Bytes>,
+    /// Until the memory is full, at this rate.
+    pub iterations_left: Option<u64>,
+    pub seconds_left: Option<u64>,
+    pub advice: Option<String>,
+}
+
+impl Finding {
+    pub fn new(kind: FindingKind, memory: MemoryKind, bytes: Bytes, summary: String) -> Self {
+        Self {
+            kind,
+            memory,
+            bytes,
+            site: None,
+            summary,
+            bytes_per_iteration: None,
+            iterations_left: None,
+            seconds_left: None,
+            advice: None,
+        }
+    }
+}
+
+/// Failures of one cause and size.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct FailureCount {
+    pub cause: Cause,
+    pub requested_bytes: Option<Bytes>,
+    pub count: u64,
+    /// The program went on working, or ended well.
+    pub survived: bool,
+    pub track: Option<String>,
 }

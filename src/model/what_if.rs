@@ -17,9 +17,13 @@ pub struct Variant {
     pub allocations: u64,
     pub retries: u64,
     pub peak_committed: Bytes,
+    /// What was left beside the request that failed, if it got past that.
+    pub spare: Option<Bytes>,
     /// The smallest limit found to fit, where one was searched for.
     pub smallest_limit: Option<Bytes>,
     pub recorded: bool,
+    /// The pool whose settings these are, in a script that has several.
+    pub pool: Option<String>,
 }
 
 impl Variant {
@@ -31,15 +35,11 @@ impl Variant {
         Self::columns(["predicted peak", "fits", "served", "retries", "settings"])
     }
 
-    /// One sentence, if this one fits and does notably better than `own`. A trace that ends at its
-    /// failure cannot show that the rest of the run would fit.
+    /// One sentence, if this one does notably better than `own`.
     pub fn gain_over(&self, own: &Self) -> Option<String> {
         let conf = if self.conf.is_empty() { "the default setting" } else { &self.conf };
         let saved = own.peak_committed.beyond(self.peak_committed);
-        if !own.fits {
-            return Some(format!("{conf} gets past this request in a replay."));
-        }
-        (saved.share_of(own.peak_committed) >= NOTABLE_SAVING)
+        (own.fits && saved.share_of(own.peak_committed) >= NOTABLE_SAVING)
             .then(|| format!("{conf} saves {saved} of {} in a replay.", own.peak_committed))
     }
 
@@ -47,6 +47,9 @@ impl Variant {
         let mut settings = if self.conf.is_empty() { "default".into() } else { self.conf.clone() };
         if let Some(limit) = self.limit {
             settings += &format!(", limit {limit}");
+        }
+        if let Some(pool) = &self.pool {
+            settings += &format!(", for pool {pool}");
         }
         if self.recorded {
             settings += " (recorded)";
@@ -65,6 +68,29 @@ impl Variant {
     }
 }
 
+/// A change of settings that got past a failure in a replay.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cure {
+    /// As an instruction, without its full stop.
+    pub change: String,
+    /// What was left beside the request.
+    pub spare: Bytes,
+    pub lifts_limit: bool,
+}
+
+/// What came of trying the usual settings on a failure.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Trial {
+    /// There are no requests to replay, or no allocator that has settings.
+    NoHistory,
+    /// It would have held up the screen or a script.
+    NotMade,
+    /// Under the recorded settings, the replay did not fail as the run did.
+    NotReproduced,
+    /// The first choice comes first.
+    Made(Vec<Cure>),
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Answer {
     /// How well the replay under the recorded settings matches the recording.
@@ -73,8 +99,10 @@ pub struct Answer {
     pub variants: Vec<Variant>,
     pub conclusion: Vec<String>,
     pub line_to_paste: Option<String>,
-    /// What the best variant gains over the recorded one, if that is worth telling unasked.
+    /// What the best variant saves a run that did not fail, if that is worth telling unasked.
     pub saving: Option<String>,
+    /// With the index of the failure that was replayed.
+    pub trial: Option<(usize, Trial)>,
     /// The most that was alive at once, below which no variant can go.
     pub floor: Bytes,
     pub caveats: Vec<String>,

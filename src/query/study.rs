@@ -80,6 +80,15 @@ impl Study {
         self.training.iter().flat_map(|training| training.stages(self.events))
     }
 
+    /// The phase that the stack of the request at `index` shows. `Between` is the program's own code,
+    /// which is all that there is without a model.
+    pub fn phase_of(&self, track: &Track, index: usize, origin: OriginId) -> Option<Phase> {
+        match &self.training {
+            Ok(training) => training.phase_of(&track.names, index, origin),
+            Err(_) => Some(Phase::Between),
+        }
+    }
+
     fn ground(&self, block: Alive) -> Option<Ground> {
         Some(self.training.as_ref().ok()?.ground(block.born, block.object.origin))
     }

@@ -112,9 +112,9 @@ impl Call {
     }
 
     /// For `TORCH`: the two numbers of a graph's or a `MemPool`'s pool.
-    pub fn private_pool(&self) -> Option<(u32, u32)> {
+    pub fn private_pool(&self) -> (u32, u32) {
         let pool = self.arguments[3];
-        (pool != 0).then_some(((pool >> u32::BITS) as u32, pool as u32))
+        ((pool >> u32::BITS) as u32, pool as u32)
     }
 
     /// The addresses that the library saw the call reserve.

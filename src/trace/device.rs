@@ -103,8 +103,8 @@ impl Device {
         self.uuid = Some(gpu.uuid);
     }
 
-    pub fn note_xla_settings(&mut self, limit: Bytes, preallocates: bool) {
-        self.xla.note_settings(limit, preallocates);
+    pub fn note_xla_settings(&mut self, limit: Bytes, preallocates: bool, fraction: &str) {
+        self.xla.note_settings(limit, preallocates, fraction);
     }
 
     pub fn receive_sample(&mut self, time: Time, mut reading: Reading) {
@@ -192,6 +192,8 @@ impl Device {
                 .or_else(|| self.driver.block_at(array.address));
             let Some(block) = block else { continue };
             let known = track.annotation(block.id).cloned().unwrap_or_default();
+            let is_garbage = !array.garbage.is_empty();
+            let holder = if is_garbage { &array.garbage } else { &array.held };
             // An earlier look was nearer to the failure, so it wins where it has something to say.
             let mut first = |old, new: &str| match old == Default::default() {
                 true => journal.symbol(new),
@@ -199,7 +201,9 @@ impl Device {
             };
             let annotation = Annotation {
                 name: first(known.name, &array.name),
-                held_because: first(known.held_because, &array.held),
+                held_because: first(known.held_because, holder),
+                is_garbage: known.is_garbage
+                    || (is_garbage && known.held_because == Default::default()),
                 dtype: first(known.dtype, &array.dtype),
                 // What the optimizer or the model owns belongs there, whichever module made it.
                 module: match array.module.as_str() {

@@ -4,7 +4,7 @@ use super::allocations::Allocations;
 use super::message::{RawEntry, Stack, TorchDevice};
 use super::scribe::Scribe;
 use super::torch::Torch;
-use crate::formats::torch::{Action, Held, TraceEntry, undo};
+use crate::formats::torch::{Action, Held, PoolId, TraceEntry, undo};
 use crate::model::{Extent, OriginId};
 
 /// Turns raw entries into the track's terms.
@@ -25,6 +25,7 @@ impl Reader<'_> {
             action: raw.action?,
             extent: Extent::new(raw.address, raw.size),
             stream: journal.stream(raw.stream),
+            pool: PoolId::default(),
         })
     }
 }

@@ -23,6 +23,8 @@ pub enum Message {
     XlaFigures {
         devices: Vec<XlaFigures>,
         preallocates: bool,
+        /// `NAME=value`, if the program's environment sets it.
+        fraction: String,
     },
     Error(Raised),
     Arrays(Vec<LiveArray>),
@@ -161,4 +163,7 @@ pub struct LiveArray {
     /// What holds it.
     #[serde(default)]
     pub held: String,
+    /// The reference cycle that holds it, if the program cannot reach that.
+    #[serde(default)]
+    pub garbage: String,
 }

@@ -193,11 +193,11 @@ impl Process {
                 self.queue.is_patient |= !is_tracked;
             }
             Message::XlaStarts { .. } => self.queue.is_patient = true,
-            Message::XlaFigures { ref devices, preallocates } => {
+            Message::XlaFigures { ref devices, preallocates, ref fraction } => {
                 self.note_traced();
                 for figures in devices {
                     let device = self.devices.open(figures.device, sink);
-                    device.note_xla_settings(figures.bytes_limit, preallocates);
+                    device.note_xla_settings(figures.bytes_limit, preallocates, fraction);
                 }
             }
             Message::End => self.owes_history = false,

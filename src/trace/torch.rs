@@ -5,21 +5,23 @@ use super::backward::ForwardModules;
 use super::message::TorchFailure;
 use super::record::Call;
 use super::scribe::Scribe;
-use crate::formats::torch::{Action, Cache, Held, TraceEntry};
-use crate::model::{Address, AllocatorState, Basis, Bytes, Change, Extent, Limit, Object, Refusal};
+use crate::formats::torch::{Action, Cache, Held, PoolId, TraceEntry};
+use crate::model::{Address, AllocatorState, Basis, Change, Extent, Limit, Object, Refusal};
 use crate::store::Journal;
 
 pub struct Torch {
     cache: Cache,
     forward: ForwardModules,
-    /// The request of the last failure in PyTorch's own history, which is reported apart.
-    refused: Option<Bytes>,
+    /// The last failure in PyTorch's own history, which is reported apart.
+    refused: Option<TraceEntry>,
 }
 
 fn entry_of(journal: &mut Scribe, call: &Call, action: Action) -> TraceEntry {
     let is_free = matches!(action, Action::FreeRequested | Action::FreeCompleted);
     let origin = if is_free { Default::default() } else { journal.origin_of(call) };
-    TraceEntry { action, extent: call.extent(), stream: journal.stream(call.stream()), origin }
+    let (first, second) = call.private_pool();
+    let stream = journal.stream(call.stream());
+    TraceEntry { action, extent: call.extent(), stream, origin, pool: PoolId(first, second) }
 }
 
 impl Torch {
@@ -41,7 +43,7 @@ impl Torch {
         if segment.action == Action::SegmentMap
             && let Some(window) = driver.reservation_at(segment.extent.start)
         {
-            *window = self.cache.adopt_window(journal, *window);
+            *window = self.cache.adopt_window(journal, *window, segment.pool);
         }
     }
 
@@ -54,7 +56,7 @@ impl Torch {
         match entry.action {
             Action::SegmentAlloc | Action::SegmentMap => self.make_way(journal, driver, entry),
             Action::OutOfMemory => {
-                self.refused = Some(entry.extent.size);
+                self.refused = Some(*entry);
                 return;
             }
             _ => {}
@@ -67,15 +69,8 @@ impl Torch {
         let Some(action) = call.torch_action() else { return };
         let entry = entry_of(journal, call, action);
         self.apply_entry(journal, driver, &entry);
-        match (action, call.private_pool()) {
-            (Action::Alloc, _) => {
-                self.forward.annotate(journal, call, self.cache.block_at(call.address()))
-            }
-            (Action::SegmentAlloc | Action::SegmentMap, Some((first, second))) => {
-                let name = journal.symbol(&format!("PyTorch's private pool ({first}, {second})"));
-                self.cache.name_segment(journal, call.address(), name);
-            }
-            _ => {}
+        if action == Action::Alloc {
+            self.forward.annotate(journal, call, self.cache.block_at(call.address()));
         }
     }
 
@@ -96,8 +91,13 @@ impl Torch {
         }
     }
 
-    fn refusal_of(&self, entry: &TraceEntry, told: Option<&TorchFailure>) -> Refusal {
-        let refusal = self.cache.refusal(entry);
+    fn refusal_of(
+        &self,
+        journal: &mut Journal,
+        entry: &TraceEntry,
+        told: Option<&TorchFailure>,
+    ) -> Refusal {
+        let refusal = self.cache.refusal(journal, entry);
         let Some(told) = told else { return refusal };
         let limit = Limit::or_absent((told.allowed < told.total).then_some(told.allowed));
         let allocator = refusal.allocator.map(|state| AllocatorState {
@@ -123,7 +123,8 @@ impl Torch {
         call: &Call,
         told: Option<&TorchFailure>,
     ) -> Refusal {
-        let mut refusal = self.refusal_of(&entry_of(journal, call, Action::OutOfMemory), told);
+        let entry = entry_of(journal, call, Action::OutOfMemory);
+        let mut refusal = self.refusal_of(journal, &entry, told);
         let module = self.forward.module_of(call, journal.dictionary);
         refusal.notes.extend(match (journal.dictionary.name(call.node), module) {
             ("", "") => None,
@@ -136,9 +137,14 @@ impl Torch {
 
     /// Of a failure that only the hook saw.
     pub fn refusal_told(&mut self, journal: &mut Scribe, told: &TorchFailure) -> Refusal {
-        let extent = Extent::new(Address::NULL, self.refused.take().unwrap_or(told.needed));
-        let origin = journal.python_origin(&told.stack);
-        let entry = TraceEntry { action: Action::OutOfMemory, extent, stream: 0, origin };
-        self.refusal_of(&entry, Some(told))
+        let seen = self.refused.take();
+        let entry = TraceEntry {
+            action: Action::OutOfMemory,
+            extent: Extent::new(Address::NULL, seen.map_or(told.needed, |it| it.extent.size)),
+            stream: seen.map_or(0, |it| it.stream),
+            origin: journal.python_origin(&told.stack),
+            pool: PoolId::default(),
+        };
+        self.refusal_of(journal, &entry, Some(told))
     }
 }

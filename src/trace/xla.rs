@@ -6,7 +6,7 @@ use super::message::XlaFigures;
 use super::scribe::Scribe;
 use crate::model::{
     Address, AllocatorState, Basis, Bytes, Change, Extent, FastMap, Framework, Kind, Limit, Object,
-    Pool, PoolKind, Refusal, Resource, Tuning,
+    Pool, PoolKind, Refusal, Resource, Tuning, text,
 };
 use crate::store::Journal;
 
@@ -40,6 +40,7 @@ pub struct Xla {
     /// The main pool's settings. They are known ahead of the events that wait.
     limit: Option<Bytes>,
     tuning: Tuning,
+    fraction: String,
     figures: Option<XlaFigures>,
     /// One block for all that is in use, if the buffers are not seen.
     in_use: StandIn,
@@ -48,7 +49,8 @@ pub struct Xla {
 }
 
 impl Xla {
-    pub fn note_settings(&mut self, limit: Bytes, preallocates: bool) {
+    pub fn note_settings(&mut self, limit: Bytes, preallocates: bool, fraction: &str) {
+        self.fraction = text::clean(fraction).into();
         self.limit = Some(limit);
         self.tuning.grows_on_demand = !preallocates;
     }
@@ -67,6 +69,7 @@ impl Xla {
             name,
             kind: PoolKind::Xla,
             limit: self.limit,
+            settings: self.fraction.clone(),
             tuning: self.tuning,
             ..Pool::default()
         }

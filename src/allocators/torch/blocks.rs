@@ -5,10 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::driver::Handle;
 use crate::model::{Address, Bytes, Extent, FastMap};
 
-/// A block stays in its size class and on its stream for life.
+/// The number of a CUDA graph's pool or a `MemPool`, or `None` for the ordinary cache.
+pub type PrivatePool = Option<u32>;
+
+/// A block stays in its pool, in its size class and on its stream for life.
 /// Large sorts first, as it is released first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Group {
+    pub pool: PrivatePool,
     pub small: bool,
     pub stream: Handle,
 }

@@ -1,4 +1,4 @@
-//! PyTorch's native caching allocator, as in version 2.11.
+//! PyTorch's native caching allocator, as in versions 2.6 to 2.16.
 
 mod blocks;
 mod expandable;
@@ -6,12 +6,13 @@ mod release;
 
 use std::collections::{BTreeMap, VecDeque};
 
+pub use self::blocks::PrivatePool;
 use self::blocks::{Block, Blocks, Group, Status};
 use super::Allocator;
 use crate::driver::{Call, Driver, DriverError, Handle};
 use crate::model::{
-    Address, AllocatorState, Bytes, Extent, Framework, Kind, Limit, PoolKind, TorchSettings,
-    coalesce,
+    Address, AllocatorState, Bytes, Extent, FastMap, Framework, Kind, Limit, PoolKind,
+    TorchSettings, coalesce, holes,
 };
 
 /// A freed block that becomes idle once `event` has passed.
@@ -21,12 +22,26 @@ struct WaitingFree {
     address: Address,
 }
 
+/// Which of two idle blocks of one size serves a request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TieBreak {
+    /// Up to 2.11 at least.
+    #[default]
+    LowestAddress,
+    /// In 2.16.
+    OldestSegment,
+}
+
 pub struct Torch {
     settings: TorchSettings,
+    tie_break: TieBreak,
     card: Bytes,
     cap: Option<Bytes>,
     blocks: Blocks,
     segments: BTreeMap<Address, Bytes>,
+    /// For each address, how many segments had been made before the latest one there.
+    births: FastMap<Address, u64>,
+    segments_made: u64,
     /// Blocks freed after use on another stream, each behind an event on that stream.
     waiting: BTreeMap<Handle, VecDeque<WaitingFree>>,
     committed: Bytes,
@@ -48,14 +63,50 @@ impl Torch {
         Self {
             cap: cap.or(settings.fraction.map(|fraction| card.scaled(fraction))),
             settings,
+            tie_break: TieBreak::default(),
             card,
             blocks: Blocks::default(),
             segments: BTreeMap::new(),
+            births: FastMap::default(),
+            segments_made: 0,
             waiting: BTreeMap::new(),
             committed: Bytes::ZERO,
             used: Bytes::ZERO,
             retries: 0,
         }
+    }
+
+    pub fn with_tie_break(self, tie_break: TieBreak) -> Self {
+        Self { tie_break, ..self }
+    }
+
+    pub fn is_expandable(&self) -> bool {
+        self.settings.expandable
+    }
+
+    fn add_segment(&mut self, segment: Extent, group: Group) {
+        let Extent { start, size } = segment;
+        self.segments.insert(start, size);
+        self.births.insert(start, self.segments_made);
+        self.segments_made += 1;
+        self.committed += size;
+        self.blocks.put(start, Block::new(size, start, group, Status::Idle));
+    }
+
+    /// Takes over a segment as it stood when a history began. `used` is in order of address.
+    pub fn restore(&mut self, segment: Extent, used: &[Extent], stream: Handle, pool: PrivatePool) {
+        let group = Group { pool, small: segment.size == TorchSettings::SMALL_SEGMENT, stream };
+        self.add_segment(segment, group);
+        self.blocks.take(segment.start);
+        let idle = holes(segment, used).into_iter().map(|hole| (hole, Status::Idle));
+        for (extent, status) in used.iter().map(|&block| (block, Status::Used)).chain(idle) {
+            self.blocks.put(extent.start, Block::new(extent.size, segment.start, group, status));
+        }
+        self.used += used.iter().map(|block| block.size).sum();
+    }
+
+    fn birth_of_segment_with(&self, idle: Extent) -> Option<u64> {
+        self.births.get(&self.blocks.get(idle.start)?.segment).copied()
     }
 
     fn search(&mut self, group: Group, rounded: Bytes) -> Option<Address> {
@@ -72,6 +123,11 @@ impl Torch {
                 }
                 found = next;
             }
+        } else if self.tie_break == TieBreak::OldestSegment {
+            let equals = candidates.take_while(|next| next.size == found.size);
+            found = std::iter::once(found)
+                .chain(equals)
+                .min_by_key(|&idle| self.birth_of_segment_with(idle))?;
         }
         let TorchSettings { max_split, max_non_split_rounding, .. } = self.settings;
         // Oversize blocks are never split, so one serves only a request of nearly its size.
@@ -95,9 +151,7 @@ impl Torch {
             return self.expand(driver, group, rounded);
         }
         let Some(start) = unless_full(driver.address(Call::Alloc(size)))? else { return Ok(None) };
-        self.segments.insert(start, size);
-        self.committed += size;
-        self.blocks.put(start, Block::new(size, start, group, Status::Idle));
+        self.add_segment(Extent::new(start, size), group);
         Ok(Some(start))
     }
 
@@ -111,6 +165,10 @@ impl Torch {
             return Ok(start);
         }
         self.collect_garbage(driver)?;
+        let wanted = self.committed + self.settings.segment_size(rounded);
+        if self.settings.rejects_early && self.cap.is_none() && wanted > self.card {
+            return Err(DriverError::OUT_OF_MEMORY);
+        }
         if let Some(start) = self.grow(driver, group, rounded)? {
             return Ok(start);
         }
@@ -119,9 +177,39 @@ impl Torch {
         {
             return Ok(start);
         }
+        // Nothing may be given back while a graph is captured or a `MemPool` is in use.
+        if group.pool.is_some() {
+            return Err(DriverError::OUT_OF_MEMORY);
+        }
         self.trim(driver)?;
         self.retries += 1;
         self.grow(driver, group, rounded)?.ok_or(DriverError::OUT_OF_MEMORY)
+    }
+
+    pub fn allocate_in(
+        &mut self,
+        driver: &mut dyn Driver,
+        size: Bytes,
+        stream: Handle,
+        pool: PrivatePool,
+    ) -> Result<Extent, DriverError> {
+        if size.is_zero() {
+            return Ok(Extent::default());
+        }
+        self.complete_frees(driver, false)?;
+        let rounded = self.settings.round(size);
+        let group = Group { pool, small: TorchSettings::is_small(rounded), stream };
+        let start = self.find_or_grow(driver, group, rounded)?;
+        let block = self.blocks.take(start).ok_or(DriverError::INVALID_VALUE)?;
+        let size = if self.settings.splits(rounded, block.size.beyond(rounded)) {
+            rounded
+        } else {
+            block.size
+        };
+        self.blocks.put(start + size, Block { size: block.size.beyond(size), ..block });
+        self.blocks.put(start, Block { size, status: Status::Used, ..block });
+        self.used += size;
+        Ok(Extent::new(start, size))
     }
 
     /// Completes the frees whose events have passed, oldest first on each stream.
@@ -147,23 +235,7 @@ impl Allocator for Torch {
         size: Bytes,
         stream: Handle,
     ) -> Result<Extent, DriverError> {
-        if size.is_zero() {
-            return Ok(Extent::default());
-        }
-        self.complete_frees(driver, false)?;
-        let rounded = self.settings.round(size);
-        let group = Group { small: TorchSettings::is_small(rounded), stream };
-        let start = self.find_or_grow(driver, group, rounded)?;
-        let block = self.blocks.take(start).ok_or(DriverError::INVALID_VALUE)?;
-        let size = if self.settings.splits(rounded, block.size.beyond(rounded)) {
-            rounded
-        } else {
-            block.size
-        };
-        self.blocks.put(start + size, Block { size: block.size.beyond(size), ..block });
-        self.blocks.put(start, Block { size, status: Status::Used, ..block });
-        self.used += size;
-        Ok(Extent::new(start, size))
+        self.allocate_in(driver, size, stream, None)
     }
 
     fn free(
@@ -186,7 +258,7 @@ impl Allocator for Torch {
 
     fn trim(&mut self, driver: &mut dyn Driver) -> Result<(), DriverError> {
         self.complete_frees(driver, true)?;
-        self.release_idle(driver)
+        self.release_idle(driver, None)
     }
 
     fn shut_down(&mut self, driver: &mut dyn Driver) -> Result<(), DriverError> {

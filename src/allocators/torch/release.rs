@@ -1,7 +1,7 @@
 //! The three ways in which PyTorch gives memory back to the driver.
 
 use super::Torch;
-use super::blocks::Group;
+use super::blocks::{Group, PrivatePool};
 use crate::driver::{Call, Driver, DriverError};
 use crate::model::{Bytes, Extent};
 
@@ -22,9 +22,14 @@ impl Torch {
         Ok(())
     }
 
-    /// `empty_cache`.
-    pub(super) fn release_idle(&mut self, driver: &mut dyn Driver) -> Result<(), DriverError> {
-        for (_, idle) in self.blocks.idle().collect::<Vec<_>>() {
+    /// `empty_cache`, for one pool. A private one keeps its memory for as long as it has a user.
+    pub fn release_idle(
+        &mut self,
+        driver: &mut dyn Driver,
+        pool: PrivatePool,
+    ) -> Result<(), DriverError> {
+        let in_pool = self.blocks.idle().filter(|(group, _)| group.pool == pool);
+        for (_, idle) in in_pool.collect::<Vec<_>>() {
             if self.settings.expandable {
                 self.unmap_idle(driver, idle)?;
             } else if self.is_whole_segment(idle) {
@@ -77,7 +82,7 @@ impl Torch {
     fn older_segments(&self) -> Vec<Extent> {
         let mut segments = Vec::new();
         for (group, idle) in self.blocks.idle() {
-            if !group.small && self.is_whole_segment(idle) {
+            if group.pool.is_none() && !group.small && self.is_whole_segment(idle) {
                 segments.push(idle);
             }
         }

@@ -17,7 +17,7 @@ use super::state::App;
 use super::view::{Mode, View};
 use super::what_if::WhatIf;
 use crate::model::{Entry, MemoryKind, Record, Refusals};
-use crate::query::fullest_position;
+use crate::query::{Study, fullest_position};
 use crate::store::{History, Track};
 
 /// Up to this many events, a finished track is replayed unasked: that takes a second or two of
@@ -25,11 +25,11 @@ use crate::store::{History, Track};
 const MOST_EVENTS_TO_REPLAY: usize = 1_000_000;
 
 /// The device's peak, unless it is pinned memory alone that leaks.
-fn telling_peak(track: &Track) -> usize {
-    if !track.info.covers.host {
+fn telling_peak(track: &Track, study: Option<&Study>) -> usize {
+    let Some(study) = study.filter(|_| track.info.covers.host) else {
         return fullest_position(track);
-    }
-    let growth = crate::diagnose::growth(track.latest());
+    };
+    let growth = crate::diagnose::growth(track.latest(), study);
     let leaks = |memory| growth.iter().any(|found| found.memory == memory);
     if leaks(MemoryKind::Pinned) && !leaks(MemoryKind::Device) {
         return track.peak_of(|totals| totals.pinned, 0..track.len());
@@ -68,6 +68,10 @@ impl App {
             Message::Stale(stale) => self.stale = stale,
             Message::Answer(answer) => {
                 self.what_if.receive(answer);
+                if let Some((index, trial)) = self.what_if.answer().and_then(|it| it.trial.clone())
+                {
+                    self.diagnosis.receive_trial(index, trial);
+                }
                 if self.view == View::WhatIf && matches!(self.what_if, WhatIf::Unasked) {
                     self.what_if.ask(&mut self.outbox);
                 }
@@ -155,7 +159,7 @@ impl App {
         }
     }
 
-    /// A file opens at its first failure, or else at its peak.
+    /// A file opens at the failure that matters, or else at its peak.
     fn show_loaded(&mut self, history: History) {
         self.replace_history(Arc::new(history));
         self.loading = None;
@@ -166,9 +170,12 @@ impl App {
             return;
         };
         let covers = track.info.covers;
-        let failure = track.first_failure().map(|(index, _)| index + 1).filter(|_| !covers.steps);
+        let failure = crate::diagnose::failure_that_matters(track).filter(|_| !covers.steps);
+        let failure = failure.map(|(index, _)| index + 1);
+        self.owners.renew_study(track, run);
         let opens_at_peak = covers.has_time() && !covers.steps && !covers.is_map_only();
-        let position = failure.or_else(|| opens_at_peak.then(|| telling_peak(track)));
+        let position =
+            failure.or_else(|| opens_at_peak.then(|| telling_peak(track, self.owners.study(run))));
         self.timeline.set_by_clock(covers.has_time() && !covers.blocks);
         self.view = if covers.refusals == Refusals::Quoted {
             View::Why
@@ -179,7 +186,7 @@ impl App {
         };
         self.go_to(run, position);
         if !self.cursor.follows_end() && covers.has_time() {
-            let place = if failure.is_some() { "first failure" } else { "peak" };
+            let place = if failure.is_some() { "failure" } else { "peak" };
             self.outbox.say(format!("The cursor is at the {place}. End goes to the last event."));
         }
     }

@@ -1,50 +1,76 @@
 //! Replays a history's requests under other allocator settings, a limit, or another card.
 
+mod answer;
+mod card;
+mod check;
 mod error;
+mod gather;
+mod prepare;
 mod question;
 mod replay;
+mod row;
+mod search;
 mod torch;
 mod workload;
 mod xla;
 
-use std::ops::RangeInclusive;
-
+use self::check::Check;
 pub use self::error::WhatIfError;
-pub use self::question::{Card, Question};
+pub use self::question::{Asked, Card, Question};
+use self::search::Search;
 use self::workload::Workload;
-use crate::model::{Answer, TorchSettings};
-use crate::store::History;
+use super::case::{Case, position_of_state};
+use super::survival::{failure_that_matters, is_survived};
+use crate::model::{Answer, Refusal, Refusals, Trial};
+use crate::store::{History, Track};
 
-/// Fractions are shown with two decimals, so a smaller one would read as zero.
-const FRACTIONS: RangeInclusive<f64> = 0.01..=1.0;
+/// Whether the request would not fit even if no byte were idle or lost to rounding.
+fn is_hopeless(track: &Track, index: usize, refusal: &Refusal) -> bool {
+    let totals = track.totals_at(position_of_state(track, index));
+    let case = Case::new(refusal, None);
+    let within_reach =
+        case.device_free.map(|free| free + totals.committed.beyond(totals.requested));
+    case.requested.zip(within_reach).is_some_and(|(request, reach)| request > reach)
+}
 
-pub fn answer(history: &History, track: usize, question: &Question) -> Result<Answer, WhatIfError> {
-    let mut workload = Workload::of(history.tracks.get(track).ok_or(WhatIfError::NoTrack)?)?;
-    let tracks = history.tracks.len();
-    if tracks > 1 {
-        let label = &history.tracks[track].info.label;
-        let caveat = format!("This replays track {} of {tracks} only. {label}", track + 1);
-        workload.caveats.push(caveat.trim_end().into());
-    }
-    match &question.conf {
-        Some(conf) => match xla_fraction(conf)? {
-            Some(fraction) => xla::compare(workload, question, Some(fraction)),
-            None => torch::compare(workload, question),
-        },
-        None if workload.is_xla => xla::compare(workload, question, None),
-        None => torch::compare(workload, question),
+/// What the usual settings make of the failure at `index`.
+pub fn trial(track: &Track, index: usize) -> Trial {
+    let has_history = track.info.covers.refusals == Refusals::Seen && track.is_whole(index);
+    match track.failures(index..index + 1).next() {
+        Some(_) if !has_history => Trial::NoHistory,
+        Some((_, refusal)) if is_hopeless(track, index, refusal) => Trial::Made(Vec::new()),
+        _ => {
+            let Ok(workload) = Workload::of(track, Some(index)) else { return Trial::NoHistory };
+            let check = Check::of(&workload);
+            let search = || Search::on(check.stage, &workload.caches[0].setup).trial(check);
+            Search::obstacle(check).unwrap_or_else(search)
+        }
     }
 }
 
-/// `None` means that `conf` holds valid settings for PyTorch.
-pub fn xla_fraction(conf: &str) -> Result<Option<f64>, WhatIfError> {
-    let names = ["XLA_CLIENT_MEM_FRACTION=", "XLA_PYTHON_CLIENT_MEM_FRACTION="];
-    let Some(value) = names.iter().find_map(|name| conf.strip_prefix(name)) else {
-        conf.parse::<TorchSettings>()?;
-        return Ok(None);
-    };
-    match value.parse() {
-        Ok(fraction) if FRACTIONS.contains(&fraction) => Ok(Some(fraction)),
-        _ => Err(WhatIfError::NotAFraction(value.into())),
+/// A program that asks for the impossible and then goes on was only probing.
+fn failure_to_get_past(track: &Track) -> Option<usize> {
+    let (index, refusal) = failure_that_matters(track)?;
+    let is_probe =
+        !track.info.covers.steps && is_survived(track, index) && is_hopeless(track, index, refusal);
+    (!is_probe).then_some(index)
+}
+
+pub fn answer(history: &History, run: usize, question: &Question) -> Result<Answer, WhatIfError> {
+    let track = history.tracks.get(run).ok_or(WhatIfError::NoTrack)?;
+    let mut workload = Workload::of(track, failure_to_get_past(track))?;
+    let tracks = history.tracks.len();
+    if tracks > 1 {
+        let caveat =
+            format!("This replays track {} of {tracks} only. {}", run + 1, track.info.label);
+        workload.caveats.push(caveat.trim_end().into());
     }
+    if let Some(Asked::Xla(variable, _)) = question.asked {
+        workload.caches[0].variable = variable;
+    }
+    // A script has just been run on the card that is named, under its own ceilings.
+    let is_own =
+        |card: &Card| track.info.covers.steps && track.info.device_total == Some(card.total);
+    let card = question.card.filter(|card| !is_own(card));
+    answer::compare(&workload, &Question { card, ..question.clone() })
 }

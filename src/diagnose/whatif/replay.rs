@@ -1,136 +1,225 @@
-//! The least driver that an allocator can run on: it counts bytes and hands out addresses.
+//! One replay: all of a workload's allocators on one card, with one of them set up anew.
 
-use super::workload::{Request, SegmentCall, Workload};
-use crate::allocators::Allocator;
-use crate::driver::{Call, Driver, DriverError, Handle, PAGE};
-use crate::model::Variant;
-use crate::model::{Address, Bytes, FastMap};
+use super::card::BareCard;
+use super::workload::{Bounds, Cache, Request, Route, Setup, Workload, with_address};
+use crate::allocators::{Allocator, Bfc, TieBreak, Torch};
+use crate::driver::{DriverError, Handle, PAGE};
+use crate::model::{Address, Bytes, FractionVariable, GIB, TorchSettings};
 
-/// Below any address that a real driver gives segments, with room for any replay.
-const TOP: Address = Address(1 << 46);
-/// Far above the segments, so that the two never meet.
-const FIRST_RESERVATION: Address = Address(1 << 56);
+/// Only sizes an expandable segment's reservation when the card is not known.
+const AMPLE: Bytes = Bytes(4096 * GIB.0);
 
-/// A live block, as its free must name it.
+/// What stays the same while settings are compared.
+#[derive(Clone, Copy)]
+pub struct Stage<'a> {
+    pub workload: &'a Workload,
+    pub bounds: Bounds,
+    pub tie_break: TieBreak,
+}
+
+/// How a replay went. The figures are those of the cache that was set up anew.
 #[derive(Clone, Copy, Default)]
-struct Placed {
-    start: Address,
-    stream: Handle,
+pub struct Outcome {
+    pub fits: bool,
+    pub allocations: u64,
+    pub retries: u64,
+    pub peak_committed: Bytes,
+    /// It stopped at the failure in question.
+    pub repeats_failure: bool,
+    /// What was left beside that request, if it was served.
+    pub spare: Option<Bytes>,
+    /// Every block was where the recorded one was.
+    pub is_placed_alike: bool,
 }
 
-pub struct Replay<'a> {
-    free: Bytes,
-    segments: FastMap<Address, Bytes>,
-    lowest: Address,
-    next_reservation: Address,
-    /// PyTorch breaks ties by address. So the recorded addresses are used for as long as the replay
-    /// makes the recorded calls, and after that addresses descend, as the driver's mostly do.
-    recorded: &'a [SegmentCall],
+enum Engine {
+    Torch(Box<Torch>),
+    Xla(Bfc),
 }
 
-impl<'a> Replay<'a> {
-    pub fn run(
-        workload: &'a Workload,
-        allocator: &mut dyn Allocator,
-        room: Option<Bytes>,
-    ) -> Variant {
-        let mut driver = Self {
-            free: room.unwrap_or(TOP - Address::NULL),
-            segments: FastMap::default(),
-            lowest: TOP,
-            next_reservation: FIRST_RESERVATION,
-            recorded: &workload.segment_calls,
+impl Engine {
+    fn allocator(&mut self) -> &mut dyn Allocator {
+        match self {
+            Self::Torch(cache) => cache.as_mut(),
+            Self::Xla(pool) => pool,
+        }
+    }
+}
+
+/// The share of the card that gives XLA this limit. It aims half a page lower, since XLA rounds up.
+pub fn fraction_for(limit: Option<Bytes>, card: Bytes) -> f64 {
+    limit.map_or(FractionVariable::DEFAULT_FRACTION, |it| it.beyond(PAGE / 2).share_of(card))
+}
+
+struct Replay<'a> {
+    card: BareCard<'a>,
+    engines: Vec<Engine>,
+    /// Where each live block is.
+    slots: Vec<(Address, Route)>,
+    outside: Bytes,
+    checksum: u64,
+    outcome: Outcome,
+}
+
+impl Replay<'_> {
+    fn allocate(&mut self, size: Bytes, route: Route) -> Result<Address, DriverError> {
+        let stream = Handle(route.stream.into());
+        let block = match &mut self.engines[usize::from(route.cache)] {
+            Engine::Torch(cache) => cache.allocate_in(&mut self.card, size, stream, route.pool),
+            Engine::Xla(pool) => pool.allocate(&mut self.card, size, stream),
         };
-        let mut slots = vec![Placed::default(); workload.slots];
-        let mut allocations = 0;
-        let mut peak_committed = Bytes::ZERO;
-        let mut serve_all = || -> Result<(), DriverError> {
-            for request in &workload.requests {
-                match *request {
-                    Request::Alloc { slot, size, stream } => {
-                        let stream = Handle(stream.into());
-                        let block = allocator.allocate(&mut driver, size, stream);
-                        // A request that fails may still have raised the peak.
-                        peak_committed = peak_committed.max(allocator.committed());
-                        slots[slot as usize] = Placed { start: block?.start, stream };
-                        allocations += 1;
-                    }
-                    Request::Free { slot } => {
-                        let Placed { start, stream } = slots[slot as usize];
-                        allocator.free(&mut driver, start, stream)?;
-                    }
-                    Request::EmptyCache => allocator.trim(&mut driver)?,
+        Ok(block?.start)
+    }
+
+    fn free(&mut self, start: Address, route: Route) -> Result<(), DriverError> {
+        let allocator = self.engines[usize::from(route.cache)].allocator();
+        allocator.free(&mut self.card, start, Handle(route.stream.into()))
+    }
+
+    /// Gives what is left beside the request, once the cache has given back all that it can.
+    fn serve_refused(&mut self, size: Bytes, route: Option<Route>) -> Result<Bytes, DriverError> {
+        let Some(route) = route else {
+            self.card.take(size)?;
+            let spare = self.card.free;
+            self.card.free += size;
+            return Ok(spare);
+        };
+        let start = self.allocate(size, route)?;
+        let allocator = self.engines[usize::from(route.cache)].allocator();
+        self.outcome.peak_committed = self.outcome.peak_committed.max(allocator.committed());
+        allocator.trim(&mut self.card)?;
+        let state = allocator.state(size);
+        let within_reach = self.card.free + allocator.committed();
+        let ceiling = state.limit.known().map_or(within_reach, |limit| limit.min(within_reach));
+        let taken = match self.engines[usize::from(route.cache)] {
+            Engine::Torch(_) => state.committed,
+            Engine::Xla(_) => state.used,
+        };
+        self.free(start, route)?;
+        Ok(ceiling.beyond(taken.unwrap_or_default()))
+    }
+
+    fn serve(&mut self, request: Request, varied: u16) -> Result<(), DriverError> {
+        match request {
+            Request::Alloc { slot, size, route } => {
+                let start = self.allocate(size, route)?;
+                self.slots[slot as usize] = (start, route);
+                self.checksum = with_address(self.checksum, start);
+                self.outcome.allocations += u64::from(route.cache == varied);
+            }
+            Request::Free { slot } => {
+                let (start, route) = self.slots[slot as usize];
+                self.free(start, route)?;
+            }
+            Request::EmptyCache { cache, pool } => {
+                if let Engine::Torch(cache) = &mut self.engines[usize::from(cache)] {
+                    cache.release_idle(&mut self.card, pool)?;
                 }
             }
-            Ok(())
-        };
-        let fits = serve_all().is_ok();
-        Variant {
-            conf: String::new(),
-            limit: None,
-            fits,
-            allocations,
-            retries: allocator.retries(),
-            peak_committed,
-            smallest_limit: None,
-            recorded: false,
+            Request::ShutDown { cache } => {
+                self.engines[usize::from(cache)].allocator().shut_down(&mut self.card)?;
+            }
+            Request::Outside(held) => {
+                self.card.free += std::mem::replace(&mut self.outside, held);
+                self.card.take(held)?;
+            }
+            Request::Refused { size, route } => {
+                let peak_before = self.outcome.peak_committed;
+                self.outcome.spare = self.serve_refused(size, route).ok();
+                if route.is_none_or(|route| route.cache != varied) {
+                    self.outcome.peak_committed = peak_before;
+                } else {
+                    self.outcome.allocations += u64::from(self.outcome.spare.is_some());
+                }
+                self.outcome.repeats_failure = self.outcome.spare.is_none();
+                self.outcome.spare.ok_or(DriverError::OUT_OF_MEMORY)?;
+            }
+            Request::Attempt { size, route } => {
+                let _ = self.allocate(size, route);
+            }
         }
+        Ok(())
     }
 
-    /// The address of a new segment.
-    fn place(&mut self, size: Bytes) -> Address {
-        if let [SegmentCall::Made(extent), rest @ ..] = self.recorded
-            && extent.size == size
-        {
-            self.recorded = rest;
-            return extent.start;
+    /// Lays a cache out as it was when the history began. Says whether it could.
+    fn restore(&mut self, number: usize, cache: &Cache) -> Result<bool, DriverError> {
+        let Engine::Torch(torch) = &mut self.engines[number] else { return Ok(false) };
+        if torch.is_expandable() || cache.first_segments.is_empty() {
+            return Ok(false);
         }
-        self.recorded = &[];
-        self.lowest = self.lowest.back(size.round_up(PAGE));
-        self.lowest
+        for segment in &cache.first_segments {
+            let Route { stream, pool, .. } = segment.route;
+            let used: Vec<_> = segment.blocks.iter().map(|&(_, block)| block).collect();
+            self.card.restore(segment.extent)?;
+            torch.restore(segment.extent, &used, Handle(stream.into()), pool);
+            for &(slot, block) in &segment.blocks {
+                self.slots[slot as usize] = (block.start, segment.route);
+            }
+        }
+        Ok(true)
     }
 
-    fn release(&mut self, start: Address) {
-        self.recorded = match self.recorded {
-            [SegmentCall::Released(recorded), rest @ ..] if *recorded == start => rest,
-            _ => &[],
-        };
-        self.free += self.segments.remove(&start).unwrap_or_default();
-    }
-
-    fn take(&mut self, size: Bytes) -> Result<u64, DriverError> {
-        if size > self.free {
-            return Err(DriverError::OUT_OF_MEMORY);
+    fn serve_all(&mut self, workload: &Workload, varied: u16) -> Result<(), DriverError> {
+        let mut is_restored = Vec::new();
+        for (number, cache) in workload.caches.iter().enumerate() {
+            is_restored.push(self.restore(number, cache)?);
         }
-        self.free -= size;
-        Ok(0)
+        for (number, &request) in workload.requests.iter().enumerate() {
+            if number == workload.restated {
+                self.checksum = 0;
+            }
+            let served = match request {
+                Request::Alloc { route, .. }
+                    if number < workload.restated && is_restored[usize::from(route.cache)] =>
+                {
+                    self.outcome.allocations += u64::from(route.cache == varied);
+                    Ok(())
+                }
+                _ => self.serve(request, varied),
+            };
+            // A request that fails may still have raised the peak.
+            let committed = self.engines[usize::from(varied)].allocator().committed();
+            self.outcome.peak_committed = self.outcome.peak_committed.max(committed);
+            served?;
+        }
+        Ok(())
     }
 }
 
-impl Driver for Replay<'_> {
-    fn call(&mut self, call: Call) -> Result<u64, DriverError> {
-        match call {
-            Call::Alloc(size) => {
-                self.take(size)?;
-                let start = self.place(size);
-                self.segments.insert(start, size);
-                Ok(start.0)
+impl Stage<'_> {
+    fn engine(&self, setup: &Setup) -> Engine {
+        let Bounds { room, card } = self.bounds;
+        match setup {
+            Setup::Torch { conf, limit } => {
+                let (settings, _) = TorchSettings::recorded(conf);
+                let cache = Torch::new(settings, card.or(room).unwrap_or(AMPLE), *limit);
+                Engine::Torch(Box::new(cache.with_tie_break(self.tie_break)))
             }
-            Call::Free(start) => {
-                self.release(start);
-                Ok(0)
+            Setup::Xla { limit, preallocates } => {
+                let card = card.unwrap_or(AMPLE);
+                Engine::Xla(Bfc::device(card, fraction_for(*limit, card), *preallocates))
             }
-            Call::Reserve(size) => {
-                let start = self.next_reservation;
-                self.next_reservation = start + size;
-                Ok(start.0)
-            }
-            Call::Map(extent) => self.take(extent.size),
-            Call::Unmap(extent) => {
-                self.free += extent.size;
-                Ok(0)
-            }
-            _ => Ok(0),
+        }
+    }
+
+    /// With `setup` for the cache at `varied`, and their recorded setups for the others.
+    pub fn replay(&self, varied: usize, setup: &Setup) -> Outcome {
+        let workload = self.workload;
+        let caches = workload.caches.iter().enumerate();
+        let setups = caches.map(|(number, it)| if number == varied { setup } else { &it.setup });
+        let mut replay = Replay {
+            card: BareCard::new(self.bounds.room, &workload.segment_calls),
+            engines: setups.map(|setup| self.engine(setup)).collect(),
+            slots: vec![Default::default(); workload.slots],
+            outside: Bytes::ZERO,
+            checksum: 0,
+            outcome: Outcome::default(),
+        };
+        Outcome {
+            fits: replay.serve_all(workload, varied as u16).is_ok(),
+            retries: replay.engines[varied].allocator().retries(),
+            is_placed_alike: replay.checksum == workload.checksum,
+            ..replay.outcome
         }
     }
 }

@@ -1,72 +1,68 @@
-//! Tries shares of the card for XLA's pool.
+//! The shares of the card that are worth trying for XLA's pool.
 
-use super::error::WhatIfError;
-use super::question::Question;
-use super::replay::Replay;
-use super::workload::Workload;
-use crate::allocators::Bfc;
+use super::replay::Stage;
+use super::row::Row;
+use super::workload::{Detail, Setup};
 use crate::driver::PAGE;
 use crate::model::Bytes;
-use crate::model::{Answer, Variant};
 
-/// What XLA takes when `XLA_CLIENT_MEM_FRACTION` is not set.
-const DEFAULT_FRACTION: f64 = 0.75;
+/// A larger share leaves too little for the context and the libraries.
+const ROOMIEST_PERCENT: u32 = 95;
+/// Each try is a whole replay, so after this many single steps the search takes long ones.
+const FINE_STEPS: u32 = 10;
+const LONG_STEP: u32 = 5;
 
-/// Replays under the limit or fraction asked for, or else finds the smallest fraction that fits.
-pub fn compare(
-    workload: Workload,
-    question: &Question,
-    asked: Option<f64>,
-) -> Result<Answer, WhatIfError> {
-    let bounds = workload.bounds.on(question.card);
-    let card = bounds.card.ok_or(WhatIfError::XlaNeedsCard)?;
-    let replay = |fraction: f64, preallocate| {
-        let conf = format!("XLA_CLIENT_MEM_FRACTION={fraction:.2}");
-        let limit = Some(card.scaled(fraction).round_up(PAGE));
-        let mut pool = Bfc::device(card, fraction, preallocate);
-        let result = Replay::run(&workload, &mut pool, bounds.room);
-        Variant { conf, limit, recorded: limit == workload.bounds.limit, ..result }
-    };
-    // Half a page less, so that rounding up gives the same limit back.
-    let fraction_for = |limit: Bytes| limit.beyond(PAGE / 2).share_of(card);
-    let own_fraction = match workload.bounds.limit {
-        Some(limit) if question.card.is_none() => fraction_for(limit),
-        _ => DEFAULT_FRACTION,
-    };
-    let own = replay(own_fraction, workload.preallocates);
-    let mut answer = Answer {
-        fidelity: workload.fidelity(Ok(own.clone())),
-        caveats: workload.caveats.clone(),
-        floor: workload.peak_requested,
-        ..Answer::default()
-    };
-    if let Some(fraction) = question.limit.map(fraction_for).or(asked) {
-        answer.variants.push(replay(fraction, true));
-        return Ok(answer);
+pub fn with_fraction(card: Bytes, fraction: f64, preallocates: bool) -> Setup {
+    Setup::Xla { limit: Some(card.scaled(fraction).round_up(PAGE)), preallocates }
+}
+
+/// The cache with this limit and preallocation, on a card of this size.
+#[derive(Clone, Copy)]
+pub struct Shares<'a> {
+    pub stage: Stage<'a>,
+    pub cache: usize,
+    pub card: Bytes,
+    pub limit: Option<Bytes>,
+    pub preallocates: bool,
+}
+
+impl Shares<'_> {
+    fn row(&self, percent: u32) -> Row {
+        let setup = with_fraction(self.card, f64::from(percent) / 100.0, self.preallocates);
+        Row::of(self.stage, self.cache, setup)
     }
 
-    let least_percent = (workload.peak_requested.share_of(card) * 100.0).max(1.0) as u32;
-    let smallest = (least_percent..=100)
-        .map(|percent| f64::from(percent) / 100.0)
-        .map(|fraction| (fraction, replay(fraction, true)))
-        .find(|(_, variant)| variant.fits);
-    match smallest {
-        Some((fraction, variant)) => {
-            answer.conclusion.push(format!(
-                "The smallest fraction that fits is {fraction:.2}: a limit of {}.",
-                variant.peak_committed
-            ));
-            answer.line_to_paste = Some(format!("export {}", variant.conf));
-            answer.saving = workload.saving(&variant, &own).filter(|_| !own.fits);
-            answer.variants.push(Variant { smallest_limit: variant.limit, ..variant });
+    fn percent_of(&self, size: Bytes) -> u32 {
+        (size.share_of(self.card) * 100.0) as u32
+    }
+
+    pub fn smallest(&self) -> Option<Row> {
+        let workload = self.stage.workload;
+        let mut least = self.percent_of(workload.caches[self.cache].peak_requested).max(1);
+        // Totals hide fragmentation, but the limit that failed is known to be too small.
+        if let Some(failed) = workload.failure.and(self.limit)
+            && workload.detail == Detail::Sizes
+        {
+            least = least.max(self.percent_of(failed + PAGE) + 1);
         }
-        None => answer.conclusion.push(format!(
-            "No fraction fits: {} is alive at once, on a card of {card}.",
-            workload.peak_requested
-        )),
+        let is_tried = |percent: &u32| percent - least < FINE_STEPS || percent % LONG_STEP == 0;
+        let row = (least..=100).filter(is_tried).map(|percent| self.row(percent));
+        let mut row = row.into_iter().find(|row| row.outcome.fits)?;
+        row.smallest_limit = row.limit();
+        Some(row)
     }
-    if answer.variants.iter().all(|variant| variant.limit != own.limit) {
-        answer.variants.push(own);
+
+    /// After a failure the next request is unknown, so a limit that must rise should rise far.
+    pub fn roomiest(&self, smallest: &Row) -> Option<Row> {
+        self.stage.bounds.room?;
+        let least = self.percent_of(smallest.limit().filter(|&it| Some(it) > self.limit)?);
+        let percents = (least + 1..=ROOMIEST_PERCENT).rev().step_by(LONG_STEP as usize);
+        let has_room = |row: &Row| row.outcome.fits && row.limit() < self.stage.bounds.room;
+        percents.map(|percent| self.row(percent)).find(has_room)
     }
-    Ok(answer)
+
+    pub fn other_preallocation(&self) -> Row {
+        let setup = Setup::Xla { limit: self.limit, preallocates: !self.preallocates };
+        Row::of(self.stage, self.cache, setup)
+    }
 }

@@ -43,7 +43,12 @@ fn write_table(table: &Table, output: &mut impl Write) -> io::Result<()> {
     for row in &table.rows {
         let indent = if row.is_part { "&emsp;" } else { "" };
         let label = literal(&row.label);
-        writeln!(output, "| {indent}{label} | {} | {} |", row.size, literal(&row.remark))?;
+        writeln!(
+            output,
+            "| {indent}{label} | {} | {} |",
+            Bytes::or_unknown(row.size),
+            literal(&row.remark)
+        )?;
     }
     Ok(())
 }

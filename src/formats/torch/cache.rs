@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::entry::{Action, Held, TraceEntry};
+use super::entry::{Action, Held, PoolId, TraceEntry};
 use crate::model::{
-    Address, AllocatorState, Bytes, Change, Extent, Framework, Kind, Limit, Object, ObjectId,
-    OriginId, Pool, PoolKind, Refusal, Resource, State, Symbol, TorchSettings, Tuning, coalesce,
-    holes, subtract,
+    Address, AllocatorState, Bytes, Change, Circumstances, Extent, Framework, Kind, Limit, Object,
+    ObjectId, OriginId, Pool, PoolKind, Refusal, Resource, State, Symbol, TorchSettings, Tuning,
+    coalesce, holes, subtract, text,
 };
 use crate::store::Journal;
 
@@ -42,14 +42,25 @@ pub struct Cache {
     /// A trace does not show an expandable segment's reservation, so this is the span of what it
     /// has mapped.
     windows: ByAddress,
-    /// The stack of the segment release just before, if that was the last entry.
+    /// The stack of the releases just before, if it is known to be that of their cause.
     releasing: Option<OriginId>,
+    /// Unless PyTorch records every stack, `empty_cache` gives each segment the one that made it.
+    may_repeat_births: bool,
+}
+
+fn name_of(journal: &mut Journal, PoolId(first, second): PoolId) -> Option<Symbol> {
+    let is_private = (first, second) != (0, 0);
+    is_private.then(|| journal.symbol(&format!("private pool ({first}, {second})")))
 }
 
 impl Cache {
     pub fn new(journal: &mut Journal, conf: &str) -> Self {
         let pool = journal.symbol("PyTorch");
-        let settings = conf.parse::<TorchSettings>().unwrap_or_default();
+        let (settings, unknown) = TorchSettings::recorded(conf);
+        if !unknown.is_empty() {
+            let unknown = text::clean(&unknown.join(", ")).into_owned();
+            journal.note(&format!("What this setting does is not known here: {unknown}."));
+        }
         let tuning = Tuning::of_torch_conf(conf);
         journal.event(Change::Pool(Box::new(Pool {
             name: pool,
@@ -66,7 +77,13 @@ impl Cache {
             segments: ByAddress::new(),
             windows: ByAddress::new(),
             releasing: None,
+            may_repeat_births: false,
         }
+    }
+
+    /// For a history in which frees bear the stacks of their allocations.
+    pub fn expect_stacks_of_births(&mut self) {
+        self.may_repeat_births = true;
     }
 
     fn object(&self, object: Object, entry: &TraceEntry) -> Object {
@@ -74,10 +91,18 @@ impl Cache {
     }
 
     /// Takes over a reservation that a tracer saw being made.
-    pub fn adopt_window(&mut self, journal: &mut Journal, mut window: Object) -> Object {
+    pub fn adopt_window(
+        &mut self,
+        journal: &mut Journal,
+        mut window: Object,
+        of: PoolId,
+    ) -> Object {
+        // A history that is read late may not know the pool that an earlier entry has named.
+        let known = Some(window.name).filter(|_| window.pool == self.pool);
+        let name = name_of(journal, of).or(known).unwrap_or(self.pool);
         journal.update(&mut window, |window| {
             window.pool = self.pool;
-            window.name = self.pool;
+            window.name = name;
         });
         self.windows.insert(window.address, window);
         window
@@ -85,12 +110,6 @@ impl Cache {
 
     pub fn block_at(&self, start: Address) -> Option<&Object> {
         self.blocks.get(&start)
-    }
-
-    pub fn name_segment(&mut self, journal: &mut Journal, start: Address, name: Symbol) {
-        if let Some(segment) = self.segments.get_mut(&start) {
-            journal.update(segment, |segment| segment.name = name);
-        }
     }
 
     pub fn forget_window(&mut self, start: Address) {
@@ -123,10 +142,12 @@ impl Cache {
                 self.add_segment(journal, entry);
             }
             Action::SegmentFree | Action::SegmentUnmap => {
+                let birth = around(&self.segments, start).map(|segment| segment.origin);
+                let is_its_own = !self.may_repeat_births || birth != Some(entry.origin);
+                self.releasing = if is_its_own { Some(entry.origin) } else { releasing };
                 self.release(journal, entry.extent);
-                self.releasing = Some(entry.origin);
             }
-            Action::OutOfMemory => return Some(self.refusal(entry)),
+            Action::OutOfMemory => return Some(self.refusal(journal, entry)),
         }
         None
     }
@@ -192,7 +213,7 @@ impl Cache {
         }
         self.release(journal, entry.extent);
         let mut segment = Object {
-            name: self.pool,
+            name: name_of(journal, entry.pool).unwrap_or(self.pool),
             ..self.object(Object::backed(Kind::Segment, entry.extent), entry)
         };
         if entry.action == Action::SegmentMap {
@@ -237,7 +258,7 @@ impl Cache {
         }
     }
 
-    pub fn refusal(&self, entry: &TraceEntry) -> Refusal {
+    pub fn refusal(&self, journal: &mut Journal, entry: &TraceEntry) -> Refusal {
         let runs = self.segments.values().map(Object::extent);
         let runs = if self.windows.is_empty() { runs.collect() } else { coalesce(runs) };
         let taken = coalesce(self.blocks.values().map(Object::extent));
@@ -258,6 +279,11 @@ impl Cache {
             origin: entry.origin,
             device_free: Some(Bytes(entry.extent.start.0)),
             allocator: Some(allocator),
+            circumstances: Circumstances {
+                stream: Some(entry.stream),
+                private_pool: name_of(journal, entry.pool).unwrap_or_default(),
+                ..Circumstances::default()
+            },
             ..refusal
         }
     }

@@ -21,7 +21,16 @@ impl Action {
     pub fn named(name: &str) -> Option<Self> {
         name.parse().ok()
     }
+
+    /// A block is in its segment's pool.
+    pub fn needs_its_pool(self) -> bool {
+        matches!(self, Self::SegmentAlloc | Self::SegmentMap | Self::OutOfMemory)
+    }
 }
+
+/// PyTorch's id for the pool of a CUDA graph or a `MemPool`. The default is the ordinary cache.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct PoolId(pub u32, pub u32);
 
 #[derive(Clone, Copy, Debug)]
 pub struct TraceEntry {
@@ -31,6 +40,7 @@ pub struct TraceEntry {
     pub extent: Extent,
     pub stream: u16,
     pub origin: OriginId,
+    pub pool: PoolId,
 }
 
 /// A segment, mapped run or block in a statement of the allocator's whole state.

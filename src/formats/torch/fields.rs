@@ -2,13 +2,13 @@
 
 use anyhow::{Result, ensure};
 
-use super::entry::{Action, TraceEntry};
+use super::entry::{Action, PoolId, TraceEntry};
 use super::pickle::{Condenser, Heap, Node, Value};
 use crate::model::{Address, Bytes, Extent, FastMap, OriginId};
 use crate::store::History;
 
 /// Interned first, so that the constants below are their numbers.
-pub const WORDS: [&str; 10] = [
+pub const WORDS: [&str; 11] = [
     "action",
     "addr",
     "size",
@@ -19,6 +19,7 @@ pub const WORDS: [&str; 10] = [
     "filename",
     "name",
     "line",
+    "pool_id",
 ];
 const ACTION: u32 = 0;
 const ADDR: u32 = 1;
@@ -30,6 +31,7 @@ const DEVICE_FREE: u32 = 6;
 const FILENAME: u32 = 7;
 const NAME: u32 = 8;
 const LINE: u32 = 9;
+const POOL_ID: u32 = 10;
 
 // The sorts of condensed node.
 const ENTRY: u8 = 0;
@@ -49,7 +51,7 @@ pub struct RawEntry {
 }
 
 impl RawEntry {
-    /// Its origin is still its stack's number. An action that is not known gives nothing.
+    /// Its origin is still its stack's number, and it lacks its pool. An action that is not known gives nothing.
     #[inline]
     pub fn entry(&self) -> Option<TraceEntry> {
         Some(TraceEntry {
@@ -57,6 +59,7 @@ impl RawEntry {
             extent: Extent::new(Address(self.address), Bytes(self.size)),
             stream: self.stream,
             origin: OriginId(self.stack),
+            pool: PoolId::default(),
         })
     }
 }
@@ -72,6 +75,8 @@ pub struct RawFrame {
 #[derive(Default)]
 pub struct Fields {
     pub entries: Vec<RawEntry>,
+    /// By position among the entries, of which few have one.
+    pub private_pools: FastMap<u32, PoolId>,
     pub frames: Vec<RawFrame>,
     known_frames: FastMap<RawFrame, u32>,
     pub stacks: Vec<Box<[u32]>>,
@@ -83,6 +88,13 @@ pub struct Fields {
 /// Negative numbers and other types read as 0.
 pub fn number(value: Value) -> u64 {
     if let Value::Int(number) = value { number.try_into().unwrap_or(0) } else { 0 }
+}
+
+pub fn pool_id(value: Value, heap: &Heap) -> PoolId {
+    match *heap.list(value) {
+        [first, second] => PoolId(number(first) as u32, number(second) as u32),
+        _ => PoolId::default(),
+    }
 }
 
 impl Fields {
@@ -110,7 +122,7 @@ impl Condenser for Fields {
     fn dict(&mut self, pairs: &[Value], heap: &Heap) -> Result<Option<Node>> {
         let mut fields = [Value::None; WORDS.len()];
         for pair in pairs.chunks_exact(2) {
-            if let Value::Text(key @ 0..=LINE) = pair[0] {
+            if let Value::Text(key @ 0..=POOL_ID) = pair[0] {
                 fields[key as usize] = pair[1];
             }
         }
@@ -126,6 +138,10 @@ impl Condenser for Fields {
             let address_key = if action == Some(Action::OutOfMemory) { DEVICE_FREE } else { ADDR };
             let address = number(field(address_key));
             let stack = Self::stack(field(FRAMES), heap);
+            let pool = pool_id(field(POOL_ID), heap);
+            if pool != PoolId::default() && action.is_some_and(Action::needs_its_pool) {
+                self.private_pools.insert(self.entries.len() as u32, pool);
+            }
             self.entries.push(RawEntry {
                 action,
                 stream,

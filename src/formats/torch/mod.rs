@@ -6,10 +6,11 @@ mod entry;
 mod fields;
 mod import;
 mod pickle;
+mod pinned;
 mod snapshot;
 mod undo;
 
 pub use cache::Cache;
-pub use entry::{Action, Held, TraceEntry};
+pub use entry::{Action, Held, PoolId, TraceEntry};
 pub use snapshot::read_snapshot;
 pub use undo::undo;

@@ -7,10 +7,10 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 
 use super::entry::{Action, Held, TraceEntry};
-use super::fields::{Fields, WORDS, number};
+use super::fields::{Fields, WORDS, number, pool_id};
 use super::import::{Device, Importer};
 use super::pickle::{self, Heap, Node, Value};
-use crate::model::{Address, Bytes, Extent, MIB, OriginId, Source, TorchSettings, TrackInfo};
+use crate::model::{Address, Bytes, Extent, MIB, OriginId, Source, TorchSettings, TrackInfo, text};
 use crate::store::{History, Journal};
 
 /// Far more than a machine has. Each device costs a track.
@@ -25,7 +25,7 @@ pub fn read_snapshot(input: impl Read) -> Result<History> {
     let top = pickle::read(input, &mut heap, &mut fields)?;
     let devices = read_devices(top, &heap, &mut fields)?;
 
-    let mut final_state = devices.values().flat_map(|device| &device.last);
+    let mut final_state = devices.values().flat_map(|device| &device.own.last);
     let is_expandable = fields.entries.iter().any(|entry| entry.action == Some(Action::SegmentMap))
         || final_state.any(|held| held.entry.action == Action::SegmentMap);
     let conf = conf(&heap, heap.get(top, "allocator_settings"), is_expandable);
@@ -64,7 +64,7 @@ fn read_devices(top: Value, heap: &Heap, fields: &mut Fields) -> Result<BTreeMap
     for &segment in heap.list(segments) {
         spend(1 + heap.list(heap.get(segment, "blocks")).len())?;
         let index = number(heap.get(segment, "device")) as u32;
-        read_segment(segment, heap, fields, &mut devices.entry(index).or_default().last);
+        read_segment(segment, heap, fields, &mut devices.entry(index).or_default().own.last);
     }
     for (&trace, index) in heap.list(heap.get(top, "device_traces")).iter().zip(0..) {
         let entries = heap.list(trace);
@@ -72,13 +72,21 @@ fn read_devices(top: Value, heap: &Heap, fields: &mut Fields) -> Result<BTreeMap
             continue;
         }
         spend(entries.len())?;
-        devices.entry(index).or_default().trace =
+        devices.entry(index).or_default().own.trace =
             entries.iter().filter_map(|&entry| Fields::position(entry, heap)).collect();
     }
     ensure!(devices.len() <= MOST_DEVICES, "it names more than {MOST_DEVICES} devices");
-    if devices.is_empty() {
-        devices.insert(0, Device::default());
+
+    // Pinned memory belongs to no device, so it is shown with the first.
+    let first = devices.keys().next().copied().unwrap_or(0);
+    let host = &mut devices.entry(first).or_default().host;
+    for &segment in heap.list(heap.get(top, "host_segments")) {
+        spend(1 + heap.list(heap.get(segment, "blocks")).len())?;
+        read_segment(segment, heap, fields, &mut host.last);
     }
+    let entries = heap.list(heap.get(top, "host_traces"));
+    spend(entries.len())?;
+    host.trace = entries.iter().filter_map(|&entry| Fields::position(entry, heap)).collect();
     Ok(devices)
 }
 
@@ -97,6 +105,7 @@ fn read_segment(segment: Value, heap: &Heap, fields: &mut Fields, state: &mut Ve
         extent: Extent::new(at, size(segment, "total_size")),
         stream,
         origin: stack(segment),
+        pool: pool_id(heap.get(segment, "segment_pool_id"), heap),
     };
     state.push(Held { entry, size: None, pending: false });
     for &block in heap.list(heap.get(segment, "blocks")) {
@@ -110,9 +119,9 @@ fn read_segment(segment: Value, heap: &Heap, fields: &mut Fields, state: &mut Ve
             let entry = TraceEntry {
                 action: Action::Alloc,
                 extent: Extent::new(at, requested),
-                stream,
                 // Whichever has a stack, since no stack is 0.
                 origin: stack(block).max(stack(past)),
+                ..entry
             };
             state.push(Held {
                 entry,
@@ -129,14 +138,8 @@ fn read_segment(segment: Value, heap: &Heap, fields: &mut Fields, state: &mut Ve
 fn conf(heap: &Heap, settings: Value, is_expandable: bool) -> String {
     let field = |key| heap.get(settings, key);
     let text = heap.text(field("PYTORCH_CUDA_ALLOC_CONF"));
-    let mut parts = Vec::new();
-    let mut stated = TorchSettings::default();
-    if !text.is_empty()
-        && let Ok(parsed) = text.parse()
-    {
-        parts.push(text.to_owned());
-        stated = parsed;
-    }
+    let (stated, _) = TorchSettings::recorded(text);
+    let mut parts = Vec::from_iter((!text.is_empty()).then(|| text::clean(text).into_owned()));
     if (is_expandable || field("expandable_segments") == Value::Bool(true)) && !stated.expandable {
         parts.push("expandable_segments:True".into());
     }

@@ -19,11 +19,11 @@ use std::ops::Range;
 
 pub use ground::Ground;
 
-use self::clues::Clues;
+use self::clues::{Clues, Maker, Work};
 use self::judge::{Grounds, Run};
 use self::requests::{Request, Requests};
 use self::sizes::Sizes;
-use crate::model::{Bytes, FastMap, OriginId, Phase, Stage};
+use crate::model::{Bytes, FastMap, Names, OriginId, Phase, Stage};
 use crate::store::Track;
 
 /// Why a track has no roles.
@@ -56,6 +56,7 @@ pub struct Training {
     grounds: Vec<Ground>,
     precedents: FastMap<OriginId, Ground>,
     stages: Vec<Start>,
+    clues: Clues,
 }
 
 impl Training {
@@ -91,7 +92,7 @@ impl Training {
         judge_buckets(run, &earlier, &gradients, &mut grounds);
 
         let stages = stages(run, &grounds, track.thinned == 0);
-        Ok(Self { grounds: grounds.by_birth, precedents: grounds.precedents, stages })
+        Ok(Self { grounds: grounds.by_birth, precedents: grounds.precedents, stages, clues })
     }
 
     /// A block that is newer than this inference goes by the others from its stack.
@@ -113,6 +114,22 @@ impl Training {
     pub fn stages(&self, end: usize) -> impl Iterator<Item = (Stage, Range<usize>)> {
         let ends = self.stages.iter().skip(1).map(|next| next.index).chain([end]);
         self.stages.iter().zip(ends).map(|(start, end)| (start.stage, start.index..end))
+    }
+
+    /// The phase of the request at `index` by its own stack. Unlike a stage, this tells the
+    /// program's own code from a module's within one forward pass. `None` if it has no stack.
+    pub fn phase_of(&self, names: &Names, index: usize, origin: OriginId) -> Option<Phase> {
+        let stage = self.stage_at(index).map(|stage| stage.phase);
+        let clue = self.clues.get(names, origin);
+        match clue.work {
+            _ if stage == Some(Phase::Backward) => stage,
+            Work::NoStack => None,
+            Work::Forward => Some(Phase::Forward),
+            Work::Seed | Work::Backward | Work::Recompute => Some(Phase::Backward),
+            Work::Optimizer => Some(Phase::Optimizer),
+            Work::Loop if clue.maker == Maker::Unknown => Some(Phase::Between),
+            Work::Loop => Some(Phase::Setup),
+        }
     }
 
     pub fn first_origin_of_stage(&self, index: usize) -> Option<OriginId> {

@@ -208,6 +208,7 @@ fn refusal(i: usize) -> Change {
         recommends: Some(nth(&[ExpandableSegments, MaxSplitSize, TensorFlowAsync], i)),
         notes: vec!["fact".into()],
         temporaries: Vec::new(),
+        circumstances: Circumstances::default(),
     }))
 }
 
@@ -316,7 +317,7 @@ pub fn version_2() -> Vec<Record> {
         dtype: Symbol(2),
         operation: Symbol(3),
         held_because: Symbol(4),
-        name: Symbol::default(),
+        ..Annotation::default()
     };
     let mut more = roles.map(|role| Entry::Annotation(id(301), annotation(role).into())).to_vec();
     let pool = PoolCount {

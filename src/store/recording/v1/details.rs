@@ -287,6 +287,7 @@ impl From<Refusal> for model::Refusal {
             recommends: stored.recommends.as_deref().and_then(remedy),
             notes: stored.notes,
             temporaries: Vec::new(),
+            circumstances: Default::default(),
             basis: basis(stored.rounding),
         }
     }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{self, Bytes, ObjectId, OriginId, Time};
+use super::codes::{Coded, Codes, Stored};
+use crate::model::{self, Bytes, ObjectId, OriginId, Symbol, Time};
 
 /// After a `Step`. It has a kernel or a free.
 #[derive(Serialize, Deserialize)]
@@ -82,6 +83,49 @@ impl Temporary {
             dtype: model::text::clean(&self.dtype).into(),
             operation: model::text::clean(&self.operation).into(),
             origin: OriginId(self.origin),
+        }
+    }
+}
+
+/// After a `Refusal`'s temporaries.
+#[derive(Serialize, Deserialize)]
+pub struct Circumstances {
+    stream: Option<u16>,
+    private_pool: u32,
+    in_private_pools: Option<u64>,
+    occasion: Option<u8>,
+    server: Option<u8>,
+    variable: u8,
+    is_of_a_rank: bool,
+    is_followed_by_work: bool,
+}
+
+impl Stored for Circumstances {
+    type Model = model::Circumstances;
+
+    fn of(model: &Self::Model) -> Self {
+        Self {
+            stream: model.stream,
+            private_pool: model.private_pool.0,
+            in_private_pools: model.in_private_pools.map(|size| size.0),
+            occasion: model.occasion.map(Coded::code),
+            server: model.server.map(Coded::code),
+            variable: model.variable.code(),
+            is_of_a_rank: model.is_of_a_rank,
+            is_followed_by_work: model.is_followed_by_work,
+        }
+    }
+
+    fn read(self, codes: &mut Codes) -> Self::Model {
+        model::Circumstances {
+            stream: self.stream,
+            private_pool: Symbol(self.private_pool),
+            in_private_pools: self.in_private_pools.map(Bytes),
+            occasion: self.occasion.and_then(|code| codes.read(code)),
+            server: self.server.and_then(|code| codes.read(code)),
+            variable: codes.read(self.variable).unwrap_or_default(),
+            is_of_a_rank: self.is_of_a_rank,
+            is_followed_by_work: self.is_followed_by_work,
         }
     }
 }

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::appended::{Identities, Queued, Temporary};
+use super::appended::{Circumstances, Identities, Queued, Temporary};
 use super::codes::{Codes, Stored};
 use super::details::{Pool, Refusal, Step, Transfer};
 use super::figures::{Census, Span};
@@ -47,7 +47,9 @@ impl<'a> Body<'a> {
 
     pub fn annotation(&mut self) -> Option<model::Annotation> {
         let annotation = self.read::<Annotation>()?;
-        Some(model::Annotation { name: Symbol(self.take().unwrap_or(0)), ..annotation })
+        let name = Symbol(self.take().unwrap_or(0));
+        let is_garbage = self.take().unwrap_or(false);
+        Some(model::Annotation { name, is_garbage, ..annotation })
     }
 
     pub fn census(&mut self) -> Option<model::Census> {
@@ -71,6 +73,7 @@ impl<'a> Body<'a> {
                 let mut refusal = self.read::<Refusal>()?;
                 let temporaries = self.take::<Vec<Temporary>>().unwrap_or_default();
                 refusal.temporaries = temporaries.into_iter().map(Temporary::read).collect();
+                refusal.circumstances = self.read::<Circumstances>().unwrap_or_default();
                 Change::Refusal(refusal.into())
             }
             Tag::Step => {

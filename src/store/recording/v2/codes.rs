@@ -1,8 +1,8 @@
 //! The byte that stands for each value of an enum. A new value takes a new number.
 
 use crate::model::{
-    Addresses, Direction, Expandable, Framework, Kind, Language, PoolKind, Provenance, Refusals,
-    Remedy, Resource, Role, Source, State, Timing, Verb,
+    Addresses, ConfVariable, Direction, Expandable, Framework, Kind, Language, Occasion, PoolKind,
+    Provenance, Refusals, Remedy, Resource, Role, Source, State, Timing, Verb,
 };
 
 pub trait Coded: Sized {
@@ -49,7 +49,14 @@ codes! { Timing: History = 0, Instant = 1, Plan = 2 }
 codes! { Refusals: Seen = 0, Missed = 1, Quoted = 2, NotRecorded = 3 }
 codes! { Framework:
     PyTorch = 0, Xla = 1, TensorFlow = 2, Vllm = 3, CuPy = 4, Rmm = 5, OnnxRuntime = 6,
-    LlamaCpp = 7
+    LlamaCpp = 7, Sglang = 8, Ollama = 9, Ray = 10, Mps = 11, XlaTpu = 12, Paddle = 13,
+    CudaJl = 14, TensorRt = 15, Nccl = 16
+}
+codes! { ConfVariable: Cuda = 0, Hip = 1, General = 2 }
+codes! { Occasion:
+    Weights = 0, KvCache = 1, Batch = 2, GraphCapture = 3, ForeachStep = 4, Loss = 5,
+    Workspace = 6, CompiledFunction = 7, SharedMemory = 8, PagingFile = 9, OnChip = 10,
+    AfterAssert = 11
 }
 codes! { PoolKind: Cuda = 0, Graph = 1, Torch = 2, Xla = 3, XlaHost = 4 }
 codes! { Expandable: Off = 0, On = 1, Unsupported = 2 }

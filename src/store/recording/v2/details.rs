@@ -204,6 +204,7 @@ impl Stored for Refusal {
             recommends: self.recommends.and_then(|code| codes.read(code)),
             notes: self.notes,
             temporaries: Vec::new(),
+            circumstances: model::Circumstances::default(),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 
 use serde::Serialize;
 
-use super::appended::{Identities, Queued, Temporary};
+use super::appended::{Circumstances, Identities, Queued, Temporary};
 use super::codes::Stored;
 use super::details::{Pool, Refusal, Step, Transfer};
 use super::figures::{Census, Counts, Sample, Span};
@@ -72,8 +72,24 @@ impl Payload {
 
     pub fn put_annotation(&mut self, id: ObjectId, known: &model::Annotation) -> io::Result<()> {
         match known.name.0 {
+            name if known.is_garbage => {
+                self.put(Tag::Annotation, (id.0, Annotation::of(known), name, true))
+            }
             0 => self.put(Tag::Annotation, (id.0, Annotation::of(known))),
             name => self.put(Tag::Annotation, (id.0, Annotation::of(known), name)),
+        }
+    }
+
+    fn put_refusal(&mut self, later: u64, refusal: &model::Refusal) -> io::Result<()> {
+        let stored = Refusal::of(refusal);
+        let temporaries: Vec<_> = refusal.temporaries.iter().map(Temporary::of).collect();
+        if refusal.circumstances != model::Circumstances::default() {
+            let circumstances = Circumstances::of(&refusal.circumstances);
+            self.put(Tag::Refusal, (later, stored, temporaries, circumstances))
+        } else if temporaries.is_empty() {
+            self.put(Tag::Refusal, (later, stored))
+        } else {
+            self.put(Tag::Refusal, (later, stored, temporaries))
         }
     }
 
@@ -91,13 +107,7 @@ impl Payload {
             Change::Pool(pool) => self.put(Tag::Pool, (later, Pool::of(pool))),
             Change::PoolGone(name) => self.put(Tag::PoolGone, (later, name.0)),
             Change::Transfer(copy) => self.put(Tag::Transfer, (later, Transfer::of(copy))),
-            Change::Refusal(refusal) if refusal.temporaries.is_empty() => {
-                self.put(Tag::Refusal, (later, Refusal::of(refusal)))
-            }
-            Change::Refusal(refusal) => {
-                let temporaries: Vec<_> = refusal.temporaries.iter().map(Temporary::of).collect();
-                self.put(Tag::Refusal, (later, Refusal::of(refusal), temporaries))
-            }
+            Change::Refusal(refusal) => self.put_refusal(later, refusal),
             Change::Step(step) => match step.queued {
                 Some(queued) => self.put(Tag::Step, (later, Step::of(step), Queued::of(queued))),
                 None => self.put(Tag::Step, (later, Step::of(step))),

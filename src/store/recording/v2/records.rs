@@ -53,7 +53,7 @@ pub enum Tag {
     Stack = 13,
     /// Its number and `Origin`.
     Origin = 14,
-    /// The object's id and `Annotation`, and then the symbol of its name if it has one.
+    /// The object's id and `Annotation`, then the symbol of its name, and then whether it is garbage.
     Annotation = 15,
     /// The number of events and `Counts`.
     Thinned = 16,

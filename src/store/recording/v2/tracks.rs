@@ -271,6 +271,7 @@ impl Stored for Annotation {
             operation: Symbol(self.operation),
             held_because: Symbol(self.held_because),
             name: Symbol::default(),
+            is_garbage: false,
         }
     }
 }

@@ -91,7 +91,7 @@ class TensorLook:
                 tensors.append(getattr(each, "data", None))
         return tensors
 
-    def add_graph(self, tensor: Any, held: str) -> None:
+    def add_graph(self, tensor: Any, **facts: str) -> None:
         # A view's `grad_fn` is made anew if its base has changed, so the base's is taken.
         base = tensor if tensor._base is None else tensor._base
         waiting = [base.grad_fn]
@@ -101,14 +101,14 @@ class TensorLook:
                 continue
             self.nodes[id(node)] = node
             for saved in self.saved_by(node):
-                self.add(saved, held=held)
+                self.add(saved, **facts)
             waiting.extend(earlier for earlier, _ in node.next_functions)
 
     def add_variable(self, tensor: Any, **facts: str) -> None:
         self.add(tensor, **facts)
         if self.address_of(tensor):
             holder = facts.get("held") or f"`{facts['name']}`"
-            self.add_graph(tensor, f"the autograd graph of {holder}")
+            self.add_graph(tensor, held=f"the autograd graph of {holder}")
 
     def has_notable_strays(self, objects: list[object]) -> bool:
         strays: list[Any] = [each for each in self.tensors_in(objects) if self.is_unseen(each)]
@@ -130,8 +130,11 @@ class TensorLook:
             if not self.address_of(tensor):
                 continue
             cycle = heap.describe_cycle(id(tensor), holders) if id(tensor) in garbage else ""
-            self.add(tensor, held=cycle)
-            self.add_graph(tensor, cycle or "an autograd graph")
+            self.add(tensor, garbage=cycle)
+            if cycle:
+                self.add_graph(tensor, garbage=cycle)
+            else:
+                self.add_graph(tensor, held="an autograd graph")
 
 
 def instances(objects: list[object], base: type) -> list[Any]:

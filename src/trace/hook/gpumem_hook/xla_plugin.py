@@ -37,6 +37,7 @@ MOST_EXTENSIONS = 64
 DESTROY_ERROR, CREATE, DESTROY, START, STOP, COLLECT = 2, 5, 6, 7, 8, 9
 # `ProfileOptions` of version 1 for the CPU, with no tracer and with `enable_hlo_proto`.
 ONLY_PLANS = bytes([0x28, 1, 0x30, 1, 0x38, 1])
+FRACTIONS = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")
 
 # The plugin's file, once it is loaded.
 loaded: list[str] = []
@@ -59,7 +60,9 @@ def send_figures(link: Link) -> None:
     if readings:
         setting = os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE")
         preallocates = setting not in ("false", "False", "0")
-        link.send("xla_figures", {"devices": readings, "preallocates": preallocates})
+        assigned = (f"{name}={os.environ[name]}" for name in FRACTIONS if os.environ.get(name))
+        settings = {"preallocates": preallocates, "fraction": next(assigned, "")}
+        link.send("xla_figures", {"devices": readings, **settings})
 
 
 def report_figures(link: Link) -> None:

@@ -1,0 +1,101 @@
+//! What to try. What suits the cause comes first, and then the remedies with most bytes at stake.
+
+mod elsewhere;
+mod neighbours;
+mod occasions;
+mod owners;
+mod recoverable;
+mod settings;
+
+use std::cmp::Reverse;
+
+use itertools::Itertools;
+
+use super::case::Case;
+use crate::model::{Bytes, Cause, Trial, Verdict};
+use crate::query::Study;
+use crate::store::History;
+
+/// More than this many would bury the best.
+const MOST_PIECES: usize = 4;
+const HOLD_LESS: &str = "Hold less at once: lower the batch size if it is above 1, shrink the \
+    inputs, use narrower types, or free intermediates sooner.";
+const HOLD_LESS_IN_THE_LAB: &str = "Hold less at once: free something first, or ask for less.";
+const ONE_BUFFER: &str =
+    "Make that one buffer smaller: split the work, or look for a broadcast or a wrong shape.";
+
+/// What surrounds a failure.
+pub struct Setting<'a> {
+    pub history: &'a History,
+    pub study: &'a Study,
+    /// Of the failure in its track.
+    pub index: usize,
+    pub trial: &'a Trial,
+}
+
+/// A remedy, with the most that it can win.
+pub struct Lever {
+    pub stake: Bytes,
+    pub advice: String,
+}
+
+/// The levers that would cover the shortfall, the strongest first.
+fn strong_enough(mut levers: Vec<Lever>, verdict: &Verdict) -> Vec<String> {
+    let shortfall = verdict.shortfall_bytes.unwrap_or_default();
+    levers.retain(|lever| !lever.stake.is_zero() && lever.stake >= shortfall);
+    levers.sort_by_key(|lever| Reverse(lever.stake));
+    levers.into_iter().map(|lever| lever.advice).collect()
+}
+
+fn for_the_device(verdict: &mut Verdict, case: &Case, setting: &Setting) -> Vec<String> {
+    let cause = verdict.cause;
+    let settings = settings::advice(verdict, case, setting.trial);
+    let stores = recoverable::levers(verdict, case, setting.trial);
+    let occasion = occasions::advice(cause, case);
+    let mut advice = Vec::new();
+    if cause == Cause::OversizedRequest {
+        advice.extend(settings.leading);
+        advice.extend(owners::for_one_request(case));
+        advice.extend(occasion);
+        if advice.is_empty() || case.circumstances.occasion.is_none() {
+            advice.push(ONE_BUFFER.into());
+        }
+        advice.extend(occasions::to_see_the_shapes(case));
+        return advice;
+    }
+    // Any other remedy only puts off the failure that a leak brings.
+    advice.extend(strong_enough(Vec::from_iter(owners::leak(case, setting)), verdict));
+    if cause == Cause::OtherProcess {
+        advice.extend(neighbours::advice(verdict, case, setting));
+    }
+    advice.extend(strong_enough(Vec::from_iter(recoverable::private_pools(case)), verdict));
+    advice.extend(settings.leading);
+    advice.extend(occasion);
+    let levers = stores.into_iter().chain(owners::levers(case, setting)).collect();
+    advice.extend(strong_enough(levers, verdict));
+    if advice.is_empty() {
+        advice.push(if case.is_in_the_lab() { HOLD_LESS_IN_THE_LAB } else { HOLD_LESS }.into());
+    }
+    // What was tried is told, however many remedies come before it.
+    advice.truncate(MOST_PIECES - settings.trailing.len().min(1));
+    advice.extend(settings.trailing);
+    advice
+}
+
+/// Gives a verdict its advice and warnings, and the evidence that they rest on.
+pub fn advise(verdict: &mut Verdict, case: &Case, setting: &Setting) {
+    let advice = match verdict.cause {
+        Cause::OversizedRequest
+        | Cause::DeviceFull
+        | Cause::OtherProcess
+        | Cause::Fragmentation
+        | Cause::AllocatorLimit => for_the_device(verdict, case, setting),
+        Cause::AddressSpace => elsewhere::for_addresses(case),
+        Cause::PinnedHost => elsewhere::for_pinned_memory(case),
+        Cause::HostMemory => elsewhere::for_host_memory(case),
+        Cause::Undetermined => elsewhere::for_undetermined(case),
+        Cause::None => occasions::advice(Cause::None, case),
+    };
+    verdict.advice = advice.into_iter().unique().collect();
+    verdict.warnings.extend(settings::against_the_message(verdict.cause, case));
+}

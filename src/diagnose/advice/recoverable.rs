@@ -1,0 +1,149 @@
+//! Device memory that the program was not using at a failure, and how to get it back.
+
+use std::cmp::Reverse;
+
+use super::Lever;
+use crate::diagnose::case::Case;
+use crate::model::{
+    Basis, Bytes, Cause, FastMap, Framework, GIB, Kind, Pool, PoolKind, State, Trial, Verdict,
+};
+use crate::store::Moment;
+
+/// Less than this is ordinary slack, unless it would have served the request.
+const WORTH_A_WORD: Bytes = Bytes::mib(64);
+/// From this share of the card on, private pools or other libraries are a cause.
+const REAL_SHARE: f64 = 0.10;
+/// A context and the usual libraries take less than this.
+const MOST_OVERHEAD: Bytes = Bytes(3 * GIB.0);
+
+struct Store {
+    size: Bytes,
+    fact: String,
+    lever: Option<Lever>,
+}
+
+fn pending_frees(size: Bytes) -> Store {
+    let advice = "Synchronise that stream first, or allocate on it: a stream may reuse its own \
+                  pending frees.";
+    Store {
+        size,
+        fact: format!(
+            "{size} of what counts as used was freed on a stream that has not got there yet."
+        ),
+        lever: Some(Lever { stake: size, advice: advice.into() }),
+    }
+}
+
+/// What `empty_cache` would give back: whole segments with no block in them, or idle pages.
+fn releasable(moment: Moment, pool: &Pool) -> Bytes {
+    let objects = || moment.objects().map(|it| it.object).filter(|it| it.pool == pool.name);
+    let mut used = FastMap::<_, Bytes>::default();
+    for block in objects().filter(|object| object.kind == Kind::Block) {
+        *used.entry(block.parent).or_default() += block.size;
+    }
+    let mut releasable = Bytes::ZERO;
+    let mut in_windows = Bytes::ZERO;
+    for home in objects().filter(|it| it.kind != Kind::Block && it.private_pool().is_none()) {
+        match (home.kind, used.get(&Some(home.id))) {
+            (Kind::Segment, None) => releasable += home.committed,
+            (Kind::Window, Some(&inside)) => in_windows += inside,
+            _ => {}
+        }
+    }
+    releasable.beyond(in_windows)
+}
+
+fn idle_in(case: &Case, moment: Moment, pool: &Pool, size: Bytes, trial: &Trial) -> Option<Store> {
+    let name = moment.track.names.text(pool.name);
+    let lever = |stake, advice: String| Some(Lever { stake, advice });
+    let (reason, lever) = match pool.kind {
+        PoolKind::Cuda if !pool.destroyed => {
+            let how = if case.is_in_the_lab() { "`sync`" } else { "cudaDeviceSynchronize" };
+            let advice = format!("Synchronise first, with {how}.");
+            ("whose frees count only after a synchronise", lever(size, advice))
+        }
+        PoolKind::Torch => {
+            let stake = releasable(moment, pool);
+            let how = match case.is_in_the_lab() {
+                true => format!("`trim {name}`"),
+                false => "torch.cuda.empty_cache()".into(),
+            };
+            let advice =
+                format!("Empty its cache first, with {how}: that gives back up to {stake}.");
+            ("which only PyTorch can use", lever(stake, advice))
+        }
+        PoolKind::Xla => {
+            let variable = case.fraction_variable().unwrap_or_default();
+            let advice = format!("Give XLA less, with a lower {variable}.");
+            // With a history, its settings are tried instead.
+            (
+                "which XLA never gives back",
+                lever(size, advice).filter(|_| *trial == Trial::NoHistory),
+            )
+        }
+        _ => return None,
+    };
+    Some(Store { size, fact: format!("Pool {name} holds {size} idle, {reason}."), lever })
+}
+
+fn stores(case: &Case, moment: Moment, cause: Cause, trial: &Trial) -> Vec<Store> {
+    let asked = case.allocator.as_ref().map(|state| state.pool);
+    let objects = moment.objects().map(|alive| alive.object);
+    let pending =
+        objects.filter(|block| block.state == State::Pending && Some(block.pool) == asked);
+    let mut stores = vec![pending_frees(pending.map(|block| block.size).sum())];
+    if cause == Cause::DeviceFull {
+        for (pool, totals) in moment.pool_totals() {
+            if Some(pool.name) != asked {
+                stores.extend(idle_in(case, moment, pool, totals.idle(), trial));
+            }
+        }
+    }
+    let would_serve = |size: Bytes| !size.is_zero() && Some(size) >= case.requested;
+    stores.retain(|store| store.size >= WORTH_A_WORD || would_serve(store.size));
+    stores.sort_by_key(|store| Reverse(store.size));
+    stores
+}
+
+/// A message can show that the process holds far more than its allocator does.
+fn other_library(case: &Case) -> Option<Lever> {
+    let stake = case.own?.beyond(case.held()?);
+    let is_large = stake > MOST_OVERHEAD && stake.share_of(case.card()?) >= REAL_SHARE;
+    let advice = format!(
+        "Find what else in this process uses the GPU: {stake} is at stake. TensorFlow and JAX take \
+         most of the card as they start, unless TF_FORCE_GPU_ALLOW_GROWTH=true or \
+         XLA_PYTHON_CLIENT_PREALLOCATE=false is set."
+    );
+    (is_large && case.basis != Basis::Exact).then_some(Lever { stake, advice })
+}
+
+/// It also cites each store, even one that is too small to help.
+pub fn levers(verdict: &mut Verdict, case: &Case, trial: &Trial) -> Vec<Lever> {
+    let mut levers = Vec::from_iter(other_library(case));
+    if let Some(moment) = case.moment
+        && matches!(verdict.cause, Cause::DeviceFull | Cause::AllocatorLimit)
+    {
+        for store in stores(case, moment, verdict.cause, trial) {
+            verdict.cite([store.fact]);
+            levers.extend(store.lever);
+        }
+    }
+    levers
+}
+
+pub fn private_pools(case: &Case) -> Option<Lever> {
+    let stake = case.apart.private_held;
+    if stake.share_of(case.card()?) < REAL_SHARE {
+        return None;
+    }
+    let how = match case.circumstances.server {
+        Some(Framework::Vllm) => "Capture fewer CUDA graphs, or none with --enforce-eager",
+        Some(Framework::Sglang) => "Capture fewer CUDA graphs, with a lower --cuda-graph-max-bs",
+        _ => {
+            "Delete the CUDA graphs or MemPools that are done with, let graphs share one pool, or \
+             compile without mode=\"reduce-overhead\""
+        }
+    };
+    let advice = format!("{how}. Their private pools hold {stake}, which nothing else may use.");
+    Some(Lever { stake, advice })
+}

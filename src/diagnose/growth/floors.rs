@@ -1,0 +1,143 @@
+//! Growth by the low points of even slices, which a cache's growth and passing peaks leave alone.
+//! It serves where there are no stacks to tell iterations by: in scripts, totals and samples.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use super::{LONGEST_SCAN, Memory, SMALLEST_RISE, allocates};
+use crate::model::{Bytes, Finding, FindingKind, Kind, Pool, text};
+use crate::query::{Grouping, Site, holders};
+use crate::store::{Alive, Moment};
+
+/// A period is cut into this many slices, each with its own low point: its floor.
+pub const SLICES: usize = 10;
+/// Fewer allocations than this show no trend.
+const FEWEST_ALLOCATIONS: usize = 8;
+/// A rise that is over sooner than this may be start-up alone.
+const SHORTEST_POLLING: Duration = Duration::from_secs(3);
+
+/// A leak climbs from slice to slice at least this often. A cache grows in a jump or two.
+const FEWEST_CLIMBS: usize = 4;
+/// A climb gains more than one part in this many of the rise. Less is noise.
+const CLIMB_PARTS: u64 = 50;
+/// A leak still goes on: its last two slices gain one part in this many of the rise, and its
+/// second half one in that many. An even rise would give a quarter and a half.
+const LAST_SLICES_PARTS: u64 = 20;
+const SECOND_HALF_PARTS: u64 = 4;
+/// Blocks explain a rise if they hold one part in this many of it.
+const BLAME_PARTS: u64 = 4;
+/// A site's blocks pile up from this many on. Two may be one iteration's and the next one's.
+const FEWEST_IN_A_PILE: usize = 3;
+
+pub fn slice(whole: &Range<usize>, number: usize) -> Range<usize> {
+    let edge = |number| whole.start + whole.len() * number / SLICES;
+    edge(number)..edge(number + 1)
+}
+
+/// The rise, if the floors climb in many steps and still do at the end. The first slice is warm-up.
+pub fn steady_rise(floors: &[Bytes], least: Bytes) -> Option<Bytes> {
+    if floors.len() != SLICES {
+        return None;
+    }
+    let floors = &floors[1..];
+    let last = floors.len() - 1;
+    let gain_since = |slice: usize| floors[last].beyond(floors[slice]);
+    let rise = gain_since(0);
+    let climbs = floors.windows(2).filter(|pair| pair[1].beyond(pair[0]) > rise / CLIMB_PARTS);
+    let is_gradual = climbs.count() >= FEWEST_CLIMBS;
+    // A floor may dip below the one before it, but not below the one before that.
+    let never_sinks = floors.windows(3).all(|three| three[2] >= three[0]);
+    let goes_on = gain_since(last - 2) >= rise / LAST_SLICES_PARTS
+        && gain_since(last / 2) >= rise / SECOND_HALF_PARTS;
+    (rise >= least && is_gradual && never_sinks && goes_on).then_some(rise)
+}
+
+/// Over the whole period or, for a leak that began late, over its second half.
+pub fn windows(whole: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    let second_half = whole.start + whole.len() / 2..whole.end;
+    [whole, second_half].into_iter()
+}
+
+/// The most that any one pinned pool has gained. Such a pool grows with each larger copy, as a
+/// cache does.
+fn staging_growth(moment: Moment, since: usize) -> Bytes {
+    let gained = |pool: &Pool| {
+        let regions =
+            moment.objects().filter(|alive| alive.object.pool == pool.name && alive.born >= since);
+        regions.map(|alive| alive.object.committed).sum()
+    };
+    moment.pools().filter(|pool| pool.is_on_host()).map(gained).max().unwrap_or_default()
+}
+
+/// From the first allocation on, if there are enough to show a trend.
+fn since_first_allocation(moment: Moment) -> Option<Range<usize>> {
+    let events = (0..moment.position()).take(LONGEST_SCAN);
+    let mut early = events.filter(|&index| allocates(moment.track, index));
+    let start = early.next()?;
+    early.nth(FEWEST_ALLOCATIONS - 2).map(|_| start..moment.position())
+}
+
+/// The rise, and the events over which it was seen.
+fn rise_over(
+    moment: Moment,
+    memory: &Memory,
+    events: Range<usize>,
+) -> Option<(Bytes, Range<usize>)> {
+    windows(events).find_map(|window| {
+        let floors = (0..SLICES)
+            .filter_map(|number| moment.track.span(slice(&window, number)))
+            .map(|span| (memory.of_totals)(&span.low));
+        Some((steady_rise(&floors.collect::<Vec<_>>(), SMALLEST_RISE)?, window))
+    })
+}
+
+fn finding(memory: &Memory, rise: Bytes, blame: &str) -> Finding {
+    let summary = format!(
+        "{} memory keeps rising: its low points gained {rise} and have not levelled off.{blame}",
+        memory.words
+    );
+    Finding::new(FindingKind::Growth, memory.name, rise, summary)
+}
+
+/// For a pool of which only the total in use was polled.
+pub fn in_totals(moment: Moment, memory: &Memory) -> Option<Finding> {
+    let track = moment.track;
+    let events = since_first_allocation(moment)?;
+    // A program frees everything as it exits, which says nothing about whether it leaked.
+    let last = events.clone().rev().take(LONGEST_SCAN).find(|&index| allocates(track, index))?;
+    let (rise, window) = rise_over(moment, memory, events.start..last + 1)?;
+    let period = track.time_at(window.end) - track.time_at(window.start + 1);
+    (period >= SHORTEST_POLLING).then(|| finding(memory, rise, ""))
+}
+
+pub fn in_the_lab(moment: Moment, memory: &Memory) -> Option<Finding> {
+    let (rise, window) = rise_over(moment, memory, since_first_allocation(moment)?)?;
+    let after_warm_up = slice(&window, 1).start;
+    let staged = staging_growth(moment, after_warm_up);
+    if memory.kind != Kind::Block && staged > rise.beyond(staged) {
+        return None;
+    }
+    let site = |block: Alive<'_>| {
+        let is_survivor = block.object.kind == memory.kind && block.born >= after_warm_up;
+        is_survivor.then(|| Site::nearest_own(&moment.track.names, block.object))
+    };
+    let survivors = holders(moment, Grouping::Site, site);
+    let repeated = survivors
+        .iter()
+        .find(|site| site.count >= FEWEST_IN_A_PILE && site.size >= rise / BLAME_PARTS);
+    let kept: Bytes = survivors.iter().map(|site| site.size).sum();
+    let blame = match (repeated, survivors.as_slice()) {
+        (Some(site), _) => {
+            let blocks = text::count(site.count, "block");
+            format!(" {} still holds {} in {blocks}.", site.key, site.size)
+        }
+        (None, [first, second, _, ..]) => {
+            format!(" {kept} is still held by {}, {} and others.", first.key, second.key)
+        }
+        _ => String::new(),
+    };
+    Some(Finding {
+        site: repeated.map(|site| site.key.to_string()),
+        ..finding(memory, rise, &blame)
+    })
+}

@@ -1,0 +1,174 @@
+//! A leak is memory that survives iterations. This says how much, how fast, and what to do.
+
+use std::time::Duration;
+
+use super::piles::{Finder, Pile};
+use super::rounds::Rounds;
+use super::{LONGEST_SCAN, Memory, SMALLEST_RISE, allocates};
+use crate::model::{Bytes, Finding, FindingKind, Kind, Phase, format_duration, text};
+use crate::query::{Site, Study, Whence, account};
+use crate::store::{Moment, Track};
+
+/// Events that had no times are shown a microsecond apart, and no real iteration is that quick.
+const SHORTEST_ITERATION: Duration = Duration::from_micros(200);
+/// The results of a forward pass are a few blocks, and its graph is many.
+const FEWEST_IN_A_GRAPH: usize = 3;
+
+/// The positions at which to look for survivors: where the work ends, and where training did.
+fn ends(moment: Moment, study: &Study, failure: Option<usize>) -> [Option<usize>; 2] {
+    let track = moment.track;
+    let position = failure.unwrap_or(moment.position());
+    // A program frees everything as it exits, but a snapshot is taken while it lives.
+    let last_request = || (0..position).rev().take(LONGEST_SCAN).find(|&it| allocates(track, it));
+    let of_work = match failure {
+        None if track.info.covers.samples => last_request().map(|index| index + 1),
+        _ => Some(position),
+    };
+    let passes =
+        study.stages().filter(|(it, events)| it.phase == Phase::Backward && events.end < position);
+    [of_work, passes.last().map(|(_, events)| events.end)]
+}
+
+/// What the memory can rise to: the allocator's limit, or what was free beside it.
+fn capacity(track: &Track, pile: &Pile) -> Option<Bytes> {
+    let ledger = track.seek(pile.events().end);
+    let moment = track.moment(&ledger);
+    let card = account(moment).card;
+    let on_the_card = card.free.map(|free| free + moment.totals().committed).or(card.total);
+    let pool = moment.pools().find(|pool| pool.name == pile.blocks[0].object.pool);
+    on_the_card.into_iter().chain(pool.and_then(|pool| pool.limit)).min()
+}
+
+struct Leak<'a> {
+    rounds: Rounds<'a>,
+    /// The largest first.
+    piles: Vec<Pile<'a>>,
+}
+
+impl Leak<'_> {
+    fn main(&self) -> &Pile<'_> {
+        &self.piles[0]
+    }
+
+    fn gain(&self) -> Bytes {
+        self.piles.iter().map(|pile| pile.gain).sum()
+    }
+
+    /// Those over which it has gained.
+    fn iterations(&self) -> u64 {
+        let main = self.main();
+        let rounds = main.repeats().unwrap_or(usize::MAX).min(main.rounds.len()) - 1;
+        let passes = self.rounds.backward_passes(main.events());
+        (if passes > 1 { passes } else { rounds }).max(1) as u64
+    }
+
+    /// Until an iteration's peak no longer fits.
+    fn left(&self, per_iteration: Bytes) -> Option<(u64, Option<Duration>)> {
+        let track = self.rounds.track;
+        let main = self.main();
+        let room = capacity(track, main)?.beyond(track.span(main.last_round())?.high.used);
+        let iterations = room.0.checked_div(per_iteration.0)?;
+        // The first round may hold start-up.
+        let period = track.time_at(main.events().end + 1) - track.time_at(main.rounds[1] + 1);
+        let each = period.div_f64(self.iterations().saturating_sub(1).max(1) as f64);
+        let time = Duration::try_from_secs_f64(each.as_secs_f64() * iterations as f64).ok();
+        Some((iterations, time.filter(|_| each >= SHORTEST_ITERATION)))
+    }
+
+    /// What a look at the program found to hold the newest block that it knew.
+    fn keeper(&self) -> Option<(&str, bool)> {
+        let track = self.rounds.track;
+        let notes = self.main().blocks.iter().filter_map(|it| track.annotation(it.object.id));
+        let keepers = notes.map(|note| (track.names.text(note.held_because), note.is_garbage));
+        keepers.rev().find(|(keeper, _)| !keeper.is_empty())
+    }
+
+    fn keeps_graphs(&mut self) -> bool {
+        let rounds = self.piles[0].rounds.len();
+        let mut in_forward = 0;
+        for pile in &self.piles {
+            if self.rounds.phase_at(pile.rounds[0]) == Some(Phase::Forward) {
+                in_forward += pile.blocks.len();
+            }
+        }
+        in_forward >= rounds * FEWEST_IN_A_GRAPH
+    }
+
+    fn advice(&mut self, site: &str, memory: &Memory) -> String {
+        if self.keeper().is_some_and(|(_, is_garbage)| is_garbage) {
+            "Call gc.collect() in the loop, or break the reference cycle.".into()
+        } else if memory.kind != Kind::Block {
+            format!("Reuse one pinned buffer at {site}, or let each go after its copy.")
+        } else if self.keeps_graphs() {
+            format!(
+                "Stop keeping the autograd graph of {site}: keep its result's .item() or \
+                 .detach(), or run it under torch.no_grad()."
+            )
+        } else {
+            format!("Stop keeping what {site} makes in each iteration, or move it to the host.")
+        }
+    }
+
+    fn finding(&mut self, memory: &Memory, has_failed: bool) -> Finding {
+        let names = &self.rounds.track.names;
+        let sample = self.piles[0].blocks[0].object;
+        // A leak is named by the user's own line, since that is what holds on to the blocks.
+        let site = Site::nearest_own(names, sample);
+        let whence = Whence::of_kept(names, sample);
+        let advice = self.advice(&site.to_string(), memory);
+        let of_site =
+            || self.piles.iter().filter(|it| Site::nearest_own(names, it.blocks[0].object) == site);
+        let held: Bytes = of_site().map(Pile::held).sum();
+        let blocks = text::count(of_site().map(|pile| pile.blocks.len()).sum::<usize>(), "block");
+        let per_iteration = self.gain() / self.iterations();
+        let comma = if whence.caller.is_some() { "," } else { "" };
+        let mut summary = format!(
+            "{} memory keeps rising, by {per_iteration} an iteration over {} of them. \
+             {whence}{comma} still holds {held} in {blocks}.",
+            memory.words,
+            self.iterations()
+        );
+        if let Some((keeper, _)) = self.keeper() {
+            summary += &format!(" They are kept alive by {keeper}.");
+        }
+        let left = self.left(per_iteration).filter(|_| !has_failed && memory.kind == Kind::Block);
+        if let Some((iterations, time)) = left {
+            let time = time.map(|time| format!(", or about {}", format_duration(time)));
+            let iterations = text::count(iterations, "iteration");
+            summary += &format!(
+                " At that rate there is room for {iterations} more{}.",
+                time.unwrap_or_default()
+            );
+        }
+        Finding {
+            site: Some(site.to_string()),
+            bytes_per_iteration: Some(per_iteration),
+            iterations_left: left.map(|(iterations, _)| iterations),
+            seconds_left: left.and_then(|(_, time)| Some(time?.as_secs())),
+            advice: Some(advice),
+            ..Finding::new(FindingKind::Growth, memory.name, self.gain(), summary)
+        }
+    }
+}
+
+pub fn find(
+    moment: Moment,
+    study: &Study,
+    memory: &Memory,
+    failure: Option<usize>,
+) -> Option<Finding> {
+    let track = moment.track;
+    if (memory.of_totals)(&track.highest_up_to(moment.position())) < SMALLEST_RISE {
+        return None;
+    }
+    let [of_work, of_training] = ends(moment, study, failure);
+    let leak_at = |end: Option<usize>, must_train: bool| {
+        let end = end.filter(|&end| track.is_whole(end))?;
+        let mut finder = Finder { rounds: Rounds::new(track, study), memory, end };
+        let mut piles = finder.leaking();
+        piles.retain(|pile| !must_train || finder.rounds.backward_passes(pile.events()) > 1);
+        Some(Leak { rounds: finder.rounds, piles }).filter(|leak| leak.gain() >= SMALLEST_RISE)
+    };
+    let mut leak = leak_at(of_work, false).or_else(|| leak_at(of_training, true))?;
+    Some(leak.finding(memory, failure.is_some()))
+}

@@ -1,0 +1,253 @@
+//! The blocks that one stack leaves behind, round after round.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+use std::time::Duration;
+
+use itertools::Itertools;
+
+use super::rounds::Rounds;
+use super::{LONGEST_SCAN, Memory, SMALLEST_RISE};
+use crate::model::{Bytes, Kind, Object, OriginId, Phase, PoolKind, State};
+use crate::store::{Alive, Track};
+
+/// The first round is warm-up. Rounds that backward passes divide are surely iterations, and with
+/// less evidence it takes more of them.
+const FEWEST_TRAINING_ROUNDS: usize = 4;
+const FEWEST_ROUNDS: usize = 6;
+const FEWEST_BLIND_ROUNDS: usize = 8;
+/// Without stacks, a pile must also be this share of the peak. Compiled functions leave small ones.
+const BLIND_SHARE: f64 = 0.05;
+/// Without stacks, anything quicker than this may be one forward pass.
+const LONGEST_PASS: Duration = Duration::from_secs(3);
+/// A leak repeats a few sizes. More than this many suggest a model's tensors.
+const MOST_LEAKED_SIZES: usize = 3;
+/// A pile has stopped growing once the program has gone on for this many of its longest rounds.
+const ROUNDS_MISSED: usize = 3;
+/// So many of the largest stacks and single blocks are looked at.
+const MOST_STACKS: usize = 128;
+const MOST_SINGLE_BLOCKS: usize = 8;
+
+pub struct Pile<'a> {
+    /// The oldest first.
+    pub blocks: Vec<Alive<'a>>,
+    /// The event that begins each round. These are like points of the loop.
+    pub rounds: Vec<usize>,
+    /// What it has gained since its first round.
+    pub gain: Bytes,
+}
+
+impl Pile<'_> {
+    pub fn held(&self) -> Bytes {
+        self.blocks.iter().map(|block| block.object.size).sum()
+    }
+
+    /// From its first round to its last.
+    pub fn events(&self) -> Range<usize> {
+        self.rounds[0]..self.rounds[self.rounds.len() - 1]
+    }
+
+    pub fn last_round(&self) -> Range<usize> {
+        self.rounds[self.rounds.len() - 2]..self.events().end
+    }
+
+    /// How often its commonest size comes, if it has only a few. One call may give several results.
+    pub fn repeats(&self) -> Option<usize> {
+        let counts = self.blocks.iter().map(|block| block.object.requested).counts();
+        let is_regular = counts.len() <= MOST_LEAKED_SIZES && self.blocks.len() > 1;
+        counts.into_values().max().filter(|_| is_regular)
+    }
+}
+
+/// Blocks without a stack are told apart by their sizes.
+fn key_of(track: &Track, object: &Object) -> (OriginId, Option<Bytes>) {
+    let is_blind = track.names.frames(object.origin).next().is_none();
+    (object.origin, is_blind.then_some(object.requested))
+}
+
+fn births<'a>(
+    track: &'a Track,
+    events: Range<usize>,
+    like: &'a Object,
+) -> impl DoubleEndedIterator<Item = Alive<'a>> {
+    let key = key_of(track, like);
+    events.filter_map(move |born| match track.versions(born) {
+        (None, Some(object)) if object.origin == like.origin && object.kind == like.kind => {
+            (key_of(track, object) == key && !track.is_restated(born))
+                .then_some(Alive { object, born })
+        }
+        _ => None,
+    })
+}
+
+/// Whether the same stack had built up as much before, and let it go: a sawtooth, or a full queue.
+fn was_released_before(track: &Track, pile: &Pile) -> bool {
+    let start = pile.rounds[0];
+    let earlier = births(track, start.saturating_sub(LONGEST_SCAN)..start, pile.blocks[0].object);
+    let ends =
+        |block: Alive| [(block.born, 1), (track.removal(block.born).unwrap_or(usize::MAX), -1)];
+    let counts = earlier.flat_map(ends).sorted().scan(0_isize, |alive, (_, change)| {
+        *alive += change;
+        Some(*alive)
+    });
+    counts.max().is_some_and(|most| most.unsigned_abs() * 2 >= pile.blocks.len())
+}
+
+pub struct Finder<'a> {
+    pub rounds: Rounds<'a>,
+    pub memory: &'a Memory,
+    /// The position at which the program's work ends.
+    pub end: usize,
+}
+
+impl<'a> Finder<'a> {
+    fn track(&self) -> &'a Track {
+        self.rounds.track
+    }
+
+    fn survivors(&self) -> Vec<Alive<'a>> {
+        let track = self.track();
+        let counts = |block: &Alive| {
+            block.object.kind == self.memory.kind
+                && block.object.state != State::Pending
+                && !track.is_restated(block.born)
+        };
+        let survivors = track.alive_at(self.end).filter(counts).sorted_by_key(|block| block.born);
+        // A pinned pool grows with each larger copy, as a cache does. Only new pools pile up.
+        let own_pool = |block: &Alive| match track.pool_kind(block.object.pool) {
+            Some(PoolKind::XlaHost) => Ok(block.object.pool),
+            _ => Err(block.born),
+        };
+        survivors.unique_by(own_pool).collect()
+    }
+
+    fn pile_of(&mut self, blocks: Vec<Alive<'a>>) -> Pile<'a> {
+        let mut rounds = vec![blocks[0].born];
+        let mut gain = Bytes::ZERO;
+        for (before, block) in blocks.iter().tuple_windows() {
+            if self.rounds.are_apart(before.born, block.born) {
+                rounds.push(block.born);
+            }
+            if rounds.len() > 1 {
+                gain += block.object.size;
+            }
+        }
+        Pile { blocks, rounds, gain }
+    }
+
+    /// One block that each round replaces by a larger one, as `torch.cat` does.
+    fn swelling(&mut self, last: Alive<'a>) -> Option<Pile<'a>> {
+        let track = self.track();
+        if self.rounds.phase_at(last.born) != Some(Phase::Between) {
+            return None;
+        }
+        let mut oldest = last;
+        let mut rounds = vec![last.born];
+        for block in
+            births(track, last.born.saturating_sub(LONGEST_SCAN)..last.born, last.object).rev()
+        {
+            let is_replaced = track.removal(block.born).is_some_and(|died| died > oldest.born);
+            if !is_replaced || block.object.requested >= oldest.object.requested {
+                break;
+            }
+            oldest = block;
+            rounds.push(block.born);
+        }
+        rounds.reverse();
+        let gain = last.object.requested - oldest.object.requested;
+        (rounds.len() >= FEWEST_BLIND_ROUNDS).then_some(Pile { blocks: vec![last], rounds, gain })
+    }
+
+    fn has_enough_rounds(&self, pile: &Pile) -> bool {
+        let track = self.track();
+        let sample = pile.blocks[0].object;
+        let rounds = pile.rounds.len();
+        if rounds < FEWEST_TRAINING_ROUNDS {
+            return false;
+        }
+        if self.rounds.backward_passes(pile.events()) + 1 >= FEWEST_TRAINING_ROUNDS {
+            return true;
+        }
+        if key_of(track, sample).1.is_none() {
+            return pile.repeats().unwrap_or(rounds).min(rounds) >= FEWEST_ROUNDS;
+        }
+        let peak = (self.memory.of_totals)(&track.highest_up_to(self.end));
+        let period = track.time_at(pile.events().end) - track.time_at(pile.events().start);
+        let may_be_one_pass =
+            track.pool_kind(sample.pool) == Some(PoolKind::Torch) && period < LONGEST_PASS;
+        rounds >= FEWEST_BLIND_ROUNDS && pile.gain.share_of(peak) >= BLIND_SHARE && !may_be_one_pass
+    }
+
+    fn frees_meanwhile(&self, pile: &Pile) -> bool {
+        let mut events = pile.events().rev().take(LONGEST_SCAN);
+        events.any(|index| matches!(self.track().versions(index), (Some(_), None)))
+    }
+
+    /// Many sizes, with no work done on them.
+    fn is_loading(&self, pile: &Pile) -> bool {
+        let stage = self.rounds.study.stage_at(pile.events().end);
+        let is_before_the_loop = stage.is_some_and(|stage| stage.phase == Phase::Setup);
+        let has_many_sizes = pile.blocks.len() > 1 && pile.repeats().is_none();
+        has_many_sizes && (is_before_the_loop || !self.frees_meanwhile(pile))
+    }
+
+    /// A cache fills and then stops, while the loop goes on.
+    fn goes_on(&self, pile: &Pile) -> bool {
+        let longest = pile.rounds.iter().tuple_windows().map(|(a, b)| b - a).max().unwrap_or(0);
+        let since = self.end - pile.events().end;
+        // A little work of another kind may follow the loop.
+        let is_nearly_all =
+            since <= pile.events().len() / ROUNDS_MISSED && self.frees_meanwhile(pile);
+        since <= longest * ROUNDS_MISSED || (is_nearly_all && !self.is_skipped_since(pile))
+    }
+
+    /// Whether the stack has gone on asking, and has kept nothing more.
+    fn is_skipped_since(&self, pile: &Pile) -> bool {
+        let last = pile.events().end;
+        let later = last + 1..self.end.min(last + LONGEST_SCAN);
+        let passes = self.rounds.backward_passes(last..self.end);
+        passes >= ROUNDS_MISSED
+            || births(self.track(), later, pile.blocks[0].object).count()
+                >= pile.rounds.len() / ROUNDS_MISSED
+    }
+
+    /// Memory that only moves from one owner to another is no leak.
+    fn raises_the_floor(&self, pile: &Pile) -> bool {
+        let floor = |events| self.track().span(events).map(|it| (self.memory.of_totals)(&it.low));
+        let floors = floor(pile.rounds[0]..pile.rounds[1]).zip(floor(pile.last_round()));
+        floors.is_some_and(|(first, last)| last.beyond(first) >= pile.gain / 2)
+    }
+
+    fn is_leak(&self, pile: &Pile) -> bool {
+        self.has_enough_rounds(pile)
+            && !self.is_loading(pile)
+            && self.goes_on(pile)
+            && self.raises_the_floor(pile)
+            && (pile.blocks.len() == 1 || !was_released_before(self.track(), pile))
+    }
+
+    /// The largest gain first.
+    pub fn leaking(&mut self) -> Vec<Pile<'a>> {
+        let track = self.track();
+        let by_stack =
+            self.survivors().into_iter().into_group_map_by(|it| key_of(track, it.object));
+        let size = |blocks: &Vec<Alive>| blocks.iter().map(|it| it.object.size).sum::<Bytes>();
+        let largest =
+            by_stack.into_values().sorted_by_cached_key(|it| (Reverse(size(it)), it[0].born));
+        let (many, few): (Vec<_>, Vec<_>) =
+            largest.partition(|it| it.len() >= FEWEST_TRAINING_ROUNDS);
+        let mut piles = Vec::new();
+        for blocks in many.into_iter().take(MOST_STACKS) {
+            piles.push(self.pile_of(blocks));
+        }
+        let singles = few.into_iter().filter_map(|blocks| blocks.last().copied());
+        let is_large =
+            |it: &Alive| it.object.kind == Kind::Block && it.object.size >= SMALLEST_RISE;
+        for block in singles.filter(is_large).take(MOST_SINGLE_BLOCKS) {
+            piles.extend(self.swelling(block));
+        }
+        piles.retain(|pile| self.is_leak(pile));
+        piles.sort_by_key(|pile| Reverse(pile.gain));
+        piles
+    }
+}

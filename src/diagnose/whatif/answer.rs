@@ -1,0 +1,217 @@
+//! Puts the rows of a what-if in order, and says what they come to.
+
+use super::check::Check;
+use super::error::WhatIfError;
+use super::question::{Asked, Question};
+use super::replay::{Stage, fraction_for};
+use super::row::Row;
+use super::search::Search;
+use super::workload::{Bounds, Detail, Setup, Workload};
+use super::{torch, xla};
+use crate::model::{Answer, Bytes, TorchSettings, Trial};
+
+/// Less than this outside the allocator is no more than a library's scratch memory.
+const NOTABLE_OUTSIDE: Bytes = Bytes::mib(64);
+
+/// The recorded settings under the question's limit. The recorded limit belongs to the recorded
+/// card and settings, and does not carry over to others.
+fn recorded_as_asked(workload: &Workload, question: &Question) -> Setup {
+    let is_same_run = question.card.is_none() && question.asked.is_none();
+    let limit_for = |own: Option<Bytes>| question.limit.or(own.filter(|_| is_same_run));
+    match workload.caches[0].setup.clone() {
+        Setup::Torch { conf, limit } => Setup::Torch { conf, limit: limit_for(limit) },
+        Setup::Xla { limit, preallocates } => {
+            let limit = question.limit.or(limit.filter(|_| question.card.is_none()));
+            Setup::Xla { limit, preallocates }
+        }
+    }
+}
+
+/// The one setup that the question names, if it names one.
+fn setup_asked(
+    base: &Setup,
+    question: &Question,
+    bounds: Bounds,
+) -> Result<Option<Setup>, WhatIfError> {
+    let limit = question.limit;
+    let card = || bounds.card.ok_or(WhatIfError::XlaNeedsCard);
+    let preallocates = !matches!(base, Setup::Xla { preallocates: false, .. });
+    Ok(match (&question.asked, base) {
+        (Some(Asked::Torch(conf)), _) => {
+            let has_fraction = TorchSettings::recorded(conf).0.fraction.is_some();
+            if has_fraction && bounds.card.or(bounds.room).or(limit).is_none() {
+                return Err(WhatIfError::TorchNeedsCard);
+            }
+            Some(Setup::Torch { conf: conf.clone(), limit })
+        }
+        (Some(Asked::Xla(..)), _) | (None, Setup::Xla { .. }) if limit.is_some() => {
+            card().map(|_| Some(Setup::Xla { limit, preallocates }))?
+        }
+        (Some(Asked::Xla(_, fraction)), _) => {
+            Some(xla::with_fraction(card()?, *fraction, preallocates))
+        }
+        (None, Setup::Xla { .. }) => card().map(|_| None)?,
+        (None, Setup::Torch { .. }) => None,
+    })
+}
+
+struct Comparison<'a> {
+    check: Check<'a>,
+    /// The one that the question sets.
+    stage: Stage<'a>,
+    /// The recorded settings on that stage.
+    own: Row,
+    /// The best first.
+    rows: Vec<Row>,
+}
+
+impl Comparison<'_> {
+    fn is_recorded(&self, row: &Row) -> bool {
+        let workload = self.stage.workload;
+        let own = &workload.caches[row.cache].setup;
+        match (&row.setup, own) {
+            _ if workload.detail == Detail::PlainRequests => false,
+            (Setup::Torch { conf, limit }, Setup::Torch { conf: own, .. }) => {
+                torch::is_same(conf, own) && *limit == self.own.limit()
+            }
+            (setup, Setup::Xla { limit, .. }) => limit.is_some() && setup == own,
+            _ => false,
+        }
+    }
+
+    /// Searches for the best row and the recorded one. Where none fits, the peaks are only where
+    /// each stopped and rank nothing, so it searches for all and ranks them by the result.
+    fn find_smallest_limits(&mut self) {
+        let none_fits = self.rows.iter().all(|row| !row.outcome.fits);
+        for rank in 0..self.rows.len() {
+            let row = &self.rows[rank];
+            if rank == 0 || none_fits || self.is_recorded(row) {
+                let found = torch::smallest_limit(self.stage, row);
+                self.rows[rank].smallest_limit = found.or(row.smallest_limit);
+            }
+        }
+        if none_fits {
+            self.rows.sort_by_key(|row| row.smallest_limit.unwrap_or(Bytes::MAX));
+        }
+    }
+
+    fn need_in_words(&self, row: &Row, is_best: bool) -> Option<String> {
+        let workload = self.stage.workload;
+        let least = row.smallest_limit?;
+        let has_failed = workload.failure.is_some();
+        let Setup::Torch { conf, .. } = &row.setup else {
+            let fraction = fraction_for(row.limit(), self.stage.bounds.card?);
+            let does = if has_failed { "gets past the failure" } else { "fits" };
+            return Some(format!(
+                "The smallest fraction that {does} is {fraction:.2}: a limit of {least}."
+            ));
+        };
+        let which = match (is_best, self.is_recorded(row)) {
+            (true, true) => "The recorded settings are the best: with them".into(),
+            (true, false) if conf.is_empty() => "With the default settings".into(),
+            (true, false) => format!("With {conf}"),
+            (false, true) => "With the recorded settings".to_owned(),
+            (false, false) => return None,
+        };
+        let does = if has_failed { "getting past the failure takes" } else { "the run fits in" };
+        let beside = match workload.most_outside {
+            outside if outside >= NOTABLE_OUTSIDE => format!(" and {outside} outside the cache"),
+            _ => String::new(),
+        };
+        let excess = if row.outcome.fits { "" } else { " That is more than it had." };
+        Some(format!("{which} {does} {least}, plus the context{beside}.{excess}"))
+    }
+
+    fn conclusion(&self, is_survey: bool) -> Vec<String> {
+        let workload = self.stage.workload;
+        let needs =
+            self.rows.iter().enumerate().map(|(rank, row)| self.need_in_words(row, rank == 0));
+        let mut sentences: Vec<_> = needs.flatten().collect();
+        let floor = workload.caches[0].peak_requested;
+        let with_refused = workload.failure.map_or("", |_| ", with the refused request");
+        match (&self.own.setup, self.stage.bounds.card) {
+            _ if workload.detail == Detail::FinalState => {}
+            (Setup::Xla { .. }, Some(card)) if is_survey && sentences.is_empty() => {
+                sentences.push(format!(
+                    "No fraction fits: {floor} is alive at once{with_refused}, on a card of {card}."
+                ));
+            }
+            (Setup::Xla { .. }, _) => {}
+            (Setup::Torch { .. }, _) => sentences.push(format!(
+                "No setting can go below {floor}, the most that was alive at once{with_refused}."
+            )),
+        }
+        sentences
+    }
+
+    /// The row to recommend. It must do better than the recorded settings, by more than the
+    /// replay's own error.
+    fn recommended(&self, cures: &[Row]) -> Option<Row> {
+        let workload = self.stage.workload;
+        let best = self.rows.first().filter(|best| best.outcome.fits && !self.is_recorded(best));
+        let own = self.own.outcome;
+        match workload.detail {
+            // The share that holds so many bytes follows by arithmetic, and needs no history.
+            Detail::Sizes => best.filter(|best| best.smallest_limit.is_some()).cloned(),
+            Detail::History if self.check.reproduces() => {
+                let saved = |best: &Row| own.peak_committed.beyond(best.outcome.peak_committed);
+                let best = best.filter(|best| !own.fits || saved(best) > self.check.error());
+                cures.first().filter(|_| own.spare.is_none()).or(best).cloned()
+            }
+            _ => None,
+        }
+    }
+}
+
+pub fn compare(workload: &Workload, question: &Question) -> Result<Answer, WhatIfError> {
+    let check = Check::of(workload);
+    let card = question.card.map(|card| Bounds { room: Some(card.room), card: Some(card.total) });
+    let stage = Stage { bounds: card.unwrap_or(workload.bounds), ..check.stage };
+    let base = recorded_as_asked(workload, question);
+    let asked = setup_asked(&base, question, stage.bounds)?;
+    let is_same_run = stage.bounds == workload.bounds && base == workload.caches[0].setup;
+    let outcome = if is_same_run { check.own } else { stage.replay(0, &base) };
+    let own = Row { cache: 0, setup: base, outcome, smallest_limit: None };
+
+    let is_survey = asked.is_none();
+    let mut search = if is_survey { Search::on(stage, &own.setup) } else { Search::default() };
+    let trial = if is_survey && is_same_run { search.trial(check) } else { Trial::NotMade };
+    let mut rows = std::mem::take(&mut search.rows);
+    match asked {
+        Some(setup) => rows.push(Row::of(stage, 0, setup)),
+        None if rows.iter().any(|row| row.cache == 0 && row.setup == own.setup) => {}
+        None => rows.insert(0, own.clone()),
+    }
+    rows.sort_by_key(Row::rank);
+    let mut comparison = Comparison { check, stage, own, rows };
+    if is_survey && workload.detail != Detail::FinalState {
+        comparison.find_smallest_limits();
+    }
+
+    let recommended = comparison.recommended(&search.cures);
+    let variant = |row: &Row| row.variant(stage, comparison.is_recorded(row));
+    // A smaller share for XLA saves nothing that the program wants.
+    let is_news = |best: &&Row| workload.failure.is_none() && best.smallest_limit != best.limit();
+    let saving = recommended.as_ref().filter(is_news);
+    let mut caveats = workload.caveats.clone();
+    if workload.detail == Detail::History && !check.reproduces() {
+        caveats.push("The replay does not reproduce the run, so no setting is advised.".into());
+    }
+    let is_torch = |row: &Row| matches!(row.setup, Setup::Torch { .. });
+    let was_torch = is_torch(&comparison.own) && workload.detail != Detail::PlainRequests;
+    if !was_torch && comparison.rows.iter().any(|row| row.cache == 0 && is_torch(row)) {
+        let caveat = "PyTorch did not serve these requests. The rows show what its cache would \
+                      make of them.";
+        caveats.push(caveat.into());
+    }
+    Ok(Answer {
+        fidelity: check.in_words(),
+        variants: comparison.rows.iter().map(variant).collect(),
+        conclusion: comparison.conclusion(is_survey),
+        line_to_paste: recommended.as_ref().and_then(|row| row.line_to_paste(stage)),
+        saving: saving.and_then(|best| variant(best).gain_over(&variant(&comparison.own))),
+        trial: workload.failure.map(|index| (index, trial)),
+        floor: workload.caches[0].peak_requested,
+        caveats,
+    })
+}

@@ -1,0 +1,286 @@
+//! Makes a track into a workload: which allocators it had, and how much room.
+
+use std::cmp::Reverse;
+use std::num::NonZeroU32;
+use std::ops::Range;
+
+use super::error::WhatIfError;
+use super::gather::Gatherer;
+use super::workload::{Bounds, Cache, Detail, Route, Setup, Workload};
+use crate::diagnose::case::{Case, DRIVER_SLACK, position_of_state};
+use crate::model::{
+    Bytes, Change, FastMap, FractionVariable, Framework, GIB, Kind, Limit, ObjectId, Pool,
+    PoolKind, Refusal, Refusals, Resource, Symbol, Timing, TorchSettings,
+};
+use crate::store::Track;
+
+/// Beyond this a size is corrupt, and replaying it page by page would take too long.
+const LARGEST_REQUEST: Bytes = Bytes(4096 * GIB.0);
+/// Others that hold less than this have little more than a context, which needs no caveat.
+const NOTABLE_OTHERS: Bytes = GIB;
+/// For a block that stands for a total.
+const STAND_IN: ObjectId = ObjectId(NonZeroU32::MAX);
+
+/// The frameworks' pools, each as it was last described. First comes the one that refused, and then
+/// those that were idlest at the failure, and then the busiest.
+fn framework_pools<'a>(track: &'a Track, failure: Option<(usize, &Refusal)>) -> Vec<&'a Pool> {
+    let mut latest = FastMap::<Symbol, &Pool>::default();
+    for event in track.events() {
+        if let Change::Pool(pool) = &event.change
+            && matches!(pool.kind, PoolKind::Torch | PoolKind::Xla)
+        {
+            latest.insert(pool.name, pool);
+        }
+    }
+    let mut idle = FastMap::default();
+    if let Some((index, _)) = failure.filter(|_| latest.len() > 1) {
+        let ledger = track.seek(position_of_state(track, index));
+        let totals = track.moment(&ledger).pool_totals().into_iter();
+        idle.extend(totals.map(|(pool, totals)| (pool.name, totals.idle())));
+    }
+    let asked = failure.and_then(|(_, refusal)| Some(refusal.allocator.as_ref()?.pool));
+    let mut pools: Vec<_> = latest.into_values().collect();
+    pools.sort_by_key(|pool| {
+        let allocations = track.tally(pool.name).allocations;
+        (Some(pool.name) != asked, Reverse((idle.get(&pool.name), allocations)), pool.name)
+    });
+    // The others cannot be replayed, as XLA's pool for collectives, and count as outside.
+    let first = pools.first().map(|pool| pool.name);
+    pools.retain(|pool| {
+        let has_known_limit = pool.kind == PoolKind::Torch || pool.limit.is_some();
+        Some(pool.name) == first || (has_known_limit && !pool.is_polled())
+    });
+    pools.truncate(u16::MAX.into());
+    pools
+}
+
+fn cache(setup: Setup) -> Cache {
+    Cache {
+        setup,
+        variable: FractionVariable::default(),
+        pool_name: None,
+        recorded_peak: None,
+        peak_requested: Bytes::ZERO,
+        largest_request: Bytes::ZERO,
+        first_segments: Vec::new(),
+    }
+}
+
+/// A limit that was set by a call shows only in the allocator's refusals.
+fn stated_limit(track: &Track, pool: Symbol) -> Option<Bytes> {
+    let states = track.failures(0..track.len()).filter_map(|(_, it)| it.allocator.as_ref());
+    states.filter(|state| state.pool == pool).next_back()?.limit.known()
+}
+
+fn cache_of(track: &Track, pool: &Pool) -> Cache {
+    let limit = stated_limit(track, pool.name).or(pool.limit);
+    let setup = match pool.kind {
+        PoolKind::Xla => Setup::Xla { limit, preallocates: !pool.tuning.grows_on_demand },
+        _ => Setup::Torch { conf: pool.settings.clone(), limit },
+    };
+    Cache {
+        variable: FractionVariable::assigned_in(&pool.settings).unwrap_or_default().0,
+        pool_name: track.info.covers.steps.then(|| track.names.text(pool.name).into()),
+        recorded_peak: (!pool.is_polled()).then_some(Bytes::ZERO),
+        ..cache(setup)
+    }
+}
+
+/// For a track with no pool: the allocator that its file speaks of, or else PyTorch's.
+fn supposed_cache(track: &Track, failure: Option<&Refusal>) -> Cache {
+    let refuser = failure.and_then(|refusal| refusal.allocator.as_ref());
+    let is_xla = refuser.is_some_and(|state| state.kind == Some(PoolKind::Xla))
+        || track.info.framework == Some(Framework::Xla);
+    let limit = refuser.and_then(|state| state.limit.known());
+    cache(if is_xla {
+        Setup::Xla { limit, preallocates: true }
+    } else {
+        Setup::Torch { conf: String::new(), limit }
+    })
+}
+
+/// What the process's allocations had to share at the refusal at `index`.
+fn room_at(track: &Track, index: usize, refusal: &Refusal, has_pools: bool) -> Option<Bytes> {
+    let position = position_of_state(track, index);
+    let stated = refusal.allocator.as_ref().and_then(|state| state.committed);
+    let mut held = track.totals_at(position).committed.max(stated.unwrap_or_default());
+    if track.info.covers.steps {
+        let others = track.alive_at(position).filter(|alive| alive.object.kind == Kind::Other);
+        held += others.map(|other| other.object.size).sum();
+    } else if !has_pools && !track.info.covers.blocks {
+        held = stated?;
+    }
+    // The driver keeps a little for itself, so it may refuse what seems just to fit.
+    let case = Case::new(refusal, None);
+    let free = refusal.device_free?;
+    let was_near_miss =
+        |needed: &Bytes| !case.is_at_limit() && (*needed..*needed + DRIVER_SLACK).contains(&free);
+    Some(held + case.needed().filter(was_near_miss).map_or(free, |needed| needed.beyond(Bytes(1))))
+}
+
+/// A script reads the card after each step, so it knows its room without a failure.
+fn room_in_the_lab(track: &Track) -> Option<Bytes> {
+    let reading = track.latest().step()?.reading;
+    Some(track.latest().device_total()?.beyond(reading.context?))
+}
+
+/// The unbroken stretch of events that holds the failure, or else the last.
+fn stretch_of(track: &Track, failure: Option<usize>) -> Range<usize> {
+    let with_failure = failure.and_then(|index| track.stretches().find(|it| it.contains(&index)));
+    with_failure.unwrap_or(track.first_position()..track.len())
+}
+
+/// Where only XLA's totals are known, they stand in as single blocks.
+fn read_totals(gatherer: &mut Gatherer, peak: Option<Bytes>, failure: Option<&Refusal>) {
+    if let Some(peak) = peak {
+        gatherer.alloc(STAND_IN, peak, Route::default());
+        gatherer.free(STAND_IN);
+    }
+    if let Some(refusal) = failure
+        && let Some(size) = refusal.requested
+    {
+        let in_use = refusal.allocator.as_ref().and_then(|state| state.used);
+        gatherer.refuse(in_use.unwrap_or_default() + size, Some(Route::default()));
+    }
+}
+
+/// A dump shows an allocation value by value, but XLA asks for it whole.
+fn read_plan(gatherer: &mut Gatherer, track: &Track) {
+    let values: Vec<_> = (0..track.len()).filter_map(|index| track.object_at(index)).collect();
+    for allocation in values.chunk_by(|a, b| a.origin == b.origin) {
+        let size = allocation.iter().map(|value| value.size).sum();
+        gatherer.alloc(allocation[0].id, size, Route::default());
+    }
+}
+
+impl Workload {
+    /// `failure` is the index of the refusal to get past. All others are left out.
+    pub fn of(track: &Track, failure: Option<usize>) -> Result<Self, WhatIfError> {
+        let is_of_device = |(_, refusal): &(usize, &Refusal)| {
+            refusal.resource == Resource::Device && refusal.requested.is_some()
+        };
+        let failed = failure.and_then(|at| track.failures(at..at + 1).next()).filter(is_of_device);
+        let (failure, refusal) = failed.unzip();
+        let pools = framework_pools(track, failed);
+        let mut caches: Vec<_> = pools.iter().map(|pool| cache_of(track, pool)).collect();
+        if caches.is_empty() {
+            caches.push(supposed_cache(track, refusal));
+        }
+        // A probe that is left out still shows how much room there was.
+        let witness = failed.or_else(|| track.failures(0..track.len()).rfind(is_of_device));
+        let room = witness.and_then(|(at, it)| room_at(track, at, it, !pools.is_empty()));
+        let bounds = Bounds {
+            room: room.or_else(|| room_in_the_lab(track)),
+            card: track.latest().device_total().or(witness.and_then(|(_, it)| it.device_total)),
+        };
+        let mut workload = Self { caches, bounds, failure, ..Self::default() };
+        workload.gather(track, &pools, refusal);
+        let peak = workload.caches.iter().map(|cache| cache.peak_requested).max();
+        match peak.unwrap_or_default() {
+            Bytes::ZERO => Err(WhatIfError::NoAllocations),
+            peak if peak > LARGEST_REQUEST => Err(WhatIfError::BeyondAnyCard(peak)),
+            _ => Ok(workload),
+        }
+    }
+
+    fn gather(&mut self, track: &Track, pools: &[&Pool], refusal: Option<&Refusal>) {
+        let covers = track.info.covers;
+        let polled_peak = pools.first().and_then(|pool| pool.peak_used);
+        let is_quoted = covers.refusals == Refusals::Quoted;
+        let is_xla = matches!(self.caches[0].setup, Setup::Xla { .. });
+        let stretch = stretch_of(track, self.failure);
+        self.detail = match covers.time {
+            Timing::Plan | Timing::Instant => Detail::Sizes,
+            Timing::History if polled_peak.is_some() => Detail::Sizes,
+            Timing::History if pools.is_empty() => Detail::PlainRequests,
+            Timing::History if stretch.is_empty() => Detail::FinalState,
+            Timing::History => Detail::History,
+        };
+        if self.detail == Detail::Sizes {
+            self.caches.truncate(1);
+        }
+        let names: Vec<_> = pools.iter().take(self.caches.len()).map(|pool| pool.name).collect();
+        let mut gatherer = Gatherer::new(track, self, &names);
+        let has_only_totals = polled_peak.is_some() || (is_quoted && is_xla);
+        if has_only_totals {
+            read_totals(&mut gatherer, polled_peak, refusal);
+        } else if covers.time == Timing::Plan {
+            read_plan(&mut gatherer, track);
+        } else if !is_quoted {
+            gatherer.begin_at(stretch.start);
+            gatherer.read(stretch.clone());
+        }
+        let has_retried = gatherer.saw_retry;
+        self.infer_limit(refusal, has_retried);
+        if has_only_totals {
+            let caveat = "Only totals are known, not single buffers, so fragmentation may need \
+                          more than this.";
+            self.caveats.push(caveat.into());
+        }
+        self.note_what_is_missing(track, stretch, refusal);
+    }
+
+    /// PyTorch ran short although the card had room, or for all that is known. The lowest ceiling
+    /// that the run could have had is the most that it ever held.
+    fn infer_limit(&mut self, refusal: Option<&Refusal>, has_retried: bool) {
+        let is_unexplained = match refusal.map(|refusal| Case::new(refusal, None)) {
+            Some(case) => case.pool.limit == Limit::Unrecorded && case.has_room() == Some(true),
+            None => has_retried && self.bounds.room.is_none(),
+        };
+        let Cache { setup: Setup::Torch { conf, limit }, recorded_peak: Some(peak), .. } =
+            &mut self.caches[0]
+        else {
+            return;
+        };
+        let is_stated = TorchSettings::recorded(conf).0.fraction.and(self.bounds.card).is_some();
+        if is_unexplained && limit.is_none() && !is_stated {
+            *limit = Some(*peak);
+            self.caveats.push(format!(
+                "The run met a ceiling that is not recorded, so the replay gets {peak}, the most \
+                 that it held. --limit sets another."
+            ));
+        }
+    }
+
+    fn note_what_is_missing(
+        &mut self,
+        track: &Track,
+        read: Range<usize>,
+        failure: Option<&Refusal>,
+    ) {
+        let covers = track.info.covers;
+        let mut caveat = |text: &str| self.caveats.push(text.into());
+        if self.detail == Detail::FinalState {
+            caveat("This snapshot has no history, so settings cannot be ranked.");
+        } else if read.start > 0 {
+            caveat(
+                "The trace begins late, so earlier peaks are not seen. Expandable segments place \
+                 afresh what was alive then.",
+            );
+        }
+        if track.gaps > 0 {
+            caveat("Events are missing, so the replay lacks some requests.");
+        }
+        if failure.is_some() {
+            caveat(
+                "The run failed. `fits` means that it gets past that request; what it would have \
+                 asked for next is unknown.",
+            );
+        } else if track.first_failure().is_some() {
+            caveat("A refused request that was never alive is left out.");
+        }
+        let had_neighbours = failure.and_then(|refusal| refusal.others) > Some(NOTABLE_OTHERS);
+        if had_neighbours && self.bounds.room.is_some() && !covers.steps {
+            caveat(
+                "Other processes held part of the card, and the replay leaves it to them. --sim \
+                 gives it a whole card.",
+            );
+        }
+        if covers.blocks && covers.time == Timing::Instant {
+            caveat("A profile lists live arrays only. Temporaries need more.");
+        }
+        if covers.time == Timing::Plan {
+            caveat("A dump covers one executable. Other live arrays need more.");
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! One setup of one cache, with how its replay went and how a user would ask for it.
+
+use std::cmp::Reverse;
+
+use super::replay::{Outcome, Stage, fraction_for};
+use super::workload::Setup;
+use crate::model::{Bytes, ConfVariable, Cure, Variant};
+
+const PREALLOCATE: &str = "XLA_PYTHON_CLIENT_PREALLOCATE";
+
+#[derive(Clone)]
+pub struct Row {
+    /// A position among the workload's caches.
+    pub cache: usize,
+    pub setup: Setup,
+    pub outcome: Outcome,
+    pub smallest_limit: Option<Bytes>,
+}
+
+/// For a shell, quoted where it has to be.
+fn quoted(value: &str) -> String {
+    if value.chars().all(|c| c.is_ascii_alphanumeric() || "_:,.".contains(c)) {
+        value.into()
+    } else {
+        format!("'{}'", value.replace('\'', r"'\''"))
+    }
+}
+
+impl Row {
+    pub fn of(stage: Stage, cache: usize, setup: Setup) -> Self {
+        Self { cache, outcome: stage.replay(cache, &setup), setup, smallest_limit: None }
+    }
+
+    /// Those that fit come first. After a failure, the best leaves most room beside that request.
+    pub fn rank(&self) -> impl Ord + use<> {
+        let Outcome { fits, spare, allocations, peak_committed, .. } = self.outcome;
+        (!fits, Reverse(spare), Reverse(allocations), peak_committed)
+    }
+
+    pub fn limit(&self) -> Option<Bytes> {
+        let (Setup::Torch { limit, .. } | Setup::Xla { limit, .. }) = self.setup;
+        limit
+    }
+
+    fn recorded<'a>(&self, stage: Stage<'a>) -> &'a Setup {
+        &stage.workload.caches[self.cache].setup
+    }
+
+    /// What differs from the recorded setup, as a variable and its value. There is none where only
+    /// a limit differs that was set by a call.
+    fn assignment(&self, stage: Stage) -> Option<(String, String)> {
+        match (&self.setup, self.recorded(stage)) {
+            (Setup::Torch { conf, .. }, Setup::Torch { conf: own, .. }) if conf == own => None,
+            (Setup::Torch { conf, .. }, _) => Some((ConfVariable::Cuda.to_string(), conf.clone())),
+            (Setup::Xla { preallocates, .. }, Setup::Xla { preallocates: own, .. })
+                if preallocates != own =>
+            {
+                Some((PREALLOCATE.into(), preallocates.to_string()))
+            }
+            (Setup::Xla { limit, .. }, _) => {
+                let variable = stage.workload.caches[self.cache].variable;
+                let fraction = fraction_for(*limit, stage.bounds.card?);
+                Some((variable.to_string(), format!("{fraction:.2}")))
+            }
+        }
+    }
+
+    pub fn line_to_paste(&self, stage: Stage) -> Option<String> {
+        let (variable, value) = self.assignment(stage)?;
+        Some(match value.as_str() {
+            "" => format!("unset {variable}"),
+            value => format!("export {variable}={}", quoted(value)),
+        })
+    }
+
+    fn lifts_limit(&self, stage: Stage) -> bool {
+        match (&self.setup, self.recorded(stage)) {
+            (Setup::Torch { limit, .. }, Setup::Torch { limit: own, .. }) => limit != own,
+            (Setup::Xla { limit, .. }, Setup::Xla { limit: own, .. }) => limit > own,
+            _ => false,
+        }
+    }
+
+    /// `None` unless it got past the failure.
+    pub fn cure(&self, stage: Stage) -> Option<Cure> {
+        let spare = self.outcome.spare?;
+        let mut change = match self.assignment(stage) {
+            Some((variable, value)) if value.is_empty() => format!("Unset {variable}"),
+            Some((variable, value)) => format!("Set {variable}={}", quoted(&value)),
+            None => "Raise or remove the limit of set_per_process_memory_fraction".into(),
+        };
+        if let Some(pool) = &stage.workload.caches[self.cache].pool_name {
+            change += &format!(" (here, an option of `pool {pool}`)");
+        }
+        Some(Cure { change, spare, lifts_limit: self.lifts_limit(stage) })
+    }
+
+    pub fn variant(&self, stage: Stage, recorded: bool) -> Variant {
+        let Outcome { fits, allocations, retries, peak_committed, spare, .. } = self.outcome;
+        let conf = match &self.setup {
+            Setup::Torch { conf, .. } => conf.clone(),
+            Setup::Xla { .. } => self
+                .assignment(stage)
+                .map_or_else(String::new, |(variable, value)| format!("{variable}={value}")),
+        };
+        let caches = &stage.workload.caches;
+        Variant {
+            conf,
+            limit: self.limit(),
+            fits,
+            allocations,
+            retries,
+            peak_committed,
+            spare,
+            smallest_limit: self.smallest_limit,
+            recorded,
+            pool: caches[self.cache].pool_name.clone().filter(|_| caches.len() > 1),
+        }
+    }
+}
