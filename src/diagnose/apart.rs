@@ -44,15 +44,20 @@ impl Apart {
     }
 }
 
-/// Older recordings lack the request's stream. But a piece on its own would have been taken, unless
-/// `max_split_size_mb` forbade that.
+/// A large piece of the request's own stream would have been taken, unless `max_split_size_mb`
+/// forbade that. So the streams need be known only then.
 fn on_other_stream(refusal: &Refusal, moment: Moment, pool: Symbol) -> Option<Bytes> {
-    let request = refusal.requested?;
-    let conf = &moment.pools().find(|it| it.name == pool)?.settings;
-    let splits_all = TorchSettings::recorded(conf).0.max_split == Bytes::MAX;
-    let is_other = |home: &Object| match refusal.circumstances.stream {
-        Some(stream) => stream != home.stream,
-        None => splits_all && !TorchSettings::is_small(request),
+    let circumstances = refusal.circumstances;
+    let (settings, _) =
+        TorchSettings::recorded(&moment.pools().find(|it| it.name == pool)?.settings);
+    let request = settings.round(refusal.requested?);
+    if TorchSettings::is_small(request) || circumstances.private_pool != Symbol::default() {
+        return None;
+    }
+    let is_other = |home: &Object| {
+        home.size > TorchSettings::SMALL_SEGMENT
+            && (settings.max_split == Bytes::MAX
+                || circumstances.stream.is_some_and(|stream| stream != home.stream))
     };
     let atlas = Atlas::of(moment);
     let pieces = atlas.pieces().iter().filter(|piece| {

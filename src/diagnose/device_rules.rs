@@ -13,6 +13,8 @@ const LEAST_OVERHEAD: Bytes = Bytes::mib(512);
 const MOST_OVERHEAD: Bytes = Bytes(2 * OVERHEAD.0);
 /// Below this share of the card, idle memory is ordinary slack and the card is simply full.
 const REAL_IDLE_SHARE: f64 = 0.04;
+/// About what expandable segments lose to partly used pages, as a share of a full card.
+const LEAST_WASTE_SHARE: f64 = 0.003;
 /// From this share of a card or a limit on, an amount is a cause and not ordinary slack.
 const REAL_SHARE: f64 = 0.10;
 
@@ -82,10 +84,18 @@ fn oversized_for_an_unknown_card(case: &Case, request: Bytes) -> Option<Verdict>
     Some(Verdict { inferred: true, ..verdict })
 }
 
+/// A compiler's budget is most of the card, whose size is not given.
+fn beyond_the_budget(case: &Case, needed: Bytes) -> Option<Verdict> {
+    let budget = case.pool.limit.known().filter(|&it| case.requested.is_none() && needed > it)?;
+    let summary = format!("{needed} must be alive at once, against a budget of {budget}.");
+    let verdict = case.short(Cause::DeviceFull, summary, (needed, "at once"), (budget, "budget"));
+    Some(Verdict { inferred: true, ..verdict })
+}
+
 /// Where the message adds up what must be alive together, the card's size alone can decide.
 pub fn too_much_at_once(case: &Case) -> Option<Verdict> {
     let needed = case.needed_at_once?;
-    let card = case.device_total?;
+    let Some(card) = case.device_total else { return beyond_the_budget(case, needed) };
     if needed <= card {
         return None;
     }
@@ -258,9 +268,12 @@ pub fn fragmentation(case: &Case) -> Option<Verdict> {
     let request = case.requested?;
     let idle = case.pool.idle().map(|_| case.idle())?;
     let card = case.card()?;
+    // Exact figures that only just add up show a full card, since no allocator wastes nothing.
+    let is_close = idle < request && case.basis == Basis::Exact;
+    let waste = if is_close { card.scaled(LEAST_WASTE_SHARE) } else { Bytes::ZERO };
     let applies = case.is_about_device()
         && !case.has_room()?
-        && idle + free >= request
+        && idle + free >= request + waste
         && idle.share_of(card) >= REAL_IDLE_SHARE;
     applies.then(|| fragmented(case, request))
 }
@@ -280,7 +293,7 @@ pub fn device_full(case: &Case) -> Option<Verdict> {
     let inferred = case.device_free.is_none();
     let free = match case.device_free {
         // A message that is cut short may not say who holds the rest.
-        Some(_) if case.held().is_none() && case.own.is_none() => return None,
+        Some(_) if case.held().or(case.own).or(case.others).is_none() => return None,
         Some(free) => free,
         None => most_left(case, needed)?,
     };

@@ -17,8 +17,8 @@ pub fn lookalike(case: &Case) -> Option<Verdict> {
              chip has."
         }
         Occasion::AfterAssert => {
-            "Memory did not run out. A kernel had already failed, and after that CUDA's libraries \
-             report every call as a failed allocation."
+            "Memory did not run out. A kernel had already failed, after which a library cannot \
+             start, and calls that a failed allocation."
         }
         _ => return None,
     };
@@ -123,7 +123,7 @@ pub fn host_memory(case: &Case) -> Option<Verdict> {
         }
         None => Verdict::new(Cause::HostMemory, host_summary(case)),
     };
-    verdict.cite(case.host_used.map(|used| format!("The process held {used} of host memory.")));
+    verdict.cite(case.host_used.map(|used| format!("{used} of host memory was in use.")));
     verdict.cite(case.host_limit.map(|limit| format!("The limit is {limit}.")));
     Some(with_device_note(verdict, case))
 }

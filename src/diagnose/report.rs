@@ -183,7 +183,7 @@ pub fn report_on(
     report.notes.extend(notes::of_focus(&focus));
     report.holdings = holdings(&focus);
     report.tables = tables(&focus, &report.holdings);
-    report.tables.extend(roster::table(&report.failures, focus.has_siblings));
+    report.tables.extend(roster::table(&report.failures, &focus));
     report
 }
 

@@ -1,8 +1,10 @@
 //! Every distinct failure of a history, in order.
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 
 use super::failure::{cause_at, cause_without_history};
+use super::focus::Focus;
 use super::survival::first_unsurvived;
 use crate::model::{Bytes, Cause, FailureCount, FastMap, OriginId, Table, TableRow, text};
 use crate::store::{History, Track};
@@ -50,14 +52,14 @@ pub fn failures(history: &History) -> Vec<FailureCount> {
 }
 
 /// One failure needs no list. Of many, the first and the last are shown.
-pub fn table(failures: &[FailureCount], names_tracks: bool) -> Option<Table> {
+pub fn table(failures: &[FailureCount], focus: &Focus) -> Option<Table> {
     let total: u64 = failures.iter().map(|failure| failure.count).sum();
     let row = |failure: &FailureCount| {
         let times = if failure.count > 1 { format!(" ×{}", failure.count) } else { String::new() };
-        let mut remark = if failure.survived { "survived" } else { "not survived" }.to_owned();
-        if let Some(track) = failure.track.as_ref().filter(|_| names_tracks) {
-            remark += &format!(", in {track}");
-        }
+        let fate = if failure.survived { "survived" } else { "not survived" };
+        let fate = (!focus.track.info.covers.steps).then(|| fate.to_owned());
+        let place = failure.track.as_ref().filter(|_| focus.has_siblings);
+        let remark = fate.into_iter().chain(place.map(|track| format!("in {track}"))).join(", ");
         let label = format!("{}{times}", failure.cause.word());
         TableRow { size: failure.requested_bytes, label, remark, is_part: false }
     };

@@ -2,7 +2,8 @@
 
 use super::TorchSettings;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Framework {
     PyTorch,
     #[strum(to_string = "XLA")]
@@ -77,6 +78,8 @@ pub enum Expandable {
     On,
     /// PyTorch has said that its platform lacks them.
     Unsupported,
+    /// Its message has the wording of a version before 2.1.
+    TooOld,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

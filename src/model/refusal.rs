@@ -3,7 +3,8 @@
 use super::{Bytes, ConfVariable, Framework, OriginId, PoolKind, Symbol, Tuning};
 
 /// What the failing call asks for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Resource {
     /// A bare error, which names no call.
     #[default]

@@ -75,7 +75,8 @@ pub struct Cure {
     pub change: String,
     /// What was left beside the request.
     pub spare: Bytes,
-    pub lifts_limit: bool,
+    /// The other settings that got past it.
+    pub alternatives: Vec<String>,
 }
 
 /// What came of trying the usual settings on a failure.

@@ -3,7 +3,7 @@
 use super::occasions;
 use crate::diagnose::case::Case;
 use crate::diagnose::outside_rules::BEYOND_MOST_HOSTS;
-use crate::model::{Cause, Expandable, Framework, Occasion, PoolKind, Refusals};
+use crate::model::{Cause, Expandable, Framework, Occasion, PoolKind, Refusals, Resource};
 
 fn owned(advice: Vec<&str>) -> Vec<String> {
     advice.into_iter().map(String::from).collect()
@@ -84,6 +84,13 @@ pub fn for_host_memory(case: &Case) -> Vec<String> {
 
 pub fn for_undetermined(case: &Case) -> Vec<String> {
     let mut advice = occasions::advice(Cause::Undetermined, case);
+    if advice.is_empty() && case.resource == Resource::Device && case.has_room() != Some(true) {
+        advice.push(
+            "See whether another process holds the card. If none does, hold less at once: lower \
+             the batch size if it is above 1, or shrink the model or its inputs."
+                .into(),
+        );
+    }
     let covers = case.moment.map(|moment| moment.track.info.covers);
     if covers.is_some_and(|covers| covers.refusals == Refusals::Seen && covers.samples) {
         advice.push("`gpumem-tui doctor` shows this machine's limits.".into());

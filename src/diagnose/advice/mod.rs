@@ -65,15 +65,19 @@ fn for_the_device(verdict: &mut Verdict, case: &Case, setting: &Setting) -> Vec<
     }
     // Any other remedy only puts off the failure that a leak brings.
     advice.extend(strong_enough(Vec::from_iter(owners::leak(case, setting)), verdict));
+    let has_leak = !advice.is_empty();
     if cause == Cause::OtherProcess {
         advice.extend(neighbours::advice(verdict, case, setting));
     }
-    advice.extend(strong_enough(Vec::from_iter(recoverable::private_pools(case)), verdict));
+    let holds_most = |lever: &Lever| case.held().is_some_and(|held| lever.stake > held / 2);
+    let (foremost, lesser) = recoverable::private_pools(case).into_iter().partition(holds_most);
+    advice.extend(strong_enough(foremost, verdict));
     advice.extend(settings.leading);
+    let owners = owners::levers(case, setting);
+    let names_a_culprit = !occasion.is_empty() || !owners.is_empty();
     advice.extend(occasion);
-    let levers = stores.into_iter().chain(owners::levers(case, setting)).collect();
-    advice.extend(strong_enough(levers, verdict));
-    if advice.is_empty() {
+    advice.extend(strong_enough(stores.into_iter().chain(lesser).chain(owners).collect(), verdict));
+    if advice.is_empty() || (cause == Cause::DeviceFull && !names_a_culprit && !has_leak) {
         advice.push(if case.is_in_the_lab() { HOLD_LESS_IN_THE_LAB } else { HOLD_LESS }.into());
     }
     // What was tried is told, however many remedies come before it.

@@ -5,7 +5,9 @@ use crate::model::{Cause, Framework, Occasion, PoolKind};
 
 fn of_vllm(cause: Cause, case: &Case) -> &'static str {
     match (cause, case.circumstances.occasion) {
-        (Cause::AllocatorLimit, _) => "Raise --gpu-memory-utilization, or lower --max-model-len.",
+        (Cause::AllocatorLimit, _) => {
+            "Lower --max-model-len, or raise --gpu-memory-utilization if it is below 1."
+        }
         (_, Some(Occasion::Weights)) => MODEL_TOO_LARGE_FOR_VLLM,
         _ if case.needed_at_once.is_some() => MODEL_TOO_LARGE_FOR_VLLM,
         (_, Some(Occasion::GraphCapture)) => {
@@ -37,7 +39,7 @@ fn of_sglang(cause: Cause, case: &Case) -> &'static str {
         }
         (_, Some(Occasion::GraphCapture)) => {
             "Lower --mem-fraction-static, so that the KV pool leaves room for the CUDA graphs, or \
-             lower --cuda-graph-max-bs."
+             lower --cuda-graph-max-bs (in 1.0, --cuda-graph-max-bs-decode)."
         }
         _ => {
             "Lower --mem-fraction-static, so that the KV pool leaves more room, or lower \

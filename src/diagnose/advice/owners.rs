@@ -7,7 +7,7 @@ use crate::model::{Bytes, FastMap, Kind, MemoryKind, Phase, PoolKind, Role, Stat
 use crate::query::{Habits, Purpose, purpose};
 use crate::store::{Alive, Moment};
 
-/// A role that holds less than this share of what is used is not what filled the card.
+/// A role that holds less than this share of what the program has is not what filled the card.
 const NOTABLE_SHARE: f64 = 0.10;
 /// A pass that keeps fewer of its blocks than this is not saving them for autograd.
 const SAVED_SHARE: f64 = 0.15;
@@ -45,7 +45,7 @@ pub fn leak(case: &Case, setting: &Setting) -> Option<Lever> {
 
 /// The request was for the intermediates of one compiled function.
 fn temporaries(case: &Case) -> Option<Lever> {
-    let stake = case.requested.filter(|_| !case.temporaries.is_empty())?;
+    let stake = case.requested.filter(|_| case.temporaries.len() > 1)?;
     let advice = format!(
         "The compiled function's temporaries take {stake}. Work through its input in chunks \
          (jax.lax.map with batch_size), or under grad, recompute them with jax.checkpoint."
@@ -113,7 +113,7 @@ impl Training<'_> {
     }
 
     fn share(&self, size: Bytes) -> f64 {
-        size.share_of(self.moment.totals().requested + self.request)
+        size.share_of(self.moment.totals().committed + self.request)
     }
 
     /// `None` for a stake too small to be the cause.
@@ -169,10 +169,7 @@ impl Training<'_> {
 
     fn activations(&self) -> Vec<Option<Lever>> {
         let stake = self.held_by(Role::Activation);
-        let hold = format!(
-            "Activations hold {stake}, {:.0}% of what is needed.",
-            self.share(stake) * 100.0
-        );
+        let hold = format!("Activations hold {stake} of the {} in use.", self.moment.totals().used);
         let is_saving = match self.phase {
             Phase::Forward => self.is_saving_for_backward(),
             phase => phase == Phase::Backward,

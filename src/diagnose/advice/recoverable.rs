@@ -138,7 +138,7 @@ pub fn private_pools(case: &Case) -> Option<Lever> {
     }
     let how = match case.circumstances.server {
         Some(Framework::Vllm) => "Capture fewer CUDA graphs, or none with --enforce-eager",
-        Some(Framework::Sglang) => "Capture fewer CUDA graphs, with a lower --cuda-graph-max-bs",
+        Some(Framework::Sglang) => "Capture fewer CUDA graphs, by lowering their largest batch",
         _ => {
             "Delete the CUDA graphs or MemPools that are done with, let graphs share one pool, or \
              compile without mode=\"reduce-overhead\""

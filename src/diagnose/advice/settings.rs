@@ -64,7 +64,7 @@ fn raise_the_limit(case: &Case) -> Option<String> {
         (_, Some(Framework::Paddle)) => "Raise or unset FLAGS_gpu_memory_limit_mb.",
         (_, Some(Framework::CudaJl)) => "Raise or unset JULIA_CUDA_HARD_MEMORY_LIMIT.",
         (_, Some(Framework::Mps)) => {
-            "Use a smaller model or smaller inputs. The limit already lies near the Mac's whole \
+            "Use a smaller model or smaller inputs. By default the limit is already near the Mac's whole \
              memory, so raising PYTORCH_MPS_HIGH_WATERMARK_RATIO makes it swap, or hang."
         }
         _ => "Raise the allocator's limit.",
@@ -83,9 +83,13 @@ fn untried_against_fragmentation(case: &Case) -> Option<String> {
             "This platform has no expandable segments. Call torch.cuda.empty_cache() between the \
              stages of the work."
         }
+        (PoolKind::Torch, Expandable::TooOld) => {
+            "Upgrade to PyTorch 2.1 or later for expandable_segments, which this version refuses. \
+             Until then, from 1.10 on, PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb:128 may help."
+        }
         (PoolKind::Torch, Expandable::Off) => {
             return Some(format!(
-                "Set {}=expandable_segments:True (PyTorch 2.1 on), so that idle pages can be \
+                "Set {}=expandable_segments:True, so that idle pages can be \
                  given back. A message has no history, so this is untried.",
                 case.circumstances.variable
             ));
@@ -116,8 +120,13 @@ fn in_the_program(case: &Case) -> &'static str {
     }
 }
 
-fn in_words(Cure { change, spare, .. }: &Cure) -> String {
-    format!("{change}. In a replay, that gets past this request with {spare} to spare.")
+fn in_words(Cure { change, spare, alternatives }: &Cure) -> String {
+    let mut words =
+        format!("{change} to get past this request: in a replay, that leaves {spare} to spare.");
+    if !alternatives.is_empty() {
+        words += &format!(" So would {} instead.", alternatives.join(" or "));
+    }
+    words
 }
 
 /// Whether the card could serve the request if the allocator's limit were higher.
@@ -186,11 +195,12 @@ pub fn against_the_message(cause: Cause, case: &Case) -> Option<String> {
         {
             Some(format!("The message suggests {recommended} whatever is set or supported."))
         }
-        Cause::Fragmentation if recommended == Remedy::MaxSplitSize => Some(
-            "The message suggests max_split_size_mb, which can raise the peak instead. \
-                Prefer expandable segments (PyTorch 2.1 on)."
-                .into(),
-        ),
+        Cause::Fragmentation
+            if recommended == Remedy::MaxSplitSize
+                && case.pool.tuning.expandable == Expandable::Off =>
+        {
+            Some("The message suggests max_split_size_mb, which can raise the peak instead.".into())
+        }
         Cause::Fragmentation => None,
         _ if idle_would_do => Some(format!(
             "The message suggests {recommended}. At best it wins back {idle} of idle \

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::piles::{Finder, Pile};
 use super::rounds::Rounds;
 use super::{LONGEST_SCAN, Memory, SMALLEST_RISE, allocates};
-use crate::model::{Bytes, Finding, FindingKind, Kind, Phase, format_duration, text};
+use crate::model::{Bytes, Ending, Finding, FindingKind, Kind, Phase, format_duration, text};
 use crate::query::{Site, Study, Whence, account};
 use crate::store::{Moment, Track};
 
@@ -75,12 +75,13 @@ impl Leak<'_> {
         Some((iterations, time.filter(|_| each >= SHORTEST_ITERATION)))
     }
 
-    /// What a look at the program found to hold the newest block that it knew.
+    /// What a look at the program found to hold the oldest block that it knew. The newest may
+    /// still be in use.
     fn keeper(&self) -> Option<(&str, bool)> {
         let track = self.rounds.track;
         let notes = self.main().blocks.iter().filter_map(|it| track.annotation(it.object.id));
-        let keepers = notes.map(|note| (track.names.text(note.held_because), note.is_garbage));
-        keepers.rev().find(|(keeper, _)| !keeper.is_empty())
+        let mut keepers = notes.map(|note| (track.names.text(note.held_because), note.is_garbage));
+        keepers.find(|(keeper, _)| !keeper.is_empty())
     }
 
     fn keeps_graphs(&mut self) -> bool {
@@ -94,9 +95,11 @@ impl Leak<'_> {
         in_forward >= rounds * FEWEST_IN_A_GRAPH
     }
 
-    fn advice(&mut self, site: &str, memory: &Memory) -> String {
+    fn advice(&mut self, site: Site, memory: &Memory) -> String {
         if self.keeper().is_some_and(|(_, is_garbage)| is_garbage) {
             "Call gc.collect() in the loop, or break the reference cycle.".into()
+        } else if !matches!(site, Site::Line(_) | Site::Lambda { .. }) {
+            "Free what each iteration leaves behind.".into()
         } else if memory.kind != Kind::Block {
             format!("Reuse one pinned buffer at {site}, or let each go after its copy.")
         } else if self.keeps_graphs() {
@@ -115,7 +118,7 @@ impl Leak<'_> {
         // A leak is named by the user's own line, since that is what holds on to the blocks.
         let site = Site::nearest_own(names, sample);
         let whence = Whence::of_kept(names, sample);
-        let advice = self.advice(&site.to_string(), memory);
+        let advice = self.advice(site, memory);
         let of_site =
             || self.piles.iter().filter(|it| Site::nearest_own(names, it.blocks[0].object) == site);
         let held: Bytes = of_site().map(Pile::held).sum();
@@ -123,7 +126,7 @@ impl Leak<'_> {
         let per_iteration = self.gain() / self.iterations();
         let comma = if whence.caller.is_some() { "," } else { "" };
         let mut summary = format!(
-            "{} memory keeps rising, by {per_iteration} an iteration over {} of them. \
+            "{} memory keeps rising, by {per_iteration} an iteration for {} iterations. \
              {whence}{comma} still holds {held} in {blocks}.",
             memory.words,
             self.iterations()
@@ -134,7 +137,6 @@ impl Leak<'_> {
         let left = self.left(per_iteration).filter(|_| !has_failed && memory.kind == Kind::Block);
         if let Some((iterations, time)) = left {
             let time = time.map(|time| format!(", or about {}", format_duration(time)));
-            let iterations = text::count(iterations, "iteration");
             summary += &format!(
                 " At that rate there is room for {iterations} more{}.",
                 time.unwrap_or_default()
@@ -170,5 +172,6 @@ pub fn find(
         Some(Leak { rounds: finder.rounds, piles }).filter(|leak| leak.gain() >= SMALLEST_RISE)
     };
     let mut leak = leak_at(of_work, false).or_else(|| leak_at(of_training, true))?;
-    Some(leak.finding(memory, failure.is_some()))
+    let has_failed = failure.is_some() || track.info.ended.is_some_and(Ending::is_death);
+    Some(leak.finding(memory, has_failed))
 }

@@ -16,6 +16,8 @@ use crate::store::{Alive, Track};
 const FEWEST_TRAINING_ROUNDS: usize = 4;
 const FEWEST_ROUNDS: usize = 6;
 const FEWEST_BLIND_ROUNDS: usize = 8;
+/// A data loader pins batches ahead, and its buffers take some iterations to reach their number.
+const LONGEST_QUEUE: usize = 16;
 /// Without stacks, a pile must also be this share of the peak. Compiled functions leave small ones.
 const BLIND_SHARE: f64 = 0.05;
 /// Without stacks, anything quicker than this may be one forward pass.
@@ -122,16 +124,32 @@ impl<'a> Finder<'a> {
     }
 
     fn pile_of(&mut self, blocks: Vec<Alive<'a>>) -> Pile<'a> {
+        let track = self.track();
+        let pairs = || blocks.iter().map(|block| block.born).tuple_windows();
+        // One call can give many results in a row. In a loop that does nothing else, they all do.
+        let origin = blocks[0].object.origin;
+        let is_other_work = |index| match track.versions(index) {
+            (None, Some(new)) => new.kind.is_allocation() && new.origin != origin,
+            (old, new) => new.is_none() && old.is_some_and(|old| old.kind.is_allocation()),
+        };
+        let has_work_between = |&(one, next): &(usize, usize)| (one + 1..next).any(is_other_work);
+        let does_other_work =
+            pairs().filter(has_work_between).nth(FEWEST_TRAINING_ROUNDS - 2).is_some();
         let mut rounds = vec![blocks[0].born];
-        let mut gain = Bytes::ZERO;
-        for (before, block) in blocks.iter().tuple_windows() {
-            if self.rounds.are_apart(before.born, block.born) {
+        let mut sizes = vec![blocks[0].object.size];
+        for (pair, block) in pairs().zip(&blocks[1..]) {
+            if (!does_other_work || has_work_between(&pair))
+                && self.rounds.are_apart(pair.0, pair.1)
+            {
                 rounds.push(block.born);
+                sizes.push(Bytes::ZERO);
             }
-            if rounds.len() > 1 {
-                gain += block.object.size;
-            }
+            sizes[rounds.len() - 1] += block.object.size;
         }
+        // The last round also has what the next would have replaced.
+        let last = sizes.pop().unwrap_or_default();
+        let usual = sizes.iter().skip(1).copied().max().unwrap_or_default();
+        let gain = sizes.into_iter().skip(1).sum::<Bytes>() + last.min(usual);
         Pile { blocks, rounds, gain }
     }
 
@@ -164,6 +182,13 @@ impl<'a> Finder<'a> {
         let rounds = pile.rounds.len();
         if rounds < FEWEST_TRAINING_ROUNDS {
             return false;
+        }
+        if self.memory.kind == Kind::Pinned && self.rounds.study.infers_roles() {
+            let iteration = |index| self.rounds.study.stage_at(index).and_then(|it| it.iteration);
+            let Range { start, end } = pile.events();
+            let iterations =
+                iteration(end).unwrap_or(0).saturating_sub(iteration(start).unwrap_or(0));
+            return rounds.min(iterations as usize) >= LONGEST_QUEUE;
         }
         if self.rounds.backward_passes(pile.events()) + 1 >= FEWEST_TRAINING_ROUNDS {
             return true;

@@ -11,7 +11,7 @@ const SMALLEST_PLATEAU: Bytes = Bytes::mib(64);
 
 /// Pinned memory that a traced program took early and then kept without adding to it.
 pub fn plateau(track: &Track) -> Option<Finding> {
-    if !track.info.covers.sees_whole_program() {
+    if !(track.info.covers.sees_whole_program() && track.info.covers.samples) {
         return None;
     }
     let is_work = |&index: &usize| {

@@ -180,9 +180,12 @@ pub fn compare(workload: &Workload, question: &Question) -> Result<Answer, WhatI
     match asked {
         Some(setup) => rows.push(Row::of(stage, 0, setup)),
         None if rows.iter().any(|row| row.cache == 0 && row.setup == own.setup) => {}
+        // Totals can seem to fit where the run failed.
+        None if workload.detail == Detail::Sizes && own.outcome.spare.is_some() => {}
         None => rows.insert(0, own.clone()),
     }
-    rows.sort_by_key(Row::rank);
+    let first_choice = search.cures.first().map(|cure| (cure.cache, &cure.setup));
+    rows.sort_by_key(|row| (Some((row.cache, &row.setup)) != first_choice, row.rank()));
     let mut comparison = Comparison { check, stage, own, rows };
     if is_survey && workload.detail != Detail::FinalState {
         comparison.find_smallest_limits();

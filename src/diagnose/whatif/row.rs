@@ -73,16 +73,12 @@ impl Row {
         })
     }
 
-    fn lifts_limit(&self, stage: Stage) -> bool {
-        match (&self.setup, self.recorded(stage)) {
-            (Setup::Torch { limit, .. }, Setup::Torch { limit: own, .. }) => limit != own,
-            (Setup::Xla { limit, .. }, Setup::Xla { limit: own, .. }) => limit > own,
-            _ => false,
-        }
+    pub fn conf(&self) -> Option<&str> {
+        if let Setup::Torch { conf, .. } = &self.setup { Some(conf) } else { None }
     }
 
     /// `None` unless it got past the failure.
-    pub fn cure(&self, stage: Stage) -> Option<Cure> {
+    pub fn cure(&self, stage: Stage, rows: &[Row]) -> Option<Cure> {
         let spare = self.outcome.spare?;
         let mut change = match self.assignment(stage) {
             Some((variable, value)) if value.is_empty() => format!("Unset {variable}"),
@@ -92,7 +88,14 @@ impl Row {
         if let Some(pool) = &stage.workload.caches[self.cache].pool_name {
             change += &format!(" (here, an option of `pool {pool}`)");
         }
-        Some(Cure { change, spare, lifts_limit: self.lifts_limit(stage) })
+        let is_alternative = |row: &&Row| {
+            (row.cache, row.limit()) == (self.cache, self.limit())
+                && row.setup != self.setup
+                && row.outcome.spare.is_some()
+        };
+        let confs = rows.iter().filter(is_alternative).filter_map(Row::conf);
+        let named = confs.map(|conf| if conf.is_empty() { "the default settings" } else { conf });
+        Some(Cure { change, spare, alternatives: named.map(String::from).collect() })
     }
 
     pub fn variant(&self, stage: Stage, recorded: bool) -> Variant {

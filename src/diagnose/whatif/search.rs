@@ -5,7 +5,7 @@ use super::replay::Stage;
 use super::row::Row;
 use super::workload::{Detail, Setup};
 use super::{torch, xla};
-use crate::model::{Bytes, Trial};
+use crate::model::{Bytes, TorchSettings, Trial};
 
 /// The cache that was asked and the idlest other one. More would seldom help, and each costs as much.
 const MOST_CACHES_VARIED: usize = 2;
@@ -46,7 +46,11 @@ impl Search {
             return;
         }
         let placings = torch::placings(stage, cache, conf, limit);
-        let best = placings.iter().filter(|row| gets_past(row)).min_by_key(|row| row.rank());
+        // The others get past one request by a lucky layout. Expandable segments also serve the next.
+        let is_expandable =
+            |row: &Row| row.conf().is_some_and(|conf| TorchSettings::recorded(conf).0.expandable);
+        let passing = placings.iter().filter(|row| gets_past(row));
+        let best = passing.min_by_key(|row| (!is_expandable(row), row.rank()));
         let unlimited =
             stage.workload.failure.and_then(|_| torch::unlimited(stage, cache, conf, limit));
         let mut cures: Vec<_> = best.into_iter().chain(&unlimited).cloned().collect();
@@ -74,7 +78,8 @@ impl Search {
     }
 
     pub fn trial(&self, check: Check) -> Trial {
-        let cures = || self.cures.iter().filter_map(|row| row.cure(check.stage)).collect();
+        let cures =
+            || self.cures.iter().filter_map(|row| row.cure(check.stage, &self.rows)).collect();
         Self::obstacle(check).unwrap_or_else(|| Trial::Made(cures()))
     }
 

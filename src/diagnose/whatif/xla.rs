@@ -6,7 +6,7 @@ use super::workload::{Detail, Setup};
 use crate::driver::PAGE;
 use crate::model::Bytes;
 
-/// A larger share leaves too little for the context and the libraries.
+/// A larger share of what there is leaves too little for the context and the libraries.
 const ROOMIEST_PERCENT: u32 = 95;
 /// Each try is a whole replay, so after this many single steps the search takes long ones.
 const FINE_STEPS: u32 = 10;
@@ -54,11 +54,10 @@ impl Shares<'_> {
 
     /// After a failure the next request is unknown, so a limit that must rise should rise far.
     pub fn roomiest(&self, smallest: &Row) -> Option<Row> {
-        self.stage.bounds.room?;
+        let most = self.stage.bounds.room?.scaled(f64::from(ROOMIEST_PERCENT) / 100.0);
         let least = self.percent_of(smallest.limit().filter(|&it| Some(it) > self.limit)?);
-        let percents = (least + 1..=ROOMIEST_PERCENT).rev().step_by(LONG_STEP as usize);
-        let has_room = |row: &Row| row.outcome.fits && row.limit() < self.stage.bounds.room;
-        percents.map(|percent| self.row(percent)).find(has_room)
+        let percents = (least + 1..=self.percent_of(most)).rev().step_by(LONG_STEP as usize);
+        percents.map(|percent| self.row(percent)).find(|row| row.outcome.fits)
     }
 
     pub fn other_preallocation(&self) -> Row {

@@ -2,7 +2,7 @@
 
 use super::found::{Found, Rank};
 use super::squeezed::Squeezed;
-use crate::model::{Refusal, Resource};
+use crate::model::{Occasion, Refusal, Resource};
 
 /// Before an error: room for a traceback's last frame and its line of source.
 const LAST_FRAME: usize = 400;
@@ -10,19 +10,26 @@ const LAST_FRAME: usize = 400;
 const REST_OF_MESSAGE: usize = 250;
 /// Before an error: room for the start of its own line, where some give the size.
 const START_OF_LINE: usize = 100;
-/// Bounds the search in a log that is full of invalid arguments.
-const MOST_INVALID_ARGUMENTS: usize = 100;
+/// Bounds the search in a log that is full of errors that are not ours.
+const MOST_ERRORS: usize = 100;
 
 const OUT_OF_MEMORY: &str = r"
     (?:cuda|hip)\]? (?:driver|runtime)? (?:error|failure|failed|:|\() .{0,24}? out of memory
     | (?:cuda|rmm)_error_out_of_memory | cudaerrormemoryallocation | hiperroroutofmemory
-    | (?:cublas|cudnn)_status_alloc_failed | allocation on device | dst tensor is not initialized
+    | (?:cu|hip)(?:fft|[a-z]{3,6}_status)_alloc(?:ation)?_failed
+    | allocation on device | dst tensor is not initialized
     | (?:cuda|hip) out of memory | cuda error 2 at .{0,200}? out of memory
-    | gpuassert: out of memory | erroroutofdevicememory | bad_alloc: out_of_memory
-    | failed to cuda [cm]alloc | resourceexhaustederror .{0,200}? failed to allocate memory
+    | cudasuccess \(2 vs\. 0\) | gpuassert: out of memory | erroroutofdevicememory | bad_alloc: out_of_memory
+    | resourceexhaustederror .{0,200}? failed to allocate memory
     | resource_exhausted: error allocating device buffer | error 2: out of memory
     | resource_exhausted .{0,60}? memory | outofmemoryerror
     | (?:cu|cuda)[a-z_]* (?:failed|\(.{0,80}?\)):? out of memory";
+/// A library's status, which it also gives once a kernel has failed.
+const LIBRARY_STATUS: &str = "_alloc(?:ation)?_failed";
+const KERNEL_FAILED: &str =
+    r"thread: \[[0-9,]+\] assertion | device-side assert triggered | illegal memory access was";
+/// Triton uses the exception's name for a kernel's on-chip memory.
+const ON_CHIP: &str = "^: out of resource";
 const PINNING: &str = r"
     pin_memory = true | \.pin_memory\( | in pin memory thread | cudahostalloc | cudamallochost
     | cumemhostalloc | cumemallochost | hostregister | cachinghostallocator | alloc_pinned";
@@ -63,18 +70,25 @@ fn before(error: Squeezed) -> Squeezed {
 pub fn cuda_error(text: Squeezed) -> Option<Found> {
     // Pinning also fails as an invalid argument.
     let failed_pinning = || {
-        let mut errors = text.all("cuda error: invalid argument").take(MOST_INVALID_ARGUMENTS);
+        let mut errors = text.all("cuda error: invalid argument").take(MOST_ERRORS);
         errors.find(|error| before(error.span).has(PINNING))
     };
-    let error = text.find(OUT_OF_MEMORY).or_else(failed_pinning)?.span;
+    let mut errors = text.all(OUT_OF_MEMORY).take(MOST_ERRORS);
+    let error = errors.find(|error| !error.span.following(REST_OF_MESSAGE).has(ON_CHIP));
+    let error = error.or_else(failed_pinning)?.span;
     let after = error.following(REST_OF_MESSAGE).until("traceback | file \"");
     let near = [before(error), error, after];
     let known = CALLS.iter().find(|call| near.iter().any(|near| near.has(call.pattern)));
-    let size = r"failed to (?:allocate|cuda [cm]alloc) SIZE | amount of gpu memory \(SIZE\)";
+    let size = "failed to allocate SIZE";
     let requested = error.widened(START_OF_LINE, REST_OF_MESSAGE).size(size);
     let unnamed = if requested.is_some() { Resource::Device } else { Resource::Unknown };
     let (call, resource) = known.map_or(("", unnamed), |call| (call.name, call.resource));
     let device_total = after.size("total memory reported: ([0-9]+)");
-    let refusal = Refusal { device_total, ..Refusal::new(call, resource, requested) };
-    Some(Found { rank: Rank::Bare, at: error.start, refusal })
+    let mut refusal = Refusal { device_total, ..Refusal::new(call, resource, requested) };
+    if error.has(LIBRARY_STATUS) {
+        let has_failed = error.all_before().has(KERNEL_FAILED);
+        let occasion = if has_failed { Occasion::AfterAssert } else { Occasion::Workspace };
+        refusal.circumstances.occasion = Some(occasion);
+    }
+    Some(Found::new(Rank::Bare, error.start, refusal))
 }

@@ -4,13 +4,17 @@ use crate::model::Refusal;
 
 /// How much a message tells. One failure often leaves several messages, and the fullest speaks
 /// for it.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Rank {
+    #[default]
     Full,
     Partial,
     Bare,
-    /// Not about the GPU at all.
+    /// Not about the GPU at all, or not yet a failure.
     Hint,
+    /// It only sounds like running out of memory.
+    Lookalike,
     /// The program went on.
     Warning,
 }
@@ -19,5 +23,13 @@ pub struct Found {
     pub rank: Rank,
     /// Where it starts in the squeezed text.
     pub at: usize,
+    /// It is no failure if the program goes on.
+    pub only_warns: bool,
     pub refusal: Refusal,
+}
+
+impl Found {
+    pub fn new(rank: Rank, at: usize, refusal: Refusal) -> Self {
+        Self { rank, at, only_warns: false, refusal }
+    }
 }

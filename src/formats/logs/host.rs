@@ -11,15 +11,15 @@ const KERNEL_REPORT: usize = 20_000;
 /// After an exception's name: room for the first words of its text.
 const EXCEPTION_TEXT: usize = 40;
 
-const KILL: &str = "
+const KILL: &str = r"
     memory cgroup out of memory | out of memory: kill | invoked oom-killer | oom-kill:constraint
     | oom[-_]kill event | oomkilled | exceeded (?:job|step) memory limit
-    | (?:job|step) [0-9.]+ exceeded memory limit | out_of_memory 0:125 | state[:=] out_of_memory
-    | task [0-9]+: out of memory | node running low on memory | is killed by signal: killed";
+    | (?:job|step) [0-9.]+ exceeded memory limit | out_of_memory \|? 0:125 | out_of_me\+ | state[:=] out_of_memory
+    | task [0-9]+: out of memory | is killed by signal: killed";
 
 fn hint(at: Squeezed, resource: Resource, note: &str) -> Found {
     let refusal = Refusal { notes: vec![note.into()], ..Refusal::new("", resource, None) };
-    Found { rank: Rank::Hint, at: at.start, refusal }
+    Found::new(Rank::Hint, at.start, refusal)
 }
 
 pub fn kill(text: Squeezed) -> Option<Found> {
@@ -31,7 +31,7 @@ pub fn kill(text: Squeezed) -> Option<Found> {
         "The kernel killed it at its cgroup's limit, as set for a container or a job."
     } else if text.has("constraint_none | out of memory: kill") {
         "The kernel killed it because the whole machine was out of memory."
-    } else if text.has("slurm | srun | out_of_memory") {
+    } else if text.has("slurm | srun | out_of_me") {
         "Slurm reports a kill at the job's memory limit."
     } else {
         "The process was killed, as happens when host memory runs out."
@@ -47,7 +47,7 @@ pub fn kill(text: Squeezed) -> Option<Found> {
         ..Refusal::new("", Resource::Host, None)
     };
     let rank = if found.span.has("signal") { Rank::Bare } else { Rank::Full };
-    Some(Found { rank, at: found.span.start, refusal })
+    Some(Found::new(rank, found.span.start, refusal))
 }
 
 /// An address limit gives these too, so they rank below any message that says more.
@@ -64,8 +64,10 @@ pub fn allocation_error(text: Squeezed) -> Option<Found> {
 }
 
 pub fn sigkill(text: Squeezed) -> Option<Found> {
-    let found = text
-        .find(r"(?:^|~|line [0-9]+: [0-9]+) killed | exitcode: -9 [^0-9] | signal 9 \(sigkill\)")?;
+    let found = text.find(
+        r"(?:^|~|line [0-9]+: [0-9]+) killed | exitcode: -9 [^0-9] | signal 9 \(sigkill\)
+              | exit(?:ed with)? (?:code|status):? 137 (?:[^0-9]|$)",
+    )?;
     let note = "SIGKILL most often comes from the kernel, for host memory. `dmesg` or \
                 `sacct` would say so.";
     Some(hint(found.span, Resource::Unknown, note))

@@ -26,7 +26,7 @@ fn stopped(allocator: AllocatorState, requested: Option<Bytes>, note: Option<Str
 }
 
 fn full(at: Squeezed, refusal: Refusal) -> Option<Found> {
-    Some(Found { rank: Rank::Full, at: at.start, refusal })
+    Some(Found::new(Rank::Full, at.start, refusal))
 }
 
 /// Its "allocated so far" includes the cache, and the older "total" includes the request.
@@ -95,7 +95,7 @@ pub fn pinned_fallback(text: Squeezed) -> Option<Found> {
     ];
     let refusal =
         Refusal { notes, ..Refusal::new("cudaMallocHost", Resource::Pinned, found.first_size()) };
-    Some(Found { rank: Rank::Bare, at: found.span.start, refusal })
+    Some(Found::new(Rank::Bare, found.span.start, refusal))
 }
 
 fn vllm_at_start(text: Squeezed) -> Option<Found> {

@@ -3,14 +3,20 @@
 use super::found::{Found, Rank};
 use super::squeezed::{Match, Squeezed};
 use crate::model::{
-    AllocatorState, Basis, Bytes, Expandable, Framework, GIB, Limit, PoolKind, Refusal, Remedy,
-    Resource, Tuning,
+    AllocatorState, Basis, Bytes, Circumstances, ConfVariable, Expandable, Framework, GIB, Limit,
+    PoolKind, Refusal, Remedy, Resource, Tuning,
 };
 
 /// How much more than its cache a process may hold and still be taken for this one.
 const LARGEST_OVERHEAD: Bytes = Bytes(3 * GIB.0);
+/// The least that a process with a context holds.
+const SMALLEST_CONTEXT: Bytes = Bytes::mib(200);
+/// Figures of one message that differ by less than this agree: they are rounded, and read in turn.
+const AGREEMENT: Bytes = Bytes::mib(64);
 /// After the request's size: room for the card's total, which a message that was cut off lacks.
 const UP_TO_TOTAL: usize = 80;
+/// Before the request's size: room for the words that name the kind of device.
+const OPENING_WORDS: usize = 20;
 /// Room for the longest message, which lists every process on the card.
 const WHOLE_MESSAGE: usize = 4000;
 /// Room for the figures of the `cudaMallocAsync` back end, with a prefix left on each line.
@@ -32,14 +38,18 @@ fn allocator(limit: Limit, used: Option<Bytes>, committed: Option<Bytes>) -> All
     }
 }
 
-/// What the text before a failure says about expandable segments, other than as advice.
-fn expandable_in(before: Squeezed) -> Expandable {
+/// What a message and the text before it say about expandable segments, other than as advice.
+fn expandable_in(before: Squeezed, message: Squeezed) -> Expandable {
     let mut mentions = before.all(
         "(?:pytorch_(?:cuda_|hip_)?)? alloc_conf = [a-z0-9_:.,\"']{0,80}? expandable_segments:true",
     );
     if before.has("expandable_segments not supported") {
         Expandable::Unsupported
-    } else if mentions.any(|mention| !mention.span.comes_after("setting")) {
+    } else if message.has("^ \\(gpu [0-9]+;") {
+        Expandable::TooOld
+    } else if message.has("expandable_segments is enabled")
+        || mentions.any(|mention| !mention.span.comes_after("setting"))
+    {
         Expandable::On
     } else {
         Expandable::Off
@@ -55,37 +65,127 @@ fn first_opening(text: Squeezed) -> Option<Match> {
     openings().find(is_complete).or_else(|| openings().next())
 }
 
-/// From inside a container the process itself is listed by the host's PID, so it is told by its
-/// size.
-fn own_in(message: Squeezed, committed: Option<Bytes>, rounding: Bytes) -> Option<Bytes> {
-    message.size("this process has SIZE").or_else(|| {
-        let likely = committed?.beyond(rounding)..committed? + LARGEST_OVERHEAD;
-        let listed = message.all("process [0-9]+ has SIZE memory");
-        listed.filter_map(|process| process.size(1)).filter(|size| likely.contains(size)).min()
-    })
+/// A message's figures, which need not agree with one another.
+struct Figures {
+    total: Option<Bytes>,
+    free: Option<Bytes>,
+    used: Option<Bytes>,
+    committed: Option<Bytes>,
+    /// The process's own, as NVML gives it.
+    own: Option<Bytes>,
+    rounding: Bytes,
+    notes: Vec<String>,
 }
 
-fn notes_on(message: Squeezed, own: Option<Bytes>, committed: Option<Bytes>) -> Vec<String> {
-    let mut notes = Vec::new();
-    if message.has("has 17179869184") {
-        let note = "17179869184 GiB is 2^64 bytes: the driver's way of saying that it has no \
-                    figure, as under WSL2.";
-        notes.push(note.into());
+impl Figures {
+    fn held(&self) -> Option<Bytes> {
+        self.committed.or(self.used)
     }
-    if let Some((own, committed)) = own.zip(committed)
-        && own > committed + LARGEST_OVERHEAD
-    {
-        notes.push(format!(
-            "This process holds {} outside PyTorch's cache, so another library in it uses the GPU \
-             too.",
-            own - committed
-        ));
+
+    /// By all processes together.
+    fn taken(&self) -> Option<Bytes> {
+        Some(self.total?.beyond(self.free?))
     }
-    notes
+
+    /// From inside a container the process itself is listed by the host's PID, so it is told by its
+    /// size. It must be in the list, unless the list leaves room for it.
+    fn own_among(&self, listed: &[Bytes]) -> Option<Bytes> {
+        let held = self.held()?;
+        let large_enough = listed.iter().copied().filter(|&size| size + self.rounding >= held);
+        let least = large_enough.min();
+        if least.is_some_and(|least| least < held + LARGEST_OVERHEAD) {
+            return least;
+        }
+        let unlisted = self.taken()?.beyond(listed.iter().copied().sum());
+        match listed {
+            _ if unlisted >= held + SMALLEST_CONTEXT => None,
+            &[only] => Some(only),
+            _ => least,
+        }
+    }
+
+    /// A process cannot hold less than its allocator. Of the two figures, the one to believe is
+    /// the one that the card's figures bear out.
+    fn reconcile(&mut self) {
+        let Some((own, held)) = self.own.zip(self.held()) else { return };
+        if own + AGREEMENT >= held && !own.is_zero() {
+            if own > held + LARGEST_OVERHEAD && self.committed.is_some() {
+                self.notes.push(format!(
+                    "This process holds {} outside PyTorch's cache: in another library, NCCL's \
+                     buffers or CUDA graphs.",
+                    own - held
+                ));
+            }
+        } else if !own.is_zero() && self.taken().is_some_and(|taken| taken + AGREEMENT < held) {
+            self.notes.push(format!(
+                "PyTorch counts {held}, but the process holds only {own}. It still counts memory \
+                 that a custom allocator has unmapped, as vLLM's does in sleep mode."
+            ));
+            self.used = None;
+            self.committed = None;
+        } else {
+            self.notes.push(format!(
+                "The message says that the process holds {own}, which cannot be right, so that \
+                 figure is left aside."
+            ));
+            self.own = None;
+        }
+    }
+
+    fn of(message: Squeezed) -> (Self, Limit) {
+        let mut rounding = Bytes(1);
+        let mut figure = |source| {
+            let found = message.find(source)?;
+            let size = found.first_size()?;
+            rounding += found.rounding();
+            Some(size)
+        };
+        let used = figure("SIZE already allocated | SIZE is allocated by pytorch");
+        let idle = figure("SIZE cached | SIZE is reserved by pytorch but");
+        let committed =
+            figure("SIZE reserved in total").or(used.zip(idle).map(|(used, idle)| used + idle));
+        let limit = figure("SIZE allowed");
+        let mut figures = Self {
+            total: message.size("SIZE total capacity | total capaci?ty of SIZE"),
+            free: message.size("SIZE free | SIZE is free"),
+            used,
+            committed,
+            own: message.size("this process has SIZE"),
+            rounding,
+            notes: Vec::new(),
+        };
+        if message.has("has 17179869184") {
+            let note = "17179869184 GiB is 2^64 bytes: the driver's way of saying that it has no \
+                        figure, as under WSL2.";
+            figures.notes.push(note.into());
+        }
+        if !message.has("this process has") {
+            let listed = message.all("process [0-9]+ has SIZE memory").filter_map(|it| it.size(1));
+            figures.own =
+                figures.own_among(&listed.filter(|size| !size.is_zero()).collect::<Vec<_>>());
+        }
+        figures.reconcile();
+        // Only a message with its figures would have shown a limit.
+        (figures, if used.is_some() { Limit::or_absent(limit) } else { Limit::Unrecorded })
+    }
+}
+
+/// The one that the log shows to be set, since that would hide the others, or else the one that the
+/// message names.
+fn variable_in(before: Squeezed, message: Squeezed) -> ConfVariable {
+    if before.has("pytorch_cuda_alloc_conf =") {
+        ConfVariable::Cuda
+    } else if message.has("pytorch_hip_alloc_conf") {
+        ConfVariable::Hip
+    } else if message.has("pytorch_alloc_conf") || before.last(OPENING_WORDS).has("xpu out of") {
+        ConfVariable::General
+    } else {
+        ConfVariable::Cuda
+    }
 }
 
 fn remedy_in(message: Squeezed) -> Option<Remedy> {
-    if message.has("expandable_segments") {
+    if message.has("expandable_segments:true") {
         Some(Remedy::ExpandableSegments)
     } else if message.has("max_split_size_mb") {
         Some(Remedy::MaxSplitSize)
@@ -97,25 +197,10 @@ fn remedy_in(message: Squeezed) -> Option<Remedy> {
 pub fn caching_allocator(text: Squeezed) -> Option<Found> {
     let opening = first_opening(text)?;
     let message = opening.span.following(WHOLE_MESSAGE).until(OPENING);
-    let mut rounding = Bytes(1);
-    let mut figure = |source| {
-        let found = message.find(source)?;
-        let size = found.first_size()?;
-        rounding += found.rounding();
-        Some(size)
-    };
-    let used = figure("SIZE already allocated | SIZE is allocated by pytorch");
-    let idle = figure("SIZE cached | SIZE is reserved by pytorch but");
-    let committed =
-        figure("SIZE reserved in total").or(used.zip(idle).map(|(used, idle)| used + idle));
-    let limit = figure("SIZE allowed");
-    let total = message.size("SIZE total capacity | total capaci?ty of SIZE");
-    let free = message.size("SIZE free | SIZE is free");
-    let own = own_in(message, committed, rounding);
-    // Only a message with its figures would have shown a limit.
-    let limit = if used.is_some() { Limit::or_absent(limit) } else { Limit::Unrecorded };
-    let expandable = expandable_in(opening.span.all_before());
-    let tuning = Tuning { expandable, ..Tuning::default() };
+    let before = opening.span.all_before();
+    let (Figures { total, free, used, committed, own, rounding, notes }, limit) =
+        Figures::of(message);
+    let tuning = Tuning { expandable: expandable_in(before, message), ..Tuning::default() };
     let refusal = Refusal {
         device_total: total,
         device_free: free,
@@ -124,14 +209,19 @@ pub fn caching_allocator(text: Squeezed) -> Option<Found> {
         allocator: Some(AllocatorState { tuning, ..allocator(limit, used, committed) }),
         basis: Basis::Message { rounding },
         recommends: remedy_in(message),
-        notes: notes_on(message, own, committed),
+        notes,
+        circumstances: Circumstances {
+            in_private_pools: message.size("with SIZE allocated in private pools"),
+            variable: variable_in(before, message),
+            ..Circumstances::default()
+        },
         ..Refusal::new("PyTorch", Resource::Device, opening.size(1))
     };
-    Some(Found {
-        rank: if total.is_some() { Rank::Full } else { Rank::Partial },
-        at: opening.span.start,
+    Some(Found::new(
+        if total.is_some() { Rank::Full } else { Rank::Partial },
+        opening.span.start,
         refusal,
-    })
+    ))
 }
 
 /// The `cudaMallocAsync` back end says "would exceed allowed memory" whatever the cause.
@@ -146,7 +236,7 @@ pub fn async_allocator(text: Squeezed) -> Option<Found> {
         basis: Basis::Message { rounding: opening.rounding() + Bytes(1) },
         ..Refusal::new("cudaMallocAsync", Resource::Device, Some(message.size("requested: SIZE")?))
     };
-    Some(Found { rank: Rank::Full, at: opening.span.start, refusal })
+    Some(Found::new(Rank::Full, opening.span.start, refusal))
 }
 
 pub fn host_allocator(text: Squeezed) -> Option<Found> {
@@ -159,9 +249,9 @@ pub fn host_allocator(text: Squeezed) -> Option<Found> {
         .following(HOST_MESSAGE)
         .size("you tried to allocate SIZE")
         .or_else(|| opening.span.size("SIZE for"));
-    Some(Found {
-        rank: Rank::Full,
-        at: opening.span.start,
-        refusal: Refusal::new("the CPU allocator", Resource::Host, requested),
-    })
+    Some(Found::new(
+        Rank::Full,
+        opening.span.start,
+        Refusal::new("the CPU allocator", Resource::Host, requested),
+    ))
 }

@@ -51,12 +51,21 @@ static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// A program's printed arguments would read as the call that failed.
-static ARGUMENTS: LazyLock<Regex> = LazyLock::new(|| pattern(r"namespace\([^()]*\)"));
+static ARGUMENTS: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i-u:namespace)\([^()]*\)"));
 static RANK: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[> ]*\[(?:rank|default)([0-9]+)\]"));
 
+pub struct Text {
+    pub lower: String,
+    /// The same in its own case, for quoting names.
+    pub cased: String,
+    /// Where the lines begin that are not of the first rank to fail.
+    pub other_ranks_from: usize,
+    pub has_ranks: bool,
+}
+
 /// Ranks that fail together interleave their lines. This puts the others' after those of the first
-/// to fail.
-fn one_rank_first<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+/// to fail, and says how many those are, if a rank failed.
+fn one_rank_first<'a>(lines: impl Iterator<Item = &'a str>) -> (Vec<&'a str>, Option<usize>) {
     let mut rank = None;
     let mut ranked = Vec::new();
     for line in lines {
@@ -66,11 +75,13 @@ fn one_rank_first<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
         }
         ranked.push((rank, line));
     }
+    let mut own = None;
     if let Some(&(Some(first), _)) = ranked.iter().find(|(_, line)| line.contains("out of memory"))
     {
         ranked.sort_by_key(|(rank, _)| rank.is_some_and(|rank| rank != first));
+        own = Some(ranked.partition_point(|(rank, _)| rank.is_none_or(|rank| rank == first)));
     }
-    ranked.into_iter().map(|(_, line)| line).collect()
+    (ranked.into_iter().map(|(_, line)| line).collect(), own)
 }
 
 fn unescape(escape: &Captures) -> &'static str {
@@ -116,10 +127,11 @@ impl<'a> Line<'a> {
     }
 }
 
-pub fn squeeze(raw: &str) -> String {
+pub fn squeeze(raw: &str) -> Text {
     let plain = COLOUR.replace_all(raw, "");
     let plain = ESCAPE.replace_all(&plain, unescape);
-    let lines = one_rank_first(plain.split(['\n', '\r']).filter(|line| !line.trim().is_empty()));
+    let (lines, own) =
+        one_rank_first(plain.split(['\n', '\r']).filter(|line| !line.trim().is_empty()));
     let mut width_counts = FastMap::<usize, usize>::default();
     for line in &lines {
         *width_counts.entry(line.len()).or_default() += 1;
@@ -129,7 +141,11 @@ pub fn squeeze(raw: &str) -> String {
         |width| width == widest || (width + WIDTH_SLACK > widest && width_counts[&width] > 1);
     let mut text = String::with_capacity(plain.len());
     let mut was_full = false;
-    for whole in lines {
+    let mut others_from = None;
+    for (number, whole) in lines.into_iter().enumerate() {
+        if Some(number) == own {
+            others_from = Some(text.len());
+        }
         let line = Line::new(whole);
         let numbers_meet =
             text.ends_with(|c: char| c.is_ascii_digit()) && line.starts_a_number(was_full);
@@ -137,9 +153,12 @@ pub fn squeeze(raw: &str) -> String {
         if numbers_meet || line.rest.trim() == "Killed" {
             text.push(BREAK);
         }
-        let visible = line.rest.chars().filter(char::is_ascii_graphic);
-        text.extend(visible.map(|c| c.to_ascii_lowercase()));
+        text.extend(line.rest.chars().filter(char::is_ascii_graphic));
         was_full = is_full(whole.len());
     }
-    ARGUMENTS.replace_all(&text, "").into()
+    let (own_text, others) = text.split_at(others_from.unwrap_or(text.len()));
+    let own_text = ARGUMENTS.replace_all(own_text, "");
+    let cased = [&*own_text, &ARGUMENTS.replace_all(others, "")].concat();
+    let other_ranks_from = own_text.len();
+    Text { lower: cased.to_ascii_lowercase(), cased, other_ranks_from, has_ranks: own.is_some() }
 }

@@ -1,10 +1,12 @@
 //! Searching a squeezed text for messages and their figures.
 
 use std::cell::RefCell;
+use std::ops::Range;
+use std::rc::Rc;
 
 use regex::Regex;
 
-use super::squeeze::pattern;
+use super::squeeze::{Text, pattern};
 use crate::model::{Bytes, FastMap};
 
 const SIZE: &str = r"([0-9]+(?:,[0-9]+)*(?:\.[0-9]+)?(?:bytes|[kmgtpe]i?b|b))";
@@ -17,7 +19,7 @@ const THOUSANDS: usize = 3;
 const MOST_DECIMALS: usize = 20;
 
 /// A size with the most that its rounding can hide.
-fn parse_size(word: &str) -> Option<(Bytes, Bytes)> {
+pub fn parse_size(word: &str) -> Option<(Bytes, Bytes)> {
     let (number, unit) =
         word.split_at(word.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(word.len()));
     let has_decimal_comma = !number.contains('.')
@@ -36,6 +38,7 @@ fn parse_size(word: &str) -> Option<(Bytes, Bytes)> {
 #[derive(Clone, Copy)]
 pub struct Squeezed<'a> {
     whole: &'a str,
+    cased: &'a str,
     pub start: usize,
     pub end: usize,
 }
@@ -69,19 +72,38 @@ impl<'a> Match<'a> {
     }
 }
 
-fn compiled(source: &'static str) -> Regex {
-    thread_local!(static CACHE: RefCell<FastMap<&'static str, Regex>> = RefCell::default());
+fn compiled(source: &'static str) -> Rc<Regex> {
+    thread_local!(static CACHE: RefCell<FastMap<&'static str, Rc<Regex>>> = RefCell::default());
     CACHE.with_borrow_mut(|cache| {
         cache
             .entry(source)
-            .or_insert_with(|| pattern(&source.replace([' ', '\n'], "").replace("SIZE", SIZE)))
+            .or_insert_with(|| {
+                pattern(&source.replace([' ', '\n'], "").replace("SIZE", SIZE)).into()
+            })
             .clone()
     })
 }
 
 impl<'a> Squeezed<'a> {
-    pub fn new(whole: &'a str) -> Self {
-        Self { whole, start: 0, end: whole.len() }
+    pub fn new(text: &'a Text, Range { start, end }: Range<usize>) -> Self {
+        Self { whole: &text.lower, cased: &text.cased, start, end }
+    }
+
+    pub fn as_str(self) -> &'a str {
+        &self.whole[self.start..self.end]
+    }
+
+    /// In the case in which it was written.
+    pub fn as_written(self) -> &'a str {
+        &self.cased[self.start..self.end]
+    }
+
+    pub fn point(self, at: usize) -> Self {
+        self.between(at, at)
+    }
+
+    pub fn last(self, length: usize) -> Self {
+        self.between(self.end.saturating_sub(length).max(self.start), self.end)
     }
 
     fn between(self, start: usize, end: usize) -> Self {
@@ -120,7 +142,7 @@ impl<'a> Squeezed<'a> {
 
     pub fn all(self, source: &'static str) -> impl Iterator<Item = Match<'a>> {
         let pattern = compiled(source);
-        let text = &self.whole[self.start..self.end];
+        let text = self.as_str();
         let mut at = 0;
         std::iter::from_fn(move || {
             let captures = pattern.captures_at(text, at)?;

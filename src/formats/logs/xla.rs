@@ -3,7 +3,7 @@
 use super::found::{Found, Rank};
 use super::squeezed::{Match, Squeezed};
 use crate::model::{
-    AllocatorState, Basis, Bytes, Framework, Limit, PoolKind, Refusal, Remedy, Resource,
+    AllocatorState, Basis, Bytes, Framework, Limit, Occasion, PoolKind, Refusal, Remedy, Resource,
 };
 
 /// The compiler's budget is most of the card, so a request of more than this many times the budget
@@ -17,7 +17,9 @@ const REST_OF_LINE: usize = 120;
 const EXACT_SIZE: usize = 30;
 /// After a refusal by `cuda_malloc_async`: room for its statistics.
 const ASYNC_STATISTICS: usize = 1000;
-/// After a refusal: room for the summary of the executable's buffers.
+/// After a refusal: room for a traceback and for the summary of the executable's buffers.
+pub const UP_TO_BUFFERS: usize = 6000;
+/// Room for one buffer, with the long name of its operation.
 const BUFFER_SUMMARY: usize = 2000;
 
 const TENSORFLOW: &str = "
@@ -42,7 +44,8 @@ fn resource_of(allocator: &str) -> Resource {
 
 /// A refusal by the allocator of `resource`, with what the lines before it say about the card.
 fn refusal(text: Squeezed, at: Squeezed, resource: Resource, requested: Option<Bytes>) -> Refusal {
-    let is_tensorflow = text.has(TENSORFLOW) && !text.has("jax | pjrt");
+    let so_far = text.widened(usize::MAX, 0);
+    let is_tensorflow = so_far.has(TENSORFLOW) && !so_far.has("jax | pjrt");
     let framework = if is_tensorflow { Framework::TensorFlow } else { Framework::Xla };
     let mut state = match resource {
         Resource::Host => return Refusal::new("the CPU allocator", Resource::Host, requested),
@@ -73,14 +76,44 @@ fn refusal(text: Squeezed, at: Squeezed, resource: Resource, requested: Option<B
     }
     refusal.recommends =
         at.following(UP_TO_ADVICE).has("tf_gpu_allocator").then_some(Remedy::TensorFlowAsync);
+    add_the_executable(&mut refusal, at.following(UP_TO_BUFFERS));
     Refusal { allocator: Some(state), ..refusal }
+}
+
+/// "f32[8,128] (4.0 KiB), from model.py:7".
+fn largest_buffer(text: Squeezed) -> Option<String> {
+    let found =
+        text.find("(?:buffer 1: | allocations in hbm: 1\\.) size: ([0-9.]+ [kmgt]?) i? b?")?;
+    let buffer = found.span.following(BUFFER_SUMMARY).until("buffer 2: | 2\\. size:");
+    let shape = buffer.find(r"shape: ([a-z0-9]+ \[[0-9,]*\])")?.word(1);
+    let mut words = format!("{shape} ({})", found.size(1)?);
+    if let Some(source) = buffer.find(r#"[^/"]+" source_line=([0-9]+)"#) {
+        let file = source.span.until("\"").as_written();
+        words += &format!(", from {file}:{}", source.word(1));
+    }
+    Some(words)
+}
+
+/// What follows a refusal may list the buffers of the function that was to run.
+pub fn add_the_executable(refusal: &mut Refusal, after: Squeezed) {
+    if let Some(total) = after.size("total allocation: SIZE") {
+        refusal.needed_at_once = Some(total);
+        refusal.notes.push(format!(
+            "This one executable needs {total} at once. Its \"fragmentation\" is only the \
+             compiler's packing."
+        ));
+    }
+    if let Some(buffer) = largest_buffer(after) {
+        refusal.notes.push(format!("Its largest buffer is {buffer}."));
+        refusal.circumstances.occasion = Some(Occasion::CompiledFunction);
+    }
 }
 
 fn bfc_warning(text: Squeezed) -> Option<Found> {
     let opening = text.find(BFC_OPENING)?;
     let note = "BFC ran short, but its caller said that this is not a failure and went on.";
     let refusal = Refusal { recovered: true, notes: vec![note.into()], ..Refusal::default() };
-    Some(Found { rank: Rank::Warning, at: opening.span.start, refusal })
+    Some(Found::new(Rank::Warning, opening.span.start, refusal))
 }
 
 fn read_dump(dump: Squeezed, pool: &mut AllocatorState) {
@@ -129,7 +162,7 @@ pub fn bfc_dump(text: Squeezed) -> Option<Found> {
     if resource == Resource::Device {
         add_card(&mut refusal, opening.span.all_before());
     }
-    Some(Found { rank: Rank::Full, at: opening.span.start, refusal })
+    Some(Found::new(Rank::Full, opening.span.start, refusal))
 }
 
 /// With `cuda_malloc_async` there is no BFC, and the limit that it prints is not enforced.
@@ -144,7 +177,7 @@ pub fn async_allocator(text: Squeezed) -> Option<Found> {
         state.limit = Limit::Absent;
         state.used = message.size(IN_USE);
     }
-    Some(Found { rank: Rank::Full, at: opening.span.start, refusal })
+    Some(Found::new(Rank::Full, opening.span.start, refusal))
 }
 
 /// Each further line is the same request, a tenth smaller.
@@ -153,11 +186,11 @@ pub fn pinned_ladder(text: Squeezed) -> Option<Found> {
         "failed to alloc ([0-9]+) bytes on host
          | could not allocate pinned host memory of size: ([0-9]+)",
     )?;
-    Some(Found {
-        rank: Rank::Partial,
-        at: first.span.start,
-        refusal: refusal(text, first.span, Resource::Pinned, first.first_size()),
-    })
+    Some(Found::new(
+        Rank::Partial,
+        first.span.start,
+        refusal(text, first.span, Resource::Pinned, first.first_size()),
+    ))
 }
 
 fn tensor_size(shape: &str, element: &str) -> Option<Bytes> {
@@ -196,15 +229,8 @@ pub fn request_only(text: Squeezed) -> Option<Found> {
         .map_or("", |name| name.word(1));
     let resource =
         if opening.has("host memory") { Resource::Pinned } else { resource_of(allocator) };
-    let mut refusal = refusal(text, opening, resource, requested);
-    if let Some(total) = opening.following(BUFFER_SUMMARY).size("total allocation: SIZE") {
-        refusal.needed_at_once = Some(total);
-        refusal.notes.push(format!(
-            "This one executable needs {total} at once. Its \"fragmentation\" is only the \
-             compiler's packing."
-        ));
-    }
-    Some(Found { rank: Rank::Partial, at: opening.start, refusal })
+    let refusal = refusal(text, opening, resource, requested);
+    Some(Found::new(Rank::Partial, opening.start, refusal))
 }
 
 pub fn device_ladder(text: Squeezed) -> Option<Found> {
@@ -214,5 +240,5 @@ pub fn device_ladder(text: Squeezed) -> Option<Found> {
     refusal.notes.push(
         "BFC retries with a tenth less each time, so these lines alone need not be fatal.".into(),
     );
-    Some(Found { rank: Rank::Bare, at: first.span.start, refusal })
+    Some(Found { only_warns: true, ..Found::new(Rank::Bare, first.span.start, refusal) })
 }

@@ -1,0 +1,71 @@
+//! What the text round a message says: which server ran, and what the memory was for.
+
+use super::found::{Found, Rank};
+use super::squeezed::Squeezed;
+use super::xla;
+use crate::model::{Framework, Occasion, PoolKind};
+
+/// Before a message: room for its traceback, and for the innermost few frames of that.
+const TRACEBACK: usize = 12_000;
+const LAST_FRAMES: usize = 600;
+/// After a message: room for the lines in which a server passes the error on.
+const AFTERMATH: usize = 3000;
+
+/// A package's name alone may be that of an environment, so each is known by more.
+const SERVERS: [(Framework, &str); 3] = [
+    (Framework::Sglang, "sglang/srt/ | mem.fraction.static"),
+    (
+        Framework::Vllm,
+        "vllm/(?:v1|worker|model_executor|engine|attention)/ | cumem_allocator | gpu kv cache size
+         | when warming up (?:sampler|pooler) | lowering --gpu-memory-utilization",
+    ),
+    (Framework::Ollama, r"ollama | llama runner (?:process)? (?:has)? terminated"),
+];
+
+/// The first that shows in the traceback counts.
+const IN_TRACEBACK: [(Occasion, &str); 3] = [
+    (Occasion::ForeachStep, r"in _multi_tensor_(?:adam|sgd|adagrad) | torch\._foreach_"),
+    (Occasion::GraphCapture, "capture cuda graph failed | in capture_model | in capture_one_batch"),
+    (
+        Occasion::Weights,
+        "in _apply (?:module|param|return|self) | in from_pretrained | in create_weights
+         | in set_module_tensor_to_device | in _?load_state_dict | failed to load model",
+    ),
+];
+const IN_LAST_FRAMES: &str = r"cross_entropy | log_softmax | logits\.float\(\)";
+
+const OF_LLAMA_CPP: [(Occasion, &str); 3] = [
+    (Occasion::KvCache, "failed to allocate buffer for kv cache"),
+    (Occasion::Batch, "failed to allocate compute | ggml_gallocr_reserve"),
+    (Occasion::Weights, "unable to allocate [a-z0-9]+ buffer | error loading model"),
+];
+
+fn first_in<T: Copy>(text: Squeezed, choices: &[(T, &'static str)]) -> Option<T> {
+    choices.iter().find(|(_, pattern)| text.has(pattern)).map(|&(choice, _)| choice)
+}
+
+/// An error without figures may be anyone's fault, so its line says nothing of what filled the card.
+fn occasion(found: &Found, message: Squeezed) -> Option<Occasion> {
+    let allocator = found.refusal.allocator.as_ref()?;
+    if allocator.framework == Some(Framework::LlamaCpp) {
+        return first_in(message.following(AFTERMATH), &OF_LLAMA_CPP);
+    }
+    if allocator.kind != Some(PoolKind::Torch) || found.rank != Rank::Full {
+        return None;
+    }
+    let traceback = message.preceding(TRACEBACK).since(r"traceback \(most recent call last\)");
+    let is_loss = traceback.last(LAST_FRAMES).has(IN_LAST_FRAMES);
+    first_in(traceback, &IN_TRACEBACK).or(is_loss.then_some(Occasion::Loss))
+}
+
+pub fn add_to(found: &mut Found, episode: Squeezed) {
+    let message = episode.point(found.at);
+    let occasion = occasion(found, message);
+    if found.refusal.allocator.as_ref().and_then(|it| it.framework) == Some(Framework::XlaTpu) {
+        xla::add_the_executable(&mut found.refusal, message.following(xla::UP_TO_BUFFERS));
+    }
+    let circumstances = &mut found.refusal.circumstances;
+    circumstances.occasion = circumstances.occasion.or(occasion);
+    let around = message.widened(TRACEBACK, AFTERMATH);
+    circumstances.server = circumstances.server.or_else(|| first_in(around, &SERVERS));
+}

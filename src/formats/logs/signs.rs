@@ -1,0 +1,36 @@
+//! The words that show where a long log is worth a close look.
+
+use std::sync::LazyLock;
+
+use regex::{Regex, bytes};
+
+/// Each message has several of these, so that wrapping cannot break them all. Healthy logs seldom
+/// have any. Case does not matter.
+const SIGNS: &str = r"
+    t of memory | out of mem | out of [a-z]+ mem | outofmem | out_of_me | out-of-mem | t of resource
+    | resource_exhausted | exhaustederror | [ot] alloc | not allocate | memoryalloc | alloc_fail
+    | allocation_fail | alloc(?:ation)? fail | allocation on device | cuda (?:host )?[cm]?alloc
+    | bad.alloc | bfc_alloc | memoryerror | enough [a-z ]{0,16}memory | insuff?icient | tal capac
+    | memory limit | size exceeded | limit exceeded | hardware limit | maximum allowed | buffer size:
+    | available memory | free memory on | pinned memory | shared memory | too much shared | /dev/shm
+    | </torch_ | more system mem | than is avail | low on memory | memory on (?:the )?node
+    | memory exhaust | oom.?kill | oom when | killed | sigkill | exit ?code:? (?:-9|137) | 0:125
+    | core dumped | dst tensor | invalid argument | cache is needed | stored in kv | for (?:the )?kv
+    | cache blocks | pool is full | fraction-static | dispatched on | or the disk | paging file
+    | error 1455 | preemptively | failed to reserve | reduce memory use | rematerializ | base limit
+    | hbm usage | not possible | exceed memory | skipping tactic | assert triggered | \] assertion";
+
+fn alternatives() -> String {
+    SIGNS.split(" | ").map(str::trim).collect::<Vec<_>>().join("|")
+}
+
+/// For a log as it was written. "OOM" is part of too many words to go without its edges.
+pub static AS_WRITTEN: LazyLock<bytes::Regex> = LazyLock::new(|| {
+    bytes::Regex::new(&format!(r"(?i-u){}|\boom\b", alternatives())).expect("the pattern is valid")
+});
+
+/// For squeezed text, with the lines that a failure's report goes on in.
+pub static SQUEEZED: LazyLock<Regex> = LazyLock::new(|| {
+    let signs = alternatives().replace(" ?", "").replace(' ', "");
+    super::squeeze::pattern(&format!(r#"{signs}|file"|(?:inuse|free)at[0-9]"#))
+});

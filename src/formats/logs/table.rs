@@ -1,0 +1,196 @@
+//! Reads the messages that messages.toml describes.
+
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use serde::Deserialize;
+
+use super::found::{Found, Rank};
+use super::squeeze::pattern;
+use super::squeezed::{Squeezed, parse_size};
+use crate::model::{
+    AllocatorState, Basis, Bytes, Circumstances, Expandable, Framework, Limit, Occasion, PoolKind,
+    Refusal, Resource,
+};
+
+const NUMBER: &str = r"[0-9]+(?:,[0-9]{3})*(?:\.[0-9]+)?";
+/// TPUs print a unit as one letter.
+const UNIT: &str = "(?:bytes|[kmgtpe]i?b|[bkmgt])";
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Table {
+    message: Vec<Message>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Message {
+    /// Where the wording was checked.
+    #[serde(rename = "printed_by")]
+    _printed_by: String,
+    #[serde(deserialize_with = "compile")]
+    patterns: Vec<Regex>,
+    #[serde(default)]
+    rank: Rank,
+    /// It is no failure if the program goes on.
+    #[serde(default)]
+    only_warns: bool,
+    /// By default, the device.
+    resource: Option<Resource>,
+    call: Option<String>,
+    /// Whose allocator refused.
+    framework: Option<Framework>,
+    server: Option<Framework>,
+    occasion: Option<Occasion>,
+    /// It says so without figures.
+    #[serde(default)]
+    is_at_limit: bool,
+    /// No other process can be using the device.
+    #[serde(default)]
+    is_alone: bool,
+    note: Option<String>,
+}
+
+fn compile<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Vec<Regex>, D::Error> {
+    let figure = pattern(r"\{([a-z_]+)(?::([a-z]+))?\}");
+    let group = |found: &Captures| match found.get(2) {
+        Some(unit) => format!("(?<{}.{}>{NUMBER})", &found[1], unit.as_str()),
+        None => format!("(?<{}>{NUMBER}{UNIT})", &found[1]),
+    };
+    let regex = |source: String| {
+        let source: String = source.split_whitespace().collect();
+        // Squeezed text is ASCII, for which a narrower dot compiles many times faster.
+        pattern(&figure.replace_all(&source, group).replace(".{0,", "[!-~]{0,"))
+    };
+    Ok(Vec::<String>::deserialize(input)?.into_iter().map(regex).collect())
+}
+
+static MESSAGES: LazyLock<Vec<Message>> = LazyLock::new(|| {
+    toml::from_str::<Table>(include_str!("messages.toml")).expect("the table is valid").message
+});
+
+/// What a pattern's groups hold.
+#[derive(Default)]
+struct Figures {
+    request: Option<Bytes>,
+    /// All that must be alive together.
+    at_once: Option<Bytes>,
+    /// Of the whole device: its size, what all processes hold, and what is left.
+    total: Option<Bytes>,
+    taken: Option<Bytes>,
+    free: Option<Bytes>,
+    /// Of the allocator. `beside` is what else counts against its limit.
+    used: Option<Bytes>,
+    committed: Option<Bytes>,
+    beside: Option<Bytes>,
+    limit: Option<Bytes>,
+    host_used: Option<Bytes>,
+    host_limit: Option<Bytes>,
+    host_available: Option<Bytes>,
+    rounding: Bytes,
+}
+
+impl Figures {
+    fn of(pattern: &Regex, found: &Captures) -> Self {
+        let mut figures = Self { rounding: Bytes(1), ..Self::default() };
+        for group in pattern.capture_names().flatten() {
+            let (name, unit) = group.split_once('.').unwrap_or((group, ""));
+            let word = found.name(group).map(|number| format!("{}{unit}", number.as_str()));
+            let Some((size, rounding)) = word.as_deref().and_then(parse_size) else { continue };
+            let figure = match name {
+                "request" => &mut figures.request,
+                "at_once" => &mut figures.at_once,
+                "total" => &mut figures.total,
+                "taken" => &mut figures.taken,
+                "free" => &mut figures.free,
+                "used" => &mut figures.used,
+                "committed" => &mut figures.committed,
+                "beside" => &mut figures.beside,
+                "limit" => &mut figures.limit,
+                "host_used" => &mut figures.host_used,
+                "host_limit" => &mut figures.host_limit,
+                "host_available" => &mut figures.host_available,
+                _ => unreachable!("messages.toml has an unknown figure, {name}"),
+            };
+            *figure = Some(size);
+            figures.rounding += rounding;
+        }
+        figures
+    }
+}
+
+impl Message {
+    fn allocator(&self, figures: &Figures) -> Option<AllocatorState> {
+        let framework = self.framework?;
+        let mut state = AllocatorState {
+            kind: match framework {
+                Framework::PyTorch => Some(PoolKind::Torch),
+                Framework::Xla => Some(PoolKind::Xla),
+                _ => None,
+            },
+            limit: figures.limit.map_or(Limit::Unrecorded, Limit::Known),
+            stopped_at_limit: self.is_at_limit,
+            used: figures.used,
+            committed: figures.committed.map(|it| it + figures.beside.unwrap_or_default()),
+            ..AllocatorState::of(framework)
+        };
+        // A message that gives the device's figures would have given a limit too.
+        if figures.limit.is_none() && figures.free.or(figures.taken).is_some() {
+            state.limit = Limit::Absent;
+        }
+        // PyTorch reserves addresses for nothing else.
+        if self.resource == Some(Resource::Addresses) {
+            state.tuning.expandable = Expandable::On;
+        }
+        Some(state)
+    }
+
+    fn refusal(&self, figures: Figures) -> Refusal {
+        let allocator = self.allocator(&figures);
+        let call = self.call.as_deref().or(allocator.as_ref().map(|state| state.name.as_str()));
+        let resource = self.resource.unwrap_or(Resource::Device);
+        let Figures { total, taken, free, .. } = figures;
+        Refusal {
+            needed_at_once: figures.at_once,
+            recovered: self.rank == Rank::Warning,
+            device_total: total.or(taken.zip(free).map(|(taken, free)| taken + free)),
+            device_free: free.or(total.zip(taken).map(|(total, taken)| total.beyond(taken))),
+            others: self.is_alone.then_some(Bytes::ZERO),
+            host_used: figures.host_used,
+            host_limit: figures.host_limit,
+            host_available: figures.host_available,
+            basis: Basis::Message { rounding: figures.rounding },
+            notes: Vec::from_iter(self.note.clone()),
+            circumstances: Circumstances {
+                occasion: self.occasion,
+                server: self.server,
+                ..Circumstances::default()
+            },
+            allocator: allocator.clone(),
+            ..Refusal::new(call.unwrap_or_default(), resource, figures.request)
+        }
+    }
+
+    fn find(&self, text: Squeezed) -> Option<Found> {
+        let matching = |pattern| Some((pattern, Regex::captures(pattern, text.as_str())?));
+        let (pattern, found) = self.patterns.iter().find_map(matching)?;
+        let at = text.start + found.get(0)?.start();
+        let refusal = self.refusal(Figures::of(pattern, &found));
+        Some(Found { only_warns: self.only_warns, ..Found::new(self.rank, at, refusal) })
+    }
+}
+
+/// The first of each message in the text.
+pub fn messages(text: Squeezed) -> impl Iterator<Item = Found> {
+    MESSAGES.iter().filter_map(move |message| message.find(text))
+}
+
+/// The patterns that none of these texts matches.
+#[cfg(test)]
+pub fn patterns_without(examples: &[&str]) -> Vec<&'static str> {
+    let texts: Vec<_> = examples.iter().map(|example| super::squeeze::squeeze(example)).collect();
+    let patterns = MESSAGES.iter().flat_map(|message| &message.patterns);
+    let is_untried = |pattern: &&Regex| !texts.iter().any(|it| pattern.is_match(&it.lower));
+    patterns.filter(is_untried).map(Regex::as_str).collect()
+}

@@ -1,0 +1,58 @@
+//! Text that speaks of running out of memory, or of a death, in words that no format knows.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::found::{Found, Rank};
+use super::squeeze::pattern;
+use super::squeezed::Squeezed;
+use crate::model::{Basis, Refusal, Resource};
+
+/// Round the words: room for what makes them advice or a denial, and for a size.
+const BEFORE: usize = 24;
+const AFTER: usize = 100;
+/// Bounds the search in a text that is about memory throughout.
+const MOST_MENTIONS: usize = 1000;
+
+const RUNNING_OUT: &str = "
+    out [-_]? of [-_]? (?:[a-z]{0,10}? [-_]? memory | v?ram [^a-z] | vram)
+    | (?:not enough | insufficient | exhausted) [a-z]{0,16}? (?:memory | vram)
+    | memory (?:is|was)? exhausted | exceed(?:s|ed) [a-z]{0,16}? memory
+    | (?:failed to | unable to | cannot | can.?t | could not | couldn.?t) allocate [a-z0-9.,]{0,24}?
+      (?:memory | buffer | bytes | [kmgt]i?b)
+    | alloc(?:ation)? [_-]? fail | memory allocation of [0-9]+ bytes failed";
+/// As in "if you run out of memory", or "to avoid OOM".
+const ONLY_TALK: &str =
+    "(?: if | avoid | prevent | in case of | may | might ) [a-z]{0,18} $ | (?: no | without ) $";
+const DEATH: &str = r"\(core dumped\) | segmentation fault";
+
+/// Squeezed text has no words' edges, so this is sought in the text as it was written.
+static OOM: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"(?i-u)(\b(?:if|avoid|prevent|no|without|may|might)\b[a-z ]{0,24})?\boom\b(-?kill)?")
+});
+
+fn unknown(at: usize, refusal: Refusal, note: &str) -> Option<Found> {
+    let refusal = Refusal { notes: vec![note.into()], basis: Basis::MESSAGE, ..refusal };
+    Some(Found::new(Rank::Hint, at, refusal))
+}
+
+const UNKNOWN_WORDS: &str =
+    "The text speaks of running out of memory, in words that are not known here.";
+
+pub fn running_out(text: Squeezed) -> Option<Found> {
+    let mut mentions = text.all(RUNNING_OUT).take(MOST_MENTIONS);
+    let words = mentions.find(|words| !words.span.preceding(BEFORE).has(ONLY_TALK))?.span;
+    let requested = words.widened(BEFORE, AFTER).size("allocat(?:e|ing|ion of) SIZE");
+    unknown(words.start, Refusal::new("", Resource::Unknown, requested), UNKNOWN_WORDS)
+}
+
+/// The last resort, for a text in which nothing else was found.
+pub fn anything(raw: &str, text: Squeezed) -> Option<Found> {
+    if OOM.captures_iter(raw).any(|found| found.get(1).or(found.get(2)).is_none()) {
+        return unknown(0, Refusal::default(), UNKNOWN_WORDS);
+    }
+    let note = "The program crashed without saying why. A failed allocation that nothing checked \
+                is one of many ways to do that.";
+    unknown(text.find(DEATH)?.span.start, Refusal::default(), note)
+}
