@@ -1,16 +1,20 @@
 //! Helpers for the unit tests.
 
+mod torch_run;
+
 use crossterm::event::KeyCode;
 use proptest::test_runner::{Config, RngSeed};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
+pub use self::torch_run::TorchRun;
 use crate::app::{Action, App, Effect, Message, Mode, Rehearsal, View};
 use crate::driver::sim::Profile;
 use crate::formats::{Loaded, Progress, load};
 use crate::lab::{Session, Target};
+use crate::model::{Change, Refusal, Source, TrackInfo};
 use crate::script::{Scope, parse_script, with_implied};
-use crate::store::History;
+use crate::store::{History, Journal};
 use crate::ui::{self, Depth, Drawn, Theme};
 
 /// Seeded, so that CI sees the same cases every time.
@@ -35,6 +39,15 @@ pub fn played(profile: &str, script: &str) -> Session {
         session.run(&line, false).unwrap();
     }
     session
+}
+
+/// The history of a log that tells of this refusal.
+pub fn quoting(refusal: &Refusal) -> History {
+    let mut journal = Journal::new(0, TrackInfo::new(Source::Log));
+    journal.event(Change::Refusal(Box::new(refusal.clone())));
+    let mut history = History::default();
+    history.extend(journal.drain());
+    history
 }
 
 pub fn fixture(name: &str) -> Vec<u8> {

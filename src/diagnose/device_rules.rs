@@ -338,6 +338,13 @@ pub fn undetermined(case: &Case) -> Verdict {
             ),
             vec![AddressSpace, HostMemory, PinnedHost],
         ),
+        (Resource::Device, Some(false), Some(free)) => (
+            format!(
+                "{} does not fit in the {free} that is free, but who held the rest is not given.",
+                case.request_text()
+            ),
+            vec![DeviceFull, OtherProcess, Fragmentation],
+        ),
         (Resource::Context, ..) => (
             "No context could be made, so the program's own data is not the cause.".into(),
             vec![OtherProcess, AddressSpace, HostMemory],

@@ -1,11 +1,12 @@
 //! The verdict on one refusal, with the detail that only a history can add.
 
-use super::advice::{self, Setting};
+use super::advice::{self, Scene};
 use super::blame::{alive_then, pins, windows};
 use super::case::{Case, position_of_state};
 use super::gaps::gaps;
 use super::gauge::gauge;
 use super::rules::decide;
+use super::survival::is_survived;
 use super::whatif;
 use crate::model::{
     Account, Cause, Gaps, Gauge, Kind, Ledger, Object, OriginId, Refusal, Resource, Temporary,
@@ -123,12 +124,15 @@ pub fn failure_at(
     let refusal = completed(track, moment, refusal);
     let case = Case::new(&refusal, moment);
     let mut verdict = decide(&case);
-    advice::advise(&mut verdict, &case, &Setting { history, study, index, trial });
+    advice::advise(&mut verdict, &case, &Scene { history, study, index, trial });
     if let Some(moment) = moment {
         name_the_holders(&mut verdict, moment, study, &refusal);
     }
     verdict.cite(largest_temporary(track, &refusal));
     verdict.cite(asked_for(track, study, index, refusal.origin));
+    if !track.info.covers.steps && verdict.cause != Cause::None && is_survived(track, index) {
+        verdict.cite(["The program went on working after this."]);
+    }
     let gaps = gaps(&case, verdict.cause, moment, study);
     Some(Failure { gauge: gauge(&case, &verdict), gaps, account: case.account, verdict })
 }

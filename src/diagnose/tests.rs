@@ -1,16 +1,16 @@
 use crate::model::{
-    AllocatorState, Bytes, Cause, Change, Framework, GIB, Limit, PoolKind, Refusal, Remedy,
-    Resource, Source, TrackInfo, Verdict,
+    AllocatorState, Bytes, Cause, Framework, GIB, Limit, PoolKind, Refusal, Remedy, Resource,
+    Verdict,
 };
-use crate::store::{History, Journal};
+use crate::testing::quoting;
+
+mod growth;
+mod owners;
+mod reruns;
 
 /// On a refusal's own figures, with no history round it.
 fn verdict(refusal: &Refusal) -> Verdict {
-    let mut journal = Journal::new(0, TrackInfo::new(Source::Log));
-    journal.event(Change::Refusal(Box::new(refusal.clone())));
-    let mut history = History::default();
-    history.extend(journal.drain());
-    super::report(&history).verdict
+    super::report(&quoting(refusal)).verdict
 }
 
 /// A PyTorch refusal on an 80 GiB card; sizes in GiB.
@@ -104,7 +104,10 @@ fn memory_that_can_be_won_back_leads_the_advice() {
             "stream s; pool p; alloc a 60G pool=p stream=s; busy s 5s; free a; alloc b 60G pool=p",
             "Synchronise that stream",
         ),
-        ("pool x kind=xla; alloc a 1M pool=x; alloc b 30G", "Give XLA less"),
+        (
+            "pool x kind=xla; alloc a 1M pool=x; alloc b 30G",
+            "Set XLA_PYTHON_CLIENT_PREALLOCATE=false",
+        ),
         ("pool t kind=torch; alloc a 60G pool=t; free a; alloc b 30G", "Empty its cache"),
         ("pool t kind=torch; alloc a 1G pool=t; free a; alloc b 70G; alloc c 30G", "Hold less"),
     ] {

@@ -1,5 +1,6 @@
 //! Error messages, in each format and as people paste them.
 
+use super::message_tests::EXAMPLES;
 use super::tests::read;
 use crate::diagnose;
 
@@ -193,34 +194,19 @@ pub(super) const MESSAGES: [(&str, &str, Option<u64>); 36] = [
     ("epoch 3: loss 0.25, memory in use 12 GiB", "none", None),
 ];
 
+fn all_messages() -> impl Iterator<Item = (&'static str, &'static str, Option<u64>)> {
+    let of_the_table = EXAMPLES.iter().map(|&(message, cause, size, _)| (message, cause, size));
+    MESSAGES.into_iter().chain(of_the_table)
+}
+
 #[test]
 fn interleaved_ranks_and_a_rotated_logs_zeros_change_nothing() {
-    for (message, cause, size) in MESSAGES {
+    for (message, cause, size) in all_messages() {
         let interleaved: String =
             message.lines().map(|line| format!("[rank0]: {line}\n[rank1]: {line}\n")).collect();
         assert_eq!(diagnosis(interleaved), (cause, size), "{message}");
         assert_eq!(diagnosis("\0".repeat(5000) + message), (cause, size), "{message}");
     }
-}
-
-#[test]
-fn expandable_segments_are_not_advised_where_the_log_rules_them_out() {
-    let advice = |before: &str| {
-        diagnose::report(&read(format!("{before}\n{}", MESSAGES[0].0).as_bytes()).unwrap())
-            .verdict
-            .advice[0]
-            .clone()
-    };
-    assert!(
-        advice("try setting PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True").starts_with("Set ")
-    );
-    assert!(
-        advice("$ PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True python a.py")
-            .contains("already on")
-    );
-    assert!(
-        advice("expandable_segments not supported on this platform").contains("has no expandable")
-    );
 }
 
 /// As a terminal of this width would break it, inside words too.
@@ -240,7 +226,7 @@ fn each_format_is_read_however_it_is_pasted() {
         "\x1b[36m(Worker pid=41)\x1b[0m ",
         "app-1  | ",
     ];
-    for (message, cause, size) in MESSAGES {
+    for (message, cause, size) in all_messages() {
         let lines: Vec<_> = message.split_inclusive('\n').collect();
         let mut pastes = vec![
             serde_json::to_vec_pretty(&lines).unwrap(),
@@ -276,5 +262,15 @@ fn a_message_is_found_wherever_it_lies_in_a_long_log() {
             ),
             ("device-full", Some(512))
         );
+    }
+}
+
+/// Only what has a sign is looked at there, and a wrap may break one.
+#[test]
+fn each_format_is_found_in_the_middle_of_a_long_log() {
+    let filler = "nothing of note has happened\n".repeat(14_000);
+    for (message, cause, size) in all_messages() {
+        let log = [&*filler, &wrapped(message, 47), &filler].concat();
+        assert_eq!(diagnosis(log), (cause, size), "{message}");
     }
 }

@@ -30,4 +30,6 @@ mod damage_tests;
 #[cfg(test)]
 mod log_tests;
 #[cfg(test)]
+mod message_tests;
+#[cfg(test)]
 mod tests;

@@ -35,7 +35,7 @@ fn bands_in(app: &App, title: &str) -> HashSet<usize> {
 #[test]
 fn one_key_regroups_every_panel() {
     let panels = [
-        ("1", "Device"),
+        ("1", "Why it failed"),
         ("1", "Timeline"),
         ("1", "Alive"),
         ("1", "Map"),

@@ -5,8 +5,8 @@ use super::picture_tests::read;
 use super::*;
 use crate::app::{Message, View};
 use crate::testing::{
-    TRUE_COLOUR, drawn, explorer, fixture_history, opened, press, press_in, screen_text, show,
-    text_of,
+    TRUE_COLOUR, TorchRun, drawn, explorer, fixture_history, opened, press, press_in, screen_text,
+    show, text_of,
 };
 
 fn lab(script: &str, width: u16, height: u16) -> String {
@@ -179,24 +179,35 @@ fn the_overview_tells_of_a_leak_and_opens_where_it_shows() {
 }
 
 #[test]
-fn growth_of_the_host_is_no_news_when_the_device_ran_out() {
-    let app = opened(fixture_history("traces/llama-batch-21.rec.gz"));
-    assert!(!app.diagnosis.growth().is_empty());
-    assert!(!screen_text(&app, 120, 60).contains("Leak?"));
-}
-
-#[test]
 fn the_overview_tells_of_a_setting_that_does_better_without_being_asked() {
     let mut app = App::new(crate::app::Mode::Replay);
-    let effects =
-        app.update(Message::Loaded(Box::new(fixture_history("torch/oom-fragmentation.pickle"))));
+    let effects = app.update(Message::Loaded(Box::new(fixture_history("traces/train.rec.gz"))));
     assert!(effects.contains(&crate::app::Effect::WhatIf));
     app.update(Message::Answer(crate::diagnose::whatif::answer(
         &app.history,
         0,
         &Default::default(),
     )));
-    assert_has(&screen_text(&app, 80, 24), &["expandable_segments:True gets past this request"]);
+    assert_has(&screen_text(&app, 80, 24), &["Tried: expandable_segments:True saves"]);
+}
+
+/// Its trial would hold up the screen, so it comes with the what-if.
+#[test]
+fn a_long_history_gets_its_tried_advice_from_the_what_if() {
+    let mut run = TorchRun::under(crate::model::Bytes::mib(100));
+    for _ in 0..30_000 {
+        let block = run.alloc("a.py:1 f", 1);
+        run.free(block);
+    }
+    run.fragment_and_fail();
+    let mut app = opened(run.history());
+    press_in(&mut app, "6");
+    assert_has(&screen_text(&app, 200, 50), &["No setting has been tried here"]);
+    let answer = crate::diagnose::whatif::answer(&app.history, 0, &Default::default());
+    app.update(Message::Answer(answer));
+    let advice = &crate::diagnose::report(&app.history).verdict.advice[0];
+    assert!(advice.contains("expandable_segments:True to get past"), "{advice}");
+    assert_eq!(&app.diagnosis.report().unwrap().1.verdict.advice[0], advice);
 }
 
 #[test]

@@ -102,7 +102,7 @@ fn whatif_gives_the_line_to_paste() {
     );
     assert!(
         advice(&[&fixture("jax/buffer-assignment.txt"), "--sim", "rtx4050-wsl2"])
-            .contains("export XLA_CLIENT_MEM_FRACTION=0.76")
+            .contains("export XLA_PYTHON_CLIENT_MEM_FRACTION=0.76")
     );
 }
 

@@ -11,3 +11,4 @@ mod scripts;
 mod support;
 mod terminal;
 mod tracing;
+mod verdicts;

@@ -210,13 +210,11 @@ fn a_list_of_sites_ends_with_what_it_leaves_out() {
 }
 
 #[test]
-fn a_note_about_another_process_names_it() {
-    let report = explain("traces/two-ranks-one-card.rec.gz");
-    let notes = report["notes"].as_array().unwrap().iter().filter_map(Value::as_str);
-    let untraced: Vec<_> = notes.filter(|note| note.contains("Tensors were not traced")).collect();
+fn a_launcher_that_took_no_memory_has_no_part_in_the_notes() {
+    let notes = explain("traces/two-ranks-one-card.rec.gz")["notes"].to_string();
     assert!(
-        matches!(untraced[..], [note] if note.starts_with("In torchrun 1373: ")),
-        "{untraced:?}"
+        notes.contains("This failure was in python 1386") && !notes.contains("torchrun"),
+        "{notes}"
     );
 }
 

@@ -5,6 +5,7 @@ mod neighbours;
 mod occasions;
 mod owners;
 mod recoverable;
+mod roles;
 mod settings;
 
 use std::cmp::Reverse;
@@ -25,7 +26,7 @@ const ONE_BUFFER: &str =
     "Make that one buffer smaller: split the work, or look for a broadcast or a wrong shape.";
 
 /// What surrounds a failure.
-pub struct Setting<'a> {
+pub struct Scene<'a> {
     pub history: &'a History,
     pub study: &'a Study,
     /// Of the failure in its track.
@@ -47,14 +48,14 @@ fn strong_enough(mut levers: Vec<Lever>, verdict: &Verdict) -> Vec<String> {
     levers.into_iter().map(|lever| lever.advice).collect()
 }
 
-fn for_the_device(verdict: &mut Verdict, case: &Case, setting: &Setting) -> Vec<String> {
+fn for_the_device(verdict: &mut Verdict, case: &Case, scene: &Scene) -> Vec<String> {
     let cause = verdict.cause;
-    let settings = settings::advice(verdict, case, setting.trial);
-    let stores = recoverable::levers(verdict, case, setting.trial);
+    let settings = settings::advice(verdict, case, scene.trial);
+    let stores = recoverable::levers(verdict, case, scene.trial);
     let occasion = occasions::advice(cause, case);
     let mut advice = Vec::new();
     if cause == Cause::OversizedRequest {
-        advice.extend(settings.leading);
+        advice.extend(settings.leading.into_iter().chain(settings.narrow));
         advice.extend(owners::for_one_request(case));
         advice.extend(occasion);
         if advice.is_empty() || case.circumstances.occasion.is_none() {
@@ -63,37 +64,40 @@ fn for_the_device(verdict: &mut Verdict, case: &Case, setting: &Setting) -> Vec<
         advice.extend(occasions::to_see_the_shapes(case));
         return advice;
     }
-    // Any other remedy only puts off the failure that a leak brings.
-    advice.extend(strong_enough(Vec::from_iter(owners::leak(case, setting)), verdict));
-    let has_leak = !advice.is_empty();
+    // Any other remedy only puts off the failure that a leak or an unfinished step brings.
+    advice.extend(strong_enough(Vec::from_iter(owners::leak(case, scene)), verdict));
+    advice.extend(owners::optimizer_step(case, scene));
+    let knows_the_root = !advice.is_empty();
     if cause == Cause::OtherProcess {
-        advice.extend(neighbours::advice(verdict, case, setting));
+        advice.extend(neighbours::advice(verdict, case, scene));
     }
     let holds_most = |lever: &Lever| case.held().is_some_and(|held| lever.stake > held / 2);
     let (foremost, lesser) = recoverable::private_pools(case).into_iter().partition(holds_most);
     advice.extend(strong_enough(foremost, verdict));
     advice.extend(settings.leading);
-    let owners = owners::levers(case, setting);
+    let owners = owners::levers(case, scene);
     let names_a_culprit = !occasion.is_empty() || !owners.is_empty();
     advice.extend(occasion);
     advice.extend(strong_enough(stores.into_iter().chain(lesser).chain(owners).collect(), verdict));
-    if advice.is_empty() || (cause == Cause::DeviceFull && !names_a_culprit && !has_leak) {
+    // What was tried is told, however many remedies come before it.
+    advice.truncate(MOST_PIECES.saturating_sub(settings.narrow.len()));
+    advice.extend(settings.narrow);
+    if advice.is_empty() || (cause == Cause::DeviceFull && !names_a_culprit && !knows_the_root) {
         advice.push(if case.is_in_the_lab() { HOLD_LESS_IN_THE_LAB } else { HOLD_LESS }.into());
     }
-    // What was tried is told, however many remedies come before it.
-    advice.truncate(MOST_PIECES - settings.trailing.len().min(1));
     advice.extend(settings.trailing);
+    advice.truncate(MOST_PIECES);
     advice
 }
 
 /// Gives a verdict its advice and warnings, and the evidence that they rest on.
-pub fn advise(verdict: &mut Verdict, case: &Case, setting: &Setting) {
+pub fn advise(verdict: &mut Verdict, case: &Case, scene: &Scene) {
     let advice = match verdict.cause {
         Cause::OversizedRequest
         | Cause::DeviceFull
         | Cause::OtherProcess
         | Cause::Fragmentation
-        | Cause::AllocatorLimit => for_the_device(verdict, case, setting),
+        | Cause::AllocatorLimit => for_the_device(verdict, case, scene),
         Cause::AddressSpace => elsewhere::for_addresses(case),
         Cause::PinnedHost => elsewhere::for_pinned_memory(case),
         Cause::HostMemory => elsewhere::for_host_memory(case),

@@ -1,6 +1,6 @@
 //! Other processes on the card, which may be the job's own.
 
-use super::Setting;
+use super::Scene;
 use crate::diagnose::case::Case;
 use crate::model::{Bytes, Framework, Verdict, text};
 use crate::store::{Moment, Track};
@@ -28,9 +28,9 @@ fn held_by(other: &Track, moment: Moment, others: Bytes) -> Option<Bytes> {
 }
 
 /// The job's other processes on this card, if they hold most of what others do.
-fn own_job(case: &Case, setting: &Setting) -> Option<String> {
+fn own_job(case: &Case, scene: &Scene) -> Option<String> {
     let (moment, others) = case.moment.zip(case.others)?;
-    let tracks = setting.history.tracks.iter();
+    let tracks = scene.history.tracks.iter();
     let fellows: Vec<_> =
         tracks.filter_map(|it| Some((it, held_by(it, moment, others)?))).collect();
     let held: Bytes = fellows.iter().map(|&(_, held)| held).sum();
@@ -38,11 +38,11 @@ fn own_job(case: &Case, setting: &Setting) -> Option<String> {
     (held > others / 2).then(|| text::list(names, NAMED))
 }
 
-pub fn advice(verdict: &mut Verdict, case: &Case, setting: &Setting) -> Vec<String> {
+pub fn advice(verdict: &mut Verdict, case: &Case, scene: &Scene) -> Vec<String> {
     if case.is_in_the_lab() {
         return vec!["End the other process, or ask for less.".into()];
     }
-    if let Some(fellows) = own_job(case, setting) {
+    if let Some(fellows) = own_job(case, scene) {
         verdict.cite([format!("The others belong to this same job: {fellows}.")]);
         return vec![OWN_CARD_EACH.into()];
     }

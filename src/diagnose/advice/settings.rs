@@ -6,15 +6,17 @@ use crate::model::{Bytes, Cause, Cure, Expandable, Framework, PoolKind, Remedy, 
 
 /// A larger share of the card would leave too little for the context and the libraries.
 const LARGEST_FRACTION: f64 = 0.98;
-/// On a full card, a setting that leaves less than this share of it will hardly last.
+/// A setting that leaves less than this share of the card will hardly last.
 const LASTING_SPARE: f64 = 0.05;
 const ORDER_OF_MAKING: &str = "Make what lives long before the large temporaries, so that it does \
     not come to lie among them.";
 
-/// Split by whether it comes before or after the changes to the program.
 #[derive(Default)]
 pub struct Advice {
+    /// It comes before the changes to the program.
     pub leading: Vec<String>,
+    /// Settings that only just get past the request. They come after those changes.
+    pub narrow: Vec<String>,
     pub trailing: Vec<String>,
 }
 
@@ -147,10 +149,9 @@ pub fn advice(verdict: &mut Verdict, case: &Case, trial: &Trial) -> Advice {
     let mut advice = Advice::default();
     if let Trial::Made(cures) = trial {
         let lasting = case.card().map_or(Bytes::ZERO, |card| card.scaled(LASTING_SPARE));
-        let is_the_allocators = !matches!(cause, Cause::DeviceFull | Cause::OtherProcess);
         for cure in cures {
-            let leads = is_the_allocators || cure.spare >= lasting || case.is_in_the_lab();
-            if leads { &mut advice.leading } else { &mut advice.trailing }.push(in_words(cure));
+            let leads = cure.spare >= lasting || case.is_in_the_lab();
+            if leads { &mut advice.leading } else { &mut advice.narrow }.push(in_words(cure));
         }
     }
     // That a higher limit helps follows from the figures, unless a replay has shown otherwise.

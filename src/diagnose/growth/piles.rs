@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 use std::time::Duration;
 
+use foldhash::HashSet;
 use itertools::Itertools;
 
 use super::rounds::Rounds;
@@ -26,6 +27,8 @@ const LONGEST_PASS: Duration = Duration::from_secs(3);
 const MOST_LEAKED_SIZES: usize = 3;
 /// A pile has stopped growing once the program has gone on for this many of its longest rounds.
 const ROUNDS_MISSED: usize = 3;
+/// A loop that has ended may have been building a model, unless it went round this often.
+const MORE_THAN_ANY_LAYERS: usize = 150;
 /// So many of the largest stacks and single blocks are looked at.
 const MOST_STACKS: usize = 128;
 const MOST_SINGLE_BLOCKS: usize = 8;
@@ -146,10 +149,10 @@ impl<'a> Finder<'a> {
             }
             sizes[rounds.len() - 1] += block.object.size;
         }
-        // The last round also has what the next would have replaced.
-        let last = sizes.pop().unwrap_or_default();
-        let usual = sizes.iter().skip(1).copied().max().unwrap_or_default();
-        let gain = sizes.into_iter().skip(1).sum::<Bytes>() + last.min(usual);
+        // The last two rounds also have what would soon have been replaced.
+        let settled = sizes.get(1..sizes.len().saturating_sub(2)).unwrap_or_default();
+        let usual = settled.iter().copied().max().unwrap_or_default();
+        let gain = sizes.into_iter().skip(1).map(|size| size.min(usual)).sum();
         Pile { blocks, rounds, gain }
     }
 
@@ -216,24 +219,33 @@ impl<'a> Finder<'a> {
         has_many_sizes && (is_before_the_loop || !self.frees_meanwhile(pile))
     }
 
-    /// A cache fills and then stops, while the loop goes on.
-    fn goes_on(&self, pile: &Pile) -> bool {
-        let longest = pile.rounds.iter().tuple_windows().map(|(a, b)| b - a).max().unwrap_or(0);
-        let since = self.end - pile.events().end;
-        // A little work of another kind may follow the loop.
-        let is_nearly_all =
-            since <= pile.events().len() / ROUNDS_MISSED && self.frees_meanwhile(pile);
-        since <= longest * ROUNDS_MISSED || (is_nearly_all && !self.is_skipped_since(pile))
+    /// Whether the program has since turned to other work, which takes about as much as a round.
+    fn has_moved_on(&self, pile: &Pile) -> bool {
+        let track = self.track();
+        let requests = |events: Range<usize>| {
+            events.filter_map(move |index| match track.versions(index) {
+                (None, Some(new)) if new.kind == self.memory.kind => Some(new),
+                _ => None,
+            })
+        };
+        let in_the_loop = requests(pile.events()).rev().take(LONGEST_SCAN);
+        let familiar: HashSet<_> = in_the_loop.map(|block| block.origin).collect();
+        let later = requests(pile.events().end..self.end).take(LONGEST_SCAN);
+        let unfamiliar = later.filter(|block| !familiar.contains(&block.origin));
+        unfamiliar.map(|block| block.size).sum::<Bytes>() >= pile.gain / pile.rounds.len() as u64
     }
 
-    /// Whether the stack has gone on asking, and has kept nothing more.
-    fn is_skipped_since(&self, pile: &Pile) -> bool {
-        let last = pile.events().end;
-        let later = last + 1..self.end.min(last + LONGEST_SCAN);
-        let passes = self.rounds.backward_passes(last..self.end);
-        passes >= ROUNDS_MISSED
-            || births(self.track(), later, pile.blocks[0].object).count()
-                >= pile.rounds.len() / ROUNDS_MISSED
+    /// A cache fills and then stops while the loop goes on, and a list is built and then used.
+    fn goes_on(&self, pile: &Pile) -> bool {
+        let rounds = pile.rounds.iter().tuple_windows().map(|(one, next)| next - one);
+        let is_recent =
+            self.end - pile.events().end <= rounds.skip(1).max().unwrap_or(0) * ROUNDS_MISSED;
+        if self.rounds.backward_passes(pile.events()) > 1 || !self.has_moved_on(pile) {
+            return is_recent;
+        }
+        pile.rounds.len() >= MORE_THAN_ANY_LAYERS
+            && self.frees_meanwhile(pile)
+            && self.end - pile.events().end <= pile.events().len()
     }
 
     /// Memory that only moves from one owner to another is no leak.

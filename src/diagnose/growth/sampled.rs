@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use foldhash::HashSet;
 
-use super::Memory;
 use super::floors::{SLICES, slice, steady_rise, windows};
+use super::{LONGEST_SCAN, Memory, allocates};
 use crate::model::{
     Bytes, Finding, FindingKind, Kind, OriginId, Reading, Sample, Time, format_duration,
 };
@@ -73,7 +73,10 @@ fn samples_to_judge<'a>(moment: Moment<'a>) -> Option<&'a [Sample]> {
     if !track.info.covers.blocks || whole.end - whole.start < SHORTEST_SAMPLING {
         return Some(samples);
     }
-    let Range { start, end } = looping(track, whole)?;
+    // What follows the last request is the program's exit.
+    let last = (0..moment.position()).rev().take(LONGEST_SCAN).find(|&it| allocates(track, it))?;
+    let Range { start, end } =
+        looping(track, whole.start..track.time_at(last + 1).max(whole.start))?;
     let position = |time| samples.partition_point(|sample| sample.time < time);
     Some(&samples[position(start)..position(end)])
 }

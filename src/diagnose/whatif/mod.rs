@@ -20,8 +20,9 @@ pub use self::question::{Asked, Card, Question};
 use self::search::Search;
 use self::workload::Workload;
 use super::case::{Case, position_of_state};
+use super::failure::cause_at;
 use super::survival::{failure_that_matters, is_survived};
-use crate::model::{Answer, Refusal, Refusals, Trial};
+use crate::model::{Answer, Cause, Refusal, Refusals, Trial};
 use crate::store::{History, Track};
 
 /// Whether the request would not fit even if no byte were idle or lost to rounding.
@@ -51,8 +52,10 @@ pub fn trial(track: &Track, index: usize) -> Trial {
 /// A program that asks for the impossible and then goes on was only probing.
 fn failure_to_get_past(track: &Track) -> Option<usize> {
     let (index, refusal) = failure_that_matters(track)?;
-    let is_probe =
-        !track.info.covers.steps && is_survived(track, index) && is_hopeless(track, index, refusal);
+    let is_probe = !track.info.covers.steps
+        && is_survived(track, index)
+        && is_hopeless(track, index, refusal)
+        && cause_at(track, index) != Some(Cause::OtherProcess);
     (!is_probe).then_some(index)
 }
 

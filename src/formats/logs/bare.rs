@@ -2,6 +2,7 @@
 
 use super::found::{Found, Rank};
 use super::squeezed::Squeezed;
+use super::table;
 use crate::model::{Occasion, Refusal, Resource};
 
 /// Before an error: room for a traceback's last frame and its line of source.
@@ -10,6 +11,8 @@ const LAST_FRAME: usize = 400;
 const REST_OF_MESSAGE: usize = 250;
 /// Before an error: room for the start of its own line, where some give the size.
 const START_OF_LINE: usize = 100;
+/// After an error: room for the words that show it to be about on-chip memory.
+const LOOKALIKE: usize = 80;
 /// Bounds the search in a log that is full of errors that are not ours.
 const MOST_ERRORS: usize = 100;
 
@@ -28,8 +31,6 @@ const OUT_OF_MEMORY: &str = r"
 const LIBRARY_STATUS: &str = "_alloc(?:ation)?_failed";
 const KERNEL_FAILED: &str =
     r"thread: \[[0-9,]+\] assertion | device-side assert triggered | illegal memory access was";
-/// Triton uses the exception's name for a kernel's on-chip memory.
-const ON_CHIP: &str = "^: out of resource";
 const PINNING: &str = r"
     pin_memory = true | \.pin_memory\( | in pin memory thread | cudahostalloc | cudamallochost
     | cumemhostalloc | cumemallochost | hostregister | cachinghostallocator | alloc_pinned";
@@ -74,7 +75,7 @@ pub fn cuda_error(text: Squeezed) -> Option<Found> {
         errors.find(|error| before(error.span).has(PINNING))
     };
     let mut errors = text.all(OUT_OF_MEMORY).take(MOST_ERRORS);
-    let error = errors.find(|error| !error.span.following(REST_OF_MESSAGE).has(ON_CHIP));
+    let error = errors.find(|error| !table::has_lookalike(error.span.widened(0, LOOKALIKE)));
     let error = error.or_else(failed_pinning)?.span;
     let after = error.following(REST_OF_MESSAGE).until("traceback | file \"");
     let near = [before(error), error, after];

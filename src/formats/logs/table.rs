@@ -186,6 +186,10 @@ pub fn messages(text: Squeezed) -> impl Iterator<Item = Found> {
     MESSAGES.iter().filter_map(move |message| message.find(text))
 }
 
+pub fn has_lookalike(text: Squeezed) -> bool {
+    MESSAGES.iter().any(|message| message.rank == Rank::Lookalike && message.find(text).is_some())
+}
+
 /// The patterns that none of these texts matches.
 #[cfg(test)]
 pub fn patterns_without(examples: &[&str]) -> Vec<&'static str> {

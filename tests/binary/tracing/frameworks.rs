@@ -58,7 +58,10 @@ fn what_if_replays_xlas_buffers() {
     let variants = place.run(&["whatif", "r.rec", "--json"]).rows();
     let outcomes: Vec<_> =
         variants.iter().map(|it| json!([it["fits"], it["allocations"]])).collect();
-    assert_eq!(outcomes, [json!([true, 9]), json!([false, 8])]);
+    assert_eq!(
+        outcomes,
+        [json!([true, 9]), json!([true, 9]), json!([false, 8]), json!([false, 8])]
+    );
 }
 
 /// Both the driver and XLA report the pool's 8 GiB.
@@ -146,7 +149,7 @@ fn a_quota_that_is_exhausted_is_no_failure_of_memory() {
 kept = jax.Array(1024)
 raise jax.errors.JaxRuntimeError('RESOURCE_EXHAUSTED: Quota exceeded for allocations per minute')";
     let outcome = with_frameworks().run(&["run", "--json", "--", "python3", "-c", source]);
-    assert_eq!((outcome.code, &report_of(&outcome)["cause"]), (Some(1), &json!("none")));
+    assert_eq!((outcome.code, &report_of(&outcome)["failures"]), (Some(1), &json!([])));
 }
 
 #[test]

@@ -369,6 +369,49 @@ fn named() -> Vec<Record> {
     records(info_2, more.into())
 }
 
+/// A refusal's circumstances, garbage, and the values that came with them.
+fn circumstances() -> Vec<Record> {
+    use Framework::*;
+    use Occasion::*;
+    let occasions = [
+        Weights,
+        KvCache,
+        Batch,
+        GraphCapture,
+        ForeachStep,
+        Loss,
+        Workspace,
+        CompiledFunction,
+        SharedMemory,
+        PagingFile,
+        OnChip,
+        AfterAssert,
+    ];
+    let servers = [Sglang, Ollama, Ray, Mps, XlaTpu, Paddle, CudaJl, TensorRt, Nccl];
+    let variables = [ConfVariable::Cuda, ConfVariable::Hip, ConfVariable::General];
+    let entry = |i| {
+        let Change::Refusal(mut refusal) = refusal(1) else { unreachable!() };
+        refusal.allocator.as_mut().unwrap().tuning.expandable = Expandable::TooOld;
+        refusal.circumstances = Circumstances {
+            stream: Some(78),
+            private_pool: Symbol(2),
+            in_private_pools: size(79),
+            occasion: Some(occasions[i]),
+            server: Some(nth(&servers, i)),
+            variable: nth(&variables, i),
+            is_of_a_rank: i == 1,
+            is_followed_by_work: i == 2,
+        };
+        Entry::Event(Event { time: Time(1600), change: Change::Refusal(refusal) })
+    };
+    let mut more: Vec<_> = (0..occasions.len()).map(entry).collect();
+    more.push(Entry::Annotation(
+        id(301),
+        Annotation { is_garbage: true, ..Default::default() }.into(),
+    ));
+    records(info_2, more)
+}
+
 fn assert_holds(bytes: &[u8], expected: &[Record]) {
     let mut reader = Reader::new(bytes);
     let mut records = Vec::new();
@@ -390,6 +433,7 @@ fn every_field_of_version_2_is_read() {
     assert_holds(&fixture("versions/2/fields.rec"), &version_2());
     assert_holds(&fixture("versions/2/appended.rec"), &appended());
     assert_holds(&fixture("versions/2/named.rec"), &named());
+    assert_holds(&fixture("versions/2/circumstances.rec"), &circumstances());
 }
 
 #[test]
@@ -397,4 +441,5 @@ fn every_field_of_the_model_is_written() {
     assert_holds(&recorded(&version_2()), &version_2());
     assert_holds(&recorded(&appended()), &appended());
     assert_holds(&recorded(&named()), &named());
+    assert_holds(&recorded(&circumstances()), &circumstances());
 }
