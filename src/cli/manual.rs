@@ -21,6 +21,7 @@ const PAGES: [(&str, &str); 16] = pages!(
     "scripts",
     "memory",
     "verdicts",
+    "advice",
     "owners",
     "simulator",
     "lessons",

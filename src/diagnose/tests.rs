@@ -89,7 +89,7 @@ fn a_bare_error_lists_what_is_possible() {
     assert_eq!(verdict.cause, Cause::Undetermined);
     assert!(
         verdict.possible.contains(&Cause::AddressSpace)
-            && verdict.advice[0].contains("gpumem-tui run")
+            && verdict.advice[1].contains("gpumem-tui run")
     );
 }
 

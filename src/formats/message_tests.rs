@@ -294,11 +294,25 @@ pub(super) const EXAMPLES: &[(&str, &str, Option<u64>, &str)] = &[
         Some(52428800),
         "wrong shape",
     ),
-    ("renderer: not enough video memory for this scene", "undetermined", None, "gpumem-tui run"),
-    ("worker 3 hit an OOM and gave up", "undetermined", None, "gpumem-tui run"),
-    ("Segmentation fault (core dumped)", "undetermined", None, "gpumem-tui run"),
+    ("renderer: not enough video memory for this scene", "undetermined", None, "If it is the card"),
+    ("worker 3 hit an OOM and gave up", "undetermined", None, "If it is the card"),
+    ("Segmentation fault (core dumped)", "undetermined", None, "If it is the card"),
     ("If you run out of memory, lower the batch size to avoid OOM.", "none", None, ""),
     ("loading bloom from the room next door", "none", None, ""),
+    (
+        "Memory allocation error on worker 0: std::bad_alloc: cudaErrorMemoryAllocation: out of \
+         memory\n- Free memory: 1048576\n- Requested memory: 67108864",
+        "undetermined",
+        Some(64),
+        "another process",
+    ),
+    (
+        "Memory allocation error on worker 1: out of memory\n- Free memory: 1.5GB\n- Requested memory: 2GB",
+        "undetermined",
+        Some(2048),
+        "another process",
+    ),
+    ("what(): Memory Object Allocation Failure", "undetermined", None, "hold less"),
 ];
 
 const STEP: &str = "step 12 loss 0.5\n";
@@ -413,6 +427,7 @@ fn a_setting_is_advised_as_the_users_version_reads_it() {
             format!("expandable_segments not supported on this platform\n{fragmented}"),
             "has no expandable",
         ),
+        (format!("File \"C:\\env\\Lib\\site-packages\\a.py\"\n{fragmented}"), "has no expandable"),
         (old.into(), "this version refuses"),
     ] {
         assert!(first_advice(&log).contains(words), "{log}");

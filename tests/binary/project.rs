@@ -72,7 +72,8 @@ fn each_folder_imports_only_what_the_architecture_allows() {
             .join("src")
             .read_dir()
             .unwrap()
-            .filter(|entry| entry.as_ref().unwrap().path().is_dir())
+            .map(|entry| entry.unwrap().path())
+            .filter(|path| path.is_dir() && !path.ends_with("testing"))
             .count()
     );
     for row in rows.iter().filter(|row| row[3] != "all") {

@@ -184,6 +184,20 @@ def watchdog():
     os._exit(1)
 
 
+def graph_pool():
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        block(5000)
+    block(4000)
+
+
+def cycles():
+    gc.disable()
+    while True:
+        cycle = [block(512)]
+        cycle.append(cycle)
+
+
 def own_history():
     torch.cuda.memory._record_memory_history(stacks="python")
     for _ in range(3):

@@ -115,6 +115,15 @@ class Tracing(unittest.TestCase):
         self.environment["PYTORCH_CUDA_ALLOC_CONF"] = "throw_on_cudamalloc_oom:True"
         self.assert_refused_too_much()
 
+    @unittest.skipUnless(VERSION >= (2, 11), "older trackers are not told of pools")
+    def test_a_graphs_private_pool_is_not_fragmentation(self):
+        _, report = self.traced("graph_pool", code=1)
+        self.assertEqual(report["cause"], "device-full")
+        self.assertIn("private pools hold 4.88 GiB", report["advice"][0])
+
+    def test_garbage_is_told_from_what_the_program_keeps(self):
+        self.assertIn("gc.collect()", self.traced("cycles", code=1)[1]["advice"][0])
+
     def test_forked_workers_keep_their_collector(self):
         self.assertEqual(self.traced("loader")[0], {"collecting": 20, "workers": 20})
 

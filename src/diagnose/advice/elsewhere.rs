@@ -84,12 +84,16 @@ pub fn for_host_memory(case: &Case) -> Vec<String> {
 
 pub fn for_undetermined(case: &Case) -> Vec<String> {
     let mut advice = occasions::advice(Cause::Undetermined, case);
-    if advice.is_empty() && case.resource == Resource::Device && case.has_room() != Some(true) {
-        advice.push(
-            "See whether another process holds the card. If none does, hold less at once: lower \
+    let doubt = match case.resource {
+        Resource::Device => Some("See"),
+        Resource::Unknown => Some("If it is the card's memory, see"),
+        _ => None,
+    };
+    if let Some(see) = doubt.filter(|_| advice.is_empty() && case.has_room() != Some(true)) {
+        advice.push(format!(
+            "{see} whether another process holds the card. If none does, hold less at once: lower \
              the batch size if it is above 1, or shrink the model or its inputs."
-                .into(),
-        );
+        ));
     }
     let covers = case.moment.map(|moment| moment.track.info.covers);
     if covers.is_some_and(|covers| covers.refusals == Refusals::Seen && covers.samples) {

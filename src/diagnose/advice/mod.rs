@@ -19,6 +19,8 @@ use crate::store::History;
 
 /// More than this many would bury the best.
 const MOST_PIECES: usize = 4;
+/// With less than this share of the card idle, winning it all back may not be enough.
+const LITTLE_IDLE: f64 = 0.10;
 const HOLD_LESS: &str = "Hold less at once: lower the batch size if it is above 1, shrink the \
     inputs, use narrower types, or free intermediates sooner.";
 const HOLD_LESS_IN_THE_LAB: &str = "Hold less at once: free something first, or ask for less.";
@@ -82,7 +84,9 @@ fn for_the_device(verdict: &mut Verdict, case: &Case, scene: &Scene) -> Vec<Stri
     // What was tried is told, however many remedies come before it.
     advice.truncate(MOST_PIECES.saturating_sub(settings.narrow.len()));
     advice.extend(settings.narrow);
-    if advice.is_empty() || (cause == Cause::DeviceFull && !names_a_culprit && !knows_the_root) {
+    let is_nearly_full = case.card().is_some_and(|card| case.idle().share_of(card) < LITTLE_IDLE);
+    let is_full = cause == Cause::DeviceFull || (cause == Cause::Fragmentation && is_nearly_full);
+    if advice.is_empty() || (is_full && !names_a_culprit && !knows_the_root) {
         advice.push(if case.is_in_the_lab() { HOLD_LESS_IN_THE_LAB } else { HOLD_LESS }.into());
     }
     advice.extend(settings.trailing);

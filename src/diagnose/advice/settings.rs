@@ -82,8 +82,8 @@ fn untried_against_fragmentation(case: &Case) -> Option<String> {
              fewer streams."
         }
         (PoolKind::Torch, Expandable::Unsupported) => {
-            "This platform has no expandable segments. Call torch.cuda.empty_cache() between the \
-             stages of the work."
+            "PyTorch has no expandable segments here: on Windows, only versions from mid-2026 on \
+             may. Call torch.cuda.empty_cache() between the stages of the work."
         }
         (PoolKind::Torch, Expandable::TooOld) => {
             "Upgrade to PyTorch 2.1 or later for expandable_segments, which this version refuses. \

@@ -51,6 +51,9 @@ fn expandable_in(before: Squeezed, message: Squeezed) -> Expandable {
         || mentions.any(|mention| !mention.span.comes_after("setting"))
     {
         Expandable::On
+    } else if before.widened(0, WHOLE_MESSAGE).has(r"\\lib\\+site-packages") {
+        // That is a path on Windows.
+        Expandable::Unsupported
     } else {
         Expandable::Off
     }
