@@ -313,9 +313,19 @@ pub(super) const EXAMPLES: &[(&str, &str, Option<u64>, &str)] = &[
         "another process",
     ),
     ("what(): Memory Object Allocation Failure", "undetermined", None, "hold less"),
+    (
+        "memory allocation failed with OOM on device 0 while trying to allocate 2147483648 bytes (free: \
+         1048576, total: 8589934592).",
+        "undetermined",
+        Some(2048),
+        "another process",
+    ),
+    ("an OOM-safe loader; OOM count: 0; 0 failed with out of memory", "none", None, ""),
 ];
 
-const STEP: &str = "step 12 loss 0.5\n";
+fn steps(count: usize) -> String {
+    (0..count).map(|step| format!("step {step} loss 0.5\n")).collect()
+}
 
 fn report(log: &str) -> Report {
     diagnose::report(&read(log.as_bytes()).unwrap())
@@ -454,8 +464,8 @@ fn the_failure_that_matters_is_the_same_at_any_length() {
     let probe = pytorch(100.0, 79.0, "", 0.0, 0.0);
     let autotuner = "No valid triton configs. OutOfMemoryError: out of resource: triton_mm Required: \
                      147456 Hardware limit:101376\n";
-    for steps in [3, 5000, 100_000] {
-        let work = STEP.repeat(steps);
+    for count in [3, 5000, 100_000] {
+        let work = steps(count);
         let report =
             report(&[autotuner, &work, &probe, &work, &probe, &work, &full_card()].concat());
         let listed: Vec<_> =
@@ -470,13 +480,43 @@ fn a_warning_that_the_program_got_past_is_no_failure() {
     let warning =
         "Can't reduce memory use below 20.00GiB by rematerialization (only reduced to 21.00GiB)\n";
     assert_eq!(report(warning).verdict.cause, Cause::DeviceFull);
-    assert_eq!(report(&[warning, &STEP.repeat(3)].concat()).verdict.cause, Cause::None);
+    assert_eq!(report(&[warning, &steps(3)].concat()).verdict.cause, Cause::None);
 }
 
 #[test]
 fn other_ranks_progress_does_not_show_that_a_rank_survived() {
-    let log = format!("{}[rank1]: {}", format!("[rank0]: {STEP}").repeat(9), full_card());
+    let log = format!("{}[rank1]: {}", steps(9).replace("step", "[rank0]: step"), full_card());
     assert!(!report(&log).failures[0].survived);
+}
+
+#[test]
+fn only_progress_after_a_failure_shows_that_it_was_survived() {
+    for (line, is_progress) in [
+        ("{'loss': 0.5, 'epoch': 0.N}", true),
+        ("Epoch [1/100] Step [N/500]", true),
+        (" 10%|#   | N/90 [00:01<00:09, 9.0it/s]", true),
+        (" 10%|#   | 7/90 [00:01<00:09, 9.0it/s]", false),
+        ("slurmstepd: error: *** STEP 12N.0 ON node CANCELLED ***", false),
+        ("Retrying in Ns after a connection error", false),
+    ] {
+        let lines: String =
+            (1..5).map(|count| line.replace('N', &count.to_string()) + "\n").collect();
+        assert_eq!(report(&(full_card() + &lines)).failures[0].survived, is_progress, "{line}");
+    }
+}
+
+#[test]
+fn other_tracebacks_and_neighbours_do_not_change_the_advice() {
+    for before in [
+        "  File \"m.py\", line 9, in from_pretrained\nOSError: no such model\nRuntimeError: ",
+        "  File \"c.py\", line 9, in clip_grad_norm_\n    torch._foreach_norm(grads)\nRuntimeError: ",
+        "(ollama) $ python train.py\n",
+    ] {
+        assert!(
+            first_advice(&(before.to_owned() + &full_card())).starts_with("Hold less"),
+            "{before}"
+        );
+    }
 }
 
 #[test]

@@ -108,7 +108,7 @@ pub struct Temporary {
     pub origin: OriginId,
 }
 
-/// What the memory was wanted for, where a message or its traceback says so.
+/// What the memory was wanted for, or what else lay behind an error, where a message or its traceback says so.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Occasion {
@@ -132,6 +132,8 @@ pub enum Occasion {
     OnChip,
     /// The device had already failed an assertion, after which every call fails.
     AfterAssert,
+    /// By SIGKILL, from someone unknown.
+    Killed,
 }
 
 /// What a source knows of a request beside the figures.

@@ -80,6 +80,7 @@ fn each_folder_imports_only_what_the_architecture_allows() {
         for file in files_in(&Path::new(ROOT).join("src").join(row[1]))
             .into_iter()
             .filter(|file| !file.to_string_lossy().ends_with("tests.rs"))
+            .filter(|file| !file.parent().unwrap().ends_with("tests"))
         {
             let source = std::fs::read_to_string(&file).unwrap_or_default();
             for used in source

@@ -96,6 +96,10 @@ fn of_occasion(occasion: Occasion, case: &Case) -> Option<&'static str> {
             "Mend the first error, most often an index or a label that is out of range. Running on \
              the CPU, or with CUDA_LAUNCH_BLOCKING=1, shows its line."
         }
+        Occasion::Killed => {
+            "See whether `dmesg` or `sacct` tells of a kill for host memory. If so, ask for more \
+             RAM, or use fewer loader workers."
+        }
         Occasion::Batch | Occasion::SharedMemory | Occasion::PagingFile => return None,
     })
 }
@@ -117,7 +121,9 @@ pub fn advice(cause: Cause, case: &Case) -> Vec<String> {
     let occasion = case.circumstances.occasion;
     let advice = match server(case) {
         _ if cause == Cause::OtherProcess => None,
-        _ if cause == Cause::None => occasion.and_then(|occasion| of_occasion(occasion, case)),
+        _ if cause == Cause::None || occasion == Some(Occasion::Killed) => {
+            occasion.and_then(|occasion| of_occasion(occasion, case))
+        }
         Some(Framework::Vllm) => Some(of_vllm(cause, case)),
         Some(Framework::Sglang) => Some(of_sglang(cause, case)),
         Some(Framework::LlamaCpp) => Some(of_llama_cpp(occasion)),

@@ -110,6 +110,19 @@ pub fn in_totals(moment: Moment, memory: &Memory) -> Option<Finding> {
     (period >= SHORTEST_POLLING).then(|| finding(memory, rise, ""))
 }
 
+/// For a long run whose last stretch in detail holds too few iterations. Its outline still has the
+/// low points, though only times can divide it evenly.
+pub fn in_outline(moment: Moment, memory: &Memory) -> Option<Finding> {
+    let track = moment.track;
+    let last = (0..moment.position()).rev().take(LONGEST_SCAN).find(|&it| allocates(track, it))?;
+    let start = track.time_at(1);
+    let period = (track.time_at(last + 1) - start) / SLICES as u32;
+    let edge = |number: u32| track.position_at(start + period * number);
+    let spans = (0..SLICES as u32).filter_map(|number| track.span(edge(number)..edge(number + 1)));
+    let floors: Vec<_> = spans.map(|span| (memory.of_totals)(&span.low)).collect();
+    Some(finding(memory, steady_rise(&floors, SMALLEST_RISE)?, ""))
+}
+
 pub fn in_the_lab(moment: Moment, memory: &Memory) -> Option<Finding> {
     let (rise, window) = rise_over(moment, memory, since_first_allocation(moment)?)?;
     let after_warm_up = slice(&window, 1).start;

@@ -2,15 +2,21 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use super::piles::{Finder, Pile};
 use super::rounds::Rounds;
 use super::{LONGEST_SCAN, Memory, SMALLEST_RISE, allocates};
-use crate::model::{Bytes, Ending, Finding, FindingKind, Kind, Phase, format_duration, text};
+use crate::model::{
+    Bytes, Ending, Finding, FindingKind, Kind, Object, Phase, PoolKind, format_duration, text,
+};
 use crate::query::{Site, Study, Whence, account};
 use crate::store::{Moment, Track};
 
 /// Events that had no times are shown a microsecond apart, and no real iteration is that quick.
 const SHORTEST_ITERATION: Duration = Duration::from_micros(200);
+/// So many of the gaps between rounds show how long one usually is.
+const GAPS_SEEN: usize = 9;
 /// The results of a forward pass are a few blocks, and its graph is many.
 const FEWEST_IN_A_GRAPH: usize = 3;
 
@@ -43,6 +49,9 @@ struct Leak<'a> {
     rounds: Rounds<'a>,
     /// The largest first.
     piles: Vec<Pile<'a>>,
+    earlier: Vec<&'a Object>,
+    /// Nothing shows the loop to be one of iterations, and not one over layers.
+    may_be_layers: bool,
 }
 
 impl Leak<'_> {
@@ -58,8 +67,17 @@ impl Leak<'_> {
     fn iterations(&self) -> u64 {
         let main = self.main();
         let rounds = main.repeats().unwrap_or(usize::MAX).min(main.rounds.len()) - 1;
-        let passes = self.rounds.backward_passes(main.events());
-        (if passes > 1 { passes } else { rounds }).max(1) as u64
+        if self.rounds.backward_passes(main.events()) <= 1 {
+            return rounds.max(1) as u64;
+        }
+        // A full card stops a leak while the loop goes on, so it is the usual gap that counts.
+        let gaps = main.rounds.windows(2).step_by(main.rounds.len().div_ceil(GAPS_SEEN));
+        let passes: Vec<_> =
+            gaps.map(|gap| self.rounds.backward_passes(gap[0]..gap[1])).sorted().collect();
+        match passes[passes.len() / 2] {
+            0 => self.rounds.backward_passes(main.events()) as u64,
+            usual => (usual * (main.rounds.len() - 1)) as u64,
+        }
     }
 
     /// Until an iteration's peak no longer fits.
@@ -107,6 +125,11 @@ impl Leak<'_> {
                 "Stop keeping the autograd graph of {site}: keep its result's .item() or \
                  .detach(), or run it under torch.no_grad()."
             )
+        } else if self.may_be_layers {
+            format!(
+                "Stop keeping what {site} makes each time round. If it is meant to stay, as weights \
+                 or one pass's activations are, make it smaller."
+            )
         } else {
             format!("Stop keeping what {site} makes in each iteration, or move it to the host.")
         }
@@ -119,10 +142,12 @@ impl Leak<'_> {
         let site = Site::nearest_own(names, sample);
         let whence = Whence::of_kept(names, sample);
         let advice = self.advice(site, memory);
-        let of_site =
-            || self.piles.iter().filter(|it| Site::nearest_own(names, it.blocks[0].object) == site);
-        let held: Bytes = of_site().map(Pile::held).sum();
-        let blocks = text::count(of_site().map(|pile| pile.blocks.len()).sum::<usize>(), "block");
+        let seen = self.piles.iter().flat_map(|pile| &pile.blocks).map(|block| block.object);
+        let all = seen.chain(self.earlier.iter().copied());
+        let of_site: Vec<_> = all.filter(|it| Site::nearest_own(names, it) == site).collect();
+        let held: Bytes = of_site.iter().map(|block| block.size).sum();
+        let blocks = text::count(of_site.len(), "block");
+        let leaked = self.gain() + self.earlier.iter().map(|block| block.size).sum();
         let per_iteration = self.gain() / self.iterations();
         let comma = if whence.caller.is_some() { "," } else { "" };
         let mut summary = format!(
@@ -148,7 +173,7 @@ impl Leak<'_> {
             iterations_left: left.map(|(iterations, _)| iterations),
             seconds_left: left.and_then(|(_, time)| Some(time?.as_secs())),
             advice: Some(advice),
-            ..Finding::new(FindingKind::Growth, memory.name, self.gain(), summary)
+            ..Finding::new(FindingKind::Growth, memory.name, leaked, summary)
         }
     }
 }
@@ -169,7 +194,15 @@ pub fn find(
         let mut finder = Finder { rounds: Rounds::new(track, study), memory, end };
         let mut piles = finder.leaking();
         piles.retain(|pile| !must_train || finder.rounds.backward_passes(pile.events()) > 1);
-        Some(Leak { rounds: finder.rounds, piles }).filter(|leak| leak.gain() >= SMALLEST_RISE)
+        let earlier = finder.earlier_blocks(&piles);
+        let main = piles.first()?;
+        let is_cut_short = failure.is_some()
+            && track.pool_kind(main.blocks[0].object.pool) == Some(PoolKind::Torch)
+            && finder.rounds.backward_passes(main.events()) == 0;
+        let may_be_layers =
+            main.blocks.len() > 1 && (is_cut_short || !finder.frees_meanwhile(main));
+        Some(Leak { rounds: finder.rounds, piles, earlier, may_be_layers })
+            .filter(|leak| leak.gain() >= SMALLEST_RISE)
     };
     let mut leak = leak_at(of_work, false).or_else(|| leak_at(of_training, true))?;
     let has_failed = failure.is_some() || track.info.ended.is_some_and(Ending::is_death);

@@ -76,7 +76,9 @@ fn findings(moment: Moment, study: &Study, failure: Option<usize>) -> Vec<Findin
             _ if !has_events => sampled::growth(moment, memory),
             Kind::Host => sampled::growth(moment, memory),
             Kind::Block if moment.has_polled_pool() => floors::in_totals(moment, memory),
-            _ => leak::find(moment, study, memory, failure),
+            _ => leak::find(moment, study, memory, failure).or_else(|| {
+                (moment.track.thinned > 0).then(|| floors::in_outline(moment, memory))?
+            }),
         });
     }
     findings

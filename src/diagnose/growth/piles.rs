@@ -43,10 +43,6 @@ pub struct Pile<'a> {
 }
 
 impl Pile<'_> {
-    pub fn held(&self) -> Bytes {
-        self.blocks.iter().map(|block| block.object.size).sum()
-    }
-
     /// From its first round to its last.
     pub fn events(&self) -> Range<usize> {
         self.rounds[0]..self.rounds[self.rounds.len() - 1]
@@ -85,8 +81,8 @@ fn births<'a>(
     })
 }
 
-/// Whether the same stack had built up as much before, and let it go: a sawtooth, or a full queue.
-fn was_released_before(track: &Track, pile: &Pile) -> bool {
+/// The most blocks that the same stack had built up before, and has let go.
+fn released_before(track: &Track, pile: &Pile) -> usize {
     let start = pile.rounds[0];
     let earlier = births(track, start.saturating_sub(LONGEST_SCAN)..start, pile.blocks[0].object);
     let ends =
@@ -95,7 +91,7 @@ fn was_released_before(track: &Track, pile: &Pile) -> bool {
         *alive += change;
         Some(*alive)
     });
-    counts.max().is_some_and(|most| most.unsigned_abs() * 2 >= pile.blocks.len())
+    counts.max().unwrap_or(0).unsigned_abs()
 }
 
 pub struct Finder<'a> {
@@ -206,7 +202,7 @@ impl<'a> Finder<'a> {
         rounds >= FEWEST_BLIND_ROUNDS && pile.gain.share_of(peak) >= BLIND_SHARE && !may_be_one_pass
     }
 
-    fn frees_meanwhile(&self, pile: &Pile) -> bool {
+    pub fn frees_meanwhile(&self, pile: &Pile) -> bool {
         let mut events = pile.events().rev().take(LONGEST_SCAN);
         events.any(|index| matches!(self.track().versions(index), (Some(_), None)))
     }
@@ -255,12 +251,35 @@ impl<'a> Finder<'a> {
         floors.is_some_and(|(first, last)| last.beyond(first) >= pile.gain / 2)
     }
 
+    /// Across iterations, a sawtooth or a full queue gets no higher than it was. Within one, any pile
+    /// that went before shows the steps of a pass, as of an unrolled loop.
+    fn is_let_go_again(&self, pile: &Pile) -> bool {
+        let released = released_before(self.track(), pile);
+        if self.rounds.backward_passes(pile.events()) > 1 {
+            released >= pile.blocks.len() - pile.blocks.len() / pile.rounds.len()
+        } else {
+            released >= FEWEST_TRAINING_ROUNDS
+        }
+    }
+
     fn is_leak(&self, pile: &Pile) -> bool {
         self.has_enough_rounds(pile)
             && !self.is_loading(pile)
             && self.goes_on(pile)
             && self.raises_the_floor(pile)
-            && (pile.blocks.len() == 1 || !was_released_before(self.track(), pile))
+            && (pile.blocks.len() == 1 || !self.is_let_go_again(pile))
+    }
+
+    /// What the piles' stacks had left before the history, or its last stretch in detail, began.
+    pub fn earlier_blocks(&self, piles: &[Pile]) -> Vec<&'a Object> {
+        let track = self.track();
+        let keys: HashSet<_> =
+            piles.iter().map(|pile| key_of(track, pile.blocks[0].object)).collect();
+        let restated = track.alive_at(self.end).filter(|block| track.is_restated(block.born));
+        let objects = restated.map(|block| block.object);
+        objects
+            .filter(|it| it.kind == self.memory.kind && keys.contains(&key_of(track, it)))
+            .collect()
     }
 
     /// The largest gain first.

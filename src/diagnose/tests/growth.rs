@@ -11,6 +11,8 @@ pub const SEED: &str = "t.py:6 main > site-packages/torch/autograd/__init__.py:1
 const VALIDATE: &str =
     "t.py:8 main > t.py:20 validate > site-packages/torch/nn/modules/module.py:1 _call_impl";
 
+type Program = fn(&mut TorchRun);
+
 fn many(run: &mut TorchRun, stack: &str, count: usize, mebibytes: u64) -> Vec<Extent> {
     (0..count).map_while(|_| run.alloc(stack, mebibytes)).collect()
 }
@@ -44,11 +46,20 @@ fn train(run: &mut TorchRun, iterations: usize, mut also: impl FnMut(&mut TorchR
 
 #[test]
 fn work_that_is_under_way_or_levels_off_is_no_leak() {
-    let programs: [(&str, fn(&mut TorchRun)); 9] = [
+    let programs: [(&str, Program); 10] = [
         ("building", |run| drop(many(run, BUILD, 200, 16))),
         ("a forward pass that fails", |run| drop(many(run, FORWARD, 200, 64))),
         ("training", |run| train(run, 30, |_, _| {})),
         ("too few iterations", |run| train(run, 3, |run, _| _ = run.alloc("t.py:7 main", 50))),
+        ("a longer sequence through an unrolled loop", |run| {
+            for length in [10, 10, 700] {
+                let states = many(run, "t.py:3 main", length, 32);
+                if states.len() == length {
+                    train_once(run);
+                    run.free(states);
+                }
+            }
+        }),
         ("data loaded before the loop", |run| {
             many(run, "t.py:2 main", 100, 8);
             train(run, 2, |_, _| {});
@@ -98,7 +109,14 @@ fn a_leak_is_given_per_iteration_and_as_time_left() {
 
 #[test]
 fn leaks_of_other_shapes_are_found() {
-    let programs: [(&str, fn(&mut TorchRun)); 5] = [
+    let programs: [(&str, Program); 6] = [
+        ("t.py:7", |run| {
+            for iterations in [20, 30] {
+                let mut list = Vec::new();
+                train(run, iterations, |run, _| list.extend(run.alloc("t.py:7 main", 8)));
+                run.free(list.into_iter().filter(|_| iterations == 20));
+            }
+        }),
         ("no_grad", |run| {
             train(run, 3, |_, _| {});
             for _ in 0..10 {
@@ -133,4 +151,18 @@ fn leaks_of_other_shapes_are_found() {
         let advice = findings.first().and_then(|leak| leak.advice.as_deref()).unwrap_or_default();
         assert!(advice.contains(word), "{number}: {findings:?}");
     }
+}
+
+#[test]
+fn a_leak_in_a_run_that_is_kept_mostly_in_outline_is_found() {
+    let mut run = with_a_model(GIB * 8);
+    train(&mut run, 60, |run, _| {
+        run.alloc("t.py:7 main", 8);
+        for _ in 0..10 {
+            train_once(run);
+        }
+    });
+    let mut thinned = crate::store::History::bounded(3000);
+    thinned.extend(run.history().records());
+    assert_eq!(report(&thinned).findings.len(), 1);
 }

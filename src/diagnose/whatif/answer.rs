@@ -6,7 +6,7 @@ use super::question::{Asked, Question};
 use super::replay::{Stage, fraction_for};
 use super::row::Row;
 use super::search::Search;
-use super::workload::{Bounds, Detail, Setup, Workload};
+use super::workload::{Bounds, Detail, Request, Route, Setup, Workload};
 use super::{torch, xla};
 use crate::model::{Answer, Bytes, TorchSettings, Trial};
 
@@ -128,7 +128,11 @@ impl Comparison<'_> {
             self.rows.iter().enumerate().map(|(rank, row)| self.need_in_words(row, rank == 0));
         let mut sentences: Vec<_> = needs.flatten().collect();
         let floor = workload.caches[0].peak_requested;
-        let with_refused = workload.failure.map_or("", |_| ", with the refused request");
+        let is_its_own = |it: &Request| {
+            matches!(it, Request::Refused { route: Some(Route { cache: 0, .. }), .. })
+        };
+        let has_refused = workload.failure.is_some() && workload.requests.iter().any(is_its_own);
+        let with_refused = if has_refused { ", with the refused request" } else { "" };
         match (&self.own.setup, self.stage.bounds.card) {
             _ if workload.detail == Detail::FinalState => {}
             (Setup::Xla { .. }, Some(card)) if is_survey && sentences.is_empty() => {

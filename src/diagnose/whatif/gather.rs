@@ -116,8 +116,12 @@ impl<'a> Gatherer<'a> {
     }
 
     pub fn refuse(&mut self, size: Bytes, route: Option<Route>) {
-        if let Some(route) = route {
-            self.count_request(route.cache, size);
+        match route {
+            Some(route) => self.count_request(route.cache, size),
+            None => {
+                let wanted = self.held_outside + size;
+                self.workload.most_outside = self.workload.most_outside.max(wanted);
+            }
         }
         self.push(Request::Refused { size, route });
     }

@@ -68,8 +68,8 @@ fn cache(setup: Setup) -> Cache {
 
 /// A limit that was set by a call shows only in the allocator's refusals.
 fn stated_limit(track: &Track, pool: Symbol) -> Option<Bytes> {
-    let states = track.failures(0..track.len()).filter_map(|(_, it)| it.allocator.as_ref());
-    states.filter(|state| state.pool == pool).next_back()?.limit.known()
+    let mut states = track.failures(0..track.len()).filter_map(|(_, it)| it.allocator.as_ref());
+    states.rfind(|state| state.pool == pool)?.limit.known()
 }
 
 fn cache_of(track: &Track, pool: &Pool) -> Cache {

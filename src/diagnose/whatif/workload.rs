@@ -121,7 +121,7 @@ pub struct Workload {
     pub bounds: Bounds,
     /// The index of the event that is replayed as `Request::Refused`.
     pub failure: Option<usize>,
-    /// The most that was held outside the caches.
+    /// The most that was held or asked for outside the caches.
     pub most_outside: Bytes,
     pub caveats: Vec<String>,
 }

@@ -45,7 +45,8 @@ impl Shares<'_> {
         {
             least = least.max(self.percent_of(failed + PAGE) + 1);
         }
-        let is_tried = |percent: &u32| percent - least < FINE_STEPS || percent % LONG_STEP == 0;
+        let is_tried =
+            |percent: &u32| percent - least < FINE_STEPS || percent.is_multiple_of(LONG_STEP);
         let row = (least..=100).filter(is_tried).map(|percent| self.row(percent));
         let mut row = row.into_iter().find(|row| row.outcome.fits)?;
         row.smallest_limit = row.limit();

@@ -61,6 +61,15 @@ impl Kept {
     }
 }
 
+/// Lines are joined first, so that it does not matter where they were wrapped.
+fn has_sign(before: &[u8], block: &[u8]) -> bool {
+    let mut joined = Vec::with_capacity(before.len() + block.len());
+    for line in [before, block].into_iter().flat_map(|part| part.split(|&byte| byte == b'\n')) {
+        joined.extend_from_slice(line.strip_suffix(b"\r").unwrap_or(line));
+    }
+    signs::AS_WRITTEN.is_match(&joined)
+}
+
 pub struct Abridged {
     pub text: String,
     /// It had so many signs that some in its middle were passed over.
@@ -79,8 +88,7 @@ pub fn abridge(mut input: impl Read) -> io::Result<Abridged> {
         }
         let before =
             waiting.back().map_or(&[][..], |(it, _)| &it[it.len().saturating_sub(OVERLAP)..]);
-        let seam = [before, &block[..block.len().min(OVERLAP)]].concat();
-        if signs::AS_WRITTEN.is_match(&block) || signs::AS_WRITTEN.is_match(&seam) {
+        if has_sign(before, &block) {
             to_keep = to_keep.max(2);
             if let Some((_, is_kept)) = waiting.back_mut() {
                 *is_kept = true;

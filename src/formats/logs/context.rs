@@ -8,6 +8,8 @@ use crate::model::{Framework, Occasion, PoolKind};
 /// Before a message: room for its traceback, and for the innermost few frames of that.
 const TRACEBACK: usize = 12_000;
 const LAST_FRAMES: usize = 600;
+/// Before a request's size: room for the exception's name and the first words of its text.
+const OWN_NAME: usize = 80;
 /// After a message: room for the lines in which a server passes the error on.
 const AFTERMATH: usize = 3000;
 
@@ -24,8 +26,8 @@ const SERVERS: [(Framework, &str); 3] = [
 
 /// The first that shows in the traceback counts.
 const IN_TRACEBACK: [(Occasion, &str); 3] = [
-    (Occasion::ForeachStep, r"in _multi_tensor_(?:adam|sgd|adagrad) | torch\._foreach_"),
-    (Occasion::GraphCapture, "capture cuda graph failed | in capture_model | in capture_one_batch"),
+    (Occasion::ForeachStep, "in _multi_tensor_(?:adam|sgd|adagrad)"),
+    (Occasion::GraphCapture, "in capture_model | in capture_one_batch"),
     (
         Occasion::Weights,
         "in _apply (?:module|param|return|self) | in from_pretrained | in create_weights
@@ -53,7 +55,14 @@ fn occasion(found: &Found, message: Squeezed) -> Option<Occasion> {
     if allocator.kind != Some(PoolKind::Torch) || found.rank != Rank::Full {
         return None;
     }
-    let traceback = message.preceding(TRACEBACK).since(r"traceback \(most recent call last\)");
+    if message.preceding(OWN_NAME).has("capture cuda graph failed") {
+        return Some(Occasion::GraphCapture);
+    }
+    // An earlier traceback ends with its own exception.
+    let own_name = message.preceding(OWN_NAME).all("[a-z] error:").last();
+    let before = own_name.map_or(message, |name| name.span).preceding(TRACEBACK);
+    let traceback =
+        before.since(r"traceback \(most recent call last\) | [a-z] (?:error|exception):");
     let is_loss = traceback.last(LAST_FRAMES).has(IN_LAST_FRAMES);
     first_in(traceback, &IN_TRACEBACK).or(is_loss.then_some(Occasion::Loss))
 }
@@ -67,5 +76,8 @@ pub fn add_to(found: &mut Found, episode: Squeezed) {
     let circumstances = &mut found.refusal.circumstances;
     circumstances.occasion = circumstances.occasion.or(occasion);
     let around = message.widened(TRACEBACK, AFTERMATH);
-    circumstances.server = circumstances.server.or_else(|| first_in(around, &SERVERS));
+    // Ollama may be a neighbour, or a client's name for its environment. It uses neither PyTorch nor XLA.
+    let has_a_cache = found.refusal.allocator.as_ref().is_some_and(|it| it.kind.is_some());
+    let server = first_in(around, &SERVERS).filter(|&it| it != Framework::Ollama || !has_a_cache);
+    circumstances.server = circumstances.server.or(server);
 }

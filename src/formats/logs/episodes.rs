@@ -10,16 +10,39 @@ use super::signs;
 use super::squeeze::{Text, pattern};
 use crate::model::FastMap;
 
-/// A dying program may still print its progress bar, or a summary.
-const FEWEST_MARKS: usize = 3;
+/// A dying program may still print its progress bar or a summary, a few times over. So a count must
+/// go up through this many lines, or else there must be that many.
+const FEWEST_RISING: usize = 3;
+const FEWEST_LINES: usize = 20;
 
-/// A mark of progress has its word in a group. The others say outright that the program goes on.
+/// A mark of progress has a word and a count. The others say outright that the program goes on.
 static GOING_ON: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
-        "(step|epoch|iteration|iter|batch)[:=#]?[0-9]|[0-9](it/s|s/it)",
-        "|retrying|tryingbatchsize|skipping(?:the|this)?batch|skippingtactic|fallingback",
+        r#"(?<word>step|epoch|iteration|iter|batch|loss)['"]?[:=#\[]?(?<count>[0-9]+(?:\.[0-9]+)?)"#,
+        r"|(?<done>[0-9]+)/[0-9]+\[[0-9]+:",
+        "|retry(?:ing)?with|tryingbatchsize|skipping(?:the|this)?batch|skippingtactic",
+        "|fallingbackto(?:cpu|tiled|a?smaller)",
     ))
 });
+
+/// The marks of one kind since the last sign of trouble.
+#[derive(Default)]
+struct Marks {
+    lines: usize,
+    rising: usize,
+    last: Option<f64>,
+}
+
+impl Marks {
+    /// Says whether they now show progress.
+    fn add(&mut self, count: &str) -> bool {
+        let count = count.parse().ok();
+        self.lines += 1;
+        self.rising += usize::from(count > self.last);
+        self.last = count;
+        self.rising >= FEWEST_RISING || self.lines >= FEWEST_LINES
+    }
+}
 
 pub struct Episode {
     pub span: Range<usize>,
@@ -34,18 +57,19 @@ pub fn episodes(text: &Text) -> Vec<Episode> {
     let mut episodes = Vec::new();
     let mut start = 0;
     let mut is_troubled = false;
-    let mut marks = FastMap::<&str, usize>::default();
+    let mut marks = FastMap::<&str, Marks>::default();
     for mark in GOING_ON.captures_iter(own) {
         let at = mark.get_match().end();
         while troubles.next_if(|trouble| trouble.start() < at).is_some() {
             is_troubled = true;
             marks.clear();
         }
-        let has_gone_on = mark.get(1).or(mark.get(2)).is_none_or(|word| {
-            let count = marks.entry(word.as_str()).or_default();
-            *count += 1;
-            *count >= FEWEST_MARKS
-        });
+        let word = mark.name("word").map_or("", |word| word.as_str());
+        let count = mark.name("count").or(mark.name("done"));
+        // Slurm names each step of a job as it cancels it.
+        let is_slurms = word == "step" && count.is_some_and(|count| count.as_str().contains('.'));
+        let has_gone_on =
+            !is_slurms && count.is_none_or(|it| marks.entry(word).or_default().add(it.as_str()));
         if is_troubled && has_gone_on {
             episodes.push(Episode { span: start..at, is_followed_by_work: true });
             start = at;

@@ -2,7 +2,7 @@
 
 use super::found::{Found, Rank};
 use super::squeezed::Squeezed;
-use crate::model::{Bytes, KIB, Refusal, Resource};
+use crate::model::{Bytes, KIB, Occasion, Refusal, Resource};
 
 /// After a word about a kill: room for what takes it back, as in `"OOMKilled": false`.
 const DENIAL: usize = 16;
@@ -68,9 +68,10 @@ pub fn sigkill(text: Squeezed) -> Option<Found> {
         r"(?:^|~|line [0-9]+: [0-9]+) killed | exitcode: -9 [^0-9] | signal 9 \(sigkill\)
               | exit(?:ed with)? (?:code|status):? 137 (?:[^0-9]|$)",
     )?;
-    let note = "SIGKILL most often comes from the kernel, for host memory. `dmesg` or \
-                `sacct` would say so.";
-    Some(hint(found.span, Resource::Unknown, note))
+    let note = "SIGKILL most often comes from the kernel, for host memory.";
+    let mut hint = hint(found.span, Resource::Unknown, note);
+    hint.refusal.circumstances.occasion = Some(Occasion::Killed);
+    Some(hint)
 }
 
 pub fn slurm_warning(text: Squeezed) -> Option<Found> {

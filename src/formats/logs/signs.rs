@@ -4,11 +4,14 @@ use std::sync::LazyLock;
 
 use regex::{Regex, bytes};
 
-/// Each message has several of these, so that wrapping cannot break them all. Healthy logs seldom
+/// Each message has several of these, since a prefix on a wrapped line may break one. Healthy logs seldom
 /// have any. Case does not matter.
 const SIGNS: &str = r"
-    t of memory | out of mem | out of [a-z]+ mem | outofmem | out_of_me | out-of-mem | t of resource
-    | resource_exhausted | exhaustederror | [ot] alloc | not allocate | memoryalloc | alloc_fail
+    t of memory | out of mem | out of [a-z]+ mem | outofmem | amount of gpu | out of gpu
+    | outofdevice | allocation of size
+    | out_of_me | out-of-mem | t of resource
+    | resource_exhausted | exhaustederror | [ot] alloc | not allocate | not be alloc
+    | memoryalloc | alloc_fail
     | allocation_fail | alloc(?:ation)? fail | allocation on device | cuda (?:host )?[cm]?alloc
     | bad.alloc | bfc_alloc | memoryerror | enough [a-z ]{0,16}memory | insuff?icient | tal capac
     | memory limit | size exceeded | limit exceeded | hardware limit | maximum allowed | buffer size:
@@ -26,7 +29,8 @@ fn alternatives() -> String {
 
 /// For a log as it was written. "OOM" is part of too many words to go without its edges.
 pub static AS_WRITTEN: LazyLock<bytes::Regex> = LazyLock::new(|| {
-    bytes::Regex::new(&format!(r"(?i-u){}|\boom\b", alternatives())).expect("the pattern is valid")
+    bytes::Regex::new(&format!(r"(?i-u){}|\boom\b|(?-i:OOM)", alternatives()))
+        .expect("the pattern is valid")
 });
 
 /// For squeezed text, with the lines that a failure's report goes on in.

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
+use super::signs;
 use crate::model::FastMap;
 
 /// Keeps a number that ends one line from running into one that starts the next.
@@ -76,7 +77,10 @@ fn one_rank_first<'a>(lines: impl Iterator<Item = &'a str>) -> (Vec<&'a str>, Op
         ranked.push((rank, line));
     }
     let mut own = None;
-    if let Some(&(Some(first), _)) = ranked.iter().find(|(_, line)| line.contains("out of memory"))
+    let of_a_rank = || ranked.iter().filter(|(rank, _)| rank.is_some());
+    let failed = of_a_rank().find(|(_, line)| line.contains("out of memory"));
+    let is_sign = |line: &str| signs::AS_WRITTEN.is_match(line.as_bytes());
+    if let Some(&(Some(first), _)) = failed.or_else(|| of_a_rank().find(|(_, line)| is_sign(line)))
     {
         ranked.sort_by_key(|(rank, _)| rank.is_some_and(|rank| rank != first));
         own = Some(ranked.partition_point(|(rank, _)| rank.is_none_or(|rank| rank == first)));

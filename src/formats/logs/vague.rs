@@ -24,12 +24,16 @@ const RUNNING_OUT: &str = "
     | alloc(?:ation)? [_-]? fail | memory allocation of [0-9]+ bytes failed";
 /// As in "if you run out of memory", or "to avoid OOM".
 const ONLY_TALK: &str =
-    "(?: if | avoid | prevent | in case of | may | might ) [a-z]{0,18} $ | (?: no | without ) $";
+    "(?: if | avoid | prevent | in case of | may | might ) [a-z]{0,18} $ | (?: no | without ) $
+    | (?:^|[^0-9.]) 0 [a-z]{0,16} $";
 const DEATH: &str = r"\(core dumped\) | segmentation fault";
 
-/// Squeezed text has no words' edges, so this is sought in the text as it was written.
+/// Squeezed text has no words' edges, so this is sought in the text as it was written. A group
+/// marks one that is only talk, part of a longer word, or a count of none.
 static OOM: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"(?i-u)(\b(?:if|avoid|prevent|no|without|may|might)\b[a-z ]{0,24})?\boom\b(-?kill)?")
+    pattern(
+        r"(?i-u)(\b(?:if|avoid|prevent|no|without|may|might)\b[a-z ]{0,24})?\boom\b(-[a-z]|[a-z ]{0,12}[:=] ?(?:0|false)\b)?",
+    )
 });
 
 fn unknown(at: usize, refusal: Refusal, note: &str) -> Option<Found> {

@@ -386,6 +386,7 @@ fn circumstances() -> Vec<Record> {
         PagingFile,
         OnChip,
         AfterAssert,
+        Killed,
     ];
     let servers = [Sglang, Ollama, Ray, Mps, XlaTpu, Paddle, CudaJl, TensorRt, Nccl];
     let variables = [ConfVariable::Cuda, ConfVariable::Hip, ConfVariable::General];
