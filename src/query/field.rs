@@ -54,7 +54,9 @@ pub struct Field<'a> {
 /// One row of a section.
 pub struct Row<'a> {
     pub section: &'a Section,
-    pub is_first: bool,
+    /// Its place among the section's rows, and how many those are.
+    pub place: usize,
+    pub of: usize,
     /// Each piece's place in the atlas, and its cells. They may reach beyond the row at both ends.
     pub pieces: Vec<(usize, Range<f64>)>,
     /// Where the mark for what is folded starts, if it is on this row.
@@ -130,8 +132,8 @@ impl<'a> Field<'a> {
     /// `None` for a blank one.
     pub fn row(&self, row: u64) -> Option<Row<'_>> {
         let place = self.rows.iter().position(|rows| rows.contains(&row))?;
-        let section = &self.sections[place];
-        let first_cell = (row - self.rows[place].start) * self.columns;
+        let (section, rows) = (&self.sections[place], &self.rows[place]);
+        let first_cell = (row - rows.start) * self.columns;
         let start = self.cell * first_cell;
         let end = start + self.cell * self.columns;
         let members = &section.members;
@@ -148,7 +150,8 @@ impl<'a> Field<'a> {
             .filter(|fold| (first_cell..first_cell + self.columns).contains(fold));
         Some(Row {
             section,
-            is_first: first_cell == 0,
+            place: (row - rows.start) as usize,
+            of: (rows.end - rows.start) as usize,
             pieces: pieces.collect(),
             fold: fold.map(|fold| (fold - first_cell) as usize),
         })

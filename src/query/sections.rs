@@ -44,6 +44,7 @@ impl Scope {
 /// What a root belongs with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Family {
+    /// A private pool of PyTorch's counts as a pool of its own.
     Pool(Symbol),
     /// A window that belongs to no pool, by its place among the roots.
     Window(usize),
@@ -59,6 +60,9 @@ impl Family {
         let object = &atlas.roots()[root].object;
         match object.kind {
             Kind::Range => Self::Ranges,
+            Kind::Segment | Kind::Window if object.pool != Symbol::default() => {
+                Self::Pool(object.private_pool().unwrap_or(object.pool))
+            }
             _ if object.pool != Symbol::default() => Self::Pool(object.pool),
             Kind::Window => Self::Window(root),
             Kind::Host | Kind::Pinned | Kind::Managed => Self::Host,

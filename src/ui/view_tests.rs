@@ -113,6 +113,17 @@ fn the_map_shows_rounding_and_pending_frees_and_what_it_folds() {
 }
 
 #[test]
+fn the_map_keeps_a_private_pool_apart_from_the_cache() {
+    let mut app = opened(fixture_history("torch/graphs.pickle.gz"));
+    press_in(&mut app, "2");
+    let screen = show(&mut app, 100, 30);
+    let (_, field) = screen.split_once("Committed memory").unwrap();
+    let gutter: String = field.lines().skip(1).flat_map(|line| line.chars().take(12)).collect();
+    let names: Vec<_> = gutter.split_whitespace().take(5).collect();
+    assert_eq!(names.join(" "), "private pool (1, 0) PyTorch", "{screen}");
+}
+
+#[test]
 fn the_table_has_holes_in_a_row_as_one() {
     let screen = lab(":alloc a 1GiB\n2s", 100, 40);
     let is_hole: Vec<_> = screen.lines().map(|line| line.contains("┄ folded ┄")).collect();

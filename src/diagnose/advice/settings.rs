@@ -8,6 +8,9 @@ use crate::model::{Bytes, Cause, Cure, Expandable, Framework, PoolKind, Remedy, 
 const LARGEST_FRACTION: f64 = 0.98;
 /// A setting that leaves less than this share of the card will hardly last.
 const LASTING_SPARE: f64 = 0.05;
+/// As a share of the card.
+const MUCH_IDLE: f64 = 0.04;
+const NONE_HELPS: &str = "In a replay, none of the usual settings gets past this request.";
 const ORDER_OF_MAKING: &str = "Make what lives long before the large temporaries, so that it does \
     not come to lie among them.";
 
@@ -159,6 +162,10 @@ pub fn advice(verdict: &mut Verdict, case: &Case, trial: &Trial) -> Advice {
         advice.leading.extend(raise_the_limit(case));
     }
     if !is_fragmented {
+        // Much idle memory makes a reader reach for a setting, whatever the cause.
+        let has_much_idle = case.card().is_some_and(|card| case.idle() >= card.scaled(MUCH_IDLE));
+        let is_past_help = matches!(trial, Trial::Made(cures) if cures.is_empty());
+        verdict.cite((has_settings && has_much_idle && is_past_help).then_some(NONE_HELPS));
         return advice;
     }
     let silence = match trial {
@@ -166,9 +173,7 @@ pub fn advice(verdict: &mut Verdict, case: &Case, trial: &Trial) -> Advice {
             advice.leading.extend(untried_against_fragmentation(case));
             None
         }
-        Trial::Made(cures) if cures.is_empty() => {
-            Some("In a replay, none of the usual settings gets past this request.")
-        }
+        Trial::Made(cures) if cures.is_empty() => Some(NONE_HELPS),
         Trial::Made(_) => None,
         Trial::NotMade => Some("No setting has been tried here; `whatif` does that."),
         Trial::NotReproduced => {

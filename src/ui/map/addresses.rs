@@ -158,7 +158,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
         let is_named = label(&mut rows, cells, stretch, &name);
         let column = (((cells.start + cells.end) / 2.0) as usize).min(width - 1);
         if !is_named && !name.is_empty() {
-            let name = name.split(',').next().unwrap_or_default();
+            let name = if stretch.family == Some(Family::Ranges) { "driver" } else { &name };
             let before = column.checked_sub(name.width() + 1);
             if !before.is_some_and(|at| ruler.overwrite(at, Ink::Faint, &format!(" {name}↑"))) {
                 ruler.overwrite(column, Ink::Faint, &format!("↑{name} "));

@@ -195,7 +195,7 @@ impl Painter<'_> {
     /// it.
     fn name_short_section(&self, ribbon: &mut Ribbon, row: &Row) {
         let is_unlabelled = row.pieces.iter().all(|(index, _)| !self.labelled.contains(index));
-        if let Some((_, cells)) = row.pieces.last().filter(|_| row.is_first && is_unlabelled)
+        if let Some((_, cells)) = row.pieces.last().filter(|_| row.place == 0 && is_unlabelled)
             && let Some(name) = self.section_name(row)
         {
             let words = format!("◂ {name} {}", row.section.size);
@@ -203,9 +203,20 @@ impl Painter<'_> {
         }
     }
 
-    /// A section's name at its first row, and if there is room, an address at the others.
+    /// This row's part of the section's name, which is wrapped if the section has the rows for it.
+    fn part_of_name(&self, row: &Row, width: usize) -> Option<String> {
+        let name = self.section_name(row)?;
+        let lines = textwrap::wrap(&name, textwrap::Options::new(width).break_words(false));
+        if lines.len() <= row.of {
+            lines.get(row.place).map(|line| line.to_string())
+        } else {
+            (row.place == 0).then(|| name.clone())
+        }
+    }
+
+    /// A section's name at its first rows, and if there is room, an address at the others.
     fn gutter(&self, field: &Field, row: &Row, number: u64, width: usize) -> Words {
-        if let Some(name) = self.section_name(row).filter(|_| row.is_first) {
+        if let Some(name) = self.part_of_name(row, width - 1) {
             let is_lit = self.root_of(row).is_some_and(|root| {
                 let is_holder = matches!(root.object.kind, Kind::Window | Kind::Segment);
                 is_holder
