@@ -108,7 +108,7 @@ fn memory_that_can_be_won_back_leads_the_advice() {
             "pool x kind=xla; alloc a 1M pool=x; alloc b 30G",
             "Set XLA_PYTHON_CLIENT_PREALLOCATE=false",
         ),
-        ("pool t kind=torch; alloc a 60G pool=t; free a; alloc b 30G", "Empty its cache"),
+        ("pool t kind=torch; alloc a 60G pool=t; free a; alloc b 30G", "Empty PyTorch's cache"),
         ("pool t kind=torch; alloc a 1G pool=t; free a; alloc b 70G; alloc c 30G", "Hold less"),
     ] {
         let verdict = reported(script).verdict;

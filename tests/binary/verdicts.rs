@@ -143,6 +143,13 @@ fn a_full_card_with_much_idle_memory_is_told_that_no_setting_helps() {
 }
 
 #[test]
+fn a_cache_that_starved_a_library_is_not_said_to_have_lacked_room() {
+    let recording = fixture("traces/cublas-beside-idle-cache.rec.gz");
+    let answer = Place::new().run(&["whatif", &recording]).out;
+    assert!(answer.contains("It had that much"), "{answer}");
+}
+
+#[test]
 fn a_replay_counts_what_lies_outside_the_allocator() {
     let whatif = |name: &str, more: &[&str]| {
         let script = fixture(&format!("scripts/{name}.gpumem"));

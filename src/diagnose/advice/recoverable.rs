@@ -69,7 +69,7 @@ fn idle_in(case: &Case, moment: Moment, pool: &Pool, size: Bytes, trial: &Trial)
                 false => "torch.cuda.empty_cache()".into(),
             };
             let advice =
-                format!("Empty its cache first, with {how}: that gives back up to {stake}.");
+                format!("Empty PyTorch's cache first, with {how}: that gives back up to {stake}.");
             ("which only PyTorch can use", lever(stake, advice))
         }
         PoolKind::Xla => {

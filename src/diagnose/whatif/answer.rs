@@ -95,6 +95,14 @@ impl Comparison<'_> {
         }
     }
 
+    fn was_refused_by_the_cache(&self) -> bool {
+        let workload = self.stage.workload;
+        let is_its_own = |it: &Request| {
+            matches!(it, Request::Refused { route: Some(Route { cache: 0, .. }), .. })
+        };
+        workload.failure.is_some() && workload.requests.iter().any(is_its_own)
+    }
+
     fn need_in_words(&self, row: &Row, is_best: bool) -> Option<String> {
         let workload = self.stage.workload;
         let least = row.smallest_limit?;
@@ -118,7 +126,14 @@ impl Comparison<'_> {
             outside if outside >= NOTABLE_OUTSIDE => format!(" and {outside} outside the cache"),
             _ => String::new(),
         };
-        let excess = if row.outcome.fits { "" } else { " That is more than it had." };
+        let had_room = self.stage.bounds.room.is_some_and(|it| least + workload.most_outside <= it);
+        let excess = match row.outcome.fits {
+            true => "",
+            false if had_room && !self.was_refused_by_the_cache() => {
+                " It had that much, but nothing made the cache give back its idle memory."
+            }
+            false => " That is more than it had.",
+        };
         Some(format!("{which} {does} {least}, plus the context{beside}.{excess}"))
     }
 
@@ -128,11 +143,8 @@ impl Comparison<'_> {
             self.rows.iter().enumerate().map(|(rank, row)| self.need_in_words(row, rank == 0));
         let mut sentences: Vec<_> = needs.flatten().collect();
         let floor = workload.caches[0].peak_requested;
-        let is_its_own = |it: &Request| {
-            matches!(it, Request::Refused { route: Some(Route { cache: 0, .. }), .. })
-        };
-        let has_refused = workload.failure.is_some() && workload.requests.iter().any(is_its_own);
-        let with_refused = if has_refused { ", with the refused request" } else { "" };
+        let with_refused =
+            if self.was_refused_by_the_cache() { ", with the refused request" } else { "" };
         match (&self.own.setup, self.stage.bounds.card) {
             _ if workload.detail == Detail::FinalState => {}
             (Setup::Xla { .. }, Some(card)) if is_survey && sentences.is_empty() => {
