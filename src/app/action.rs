@@ -34,6 +34,9 @@ pub enum Action {
     Mark,
     Clock,
     Run(isize),
+    /// To another predicted run: by so many sizes, or leaps of them.
+    Resize(i64),
+    LeapInSize(i64),
     Form(Purpose),
     Prompt,
     End,

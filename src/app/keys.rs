@@ -88,6 +88,10 @@ fn in_tree(app: &App) -> bool {
     app.view == View::Sites
 }
 
+fn in_fit(app: &App) -> bool {
+    app.view == View::WhatIf && app.sizing.is_some()
+}
+
 const ADVANCE: Action = Action::Lesson(Turn::Advance);
 const RETREAT: Action = Action::Lesson(Turn::Retreat);
 const MOVE: Keys = &[
@@ -106,6 +110,11 @@ const SELECT: Keys = &[
 ];
 const ZOOM: Keys =
     &[(Char('+'), Action::ZoomIn), (Char('-'), Action::ZoomOut), (Char('='), Action::ZoomIn)];
+const LEAP: Keys = &[
+    (Char('-'), Action::LeapInSize(-1)),
+    (Char('+'), Action::LeapInSize(1)),
+    (Char('='), Action::LeapInSize(1)),
+];
 
 const SWITCH: Keys = &[(Char('s'), Action::Switch)];
 
@@ -138,6 +147,21 @@ const BINDINGS: &[Binding] = &[
     bind(":", "type a command of your own", &[(Char(':'), Action::Prompt)])
         .footer(Footer::Shown("try it"))
         .when(|app| teaching(app) && exploring(app)),
+    bind(
+        "← →",
+        "a smaller, a larger size",
+        &[(Left, Action::Resize(-1)), (Right, Action::Resize(1))],
+    )
+    .footer(Footer::Shown("size"))
+    .when(in_fit),
+    bind("- +", "a tenth smaller, larger", LEAP).footer(Footer::Shown("by a tenth")).when(in_fit),
+    bind(
+        "< >",
+        "a smaller, a larger size",
+        &[(Char('<'), Action::Resize(-1)), (Char('>'), Action::Resize(1))],
+    )
+    .footer(Footer::Shown("size"))
+    .when(|app| app.sizing.is_some() && !in_fit(app)),
     bind("Enter", "open or close; a block's stack", &[(Enter, Action::Open)])
         .footer(Footer::Shown("open"))
         .when(in_tree),

@@ -1,14 +1,17 @@
 //! What comes in to the app, and what it asks to have done.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use crossterm::event::KeyEvent;
 
 use super::action::Action;
 use super::log::Ran;
 use super::owners::Regrouped;
+use crate::diagnose::fit::Forecast;
 use crate::diagnose::whatif::WhatIfError;
-use crate::model::{Answer, Bytes, Record, Time};
+use crate::model::{Answer, Bytes, Fit, Point, Record, Time};
+use crate::query::compare::Comparison;
 use crate::query::field::Frame;
 use crate::script::Line;
 use crate::store::History;
@@ -68,12 +71,24 @@ pub enum Message {
     Exists(Saving),
     Stale(bool),
     Answer(Result<Answer, WhatIfError>),
+    /// The old track and the new one.
+    Compared(Box<History>, Box<Comparison>),
+    Fitted(Arc<Forecast>, Box<Fit>),
+    /// A size that is beyond any card has no run.
+    Predicted(Box<Point>, Option<Box<History>>),
     Regrouped(Option<Box<Regrouped>>),
     /// A file that a stack names.
     Source {
         file: String,
         text: String,
     },
+}
+
+impl Message {
+    /// The answer to `Effect::Predict`.
+    pub fn predicted(forecast: &Forecast, size: u64) -> Self {
+        Self::Predicted(Box::new(forecast.point(size)), forecast.history_at(size).map(Box::new))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -95,6 +110,8 @@ pub enum Effect {
     Interrupt,
     Save(Saving),
     WhatIf,
+    /// The run at this size.
+    Predict(u64),
     /// Carry out what `Owners` has under way.
     Regroup,
     /// Answered only if the file is at hand.

@@ -40,6 +40,8 @@ pub struct Owners {
     studies: BTreeMap<usize, Arc<Study>>,
     /// With the number of their track.
     bands: Option<(usize, Bands)>,
+    /// Of a marked track that is not on show, with its number and the edition that they match.
+    marked_bands: Option<(usize, u64, Bands)>,
     /// The groupings of the track that has the bands, and its length when they were found.
     offered: (usize, Vec<Grouping>),
     under_way: Option<Regrouping>,
@@ -53,6 +55,10 @@ impl Owners {
 
     pub(super) fn bands(&self) -> Option<&Bands> {
         self.bands.as_ref().map(|(_, bands)| bands)
+    }
+
+    pub fn marked_bands(&self) -> Option<&Bands> {
+        self.marked_bands.as_ref().map(|(.., bands)| bands)
     }
 
     pub fn grouping(&self) -> Grouping {
@@ -168,5 +174,20 @@ impl Owners {
                 self.edition += 1;
             }
         }
+        self.refresh_marked_bands(history, marked.filter(|&marked| marked != run));
+    }
+
+    fn refresh_marked_bands(&mut self, history: &History, marked: Option<usize>) {
+        self.marked_bands
+            .take_if(|(of, edition, _)| (Some(*of), *edition) != (marked, self.edition));
+        let Some((run, track)) = marked.and_then(|run| Some((run, history.tracks.get(run)?)))
+        else {
+            return;
+        };
+        let Some((study, (_, shown))) = self.studies.get(&run).zip(self.bands.as_ref()) else {
+            return;
+        };
+        let made = || (run, self.edition, shown.alike(track, study));
+        self.marked_bands.get_or_insert_with(made).2.catch_up(track, study);
     }
 }

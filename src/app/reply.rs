@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::bench::Start;
 use super::message::Saving;
+use crate::model::Fit;
 use crate::script::Line;
 use crate::store::History;
 
@@ -46,4 +47,12 @@ pub(super) struct LessonRequest {
     pub may_use_gpu: bool,
     /// A teacher's own, which the app cannot read for itself.
     pub recording: Option<Arc<History>>,
+    /// Likewise.
+    pub fit: Option<Arc<Fit>>,
+}
+
+impl LessonRequest {
+    pub fn new(text: &str, step: usize) -> Self {
+        Self { text: text.into(), step, may_use_gpu: true, recording: None, fit: None }
+    }
 }

@@ -14,6 +14,7 @@ use super::owners::Owners;
 use super::playback::Playback;
 use super::presentation::Presentation;
 use super::program::Program;
+use super::sizing::Sizing;
 use super::sources::Sources;
 use super::teaching::Teaching;
 use super::timeline::{Ruler, Timeline};
@@ -22,6 +23,7 @@ use super::view::{Mode, View};
 use super::what_if::WhatIf;
 use crate::diagnose::Failure;
 use crate::model::{Account, Bytes, Census, Part, Refusal, Refusals, Time};
+use crate::query::compare::Comparison;
 use crate::query::{self, Bands, Grouping, Neighbour, Slice, Study};
 use crate::script::Scope;
 use crate::store::{Alive, History, Moment, Track};
@@ -63,6 +65,9 @@ pub struct App {
     pub sources: Sources,
     pub diagnosis: Diagnosis,
     pub what_if: WhatIf,
+    pub sizing: Option<Sizing>,
+    /// Of the history's two tracks.
+    pub comparison: Option<Comparison>,
     pub overlay: Option<Overlay>,
     pub bench: Bench,
     pub lesson: Teaching,
@@ -95,6 +100,8 @@ impl App {
             sources: Sources::default(),
             diagnosis: Diagnosis::default(),
             what_if: WhatIf::Unasked,
+            sizing: None,
+            comparison: None,
             overlay: None,
             bench: Bench::default(),
             lesson: Teaching::default(),

@@ -10,6 +10,7 @@ use super::message::NamedGpu;
 use super::presentation::Presentation;
 use super::reply::{Choice, LessonRequest};
 use crate::lessons::{COURSE, Lesson, Phase, Player, built_in_recording};
+use crate::model::Fit;
 use crate::script::{Line, parse_line};
 use crate::store::History;
 
@@ -42,14 +43,14 @@ pub struct Teaching {
 impl Teaching {
     /// Has a lesson begin, at this step counted from 0, once the lab is ready.
     pub fn open_with(&mut self, text: &str, step: usize) {
-        self.first =
-            Some(LessonRequest { text: text.into(), step, may_use_gpu: true, recording: None });
+        self.first = Some(LessonRequest::new(text, step));
     }
 
-    /// The file that this first lesson names as its recording.
-    pub fn supply_recording(&mut self, recording: Arc<History>) {
+    /// The file that this first lesson names as its recording, and the answer to its `fit:` line.
+    pub fn supply_recording(&mut self, recording: Arc<History>, fit: Option<Arc<Fit>>) {
         if let Some(request) = &mut self.first {
             request.recording = Some(recording);
+            request.fit = fit;
         }
     }
 
@@ -103,9 +104,7 @@ impl Teaching {
         for ((name, text), key) in COURSE.into_iter().zip('a'..) {
             let Ok(lesson) = Lesson::parse(text, false) else { continue };
             let label = format!("{name:<22} {:>2} min  {}", lesson.minutes, lesson.title);
-            let request =
-                LessonRequest { text: text.into(), step: 0, may_use_gpu: true, recording: None };
-            menu.add(key, label, Choice::Lesson(request));
+            menu.add(key, label, Choice::Lesson(LessonRequest::new(text, 0)));
         }
         if self.is_on() {
             menu.add('x', "leave this lesson, and explore", Choice::LeaveLesson);
@@ -125,9 +124,16 @@ impl Teaching {
         let lesson = Lesson::parse(&request.text, gpu.is_some())
             .map_err(|mistake| anyhow::anyhow!("line {mistake}"))?;
         if let Some(name) = &lesson.recording {
-            let history = request.recording.or_else(|| built_in_recording(name).map(Arc::new));
-            let history = history.ok_or_else(|| anyhow::anyhow!("`{name}` has not been read"))?;
-            let player = Player::on_recording(lesson, &history, request.step)
+            let load = |name: &str| {
+                built_in_recording(name)
+                    .ok_or_else(|| anyhow::anyhow!("`{name}` has not been read"))
+            };
+            let history = request.recording.map_or_else(|| load(name).map(Arc::new), Ok)?;
+            let fit = match (request.fit, &lesson.fitting) {
+                (None, Some(fitting)) => Some(Arc::new(fitting.answer(load)?)),
+                (fit, _) => fit,
+            };
+            let player = Player::on_recording(lesson, &history, fit, request.step)
                 .map_err(|mistake| anyhow::anyhow!("line {mistake}"))?;
             self.player = Some(player);
             return Ok(Opening::Recorded(history));

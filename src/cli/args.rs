@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use clap::{Args, ColorChoice, Parser, Subcommand, ValueEnum};
 
+use crate::diagnose::fit::MOST_SIZE;
 use crate::formats::export::Format;
 use crate::model::Bytes;
+use crate::query::compare::Allowance;
 
 /// The first argument of the process that `run` starts to supervise the program.
 pub const SUPERVISOR: &str = "__supervise";
@@ -15,6 +17,8 @@ pub const SUPERVISOR: &str = "__supervise";
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 /// In cells. It is beyond any real terminal, and bounds the size of a picture.
 const LONGEST_SIDE: u16 = 500;
+const FIT_USAGE: &str = "gpumem-tui fit [OPTIONS] SIZE=FILE...
+       gpumem-tui fit [OPTIONS] -- PROGRAM... {} ...";
 
 /// Shows what uses a GPU's memory and addresses, and why CUDA says "out of memory" when memory is
 /// free.
@@ -138,6 +142,57 @@ pub struct RunArgs {
     pub program: Vec<OsString>,
 }
 
+pub fn size(text: &str) -> anyhow::Result<u64> {
+    let size = text.trim().parse().ok().filter(|size| (1..=MOST_SIZE).contains(size));
+    size.ok_or_else(|| anyhow::anyhow!("a size is a whole number from 1 to {MOST_SIZE}, such as 8"))
+}
+
+#[derive(Args)]
+pub struct FitArgs {
+    /// Snapshots or recordings, each with the batch size or length that it ran at
+    #[arg(value_name = "SIZE=FILE", conflicts_with = "program")]
+    #[arg(required_unless_present = "program")]
+    pub runs: Vec<OsString>,
+    /// Cap the allocator, as per_process_memory_fraction does
+    #[arg(long, value_name = "SIZE", value_parser = str::parse::<Bytes>)]
+    pub limit: Option<Bytes>,
+    /// As in PYTORCH_CUDA_ALLOC_CONF, or XLA_PYTHON_CLIENT_MEM_FRACTION=F
+    #[arg(long, value_name = "SETTINGS")]
+    pub conf: Option<String>,
+    /// Predict these sizes too
+    #[arg(long, value_name = "N,N", value_delimiter = ',', value_parser = size)]
+    pub at: Vec<u64>,
+    /// Show the answer in the What-if view, where keys change the size
+    #[arg(long, conflicts_with_all = ["json", "once"])]
+    pub open: bool,
+    /// Run the program at these sizes, and not at 4 and 8; give three for a length
+    #[arg(long = "try", value_name = "N,N", value_delimiter = ',', value_parser = size)]
+    #[arg(conflicts_with = "runs")]
+    pub tries: Vec<u64>,
+    /// End each run after so many steps of the optimizer
+    #[arg(long, value_name = "N", default_value_t = 3, conflicts_with = "runs")]
+    #[arg(value_parser = clap::value_parser!(u16).range(2..))]
+    pub iterations: u16,
+    /// Then run the answer for real, and the size after it
+    #[arg(long, conflicts_with_all = ["runs", "sim"])]
+    pub verify: bool,
+    /// The program to run, with {} where the size goes
+    #[arg(last = true, value_name = "PROGRAM")]
+    pub program: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct CompareArgs {
+    pub old: PathBuf,
+    pub new: PathBuf,
+    /// Exit with 1 if the peak of used memory rose by more, such as 200MiB or 5%
+    #[arg(long, value_name = "SIZE|PERCENT", value_parser = str::parse::<Allowance>)]
+    pub fail_above: Option<Allowance>,
+    /// Print Markdown, for a pull request
+    #[arg(long, conflicts_with = "json")]
+    pub markdown: bool,
+}
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Run a script without a screen
@@ -174,6 +229,11 @@ pub enum Command {
         #[arg(long, value_name = "SIZE", value_parser = str::parse::<Bytes>)]
         limit: Option<Bytes>,
     },
+    /// Find the largest batch or length that fits, from runs at small ones
+    #[command(override_usage = FIT_USAGE)]
+    Fit(FitArgs),
+    /// Show what changed between two runs, by role, module and site
+    Compare(CompareArgs),
     /// Write another tool's format
     Export {
         file: PathBuf,

@@ -24,7 +24,7 @@ pub use recorder::Recorder;
 
 /// A load that ends sooner than this shows no progress.
 const REPORT_EVERY: Duration = Duration::from_millis(400);
-const ERASE_LINE: &str = "\r\x1b[K";
+pub const ERASE_LINE: &str = "\r\x1b[K";
 
 pub fn name(path: &Path) -> String {
     if path == "-" { "standard input".into() } else { path.display().to_string() }

@@ -108,11 +108,14 @@ pub fn run(arguments: &LessonArgs, options: &Options, output: &mut Output) -> Re
             lesson.slides.len()
         )));
     }
-    let recording = lesson.recording.as_ref().map(|file| recording(name, file, options));
+    let load = |file: &str| recording(name, file, options);
+    let fit = lesson.fitting.as_ref().map(|fitting| fitting.answer(load)).transpose();
+    let fit = fit.map_err(|problem| bad_input(format!("{name}: {problem:#}")))?.map(Arc::new);
+    let recording = lesson.recording.as_ref().map(|file| load(file));
     let recording = recording.transpose()?.map(Arc::new);
     let makes_pictures = arguments.cast.is_some() || arguments.svg.is_some();
     if let Some(history) = &recording {
-        let player = Player::on_recording(lesson.clone(), history, 0)
+        let player = Player::on_recording(lesson.clone(), history, fit.clone(), 0)
             .map_err(|mistake| bad_input(format!("{name}:{mistake}")))?;
         if !terminal::is_wanted(options) && !makes_pictures {
             return narrate_recording(player, history, options, output).map(|()| ExitCode::SUCCESS);
@@ -129,7 +132,7 @@ pub fn run(arguments: &LessonArgs, options: &Options, output: &mut Output) -> Re
             app.lesson.keep_machine();
         }
         if let Some(history) = &recording {
-            app.lesson.supply_recording(Arc::clone(history));
+            app.lesson.supply_recording(Arc::clone(history), fit.clone());
         }
     };
     if terminal::is_wanted(options) && !makes_pictures {

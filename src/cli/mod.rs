@@ -3,12 +3,14 @@
 mod args;
 mod bad_input;
 mod calibrate;
+mod compare;
 mod doctor;
 mod engine;
 mod explain;
 mod explore;
 mod export;
 mod files;
+mod fit;
 mod lesson;
 mod manual;
 mod markdown;
@@ -39,6 +41,11 @@ use self::args::{Cli, Command, Options, RunArgs, SUPERVISOR};
 use self::bad_input::{BadInput, bad_input};
 use self::output::Output;
 use crate::driver::cuda::worker;
+
+/// Work was given up because this signal came.
+#[derive(Debug, thiserror::Error)]
+#[error("stopped by signal {0}")]
+struct Signalled(i32);
 
 fn word(words: &[OsString], index: usize) -> &str {
     words.get(index).and_then(|word| word.to_str()).unwrap_or_default()
@@ -86,7 +93,11 @@ pub fn main() -> ExitCode {
         Err(error) => {
             let _ = output.flush();
             output.remark(&format!("{error:#}"));
-            if error.is::<BadInput>() { BadInput::EXIT_CODE.into() } else { ExitCode::FAILURE }
+            match error.downcast_ref() {
+                Some(&Signalled(number)) => screen::exit_code(Some(number)),
+                None if error.is::<BadInput>() => BadInput::EXIT_CODE.into(),
+                None => ExitCode::FAILURE,
+            }
         }
     }
 }
@@ -102,6 +113,8 @@ fn dispatch(
         Some(Command::Whatif { file, conf, limit }) => {
             whatif::run(&file, conf, limit, &options, output)
         }
+        Some(Command::Fit(arguments)) => return fit::run(&arguments, &options, output),
+        Some(Command::Compare(arguments)) => return compare::run(&arguments, &options, output),
         Some(Command::Export { file, to, output: path }) => {
             export::run(&file, to, path.as_deref(), &options)
         }

@@ -4,6 +4,8 @@
 use std::io::{self, BufWriter, IsTerminal, Write};
 
 use clap::ColorChoice;
+use ratatui::backend::IntoCrossterm;
+use ratatui::buffer::{Buffer, Cell};
 use serde::Serialize;
 
 use super::args::Options;
@@ -103,6 +105,22 @@ impl Output {
             .word_splitter(textwrap::WordSplitter::NoHyphenation);
         for line in textwrap::wrap(&text::clean(words), layout) {
             self.toned(tone, &line)?;
+        }
+        Ok(())
+    }
+
+    /// Cells that the screen's own code has drawn, and so are safe.
+    pub fn picture(&mut self, picture: &Buffer) -> io::Result<()> {
+        for row in picture.content.chunks(picture.area.width.max(1).into()) {
+            let mut line = String::new();
+            for cells in row.chunk_by(|a, b| a.style() == b.style()) {
+                let text: String = cells.iter().map(Cell::symbol).collect();
+                line += &match self.colour {
+                    true => cells[0].style().into_crossterm().apply(text).to_string(),
+                    false => text,
+                };
+            }
+            writeln!(self.writer, "{}", line.trim_end())?;
         }
         Ok(())
     }

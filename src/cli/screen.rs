@@ -105,8 +105,7 @@ impl Screen {
     pub fn new(app: App, options: &Options) -> Result<Self> {
         let (sender, messages) = mpsc::channel(BACKLOG);
         let feed = Feed { messages: sender, in_nvml_since: Arc::default() };
-        let question =
-            Question { card: super::whatif::other_card(options)?, ..Question::default() };
+        let question = super::whatif::question(None, None, options)?;
         let theme = terminal::theme(options);
         Ok(Self {
             app,
@@ -268,6 +267,14 @@ impl Screen {
                         let answer = whatif::answer(&history, run, &question);
                         drop(history);
                         feed.send(Message::Answer(answer));
+                        Ok(())
+                    });
+                }
+                Effect::Predict(size) => {
+                    let Some(sizing) = &self.app.sizing else { continue };
+                    let forecast = Arc::clone(&sizing.forecast);
+                    self.feed.spawn(move |feed| {
+                        feed.send(Message::predicted(&forecast, size));
                         Ok(())
                     });
                 }

@@ -14,11 +14,17 @@ use crate::model::Bytes;
 use crate::model::{Answer, Variant};
 
 /// The card that `--sim` names.
-pub fn other_card(options: &Options) -> Result<Option<Card>> {
+fn other_card(options: &Options) -> Result<Option<Card>> {
     let Some(name) = &options.sim else { return Ok(None) };
     let constants = target::profile(name)?.constants;
     let room = constants.total.beyond(constants.init_device + constants.context_device);
     Ok(Some(Card { total: constants.total, room }))
+}
+
+pub fn question(conf: Option<&str>, limit: Option<Bytes>, options: &Options) -> Result<Question> {
+    let asked = conf.map(str::parse::<Asked>).transpose();
+    let asked = asked.map_err(|problem| bad_input(format!("--conf: {problem}")))?;
+    Ok(Question { asked, limit, card: other_card(options)? })
 }
 
 pub fn run(
@@ -29,9 +35,7 @@ pub fn run(
     output: &mut Output,
 ) -> Result<()> {
     // A mistake in the settings is reported before a large file is read.
-    let asked = conf.map(|conf| conf.parse::<Asked>()).transpose();
-    let asked = asked.map_err(|problem| bad_input(format!("--conf: {problem}")))?;
-    let question = Question { asked, limit, card: other_card(options)? };
+    let question = question(conf.as_deref(), limit, options)?;
     let history = files::history(&[file.into()], options)?;
     let answer = whatif::answer(&history, subject(&history).unwrap_or(0), &question)
         .map_err(|problem| bad_input(format!("{}: {problem}", files::name(file))))?;

@@ -6,6 +6,7 @@ mod blame;
 mod case;
 mod device_rules;
 mod failure;
+pub mod fit;
 mod focus;
 mod gaps;
 mod gauge;
@@ -25,7 +26,7 @@ pub use failure::{
 };
 pub use growth::{growth, growth_so_far};
 pub use report::{report, report_on, subject};
-pub use survival::failure_that_matters;
+pub use survival::{failure_that_matters, has_run_out};
 
 #[cfg(test)]
 mod tests;

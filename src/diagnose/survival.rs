@@ -1,6 +1,6 @@
 //! Which failures a program got past, and which one matters.
 
-use crate::model::{Bytes, Ending, Exit, MIB, Refusal, Refusals};
+use crate::model::{Bytes, Ending, Exit, MIB, Refusal, Refusals, Resource};
 use crate::store::Track;
 
 /// So many allocations show a program at work, and not only cleaning up. So does one large one.
@@ -45,6 +45,11 @@ pub fn fatal_failure(track: &Track) -> Option<(usize, &Refusal)> {
         fatal = Some((index, refusal));
     }
     fatal
+}
+
+/// Whether it was refused device memory, and did no more work.
+pub fn has_run_out(track: &Track) -> bool {
+    fatal_failure(track).is_some_and(|(_, refusal)| refusal.resource == Resource::Device)
 }
 
 /// The one that the program did not get past, or else the first.

@@ -45,8 +45,11 @@ pub fn built_in(name: &str) -> Option<&'static str> {
 
 /// The recording that comes with the course, if it has this name.
 pub fn built_in_recording(name: &str) -> Option<History> {
-    const TRAINING: &[u8] = include_bytes!("../../assets/lessons/training.rec.gz");
-    let bytes = (name == "training.rec.gz").then_some(TRAINING)?;
+    let bytes: &[u8] = match name {
+        "training.rec.gz" => include_bytes!("../../assets/lessons/training.rec.gz"),
+        "training-4.rec.gz" => include_bytes!("../../assets/lessons/training-4.rec.gz"),
+        _ => return None,
+    };
     match load(bytes, &Progress::default(), |_| false) {
         Ok(Loaded::History(history)) => Some(history),
         _ => None,

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{anyhow, bail, ensure};
 use strum::{IntoEnumIterator, VariantNames};
 
+use super::fitting::Fitting;
 use super::lesson::{Definition, Lesson, Panel, Question, Slide};
 use super::recording::Destination;
 use super::template;
@@ -17,8 +18,8 @@ use crate::script::{self, Command, Figure, Line, Mistake, Scope};
 
 /// The newest version of the format that can be read.
 const FORMAT: u32 = 2;
-const HEADERS: [&str; 8] =
-    ["format", "title", "about", "minutes", "profile", "gpu-needs", "no-gpu", "recording"];
+const HEADERS: [&str; 9] =
+    ["format", "title", "about", "minutes", "profile", "gpu-needs", "no-gpu", "recording", "fit"];
 /// What format 1 did not know was prose there, and stays so.
 const FIRST_SETTINGS: &[&str] = &["show", "light", "zoom", "scale", "axis", "monitor"];
 const SETTINGS: &[&str] = &["show", "light", "zoom", "axis", "monitor", "group", "lane"];
@@ -100,6 +101,9 @@ impl<'a> Parser<'a> {
         self.deal(script::with_implied(lines, false));
         for slide in &mut self.lesson.slides {
             check(slide).map_err(|error| Mistake::new(slide.line, error))?;
+            if slide.panels.contains(&Panel::Fit) && self.lesson.fitting.is_none() {
+                return Err(Mistake::new(slide.line, "the panel `fit` needs `fit:` in the header"));
+            }
             // In format 1 this panel had a bar for each.
             if self.lesson.format == 1 && slide.panels.contains(&Panel::Memory) {
                 slide.panels.extend([Panel::Addresses, Panel::Host]);
@@ -221,6 +225,10 @@ impl<'a> Parser<'a> {
                 ensure!(!value.is_empty(), "`recording:` needs the name of a file");
                 self.lesson.recording = Some(value);
             }
+            "fit" => {
+                ensure!(self.lesson.recording.is_some(), "`fit:` needs `recording:` above it");
+                self.lesson.fitting = Some(Fitting::parse(&value)?);
+            }
             _ => {
                 bail!(
                     "before the first `## ` step there can only be {}{}",
@@ -277,7 +285,7 @@ impl<'a> Parser<'a> {
         if let Some((prompt, rest)) = line.split_once('>').filter(|(it, _)| prompts.contains(it)) {
             return self.prompted(prompt, rest, number);
         }
-        let Lesson { slides, values, .. } = &mut self.lesson;
+        let Lesson { slides, values, fitting, .. } = &mut self.lesson;
         let Some(slide) = slides.last_mut() else { return Ok(()) };
         if let Some((name, figure)) =
             line.strip_prefix("let ").and_then(|rest| rest.split_once('='))
@@ -305,7 +313,7 @@ impl<'a> Parser<'a> {
                 bail!("`{key}:` is not a setting{hint}");
             }
         }
-        for name in template::names(line, values)? {
+        for name in template::names(line, values, fitting.is_some())? {
             self.mentions.push(Mention { line: number, name });
         }
         add_text(slide, &clean(line), self.has_commands)

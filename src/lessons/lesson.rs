@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::fitting::Fitting;
 use super::recording::Destination;
 use crate::model::Bytes;
 use crate::query::Grouping;
@@ -32,6 +33,8 @@ pub enum Panel {
     Transfers,
     /// Blocks and idle pieces by size.
     Sizes,
+    /// The peak against the size of the batch.
+    Fit,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -100,6 +103,8 @@ pub struct Lesson {
     pub no_gpu: Option<String>,
     /// The file that it walks through, in place of running commands.
     pub recording: Option<String>,
+    /// The runs that its chart and its figures of `fit` come from.
+    pub fitting: Option<Fitting>,
     pub slides: Vec<Slide>,
     pub values: Vec<Definition>,
 }

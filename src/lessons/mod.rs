@@ -2,6 +2,7 @@
 
 mod course;
 mod file;
+mod fitting;
 mod lesson;
 mod player;
 mod prose;

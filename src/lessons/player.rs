@@ -1,13 +1,15 @@
 //! Where a learner is in a lesson. It says which commands to run, and is told when they have.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 
+use super::fitting;
 use super::lesson::{Lesson, Slide};
 use super::prose::{self, Paragraph};
 use super::recording::Tour;
 use super::template;
 use crate::lab::describe_figure;
-use crate::model::{Outcome, Step};
+use crate::model::{Fit, Outcome, Step};
 use crate::script::{Figure, Line, Mistake};
 use crate::store::History;
 
@@ -38,6 +40,8 @@ pub struct Player {
     pub detour: bool,
     /// What the last check of a task found wanting.
     pub shortcoming: Option<String>,
+    /// The answer to the lesson's `fit:` line.
+    pub fit: Option<Arc<Fit>>,
     /// The `restart` that gives the lesson its machine.
     opening: Line,
     /// The place after the opening, and after each of the lesson's lines that has run.
@@ -71,6 +75,7 @@ impl Player {
             phase: Phase::Before,
             detour: false,
             shortcoming: None,
+            fit: None,
             opening,
             places: Vec::new(),
             tour: None,
@@ -87,9 +92,14 @@ impl Player {
     }
 
     /// `history` is that of the lesson's recording.
-    pub fn on_recording(lesson: Lesson, history: &History, first: usize) -> Result<Self, Mistake> {
+    pub fn on_recording(
+        lesson: Lesson,
+        history: &History,
+        fit: Option<Arc<Fit>>,
+        first: usize,
+    ) -> Result<Self, Mistake> {
         let tour = Some(Tour::plan(&lesson, history)?);
-        Ok(Self { tour, ..Self::new(lesson, Line::restart(), first) })
+        Ok(Self { tour, fit, ..Self::new(lesson, Line::restart(), first) })
     }
 
     pub fn slide(&self) -> &Slide {
@@ -286,6 +296,7 @@ impl Player {
         };
         match self.lesson.values.iter().rfind(|definition| definition.name == name) {
             Some(definition) => describe(self.place_at_line(definition.line)?, &definition.figure),
+            None if fitting::is_figure(name) => fitting::figure(self.fit.as_ref()?, name),
             None => describe(self.place_in(phase)?, &Figure::parse(name).ok()?),
         }
     }

@@ -1,5 +1,6 @@
 //! `{figure}` in a lesson's text, so that the words never contradict the screen.
 
+use super::fitting;
 use super::lesson::Definition;
 use crate::script::Figure;
 
@@ -24,10 +25,11 @@ pub fn fill<E>(text: &str, mut value: impl FnMut(&str) -> Result<String, E>) -> 
 }
 
 /// Checks the text's figures, and returns the names that they are of.
-pub fn names(text: &str, values: &[Definition]) -> anyhow::Result<Vec<String>> {
+pub fn names(text: &str, values: &[Definition], has_fit: bool) -> anyhow::Result<Vec<String>> {
     let mut names = Vec::new();
     fill(text, |word| {
-        let is_defined = values.iter().any(|definition| definition.name == word);
+        let is_defined = values.iter().any(|definition| definition.name == word)
+            || (has_fit && fitting::is_figure(word));
         if !is_defined && let Some(name) = Figure::parse(word)?.of {
             names.push(name);
         }

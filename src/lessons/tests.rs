@@ -39,7 +39,7 @@ fn a_lesson_on_a_recording_has_mistakes_of_its_own() {
         let lesson =
             Lesson::parse(&format!("format: 2\ntitle: T\nrecording: r\n## Step\n{body}"), false);
         lesson
-            .and_then(|lesson| Player::on_recording(lesson, &history, 0))
+            .and_then(|lesson| Player::on_recording(lesson, &history, None, 0))
             .err()
             .unwrap()
             .to_string()

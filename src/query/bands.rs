@@ -42,6 +42,14 @@ impl Band {
 
 pub type Sums = [Bytes; BANDS];
 
+/// From the bottom of a stack up. Roles that hold still come first, so that they lie flat.
+pub fn stacked_roles() -> [Role; BANDS] {
+    use Role::{
+        Activation, Gradient, Input, Optimizer, Other, Output, Parameter, Temporary, Workspace,
+    };
+    [Parameter, Optimizer, Workspace, Other, Input, Gradient, Activation, Output, Temporary]
+}
+
 /// Finding a site means walking a stack, and a few stacks make nearly all blocks.
 #[derive(Default)]
 struct KnownSites(FastMap<(OriginId, Symbol, bool), Key>);
@@ -118,6 +126,20 @@ impl Bands {
             Grouping::Role => Role::iter().map(|role| (Key::default(), role.to_string())).collect(),
             _ => largest_owners(track, study, grouping),
         };
+        Self::with_owners(track, study, grouping, owners)
+    }
+
+    /// Another track in the same colours.
+    pub fn alike(&self, track: &Track, study: &Study) -> Self {
+        Self::with_owners(track, study, self.grouping, self.owners.clone())
+    }
+
+    fn with_owners(
+        track: &Track,
+        study: &Study,
+        grouping: Grouping,
+        owners: Vec<(Key, String)>,
+    ) -> Self {
         let mut bands = Self {
             grouping,
             owners,
@@ -169,17 +191,10 @@ impl Bands {
         }
     }
 
-    /// From the bottom of a stack up. Roles that hold still come first, so that they lie flat.
+    /// From the bottom of a stack up.
     pub fn in_order(&self) -> [Band; BANDS] {
-        use Role::{
-            Activation, Gradient, Input, Optimizer, Other, Output, Parameter, Temporary, Workspace,
-        };
         match self.grouping {
-            Grouping::Role => [
-                Parameter, Optimizer, Workspace, Other, Input, Gradient, Activation, Output,
-                Temporary,
-            ]
-            .map(Band::of_role),
+            Grouping::Role => stacked_roles().map(Band::of_role),
             _ => std::array::from_fn(|index| Band(index as u8)),
         }
     }

@@ -1,8 +1,10 @@
 //! Answers about a history: who holds what, at a moment or over time.
 
 mod account;
+pub mod align;
 pub mod atlas;
 mod bands;
+pub mod compare;
 mod contents;
 mod effects;
 pub mod expanse;
@@ -32,7 +34,7 @@ pub mod tree;
 mod trend;
 
 pub use account::{account, account_at_refusal};
-pub use bands::{BANDS, Band, Bands};
+pub use bands::{BANDS, Band, Bands, stacked_roles};
 pub use contents::Contents;
 pub use effects::{WindowChange, effects, window_change};
 pub use figures::figures;

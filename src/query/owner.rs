@@ -18,11 +18,13 @@ use crate::store::{Alive, Track};
     Default,
     PartialEq,
     Eq,
+    serde::Serialize,
     strum::Display,
     strum::EnumIter,
     strum::EnumString,
     strum::VariantNames,
 )]
+#[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Grouping {
     Role,

@@ -35,6 +35,7 @@ mod supervisor;
 mod symbols;
 mod torch;
 mod tracer;
+mod trial;
 mod viewer;
 mod xla;
 
@@ -54,6 +55,7 @@ pub use folder::Folder;
 pub use program::{Pane, end_like};
 pub use signals::{Inherited, WITNESS, bear_witness};
 pub use tracer::{Outlet, Plan, Tracer};
+pub use trial::{Judge, Trial, TrialEnd};
 pub use viewer::Control;
 
 #[cfg(test)]

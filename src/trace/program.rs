@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command, ExitStatus};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
@@ -100,6 +100,42 @@ impl Program {
             signals.call_witness(words);
         }
         Ok(Self { child, terminal, untyped: Vec::new(), is_hung_up: false, signals })
+    }
+
+    /// In a process group of its own, with no input, and with its output in `log`. It is not to
+    /// outlive us, and must heed an interrupt even if we were told to ignore them.
+    pub fn start_aside(
+        words: &[OsString],
+        environment: Vec<(&str, OsString)>,
+        log: File,
+        inherited: Inherited,
+    ) -> io::Result<Self> {
+        let (program, arguments) = words.split_first().ok_or(io::ErrorKind::NotFound)?;
+        let mut command = Command::new(program);
+        command.args(arguments).envs(environment).process_group(0);
+        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        inherited.restore_in(&mut command);
+        // SAFETY: both calls are async-signal-safe, and the default action installs no handler.
+        unsafe {
+            command.pre_exec(|| {
+                signal::signal(Signal::SIGINT, SigHandler::SigDfl)?;
+                Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGTERM)?)
+            })
+        };
+        let signals = Signals::new()?;
+        let child = command.spawn()?;
+        Ok(Self { child, terminal: None, untyped: Vec::new(), is_hung_up: false, signals })
+    }
+
+    /// For a program that was started aside. Says whether any of its group is left; with `None`,
+    /// that is all that it does.
+    pub fn signal_group(&self, signal: Option<Signal>) -> bool {
+        signal::killpg(Pid::from_raw(self.pid() as i32), signal).is_ok()
+    }
+
+    /// The number of a signal that has come for us, and that would have ended us.
+    pub fn take_request_to_end(&mut self) -> Option<i32> {
+        self.signals.arrivals().first().map(|arrival| arrival.signal as i32)
     }
 
     pub fn pid(&self) -> u32 {

@@ -52,6 +52,11 @@ impl Inherited {
         Ok(inherited)
     }
 
+    /// Undoes `take_over` for this thread, so that signals act on us again.
+    pub fn give_back(self) -> io::Result<()> {
+        Ok(self.mask.thread_set_mask()?)
+    }
+
     pub fn restore_in(self, command: &mut Command) {
         // SAFETY: both calls are async-signal-safe, and what was inherited is no handler.
         unsafe {

@@ -14,9 +14,9 @@ use crate::model::Record;
 use crate::store::History;
 
 /// Between rounds that find little. It is short enough that typing to the program feels direct.
-const PAUSE: Duration = Duration::from_millis(10);
+pub const PAUSE: Duration = Duration::from_millis(10);
 /// A failure's figures for the card come from the samples before it, so those must be recent.
-const LONGEST_INTERVAL: Duration = Duration::from_millis(100);
+pub const LONGEST_INTERVAL: Duration = Duration::from_millis(100);
 /// After SIGTERM a scheduler soon sends SIGKILL, so the report cannot wait for a program that
 /// lingers.
 const GRACE: Duration = Duration::from_secs(3);

@@ -2,10 +2,12 @@
 
 use ratatui::layout::Rect;
 
-use super::canvas::{Canvas, split_top};
-use super::stack::{EXTRA, Slot, ranked_stack, stack};
+use super::canvas::{Canvas, split_top, wrap};
+use super::stack::{EXTRA, HEIGHT_FOR_GAPS, Slot, ranked_stack, stack};
 use super::theme::Ink;
-use super::{legend, lesson, map, monitor, output, processes, runs, sites, what_if, why};
+use super::{
+    fit, legend, lesson, map, monitor, output, processes, runs, sites, two_runs, what_if, why,
+};
 use crate::app::{App, Mode, View};
 use crate::lessons::Panel;
 use crate::model::{Bound, Verb};
@@ -35,6 +37,7 @@ fn waiting(canvas: &mut Canvas, area: Rect) {
                 total.map_or_else(String::new, |total| format!(" of {total}"))
             ),
         ),
+        _ if canvas.app.sizing.is_some() => ("Predicting", "Replaying the run…".into()),
         (_, Mode::Explore) => ("Starting", "Looking for a GPU…".into()),
         (_, Mode::Follow) => ("Following", "Waiting for the recording's first events…".into()),
         _ => (
@@ -156,6 +159,24 @@ fn map_view(canvas: &mut Canvas, area: Rect, moment: Moment) {
     canvas.lines(below, &key);
 }
 
+/// The tree of what differs between two runs, under their timelines.
+fn comparison_view(canvas: &mut Canvas, area: Rect) {
+    let app = canvas.app;
+    let gap = usize::from(canvas.buffer.area.height >= HEIGHT_FOR_GAPS);
+    let headline =
+        app.comparison.as_ref().map(|it| wrap(Ink::Strong, "", &it.headline(), area.width.into()));
+    let mut lines = headline.unwrap_or_default();
+    let notes = app.comparison.iter().flat_map(|comparison| &comparison.notes);
+    lines.extend(notes.flat_map(|note| wrap(Ink::Warning, "", note, area.width.into())));
+    lines.truncate(usize::from(area.height) / 5);
+    canvas.lines(area, &lines);
+    let rest = split_top(area, lines.len()).1;
+    let rows = if two_runs::are_there(app) { usize::from(rest.height) * 9 / 20 } else { 0 };
+    let (timelines, tree) = split_top(rest, rows);
+    two_runs::draw(canvas, timelines);
+    sites::draw_differences(canvas, split_top(tree, gap).1);
+}
+
 fn tree_view(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let height = usize::from(area.height);
     // It grows in steps, so that opening a row seldom moves anything.
@@ -194,6 +215,9 @@ pub fn body(canvas: &mut Canvas, mut area: Rect) {
             let has_failure = moment.track.first_failure().is_some();
             return pictures(canvas, rest, moment, covers.blocks && !has_failure);
         }
+        View::WhatIf if let Some(sizing) = &app.sizing => {
+            return fit::draw(canvas, area, moment, sizing);
+        }
         View::WhatIf => {
             let rest = what_if::draw(canvas, area);
             return pictures(canvas, rest, moment, covers.blocks);
@@ -202,6 +226,9 @@ pub fn body(canvas: &mut Canvas, mut area: Rect) {
             return ranked_stack(canvas, area, moment, &overview(app, moment, area.width));
         }
         View::Map => return map_view(canvas, area, moment),
+        View::Sites if app.comparison.is_some() || two_runs::are_there(app) => {
+            return comparison_view(canvas, area);
+        }
         View::Sites => return tree_view(canvas, area, moment),
         View::Timeline => &[
             (covers.blocks && area.height >= VERY_TALL, Memory),

@@ -4,6 +4,7 @@ mod bar;
 mod block;
 mod canvas;
 mod detail;
+mod fit;
 mod frame;
 mod gauge;
 mod glossary;
@@ -31,6 +32,7 @@ mod streams;
 mod theme;
 mod timeline;
 mod transfers;
+mod two_runs;
 mod what_if;
 mod why;
 
@@ -44,8 +46,8 @@ pub use theme::{Depth, Theme};
 use self::canvas::Canvas;
 use self::pointer::Target;
 use self::theme::Ink;
-use crate::app::{App, Measures};
-use crate::model::text;
+use crate::app::{App, Measures, Mode};
+use crate::model::{Fit, text};
 
 /// The least that the header, one panel and the footer, or a form, can be read in.
 const LEAST_WIDTH: u16 = 40;
@@ -78,12 +80,26 @@ pub fn draw(buffer: &mut Buffer, app: &App, theme: &Theme) -> Drawn {
         overlay::draw(&mut canvas, area);
     }
     let drawn = Drawn { targets: canvas.targets, measures: canvas.measures };
+    keep_to_ascii_if_asked(buffer, theme);
+    drawn
+}
+
+/// Memory against size by itself, to be printed.
+pub fn fit_chart(answer: &Fit, theme: &Theme, (width, height): (u16, u16)) -> Buffer {
+    let area = Rect::new(0, 0, width, height);
+    let mut buffer = Buffer::empty(area);
+    let app = App::new(Mode::Replay);
+    fit::chart::draw(&mut Canvas::new(&mut buffer, &app, theme), area, answer, None);
+    keep_to_ascii_if_asked(&mut buffer, theme);
+    buffer
+}
+
+fn keep_to_ascii_if_asked(buffer: &mut Buffer, theme: &Theme) {
     if theme.ascii {
         for cell in buffer.content.iter_mut().filter(|cell| !cell.symbol().is_ascii()) {
             cell.set_char(cell.symbol().chars().next().map_or(' ', text::ascii));
         }
     }
-    drawn
 }
 
 #[cfg(test)]

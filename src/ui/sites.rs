@@ -45,8 +45,9 @@ struct Columns {
 
 impl Columns {
     fn new(app: &App, tree: &Tree, shown: &[&Row], width: usize) -> Self {
-        let has_age =
-            width >= WIDTH_FOR_AGE && app.track().is_some_and(|track| track.info.covers.has_time());
+        let has_age = width >= WIDTH_FOR_AGE
+            && !is_between_runs(app)
+            && app.track().is_some_and(|track| track.info.covers.has_time());
         let figures = 2 + SIZE_WIDTH + COUNT_WIDTH + if has_age { AGE_WIDTH } else { 0 };
         let room = width.saturating_sub(figures);
         let longest = shown.iter().map(|row| indent(row) + 2 + row.label.width()).max();
@@ -74,6 +75,10 @@ impl Columns {
         }
         line
     }
+}
+
+fn is_between_runs(app: &App) -> bool {
+    app.cursor.mark().is_some_and(|mark| mark.run != app.cursor.run())
 }
 
 fn indent(row: &Row) -> usize {
@@ -132,7 +137,11 @@ fn row_line(app: &App, row: &Row, is_chosen: bool, columns: &Columns) -> Line {
 
 fn title(app: &App, tree: &Tree) -> String {
     let layout = tree.layout();
-    let what = if app.cursor.mark().is_some() { "Changed since the mark" } else { "Alive" };
+    let what = match app.cursor.mark() {
+        Some(_) if is_between_runs(app) => "Changed from ◆ to ▼",
+        Some(_) => "Changed since the mark",
+        None => "Alive",
+    };
     let mut title = format!("{what}, {}", legend::grouping(app));
     if !layout.search.is_empty() {
         title += &format!(", with `{}`", text::excerpt(&layout.search, 24));
@@ -241,6 +250,11 @@ fn chosen_block(canvas: &mut Canvas, area: Rect) {
     } else if app.tree.chosen().is_some() {
         canvas.paragraph(inside, Ink::Faint, "Another process's blocks cannot be seen from here.");
     }
+}
+
+/// Under two timelines, where the chosen block has room only beside it.
+pub fn draw_differences(canvas: &mut Canvas, area: Rect) {
+    if area.width >= WIDE { draw_with_block(canvas, area) } else { tree(canvas, area) }
 }
 
 /// As a view of its own.

@@ -6,7 +6,7 @@ use super::canvas::{Canvas, split_top};
 use super::map::{addresses, field, table};
 use super::timeline::{self, Form, lifetimes};
 use super::{
-    detail, gauge, news, pools, processes, reservations, runs, sites, sizes, steps, streams,
+    detail, fit, gauge, news, pools, processes, reservations, runs, sites, sizes, steps, streams,
     transfers, why,
 };
 use crate::app::View;
@@ -77,6 +77,7 @@ fn need(canvas: &Canvas, panel: Panel, moment: Moment, area: Rect) -> Need {
         Panel::Reservations => listed(3, reservations::lines(moment, width).len()),
         Panel::Streams => listed(2, queues(moment).len().min(screen / 6)),
         Panel::Transfers => listed(2, transfers::count(moment, (screen / 10).max(5))),
+        Panel::Fit => (6, (screen / 2).max(9), 4),
         Panel::Sizes => listed(3, sizes::classes(app).len()),
     };
     let most = match panel {
@@ -130,6 +131,11 @@ fn draw(canvas: &mut Canvas, panel: Panel, moment: Moment, area: Rect) {
         Panel::Streams => streams::draw(canvas, area, moment),
         Panel::Transfers => transfers::draw(canvas, area, moment),
         Panel::Sizes => sizes::draw(canvas, area),
+        Panel::Fit => {
+            if let Some(answer) = app.lesson.player().and_then(|player| player.fit.as_ref()) {
+                fit::chart::draw(canvas, area, answer, None);
+            }
+        }
     }
 }
 

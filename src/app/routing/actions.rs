@@ -66,6 +66,11 @@ impl App {
             Action::Mark => self.toggle_mark(),
             Action::Clock => self.timeline.set_by_clock(!self.timeline.by_clock()),
             Action::Run(by) => self.choose_run(self.cursor.run().saturating_add_signed(by)),
+            Action::Resize(by) | Action::LeapInSize(by) => match &mut self.sizing {
+                Some(sizing) if action == Action::Resize(by) => sizing.step(by, &mut self.outbox),
+                Some(sizing) => sizing.leap(by, &mut self.outbox),
+                None => {}
+            },
             Action::Form(purpose) => self.open_form(purpose),
             Action::Prompt => self.overlay = Some(Overlay::Prompt(Prompt::command(""))),
             Action::End => self.end_chosen(),
@@ -91,7 +96,8 @@ impl App {
         self.view = view;
         self.row = if view == View::Runs { self.cursor.run() } else { 0 };
         // A file's answer stays true, and any other history may have grown.
-        if view == View::WhatIf && (self.mode != Mode::Replay || self.what_if.answer().is_none()) {
+        let is_due = self.mode != Mode::Replay || self.what_if.answer().is_none();
+        if view == View::WhatIf && self.sizing.is_none() && is_due {
             self.what_if.ask(&mut self.outbox);
         }
     }

@@ -13,10 +13,12 @@ use super::cursor::Cursor;
 use super::menu::Menu;
 use super::message::{Effect, Message};
 use super::overlay::Overlay;
+use super::sizing::Sizing;
 use super::state::App;
 use super::view::{Mode, View};
 use super::what_if::WhatIf;
-use crate::model::{Entry, MemoryKind, Record, Refusals};
+use crate::model::{Entry, MemoryKind, Point, Record, Refusals};
+use crate::query::compare::Comparison;
 use crate::query::{Study, fullest_position};
 use crate::store::{History, Track};
 
@@ -76,6 +78,12 @@ impl App {
                     self.what_if.ask(&mut self.outbox);
                 }
             }
+            Message::Compared(both, comparison) => self.show_compared(*both, *comparison),
+            Message::Fitted(forecast, fit) => {
+                self.sizing = Some(Sizing::begin(forecast, *fit, &mut self.outbox));
+                self.view = View::WhatIf;
+            }
+            Message::Predicted(point, history) => self.show_predicted(*point, history),
             Message::Regrouped(regrouped) => self.owners.receive(regrouped.map(|it| *it)),
             Message::Source { file, text } => self.sources.receive(file, &text),
             Message::Resized(rows, columns) => {
@@ -117,7 +125,10 @@ impl App {
     fn replay_if_finished(&mut self) {
         let is_finished = |track: &Track| {
             let has_ended = self.mode == Mode::Replay || track.info.ended.is_some();
-            has_ended && !track.info.covers.steps && track.len() <= MOST_EVENTS_TO_REPLAY
+            has_ended
+                && self.sizing.is_none()
+                && !track.info.covers.steps
+                && track.len() <= MOST_EVENTS_TO_REPLAY
         };
         if matches!(self.what_if, WhatIf::Unasked) && self.track().is_some_and(is_finished) {
             self.what_if.ask(&mut self.outbox);
@@ -157,6 +168,32 @@ impl App {
             }
             _ => {}
         }
+    }
+
+    /// The mark is at the old peak and the cursor at the new one, so the tree is their difference.
+    fn show_compared(&mut self, both: History, comparison: Comparison) {
+        self.replace_history(Arc::new(both));
+        self.go_to(0, Some(comparison.old.position));
+        self.cursor.toggle_mark(&self.history);
+        self.go_to(1, Some(comparison.new.position));
+        self.comparison = Some(comparison);
+        self.view = View::Sites;
+    }
+
+    /// The view stays as it is, so that sizes can be compared in any.
+    fn show_predicted(&mut self, point: Point, history: Option<Box<History>>) {
+        let Some(sizing) = &mut self.sizing else { return };
+        sizing.receive(point, &mut self.outbox);
+        let Some(history) = history else {
+            return self
+                .outbox
+                .say("That size is beyond any card, so the run on show is another's.");
+        };
+        self.replace_history(Arc::from(history));
+        let telling = |track: &Track| {
+            track.first_failure().map_or_else(|| fullest_position(track), |(index, _)| index + 1)
+        };
+        self.go_to(0, self.history.tracks.first().map(telling));
     }
 
     /// A file opens at the failure that matters, or else at its peak.

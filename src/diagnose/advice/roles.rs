@@ -121,7 +121,10 @@ impl Training<'_> {
         } else {
             "Put less through at once, with fewer samples a step or shorter ones"
         };
-        let lever = self.lever(all, format!("{how}: {all} grows with it."))?;
+        let lever = self.lever(
+            all,
+            format!("{how}: {all} grows with it. `gpumem-tui fit` finds the size that fits."),
+        )?;
         Some(Lever { stake: all / 2, ..lever })
     }
 

@@ -6,7 +6,7 @@ use crate::driver::PAGE;
 use crate::model::{
     Bytes, Change, FastMap, Kind, Object, ObjectId, OriginId, Refusal, Resource, Step, Symbol, Verb,
 };
-use crate::store::Track;
+use crate::store::{Alive, Track};
 
 /// Bounds the search for the segment that takes over a block of the driver's.
 const LONGEST_HANDOVER: usize = 1 << 14;
@@ -231,6 +231,7 @@ impl<'a> Gatherer<'a> {
                 self.settle_releases(Some(block.origin));
                 self.tell_outside();
                 self.alloc(block.id, block.requested, self.route_of(cache, block));
+                self.workload.births.push(index as u32);
                 self.workload.checksum = with_address(self.workload.checksum, block.address);
             }
             (Kind::Block, Some(block), None) => {
@@ -297,13 +298,14 @@ impl<'a> Gatherer<'a> {
         let mut first: Vec<_> = self.track.alive_at(start).collect();
         first.sort_by_key(|alive| (alive.object.kind == Kind::Block, alive.object.address));
         let mut segments = FastMap::<ObjectId, FirstSegment>::default();
-        for object in first.into_iter().map(|alive| alive.object) {
+        for Alive { object, born } in first {
             let Some(cache) = self.cache_of(object.pool) else {
                 self.note_outside(object.id, Some(object));
                 continue;
             };
             if object.kind == Kind::Block {
                 let slot = self.alloc(object.id, object.requested, self.route_of(cache, object));
+                self.workload.births.push(born as u32);
                 if let Some(segment) = object.parent.and_then(|home| segments.get_mut(&home)) {
                     segment.blocks.push((slot, object.extent()));
                 }

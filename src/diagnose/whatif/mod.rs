@@ -14,11 +14,14 @@ mod torch;
 mod workload;
 mod xla;
 
-use self::check::Check;
+pub(super) use self::check::Check;
 pub use self::error::WhatIfError;
+pub(super) use self::prepare::LARGEST_REQUEST;
 pub use self::question::{Asked, Card, Question};
+pub(super) use self::replay::{Outcome, Served, Stage, fraction_for};
 use self::search::Search;
-use self::workload::Workload;
+pub(super) use self::workload::{Bounds, Detail, Request, Route, Setup, Workload};
+pub(super) use self::xla::with_fraction;
 use super::case::{Case, position_of_state};
 use super::failure::cause_at;
 use super::survival::{failure_that_matters, is_survived};

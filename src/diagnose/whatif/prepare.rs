@@ -15,7 +15,7 @@ use crate::model::{
 use crate::store::Track;
 
 /// Beyond this a size is corrupt, and replaying it page by page would take too long.
-const LARGEST_REQUEST: Bytes = Bytes(4096 * GIB.0);
+pub const LARGEST_REQUEST: Bytes = Bytes(4096 * GIB.0);
 /// Others that hold less than this have little more than a context, which needs no caveat.
 const NOTABLE_OTHERS: Bytes = GIB;
 /// For a block that stands for a total.
@@ -235,6 +235,7 @@ impl Workload {
         let is_stated = TorchSettings::recorded(conf).0.fraction.and(self.bounds.card).is_some();
         if is_unexplained && limit.is_none() && !is_stated {
             *limit = Some(*peak);
+            self.has_inferred_limit = true;
             self.caveats.push(format!(
                 "The run met a ceiling that is not recorded, so the replay gets {peak}, the most \
                  that it held. --limit sets another."

@@ -4,7 +4,7 @@ use super::card::BareCard;
 use super::workload::{Bounds, Cache, Request, Route, Setup, Workload, with_address};
 use crate::allocators::{Allocator, Bfc, TieBreak, Torch};
 use crate::driver::{DriverError, Handle, PAGE};
-use crate::model::{Address, Bytes, FractionVariable, GIB, TorchSettings};
+use crate::model::{Bytes, Extent, FractionVariable, GIB, TorchSettings};
 
 /// Only sizes an expandable segment's reservation when the card is not known.
 const AMPLE: Bytes = Bytes(4096 * GIB.0);
@@ -32,6 +32,18 @@ pub struct Outcome {
     pub is_placed_alike: bool,
 }
 
+/// A replay just after a request.
+pub struct Served<'a> {
+    /// Its position among the workload's requests.
+    pub number: usize,
+    pub is_refused: bool,
+    /// Where each slot's block lies. That of a wish that was refused is empty.
+    pub slots: &'a [(Extent, Route)],
+    /// That of the cache that was set up anew.
+    pub allocator: &'a dyn Allocator,
+    pub free: Bytes,
+}
+
 enum Engine {
     Torch(Box<Torch>),
     Xla(Bfc),
@@ -55,25 +67,24 @@ struct Replay<'a> {
     card: BareCard<'a>,
     engines: Vec<Engine>,
     /// Where each live block is.
-    slots: Vec<(Address, Route)>,
+    slots: Vec<(Extent, Route)>,
     outside: Bytes,
     checksum: u64,
     outcome: Outcome,
 }
 
 impl Replay<'_> {
-    fn allocate(&mut self, size: Bytes, route: Route) -> Result<Address, DriverError> {
+    fn allocate(&mut self, size: Bytes, route: Route) -> Result<Extent, DriverError> {
         let stream = Handle(route.stream.into());
-        let block = match &mut self.engines[usize::from(route.cache)] {
+        match &mut self.engines[usize::from(route.cache)] {
             Engine::Torch(cache) => cache.allocate_in(&mut self.card, size, stream, route.pool),
             Engine::Xla(pool) => pool.allocate(&mut self.card, size, stream),
-        };
-        Ok(block?.start)
+        }
     }
 
-    fn free(&mut self, start: Address, route: Route) -> Result<(), DriverError> {
+    fn free(&mut self, block: Extent, route: Route) -> Result<(), DriverError> {
         let allocator = self.engines[usize::from(route.cache)].allocator();
-        allocator.free(&mut self.card, start, Handle(route.stream.into()))
+        allocator.free(&mut self.card, block.start, Handle(route.stream.into()))
     }
 
     /// Gives what is left beside the request, once the cache has given back all that it can.
@@ -84,7 +95,7 @@ impl Replay<'_> {
             self.card.free += size;
             return Ok(spare);
         };
-        let start = self.allocate(size, route)?;
+        let block = self.allocate(size, route)?;
         let allocator = self.engines[usize::from(route.cache)].allocator();
         self.outcome.peak_committed = self.outcome.peak_committed.max(allocator.committed());
         allocator.trim(&mut self.card)?;
@@ -95,21 +106,21 @@ impl Replay<'_> {
             Engine::Torch(_) => state.committed,
             Engine::Xla(_) => state.used,
         };
-        self.free(start, route)?;
+        self.free(block, route)?;
         Ok(ceiling.beyond(taken.unwrap_or_default()))
     }
 
     fn serve(&mut self, request: Request, varied: u16) -> Result<(), DriverError> {
         match request {
             Request::Alloc { slot, size, route } => {
-                let start = self.allocate(size, route)?;
-                self.slots[slot as usize] = (start, route);
-                self.checksum = with_address(self.checksum, start);
+                let block = self.allocate(size, route)?;
+                self.slots[slot as usize] = (block, route);
+                self.checksum = with_address(self.checksum, block.start);
                 self.outcome.allocations += u64::from(route.cache == varied);
             }
             Request::Free { slot } => {
-                let (start, route) = self.slots[slot as usize];
-                self.free(start, route)?;
+                let (block, route) = self.slots[slot as usize];
+                self.free(block, route)?;
             }
             Request::EmptyCache { cache, pool } => {
                 if let Engine::Torch(cache) = &mut self.engines[usize::from(cache)] {
@@ -137,6 +148,9 @@ impl Replay<'_> {
             Request::Attempt { size, route } => {
                 let _ = self.allocate(size, route);
             }
+            Request::Wish { slot, size, route } => {
+                self.slots[slot as usize] = (self.allocate(size, route).unwrap_or_default(), route);
+            }
         }
         Ok(())
     }
@@ -153,13 +167,18 @@ impl Replay<'_> {
             self.card.restore(segment.extent)?;
             torch.restore(segment.extent, &used, Handle(stream.into()), pool);
             for &(slot, block) in &segment.blocks {
-                self.slots[slot as usize] = (block.start, segment.route);
+                self.slots[slot as usize] = (block, segment.route);
             }
         }
         Ok(true)
     }
 
-    fn serve_all(&mut self, workload: &Workload, varied: u16) -> Result<(), DriverError> {
+    fn serve_all(
+        &mut self,
+        workload: &Workload,
+        varied: u16,
+        mut watch: impl FnMut(Served),
+    ) -> Result<(), DriverError> {
         let mut is_restored = Vec::new();
         for (number, cache) in workload.caches.iter().enumerate() {
             is_restored.push(self.restore(number, cache)?);
@@ -178,8 +197,16 @@ impl Replay<'_> {
                 _ => self.serve(request, varied),
             };
             // A request that fails may still have raised the peak.
-            let committed = self.engines[usize::from(varied)].allocator().committed();
-            self.outcome.peak_committed = self.outcome.peak_committed.max(committed);
+            let allocator = self.engines[usize::from(varied)].allocator();
+            self.outcome.peak_committed = self.outcome.peak_committed.max(allocator.committed());
+            let is_refused = served.is_err();
+            watch(Served {
+                number,
+                is_refused,
+                slots: &self.slots,
+                allocator,
+                free: self.card.free,
+            });
             served?;
         }
         Ok(())
@@ -204,6 +231,16 @@ impl Stage<'_> {
 
     /// With `setup` for the cache at `varied`, and their recorded setups for the others.
     pub fn replay(&self, varied: usize, setup: &Setup) -> Outcome {
+        self.replay_watched(varied, setup, |_| {})
+    }
+
+    /// As `replay`, with a look after each request.
+    pub fn replay_watched(
+        &self,
+        varied: usize,
+        setup: &Setup,
+        watch: impl FnMut(Served),
+    ) -> Outcome {
         let workload = self.workload;
         let caches = workload.caches.iter().enumerate();
         let setups = caches.map(|(number, it)| if number == varied { setup } else { &it.setup });
@@ -216,7 +253,7 @@ impl Stage<'_> {
             outcome: Outcome::default(),
         };
         Outcome {
-            fits: replay.serve_all(workload, varied as u16).is_ok(),
+            fits: replay.serve_all(workload, varied as u16, watch).is_ok(),
             retries: replay.engines[varied].allocator().retries(),
             is_placed_alike: replay.checksum == workload.checksum,
             ..replay.outcome

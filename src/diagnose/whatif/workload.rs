@@ -43,15 +43,23 @@ pub enum Request {
         size: Bytes,
         route: Route,
     },
+    /// As `Alloc`, but the program does without it if it is refused.
+    Wish {
+        slot: u32,
+        size: Bytes,
+        route: Route,
+    },
 }
 
 /// What a recorded PyTorch asked of the driver.
+#[derive(Clone)]
 pub enum SegmentCall {
     Made(Extent),
     Released(Address),
 }
 
 /// A segment of PyTorch's as it stood when a history began late.
+#[derive(Clone)]
 pub struct FirstSegment {
     pub extent: Extent,
     pub route: Route,
@@ -74,6 +82,7 @@ pub enum Setup {
 }
 
 /// One of the framework allocators that shared the card.
+#[derive(Clone)]
 pub struct Cache {
     pub setup: Setup,
     pub variable: FractionVariable,
@@ -106,12 +115,14 @@ pub enum Detail {
     Sizes,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Workload {
     pub detail: Detail,
     /// The one that a question is about comes first.
     pub caches: Vec<Cache>,
     pub requests: Vec<Request>,
+    /// In a history, for each `Alloc` in turn, the index of the event that made its block.
+    pub births: Vec<u32>,
     /// So many requests only restate what was alive when the history began.
     pub restated: usize,
     pub slots: usize,
@@ -123,6 +134,8 @@ pub struct Workload {
     pub failure: Option<usize>,
     /// The most that was held or asked for outside the caches.
     pub most_outside: Bytes,
+    /// The first cache met a ceiling that is not recorded, so its limit is the most that it held.
+    pub has_inferred_limit: bool,
     pub caveats: Vec<String>,
 }
 

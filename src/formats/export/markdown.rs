@@ -1,8 +1,9 @@
-//! A report to paste into a bug tracker.
+//! A report to paste into a bug tracker, and a comparison for a pull request.
 
 use std::io::{self, Write};
 
 use crate::model::{Bytes, Figures, Report, Table, text};
+use crate::query::compare::Comparison;
 use crate::store::History;
 
 /// Leaves no way to make markup, a link, a mention or a table cell.
@@ -93,5 +94,32 @@ pub fn write(history: &History, report: &Report, output: &mut impl Write) -> io:
         "\nFrom a {origin}, by gpumem-tui {}. {}",
         env!("CARGO_PKG_VERSION"),
         literal(&info.device_name)
+    )
+}
+
+/// With the `most` largest changes under each grouping.
+pub fn write_comparison(
+    comparison: &Comparison,
+    most: usize,
+    output: &mut impl Write,
+) -> io::Result<()> {
+    let Comparison { old, new, gate, notes, .. } = comparison;
+    writeln!(output, "## GPU memory\n\n{}", comparison.headline())?;
+    if let Some(gate) = gate {
+        writeln!(output, "\n**{}**", gate.summary)?;
+    }
+    for (title, lines) in comparison.tables(most) {
+        writeln!(output, "\n| {title} | Old | New | Change |\n|---|--:|--:|--:|")?;
+        for [name, old, new, change] in lines {
+            writeln!(output, "| {} | {old} | {new} | {change} |", literal(&name))?;
+        }
+    }
+    write_list("Notes", notes.iter().map(String::as_str), output)?;
+    let version = env!("CARGO_PKG_VERSION");
+    writeln!(
+        output,
+        "\nFrom {} and {}, by gpumem-tui {version}.",
+        literal(&old.name),
+        literal(&new.name)
     )
 }

@@ -7,6 +7,7 @@ mod table;
 
 use std::io::{self, Write};
 
+pub use self::markdown::write_comparison;
 use crate::model::Report;
 use crate::store::History;
 use crate::store::recording;

@@ -11,6 +11,7 @@ pub mod ticks;
 use ratatui::layout::Rect;
 
 use self::axis::{Axis, Unit};
+pub use self::stacked::legend as legend_lines;
 use self::ticks::GUTTER;
 use super::canvas::{Canvas, Line, piece, remark, split_left, split_top};
 use super::legend;
@@ -25,9 +26,9 @@ use crate::store::Moment;
 
 /// Enough for a role or a short name, and a size. It grows on a wide screen, and more for call
 /// sites.
-const LEGEND_WIDTH: usize = 23;
+pub const LEGEND_WIDTH: usize = 23;
 /// Below this width there is no legend.
-const WIDTH_FOR_LEGEND: usize = 64;
+pub const WIDTH_FOR_LEGEND: usize = 64;
 /// With fewer rows, the phases take the place of the axis's labels.
 const ROWS_FOR_BOTH_FEET: usize = 10;
 

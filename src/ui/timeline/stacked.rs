@@ -112,7 +112,7 @@ fn figures(plot: &Plot, lane: &Lane, account: &Account) -> Vec<Slice> {
 }
 
 /// Spread over the rows. Where they are too many, the smallest go.
-fn legend(mut slices: Vec<Slice>, width: usize, rows: usize) -> Vec<Line> {
+pub fn legend(mut slices: Vec<Slice>, width: usize, rows: usize) -> Vec<Line> {
     while slices.len() > rows
         && let Some(smallest) = (0..slices.len()).min_by_key(|&index| slices[index].size)
     {

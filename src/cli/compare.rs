@@ -1,0 +1,84 @@
+//! `compare`: two runs on the screen, or as text, Markdown or JSON.
+
+use std::io;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::args::{CompareArgs, Options};
+use super::output::{Output, Tone};
+use super::screen::{Screen, exit_code};
+use super::{bad_input, files, terminal};
+use crate::app::{App, Message, Mode};
+use crate::diagnose::{has_run_out, subject};
+use crate::formats::export::write_comparison;
+use crate::query::compare::{Comparison, Contender, Gate, compare};
+
+/// Under each grouping. The JSON and the screen have all.
+const MOST_CHANGES: usize = 8;
+
+fn contender(path: &Path, options: &Options) -> Result<Contender> {
+    let history = files::history(&[path.into()], options)?;
+    Ok(Contender {
+        name: files::name(path),
+        track: subject(&history).unwrap_or(0),
+        ran_out: history.tracks.iter().any(has_run_out),
+        history,
+    })
+}
+
+fn print(comparison: &Comparison, output: &mut Output) -> io::Result<()> {
+    let Comparison { old, new, gate, notes, .. } = comparison;
+    output.paragraph(Tone::Strong, "", &comparison.headline())?;
+    if let Some(gate) = gate {
+        output.paragraph(if gate.passes { Tone::Good } else { Tone::Bad }, "", &gate.summary)?;
+    }
+    for (word, side) in [("old", old), ("new", new)] {
+        let peak =
+            side.stage.map(|stage| format!(", with its peak in {stage}")).unwrap_or_default();
+        output.toned(Tone::Faint, &format!("{word}: {}{peak}", side.name))?;
+    }
+    let columns =
+        |[name, old, new, change]: [&str; 4]| format!("{old:>12} {new:>12} {change:>12}  {name}");
+    for (title, lines) in comparison.tables(MOST_CHANGES) {
+        output.line("")?;
+        output.toned(Tone::Strong, &columns([&title, "old", "new", "change"]))?;
+        for line in &lines {
+            output.line(&columns(line.each_ref().map(String::as_str)))?;
+        }
+    }
+    if !notes.is_empty() {
+        output.line("")?;
+    }
+    for note in notes {
+        output.paragraph(Tone::Faint, "Note: ", note)?;
+    }
+    Ok(())
+}
+
+pub fn run(arguments: &CompareArgs, options: &Options, output: &mut Output) -> Result<ExitCode> {
+    let old = contender(&arguments.old, options)?;
+    let new = contender(&arguments.new, options)?;
+    let (mut comparison, both) = compare(old, new).map_err(bad_input)?;
+    comparison.gate = arguments.fail_above.map(|allowance| Gate::of(&comparison, allowance));
+    let passes = comparison.gate.as_ref().is_none_or(|gate| gate.passes);
+    if options.json {
+        output.json(&comparison)?;
+    } else if arguments.markdown {
+        let mut page = Vec::new();
+        write_comparison(&comparison, MOST_CHANGES, &mut page)?;
+        output.trusted(&page)?;
+    // A gate never waits for a key, since CI often has a terminal.
+    } else if comparison.gate.is_some() || !terminal::is_wanted(options) {
+        print(&comparison, output)?;
+    } else {
+        let mut screen = Screen::new(App::new(Mode::Replay), options)?;
+        screen.feed.spawn(|feed| {
+            feed.send(Message::Compared(Box::new(both), Box::new(comparison)));
+            Ok(())
+        });
+        return screen.run(drop).map(exit_code);
+    }
+    Ok(if passes { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

@@ -1,0 +1,125 @@
+//! Which sizes to run, for a prediction and then for its check.
+
+use anyhow::{Result, bail};
+
+use crate::cli::bad_input;
+use crate::diagnose::fit::Forecast;
+use crate::diagnose::whatif::Question;
+use crate::model::{Bytes, Verification};
+use crate::query::figures;
+use crate::store::History;
+
+/// Small enough for nearly any card. At 1 and 2, libraries take ways that they take at no other size.
+const USUAL_SIZES: [u64; 2] = [4, 8];
+const MOST_RUNS: usize = 4;
+/// After so many failures, the prediction is of no use.
+const MOST_CHECKS: usize = 3;
+/// Once the safe size has failed too, each further check is lower by one part in this many.
+const STEP_DOWN: u64 = 10;
+
+pub struct Ran {
+    pub history: History,
+    pub fits: bool,
+}
+
+pub trait Runner {
+    /// `settings` are a variable and its value.
+    fn run(&mut self, size: u64, settings: Option<(&str, &str)>) -> Result<Ran>;
+}
+
+#[derive(Default)]
+struct Runs {
+    fitting: Vec<(u64, History)>,
+    /// The smallest.
+    failed: Option<(u64, History)>,
+}
+
+impl Runs {
+    /// Says whether it fitted.
+    fn add(&mut self, runner: &mut impl Runner, size: u64) -> Result<bool> {
+        let Ran { history, fits } = runner.run(size, None)?;
+        if fits {
+            self.fitting.push((size, history));
+        } else {
+            self.failed = Some((size, history));
+        }
+        Ok(fits)
+    }
+
+    fn forecast(&self, question: &Question) -> Result<Forecast> {
+        let mut forecast = Forecast::new(self.fitting.clone(), question).map_err(bad_input)?;
+        if let Some((size, history)) = self.failed.clone() {
+            forecast.learn_from_failure(size, history, question).map_err(bad_input)?;
+        }
+        Ok(forecast)
+    }
+}
+
+/// With no sizes `asked` for, it goes lower if the usual ones fail, and higher if they leave doubt.
+pub fn survey(runner: &mut impl Runner, asked: &[u64], question: &Question) -> Result<Forecast> {
+    let mut sizes = if asked.is_empty() { USUAL_SIZES.to_vec() } else { asked.to_vec() };
+    sizes.sort_unstable();
+    sizes.dedup();
+    let mut runs = Runs::default();
+    for &size in &sizes {
+        if !runs.add(runner, size)? {
+            break;
+        }
+    }
+    let mut lowest = sizes[0];
+    while asked.is_empty() && runs.fitting.len() < USUAL_SIZES.len() && lowest > 1 {
+        lowest /= 2;
+        runs.add(runner, lowest)?;
+    }
+    if runs.fitting.is_empty() {
+        bail!(
+            "the program ran out of memory even at size {lowest}; `gpumem-tui run` says what \
+             filled the card"
+        );
+    }
+    let mut forecast = runs.forecast(question)?;
+    while asked.is_empty()
+        && runs.failed.is_none()
+        && runs.fitting.len() < MOST_RUNS
+        && let Some(size) = forecast.size_that_would_settle_doubt()
+    {
+        runs.add(runner, size)?;
+        forecast = runs.forecast(question)?;
+    }
+    Ok(forecast)
+}
+
+fn peak(history: &History) -> Option<Bytes> {
+    figures(history).peak_committed
+}
+
+/// Runs the largest size. If it fits, the next is run too; if not, smaller ones until one does.
+pub fn verify(
+    runner: &mut impl Runner,
+    forecast: &mut Forecast,
+    question: &Question,
+) -> Result<Vec<Verification>> {
+    let settings = forecast.settings_for(question);
+    let settings = settings.as_ref().map(|(variable, value)| (variable.as_str(), value.as_str()));
+    let mut check = |size| -> Result<Verification> {
+        let Ran { history, fits } = runner.run(size, settings)?;
+        Ok(Verification { size, fits, peak_committed: peak(&history) })
+    };
+    let fit = forecast.answer(&[]);
+    let Some((largest, safe)) = fit.largest.zip(fit.safe) else {
+        bail!("the card's size was not seen, so there is no answer to verify; pass --limit");
+    };
+    let mut verified = vec![check(largest.max(1))?];
+    if verified[0].fits {
+        verified.push(check(verified[0].size + 1)?);
+    }
+    while let Some(&Verification { size, fits: false, .. }) = verified.last() {
+        forecast.note_failure_at(size);
+        let lower = if safe < size { safe } else { size - size.div_ceil(STEP_DOWN) };
+        if verified[0].fits || verified.len() == MOST_CHECKS || lower == 0 {
+            break;
+        }
+        verified.push(check(lower)?);
+    }
+    Ok(verified)
+}

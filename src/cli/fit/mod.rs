@@ -1,0 +1,105 @@
+//! `fit`: the largest size, from files or from runs that it makes itself.
+
+#[cfg(target_os = "linux")]
+mod campaign;
+mod print;
+#[cfg(target_os = "linux")]
+mod trials;
+
+use std::ffi::OsStr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::args::{self, FitArgs, Options};
+use super::output::Output;
+use super::screen::{Screen, exit_code};
+use super::{bad_input, files, terminal, whatif};
+use crate::app::{App, Message, Mode};
+use crate::diagnose::fit::Forecast;
+use crate::diagnose::whatif::Question;
+use crate::model::{Fit, Verification};
+
+/// What is known when all the runs are in.
+struct Outcome {
+    forecast: Forecast,
+    verified: Vec<Verification>,
+}
+
+fn sized_file(word: &OsStr) -> Result<(u64, PathBuf)> {
+    let word = word.to_string_lossy();
+    let Some((size, file)) = word.split_once('=').filter(|(_, file)| !file.is_empty()) else {
+        return Err(bad_input(format!(
+            "`{word}`: put each file after the size that it ran at, as in 8=run.pickle, or a \
+             program after `--`"
+        )));
+    };
+    let size = args::size(size).map_err(|problem| bad_input(format!("`{word}`: {problem}")))?;
+    // A shell leaves `~` alone after a number and a sign.
+    Ok((size, shellexpand::tilde(file).into_owned().into()))
+}
+
+fn from_files(arguments: &FitArgs, question: &Question, options: &Options) -> Result<Outcome> {
+    let named: Vec<_> =
+        arguments.runs.iter().map(|word| sized_file(word)).collect::<Result<_>>()?;
+    let mut histories = Vec::new();
+    for (size, path) in named {
+        histories.push((size, files::history(&[path], options)?));
+    }
+    let forecast = Forecast::new(histories, question).map_err(bad_input)?;
+    Ok(Outcome { forecast, verified: Vec::new() })
+}
+
+#[cfg(target_os = "linux")]
+fn from_program(arguments: &FitArgs, question: &Question, options: &Options) -> Result<Outcome> {
+    let mut trials = trials::Trials::new(arguments, options)?;
+    let mut forecast = campaign::survey(&mut trials, &arguments.tries, question)?;
+    let verified = match arguments.verify {
+        true => campaign::verify(&mut trials, &mut forecast, question)?,
+        false => Vec::new(),
+    };
+    Ok(Outcome { forecast, verified })
+}
+
+#[cfg(not(target_os = "linux"))]
+fn from_program(_: &FitArgs, _: &Question, _: &Options) -> Result<Outcome> {
+    anyhow::bail!("making runs needs Linux; record them there, and give them here as SIZE=FILE")
+}
+
+/// Returns the signal that ended the screen, if one did.
+fn show(forecast: Forecast, fit: &Fit, options: &Options) -> Result<Option<i32>> {
+    let mut screen = Screen::new(App::new(Mode::Replay), options)?;
+    let message = Message::Fitted(Arc::new(forecast), Box::new(fit.clone()));
+    screen.feed.spawn(|feed| {
+        feed.send(message);
+        Ok(())
+    });
+    screen.run(drop)
+}
+
+pub fn run(arguments: &FitArgs, options: &Options, output: &mut Output) -> Result<ExitCode> {
+    let question = whatif::question(arguments.conf.as_deref(), arguments.limit, options)?;
+    if arguments.open && !terminal::is_wanted(options) {
+        return Err(bad_input("--open needs a terminal"));
+    }
+    let Outcome { forecast, verified } = match arguments.program.is_empty() {
+        true => from_files(arguments, &question, options)?,
+        false => from_program(arguments, &question, options)?,
+    };
+    let mut fit = Fit { verified, ..forecast.answer(&arguments.at) };
+    if options.json {
+        output.json(&fit)?;
+    } else {
+        fit.curve = forecast.curve(&fit);
+        if arguments.open
+            && let signal @ Some(_) = show(forecast, &fit, options)?
+        {
+            return Ok(exit_code(signal));
+        }
+        print::answer(&fit, arguments, options, output)?;
+    }
+    let is_borne_out = !arguments.verify || fit.verified.iter().any(|run| run.fits);
+    Ok(if is_borne_out { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

@@ -1,0 +1,103 @@
+//! The answer of `fit` as text, with its chart.
+
+use std::io;
+
+use crate::cli::args::{FitArgs, Options};
+use crate::cli::output::{Output, Tone};
+use crate::cli::terminal;
+use crate::model::{Bytes, Fit, Grower, Prediction};
+use crate::ui;
+
+const CHART_ROWS: u16 = 15;
+
+fn cell(size: Bytes, sign: &str) -> String {
+    if size.is_zero() { "-".into() } else { format!("{sign}{size}") }
+}
+
+fn growers<'a>(
+    title: &str,
+    rows: impl IntoIterator<Item = &'a Grower>,
+    size: u64,
+    output: &mut Output,
+) -> io::Result<()> {
+    let line = |[bytes, fixed, each, owner]: [&str; 4]| {
+        format!("{bytes:>12} {fixed:>12} {each:>12}  {owner}")
+    };
+    output.line("")?;
+    output.toned(Tone::Strong, &line([&format!("at size {size}"), "fixed", "one more", title]))?;
+    for Grower { owner, bytes, fixed, per_unit } in rows {
+        output.line(&line([
+            &bytes.to_string(),
+            &cell(*fixed, ""),
+            &cell(*per_unit, "+"),
+            owner,
+        ]))?;
+    }
+    Ok(())
+}
+
+fn predictions(fit: &Fit, output: &mut Output) -> io::Result<()> {
+    let line = |[size, requested, committed, outcome]: [&str; 4]| {
+        format!("{size:>12} {requested:>12} {committed:>12}  {outcome}")
+    };
+    output.line("")?;
+    output.toned(
+        Tone::Strong,
+        &line(["size", "requested", "committed", "at the peak, in a replay"]),
+    )?;
+    for &Prediction { size, fits, peak_requested, peak_committed } in &fit.predictions {
+        let (tone, outcome) = match fits {
+            Some(false) => (Tone::Bad, "runs out of memory"),
+            Some(true) if Some(size) > fit.largest => (Tone::Warning, "fits, by a lucky layout"),
+            Some(true) => (Tone::Plain, "fits"),
+            None => (Tone::Plain, ""),
+        };
+        let committed = peak_committed.filter(|_| fits != Some(false));
+        let committed = committed.map_or_else(|| "-".into(), |size| size.to_string());
+        output.toned(
+            tone,
+            &line([&size.to_string(), &peak_requested.to_string(), &committed, outcome]),
+        )?;
+    }
+    Ok(())
+}
+
+pub fn answer(
+    fit: &Fit,
+    arguments: &FitArgs,
+    options: &Options,
+    output: &mut Output,
+) -> io::Result<()> {
+    let tone = if fit.largest > Some(0) { Tone::Good } else { Tone::Warning };
+    output.paragraph(tone, "", &fit.headline())?;
+    for sentence in
+        [fit.about_verification(), fit.about_alternative(), fit.about_margin()].iter().flatten()
+    {
+        output.paragraph(Tone::Plain, "", sentence)?;
+    }
+    for warning in &fit.warnings {
+        output.paragraph(Tone::Warning, "Beware: ", warning)?;
+    }
+    output.line("")?;
+    output.picture(&ui::fit_chart(
+        fit,
+        &terminal::theme(options),
+        (output.width as u16, CHART_ROWS),
+    ))?;
+    let roles = fit.roles.iter().flatten().chain([&fit.total]);
+    let title = if fit.roles.is_some() { "by role (inferred), at the peak" } else { "at the peak" };
+    growers(title, roles, fit.detailed, output)?;
+    growers("the sites that grow fastest", &fit.sites, fit.detailed, output)?;
+    predictions(fit, output)?;
+    output.line("")?;
+    for note in &fit.notes {
+        output.paragraph(Tone::Faint, "Note: ", note)?;
+    }
+    if terminal::is_wanted(options) && !arguments.open {
+        output.toned(
+            Tone::Faint,
+            "With --open, keys change the size and a timeline shows that run.",
+        )?;
+    }
+    Ok(())
+}

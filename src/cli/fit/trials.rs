@@ -1,0 +1,170 @@
+//! Runs the user's program at one size, and tells how it is getting on.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Seek, SeekFrom, Write};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::time::Instant;
+
+use anyhow::{Result, anyhow, bail};
+use itertools::Itertools;
+
+use super::campaign::{Ran, Runner};
+use crate::cli::args::{FitArgs, Options};
+use crate::cli::files::{ERASE_LINE, Recorder};
+use crate::cli::{Signalled, bad_input};
+use crate::diagnose::fit::{Headway, headway};
+use crate::diagnose::{has_run_out, subject};
+use crate::model::{Exit, Record, text};
+use crate::query::figures;
+use crate::store::History;
+use crate::trace::{Judge, Trial, TrialEnd};
+
+const PLACEHOLDER: &[u8] = b"{}";
+/// Of a failed program's output, enough for a traceback's end.
+const LAST_LINES: usize = 15;
+const LAST_BYTES: u64 = 16 << 10;
+
+fn has_placeholder(word: &OsStr) -> bool {
+    memchr::memmem::find(word.as_bytes(), PLACEHOLDER).is_some()
+}
+
+fn filled(word: &OsStr, size: u64) -> OsString {
+    let mut filled = Vec::new();
+    let mut rest = word.as_bytes();
+    while let Some(at) = memchr::memmem::find(rest, PLACEHOLDER) {
+        filled.extend([&rest[..at], size.to_string().as_bytes()].concat());
+        rest = &rest[at + PLACEHOLDER.len()..];
+    }
+    OsString::from_vec([&filled, rest].concat())
+}
+
+fn print_end_of(log: &mut File) -> io::Result<()> {
+    let length = log.seek(SeekFrom::End(0))?;
+    log.seek(SeekFrom::Start(length.saturating_sub(LAST_BYTES)))?;
+    let mut end = Vec::new();
+    log.read_to_end(&mut end)?;
+    let end = String::from_utf8_lossy(&end);
+    for line in end.lines().collect_vec().into_iter().tail(LAST_LINES) {
+        writeln!(io::stderr(), "  | {}", text::clean(line))?;
+    }
+    Ok(())
+}
+
+struct Progress {
+    size: u64,
+    wanted: usize,
+    began: Instant,
+    recorder: Recorder,
+    /// Why the recording stopped.
+    problem: Option<anyhow::Error>,
+}
+
+impl Progress {
+    /// On a terminal, the next words take the place of these unless they are the `last`.
+    fn tell(&self, words: &str, last: bool) {
+        let line = format!("size {}: {words}, {} s", self.size, self.began.elapsed().as_secs());
+        let _ = match (io::stderr().is_terminal(), last) {
+            (true, false) => write!(io::stderr(), "{ERASE_LINE}{line}"),
+            (true, true) => writeln!(io::stderr(), "{ERASE_LINE}{line}"),
+            (false, true) => writeln!(io::stderr(), "{line}"),
+            (false, false) => Ok(()),
+        };
+    }
+}
+
+impl Judge for Progress {
+    fn record(&mut self, records: &[Record]) {
+        if let Err(problem) = self.recorder.write(records) {
+            self.problem = Some(problem);
+        }
+    }
+
+    fn has_seen_enough(&mut self, history: &History) -> bool {
+        let track = subject(history).map(|number| &history.tracks[number]);
+        let Headway { iterations, is_enough } =
+            track.map(|track| headway(track, self.wanted)).unwrap_or_default();
+        let used = track.map(|track| track.totals_at(track.len()).used).unwrap_or_default();
+        let words = match iterations {
+            _ if is_enough => "stopping it".into(),
+            _ if used.is_zero() => "waiting for it to use the GPU".into(),
+            Some(0) => format!("setting up, {used} used"),
+            Some(number) => format!("iteration {number}, {used} used"),
+            None => format!("waiting for a steady loop, {used} used"),
+        };
+        self.tell(&words, false);
+        is_enough
+    }
+}
+
+pub struct Trials<'a> {
+    arguments: &'a FitArgs,
+    options: &'a Options,
+    done: Vec<u64>,
+}
+
+impl<'a> Trials<'a> {
+    pub fn new(arguments: &'a FitArgs, options: &'a Options) -> Result<Self> {
+        if !arguments.program.iter().any(|word| has_placeholder(word)) {
+            return Err(bad_input(
+                "put {} where the size goes, as in `gpumem-tui fit -- python train.py --batch {}`",
+            ));
+        }
+        if options.record.as_ref().is_some_and(|path| !has_placeholder(path.as_os_str())) {
+            return Err(bad_input("--record: each run needs a name of its own, as in run-{}.rec"));
+        }
+        Ok(Self { arguments, options, done: Vec::new() })
+    }
+
+    /// A size that is run again keeps its first recording.
+    fn recorder(&mut self, size: u64) -> Result<Recorder> {
+        let path = self.options.record.as_ref().filter(|_| !self.done.contains(&size));
+        let record = path.map(|path| filled(path.as_os_str(), size).into());
+        self.done.push(size);
+        Recorder::new(&Options { record, ..self.options.clone() })
+    }
+}
+
+impl Runner for Trials<'_> {
+    fn run(&mut self, size: u64, settings: Option<(&str, &str)>) -> Result<Ran> {
+        let words = self.arguments.program.iter().map(|word| filled(word, size)).collect_vec();
+        let mut log = tempfile::tempfile()?;
+        let mut progress = Progress {
+            size,
+            wanted: self.arguments.iterations.into(),
+            began: Instant::now(),
+            recorder: self.recorder(size)?,
+            problem: None,
+        };
+        let trial = Trial::start(&words, settings, log.try_clone()?).map_err(|error| {
+            progress.recorder.discard();
+            bad_input(format!("{}: {error}", words[0].display()))
+        })?;
+        let command = words.iter().map(|word| word.display()).join(" ");
+        let _ = writeln!(io::stderr(), "size {size}: running {}", text::clean(&command));
+        let (end, history) = trial.follow(&mut progress)?;
+        let fits = !history.tracks.iter().any(has_run_out);
+        let peak = figures(&history).peak_used.filter(|peak| !peak.is_zero());
+        let outcome = match (end, peak) {
+            (TrialEnd::Abandoned(signal), _) => Err(Signalled(signal).into()),
+            _ if !fits => Ok("out of memory".into()),
+            (TrialEnd::ByItself(status), _) if !status.success() => Err(anyhow!(
+                "at size {size} the program failed ({}), and not for want of device memory",
+                Exit::from(status)
+            )),
+            (_, None) => Err(anyhow!(
+                "at size {size} no device memory was seen; `gpumem-tui doctor` says what can be traced"
+            )),
+            (_, Some(peak)) => Ok(format!("{peak} used at the peak")),
+        };
+        progress.tell(outcome.as_deref().unwrap_or("ended"), true);
+        if outcome.is_err() && !matches!(end, TrialEnd::Abandoned(_)) {
+            print_end_of(&mut log)?;
+        }
+        outcome?;
+        if let Some(problem) = progress.problem {
+            bail!(problem);
+        }
+        Ok(Ran { history, fits })
+    }
+}

@@ -1,0 +1,177 @@
+//! The largest size and the safe one, with all that is said about them.
+
+use super::Forecast;
+use super::growth::Outlook;
+use super::plan::{Plan, Planned};
+use super::remarks::NOTABLE_DOUBT;
+use super::room::Room;
+use super::search::{self, MOST_SIZE, Try};
+use crate::model::{Alternative, Bytes, Estimate, Fit, Point, Prediction, Provenance};
+
+/// The requests that may be replayed in looking below a boundary: a quarter of a second's worth.
+const SCAN_BUDGET: usize = 1_200_000;
+/// However long a run is, so many sizes below the boundary are tried.
+const FEWEST_TRIES: usize = 4;
+/// Near the limit the cache is emptied again and again, and each time its layout is another. The
+/// safe size must last this many more iterations.
+const LONG_RUN: usize = 10;
+/// Any block of another size than predicted changes the layout after it. That has cost real
+/// networks up to half this share of their room.
+const LAYOUT_SHARE: f64 = 0.025;
+/// A block that follows no rule may be larger than predicted by this share. XLA's was by a third.
+const ERROR_SHARE: f64 = 1.0 / 3.0;
+/// Kernels are written for multiples of this, so programs are run at one.
+const ROUND_SIZE: u64 = 8;
+/// Each is a replay. A chart that is wider repeats them.
+const MOST_POINTS: u64 = 40;
+/// The chart goes this far beyond the largest size, or without a limit beyond the recorded ones.
+const CHART_REACH: f64 = 1.25;
+const CHART_REACH_WITHOUT_LIMIT: u64 = 8;
+
+impl Forecast {
+    fn fits(&self, plan: &Plan, room: &Room, size: u64, outlook: Outlook) -> bool {
+        self.replay(plan, room, size, outlook).is_some_and(|outcome| outcome.fits)
+    }
+
+    fn boundary(&self, room: &Room, outlook: Outlook) -> u64 {
+        // Where the requests alone fill the room is quick to find, and the answer lies not far below.
+        let ceiling = room.ceiling(self.plan.most_outside()).unwrap_or_default();
+        let has_room = |size| self.plan.peak_at(size, Outlook::Least).bytes <= ceiling;
+        let full = search::boundary(self.run().size, has_room);
+        search::boundary_below(full, |size| self.fits(&self.plan, room, size, outlook))
+    }
+
+    fn largest(&self, room: &Room, most_tries: usize) -> u64 {
+        let attempt = |size| match self.replay(&self.plan, room, size, Outlook::Likely) {
+            Some(outcome) if outcome.fits && outcome.retries == 0 => Try::FitsEasily,
+            Some(outcome) if outcome.fits => Try::Scrapes,
+            _ => Try::Fails,
+        };
+        search::before_first_failure(self.boundary(room, Outlook::Likely), most_tries, attempt)
+    }
+
+    /// What to keep free at this size for the blocks that could not be paired, or follow no rule.
+    fn margin(&self, size: u64) -> Bytes {
+        // The most that such blocks hold at once, beyond what they were seen to hold.
+        let extended = |counts: &dyn Fn(&Planned) -> bool| {
+            let unseen = |it: &Planned| it.growth.at(size, Outlook::Likely).distance(it.block.size);
+            let is_counted = |it: &Planned| it.growth.is_doubtful && counts(it);
+            self.plan.peak(|it| if is_counted(it) { unseen(it) } else { Bytes::ZERO }).bytes
+        };
+        let for_layout = self.limit().unwrap_or_default().scaled(LAYOUT_SHARE);
+        // What a compiler tried has left segments in the cache that no replay has.
+        let disturbing = if self.run().has_tuned && !self.run().is_xla() {
+            for_layout
+        } else {
+            extended(&|_| true)
+        };
+        let needed = extended(&|it| !self.plan.is_optional(it));
+        disturbing.min(for_layout).max(needed.scaled(ERROR_SHARE))
+    }
+
+    fn safe(&self, room: &Room, largest: u64) -> u64 {
+        let tight = room.less(self.margin(largest));
+        let long = self.plan.prolonged(self.run(), LONG_RUN);
+        search::boundary_below(largest, |size| {
+            self.fits(&self.plan, &tight, size, Outlook::Most)
+                && long.as_ref().is_none_or(|long| self.fits(long, room, size, Outlook::Likely))
+        })
+    }
+
+    /// Expandable segments waste next to nothing, so their failures have no holes to look for.
+    fn expandable(&self) -> Option<Alternative> {
+        let (conf, room) = self.room.expandable()?;
+        let largest = self.largest(&room, FEWEST_TRIES);
+        Some(Alternative { conf, largest, safe: self.safe(&room, largest) })
+    }
+
+    fn limit(&self) -> Option<Bytes> {
+        self.room.ceiling(self.plan.most_outside())
+    }
+
+    fn prediction(&self, size: u64) -> Prediction {
+        let outcome = self.replay(&self.plan, &self.room, size, Outlook::Likely);
+        Prediction {
+            size,
+            fits: self.limit().map(|_| outcome.is_some_and(|outcome| outcome.fits)),
+            peak_requested: self.plan.peak_at(size, Outlook::Likely).bytes,
+            peak_committed: outcome.map(|outcome| outcome.peak_committed),
+        }
+    }
+
+    /// With predictions for the sizes `at` too. It has no curve.
+    pub fn answer(&self, at: &[u64]) -> Fit {
+        let limit = self.limit();
+        let is_estimate = self.runs.len() == 1;
+        let own = || {
+            let largest =
+                self.largest(&self.room, (SCAN_BUDGET / self.plan.len()).max(FEWEST_TRIES));
+            (largest, self.safe(&self.room, largest))
+        };
+        let (own, expandable) = std::thread::scope(|scope| {
+            let other =
+                scope.spawn(|| limit.filter(|_| !is_estimate).and_then(|_| self.expandable()));
+            (limit.map(|_| own()), other.join().ok().flatten())
+        });
+        let (largest, safe) = own.unzip();
+        let estimate = own.filter(|_| is_estimate).map(|(largest, low)| Estimate {
+            low,
+            high: self.boundary(&self.room, Outlook::Least).max(largest),
+        });
+        let recorded: Vec<_> = self.runs.iter().map(|run| run.size).collect();
+        let notable = [safe, largest, largest.map(|largest| largest + 1)].into_iter().flatten();
+        let mut sizes: Vec<_> = notable.chain(recorded.iter().chain(at).copied()).collect();
+        sizes.retain(|size| (1..=MOST_SIZE).contains(size));
+        sizes.sort_unstable();
+        sizes.dedup();
+        let detailed = largest.unwrap_or(self.run().size).max(1);
+        Fit {
+            limit,
+            limit_from: limit.map(|_| self.room.origin.into()),
+            largest,
+            safe,
+            margin: largest.map(|largest| self.margin(largest)),
+            estimate,
+            expandable: expandable.filter(|it| Some(it.largest) > largest),
+            predictions: sizes.into_iter().map(|size| self.prediction(size)).collect(),
+            source: Provenance::Simulated,
+            recorded,
+            detailed,
+            roles: self.by_role(detailed),
+            sites: self.fastest_sites(detailed),
+            total: self.in_all(detailed),
+            verified: Vec::new(),
+            warnings: self.warnings(detailed),
+            notes: self.notes(),
+            curve: Vec::new(),
+        }
+    }
+
+    /// For one more run, if the answer rests too much on blocks that follow no rule.
+    pub fn size_that_would_settle_doubt(&self) -> Option<u64> {
+        self.limit()?;
+        let largest = self.boundary(&self.room, Outlook::Likely);
+        let is_unproven = self.bends && self.runs.len() == 2;
+        let is_in_doubt = is_unproven || self.doubtful_share(largest) >= NOTABLE_DOUBT;
+        let recorded = self.runs.last()?.size;
+        let sizes = [largest / 4, largest / 2].map(|size| size - size % ROUND_SIZE);
+        sizes.into_iter().find(|&size| is_in_doubt && size > recorded + recorded / 4)
+    }
+
+    pub fn point(&self, size: u64) -> Point {
+        Point { prediction: self.prediction(size), roles: self.roles_at_peak(size) }
+    }
+
+    /// The points of a chart of this answer. The largest size is one of them.
+    pub fn curve(&self, fit: &Fit) -> Vec<Point> {
+        let recorded = fit.recorded.iter().copied().max().unwrap_or(1);
+        let highest = fit.estimate.map(|estimate| estimate.high).or(fit.largest);
+        let reach = match highest {
+            Some(size) => ((size as f64 * CHART_REACH) as u64).max(size + 2),
+            None => recorded * CHART_REACH_WITHOUT_LIMIT,
+        };
+        let stride = reach.div_ceil(MOST_POINTS);
+        let first = (fit.detailed - 1) % stride + 1;
+        (first..=reach).step_by(stride as usize).map(|size| self.point(size)).collect()
+    }
+}

@@ -1,0 +1,178 @@
+//! Gives each block of the main run its growth, from its partners in the other runs.
+
+use super::error::FitError;
+use super::growth::{Curve, Growth, Sighting};
+use super::pairing::partners;
+use super::reduction::{self, Reduction};
+use super::run::{Block, Run};
+use super::weights::Weights;
+use crate::model::{Bytes, Phase, Role};
+
+/// Iterations whose bytes differ by more than this share had inputs of different shapes.
+const NOTABLE_SPREAD: f64 = 0.02;
+/// Runs that lie within this factor of each other were made to show a curve.
+const CLOSE_SIZES: f64 = 4.0;
+
+pub struct Extension {
+    /// For each block of the main run.
+    pub growths: Vec<Growth>,
+    /// How much more the largest forward pass of a run asks for than its smallest, as a share.
+    pub spread: Option<f64>,
+    /// Some tensors grow with a higher power of the size.
+    pub bends: bool,
+}
+
+/// The first iteration is left out where it can be, since libraries set themselves up in it.
+pub fn spread(run: &Run) -> Option<f64> {
+    let trains = run.whole_iterations().any(|round| round.trains);
+    let forward_bytes = |round| -> Bytes {
+        let blocks = run.blocks_in(round).iter().filter(|it| it.phase == Some(Phase::Forward));
+        blocks.filter(|it| it.role == Some(Role::Activation)).map(|block| block.size).sum()
+    };
+    let alike = run.whole_iterations().filter(|round| round.trains == trains);
+    let passes: Vec<_> = alike.map(forward_bytes).collect();
+    let passes = &passes[usize::from(passes.len() > 2)..];
+    let spread = passes.iter().max()?.share_of(*passes.iter().min()?) - 1.0;
+    (spread > NOTABLE_SPREAD).then_some(spread)
+}
+
+/// What is known of the whole run when one block is judged.
+#[derive(Clone, Copy)]
+struct Setting<'a> {
+    weights: &'a Weights,
+    /// That of the latest tensor that grew. A workspace follows the tensors that it is for.
+    power: i32,
+    bends: bool,
+    /// XLA packs all temporaries of a function into one block, which has terms of every power.
+    packs: bool,
+    shapes_vary: bool,
+}
+
+/// Of a block that does not simply follow a power of the size.
+fn irregular(seen: &[Sighting], setting: Setting) -> Option<Growth> {
+    let [.., smaller, larger] = *seen else { return None };
+    let in_proportion = Curve::in_proportion(larger, setting.power);
+    let line = Curve::through(smaller, larger, 1);
+    if setting.shapes_vary {
+        // The runs happened on different shapes, and the largest is the one that has to fit.
+        let per_size = |it: &Sighting| it.bytes / it.size.powi(setting.power);
+        let fullest = seen.iter().copied().max_by(|a, b| per_size(a).total_cmp(&per_size(b)))?;
+        return Some(Growth::certain(Curve::in_proportion(fullest, setting.power)));
+    }
+    let with_fixed_part = Curve::through(smaller, larger, setting.power);
+    if let [.., first, _, _] = *seen {
+        let is_confirmed = |curve: &Curve| curve.is_plausible() && curve.passes_through(seen);
+        if let Some(curve) = [line, with_fixed_part].into_iter().find(is_confirmed) {
+            return Some(Growth::certain(curve));
+        }
+        let is_meant = setting.packs && larger.size <= first.size * CLOSE_SIZES;
+        let parabola = Curve::parabola([first, smaller, larger]);
+        if let Some(parabola) = parabola.filter(|_| setting.bends || is_meant) {
+            return Some(Growth::doubtful(parabola));
+        }
+    }
+    // If it shrank or outgrew the size, a library or a compiler has changed its method.
+    Some(Growth::doubtful(if with_fixed_part.is_plausible() {
+        with_fixed_part
+    } else {
+        in_proportion
+    }))
+}
+
+fn growth(block: &Block, columns: Option<u64>, seen: &[Sighting], setting: Setting) -> Growth {
+    if let Some(reduction) = columns.and_then(|it| Reduction::of(seen, it, setting.power)) {
+        return Growth::of_reduction(reduction);
+    }
+    let last = seen[seen.len() - 1];
+    let flat = Curve::flat(last.bytes);
+    if seen.len() == 1 {
+        let may_grow =
+            !matches!(block.role, Some(Role::Parameter | Role::Optimizer | Role::Workspace));
+        let grows = may_grow && (block.is_scratch || setting.weights.like(block.size) == 0);
+        return Growth::doubtful(if grows {
+            Curve::in_proportion(last, setting.power)
+        } else {
+            flat
+        });
+    }
+    if flat.passes_through(seen) {
+        return Growth::certain(flat);
+    }
+    // A workspace may quadruple by chance, so a square needs tensors that have one too.
+    let is_credible = |it: &Curve| it.power() == 1 || setting.bends;
+    // At small sizes XLA's block is mostly gradients, so only its largest sightings must agree.
+    let telling = if setting.packs { &seen[seen.len().saturating_sub(2)..] } else { seen };
+    if let Some(curve) = Curve::of_tensor(telling).filter(is_credible) {
+        let is_workspace = block.is_scratch && curve.has_fixed_part() && !setting.packs;
+        return if is_workspace { Growth::doubtful(curve) } else { Growth::certain(curve) };
+    }
+    irregular(seen, setting).unwrap_or(Growth::doubtful(flat))
+}
+
+/// Whether some tensors grow with a higher power. Three runs prove it. In two, a block may just have
+/// been given another use, so there must be some that a forward pass made, where passes are known.
+fn bends(main: &Run, seen: &[Vec<Sighting>]) -> bool {
+    main.blocks.iter().zip(seen).any(|(block, seen)| {
+        let is_tensor = !block.is_scratch && block.phase != Some(Phase::Backward);
+        let power = Curve::of_tensor(seen).map(|curve| curve.power());
+        power > Some(1) && (is_tensor || seen.len() > 2)
+    })
+}
+
+/// Refuses two runs between which nothing grew.
+fn check_growth(main: &Run, other: &Run, partners: &[Option<usize>]) -> Result<(), FitError> {
+    let mut gained = Bytes::ZERO;
+    let mut lost = Bytes::ZERO;
+    for (ours, partner) in main.blocks.iter().zip(partners) {
+        let Some(theirs) = partner.map(|number| &other.blocks[number]) else { continue };
+        let (smaller, larger) =
+            if main.size > other.size { (theirs, ours) } else { (ours, theirs) };
+        gained += larger.size.beyond(smaller.size);
+        lost += smaller.size.beyond(larger.size);
+    }
+    let smaller = main.size.min(other.size);
+    let larger = main.size.max(other.size);
+    if lost > gained * 2 {
+        Err(FitError::Shrank(smaller, larger))
+    } else if gained <= lost * 2 {
+        Err(FitError::NothingGrew(smaller, larger))
+    } else {
+        Ok(())
+    }
+}
+
+/// `runs` are in order of size, and `main` is among them.
+pub fn extend(main: &Run, runs: &[Run]) -> Result<Extension, FitError> {
+    let mut seen = vec![Vec::new(); main.blocks.len()];
+    let columns_in =
+        |run: &Run, at: usize| reduction::columns(&run.blocks[at], run.blocks.get(at + 1));
+    let mut columns: Vec<_> = (0..main.blocks.len()).map(|at| columns_in(main, at)).collect();
+    for run in runs {
+        let mut found: Vec<_> = (0..main.blocks.len()).map(Some).collect();
+        if run.size != main.size {
+            found = partners(main, run)?;
+            check_growth(main, run, &found)?;
+        }
+        for (number, partner) in found.into_iter().enumerate() {
+            let Some(partner) = partner else { continue };
+            seen[number].push(Sighting::new(run.size, run.blocks[partner].size));
+            // A reduction whose outputs grow is not of the kind that levels off.
+            columns[number].take_if(|&mut ours| columns_in(run, partner) != Some(ours));
+        }
+    }
+
+    let spread = runs.iter().filter_map(spread).reduce(f64::max);
+    let bends = spread.is_none() && bends(main, &seen);
+    let weights = &Weights::of(main);
+    let mut setting =
+        Setting { weights, power: 1, bends, packs: main.is_xla(), shapes_vary: spread.is_some() };
+    let mut growths = Vec::new();
+    for ((block, seen), columns) in main.blocks.iter().zip(&seen).zip(columns) {
+        let growth = growth(block, columns, seen, setting);
+        if !growth.is_doubtful && growth.power() > 0 {
+            setting.power = growth.power();
+        }
+        growths.push(growth);
+    }
+    Ok(Extension { growths, spread, bends })
+}

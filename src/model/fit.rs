@@ -1,0 +1,172 @@
+//! What `fit` says: the largest size that fits, and how memory grows on the way there.
+
+use serde::Serialize;
+use strum::EnumCount;
+
+use super::{Bytes, Provenance, Role, text};
+
+/// One size, replayed.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Prediction {
+    pub size: u64,
+    /// Unknown without a limit.
+    pub fits: Option<bool>,
+    /// Of the whole run, also where it would not fit.
+    pub peak_requested: Bytes,
+    /// Up to its failure, if it has one. Unknown for a size that is beyond any card.
+    pub peak_committed: Option<Bytes>,
+}
+
+/// A column of the chart.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Point {
+    pub prediction: Prediction,
+    /// What each role holds at the peak. Blocks without a role count as `Other`.
+    pub roles: [Bytes; Role::COUNT],
+}
+
+/// A role or a site, at the peak of one size.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Grower {
+    pub owner: String,
+    pub bytes: Bytes,
+    /// The part that it holds at any size.
+    pub fixed: Bytes,
+    /// What the next size adds.
+    pub per_unit: Bytes,
+}
+
+/// Settings under which more fits.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Alternative {
+    pub conf: String,
+    pub largest: u64,
+    pub safe: u64,
+}
+
+/// Where the largest size should lie, judged from one run.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Estimate {
+    pub low: u64,
+    pub high: u64,
+}
+
+/// A size that was run for real, to check the answer.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Verification {
+    pub size: u64,
+    pub fits: bool,
+    pub peak_committed: Option<Bytes>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Fit {
+    /// What the allocator may commit.
+    pub limit: Option<Bytes>,
+    /// Where that comes from, as a noun: "the recorded card".
+    pub limit_from: Option<String>,
+    /// The last size before the first that fails: 0 if none fits, and unknown without a limit.
+    pub largest: Option<u64>,
+    pub safe: Option<u64>,
+    /// What is uncertain at the largest size, and so kept free at the safe one.
+    pub margin: Option<Bytes>,
+    /// Only where there was a single run.
+    pub estimate: Option<Estimate>,
+    pub expandable: Option<Alternative>,
+    /// In order of size.
+    pub predictions: Vec<Prediction>,
+    pub source: Provenance,
+    /// The sizes of the runs that it rests on.
+    pub recorded: Vec<u64>,
+    /// The size that the roles and sites are given for.
+    pub detailed: u64,
+    /// The largest first. Unknown where roles cannot be told.
+    pub roles: Option<Vec<Grower>>,
+    /// Those that grow fastest.
+    pub sites: Vec<Grower>,
+    /// The sum over all blocks.
+    pub total: Grower,
+    pub verified: Vec<Verification>,
+    pub warnings: Vec<String>,
+    pub notes: Vec<String>,
+    /// Evenly spaced sizes, from the first to somewhat beyond the largest.
+    #[serde(skip)]
+    pub curve: Vec<Point>,
+}
+
+impl Fit {
+    /// "predicted from sizes 4 and 8".
+    pub fn basis(&self) -> String {
+        match &self.recorded[..] {
+            [] => String::new(),
+            [only] => format!("estimated from size {only} alone"),
+            [smaller @ .., last] => {
+                let smaller = text::list(smaller.iter().map(u64::to_string), usize::MAX);
+                format!("predicted from sizes {smaller} and {last}")
+            }
+        }
+    }
+
+    /// The answer in a sentence or two.
+    pub fn headline(&self) -> String {
+        let (Some(limit), Some(largest), Some(safe)) = (self.limit, self.largest, self.safe) else {
+            return "The files do not say how much memory there is, so the largest size is \
+                    unknown. Pass --limit SIZE or --sim PROFILE."
+                .into();
+        };
+        let room =
+            format!("in {}, {}", limit.brief(), self.limit_from.as_deref().unwrap_or_default());
+        match self.estimate {
+            Some(Estimate { high: 0, .. }) => format!("Estimate: not even size 1 fits {room}."),
+            Some(Estimate { low, high }) if low == high => {
+                format!("Estimate: about {low} is the largest size that fits {room}.")
+            }
+            Some(Estimate { low, high }) => format!(
+                "Estimate: {low} to {high} is the largest size that fits {room}. Try {}.",
+                low.max(1)
+            ),
+            None if largest == 0 => format!("Not even size 1 fits {room}."),
+            None if safe == 0 => format!("Size {largest} only just fits {room}. No size is safe."),
+            None if safe == largest => format!("Size {largest} is the largest that fits {room}."),
+            None => {
+                format!("Size {largest} is the largest that fits {room}. To be safe, use {safe}.")
+            }
+        }
+    }
+
+    /// Why the safe size is what it is.
+    pub fn about_margin(&self) -> Option<String> {
+        let safe = self.safe.filter(|&safe| safe > 0 && self.estimate.is_none())?;
+        Some(match self.margin.filter(|margin| !margin.is_zero()) {
+            Some(margin) => format!(
+                "Size {safe} is safe: it lasts a longer run, and leaves {margin} for what could not be predicted."
+            ),
+            None => format!(
+                "Size {safe} is safe: it lasts a longer run, and every allocation could be predicted."
+            ),
+        })
+    }
+
+    pub fn about_alternative(&self) -> Option<String> {
+        let Alternative { conf, largest, safe } = self.expandable.as_ref()?;
+        let safe = if safe == largest { String::new() } else { format!(" (safe: {safe})") };
+        Some(format!("With PYTORCH_CUDA_ALLOC_CONF={conf}, size {largest} fits{safe}."))
+    }
+
+    /// What the real runs showed.
+    pub fn about_verification(&self) -> Option<String> {
+        let outcome = |run: &Verification| match (run.fits, run.peak_committed) {
+            (true, Some(peak)) => format!("size {} ran, with {peak} committed at most", run.size),
+            (true, None) => format!("size {} ran", run.size),
+            (false, _) => format!("size {} ran out of memory", run.size),
+        };
+        let outcomes: Vec<_> = self.verified.iter().map(outcome).collect();
+        let judgement = match self.verified[..] {
+            [] => return None,
+            [Verification { fits: false, .. }, ..] => "The first prediction was too high",
+            [.., Verification { fits: true, .. }] => "Verified, and more fits than was predicted",
+            _ => "Verified",
+        };
+        Some(format!("{judgement}: {}.", outcomes.join("; ")))
+    }
+}

@@ -1,0 +1,71 @@
+//! How far the peak may rise before a comparison fails.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::Serialize;
+
+use super::Comparison;
+use crate::model::Bytes;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Allowance {
+    Size(Bytes),
+    Percent(f64),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("write a size or a percentage that is not negative, as in 200MiB or 5%")]
+pub struct NotAnAllowance;
+
+impl FromStr for Allowance {
+    type Err = NotAnAllowance;
+
+    fn from_str(text: &str) -> Result<Self, NotAnAllowance> {
+        let text = text.trim().trim_start_matches('+');
+        let Some(percent) = text.strip_suffix('%') else {
+            return text.parse().map(Self::Size).map_err(|_| NotAnAllowance);
+        };
+        let percent = percent.trim().parse().ok().filter(|it: &f64| it.is_finite() && *it >= 0.0);
+        percent.map(Self::Percent).ok_or(NotAnAllowance)
+    }
+}
+
+impl fmt::Display for Allowance {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Size(size) => size.fmt(f),
+            Self::Percent(percent) => write!(f, "{percent}%"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Gate {
+    pub allowed: Bytes,
+    pub passes: bool,
+    pub summary: String,
+}
+
+impl Gate {
+    /// It goes by used memory. What is committed depends on what the cache went through before.
+    pub fn of(Comparison { old, new, .. }: &Comparison, allowance: Allowance) -> Self {
+        let allowed = match allowance {
+            Allowance::Size(size) => size,
+            Allowance::Percent(percent) => old.peak.scaled(percent / 100.0),
+        };
+        let rise = new.peak.beyond(old.peak);
+        let (risen, mut most) = rise.apart(allowed);
+        if let Allowance::Percent(_) = allowance {
+            most = format!("{allowance} ({most})");
+        }
+        let (passes, summary) = if new.ran_out {
+            (false, "Failed: the new run ran out of memory, so its real peak is unknown.".into())
+        } else if rise > allowed {
+            (false, format!("Failed: the peak rose by {risen}, and {most} is allowed."))
+        } else {
+            (true, format!("Passed: a rise of {most} is allowed."))
+        };
+        Self { allowed, passes, summary }
+    }
+}

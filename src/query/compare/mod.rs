@@ -1,0 +1,235 @@
+//! What differs between the peaks of two runs.
+
+mod gate;
+mod lines;
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use serde::Serialize;
+
+pub use self::gate::{Allowance, Gate};
+use super::figures;
+use super::holders::holders;
+use super::owner::{Grouping, Owner};
+use super::study::Study;
+use crate::model::{Bytes, Figures, Kind, Stage};
+use crate::store::{History, Track};
+
+/// One of the two runs.
+pub struct Contender {
+    pub name: String,
+    pub history: History,
+    /// The one whose owners are compared.
+    pub track: usize,
+    pub ran_out: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Side {
+    pub name: String,
+    pub figures: Figures,
+    /// Of used memory, or the nearest to it that the file has.
+    pub peak: Bytes,
+    pub ran_out: bool,
+    #[serde(skip)]
+    pub position: usize,
+    #[serde(skip)]
+    pub stage: Option<Stage>,
+}
+
+/// The bytes that an owner's blocks asked for, at each peak.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Change {
+    pub owner: String,
+    pub by: Grouping,
+    pub old: Bytes,
+    pub new: Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Comparison {
+    pub old: Side,
+    pub new: Side,
+    /// Under each grouping that both runs have, the largest first.
+    pub changes: Vec<Change>,
+    pub gate: Option<Gate>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0} shows no device allocations, so it has no peak to compare")]
+pub struct NoPeak(String);
+
+impl Contender {
+    fn track(&self) -> Result<&Track, NoPeak> {
+        self.history.tracks.get(self.track).ok_or_else(|| NoPeak(self.name.clone()))
+    }
+
+    fn side(&self, study: &Study) -> Result<Side, NoPeak> {
+        let track = self.track()?;
+        let figures = figures(&self.history);
+        let peak = figures.peak_used.or(figures.peak_requested).or(figures.final_used);
+        let position = track.settle(track.peak_position());
+        Ok(Side {
+            name: self.name.clone(),
+            figures,
+            peak: peak.filter(|peak| !peak.is_zero()).ok_or_else(|| NoPeak(self.name.clone()))?,
+            ran_out: self.ran_out,
+            position,
+            stage: position.checked_sub(1).and_then(|index| study.stage_at(index)),
+        })
+    }
+}
+
+/// A model's layers change alike, so they make one row: `layers.*.mlp`.
+fn without_layer_numbers(module: &str) -> String {
+    module.split('.').map(|part| if part.parse::<u32>().is_ok() { "*" } else { part }).join(".")
+}
+
+fn owners(
+    track: &Track,
+    study: &Study,
+    position: usize,
+    grouping: Grouping,
+) -> Vec<(String, Bytes)> {
+    let ledger = track.seek(position);
+    // What was asked for, since the allocator's rounding depends on what its cache happened to hold.
+    let held = holders(track.moment(&ledger), Grouping::Role, |block| {
+        (block.object.kind == Kind::Block).then(|| Owner::of(track, study, grouping, block))
+    });
+    let label = |owner: Owner| match owner {
+        Owner::Module(_) => without_layer_numbers(&owner.to_string()),
+        _ => owner.to_string(),
+    };
+    held.into_iter().map(|holder| (label(holder.key), holder.size)).collect()
+}
+
+fn changes(by: Grouping, [old, new]: [Vec<(String, Bytes)>; 2]) -> impl Iterator<Item = Change> {
+    let mut sums = BTreeMap::<String, [Bytes; 2]>::new();
+    for (side, owners) in [old, new].into_iter().enumerate() {
+        for (owner, size) in owners {
+            sums.entry(owner).or_default()[side] += size;
+        }
+    }
+    let changed = sums.into_iter().filter(|(_, [old, new])| old != new);
+    changed.map(move |(owner, [old, new])| Change { owner, by, old, new })
+}
+
+fn notes(old: &Side, new: &Side) -> Vec<String> {
+    let mut notes = Vec::new();
+    if let Some((before, after)) = old.stage.zip(new.stage).filter(|(a, b)| a.phase != b.phase) {
+        notes.push(format!(
+            "The peak has moved from {before} to {after}, so other blocks are alive at it."
+        ));
+    }
+    for (side, word) in [(old, "old"), (new, "new")] {
+        if side.ran_out {
+            notes.push(format!(
+                "The {word} run ran out of memory, so its peak is only how far it got."
+            ));
+        }
+        if side.figures.peak_used.is_none() {
+            notes.push(format!(
+                "The {word} file has no history, so its one moment stands for its peak."
+            ));
+        }
+        if side.figures.tracks > 1 {
+            let tracks = side.figures.tracks;
+            notes.push(format!(
+                "The {word} run's figures are over {tracks} devices or processes, and its owners \
+                 are those of one."
+            ));
+        }
+    }
+    notes
+}
+
+/// With it comes a history of just the two tracks. There, the old one's stacks have the new one's
+/// files and lines.
+pub fn compare(mut old: Contender, mut new: Contender) -> Result<(Comparison, History), NoPeak> {
+    let old_study = Study::of(old.track()?);
+    let new_study = Study::of(new.track()?);
+    let sides = [old.side(&old_study)?, new.side(&new_study)?];
+    let mut both = History::default();
+    for (contender, word) in [(&mut old, "old"), (&mut new, "new")] {
+        let mut track = contender.history.tracks.swap_remove(contender.track);
+        track.info.label = format!("{word}: {}", contender.name);
+        both.tracks.push(track);
+    }
+    both.tracks[0].names = lines::renumbered(&both.tracks[0], &both.tracks[1]);
+
+    let studies = [&old_study, &new_study];
+    let offered = [0, 1].map(|it| Grouping::offered(&both.tracks[it], studies[it]));
+    let mut all = Vec::new();
+    for grouping in [Grouping::Role, Grouping::Module, Grouping::Site, Grouping::Name] {
+        if offered.iter().all(|offered| offered.contains(&grouping)) {
+            let at_peak =
+                |it: usize| owners(&both.tracks[it], studies[it], sides[it].position, grouping);
+            all.extend(changes(grouping, [0, 1].map(at_peak)));
+        }
+    }
+    all.sort_by_key(|change| Reverse(change.new.distance(change.old)));
+    let [old, new] = sides;
+    Ok((Comparison { notes: notes(&old, &new), old, new, changes: all, gate: None }, both))
+}
+
+/// A line of a table: its name, the old figure, the new one and the change.
+pub type TableLine = [String; 4];
+
+fn line(name: &str, old: Option<Bytes>, new: Option<Bytes>) -> TableLine {
+    let change = old.zip(new).filter(|(old, new)| old != new).map(|(old, new)| new.since(old));
+    [name.into(), Bytes::or_unknown(old), Bytes::or_unknown(new), change.unwrap_or_default()]
+}
+
+impl Comparison {
+    pub fn headline(&self) -> String {
+        let old = self.old.peak;
+        let new = self.new.peak;
+        if old == new {
+            return format!("The peak of used memory is unchanged, at {new}.");
+        }
+        let (before, after) = old.apart(new);
+        let change = new.distance(old);
+        let percent = change.share_of(old) * 100.0;
+        let way = if new > old { "rose" } else { "fell" };
+        format!(
+            "The peak of used memory {way} by {change} ({percent:.1}%), from {before} to {after}."
+        )
+    }
+
+    /// The figures, and then the `most` largest changes under each grouping. Each has a title.
+    pub fn tables(&self, most: usize) -> Vec<(String, Vec<TableLine>)> {
+        let figure = |name, of: fn(&Figures) -> Option<Bytes>| {
+            line(name, of(&self.old.figures), of(&self.new.figures))
+        };
+        let peaks = vec![
+            figure("used", |it| it.peak_used),
+            figure("requested", |it| it.peak_requested),
+            figure("committed", |it| it.peak_committed),
+        ];
+        let mut tables = vec![("Peaks".to_owned(), peaks)];
+        for by in [Grouping::Role, Grouping::Module, Grouping::Site, Grouping::Name] {
+            let all = self.changes.iter().filter(|change| change.by == by).collect_vec();
+            let (shown, rest) = all.split_at(most.min(all.len()));
+            let mut lines =
+                shown.iter().map(|it| line(&it.owner, Some(it.old), Some(it.new))).collect_vec();
+            if !rest.is_empty() {
+                let sum = |of: fn(&Change) -> Bytes| Some(rest.iter().map(|it| of(it)).sum());
+                lines.push(line(
+                    &format!("{} more", rest.len()),
+                    sum(|it| it.old),
+                    sum(|it| it.new),
+                ));
+            }
+            if !lines.is_empty() {
+                tables.push((format!("Requested at the peak, by {by}"), lines));
+            }
+        }
+        tables
+    }
+}
+
+#[cfg(test)]
+mod tests;
