@@ -5,6 +5,9 @@ use strum::EnumCount;
 
 use super::{Bytes, Provenance, Role, text};
 
+/// With a safe size below this share of the largest, the largest is no more than a guess.
+const FIRM: f64 = 0.8;
+
 /// One size, replayed.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Prediction {
@@ -95,6 +98,42 @@ pub struct Fit {
 }
 
 impl Fit {
+    /// Real runs outweigh the prediction. The first of them is at its largest size.
+    pub fn held_against(mut self, verified: Vec<Verification>) -> Self {
+        let fitting = verified.iter().filter(|run| run.fits).map(|run| run.size).max();
+        if verified.first().is_some_and(|run| !run.fits) && self.largest > Some(0) {
+            self.largest = fitting;
+            self.safe = fitting;
+            self.margin = None;
+            self.expandable = None;
+        } else {
+            self.largest = self.largest.max(fitting);
+        }
+        Self { verified, ..self }
+    }
+
+    /// What the real runs say where they contradict the prediction.
+    fn contradiction(&self) -> Option<String> {
+        let first = self.verified.first()?;
+        let last = self.verified.last()?;
+        match (first.fits, last.fits) {
+            (true, true) => Some(format!(
+                "Size {} fits, which is more than was predicted. Larger ones may too.",
+                last.size
+            )),
+            (false, true) => Some(format!(
+                "The prediction of {} was too high. Size {} fits.",
+                first.size, last.size
+            )),
+            (false, false) if self.largest.is_none() => Some(format!(
+                "The prediction of {} was too high, and no size was found that fits. Give --try \
+                 larger sizes that do.",
+                first.size
+            )),
+            _ => None,
+        }
+    }
+
     /// "predicted from sizes 4 and 8".
     pub fn basis(&self) -> String {
         match &self.recorded[..] {
@@ -109,6 +148,9 @@ impl Fit {
 
     /// The answer in a sentence or two.
     pub fn headline(&self) -> String {
+        if let Some(contradiction) = self.contradiction() {
+            return contradiction;
+        }
         let (Some(limit), Some(largest), Some(safe)) = (self.limit, self.largest, self.safe) else {
             return "The files do not say how much memory there is, so the largest size is \
                     unknown. Pass --limit SIZE or --sim PROFILE."
@@ -127,6 +169,10 @@ impl Fit {
             ),
             None if largest == 0 => format!("Not even size 1 fits {room}."),
             None if safe == 0 => format!("Size {largest} only just fits {room}. No size is safe."),
+            None if (safe as f64) < largest as f64 * FIRM => format!(
+                "The largest size that fits {room}, is uncertain: {safe} to {largest}. To be safe, \
+                 use {safe}."
+            ),
             None if safe == largest => format!("Size {largest} is the largest that fits {room}."),
             None => {
                 format!("Size {largest} is the largest that fits {room}. To be safe, use {safe}.")
@@ -137,14 +183,11 @@ impl Fit {
     /// Why the safe size is what it is.
     pub fn about_margin(&self) -> Option<String> {
         let safe = self.safe.filter(|&safe| safe > 0 && self.estimate.is_none())?;
-        Some(match self.margin.filter(|margin| !margin.is_zero()) {
-            Some(margin) => format!(
-                "Size {safe} is safe: it lasts a longer run, and leaves {margin} for what could not be predicted."
-            ),
-            None => format!(
-                "Size {safe} is safe: it lasts a longer run, and every allocation could be predicted."
-            ),
-        })
+        let margin = match Some(self.margin?).filter(|margin| !margin.is_zero()) {
+            Some(margin) => format!("{margin} is kept free for what could not be predicted"),
+            None => "every block could be predicted".into(),
+        };
+        Some(format!("Size {safe} is safe: its replay lasts a longer run, and {margin}."))
     }
 
     pub fn about_alternative(&self) -> Option<String> {
@@ -161,12 +204,6 @@ impl Fit {
             (false, _) => format!("size {} ran out of memory", run.size),
         };
         let outcomes: Vec<_> = self.verified.iter().map(outcome).collect();
-        let judgement = match self.verified[..] {
-            [] => return None,
-            [Verification { fits: false, .. }, ..] => "The first prediction was too high",
-            [.., Verification { fits: true, .. }] => "Verified, and more fits than was predicted",
-            _ => "Verified",
-        };
-        Some(format!("{judgement}: {}.", outcomes.join("; ")))
+        (!outcomes.is_empty()).then(|| format!("Measured: {}.", outcomes.join("; ")))
     }
 }

@@ -106,6 +106,11 @@ impl TrackInfo {
         }
     }
 
+    /// A replay knows what a snapshot does: one allocator's blocks and segments, with their stacks.
+    pub fn of_prediction() -> Self {
+        Self { provenance: Provenance::Simulated, ..Self::new(Source::Snapshot) }
+    }
+
     pub fn new(source: Source) -> Self {
         Self {
             label: String::new(),

@@ -80,7 +80,14 @@ fn timeline(canvas: &mut Canvas, area: Rect, run: Run, reach: Bytes) {
     let mut marks = Ribbon::blank(GUTTER + width);
     let is_marked = run.number != canvas.app.cursor.run();
     marks.overwrite(GUTTER + column, Ink::Strong, if is_marked { "◆" } else { "▼" });
-    let used = format!("{} used", run.track.totals_at(run.position).used);
+    // At its peak it has the headline's figure, which leaves out what libraries hold for themselves.
+    let side =
+        canvas.app.comparison.as_ref().map(|it| if run.number == 0 { &it.old } else { &it.new });
+    let peak = side.filter(|side| side.position == run.position && side.figures.tracks == 1);
+    let used = match peak {
+        Some(side) => format!("peak: {}", side.peak),
+        None => format!("{} used", run.track.totals_at(run.position).used),
+    };
     let with_stage = remark([used.clone(), stage.map(|it| it.to_string()).unwrap_or_default()]);
     if !marks.annotate(GUTTER + column, Ink::Strong, &with_stage) {
         marks.annotate(GUTTER + column, Ink::Strong, &used);

@@ -67,6 +67,17 @@ def train():
     say_figures()
 
 
+def train_for_ever():
+    """For `fit`, which gives the batch and has to end it."""
+    net = Net()
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.1, momentum=0.9, foreach=False)
+    while True:
+        net(batch(int(sys.argv[2]))).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        time.sleep(0.05)
+
+
 def churn():
     def work(seed):
         kept = []

@@ -158,6 +158,24 @@ class Tracing(unittest.TestCase):
         self.assertEqual(report["figures"]["allocations"], own["allocations"])
         self.assertNotIn("not traced", str(report["notes"]).lower())
 
+    def fitted(self, *options):
+        program = [sys.executable, CASES, "train_for_ever", "{}"]
+        done = self.run_command(PROGRAM, "fit", "--json", "--verify", *options, "--", *program)
+        answer = json.loads(done.stdout)
+        outcomes = [(run["size"], run["fits"]) for run in answer["verified"]]
+        self.assertEqual(outcomes, [(answer["largest"], True), (answer["largest"] + 1, False)])
+        return answer
+
+    @unittest.skipUnless(HAS_TRACKER, "the history is read only at the end")
+    def test_fit_finds_the_largest_batch_under_a_limit(self):
+        answer = self.fitted("--limit", "2GiB")
+        self.assertEqual((answer["recorded"], answer["limit"]), ([4, 8], 2048 * MIB))
+
+    @unittest.skipUnless(HAS_TRACKER, "the history is read only at the end")
+    def test_fit_goes_lower_on_a_card_that_the_usual_sizes_overfill(self):
+        self.environment["STANDIN_MIB"] = "720"
+        self.assertEqual(self.fitted()["recorded"], [2, 4])
+
 
 if __name__ == "__main__":
     unittest.main()

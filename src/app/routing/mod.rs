@@ -177,6 +177,8 @@ impl App {
         self.cursor.toggle_mark(&self.history);
         self.go_to(1, Some(comparison.new.position));
         self.comparison = Some(comparison);
+        // Callee first, a site that is only reached by another way cancels out.
+        self.tree.turn_over();
         self.view = View::Sites;
     }
 

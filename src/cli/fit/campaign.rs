@@ -11,7 +11,8 @@ use crate::store::History;
 
 /// Small enough for nearly any card. At 1 and 2, libraries take ways that they take at no other size.
 const USUAL_SIZES: [u64; 2] = [4, 8];
-const MOST_RUNS: usize = 4;
+/// A JAX program may need them all, since its temporaries grow steadily only at larger sizes.
+const MOST_RUNS: usize = 6;
 /// After so many failures, the prediction is of no use.
 const MOST_CHECKS: usize = 3;
 /// Once the safe size has failed too, each further check is lower by one part in this many.
@@ -78,11 +79,9 @@ pub fn survey(runner: &mut impl Runner, asked: &[u64], question: &Question) -> R
         );
     }
     let mut forecast = runs.forecast(question)?;
-    while asked.is_empty()
-        && runs.failed.is_none()
-        && runs.fitting.len() < MOST_RUNS
-        && let Some(size) = forecast.size_that_would_settle_doubt()
-    {
+    for _ in USUAL_SIZES.len()..if asked.is_empty() { MOST_RUNS } else { 0 } {
+        let may_fit = |&size: &u64| runs.failed.as_ref().is_none_or(|(failed, _)| size < *failed);
+        let Some(size) = forecast.size_that_would_settle_doubt().filter(may_fit) else { break };
         runs.add(runner, size)?;
         forecast = runs.forecast(question)?;
     }
@@ -96,7 +95,7 @@ fn peak(history: &History) -> Option<Bytes> {
 /// Runs the largest size. If it fits, the next is run too; if not, smaller ones until one does.
 pub fn verify(
     runner: &mut impl Runner,
-    forecast: &mut Forecast,
+    forecast: &Forecast,
     question: &Question,
 ) -> Result<Vec<Verification>> {
     let settings = forecast.settings_for(question);
@@ -114,7 +113,6 @@ pub fn verify(
         verified.push(check(verified[0].size + 1)?);
     }
     while let Some(&Verification { size, fits: false, .. }) = verified.last() {
-        forecast.note_failure_at(size);
         let lower = if safe < size { safe } else { size - size.div_ceil(STEP_DOWN) };
         if verified[0].fits || verified.len() == MOST_CHECKS || lower == 0 {
             break;

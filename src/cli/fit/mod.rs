@@ -55,9 +55,9 @@ fn from_files(arguments: &FitArgs, question: &Question, options: &Options) -> Re
 #[cfg(target_os = "linux")]
 fn from_program(arguments: &FitArgs, question: &Question, options: &Options) -> Result<Outcome> {
     let mut trials = trials::Trials::new(arguments, options)?;
-    let mut forecast = campaign::survey(&mut trials, &arguments.tries, question)?;
+    let forecast = campaign::survey(&mut trials, &arguments.tries, question)?;
     let verified = match arguments.verify {
-        true => campaign::verify(&mut trials, &mut forecast, question)?,
+        true => campaign::verify(&mut trials, &forecast, question)?,
         false => Vec::new(),
     };
     Ok(Outcome { forecast, verified })
@@ -88,7 +88,7 @@ pub fn run(arguments: &FitArgs, options: &Options, output: &mut Output) -> Resul
         true => from_files(arguments, &question, options)?,
         false => from_program(arguments, &question, options)?,
     };
-    let mut fit = Fit { verified, ..forecast.answer(&arguments.at) };
+    let mut fit = forecast.answer(&arguments.at).held_against(verified);
     if options.json {
         output.json(&fit)?;
     } else {

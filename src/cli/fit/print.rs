@@ -9,6 +9,8 @@ use crate::model::{Bytes, Fit, Grower, Prediction};
 use crate::ui;
 
 const CHART_ROWS: u16 = 15;
+/// A role with less of the peak than this is lost in the rounding of the others.
+const LEAST_LISTED: f64 = 0.0005;
 
 fn cell(size: Bytes, sign: &str) -> String {
     if size.is_zero() { "-".into() } else { format!("{sign}{size}") }
@@ -84,7 +86,8 @@ pub fn answer(
         &terminal::theme(options),
         (output.width as u16, CHART_ROWS),
     ))?;
-    let roles = fit.roles.iter().flatten().chain([&fit.total]);
+    let is_notable = |role: &&Grower| role.bytes.share_of(fit.total.bytes) >= LEAST_LISTED;
+    let roles = fit.roles.iter().flatten().filter(is_notable).chain([&fit.total]);
     let title = if fit.roles.is_some() { "by role (inferred), at the peak" } else { "at the peak" };
     growers(title, roles, fit.detailed, output)?;
     growers("the sites that grow fastest", &fit.sites, fit.detailed, output)?;

@@ -18,6 +18,8 @@ const LONG_RUN: usize = 10;
 /// Any block of another size than predicted changes the layout after it. That has cost real
 /// networks up to half this share of their room.
 const LAYOUT_SHARE: f64 = 0.025;
+/// At so many times the recorded size, most networks use some workspace that no small run had.
+const FAR: u64 = 8;
 /// A block that follows no rule may be larger than predicted by this share. XLA's was by a third.
 const ERROR_SHARE: f64 = 1.0 / 3.0;
 /// Kernels are written for multiples of this, so programs are run at one.
@@ -66,7 +68,10 @@ impl Forecast {
             extended(&|_| true)
         };
         let needed = extended(&|it| !self.plan.is_optional(it));
-        disturbing.min(for_layout).max(needed.scaled(ERROR_SHARE))
+        let error = self.spread.map_or(ERROR_SHARE, |spread| spread.min(ERROR_SHARE));
+        let is_far = size >= self.run().size * FAR && !self.run().is_xla();
+        let for_unseen = if is_far { for_layout / 2 } else { Bytes::ZERO };
+        disturbing.min(for_layout).max(for_unseen).max(needed.scaled(error))
     }
 
     fn safe(&self, room: &Room, largest: u64) -> u64 {
@@ -76,6 +81,13 @@ impl Forecast {
             self.fits(&self.plan, &tight, size, Outlook::Most)
                 && long.as_ref().is_none_or(|long| self.fits(long, room, size, Outlook::Likely))
         })
+    }
+
+    /// The upper end of an estimate: with the least growth, and a lucky layout.
+    fn highest(&self, largest: u64) -> u64 {
+        let lucky = self.boundary(&self.room, Outlook::Least) as f64 * (1.0 + LAYOUT_SHARE);
+        let below_failure = self.room.fails_from.map_or(MOST_SIZE, |failed| failed - 1);
+        (lucky as u64).min(below_failure).max(largest)
     }
 
     /// Expandable segments waste next to nothing, so their failures have no holes to look for.
@@ -114,10 +126,9 @@ impl Forecast {
             (limit.map(|_| own()), other.join().ok().flatten())
         });
         let (largest, safe) = own.unzip();
-        let estimate = own.filter(|_| is_estimate).map(|(largest, low)| Estimate {
-            low,
-            high: self.boundary(&self.room, Outlook::Least).max(largest),
-        });
+        let estimate = own
+            .filter(|_| is_estimate)
+            .map(|(largest, low)| Estimate { low, high: self.highest(largest) });
         let recorded: Vec<_> = self.runs.iter().map(|run| run.size).collect();
         let notable = [safe, largest, largest.map(|largest| largest + 1)].into_iter().flatten();
         let mut sizes: Vec<_> = notable.chain(recorded.iter().chain(at).copied()).collect();
@@ -130,7 +141,7 @@ impl Forecast {
             limit_from: limit.map(|_| self.room.origin.into()),
             largest,
             safe,
-            margin: largest.map(|largest| self.margin(largest)),
+            margin: largest.map(|largest| self.margin(largest) + self.room.doubt),
             estimate,
             expandable: expandable.filter(|it| Some(it.largest) > largest),
             predictions: sizes.into_iter().map(|size| self.prediction(size)).collect(),
@@ -153,9 +164,15 @@ impl Forecast {
         let largest = self.boundary(&self.room, Outlook::Likely);
         let is_unproven = self.bends && self.runs.len() == 2;
         let is_in_doubt = is_unproven || self.doubtful_share(largest) >= NOTABLE_DOUBT;
+        // Where the answer may be far lower, half way there, in powers, is a better guess.
+        let middle = (largest as f64 * self.boundary(&self.room, Outlook::Most) as f64).sqrt();
+        let sizes = [(largest / 4).min(middle as u64), (largest / 2).min(middle as u64)];
         let recorded = self.runs.last()?.size;
-        let sizes = [largest / 4, largest / 2].map(|size| size - size % ROUND_SIZE);
-        sizes.into_iter().find(|&size| is_in_doubt && size > recorded + recorded / 4)
+        let mut sizes = sizes.into_iter().map(|size| size - size % ROUND_SIZE);
+        // More runs would only happen on other shapes again.
+        sizes
+            .find(|&size| size > recorded + recorded / 4)
+            .filter(|_| is_in_doubt && self.spread.is_none())
     }
 
     pub fn point(&self, size: u64) -> Point {

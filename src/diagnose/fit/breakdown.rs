@@ -75,11 +75,13 @@ impl Forecast {
         roles
     }
 
-    /// The part of the peak whose growth is in doubt, but for kernels' workspaces.
+    /// The most of the peak whose growth may be in doubt, but for kernels' workspaces.
     pub(super) fn doubtful_share(&self, size: u64) -> f64 {
+        let peak = self.plan.peak_at(size, Outlook::Most);
         let is_workspace = |it: &Planned| it.block.is_scratch && !self.run().is_xla();
-        let doubtful = self.at_peak(size).filter(|it| it.growth.is_doubtful && !is_workspace(it));
-        let doubtful: Bytes = doubtful.map(|it| it.growth.at(size, Outlook::Likely)).sum();
-        doubtful.share_of(self.plan.peak_at(size, Outlook::Likely).bytes)
+        let counts =
+            |it: &&Planned| peak.has(&it.block) && it.growth.is_doubtful && !is_workspace(it);
+        let doubtful = self.plan.blocks.iter().filter(counts);
+        doubtful.map(|it| it.growth.at(size, Outlook::Most)).sum::<Bytes>().share_of(peak.bytes)
     }
 }

@@ -5,13 +5,12 @@ use super::growth::{Curve, Growth, Sighting};
 use super::pairing::partners;
 use super::reduction::{self, Reduction};
 use super::run::{Block, Run};
+use super::temporaries;
 use super::weights::Weights;
 use crate::model::{Bytes, Phase, Role};
 
 /// Iterations whose bytes differ by more than this share had inputs of different shapes.
 const NOTABLE_SPREAD: f64 = 0.02;
-/// Runs that lie within this factor of each other were made to show a curve.
-const CLOSE_SIZES: f64 = 4.0;
 
 pub struct Extension {
     /// For each block of the main run.
@@ -43,8 +42,7 @@ struct Setting<'a> {
     /// That of the latest tensor that grew. A workspace follows the tensors that it is for.
     power: i32,
     bends: bool,
-    /// XLA packs all temporaries of a function into one block, which has terms of every power.
-    packs: bool,
+    convolves: bool,
     shapes_vary: bool,
 }
 
@@ -57,7 +55,7 @@ fn irregular(seen: &[Sighting], setting: Setting) -> Option<Growth> {
         // The runs happened on different shapes, and the largest is the one that has to fit.
         let per_size = |it: &Sighting| it.bytes / it.size.powi(setting.power);
         let fullest = seen.iter().copied().max_by(|a, b| per_size(a).total_cmp(&per_size(b)))?;
-        return Some(Growth::certain(Curve::in_proportion(fullest, setting.power)));
+        return Some(Growth::doubtful(Curve::in_proportion(fullest, setting.power)));
     }
     let with_fixed_part = Curve::through(smaller, larger, setting.power);
     if let [.., first, _, _] = *seen {
@@ -65,9 +63,8 @@ fn irregular(seen: &[Sighting], setting: Setting) -> Option<Growth> {
         if let Some(curve) = [line, with_fixed_part].into_iter().find(is_confirmed) {
             return Some(Growth::certain(curve));
         }
-        let is_meant = setting.packs && larger.size <= first.size * CLOSE_SIZES;
         let parabola = Curve::parabola([first, smaller, larger]);
-        if let Some(parabola) = parabola.filter(|_| setting.bends || is_meant) {
+        if let Some(parabola) = parabola.filter(|_| setting.bends) {
             return Some(Growth::doubtful(parabola));
         }
     }
@@ -100,23 +97,27 @@ fn growth(block: &Block, columns: Option<u64>, seen: &[Sighting], setting: Setti
     }
     // A workspace may quadruple by chance, so a square needs tensors that have one too.
     let is_credible = |it: &Curve| it.power() == 1 || setting.bends;
-    // At small sizes XLA's block is mostly gradients, so only its largest sightings must agree.
-    let telling = if setting.packs { &seen[seen.len().saturating_sub(2)..] } else { seen };
-    if let Some(curve) = Curve::of_tensor(telling).filter(is_credible) {
-        let is_workspace = block.is_scratch && curve.has_fixed_part() && !setting.packs;
+    if let Some(curve) = Curve::of_tensor(seen).filter(is_credible) {
+        // cuDNN chooses its algorithm anew for each size.
+        let is_workspace = setting.convolves && block.is_scratch && curve.has_fixed_part();
         return if is_workspace { Growth::doubtful(curve) } else { Growth::certain(curve) };
     }
     irregular(seen, setting).unwrap_or(Growth::doubtful(flat))
 }
 
-/// Whether some tensors grow with a higher power. Three runs prove it. In two, a block may just have
-/// been given another use, so there must be some that a forward pass made, where passes are known.
+/// Whether some tensors grow with a higher power. Three runs prove it. In two, a block may have been
+/// given another use, so there must be several in each forward pass.
 fn bends(main: &Run, seen: &[Vec<Sighting>]) -> bool {
-    main.blocks.iter().zip(seen).any(|(block, seen)| {
-        let is_tensor = !block.is_scratch && block.phase != Some(Phase::Backward);
-        let power = Curve::of_tensor(seen).map(|curve| curve.power());
-        power > Some(1) && (is_tensor || seen.len() > 2)
-    })
+    let mut unproven = 0;
+    for (block, seen) in main.blocks.iter().zip(seen) {
+        if Curve::of_tensor(seen).is_some_and(|curve| curve.power() > 1) {
+            if seen.len() > 2 {
+                return true;
+            }
+            unproven += usize::from(!block.is_scratch && block.phase != Some(Phase::Backward));
+        }
+    }
+    unproven > main.whole_iterations().count()
 }
 
 /// Refuses two runs between which nothing grew.
@@ -164,11 +165,19 @@ pub fn extend(main: &Run, runs: &[Run]) -> Result<Extension, FitError> {
     let spread = runs.iter().filter_map(spread).reduce(f64::max);
     let bends = spread.is_none() && bends(main, &seen);
     let weights = &Weights::of(main);
-    let mut setting =
-        Setting { weights, power: 1, bends, packs: main.is_xla(), shapes_vary: spread.is_some() };
+    let mut setting = Setting {
+        weights,
+        power: 1,
+        bends,
+        convolves: main.convolves(),
+        shapes_vary: spread.is_some(),
+    };
     let mut growths = Vec::new();
-    for ((block, seen), columns) in main.blocks.iter().zip(&seen).zip(columns) {
-        let growth = growth(block, columns, seen, setting);
+    for (number, (seen, columns)) in seen.iter().zip(columns).enumerate() {
+        let growth = match temporaries::are_in(main, number) {
+            true => temporaries::growth(seen),
+            false => growth(&main.blocks[number], columns, seen, setting),
+        };
         if !growth.is_doubtful && growth.power() > 0 {
             setting.power = growth.power();
         }

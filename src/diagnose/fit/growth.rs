@@ -122,7 +122,7 @@ impl Law {
     }
 }
 
-/// Which reading of a lone run a replay takes.
+/// Which of its possible growths each block gets in a replay.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outlook {
     Likely,
@@ -135,7 +135,7 @@ pub struct Growth {
     likely: Law,
     /// It could not be paired, or its partners follow no rule.
     pub is_doubtful: bool,
-    /// For a block of a lone run, the extremes that it could follow instead.
+    /// The extremes that it could follow instead, where the runs leave that open.
     rivals: Option<[Curve; 2]>,
 }
 

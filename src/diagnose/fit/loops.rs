@@ -1,5 +1,7 @@
 //! Whether a program has been round its loop, and whether a running one has shown enough of it.
 
+use std::cmp::Reverse;
+use std::ops::Range;
 use std::time::Duration;
 
 use crate::model::{Kind, OriginId, Phase};
@@ -17,6 +19,8 @@ const PATIENCE: usize = 5;
 const STEADY_FOR: Duration = Duration::from_secs(2);
 /// A loop that keeps taking memory is a leak after this long, and no longer a model being built.
 const GROWING_FOR: Duration = Duration::from_secs(60);
+/// Frees that come late move a steady loop's peak by this share.
+const JITTER: f64 = 0.01;
 /// For an optimizer that has not been seen to step: few programs accumulate more gradients.
 const MOST_BACKWARD_PASSES: usize = 256;
 
@@ -31,14 +35,27 @@ fn repetitions(stacks: &[OriginId]) -> impl Iterator<Item = (usize, usize)> {
     })
 }
 
-/// Whether these requests end in a loop of three rounds, or nearly so. The last tenth may be
-/// clearing up.
-pub fn has_looped(stacks: impl ExactSizeIterator<Item = OriginId>) -> bool {
+/// A program's main loop, in requests.
+pub struct Loop {
+    pub start: usize,
+    pub period: usize,
+}
+
+/// The loop that these requests end in, if it has had two rounds. The last tenth may be clearing up.
+pub fn main_loop(stacks: impl ExactSizeIterator<Item = OriginId>) -> Option<Loop> {
     let before_clearing_up = stacks.len() * 9 / 10;
     let stacks: Vec<_> = stacks.take(before_clearing_up.min(LONGEST_LOOK)).collect();
     // A line that makes many blocks in a row repeats too, but then little else does.
-    let is_main_loop = |(period, length)| length >= 2 * period && 4 * length >= stacks.len();
-    repetitions(&stacks).any(is_main_loop)
+    let is_main = |&(period, length): &_| length >= 2 * period && 4 * length >= stacks.len();
+    let loops = repetitions(&stacks).filter(is_main);
+    let (period, length) = loops.min_by_key(|&(period, length)| (Reverse(length), period))?;
+    Some(Loop { start: stacks.len() - length, period })
+}
+
+/// Whether the later of two stretches of events asks for no more, give or take a little.
+pub fn is_steady(track: &Track, earlier: Range<usize>, later: Range<usize>) -> bool {
+    let peak = |events| track.span(events).unwrap_or_default().high.requested;
+    peak(later) <= peak(earlier).scaled(1.0 + JITTER)
 }
 
 /// How far a running program has got.
@@ -50,7 +67,7 @@ pub struct Headway {
 }
 
 /// The events of the stretch that a loop has filled up to now, if it has had so many rounds.
-fn running_loop(track: &Track, rounds: usize) -> Option<std::ops::Range<usize>> {
+fn running_loop(track: &Track, rounds: usize) -> Option<Range<usize>> {
     let request = |index| match track.versions(index) {
         (None, Some(new)) if new.kind == Kind::Block => Some((index, new.origin)),
         _ => None,
@@ -79,8 +96,7 @@ pub fn headway(track: &Track, wanted: usize) -> Headway {
     let has_looped_enough = || {
         running_loop(track, wanted * PATIENCE / 2).is_some_and(|events| {
             let middle = events.start.midpoint(events.end);
-            let peak = |events| track.span(events).unwrap_or_default().high.requested;
-            let is_steady = peak(middle..events.end) <= peak(events.start..middle).scaled(1.01);
+            let is_steady = is_steady(track, events.start..middle, middle..events.end);
             let lasted = track.time_at(events.end) - track.time_at(events.start + 1);
             // Where passes are counted, this is only for those that allocate nothing, as graphs.
             lasted >= if is_steady && forward_passes == 0 { STEADY_FOR } else { GROWING_FOR }

@@ -16,6 +16,7 @@ mod remarks;
 mod room;
 mod run;
 mod search;
+mod temporaries;
 mod tuning;
 mod weights;
 
@@ -126,11 +127,6 @@ impl Forecast {
     ) -> Result<(), FitError> {
         self.room = Room::of(&Run::of(size, history)?, question)?;
         Ok(())
-    }
-
-    /// A run of this size failed, in the very room that is asked about.
-    pub fn note_failure_at(&mut self, size: u64) {
-        self.room.fails_from = Some(size.min(self.room.fails_from.unwrap_or(size)));
     }
 
     /// The variable and its value that a real run needs, to be the one that is asked about.

@@ -87,9 +87,7 @@ impl Plan {
                 cache.first_segments.clear();
             }
         }
-        let mut files = run.track().names.symbols().iter();
-        let convolves = files.any(|file| file.replace('\\', "/").ends_with("nn/modules/conv.py"));
-        Self { blocks, workload, convolves }
+        Self { blocks, workload, convolves: run.convolves() }
     }
 
     /// With a typical iteration so many more times, in place of those after it.

@@ -10,8 +10,8 @@ use super::plan::Planned;
 use crate::diagnose::whatif::{LARGEST_REQUEST, Request, Served, Setup, Stage};
 use crate::model::{
     Address, AllocatorState, Annotation, Bytes, Change, Entry, Event, Extent, Framework, Kind,
-    Object, ObjectId, Pool, PoolKind, Provenance, Reading, Record, Refusal, Resource, Sample,
-    Source, Symbol, Time, TrackInfo,
+    Object, ObjectId, Pool, PoolKind, Reading, Record, Refusal, Resource, Sample, Symbol, Time,
+    TrackInfo,
 };
 use crate::store::History;
 
@@ -58,10 +58,9 @@ impl Writer<'_> {
         };
         self.enter(Entry::Info(Box::new(TrackInfo {
             label: format!("predicted, size {size}"),
-            provenance: Provenance::Simulated,
             framework: Some(framework),
             device_total: room.bounds.card.or(room.bounds.room),
-            ..TrackInfo::new(Source::Snapshot)
+            ..TrackInfo::of_prediction()
         })));
         let names = &mut self.history.tracks[0].names;
         names.clone_from(&recorded.names);

@@ -51,12 +51,12 @@ impl Forecast {
             ),
             _ if doubtful < NOTABLE_DOUBT => None,
             2 => Some(format!(
-                "Two runs cannot show whether growth is linear: {share} of the peak did not grow \
-                 in proportion to the size.{packing} Add a third run, nearer the answer."
+                "Two runs cannot show whether growth is linear: up to {share} of the peak did not \
+                 grow in proportion to the size.{packing} Add a third run, nearer the answer."
             )),
             _ => Some(format!(
-                "{share} of the peak follows no line or power through all the runs.{packing} The \
-                 nearer a run is to the answer, the better that is."
+                "Up to {share} of the peak follows no line or power through all the runs.{packing} \
+                 The nearer a run is to the answer, the better that is."
             )),
         }
     }
@@ -118,6 +118,11 @@ impl Forecast {
             run.workload.detail == Detail::PlainRequests,
             "No framework's allocator served these requests. Expandable segments stand in for the \
              driver.",
+        );
+        note(
+            run.is_xla(),
+            "Near its limit XLA recomputes values to save memory, so a larger size may still run, \
+             more slowly.",
         );
         note(run.has_tuned, "What the compiler allocates to tune its kernels is left out.");
         note(run.has_other_tracks(), "Of several devices or processes, this is the fullest.");

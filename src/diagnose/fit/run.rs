@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::error::FitError;
-use super::{loops, tuning};
+use super::loops::{self, Loop};
+use super::tuning;
 use crate::allocators::TieBreak;
 use crate::diagnose::subject;
 use crate::diagnose::survival::fatal_failure;
@@ -197,6 +198,11 @@ impl Run {
         matches!(self.workload.caches[0].setup, Setup::Xla { .. })
     }
 
+    pub fn convolves(&self) -> bool {
+        let mut files = self.track().names.symbols().iter();
+        files.any(|file| file.replace('\\', "/").ends_with("nn/modules/conv.py"))
+    }
+
     pub fn whole_iterations(&self) -> impl DoubleEndedIterator<Item = &Round> {
         self.rounds.iter().filter(|round| round.is_iteration && self.unfinished.is_none())
     }
@@ -247,10 +253,9 @@ impl Run {
         let iterations = self.rounds.iter().filter(|round| round.is_iteration).count();
         if iterations == 0 {
             let only_builds = self.study.infers_roles() && self.track().thinned == 0;
-            let has_looped = || loops::has_looped(self.blocks.iter().map(|it| it.origin));
             self.unfinished = match self.interruption() {
                 _ if only_builds => Some("the model is built, but never run"),
-                reason => reason.filter(|_| !has_looped()),
+                reason => reason.filter(|_| self.main_loop().is_none()),
             };
         } else if let Some(reason) = self.why_last_is_unfinished() {
             let has_trained = self.rounds.iter().rev().skip(1).any(|round| round.trains);
@@ -263,11 +268,25 @@ impl Run {
         }
     }
 
+    fn main_loop(&self) -> Option<Loop> {
+        loops::main_loop(self.blocks.iter().map(|block| block.origin))
+    }
+
+    /// For a program that was stopped in a steady loop, the number of blocks in its first few rounds.
+    fn first_steady_rounds(&self) -> Option<usize> {
+        let Loop { start, period } = self.interruption().and_then(|_| self.main_loop())?;
+        let count = start + (FEWEST_KEPT + 1) * period;
+        let cut = self.blocks.get(count)?.born;
+        let track = self.track();
+        loops::is_steady(track, self.blocks[start].born..cut, cut..track.len()).then_some(count)
+    }
+
     fn cut_for_length(&mut self) {
         let peak = self.track().peak_position();
         let through_peak = self.blocks.iter().take_while(|block| block.born < peak).count();
         if self.iterations == 0 {
-            return self.cut_to((through_peak + AMPLE_BLOCKS).min(MOST_BLOCKS));
+            let enough = self.first_steady_rounds().unwrap_or(through_peak + AMPLE_BLOCKS);
+            return self.cut_to(enough.min(MOST_BLOCKS));
         }
         let is_surplus = |&(number, round): &(usize, &Round)| {
             let start = round.blocks.start;

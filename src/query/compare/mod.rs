@@ -3,7 +3,7 @@
 mod gate;
 mod lines;
 
-use std::cmp::Reverse;
+use std::cmp::{Ordering, Reverse};
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
@@ -187,16 +187,15 @@ impl Comparison {
     pub fn headline(&self) -> String {
         let old = self.old.peak;
         let new = self.new.peak;
-        if old == new {
-            return format!("The peak of used memory is unchanged, at {new}.");
-        }
-        let (before, after) = old.apart(new);
+        let only_of = self.new.figures.only_of.map(|framework| format!(" in {framework}"));
+        let peak = format!("The peak of used memory{}", only_of.unwrap_or_default());
         let change = new.distance(old);
         let percent = change.share_of(old) * 100.0;
-        let way = if new > old { "rose" } else { "fell" };
-        format!(
-            "The peak of used memory {way} by {change} ({percent:.1}%), from {before} to {after}."
-        )
+        match new.cmp(&old) {
+            Ordering::Equal => format!("{peak} is unchanged, at {new}."),
+            Ordering::Greater => format!("{peak} rose by {change} ({percent:.1}%), to {new}."),
+            Ordering::Less => format!("{peak} fell by {change} ({percent:.1}%), to {new}."),
+        }
     }
 
     /// The figures, and then the `most` largest changes under each grouping. Each has a title.

@@ -22,7 +22,8 @@ const ROWS_BESIDE: usize = 2;
 /// A role with less of the peak than this cannot be seen in the chart.
 const LEAST_NAMED: f64 = 0.002;
 
-/// What a size holds at its peak, from the bottom up. One that fails has no figure for what is idle.
+/// What a size holds at its peak, from the bottom up. One that fails below the limit does so
+/// because what is left is in pieces.
 fn slices(fit: &Fit, point: &Point) -> Vec<Slice> {
     let peak = point.prediction.peak_requested;
     let of_role = |role: Role| Slice {
@@ -35,6 +36,9 @@ fn slices(fit: &Fit, point: &Point) -> Vec<Slice> {
     };
     if let Some(committed) = point.prediction.peak_committed.filter(|_| !fails(point)) {
         slices.push(plain_slice(Share::Idle, "idle", committed.beyond(peak)));
+    }
+    if let Some(limit) = fit.limit.filter(|_| fails(point)) {
+        slices.push(plain_slice(Share::Idle, "in pieces", limit.beyond(peak)));
     }
     slices
 }

@@ -1,0 +1,43 @@
+//! The one block into which XLA packs all temporaries of a compiled function.
+//!
+//! It is laid out anew for each size. While gradients fill it, activations find room between them,
+//! so at small sizes it may not grow at all, and later in full proportion.
+
+use super::growth::{Curve, Growth, Sighting};
+use super::run::{Block, Run};
+
+/// Runs that lie within this factor of each other were made to show a curve.
+const CLOSE_SIZES: f64 = 4.0;
+
+/// A call asks for its results and then for this block, which alone is gone by its next call.
+pub fn are_in(run: &Run, number: usize) -> bool {
+    let block = &run.blocks[number];
+    let mut later = run.blocks[number + 1..].iter();
+    let is_last_of_call = |next: &Block| next.origin != block.origin || block.is_scratch;
+    run.is_xla()
+        && number > 0
+        && run.blocks[number - 1].origin == block.origin
+        && later.next().is_none_or(is_last_of_call)
+        && block.freed.is_some_and(|freed| {
+            later.take_while(|next| next.made < freed).all(|next| next.origin != block.origin)
+        })
+}
+
+/// `seen` is in order of size. Only the largest runs show how it goes on.
+pub fn growth(seen: &[Sighting]) -> Growth {
+    let in_proportion = Curve::in_proportion(seen[seen.len() - 1], 1);
+    let [.., smaller, larger] = *seen else { return Growth::doubtful(in_proportion) };
+    if let Some(curve) = Curve::of_tensor(&[smaller, larger]).filter(|curve| curve.power() == 1) {
+        return Growth::certain(curve);
+    }
+    let parabola = match *seen {
+        [.., first, _, _] if larger.size <= first.size * CLOSE_SIZES => {
+            Curve::parabola([first, smaller, larger])
+        }
+        _ => None,
+    };
+    let line = Some(Curve::through(smaller, larger, 1)).filter(Curve::is_plausible);
+    let flat = (larger.bytes < smaller.bytes).then_some(Curve::flat(larger.bytes));
+    let likely = parabola.or(line).or(flat).unwrap_or(in_proportion);
+    Growth::doubtful(likely).or_between([likely, in_proportion])
+}
