@@ -1,5 +1,6 @@
 //! Helpers for the unit tests.
 
+mod made_up_training;
 mod torch_run;
 
 use crossterm::event::KeyCode;
@@ -7,6 +8,7 @@ use proptest::test_runner::{Config, RngSeed};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
+pub use self::made_up_training::{Layer, MadeUpTraining};
 pub use self::torch_run::TorchRun;
 use crate::app::{Action, App, Effect, Message, Mode, Rehearsal, View};
 use crate::driver::sim::Profile;

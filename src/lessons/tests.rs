@@ -52,6 +52,8 @@ fn a_lesson_on_a_recording_has_mistakes_of_its_own() {
         mistake("{activations.used}"),
         "5: `activations` is not a role; did you mean `activation`?"
     );
+    assert_eq!(mistake("show: fit"), "4: the panel `fit` needs `fit:` in the header");
+    assert!(mistake("{fit.largest}").starts_with("5: "));
     assert!(mistake("group: rol").ends_with("did you mean `role`?"));
 }
 

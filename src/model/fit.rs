@@ -68,9 +68,11 @@ pub struct Fit {
     pub limit: Option<Bytes>,
     /// Where that comes from, as a noun: "the recorded card".
     pub limit_from: Option<String>,
-    /// The last size before the first that fails: 0 if none fits, and unknown without a limit.
+    /// The last size before failure begins: 0 if none fits, and unknown without a limit.
     pub largest: Option<u64>,
     pub safe: Option<u64>,
+    /// Sizes well below the largest that were found to fail all the same.
+    pub unlucky: Vec<u64>,
     /// What is uncertain at the largest size, and so kept free at the safe one.
     pub margin: Option<Bytes>,
     /// Only where there was a single run.

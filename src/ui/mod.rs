@@ -103,6 +103,8 @@ fn keep_to_ascii_if_asked(buffer: &mut Buffer, theme: &Theme) {
 }
 
 #[cfg(test)]
+mod fit_tests;
+#[cfg(test)]
 mod lesson_tests;
 #[cfg(test)]
 mod monitor_tests;

@@ -10,7 +10,7 @@ const SESSION: &str = ":alloc weights 14GiB; restart; host staging 1GiB pinned; 
     alloc x 2GiB pool=t; free x; alloc y 300MiB pool=t; copy staging 重み; alloc big 70GiB\n";
 
 /// Without colour, since there the glyphs carry it all.
-fn snapshot(name: &str, app: &App) {
+pub(super) fn snapshot(name: &str, app: &App) {
     let plain = Theme { depth: Depth::None, ..TRUE_COLOUR };
     let screens = [(80, 24), (200, 60)]
         .map(|(width, height)| text_of(&drawn(app, &plain, width, height).0))

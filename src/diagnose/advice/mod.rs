@@ -91,6 +91,9 @@ fn for_the_device(verdict: &mut Verdict, case: &Case, scene: &Scene) -> Vec<Stri
     }
     advice.extend(settings.trailing);
     advice.truncate(MOST_PIECES);
+    if !knows_the_root && cause != Cause::OtherProcess {
+        advice.extend(roles::to_find_the_size(case, scene));
+    }
     advice
 }
 

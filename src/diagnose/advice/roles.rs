@@ -21,7 +21,18 @@ struct Training<'a> {
     request: Bytes,
 }
 
-impl Training<'_> {
+impl<'a> Training<'a> {
+    fn of(case: &'a Case<'a>, moment: Moment<'a>, scene: &'a Scene<'a>) -> Option<Self> {
+        Some(Self {
+            case,
+            moment,
+            scene,
+            phase: scene.study.stage_at(scene.index)?.phase,
+            habits: Habits::of(&moment.track.names),
+            request: case.requested.unwrap_or_default(),
+        })
+    }
+
     fn of_role(&self, role: Role) -> impl Iterator<Item = Alive<'_>> {
         let track = self.moment.track;
         blocks(self.moment).filter(move |&it| self.scene.study.role(track, it) == Some(role))
@@ -109,22 +120,22 @@ impl Training<'_> {
         shapes.max() == Some(1)
     }
 
-    /// All that grows with the input. It changes the training, so it ranks below what does not.
-    fn inputs(&self) -> Option<Lever> {
-        if !matches!(self.phase, Phase::Forward | Phase::Backward) {
-            return None;
-        }
+    /// All that grows with the input, the request included.
+    fn growing(&self) -> Option<Bytes> {
         let roles = [Role::Activation, Role::Temporary, Role::Input];
-        let all = roles.into_iter().map(|role| self.held_by(role)).sum::<Bytes>() + self.request;
+        let held = || roles.into_iter().map(|role| self.held_by(role)).sum::<Bytes>();
+        matches!(self.phase, Phase::Forward | Phase::Backward).then(|| held() + self.request)
+    }
+
+    /// It changes the training, so it ranks below what does not.
+    fn inputs(&self) -> Option<Lever> {
+        let all = self.growing()?;
         let how = if self.is_batch_of_one() {
             "The batch is 1 already, so shorten or shrink the input"
         } else {
             "Put less through at once, with fewer samples a step or shorter ones"
         };
-        let lever = self.lever(
-            all,
-            format!("{how}: {all} grows with it. `gpumem-tui fit` finds the size that fits."),
-        )?;
+        let lever = self.lever(all, format!("{how}: {all} grows with it."))?;
         Some(Lever { stake: all / 2, ..lever })
     }
 
@@ -156,16 +167,17 @@ impl Training<'_> {
     }
 }
 
+/// Where most of what is held grows with the input.
+pub fn to_find_the_size(case: &Case, scene: &Scene) -> Option<String> {
+    let training = Training::of(case, case.moment?, scene)?;
+    let advice = "To find the largest batch that fits: gpumem-tui fit -- python train.py --batch {}. \
+                  Given this run, as BATCH=FILE, it makes an estimate.";
+    let is_mostly_batch = training.share(training.growing()?) > 0.5 && !training.is_batch_of_one();
+    is_mostly_batch.then(|| advice.into())
+}
+
 pub fn levers(case: &Case, moment: Moment, scene: &Scene) -> Vec<Option<Lever>> {
-    let Some(stage) = scene.study.stage_at(scene.index) else { return Vec::new() };
-    let training = Training {
-        case,
-        moment,
-        scene,
-        habits: Habits::of(&moment.track.names),
-        phase: stage.phase,
-        request: case.requested.unwrap_or_default(),
-    };
+    let Some(training) = Training::of(case, moment, scene) else { return Vec::new() };
     let mut levers = training.activations();
     levers.extend([training.loss(), training.inputs()]);
     levers.extend([training.optimizer_state(), training.weights()]);

@@ -5,11 +5,13 @@ use super::growth::Outlook;
 use super::plan::{Plan, Planned};
 use super::remarks::NOTABLE_DOUBT;
 use super::room::Room;
-use super::search::{self, MOST_SIZE, Try};
+use super::search::{self, MOST_SIZE, Onset, Try};
 use crate::model::{Alternative, Bytes, Estimate, Fit, Point, Prediction, Provenance};
 
 /// The requests that may be replayed in looking below a boundary: a quarter of a second's worth.
 const SCAN_BUDGET: usize = 1_200_000;
+/// A size that commits less than this share of the room has no neighbour that fails.
+const EASY_SHARE: f64 = 0.85;
 /// However long a run is, so many sizes below the boundary are tried.
 const FEWEST_TRIES: usize = 4;
 /// Near the limit the cache is emptied again and again, and each time its layout is another. The
@@ -43,13 +45,14 @@ impl Forecast {
         search::boundary_below(full, |size| self.fits(&self.plan, room, size, outlook))
     }
 
-    fn largest(&self, room: &Room, most_tries: usize) -> u64 {
+    fn onset(&self, room: &Room, most_tries: usize) -> Onset {
+        let easy = room.ceiling(self.plan.most_outside()).unwrap_or_default().scaled(EASY_SHARE);
         let attempt = |size| match self.replay(&self.plan, room, size, Outlook::Likely) {
-            Some(outcome) if outcome.fits && outcome.retries == 0 => Try::FitsEasily,
+            Some(it) if it.fits && it.retries == 0 && it.peak_committed <= easy => Try::FitsEasily,
             Some(outcome) if outcome.fits => Try::Scrapes,
             _ => Try::Fails,
         };
-        search::before_first_failure(self.boundary(room, Outlook::Likely), most_tries, attempt)
+        search::onset(self.boundary(room, Outlook::Likely), most_tries, attempt)
     }
 
     /// What to keep free at this size for the blocks that could not be paired, or follow no rule.
@@ -93,7 +96,7 @@ impl Forecast {
     /// Expandable segments waste next to nothing, so their failures have no holes to look for.
     fn expandable(&self) -> Option<Alternative> {
         let (conf, room) = self.room.expandable()?;
-        let largest = self.largest(&room, FEWEST_TRIES);
+        let largest = self.onset(&room, FEWEST_TRIES).largest;
         Some(Alternative { conf, largest, safe: self.safe(&room, largest) })
     }
 
@@ -116,19 +119,20 @@ impl Forecast {
         let limit = self.limit();
         let is_estimate = self.runs.len() == 1;
         let own = || {
-            let largest =
-                self.largest(&self.room, (SCAN_BUDGET / self.plan.len()).max(FEWEST_TRIES));
-            (largest, self.safe(&self.room, largest))
+            let onset = self.onset(&self.room, (SCAN_BUDGET / self.plan.len()).max(FEWEST_TRIES));
+            (self.safe(&self.room, onset.largest), onset)
         };
+        let other = || limit.filter(|_| !is_estimate).and_then(|_| self.expandable());
         let (own, expandable) = std::thread::scope(|scope| {
-            let other =
-                scope.spawn(|| limit.filter(|_| !is_estimate).and_then(|_| self.expandable()));
+            let other = scope.spawn(other);
             (limit.map(|_| own()), other.join().ok().flatten())
         });
-        let (largest, safe) = own.unzip();
-        let estimate = own
-            .filter(|_| is_estimate)
-            .map(|(largest, low)| Estimate { low, high: self.highest(largest) });
+        let (safe, onset) = own.unzip();
+        let largest = onset.as_ref().map(|onset| onset.largest);
+        // From one run, the layout is not known well enough to name single sizes.
+        let unlucky = onset.filter(|_| !is_estimate).map(|it| it.unlucky).unwrap_or_default();
+        let estimate = safe.zip(largest).filter(|_| is_estimate);
+        let estimate = estimate.map(|(low, largest)| Estimate { low, high: self.highest(largest) });
         let recorded: Vec<_> = self.runs.iter().map(|run| run.size).collect();
         let notable = [safe, largest, largest.map(|largest| largest + 1)].into_iter().flatten();
         let mut sizes: Vec<_> = notable.chain(recorded.iter().chain(at).copied()).collect();
@@ -152,7 +156,8 @@ impl Forecast {
             sites: self.fastest_sites(detailed),
             total: self.in_all(detailed),
             verified: Vec::new(),
-            warnings: self.warnings(detailed),
+            warnings: self.warnings(detailed, &unlucky),
+            unlucky,
             notes: self.notes(),
             curve: Vec::new(),
         }

@@ -11,6 +11,8 @@ use crate::model::{Bytes, Phase, Role};
 
 /// Iterations whose bytes differ by more than this share had inputs of different shapes.
 const NOTABLE_SPREAD: f64 = 0.02;
+/// Workspaces that shrink are under a hundredth of a real network's blocks.
+const MOST_SHRUNK: f64 = 0.05;
 
 pub struct Extension {
     /// For each block of the main run.
@@ -120,23 +122,29 @@ fn bends(main: &Run, seen: &[Vec<Sighting>]) -> bool {
     unproven > main.whole_iterations().count()
 }
 
-/// Refuses two runs between which nothing grew.
+/// Refuses two runs between which the blocks did not grow.
 fn check_growth(main: &Run, other: &Run, partners: &[Option<usize>]) -> Result<(), FitError> {
     let mut gained = Bytes::ZERO;
     let mut lost = Bytes::ZERO;
+    let mut shrunk = 0;
     for (ours, partner) in main.blocks.iter().zip(partners) {
         let Some(theirs) = partner.map(|number| &other.blocks[number]) else { continue };
         let (smaller, larger) =
             if main.size > other.size { (theirs, ours) } else { (ours, theirs) };
         gained += larger.size.beyond(smaller.size);
         lost += smaller.size.beyond(larger.size);
+        shrunk += usize::from(larger.size < smaller.size);
     }
     let smaller = main.size.min(other.size);
     let larger = main.size.max(other.size);
+    let shapes_vary = spread(main).or(spread(other)).is_some();
     if lost > gained * 2 {
         Err(FitError::Shrank(smaller, larger))
     } else if gained <= lost * 2 {
         Err(FitError::NothingGrew(smaller, larger))
+    } else if shrunk as f64 > partners.len() as f64 * MOST_SHRUNK && !shapes_vary {
+        let reason = format!("{shrunk} allocations are smaller in the larger run");
+        Err(FitError::OtherProgram { sizes: (smaller, larger), reason })
     } else {
         Ok(())
     }

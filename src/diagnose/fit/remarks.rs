@@ -7,6 +7,7 @@ use crate::model::{Phase, Role, text};
 
 /// With more of the peak in doubt, the answer may be off by as much.
 pub const NOTABLE_DOUBT: f64 = 0.05;
+const MOST_NAMED: usize = 6;
 
 fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
@@ -61,7 +62,7 @@ impl Forecast {
         }
     }
 
-    pub(super) fn warnings(&self, size: u64) -> Vec<String> {
+    pub(super) fn warnings(&self, size: u64, unlucky: &[u64]) -> Vec<String> {
         let run = self.run();
         let mut warnings = if self.runs.len() == 1 { about_lone_run(run) } else { Vec::new() };
         warnings.extend(self.spread.map(|spread| {
@@ -73,6 +74,12 @@ impl Forecast {
             )
         }));
         warnings.extend(self.about_growth(size));
+        if !unlucky.is_empty() {
+            let sizes = text::list(unlucky.iter().map(u64::to_string), MOST_NAMED);
+            warnings.push(format!(
+                "Some smaller sizes fail in a replay, by an unlucky layout: {sizes}."
+            ));
+        }
         let grows = |role| {
             self.plan.blocks.iter().any(|it| it.block.role == Some(role) && it.growth.power() > 0)
         };

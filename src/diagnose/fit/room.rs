@@ -118,8 +118,14 @@ impl Room {
                         it held. --limit sets another.";
             notes.push(note.into());
         }
-        let is_as_recorded = is_recorded_limit && question.asked.is_none();
-        let fails_from = (is_as_recorded && witness.has_failed()).then_some(witness.size);
+        let (Setup::Torch { limit, .. } | Setup::Xla { limit, .. }) =
+            witness.workload.caches[0].setup;
+        let has_no_more = question.card.is_none()
+            && question.asked.is_none()
+            && question
+                .limit
+                .is_none_or(|asked| Some(asked) <= limit.or(witness.workload.bounds.room));
+        let fails_from = (has_no_more && witness.has_failed()).then_some(witness.size);
         let setup = setup(witness, question, bounds)?;
         let mut room = Self { setup, bounds, origin: "", doubt, fails_from, notes };
         let is_capped = room.cap().is_some_and(|cap| bounds.room.is_none_or(|room| cap <= room));

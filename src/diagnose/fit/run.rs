@@ -255,6 +255,8 @@ impl Run {
             let only_builds = self.study.infers_roles() && self.track().thinned == 0;
             self.unfinished = match self.interruption() {
                 _ if only_builds => Some("the model is built, but never run"),
+                // A loop that fills the card is a leak, or one pass through many layers.
+                reason if self.has_failed() => reason,
                 reason => reason.filter(|_| self.main_loop().is_none()),
             };
         } else if let Some(reason) = self.why_last_is_unfinished() {

@@ -2,6 +2,9 @@
 
 /// Beyond any batch or length, and small enough that sums of sizes cannot overflow.
 pub const MOST_SIZE: u64 = 1 << 40;
+/// A failure below so many sizes that fit is an accident of layout, and not where failure begins.
+const CLEAR_IN_A_ROW: u64 = 16;
+const EASY_IN_A_ROW: usize = 8;
 
 /// A size that fits, or 0, beside a next one that does not. It doubles `start` and then bisects.
 pub fn boundary(start: u64, fits: impl Fn(u64) -> bool) -> u64 {
@@ -43,24 +46,57 @@ pub fn boundary_below(start: u64, fits: impl Fn(u64) -> bool) -> u64 {
 /// How one size went.
 pub enum Try {
     Fails,
-    /// The cache had to be emptied on the way, so a size nearby may fail by an unlucky layout.
+    /// It comes near the limit, so a size nearby may fail by an unlucky layout.
     Scrapes,
     FitsEasily,
 }
 
-/// Fitting is not monotonic, so this goes down from a boundary to the lowest failure. It stops after
-/// a few sizes in a row that fit easily, or after `most_tries`.
-pub fn before_first_failure(boundary: u64, most_tries: usize, attempt: impl Fn(u64) -> Try) -> u64 {
-    const EASY_IN_A_ROW: usize = 8;
-    let mut last = boundary;
+/// Where failure begins.
+#[derive(Debug, PartialEq)]
+pub struct Onset {
+    /// The last size before it.
+    pub largest: u64,
+    /// Smaller sizes that fail although many above them fit, in order.
+    pub unlucky: Vec<u64>,
+}
+
+/// Fitting is not monotonic, so this goes down from a boundary in search of more failures. It stops
+/// after a few sizes in a row that fit easily, or after `most_tries`.
+pub fn onset(boundary: u64, most_tries: usize, attempt: impl Fn(u64) -> Try) -> Onset {
+    let mut onset = Onset { largest: boundary, unlucky: Vec::new() };
     let mut easy = 0;
     for size in (1..boundary).rev().take(most_tries) {
-        match attempt(size) {
-            Try::Fails => (last, easy) = (size - 1, 0),
-            Try::Scrapes => easy = 0,
-            Try::FitsEasily if easy + 1 == EASY_IN_A_ROW => break,
-            Try::FitsEasily => easy += 1,
+        let outcome = attempt(size);
+        easy = if let Try::FitsEasily = outcome { easy + 1 } else { 0 };
+        match outcome {
+            Try::Fails if onset.largest - size < CLEAR_IN_A_ROW => onset.largest = size - 1,
+            Try::Fails => onset.unlucky.insert(0, size),
+            _ if easy == EASY_IN_A_ROW => break,
+            _ => {}
         }
     }
-    last
+    onset
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_boundary_is_found_from_any_start() {
+        for last in 0..70 {
+            for start in 1..70 {
+                assert_eq!(boundary(start, |size| size <= last), last);
+                assert_eq!(boundary_below(start, |size| size <= last), last.min(start));
+            }
+        }
+        assert_eq!(boundary(3, |_| true), MOST_SIZE);
+    }
+
+    #[test]
+    fn failure_begins_at_the_lowest_that_is_near_and_one_far_below_is_only_unlucky() {
+        let attempt =
+            |size| if [50, 51, 90, 97].contains(&size) { Try::Fails } else { Try::Scrapes };
+        assert_eq!(onset(100, 100, attempt), Onset { largest: 89, unlucky: vec![50, 51] });
+    }
 }

@@ -26,6 +26,12 @@ fn activations_are_checkpointed_unless_they_already_are() {
 }
 
 #[test]
+fn a_card_that_the_batch_filled_points_to_fit() {
+    assert!(advice_on(FORWARD, [8, 512]).contains("gpumem-tui fit"));
+    assert!(!advice_on(FORWARD, [1, 512]).contains("gpumem-tui fit"));
+}
+
+#[test]
 fn a_batch_of_one_is_not_made_smaller() {
     let advice = advice_on(FORWARD, [1, 512]);
     assert!(advice.contains("batch is 1 already") && !advice.contains("fewer samples"), "{advice}");
