@@ -155,6 +155,7 @@ def capture_on_gpu(program: str) -> None:
 
 def capture(program: str) -> None:
     llama = str(FIXTURES / "traces/llama-batch-21.rec.gz")
+    small, larger = (str(FIXTURES / f"fit/llama-{size}.rec.gz") for size in (4, 8))
     pictures = [
         ("map", "120x30", SIMULATOR, [*TOUR, "2"]),
         ("addresses", "100x24", SIMULATOR, [":limit address +100GiB", ":pool default", "6"]),
@@ -162,6 +163,8 @@ def capture(program: str) -> None:
         ("placement", "120x32", ["open", str(TRAINING)], ["3", "s"]),
         ("why", "120x34", ["open", llama], ["!"]),
         ("jit", "120x32", ["open", str(FIXTURES / "traces/jit.rec.gz")], ["!", "6"]),
+        ("fit", "120x36", ["fit", "--open", f"4={small}", f"8={larger}"], []),
+        ("compare", "120x34", ["compare", "../tests/fixtures/fit/llama-4.rec.gz", "../tests/fixtures/fit/llama-8.rec.gz"], []),
         ("owners", "120x32", ["open", llama], ["7", "j", "\r", "j"]),
     ]
     for name, size, arguments, keys in pictures:

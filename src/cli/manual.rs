@@ -22,6 +22,8 @@ const PAGES: [(&str, &str); 17] = pages!(
     "memory",
     "verdicts",
     "advice",
+    "fit",
+    "compare",
     "owners",
     "simulator",
     "lessons",

@@ -2,7 +2,9 @@
 #![cfg(target_os = "linux")]
 
 mod backend;
+mod compare;
 mod files;
+mod fit;
 mod gpu;
 mod owners;
 mod project;

@@ -25,6 +25,9 @@ fn the_manuals_examples_run() {
         }
         for (name, source) in [
             ("snapshot.pickle", "torch/train-default.pickle.gz"),
+            ("small.pickle", "fit/gpt2-4.pickle.gz"),
+            ("larger.pickle", "fit/gpt2-8.pickle.gz"),
+            ("failed.pickle", "fit/gpt2-45.pickle.gz"),
             ("error.log", "logs/torch211-fragmented.log"),
             ("buffer-assignment.txt", "jax/buffer-assignment.txt"),
         ] {

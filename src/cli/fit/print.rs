@@ -48,7 +48,10 @@ fn predictions(fit: &Fit, output: &mut Output) -> io::Result<()> {
         &line(["size", "requested", "committed", "at the peak, in a replay"]),
     )?;
     for &Prediction { size, fits, peak_requested, peak_committed } in &fit.predictions {
+        let measured = fit.verified.iter().find(|run| run.size == size).map(|run| run.fits);
         let (tone, outcome) = match fits {
+            Some(true) if measured == Some(false) => (Tone::Bad, "fits, but did not for real"),
+            Some(false) if measured == Some(true) => (Tone::Warning, "fails, but ran for real"),
             Some(false) => (Tone::Bad, "runs out of memory"),
             Some(true) if Some(size) > fit.largest => (Tone::Warning, "fits, by a lucky layout"),
             Some(true) => (Tone::Plain, "fits"),
@@ -80,12 +83,12 @@ pub fn answer(
     for warning in &fit.warnings {
         output.paragraph(Tone::Warning, "Beware: ", warning)?;
     }
-    output.line("")?;
-    output.picture(&ui::fit_chart(
-        fit,
-        &terminal::theme(options),
-        (output.width as u16, CHART_ROWS),
-    ))?;
+    // A chart of a refuted prediction would only mislead.
+    if fit.verified.first().is_none_or(|run| run.fits) {
+        output.line("")?;
+        let size = (output.width as u16, CHART_ROWS);
+        output.picture(&ui::fit_chart(fit, &terminal::theme(options), size))?;
+    }
     let is_notable = |role: &&Grower| role.bytes.share_of(fit.total.bytes) >= LEAST_LISTED;
     let roles = fit.roles.iter().flatten().filter(is_notable).chain([&fit.total]);
     let title = if fit.roles.is_some() { "by role (inferred), at the peak" } else { "at the peak" };

@@ -6,7 +6,7 @@ use super::plan::{Plan, Planned};
 use super::remarks::NOTABLE_DOUBT;
 use super::room::Room;
 use super::search::{self, MOST_SIZE, Onset, Try};
-use crate::model::{Alternative, Bytes, Estimate, Fit, Point, Prediction, Provenance};
+use crate::model::{Alternative, Bytes, Estimate, Fit, MIB, Point, Prediction, Provenance};
 
 /// The requests that may be replayed in looking below a boundary: a quarter of a second's worth.
 const SCAN_BUDGET: usize = 1_200_000;
@@ -40,7 +40,11 @@ impl Forecast {
     fn boundary(&self, room: &Room, outlook: Outlook) -> u64 {
         // Where the requests alone fill the room is quick to find, and the answer lies not far below.
         let ceiling = room.ceiling(self.plan.most_outside()).unwrap_or_default();
-        let has_room = |size| self.plan.peak_at(size, Outlook::Least).bytes <= ceiling;
+        let needed = |it: &Planned, size| match self.plan.is_optional(it) {
+            true => Bytes::ZERO,
+            false => it.growth.at(size, Outlook::Least),
+        };
+        let has_room = |size| self.plan.peak(|it| needed(it, size)).bytes <= ceiling;
         let full = search::boundary(self.run().size, has_room);
         search::boundary_below(full, |size| self.fits(&self.plan, room, size, outlook))
     }
@@ -64,17 +68,15 @@ impl Forecast {
             self.plan.peak(|it| if is_counted(it) { unseen(it) } else { Bytes::ZERO }).bytes
         };
         let for_layout = self.limit().unwrap_or_default().scaled(LAYOUT_SHARE);
-        // What a compiler tried has left segments in the cache that no replay has.
-        let disturbing = if self.run().has_tuned && !self.run().is_xla() {
-            for_layout
-        } else {
-            extended(&|_| true)
-        };
+        // Tuning, or the time before a history, has left segments in the cache that no replay has.
+        let run = self.run();
+        let is_layout_unknown = (run.has_tuned && !run.is_xla()) || run.begins_late();
+        let disturbing = if is_layout_unknown { for_layout } else { extended(&|_| true) };
         let needed = extended(&|it| !self.plan.is_optional(it));
         let error = self.spread.map_or(ERROR_SHARE, |spread| spread.min(ERROR_SHARE));
-        let is_far = size >= self.run().size * FAR && !self.run().is_xla();
+        let is_far = size >= run.size * FAR && !run.is_xla();
         let for_unseen = if is_far { for_layout / 2 } else { Bytes::ZERO };
-        disturbing.min(for_layout).max(for_unseen).max(needed.scaled(error))
+        disturbing.min(for_layout).max(for_unseen).max(needed.scaled(error)).round_down(MIB)
     }
 
     fn safe(&self, room: &Room, largest: u64) -> u64 {
@@ -169,9 +171,8 @@ impl Forecast {
         let largest = self.boundary(&self.room, Outlook::Likely);
         let is_unproven = self.bends && self.runs.len() == 2;
         let is_in_doubt = is_unproven || self.doubtful_share(largest) >= NOTABLE_DOUBT;
-        // Where the answer may be far lower, half way there, in powers, is a better guess.
-        let middle = (largest as f64 * self.boundary(&self.room, Outlook::Most) as f64).sqrt();
-        let sizes = [(largest / 4).min(middle as u64), (largest / 2).min(middle as u64)];
+        let cautious = self.boundary(&self.room, Outlook::Most);
+        let sizes = [cautious / 4, cautious / 2];
         let recorded = self.runs.last()?.size;
         let mut sizes = sizes.into_iter().map(|size| size - size % ROUND_SIZE);
         // More runs would only happen on other shapes again.

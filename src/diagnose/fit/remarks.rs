@@ -88,7 +88,7 @@ impl Forecast {
                            size. If they should not, the runs are of different models.";
             warnings.push(warning.into());
         }
-        if let Some(run) = self.runs.iter().find(|run| run.is_unfaithful) {
+        if let Some(run) = self.runs.iter().find(|run| run.is_unfaithful && !run.has_tuned) {
             warnings.push(format!(
                 "A replay of the run at size {} does not match its recording, so the replays of \
                  other sizes may be off too.",
@@ -131,7 +131,11 @@ impl Forecast {
             "Near its limit XLA recomputes values to save memory, so a larger size may still run, \
              more slowly.",
         );
-        note(run.has_tuned, "What the compiler allocates to tune its kernels is left out.");
+        note(
+            run.begins_late(),
+            "The history begins late, so the replay starts from the cache as that run had left it.",
+        );
+        note(run.has_tuned, "What a compiler or cuDNN allocates to time its kernels is left out.");
         note(run.has_other_tracks(), "Of several devices or processes, this is the fullest.");
         notes
     }

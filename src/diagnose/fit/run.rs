@@ -19,6 +19,8 @@ const AMPLE_BLOCKS: usize = 12_000;
 const MOST_BLOCKS: usize = 200_000;
 /// The optimizer's state comes in the first iteration, and the cache settles in the next two.
 const FEWEST_KEPT: usize = 4;
+/// Building a model leaves less than this share of the peak idle.
+const NOTABLE_IDLE: f64 = 0.1;
 
 #[derive(Clone, Copy)]
 pub struct Block {
@@ -145,7 +147,7 @@ impl Run {
         let number = subject(&history).ok_or(FitError::NoHistory(size))?;
         let track = &history.tracks[number];
         let failure = fatal_failure(track).map(|(index, _)| index);
-        let workload = Workload::of(track, failure).map_err(|problem| match problem {
+        let mut workload = Workload::of(track, failure).map_err(|problem| match problem {
             WhatIfError::NoAllocations => FitError::NoHistory(size),
             problem => FitError::Unreadable(size, problem),
         })?;
@@ -153,6 +155,14 @@ impl Run {
             Detail::History | Detail::PlainRequests if !workload.births.is_empty() => {}
             _ if track.latest().has_polled_pool() => return Err(FitError::OnlyTotals(size)),
             _ => return Err(FitError::NoHistory(size)),
+        }
+        // Without a failure, a seeming retry is more often `cudnn.benchmark` emptying the cache.
+        if let Setup::Torch { limit, .. } = &mut workload.caches[0].setup
+            && workload.has_inferred_limit
+            && workload.failure.is_none()
+        {
+            *limit = None;
+            workload.has_inferred_limit = false;
         }
         let check = Check::of(&workload);
         let tie_break = check.stage.tie_break;
@@ -196,6 +206,13 @@ impl Run {
 
     pub fn is_xla(&self) -> bool {
         matches!(self.workload.caches[0].setup, Setup::Xla { .. })
+    }
+
+    /// Whether passes had been through the cache before the history began.
+    pub fn begins_late(&self) -> bool {
+        let track = self.track();
+        let idle = track.totals_at(track.first_position()).idle();
+        idle.share_of(track.highest_up_to(track.len()).committed) > NOTABLE_IDLE
     }
 
     pub fn convolves(&self) -> bool {

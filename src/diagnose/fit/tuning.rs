@@ -2,12 +2,12 @@
 //! size, so it cannot be paired.
 
 use super::run::{Block, Round};
-use crate::model::{Phase, Role};
+use crate::model::{Bytes, Phase, Role};
 use crate::query::Key;
 
-/// A first iteration with this many times the requests of the second was compiling. Libraries that
-/// only set themselves up add a handful.
-const COMPILING: f64 = 1.25;
+/// A first iteration was tuning if it has this many times the requests of the second, or their
+/// scratch memory. Libraries that only set themselves up add a handful.
+const TUNING: f64 = 1.25;
 
 /// XLA tunes on its own threads, which have no stacks. Says whether it did.
 pub fn drop_xla_trials(blocks: &mut Vec<Block>) -> bool {
@@ -25,8 +25,9 @@ fn passes<'a>(blocks: &'a [Block], round: &Round) -> &'a [Block] {
     &blocks[..blocks.iter().take_while(is_in_pass).count()]
 }
 
-/// torch.compile tunes in the middle of the first passes, under their stacks. So those of the second
-/// iteration take their place, beside what the first kept for good. Says whether they did.
+/// torch.compile and `cudnn.benchmark` tune in the middle of the first passes, under their stacks. So
+/// those of the second iteration take their place, beside what the first kept for good. Says whether
+/// they did.
 pub fn replace_first_passes(blocks: &mut Vec<Block>, rounds: &mut [Round]) -> bool {
     let Some(number) = rounds.iter().position(|round| round.is_iteration) else { return false };
     let [first, second, ..] = &rounds[number..] else { return false };
@@ -37,7 +38,13 @@ pub fn replace_first_passes(blocks: &mut Vec<Block>, rounds: &mut [Round]) -> bo
     else {
         return false;
     };
-    if first.trains != second.trains || compiling.len() as f64 <= steady.len() as f64 * COMPILING {
+    let scratch = |blocks: &[Block]| -> Bytes {
+        blocks.iter().filter(|block| block.is_scratch).map(|block| block.size).sum()
+    };
+    let has_compiled = compiling.len() as f64 > steady.len() as f64 * TUNING;
+    let has_benchmarked =
+        compiling.len() > steady.len() && scratch(compiling) > scratch(steady).scaled(TUNING);
+    if first.trains != second.trains || !(has_compiled || has_benchmarked) {
         return false;
     }
     let shift = like_start.made - start.made;
