@@ -14,7 +14,7 @@ macro_rules! pages {
     };
 }
 
-const PAGES: [(&str, &str); 17] = pages!(
+const PAGES: [(&str, &str); 19] = pages!(
     "install",
     "explorer",
     "pictures",
