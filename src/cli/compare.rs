@@ -34,6 +34,9 @@ fn print(comparison: &Comparison, output: &mut Output) -> io::Result<()> {
     if let Some(gate) = gate {
         output.paragraph(if gate.passes { Tone::Good } else { Tone::Bad }, "", &gate.summary)?;
     }
+    for note in notes {
+        output.paragraph(Tone::Warning, "", note)?;
+    }
     for (word, side) in [("old", old), ("new", new)] {
         let peak =
             side.stage.map(|stage| format!(", with its peak in {stage}")).unwrap_or_default();
@@ -47,12 +50,6 @@ fn print(comparison: &Comparison, output: &mut Output) -> io::Result<()> {
         for line in &lines {
             output.line(&columns(line.each_ref().map(String::as_str)))?;
         }
-    }
-    if !notes.is_empty() {
-        output.line("")?;
-    }
-    for note in notes {
-        output.paragraph(Tone::Faint, "Note: ", note)?;
     }
     Ok(())
 }

@@ -7,7 +7,9 @@ use crate::diagnose::whatif::Question;
 use crate::model::{Bytes, Fit};
 use crate::store::History;
 
-const FIGURES: [(&str, fn(&Fit) -> Option<String>); 5] = [
+type Reading = fn(&Fit) -> Option<String>;
+
+const FIGURES: [(&str, Reading); 5] = [
     ("fit.largest", |fit| Some(fit.largest?.to_string())),
     ("fit.safe", |fit| Some(fit.safe?.to_string())),
     ("fit.limit", |fit| Some(fit.limit?.brief())),

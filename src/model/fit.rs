@@ -119,7 +119,7 @@ impl Fit {
         let first = self.verified.first()?;
         let last = self.verified.last()?;
         match (first.fits, last.fits) {
-            (true, true) => Some(format!(
+            (true, true) if last.size > first.size => Some(format!(
                 "Size {} fits, which is more than was predicted. Larger ones may too.",
                 last.size
             )),

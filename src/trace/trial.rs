@@ -6,14 +6,15 @@ use std::io;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use super::folder::Folder;
 use super::program::Program;
 use super::signals::Inherited;
 use super::supervisor::Supervisor;
 use super::tracer::{LONGEST_INTERVAL, PAUSE};
-use crate::model::Record;
+use crate::model::{Ending, Record};
 use crate::store::History;
 
 /// Judging a history takes some milliseconds, in which the rings are not drained.
@@ -96,15 +97,25 @@ impl Trial {
         Ok((end.unwrap_or(TrialEnd::ByItself(status)), self.supervisor.history().clone()))
     }
 
+    /// Its group, and the traced processes that have left that for a session of their own.
     fn end_children(&self) {
+        let infos = self.supervisor.history().tracks.iter().map(|track| &track.info);
+        let strays = infos.filter(|info| info.ended == Some(Ending::OutlivedMain));
+        let strays: Vec<_> =
+            strays.filter_map(|info| Some(Pid::from_raw(info.pid? as i32))).collect();
+        // Says whether any is left. With `None`, that is all that it does.
+        let send = |signal: Option<Signal>| {
+            let reached = strays.iter().filter(|&&pid| kill(pid, signal).is_ok()).count();
+            self.program.signal_group(signal) || reached > 0
+        };
         let since = Instant::now();
-        let mut are_left = self.program.signal_group(Some(Signal::SIGTERM));
+        let mut are_left = send(Some(Signal::SIGTERM));
         while are_left && since.elapsed() < PATIENCE_WITH_CHILDREN {
             std::thread::sleep(PAUSE);
-            are_left = self.program.signal_group(None);
+            are_left = send(None);
         }
         if are_left {
-            self.program.signal_group(Some(Signal::SIGKILL));
+            send(Some(Signal::SIGKILL));
         }
     }
 }

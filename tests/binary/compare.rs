@@ -30,6 +30,10 @@ fn the_gate_sets_the_exit_status() {
     {
         assert_eq!(compare(old, new, &["--fail-above", allowance]).code, Some(code), "{allowance}");
     }
+    let old = fixture("fit/llama-8.rec.gz");
+    let failed = fixture("traces/cupy-died-unseen.rec.gz");
+    let outcome = Place::new().run(&["compare", &old, &failed, "--fail-above", "5%"]);
+    assert!(outcome.code == Some(1) && outcome.out.contains("its real peak is unknown"));
     let log = fixture("logs/torch211-fragmented.log");
     let outcome = Place::new().run(&["compare", &log, &log, "--fail-above", "5%"]);
     assert!(outcome.code == Some(2) && outcome.err.contains("no peak to compare"));
@@ -40,7 +44,7 @@ fn markdown_has_the_verdict_and_keeps_names_as_text() {
     let page = compare(4, 8, &["--markdown", "--fail-above", "5%"]).out;
     assert!(page.contains("**Failed: the peak rose by 25.1 GiB"), "{page}");
     assert!(
-        page.contains("| model.layers.\\*.mlp.up\\_proj | 2.0 GiB | 4.0 GiB | +2.0 GiB |"),
+        page.contains("| model.layers.\\*.mlp.up\\_proj | 2.5 GiB | 4.5 GiB | +2.0 GiB |"),
         "{page}"
     );
 }

@@ -81,6 +81,8 @@ fn xlas_temporaries_are_doubted_until_they_grow_in_proportion() {
     assert!(size(&tiny, "safe") <= 236 && size(&tiny, "largest") > 236, "{tiny}");
     let larger = answer("jax-{}.rec", &[64, 128], &[]);
     assert_eq!(json!([larger["largest"], larger["warnings"]]), json!([236, []]));
+    // Its pool is not also counted as memory outside it, which a smaller card would show.
+    assert!(size(&answer("jax-{}.rec", &[64, 128], &["--sim", "t4"]), "largest") > 10);
     assert!(fit(&runs("jax-{}.rec", &[64]), &[]).err.contains("Give two runs"));
 }
 
@@ -171,6 +173,15 @@ fn a_program_that_fails_for_another_reason_has_its_last_words_shown() {
 }
 
 #[test]
+fn an_answer_that_cannot_be_verified_is_printed_all_the_same() {
+    let options = ["fit", "--verify", "--limit", "500GiB", "--", "python3", LOOP, "{}"];
+    let outcome = with_jax().run(&options);
+    assert_eq!(outcome.code, Some(1));
+    assert!(outcome.out.starts_with("Size 1277 is the largest"), "{}", outcome.out);
+    assert!(outcome.err.contains("cannot be verified"));
+}
+
+#[test]
 fn an_interrupt_ends_the_run_under_way_and_makes_no_other() {
     let place = with_jax();
     let arguments = ["fit", "--iterations", "60000", "--", "python3", LOOP, "{}"];
@@ -179,5 +190,5 @@ fn an_interrupt_ends_the_run_under_way_and_makes_no_other() {
     signal(child.id(), Signal::SIGINT);
     assert_eq!(child.wait().unwrap().code(), Some(130));
     let children = place.read("children.txt");
-    assert!(children.lines().count() == 1 && have_ended(&children));
+    assert!(children.lines().count() == 2 && have_ended(&children));
 }

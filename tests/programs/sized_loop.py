@@ -1,6 +1,7 @@
 """An endless loop on the stand-in for JAX, as a subject for `fit`. Usage: sized_loop.py SIZE
 
-It notes how it was ended in ended.txt, and leaves a child behind.
+It notes how it was ended in ended.txt, and leaves two children behind: one in its group, and one
+that has a session of its own and uses the GPU.
 """
 
 import subprocess
@@ -20,8 +21,11 @@ def note(name, words):
 
 
 print("noise that nobody wants to see")
+worker = [sys.executable, "-c", "import jax, time; jax.devices(); print(flush=True); time.sleep(600)"]
+stray = subprocess.Popen(worker, start_new_session=True, stdout=subprocess.PIPE)
+stray.stdout.readline()
 child = subprocess.Popen(["sleep", "600"])
-note("children.txt", child.pid)
+note("children.txt", f"{child.pid}\n{stray.pid}")
 weights = jax.Array(1024 * MIB)
 try:
     while True:

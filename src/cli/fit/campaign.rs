@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-use crate::cli::bad_input;
+use crate::cli::{Signalled, bad_input};
 use crate::diagnose::fit::Forecast;
 use crate::diagnose::whatif::Question;
 use crate::model::{Bytes, Verification};
@@ -26,6 +26,7 @@ pub struct Ran {
 pub trait Runner {
     /// `settings` are a variable and its value.
     fn run(&mut self, size: u64, settings: Option<(&str, &str)>) -> Result<Ran>;
+    fn remark(&self, message: &str);
 }
 
 #[derive(Default)]
@@ -82,8 +83,15 @@ pub fn survey(runner: &mut impl Runner, asked: &[u64], question: &Question) -> R
     for _ in USUAL_SIZES.len()..if asked.is_empty() { MOST_RUNS } else { 0 } {
         let may_fit = |&size: &u64| runs.failed.as_ref().is_none_or(|(failed, _)| size < *failed);
         let Some(size) = forecast.size_that_would_settle_doubt().filter(may_fit) else { break };
-        runs.add(runner, size)?;
-        forecast = runs.forecast(question)?;
+        match runs.add(runner, size).and_then(|_| runs.forecast(question)) {
+            Ok(better) => forecast = better,
+            Err(problem) if problem.is::<Signalled>() => return Err(problem),
+            // The program may not allow that size, which is no reason to lose the answer.
+            Err(problem) => {
+                runner.remark(&format!("{problem:#}; going on without that run"));
+                break;
+            }
+        }
     }
     Ok(forecast)
 }
@@ -93,11 +101,16 @@ fn peak(history: &History) -> Option<Bytes> {
 }
 
 /// Runs the largest size. If it fits, the next is run too; if not, smaller ones until one does.
+/// `verified` starts empty, and keeps the runs that were made before an error.
 pub fn verify(
     runner: &mut impl Runner,
     forecast: &Forecast,
     question: &Question,
-) -> Result<Vec<Verification>> {
+    verified: &mut Vec<Verification>,
+) -> Result<()> {
+    if !forecast.is_within_card() {
+        bail!("the answer is not for a card of this one's size, so it cannot be verified");
+    }
     let settings = forecast.settings_for(question);
     let settings = settings.as_ref().map(|(variable, value)| (variable.as_str(), value.as_str()));
     let mut check = |size| -> Result<Verification> {
@@ -106,9 +119,9 @@ pub fn verify(
     };
     let fit = forecast.answer(&[]);
     let Some((largest, safe)) = fit.largest.zip(fit.safe) else {
-        bail!("the card's size was not seen, so there is no answer to verify; pass --limit");
+        bail!("the card's room was not seen, so there is no answer to verify; pass --limit");
     };
-    let mut verified = vec![check(largest.max(1))?];
+    verified.push(check(largest.max(1))?);
     if verified[0].fits {
         verified.push(check(verified[0].size + 1)?);
     }
@@ -119,7 +132,7 @@ pub fn verify(
         }
         verified.push(check(lower)?);
     }
-    Ok(verified)
+    Ok(())
 }
 
 #[cfg(test)]
@@ -141,6 +154,8 @@ mod tests {
             let history = self.training.history(if size > self.turns_at { size * 4 } else { size });
             Ok(Ran { fits: !has_run_out(&history.tracks[0]), history })
         }
+
+        fn remark(&self, _: &str) {}
     }
 
     fn program(per_sample: u64) -> Program {
@@ -165,7 +180,8 @@ mod tests {
         let verified = |turns_at| {
             let mut program = Program { turns_at, ..program(10) };
             let forecast = survey(&mut program, &[], &question).unwrap();
-            let verified = verify(&mut program, &forecast, &question).unwrap();
+            let mut verified = Vec::new();
+            verify(&mut program, &forecast, &question, &mut verified).unwrap();
             forecast.answer(&[]).held_against(verified)
         };
         let real = program(10).training.largest();

@@ -26,6 +26,8 @@ use crate::model::{Fit, Verification};
 struct Outcome {
     forecast: Forecast,
     verified: Vec<Verification>,
+    /// What kept `--verify` from its end. The answer is printed all the same.
+    problem: Option<anyhow::Error>,
 }
 
 fn sized_file(word: &OsStr) -> Result<(u64, PathBuf)> {
@@ -49,18 +51,17 @@ fn from_files(arguments: &FitArgs, question: &Question, options: &Options) -> Re
         histories.push((size, files::history(&[path], options)?));
     }
     let forecast = Forecast::new(histories, question).map_err(bad_input)?;
-    Ok(Outcome { forecast, verified: Vec::new() })
+    Ok(Outcome { forecast, verified: Vec::new(), problem: None })
 }
 
 #[cfg(target_os = "linux")]
 fn from_program(arguments: &FitArgs, question: &Question, options: &Options) -> Result<Outcome> {
     let mut trials = trials::Trials::new(arguments, options)?;
     let forecast = campaign::survey(&mut trials, &arguments.tries, question)?;
-    let verified = match arguments.verify {
-        true => campaign::verify(&mut trials, &forecast, question)?,
-        false => Vec::new(),
-    };
-    Ok(Outcome { forecast, verified })
+    let mut verified = Vec::new();
+    let verify = || campaign::verify(&mut trials, &forecast, question, &mut verified);
+    let problem = arguments.verify.then(verify).and_then(Result::err);
+    Ok(Outcome { forecast, verified, problem })
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -84,7 +85,7 @@ pub fn run(arguments: &FitArgs, options: &Options, output: &mut Output) -> Resul
     if arguments.open && !terminal::is_wanted(options) {
         return Err(bad_input("--open needs a terminal"));
     }
-    let Outcome { forecast, verified } = match arguments.program.is_empty() {
+    let Outcome { forecast, verified, problem } = match arguments.program.is_empty() {
         true => from_files(arguments, &question, options)?,
         false => from_program(arguments, &question, options)?,
     };
@@ -94,11 +95,15 @@ pub fn run(arguments: &FitArgs, options: &Options, output: &mut Output) -> Resul
     } else {
         fit.curve = forecast.curve(&fit);
         if arguments.open
+            && problem.is_none()
             && let signal @ Some(_) = show(forecast, &fit, options)?
         {
             return Ok(exit_code(signal));
         }
         print::answer(&fit, arguments, options, output)?;
+    }
+    if let Some(problem) = problem {
+        return Err(problem);
     }
     let is_borne_out = !arguments.verify || fit.verified.iter().any(|run| run.fits);
     Ok(if is_borne_out { ExitCode::SUCCESS } else { ExitCode::FAILURE })

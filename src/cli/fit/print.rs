@@ -53,7 +53,9 @@ fn predictions(fit: &Fit, output: &mut Output) -> io::Result<()> {
             Some(true) if measured == Some(false) => (Tone::Bad, "fits, but did not for real"),
             Some(false) if measured == Some(true) => (Tone::Warning, "fails, but ran for real"),
             Some(false) => (Tone::Bad, "runs out of memory"),
-            Some(true) if Some(size) > fit.largest => (Tone::Warning, "fits, by a lucky layout"),
+            Some(true) if fit.largest.is_some_and(|largest| size > largest) => {
+                (Tone::Warning, "fits, by a lucky layout")
+            }
             Some(true) => (Tone::Plain, "fits"),
             None => (Tone::Plain, ""),
         };

@@ -126,6 +126,10 @@ impl<'a> Trials<'a> {
 }
 
 impl Runner for Trials<'_> {
+    fn remark(&self, message: &str) {
+        let _ = writeln!(io::stderr(), "gpumem-tui: {}", text::clean(message));
+    }
+
     fn run(&mut self, size: u64, settings: Option<(&str, &str)>) -> Result<Ran> {
         let words = self.arguments.program.iter().map(|word| filled(word, size)).collect_vec();
         let mut log = tempfile::tempfile()?;

@@ -8,8 +8,8 @@ use super::room::Room;
 use super::search::{self, MOST_SIZE, Onset, Try};
 use crate::model::{Alternative, Bytes, Estimate, Fit, MIB, Point, Prediction, Provenance};
 
-/// The requests that may be replayed in looking below a boundary: a quarter of a second's worth.
-const SCAN_BUDGET: usize = 1_200_000;
+/// The requests that may be replayed in looking below a boundary: a fifth of a second's worth.
+const SCAN_BUDGET: usize = 1_000_000;
 /// A size that commits less than this share of the room has no neighbour that fails.
 const EASY_SHARE: f64 = 0.85;
 /// However long a run is, so many sizes below the boundary are tried.
@@ -81,10 +81,11 @@ impl Forecast {
 
     fn safe(&self, room: &Room, largest: u64) -> u64 {
         let tight = room.less(self.margin(largest));
-        let long = self.plan.prolonged(self.run(), LONG_RUN);
-        search::boundary_below(largest, |size| {
-            self.fits(&self.plan, &tight, size, Outlook::Most)
-                && long.as_ref().is_none_or(|long| self.fits(long, room, size, Outlook::Likely))
+        let fits_tightly = |size| self.fits(&self.plan, &tight, size, Outlook::Most);
+        let cautious = search::boundary_below(largest, fits_tightly);
+        let Some(long) = self.plan.prolonged(self.run(), LONG_RUN) else { return cautious };
+        search::boundary_below(cautious, |size| {
+            fits_tightly(size) && self.fits(&long, room, size, Outlook::Likely)
         })
     }
 

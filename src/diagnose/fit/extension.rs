@@ -84,18 +84,15 @@ fn growth(block: &Block, columns: Option<u64>, seen: &[Sighting], setting: Setti
     }
     let last = seen[seen.len() - 1];
     let flat = Curve::flat(last.bytes);
-    if seen.len() == 1 {
-        let may_grow =
-            !matches!(block.role, Some(Role::Parameter | Role::Optimizer | Role::Workspace));
-        let grows = may_grow && (block.is_scratch || setting.weights.like(block.size) == 0);
-        return Growth::doubtful(if grows {
-            Curve::in_proportion(last, setting.power)
-        } else {
-            flat
-        });
-    }
-    if flat.passes_through(seen) {
+    let is_of_the_model = matches!(block.role, Some(Role::Parameter | Role::Workspace))
+        || block.phase == Some(Phase::Optimizer);
+    if flat.passes_through(seen) && (seen.len() > 1 || is_of_the_model) {
         return Growth::certain(flat);
+    }
+    if seen.len() == 1 {
+        let grows = block.is_scratch || setting.weights.like(block.size) == 0;
+        let growing = Curve::in_proportion(last, setting.power);
+        return Growth::doubtful(if grows { growing } else { flat });
     }
     // A workspace may quadruple by chance, so a square needs tensors that have one too.
     let is_credible = |it: &Curve| it.power() == 1 || setting.bends;

@@ -17,6 +17,7 @@ mod room;
 mod run;
 mod search;
 mod temporaries;
+mod trimming;
 mod tuning;
 mod weights;
 
@@ -114,6 +115,9 @@ impl Forecast {
             .filter(|run| run.has_failed())
             .min_by_key(|run| run.size)
             .unwrap_or(run);
+        if witnesses.iter().any(|it| it.size == witness.size) {
+            pairing::check_witness(witness, &runs)?;
+        }
         let room = Room::of(witness, question)?;
         Ok(Self { runs, main, plan, room, spread, bends })
     }
@@ -127,6 +131,11 @@ impl Forecast {
     ) -> Result<(), FitError> {
         self.room = Room::of(&Run::of(size, history)?, question)?;
         Ok(())
+    }
+
+    /// Whether a real run on the recorded card could have the room that is asked about.
+    pub fn is_within_card(&self) -> bool {
+        self.room.bounds.card.is_some()
     }
 
     /// The variable and its value that a real run needs, to be the one that is asked about.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::error::FitError;
 use super::run::{Block, Round, Run};
-use crate::model::{Bytes, Role};
+use crate::model::{Bytes, Phase, Role};
 use crate::query::Key;
 use crate::query::align::{GAP, align};
 
@@ -51,6 +51,9 @@ fn in_order(run: &Run, blocks: Range<usize>) -> Vec<usize> {
 pub fn partners(main: &Run, other: &Run) -> Result<Vec<Option<usize>>, FitError> {
     let sizes = (main.size.min(other.size), main.size.max(other.size));
     let unlike = |reason: String| FitError::OtherProgram { sizes, reason };
+    if main.has_stacks() != other.has_stacks() {
+        return Err(FitError::StacksInOneOnly(sizes.0, sizes.1));
+    }
     let ratio = sizes.1 as f64 / sizes.0 as f64;
     let mut partners = vec![None; main.blocks.len()];
     let mut compared = Vec::new();
@@ -103,10 +106,16 @@ fn difference(
     for &partner in partners.iter().flatten() {
         is_taken[partner] = true;
     }
+    // A run of one iteration may end before its optimizer has done.
+    let have_stepped = main.iterations.min(other.iterations) != 1;
+    let counts =
+        |(block, _): &(&Block, bool)| have_stepped || block.phase != Some(Phase::Optimizer);
     let least_share = |weight: fn(&Block) -> u64| {
         let ours = main.blocks.iter().zip(partners.iter().map(Option::is_some));
         let theirs = compared.iter().map(|&number| (&other.blocks[number], is_taken[number]));
-        let shares = share_paired(ours, weight).into_iter().chain(share_paired(theirs, weight));
+        let shares = share_paired(ours.filter(counts), weight)
+            .into_iter()
+            .chain(share_paired(theirs.filter(counts), weight));
         shares.reduce(f64::min)
     };
     let percent = |share: f64| format!("{:.0}%", (share * 100.0).floor());
@@ -118,4 +127,23 @@ fn difference(
     let parameters = least_share(|it| if it.role == Some(Role::Parameter) { it.size.0 } else { 0 });
     let parameters = parameters.filter(|&share| share < FEWEST_PARAMETERS_PAIRED)?;
     Some(format!("only {} of their parameters pair up", percent(parameters)))
+}
+
+/// A failed run that is too short to pair must at least have the others' model, and be larger.
+pub fn check_witness(failed: &Run, runs: &[Run]) -> Result<(), FitError> {
+    let Some(largest) = runs.last() else { return Ok(()) };
+    let parameters = |run: &Run| -> Bytes {
+        run.blocks.iter().filter(|it| it.role == Some(Role::Parameter)).map(|it| it.size).sum()
+    };
+    let theirs = parameters(failed);
+    let ours = parameters(largest);
+    let stay_the_same = runs.iter().all(|run| parameters(run) == ours);
+    if stay_the_same && theirs.min(ours) < theirs.max(ours).scaled(FEWEST_PARAMETERS_PAIRED) {
+        let reason = format!("their parameters take {ours} and {theirs}");
+        return Err(FitError::OtherProgram { sizes: (largest.size, failed.size), reason });
+    }
+    if failed.size < largest.size {
+        return Err(FitError::OtherRoom { failed: failed.size, fitted: largest.size });
+    }
+    Ok(())
 }

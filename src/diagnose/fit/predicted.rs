@@ -77,8 +77,8 @@ impl Writer<'_> {
 
     /// The outermost holding with this address in it: a window, or else a segment.
     fn home_of(&self, address: Address) -> Option<ObjectId> {
-        let below = self.holdings.range(..=(address, true)).rev().map(|(_, holding)| holding);
-        let home = below.filter(|holding| holding.parent.is_none()).next()?;
+        let mut below = self.holdings.range(..=(address, true)).rev().map(|(_, holding)| holding);
+        let home = below.find(|holding| holding.parent.is_none())?;
         home.extent().contains(address).then_some(home.id)
     }
 

@@ -17,7 +17,7 @@ fn about_lone_run(run: &Run) -> Vec<String> {
     let mut warnings = vec![
         "One run cannot show how anything grows. Activations, inputs and temporaries are taken to \
          grow in proportion, as with a batch but not with a length or a resolution. Two small runs \
-         give an exact answer: gpumem-tui fit -- PROGRAM {}"
+         do far better: gpumem-tui fit -- PROGRAM {}"
             .to_owned(),
     ];
     let last_phase = run.blocks.last().and_then(|block| block.phase);
@@ -74,6 +74,17 @@ impl Forecast {
             )
         }));
         warnings.extend(self.about_growth(size));
+        if self.room.is_lower_bound {
+            let warning = "The failed run met a ceiling that is not recorded, so more may fit. \
+                           --limit sets the real one.";
+            warnings.push(warning.into());
+        }
+        let has_stepped = run.study.stages().any(|(stage, _)| stage.phase == Phase::Optimizer);
+        if run.whole_iterations().any(|round| round.trains) && !has_stepped {
+            let warning = "No step of an optimizer was seen, so its state is not counted. Record \
+                           a longer run.";
+            warnings.push(warning.into());
+        }
         if !unlucky.is_empty() {
             let sizes = text::list(unlucky.iter().map(u64::to_string), MOST_NAMED);
             warnings.push(format!(

@@ -28,6 +28,8 @@ pub struct Room {
     pub doubt: Bytes,
     /// A size that was seen to fail in it, which outweighs any replay.
     pub fails_from: Option<u64>,
+    /// The run met a ceiling that is not recorded, and that may be well above this one.
+    pub is_lower_bound: bool,
     pub notes: Vec<String>,
 }
 
@@ -112,12 +114,9 @@ impl Room {
             bounds = Bounds::default();
             notes.push("The limit is more than the recorded card has.".into());
         }
-        let is_recorded_limit = question.card.is_none() && question.limit.is_none();
-        if is_recorded_limit && witness.workload.has_inferred_limit {
-            let note = "The run met a ceiling that is not recorded, so the limit is the most that \
-                        it held. --limit sets another.";
-            notes.push(note.into());
-        }
+        let is_lower_bound = question.card.is_none()
+            && question.limit.is_none()
+            && witness.workload.has_inferred_limit;
         let (Setup::Torch { limit, .. } | Setup::Xla { limit, .. }) =
             witness.workload.caches[0].setup;
         let has_no_more = question.card.is_none()
@@ -127,7 +126,7 @@ impl Room {
                 .is_none_or(|asked| Some(asked) <= limit.or(witness.workload.bounds.room));
         let fails_from = (has_no_more && witness.has_failed()).then_some(witness.size);
         let setup = setup(witness, question, bounds)?;
-        let mut room = Self { setup, bounds, origin: "", doubt, fails_from, notes };
+        let mut room = Self { setup, bounds, origin: "", doubt, fails_from, is_lower_bound, notes };
         let is_capped = room.cap().is_some_and(|cap| bounds.room.is_none_or(|room| cap <= room));
         let others =
             others.filter(|&it| it > NOTABLE_OTHERS && !is_capped && question.card.is_none());
@@ -136,8 +135,17 @@ impl Room {
                 "Other processes held {others}, which is left to them. --sim gives a whole card."
             )
         }));
+        if witness.is_xla()
+            && question.card.is_some()
+            && question.asked.is_none()
+            && question.limit.is_none()
+        {
+            room.notes
+                .push("XLA gets the share of the card that it had. --conf sets another.".into());
+        }
         room.origin = match (is_capped, &room.setup) {
             (true, _) if question.limit.is_some() => "the limit that was given",
+            (true, _) if is_lower_bound => "the most that the failed run held",
             (true, Setup::Xla { .. }) => "XLA's share of the card",
             (true, Setup::Torch { .. }) => "PyTorch's limit",
             (false, _) if question.card.is_some() => "the room on that card",

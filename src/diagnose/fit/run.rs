@@ -1,24 +1,17 @@
-//! One recorded run as a list of blocks, cut to its whole iterations.
+//! One recorded run as a list of blocks, in rounds.
 
 use std::ops::Range;
 
 use super::error::FitError;
-use super::loops::{self, Loop};
 use super::tuning;
 use crate::allocators::TieBreak;
 use crate::diagnose::subject;
 use crate::diagnose::survival::fatal_failure;
 use crate::diagnose::whatif::{Check, Detail, Request, Route, Setup, WhatIfError, Workload};
-use crate::model::{Bytes, Ending, Exit, FastMap, Names, OriginId, Phase, Role};
+use crate::model::{Bytes, FastMap, Names, OriginId, Phase, Role};
 use crate::query::{Code, Key, Study, places};
 use crate::store::{Alive, History, Track};
 
-/// A search replays a run some hundred times, so a longer one is cut soon after its peak.
-const AMPLE_BLOCKS: usize = 12_000;
-/// Even before its peak, as when it leaks.
-const MOST_BLOCKS: usize = 200_000;
-/// The optimizer's state comes in the first iteration, and the cache settles in the next two.
-const FEWEST_KEPT: usize = 4;
 /// Building a model leaves less than this share of the peak idle.
 const NOTABLE_IDLE: f64 = 0.1;
 
@@ -215,6 +208,10 @@ impl Run {
         idle.share_of(track.highest_up_to(track.len()).committed) > NOTABLE_IDLE
     }
 
+    pub fn has_stacks(&self) -> bool {
+        self.blocks.iter().any(|block| block.stack != Key::default())
+    }
+
     pub fn convolves(&self) -> bool {
         let mut files = self.track().names.symbols().iter();
         files.any(|file| file.replace('\\', "/").ends_with("nn/modules/conv.py"))
@@ -226,108 +223,5 @@ impl Run {
 
     pub fn blocks_in(&self, round: &Round) -> &[Block] {
         &self.blocks[round.blocks.clone()]
-    }
-
-    /// Why it did not run to its end, if it did not.
-    pub fn interruption(&self) -> Option<&'static str> {
-        let info = &self.track().info;
-        match info.ended {
-            _ if self.has_failed() => Some("it ran out of memory before the end of the first"),
-            _ if info.is_cut_off => Some("its recording is cut off"),
-            Some(Ending::Exited(exit)) if exit != Exit::Code(0) => {
-                Some("it was stopped before the end of the first")
-            }
-            _ => None,
-        }
-    }
-
-    /// A snapshot does not say how its program ended, so its last iteration is judged by its looks.
-    fn why_last_is_unfinished(&self) -> Option<&'static str> {
-        let last = self.rounds.last()?;
-        let count = |round: &Round, phase| {
-            self.blocks_in(round).iter().filter(|block| block.phase == Some(phase)).count()
-        };
-        let earlier = self.rounds.iter().rev().skip(1);
-        let like = earlier.filter(|round| round.is_iteration).find(|it| it.trains == last.trains);
-        let is_short = |like: &Round| {
-            [Phase::Forward, Phase::Backward]
-                .iter()
-                .any(|&it| 2 * count(last, it) < count(like, it))
-        };
-        let forward = || self.blocks_in(last).iter();
-        let kept = forward().filter(|block| block.freed.is_none()).count();
-        match self.interruption() {
-            Some(reason) => Some(reason),
-            // Only a pass that waits for its backward pass keeps a third of what it made.
-            None if !last.trains && like.is_none() && 3 * kept > forward().count() => {
-                Some("it ends before the first backward pass")
-            }
-            None => like.filter(|like| is_short(like)).map(|_| "it ends in the middle of one"),
-        }
-    }
-
-    fn drop_unfinished_iteration(&mut self) {
-        let iterations = self.rounds.iter().filter(|round| round.is_iteration).count();
-        if iterations == 0 {
-            let only_builds = self.study.infers_roles() && self.track().thinned == 0;
-            self.unfinished = match self.interruption() {
-                _ if only_builds => Some("the model is built, but never run"),
-                // A loop that fills the card is a leak, or one pass through many layers.
-                reason if self.has_failed() => reason,
-                reason => reason.filter(|_| self.main_loop().is_none()),
-            };
-        } else if let Some(reason) = self.why_last_is_unfinished() {
-            let has_trained = self.rounds.iter().rev().skip(1).any(|round| round.trains);
-            let is_first_to_train = !has_trained && self.rounds.last().is_some_and(|it| it.trains);
-            if iterations == 1 || is_first_to_train {
-                self.unfinished = Some(reason);
-            } else if let Some(last) = self.rounds.last() {
-                self.cut_to(last.blocks.start);
-            }
-        }
-    }
-
-    fn main_loop(&self) -> Option<Loop> {
-        loops::main_loop(self.blocks.iter().map(|block| block.origin))
-    }
-
-    /// For a program that was stopped in a steady loop, the number of blocks in its first few rounds.
-    fn first_steady_rounds(&self) -> Option<usize> {
-        let Loop { start, period } = self.interruption().and_then(|_| self.main_loop())?;
-        let count = start + (FEWEST_KEPT + 1) * period;
-        let cut = self.blocks.get(count)?.born;
-        let track = self.track();
-        loops::is_steady(track, self.blocks[start].born..cut, cut..track.len()).then_some(count)
-    }
-
-    fn cut_for_length(&mut self) {
-        let peak = self.track().peak_position();
-        let through_peak = self.blocks.iter().take_while(|block| block.born < peak).count();
-        if self.iterations == 0 {
-            let enough = self.first_steady_rounds().unwrap_or(through_peak + AMPLE_BLOCKS);
-            return self.cut_to(enough.min(MOST_BLOCKS));
-        }
-        let is_surplus = |&(number, round): &(usize, &Round)| {
-            let start = round.blocks.start;
-            let is_past_peak = start > through_peak + round.blocks.len();
-            number > FEWEST_KEPT && start > if is_past_peak { AMPLE_BLOCKS } else { MOST_BLOCKS }
-        };
-        if let Some((_, round)) = self.rounds.iter().enumerate().find(is_surplus) {
-            self.cut_to(round.blocks.start);
-        }
-    }
-
-    /// Keeps the first so many blocks.
-    pub fn cut_to(&mut self, count: usize) {
-        let Some(end) = self.blocks.get(count).map(|block| block.made) else { return };
-        self.workload.requests.truncate(end);
-        self.blocks.truncate(count);
-        for block in &mut self.blocks {
-            block.freed.take_if(|freed| *freed >= end);
-        }
-        self.rounds.retain(|round| round.blocks.start < count);
-        if let Some(last) = self.rounds.last_mut() {
-            last.blocks.end = count;
-        }
     }
 }

@@ -1,12 +1,12 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::model::{Bytes, Fit};
-use crate::query::figures;
+use crate::model::{Bytes, Entry, Fit, Phase};
+use crate::query::{Study, figures};
 use crate::testing::{Layer, MadeUpTraining, TorchRun, draw_every_view, seeded};
 
 fn usual() -> MadeUpTraining {
-    MadeUpTraining::of(&[(37, 5), (53, 11), (23, 7), (41, 3)])
+    MadeUpTraining::of(&[(37, 15), (53, 31), (23, 19), (41, 13)])
 }
 
 fn forecast(program: &MadeUpTraining, sizes: &[u64]) -> Result<Forecast, FitError> {
@@ -16,6 +16,11 @@ fn forecast(program: &MadeUpTraining, sizes: &[u64]) -> Result<Forecast, FitErro
 
 fn answer(program: &MadeUpTraining, sizes: &[u64]) -> Fit {
     forecast(program, sizes).unwrap().answer(&[])
+}
+
+/// The last size before any that fails, as trial finds it.
+fn all_fit_up_to(fit: &Fit) -> Option<u64> {
+    fit.unlucky.first().map(|size| size - 1).or(fit.largest)
 }
 
 fn refusal(runs: Vec<(u64, History)>) -> String {
@@ -45,12 +50,42 @@ proptest! {
         }
         let fit = answer(&program, if has_squares { &[2, 3, 5] } else { &[2, 3] });
         let real = program.largest();
-        prop_assert_eq!(fit.largest, Some(real));
-        prop_assert!(fit.safe <= Some(real));
-        let predicted = fit.predictions.iter().find(|it| it.size == real).unwrap();
-        let measured = figures(&program.history(real));
+        prop_assert_eq!(all_fit_up_to(&fit), Some(real));
+        let predicted = fit.predictions.iter().find(|it| Some(it.size) == fit.safe).unwrap();
+        let measured = figures(&program.history(predicted.size));
         prop_assert_eq!(Some(predicted.peak_requested), measured.peak_requested);
     }
+}
+
+#[test]
+fn sizes_that_fail_far_below_the_largest_are_named() {
+    let program = MadeUpTraining::of(&[(37, 5), (53, 11), (23, 7), (41, 3)]);
+    let fit = answer(&program, &[2, 4]);
+    let fails = |size| program.history(size).tracks[0].first_failure().is_some();
+    let failing: Vec<_> = (1..=fit.largest.unwrap()).filter(|&size| fails(size)).collect();
+    assert!(warns(&fit, "unlucky layout") && fails(fit.largest.unwrap() + 1));
+    assert_eq!(fit.unlucky, failing);
+}
+
+#[test]
+fn a_history_that_stops_in_its_first_passes_has_no_whole_iteration() {
+    let cut_after = |events: usize| {
+        let mut left = events;
+        let mut history = History::default();
+        history.extend(usual().history(4).records().take_while(|record| {
+            left -= usize::from(matches!(record.entry, Entry::Event(_)));
+            left > 0
+        }));
+        vec![(2, usual().history(2)), (4, history)]
+    };
+    let whole = usual().history(4);
+    let study = Study::of(&whole.tracks[0]);
+    let (_, backward) = study.stages().find(|(stage, _)| stage.phase == Phase::Backward).unwrap();
+    assert!(refusal(cut_after(backward.start)).ends_with("before the first backward pass"));
+    assert!(refusal(cut_after(backward.start + 8)).ends_with("in the first backward pass"));
+    let question = Question { limit: Some(usual().card), ..Question::default() };
+    let fit = Forecast::new(cut_after(backward.end + 1), &question).unwrap().answer(&[]);
+    assert_eq!((fit.largest, fit.warnings), (Some(usual().largest()), Vec::new()));
 }
 
 #[test]
@@ -64,7 +99,7 @@ fn what_is_fixed_and_what_grows_is_told_by_role_and_by_site() {
     assert_eq!(role("optimizer").fixed, Bytes::mib(154));
     assert_eq!(role("activation").fixed, Bytes::ZERO);
     let fastest = &fit.sites[0];
-    assert_eq!((fastest.owner.as_str(), fastest.per_unit), ("model.py:21 forward", Bytes::mib(11)));
+    assert_eq!((fastest.owner.as_str(), fastest.per_unit), ("model.py:21 forward", Bytes::mib(31)));
     assert_eq!(fit.warnings, [""; 0]);
 }
 
@@ -98,7 +133,7 @@ fn runs_that_cannot_show_growth_are_refused_with_the_reason() {
     let unlike = refusal(vec![(2, at(2)), (4, deeper.history(4))]);
     assert!(unlike.contains("not of the same program"), "{unlike}");
     let only_built = MadeUpTraining { extras: Vec::new(), ..usual() }.history(4);
-    assert!(refusal(vec![(2, at(2)), (4, only_built)]).ends_with("never run"));
+    assert!(refusal(vec![(2, at(2)), (4, only_built)]).ends_with("in its history"));
 }
 
 #[test]
@@ -133,11 +168,18 @@ fn one_run_gives_a_range_that_holds_the_answer_even_if_it_failed() {
 
 #[test]
 fn a_failed_run_beside_whole_ones_says_how_much_room_there_is() {
-    let runs = |sizes: &[u64]| sizes.iter().map(|&size| (size, usual().history(size))).collect();
+    let runs = |sizes: &[u64]| -> Vec<_> {
+        sizes.iter().map(|&size| (size, usual().history(size))).collect()
+    };
     let largest =
         |sizes| Forecast::new(runs(sizes), &Question::default()).unwrap().answer(&[]).largest;
     assert_eq!(largest(&[2, 4]), None);
     assert_eq!(largest(&[2, 4, 900]), Some(usual().largest()));
+
+    let with = |size, failed| refusal([runs(&[2, 4]), vec![(size, failed)]].concat());
+    assert!(with(3, usual().history(900)).ends_with("did not have the same room"));
+    let other = MadeUpTraining::of(&[(300, 20)]).history(900);
+    assert!(with(900, other).contains("not of the same program"));
 }
 
 #[test]

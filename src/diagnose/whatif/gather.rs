@@ -131,7 +131,8 @@ impl<'a> Gatherer<'a> {
         Route { cache, stream: block.stream, pool }
     }
 
-    /// A framework's segment that was reported late is first seen as the driver's block.
+    /// A framework's segment that was reported late is first seen as the driver's block, and one
+    /// that is mapped is first seen as memory with no address.
     fn is_handed_over(&self, block: &Object, born: usize) -> bool {
         let events = self.track.events();
         let Some(removal) = self.track.removal(born) else { return false };
@@ -140,7 +141,8 @@ impl<'a> Gatherer<'a> {
         at_once.any(|event| {
             matches!(&event.change, Change::Put(segment) if segment.kind == Kind::Segment
                 && self.caches.contains_key(&segment.pool)
-                && segment.extent().contains(block.address))
+                && (segment.extent().contains(block.address)
+                    || (!block.has_address() && segment.size == block.size)))
         })
     }
 

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::Serialize;
 
-use super::Comparison;
+use super::{Comparison, Incomplete};
 use crate::model::Bytes;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,8 +59,10 @@ impl Gate {
         if let Allowance::Percent(_) = allowance {
             most = format!("{allowance} ({most})");
         }
-        let (passes, summary) = if new.ran_out {
-            (false, "Failed: the new run ran out of memory, so its real peak is unknown.".into())
+        // Two profiles can be compared as they are, since neither claims to be more.
+        let are_moments = [old, new].iter().all(|it| it.incomplete == Some(Incomplete::NoHistory));
+        let (passes, summary) = if let Some(reason) = new.incomplete.filter(|_| !are_moments) {
+            (false, format!("Failed: the new run {reason}, so its real peak is unknown."))
         } else if rise > allowed {
             (false, format!("Failed: the peak rose by {risen}, and {most} is allowed."))
         } else {

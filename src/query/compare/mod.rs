@@ -14,7 +14,7 @@ use super::figures;
 use super::holders::holders;
 use super::owner::{Grouping, Owner};
 use super::study::Study;
-use crate::model::{Bytes, Figures, Kind, Stage};
+use crate::model::{Bytes, Ending, Figures, Kind, Stage, Symbol};
 use crate::store::{History, Track};
 
 /// One of the two runs.
@@ -26,13 +26,27 @@ pub struct Contender {
     pub ran_out: bool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+pub enum Incomplete {
+    #[strum(to_string = "ran out of memory")]
+    RanOut,
+    #[strum(to_string = "ended with an error")]
+    Died,
+    #[strum(to_string = "has a recording that is cut off")]
+    CutOff,
+    #[strum(to_string = "has no history, only one moment")]
+    NoHistory,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Side {
     pub name: String,
     pub figures: Figures,
     /// Of used memory, or the nearest to it that the file has.
     pub peak: Bytes,
-    pub ran_out: bool,
+    /// Why its real peak may be higher.
+    pub incomplete: Option<Incomplete>,
     #[serde(skip)]
     pub position: usize,
     #[serde(skip)]
@@ -67,6 +81,17 @@ impl Contender {
         self.history.tracks.get(self.track).ok_or_else(|| NoPeak(self.name.clone()))
     }
 
+    fn incomplete(&self, figures: &Figures) -> Option<Incomplete> {
+        let infos = || self.history.tracks.iter().map(|track| &track.info);
+        let reasons = [
+            (self.ran_out, Incomplete::RanOut),
+            (infos().any(|info| info.ended.is_some_and(Ending::is_death)), Incomplete::Died),
+            (infos().any(|info| info.is_cut_off), Incomplete::CutOff),
+            (figures.peak_used.or(figures.peak_requested).is_none(), Incomplete::NoHistory),
+        ];
+        reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason))
+    }
+
     fn side(&self, study: &Study) -> Result<Side, NoPeak> {
         let track = self.track()?;
         let figures = figures(&self.history);
@@ -76,7 +101,7 @@ impl Contender {
             name: self.name.clone(),
             figures,
             peak: peak.filter(|peak| !peak.is_zero()).ok_or_else(|| NoPeak(self.name.clone()))?,
-            ran_out: self.ran_out,
+            incomplete: self.incomplete(&figures),
             position,
             stage: position.checked_sub(1).and_then(|index| study.stage_at(index)),
         })
@@ -88,16 +113,14 @@ fn without_layer_numbers(module: &str) -> String {
     module.split('.').map(|part| if part.parse::<u32>().is_ok() { "*" } else { part }).join(".")
 }
 
-fn owners(
-    track: &Track,
-    study: &Study,
-    position: usize,
-    grouping: Grouping,
-) -> Vec<(String, Bytes)> {
-    let ledger = track.seek(position);
+fn owners(track: &Track, study: &Study, side: &Side, grouping: Grouping) -> Vec<(String, Bytes)> {
+    let ledger = track.seek(side.position);
+    // As the figures do, a framework's owners leave out what libraries hold for themselves.
+    let counts = |pool| side.figures.only_of.is_none() || pool != Symbol::default();
     // What was asked for, since the allocator's rounding depends on what its cache happened to hold.
     let held = holders(track.moment(&ledger), Grouping::Role, |block| {
-        (block.object.kind == Kind::Block).then(|| Owner::of(track, study, grouping, block))
+        (block.object.kind == Kind::Block && counts(block.object.pool))
+            .then(|| Owner::of(track, study, grouping, block))
     });
     let label = |owner: Owner| match owner {
         Owner::Module(_) => without_layer_numbers(&owner.to_string()),
@@ -125,15 +148,8 @@ fn notes(old: &Side, new: &Side) -> Vec<String> {
         ));
     }
     for (side, word) in [(old, "old"), (new, "new")] {
-        if side.ran_out {
-            notes.push(format!(
-                "The {word} run ran out of memory, so its peak is only how far it got."
-            ));
-        }
-        if side.figures.peak_used.is_none() {
-            notes.push(format!(
-                "The {word} file has no history, so its one moment stands for its peak."
-            ));
+        if let Some(reason) = side.incomplete {
+            notes.insert(0, format!("The {word} run {reason}, so its real peak may be higher."));
         }
         if side.figures.tracks > 1 {
             let tracks = side.figures.tracks;
@@ -165,8 +181,7 @@ pub fn compare(mut old: Contender, mut new: Contender) -> Result<(Comparison, Hi
     let mut all = Vec::new();
     for grouping in [Grouping::Role, Grouping::Module, Grouping::Site, Grouping::Name] {
         if offered.iter().all(|offered| offered.contains(&grouping)) {
-            let at_peak =
-                |it: usize| owners(&both.tracks[it], studies[it], sides[it].position, grouping);
+            let at_peak = |it: usize| owners(&both.tracks[it], studies[it], &sides[it], grouping);
             all.extend(changes(grouping, [0, 1].map(at_peak)));
         }
     }

@@ -44,7 +44,7 @@ fn a_line_that_is_gone_is_told_from_the_one_that_took_its_number_in_another_chec
 }
 
 #[test]
-fn the_gate_goes_by_used_memory_and_fails_a_run_that_ran_out() {
+fn the_gate_goes_by_used_memory_and_fails_an_incomplete_run() {
     let mut warmed_up = TorchRun::under(Bytes::mib(4096));
     for mebibytes in [60, 80, 110] {
         let block = warmed_up.alloc("a.py:1 f", mebibytes);
@@ -60,8 +60,11 @@ fn the_gate_goes_by_used_memory_and_fails_a_run_that_ran_out() {
     {
         assert_eq!(passes(&comparison, allowance), is_enough, "{allowance}");
     }
-    comparison.new.ran_out = true;
-    assert!(!passes(&comparison, "50%"));
+    for reason in [Incomplete::RanOut, Incomplete::Died, Incomplete::CutOff, Incomplete::NoHistory]
+    {
+        comparison.new.incomplete = Some(reason);
+        assert!(!passes(&comparison, "50%"));
+    }
     for wrong in ["-5%", "nan%", "%", "five"] {
         assert!(wrong.parse::<Allowance>().is_err(), "{wrong}");
     }
