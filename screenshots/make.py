@@ -164,7 +164,16 @@ def capture(program: str) -> None:
         ("why", "120x34", ["open", llama], ["!"]),
         ("jit", "120x32", ["open", str(FIXTURES / "traces/jit.rec.gz")], ["!", "6"]),
         ("fit", "120x36", ["fit", "--open", f"4={small}", f"8={larger}"], []),
-        ("compare", "120x34", ["compare", "../tests/fixtures/fit/llama-4.rec.gz", "../tests/fixtures/fit/llama-8.rec.gz"], []),
+        (
+            "compare",
+            "120x34",
+            [
+                "compare",
+                "../tests/fixtures/fit/llama-4.rec.gz",
+                "../tests/fixtures/fit/llama-8.rec.gz",
+            ],
+            [],
+        ),
         ("owners", "120x32", ["open", llama], ["7", "j", "\r", "j"]),
     ]
     for name, size, arguments, keys in pictures:

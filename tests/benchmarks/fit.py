@@ -56,6 +56,18 @@ def show(cells):
     print(f"{cells[0]:<23}", *(f"{cell:>14}" for cell in cells[1:]), flush=True)
 
 
-show(["", "real", "largest", "safe", "peaks off by", "seconds", "from 8", "from real+1", "from 1.5 x"])
+show(
+    [
+        "",
+        "real",
+        "largest",
+        "safe",
+        "peaks off by",
+        "seconds",
+        "from 8",
+        "from real+1",
+        "from 1.5 x",
+    ]
+)
 for path in sorted(FOLDER.glob("*.json")):
     show(row(path.stem, json.loads(path.read_text())))

@@ -92,7 +92,9 @@ def encoder():
 NETWORKS = {
     "gpt2": lambda: language("gpt2", n_layer=6),
     "t5": lambda: language("t5", "Seq2SeqLM", num_layers=4, decoder_start_token_id=0),
-    "bart": lambda: language("bart", "Seq2SeqLM", autocast=True, encoder_layers=2, decoder_layers=2),
+    "bart": lambda: language(
+        "bart", "Seq2SeqLM", autocast=True, encoder_layers=2, decoder_layers=2
+    ),
     "roberta": lambda: language("roberta", "MaskedLM", autocast=True, num_hidden_layers=6),
     "qwen2-checkpointed": lambda: language("qwen2", autocast=True, recomputes=True, **GROUPED),
     "opt": lambda: language("opt", shape=lambda n: (n, 512), autocast=True, num_hidden_layers=6),
@@ -138,7 +140,9 @@ def train(network, size, steps, compiles=False):
 def attempt(network, size, steps=STEPS, snapshot=None):
     """Leaves the allocator as empty as it found it."""
     if snapshot:
-        torch.cuda.memory._record_memory_history(stacks="python", context="alloc", clear_history=True)
+        torch.cuda.memory._record_memory_history(
+            stacks="python", context="alloc", clear_history=True
+        )
     outcome = {"size": size, "steps": steps, "fits": True}
     try:
         train(network, size, steps)

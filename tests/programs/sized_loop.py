@@ -21,7 +21,11 @@ def note(name, words):
 
 
 print("noise that nobody wants to see")
-worker = [sys.executable, "-c", "import jax, time; jax.devices(); print(flush=True); time.sleep(600)"]
+worker = [
+    sys.executable,
+    "-c",
+    "import jax, time; jax.devices(); print(flush=True); time.sleep(600)",
+]
 stray = subprocess.Popen(worker, start_new_session=True, stdout=subprocess.PIPE)
 stray.stdout.readline()
 child = subprocess.Popen(["sleep", "600"])
