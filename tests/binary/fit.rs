@@ -46,8 +46,11 @@ fn the_largest_size_is_the_one_that_trial_found() {
 
 #[test]
 fn a_workspace_that_cudnn_can_do_without_does_not_end_a_replay() {
-    let answer = answer("vgg-{}.pickle", &[4, 8], &TEN_GIB);
-    assert!((170..=178).contains(&size(&answer, "safe")), "{answer}");
+    let vgg = answer("vgg-{}.pickle", &[4, 8], &TEN_GIB);
+    assert!((170..=178).contains(&size(&vgg, "safe")), "{vgg}");
+
+    let is_noted = |answer: &Value| answer["notes"].to_string().contains("refused its workspace");
+    assert!(is_noted(&answer("benchmarked-{}.rec", &[4, 8], &TEN_GIB)) && !is_noted(&vgg));
 }
 
 #[test]

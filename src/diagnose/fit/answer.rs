@@ -142,6 +142,7 @@ impl Forecast {
         sizes.retain(|size| (1..=MOST_SIZE).contains(size));
         sizes.sort_unstable();
         sizes.dedup();
+        let predictions: Vec<_> = sizes.into_iter().map(|size| self.prediction(size)).collect();
         let detailed = largest.unwrap_or(self.run().size).max(1);
         Fit {
             limit,
@@ -151,7 +152,6 @@ impl Forecast {
             margin: largest.map(|largest| self.margin(largest) + self.room.doubt),
             estimate,
             expandable: expandable.filter(|it| Some(it.largest) > largest),
-            predictions: sizes.into_iter().map(|size| self.prediction(size)).collect(),
             source: Provenance::Simulated,
             recorded,
             detailed,
@@ -161,7 +161,8 @@ impl Forecast {
             verified: Vec::new(),
             warnings: self.warnings(detailed, &unlucky),
             unlucky,
-            notes: self.notes(),
+            notes: self.notes(&predictions),
+            predictions,
             curve: Vec::new(),
         }
     }

@@ -3,7 +3,7 @@
 use super::Forecast;
 use super::run::Run;
 use crate::diagnose::whatif::Detail;
-use crate::model::{Phase, Role, text};
+use crate::model::{Phase, Prediction, Role, text};
 
 /// With more of the peak in doubt, the answer may be off by as much.
 pub const NOTABLE_DOUBT: f64 = 0.05;
@@ -113,7 +113,7 @@ impl Forecast {
         warnings
     }
 
-    pub(super) fn notes(&self) -> Vec<String> {
+    pub(super) fn notes(&self, predictions: &[Prediction]) -> Vec<String> {
         let run = self.run();
         let mut notes = self.room.notes.clone();
         let kept = run.whole_iterations().count();
@@ -147,6 +147,13 @@ impl Forecast {
             "The history begins late, so the replay starts from the cache as that run had left it.",
         );
         note(run.has_tuned, "What a compiler or cuDNN allocates to time its kernels is left out.");
+        let goes_without =
+            |it: &Prediction| it.fits == Some(true) && Some(it.peak_requested) > it.peak_committed;
+        note(
+            run.convolves() && predictions.iter().any(goes_without),
+            "Where a size fits with more requested than committed, a convolution was refused its \
+             workspace. cuDNN then takes another algorithm, which may be slower.",
+        );
         note(run.has_other_tracks(), "Of several devices or processes, this is the fullest.");
         notes
     }
