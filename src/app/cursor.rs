@@ -74,6 +74,10 @@ impl Cursor {
         self.mark
     }
 
+    pub fn mark_in_other_run(&self) -> Option<Place> {
+        self.mark.filter(|mark| mark.run != self.run())
+    }
+
     /// The steps that the cursor stops at: all but the expectations that held, and of those that
     /// set a lesson up, only the last.
     pub fn steps(&self) -> &[usize] {

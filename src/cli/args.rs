@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, ColorChoice, Parser, Subcommand, ValueEnum};
 
-use crate::diagnose::fit::MOST_SIZE;
+use crate::diagnose::fit::{MOST_SIZE, parse_size};
 use crate::formats::export::Format;
 use crate::model::Bytes;
 use crate::query::compare::Allowance;
@@ -143,8 +143,8 @@ pub struct RunArgs {
 }
 
 pub fn size(text: &str) -> anyhow::Result<u64> {
-    let size = text.trim().parse().ok().filter(|size| (1..=MOST_SIZE).contains(size));
-    size.ok_or_else(|| anyhow::anyhow!("a size is a whole number from 1 to {MOST_SIZE}, such as 8"))
+    parse_size(text)
+        .ok_or_else(|| anyhow::anyhow!("a size is a whole number from 1 to {MOST_SIZE}, such as 8"))
 }
 
 #[derive(Args)]

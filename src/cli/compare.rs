@@ -71,10 +71,7 @@ pub fn run(arguments: &CompareArgs, options: &Options, output: &mut Output) -> R
         print(&comparison, output)?;
     } else {
         let mut screen = Screen::new(App::new(Mode::Replay), options)?;
-        screen.feed.spawn(|feed| {
-            feed.send(Message::Compared(Box::new(both), Box::new(comparison)));
-            Ok(())
-        });
+        screen.feed.send(Message::Compared(Box::new(both), Box::new(comparison)));
         return screen.run(drop).map(exit_code);
     }
     Ok(if passes { ExitCode::SUCCESS } else { ExitCode::FAILURE })

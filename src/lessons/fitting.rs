@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use crate::diagnose::fit::{Forecast, MOST_SIZE};
+use crate::diagnose::fit::{Forecast, parse_size};
 use crate::diagnose::whatif::Question;
 use crate::model::{Bytes, Fit};
 use crate::store::History;
@@ -40,8 +40,7 @@ impl Fitting {
             match word.split_once('=').ok_or_else(mistake)? {
                 ("limit", size) => fitting.limit = Some(size.parse()?),
                 (size, file) => {
-                    let size = size.parse().ok().filter(|size| (1..=MOST_SIZE).contains(size));
-                    fitting.runs.push((size.ok_or_else(mistake)?, file.into()));
+                    fitting.runs.push((parse_size(size).ok_or_else(mistake)?, file.into()))
                 }
             }
         }

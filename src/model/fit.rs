@@ -3,7 +3,7 @@
 use serde::Serialize;
 use strum::EnumCount;
 
-use super::{Bytes, Provenance, Role, text};
+use super::{Bytes, ConfVariable, Provenance, Role, text};
 
 /// With a safe size below this share of the largest, the largest is no more than a guess.
 const FIRM: f64 = 0.8;
@@ -101,9 +101,9 @@ pub struct Fit {
 
 impl Fit {
     /// Real runs outweigh the prediction. The first of them is at its largest size.
-    pub fn held_against(mut self, verified: Vec<Verification>) -> Self {
-        let fitting = verified.iter().filter(|run| run.fits).map(|run| run.size).max();
-        if verified.first().is_some_and(|run| !run.fits) && self.largest > Some(0) {
+    pub fn heed_real_runs(&mut self) {
+        let fitting = self.verified.iter().filter(|run| run.fits).map(|run| run.size).max();
+        if self.verified.first().is_some_and(|run| !run.fits) && self.largest > Some(0) {
             self.largest = fitting;
             self.safe = fitting;
             self.margin = None;
@@ -111,7 +111,6 @@ impl Fit {
         } else {
             self.largest = self.largest.max(fitting);
         }
-        Self { verified, ..self }
     }
 
     /// What the real runs say where they contradict the prediction.
@@ -195,7 +194,7 @@ impl Fit {
     pub fn about_alternative(&self) -> Option<String> {
         let Alternative { conf, largest, safe } = self.expandable.as_ref()?;
         let safe = if safe == largest { String::new() } else { format!(" (safe: {safe})") };
-        Some(format!("With PYTORCH_CUDA_ALLOC_CONF={conf}, size {largest} fits{safe}."))
+        Some(format!("With {}={conf}, size {largest} fits{safe}.", ConfVariable::Cuda))
     }
 
     /// What the real runs showed.

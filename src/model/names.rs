@@ -66,8 +66,9 @@ pub struct Names {
 }
 
 impl Names {
-    pub fn add_symbol(&mut self, symbol: &str) {
+    pub fn add_symbol(&mut self, symbol: &str) -> Symbol {
         self.symbols.push(text::clean(symbol).into());
+        Symbol(self.symbols.len() as u32)
     }
 
     /// A caller that is not yet defined counts as none, so that a damaged file cannot make a cycle.

@@ -43,7 +43,9 @@ impl History {
                 }
             }
             (Entry::Info(info), Some(track)) => track.info = *info,
-            (Entry::Symbol(text), Some(track)) => track.names.add_symbol(&text),
+            (Entry::Symbol(text), Some(track)) => {
+                track.names.add_symbol(&text);
+            }
             (Entry::Stack(node), Some(track)) => track.names.add_stack(node),
             (Entry::Annotation(id, annotation), Some(track)) => {
                 track.annotations.insert(id, *annotation);

@@ -78,7 +78,7 @@ impl Columns {
 }
 
 fn is_between_runs(app: &App) -> bool {
-    app.cursor.mark().is_some_and(|mark| mark.run != app.cursor.run())
+    app.cursor.mark_in_other_run().is_some()
 }
 
 fn indent(row: &Row) -> usize {

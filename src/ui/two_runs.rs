@@ -28,7 +28,7 @@ struct Run<'a> {
 }
 
 fn runs(app: &App) -> Option<[Run<'_>; 2]> {
-    let mark = app.cursor.mark().filter(|mark| mark.run != app.cursor.run())?;
+    let mark = app.cursor.mark_in_other_run()?;
     let run = |number: usize, bands, position| {
         let track = app.history.tracks.get(number).filter(|it| it.info.covers.has_time())?;
         Some(Run { number, track, bands, position })

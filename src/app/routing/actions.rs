@@ -66,11 +66,16 @@ impl App {
             Action::Mark => self.toggle_mark(),
             Action::Clock => self.timeline.set_by_clock(!self.timeline.by_clock()),
             Action::Run(by) => self.choose_run(self.cursor.run().saturating_add_signed(by)),
-            Action::Resize(by) | Action::LeapInSize(by) => match &mut self.sizing {
-                Some(sizing) if action == Action::Resize(by) => sizing.step(by, &mut self.outbox),
-                Some(sizing) => sizing.leap(by, &mut self.outbox),
-                None => {}
-            },
+            Action::Resize(by) => {
+                if let Some(sizing) = &mut self.sizing {
+                    sizing.step(by, &mut self.outbox);
+                }
+            }
+            Action::LeapInSize(by) => {
+                if let Some(sizing) = &mut self.sizing {
+                    sizing.leap(by, &mut self.outbox);
+                }
+            }
             Action::Form(purpose) => self.open_form(purpose),
             Action::Prompt => self.overlay = Some(Overlay::Prompt(Prompt::command(""))),
             Action::End => self.end_chosen(),

@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use crate::cli::{Signalled, bad_input};
 use crate::diagnose::fit::Forecast;
 use crate::diagnose::whatif::Question;
-use crate::model::{Bytes, Verification};
+use crate::model::{Fit, Verification};
 use crate::query::figures;
 use crate::store::History;
 
@@ -80,7 +80,10 @@ pub fn survey(runner: &mut impl Runner, asked: &[u64], question: &Question) -> R
         );
     }
     let mut forecast = runs.forecast(question)?;
-    for _ in USUAL_SIZES.len()..if asked.is_empty() { MOST_RUNS } else { 0 } {
+    if !asked.is_empty() {
+        return Ok(forecast);
+    }
+    for _ in USUAL_SIZES.len()..MOST_RUNS {
         let may_fit = |&size: &u64| runs.failed.as_ref().is_none_or(|(failed, _)| size < *failed);
         let Some(size) = forecast.size_that_would_settle_doubt().filter(may_fit) else { break };
         match runs.add(runner, size).and_then(|_| runs.forecast(question)) {
@@ -96,17 +99,13 @@ pub fn survey(runner: &mut impl Runner, asked: &[u64], question: &Question) -> R
     Ok(forecast)
 }
 
-fn peak(history: &History) -> Option<Bytes> {
-    figures(history).peak_committed
-}
-
 /// Runs the largest size. If it fits, the next is run too; if not, smaller ones until one does.
-/// `verified` starts empty, and keeps the runs that were made before an error.
+/// `fit.verified` starts empty, and keeps the runs that were made before an error.
 pub fn verify(
     runner: &mut impl Runner,
     forecast: &Forecast,
     question: &Question,
-    verified: &mut Vec<Verification>,
+    fit: &mut Fit,
 ) -> Result<()> {
     if !forecast.is_within_card() {
         bail!("the answer is not for a card of this one's size, so it cannot be verified");
@@ -115,12 +114,12 @@ pub fn verify(
     let settings = settings.as_ref().map(|(variable, value)| (variable.as_str(), value.as_str()));
     let mut check = |size| -> Result<Verification> {
         let Ran { history, fits } = runner.run(size, settings)?;
-        Ok(Verification { size, fits, peak_committed: peak(&history) })
+        Ok(Verification { size, fits, peak_committed: figures(&history).peak_committed })
     };
-    let fit = forecast.answer(&[]);
     let Some((largest, safe)) = fit.largest.zip(fit.safe) else {
         bail!("the card's room was not seen, so there is no answer to verify; pass --limit");
     };
+    let verified = &mut fit.verified;
     verified.push(check(largest.max(1))?);
     if verified[0].fits {
         verified.push(check(verified[0].size + 1)?);
@@ -139,6 +138,7 @@ pub fn verify(
 mod tests {
     use super::*;
     use crate::diagnose::has_run_out;
+    use crate::model::Bytes;
     use crate::testing::MadeUpTraining;
 
     struct Program {
@@ -180,9 +180,10 @@ mod tests {
         let verified = |turns_at| {
             let mut program = Program { turns_at, ..program(10) };
             let forecast = survey(&mut program, &[], &question).unwrap();
-            let mut verified = Vec::new();
-            verify(&mut program, &forecast, &question, &mut verified).unwrap();
-            forecast.answer(&[]).held_against(verified)
+            let mut fit = forecast.answer(&[]);
+            verify(&mut program, &forecast, &question, &mut fit).unwrap();
+            fit.heed_real_runs();
+            fit
         };
         let real = program(10).training.largest();
         let fit = verified(u64::MAX);

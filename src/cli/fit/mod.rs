@@ -20,12 +20,12 @@ use super::{bad_input, files, terminal, whatif};
 use crate::app::{App, Message, Mode};
 use crate::diagnose::fit::Forecast;
 use crate::diagnose::whatif::Question;
-use crate::model::{Fit, Verification};
+use crate::model::Fit;
 
 /// What is known when all the runs are in.
 struct Outcome {
     forecast: Forecast,
-    verified: Vec<Verification>,
+    fit: Fit,
     /// What kept `--verify` from its end. The answer is printed all the same.
     problem: Option<anyhow::Error>,
 }
@@ -51,17 +51,18 @@ fn from_files(arguments: &FitArgs, question: &Question, options: &Options) -> Re
         histories.push((size, files::history(&[path], options)?));
     }
     let forecast = Forecast::new(histories, question).map_err(bad_input)?;
-    Ok(Outcome { forecast, verified: Vec::new(), problem: None })
+    Ok(Outcome { fit: forecast.answer(&arguments.at), forecast, problem: None })
 }
 
 #[cfg(target_os = "linux")]
 fn from_program(arguments: &FitArgs, question: &Question, options: &Options) -> Result<Outcome> {
     let mut trials = trials::Trials::new(arguments, options)?;
     let forecast = campaign::survey(&mut trials, &arguments.tries, question)?;
-    let mut verified = Vec::new();
-    let verify = || campaign::verify(&mut trials, &forecast, question, &mut verified);
+    let mut fit = forecast.answer(&arguments.at);
+    let verify = || campaign::verify(&mut trials, &forecast, question, &mut fit);
     let problem = arguments.verify.then(verify).and_then(Result::err);
-    Ok(Outcome { forecast, verified, problem })
+    fit.heed_real_runs();
+    Ok(Outcome { forecast, fit, problem })
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -72,11 +73,7 @@ fn from_program(_: &FitArgs, _: &Question, _: &Options) -> Result<Outcome> {
 /// Returns the signal that ended the screen, if one did.
 fn show(forecast: Forecast, fit: &Fit, options: &Options) -> Result<Option<i32>> {
     let mut screen = Screen::new(App::new(Mode::Replay), options)?;
-    let message = Message::Fitted(Arc::new(forecast), Box::new(fit.clone()));
-    screen.feed.spawn(|feed| {
-        feed.send(message);
-        Ok(())
-    });
+    screen.feed.send(Message::Fitted(Arc::new(forecast), Box::new(fit.clone())));
     screen.run(drop)
 }
 
@@ -85,11 +82,10 @@ pub fn run(arguments: &FitArgs, options: &Options, output: &mut Output) -> Resul
     if arguments.open && !terminal::is_wanted(options) {
         return Err(bad_input("--open needs a terminal"));
     }
-    let Outcome { forecast, verified, problem } = match arguments.program.is_empty() {
+    let Outcome { forecast, mut fit, problem } = match arguments.program.is_empty() {
         true => from_files(arguments, &question, options)?,
         false => from_program(arguments, &question, options)?,
     };
-    let mut fit = forecast.answer(&arguments.at).held_against(verified);
     if options.json {
         output.json(&fit)?;
     } else {

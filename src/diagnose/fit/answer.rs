@@ -173,14 +173,15 @@ impl Forecast {
         let largest = self.boundary(&self.room, Outlook::Likely);
         let is_unproven = self.bends && self.runs.len() == 2;
         let is_in_doubt = is_unproven || self.doubtful_share(largest) >= NOTABLE_DOUBT;
+        // With varying shapes, more runs would only happen on other shapes again.
+        if !is_in_doubt || self.spread.is_some() {
+            return None;
+        }
         let cautious = self.boundary(&self.room, Outlook::Most);
         let sizes = [cautious / 4, cautious / 2];
         let recorded = self.runs.last()?.size;
         let mut sizes = sizes.into_iter().map(|size| size - size % ROUND_SIZE);
-        // More runs would only happen on other shapes again.
-        sizes
-            .find(|&size| size > recorded + recorded / 4)
-            .filter(|_| is_in_doubt && self.spread.is_none())
+        sizes.find(|&size| size > recorded + recorded / 4)
     }
 
     pub fn point(&self, size: u64) -> Point {

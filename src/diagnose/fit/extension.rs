@@ -25,13 +25,11 @@ pub struct Extension {
 
 /// The first iteration is left out where it can be, since libraries set themselves up in it.
 pub fn spread(run: &Run) -> Option<f64> {
-    let trains = run.whole_iterations().any(|round| round.trains);
     let forward_bytes = |round| -> Bytes {
         let blocks = run.blocks_in(round).iter().filter(|it| it.phase == Some(Phase::Forward));
         blocks.filter(|it| it.role == Some(Role::Activation)).map(|block| block.size).sum()
     };
-    let alike = run.whole_iterations().filter(|round| round.trains == trains);
-    let passes: Vec<_> = alike.map(forward_bytes).collect();
+    let passes: Vec<_> = run.main_iterations().map(forward_bytes).collect();
     let passes = &passes[usize::from(passes.len() > 2)..];
     let spread = passes.iter().max()?.share_of(*passes.iter().min()?) - 1.0;
     (spread > NOTABLE_SPREAD).then_some(spread)

@@ -30,8 +30,8 @@ pub use self::loops::{Headway, headway};
 use self::plan::{Plan, Planned};
 use self::room::Room;
 use self::run::Run;
-pub use self::search::MOST_SIZE;
-use super::whatif::{LARGEST_REQUEST, Outcome, Question, Stage};
+pub use self::search::{MOST_SIZE, parse_size};
+use super::whatif::{LARGEST_REQUEST, Outcome, Question, Served, Stage};
 use crate::store::History;
 
 /// Where iterations cannot be told, runs that differ in length by more than this had different
@@ -150,13 +150,24 @@ impl Forecast {
 
     /// `None` for a size that is beyond any card.
     fn replay(&self, plan: &Plan, room: &Room, size: u64, outlook: Outlook) -> Option<Outcome> {
+        self.replay_watched(plan, room, size, outlook, |_| {})
+    }
+
+    fn replay_watched(
+        &self,
+        plan: &Plan,
+        room: &Room,
+        size: u64,
+        outlook: Outlook,
+        watch: impl FnMut(Served),
+    ) -> Option<Outcome> {
         if plan.peak_at(size, outlook).bytes > LARGEST_REQUEST {
             return None;
         }
         let workload = plan.workload_at(size, outlook);
         let stage =
             Stage { workload: &workload, bounds: room.bounds, tie_break: self.run().tie_break };
-        let outcome = stage.replay(0, &room.setup);
+        let outcome = stage.replay_watched(0, &room.setup, watch);
         let has_failed = room.fails_from.is_some_and(|failed| failed <= size);
         Some(Outcome { fits: outcome.fits && !has_failed, ..outcome })
     }

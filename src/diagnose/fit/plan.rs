@@ -48,8 +48,7 @@ fn interludes(run: &Run) -> impl Iterator<Item = (usize, Request)> {
 /// The iteration to repeat. It had best be a later one, and have another after it to show when its
 /// blocks are freed.
 fn typical_iteration(run: &Run) -> Option<&Round> {
-    let trains = run.whole_iterations().any(|round| round.trains);
-    let alike: Vec<_> = run.whole_iterations().filter(|round| round.trains == trains).collect();
+    let alike: Vec<_> = run.main_iterations().collect();
     match alike[..] {
         [_, .., typical, _] | [.., typical] => Some(typical),
         [] => None,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Forecast;
 use super::growth::Outlook;
 use super::plan::Planned;
-use crate::diagnose::whatif::{LARGEST_REQUEST, Request, Served, Setup, Stage};
+use crate::diagnose::whatif::{Request, Served, Setup};
 use crate::model::{
     Address, AllocatorState, Annotation, Bytes, Change, Entry, Event, Extent, Framework, Kind,
     Object, ObjectId, Pool, PoolKind, Reading, Record, Refusal, Resource, Sample, Symbol, Time,
@@ -64,8 +64,7 @@ impl Writer<'_> {
         })));
         let names = &mut self.history.tracks[0].names;
         names.clone_from(&recorded.names);
-        names.add_symbol(&framework.to_string());
-        self.pool = Symbol(names.symbols().len() as u32);
+        self.pool = names.add_symbol(&framework.to_string());
         if let Some((card, left)) = room.bounds.card.zip(room.bounds.room) {
             let device_used = Some(card.beyond(left) + plan.most_outside());
             let reading = Reading { device_used, ..Reading::default() };
@@ -154,9 +153,9 @@ impl Writer<'_> {
         })));
     }
 
-    fn follow(&mut self, request: Request, served: &Served) {
+    fn follow(&mut self, served: &Served) {
         self.follow_holdings(served);
-        match request {
+        match served.request {
             Request::Alloc { slot, size, route } | Request::Wish { slot, size, route } => {
                 let planned = &self.forecast.plan.blocks[slot as usize];
                 let (extent, _) = served.slots[slot as usize];
@@ -179,9 +178,6 @@ impl Writer<'_> {
 impl Forecast {
     /// Up to its failure, if it has one. `None` for a size that is beyond any card.
     pub fn history_at(&self, size: u64) -> Option<History> {
-        if self.plan.peak_at(size, Outlook::Likely).bytes > LARGEST_REQUEST {
-            return None;
-        }
         let mut writer = Writer {
             forecast: self,
             history: History::default(),
@@ -193,12 +189,8 @@ impl Forecast {
             blocks: vec![None; self.plan.blocks.len()],
         };
         writer.open(size);
-        let workload = self.plan.workload_at(size, Outlook::Likely);
-        let tie_break = self.run().tie_break;
-        let stage = Stage { workload: &workload, bounds: self.room.bounds, tie_break };
-        stage.replay_watched(0, &self.room.setup, |served| {
-            writer.follow(workload.requests[served.number], &served);
-        });
+        let watch = |served: Served| writer.follow(&served);
+        self.replay_watched(&self.plan, &self.room, size, Outlook::Likely, watch)?;
         Some(writer.history)
     }
 }

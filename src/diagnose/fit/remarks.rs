@@ -1,5 +1,7 @@
 //! What a prediction cannot promise, and what it has left out.
 
+use itertools::Itertools;
+
 use super::Forecast;
 use super::run::Run;
 use crate::diagnose::whatif::Detail;
@@ -80,7 +82,7 @@ impl Forecast {
             warnings.push(warning.into());
         }
         let has_stepped = run.study.stages().any(|(stage, _)| stage.phase == Phase::Optimizer);
-        if run.whole_iterations().any(|round| round.trains) && !has_stepped {
+        if run.trains() && !has_stepped {
             let warning = "No step of an optimizer was seen, so its state is not counted. Record \
                            a longer run.";
             warnings.push(warning.into());
@@ -91,10 +93,8 @@ impl Forecast {
                 "Some smaller sizes fail in a replay, by an unlucky layout: {sizes}."
             ));
         }
-        let grows = |role| {
-            self.plan.blocks.iter().any(|it| it.block.role == Some(role) && it.growth.power() > 0)
-        };
-        if grows(Role::Parameter) {
+        let growing = self.plan.blocks.iter().filter(|it| it.growth.power() > 0);
+        if growing.map(|it| it.block.role).contains(&Some(Role::Parameter)) {
             let warning = "The parameters differ between the runs, and are taken to grow with the \
                            size. If they should not, the runs are of different models.";
             warnings.push(warning.into());
@@ -129,7 +129,7 @@ impl Forecast {
             }
         };
         note(
-            kept > 0 && !run.whole_iterations().any(|round| round.trains),
+            kept > 0 && !run.trains(),
             "No backward pass was seen, so this is the size for inference.",
         );
         note(

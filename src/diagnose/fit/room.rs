@@ -6,17 +6,16 @@ use super::error::FitError;
 use super::run::Run;
 use crate::diagnose::case::DRIVER_SLACK;
 use crate::diagnose::whatif::{
-    Asked, Bounds, Detail, Question, Setup, WhatIfError, fraction_for, with_fraction,
+    Asked, Bounds, Detail, NOTABLE_OTHERS, Question, Setup, WhatIfError, fraction_for,
+    with_fraction,
 };
-use crate::model::{Bytes, ConfVariable, FractionVariable, GIB, Share, TorchSettings};
+use crate::model::{Bytes, ConfVariable, FractionVariable, Share, TorchSettings};
 use crate::query::account;
 
-pub const EXPANDABLE: &str = "expandable_segments:True";
+const EXPANDABLE: &str = "expandable_segments:True";
 /// A snapshot does not show what kernels and libraries add to a bare context. A Llama in training
 /// had 411 MiB of that on an H200.
 const UNSEEN_LIBRARIES: Bytes = Bytes::mib(512);
-/// Others that hold less than this have little more than a context.
-const NOTABLE_OTHERS: Bytes = GIB;
 
 #[derive(Clone)]
 pub struct Room {
@@ -45,10 +44,10 @@ fn beside(run: &Run) -> Option<(Bytes, Bytes)> {
 }
 
 /// A failure shows the room to the byte. Else it is what the samples leave of the card.
-fn recorded_bounds(run: &Run) -> Bounds {
+fn recorded_bounds(run: &Run, beside: Option<(Bytes, Bytes)>) -> Bounds {
     let bounds = run.workload.bounds;
     let sampled = || {
-        let (context, others) = beside(run)?;
+        let (context, others) = beside?;
         Some(bounds.card?.beyond(context + others + DRIVER_SLACK))
     };
     Bounds { room: bounds.room.or_else(sampled), ..bounds }
@@ -96,10 +95,11 @@ fn setup(witness: &Run, question: &Question, bounds: Bounds) -> Result<Setup, Fi
 impl Room {
     /// `witness` is the run that says most about the card.
     pub fn of(witness: &Run, question: &Question) -> Result<Self, FitError> {
-        let mut bounds = recorded_bounds(witness);
+        let beside = beside(witness);
+        let mut bounds = recorded_bounds(witness, beside);
         let mut doubt = Bytes::ZERO;
         let mut notes = Vec::new();
-        let (context, others) = beside(witness).unzip();
+        let (context, others) = beside.unzip();
         if let Some(card) = question.card {
             let room = card.room.min(card.total.beyond(context.unwrap_or_default()));
             bounds = Bounds { room: Some(room.beyond(DRIVER_SLACK)), card: Some(card.total) };
@@ -117,8 +117,7 @@ impl Room {
         let is_lower_bound = question.card.is_none()
             && question.limit.is_none()
             && witness.workload.has_inferred_limit;
-        let (Setup::Torch { limit, .. } | Setup::Xla { limit, .. }) =
-            witness.workload.caches[0].setup;
+        let limit = witness.workload.caches[0].setup.limit();
         let has_no_more = question.card.is_none()
             && question.asked.is_none()
             && question
@@ -155,8 +154,7 @@ impl Room {
     }
 
     pub fn cap(&self) -> Option<Bytes> {
-        let (Setup::Torch { limit, .. } | Setup::Xla { limit, .. }) = self.setup;
-        limit
+        self.setup.limit()
     }
 
     /// The most that the allocator can commit, beside so much that lies outside it.

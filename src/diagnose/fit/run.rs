@@ -162,8 +162,7 @@ impl Run {
         let is_unfaithful = workload.detail == Detail::History && !check.reproduces();
         let study = Study::of(track);
         let mut blocks = blocks_of(track, &study, &workload);
-        let is_xla = matches!(workload.caches[0].setup, Setup::Xla { .. });
-        let has_tuned = is_xla && tuning::drop_xla_trials(&mut blocks);
+        let has_tuned = workload.caches[0].setup.is_xla() && tuning::drop_xla_trials(&mut blocks);
         let mut run = Self {
             has_tuned,
             rounds: rounds_of(&blocks, &study),
@@ -198,7 +197,7 @@ impl Run {
     }
 
     pub fn is_xla(&self) -> bool {
-        matches!(self.workload.caches[0].setup, Setup::Xla { .. })
+        self.workload.caches[0].setup.is_xla()
     }
 
     /// Whether passes had been through the cache before the history began.
@@ -219,6 +218,16 @@ impl Run {
 
     pub fn whole_iterations(&self) -> impl DoubleEndedIterator<Item = &Round> {
         self.rounds.iter().filter(|round| round.is_iteration && self.unfinished.is_none())
+    }
+
+    pub fn trains(&self) -> bool {
+        self.whole_iterations().any(|round| round.trains)
+    }
+
+    /// The whole iterations, without the evaluations of a run that trains.
+    pub fn main_iterations(&self) -> impl Iterator<Item = &Round> {
+        let trains = self.trains();
+        self.whole_iterations().filter(move |round| round.trains == trains)
     }
 
     pub fn blocks_in(&self, round: &Round) -> &[Block] {

@@ -6,6 +6,11 @@ pub const MOST_SIZE: u64 = 1 << 40;
 const CLEAR_IN_A_ROW: u64 = 16;
 const EASY_IN_A_ROW: usize = 8;
 
+/// As a user types it.
+pub fn parse_size(text: &str) -> Option<u64> {
+    text.trim().parse().ok().filter(|size| (1..=MOST_SIZE).contains(size))
+}
+
 /// A size that fits, or 0, beside a next one that does not. It doubles `start` and then bisects.
 pub fn boundary(start: u64, fits: impl Fn(u64) -> bool) -> u64 {
     let mut low = 0;

@@ -73,7 +73,9 @@ fn a_history_that_stops_in_its_first_passes_has_no_whole_iteration() {
         let mut left = events;
         let mut history = History::default();
         history.extend(usual().history(4).records().take_while(|record| {
-            left -= usize::from(matches!(record.entry, Entry::Event(_)));
+            if matches!(record.entry, Entry::Event(_)) {
+                left -= 1;
+            }
             left > 0
         }));
         vec![(2, usual().history(2)), (4, history)]

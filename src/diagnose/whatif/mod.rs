@@ -16,7 +16,7 @@ mod xla;
 
 pub(super) use self::check::Check;
 pub use self::error::WhatIfError;
-pub(super) use self::prepare::LARGEST_REQUEST;
+pub(super) use self::prepare::{LARGEST_REQUEST, NOTABLE_OTHERS};
 pub use self::question::{Asked, Card, Question};
 pub(super) use self::replay::{Outcome, Served, Stage, fraction_for};
 use self::search::Search;

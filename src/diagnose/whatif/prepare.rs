@@ -17,7 +17,7 @@ use crate::store::Track;
 /// Beyond this a size is corrupt, and replaying it page by page would take too long.
 pub const LARGEST_REQUEST: Bytes = Bytes(4096 * GIB.0);
 /// Others that hold less than this have little more than a context, which needs no caveat.
-const NOTABLE_OTHERS: Bytes = GIB;
+pub const NOTABLE_OTHERS: Bytes = GIB;
 /// For a block that stands for a total.
 const STAND_IN: ObjectId = ObjectId(NonZeroU32::MAX);
 
@@ -187,7 +187,7 @@ impl Workload {
         let covers = track.info.covers;
         let polled_peak = pools.first().and_then(|pool| pool.peak_used);
         let is_quoted = covers.refusals == Refusals::Quoted;
-        let is_xla = matches!(self.caches[0].setup, Setup::Xla { .. });
+        let is_xla = self.caches[0].setup.is_xla();
         let stretch = stretch_of(track, self.failure);
         self.detail = match covers.time {
             Timing::Plan | Timing::Instant => Detail::Sizes,

@@ -34,8 +34,7 @@ pub struct Outcome {
 
 /// A replay just after a request.
 pub struct Served<'a> {
-    /// Its position among the workload's requests.
-    pub number: usize,
+    pub request: Request,
     pub is_refused: bool,
     /// Where each slot's block lies. That of a wish that was refused is empty.
     pub slots: &'a [(Extent, Route)],
@@ -201,7 +200,7 @@ impl Replay<'_> {
             self.outcome.peak_committed = self.outcome.peak_committed.max(allocator.committed());
             let is_refused = served.is_err();
             watch(Served {
-                number,
+                request,
                 is_refused,
                 slots: &self.slots,
                 allocator,

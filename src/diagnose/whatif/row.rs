@@ -38,8 +38,7 @@ impl Row {
     }
 
     pub fn limit(&self) -> Option<Bytes> {
-        let (Setup::Torch { limit, .. } | Setup::Xla { limit, .. }) = self.setup;
-        limit
+        self.setup.limit()
     }
 
     fn recorded<'a>(&self, stage: Stage<'a>) -> &'a Setup {

@@ -81,6 +81,17 @@ pub enum Setup {
     },
 }
 
+impl Setup {
+    pub fn limit(&self) -> Option<Bytes> {
+        let (Self::Torch { limit, .. } | Self::Xla { limit, .. }) = *self;
+        limit
+    }
+
+    pub fn is_xla(&self) -> bool {
+        matches!(self, Self::Xla { .. })
+    }
+}
+
 /// One of the framework allocators that shared the card.
 #[derive(Clone)]
 pub struct Cache {

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{Bytes, FastMap, Frame, Names, OriginId, StackNode, Symbol};
+use crate::model::{Bytes, FastMap, Frame, Names, OriginId, StackNode};
 use crate::query::align::{GAP, align};
 use crate::query::frames::Place;
 use crate::store::Track;
@@ -107,10 +107,7 @@ pub fn renumbered(old: &Track, new: &Track) -> Names {
     for &node in old.names.stacks() {
         let mut frame = node.frame;
         if let Some((file, line)) = moves.get(&Place::of(&old.names, &frame)) {
-            let file = *files.entry(file).or_insert_with(|| {
-                names.add_symbol(file);
-                Symbol(names.symbols().len() as u32)
-            });
+            let file = *files.entry(file).or_insert_with(|| names.add_symbol(file));
             frame = Frame { file, line: *line, ..frame };
         }
         names.add_stack(StackNode { frame, ..node });

@@ -17,6 +17,8 @@ use super::study::Study;
 use crate::model::{Bytes, Ending, Figures, Kind, Stage, Symbol};
 use crate::store::{History, Track};
 
+const GROUPINGS: [Grouping; 4] = [Grouping::Role, Grouping::Module, Grouping::Site, Grouping::Name];
+
 /// One of the two runs.
 pub struct Contender {
     pub name: String,
@@ -179,7 +181,7 @@ pub fn compare(mut old: Contender, mut new: Contender) -> Result<(Comparison, Hi
     let studies = [&old_study, &new_study];
     let offered = [0, 1].map(|it| Grouping::offered(&both.tracks[it], studies[it]));
     let mut all = Vec::new();
-    for grouping in [Grouping::Role, Grouping::Module, Grouping::Site, Grouping::Name] {
+    for grouping in GROUPINGS {
         if offered.iter().all(|offered| offered.contains(&grouping)) {
             let at_peak = |it: usize| owners(&both.tracks[it], studies[it], &sides[it], grouping);
             all.extend(changes(grouping, [0, 1].map(at_peak)));
@@ -224,7 +226,7 @@ impl Comparison {
             figure("committed", |it| it.peak_committed),
         ];
         let mut tables = vec![("Peaks".to_owned(), peaks)];
-        for by in [Grouping::Role, Grouping::Module, Grouping::Site, Grouping::Name] {
+        for by in GROUPINGS {
             let all = self.changes.iter().filter(|change| change.by == by).collect_vec();
             let (shown, rest) = all.split_at(most.min(all.len()));
             let mut lines =
