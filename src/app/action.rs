@@ -34,6 +34,8 @@ pub enum Action {
     Mark,
     Clock,
     Run(isize),
+    /// The rank on show with another.
+    Compare,
     /// To another predicted run: by so many sizes, or leaps of them.
     Resize(i64),
     LeapInSize(i64),

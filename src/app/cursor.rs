@@ -44,19 +44,16 @@ pub struct Cursor {
     shown: Option<(Place, u64)>,
 }
 
-/// The positions at which the state is known. Thinning leaves gaps between them.
-fn whole_positions(track: &Track) -> impl Iterator<Item = Range<usize>> {
-    track.stretches().map(|stretch| stretch.start..stretch.end + 1)
+/// The number of its first stop. What was there before a track began is not counted.
+fn first_number(track: &Track) -> u64 {
+    track.number_at(track.settle(0))
 }
 
-fn nth_whole_position(track: &Track, mut number: usize) -> usize {
-    for positions in whole_positions(track) {
-        if number < positions.len() {
-            return positions.start + number;
-        }
-        number -= positions.len();
-    }
-    track.len()
+/// The stop of the event with this number, in a track that has no steps.
+pub(super) fn stop_of(track: &Track, number: u64) -> usize {
+    /// A file can claim any number of outlined events.
+    const MOST_STOPS: u64 = u32::MAX as u64 * 256;
+    number.saturating_sub(first_number(track)).min(MOST_STOPS) as usize
 }
 
 impl Cursor {
@@ -159,24 +156,21 @@ impl Cursor {
     pub(super) fn stop(&self, history: &History) -> Stop {
         let Some(track) = self.track(history) else { return Stop::default() };
         if self.steps.is_empty() {
-            let position = self.position(history);
-            let mut stop = Stop::default();
-            for positions in whole_positions(track) {
-                stop.index += position.clamp(positions.start, positions.end) - positions.start;
-                stop.count += positions.len();
-            }
-            return Stop { count: stop.count.max(1), ..stop };
+            let stop = |position| stop_of(track, track.number_at(position));
+            return Stop { index: stop(self.position(history)), count: stop(track.len()) + 1 };
         }
         let done = self.steps_done(history);
         let passed = self.steps.partition_point(|&step| step < done);
         Stop { index: passed.saturating_sub(1), count: self.steps.len() }
     }
 
-    /// The position of a stop in `track`, which is the one on show.
+    /// The position of a stop in `track`, which is the one on show. It may lie in an outline.
     pub fn stop_position(&self, track: &Track, stop: usize) -> usize {
         match self.steps.get(stop) {
             Some(&step) => track.step_events(step).end,
-            None if self.steps.is_empty() => nth_whole_position(track, stop),
+            None if self.steps.is_empty() => {
+                track.position_of(first_number(track).saturating_add(stop as u64))
+            }
             None => track.len(),
         }
     }
@@ -231,6 +225,21 @@ impl Cursor {
     pub(super) fn toggle_mark(&mut self, history: &History) {
         let here = Some(self.place(history));
         self.mark = if self.mark == here { None } else { here };
+    }
+
+    pub(super) fn set_mark(&mut self, history: &History) {
+        self.mark = Some(self.place(history));
+    }
+
+    /// For a track that has been read again, with other parts in detail.
+    pub(super) fn carry_over(&mut self, run: usize, old: &Track, new: &Track) {
+        let carried = |position| new.position_of(old.number_at(position));
+        if let Some(mark) = self.mark.filter(|mark| mark.run == run) {
+            let position = carried(mark.position);
+            self.mark = new.is_whole(position).then_some(Place { run, position });
+        }
+        self.held_at = self.held_at.map(carried);
+        self.shown = None;
     }
 
     fn mark_thinned(&self, history: &History) -> Option<u64> {

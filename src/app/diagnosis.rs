@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::diagnose::{self, Failure};
-use crate::model::{Cause, Finding, Gauge, Report, Trial};
+use crate::diagnose::{self, Failure, Survey};
+use crate::model::{Cause, Finding, Gauge, Ranks, Report, Trial};
 use crate::query::Study;
 use crate::store::{History, Moment, Track};
 
@@ -54,6 +54,7 @@ pub(super) struct Question<'a> {
     /// The index of the failure that the cursor is on.
     pub failure: Option<usize>,
     pub wants_report: bool,
+    pub wants_ranks: bool,
 }
 
 impl Question<'_> {
@@ -79,9 +80,10 @@ pub struct Diagnosis {
     /// How many of the track's first failures are among the shortages, if they have figures.
     judged: usize,
     first_causes: Vec<Option<Cause>>,
-    /// By the failures' indexes. They hold while the track only grows.
-    trials: BTreeMap<usize, Trial>,
-    thinned: u64,
+    /// By the numbers of the failures' events, which thinning leaves as they are.
+    trials: BTreeMap<u64, Trial>,
+    /// It is the same for every run.
+    survey: Option<Survey>,
 }
 
 impl Diagnosis {
@@ -129,51 +131,73 @@ impl Diagnosis {
         }
     }
 
+    pub(super) fn ranks(&self) -> Option<&Ranks> {
+        self.survey.as_ref()?.ranks.as_ref()
+    }
+
+    /// Keeps only what names no position, for another run or a track that has been read again.
+    pub(super) fn carry_over(&mut self, history: &History) {
+        let Self { run, first_causes, trials, survey, .. } = std::mem::take(self);
+        let progress = Progress::of(history);
+        *self = Self { run, progress, first_causes, trials, survey, ..Self::default() };
+    }
+
     pub fn first_cause(&self, run: usize) -> Option<Cause> {
         *self.first_causes.get(run)?
     }
 
     /// What the what-if has found out about a failure of the track on show.
-    pub(super) fn receive_trial(&mut self, index: usize, trial: Trial) {
-        if self.trials.get(&index) == Some(&Trial::NotMade) {
+    pub(super) fn receive_trial(&mut self, number: u64, trial: Trial) {
+        if self.trials.get(&number) == Some(&Trial::NotMade) {
             self.failure = None;
             self.report = None;
         }
         if trial != Trial::NotMade {
-            self.trials.insert(index, trial);
+            self.trials.insert(number, trial);
         }
     }
 
-    fn trial(&mut self, track: &Track, index: usize) -> &Trial {
-        self.trials.entry(index).or_insert_with(|| match track.len() {
+    fn trial(&mut self, track: &Track, index: usize) -> Trial {
+        if !track.is_whole(index) {
+            return Trial::NoHistory;
+        }
+        let make = || match track.len() {
             ..=MOST_EVENTS_TO_TRY => diagnose::whatif::trial(track, index),
             _ => Trial::NotMade,
-        })
+        };
+        self.trials.entry(track.number_at(index)).or_insert_with(make).clone()
     }
 
     pub(super) fn refresh(&mut self, history: &History, question: &Question) {
         let Question { run, moment, study, .. } = *question;
-        let progress = Progress::of(history);
-        if run != self.run || progress.is_far_from(self.progress) {
-            let first_causes = std::mem::take(&mut self.first_causes);
-            let mut trials = std::mem::take(&mut self.trials);
-            let thinned = moment.track.thinned;
-            if (run, thinned) != (self.run, self.thinned) {
-                trials.clear();
-            }
-            *self = Self { run, progress, first_causes, trials, thinned, ..Self::default() };
+        if Progress::of(history).is_far_from(self.progress) {
+            self.carry_over(history);
+            self.survey = None;
+        }
+        if run != self.run {
+            let progress = self.progress;
+            self.carry_over(history);
+            self.trials.clear();
+            self.progress = progress;
+            self.run = run;
+        }
+        if question.wants_report || question.wants_ranks {
+            self.survey.get_or_insert_with(|| Survey::of(history, run, study));
         }
         if self.failure().map(|(index, _)| index) != question.failure {
             self.failure = question.failure.and_then(|index| {
                 let trial = self.trial(moment.track, index);
-                Some((index, diagnose::failure_at(history, run, study, index, trial)?))
+                Some((index, diagnose::failure_at(history, run, study, index, &trial)?))
             });
         }
         if question.wants_report {
             let nearest = question.nearest_failure();
             if self.report().is_none_or(|(index, _)| index != nearest) {
                 let failure = nearest.map(|index| (index, self.trial(moment.track, index)));
-                self.report = Some((nearest, diagnose::report_on(history, run, study, failure)));
+                let failure = failure.as_ref().map(|(index, trial)| (*index, trial));
+                self.report = self.survey.as_ref().map(|survey| {
+                    (nearest, diagnose::report_on(history, run, study, survey, failure))
+                });
             }
         }
         self.renew_shortages(moment.track);

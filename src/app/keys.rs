@@ -88,6 +88,10 @@ fn in_tree(app: &App) -> bool {
     app.view == View::Sites
 }
 
+fn in_ranks(app: &App) -> bool {
+    app.ranks().is_some()
+}
+
 fn in_fit(app: &App) -> bool {
     app.view == View::WhatIf && app.sizing.is_some()
 }
@@ -162,6 +166,14 @@ const BINDINGS: &[Binding] = &[
     )
     .footer(Footer::Shown("size"))
     .when(|app| app.sizing.is_some() && !in_fit(app)),
+    bind("↑ ↓", "choose a rank; also k j", SELECT).footer(Footer::Shown("choose")).when(in_ranks),
+    bind("Enter", "open it at its failure or its peak", &[(Enter, Action::Open)])
+        .footer(Footer::Shown("open"))
+        .when(in_ranks),
+    bind("d", "compare it with the marked or a usual one", &[(Char('d'), Action::Compare)])
+        .footer(Footer::Shown("compare"))
+        .when(in_ranks),
+    MARK.footer(Footer::Shown("mark")).when(in_ranks),
     bind("Enter", "open or close; a block's stack", &[(Enter, Action::Open)])
         .footer(Footer::Shown("open"))
         .when(in_tree),

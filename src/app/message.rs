@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crossterm::event::KeyEvent;
 
 use super::action::Action;
+use super::detail::{DetailRequest, Detailed};
 use super::log::Ran;
 use super::owners::Regrouped;
 use crate::diagnose::fit::Forecast;
@@ -51,6 +52,10 @@ pub enum Message {
     Records(Vec<Record>),
     Loading(Bytes, Option<Bytes>),
     Loaded(Box<History>),
+    /// A recording that is followed has been written anew. All its records will come again.
+    Replaced,
+    /// The answer to `Effect::ReadDetail`; `None` if that was stopped.
+    Detail(anyhow::Result<Option<Box<Detailed>>>),
     /// The file was a script.
     Script(Vec<Line>),
     /// The lab has started. `notice` says why on the simulator, if that was not asked for.
@@ -114,6 +119,8 @@ pub enum Effect {
     Predict(u64),
     /// Carry out what `Owners` has under way.
     Regroup,
+    ReadDetail(DetailRequest),
+    StopReading,
     /// Answered only if the file is at hand.
     ReadSource(String),
     Watch(u32),

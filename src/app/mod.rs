@@ -6,6 +6,7 @@
 mod action;
 mod bench;
 mod cursor;
+mod detail;
 mod diagnosis;
 mod field;
 mod form;
@@ -39,6 +40,7 @@ mod view;
 mod what_if;
 
 pub use action::{Action, Deed, Gesture, Turn};
+pub use detail::DetailRequest;
 pub use form::Form;
 pub use keys::{Hint, available, hints};
 pub use map::{Row, RowKind, Zoom};

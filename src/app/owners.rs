@@ -10,7 +10,7 @@ use crate::store::{History, Track};
 
 /// Regrouping reads every event. With more than this it would hold up the screen, so it is done
 /// elsewhere, and the old colours stay meanwhile.
-const MOST_EVENTS_AT_ONCE: usize = 1_000_000;
+const MOST_EVENTS_AT_ONCE: usize = 100_000;
 
 /// The work of giving a long track's blocks new owners.
 #[derive(Clone)]
@@ -144,6 +144,13 @@ impl Owners {
     pub(super) fn forget(&mut self) {
         self.studies.clear();
         self.bands = None;
+    }
+
+    /// Of a track that has been read again.
+    pub(super) fn adopt(&mut self, run: usize, study: Study, bands: Bands) {
+        self.studies.insert(run, Arc::new(study));
+        self.bands = Some((run, bands));
+        self.edition += 1;
     }
 
     pub(super) fn renew_study(&mut self, track: &Track, run: usize) {

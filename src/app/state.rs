@@ -4,7 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::bench::Bench;
-use super::cursor::{Cursor, Stop};
+use super::cursor::{Cursor, Stop, stop_of};
+use super::detail::Detail;
 use super::diagnosis::Diagnosis;
 use super::map::Map;
 use super::monitor::Monitor;
@@ -22,14 +23,29 @@ use super::tree::Tree;
 use super::view::{Mode, View};
 use super::what_if::WhatIf;
 use crate::diagnose::Failure;
-use crate::model::{Account, Bytes, Census, Part, Refusal, Refusals, Time};
+use crate::model::{Account, Bytes, Census, Part, Ranks, Refusal, Refusals, Time};
 use crate::query::compare::Comparison;
 use crate::query::{self, Bands, Grouping, Neighbour, Slice, Study};
 use crate::script::Scope;
 use crate::store::{Alive, History, Moment, Track};
 
-/// Events kept for each live track before the older half is thinned: about 150 MiB.
+/// Events kept of all the live tracks before the older half is thinned: about 150 MiB.
 pub const LIVE_EVENTS: usize = 2_000_000;
+/// For each of many tracks: of a traced program, whose report is made from them, and of recordings
+/// that are followed, which have the rest.
+const LEAST_TRACED_EVENTS: usize = 500_000;
+const LEAST_FOLLOWED_EVENTS: usize = 125_000;
+/// Beyond either of these, a key can take more than a frame's time.
+const MOST_QUICK_EVENTS: usize = 50_000;
+const MOST_QUICK_OBJECTS: usize = 10_000;
+
+pub(super) fn live_history(mode: Mode) -> History {
+    match mode {
+        Mode::Explore => History::default(),
+        Mode::Follow => History::shared(LIVE_EVENTS, LEAST_FOLLOWED_EVENTS),
+        Mode::Replay | Mode::Watch | Mode::Run => History::shared(LIVE_EVENTS, LEAST_TRACED_EVENTS),
+    }
+}
 
 /// An allocation, with all that can tell about it.
 #[derive(Clone, Copy)]
@@ -54,6 +70,7 @@ pub struct App {
     /// The lab's, while a lesson shows a recording in its place.
     pub(super) shelved: Option<Arc<History>>,
     pub cursor: Cursor,
+    pub detail: Detail,
     pub playback: Playback,
     pub timeline: Timeline,
     pub map: Map,
@@ -77,8 +94,6 @@ pub struct App {
 
 impl App {
     pub fn new(mode: Mode) -> Self {
-        let history =
-            if mode == Mode::Explore { History::default() } else { History::bounded(LIVE_EVENTS) };
         let mut timeline = Timeline::default();
         timeline.set_by_clock(matches!(mode, Mode::Watch | Mode::Run | Mode::Follow));
         Self {
@@ -87,9 +102,10 @@ impl App {
             row: 0,
             loading: None,
             stale: false,
-            history: Arc::new(history),
+            history: Arc::new(live_history(mode)),
             shelved: None,
             cursor: Cursor::default(),
+            detail: Detail::default(),
             playback: Playback::default(),
             timeline,
             map: Map::default(),
@@ -112,6 +128,24 @@ impl App {
 
     pub fn track(&self) -> Option<&Track> {
         self.cursor.track(&self.history)
+    }
+
+    /// Whether handling a message or drawing may take long enough to be felt.
+    pub fn may_be_slow(&self) -> bool {
+        let tracks = self.history.tracks.iter();
+        self.loading.is_some()
+            || tracks.clone().map(Track::len).sum::<usize>() > MOST_QUICK_EVENTS
+            || tracks.map(Track::most_alive).any(|objects| objects > MOST_QUICK_OBJECTS)
+    }
+
+    /// Whether its tracks are the processes and devices of one job.
+    pub fn is_job(&self) -> bool {
+        self.comparison.is_none() && crate::diagnose::is_job(&self.history)
+    }
+
+    /// While they are on show.
+    pub fn ranks(&self) -> Option<&Ranks> {
+        self.diagnosis.ranks().filter(|_| self.view == View::Runs && self.comparison.is_none())
     }
 
     /// Of the track on show.
@@ -138,6 +172,11 @@ impl App {
 
     pub fn failure(&self) -> Option<(usize, &Refusal)> {
         self.cursor.failure(&self.history)
+    }
+
+    /// The stop that the cursor is on its way to, while the events there are read.
+    pub fn coming_stop(&self) -> Option<usize> {
+        Some(stop_of(self.track()?, self.detail.wanted()?.number))
     }
 
     pub fn stop(&self) -> Stop {

@@ -97,6 +97,10 @@ impl Tree {
         };
     }
 
+    pub(super) fn put_callee_first(&mut self) {
+        self.start_over().frames = Frames::CalleeFirst;
+    }
+
     pub(super) fn next_order(&mut self) {
         let layout = self.change_layout();
         let later = Order::iter().skip_while(|&order| order != layout.order).nth(1);

@@ -15,6 +15,8 @@ use crate::query::compare::Allowance;
 pub const SUPERVISOR: &str = "__supervise";
 /// Listing a GPU's processes can take half a millisecond, which must stay a small share of this.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
+/// A track's stacks, samples and outline alone can take half of this.
+const LEAST_RECORD_LIMIT: Bytes = Bytes::mib(1);
 /// In cells. It is beyond any real terminal, and bounds the size of a picture.
 const LONGEST_SIDE: u16 = 500;
 const FIT_USAGE: &str = "gpumem-tui fit [OPTIONS] SIZE=FILE...
@@ -78,6 +80,12 @@ pub struct Options {
     /// Write a recording; {host}, {rank} and {pid} are filled in
     #[arg(long, global = true, value_name = "PATH")]
     pub record: Option<PathBuf>,
+    /// Keep the recording under this size: its start, its peak and its end stay in detail
+    #[arg(long, global = true, value_name = "SIZE", value_parser = record_limit)]
+    pub record_limit: Option<Bytes>,
+    /// Read every event of a long recording into memory, at about 80 bytes each
+    #[arg(long, global = true)]
+    pub whole: bool,
     /// Allow commands that take over half of what is free on a shared GPU
     #[arg(long, global = true)]
     pub yes: bool,
@@ -93,6 +101,12 @@ fn interval(text: &str) -> anyhow::Result<Duration> {
         "the shortest interval is {SHORTEST_INTERVAL:?}"
     );
     Ok(interval)
+}
+
+fn record_limit(text: &str) -> anyhow::Result<Bytes> {
+    let limit: Bytes = text.parse()?;
+    anyhow::ensure!(limit >= LEAST_RECORD_LIMIT, "the least limit is {LEAST_RECORD_LIMIT}");
+    Ok(limit)
 }
 
 fn screen_size(text: &str) -> anyhow::Result<(u16, u16)> {
@@ -202,6 +216,7 @@ pub enum Command {
     },
     /// Step through a script, a recording, a snapshot, a profile, a dump or a log
     Open {
+        /// Files, or a job's as a folder or a pattern
         #[arg(required = true)]
         files: Vec<PathBuf>,
         /// Show recordings as they grow
@@ -216,7 +231,7 @@ pub enum Command {
     Run(RunArgs),
     /// Say what ran out, from a log or any file that `open` reads
     Explain {
-        /// Standard input by default
+        /// Files, or a job's as a folder or a pattern; standard input by default
         files: Vec<PathBuf>,
     },
     /// Replay a history under other allocator settings, a limit or another card

@@ -19,7 +19,7 @@ use crate::query::compare::{Comparison, Contender, Gate, compare};
 const MOST_CHANGES: usize = 8;
 
 fn contender(path: &Path, options: &Options) -> Result<Contender> {
-    let history = files::history(&[path.into()], options)?;
+    let history = files::history_in_brief(&[path.into()], options)?;
     Ok(Contender {
         name: files::name(path),
         track: subject(&history).unwrap_or(0),

@@ -9,7 +9,7 @@ use super::args::Options;
 use super::output::{Output, Tone};
 use super::{files, target};
 use crate::diagnose;
-use crate::model::{Cause, Finding, Gauge, Part, Report, Table, Verdict, apportion};
+use crate::model::{Cause, Finding, Gauge, Part, Rank, Ranks, Report, Table, Verdict, apportion};
 use crate::store::History;
 
 /// The columns beside a gauge's bar: its title before, and its size after.
@@ -21,7 +21,7 @@ pub fn run(paths: &[PathBuf], options: &Options, output: &mut Output) -> Result<
         output.remark("paste the error, then press Ctrl-D");
     }
     print(
-        files::history(if paths.is_empty() { &standard_input } else { paths }, options)?,
+        files::history_in_brief(if paths.is_empty() { &standard_input } else { paths }, options)?,
         options,
         output,
     )
@@ -79,6 +79,22 @@ fn print_table(table: &Table, output: &mut Output) -> io::Result<()> {
     Ok(())
 }
 
+fn print_ranks(ranks: &Ranks, output: &mut Output) -> io::Result<()> {
+    output.toned(Tone::Strong, &ranks.title())?;
+    let tones = ranks.rows.iter().map(|row| match row {
+        Rank { failure: Some(_), .. } => Tone::Bad,
+        Rank { stands_out: true, .. } => Tone::Warning,
+        _ => Tone::Plain,
+    });
+    for (tone, line) in std::iter::once(Tone::Faint).chain(tones).zip(ranks.lines()) {
+        output.toned(tone, &line)?;
+    }
+    for sentence in &ranks.summary {
+        output.paragraph(Tone::Plain, "  ", sentence)?;
+    }
+    Ok(())
+}
+
 fn print_headline(verdict: &Verdict, indent: &str, output: &mut Output) -> io::Result<()> {
     let tone = if verdict.cause == Cause::None { Tone::Good } else { Tone::Bad };
     output.paragraph(tone, indent, &format!("{}: {}", verdict.heading(), verdict.summary))
@@ -127,11 +143,15 @@ pub fn print_report(report: &Report, output: &mut Output) -> io::Result<()> {
         output.line("")?;
         print_gauge(gauge, output)?;
     }
+    if let Some(ranks) = &report.ranks {
+        output.line("")?;
+        print_ranks(ranks, output)?;
+    }
     for table in &report.tables {
         output.line("")?;
         print_table(table, output)?;
     }
-    let has_pictures = report.gauge.is_some() || !report.tables.is_empty();
+    let has_pictures = report.gauge.is_some() || report.ranks.is_some() || !report.tables.is_empty();
     if has_pictures && !(verdict.advice.is_empty() && report.findings.is_empty()) {
         output.line("")?;
     }

@@ -13,12 +13,14 @@ use anyhow::Result;
 
 use super::args::Options;
 use super::{bad_input, target};
-use crate::formats::{self, Loaded, Progress};
+use crate::formats::{self, Loaded, Progress, job};
 use crate::lab::check_profiles;
 use crate::model::Bytes;
 use crate::script::{self, Line, Scope};
 use crate::store::History;
+use crate::store::recording::Budget;
 
+pub use crate::formats::job::name;
 pub use create::{create, create_or_stdout};
 pub use recorder::Recorder;
 
@@ -26,25 +28,14 @@ pub use recorder::Recorder;
 const REPORT_EVERY: Duration = Duration::from_millis(400);
 pub const ERASE_LINE: &str = "\r\x1b[K";
 
-pub fn name(path: &Path) -> String {
-    if path == "-" { "standard input".into() } else { path.display().to_string() }
-}
-
 pub fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
     if path == "-" {
         return Ok(Box::new(io::stdin()));
     }
-    Ok(Box::new(open_file(path)?))
-}
-
-fn open_file(path: &Path) -> Result<File> {
     if path.is_dir() {
-        return Err(bad_input(format!(
-            "{} is a folder; of an XLA dump, name a file that ends in -buffer-assignment.txt",
-            name(path)
-        )));
+        return Err(bad_input(format!("{} is a folder", name(path))));
     }
-    File::open(path).map_err(|error| bad_input(format!("{}: {error}", name(path))))
+    Ok(Box::new(File::open(path).map_err(|error| bad_input(format!("{}: {error}", name(path))))?))
 }
 
 /// A script or a lesson.
@@ -65,45 +56,16 @@ pub enum Input {
     Script(Vec<Line>),
 }
 
-/// Several files open together, each with its own tracks.
-pub fn load(paths: &[PathBuf], progress: &Progress) -> Result<Input> {
-    let mut all = History::default();
-    for path in paths {
-        if formats::is_lesson(path) {
-            return Err(bad_input(format!(
-                "{0} is a lesson; play it with `gpumem-tui lesson {0}`",
-                name(path)
-            )));
-        }
-        let is_ours = |start: &str| formats::is_script(path, start);
-        let loaded = if path == "-" {
-            formats::load(io::stdin(), progress, is_ours)
-        } else {
-            formats::load_file(open_file(path)?, progress, is_ours)
-        };
-        match loaded.map_err(|error| bad_input(format!("{}: {error:#}", name(path))))? {
-            Loaded::Text(text) if paths.len() == 1 => {
-                return parse_script(path, &text).map(Input::Script);
-            }
-            Loaded::Text(_) => {
-                return Err(bad_input(format!("{}: a script opens alone", name(path))));
-            }
-            Loaded::History(mut history) => {
-                if paths.len() > 1 {
-                    label_with_file(&mut history, path);
-                }
-                all.append(history);
-            }
-        }
-    }
-    Ok(Input::History(all))
+/// How much of a long recording the screen and a report hold.
+pub fn usual_budget(options: &Options) -> Budget {
+    if options.whole { Budget::WHOLE } else { Budget::USUAL }
 }
 
-fn label_with_file(history: &mut History, path: &Path) {
-    let file = path.file_name().unwrap_or_default().to_string_lossy();
-    for track in &mut history.tracks {
-        let label = &mut track.info.label;
-        *label = if label.is_empty() { file.to_string() } else { format!("{file}: {label}") };
+/// Several files open together, each with its own tracks.
+pub fn load(paths: &[PathBuf], budget: Budget, progress: &Progress) -> Result<Input> {
+    match job::load_all(paths, budget, progress).map_err(|error| bad_input(format!("{error:#}")))? {
+        Loaded::Text(text) => parse_script(&paths[0], &text).map(Input::Script),
+        Loaded::History(history) => Ok(Input::History(history)),
     }
 }
 
@@ -116,36 +78,49 @@ pub fn total_size(paths: &[PathBuf]) -> Option<Bytes> {
     paths.iter().map(size).sum()
 }
 
-pub fn load_with_progress(paths: &[PathBuf]) -> Result<Input> {
+pub fn load_with_progress(paths: &[PathBuf], budget: Budget) -> Result<Input> {
     let progress = Progress::default();
-    let Some(total) = total_size(paths).filter(|_| io::stderr().is_terminal()) else {
-        return load(paths, &progress);
-    };
+    let is_from_files = paths.iter().all(|path| path.is_file() || job::is_collective(path));
+    if !is_from_files || !io::stderr().is_terminal() {
+        return load(paths, budget, &progress);
+    }
+    let total = total_size(paths);
     let (done, waiting) = mpsc::channel();
     let watched = progress.clone();
     let reporter = std::thread::spawn(move || report_progress(&watched, total, &waiting));
-    let loaded = load(paths, &progress);
+    let loaded = load(paths, budget, &progress);
     drop(done);
     let _ = reporter.join();
     loaded
 }
 
 /// Keeps a line on standard error up to date, until the other end of `waiting` is dropped.
-fn report_progress(progress: &Progress, total: Bytes, waiting: &mpsc::Receiver<()>) {
+fn report_progress(progress: &Progress, total: Option<Bytes>, waiting: &mpsc::Receiver<()>) {
     let mut has_reported = false;
     while waiting.recv_timeout(REPORT_EVERY) == Err(mpsc::RecvTimeoutError::Timeout) {
         has_reported = true;
         let read = Bytes(progress.bytes_read());
-        let _ = write!(io::stderr(), "{ERASE_LINE}reading: {read} of {total}; Ctrl-C cancels");
+        let of = total.map(|total| format!(" of {}", total.max(read))).unwrap_or_default();
+        let _ = write!(io::stderr(), "{ERASE_LINE}reading: {read}{of}; Ctrl-C cancels");
     }
     if has_reported {
         let _ = write!(io::stderr(), "{ERASE_LINE}");
     }
 }
 
-/// The history in the files. A script is played on the simulator to get one, unless --gpu is given.
+/// With every event, for work that needs them all.
 pub fn history(paths: &[PathBuf], options: &Options) -> Result<History> {
-    let lines = match load_with_progress(paths)? {
+    history_within(Budget::WHOLE, paths, options)
+}
+
+/// A long recording is read in place, and mostly in outline.
+pub fn history_in_brief(paths: &[PathBuf], options: &Options) -> Result<History> {
+    history_within(usual_budget(options), paths, options)
+}
+
+/// A script is played on the simulator to get one, unless --gpu is given.
+fn history_within(budget: Budget, paths: &[PathBuf], options: &Options) -> Result<History> {
+    let lines = match load_with_progress(paths, budget)? {
         Input::History(history) => return Ok(history),
         Input::Script(lines) => lines,
     };

@@ -11,6 +11,7 @@ mod explore;
 mod export;
 mod files;
 mod fit;
+mod follow;
 mod lesson;
 mod manual;
 mod markdown;
@@ -116,7 +117,7 @@ fn dispatch(
         Some(Command::Fit(arguments)) => return fit::run(&arguments, &options, output),
         Some(Command::Compare(arguments)) => return compare::run(&arguments, &options, output),
         Some(Command::Export { file, to, output: path }) => {
-            export::run(&file, to, path.as_deref(), &options)
+            export::run(&file, to, path.as_deref(), &options, output)
         }
         Some(Command::Calibrate { output: path }) => {
             calibrate::run(path.as_deref(), &options, output)

@@ -14,9 +14,11 @@ mod growth;
 mod holdings;
 mod notes;
 mod outside_rules;
+mod ranks;
 mod report;
 mod roster;
 mod rules;
+mod survey;
 mod survival;
 mod tables;
 pub mod whatif;
@@ -25,7 +27,9 @@ pub use failure::{
     Failure, failure_at, first_cause, shortage_at, verdict_in_script, verdict_without_advice,
 };
 pub use growth::{growth, growth_so_far};
+pub use ranks::is_job;
 pub use report::{report, report_on, subject};
+pub use survey::Survey;
 pub use survival::{failure_that_matters, has_run_out};
 
 #[cfg(test)]

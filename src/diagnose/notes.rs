@@ -7,6 +7,10 @@ use crate::store::{History, Track};
 /// As many as a line can hold.
 const TRACKS_NAMED: usize = 4;
 
+const READ_IN_PLACE: &str = "This long recording was read in detail only at its start, its peak, \
+    its first failure and its end. The figures are of all of it; roles and replays are of those \
+    parts. --whole reads every event, and counts the iterations.";
+
 /// The list of failures says where the others were.
 pub fn where_it_failed(history: &History, reported: &Track) -> Option<String> {
     let is_one_of_several = history.tracks.len() > 1 && !reported.info.label.is_empty();
@@ -52,7 +56,9 @@ fn of_track(track: &Track) -> Vec<String> {
             lost => format!("Events were lost in {gaps} ({lost} counted)."),
         });
     }
-    if track.thinned > 0 {
+    if track.stored_at.is_some() {
+        notes.push(READ_IN_PLACE.into());
+    } else if track.thinned > 0 {
         notes.push(format!("{} older events are kept only in outline.", track.thinned));
     }
     if let Some(Ending::Exited(how @ Exit::Signal { .. })) = track.info.ended {
@@ -67,7 +73,7 @@ pub fn of_focus(focus: &Focus) -> Option<String> {
         return Some("The blocks of that moment were not kept, so they cannot be listed.".into());
     }
     if focus.study.stage_at(focus.index).is_some_and(|stage| stage.iteration.is_some()) {
-        let began_late = track.first_position() > 0;
+        let began_late = track.first_position() > 0 && track.thinned == 0 || !track.is_whole(0);
         return began_late.then(|| "Iterations are counted from where the trace begins.".into());
     }
     let reason = focus.study.why_no_roles().filter(|reason| reason.is_about_pytorch())?;

@@ -2,14 +2,13 @@
 
 use super::failure::{Failure, failure_at};
 use super::focus::Focus;
-use super::growth::{growth, plateau};
 use super::holdings::holdings;
+use super::survey::Survey;
 use super::survival::{failure_that_matters, fatal_failure};
 use super::tables::tables;
 use super::{notes, roster, whatif};
 use crate::model::{
-    Cause, Ending, Finding, Holdings, MemoryKind, Pool, PoolKind, Refusals, Report, Resource,
-    Trial, Verdict,
+    Cause, Ending, Holdings, Pool, PoolKind, Refusals, Report, Trial, Verdict,
 };
 use crate::query::{self, Study};
 use crate::store::{History, Track};
@@ -99,32 +98,6 @@ fn without_failure(tracks: &[Track]) -> Verdict {
     }
 }
 
-/// What there is to say about a whole track, beside its failures.
-fn findings(track: &Track, study: &Study) -> Vec<Finding> {
-    let mut findings = growth(track.latest(), study);
-    let mut failures = track.failures(0..track.len());
-    let ran_out = failures.any(|(_, refusal)| refusal.resource == Resource::Pinned);
-    if !ran_out && findings.iter().all(|finding| finding.memory != MemoryKind::Pinned) {
-        findings.extend(plateau(track));
-    }
-    findings
-}
-
-/// With several tracks, each finding says which one it is about.
-fn all_findings(history: &History, run: usize, study: &Study) -> Vec<Finding> {
-    let mut all = Vec::new();
-    for (number, track) in history.tracks.iter().enumerate() {
-        let its_own = (number != run).then(|| Study::of(track));
-        for mut finding in findings(track, its_own.as_ref().unwrap_or(study)) {
-            if history.tracks.len() > 1 && !track.info.label.is_empty() {
-                finding.summary += &format!(" This is in {}.", track.info.label);
-            }
-            all.push(finding);
-        }
-    }
-    all
-}
-
 /// What holds for the whole history, whichever track and moment the report is about.
 fn overall(history: &History, verdict: Verdict) -> Report {
     Report {
@@ -132,6 +105,7 @@ fn overall(history: &History, verdict: Verdict) -> Report {
         figures: query::figures(history),
         findings: Vec::new(),
         failures: roster::failures(history),
+        ranks: None,
         holdings: Holdings::default(),
         notes: Vec::new(),
         gauge: None,
@@ -145,6 +119,7 @@ pub fn report_on(
     history: &History,
     run: usize,
     study: &Study,
+    survey: &Survey,
     failure: Option<(usize, &Trial)>,
 ) -> Report {
     let track = &history.tracks[run];
@@ -172,7 +147,8 @@ pub fn report_on(
         None if has_any_failed => overall(history, without_failure(std::slice::from_ref(track))),
         None => overall(history, without_failure(&history.tracks)),
     };
-    report.findings = all_findings(history, run, study);
+    report.findings = survey.findings.clone();
+    report.ranks = survey.ranks.clone();
     for advice in report.findings.iter().filter_map(|finding| finding.advice.as_ref()) {
         if focus.failure.is_none() && !report.verdict.advice.contains(advice) {
             report.verdict.advice.push(advice.clone());
@@ -192,5 +168,7 @@ pub fn report(history: &History) -> Report {
     let track = &history.tracks[run];
     let failure =
         failure_that_matters(track).map(|(index, _)| (index, whatif::trial(track, index)));
-    report_on(history, run, &Study::of(track), failure.as_ref().map(|(index, it)| (*index, it)))
+    let study = Study::of(track);
+    let survey = Survey::of(history, run, &study);
+    report_on(history, run, &study, &survey, failure.as_ref().map(|(index, it)| (*index, it)))
 }

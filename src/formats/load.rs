@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 
@@ -9,7 +10,7 @@ use super::progress::Progress;
 use super::text::{self, ENCODINGS};
 use super::{detect, jax_profile, logs, torch, xla_dump};
 use crate::store::History;
-use crate::store::recording;
+use crate::store::recording::{self, Budget, StoredAt};
 
 /// How much of a file its kind is told by.
 const HEAD: u64 = 1 << 16;
@@ -62,19 +63,22 @@ fn whole(input: Input) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// As `load`, but a recording with more events than a history keeps is read in place.
+/// As `load`, but a recording with more events than the budget is read in place.
 pub fn load_file(
-    mut file: File,
+    path: &Path,
+    budget: Budget,
     progress: &Progress,
     is_ours: impl Fn(&str) -> bool,
 ) -> Result<Loaded> {
+    let mut file = File::open(path)?;
     if file.metadata()?.is_file() {
-        let counted = progress.count(&file);
-        let before = progress.bytes_read();
-        if let Some(history) = recording::read_in_place(counted, History::MOST_EVENTS)? {
+        if let Some(mut history) = recording::read_in_place(progress.count(&file), budget)? {
+            for (number, track) in (0..).zip(&mut history.tracks) {
+                let stored_at = || StoredAt { path: path.into(), track: number };
+                track.stored_at = (track.thinned > 0).then(stored_at);
+            }
             return Ok(Loaded::History(history));
         }
-        progress.go_back_to(before);
         file.rewind()?;
     }
     load(file, progress, is_ours)

@@ -3,6 +3,7 @@
 mod detect;
 pub mod export;
 mod jax_profile;
+pub mod job;
 mod load;
 mod logs;
 mod progress;
@@ -15,8 +16,7 @@ mod xla_dump;
 #[cfg(target_os = "linux")]
 mod xla_plan;
 
-pub use detect::{is_lesson, is_script};
-pub use load::{Loaded, load, load_file};
+pub use load::{Loaded, load};
 pub use logs::refusal_in;
 pub use progress::Progress;
 pub use source::source_text;

@@ -20,24 +20,23 @@ impl Progress {
         self.is_cancelled.store(true, Ordering::Relaxed);
     }
 
-    /// For bytes that will be read again.
-    pub(super) fn go_back_to(&self, bytes_read: u64) {
-        self.bytes_read.store(bytes_read, Ordering::Relaxed);
+    pub fn is_cancelled(&self) -> bool {
+        self.is_cancelled.load(Ordering::Relaxed)
     }
 
-    pub(super) fn count<R>(&self, input: R) -> Counted<R> {
+    pub fn count<R>(&self, input: R) -> Counted<R> {
         Counted { input, progress: self.clone() }
     }
 }
 
-pub(super) struct Counted<R> {
+pub struct Counted<R> {
     input: R,
     progress: Progress,
 }
 
 impl<R: Read> Read for Counted<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.progress.is_cancelled.load(Ordering::Relaxed) {
+        if self.progress.is_cancelled() {
             return Err(io::Error::other("cancelled"));
         }
         let count = self.input.read(buffer)?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Address, Bytes, Object, ObjectId, Reading, Refusal, Span, Symbol, Time, Tuning};
+use super::{Address, Bytes, Object, ObjectId, Outline, Reading, Refusal, Symbol, Time, Tuning};
 
 /// Its process, device and provenance are those of its track.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,8 +28,7 @@ pub enum Change {
     Gap(Option<u64>),
     /// The next so many events describe what existed before the track begins.
     Baseline(u32),
-    /// The range of the totals over events whose detail was dropped.
-    Outline(Box<Span>),
+    Outline(Box<Outline>),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]

@@ -12,6 +12,8 @@ mod framework;
 mod ledger;
 mod names;
 mod object;
+pub mod parallel;
+mod ranks;
 mod reading;
 mod record;
 mod refusal;
@@ -41,6 +43,7 @@ pub use framework::{ConfVariable, Expandable, FractionVariable, Framework, Tunin
 pub use ledger::{Ledger, Versions};
 pub use names::{Frame, Language, Names, Origin, OriginId, StackId, StackNode, Symbol};
 pub use object::{Kind, Object, ObjectId, State, Totals};
+pub use ranks::{Rank, RankColumn, RankFailure, Ranks};
 pub use reading::{Reading, Sample};
 pub use record::{Counts, Entry, PoolCount, Record};
 pub use refusal::{
@@ -51,7 +54,7 @@ pub use report::{
     TableRow,
 };
 pub use reserving::{ADDRESS_STEP, WINDOW_FACTOR};
-pub use span::Span;
+pub use span::{Outline, Span};
 pub use stage::{Phase, Stage};
 pub use torch_settings::{ConfError, TorchSettings};
 pub use track_info::{Provenance, Source, TrackInfo};

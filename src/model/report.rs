@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::{
-    Bytes, FailureCount, Finding, Framework, Gaps, Gauge, HostAccount, Phase, Role, Topic, Verdict,
+    Bytes, FailureCount, Finding, Framework, Gaps, Gauge, HostAccount, Phase, Ranks, Role, Topic, Verdict,
     text,
 };
 
@@ -179,6 +179,8 @@ pub struct Report {
     pub figures: Figures,
     pub findings: Vec<Finding>,
     pub failures: Vec<FailureCount>,
+    /// Where several processes or devices have a part.
+    pub ranks: Option<Ranks>,
     #[serde(flatten)]
     pub holdings: Holdings,
     /// What the source cannot tell.

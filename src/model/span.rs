@@ -9,6 +9,14 @@ pub struct Span {
     pub transfer: bool,
 }
 
+/// What is left of events whose detail was dropped.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Outline {
+    pub span: Span,
+    /// How many they were. It is 0 where a file does not say.
+    pub events: u64,
+}
+
 impl Span {
     pub fn flat(totals: Totals) -> Self {
         Self { low: totals, high: totals, transfer: false }

@@ -22,7 +22,7 @@ fn framework_pool(track: &Track) -> Option<(Framework, Symbol)> {
 
 /// Where a framework's pool is seen, its blocks are the data buffers, and the libraries' own memory
 /// is left out.
-fn of_track(track: &Track) -> Figures {
+pub fn track_figures(track: &Track) -> Figures {
     let covers = track.info.covers;
     let end = track.latest();
     if !covers.blocks {
@@ -92,7 +92,7 @@ fn lives(history: &History) -> Vec<Life> {
         } else {
             Time(0)..Time(u64::MAX)
         };
-        lives.push(Life { start: period.start, end: period.end, figures: of_track(track) });
+        lives.push(Life { start: period.start, end: period.end, figures: track_figures(track) });
     }
     lives.sort_by_key(|life| (life.start, life.end));
     lives

@@ -181,8 +181,10 @@ impl Basis<'_> {
     fn own(&self, height: &Height) -> Stack {
         let track = self.track();
         let high = height.span.high;
-        let bands = self.bands.filter(|_| track.is_whole(height.peak));
-        let mut sums = bands.map(|bands| bands.at(track, height.peak)).unwrap_or_default();
+        if !track.is_whole(height.peak) {
+            return vec![(Holding::Outlined, high.used), share(Share::Idle, Some(high.idle()))];
+        }
+        let mut sums = self.bands.map(|bands| bands.at(track, height.peak)).unwrap_or_default();
         let unowned = high.used.beyond(sums.into_iter().sum());
         sums[Band::REST.index()] += unowned;
         let order = self.bands.into_iter().flat_map(Bands::in_order);

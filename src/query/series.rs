@@ -28,8 +28,10 @@ pub struct Height {
 
 fn height(track: &Track, column: &Column) -> Height {
     let events = column.events.clone();
-    let is_whole = track.is_whole(events.end);
-    let carried = || is_whole.then(|| Span::flat(track.totals_at(events.end)));
+    let carried = || match track.is_whole(events.end) {
+        true => Some(Span::flat(track.totals_at(events.end))),
+        false => track.outline_at(events.end).map(|outline| outline.span),
+    };
     let (span, mut peak) = track.span_and_peak(|totals| totals.used, events.clone());
     let mut span = span.or_else(carried).unwrap_or_default();
     let steps = track.steps_before(events.start)..track.steps_before(events.end);

@@ -11,6 +11,8 @@ pub enum Holding {
     Band(Band),
     /// Held by another process, by its place among the neighbours.
     Neighbour(usize),
+    /// Used, at a time of which only the totals are known.
+    Outlined,
     /// Not divided.
     Share(Share),
 }

@@ -75,7 +75,7 @@ impl Study {
         self.training.as_ref().ok()?.stage_at(index)
     }
 
-    /// Each stage with its events, in order.
+    /// Each stage with its events, in order. One that meets an outline runs on through it.
     pub fn stages(&self) -> impl Iterator<Item = (Stage, Range<usize>)> {
         self.training.iter().flat_map(|training| training.stages(self.events))
     }

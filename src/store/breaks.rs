@@ -72,7 +72,7 @@ impl Breaks {
     #[inline]
     pub fn shown(&self, index: usize, change: &Change, totals: &Totals) -> Option<Span> {
         match change {
-            Change::Outline(span) => Some(**span),
+            Change::Outline(outline) => Some(outline.span),
             _ if self.next(index + 1).is_some_and(|next| next.start <= index) => None,
             Change::Transfer(_) => Some(Span { transfer: true, ..Span::flat(*totals) }),
             _ => Some(Span::flat(*totals)),
@@ -82,6 +82,25 @@ impl Breaks {
     #[inline]
     pub fn is_restated(&self, index: usize) -> bool {
         self.next(index).is_some_and(|next| next.baseline <= index)
+    }
+
+    /// For how many of its source's events the latest one stands. What ends an outline adds none.
+    #[inline]
+    pub fn weight(&self, index: usize, change: &Change) -> u64 {
+        match (change, self.all.last()) {
+            (Change::Outline(outline), _) => outline.events,
+            (_, Some(last)) if index < last.end && last.start != last.baseline => 0,
+            _ => 1,
+        }
+    }
+
+    /// The nearest position at or before this one at which the state is known, if there is any.
+    pub fn settle_back(&self, position: usize) -> Option<usize> {
+        match self.next(position) {
+            Some(_) if self.begins_late && position < self.all[0].end => None,
+            Some(next) => Some(position.min(next.start)),
+            None => Some(position),
+        }
     }
 
     /// The nearest position at or after this one at which the state is known.

@@ -9,7 +9,11 @@ use crate::model::{Census, Entry, Record, Time};
 pub struct History {
     pub tracks: Vec<Track>,
     censuses: Vec<Census>,
+    /// For all the long tracks together, and the least that each of them gets.
     most_events: usize,
+    least_share: usize,
+    /// What each gets at present.
+    share: usize,
 }
 
 impl Default for History {
@@ -22,10 +26,21 @@ impl History {
     /// About 4 GiB of memory.
     pub const MOST_EVENTS: usize = 50_000_000;
 
-    /// Beyond `most_events` in a track, its older half is thinned, but for a window round the peak
-    /// and one round the first failure.
+    /// Beyond `most_events` in a track, its older half is thinned, but for its start, a window
+    /// round the peak and one round the first failure.
     pub fn bounded(most_events: usize) -> Self {
-        Self { tracks: Vec::new(), censuses: Vec::new(), most_events }
+        Self::shared(most_events, most_events)
+    }
+
+    /// As `bounded`, but the tracks that have more than `least_share` divide the bound among them.
+    pub fn shared(most_events: usize, least_share: usize) -> Self {
+        Self { tracks: Vec::new(), censuses: Vec::new(), most_events, least_share, share: most_events }
+    }
+
+    fn divide_again(&mut self) {
+        let is_long = |track: &&Track| track.len() >= self.least_share || track.thinned > 0;
+        let long = self.tracks.iter().filter(is_long).count();
+        self.share = (self.most_events / long.max(1)).max(self.least_share);
     }
 
     /// Records for a track that was never opened are ignored.
@@ -38,8 +53,10 @@ impl History {
         match (record.entry, self.tracks.get_mut(index)) {
             (Entry::Event(event), Some(track)) => {
                 track.push(event);
-                if track.len() - track.thinned_up_to > self.most_events {
-                    track.thin(Detail::within(self.most_events));
+                if track.len() - track.thinned_up_to > self.share {
+                    track.thin(Detail::within(self.share));
+                } else if track.len() == self.least_share {
+                    self.divide_again();
                 }
             }
             (Entry::Info(info), Some(track)) => track.info = *info,

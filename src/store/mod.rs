@@ -7,6 +7,7 @@ mod journal;
 mod levels;
 mod mirror;
 mod moment;
+mod numbering;
 pub mod recording;
 mod series;
 mod stacks;

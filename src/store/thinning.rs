@@ -1,11 +1,11 @@
-//! Keeps memory level over hours by dropping old detail, but for that round the peak and the first
-//! failure.
+//! Keeps memory level over hours by dropping old detail, but for the start, and for that round the
+//! peak and the first failure.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::track::Track;
-use crate::model::{Annotation, Change, Event, ObjectId, Time};
+use crate::model::{Annotation, Change, Event, ObjectId, Outline, Time};
 
 /// Slices of time in the outline: several for each column of the widest timeline.
 const OUTLINES: u64 = 1024;
@@ -13,18 +13,18 @@ const OUTLINES: u64 = 1024;
 pub(super) const FAILURES_KEPT: usize = 256;
 
 /// Meant to hold a few iterations of training, since roles are inferred from those before.
-const MOST_BEFORE: usize = 50_000;
-/// Meant to show what was freed next.
-const MOST_AFTER: usize = 5_000;
+const MOST_BEFORE: usize = 100_000;
+/// Meant to hold the rest of the iteration, since roles are inferred from what blocks outlive too.
+const MOST_AFTER: usize = 50_000;
 /// Under a small bound, the two parts of a window are at most these fractions of the newest events.
 const BEFORE_DIVISOR: usize = 4;
-const AFTER_DIVISOR: usize = 16;
+const AFTER_DIVISOR: usize = 8;
 
 /// How many events thinning leaves in detail.
 #[derive(Clone, Copy)]
 pub(super) struct Detail {
     pub newest: usize,
-    /// Before and after the peak, and likewise the first failure.
+    /// Before and after the peak, and likewise the first failure. The start has as many as `before`.
     pub before: usize,
     pub after: usize,
 }
@@ -96,6 +96,8 @@ impl Track {
             .flatten()
             .filter_map(window)
             .collect();
+        let start = self.stretches().next();
+        kept.extend(start.map(|stretch| 0..(stretch.start + detail.before).min(stretch.end)));
         kept.push(cut..self.len());
         kept.sort_by_key(|range| range.start);
         kept
@@ -116,12 +118,15 @@ impl Track {
         let mut failures = failures.filter(|index| events.contains(index)).peekable();
         let mut outline = Vec::new();
         let mut from = events.start;
+        let mut counted = self.number_at(from);
         while from < events.end {
             let time = self.events()[from].time;
             let left_in_slice = width - 1 - (time.0 - origin) % width;
             let to = self.position_at(Time(time.0.saturating_add(left_in_slice))).min(events.end);
             if let Some(span) = self.span(from..to) {
-                outline.push(Event { time, change: Change::Outline(Box::new(span)) });
+                let events = self.number_at(to) - counted;
+                counted += events;
+                outline.push(Event { time, change: Change::Outline(Outline { span, events }.into()) });
             }
             while let Some(index) = failures.next_if(|&index| index < to) {
                 outline.push(self.events()[index].clone());

@@ -7,6 +7,8 @@ use std::ops::Range;
 use super::breaks::Breaks;
 use super::levels::{COARSE, FINE, Levels};
 use super::moment::Alive;
+use super::numbering::Numbering;
+use super::recording::StoredAt;
 use super::tallies::{Tallies, Tally};
 use crate::model::{
     Annotation, Bytes, Change, Counts, Event, FastMap, Ledger, Names, Object, ObjectId, PoolKind,
@@ -37,6 +39,7 @@ pub struct Track {
     /// The events that give a live object a new version.
     revisions: Vec<u32>,
     breaks: Breaks,
+    pub(super) numbering: Numbering,
     /// Where the events start that the last thinning kept as the newest.
     pub(super) thinned_up_to: usize,
     pub(super) tallies: Tallies,
@@ -47,6 +50,8 @@ pub struct Track {
     pub gaps: u64,
     /// Events whose detail was dropped to bound memory. Positions shift when this grows.
     pub thinned: u64,
+    /// The recording from which its outlines can be read in detail.
+    pub stored_at: Option<StoredAt>,
 }
 
 #[inline]
@@ -82,6 +87,7 @@ impl Track {
         self.most_alive = self.most_alive.max(self.head.object_count());
         self.links.push(replaced.map_or(NO_LINK, |versions| versions.latest));
         self.breaks.push(index, &event.change);
+        self.numbering.push(index, &event.change, self.breaks.weight(index, &event.change));
         match &event.change {
             Change::Remove(_) => {
                 if let Some(versions) = replaced {
@@ -153,6 +159,11 @@ impl Track {
     /// The nearest position at or after this one that is whole, or else the end.
     pub fn settle(&self, position: usize) -> usize {
         self.breaks.settle(position).min(self.len().max(position))
+    }
+
+    /// The nearest position at or before this one that is whole, or else the first that is.
+    pub fn settle_back(&self, position: usize) -> usize {
+        self.breaks.settle_back(position).unwrap_or_else(|| self.settle(0))
     }
 
     /// The unbroken runs of detailed events, in order. Each is whole from its start to its end.

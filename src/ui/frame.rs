@@ -1,11 +1,13 @@
 //! The top line and the bottom line.
 
+use std::time::Duration;
+
 use ratatui::layout::Rect;
 
 use super::canvas::{Canvas, Line, Piece, piece, remark, split_left, width};
 use super::pointer::Target;
 use super::theme::Ink;
-use crate::app::{Action, App, Hint, Mode, View, hints};
+use crate::app::{Action, App, Hint, Mode, TICK, View, hints};
 use crate::model::Provenance;
 
 /// A notice covers no more of the panels than this.
@@ -82,8 +84,10 @@ pub fn header(canvas: &mut Canvas, area: Rect) {
     left.extend(badge(app));
     let subject = subject(app);
     let room = usize::from(area.width).saturating_sub(width(&left));
+    let is_job = app.is_job();
     let tabs = |named: usize, gap: &str| -> Vec<(View, Line)> {
         let tab = |(digit, view, name): (char, View, &str)| {
+            let name = if view == View::Runs && is_job { "Ranks" } else { name };
             let has_news = view == View::Why
                 && app.track().is_some_and(|track| track.first_failure().is_some());
             let line = match (view == app.view, FIRST_NAMED[..named].contains(&view)) {
@@ -150,6 +154,10 @@ pub fn footer(canvas: &mut Canvas, area: Rect) {
         ratatui::widgets::Widget::render(ratatui::widgets::Clear, place, canvas.buffer);
         return canvas.lines(place, &lines);
     }
+    if let Some(stop) = app.coming_stop() {
+        let words = format!(" Reading the events round {stop}… Esc cancels.");
+        return canvas.line(area, 0, &[piece(Ink::Warning, words)]);
+    }
     if let Some(grouping) = app.owners.coming() {
         return canvas.line(area, 0, &[piece(Ink::Warning, format!(" Regrouping by {grouping}…"))]);
     }
@@ -189,4 +197,17 @@ pub fn footer(canvas: &mut Canvas, area: Rect) {
     }
     canvas.targets.push((split_left(area, width(&line).saturating_sub(2)).1, Target::Nothing));
     canvas.line(area, 0, &line);
+}
+
+/// Over the last frame, while the next is worked out. A short wait gets only a turning mark, since
+/// words that came and went with each key would flicker.
+pub fn waiting(canvas: &mut Canvas, area: Rect, waited: Duration, is_long: bool) {
+    const MARKS: [&str; 4] = ["|", "/", "-", "\\"];
+    let mark = MARKS[(waited.as_millis() / TICK.as_millis()) as usize % MARKS.len()];
+    if is_long {
+        let words = format!(" Working, for {:.1} s so far. Esc drops the keys that wait.", waited.as_secs_f64());
+        ratatui::widgets::Widget::render(ratatui::widgets::Clear, area, canvas.buffer);
+        canvas.line(area, 0, &[piece(Ink::Warning, words)]);
+    }
+    canvas.right(area, 0, &[piece(Ink::Warning, format!(" {mark} "))]);
 }

@@ -6,7 +6,7 @@ use super::canvas::{Canvas, split_top, wrap};
 use super::stack::{EXTRA, HEIGHT_FOR_GAPS, Slot, ranked_stack, stack};
 use super::theme::Ink;
 use super::{
-    fit, legend, lesson, map, monitor, output, processes, runs, sites, two_runs, what_if, why,
+    fit, legend, lesson, map, monitor, output, processes, ranks, runs, sites, two_runs, what_if, why,
 };
 use crate::app::{App, Mode, View};
 use crate::lessons::Panel;
@@ -34,7 +34,7 @@ fn waiting(canvas: &mut Canvas, area: Rect) {
             "Loading",
             format!(
                 "{read}{} read. q cancels.",
-                total.map_or_else(String::new, |total| format!(" of {total}"))
+                total.map_or_else(String::new, |total| format!(" of {}", total.max(read)))
             ),
         ),
         _ if canvas.app.sizing.is_some() => ("Predicting", "Replaying the run…".into()),
@@ -224,6 +224,11 @@ pub fn body(canvas: &mut Canvas, mut area: Rect) {
         }
         View::Overview => {
             return ranked_stack(canvas, area, moment, &overview(app, moment, area.width));
+        }
+        View::Runs if let Some(job) = app.ranks() => {
+            let (table, below) = split_top(area, ranks::rows(job, area.width.into()));
+            ranks::draw(canvas, table, job);
+            return pictures(canvas, split_top(below, 1).1, moment, false);
         }
         View::Map => return map_view(canvas, area, moment),
         View::Sites if app.comparison.is_some() || two_runs::are_there(app) => {

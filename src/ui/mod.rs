@@ -21,6 +21,7 @@ mod pointer;
 mod pools;
 mod processes;
 mod prose;
+mod ranks;
 mod reservations;
 mod runs;
 mod shortage;
@@ -35,6 +36,8 @@ mod transfers;
 mod two_runs;
 mod what_if;
 mod why;
+
+use std::time::Duration;
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Margin, Rect};
@@ -82,6 +85,14 @@ pub fn draw(buffer: &mut Buffer, app: &App, theme: &Theme) -> Drawn {
     let drawn = Drawn { targets: canvas.targets, measures: canvas.measures };
     keep_to_ascii_if_asked(buffer, theme);
     drawn
+}
+
+/// Marks the last frame as one that the user is waiting to see replaced.
+pub fn draw_waiting(buffer: &mut Buffer, theme: &Theme, waited: Duration, is_long: bool) {
+    let area = buffer.area;
+    let footer = Rect { y: area.bottom().saturating_sub(1), height: area.height.min(1), ..area };
+    let app = App::new(Mode::Replay);
+    frame::waiting(&mut Canvas::new(buffer, &app, theme), footer, waited, is_long);
 }
 
 /// Memory against size by itself, to be printed.

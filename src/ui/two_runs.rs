@@ -11,7 +11,7 @@ use super::timeline::ticks::{GUTTER, Scale};
 use crate::app::App;
 use crate::model::{Bytes, Time};
 use crate::query::Bands;
-use crate::query::series::{Column, heights};
+use crate::query::series::{Column, Height, heights};
 use crate::store::Track;
 
 /// From this width they stand side by side, which leaves each the whole height.
@@ -44,10 +44,16 @@ pub fn are_there(app: &App) -> bool {
 
 /// Each column is the moment of its highest use.
 fn columns(Run { track, bands, .. }: Run, width: usize) -> Vec<Layers> {
-    let edge = |column: usize| track.len() * column / width;
+    let events = u128::from(track.number_at(track.len()));
+    let edge = |column: usize| track.position_of((events * column as u128 / width as u128) as u64);
     let column =
         |it| Column { events: edge(it)..edge(it + 1), times: Time(0)..Time(0), step: None };
-    let layers = |position| {
+    let layers = |height: Height| {
+        if track.outline_at(height.peak).is_some() {
+            let high = height.span.high;
+            return vec![(Stuff::Outlined.into(), high.used), (Stuff::Idle.into(), high.idle())];
+        }
+        let position = track.settle(height.peak);
         let sums = bands.at(track, position);
         let used = bands.in_order().map(|band| (Stuff::Band(band), sums[band.index()]));
         let idle = track.totals_at(position).committed.beyond(sums.into_iter().sum());
@@ -55,7 +61,7 @@ fn columns(Run { track, bands, .. }: Run, width: usize) -> Vec<Layers> {
         all.map(|(stuff, size)| (stuff.shaded(Shade::Usual), size)).collect()
     };
     let columns: Vec<_> = (0..width).map(column).collect();
-    heights(track, &columns).into_iter().map(|height| layers(track.settle(height.peak))).collect()
+    heights(track, &columns).into_iter().map(layers).collect()
 }
 
 fn timeline(canvas: &mut Canvas, area: Rect, run: Run, reach: Bytes) {
@@ -75,7 +81,8 @@ fn timeline(canvas: &mut Canvas, area: Rect, run: Run, reach: Bytes) {
         return;
     }
     let mut chart = Chart::new(&columns(run, width), Scale::new(reach, rows), rows, 0.0);
-    let column = (run.position.saturating_sub(1) * width / run.track.len().max(1)).min(width - 1);
+    let [before, all] = [run.position.saturating_sub(1), run.track.len()].map(|it| run.track.number_at(it));
+    let column = ((u128::from(before) * width as u128 / u128::from(all.max(1))) as usize).min(width - 1);
     draw_cursor(&mut chart.rows, column);
     let mut marks = Ribbon::blank(GUTTER + width);
     let is_marked = run.number != canvas.app.cursor.run();
@@ -113,6 +120,8 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
     let mut used = bands.in_order().to_vec();
     used.retain(|&band| runs.iter().any(|run| run.bands.most(band).share_of(reach) >= LEAST_NAMED));
     let entries = used.into_iter().map(|band| word_entry(Stuff::Band(band), bands.label(band)));
-    let entries = entries.chain([word_entry(Stuff::Idle, "idle")]).collect();
+    let has_outlines = runs.iter().any(|run| run.track.thinned > 0);
+    let outlined = has_outlines.then(|| word_entry(Stuff::Outlined, "used, in outline"));
+    let entries = entries.chain(outlined).chain([word_entry(Stuff::Idle, "idle")]).collect();
     canvas.lines(key, &flowed(entries, key.width.into(), 1));
 }

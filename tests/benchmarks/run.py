@@ -5,99 +5,28 @@ Linux only; assets/manual/performance.md gives the method.
 """
 
 import argparse
-import fcntl
-import gzip
 import json
 import os
-import pickle
-import pty
-import random
-import re
-import select
 import shutil
-import signal
 import statistics
-import struct
 import subprocess
 import sys
 import tempfile
-import termios
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+import hours
+import keys
+import lab
+from measuring import ROOT, Screen, cost, report
+
 BARE_LOAD = [
     sys.executable,
     "-c",
     "import os, pickle, sys; pickle.load(open(sys.argv[1], 'rb')); os._exit(0)",
 ]
-
-
-class Screen:
-    """A program in a pseudo-terminal."""
-
-    def __init__(self, command, columns, rows):
-        self.started = time.perf_counter()
-        self.pid, self.terminal = pty.fork()
-        if not self.pid:
-            fcntl.ioctl(0, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
-            os.execvpe(
-                command[0], command, {**os.environ, "TERM": "xterm-256color", "LANG": "C.UTF-8"}
-            )
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        os.kill(self.pid, signal.SIGKILL)
-        os.waitpid(self.pid, 0)
-        os.close(self.terminal)
-
-    def read(self, patience):
-        ready, _, _ = select.select([self.terminal], [], [], patience)
-        return os.read(self.terminal, 1 << 20) if ready else b""
-
-    def seconds_until(self, pattern):
-        shown = b""
-        while not re.search(pattern, shown):
-            if time.perf_counter() - self.started > 120:
-                raise TimeoutError(f"never showed {pattern}")
-            shown += self.read(1)
-        return time.perf_counter() - self.started
-
-    def bytes_within(self, seconds):
-        end, count = time.perf_counter() + seconds, 0
-        while time.perf_counter() < end:
-            count += len(self.read(0.05))
-        return count
-
-    def cpu_seconds(self):
-        ticks = Path(f"/proc/{self.pid}/task").glob("*/schedstat")
-        return sum(int(path.read_text().split()[0]) for path in ticks) / 1e9
-
-    def resident(self):
-        status = Path(f"/proc/{self.pid}/status").read_text()
-        return int(re.search(r"VmRSS:\s+(\d+)", status)[1]) * 1024
-
-
-def report(name, **figures):
-    print(
-        f"{name:28}", "  ".join(f"{key} {value:.4g}" for key, value in figures.items()), flush=True
-    )
-
-
-def cost(command, runs=3):
-    """Seconds and peak resident MiB of the median run."""
-    costs = sorted((cost_once(command) for _ in range(runs)), key=lambda run: run["seconds"])
-    return costs[runs // 2]
-
-
-def cost_once(command):
-    started, child = time.perf_counter(), subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        sys.exit(f"{command} failed")
-    return {"seconds": time.perf_counter() - started, "peak_mib": usage.ru_maxrss / 1024}
+RANKS = 64
+WIDE = 200_000
 
 
 def monitors(program, seconds):
@@ -127,113 +56,98 @@ def monitors(program, seconds):
                     )
 
 
-def write_snapshot(events, path):
-    """Repeats a real training trace, freeing everything between rounds."""
-    snapshot = pickle.loads(
-        gzip.decompress((ROOT / "tests/fixtures/torch/train-default.pickle.gz").read_bytes())
-    )
-    trace, live = snapshot["device_traces"][0], {}
-    undoing = {"alloc": ["free_requested", "free_completed"], "segment_alloc": ["segment_free"]}
-    for event in trace:
-        key = (event["action"].startswith("segment"), event["addr"])
-        if event["action"] in undoing:
-            live[key] = event
-        elif event["action"] in ("free_completed", "segment_free"):
-            del live[key]
-    first, last = trace[0]["time_us"], trace[-1]["time_us"]
-    frees = [
-        {**live[key], "action": end, "time_us": last}
-        for key in sorted(live)
-        for end in undoing[live[key]["action"]]
-    ]
-    rounds = [trace + frees] * (events // len(trace + frees)) + [trace]
-    snapshot["device_traces"][0] = [
-        {**event, "time_us": event["time_us"] + index * (last - first + 1)}
-        for index, batch in enumerate(rounds)
-        for event in batch
-    ]
-    with open(path, "wb") as file:
-        pickle.dump(snapshot, file)
+def snapshot(folder: Path, kind: str, count: int) -> Path:
+    path = folder / f"{kind}-{count}.pickle"
+    if not path.exists():
+        writer = Path(__file__).with_name("snapshots.py")
+        subprocess.run([sys.executable, writer, kind, str(count), path], check=True)
+    return path
 
 
-def keys_to_frames(program, recording, events):
-    keys = [*"12345678[]+-^!sg", "\x1b[D", "\x1b[C", "\x1b[H", "\x1b[F", "\x1b[A", "\x1b[B"]
-    openings = []
-    for _ in range(2):
-        with Screen([program, "open", recording], 200, 60) as screen:
-            openings.append(screen.seconds_until(rb"committed"))
-    with Screen([program, "open", recording], 200, 60) as screen:
-        opened = statistics.median([*openings, screen.seconds_until(rb"committed")])
-        screen.bytes_within(1)
-        report(
-            "open recording",
-            events=events,
-            seconds=opened,
-            bytes_per_event=screen.resident() / events,
-        )
-        waits, regroupings, choice = [], [], random.Random(1)
-        for _ in range(500):
-            key, pressed = choice.choice(keys), time.perf_counter()
-            os.write(screen.terminal, key.encode())
-            if not screen.read(0.25):
-                continue
-            waits.append((time.perf_counter() - pressed) * 1e3)
-            while screen.read(0.02):
-                pass
-            # New colours come later, and must not pass for the answer to another key.
-            if key == "g" and screen.read(5):
-                regroupings.append(time.perf_counter() - pressed)
-                screen.bytes_within(0.1)
-        if regroupings:
-            report("regroup", median_s=statistics.median(regroupings), worst_s=max(regroupings))
-        cuts = statistics.quantiles(waits, n=100)
-        report(
-            "key to frame", frames=len(waits), p50_ms=cuts[49], p99_ms=cuts[98], worst_ms=max(waits)
-        )
+def recording(writer: str, path: Path, events: int, *rank: int) -> Path:
+    if not path.exists():
+        subprocess.run([writer, path, str(events), *map(str, rank)], check=True)
+    return path
 
 
-def files(program, folder, events):
-    small, large, source, recording = (
-        str(folder / name) for name in ("small", "large", "source", "recording")
-    )
-    # A snapshot has three entries for each allocation, and a recording two events.
-    for count, path in ((events, small), (events * 10, large), (events * 15, source)):
-        # In a process of its own, or its memory would count towards every later child's peak.
-        subprocess.run(
-            [sys.executable, __file__, "--write", path, "--events", str(count)], check=True
-        )
-    report("pickle.load", **cost([*BARE_LOAD, small]))
-    loading = cost([program, "explain", small])
-    report("explain", **loading)
-    report("explain, ten times the size", **cost([program, "explain", large], runs=1))
+def snapshots(program: str, folder: Path, events: int) -> None:
+    path = snapshot(folder, "training", events)
+    peer, loading = cost([*BARE_LOAD, path]), cost([program, "explain", path])
+    report("pickle.load", **peer)
+    report("explain on that snapshot", **loading)
+    report("its share of pickle.load's", **{key: loading[key] / peer[key] for key in peer})
     # The check against the recorded settings is counted too, so this is a lower bound.
-    replaying = (
-        cost([program, "whatif", small, "--conf", "expandable_segments:True"])["seconds"]
-        - loading["seconds"]
-    )
-    report("whatif", events_per_s=events / replaying)
-    subprocess.run([program, "export", source, "--to", "recording", "-o", recording], check=True)
-    keys_to_frames(program, recording, events * 10)
+    replaying = cost([program, "whatif", path, "--conf", "expandable_segments:True"])
+    report("whatif", events_per_s=events / (replaying["seconds"] - loading["seconds"]))
+    for count in (WIDE // 10, WIDE):
+        path = snapshot(folder, "failures", count)
+        report(f"explain on {count} failures", **cost([program, "explain", path]))
+
+
+def long(program: str, writer: str, folder: Path, events: int) -> None:
+    report("pickle.load", **cost([*BARE_LOAD, snapshot(folder, "training", events)]))
+    for count in (events, events * 10, events * 100):
+        path = recording(writer, folder / f"{count}.rec", count)
+        report(f"explain on {count} events", **cost([program, "explain", path]))
+    report("its first full frame", seconds=keys.first_frame(program, path))
+    keys.measure("there", program, path)
+    # As kill -9 leaves it: with no index, so that every frame's header must be read.
+    os.truncate(path, path.stat().st_size - 1)
+    report("its first full frame when cut", seconds=keys.first_frame(program, path))
+    path.unlink()
+
+
+def wide(program: str, folder: Path) -> None:
+    for kind in ("live", "stacks"):
+        keys.measure(f"{WIDE} {kind}", program, snapshot(folder, kind, WIDE))
+
+
+def ranks(program: str, writer: str, folder: Path, events: int) -> None:
+    """Beside one rank's file alone, which is what its reading costs."""
+    for kind in ("rec", "pickle"):
+        job = folder / f"job-{kind}"
+        job.mkdir(exist_ok=True)
+        for rank in range(RANKS):
+            path = job / f"rank{rank}.{kind}"
+            if kind == "rec":
+                recording(writer, path, events * 3, rank)
+            elif not path.exists():
+                os.link(snapshot(folder, "training", events // 10), path)
+        started = time.perf_counter()
+        for path in job.iterdir():
+            subprocess.run([program, "explain", path], stdout=subprocess.DEVNULL, check=True)
+        report(f"{RANKS} ranks' .{kind}, one by one", seconds=time.perf_counter() - started)
+        report(f"together, on {os.cpu_count()} cores", **cost([program, "explain", job]))
+
+
+def build(*target: str) -> str:
+    command = ["cargo", "build", "--release", "--locked", "--message-format=json", *target]
+    return json.loads(subprocess.check_output(command, cwd=ROOT).splitlines()[-2])["executable"]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", help="by default, a release build of this checkout")
-    parser.add_argument("--only", choices=["monitors", "files"])
+    parser.add_argument("--writer", help="likewise for the example long-recording")
+    parts = ["monitors", "snapshots", "long", "wide", "ranks", "lab", "hours"]
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--events", type=int, default=1_000_000)
     parser.add_argument("--seconds", type=float, default=6)
-    parser.add_argument("--write", help="only write a snapshot of --events events to this path")
+    parser.add_argument("--folder", type=Path, help="keep the inputs here; they take 7 GB")
     options = parser.parse_args()
-    if options.write:
-        write_snapshot(options.events, options.write)
-        os._exit(0)
-    if not options.program:
-        build = subprocess.check_output(
-            ["cargo", "build", "--release", "--locked", "--message-format=json"], cwd=ROOT
-        )
-        options.program = json.loads(build.splitlines()[-2])["executable"]
-    if options.only != "files" and shutil.which("nvidia-smi"):
-        monitors(options.program, options.seconds)
-    if options.only != "monitors":
-        with tempfile.TemporaryDirectory() as folder:
-            files(options.program, Path(folder), options.events)
+    program = options.program or build()
+    writer = options.writer or build("--example", "long-recording")
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = options.folder or Path(temporary)
+        folder.mkdir(parents=True, exist_ok=True)
+        work = {
+            "monitors": lambda: shutil.which("nvidia-smi") and monitors(program, options.seconds),
+            "snapshots": lambda: snapshots(program, folder, options.events),
+            "long": lambda: long(program, writer, folder, options.events),
+            "wide": lambda: wide(program, folder),
+            "ranks": lambda: ranks(program, writer, folder, options.events),
+            "lab": lambda: lab.measure(program, folder),
+            "hours": lambda: hours.measure(program, folder, options.events * 100),
+        }
+        for part in options.only:
+            work[part]()

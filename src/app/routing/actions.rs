@@ -18,6 +18,12 @@ impl App {
         if action.moves_in_time() {
             self.timeline.release();
         }
+        if matches!(action, Action::First | Action::Latest | Action::Peak | Action::Back) {
+            let was_reading = self.detail.give_up(&mut self.outbox);
+            if was_reading && action == Action::Back {
+                return self.playback.set_playing(false);
+            }
+        }
         let has_map = self.view.has_map();
         let is_tree = self.view == View::Sites;
         match action {
@@ -51,7 +57,7 @@ impl App {
             Action::Search => self.overlay = Some(Overlay::Prompt(Prompt::search())),
             Action::Step(stops) => self.step(stops),
             Action::Move(direction) => self.step(direction * self.stride()),
-            Action::Seek(position) => self.cursor.seek(&self.history, Some(position)),
+            Action::Seek(position) => self.travel_to(position),
             Action::First => self.cursor.seek_stop(&self.history, 0),
             Action::Latest if self.cursor.follows_end() && self.bench.has_script() => {
                 self.run_script(usize::MAX);
@@ -66,6 +72,7 @@ impl App {
             Action::Mark => self.toggle_mark(),
             Action::Clock => self.timeline.set_by_clock(!self.timeline.by_clock()),
             Action::Run(by) => self.choose_run(self.cursor.run().saturating_add_signed(by)),
+            Action::Compare => self.compare_ranks(),
             Action::Resize(by) => {
                 if let Some(sizing) = &mut self.sizing {
                     sizing.step(by, &mut self.outbox);
@@ -94,12 +101,12 @@ impl App {
         }
     }
 
-    fn show(&mut self, view: View) {
+    pub(super) fn show(&mut self, view: View) {
         if !self.offers(view) {
             return;
         }
         self.view = view;
-        self.row = if view == View::Runs { self.cursor.run() } else { 0 };
+        self.row = 0;
         // A file's answer stays true, and any other history may have grown.
         let is_due = self.mode != Mode::Replay || self.what_if.answer().is_none();
         if view == View::WhatIf && self.sizing.is_none() && is_due {
@@ -128,6 +135,8 @@ impl App {
             self.move_in_map(rows);
         } else if self.view == View::Sites {
             self.tree.select(self.tree.selected().saturating_add_signed(rows));
+        } else if self.view == View::Runs {
+            self.move_among_runs(rows);
         } else if self.view == View::Output
             && let Some(program) = &mut self.program
         {
@@ -154,14 +163,6 @@ impl App {
             _ => usize::MAX,
         };
         self.row = row.min(count.saturating_sub(1));
-    }
-
-    fn choose_run(&mut self, run: usize) {
-        self.cursor.keep_to_run();
-        self.go_to(run.min(self.history.tracks.len().saturating_sub(1)), None);
-        if self.view == View::Runs {
-            self.row = self.cursor.run();
-        }
     }
 
     fn open(&mut self) {
@@ -249,22 +250,14 @@ impl App {
         if target >= stop.count && self.cursor.follows_end() && self.bench.has_script() {
             return self.run_script(1);
         }
-        if target + 1 < stop.count {
+        if self.cursor.steps().is_empty() {
+            self.travel_by(stops);
+        } else if target + 1 < stop.count {
             self.cursor.seek_stop(&self.history, target);
         } else {
             self.cursor.seek(&self.history, None);
         }
         self.map.follow_changes();
-    }
-
-    fn next_failure(&mut self) {
-        let Some(track) = self.track() else { return };
-        match self.cursor.next_failure(&self.history) {
-            // The state then was thinned away, but the verdict is still there.
-            Some(position) if !track.is_whole(position) => self.show(View::Why),
-            Some(position) => self.cursor.seek(&self.history, Some(position)),
-            None => self.outbox.say("Nothing was refused in this run."),
-        }
     }
 
     fn toggle_mark(&mut self) {

@@ -3,6 +3,7 @@
 use anyhow::{Result, anyhow, ensure};
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
+use crate::app::action::Action;
 use crate::app::keys::action_for;
 use crate::app::menu::Menu;
 use crate::app::message::{Effect, Saving};
@@ -51,6 +52,21 @@ impl App {
                 }
             }
         }
+    }
+
+    /// Whether a key only moves the cursor through a file's or a program's events.
+    pub fn only_moves(&self, key: KeyEvent) -> bool {
+        self.mode != Mode::Explore
+            && self.overlay.is_none()
+            && key.modifiers.difference(KeyModifiers::SHIFT).is_empty()
+            && !self.program.as_ref().is_some_and(Program::has_keyboard)
+            && action_for(self, key.code).is_some_and(Action::moves_in_time)
+    }
+
+    /// For a key that only moves, when another such is waiting: nothing is worked out for a moment
+    /// that will never be drawn.
+    pub fn move_past(&mut self, key: KeyEvent) {
+        self.press(key);
     }
 
     /// Pasted text is never run by itself: it waits in the prompt.

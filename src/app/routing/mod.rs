@@ -5,39 +5,30 @@ mod commands;
 mod input;
 mod lessons;
 mod pictures;
+mod ranks;
 mod refresh;
+mod travel;
 
 use std::sync::Arc;
+
+use itertools::Itertools;
 
 use super::cursor::Cursor;
 use super::menu::Menu;
 use super::message::{Effect, Message};
 use super::overlay::Overlay;
 use super::sizing::Sizing;
-use super::state::App;
+use super::state::{App, live_history};
 use super::view::{Mode, View};
 use super::what_if::WhatIf;
-use crate::model::{Entry, MemoryKind, Point, Record, Refusals};
+use crate::model::{Entry, Point, Record, Refusals};
 use crate::query::compare::Comparison;
-use crate::query::{Study, fullest_position};
+use crate::query::fullest_position;
 use crate::store::{History, Track};
 
 /// Up to this many events, a finished track is replayed unasked: that takes a second or two of
 /// another core.
 const MOST_EVENTS_TO_REPLAY: usize = 1_000_000;
-
-/// The device's peak, unless it is pinned memory alone that leaks.
-fn telling_peak(track: &Track, study: Option<&Study>) -> usize {
-    let Some(study) = study.filter(|_| track.info.covers.host) else {
-        return fullest_position(track);
-    };
-    let growth = crate::diagnose::growth(track.latest(), study);
-    let leaks = |memory| growth.iter().any(|found| found.memory == memory);
-    if leaks(MemoryKind::Pinned) && !leaks(MemoryKind::Device) {
-        return track.peak_of(|totals| totals.pinned, 0..track.len());
-    }
-    fullest_position(track)
-}
 
 impl App {
     pub fn update(&mut self, message: Message) -> Vec<Effect> {
@@ -51,6 +42,8 @@ impl App {
             Message::Records(records) => self.receive(records),
             Message::Loading(read, total) => self.loading = self.loading.map(|_| (read, total)),
             Message::Loaded(history) => self.show_loaded(*history),
+            Message::Replaced => self.follow_afresh(),
+            Message::Detail(answer) => self.receive_detail(answer),
             Message::Script(lines) => {
                 self.mode = Mode::Explore;
                 self.loading = None;
@@ -72,7 +65,8 @@ impl App {
                 self.what_if.receive(answer);
                 if let Some((index, trial)) = self.what_if.answer().and_then(|it| it.trial.clone())
                 {
-                    self.diagnosis.receive_trial(index, trial);
+                    let number = self.track().map_or(0, |track| track.number_at(index));
+                    self.diagnosis.receive_trial(number, trial);
                 }
                 if self.view == View::WhatIf && matches!(self.what_if, WhatIf::Unasked) {
                     self.what_if.ask(&mut self.outbox);
@@ -95,6 +89,7 @@ impl App {
         self.refresh();
         self.replay_if_finished();
         self.owners.ask_for_work(&mut self.outbox);
+        self.ask_for_detail();
         self.outbox.take_effects()
     }
 
@@ -105,6 +100,7 @@ impl App {
         if self.cursor.run() != before {
             self.map.show_whole();
             self.timeline.show_whole();
+            self.detail.give_up(&mut self.outbox);
             self.what_if.forget_answer();
         }
     }
@@ -170,16 +166,16 @@ impl App {
         }
     }
 
-    /// The mark is at the old peak and the cursor at the new one, so the tree is their difference.
     fn show_compared(&mut self, both: History, comparison: Comparison) {
         self.replace_history(Arc::new(both));
-        self.go_to(0, Some(comparison.old.position));
-        self.cursor.toggle_mark(&self.history);
-        self.go_to(1, Some(comparison.new.position));
+        self.show_difference((0, Some(comparison.old.position)), (1, Some(comparison.new.position)));
         self.comparison = Some(comparison);
-        // Callee first, a site that is only reached by another way cancels out.
-        self.tree.turn_over();
-        self.view = View::Sites;
+    }
+
+    fn follow_afresh(&mut self) {
+        self.replace_history(Arc::new(live_history(self.mode)));
+        self.timeline.set_by_clock(true);
+        self.outbox.say("A recording was replaced, so this shows the new one from its start.");
     }
 
     /// The view stays as it is, so that sizes can be compared in any.
@@ -209,23 +205,19 @@ impl App {
             return;
         };
         let covers = track.info.covers;
-        let failure = crate::diagnose::failure_that_matters(track).filter(|_| !covers.steps);
-        let failure = failure.map(|(index, _)| index + 1);
-        self.owners.renew_study(track, run);
-        let opens_at_peak = covers.has_time() && !covers.steps && !covers.is_map_only();
-        let position =
-            failure.or_else(|| opens_at_peak.then(|| telling_peak(track, self.owners.study(run))));
         self.timeline.set_by_clock(covers.has_time() && !covers.blocks);
-        self.view = if covers.refusals == Refusals::Quoted {
+        let ranks = self.history.tracks.iter().filter_map(|track| track.info.rank);
+        self.view = if self.is_job() && !ranks.into_iter().all_equal() {
+            View::Runs
+        } else if covers.refusals == Refusals::Quoted {
             View::Why
         } else if covers.has_time() {
             View::Overview
         } else {
             View::Sites
         };
-        self.go_to(run, position);
-        if !self.cursor.follows_end() && covers.has_time() {
-            let place = if failure.is_some() { "failure" } else { "peak" };
+        let place = self.go_to_telling_moment(run);
+        if !self.cursor.follows_end() && covers.has_time() && self.view != View::Runs {
             self.outbox.say(format!("The cursor is at the {place}. End goes to the last event."));
         }
     }

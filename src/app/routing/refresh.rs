@@ -56,6 +56,7 @@ impl App {
             study,
             failure: self.failure().map(|(index, _)| index),
             wants_report: self.shows_report(),
+            wants_ranks: self.view == View::Runs && self.is_job(),
         };
         self.diagnosis.refresh(&self.history, &question);
     }

@@ -4,14 +4,21 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use super::create::create;
 use crate::cli::args::Options;
-use crate::model::{Record, text};
+use crate::cli::bad_input;
+use crate::model::{Bytes, Record, text};
 use crate::observe::Host;
 use crate::observe::process::RANK_VARIABLES;
 use crate::store::recording::Writer;
+
+// Shares of `--record-limit`. The rest is left for the frames under way, the checkpoints and the
+// index. A file that cannot be made much smaller would be rewritten all the time.
+const FULL_SHARE: f64 = 0.85;
+const ABRIDGED_SHARE: f64 = 0.5;
+const MOST_ABRIDGED_SHARE: f64 = 0.75;
 
 /// The `--record` path with its placeholders filled in.
 pub fn record_path(options: &Options) -> Option<PathBuf> {
@@ -33,6 +40,29 @@ pub fn record_path(options: &Options) -> Option<PathBuf> {
 struct Recording {
     path: PathBuf,
     writer: Writer<File>,
+    /// `--record-limit`, or more if that has proved too little.
+    limit: Option<Bytes>,
+    has_passed_limit: bool,
+}
+
+impl Recording {
+    fn write(mut self, records: &[Record]) -> io::Result<Self> {
+        for record in records {
+            self.writer.write(record)?;
+            if let Some(limit) = self.limit
+                && self.writer.length() >= limit.scaled(FULL_SHARE)
+            {
+                self.writer = self.writer.abridge(&self.path, limit.scaled(ABRIDGED_SHARE))?;
+                // To stop would lose the end, which is what a recording is for.
+                if self.writer.length() > limit.scaled(MOST_ABRIDGED_SHARE) {
+                    self.limit = Some(limit.max(self.writer.length() * 2));
+                    self.has_passed_limit = true;
+                }
+            }
+        }
+        self.writer.flush()?;
+        Ok(self)
+    }
 }
 
 /// Writes `--record` as it goes, and finishes the file when it is dropped. After a panic or a
@@ -42,10 +72,17 @@ pub struct Recorder(Option<Recording>);
 
 impl Recorder {
     pub fn new(options: &Options) -> Result<Self> {
-        let Some(path) = record_path(options) else { return Ok(Self(None)) };
+        let limit = options.record_limit;
+        let Some(path) = record_path(options) else {
+            return limit.map_or(Ok(Self(None)), |_| Err(bad_input("--record-limit needs --record")));
+        };
+        if limit.is_some() && path.exists() && !path.is_file() {
+            let problem = "--record-limit needs a plain file, which can be rewritten";
+            return Err(bad_input(format!("{}: {problem}", path.display())));
+        }
         let writer = Writer::new(create(&path, options.force)?)
             .with_context(|| path.display().to_string())?;
-        Ok(Self(Some(Recording { path, writer })))
+        Ok(Self(Some(Recording { path, writer, limit, has_passed_limit: false })))
     }
 
     /// Removes a recording that never got anything to record.
@@ -60,22 +97,28 @@ impl Recorder {
 
     pub fn write(&mut self, records: &[Record]) -> Result<()> {
         // It is put back only if all goes well.
-        let Some(Recording { path, mut writer }) = self.0.take() else { return Ok(()) };
+        let Some(recording) = self.0.take() else { return Ok(()) };
+        let path = recording.path.clone();
         let stopped = |error| anyhow!("recording to {} has stopped: {error}", path.display());
-        for record in records {
-            writer.write(record).map_err(stopped)?;
-        }
-        writer.flush().map_err(stopped)?;
-        self.0 = Some(Recording { path, writer });
+        self.0 = Some(recording.write(records).map_err(stopped)?);
         Ok(())
     }
 
     /// Writes the end marker. It is for callers that may end the process without dropping this.
     pub fn finish(&mut self) -> Result<()> {
-        let Some(Recording { path, writer }) = self.0.take() else { return Ok(()) };
+        let Some(Recording { path, writer, has_passed_limit, .. }) = self.0.take() else {
+            return Ok(());
+        };
+        let path = path.display();
         writer.finish().map_err(|error| {
-            anyhow!("recording to {} has stopped before its end marker: {error}", path.display())
-        })
+            anyhow!("recording to {path} has stopped before its end marker: {error}")
+        })?;
+        ensure!(
+            !has_passed_limit,
+            "{path} is whole, but could not be kept under --record-limit: its stacks, steps and \
+             live blocks alone take most of that"
+        );
+        Ok(())
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{LONGEST_SCAN, Memory, SMALLEST_RISE, allocates};
 use crate::model::{Bytes, Finding, FindingKind, Kind, Pool, text};
-use crate::query::{Grouping, Site, holders};
+use crate::query::{Grouping, Holder, Site, holders};
 use crate::store::{Alive, Moment};
 
 /// A period is cut into this many slices, each with its own low point: its floor.
@@ -120,7 +120,27 @@ pub fn in_outline(moment: Moment, memory: &Memory) -> Option<Finding> {
     let edge = |number: u32| track.position_at(start + period * number);
     let spans = (0..SLICES as u32).filter_map(|number| track.span(edge(number)..edge(number + 1)));
     let floors: Vec<_> = spans.map(|span| (memory.of_totals)(&span.low)).collect();
-    Some(finding(memory, steady_rise(&floors, SMALLEST_RISE)?, ""))
+    let rise = steady_rise(&floors, SMALLEST_RISE)?;
+
+    // What was made in the outlined time and outlived all the detail since has piled up. Of the
+    // sites that hold about as much as the rise, a leak has the most blocks.
+    let ledger = track.seek(track.settle(last));
+    let first_outline = track.first_outline().unwrap_or(0);
+    let site = |block: Alive<'_>| {
+        let is_old = block.born > first_outline && track.is_restated(block.born);
+        (is_old && block.object.kind == memory.kind)
+            .then(|| Site::nearest_own(&track.names, block.object))
+    };
+    let sites = holders(track.moment(&ledger), Grouping::Site, site).into_iter();
+    let explains = rise / BLAME_PARTS..rise * BLAME_PARTS;
+    let piles = sites.filter(|it| it.count >= FEWEST_IN_A_PILE && explains.contains(&it.size));
+    let pile = piles.max_by_key(|site| site.count);
+    let blame = pile.as_ref().map(still_held).unwrap_or_default();
+    Some(Finding { site: pile.map(|site| site.key.to_string()), ..finding(memory, rise, &blame) })
+}
+
+fn still_held(site: &Holder<Site>) -> String {
+    format!(" {} still holds {} in {}.", site.key, site.size, text::count(site.count, "block"))
 }
 
 pub fn in_the_lab(moment: Moment, memory: &Memory) -> Option<Finding> {
@@ -140,10 +160,7 @@ pub fn in_the_lab(moment: Moment, memory: &Memory) -> Option<Finding> {
         .find(|site| site.count >= FEWEST_IN_A_PILE && site.size >= rise / BLAME_PARTS);
     let kept: Bytes = survivors.iter().map(|site| site.size).sum();
     let blame = match (repeated, survivors.as_slice()) {
-        (Some(site), _) => {
-            let blocks = text::count(site.count, "block");
-            format!(" {} still holds {} in {blocks}.", site.key, site.size)
-        }
+        (Some(site), _) => still_held(site),
         (None, [first, second, _, ..]) => {
             format!(" {kept} is still held by {}, {} and others.", first.key, second.key)
         }

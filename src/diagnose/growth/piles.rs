@@ -106,12 +106,22 @@ impl<'a> Finder<'a> {
         self.rounds.track
     }
 
+    /// Whether a block is from before the history, or from before what was thinned away. Rounds
+    /// cannot be counted across that.
+    fn is_earlier(&self) -> impl Fn(&Alive) -> bool + use<'a> {
+        let track = self.track();
+        let stretches = track.stretches().filter(|it| track.thinned > 0 && it.start <= self.end);
+        let start = stretches.last().map_or(0, |stretch| stretch.start);
+        move |block| block.born < start || track.is_restated(block.born)
+    }
+
     fn survivors(&self) -> Vec<Alive<'a>> {
         let track = self.track();
+        let is_earlier = self.is_earlier();
         let counts = |block: &Alive| {
             block.object.kind == self.memory.kind
                 && block.object.state != State::Pending
-                && !track.is_restated(block.born)
+                && !is_earlier(block)
         };
         let survivors = track.alive_at(self.end).filter(counts).sorted_by_key(|block| block.born);
         // A pinned pool grows with each larger copy, as a cache does. Only new pools pile up.
@@ -185,9 +195,12 @@ impl<'a> Finder<'a> {
         if self.memory.kind == Kind::Pinned && self.rounds.study.infers_roles() {
             let iteration = |index| self.rounds.study.stage_at(index).and_then(|it| it.iteration);
             let Range { start, end } = pile.events();
-            let iterations =
-                iteration(end).unwrap_or(0).saturating_sub(iteration(start).unwrap_or(0));
-            return rounds.min(iterations as usize) >= LONGEST_QUEUE;
+            let iterations = match iteration(end) {
+                Some(last) => last.saturating_sub(iteration(start).unwrap_or(0)) as usize,
+                // After an outline they have no numbers.
+                None => self.rounds.backward_passes(start..end),
+            };
+            return rounds.min(iterations) >= LONGEST_QUEUE;
         }
         if self.rounds.backward_passes(pile.events()) + 1 >= FEWEST_TRAINING_ROUNDS {
             return true;
@@ -275,8 +288,7 @@ impl<'a> Finder<'a> {
         let track = self.track();
         let keys: HashSet<_> =
             piles.iter().map(|pile| key_of(track, pile.blocks[0].object)).collect();
-        let restated = track.alive_at(self.end).filter(|block| track.is_restated(block.born));
-        let objects = restated.map(|block| block.object);
+        let objects = track.alive_at(self.end).filter(self.is_earlier()).map(|block| block.object);
         objects
             .filter(|it| it.kind == self.memory.kind && keys.contains(&key_of(track, it)))
             .collect()

@@ -2,7 +2,9 @@
 
 use std::io::{self, Write};
 
-use crate::model::{Bytes, Figures, Report, Table, text};
+use itertools::Itertools;
+
+use crate::model::{Bytes, Figures, RankColumn, Ranks, Report, Table, text};
 use crate::query::compare::Comparison;
 use crate::store::History;
 
@@ -54,6 +56,18 @@ fn write_table(table: &Table, output: &mut impl Write) -> io::Result<()> {
     Ok(())
 }
 
+fn write_ranks(ranks: &Ranks, output: &mut impl Write) -> io::Result<()> {
+    write_list(&ranks.title(), ranks.summary.iter().map(String::as_str), output)?;
+    let columns = ranks.columns();
+    let line = |cell: &dyn Fn(&RankColumn) -> String| columns.iter().map(cell).join(" | ");
+    writeln!(output, "\n| {} |", line(&|column| column.heading.into()))?;
+    writeln!(output, "| {} |", line(&|it| if it.is_figure { "--:" } else { "---" }.into()))?;
+    for row in 0..ranks.rows.len() {
+        writeln!(output, "| {} |", line(&|column| literal(&column.cells[row])))?;
+    }
+    Ok(())
+}
+
 fn write_figures(figures: &Figures, output: &mut impl Write) -> io::Result<()> {
     let sizes = [
         figures.peak_requested,
@@ -75,6 +89,9 @@ fn write_figures(figures: &Figures, output: &mut impl Write) -> io::Result<()> {
 pub fn write(history: &History, report: &Report, output: &mut impl Write) -> io::Result<()> {
     let verdict = &report.verdict;
     writeln!(output, "## GPU memory: {}\n\n{}", verdict.heading(), literal(&verdict.summary))?;
+    if let Some(ranks) = &report.ranks {
+        write_ranks(ranks, output)?;
+    }
     for table in &report.tables {
         write_table(table, output)?;
     }

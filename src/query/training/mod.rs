@@ -91,7 +91,7 @@ impl Training {
         }
         judge_buckets(run, &earlier, &gradients, &mut grounds);
 
-        let stages = stages(run, &grounds, track.thinned == 0);
+        let stages = stages(run, &grounds, track.first_outline().unwrap_or(usize::MAX));
         Ok(Self { grounds: grounds.by_birth, precedents: grounds.precedents, stages, clues })
     }
 
@@ -152,11 +152,12 @@ fn judge_buckets(run: Run, earlier: &[Request], gradients: &Sizes, grounds: &mut
 }
 
 /// Iterations cannot be counted across a stretch that was thinned.
-fn stages(run: Run, grounds: &Grounds, can_count: bool) -> Vec<Start> {
+fn stages(run: Run, grounds: &Grounds, first_outline: usize) -> Vec<Start> {
     let mut stages = Vec::new();
     for (number, pass) in run.passes.iter().enumerate() {
-        let iteration = (can_count && pass.iteration > 0).then_some(pass.iteration);
         let members = run.members(number);
+        let can_count = members[0].born < first_outline;
+        let iteration = (can_count && pass.iteration > 0).then_some(pass.iteration);
         let stage = Stage { iteration, phase: pass.phase };
         stages.push(Start { index: members[0].born, stage, origin: members[0].origin });
 

@@ -1,4 +1,4 @@
-//! What the writer keeps of a track in order to summarise it: only what is alive.
+//! What it takes to summarise a track's events as they go by: only what is alive.
 
 use std::collections::BTreeMap;
 
@@ -37,6 +37,24 @@ pub struct Follower {
 }
 
 impl Follower {
+    /// Goes on from a checkpoint, which lies after `position` events.
+    pub fn resume(&mut self, position: usize, checkpoint: Checkpoint) {
+        *self = Self { failures: self.failures, time: checkpoint.time, ..Self::default() };
+        for change in &checkpoint.state {
+            self.fold(change);
+            self.position += 1;
+        }
+        self.position = position;
+        self.annotations.extend(checkpoint.annotations);
+        self.restore(&checkpoint.counts);
+    }
+
+    fn restore(&mut self, counts: &Counts) {
+        self.lost = counts.lost;
+        self.gaps = counts.gaps;
+        self.tallies.restore(&counts.pools);
+    }
+
     /// Gives the next number to the name that this entry defines, if it defines one.
     pub fn number(&mut self, entry: &Entry) -> Option<u32> {
         let count = match entry {
@@ -55,18 +73,14 @@ impl Follower {
             Entry::Event(event) => {
                 self.fold(&event.change);
                 self.summarise(event);
-                self.position += 1;
+                self.position = self.position.saturating_add(1);
             }
             Entry::Annotation(id, annotation) => {
                 if self.objects.contains_key(id) {
                     self.annotations.insert(*id, (**annotation).clone());
                 }
             }
-            Entry::Thinned(_, counts) => {
-                self.lost = counts.lost;
-                self.gaps = counts.gaps;
-                self.tallies.restore(&counts.pools);
-            }
+            Entry::Thinned(_, counts) => self.restore(counts),
             _ => return false,
         }
         // Even with no events in it, a summary tells a reader that the stretch has this track.
@@ -110,6 +124,8 @@ impl Follower {
             summary.first_time = self.time;
         }
         summary.events += 1;
+        let weight = self.breaks.weight(self.position, &event.change);
+        summary.stands_for = summary.stands_for.saturating_add(weight);
         summary.last_time = self.time;
         let shown = self.breaks.shown(self.position, &event.change, &self.tallies.totals);
         Span::widen(&mut summary.span, shown);

@@ -1,22 +1,26 @@
-//! Opens a recording that has more events than a history keeps, without decoding those that
-//! thinning would drop.
+//! Opens a long recording through its index, and decodes only the stretches that hold what is kept
+//! in detail.
 
+use std::collections::BTreeMap;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 
+use super::budget::Budget;
 use super::layout::{self, HEADER};
 use super::plan::{self, Work};
+use super::reader::Reader;
 use super::remarks::{Fault, remark};
+use super::sieve::Sieve;
 use super::summary::Summary;
 use super::v2::decoder::{Decoded, Decoder, Resumption};
 use super::v2::frame::{self, FrameKind, Next};
-use super::v2::index::{self, Index};
+use super::v2::index::{self, Ending, Index};
 use super::v2::records::SMALLEST_EVENT;
+use crate::model::{Entry, Record};
 use crate::store::history::History;
-use crate::store::thinning::Detail;
 
 /// Why a file is not read in place.
-enum Stop {
+pub(super) enum Stop {
     /// It is small, of another kind or version, or damaged.
     Unsuited,
     Failed(io::Error),
@@ -28,99 +32,163 @@ impl From<io::Error> for Stop {
     }
 }
 
-/// `None` means that the file must be read from its start, which also deals with damage.
-pub fn read_in_place(file: impl Read + Seek, most_events: usize) -> io::Result<Option<History>> {
-    match Opened::new(file, most_events).and_then(Opened::read) {
-        Ok(history) => Ok(Some(history)),
+pub(super) fn if_suited<T>(outcome: Result<T, Stop>) -> io::Result<Option<T>> {
+    match outcome {
+        Ok(found) => Ok(Some(found)),
         Err(Stop::Unsuited) => Ok(None),
         Err(Stop::Failed(error)) => Err(error),
     }
 }
 
-struct Opened<F> {
+/// One track alone, with detail round the events of these numbers too.
+#[derive(Clone, Copy)]
+pub(super) struct Focus<'a> {
+    pub track: u32,
+    pub numbers: &'a [u64],
+}
+
+/// `None` means that the file must be read from its start, which also deals with damage.
+pub fn read_in_place(file: impl Read + Seek, budget: Budget) -> io::Result<Option<History>> {
+    let opened = Opened::if_long(file, budget, Ending::Cut);
+    if_suited(opened.and_then(|mut opened| opened.read(budget, None)))
+}
+
+/// What a recording that may be growing has so far, if that is long, and a reader for the rest.
+pub fn catch_up<F: Read + Seek>(mut file: F, budget: Budget) -> io::Result<(History, Reader<F>)> {
+    let opened = Opened::if_long(&mut file, budget, Ending::Growing);
+    let so_far = opened.and_then(|mut opened| {
+        let history = opened.read(budget, None)?;
+        Ok((history, opened.index.end, opened.decoder))
+    });
+    let Some((history, offset, decoder)) = if_suited(so_far)? else {
+        file.rewind()?;
+        return Ok((History::default(), Reader::new(file)));
+    };
+    file.seek(SeekFrom::Start(offset))?;
+    Ok((history, Reader::resume(file, offset, decoder)))
+}
+
+pub(super) struct Opened<F> {
     file: F,
     index: Index,
-    is_cut: bool,
-    most_events: usize,
+    ending: Ending,
     decoder: Decoder,
     history: History,
-    /// For each track.
+    /// For each track, until the plan is made.
     summaries: Vec<Vec<Summary>>,
+    /// Of the tracks that are too long to be read whole.
+    sieves: BTreeMap<u32, Sieve>,
 }
 
 impl<F: Read + Seek> Opened<F> {
-    fn new(mut file: F, most_events: usize) -> Result<Self, Stop> {
-        let length = file.seek(SeekFrom::End(0))?;
-        if length / SMALLEST_EVENT <= most_events as u64 {
+    fn if_long(mut file: F, budget: Budget, unmarked: Ending) -> Result<Self, Stop> {
+        if file.seek(SeekFrom::End(0))? / SMALLEST_EVENT <= budget.whole_up_to as u64 {
             return Err(Stop::Unsuited);
         }
+        Self::new(file, unmarked)
+    }
+
+    /// `unmarked` is how to take a file that has no end marker.
+    pub fn new(mut file: F, unmarked: Ending) -> Result<Self, Stop> {
+        let length = file.seek(SeekFrom::End(0))?;
         file.rewind()?;
         let mut header = Vec::new();
         (&mut file).take(HEADER as u64).read_to_end(&mut header)?;
         if header != layout::header() {
             return Err(Stop::Unsuited);
         }
-        let stored = Index::stored(&mut file, length)?;
-        let is_cut = stored.is_none();
-        let index = if is_cut { Index::walked(&mut file, length)? } else { stored };
-        Ok(Self {
-            file,
-            index: index.ok_or(Stop::Unsuited)?,
-            is_cut,
-            most_events,
-            decoder: Decoder::default(),
-            history: History::bounded(most_events),
-            summaries: Vec::new(),
-        })
+        if let Some(index) = Index::stored(&mut file, length)? {
+            return Ok(Self::indexed(file, index, Ending::Marked));
+        }
+        let index = Index::walked(&mut file, length, unmarked)?.ok_or(Stop::Unsuited)?;
+        Ok(Self::indexed(file, index, unmarked))
     }
 
-    fn read(mut self) -> Result<History, Stop> {
-        for run in std::mem::take(&mut self.index.tables) {
-            self.read_frames(run, FrameKind::Tables, |_| true)?;
+    pub fn indexed(file: F, index: Index, ending: Ending) -> Self {
+        Self {
+            file,
+            index,
+            ending,
+            decoder: Decoder::default(),
+            history: History::default(),
+            summaries: Vec::new(),
+            sieves: BTreeMap::new(),
         }
-        if self.is_cut {
-            // Those of the last stretch are written ahead of their events, which may be missing.
-            let last = self.index.checkpoints.len() as u64;
-            for summaries in &mut self.summaries {
-                summaries.retain(|summary| summary.stretch != last);
-            }
-        }
-        let is_large = |all: &Vec<Summary>| plan::event_count(all) > self.most_events as u64;
-        let are_large: Vec<bool> = self.summaries.iter().map(is_large).collect();
-        if !are_large.contains(&true) {
-            return Err(Stop::Unsuited);
-        }
-        for (stretch, work) in self.plan()?.into_iter().enumerate() {
+    }
+
+    pub fn read(&mut self, budget: Budget, focus: Option<Focus>) -> Result<History, Stop> {
+        self.read_tables(focus)?;
+        for (stretch, work) in self.plan(budget, focus)?.into_iter().enumerate() {
             self.read_stretch(stretch, work)?;
         }
-        // Whole stretches were read, which is more than the windows.
-        for (track, is_large) in self.history.tracks.iter_mut().zip(are_large) {
-            if is_large {
-                track.thin(Detail::within(self.most_events));
-            }
+        let mut history = std::mem::take(&mut self.history);
+        for (track, sieve) in std::mem::take(&mut self.sieves) {
+            sieve.finish(&mut history.tracks[track as usize]);
         }
-        let faults: &[Fault] = if self.is_cut { &[Fault::Cut] } else { &[] };
-        remark(&mut self.history, faults, self.decoder.unknown);
-        Ok(self.history)
+        let faults: &[Fault] = if self.ending == Ending::Cut { &[Fault::Cut] } else { &[] };
+        remark(&mut history, faults, self.decoder.unknown);
+        Ok(history)
     }
 
-    fn plan(&mut self) -> Result<Vec<Work>, Stop> {
+    fn read_tables(&mut self, focus: Option<Focus>) -> Result<(), Stop> {
+        // Tracks open in order, so those before the one in focus are needed for its number.
+        let is_wanted = |track| focus.is_none_or(|focus| track <= focus.track);
+        let mut runs = std::mem::take(&mut self.index.tables);
+        let last_run = runs.pop();
+        for run in runs {
+            self.read_frames(run, FrameKind::Tables, is_wanted)?;
+        }
+        let known: Vec<usize> = self.summaries.iter().map(Vec::len).collect();
+        if let Some(run) = last_run {
+            self.read_frames(run, FrameKind::Tables, is_wanted)?;
+        }
+        if self.ending != Ending::Marked {
+            // The last summaries were written ahead of their events, which may be missing.
+            let last_stretch = self.index.checkpoints.len() as u64;
+            for (track, summaries) in self.summaries.iter_mut().enumerate() {
+                let latest = summaries.split_off(known.get(track).copied().unwrap_or(0));
+                summaries.extend(latest.into_iter().filter(|it| it.stretch != last_stretch));
+            }
+        }
+        Ok(())
+    }
+
+    fn plan(&mut self, budget: Budget, focus: Option<Focus>) -> Result<Vec<Work>, Stop> {
+        let mut tracks: Vec<_> = (0u32..).zip(std::mem::take(&mut self.summaries)).collect();
+        tracks.retain(|&(track, _)| focus.is_none_or(|focus| track == focus.track));
+        let counts: Vec<u64> = tracks.iter().map(|(_, all)| plan::event_count(all)).collect();
+        let is_long = counts.iter().copied().fold(0, u64::saturating_add) > budget.whole_up_to as u64;
+        let sharers = counts.iter().filter(|&&count| count > budget.least_share as u64).count();
+        let share = budget.shared_by(sharers);
         let mut plan = Vec::new();
         plan.resize_with(self.index.checkpoints.len() + 1, Work::default);
-        for (track, summaries) in (0..).zip(std::mem::take(&mut self.summaries)) {
-            plan::add_track(&mut plan, track, summaries, self.most_events).ok_or(Stop::Unsuited)?;
+        for ((track, summaries), count) in tracks.into_iter().zip(counts) {
+            // Each of the lab's steps builds on all before it.
+            let has_steps = self.history.tracks[track as usize].info.covers.steps;
+            let windows = (is_long && count > share.whole_up_to as u64 && !has_steps).then(|| {
+                plan::windows(&summaries, share.detail(), focus.map_or(&[], |focus| focus.numbers))
+            });
+            plan::add_track(&mut plan, track, &summaries, windows.as_ref()).ok_or(Stop::Unsuited)?;
+            if let Some(windows) = windows {
+                let grain = share.grain(plan::source_event_count(&summaries));
+                self.sieves.insert(track, Sieve::new(windows, grain));
+            }
+        }
+        if self.sieves.is_empty() && focus.is_none() {
+            return Err(Stop::Unsuited);
         }
         Ok(plan)
     }
 
     fn read_stretch(&mut self, stretch: usize, work: Work) -> Result<(), Stop> {
-        let Work { detailed, outlined, resumed } = work;
+        let Work { decoded, outlined, resumed } = work;
         for (track, summary) in outlined {
-            summary.outline(&mut self.history.tracks[track as usize]);
+            let sieve = self.sieves.get_mut(&track).ok_or(Stop::Unsuited)?;
+            sieve.pass_over(summary, &mut self.history.tracks[track as usize]);
         }
-        if !detailed.is_empty() {
+        if !decoded.is_empty() {
             let events = self.index.stretch(stretch);
-            self.read_frames(events, FrameKind::Events, |track| detailed.contains(&track))?;
+            self.read_frames(events, FrameKind::Events, |track| decoded.contains(&track))?;
         }
         if !resumed.is_empty() {
             let round = self.index.checkpoints[stretch].clone();
@@ -136,8 +204,9 @@ impl<F: Read + Seek> Opened<F> {
         kind: FrameKind,
         wanted: impl Fn(u32) -> bool,
     ) -> Result<(), Stop> {
-        let may_be_cut = self.is_cut && bytes.end == self.index.end;
+        let may_be_cut = self.ending == Ending::Cut && bytes.end == self.index.end;
         let mut input = index::part(&mut self.file, bytes.clone())?;
+        let mut decoded = Decoded::default();
         let mut is_whole = true;
         while is_whole && input.offset() < bytes.end {
             let found = match frame::next(&mut input)? {
@@ -150,13 +219,12 @@ impl<F: Read + Seek> Opened<F> {
             };
             // The decoder counts the frames that it does not know.
             if found == kind as u8 || FrameKind::from_repr(found).is_none() {
-                let mut decoded = Decoded::default();
                 let payload = frame::payload(&input);
                 let outcome = self.decoder.decode(found, payload, &wanted, &mut decoded);
                 if self.decoder.has_missed || is_whole && outcome.is_none() {
                     return Err(Stop::Unsuited);
                 }
-                apply(&mut self.history, &mut self.summaries, decoded);
+                apply(&mut decoded, &mut self.history, &mut self.summaries, &mut self.sieves);
             }
             input.pass_all();
         }
@@ -164,18 +232,28 @@ impl<F: Read + Seek> Opened<F> {
     }
 }
 
-fn apply(history: &mut History, summaries: &mut Vec<Vec<Summary>>, decoded: Decoded) {
-    history.extend(decoded.records);
+fn apply(
+    decoded: &mut Decoded,
+    history: &mut History,
+    summaries: &mut Vec<Vec<Summary>>,
+    sieves: &mut BTreeMap<u32, Sieve>,
+) {
+    for Record { track, entry } in decoded.records.drain(..) {
+        match (sieves.get_mut(&track), entry) {
+            (_, Entry::Output(_) | Entry::Exit(_)) => {}
+            (Some(sieve), entry) => sieve.take(entry, &mut history.tracks[track as usize]),
+            (None, entry) => history.apply(Record { track, entry }),
+        }
+    }
     summaries.resize_with(history.tracks.len(), Vec::new);
-    for (track, summary) in decoded.summaries {
+    for (track, summary) in decoded.summaries.drain(..) {
         if let Some(summaries) = summaries.get_mut(track as usize) {
             summaries.push(summary);
         }
     }
-    for Resumption { track, checkpoint, .. } in decoded.resumptions {
-        let Some(track) = history.tracks.get_mut(track as usize) else { continue };
-        track.lost = checkpoint.counts.lost;
-        track.gaps = checkpoint.counts.gaps;
-        checkpoint.enter(track);
+    for Resumption { track, position, checkpoint, .. } in decoded.resumptions.drain(..) {
+        if let Some(sieve) = sieves.get_mut(&track) {
+            sieve.resume(position, checkpoint);
+        }
     }
 }

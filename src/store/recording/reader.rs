@@ -47,6 +47,12 @@ impl<R: Read> Reader<R> {
         Self { input, version: Version::Unread, has_ended: false, consumed: 0 }
     }
 
+    /// Goes on where `decoder` has left off. `input` stands at `offset`, between two frames.
+    pub(super) fn resume(input: R, offset: u64, decoder: Decoder) -> Self {
+        let input = Input::new(BufReader::new(input), offset);
+        Self { input, version: Version::Two(decoder.into()), has_ended: false, consumed: offset }
+    }
+
     /// Passes on the next frame's records, of which there may be none. False means that no whole
     /// frame is there yet, or that the recording has ended. Damage is an error.
     pub fn next_frame(&mut self, sink: &mut impl FnMut(Record)) -> io::Result<bool> {

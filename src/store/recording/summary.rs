@@ -1,6 +1,6 @@
 //! What lets a reader pass over events: a summary of them, and a checkpoint to go on from.
 
-use crate::model::{Annotation, Change, Counts, Event, ObjectId, Refusal, Span, Time};
+use crate::model::{Annotation, Change, Counts, Event, ObjectId, Outline, Refusal, Span, Time};
 use crate::store::track::Track;
 
 /// Some consecutive events of one track.
@@ -9,6 +9,8 @@ pub struct Summary {
     /// How many rounds of checkpoints come before them in the file.
     pub stretch: u64,
     pub events: u64,
+    /// How many of the source's events they are, with those that outlines among them stand for.
+    pub stands_for: u64,
     pub first_time: Time,
     pub last_time: Time,
     pub span: Option<Span>,
@@ -28,15 +30,35 @@ pub struct Checkpoint {
 }
 
 impl Summary {
+    pub const MOST_EVENTS: u64 = 4096;
+
+    pub fn has_outlines(&self) -> bool {
+        self.stands_for != self.events
+    }
+
+    /// Takes in the events that follow its own.
+    pub fn absorb(&mut self, later: Self) {
+        if self.events == 0 {
+            self.first_time = later.first_time;
+        }
+        self.last_time = self.last_time.max(later.last_time);
+        self.events = self.events.saturating_add(later.events);
+        self.stands_for = self.stands_for.saturating_add(later.stands_for);
+        Span::widen(&mut self.span, later.span);
+        self.failures = self.failures.saturating_add(later.failures);
+        self.kept_failures.extend(later.kept_failures);
+    }
+
     /// Appends what thinning would leave of these events.
     pub fn outline(self, track: &mut Track) {
         if let Some(span) = self.span {
-            track.push(Event { time: self.first_time, change: Change::Outline(Box::new(span)) });
+            let outline = Outline { span, events: self.stands_for };
+            track.push(Event { time: self.first_time, change: Change::Outline(outline.into()) });
         }
         for (time, refusal) in self.kept_failures {
             track.push(Event { time, change: Change::Refusal(Box::new(refusal)) });
         }
-        track.thinned = track.thinned.saturating_add(self.events);
+        track.thinned = track.thinned.saturating_add(self.stands_for);
     }
 }
 

@@ -220,7 +220,10 @@ impl Decoder {
                 Stored::Step(text) => event(Change::Step(json::<details::Step, _>(text)?)),
                 Stored::Gap(lost) => event(Change::Gap(lost)),
                 Stored::Baseline(count) => event(Change::Baseline(count)),
-                Stored::Outline(text) => event(Change::Outline(json::<figures::Span, _>(text)?)),
+                Stored::Outline(text) => {
+                    let span: Box<model::Span> = json::<figures::Span, _>(text)?;
+                    event(Change::Outline(model::Outline { span: *span, events: 0 }.into()))
+                }
                 Stored::Sample(text) => Entry::Sample(json::<figures::Sample, _>(text)?),
                 Stored::Census(text) => Entry::Census(json::<figures::Census, _>(text)?),
                 Stored::Output(bytes) => Entry::Output(bytes.into()),

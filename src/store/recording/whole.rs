@@ -18,6 +18,14 @@ pub fn read(input: impl Read) -> Result<History> {
     read_bounded(input, History::MOST_EVENTS)
 }
 
+/// For the writer of the file, which knows that it is not cut off.
+pub(super) fn read_unfinished(input: impl Read) -> io::Result<History> {
+    let mut history = History::default();
+    let mut reader = Reader::new(input);
+    while reader.next_frame(&mut |record| history.apply(record))? {}
+    Ok(history)
+}
+
 pub(super) fn read_bounded(input: impl Read, most_events: usize) -> Result<History> {
     let mut history = History::bounded(most_events);
     let mut reader = Reader::new(input);
@@ -94,7 +102,7 @@ fn decode(
 
 fn apply(history: &mut History, decoded: Decoded) {
     history.extend(decoded.records);
-    for Resumption { track, missed, checkpoint } in decoded.resumptions {
+    for Resumption { track, missed, checkpoint, .. } in decoded.resumptions {
         let Some(track) = history.tracks.get_mut(track as usize) else { continue };
         let time = track.time_at(track.len());
         track.push(Event { time, change: Change::Gap(Some(missed)) });

@@ -12,7 +12,7 @@ use super::v2::frame::{self, FrameKind};
 use super::v2::index::Index;
 use super::v2::payload::Payload;
 use super::v2::records::{self, Tag};
-use crate::model::{Entry, Record, Time};
+use crate::model::{Bytes, Entry, Record, Time};
 
 /// A frame ends once it has this many bytes: its header is then nothing, and it still fits a cache.
 const FRAME_TARGET: usize = 1 << 16;
@@ -29,7 +29,7 @@ pub(super) struct Spacing {
 impl Spacing {
     /// A summary takes the room of about five events and a member that of less than two, so the
     /// summaries add 0.1% to a file and the checkpoints at most 3%.
-    const USUAL: Self = Self { summary: 4096, least_stretch: 16_384, per_member: 64 };
+    const USUAL: Self = Self { summary: Summary::MOST_EVENTS, least_stretch: 16_384, per_member: 64 };
 }
 
 /// Frames on their way to the output.
@@ -159,6 +159,16 @@ impl<W: Write> Writer<W> {
         self.frames.write()
     }
 
+    /// Where the frames lie that it has written.
+    pub(super) fn index(&self) -> &Index {
+        &self.frames.index
+    }
+
+    /// Of the file so far.
+    pub fn length(&self) -> Bytes {
+        Bytes(self.frames.index.end)
+    }
+
     /// Writes the index and the end marker.
     pub fn finish(mut self) -> io::Result<()> {
         self.summarise_changed()?;
@@ -178,7 +188,7 @@ impl<W: Write> Writer<W> {
         let Some(summary) = track.summary.take() else { return Ok(()) };
         let summary = Summary { stretch: self.frames.index.checkpoints.len() as u64, ..summary };
         self.tables.turn_to(records::Track { number, position: track.position as u64 })?;
-        self.tables.put(Tag::Summary, records::Summary::of(&summary))
+        self.tables.put_summary(&summary)
     }
 
     /// Flushes the stretch's last events and summaries, and gives the tracks that it had.

@@ -10,6 +10,8 @@ pub enum Stuff {
     Free,
     /// Used, by an owner. It has this colour in every panel.
     Band(Band),
+    /// Used, by owners that are not known.
+    Outlined,
     Idle,
     Pending,
     Rounding,
@@ -87,7 +89,7 @@ impl Stuff {
 
     pub fn class(self) -> Class {
         match self {
-            Self::Band(_) | Self::Pinned | Self::Host | Self::Kernel | Self::Shortfall => {
+            Self::Band(_) | Self::Outlined | Self::Pinned | Self::Host | Self::Kernel | Self::Shortfall => {
                 Class::Used
             }
             Self::Idle | Self::Pending | Self::Rounding => Class::Idle,
@@ -108,6 +110,7 @@ impl Stuff {
             Self::Nothing => (' ', ' '),
             Self::Free => ('·', '.'),
             Self::Band(band) => BAND_PATTERNS[band.index()],
+            Self::Outlined => ('╱', '/'),
             Self::Idle => ('▒', ':'),
             Self::Pending => ('▚', '&'),
             Self::Rounding => (',', ','),
@@ -155,6 +158,7 @@ impl From<Holding> for Stuff {
             Holding::Band(band) => Self::Band(band),
             // The first colour is this process's own.
             Holding::Neighbour(number) => Self::Band(Band::nth(1 + number % (BANDS - 2))),
+            Holding::Outlined => Self::Outlined,
             Holding::Share(share) => share.into(),
         }
     }

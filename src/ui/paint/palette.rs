@@ -55,6 +55,7 @@ fn usual(stuff: Stuff) -> Hue {
     match stuff {
         Stuff::Nothing | Stuff::Free => quiet(0x21252f, 0xeceef2, [235, 255], Color::DarkGray),
         Stuff::Band(band) => BAND_HUES[band.index()],
+        Stuff::Outlined => quiet(0x3f6285, 0xa9c4e0, [24, 153], Color::Blue),
         Stuff::Idle => IDLE,
         Stuff::Pending => bright(0xe6b450, 0xd99a1b, Color::LightYellow),
         Stuff::Rounding => quiet(0x7a4a42, 0xe3b9ae, [95, 181], Color::Red),

@@ -32,7 +32,7 @@ fn part(whole: &Range<u64>, index: usize, count: usize) -> u64 {
 
 fn by_order(app: &App, track: &Track, in_view: &Range<u64>, width: usize) -> Vec<Column> {
     // An edge between two columns may move by an eighth of one, to where it costs least.
-    let is_by_event = app.cursor.steps().is_empty();
+    let is_by_event = app.cursor.steps().is_empty() && track.thinned == 0;
     let slack = if is_by_event { (in_view.end - in_view.start) as usize / width / 8 } else { 0 };
     let edge = |position: usize, index: usize| {
         Track::round_position(position, if (1..width).contains(&index) { slack } else { 0 })

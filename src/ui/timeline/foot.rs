@@ -75,7 +75,14 @@ fn iterations(stages: &[Option<Stage>], count: u32) -> Ribbon {
 /// The stage of each column's moment. `None` if the track has no stages.
 pub fn phases(app: &App, heights: &[Height]) -> Option<Ribbon> {
     let study = app.study().filter(|study| study.stages().next().is_some())?;
-    let stage = |height: &Height| study.stage_at(height.peak.checked_sub(1)?);
+    let track = app.track()?;
+    let stage = |height: &Height| {
+        study.stage_at(height.peak.checked_sub(1).filter(|_| track.is_whole(height.peak))?)
+    };
+    // A column that spans many iterations would show any phase.
+    if track.thinned > 0 && heights.iter().filter_map(stage).count() * 2 < heights.len() {
+        return None;
+    }
     let stages: Vec<_> = heights.iter().map(stage).collect();
     let numbers = || stages.iter().filter_map(|stage| (*stage)?.iteration);
     let count = numbers().max().zip(numbers().min()).map_or(0, |(last, first)| last - first + 1);

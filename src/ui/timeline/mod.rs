@@ -166,10 +166,12 @@ fn caption(plot: &Plot, scale: String) -> String {
     if track.gaps > 0 {
         parts.push(format!("{} events lost in {}", track.lost, text::count(track.gaps, "gap")));
     }
-    if track.thinned > 0 {
+    parts.push(place(app, moment, axis.unit));
+    if track.stored_at.is_some() {
+        parts.push("detail is read where the cursor goes".into());
+    } else if track.thinned > 0 {
         parts.push("old detail thinned".into());
     }
-    parts.push(place(app, moment, axis.unit));
     if axis.magnification >= 1.05 {
         parts.push(format!("zoom {:.1}×", axis.magnification).replace(".0×", "×"));
     }

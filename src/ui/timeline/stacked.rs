@@ -14,8 +14,8 @@ use crate::query::series::last_look;
 use crate::query::{Band, Holding, Slice};
 use crate::ui::bar::plain_slice;
 use crate::ui::canvas::{Line, fit, fit_site, piece};
-use crate::ui::legend::swatch;
-use crate::ui::paint::{Ribbon, Shade};
+use crate::ui::legend::{swatch, word_entry};
+use crate::ui::paint::{Ribbon, Shade, Stuff};
 use crate::ui::theme::Ink;
 
 /// A lane's name, and two rows of chart.
@@ -237,7 +237,9 @@ pub fn rows(plot: &Plot, rows: usize, legend_width: usize) -> Rows {
                 .push([vec![piece(Ink::Plain, fit(in_gutter, GUTTER))], heading.line()].concat());
         }
         all.pictures.extend(chart.lines());
-        all.legend.extend(legend(figures(plot, lane, &account), legend_width, rows));
+        let has_key = lane.has(Holding::Outlined) && rows > 1;
+        all.legend.extend(legend(figures(plot, lane, &account), legend_width, rows - usize::from(has_key)));
+        all.legend.extend(has_key.then(|| word_entry(Stuff::Outlined, "used, in outline")));
     }
     all
 }

@@ -7,9 +7,10 @@ use super::appended::{Circumstances, Identities, Queued, Temporary};
 use super::codes::{Codes, Stored};
 use super::details::{Pool, Refusal, Step, Transfer};
 use super::figures::{Census, Span};
-use super::records::{Previous, Put, Tag};
+use super::records::{self, Previous, Put, Tag};
 use super::tracks::Annotation;
-use crate::model::{self, Change, Event, Symbol};
+use crate::model::{self, Change, Event, Outline, Symbol};
+use crate::store::recording::summary::Summary;
 
 /// Each method takes the next field, or gives `None` if it cannot be read.
 pub struct Body<'a> {
@@ -60,6 +61,11 @@ impl<'a> Body<'a> {
         Some(census)
     }
 
+    pub fn summary(&mut self) -> Option<Summary> {
+        let summary = self.read::<records::Summary>()?;
+        Some(Summary { stands_for: self.take().unwrap_or(summary.events), ..summary })
+    }
+
     #[inline]
     pub fn event(&mut self, tag: Tag, previous: &mut Previous) -> Option<Event> {
         let time = previous.time_after(self.take()?);
@@ -83,7 +89,10 @@ impl<'a> Body<'a> {
             }
             Tag::Gap => Change::Gap(self.take()?),
             Tag::Baseline => Change::Baseline(self.take()?),
-            Tag::Outline => Change::Outline(self.read::<Span>()?.into()),
+            Tag::Outline => {
+                let span = self.read::<Span>()?;
+                Change::Outline(Outline { span, events: self.take().unwrap_or(0) }.into())
+            }
             _ => return None,
         };
         Some(Event { time, change })

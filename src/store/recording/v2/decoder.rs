@@ -25,6 +25,8 @@ pub struct Decoded {
 /// A checkpoint that lies ahead of the events that were passed on.
 pub struct Resumption {
     pub track: u32,
+    /// How many events the track had had, and how many of them were not passed on.
+    pub position: u64,
     pub missed: u64,
     pub checkpoint: Checkpoint,
 }
@@ -165,7 +167,7 @@ impl Decoder {
             Tag::Sample => Entry::Sample(body.read::<Sample>()?.into()),
             Tag::Census => Entry::Census(body.census()?.into()),
             Tag::Summary => {
-                output.summaries.push((track, body.read::<records::Summary>()?));
+                output.summaries.push((track, body.summary()?));
                 return Some(());
             }
             _ => return None,
@@ -233,7 +235,7 @@ impl Decoder {
         let records::Track { number, position } = self.track;
         let Some(passed) = self.tracks.get_mut(number as usize) else { return };
         let missed = position - std::mem::replace(&mut passed.events, position);
-        output.resumptions.push(Resumption { track: number, missed, checkpoint });
+        output.resumptions.push(Resumption { track: number, position, missed, checkpoint });
     }
 }
 

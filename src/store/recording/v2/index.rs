@@ -10,8 +10,18 @@ use crate::store::recording::layout::HEADER;
 
 const END_MARKER: u64 = (frame::HEADER + size_of::<u64>()) as u64;
 
+/// How a file ends.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ending {
+    Marked,
+    /// What there is of its last frame is read.
+    Cut,
+    /// A frame that is still being written is left for later.
+    Growing,
+}
+
 /// Ranges of bytes, each a run of frames, in order and apart.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Index {
     pub tables: Vec<Range<u64>>,
     /// One for each round, which ends a stretch.
@@ -90,7 +100,11 @@ impl Index {
 
     /// The index of a cut file, from the headers of its frames. `None` if one is damaged, or if the
     /// file was finished after all.
-    pub fn walked(file: &mut (impl Read + Seek), length: u64) -> io::Result<Option<Self>> {
+    pub fn walked(
+        file: &mut (impl Read + Seek),
+        length: u64,
+        ending: Ending,
+    ) -> io::Result<Option<Self>> {
         let mut index = Self { end: HEADER as u64, ..Self::default() };
         let mut file = BufReader::new(file);
         file.seek(SeekFrom::Start(index.end))?;
@@ -101,6 +115,9 @@ impl Index {
             let end = index.end + (bytes.len() + header.length) as u64;
             if header.kind == FrameKind::End as u8 && end <= length {
                 return Ok(None);
+            }
+            if end > length && ending == Ending::Growing {
+                break;
             }
             index.add(header.kind, index.end..end.min(length));
             file.seek_relative(header.length as i64)?;

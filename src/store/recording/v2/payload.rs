@@ -11,6 +11,7 @@ use super::figures::{Census, Counts, Sample, Span};
 use super::records::{self, Previous, Put, Tag};
 use super::tracks::{Annotation, Exit, Origin, StackNode, TrackInfo};
 use crate::model::{self, Change, Entry, ObjectId, Time};
+use crate::store::recording::summary::Summary;
 
 #[derive(Default)]
 pub struct Payload {
@@ -80,6 +81,15 @@ impl Payload {
         }
     }
 
+    pub fn put_summary(&mut self, summary: &Summary) -> io::Result<()> {
+        let stored = records::Summary::of(summary);
+        if summary.has_outlines() {
+            self.put(Tag::Summary, (stored, summary.stands_for))
+        } else {
+            self.put(Tag::Summary, stored)
+        }
+    }
+
     fn put_refusal(&mut self, later: u64, refusal: &model::Refusal) -> io::Result<()> {
         let stored = Refusal::of(refusal);
         let temporaries: Vec<_> = refusal.temporaries.iter().map(Temporary::of).collect();
@@ -114,7 +124,10 @@ impl Payload {
             },
             Change::Gap(lost) => self.put(Tag::Gap, (later, lost)),
             Change::Baseline(count) => self.put(Tag::Baseline, (later, count)),
-            Change::Outline(span) => self.put(Tag::Outline, (later, Span::of(span))),
+            Change::Outline(outline) => match outline.events {
+                0 => self.put(Tag::Outline, (later, Span::of(&outline.span))),
+                events => self.put(Tag::Outline, (later, Span::of(&outline.span), events)),
+            },
         }
     }
 }

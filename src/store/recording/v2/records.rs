@@ -42,7 +42,7 @@ pub enum Tag {
     Gap = 8,
     /// How many events follow in it.
     Baseline = 9,
-    /// `Span`.
+    /// `Span`, and then how many events it stands for.
     Outline = 10,
 
     /// `TrackInfo`.
@@ -65,7 +65,7 @@ pub enum Tag {
     Output = 19,
     /// `Exit`.
     Exit = 20,
-    /// `Summary`.
+    /// `Summary`, and then how many events it stands for, if it has outlines among its own.
     Summary = 21,
     /// `Checkpoint`. It follows its members: records of `Put`, `Pool` and `Annotation`.
     Checkpoint = 22,
@@ -208,6 +208,7 @@ impl Stored for Summary {
         summary::Summary {
             stretch: self.stretch,
             events: self.events,
+            stands_for: self.events,
             first_time: Time(self.first_time),
             last_time: Time(self.last_time),
             span: self.span.map(|span| span.read(codes)),

@@ -1,87 +1,38 @@
 //! The event loop. It never waits for a driver, a file or a child, and it draws only when something
 //! has changed.
 
-use std::io::Write;
-use std::path::Path;
-use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+mod effects;
+mod feed;
+mod stage;
+
 use std::time::Duration;
 
 use anyhow::Result;
-use crossterm::event::{Event, EventStream, KeyEventKind};
-use futures_core::Stream;
-use ratatui::buffer::Buffer;
+use crossterm::event::{Event, KeyEventKind};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
+pub use self::feed::Feed;
+use self::stage::Stage;
 use super::args::Options;
-use super::files::{self, Recorder};
-use super::picture::picture;
+use super::files::Recorder;
 use super::signals::{self, Signal, Signals};
 use super::terminal::{self, Guard, Terminal};
-use crate::app::{App, Effect, Message, Notice, Saving, TICK};
-use crate::diagnose::whatif::{self, Question};
-use crate::formats;
+use crate::app::{App, Effect, Message, TICK};
+use crate::diagnose::whatif::Question;
+use crate::formats::Progress;
 use crate::ui::{self, Pointer, Theme};
 
 /// A flood of records is drawn no faster than this. Keys are drawn at once.
 const FRAME: Duration = Duration::from_millis(40);
-/// Separates a slow answer from NVML from one that is not coming.
-const NVML_PATIENCE: Duration = Duration::from_secs(4);
 /// How often a screen on which nothing moves looks whether NVML still answers.
 const IDLE_TICK: Duration = Duration::from_secs(1);
 /// Tokio's timers round up to a millisecond, so only a time this far back is due at once.
 const OVERDUE: Duration = Duration::from_millis(2);
-/// Messages that may wait for the screen before their senders have to.
-const BACKLOG: usize = 32;
 /// A terminal that cannot be read or written has hung up, which ends the screen as SIGHUP does.
 const HUNG_UP: Next = Next::End(Some(1));
 /// A shell reports a death by signal as this plus its number.
 const SIGNALLED: u8 = 128;
-
-/// For the threads that feed the screen. Sending waits while the screen is behind.
-#[derive(Clone)]
-pub struct Feed {
-    messages: mpsc::Sender<Result<Message>>,
-    /// When the sampler entered NVML, while it is in there.
-    in_nvml_since: Arc<Mutex<Option<Instant>>>,
-}
-
-impl Feed {
-    /// False once the screen has gone.
-    pub fn send(&self, message: Message) -> bool {
-        self.messages.blocking_send(Ok(message)).is_ok()
-    }
-
-    /// Runs `work` on a thread. Its error closes the screen.
-    pub fn spawn(&self, work: impl FnOnce(&Self) -> Result<()> + Send + 'static) {
-        let feed = self.clone();
-        std::thread::spawn(move || {
-            if let Err(error) = work(&feed) {
-                // If the screen has gone, there is no one to tell.
-                feed.messages.blocking_send(Err(error)).ok();
-            }
-        });
-    }
-
-    pub fn while_in_nvml<T>(&self, call: impl FnOnce() -> T) -> T {
-        let mark = |since| {
-            if let Ok(mut slot) = self.in_nvml_since.lock() {
-                *slot = since;
-            }
-        };
-        mark(Some(Instant::now()));
-        let result = call();
-        mark(None);
-        result
-    }
-
-    fn is_stale(&self) -> bool {
-        self.in_nvml_since
-            .lock()
-            .is_ok_and(|since| since.is_some_and(|since| since.elapsed() > NVML_PATIENCE))
-    }
-}
 
 pub struct Screen {
     pub app: App,
@@ -93,6 +44,8 @@ pub struct Screen {
     question: Question,
     pointer: Pointer,
     size: (u16, u16),
+    /// Of the latest reading of a recording's detail.
+    reading: Progress,
 }
 
 enum Next {
@@ -103,8 +56,7 @@ enum Next {
 
 impl Screen {
     pub fn new(app: App, options: &Options) -> Result<Self> {
-        let (sender, messages) = mpsc::channel(BACKLOG);
-        let feed = Feed { messages: sender, in_nvml_since: Arc::default() };
+        let (feed, messages) = Feed::new();
         let question = super::whatif::question(None, None, options)?;
         let theme = terminal::theme(options);
         Ok(Self {
@@ -117,6 +69,7 @@ impl Screen {
             question,
             pointer: Pointer::default(),
             size: (0, 0),
+            reading: Progress::default(),
         })
     }
 
@@ -145,8 +98,7 @@ impl Screen {
         signals: &mut Signals,
         handle: &mut impl FnMut(Effect),
     ) -> Result<Next> {
-        let mut events = EventStream::new();
-        let mut shown = Buffer::default();
+        let mut stage = Stage::new(terminal, self.theme);
         let mut is_idle = true;
         let mut draw_at = Some(Instant::now());
         let mut drawn = Instant::now() - FRAME;
@@ -157,22 +109,20 @@ impl Screen {
                 .take_if(|time| std::mem::take(&mut is_idle) || *time + FRAME <= Instant::now())
                 .is_some()
             {
-                if self.draw(terminal, &mut shown).is_err() {
+                if self.draw(&mut stage).await.is_err() {
                     return Ok(HUNG_UP);
                 }
                 drawn = Instant::now();
             }
             let mut is_urgent = false;
-            let next_event =
-                std::future::poll_fn(|context| Pin::new(&mut events).poll_next(context));
             let message = tokio::select! {
                 biased;
                 signal = signals.next() => return Ok(match signal {
                     Signal::End(number) => Next::End(Some(number)),
                     _ => Next::Suspend,
                 }),
-                event = next_event => {
-                    let Some(Ok(event)) = event else { return Ok(HUNG_UP) };
+                event = stage.next_event() => {
+                    let Some(event) = event else { return Ok(HUNG_UP) };
                     is_urgent = true;
                     self.translate(event)
                 }
@@ -195,7 +145,10 @@ impl Screen {
             let Some(message) = message else { continue };
             let only_fades =
                 matches!(message, Message::Tick) && self.app.playback.next_tick_is_unseen();
-            match self.deliver(message, handle) {
+            if is_urgent {
+                stage.note_input();
+            }
+            match self.deliver(message, &mut stage, handle).await {
                 Next::Carry => {}
                 next => return Ok(next),
             }
@@ -212,23 +165,15 @@ impl Screen {
         }
     }
 
-    /// `shown` is what the terminal has. A frame that equals it is not sent, since even an empty
-    /// difference would write the codes that begin and end one.
-    fn draw(&mut self, terminal: &mut Terminal, shown: &mut Buffer) -> std::io::Result<()> {
-        terminal.autoresize()?;
-        let buffer = terminal.current_buffer_mut();
-        let drawn = ui::draw(buffer, &self.app, &self.theme);
-        self.size = (buffer.area.width, buffer.area.height);
+    async fn draw(&mut self, stage: &mut Stage<'_>) -> std::io::Result<()> {
+        let mut frame = stage.blank_frame()?;
+        let theme = self.theme;
+        let draw = move |app: &mut App| (ui::draw(&mut frame, app, &theme), frame);
+        let (drawn, frame) = stage.work(&mut self.app, draw).await;
+        self.size = (frame.area.width, frame.area.height);
         self.pointer.set_targets(drawn.targets);
         self.app.note_drawn(drawn.measures);
-        if buffer == shown {
-            buffer.reset();
-            return Ok(());
-        }
-        shown.clone_from(buffer);
-        terminal.flush()?;
-        terminal.swap_buffers();
-        terminal.backend_mut().flush()
+        stage.show(frame)
     }
 
     fn translate(&mut self, event: Event) -> Option<Message> {
@@ -244,77 +189,27 @@ impl Screen {
         })
     }
 
-    fn deliver(&mut self, message: Message, handle: &mut impl FnMut(Effect)) -> Next {
-        let mut outcomes = Vec::new();
+    async fn deliver(
+        &mut self,
+        mut message: Message,
+        stage: &mut Stage<'_>,
+        handle: &mut impl FnMut(Effect),
+    ) -> Next {
         if let Message::Records(records) = &message
             && let Err(error) = self.recorder.write(records)
         {
-            outcomes.push(Err(error));
+            self.report(Err(error));
         }
-        for effect in self.app.update(message) {
-            match effect {
-                Effect::Quit => return Next::End(None),
-                Effect::Suspend => return Next::Suspend,
-                Effect::Save(saving) if !self.may_write(&saving) => {
-                    self.app.update(Message::Exists(saving));
-                }
-                Effect::Save(saving) => outcomes.push(self.save(saving)),
-                Effect::WhatIf => {
-                    let history = Arc::clone(&self.app.history);
-                    let run = self.app.cursor.run();
-                    let question = self.question.clone();
-                    self.feed.spawn(move |feed| {
-                        let answer = whatif::answer(&history, run, &question);
-                        drop(history);
-                        feed.send(Message::Answer(answer));
-                        Ok(())
-                    });
-                }
-                Effect::Predict(size) => {
-                    let Some(sizing) = &self.app.sizing else { continue };
-                    let forecast = Arc::clone(&sizing.forecast);
-                    self.feed.spawn(move |feed| {
-                        feed.send(Message::predicted(&forecast, size));
-                        Ok(())
-                    });
-                }
-                Effect::Regroup => {
-                    let work = self.app.owners.under_way().cloned();
-                    let history = Arc::clone(&self.app.history);
-                    self.feed.spawn(move |feed| {
-                        let regrouped = work.and_then(|work| work.carry_out(&history));
-                        drop(history);
-                        feed.send(Message::Regrouped(regrouped.map(Box::new)));
-                        Ok(())
-                    });
-                }
-                Effect::ReadSource(file) => self.feed.spawn(move |feed| {
-                    if let Some(text) = formats::source_text(Path::new(&file)) {
-                        feed.send(Message::Source { file, text });
-                    }
-                    Ok(())
-                }),
-                other => handle(other),
-            }
+        // A key that is held down must not fall behind.
+        while let Message::Key(key) = message
+            && self.app.only_moves(key)
+            && let Some(next) = stage.next_key_if(|next| self.app.only_moves(next))
+        {
+            self.app.move_past(key);
+            message = Message::Key(next);
         }
-        for outcome in outcomes {
-            let is_problem = outcome.is_err();
-            self.app.update(Message::Notice(Notice {
-                text: outcome.unwrap_or_else(|error| format!("{error:#}")),
-                is_problem,
-            }));
-        }
-        Next::Carry
-    }
-
-    fn may_write(&self, saving: &Saving) -> bool {
-        self.force || saving.may_overwrite || !saving.path.is_file()
-    }
-
-    fn save(&self, Saving { path, text, may_overwrite }: Saving) -> Result<String> {
-        let text = text.unwrap_or_else(|| picture(&self.app, &self.theme, self.size).svg());
-        files::create(&path, self.force || may_overwrite)?.write_all(text.as_bytes())?;
-        Ok(format!("Saved {}.", path.display()))
+        let effects = stage.work(&mut self.app, |app| app.update(message)).await;
+        self.carry_out(effects, handle)
     }
 }
 

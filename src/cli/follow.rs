@@ -1,0 +1,208 @@
+//! `open --follow`: recordings that are still growing.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use itertools::Itertools;
+use same_file::Handle;
+
+use super::bad_input;
+use super::screen::Feed;
+use crate::app::Message;
+use crate::formats::job;
+use crate::model::{Entry, Record, TrackInfo};
+use crate::store::History;
+use crate::store::recording::{self, Budget, MAGIC, Reader};
+
+/// As long as the screen waits between two frames of a flood.
+const PAUSE: Duration = Duration::from_millis(40);
+/// For new and replaced files. Each look costs a shared file system a few requests for each file.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// The first frame lies in so many bytes, and has the process's number and a checksum.
+const HEAD: u64 = 64;
+/// In one message, of what a file already had.
+const BATCH: usize = 16_384;
+
+fn head_of(path: &Path) -> io::Result<Vec<u8>> {
+    let mut head = Vec::new();
+    File::open(path)?.take(HEAD).read_to_end(&mut head)?;
+    Ok(head)
+}
+
+/// Each file numbers its own tracks, so they are renumbered as they open.
+#[derive(Default)]
+struct Numbers {
+    of_tracks: Vec<u32>,
+    /// The latest of its first track, which bears the note on what was skipped.
+    first_info: Option<Box<TrackInfo>>,
+}
+
+impl Numbers {
+    /// `tracks` counts those of all the files.
+    fn renumber(&mut self, record: Record, tracks: &mut u32) -> Record {
+        if let Entry::Info(info) = &record.entry {
+            if record.track as usize == self.of_tracks.len() {
+                self.of_tracks.push(*tracks);
+                *tracks += 1;
+            }
+            if record.track == 0 {
+                self.first_info = Some(info.clone());
+            }
+        }
+        let track = self.of_tracks.get(record.track as usize).copied().unwrap_or(u32::MAX);
+        Record { track, ..record }
+    }
+}
+
+struct Followed {
+    path: PathBuf,
+    /// Both tell it from a file that has taken its place. A pipe has neither.
+    identity: Option<(Handle, Vec<u8>)>,
+    reader: Reader<File>,
+    numbers: Numbers,
+}
+
+impl Followed {
+    /// With what a long file has so far.
+    fn open(path: &Path, budget: Budget) -> io::Result<(Self, History)> {
+        let file = File::open(path)?;
+        let (identity, (history, reader)) = if file.metadata()?.is_file() {
+            let identity = (Handle::from_file(file.try_clone()?)?, head_of(path)?);
+            (Some(identity), recording::catch_up(file, budget)?)
+        } else {
+            (None, (History::default(), Reader::new(file)))
+        };
+        Ok((Self { path: path.into(), identity, reader, numbers: Numbers::default() }, history))
+    }
+
+    /// By a job that has started again, or by `--record-limit`. A file that is only gone is not.
+    fn is_replaced(&mut self) -> bool {
+        let Some((handle, known)) = &mut self.identity else { return false };
+        let now = Handle::from_path(&self.path).and_then(|now| {
+            let length = now.as_file().metadata()?.len();
+            Ok((now, length, head_of(&self.path)?))
+        });
+        let Ok((now, length, head)) = now else { return false };
+        let is_same = now == *handle && length >= self.reader.consumed && head.starts_with(known);
+        *known = head;
+        !is_same
+    }
+
+    /// Says whether there was a frame.
+    fn read_frame(&mut self, tracks: &mut u32, records: &mut Vec<Record>) -> io::Result<bool> {
+        let numbers = &mut self.numbers;
+        let has_frame =
+            self.reader.next_frame(&mut |record| records.push(numbers.renumber(record, tracks)))?;
+        if has_frame
+            && let Some(note) = self.reader.unknown().note()
+            && let Some(mut info) = numbers.first_info.clone()
+        {
+            info.notes.push(note);
+            records.push(Record { track: numbers.of_tracks[0], entry: Entry::Info(info) });
+        }
+        Ok(has_frame)
+    }
+}
+
+pub struct Following {
+    /// As the user gave them.
+    paths: Vec<PathBuf>,
+    files: Vec<Followed>,
+    tracks: u32,
+}
+
+fn problem(path: &Path, error: impl std::fmt::Display) -> anyhow::Error {
+    bad_input(format!("{}: {error}", path.display()))
+}
+
+impl Following {
+    /// A file that is named must be there. A folder's or a pattern's may come later.
+    pub fn begin(paths: Vec<PathBuf>) -> Result<Self> {
+        for path in paths.iter().filter(|path| !job::is_collective(path)) {
+            path.metadata().map_err(|error| problem(path, error))?;
+        }
+        Ok(Self { paths, files: Vec::new(), tracks: 0 })
+    }
+
+    fn listed(&self) -> Result<Vec<PathBuf>> {
+        let is_recording = |file: &PathBuf| head_of(file).is_ok_and(|head| head.starts_with(MAGIC));
+        let is_known = |file: &PathBuf| self.files.iter().any(|known| known.path == *file);
+        let mut listed = Vec::new();
+        for path in &self.paths {
+            if job::is_collective(path) {
+                let files = job::matches(path).map_err(|error| problem(path, error))?;
+                listed.extend(files.into_iter().filter(|it| is_known(it) || is_recording(it)));
+            } else if path.exists() {
+                listed.push(path.clone());
+            }
+        }
+        Ok(listed.into_iter().unique().collect())
+    }
+
+    /// Opens the files that are new, and all of them again if one was replaced.
+    fn look(&mut self, feed: &Feed) -> Result<()> {
+        if self.files.iter_mut().any(Followed::is_replaced) {
+            self.start_over(feed);
+        }
+        let mut listed = self.listed()?;
+        let budget = Budget::USUAL.shared_by(listed.len());
+        listed.retain(|path| self.files.iter().all(|known| known.path != *path));
+        for path in listed {
+            let (mut file, so_far) =
+                Followed::open(&path, budget).map_err(|error| problem(&path, error))?;
+            let records = so_far.records().map(|it| file.numbers.renumber(it, &mut self.tracks));
+            for batch in &records.chunks(BATCH) {
+                feed.send(Message::Records(batch.collect()));
+            }
+            self.files.push(file);
+        }
+        Ok(())
+    }
+
+    fn start_over(&mut self, feed: &Feed) {
+        self.files.clear();
+        self.tracks = 0;
+        feed.send(Message::Replaced);
+    }
+
+    /// A frame of each file that has one. `None` if none has.
+    fn read_round(&mut self, feed: &Feed) -> Result<Option<Vec<Record>>> {
+        let mut records = Vec::new();
+        let mut has_read = false;
+        for file in &mut self.files {
+            match file.read_frame(&mut self.tracks, &mut records) {
+                Ok(has_frame) => has_read |= has_frame,
+                // What is written over a file looks like damage.
+                Err(_) if file.is_replaced() => {
+                    self.start_over(feed);
+                    return Ok(None);
+                }
+                Err(error) => return Err(problem(&file.path, error)),
+            }
+        }
+        Ok(has_read.then_some(records))
+    }
+
+    /// Until the screen has gone.
+    pub fn carry_on(mut self, feed: &Feed) -> Result<()> {
+        let mut look_at = Instant::now();
+        loop {
+            if Instant::now() >= look_at {
+                self.look(feed)?;
+                look_at = Instant::now() + LOOK_EVERY;
+            }
+            match self.read_round(feed)? {
+                None => std::thread::sleep(PAUSE),
+                Some(records) if records.is_empty() => {}
+                Some(records) => {
+                    if !feed.send(Message::Records(records)) {
+                        return Ok(());
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Carries out what the app asks for. What takes long gets a thread.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use super::{Next, Screen};
+use crate::app::{DetailRequest, Effect, Message, Notice, Saving};
+use crate::cli::files;
+use crate::cli::picture::picture;
+use crate::diagnose::whatif;
+use crate::formats::{self, Progress};
+use crate::store::Track;
+use crate::store::recording::Budget;
+
+fn read_detail(request: &DetailRequest, progress: &Progress) -> Result<Track> {
+    let file = progress.count(File::open(&request.stored_at.path)?);
+    let track = request.stored_at.read(file, Budget::USUAL, &request.numbers)?;
+    track.context("the recording is damaged there, or has been replaced")
+}
+
+impl Screen {
+    pub(super) fn report(&mut self, outcome: Result<String>) {
+        let is_problem = outcome.is_err();
+        let text = outcome.unwrap_or_else(|error| format!("{error:#}"));
+        self.app.update(Message::Notice(Notice { text, is_problem }));
+    }
+
+    pub(super) fn carry_out(&mut self, effects: Vec<Effect>, handle: &mut impl FnMut(Effect)) -> Next {
+        for effect in effects {
+            match effect {
+                Effect::Quit => return Next::End(None),
+                Effect::Suspend => return Next::Suspend,
+                Effect::Save(saving) if !self.may_write(&saving) => {
+                    self.app.update(Message::Exists(saving));
+                }
+                Effect::Save(saving) => self.report(self.save(saving)),
+                Effect::WhatIf => {
+                    let history = Arc::clone(&self.app.history);
+                    let run = self.app.cursor.run();
+                    let question = self.question.clone();
+                    self.feed.spawn(move |feed| {
+                        let answer = whatif::answer(&history, run, &question);
+                        drop(history);
+                        feed.send(Message::Answer(answer));
+                        Ok(())
+                    });
+                }
+                Effect::Predict(size) => {
+                    let Some(sizing) = &self.app.sizing else { continue };
+                    let forecast = Arc::clone(&sizing.forecast);
+                    self.feed.spawn(move |feed| {
+                        feed.send(Message::predicted(&forecast, size));
+                        Ok(())
+                    });
+                }
+                Effect::Regroup => {
+                    let work = self.app.owners.under_way().cloned();
+                    let history = Arc::clone(&self.app.history);
+                    self.feed.spawn(move |feed| {
+                        let regrouped = work.and_then(|work| work.carry_out(&history));
+                        drop(history);
+                        feed.send(Message::Regrouped(regrouped.map(Box::new)));
+                        Ok(())
+                    });
+                }
+                Effect::ReadDetail(request) => {
+                    self.reading = Progress::default();
+                    let progress = self.reading.clone();
+                    self.feed.spawn(move |feed| {
+                        let answer = match read_detail(&request, &progress) {
+                            _ if progress.is_cancelled() => Ok(None),
+                            Ok(track) => Ok(Some(Box::new(request.answer(track)))),
+                            Err(error) => Err(error.context(files::name(&request.stored_at.path))),
+                        };
+                        feed.send(Message::Detail(answer));
+                        Ok(())
+                    });
+                }
+                Effect::StopReading => self.reading.cancel(),
+                Effect::ReadSource(file) => self.feed.spawn(move |feed| {
+                    if let Some(text) = formats::source_text(Path::new(&file)) {
+                        feed.send(Message::Source { file, text });
+                    }
+                    Ok(())
+                }),
+                other => handle(other),
+            }
+        }
+        Next::Carry
+    }
+
+    fn may_write(&self, saving: &Saving) -> bool {
+        self.force || saving.may_overwrite || !saving.path.is_file()
+    }
+
+    fn save(&self, Saving { path, text, may_overwrite }: Saving) -> Result<String> {
+        let text = text.unwrap_or_else(|| picture(&self.app, &self.theme, self.size).svg());
+        files::create(&path, self.force || may_overwrite)?.write_all(text.as_bytes())?;
+        Ok(format!("Saved {}.", path.display()))
+    }
+}
+

@@ -1,0 +1,86 @@
+//! What the names of files that open together tell: a label for each, and often its rank.
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use itertools::Itertools;
+use regex::Regex;
+
+use crate::store::History;
+
+static RANK: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new("(?i)rank[-_=. ]?([0-9]+)").expect("the pattern is sound"));
+const RANK_FROM_NAME: &str = "Ranks are taken from the files' names.";
+
+/// Their names, and where two are the same, their paths from the folder that they share.
+fn labels(paths: &[&Path]) -> Vec<String> {
+    let names: Vec<_> = paths.iter().map(|path| path.file_name().unwrap_or_default()).collect();
+    if names.iter().all_unique() {
+        return names.iter().map(|name| name.to_string_lossy().into()).collect();
+    }
+    let is_shared = |folder: &&Path| paths.iter().all(|path| path.starts_with(folder));
+    let shared = paths[0].ancestors().skip(1).find(is_shared).unwrap_or(Path::new(""));
+    paths.iter().map(|path| path.strip_prefix(shared).unwrap_or(path).display().to_string()).collect()
+}
+
+/// The number after the word, or else the one that counts the files from 0. Any other may be a
+/// batch size or a step.
+fn ranks(labels: &[String]) -> Vec<Option<u32>> {
+    let stated = |label: &String| RANK.captures_iter(label).last()?[1].parse().ok();
+    if labels.iter().any(|label| stated(label).is_some()) {
+        return labels.iter().map(stated).collect();
+    }
+    let nth_number = |label: &String, place: usize| {
+        let numbers = label.split(|c: char| !c.is_ascii_digit());
+        numbers.filter(|digits| !digits.is_empty()).nth(place)?.parse::<u32>().ok()
+    };
+    let at = |place| labels.iter().map(|label| nth_number(label, place)).collect_vec();
+    let counts_them =
+        |numbers: &Vec<_>| numbers.iter().copied().sorted().eq((0..labels.len() as u32).map(Some));
+    let mut places = (0..).map(at).take_while(|numbers| numbers[0].is_some());
+    places.find(counts_them).unwrap_or_else(|| vec![None; labels.len()])
+}
+
+/// One history, in which each track bears its file's name if there are several.
+pub fn joined(files: Vec<(PathBuf, History)>) -> History {
+    let (paths, mut histories): (Vec<_>, Vec<_>) = files.into_iter().unzip();
+    if paths.len() > 1 {
+        let labels = labels(&paths.iter().map(PathBuf::as_path).collect_vec());
+        let named = labels.iter().zip(ranks(&labels));
+        for (history, (file, rank)) in histories.iter_mut().zip(named) {
+            // Beside processes that know their ranks, one that has none is their launcher.
+            let rank = rank.filter(|_| history.tracks.iter().all(|it| it.info.rank.is_none()));
+            for info in history.tracks.iter_mut().map(|track| &mut track.info) {
+                info.label =
+                    if info.label.is_empty() { file.clone() } else { format!("{file}: {}", info.label) };
+                if rank.is_some() {
+                    info.rank = rank;
+                    info.notes.push(RANK_FROM_NAME.into());
+                }
+            }
+        }
+    }
+    let mut all = History::default();
+    for history in histories {
+        all.append(history);
+    }
+    all
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ranks_of(paths: &[&str]) -> Vec<Option<u32>> {
+        ranks(&labels(&paths.iter().map(Path::new).collect_vec()))
+    }
+
+    #[test]
+    fn a_rank_is_the_number_after_the_word_or_the_one_that_counts_from_zero() {
+        assert_eq!(ranks_of(&["7b_Rank-12_s5.pkl", "7b_rank3_s5.pkl"]), [Some(12), Some(3)]);
+        assert_eq!(ranks_of(&["job/2026/1/mem.pickle", "job/2026/0/mem.pickle"]), [Some(1), Some(0)]);
+        assert_eq!(ranks_of(&["step1_0.rec", "step1_1.rec"]), [Some(0), Some(1)]);
+        assert_eq!(ranks_of(&["batch-4.rec", "batch-8.rec"]), [None, None]);
+        assert_eq!(ranks_of(&["a.rec", "a.rec"]), [None, None]);
+    }
+}

@@ -1,0 +1,59 @@
+//! Makes a recording smaller while it is being written.
+
+use std::fs::File;
+use std::io::{self, Seek};
+use std::path::Path;
+
+use tempfile::NamedTempFile;
+
+use super::budget::Budget;
+use super::in_place::{Opened, if_suited};
+use super::v2::index::Ending;
+use super::whole::read_unfinished;
+use super::writer::Writer;
+use crate::model::Bytes;
+use crate::store::history::History;
+
+/// What an event of a training run takes, with its share of the checkpoints.
+const USUAL_EVENT: Bytes = Bytes(24);
+/// No event is taken meanwhile. This many are read and written in about a third of a second.
+const MOST_KEPT: usize = 1_000_000;
+/// With fewer, the windows would tell next to nothing.
+const FEWEST_KEPT: usize = 2048;
+
+impl Writer<File> {
+    fn read_back(&self, path: &Path, events: usize) -> io::Result<History> {
+        let mut file = File::open(path)?;
+        let mut opened = Opened::indexed(&file, self.index().clone(), Ending::Growing);
+        if let Some(history) = if_suited(opened.read(Budget::of(events), None))? {
+            return Ok(history);
+        }
+        // It has few events. Reading it still thins its samples.
+        file.rewind()?;
+        read_unfinished(file)
+    }
+
+    /// Replaces the file at `path`, which this is writing, with one that has only the start, the
+    /// peak, the first failure and the end in detail, and goes on writing that. It is no larger than
+    /// `target`, unless its names and what is alive take more. After an error the old file is intact.
+    pub fn abridge(mut self, path: &Path, target: Bytes) -> io::Result<Self> {
+        self.flush()?;
+        // A link to the file stays one.
+        let path = path.canonicalize()?;
+        let mut events = ((target.0 / USUAL_EVENT.0) as usize).clamp(FEWEST_KEPT, MOST_KEPT);
+        loop {
+            let smaller = NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+            let mut writer = Self::new(smaller.as_file().try_clone()?)?;
+            for record in self.read_back(&path, events)?.records() {
+                writer.write(&record)?;
+            }
+            writer.flush()?;
+            if writer.length() <= target || events == FEWEST_KEPT {
+                smaller.as_file().set_permissions(path.metadata()?.permissions())?;
+                smaller.persist(&path)?;
+                return Ok(writer);
+            }
+            events = (events / 2).max(FEWEST_KEPT);
+        }
+    }
+}

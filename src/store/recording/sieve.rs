@@ -1,0 +1,123 @@
+//! Lets the events of a few windows into a track, and outlines the others. A stretch of the file can
+//! be far longer than a window, so what lies before one is folded and not kept.
+
+use super::follower::Follower;
+use super::plan::Windows;
+use super::summary::{Checkpoint, Summary};
+use crate::model::{Change, Entry, Event, text};
+use crate::store::track::Track;
+
+pub struct Sieve {
+    windows: Windows,
+    /// The fewest events that an outline stands for.
+    grain: u64,
+    follower: Follower,
+    is_in_window: bool,
+    /// What has been left out since the last outline.
+    left_out: Summary,
+    unlisted_failures: u64,
+}
+
+impl Sieve {
+    pub fn new(windows: Windows, grain: u64) -> Self {
+        Self {
+            windows,
+            grain,
+            follower: Follower::default(),
+            is_in_window: true,
+            left_out: Summary::default(),
+            unlisted_failures: 0,
+        }
+    }
+
+    /// The next of what a frame of events has for this track.
+    pub fn take(&mut self, entry: Entry, track: &mut Track) {
+        if let Entry::Event(event) = &entry {
+            self.cross_edge(event, track);
+        }
+        self.follower.follow(&entry);
+        if !self.is_in_window {
+            let is_full = |summary: &mut Summary| summary.stands_for >= Summary::MOST_EVENTS;
+            if let Some(summary) = self.follower.summary.take_if(is_full) {
+                self.leave_out(summary, track);
+            }
+            return;
+        }
+        match entry {
+            Entry::Event(event) => track.push(event),
+            Entry::Annotation(id, annotation) => {
+                track.annotations.insert(id, *annotation);
+            }
+            Entry::Thinned(_, counts) => track.restore(&counts),
+            _ => {}
+        }
+    }
+
+    /// A window begins and ends only where the state is known. The file's own outlines lie in none,
+    /// so that they are merged like any others.
+    fn cross_edge(&mut self, next: &Event, track: &mut Track) {
+        let position = self.follower.position as u64;
+        let is_wanted = self.windows.iter().any(|window| window.contains(&position))
+            && !matches!(next.change, Change::Outline(_));
+        if is_wanted != self.is_in_window && self.follower.is_whole() {
+            if is_wanted { self.enter_window(track) } else { self.end_decoding(track) }
+        }
+    }
+
+    /// What comes next is not kept.
+    fn end_decoding(&mut self, track: &mut Track) {
+        if let Some(summary) = self.follower.summary.take().filter(|_| !self.is_in_window) {
+            self.leave_out(summary, track);
+        }
+        self.is_in_window = false;
+    }
+
+    fn enter_window(&mut self, track: &mut Track) {
+        self.end_decoding(track);
+        self.outline(track);
+        let checkpoint = self.follower.checkpoint();
+        track.lost = checkpoint.counts.lost;
+        track.gaps = checkpoint.counts.gaps;
+        checkpoint.enter(track);
+        self.is_in_window = true;
+    }
+
+    /// For events that are not even decoded. A checkpoint must follow before any that are.
+    pub fn pass_over(&mut self, summary: Summary, track: &mut Track) {
+        self.end_decoding(track);
+        self.leave_out(summary, track);
+    }
+
+    pub fn resume(&mut self, position: u64, checkpoint: Checkpoint) {
+        self.follower.resume(usize::try_from(position).unwrap_or(usize::MAX), checkpoint);
+    }
+
+    /// A failure gets a short outline to itself, so that its number is nearly known.
+    fn leave_out(&mut self, summary: Summary, track: &mut Track) {
+        let has_failures = !summary.kept_failures.is_empty();
+        if has_failures && self.left_out.span.is_some() {
+            self.outline(track);
+        }
+        let unlisted = summary.failures.saturating_sub(summary.kept_failures.len() as u64);
+        self.unlisted_failures = self.unlisted_failures.saturating_add(unlisted);
+        self.left_out.absorb(summary);
+        let is_due = has_failures || self.left_out.stands_for >= self.grain;
+        if is_due && self.left_out.span.is_some() {
+            self.outline(track);
+        }
+    }
+
+    fn outline(&mut self, track: &mut Track) {
+        std::mem::take(&mut self.left_out).outline(track);
+    }
+
+    pub fn finish(mut self, track: &mut Track) {
+        if !self.is_in_window {
+            self.enter_window(track);
+        }
+        if self.unlisted_failures > 0 {
+            let failures = text::count(self.unlisted_failures, "further failure");
+            track.info.notes.push(format!("The outline leaves out {failures}."));
+        }
+    }
+}

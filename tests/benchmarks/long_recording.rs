@@ -1,0 +1,160 @@
+//! Writes a recording of any length, for the benchmarks: `long-recording OUT EVENTS [RANK]`.
+//!
+//! It repeats an iteration of a real training run, in the small frames that `run` writes. It adds as
+//! many live blocks as a large model has, a spike before the middle, and a failure at the end.
+
+// The product exports no library, so its writer is compiled in here.
+#![allow(dead_code, unused_imports)]
+#[path = "../../src/model/mod.rs"]
+mod model;
+#[path = "../../src/store/mod.rs"]
+mod store;
+
+use std::fs::File;
+use std::io::BufWriter;
+use std::num::NonZeroU32;
+use std::ops::Range;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use model::{
+    Address, Bytes, Change, Entry, Event, Extent, FastMap, GIB, KIB, Kind, Object, ObjectId, Record,
+    Refusal, Resource, Sample, Time,
+};
+use store::Track;
+use store::recording::{self, Writer};
+
+const SOURCE: &[u8] = include_bytes!("../fixtures/traces/train.rec.gz");
+const MORE_LIVE_BLOCKS: u64 = 5000;
+/// As often as the supervisor writes, and as it samples.
+const FLUSH_EVERY: Duration = Duration::from_millis(10);
+const SAMPLE_EVERY: Duration = Duration::from_millis(500);
+const RANKS_ON_A_HOST: u32 = 8;
+/// This rank's spike is higher, and it fails first.
+const ODD_RANK: u32 = 5;
+const SPARE_ADDRESSES: Address = Address(1 << 40);
+
+/// The last whole iteration: from a peak to the next time that the same blocks are alive.
+fn iteration(track: &Track) -> Result<Range<usize>> {
+    let state = |position| {
+        let mut all: Vec<_> = track.alive_at(position).map(|it| it.object.extent()).collect();
+        all.sort_unstable();
+        all
+    };
+    let highest = track.highest_up_to(track.len()).used;
+    let peaks: Vec<_> = (0..track.len()).filter(|&it| track.totals_at(it).used == highest).collect();
+    let end = *peaks.last().context("the source has no events")?;
+    let start = peaks.iter().rev().find(|&&start| end - start > 100 && state(start) == state(end));
+    Ok(*start.context("the source does not repeat itself")?..end)
+}
+
+struct Output {
+    writer: Writer<BufWriter<File>>,
+    now: Time,
+    events: u64,
+    last_id: NonZeroU32,
+    flushed_at: Time,
+    sample: Sample,
+}
+
+impl Output {
+    fn write(&mut self, entry: Entry) -> Result<()> {
+        Ok(self.writer.write(&Record { track: 0, entry })?)
+    }
+
+    fn event(&mut self, change: Change) -> Result<()> {
+        self.events += 1;
+        self.write(Entry::Event(Event { time: self.now, change }))?;
+        if self.now - self.sample.time >= SAMPLE_EVERY {
+            self.sample.time = self.now;
+            self.write(Entry::Sample(self.sample.into()))?;
+        }
+        if self.now - self.flushed_at >= FLUSH_EVERY {
+            self.flushed_at = self.now;
+            self.writer.flush()?;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, object: Object) -> Result<ObjectId> {
+        self.last_id = self.last_id.checked_add(1).context("there are no more ids")?;
+        self.event(Change::Put(Object { id: ObjectId(self.last_id), ..object }))?;
+        Ok(ObjectId(self.last_id))
+    }
+
+    /// `ids` has the present id of each block that has been made anew, by its address.
+    fn repeat(&mut self, track: &Track, events: Range<usize>, ids: &mut FastMap<Address, ObjectId>) -> Result<()> {
+        for index in events {
+            self.now = self.now + (track.time_at(index + 1) - track.time_at(index));
+            match track.versions(index) {
+                (None, Some(new)) => {
+                    ids.insert(new.address, self.add(*new)?);
+                }
+                (Some(old), None) => self.event(Change::Remove(ids.remove(&old.address).unwrap_or(old.id)))?,
+                _ => self.event(track.events()[index].change.clone())?,
+            }
+        }
+        Ok(())
+    }
+}
+
+fn main() -> Result<()> {
+    let words: Vec<String> = std::env::args().skip(1).collect();
+    let (path, events, rank) = match &words[..] {
+        [path, events] => (path, events.parse::<u64>()?, None),
+        [path, events, rank] => (path, events.parse()?, Some(rank.parse::<u32>()?)),
+        _ => bail!("usage: long-recording OUT EVENTS [RANK]"),
+    };
+    let mut source = recording::read(flate2::read::GzDecoder::new(SOURCE))?;
+    source.tracks.truncate(1);
+    let info = &mut source.tracks[0].info;
+    info.rank = rank;
+    info.host = rank.map(|rank| format!("node{}", rank / RANKS_ON_A_HOST));
+    info.device = Some(rank.unwrap_or(0) % RANKS_ON_A_HOST);
+    let track = &source.tracks[0];
+    let iteration = iteration(track)?;
+    let start = track.time_at(iteration.start);
+    let mut output = Output {
+        writer: Writer::new(BufWriter::new(File::create(path)?))?,
+        now: start,
+        events: iteration.start as u64,
+        last_id: NonZeroU32::try_from(track.len() as u32)?,
+        flushed_at: start,
+        sample: *track.sample_at(start).context("the source has no samples")?,
+    };
+    for record in source.records() {
+        if matches!(record.entry, Entry::Info(_) | Entry::Symbol(_) | Entry::Stack(_) | Entry::Origin(_)) {
+            output.write(record.entry)?;
+        }
+    }
+    for event in &track.events()[..iteration.start] {
+        output.write(Entry::Event(event.clone()))?;
+    }
+    let plain = |offset: Bytes, size| Object::backed(Kind::Block, Extent::new(SPARE_ADDRESSES + offset, size));
+    for number in 0..MORE_LIVE_BLOCKS {
+        output.add(plain(KIB * 4 * number, KIB * 4))?;
+    }
+
+    let is_odd = rank == Some(ODD_RANK);
+    let ledger = track.seek(iteration.start);
+    let blocks = track.moment(&ledger).objects().filter(|it| it.object.kind == Kind::Block);
+    let newest = *blocks.max_by_key(|it| it.born).context("the source has no blocks")?.object;
+    let mut ids = FastMap::default();
+    for until in [events * 2 / 5, events - if is_odd { events / 50 } else { 0 }] {
+        while output.events < until {
+            output.repeat(track, iteration.clone(), &mut ids)?;
+        }
+        if until < events / 2 {
+            let spike = plain(GIB, if is_odd { GIB * 3 } else { GIB });
+            let spike = output.add(Object { pool: newest.pool, origin: newest.origin, ..spike })?;
+            output.event(Change::Remove(spike))?;
+        }
+    }
+    let refusal = Refusal {
+        device_total: track.info.device_total,
+        origin: newest.origin,
+        ..Refusal::new("cuMemAlloc", Resource::Device, Some(GIB * 200))
+    };
+    output.event(Change::Refusal(refusal.into()))?;
+    Ok(output.writer.finish()?)
+}
