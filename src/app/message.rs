@@ -9,6 +9,7 @@ use super::action::Action;
 use super::detail::{DetailRequest, Detailed};
 use super::log::Ran;
 use super::owners::Regrouped;
+use super::tree_work::Grown;
 use crate::diagnose::fit::Forecast;
 use crate::diagnose::whatif::WhatIfError;
 use crate::model::{Answer, Bytes, Fit, Point, Record, Time};
@@ -82,6 +83,7 @@ pub enum Message {
     /// A size that is beyond any card has no run.
     Predicted(Box<Point>, Option<Box<History>>),
     Regrouped(Option<Box<Regrouped>>),
+    Grown(Box<Grown>),
     /// A file that a stack names.
     Source {
         file: String,
@@ -119,6 +121,8 @@ pub enum Effect {
     Predict(u64),
     /// Carry out what `Owners` has under way.
     Regroup,
+    /// Carry out the app's `tree_work`.
+    GrowTree,
     ReadDetail(DetailRequest),
     StopReading,
     /// Answered only if the file is at hand.

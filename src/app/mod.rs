@@ -36,6 +36,7 @@ mod stories;
 mod teaching;
 mod timeline;
 mod tree;
+mod tree_work;
 mod view;
 mod what_if;
 
@@ -58,6 +59,8 @@ pub use tree::Tree;
 pub use view::{Mode, View};
 pub use what_if::WhatIf;
 
+#[cfg(test)]
+mod long_tests;
 #[cfg(test)]
 mod tests;
 #[cfg(test)]

@@ -53,6 +53,10 @@ impl Owners {
         self.studies.get(&run).map(Arc::as_ref)
     }
 
+    pub(super) fn shared_study(&self, run: usize) -> Option<Arc<Study>> {
+        self.studies.get(&run).cloned()
+    }
+
     pub(super) fn bands(&self) -> Option<&Bands> {
         self.bands.as_ref().map(|(_, bands)| bands)
     }

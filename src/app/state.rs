@@ -20,6 +20,7 @@ use super::sources::Sources;
 use super::teaching::Teaching;
 use super::timeline::{Ruler, Timeline};
 use super::tree::Tree;
+use super::tree_work::TreeWork;
 use super::view::{Mode, View};
 use super::what_if::WhatIf;
 use crate::diagnose::Failure;
@@ -79,6 +80,8 @@ pub struct App {
     pub tree: Tree,
     /// The overview's: each owner with the lines that made its blocks, whatever is done to `tree`.
     pub outline: Tree,
+    /// What is under way for either tree. There is one piece at a time.
+    pub tree_work: Option<TreeWork>,
     pub sources: Sources,
     pub diagnosis: Diagnosis,
     pub what_if: WhatIf,
@@ -113,6 +116,7 @@ impl App {
             owners: Owners::default(),
             tree: Tree::default(),
             outline: Tree::of_sites_only(),
+            tree_work: None,
             sources: Sources::default(),
             diagnosis: Diagnosis::default(),
             what_if: WhatIf::Unasked,

@@ -2,25 +2,16 @@
 
 use strum::IntoEnumIterator;
 
-use super::cursor::Place;
-use crate::query::tree::{self, Fold, Frames, Layout, Order, Row, Side};
-use crate::query::{Grouping, Key, Neighbour};
-
-/// All that the rows depend on, beside their layout.
-#[derive(PartialEq)]
-pub(super) struct Basis {
-    pub place: Place,
-    pub mark: Option<Place>,
-    pub owners_edition: u64,
-    pub neighbours: Vec<Neighbour>,
-}
+use super::tree_work::{Basis, Grown};
+use crate::query::tree::{Fold, Frames, Layout, Order, Row};
+use crate::query::{Grouping, Key};
 
 #[derive(Default)]
 pub struct Tree {
     layout: Layout,
     rows: Vec<Row>,
     selected: usize,
-    /// `None` once the layout has changed.
+    /// `None` while the rows are behind.
     basis: Option<Basis>,
     /// A row that has just been opened. The selection moves to its first child.
     entered: Option<Key>,
@@ -116,19 +107,27 @@ impl Tree {
         self.basis.as_ref() == Some(basis)
     }
 
-    pub(super) fn rebuild(
-        &mut self,
-        basis: Basis,
-        grouping: Grouping,
-        now: Side,
-        mark: Option<Side>,
-    ) {
+    /// Whether its rows are those of another moment or layout, and new ones are on their way.
+    pub fn is_behind(&self) -> bool {
+        self.basis.is_none()
+    }
+
+    /// Gives the layout that new rows are to have.
+    pub(super) fn fall_behind(&mut self, grouping: Grouping) -> Layout {
         if grouping != self.layout.grouping {
             self.start_over().grouping = grouping;
         }
+        self.change_layout().clone()
+    }
+
+    /// Rows for a layout that has changed since are dropped.
+    pub(super) fn receive(&mut self, Grown { work, rows }: Grown) {
+        if work.layout != self.layout {
+            return;
+        }
         let chosen = self.chosen().map(|row| row.key);
-        self.rows = tree::rows(now, mark, &self.layout);
-        self.basis = Some(basis);
+        self.rows = rows;
+        self.basis = Some(work.basis);
         let place_of = |key| self.rows.iter().position(|row| row.key == key);
         let first_child = self.entered.take().and_then(place_of).map(|parent| parent + 1);
         self.select(first_child.or_else(|| place_of(chosen?)).unwrap_or(self.selected));

@@ -227,3 +227,25 @@ fn a_frame_shows_its_source_once_the_file_has_been_read() {
     let asked_again = press_in(&mut app, "17");
     assert_eq!(asked_again, []);
 }
+
+#[test]
+fn a_tree_of_very_many_blocks_comes_later_and_never_passes_for_another_moments() {
+    use crate::model::{Address, Extent, Kind, MIB, Object, Source, TrackInfo};
+    const BLOCKS: usize = 30_000;
+    let mut journal = crate::store::Journal::new(0, TrackInfo::new(Source::Snapshot));
+    for _ in 0..BLOCKS {
+        journal.add(Object::backed(Kind::Block, Extent::new(Address::NULL, MIB)));
+    }
+    let mut app = App::new(Mode::Replay);
+    let history = crate::store::tests::history_of(journal.drain(), usize::MAX);
+    assert!(app.update(Message::Loaded(history.into())).contains(&Effect::GrowTree));
+    assert!(!app.update(Message::Act(Action::Step(-1))).contains(&Effect::GrowTree));
+    for (blocks, is_behind) in [(BLOCKS, true), (BLOCKS - 1, false)] {
+        let grown = app.tree_work.clone().unwrap().carry_out(&app.history);
+        let effects = app.update(Message::Grown(grown.into()));
+        assert_eq!(app.outline.rows()[0].blocks, blocks);
+        assert_eq!(effects.contains(&Effect::GrowTree), is_behind);
+        let screen = crate::testing::screen_text(&app, 200, 60);
+        assert_eq!(screen.contains("being added up"), is_behind);
+    }
+}

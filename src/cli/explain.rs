@@ -151,7 +151,8 @@ pub fn print_report(report: &Report, output: &mut Output) -> io::Result<()> {
         output.line("")?;
         print_table(table, output)?;
     }
-    let has_pictures = report.gauge.is_some() || report.ranks.is_some() || !report.tables.is_empty();
+    let has_pictures =
+        report.gauge.is_some() || report.ranks.is_some() || !report.tables.is_empty();
     if has_pictures && !(verdict.advice.is_empty() && report.findings.is_empty()) {
         output.line("")?;
     }

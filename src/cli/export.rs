@@ -11,14 +11,21 @@ use super::{bad_input, explain, files};
 use crate::diagnose;
 use crate::formats::export::{Format, export};
 
-pub fn run(file: &Path, format: Format, to: Option<&Path>, options: &Options, messages: &Output) -> Result<()> {
+pub fn run(
+    file: &Path,
+    format: Format,
+    to: Option<&Path>,
+    options: &Options,
+    messages: &Output,
+) -> Result<()> {
     if format == Format::Recording && to.is_none() && std::io::stdout().is_terminal() {
         return Err(bad_input("a recording is binary; name a file with --output"));
     }
     let has_each_event = !matches!(format, Format::Folded | Format::Markdown);
     let read = if has_each_event { files::history } else { files::history_in_brief };
     let mut history = read(&[file.into()], options)?;
-    let left_out: u64 = history.tracks.iter().map(|track| track.thinned).fold(0, u64::saturating_add);
+    let left_out: u64 =
+        history.tracks.iter().map(|track| track.thinned).fold(0, u64::saturating_add);
     if has_each_event && left_out > 0 {
         messages.remark(&format!("{left_out} events are known only in outline, and are left out"));
     }

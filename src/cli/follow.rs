@@ -1,7 +1,7 @@
 //! `open --follow`: recordings that are still growing.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -21,15 +21,36 @@ use crate::store::recording::{self, Budget, MAGIC, Reader};
 const PAUSE: Duration = Duration::from_millis(40);
 /// For new and replaced files. Each look costs a shared file system a few requests for each file.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// The first frame lies in so many bytes, and has the process's number and a checksum.
-const HEAD: u64 = 64;
+/// So many bytes have times, addresses or a checksum, which no other recording has in that place.
+const FINGERPRINT: u64 = 64;
 /// In one message, of what a file already had.
 const BATCH: usize = 16_384;
 
-fn head_of(path: &Path) -> io::Result<Vec<u8>> {
-    let mut head = Vec::new();
-    File::open(path)?.take(HEAD).read_to_end(&mut head)?;
-    Ok(head)
+fn bytes_at(mut file: &File, offset: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.seek(SeekFrom::Start(offset))?;
+    file.take(FINGERPRINT).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Tells a file that has only grown from one that was replaced, or written over.
+struct Identity {
+    handle: Handle,
+    /// Its last bytes when it was looked at, and where they start.
+    tail: Vec<u8>,
+    offset: u64,
+}
+
+impl Identity {
+    fn of(file: File) -> io::Result<Self> {
+        let offset = file.metadata()?.len().saturating_sub(FINGERPRINT);
+        Ok(Self { tail: bytes_at(&file, offset)?, offset, handle: Handle::from_file(file)? })
+    }
+
+    fn has_grown_from(&self, earlier: &Self) -> bool {
+        let there = bytes_at(self.handle.as_file(), earlier.offset);
+        self.handle == earlier.handle && there.is_ok_and(|bytes| bytes.starts_with(&earlier.tail))
+    }
 }
 
 /// Each file numbers its own tracks, so they are renumbered as they open.
@@ -59,8 +80,8 @@ impl Numbers {
 
 struct Followed {
     path: PathBuf,
-    /// Both tell it from a file that has taken its place. A pipe has neither.
-    identity: Option<(Handle, Vec<u8>)>,
+    /// A pipe has none.
+    identity: Option<Identity>,
     reader: Reader<File>,
     numbers: Numbers,
 }
@@ -70,7 +91,7 @@ impl Followed {
     fn open(path: &Path, budget: Budget) -> io::Result<(Self, History)> {
         let file = File::open(path)?;
         let (identity, (history, reader)) = if file.metadata()?.is_file() {
-            let identity = (Handle::from_file(file.try_clone()?)?, head_of(path)?);
+            let identity = Identity::of(File::open(path)?)?;
             (Some(identity), recording::catch_up(file, budget)?)
         } else {
             (None, (History::default(), Reader::new(file)))
@@ -80,15 +101,11 @@ impl Followed {
 
     /// By a job that has started again, or by `--record-limit`. A file that is only gone is not.
     fn is_replaced(&mut self) -> bool {
-        let Some((handle, known)) = &mut self.identity else { return false };
-        let now = Handle::from_path(&self.path).and_then(|now| {
-            let length = now.as_file().metadata()?.len();
-            Ok((now, length, head_of(&self.path)?))
-        });
-        let Ok((now, length, head)) = now else { return false };
-        let is_same = now == *handle && length >= self.reader.consumed && head.starts_with(known);
-        *known = head;
-        !is_same
+        let Some(earlier) = &mut self.identity else { return false };
+        let Ok(now) = File::open(&self.path).and_then(Identity::of) else { return false };
+        let is_replaced = !now.has_grown_from(earlier);
+        *earlier = now;
+        is_replaced
     }
 
     /// Says whether there was a frame.
@@ -128,7 +145,10 @@ impl Following {
     }
 
     fn listed(&self) -> Result<Vec<PathBuf>> {
-        let is_recording = |file: &PathBuf| head_of(file).is_ok_and(|head| head.starts_with(MAGIC));
+        let is_recording = |path: &PathBuf| {
+            let head = File::open(path).and_then(|file| bytes_at(&file, 0));
+            head.is_ok_and(|head| head.starts_with(MAGIC))
+        };
         let is_known = |file: &PathBuf| self.files.iter().any(|known| known.path == *file);
         let mut listed = Vec::new();
         for path in &self.paths {

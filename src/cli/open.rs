@@ -9,9 +9,9 @@ use anyhow::Result;
 
 use super::args::Options;
 use super::files::{self, Input, Recorder};
+use super::follow::Following;
 use super::output::Output;
 use super::screen::{Feed, Screen, exit_code};
-use super::follow::Following;
 use super::{engine, explain, script, terminal};
 use crate::app::{App, Message, Mode};
 use crate::formats::Progress;
@@ -84,4 +84,3 @@ fn load(paths: &[PathBuf], budget: Budget, progress: &Progress, feed: &Feed) -> 
     });
     files::load(paths, budget, progress)
 }
-

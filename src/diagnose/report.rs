@@ -7,9 +7,7 @@ use super::survey::Survey;
 use super::survival::{failure_that_matters, fatal_failure};
 use super::tables::tables;
 use super::{notes, roster, whatif};
-use crate::model::{
-    Cause, Ending, Holdings, Pool, PoolKind, Refusals, Report, Trial, Verdict,
-};
+use crate::model::{Cause, Ending, Holdings, Pool, PoolKind, Refusals, Report, Trial, Verdict};
 use crate::query::{self, Study};
 use crate::store::{History, Track};
 
@@ -128,6 +126,9 @@ pub fn report_on(
     let position = failure.as_ref().map_or_else(|| track.peak_position(), |(index, _)| index + 1);
     let ledger = track.is_whole(position).then(|| track.seek(position));
     let moment = ledger.as_ref().map(|ledger| track.moment(ledger));
+    if let Some(moment) = moment {
+        moment.prepare_for_passes();
+    }
     let mut focus = Focus {
         track,
         study,

@@ -43,7 +43,8 @@ fn told_apart(found: Vec<(&Track, Finding)>) -> Vec<Finding> {
         let others = group.len() - 1;
         let (track, mut finding) = group.into_iter().rev().max_by_key(|(_, it)| it.bytes)?;
         if !track.info.label.is_empty() {
-            let also = if others > 0 { format!(", and the like in {others} more") } else { "".into() };
+            let also =
+                if others > 0 { format!(", and the like in {others} more") } else { "".into() };
             finding.summary += &format!(" This is in {}{also}.", track.info.label);
         }
         Some(finding)

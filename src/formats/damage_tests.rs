@@ -125,7 +125,9 @@ fn exercise(reader: &str, seed: u64) -> bool {
         Some("lesson") => Lesson::parse(&text, false).is_ok(),
         Some("toml") => run_on_profile(&text, seed),
         _ => {
-            let in_place = recording::read_in_place(Cursor::new(&bytes), FEW_EVENTS).unwrap();
+            let in_place =
+                recording::read_in_place(Cursor::new(&bytes), recording::Budget::of(FEW_EVENTS))
+                    .unwrap();
             let Some(history) = in_place.or_else(|| read(&bytes).ok()) else { return false };
             use_history(history, &mut random);
             true

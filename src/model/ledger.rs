@@ -1,6 +1,9 @@
 //! The state that events fold into.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
+
+use itertools::Either;
 
 use super::{Change, Event, FastMap, ObjectId, Symbol};
 
@@ -17,6 +20,8 @@ pub struct Ledger {
     objects: FastMap<ObjectId, Versions>,
     pools: BTreeMap<Symbol, u32>,
     position: usize,
+    /// The objects by their births, once that has been asked for.
+    in_order: OnceLock<Vec<Versions>>,
 }
 
 impl Ledger {
@@ -27,7 +32,20 @@ impl Ledger {
 
     /// In no particular order.
     pub fn objects(&self) -> impl Iterator<Item = Versions> {
-        self.objects.values().copied()
+        match self.in_order.get() {
+            Some(sorted) => Either::Left(sorted.iter().copied()),
+            None => Either::Right(self.objects.values().copied()),
+        }
+    }
+
+    /// Worth its cost before several passes over many objects, each of which then reads their events
+    /// in order, and not with a miss in the processor's cache for each.
+    pub fn prepare_for_passes(&self) {
+        self.in_order.get_or_init(|| {
+            let mut all: Vec<_> = self.objects.values().copied().collect();
+            all.sort_unstable_by_key(|versions| versions.first);
+            all
+        });
     }
 
     pub fn object_count(&self) -> usize {
@@ -53,6 +71,7 @@ impl Ledger {
     pub fn fold(&mut self, event: &Event) -> Option<Versions> {
         let index = self.position as u32;
         self.position += 1;
+        self.in_order.take();
         match &event.change {
             Change::Put(object) => {
                 let versions = self

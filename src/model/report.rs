@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::{
-    Bytes, FailureCount, Finding, Framework, Gaps, Gauge, HostAccount, Phase, Ranks, Role, Topic, Verdict,
-    text,
+    Bytes, FailureCount, Finding, Framework, Gaps, Gauge, HostAccount, Phase, Ranks, Role, Topic,
+    Verdict, text,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]

@@ -112,9 +112,9 @@ fn block_piece(Placed { object, born }: &Placed, extent: Extent, root: usize) ->
     }
 }
 
-/// The outermost object that this one lies in, unless it lies in none.
-fn outermost(object: &Object, moment: Moment) -> Option<ObjectId> {
-    let parent = moment.object(object.parent?)?.object;
+/// The outermost object that a child of this one lies in, unless its parent is gone.
+fn outermost(parent: ObjectId, moment: Moment) -> Option<ObjectId> {
+    let parent = moment.object(parent)?.object;
     let grandparent = parent.parent.filter(|&id| moment.object(id).is_some());
     grandparent.or(Some(parent.id))
 }
@@ -122,9 +122,14 @@ fn outermost(object: &Object, moment: Moment) -> Option<ObjectId> {
 impl Atlas {
     pub fn of(moment: Moment) -> Self {
         let mut atlas = Self::default();
+        moment.prepare_for_passes();
+        let mut roots_of_parents = FastMap::default();
         for Alive { object, born } in moment.objects() {
             let placed = Placed { object: *object, born };
-            match outermost(object, moment) {
+            let root = object.parent.and_then(|parent| {
+                *roots_of_parents.entry(parent).or_insert_with(|| outermost(parent, moment))
+            });
+            match root {
                 Some(root) => atlas.children.entry(root).or_default().push(placed),
                 None => atlas.roots.push(placed),
             }
@@ -203,7 +208,7 @@ impl Atlas {
         let knows_holes = info.covers.addresses == Addresses::Whole;
         let hole = |extent| Piece { extent, content: Content::Hole, block: None, root: None };
         let pools: FastMap<Symbol, _> = moment.pools().map(|pool| (pool.name, pool)).collect();
-        let mut pieces = Vec::new();
+        let mut pieces = Vec::with_capacity(moment.object_count());
         let mut unplaced = Vec::new();
         let mut end = Address::NULL;
         for (number, root) in self.roots.iter().enumerate() {

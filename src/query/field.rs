@@ -139,7 +139,8 @@ impl<'a> Field<'a> {
         let members = &section.members;
         let first = members.partition_point(|&(_, offset)| offset <= start).saturating_sub(1);
         let cells = |offset: Bytes| {
-            (i128::from(offset.0) - i128::from(start.0)) as f64 / self.cell.0 as f64
+            let distance = offset.distance(start).0 as f64 / self.cell.0 as f64;
+            if offset < start { -distance } else { distance }
         };
         let pieces = members[first..]
             .iter()

@@ -20,12 +20,14 @@ pub struct Life<'a> {
 pub struct Lifetimes<'a> {
     /// The largest first.
     pub lives: Vec<Life<'a>>,
+    /// With those that were not asked for.
+    pub count: usize,
     /// Otherwise these are only what is alive at the moment.
     pub has_all_in_view: bool,
 }
 
-/// What is alive at the moment, and what was made among the events in view.
-pub fn lifetimes<'a>(moment: Moment<'a>, in_view: Range<usize>) -> Lifetimes<'a> {
+/// What is alive at the moment, and what was made among the events in view: the `most` largest.
+pub fn lifetimes<'a>(moment: Moment<'a>, in_view: Range<usize>, most: usize) -> Lifetimes<'a> {
     let track = moment.track;
     let has_all_in_view = in_view.len() <= MOST_EVENTS;
     let mut objects: Vec<_> = moment.objects().collect();
@@ -44,11 +46,17 @@ pub fn lifetimes<'a>(moment: Moment<'a>, in_view: Range<usize>) -> Lifetimes<'a>
         kind => kind.is_allocation() || track.info.covers.steps,
     };
     objects.retain(|made| is_worth_showing(made.object));
-    objects.sort_unstable_by_key(|made| (Reverse(made.object.size), made.born));
+    let count = objects.len();
+    let rank = |made: &Alive| (Reverse(made.object.size), made.born);
+    if most < count {
+        objects.select_nth_unstable_by_key(most, rank);
+        objects.truncate(most);
+    }
+    objects.sort_unstable_by_key(rank);
     let life = |made: Alive<'a>| Life {
         made,
         end: track.removal(made.born),
         is_alive: moment.object(made.object.id).is_some(),
     };
-    Lifetimes { lives: objects.into_iter().map(life).collect(), has_all_in_view }
+    Lifetimes { lives: objects.into_iter().map(life).collect(), count, has_all_in_view }
 }

@@ -100,6 +100,7 @@ fn divide(
 ) -> Option<Vec<Section>> {
     let mut sections = Vec::<Section>::new();
     let mut places = FastMap::<Subject, usize>::default();
+    let mut place = 0;
     for (index, piece) in atlas.pieces().iter().enumerate() {
         let is_in_scope = scope.includes(piece.content);
         let is_wanted = only.is_none() || atlas.root_of(piece).map(|root| root.object.id) == only;
@@ -107,7 +108,10 @@ fn divide(
             continue;
         }
         let subject = subject(piece);
-        let place = *places.entry(subject).or_insert(sections.len());
+        // Most pieces go where the one before did.
+        if sections.get(place).is_none_or(|section| section.subject != subject) {
+            place = *places.entry(subject).or_insert(sections.len());
+        }
         if place == most {
             return None;
         } else if place == sections.len() {

@@ -34,7 +34,13 @@ impl History {
 
     /// As `bounded`, but the tracks that have more than `least_share` divide the bound among them.
     pub fn shared(most_events: usize, least_share: usize) -> Self {
-        Self { tracks: Vec::new(), censuses: Vec::new(), most_events, least_share, share: most_events }
+        Self {
+            tracks: Vec::new(),
+            censuses: Vec::new(),
+            most_events,
+            least_share,
+            share: most_events,
+        }
     }
 
     fn divide_again(&mut self) {

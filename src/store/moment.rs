@@ -54,6 +54,7 @@ impl<'a> Moment<'a> {
         self.track.totals_at(self.position())
     }
 
+    #[inline]
     fn alive(&self, versions: Versions) -> Option<Alive<'a>> {
         Some(Alive {
             object: self.track.object_at(versions.latest as usize)?,
@@ -64,6 +65,15 @@ impl<'a> Moment<'a> {
     /// In no particular order.
     pub fn objects(self) -> impl Iterator<Item = Alive<'a>> {
         self.ledger.objects().filter_map(move |versions| self.alive(versions))
+    }
+
+    pub fn object_count(&self) -> usize {
+        self.ledger.object_count()
+    }
+
+    /// See `Ledger::prepare_for_passes`.
+    pub fn prepare_for_passes(&self) {
+        self.ledger.prepare_for_passes();
     }
 
     pub fn object(&self, id: ObjectId) -> Option<Alive<'a>> {

@@ -1,7 +1,7 @@
 use super::*;
 use crate::model::{
-    Address, Annotation, Bytes, Change, Extent, GIB, Kind, MIB, Object, Pool, Reading, Record,
-    Refusal, Resource, Role, Span, Time, Totals, TrackInfo,
+    Address, Annotation, Bytes, Change, Extent, GIB, Kind, MIB, Object, Outline, Pool, Reading,
+    Record, Refusal, Resource, Role, Span, Time, Totals, TrackInfo,
 };
 
 fn block(size: Bytes) -> Object {
@@ -81,6 +81,16 @@ pub fn assert_true_where_whole(part: &Track, whole: &Track) {
     }
 }
 
+/// Each event that `part` has in detail bears the number that it has in `whole`, and leads back to it.
+pub fn assert_numbered_alike(part: &Track, whole: &Track) {
+    assert_eq!(part.number_at(part.len()), whole.len() as u64);
+    for index in part.stretches().flatten() {
+        let number = part.number_at(index + 1);
+        assert_eq!(part.events()[index], whole.events()[number as usize - 1]);
+        assert_eq!(part.position_of(number), index + 1);
+    }
+}
+
 #[test]
 fn seeking_spans_and_peaks_agree_with_a_plain_fold() {
     let track = random_track(1, 30_000, Plot::default(), usize::MAX);
@@ -112,7 +122,7 @@ fn seeking_spans_and_peaks_agree_with_a_plain_fold() {
 }
 
 #[test]
-fn thinning_keeps_the_peak_and_the_first_failure_in_detail() {
+fn thinning_keeps_the_start_the_peak_and_the_first_failure_in_detail() {
     const MOST: usize = 2000;
     let before = thinning::Detail::within(MOST).before;
     // Apart in either order, overlapping, at the start, across a cut, and among the newest.
@@ -122,6 +132,8 @@ fn thinning_keeps_the_peak_and_the_first_failure_in_detail() {
         let whole = random_track(3, 20_000, plot, usize::MAX);
         let thinned = random_track(3, 20_000, plot, MOST);
         assert_true_where_whole(&thinned, &whole);
+        assert_numbered_alike(&thinned, &whole);
+        assert_eq!(thinned.events()[..before], whole.events()[..before]);
         let failed_at = |track: &Track| track.first_failure().unwrap().0;
         for landmark in [Track::peak_position, failed_at] {
             let [position, truly] = [&thinned, &whole].map(landmark);
@@ -190,8 +202,8 @@ fn positions_are_whole_between_breaks_and_baselines_remove_first() {
     let plot = Plot { spike: Some(3000), failure: Some(6000) };
     let track = random_track(3, 12_000, plot, 2000);
     let stretches: Vec<_> = track.stretches().collect();
-    assert_eq!(stretches.len(), 3);
-    assert_eq!(track.first_position(), stretches[2].start);
+    assert_eq!(stretches.len(), 4);
+    assert_eq!(track.first_position(), stretches[3].start);
     for position in 0..=track.len() {
         let next = stretches.iter().find(|stretch| position <= stretch.end).unwrap();
         assert_eq!(track.settle(position), position.max(next.start));
@@ -215,7 +227,7 @@ fn a_peak_is_not_whole_where_only_an_outline_has_it() {
     for (later, is_whole) in [(MIB, false), (GIB, true)] {
         let mut journal = Journal::new(0, TrackInfo::default());
         let outline = Span::flat(Totals { used: GIB, ..Totals::default() });
-        journal.event(Change::Outline(Box::new(outline)));
+        journal.event(Change::Outline(Outline { span: outline, events: 0 }.into()));
         journal.event(Change::Baseline(0));
         for _ in 0..100 {
             let block = journal.add(block(later));
@@ -246,5 +258,18 @@ fn reading_the_links_finds_what_folding_the_events_does() {
                 );
             }
         }
+    }
+}
+
+#[test]
+fn long_tracks_divide_a_shared_bound_among_them() {
+    let mut history = History::shared(4000, 500);
+    let mut tracks =
+        [0, 1, 2, 3].map(|track| random_records(track, 1, 20_000, Plot::default()).into_iter());
+    while tracks[0].len() > 0 {
+        history.extend(tracks.iter_mut().filter_map(Iterator::next));
+    }
+    for track in &history.tracks {
+        assert!((500..=1000).contains(&(track.len() - track.thinned_up_to)));
     }
 }

@@ -126,7 +126,8 @@ impl Track {
             if let Some(span) = self.span(from..to) {
                 let events = self.number_at(to) - counted;
                 counted += events;
-                outline.push(Event { time, change: Change::Outline(Outline { span, events }.into()) });
+                outline
+                    .push(Event { time, change: Change::Outline(Outline { span, events }.into()) });
             }
             while let Some(index) = failures.next_if(|&index| index < to) {
                 outline.push(self.events()[index].clone());

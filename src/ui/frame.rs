@@ -142,6 +142,10 @@ pub fn header(canvas: &mut Canvas, area: Rect) {
 
 pub fn footer(canvas: &mut Canvas, area: Rect) {
     let app = canvas.app;
+    if let Some(stop) = app.coming_stop() {
+        let words = format!(" Reading the events round {stop}… Esc cancels.");
+        return canvas.line(area, 0, &[piece(Ink::Warning, words)]);
+    }
     if let Some(notice) = app.outbox.notice() {
         let lines = super::canvas::wrap(
             if notice.is_problem { Ink::Bad } else { Ink::Warning },
@@ -153,10 +157,6 @@ pub fn footer(canvas: &mut Canvas, area: Rect) {
         let place = Rect { y: area.bottom() - height, height, ..area };
         ratatui::widgets::Widget::render(ratatui::widgets::Clear, place, canvas.buffer);
         return canvas.lines(place, &lines);
-    }
-    if let Some(stop) = app.coming_stop() {
-        let words = format!(" Reading the events round {stop}… Esc cancels.");
-        return canvas.line(area, 0, &[piece(Ink::Warning, words)]);
     }
     if let Some(grouping) = app.owners.coming() {
         return canvas.line(area, 0, &[piece(Ink::Warning, format!(" Regrouping by {grouping}…"))]);
@@ -205,7 +205,10 @@ pub fn waiting(canvas: &mut Canvas, area: Rect, waited: Duration, is_long: bool)
     const MARKS: [&str; 4] = ["|", "/", "-", "\\"];
     let mark = MARKS[(waited.as_millis() / TICK.as_millis()) as usize % MARKS.len()];
     if is_long {
-        let words = format!(" Working, for {:.1} s so far. Esc drops the keys that wait.", waited.as_secs_f64());
+        let words = format!(
+            " Working, for {:.1} s so far. Esc drops the keys that wait.",
+            waited.as_secs_f64()
+        );
         ratatui::widgets::Widget::render(ratatui::widgets::Clear, area, canvas.buffer);
         canvas.line(area, 0, &[piece(Ink::Warning, words)]);
     }

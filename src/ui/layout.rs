@@ -6,7 +6,8 @@ use super::canvas::{Canvas, split_top, wrap};
 use super::stack::{EXTRA, HEIGHT_FOR_GAPS, Slot, ranked_stack, stack};
 use super::theme::Ink;
 use super::{
-    fit, legend, lesson, map, monitor, output, processes, ranks, runs, sites, two_runs, what_if, why,
+    fit, legend, lesson, map, monitor, output, processes, ranks, runs, sites, two_runs, what_if,
+    why,
 };
 use crate::app::{App, Mode, View};
 use crate::lessons::Panel;

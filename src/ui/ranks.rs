@@ -4,7 +4,9 @@ use itertools::Itertools;
 use ratatui::layout::Rect;
 
 use super::bar::Measure;
-use super::canvas::{Canvas, Line, fit, fit_ends, part_shown, piece, remark, split_top, window, wrap};
+use super::canvas::{
+    Canvas, Line, fit, fit_ends, part_shown, piece, remark, split_top, window, wrap,
+};
 use super::legend::{flowed, word_entry};
 use super::paint::{Blend, Ribbon, Stuff};
 use super::theme::Ink;
@@ -54,7 +56,8 @@ fn over_time(ranks: &Ranks, row: &Rank, highest: Bytes, width: usize) -> Line {
     let failed_at = share.map(|share| ((share * width as f64) as usize).min(width - 1));
     let cell = |column: usize| {
         let edge = |column: usize| column * row.levels.len() / width;
-        let slices = row.levels.iter().take(edge(column + 1).max(edge(column) + 1)).skip(edge(column));
+        let slices =
+            row.levels.iter().take(edge(column + 1).max(edge(column) + 1)).skip(edge(column));
         match slices.flatten().max() {
             _ if failed_at == Some(column) => piece(Ink::Bad, "✕"),
             Some(level) => {
@@ -107,7 +110,11 @@ impl Columns {
     fn words(&self, row: Option<usize>) -> String {
         let cell = |(column, width): &(RankColumn, usize)| {
             let words = row.map_or(column.heading, |row| &column.cells[row]);
-            if column.is_figure { format!("{words:>width$}{GAP}") } else { fit_ends(words, *width) + GAP }
+            if column.is_figure {
+                format!("{words:>width$}{GAP}")
+            } else {
+                fit_ends(words, *width) + GAP
+            }
         };
         self.leading.iter().map(cell).collect()
     }
@@ -163,7 +170,10 @@ pub fn draw(canvas: &mut Canvas, area: Rect, ranks: &Ranks) {
     let chosen = ranks.rows.iter().position(|row| row.run == app.cursor.run());
     let shown = window(ranks.rows.len(), chosen.unwrap_or(0), room);
     let has_outliers = ranks.rows.iter().any(|row| row.stands_out);
-    let remarks = [part_shown(&shown, ranks.rows.len()), if has_outliers { "▲ stands out" } else { "" }.into()];
+    let remarks = [
+        part_shown(&shown, ranks.rows.len()),
+        if has_outliers { "▲ stands out" } else { "" }.into(),
+    ];
     let inside = canvas.panel(area, &ranks.title(), &remark(remarks));
     let columns = Columns::new(ranks, width);
     let highest = ranks.rows.iter().filter_map(|row| row.peak_used).max().unwrap_or_default();

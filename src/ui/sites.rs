@@ -143,6 +143,9 @@ fn title(app: &App, tree: &Tree) -> String {
         None => "Alive",
     };
     let mut title = format!("{what}, {}", legend::grouping(app));
+    if tree.is_behind() && app.tree_work.is_some() {
+        title += ", being added up…";
+    }
     if !layout.search.is_empty() {
         title += &format!(", with `{}`", text::excerpt(&layout.search, 24));
     }
@@ -152,7 +155,9 @@ fn title(app: &App, tree: &Tree) -> String {
 fn say_why_empty(canvas: &mut Canvas, area: Rect, tree: &Tree) {
     let app = canvas.app;
     let has_search = !tree.layout().search.is_empty();
-    let words = if has_search && app.cursor.mark().is_some() {
+    let words = if tree.is_behind() && app.tree_work.is_some() {
+        "There are many blocks to add up. The keys work meanwhile."
+    } else if has_search && app.cursor.mark().is_some() {
         "No block with that text has changed since the mark. Esc shows all."
     } else if has_search {
         "No block has that text in its owner, name or stack. Esc shows all."

@@ -81,8 +81,10 @@ fn timeline(canvas: &mut Canvas, area: Rect, run: Run, reach: Bytes) {
         return;
     }
     let mut chart = Chart::new(&columns(run, width), Scale::new(reach, rows), rows, 0.0);
-    let [before, all] = [run.position.saturating_sub(1), run.track.len()].map(|it| run.track.number_at(it));
-    let column = ((u128::from(before) * width as u128 / u128::from(all.max(1))) as usize).min(width - 1);
+    let [before, all] =
+        [run.position.saturating_sub(1), run.track.len()].map(|it| run.track.number_at(it));
+    let column =
+        ((u128::from(before) * width as u128 / u128::from(all.max(1))) as usize).min(width - 1);
     draw_cursor(&mut chart.rows, column);
     let mut marks = Ribbon::blank(GUTTER + width);
     let is_marked = run.number != canvas.app.cursor.run();

@@ -1,4 +1,4 @@
-"""The memory of `run` and of `open --follow` over as many events as hours of training make.
+"""The memory of `run` and of `open --follow` over many times the events that they keep.
 
 The program is a loop over the stand-in driver, so that they take minutes and need no GPU.
 """
@@ -23,7 +23,6 @@ def measure(program: str, folder: Path, events: int) -> None:
         **os.environ,
         "LD_LIBRARY_PATH": str(libraries),
         "GPUMEM_CUPTI": str(libraries / "libcupti.so.13"),
-        "STANDIN_STATE": str(folder / "state"),
     }
     path.unlink(missing_ok=True)
     command = [program, "run", "--record", path, "--record-limit", LIMIT, "--", loop, str(events)]

@@ -16,7 +16,7 @@ OPENED = rb"committed"
 # The screen is taken to have settled when it has written nothing for this long. Work behind it
 # shows a sign of life every 0.1 s, or says so in the footer.
 QUIET = 0.13
-UNDER_WAY = re.compile(rb"Reading the events|Regrouping")
+UNDER_WAY = re.compile(rb"Reading the events|Regrouping|added up")
 
 
 def first_frame(program: str, path: Path) -> float:

@@ -11,6 +11,7 @@ mod model;
 mod store;
 
 use std::fs::File;
+use std::hash::BuildHasher;
 use std::io::BufWriter;
 use std::num::NonZeroU32;
 use std::ops::Range;
@@ -18,34 +19,42 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use model::{
-    Address, Bytes, Change, Entry, Event, Extent, FastMap, GIB, KIB, Kind, Object, ObjectId, Record,
-    Refusal, Resource, Sample, Time,
+    Address, Bytes, Change, Entry, Event, Extent, FastMap, GIB, KIB, Kind, Object, ObjectId,
+    Record, Refusal, Resource, Sample, Time,
 };
 use store::Track;
 use store::recording::{self, Writer};
 
-const SOURCE: &[u8] = include_bytes!("../fixtures/traces/train.rec.gz");
+const SOURCE: &[u8] = include_bytes!("../../assets/lessons/training.rec.gz");
+/// In events. A state that comes again sooner does so within one pass.
+const SHORTEST_ITERATION: usize = 1000;
 const MORE_LIVE_BLOCKS: u64 = 5000;
 /// As often as the supervisor writes, and as it samples.
 const FLUSH_EVERY: Duration = Duration::from_millis(10);
 const SAMPLE_EVERY: Duration = Duration::from_millis(500);
+const CARD: Bytes = Bytes(80 << 30);
 const RANKS_ON_A_HOST: u32 = 8;
 /// This rank's spike is higher, and it fails first.
 const ODD_RANK: u32 = 5;
 const SPARE_ADDRESSES: Address = Address(1 << 40);
 
-/// The last whole iteration: from a peak to the next time that the same blocks are alive.
+/// The last whole iteration: the events between two moments at which the same blocks are alive.
 fn iteration(track: &Track) -> Result<Range<usize>> {
-    let state = |position| {
-        let mut all: Vec<_> = track.alive_at(position).map(|it| it.object.extent()).collect();
-        all.sort_unstable();
-        all
-    };
-    let highest = track.highest_up_to(track.len()).used;
-    let peaks: Vec<_> = (0..track.len()).filter(|&it| track.totals_at(it).used == highest).collect();
-    let end = *peaks.last().context("the source has no events")?;
-    let start = peaks.iter().rev().find(|&&start| end - start > 100 && state(start) == state(end));
-    Ok(*start.context("the source does not repeat itself")?..end)
+    let hasher = foldhash::quality::FixedState::default();
+    let mut state = 0;
+    let mut first_seen = FastMap::default();
+    let mut found = None;
+    for index in 0..track.len() {
+        let (old, new) = track.versions(index);
+        for object in old.into_iter().chain(new) {
+            state ^= hasher.hash_one((object.address, object.size));
+        }
+        let start = *first_seen.entry(state).or_insert(index + 1);
+        if index + 1 - start > SHORTEST_ITERATION {
+            found = Some(start..index + 1);
+        }
+    }
+    found.context("the source does not repeat itself")
 }
 
 struct Output {
@@ -83,14 +92,21 @@ impl Output {
     }
 
     /// `ids` has the present id of each block that has been made anew, by its address.
-    fn repeat(&mut self, track: &Track, events: Range<usize>, ids: &mut FastMap<Address, ObjectId>) -> Result<()> {
+    fn repeat(
+        &mut self,
+        track: &Track,
+        events: Range<usize>,
+        ids: &mut FastMap<Address, ObjectId>,
+    ) -> Result<()> {
         for index in events {
             self.now = self.now + (track.time_at(index + 1) - track.time_at(index));
             match track.versions(index) {
                 (None, Some(new)) => {
                     ids.insert(new.address, self.add(*new)?);
                 }
-                (Some(old), None) => self.event(Change::Remove(ids.remove(&old.address).unwrap_or(old.id)))?,
+                (Some(old), None) => {
+                    self.event(Change::Remove(ids.remove(&old.address).unwrap_or(old.id)))?
+                }
                 _ => self.event(track.events()[index].change.clone())?,
             }
         }
@@ -120,17 +136,25 @@ fn main() -> Result<()> {
         events: iteration.start as u64,
         last_id: NonZeroU32::try_from(track.len() as u32)?,
         flushed_at: start,
-        sample: *track.sample_at(start).context("the source has no samples")?,
+        sample: track
+            .sample_at(start)
+            .copied()
+            .unwrap_or(Sample { time: start, reading: Default::default() }),
     };
     for record in source.records() {
-        if matches!(record.entry, Entry::Info(_) | Entry::Symbol(_) | Entry::Stack(_) | Entry::Origin(_)) {
+        if matches!(
+            record.entry,
+            Entry::Info(_) | Entry::Symbol(_) | Entry::Stack(_) | Entry::Origin(_)
+        ) {
             output.write(record.entry)?;
         }
     }
     for event in &track.events()[..iteration.start] {
         output.write(Entry::Event(event.clone()))?;
     }
-    let plain = |offset: Bytes, size| Object::backed(Kind::Block, Extent::new(SPARE_ADDRESSES + offset, size));
+    let plain = |offset: Bytes, size| {
+        Object::backed(Kind::Block, Extent::new(SPARE_ADDRESSES + offset, size))
+    };
     for number in 0..MORE_LIVE_BLOCKS {
         output.add(plain(KIB * 4 * number, KIB * 4))?;
     }
@@ -145,15 +169,16 @@ fn main() -> Result<()> {
             output.repeat(track, iteration.clone(), &mut ids)?;
         }
         if until < events / 2 {
-            let spike = plain(GIB, if is_odd { GIB * 3 } else { GIB });
+            let spike = plain(GIB, GIB * if is_odd { 6 } else { 4 });
             let spike = output.add(Object { pool: newest.pool, origin: newest.origin, ..spike })?;
             output.event(Change::Remove(spike))?;
         }
     }
     let refusal = Refusal {
-        device_total: track.info.device_total,
+        device_total: Some(CARD),
+        device_free: Some(CARD - track.highest_up_to(track.len()).committed),
         origin: newest.origin,
-        ..Refusal::new("cuMemAlloc", Resource::Device, Some(GIB * 200))
+        ..Refusal::new("cuMemAlloc", Resource::Device, Some(CARD - GIB))
     };
     output.event(Change::Refusal(refusal.into()))?;
     Ok(output.writer.finish()?)

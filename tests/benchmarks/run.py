@@ -147,7 +147,7 @@ if __name__ == "__main__":
             "wide": lambda: wide(program, folder),
             "ranks": lambda: ranks(program, writer, folder, options.events),
             "lab": lambda: lab.measure(program, folder),
-            "hours": lambda: hours.measure(program, folder, options.events * 100),
+            "hours": lambda: hours.measure(program, folder, options.events * 30),
         }
         for part in options.only:
             work[part]()

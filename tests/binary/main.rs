@@ -6,6 +6,7 @@ mod compare;
 mod files;
 mod fit;
 mod gpu;
+mod jobs;
 mod owners;
 mod project;
 mod recordings;

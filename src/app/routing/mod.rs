@@ -79,6 +79,7 @@ impl App {
             }
             Message::Predicted(point, history) => self.show_predicted(*point, history),
             Message::Regrouped(regrouped) => self.owners.receive(regrouped.map(|it| *it)),
+            Message::Grown(grown) => self.receive_tree(*grown),
             Message::Source { file, text } => self.sources.receive(file, &text),
             Message::Resized(rows, columns) => {
                 if let Some(program) = &mut self.program {
@@ -168,7 +169,10 @@ impl App {
 
     fn show_compared(&mut self, both: History, comparison: Comparison) {
         self.replace_history(Arc::new(both));
-        self.show_difference((0, Some(comparison.old.position)), (1, Some(comparison.new.position)));
+        self.show_difference(
+            (0, Some(comparison.old.position)),
+            (1, Some(comparison.new.position)),
+        );
         self.comparison = Some(comparison);
     }
 

@@ -39,7 +39,9 @@ impl App {
         let run = run.min(last);
         self.cursor.keep_to_run();
         self.detail.give_up(&mut self.outbox);
-        if self.is_job() && (self.mode == Mode::Replay || self.history.tracks[run].info.ended.is_some()) {
+        if self.is_job()
+            && (self.mode == Mode::Replay || self.history.tracks[run].info.ended.is_some())
+        {
             self.go_to_telling_moment(run);
         } else {
             self.go_to(run, None);
@@ -63,14 +65,19 @@ impl App {
         let chosen = self.cursor.run();
         let Some(ranks) = self.ranks() else { return };
         let marked = self.cursor.mark_in_other_run().map(|mark| mark.run);
-        let others = marked.into_iter().chain(ranks.typical).chain(ranks.rows.iter().map(|it| it.run));
+        let others =
+            marked.into_iter().chain(ranks.typical).chain(ranks.rows.iter().map(|it| it.run));
         let Some(other) = others.into_iter().find(|&run| run != chosen) else { return };
         let peak = |app: &Self, run: usize| Some(fullest_position(&app.history.tracks[run]));
         self.show_difference((other, peak(self, other)), (chosen, peak(self, chosen)));
     }
 
     /// The mark is at the first and the cursor at the second, so the tree is their difference.
-    pub(super) fn show_difference(&mut self, old: (usize, Option<usize>), new: (usize, Option<usize>)) {
+    pub(super) fn show_difference(
+        &mut self,
+        old: (usize, Option<usize>),
+        new: (usize, Option<usize>),
+    ) {
         self.go_to(old.0, old.1);
         self.cursor.set_mark(&self.history);
         self.go_to(new.0, new.1);

@@ -2,12 +2,15 @@
 
 use crate::app::cursor::Place;
 use crate::app::diagnosis::Question;
+use crate::app::message::Effect;
 use crate::app::state::App;
-use crate::app::tree::Basis;
-use crate::app::view::View;
+use crate::app::tree_work::{Basis, Grown, TreeWork};
+use crate::app::view::{Mode, View};
 use crate::model::{Census, Provenance};
-use crate::query::tree::Side;
 use crate::query::{Code, places, simulated_gpu};
+
+/// A tree of so many takes a few milliseconds, or with a stack for each, a few tens.
+const MOST_OBJECTS_AT_ONCE: usize = 20_000;
 
 impl App {
     pub(super) fn refresh(&mut self) {
@@ -69,26 +72,36 @@ impl App {
             place: Place { run, position: moment.position() },
             mark: self.cursor.mark(),
             owners_edition: self.owners.edition(),
-            neighbours: neighbours.clone(),
+            neighbours,
         };
-        let tree = if self.view == View::Sites { &self.tree } else { &self.outline };
-        let Some(study) = self.owners.study(run).filter(|_| !tree.is_built_on(&basis)) else {
+        let tree = if self.view == View::Sites { &mut self.tree } else { &mut self.outline };
+        let Some(study) = self.owners.shared_study(run).filter(|_| !tree.is_built_on(&basis))
+        else {
             return;
         };
-        let now = Side { run, moment, study, neighbours: &neighbours };
-        let history = &self.history;
-        let marked = basis.mark.and_then(|Place { run, position }| {
-            let track = history.tracks.get(run)?;
-            let ledger = track.seek(position);
-            let neighbours = self.named_neighbours(track.moment(&ledger));
-            Some((run, track, ledger, neighbours))
-        });
-        let mark = marked.as_ref().and_then(|(run, track, ledger, neighbours)| {
-            let study = self.owners.study(*run)?;
-            Some(Side { run: *run, moment: track.moment(ledger), study, neighbours })
-        });
-        let tree = if self.view == View::Sites { &mut self.tree } else { &mut self.outline };
-        tree.rebuild(basis, self.owners.grouping(), now, mark);
+        let work = TreeWork {
+            view: self.view,
+            layout: tree.fall_behind(self.owners.grouping()),
+            study,
+            marked_study: basis.mark.and_then(|mark| self.owners.shared_study(mark.run)),
+            basis,
+        };
+        // A history that grows would have to be copied for work elsewhere.
+        if self.mode != Mode::Replay || moment.object_count() <= MOST_OBJECTS_AT_ONCE {
+            tree.receive(Grown { rows: work.rows(&self.history, moment), work });
+        } else if self.tree_work.is_none() {
+            self.tree_work = Some(work);
+            self.outbox.push(Effect::GrowTree);
+        }
+    }
+
+    /// If the cursor has moved on, they are still nearer to the truth than the old rows.
+    pub(super) fn receive_tree(&mut self, grown: Grown) {
+        self.tree_work = None;
+        let tree = if grown.work.view == View::Sites { &mut self.tree } else { &mut self.outline };
+        if tree.is_behind() {
+            tree.receive(grown);
+        }
     }
 
     fn ask_for_sources(&mut self) {

@@ -38,7 +38,9 @@ impl App {
 
     pub(super) fn travel_to(&mut self, position: usize) {
         match self.track() {
-            Some(track) if !track.is_whole(position) => self.travel(track.number_at(position), None),
+            Some(track) if !track.is_whole(position) => {
+                self.travel(track.number_at(position), None)
+            }
             _ => {
                 self.detail.give_up(&mut self.outbox);
                 self.cursor.seek(&self.history, Some(position));

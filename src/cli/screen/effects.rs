@@ -29,7 +29,11 @@ impl Screen {
         self.app.update(Message::Notice(Notice { text, is_problem }));
     }
 
-    pub(super) fn carry_out(&mut self, effects: Vec<Effect>, handle: &mut impl FnMut(Effect)) -> Next {
+    pub(super) fn carry_out(
+        &mut self,
+        effects: Vec<Effect>,
+        handle: &mut impl FnMut(Effect),
+    ) -> Next {
         for effect in effects {
             match effect {
                 Effect::Quit => return Next::End(None),
@@ -64,6 +68,16 @@ impl Screen {
                         let regrouped = work.and_then(|work| work.carry_out(&history));
                         drop(history);
                         feed.send(Message::Regrouped(regrouped.map(Box::new)));
+                        Ok(())
+                    });
+                }
+                Effect::GrowTree => {
+                    let Some(work) = self.app.tree_work.clone() else { continue };
+                    let history = Arc::clone(&self.app.history);
+                    self.feed.spawn(move |feed| {
+                        let grown = work.carry_out(&history);
+                        drop(history);
+                        feed.send(Message::Grown(grown.into()));
                         Ok(())
                     });
                 }
@@ -103,4 +117,3 @@ impl Screen {
         Ok(format!("Saved {}.", path.display()))
     }
 }
-

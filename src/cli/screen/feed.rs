@@ -63,4 +63,3 @@ impl Feed {
             .is_ok_and(|since| since.is_some_and(|since| since.elapsed() > NVML_PATIENCE))
     }
 }
-

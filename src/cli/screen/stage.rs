@@ -102,9 +102,11 @@ impl<'a> Stage<'a> {
             Event::Key(KeyEvent { code: KeyCode::Esc, .. }) if is_long => {
                 return self.typed_ahead.retain(|event| !event.is_key());
             }
-            Event::Key(KeyEvent { code: KeyCode::Char('c'), modifiers: KeyModifiers::CONTROL, .. })
-                if is_long =>
-            {
+            Event::Key(KeyEvent {
+                code: KeyCode::Char('c'),
+                modifiers: KeyModifiers::CONTROL,
+                ..
+            }) if is_long => {
                 self.typed_ahead.clear();
             }
             _ => {}
@@ -129,7 +131,8 @@ impl<'a> Stage<'a> {
         let mut task = tokio::task::spawn_blocking(move || (work(&mut lent), lent));
         let mut marked_at = None;
         loop {
-            let mark_at = marked_at.map(|time| time + TICK).or(self.awaited_since.map(|it| it + PATIENCE));
+            let mark_at =
+                marked_at.map(|time| time + TICK).or(self.awaited_since.map(|it| it + PATIENCE));
             tokio::select! {
                 biased;
                 outcome = &mut task => {

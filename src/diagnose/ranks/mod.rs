@@ -19,7 +19,8 @@ const SLICES: u32 = 120;
 /// A launcher or a data loader takes no memory, and the lab's runs follow one another.
 pub fn is_member(track: &Track) -> bool {
     let covers = track.info.covers;
-    let has_blocks = || covers.blocks && track.allocations() > 0 || !track.latest().totals().used.is_zero();
+    let has_blocks =
+        || covers.blocks && track.allocations() > 0 || !track.latest().totals().used.is_zero();
     !covers.steps
         && (track.first_failure().is_some() || covers.refusals == Refusals::Quoted || has_blocks())
 }

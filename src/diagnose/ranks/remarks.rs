@@ -29,9 +29,11 @@ fn names<'a>(rows: impl IntoIterator<Item = &'a Rank>) -> String {
 /// A failure that the rank got past counts only if none was fatal, as in the verdict.
 pub fn tell_which_failed_first(ranks: &mut Ranks) {
     let rows = &ranks.rows;
-    let failed = || (0..rows.len()).filter_map(|place| Some((place, rows[place].failure.as_ref()?)));
+    let failed =
+        || (0..rows.len()).filter_map(|place| Some((place, rows[place].failure.as_ref()?)));
     let any_was_fatal = failed().any(|(_, failure)| !failure.survived);
-    let counted: Vec<_> = failed().filter(|(_, failure)| failure.survived != any_was_fatal).collect();
+    let counted: Vec<_> =
+        failed().filter(|(_, failure)| failure.survived != any_was_fatal).collect();
     let in_order: Vec<_> = counted.iter().map(|&(place, it)| (it.time(), place)).sorted().collect();
     let sentence = match in_order[..] {
         [] => return,
@@ -84,7 +86,8 @@ pub fn tell_which_stands_out(ranks: &mut Ranks) {
     let peaks: Vec<(Bytes, usize)> = with_peak.sorted().collect();
     let [(lowest, _), .., (highest, fullest)] = peaks[..] else { return };
     let (median, typical) = peaks[(peaks.len() - 1) / 2];
-    let is_notable = |&&(peak, _): &&(Bytes, usize)| peak.distance(median) > median / 100 * NOTABLE_PERCENT;
+    let is_notable =
+        |&&(peak, _): &&(Bytes, usize)| peak.distance(median) > median / 100 * NOTABLE_PERCENT;
     let mut notable: Vec<_> = peaks.iter().filter(is_notable).copied().collect();
     notable.sort_by_key(|&(peak, _)| Reverse(peak.distance(median)));
     let sentence = match notable[..] {
@@ -92,7 +95,10 @@ pub fn tell_which_stands_out(ranks: &mut Ranks) {
         // As the stages of a pipeline do.
         _ if notable.len() * 2 > peaks.len() => {
             notable = vec![(highest, fullest)];
-            format!("The peaks differ widely, from {lowest} to {highest} in {}.", in_full(&rows[fullest]))
+            format!(
+                "The peaks differ widely, from {lowest} to {highest} in {}.",
+                in_full(&rows[fullest])
+            )
         }
         [(peak, place), ref others @ ..] => {
             let mut sentence = format!(

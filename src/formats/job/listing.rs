@@ -33,7 +33,8 @@ pub fn matches(path: &Path) -> Result<Vec<PathBuf>> {
         for placeholder in PLACEHOLDERS {
             pattern = pattern.replace(placeholder, "?*");
         }
-        let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+        let options =
+            glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
         files.extend(glob::glob_with(&pattern, options)?.flatten());
     }
     files.retain(|file| file.is_file());

@@ -107,7 +107,8 @@ fn gather(path: &Path, budget: Budget, progress: &Progress) -> Result<Vec<(PathB
 
 /// Each file, folder or pattern adds its tracks. A file that is named must be readable.
 pub fn load_all(paths: &[PathBuf], budget: Budget, progress: &Progress) -> Result<Loaded> {
-    let (collective, named): (Vec<_>, Vec<_>) = paths.iter().cloned().partition(|it| is_collective(it));
+    let (collective, named): (Vec<_>, Vec<_>) =
+        paths.iter().cloned().partition(|it| is_collective(it));
     if let ([], [only]) = (&collective[..], &named[..]) {
         return load_one(only, budget, progress);
     }

@@ -20,7 +20,10 @@ fn labels(paths: &[&Path]) -> Vec<String> {
     }
     let is_shared = |folder: &&Path| paths.iter().all(|path| path.starts_with(folder));
     let shared = paths[0].ancestors().skip(1).find(is_shared).unwrap_or(Path::new(""));
-    paths.iter().map(|path| path.strip_prefix(shared).unwrap_or(path).display().to_string()).collect()
+    paths
+        .iter()
+        .map(|path| path.strip_prefix(shared).unwrap_or(path).display().to_string())
+        .collect()
 }
 
 /// The number after the word, or else the one that counts the files from 0. Any other may be a
@@ -51,8 +54,11 @@ pub fn joined(files: Vec<(PathBuf, History)>) -> History {
             // Beside processes that know their ranks, one that has none is their launcher.
             let rank = rank.filter(|_| history.tracks.iter().all(|it| it.info.rank.is_none()));
             for info in history.tracks.iter_mut().map(|track| &mut track.info) {
-                info.label =
-                    if info.label.is_empty() { file.clone() } else { format!("{file}: {}", info.label) };
+                info.label = if info.label.is_empty() {
+                    file.clone()
+                } else {
+                    format!("{file}: {}", info.label)
+                };
                 if rank.is_some() {
                     info.rank = rank;
                     info.notes.push(RANK_FROM_NAME.into());
@@ -78,7 +84,10 @@ mod tests {
     #[test]
     fn a_rank_is_the_number_after_the_word_or_the_one_that_counts_from_zero() {
         assert_eq!(ranks_of(&["7b_Rank-12_s5.pkl", "7b_rank3_s5.pkl"]), [Some(12), Some(3)]);
-        assert_eq!(ranks_of(&["job/2026/1/mem.pickle", "job/2026/0/mem.pickle"]), [Some(1), Some(0)]);
+        assert_eq!(
+            ranks_of(&["job/2026/1/mem.pickle", "job/2026/0/mem.pickle"]),
+            [Some(1), Some(0)]
+        );
         assert_eq!(ranks_of(&["step1_0.rec", "step1_1.rec"]), [Some(0), Some(1)]);
         assert_eq!(ranks_of(&["batch-4.rec", "batch-8.rec"]), [None, None]);
         assert_eq!(ranks_of(&["a.rec", "a.rec"]), [None, None]);

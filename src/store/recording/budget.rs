@@ -15,23 +15,32 @@ pub struct Budget {
     kept: usize,
     /// It is not divided below this.
     pub(super) least_share: usize,
+    /// A script's track is read whole, since each of its steps builds on all before it.
+    pub(super) spares_steps: bool,
 }
 
 impl Budget {
     /// The least share still holds an iteration or two of most models round each landmark.
-    pub const USUAL: Self = Self { whole_up_to: 2_000_000, kept: 1_000_000, least_share: 125_000 };
+    pub const USUAL: Self =
+        Self { whole_up_to: 2_000_000, kept: 1_000_000, least_share: 125_000, spares_steps: true };
     /// For work that needs every event.
     pub const WHOLE: Self = Self {
         whole_up_to: History::MOST_EVENTS,
         kept: History::MOST_EVENTS,
         least_share: History::MOST_EVENTS,
+        spares_steps: true,
     };
 
     /// For all the tracks together, however many they are.
-    pub(super) fn of(events: usize) -> Self {
+    pub fn of(events: usize) -> Self {
         /// A track that is shorter than this is no burden.
         const LEAST_SHARE: usize = 256;
-        Self { whole_up_to: events, kept: events, least_share: events.min(LEAST_SHARE) }
+        Self {
+            whole_up_to: events,
+            kept: events,
+            least_share: events.min(LEAST_SHARE),
+            spares_steps: false,
+        }
     }
 
     /// What each of so many files or tracks gets.

@@ -157,18 +157,20 @@ impl<F: Read + Seek> Opened<F> {
         let mut tracks: Vec<_> = (0u32..).zip(std::mem::take(&mut self.summaries)).collect();
         tracks.retain(|&(track, _)| focus.is_none_or(|focus| track == focus.track));
         let counts: Vec<u64> = tracks.iter().map(|(_, all)| plan::event_count(all)).collect();
-        let is_long = counts.iter().copied().fold(0, u64::saturating_add) > budget.whole_up_to as u64;
+        let is_long =
+            counts.iter().copied().fold(0, u64::saturating_add) > budget.whole_up_to as u64;
         let sharers = counts.iter().filter(|&&count| count > budget.least_share as u64).count();
         let share = budget.shared_by(sharers);
         let mut plan = Vec::new();
         plan.resize_with(self.index.checkpoints.len() + 1, Work::default);
         for ((track, summaries), count) in tracks.into_iter().zip(counts) {
-            // Each of the lab's steps builds on all before it.
-            let has_steps = self.history.tracks[track as usize].info.covers.steps;
-            let windows = (is_long && count > share.whole_up_to as u64 && !has_steps).then(|| {
+            let is_spared =
+                budget.spares_steps && self.history.tracks[track as usize].info.covers.steps;
+            let windows = (is_long && count > share.whole_up_to as u64 && !is_spared).then(|| {
                 plan::windows(&summaries, share.detail(), focus.map_or(&[], |focus| focus.numbers))
             });
-            plan::add_track(&mut plan, track, &summaries, windows.as_ref()).ok_or(Stop::Unsuited)?;
+            plan::add_track(&mut plan, track, &summaries, windows.as_ref())
+                .ok_or(Stop::Unsuited)?;
             if let Some(windows) = windows {
                 let grain = share.grain(plan::source_event_count(&summaries));
                 self.sieves.insert(track, Sieve::new(windows, grain));

@@ -37,7 +37,10 @@ impl Sieve {
         }
         self.follower.follow(&entry);
         if !self.is_in_window {
-            let is_full = |summary: &mut Summary| summary.stands_for >= Summary::MOST_EVENTS;
+            let is_full = |summary: &mut Summary| {
+                summary.stands_for >= Summary::MOST_EVENTS.min(self.grain)
+                    || !summary.kept_failures.is_empty()
+            };
             if let Some(summary) = self.follower.summary.take_if(is_full) {
                 self.leave_out(summary, track);
             }

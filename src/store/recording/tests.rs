@@ -1,23 +1,15 @@
 mod fields;
 pub mod frames;
-
-use std::io::{self, Cursor, Read, Seek, SeekFrom};
+mod long;
 
 use self::frames::{RawFrame, join, split};
-use super::layout::HEADER;
-use super::v2::decoder::{Decoded, Decoder};
 use super::v2::frame::FrameKind;
-use super::v2::index::Index;
 use super::v2::records::{self, Tag};
-use super::whole::read_bounded;
 use super::writer::Spacing;
 use super::*;
-use crate::model::{
-    Address, Annotation, Extent, Kind, MIB, Object, Record, Role, Symbol, TrackInfo,
-};
+use crate::model::{Address, Extent, Kind, MIB, Object, Record, TrackInfo};
 use crate::store::tests::{Plot, assert_true_where_whole, history_of, random_records};
-use crate::store::thinning::Detail;
-use crate::store::{History, Journal, Track};
+use crate::store::{Journal, Track};
 use crate::testing::fixture;
 
 const CLOSE: Spacing = Spacing { summary: 25, least_stretch: 100, per_member: 2 };
@@ -262,150 +254,4 @@ fn a_second_file_behind_the_first_is_not_mixed_in() {
         let track = &read(&[&first[..length], &second].concat()[..]).unwrap().tracks[0];
         assert!(track.info.is_cut_off && alone.events().starts_with(track.events()));
     }
-}
-
-/// Counts the bytes that are read from a file.
-struct Metered<'a> {
-    file: Cursor<&'a [u8]>,
-    read: usize,
-}
-
-impl Read for Metered<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.file.read(buffer).inspect(|count| self.read += count)
-    }
-}
-
-impl Seek for Metered<'_> {
-    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        self.file.seek(to)
-    }
-}
-
-/// The events that are neither outline nor in a baseline, stretch by stretch.
-fn detail(track: &Track) -> Vec<&[crate::model::Event]> {
-    track.stretches().map(|stretch| &track.events()[stretch]).collect()
-}
-
-/// Holds what is read in place against reading all of the file and thinning that.
-fn assert_in_place_is_thinned(bytes: &[u8], most_events: usize) {
-    let in_place = read_in_place(Cursor::new(bytes), most_events).unwrap().unwrap();
-    let all = read_bounded(bytes, usize::MAX).unwrap();
-    assert_eq!(in_place.tracks.len(), all.tracks.len());
-    for (track, whole) in in_place.tracks.iter().zip(&all.tracks) {
-        let mut thinned = whole.clone();
-        if whole.len() > most_events {
-            thinned.thin(Detail::within(most_events));
-        }
-        assert_true_where_whole(track, whole);
-        assert_eq!(detail(track), detail(&thinned));
-        assert_eq!(track.thinned, thinned.thinned);
-        assert_eq!(track.counts(), whole.counts());
-        assert_eq!(track.info, whole.info);
-        assert_eq!(track.names.symbols(), whole.names.symbols());
-        assert_eq!(track.span(0..track.len()), whole.span(0..whole.len()));
-        assert_eq!(track.period(), whole.period());
-        assert!(track.is_whole(track.peak_position()));
-        let failures = |track: &Track| {
-            let each = track.failures(0..track.len());
-            Vec::from_iter(each.map(|(index, _)| track.events()[index].clone()))
-        };
-        assert_eq!(failures(track), failures(whole));
-    }
-}
-
-#[test]
-fn a_large_file_read_in_place_gives_what_thinning_does() {
-    let bytes = recorded_closely(&three_tracks(10_000));
-    // The third track is small under the first two bounds.
-    for most_events in [3000, 600, 60] {
-        assert_in_place_is_thinned(&bytes, most_events);
-    }
-    assert!(read_in_place(Cursor::new(&bytes), 10_000).unwrap().is_none());
-}
-
-#[test]
-fn a_large_cut_file_is_read_in_place_by_its_headers() {
-    let bytes = recorded_closely(&three_tracks(2000));
-    let frames = split(&bytes);
-    let last_frames = frames.iter().rev().take(9);
-    for length in last_frames.flat_map(|frame| [0, 5, 19].map(|part| frame.offset + part)) {
-        assert_in_place_is_thinned(&bytes[..length], 300);
-    }
-}
-
-#[test]
-fn the_middle_of_a_large_file_is_not_read_and_its_aids_are_a_small_share() {
-    let plot = Plot { spike: Some(40_000), failure: Some(90_000) };
-    let mut bytes = recorded(&random_records(0, 1, 200_000, plot));
-    let frames = split(&bytes);
-    let events = frames.iter().filter(|frame| frame.kind == FrameKind::Events as u8);
-    assert!(events.map(|frame| frame.payload.len()).sum::<usize>() > bytes.len() / 100 * 98);
-
-    let mut file = Metered { file: Cursor::new(&bytes), read: 0 };
-    let history = read_in_place(&mut file, 2000).unwrap().unwrap();
-    assert!(file.read < bytes.len() / 4, "{} of {}", file.read, bytes.len());
-    assert_eq!(history.tracks[0].gaps, 0);
-
-    // Damage in what it does read leaves the file to the reader that can resume.
-    let last = frames.iter().rfind(|frame| frame.kind == FrameKind::Events as u8).unwrap();
-    bytes[last.offset] ^= 1;
-    assert!(read_in_place(Cursor::new(&bytes), 2000).unwrap().is_none());
-}
-
-#[test]
-fn a_checkpoint_of_many_frames_restates_objects_and_their_annotations() {
-    let mut journal = Journal::new(0, TrackInfo::default());
-    let block = Object::backed(Kind::Block, Extent::new(Address::NULL, MIB));
-    let annotation = Annotation { role: Some(Role::Parameter), ..Annotation::default() };
-    for _ in 0..4000 {
-        let kept = journal.add(block);
-        journal.annotate(&kept, Annotation { module: Symbol(7), ..annotation.clone() });
-    }
-    for _ in 0..40_000 {
-        let passing = journal.add(Object { kind: Kind::Host, ..block });
-        journal.remove(&passing);
-    }
-    let bytes = recorded_closely(&Vec::from_iter(journal.drain()));
-    let is_checkpoints = |frame: &RawFrame| frame.kind == FrameKind::Checkpoints as u8;
-    assert!(split(&bytes).windows(2).any(|pair| pair.iter().all(is_checkpoints)));
-    let mut damaged = bytes.clone();
-    damaged[nth_of_kind(&split(&bytes), FrameKind::Events, 1).offset] ^= 1;
-    let in_place = read_in_place(Cursor::new(&bytes), 1000).unwrap().unwrap();
-    for history in [in_place, read(&damaged[..]).unwrap()] {
-        let track = &history.tracks[0];
-        assert_eq!(track.latest().totals().used, MIB * 4000);
-        assert_eq!(track.annotations().count(), 4000);
-    }
-}
-
-/// The file's events are the reference for its summaries, checkpoints and index.
-#[test]
-fn the_summaries_checkpoints_and_index_of_version_2_are_read() {
-    let bytes = fixture("versions/2/stretches.rec");
-    assert_in_place_is_thinned(&bytes, 100);
-
-    let mut decoder = Decoder::default();
-    let mut decoded = Decoded::default();
-    let mut index = Index { end: HEADER as u64, ..Index::default() };
-    let frames = split(&bytes);
-    for pair in frames.windows(2).filter(|pair| pair[0].kind < FrameKind::Index as u8) {
-        decoder.decode(pair[0].kind, &pair[0].payload, |_| true, &mut decoded).unwrap();
-        index.add(pair[0].kind, pair[0].offset as u64..pair[1].offset as u64);
-    }
-    assert_eq!(Index::stored(&mut Cursor::new(&bytes), bytes.len() as u64).unwrap(), Some(index));
-
-    let history: History = history_of(decoded.records, usize::MAX);
-    let mut positions = [0; 3];
-    for (number, summary) in decoded.summaries {
-        let track = &history.tracks[number as usize];
-        let position = &mut positions[number as usize];
-        let events = *position..*position + summary.events as usize;
-        assert_eq!(summary.first_time, track.time_at(events.start + 1));
-        assert_eq!(summary.last_time, track.time_at(events.end));
-        assert_eq!(summary.span, track.span(events.clone()));
-        assert_eq!(summary.failures as usize, track.failures(events.clone()).count());
-        *position = events.end;
-    }
-    assert!(history.tracks.iter().map(Track::len).eq(positions));
 }

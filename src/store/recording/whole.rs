@@ -14,10 +14,6 @@ use crate::store::history::History;
 /// Enough to keep both threads busy when frames differ in cost.
 const FRAMES_AHEAD: usize = 4;
 
-pub fn read(input: impl Read) -> Result<History> {
-    read_bounded(input, History::MOST_EVENTS)
-}
-
 /// For the writer of the file, which knows that it is not cut off.
 pub(super) fn read_unfinished(input: impl Read) -> io::Result<History> {
     let mut history = History::default();
@@ -26,8 +22,8 @@ pub(super) fn read_unfinished(input: impl Read) -> io::Result<History> {
     Ok(history)
 }
 
-pub(super) fn read_bounded(input: impl Read, most_events: usize) -> Result<History> {
-    let mut history = History::bounded(most_events);
+pub fn read(input: impl Read) -> Result<History> {
+    let mut history = History::default();
     let mut reader = Reader::new(input);
     // Decoding and indexing each take a good share of the time, so they run side by side.
     let mut faults = std::thread::scope(|scope| {

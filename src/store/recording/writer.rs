@@ -29,7 +29,8 @@ pub(super) struct Spacing {
 impl Spacing {
     /// A summary takes the room of about five events and a member that of less than two, so the
     /// summaries add 0.1% to a file and the checkpoints at most 3%.
-    const USUAL: Self = Self { summary: Summary::MOST_EVENTS, least_stretch: 16_384, per_member: 64 };
+    const USUAL: Self =
+        Self { summary: Summary::MOST_EVENTS, least_stretch: 16_384, per_member: 64 };
 }
 
 /// Frames on their way to the output.

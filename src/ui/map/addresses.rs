@@ -5,7 +5,7 @@ use std::ops::Range;
 use ratatui::layout::Rect;
 use unicode_width::UnicodeWidthStr;
 
-use super::{family_name, fill_of, paint};
+use super::{Fills, family_name, paint};
 use crate::app::{App, View};
 use crate::model::{Bytes, text};
 use crate::query::expanse::{Stretch, expanse, small_space, sums};
@@ -31,6 +31,7 @@ fn strip(app: &App, stretches: &[Stretch], measure: Measure, width: usize, rows:
     let pieces = app.map.atlas.pieces();
     let spot = app.map.viewport.spot();
     let mut blend = Blend::row(width);
+    let fills = Fills::new(app);
     let mut places = Vec::new();
     let mut cursor = None;
     let mut start = 0.0;
@@ -45,7 +46,8 @@ fn strip(app: &App, stretches: &[Stretch], measure: Measure, width: usize, rows:
             }
             end = cells.end;
             if stretch.family != Some(Family::Ranges) {
-                paint(&mut blend, &pieces[index], cells, fill_of(app, index));
+                let fill = fills.of(index, &cells);
+                paint(&mut blend, &pieces[index], cells, fill);
             }
         }
         if stretch.family == Some(Family::Ranges) {

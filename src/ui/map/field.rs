@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use ratatui::layout::Rect;
 
-use super::{family_name, fill_of, is_lit, paint};
+use super::{Fills, family_name, is_lit, paint};
 use crate::app::{App, View};
 use crate::model::{Addresses, Kind, Refusals, Symbol};
 use crate::query::Grouping;
@@ -36,7 +36,7 @@ struct Painter<'a> {
     labelled: BTreeSet<usize>,
     /// Those whose rounding has its label.
     rounding_labelled: BTreeSet<usize>,
-    /// The piece that the cursor is on, if it is marked.
+    /// The piece that the cursor is on, if it is marked, or else the block chosen in the tree.
     chosen: Option<usize>,
 }
 
@@ -128,15 +128,19 @@ impl Painter<'_> {
     fn ribbon(&mut self, row: &Row, cursor: Option<usize>) -> Ribbon {
         let pieces = self.app.map.atlas.pieces();
         let mut blend = Blend::row(self.columns);
+        let fills = Fills::new(self.app);
+        let is_sparse = row.pieces.len() <= MOST_POINTED_AT;
         let mut painted = Vec::new();
         for (index, cells) in row.pieces.iter().cloned() {
-            let mut fill = fill_of(self.app, index);
-            if self.chosen == Some(index)
-                || (self.app.view == View::Sites && self.is_lit(&pieces[index]))
-            {
+            let mut fill = fills.of(index, &cells);
+            if self.chosen == Some(index) {
                 fill.shade = Shade::Lit;
             }
-            painted.push((index, paint(&mut blend, &pieces[index], cells, fill)));
+            let may_have_label = is_sparse || cells.end - cells.start >= SHORTEST_LABELLED;
+            let parts = paint(&mut blend, &pieces[index], cells, fill);
+            if may_have_label {
+                painted.push((index, parts));
+            }
         }
         if let Some(start) = row.fold {
             let start = start as f64;
@@ -153,7 +157,6 @@ impl Painter<'_> {
         }
         // Blocks come first, so that the label of what is idle makes room for those beside it.
         painted.sort_by_key(|(index, _)| pieces[*index].block.is_none());
-        let is_sparse = painted.len() <= MOST_POINTED_AT;
         for (index, [cells, rounding]) in painted {
             let piece = &pieces[index];
             self.label_rounding(&mut ribbon, index, rounding);
@@ -302,7 +305,10 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
 
     let spot = Some(map.viewport.spot()).filter(|_| shows_cursor);
     let cursor = spot.and_then(|spot| field.locate(spot));
-    let chosen = spot.map(|spot| spot.piece).filter(|_| app.view == View::Map);
+    let chosen = match app.view {
+        View::Sites => app.chosen_block().and_then(|block| map.atlas.find(block.alive.object.id)),
+        _ => spot.map(|spot| spot.piece).filter(|_| app.view == View::Map),
+    };
     let mut painter = Painter {
         app,
         moment,

@@ -11,10 +11,13 @@ use super::legend;
 use super::paint::{Blend, Fill, Shade, Stuff};
 use crate::app::{App, View};
 use crate::model::{Kind, Object, PoolKind, Symbol};
-use crate::query::atlas::{Content, Piece};
+use crate::query::atlas::{Atlas, Content, Piece};
 use crate::query::sections::Family;
-use crate::query::{Band, Slice};
+use crate::query::{Band, Bands, Slice};
 use crate::store::Moment;
+
+/// In cells. A cell shows eighths.
+const THINNEST_SHADED: f64 = 1.0 / 8.0;
 
 /// Whether a lesson points at it, it has just changed, or it is the block chosen in the tree.
 pub(super) fn is_lit(app: &App, object: &Object, moment: Moment) -> bool {
@@ -26,43 +29,63 @@ pub(super) fn is_lit(app: &App, object: &Object, moment: Moment) -> bool {
         || (app.shows_changes() && app.map.changed.contains(&object.id))
 }
 
-fn stuff_of(app: &App, piece: &Piece) -> Stuff {
-    match (piece.content, piece.block) {
-        (Content::Used, Some(block)) => Stuff::of_object(block.kind, block.born, app.bands()),
-        (Content::Pending, _) => Stuff::Pending,
-        (Content::Idle, _) => Stuff::Idle,
-        (Content::Reserved, _) => Stuff::Reserved,
-        (Content::Hole, _) => Stuff::Free,
-        // From outside a process, ranges are all there is, so each sort has a colour.
-        (Content::Range, _) if app.bands().is_none() => {
-            let sort = app.map.atlas.root_of(piece).map_or(0, |root| root.object.name.0);
-            Stuff::Band(Band::nth(sort as usize))
+/// The colours of the atlas's pieces.
+#[derive(Clone, Copy)]
+struct Fills<'a> {
+    atlas: &'a Atlas,
+    bands: Option<&'a Bands>,
+}
+
+impl<'a> Fills<'a> {
+    fn new(app: &'a App) -> Self {
+        Self { atlas: &app.map.atlas, bands: app.bands() }
+    }
+
+    #[inline]
+    fn stuff(self, piece: &Piece) -> Stuff {
+        match (piece.content, piece.block) {
+            (Content::Used, Some(block)) => Stuff::of_object(block.kind, block.born, self.bands),
+            (Content::Pending, _) => Stuff::Pending,
+            (Content::Idle, _) => Stuff::Idle,
+            (Content::Reserved, _) => Stuff::Reserved,
+            (Content::Hole, _) => Stuff::Free,
+            // From outside a process, ranges are all there is, so each sort has a colour.
+            (Content::Range, _) if self.bands.is_none() => {
+                let sort = self.atlas.root_of(piece).map_or(0, |root| root.object.name.0);
+                Stuff::Band(Band::nth(sort as usize))
+            }
+            (Content::Range, _) => Stuff::Context,
+            (Content::Unseen | Content::Used, _) => Stuff::Unknown,
         }
-        (Content::Range, _) => Stuff::Context,
-        (Content::Unseen | Content::Used, _) => Stuff::Unknown,
+    }
+
+    /// Blocks of one owner side by side differ in shade, and so does the idle memory of two
+    /// segments. Pieces too thin for a cell to show have the plain shade, and so add up.
+    #[inline]
+    fn of(self, index: usize, cells: &Range<f64>) -> Fill {
+        let pieces = self.atlas.pieces();
+        let piece = &pieces[index];
+        let stuff = self.stuff(piece);
+        let is_alike = |other: usize| pieces.get(other).is_some_and(|it| self.stuff(it) == stuff);
+        let is_deep = match stuff {
+            Stuff::Idle => piece.root.is_some_and(|root| root % 2 == 1),
+            _ if cells.end - cells.start < THINNEST_SHADED => false,
+            _ => index % 2 == 1 && (is_alike(index - 1) || is_alike(index + 1)),
+        };
+        stuff.shaded(if is_deep { Shade::Deep } else { Shade::Usual })
     }
 }
 
-/// Blocks of one owner side by side differ in shade, and so does the idle memory of two segments.
-fn fill_of(app: &App, index: usize) -> Fill {
-    let pieces = app.map.atlas.pieces();
-    let piece = &pieces[index];
-    let stuff = stuff_of(app, piece);
-    let is_alike = |other: usize| pieces.get(other).is_some_and(|it| stuff_of(app, it) == stuff);
-    let is_deep = match stuff {
-        Stuff::Idle => piece.root.is_some_and(|root| root % 2 == 1),
-        _ => index % 2 == 1 && (is_alike(index - 1) || is_alike(index + 1)),
-    };
-    stuff.shaded(if is_deep { Shade::Deep } else { Shade::Usual })
-}
-
 /// Returns the cells of what was asked for, and those of its rounding.
+#[inline]
 fn paint(blend: &mut Blend, piece: &Piece, cells: Range<f64>, fill: Fill) -> [Range<f64>; 2] {
     let asked = piece.block.filter(|block| block.asked < piece.extent.size);
     let share = asked.map(|block| block.asked.share_of(piece.extent.size));
     let edge = share.map_or(cells.end, |share| cells.start + (cells.end - cells.start) * share);
     blend.add(cells.start..edge, fill);
-    blend.add(edge..cells.end, Stuff::Rounding);
+    if share.is_some() {
+        blend.add(edge..cells.end, Stuff::Rounding);
+    }
     [cells.start..edge, edge..cells.end]
 }
 

@@ -3,7 +3,7 @@
 use ratatui::layout::Rect;
 use unicode_width::UnicodeWidthStr;
 
-use super::{fill_of, is_lit, paint};
+use super::{Fills, is_lit, paint};
 use crate::app::{Action, App, Row, RowKind, Zoom};
 use crate::model::{Address, Bytes, Kind, Object, Share, State, Symbol, text};
 use crate::query::Contents;
@@ -85,7 +85,9 @@ fn object_bar(object: &Object, columns: &Columns, app: &App, moment: Moment) -> 
     let mut start = Bytes::ZERO;
     for (index, piece) in (first..).zip(atlas.pieces_of(object.id)) {
         let end = start + piece.extent.size;
-        paint(&mut blend, piece, measure.range(start..end), fill_of(app, index));
+        let cells = measure.range(start..end);
+        let fill = Fills::new(app).of(index, &cells);
+        paint(&mut blend, piece, cells, fill);
         start = end;
     }
     Ribbon::new(blend.take()).line()

@@ -124,9 +124,10 @@ impl Blend {
         Self { is_upright: true, ..Self::row(cells) }
     }
 
+    #[inline]
     fn tally(&mut self, range: Range<f64>, fill: Fill, sign: f64) {
-        let first = range.start.max(0.0) as usize;
-        for (cell, portions) in self.cells.iter_mut().enumerate().skip(first) {
+        let first = (range.start.max(0.0) as usize).min(self.cells.len());
+        for (cell, portions) in (first..).zip(self.cells.get_mut(first..).unwrap_or_default()) {
             let start = (range.start - cell as f64).max(0.0);
             let end = (range.end - cell as f64).min(1.0);
             if end <= start {

@@ -89,9 +89,12 @@ impl Stuff {
 
     pub fn class(self) -> Class {
         match self {
-            Self::Band(_) | Self::Outlined | Self::Pinned | Self::Host | Self::Kernel | Self::Shortfall => {
-                Class::Used
-            }
+            Self::Band(_)
+            | Self::Outlined
+            | Self::Pinned
+            | Self::Host
+            | Self::Kernel
+            | Self::Shortfall => Class::Used,
             Self::Idle | Self::Pending | Self::Rounding => Class::Idle,
             Self::Context | Self::Others | Self::Unknown | Self::Phase(_) => Class::Outside,
             Self::Reserved => Class::Reserved,

@@ -30,9 +30,11 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let inside = split_top(area, 1).1;
     let (bars, names) = columns_of(app, inside);
     let axis = Axis::new(app, moment.track, usize::from(bars.width).max(1));
-    let found = lifetimes(moment, axis.events());
-    let all = found.lives.len();
     let rows = usize::from(inside.height);
+    // Elsewhere it scrolls to one that is lit, which may be any.
+    let most = if app.view == View::Timeline { app.row.saturating_add(rows) } else { usize::MAX };
+    let found = lifetimes(moment, axis.events(), most);
+    let all = found.count;
     let hidden = all.saturating_sub(rows);
     let lit = found.lives.iter().position(|life| is_lit(app, life.made.object, moment));
     let first = if app.view == View::Timeline {

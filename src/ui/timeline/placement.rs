@@ -93,23 +93,26 @@ impl Painter<'_> {
 
     /// For each row, the largest block whose middle is in it at the cursor.
     fn legend(&self, width: usize) -> Vec<Line> {
-        let mut blocks: Vec<_> =
-            self.plot.moment.objects().filter(|it| self.placement.shows(it.object)).collect();
-        blocks.sort_unstable_by_key(|block| (Reverse(block.object.size), block.born));
-        let mut lines = vec![Line::new(); self.rows];
-        for block in blocks {
+        let rank = |block: Alive| (block.object.size, Reverse(block.born));
+        let mut largest = vec![None::<Alive>; self.rows];
+        for block in self.plot.moment.objects().filter(|it| self.placement.shows(it.object)) {
             let cells = self.cells(block.object.extent());
             let middle = ((cells.start + cells.end) / 2.0) as usize;
-            let line = self.rows.checked_sub(middle + 1).map(|row| &mut lines[row]);
-            if let Some(line) = line.filter(|line| line.is_empty() && !cells.is_empty()) {
-                let name =
-                    fit_site(&self.plot.app.name(block), width.saturating_sub(SIZE_WIDTH + 3));
-                line.push(swatch(self.stuff(block)));
-                line.push(piece(Ink::Plain, format!(" {name} ")));
-                line.push(piece(Ink::Faint, format!("{:>SIZE_WIDTH$}", block.object.requested)));
+            if let Some(row) = self.rows.checked_sub(middle + 1).filter(|_| !cells.is_empty())
+                && largest[row].is_none_or(|known| rank(known) < rank(block))
+            {
+                largest[row] = Some(block);
             }
         }
-        lines
+        let line = |block: Alive| {
+            let name = fit_site(&self.plot.app.name(block), width.saturating_sub(SIZE_WIDTH + 3));
+            vec![
+                swatch(self.stuff(block)),
+                piece(Ink::Plain, format!(" {name} ")),
+                piece(Ink::Faint, format!("{:>SIZE_WIDTH$}", block.object.requested)),
+            ]
+        };
+        largest.into_iter().map(|block| block.map(line).unwrap_or_default()).collect()
     }
 
     /// The address at a row's lower edge: the first seven of its twelve digits.

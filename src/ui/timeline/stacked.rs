@@ -238,7 +238,11 @@ pub fn rows(plot: &Plot, rows: usize, legend_width: usize) -> Rows {
         }
         all.pictures.extend(chart.lines());
         let has_key = lane.has(Holding::Outlined) && rows > 1;
-        all.legend.extend(legend(figures(plot, lane, &account), legend_width, rows - usize::from(has_key)));
+        all.legend.extend(legend(
+            figures(plot, lane, &account),
+            legend_width,
+            rows - usize::from(has_key),
+        ));
         all.legend.extend(has_key.then(|| word_entry(Stuff::Outlined, "used, in outline")));
     }
     all

@@ -280,6 +280,11 @@ fn tables() -> Vec<Entry> {
     ]
 }
 
+fn outline(events: u64) -> Change {
+    let span = Span { low: totals(400), high: totals(500), transfer: true };
+    Change::Outline(crate::model::Outline { span, events }.into())
+}
+
 fn events() -> Vec<Entry> {
     let mut later = vec![Change::Remove(id(300))];
     later.extend((0..5).map(pool));
@@ -287,12 +292,7 @@ fn events() -> Vec<Entry> {
     later.extend((0..5).map(transfer));
     later.extend((0..8).map(refusal));
     later.extend((0..29).map(step));
-    later.extend([
-        Change::Gap(Some(64)),
-        Change::Gap(None),
-        Change::Outline(Box::new(Span { low: totals(400), high: totals(500), transfer: true })),
-        Change::Baseline(65),
-    ]);
+    later.extend([Change::Gap(Some(64)), Change::Gap(None), outline(0), Change::Baseline(65)]);
     let puts = (0..11).map(|i| Event { time: Time(1000), change: Change::Put(object(i)) });
     let later = later.into_iter().map(|change| Event { time: Time(1500), change });
     let exit = Exit::Signal { number: 6, dumped_core: true };
