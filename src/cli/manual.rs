@@ -14,7 +14,7 @@ macro_rules! pages {
     };
 }
 
-const PAGES: [(&str, &str); 19] = pages!(
+const PAGES: [(&str, &str); 20] = pages!(
     "install",
     "explorer",
     "pictures",
@@ -30,6 +30,7 @@ const PAGES: [(&str, &str); 19] = pages!(
     "writing-lessons",
     "files",
     "tracing",
+    "jobs",
     "frameworks",
     "formats",
     "performance",

@@ -67,9 +67,8 @@ impl Rank {
         };
         let time = failure.time().map(|time| format!("at {}", format_duration(time)));
         let parts = [
-            time,
+            time.map(|time| if self.failed_first { format!("FIRST, {time}") } else { time }),
             Some(failure.cause.word().into()),
-            self.failed_first.then(|| "first".into()),
             failure.survived.then(|| "survived".into()),
         ];
         parts.into_iter().flatten().collect::<Vec<String>>().join(", ")

@@ -8,7 +8,7 @@ use super::canvas::{
     Canvas, Line, fit, fit_ends, part_shown, piece, remark, split_top, window, wrap,
 };
 use super::legend::{flowed, word_entry};
-use super::paint::{Blend, Ribbon, Stuff};
+use super::paint::{Blend, Ribbon, Shade, Stuff};
 use super::theme::Ink;
 use crate::app::{Action, App};
 use crate::model::{Bytes, Rank, RankColumn, Ranks, format_duration};
@@ -36,17 +36,17 @@ pub fn rows(ranks: &Ranks, width: usize) -> usize {
 }
 
 /// Its peak, by role where that is known.
-fn peak_bar(row: &Rank, measure: Measure, width: usize) -> Line {
+fn peak_bar(row: &Rank, measure: Measure, width: usize, shade: Shade) -> Line {
     let mut blend = Blend::row(width);
     let mut start = Bytes::ZERO;
     for role in stacked_roles() {
         let size = row.roles.as_ref().and_then(|roles| roles.get(&role)).copied();
         let end = start + size.unwrap_or_default();
-        blend.add(measure.range(start..end), Stuff::Band(Band::of_role(role)));
+        blend.add(measure.range(start..end), Stuff::Band(Band::of_role(role)).shaded(shade));
         start = end;
     }
     let rest = if row.roles.is_some() { Stuff::Rounding } else { Stuff::Outlined };
-    blend.add(measure.range(start..row.peak_used.unwrap_or_default().max(start)), rest);
+    blend.add(measure.range(start..row.peak_used.unwrap_or_default().max(start)), rest.shaded(shade));
     Ribbon::new(blend.take()).line()
 }
 
@@ -145,7 +145,7 @@ impl Columns {
             piece(ink, self.words(Some(place))),
         ];
         if self.bar > 0 {
-            line.extend(peak_bar(row, Measure::new(highest, self.bar), self.bar));
+            line.extend(peak_bar(row, Measure::new(highest, self.bar), self.bar, Shade::in_turn(place)));
             line.push(piece(Ink::Plain, GAP));
         }
         if self.time > 0 {

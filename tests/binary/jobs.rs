@@ -92,7 +92,7 @@ fn the_table_opens_a_rank_and_compares_two() {
     let place = job(&[TRAINS, TRAINS_ON_MORE, TRAINS]);
     let mut screen = place.terminal(&["open", "job"]);
     screen.shows("All 3 ranks").shows("The peak of rank 1");
-    screen.press("d").shows("Difference").shows("activation");
+    screen.press("d").shows("Changed from").shows("activation");
     screen.press("9j\r").shows("rank2.pickle").shows("Timeline");
     assert_eq!(screen.press("q").ends(), 0);
 }

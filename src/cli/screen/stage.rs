@@ -91,7 +91,7 @@ impl<'a> Stage<'a> {
     }
 
     pub fn show(&mut self, frame: Buffer) -> io::Result<()> {
-        self.awaited_since = (!self.typed_ahead.is_empty()).then(Instant::now);
+        self.awaited_since = self.typed_ahead.iter().any(Event::is_key).then(Instant::now);
         self.send(frame)
     }
 

@@ -84,6 +84,7 @@ fn judge_by_stack(run: Run, block: &Request, grounds: &Grounds) -> Ground {
     }
 }
 
+/// `earlier` is what one baseline restates, and is not empty.
 pub fn judge(
     run: Run,
     earlier: &[Request],
@@ -96,7 +97,9 @@ pub fn judge(
     }
     let is_untold = |block: &&Request| matches!(block.clue.work, Work::NoStack | Work::Backward);
     let untold: Vec<_> = earlier.iter().filter(is_untold).collect();
-    if earlier.iter().any(|block| block.clue.maker == Maker::Layer) {
+    let is_layer = |block: &Request| block.clue.maker == Maker::Layer;
+    let seen_before = run.requests.iter().take_while(|it| it.born < earlier[0].born);
+    if earlier.iter().chain(seen_before).any(is_layer) {
         judge_by_weights(run, &untold, weights, grounds);
     } else {
         judge_by_gradients(run, &untold, gradients, grounds);

@@ -73,7 +73,9 @@ impl Training {
             let has_stacks = track.names.stack_count() > 0;
             return Err(if has_stacks { NoRoles::NoModel } else { NoRoles::NoStacks });
         }
-        let passes = passes::passes(&seen, !earlier.is_empty());
+        let first_seen = seen.first().map_or(usize::MAX, |request| request.born);
+        let begins_late = earlier.first().is_some_and(|block| block.born < first_seen);
+        let passes = passes::passes(&seen, begins_late);
         let run = Run { requests: &seen, passes: &passes };
         let mut grounds = Grounds::new(track.len());
 
@@ -84,7 +86,11 @@ impl Training {
         forward::judge(run, &mut grounds);
         optimizer::judge(run, &mut grounds);
         let gradients = backward::judge(run, &weights, &mut grounds);
-        earlier::judge(run, &earlier, &weights, &gradients, &mut grounds);
+        // Each stretch that was kept begins with its own gradients and activations.
+        let seen_before = |block: &Request| seen.partition_point(|it| it.born < block.born);
+        for blocks in earlier.chunk_by(|a, b| seen_before(a) == seen_before(b)) {
+            earlier::judge(run, blocks, &weights, &gradients, &mut grounds);
+        }
         setup::judge_weights(run, &candidates, &gradients, &mut grounds);
         for buffer in buffers {
             grounds.set(buffer, Ground::Buffer);

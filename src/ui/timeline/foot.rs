@@ -13,6 +13,7 @@ use crate::ui::theme::{Ink, Tone};
 
 /// Room for a tick's label, with a gap after it.
 const COLUMNS_PER_TICK: usize = 9;
+const MILLION: u64 = 1_000_000;
 /// Narrower than this, a step cannot have a label of its own.
 const LEAST_STEP: usize = 5;
 /// Three columns for each of its phases.
@@ -147,6 +148,7 @@ pub fn labels(app: &App, track: &Track, axis: &Axis) -> Ribbon {
     for (tick, column) in ticks.map_while(|tick| Some((tick, axis.column_at(tick)?))) {
         let words = match axis.unit {
             Unit::Clock => time_label(tick, step),
+            Unit::Event if step.is_multiple_of(MILLION) => format!("{}M", tick / MILLION),
             Unit::Event => tick.to_string(),
             Unit::Step => {
                 let number = app.cursor.steps().get(tick as usize);
