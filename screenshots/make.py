@@ -174,6 +174,7 @@ def capture(program: str) -> None:
             ],
             [],
         ),
+        ("ranks", "140x36", ["open", "../tests/fixtures/job"], []),
         ("owners", "120x32", ["open", llama], ["7", "j", "\r", "j"]),
     ]
     for name, size, arguments, keys in pictures:

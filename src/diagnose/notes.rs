@@ -29,10 +29,11 @@ pub fn of_history(history: &History, reported: &Track) -> Vec<String> {
     let mut elsewhere = Vec::<(String, Vec<String>)>::new();
     for track in history.tracks.iter().filter(|track| !is_bystander(track)) {
         let is_named = !track.info.label.is_empty() && !track.info.covers.steps;
-        let title = is_named.then(|| track.info.title());
+        let rank = track.info.rank.map(|rank| format!("rank {rank}"));
+        let title = is_named.then(|| rank.unwrap_or_else(|| track.info.title()));
         for note in of_track(track).into_iter().filter(|note| !notes.contains(note)) {
             match elsewhere.iter_mut().find(|(known, _)| *known == note) {
-                Some((_, titles)) => titles.extend(title.clone()),
+                Some((_, titles)) => titles.extend(title.clone().filter(|it| !titles.contains(it))),
                 None => elsewhere.push((note, Vec::from_iter(title.clone()))),
             }
         }

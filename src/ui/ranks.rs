@@ -46,7 +46,10 @@ fn peak_bar(row: &Rank, measure: Measure, width: usize, shade: Shade) -> Line {
         start = end;
     }
     let rest = if row.roles.is_some() { Stuff::Rounding } else { Stuff::Outlined };
-    blend.add(measure.range(start..row.peak_used.unwrap_or_default().max(start)), rest.shaded(shade));
+    blend.add(
+        measure.range(start..row.peak_used.unwrap_or_default().max(start)),
+        rest.shaded(shade),
+    );
     Ribbon::new(blend.take()).line()
 }
 
@@ -145,7 +148,12 @@ impl Columns {
             piece(ink, self.words(Some(place))),
         ];
         if self.bar > 0 {
-            line.extend(peak_bar(row, Measure::new(highest, self.bar), self.bar, Shade::in_turn(place)));
+            line.extend(peak_bar(
+                row,
+                Measure::new(highest, self.bar),
+                self.bar,
+                Shade::in_turn(place),
+            ));
             line.push(piece(Ink::Plain, GAP));
         }
         if self.time > 0 {

@@ -141,3 +141,24 @@ fn a_capped_recording_has_the_whole_runs_figures_and_its_peak() {
         assert!(outcome.code == Some(2) && outcome.err.contains(words), "{}", outcome.err);
     }
 }
+
+/// Six ranks under torchrun on an H200. Rank 2 has longer batches, and rank 5 keeps its outputs.
+#[test]
+fn a_real_job_names_the_rank_that_leaked_and_the_one_with_more_work() {
+    let report = Place::new().run(&["explain", &fixture("job"), "--json"]).last();
+    assert_eq!(report["cause"], "allocator-limit");
+    assert_eq!(column(&report, "stands_out"), json!([false, false, true, false, false, true]));
+    assert!(report["ranks"]["summary"][0].as_str().unwrap().starts_with("Only rank 5"));
+    assert_eq!(report["findings"].as_array().unwrap().len(), 1);
+}
+
+/// `churn 70000` under `--record-limit 1MiB`.
+#[test]
+fn a_stored_capped_recording_keeps_its_figures_and_its_events_numbers() {
+    let place = Place::new();
+    let path = fixture("versions/2/capped.rec.gz");
+    let report = place.run(&["explain", &path, "--json"]).last();
+    assert_eq!(report["figures"]["allocations"], 35_000);
+    assert_eq!(report["figures"]["peak_used"], (900 + 99 * 2) * MIB);
+    place.terminal(&["open", &path]).shows("Timeline").press("3").shows("of 70000");
+}

@@ -63,6 +63,10 @@ impl Leak<'_> {
         self.piles.iter().map(|pile| pile.gain).sum()
     }
 
+    fn leaked(&self) -> Bytes {
+        self.gain() + self.earlier.iter().map(|block| block.size).sum()
+    }
+
     /// Those over which it has gained.
     fn iterations(&self) -> u64 {
         let main = self.main();
@@ -147,11 +151,12 @@ impl Leak<'_> {
         let of_site: Vec<_> = all.filter(|it| Site::nearest_own(names, it) == site).collect();
         let held: Bytes = of_site.iter().map(|block| block.size).sum();
         let blocks = text::count(of_site.len(), "block");
-        let leaked = self.gain() + self.earlier.iter().map(|block| block.size).sum();
+        let leaked = self.leaked();
+        let last = if self.rounds.track.thinned > 0 { "the last " } else { "" };
         let per_iteration = self.gain() / self.iterations();
         let comma = if whence.caller.is_some() { "," } else { "" };
         let mut summary = format!(
-            "{} memory keeps rising, by {per_iteration} an iteration for {} iterations. \
+            "{} memory keeps rising, by {per_iteration} an iteration for {last}{} iterations. \
              {whence}{comma} still holds {held} in {blocks}.",
             memory.words,
             self.iterations()
@@ -201,8 +206,11 @@ pub fn find(
             && finder.rounds.backward_passes(main.events()) == 0;
         let may_be_layers =
             main.blocks.len() > 1 && (is_cut_short || !finder.frees_meanwhile(main));
-        Some(Leak { rounds: finder.rounds, piles, earlier, may_be_layers })
-            .filter(|leak| leak.gain() >= SMALLEST_RISE)
+        let leak = Leak { rounds: finder.rounds, piles, earlier, may_be_layers };
+        // A slow leak gains little in the stretch that is kept, and much in the hours before it.
+        let seen =
+            if track.thinned > 0 && !leak.gain().is_zero() { leak.leaked() } else { leak.gain() };
+        (seen >= SMALLEST_RISE).then_some(leak)
     };
     let mut leak = leak_at(of_work, false).or_else(|| leak_at(of_training, true))?;
     let has_failed = failure.is_some() || track.info.ended.is_some_and(Ending::is_death);

@@ -166,3 +166,13 @@ fn a_leak_in_a_run_that_is_kept_mostly_in_outline_is_found() {
     thinned.extend(run.history().records());
     assert_eq!(report(&thinned).findings.len(), 1);
 }
+
+#[test]
+fn a_leak_that_gains_little_in_the_kept_events_is_still_named_with_its_rate() {
+    let whole = crate::testing::fixture_history("traces/slow-leak.rec.gz");
+    let truth = &report(&whole).findings[0];
+    let thinned = crate::store::tests::history_of(whole.records(), 3000);
+    let found = &report(&thinned).findings[0];
+    assert!(found.summary.contains("for the last"), "{}", found.summary);
+    assert_eq!((&found.site, found.bytes_per_iteration), (&truth.site, truth.bytes_per_iteration));
+}

@@ -69,7 +69,7 @@ impl Ground {
             Self::Buffer => "made with the model but given no gradient: a buffer, or frozen",
             Self::KeptFromSetup => "made before the loop outside any module: data, or a buffer",
             Self::Kept => "made in the loop and never freed: a cache, or a leak",
-            Self::BeforeHistory => "made before the history begins",
+            Self::BeforeHistory => "made in a part of the run that is not seen",
             Self::TooRecent => "too new to tell",
             Self::OutsidePyTorch => "made outside PyTorch's allocator",
         }
