@@ -1,7 +1,11 @@
 //! `manual` and `completions`. The manual is embedded, so that it is there over SSH.
 
+use std::io;
+
 use anyhow::Result;
 use clap::CommandFactory;
+use clap_mangen::Man;
+use clap_mangen::roff::{Roff, roman};
 
 use super::args::Cli;
 use super::bad_input::bad_input;
@@ -37,11 +41,32 @@ const PAGES: [(&str, &str); 20] = pages!(
     "architecture"
 );
 
+/// One page with all the commands. The usual layout would cite a page for each, and there are none.
+fn man_page() -> io::Result<Vec<u8>> {
+    let mut page = Vec::new();
+    let program = Man::new(Cli::command());
+    program.render_title(&mut page)?;
+    program.render_name_section(&mut page)?;
+    program.render_synopsis_section(&mut page)?;
+    program.render_description_section(&mut page)?;
+    program.render_options_section(&mut page)?;
+    page.extend(b".SH COMMANDS\n");
+    for command in Cli::command().get_subcommands() {
+        let about = command.get_about().unwrap_or_default().to_string();
+        Roff::new()
+            .control("SS", [command.get_name()])
+            .text([roman(about)])
+            .to_writer(&mut page)?;
+        let mut options = Vec::new();
+        Man::new(command.clone().disable_help_flag(true)).render_options_section(&mut options)?;
+        page.extend(String::from_utf8_lossy(&options).replace(".SH OPTIONS\n", "").bytes());
+    }
+    Ok(page)
+}
+
 pub fn run(topic: Option<&str>, man: bool, as_markdown: bool, output: &mut Output) -> Result<()> {
     if man {
-        let mut page = Vec::new();
-        clap_mangen::Man::new(Cli::command()).render(&mut page)?;
-        return Ok(output.trusted(&page)?);
+        return Ok(output.trusted(&man_page()?)?);
     }
     let Some(topic) = topic else {
         output.line("gpumem-tui manual TOPIC")?;

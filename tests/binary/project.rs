@@ -116,3 +116,10 @@ fn no_reader_asks_which_source_made_a_track() {
         }
     }
 }
+
+#[test]
+fn the_man_page_has_each_commands_options_and_cites_no_other_page() {
+    let page = Place::new().run(&["manual", "--man"]).out;
+    assert!(page.contains(".SS compare") && page.contains(r"fail\-above"), "{page}");
+    assert!(!page.contains("(1)"));
+}

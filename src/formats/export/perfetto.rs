@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::table::{Row, RowEvent, each_row};
@@ -23,10 +24,11 @@ pub fn write(history: &History, output: &mut impl Write) -> io::Result<()> {
     let mut writer = Writer { output, start, separator: "", shown: FastMap::default() };
     for (number, track) in history.tracks.iter().enumerate() {
         let info = &track.info;
-        let name = format!("{} {} ({:?})", info.label, info.device_name, info.provenance);
+        let parts = [info.title(), info.device_name.clone(), format!("({:?})", info.provenance)];
+        let name = parts.iter().filter(|part| !part.is_empty()).join(" ");
         writer.emit(json!({
             "ph": METADATA, "name": "process_name", "pid": pid(number), "tid": 0,
-            "args": {"name": name.trim()},
+            "args": {"name": name},
         }))?;
     }
     each_row(history, |row| {
