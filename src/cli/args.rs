@@ -7,8 +7,8 @@ use std::time::Duration;
 use clap::{Args, ColorChoice, Parser, Subcommand, ValueEnum};
 
 use crate::diagnose::fit::{MOST_SIZE, parse_size};
+use crate::diagnose::whatif::Cap;
 use crate::formats::export::Format;
-use crate::model::Bytes;
 use crate::query::compare::Allowance;
 
 /// The first argument of the process that `run` starts to supervise the program.
@@ -153,9 +153,9 @@ pub struct FitArgs {
     #[arg(value_name = "SIZE=FILE", conflicts_with = "program")]
     #[arg(required_unless_present = "program")]
     pub runs: Vec<OsString>,
-    /// Cap the allocator, as per_process_memory_fraction does
-    #[arg(long, value_name = "SIZE", value_parser = str::parse::<Bytes>)]
-    pub limit: Option<Bytes>,
+    /// Cap the allocator, as per_process_memory_fraction does: 24GiB, or 50% or 0.5 of the card
+    #[arg(long, value_name = "SIZE", value_parser = str::parse::<Cap>)]
+    pub limit: Option<Cap>,
     /// As in PYTORCH_CUDA_ALLOC_CONF, or XLA_PYTHON_CLIENT_MEM_FRACTION=F
     #[arg(long, value_name = "SETTINGS")]
     pub conf: Option<String>,
@@ -225,9 +225,13 @@ pub enum Command {
         /// As in PYTORCH_CUDA_ALLOC_CONF; '' is the default settings
         #[arg(long, value_name = "SETTINGS")]
         conf: Option<String>,
-        /// Cap the allocator, as per_process_memory_fraction does
-        #[arg(long, value_name = "SIZE", value_parser = str::parse::<Bytes>)]
-        limit: Option<Bytes>,
+        /// Cap the allocator, as per_process_memory_fraction does: 24GiB, or 50% or 0.5 of the card
+        #[arg(long, value_name = "SIZE", value_parser = str::parse::<Cap>)]
+        limit: Option<Cap>,
+        /// Of a file with several devices, ranks or runs, the one to replay, from 1; --gpu N
+        /// chooses by device
+        #[arg(long, value_name = "N")]
+        track: Option<usize>,
     },
     /// Find the largest batch or length that fits, from runs at small ones
     #[command(override_usage = FIT_USAGE)]

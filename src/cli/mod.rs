@@ -110,8 +110,8 @@ fn dispatch(
     match command {
         Some(Command::Script { file }) => return script::run(&file, &options, output),
         Some(Command::Explain { files }) => explain::run(&files, &options, output),
-        Some(Command::Whatif { file, conf, limit }) => {
-            whatif::run(&file, conf, limit, &options, output)
+        Some(Command::Whatif { file, conf, limit, track }) => {
+            whatif::run(&file, conf, limit, track, &options, output)
         }
         Some(Command::Fit(arguments)) => return fit::run(&arguments, &options, output),
         Some(Command::Compare(arguments)) => return compare::run(&arguments, &options, output),

@@ -1,17 +1,22 @@
 //! `whatif`: a ranked table of replays.
 
+use std::fmt::Display;
 use std::io;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use itertools::Itertools;
 
 use super::args::Options;
 use super::output::{Output, Tone};
 use super::{bad_input, files, target};
-use crate::diagnose::subject;
-use crate::diagnose::whatif::{self, Asked, Card, Question};
-use crate::model::Bytes;
-use crate::model::{Answer, Variant};
+use crate::diagnose::subject_among;
+use crate::diagnose::whatif::{self, Asked, Cap, Card, Question};
+use crate::model::{Answer, Bytes, MIB, TrackInfo, Variant, text};
+use crate::store::History;
+
+/// As many as two lines can hold.
+const TRACKS_NAMED: usize = 8;
 
 /// The card that `--sim` names.
 fn other_card(options: &Options) -> Result<Option<Card>> {
@@ -21,36 +26,86 @@ fn other_card(options: &Options) -> Result<Option<Card>> {
     Ok(Some(Card { total: constants.total, room }))
 }
 
-pub fn question(conf: Option<&str>, limit: Option<Bytes>, options: &Options) -> Result<Question> {
+pub fn question(conf: Option<&str>, cap: Option<Cap>, options: &Options) -> Result<Question> {
     let asked = conf.map(str::parse::<Asked>).transpose();
     let asked = asked.map_err(|problem| bad_input(format!("--conf: {problem}")))?;
-    Ok(Question { asked, limit, card: other_card(options)? })
+    let mut question = Question { asked, card: other_card(options)?, ..Question::default() };
+    match cap {
+        Some(Cap::Size(size)) => question.limit = Some(size),
+        Some(Cap::Share(share)) => question.share = Some(share),
+        None => {}
+    }
+    Ok(question)
+}
+
+/// `--limit 24` is in bytes, which is seldom what was meant.
+pub fn remark_on_limit(question: &Question, output: &Output) {
+    if let Some(Bytes(bytes)) = question.limit.filter(|&limit| limit < MIB && !limit.is_zero()) {
+        output.remark(&format!("--limit is {bytes} bytes; a larger one needs a unit, as in 24GiB"));
+    }
+}
+
+fn list_of_tracks(history: &History) -> String {
+    let tracks = history.tracks.iter().enumerate();
+    let named = tracks.map(|(index, track)| format!("{} {}", index + 1, track.info.title()));
+    text::list(named.map(|name| name.trim_end().into()), TRACKS_NAMED)
+}
+
+/// Of the tracks that `--track` and `--gpu` allow, the one that `explain` would speak of.
+fn chosen_track(history: &History, number: Option<usize>, options: &Options) -> Result<usize> {
+    let is_allowed = |index: usize| {
+        let info = &history.tracks[index].info;
+        // For a script, --gpu is the card to run it on.
+        let is_script = info.covers.steps;
+        let is_on = |gpu: &String| is_script || info.device.is_some_and(|it| gpu.parse() == Ok(it));
+        number.is_none_or(|number| number == index + 1) && options.gpu.as_ref().is_none_or(is_on)
+    };
+    let chosen = subject_among(history, is_allowed);
+    if chosen.is_none() && !history.tracks.is_empty() {
+        let device = |info: &TrackInfo| Some(info.device?.to_string());
+        let devices = history.tracks.iter().filter_map(|track| device(&track.info)).unique();
+        let devices = text::list(devices.collect_vec().into_iter(), TRACKS_NAMED);
+        bail!(match &options.gpu {
+            Some(_) if devices.is_empty() => "it names no device, so --gpu does not apply".into(),
+            Some(gpu) if number.is_none() => format!("it has no GPU {gpu}, only {devices}"),
+            _ => format!("it has no such track; its tracks are {}", list_of_tracks(history)),
+        });
+    }
+    Ok(chosen.unwrap_or(0))
 }
 
 pub fn run(
     file: &Path,
     conf: Option<String>,
-    limit: Option<Bytes>,
+    limit: Option<Cap>,
+    track: Option<usize>,
     options: &Options,
     output: &mut Output,
 ) -> Result<()> {
     // A mistake in the settings is reported before a large file is read.
     let question = question(conf.as_deref(), limit, options)?;
+    remark_on_limit(&question, output);
     let history = files::history(&[file.into()], options)?;
-    let answer = whatif::answer(&history, subject(&history).unwrap_or(0), &question)
-        .map_err(|problem| bad_input(format!("{}: {problem}", files::name(file))))?;
+    let in_file = |problem: &dyn Display| bad_input(format!("{}: {problem}", files::name(file)));
+    let run = chosen_track(&history, track, options).map_err(|problem| in_file(&problem))?;
+    let answer = whatif::answer(&history, run, &question).map_err(|problem| in_file(&problem))?;
     if options.json {
-        print_json(&answer, output)?;
-    } else {
-        print_table(&answer, output)?;
+        return print_json(&answer, run, &history.tracks[run].info, output);
+    }
+    print_table(&answer, output)?;
+    if history.tracks.len() > 1 {
+        let choice = format!("--track N or --gpu N chooses among {}.", list_of_tracks(&history));
+        output.paragraph(Tone::Faint, "Note: ", &choice)?;
     }
     Ok(())
 }
 
-fn print_json(answer: &Answer, output: &mut Output) -> Result<()> {
+fn print_json(answer: &Answer, run: usize, info: &TrackInfo, output: &mut Output) -> Result<()> {
     for variant in &answer.variants {
         let mut row = serde_json::to_value(variant)?;
         row["source"] = "simulated".into();
+        row["track"] = (run + 1).into();
+        row["device"] = info.device.into();
         row["fidelity"] = answer.fidelity.clone().into();
         row["caveats"] = answer.caveats.clone().into();
         output.json(&row)?;

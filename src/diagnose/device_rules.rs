@@ -288,6 +288,17 @@ fn most_left(case: &Case, needed: Bytes) -> Option<Bytes> {
     (left < needed).then_some(left)
 }
 
+/// A profiler's trace has no free memory. But the card cannot have had room for a new segment, and
+/// what lay idle would have been enough.
+pub fn fragmentation_by_totals(case: &Case) -> Option<Verdict> {
+    let request = case.requested?;
+    let applies = case.moment?.track.info.covers.lacks_segments()
+        && most_left(case, case.needed()?).is_some()
+        && case.idle() >= request
+        && case.idle().share_of(case.device_total?) >= REAL_IDLE_SHARE;
+    applies.then(|| Verdict { inferred: true, ..fragmented(case, request) })
+}
+
 pub fn device_full(case: &Case) -> Option<Verdict> {
     let needed = case.needed().filter(|_| case.is_about_device())?;
     let inferred = case.device_free.is_none();

@@ -25,7 +25,7 @@ pub use failure::{
     Failure, failure_at, first_cause, shortage_at, verdict_in_script, verdict_without_advice,
 };
 pub use growth::{growth, growth_so_far};
-pub use report::{report, report_on, subject};
+pub use report::{report, report_on, subject, subject_among};
 pub use survival::{failure_that_matters, has_run_out};
 
 #[cfg(test)]

@@ -20,7 +20,12 @@ const PASS_THE_MESSAGE: &str =
 /// The track to speak of: the first to meet a failure that it did not get past, or else the first
 /// to fail at all, or else the one that used most.
 pub fn subject(history: &History) -> Option<usize> {
-    let tracks = || history.tracks.iter().enumerate();
+    subject_among(history, |_| true)
+}
+
+/// As `subject`, of the tracks whose numbers are allowed.
+pub fn subject_among(history: &History, is_allowed: impl Fn(usize) -> bool) -> Option<usize> {
+    let tracks = || history.tracks.iter().enumerate().filter(|&(number, _)| is_allowed(number));
     // Each simulated run has its own clock, so the lab's runs go by their order.
     let failed_at = |track: &Track| {
         let (index, _) = failure_that_matters(track)?;

@@ -5,7 +5,7 @@ use super::{device_rules, outside_rules};
 use crate::model::Verdict;
 
 /// The first rule that applies decides.
-const RULES: [fn(&Case) -> Option<Verdict>; 11] = [
+const RULES: [fn(&Case) -> Option<Verdict>; 12] = [
     outside_rules::lookalike,
     device_rules::oversized_request,
     outside_rules::address_space,
@@ -16,6 +16,7 @@ const RULES: [fn(&Case) -> Option<Verdict>; 11] = [
     device_rules::unrecorded_limit,
     device_rules::other_process,
     device_rules::fragmentation,
+    device_rules::fragmentation_by_totals,
     device_rules::device_full,
 ];
 

@@ -7,6 +7,8 @@ use proptest::prelude::*;
 
 use super::export::{Format, export};
 use super::log_tests::MESSAGES;
+use super::memory_viz::tests::page_of;
+use super::profiler::tests as profiler;
 use super::tests::{read, unpacked};
 use crate::driver::sim::Profile;
 use crate::lab::{Session, Target};
@@ -17,7 +19,7 @@ use crate::store::{History, recording};
 use crate::testing::{draw_every_view, fixture, mutate, seeded, simulator};
 use crate::{diagnose, script};
 
-const READERS: [&str; 11] = [
+const READERS: [&str; 13] = [
     "torch/oom-fragmentation.pickle",
     "versions/1/all.rec",
     "jax/memory.prof",
@@ -29,7 +31,11 @@ const READERS: [&str; 11] = [
     "versions/1/fields.rec",
     "versions/2/fields.rec",
     "versions/2/stretches.rec",
+    profiler::REAL,
+    PAGE,
 ];
+/// It is made from the first reader's file.
+const PAGE: &str = "a page of memory_viz";
 /// Under this bound `stretches.rec` is read in place, through its index.
 const FEW_EVENTS: usize = 100;
 
@@ -69,7 +75,24 @@ fn damaged_version_2(bytes: Vec<u8>, random: &mut fastrand::Rng) -> Vec<u8> {
     frames::join(&frames)
 }
 
+/// Damages the pickle or the page, whose markup is otherwise too small a part to be hit.
+fn damaged_page(random: &mut fastrand::Rng) -> Vec<u8> {
+    let pickle = unpacked(READERS[0]);
+    match random.u8(..3) {
+        0 => page_of(&[mutate(pickle, random)]).into(),
+        1 => mutate(page_of(&[pickle]).into(), random),
+        _ => mutate(page_of(&vec![b"\x80\x02}X\x08\0\0\0segments]s.".to_vec(); 2]).into(), random),
+    }
+}
+
 fn damaged(reader: &str, random: &mut fastrand::Rng) -> Vec<u8> {
+    if reader == PAGE {
+        return damaged_page(random);
+    }
+    // Few of a real trace's bytes are in its memory events.
+    if reader == profiler::REAL && random.u8(..8) > 0 {
+        return mutate(profiler::made_up(random).0.into(), random);
+    }
     let bytes = unpacked(reader);
     if reader.starts_with("versions/2/") {
         damaged_version_2(bytes, random)

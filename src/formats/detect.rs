@@ -5,36 +5,12 @@ use std::path::Path;
 use super::logs::refusal_in;
 use crate::script;
 
-const OLD_PICKLE: &str = "a pickle of protocol 0 or 1; save it again with protocol 2 or later";
-const FOREIGN: [(&[u8], &str); 11] = [
-    (b"(dp0\n", OLD_PICKLE),
-    (b"}q\x00(", OLD_PICKLE),
-    (b"{\"segments\"", "a snapshot as JSON; open the pickle that it was made from"),
-    (b"PK\x03\x04", "a zip archive, probably a model checkpoint from torch.save"),
-    (b"GGUF", "a GGUF model"),
-    (b"\x93NUMPY", "a NumPy array"),
-    (b"\x89HDF", "an HDF5 file, probably a model"),
-    (b"\x89PNG", "a picture; paste the error as text"),
-    (b"\xff\xd8\xff", "a picture; paste the error as text"),
-    (b"\x7fELF", "a program; trace it with `gpumem-tui run`"),
-    (b"\x28\xb5\x2f\xfd", "compressed with zstd; unpack it first"),
-];
-
 /// Text may have this many stray control bytes, or one in every so many. Random bytes have one in
 /// ten, and ASCII saved as UTF-16 has one in two.
 const STRAY_CONTROLS: usize = 2;
 const BYTES_PER_CONTROL: usize = 50;
 /// Meant to be enough that one typo is a small share of them.
 const STATEMENTS_JUDGED: usize = 20;
-
-/// What the file is, if it is of a kind that people mistake for one that we read.
-pub(super) fn foreign(head: &[u8]) -> Option<&'static str> {
-    // It starts with the length of its JSON header, in 64 bits.
-    if let [_, _, _, _, 0, 0, 0, 0, b'{', ..] = head {
-        return Some("a safetensors model");
-    }
-    FOREIGN.iter().find(|(magic, _)| head.starts_with(magic)).map(|&(_, what)| what)
-}
 
 pub(super) fn is_gzip(head: &[u8]) -> bool {
     head.starts_with(b"\x1f\x8b")

@@ -6,10 +6,9 @@ use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
 use anyhow::{Context, Result, anyhow, bail};
 
 use super::progress::Progress;
-use super::text::{self, ENCODINGS};
-use super::{detect, jax_profile, logs, torch, xla_dump};
-use crate::store::History;
-use crate::store::recording;
+use super::text::{self, ENCODINGS, LARGEST_TEXT};
+use super::{detect, foreign, jax_profile, logs, memory_viz, profiler, torch, xla_dump};
+use crate::store::{History, Track, recording};
 
 /// How much of a file its kind is told by.
 const HEAD: u64 = 1 << 16;
@@ -21,8 +20,6 @@ const LONGEST_HOLE: u64 = 1 << 30;
 /// More zeros than any file that we read starts with.
 const HOLE: &[u8] = &[0; 8];
 const HOLE_BUFFER: usize = 1 << 20;
-const WHAT_WE_READ: &str = "gpumem-tui reads logs, scripts, recordings, PyTorch snapshots \
-    (torch.cuda.memory._dump_snapshot), JAX profiles and XLA dumps";
 
 pub enum Loaded {
     History(History),
@@ -53,13 +50,17 @@ fn past_zeros(input: Input) -> io::Result<Input> {
     }
 }
 
-fn whole(input: Input) -> Result<Vec<u8>> {
+fn whole(input: Input, most: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    input.take(LARGEST_WHOLE + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > LARGEST_WHOLE {
-        bail!("a file of this kind may be at most {} MiB", LARGEST_WHOLE >> 20);
+    input.take(most + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > most {
+        bail!("a file of this kind may be at most {} MiB", most >> 20);
     }
     Ok(bytes)
+}
+
+fn whole_text(input: Input, most: u64) -> Result<String> {
+    Ok(String::from_utf8_lossy(&whole(input, most)?).into())
 }
 
 /// As `load`, but a recording with more events than a history keeps is read in place.
@@ -80,6 +81,7 @@ pub fn load_file(
     load(file, progress, is_ours)
 }
 
+/// A file of a kind that is not read gives an error that downcasts to `Unsupported`.
 pub fn load<'a>(
     input: impl Read + 'a,
     progress: &Progress,
@@ -96,13 +98,16 @@ pub fn load<'a>(
     if head.starts_with(recording::MAGIC) {
         return recording::read(input).map(Loaded::History);
     }
+    if let Some(kind) = foreign::by_signature(&head) {
+        bail!(kind);
+    }
     if detect::is_pickle(&head) {
         return torch::read_snapshot(input).map(Loaded::History);
     }
-    if let Some(what) = detect::foreign(&head) {
-        bail!("this is {what}. {WHAT_WE_READ}");
-    }
     let (head, input) = peek(Box::new(text::decoded(input)))?;
+    if let Some(kind) = foreign::by_magic(&head) {
+        bail!(kind);
+    }
     if detect::is_binary(&head) {
         return load_binary(&head, input).map(Loaded::History);
     }
@@ -111,22 +116,35 @@ pub fn load<'a>(
 
 fn load_binary(head: &[u8], input: Input) -> Result<History> {
     if !detect::may_be_profile(head) {
-        bail!("this is binary data of a kind that is not known. {ENCODINGS}. {WHAT_WE_READ}");
+        bail!(foreign::UNKNOWN_BINARY);
     }
     // Text can start as a profile does: with a new line, or with the 2 of a date.
-    whole(input).and_then(|bytes| jax_profile::read(&bytes)).map_err(|error| {
+    whole(input, LARGEST_WHOLE).and_then(|bytes| jax_profile::read(&bytes)).map_err(|error| {
         anyhow!("this is binary data, and no sound JAX profile ({error:#}). {ENCODINGS}")
     })
 }
 
 fn load_text(head: &[u8], input: Input, is_ours: impl Fn(&str) -> bool) -> Result<Loaded> {
     let start = String::from_utf8_lossy(head);
-    Ok(match start.trim_start() {
-        "" if (head.len() as u64) < HEAD => bail!("there is nothing in it"),
-        start if xla_dump::recognises(start) => {
-            Loaded::History(xla_dump::read(&String::from_utf8_lossy(&whole(input)?))?)
-        }
-        start if is_ours(start) => Loaded::Text(String::from_utf8_lossy(&whole(input)?).into()),
-        _ => Loaded::History(logs::read(input)?),
-    })
+    let start = start.trim_start();
+    let history = match start {
+        "" if (head.len() as u64) < HEAD => bail!(foreign::EMPTY),
+        _ if xla_dump::recognises(start) => xla_dump::read(&whole_text(input, LARGEST_WHOLE)?)?,
+        _ if memory_viz::recognises(start) => memory_viz::read(input)?,
+        _ if let Some(kind) = foreign::never_a_log(start) => bail!(kind),
+        _ if profiler::recognises(start) => profiler::read(input)?,
+        _ if is_ours(start) => return whole_text(input, LARGEST_TEXT).map(Loaded::Text),
+        _ => load_log(start, input)?,
+    };
+    Ok(Loaded::History(history))
+}
+
+fn load_log(start: &str, input: Input) -> Result<History> {
+    let history = logs::read(input)?;
+    if !history.tracks.iter().any(Track::has_refusals)
+        && let Some(kind) = foreign::unless_it_holds_an_error(start)
+    {
+        bail!(kind);
+    }
+    Ok(history)
 }

@@ -1,6 +1,6 @@
 //! Error messages, in each format and as people paste them.
 
-use super::message_tests::EXAMPLES;
+use super::message_examples::EXAMPLES;
 use super::tests::read;
 use crate::diagnose;
 

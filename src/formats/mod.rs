@@ -2,9 +2,12 @@
 
 mod detect;
 pub mod export;
+mod foreign;
 mod jax_profile;
 mod load;
 mod logs;
+mod memory_viz;
+mod profiler;
 mod progress;
 pub mod screen;
 mod source;
@@ -16,6 +19,7 @@ mod xla_dump;
 mod xla_plan;
 
 pub use detect::{is_lesson, is_script};
+pub use foreign::Unsupported;
 pub use load::{Loaded, load, load_file};
 pub use logs::refusal_in;
 pub use progress::Progress;
@@ -29,6 +33,8 @@ pub use xla_plan::{PlannedValue, values_planned_in};
 mod damage_tests;
 #[cfg(test)]
 mod log_tests;
+#[cfg(test)]
+mod message_examples;
 #[cfg(test)]
 mod message_tests;
 #[cfg(test)]

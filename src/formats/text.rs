@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 /// For a script or a lesson. It is meant to be far above any that is written by hand.
-const LARGEST_TEXT: u64 = 16 << 20;
+pub(super) const LARGEST_TEXT: u64 = 16 << 20;
 
 /// UTF-16 with no byte order mark is binary data to us.
 pub(super) const ENCODINGS: &str =

@@ -3,6 +3,8 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Addresses {
     None,
+    /// Only its blocks have addresses. Of the segments that hold them, only the sum is known.
+    Blocks,
     /// Its objects have addresses, and nothing is known of what lies between them.
     Own,
     /// The process's map was measured, so the gaps are free.
@@ -74,6 +76,12 @@ impl Coverage {
 
     pub fn has_time(self) -> bool {
         self.time == Timing::History
+    }
+
+    /// Whether it shows the allocator's answers and not its workings: no segments, and sizes only
+    /// after rounding.
+    pub fn lacks_segments(self) -> bool {
+        self.addresses == Addresses::Blocks
     }
 
     /// Whether its objects are ranges of the process's map, with no allocation among them.

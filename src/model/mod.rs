@@ -12,6 +12,7 @@ mod framework;
 mod ledger;
 mod names;
 mod object;
+pub mod pasted;
 mod reading;
 mod record;
 mod refusal;

@@ -49,6 +49,7 @@ impl Figures {
     pub fn phrases(&self) -> Vec<String> {
         let sizes = [
             ("peak requested", self.peak_requested),
+            ("peak used", self.peak_used.filter(|_| self.peak_requested.is_none())),
             ("peak committed", self.peak_committed),
             ("final used", self.final_used),
             ("final committed", self.final_committed),

@@ -66,6 +66,20 @@ fn an_exit_reads_as_the_system_words_it() {
     }
 }
 
+#[test]
+fn sizes_are_read_as_people_type_them() {
+    for gibibytes in ["24GiB", "24 GB", "24gb", " 24\u{a0}G\r\n", "24Gi", "24,576MiB", "24.0g"] {
+        assert_eq!(gibibytes.parse(), Ok(GIB * 24), "{gibibytes}");
+    }
+    for half in [".5G", "536,870,912 bytes", "536_870_912", "524,288.0K"] {
+        assert_eq!(half.parse(), Ok(GIB / 2), "{half}");
+    }
+    assert_eq!("0.5".parse::<Bytes>(), Err(SizeError::PartOfAByte("0.5".into())));
+    for word in [".", ".G", "1,5G", "0,500G", "1.024,5M", "G", "-1G"] {
+        assert_eq!(word.parse::<Bytes>(), Err(SizeError::NotASize(word.into())));
+    }
+}
+
 proptest! {
     #![proptest_config(crate::testing::seeded(256))]
 

@@ -27,6 +27,9 @@ pub enum Source {
     /// A compiler's plan for one executable.
     Dump,
     Log,
+    /// A trace of torch.profiler's.
+    #[strum(to_string = "profiler trace")]
+    Profiler,
 }
 
 impl Source {
@@ -38,6 +41,7 @@ impl Source {
             Self::Profile => Some("JAX PROFILE"),
             Self::Dump => Some("XLA DUMP"),
             Self::Log => Some("LOG"),
+            Self::Profiler => Some("PROFILER TRACE"),
         }
     }
 
@@ -53,6 +57,9 @@ impl Source {
             Self::Trace => Coverage::SAMPLED,
             Self::Watch => Coverage { addresses: Addresses::Whole, ..Coverage::SAMPLED },
             Self::Snapshot => Coverage { host: false, samples: false, ..Coverage::TRACED },
+            Self::Profiler => {
+                Coverage { addresses: Addresses::Blocks, ..Self::Snapshot.coverage() }
+            }
             Self::Profile => Coverage { blocks: true, stacks: true, ..Coverage::NOTHING },
             Self::Dump => Coverage { blocks: true, time: Timing::Plan, ..Coverage::NOTHING },
             Self::Log => Coverage { refusals: Refusals::Quoted, ..Coverage::NOTHING },
@@ -62,7 +69,7 @@ impl Source {
     /// The framework that writes this kind of file.
     fn framework(self) -> Option<Framework> {
         match self {
-            Self::Snapshot => Some(Framework::PyTorch),
+            Self::Snapshot | Self::Profiler => Some(Framework::PyTorch),
             Self::Profile | Self::Dump => Some(Framework::Xla),
             Self::Lab | Self::Trace | Self::Watch | Self::Log => None,
         }

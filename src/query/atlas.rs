@@ -227,6 +227,9 @@ impl Atlas {
         if let Some(space) = info.space.filter(|_| knows_holes && end != Address::NULL) {
             pieces.push(hole(Extent::between(end, Address::NULL + space)));
         }
+        if info.covers.lacks_segments() {
+            keep_only_the_idle_part(&mut unplaced, moment);
+        }
         pieces.append(&mut unplaced);
         pieces.retain(|piece| !piece.extent.size.is_zero());
         pieces
@@ -282,6 +285,14 @@ impl Atlas {
             end = extent.end();
         }
         fill_gap(Extent::between(end, room.end()), pieces);
+    }
+}
+
+/// One segment stands for all that is committed, and the blocks in it have pieces of their own.
+fn keep_only_the_idle_part(unplaced: &mut [Piece], moment: Moment) {
+    for piece in unplaced.iter_mut().filter(|piece| piece.content == Content::Unseen) {
+        piece.extent.size = moment.totals().idle();
+        piece.content = Content::Idle;
     }
 }
 

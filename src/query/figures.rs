@@ -40,10 +40,11 @@ fn of_track(track: &Track) -> Figures {
         && !covers.samples
         && track.thinned == 0
         && track.len().checked_sub(1).is_some_and(|last| track.is_restated(last));
+    let has_requests = covers.time != Timing::Instant && !covers.lacks_segments();
     Figures {
         only_of,
         allocations: (polled_peak.is_none() && !is_final_state_only).then_some(allocations),
-        peak_requested: (covers.time != Timing::Instant && !is_final_state_only)
+        peak_requested: (has_requests && !is_final_state_only)
             .then_some(peak.requested.max(polled_peak.unwrap_or_default())),
         peak_used: (covers.has_time() && !is_final_state_only)
             .then_some(peak.used.max(polled_peak.unwrap_or_default())),

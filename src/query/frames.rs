@@ -81,6 +81,8 @@ fn python_code(file: &str, function: &str) -> Code {
         _ if is_generated(file) => return Code::Plumbing,
         Some(package) if FRAMEWORKS.contains(&package) => Code::Framework,
         Some(_) => Code::Library,
+        // PyTorch's profiler cuts the folder of packages off its paths.
+        None if file.starts_with("torch/") => Code::Framework,
         None if FRAMEWORK_PATHS.iter().any(|path| file.contains(path)) => Code::Framework,
         None => return Code::Own,
     };

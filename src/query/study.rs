@@ -38,9 +38,10 @@ pub struct Study {
     basis: Basis,
 }
 
+/// An autograd node. A block's operation can also be the very call that made it, which is none.
 fn stated_operation<'a>(track: &'a Track, object: &Object) -> Option<&'a str> {
     let operation = track.names.text(track.annotation(object.id)?.operation);
-    (!operation.is_empty()).then_some(operation)
+    (!operation.is_empty() && operation != track.names.call(object.origin)).then_some(operation)
 }
 
 impl Study {

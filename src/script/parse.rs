@@ -76,7 +76,7 @@ fn is_bare_unit(word: &str) -> bool {
 struct Words<'a> {
     verb: &'a str,
     positional: VecDeque<String>,
-    options: Vec<(&'a str, &'a str)>,
+    options: Vec<(&'a str, String)>,
     /// The keys asked for so far, from which a misspelt one gets its suggestion.
     known_options: Vec<&'static str>,
 }
@@ -89,20 +89,29 @@ impl<'a> Words<'a> {
             options: Vec::new(),
             known_options: Vec::new(),
         };
+        let mut is_after_option = false;
         for word in rest {
             if let Some((key, value)) = word.split_once('=') {
                 if words.options.iter().any(|(known, _)| *known == key) {
                     return Err(LineError::RepeatedOption(key.into()));
                 }
-                words.options.push((key, value));
-            } else if let Some(number) = words.positional.back_mut()
-                && is_bare_number(number)
-                && is_bare_unit(word)
-            {
+                words.options.push((key, value.into()));
+                is_after_option = true;
+                continue;
+            }
+            let last = match is_after_option {
+                true => words.options.last_mut().map(|(_, value)| value),
+                false => words.positional.back_mut(),
+            };
+            match last {
                 // `2 MiB` is one size.
-                number.push_str(word);
-            } else {
-                words.positional.push_back((*word).into());
+                Some(number) if is_bare_number(number) && is_bare_unit(word) => *number += word,
+                // And `expandable_segments: True` is one setting.
+                Some(conf) if is_after_option && conf.ends_with([':', ',']) => *conf += word,
+                _ => {
+                    words.positional.push_back((*word).into());
+                    is_after_option = false;
+                }
             }
         }
         Ok(words)
@@ -150,7 +159,7 @@ impl<'a> Words<'a> {
             return Ok(None);
         };
         let (_, value) = self.options.remove(index);
-        parse(value).map(Some).map_err(|problem| LineError::BadOption { key, problem })
+        parse(&value).map(Some).map_err(|problem| LineError::BadOption { key, problem })
     }
 
     fn stream(&mut self) -> Result<Option<String>, LineError> {

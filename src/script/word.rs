@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Ceiling, Size};
 use crate::model::text::{excerpt, suggestion};
-use crate::model::{Bytes, ConfError, SizeError, TorchSettings};
+use crate::model::{Bytes, ConfError, SizeError, TorchSettings, pasted};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 pub(super) const LONGEST_NAME: usize = 64;
@@ -65,7 +65,7 @@ pub(super) fn parse_size(word: &str) -> Result<Size, WordError> {
 
 /// A pool's release threshold.
 pub(super) fn parse_threshold(word: &str) -> Result<Size, WordError> {
-    if word == "all" { Ok(Size::Exact(Bytes::MAX)) } else { parse_size(word) }
+    if word.eq_ignore_ascii_case("all") { Ok(Size::Exact(Bytes::MAX)) } else { parse_size(word) }
 }
 
 pub(super) fn parse_fraction(word: &str) -> Result<f64, WordError> {
@@ -118,9 +118,9 @@ pub(super) fn parse_ceiling(word: &str) -> Result<Ceiling, WordError> {
     }
 }
 
-/// PyTorch's settings, checked. They are often pasted from a shell, with its quotes.
+/// PyTorch's settings, checked. They are often pasted from a shell, with its quotes or its variable.
 pub(super) fn parse_conf(word: &str) -> Result<String, WordError> {
-    let conf = word.trim_matches(['"', '\'']);
+    let conf = pasted::torch_conf(word);
     conf.parse::<TorchSettings>()?;
-    Ok(conf.to_owned())
+    Ok(conf)
 }

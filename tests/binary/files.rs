@@ -188,3 +188,86 @@ fn hostile_names_stay_text_everywhere() {
     );
     assert!(place.feed(&["export", "-", "--to", "csv"], "alloc -x 1").out.contains("\"'-x\""));
 }
+
+#[test]
+fn what_is_printed_as_json_is_not_taken_for_a_log() {
+    let place = Place::new();
+    let file = fixture("torch/oom-fraction.pickle");
+    let script = fixture("scripts/torch-plus-plain.gpumem");
+    let [small, large] =
+        [4, 8].map(|n| format!("{n}={}", fixture(&format!("fit/vgg-{n}.pickle.gz"))));
+    for command in [
+        &["explain", &file][..],
+        &["open", &file],
+        &["whatif", &file],
+        &["compare", &file, &file],
+        &["fit", &small, &large, "--limit", "8G"],
+        &["script", &script, "--sim", "h100"],
+        &["lesson"],
+    ] {
+        let printed = place.run(&[command, &["--json"]].concat()).out;
+        let outcome = place.feed(&["explain"], printed);
+        assert!(outcome.code == Some(2) && outcome.err.contains("--json"), "{command:?}");
+    }
+}
+
+#[test]
+fn whatif_takes_the_lines_that_it_prints() {
+    let replay = |file: &str, flags: &[&str]| {
+        Place::new().run(&[&["whatif", &fixture(file), "--json"], flags].concat()).last()
+    };
+    let line = "    export PYTORCH_CUDA_ALLOC_CONF='expandable_segments: True'";
+    assert_eq!(
+        replay("torch/one-step.pickle", &["--conf", line])["conf"],
+        "expandable_segments:True"
+    );
+    let committed = |line| {
+        let flags = ["--sim", "h100", "--conf", line];
+        replay("jax/buffer-assignment.txt", &flags)["peak_committed"].as_u64().unwrap()
+    };
+    let preallocated = committed("export XLA_PYTHON_CLIENT_MEM_FRACTION=0.75");
+    assert!(committed("export XLA_PYTHON_CLIENT_PREALLOCATE=false") < preallocated / 2);
+}
+
+#[test]
+fn a_limit_can_be_a_share_of_a_card_that_is_known() {
+    let place = Place::new();
+    let file = fixture("torch/one-step.pickle");
+    let total = &place.feed(&["script", "-", "--sim", "t4", "--json"], "init\ncontext").last()["device_total"];
+    let half = total.as_u64().unwrap() / 2;
+    let [small, large] =
+        [4, 8].map(|n| format!("{n}={}", fixture(&format!("fit/vgg-{n}.pickle.gz"))));
+    for share in ["0.5", "50%"] {
+        for command in [&["whatif", &file, "--conf", ""][..], &["fit", &small, &large]] {
+            let flags = ["--limit", share, "--sim", "t4", "--json"];
+            assert_eq!(place.run(&[command, &flags].concat()).last()["limit"], half, "{command:?}");
+        }
+        let outcome = place.run(&["whatif", &file, "--limit", share]);
+        assert!(outcome.code == Some(2) && outcome.err.contains("--sim"), "{}", outcome.err);
+    }
+}
+
+#[test]
+fn whatif_replays_the_device_that_is_chosen_and_says_which() {
+    let file = fixture("torch/two-devices.pickle");
+    let run = |flags: &[&str]| Place::new().run(&[&["whatif", &file], flags].concat());
+    for device in [0, 1] {
+        let gpu = device.to_string();
+        assert_eq!(run(&["--gpu", &gpu, "--json"]).last()["device"], device);
+        assert!(run(&["--gpu", &gpu]).out.contains(&format!("only. cuda:{device}")));
+    }
+    assert_eq!(run(&["--track", "2", "--sim", "h100", "--json"]).last()["device"], 1);
+    assert!(run(&["--gpu", "5"]).err.contains("no GPU 5, only 0, 1"));
+    assert!(run(&["--track", "3"]).err.contains("1 cuda:0, 2 cuda:1"));
+}
+
+#[test]
+fn a_script_takes_sizes_and_settings_as_they_are_typed() {
+    let script = "pool p keep=ALL max=2 GiB\nalloc a .5G pool=p\n\
+        pool t kind=torch conf=PYTORCH_ALLOC_CONF=expandable_segments: True\nalloc b 1,025MiB pool=t";
+    let pools =
+        &Place::new().feed(&["script", "-", "--sim", "h100", "--json"], script).last()["pools"];
+    assert_eq!(pools["p"]["used"], 512 << 20);
+    // An expandable segment grows in steps of 20 MiB.
+    assert_eq!(pools["t"]["committed"], 1040 << 20);
+}

@@ -79,6 +79,7 @@ fn show(forecast: Forecast, fit: &Fit, options: &Options) -> Result<Option<i32>>
 
 pub fn run(arguments: &FitArgs, options: &Options, output: &mut Output) -> Result<ExitCode> {
     let question = whatif::question(arguments.conf.as_deref(), arguments.limit, options)?;
+    whatif::remark_on_limit(&question, output);
     if arguments.open && !terminal::is_wanted(options) {
         return Err(bad_input("--open needs a terminal"));
     }

@@ -140,7 +140,8 @@ impl Forecast {
 
     /// The variable and its value that a real run needs, to be the one that is asked about.
     pub fn settings_for(&self, question: &Question) -> Option<(String, String)> {
-        let is_changed = question.asked.is_some() || question.limit.is_some();
+        let is_changed =
+            question.asked.is_some() || question.limit.is_some() || question.share.is_some();
         self.room.assignment(self.run().workload.caches[0].variable).filter(|_| is_changed)
     }
 

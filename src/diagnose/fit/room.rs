@@ -55,7 +55,11 @@ fn recorded_bounds(run: &Run, beside: Option<(Bytes, Bytes)>) -> Bounds {
 
 fn setup(witness: &Run, question: &Question, bounds: Bounds) -> Result<Setup, FitError> {
     let recorded = &witness.workload;
-    Ok(match (recorded.caches[0].setup.clone(), &question.asked) {
+    let mut own = recorded.caches[0].setup.clone();
+    if let Setup::Xla { preallocates, .. } = &mut own {
+        *preallocates = question.preallocates(*preallocates);
+    }
+    Ok(match (own, &question.asked) {
         (Setup::Torch { conf, limit }, None | Some(Asked::Torch(_))) => {
             let conf = match &question.asked {
                 Some(Asked::Torch(asked)) => asked.clone(),
@@ -72,22 +76,26 @@ fn setup(witness: &Run, question: &Question, bounds: Bounds) -> Result<Setup, Fi
             }
             Setup::Torch { conf, limit: question.limit.or(share).or(own) }
         }
-        (Setup::Xla { preallocates, .. }, None | Some(Asked::Xla(..)))
+        (Setup::Xla { preallocates, .. }, None | Some(Asked::Xla { .. }))
             if question.limit.is_some() =>
         {
             Setup::Xla { limit: question.limit, preallocates }
         }
-        (Setup::Xla { preallocates, .. }, &Some(Asked::Xla(_, fraction))) => {
-            with_fraction(bounds.card.ok_or(WhatIfError::XlaNeedsCard)?, fraction, preallocates)
-        }
-        (own @ Setup::Xla { limit, preallocates }, None) => match question.card {
-            Some(card) => {
-                let fraction = limit.zip(recorded.bounds.card).map(|(it, card)| it.share_of(card));
-                let fraction = fraction.unwrap_or(FractionVariable::DEFAULT_FRACTION);
-                with_fraction(card.total, fraction, preallocates)
+        (
+            Setup::Xla { preallocates, .. },
+            &Some(Asked::Xla { fraction: Some((_, fraction)), .. }),
+        ) => with_fraction(bounds.card.ok_or(WhatIfError::XlaNeedsCard)?, fraction, preallocates),
+        (own @ Setup::Xla { limit, preallocates }, None | Some(Asked::Xla { .. })) => {
+            match question.card {
+                Some(card) => {
+                    let fraction =
+                        limit.zip(recorded.bounds.card).map(|(it, card)| it.share_of(card));
+                    let fraction = fraction.unwrap_or(FractionVariable::DEFAULT_FRACTION);
+                    with_fraction(card.total, fraction, preallocates)
+                }
+                None => own,
             }
-            None => own,
-        },
+        }
         _ => return Err(FitError::OtherAllocator),
     })
 }
@@ -97,6 +105,7 @@ impl Room {
     pub fn of(witness: &Run, question: &Question) -> Result<Self, FitError> {
         let beside = beside(witness);
         let mut bounds = recorded_bounds(witness, beside);
+        let question = &question.on_card(bounds.card)?;
         let mut doubt = Bytes::ZERO;
         let mut notes = Vec::new();
         let (context, others) = beside.unzip();

@@ -8,7 +8,7 @@ use super::row::Row;
 use super::search::Search;
 use super::workload::{Bounds, Detail, Request, Route, Setup, Workload};
 use super::{torch, xla};
-use crate::model::{Answer, Bytes, TorchSettings, Trial};
+use crate::model::{Answer, Bytes, FractionVariable, TorchSettings, Trial};
 
 /// Less than this outside the allocator is no more than a library's scratch memory.
 const NOTABLE_OUTSIDE: Bytes = Bytes::mib(64);
@@ -35,7 +35,8 @@ fn setup_asked(
 ) -> Result<Option<Setup>, WhatIfError> {
     let limit = question.limit;
     let card = || bounds.card.ok_or(WhatIfError::XlaNeedsCard);
-    let preallocates = !matches!(base, Setup::Xla { preallocates: false, .. });
+    let preallocates =
+        question.preallocates(!matches!(base, Setup::Xla { preallocates: false, .. }));
     Ok(match (&question.asked, base) {
         (Some(Asked::Torch(conf)), _) => {
             let has_fraction = TorchSettings::recorded(conf).0.fraction.is_some();
@@ -44,11 +45,15 @@ fn setup_asked(
             }
             Some(Setup::Torch { conf: conf.clone(), limit })
         }
-        (Some(Asked::Xla(..)), _) | (None, Setup::Xla { .. }) if limit.is_some() => {
+        (Some(Asked::Xla { .. }), _) | (None, Setup::Xla { .. }) if limit.is_some() => {
             card().map(|_| Some(Setup::Xla { limit, preallocates }))?
         }
-        (Some(Asked::Xla(_, fraction)), _) => {
-            Some(xla::with_fraction(card()?, *fraction, preallocates))
+        (Some(Asked::Xla { fraction: None, .. }), &Setup::Xla { limit: own @ Some(_), .. }) => {
+            Some(Setup::Xla { limit: own, preallocates })
+        }
+        (Some(Asked::Xla { fraction, .. }), _) => {
+            let fraction = fraction.map_or(FractionVariable::DEFAULT_FRACTION, |(_, it)| it);
+            Some(xla::with_fraction(card()?, fraction, preallocates))
         }
         (None, Setup::Xla { .. }) => card().map(|_| None)?,
         (None, Setup::Torch { .. }) => None,

@@ -17,7 +17,7 @@ mod xla;
 pub(super) use self::check::Check;
 pub use self::error::WhatIfError;
 pub(super) use self::prepare::{LARGEST_REQUEST, NOTABLE_OTHERS};
-pub use self::question::{Asked, Card, Question};
+pub use self::question::{Asked, Cap, Card, Question};
 pub(super) use self::replay::{Outcome, Served, Stage, fraction_for};
 use self::search::Search;
 pub(super) use self::workload::{Bounds, Detail, Request, Route, Setup, Workload};
@@ -68,15 +68,16 @@ pub fn answer(history: &History, run: usize, question: &Question) -> Result<Answ
     let tracks = history.tracks.len();
     if tracks > 1 {
         let caveat =
-            format!("This replays track {} of {tracks} only. {}", run + 1, track.info.label);
+            format!("This replays track {} of {tracks} only. {}", run + 1, track.info.title());
         workload.caveats.push(caveat.trim_end().into());
     }
-    if let Some(Asked::Xla(variable, _)) = question.asked {
+    if let Some(Asked::Xla { fraction: Some((variable, _)), .. }) = question.asked {
         workload.caches[0].variable = variable;
     }
+    let question = question.on_card(workload.bounds.card)?;
     // A script has just been run on the card that is named, under its own ceilings.
     let is_own =
         |card: &Card| track.info.covers.steps && track.info.device_total == Some(card.total);
     let card = question.card.filter(|card| !is_own(card));
-    answer::compare(&workload, &Question { card, ..question.clone() })
+    answer::compare(&workload, &Question { card, ..question })
 }

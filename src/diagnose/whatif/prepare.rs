@@ -156,6 +156,9 @@ fn read_plan(gatherer: &mut Gatherer, track: &Track) {
 impl Workload {
     /// `failure` is the index of the refusal to get past. All others are left out.
     pub fn of(track: &Track, failure: Option<usize>) -> Result<Self, WhatIfError> {
+        if track.info.covers.lacks_segments() {
+            return Err(WhatIfError::NoSegments);
+        }
         let is_of_device = |(_, refusal): &(usize, &Refusal)| {
             refusal.resource == Resource::Device && refusal.requested.is_some()
         };

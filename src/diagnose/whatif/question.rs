@@ -4,8 +4,9 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use super::error::WhatIfError;
-use crate::model::{Bytes, FractionVariable, TorchSettings};
+use crate::model::{Bytes, FractionVariable, SizeError, TorchSettings, pasted};
 
+pub const PREALLOCATE: &str = "XLA_PYTHON_CLIENT_PREALLOCATE";
 /// Fractions are shown with two decimals, so a smaller one would read as zero.
 const FRACTIONS: RangeInclusive<f64> = 0.01..=1.0;
 
@@ -18,24 +19,78 @@ pub struct Card {
 }
 
 /// The settings to try.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Asked {
     Torch(String),
-    Xla(FractionVariable, f64),
+    /// What is not given stays as it was recorded.
+    Xla {
+        fraction: Option<(FractionVariable, f64)>,
+        preallocates: Option<bool>,
+    },
+}
+
+fn xla_fraction(value: &str) -> Result<f64, WhatIfError> {
+    match value.parse() {
+        Ok(fraction) if FRACTIONS.contains(&fraction) => Ok(fraction),
+        _ if value.is_empty() => Ok(FractionVariable::DEFAULT_FRACTION),
+        _ => Err(WhatIfError::NotAFraction(value.into())),
+    }
+}
+
+fn xla_preallocates(value: &str) -> Result<bool, WhatIfError> {
+    match value {
+        "false" | "False" | "0" => Ok(false),
+        "true" | "True" | "1" | "" => Ok(true),
+        _ => Err(WhatIfError::NotASwitch(value.into())),
+    }
 }
 
 impl FromStr for Asked {
     type Err = WhatIfError;
 
-    fn from_str(conf: &str) -> Result<Self, WhatIfError> {
-        let Some((variable, value)) = FractionVariable::assigned_in(conf) else {
+    fn from_str(text: &str) -> Result<Self, WhatIfError> {
+        let assignments = pasted::assignments(text);
+        if !assignments.iter().any(|(name, _)| name.starts_with("XLA")) {
+            let conf = pasted::torch_conf(text);
             conf.parse::<TorchSettings>()?;
-            return Ok(Self::Torch(conf.into()));
-        };
-        match value.parse() {
-            Ok(fraction) if FRACTIONS.contains(&fraction) => Ok(Self::Xla(variable, fraction)),
-            _ => Err(WhatIfError::NotAFraction(value.into())),
+            return Ok(Self::Torch(conf));
         }
+        let mut fraction = None;
+        let mut preallocates = None;
+        for (name, value) in assignments {
+            match name.parse() {
+                Ok(variable) => fraction = Some((variable, xla_fraction(&value)?)),
+                Err(_) if name == PREALLOCATE => preallocates = Some(xla_preallocates(&value)?),
+                Err(_) => return Err(WhatIfError::OtherVariable(name)),
+            }
+        }
+        Ok(Self::Xla { fraction, preallocates })
+    }
+}
+
+/// A cap on the allocator.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cap {
+    Size(Bytes),
+    /// Of the card.
+    Share(f64),
+}
+
+impl FromStr for Cap {
+    type Err = WhatIfError;
+
+    /// A number with a point and no unit is a share, as it is to `per_process_memory_fraction`.
+    fn from_str(text: &str) -> Result<Self, WhatIfError> {
+        let text = pasted::unquoted(text);
+        let number = |text: &str| text.trim().parse::<f64>().ok();
+        let share = match (text.strip_suffix('%'), text.parse::<Bytes>()) {
+            (Some(percent), _) => number(percent).map(|percent| percent / 100.0),
+            (None, Err(SizeError::PartOfAByte(_))) => number(text),
+            (None, Ok(Bytes(1))) if text.contains('.') => number(text),
+            (None, size) => return Ok(Self::Size(size?)),
+        };
+        let share = share.filter(|&share| share > 0.0 && share <= 1.0);
+        share.map(Self::Share).ok_or_else(|| WhatIfError::NotAShare(text.into()))
     }
 }
 
@@ -43,6 +98,63 @@ impl FromStr for Asked {
 pub struct Question {
     pub asked: Option<Asked>,
     pub limit: Option<Bytes>,
+    /// A limit that waits for the card's size. `on_card` turns it into `limit`.
+    pub share: Option<f64>,
     /// In place of the recorded card.
     pub card: Option<Card>,
+}
+
+impl Question {
+    pub fn on_card(&self, recorded: Option<Bytes>) -> Result<Self, WhatIfError> {
+        let Some(share) = self.share else { return Ok(self.clone()) };
+        let total = self.card.map(|card| card.total).or(recorded);
+        let limit = total.ok_or(WhatIfError::ShareNeedsCard)?.scaled(share);
+        Ok(Self { limit: Some(limit), share: None, ..self.clone() })
+    }
+
+    /// Whether XLA is to preallocate, given whether it did.
+    pub fn preallocates(&self, recorded: bool) -> bool {
+        match self.asked {
+            Some(Asked::Xla { preallocates: Some(asked), .. }) => asked,
+            _ => recorded,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::GIB;
+
+    #[test]
+    fn a_cap_is_a_size_or_a_share() {
+        for half in ["0.5", ".5", "50%", " 50 % ", "'50.0%'"] {
+            assert_eq!(half.parse(), Ok(Cap::Share(0.5)), "{half}");
+        }
+        assert_eq!("1.0".parse(), Ok(Cap::Share(1.0)));
+        assert_eq!(".5G".parse(), Ok(Cap::Size(GIB / 2)));
+        assert_eq!("1.5e9".parse(), Ok(Cap::Size(Bytes(1_500_000_000))));
+        for neither in ["1.5", "150%", "0%", "-5%", "nan%", "%"] {
+            assert_eq!(neither.parse::<Cap>(), Err(WhatIfError::NotAShare(neither.into())));
+        }
+    }
+
+    #[test]
+    fn xlas_variables_are_taken_alone_or_together() {
+        let xla = |fraction: Option<f64>, preallocates| {
+            Ok(Asked::Xla {
+                fraction: fraction.map(|it| (FractionVariable::Python, it)),
+                preallocates,
+            })
+        };
+        let fraction = "os.environ['XLA_PYTHON_CLIENT_MEM_FRACTION'] = '.50'";
+        let preallocation = "export XLA_PYTHON_CLIENT_PREALLOCATE=false";
+        assert_eq!(fraction.parse(), xla(Some(0.5), None));
+        assert_eq!(preallocation.parse(), xla(None, Some(false)));
+        assert_eq!(format!("{fraction}\n{preallocation}").parse(), xla(Some(0.5), Some(false)));
+        assert_eq!(
+            "XLA_PYTHON_CLIENT_ALLOCATOR=platform".parse::<Asked>(),
+            Err(WhatIfError::OtherVariable("XLA_PYTHON_CLIENT_ALLOCATOR".into()))
+        );
+    }
 }

@@ -2,11 +2,10 @@
 
 use std::cmp::Reverse;
 
+use super::question::PREALLOCATE;
 use super::replay::{Outcome, Stage, fraction_for};
 use super::workload::Setup;
 use crate::model::{Bytes, ConfVariable, Cure, Variant};
-
-const PREALLOCATE: &str = "XLA_PYTHON_CLIENT_PREALLOCATE";
 
 #[derive(Clone)]
 pub struct Row {

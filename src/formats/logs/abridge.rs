@@ -24,7 +24,7 @@ const MOST_START_UP: usize = 1 << 16;
 static START_UP: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(concat!(
         "(?-u)MB memory|totalMemory:|Total memory:|Free memory:|using device |ulimit -S?v|",
-        "ALLOC_CONF=|expandable_segments not",
+        "ALLOC_CONF[^ ]{0,2} ?[=:,]|expandable_segments not",
     ))
     .expect("the pattern is valid")
 });

@@ -41,7 +41,8 @@ fn allocator(limit: Limit, used: Option<Bytes>, committed: Option<Bytes>) -> All
 /// What a message and the text before it say about expandable segments, other than as advice.
 fn expandable_in(before: Squeezed, message: Squeezed) -> Expandable {
     let mut mentions = before.all(
-        "(?:pytorch_(?:cuda_|hip_)?)? alloc_conf = [a-z0-9_:.,\"']{0,80}? expandable_segments:true",
+        r#"(?:pytorch_(?:cuda_|hip_)?)? alloc_conf ["'\]]{0,2} [=:,] [a-z0-9_:.,"'\[\]>]{0,80}?
+        expandable_segments:true"#,
     );
     if before.has("expandable_segments not supported") {
         Expandable::Unsupported

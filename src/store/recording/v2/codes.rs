@@ -42,9 +42,11 @@ codes! { Role:
     Parameter = 0, Gradient = 1, Optimizer = 2, Activation = 3, Temporary = 4, Workspace = 5,
     Input = 6, Output = 7, Other = 8
 }
-codes! { Source: Lab = 0, Trace = 1, Watch = 2, Snapshot = 3, Profile = 4, Dump = 5, Log = 6 }
+codes! { Source:
+    Lab = 0, Trace = 1, Watch = 2, Snapshot = 3, Profile = 4, Dump = 5, Log = 6, Profiler = 7
+}
 codes! { Provenance: Measured = 0, Simulated = 1 }
-codes! { Addresses: None = 0, Own = 1, Whole = 2 }
+codes! { Addresses: None = 0, Own = 1, Whole = 2, Blocks = 3 }
 codes! { Timing: History = 0, Instant = 1, Plan = 2 }
 codes! { Refusals: Seen = 0, Missed = 1, Quoted = 2, NotRecorded = 3 }
 codes! { Framework:

@@ -1,0 +1,80 @@
+//! Binary files, told by their first bytes.
+
+use std::sync::LazyLock;
+
+use infer::MatcherType;
+use regex::bytes::RegexSet;
+
+use super::{PASTE_AS_TEXT, RECORD_A_RUN, Unsupported, kind};
+use crate::formats::detect::is_binary;
+
+const UNPACK: &str = "Unpack it, and open what is inside; only gzip is read as it is";
+const CHECKPOINT: Unsupported =
+    kind("a model checkpoint from torch.save, which holds no history of memory", RECORD_A_RUN);
+
+/// The formats of this field, which no library of file types knows.
+const SIGNATURES: [(&str, Unsupported); 13] = [
+    (r"^PK\x03\x04.{0,512}data\.pkl", CHECKPOINT),
+    // Before 1.6, torch.save began with a pickle of this number.
+    (r"^\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19", CHECKPOINT),
+    (
+        r"^(?:\(dp0\n|\}q\x00\()",
+        kind("a pickle of protocol 0 or 1", "Save it again with protocol 2 or later"),
+    ),
+    // It starts with the length of its JSON header, in 64 bits.
+    (r"^.{4}\x00{4}\{", kind("a safetensors model", RECORD_A_RUN)),
+    (r"^GGUF[\x00-\x09]", kind("a GGUF model", RECORD_A_RUN)),
+    (r"^\x89HDF", kind("an HDF5 file, probably a model", RECORD_A_RUN)),
+    (r"^\x93NUMPY", kind("a NumPy array", RECORD_A_RUN)),
+    (r"^PK\x03\x04.{26,256}\.npy", kind("an archive of NumPy arrays", RECORD_A_RUN)),
+    // The first plane's length, its id if it has one, and its name.
+    (
+        r"^\n.{1,5}(?:\x08.{1,10})?\x12.(?:/host:|/device:|Task Environment)",
+        kind(
+            "an xplane profile, for XProf or TensorBoard",
+            "Use jax.profiler.save_device_memory_profile(path) for the live arrays, or \
+             `gpumem-tui run -- PROGRAM` for their history",
+        ),
+    ),
+    (r"^.{12,32}brain\.Event:", kind("a TensorBoard event file", RECORD_A_RUN)),
+    (r"^NVIDIA Tegra Profiler Report", kind("an Nsight Systems report", RECORD_A_RUN)),
+    (r"^NVR\x00", kind("an Nsight Compute report", RECORD_A_RUN)),
+    (
+        r"^SQLite format 3\x00.*(?:StringIds|CUPTI_ACTIVITY_KIND)",
+        kind("an SQLite export of Nsight Systems or nvprof", RECORD_A_RUN),
+    ),
+];
+
+static PATTERNS: LazyLock<RegexSet> = LazyLock::new(|| {
+    let patterns = SIGNATURES.map(|(pattern, _)| format!("(?s-u){pattern}"));
+    RegexSet::new(patterns).expect("the patterns are valid")
+});
+
+pub fn by_signature(head: &[u8]) -> Option<Unsupported> {
+    PATTERNS.matches(head).iter().next().map(|index| SIGNATURES[index].1)
+}
+
+/// The formats that any program may meet.
+pub fn by_magic(head: &[u8]) -> Option<Unsupported> {
+    let found = infer::get(head)?;
+    Some(match (found.extension(), found.matcher_type()) {
+        ("zip", _) => kind("a zip archive", UNPACK),
+        ("tar", _) => kind("a tar archive", UNPACK),
+        ("7z", _) => kind("a 7z archive", UNPACK),
+        ("xz", _) => kind("compressed with xz", UNPACK),
+        ("bz2", _) => kind("compressed with bzip2", UNPACK),
+        ("zst", _) => kind("compressed with zstd", UNPACK),
+        ("gz", _) => kind("compressed with gzip twice", "Unpack it once"),
+        ("pdf", _) => kind("a PDF document", PASTE_AS_TEXT),
+        ("png" | "jpg", _) => kind("a picture", PASTE_AS_TEXT),
+        ("elf", _) => kind("a program, or its core dump", RECORD_A_RUN),
+        // Some of the others have a magic of two letters, with which a log can start too.
+        _ if !is_binary(head) => return None,
+        ("sqlite", _) => kind("an SQLite database", RECORD_A_RUN),
+        (_, MatcherType::Archive) => kind("an archive", UNPACK),
+        (_, MatcherType::Image | MatcherType::Video) => kind("a picture", PASTE_AS_TEXT),
+        (_, MatcherType::Doc) => kind("an office document", PASTE_AS_TEXT),
+        (_, MatcherType::App) => kind("a program", RECORD_A_RUN),
+        _ => return None,
+    })
+}

@@ -1,0 +1,164 @@
+//! Text that would pass for a log in which nothing failed.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::{PASTE_AS_TEXT, RECORD_A_RUN, Unsupported, kind};
+
+const OPEN_THE_SOURCE: &str = "Open the file that it was made from. Of the exports, only `--to \
+    recording` can be opened again";
+const OPEN_THE_PICKLE: &str = "Open the pickle that torch.cuda.memory._dump_snapshot(path) writes";
+const EXPORT_THE_TRACE: &str =
+    "Open what the profiler's export_chrome_trace(path) writes with profile_memory=True";
+const WATCH: &str = "`gpumem-tui watch --record gpus.rec` records the same figures, and `gpumem-tui \
+    run -- PROGRAM` shows what the memory is for";
+const TIMELINE: Unsupported =
+    kind("from torch.profiler's export_memory_timeline, which has no blocks", EXPORT_THE_TRACE);
+
+/// These may quote an error, or name a function after one, and are still not logs.
+const NEVER_LOGS: [(&str, Unsupported); 11] = [
+    (
+        r"^version\ https://git-lfs\.",
+        kind("a Git LFS pointer, and not the file itself", "Fetch that with `git lfs pull`"),
+    ),
+    (
+        r#"^\{ \s* "track": \s* \d+, \s* "pid": [^{}]* "time_ns":"#,
+        kind("gpumem-tui's JSON Lines export", OPEN_THE_SOURCE),
+    ),
+    (
+        r#"^"?track"? [,;\t] "?pid"? [,;\t] "?device"? [,;\t] "?source"? [,;\t]"#,
+        kind("gpumem-tui's CSV export", OPEN_THE_SOURCE),
+    ),
+    (
+        r#"^\{ [^\[]* "traceEvents": \s* \[ [^\]}]* \((?:Measured|Simulated)\)""#,
+        kind("gpumem-tui's Perfetto export", OPEN_THE_SOURCE),
+    ),
+    (
+        r"^\#\#\ GPU\ memory (?s:.*) by\ gpumem-tui",
+        kind("gpumem-tui's Markdown report", OPEN_THE_SOURCE),
+    ),
+    // Those of explain, script and open, whatif, fit, compare, doctor, lesson and watch.
+    (
+        r#"^\{ \s* (?:
+            "cause": [^,]*, \s* "requested_bytes":
+            | "command": [^{}]* "source": \s* "(?:measured|simulated)"
+            | "conf": [^{}]* "fits":
+            | "limit": [^,]*, \s* "limit_from":
+            | "old": \s* \{ [^{}]* "figures":
+            | "check": [^,]*, \s* "ok": [^,]*, \s* "found":
+            | "name": [^{}]* "minutes": [^,]*, \s* "profile":
+            | "time_ns": [^{}]* "gpus":
+        )"#,
+        kind(
+            "what gpumem-tui prints with --json",
+            "Open the file that it was made from, or make a recording with --record",
+        ),
+    ),
+    (
+        r#"^\{ \s* ["'] (?:segments|device_traces|allocator_settings) ["'] \s* :
+        | ^\[ \s* \{ [^{}]* ["']total_size["'] [^{}]* ["']segment_type["']"#,
+        kind("a snapshot as JSON or as printed text", OPEN_THE_PICKLE),
+    ),
+    (r"^\[ \s* \[ [-0-9\s,\[\]]* $", TIMELINE),
+    (r"^<html> (?s:.{0,200}) <title>GPU\ Memory\ Timeline", TIMELINE),
+    (
+        r"^< (?s:.*) (?:let\ alloc_data\ = | MemoryViz\.js)",
+        kind("a page of memory_viz that does not hold its snapshot", OPEN_THE_PICKLE),
+    ),
+    (
+        r#"^\{ \s* "schema": [^\[]* "nodes": \s* \["#,
+        kind("a PyTorch execution trace, which has no memory events", EXPORT_THE_TRACE),
+    ),
+];
+
+/// Text with a mark somewhere, whose lines are all of one form.
+struct Lookalike {
+    mark: &'static str,
+    each_line: &'static str,
+    kind: Unsupported,
+}
+
+const ANY_LINE: &str = "";
+
+/// People paste an error into these, or after them. Jobs also print some of them as they start, and
+/// a log that goes on after one is still a log.
+const PERHAPS_LOGS: [Lookalike; 9] = [
+    Lookalike {
+        mark: r"^(?:<\?xml [^>]* > \s*)? (?:<!DOCTYPE\ svg | <svg)",
+        each_line: ANY_LINE,
+        kind: kind("an SVG picture", PASTE_AS_TEXT),
+    },
+    Lookalike {
+        mark: r"^(?i: <!doctype\ html | <html)",
+        each_line: ANY_LINE,
+        kind: kind(
+            "a web page, with neither a snapshot of memory_viz nor an out-of-memory error in it",
+            "If it came from a download, fetch the raw file and not the page that shows it",
+        ),
+    },
+    Lookalike {
+        mark: r"\|\ NVIDIA-SMI\ ",
+        each_line: r"^[|+] | \d\d:\d\d:\d\d\ \d{4}$ | nvidia-smi | \$$",
+        kind: kind("nvidia-smi's table", WATCH),
+    },
+    // Its heading, or else a row with units.
+    Lookalike {
+        mark: r#"^.* (?: memory\.(?:used|free|total) | utilization\.gpu | used_(?:gpu_)?memory )
+            (?: \ \[ | [,;"\t] | \s*\n )
+            | ^(?: [^,\n]*,\  )* \d+\ MiB (?: , | \s*\n )"#,
+        each_line: r"[,;\t] | ^\S+ (?: \ MiB | \ % | \ \[.*\] )? $",
+        kind: kind("nvidia-smi's CSV", WATCH),
+    },
+    Lookalike {
+        mark: r"^=+NVSMI\ LOG | <!DOCTYPE\ nvidia_smi_log | ^\#\ gpu\ +(?:pwr|pid|fb)\b",
+        each_line: ANY_LINE,
+        kind: kind("a report of nvidia-smi", WATCH),
+    },
+    Lookalike {
+        mark: r"PyTorch\ CUDA\ memory\ summary",
+        each_line: r"^\|",
+        kind: kind("the table of torch.cuda.memory_summary(), which has only totals", RECORD_A_RUN),
+    },
+    Lookalike {
+        mark: r"^-[-\ ]+ \s* Name\ +Self\ CPU\ %",
+        each_line: r"\ \  | ^Self\ ",
+        kind: kind("the table of the profiler's key_averages()", EXPORT_THE_TRACE),
+    },
+    Lookalike {
+        mark: r"^HloModule\ ",
+        each_line: ANY_LINE,
+        kind: kind("an XLA module", "Of a dump, open a file that ends in -buffer-assignment.txt"),
+    },
+    // Two frames, or what a stack of one frame can be.
+    Lookalike {
+        mark: r"(?m) [^\s;];[^\s;]
+            | ^(?: \S+:\d+\ \S+ | \w+::\w+ | cuMem\w+ | backward\ pass | no\ stack\ recorded )\ \d+\r?$",
+        each_line: r"\S\ \d+$",
+        kind: kind("a list of folded stacks, for a flame graph", OPEN_THE_SOURCE),
+    },
+];
+
+fn compiled(pattern: &str) -> Regex {
+    Regex::new(&format!("(?x){pattern}")).expect("the pattern is valid")
+}
+
+/// `start` is the beginning of the text, without the white space before it.
+pub fn never_a_log(start: &str) -> Option<Unsupported> {
+    static PATTERNS: LazyLock<Vec<Regex>> =
+        LazyLock::new(|| NEVER_LOGS.iter().map(|(pattern, _)| compiled(pattern)).collect());
+    PATTERNS.iter().position(|pattern| pattern.is_match(start)).map(|index| NEVER_LOGS[index].1)
+}
+
+pub fn unless_it_holds_an_error(start: &str) -> Option<Unsupported> {
+    static PATTERNS: LazyLock<Vec<[Regex; 2]>> = LazyLock::new(|| {
+        PERHAPS_LOGS.iter().map(|it| [compiled(it.mark), compiled(it.each_line)]).collect()
+    });
+    // The last line may go on beyond the start.
+    let whole_lines = start.rsplit_once('\n').map_or(start, |(whole, _)| whole);
+    let lines = || whole_lines.lines().map(str::trim).filter(|line| !line.is_empty());
+    let applies = |[mark, each_line]: &[Regex; 2]| {
+        mark.is_match(start) && lines().all(|line| each_line.is_match(line))
+    };
+    PATTERNS.iter().position(applies).map(|index| PERHAPS_LOGS[index].kind)
+}

@@ -1,0 +1,151 @@
+//! What each thread was doing when it allocated, from the spans that enclose that instant.
+
+use std::cmp::Reverse;
+
+use super::events::{Action, Interned, MemoryChange, Span, SpanKind, SpanNames};
+use super::raw::Thread;
+use crate::model::FastMap;
+
+/// Python's default limit on recursion. Deeper spans are left out.
+const DEEPEST: usize = 1000;
+const AUTOGRAD_NODE: &str = "autograd::engine::evaluate_function: ";
+const MODULE: &str = "nn.Module: ";
+/// It encloses everything, under a new name for each step.
+const STEP_LABEL: &str = "ProfilerStep#";
+
+/// Each is the name of a span, but for the stack, which is a place among the calls.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct Context {
+    stack: Option<u32>,
+    operator: Option<u32>,
+    label: Option<u32>,
+    node: Option<u32>,
+    module: Option<u32>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Call {
+    caller: Option<u32>,
+    name: u32,
+}
+
+/// A span that a thread is inside.
+struct Open {
+    end: u64,
+    context: Context,
+}
+
+/// Each text is empty where there is no such thing.
+pub struct Doing<'a> {
+    /// Or else the label from `record_function`.
+    pub operator: &'a str,
+    /// Of the backward pass.
+    pub node: &'a str,
+    /// Its class and a number: `Linear_0`.
+    pub module: &'a str,
+}
+
+pub struct PythonFrame<'a> {
+    pub file: &'a str,
+    pub line: u32,
+    pub function: &'a str,
+}
+
+impl<'a> PythonFrame<'a> {
+    /// From `train.py(12): step`.
+    fn parse(name: &'a str) -> Option<Self> {
+        let (place, function) = name.rsplit_once("): ")?;
+        let (file, line) = place.rsplit_once('(')?;
+        Some(Self { file, line: line.parse().ok()?, function })
+    }
+}
+
+pub struct Contexts {
+    names: SpanNames,
+    calls: Interned<Call>,
+    contexts: Interned<Context>,
+}
+
+impl Contexts {
+    /// Gives each request its context. `changes` must be in order of time.
+    pub fn assign(changes: &mut [MemoryChange], mut spans: Vec<Span>, names: SpanNames) -> Self {
+        let mut this = Self { names, calls: Interned::default(), contexts: Interned::default() };
+        // Of two that start together, the longer encloses the other. Callers are written first.
+        spans.sort_by_key(|span| (span.start, Reverse(span.end)));
+        let mut spans = spans.into_iter().peekable();
+        let mut threads = FastMap::<Thread, Vec<Open>>::default();
+        for change in changes.iter_mut().filter(|change| change.action != Action::Free) {
+            while let Some(span) = spans.next_if(|span| span.start <= change.time) {
+                // One that is over encloses neither this request nor a later one.
+                if span.end >= change.time {
+                    this.enter(threads.entry(span.thread).or_default(), &span, change.time);
+                }
+            }
+            let context = context_at(threads.entry(change.thread).or_default(), change.time);
+            change.context = this.contexts.insert_full(context).0 as u32;
+        }
+        this
+    }
+
+    fn enter(&mut self, open: &mut Vec<Open>, span: &Span, now: u64) {
+        let outer = context_at(open, now);
+        if open.len() < DEEPEST {
+            open.push(Open { end: span.end, context: self.inside(outer, span) });
+        }
+    }
+
+    fn inside(&mut self, outer: Context, span: &Span) -> Context {
+        let text = self.text(Some(span.name));
+        let name = Some(span.name);
+        match span.kind {
+            SpanKind::Python if text.starts_with(MODULE) => Context { module: name, ..outer },
+            SpanKind::Python => {
+                let (stack, _) =
+                    self.calls.insert_full(Call { caller: outer.stack, name: span.name });
+                Context { stack: Some(stack as u32), operator: None, ..outer }
+            }
+            _ if text.starts_with(STEP_LABEL) => outer,
+            SpanKind::Label => Context { label: name, ..outer },
+            SpanKind::Operator if text.starts_with(AUTOGRAD_NODE) => {
+                Context { node: name, operator: None, ..outer }
+            }
+            // The program called `aten::linear`, and not the `aten::empty` inside it. Only wrappers,
+            // such as autograd's nodes and compiled regions, have no namespace.
+            SpanKind::Operator if self.text(outer.operator).contains("::") => outer,
+            SpanKind::Operator => Context { operator: name, ..outer },
+        }
+    }
+
+    fn text(&self, name: Option<u32>) -> &str {
+        name.map_or("", |name| &self.names[name as usize])
+    }
+
+    pub fn has_stacks(&self) -> bool {
+        !self.calls.is_empty()
+    }
+
+    pub fn doing(&self, context: u32) -> Doing<'_> {
+        let Context { operator, label, node, module, .. } = self.contexts[context as usize];
+        let node = self.text(node).trim_start_matches(AUTOGRAD_NODE);
+        let operator = self.text(operator.or(label));
+        Doing {
+            operator: if operator == node { "" } else { operator },
+            node,
+            module: self.text(module).trim_start_matches(MODULE),
+        }
+    }
+
+    /// Innermost first.
+    pub fn frames(&self, context: u32) -> impl Iterator<Item = PythonFrame<'_>> {
+        let call = |stack: Option<u32>| Some(self.calls[stack? as usize]);
+        let innermost = call(self.contexts[context as usize].stack);
+        let calls = std::iter::successors(innermost, move |inner| call(inner.caller));
+        calls.filter_map(|call| PythonFrame::parse(self.text(Some(call.name))))
+    }
+}
+
+/// Leaves the spans that have ended.
+fn context_at(open: &mut Vec<Open>, now: u64) -> Context {
+    while open.pop_if(|span| span.end < now).is_some() {}
+    open.last().map(|span| span.context).unwrap_or_default()
+}

@@ -1,0 +1,167 @@
+//! The events that matter, kept compactly until all have been read, since they come in no order.
+
+use std::fmt;
+
+use anyhow::{Result, ensure};
+use indexmap::IndexSet;
+
+use super::raw::{RawEvent, Thread};
+use crate::model::{Address, Bytes};
+
+/// At about 300 bytes an event in the file, these two allow for traces of several gigabytes, and
+/// keep what is held under one.
+const MOST_CHANGES: usize = 8_000_000;
+const MOST_SPANS: usize = 16_000_000;
+const MOST_NAMES: usize = 500_000;
+/// Enough for a long path with its function. More is cut off.
+const LONGEST_NAME: usize = 512;
+/// In `c10::DeviceType`.
+const CPU: u8 = 0;
+
+pub type Interned<T> = IndexSet<T, foldhash::fast::RandomState>;
+
+/// As one process sees it. Traces that were merged have several processes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Device {
+    pub pid: u32,
+    /// In `c10::DeviceType`.
+    kind: u8,
+    pub index: u32,
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let kind = match self.kind {
+            1 => "cuda",
+            6 => "hip",
+            12 => "xpu",
+            13 => "mps",
+            _ => "device",
+        };
+        write!(f, "{kind}:{}", self.index)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Action {
+    Alloc,
+    Free,
+    Refuse,
+}
+
+/// A `[memory]` or `[OutOfMemory]` event. The totals are those after it.
+pub struct MemoryChange {
+    /// Nanoseconds since the trace's base time.
+    pub time: u64,
+    pub thread: Thread,
+    pub device: Device,
+    pub action: Action,
+    pub address: Address,
+    pub size: Bytes,
+    pub used: Bytes,
+    pub committed: Bytes,
+    /// Its place among the `Contexts`, once they are assigned.
+    pub context: u32,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum SpanKind {
+    Operator,
+    Python,
+    /// From `record_function`.
+    Label,
+}
+
+/// Something that a thread was doing for a while, in nanoseconds since the base time.
+pub struct Span {
+    pub thread: Thread,
+    pub start: u64,
+    pub end: u64,
+    pub kind: SpanKind,
+    /// Its place among the names.
+    pub name: u32,
+}
+
+pub type SpanNames = Interned<Box<str>>;
+
+#[derive(Default)]
+pub struct Events {
+    /// Those of devices other than the CPU.
+    pub changes: Vec<MemoryChange>,
+    pub spans: Vec<Span>,
+    pub names: SpanNames,
+    pub has_changes_on_cpu: bool,
+    pub has_incomplete_changes: bool,
+}
+
+fn ensure_room(count: usize, most: usize, what: &str) -> Result<()> {
+    ensure!(count < most, "a trace may have at most {most} {what}; profile fewer steps");
+    Ok(())
+}
+
+impl Events {
+    pub fn add(&mut self, event: &RawEvent) -> Result<()> {
+        match (&*event.cat, &*event.name) {
+            (_, b"[memory]" | b"[OutOfMemory]") => self.add_change(event),
+            (b"cpu_op" | b"Operator", _) => self.add_span(event, SpanKind::Operator),
+            // A C function has no file, and is named after an address that differs each time.
+            (b"python_function", name) if name.starts_with(b"<built-in") => Ok(()),
+            (b"python_function", _) => self.add_span(event, SpanKind::Python),
+            (b"user_annotation", _) => self.add_span(event, SpanKind::Label),
+            _ => Ok(()),
+        }
+    }
+
+    fn add_change(&mut self, event: &RawEvent) -> Result<()> {
+        if event.args.device_type == Some(CPU) {
+            self.has_changes_on_cpu = true;
+        } else if let Some(change) = memory_change(event) {
+            ensure_room(self.changes.len(), MOST_CHANGES, "memory events")?;
+            self.changes.push(change);
+        } else {
+            self.has_incomplete_changes = true;
+        }
+        Ok(())
+    }
+
+    fn add_span(&mut self, event: &RawEvent, kind: SpanKind) -> Result<()> {
+        ensure_room(self.spans.len(), MOST_SPANS, "calls of operators and functions")?;
+        let text = String::from_utf8_lossy(&event.name);
+        let text = &text[..text.floor_char_boundary(LONGEST_NAME)];
+        let name = match self.names.get_index_of(text) {
+            Some(known) => known,
+            None => {
+                ensure_room(self.names.len(), MOST_NAMES, "different names")?;
+                self.names.insert_full(text.into()).0
+            }
+        };
+        let start = event.ts.nanoseconds();
+        let end = start.saturating_add(event.dur.nanoseconds());
+        self.spans.push(Span { thread: event.thread(), start, end, kind, name: name as u32 });
+        Ok(())
+    }
+}
+
+fn memory_change(event: &RawEvent) -> Option<MemoryChange> {
+    let args = &event.args;
+    let bytes = args.bytes?;
+    let action = match &*event.name {
+        b"[OutOfMemory]" => Action::Refuse,
+        _ if bytes < 0 => Action::Free,
+        _ => Action::Alloc,
+    };
+    let address = if action == Action::Refuse { 0 } else { args.address? };
+    let thread = event.thread();
+    let index = args.device_index?.max(0) as u32;
+    Some(MemoryChange {
+        time: event.ts.nanoseconds(),
+        thread,
+        device: Device { pid: thread.pid, kind: args.device_type?, index },
+        action,
+        address: Address(address as u64),
+        size: Bytes(bytes.unsigned_abs()),
+        used: args.used?,
+        committed: args.committed?,
+        context: 0,
+    })
+}

@@ -1,0 +1,231 @@
+//! Turns one device's memory events into a track.
+//!
+//! The blocks lie in no segment. One segment without an address stands for all that PyTorch has
+//! committed, and one such block for what is in use beyond the blocks that the trace shows.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::context::Contexts;
+use super::events::{Action, MemoryChange};
+use crate::model::{
+    Address, AllocatorState, Annotation, Bytes, Change, Extent, FastMap, Framework, Kind, Object,
+    OriginId, Pool, PoolKind, Refusal, Resource, Symbol, Time, TorchSettings, text,
+};
+use crate::store::{History, Journal};
+
+const EARLIER: &str = "allocated before the profile";
+const UNSEEN: &str = "all blocks from outside the profile";
+
+/// What the requests from one context share.
+#[derive(Clone)]
+struct Maker {
+    origin: OriginId,
+    annotation: Annotation,
+}
+
+struct Importer<'a> {
+    journal: Journal,
+    contexts: &'a Contexts,
+    makers: FastMap<u32, Maker>,
+    pool: Symbol,
+    blocks: BTreeMap<Address, Object>,
+    /// The sum of `blocks`.
+    in_blocks: Bytes,
+    unseen: Option<Object>,
+    committed: Option<Object>,
+    has_missed_frees: bool,
+}
+
+/// `changes` are in order of time, and there is at least one.
+pub fn import(
+    mut journal: Journal,
+    changes: &[MemoryChange],
+    contexts: &Contexts,
+    base_time: Time,
+    history: &mut History,
+) {
+    let time_of = |change: &MemoryChange| base_time + Duration::from_nanos(change.time);
+    journal.now = time_of(&changes[0]);
+    let pool = journal.symbol("PyTorch");
+    let described = Pool { name: pool, kind: PoolKind::Torch, ..Pool::default() };
+    journal.event(Change::Pool(Box::new(described)));
+    let mut importer = Importer {
+        journal,
+        contexts,
+        makers: FastMap::default(),
+        pool,
+        blocks: BTreeMap::new(),
+        in_blocks: Bytes::ZERO,
+        unseen: None,
+        committed: None,
+        has_missed_frees: false,
+    };
+    importer.begin(changes);
+    for change in changes {
+        importer.journal.now = time_of(change);
+        importer.apply(change);
+        history.extend(importer.journal.drain());
+    }
+}
+
+fn used_before(change: &MemoryChange) -> Bytes {
+    match change.action {
+        Action::Alloc => change.used.beyond(change.size),
+        Action::Free => change.used + change.size,
+        Action::Refuse => change.used,
+    }
+}
+
+/// The blocks that were there at the start and are freed later, which is all that shows them.
+fn earlier_blocks(changes: &[MemoryChange]) -> Vec<Extent> {
+    let mut unexplained = used_before(&changes[0]);
+    let mut met = foldhash::HashSet::default();
+    let mut blocks = Vec::new();
+    for change in changes.iter().filter(|change| change.action != Action::Refuse) {
+        let is_first = met.insert(change.address);
+        // A thread that is not profiled can also make a block that another frees.
+        if is_first && change.action == Action::Free && change.size <= unexplained {
+            unexplained -= change.size;
+            blocks.push(Extent::new(change.address, change.size));
+        }
+    }
+    blocks
+}
+
+/// Keeps an object that stands for a total at that size. There is none while the total is zero.
+fn resize(journal: &mut Journal, current: &mut Option<Object>, wanted: Object) {
+    match current {
+        Some(object) if wanted.size.is_zero() => {
+            journal.remove(object);
+            *current = None;
+        }
+        Some(object) => journal.update(object, |it| *it = Object { id: it.id, ..wanted }),
+        None if wanted.size.is_zero() => {}
+        None => *current = Some(journal.add(wanted)),
+    }
+}
+
+impl Importer<'_> {
+    fn begin(&mut self, changes: &[MemoryChange]) {
+        let first = &changes[0];
+        let earlier = earlier_blocks(changes);
+        let unseen = used_before(first).beyond(earlier.iter().map(|block| block.size).sum());
+        let totals = [first.committed, unseen].into_iter().filter(|size| !size.is_zero());
+        self.journal.event(Change::Baseline((earlier.len() + totals.count()) as u32));
+        self.set_committed(first.committed);
+        let name = self.journal.symbol(EARLIER);
+        for extent in earlier {
+            self.add_block(Object { name, ..Object::new(Kind::Block, extent) });
+        }
+        self.set_used(used_before(first));
+    }
+
+    fn apply(&mut self, change: &MemoryChange) {
+        self.set_committed(change.committed);
+        match change.action {
+            Action::Alloc => self.allocate(change),
+            Action::Free => {
+                self.remove_block(change.address);
+                self.set_used(change.used);
+            }
+            Action::Refuse => {
+                self.set_used(change.used);
+                self.refuse(change);
+            }
+        }
+    }
+
+    fn set_committed(&mut self, committed: Bytes) {
+        let segment = Object::backed(Kind::Segment, Extent::new(Address::NULL, committed));
+        let segment = Object { name: self.pool, pool: self.pool, ..segment };
+        resize(&mut self.journal, &mut self.committed, segment);
+    }
+
+    /// Makes the track agree with the allocator's own total.
+    fn set_used(&mut self, used: Bytes) {
+        if self.in_blocks > used && !self.has_missed_frees {
+            self.has_missed_frees = true;
+            self.journal.note(
+                "Some frees are not in the trace, as when another thread makes them, so used \
+                 memory is at times too high.",
+            );
+        }
+        let size = used.beyond(self.in_blocks);
+        if size == self.unseen.map_or(Bytes::ZERO, |unseen| unseen.size) {
+            return;
+        }
+        let block = Object::new(Kind::Block, Extent::new(Address::NULL, size));
+        let block = Object { name: self.journal.symbol(UNSEEN), pool: self.pool, ..block };
+        resize(&mut self.journal, &mut self.unseen, block);
+    }
+
+    fn add_block(&mut self, block: Object) -> Object {
+        let block = self.journal.add(Object { pool: self.pool, ..block });
+        self.in_blocks += block.size;
+        self.blocks.insert(block.address, block);
+        block
+    }
+
+    fn remove_block(&mut self, address: Address) {
+        if let Some(block) = self.blocks.remove(&address) {
+            self.in_blocks -= block.size;
+            self.journal.remove(&block);
+        }
+    }
+
+    fn allocate(&mut self, change: &MemoryChange) {
+        let extent = Extent::new(change.address, change.size);
+        // Blocks that are in the way were freed unseen.
+        self.remove_block(extent.start);
+        while let Some((&address, block)) = self.blocks.range(..extent.end()).next_back()
+            && block.extent().end() > extent.start
+        {
+            self.remove_block(address);
+        }
+        self.set_used(used_before(change));
+        let Maker { origin, annotation } = self.maker(change.context);
+        let block = self.add_block(Object { origin, ..Object::new(Kind::Block, extent) });
+        if annotation != Annotation::default() {
+            self.journal.annotate(&block, annotation);
+        }
+    }
+
+    fn refuse(&mut self, change: &MemoryChange) {
+        let allocator = AllocatorState {
+            kind: Some(PoolKind::Torch),
+            pool: self.pool,
+            committed: Some(change.committed),
+            used: Some(change.used),
+            needed: Some(TorchSettings::default().segment_size(change.size)),
+            ..AllocatorState::of(Framework::PyTorch)
+        };
+        let operator = self.contexts.doing(change.context).operator;
+        let note = (!operator.is_empty())
+            .then(|| format!("The request came from {}.", text::clean(operator)));
+        let refusal = Refusal {
+            notes: Vec::from_iter(note),
+            origin: self.maker(change.context).origin,
+            allocator: Some(allocator),
+            ..Refusal::new("PyTorch", Resource::Device, Some(change.size))
+        };
+        self.journal.event(Change::Refusal(Box::new(refusal)));
+    }
+
+    fn maker(&mut self, context: u32) -> Maker {
+        let Self { journal, contexts, makers, .. } = self;
+        let make = || {
+            let doing = contexts.doing(context);
+            let frames = contexts.frames(context);
+            let frames = frames.map(|it| journal.frame(it.function, it.file, it.line)).collect();
+            let operation = if doing.node.is_empty() { doing.operator } else { doing.node };
+            let annotation = Annotation {
+                operation: journal.symbol(operation),
+                module: journal.symbol(doing.module),
+                ..Annotation::default()
+            };
+            Maker { origin: journal.origin(doing.operator, frames), annotation }
+        };
+        makers.entry(context).or_insert_with(make).clone()
+    }
+}

@@ -1,0 +1,89 @@
+//! Allocator settings as people paste them: from a shell, Python, a Dockerfile or our own advice.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+const QUOTES: [char; 7] = ['"', '\'', '`', '“', '”', '‘', '’'];
+
+/// A variable of PyTorch's or XLA's allocator, whatever stands between it and its value, and the
+/// value. That has white space only round its colons and commas, and no full stop at its end.
+static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(
+        r#"(?x)
+        (?<unset> \b unset \s+ )?
+        \b (?<variable> PYTORCH_(?:CUDA_|HIP_)?ALLOC_CONF | XLA_(?:PYTHON_)?CLIENT_[A-Z_]+ )
+        (?: ["'“”‘’]? \]? \s* [=:,] | \s ) \s* ["'“”‘’]? \s*
+        (?<value> (?: \s* [:,] \s* | \.* [^\s:,.;"'`“”‘’)\#] )* )"#,
+    )
+    .expect("the pattern is valid")
+});
+
+/// Each variable that the text sets, with its value, which is empty where it is unset.
+pub fn assignments(pasted: &str) -> Vec<(String, String)> {
+    // The last variable needs something after it too.
+    let pasted = format!("{pasted} ");
+    let assignment = |found: regex::Captures| {
+        let value = if found.name("unset").is_some() { "" } else { &found["value"] };
+        let value: String = value.split_whitespace().collect();
+        (found["variable"].to_owned(), value.trim_end_matches(',').to_owned())
+    };
+    ASSIGNMENT.captures_iter(&pasted).map(assignment).collect()
+}
+
+pub fn unquoted(pasted: &str) -> &str {
+    pasted.trim_matches(|c: char| c.is_whitespace() || QUOTES.contains(&c))
+}
+
+/// The value for PyTorch's variable, whether or not the text names that. As in a shell, the last
+/// assignment counts.
+pub fn torch_conf(pasted: &str) -> String {
+    let assigned = assignments(pasted).into_iter().rfind(|(name, _)| name.starts_with("PYTORCH"));
+    assigned.map_or_else(|| unquoted(pasted).split_whitespace().collect(), |(_, value)| value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_is_found_in_each_way_of_setting_it() {
+        let value = "expandable_segments:True,roundup_power2_divisions:[256:1,>:8]";
+        let spaced = "expandable_segments: True, roundup_power2_divisions: [256:1, >:8]";
+        for form in [
+            "VALUE",
+            " 'VALUE'\r\n",
+            "“VALUE”",
+            "NAME=VALUE",
+            "    export NAME='VALUE'",
+            "export NAME=\"VALUE\"; # less waste",
+            "CUDA_VISIBLE_DEVICES=0 NAME=VALUE python train.py --lr=0.1",
+            "set \"NAME=VALUE\"",
+            "setenv NAME VALUE",
+            "ENV NAME VALUE",
+            "%env NAME=VALUE",
+            "$env:NAME = \"VALUE\"",
+            "os.environ['NAME'] = 'VALUE'",
+            "os.environ.setdefault(\"NAME\", \"VALUE\")",
+            "\"NAME\": \"VALUE\",",
+            "  NAME: VALUE",
+            "Set NAME=VALUE.",
+            "try setting `NAME=VALUE` to avoid fragmentation.",
+        ] {
+            for name in ["PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF"]
+            {
+                for written in [value, spaced] {
+                    let pasted = form.replace("NAME", name).replace("VALUE", written);
+                    assert_eq!(torch_conf(&pasted), value, "{pasted}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn an_unset_or_empty_variable_gives_the_defaults() {
+        for pasted in ["", "''", "unset PYTORCH_ALLOC_CONF", "export PYTORCH_ALLOC_CONF=\"\""] {
+            assert_eq!(torch_conf(pasted), "", "{pasted}");
+        }
+    }
+}
