@@ -8,6 +8,9 @@ use prost::Message;
 use crate::model::{Address, Bytes, Extent, FastMap, Kind, Object, Source, TrackInfo};
 use crate::store::{History, Journal};
 
+/// Decoding can take forty times a file's size. A real one has a sample for each stack, and stays
+/// far below this.
+pub const LARGEST: u64 = 32 << 20;
 /// Beyond this many objects, a sample's equal buffers are shown as one.
 const MOST_OBJECTS: u64 = 1_000_000;
 /// Far more than a machine has. Each device costs a track.
@@ -105,6 +108,8 @@ pub fn read(bytes: &[u8]) -> Result<History> {
         has("allocations") && has("space"),
         "this is not a JAX device memory profile, or it is cut off"
     );
+    let samples = profile.samples.len() as u64;
+    ensure!(samples <= MOST_OBJECTS, "a profile may have at most {MOST_OBJECTS} samples");
     let functions: FastMap<_, _> =
         profile.functions.iter().map(|function| (function.id, function)).collect();
     let lines: FastMap<_, _> = profile

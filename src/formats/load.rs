@@ -12,8 +12,8 @@ use crate::store::{History, Track, recording};
 
 /// How much of a file its kind is told by.
 const HEAD: u64 = 1 << 16;
-/// For the kinds that are held in memory whole.
-const LARGEST_WHOLE: u64 = 256 << 20;
+/// It is held in memory whole.
+const LARGEST_DUMP: u64 = 256 << 20;
 /// These two make an endless input end: a gzip bomb, and /dev/zero.
 const LARGEST_UNPACKED: u64 = 64 << 30;
 const LONGEST_HOLE: u64 = 1 << 30;
@@ -119,9 +119,9 @@ fn load_binary(head: &[u8], input: Input) -> Result<History> {
         bail!(foreign::UNKNOWN_BINARY);
     }
     // Text can start as a profile does: with a new line, or with the 2 of a date.
-    whole(input, LARGEST_WHOLE).and_then(|bytes| jax_profile::read(&bytes)).map_err(|error| {
-        anyhow!("this is binary data, and no sound JAX profile ({error:#}). {ENCODINGS}")
-    })
+    whole(input, jax_profile::LARGEST).and_then(|bytes| jax_profile::read(&bytes)).map_err(
+        |error| anyhow!("this is binary data, and no sound JAX profile ({error:#}). {ENCODINGS}"),
+    )
 }
 
 fn load_text(head: &[u8], input: Input, is_ours: impl Fn(&str) -> bool) -> Result<Loaded> {
@@ -129,7 +129,7 @@ fn load_text(head: &[u8], input: Input, is_ours: impl Fn(&str) -> bool) -> Resul
     let start = start.trim_start();
     let history = match start {
         "" if (head.len() as u64) < HEAD => bail!(foreign::EMPTY),
-        _ if xla_dump::recognises(start) => xla_dump::read(&whole_text(input, LARGEST_WHOLE)?)?,
+        _ if xla_dump::recognises(start) => xla_dump::read(&whole_text(input, LARGEST_DUMP)?)?,
         _ if memory_viz::recognises(start) => memory_viz::read(input)?,
         _ if let Some(kind) = foreign::never_a_log(start) => bail!(kind),
         _ if profiler::recognises(start) => profiler::read(input)?,

@@ -76,6 +76,17 @@ fn utf_16_is_read_with_a_byte_order_mark_and_named_without_one() {
 }
 
 #[test]
+fn a_usage_report_with_a_row_for_each_allocation_is_read() {
+    let report = "Total bytes used: 3072 (3.0KiB)\n\
+        cumulative_size; total_size - cumulative_size; allocation\n\
+        2.0KiB( 67%); 1.0KiB; allocation 0: size 2.0KiB, parameter 0, shape |f32[512]| at {}:\n\
+        3.0KiB(100%); 0B; allocation 1: size 1.0KiB, preallocated-temp:\n";
+    let report = diagnose::report(&read(report.as_bytes()).unwrap());
+    assert_eq!(report.figures.peak_requested, Some(Bytes(3072)));
+    assert_eq!(report.holdings.sites[0], ("buffer f32[512]".into(), Bytes(2048)));
+}
+
+#[test]
 fn a_cancelled_load_stops() {
     let progress = Progress::default();
     progress.cancel();

@@ -3,7 +3,7 @@
 
 use std::cmp::Reverse;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::model::{
     Address, Annotation, Bytes, Extent, Kind, Object, OriginId, Role, Source, TrackInfo, text,
@@ -13,6 +13,8 @@ use crate::store::{History, Journal};
 /// Values beyond the largest this many of an allocation are not listed apart, since each is
 /// compared with all the others.
 const MOST_VALUES: usize = 2000;
+/// Of allocations and values together. Each may become a block, which takes some hundred bytes.
+const MOST_ENTRIES: usize = 1_000_000;
 /// A tuple's shape can run to pages.
 const LONGEST_SHAPE: usize = 80;
 
@@ -57,8 +59,18 @@ fn number_after(line: &str, marker: &str) -> Option<u64> {
     rest[..rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len())].parse().ok()
 }
 
+fn count_entry(entries: &mut usize) -> Result<()> {
+    *entries += 1;
+    ensure!(
+        *entries <= MOST_ENTRIES,
+        "a dump may list at most {MOST_ENTRIES} allocations and values"
+    );
+    Ok(())
+}
+
 fn assignment(dump: &str) -> Result<Vec<Allocation<'_>>> {
     let mut allocations: Vec<Allocation> = Vec::new();
+    let mut entries = 0;
     for (line, number) in dump.lines().map(str::trim).zip(1..) {
         let figure = |marker| {
             number_after(line, marker)
@@ -67,6 +79,7 @@ fn assignment(dump: &str) -> Result<Vec<Allocation<'_>>> {
         if line.starts_with("Total bytes used:") {
             break;
         } else if line.split_whitespace().next() == Some("allocation") {
+            count_entry(&mut entries)?;
             let purpose = PURPOSES.iter().find(|purpose| line.contains(purpose.attribute));
             let purpose = purpose.unwrap_or(&NO_PURPOSE);
             let size = Bytes(figure("size ")?);
@@ -74,6 +87,7 @@ fn assignment(dump: &str) -> Result<Vec<Allocation<'_>>> {
         } else if line.starts_with("value:")
             && let Some(allocation) = allocations.last_mut()
         {
+            count_entry(&mut entries)?;
             // value: <27 fusion.5 @0> (size=1600000000,offset=0): f32[20000,20000]{1,0}
             allocation.values.push(Value {
                 place: Extent::new(Address(figure("offset=")?), Bytes(figure("(size=")?)),
@@ -85,29 +99,46 @@ fn assignment(dump: &str) -> Result<Vec<Allocation<'_>>> {
     Ok(allocations)
 }
 
+/// The size and the shape in a row of the report. Later releases have a row for each value, and
+/// earlier ones for each allocation.
+fn report_row(line: &str) -> Option<(Bytes, &str)> {
+    let columns: Vec<_> = line.splitn(6, ';').map(str::trim).collect();
+    let (size, shape) = match columns[..] {
+        [_, size, _, _, shape] => (size, shape),
+        // allocation 1: size 24.0KiB, parameter 0, shape |f32[64,96]| at ShapeIndex {}:
+        [_, _, allocation] => {
+            let size = allocation.split_once(": size ")?.1.split([',', ':']).next()?;
+            (size, allocation.split('|').nth(1).unwrap_or("of unknown shape"))
+        }
+        _ => return None,
+    };
+    Some((size.parse().ok()?, shape))
+}
+
 /// The report's sizes are rounded, and only its totals are exact.
-fn usage_report(report: &str) -> Vec<Allocation<'_>> {
+fn usage_report(report: &str) -> Result<Vec<Allocation<'_>>> {
     let mut spaces = Vec::<Allocation>::new();
+    let mut entries = 0;
     for line in report.lines().map(str::trim) {
         let total =
             number_after(line, "Total bytes:").or_else(|| number_after(line, "Total bytes used:"));
-        let columns: Vec<_> = line.split(';').map(str::trim).collect();
         if let Some(total) = total {
+            count_entry(&mut entries)?;
             spaces.push(Allocation {
                 purpose: &NO_PURPOSE,
                 size: Bytes(total),
                 values: Vec::new(),
             });
-        } else if let [_, size, _, _, shape] = columns[..]
-            && let Ok(size) = size.parse()
+        } else if let Some((size, shape)) = report_row(line)
             && let Some(space) = spaces.last_mut()
         {
+            count_entry(&mut entries)?;
             let start = space.values.last().map_or(Address::NULL, |value| value.place.end());
             space.values.push(Value { place: Extent::new(start, size), shape, operation: "" });
         }
     }
     spaces.retain(|space| !space.values.is_empty());
-    spaces
+    Ok(spaces)
 }
 
 /// The type and dimensions of one array. A tuple or a list of shapes has none.
@@ -161,7 +192,7 @@ fn add_allocation(journal: &mut Journal, number: usize, allocation: Allocation) 
 
 pub fn read(dump: &str) -> Result<History> {
     let is_exact = dump.trim_start().starts_with("BufferAssignment:");
-    let allocations = if is_exact { assignment(dump)? } else { usage_report(dump) };
+    let allocations = if is_exact { assignment(dump)? } else { usage_report(dump)? };
     if allocations.is_empty() {
         bail!(
             "this XLA dump lists no allocations; open the one whose name ends in \

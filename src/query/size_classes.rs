@@ -2,7 +2,7 @@
 
 use super::atlas::{Atlas, Content};
 use super::bands::{Bands, Sums};
-use crate::model::{Bytes, Kind, MIB};
+use crate::model::{Address, Bytes, Kind, MIB};
 
 /// Each class's blocks are up to four times as large as those of the one before.
 const BITS_PER_CLASS: u32 = 2;
@@ -29,7 +29,9 @@ pub fn size_classes(atlas: &Atlas, bands: &Bands) -> Vec<SizeClass> {
     for piece in atlas.pieces() {
         let block =
             piece.block.filter(|it| it.kind == Kind::Block && piece.content == Content::Used);
-        if block.is_none() && piece.content != Content::Idle {
+        // Idle memory without an address is a sum of pieces whose sizes are not known.
+        let is_idle_piece = piece.content == Content::Idle && piece.extent.start != Address::NULL;
+        if block.is_none() && !is_idle_piece {
             continue;
         }
         let size = piece.extent.size;

@@ -172,6 +172,7 @@ impl Study {
             }
             Kind::Stream | Kind::Graph => format!("{} {own}", object.kind.noun()),
             Kind::Other => format!("other {own}"),
+            Kind::Segment if track.info.covers.lacks_segments() => format!("all {own} segments"),
             Kind::Segment if is_pooled => format!("{own} segment").trim_start().into(),
             Kind::Host if is_pooled => format!("{own} index"),
             _ if own.is_empty() => {

@@ -79,6 +79,9 @@ fn describe(app: &App, moment: Moment, alive: Alive, width: usize) -> Vec<Line> 
     let pool =
         moment.pools().find(|pool| pool.name == object.pool && object.pool != Symbol::default());
     match object.kind {
+        Kind::Segment if moment.track.info.covers.lacks_segments() => {
+            lines.push(figure("committed", object.size, "how it is divided is not recorded"));
+        }
         Kind::Window | Kind::Segment => {
             let cards = moment
                 .device_total()

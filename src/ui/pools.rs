@@ -98,10 +98,11 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let words = ["reserved", "committed", "used", "idle"].map(|word| format!("{word:>11}"));
     canvas.right(inside, 0, &[piece(Ink::Faint, words.concat())]);
     let most = |(pool, totals): &(&Pool, Totals)| {
-        totals.committed.max(moment.track.tally(pool.name).peak.committed)
+        totals.committed.max(totals.used).max(moment.track.tally(pool.name).peak.committed)
     };
     let scale = pools.iter().map(most).max().unwrap_or_default();
     let owners = app.bands().map(|bands| (bands, bands.by_pool(moment)));
+    let lacks_segments = moment.track.info.covers.lacks_segments();
     let is_chosen = |index| app.view == View::Pools && index == app.row.min(pools.len() - 1);
     for (place, index) in shown.enumerate() {
         let (pool, totals) = pools[index];
@@ -113,7 +114,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
                 if pool.destroyed { Ink::Warning } else { Ink::Plain },
                 fit(&heading(pool, moment), name_width),
             ),
-            if totals.reserved.is_zero() && !totals.committed.is_zero() {
+            if lacks_segments || (totals.reserved.is_zero() && !totals.committed.is_zero()) {
                 piece(Ink::Faint, "    unknown")
             } else {
                 size(Ink::Of(Stuff::Reserved), totals.reserved)

@@ -64,6 +64,7 @@ fn text_of_other_tools_is_named() {
         ("<html>\n<head><title>GPU Memory Timeline HTML</title>", "export_memory_timeline"),
         ("\n<!DOCTYPE html>\n<html><body>Sign in</body></html>", "web page"),
         ("<?xml version=\"1.0\"?>\n<svg></svg>", "SVG"),
+        (&format!("```text\n{TABLE}```\n"), "nvidia-smi's table"),
         (TABLE, "nvidia-smi's table"),
         (&format!("me@gpu7:~$ nvidia-smi\n{TABLE}{TABLE}"), "nvidia-smi's table"),
         ("timestamp, memory.used [MiB]\r\n2026/03/03 10:00:00.000, 512 MiB\r\n", "CSV"),

@@ -22,12 +22,13 @@ const NEVER_LOGS: [(&str, Unsupported); 11] = [
         r"^version\ https://git-lfs\.",
         kind("a Git LFS pointer, and not the file itself", "Fetch that with `git lfs pull`"),
     ),
+    // Two of the columns. Other tools put a few lines before them, or change their order.
     (
-        r#"^\{ \s* "track": \s* \d+, \s* "pid": [^{}]* "time_ns":"#,
+        r#"^(?:.*\n){0,3} .* (?: "time_ns": .* "total_pinned": | "total_pinned": .* "time_ns": )"#,
         kind("gpumem-tui's JSON Lines export", OPEN_THE_SOURCE),
     ),
     (
-        r#"^"?track"? [,;\t] "?pid"? [,;\t] "?device"? [,;\t] "?source"? [,;\t]"#,
+        r"(?i) ^(?:.*\n){0,5} .* (?: time_ns .* total_pinned | total_pinned .* time_ns )",
         kind("gpumem-tui's CSV export", OPEN_THE_SOURCE),
     ),
     (
@@ -79,6 +80,8 @@ struct Lookalike {
     kind: Unsupported,
 }
 
+/// Of Markdown, round what was copied from an issue or a chat.
+const FENCE: &str = "```";
 const ANY_LINE: &str = "";
 
 /// People paste an error into these, or after them. Jobs also print some of them as they start, and
@@ -104,9 +107,9 @@ const PERHAPS_LOGS: [Lookalike; 9] = [
     },
     // Its heading, or else a row with units.
     Lookalike {
-        mark: r#"^.* (?: memory\.(?:used|free|total) | utilization\.gpu | used_(?:gpu_)?memory )
+        mark: r#"(?im) ^.* (?: memory\.(?:used|free|total) | utilization\.gpu | used_(?:gpu_)?memory )
             (?: \ \[ | [,;"\t] | \s*\n )
-            | ^(?: [^,\n]*,\  )* \d+\ MiB (?: , | \s*\n )"#,
+            | \A(?: [^,\n]*,\  )* \d+\ MiB (?: , | \s*\n )"#,
         each_line: r"[,;\t] | ^\S+ (?: \ MiB | \ % | \ \[.*\] )? $",
         kind: kind("nvidia-smi's CSV", WATCH),
     },
@@ -156,7 +159,12 @@ pub fn unless_it_holds_an_error(start: &str) -> Option<Unsupported> {
     });
     // The last line may go on beyond the start.
     let whole_lines = start.rsplit_once('\n').map_or(start, |(whole, _)| whole);
-    let lines = || whole_lines.lines().map(str::trim).filter(|line| !line.is_empty());
+    let lines = || {
+        whole_lines
+            .lines()
+            .map(str::trim)
+            .filter(|line| !line.is_empty() && !line.starts_with(FENCE))
+    };
     let applies = |[mark, each_line]: &[Regex; 2]| {
         mark.is_match(start) && lines().all(|line| each_line.is_match(line))
     };

@@ -12,8 +12,7 @@ const LONGEST_HOST: usize = 253;
 #[derive(Deserialize)]
 pub struct Card {
     pub id: u32,
-    #[serde(default)]
-    pub name: String,
+    pub name: Option<String>,
     #[serde(rename = "totalGlobalMem")]
     pub total: Option<Bytes>,
 }

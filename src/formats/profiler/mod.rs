@@ -49,13 +49,13 @@ const LINES_OF_FUNCTIONS: &str =
 const NO_STACKS: &str =
     "Blocks are named by their operators. with_stack=True adds the Python code.";
 
-/// The list of events, or the keys that come before it in a header too long to show that. The
-/// format also allows a bare list.
+/// The list of events; or the header's first keys, if it is long or a line was put before it; or a
+/// bare list, which the format also allows.
 static OPENING: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(
         r#"(?sx)
         ^\{ .* "traceEvents" \s*:\s* \[
-        | ^\{ \s* "schemaVersion" .* "(?: deviceProperties | distributedInfo )"
+        | ^(?: [^\n]*\n \s* )? \{ \s* "schemaVersion" .* "(?: deviceProperties | distributedInfo )"
         | ^\[ \s* \{ [^\[]* "ph" \s*:\s* "[A-Za-z]""#,
     )
     .expect("the pattern is valid")
@@ -96,6 +96,11 @@ fn ensure_memory_events(events: &Events, scanned: &Scanned) -> Result<()> {
         bail!(WITHOUT_TOTALS);
     }
     ensure!(!scanned.is_cut_off, "this trace is cut off before any memory event of a GPU");
+    ensure!(
+        scanned.damaged == 0,
+        "this trace has events that cannot be parsed, and no memory event of a GPU that can. It \
+         needs profile_memory=True"
+    );
     bail!(if events.has_changes_on_cpu { ONLY_THE_CPU } else { NO_MEMORY_EVENTS })
 }
 
@@ -115,7 +120,8 @@ fn describe(device: Device, header: &Header, scanned: &Scanned) -> TrackInfo {
         host: header.host.clone(),
         pid: Some(device.pid).filter(|&pid| pid > 0),
         device: Some(device.index),
-        device_name: card.map(|card| text::clean(&card.name).into()).unwrap_or_default(),
+        device_name: text::clean(card.and_then(|card| card.name.as_deref()).unwrap_or_default())
+            .into(),
         device_total: card.and_then(|card| card.total).filter(|total| !total.is_zero()),
         is_cut_off: scanned.is_cut_off,
         notes,

@@ -10,7 +10,7 @@ use crate::formats::tests::{read, unpacked};
 use crate::model::{Bytes, Cause, GIB, MIB, Report, Role, Time};
 use crate::query::atlas::Atlas;
 use crate::store::History;
-use crate::testing::seeded;
+use crate::testing::{draw_every_view, seeded};
 
 /// Two steps of two layers with 4 MiB of weights each, and then a request for 4 GiB of 2.
 pub const REAL: &str = "torch/profiler.json.gz";
@@ -214,6 +214,12 @@ fn names_that_break_the_json_cost_only_their_own_events() {
 }
 
 #[test]
+fn a_trace_that_was_pasted_in_a_fence_is_read() {
+    let fenced = [b"```json\n", &unpacked(REAL)[..], b"\n```\n"].concat();
+    assert_eq!(report_of(&fenced).figures, report_of(&unpacked(REAL)).figures);
+}
+
+#[test]
 fn events_that_straddle_the_readers_chunks_are_whole() {
     let allocate = |step: u64| memory(step, (step + 1) << 10, 512, (step + 1) * 512, GIB.0);
     let history = history_of(&(0..10_000).map(allocate).collect::<Vec<_>>());
@@ -236,6 +242,11 @@ fn a_trace_with_nothing_to_show_says_how_to_get_one() {
         let error = read(trace.as_bytes()).unwrap_err();
         assert!(error.is::<Unsupported>() && error.to_string().contains(words), "{error}");
     }
+}
+
+#[test]
+fn totals_that_contradict_each_other_can_be_drawn() {
+    draw_every_view(history_of(&[memory(1, 0x1000, 512, u64::MAX, 512)]));
 }
 
 #[test]

@@ -40,7 +40,10 @@ fn remark_on(object: &Object, app: &App, moment: Moment) -> (Ink, String) {
             (Ink::Faint, format!("{} {used}", names.text(only.name)))
         }
         _ if blocks > 0 => (Ink::Faint, format!("{used} in {}", text::count(blocks, "block"))),
-        _ if object.kind == Kind::Segment && object.pool != Symbol::default() => {
+        _ if object.kind == Kind::Segment
+            && object.pool != Symbol::default()
+            && object.has_address() =>
+        {
             (Ink::Faint, "all idle".into())
         }
         _ => (Ink::Faint, names.call(object.origin).into()),
