@@ -7,15 +7,14 @@ use anyhow::{Context, Result, anyhow, bail};
 
 use super::progress::Progress;
 use super::text::{self, ENCODINGS, LARGEST_TEXT};
-use super::{detect, foreign, jax_profile, logs, memory_viz, profiler, torch, xla_dump};
+use super::{detect, foreign, gzip, jax_profile, logs, memory_viz, profiler, torch, xla_dump};
 use crate::store::{History, Track, recording};
 
 /// How much of a file its kind is told by.
 const HEAD: u64 = 1 << 16;
 /// It is held in memory whole.
 const LARGEST_DUMP: u64 = 256 << 20;
-/// These two make an endless input end: a gzip bomb, and /dev/zero.
-const LARGEST_UNPACKED: u64 = 64 << 30;
+/// This makes /dev/zero end.
 const LONGEST_HOLE: u64 = 1 << 30;
 /// More zeros than any file that we read starts with.
 const HOLE: &[u8] = &[0; 8];
@@ -89,7 +88,7 @@ pub fn load<'a>(
 ) -> Result<Loaded> {
     let (mut head, mut input) = peek(Box::new(progress.count(input)))?;
     if detect::is_gzip(&head) {
-        let unpacked = flate2::read::MultiGzDecoder::new(input).take(LARGEST_UNPACKED);
+        let unpacked = gzip::Unpacked::new(input);
         (head, input) = peek(Box::new(unpacked)).context("the gzip data is damaged or cut off")?;
     }
     if head.starts_with(HOLE) {

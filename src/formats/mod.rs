@@ -3,6 +3,7 @@
 mod detect;
 pub mod export;
 mod foreign;
+mod gzip;
 mod jax_profile;
 mod load;
 mod logs;
