@@ -18,6 +18,7 @@ mod record;
 mod refusal;
 mod report;
 mod reserving;
+mod size_parsing;
 mod span;
 mod stage;
 pub mod text;
@@ -52,11 +53,12 @@ pub use report::{
     TableRow,
 };
 pub use reserving::{ADDRESS_STEP, WINDOW_FACTOR};
+pub use size_parsing::SizeError;
 pub use span::Span;
 pub use stage::{Phase, Stage};
 pub use torch_settings::{ConfError, TorchSettings};
 pub use track_info::{Provenance, Source, TrackInfo};
-pub use units::{Address, Bytes, GIB, KIB, MIB, SizeError, Time, format_duration, format_rate};
+pub use units::{Address, Bytes, GIB, KIB, MIB, Time, format_duration, format_rate};
 pub use verdict::{
     Cause, Evidence, FailureCount, Finding, FindingKind, MemoryKind, Topic, Verdict,
 };

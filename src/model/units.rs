@@ -3,7 +3,6 @@
 use std::fmt;
 use std::iter::Sum;
 use std::ops::{Add, AddAssign, Div, Mul, Sub, SubAssign};
-use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -17,28 +16,11 @@ pub const KIB: Bytes = Bytes(1 << 10);
 pub const MIB: Bytes = Bytes(1 << 20);
 pub const GIB: Bytes = Bytes(1 << 30);
 
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum SizeError {
-    #[error("`{0}` is too large or has too many digits: sizes end below 16 EiB")]
-    TooManyDigits(String),
-    #[error("`{0}` is too large: sizes end below 16 EiB")]
-    TooLarge(String),
-    #[error("`{0}` is not a size; write it like 512, 2MiB or 1.5G")]
-    NotASize(String),
-    #[error("`{0}` is not a whole number of bytes; give it a unit, as in 1.5GiB")]
-    PartOfAByte(String),
-}
-
 const UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 /// Each unit is 2^10 times the one before.
 const BITS_PER_UNIT: usize = 10;
 /// Sizes that still read as equal with this many decimals are given in bytes.
 const MOST_DECIMALS: usize = 4;
-/// Every number of this many digits fits in 64 bits.
-const MOST_DIGITS: usize = 19;
-/// A longer exponent is far beyond any size.
-const MOST_EXPONENT_DIGITS: usize = 2;
-const DIGITS_IN_A_GROUP: usize = 3;
 
 impl Bytes {
     pub const ZERO: Self = Self(0);
@@ -135,47 +117,6 @@ impl Bytes {
 
     pub fn or_unknown(size: Option<Self>) -> String {
         size.map_or_else(|| "unknown".into(), |size| size.to_string())
-    }
-}
-
-/// In the form that parse-size takes: `1,024 bytes` as `1024 B`, and `.5G` as `0.5G`. A decimal
-/// comma stays and is refused, or `1,50G` and `1,500G` would be a thousand times apart.
-fn in_plain_form(text: &str) -> String {
-    // Pages and spreadsheets put spaces of other kinds into numbers.
-    let text = text.trim().to_lowercase().replace(['\u{a0}', '\u{202f}', '\u{2009}'], " ");
-    let text = text.replace("bytes", "b").replace("byte", "b");
-    let whole = text.split(|c: char| !c.is_ascii_digit() && c != ',').next().unwrap_or_default();
-    let (first, groups) = whole.split_once(',').unwrap_or((whole, ""));
-    let has_thousands = (1..=DIGITS_IN_A_GROUP).contains(&first.len())
-        && !first.starts_with('0')
-        && groups.split(',').all(|group| group.len() == DIGITS_IN_A_GROUP);
-    let commas = if has_thousands { whole.matches(',').count() } else { 0 };
-    let text = text.replacen(',', "", commas);
-    let lacks_its_zero = text.strip_prefix('.').is_some_and(|it| it.starts_with(char::is_numeric));
-    if lacks_its_zero { format!("0{text}") } else { text }
-}
-
-impl FromStr for Bytes {
-    type Err = SizeError;
-
-    fn from_str(text: &str) -> Result<Self, SizeError> {
-        let plain = in_plain_form(text);
-        // parse-size overflows on some numbers of twenty digits, and on long exponents.
-        let exponent = plain.split_once('e').map_or("", |(_, rest)| rest);
-        let digits = |part: &str| part.bytes().filter(u8::is_ascii_digit).count();
-        let is_too_long = digits(&plain) > MOST_DIGITS && plain.parse::<u64>().is_err();
-        if is_too_long || digits(exponent) > MOST_EXPONENT_DIGITS {
-            return Err(SizeError::TooManyDigits(text.into()));
-        }
-        match parse_size::Config::new().with_binary().parse_size(&plain) {
-            // It would be rounded, though a unit or a share was surely meant.
-            Ok(_) if plain.parse::<f64>().is_ok_and(|bytes| bytes.fract() != 0.0) => {
-                Err(SizeError::PartOfAByte(text.into()))
-            }
-            Ok(size) => Ok(Self(size)),
-            Err(parse_size::Error::PosOverflow) => Err(SizeError::TooLarge(text.into())),
-            Err(_) => Err(SizeError::NotASize(text.into())),
-        }
     }
 }
 

@@ -1,0 +1,64 @@
+//! Sizes as people type and paste them.
+
+use std::str::FromStr;
+
+use super::Bytes;
+
+/// Every number of this many digits fits in 64 bits.
+const MOST_DIGITS: usize = 19;
+/// A longer exponent is far beyond any size.
+const MOST_EXPONENT_DIGITS: usize = 2;
+const DIGITS_IN_A_GROUP: usize = 3;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum SizeError {
+    #[error("`{0}` is too large or has too many digits: sizes end below 16 EiB")]
+    TooManyDigits(String),
+    #[error("`{0}` is too large: sizes end below 16 EiB")]
+    TooLarge(String),
+    #[error("`{0}` is not a size; write it like 512, 2MiB or 1.5G")]
+    NotASize(String),
+    #[error("`{0}` is not a whole number of bytes; give it a unit, as in 1.5GiB")]
+    PartOfAByte(String),
+}
+
+/// In the form that parse-size takes: `1,024 bytes` as `1024 B`, and `.5G` as `0.5G`. A decimal
+/// comma stays and is refused, or `1,50G` and `1,500G` would be a thousand times apart.
+fn in_plain_form(text: &str) -> String {
+    // Pages and spreadsheets put spaces of other kinds into numbers.
+    let text = text.trim().to_lowercase().replace(['\u{a0}', '\u{202f}', '\u{2009}'], " ");
+    let text = text.replace("bytes", "b").replace("byte", "b");
+    let whole = text.split(|c: char| !c.is_ascii_digit() && c != ',').next().unwrap_or_default();
+    let (first, groups) = whole.split_once(',').unwrap_or((whole, ""));
+    let has_thousands = (1..=DIGITS_IN_A_GROUP).contains(&first.len())
+        && !first.starts_with('0')
+        && groups.split(',').all(|group| group.len() == DIGITS_IN_A_GROUP);
+    let commas = if has_thousands { whole.matches(',').count() } else { 0 };
+    let text = text.replacen(',', "", commas);
+    let lacks_its_zero = text.strip_prefix('.').is_some_and(|it| it.starts_with(char::is_numeric));
+    if lacks_its_zero { format!("0{text}") } else { text }
+}
+
+impl FromStr for Bytes {
+    type Err = SizeError;
+
+    fn from_str(text: &str) -> Result<Self, SizeError> {
+        let plain = in_plain_form(text);
+        // parse-size overflows on some numbers of twenty digits, and on long exponents.
+        let exponent = plain.split_once('e').map_or("", |(_, rest)| rest);
+        let digits = |part: &str| part.bytes().filter(u8::is_ascii_digit).count();
+        let is_too_long = digits(&plain) > MOST_DIGITS && plain.parse::<u64>().is_err();
+        if is_too_long || digits(exponent) > MOST_EXPONENT_DIGITS {
+            return Err(SizeError::TooManyDigits(text.into()));
+        }
+        match parse_size::Config::new().with_binary().parse_size(&plain) {
+            // It would be rounded, though a unit or a share was surely meant.
+            Ok(_) if plain.parse::<f64>().is_ok_and(|bytes| bytes.fract() != 0.0) => {
+                Err(SizeError::PartOfAByte(text.into()))
+            }
+            Ok(size) => Ok(Self(size)),
+            Err(parse_size::Error::PosOverflow) => Err(SizeError::TooLarge(text.into())),
+            Err(_) => Err(SizeError::NotASize(text.into())),
+        }
+    }
+}
