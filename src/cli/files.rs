@@ -17,8 +17,8 @@ use crate::formats::{self, Loaded, Progress, job};
 use crate::lab::check_profiles;
 use crate::model::Bytes;
 use crate::script::{self, Line, Scope};
-use crate::store::History;
-use crate::store::recording::Budget;
+use crate::store::recording::{Budget, StoredAt};
+use crate::store::{History, Track};
 
 pub use crate::formats::job::name;
 pub use create::{create, create_or_stdout};
@@ -116,6 +116,32 @@ pub fn history(paths: &[PathBuf], options: &Options) -> Result<History> {
 /// A long recording is read in place, and mostly in outline.
 pub fn history_in_brief(paths: &[PathBuf], options: &Options) -> Result<History> {
     history_within(usual_budget(options), paths, options)
+}
+
+/// Gives one track of a history in brief all its events.
+pub fn read_whole(track: &mut Track) -> Result<()> {
+    let Some(stored_at) = track.stored_at.clone() else { return Ok(()) };
+    let mut whole = read_again(&stored_at, Budget::WHOLE, &[], &Progress::default())?;
+    whole.info = track.info.clone();
+    *track = whole;
+    Ok(())
+}
+
+/// See `StoredAt::read`.
+pub fn read_again(
+    stored_at: &StoredAt,
+    budget: Budget,
+    numbers: &[u64],
+    progress: &Progress,
+) -> Result<Track> {
+    let track = File::open(&stored_at.path)
+        .and_then(|file| stored_at.read(progress.count(file), budget, numbers));
+    let problem = match track {
+        Ok(Some(track)) => return Ok(track),
+        Ok(None) => "it is damaged there, or has been replaced; --whole reads past damage".into(),
+        Err(error) => error.to_string(),
+    };
+    Err(bad_input(format!("{}: {problem}", name(&stored_at.path))))
 }
 
 /// A script is played on the simulator to get one, unless --gpu is given.

@@ -72,7 +72,7 @@ impl<'a> Case<'a> {
 
     /// The card, or as much of it as is known.
     pub fn card(&self) -> Option<Bytes> {
-        self.device_total.or(Some(self.held()? + self.device_free?))
+        self.device_total.or_else(|| Some(self.held()? + self.device_free?))
     }
 
     pub fn is_about_device(&self) -> bool {

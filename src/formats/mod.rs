@@ -2,10 +2,14 @@
 
 mod detect;
 pub mod export;
+mod foreign;
+mod gzip;
 mod jax_profile;
 pub mod job;
 mod load;
 mod logs;
+mod memory_viz;
+mod profiler;
 mod progress;
 pub mod screen;
 mod source;
@@ -29,6 +33,8 @@ pub use xla_plan::{PlannedValue, values_planned_in};
 mod damage_tests;
 #[cfg(test)]
 mod log_tests;
+#[cfg(test)]
+mod message_examples;
 #[cfg(test)]
 mod message_tests;
 #[cfg(test)]

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::iter::Sum;
 use std::ops::{Add, AddAssign, Div, Mul, Sub, SubAssign};
-use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -17,25 +16,11 @@ pub const KIB: Bytes = Bytes(1 << 10);
 pub const MIB: Bytes = Bytes(1 << 20);
 pub const GIB: Bytes = Bytes(1 << 30);
 
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum SizeError {
-    #[error("`{0}` is too large or has too many digits: sizes end below 16 EiB")]
-    TooManyDigits(String),
-    #[error("`{0}` is too large: sizes end below 16 EiB")]
-    TooLarge(String),
-    #[error("`{0}` is not a size; write it like 512, 2MiB or 1.5G")]
-    NotASize(String),
-}
-
 const UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 /// Each unit is 2^10 times the one before.
 const BITS_PER_UNIT: usize = 10;
 /// Sizes that still read as equal with this many decimals are given in bytes.
 const MOST_DECIMALS: usize = 4;
-/// Every number of this many digits fits in 64 bits.
-const MOST_DIGITS: usize = 19;
-/// A longer exponent is far beyond any size.
-const MOST_EXPONENT_DIGITS: usize = 2;
 
 impl Bytes {
     pub const ZERO: Self = Self(0);
@@ -132,25 +117,6 @@ impl Bytes {
 
     pub fn or_unknown(size: Option<Self>) -> String {
         size.map_or_else(|| "unknown".into(), |size| size.to_string())
-    }
-}
-
-impl FromStr for Bytes {
-    type Err = SizeError;
-
-    fn from_str(text: &str) -> Result<Self, SizeError> {
-        // parse-size overflows on some numbers of twenty digits, and on long exponents.
-        let exponent = text.split_once(['e', 'E']).map_or("", |(_, rest)| rest);
-        let digits = |part: &str| part.bytes().filter(u8::is_ascii_digit).count();
-        let is_too_long = digits(text) > MOST_DIGITS && text.parse::<u64>().is_err();
-        if is_too_long || digits(exponent) > MOST_EXPONENT_DIGITS {
-            return Err(SizeError::TooManyDigits(text.into()));
-        }
-        match parse_size::Config::new().with_binary().parse_size(text) {
-            Ok(size) => Ok(Self(size)),
-            Err(parse_size::Error::PosOverflow) => Err(SizeError::TooLarge(text.into())),
-            Err(_) => Err(SizeError::NotASize(text.into())),
-        }
     }
 }
 

@@ -38,9 +38,10 @@ pub struct Study {
     basis: Basis,
 }
 
+/// An autograd node. A block's operation can also be the very call that made it, which is none.
 fn stated_operation<'a>(track: &'a Track, object: &Object) -> Option<&'a str> {
     let operation = track.names.text(track.annotation(object.id)?.operation);
-    (!operation.is_empty()).then_some(operation)
+    (!operation.is_empty() && operation != track.names.call(object.origin)).then_some(operation)
 }
 
 impl Study {
@@ -171,6 +172,7 @@ impl Study {
             }
             Kind::Stream | Kind::Graph => format!("{} {own}", object.kind.noun()),
             Kind::Other => format!("other {own}"),
+            Kind::Segment if track.info.covers.lacks_segments() => format!("all {own} segments"),
             Kind::Segment if is_pooled => format!("{own} segment").trim_start().into(),
             Kind::Host if is_pooled => format!("{own} index"),
             _ if own.is_empty() => {

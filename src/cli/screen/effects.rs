@@ -1,11 +1,10 @@
 //! Carries out what the app asks for. What takes long gets a thread.
 
-use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::{Next, Screen};
 use crate::app::{DetailRequest, Effect, Message, Notice, Saving};
@@ -13,14 +12,7 @@ use crate::cli::files;
 use crate::cli::picture::picture;
 use crate::diagnose::whatif;
 use crate::formats::{self, Progress};
-use crate::store::Track;
 use crate::store::recording::Budget;
-
-fn read_detail(request: &DetailRequest, progress: &Progress) -> Result<Track> {
-    let file = progress.count(File::open(&request.stored_at.path)?);
-    let track = request.stored_at.read(file, Budget::USUAL, &request.numbers)?;
-    track.context("the recording is damaged there, or has been replaced")
-}
 
 impl Screen {
     pub(super) fn report(&mut self, outcome: Result<String>) {
@@ -85,10 +77,12 @@ impl Screen {
                     self.reading = Progress::default();
                     let progress = self.reading.clone();
                     self.feed.spawn(move |feed| {
-                        let answer = match read_detail(&request, &progress) {
+                        let DetailRequest { stored_at, numbers, .. } = &request;
+                        let read = files::read_again(stored_at, Budget::USUAL, numbers, &progress);
+                        let answer = match read {
                             _ if progress.is_cancelled() => Ok(None),
                             Ok(track) => Ok(Some(Box::new(request.answer(track)))),
-                            Err(error) => Err(error.context(files::name(&request.stored_at.path))),
+                            Err(error) => Err(error),
                         };
                         feed.send(Message::Detail(answer));
                         Ok(())

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow, bail};
 
 pub use self::listing::{is_collective, matches};
 use super::detect::{is_lesson, is_script};
+use super::foreign::Unsupported;
 use super::load::{Loaded, load, load_file};
 use super::progress::Progress;
 use crate::model::{Refusals, parallel, text};
@@ -76,7 +77,9 @@ fn gather(path: &Path, budget: Budget, progress: &Progress) -> Result<Vec<(PathB
     if found.histories.is_empty() {
         found.add(std::mem::take(&mut unread), budget, progress);
     }
-    let Findings { mut histories, logs, problems } = found;
+    let Findings { mut histories, logs, mut problems } = found;
+    // A damaged file matters more than one of another kind.
+    problems.sort_by_key(anyhow::Error::is::<Unsupported>);
     let has_failed = |log: &History| log.tracks.iter().any(|it| it.first_failure().is_some());
     let (kept, others): (Vec<_>, Vec<_>) =
         logs.into_iter().partition(|(_, log)| histories.is_empty() && has_failed(log));
