@@ -8,7 +8,8 @@ use base64::engine::general_purpose::STANDARD;
 use base64::read::DecoderReader;
 use regex::Regex;
 
-use super::{Unsupported, detect, torch};
+use super::foreign::Unsupported;
+use super::{detect, torch};
 use crate::store::{History, Track};
 
 const BUFFER: usize = 1 << 16;
