@@ -50,6 +50,22 @@ fn a_block_used_on_another_stream_waits_for_it() {
 }
 
 #[test]
+fn each_emptying_releases_what_has_become_whole_since_the_last() {
+    for conf in ["", "expandable_segments:True"] {
+        let mut card = card();
+        let mut cache = torch(conf);
+        // Four to a segment, or to a page.
+        let blocks: Vec<_> =
+            (0..12).map(|_| cache.allocate(&mut card, MIB * 5, DEFAULT).unwrap()).collect();
+        for (freed, block) in (1..).zip(blocks) {
+            cache.free(&mut card, block.start, DEFAULT).unwrap();
+            cache.release_idle(&mut card, None).unwrap();
+            assert_eq!(cache.committed(), MIB * 20 * (3 - freed / 4), "{conf} {freed}");
+        }
+    }
+}
+
+#[test]
 fn garbage_collection_needs_a_cap_and_takes_the_older_segments() {
     let committed = |conf| {
         let mut card = card();

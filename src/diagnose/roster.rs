@@ -11,17 +11,21 @@ use crate::store::{History, Track};
 
 /// Judging a failure by the state at its moment takes a seek. Further ones go by their own figures.
 const MOST_SEEKS: usize = 64;
+/// A seek costs as much as there are objects alive, so a track with very many gets fewer.
+const MOST_OBJECTS_SOUGHT: usize = 2_000_000;
+const FEWEST_SEEKS: usize = 4;
 const MOST_ROWS: usize = 6;
 
 fn of_track(track: &Track) -> Vec<FailureCount> {
     let unsurvived = first_unsurvived(track);
+    let seeks = (MOST_OBJECTS_SOUGHT / track.most_alive().max(1)).clamp(FEWEST_SEEKS, MOST_SEEKS);
     // Failures that look alike by themselves are taken to be alike in their history too.
     let mut judged = FastMap::<(Cause, Option<Bytes>, OriginId, bool), Cause>::default();
     let mut counts = IndexMap::<_, u64>::new();
     for (index, refusal) in track.failures(0..track.len()) {
         let survived = index < unsurvived;
         let alone = cause_without_history(track, refusal);
-        let may_seek = judged.len() < MOST_SEEKS || index == unsurvived;
+        let may_seek = judged.len() < seeks || index == unsurvived;
         let judge = || may_seek.then(|| cause_at(track, index)).flatten().unwrap_or(alone);
         let look = (alone, refusal.requested, refusal.origin, survived);
         let cause = *judged.entry(look).or_insert_with(judge);

@@ -50,6 +50,9 @@ pub struct Blocks {
     start_by_end: FastMap<Address, Address>,
     idle: BTreeMap<Group, BTreeSet<(Bytes, Address)>>,
     unmapped: BTreeSet<(Group, Address)>,
+    /// For a pool whose idle blocks were all released or found unreleasable, where blocks have
+    /// become idle since. A program may empty its cache thousands of times.
+    idle_since_sweep: FastMap<PrivatePool, Vec<Address>>,
     /// The clock by which garbage collection ages idle blocks.
     pub searches: u64,
 }
@@ -67,6 +70,12 @@ impl Blocks {
         match block.status {
             Status::Idle => {
                 self.idle.entry(block.group).or_default().insert((block.size, start));
+                match self.idle_since_sweep.get_mut(&block.group.pool) {
+                    Some(starts) if starts.len() < self.by_start.len() => starts.push(start),
+                    // By now it costs no more to look at every block.
+                    Some(_) => drop(self.idle_since_sweep.remove(&block.group.pool)),
+                    None => {}
+                }
             }
             Status::Unmapped => {
                 self.unmapped.insert((block.group, start));
@@ -142,6 +151,27 @@ impl Blocks {
     pub fn unmapped(&self, group: Group) -> impl Iterator<Item = (Address, Block)> {
         let starts = self.unmapped.range((group, Address::NULL)..=(group, Address(u64::MAX)));
         starts.filter_map(|&(_, start)| Some((start, self.get(start)?)))
+    }
+
+    /// A pool's idle blocks in the order of `idle`, less any that the last sweep has seen.
+    pub fn unswept(&self, pool: PrivatePool) -> Vec<Extent> {
+        let Some(starts) = self.idle_since_sweep.get(&pool) else {
+            let in_pool = self.idle().filter(|(group, _)| group.pool == pool);
+            return in_pool.map(|(_, idle)| idle).collect();
+        };
+        let mut in_order = BTreeSet::new();
+        for &start in starts {
+            if let Some(Block { status: Status::Idle, group, size, .. }) = self.get(start)
+                && group.pool == pool
+            {
+                in_order.insert((group, size, start));
+            }
+        }
+        in_order.into_iter().map(|(_, size, start)| Extent::new(start, size)).collect()
+    }
+
+    pub fn mark_swept(&mut self, pool: PrivatePool) {
+        self.idle_since_sweep.insert(pool, Vec::new());
     }
 
     /// `extent` must begin where a block does.

@@ -28,14 +28,14 @@ impl Torch {
         driver: &mut dyn Driver,
         pool: PrivatePool,
     ) -> Result<(), DriverError> {
-        let in_pool = self.blocks.idle().filter(|(group, _)| group.pool == pool);
-        for (_, idle) in in_pool.collect::<Vec<_>>() {
+        for idle in self.blocks.unswept(pool) {
             if self.settings.expandable {
                 self.unmap_idle(driver, idle)?;
             } else if self.is_whole_segment(idle) {
                 self.release_segment(driver, idle)?;
             }
         }
+        self.blocks.mark_swept(pool);
         Ok(())
     }
 
