@@ -116,7 +116,6 @@ pub struct Bands {
     checkpoints: Vec<Sums>,
     now: Sums,
     most: Sums,
-    alive: FastMap<ObjectId, Band>,
     sites: KnownSites,
 }
 
@@ -147,7 +146,6 @@ impl Bands {
             checkpoints: Vec::new(),
             now: Sums::default(),
             most: Sums::default(),
-            alive: FastMap::default(),
             sites: KnownSites::default(),
         };
         bands.catch_up(track, study);
@@ -178,12 +176,9 @@ impl Bands {
                 self.of_event.push(Band::REST);
                 continue;
             };
-            let known = self.alive.remove(&object.id);
+            let known = track.previous(index).map(|previous| self.of_event[previous]);
             let band =
                 known.unwrap_or_else(|| self.assign(track, study, Alive { object, born: index }));
-            if track.object_at(index).is_some() {
-                self.alive.insert(object.id, band);
-            }
             self.of_event.push(band);
             let sum = &mut self.now[band.index()];
             *sum = *sum - old + new;

@@ -4,7 +4,11 @@ use crate::model::{FastMap, Frame, StackId, StackNode};
 
 #[derive(Default)]
 pub(super) struct Stacks {
-    known: FastMap<StackNode, StackId>,
+    /// Each at its id less one.
+    nodes: Vec<StackNode>,
+    /// The nodes that do not come straight after their callers. A new stack is one branch and then
+    /// a chain, so these are few, and most steps need no hashing.
+    branches: FastMap<StackNode, StackId>,
 }
 
 impl Stacks {
@@ -13,12 +17,39 @@ impl Stacks {
         let mut caller = StackId::default();
         for &frame in frames.iter().rev() {
             let node = StackNode { caller, frame };
-            let next = StackId(self.known.len() as u32 + 1);
-            caller = *self.known.entry(node).or_insert_with(|| {
+            let new = StackId(self.nodes.len() as u32 + 1);
+            caller = match self.nodes.get(caller.0 as usize) {
+                Some(&after_caller) if after_caller == node => StackId(caller.0 + 1),
+                Some(_) => *self.branches.entry(node).or_insert(new),
+                None => new,
+            };
+            if caller == new {
+                self.nodes.push(node);
                 define(node);
-                next
-            });
+            }
         }
         caller
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Language, Names, Symbol};
+
+    #[test]
+    fn each_stack_is_defined_once_and_gives_its_frames_back() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut stacks = Stacks::default();
+        let mut names = Names::default();
+        let frame =
+            |line| Frame { language: Language::Python, function: Symbol(1), file: Symbol(2), line };
+        for _ in 0..500 {
+            let frames: Vec<_> = (0..random.usize(..7)).map(|_| frame(random.u32(..3))).collect();
+            let id = stacks.intern(&frames, |node| names.add_stack(node));
+            assert!(names.frames_of_stack(id).eq(&frames));
+        }
+        let distinct: foldhash::HashSet<_> = names.stacks().iter().collect();
+        assert_eq!(distinct.len(), names.stack_count());
     }
 }

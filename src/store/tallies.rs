@@ -2,6 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+
 use crate::model::{FastMap, Kind, Object, Pool, PoolCount, PoolKind, Symbol, Totals};
 
 /// One pool's running figures.
@@ -15,24 +18,36 @@ pub struct Tally {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Tallies {
     pub totals: Totals,
-    pools: FastMap<Symbol, Tally>,
+    pools: IndexMap<Symbol, Tally, RandomState>,
+    /// The position of the pool that was counted last. The next event is most often its too.
+    recent: usize,
     kinds: FastMap<Symbol, PoolKind>,
 }
 
 impl Tallies {
+    #[inline]
+    fn tally_mut(&mut self, pool: Symbol) -> &mut Tally {
+        if self.pools.get_index(self.recent).is_none_or(|(&recent, _)| recent != pool) {
+            let entry = self.pools.entry(pool);
+            self.recent = entry.index();
+            entry.or_default();
+        }
+        &mut self.pools[self.recent]
+    }
+
     /// Counts an object's change. One that is only restated was not allocated here.
     #[inline]
     pub fn count(&mut self, old: Option<&Object>, new: Option<&Object>, is_restated: bool) {
         if let Some(old) = old {
             let part = old.totals();
-            let tally = self.pools.entry(old.pool).or_default();
             self.totals = self.totals - part;
+            let tally = self.tally_mut(old.pool);
             tally.now = tally.now - part;
         }
         if let Some(new) = new {
             let part = new.totals();
-            let tally = self.pools.entry(new.pool).or_default();
             self.totals = self.totals + part;
+            let tally = self.tally_mut(new.pool);
             tally.now = tally.now + part;
             tally.peak = tally.peak.zip(tally.now, Ord::max);
             if old.is_none() && new.kind == Kind::Block && !is_restated {
@@ -73,7 +88,7 @@ impl Tallies {
 
     pub fn restore(&mut self, counts: &[PoolCount]) {
         for count in counts {
-            let tally = self.pools.entry(count.name).or_default();
+            let tally = self.tally_mut(count.name);
             tally.allocations = count.allocations;
             tally.peak = count.peak;
             if let Some(kind) = count.kind {

@@ -165,6 +165,12 @@ impl Track {
         object_of(self.events.get(index)?)
     }
 
+    /// The event that made the version which the event at `index` replaces or removes.
+    #[inline]
+    pub fn previous(&self, index: usize) -> Option<usize> {
+        Some(self.links[index] as usize).filter(|&link| link < index)
+    }
+
     /// Where the object made at `born` is removed.
     pub fn removal(&self, born: usize) -> Option<usize> {
         self.links
