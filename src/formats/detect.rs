@@ -42,7 +42,8 @@ pub(super) fn is_gzip(head: &[u8]) -> bool {
 
 /// Of protocol 2 to 5.
 pub(super) fn is_pickle(head: &[u8]) -> bool {
-    matches!(head, [0x80, 2..=5, ..])
+    // One of a later protocol is known by its first opcode, so that its reader can say so.
+    matches!(head, [0x80, 2..=5, ..] | [0x80, 6..=u8::MAX, 0x95 | b'}' | b']', ..])
 }
 
 /// A profile has no magic. These are the tags of its sample types, its samples and its strings.

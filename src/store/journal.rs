@@ -60,12 +60,18 @@ impl Journal {
         }
     }
 
+    #[inline]
     fn push(&mut self, entry: Entry) {
         self.records.push(Record { track: self.track, entry });
     }
 
     pub fn drain(&mut self) -> std::vec::Drain<'_, Record> {
         self.records.drain(..)
+    }
+
+    /// What `drain` would give, for a source that hands over whole batches.
+    pub fn unsent(&mut self) -> &mut Vec<Record> {
+        &mut self.records
     }
 
     pub fn symbol(&mut self, text: &str) -> Symbol {

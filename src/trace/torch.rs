@@ -92,7 +92,7 @@ impl Torch {
     }
 
     fn refusal_of(
-        &self,
+        &mut self,
         journal: &mut Journal,
         entry: &TraceEntry,
         told: Option<&TorchFailure>,

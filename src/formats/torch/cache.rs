@@ -1,47 +1,31 @@
 //! Follows PyTorch's allocator through its trace entries, and turns them into events.
 
-use std::collections::BTreeMap;
+mod reconcile;
 
-use super::entry::{Action, Held, PoolId, TraceEntry};
+use super::entry::{Action, PoolId, TraceEntry};
+use super::idle::Idle;
+use super::placed::Placed;
 use crate::model::{
     Address, AllocatorState, Bytes, Change, Circumstances, Extent, Framework, Kind, Limit, Object,
     ObjectId, OriginId, Pool, PoolKind, Refusal, Resource, State, Symbol, TorchSettings, Tuning,
-    coalesce, holes, subtract, text,
+    holes, text,
 };
 use crate::store::Journal;
 
 /// A block takes at least this much room, so that even an empty one has a place of its own.
 const LEAST_BLOCK: Bytes = Bytes(1);
 
-type ByAddress = BTreeMap<Address, Object>;
-
-fn around(objects: &ByAddress, address: Address) -> Option<&Object> {
-    objects
-        .range(..=address)
-        .next_back()
-        .map(|(_, object)| object)
-        .filter(|object| object.extent().contains(address))
-}
-
-fn overlapping(objects: &ByAddress, extent: Extent) -> Vec<Object> {
-    objects
-        .range(..extent.end())
-        .rev()
-        .map(|(_, object)| *object)
-        .take_while(|object| object.extent().end() > extent.start)
-        .collect()
-}
-
 pub struct Cache {
     pool: Symbol,
     tuning: Tuning,
     settings: TorchSettings,
-    blocks: ByAddress,
+    blocks: Placed,
     /// Ordinary segments, and the mapped runs of expandable ones.
-    segments: ByAddress,
+    segments: Placed,
     /// A trace does not show an expandable segment's reservation, so this is the span of what it
     /// has mapped.
-    windows: ByAddress,
+    windows: Placed,
+    idle: Idle,
     /// The stack of the releases just before, if it is known to be that of their cause.
     releasing: Option<OriginId>,
     /// Unless PyTorch records every stack, `empty_cache` gives each segment the one that made it.
@@ -73,9 +57,10 @@ impl Cache {
             pool,
             tuning,
             settings,
-            blocks: ByAddress::new(),
-            segments: ByAddress::new(),
-            windows: ByAddress::new(),
+            blocks: Placed::default(),
+            segments: Placed::default(),
+            windows: Placed::default(),
+            idle: Idle::default(),
             releasing: None,
             may_repeat_births: false,
         }
@@ -104,16 +89,16 @@ impl Cache {
             window.pool = self.pool;
             window.name = name;
         });
-        self.windows.insert(window.address, window);
+        self.windows.insert(window);
         window
     }
 
     pub fn block_at(&self, start: Address) -> Option<&Object> {
-        self.blocks.get(&start)
+        self.blocks.get(start)
     }
 
     pub fn forget_window(&mut self, start: Address) {
-        self.windows.remove(&start);
+        self.windows.remove(start);
     }
 
     /// A failure is returned rather than recorded, so that the caller can add what it knows.
@@ -124,9 +109,7 @@ impl Cache {
         match entry.action {
             Action::Alloc => self.add_block(journal, entry, None),
             Action::FreeRequested => {
-                if let Some(block) = self.blocks.get_mut(&start) {
-                    journal.update(block, |block| block.state = State::Pending);
-                }
+                self.blocks.update(journal, start, |block| block.state = State::Pending);
             }
             Action::FreeCompleted => self.remove_block(journal, start),
             Action::SegmentAlloc | Action::SegmentMap => {
@@ -142,7 +125,7 @@ impl Cache {
                 self.add_segment(journal, entry);
             }
             Action::SegmentFree | Action::SegmentUnmap => {
-                let birth = around(&self.segments, start).map(|segment| segment.origin);
+                let birth = self.segments.around(start).map(|segment| segment.origin);
                 let is_its_own = !self.may_repeat_births || birth != Some(entry.origin);
                 self.releasing = if is_its_own { Some(entry.origin) } else { releasing };
                 self.release(journal, entry.extent);
@@ -154,16 +137,17 @@ impl Cache {
 
     fn add_block(&mut self, journal: &mut Journal, entry: &TraceEntry, size: Option<Bytes>) {
         let Extent { start, size: requested } = entry.extent;
-        let next = self.blocks.range(start..).next().map(|(&next, _)| next);
+        let [below, next] = self.blocks.neighbours(start);
+        let next = next.map(|next| next.address);
         // Blocks that are in the way were freed without a trace entry.
-        if around(&self.blocks, start).is_some()
-            || next.is_some_and(|next| next < start + requested)
+        if below.is_some_and(|below| below.extent().contains(start))
+            || next.is_some_and(|next| next < start + requested.max(LEAST_BLOCK))
         {
             self.remove_blocks(journal, Extent::new(start, requested.max(LEAST_BLOCK)));
             self.add_block(journal, entry, size);
             return;
         }
-        let home = around(&self.windows, start).or_else(|| around(&self.segments, start));
+        let home = self.windows.around(start).or_else(|| self.segments.around(start));
         let size = size.unwrap_or_else(|| self.inferred_size(entry.extent, home, next));
         let extent = Extent::new(start, size.max(LEAST_BLOCK));
         let block = match home {
@@ -171,7 +155,8 @@ impl Cache {
             None => Object::backed(Kind::Block, extent),
         };
         let block = Object { requested, ..self.object(block, entry) };
-        self.blocks.insert(start, journal.add(block));
+        self.idle.outdate(extent);
+        self.blocks.insert(journal.add(block));
     }
 
     /// An entry has only the size asked for. The hole's size and the rule for splitting give the
@@ -194,13 +179,14 @@ impl Cache {
 
     #[inline]
     fn remove_block(&mut self, journal: &mut Journal, start: Address) {
-        if let Some(block) = self.blocks.remove(&start) {
+        if let Some(block) = self.blocks.remove(start) {
+            self.idle.outdate(block.extent());
             journal.remove(&block);
         }
     }
 
     fn remove_blocks(&mut self, journal: &mut Journal, extent: Extent) {
-        let in_the_way = overlapping(&self.blocks, extent);
+        let in_the_way = self.blocks.overlapping(extent);
         self.remove_block(journal, extent.start);
         for block in in_the_way {
             self.remove_block(journal, block.address);
@@ -219,30 +205,32 @@ impl Cache {
         if entry.action == Action::SegmentMap {
             segment.parent = Some(self.window_for(journal, segment));
         }
-        self.segments.insert(segment.address, journal.add(segment));
+        self.segments.insert(journal.add(segment));
     }
 
     /// The window that a mapped run lies in or adjoins, stretched to hold it, or else a new one.
     fn window_for(&mut self, journal: &mut Journal, run: Object) -> ObjectId {
-        if let Some((_, window)) = self.windows.range_mut(..=run.address).next_back()
+        if let Some(&window) = self.windows.at_or_below(run.address)
             && window.extent().end() >= run.address
         {
             let reach = run.extent().end() - window.address;
-            journal.update(window, |window| window.size = window.size.max(reach));
+            self.windows.update(journal, window.address, |it| it.size = it.size.max(reach));
             return window.id;
         }
         let window = journal.add(Object { kind: Kind::Window, committed: Bytes::ZERO, ..run });
-        self.windows.insert(window.address, window);
+        self.windows.insert(window);
         window.id
     }
 
     fn release(&mut self, journal: &mut Journal, extent: Extent) {
+        self.idle.outdate(extent);
         self.remove_blocks(journal, extent);
-        for segment in overlapping(&self.segments, extent) {
-            self.segments.remove(&segment.address);
+        for segment in self.segments.overlapping(extent) {
+            self.segments.remove(segment.address);
             journal.remove(&segment);
             // Only a mapped run can be released in part.
             if segment.parent.is_none() {
+                self.idle.outdate(segment.extent());
                 continue;
             }
             for rest in holes(segment.extent(), &[extent]) {
@@ -253,23 +241,20 @@ impl Cache {
                     committed: rest.size,
                     ..segment
                 };
-                self.segments.insert(rest.address, journal.add(rest));
+                self.segments.insert(journal.add(rest));
             }
         }
     }
 
-    pub fn refusal(&self, journal: &mut Journal, entry: &TraceEntry) -> Refusal {
-        let runs = self.segments.values().map(Object::extent);
-        let runs = if self.windows.is_empty() { runs.collect() } else { coalesce(runs) };
-        let taken = coalesce(self.blocks.values().map(Object::extent));
-        let used = self.blocks.values().map(|block| block.size).sum();
+    pub fn refusal(&mut self, journal: &mut Journal, entry: &TraceEntry) -> Refusal {
+        let used = self.blocks.total();
         let allocator = AllocatorState {
             kind: Some(PoolKind::Torch),
             pool: self.pool,
             limit: Limit::Unrecorded,
-            committed: Some(runs.iter().map(|run| run.size).sum::<Bytes>().max(used)),
+            committed: Some(self.segments.total().max(used)),
             used: Some(used),
-            largest_idle: subtract(&runs, &taken).iter().map(|hole| hole.size).max(),
+            largest_idle: self.idle.largest(&self.segments, &self.blocks, !self.windows.is_empty()),
             needed: Some(self.settings.segment_size(entry.extent.size)),
             tuning: self.tuning,
             ..AllocatorState::of(Framework::PyTorch)
@@ -286,46 +271,5 @@ impl Cache {
             },
             ..refusal
         }
-    }
-
-    /// Makes the state equal to `stated`. Says whether anything was missing or left over.
-    pub fn reconcile(&mut self, journal: &mut Journal, stated: &[Held]) -> bool {
-        let (mut blocks, segments): (Vec<&Held>, Vec<&Held>) =
-            stated.iter().partition(|held| held.entry.action == Action::Alloc);
-        let have = coalesce(self.segments.values().map(Object::extent));
-        let want = coalesce(segments.iter().map(|held| held.entry.extent));
-        let wanted: BTreeMap<_, _> =
-            blocks.iter().map(|held| (held.entry.extent.start, held.entry.extent.size)).collect();
-        let count = self.blocks.len();
-        let is_stale =
-            |start: &Address, block: &mut Object| wanted.get(start) != Some(&block.requested);
-        for (_, block) in self.blocks.extract_if(.., is_stale) {
-            journal.remove(&block);
-        }
-        let differs = have != want || count != self.blocks.len() || count != wanted.len();
-        for gone in subtract(&have, &want) {
-            self.release(journal, gone);
-        }
-        for held in segments {
-            for extent in holes(held.entry.extent, &have) {
-                self.add_segment(journal, &TraceEntry { extent, ..held.entry });
-            }
-        }
-        // From the top down, so that each block's size is inferred with its upper neighbour in
-        // place.
-        blocks.sort_by_key(|held| std::cmp::Reverse(held.entry.extent.start));
-        for held in blocks {
-            if !self.blocks.contains_key(&held.entry.extent.start) {
-                self.add_block(journal, &held.entry, held.size);
-            }
-            if let Some(block) = self.blocks.get_mut(&held.entry.extent.start) {
-                let state = if held.pending { State::Pending } else { State::Live };
-                journal.update(block, |block| {
-                    block.size = held.size.unwrap_or(block.size);
-                    block.state = state;
-                });
-            }
-        }
-        differs
     }
 }

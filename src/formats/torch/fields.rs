@@ -1,13 +1,20 @@
-//! Condenses a snapshot's trace entries, frames and stacks while the pickle is read.
+//! Condenses a snapshot's traces, entries, frames and stacks while the pickle is read.
 
-use anyhow::{Result, ensure};
+use std::borrow::Cow;
+use std::hash::Hash;
+use std::ops::Range;
 
-use super::entry::{Action, PoolId, TraceEntry};
-use super::pickle::{Condenser, Heap, Node, Value};
-use crate::model::{Address, Bytes, Extent, FastMap, OriginId};
-use crate::store::History;
+use anyhow::Result;
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
 
-/// Interned first, so that the constants below are their numbers.
+use super::entry::{Action, PoolId};
+use super::pickle::limits::{boxed, make_room, out_of_memory};
+use super::pickle::{Condenser, Heap, Sort, Value};
+use super::traces::{Entries, RawEntry};
+use crate::model::FastMap;
+
+/// Interned first, so that the constants below are their indexes.
 pub const WORDS: [&str; 11] = [
     "action",
     "addr",
@@ -21,50 +28,23 @@ pub const WORDS: [&str; 11] = [
     "line",
     "pool_id",
 ];
-const ACTION: u32 = 0;
-const ADDR: u32 = 1;
-const SIZE: u32 = 2;
-const STREAM: u32 = 3;
-const TIME: u32 = 4;
-const FRAMES: u32 = 5;
-const DEVICE_FREE: u32 = 6;
-const FILENAME: u32 = 7;
-const NAME: u32 = 8;
-const LINE: u32 = 9;
-const POOL_ID: u32 = 10;
+const ACTION: usize = 0;
+const ADDR: usize = 1;
+const SIZE: usize = 2;
+const STREAM: usize = 3;
+const TIME: usize = 4;
+const FRAMES: usize = 5;
+const DEVICE_FREE: usize = 6;
+const FILENAME: usize = 7;
+const NAME: usize = 8;
+const LINE: usize = 9;
+const POOL_ID: usize = 10;
 
-// The sorts of condensed node.
-const ENTRY: u8 = 0;
-const FRAME: u8 = 1;
-const STACK: u8 = 2;
+/// What the heap is charged, by the room that they take.
+const FRAMES_PER_ITEM: usize = size_of::<Value>() / size_of::<u32>();
+const ITEMS_PER_RUN: usize = size_of::<Range<usize>>() / size_of::<Value>();
 
-#[derive(Clone, Copy)]
-pub struct RawEntry {
-    pub action: Option<Action>,
-    pub stream: u16,
-    /// 0 is no stack.
-    pub stack: u32,
-    /// For `oom`, the device's free memory.
-    pub address: u64,
-    pub size: u64,
-    pub time_us: u64,
-}
-
-impl RawEntry {
-    /// Its origin is still its stack's number, and it lacks its pool. An action that is not known gives nothing.
-    #[inline]
-    pub fn entry(&self) -> Option<TraceEntry> {
-        Some(TraceEntry {
-            action: self.action?,
-            extent: Extent::new(Address(self.address), Bytes(self.size)),
-            stream: self.stream,
-            origin: OriginId(self.stack),
-            pool: PoolId::default(),
-        })
-    }
-}
-
-/// The function and the file are numbers of texts in the heap.
+/// The function and the file are indexes of texts in the heap.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct RawFrame {
     pub function: u32,
@@ -72,111 +52,170 @@ pub struct RawFrame {
     pub line: u32,
 }
 
+type Table<T> = IndexSet<T, RandomState>;
+/// A trace, as runs of positions among the entries. PyTorch's own have one run each.
+type Runs = Vec<Range<usize>>;
+
 #[derive(Default)]
 pub struct Fields {
-    pub entries: Vec<RawEntry>,
+    pub entries: Entries,
     /// By position among the entries, of which few have one.
-    pub private_pools: FastMap<u32, PoolId>,
-    pub frames: Vec<RawFrame>,
-    known_frames: FastMap<RawFrame, u32>,
-    pub stacks: Vec<Box<[u32]>>,
-    known_stacks: FastMap<Box<[u32]>, u32>,
+    pub private_pools: FastMap<usize, PoolId>,
+    pub frames: Table<RawFrame>,
+    pub stacks: Table<Box<[u32]>>,
+    /// Whether any entry maps part of an expandable segment.
+    pub has_maps: bool,
+    traces: Vec<Runs>,
+    pools: Table<PoolId>,
     streams: FastMap<u64, u16>,
+    /// What each of the heap's first texts means as an action.
+    actions: Vec<Option<Action>>,
     scratch: Vec<u32>,
 }
 
-/// Negative numbers and other types read as 0.
-pub fn number(value: Value) -> u64 {
-    if let Value::Int(number) = value { number.try_into().unwrap_or(0) } else { 0 }
+/// The index of `item`, which is added if it is new.
+fn intern<T: Hash + Eq>(table: &mut Table<T>, item: T, heap: &mut Heap) -> Result<usize> {
+    if let Some(index) = table.get_index_of(&item) {
+        return Ok(index);
+    }
+    heap.charge_container(0)?;
+    table.try_reserve(1).map_err(out_of_memory)?;
+    Ok(table.insert_full(item).0)
 }
 
-pub fn pool_id(value: Value, heap: &Heap) -> PoolId {
-    match *heap.list(value) {
-        [first, second] => PoolId(number(first) as u32, number(second) as u32),
-        _ => PoolId::default(),
+/// Items that are no entries are passed over.
+fn extend_runs(runs: &mut Runs, items: &[Value]) -> Result<()> {
+    for position in items.iter().filter_map(|item| item.index(Sort::Entry)) {
+        match runs.last_mut() {
+            Some(run) if run.end == position => run.end += 1,
+            _ => {
+                make_room(runs, 1)?;
+                runs.push(position..position + 1);
+            }
+        }
     }
+    Ok(())
 }
 
 impl Fields {
-    /// Where a condensed trace entry is among `entries`.
-    pub fn position(value: Value, heap: &Heap) -> Option<u32> {
-        if let Node::Condensed(ENTRY, number) = heap.node(value)? { Some(number) } else { None }
+    /// The entries in a list, whether or not it was condensed.
+    pub fn runs(&self, list: Value, heap: &Heap) -> Result<Cow<'_, [Range<usize>]>> {
+        if let Some(index) = list.index(Sort::Trace) {
+            return Ok(Cow::from(&self.traces[index]));
+        }
+        let mut runs = Runs::new();
+        extend_runs(&mut runs, heap.list(list))?;
+        Ok(runs.into())
     }
 
     /// A condensed stack's position among `stacks` plus one, or 0 for no stack.
-    pub fn stack(value: Value, heap: &Heap) -> u32 {
-        if let Some(Node::Condensed(STACK, number)) = heap.node(value) { number + 1 } else { 0 }
+    pub fn stack(value: Value) -> u32 {
+        value.index(Sort::Stack).map_or(0, |index| index as u32 + 1)
     }
 
-    /// Streams are raw handles; they are numbered as they appear, with 0 the default.
+    pub fn pool(&self, value: Value) -> PoolId {
+        value.index(Sort::Pool).map(|index| self.pools[index]).unwrap_or_default()
+    }
+
+    /// Streams are raw handles; they are numbered as they appear, with 0 the default. Those beyond
+    /// the last number share it.
+    #[inline]
     pub fn stream(&mut self, value: Value) -> u16 {
-        let next = u16::try_from(self.streams.len() + 1).unwrap_or(u16::MAX);
-        match number(value) {
-            0 => 0,
-            handle => *self.streams.entry(handle).or_insert(next),
+        match (value.number(), u16::try_from(self.streams.len() + 1)) {
+            (0, _) => 0,
+            (handle, Ok(next)) => *self.streams.entry(handle).or_insert(next),
+            (handle, Err(_)) => self.streams.get(&handle).copied().unwrap_or(u16::MAX),
         }
+    }
+
+    #[inline]
+    fn action(&mut self, text: usize, heap: &Heap) -> Option<Action> {
+        for index in self.actions.len()..=text {
+            self.actions.push(Action::named(&heap.text(Value::new(Sort::Text, index))));
+        }
+        self.actions[text]
+    }
+
+    fn condense_stack(&mut self, items: &[Value], heap: &mut Heap) -> Result<Option<Value>> {
+        if !items.iter().all(|item| item.is(Sort::Frame)) {
+            return Ok(None);
+        }
+        self.scratch.clear();
+        make_room(&mut self.scratch, items.len())?;
+        self.scratch.extend(items.iter().map(|item| item.index(Sort::Frame).unwrap_or(0) as u32));
+        let index = match self.stacks.get_index_of(&self.scratch[..]) {
+            Some(index) => index,
+            None => {
+                heap.charge(items.len() / FRAMES_PER_ITEM)?;
+                intern(&mut self.stacks, boxed(&self.scratch)?, heap)?
+            }
+        };
+        Ok(Some(Value::new(Sort::Stack, index)))
     }
 }
 
 impl Condenser for Fields {
-    fn dict(&mut self, pairs: &[Value], heap: &Heap) -> Result<Option<Node>> {
-        let mut fields = [Value::None; WORDS.len()];
+    #[inline]
+    fn dict(&mut self, pairs: &[Value], heap: &mut Heap) -> Result<Option<Value>> {
+        let mut fields = [Value::NONE; WORDS.len()];
         for pair in pairs.chunks_exact(2) {
-            if let Value::Text(key @ 0..=POOL_ID) = pair[0] {
-                fields[key as usize] = pair[1];
+            if let Some(field) = pair[0].index(Sort::Text).and_then(|key| fields.get_mut(key)) {
+                *field = pair[1];
             }
         }
-        let field = |key: u32| fields[key as usize];
-        if let Value::Text(_) = field(ACTION) {
-            ensure!(
-                self.entries.len() < History::MOST_EVENTS,
-                "it holds more than {} events",
-                History::MOST_EVENTS
-            );
-            let action = Action::named(heap.text(field(ACTION)));
-            let stream = self.stream(field(STREAM));
+        let text = |key: usize| fields[key].index(Sort::Text);
+        if let Some(action) = text(ACTION) {
+            let action = self.action(action, heap);
             let address_key = if action == Some(Action::OutOfMemory) { DEVICE_FREE } else { ADDR };
-            let address = number(field(address_key));
-            let stack = Self::stack(field(FRAMES), heap);
-            let pool = pool_id(field(POOL_ID), heap);
-            if pool != PoolId::default() && action.is_some_and(Action::needs_its_pool) {
-                self.private_pools.insert(self.entries.len() as u32, pool);
-            }
-            self.entries.push(RawEntry {
+            let stream = self.stream(fields[STREAM]);
+            let position = self.entries.push(RawEntry {
                 action,
                 stream,
-                stack,
-                address,
-                size: number(field(SIZE)),
-                time_us: number(field(TIME)),
-            });
-            return Ok(Some(Node::Condensed(ENTRY, self.entries.len() as u32 - 1)));
+                stack: Self::stack(fields[FRAMES]),
+                address: fields[address_key].number(),
+                size: fields[SIZE].number(),
+                time_us: fields[TIME].number(),
+            })?;
+            if action.is_some_and(Action::needs_its_pool) {
+                self.has_maps |= action == Some(Action::SegmentMap);
+                let pool = self.pool(fields[POOL_ID]);
+                if pool != PoolId::default() {
+                    self.private_pools.try_reserve(1).map_err(out_of_memory)?;
+                    self.private_pools.insert(position, pool);
+                }
+            }
+            return Ok(Some(Value::new(Sort::Entry, position)));
         }
-        let (Value::Text(function), Value::Text(file)) = (field(NAME), field(FILENAME)) else {
-            return Ok(None);
-        };
-        let frame = RawFrame { function, file, line: number(field(LINE)) as u32 };
-        let number = *self.known_frames.entry(frame).or_insert_with(|| {
-            self.frames.push(frame);
-            self.frames.len() as u32 - 1
-        });
-        Ok(Some(Node::Condensed(FRAME, number)))
+        let Some((function, file)) = text(NAME).zip(text(FILENAME)) else { return Ok(None) };
+        let line = fields[LINE].number() as u32;
+        let frame = RawFrame { function: function as u32, file: file as u32, line };
+        Ok(Some(Value::new(Sort::Frame, intern(&mut self.frames, frame, heap)?)))
     }
 
-    fn list(&mut self, items: &[Value], heap: &Heap) -> Option<Node> {
-        if items.is_empty() {
-            return None;
+    fn list(&mut self, items: &[Value], heap: &mut Heap) -> Result<Option<Value>> {
+        match *items {
+            [first, second] if first.is_number() && second.is_number() => {
+                let pool = PoolId(first.number() as u32, second.number() as u32);
+                Ok(Some(Value::new(Sort::Pool, intern(&mut self.pools, pool, heap)?)))
+            }
+            [first, ..] if first.is(Sort::Entry) => {
+                let trace = Value::new(Sort::Trace, self.traces.len());
+                heap.charge_container(ITEMS_PER_RUN)?;
+                make_room(&mut self.traces, 1)?;
+                self.traces.push(Runs::new());
+                self.extend(trace, items, heap)?;
+                Ok(Some(trace))
+            }
+            _ => self.condense_stack(items, heap),
         }
-        self.scratch.clear();
-        for &item in items {
-            let Node::Condensed(FRAME, frame) = heap.node(item)? else { return None };
-            self.scratch.push(frame);
-        }
-        if let Some(&number) = self.known_stacks.get(&self.scratch[..]) {
-            return Some(Node::Condensed(STACK, number));
-        }
-        self.known_stacks.insert(self.scratch[..].into(), self.stacks.len() as u32);
-        self.stacks.push(self.scratch[..].into());
-        Some(Node::Condensed(STACK, self.stacks.len() as u32 - 1))
+    }
+
+    /// Only a trace grows, so a stack keeps its innermost thousand frames.
+    fn extend(&mut self, condensed: Value, items: &[Value], heap: &mut Heap) -> Result<()> {
+        let Some(index) = condensed.index(Sort::Trace) else { return Ok(()) };
+        let runs = &mut self.traces[index];
+        let before = runs.len();
+        extend_runs(runs, items)?;
+        heap.charge((runs.len() - before) * ITEMS_PER_RUN)
     }
 }

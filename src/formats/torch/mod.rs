@@ -2,12 +2,20 @@
 //! also sends.
 
 mod cache;
+mod device;
 mod entry;
 mod fields;
+mod idle;
 mod import;
+mod ordered;
 mod pickle;
 mod pinned;
+mod placed;
+mod relay;
 mod snapshot;
+#[cfg(test)]
+mod tests;
+mod traces;
 mod undo;
 
 pub use cache::Cache;

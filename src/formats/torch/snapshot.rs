@@ -4,15 +4,20 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::ops::Range;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 
+use super::device::Device;
 use super::entry::{Action, Held, TraceEntry};
-use super::fields::{Fields, WORDS, number, pool_id};
-use super::import::{Device, Importer};
-use super::pickle::{self, Heap, Node, Value};
+use super::fields::{Fields, WORDS};
+use super::import::Importer;
+use super::pickle::{Heap, Machine, Sort, Value};
+use super::relay::{Outbox, relay};
+use super::traces::{SharedEntries, Trace};
 use crate::model::{Address, Bytes, Extent, MIB, OriginId, Source, TorchSettings, TrackInfo, text};
 use crate::store::{History, Journal};
 
+/// Bytes go to the parser in batches of this size, which a core's own cache holds.
+const BATCH: usize = 256 << 10;
 /// Far more than a machine has. Each device costs a track.
 const MOST_DEVICES: usize = 1024;
 /// The values of `max_split_size`, in MiB, that someone set. PyTorch takes none below its large
@@ -20,82 +25,138 @@ const MOST_DEVICES: usize = 1024;
 const SET_MAX_SPLIT_MIB: Range<u64> = 20..1 << 30;
 
 pub fn read_snapshot(input: impl Read) -> Result<History> {
-    let mut heap = Heap::with_words(&WORDS);
-    let mut fields = Fields::default();
-    let top = pickle::read(input, &mut heap, &mut fields)?;
-    let devices = read_devices(top, &heap, &mut fields)?;
+    let mut machine = Machine::new(Heap::with_words(&WORDS), Fields::default());
+    let top = parse(input, &mut machine)?;
+    let Machine { mut heap, condenser: mut fields, objects, .. } = machine;
+    let devices = read_devices(top, &heap, &mut fields, Budget(objects))?;
 
     let mut final_state = devices.values().flat_map(|device| &device.own.last);
-    let is_expandable = fields.entries.iter().any(|entry| entry.action == Some(Action::SegmentMap))
-        || final_state.any(|held| held.entry.action == Action::SegmentMap);
+    let is_expandable =
+        fields.has_maps || final_state.any(|held| held.entry.action == Action::SegmentMap);
     let conf = conf(&heap, heap.get(top, "allocator_settings"), is_expandable);
     heap.keep_only_text();
 
+    let import = |outbox: &Outbox<_>| {
+        for ((index, device), track) in devices.into_iter().zip(0..) {
+            let info = TrackInfo {
+                label: format!("cuda:{index}"),
+                device: Some(index),
+                ..TrackInfo::new(Source::Snapshot)
+            };
+            Importer::new(Journal::new(track, info), outbox, &heap, &fields).run(device, &conf);
+        }
+    };
     let mut history = History::default();
-    for ((index, device), track) in devices.into_iter().zip(0..) {
-        let info = TrackInfo {
-            label: format!("cuda:{index}"),
-            device: Some(index),
-            ..TrackInfo::new(Source::Snapshot)
-        };
-        Importer::new(Journal::new(track, info), &mut history, &heap, &fields).run(&device, &conf);
-    }
+    relay(import, |records| {
+        history.extend(records.drain(..));
+        true
+    })?;
     Ok(history)
 }
 
+/// Returns the pickle's top value. The input is read, and so unpacked, while the machine runs.
+fn parse(mut input: impl Read, machine: &mut Machine<Fields>) -> Result<Value> {
+    let read = |outbox: &Outbox<u8>| {
+        let mut batch = Vec::new();
+        loop {
+            batch.reserve_exact(BATCH);
+            let count = input.by_ref().take(BATCH as u64).read_to_end(&mut batch);
+            let count = count.map_err(|error| anyhow!("it cannot be read to its end: {error}"))?;
+            if !outbox.send(&mut batch) || count < BATCH {
+                return anyhow::Ok(());
+            }
+        }
+    };
+    let mut top = Ok(None);
+    let reading = relay(read, |bytes| {
+        top = machine.feed(bytes);
+        matches!(top, Ok(None))
+    })?;
+    // What follows the pickle's end does not matter.
+    if let Some(top) = top? {
+        return Ok(top);
+    }
+    reading.and(Err(anyhow!("the pickle is cut off")))
+}
+
+/// How many more objects may be visited. A hostile file could list a shared one over and over.
+struct Budget(usize);
+
+impl Budget {
+    fn spend(&mut self, count: usize) -> Result<()> {
+        ensure!(count <= self.0, "it repeats shared objects as no snapshot does");
+        self.0 -= count;
+        Ok(())
+    }
+}
+
 /// At least one, by index.
-fn read_devices(top: Value, heap: &Heap, fields: &mut Fields) -> Result<BTreeMap<u32, Device>> {
+fn read_devices(
+    top: Value,
+    heap: &Heap,
+    fields: &mut Fields,
+    mut budget: Budget,
+) -> Result<BTreeMap<u32, Device>> {
     // `torch.cuda.memory_snapshot()` gives the segments alone.
     let is_bare =
-        heap.list(top).first().is_some_and(|&first| heap.get(first, "total_size") != Value::None);
+        heap.list(top).first().is_some_and(|&first| heap.get(first, "total_size") != Value::NONE);
     let segments = if is_bare { top } else { heap.get(top, "segments") };
     ensure!(
-        matches!(heap.node(segments), Some(Node::List(_) | Node::EmptyList)),
+        segments.is(Sort::List) || segments.is(Sort::EmptyList),
         "this pickle has no `segments`, so it is not a memory snapshot; a model checkpoint, perhaps"
     );
-    // A hostile file could list one shared object over and over.
-    let mut budget = heap.container_count();
-    let mut spend = |count: usize| {
-        ensure!(count <= budget, "it repeats shared objects as no snapshot does");
-        budget -= count;
-        Ok(())
-    };
+    let entries = std::mem::take(&mut fields.entries).share();
     let mut devices = BTreeMap::<u32, Device>::new();
     for &segment in heap.list(segments) {
-        spend(1 + heap.list(heap.get(segment, "blocks")).len())?;
-        let index = number(heap.get(segment, "device")) as u32;
-        read_segment(segment, heap, fields, &mut devices.entry(index).or_default().own.last);
+        budget.spend(1 + heap.list(heap.get(segment, "blocks")).len())?;
+        let index = heap.get(segment, "device").number() as u32;
+        read_segment(segment, heap, fields, &mut device_at(&mut devices, index)?.own.last);
     }
-    for (&trace, index) in heap.list(heap.get(top, "device_traces")).iter().zip(0..) {
-        let entries = heap.list(trace);
-        if entries.is_empty() {
-            continue;
+    for (&list, index) in heap.list(heap.get(top, "device_traces")).iter().zip(0..) {
+        let trace = read_trace(list, heap, fields, &entries, &mut budget)?;
+        if !trace.is_empty() || !heap.list(list).is_empty() {
+            device_at(&mut devices, index)?.own.trace = trace;
         }
-        spend(entries.len())?;
-        devices.entry(index).or_default().own.trace =
-            entries.iter().filter_map(|&entry| Fields::position(entry, heap)).collect();
     }
-    ensure!(devices.len() <= MOST_DEVICES, "it names more than {MOST_DEVICES} devices");
 
     // Pinned memory belongs to no device, so it is shown with the first.
     let first = devices.keys().next().copied().unwrap_or(0);
     let host = &mut devices.entry(first).or_default().host;
     for &segment in heap.list(heap.get(top, "host_segments")) {
-        spend(1 + heap.list(heap.get(segment, "blocks")).len())?;
+        budget.spend(1 + heap.list(heap.get(segment, "blocks")).len())?;
         read_segment(segment, heap, fields, &mut host.last);
     }
-    let entries = heap.list(heap.get(top, "host_traces"));
-    spend(entries.len())?;
-    host.trace = entries.iter().filter_map(|&entry| Fields::position(entry, heap)).collect();
+    host.trace = read_trace(heap.get(top, "host_traces"), heap, fields, &entries, &mut budget)?;
     Ok(devices)
 }
 
+fn device_at(devices: &mut BTreeMap<u32, Device>, index: u32) -> Result<&mut Device> {
+    ensure!(
+        devices.len() < MOST_DEVICES || devices.contains_key(&index),
+        "it has more than {MOST_DEVICES} devices, which is the limit for a snapshot"
+    );
+    Ok(devices.entry(index).or_default())
+}
+
+fn read_trace(
+    list: Value,
+    heap: &Heap,
+    fields: &Fields,
+    entries: &SharedEntries,
+    budget: &mut Budget,
+) -> Result<Trace> {
+    let runs = fields.runs(list, heap)?;
+    let count: usize = runs.iter().map(Range::len).sum();
+    budget.spend(count.max(heap.list(list).len()))?;
+    entries.trace(&runs)
+}
+
 fn read_segment(segment: Value, heap: &Heap, fields: &mut Fields, state: &mut Vec<Held>) {
-    let size = |object, key| Bytes(number(heap.get(object, key)));
-    let stack = |object| OriginId(Fields::stack(heap.get(object, "frames"), heap));
-    let mut at = Address(number(heap.get(segment, "address")));
+    let size = |object, key| Bytes(heap.get(object, key).number());
+    let stack = |object| OriginId(Fields::stack(heap.get(object, "frames")));
+    let mut at = Address(heap.get(segment, "address").number());
     let stream = fields.stream(heap.get(segment, "stream"));
-    let action = if heap.get(segment, "is_expandable") == Value::Bool(true) {
+    let action = if heap.get(segment, "is_expandable") == Value::TRUE {
         Action::SegmentMap
     } else {
         Action::SegmentAlloc
@@ -105,12 +166,12 @@ fn read_segment(segment: Value, heap: &Heap, fields: &mut Fields, state: &mut Ve
         extent: Extent::new(at, size(segment, "total_size")),
         stream,
         origin: stack(segment),
-        pool: pool_id(heap.get(segment, "segment_pool_id"), heap),
+        pool: fields.pool(heap.get(segment, "segment_pool_id")),
     };
     state.push(Held { entry, size: None, pending: false });
     for &block in heap.list(heap.get(segment, "blocks")) {
         // In 2.0 a block has no address, and its stack and request are in a list of their own.
-        let past = heap.list(heap.get(block, "history")).first().copied().unwrap_or(Value::None);
+        let past = heap.list(heap.get(block, "history")).first().copied().unwrap_or(Value::NONE);
         let status = heap.text(heap.get(block, "state"));
         if status.starts_with("active") {
             let sizes =
@@ -137,13 +198,13 @@ fn read_segment(segment: Value, heap: &Heap, fields: &mut Fields, state: &mut Ve
 /// not at all.
 fn conf(heap: &Heap, settings: Value, is_expandable: bool) -> String {
     let field = |key| heap.get(settings, key);
-    let text = heap.text(field("PYTORCH_CUDA_ALLOC_CONF"));
+    let text = &heap.text(field("PYTORCH_CUDA_ALLOC_CONF"));
     let (stated, _) = TorchSettings::recorded(text);
     let mut parts = Vec::from_iter((!text.is_empty()).then(|| text::clean(text).into_owned()));
-    if (is_expandable || field("expandable_segments") == Value::Bool(true)) && !stated.expandable {
+    if (is_expandable || field("expandable_segments") == Value::TRUE) && !stated.expandable {
         parts.push("expandable_segments:True".into());
     }
-    let max_split = number(field("max_split_size")) / MIB.0;
+    let max_split = field("max_split_size").number() / MIB.0;
     if SET_MAX_SPLIT_MIB.contains(&max_split) && stated.max_split == Bytes::MAX {
         parts.push(format!("max_split_size_mb:{max_split}"));
     }

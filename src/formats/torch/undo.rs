@@ -5,36 +5,53 @@ use std::collections::BTreeMap;
 use super::entry::{Action, Held, TraceEntry};
 use crate::model::{Address, Extent, FastMap, holes};
 
+fn restored(entry: TraceEntry, action: Action) -> Held {
+    Held { entry: TraceEntry { action, ..entry }, size: None, pending: false }
+}
+
 /// The state before the trace: the final state with every entry undone.
-pub fn undo(last: &[Held], trace: impl DoubleEndedIterator<Item = TraceEntry>) -> Vec<Held> {
+pub fn undo(last: &[Held], trace: impl Iterator<Item = TraceEntry>) -> Vec<Held> {
     let keyed = |held: &Held| (held.entry.extent.start, *held);
     let mut blocks: FastMap<_, _> =
         last.iter().filter(|held| held.entry.action == Action::Alloc).map(keyed).collect();
     let mut segments: BTreeMap<_, _> =
         last.iter().filter(|held| held.entry.action != Action::Alloc).map(keyed).collect();
-    for entry in trace.rev() {
-        let restored =
-            |action| Held { entry: TraceEntry { action, ..entry }, size: None, pending: false };
+
+    // The first block to come or go at an address settles what was there before, whatever follows.
+    // Addresses are reused all the time, so that leaves few entries to undo one by one.
+    let mut settled = foldhash::HashSet::default();
+    let mut others = Vec::new();
+    for entry in trace {
         let start = entry.extent.start;
         match entry.action {
+            Action::Alloc | Action::FreeRequested | Action::FreeCompleted
+                if settled.contains(&start) => {}
             Action::Alloc => {
+                settled.insert(start);
                 blocks.remove(&start);
             }
             Action::FreeCompleted => {
-                blocks.insert(start, restored(Action::Alloc));
+                settled.insert(start);
+                blocks.insert(start, restored(entry, Action::Alloc));
             }
+            _ => others.push(entry),
+        }
+    }
+    for entry in others.into_iter().rev() {
+        let start = entry.extent.start;
+        match entry.action {
             Action::FreeRequested => {
-                let block = blocks.entry(start).or_insert_with(|| restored(Action::Alloc));
+                let block = blocks.entry(start).or_insert_with(|| restored(entry, Action::Alloc));
                 block.pending = false;
             }
             Action::SegmentFree => {
-                segments.insert(start, restored(Action::SegmentAlloc));
+                segments.insert(start, restored(entry, Action::SegmentAlloc));
             }
             Action::SegmentUnmap => {
-                segments.insert(start, restored(Action::SegmentMap));
+                segments.insert(start, restored(entry, Action::SegmentMap));
             }
             Action::SegmentAlloc | Action::SegmentMap => cut_out(&mut segments, entry.extent),
-            Action::OutOfMemory => {}
+            Action::Alloc | Action::FreeCompleted | Action::OutOfMemory => {}
         }
     }
     segments.into_values().chain(blocks.into_values()).collect()

@@ -1,0 +1,79 @@
+//! The idle pieces of a cache, brought up to date only when a failure asks for the largest.
+//!
+//! A run that never fails pays nothing for them, and one that fails again and again pays for what
+//! has changed in between.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use rangemap::RangeMap;
+
+use super::placed::Placed;
+use crate::model::{Address, Bytes, Extent, Object, ObjectId, coalesce, holes};
+
+const EVERYWHERE: Extent = Extent { start: Address::NULL, size: Bytes::MAX };
+
+#[derive(Default)]
+pub struct Idle {
+    /// Each with the segment that bounds it, so that those of two segments stay apart.
+    pieces: RangeMap<Address, Option<ObjectId>>,
+    by_size: BTreeSet<(Bytes, Address)>,
+    are_segments_joined: bool,
+    /// Where blocks or segments have changed since. `None` is anywhere.
+    outdated: Option<Vec<Extent>>,
+    /// After more changes than this, starting afresh costs no more than following them.
+    most_outdated: usize,
+}
+
+fn range(extent: Extent) -> Range<Address> {
+    extent.start..extent.end()
+}
+
+impl Idle {
+    #[inline]
+    pub fn outdate(&mut self, extent: Extent) {
+        match &mut self.outdated {
+            Some(outdated) if outdated.len() < self.most_outdated => outdated.push(extent),
+            Some(_) => self.outdated = None,
+            None => {}
+        }
+    }
+
+    /// With `are_segments_joined`, a piece runs on from one segment into another that adjoins it.
+    pub fn largest(
+        &mut self,
+        segments: &Placed,
+        blocks: &Placed,
+        are_segments_joined: bool,
+    ) -> Option<Bytes> {
+        let outdated = match self.outdated.take() {
+            Some(outdated) if are_segments_joined == self.are_segments_joined => coalesce(outdated),
+            _ => vec![EVERYWHERE],
+        };
+        self.are_segments_joined = are_segments_joined;
+        for extent in outdated.into_iter().filter(|extent| !range(*extent).is_empty()) {
+            self.renew(extent, segments, blocks);
+        }
+        self.outdated = Some(Vec::new());
+        self.most_outdated = segments.len() + blocks.len();
+        self.by_size.last().map(|&(size, _)| size)
+    }
+
+    fn renew(&mut self, extent: Extent, segments: &Placed, blocks: &Placed) {
+        // Pieces that only touch the extent may join new ones in it.
+        let reach = Address(extent.start.0.saturating_sub(1))..extent.end() + Bytes(1);
+        let key = |piece: &Range<Address>| (piece.end - piece.start, piece.start);
+        for (piece, _) in self.pieces.overlapping(&reach) {
+            self.by_size.remove(&key(piece));
+        }
+        self.pieces.remove(range(extent));
+        let taken = coalesce(blocks.overlapping(extent).iter().map(Object::extent));
+        for segment in segments.overlapping(extent) {
+            let is_bound = !self.are_segments_joined && segment.parent.is_none();
+            for hole in holes(segment.extent().overlap(extent), &taken) {
+                self.pieces.insert(range(hole), is_bound.then_some(segment.id));
+            }
+        }
+        self.by_size.extend(self.pieces.overlapping(&reach).map(|(piece, _)| key(piece)));
+    }
+}

@@ -1,0 +1,37 @@
+//! Gives the machine a pickle in pieces, which may end anywhere.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use anyhow::Result;
+
+use super::limits::make_room;
+use super::{Condenser, Machine, Value};
+
+impl<C: Condenser> Machine<C> {
+    /// Runs the pickle's next bytes. Gives its top value if they end it.
+    pub fn feed(&mut self, mut bytes: &[u8]) -> Result<Option<Value>> {
+        let mut unread = std::mem::take(&mut self.unread);
+        // Only as much is copied as it takes to finish an instruction that was cut in two.
+        while !unread.is_empty() && !bytes.is_empty() {
+            let (more, rest) = bytes.split_at(bytes.len().min(unread.len()));
+            make_room(&mut unread, more.len())?;
+            unread.extend_from_slice(more);
+            let left = match self.run(&unread)? {
+                Break(top) => return Ok(Some(top)),
+                Continue(left) => left.len(),
+            };
+            if left <= more.len() {
+                bytes = &bytes[more.len() - left..];
+                unread.clear();
+            } else {
+                bytes = rest;
+            }
+        }
+        match self.run(bytes)? {
+            Break(top) => return Ok(Some(top)),
+            Continue(left) => unread.extend_from_slice(left),
+        }
+        self.unread = unread;
+        Ok(None)
+    }
+}

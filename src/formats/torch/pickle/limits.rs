@@ -1,0 +1,79 @@
+//! What bounds the memory that a damaged or hostile pickle can take. Each limit is met within 2 GB,
+//! and assets/manual/files.md lists them.
+
+use anyhow::{Error, Result, anyhow};
+
+use crate::model::{Bytes, GIB};
+use crate::store::History;
+
+pub const LATEST_PROTOCOL: usize = 5;
+/// A snapshot nests only a few levels deep.
+pub const DEEPEST: usize = 100;
+pub const LONGEST_STRING: Bytes = Bytes::mib(16);
+pub const MOST_STRING_BYTES: Bytes = GIB;
+/// Strings and containers. PyTorch writes up to five for each event.
+pub const MOST_OBJECTS: usize = 5 * History::MOST_EVENTS;
+/// What containers keep, in units of one `Value`. Traces and repeated stacks keep next to nothing.
+pub const MOST_ITEMS: usize = 100 * MILLION;
+
+const MILLION: usize = 1_000_000;
+/// Tables grow by this part of their length. Doubling could reserve twice what a limit allows.
+const GROWTH_PARTS: usize = 4;
+const LEAST_GROWTH: usize = 4;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Limit {
+    Protocol,
+    Depth,
+    String,
+    Strings,
+    Objects,
+    Items,
+    Events,
+}
+
+impl Limit {
+    #[cold]
+    pub fn passed(self) -> Error {
+        let most = match self {
+            Self::Protocol => {
+                return anyhow!("its pickle protocol is later than {LATEST_PROTOCOL}, the limit");
+            }
+            Self::Depth => format!("{DEEPEST} levels of nesting"),
+            Self::String => format!("{} MiB in one string", LONGEST_STRING.0 >> 20),
+            Self::Strings => format!("{} GiB of strings", MOST_STRING_BYTES.0 >> 30),
+            Self::Objects => format!("{} million objects", MOST_OBJECTS / MILLION),
+            Self::Items => format!("{} million items in lists and dicts", MOST_ITEMS / MILLION),
+            Self::Events => format!("{} million events", History::MOST_EVENTS / MILLION),
+        };
+        anyhow!("it has more than {most}, which is the limit for a snapshot")
+    }
+}
+
+#[cold]
+pub fn malformed() -> Error {
+    anyhow!("the pickle is damaged")
+}
+
+#[cold]
+pub fn out_of_memory<Cause>(_: Cause) -> Error {
+    anyhow!("there is not enough memory to read it")
+}
+
+/// Grows a table whose length the file decides, and fails where `Vec` itself would abort.
+#[inline]
+pub fn make_room<T>(table: &mut Vec<T>, extra: usize) -> Result<()> {
+    if table.capacity() - table.len() >= extra {
+        return Ok(());
+    }
+    let growth = extra.max(table.len() / GROWTH_PARTS).max(LEAST_GROWTH);
+    table.try_reserve_exact(growth).map_err(out_of_memory)
+}
+
+/// As `Box::from`, but it fails where that would abort.
+pub fn boxed<T: Copy>(items: &[T]) -> Result<Box<[T]>> {
+    let mut copy = Vec::new();
+    copy.try_reserve_exact(items.len()).map_err(out_of_memory)?;
+    copy.extend_from_slice(items);
+    Ok(copy.into())
+}
