@@ -237,7 +237,7 @@ impl Allocator for Bfc {
         false
     }
 
-    fn holdings(&self) -> Vec<(Kind, Extent)> {
+    fn holdings_touching(&self, place: Extent) -> Vec<(Kind, Extent)> {
         let kind = if self.pinned { Kind::Pinned } else { Kind::Segment };
         let mut holdings = Vec::new();
         for region in &self.regions {
@@ -246,6 +246,7 @@ impl Allocator for Bfc {
                 holdings.push((Kind::Host, index));
             }
         }
+        holdings.retain(|(_, extent)| extent.touches(place));
         holdings
     }
 
@@ -261,13 +262,12 @@ impl Allocator for Bfc {
         0
     }
 
-    fn growth_for(&self, request: Bytes) -> Bytes {
+    fn growth_above(&self, least: Bytes, request: Bytes) -> Option<Bytes> {
         let rounded = request.round_up(GRAIN);
         if self.best_fit(rounded).is_some() || rounded > self.room() {
-            Bytes::ZERO
-        } else {
-            self.next_for(rounded).min(self.room())
+            return None;
         }
+        Some(self.next_for(rounded).min(self.room())).filter(|&growth| growth > least)
     }
 
     fn state(&self, request: Bytes) -> AllocatorState {

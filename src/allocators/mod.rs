@@ -32,13 +32,17 @@ pub trait Allocator {
     /// Whether a freed block still waits for a stream.
     fn is_waiting(&self, address: Address) -> bool;
     /// What it holds from the driver: windows, segments, or pinned regions and their indexes.
-    fn holdings(&self) -> Vec<(Kind, Extent)>;
+    fn holdings(&self) -> Vec<(Kind, Extent)> {
+        self.holdings_touching(Extent::EVERYWHERE)
+    }
+    /// Those of them that overlap or adjoin `place`.
+    fn holdings_touching(&self, place: Extent) -> Vec<(Kind, Extent)>;
     fn committed(&self) -> Bytes;
     fn used(&self) -> Bytes;
     /// How often it has emptied its cache to try again.
     fn retries(&self) -> u64;
-    /// What it would first ask the driver for, to serve a request.
-    fn growth_for(&self, request: Bytes) -> Bytes;
+    /// What it would first ask the driver for, to serve a request, if that is above `least`.
+    fn growth_above(&self, least: Bytes, request: Bytes) -> Option<Bytes>;
     /// Its side of the evidence about a request.
     fn state(&self, request: Bytes) -> AllocatorState;
 }

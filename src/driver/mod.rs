@@ -4,12 +4,16 @@
 mod call;
 pub mod cuda;
 mod error;
+mod extent_set;
+mod free_space;
 pub mod sim;
 
 use std::time::Duration;
 
 pub use call::{Call, Handle};
 pub use error::DriverError;
+pub use extent_set::ExtentSet;
+pub use free_space::FreeSpace;
 
 use crate::model::{Address, Bytes, Ending, Extent, Reading, Time, TrackInfo};
 
@@ -58,6 +62,12 @@ impl PoolRules {
     }
 }
 
+/// A region of the address space, and the ranges that are now in it, sorted and joined.
+pub struct MapPart {
+    pub region: Extent,
+    pub ranges: Vec<Extent>,
+}
+
 pub trait Machine {
     fn identity(&self) -> TrackInfo;
     fn pool_rules(&self) -> PoolRules;
@@ -67,6 +77,14 @@ pub trait Machine {
     fn call_time(&self) -> Duration;
     /// The process's address ranges, sorted and joined.
     fn maps(&mut self) -> Option<Vec<Extent>>;
+    /// The parts of `maps` that may have changed since this was last asked.
+    fn take_changed_maps(&mut self) -> Option<Vec<MapPart>> {
+        Some(vec![MapPart { region: Extent::EVERYWHERE, ranges: self.maps()? }])
+    }
+    /// The pools whose figures may have changed since this was last asked. `None` if any may have.
+    fn take_changed_pools(&mut self) -> Option<Vec<Handle>> {
+        None
+    }
     /// The figures that need no CUDA call.
     fn reading(&mut self) -> Reading;
     fn host_available(&mut self) -> Option<Bytes>;

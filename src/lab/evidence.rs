@@ -3,10 +3,9 @@
 use super::held::{Engine, LabPool};
 use super::meter::Denial;
 use super::state::{Effects, Lab};
-use crate::driver::Call;
+use crate::driver::{Call, FreeSpace};
 use crate::model::{
-    ADDRESS_STEP, Address, AllocatorState, Bytes, Circumstances, Extent, Limit, PoolKind, Reading,
-    Refusal, Resource, holes,
+    ADDRESS_STEP, AllocatorState, Bytes, Circumstances, Limit, PoolKind, Reading, Refusal, Resource,
 };
 
 impl Lab {
@@ -42,8 +41,6 @@ impl Lab {
         };
         let free = free.or_else(|| Some(total?.beyond(reading.device_used?)));
         let own = reading.context.map(|context| context + self.scene.committed());
-        let space = self.journal.info().space.map(|size| Extent::new(Address::NULL, size));
-        let gaps = space.zip(self.scene.maps()).map(|(space, maps)| holes(space, maps));
         let function = denial.and_then(|denial| denial.call.function());
         let call = function.or(allocator.as_ref().map(|state| state.name.as_str()));
         Refusal {
@@ -59,8 +56,8 @@ impl Lab {
             addresses_needed,
             addresses_used: reading.address_space,
             address_limit: reading.address_limit,
-            addresses_free: gaps.as_ref().map(|gaps| gaps.iter().map(|gap| gap.size).sum()),
-            largest_hole: gaps.and_then(|gaps| gaps.iter().map(|gap| gap.size).max()),
+            addresses_free: self.map.free().map(FreeSpace::size),
+            largest_hole: self.map.free().and_then(FreeSpace::largest),
             pinned: reading.pinned,
             pinned_limit: reading.pinned_limit,
             host_used: reading.host_rss,
@@ -102,7 +99,7 @@ impl Lab {
     fn allocator_state(
         &self,
         name: &str,
-        LabPool { description, engine }: &LabPool,
+        LabPool { description, engine, .. }: &LabPool,
         request: Bytes,
     ) -> AllocatorState {
         let state = match engine {
@@ -112,9 +109,7 @@ impl Lab {
                 kind: Some(PoolKind::Cuda),
                 limit: Limit::or_absent(description.limit),
                 committed: description.committed,
-                used: description.used.map(|used| {
-                    used + self.scene.pending_in(description.name).map(|block| block.size).sum()
-                }),
+                used: description.used.map(|used| used + self.frees.size_in(description.name)),
                 needed: Some(request.round_up(self.meter.backend.pool_rules().chunk)),
                 ..AllocatorState::default()
             },

@@ -22,7 +22,7 @@ impl Lab {
             | Other { name, .. }
             | Reserve { name, .. } => (name, self.buffers.contains_key(name)),
             Pool { name, .. } => (name, name != DEFAULT && self.pools.contains_key(name)),
-            Stream { name } => (name, self.streams.contains_key(name)),
+            Stream { name } => (name, self.streams.get(name).is_some()),
             Graph { name, .. } => (name, self.graphs.contains_key(name)),
             _ => return Ok(()),
         };
@@ -33,9 +33,9 @@ impl Lab {
         }
     }
 
-    /// The device memory that a command is likely to add.
-    fn demand(&self, command: &Command) -> Option<Bytes> {
-        match command {
+    /// The device memory that a command is likely to add, if that is above `least`.
+    fn demand_above(&self, least: Bytes, command: &Command) -> Option<Bytes> {
+        let demand = match command {
             Command::Alloc { size, pool: Some(pool), .. } if self.pools.contains_key(pool) => {
                 let pool = &self.pools[pool];
                 let size = self.size(*size);
@@ -43,7 +43,7 @@ impl Lab {
                 let idle = committed.beyond(pool.description.used.unwrap_or_default());
                 match &pool.engine {
                     _ if pool.description.is_on_host() => None,
-                    Engine::Framework(allocator) => Some(allocator.growth_for(size)),
+                    Engine::Framework(allocator) => allocator.growth_above(least, size),
                     _ => Some(size.beyond(idle)),
                 }
             }
@@ -55,18 +55,27 @@ impl Lab {
             }
             Command::Launch { name, .. } => self.launch_cost(name),
             _ => None,
-        }
+        };
+        demand.filter(|&demand| demand > least)
     }
 
     /// Why the command needs confirming, if it would crowd other people's processes.
     pub(super) fn crowding(&mut self, command: &Command) -> Option<String> {
-        let demand = self.demand(command)?;
+        use Command::{Alloc, Launch, Managed, Map, Other};
+        // Reading the card takes calls, which other commands are spared.
+        if !matches!(
+            command,
+            Alloc { .. } | Launch { .. } | Managed { .. } | Map { .. } | Other { .. }
+        ) {
+            return None;
+        }
         let free = self.meter.real_free().or_else(|| {
             Some(
                 self.journal.info().device_total?.beyond(self.meter.backend.reading().device_used?),
             )
         })?;
-        if demand <= free / FAIR_PARTS || !self.meter.backend.is_shared() {
+        let demand = self.demand_above(free / FAIR_PARTS, command)?;
+        if !self.meter.backend.is_shared() {
             return None;
         }
         Some(format!(

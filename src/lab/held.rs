@@ -1,16 +1,25 @@
 //! What the lab holds under a name.
 
+use std::collections::BTreeSet;
+
 use crate::allocators::Allocator;
 use crate::driver::Handle;
-use crate::model::{Extent, Object, Pool, Symbol, Time};
+use crate::model::{Extent, Object, Pool, Time};
 
 pub(super) enum Sort {
     Plain,
-    InPool { pool: Symbol, stream: String },
+    /// The pool and the stream may since have been destroyed, and their names given to others.
+    InPool {
+        pool: String,
+        stream: String,
+        stream_number: u16,
+    },
     Pageable,
     Pinned,
     Managed,
-    Reservation { mappings: Vec<Extent> },
+    Reservation {
+        mappings: BTreeSet<Extent>,
+    },
     Other(Handle),
 }
 
@@ -45,6 +54,21 @@ pub(super) enum Engine {
 pub(super) struct LabPool {
     pub description: Pool,
     pub engine: Engine,
+    /// The description that the track has.
+    pub recorded: Option<Pool>,
+}
+
+impl LabPool {
+    pub fn new(description: Pool, engine: Engine) -> Self {
+        Self { description, engine, recorded: None }
+    }
+
+    pub fn window(&self) -> Option<Object> {
+        match self.engine {
+            Engine::Cuda(_, window) | Engine::Graphs(window) => Some(window),
+            Engine::Framework(_) => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -59,5 +83,6 @@ pub(super) struct Stream {
 #[derive(Clone, Copy)]
 pub(super) enum Wait {
     Until(Time),
-    Allocator,
+    /// A framework's allocator, which waits for this stream.
+    Allocator(Handle),
 }

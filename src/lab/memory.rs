@@ -1,11 +1,14 @@
 //! Commands that make and free named memory.
 
+use std::collections::BTreeSet;
+
 use super::held::{Buffer, Sort};
+use super::redraw::labelled;
 use super::state::Lab;
 use super::stop::{Stop, refused};
 use crate::driver::{ALIGNMENT, Call, Driver, PAGE};
 use crate::model::{Address, Bytes, Extent, Kind, Object, Resource};
-use crate::script::Size;
+use crate::script::{DEFAULT, Size};
 
 impl Lab {
     fn make(
@@ -45,8 +48,7 @@ impl Lab {
 
     pub(super) fn managed(&mut self, name: &str, size: Size) -> Result<(), Stop> {
         let size = self.request(size);
-        let earlier = self.buffers.values().filter(|buffer| matches!(buffer.sort, Sort::Managed));
-        let all = size + earlier.map(|buffer| buffer.object.size).sum();
+        let all = size + self.managed;
         if let Some(free) = self.meter.device_free().filter(|&free| all > free) {
             return refused(format!(
                 "{all} of managed memory is more than the card's free {free}, and that can hang \
@@ -69,13 +71,14 @@ impl Lab {
         }
         let extent = buffer.extent();
         self.effects.requested = Some(extent.size);
+        self.touched.buffer = Some(name.into());
         self.meter.call(call(extent))?;
         Ok(())
     }
 
     pub(super) fn reserve(&mut self, name: &str, size: Size) -> Result<(), Stop> {
         let size = self.request(size);
-        let sort = Sort::Reservation { mappings: Vec::new() };
+        let sort = Sort::Reservation { mappings: BTreeSet::new() };
         self.make(name, sort, Call::Reserve(size), |start| {
             Object::new(Kind::Window, Extent::new(start, size))
         })
@@ -95,25 +98,49 @@ impl Lab {
         Ok(part)
     }
 
-    fn edit_mappings(&mut self, name: &str, edit: impl FnOnce(&mut Vec<Extent>)) {
-        if let Some(Buffer { sort: Sort::Reservation { mappings }, .. }) =
-            self.buffers.get_mut(name)
-        {
-            edit(mappings);
+    fn mappings_of(&mut self, name: &str) -> Option<&mut BTreeSet<Extent>> {
+        match self.buffers.get_mut(name) {
+            Some(Buffer { sort: Sort::Reservation { mappings }, .. }) => Some(mappings),
+            _ => None,
         }
+    }
+
+    /// The object that shows one of a reservation's mappings.
+    fn run_of(&mut self, name: &str, mapping: Extent) -> Object {
+        let offset = mapping.start - self.buffers[name].object.address;
+        let name = format!("{name}+{}", offset.literal());
+        labelled(&mut self.journal, &name, "cuMemCreate+Map", Object::backed(Kind::Block, mapping))
     }
 
     pub(super) fn map(&mut self, name: &str, offset: Size, size: Size) -> Result<(), Stop> {
         let part = self.part_of(name, offset, size)?;
         self.meter.call(Call::Map(part))?;
-        self.edit_mappings(name, |mappings| mappings.push(part));
+        if let Some(mappings) = self.mappings_of(name) {
+            mappings.insert(part);
+        }
+        let run = self.run_of(name, part);
+        self.scene.runs.put(run);
         Ok(())
+    }
+
+    /// Forgets those of a reservation's mappings that overlap `part`.
+    fn drop_mappings(&mut self, name: &str, part: Extent) {
+        let Some(mappings) = self.mappings_of(name) else { return };
+        let below = mappings.range(..Extent::new(part.end(), Bytes::ZERO)).rev().copied();
+        let dropped: Vec<_> = below.take_while(|mapping| mapping.overlaps(part)).collect();
+        for mapping in &dropped {
+            mappings.remove(mapping);
+        }
+        for mapping in dropped {
+            let run = self.run_of(name, mapping);
+            self.scene.runs.withdraw(&run);
+        }
     }
 
     pub(super) fn unmap(&mut self, name: &str, offset: Size, size: Size) -> Result<(), Stop> {
         let part = self.part_of(name, offset, size)?;
         self.meter.call(Call::Unmap(part))?;
-        self.edit_mappings(name, |mappings| mappings.retain(|mapping| !mapping.overlaps(part)));
+        self.drop_mappings(name, part);
         Ok(())
     }
 
@@ -145,8 +172,11 @@ impl Lab {
         let buffer = self.buffer(name)?;
         let extent = buffer.extent();
         let calls = match &buffer.sort {
-            Sort::InPool { pool, stream: own } => {
-                return self.pool_free(name, *pool, stream.unwrap_or(&own.clone()));
+            Sort::InPool { pool, stream: own, stream_number } => {
+                // A destroyed stream's blocks can still be freed, on the default stream.
+                let exists = self.streams.get(own).is_some_and(|it| it.number == *stream_number);
+                let stream = stream.unwrap_or(if exists { own } else { DEFAULT }).to_owned();
+                return self.pool_free(name, &pool.clone(), &stream);
             }
             Sort::Plain | Sort::Managed => vec![Call::Free(extent.start)],
             Sort::Pinned => vec![Call::PinnedFree(extent.start)],
@@ -163,9 +193,11 @@ impl Lab {
                 Vec::new()
             }
         };
+        self.touched.buffer = Some(name.into());
         for call in calls {
             self.meter.call(call)?;
         }
+        self.drop_mappings(name, Extent::EVERYWHERE);
         self.forget(name, None);
         Ok(())
     }

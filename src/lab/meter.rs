@@ -55,6 +55,18 @@ impl Log {
     }
 }
 
+/// The pages that a call has mapped or unmapped, or the first byte of what it has made or freed.
+fn place_of(call: Call, result: Address) -> Option<Extent> {
+    let start = match call {
+        Call::Map(pages) | Call::Unmap(pages) => return Some(pages),
+        Call::Alloc(_) | Call::Reserve(_) | Call::HostAlloc(_) | Call::PinnedAlloc(_) => result,
+        Call::Free(start) | Call::HostFree(start) | Call::PinnedFree(start) => start,
+        Call::Unreserve(window) => window.start,
+        _ => return None,
+    };
+    Some(Extent::new(start, Bytes(1)))
+}
+
 pub struct Meter {
     pub backend: Box<dyn Backend>,
     pub log: Log,
@@ -62,6 +74,10 @@ pub struct Meter {
     pub pinned_limit: Option<Bytes>,
     pub host_limit: Option<Bytes>,
     pub host: BTreeMap<Address, HostBuffer>,
+    /// Of all the host buffers that are pinned.
+    pinned: Bytes,
+    /// Where calls have made, mapped or given back memory or addresses, since `take_places`.
+    places: Vec<Extent>,
     pools: BTreeSet<Handle>,
     has_context: bool,
     /// Device memory that other people's processes held when this one began.
@@ -80,6 +96,8 @@ impl Meter {
             pinned_limit: None,
             host_limit: None,
             host: BTreeMap::new(),
+            pinned: Bytes::ZERO,
+            places: Vec::new(),
             pools: BTreeSet::new(),
             has_context: false,
             context: Some(Bytes::ZERO),
@@ -94,6 +112,10 @@ impl Meter {
         }
     }
 
+    pub fn take_places(&mut self) -> Vec<Extent> {
+        std::mem::take(&mut self.places)
+    }
+
     fn query(&mut self, call: Call) -> Option<Bytes> {
         if self.has_context { self.backend.bytes(call).ok() } else { None }
     }
@@ -104,7 +126,7 @@ impl Meter {
             device_free: self.query(Call::FreeMemory),
             device_total: self.query(Call::TotalMemory),
             context: self.context,
-            pinned: Some(self.pinned()),
+            pinned: Some(self.pinned),
             device_limit: self.device_limit,
             pinned_limit: self.pinned_limit.into_iter().chain(outside.pinned_limit).min(),
             host_limit: self.host_limit,
@@ -112,10 +134,6 @@ impl Meter {
         };
         self.logged_time = self.backend.call_time();
         reading
-    }
-
-    fn pinned(&self) -> Bytes {
-        self.host.values().filter(|buffer| buffer.pinned).map(|buffer| buffer.size).sum()
     }
 
     /// What counts against an imposed device limit: this process and the `other`s that it started.
@@ -150,16 +168,17 @@ impl Meter {
             Some(Denial { call, resource: None, imposed: false, by_host_guard: false });
     }
 
-    fn buffer_at(&mut self, address: Address) -> Option<&mut HostBuffer> {
-        let (&start, buffer) = self.host.range_mut(..=address).next_back()?;
-        Extent::new(start, buffer.size).contains(address).then_some(buffer)
+    /// With its start.
+    fn buffer_at(&self, address: Address) -> Option<(Address, HostBuffer)> {
+        let (&start, &buffer) = self.host.range(..=address).next_back()?;
+        Extent::new(start, buffer.size).contains(address).then_some((start, buffer))
     }
 
     /// The host memory that a call would make resident, and how much of it would be pinned.
-    fn host_demand(&mut self, call: Call) -> (Bytes, Bytes) {
-        let mut fresh = |extent: Extent| {
+    fn host_demand(&self, call: Call) -> (Bytes, Bytes) {
+        let fresh = |extent: Extent| {
             self.buffer_at(extent.start)
-                .map_or(Bytes::ZERO, |buffer| extent.size.beyond(buffer.resident))
+                .map_or(Bytes::ZERO, |(_, buffer)| extent.size.beyond(buffer.resident))
         };
         match call {
             Call::PinnedAlloc(size) => (size, size),
@@ -172,8 +191,7 @@ impl Meter {
 
     fn check_host(&mut self, call: Call) -> Result<(), DriverError> {
         let (resident, pinned) = self.host_demand(call);
-        if !pinned.is_zero()
-            && self.pinned_limit.is_some_and(|limit| self.pinned() + pinned > limit)
+        if !pinned.is_zero() && self.pinned_limit.is_some_and(|limit| self.pinned + pinned > limit)
         {
             return Err(self.deny(call, Resource::Pinned));
         }
@@ -255,30 +273,42 @@ impl Meter {
         Err(self.deny(call, Resource::Device))
     }
 
-    fn note_success(&mut self, call: Call, result: u64) {
-        let mut add = |size, pinned| {
-            self.host.insert(
-                Address(result),
-                HostBuffer { size, resident: if pinned { size } else { Bytes::ZERO }, pinned },
-            );
+    /// Replaces or removes the host buffer that starts at an address.
+    fn set_host(&mut self, start: Address, buffer: Option<HostBuffer>) {
+        let pinned = |buffer: Option<HostBuffer>| {
+            buffer.filter(|it| it.pinned).map_or(Bytes::ZERO, |it| it.size)
         };
+        self.pinned -= pinned(self.host.remove(&start));
+        self.pinned += pinned(buffer);
+        self.host.extend(buffer.map(|buffer| (start, buffer)));
+    }
+
+    fn note_success(&mut self, call: Call, result: u64) {
+        self.places.extend(place_of(call, Address(result)));
         match call {
-            Call::HostAlloc(size) | Call::ManagedAlloc(size) => add(size, false),
-            Call::PinnedAlloc(size) => add(size, true),
+            Call::HostAlloc(size) | Call::ManagedAlloc(size) => {
+                let buffer = HostBuffer { size, resident: Bytes::ZERO, pinned: false };
+                self.set_host(Address(result), Some(buffer));
+            }
+            Call::PinnedAlloc(size) => {
+                let buffer = HostBuffer { size, resident: size, pinned: true };
+                self.set_host(Address(result), Some(buffer));
+            }
             Call::HostFree(address) | Call::PinnedFree(address) | Call::Free(address) => {
-                self.host.remove(&address);
+                self.set_host(address, None);
             }
             Call::Touch(Extent { start, size })
             | Call::Pin(Extent { start, size })
             | Call::Copy { to: start, size, .. } => {
-                if let Some(buffer) = self.buffer_at(start) {
+                if let Some((start, mut buffer)) = self.buffer_at(start) {
                     buffer.resident = buffer.resident.max(size);
                     buffer.pinned |= matches!(call, Call::Pin(_));
+                    self.set_host(start, Some(buffer));
                 }
             }
             Call::Unpin(address) => {
-                if let Some(buffer) = self.buffer_at(address) {
-                    buffer.pinned = false;
+                if let Some((start, buffer)) = self.buffer_at(address) {
+                    self.set_host(start, Some(HostBuffer { pinned: false, ..buffer }));
                 }
             }
             Call::DefaultPool | Call::PoolCreate(_) => {

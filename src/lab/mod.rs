@@ -2,11 +2,19 @@
 //! back end it has.
 //!
 //! `session` gives each line to `steps`, which has it checked by `guards`, carried out by `memory`,
-//! `pools` or `transfers`, and recorded by `redraw` and `evidence`. They all work on `state`.
+//! `pools`, `work`, `graphs` or `transfers`, and recorded by `redraw` and `evidence`. They all work
+//! on `state`.
+//!
+//! A step costs the same however much is alive: a command notes what it has touched, and only that
+//! is stated to the `scene` again.
 
+mod address_map;
 mod calibrate;
+mod cover;
 mod evidence;
 mod figures;
+mod frees;
+mod graphs;
 mod guards;
 mod held;
 mod memory;
@@ -18,7 +26,9 @@ mod session;
 mod state;
 mod steps;
 mod stop;
+mod streams;
 mod transfers;
+mod work;
 
 pub use calibrate::calibrate;
 pub use figures::{describe_figure, last_command};

@@ -1,18 +1,21 @@
-//! After each command, turns what the lab holds into the objects of its scene.
+//! After each command, turns what it has touched into the objects of the scene.
 
-use super::held::{Buffer, Engine, LabPool, Sort};
-use super::scene::Objects;
+use super::held::{Engine, LabPool};
+use super::scene::Scene;
 use super::state::Lab;
-use crate::driver::{Backend, Call};
-use crate::model::{Address, Change, Extent, Kind, Object, PoolKind, State};
+use crate::allocators::Allocator;
+use crate::driver::{Backend, Call, PAGE};
+use crate::model::{
+    Address, Change, Extent, Kind, Object, Pool, PoolKind, State, Symbol, coalesce,
+};
 use crate::store::Journal;
 
-fn labelled(journal: &mut Journal, name: &str, call: &str, object: Object) -> Object {
+pub(super) fn labelled(journal: &mut Journal, name: &str, call: &str, object: Object) -> Object {
     Object { name: journal.symbol(name), origin: journal.origin(call, Vec::new()), ..object }
 }
 
 /// A destroyed pool cannot be asked, so it keeps its last figure for what it has committed.
-fn read_figures(LabPool { description, engine }: &mut LabPool, backend: &mut dyn Backend) {
+fn read_figures(LabPool { description, engine, .. }: &mut LabPool, backend: &mut dyn Backend) {
     match engine {
         _ if description.destroyed => description.used = None,
         Engine::Cuda(pool, _) => {
@@ -27,157 +30,206 @@ fn read_figures(LabPool { description, engine }: &mut LabPool, backend: &mut dyn
     }
 }
 
+/// Records a pool's figures if they have changed, and states its window if it has one.
+fn describe(
+    pool: &mut LabPool,
+    backend: &mut dyn Backend,
+    journal: &mut Journal,
+    scene: &mut Scene,
+) {
+    read_figures(pool, backend);
+    if pool.recorded.as_ref() != Some(&pool.description) {
+        pool.recorded = Some(pool.description.clone());
+        journal.event(Change::Pool(Box::new(pool.description.clone())));
+    }
+    if let Some(window) = pool.window() {
+        let committed = pool.description.committed.unwrap_or_default();
+        scene.roots.put(Object { committed, ..window });
+    }
+}
+
+/// States what an allocator now holds at a place where it has called the driver.
+fn state_holdings(
+    allocator: &dyn Allocator,
+    pool: &Pool,
+    place: Extent,
+    journal: &mut Journal,
+    scene: &mut Scene,
+) {
+    let holdings = allocator.holdings_touching(place);
+    let expandable = holdings.iter().any(|(kind, _)| *kind == Kind::Window);
+    for (kind, extent) in holdings {
+        let function = match kind {
+            Kind::Window => "cuMemAddressReserve",
+            Kind::Host => "mmap, for the pool's index",
+            Kind::Pinned => "cuMemHostAlloc",
+            _ if expandable || pool.kind == PoolKind::Xla => "cuMemCreate+Map",
+            _ => "cuMemAlloc",
+        };
+        let part = if kind == Kind::Window {
+            Object::new(kind, extent)
+        } else {
+            Object::backed(kind, extent)
+        };
+        let origin = journal.origin(function, Vec::new());
+        let part = Object { name: pool.name, pool: pool.name, origin, ..part };
+        if expandable && kind == Kind::Segment {
+            scene.runs.put(part);
+        } else {
+            scene.roots.put(part);
+        }
+    }
+}
+
 impl Lab {
     /// `call` is the one that any new range of the map is credited to.
     pub(super) fn redraw_scene(&mut self, call: &str) {
-        let arriving = self.scene.take_arriving();
-        self.settle_frees(arriving.as_ref().map(|name| self.buffers[name].object.extent()));
-        if let Some(maps) = self.meter.backend.maps() {
-            self.scene.relabel(&mut self.journal, maps, call);
+        let arriving = self.touched.arriving.take();
+        if let Some(name) = &arriving {
+            self.frees.note_reuse(self.buffers[name].object.extent());
         }
-        self.drop_released_pools();
+        self.follow_allocator();
+        self.frees.settle(&mut self.journal);
+        self.map.measure(self.meter.backend.as_mut());
+        let remapped = self.map.label(&mut self.journal, call);
+        self.drop_released_pools(&remapped);
         self.read_pools();
-
-        let mut roots = Objects::default();
-        let mut runs = Objects::default();
-        self.add_buffers(&mut roots);
-        self.add_streams(&mut roots);
-        self.add_pools(&mut roots, &mut runs);
-        self.add_mappings(&mut runs);
-        self.scene.show(&mut self.journal, roots, runs);
+        self.state_buffer();
+        self.state_page();
+        self.state_streams();
+        self.scene.show(&mut self.journal, &self.map, remapped);
         if let Some(buffer) = arriving.and_then(|name| self.buffers.get_mut(&name)) {
             buffer.object = self.journal.add(self.scene.in_root(buffer.object));
         }
     }
 
+    /// Records the end of everything.
     pub(super) fn clear_scene(&mut self) {
-        let buffers = std::mem::take(&mut self.buffers);
-        std::mem::take(&mut self.scene).clear(&mut self.journal, buffers);
+        for (name, buffer) in std::mem::take(&mut self.buffers) {
+            if buffer.is_inner() && self.touched.arriving != Some(name) {
+                self.journal.remove(&buffer.object);
+            }
+        }
+        for block in std::mem::take(&mut self.frees).blocks() {
+            self.journal.remove(block);
+        }
+        std::mem::take(&mut self.scene).clear(&mut self.journal);
+        for pool in self.pools.values().chain(&self.graph_pool).chain(self.lingering.values()) {
+            if let Some(recorded) = &pool.recorded {
+                self.journal.event(Change::PoolGone(recorded.name));
+            }
+        }
     }
 
-    fn settle_frees(&mut self, reused: Option<Extent>) {
-        let is_held = |address: Address| {
-            self.pools.values().any(|pool| match &pool.engine {
-                Engine::Framework(cache) => cache.is_waiting(address),
-                Engine::Cuda(..) | Engine::Graphs(_) => false,
-            })
+    /// If the command has used a framework's pool, takes in what that has done.
+    pub(super) fn follow_allocator(&mut self) {
+        let places = coalesce(self.meter.take_places());
+        let pool = self.touched.pool.as_ref().and_then(|name| self.pools.get(name));
+        let Some(LabPool { description, engine: Engine::Framework(allocator), .. }) = pool else {
+            return;
         };
-        self.scene.settle_frees(&mut self.journal, reused, is_held);
+        self.frees.check_with(description.name, |address| allocator.is_waiting(address));
+        for &place in &places {
+            for layer in [&mut self.scene.roots, &mut self.scene.runs] {
+                layer.withdraw_at(place, |object| object.pool == description.name);
+            }
+        }
+        for place in places {
+            state_holdings(&**allocator, description, place, &mut self.journal, &mut self.scene);
+        }
     }
 
     /// A destroyed pool is gone once its window is, or without a map, once its blocks are.
-    fn drop_released_pools(&mut self) {
-        let is_released = |pool: &mut LabPool| match (&pool.engine, self.scene.maps()) {
-            (Engine::Cuda(_, window), Some(maps)) if window.has_address() => {
-                !maps.iter().any(|range| range.covers(window.extent()))
+    fn drop_released_pools(&mut self, remapped: &[Extent]) {
+        let up_to = |address: Address| self.lingering.range(..=(address, Symbol(u32::MAX)));
+        let mut released = Vec::new();
+        for (&key, pool) in up_to(Address::NULL) {
+            let name = pool.description.name;
+            if self.blocks_in(name).next().is_none() && self.frees.size_in(name).is_zero() {
+                released.push(key);
             }
-            _ => {
-                let name = pool.description.name;
-                self.buffers.values().all(|buffer| buffer.object.pool != name)
-                    && self.scene.pending_in(name).next().is_none()
+        }
+        for &region in remapped {
+            for (&key, pool) in up_to(region.end()).rev() {
+                let window = pool.window().filter(Object::has_address).map(|it| it.extent());
+                let Some(window) = window.filter(|window| window.touches(region)) else { break };
+                if !self.map.covers(window) {
+                    released.push(key);
+                }
             }
-        };
-        for pool in self.lingering.extract_if(.., is_released) {
+        }
+        for pool in released.iter().filter_map(|key| self.lingering.remove(key)) {
+            if let Some(window) = pool.window() {
+                self.scene.roots.withdraw(&window);
+            }
             self.journal.event(Change::PoolGone(pool.description.name));
         }
     }
 
+    /// A command on one pool can make the driver take memory from others.
     fn read_pools(&mut self) {
-        let mut described = Vec::new();
-        for pool in self.pools.values_mut().chain(&mut self.graph_pool).chain(&mut self.lingering) {
-            read_figures(pool, self.meter.backend.as_mut());
-            described.push(pool.description.clone());
+        let Self { meter, journal, scene, .. } = self;
+        let backend = meter.backend.as_mut();
+        let mut names: Vec<&String> = match backend.take_changed_pools() {
+            Some(handles) => handles.iter().filter_map(|it| self.cuda_pools.get(it)).collect(),
+            None => self.cuda_pools.values().collect(),
+        };
+        let own = self.touched.pool.take();
+        names.extend(&own);
+        names.sort();
+        names.dedup();
+        for name in names {
+            if let Some(pool) = self.pools.get_mut(name) {
+                describe(pool, backend, journal, scene);
+            }
         }
-        self.scene.describe_pools(&mut self.journal, described);
+        let destroyed = self.touched.destroyed.take().and_then(|key| self.lingering.get_mut(&key));
+        for pool in self.graph_pool.iter_mut().chain(destroyed) {
+            describe(pool, backend, journal, scene);
+        }
     }
 
-    fn add_buffers(&mut self, roots: &mut Objects) {
-        for name in self.scene.outer_names() {
-            let mut object = self.buffers[name].object;
-            if object.has_address()
-                && let Some(host) = self.meter.host.get(&object.address)
-            {
-                object.committed = host.resident;
-                if host.pinned {
-                    object.kind = Kind::Pinned;
-                }
+    fn state_buffer(&mut self) {
+        let buffer = self.touched.buffer.take().and_then(|name| self.buffers.get(&name));
+        let Some(buffer) = buffer.filter(|buffer| !buffer.is_inner()) else { return };
+        let mut object = buffer.object;
+        if object.has_address()
+            && let Some(host) = self.meter.host.get(&object.address)
+        {
+            object.committed = host.resident;
+            if host.pinned {
+                object.kind = Kind::Pinned;
             }
-            roots.insert(object);
         }
-        for page in self.scene.shared_pages() {
-            let page = Object::backed(Kind::Segment, page);
-            roots.insert(labelled(&mut self.journal, "shared page", "cuMemAlloc", page));
+        self.scene.roots.put(object);
+    }
+
+    fn state_page(&mut self) {
+        let Some(start) = self.touched.page.take() else { return };
+        let page = Object::backed(Kind::Segment, Extent::new(start, PAGE));
+        let page = labelled(&mut self.journal, "shared page", "cuMemAlloc", page);
+        if self.shared_pages.contains_key(&start) {
+            self.scene.roots.put(page);
+        } else {
+            self.scene.roots.withdraw(&page);
         }
     }
 
     /// The default stream shows only while it is busy.
-    fn add_streams(&mut self, roots: &mut Objects) {
-        for (name, stream) in &self.streams {
+    fn state_streams(&mut self) {
+        for name in self.streams.take_changed(self.journal.now) {
+            let stream = self.streams.get(&name).unwrap_or_default();
             let is_busy = stream.busy_until > self.journal.now;
+            let object = Object {
+                state: if is_busy { State::Busy } else { State::Live },
+                stream: stream.number,
+                ..Object::new(Kind::Stream, Extent::default())
+            };
+            let object = labelled(&mut self.journal, &name, "cuStreamCreate", object);
             if stream.number > 0 || is_busy {
-                let object = Object {
-                    state: if is_busy { State::Busy } else { State::Live },
-                    stream: stream.number,
-                    ..Object::new(Kind::Stream, Extent::default())
-                };
-                roots.insert(labelled(&mut self.journal, name, "cuStreamCreate", object));
-            }
-        }
-    }
-
-    fn add_pools(&mut self, roots: &mut Objects, runs: &mut Objects) {
-        let pools = self.pools.values().chain(&self.graph_pool).chain(&self.lingering);
-        for LabPool { description, engine } in pools {
-            let holdings = match engine {
-                Engine::Cuda(_, window) | Engine::Graphs(window) => {
-                    let committed = description.committed.unwrap_or_default();
-                    roots.insert(Object { committed, ..*window });
-                    continue;
-                }
-                Engine::Framework(allocator) => allocator.holdings(),
-            };
-            let expandable = holdings.iter().any(|(kind, _)| *kind == Kind::Window);
-            for (kind, extent) in holdings {
-                let function = match kind {
-                    Kind::Window => "cuMemAddressReserve",
-                    Kind::Host => "mmap, for the pool's index",
-                    Kind::Pinned => "cuMemHostAlloc",
-                    _ if expandable || description.kind == PoolKind::Xla => "cuMemCreate+Map",
-                    _ => "cuMemAlloc",
-                };
-                let part = if kind == Kind::Window {
-                    Object::new(kind, extent)
-                } else {
-                    Object::backed(kind, extent)
-                };
-                let part = Object {
-                    name: description.name,
-                    pool: description.name,
-                    origin: self.journal.origin(function, Vec::new()),
-                    ..part
-                };
-                if expandable && kind == Kind::Segment {
-                    runs.insert(part);
-                } else {
-                    roots.insert(part);
-                }
-            }
-        }
-        for &node in self.graphs.values() {
-            runs.insert(node);
-        }
-    }
-
-    fn add_mappings(&mut self, runs: &mut Objects) {
-        for name in self.scene.outer_names() {
-            let Buffer { sort: Sort::Reservation { mappings }, object } = &self.buffers[name]
-            else {
-                continue;
-            };
-            for &mapping in mappings {
-                let name = format!("{name}+{}", (mapping.start - object.address).literal());
-                let run = Object::backed(Kind::Block, mapping);
-                runs.insert(labelled(&mut self.journal, &name, "cuMemCreate+Map", run));
+                self.scene.roots.put(object);
+            } else {
+                self.scene.roots.withdraw(&object);
             }
         }
     }

@@ -1,13 +1,10 @@
-//! What the lab has told its track, so that each step records only the difference.
+//! What the lab has told its track. A step states only the objects that it may have changed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use super::held::{Buffer, Wait};
-use crate::driver::PAGE;
-use crate::model::{
-    Address, Bytes, Change, Extent, Kind, Object, OriginId, Pool, State, Symbol, Time, coalesce,
-    holes, subtract,
-};
+use super::address_map::AddressMap;
+use super::cover::Cover;
+use crate::model::{Address, Bytes, Extent, Kind, Object, OriginId, Symbol, coalesce};
 use crate::store::{Journal, Mirror};
 
 /// What makes an object the same from one step to the next. Those without an address are told
@@ -19,212 +16,142 @@ struct Key {
     name: Symbol,
 }
 
-/// Objects as they should be after a step.
-#[derive(Default)]
-pub(super) struct Objects(BTreeMap<Key, Object>);
-
-impl Objects {
-    pub fn insert(&mut self, object: Object) {
+impl Key {
+    fn of(object: &Object) -> Self {
         // Pinning turns host memory into another kind, and it stays the same object.
         let kind = if object.kind == Kind::Pinned { Kind::Host } else { object.kind };
-        self.0.insert(Key { address: object.address, kind: kind as u8, name: object.name }, object);
+        Self { address: object.address, kind: kind as u8, name: object.name }
     }
 }
 
-/// Roots and mapped runs are few, and are restated at every step. Blocks are many, and change one
-/// by one.
+/// Objects that lie side by side.
+#[derive(Default)]
+pub(super) struct Layer {
+    shown: Mirror<Key>,
+    /// As they should be after this step. `None` is for one that should be gone.
+    stated: BTreeMap<Key, Option<Object>>,
+}
+
+impl Layer {
+    pub fn put(&mut self, object: Object) {
+        self.stated.insert(Key::of(&object), Some(object));
+    }
+
+    pub fn withdraw(&mut self, object: &Object) {
+        self.stated.insert(Key::of(object), None);
+    }
+
+    /// Those shown that start at or below `address`, highest first.
+    fn down_from(&self, address: Address) -> impl Iterator<Item = &Object> {
+        let beyond = Key { address: address + Bytes(1), ..Key::default() };
+        let below = self.shown.objects().range(..beyond).rev().map(|(_, object)| object);
+        below.take_while(|object| object.has_address())
+    }
+
+    /// Withdraws the chosen ones among those shown that touch `place`. Returns their extents.
+    pub fn withdraw_at(&mut self, place: Extent, chosen: impl Fn(&Object) -> bool) -> Vec<Extent> {
+        let touching = self.down_from(place.end()).take_while(|it| it.extent().touches(place));
+        let objects: Vec<_> = touching.filter(|object| chosen(object)).copied().collect();
+        for object in &objects {
+            self.withdraw(object);
+        }
+        objects.iter().map(Object::extent).collect()
+    }
+
+    /// Each stated object, as it is shown and as it should be.
+    fn changes(&self) -> impl Iterator<Item = (Option<&Object>, Option<&Object>)> {
+        self.stated.iter().map(|(key, new)| (self.shown.objects().get(key), new.as_ref()))
+    }
+}
+
+/// Blocks that lie inside these are recorded one by one, as they come and go.
 #[derive(Default)]
 pub(super) struct Scene {
-    roots: Mirror<Key>,
-    runs: Mirror<Key>,
-    /// The names of buffers that are roots.
-    outer: BTreeSet<String>,
-    /// A new block, to be recorded once the object around it is.
-    arriving: Option<String>,
-    pending: Vec<(Object, Wait)>,
-    /// How many small blocks share each page.
-    pages: BTreeMap<Address, u32>,
-    /// The measured map, each range with the call that made it.
-    labels: Vec<(Extent, OriginId)>,
-    maps: Option<Vec<Extent>>,
-    pools: BTreeMap<Symbol, Pool>,
+    pub roots: Layer,
+    /// Mapped runs and graphs' nodes, which lie in roots.
+    pub runs: Layer,
+    /// The addresses of the roots that the lab knows, as against mere ranges of the map.
+    known: Cover,
+    committed: Bytes,
 }
 
 impl Scene {
-    pub fn place(&mut self, name: &str, buffer: &Buffer) {
-        if buffer.shares_a_page() {
-            *self.pages.entry(buffer.object.address.align_down(PAGE)).or_default() += 1;
-        }
-        if buffer.is_inner() {
-            self.arriving = Some(name.into());
-        } else {
-            self.outer.insert(name.into());
-        }
-    }
-
-    pub fn take_out(
-        &mut self,
-        journal: &mut Journal,
-        name: &str,
-        buffer: &Buffer,
-        wait: Option<Wait>,
-    ) {
-        if buffer.shares_a_page() {
-            let page = buffer.object.address.align_down(PAGE);
-            self.pages.entry(page).and_modify(|blocks| *blocks -= 1);
-            self.pages.retain(|_, blocks| *blocks > 0);
-        }
-        if let Some(wait) = wait {
-            self.pending.push((buffer.object, wait));
-        } else if buffer.is_inner() {
-            journal.remove(&buffer.object);
-        } else {
-            self.outer.remove(name);
-        }
-    }
-
-    pub fn take_arriving(&mut self) -> Option<String> {
-        self.arriving.take()
-    }
-
-    pub fn outer_names(&self) -> impl Iterator<Item = &String> {
-        self.outer.iter()
-    }
-
-    pub fn shared_pages(&self) -> impl Iterator<Item = Extent> {
-        self.pages.keys().map(|&page| Extent::new(page, PAGE))
-    }
-
-    pub fn maps(&self) -> Option<&[Extent]> {
-        self.maps.as_deref()
-    }
-
     pub fn is_taken(&self, extent: Extent) -> bool {
-        self.roots.objects().values().any(|root| {
-            root.kind != Kind::Range && root.has_address() && root.extent().overlaps(extent)
-        })
+        self.known.overlaps(extent)
+    }
+
+    pub fn committed(&self) -> Bytes {
+        self.committed
     }
 
     /// `object` as a part of the root that it lies in.
     pub fn in_root(&self, object: Object) -> Object {
-        let beyond = Key { address: object.address + Bytes(1), ..Key::default() };
-        let before = self.roots.objects().range(..beyond).next_back().map(|(_, root)| root);
-        let root =
-            before.filter(|root| root.has_address() && root.extent().contains(object.address));
+        let before = self.roots.down_from(object.address).next();
+        let root = before.filter(|root| root.extent().contains(object.address));
         Object { parent: root.map(|root| root.id), ..object }
     }
 
-    pub fn caught_up_to(&mut self, time: Time) {
-        for (_, wait) in &mut self.pending {
-            if matches!(wait, Wait::Until(end) if *end <= time) {
-                *wait = Wait::Until(Time(0));
+    /// Brings `known` up to date with the stated roots. Returns the regions where it has changed.
+    fn cover_roots(&mut self) -> Vec<Extent> {
+        let extent = |root: Option<&Object>| root.filter(|it| it.has_address()).map(Object::extent);
+        let mut regions = Vec::new();
+        for (old, new) in self.roots.changes() {
+            if extent(old) == extent(new) {
+                continue;
+            }
+            if let Some(old) = extent(old) {
+                regions.extend(self.known.remove(old));
+            }
+            if let Some(new) = extent(new) {
+                regions.extend(self.known.add(new));
             }
         }
+        regions
     }
 
-    /// The blocks of a pool whose frees have not completed.
-    pub fn pending_in(&self, pool: Symbol) -> impl Iterator<Item = &Object> {
-        self.pending.iter().map(|(block, _)| block).filter(move |block| block.pool == pool)
-    }
-
-    pub fn committed(&self) -> Bytes {
-        let all = self.roots.objects().values().chain(self.runs.objects().values());
-        all.map(|object| object.totals().committed).sum()
-    }
-
-    /// Completes the frees that wait no longer. A block whose addresses are `reused` is one.
-    pub fn settle_frees(
-        &mut self,
-        journal: &mut Journal,
-        reused: Option<Extent>,
-        is_held_by_allocator: impl Fn(Address) -> bool,
-    ) {
-        self.pending.retain_mut(|(block, wait)| {
-            let waits = match wait {
-                _ if reused.is_some_and(|extent| extent.overlaps(block.extent())) => false,
-                Wait::Until(time) => *time > journal.now,
-                Wait::Allocator => is_held_by_allocator(block.address),
-            };
-            if waits {
-                journal.update(block, |block| block.state = State::Pending);
-            } else {
-                journal.remove(block);
-            }
-            waits
-        });
-    }
-
-    /// Takes a new measurement of the map, and credits what is new in it to `call`.
-    pub fn relabel(&mut self, journal: &mut Journal, maps: Vec<Extent>, call: &str) {
-        let before = self.maps.take().unwrap_or_default();
-        if maps != before {
-            let gone = subtract(&before, &maps);
-            let kept = self.labels.iter().flat_map(|&(range, origin)| {
-                holes(range, &gone).into_iter().map(move |part| (part, origin))
-            });
-            let mut labels: Vec<_> = kept.collect();
-            // The first measurement shows the process as it started, before any call.
-            let origin = if before.is_empty() {
-                OriginId::default()
-            } else {
-                journal.origin(call, Vec::new())
-            };
-            labels.extend(subtract(&maps, &before).into_iter().map(|range| (range, origin)));
-            self.labels = labels;
+    /// States what the map holds beyond the lab's objects, so that the roots add up to the process.
+    fn restate_ranges(&mut self, journal: &mut Journal, map: &AddressMap, changed: Vec<Extent>) {
+        // A range that touches a change may be cut or joined, so it is worked out again whole.
+        let mut regions = coalesce(changed);
+        for region in regions.clone() {
+            regions.extend(self.roots.withdraw_at(region, |root| root.kind == Kind::Range));
         }
-        self.maps = Some(maps);
-    }
-
-    /// Takes the descriptions of all pools, and records those that have changed.
-    pub fn describe_pools(&mut self, journal: &mut Journal, pools: Vec<Pool>) {
-        let before = std::mem::take(&mut self.pools);
-        for pool in pools {
-            if before.get(&pool.name) != Some(&pool) {
-                journal.event(Change::Pool(Box::new(pool.clone())));
-            }
-            self.pools.insert(pool.name, pool);
-        }
-    }
-
-    /// Adds what the map holds beyond the lab's objects, so that the roots add up to the process.
-    fn add_ranges(&self, journal: &mut Journal, roots: &mut Objects) {
-        let known =
-            coalesce(roots.0.values().filter(|root| root.has_address()).map(Object::extent));
         let process = journal.symbol("process");
         let driver = journal.symbol("driver");
-        for &(range, origin) in &self.labels {
-            let name = if origin == OriginId::default() { process } else { driver };
-            for part in holes(range, &known) {
-                roots.insert(Object { name, origin, ..Object::new(Kind::Range, part) });
+        for region in coalesce(regions) {
+            for (range, origin) in map.labels_in(region) {
+                let name = if origin == OriginId::default() { process } else { driver };
+                for part in self.known.bare_in(range.overlap(region)) {
+                    self.roots.put(Object { name, origin, ..Object::new(Kind::Range, part) });
+                }
             }
         }
     }
 
-    /// Runs go before their roots do and come after them, so that none is ever without its parent.
-    pub fn show(&mut self, journal: &mut Journal, mut roots: Objects, mut runs: Objects) {
-        self.add_ranges(journal, &mut roots);
-        self.runs.shrink(journal, &runs.0);
-        self.roots.set(journal, roots.0);
-        for run in runs.0.values_mut() {
-            *run = self.in_root(*run);
+    /// Records what was stated. `remapped` is where the map has changed. Runs go before their roots
+    /// do and come after them, so that none is ever without its parent.
+    pub fn show(&mut self, journal: &mut Journal, map: &AddressMap, mut remapped: Vec<Extent>) {
+        remapped.extend(self.cover_roots());
+        self.restate_ranges(journal, map, remapped);
+        let committed = |object: Option<&Object>| object.map(|it| it.totals().committed);
+        for (old, new) in self.roots.changes().chain(self.runs.changes()) {
+            self.committed += committed(new).unwrap_or_default();
+            self.committed -= committed(old).unwrap_or_default();
         }
-        self.runs.grow(journal, runs.0);
+
+        let roots = std::mem::take(&mut self.roots.stated);
+        let runs = std::mem::take(&mut self.runs.stated);
+        self.runs.shown.shrink_among(journal, &runs);
+        self.roots.shown.shrink_among(journal, &roots);
+        self.roots.shown.grow(journal, roots.into_iter().filter_map(|(key, it)| Some((key, it?))));
+        let runs = runs.into_iter().filter_map(|(key, run)| Some((key, self.in_root(run?))));
+        let runs: Vec<_> = runs.collect();
+        self.runs.shown.grow(journal, runs);
     }
 
-    /// Records the end of everything, the lab's `buffers` included.
-    pub fn clear(mut self, journal: &mut Journal, buffers: BTreeMap<String, Buffer>) {
-        for (name, buffer) in &buffers {
-            if buffer.is_inner() && self.arriving.as_ref() != Some(name) {
-                journal.remove(&buffer.object);
-            }
-        }
-        for (block, _) in &self.pending {
-            journal.remove(block);
-        }
-        self.runs.set(journal, BTreeMap::new());
-        self.roots.set(journal, BTreeMap::new());
-        for pool in self.pools.into_keys() {
-            journal.event(Change::PoolGone(pool));
-        }
+    /// Records the end of everything.
+    pub fn clear(mut self, journal: &mut Journal) {
+        self.runs.shown.set(journal, BTreeMap::new());
+        self.roots.shown.set(journal, BTreeMap::new());
     }
 }

@@ -51,6 +51,7 @@ impl Lab {
             return refused("another process's memory cannot be copied");
         }
         self.effects.requested = Some(size);
+        self.touched.buffer = Some(to.into());
         let duration = match via {
             Some(pool) => self.staged(source.start, target.start, size, pool)?,
             None => self.timed(&[Call::Copy { to: target.start, from: source.start, size }])?,
@@ -88,7 +89,7 @@ impl Lab {
             Call::Copy { to: staging, from, size },
             Call::Copy { to, from: staging, size },
         ]);
-        self.return_to_pool(self.pools[pool].description.name, staging, Handle::default())?;
+        self.return_to_pool(Some(pool), staging, Handle::default())?;
         copied
     }
 }

@@ -3,6 +3,8 @@
 //! The lists are plain slices: callers hold them sorted already and query them in loops, where a
 //! binary search costs less than building a tree.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Address, Bytes};
@@ -16,6 +18,8 @@ pub struct Extent {
 }
 
 impl Extent {
+    pub const EVERYWHERE: Self = Self { start: Address::NULL, size: Bytes::MAX };
+
     pub fn new(start: Address, size: Bytes) -> Self {
         Self { start, size }
     }
@@ -28,6 +32,10 @@ impl Extent {
 
     pub fn end(self) -> Address {
         self.start + self.size
+    }
+
+    pub fn range(self) -> Range<Address> {
+        self.start..self.end()
     }
 
     pub fn contains(self, address: Address) -> bool {
@@ -44,6 +52,11 @@ impl Extent {
 
     pub fn overlaps(self, other: Self) -> bool {
         !self.overlap(other).size.is_zero()
+    }
+
+    /// Whether they overlap, or one ends where the other starts.
+    pub fn touches(self, other: Self) -> bool {
+        self.start <= other.end() && other.start <= self.end()
     }
 
     /// The whole pages that this touches.

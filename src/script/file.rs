@@ -6,7 +6,7 @@ use super::{Command, Line, Scope, parse_line};
 
 // Loops are unrolled before anything runs, so these bound the time, memory and stack that a
 // mistaken script can take. They are meant to lie well above what a lesson or experiment needs.
-const MOST_COMMANDS: usize = 100_000;
+const MOST_COMMANDS: usize = 1_000_000;
 const DEEPEST_LOOP: usize = 8;
 const LONGEST_STATEMENT: usize = 1000;
 /// Rounds are counted too, or an empty loop would never be stopped. Nested loops have more rounds

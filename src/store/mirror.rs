@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::journal::Journal;
 use crate::model::Object;
 
-/// A set of objects that its source states whole each time. Only the differences become events.
+/// A set of objects that its source states again and again. Only the differences become events.
 pub struct Mirror<K> {
     objects: BTreeMap<K, Object>,
 }
@@ -24,19 +24,21 @@ impl<K: Ord> Mirror<K> {
     /// Removes what is not `wanted`, and shrinks what has got smaller. Doing this before any `grow`
     /// keeps the totals from showing a peak that never was.
     pub fn shrink(&mut self, journal: &mut Journal, wanted: &BTreeMap<K, Object>) {
-        self.objects.retain(|key, object| {
-            match wanted.get(key) {
-                None => journal.remove(object),
-                Some(new) if new.size < object.size || new.committed < object.committed => {
-                    revise(journal, object, new)
-                }
-                Some(_) => {}
-            }
-            wanted.contains_key(key)
-        });
+        self.objects.retain(|key, object| shrink(journal, object, wanted.get(key)));
     }
 
-    pub fn grow(&mut self, journal: &mut Journal, wanted: BTreeMap<K, Object>) {
+    /// As `shrink`, for a source that states only some objects: `None` for one that is not wanted.
+    pub fn shrink_among(&mut self, journal: &mut Journal, stated: &BTreeMap<K, Option<Object>>) {
+        for (key, wanted) in stated {
+            if let Some(object) = self.objects.get_mut(key)
+                && !shrink(journal, object, wanted.as_ref())
+            {
+                self.objects.remove(key);
+            }
+        }
+    }
+
+    pub fn grow(&mut self, journal: &mut Journal, wanted: impl IntoIterator<Item = (K, Object)>) {
         for (key, new) in wanted {
             match self.objects.get_mut(&key) {
                 Some(object) => revise(journal, object, &new),
@@ -51,6 +53,18 @@ impl<K: Ord> Mirror<K> {
         self.shrink(journal, &wanted);
         self.grow(journal, wanted);
     }
+}
+
+/// Says whether the object stays.
+fn shrink(journal: &mut Journal, object: &mut Object, wanted: Option<&Object>) -> bool {
+    match wanted {
+        None => journal.remove(object),
+        Some(new) if new.size < object.size || new.committed < object.committed => {
+            revise(journal, object, new)
+        }
+        Some(_) => {}
+    }
+    wanted.is_some()
 }
 
 fn revise(journal: &mut Journal, object: &mut Object, new: &Object) {

@@ -138,6 +138,11 @@ impl Blocks {
             .flat_map(|&group| self.idle_from(group, Bytes::ZERO).map(move |idle| (group, idle)))
     }
 
+    pub fn largest_idle(&self) -> Bytes {
+        let of_groups = self.idle.values().filter_map(BTreeSet::last);
+        of_groups.map(|&(size, _)| size).max().unwrap_or_default()
+    }
+
     /// Lowest first.
     pub fn unmapped(&self, group: Group) -> impl Iterator<Item = (Address, Block)> {
         let starts = self.unmapped.range((group, Address::NULL)..=(group, Address(u64::MAX)));

@@ -113,6 +113,7 @@ impl Torch {
             }
         }
         self.committed += run.size;
+        self.mapped.insert(run);
         self.blocks.put(run.end(), Block { size: block.size - run.size, ..block });
         self.blocks.put(start, Block { size: run.size, ..block });
         Ok(Some(self.blocks.merge_as(start, Status::Idle)))
@@ -136,6 +137,7 @@ impl Torch {
         }
         unmap_pages(driver, run, page)?;
         self.committed -= run.size;
+        self.mapped.remove(run);
         self.blocks.take(idle.start);
         self.blocks.put(idle.start, Block { size: run.start - idle.start, ..block });
         self.blocks.put(run.end(), Block { size: idle.end() - run.end(), ..block });

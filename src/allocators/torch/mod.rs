@@ -9,10 +9,10 @@ use std::collections::{BTreeMap, VecDeque};
 pub use self::blocks::PrivatePool;
 use self::blocks::{Block, Blocks, Group, Status};
 use super::Allocator;
-use crate::driver::{Call, Driver, DriverError, Handle};
+use crate::driver::{Call, Driver, DriverError, ExtentSet, Handle};
 use crate::model::{
     Address, AllocatorState, Bytes, Extent, FastMap, Framework, Kind, Limit, PoolKind,
-    TorchSettings, coalesce, holes,
+    TorchSettings, holes,
 };
 
 /// A freed block that becomes idle once `event` has passed.
@@ -39,6 +39,8 @@ pub struct Torch {
     cap: Option<Bytes>,
     blocks: Blocks,
     segments: BTreeMap<Address, Bytes>,
+    /// The parts of expandable segments that have memory behind them.
+    mapped: ExtentSet,
     /// For each address, how many segments had been made before the latest one there.
     births: FastMap<Address, u64>,
     segments_made: u64,
@@ -67,6 +69,7 @@ impl Torch {
             card,
             blocks: Blocks::default(),
             segments: BTreeMap::new(),
+            mapped: ExtentSet::default(),
             births: FastMap::default(),
             segments_made: 0,
             waiting: BTreeMap::new(),
@@ -224,6 +227,7 @@ impl Torch {
                 self.blocks.merge_as(address, Status::Idle);
             }
         }
+        self.waiting.retain(|_, queue| !queue.is_empty());
         Ok(())
     }
 }
@@ -277,18 +281,23 @@ impl Allocator for Torch {
         self.blocks.get(address).is_some_and(|block| block.status == Status::Waiting)
     }
 
-    fn holdings(&self) -> Vec<(Kind, Extent)> {
-        let segments = self.segments.iter().map(|(&start, &size)| Extent::new(start, size));
-        if !self.settings.expandable {
-            return segments.map(|segment| (Kind::Segment, segment)).collect();
+    fn holdings_touching(&self, place: Extent) -> Vec<(Kind, Extent)> {
+        let below = self.segments.range(..=place.end()).rev();
+        let below = below.map(|(&start, &size)| Extent::new(start, size));
+        let segments: Vec<_> = below.take_while(|segment| segment.touches(place)).collect();
+        let mut holdings = Vec::new();
+        for segment in segments.into_iter().rev() {
+            if !self.settings.expandable {
+                holdings.push((Kind::Segment, segment));
+                continue;
+            }
+            // A run that fills one window to its end goes on in the next, if they touch.
+            let runs = self.mapped.touching(segment.overlap(place)).into_iter();
+            let runs = runs.map(|run| run.overlap(segment)).filter(|run| !run.size.is_zero());
+            holdings.extend(runs.map(|run| (Kind::Segment, run)));
+            holdings.push((Kind::Window, segment));
         }
-        let with_runs = |window: Extent| {
-            let mapped =
-                self.blocks.within(window).filter(|(_, block)| block.status != Status::Unmapped);
-            let runs = coalesce(mapped.map(|(start, block)| Extent::new(start, block.size)));
-            runs.into_iter().map(|run| (Kind::Segment, run)).chain([(Kind::Window, window)])
-        };
-        segments.flat_map(with_runs).collect()
+        holdings
     }
 
     fn committed(&self) -> Bytes {
@@ -303,10 +312,9 @@ impl Allocator for Torch {
         self.retries
     }
 
-    fn growth_for(&self, request: Bytes) -> Bytes {
-        let state = self.state(request);
-        let fits_in_cache = state.largest_idle.is_some_and(|largest| largest >= request);
-        if fits_in_cache { Bytes::ZERO } else { state.needed.unwrap_or_default() }
+    fn growth_above(&self, least: Bytes, request: Bytes) -> Option<Bytes> {
+        let growth = self.settings.segment_size(self.settings.round(request));
+        (growth > least && self.blocks.largest_idle() < request).then_some(growth)
     }
 
     fn state(&self, request: Bytes) -> AllocatorState {
@@ -315,9 +323,7 @@ impl Allocator for Torch {
             limit: Limit::or_absent(self.cap),
             committed: Some(self.committed),
             used: Some(self.used),
-            largest_idle: Some(
-                self.blocks.idle().map(|(_, extent)| extent.size).max().unwrap_or_default(),
-            ),
+            largest_idle: Some(self.blocks.largest_idle()),
             needed: Some(self.settings.segment_size(self.settings.round(request))),
             ..AllocatorState::of(Framework::PyTorch)
         }

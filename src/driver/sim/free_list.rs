@@ -1,17 +1,26 @@
 //! A pool's free addresses, and which of its chunks have memory behind them.
 
-use super::extent_set::ExtentSet;
-use super::holes::Holes;
-use crate::model::{Bytes, Extent};
+use std::collections::BTreeSet;
+
+use super::holes::{Holes, Serial};
+use crate::driver::ExtentSet;
+use crate::model::{Address, Bytes, Extent};
 
 /// Holes with memory behind all of them are kept apart from the rest, because a pool tries them
 /// first. The two kinds merge only in `gather`.
 pub struct FreeList {
     chunk: Bytes,
-    pub backed: Holes,
+    backed: Holes,
     unbacked: Holes,
     /// Whole chunks.
     mapped: ExtentSet,
+    /// The mapped chunks that lie wholly in a hole.
+    idle: ExtentSet,
+    /// Where backed holes have started since the last gathering. No other touches an unbacked one.
+    recent: BTreeSet<Address>,
+    /// Added to a backed hole's serial, this places it among the unbacked: as of the last
+    /// gathering, it is newer than all of those.
+    head_start: Serial,
 }
 
 fn total(runs: &[Extent]) -> Bytes {
@@ -39,6 +48,9 @@ impl FreeList {
             backed: Holes::default(),
             unbacked: Holes::of(window),
             mapped: ExtentSet::default(),
+            idle: ExtentSet::default(),
+            recent: BTreeSet::new(),
+            head_start: 0,
         }
     }
 
@@ -46,52 +58,91 @@ impl FreeList {
         self.mapped.size()
     }
 
-    /// Merges all holes. `sort_out` must follow.
+    /// Takes back addresses that have memory behind them.
+    pub fn give(&mut self, part: Extent) {
+        let hole = self.backed.give(part);
+        self.recent.insert(hole.start);
+        self.note_idle(part, hole);
+    }
+
+    /// Takes the best fit among the holes that need no new memory.
+    pub fn take_backed(&mut self, size: Bytes) -> Option<Address> {
+        let block = Extent::new(self.backed.take_best(size)?, size);
+        if self.recent.remove(&block.start) {
+            self.recent.insert(block.end());
+        }
+        self.idle.remove(block.widened(self.chunk));
+        Some(block.start)
+    }
+
+    /// `part` has joined `hole`, which may leave chunks around it idle.
+    fn note_idle(&mut self, part: Extent, hole: Extent) {
+        let chunks = part.widened(self.chunk).overlap(hole.narrowed(self.chunk));
+        for run in self.mapped.present_in(chunks) {
+            self.idle.insert(run);
+        }
+    }
+
+    /// Counts the backed hole around `address`, if there is one, as unbacked.
+    fn demote(&mut self, address: Address) {
+        let Some(hole) = self.backed.around(address) else { return };
+        let serial = self.head_start + self.backed.serial_of(hole);
+        self.backed.remove(hole.start);
+        let merged = self.unbacked.give_as_of(hole, serial);
+        self.note_idle(hole, merged);
+    }
+
+    /// Merges the holes of both kinds that touch.
     fn gather(&mut self) {
-        for hole in std::mem::take(&mut self.backed).all() {
-            self.unbacked.give(hole);
+        self.head_start = self.unbacked.pass_over(&self.backed);
+        let recent = std::mem::take(&mut self.recent);
+        let mut touching: Vec<_> =
+            recent.into_iter().filter_map(|start| self.backed.around(start)).collect();
+        touching.retain(|&hole| self.unbacked.adjoins(hole));
+        touching.sort_by_key(|&hole| self.backed.serial_of(hole));
+        for hole in touching {
+            self.demote(hole.start);
         }
     }
 
-    fn sort_out(&mut self) {
-        for hole in self.unbacked.all() {
-            if self.mapped.missing_from(hole).is_empty() {
-                self.unbacked.remove(hole.start);
-                self.backed.give(hole);
+    /// Among all holes. It counts as unbacked afterwards.
+    fn best_fit(&mut self, size: Bytes) -> Option<Extent> {
+        if let Some(hole) = self.backed.best_fit(size) {
+            let rank = (hole.size, self.head_start + self.backed.serial_of(hole));
+            let rival = self.unbacked.best_fit(size);
+            if rival.is_none_or(|rival| rank < (rival.size, self.unbacked.serial_of(rival))) {
+                self.demote(hole.start);
             }
         }
-    }
-
-    /// For each gathered hole from the lowest up, the runs of mapped chunks that lie wholly in it,
-    /// highest first.
-    fn idle_by_hole(&self) -> Vec<Vec<Extent>> {
-        let mut idle = Vec::new();
-        for hole in self.unbacked.lowest_first() {
-            let whole_chunks = hole.narrowed(self.chunk);
-            if !whole_chunks.size.is_zero() {
-                let mut runs = self.mapped.present_in(whole_chunks);
-                runs.reverse();
-                idle.push(runs);
-            }
-        }
-        idle
+        self.unbacked.best_fit(size)
     }
 
     /// Takes the best fit among all holes, and backs it. `grant` is told how much new memory that
     /// needs. If it gives less, the request fails and the pool keeps what it got.
     pub fn take_any(&mut self, size: Bytes, grant: impl FnOnce(Bytes) -> Bytes) -> Option<Extent> {
         self.gather();
-        let mut served = None;
-        if let Some(hole) = self.unbacked.best_fit(size) {
-            let block = Extent::new(self.unbacked.take(hole, size), size);
-            if self.back(block, grant) {
-                served = Some(block);
-            } else {
-                self.unbacked.give(block);
-            }
+        let hole = self.best_fit(size)?;
+        let block = Extent::new(self.unbacked.take(hole, size), size);
+        self.idle.remove(block.widened(self.chunk));
+        if !self.back(block, grant) {
+            self.unbacked.give(block);
+            self.note_idle(block, hole);
+            return None;
         }
-        self.sort_out();
-        served
+        let rest = Extent::between(block.end(), hole.end());
+        if !rest.size.is_zero() && self.mapped.missing_from(rest).is_empty() {
+            self.unbacked.remove(rest.start);
+            self.backed.give(rest);
+        }
+        Some(block)
+    }
+
+    fn unmap(&mut self, idle_runs: &[Extent]) {
+        for &run in idle_runs {
+            self.demote(run.start);
+            self.mapped.remove(run);
+            self.idle.remove(run);
+        }
     }
 
     /// Moves the highest idle chunks behind a block, and then adds new ones.
@@ -99,26 +150,35 @@ impl FreeList {
     fn back(&mut self, block: Extent, grant: impl FnOnce(Bytes) -> Bytes) -> bool {
         let missing = self.mapped.missing_from(block.widened(self.chunk));
         let needed = total(&missing);
-        let moved = draw(self.idle_by_hole().into_iter().rev().flatten(), needed);
+        let moved = draw(self.idle.runs().rev(), needed);
         let obtained = total(&moved) + grant(needed - total(&moved));
-        for run in moved {
-            self.mapped.remove(run);
-        }
+        self.unmap(&moved);
         for run in draw(missing, obtained) {
             self.mapped.insert(run);
         }
         obtained == needed
     }
 
-    /// Releases idle chunks until `keep` is left. Returns their size.
+    fn lowest_hole_with_idle_chunks(&self) -> Option<Extent> {
+        let lowest = self.idle.runs().next()?.start;
+        self.backed.around(lowest).or_else(|| self.unbacked.around(lowest))
+    }
+
+    /// Releases idle chunks until `keep` is left: from the lowest hole up, and in each from its top.
+    /// Returns their size.
     pub fn release(&mut self, keep: Bytes) -> Bytes {
         self.gather();
-        let excess = self.committed().beyond(keep.round_up(self.chunk));
-        let released = draw(self.idle_by_hole().into_iter().flatten(), excess);
-        for &run in &released {
-            self.mapped.remove(run);
+        let keep = keep.round_up(self.chunk);
+        let before = self.committed();
+        while self.committed() > keep
+            && let Some(hole) = self.lowest_hole_with_idle_chunks()
+        {
+            let runs: Vec<_> = self.idle.present_in(hole).collect();
+            self.unmap(&draw(runs.into_iter().rev(), self.committed() - keep));
         }
-        self.sort_out();
-        total(&released)
+        before - self.committed()
     }
 }
+
+#[cfg(test)]
+mod tests;

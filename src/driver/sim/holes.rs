@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{Address, Bytes, Extent};
 
+/// Of two holes, the one with the lower is the older.
+pub type Serial = i64;
+
 /// The order of the fields is the order of preference.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Hole {
     size: Bytes,
-    /// Counts up as holes are made.
-    serial: u64,
+    serial: Serial,
     start: Address,
 }
 
@@ -23,7 +25,11 @@ impl Hole {
 pub struct Holes {
     by_address: BTreeMap<Address, Hole>,
     by_size: BTreeSet<Hole>,
-    last_serial: u64,
+    /// The lowest and the highest that were handed out.
+    first_serial: Serial,
+    last_serial: Serial,
+    /// Whether the higher serial is the older instead.
+    is_reversed: bool,
 }
 
 impl Holes {
@@ -41,21 +47,68 @@ impl Holes {
     pub fn all(&self) -> Vec<Extent> {
         let mut holes: Vec<_> = self.by_size.iter().collect();
         holes.sort_by_key(|hole| hole.serial);
+        if self.is_reversed {
+            holes.reverse();
+        }
         holes.into_iter().map(Hole::extent).collect()
     }
 
-    pub fn lowest_first(&self) -> impl Iterator<Item = Extent> {
-        self.by_address.values().map(Hole::extent)
+    /// Makes the newest hole the oldest, and so on.
+    pub fn reverse(&mut self) {
+        self.is_reversed = !self.is_reversed;
+    }
+
+    pub fn around(&self, address: Address) -> Option<Extent> {
+        let (_, hole) = self.by_address.range(..=address).next_back()?;
+        Some(hole.extent()).filter(|hole| hole.contains(address))
+    }
+
+    /// Whether a hole lies right before or after `extent`.
+    pub fn adjoins(&self, extent: Extent) -> bool {
+        self.around(extent.start.back(Bytes(1))).is_some() || self.around(extent.end()).is_some()
+    }
+
+    /// `hole` must be one of these.
+    pub fn serial_of(&self, hole: Extent) -> Serial {
+        self.by_address[&hole.start].serial
+    }
+
+    /// Leaves out as many serials as `other` has used, so that its holes can be given later and
+    /// keep their order. Returns what must be added to theirs.
+    pub fn pass_over(&mut self, other: &Self) -> Serial {
+        let offset = self.last_serial;
+        self.last_serial += other.last_serial;
+        offset
+    }
+
+    /// The oldest of the smallest holes that have at least `size`.
+    fn first_from(&self, size: Bytes) -> Option<&Hole> {
+        let least = Hole { size, serial: Serial::MIN, start: Address::NULL };
+        let first = self.by_size.range(least..).next()?;
+        if self.is_reversed {
+            return self.by_size.range(..Hole { serial: Serial::MAX, ..*first }).next_back();
+        }
+        Some(first)
+    }
+
+    /// The next in the order of preference.
+    fn after(&self, hole: &Hole) -> Option<&Hole> {
+        let neighbour = if self.is_reversed {
+            self.by_size.range(..hole).next_back()
+        } else {
+            self.by_size.range(hole..).nth(1)
+        };
+        let equal = neighbour.filter(|next| next.size == hole.size);
+        equal.or_else(|| self.first_from(hole.size + Bytes(1)))
     }
 
     /// The holes that are large enough, best first.
     pub fn fits(&self, size: Bytes) -> impl Iterator<Item = Extent> {
-        let least = Hole { size, serial: 0, start: Address::NULL };
-        self.by_size.range(least..).map(Hole::extent)
+        std::iter::successors(self.first_from(size), |hole| self.after(hole)).map(Hole::extent)
     }
 
     pub fn best_fit(&self, size: Bytes) -> Option<Extent> {
-        self.fits(size).next()
+        self.first_from(size).map(Hole::extent)
     }
 
     /// Takes `size` from the low end of a hole that `best_fit` gave.
@@ -77,21 +130,48 @@ impl Holes {
         Some(hole.size)
     }
 
-    fn insert(&mut self, extent: Extent) {
-        if !extent.size.is_zero() {
+    fn newest_serial(&mut self) -> Serial {
+        if self.is_reversed {
+            self.first_serial -= 1;
+            self.first_serial
+        } else {
             self.last_serial += 1;
-            let hole = Hole { size: extent.size, serial: self.last_serial, start: extent.start };
+            self.last_serial
+        }
+    }
+
+    fn insert(&mut self, extent: Extent) {
+        let serial = self.newest_serial();
+        self.insert_as_of(extent, serial);
+    }
+
+    fn insert_as_of(&mut self, extent: Extent, serial: Serial) {
+        if !extent.size.is_zero() {
+            let hole = Hole { size: extent.size, serial, start: extent.start };
             self.by_address.insert(hole.start, hole);
             self.by_size.insert(hole);
         }
     }
 
     pub fn give(&mut self, extent: Extent) -> Extent {
-        self.give_within(extent, Extent::new(Address::NULL, Bytes::MAX))
+        self.give_within(extent, Extent::EVERYWHERE)
+    }
+
+    /// As `give`, with a serial that `pass_over` has left out.
+    pub fn give_as_of(&mut self, extent: Extent, serial: Serial) -> Extent {
+        let hole = self.absorb_neighbours(extent, Extent::EVERYWHERE);
+        self.insert_as_of(hole, serial);
+        hole
     }
 
     /// Adds a hole, merged with its neighbours inside `bounds`, and returns the result.
-    pub fn give_within(&mut self, mut hole: Extent, bounds: Extent) -> Extent {
+    pub fn give_within(&mut self, extent: Extent, bounds: Extent) -> Extent {
+        let hole = self.absorb_neighbours(extent, bounds);
+        self.insert(hole);
+        hole
+    }
+
+    fn absorb_neighbours(&mut self, mut hole: Extent, bounds: Extent) -> Extent {
         if let Some((_, &before)) = self.by_address.range(bounds.start..hole.start).next_back()
             && before.extent().end() == hole.start
         {
@@ -103,7 +183,6 @@ impl Holes {
         {
             hole.size += size_after;
         }
-        self.insert(hole);
         hole
     }
 }

@@ -32,10 +32,6 @@ impl Sort {
 }
 
 impl Simulator {
-    pub(super) fn resident(&self) -> Bytes {
-        self.host.values().map(|buffer| buffer.resident).sum()
-    }
-
     fn add_buffer(&mut self, sort: Sort, size: Bytes) -> Outcome<Address> {
         if size.is_zero() {
             return Err(DriverError::INVALID_VALUE);
@@ -70,11 +66,9 @@ impl Simulator {
     }
 
     fn check_pinned_ceiling(&self, more: Bytes) -> Outcome<()> {
-        let buffers = self.host.values().filter(|buffer| buffer.sort.is_pinned());
-        let pinned: Bytes = buffers.map(|buffer| buffer.size).sum();
         let ceiling =
             self.profile.constants.pinned_ceiling.unwrap_or(self.profile.constants.host_total);
-        if pinned + more > ceiling { Err(DriverError::OUT_OF_MEMORY) } else { Ok(()) }
+        if self.pinned + more > ceiling { Err(DriverError::OUT_OF_MEMORY) } else { Ok(()) }
     }
 
     /// Pinned memory is resident at once.
@@ -82,6 +76,8 @@ impl Simulator {
         let free = self.free();
         let buffer = self.host.get_mut(&address).ok_or(DriverError::INVALID_VALUE)?;
         let size = buffer.size;
+        self.resident += size.beyond(buffer.resident);
+        self.pinned += size;
         *buffer = HostBuffer {
             sort,
             size,
@@ -112,6 +108,7 @@ impl Simulator {
         match buffer.sort {
             Sort::Registered => {
                 buffer.sort = Sort::Pageable;
+                self.pinned -= buffer.size;
                 self.used -= buffer.page_tables;
                 buffer.page_tables = Bytes::ZERO;
                 Ok(())
@@ -127,6 +124,10 @@ impl Simulator {
         }
         let buffer = self.host.remove(&address).ok_or(DriverError::INVALID_VALUE)?;
         self.used -= buffer.page_tables;
+        self.resident -= buffer.resident;
+        if buffer.sort.is_pinned() {
+            self.pinned -= buffer.size;
+        }
         match buffer.sort {
             Sort::Pageable | Sort::Registered => self.space.release(address),
             Sort::Pinned | Sort::Managed => {
@@ -145,6 +146,7 @@ impl Simulator {
         let buffer = self.buffer_at(extent.start).ok_or(DriverError::INVALID_VALUE)?;
         let fresh = extent.size.beyond(buffer.resident);
         buffer.resident += fresh;
+        self.resident += fresh;
         self.spend_on(fresh, self.profile.constants.touch_rate);
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Simulator, Stage};
-use crate::driver::{DriverError, Handle, Machine, PAGE, PoolRules};
+use crate::driver::{DriverError, Handle, Machine, MapPart, PAGE, PoolRules};
 use crate::model::{Bytes, Ending, Extent, Provenance, Reading, Time, TrackInfo};
 
 impl Simulator {
@@ -11,7 +11,7 @@ impl Simulator {
         let constants = &self.profile.constants;
         let context =
             if self.stage == Stage::HasContext { constants.context_host } else { Bytes::ZERO };
-        constants.process_host + context + self.resident()
+        constants.process_host + context + self.resident
     }
 }
 
@@ -46,6 +46,14 @@ impl Machine for Simulator {
 
     fn maps(&mut self) -> Option<Vec<Extent>> {
         Some(self.space.maps())
+    }
+
+    fn take_changed_maps(&mut self) -> Option<Vec<MapPart>> {
+        Some(self.space.take_changes())
+    }
+
+    fn take_changed_pools(&mut self) -> Option<Vec<Handle>> {
+        Some(std::mem::take(&mut self.pool_index.changed).into_iter().collect())
     }
 
     fn reading(&mut self) -> Reading {

@@ -1,11 +1,11 @@
 //! A model of the driver's mechanisms, with a card's constants in a profile, on a virtual clock.
 
-mod extent_set;
 mod free_list;
 mod graphs;
 mod holes;
 mod host;
 mod machine;
+mod pending;
 mod plain;
 mod pool;
 mod profile;
@@ -20,8 +20,9 @@ pub use profile::{Profile, ProfileError};
 
 use self::graphs::Graphs;
 use self::host::HostBuffer;
+use self::pending::Turn;
 use self::plain::Plain;
-use self::pool::{Pool, Turn};
+use self::pool::{Pool, PoolIndex};
 use self::space::Space;
 use super::{Call, Driver, DriverError, Handle, PAGE};
 use crate::model::{Address, Bytes, Time};
@@ -48,9 +49,12 @@ pub struct Simulator {
     used: Bytes,
     plain: Plain,
     pools: BTreeMap<Handle, Pool>,
+    pool_index: PoolIndex,
     default_pool: Option<Handle>,
     /// When each stream runs out of work.
     streams: BTreeMap<Handle, Time>,
+    /// When the last of them does.
+    all_idle_at: Time,
     turns: BTreeMap<Handle, Turn>,
     /// When each event's stream reaches it.
     events: BTreeMap<Handle, Time>,
@@ -58,6 +62,9 @@ pub struct Simulator {
     reservations: BTreeMap<Address, Bytes>,
     mappings: BTreeMap<Address, Bytes>,
     host: BTreeMap<Address, HostBuffer>,
+    /// Of all host buffers together.
+    resident: Bytes,
+    pinned: Bytes,
     /// The device memory that each other process holds.
     others: BTreeMap<Handle, Bytes>,
     /// The first copy of managed memory costs device memory, once.
@@ -77,14 +84,18 @@ impl Simulator {
             call_time: Duration::ZERO,
             plain: Plain::default(),
             pools: BTreeMap::new(),
+            pool_index: PoolIndex::default(),
             default_pool: None,
             streams: BTreeMap::from([(Handle::default(), Time(0))]),
+            all_idle_at: Time(0),
             turns: BTreeMap::new(),
             events: BTreeMap::new(),
             graphs: Graphs::default(),
             reservations: BTreeMap::new(),
             mappings: BTreeMap::new(),
             host: BTreeMap::new(),
+            resident: Bytes::ZERO,
+            pinned: Bytes::ZERO,
             others: BTreeMap::new(),
             has_migrated: false,
             last_handle: 0,
@@ -227,8 +238,8 @@ impl Driver for Simulator {
             Call::PoolFree { address, stream } => self.pool_free(address, stream).map(nothing),
             Call::PoolTrim { pool, keep } => self.trim_pool(pool, keep).map(nothing),
             Call::PoolDestroy(pool) => self.destroy_pool(pool).map(nothing),
-            Call::PoolCommitted(pool) => self.pool(pool).map(|pool| pool.committed().0),
-            Call::PoolUsed(pool) => self.pool(pool).map(|pool| pool.used.0),
+            Call::PoolCommitted(pool) => self.read_pool(pool).map(|pool| pool.committed().0),
+            Call::PoolUsed(pool) => self.read_pool(pool).map(|pool| pool.used.0),
             Call::StreamCreate => Ok(self.create_stream().0),
             Call::StreamDestroy(stream) => self.destroy_stream(stream).map(nothing),
             Call::Busy { stream, duration } => self.enqueue(stream, duration).map(nothing),

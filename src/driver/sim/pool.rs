@@ -1,56 +1,26 @@
 //! Stream-ordered pools.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::extent_set::ExtentSet;
 use super::free_list::FreeList;
-use super::holes::Holes;
+use super::pending::{Pending, Turn};
 use super::{Outcome, Simulator};
 use crate::driver::{ALIGNMENT, DriverError, Handle};
 use crate::model::{Address, Bytes, Extent, Time};
 
-/// A stream's place in the order in which streams first used any pool, which is how the driver
-/// goes through them.
-pub type Turn = usize;
-
 /// The turn of a stream that has used no pool. No free is filed under it.
 const NO_TURN: Turn = Turn::MAX;
 
-/// One stream's frees that have not joined the free list.
+/// Which pools a call concerns, so that none goes through all of them.
 #[derive(Default)]
-struct Pending {
-    holes: Holes,
-    /// Those queued behind a kernel, with the time at which they run.
-    queued: Vec<(Extent, Time)>,
-}
-
-impl Pending {
-    /// Moves the frees that have run by `now` to `free`, newest first.
-    fn hand_over(&mut self, free: &mut Holes, now: Time) {
-        self.queued.retain(|&(_, runs_at)| runs_at > now);
-        let mut waiting = ExtentSet::default();
-        for &(block, _) in &self.queued {
-            waiting.insert(block);
-        }
-        // Neighbouring frees have merged, so one hole may have parts of both kinds.
-        for hole in std::mem::take(&mut self.holes).all().into_iter().rev() {
-            for part in waiting.present_in(hole) {
-                self.holes.give(part);
-            }
-            for part in waiting.missing_from(hole) {
-                free.give(part);
-            }
-        }
-    }
-
-    /// What another stream may have: the best fit among the frees that have run by `now`.
-    fn take_finished(&mut self, size: Bytes, now: Time) -> Option<Address> {
-        let is_waiting = |hole: Extent| {
-            self.queued.iter().any(|&(block, runs_at)| runs_at > now && block.overlaps(hole))
-        };
-        let hole = self.holes.fits(size).find(|&hole| !is_waiting(hole))?;
-        Some(self.holes.take(hole, size))
-    }
+pub struct PoolIndex {
+    by_window: BTreeMap<Address, Handle>,
+    /// Those that may have frees pending on each stream.
+    with_frees: BTreeMap<Turn, BTreeSet<Handle>>,
+    /// Those that were used since a synchronise last brought them down to their thresholds.
+    unsettled: BTreeSet<Handle>,
+    /// Those whose figures may have changed since the machine was last asked.
+    pub changed: BTreeSet<Handle>,
 }
 
 pub struct Pool {
@@ -61,7 +31,7 @@ pub struct Pool {
     pub threshold: Bytes,
     pub used: Bytes,
     free: FreeList,
-    pending: BTreeMap<Turn, Pending>,
+    pending: Pending,
     /// The bytes asked for, by address.
     blocks: BTreeMap<Address, Bytes>,
     destroyed: bool,
@@ -74,27 +44,16 @@ impl Pool {
 
     /// Moves the frees that have run, on one stream or on all, to the free list.
     fn join(&mut self, only: Option<Turn>, now: Time) {
-        for (&stream, pending) in &mut self.pending {
-            if only.is_none_or(|only| only == stream) {
-                pending.hand_over(&mut self.free.backed, now);
-            }
-        }
-        self.pending.retain(|_, pending| !pending.holes.is_empty());
+        self.pending.join(only, &mut self.free, now);
     }
 
     /// The best fit in the first of these that has one: the stream's own pending frees, the holes
     /// that have memory behind them, and each other stream's frees that have run.
     fn reuse(&mut self, size: Bytes, stream: Turn, now: Time) -> Option<Address> {
-        // Its own frees need not have run: the stream reaches them before it uses the new block.
-        if let Some(own) = self.pending.get_mut(&stream)
-            && let Some(start) = own.holes.take_best(size)
-        {
-            return Some(start);
-        }
-        if let Some(start) = self.free.backed.take_best(size) {
-            return Some(start);
-        }
-        self.pending.values_mut().find_map(|pending| pending.take_finished(size, now))
+        self.pending
+            .take_own(stream, size)
+            .or_else(|| self.free.take_backed(size))
+            .or_else(|| self.pending.take_finished(size, now))
     }
 
     /// Releases idle chunks down to `keep`, and returns their size. Pending frees keep theirs.
@@ -105,17 +64,22 @@ impl Pool {
             Bytes::ZERO
         }
     }
-
-    fn has_frees_on(&self, only: Option<Turn>) -> bool {
-        self.pending.iter().any(|(stream, pending)| {
-            only.is_none_or(|only| only == *stream) && !pending.holes.is_empty()
-        })
-    }
 }
 
 impl Simulator {
+    pub(super) fn read_pool(&self, handle: Handle) -> Outcome<&Pool> {
+        self.pools.get(&handle).filter(|pool| !pool.destroyed).ok_or(DriverError::INVALID_VALUE)
+    }
+
     pub(super) fn pool(&mut self, handle: Handle) -> Outcome<&mut Pool> {
-        self.pools.get_mut(&handle).filter(|pool| !pool.destroyed).ok_or(DriverError::INVALID_VALUE)
+        self.read_pool(handle)?;
+        self.pool_even_if_destroyed(handle)
+    }
+
+    fn pool_even_if_destroyed(&mut self, handle: Handle) -> Outcome<&mut Pool> {
+        self.pool_index.unsettled.insert(handle);
+        self.pool_index.changed.insert(handle);
+        self.pools.get_mut(&handle).ok_or(DriverError::INVALID_VALUE)
     }
 
     pub(super) fn create_pool(&mut self, max: Bytes) -> Outcome<Handle> {
@@ -129,12 +93,13 @@ impl Simulator {
             threshold: Bytes::ZERO,
             used: Bytes::ZERO,
             free: FreeList::new(window, rules.chunk),
-            pending: BTreeMap::new(),
+            pending: Pending::default(),
             blocks: BTreeMap::new(),
             destroyed: false,
         };
         let handle = self.new_handle();
         self.pools.insert(handle, pool);
+        self.pool_index.by_window.insert(window.start, handle);
         Ok(handle)
     }
 
@@ -201,19 +166,14 @@ impl Simulator {
         if address == Address::NULL {
             return Ok(());
         }
-        let pool = self
-            .pools
-            .values_mut()
-            .find(|pool| pool.window.contains(address))
-            .ok_or(DriverError::INVALID_VALUE)?;
+        let mut windows_below = self.pool_index.by_window.range(..=address);
+        let (_, &handle) = windows_below.next_back().ok_or(DriverError::INVALID_VALUE)?;
+        let pool = self.pool_even_if_destroyed(handle)?;
         let requested = pool.blocks.remove(&address).ok_or(DriverError::INVALID_VALUE)?;
         let block = Extent::new(address, requested.round_up(ALIGNMENT));
         pool.used -= requested;
-        let pending = pool.pending.entry(turn).or_default();
-        pending.holes.give(block);
-        if runs_at > self.now {
-            pending.queued.push((block, runs_at));
-        }
+        pool.pending.add(turn, block, runs_at);
+        self.pool_index.with_frees.entry(turn).or_default().insert(handle);
         Ok(())
     }
 
@@ -234,46 +194,68 @@ impl Simulator {
         pool.join(None, now);
         let released = pool.release(Bytes::ZERO);
         self.used -= released;
-        self.retire_pools();
+        self.retire_if_finished(handle);
         Ok(())
     }
 
     /// A destroyed pool keeps its window until its blocks are freed and the host has seen the
     /// frees run.
-    fn retire_pools(&mut self) {
-        let finished = |_: &Handle, pool: &mut Pool| {
-            pool.destroyed && pool.blocks.is_empty() && !pool.has_frees_on(None)
+    fn retire_if_finished(&mut self, handle: Handle) {
+        let is_finished = |_: &Handle, pool: &mut Pool| {
+            pool.destroyed && pool.blocks.is_empty() && pool.pending.is_empty()
         };
-        for (_, pool) in self.pools.extract_if(.., finished) {
+        for (_, pool) in self.pools.extract_if(handle..=handle, is_finished) {
             self.used -= pool.committed();
             self.space.release(pool.window.start);
+            self.pool_index.by_window.remove(&pool.window.start);
         }
+    }
+
+    /// The pools that have frees pending on one stream, or on any.
+    fn pools_with_frees(&mut self, only: Option<Turn>) -> BTreeSet<Handle> {
+        let streams = only.map_or(0..=Turn::MAX, |stream| stream..=stream);
+        let mut found = BTreeSet::new();
+        let prune = |&stream: &Turn, handles: &mut BTreeSet<Handle>| {
+            handles.retain(|handle| {
+                self.pools.get(handle).is_some_and(|pool| pool.pending.has_frees_on(stream))
+            });
+            found.extend(handles.iter().copied());
+            handles.is_empty()
+        };
+        self.pool_index.with_frees.extract_if(streams, prune).for_each(drop);
+        found
     }
 
     /// A synchronise that has no free to collect, in any pool, releases nothing.
     pub(super) fn settle_pools(&mut self, stream: Option<Handle>) {
         let stream = stream.map(|stream| self.turns.get(&stream).copied().unwrap_or(NO_TURN));
-        if !self.pools.values().any(|pool| pool.has_frees_on(stream)) {
+        let with_frees = self.pools_with_frees(stream);
+        if with_frees.is_empty() {
             return;
         }
-        for pool in self.pools.values_mut() {
-            let has_frees = pool.has_frees_on(stream);
-            pool.join(stream, self.now);
+        let unsettled = std::mem::take(&mut self.pool_index.unsettled);
+        for &handle in with_frees.union(&unsettled) {
+            let Some(pool) = self.pools.get_mut(&handle) else { continue };
             // Collecting frees merges the pool's holes even if no chunk is to go, and that moves
             // later blocks. `Pool::release` would skip the merging.
-            let released = if has_frees {
+            self.used -= if with_frees.contains(&handle) {
+                pool.join(stream, self.now);
                 pool.free.release(pool.threshold)
             } else {
                 pool.release(pool.threshold)
             };
-            self.used -= released;
+            self.pool_index.changed.insert(handle);
+            self.retire_if_finished(handle);
         }
-        self.retire_pools();
     }
 
     pub(super) fn reclaim_idle_chunks(&mut self) {
-        for pool in self.pools.values_mut() {
-            self.used -= pool.release(Bytes::ZERO);
+        for (&handle, pool) in &mut self.pools {
+            let released = pool.release(Bytes::ZERO);
+            self.used -= released;
+            if !released.is_zero() {
+                self.pool_index.changed.insert(handle);
+            }
         }
     }
 }

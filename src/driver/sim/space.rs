@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use super::Outcome;
 use super::profile::Constants;
-use crate::driver::{DriverError, PAGE};
-use crate::model::{Address, Bytes, Extent, coalesce};
+use crate::driver::{DriverError, ExtentSet, FreeSpace, MapPart, PAGE};
+use crate::model::{Address, Bytes, Extent};
 
 /// Where the driver puts two of its ranges, in every process.
 const LOW_RANGE: Address = Address(0x2_0000_0000);
@@ -22,9 +22,11 @@ const STACK_GAP: Bytes = Bytes::mib(128);
 
 pub struct Space {
     ranges: BTreeMap<Address, Bytes>,
+    free: FreeSpace,
+    /// What was claimed or released since `take_changes`.
+    changed: ExtentSet,
     /// Where the ranges that go downwards begin.
     top: Address,
-    end: Address,
     step: Bytes,
     /// All ranges together, which is what `RLIMIT_AS` limits.
     pub size: Bytes,
@@ -41,9 +43,15 @@ impl Space {
         // A bounded space has no room to slide; its libraries land anywhere instead.
         let slide = if constants.aslr_fragments == 0 { Bytes(slide) } else { Bytes::ZERO };
         let top = end.back(slide + STACK_GAP).align_down(PAGE);
-        let step = constants.address_step;
-        let mut space =
-            Self { ranges: BTreeMap::new(), top, end, step, size: Bytes::ZERO, limit: None };
+        let mut space = Self {
+            ranges: BTreeMap::new(),
+            free: FreeSpace::new(Extent::between(LOW_RANGE, end)),
+            changed: ExtentSet::default(),
+            top,
+            step: constants.address_step,
+            size: Bytes::ZERO,
+            limit: None,
+        };
         // A profile may leave no room for these. The process then starts without them.
         let _ = space.below_top(constants.process_addresses, PAGE);
         let floor = LOW_RANGE + constants.init_low_addresses;
@@ -86,28 +94,22 @@ impl Space {
         }
     }
 
-    fn claim(&mut self, start: Address, size: Bytes) -> Outcome<Extent> {
+    /// `start` is `None` where no hole fits.
+    fn claim(&mut self, start: Option<Address>, size: Bytes) -> Outcome<Extent> {
+        let range = Extent::new(start.ok_or(DriverError::OUT_OF_MEMORY)?, size);
         self.check_limit(size)?;
         if !size.is_zero() {
-            self.ranges.insert(start, size);
+            self.ranges.insert(range.start, size);
+            self.free.take(range);
+            self.changed.insert(range);
             self.size += size;
         }
-        Ok(Extent::new(start, size))
+        Ok(range)
     }
 
     /// Claims the lowest hole that fits, from `floor` up.
     fn above(&mut self, floor: Address, size: Bytes) -> Outcome<Extent> {
-        let mut start = floor.align_up(self.step);
-        for (&taken, &length) in &self.ranges {
-            if start + size <= taken {
-                break;
-            }
-            start = start.max((taken + length).align_up(self.step));
-        }
-        if start + size > self.end {
-            return Err(DriverError::OUT_OF_MEMORY);
-        }
-        self.claim(start, size)
+        self.claim(self.free.lowest_fit(floor, size, self.step), size)
     }
 
     pub fn window(&mut self, size: Bytes) -> Outcome<Extent> {
@@ -116,24 +118,26 @@ impl Space {
 
     /// Claims the highest hole that fits, as `mmap` does.
     pub fn below_top(&mut self, size: Bytes, alignment: Bytes) -> Outcome<Extent> {
-        let mut start = self.top.back(size).align_down(alignment);
-        for (&taken, &length) in self.ranges.iter().rev() {
-            if taken + length <= start {
-                break;
-            }
-            start = start.min(taken.back(size).align_down(alignment));
-        }
-        if start < LOW_RANGE {
-            return Err(DriverError::OUT_OF_MEMORY);
-        }
-        self.claim(start, size)
+        self.claim(self.free.highest_fit(self.top, size, alignment), size)
     }
 
     pub fn release(&mut self, start: Address) {
-        self.size -= self.ranges.remove(&start).unwrap_or_default();
+        if let Some(size) = self.ranges.remove(&start) {
+            self.free.give(Extent::new(start, size));
+            self.changed.insert(Extent::new(start, size));
+            self.size -= size;
+        }
     }
 
     pub fn maps(&self) -> Vec<Extent> {
-        coalesce(self.ranges.iter().map(|(&start, &size)| Extent::new(start, size)))
+        self.free.taken_in(Extent::EVERYWHERE)
+    }
+
+    pub fn take_changes(&mut self) -> Vec<MapPart> {
+        let changed = std::mem::take(&mut self.changed);
+        changed
+            .runs()
+            .map(|region| MapPart { region, ranges: self.free.taken_in(region) })
+            .collect()
     }
 }

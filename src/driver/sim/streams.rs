@@ -35,7 +35,9 @@ impl Simulator {
     }
 
     pub(super) fn enqueue(&mut self, stream: Handle, duration: Duration) -> Outcome<()> {
-        self.streams.insert(stream, self.idle_at(stream)? + duration);
+        let ends = self.idle_at(stream)? + duration;
+        self.streams.insert(stream, ends);
+        self.all_idle_at = self.all_idle_at.max(ends);
         Ok(())
     }
 
@@ -49,7 +51,7 @@ impl Simulator {
     pub(super) fn wait_for(&mut self, only: Option<Handle>) {
         let end = match only {
             Some(stream) => self.streams.get(&stream),
-            None => self.streams.values().max(),
+            None => Some(&self.all_idle_at),
         };
         if let Some(&end) = end {
             self.wait_until(end);

@@ -1,0 +1,60 @@
+//! A set of addresses, read and changed by extents.
+
+use std::ops::Range;
+
+use rangemap::RangeSet;
+
+use crate::model::{Address, Bytes, Extent};
+
+/// Extents that touch are joined. Empty ones, on which `RangeSet` would panic, change nothing.
+#[derive(Default)]
+pub struct ExtentSet {
+    runs: RangeSet<Address>,
+    size: Bytes,
+}
+
+fn extent_of(range: &Range<Address>) -> Extent {
+    Extent::between(range.start, range.end)
+}
+
+impl ExtentSet {
+    pub fn insert(&mut self, extent: Extent) {
+        if !extent.range().is_empty() {
+            self.size += self.runs.gaps(&extent.range()).map(|gap| gap.end - gap.start).sum();
+            self.runs.insert(extent.range());
+        }
+    }
+
+    pub fn remove(&mut self, extent: Extent) {
+        if !extent.range().is_empty() {
+            self.size -= self.present_in(extent).map(|part| part.size).sum();
+            self.runs.remove(extent.range());
+        }
+    }
+
+    pub fn size(&self) -> Bytes {
+        self.size
+    }
+
+    /// Lowest first.
+    pub fn runs(&self) -> impl DoubleEndedIterator<Item = Extent> {
+        self.runs.iter().map(extent_of)
+    }
+
+    /// The whole runs that overlap or adjoin `extent`, lowest first.
+    pub fn touching(&self, extent: Extent) -> Vec<Extent> {
+        let around = extent.start.back(Bytes(1))..extent.end() + Bytes(1);
+        self.runs.overlapping(around).map(extent_of).collect()
+    }
+
+    /// The parts of `extent` that are in the set, lowest first.
+    pub fn present_in(&self, extent: Extent) -> impl Iterator<Item = Extent> {
+        let runs = self.runs.overlapping(extent.range());
+        runs.map(move |run| extent_of(run).overlap(extent)).filter(|part| !part.size.is_zero())
+    }
+
+    /// The parts of `extent` that are not, lowest first.
+    pub fn missing_from(&self, extent: Extent) -> Vec<Extent> {
+        self.runs.gaps(&extent.range()).map(|gap| extent_of(&gap)).collect()
+    }
+}
