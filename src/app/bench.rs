@@ -103,8 +103,8 @@ impl Bench {
         }
     }
 
-    pub(super) fn note(&mut self, ran: Ran) {
-        self.log.push(ran);
+    pub(super) fn note(&mut self, ran: Vec<Ran>) {
+        self.log.extend(ran);
     }
 
     pub(super) fn finish_batch(&mut self) {

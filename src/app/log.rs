@@ -18,8 +18,8 @@ pub(super) struct Log {
 }
 
 impl Log {
-    pub fn push(&mut self, ran: Ran) {
-        self.entries.push(ran);
+    pub fn extend(&mut self, ran: Vec<Ran>) {
+        self.entries.extend(ran);
     }
 
     /// What ran in a run's first steps.

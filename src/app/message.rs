@@ -64,7 +64,7 @@ pub enum Message {
         lines: Vec<Line>,
     },
     /// A line has run. Its records follow.
-    Ran(Box<Ran>),
+    Ran(Vec<Ran>),
     Done(anyhow::Result<()>),
     Notice(Notice),
     /// The file is there already, and was left alone.

@@ -45,7 +45,7 @@ pub use map::{Row, RowKind, Zoom};
 pub use menu::Menu;
 pub use message::{Effect, Measures, Message, NamedGpu, Notice, Saving};
 pub use overlay::Overlay;
-pub use perform::perform;
+pub use perform::{joined, perform};
 pub use playback::TICK;
 pub use program::Program;
 pub use prompt::Prompt;

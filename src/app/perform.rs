@@ -32,7 +32,7 @@ pub fn perform(
             && let Some(made) = session.track().step(step)
         {
             let outcome = made.outcome.clone();
-            send(Message::Ran(Box::new(Ran { line: line.clone(), run, step, outcome })));
+            send(Message::Ran(vec![Ran { line: line.clone(), run, step, outcome }]));
         }
         send(Message::Records(session.take_records()));
         if let Err(error) = result {
@@ -40,6 +40,20 @@ pub fn perform(
         }
     }
     send(Message::Done(Ok(())));
+}
+
+/// Joins the messages of steps that follow each other. The app works out its views again after each
+/// message, at the cost of all that is alive.
+pub fn joined(messages: impl IntoIterator<Item = Message>) -> Vec<Message> {
+    let mut joined = Vec::new();
+    for message in messages {
+        match (joined.as_mut_slice(), message) {
+            ([.., Message::Ran(all), Message::Records(_)], Message::Ran(ran)) => all.extend(ran),
+            ([.., Message::Records(all)], Message::Records(records)) => all.extend(records),
+            (_, message) => joined.push(message),
+        }
+    }
+    joined
 }
 
 /// The numbers of the last run and of its last step. A session always has both.

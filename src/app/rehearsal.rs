@@ -1,7 +1,7 @@
 //! The app and a session in one thread, for writing a lesson's screens without a terminal.
 
 use super::message::{Effect, Message, NamedGpu};
-use super::perform::perform;
+use super::perform::{joined, perform};
 use super::state::App;
 use super::view::Mode;
 use crate::lab::Session;
@@ -39,7 +39,7 @@ impl Rehearsal {
             perform(&mut self.session, lines, confirmed, self.always_yes, &mut |reply| {
                 replies.push(reply)
             });
-            for reply in replies {
+            for reply in joined(replies) {
                 others.extend(self.send(reply));
             }
         }

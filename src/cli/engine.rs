@@ -3,14 +3,14 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 use super::args::Options;
 use super::screen::Feed;
 use super::target;
-use crate::app::{Effect, Message, NamedGpu, perform};
+use crate::app::{Effect, Message, NamedGpu, joined, perform};
 use crate::driver::cuda::Interrupt;
 use crate::lab::{Session, Target};
 use crate::model::{Entry, Provenance, Reading, Record, Sample};
@@ -21,6 +21,10 @@ use crate::script::Line;
 const POLL: Duration = Duration::from_millis(250);
 /// Separates a worker that is ending from one that hangs in the driver.
 const REAPING: Duration = Duration::from_secs(2);
+/// While a batch runs, the screen is left alone for this part of the time that the batch has taken.
+/// So it hears at once of a few steps, and a long replay is not drawn again after each.
+const PAUSE_PARTS: u32 = 4;
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// The current run is simulated, so the card's samples belong to no track.
 const NO_TRACK: u32 = u32::MAX;
 
@@ -111,6 +115,19 @@ fn sample(feed: &Feed, uuid: &str, track: &AtomicU32, interval: Duration) {
     }
 }
 
+/// Passes a batch's messages on to the screen. It has a thread of its own, since the lab's may be
+/// waiting in a driver call when they are due.
+fn relay(messages: &mpsc::Receiver<Message>, finished: &mpsc::Receiver<()>, feed: &Feed) {
+    let started = Instant::now();
+    while let Ok(first) = messages.recv() {
+        let waiting: Vec<_> = std::iter::once(first).chain(messages.try_iter()).collect();
+        for message in joined(waiting) {
+            feed.send(message);
+        }
+        finished.recv_timeout((started.elapsed() / PAUSE_PARTS).min(LONGEST_PAUSE)).ok();
+    }
+}
+
 impl Engine {
     pub fn serve(self, feed: &Feed) -> Result<()> {
         let (on, notice) = target::resolve(&self.options)?;
@@ -141,8 +158,14 @@ impl Engine {
     fn next(&self, session: &mut Session, feed: &Feed) -> bool {
         match self.batches.recv_timeout(POLL) {
             Ok(Batch { lines, confirmed }) => {
-                perform(session, lines, confirmed, self.options.yes, &mut |message| {
-                    feed.send(message);
+                std::thread::scope(|scope| {
+                    // Dropping both senders ends the relay.
+                    let (sender, messages) = mpsc::channel();
+                    let (_running, finished) = mpsc::channel();
+                    scope.spawn(move || relay(&messages, &finished, feed));
+                    perform(session, lines, confirmed, self.options.yes, &mut |message| {
+                        sender.send(message).ok();
+                    });
                 });
             }
             Err(mpsc::RecvTimeoutError::Disconnected) => return false,

@@ -96,7 +96,7 @@ pub fn run(arguments: &LessonArgs, options: &Options, output: &mut Output) -> Re
     let lesson = Lesson::parse(&text, options.gpu.is_some())
         .map_err(|mistake| bad_input(format!("{name}:{mistake}")))?;
     if arguments.source {
-        for line in text.lines() {
+        for line in crate::script::lines(&text) {
             output.line(line)?;
         }
         return Ok(ExitCode::SUCCESS);

@@ -72,15 +72,13 @@ impl<'a> Runner<'a> {
             output.remark(&error.to_string());
             self.has_failed = true;
         }
+        let verdict = self.session.verdict();
+        let findings = self.options.json.then(|| self.session.findings());
         let track = self.session.track();
         let Some(step) = track.latest().step() else { return Ok(()) };
         let number = track.step_count() - 1;
-        let verdict = track
-            .failures(track.step_events(number))
-            .next()
-            .and_then(|(index, _)| diagnose::verdict_in_script(self.session.history(), index));
-        if self.options.json {
-            output.json(&step_row(track, verdict.as_ref(), &diagnose::growth_so_far(track)))?;
+        if let Some(findings) = findings {
+            output.json(&step_row(track, verdict.as_ref(), &findings))?;
         } else if step.is_opening() {
             print_opening(track, step, output)?;
         } else {

@@ -27,8 +27,10 @@ impl Apart {
         };
         let mut apart = Self::default();
         let mut private_used = Bytes::ZERO;
-        for object in moment.objects().map(|alive| alive.object).filter(|it| it.pool == cache.pool)
-        {
+        // No command of the lab makes a private pool.
+        let objects = (!moment.track.info.covers.steps).then(|| moment.objects());
+        let objects = objects.into_iter().flatten().map(|alive| alive.object);
+        for object in objects.filter(|object| object.pool == cache.pool) {
             let home = || Some(moment.object(object.parent?)?.object);
             match object.kind {
                 Kind::Segment if is_private(object) => apart.private_held += object.committed,

@@ -10,17 +10,45 @@ use crate::query::{Grouping, Holder, Site, Study, holders};
 use crate::store::{Alive, Moment};
 
 /// As many as a sentence of two or three lines can hold.
-const HOLDERS_NAMED: usize = 6;
+pub const HOLDERS_NAMED: usize = 6;
 const PINS_NAMED: usize = 4;
 
-pub fn alive_then(
+/// What a verdict's evidence names.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Suspects {
+    Blocks,
+    BlocksOf(Symbol),
+    Pinned,
+    /// The blocks that keep a pool's segments from being given back.
+    Pins(Symbol),
+    Windows,
+}
+
+impl Suspects {
+    pub fn name(self, moment: Moment, study: &Study) -> Option<Evidence> {
+        let (kind, pool) = match self {
+            Self::Blocks => (Kind::Block, None),
+            Self::BlocksOf(pool) => (Kind::Block, Some(pool)),
+            Self::Pinned => (Kind::Pinned, None),
+            Self::Pins(pool) => return pins(moment, study, pool),
+            Self::Windows => return windows(moment),
+        };
+        let counts = |it: &Object| it.kind == kind && pool.is_none_or(|pool| it.pool == pool);
+        let site = |block: Alive<'_>| counts(block.object).then(|| study.site(moment.track, block));
+        let sites = holders(moment, Grouping::Site, site);
+        holders_then(moment, self, &sites, sites.len())
+    }
+}
+
+/// `first` has at least the `HOLDERS_NAMED` largest of `count` sites.
+pub fn holders_then(
     moment: Moment,
-    study: &Study,
-    state: &str,
-    counts: impl Fn(&Object) -> bool,
+    suspects: Suspects,
+    first: &[Holder<Site>],
+    count: usize,
 ) -> Option<Evidence> {
     let track = moment.track;
-    let site = |block: Alive<'_>| counts(block.object).then(|| study.site(track, block));
+    let state = if suspects == Suspects::Pinned { "Pinned" } else { "Alive" };
     let describe = |holder: &Holder<Site>| {
         let Holder { key, size, largest, .. } = holder;
         if track.is_restated(largest.born) {
@@ -29,9 +57,9 @@ pub fn alive_then(
             format!("{key} ({size}, for {})", format_duration(moment.age(*largest)))
         }
     };
-    let sites = holders(moment, Grouping::Site, site);
-    let text = format!("{state} then: {}.", text::list(sites.iter().map(describe), HOLDERS_NAMED));
-    (!sites.is_empty()).then_some(Evidence { text, topic: Topic::Holders })
+    let listed = text::list((0..count).map(|rank| describe(&first[rank])), HOLDERS_NAMED);
+    (count > 0)
+        .then(|| Evidence { text: format!("{state} then: {listed}."), topic: Topic::Holders })
 }
 
 /// Segments with idle memory that blocks from one site keep from being given back.
@@ -106,7 +134,7 @@ pub fn pins(moment: Moment, study: &Study, pool: Symbol) -> Option<Evidence> {
 }
 
 /// The windows of pools are what uses up addresses, however little memory is behind them.
-pub fn windows(moment: Moment) -> Option<Evidence> {
+fn windows(moment: Moment) -> Option<Evidence> {
     let objects = moment.objects().map(|alive| alive.object);
     let of_pools = objects.filter(|it| it.kind == Kind::Window && it.pool != Symbol::default());
     let sizes: Vec<_> = of_pools.map(|window| window.size).collect();

@@ -1,22 +1,20 @@
 //! The verdict on one refusal, with the detail that only a history can add.
 
+use std::borrow::Cow;
+
 use super::advice::{self, Scene};
-use super::blame::{alive_then, pins, windows};
+use super::blame::Suspects;
 use super::case::{Case, position_of_state};
 use super::gaps::gaps;
 use super::gauge::gauge;
 use super::rules::decide;
 use super::survival::is_survived;
-use super::whatif;
 use crate::model::{
-    Account, Cause, Gaps, Gauge, Kind, Ledger, Object, OriginId, Refusal, Resource, Temporary,
-    Trial, Verdict,
+    Account, Cause, Evidence, Gaps, Gauge, Ledger, OriginId, Refusal, Resource, Temporary, Trial,
+    Verdict,
 };
 use crate::query::{Site, Study, with_steady_context};
 use crate::store::{History, Moment, Track};
-
-/// Each trial replays the whole script, so one that fails again and again gets only so many.
-const MOST_TRIALS_IN_A_SCRIPT: usize = 32;
 
 pub struct Failure {
     pub verdict: Verdict,
@@ -26,8 +24,8 @@ pub struct Failure {
 }
 
 /// The state at the refusal at `index`, if it was kept.
-fn state_at(track: &Track, index: usize) -> Option<Ledger> {
-    track.is_whole(index).then(|| track.seek(position_of_state(track, index)))
+pub(super) fn state_at(track: &Track, index: usize) -> Option<Cow<'_, Ledger>> {
+    track.is_whole(index).then(|| track.ledger_at(position_of_state(track, index)))
 }
 
 /// The track may know the card, and who held it, better than the refusal does.
@@ -42,11 +40,9 @@ fn completed(track: &Track, moment: Option<Moment>, refusal: &Refusal) -> Refusa
 
 /// The rules' verdict alone, and the gauge that goes with it.
 fn decide_at(track: &Track, index: usize) -> Option<(Verdict, Option<Gauge>)> {
-    let (_, refusal) = track.failures(index..index + 1).next()?;
     let ledger = state_at(track, index);
-    let moment = ledger.as_ref().map(|ledger| track.moment(ledger));
-    let refusal = completed(track, moment, refusal);
-    let case = Case::new(&refusal, moment);
+    let judged = Judged::new(track, index, ledger.as_deref())?;
+    let case = judged.case();
     let verdict = decide(&case);
     let gauge = gauge(&case, &verdict);
     Some((verdict, gauge))
@@ -75,22 +71,19 @@ pub fn shortage_at(track: &Track, index: usize) -> Option<Gauge> {
     decide_at(track, index)?.1
 }
 
-fn name_the_holders(verdict: &mut Verdict, moment: Moment, study: &Study, refusal: &Refusal) {
-    if moment.has_polled_pool() && refusal.resource == Resource::Device {
-        return;
+fn suspects(cause: Cause, moment: Moment, refusal: &Refusal) -> Option<Suspects> {
+    if refusal.resource == Resource::Device && moment.has_polled_pool() {
+        return None;
     }
     let pool = refusal.allocator.as_ref().map(|state| state.pool);
-    let is_block = |object: &Object| object.kind == Kind::Block;
-    let is_in_pool = |object: &Object| is_block(object) && Some(object.pool) == pool;
-    let is_pinned = |object: &Object| object.kind == Kind::Pinned;
-    verdict.cite(match verdict.cause {
-        Cause::Fragmentation => pool.and_then(|pool| pins(moment, study, pool)),
-        Cause::DeviceFull | Cause::OtherProcess => alive_then(moment, study, "Alive", is_block),
-        Cause::AllocatorLimit => alive_then(moment, study, "Alive", is_in_pool),
-        Cause::AddressSpace => windows(moment),
-        Cause::PinnedHost => alive_then(moment, study, "Pinned", is_pinned),
+    match cause {
+        Cause::Fragmentation => pool.map(Suspects::Pins),
+        Cause::DeviceFull | Cause::OtherProcess => Some(Suspects::Blocks),
+        Cause::AllocatorLimit => pool.map(Suspects::BlocksOf),
+        Cause::AddressSpace => Some(Suspects::Windows),
+        Cause::PinnedHost => Some(Suspects::Pinned),
         _ => None,
-    });
+    }
 }
 
 fn asked_for(track: &Track, study: &Study, index: usize, origin: OriginId) -> Option<String> {
@@ -109,6 +102,52 @@ fn largest_temporary(track: &Track, refusal: &Refusal) -> Option<String> {
     ))
 }
 
+/// A failure with the state in which it happened.
+pub(super) struct Judged<'a> {
+    track: &'a Track,
+    index: usize,
+    moment: Option<Moment<'a>>,
+    refusal: Refusal,
+}
+
+impl<'a> Judged<'a> {
+    /// `None` unless the event at `index` is a failure. `ledger` is from `state_at`.
+    pub fn new(track: &'a Track, index: usize, ledger: Option<&'a Ledger>) -> Option<Self> {
+        let (_, refusal) = track.failures(index..index + 1).next()?;
+        let moment = ledger.map(|ledger| track.moment(ledger));
+        Some(Self { track, index, moment, refusal: completed(track, moment, refusal) })
+    }
+
+    pub fn case(&self) -> Case<'_> {
+        Case::new(&self.refusal, self.moment)
+    }
+
+    /// With its advice, and with the evidence that `name` gives of who held the memory.
+    pub fn verdict(
+        &self,
+        case: &Case,
+        history: &History,
+        study: &Study,
+        trial: &Trial,
+        name: impl FnOnce(Moment<'a>, Suspects) -> Option<Evidence>,
+    ) -> Verdict {
+        let &Self { track, index, moment, ref refusal } = self;
+        let mut verdict = decide(case);
+        advice::advise(&mut verdict, case, &Scene { history, study, index, trial });
+        if let Some(moment) = moment
+            && let Some(suspects) = suspects(verdict.cause, moment, refusal)
+        {
+            verdict.cite(name(moment, suspects));
+        }
+        verdict.cite(largest_temporary(track, refusal));
+        verdict.cite(asked_for(track, study, index, refusal.origin));
+        if !track.info.covers.steps && verdict.cause != Cause::None && is_survived(track, index) {
+            verdict.cite(["The program went on working after this."]);
+        }
+        verdict
+    }
+}
+
 /// `None` unless the event at `index` of the run's track is a failure.
 pub fn failure_at(
     history: &History,
@@ -118,30 +157,11 @@ pub fn failure_at(
     trial: &Trial,
 ) -> Option<Failure> {
     let track = history.tracks.get(run)?;
-    let (_, refusal) = track.failures(index..index + 1).next()?;
     let ledger = state_at(track, index);
-    let moment = ledger.as_ref().map(|ledger| track.moment(ledger));
-    let refusal = completed(track, moment, refusal);
-    let case = Case::new(&refusal, moment);
-    let mut verdict = decide(&case);
-    advice::advise(&mut verdict, &case, &Scene { history, study, index, trial });
-    if let Some(moment) = moment {
-        name_the_holders(&mut verdict, moment, study, &refusal);
-    }
-    verdict.cite(largest_temporary(track, &refusal));
-    verdict.cite(asked_for(track, study, index, refusal.origin));
-    if !track.info.covers.steps && verdict.cause != Cause::None && is_survived(track, index) {
-        verdict.cite(["The program went on working after this."]);
-    }
-    let gaps = gaps(&case, verdict.cause, moment, study);
+    let judged = Judged::new(track, index, ledger.as_deref())?;
+    let case = judged.case();
+    let name = |moment, suspects: Suspects| suspects.name(moment, study);
+    let verdict = judged.verdict(&case, history, study, trial, name);
+    let gaps = gaps(&case, verdict.cause, judged.moment, study);
     Some(Failure { gauge: gauge(&case, &verdict), gaps, account: case.account, verdict })
-}
-
-/// On the failure at `index` of the latest run of a script.
-pub fn verdict_in_script(history: &History, index: usize) -> Option<Verdict> {
-    let run = history.tracks.len().checked_sub(1)?;
-    let track = &history.tracks[run];
-    let is_early = track.failures(0..index).nth(MOST_TRIALS_IN_A_SCRIPT - 1).is_none();
-    let trial = if is_early { whatif::trial(track, index) } else { Trial::NotMade };
-    Some(failure_at(history, run, &Study::of(track), index, &trial)?.verdict)
 }

@@ -8,6 +8,7 @@ mod device_rules;
 mod failure;
 pub mod fit;
 mod focus;
+mod follower;
 mod gaps;
 mod gauge;
 mod growth;
@@ -21,9 +22,8 @@ mod survival;
 mod tables;
 pub mod whatif;
 
-pub use failure::{
-    Failure, failure_at, first_cause, shortage_at, verdict_in_script, verdict_without_advice,
-};
+pub use failure::{Failure, failure_at, first_cause, shortage_at, verdict_without_advice};
+pub use follower::Follower;
 pub use growth::{growth, growth_so_far};
 pub use report::{report, report_on, subject};
 pub use survival::{failure_that_matters, has_run_out};

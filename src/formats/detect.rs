@@ -71,7 +71,7 @@ pub fn is_script(path: &Path, start: &str) -> bool {
 
 /// Half of its first statements start with one of our verbs, so a typo does not make it a log.
 fn is_mostly_commands(start: &str) -> bool {
-    let statements = start.lines().flat_map(script::statements).take(STATEMENTS_JUDGED);
+    let statements = script::lines(start).flat_map(script::statements).take(STATEMENTS_JUDGED);
     let (known, unknown): (Vec<_>, Vec<_>) = statements
         .filter_map(|statement| statement.split_whitespace().next())
         .partition(|&verb| script::usage(verb).is_some() || matches!(verb, "repeat" | "end"));
@@ -84,6 +84,6 @@ fn quotes_a_refusal(start: &str) -> bool {
         line.contains("expect ")
             || script::statements(line).all(|statement| script::parse_line(statement, 0).is_ok())
     };
-    let others: Vec<_> = start.lines().filter(|line| !is_ours(line)).collect();
+    let others: Vec<_> = script::lines(start).filter(|line| !is_ours(line)).collect();
     refusal_in(&others.join("\n")).is_some()
 }

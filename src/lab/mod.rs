@@ -11,6 +11,7 @@
 mod address_map;
 mod calibrate;
 mod cover;
+mod directory;
 mod evidence;
 mod figures;
 mod frees;
@@ -23,6 +24,7 @@ mod pools;
 mod redraw;
 mod scene;
 mod session;
+mod standpoint;
 mod state;
 mod steps;
 mod stop;

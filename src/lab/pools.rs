@@ -269,6 +269,12 @@ impl Lab {
             self.lingering.insert(key, pool);
             return Ok(());
         }
+        // What it has failed to give back is still in the map, and shows as a range from now on.
+        if let Engine::Framework(allocator) = &pool.engine {
+            for (_, extent) in allocator.holdings() {
+                self.scene.withdraw_pool_at(extent, symbol);
+            }
+        }
         let orphans: Vec<_> = self.blocks_in(symbol).cloned().collect();
         for name in orphans {
             self.forget(&name, None);

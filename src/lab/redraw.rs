@@ -130,9 +130,7 @@ impl Lab {
         };
         self.frees.check_with(description.name, |address| allocator.is_waiting(address));
         for &place in &places {
-            for layer in [&mut self.scene.roots, &mut self.scene.runs] {
-                layer.withdraw_at(place, |object| object.pool == description.name);
-            }
+            self.scene.withdraw_pool_at(place, description.name);
         }
         for place in places {
             state_holdings(&**allocator, description, place, &mut self.journal, &mut self.scene);

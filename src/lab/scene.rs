@@ -49,7 +49,7 @@ impl Layer {
     }
 
     /// Withdraws the chosen ones among those shown that touch `place`. Returns their extents.
-    pub fn withdraw_at(&mut self, place: Extent, chosen: impl Fn(&Object) -> bool) -> Vec<Extent> {
+    fn withdraw_at(&mut self, place: Extent, chosen: impl Fn(&Object) -> bool) -> Vec<Extent> {
         let touching = self.down_from(place.end()).take_while(|it| it.extent().touches(place));
         let objects: Vec<_> = touching.filter(|object| chosen(object)).copied().collect();
         for object in &objects {
@@ -89,6 +89,13 @@ impl Scene {
         let before = self.roots.down_from(object.address).next();
         let root = before.filter(|root| root.extent().contains(object.address));
         Object { parent: root.map(|root| root.id), ..object }
+    }
+
+    /// Withdraws a pool's roots and runs that touch `place`.
+    pub fn withdraw_pool_at(&mut self, place: Extent, pool: Symbol) {
+        for layer in [&mut self.roots, &mut self.runs] {
+            layer.withdraw_at(place, |object| object.pool == pool);
+        }
     }
 
     /// Brings `known` up to date with the stated roots. Returns the regions where it has changed.

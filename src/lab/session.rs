@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::figures;
+use super::figures::Reader;
 use super::state::Lab;
+use crate::diagnose::Follower;
 use crate::driver::cuda::{Card, Interrupt, RealGpu, StartError};
 use crate::driver::sim::{Profile, ProfileError, Simulator};
 use crate::driver::{Backend, DriverError};
-use crate::model::{Ending, Outcome, Record, Step, Verb};
+use crate::model::{Ending, Finding, Outcome, Record, Step, Verb, Verdict};
 use crate::script::{Command, Line, Mistake, Restart};
 use crate::store::{History, Track};
 
@@ -63,6 +64,9 @@ pub struct Session {
     interrupt: Interrupt,
     lab: Option<Lab>,
     history: History,
+    /// These two are of the last run.
+    reader: Reader,
+    follower: Follower,
     unsent: Vec<Record>,
 }
 
@@ -82,6 +86,8 @@ impl Session {
             interrupt,
             lab: None,
             history: History::default(),
+            reader: Reader::default(),
+            follower: Follower::default(),
             unsent: Vec::new(),
         };
         session.restart(&Restart::default(), Verb::Start, "start")?;
@@ -94,6 +100,17 @@ impl Session {
 
     pub fn track(&self) -> &Track {
         &self.history.tracks[self.history.tracks.len() - 1]
+    }
+
+    /// On what the last step was refused, if anything.
+    pub fn verdict(&mut self) -> Option<Verdict> {
+        self.follower.verdict(&self.history)
+    }
+
+    /// What has kept growing in the last run.
+    pub fn findings(&mut self) -> Vec<Finding> {
+        let track = self.history.tracks.last();
+        track.map(|track| self.follower.findings(track)).unwrap_or_default()
     }
 
     pub fn take_records(&mut self) -> Vec<Record> {
@@ -134,6 +151,8 @@ impl Session {
         };
         let number = self.history.tracks.len() as u32;
         let label = options.label.clone().unwrap_or_default();
+        self.reader = Reader::default();
+        self.follower = Follower::default();
         // The first step only reads the fresh process.
         self.lab.insert(Lab::new(backend, number, label)).conclude(verb, opening, Ok(()));
         self.collect();
@@ -157,7 +176,11 @@ impl Session {
         }
         let lab = self.lab.as_mut().filter(|lab| !lab.is_dead()).ok_or(SessionError::NoWorker)?;
         if let Command::Expect(expectation) = &line.command {
-            let (holds, note) = figures::check(&self.history, expectation);
+            // Thinning moves the positions that it remembers.
+            if self.history.tracks.last().is_some_and(|track| track.thinned > 0) {
+                self.reader = Reader::default();
+            }
+            let (holds, note) = self.reader.check(&self.history, &mut self.follower, expectation);
             let outcome = if holds { Outcome::Ok } else { Outcome::Failed };
             let reading = lab.reading_now();
             lab.record(Step {

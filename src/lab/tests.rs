@@ -1,3 +1,5 @@
+mod incremental;
+
 use proptest::collection::vec;
 use proptest::prelude::*;
 

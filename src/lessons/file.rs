@@ -81,7 +81,7 @@ impl<'a> Parser<'a> {
     }
 
     fn read(mut self, text: &'a str) -> Result<Lesson, Mistake> {
-        for (line, number) in text.lines().zip(1..) {
+        for (line, number) in script::lines(text).zip(1..) {
             if !self.take_as_code(line, number) {
                 self.line(line.trim(), number).map_err(|error| Mistake::new(number, error))?;
             }

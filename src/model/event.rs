@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Address, Bytes, Object, ObjectId, Reading, Refusal, Span, Symbol, Time, Tuning};
+use super::{
+    Address, Bytes, Object, ObjectId, Reading, Refusal, Span, Symbol, Time, Totals, Tuning,
+};
 
 /// Its process, device and provenance are those of its track.
 #[derive(Clone, Debug, PartialEq)]
@@ -78,6 +80,12 @@ pub struct Pool {
 impl Pool {
     pub fn is_on_host(&self) -> bool {
         self.kind == PoolKind::XlaHost
+    }
+
+    /// From the `sum` over its objects, and the allocator's own figures where it gave them.
+    pub fn totals(&self, sum: Totals) -> Totals {
+        let committed = self.committed.unwrap_or(sum.committed);
+        Totals { committed, used: self.used.unwrap_or(sum.used), ..sum }
     }
 
     /// Whether it is known only by totals that were polled, as XLA's is in a trace.

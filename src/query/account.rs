@@ -2,7 +2,7 @@
 
 use super::outside::{Outside, outside, samples_taken};
 use crate::model::{
-    Account, AddressAccount, AllocatorState, Basis, Bytes, CardAccount, HostAccount, Kind, Part,
+    Account, AddressAccount, AllocatorState, Basis, Bytes, CardAccount, HostAccount, Part,
     PoolKind, Reading, Refusal, Share, Totals,
 };
 use crate::store::Moment;
@@ -89,8 +89,7 @@ fn card(moment: Moment, reading: &Reading) -> CardAccount {
     if info.covers.blocks {
         let totals = held(moment);
         let mut beside = if info.covers.steps {
-            let started = moment.objects().filter(|alive| alive.object.kind == Kind::Other);
-            outside_the_lab(started.map(|alive| alive.object.size).sum(), reading, totals.committed)
+            outside_the_lab(moment.held_by_others(), reading, totals.committed)
         } else {
             outside(moment.track, moment.sampling_time())
         };
@@ -141,8 +140,7 @@ fn held_at_refusal(moment: Moment, allocator: Option<&AllocatorState>) -> Totals
     let Some((pool, stated)) = allocator.and_then(|state| Some((state.pool, state.used?))) else {
         return totals;
     };
-    let inside = moment.objects().filter(|alive| alive.object.pool == pool);
-    let used = totals.used - inside.map(|alive| alive.object.totals().used).sum() + stated;
+    let used = totals.used - moment.used_in(pool) + stated;
     Totals { used, committed: totals.committed.max(used), ..totals }
 }
 

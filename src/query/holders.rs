@@ -7,6 +7,7 @@ use super::owner::Grouping;
 use crate::model::{Bytes, FastMap, Kind};
 use crate::store::{Alive, Moment};
 
+#[derive(Clone, Copy)]
 pub struct Holder<'a, K> {
     pub key: K,
     pub size: Bytes,

@@ -21,6 +21,7 @@ mod outside;
 mod owner;
 pub mod placement;
 mod queues;
+mod ranking;
 mod reservations;
 pub mod sections;
 pub mod series;
@@ -48,6 +49,7 @@ pub use outside::with_steady_context;
 pub use owner::{Grouping, Key};
 
 pub use queues::{Queue, Work, queues};
+pub use ranking::Ranking;
 pub use reservations::reservations;
 pub use series::fullest_position;
 pub use site::{Site, Whence};

@@ -53,10 +53,14 @@ pub fn statements(line: &str) -> impl Iterator<Item = &str> {
     code.split(';').map(str::trim).filter(|statement| !statement.is_empty())
 }
 
+/// A line ends with LF, CR LF or a bare CR.
+pub fn lines(text: &str) -> impl Iterator<Item = &str> {
+    text.lines().flat_map(|line| line.split('\r'))
+}
+
 pub fn parse_script(text: &str, scope: &mut Scope) -> Result<Vec<Line>, Mistake> {
-    let text = text.replace("\r\n", "\n");
     let mut numbered = Vec::new();
-    for (number, line) in (1..).zip(text.split(['\n', '\r'])) {
+    for (number, line) in (1..).zip(lines(text)) {
         for statement in statements(line) {
             numbered.push((number, statement));
         }

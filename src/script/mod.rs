@@ -11,7 +11,7 @@ mod word;
 pub use command::{Ceiling, Command, GRAMMAR, Line, PoolSpec, Restart, Size};
 pub use complete::{complete, usage};
 pub use expectation::{Expectation, Figure, Operator, Quantity};
-pub use file::{Mistake, expand, parse_script, statements, with_implied};
+pub use file::{Mistake, expand, lines, parse_script, statements, with_implied};
 pub use parse::parse_line;
 pub use scope::{Class, Scope};
 pub use word::parse_duration;

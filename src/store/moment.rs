@@ -1,11 +1,12 @@
 //! The state of a track at one position.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use super::track::Track;
 use crate::model::{
-    Bytes, Change, FastMap, Kind, Ledger, Object, ObjectId, Pool, Reading, Step, Symbol, Time,
-    Totals, Versions,
+    Bytes, Change, FastMap, Kind, Ledger, Object, ObjectId, Pool, Reading, State, Step, Symbol,
+    Time, Totals, Versions,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -25,6 +26,15 @@ pub struct Moment<'a> {
 impl Track {
     pub fn latest(&self) -> Moment<'_> {
         self.moment(&self.head)
+    }
+
+    /// As `seek`, without a copy at the track's end.
+    pub fn ledger_at(&self, position: usize) -> Cow<'_, Ledger> {
+        if position >= self.len() {
+            Cow::Borrowed(&self.head)
+        } else {
+            Cow::Owned(self.seek(position))
+        }
     }
 
     /// `ledger` must come from this track's `seek`.
@@ -94,19 +104,51 @@ impl<'a> Moment<'a> {
         self.pools().any(Pool::is_polled)
     }
 
-    /// Each pool with its totals: the allocator's own figures where it gave them.
+    /// There, the track's running figures spare a pass through the objects.
+    fn is_at_end(&self) -> bool {
+        self.position() == self.track.len()
+    }
+
+    fn size_of(self, counts: impl Fn(&Object) -> bool) -> Bytes {
+        self.objects().map(|alive| alive.object).filter(|it| counts(it)).map(|it| it.size).sum()
+    }
+
+    /// What the processes hold that the lab has started.
+    pub fn held_by_others(self) -> Bytes {
+        if self.is_at_end() {
+            return self.track.tallies.others;
+        }
+        self.size_of(|object| object.kind == Kind::Other)
+    }
+
+    /// The size of a pool's blocks whose frees are pending.
+    pub fn pending_in(self, pool: Symbol) -> Bytes {
+        if self.is_at_end() {
+            return self.track.tally(pool).pending;
+        }
+        self.size_of(|object| object.state == State::Pending && object.pool == pool)
+    }
+
+    /// The size of a pool's blocks that are in use.
+    pub fn used_in(self, pool: Symbol) -> Bytes {
+        if self.is_at_end() {
+            return self.track.tally(pool).now.used;
+        }
+        self.size_of(|object| object.pool == pool && !object.totals().used.is_zero())
+    }
+
+    /// Each pool with its totals.
     pub fn pool_totals(self) -> Vec<(&'a Pool, Totals)> {
         let mut sums = FastMap::<Symbol, Totals>::default();
-        for Alive { object, .. } in self.objects() {
-            sums.entry(object.pool).or_default().replace(None, Some(object));
+        if self.is_at_end() {
+            sums.extend(self.pools().map(|pool| (pool.name, self.track.tally(pool.name).now)));
+        } else {
+            for Alive { object, .. } in self.objects() {
+                sums.entry(object.pool).or_default().replace(None, Some(object));
+            }
         }
-        let with_totals = |pool: &'a Pool| {
-            let sum = sums.get(&pool.name).copied().unwrap_or_default();
-            let committed = pool.committed.unwrap_or(sum.committed);
-            let used = pool.used.unwrap_or(sum.used);
-            (pool, Totals { committed, used, ..sum })
-        };
-        self.pools().map(with_totals).collect()
+        let sum = |pool: &Pool| sums.get(&pool.name).copied().unwrap_or_default();
+        self.pools().map(|pool| (pool, pool.totals(sum(pool)))).collect()
     }
 
     pub fn step(&self) -> Option<&'a Step> {
@@ -118,9 +160,11 @@ impl<'a> Moment<'a> {
         if let Some(step) = self.step() {
             return step.reading;
         }
-        let at_end = self.position() == self.track.len();
-        let sample =
-            if at_end { self.track.samples().last() } else { self.track.sample_at(self.time()) };
+        let sample = if self.is_at_end() {
+            self.track.samples().last()
+        } else {
+            self.track.sample_at(self.time())
+        };
         sample.map(|sample| sample.reading).unwrap_or_default()
     }
 

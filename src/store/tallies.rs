@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::{FastMap, Kind, Object, Pool, PoolCount, PoolKind, Symbol, Totals};
+use crate::model::{
+    Bytes, FastMap, Kind, Object, Pool, PoolCount, PoolKind, State, Symbol, Totals,
+};
 
 /// One pool's running figures.
 #[derive(Clone, Copy, Debug, Default)]
@@ -10,11 +12,15 @@ pub struct Tally {
     pub allocations: u64,
     pub now: Totals,
     pub peak: Totals,
+    /// The size of the blocks whose frees are pending.
+    pub pending: Bytes,
 }
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Tallies {
     pub totals: Totals,
+    /// What second processes hold.
+    pub others: Bytes,
     pools: FastMap<Symbol, Tally>,
     kinds: FastMap<Symbol, PoolKind>,
 }
@@ -28,12 +34,22 @@ impl Tallies {
             let tally = self.pools.entry(old.pool).or_default();
             self.totals = self.totals - part;
             tally.now = tally.now - part;
+            if old.state == State::Pending {
+                tally.pending -= old.size;
+            } else if old.kind == Kind::Other {
+                self.others -= old.size;
+            }
         }
         if let Some(new) = new {
             let part = new.totals();
             let tally = self.pools.entry(new.pool).or_default();
             self.totals = self.totals + part;
             tally.now = tally.now + part;
+            if new.state == State::Pending {
+                tally.pending += new.size;
+            } else if new.kind == Kind::Other {
+                self.others += new.size;
+            }
             tally.peak = tally.peak.zip(tally.now, Ord::max);
             if old.is_none() && new.kind == Kind::Block && !is_restated {
                 tally.allocations = tally.allocations.saturating_add(1);

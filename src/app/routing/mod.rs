@@ -63,7 +63,7 @@ impl App {
                 }
             }
             Message::Caution { question, lines } => self.ask_to_go_on(question, lines),
-            Message::Ran(ran) => self.bench.note(*ran),
+            Message::Ran(ran) => self.bench.note(ran),
             Message::Done(result) => self.done(result),
             Message::Notice(notice) => self.outbox.post(notice),
             Message::Exists(saving) => self.overlay = Some(Overlay::Menu(Menu::overwrite(saving))),

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::Lever;
 use crate::diagnose::case::Case;
 use crate::model::{
-    Basis, Bytes, Cause, FastMap, Framework, GIB, Kind, Pool, PoolKind, State, Trial, Verdict,
+    Basis, Bytes, Cause, FastMap, Framework, GIB, Kind, Pool, PoolKind, Trial, Verdict,
 };
 use crate::store::Moment;
 
@@ -88,19 +88,17 @@ fn idle_in(case: &Case, moment: Moment, pool: &Pool, size: Bytes, trial: &Trial)
 
 fn stores(case: &Case, moment: Moment, cause: Cause, trial: &Trial) -> Vec<Store> {
     let asked = case.allocator.as_ref().map(|state| state.pool);
-    let objects = moment.objects().map(|alive| alive.object);
-    let pending =
-        objects.filter(|block| block.state == State::Pending && Some(block.pool) == asked);
-    let mut stores = vec![pending_frees(pending.map(|block| block.size).sum())];
+    let would_serve = |size: Bytes| !size.is_zero() && Some(size) >= case.requested;
+    let matters = |size: Bytes| size >= WORTH_A_WORD || would_serve(size);
+    let pending = asked.map(|pool| moment.pending_in(pool)).filter(|&size| matters(size));
+    let mut stores = Vec::from_iter(pending.map(pending_frees));
     if cause == Cause::DeviceFull {
         for (pool, totals) in moment.pool_totals() {
-            if Some(pool.name) != asked {
+            if Some(pool.name) != asked && matters(totals.idle()) {
                 stores.extend(idle_in(case, moment, pool, totals.idle(), trial));
             }
         }
     }
-    let would_serve = |size: Bytes| !size.is_zero() && Some(size) >= case.requested;
-    stores.retain(|store| store.size >= WORTH_A_WORD || would_serve(store.size));
     stores.sort_by_key(|store| Reverse(store.size));
     stores
 }

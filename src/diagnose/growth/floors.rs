@@ -4,15 +4,17 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use super::{LONGEST_SCAN, Memory, SMALLEST_RISE, allocates};
-use crate::model::{Bytes, Finding, FindingKind, Kind, Pool, text};
-use crate::query::{Grouping, Site, holders};
+use crate::model::{Bytes, FastMap, Finding, FindingKind, Kind, PoolKind, Symbol, text};
+use crate::query::{Grouping, Holder, Site, holders};
 use crate::store::{Alive, Moment};
 
 /// A period is cut into this many slices, each with its own low point: its floor.
 pub const SLICES: usize = 10;
 /// Fewer allocations than this show no trend.
-const FEWEST_ALLOCATIONS: usize = 8;
+pub const FEWEST_ALLOCATIONS: usize = 8;
 /// A rise that is over sooner than this may be start-up alone.
 const SHORTEST_POLLING: Duration = Duration::from_secs(3);
 
@@ -58,15 +60,26 @@ pub fn windows(whole: Range<usize>) -> impl Iterator<Item = Range<usize>> {
     [whole, second_half].into_iter()
 }
 
-/// The most that any one pinned pool has gained. Such a pool grows with each larger copy, as a
-/// cache does.
-fn staging_growth(moment: Moment, since: usize) -> Bytes {
-    let gained = |pool: &Pool| {
-        let regions =
-            moment.objects().filter(|alive| alive.object.pool == pool.name && alive.born >= since);
-        regions.map(|alive| alive.object.committed).sum()
-    };
-    moment.pools().filter(|pool| pool.is_on_host()).map(gained).max().unwrap_or_default()
+/// Where a window's second slice starts.
+pub fn after_warm_up(window: &Range<usize>) -> usize {
+    slice(window, 1).start
+}
+
+/// Whether most of a rise is the new `regions` of one pinned pool. Such a pool grows with each
+/// larger copy, as a cache does.
+pub fn is_from_staging<'a>(
+    memory: &Memory,
+    rise: Bytes,
+    regions: impl Iterator<Item = Alive<'a>>,
+) -> bool {
+    if memory.kind == Kind::Block {
+        return false;
+    }
+    let mut gains = FastMap::<Symbol, Bytes>::default();
+    for Alive { object, .. } in regions {
+        *gains.entry(object.pool).or_default() += object.committed;
+    }
+    gains.into_values().any(|gain| gain > rise.beyond(gain))
 }
 
 /// From the first allocation on, if there are enough to show a trend.
@@ -123,34 +136,63 @@ pub fn in_outline(moment: Moment, memory: &Memory) -> Option<Finding> {
     Some(finding(memory, steady_rise(&floors, SMALLEST_RISE)?, ""))
 }
 
+/// Who holds what was made after the warm-up, and is still alive.
+pub enum Survivors<'a> {
+    /// One site's blocks explain the rise.
+    Pile(Holder<'a, Site<'a>>),
+    /// What all of them hold, and the two largest.
+    Many(Bytes, Site<'a>, Site<'a>),
+    Few,
+}
+
+impl<'a> Survivors<'a> {
+    /// Both lists have the largest first. `repeated` may leave out sites with one block.
+    pub fn new(
+        rise: Bytes,
+        kept: Bytes,
+        mut all: impl Iterator<Item = Holder<'a, Site<'a>>>,
+        repeated: impl Iterator<Item = Holder<'a, Site<'a>>>,
+    ) -> Self {
+        let mut large = repeated.take_while(|site| site.size >= rise / BLAME_PARTS);
+        match (large.find(|site| site.count >= FEWEST_IN_A_PILE), all.next_array()) {
+            (Some(site), _) => Self::Pile(site),
+            (None, Some([first, second, _])) => Self::Many(kept, first.key, second.key),
+            (None, None) => Self::Few,
+        }
+    }
+
+    pub fn finding(&self, memory: &Memory, rise: Bytes) -> Finding {
+        match self {
+            Self::Pile(Holder { key, size, count, .. }) => {
+                let blame =
+                    format!(" {key} still holds {size} in {}.", text::count(*count, "block"));
+                Finding { site: Some(key.to_string()), ..finding(memory, rise, &blame) }
+            }
+            Self::Many(kept, first, second) => {
+                let blame = format!(" {kept} is still held by {first}, {second} and others.");
+                finding(memory, rise, &blame)
+            }
+            Self::Few => finding(memory, rise, ""),
+        }
+    }
+}
+
 pub fn in_the_lab(moment: Moment, memory: &Memory) -> Option<Finding> {
+    let track = moment.track;
     let (rise, window) = rise_over(moment, memory, since_first_allocation(moment)?)?;
-    let after_warm_up = slice(&window, 1).start;
-    let staged = staging_growth(moment, after_warm_up);
-    if memory.kind != Kind::Block && staged > rise.beyond(staged) {
+    let since = after_warm_up(&window);
+    let is_staging = |alive: &Alive| {
+        alive.born >= since && track.pool_kind(alive.object.pool) == Some(PoolKind::XlaHost)
+    };
+    if is_from_staging(memory, rise, moment.objects().filter(is_staging)) {
         return None;
     }
     let site = |block: Alive<'_>| {
-        let is_survivor = block.object.kind == memory.kind && block.born >= after_warm_up;
-        is_survivor.then(|| Site::nearest_own(&moment.track.names, block.object))
+        let is_survivor = block.object.kind == memory.kind && block.born >= since;
+        is_survivor.then(|| Site::nearest_own(&track.names, block.object))
     };
-    let survivors = holders(moment, Grouping::Site, site);
-    let repeated = survivors
-        .iter()
-        .find(|site| site.count >= FEWEST_IN_A_PILE && site.size >= rise / BLAME_PARTS);
-    let kept: Bytes = survivors.iter().map(|site| site.size).sum();
-    let blame = match (repeated, survivors.as_slice()) {
-        (Some(site), _) => {
-            let blocks = text::count(site.count, "block");
-            format!(" {} still holds {} in {blocks}.", site.key, site.size)
-        }
-        (None, [first, second, _, ..]) => {
-            format!(" {kept} is still held by {}, {} and others.", first.key, second.key)
-        }
-        _ => String::new(),
-    };
-    Some(Finding {
-        site: repeated.map(|site| site.key.to_string()),
-        ..finding(memory, rise, &blame)
-    })
+    let sites = holders(moment, Grouping::Site, site);
+    let kept = sites.iter().map(|site| site.size).sum();
+    let survivors = Survivors::new(rise, kept, sites.iter().copied(), sites.iter().copied());
+    Some(survivors.finding(memory, rise))
 }

@@ -5,9 +5,11 @@ mod leak;
 mod piles;
 mod plateau;
 mod rounds;
+mod running;
 mod sampled;
 
 pub(super) use self::plateau::plateau;
+pub(super) use self::running::RunningGrowth;
 use super::survival::fatal_failure;
 use crate::model::{Bytes, Change, Finding, Kind, MemoryKind, Reading, Totals};
 use crate::query::Study;
@@ -61,27 +63,32 @@ fn allocates(track: &Track, index: usize) -> bool {
     }
 }
 
+/// What `find` says of each memory. It is also given the memory's number.
+fn each_memory(mut find: impl FnMut(usize, &Memory) -> Option<Finding>) -> Vec<Finding> {
+    let mut findings: Vec<Finding> = Vec::new();
+    for (number, memory) in MEMORIES.iter().enumerate() {
+        // The host total includes pinned memory, so the same leak would show twice.
+        let repeats = memory.kind == Kind::Host
+            && findings.iter().any(|finding| finding.memory == MemoryKind::Pinned);
+        if !repeats {
+            findings.extend(find(number, memory));
+        }
+    }
+    findings
+}
+
 /// `failure` is the index of the one at which the program's work ended, if one did.
 fn findings(moment: Moment, study: &Study, failure: Option<usize>) -> Vec<Finding> {
     let covers = moment.track.info.covers;
     let has_events = covers.has_time() && covers.blocks;
-    let mut findings: Vec<Finding> = Vec::new();
-    for memory in &MEMORIES {
-        // The host total includes pinned memory, so the same leak would show twice.
-        let repeats = memory.kind == Kind::Host
-            && findings.iter().any(|finding| finding.memory == MemoryKind::Pinned);
-        findings.extend(match memory.kind {
-            _ if repeats => None,
-            _ if covers.steps => floors::in_the_lab(moment, memory),
-            _ if !has_events => sampled::growth(moment, memory),
-            Kind::Host => sampled::growth(moment, memory),
-            Kind::Block if moment.has_polled_pool() => floors::in_totals(moment, memory),
-            _ => leak::find(moment, study, memory, failure).or_else(|| {
-                (moment.track.thinned > 0).then(|| floors::in_outline(moment, memory))?
-            }),
-        });
-    }
-    findings
+    each_memory(|_, memory| match memory.kind {
+        _ if covers.steps => floors::in_the_lab(moment, memory),
+        _ if !has_events => sampled::growth(moment, memory),
+        Kind::Host => sampled::growth(moment, memory),
+        Kind::Block if moment.has_polled_pool() => floors::in_totals(moment, memory),
+        _ => leak::find(moment, study, memory, failure)
+            .or_else(|| (moment.track.thinned > 0).then(|| floors::in_outline(moment, memory))?),
+    })
 }
 
 pub fn growth(moment: Moment, study: &Study) -> Vec<Finding> {

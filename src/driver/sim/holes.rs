@@ -12,6 +12,8 @@ pub type Serial = i64;
 struct Hole {
     size: Bytes,
     serial: Serial,
+    /// Orders the parts of a hole that was cut down, which share its serial.
+    offset: Bytes,
     start: Address,
 }
 
@@ -44,9 +46,23 @@ impl Holes {
     }
 
     /// Oldest first.
+    #[cfg(test)]
     pub fn all(&self) -> Vec<Extent> {
-        let mut holes: Vec<_> = self.by_size.iter().collect();
-        holes.sort_by_key(|hole| hole.serial);
+        self.oldest_first(self.by_size.iter().collect())
+    }
+
+    /// Those that overlap any of `extents`, oldest first.
+    pub fn overlapping(&self, extents: impl Iterator<Item = Extent>) -> Vec<Extent> {
+        let under = |extent: Extent| {
+            let below = self.by_address.range(..extent.end()).rev().map(|(_, hole)| hole);
+            below.take_while(move |hole| hole.extent().overlaps(extent))
+        };
+        self.oldest_first(extents.flat_map(under).collect())
+    }
+
+    fn oldest_first(&self, mut holes: Vec<&Hole>) -> Vec<Extent> {
+        holes.sort_by_key(|hole| (hole.serial, hole.offset));
+        holes.dedup();
         if self.is_reversed {
             holes.reverse();
         }
@@ -83,7 +99,7 @@ impl Holes {
 
     /// The oldest of the smallest holes that have at least `size`.
     fn first_from(&self, size: Bytes) -> Option<&Hole> {
-        let least = Hole { size, serial: Serial::MIN, start: Address::NULL };
+        let least = Hole { size, serial: Serial::MIN, offset: Bytes::ZERO, start: Address::NULL };
         let first = self.by_size.range(least..).next()?;
         if self.is_reversed {
             return self.by_size.range(..Hole { serial: Serial::MAX, ..*first }).next_back();
@@ -130,6 +146,17 @@ impl Holes {
         Some(hole.size)
     }
 
+    /// Leaves only these parts of a hole. They take its place in the order, the lowest as the oldest.
+    pub fn cut_down(&mut self, hole: Extent, parts: &[Extent]) {
+        let Hole { serial, offset, .. } = self.by_address[&hole.start];
+        self.remove(hole.start);
+        for &part in parts {
+            let inside =
+                if self.is_reversed { hole.end() - part.end() } else { part.start - hole.start };
+            self.insert_as_of(part, serial, offset + inside);
+        }
+    }
+
     fn newest_serial(&mut self) -> Serial {
         if self.is_reversed {
             self.first_serial -= 1;
@@ -142,12 +169,12 @@ impl Holes {
 
     fn insert(&mut self, extent: Extent) {
         let serial = self.newest_serial();
-        self.insert_as_of(extent, serial);
+        self.insert_as_of(extent, serial, Bytes::ZERO);
     }
 
-    fn insert_as_of(&mut self, extent: Extent, serial: Serial) {
+    fn insert_as_of(&mut self, extent: Extent, serial: Serial, offset: Bytes) {
         if !extent.size.is_zero() {
-            let hole = Hole { size: extent.size, serial, start: extent.start };
+            let hole = Hole { size: extent.size, serial, offset, start: extent.start };
             self.by_address.insert(hole.start, hole);
             self.by_size.insert(hole);
         }
@@ -160,7 +187,7 @@ impl Holes {
     /// As `give`, with a serial that `pass_over` has left out.
     pub fn give_as_of(&mut self, extent: Extent, serial: Serial) -> Extent {
         let hole = self.absorb_neighbours(extent, Extent::EVERYWHERE);
-        self.insert_as_of(hole, serial);
+        self.insert_as_of(hole, serial, Bytes::ZERO);
         hole
     }
 

@@ -6,7 +6,7 @@ use rangemap::RangeMap;
 
 use super::free_list::FreeList;
 use super::holes::Holes;
-use crate::model::{Address, Bytes, Extent, Time, holes};
+use crate::model::{Address, Bytes, Extent, Time, coalesce, holes};
 
 /// A stream's place in the order in which streams first used any pool, which is how the driver
 /// goes through them.
@@ -18,14 +18,26 @@ struct Queue {
     holes: Holes,
     /// When the latest free of each address runs.
     runs_at: RangeMap<Address, Time>,
-    /// When each free since the last handing over runs, which is in order.
-    times: VecDeque<Time>,
+    /// Those not yet handed over, with when they run, which is in order. Some may have been reused.
+    frees: VecDeque<(Time, Extent)>,
+    /// As `Pending::is_flipped` was when `holes` was last brought into its order.
+    is_flipped: bool,
 }
 
 impl Queue {
     /// Until then, every one of them waits behind a kernel.
     fn first_runs_at(&self) -> Time {
-        self.times.front().copied().unwrap_or_default()
+        self.frees.front().map_or(Time(0), |&(time, _)| time)
+    }
+
+    fn count_run_by(&self, now: Time) -> usize {
+        self.frees.partition_point(|&(time, _)| time <= now)
+    }
+
+    fn follow(&mut self, is_flipped: bool) {
+        if std::mem::replace(&mut self.is_flipped, is_flipped) != is_flipped {
+            self.holes.reverse();
+        }
     }
 
     fn waiting_in(&self, hole: Extent, now: Time) -> impl Iterator<Item = Extent> {
@@ -33,19 +45,13 @@ impl Queue {
         frees.map(move |(free, _)| Extent::between(free.start, free.end).overlap(hole))
     }
 
-    /// Moves the frees that have run by `now` to `free`, newest first. The rest are put back in
-    /// that order.
+    /// Moves the frees that have run by `now` to `free`, oldest hole first.
     fn hand_over(&mut self, free: &mut FreeList, now: Time) {
-        if self.first_runs_at() > now {
-            return self.holes.reverse();
-        }
-        self.times.retain(|&time| time > now);
+        let have_run = self.frees.drain(..self.count_run_by(now)).map(|(_, block)| block);
         // Neighbouring frees have merged, so one hole may have parts of both kinds.
-        for hole in std::mem::take(&mut self.holes).all().into_iter().rev() {
-            let waiting: Vec<_> = self.waiting_in(hole, now).collect();
-            for &part in &waiting {
-                self.holes.give(part);
-            }
+        for hole in self.holes.overlapping(have_run) {
+            let waiting = coalesce(self.waiting_in(hole, now));
+            self.holes.cut_down(hole, &waiting);
             for part in holes(hole, &waiting) {
                 self.runs_at.remove(part.range());
                 free.give(part);
@@ -55,9 +61,18 @@ impl Queue {
 
     /// What another stream may have: the best fit among the frees that have run by `now`.
     fn take_finished(&mut self, size: Bytes, now: Time) -> Option<Address> {
-        let has_run = |&hole: &Extent| self.waiting_in(hole, now).next().is_none();
-        let hole = self.holes.fits(size).find(has_run)?;
-        Some(self.holes.take(hole, size))
+        let serves =
+            |&hole: &Extent| hole.size >= size && self.waiting_in(hole, now).next().is_none();
+        // If few have run, it is quicker to go through those than through all that would fit.
+        let count = self.count_run_by(now);
+        let mut fits = self.holes.fits(size);
+        let mut found = fits.by_ref().take(count).find(serves);
+        if found.is_none() && fits.next().is_some() {
+            let under = self.holes.overlapping(self.frees.range(..count).map(|&(_, block)| block));
+            found = under.into_iter().filter(serves).min_by_key(|hole| hole.size);
+        }
+        drop(fits);
+        Some(self.holes.take(found?, size))
     }
 }
 
@@ -69,6 +84,8 @@ pub struct Pending {
     /// by when their first will.
     started: BTreeSet<Turn>,
     unstarted: BTreeSet<(Time, Turn)>,
+    /// Changes whenever all queues are reversed. Each follows when it is next used.
+    is_flipped: bool,
 }
 
 impl Pending {
@@ -85,6 +102,7 @@ impl Pending {
         let queue = self.queues.entry(stream).or_default();
         self.started.remove(&stream);
         self.unstarted.remove(&(queue.first_runs_at(), stream));
+        queue.follow(self.is_flipped);
         let result = change(queue);
         if queue.holes.is_empty() {
             self.queues.remove(&stream);
@@ -98,36 +116,50 @@ impl Pending {
         self.edit(stream, |queue| {
             queue.holes.give(block);
             queue.runs_at.insert(block.range(), runs_at);
-            queue.times.push_back(runs_at);
+            queue.frees.push_back((runs_at, block));
         });
     }
 
-    /// Moves the frees that have run, on one stream or on all, to the free list.
+    fn note_started(&mut self, now: Time) {
+        let due = self.unstarted.extract_if(..=(now, Turn::MAX), |_| true);
+        self.started.extend(due.map(|(_, stream)| stream));
+    }
+
+    /// Moves the frees that have run, on one stream or on all, to the free list. That goes through
+    /// a stream's holes from the newest, and leaves those that stay in that order.
     pub fn join(&mut self, only: Option<Turn>, free: &mut FreeList, now: Time) {
-        let streams = match only {
-            Some(stream) => vec![stream],
-            None => self.queues.keys().copied().collect(),
-        };
-        for stream in streams {
+        if let Some(stream) = only {
+            return self.edit(stream, |queue| {
+                queue.holes.reverse();
+                queue.hand_over(free, now);
+            });
+        }
+        self.is_flipped = !self.is_flipped;
+        self.note_started(now);
+        for stream in std::mem::take(&mut self.started) {
             self.edit(stream, |queue| queue.hand_over(free, now));
         }
     }
 
     /// A stream's own frees need not have run: it reaches them before it uses the new block.
     pub fn take_own(&mut self, stream: Turn, size: Bytes) -> Option<Address> {
-        let hole = self.queues.get(&stream)?.holes.best_fit(size)?;
-        Some(self.edit(stream, |queue| queue.holes.take(hole, size)))
+        self.queues.get(&stream)?.holes.best_fit(size)?;
+        self.edit(stream, |queue| queue.holes.take_best(size))
     }
 
     /// From the first stream that has a large enough free which has run by `now`.
     pub fn take_finished(&mut self, size: Bytes, now: Time) -> Option<Address> {
-        let due = self.unstarted.extract_if(..=(now, Turn::MAX), |_| true);
-        self.started.extend(due.map(|(_, stream)| stream));
+        self.note_started(now);
         let (stream, start) = self.started.iter().find_map(|stream| {
-            Some((*stream, self.queues.get_mut(stream)?.take_finished(size, now)?))
+            let queue = self.queues.get_mut(stream)?;
+            queue.follow(self.is_flipped);
+            Some((*stream, queue.take_finished(size, now)?))
         })?;
         // That may have been its last.
         self.edit(stream, |_| ());
         Some(start)
     }
 }
+
+#[cfg(test)]
+mod tests;
