@@ -145,7 +145,13 @@ proptest! {
         let mut live = Vec::<Extent>::new();
         for step in steps {
             match step {
-                Step::Trim => pool.trim(&mut card).unwrap(),
+                Step::Trim => {
+                    pool.trim(&mut card).unwrap();
+                    for (kind, held) in pool.holdings() {
+                        let is_in_use = live.iter().any(|block| block.overlaps(held));
+                        prop_assert!(is_in_use || kind != Kind::Segment || choice < XLA_CHOICES);
+                    }
+                }
                 Step::Free { .. } if live.is_empty() => {}
                 Step::Free { which, stream } => {
                     let block = live.swap_remove(which.index(live.len()));

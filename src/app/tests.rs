@@ -224,3 +224,20 @@ fn memory_that_comes_back_is_credited_to_the_pool_that_held_it() {
     assert!(effects.contains(&"p gave back 8.0 GiB".into()), "{effects:?}");
     assert!(effects.iter().all(|effect| !effect.contains("cache")), "{effects:?}");
 }
+
+#[test]
+fn the_steps_of_a_batch_reach_the_app_together_and_can_be_undone() {
+    let mut messages = Vec::new();
+    let lines =
+        ["stream s", "busy s 1s", "sync"].map(|it| crate::script::parse_line(it, 0).unwrap());
+    perform(&mut played("h100", "sync"), lines.into(), false, false, &mut |it| messages.push(it));
+    let joined = joined(messages);
+    assert!(matches!(
+        &joined[..],
+        [Message::Ran(ran), Message::Records(_), Message::Done(Ok(()))] if ran.len() == 3
+    ));
+
+    let mut explorer = explorer(|_| {});
+    press(&mut explorer, ":repeat 3; stream s$i; end\nu");
+    assert_eq!(commands(&explorer.app), ["stream s1", "stream s2"]);
+}

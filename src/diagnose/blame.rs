@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use super::homes::Homes;
 use crate::model::{
     Bytes, Evidence, FastMap, Kind, Object, ObjectId, PoolKind, Symbol, Topic, format_duration,
     text,
@@ -114,7 +115,7 @@ fn pinned_segments<'a>(moment: Moment<'a>, study: &Study, pool: Symbol) -> Vec<P
 }
 
 /// Names the blocks that keep the idlest segments from being given back.
-pub fn pins(moment: Moment, study: &Study, pool: Symbol) -> Option<Evidence> {
+fn pins(moment: Moment, study: &Study, pool: Symbol) -> Option<Evidence> {
     // Many segments are often pinned from one site, which is then named once.
     let mut groups: Vec<Pin> = Vec::new();
     for pin in pinned_segments(moment, study, pool) {
@@ -128,9 +129,30 @@ pub fn pins(moment: Moment, study: &Study, pool: Symbol) -> Option<Evidence> {
             None => groups.push(pin),
         }
     }
-    let listed = text::list(groups.iter().map(Pin::describe), PINS_NAMED);
-    let text = format!("A segment stays while any block in it is in use: {listed}.");
-    (!groups.is_empty()).then(|| text.into())
+    pinning(&groups, groups.len())
+}
+
+/// As `pins`, at the end of a lab's run. There each block is a site of its own, unless a name has
+/// been used again while its free is pending.
+pub fn named_pins(moment: Moment, study: &Study, pool: Symbol, homes: &Homes) -> Option<Evidence> {
+    if !moment.pending_in(pool).is_zero() {
+        return pins(moment, study, pool);
+    }
+    let mut first = Vec::new();
+    for home in homes.pinned(pool).take(PINS_NAMED) {
+        let &(_, born) = home.blocks.first()?;
+        let site = study.site(moment.track, Alive { object: moment.track.object_at(born)?, born });
+        let companions = home.blocks.len() - 1;
+        first.push(Pin { site, companions, used: home.used, idle: home.idle(), segments: 1 });
+    }
+    pinning(&first, homes.pinned(pool).len())
+}
+
+/// `first` has at least the first `PINS_NAMED` of `count`.
+fn pinning(first: &[Pin], count: usize) -> Option<Evidence> {
+    let listed = text::list((0..count).map(|rank| first[rank].describe()), PINS_NAMED);
+    (count > 0)
+        .then(|| format!("A segment stays while any block in it is in use: {listed}.").into())
 }
 
 /// The windows of pools are what uses up addresses, however little memory is behind them.
@@ -138,8 +160,11 @@ fn windows(moment: Moment) -> Option<Evidence> {
     let objects = moment.objects().map(|alive| alive.object);
     let of_pools = objects.filter(|it| it.kind == Kind::Window && it.pool != Symbol::default());
     let sizes: Vec<_> = of_pools.map(|window| window.size).collect();
-    let reserved: Bytes = sizes.iter().copied().sum();
-    let hold = match sizes.len() {
+    windows_holding(moment, sizes.len(), sizes.into_iter().sum())
+}
+
+pub fn windows_holding(moment: Moment, count: usize, reserved: Bytes) -> Option<Evidence> {
+    let hold = match count {
         0 => return None,
         1 => "One pool's window holds".into(),
         count => format!("{count} pools' windows hold"),

@@ -126,21 +126,19 @@ impl<'a> Judged<'a> {
     pub fn verdict(
         &self,
         case: &Case,
-        history: &History,
-        study: &Study,
-        trial: &Trial,
+        scene: &Scene,
         name: impl FnOnce(Moment<'a>, Suspects) -> Option<Evidence>,
     ) -> Verdict {
         let &Self { track, index, moment, ref refusal } = self;
         let mut verdict = decide(case);
-        advice::advise(&mut verdict, case, &Scene { history, study, index, trial });
+        advice::advise(&mut verdict, case, scene);
         if let Some(moment) = moment
             && let Some(suspects) = suspects(verdict.cause, moment, refusal)
         {
             verdict.cite(name(moment, suspects));
         }
         verdict.cite(largest_temporary(track, refusal));
-        verdict.cite(asked_for(track, study, index, refusal.origin));
+        verdict.cite(asked_for(track, scene.study, index, refusal.origin));
         if !track.info.covers.steps && verdict.cause != Cause::None && is_survived(track, index) {
             verdict.cite(["The program went on working after this."]);
         }
@@ -161,7 +159,8 @@ pub fn failure_at(
     let judged = Judged::new(track, index, ledger.as_deref())?;
     let case = judged.case();
     let name = |moment, suspects: Suspects| suspects.name(moment, study);
-    let verdict = judged.verdict(&case, history, study, trial, name);
+    let scene = Scene { history, study, index, trial, homes: None };
+    let verdict = judged.verdict(&case, &scene, name);
     let gaps = gaps(&case, verdict.cause, judged.moment, study);
     Some(Failure { gauge: gauge(&case, &verdict), gaps, account: case.account, verdict })
 }

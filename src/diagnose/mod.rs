@@ -13,6 +13,7 @@ mod gaps;
 mod gauge;
 mod growth;
 mod holdings;
+mod homes;
 mod notes;
 mod outside_rules;
 mod report;

@@ -84,3 +84,11 @@ fn a_cancelled_load_stops() {
             .is_err_and(|error| error.to_string() == "cancelled")
     );
 }
+
+#[test]
+fn a_script_is_told_by_its_content_whatever_ends_its_lines() {
+    for end in ["\n", "\r\n", "\r"] {
+        let text = ["# Two steps.", "alloc a 1GiB", "free a"].join(end);
+        assert!(is_script("steps.txt".as_ref(), &text), "{end:?}");
+    }
+}

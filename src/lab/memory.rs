@@ -180,9 +180,7 @@ impl Lab {
             }
             Sort::Plain | Sort::Managed => vec![Call::Free(extent.start)],
             Sort::Pinned => vec![Call::PinnedFree(extent.start)],
-            Sort::Pageable
-                if self.meter.host.get(&extent.start).is_some_and(|host| host.pinned) =>
-            {
+            Sort::Pageable if self.meter.host.get(extent.start).is_some_and(|host| host.pinned) => {
                 vec![Call::Unpin(extent.start), Call::HostFree(extent.start)]
             }
             Sort::Pageable => vec![Call::HostFree(extent.start)],

@@ -1,22 +1,16 @@
 //! Every call passes through here, the allocators' too: it imposes ceilings, guards host memory and
 //! keeps a log.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use super::host_buffers::HostBuffers;
 use crate::driver::{Backend, Call, Driver, DriverError, Handle, PAGE};
 use crate::model::{Address, Bytes, Extent, Reading, Resource};
 
 /// The share of available host memory that one call may take. The kernel's figure is an estimate,
 /// and other processes go on allocating.
 const HOST_MARGIN: f64 = 0.95;
-
-#[derive(Clone, Copy)]
-pub struct HostBuffer {
-    pub size: Bytes,
-    pub resident: Bytes,
-    pub pinned: bool,
-}
 
 /// The last call that was denied memory.
 #[derive(Clone, Copy)]
@@ -73,9 +67,7 @@ pub struct Meter {
     pub device_limit: Option<Bytes>,
     pub pinned_limit: Option<Bytes>,
     pub host_limit: Option<Bytes>,
-    pub host: BTreeMap<Address, HostBuffer>,
-    /// Of all the host buffers that are pinned.
-    pinned: Bytes,
+    pub host: HostBuffers,
     /// Where calls have made, mapped or given back memory or addresses, since `take_places`.
     places: Vec<Extent>,
     pools: BTreeSet<Handle>,
@@ -95,8 +87,7 @@ impl Meter {
             device_limit: None,
             pinned_limit: None,
             host_limit: None,
-            host: BTreeMap::new(),
-            pinned: Bytes::ZERO,
+            host: HostBuffers::default(),
             places: Vec::new(),
             pools: BTreeSet::new(),
             has_context: false,
@@ -126,7 +117,7 @@ impl Meter {
             device_free: self.query(Call::FreeMemory),
             device_total: self.query(Call::TotalMemory),
             context: self.context,
-            pinned: Some(self.pinned),
+            pinned: Some(self.host.pinned()),
             device_limit: self.device_limit,
             pinned_limit: self.pinned_limit.into_iter().chain(outside.pinned_limit).min(),
             host_limit: self.host_limit,
@@ -168,30 +159,10 @@ impl Meter {
             Some(Denial { call, resource: None, imposed: false, by_host_guard: false });
     }
 
-    /// With its start.
-    fn buffer_at(&self, address: Address) -> Option<(Address, HostBuffer)> {
-        let (&start, &buffer) = self.host.range(..=address).next_back()?;
-        Extent::new(start, buffer.size).contains(address).then_some((start, buffer))
-    }
-
-    /// The host memory that a call would make resident, and how much of it would be pinned.
-    fn host_demand(&self, call: Call) -> (Bytes, Bytes) {
-        let fresh = |extent: Extent| {
-            self.buffer_at(extent.start)
-                .map_or(Bytes::ZERO, |(_, buffer)| extent.size.beyond(buffer.resident))
-        };
-        match call {
-            Call::PinnedAlloc(size) => (size, size),
-            Call::Pin(extent) => (fresh(extent), extent.size),
-            Call::Touch(extent) => (fresh(extent), Bytes::ZERO),
-            Call::Copy { to, size, .. } => (fresh(Extent::new(to, size)), Bytes::ZERO),
-            _ => (Bytes::ZERO, Bytes::ZERO),
-        }
-    }
-
     fn check_host(&mut self, call: Call) -> Result<(), DriverError> {
-        let (resident, pinned) = self.host_demand(call);
-        if !pinned.is_zero() && self.pinned_limit.is_some_and(|limit| self.pinned + pinned > limit)
+        let (resident, pinned) = self.host.demand(call);
+        if !pinned.is_zero()
+            && self.pinned_limit.is_some_and(|limit| self.host.pinned() + pinned > limit)
         {
             return Err(self.deny(call, Resource::Pinned));
         }
@@ -273,44 +244,10 @@ impl Meter {
         Err(self.deny(call, Resource::Device))
     }
 
-    /// Replaces or removes the host buffer that starts at an address.
-    fn set_host(&mut self, start: Address, buffer: Option<HostBuffer>) {
-        let pinned = |buffer: Option<HostBuffer>| {
-            buffer.filter(|it| it.pinned).map_or(Bytes::ZERO, |it| it.size)
-        };
-        self.pinned -= pinned(self.host.remove(&start));
-        self.pinned += pinned(buffer);
-        self.host.extend(buffer.map(|buffer| (start, buffer)));
-    }
-
     fn note_success(&mut self, call: Call, result: u64) {
         self.places.extend(place_of(call, Address(result)));
+        self.host.note_success(call, Address(result));
         match call {
-            Call::HostAlloc(size) | Call::ManagedAlloc(size) => {
-                let buffer = HostBuffer { size, resident: Bytes::ZERO, pinned: false };
-                self.set_host(Address(result), Some(buffer));
-            }
-            Call::PinnedAlloc(size) => {
-                let buffer = HostBuffer { size, resident: size, pinned: true };
-                self.set_host(Address(result), Some(buffer));
-            }
-            Call::HostFree(address) | Call::PinnedFree(address) | Call::Free(address) => {
-                self.set_host(address, None);
-            }
-            Call::Touch(Extent { start, size })
-            | Call::Pin(Extent { start, size })
-            | Call::Copy { to: start, size, .. } => {
-                if let Some((start, mut buffer)) = self.buffer_at(start) {
-                    buffer.resident = buffer.resident.max(size);
-                    buffer.pinned |= matches!(call, Call::Pin(_));
-                    self.set_host(start, Some(buffer));
-                }
-            }
-            Call::Unpin(address) => {
-                if let Some((start, buffer)) = self.buffer_at(address) {
-                    self.set_host(start, Some(HostBuffer { pinned: false, ..buffer }));
-                }
-            }
             Call::DefaultPool | Call::PoolCreate(_) => {
                 self.pools.insert(Handle(result));
             }

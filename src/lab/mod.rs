@@ -18,6 +18,7 @@ mod frees;
 mod graphs;
 mod guards;
 mod held;
+mod host_buffers;
 mod memory;
 mod meter;
 mod pools;

@@ -192,7 +192,7 @@ impl Lab {
         let Some(buffer) = buffer.filter(|buffer| !buffer.is_inner()) else { return };
         let mut object = buffer.object;
         if object.has_address()
-            && let Some(host) = self.meter.host.get(&object.address)
+            && let Some(host) = self.meter.host.get(object.address)
         {
             object.committed = host.resident;
             if host.pinned {

@@ -21,8 +21,7 @@ enum Place {
 
 impl Lab {
     fn place_of(&self, buffer: &Buffer) -> Place {
-        let registered =
-            self.meter.host.get(&buffer.object.address).is_some_and(|host| host.pinned);
+        let registered = self.meter.host.get(buffer.object.address).is_some_and(|host| host.pinned);
         match buffer.sort {
             _ if registered || buffer.object.kind == Kind::Staging => Place::Pinned,
             Sort::Pageable => Place::Pageable,

@@ -5,9 +5,9 @@ use std::time::Duration;
 use anyhow::{anyhow, bail, ensure};
 use strum::{IntoEnumIterator, VariantNames};
 
+use super::destination::Destination;
 use super::fitting::Fitting;
 use super::lesson::{Definition, Lesson, Panel, Question, Slide};
-use super::recording::Destination;
 use super::template;
 use crate::lab::{check_profile, check_profiles};
 use crate::model::Role;

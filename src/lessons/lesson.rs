@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use super::destination::Destination;
 use super::fitting::Fitting;
-use super::recording::Destination;
 use crate::model::Bytes;
 use crate::query::Grouping;
 use crate::query::lanes::Measure;

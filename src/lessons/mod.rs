@@ -1,6 +1,7 @@
 //! Loads and steps lessons. The built-in ones are plain files that use nothing a teacher's cannot.
 
 mod course;
+mod destination;
 mod file;
 mod fitting;
 mod lesson;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::fitting;
 use super::lesson::{Lesson, Slide};
 use super::prose::{self, Paragraph};
-use super::recording::Tour;
+use super::recording::{Place, Tour};
 use super::template;
 use crate::lab::describe_figure;
 use crate::model::{Fit, Outcome, Step};
@@ -18,9 +18,6 @@ pub enum Phase {
     Before,
     After,
 }
-
-/// A run, and a position in it.
-pub type Place = (usize, usize);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Awaited {

@@ -77,3 +77,13 @@ fn text_that_could_not_be_shown_as_meant_is_a_mistake() {
     assert!(read(1, between).is_ok());
     assert!(read(2, "```\ncode").unwrap_err().to_string().starts_with("4: this block of code"));
 }
+
+#[test]
+fn every_kind_of_line_end_gives_the_same_lesson() {
+    let with_mistake = "title: T\n\n## Step\nText.\n> free a\n";
+    for text in [built_in(CLASS[0]).unwrap(), with_mistake] {
+        let read = |end: &str| format!("{:?}", Lesson::parse(&text.replace('\n', end), false));
+        assert_eq!(read("\r"), read("\n"));
+        assert_eq!(read("\r\n"), read("\n"));
+    }
+}

@@ -55,7 +55,7 @@ pub fn statements(line: &str) -> impl Iterator<Item = &str> {
 
 /// A line ends with LF, CR LF or a bare CR.
 pub fn lines(text: &str) -> impl Iterator<Item = &str> {
-    text.lines().flat_map(|line| line.split('\r'))
+    text.strip_suffix('\r').unwrap_or(text).lines().flat_map(|line| line.split('\r'))
 }
 
 pub fn parse_script(text: &str, scope: &mut Scope) -> Result<Vec<Line>, Mistake> {

@@ -13,6 +13,7 @@ Script = Callable[[int], list[str]]
 SMALL, LARGE = 10_000, 100_000
 # The card has 80 GiB, so it holds only so many things that take a page or a chunk each.
 PAGES, CHUNKS = 30_000, 2_000
+CONTEXT_MIB = 600
 UNDONE = (2_000, 20_000)
 POOLS = {
     "plain": "",
@@ -84,6 +85,21 @@ def mappings(count: int) -> list[str]:
     return ["reserve r 200GiB", *(f"{verb} {part}" for verb in ("map", "unmap") for part in parts)]
 
 
+def overfull(pool: str) -> Script:
+    """About half of the requests fit."""
+    requests = loop("alloc a$i 4MiB" + (" pool=p" if pool else ""), pool)
+    return lambda count: [f"limit device {count * 2 + CONTEXT_MIB}MiB", *requests(count)]
+
+
+def fragmented(count: int) -> list[str]:
+    return [
+        f"limit device {count + CONTEXT_MIB}MiB",
+        *loop("alloc a$i 1MiB pool=p", POOLS["PyTorch"])(count),
+        *(f"free a{index}; trim p" for index in range(1, count, 2)),
+        *loop("alloc x$i 200MiB pool=p; alloc y 1KiB pool=p; free y")(count),
+    ]
+
+
 EXPECTATIONS = (
     "alloc a$i 4KiB pool=p; expect ok; expect live a$i; expect a$i.size = 4KiB; expect p.used > 0; "
     "expect change.used = 4KiB; expect largest_hole > 0; expect others = 0"
@@ -112,8 +128,8 @@ SCRIPTS: dict[str, tuple[Script, int]] = {
     "graphs": (loop("graph g$i 1MiB; launch g$i"), CHUNKS * 2),
     "expect": (loop(EXPECTATIONS, "pool p"), SMALL * 2),
     "refusals": (loop("alloc x$i 200GiB"), SMALL * 2),
-    "plain, refusals": (then(kept(""), loop("alloc x$i 79GiB")), SMALL * 2),
-    "PyTorch, refusals": (then(kept(POOLS["PyTorch"]), loop("alloc x$i 79GiB pool=p")), SMALL * 2),
+    **{f"{name}, overfull": (overfull(pool), SMALL * 2) for name, pool in POOLS.items()},
+    "PyTorch, fragmented": (fragmented, SMALL),
 }
 # Each line of JSON has every pool, so there the output itself grows with the square.
 SCRIPTS_OF_POOLS: dict[str, tuple[Script, int]] = {

@@ -50,6 +50,9 @@ pub struct Blocks {
     start_by_end: FastMap<Address, Address>,
     idle: BTreeMap<Group, BTreeSet<(Bytes, Address)>>,
     unmapped: BTreeSet<(Group, Address)>,
+    /// Where blocks have become idle since `take_newly_idle`. It is given up as `None` when it gets
+    /// longer than a list of all blocks.
+    newly_idle: Option<Vec<Address>>,
     /// The clock by which garbage collection ages idle blocks.
     pub searches: u64,
 }
@@ -67,6 +70,10 @@ impl Blocks {
         match block.status {
             Status::Idle => {
                 self.idle.entry(block.group).or_default().insert((block.size, start));
+                self.newly_idle.take_if(|starts| starts.len() > self.by_start.len());
+                if let Some(starts) = &mut self.newly_idle {
+                    starts.push(start);
+                }
             }
             Status::Unmapped => {
                 self.unmapped.insert((block.group, start));
@@ -136,6 +143,28 @@ impl Blocks {
         self.idle
             .keys()
             .flat_map(|&group| self.idle_from(group, Bytes::ZERO).map(move |idle| (group, idle)))
+    }
+
+    /// A pool's idle blocks, in the order of `idle`. It may leave out those that it gave before.
+    pub fn take_newly_idle(&mut self, pool: PrivatePool) -> Vec<Extent> {
+        let mut idle: Vec<_> = match self.newly_idle.take() {
+            Some(starts) => {
+                let blocks = starts.into_iter().filter_map(|start| Some((start, self.get(start)?)));
+                let idle = blocks.filter(|(_, block)| block.status == Status::Idle);
+                idle.map(|(start, block)| (block.group, block.size, start)).collect()
+            }
+            None => self.idle().map(|(group, idle)| (group, idle.size, idle.start)).collect(),
+        };
+        idle.sort_unstable();
+        idle.dedup();
+        let of_others = idle.extract_if(.., |(group, ..)| group.pool != pool);
+        self.newly_idle = Some(of_others.map(|(.., start)| start).collect());
+        idle.into_iter().map(|(_, size, start)| Extent::new(start, size)).collect()
+    }
+
+    /// Makes the next `take_newly_idle` leave out nothing.
+    pub fn count_all_as_newly_idle(&mut self) {
+        self.newly_idle = None;
     }
 
     pub fn largest_idle(&self) -> Bytes {

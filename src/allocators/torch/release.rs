@@ -28,13 +28,16 @@ impl Torch {
         driver: &mut dyn Driver,
         pool: PrivatePool,
     ) -> Result<(), DriverError> {
-        let in_pool = self.blocks.idle().filter(|(group, _)| group.pool == pool);
-        for (_, idle) in in_pool.collect::<Vec<_>>() {
-            if self.settings.expandable {
-                self.unmap_idle(driver, idle)?;
+        // A block that the last release has left, and that has not changed, has nothing to give.
+        for idle in self.blocks.take_newly_idle(pool) {
+            let result = if self.settings.expandable {
+                self.unmap_idle(driver, idle)
             } else if self.is_whole_segment(idle) {
-                self.release_segment(driver, idle)?;
-            }
+                self.release_segment(driver, idle)
+            } else {
+                Ok(())
+            };
+            result.inspect_err(|_| self.blocks.count_all_as_newly_idle())?;
         }
         Ok(())
     }

@@ -13,6 +13,7 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 
 use super::case::Case;
+use super::homes::Homes;
 use crate::model::{Bytes, Cause, Trial, Verdict};
 use crate::query::Study;
 use crate::store::History;
@@ -34,6 +35,8 @@ pub struct Scene<'a> {
     /// Of the failure in its track.
     pub index: usize,
     pub trial: &'a Trial,
+    /// As they are at the failure, where they have been kept up to date.
+    pub homes: Option<&'a Homes>,
 }
 
 /// A remedy, with the most that it can win.
@@ -53,7 +56,7 @@ fn strong_enough(mut levers: Vec<Lever>, verdict: &Verdict) -> Vec<String> {
 fn for_the_device(verdict: &mut Verdict, case: &Case, scene: &Scene) -> Vec<String> {
     let cause = verdict.cause;
     let settings = settings::advice(verdict, case, scene.trial);
-    let stores = recoverable::levers(verdict, case, scene.trial);
+    let stores = recoverable::levers(verdict, case, scene);
     let occasion = occasions::advice(cause, case);
     let mut advice = Vec::new();
     if cause == Cause::OversizedRequest {

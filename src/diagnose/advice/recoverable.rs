@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::Lever;
+use super::{Lever, Scene};
 use crate::diagnose::case::Case;
 use crate::model::{
     Basis, Bytes, Cause, FastMap, Framework, GIB, Kind, Pool, PoolKind, Trial, Verdict,
@@ -53,7 +53,7 @@ fn releasable(moment: Moment, pool: &Pool) -> Bytes {
     releasable.beyond(in_windows)
 }
 
-fn idle_in(case: &Case, moment: Moment, pool: &Pool, size: Bytes, trial: &Trial) -> Option<Store> {
+fn idle_in(case: &Case, moment: Moment, pool: &Pool, size: Bytes, scene: &Scene) -> Option<Store> {
     let name = moment.track.names.text(pool.name);
     let lever = |stake, advice: String| Some(Lever { stake, advice });
     let (reason, lever) = match pool.kind {
@@ -63,7 +63,10 @@ fn idle_in(case: &Case, moment: Moment, pool: &Pool, size: Bytes, trial: &Trial)
             ("whose frees count only after a synchronise", lever(size, advice))
         }
         PoolKind::Torch => {
-            let stake = releasable(moment, pool);
+            let stake = match scene.homes {
+                Some(homes) => homes.releasable(pool.name),
+                None => releasable(moment, pool),
+            };
             let how = match case.is_in_the_lab() {
                 true => format!("`trim {name}`"),
                 false => "torch.cuda.empty_cache()".into(),
@@ -78,7 +81,7 @@ fn idle_in(case: &Case, moment: Moment, pool: &Pool, size: Bytes, trial: &Trial)
             // With a history, its settings are tried instead.
             (
                 "which XLA never gives back",
-                lever(size, advice).filter(|_| *trial == Trial::NoHistory),
+                lever(size, advice).filter(|_| *scene.trial == Trial::NoHistory),
             )
         }
         _ => return None,
@@ -86,7 +89,7 @@ fn idle_in(case: &Case, moment: Moment, pool: &Pool, size: Bytes, trial: &Trial)
     Some(Store { size, fact: format!("Pool {name} holds {size} idle, {reason}."), lever })
 }
 
-fn stores(case: &Case, moment: Moment, cause: Cause, trial: &Trial) -> Vec<Store> {
+fn stores(case: &Case, moment: Moment, cause: Cause, scene: &Scene) -> Vec<Store> {
     let asked = case.allocator.as_ref().map(|state| state.pool);
     let would_serve = |size: Bytes| !size.is_zero() && Some(size) >= case.requested;
     let matters = |size: Bytes| size >= WORTH_A_WORD || would_serve(size);
@@ -95,7 +98,7 @@ fn stores(case: &Case, moment: Moment, cause: Cause, trial: &Trial) -> Vec<Store
     if cause == Cause::DeviceFull {
         for (pool, totals) in moment.pool_totals() {
             if Some(pool.name) != asked && matters(totals.idle()) {
-                stores.extend(idle_in(case, moment, pool, totals.idle(), trial));
+                stores.extend(idle_in(case, moment, pool, totals.idle(), scene));
             }
         }
     }
@@ -116,12 +119,12 @@ fn other_library(case: &Case) -> Option<Lever> {
 }
 
 /// It also cites each store, even one that is too small to help.
-pub fn levers(verdict: &mut Verdict, case: &Case, trial: &Trial) -> Vec<Lever> {
+pub fn levers(verdict: &mut Verdict, case: &Case, scene: &Scene) -> Vec<Lever> {
     let mut levers = Vec::from_iter(other_library(case));
     if let Some(moment) = case.moment
         && matches!(verdict.cause, Cause::DeviceFull | Cause::AllocatorLimit)
     {
-        for store in stores(case, moment, verdict.cause, trial) {
+        for store in stores(case, moment, verdict.cause, scene) {
             verdict.cite([store.fact]);
             levers.extend(store.lever);
         }

@@ -213,16 +213,19 @@ impl Simulator {
 
     /// The pools that have frees pending on one stream, or on any.
     fn pools_with_frees(&mut self, only: Option<Turn>) -> BTreeSet<Handle> {
-        let streams = only.map_or(0..=Turn::MAX, |stream| stream..=stream);
+        let with_frees = &mut self.pool_index.with_frees;
+        let streams = only.map_or_else(|| with_frees.keys().copied().collect(), |only| vec![only]);
         let mut found = BTreeSet::new();
-        let prune = |&stream: &Turn, handles: &mut BTreeSet<Handle>| {
+        for stream in streams {
+            let mut handles = with_frees.remove(&stream).unwrap_or_default();
             handles.retain(|handle| {
                 self.pools.get(handle).is_some_and(|pool| pool.pending.has_frees_on(stream))
             });
-            found.extend(handles.iter().copied());
-            handles.is_empty()
-        };
-        self.pool_index.with_frees.extract_if(streams, prune).for_each(drop);
+            if !handles.is_empty() {
+                found.extend(&handles);
+                with_frees.insert(stream, handles);
+            }
+        }
         found
     }
 

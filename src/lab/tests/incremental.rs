@@ -12,7 +12,7 @@ use crate::driver::{Call, PAGE};
 use crate::lab::describe_figure;
 use crate::lab::held::{Engine, Sort};
 use crate::lab::state::Lab;
-use crate::model::{Address, Bytes, Extent, Kind, Object, State, Symbol, Trial, coalesce, holes};
+use crate::model::{Address, Extent, Kind, Object, State, Symbol, Trial, coalesce, holes};
 use crate::query::Study;
 use crate::script::{Figure, Line, parse_line};
 use crate::store::{History, Moment};
@@ -82,7 +82,14 @@ fn check_scene(lab: &mut Lab, moment: Moment) {
     }
     let unpooled = |kind| extents(moment, |it| it.kind == kind && it.pool == Symbol::default());
     assert_eq!((unpooled(Kind::Segment), unpooled(Kind::Block)), (pages, plain));
-    assert_eq!(moment.totals().host, lab.meter.host.values().map(|it| it.resident).sum::<Bytes>());
+    for host in moment.objects().map(|alive| alive.object) {
+        if let Some(buffer) = lab.meter.host.get(host.address).filter(|_| host.parent.is_none()) {
+            assert_eq!(
+                (host.committed, host.kind == Kind::Pinned),
+                (buffer.resident, buffer.pinned)
+            );
+        }
+    }
     for name in ["s", "t"] {
         let is_busy = lab.streams.get(name).map(|stream| stream.busy_until > moment.time());
         assert_eq!(moment.named(name).map(|it| it.object.state == State::Busy), is_busy);
@@ -99,8 +106,9 @@ fn any_pile() -> impl Strategy<Value = String> {
         "host @ #; touch @",
         "host @ #; copy @ @ via=h",
         "free @",
+        "free @",
     ];
-    (prop::sample::select(templates), 0..200, 1..64u64).prop_map(|(template, name, size)| {
+    (prop::sample::select(templates), 0..200, 1..40u64).prop_map(|(template, name, size)| {
         template.replace('@', &format!("m{name}")).replace('#', &format!("{}MiB", size * size))
     })
 }
@@ -129,7 +137,7 @@ proptest! {
         let simulator = Simulator::new(Profile::load("t4").unwrap(), Some(1));
         let mut lab = Lab::new(Box::new(simulator), 0, String::new());
         let mut history = History::default();
-        for line in Line::implied().into_iter().chain(lines(&steps)) {
+        for line in lines(&["init; context".into()]).chain(lines(&steps)) {
             lab.run(&line, true);
             history.extend(lab.journal.drain());
             check_scene(&mut lab, history.tracks[0].latest());
@@ -155,14 +163,15 @@ proptest! {
 }
 
 proptest! {
-    #![proptest_config(seeded(20))]
+    #![proptest_config(seeded(30))]
 
     /// The verdicts are worked out again when the script has gone on, and so from a seek.
     #[test]
     fn a_step_gets_the_verdict_and_findings_that_the_history_gives(
+        limit in prop::sample::select(vec!["sync", "limit device 3GiB", "limit address +8GiB"]),
         steps in vec(prop_oneof![3 => any_pile(), 1 => any_command()], 100..200),
     ) {
-        let mut session = played("t4", POOLS);
+        let mut session = played("t4", &format!("{limit}; {POOLS}"));
         let mut verdicts = Vec::new();
         for line in lines(&steps) {
             session.run(&line, false).unwrap();
