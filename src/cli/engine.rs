@@ -21,9 +21,8 @@ use crate::script::Line;
 const POLL: Duration = Duration::from_millis(250);
 /// Separates a worker that is ending from one that hangs in the driver.
 const REAPING: Duration = Duration::from_secs(2);
-/// While a batch runs, the screen is left alone for this part of the time that the batch has taken.
-/// So it hears at once of a few steps, and a long replay is not drawn again after each.
-const PAUSE_PARTS: u32 = 4;
+/// While a batch runs, the screen is left alone for as long as the batch has taken, up to this. So
+/// it hears at once of a few steps, and a long replay is not drawn again after each.
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// The current run is simulated, so the card's samples belong to no track.
 const NO_TRACK: u32 = u32::MAX;
@@ -124,7 +123,7 @@ fn relay(messages: &mpsc::Receiver<Message>, finished: &mpsc::Receiver<()>, feed
         for message in joined(waiting) {
             feed.send(message);
         }
-        finished.recv_timeout((started.elapsed() / PAUSE_PARTS).min(LONGEST_PAUSE)).ok();
+        finished.recv_timeout(started.elapsed().min(LONGEST_PAUSE)).ok();
     }
 }
 
