@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use super::homes::Homes;
 use crate::model::{
     Bytes, Evidence, FastMap, Kind, Object, ObjectId, PoolKind, Symbol, Topic, format_duration,
     text,
@@ -10,17 +11,45 @@ use crate::query::{Grouping, Holder, Site, Study, holders};
 use crate::store::{Alive, Moment};
 
 /// As many as a sentence of two or three lines can hold.
-const HOLDERS_NAMED: usize = 6;
+pub const HOLDERS_NAMED: usize = 6;
 const PINS_NAMED: usize = 4;
 
-pub fn alive_then(
+/// What a verdict's evidence names.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Suspects {
+    Blocks,
+    BlocksOf(Symbol),
+    Pinned,
+    /// The blocks that keep a pool's segments from being given back.
+    Pins(Symbol),
+    Windows,
+}
+
+impl Suspects {
+    pub fn name(self, moment: Moment, study: &Study) -> Option<Evidence> {
+        let (kind, pool) = match self {
+            Self::Blocks => (Kind::Block, None),
+            Self::BlocksOf(pool) => (Kind::Block, Some(pool)),
+            Self::Pinned => (Kind::Pinned, None),
+            Self::Pins(pool) => return pins(moment, study, pool),
+            Self::Windows => return windows(moment),
+        };
+        let counts = |it: &Object| it.kind == kind && pool.is_none_or(|pool| it.pool == pool);
+        let site = |block: Alive<'_>| counts(block.object).then(|| study.site(moment.track, block));
+        let sites = holders(moment, Grouping::Site, site);
+        holders_then(moment, self, &sites, sites.len())
+    }
+}
+
+/// `first` has at least the `HOLDERS_NAMED` largest of `count` sites.
+pub fn holders_then(
     moment: Moment,
-    study: &Study,
-    state: &str,
-    counts: impl Fn(&Object) -> bool,
+    suspects: Suspects,
+    first: &[Holder<Site>],
+    count: usize,
 ) -> Option<Evidence> {
     let track = moment.track;
-    let site = |block: Alive<'_>| counts(block.object).then(|| study.site(track, block));
+    let state = if suspects == Suspects::Pinned { "Pinned" } else { "Alive" };
     let describe = |holder: &Holder<Site>| {
         let Holder { key, size, largest, .. } = holder;
         if track.is_restated(largest.born) {
@@ -29,9 +58,9 @@ pub fn alive_then(
             format!("{key} ({size}, for {})", format_duration(moment.age(*largest)))
         }
     };
-    let sites = holders(moment, Grouping::Site, site);
-    let text = format!("{state} then: {}.", text::list(sites.iter().map(describe), HOLDERS_NAMED));
-    (!sites.is_empty()).then_some(Evidence { text, topic: Topic::Holders })
+    let listed = text::list((0..count).map(|rank| describe(&first[rank])), HOLDERS_NAMED);
+    (count > 0)
+        .then(|| Evidence { text: format!("{state} then: {listed}."), topic: Topic::Holders })
 }
 
 /// Segments with idle memory that blocks from one site keep from being given back.
@@ -86,7 +115,7 @@ fn pinned_segments<'a>(moment: Moment<'a>, study: &Study, pool: Symbol) -> Vec<P
 }
 
 /// Names the blocks that keep the idlest segments from being given back.
-pub fn pins(moment: Moment, study: &Study, pool: Symbol) -> Option<Evidence> {
+fn pins(moment: Moment, study: &Study, pool: Symbol) -> Option<Evidence> {
     // Many segments are often pinned from one site, which is then named once.
     let mut groups: Vec<Pin> = Vec::new();
     for pin in pinned_segments(moment, study, pool) {
@@ -100,18 +129,42 @@ pub fn pins(moment: Moment, study: &Study, pool: Symbol) -> Option<Evidence> {
             None => groups.push(pin),
         }
     }
-    let listed = text::list(groups.iter().map(Pin::describe), PINS_NAMED);
-    let text = format!("A segment stays while any block in it is in use: {listed}.");
-    (!groups.is_empty()).then(|| text.into())
+    pinning(&groups, groups.len())
+}
+
+/// As `pins`, at the end of a lab's run. There each block is a site of its own, unless a name has
+/// been used again while its free is pending.
+pub fn named_pins(moment: Moment, study: &Study, pool: Symbol, homes: &Homes) -> Option<Evidence> {
+    if !moment.pending_in(pool).is_zero() {
+        return pins(moment, study, pool);
+    }
+    let mut first = Vec::new();
+    for home in homes.pinned(pool).take(PINS_NAMED) {
+        let &(_, born) = home.blocks.first()?;
+        let site = study.site(moment.track, Alive { object: moment.track.object_at(born)?, born });
+        let companions = home.blocks.len() - 1;
+        first.push(Pin { site, companions, used: home.used, idle: home.idle(), segments: 1 });
+    }
+    pinning(&first, homes.pinned(pool).len())
+}
+
+/// `first` has at least the first `PINS_NAMED` of `count`.
+fn pinning(first: &[Pin], count: usize) -> Option<Evidence> {
+    let listed = text::list((0..count).map(|rank| first[rank].describe()), PINS_NAMED);
+    (count > 0)
+        .then(|| format!("A segment stays while any block in it is in use: {listed}.").into())
 }
 
 /// The windows of pools are what uses up addresses, however little memory is behind them.
-pub fn windows(moment: Moment) -> Option<Evidence> {
+fn windows(moment: Moment) -> Option<Evidence> {
     let objects = moment.objects().map(|alive| alive.object);
     let of_pools = objects.filter(|it| it.kind == Kind::Window && it.pool != Symbol::default());
     let sizes: Vec<_> = of_pools.map(|window| window.size).collect();
-    let reserved: Bytes = sizes.iter().copied().sum();
-    let hold = match sizes.len() {
+    windows_holding(moment, sizes.len(), sizes.into_iter().sum())
+}
+
+pub fn windows_holding(moment: Moment, count: usize, reserved: Bytes) -> Option<Evidence> {
+    let hold = match count {
         0 => return None,
         1 => "One pool's window holds".into(),
         count => format!("{count} pools' windows hold"),

@@ -8,10 +8,12 @@ mod device_rules;
 mod failure;
 pub mod fit;
 mod focus;
+mod follower;
 mod gaps;
 mod gauge;
 mod growth;
 mod holdings;
+mod homes;
 mod notes;
 mod outside_rules;
 mod ranks;
@@ -23,9 +25,8 @@ mod survival;
 mod tables;
 pub mod whatif;
 
-pub use failure::{
-    Failure, failure_at, first_cause, shortage_at, verdict_in_script, verdict_without_advice,
-};
+pub use failure::{Failure, failure_at, first_cause, shortage_at, verdict_without_advice};
+pub use follower::Follower;
 pub use growth::{growth, growth_so_far};
 pub use ranks::is_job;
 pub use report::{report, report_on, subject, subject_among};

@@ -1,22 +1,16 @@
 //! Every call passes through here, the allocators' too: it imposes ceilings, guards host memory and
 //! keeps a log.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use super::host_buffers::HostBuffers;
 use crate::driver::{Backend, Call, Driver, DriverError, Handle, PAGE};
 use crate::model::{Address, Bytes, Extent, Reading, Resource};
 
 /// The share of available host memory that one call may take. The kernel's figure is an estimate,
 /// and other processes go on allocating.
 const HOST_MARGIN: f64 = 0.95;
-
-#[derive(Clone, Copy)]
-pub struct HostBuffer {
-    pub size: Bytes,
-    pub resident: Bytes,
-    pub pinned: bool,
-}
 
 /// The last call that was denied memory.
 #[derive(Clone, Copy)]
@@ -55,13 +49,27 @@ impl Log {
     }
 }
 
+/// The pages that a call has mapped or unmapped, or the first byte of what it has made or freed.
+fn place_of(call: Call, result: Address) -> Option<Extent> {
+    let start = match call {
+        Call::Map(pages) | Call::Unmap(pages) => return Some(pages),
+        Call::Alloc(_) | Call::Reserve(_) | Call::HostAlloc(_) | Call::PinnedAlloc(_) => result,
+        Call::Free(start) | Call::HostFree(start) | Call::PinnedFree(start) => start,
+        Call::Unreserve(window) => window.start,
+        _ => return None,
+    };
+    Some(Extent::new(start, Bytes(1)))
+}
+
 pub struct Meter {
     pub backend: Box<dyn Backend>,
     pub log: Log,
     pub device_limit: Option<Bytes>,
     pub pinned_limit: Option<Bytes>,
     pub host_limit: Option<Bytes>,
-    pub host: BTreeMap<Address, HostBuffer>,
+    pub host: HostBuffers,
+    /// Where calls have made, mapped or given back memory or addresses, since `take_places`.
+    places: Vec<Extent>,
     pools: BTreeSet<Handle>,
     has_context: bool,
     /// Device memory that other people's processes held when this one began.
@@ -79,7 +87,8 @@ impl Meter {
             device_limit: None,
             pinned_limit: None,
             host_limit: None,
-            host: BTreeMap::new(),
+            host: HostBuffers::default(),
+            places: Vec::new(),
             pools: BTreeSet::new(),
             has_context: false,
             context: Some(Bytes::ZERO),
@@ -94,6 +103,10 @@ impl Meter {
         }
     }
 
+    pub fn take_places(&mut self) -> Vec<Extent> {
+        std::mem::take(&mut self.places)
+    }
+
     fn query(&mut self, call: Call) -> Option<Bytes> {
         if self.has_context { self.backend.bytes(call).ok() } else { None }
     }
@@ -104,7 +117,7 @@ impl Meter {
             device_free: self.query(Call::FreeMemory),
             device_total: self.query(Call::TotalMemory),
             context: self.context,
-            pinned: Some(self.pinned()),
+            pinned: Some(self.host.pinned()),
             device_limit: self.device_limit,
             pinned_limit: self.pinned_limit.into_iter().chain(outside.pinned_limit).min(),
             host_limit: self.host_limit,
@@ -112,10 +125,6 @@ impl Meter {
         };
         self.logged_time = self.backend.call_time();
         reading
-    }
-
-    fn pinned(&self) -> Bytes {
-        self.host.values().filter(|buffer| buffer.pinned).map(|buffer| buffer.size).sum()
     }
 
     /// What counts against an imposed device limit: this process and the `other`s that it started.
@@ -150,30 +159,10 @@ impl Meter {
             Some(Denial { call, resource: None, imposed: false, by_host_guard: false });
     }
 
-    fn buffer_at(&mut self, address: Address) -> Option<&mut HostBuffer> {
-        let (&start, buffer) = self.host.range_mut(..=address).next_back()?;
-        Extent::new(start, buffer.size).contains(address).then_some(buffer)
-    }
-
-    /// The host memory that a call would make resident, and how much of it would be pinned.
-    fn host_demand(&mut self, call: Call) -> (Bytes, Bytes) {
-        let mut fresh = |extent: Extent| {
-            self.buffer_at(extent.start)
-                .map_or(Bytes::ZERO, |buffer| extent.size.beyond(buffer.resident))
-        };
-        match call {
-            Call::PinnedAlloc(size) => (size, size),
-            Call::Pin(extent) => (fresh(extent), extent.size),
-            Call::Touch(extent) => (fresh(extent), Bytes::ZERO),
-            Call::Copy { to, size, .. } => (fresh(Extent::new(to, size)), Bytes::ZERO),
-            _ => (Bytes::ZERO, Bytes::ZERO),
-        }
-    }
-
     fn check_host(&mut self, call: Call) -> Result<(), DriverError> {
-        let (resident, pinned) = self.host_demand(call);
+        let (resident, pinned) = self.host.demand(call);
         if !pinned.is_zero()
-            && self.pinned_limit.is_some_and(|limit| self.pinned() + pinned > limit)
+            && self.pinned_limit.is_some_and(|limit| self.host.pinned() + pinned > limit)
         {
             return Err(self.deny(call, Resource::Pinned));
         }
@@ -256,31 +245,9 @@ impl Meter {
     }
 
     fn note_success(&mut self, call: Call, result: u64) {
-        let mut add = |size, pinned| {
-            self.host.insert(
-                Address(result),
-                HostBuffer { size, resident: if pinned { size } else { Bytes::ZERO }, pinned },
-            );
-        };
+        self.places.extend(place_of(call, Address(result)));
+        self.host.note_success(call, Address(result));
         match call {
-            Call::HostAlloc(size) | Call::ManagedAlloc(size) => add(size, false),
-            Call::PinnedAlloc(size) => add(size, true),
-            Call::HostFree(address) | Call::PinnedFree(address) | Call::Free(address) => {
-                self.host.remove(&address);
-            }
-            Call::Touch(Extent { start, size })
-            | Call::Pin(Extent { start, size })
-            | Call::Copy { to: start, size, .. } => {
-                if let Some(buffer) = self.buffer_at(start) {
-                    buffer.resident = buffer.resident.max(size);
-                    buffer.pinned |= matches!(call, Call::Pin(_));
-                }
-            }
-            Call::Unpin(address) => {
-                if let Some(buffer) = self.buffer_at(address) {
-                    buffer.pinned = false;
-                }
-            }
             Call::DefaultPool | Call::PoolCreate(_) => {
                 self.pools.insert(Handle(result));
             }

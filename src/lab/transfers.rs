@@ -21,8 +21,7 @@ enum Place {
 
 impl Lab {
     fn place_of(&self, buffer: &Buffer) -> Place {
-        let registered =
-            self.meter.host.get(&buffer.object.address).is_some_and(|host| host.pinned);
+        let registered = self.meter.host.get(buffer.object.address).is_some_and(|host| host.pinned);
         match buffer.sort {
             _ if registered || buffer.object.kind == Kind::Staging => Place::Pinned,
             Sort::Pageable => Place::Pageable,
@@ -51,6 +50,7 @@ impl Lab {
             return refused("another process's memory cannot be copied");
         }
         self.effects.requested = Some(size);
+        self.touched.buffer = Some(to.into());
         let duration = match via {
             Some(pool) => self.staged(source.start, target.start, size, pool)?,
             None => self.timed(&[Call::Copy { to: target.start, from: source.start, size }])?,
@@ -88,7 +88,7 @@ impl Lab {
             Call::Copy { to: staging, from, size },
             Call::Copy { to, from: staging, size },
         ]);
-        self.return_to_pool(self.pools[pool].description.name, staging, Handle::default())?;
+        self.return_to_pool(Some(pool), staging, Handle::default())?;
         copied
     }
 }

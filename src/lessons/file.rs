@@ -5,9 +5,9 @@ use std::time::Duration;
 use anyhow::{anyhow, bail, ensure};
 use strum::{IntoEnumIterator, VariantNames};
 
+use super::destination::Destination;
 use super::fitting::Fitting;
 use super::lesson::{Definition, Lesson, Panel, Question, Slide};
-use super::recording::Destination;
 use super::template;
 use crate::lab::{check_profile, check_profiles};
 use crate::model::Role;
@@ -81,7 +81,7 @@ impl<'a> Parser<'a> {
     }
 
     fn read(mut self, text: &'a str) -> Result<Lesson, Mistake> {
-        for (line, number) in text.lines().zip(1..) {
+        for (line, number) in script::lines(text).zip(1..) {
             if !self.take_as_code(line, number) {
                 self.line(line.trim(), number).map_err(|error| Mistake::new(number, error))?;
             }

@@ -6,7 +6,7 @@ use super::{Command, Line, Scope, parse_line};
 
 // Loops are unrolled before anything runs, so these bound the time, memory and stack that a
 // mistaken script can take. They are meant to lie well above what a lesson or experiment needs.
-const MOST_COMMANDS: usize = 100_000;
+const MOST_COMMANDS: usize = 1_000_000;
 const DEEPEST_LOOP: usize = 8;
 const LONGEST_STATEMENT: usize = 1000;
 /// Rounds are counted too, or an empty loop would never be stopped. Nested loops have more rounds
@@ -53,10 +53,14 @@ pub fn statements(line: &str) -> impl Iterator<Item = &str> {
     code.split(';').map(str::trim).filter(|statement| !statement.is_empty())
 }
 
+/// A line ends with LF, CR LF or a bare CR.
+pub fn lines(text: &str) -> impl Iterator<Item = &str> {
+    text.strip_suffix('\r').unwrap_or(text).lines().flat_map(|line| line.split('\r'))
+}
+
 pub fn parse_script(text: &str, scope: &mut Scope) -> Result<Vec<Line>, Mistake> {
-    let text = text.replace("\r\n", "\n");
     let mut numbered = Vec::new();
-    for (number, line) in (1..).zip(text.split(['\n', '\r'])) {
+    for (number, line) in (1..).zip(lines(text)) {
         for statement in statements(line) {
             numbered.push((number, statement));
         }

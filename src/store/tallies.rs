@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
-use crate::model::{FastMap, Kind, Object, Pool, PoolCount, PoolKind, Symbol, Totals};
+use crate::model::{
+    Bytes, FastMap, Kind, Object, Pool, PoolCount, PoolKind, State, Symbol, Totals,
+};
 
 /// One pool's running figures.
 #[derive(Clone, Copy, Debug, Default)]
@@ -13,11 +15,15 @@ pub struct Tally {
     pub allocations: u64,
     pub now: Totals,
     pub peak: Totals,
+    /// The size of the blocks whose frees are pending.
+    pub pending: Bytes,
 }
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Tallies {
     pub totals: Totals,
+    /// What second processes hold.
+    pub others: Bytes,
     pools: IndexMap<Symbol, Tally, RandomState>,
     /// The position of the pool that was counted last. The next event is most often its too.
     recent: usize,
@@ -43,6 +49,11 @@ impl Tallies {
             self.totals = self.totals - part;
             let tally = self.tally_mut(old.pool);
             tally.now = tally.now - part;
+            if old.state == State::Pending {
+                tally.pending -= old.size;
+            } else if old.kind == Kind::Other {
+                self.others -= old.size;
+            }
         }
         if let Some(new) = new {
             let part = new.totals();
@@ -52,6 +63,11 @@ impl Tallies {
             tally.peak = tally.peak.zip(tally.now, Ord::max);
             if old.is_none() && new.kind == Kind::Block && !is_restated {
                 tally.allocations = tally.allocations.saturating_add(1);
+            }
+            if new.state == State::Pending {
+                tally.pending += new.size;
+            } else if new.kind == Kind::Other {
+                self.others += new.size;
             }
         }
     }

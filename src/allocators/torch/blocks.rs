@@ -50,9 +50,9 @@ pub struct Blocks {
     start_by_end: FastMap<Address, Address>,
     idle: BTreeMap<Group, BTreeSet<(Bytes, Address)>>,
     unmapped: BTreeSet<(Group, Address)>,
-    /// For a pool whose idle blocks were all released or found unreleasable, where blocks have
-    /// become idle since. A program may empty its cache thousands of times.
-    idle_since_sweep: FastMap<PrivatePool, Vec<Address>>,
+    /// Where blocks have become idle since `take_newly_idle`. It is given up as `None` when it gets
+    /// longer than a list of all blocks.
+    newly_idle: Option<Vec<Address>>,
     /// The clock by which garbage collection ages idle blocks.
     pub searches: u64,
 }
@@ -70,11 +70,9 @@ impl Blocks {
         match block.status {
             Status::Idle => {
                 self.idle.entry(block.group).or_default().insert((block.size, start));
-                match self.idle_since_sweep.get_mut(&block.group.pool) {
-                    Some(starts) if starts.len() < self.by_start.len() => starts.push(start),
-                    // By now it costs no more to look at every block.
-                    Some(_) => drop(self.idle_since_sweep.remove(&block.group.pool)),
-                    None => {}
+                self.newly_idle.take_if(|starts| starts.len() > self.by_start.len());
+                if let Some(starts) = &mut self.newly_idle {
+                    starts.push(start);
                 }
             }
             Status::Unmapped => {
@@ -147,31 +145,37 @@ impl Blocks {
             .flat_map(|&group| self.idle_from(group, Bytes::ZERO).map(move |idle| (group, idle)))
     }
 
+    /// A pool's idle blocks, in the order of `idle`. It may leave out those that it gave before.
+    pub fn take_newly_idle(&mut self, pool: PrivatePool) -> Vec<Extent> {
+        let mut idle: Vec<_> = match self.newly_idle.take() {
+            Some(starts) => {
+                let blocks = starts.into_iter().filter_map(|start| Some((start, self.get(start)?)));
+                let idle = blocks.filter(|(_, block)| block.status == Status::Idle);
+                idle.map(|(start, block)| (block.group, block.size, start)).collect()
+            }
+            None => self.idle().map(|(group, idle)| (group, idle.size, idle.start)).collect(),
+        };
+        idle.sort_unstable();
+        idle.dedup();
+        let of_others = idle.extract_if(.., |(group, ..)| group.pool != pool);
+        self.newly_idle = Some(of_others.map(|(.., start)| start).collect());
+        idle.into_iter().map(|(_, size, start)| Extent::new(start, size)).collect()
+    }
+
+    /// Makes the next `take_newly_idle` leave out nothing.
+    pub fn count_all_as_newly_idle(&mut self) {
+        self.newly_idle = None;
+    }
+
+    pub fn largest_idle(&self) -> Bytes {
+        let of_groups = self.idle.values().filter_map(BTreeSet::last);
+        of_groups.map(|&(size, _)| size).max().unwrap_or_default()
+    }
+
     /// Lowest first.
     pub fn unmapped(&self, group: Group) -> impl Iterator<Item = (Address, Block)> {
         let starts = self.unmapped.range((group, Address::NULL)..=(group, Address(u64::MAX)));
         starts.filter_map(|&(_, start)| Some((start, self.get(start)?)))
-    }
-
-    /// A pool's idle blocks in the order of `idle`, less any that the last sweep has seen.
-    pub fn unswept(&self, pool: PrivatePool) -> Vec<Extent> {
-        let Some(starts) = self.idle_since_sweep.get(&pool) else {
-            let in_pool = self.idle().filter(|(group, _)| group.pool == pool);
-            return in_pool.map(|(_, idle)| idle).collect();
-        };
-        let mut in_order = BTreeSet::new();
-        for &start in starts {
-            if let Some(Block { status: Status::Idle, group, size, .. }) = self.get(start)
-                && group.pool == pool
-            {
-                in_order.insert((group, size, start));
-            }
-        }
-        in_order.into_iter().map(|(_, size, start)| Extent::new(start, size)).collect()
-    }
-
-    pub fn mark_swept(&mut self, pool: PrivatePool) {
-        self.idle_since_sweep.insert(pool, Vec::new());
     }
 
     /// `extent` must begin where a block does.

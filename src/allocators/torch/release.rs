@@ -28,14 +28,17 @@ impl Torch {
         driver: &mut dyn Driver,
         pool: PrivatePool,
     ) -> Result<(), DriverError> {
-        for idle in self.blocks.unswept(pool) {
-            if self.settings.expandable {
-                self.unmap_idle(driver, idle)?;
+        // A block that the last release has left, and that has not changed, has nothing to give.
+        for idle in self.blocks.take_newly_idle(pool) {
+            let result = if self.settings.expandable {
+                self.unmap_idle(driver, idle)
             } else if self.is_whole_segment(idle) {
-                self.release_segment(driver, idle)?;
-            }
+                self.release_segment(driver, idle)
+            } else {
+                Ok(())
+            };
+            result.inspect_err(|_| self.blocks.count_all_as_newly_idle())?;
         }
-        self.blocks.mark_swept(pool);
         Ok(())
     }
 
