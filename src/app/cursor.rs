@@ -227,8 +227,9 @@ impl Cursor {
         self.mark = if self.mark == here { None } else { here };
     }
 
-    pub(super) fn set_mark(&mut self, history: &History) {
-        self.mark = Some(self.place(history));
+    /// In the track on show.
+    pub(super) fn set_mark(&mut self, position: usize) {
+        self.mark = Some(Place { run: self.run, position });
     }
 
     /// For a track that has been read again, with other parts in detail.

@@ -56,6 +56,8 @@ impl DetailRequest {
 pub struct Detail {
     /// The latest that the user has asked for.
     wanted: Option<Destination>,
+    /// The event that was marked while the cursor was on its way there.
+    pub(super) to_mark: Option<u64>,
     /// One is read at a time.
     is_reading: bool,
 }
@@ -72,6 +74,7 @@ impl Detail {
     /// Says whether there was anything to give up.
     pub(super) fn give_up(&mut self, outbox: &mut Outbox) -> bool {
         let was_wanted = self.wanted.take().is_some();
+        self.to_mark = None;
         if was_wanted && self.is_reading {
             outbox.push(Effect::StopReading);
         }

@@ -97,10 +97,12 @@ fn keys_add_up_while_events_are_read_and_escape_cancels() {
     long.act(Action::First);
     for _ in 0..3 {
         long.ask(Action::Step(17_000));
+        long.ask(Action::Mark);
     }
     assert!(screen_text(&long.app, 80, 24).contains("Reading the events round 51000… Esc cancels"));
     long.answer();
     long.assert_at(51_000);
+    assert_eq!(long.app.cursor.mark().map(|mark| mark.position), Some(long.app.position()));
 
     long.ask(Action::Step(-30_000));
     long.ask(Action::Back);
@@ -130,4 +132,14 @@ fn an_outline_that_no_file_has_in_detail_is_passed_in_either_direction() {
     long.act(Action::Step(-1));
     assert_eq!(long.app.position(), stretches[0].end);
     assert!(screen_text(&long.app, 120, 40).contains("kept only in outline"));
+}
+
+#[test]
+fn a_file_that_has_been_cut_since_it_was_opened_is_not_taken_in() {
+    let mut long = Long::open(true);
+    long.bytes.truncate(long.bytes.len() / 2);
+    long.act(Action::First);
+    long.act(Action::Step(20_000));
+    long.assert_at(0);
+    assert!(long.track().first_failure().is_some() && long.app.outbox.notice().unwrap().is_problem);
 }

@@ -230,9 +230,9 @@ fn a_frame_shows_its_source_once_the_file_has_been_read() {
 
 #[test]
 fn a_tree_of_very_many_blocks_comes_later_and_never_passes_for_another_moments() {
-    use crate::model::{Address, Extent, Kind, MIB, Object, Source, TrackInfo};
+    use crate::model::{Address, Extent, Kind, MIB, Object, TrackInfo};
     const BLOCKS: usize = 30_000;
-    let mut journal = crate::store::Journal::new(0, TrackInfo::new(Source::Snapshot));
+    let mut journal = crate::store::Journal::new(0, TrackInfo::of_prediction());
     for _ in 0..BLOCKS {
         journal.add(Object::backed(Kind::Block, Extent::new(Address::NULL, MIB)));
     }

@@ -11,7 +11,7 @@ use same_file::Handle;
 
 use super::bad_input;
 use super::screen::Feed;
-use crate::app::Message;
+use crate::app::{Message, Notice};
 use crate::formats::job;
 use crate::model::{Entry, Record, TrackInfo};
 use crate::store::History;
@@ -84,6 +84,8 @@ struct Followed {
     identity: Option<Identity>,
     reader: Reader<File>,
     numbers: Numbers,
+    /// It is damaged, and is only watched for being replaced.
+    is_given_up: bool,
 }
 
 impl Followed {
@@ -96,7 +98,16 @@ impl Followed {
         } else {
             (None, (History::default(), Reader::new(file)))
         };
-        Ok((Self { path: path.into(), identity, reader, numbers: Numbers::default() }, history))
+        Ok((
+            Self {
+                path: path.into(),
+                identity,
+                reader,
+                numbers: Numbers::default(),
+                is_given_up: false,
+            },
+            history,
+        ))
     }
 
     /// By a job that has started again, or by `--record-limit`. A file that is only gone is not.
@@ -171,8 +182,11 @@ impl Following {
         let budget = Budget::USUAL.shared_by(listed.len());
         listed.retain(|path| self.files.iter().all(|known| known.path != *path));
         for path in listed {
-            let (mut file, so_far) =
-                Followed::open(&path, budget).map_err(|error| problem(&path, error))?;
+            let (mut file, so_far) = match Followed::open(&path, budget) {
+                Ok(opened) => opened,
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                Err(error) => return Err(problem(&path, error)),
+            };
             let records = so_far.records().map(|it| file.numbers.renumber(it, &mut self.tracks));
             for batch in &records.chunks(BATCH) {
                 feed.send(Message::Records(batch.collect()));
@@ -192,7 +206,7 @@ impl Following {
     fn read_round(&mut self, feed: &Feed) -> Result<Option<Vec<Record>>> {
         let mut records = Vec::new();
         let mut has_read = false;
-        for file in &mut self.files {
+        for file in self.files.iter_mut().filter(|file| !file.is_given_up) {
             match file.read_frame(&mut self.tracks, &mut records) {
                 Ok(has_frame) => has_read |= has_frame,
                 // What is written over a file looks like damage.
@@ -200,7 +214,16 @@ impl Following {
                     self.start_over(feed);
                     return Ok(None);
                 }
-                Err(error) => return Err(problem(&file.path, error)),
+                Err(error) if self.paths == [file.path.as_path()] => {
+                    return Err(problem(&file.path, error));
+                }
+                // The other ranks are still worth watching.
+                Err(error) => {
+                    file.is_given_up = true;
+                    let text =
+                        format!("{}. It is followed no further.", problem(&file.path, error));
+                    feed.send(Message::Notice(Notice { text, is_problem: true }));
+                }
             }
         }
         Ok(has_read.then_some(records))

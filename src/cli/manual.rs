@@ -3,7 +3,7 @@
 use std::io;
 
 use anyhow::Result;
-use clap::CommandFactory;
+use clap::{Arg, CommandFactory};
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
 
@@ -41,6 +41,14 @@ const PAGES: [(&str, &str); 20] = pages!(
     "architecture"
 );
 
+fn hide_if_shared(argument: Arg) -> Arg {
+    if argument.is_global_set() || argument.get_id() == "help" {
+        argument.hide(true)
+    } else {
+        argument
+    }
+}
+
 /// One page with all the commands. The usual layout would cite a page for each, and there are none.
 fn man_page() -> io::Result<Vec<u8>> {
     let mut page = Vec::new();
@@ -51,14 +59,16 @@ fn man_page() -> io::Result<Vec<u8>> {
     program.render_description_section(&mut page)?;
     program.render_options_section(&mut page)?;
     page.extend(b".SH COMMANDS\n");
-    for command in Cli::command().get_subcommands() {
+    let mut built = Cli::command().disable_help_subcommand(true);
+    built.build();
+    for command in built.get_subcommands() {
         let about = command.get_about().unwrap_or_default().to_string();
         Roff::new()
             .control("SS", [command.get_name()])
             .text([roman(about)])
             .to_writer(&mut page)?;
         let mut options = Vec::new();
-        Man::new(command.clone().disable_help_flag(true)).render_options_section(&mut options)?;
+        Man::new(command.clone().mut_args(hide_if_shared)).render_options_section(&mut options)?;
         page.extend(String::from_utf8_lossy(&options).replace(".SH OPTIONS\n", "").bytes());
     }
     Ok(page)

@@ -7,7 +7,7 @@ use crate::model::{Bytes, Figures, Framework, PoolKind, Symbol, Time, Timing, Ve
 use crate::store::{History, Track};
 
 /// The pool of a real program's framework, if its blocks are seen. PyTorch's comes first.
-fn framework_pool(track: &Track) -> Option<(Framework, Symbol)> {
+pub fn framework_pool(track: &Track) -> Option<(Framework, Symbol)> {
     let end = track.latest();
     let pools = end.pools().filter(|_| track.info.covers.sees_whole_program());
     let known = pools.filter_map(|pool| match pool.kind {

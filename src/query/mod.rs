@@ -38,7 +38,7 @@ pub use account::{account, account_at_refusal};
 pub use bands::{BANDS, Band, Bands, stacked_roles};
 pub use contents::Contents;
 pub use effects::{WindowChange, effects, window_change};
-pub use figures::{figures, track_figures};
+pub use figures::{figures, framework_pool, track_figures};
 pub use frames::{Code, Place, places};
 pub use gains::gains;
 pub use habits::{Habits, Purpose, purpose};

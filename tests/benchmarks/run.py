@@ -17,7 +17,7 @@ from pathlib import Path
 
 import hours
 import keys
-import lab
+import steps
 from measuring import ROOT, Screen, cost, report
 
 BARE_LOAD = [
@@ -146,7 +146,7 @@ if __name__ == "__main__":
             "long": lambda: long(program, writer, folder, options.events),
             "wide": lambda: wide(program, folder),
             "ranks": lambda: ranks(program, writer, folder, options.events),
-            "lab": lambda: lab.measure(program, folder),
+            "lab": lambda: steps.measure(program, folder),
             "hours": lambda: hours.measure(program, folder, options.events * 30),
         }
         for part in options.only:

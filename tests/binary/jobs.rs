@@ -43,7 +43,7 @@ fn a_folder_or_a_pattern_gives_each_rank_as_it_is_alone() {
         }
         assert!(report["ranks"]["summary"][0].as_str().unwrap().contains("more activation"));
     }
-    let text = place.run(&["explain", "job"]).out;
+    let text = place.run(&["explain", "job", "./job/rank1.pickle.gz"]).out;
     assert!(text.contains("All 4 ranks") && text.contains("slurm.out"), "{text}");
 }
 
@@ -72,7 +72,8 @@ fn a_rank_that_cannot_be_read_is_named_and_the_others_open() {
     let place = job(&[TRAINS, TRAINS]);
     place.write("job/rank2.pickle.gz", &std::fs::read(fixture(TRAINS)).unwrap()[..5000]);
     let report = place.run(&["explain", "job", "--json"]).last();
-    assert_eq!(column(&report, "rank"), json!([0, 1]));
+    assert_eq!(report["cause"], "undetermined");
+    assert_eq!(column(&report, "doubt"), json!([null, null, "its file was not read"]));
     assert!(report["notes"].to_string().contains("Not read: job/rank2.pickle.gz"));
 }
 
@@ -115,6 +116,12 @@ fn following_finds_new_ranks_and_a_job_that_has_started_again() {
     std::fs::rename(place.path("other.rec"), place.path("job/r.rec")).unwrap();
     screen.shows("moved_in");
     assert!(!screen.text().contains("written_over"));
+
+    let mut damaged = std::fs::read(place.path("job/r.rec")).unwrap();
+    damaged[40] ^= 1;
+    place.write("job/s.rec", damaged);
+    screen.shows("s.rec: the recording is damaged");
+    assert_eq!(screen.press("q").ends(), 0);
 }
 
 #[test]
@@ -150,6 +157,10 @@ fn a_real_job_names_the_rank_that_leaked_and_the_one_with_more_work() {
     assert_eq!(column(&report, "stands_out"), json!([false, false, true, false, false, true]));
     assert!(report["ranks"]["summary"][0].as_str().unwrap().starts_with("Only rank 5"));
     assert_eq!(report["findings"].as_array().unwrap().len(), 1);
+    for row in report["ranks"]["rows"].as_array().unwrap() {
+        let roles: u64 = row["roles"].as_object().unwrap().values().flat_map(Value::as_u64).sum();
+        assert!(row["peak_used"].as_u64().unwrap().abs_diff(roles) < 8 * MIB, "{row}");
+    }
 }
 
 /// `churn 70000` under `--record-limit 1MiB`.

@@ -56,7 +56,7 @@ fn the_terminal_is_restored_however_the_program_ends() {
     }
     assert_eq!(place.terminal(&["--gpu", "0"]).shows("--gpu 0:").ends(), 1);
     place.write("model.pt", b"PK\x03\x04");
-    assert_eq!(place.terminal(&["open", "model.pt"]).shows("checkpoint").ends(), 2);
+    assert_eq!(place.terminal(&["open", "model.pt"]).shows("zip archive").ends(), 2);
 }
 
 #[test]

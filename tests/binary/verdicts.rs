@@ -97,7 +97,7 @@ fn the_first_advice_fits_the_owner_and_the_program() {
         ("traces/llama-15b.rec.gz", "device-full", "fused=True", "batch"),
         ("traces/optimizer-step.rec.gz", "fragmentation", "fused=True", "batch"),
         ("traces/cycle.rec.gz", "device-full", "gc.collect()", "batch"),
-        ("traces/cublas-beside-idle-cache.rec.gz", "device-full", "expandable_segments", "`trim"),
+        ("traces/cublas-beside-idle-cache.rec.gz", "device-full", "empty_cache", "`trim"),
         ("traces/graph-pool.rec.gz", "device-full", "CUDA graphs", "expandable"),
         ("torch/graph-pool.pickle", "device-full", "CUDA graphs", "expandable"),
         ("traces/two-ranks-one-card.rec.gz", "other-process", "each rank", "end that process"),

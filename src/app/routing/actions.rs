@@ -261,6 +261,10 @@ impl App {
     }
 
     fn toggle_mark(&mut self) {
+        if let Some(wanted) = self.detail.wanted() {
+            self.detail.to_mark = Some(wanted.number);
+            return;
+        }
         self.cursor.toggle_mark(&self.history);
         self.outbox.say(match self.cursor.mark() {
             Some(_) => "Marked. Move the cursor; 7 Sites shows the difference.",

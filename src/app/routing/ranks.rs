@@ -79,7 +79,7 @@ impl App {
         new: (usize, Option<usize>),
     ) {
         self.go_to(old.0, old.1);
-        self.cursor.set_mark(&self.history);
+        self.cursor.set_mark(self.position());
         self.go_to(new.0, new.1);
         // Callee first, a site that is only reached by another way cancels out.
         self.tree.put_callee_first();

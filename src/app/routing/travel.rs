@@ -75,6 +75,7 @@ impl App {
         let mark = self.cursor.mark().filter(|mark| mark.run == destination.run);
         let mut numbers = vec![destination.number];
         numbers.extend(mark.map(|mark| track.number_at(mark.position)));
+        numbers.extend(self.detail.to_mark);
         let grouping = self.owners.grouping();
         let request = DetailRequest { destination, stored_at, numbers, grouping };
         self.outbox.push(Effect::ReadDetail(request));
@@ -84,7 +85,7 @@ impl App {
     pub(super) fn receive_detail(&mut self, answer: anyhow::Result<Option<Box<Detailed>>>) {
         let Some(wanted) = self.detail.end() else { return };
         match answer {
-            Err(problem) => self.outbox.complain(format!("{problem:#}")),
+            Err(problem) => self.fail_to_read(format!("{problem:#}")),
             Ok(Some(detailed)) if detailed.destination.run == wanted.run => {
                 let read = detailed.destination;
                 if self.take_in(*detailed) && wanted != read {
@@ -95,19 +96,31 @@ impl App {
         }
     }
 
+    fn fail_to_read(&mut self, problem: impl ToString) {
+        self.playback.set_playing(false);
+        self.detail.to_mark = None;
+        self.outbox.complain(problem);
+    }
+
     /// Says whether it was still the same track.
     fn take_in(&mut self, Detailed { destination, mut track, study, bands }: Detailed) -> bool {
         let run = destination.run;
         let old = &self.history.tracks[run];
         let beginning = |track: &Track| (track.info.pid, track.time_at(1));
-        if beginning(&track) != beginning(old) {
-            self.outbox.complain("Another recording has taken this one's place. Open it again.");
+        let has_shrunk = track.number_at(track.len()) < old.number_at(old.len());
+        if beginning(&track) != beginning(old) || has_shrunk {
+            self.fail_to_read("The recording has been replaced or cut since it was opened.");
             return false;
         }
         // It has been given a label, a rank or a card since it was read.
         track.info = old.info.clone();
         let position = destination.position_in(&track);
         self.cursor.carry_over(run, old, &track);
+        let marked = self.detail.to_mark.map(|number| track.position_of(number));
+        if let Some(marked) = marked.filter(|&marked| track.is_whole(marked)) {
+            self.detail.to_mark = None;
+            self.cursor.set_mark(marked);
+        }
         Arc::make_mut(&mut self.history).tracks[run] = track;
         self.owners.adopt(run, study, bands);
         self.diagnosis.carry_over(&self.history);

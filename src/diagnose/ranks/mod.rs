@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::failure::cause_at;
 use super::survival::{failure_that_matters, first_unsurvived};
-use crate::model::{Bytes, Cause, Kind, Rank, RankFailure, Ranks, Refusals, Role, Time};
+use crate::model::{Bytes, Cause, Rank, RankFailure, Ranks, Refusals, Role, Time};
 use crate::query::{self, Grouping, Study, holders};
 use crate::store::{Alive, History, Track};
 
@@ -16,13 +16,21 @@ const EARLIEST_TIME_OF_DAY: Time = Time(1_000_000_000_000_000_000);
 /// More than the columns that a row has for its picture of time.
 const SLICES: u32 = 120;
 
+/// It stands for a file of the job that could not be read.
+fn is_unread(track: &Track) -> bool {
+    track.info.is_cut_off && track.len() == 0 && !track.info.covers.samples
+}
+
 /// A launcher or a data loader takes no memory, and the lab's runs follow one another.
 pub fn is_member(track: &Track) -> bool {
     let covers = track.info.covers;
     let has_blocks =
         || covers.blocks && track.allocations() > 0 || !track.latest().totals().used.is_zero();
     !covers.steps
-        && (track.first_failure().is_some() || covers.refusals == Refusals::Quoted || has_blocks())
+        && (track.first_failure().is_some()
+            || covers.refusals == Refusals::Quoted
+            || is_unread(track)
+            || has_blocks())
 }
 
 /// Whether a table of its tracks would tell something.
@@ -64,7 +72,10 @@ fn levels(track: &Track, job: &Range<Time>) -> Vec<Option<Bytes>> {
 fn roles_at_peak(track: &Track, study: &Study) -> Option<BTreeMap<Role, Bytes>> {
     let peak = Some(track.peak_position()).filter(|&it| study.has_roles() && track.is_whole(it))?;
     let ledger = track.seek(peak);
-    let role = |block: Alive| study.role(track, block).filter(|_| block.object.kind == Kind::Block);
+    // As the peak's figure does, they leave out what libraries allocate for themselves.
+    let only = query::framework_pool(track).map(|(_, pool)| pool);
+    let counts = |block: Alive| only.is_none_or(|pool| block.object.pool == pool);
+    let role = |block: Alive| study.role(track, block).filter(|_| counts(block));
     let holders = holders(track.moment(&ledger), Grouping::Role, role);
     Some(holders.into_iter().map(|holder| (holder.key, holder.size)).collect())
 }
@@ -86,6 +97,7 @@ fn doubt(track: &Track) -> Option<String> {
         _ if matches!(info.covers.refusals, Refusals::Missed | Refusals::NotRecorded) => {
             Some("not recorded".into())
         }
+        _ if is_unread(track) => Some("its file was not read".into()),
         _ if info.is_cut_off => Some("none before it is cut off".into()),
         Some(ending) => Some(format!("none seen; {ending}")),
         None => None,

@@ -90,3 +90,18 @@ fn the_settings_that_are_advised_are_those_that_get_past_the_failure() {
     }
     assert!((30..100).contains(&cured), "both outcomes must be tried, but {cured} were cured");
 }
+
+#[test]
+fn a_run_in_outline_is_replayed_round_its_peak_and_says_so() {
+    use crate::model::{Change, Entry, Event, Record, Time};
+    let whole = crate::testing::fixture_history("traces/evaluation.rec.gz");
+    let is_failure = |record: &Record| matches!(&record.entry, Entry::Event(event) if matches!(event.change, Change::Refusal(_)));
+    let mut records: Vec<_> = whole.records().filter(|record| !is_failure(record)).collect();
+    let idle = Event { time: Time(0), change: Change::PoolGone(Default::default()) };
+    records.extend(vec![Record { track: 0, entry: Entry::Event(idle) }; 5000]);
+    let history = crate::store::tests::history_of(records, 1000);
+    let answer = crate::diagnose::whatif::answer(&history, 0, &Default::default()).unwrap();
+    let peak = crate::query::figures(&whole).peak_requested.unwrap();
+    assert!(answer.variants.iter().filter(|it| it.fits).all(|it| it.peak_committed >= peak));
+    assert!(answer.caveats.iter().any(|it| it.contains("round the peak")), "{:?}", answer.caveats);
+}

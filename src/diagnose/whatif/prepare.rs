@@ -124,10 +124,14 @@ fn room_in_the_lab(track: &Track) -> Option<Bytes> {
     Some(track.latest().device_total()?.beyond(reading.context?))
 }
 
-/// The unbroken stretch of events that holds the failure, or else the last.
+/// The unbroken stretch of events that holds the failure, or else the last. Of a run that is
+/// kept mostly in outline it is the one with the peak, which is what must fit.
 fn stretch_of(track: &Track, failure: Option<usize>) -> Range<usize> {
     let with_failure = failure.and_then(|index| track.stretches().find(|it| it.contains(&index)));
-    with_failure.unwrap_or(track.first_position()..track.len())
+    let peak = (track.thinned > 0).then(|| track.peak_position());
+    let with_peak =
+        || peak.and_then(|peak| track.stretches().find(|it| it.start <= peak && peak <= it.end));
+    with_failure.or_else(with_peak).unwrap_or(track.first_position()..track.len())
 }
 
 /// Where only XLA's totals are known, they stand in as single blocks.
@@ -256,6 +260,19 @@ impl Workload {
         let mut caveat = |text: &str| self.caveats.push(text.into());
         if self.detail == Detail::FinalState {
             caveat("This snapshot has no history, so settings cannot be ranked.");
+        } else if track.thinned > 0 {
+            let landmark = if failure.is_some() { "failure" } else { "peak" };
+            let whole = if track.stored_at.is_some() {
+                " `gpumem-tui whatif` replays them all."
+            } else {
+                ""
+            };
+            caveat(&format!(
+                "Only {} of {} events are replayed, round the {landmark}. Over the others a \
+                 setting may do better or worse.{whole}",
+                read.len(),
+                track.number_at(track.len())
+            ));
         } else if read.start > 0 {
             caveat(
                 "The trace begins late, so earlier peaks are not seen. Expandable segments place \

@@ -3,19 +3,20 @@
 mod listing;
 mod naming;
 
+use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 
 pub use self::listing::{is_collective, matches};
 use super::detect::{is_lesson, is_script};
 use super::foreign::Unsupported;
 use super::load::{Loaded, load, load_file};
 use super::progress::Progress;
-use crate::model::{Refusals, parallel, text};
-use crate::store::History;
+use crate::model::{Coverage, Refusals, Source, TrackInfo, parallel, text};
 use crate::store::recording::Budget;
+use crate::store::{History, Journal};
 
 const MOST_NAMED: usize = 3;
 
@@ -48,62 +49,103 @@ fn is_log(history: &History) -> bool {
     history.tracks.first().is_some_and(|track| track.info.covers.refusals == Refusals::Quoted)
 }
 
+/// The job is not known to have gone well while one rank's file cannot be read. So that rank gets a
+/// track, with nothing in it.
+fn stand_in(like: &History, problem: &str) -> History {
+    let source = like.tracks.first().map_or(Source::Trace, |track| track.info.source);
+    let info = TrackInfo {
+        covers: Coverage { refusals: Refusals::Seen, ..Coverage::NOTHING },
+        is_cut_off: true,
+        notes: vec![format!("Not read: {}", text::clean(problem))],
+        ..TrackInfo::new(source)
+    };
+    let mut history = History::default();
+    history.extend(Journal::new(0, info).drain());
+    history
+}
+
 /// What a folder or a pattern has given so far.
 #[derive(Default)]
 struct Findings {
     histories: Vec<(PathBuf, History)>,
+    /// Those that tell of a failure.
     logs: Vec<(PathBuf, History)>,
-    problems: Vec<anyhow::Error>,
+    /// Each with its problem, unless it is text that tells of no failure.
+    others: Vec<(PathBuf, Option<anyhow::Error>)>,
 }
 
 impl Findings {
     fn add(&mut self, files: Vec<PathBuf>, budget: Budget, progress: &Progress) {
+        let has_failed = |log: &History| log.tracks.iter().any(|it| it.first_failure().is_some());
         for (outcome, file) in load_each(&files, budget, progress).into_iter().zip(files) {
             match outcome {
-                Ok(log) if is_log(&log) => self.logs.push((file, log)),
-                Ok(history) => self.histories.push((file, history)),
-                Err(problem) => self.problems.push(problem),
+                Ok(history) if !is_log(&history) => self.histories.push((file, history)),
+                Ok(log) if has_failed(&log) => self.logs.push((file, log)),
+                Ok(_) => self.others.push((file, None)),
+                Err(problem) => self.others.push((file, Some(problem))),
             }
+        }
+    }
+
+    /// For the files that are named like one that has a history, but for their numbers.
+    fn stand_in_for_ranks(&mut self) {
+        let shape = |file: &Path| name(file).replace(|c: char| c.is_ascii_digit(), "");
+        for (file, problem) in std::mem::take(&mut self.others) {
+            let Some((_, like)) = self.histories.iter().find(|(it, _)| shape(it) == shape(&file))
+            else {
+                self.others.push((file, problem));
+                continue;
+            };
+            let unknown = || format!("{}: it is not of the others' kind", name(&file));
+            let history = stand_in(like, &problem.map_or_else(unknown, |it| format!("{it:#}")));
+            self.histories.push((file, history));
         }
     }
 }
 
 /// A log only quotes a failure that a history has itself, so logs count where there is nothing else.
-/// One rank's file may be cut off or damaged, and the others are still wanted.
-fn gather(path: &Path, budget: Budget, progress: &Progress) -> Result<Vec<(PathBuf, History)>> {
-    let [likely, mut unread] = listing::candidates(path)?;
+fn gather(
+    [likely, mut passed_over]: [Vec<PathBuf>; 2],
+    budget: Budget,
+    progress: &Progress,
+) -> Result<Vec<(PathBuf, History)>> {
     let mut found = Findings::default();
     found.add(likely, budget, progress);
     if found.histories.is_empty() {
-        found.add(std::mem::take(&mut unread), budget, progress);
+        found.add(std::mem::take(&mut passed_over), budget, progress);
     }
-    let Findings { mut histories, logs, mut problems } = found;
+    found.stand_in_for_ranks();
+    let Findings { mut histories, mut logs, others } = found;
+    if histories.is_empty() {
+        histories.append(&mut logs);
+    }
+    passed_over.extend(logs.into_iter().map(|(file, _)| file));
+    let mut problems = Vec::new();
+    for (file, problem) in others {
+        match problem {
+            Some(problem) => problems.push(problem),
+            None => passed_over.push(file),
+        }
+    }
     // A damaged file matters more than one of another kind.
     problems.sort_by_key(anyhow::Error::is::<Unsupported>);
-    let has_failed = |log: &History| log.tracks.iter().any(|it| it.first_failure().is_some());
-    let (kept, others): (Vec<_>, Vec<_>) =
-        logs.into_iter().partition(|(_, log)| histories.is_empty() && has_failed(log));
-    histories.extend(kept);
-    unread.extend(others.into_iter().map(|(file, _)| file));
-
-    let first_track = histories.iter_mut().find_map(|(_, history)| history.tracks.first_mut());
-    let Some(notes) = first_track.map(|track| &mut track.info.notes) else {
-        if !histories.is_empty() {
-            return Ok(histories);
-        }
+    if histories.is_empty() {
         let problem = problems.first().map(|problem| format!(". {problem:#}")).unwrap_or_default();
-        return Err(anyhow!("no file there has a history or an out-of-memory error{problem}"));
-    };
-    notes.extend(problems.iter().take(MOST_NAMED).map(|it| format!("Not read: {it:#}")));
+        bail!("no file there has a history or an out-of-memory error{problem}");
+    }
+
+    let mut notes: Vec<_> =
+        problems.iter().take(MOST_NAMED).map(|it| format!("Not read: {it:#}")).collect();
     if problems.len() > MOST_NAMED {
-        notes.push(format!("{} more files could not be read.", problems.len() - MOST_NAMED));
+        notes.push(format!("{} more could not be read.", problems.len() - MOST_NAMED));
     }
-    if !unread.is_empty() {
-        let names = unread.iter().map(|file| name(Path::new(file.file_name().unwrap_or_default())));
-        notes.push(format!("Passed over in {}: {}.", name(path), text::list(names, MOST_NAMED)));
+    if !passed_over.is_empty() {
+        let names = passed_over.iter().map(|file| name(file));
+        notes.push(format!("Passed over: {}.", text::list(names, MOST_NAMED)));
     }
-    for note in notes {
-        *note = text::clean(note).into();
+    // On every track, so that they are not taken to be about one.
+    for track in histories.iter_mut().flat_map(|(_, history)| &mut history.tracks) {
+        track.info.notes.extend(notes.iter().map(|note| text::clean(note).into_owned()));
     }
     Ok(histories)
 }
@@ -120,8 +162,17 @@ pub fn load_all(paths: &[PathBuf], budget: Budget, progress: &Progress) -> Resul
         files.push((path, outcome?));
     }
     for path in &collective {
-        let share = budget.shared_by(paths.len());
-        files.extend(gather(path, share, progress).with_context(|| name(path))?);
+        let mut candidates = listing::candidates(path).with_context(|| name(path))?;
+        // A file that is named, or matched twice, is still one rank.
+        let known: HashSet<_> =
+            files.iter().filter_map(|(file, _)| file.canonicalize().ok()).collect();
+        for group in &mut candidates {
+            group.retain(|file| !file.canonicalize().is_ok_and(|file| known.contains(&file)));
+        }
+        if candidates.iter().any(|group| !group.is_empty()) {
+            let share = budget.shared_by(paths.len());
+            files.extend(gather(candidates, share, progress).with_context(|| name(path))?);
+        }
     }
     Ok(Loaded::History(naming::joined(files)))
 }

@@ -76,6 +76,12 @@ fn judge_by_stack(run: Run, block: &Request, grounds: &Grounds) -> Ground {
         (Work::Optimizer, _) if outlasts_iterations => Ground::State,
         (Work::Optimizer, _) => optimizer::guess(block, grounds),
         (Work::Forward, _) if outlasts_iterations && is_blas_workspace(block.size) => Ground::Blas,
+        // It was made in an outlined part of the loop.
+        (Work::Forward | Work::Loop, _)
+            if outlasts_iterations && block.born > run.requests[0].born =>
+        {
+            Ground::Kept
+        }
         (Work::Forward, _) => grounds.precedent(block).unwrap_or(Ground::ForwardResult),
         (Work::Recompute, _) => Ground::Recomputed,
         (Work::Seed, _) => Ground::ShortLived,
