@@ -14,7 +14,8 @@ use crate::driver::sim::Profile;
 use crate::lab::{Session, Target};
 use crate::lessons::Lesson;
 use crate::model::Cause;
-use crate::store::recording::tests::frames;
+use crate::store::recording::tests::{frames, recorded_closely};
+use crate::store::recording::{Budget, StoredAt};
 use crate::store::{History, recording};
 use crate::testing::{draw_every_view, fixture, mutate, seeded, simulator};
 use crate::{diagnose, script};
@@ -54,7 +55,12 @@ fn unshielded_version_1(bytes: &[u8]) -> Vec<u8> {
 }
 
 /// Damages one payload and gives it sound checksums, or now and then damages the file as it is.
-fn damaged_version_2(bytes: Vec<u8>, random: &mut fastrand::Rng) -> Vec<u8> {
+fn damaged_version_2(mut bytes: Vec<u8>, random: &mut fastrand::Rng) -> Vec<u8> {
+    // Half of the long ones are first abridged, as under a cap.
+    let abridged = recording::read_in_place(Cursor::new(&bytes), Budget::of(FEW_EVENTS * 4));
+    if let Some(history) = abridged.unwrap().filter(|_| random.bool()) {
+        bytes = recorded_closely(&Vec::from_iter(history.records()));
+    }
     if random.u8(..8) == 0 {
         return mutate(bytes, random);
     }
@@ -119,6 +125,18 @@ fn run_on_profile(text: &str, seed: u64) -> bool {
     run_script(session, &String::from_utf8(fixture("versions/1/all.gpumem")).unwrap())
 }
 
+/// As the screen does when its cursor moves, and when it follows a file.
+fn read_parts(bytes: &[u8], random: &mut fastrand::Rng) {
+    let budget = Budget::of(FEW_EVENTS);
+    let stored_at = StoredAt { path: "".into(), track: random.u32(..4) };
+    let number = random.u64(..2000);
+    if let Some(track) = stored_at.read(Cursor::new(bytes), budget, &[number]).unwrap() {
+        assert!(track.position_of(number) <= track.len());
+    }
+    let (mut history, mut reader) = recording::catch_up(Cursor::new(bytes), budget).unwrap();
+    while let Ok(true) = reader.next_frame(&mut |record| history.apply(record)) {}
+}
+
 fn use_history(history: History, random: &mut fastrand::Rng) {
     let report = diagnose::report(&history);
     let has_failure = history.tracks.iter().any(|track| track.first_failure().is_some());
@@ -148,9 +166,9 @@ fn exercise(reader: &str, seed: u64) -> bool {
         Some("lesson") => Lesson::parse(&text, false).is_ok(),
         Some("toml") => run_on_profile(&text, seed),
         _ => {
+            read_parts(&bytes, &mut random);
             let in_place =
-                recording::read_in_place(Cursor::new(&bytes), recording::Budget::of(FEW_EVENTS))
-                    .unwrap();
+                recording::read_in_place(Cursor::new(&bytes), Budget::of(FEW_EVENTS)).unwrap();
             let Some(history) = in_place.or_else(|| read(&bytes).ok()) else { return false };
             use_history(history, &mut random);
             true

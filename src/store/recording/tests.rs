@@ -27,7 +27,7 @@ fn recorded(records: &[Record]) -> Vec<u8> {
     bytes
 }
 
-fn recorded_closely(records: &[Record]) -> Vec<u8> {
+pub fn recorded_closely(records: &[Record]) -> Vec<u8> {
     let mut bytes = Vec::new();
     write_all(Writer::spaced(&mut bytes, CLOSE).unwrap(), records);
     bytes
