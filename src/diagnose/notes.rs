@@ -77,6 +77,7 @@ pub fn of_focus(focus: &Focus) -> Option<String> {
         let began_late = track.first_position() > 0 && track.thinned == 0 || !track.is_whole(0);
         return began_late.then(|| "Iterations are counted from where the trace begins.".into());
     }
-    let reason = focus.study.why_no_roles().filter(|reason| reason.is_about_pytorch())?;
+    let has_blocks = track.info.covers.blocks;
+    let reason = focus.study.why_no_roles().filter(|it| has_blocks && it.is_about_pytorch())?;
     Some(format!("Roles cannot be told: {reason}."))
 }

@@ -75,6 +75,6 @@ impl Survey {
             1 => found.into_iter().map(|(_, finding)| finding).collect(),
             _ => told_apart(found),
         };
-        Self { findings, ranks: is_job.then(|| ranks::table(rows, period)) }
+        Self { findings, ranks: is_job.then(|| ranks::table(history, rows, period)) }
     }
 }

@@ -102,6 +102,9 @@ pub struct Ranks {
     /// From the job's first event to its last.
     #[serde(skip)]
     pub period: Option<Duration>,
+    /// The peaks leave out what libraries allocate beside the framework.
+    #[serde(skip)]
+    pub is_of_allocators: bool,
     /// The track with the median peak.
     #[serde(skip)]
     pub typical: Option<usize>,
@@ -133,7 +136,11 @@ impl Ranks {
             self.column("track", false, |row| is_unnumbered.then(|| row.track.clone())),
             self.column("host", false, |row| row.host.clone()),
             self.column("GPU", true, |row| Some(row.device?.to_string())),
-            self.column("peak used", true, peak),
+            self.column(
+                if self.is_of_allocators { "allocator's peak" } else { "peak used" },
+                true,
+                peak,
+            ),
         ];
         columns.into_iter().flatten().collect()
     }

@@ -11,8 +11,8 @@ from measuring import Screen, report
 
 KEYS = [*"12345678[]+-^!sg", "\x1b[D", "\x1b[C", "\x1b[H", "\x1b[F", "\x1b[A", "\x1b[B"]
 PRESSES = 400
-# Each view has one of these words once it shows a file.
-OPENED = rb"committed"
+# The map states its scale, and is drawn last.
+OPENED = rb"cell"
 # The screen is taken to have settled when it has written nothing for this long. Work behind it
 # shows a sign of life every 0.1 s, or says so in the footer.
 QUIET = 0.13

@@ -271,3 +271,18 @@ fn a_script_takes_sizes_and_settings_as_they_are_typed() {
     // An expandable segment grows in steps of 20 MiB.
     assert_eq!(pools["t"]["committed"], 1040 << 20);
 }
+
+#[test]
+fn a_printed_report_is_not_read_as_a_log_with_no_failure() {
+    let place = Place::new();
+    for name in ["job", "logs/torch211-fragmented.log", "torch/train-default.pickle.gz"] {
+        let outcome = place.feed(&["explain"], place.run(&["explain", &fixture(name)]).out);
+        assert!(outcome.code == Some(2) && outcome.err.contains("has printed"), "{}", outcome.out);
+    }
+}
+
+#[test]
+fn a_replay_says_when_it_drops_the_runs_limit() {
+    let conf = ["whatif", &fixture("job"), "--conf", "expandable_segments:True", "--json"];
+    assert!(Place::new().run(&conf).last()["caveats"].to_string().contains("limit of 5.59 GiB"));
+}

@@ -195,3 +195,12 @@ fn an_interrupt_ends_the_run_under_way_and_makes_no_other() {
     let children = place.read("children.txt");
     assert!(children.lines().count() == 2 && have_ended(&children));
 }
+
+#[test]
+fn a_run_that_leaks_gets_a_warning_and_one_that_does_not_gets_none() {
+    for (rank, leaks) in [(5, true), (0, false)] {
+        let run = format!("16={}", fixture(&format!("job/rank{rank}.rec.gz")));
+        let answer = Place::new().run(&["fit", &run, "--json"]).last();
+        assert_eq!(answer["warnings"].to_string().contains("keeps rising"), leaks, "{answer}");
+    }
+}

@@ -41,7 +41,7 @@ fn a_folder_or_a_pattern_gives_each_rank_as_it_is_alone() {
             let activations = &column(&report, "roles")[row]["activation"];
             assert_eq!(*activations, alone["roles"]["activation"]["bytes"]);
         }
-        assert!(report["ranks"]["summary"][0].as_str().unwrap().contains("more activation"));
+        assert!(report["ranks"]["summary"][0].as_str().unwrap().contains("`activation`, with"));
     }
     let text = place.run(&["explain", "job", "./job/rank1.pickle.gz"]).out;
     assert!(text.contains("All 4 ranks") && text.contains("slurm.out"), "{text}");

@@ -38,45 +38,41 @@ impl Screen {
                     let history = Arc::clone(&self.app.history);
                     let run = self.app.cursor.run();
                     let question = self.question.clone();
-                    self.feed.spawn(move |feed| {
+                    self.feed.spawn_behind(move |feed| {
                         let answer = whatif::answer(&history, run, &question);
                         drop(history);
                         feed.send(Message::Answer(answer));
-                        Ok(())
                     });
                 }
                 Effect::Predict(size) => {
                     let Some(sizing) = &self.app.sizing else { continue };
                     let forecast = Arc::clone(&sizing.forecast);
-                    self.feed.spawn(move |feed| {
+                    self.feed.spawn_behind(move |feed| {
                         feed.send(Message::predicted(&forecast, size));
-                        Ok(())
                     });
                 }
                 Effect::Regroup => {
                     let work = self.app.owners.under_way().cloned();
                     let history = Arc::clone(&self.app.history);
-                    self.feed.spawn(move |feed| {
+                    self.feed.spawn_behind(move |feed| {
                         let regrouped = work.and_then(|work| work.carry_out(&history));
                         drop(history);
                         feed.send(Message::Regrouped(regrouped.map(Box::new)));
-                        Ok(())
                     });
                 }
                 Effect::GrowTree => {
                     let Some(work) = self.app.tree_work.clone() else { continue };
                     let history = Arc::clone(&self.app.history);
-                    self.feed.spawn(move |feed| {
+                    self.feed.spawn_behind(move |feed| {
                         let grown = work.carry_out(&history);
                         drop(history);
                         feed.send(Message::Grown(grown.into()));
-                        Ok(())
                     });
                 }
                 Effect::ReadDetail(request) => {
                     self.reading = Progress::default();
                     let progress = self.reading.clone();
-                    self.feed.spawn(move |feed| {
+                    self.feed.spawn_behind(move |feed| {
                         let DetailRequest { stored_at, numbers, .. } = &request;
                         let read = files::read_again(stored_at, Budget::USUAL, numbers, &progress);
                         let answer = match read {
@@ -85,15 +81,13 @@ impl Screen {
                             Err(error) => Err(error),
                         };
                         feed.send(Message::Detail(answer));
-                        Ok(())
                     });
                 }
                 Effect::StopReading => self.reading.cancel(),
-                Effect::ReadSource(file) => self.feed.spawn(move |feed| {
+                Effect::ReadSource(file) => self.feed.spawn_behind(move |feed| {
                     if let Some(text) = formats::source_text(Path::new(&file)) {
                         feed.send(Message::Source { file, text });
                     }
-                    Ok(())
                 }),
                 other => handle(other),
             }

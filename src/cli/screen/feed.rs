@@ -14,6 +14,10 @@ const NVML_PATIENCE: Duration = Duration::from_secs(4);
 /// Messages that may wait for the screen before their senders have to.
 const BACKLOG: usize = 32;
 
+/// It then gets about a tenth of a core that it shares with another thread.
+#[cfg(target_os = "linux")]
+const NICENESS: i32 = 10;
+
 /// For the threads that feed the screen. Sending waits while the screen is behind.
 #[derive(Clone)]
 pub struct Feed {
@@ -42,6 +46,17 @@ impl Feed {
                 // If the screen has gone, there is no one to tell.
                 feed.messages.blocking_send(Err(error)).ok();
             }
+        });
+    }
+
+    /// For work that only computes. It gives way to the threads that answer keys.
+    pub(super) fn spawn_behind(&self, work: impl FnOnce(&Self) + Send + 'static) {
+        self.spawn(|feed| {
+            // Only on Linux is that a matter of one thread. Where it is refused, nothing is lost.
+            #[cfg(target_os = "linux")]
+            let _ = rustix::process::nice(NICENESS);
+            work(feed);
+            Ok(())
         });
     }
 

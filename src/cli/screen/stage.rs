@@ -15,7 +15,7 @@ use crate::cli::terminal::Terminal;
 use crate::ui::{self, Theme};
 
 /// A key that has had no frame after this gets a sign that it was heard, within a display's refresh.
-const PATIENCE: Duration = Duration::from_millis(10);
+const PATIENCE: Duration = Duration::from_millis(8);
 /// From this on, the wait is told in words, and Esc is about the keys that wait.
 const LONG_WAIT: Duration = Duration::from_millis(300);
 

@@ -124,10 +124,13 @@ pub fn row(run: usize, track: &Track, study: &Study, job: Option<&Range<Time>>) 
     }
 }
 
-pub fn table(mut rows: Vec<Rank>, job: Option<Range<Time>>) -> Ranks {
+pub fn table(history: &History, mut rows: Vec<Rank>, job: Option<Range<Time>>) -> Ranks {
     rows.sort_by_key(|row| (row.rank.is_none(), row.rank, row.run));
+    let has_more =
+        |track: &Track| track.info.covers.samples && query::framework_pool(track).is_some();
+    let is_of_allocators = history.tracks.iter().any(has_more);
     let period = job.map(|job| job.end - job.start);
-    let mut ranks = Ranks { rows, period, ..Ranks::default() };
+    let mut ranks = Ranks { rows, period, is_of_allocators, ..Ranks::default() };
     remarks::tell_which_failed_first(&mut ranks);
     remarks::tell_which_stands_out(&mut ranks);
     ranks

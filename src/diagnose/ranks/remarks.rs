@@ -68,7 +68,7 @@ pub fn tell_which_failed_first(ranks: &mut Ranks) {
     ranks.summary.push(sentence);
 }
 
-/// " It has 3.00 GiB more activation."
+/// A sentence on where the difference lies.
 fn by_role(row: &Rank, typical: &Rank) -> Option<String> {
     let (own, usual) = row.roles.as_ref().zip(typical.roles.as_ref())?;
     let sizes = |role: &Role| [own, usual].map(|all| all.get(role).copied().unwrap_or_default());
@@ -76,7 +76,10 @@ fn by_role(row: &Rank, typical: &Rank) -> Option<String> {
     let role = own.keys().chain(usual.keys()).max_by_key(difference)?;
     let [size, usual_size] = sizes(role);
     let word = if size > usual_size { "more" } else { "less" };
-    Some(format!(" The largest difference is {} {word} {role} memory.", size.distance(usual_size)))
+    Some(format!(
+        " It differs most in the role `{role}`, with {} {word}.",
+        size.distance(usual_size)
+    ))
 }
 
 /// Of two, the lower is taken for the usual.

@@ -221,6 +221,14 @@ pub fn compare(workload: &Workload, question: &Question) -> Result<Answer, WhatI
     if workload.detail == Detail::History && !check.reproduces() {
         caveats.push("The replay does not reproduce the run, so no setting is advised.".into());
     }
+    if let Setup::Torch { limit: Some(limit), .. } = workload.caches[0].setup
+        && comparison.own.limit().is_none()
+    {
+        caveats.push(format!(
+            "The run had a limit of {limit}, and this replay has none. Add --limit {} to keep it.",
+            limit.literal()
+        ));
+    }
     let is_torch = |row: &Row| matches!(row.setup, Setup::Torch { .. });
     let was_torch = is_torch(&comparison.own) && workload.detail != Detail::PlainRequests;
     if !was_torch && comparison.rows.iter().any(|row| row.cache == 0 && is_torch(row)) {

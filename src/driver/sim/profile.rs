@@ -191,7 +191,7 @@ fn out_of_range(key: &str, allowed: &'static str) -> ProfileError {
 }
 
 fn built_in(name: &str) -> Option<&'static str> {
-    BUILT_IN.into_iter().find(|(known, _)| *known == name).map(|(_, text)| text)
+    BUILT_IN.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, text)| text)
 }
 
 fn read(text: &str) -> Result<File, ProfileError> {

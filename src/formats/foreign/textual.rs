@@ -17,7 +17,7 @@ const TIMELINE: Unsupported =
     kind("from torch.profiler's export_memory_timeline, which has no blocks", EXPORT_THE_TRACE);
 
 /// These may quote an error, or name a function after one, and are still not logs.
-const NEVER_LOGS: [(&str, Unsupported); 11] = [
+const NEVER_LOGS: [(&str, Unsupported); 12] = [
     (
         r"^version\ https://git-lfs\.",
         kind("a Git LFS pointer, and not the file itself", "Fetch that with `git lfs pull`"),
@@ -38,6 +38,14 @@ const NEVER_LOGS: [(&str, Unsupported); 11] = [
     (
         r"^\#\#\ GPU\ memory (?s:.*) by\ gpumem-tui",
         kind("gpumem-tui's Markdown report", OPEN_THE_SOURCE),
+    ),
+    // Within a program's log it is only a part, and the program's own error is there too.
+    (
+        r"^(?:--\ gpumem-tui\ --\s+)?
+        (?:oversized-request | device-full | other-process | fragmentation | allocator-limit
+            | address-space | pinned-host | host-memory | undetermined | none)
+        (?:\ \(inferred\))? :\ [A-Z0-9]",
+        kind("a report that gpumem-tui has printed", "Open the file that it was made from"),
     ),
     // Those of explain, script and open, whatif, fit, compare, doctor, lesson and watch.
     (
