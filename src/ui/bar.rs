@@ -116,6 +116,8 @@ impl<'a> Bar<'a> {
         let mut rows = vec![Ribbon::new(blend.take()); rows];
         let mut unnamed = Vec::new();
         for (slice, cells) in slices.iter().zip(ranges) {
+            // A driver or a file can state a part that is far larger than its whole.
+            let cells = cells.start.min(width as f64)..cells.end.min(width as f64);
             let is_lit = light.names.contains(&slice.label);
             if !slice.label.is_empty() && !name(&mut rows, cells, slice, is_lit) {
                 unnamed.push(slice);
@@ -126,5 +128,18 @@ impl<'a> Bar<'a> {
 
     pub fn lines(&self) -> Vec<Line> {
         self.rows.iter().map(Ribbon::line).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::MIB;
+
+    #[test]
+    fn a_slice_beyond_the_scale_is_cut_off_and_still_named() {
+        let slices = [plain_slice(Share::Used, "all", Bytes::MAX)];
+        let bar = Bar::new(&slices, Measure::new(MIB, 40), 40, 1, Light::default());
+        assert_eq!((bar.rows[0].width(), bar.unnamed.len()), (40, 0));
     }
 }
