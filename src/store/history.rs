@@ -1,5 +1,7 @@
 //! All tracks of a session or a file, built from one stream of records.
 
+use std::io;
+
 use super::series::push_census;
 use super::thinning::Detail;
 use super::track::Track;
@@ -82,6 +84,23 @@ impl History {
             (Entry::Census(census), _) => push_census(&mut self.censuses, *census),
             _ => {}
         }
+    }
+
+    /// For a reader, before it applies these. A file can hold more events than this process may.
+    pub(super) fn make_room(&mut self, records: &[Record]) -> io::Result<()> {
+        for run in records.chunk_by(|a, b| a.track == b.track) {
+            if let Some(track) = self.tracks.get_mut(run[0].track as usize)
+                && !track.make_room(run.len())
+            {
+                let problem = format!(
+                    "there is no memory for more than {} of its events. `open` and `explain` need \
+                     little for a recording that is not gzipped or piped, without --whole",
+                    track.len()
+                );
+                return Err(io::Error::new(io::ErrorKind::OutOfMemory, problem));
+            }
+        }
+        Ok(())
     }
 
     pub fn extend(&mut self, records: impl IntoIterator<Item = Record>) {

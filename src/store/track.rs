@@ -105,6 +105,11 @@ impl Track {
         self.levels.push(index, &before, self.shown(&self.tallies.totals, index));
     }
 
+    /// False if the memory is not to be had, where `push` would abort.
+    pub(super) fn make_room(&mut self, events: usize) -> bool {
+        self.events.try_reserve(events).is_ok() && self.links.try_reserve(events).is_ok()
+    }
+
     /// The object before and after the event at `index`.
     #[inline]
     pub fn versions(&self, index: usize) -> (Option<&Object>, Option<&Object>) {

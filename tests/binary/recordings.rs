@@ -95,3 +95,31 @@ fn files_of_every_released_version_open_whole() {
     let lesson = place.run(&["lesson", &version("all.lesson"), "--json"]);
     assert_eq!(lesson.last()["command"], "expect live b");
 }
+
+/// A frame of a recording that lies at `offset`.
+fn frame(kind: u8, payload: &[u8], offset: usize) -> Vec<u8> {
+    let (length, checksum) = (payload.len() as u32, crc32fast::hash(payload));
+    let header = [&[kind][..], &length.to_le_bytes(), &checksum.to_le_bytes()].concat();
+    let seal = crc32fast::hash(&[&(offset as u64).to_le_bytes()[..], &header].concat());
+    [&header[..], &seal.to_le_bytes(), payload].concat()
+}
+
+#[test]
+fn more_events_than_memory_allows_give_a_message_and_no_abort() {
+    const EVENTS_IN_A_FRAME: u64 = 16_000;
+    const POOL_GONE: [u8; 4] = [4, 2, 1, 1];
+    let place = Place::new();
+    let source = std::fs::read(fixture("versions/2/stretches.rec")).unwrap();
+    let first_length = u32::from_le_bytes(source[13..17].try_into().unwrap()) as usize;
+    let mut bytes = source[..25 + first_length].to_vec();
+    for number in 0..400 {
+        let track = postcard::to_stdvec(&(0u32, number * EVENTS_IN_A_FRAME)).unwrap();
+        let events = POOL_GONE.repeat(EVENTS_IN_A_FRAME as usize);
+        let payload = [&[0, track.len() as u8], &track[..], &events].concat();
+        bytes.extend(frame(2, &payload, bytes.len()));
+    }
+    place.write("r.rec", bytes);
+    let line = format!("ulimit -v 500000; MALLOC_ARENA_MAX=1 {PROGRAM} explain --whole r.rec");
+    let outcome = Outcome::of(place.command("sh", &["-c", &line]).output().unwrap());
+    assert!(outcome.code == Some(2) && outcome.err.contains("no memory for"), "{}", outcome.err);
+}

@@ -226,6 +226,7 @@ impl<F: Read + Seek> Opened<F> {
                 if self.decoder.has_missed || is_whole && outcome.is_none() {
                     return Err(Stop::Unsuited);
                 }
+                self.history.make_room(&decoded.records)?;
                 apply(&mut decoded, &mut self.history, &mut self.summaries, &mut self.sieves);
             }
             input.pass_all();

@@ -28,12 +28,14 @@ pub fn read(input: impl Read) -> Result<History> {
     // Decoding and indexing each take a good share of the time, so they run side by side.
     let mut faults = std::thread::scope(|scope| {
         let (sender, frames) = mpsc::sync_channel(FRAMES_AHEAD);
-        std::thread::Builder::new().spawn_scoped(scope, || {
-            for decoded in frames {
-                apply(&mut history, decoded);
-            }
+        let storing = std::thread::Builder::new().spawn_scoped(scope, || {
+            frames.into_iter().try_for_each(|decoded| apply(&mut history, decoded))
         })?;
-        decode(&mut reader, &sender)
+        let faults = decode(&mut reader, &sender);
+        drop(sender);
+        // If that has failed, it is why the decoding stopped.
+        storing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        faults
     })?;
     // Version 1 has no end marker, but a trace that finishes records how each process ended.
     let mut infos = history.tracks.iter().map(|track| &track.info);
@@ -96,7 +98,8 @@ fn decode(
     Ok(damage.into_iter().chain(end).collect())
 }
 
-fn apply(history: &mut History, decoded: Decoded) {
+fn apply(history: &mut History, decoded: Decoded) -> io::Result<()> {
+    history.make_room(&decoded.records)?;
     history.extend(decoded.records);
     for Resumption { track, missed, checkpoint, .. } in decoded.resumptions {
         let Some(track) = history.tracks.get_mut(track as usize) else { continue };
@@ -104,4 +107,5 @@ fn apply(history: &mut History, decoded: Decoded) {
         track.push(Event { time, change: Change::Gap(Some(missed)) });
         checkpoint.enter(track);
     }
+    Ok(())
 }
