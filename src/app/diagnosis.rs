@@ -136,10 +136,15 @@ impl Diagnosis {
     }
 
     /// Keeps only what names no position, for another run or a track that has been read again.
-    pub(super) fn carry_over(&mut self, history: &History) {
-        let Self { run, first_causes, trials, survey, .. } = std::mem::take(self);
-        let progress = Progress::of(history);
+    fn forget_positions(&mut self) {
+        let Self { run, progress, first_causes, trials, survey, .. } = std::mem::take(self);
         *self = Self { run, progress, first_causes, trials, survey, ..Self::default() };
+    }
+
+    /// Goes on with the history as it now stands.
+    pub(super) fn carry_over(&mut self, history: &History) {
+        self.forget_positions();
+        self.progress = Progress::of(history);
     }
 
     pub fn first_cause(&self, run: usize) -> Option<Cause> {
@@ -175,10 +180,8 @@ impl Diagnosis {
             self.survey = None;
         }
         if run != self.run {
-            let progress = self.progress;
-            self.carry_over(history);
+            self.forget_positions();
             self.trials.clear();
-            self.progress = progress;
             self.run = run;
         }
         if question.wants_report || question.wants_ranks {

@@ -26,7 +26,7 @@ use super::what_if::WhatIf;
 use crate::diagnose::Failure;
 use crate::model::{Account, Bytes, Census, Part, Ranks, Refusal, Refusals, Time};
 use crate::query::compare::Comparison;
-use crate::query::{self, Bands, Grouping, Neighbour, Slice, Study};
+use crate::query::{self, Bands, Neighbour, Slice, Study};
 use crate::script::Scope;
 use crate::store::{Alive, History, Moment, Track};
 
@@ -260,13 +260,8 @@ impl App {
         query::neighbours(moment, self.history.census(moment.sampling_time()))
     }
 
-    /// Other processes are owners only under their own grouping.
     pub fn named_neighbours(&self, moment: Moment) -> Vec<Neighbour> {
-        if self.owners.grouping() == Grouping::Process {
-            self.neighbours(moment)
-        } else {
-            Vec::new()
-        }
+        query::named_neighbours(&self.history, moment, self.owners.grouping())
     }
 
     /// What the event at `born` made, in the run on show or the marked one.

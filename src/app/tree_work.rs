@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::cursor::Place;
 use super::view::View;
 use crate::query::tree::{self, Layout, Row, Side};
-use crate::query::{self, Grouping, Neighbour, Study};
+use crate::query::{self, Neighbour, Study};
 use crate::store::{History, Moment};
 
 /// All that the rows depend on, beside their layout.
@@ -44,10 +44,7 @@ impl TreeWork {
         let track = &history.tracks[mark.run];
         let ledger = track.seek(mark.position);
         let moment = track.moment(&ledger);
-        let neighbours = match self.layout.grouping {
-            Grouping::Process => query::neighbours(moment, history.census(moment.sampling_time())),
-            _ => Vec::new(),
-        };
+        let neighbours = query::named_neighbours(history, moment, self.layout.grouping);
         let marked = Side { run: mark.run, moment, study, neighbours: &neighbours };
         tree::rows(now, Some(marked), &self.layout)
     }

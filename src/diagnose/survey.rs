@@ -8,7 +8,6 @@ use crate::model::{Finding, MemoryKind, Ranks, Resource, parallel};
 use crate::query::Study;
 use crate::store::{History, Track};
 
-#[derive(Default)]
 pub struct Survey {
     pub findings: Vec<Finding>,
     pub ranks: Option<Ranks>,

@@ -44,7 +44,7 @@ pub use gains::gains;
 pub use habits::{Habits, Purpose, purpose};
 pub use holders::{Holder, holders, largest_blocks};
 pub use lifetimes::{Life, lifetimes};
-pub use neighbours::{Neighbour, neighbours, simulated_gpu};
+pub use neighbours::{Neighbour, named_neighbours, neighbours, simulated_gpu};
 pub use outside::with_steady_context;
 pub use owner::{Grouping, Key};
 

@@ -2,8 +2,9 @@
 
 use std::cmp::Reverse;
 
+use super::owner::Grouping;
 use crate::model::{Bytes, Census, Gpu, GpuProcess, Kind, Provenance};
-use crate::store::Moment;
+use crate::store::{History, Moment};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Neighbour {
@@ -35,6 +36,14 @@ fn listed(moment: Moment, census: &Census) -> Option<Vec<Neighbour>> {
         Some(Neighbour { label: format!("{name} {}", process.pid), size: process.device? })
     };
     (!own.is_empty()).then(|| others.into_iter().filter_map(neighbour).collect())
+}
+
+/// Other processes are owners only under their own grouping.
+pub fn named_neighbours(history: &History, moment: Moment, grouping: Grouping) -> Vec<Neighbour> {
+    match grouping {
+        Grouping::Process => neighbours(moment, history.census(moment.sampling_time())),
+        _ => Vec::new(),
+    }
 }
 
 /// The largest first. `census` is the one in force at the moment.

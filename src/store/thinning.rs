@@ -84,9 +84,7 @@ impl Track {
     /// The events that stay, in order of their starts. Each range is whole at both ends.
     fn kept(&self, cut: usize, detail: Detail) -> Vec<Range<usize>> {
         let window = |position: usize| {
-            let stretch = self
-                .stretches()
-                .find(|stretch| stretch.start <= position && position <= stretch.end)?;
+            let stretch = self.stretch_at(position)?;
             let start = position.saturating_sub(detail.before).max(stretch.start);
             Some(start..(position + detail.after).min(stretch.end))
         };

@@ -160,6 +160,11 @@ impl Track {
         self.breaks.stretches(self.len())
     }
 
+    /// The stretch that a position lies in, or at either end of.
+    pub fn stretch_at(&self, position: usize) -> Option<Range<usize>> {
+        self.stretches().find(|stretch| stretch.start <= position && position <= stretch.end)
+    }
+
     #[inline]
     pub fn object_at(&self, index: usize) -> Option<&Object> {
         object_of(self.events.get(index)?)

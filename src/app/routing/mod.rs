@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::cursor::Cursor;
+use super::cursor::{Cursor, Place};
 use super::menu::Menu;
 use super::message::{Effect, Message};
 use super::overlay::Overlay;
@@ -170,8 +170,8 @@ impl App {
     fn show_compared(&mut self, both: History, comparison: Comparison) {
         self.replace_history(Arc::new(both));
         self.show_difference(
-            (0, Some(comparison.old.position)),
-            (1, Some(comparison.new.position)),
+            Place { run: 0, position: comparison.old.position },
+            Place { run: 1, position: comparison.new.position },
         );
         self.comparison = Some(comparison);
     }
@@ -210,8 +210,8 @@ impl App {
         };
         let covers = track.info.covers;
         self.timeline.set_by_clock(covers.has_time() && !covers.blocks);
-        let ranks = self.history.tracks.iter().filter_map(|track| track.info.rank);
-        self.view = if self.is_job() && !ranks.into_iter().all_equal() {
+        let mut ranks = self.history.tracks.iter().filter_map(|track| track.info.rank);
+        self.view = if self.is_job() && !ranks.all_equal() {
             View::Runs
         } else if covers.refusals == Refusals::Quoted {
             View::Why

@@ -1,5 +1,6 @@
 //! Choosing among a history's tracks, and comparing two of a job's.
 
+use crate::app::cursor::Place;
 use crate::app::state::App;
 use crate::app::view::{Mode, View};
 use crate::diagnose::{failure_that_matters, growth};
@@ -65,22 +66,19 @@ impl App {
         let chosen = self.cursor.run();
         let Some(ranks) = self.ranks() else { return };
         let marked = self.cursor.mark_in_other_run().map(|mark| mark.run);
-        let others =
+        let mut others =
             marked.into_iter().chain(ranks.typical).chain(ranks.rows.iter().map(|it| it.run));
-        let Some(other) = others.into_iter().find(|&run| run != chosen) else { return };
-        let peak = |app: &Self, run: usize| Some(fullest_position(&app.history.tracks[run]));
-        self.show_difference((other, peak(self, other)), (chosen, peak(self, chosen)));
+        let Some(other) = others.find(|&run| run != chosen) else { return };
+        let peak =
+            |run: usize| Place { run, position: fullest_position(&self.history.tracks[run]) };
+        self.show_difference(peak(other), peak(chosen));
     }
 
     /// The mark is at the first and the cursor at the second, so the tree is their difference.
-    pub(super) fn show_difference(
-        &mut self,
-        old: (usize, Option<usize>),
-        new: (usize, Option<usize>),
-    ) {
-        self.go_to(old.0, old.1);
+    pub(super) fn show_difference(&mut self, old: Place, new: Place) {
+        self.go_to(old.run, Some(old.position));
         self.cursor.set_mark(self.position());
-        self.go_to(new.0, new.1);
+        self.go_to(new.run, Some(new.position));
         // Callee first, a site that is only reached by another way cancels out.
         self.tree.put_callee_first();
         self.view = View::Sites;

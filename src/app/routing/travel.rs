@@ -70,14 +70,15 @@ impl App {
 
     pub(super) fn ask_for_detail(&mut self) {
         let Some(track) = self.cursor.track(&self.history) else { return };
-        let Some(stored_at) = track.stored_at.clone() else { return };
+        let Some(stored_at) = &track.stored_at else { return };
         let Some(destination) = self.detail.begin() else { return };
         let mark = self.cursor.mark().filter(|mark| mark.run == destination.run);
         let mut numbers = vec![destination.number];
         numbers.extend(mark.map(|mark| track.number_at(mark.position)));
         numbers.extend(self.detail.to_mark);
         let grouping = self.owners.grouping();
-        let request = DetailRequest { destination, stored_at, numbers, grouping };
+        let request =
+            DetailRequest { destination, stored_at: stored_at.clone(), numbers, grouping };
         self.outbox.push(Effect::ReadDetail(request));
     }
 

@@ -74,8 +74,10 @@ impl Recorder {
     pub fn new(options: &Options) -> Result<Self> {
         let limit = options.record_limit;
         let Some(path) = record_path(options) else {
-            return limit
-                .map_or(Ok(Self(None)), |_| Err(bad_input("--record-limit needs --record")));
+            return match limit {
+                Some(_) => Err(bad_input("--record-limit needs --record")),
+                None => Ok(Self(None)),
+            };
         };
         if limit.is_some() && path.exists() && !path.is_file() {
             let problem = "--record-limit needs a plain file, which can be rewritten";

@@ -12,6 +12,7 @@ use crate::cli::files;
 use crate::cli::picture::picture;
 use crate::diagnose::whatif;
 use crate::formats::{self, Progress};
+use crate::store::History;
 use crate::store::recording::Budget;
 
 impl Screen {
@@ -35,13 +36,10 @@ impl Screen {
                 }
                 Effect::Save(saving) => self.report(self.save(saving)),
                 Effect::WhatIf => {
-                    let history = Arc::clone(&self.app.history);
                     let run = self.app.cursor.run();
                     let question = self.question.clone();
-                    self.feed.spawn_behind(move |feed| {
-                        let answer = whatif::answer(&history, run, &question);
-                        drop(history);
-                        feed.send(Message::Answer(answer));
+                    self.work_on_history(move |history| {
+                        Message::Answer(whatif::answer(history, run, &question))
                     });
                 }
                 Effect::Predict(size) => {
@@ -53,21 +51,14 @@ impl Screen {
                 }
                 Effect::Regroup => {
                     let work = self.app.owners.under_way().cloned();
-                    let history = Arc::clone(&self.app.history);
-                    self.feed.spawn_behind(move |feed| {
-                        let regrouped = work.and_then(|work| work.carry_out(&history));
-                        drop(history);
-                        feed.send(Message::Regrouped(regrouped.map(Box::new)));
+                    self.work_on_history(move |history| {
+                        let regrouped = work.and_then(|work| work.carry_out(history));
+                        Message::Regrouped(regrouped.map(Box::new))
                     });
                 }
                 Effect::GrowTree => {
                     let Some(work) = self.app.tree_work.clone() else { continue };
-                    let history = Arc::clone(&self.app.history);
-                    self.feed.spawn_behind(move |feed| {
-                        let grown = work.carry_out(&history);
-                        drop(history);
-                        feed.send(Message::Grown(grown.into()));
-                    });
+                    self.work_on_history(|history| Message::Grown(work.carry_out(history).into()));
                 }
                 Effect::ReadDetail(request) => {
                     self.reading = Progress::default();
@@ -75,10 +66,10 @@ impl Screen {
                     self.feed.spawn_behind(move |feed| {
                         let DetailRequest { stored_at, numbers, .. } = &request;
                         let read = files::read_again(stored_at, Budget::USUAL, numbers, &progress);
-                        let answer = match read {
-                            _ if progress.is_cancelled() => Ok(None),
-                            Ok(track) => Ok(Some(Box::new(request.answer(track)))),
-                            Err(error) => Err(error),
+                        let answer = if progress.is_cancelled() {
+                            Ok(None)
+                        } else {
+                            read.map(|track| Some(Box::new(request.answer(track))))
                         };
                         feed.send(Message::Detail(answer));
                     });
@@ -93,6 +84,16 @@ impl Screen {
             }
         }
         Next::Carry
+    }
+
+    /// The history is let go before the answer arrives, or the next change to it would copy it.
+    fn work_on_history(&self, work: impl FnOnce(&History) -> Message + Send + 'static) {
+        let history = Arc::clone(&self.app.history);
+        self.feed.spawn_behind(move |feed| {
+            let answer = work(&history);
+            drop(history);
+            feed.send(answer);
+        });
     }
 
     fn may_write(&self, saving: &Saving) -> bool {

@@ -71,7 +71,7 @@ fn levels(track: &Track, job: &Range<Time>) -> Vec<Option<Bytes>> {
 
 fn roles_at_peak(track: &Track, study: &Study) -> Option<BTreeMap<Role, Bytes>> {
     let peak = Some(track.peak_position()).filter(|&it| study.has_roles() && track.is_whole(it))?;
-    let ledger = track.seek(peak);
+    let ledger = track.ledger_at(peak);
     // As the peak's figure does, they leave out what libraries allocate for themselves.
     let only = query::framework_pool(track).map(|(_, pool)| pool);
     let counts = |block: Alive| only.is_none_or(|pool| block.object.pool == pool);

@@ -128,9 +128,7 @@ fn room_in_the_lab(track: &Track) -> Option<Bytes> {
 /// kept mostly in outline it is the one with the peak, which is what must fit.
 fn stretch_of(track: &Track, failure: Option<usize>) -> Range<usize> {
     let with_failure = failure.and_then(|index| track.stretches().find(|it| it.contains(&index)));
-    let peak = (track.thinned > 0).then(|| track.peak_position());
-    let with_peak =
-        || peak.and_then(|peak| track.stretches().find(|it| it.start <= peak && peak <= it.end));
+    let with_peak = || (track.thinned > 0).then(|| track.stretch_at(track.peak_position()))?;
     with_failure.or_else(with_peak).unwrap_or(track.first_position()..track.len())
 }
 

@@ -11,8 +11,6 @@ use rangemap::RangeMap;
 use super::placed::Placed;
 use crate::model::{Address, Bytes, Extent, Object, ObjectId, coalesce, holes};
 
-const EVERYWHERE: Extent = Extent { start: Address::NULL, size: Bytes::MAX };
-
 #[derive(Default)]
 pub struct Idle {
     /// Each with the segment that bounds it, so that those of two segments stay apart.
@@ -23,10 +21,6 @@ pub struct Idle {
     outdated: Option<Vec<Extent>>,
     /// After more changes than this, starting afresh costs no more than following them.
     most_outdated: usize,
-}
-
-fn range(extent: Extent) -> Range<Address> {
-    extent.start..extent.end()
 }
 
 impl Idle {
@@ -48,10 +42,10 @@ impl Idle {
     ) -> Option<Bytes> {
         let outdated = match self.outdated.take() {
             Some(outdated) if are_segments_joined == self.are_segments_joined => coalesce(outdated),
-            _ => vec![EVERYWHERE],
+            _ => vec![Extent::EVERYWHERE],
         };
         self.are_segments_joined = are_segments_joined;
-        for extent in outdated.into_iter().filter(|extent| !range(*extent).is_empty()) {
+        for extent in outdated.into_iter().filter(|extent| !extent.range().is_empty()) {
             self.renew(extent, segments, blocks);
         }
         self.outdated = Some(Vec::new());
@@ -61,17 +55,17 @@ impl Idle {
 
     fn renew(&mut self, extent: Extent, segments: &Placed, blocks: &Placed) {
         // Pieces that only touch the extent may join new ones in it.
-        let reach = Address(extent.start.0.saturating_sub(1))..extent.end() + Bytes(1);
+        let reach = extent.start.back(Bytes(1))..extent.end() + Bytes(1);
         let key = |piece: &Range<Address>| (piece.end - piece.start, piece.start);
         for (piece, _) in self.pieces.overlapping(&reach) {
             self.by_size.remove(&key(piece));
         }
-        self.pieces.remove(range(extent));
+        self.pieces.remove(extent.range());
         let taken = coalesce(blocks.overlapping(extent).iter().map(Object::extent));
         for segment in segments.overlapping(extent) {
             let is_bound = !self.are_segments_joined && segment.parent.is_none();
             for hole in holes(segment.extent().overlap(extent), &taken) {
-                self.pieces.insert(range(hole), is_bound.then_some(segment.id));
+                self.pieces.insert(hole.range(), is_bound.then_some(segment.id));
             }
         }
         self.by_size.extend(self.pieces.overlapping(&reach).map(|(piece, _)| key(piece)));
