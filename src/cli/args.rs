@@ -5,12 +5,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ColorChoice, Parser, Subcommand, ValueEnum};
-
-use crate::diagnose::fit::{MOST_SIZE, parse_size};
-use crate::diagnose::whatif::Cap;
-use crate::formats::export::Format;
-use crate::model::Bytes;
-use crate::query::compare::Allowance;
+use gpumem_analysis::fit::{MOST_SIZE, parse_size};
+use gpumem_analysis::query::compare::Allowance;
+use gpumem_analysis::whatif::Cap;
+use gpumem_core::model::Bytes;
+use gpumem_formats::export::Format;
 
 /// The first argument of the process that `run` starts to supervise the program.
 pub const SUPERVISOR: &str = "__supervise";
@@ -96,7 +95,7 @@ pub struct Options {
 }
 
 fn interval(text: &str) -> anyhow::Result<Duration> {
-    let interval = crate::script::parse_duration(text)?;
+    let interval = gpumem_formats::script::parse_duration(text)?;
     anyhow::ensure!(
         interval >= SHORTEST_INTERVAL,
         "the shortest interval is {SHORTEST_INTERVAL:?}"

@@ -4,13 +4,13 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
+use gpumem_driver::cuda::{RealGpu, choose};
+use gpumem_sandbox::lab::calibrate;
 
 use super::args::Options;
 use super::bad_input::bad_input;
 use super::files;
 use super::output::Output;
-use crate::driver::cuda::{RealGpu, choose};
-use crate::lab::calibrate;
 
 pub fn run(to: Option<&Path>, options: &Options, output: &mut Output) -> Result<()> {
     if options.sim.is_some() {

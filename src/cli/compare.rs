@@ -5,15 +5,15 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use gpumem_analysis::diagnose::{has_run_out, subject};
+use gpumem_analysis::query::compare::{Comparison, Contender, Gate, compare};
+use gpumem_formats::export::write_comparison;
+use gpumem_screen::app::{App, Message, Mode};
 
 use super::args::{CompareArgs, Options};
 use super::output::{Output, Tone};
 use super::screen::{Screen, exit_code};
 use super::{bad_input, files, terminal};
-use crate::app::{App, Message, Mode};
-use crate::diagnose::{has_run_out, subject};
-use crate::formats::export::write_comparison;
-use crate::query::compare::{Comparison, Contender, Gate, compare};
 
 /// Under each grouping. The JSON and the screen have all.
 const MOST_CHANGES: usize = 8;

@@ -3,13 +3,13 @@
 use std::io::{self, IsTerminal};
 
 use anyhow::Result;
+use gpumem_driver::cuda::{choose, driver_version};
+use gpumem_driver::observe::doctor::{Check, DriverFacts, TerminalFacts, TracerFacts, checks};
+use gpumem_screen::ui::Depth;
 
 use super::args::Options;
 use super::output::{Output, Tone};
 use super::terminal;
-use crate::driver::cuda::{choose, driver_version};
-use crate::observe::doctor::{Check, DriverFacts, TerminalFacts, TracerFacts, checks};
-use crate::ui::Depth;
 
 fn driver_facts(options: &Options) -> DriverFacts {
     let version = match driver_version() {
@@ -24,10 +24,10 @@ fn driver_facts(options: &Options) -> DriverFacts {
 
 #[cfg(target_os = "linux")]
 fn tracer_facts() -> Option<TracerFacts> {
-    use crate::trace::{Folder, INSTALL_ADVICE, find_cupti};
+    use gpumem_tracer::{Folder, INSTALL_ADVICE, find_cupti};
     Some(TracerFacts {
         folder_problem: Folder::new().err(),
-        is_injection_taken: crate::trace::is_injection_taken(),
+        is_injection_taken: gpumem_tracer::is_injection_taken(),
         cupti: find_cupti("python3".as_ref()),
         how_to_install: INSTALL_ADVICE,
     })

@@ -6,16 +6,16 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use gpumem_core::model::{Entry, Provenance, Reading, Record, Sample};
+use gpumem_driver::cuda::Interrupt;
+use gpumem_driver::observe::{GPUS, Sampler};
+use gpumem_formats::script::Line;
+use gpumem_sandbox::lab::{Session, Target};
+use gpumem_screen::app::{Effect, Message, NamedGpu, joined, perform};
 
 use super::args::Options;
 use super::screen::Feed;
 use super::target;
-use crate::app::{Effect, Message, NamedGpu, joined, perform};
-use crate::driver::cuda::Interrupt;
-use crate::lab::{Session, Target};
-use crate::model::{Entry, Provenance, Reading, Record, Sample};
-use crate::observe::{GPUS, Sampler};
-use crate::script::Line;
 
 /// How soon a worker that dies between commands is noticed.
 const POLL: Duration = Duration::from_millis(250);

@@ -4,13 +4,15 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use anyhow::Result;
+use gpumem_analysis::diagnose;
+use gpumem_core::model::{
+    Cause, Finding, Gauge, Part, Rank, Ranks, Report, Table, Verdict, apportion,
+};
+use gpumem_core::store::History;
 
 use super::args::Options;
 use super::output::{Output, Tone};
 use super::{files, target};
-use crate::diagnose;
-use crate::model::{Cause, Finding, Gauge, Part, Rank, Ranks, Report, Table, Verdict, apportion};
-use crate::store::History;
 
 /// The columns beside a gauge's bar: its title before, and its size after.
 const BESIDE_BAR: usize = 26;

@@ -3,16 +3,16 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use gpumem_core::model::Bytes;
+use gpumem_formats::step_row;
+use gpumem_sandbox::lab::Target;
+use gpumem_screen::app::{App, Mode};
 
 use super::args::Options;
 use super::files::Recorder;
 use super::output::{Output, Tone};
 use super::screen::{Screen, exit_code};
 use super::{engine, target, terminal, watch};
-use crate::app::{App, Mode};
-use crate::formats::step_row;
-use crate::lab::Target;
-use crate::model::Bytes;
 
 pub fn run(options: &Options, output: &mut Output) -> Result<ExitCode> {
     if terminal::is_wanted(options) {

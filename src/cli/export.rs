@@ -4,12 +4,12 @@ use std::io::{BufWriter, IsTerminal, Write};
 use std::path::Path;
 
 use anyhow::Result;
+use gpumem_analysis::diagnose;
+use gpumem_formats::export::{Format, export};
 
 use super::args::Options;
 use super::output::Output;
 use super::{bad_input, explain, files};
-use crate::diagnose;
-use crate::formats::export::{Format, export};
 
 pub fn run(
     file: &Path,

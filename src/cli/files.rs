@@ -10,19 +10,18 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::Result;
+pub use create::{create, create_or_stdout};
+use gpumem_core::model::Bytes;
+use gpumem_core::store::recording::{Budget, StoredAt};
+use gpumem_core::store::{History, Track};
+pub use gpumem_formats::job::name;
+use gpumem_formats::script::{self, Line, Scope};
+use gpumem_formats::{self as formats, Loaded, Progress, job};
+use gpumem_sandbox::lab::check_profiles;
+pub use recorder::Recorder;
 
 use super::args::Options;
 use super::{bad_input, target};
-use crate::formats::{self, Loaded, Progress, job};
-use crate::lab::check_profiles;
-use crate::model::Bytes;
-use crate::script::{self, Line, Scope};
-use crate::store::recording::{Budget, StoredAt};
-use crate::store::{History, Track};
-
-pub use crate::formats::job::name;
-pub use create::{create, create_or_stdout};
-pub use recorder::Recorder;
 
 /// A load that ends sooner than this shows no progress.
 const REPORT_EVERY: Duration = Duration::from_millis(400);

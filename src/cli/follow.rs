@@ -6,16 +6,16 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use gpumem_core::model::{Entry, Record, TrackInfo};
+use gpumem_core::store::History;
+use gpumem_core::store::recording::{self, Budget, MAGIC, Reader};
+use gpumem_formats::job;
+use gpumem_screen::app::{Message, Notice};
 use itertools::Itertools;
 use same_file::Handle;
 
 use super::bad_input;
 use super::screen::Feed;
-use crate::app::{Message, Notice};
-use crate::formats::job;
-use crate::model::{Entry, Record, TrackInfo};
-use crate::store::History;
-use crate::store::recording::{self, Budget, MAGIC, Reader};
 
 /// As long as the screen waits between two frames of a flood.
 const PAUSE: Duration = Duration::from_millis(40);

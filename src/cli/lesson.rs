@@ -6,20 +6,18 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
+use gpumem_core::model::text::suggestion;
+use gpumem_core::store::History;
+use gpumem_formats::screen::cast;
+use gpumem_sandbox::lessons::{CLASS, COURSE, Lesson, Player, built_in, built_in_recording};
+use gpumem_screen::app::{Action, App, Message, Mode, Rehearsal, Turn};
 use serde_json::json;
 
 use super::args::{LessonArgs, Options};
 use super::narration::{narrate, narrate_recording};
 use super::output::{Output, Tone};
 use super::picture::picture;
-
 use super::{bad_input, engine, explore, files, target, terminal};
-use crate::app::{Action, App, Message, Mode, Rehearsal, Turn};
-use crate::formats::screen::cast;
-
-use crate::lessons::{CLASS, COURSE, Lesson, Player, built_in, built_in_recording};
-use crate::model::text::suggestion;
-use crate::store::History;
 
 fn list(options: &Options, output: &mut Output) -> Result<()> {
     let lessons: Vec<_> = COURSE
@@ -96,7 +94,7 @@ pub fn run(arguments: &LessonArgs, options: &Options, output: &mut Output) -> Re
     let lesson = Lesson::parse(&text, options.gpu.is_some())
         .map_err(|mistake| bad_input(format!("{name}:{mistake}")))?;
     if arguments.source {
-        for line in crate::script::lines(&text) {
+        for line in gpumem_formats::script::lines(&text) {
             output.line(line)?;
         }
         return Ok(ExitCode::SUCCESS);
@@ -167,7 +165,7 @@ fn write_pictures(
     arguments: &LessonArgs,
     options: &Options,
 ) -> Result<()> {
-    let theme = crate::ui::Theme { ascii: options.ascii, ..terminal::theme(options) };
+    let theme = gpumem_screen::ui::Theme { ascii: options.ascii, ..terminal::theme(options) };
     let mut frames = Vec::new();
     loop {
         let app = &rehearsal.app;

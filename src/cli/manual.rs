@@ -6,11 +6,11 @@ use anyhow::Result;
 use clap::{Arg, CommandFactory};
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
+use gpumem_core::model::text::suggestion;
 
 use super::args::Cli;
 use super::bad_input::bad_input;
 use super::output::Output;
-use crate::model::text::suggestion;
 
 macro_rules! pages {
     ($($name:literal),*) => {

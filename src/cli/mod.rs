@@ -37,11 +37,11 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+use gpumem_driver::cuda::worker;
 
 use self::args::{Cli, Command, Options, RunArgs, SUPERVISOR};
 use self::bad_input::{BadInput, bad_input};
 use self::output::Output;
-use crate::driver::cuda::worker;
 
 /// Work was given up because this signal came.
 #[derive(Debug, thiserror::Error)]
@@ -77,7 +77,7 @@ pub fn main() -> ExitCode {
         };
     }
     #[cfg(target_os = "linux")]
-    if let Some(code) = crate::trace::serve_as_companion(word(&words, 1), word(&words, 2)) {
+    if let Some(code) = gpumem_tracer::serve_as_companion(word(&words, 1), word(&words, 2)) {
         return code.into();
     }
     let pane = take_pane(&mut words);
@@ -144,7 +144,7 @@ fn trace(
     output: &mut Output,
 ) -> Result<ExitCode> {
     if let Some((rows, columns)) = pane {
-        supervise::run(arguments, options, Some(crate::trace::Pane { rows, columns }), output)
+        supervise::run(arguments, options, Some(gpumem_tracer::Pane { rows, columns }), output)
     } else {
         run::run(arguments, options, output)
     }

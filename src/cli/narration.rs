@@ -3,15 +3,15 @@
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
+use gpumem_core::store::History;
+use gpumem_formats::moment_row;
+use gpumem_formats::script::Line;
+use gpumem_sandbox::lab::Session;
+use gpumem_sandbox::lessons::{Lesson, Phase, Player};
 
 use super::args::Options;
 use super::output::{Output, Tone};
 use super::script::Runner;
-use crate::formats::moment_row;
-use crate::lab::Session;
-use crate::lessons::{Lesson, Phase, Player};
-use crate::script::Line;
-use crate::store::History;
 
 fn print_words(player: &Player, history: &History, output: &mut Output) -> Result<()> {
     let slide = player.slide();

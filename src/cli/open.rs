@@ -6,6 +6,10 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::Result;
+use gpumem_core::model::Bytes;
+use gpumem_core::store::recording::Budget;
+use gpumem_formats::Progress;
+use gpumem_screen::app::{App, Message, Mode};
 
 use super::args::Options;
 use super::files::{self, Input, Recorder};
@@ -13,10 +17,6 @@ use super::follow::Following;
 use super::output::Output;
 use super::screen::{Feed, Screen, exit_code};
 use super::{engine, explain, script, terminal};
-use crate::app::{App, Message, Mode};
-use crate::formats::Progress;
-use crate::model::Bytes;
-use crate::store::recording::Budget;
 
 /// As often as the screen ticks.
 const REPORT_EVERY: Duration = Duration::from_millis(100);

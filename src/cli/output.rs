@@ -4,12 +4,12 @@
 use std::io::{self, BufWriter, IsTerminal, Write};
 
 use clap::ColorChoice;
+use gpumem_core::model::text;
 use ratatui::backend::IntoCrossterm;
 use ratatui::buffer::{Buffer, Cell};
 use serde::Serialize;
 
 use super::args::Options;
-use crate::model::text;
 
 /// Longer lines of prose are hard to read.
 const WIDEST: usize = 100;

@@ -6,17 +6,17 @@ use std::process::{Child, ChildStdin, ChildStdout, Command, ExitCode, ExitStatus
 use std::sync::{Arc, Mutex, mpsc};
 
 use anyhow::{Context, Result, bail};
+use gpumem_core::model::{Entry, Record};
+use gpumem_core::store::recording::Reader;
+use gpumem_driver::observe::process::own_program;
+use gpumem_screen::app::{App, Effect, Message, Mode, Program};
+use gpumem_tracer::{Control, Inherited, Pane, Pending, Sent, Taken, end_like};
 
 use super::args::{Options, RunArgs, SUPERVISOR};
 use super::output::Output;
 use super::screen::{Feed, Screen, exit_code};
 use super::signals::{Signal, Signals};
 use super::{supervise, terminal};
-use crate::app::{App, Effect, Message, Mode, Program};
-use crate::model::{Entry, Record};
-use crate::observe::process::own_program;
-use crate::store::recording::Reader;
-use crate::trace::{Control, Inherited, Pane, Pending, Sent, Taken, end_like};
 
 /// Output that the screen has shown is printed again when it closes: at least this much of it.
 const REPRINTED: usize = 1 << 20;
@@ -84,7 +84,7 @@ impl Controls {
 
 fn pane() -> Pane {
     let (columns, rows) = crossterm::terminal::size().unwrap_or(USUAL_SIZE);
-    let (rows, columns) = crate::ui::pane_size(columns, rows);
+    let (rows, columns) = gpumem_screen::ui::pane_size(columns, rows);
     Pane { rows, columns }
 }
 

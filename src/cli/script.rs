@@ -4,18 +4,18 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
+use gpumem_analysis::diagnose;
+use gpumem_analysis::query;
+use gpumem_core::model::{Outcome, Provenance, Step, Verdict, format_duration};
+use gpumem_core::store::Track;
+use gpumem_formats::script::{Command, Line};
+use gpumem_formats::step_row;
+use gpumem_sandbox::lab::Session;
 
 use super::args::Options;
 use super::files::{self, Recorder};
 use super::output::{Output, Tone};
 use super::{explain, target};
-use crate::diagnose;
-use crate::formats::step_row;
-use crate::lab::Session;
-use crate::model::{Outcome, Provenance, Step, Verdict, format_duration};
-use crate::query;
-use crate::script::{Command, Line};
-use crate::store::Track;
 
 /// Prints and records each step of a session as it ends.
 pub struct Runner<'a> {

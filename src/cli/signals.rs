@@ -49,10 +49,10 @@ pub enum Signal {
 mod unix {
     use std::task::Poll;
 
+    use gpumem_driver::observe::process::is_signal_ignored;
     use tokio::signal::unix::{SignalKind, signal};
 
     use super::Signal;
-    use crate::observe::process::is_signal_ignored;
 
     pub struct Signals(Vec<(i32, tokio::signal::unix::Signal)>);
 

@@ -5,15 +5,15 @@ use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use anyhow::Result;
+use gpumem_analysis::diagnose;
+use gpumem_core::model::Record;
+use gpumem_core::store::History;
+use gpumem_tracer::{Inherited, Outlet, Pane, Plan, Taken, Tracer, end_like};
 
 use super::args::{Options, RunArgs};
 use super::explain;
 use super::files::Recorder;
 use super::output::{Output, Tone};
-use crate::diagnose;
-use crate::model::Record;
-use crate::store::History;
-use crate::trace::{Inherited, Outlet, Pane, Plan, Taken, Tracer, end_like};
 
 // A shell's exit codes for a program that does not start.
 const NOT_FOUND: u8 = 127;

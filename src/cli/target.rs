@@ -1,13 +1,13 @@
 //! A real GPU or the simulator.
 
 use anyhow::{Result, anyhow};
+use gpumem_driver::cuda::{Interrupt, choose};
+use gpumem_driver::sim::Profile;
+use gpumem_formats::script::{Line, parse_line};
+use gpumem_sandbox::lab::{Session, Target};
 
 use super::args::Options;
 use super::bad_input::bad_input;
-use crate::driver::cuda::{Interrupt, choose};
-use crate::driver::sim::Profile;
-use crate::lab::{Session, Target};
-use crate::script::{Line, parse_line};
 
 pub const DEFAULT_PROFILE: &str = "h100";
 

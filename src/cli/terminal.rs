@@ -8,11 +8,11 @@ use crossterm::terminal::{
     EnterAlternateScreen, LeaveAlternateScreen, disable_raw_mode, enable_raw_mode,
 };
 use crossterm::{cursor, execute, style};
+use gpumem_screen::ui::{Depth, Theme};
 use ratatui::backend::CrosstermBackend;
 
 use super::args::{Background, Options};
 use super::output::{wants_ascii, wants_colour};
-use crate::ui::{Depth, Theme};
 
 /// What Rust itself exits with after a panic.
 const PANIC_EXIT_CODE: i32 = 101;

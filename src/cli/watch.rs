@@ -5,6 +5,13 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use gpumem_analysis::diagnose;
+use gpumem_core::model::{Bytes, Census, Entry, Extent, Gpu, MIB, Record};
+use gpumem_core::store::{History, Track};
+use gpumem_driver::cuda;
+use gpumem_driver::observe::shared_memory::add_host_budget;
+use gpumem_driver::observe::{Host, Numbering, Patient, Sampler, Watcher};
+use gpumem_screen::app::{App, Effect, Message, Mode, Notice, View};
 use serde_json::json;
 
 use super::args::Options;
@@ -12,13 +19,6 @@ use super::files::Recorder;
 use super::output::{Output, Tone};
 use super::screen::{Feed, Screen, exit_code};
 use super::{bad_input, terminal};
-use crate::app::{App, Effect, Message, Mode, Notice, View};
-use crate::diagnose;
-use crate::driver::cuda;
-use crate::model::{Bytes, Census, Entry, Extent, Gpu, MIB, Record};
-use crate::observe::shared_memory::add_host_budget;
-use crate::observe::{Host, Numbering, Patient, Sampler, Watcher};
-use crate::store::{History, Track};
 
 /// The largest of a process's ranges that fit on one screen with the rest of the summary.
 const LISTED_RANGES: usize = 12;
@@ -97,7 +97,7 @@ fn sample_gpus(
             }
             told = Instant::now();
         } else if told.elapsed() >= TELL_EVERY {
-            if !feed.send(Message::Unchanged(crate::observe::now())) {
+            if !feed.send(Message::Unchanged(gpumem_driver::observe::now())) {
                 return Ok(());
             }
             told = Instant::now();
@@ -149,12 +149,12 @@ fn print(
     options: &Options,
     output: &mut Output,
 ) -> Result<()> {
-    let mut history = History::bounded(crate::app::LIVE_EVENTS);
+    let mut history = History::bounded(gpumem_screen::app::LIVE_EVENTS);
     let mut host = Host::default();
     let mut nvml = Patient::default();
     for round in 0u64.. {
         let silent = || Census {
-            time: crate::observe::now(),
+            time: gpumem_driver::observe::now(),
             problem: Some("NVML is not answering".into()),
             gpus: Vec::new(),
         };
@@ -163,7 +163,10 @@ fn print(
         let (census, record) = census_record(census, only.as_ref());
         let mut records =
             watcher.as_mut().map(|watcher| watcher.sample(&census, &mut host)).unwrap_or_default();
-        if history.census(None).is_none_or(|last| crate::observe::census_changed(last, &census)) {
+        if history
+            .census(None)
+            .is_none_or(|last| gpumem_driver::observe::census_changed(last, &census))
+        {
             records.push(record);
         }
         recorder.write(&records)?;

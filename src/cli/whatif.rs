@@ -5,15 +5,15 @@ use std::io;
 use std::path::Path;
 
 use anyhow::{Result, bail};
+use gpumem_analysis::diagnose::subject_among;
+use gpumem_analysis::whatif::{self, Asked, Cap, Card, Question};
+use gpumem_core::model::{Answer, Bytes, MIB, TrackInfo, Variant, text};
+use gpumem_core::store::History;
 use itertools::Itertools;
 
 use super::args::Options;
 use super::output::{Output, Tone};
 use super::{bad_input, files, target};
-use crate::diagnose::subject_among;
-use crate::diagnose::whatif::{self, Asked, Cap, Card, Question};
-use crate::model::{Answer, Bytes, MIB, TrackInfo, Variant, text};
-use crate::store::History;
 
 /// As many as two lines can hold.
 const TRACKS_NAMED: usize = 8;

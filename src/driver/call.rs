@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
+use gpumem_core::model::{Address, Bytes, Extent};
 use serde::{Deserialize, Serialize};
-
-use crate::model::{Address, Bytes, Extent};
 
 /// A pool, stream or event. The default is the default stream.
 #[derive(

@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
+use gpumem_core::model::{Address, Bytes, Extent};
 use rangemap::RangeSet;
-
-use crate::model::{Address, Bytes, Extent};
 
 /// Extents that touch are joined. Empty ones, on which `RangeSet` would panic, change nothing.
 #[derive(Default)]

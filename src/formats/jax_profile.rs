@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow, ensure};
+use gpumem_core::model::{Address, Bytes, Extent, FastMap, Kind, Object, Source, TrackInfo};
+use gpumem_core::store::{History, Journal};
 use prost::Message;
-
-use crate::model::{Address, Bytes, Extent, FastMap, Kind, Object, Source, TrackInfo};
-use crate::store::{History, Journal};
 
 /// Decoding can take forty times a file's size. A real one has a sample for each stack, and stays
 /// far below this.

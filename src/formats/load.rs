@@ -5,12 +5,12 @@ use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
+use gpumem_core::store::recording::{self, Budget, StoredAt};
+use gpumem_core::store::{History, Track};
 
 use super::progress::Progress;
 use super::text::{self, ENCODINGS, LARGEST_TEXT};
 use super::{detect, foreign, gzip, jax_profile, logs, memory_viz, profiler, torch, xla_dump};
-use crate::store::recording::{self, Budget, StoredAt};
-use crate::store::{History, Track};
 
 /// How much of a file its kind is told by.
 const HEAD: u64 = 1 << 16;

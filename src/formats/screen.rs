@@ -3,10 +3,9 @@
 use std::fmt::Write;
 use std::time::Duration;
 
+use gpumem_core::model::text;
 use serde_json::json;
 use unicode_width::UnicodeWidthStr;
-
-use crate::model::text;
 
 pub type Rgb = [u8; 3];
 

@@ -1,9 +1,8 @@
 //! The JSON line that `script --json` and `lesson --json` print for each step.
 
+use gpumem_core::model::{Bytes, Change, Event, Finding, Pool, PoolKind, Step, Verdict};
+use gpumem_core::store::{Moment, Track};
 use serde_json::{Map, Value, json};
-
-use crate::model::{Bytes, Change, Event, Finding, Pool, PoolKind, Step, Verdict};
-use crate::store::{Moment, Track};
 
 /// The row for the track's latest step.
 pub fn step_row(track: &Track, verdict: Option<&Verdict>, findings: &[Finding]) -> Value {

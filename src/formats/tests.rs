@@ -1,14 +1,21 @@
 //! Loading files, and exporting them as recordings.
 
+mod damage;
+mod logs;
+mod message_examples;
+mod messages;
+
 use std::io::Read;
 
+use gpumem_analysis::diagnose;
+use gpumem_core::model::Bytes;
+use gpumem_core::store::History;
+use gpumem_core::testing::fixture;
+use gpumem_sandbox::testing::played;
+
+use self::logs::{MESSAGES, diagnosis};
 use super::export::{Format, export};
-use super::log_tests::{MESSAGES, diagnosis};
 use super::*;
-use crate::diagnose;
-use crate::model::Bytes;
-use crate::store::History;
-use crate::testing::{fixture, played};
 
 pub(super) fn read(bytes: &[u8]) -> anyhow::Result<History> {
     match load(bytes, &Progress::default(), |_| false)? {

@@ -4,11 +4,10 @@
 use std::cmp::Reverse;
 
 use anyhow::{Context, Result, bail, ensure};
-
-use crate::model::{
+use gpumem_core::model::{
     Address, Annotation, Bytes, Extent, Kind, Object, OriginId, Role, Source, TrackInfo, text,
 };
-use crate::store::{History, Journal};
+use gpumem_core::store::{History, Journal};
 
 /// Values beyond the largest this many of an allocation are not listed apart, since each is
 /// compared with all the others.

@@ -3,9 +3,8 @@
 
 use std::cmp::Reverse;
 
+use gpumem_core::model::{Address, Bytes, Extent, FastMap};
 use prost::Message;
-
-use crate::model::{Address, Bytes, Extent, FastMap};
 
 /// A plan's stacks are trees, unless it is damaged.
 const DEEPEST_STACK: usize = 128;

@@ -3,13 +3,6 @@
 //! It repeats an iteration of a real training run, in the small frames that `run` writes. It adds as
 //! many live blocks as a large model has, a spike before the middle, and a failure at the end.
 
-// The product exports no library, so its writer is compiled in here.
-#![allow(dead_code, unused_imports)]
-#[path = "../../src/model/mod.rs"]
-mod model;
-#[path = "../../src/store/mod.rs"]
-mod store;
-
 use std::fs::File;
 use std::hash::BuildHasher;
 use std::io::BufWriter;
@@ -18,12 +11,12 @@ use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use model::{
+use gpumem_core::model::{
     Address, Bytes, Change, Entry, Event, Extent, FastMap, GIB, KIB, Kind, Object, ObjectId,
     Record, Refusal, Resource, Sample, Time,
 };
-use store::Track;
-use store::recording::{self, Writer};
+use gpumem_core::store::Track;
+use gpumem_core::store::recording::{self, Writer};
 
 const SOURCE: &[u8] = include_bytes!("../../assets/lessons/training.rec.gz");
 /// In events. A state that comes again sooner does so within one pass.

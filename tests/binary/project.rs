@@ -1,4 +1,4 @@
-//! The manual's examples run, and the code keeps to its architecture.
+//! The manual's examples run, and its man page is complete.
 
 use std::path::{Path, PathBuf};
 
@@ -58,63 +58,6 @@ fn the_manuals_examples_run() {
         }
     }
     assert!(examples >= 10);
-}
-
-/// The table in assets/manual/architecture.md is the rule.
-#[test]
-fn each_folder_imports_only_what_the_architecture_allows() {
-    let page = std::fs::read_to_string(format!("{ROOT}/assets/manual/architecture.md")).unwrap();
-    let rows: Vec<Vec<_>> = page
-        .lines()
-        .filter(|line| line.starts_with("| `"))
-        .map(|line| line.split('|').map(|cell| cell.trim().trim_matches(['`', '/'])).collect())
-        .collect();
-    assert_eq!(
-        rows.len(),
-        Path::new(ROOT)
-            .join("src")
-            .read_dir()
-            .unwrap()
-            .map(|entry| entry.unwrap().path())
-            .filter(|path| path.is_dir() && !path.ends_with("testing"))
-            .count()
-    );
-    for row in rows.iter().filter(|row| row[3] != "all") {
-        for file in files_in(&Path::new(ROOT).join("src").join(row[1]))
-            .into_iter()
-            .filter(|file| !file.to_string_lossy().ends_with("tests.rs"))
-            .filter(|file| !file.parent().unwrap().ends_with("tests"))
-        {
-            let source = std::fs::read_to_string(&file).unwrap_or_default();
-            for used in source
-                .split("#[cfg(test)]")
-                .next()
-                .unwrap()
-                .split("crate::")
-                .skip(1)
-                .filter_map(|rest| rest.split(|c: char| !c.is_alphanumeric()).next())
-            {
-                assert!(
-                    used == row[1] || row[3].split(", ").any(|allowed| allowed == used),
-                    "{} imports {used}",
-                    file.display()
-                );
-            }
-        }
-    }
-}
-
-/// Readers ask what a track covers, so that a new source needs no change in them.
-#[test]
-fn no_reader_asks_which_source_made_a_track() {
-    let src = Path::new(ROOT).join("src");
-    for folder in ["query", "diagnose", "app", "ui", "formats/export", "store"] {
-        for file in files_in(&src.join(folder)) {
-            let is_codec = file.starts_with(src.join("store/recording"));
-            let code = std::fs::read_to_string(&file).unwrap();
-            assert!(is_codec || !code.contains("Source::"), "{} names a source", file.display());
-        }
-    }
 }
 
 #[test]

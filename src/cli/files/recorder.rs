@@ -7,14 +7,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap_lex::OsStrExt;
+use gpumem_core::model::{Bytes, Record, text};
+use gpumem_core::store::recording::Writer;
+use gpumem_driver::observe::Host;
+use gpumem_driver::observe::process::rank_from;
 
 use super::create::create;
 use crate::cli::args::Options;
 use crate::cli::{bad_input, signals};
-use crate::model::{Bytes, Record, text};
-use crate::observe::Host;
-use crate::observe::process::rank_from;
-use crate::store::recording::Writer;
 
 // Shares of `--record-limit`. The rest is left for the frames under way, the checkpoints and the
 // index. A file that cannot be made much smaller would be rewritten all the time.

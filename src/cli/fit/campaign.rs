@@ -1,13 +1,13 @@
 //! Which sizes to run, for a prediction and then for its check.
 
 use anyhow::{Result, bail};
+use gpumem_analysis::fit::Forecast;
+use gpumem_analysis::query::figures;
+use gpumem_analysis::whatif::Question;
+use gpumem_core::model::{Fit, Verification, XlaSettings};
+use gpumem_core::store::History;
 
 use crate::cli::{Signalled, bad_input};
-use crate::diagnose::fit::Forecast;
-use crate::diagnose::whatif::Question;
-use crate::model::{Fit, Verification, XlaSettings};
-use crate::query::figures;
-use crate::store::History;
 
 /// Small enough for nearly any card. At 1 and 2, libraries take ways that they take at no other size.
 const USUAL_SIZES: [u64; 2] = [4, 8];
@@ -142,66 +142,4 @@ pub fn verify(
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::diagnose::has_run_out;
-    use crate::model::Bytes;
-    use crate::testing::MadeUpTraining;
-
-    struct Program {
-        training: MadeUpTraining,
-        /// Above this size it takes four times the batch, which no small run shows.
-        turns_at: u64,
-        tried: Vec<u64>,
-    }
-
-    impl Runner for Program {
-        fn run(&mut self, size: u64, _: Option<(&str, &str)>) -> Result<Ran> {
-            self.tried.push(size);
-            let history = self.training.history(if size > self.turns_at { size * 4 } else { size });
-            Ok(Ran { fits: !has_run_out(&history.tracks[0]), history })
-        }
-
-        fn remark(&self, _: &str) {}
-    }
-
-    fn program(per_sample: u64) -> Program {
-        let training = MadeUpTraining::of(&[(30, per_sample), (50, per_sample)]);
-        Program { training, turns_at: u64::MAX, tried: Vec::new() }
-    }
-
-    #[test]
-    fn it_goes_lower_until_two_sizes_fit_or_none_can() {
-        for (per_sample, tried) in [(10, &[4, 8][..]), (200, &[4, 8, 2]), (500, &[4, 2, 1])] {
-            let mut program = program(per_sample);
-            survey(&mut program, &[], &Question::default()).unwrap();
-            assert_eq!(program.tried, tried);
-        }
-        let problem = survey(&mut program(5000), &[], &Question::default()).err().unwrap();
-        assert!(problem.to_string().contains("even at size 1"));
-    }
-
-    #[test]
-    fn a_prediction_that_real_runs_refute_is_withdrawn() {
-        let question = Question { limit: Some(Bytes::mib(4096)), ..Question::default() };
-        let verified = |turns_at| {
-            let mut program = Program { turns_at, ..program(10) };
-            let forecast = survey(&mut program, &[], &question).unwrap();
-            let mut fit = forecast.answer(&[]);
-            verify(&mut program, &forecast, &question, &mut fit).unwrap();
-            fit.heed_real_runs();
-            fit
-        };
-        let real = program(10).training.largest();
-        let fit = verified(u64::MAX);
-        let outcomes: Vec<_> = fit.verified.iter().map(|run| (run.size, run.fits)).collect();
-        assert_eq!((fit.largest, outcomes), (Some(real), vec![(real, true), (real + 1, false)]));
-
-        let fit = verified(real - 5);
-        assert!(fit.largest <= Some(real - 5) && fit.safe == fit.largest && fit.safe.is_some());
-        assert!(fit.headline().contains("too high"));
-        let fit = verified(10);
-        assert_eq!((fit.largest, fit.safe), (None, None));
-        assert!(fit.headline().contains("no size was found"));
-    }
-}
+mod tests;

@@ -13,15 +13,15 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use clap_lex::OsStrExt;
+use gpumem_analysis::fit::Forecast;
+use gpumem_analysis::whatif::Question;
+use gpumem_core::model::Fit;
+use gpumem_screen::app::{App, Message, Mode};
 
 use super::args::{self, FitArgs, Options};
 use super::output::Output;
 use super::screen::{Screen, exit_code};
 use super::{bad_input, files, terminal, whatif};
-use crate::app::{App, Message, Mode};
-use crate::diagnose::fit::Forecast;
-use crate::diagnose::whatif::Question;
-use crate::model::Fit;
 
 /// What is known when all the runs are in.
 struct Outcome {

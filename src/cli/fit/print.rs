@@ -2,11 +2,12 @@
 
 use std::io;
 
+use gpumem_core::model::{Bytes, Fit, Grower, Prediction};
+use gpumem_screen::ui;
+
 use crate::cli::args::{FitArgs, Options};
 use crate::cli::output::{Output, Tone};
 use crate::cli::terminal;
-use crate::model::{Bytes, Fit, Grower, Prediction};
-use crate::ui;
 
 const CHART_ROWS: u16 = 15;
 /// A role with less of the peak than this is lost in the rounding of the others.

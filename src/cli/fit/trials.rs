@@ -8,18 +8,18 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Result, anyhow, bail};
+use gpumem_analysis::diagnose::{has_run_out, keeps_running_out, subject};
+use gpumem_analysis::fit::{Headway, headway};
+use gpumem_analysis::query::figures;
+use gpumem_core::model::{Exit, Record, text};
+use gpumem_core::store::History;
+use gpumem_tracer::{Judge, Trial, TrialEnd};
 use itertools::Itertools;
 
 use super::campaign::{Ran, Runner};
 use crate::cli::args::{FitArgs, Options};
 use crate::cli::files::{ERASE_LINE, Recorder};
 use crate::cli::{Signalled, bad_input};
-use crate::diagnose::fit::{Headway, headway};
-use crate::diagnose::{has_run_out, keeps_running_out, subject};
-use crate::model::{Exit, Record, text};
-use crate::query::figures;
-use crate::store::History;
-use crate::trace::{Judge, Trial, TrialEnd};
 
 const PLACEHOLDER: &[u8] = b"{}";
 /// Of a failed program's output, enough for a traceback's end.

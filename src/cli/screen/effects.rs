@@ -5,15 +5,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
+use gpumem_analysis::whatif;
+use gpumem_core::store::History;
+use gpumem_core::store::recording::Budget;
+use gpumem_formats::{self as formats, Progress};
+use gpumem_screen::app::{DetailRequest, Effect, Message, Notice, Saving};
 
 use super::{Next, Screen};
-use crate::app::{DetailRequest, Effect, Message, Notice, Saving};
 use crate::cli::files;
 use crate::cli::picture::picture;
-use crate::diagnose::whatif;
-use crate::formats::{self, Progress};
-use crate::store::History;
-use crate::store::recording::Budget;
 
 fn notice(outcome: Result<String>) -> Message {
     let is_problem = outcome.is_err();

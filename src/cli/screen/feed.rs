@@ -4,10 +4,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
+use gpumem_screen::app::Message;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
-
-use crate::app::Message;
 
 /// Separates a slow answer from NVML from one that is not coming.
 const NVML_PATIENCE: Duration = Duration::from_secs(4);

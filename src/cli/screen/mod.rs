@@ -10,6 +10,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use crossterm::event::{Event, KeyEventKind};
+use gpumem_analysis::whatif::Question;
+use gpumem_formats::Progress;
+use gpumem_screen::app::{App, Effect, Message, TICK};
+use gpumem_screen::ui::{self, Pointer, Theme};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
@@ -19,10 +23,6 @@ use super::args::Options;
 use super::files::Recorder;
 use super::signals::{self, Signal, Signals};
 use super::terminal::{self, Guard, Terminal};
-use crate::app::{App, Effect, Message, TICK};
-use crate::diagnose::whatif::Question;
-use crate::formats::Progress;
-use crate::ui::{self, Pointer, Theme};
 
 /// A flood of records is drawn no faster than this. Keys are drawn at once.
 const FRAME: Duration = Duration::from_millis(40);

@@ -11,7 +11,7 @@ use cudarc::driver::sys;
 use libloading::Library;
 
 use super::error::LoadError;
-use crate::driver::DriverError;
+use crate::DriverError;
 
 /// `CUDA_SUCCESS`.
 const SUCCESS: u32 = 0;
@@ -37,7 +37,7 @@ macro_rules! raw {
 /// As `raw`, with failure as an error.
 macro_rules! cu {
     ($api:expr, $($call:tt)*) => {
-        $crate::driver::cuda::api::raw!($api, $($call)*).and_then(|code| $api.check(code))
+        $crate::cuda::api::raw!($api, $($call)*).and_then(|code| $api.check(code))
     };
 }
 

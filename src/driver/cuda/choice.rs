@@ -3,7 +3,7 @@
 use super::StartError;
 use super::link::{Interrupt, Link};
 use super::worker::{Reply, Request};
-use crate::driver::DriverError;
+use crate::DriverError;
 use crate::observe::GPUS;
 
 #[derive(Clone, Debug, PartialEq)]

@@ -11,11 +11,11 @@ use cudarc::driver::sys::CUmemPool_attribute::{
     CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
     CU_MEMPOOL_ATTR_USED_MEM_CURRENT,
 };
+use gpumem_core::model::{Address, Bytes, Extent};
 use memmap2::MmapMut;
 
 use super::api::{Api, cu, raw};
-use crate::driver::{Call, DriverError, Handle};
-use crate::model::{Address, Bytes, Extent};
+use crate::{Call, DriverError, Handle};
 
 /// The worker is started with only its own GPU visible.
 const DEVICE: c_int = 0;

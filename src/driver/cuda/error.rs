@@ -4,7 +4,7 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
-use crate::driver::DriverError;
+use crate::DriverError;
 
 /// Why the worker could not load the driver. It reaches the parent through the pipe.
 #[derive(Debug, Serialize, Deserialize, thiserror::Error)]

@@ -7,10 +7,11 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use gpumem_core::model::Ending;
+
 use super::StartError;
 use super::worker::{Reply, Request, SUBCOMMAND};
-use crate::driver::{Call, DriverError};
-use crate::model::Ending;
+use crate::{Call, DriverError};
 
 /// How often a wait looks for an interrupt: soon enough to feel immediate.
 pub(super) const POLL: Duration = Duration::from_millis(50);
@@ -58,7 +59,7 @@ impl Link {
             command.env("CUDA_VISIBLE_DEVICES", device);
         }
         #[cfg(unix)]
-        std::os::unix::process::CommandExt::arg0(&mut command, env!("CARGO_PKG_NAME"));
+        std::os::unix::process::CommandExt::arg0(&mut command, "gpumem-tui");
         let mut child = command.spawn().map_err(StartError::Spawn)?;
         let (sender, replies) = mpsc::channel();
         if let Some(output) = child.stdout.take() {

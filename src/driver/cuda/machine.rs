@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use gpumem_core::model::{Bytes, Ending, Extent, Gpu, Reading, Time, TrackInfo, coalesce};
+
 use super::link::{Interrupt, Link, POLL};
 use super::worker::Request;
 use super::{Card, StartError};
-use crate::driver::{Call, Driver, DriverError, Handle, Machine, PoolRules};
-use crate::model::{Bytes, Ending, Extent, Gpu, Reading, Time, TrackInfo, coalesce};
 use crate::observe::shared_memory::room_above_margin;
 use crate::observe::{self, GPUS, Host, Patient, process};
+use crate::{Call, Driver, DriverError, Handle, Machine, PoolRules};
 
 /// An idle GPU can show a few MiB in use; more than this is somebody's.
 const NOBODY: Bytes = Bytes::mib(64);

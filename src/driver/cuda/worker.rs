@@ -6,13 +6,13 @@
 use std::io::{BufRead, Write};
 use std::time::{Duration, Instant};
 
+use gpumem_core::model::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::api::Api;
 use super::device::Device;
 use super::error::LoadError;
-use crate::driver::{Call, DriverError};
-use crate::model::Bytes;
+use crate::{Call, DriverError};
 
 pub const SUBCOMMAND: &str = "__worker";
 /// Longer than any request, so that reading one allocates nothing.

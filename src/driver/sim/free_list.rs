@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use gpumem_core::model::{Address, Bytes, Extent};
+
 use super::holes::{Holes, Serial};
-use crate::driver::ExtentSet;
-use crate::model::{Address, Bytes, Extent};
+use crate::ExtentSet;
 
 /// Holes with memory behind all of them are kept apart from the rest, because a pool tries them
 /// first. The two kinds merge only in `gather`.

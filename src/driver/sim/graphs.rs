@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use gpumem_core::model::{Address, Bytes, Extent, Time};
+
 use super::holes::Holes;
 use super::{Outcome, Simulator};
-use crate::driver::{DriverError, Handle};
-use crate::model::{Address, Bytes, Extent, Time};
+use crate::{DriverError, Handle};
 
 /// What one stream's launches need. They cannot overlap, so they share memory.
 struct Share {

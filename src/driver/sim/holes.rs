@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{Address, Bytes, Extent};
+use gpumem_core::model::{Address, Bytes, Extent};
 
 /// Of two holes, the one with the lower is the older.
 pub type Serial = i64;

@@ -1,8 +1,9 @@
 //! Pageable, pinned and managed memory, and copies.
 
+use gpumem_core::model::{Address, Bytes, Extent, KIB};
+
 use super::{Outcome, Simulator};
-use crate::driver::{DriverError, Handle, PAGE};
-use crate::model::{Address, Bytes, Extent, KIB};
+use crate::{DriverError, Handle, PAGE};
 
 const HOST_PAGE: Bytes = Bytes(4 * KIB.0);
 /// The GPU's page tables for pinned memory take 8 bytes for each host page.

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use gpumem_core::model::{Bytes, Ending, Extent, Provenance, Reading, Time, TrackInfo};
+
 use super::{Simulator, Stage};
-use crate::driver::{DriverError, Handle, Machine, MapPart, PAGE, PoolRules};
-use crate::model::{Bytes, Ending, Extent, Provenance, Reading, Time, TrackInfo};
+use crate::{DriverError, Handle, Machine, MapPart, PAGE, PoolRules};
 
 impl Simulator {
     fn host_rss(&self) -> Bytes {

@@ -16,6 +16,7 @@ mod virtual_memory;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use gpumem_core::model::{Address, Bytes, Time};
 pub use profile::{Profile, ProfileError};
 
 use self::graphs::Graphs;
@@ -25,7 +26,6 @@ use self::plain::Plain;
 use self::pool::{Pool, PoolIndex};
 use self::space::Space;
 use super::{Call, Driver, DriverError, Handle, PAGE};
-use crate::model::{Address, Bytes, Time};
 
 type Outcome<T> = Result<T, DriverError>;
 

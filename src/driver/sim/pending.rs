@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use gpumem_core::model::{Address, Bytes, Extent, Time, coalesce, holes};
 use rangemap::RangeMap;
 
 use super::free_list::FreeList;
 use super::holes::Holes;
-use crate::model::{Address, Bytes, Extent, Time, coalesce, holes};
 
 /// A stream's place in the order in which streams first used any pool, which is how the driver
 /// goes through them.

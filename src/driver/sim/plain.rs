@@ -3,10 +3,11 @@
 
 use std::collections::BTreeMap;
 
+use gpumem_core::model::{Address, Bytes, Extent};
+
 use super::holes::Holes;
 use super::{Outcome, Simulator};
-use crate::driver::{ALIGNMENT, DriverError, PAGE};
-use crate::model::{Address, Bytes, Extent};
+use crate::{ALIGNMENT, DriverError, PAGE};
 
 #[derive(Default)]
 pub struct Plain {

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use gpumem_core::model::{Address, Bytes, Extent, Time};
+
 use super::free_list::FreeList;
 use super::pending::{Pending, Turn};
 use super::{Outcome, Simulator};
-use crate::driver::{ALIGNMENT, DriverError, Handle};
-use crate::model::{Address, Bytes, Extent, Time};
+use crate::{ALIGNMENT, DriverError, Handle};
 
 /// The turn of a stream that has used no pool. No free is filed under it.
 const NO_TURN: Turn = Turn::MAX;

@@ -3,12 +3,12 @@
 use std::io::{self, Read};
 
 use encoding_rs_io::DecodeReaderBytes;
+use gpumem_core::model::text::suggestion;
+use gpumem_core::model::{Bytes, GIB, MIB, SizeError};
 use serde::Deserialize;
 use toml::{Table, Value};
 
-use crate::driver::{PAGE, PoolRules};
-use crate::model::text::suggestion;
-use crate::model::{Bytes, GIB, MIB, SizeError};
+use crate::{PAGE, PoolRules};
 
 macro_rules! built_in {
     ($($name:literal),*) => {
@@ -266,26 +266,4 @@ fn check(constants: &Constants) -> Result<(), ProfileError> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_the_hopper_cards_are_measured() {
-        let measured = BUILT_IN.map(|(name, _)| Profile::load(name).unwrap().is_measured());
-        assert_eq!(measured, [true, true, false, false, false, false, false]);
-    }
-
-    #[test]
-    fn a_bad_profile_names_its_fault() {
-        let fault = |constants: &str| {
-            let text = format!("name = 'x'\nbase = 't4'\n[assumed]\n{constants}");
-            Profile::parse(&text).unwrap_err().to_string()
-        };
-        assert!(fault("totl = 1").contains("totl"));
-        assert!(fault("total = '3 parsecs'").contains("not a size"));
-        assert!(fault("total = -1").contains("total"));
-        assert!(fault("pool_chunk = 0").contains("multiple of 2 MiB"));
-        assert!(fault("pin_rate = 0").contains("above 0"));
-        assert!(fault("total =").starts_with("line 4"));
-    }
-}
+mod tests;

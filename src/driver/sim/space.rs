@@ -3,10 +3,11 @@
 
 use std::collections::BTreeMap;
 
+use gpumem_core::model::{Address, Bytes, Extent};
+
 use super::Outcome;
 use super::profile::Constants;
-use crate::driver::{DriverError, ExtentSet, FreeSpace, MapPart, PAGE};
-use crate::model::{Address, Bytes, Extent};
+use crate::{DriverError, ExtentSet, FreeSpace, MapPart, PAGE};
 
 /// Where the driver puts two of its ranges, in every process.
 const LOW_RANGE: Address = Address(0x2_0000_0000);

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use gpumem_core::model::Time;
+
 use super::{Outcome, Simulator};
-use crate::driver::{DriverError, Handle};
-use crate::model::Time;
+use crate::{DriverError, Handle};
 
 const INVALID_HANDLE: DriverError = DriverError::named("CUDA_ERROR_INVALID_HANDLE");
 

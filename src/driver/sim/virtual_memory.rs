@@ -1,8 +1,9 @@
 //! Reserving addresses and mapping memory into them.
 
+use gpumem_core::model::{Address, Bytes, Extent};
+
 use super::{Outcome, Simulator};
-use crate::driver::{DriverError, PAGE};
-use crate::model::{Address, Bytes, Extent};
+use crate::{DriverError, PAGE};
 
 fn whole_pages(size: Bytes) -> Outcome<()> {
     if !size.is_zero() && size.is_multiple_of(PAGE) {

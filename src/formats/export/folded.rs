@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use crate::model::{Bytes, text};
-use crate::query::{Site, Study, largest_blocks, places};
-use crate::store::{Alive, History, Track};
+use gpumem_analysis::query::{Site, Study, largest_blocks, places};
+use gpumem_core::model::{Bytes, text};
+use gpumem_core::store::{Alive, History, Track};
 
 /// Outermost first.
 fn frames(track: &Track, study: &Study, block: Alive) -> Vec<String> {

@@ -2,11 +2,10 @@
 
 use std::io::{self, Write};
 
+use gpumem_analysis::query::compare::Comparison;
+use gpumem_core::model::{Bytes, Figures, RankColumn, Ranks, Report, Table, text};
+use gpumem_core::store::History;
 use itertools::Itertools;
-
-use crate::model::{Bytes, Figures, RankColumn, Ranks, Report, Table, text};
-use crate::query::compare::Comparison;
-use crate::store::History;
 
 /// Leaves no way to make markup, a link, a mention or a table cell.
 fn literal(outside: &str) -> String {

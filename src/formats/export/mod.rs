@@ -7,10 +7,11 @@ mod table;
 
 use std::io::{self, Write};
 
+use gpumem_core::model::Report;
+use gpumem_core::store::History;
+use gpumem_core::store::recording;
+
 pub use self::markdown::write_comparison;
-use crate::model::Report;
-use crate::store::History;
-use crate::store::recording;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

@@ -2,12 +2,12 @@
 
 use std::io::{self, Write};
 
+use gpumem_core::model::{Bytes, FastMap, Kind, Time, text};
+use gpumem_core::store::History;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::table::{Row, RowEvent, each_row};
-use crate::model::{Bytes, FastMap, Kind, Time, text};
-use crate::store::History;
 
 // The format's letters for the sorts of event, which it calls phases.
 const METADATA: &str = "M";

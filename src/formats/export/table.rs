@@ -2,14 +2,13 @@
 
 use std::io::{self, Write};
 
-use serde::Serialize;
-
-use crate::model::{
+use gpumem_analysis::query::{Site, Study};
+use gpumem_core::model::{
     Bytes, Change, FastMap, Kind, Object, ObjectId, Phase, Provenance, Role, State, Time, Totals,
     text,
 };
-use crate::query::{Site, Study};
-use crate::store::{Alive, History, Track};
+use gpumem_core::store::{Alive, History, Track};
+use serde::Serialize;
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]

@@ -6,7 +6,7 @@ use infer::MatcherType;
 use regex::bytes::RegexSet;
 
 use super::{PASTE_AS_TEXT, RECORD_A_RUN, Unsupported, kind};
-use crate::formats::detect::is_binary;
+use crate::detect::is_binary;
 
 const UNPACK: &str = "Unpack it, and open what is inside; only gzip is read as it is";
 const CHECKPOINT: Unsupported =

@@ -1,10 +1,11 @@
 //! Each kind is named, and no log is taken for one.
 
+use gpumem_analysis::diagnose;
+use gpumem_core::model::Cause;
+
 use super::Unsupported;
-use crate::diagnose;
-use crate::formats::export::{Format, export};
-use crate::formats::tests::{read, unpacked};
-use crate::model::Cause;
+use crate::export::{Format, export};
+use crate::tests::{read, unpacked};
 
 const ERROR: &str = "RuntimeError: CUDA error: out of memory";
 const TABLE: &str = "Tue Mar  3 10:00:00 2026       \n+------+\n| NVIDIA-SMI 580.65  Driver Version: 580.65 \

@@ -8,15 +8,15 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use gpumem_core::model::{Coverage, Refusals, Source, TrackInfo, parallel, text};
+use gpumem_core::store::recording::Budget;
+use gpumem_core::store::{History, Journal};
 
 pub use self::listing::{is_collective, matches};
 use super::detect::{is_lesson, is_script};
 use super::foreign::Unsupported;
 use super::load::{Loaded, load, load_file};
 use super::progress::Progress;
-use crate::model::{Coverage, Refusals, Source, TrackInfo, parallel, text};
-use crate::store::recording::Budget;
-use crate::store::{History, Journal};
 
 const MOST_NAMED: usize = 3;
 

@@ -1,9 +1,10 @@
 //! CUDA errors that come without the state of the card.
 
+use gpumem_core::model::{Occasion, Refusal, Resource};
+
 use super::found::{Found, Rank};
 use super::squeezed::Squeezed;
 use super::table;
-use crate::model::{Occasion, Refusal, Resource};
 
 /// Before an error: room for a traceback's last frame and its line of source.
 const LAST_FRAME: usize = 400;

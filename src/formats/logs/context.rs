@@ -1,9 +1,10 @@
 //! What the text round a message says: which server ran, and what the memory was for.
 
+use gpumem_core::model::{Expandable, Framework, Occasion, PoolKind};
+
 use super::found::{Found, Rank};
 use super::squeezed::Squeezed;
 use super::{pytorch, xla};
-use crate::model::{Expandable, Framework, Occasion, PoolKind};
 
 /// Before a message: room for its traceback, and for the innermost few frames of that.
 const TRACEBACK: usize = 12_000;

@@ -1,6 +1,6 @@
 //! What a format makes of one message.
 
-use crate::model::Refusal;
+use gpumem_core::model::Refusal;
 
 /// How much a message tells. One failure often leaves several messages, and the fullest speaks
 /// for it.

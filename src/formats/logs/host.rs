@@ -1,8 +1,9 @@
 //! The host's own failures: kills by the kernel or a scheduler, and failed allocations.
 
+use gpumem_core::model::{Bytes, KIB, Occasion, Refusal, Resource};
+
 use super::found::{Found, Rank};
 use super::squeezed::Squeezed;
-use crate::model::{Bytes, KIB, Occasion, Refusal, Resource};
 
 /// After a word about a kill: room for what takes it back, as in `"OOMKilled": false`.
 const DENIAL: usize = 16;

@@ -1,8 +1,9 @@
 //! CuPy, llama.cpp, vLLM, RMM and ONNX Runtime.
 
+use gpumem_core::model::{AllocatorState, Basis, Bytes, Framework, Limit, Refusal, Resource};
+
 use super::found::{Found, Rank};
 use super::squeezed::Squeezed;
-use crate::model::{AllocatorState, Basis, Bytes, Framework, Limit, Refusal, Resource};
 
 /// After ggml's first line about a failure: room for the next, which has the exact size.
 const GGML_NEXT_LINE: usize = 300;

@@ -19,6 +19,8 @@ mod xla;
 use std::io::Read;
 
 use anyhow::{Result, anyhow};
+use gpumem_core::model::{Change, Refusal, Source, TrackInfo};
+use gpumem_core::store::{History, Journal};
 
 use self::episodes::{Episode, episodes};
 use self::found::{Found, Rank};
@@ -26,8 +28,6 @@ use self::squeeze::{Text, squeeze};
 use self::squeezed::Squeezed;
 #[cfg(test)]
 pub(super) use self::table::patterns_without;
-use crate::model::{Change, Refusal, Source, TrackInfo};
-use crate::store::{History, Journal};
 
 /// Messages this close together are taken to be about one failure.
 const SAME_FAILURE: usize = 150;

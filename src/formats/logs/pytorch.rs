@@ -1,11 +1,12 @@
 //! PyTorch's messages, from 1.0 on.
 
-use super::found::{Found, Rank};
-use super::squeezed::{Match, Squeezed};
-use crate::model::{
+use gpumem_core::model::{
     AllocatorState, Basis, Bytes, Circumstances, ConfVariable, Expandable, Framework, GIB, Limit,
     PoolKind, Refusal, Remedy, Resource, Tuning,
 };
+
+use super::found::{Found, Rank};
+use super::squeezed::{Match, Squeezed};
 
 /// How much more than its cache a process may hold and still be taken for this one.
 const LARGEST_OVERHEAD: Bytes = Bytes(3 * GIB.0);

@@ -3,10 +3,10 @@
 
 use std::sync::LazyLock;
 
+use gpumem_core::model::FastMap;
 use regex::{Captures, Regex};
 
 use super::signs;
-use crate::model::FastMap;
 
 /// Keeps a number that ends one line from running into one that starts the next.
 const BREAK: char = '~';

@@ -4,10 +4,10 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
 
+use gpumem_core::model::{Bytes, FastMap};
 use regex::Regex;
 
 use super::squeeze::{Text, pattern};
-use crate::model::{Bytes, FastMap};
 
 const SIZE: &str = r"([0-9]+(?:,[0-9]+)*(?:\.[0-9]+)?(?:bytes|[kmgtpe]i?b|b))";
 

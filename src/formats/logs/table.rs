@@ -2,16 +2,16 @@
 
 use std::sync::LazyLock;
 
+use gpumem_core::model::{
+    AllocatorState, Basis, Bytes, Circumstances, Expandable, Framework, Limit, Occasion, PoolKind,
+    Refusal, Resource,
+};
 use regex::{Captures, Regex};
 use serde::Deserialize;
 
 use super::found::{Found, Rank};
 use super::squeeze::pattern;
 use super::squeezed::{Squeezed, parse_size};
-use crate::model::{
-    AllocatorState, Basis, Bytes, Circumstances, Expandable, Framework, Limit, Occasion, PoolKind,
-    Refusal, Resource,
-};
 
 const NUMBER: &str = r"[0-9]+(?:,[0-9]{3})*(?:\.[0-9]+)?";
 /// TPUs print a unit as one letter.

@@ -1,10 +1,11 @@
 //! The messages of JAX, XLA and TensorFlow.
 
-use super::found::{Found, Rank};
-use super::squeezed::{Match, Squeezed};
-use crate::model::{
+use gpumem_core::model::{
     AllocatorState, Basis, Bytes, Framework, Limit, Occasion, PoolKind, Refusal, Remedy, Resource,
 };
+
+use super::found::{Found, Rank};
+use super::squeezed::{Match, Squeezed};
 
 /// The compiler's budget is most of the card, so a request of more than this many times the budget
 /// is beyond any limit.

@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 
+use gpumem_core::model::FastMap;
+
 use super::events::{Action, Interned, MemoryChange, Span, SpanKind, SpanNames};
 use super::raw::Thread;
-use crate::model::FastMap;
 
 /// Python's default limit on recursion. Deeper spans are left out.
 const DEEPEST: usize = 1000;

@@ -3,10 +3,10 @@
 use std::fmt;
 
 use anyhow::{Result, ensure};
+use gpumem_core::model::{Address, Bytes};
 use indexmap::IndexSet;
 
 use super::raw::{RawEvent, Thread};
-use crate::model::{Address, Bytes};
 
 /// At about 300 bytes an event in the file, these two allow for traces of several gigabytes, and
 /// keep what is held under one.

@@ -1,10 +1,9 @@
 //! What a trace says of its process and its machine.
 
+use gpumem_core::model::{Bytes, Time, text};
 use regex::bytes::Regex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-
-use crate::model::{Bytes, Time, text};
 
 /// The most that DNS allows.
 const LONGEST_HOST: usize = 253;

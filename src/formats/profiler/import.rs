@@ -6,13 +6,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::context::Contexts;
-use super::events::{Action, MemoryChange};
-use crate::model::{
+use gpumem_core::model::{
     Address, AllocatorState, Annotation, Bytes, Change, Extent, FastMap, Framework, Kind, Object,
     OriginId, Pool, PoolKind, Refusal, Resource, Symbol, Time, TorchSettings, text,
 };
-use crate::store::{History, Journal};
+use gpumem_core::store::{History, Journal};
+
+use super::context::Contexts;
+use super::events::{Action, MemoryChange};
 
 const EARLIER: &str = "allocated before the profile";
 const UNSEEN: &str = "all blocks from outside the profile";

@@ -14,6 +14,8 @@ use std::io::Read;
 use std::sync::LazyLock;
 
 use anyhow::{Result, bail, ensure};
+use gpumem_core::model::{Source, TrackInfo, text};
+use gpumem_core::store::{History, Journal};
 use regex::Regex;
 
 use self::context::Contexts;
@@ -21,8 +23,6 @@ use self::events::{Device, Events};
 use self::header::Header;
 use self::scan::Scanned;
 use super::foreign::Unsupported;
-use crate::model::{Source, TrackInfo, text};
-use crate::store::{History, Journal};
 
 /// More than one process sees. Each device costs a track, with its own copy of the stacks.
 const MOST_DEVICES: usize = 64;

@@ -3,9 +3,8 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use gpumem_core::model::Bytes;
 use serde::{Deserialize, Deserializer, de};
-
-use crate::model::Bytes;
 
 /// A time or an id. Some releases write them in quotes, and a few ids are words, which count as 0.
 #[derive(Clone, Copy, Default)]

@@ -1,16 +1,18 @@
 //! Traces from a real profiler, and made-up ones whose truth is known.
 
+use gpumem_analysis::diagnose;
+use gpumem_analysis::query::atlas::Atlas;
+use gpumem_analysis::whatif;
+use gpumem_analysis::whatif::{Question, WhatIfError};
+use gpumem_core::model::{Bytes, Cause, GIB, MIB, Report, Role, Time};
+use gpumem_core::store::History;
+use gpumem_core::testing::seeded;
+use gpumem_screen::testing::draw_every_view;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use crate::diagnose::whatif::{Question, WhatIfError};
-use crate::diagnose::{self, whatif};
-use crate::formats::foreign::Unsupported;
-use crate::formats::tests::{read, unpacked};
-use crate::model::{Bytes, Cause, GIB, MIB, Report, Role, Time};
-use crate::query::atlas::Atlas;
-use crate::store::History;
-use crate::testing::{draw_every_view, seeded};
+use crate::foreign::Unsupported;
+use crate::tests::{read, unpacked};
 
 /// Two steps of two layers with 4 MiB of weights each, and then a request for 4 GiB of 2.
 pub const REAL: &str = "torch/profiler.json.gz";

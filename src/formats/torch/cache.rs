@@ -3,15 +3,16 @@
 mod reconcile;
 mod unmapped;
 
-use super::entry::{Action, PoolId, TraceEntry};
-use super::idle::Idle;
-use super::placed::Placed;
-use crate::model::{
+use gpumem_core::model::{
     Address, AllocatorState, Bytes, Change, Circumstances, Extent, Framework, Kind, Limit, Object,
     ObjectId, OriginId, Pool, PoolKind, Refusal, Resource, State, Symbol, TorchSettings, Tuning,
     holes, text,
 };
-use crate::store::Journal;
+use gpumem_core::store::Journal;
+
+use super::entry::{Action, PoolId, TraceEntry};
+use super::idle::Idle;
+use super::placed::Placed;
 
 /// A block takes at least this much room, so that even an empty one has a place of its own.
 const LEAST_BLOCK: Bytes = Bytes(1);

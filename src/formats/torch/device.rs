@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use gpumem_core::model::{Address, FastMap};
+
 use super::entry::{Action, Held, PoolId, TraceEntry};
 use super::traces::Trace;
-use crate::model::{Address, FastMap};
 
 /// Bounds the search of the final state, which may be made for every free.
 const LONGEST_SEARCH: usize = 1024;

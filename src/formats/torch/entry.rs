@@ -1,6 +1,6 @@
 //! What PyTorch's allocator says of itself, in a snapshot or to a tracer.
 
-use crate::model::{Bytes, Extent, OriginId};
+use gpumem_core::model::{Bytes, Extent, OriginId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString)]
 #[strum(serialize_all = "snake_case")]

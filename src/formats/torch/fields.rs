@@ -6,13 +6,13 @@ use std::ops::Range;
 
 use anyhow::Result;
 use foldhash::fast::RandomState;
+use gpumem_core::model::FastMap;
 use indexmap::IndexSet;
 
 use super::entry::{Action, PoolId};
 use super::pickle::limits::{boxed, make_room, out_of_memory};
 use super::pickle::{Condenser, Heap, Sort, Value};
 use super::traces::{Entries, RawEntry};
-use crate::model::FastMap;
 
 /// Interned first, so that the constants below are their indexes.
 pub const WORDS: [&str; 11] = [

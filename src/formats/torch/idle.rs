@@ -6,10 +6,10 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use gpumem_core::model::{Address, Bytes, Extent, Object, ObjectId, coalesce, holes};
 use rangemap::RangeMap;
 
 use super::placed::Placed;
-use crate::model::{Address, Bytes, Extent, Object, ObjectId, coalesce, holes};
 
 #[derive(Default)]
 pub struct Idle {

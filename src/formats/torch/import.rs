@@ -2,6 +2,9 @@
 
 use std::collections::VecDeque;
 
+use gpumem_core::model::{Change, Entry, Frame, OriginId, Record, Time};
+use gpumem_core::store::Journal;
+
 use super::cache::Cache;
 use super::device::{Device, Memory, frees_have_own_stacks};
 use super::entry::{Action, Held, TraceEntry};
@@ -11,8 +14,6 @@ use super::pinned::Pinned;
 use super::relay::Outbox;
 use super::traces::RawEntry;
 use super::undo::undo;
-use crate::model::{Change, Entry, Frame, OriginId, Record, Time};
-use crate::store::Journal;
 
 /// Records go to the history in batches of this many, so that the journal stays small.
 const BATCH: usize = 4096;

@@ -3,7 +3,7 @@
 //! Following a trace is mostly searching for blocks. `BTreeMap` scans its nodes with branches that
 //! the CPU cannot predict, and takes a search for each of a key's two neighbours.
 
-use crate::model::Address;
+use gpumem_core::model::Address;
 
 /// Short enough to shift at every change, and long enough that there are few of them.
 const LONGEST_LEAF: usize = 64;

@@ -1,8 +1,9 @@
 //! Follows PyTorch's cache of pinned host memory, in which each segment holds one block at most.
 
+use gpumem_core::model::{Address, Extent, FastMap, Kind, Object};
+use gpumem_core::store::Journal;
+
 use super::entry::{Action, TraceEntry};
-use crate::model::{Address, Extent, FastMap, Kind, Object};
-use crate::store::Journal;
 
 #[derive(Default)]
 pub struct Pinned {

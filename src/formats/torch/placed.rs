@@ -1,8 +1,9 @@
 //! Objects that do not overlap, in order of address.
 
+use gpumem_core::model::{Address, Bytes, Extent, Object};
+use gpumem_core::store::Journal;
+
 use super::ordered::Ordered;
-use crate::model::{Address, Bytes, Extent, Object};
-use crate::store::Journal;
 
 #[derive(Default)]
 pub struct Placed {

@@ -5,6 +5,10 @@ use std::io::Read;
 use std::ops::Range;
 
 use anyhow::{Result, anyhow, ensure};
+use gpumem_core::model::{
+    Address, Bytes, Extent, MIB, OriginId, Source, TorchSettings, TrackInfo, text,
+};
+use gpumem_core::store::{History, Journal};
 
 use super::device::Device;
 use super::entry::{Action, Held, TraceEntry};
@@ -13,8 +17,6 @@ use super::import::Importer;
 use super::pickle::{Heap, Machine, Sort, Value};
 use super::relay::{Outbox, relay};
 use super::traces::{SharedEntries, Trace};
-use crate::model::{Address, Bytes, Extent, MIB, OriginId, Source, TorchSettings, TrackInfo, text};
-use crate::store::{History, Journal};
 
 /// Bytes go to the parser in batches of this size, which a core's own cache holds.
 const BATCH: usize = 256 << 10;

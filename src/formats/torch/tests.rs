@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::io::{self, Read};
 
+use gpumem_core::model::{
+    Address, Bytes, Extent, Kind, MIB, OriginId, Source, Time, TrackInfo, coalesce, subtract,
+};
+use gpumem_core::store::{History, Journal};
+use gpumem_core::testing::{fixture, seeded};
 use proptest::prelude::*;
 
 use super::ordered::Ordered;
 use super::traces::{CHUNK, Entries, RawEntry};
 use super::{Action, Cache, PoolId, TraceEntry, read_snapshot};
-use crate::model::{
-    Address, Bytes, Extent, Kind, MIB, OriginId, Source, Time, TrackInfo, coalesce, subtract,
-};
-use crate::store::{History, Journal};
-use crate::testing::{fixture, seeded};
 
 /// What is used, what is committed, and the largest idle piece.
 type Figures = (Option<Bytes>, Option<Bytes>, Option<Bytes>);
@@ -137,6 +137,6 @@ fn only_what_is_missing_of_the_pickle_itself_is_an_error() {
 fn a_later_protocol_is_refused_and_not_taken_for_a_log() {
     let mut pickle = fixture("torch/oom-fraction.pickle");
     pickle[1] = 6;
-    let error = crate::formats::tests::read(&pickle).unwrap_err();
+    let error = crate::tests::read(&pickle).unwrap_err();
     assert!(error.to_string().contains("protocol is later than 5"));
 }

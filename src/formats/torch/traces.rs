@@ -5,11 +5,11 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
+use gpumem_core::model::{Address, Bytes, Extent, OriginId};
+use gpumem_core::store::History;
 
 use super::entry::{Action, PoolId, TraceEntry};
 use super::pickle::limits::{Limit, make_room};
-use crate::model::{Address, Bytes, Extent, OriginId};
-use crate::store::History;
 
 /// Entries in a chunk: 4 MiB, which allocators give straight back to the system.
 pub const CHUNK: usize = 1 << 17;

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use gpumem_core::model::{Address, Extent, FastMap, holes};
+
 use super::entry::{Action, Held, TraceEntry};
-use crate::model::{Address, Extent, FastMap, holes};
 
 fn restored(entry: TraceEntry, action: Action) -> Held {
     Held { entry: TraceEntry { action, ..entry }, size: None, pending: false }

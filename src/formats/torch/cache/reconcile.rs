@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use gpumem_core::model::{Object, State, coalesce, holes, subtract};
+use gpumem_core::store::Journal;
+
 use super::{Cache, Idle};
-use crate::formats::torch::{Action, Held, TraceEntry};
-use crate::model::{Object, State, coalesce, holes, subtract};
-use crate::store::Journal;
+use crate::torch::{Action, Held, TraceEntry};
 
 impl Cache {
     /// Makes the state equal to `stated`. Says whether anything was missing or left over.

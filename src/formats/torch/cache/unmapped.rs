@@ -1,10 +1,11 @@
 //! Segments whose memory was unmapped behind PyTorch's back, as in vLLM's sleep mode. PyTorch goes
 //! on counting them and their blocks, but they hold nothing until they are mapped again.
 
+use gpumem_core::model::{Address, Extent, Kind, Object};
+use gpumem_core::store::Journal;
+
 use super::Cache;
-use crate::formats::torch::{Action, TraceEntry};
-use crate::model::{Address, Extent, Kind, Object};
-use crate::store::Journal;
+use crate::torch::{Action, TraceEntry};
 
 pub(super) struct Unmapped {
     segment: Object,

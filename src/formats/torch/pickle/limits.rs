@@ -2,9 +2,8 @@
 //! and assets/manual/files.md lists them.
 
 use anyhow::{Error, Result, anyhow};
-
-use crate::model::{Bytes, GIB};
-use crate::store::History;
+use gpumem_core::model::{Bytes, GIB};
+use gpumem_core::store::History;
 
 pub const LATEST_PROTOCOL: usize = 5;
 /// A snapshot nests only a few levels deep.

@@ -6,6 +6,7 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use anyhow::{Error, Result, anyhow, ensure};
+use gpumem_core::model::text;
 
 use super::heap::{Condenser, Heap};
 use super::limits::{
@@ -15,7 +16,6 @@ use super::opcode as op;
 use super::operands::{Halt, Operands};
 use super::plain::push_plain;
 use super::value::{NO_INDEX, Packed, Sort, Value};
-use crate::model::text;
 
 /// How much of a Python object's name an error quotes.
 const LONGEST_QUOTE: usize = 80;

@@ -1,12 +1,12 @@
 //! The machine on pickles written by hand.
 
 use anyhow::Result;
+use gpumem_core::testing::seeded;
 use proptest::prelude::*;
 
 use super::limits::{DEEPEST, LONGEST_STRING, MOST_ITEMS, MOST_OBJECTS};
 use super::opcode as op;
 use super::{Condenser, Heap, Machine, Value};
-use crate::testing::seeded;
 
 struct Verbatim;
 

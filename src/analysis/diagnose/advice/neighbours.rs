@@ -1,0 +1,93 @@
+//! What lies outside the program's allocations: other processes, which may be the job's own, limits
+//! on a shared GPU, and memory that no traced call explains.
+
+use gpumem_core::model::{Bytes, Framework, Limiter, ProcessLimit, Verdict, text};
+use gpumem_core::store::{Moment, Track};
+
+use super::{Lever, Scene};
+use crate::diagnose::case::Case;
+
+/// Two processes on one card are sampled together, but at a failure its use changes fast.
+const SAME_READING: f64 = 0.05;
+const NAMED: usize = 3;
+const OWN_CARD_EACH: &str = "Give each rank a GPU of its own: call \
+    torch.cuda.set_device(LOCAL_RANK) first, load checkpoints with map_location, and start no more \
+    ranks than there are GPUs.";
+
+/// What another traced process held of the same card. Each may know the card by another number, so
+/// it is told by its UUID, or else by what NVML said of it.
+fn held_by(other: &Track, moment: Moment, others: Bytes) -> Option<Bytes> {
+    let (ours, theirs) = (&moment.track.info, &other.info);
+    if theirs.pid == ours.pid || theirs.host != ours.host || other.period().end < moment.time() {
+        return None;
+    }
+    let held = other.totals_at(other.position_at(moment.time())).committed;
+    let is_same_card = match ours.device_uuid.as_ref().zip(theirs.device_uuid.as_ref()) {
+        Some((ours, theirs)) => ours == theirs,
+        None => {
+            let card_used = |track: &Track| track.sample_at(moment.time())?.reading.device_used;
+            let (seen_by_us, seen_by_them) = card_used(moment.track).zip(card_used(other))?;
+            let slack = ours.device_total?.scaled(SAME_READING);
+            seen_by_us.distance(seen_by_them) <= slack && held <= others + slack
+        }
+    };
+    (is_same_card && !held.is_zero()).then_some(held)
+}
+
+/// The job's other processes on this card, if they hold most of what others do.
+fn own_job(case: &Case, scene: &Scene) -> Option<String> {
+    let (moment, others) = case.moment.zip(case.others)?;
+    let tracks = scene.history.tracks.iter();
+    let fellows: Vec<_> =
+        tracks.filter_map(|it| Some((it, held_by(it, moment, others)?))).collect();
+    let held: Bytes = fellows.iter().map(|&(_, held)| held).sum();
+    let names = fellows.iter().map(|(track, held)| format!("{} ({held})", track.info.title()));
+    (held > others / 2).then(|| text::list(names, NAMED))
+}
+
+pub fn advice(verdict: &mut Verdict, case: &Case, scene: &Scene) -> Vec<String> {
+    if case.is_in_the_lab() {
+        return vec!["End the other process, or ask for less.".into()];
+    }
+    if let Some(fellows) = own_job(case, scene) {
+        verdict.cite([format!("The others belong to this same job: {fellows}.")]);
+        return vec![OWN_CARD_EACH.into()];
+    }
+    let is_rank = case.circumstances.is_of_a_rank
+        || case.moment.is_some_and(|moment| moment.track.info.rank.is_some());
+    let mut advice = vec![if is_rank {
+        format!(
+            "See who holds it with `gpumem-tui watch`: it may be this job's other ranks. {OWN_CARD_EACH}"
+        )
+    } else {
+        "See who holds it with `gpumem-tui watch`; end that process if it is yours, or pick \
+         another GPU with CUDA_VISIBLE_DEVICES."
+            .into()
+    }];
+    if case.is_from(Framework::Vllm) {
+        advice.push("Or lower --gpu-memory-utilization to the share that is free.".into());
+    }
+    advice
+}
+
+pub fn raise_the_limit(limit: ProcessLimit) -> String {
+    match limit.by {
+        Limiter::Mps => format!("Raise or unset {}.", limit.by),
+        Limiter::Cgroup => format!("Ask for a larger share of the GPU: {} is the job's.", limit.by),
+    }
+}
+
+pub fn unattributed(case: &Case) -> Option<Lever> {
+    let stake = case.unattributed()?;
+    let advice = if case.is_in_the_lab() {
+        format!("Free any managed memory, whose pages migrate to the GPU: {stake} is at stake.")
+    } else {
+        format!(
+            "Find what takes device memory with no allocation call: {stake} is at stake. Look for \
+             a kernel with large local arrays (nvcc -Xptxas -v shows its stack frame), a raised \
+             cudaLimitStackSize or heap size, graph allocations that are never freed, or managed \
+             memory."
+        )
+    };
+    Some(Lever { stake, advice })
+}

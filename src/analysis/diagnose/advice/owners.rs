@@ -1,0 +1,119 @@
+//! Changes to the program, by whose bytes filled the card.
+
+use gpumem_core::model::{Bytes, FastMap, Kind, MemoryKind, PoolKind, Role, State};
+use gpumem_core::store::{Alive, Moment};
+
+use super::{Lever, Scene, roles};
+use crate::diagnose::case::Case;
+use crate::diagnose::growth::growth_up_to;
+use crate::query::{Purpose, purpose};
+
+/// An owner that holds less than this share of what the program has is not what filled the card.
+pub const NOTABLE_SHARE: f64 = 0.10;
+/// One result that is as large as some older array is chance.
+const FEWEST_DONATED: usize = 2;
+
+pub fn blocks(moment: Moment<'_>) -> impl Iterator<Item = Alive<'_>> {
+    moment.objects().filter(|it| it.object.kind == Kind::Block && it.object.state != State::Pending)
+}
+
+fn garbage(moment: Moment) -> Option<Lever> {
+    let is_garbage = |block: &Alive| {
+        moment.track.annotation(block.object.id).is_some_and(|note| note.is_garbage)
+    };
+    let stake: Bytes = blocks(moment).filter(is_garbage).map(|block| block.object.size).sum();
+    let advice = format!(
+        "Call gc.collect() in the loop, or break the reference cycle: {stake} is garbage that \
+         Python has not yet collected."
+    );
+    (stake.share_of(moment.totals().used) >= NOTABLE_SHARE).then_some(Lever { stake, advice })
+}
+
+/// Garbage, or else what has piled up from one iteration to the next.
+pub fn leak(case: &Case, scene: &Scene) -> Option<Lever> {
+    let moment = case.moment.filter(|_| !case.is_in_the_lab())?;
+    garbage(moment).or_else(|| {
+        let findings = growth_up_to(moment, scene.study, scene.index);
+        let finding = findings.into_iter().find(|it| it.memory == MemoryKind::Device)?;
+        let stake = finding.bytes;
+        let advice = format!("{} {stake} is at stake.", finding.advice?);
+        (stake.share_of(moment.totals().used) >= NOTABLE_SHARE).then_some(Lever { stake, advice })
+    })
+}
+
+/// A step that works on all parameters at once ends by holding a temporary copy of each, so it
+/// would go on to ask for more than this request.
+pub fn optimizer_step(case: &Case, scene: &Scene) -> Option<String> {
+    let moment = case.moment?;
+    let track = moment.track;
+    let Purpose::ForeachStep { can_fuse } = purpose(&track.names, case.origin)? else {
+        return None;
+    };
+    let option = if can_fuse { "fused=True" } else { "foreach=False" };
+    let temporaries =
+        blocks(moment).filter(|&it| scene.study.role(track, it) == Some(Role::Temporary));
+    let held: Bytes = temporaries.map(|block| block.object.requested).chain(case.requested).sum();
+    Some(format!(
+        "Give the optimizer {option}. Its step makes temporary copies of all the parameters at \
+         once, and had so far asked for {held} of them."
+    ))
+}
+
+/// The request was for the intermediates of one compiled function.
+fn temporaries(case: &Case) -> Option<Lever> {
+    let stake = case.requested.filter(|_| case.temporaries.len() > 1)?;
+    let advice = format!(
+        "The compiled function's temporaries take {stake}. Work through its input in chunks \
+         (jax.lax.map with batch_size), or under grad, recompute them with jax.checkpoint."
+    );
+    Some(Lever { stake, advice })
+}
+
+pub fn for_one_request(case: &Case) -> Option<String> {
+    temporaries(case).map(|lever| lever.advice)
+}
+
+/// A jitted call was making results as large as arrays that were still alive, as a training step
+/// does with its state. Had those been donated, it would not have asked.
+fn donation(case: &Case, moment: Moment, index: usize) -> Option<Lever> {
+    let track = moment.track;
+    let is_this_calls = |&index: &usize| match track.versions(index) {
+        (None, Some(new)) => new.kind != Kind::Block || new.origin == case.origin,
+        (old, _) => old.is_none_or(|old| old.kind != Kind::Block),
+    };
+    let start = (0..index).rev().take_while(is_this_calls).last().unwrap_or(index);
+    let mut older = FastMap::<Bytes, usize>::default();
+    let mut results = Vec::from_iter(case.requested);
+    for block in blocks(moment).filter(|block| block.object.pool == case.pool.pool) {
+        if block.born < start {
+            *older.entry(block.object.requested).or_default() += 1;
+        } else {
+            results.push(block.object.requested);
+        }
+    }
+    let has_a_twin = |size: &Bytes| match older.get_mut(size) {
+        Some(count @ 1..) => {
+            *count -= 1;
+            true
+        }
+        _ => false,
+    };
+    results.retain(has_a_twin);
+    let stake: Bytes = results.iter().copied().sum();
+    let advice = format!(
+        "The call holds its arguments and results of the same sizes at once. If the results replace \
+         them, donate them with jax.jit(donate_argnums=…): at least {stake} is at stake."
+    );
+    let is_notable = stake.share_of(moment.totals().used) >= NOTABLE_SHARE;
+    (results.len() >= FEWEST_DONATED && is_notable).then_some(Lever { stake, advice })
+}
+
+pub fn levers(case: &Case, scene: &Scene) -> Vec<Lever> {
+    let Some(moment) = case.moment.filter(|_| !case.is_in_the_lab()) else { return Vec::new() };
+    let mut levers = vec![temporaries(case)];
+    if case.is(PoolKind::Xla) && moment.track.names.frames(case.origin).next().is_some() {
+        levers.push(donation(case, moment, scene.index));
+    }
+    levers.extend(roles::levers(case, moment, scene));
+    levers.into_iter().flatten().collect()
+}

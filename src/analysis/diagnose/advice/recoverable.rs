@@ -1,0 +1,155 @@
+//! Device memory that the program was not using at a failure, and how to get it back.
+
+use std::cmp::Reverse;
+
+use gpumem_core::model::{
+    Basis, Bytes, Cause, FastMap, Framework, GIB, Kind, Pool, PoolKind, Trial, Verdict,
+};
+use gpumem_core::store::Moment;
+
+use super::{Lever, Scene, occasions};
+use crate::diagnose::case::Case;
+
+/// Less than this is ordinary slack, unless it would have served the request.
+const WORTH_A_WORD: Bytes = Bytes::mib(64);
+/// From this share of the card on, private pools or other libraries are a cause.
+const REAL_SHARE: f64 = 0.10;
+/// A context and the usual libraries take less than this.
+const MOST_OVERHEAD: Bytes = Bytes(3 * GIB.0);
+
+struct Store {
+    size: Bytes,
+    fact: String,
+    lever: Option<Lever>,
+}
+
+fn pending_frees(size: Bytes) -> Store {
+    let advice = "Synchronise that stream first, or allocate on it: a stream may reuse its own \
+                  pending frees.";
+    Store {
+        size,
+        fact: format!(
+            "{size} of what counts as used was freed on a stream that has not got there yet."
+        ),
+        lever: Some(Lever { stake: size, advice: advice.into() }),
+    }
+}
+
+/// What `empty_cache` would give back: whole segments with no block in them, or idle pages.
+fn releasable(moment: Moment, pool: &Pool) -> Bytes {
+    let objects = || moment.objects().map(|it| it.object).filter(|it| it.pool == pool.name);
+    let mut used = FastMap::<_, Bytes>::default();
+    for block in objects().filter(|object| object.kind == Kind::Block) {
+        *used.entry(block.parent).or_default() += block.size;
+    }
+    let mut releasable = Bytes::ZERO;
+    let mut in_windows = Bytes::ZERO;
+    for home in objects().filter(|it| it.kind != Kind::Block && it.private_pool().is_none()) {
+        match (home.kind, used.get(&Some(home.id))) {
+            (Kind::Segment, None) => releasable += home.committed,
+            (Kind::Window, Some(&inside)) => in_windows += inside,
+            _ => {}
+        }
+    }
+    releasable.beyond(in_windows)
+}
+
+fn idle_in(case: &Case, moment: Moment, pool: &Pool, size: Bytes, scene: &Scene) -> Option<Store> {
+    let name = moment.track.names.text(pool.name);
+    let lever = |stake, advice: String| Some(Lever { stake, advice });
+    let (reason, lever) = match pool.kind {
+        PoolKind::Cuda if !pool.destroyed => {
+            let how = if case.is_in_the_lab() { "`sync`" } else { "cudaDeviceSynchronize" };
+            let advice = format!("Synchronise first, with {how}.");
+            ("whose frees count only after a synchronise", lever(size, advice))
+        }
+        PoolKind::Torch => {
+            let stake = match scene.homes {
+                Some(homes) => homes.releasable(pool.name),
+                None => releasable(moment, pool),
+            };
+            let how = match case.is_in_the_lab() {
+                true => format!("`trim {name}`"),
+                false => "torch.cuda.empty_cache()".into(),
+            };
+            let advice =
+                format!("Empty PyTorch's cache first, with {how}: that gives back up to {stake}.");
+            ("which only PyTorch can use", lever(stake, advice))
+        }
+        PoolKind::Xla => {
+            let variable = case.fraction_variable().unwrap_or_default();
+            let advice = format!("Give XLA less, with a lower {variable}.");
+            // With a history, its settings are tried instead.
+            (
+                "which XLA never gives back",
+                lever(size, advice).filter(|_| *scene.trial == Trial::NoHistory),
+            )
+        }
+        _ => return None,
+    };
+    Some(Store { size, fact: format!("Pool {name} holds {size} idle, {reason}."), lever })
+}
+
+fn stores(case: &Case, moment: Moment, cause: Cause, scene: &Scene) -> Vec<Store> {
+    let asked = case.allocator.as_ref().map(|state| state.pool);
+    let would_serve = |size: Bytes| !size.is_zero() && Some(size) >= case.requested;
+    let matters = |size: Bytes| size >= WORTH_A_WORD || would_serve(size);
+    let pending = asked.map(|pool| moment.pending_in(pool)).filter(|&size| matters(size));
+    let mut stores = Vec::from_iter(pending.map(pending_frees));
+    if cause == Cause::DeviceFull {
+        for (pool, totals) in moment.pool_totals() {
+            if Some(pool.name) != asked && matters(totals.idle()) {
+                stores.extend(idle_in(case, moment, pool, totals.idle(), scene));
+            }
+        }
+    }
+    stores.sort_by_key(|store| Reverse(store.size));
+    stores
+}
+
+/// A message can show that the process holds far more than its allocator does.
+fn other_library(case: &Case) -> Option<Lever> {
+    // Under vLLM that is the KV cache, which its own flags size.
+    if occasions::server(case) == Some(Framework::Vllm) {
+        return None;
+    }
+    let stake = case.own?.beyond(case.held()?);
+    let is_large = stake > MOST_OVERHEAD && stake.share_of(case.card()?) >= REAL_SHARE;
+    let advice = format!(
+        "Find what else in this process uses the GPU: {stake} is at stake. TensorFlow and JAX take \
+         most of the card as they start, unless TF_FORCE_GPU_ALLOW_GROWTH=true or \
+         XLA_PYTHON_CLIENT_PREALLOCATE=false is set."
+    );
+    (is_large && case.basis != Basis::Exact).then_some(Lever { stake, advice })
+}
+
+/// It also cites each store, even one that is too small to help.
+pub fn levers(verdict: &mut Verdict, case: &Case, scene: &Scene) -> Vec<Lever> {
+    let mut levers = Vec::from_iter(other_library(case));
+    if let Some(moment) = case.moment
+        && matches!(verdict.cause, Cause::DeviceFull | Cause::AllocatorLimit)
+    {
+        for store in stores(case, moment, verdict.cause, scene) {
+            verdict.cite([store.fact]);
+            levers.extend(store.lever);
+        }
+    }
+    levers
+}
+
+pub fn private_pools(case: &Case) -> Option<Lever> {
+    let stake = case.apart.private_held;
+    if stake.share_of(case.card()?) < REAL_SHARE {
+        return None;
+    }
+    let how = match occasions::server(case) {
+        Some(Framework::Vllm) => "Capture fewer CUDA graphs, or none with --enforce-eager",
+        Some(Framework::Sglang) => "Capture fewer CUDA graphs, by lowering their largest batch",
+        _ => {
+            "Delete the CUDA graphs or MemPools that are done with, let graphs share one pool, or \
+             compile without mode=\"reduce-overhead\""
+        }
+    };
+    let advice = format!("{how}. Their private pools hold {stake}, which nothing else may use.");
+    Some(Lever { stake, advice })
+}

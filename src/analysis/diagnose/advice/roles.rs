@@ -1,0 +1,186 @@
+//! Changes to a PyTorch program, by the role that holds most.
+
+use gpumem_core::model::{Bytes, Kind, Phase, Role};
+use gpumem_core::store::{Alive, Moment};
+
+use super::owners::{NOTABLE_SHARE, blocks};
+use super::{Lever, Scene};
+use crate::diagnose::case::Case;
+use crate::query::{Habits, Purpose, purpose};
+
+/// A pass that keeps fewer of its blocks than this is not saving them for autograd.
+const SAVED_SHARE: f64 = 0.15;
+const FEWEST_SAVED: usize = 8;
+
+/// A PyTorch program at its failure, with its blocks' roles.
+struct Training<'a> {
+    case: &'a Case<'a>,
+    moment: Moment<'a>,
+    scene: &'a Scene<'a>,
+    habits: Habits,
+    phase: Phase,
+    request: Bytes,
+}
+
+impl<'a> Training<'a> {
+    fn of(case: &'a Case<'a>, moment: Moment<'a>, scene: &'a Scene<'a>) -> Option<Self> {
+        Some(Self {
+            case,
+            moment,
+            scene,
+            phase: scene.study.stage_at(scene.index)?.phase,
+            habits: Habits::of(&moment.track.names),
+            request: case.requested.unwrap_or_default(),
+        })
+    }
+
+    fn of_role(&self, role: Role) -> impl Iterator<Item = Alive<'_>> {
+        let track = self.moment.track;
+        blocks(self.moment).filter(move |&it| self.scene.study.role(track, it) == Some(role))
+    }
+
+    fn held_by(&self, role: Role) -> Bytes {
+        self.of_role(role).map(|block| block.object.requested).sum()
+    }
+
+    fn share(&self, size: Bytes) -> f64 {
+        size.share_of(self.moment.totals().committed + self.request)
+    }
+
+    /// `None` for a stake too small to be the cause.
+    fn lever(&self, stake: Bytes, advice: String) -> Option<Lever> {
+        (self.share(stake) >= NOTABLE_SHARE).then_some(Lever { stake, advice })
+    }
+
+    fn purpose_of_request(&self) -> Option<Purpose> {
+        purpose(&self.moment.track.names, self.case.origin)
+    }
+
+    /// The logits and their gradients all have one size.
+    fn loss(&self) -> Option<Lever> {
+        let names = &self.moment.track.names;
+        let is_loss = |block: &Alive| purpose(names, block.object.origin) == Some(Purpose::Loss);
+        let made = blocks(self.moment).filter(is_loss).map(|block| block.object.requested);
+        let asked = (self.purpose_of_request() == Some(Purpose::Loss)).then_some(self.request);
+        let logits = made.chain(asked).max()?;
+        let passing = self.of_role(Role::Activation).chain(self.of_role(Role::Temporary));
+        let sizes = passing.map(|block| block.object.requested).chain([self.request]);
+        let stake: Bytes = sizes.filter(|&size| size == logits).sum();
+        let advice = format!(
+            "Compute the loss in chunks, or with a fused linear cross-entropy: copies of the logits \
+             take {stake}."
+        );
+        self.lever(stake, advice)
+    }
+
+    /// Whether the forward pass under way keeps its intermediates, as it does only for autograd.
+    fn is_saving_for_backward(&self) -> bool {
+        let Scene { study, index, .. } = *self.scene;
+        let track = self.moment.track;
+        let Some((_, pass)) = study.stages().find(|(_, events)| events.contains(&index)) else {
+            return false;
+        };
+        let is_birth = |&event: &usize| matches!(track.versions(event), (None, Some(new)) if new.kind == Kind::Block);
+        let made = (pass.start..index).filter(is_birth).count();
+        let kept = blocks(self.moment).filter(|block| block.born >= pass.start).count();
+        kept >= FEWEST_SAVED && kept as f64 >= made as f64 * SAVED_SHARE
+    }
+
+    fn activations(&self) -> Vec<Option<Lever>> {
+        let stake = self.held_by(Role::Activation);
+        let hold = format!("Activations hold {stake} of the {} in use.", self.moment.totals().used);
+        let is_saving = match self.phase {
+            Phase::Forward => self.is_saving_for_backward(),
+            phase => phase == Phase::Backward,
+        };
+        let mut stages = self.scene.study.stages();
+        let trains = stages.any(|(stage, _)| stage.phase == Phase::Backward);
+        let evaluates =
+            self.phase == Phase::Forward && self.purpose_of_request() == Some(Purpose::Evaluation);
+        let no_grad = "under torch.no_grad(), so that they are not kept for a backward pass";
+        let mut advice = Vec::new();
+        if is_saving && evaluates {
+            advice.push(format!("{hold} Evaluate {no_grad}."));
+        } else if is_saving && !self.habits.checkpoints {
+            advice.push(format!(
+                "{hold} Recompute them with checkpointing: torch.utils.checkpoint, or \
+                 gradient_checkpointing_enable() in Transformers."
+            ));
+        }
+        if is_saving && !evaluates && !trains {
+            advice.push(format!("If this pass is not for training, run it {no_grad}."));
+        }
+        advice.into_iter().map(|advice| self.lever(stake, advice)).collect()
+    }
+
+    /// The first extent of the inputs, where their shapes are known.
+    fn is_batch_of_one(&self) -> bool {
+        let shapes = self.of_role(Role::Input).filter_map(|block| {
+            self.moment.track.annotation(block.object.id)?.shape.as_ref()?.first().copied()
+        });
+        shapes.max() == Some(1)
+    }
+
+    /// All that grows with the input, the request included.
+    fn growing(&self) -> Option<Bytes> {
+        let roles = [Role::Activation, Role::Temporary, Role::Input];
+        let held = || roles.into_iter().map(|role| self.held_by(role)).sum::<Bytes>();
+        matches!(self.phase, Phase::Forward | Phase::Backward).then(|| held() + self.request)
+    }
+
+    /// It changes the training, so it ranks below what does not.
+    fn inputs(&self) -> Option<Lever> {
+        let all = self.growing()?;
+        let how = if self.is_batch_of_one() {
+            "The batch is 1 already, so shorten or shrink the input"
+        } else {
+            "Put less through at once, with fewer samples a step or shorter ones"
+        };
+        let lever = self.lever(all, format!("{how}: {all} grows with it."))?;
+        Some(Lever { stake: all / 2, ..lever })
+    }
+
+    fn optimizer_state(&self) -> Option<Lever> {
+        let held = self.held_by(Role::Optimizer);
+        let mut ways = vec!["train fewer parameters (LoRA)"];
+        ways.extend(
+            (!self.habits.has_8_bit_state).then_some("use an 8-bit optimizer or Adafactor"),
+        );
+        ways.extend((!self.habits.shards).then_some("shard it over GPUs (FSDP, ZeRO)"));
+        self.lever(held, format!("The optimizer's state holds {held}: {}.", ways.join(", or ")))
+    }
+
+    /// Halving their width is the most that can be counted on.
+    fn weights(&self) -> Option<Lever> {
+        let held = self.held_by(Role::Parameter) + self.held_by(Role::Gradient);
+        let track = self.moment.track;
+        let is_wide = self.of_role(Role::Parameter).any(|block| {
+            track
+                .annotation(block.object.id)
+                .is_some_and(|it| track.names.text(it.dtype) == "float32")
+        });
+        let narrow = if is_wide { "keep them in bfloat16" } else { "quantise them" };
+        let shard = if self.habits.shards { "use more GPUs" } else { "shard them over GPUs" };
+        let advice = format!(
+            "Parameters and their gradients hold {held}: {narrow}, {shard}, or use a smaller model."
+        );
+        Some(Lever { stake: held / 2, ..self.lever(held, advice)? })
+    }
+}
+
+/// Where most of what is held grows with the input.
+pub fn to_find_the_size(case: &Case, scene: &Scene) -> Option<String> {
+    let training = Training::of(case, case.moment?, scene)?;
+    let advice = "To find the largest batch that fits: gpumem-tui fit -- python train.py --batch {}. \
+                  Given this run, as BATCH=FILE, it makes an estimate.";
+    let is_mostly_batch = training.share(training.growing()?) > 0.5 && !training.is_batch_of_one();
+    is_mostly_batch.then(|| advice.into())
+}
+
+pub fn levers(case: &Case, moment: Moment, scene: &Scene) -> Vec<Option<Lever>> {
+    let Some(training) = Training::of(case, moment, scene) else { return Vec::new() };
+    let mut levers = training.activations();
+    levers.extend([training.loss(), training.inputs()]);
+    levers.extend([training.optimizer_state(), training.weights()]);
+    levers
+}

@@ -1,0 +1,245 @@
+//! An allocator's settings. With a history they are advised only after a replay, and without one
+//! by what the figures allow.
+
+use gpumem_core::model::{
+    Bytes, Cause, Cure, Expandable, FractionVariable, Framework, PoolKind, Remedy, Trial, Verdict,
+};
+
+use super::occasions::is_capped_by_vllm;
+use crate::diagnose::case::Case;
+
+/// A larger share of the card would leave too little for the context and the libraries.
+const LARGEST_FRACTION: f64 = 0.98;
+/// A setting that leaves less than this share of the card will hardly last.
+const LASTING_SPARE: f64 = 0.05;
+/// As a share of the card.
+const MUCH_IDLE: f64 = 0.04;
+const NONE_HELPS: &str = "In a replay, none of the usual settings gets past this request.";
+const ORDER_OF_MAKING: &str = "Make what lives long before the large temporaries, so that it does \
+    not come to lie among them.";
+
+#[derive(Default)]
+pub struct Advice {
+    /// It comes before the changes to the program.
+    pub leading: Vec<String>,
+    /// Settings that only just get past the request. They come after those changes.
+    pub narrow: Vec<String>,
+    pub trailing: Vec<String>,
+}
+
+/// The smallest whole percentage of the card that would hold what XLA had in use plus the request.
+fn fitting_fraction(case: &Case) -> Option<f64> {
+    let wanted = case.pool.used.unwrap_or_default() + case.requested?;
+    let fraction = (wanted.share_of(case.device_total?) * 100.0).ceil() / 100.0;
+    let is_a_rise = case.pool.limit.known().is_none_or(|limit| wanted > limit);
+    (is_a_rise && (fraction <= LARGEST_FRACTION || case.is_unified())).then_some(fraction)
+}
+
+/// `None` for a pool that may take the whole GPU already, which any fraction would cap.
+fn raise_the_fraction(case: &Case) -> Option<String> {
+    let settings = case.xla_settings();
+    let share = case.pool.limit.known().zip(case.device_total).map(|(it, card)| it.share_of(card));
+    if !case.is_unified() && (settings.is_uncapped() || share > Some(LARGEST_FRACTION)) {
+        return None;
+    }
+    if settings.grows() {
+        let start = settings.fraction?.start;
+        return Some(format!(
+            "Let the pool grow to the whole GPU, with {}={start}+ in XLA_FLAGS.",
+            FractionVariable::Flag
+        ));
+    }
+    let variable = settings.variable.unwrap_or_default();
+    let advice = match fitting_fraction(case) {
+        Some(fraction) => format!("Set {variable}={fraction:.2} or higher"),
+        None if case.device_free.is_some() || case.is_unified() => format!("Raise {variable}"),
+        None => format!("Raise {variable}, if the card has room"),
+    };
+    if case.is_unified() {
+        return Some(format!(
+            "{advice}: with unified memory it may be above 1, if the host has room."
+        ));
+    }
+    if settings.variable.is_some() || case.is_in_the_lab() {
+        return Some(format!("{advice}."));
+    }
+    Some(format!(
+        "{advice} (the default is 0.75). If you set XLA_CLIENT_MEM_FRACTION, its newer name, change \
+         that instead: JAX refuses to start with both. From JAX 0.12.1 on, set neither: a \
+         preallocated pool then grows to the whole GPU."
+    ))
+}
+
+/// A server's limit is among its own flags.
+fn raise_the_limit(case: &Case) -> Option<String> {
+    let advice = match (case.pool.kind, case.pool.framework) {
+        _ if is_capped_by_vllm(case) => return None,
+        (_, Some(Framework::Vllm | Framework::Sglang | Framework::XlaTpu)) => return None,
+        (_, Some(Framework::TensorFlow)) => {
+            "Raise TensorFlow's memory_limit or per_process_gpu_memory_fraction, if one is set."
+        }
+        (Some(PoolKind::Xla), _) => return raise_the_fraction(case),
+        (Some(PoolKind::Torch), _) => "Raise or remove per_process_memory_fraction.",
+        (Some(PoolKind::Cuda), _) if case.requested > case.pool.limit.known() => {
+            "Give the pool a larger maxSize."
+        }
+        (Some(PoolKind::Cuda), _) => {
+            "Give the pool a larger maxSize, or free some of its blocks first."
+        }
+        (_, Some(Framework::CuPy)) => "Raise CUPY_GPU_MEMORY_LIMIT, or the pool's set_limit.",
+        (_, Some(Framework::Rmm)) => "Raise maximum_pool_size, or use the async memory resource.",
+        (_, Some(Framework::OnnxRuntime)) => "Raise the CUDA provider's gpu_mem_limit.",
+        (_, Some(Framework::Paddle)) => "Raise or unset FLAGS_gpu_memory_limit_mb.",
+        (_, Some(Framework::CudaJl)) => "Raise or unset JULIA_CUDA_HARD_MEMORY_LIMIT.",
+        (_, Some(Framework::Mps)) => {
+            "Use a smaller model or smaller inputs. By default the limit is already near the Mac's whole \
+             memory, so raising PYTORCH_MPS_HIGH_WATERMARK_RATIO makes it swap, or hang."
+        }
+        _ => "Raise the allocator's limit.",
+    };
+    Some(advice.into())
+}
+
+fn untried_against_fragmentation(case: &Case) -> Option<String> {
+    let tuning = case.pool.tuning;
+    let advice = match (case.pool.kind?, tuning.expandable) {
+        (PoolKind::Torch, Expandable::On) => {
+            "Expandable segments are already on. Free the small blocks that pin pages, or use \
+             fewer streams."
+        }
+        (PoolKind::Torch, Expandable::Unsupported) => {
+            "PyTorch has no expandable segments here: on Windows, only versions from mid-2026 on \
+             may. Call torch.cuda.empty_cache() between the stages of the work."
+        }
+        (PoolKind::Torch, Expandable::RejectedByServer) => return None,
+        (PoolKind::Torch, Expandable::TooOld) => {
+            "Upgrade to PyTorch 2.1 or later for expandable_segments, which this version refuses. \
+             Until then, from 1.10 on, PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb:128 may help."
+        }
+        (PoolKind::Torch, Expandable::Off) => {
+            return Some(format!(
+                "Set {}=expandable_segments:True, so that idle pages can be \
+                 given back. A message has no history, so this is untried.",
+                case.circumstances.variable
+            ));
+        }
+        (PoolKind::Xla, _) if case.is_from(Framework::TensorFlow) => {
+            "Set TF_GPU_ALLOCATOR=cuda_malloc_async."
+        }
+        (PoolKind::Xla, _) if tuning.grows_on_demand => {
+            "Leave preallocation on, so that XLA has one region."
+        }
+        (PoolKind::Xla, _) => "Set XLA_PYTHON_CLIENT_ALLOCATOR=cuda_async, which has no such gaps.",
+        _ => return None,
+    };
+    Some(advice.into())
+}
+
+/// What the program can do about fragmentation, whatever the settings.
+fn in_the_program(case: &Case) -> &'static str {
+    match case.pool.kind {
+        _ if case.apart.on_other_stream.is_some() => {
+            "Allocate on the stream that has the idle memory, or use fewer streams."
+        }
+        Some(PoolKind::Torch | PoolKind::Xla) => ORDER_OF_MAKING,
+        _ => {
+            "Keep long-lived blocks in a pool of their own, and synchronise so that neighbouring \
+             frees merge."
+        }
+    }
+}
+
+fn in_words(Cure { change, spare, alternatives, .. }: &Cure) -> String {
+    let mut words =
+        format!("{change} to get past this request: in a replay, that leaves {spare} to spare.");
+    if !alternatives.is_empty() {
+        words += &format!(" So would {} instead.", alternatives.join(" or "));
+    }
+    words
+}
+
+/// Whether the card could serve the request if the allocator's limit were higher.
+fn is_held_back(cause: Cause, case: &Case) -> bool {
+    let fits_the_card = case.is_unified()
+        || case.requested.zip(case.device_total).is_none_or(|(it, card)| it < card);
+    match cause {
+        Cause::AllocatorLimit => true,
+        Cause::OversizedRequest => case.pool.limit.known().is_some() && fits_the_card,
+        Cause::Fragmentation => case.is_at_limit() && case.has_room() == Some(true),
+        _ => false,
+    }
+}
+
+pub fn advice(verdict: &mut Verdict, case: &Case, trial: &Trial) -> Advice {
+    let cause = verdict.cause;
+    let is_fragmented = cause == Cause::Fragmentation;
+    let has_settings = case.is(PoolKind::Torch) || case.is(PoolKind::Xla);
+    let mut advice = Advice::default();
+    if let Trial::Made(cures) = trial {
+        let lasting = case.card().map_or(Bytes::ZERO, |card| card.scaled(LASTING_SPARE));
+        for cure in cures.iter().filter(|cure| !(cure.has_no_limit && is_capped_by_vllm(case))) {
+            let leads = cure.spare >= lasting || case.is_in_the_lab();
+            if leads { &mut advice.leading } else { &mut advice.narrow }.push(in_words(cure));
+        }
+    }
+    // That a higher limit helps follows from the figures, unless a replay has shown otherwise.
+    if is_held_back(cause, case) && !(has_settings && matches!(trial, Trial::Made(_))) {
+        advice.leading.extend(raise_the_limit(case));
+    }
+    if !is_fragmented {
+        // Much idle memory makes a reader reach for a setting, whatever the cause.
+        let has_much_idle = case.card().is_some_and(|card| case.idle() >= card.scaled(MUCH_IDLE));
+        let is_past_help = matches!(trial, Trial::Made(cures) if cures.is_empty());
+        verdict.cite((has_settings && has_much_idle && is_past_help).then_some(NONE_HELPS));
+        return advice;
+    }
+    let silence = match trial {
+        Trial::NoHistory => {
+            advice.leading.extend(untried_against_fragmentation(case));
+            None
+        }
+        Trial::Made(cures) if cures.is_empty() => Some(NONE_HELPS),
+        Trial::Made(_) => None,
+        Trial::NotMade => Some("No setting has been tried here; `whatif` does that."),
+        Trial::NotReproduced => {
+            Some("A replay does not reproduce this failure, so no setting could be tried.")
+        }
+    };
+    verdict.cite(silence.filter(|_| has_settings));
+    let is_foremost = case.apart.on_other_stream.is_some() || case.is_in_the_lab() || !has_settings;
+    let list = if is_foremost { &mut advice.leading } else { &mut advice.trailing };
+    list.push(in_the_program(case).into());
+    advice
+}
+
+/// Frameworks print their fragmentation advice whatever the cause.
+pub fn against_the_message(cause: Cause, case: &Case) -> Option<String> {
+    let recommended = case.recommends?;
+    let idle = case.idle();
+    let idle_would_do = !idle.is_zero() && case.requested.is_none_or(|request| idle >= request);
+    match cause {
+        _ if recommended == Remedy::TensorFlowAsync && !case.is_from(Framework::TensorFlow) => {
+            Some("The message suggests TF_GPU_ALLOCATOR, which JAX never reads.".into())
+        }
+        _ if recommended == Remedy::ExpandableSegments
+            && case.pool.tuning.expandable != Expandable::Off =>
+        {
+            Some(format!("The message suggests {recommended} whatever is set or supported."))
+        }
+        Cause::Fragmentation
+            if recommended == Remedy::MaxSplitSize
+                && case.pool.tuning.expandable == Expandable::Off =>
+        {
+            Some("The message suggests max_split_size_mb, which can raise the peak instead.".into())
+        }
+        Cause::Fragmentation => None,
+        _ if idle_would_do => Some(format!(
+            "The message suggests {recommended}. At best it wins back {idle} of idle \
+                memory."
+        )),
+        _ => Some(format!(
+            "The message suggests {recommended}, which would not help: this is not \
+            fragmentation."
+        )),
+    }
+}

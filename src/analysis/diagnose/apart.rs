@@ -1,0 +1,72 @@
+//! Memory in PyTorch's cache that a request may not use: other private pools' and other streams'.
+
+use gpumem_core::model::{Bytes, Kind, Object, PoolKind, Refusal, Symbol, TorchSettings};
+use gpumem_core::store::Moment;
+
+use crate::query::atlas::{Atlas, Content};
+
+#[derive(Clone, Copy, Default)]
+pub struct Apart {
+    /// What the pools of CUDA graphs and `MemPool`s hold, but for the request's own.
+    pub private_held: Bytes,
+    pub private_idle: Bytes,
+    /// An idle piece that would have served the request, had it been of the same stream.
+    pub on_other_stream: Option<Bytes>,
+}
+
+impl Apart {
+    pub fn of(refusal: &Refusal, moment: Option<Moment>) -> Self {
+        let circumstances = refusal.circumstances;
+        let cache = refusal.allocator.as_ref().filter(|state| state.kind == Some(PoolKind::Torch));
+        let Some((cache, moment)) = cache.zip(moment.filter(|it| it.track.info.covers.blocks))
+        else {
+            let private_held = circumstances.in_private_pools.unwrap_or_default();
+            return Self { private_held, ..Self::default() };
+        };
+        let is_private = |home: &Object| {
+            home.private_pool().is_some_and(|pool| pool != circumstances.private_pool)
+        };
+        let mut apart = Self::default();
+        let mut private_used = Bytes::ZERO;
+        // No command of the lab makes a private pool.
+        let objects = (!moment.track.info.covers.steps).then(|| moment.objects());
+        let objects = objects.into_iter().flatten().map(|alive| alive.object);
+        for object in objects.filter(|object| object.pool == cache.pool) {
+            let home = || Some(moment.object(object.parent?)?.object);
+            match object.kind {
+                Kind::Segment if is_private(object) => apart.private_held += object.committed,
+                Kind::Block if home().is_some_and(is_private) => private_used += object.size,
+                _ => {}
+            }
+        }
+        apart.private_idle = apart.private_held.beyond(private_used);
+        if cache.largest_idle >= refusal.requested {
+            apart.on_other_stream = on_other_stream(refusal, moment, cache.pool);
+        }
+        apart
+    }
+}
+
+/// A large piece of the request's own stream would have been taken, unless `max_split_size_mb`
+/// forbade that. So the streams need be known only then.
+fn on_other_stream(refusal: &Refusal, moment: Moment, pool: Symbol) -> Option<Bytes> {
+    let circumstances = refusal.circumstances;
+    let (settings, _) =
+        TorchSettings::recorded(&moment.pools().find(|it| it.name == pool)?.settings);
+    let request = settings.round(refusal.requested?);
+    if TorchSettings::is_small(request) || circumstances.private_pool != Symbol::default() {
+        return None;
+    }
+    let is_other = |home: &Object| {
+        home.size > TorchSettings::SMALL_SEGMENT
+            && (settings.max_split == Bytes::MAX
+                || circumstances.stream.is_some_and(|stream| stream != home.stream))
+    };
+    let atlas = Atlas::of(moment);
+    let pieces = atlas.pieces().iter().filter(|piece| {
+        let home = atlas.root_of(piece).map(|root| &root.object);
+        piece.content == Content::Idle
+            && home.is_some_and(|it| it.pool == pool && it.private_pool().is_none() && is_other(it))
+    });
+    pieces.map(|piece| piece.extent.size).max().filter(|&size| size >= request)
+}

@@ -1,0 +1,341 @@
+//! Rules about device memory and the allocators that hand it out.
+
+use gpumem_core::model::{Basis, Bytes, Cause, GIB, Limit, PoolKind, Resource, Verdict};
+
+use super::case::Case;
+
+/// No single GPU has this much.
+const BEYOND_ANY_CARD: Bytes = Bytes(450 * GIB.0);
+/// The least that a process holds outside its allocator: about a bare context.
+const LEAST_OVERHEAD: Bytes = Bytes::mib(512);
+/// Below this share of the card, idle memory is ordinary slack and the card is simply full.
+const REAL_IDLE_SHARE: f64 = 0.04;
+/// About what expandable segments lose to partly used pages, as a share of a full card.
+const LEAST_WASTE_SHARE: f64 = 0.003;
+/// From this share of a card or a limit on, an amount is a cause and not ordinary slack.
+pub(super) const REAL_SHARE: f64 = 0.10;
+
+/// Whether it is more than all the rest of the card together.
+pub(super) fn is_most_of(part: Bytes, card: Bytes) -> bool {
+    part > card.beyond(part)
+}
+
+/// Larger than the whole card or the allocator's whole limit: nothing that is freed can help.
+pub fn oversized_request(case: &Case) -> Option<Verdict> {
+    let request = case.requested.filter(|_| case.is_about_device())?;
+    // The limit is what stood in the way only if the card itself could hold the request.
+    let binds =
+        |limit: &Bytes| case.device_total.is_none_or(|total| *limit < total && request <= total);
+    let limit = case.pool.limit.known().filter(binds);
+    let (bound, what) = match (limit, case.device_total) {
+        (Some(limit), _) => (limit, format!("{}'s whole limit", case.pool.name)),
+        (None, Some(total)) => (total, "the whole card".into()),
+        (None, None) => return oversized_for_an_unknown_card(case, request),
+    };
+    // An allocator that sizes itself by what is free has a small limit because of the others.
+    let is_crowded_out = case.others.zip(case.device_total).is_some_and(|(others, total)| {
+        limit.is_some() && case.basis != Basis::Exact && is_most_of(others, total)
+    });
+    if request <= bound || is_crowded_out {
+        return None;
+    }
+    let (left, right) = request.apart(bound);
+    let summary = format!("One request of {left} is larger than {what} of {right}.");
+    let have = if limit.is_some() { "limit" } else { "card" };
+    let mut verdict =
+        case.short(Cause::OversizedRequest, summary, (request, "asked"), (bound, have));
+    if limit.is_some()
+        && let Some(total) = case.device_total
+    {
+        verdict.cite([format!("The card itself has {total}.")]);
+    }
+    Some(verdict)
+}
+
+fn oversized_for_an_unknown_card(case: &Case, request: Bytes) -> Option<Verdict> {
+    let verdict = match case.device_free.zip(case.held()).map(|(free, held)| free + held) {
+        Some(within_reach) if request > within_reach => {
+            let summary =
+                format!("One request of {request} is larger than all the memory within reach.");
+            let mut verdict = case.short(
+                Cause::OversizedRequest,
+                summary,
+                (request, "asked"),
+                (within_reach, "free or already held"),
+            );
+            verdict.cite([
+                "The card's size is not recorded. If it is larger, another process holds the \
+                 rest; --sim names the card.",
+            ]);
+            verdict
+        }
+        _ if request > BEYOND_ANY_CARD => Verdict::new(
+            Cause::OversizedRequest,
+            format!(
+                "The request of {request} is larger than any GPU, so a shape or size is probably \
+                 wrong."
+            ),
+        ),
+        _ => return None,
+    };
+    Some(Verdict { inferred: true, ..verdict })
+}
+
+/// A compiler's budget is most of the card, whose size is not given.
+fn beyond_the_budget(case: &Case, needed: Bytes) -> Option<Verdict> {
+    let budget = case.pool.limit.known().filter(|&it| case.requested.is_none() && needed > it)?;
+    let summary = format!("{needed} must be alive at once, against a budget of {budget}.");
+    let verdict = case.short(Cause::DeviceFull, summary, (needed, "at once"), (budget, "budget"));
+    Some(Verdict { inferred: true, ..verdict })
+}
+
+/// Where the message adds up what must be alive together, the card's size alone can decide.
+pub fn too_much_at_once(case: &Case) -> Option<Verdict> {
+    let needed = case.needed_at_once?;
+    let Some(card) = case.device_total else { return beyond_the_budget(case, needed) };
+    if needed <= card {
+        return None;
+    }
+    let summary = format!("{needed} must be alive at once, which is more than the whole card.");
+    Some(case.short(Cause::DeviceFull, summary, (needed, "at once"), (card, "card")))
+}
+
+/// The allocator stopped at its own ceiling. If it had the bytes, but not in one piece, that is
+/// fragmentation.
+pub fn at_allocator_limit(case: &Case) -> Option<Verdict> {
+    if !case.is_about_device() || !case.is_at_limit() {
+        return None;
+    }
+    let pool = &case.pool;
+    let name = &pool.name;
+    let (Some(limit), Some(held), Some(request)) =
+        (pool.limit.known(), case.held(), case.requested)
+    else {
+        let mut verdict = Verdict::new(
+            Cause::AllocatorLimit,
+            format!("{name} says that it stopped at its own limit."),
+        );
+        verdict.cite(pool.limit.known().map(|limit| format!("The limit is {limit}.")));
+        return Some(verdict);
+    };
+    let spare = limit.beyond(pool.used.unwrap_or(held));
+    let in_pieces = match pool.kind {
+        Some(PoolKind::Xla | PoolKind::Cuda) => pool.idle().is_some() && spare >= request,
+        _ => case.idle() >= request && case.idle().share_of(limit) >= REAL_SHARE,
+    };
+    if in_pieces {
+        let mut verdict = fragmented(case, request);
+        verdict.cite([format!("{name} cannot grow: it holds {held} of its {limit} limit.")]);
+        return Some(verdict);
+    }
+    let needed = case.needed()?;
+    // PyTorch needs a whole new segment. The others could use their idle memory if they could grow.
+    let is_torch = case.is(PoolKind::Torch);
+    let in_use = if is_torch { held } else { limit - spare };
+    let reusable = if is_torch { Bytes::ZERO } else { case.idle() };
+    let a_higher_limit_helps = match (case.device_free, case.device_total) {
+        (Some(free), _) => {
+            // An allocator that sizes itself by what is free has its limit from the others.
+            let is_crowded_out = case.basis != Basis::Exact
+                && case.others.is_some_and(|others| others >= limit && free <= limit);
+            free + reusable >= needed && !is_crowded_out
+        }
+        (None, Some(total)) => limit.share_of(total) < 1.0 - REAL_SHARE && in_use + needed < total,
+        (None, None) => true,
+    };
+    if !a_higher_limit_helps {
+        return None;
+    }
+    let room = case
+        .device_free
+        .map_or_else(String::new, |free| format!(", while the card has {free} free"));
+    let summary =
+        format!("{} would take {name} past its limit of {limit}{room}.", case.request_text());
+    let wanted = in_use + if is_torch { needed } else { request };
+    let want = format!("({in_use} held + {} more)", wanted - in_use);
+    let mut verdict = case.short(Cause::AllocatorLimit, summary, (wanted, &want), (limit, "limit"));
+    verdict.cite(case.device_line());
+    Some(verdict)
+}
+
+/// A snapshot does not record a limit, but a refusal on a card with room implies one.
+pub fn unrecorded_limit(case: &Case) -> Option<Verdict> {
+    let free = case.device_free?;
+    let held = case.held()?;
+    if case.pool.limit != Limit::Unrecorded || !case.has_room()? {
+        return None;
+    }
+    let summary = format!(
+        "{} was refused with {free} free, so {} must have had a limit.",
+        case.request_text(),
+        case.pool.name
+    );
+    let mut verdict = Verdict { inferred: true, ..Verdict::new(Cause::AllocatorLimit, summary) };
+    let most = held + case.needed().unwrap_or_default();
+    verdict.cite([format!("The limit is not recorded. It lies between {held} and {most}.")]);
+    Some(verdict)
+}
+
+fn fragmented(case: &Case, request: Bytes) -> Verdict {
+    let name = &case.pool.name;
+    let idle = case.idle();
+    let summary = match (case.apart.on_other_stream, case.device_free.filter(|_| idle < request)) {
+        (Some(piece), _) => format!(
+            "{name} holds an idle piece of {piece}, but in another stream's cache, which the \
+             request of {request} may not use."
+        ),
+        (None, Some(free)) => {
+            format!(
+                "{name} cannot give back {idle} of idle memory. With the {free} free, {request} \
+                 would fit."
+            )
+        }
+        (None, None) => {
+            format!("{name} holds {idle} of idle memory, but not {request} in one piece.")
+        }
+    };
+    let asked = (request, "asked");
+    let mut verdict = match (case.pool.largest_idle, case.device_free) {
+        (Some(largest), _) if largest < request => {
+            case.short(Cause::Fragmentation, summary, asked, (largest, "largest idle piece"))
+        }
+        (_, Some(free)) if free < request => {
+            case.short(Cause::Fragmentation, summary, asked, (free, "free"))
+        }
+        _ => Verdict::new(Cause::Fragmentation, summary),
+    };
+    verdict.cite(case.device_line());
+    verdict
+}
+
+/// The allocator sits on enough idle memory, in segments that it can neither use nor give back.
+pub fn fragmentation(case: &Case) -> Option<Verdict> {
+    let free = case.device_free?;
+    let request = case.requested?;
+    let idle = case.pool.idle().map(|_| case.idle())?;
+    let card = case.card()?;
+    // Exact figures that only just add up show a full card, since no allocator wastes nothing.
+    let is_close = idle < request && case.basis == Basis::Exact;
+    let waste = if is_close { card.scaled(LEAST_WASTE_SHARE) } else { Bytes::ZERO };
+    let applies = case.is_about_device()
+        && !case.has_room()?
+        && idle + free >= request + waste
+        && idle.share_of(card) >= REAL_IDLE_SHARE;
+    applies.then(|| fragmented(case, request))
+}
+
+/// Where the card's free memory is not given: the most that the allocator's figures leave for it.
+fn most_left(case: &Case, needed: Bytes) -> Option<Bytes> {
+    if case.is_at_limit() {
+        let in_use = case.pool.used.or(case.held())?;
+        return Some(case.pool.limit.known()?.beyond(in_use));
+    }
+    let left = case.device_total?.beyond(case.held()? + LEAST_OVERHEAD);
+    (left < needed).then_some(left)
+}
+
+/// A profiler's trace has no free memory. But the card cannot have had room for a new segment, and
+/// what lay idle would have been enough.
+pub fn fragmentation_by_totals(case: &Case) -> Option<Verdict> {
+    let request = case.requested?;
+    let applies = case.moment?.track.info.covers.lacks_segments()
+        && most_left(case, case.needed()?).is_some()
+        && case.idle() >= request
+        && case.idle().share_of(case.device_total?) >= REAL_IDLE_SHARE;
+    applies.then(|| Verdict { inferred: true, ..fragmented(case, request) })
+}
+
+pub fn device_full(case: &Case) -> Option<Verdict> {
+    let needed = case.needed().filter(|_| case.is_about_device())?;
+    let inferred = case.device_free.is_none();
+    let free = match case.device_free {
+        // A message that is cut short may not say who holds the rest.
+        Some(_) if case.held().or(case.own).or(case.others).is_none() => return None,
+        Some(free) => free,
+        None => most_left(case, needed)?,
+    };
+    if case.has_room() == Some(true) {
+        return None;
+    }
+    let left = if inferred { "left at most" } else { "free" };
+    let mut summary =
+        format!("{} does not fit: the card has only {free} {left}.", case.request_text());
+    let private = case.apart.private_held;
+    if case.card().is_some_and(|card| private.share_of(card) >= REAL_SHARE) {
+        summary += &format!(" The private pools of CUDA graphs or MemPools hold {private}.");
+    }
+    if let Some(unattributed) = case.unattributed() {
+        summary += &format!(" {unattributed} is unattributed, in this process.");
+    }
+    let mut verdict = Verdict {
+        inferred,
+        ..case.short(Cause::DeviceFull, summary, (needed, "needed"), (free, left))
+    };
+    verdict.cite(case.device_line());
+    if inferred && let Some((held, total)) = case.held().zip(case.device_total) {
+        verdict.cite([format!("{} holds {held} of a {total} card.", case.pool.name)]);
+    }
+    Some(verdict)
+}
+
+pub fn undetermined(case: &Case) -> Verdict {
+    use Cause::{
+        AddressSpace, AllocatorLimit, DeviceFull, Fragmentation, HostMemory, OtherProcess,
+        OversizedRequest, PinnedHost,
+    };
+    let (summary, mut possible) = match (case.resource, case.has_room(), case.device_free) {
+        (_, _, Some(free)) if case.is_of_unknown_size() => (
+            format!(
+                "{} ran out of memory with {free} free. The driver does not say how much it \
+                 needed, and a kernel's local arrays can need more than that.",
+                case.call
+            ),
+            vec![DeviceFull, AddressSpace, HostMemory],
+        ),
+        (_, Some(true), Some(free)) => (
+            format!(
+                "{} was refused with {free} free and no limit that is known, so the device is not \
+                 what ran out.",
+                case.request_text()
+            ),
+            vec![AddressSpace, HostMemory, PinnedHost],
+        ),
+        (Resource::Device, Some(false), Some(free)) => (
+            format!(
+                "{} does not fit in the {free} that is free, but who held the rest is not given.",
+                case.request_text()
+            ),
+            vec![DeviceFull, OtherProcess, Fragmentation],
+        ),
+        (Resource::Context, ..) => (
+            "No context could be made, so the program's own data is not the cause.".into(),
+            vec![OtherProcess, AddressSpace, HostMemory],
+        ),
+        (Resource::Device, ..) => (
+            format!("{} was refused, but what the card held is not given.", case.request_text()),
+            vec![DeviceFull, OtherProcess, AllocatorLimit, Fragmentation, OversizedRequest],
+        ),
+        _ => (
+            "The error does not say which kind of memory ran out.".into(),
+            vec![DeviceFull, OtherProcess, Fragmentation, AddressSpace, PinnedHost, HostMemory],
+        ),
+    };
+    possible.retain(|&cause| match cause {
+        OversizedRequest => case.device_total.is_none() || case.pool.limit == Limit::Unrecorded,
+        AllocatorLimit => case.pool.limit == Limit::Unrecorded,
+        Fragmentation => {
+            case.resource == Resource::Unknown
+                || (case.allocator.is_some()
+                    && case.pool.idle().is_none_or(|idle| Some(idle) >= case.requested))
+        }
+        _ => true,
+    });
+    let mut verdict = Verdict { possible, ..Verdict::new(Cause::Undetermined, summary) };
+    verdict.cite(case.device_line());
+    if case.device_free.is_none()
+        && let Some(held) = case.held()
+    {
+        verdict.cite([format!("{} held {held}.", case.pool.name)]);
+    }
+    verdict
+}

@@ -1,0 +1,19 @@
+//! The moment that a report is about.
+
+use gpumem_core::model::{Account, Cause};
+use gpumem_core::store::{Moment, Track};
+
+use crate::query::Study;
+
+pub struct Focus<'a> {
+    pub track: &'a Track,
+    pub study: &'a Study,
+    /// The failure, or the event that made the peak.
+    pub index: usize,
+    /// `None` where the state then was thinned away.
+    pub moment: Option<Moment<'a>>,
+    pub account: Account,
+    /// `None` at the peak.
+    pub failure: Option<Cause>,
+    pub has_siblings: bool,
+}

@@ -1,0 +1,234 @@
+//! A leak is memory that survives iterations. This says how much, how fast, and what to do.
+
+use std::time::Duration;
+
+use gpumem_core::model::{
+    Bytes, Ending, Finding, FindingKind, Kind, Object, Phase, PoolKind, format_duration, text,
+};
+use gpumem_core::store::{Moment, Track};
+use itertools::Itertools;
+
+use super::piles::{Finder, Pile};
+use super::rounds::Rounds;
+use super::{LONGEST_SCAN, Memory, SMALLEST_RISE, allocates};
+use crate::query::{Site, Study, Whence, account};
+
+/// Events that had no times are shown a microsecond apart, and no real iteration is that quick.
+const SHORTEST_ITERATION: Duration = Duration::from_micros(200);
+/// So many of the gaps between rounds show how long one usually is.
+const GAPS_SEEN: usize = 9;
+/// The results of a forward pass are a few blocks, and its graph is many.
+const FEWEST_IN_A_GRAPH: usize = 3;
+
+/// The positions at which to look for survivors: where the work ends, and where training did.
+fn ends(moment: Moment, study: &Study, failure: Option<usize>) -> [Option<usize>; 2] {
+    let track = moment.track;
+    let position = failure.unwrap_or(moment.position());
+    // A program frees everything as it exits, but a snapshot is taken while it lives.
+    let last_request = || (0..position).rev().take(LONGEST_SCAN).find(|&it| allocates(track, it));
+    let of_work = match failure {
+        None if track.info.covers.samples => last_request().map(|index| index + 1),
+        _ => Some(position),
+    };
+    let passes =
+        study.stages().filter(|(it, events)| it.phase == Phase::Backward && events.end < position);
+    [of_work, passes.last().map(|(_, events)| events.end)]
+}
+
+/// A leak shows only between losses of events, and the stretch after the last may be too short.
+fn end_of_longest_without_loss(track: &Track, end: usize) -> Option<usize> {
+    let edges = std::iter::once(0).chain(track.losses(0..end));
+    edges.tuple_windows().max_by_key(|(start, end)| end - start).map(|(_, end)| end)
+}
+
+/// What the memory can rise to: the allocator's limit, or what was free beside it.
+fn capacity(track: &Track, pile: &Pile) -> Option<Bytes> {
+    let ledger = track.seek(pile.events().end);
+    let moment = track.moment(&ledger);
+    let card = account(moment).card;
+    let on_the_card = card.free.map(|free| free + moment.totals().committed).or(card.total);
+    let pool = moment.pools().find(|pool| pool.name == pile.blocks[0].object.pool);
+    on_the_card.into_iter().chain(pool.and_then(|pool| pool.limit)).min()
+}
+
+struct Leak<'a> {
+    rounds: Rounds<'a>,
+    /// The largest first.
+    piles: Vec<Pile<'a>>,
+    earlier: Vec<&'a Object>,
+    /// Nothing shows the loop to be one of iterations, and not one over layers.
+    may_be_layers: bool,
+}
+
+impl Leak<'_> {
+    fn main(&self) -> &Pile<'_> {
+        &self.piles[0]
+    }
+
+    fn gain(&self) -> Bytes {
+        self.piles.iter().map(|pile| pile.gain).sum()
+    }
+
+    fn leaked(&self) -> Bytes {
+        self.gain() + self.earlier.iter().map(|block| block.size).sum()
+    }
+
+    /// Those over which it has gained.
+    fn iterations(&self) -> u64 {
+        let main = self.main();
+        let rounds = main.repeats().unwrap_or(usize::MAX).min(main.rounds.len()) - 1;
+        if self.rounds.backward_passes(main.events()) <= 1 {
+            return rounds.max(1) as u64;
+        }
+        // A full card stops a leak while the loop goes on, so it is the usual gap that counts.
+        let gaps = main.rounds.windows(2).step_by(main.rounds.len().div_ceil(GAPS_SEEN));
+        let passes: Vec<_> =
+            gaps.map(|gap| self.rounds.backward_passes(gap[0]..gap[1])).sorted().collect();
+        match passes[passes.len() / 2] {
+            0 => self.rounds.backward_passes(main.events()) as u64,
+            usual => (usual * (main.rounds.len() - 1)) as u64,
+        }
+    }
+
+    /// Until an iteration's peak no longer fits.
+    fn left(&self, per_iteration: Bytes) -> Option<(u64, Option<Duration>)> {
+        let track = self.rounds.track;
+        let main = self.main();
+        let room = capacity(track, main)?.beyond(track.span(main.last_round())?.high.used);
+        let iterations = room.0.checked_div(per_iteration.0)?;
+        // The first round may hold start-up.
+        let period = track.time_at(main.events().end + 1) - track.time_at(main.rounds[1] + 1);
+        let each = period.div_f64(self.iterations().saturating_sub(1).max(1) as f64);
+        let time = Duration::try_from_secs_f64(each.as_secs_f64() * iterations as f64).ok();
+        Some((iterations, time.filter(|_| each >= SHORTEST_ITERATION)))
+    }
+
+    /// What a look at the program found to hold the oldest block that it knew. The newest may
+    /// still be in use.
+    fn keeper(&self) -> Option<(&str, bool)> {
+        let track = self.rounds.track;
+        let notes = self.main().blocks.iter().filter_map(|it| track.annotation(it.object.id));
+        let mut keepers = notes.map(|note| (track.names.text(note.held_because), note.is_garbage));
+        keepers.find(|(keeper, _)| !keeper.is_empty())
+    }
+
+    fn keeps_graphs(&mut self) -> bool {
+        let rounds = self.piles[0].rounds.len();
+        let mut in_forward = 0;
+        for pile in &self.piles {
+            if self.rounds.phase_at(pile.rounds[0]) == Some(Phase::Forward) {
+                in_forward += pile.blocks.len();
+            }
+        }
+        in_forward >= rounds * FEWEST_IN_A_GRAPH
+    }
+
+    fn advice(&mut self, site: Site, memory: &Memory) -> String {
+        if self.keeper().is_some_and(|(_, is_garbage)| is_garbage) {
+            "Call gc.collect() in the loop, or break the reference cycle.".into()
+        } else if !matches!(site, Site::Line(_) | Site::Lambda { .. }) {
+            "Free what each iteration leaves behind.".into()
+        } else if memory.kind != Kind::Block {
+            format!("Reuse one pinned buffer at {site}, or let each go after its copy.")
+        } else if self.keeps_graphs() {
+            format!(
+                "Stop keeping the autograd graph of {site}: keep its result's .item() or \
+                 .detach(), or run it under torch.no_grad()."
+            )
+        } else if self.may_be_layers {
+            format!(
+                "Stop keeping what {site} makes each time round. If it is meant to stay, as weights \
+                 or one pass's activations are, make it smaller."
+            )
+        } else {
+            format!("Stop keeping what {site} makes in each iteration, or move it to the host.")
+        }
+    }
+
+    fn finding(&mut self, memory: &Memory, has_failed: bool) -> Finding {
+        let names = &self.rounds.track.names;
+        let sample = self.piles[0].blocks[0].object;
+        // A leak is named by the user's own line, since that is what holds on to the blocks.
+        let site = Site::nearest_own(names, sample);
+        let whence = Whence::of_kept(names, sample);
+        let advice = self.advice(site, memory);
+        let seen = self.piles.iter().flat_map(|pile| &pile.blocks).map(|block| block.object);
+        let all = seen.chain(self.earlier.iter().copied());
+        let of_site: Vec<_> = all.filter(|it| Site::nearest_own(names, it) == site).collect();
+        let held: Bytes = of_site.iter().map(|block| block.size).sum();
+        let blocks = text::count(of_site.len(), "block");
+        let leaked = self.leaked();
+        let last = if self.rounds.track.thinned > 0 { "the last " } else { "" };
+        let per_iteration = self.gain() / self.iterations();
+        let comma = if whence.caller.is_some() { "," } else { "" };
+        let mut summary = format!(
+            "{} memory keeps rising, by {per_iteration} an iteration for {last}{} iterations. \
+             {whence}{comma} still holds {held} in {blocks}.",
+            memory.words,
+            self.iterations()
+        );
+        if let Some((keeper, _)) = self.keeper() {
+            summary += &format!(" They are kept alive by {keeper}.");
+        }
+        let left = self.left(per_iteration).filter(|_| !has_failed && memory.kind == Kind::Block);
+        if let Some((iterations, time)) = left {
+            let time = time.map(|time| format!(", or about {}", format_duration(time)));
+            summary += &format!(
+                " At that rate there is room for {iterations} more{}.",
+                time.unwrap_or_default()
+            );
+        }
+        Finding {
+            site: Some(site.to_string()),
+            bytes_per_iteration: Some(per_iteration),
+            iterations_left: left.map(|(iterations, _)| iterations),
+            seconds_left: left.and_then(|(_, time)| Some(time?.as_secs())),
+            advice: Some(advice),
+            ..Finding::new(FindingKind::Growth, memory.name, leaked, summary)
+        }
+    }
+}
+
+pub fn find(
+    moment: Moment,
+    study: &Study,
+    memory: &Memory,
+    failure: Option<usize>,
+) -> Option<Finding> {
+    let track = moment.track;
+    if (memory.of_totals)(&track.highest_up_to(moment.position())) < SMALLEST_RISE {
+        return None;
+    }
+    let [of_work, of_training] = ends(moment, study, failure);
+    let leak_at = |end: Option<usize>, must_train: bool| {
+        let end = end.filter(|&end| track.is_whole(end))?;
+        let mut finder = Finder { rounds: Rounds::new(track, study), memory, end };
+        let mut piles = finder.leaking();
+        piles.retain(|pile| !must_train || finder.rounds.backward_passes(pile.events()) > 1);
+        let earlier = finder.earlier_blocks(&piles);
+        let main = piles.first()?;
+        let is_cut_short = failure.is_some()
+            && track.pool_kind(main.blocks[0].object.pool) == Some(PoolKind::Torch)
+            && finder.rounds.backward_passes(main.events()) == 0;
+        let may_be_layers =
+            main.blocks.len() > 1 && (is_cut_short || !finder.frees_meanwhile(main));
+        let leak = Leak { rounds: finder.rounds, piles, earlier, may_be_layers };
+        // A slow leak gains little in the stretch that is kept, and much in the hours before it.
+        let seen =
+            if track.thinned > 0 && !leak.gain().is_zero() { leak.leaked() } else { leak.gain() };
+        (seen >= SMALLEST_RISE).then_some(leak)
+    };
+    // What was freed among lost events seems to stay, so the same stack must leave more after them.
+    let before_a_loss = || {
+        let end = of_work.filter(|&end| track.is_whole(end))?;
+        let last_loss = track.losses(0..end).next_back()?;
+        let leak = leak_at(end_of_longest_without_loss(track, end), false)?;
+        let origin = leak.main().blocks[0].object.origin;
+        let mut survivors = track.alive_at(end);
+        survivors.any(|it| it.born > last_loss && it.object.origin == origin).then_some(leak)
+    };
+    let mut leak =
+        leak_at(of_work, false).or_else(|| leak_at(of_training, true)).or_else(before_a_loss)?;
+    let has_failed = failure.is_some() || track.info.ended.is_some_and(Ending::is_death);
+    Some(leak.finding(memory, has_failed))
+}

@@ -1,0 +1,328 @@
+//! The blocks that one stack leaves behind, round after round.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+use std::time::Duration;
+
+use foldhash::HashSet;
+use gpumem_core::model::{Bytes, Kind, Object, OriginId, Phase, PoolKind, State};
+use gpumem_core::store::{Alive, Track};
+use itertools::Itertools;
+
+use super::rounds::Rounds;
+use super::{LONGEST_SCAN, Memory, SMALLEST_RISE};
+
+/// The first round is warm-up. Rounds that backward passes divide are surely iterations, and with
+/// less evidence it takes more of them.
+const FEWEST_TRAINING_ROUNDS: usize = 4;
+const FEWEST_ROUNDS: usize = 6;
+const FEWEST_BLIND_ROUNDS: usize = 8;
+/// A data loader pins batches ahead, and its buffers take some iterations to reach their number.
+const LONGEST_QUEUE: usize = 16;
+/// Without stacks, a pile must also be this share of the peak. Compiled functions leave small ones.
+const BLIND_SHARE: f64 = 0.05;
+/// Without stacks, anything quicker than this may be one forward pass.
+const LONGEST_PASS: Duration = Duration::from_secs(3);
+/// A leak repeats a few sizes. More than this many suggest a model's tensors.
+const MOST_LEAKED_SIZES: usize = 3;
+/// A pile has stopped growing once the program has gone on for this many of its longest rounds.
+const ROUNDS_MISSED: usize = 3;
+/// A loop that has ended may have been building a model, unless it went round this often.
+const MORE_THAN_ANY_LAYERS: usize = 150;
+/// So many of the largest stacks and single blocks are looked at.
+const MOST_STACKS: usize = 128;
+const MOST_SINGLE_BLOCKS: usize = 8;
+
+pub struct Pile<'a> {
+    /// The oldest first.
+    pub blocks: Vec<Alive<'a>>,
+    /// The event that begins each round. These are like points of the loop.
+    pub rounds: Vec<usize>,
+    /// What it has gained since its first round.
+    pub gain: Bytes,
+}
+
+impl Pile<'_> {
+    /// From its first round to its last.
+    pub fn events(&self) -> Range<usize> {
+        self.rounds[0]..self.rounds[self.rounds.len() - 1]
+    }
+
+    pub fn last_round(&self) -> Range<usize> {
+        self.rounds[self.rounds.len() - 2]..self.events().end
+    }
+
+    /// How often its commonest size comes, if it has only a few. One call may give several results.
+    pub fn repeats(&self) -> Option<usize> {
+        let counts = self.blocks.iter().map(|block| block.object.requested).counts();
+        let is_regular = counts.len() <= MOST_LEAKED_SIZES && self.blocks.len() > 1;
+        counts.into_values().max().filter(|_| is_regular)
+    }
+}
+
+/// Blocks without a stack are told apart by their sizes.
+fn key_of(track: &Track, object: &Object) -> (OriginId, Option<Bytes>) {
+    let is_blind = track.names.frames(object.origin).next().is_none();
+    (object.origin, is_blind.then_some(object.requested))
+}
+
+fn births<'a>(
+    track: &'a Track,
+    events: Range<usize>,
+    like: &'a Object,
+) -> impl DoubleEndedIterator<Item = Alive<'a>> {
+    let key = key_of(track, like);
+    events.filter_map(move |born| match track.versions(born) {
+        (None, Some(object)) if object.origin == like.origin && object.kind == like.kind => {
+            (key_of(track, object) == key && !track.is_restated(born))
+                .then_some(Alive { object, born })
+        }
+        _ => None,
+    })
+}
+
+/// The most blocks that the same stack had built up before, and has let go.
+fn released_before(track: &Track, pile: &Pile) -> usize {
+    let start = pile.rounds[0];
+    let earlier = births(track, start.saturating_sub(LONGEST_SCAN)..start, pile.blocks[0].object);
+    let ends =
+        |block: Alive| [(block.born, 1), (track.removal(block.born).unwrap_or(usize::MAX), -1)];
+    let counts = earlier.flat_map(ends).sorted().scan(0_isize, |alive, (_, change)| {
+        *alive += change;
+        Some(*alive)
+    });
+    counts.max().unwrap_or(0).unsigned_abs()
+}
+
+pub struct Finder<'a> {
+    pub rounds: Rounds<'a>,
+    pub memory: &'a Memory,
+    /// The position at which the program's work ends.
+    pub end: usize,
+}
+
+impl<'a> Finder<'a> {
+    fn track(&self) -> &'a Track {
+        self.rounds.track
+    }
+
+    fn last_loss(&self) -> usize {
+        self.track().losses(0..self.end).next_back().unwrap_or(0)
+    }
+
+    /// Whether a block is from before the history, from before what was thinned away, or from before
+    /// lost events, among which its free may be. Rounds cannot be counted across those.
+    fn is_earlier(&self) -> impl Fn(&Alive) -> bool + use<'a> {
+        let track = self.track();
+        let stretches = track.stretches().filter(|it| track.thinned > 0 && it.start <= self.end);
+        let start = stretches.last().map_or(0, |stretch| stretch.start).max(self.last_loss());
+        move |block| block.born < start || track.is_restated(block.born)
+    }
+
+    fn survivors(&self) -> Vec<Alive<'a>> {
+        let track = self.track();
+        let is_earlier = self.is_earlier();
+        let counts = |block: &Alive| {
+            block.object.kind == self.memory.kind
+                && block.object.state != State::Pending
+                && !is_earlier(block)
+        };
+        let survivors = track.alive_at(self.end).filter(counts).sorted_by_key(|block| block.born);
+        // A pinned pool grows with each larger copy, as a cache does. Only new pools pile up.
+        let own_pool = |block: &Alive| match track.pool_kind(block.object.pool) {
+            Some(PoolKind::XlaHost) => Ok(block.object.pool),
+            _ => Err(block.born),
+        };
+        survivors.unique_by(own_pool).collect()
+    }
+
+    fn pile_of(&mut self, blocks: Vec<Alive<'a>>) -> Pile<'a> {
+        let track = self.track();
+        let pairs = || blocks.iter().map(|block| block.born).tuple_windows();
+        // One call can give many results in a row. In a loop that does nothing else, they all do.
+        let origin = blocks[0].object.origin;
+        let is_other_work = |index| match track.versions(index) {
+            (None, Some(new)) => new.kind.is_allocation() && new.origin != origin,
+            (old, new) => new.is_none() && old.is_some_and(|old| old.kind.is_allocation()),
+        };
+        let has_work_between = |&(one, next): &(usize, usize)| (one + 1..next).any(is_other_work);
+        let does_other_work =
+            pairs().filter(has_work_between).nth(FEWEST_TRAINING_ROUNDS - 2).is_some();
+        let mut rounds = vec![blocks[0].born];
+        let mut sizes = vec![blocks[0].object.size];
+        for (pair, block) in pairs().zip(&blocks[1..]) {
+            if (!does_other_work || has_work_between(&pair))
+                && self.rounds.are_apart(pair.0, pair.1)
+            {
+                rounds.push(block.born);
+                sizes.push(Bytes::ZERO);
+            }
+            sizes[rounds.len() - 1] += block.object.size;
+        }
+        // The last two rounds also have what would soon have been replaced.
+        let settled = sizes.get(1..sizes.len().saturating_sub(2)).unwrap_or_default();
+        let usual = settled.iter().copied().max().unwrap_or_default();
+        let gain = sizes.into_iter().skip(1).map(|size| size.min(usual)).sum();
+        Pile { blocks, rounds, gain }
+    }
+
+    /// One block that each round replaces by a larger one, as `torch.cat` does.
+    fn swelling(&mut self, last: Alive<'a>) -> Option<Pile<'a>> {
+        let track = self.track();
+        if self.rounds.phase_at(last.born) != Some(Phase::Between) {
+            return None;
+        }
+        let mut oldest = last;
+        let mut rounds = vec![last.born];
+        for block in
+            births(track, last.born.saturating_sub(LONGEST_SCAN)..last.born, last.object).rev()
+        {
+            let is_replaced = track.removal(block.born).is_some_and(|died| died > oldest.born);
+            if !is_replaced || block.object.requested >= oldest.object.requested {
+                break;
+            }
+            oldest = block;
+            rounds.push(block.born);
+        }
+        rounds.reverse();
+        let gain = last.object.requested - oldest.object.requested;
+        (rounds.len() >= FEWEST_BLIND_ROUNDS).then_some(Pile { blocks: vec![last], rounds, gain })
+    }
+
+    fn has_enough_rounds(&self, pile: &Pile) -> bool {
+        let track = self.track();
+        let sample = pile.blocks[0].object;
+        let rounds = pile.rounds.len();
+        if rounds < FEWEST_TRAINING_ROUNDS {
+            return false;
+        }
+        if self.memory.kind == Kind::Pinned && self.rounds.study.infers_roles() {
+            let iteration = |index| self.rounds.study.stage_at(index).and_then(|it| it.iteration);
+            let Range { start, end } = pile.events();
+            let iterations = match iteration(end) {
+                Some(last) => last.saturating_sub(iteration(start).unwrap_or(0)) as usize,
+                // After an outline they have no numbers.
+                None => self.rounds.backward_passes(start..end),
+            };
+            return rounds.min(iterations) >= LONGEST_QUEUE;
+        }
+        if self.rounds.backward_passes(pile.events()) + 1 >= FEWEST_TRAINING_ROUNDS {
+            return true;
+        }
+        if key_of(track, sample).1.is_none() {
+            return pile.repeats().unwrap_or(rounds).min(rounds) >= FEWEST_ROUNDS;
+        }
+        let peak = (self.memory.of_totals)(&track.highest_up_to(self.end));
+        let period = track.time_at(pile.events().end) - track.time_at(pile.events().start);
+        let may_be_one_pass =
+            track.pool_kind(sample.pool) == Some(PoolKind::Torch) && period < LONGEST_PASS;
+        rounds >= FEWEST_BLIND_ROUNDS && pile.gain.share_of(peak) >= BLIND_SHARE && !may_be_one_pass
+    }
+
+    pub fn frees_meanwhile(&self, pile: &Pile) -> bool {
+        let mut events = pile.events().rev().take(LONGEST_SCAN);
+        events.any(|index| matches!(self.track().versions(index), (Some(_), None)))
+    }
+
+    /// Many sizes, with no work done on them.
+    fn is_loading(&self, pile: &Pile) -> bool {
+        let stage = self.rounds.study.stage_at(pile.events().end);
+        let is_before_the_loop = stage.is_some_and(|stage| stage.phase == Phase::Setup);
+        let has_many_sizes = pile.blocks.len() > 1 && pile.repeats().is_none();
+        has_many_sizes && (is_before_the_loop || !self.frees_meanwhile(pile))
+    }
+
+    /// Whether the program has since turned to other work, which takes about as much as a round.
+    fn has_moved_on(&self, pile: &Pile) -> bool {
+        let track = self.track();
+        let requests = |events: Range<usize>| {
+            events.filter_map(move |index| match track.versions(index) {
+                (None, Some(new)) if new.kind == self.memory.kind => Some(new),
+                _ => None,
+            })
+        };
+        let in_the_loop = requests(pile.events()).rev().take(LONGEST_SCAN);
+        let familiar: HashSet<_> = in_the_loop.map(|block| block.origin).collect();
+        let later = requests(pile.events().end..self.end).take(LONGEST_SCAN);
+        let unfamiliar = later.filter(|block| !familiar.contains(&block.origin));
+        unfamiliar.map(|block| block.size).sum::<Bytes>() >= pile.gain / pile.rounds.len() as u64
+    }
+
+    /// A cache fills and then stops while the loop goes on, and a list is built and then used.
+    fn goes_on(&self, pile: &Pile) -> bool {
+        let rounds = pile.rounds.iter().tuple_windows().map(|(one, next)| next - one);
+        let is_recent =
+            self.end - pile.events().end <= rounds.skip(1).max().unwrap_or(0) * ROUNDS_MISSED;
+        if self.rounds.backward_passes(pile.events()) > 1 || !self.has_moved_on(pile) {
+            return is_recent;
+        }
+        pile.rounds.len() >= MORE_THAN_ANY_LAYERS
+            && self.frees_meanwhile(pile)
+            && self.end - pile.events().end <= pile.events().len()
+    }
+
+    /// Memory that only moves from one owner to another is no leak.
+    fn raises_the_floor(&self, pile: &Pile) -> bool {
+        let floor = |events| self.track().span(events).map(|it| (self.memory.of_totals)(&it.low));
+        let floors = floor(pile.rounds[0]..pile.rounds[1]).zip(floor(pile.last_round()));
+        floors.is_some_and(|(first, last)| last.beyond(first) >= pile.gain / 2)
+    }
+
+    /// Across iterations, a sawtooth or a full queue gets no higher than it was. Within one, any pile
+    /// that went before shows the steps of a pass, as of an unrolled loop.
+    fn is_let_go_again(&self, pile: &Pile) -> bool {
+        let released = released_before(self.track(), pile);
+        if self.rounds.backward_passes(pile.events()) > 1 {
+            released >= pile.blocks.len() - pile.blocks.len() / pile.rounds.len()
+        } else {
+            released >= FEWEST_TRAINING_ROUNDS
+        }
+    }
+
+    fn is_leak(&self, pile: &Pile) -> bool {
+        self.has_enough_rounds(pile)
+            && !self.is_loading(pile)
+            && self.goes_on(pile)
+            && self.raises_the_floor(pile)
+            && (pile.blocks.len() == 1 || !self.is_let_go_again(pile))
+    }
+
+    /// What the piles' stacks had left before the history, or its last stretch in detail, began.
+    pub fn earlier_blocks(&self, piles: &[Pile]) -> Vec<&'a Object> {
+        let track = self.track();
+        let keys: HashSet<_> =
+            piles.iter().map(|pile| key_of(track, pile.blocks[0].object)).collect();
+        let last_loss = self.last_loss();
+        let blocks = track.alive_at(self.end).filter(self.is_earlier());
+        blocks
+            .filter(|block| block.born >= last_loss)
+            .map(|block| block.object)
+            .filter(|it| it.kind == self.memory.kind && keys.contains(&key_of(track, it)))
+            .collect()
+    }
+
+    /// The largest gain first.
+    pub fn leaking(&mut self) -> Vec<Pile<'a>> {
+        let track = self.track();
+        let by_stack =
+            self.survivors().into_iter().into_group_map_by(|it| key_of(track, it.object));
+        let size = |blocks: &Vec<Alive>| blocks.iter().map(|it| it.object.size).sum::<Bytes>();
+        let largest =
+            by_stack.into_values().sorted_by_cached_key(|it| (Reverse(size(it)), it[0].born));
+        let (many, few): (Vec<_>, Vec<_>) =
+            largest.partition(|it| it.len() >= FEWEST_TRAINING_ROUNDS);
+        let mut piles = Vec::new();
+        for blocks in many.into_iter().take(MOST_STACKS) {
+            piles.push(self.pile_of(blocks));
+        }
+        let singles = few.into_iter().filter_map(|blocks| blocks.last().copied());
+        let is_large =
+            |it: &Alive| it.object.kind == Kind::Block && it.object.size >= SMALLEST_RISE;
+        for block in singles.filter(is_large).take(MOST_SINGLE_BLOCKS) {
+            piles.extend(self.swelling(block));
+        }
+        piles.retain(|pile| self.is_leak(pile));
+        piles.sort_by_key(|pile| Reverse(pile.gain));
+        piles
+    }
+}

@@ -1,0 +1,32 @@
+//! Pinned memory that rose and then stayed level.
+
+use gpumem_core::model::{Bytes, Change, Finding, FindingKind, MemoryKind};
+use gpumem_core::store::Track;
+
+use super::{LONGEST_SCAN, allocates};
+
+/// A plateau holds through the last of this many parts of a program's work.
+const PLATEAU_PARTS: usize = 4;
+/// Less pinned memory than this is not worth a finding.
+const SMALLEST_PLATEAU: Bytes = Bytes::mib(64);
+
+/// Pinned memory that a traced program took early and then kept without adding to it.
+pub fn plateau(track: &Track) -> Option<Finding> {
+    if !(track.info.covers.sees_whole_program() && track.info.covers.samples) {
+        return None;
+    }
+    let is_work = |&index: &usize| {
+        allocates(track, index) || matches!(track.events()[index].change, Change::Transfer(_))
+    };
+    let last = (0..track.len()).rev().take(LONGEST_SCAN).find(is_work)?;
+    let last_part = last * (PLATEAU_PARTS - 1) / PLATEAU_PARTS..last + 1;
+    let kept = track.span(last_part)?.low.pinned;
+    if kept <= SMALLEST_PLATEAU {
+        return None;
+    }
+    let summary = format!(
+        "{kept} of pinned host memory stayed until the program's work ended. It had levelled off, \
+         as a staging pool does."
+    );
+    Some(Finding::new(FindingKind::Plateau, MemoryKind::Pinned, kept, summary))
+}

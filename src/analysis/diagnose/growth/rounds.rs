@@ -1,0 +1,53 @@
+//! Whether two requests from one stack were made in different rounds of the program's loop.
+
+use std::ops::Range;
+
+use gpumem_core::model::{FastMap, OriginId, Phase};
+use gpumem_core::store::Track;
+
+use super::LONGEST_SCAN;
+use crate::query::{Purpose, Study, purpose};
+
+pub struct Rounds<'a> {
+    pub track: &'a Track,
+    pub study: &'a Study,
+    sets_up: FastMap<OriginId, bool>,
+}
+
+impl<'a> Rounds<'a> {
+    pub fn new(track: &'a Track, study: &'a Study) -> Self {
+        Self { track, study, sets_up: FastMap::default() }
+    }
+
+    /// `None` for an event that is no request, or whose stack says nothing.
+    pub fn phase_at(&mut self, index: usize) -> Option<Phase> {
+        let (None, Some(new)) = self.track.versions(index) else { return None };
+        let phase = self.study.phase_of(self.track, index, new.origin);
+        let is_set_up = || purpose(&self.track.names, new.origin) == Some(Purpose::SettingUp);
+        match phase.filter(|_| new.kind.is_allocation())? {
+            Phase::Between if *self.sets_up.entry(new.origin).or_insert_with(is_set_up) => {
+                Some(Phase::Setup)
+            }
+            phase => Some(phase),
+        }
+    }
+
+    /// The layers of one pass repeat a stack, and so do the tensors of a model that is being built.
+    /// So other work must lie between. In the program's own code, each time round counts.
+    pub fn are_apart(&mut self, first: usize, second: usize) -> bool {
+        let phase = self.phase_at(first).unwrap_or(Phase::Between);
+        let is_other_work = |other: Phase| match phase {
+            Phase::Setup => matches!(other, Phase::Forward | Phase::Backward),
+            _ => other != phase,
+        };
+        phase == Phase::Between
+            || second - first > LONGEST_SCAN
+            || (first + 1..second).any(|index| self.phase_at(index).is_some_and(is_other_work))
+    }
+
+    /// How many backward passes begin among these events.
+    pub fn backward_passes(&self, events: Range<usize>) -> usize {
+        let passes = self.study.stages().filter(|(stage, _)| stage.phase == Phase::Backward);
+        passes.filter(|(_, pass)| events.contains(&pass.start)).count()
+    }
+}

@@ -1,0 +1,87 @@
+//! What a history cannot tell, and what a report leaves out.
+
+use gpumem_core::model::{Ending, Exit, text};
+use gpumem_core::store::{History, Track};
+
+use super::focus::Focus;
+
+/// As many as a line can hold.
+const TRACKS_NAMED: usize = 4;
+
+const READ_IN_PLACE: &str = "This long recording was read in detail only at its start, its peak, \
+    its first failure and its end. The figures are of all of it; roles and replays are of those \
+    parts. --whole reads every event, and counts the iterations.";
+
+/// The list of failures says where the others were.
+pub fn where_it_failed(history: &History, reported: &Track) -> Option<String> {
+    let is_one_of_several = history.tracks.len() > 1 && !reported.info.label.is_empty();
+    is_one_of_several.then(|| format!("This failure was in {}.", reported.info.title()))
+}
+
+/// A launcher or a helper that was seen to take no memory has no part in the report.
+fn is_bystander(track: &Track) -> bool {
+    let covers = track.info.covers;
+    covers.blocks && covers.samples && track.len() == 0
+}
+
+/// Each note once. One that is not about the reported track says which others it is about.
+pub fn of_history(history: &History, reported: &Track) -> Vec<String> {
+    let mut notes = of_track(reported);
+    let mut elsewhere = Vec::<(String, Vec<String>)>::new();
+    for track in history.tracks.iter().filter(|track| !is_bystander(track)) {
+        let is_named = !track.info.label.is_empty() && !track.info.covers.steps;
+        let rank = track.info.rank.map(|rank| format!("rank {rank}"));
+        let title = is_named.then(|| rank.unwrap_or_else(|| track.info.title()));
+        for note in of_track(track).into_iter().filter(|note| !notes.contains(note)) {
+            match elsewhere.iter_mut().find(|(known, _)| *known == note) {
+                Some((_, titles)) => titles.extend(title.clone().filter(|it| !titles.contains(it))),
+                None => elsewhere.push((note, Vec::from_iter(title.clone()))),
+            }
+        }
+    }
+    for (note, titles) in elsewhere {
+        notes.push(if titles.is_empty() {
+            note
+        } else {
+            format!("In {}: {note}", text::list(titles.into_iter(), TRACKS_NAMED))
+        });
+    }
+    notes
+}
+
+fn of_track(track: &Track) -> Vec<String> {
+    let mut notes = track.info.notes.clone();
+    if track.gaps > 0 {
+        let gaps = text::count(track.gaps, "gap");
+        notes.push(match track.lost {
+            0 => format!("An unknown number of events were lost in {gaps}."),
+            lost => format!(
+                "Events were lost in {gaps} ({lost} counted). A peak among them is missed, and a \
+                 block that was freed among them may go on counting as used."
+            ),
+        });
+    }
+    if track.stored_at.is_some() {
+        notes.push(READ_IN_PLACE.into());
+    } else if track.thinned > 0 {
+        notes.push(format!("{} older events are kept only in outline.", track.thinned));
+    }
+    if let Some(Ending::Exited(how @ Exit::Signal { .. })) = track.info.ended {
+        notes.push(format!("The program ended by {how}."));
+    }
+    notes
+}
+
+pub fn of_focus(focus: &Focus) -> Option<String> {
+    let track = focus.track;
+    if focus.moment.is_none() {
+        return Some("The blocks of that moment were not kept, so they cannot be listed.".into());
+    }
+    if focus.study.stage_at(focus.index).is_some_and(|stage| stage.iteration.is_some()) {
+        let began_late = track.first_position() > 0 && track.thinned == 0 || !track.is_whole(0);
+        return began_late.then(|| "Iterations are counted from where the trace begins.".into());
+    }
+    let has_blocks = track.info.covers.blocks;
+    let reason = focus.study.why_no_roles().filter(|it| has_blocks && it.is_about_pytorch())?;
+    Some(format!("Roles cannot be told: {reason}."))
+}

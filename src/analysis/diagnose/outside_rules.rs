@@ -1,0 +1,177 @@
+//! Rules for the things that give CUDA's out-of-memory error without being device memory.
+
+use gpumem_core::model::{ADDRESS_STEP, Bytes, Cause, GIB, Occasion, Resource, Verdict};
+
+use super::case::Case;
+
+/// Starting CUDA takes many GiB of addresses, so with less than this left it cannot have had room.
+const FEWEST_ADDRESSES_TO_START: Bytes = GIB;
+
+/// Few machines have this much RAM.
+pub const BEYOND_MOST_HOSTS: Bytes = Bytes(4096 * GIB.0);
+
+/// Errors that speak of memory although none ran out.
+pub fn lookalike(case: &Case) -> Option<Verdict> {
+    let summary = match case.circumstances.occasion? {
+        Occasion::OnChip => {
+            "The card's memory did not run out. A kernel wants more on-chip shared memory than the \
+             chip has."
+        }
+        Occasion::AfterAssert => {
+            "Memory did not run out. A kernel had already failed, after which a library cannot \
+             start, and calls that a failed allocation."
+        }
+        _ => return None,
+    };
+    Some(Verdict::new(Cause::None, summary.into()))
+}
+
+fn host_summary(case: &Case) -> String {
+    match (case.circumstances.occasion, case.requested) {
+        (Some(Occasion::SharedMemory), _) => {
+            "The host's shared memory, /dev/shm, ran out, not the GPU's.".into()
+        }
+        (Some(Occasion::PagingFile), _) => {
+            "Windows reached its limit on RAM and the paging file together, not the GPU's.".into()
+        }
+        (_, Some(request)) => format!("A request for {request} of host memory was refused."),
+        (_, None) => "Host memory ran out, not the GPU's.".into(),
+    }
+}
+
+fn with_device_note(mut verdict: Verdict, case: &Case) -> Verdict {
+    verdict.cite(
+        case.device_free.map(|free| format!("Device memory is not the trouble: {free} is free.")),
+    );
+    verdict
+}
+
+/// The process ran out of addresses: against its limit, or for want of one hole that is large
+/// enough.
+pub fn address_space(case: &Case) -> Option<Verdict> {
+    if case.imposed || (case.resource == Resource::Device && case.has_room() == Some(false)) {
+        return None;
+    }
+    let call = if case.call.is_empty() { "The call" } else { &case.call };
+    let limit_and_use = case.address_limit.zip(case.addresses_used);
+    let headroom = limit_and_use.map(|(limit, used)| limit.beyond(used));
+    let fewest =
+        if case.resource == Resource::Context { FEWEST_ADDRESSES_TO_START } else { ADDRESS_STEP };
+    let mut verdict = match (case.addresses_needed, headroom, case.largest_hole) {
+        (Some(needed), Some(left), _) if needed > left => {
+            let summary = format!(
+                "{call} needs {needed} of addresses, and the process may take only {left} more."
+            );
+            case.short(Cause::AddressSpace, summary, (needed, "needed"), (left, "left"))
+        }
+        (Some(needed), _, Some(hole)) if needed > hole => {
+            let summary = format!(
+                "{call} needs {needed} of addresses in one piece, and the largest hole is {hole}."
+            );
+            let mut verdict = case.short(
+                Cause::AddressSpace,
+                summary,
+                (needed, "needed"),
+                (hole, "largest hole"),
+            );
+            verdict.cite(
+                case.addresses_free.map(|free| format!("{free} of addresses are free in all.")),
+            );
+            verdict
+        }
+        _ if case.resource == Resource::Addresses => Verdict::new(
+            Cause::AddressSpace,
+            format!("{call} failed, and what it asks for is addresses, not memory."),
+        ),
+        (None, Some(left), _) if left < fewest => {
+            let summary = format!("{call} failed with only {left} of addresses left.");
+            Verdict { inferred: true, ..Verdict::new(Cause::AddressSpace, summary) }
+        }
+        (None, None, _)
+            if case.requested.is_none()
+                && matches!(case.resource, Resource::Unknown | Resource::Context) =>
+        {
+            let summary = format!(
+                "The process may take only {} of addresses, and CUDA reserves far more than it \
+                 uses.",
+                case.address_limit?
+            );
+            Verdict { inferred: true, ..Verdict::new(Cause::AddressSpace, summary) }
+        }
+        _ => return None,
+    };
+    if let Some((limit, used)) = limit_and_use {
+        verdict.cite([format!(
+            "The process has {used} of addresses, and its limit (ulimit -v) is {limit}."
+        )]);
+    }
+    Some(with_device_note(verdict, case))
+}
+
+pub fn host_memory(case: &Case) -> Option<Verdict> {
+    if case.resource != Resource::Host {
+        return None;
+    }
+    let room = match case.host_limit.zip(case.host_used) {
+        Some((limit, used)) => Some(limit.beyond(used)),
+        None => case.host_available,
+    };
+    let mut verdict = match case.requested.zip(room) {
+        Some((request, room)) => {
+            let summary =
+                format!("Host memory ran out: {request} was asked for, and {room} is available.");
+            case.short(Cause::HostMemory, summary, (request, "asked"), (room, "available"))
+        }
+        None => Verdict::new(Cause::HostMemory, host_summary(case)),
+    };
+    verdict.cite(case.host_used.map(|used| format!("{used} of host memory was in use.")));
+    verdict.cite(case.host_limit.map(|limit| format!("The limit is {limit}.")));
+    Some(with_device_note(verdict, case))
+}
+
+pub fn pinned_host(case: &Case) -> Option<Verdict> {
+    if case.resource != Resource::Pinned {
+        return None;
+    }
+    let summary =
+        format!("{} was for pinned host memory, and no more could be pinned.", case.request_text());
+    let own_limit = case.pool.limit.known().filter(|_| case.is_at_limit()).zip(case.held());
+    let mut verdict = match (case.requested, own_limit.or(case.pinned_limit.zip(case.pinned))) {
+        (Some(request), Some((limit, pinned))) => {
+            let want = format!("({pinned} pinned + {request} more)");
+            case.short(Cause::PinnedHost, summary, (pinned + request, &want), (limit, "ceiling"))
+        }
+        _ if case.pool.stopped_at_limit => {
+            let summary = format!(
+                "{} would take {} past its own limit.",
+                case.request_text(),
+                case.pool.name
+            );
+            let mut verdict = Verdict::new(Cause::PinnedHost, summary);
+            if let Some(pinned) = case.pinned {
+                verdict.cite([format!("{pinned} was pinned, and the driver refused nothing.")]);
+            }
+            verdict
+        }
+        _ => {
+            let mut verdict = Verdict::new(Cause::PinnedHost, summary);
+            if let Some(pinned) = case.pinned {
+                verdict.cite([format!(
+                    "{pinned} was already pinned; the system does not publish its ceiling."
+                )]);
+            }
+            verdict
+        }
+    };
+    if let Some((request, available)) = case.requested.zip(case.host_available)
+        && request > available
+    {
+        verdict.cite([format!(
+            "Pinned memory is resident, and the host has only {available} available."
+        )]);
+    }
+    if own_limit.is_some() {
+        verdict.cite([format!("That ceiling is the limit of {}.", case.pool.name)]);
+    }
+    Some(with_device_note(verdict, case))
+}

@@ -1,0 +1,138 @@
+//! A job's ranks side by side, on one clock.
+
+mod remarks;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use gpumem_core::model::{Bytes, Cause, Rank, RankFailure, Ranks, Refusals, Role, Time};
+use gpumem_core::store::{Alive, History, Track};
+
+use super::failure::cause_at;
+use super::survival::{failure_that_matters, first_unsurvived};
+use crate::query::{self, Grouping, Study, holders};
+
+/// In 2001. A file with earlier times counts from its own start, or has none.
+const EARLIEST_TIME_OF_DAY: Time = Time(1_000_000_000_000_000_000);
+/// More than the columns that a row has for its picture of time.
+const SLICES: u32 = 120;
+
+/// It stands for a file of the job that could not be read.
+fn is_unread(track: &Track) -> bool {
+    track.info.is_cut_off && track.len() == 0 && !track.info.covers.samples
+}
+
+/// A launcher or a data loader takes no memory, and the lab's runs follow one another.
+pub fn is_member(track: &Track) -> bool {
+    let covers = track.info.covers;
+    let has_blocks =
+        || covers.blocks && track.allocations() > 0 || !track.latest().totals().used.is_zero();
+    !covers.steps
+        && (track.first_failure().is_some()
+            || covers.refusals == Refusals::Quoted
+            || is_unread(track)
+            || has_blocks())
+}
+
+/// Whether a table of its tracks would tell something.
+pub fn is_job(history: &History) -> bool {
+    let members = || history.tracks.iter().filter(|track| is_member(track));
+    members().nth(1).is_some()
+        && members().any(|track| track.info.covers.blocks || track.info.rank.is_some())
+}
+
+fn period_by_the_day(track: &Track) -> Option<Range<Time>> {
+    // What was there before a snapshot's history began has no time.
+    let start = track.time_at(track.position_at(EARLIEST_TIME_OF_DAY) + 1);
+    (start >= EARLIEST_TIME_OF_DAY).then(|| start..track.time_at(track.len()))
+}
+
+/// From the first event of any member to the last.
+pub fn period(history: &History) -> Option<Range<Time>> {
+    let members = history.tracks.iter().filter(|track| is_member(track));
+    let periods = members.filter_map(period_by_the_day);
+    periods.reduce(|all, one| all.start.min(one.start)..all.end.max(one.end))
+}
+
+fn levels(track: &Track, job: &Range<Time>) -> Vec<Option<Bytes>> {
+    let Some(own) = period_by_the_day(track) else { return Vec::new() };
+    let edge = |slice: u32| match slice {
+        SLICES => job.end,
+        _ => job.start + (job.end - job.start) / SLICES * slice,
+    };
+    let level = |slice: u32| {
+        let (start, end) = (edge(slice), edge(slice + 1));
+        // The event before the slice tells what was in use as it began.
+        let events = track.position_at(start).saturating_sub(1)..track.position_at(end);
+        let is_running = own.start <= end && start <= own.end;
+        Some(track.span(events).filter(|_| is_running)?.high.used)
+    };
+    (0..SLICES).map(level).collect()
+}
+
+fn roles_at_peak(track: &Track, study: &Study) -> Option<BTreeMap<Role, Bytes>> {
+    let peak = Some(track.peak_position()).filter(|&it| study.has_roles() && track.is_whole(it))?;
+    let ledger = track.ledger_at(peak);
+    // As the peak's figure does, they leave out what libraries allocate for themselves.
+    let only = query::framework_pool(track).map(|(_, pool)| pool);
+    let counts = |block: Alive| only.is_none_or(|pool| block.object.pool == pool);
+    let role = |block: Alive| study.role(track, block).filter(|_| counts(block));
+    let holders = holders(track.moment(&ledger), Grouping::Role, role);
+    Some(holders.into_iter().map(|holder| (holder.key, holder.size)).collect())
+}
+
+fn failure(track: &Track, job: Option<&Range<Time>>) -> Option<RankFailure> {
+    let (index, refusal) = failure_that_matters(track)?;
+    let time = Some(track.events()[index].time).filter(|&time| time >= EARLIEST_TIME_OF_DAY);
+    Some(RankFailure {
+        cause: cause_at(track, index).filter(|&cause| cause != Cause::None)?,
+        requested_bytes: refusal.requested,
+        seconds: time.zip(job).map(|(time, job)| (time - job.start).as_secs_f64()),
+        survived: index < first_unsurvived(track),
+    })
+}
+
+fn doubt(track: &Track) -> Option<String> {
+    let info = &track.info;
+    match info.ended.filter(|ending| ending.is_death()) {
+        _ if matches!(info.covers.refusals, Refusals::Missed | Refusals::NotRecorded) => {
+            Some("not recorded".into())
+        }
+        _ if is_unread(track) => Some("its file was not read".into()),
+        _ if info.is_cut_off => Some("none before it is cut off".into()),
+        Some(ending) => Some(format!("none seen; {ending}")),
+        None => None,
+    }
+}
+
+pub fn row(run: usize, track: &Track, study: &Study, job: Option<&Range<Time>>) -> Rank {
+    let figures = query::track_figures(track);
+    let failure = failure(track, job);
+    Rank {
+        run,
+        track: track.info.label.clone(),
+        rank: track.info.rank,
+        host: track.info.host.clone(),
+        device: track.info.device,
+        peak_used: figures.peak_used,
+        peak_committed: figures.peak_committed,
+        roles: roles_at_peak(track, study),
+        doubt: doubt(track).filter(|_| failure.is_none()),
+        failure,
+        failed_first: false,
+        stands_out: false,
+        levels: job.map(|job| levels(track, job)).unwrap_or_default(),
+    }
+}
+
+pub fn table(history: &History, mut rows: Vec<Rank>, job: Option<Range<Time>>) -> Ranks {
+    rows.sort_by_key(|row| (row.rank.is_none(), row.rank, row.run));
+    let has_more =
+        |track: &Track| track.info.covers.samples && query::framework_pool(track).is_some();
+    let is_of_allocators = history.tracks.iter().any(has_more);
+    let period = job.map(|job| job.end - job.start);
+    let mut ranks = Ranks { rows, period, is_of_allocators, ..Ranks::default() };
+    remarks::tell_which_failed_first(&mut ranks);
+    remarks::tell_which_stands_out(&mut ranks);
+    ranks
+}

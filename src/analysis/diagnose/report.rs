@@ -1,0 +1,184 @@
+//! The report on a history: the one that `explain`, the exports and the Why view all render.
+
+use gpumem_core::model::{
+    Cause, Ending, Holdings, Pool, PoolKind, Refusals, Report, Trial, Verdict,
+};
+use gpumem_core::store::{History, Track};
+
+use super::failure::{Failure, failure_at};
+use super::focus::Focus;
+use super::holdings::holdings;
+use super::survey::Survey;
+use super::survival::{failure_that_matters, fatal_failure};
+use super::tables::tables;
+use super::{notes, roster};
+use crate::query::{self, Study};
+use crate::whatif;
+
+const PASS_THE_MESSAGE: &str =
+    "If it printed an out-of-memory message, pass that to `gpumem-tui explain`.";
+
+/// The track to speak of: the first to meet a failure that it did not get past, or else the first
+/// to fail at all, or else the one that used most.
+pub fn subject(history: &History) -> Option<usize> {
+    subject_among(history, |_| true)
+}
+
+/// As `subject`, of the tracks whose numbers are allowed.
+pub fn subject_among(history: &History, is_allowed: impl Fn(usize) -> bool) -> Option<usize> {
+    let tracks = || history.tracks.iter().enumerate().filter(|&(number, _)| is_allowed(number));
+    // Each simulated run has its own clock, so the lab's runs go by their order.
+    let failed_at = |track: &Track| {
+        let (index, _) = failure_that_matters(track)?;
+        let time = (!track.info.covers.steps).then(|| track.events()[index].time);
+        Some((fatal_failure(track).is_none(), time))
+    };
+    let failures = tracks().filter_map(|(number, track)| Some((failed_at(track)?, number)));
+    if let Some((_, number)) = failures.min() {
+        return Some(number);
+    }
+    let peak = |track: &Track| {
+        track.span(0..track.len()).map(|span| span.high.committed.max(span.high.used))
+    };
+    tracks().rev().max_by_key(|(_, track)| peak(track)).map(|(number, _)| number)
+}
+
+/// Where XLA's buffers are seen, so are its refusals. But one that seemed harmless may not have been.
+fn has_crashed_with_xla(track: &Track) -> bool {
+    let may_hide_one = |pool: &Pool| {
+        pool.is_polled() || track.tally(pool.name).allocations == 0 || track.has_refusals()
+    };
+    track.info.ended.is_some_and(Ending::is_crash)
+        && track.latest().pools().any(|pool| pool.kind == PoolKind::Xla && may_hide_one(pool))
+}
+
+/// A snapshot that was taken with recording off.
+fn has_only_its_final_state(track: &Track) -> bool {
+    let covers = track.info.covers;
+    covers.has_time() && !covers.samples && track.first_position() == track.len()
+}
+
+fn died_unexplained(tracks: &[Track]) -> Option<Verdict> {
+    let ending = tracks.iter().find_map(|track| track.info.ended.filter(|it| it.is_death()))?;
+    let summary = format!(
+        "The program failed ({ending}), and no refused request was seen. The cause may be \
+         something else, or a limit inside a library."
+    );
+    Some(Verdict {
+        advice: vec![PASS_THE_MESSAGE.into()],
+        ..Verdict::new(Cause::Undetermined, summary)
+    })
+}
+
+fn without_failure(tracks: &[Track]) -> Verdict {
+    let undetermined = |summary: &str| Verdict::new(Cause::Undetermined, summary.into());
+    let none = |summary: &str| Verdict::new(Cause::None, summary.into());
+    let is_blind = |track: &Track| track.info.covers.refusals == Refusals::Missed;
+    match tracks.first().map(|track| track.info.covers.refusals) {
+        Some(Refusals::Quoted) => none("No out-of-memory failure was found in this text."),
+        _ if tracks.iter().all(is_blind) => undetermined(
+            "The program was not traced, so a refused request would not have been seen.",
+        ),
+        _ if tracks.iter().any(has_crashed_with_xla) => Verdict {
+            advice: vec![PASS_THE_MESSAGE.into()],
+            ..undetermined(
+                "The program crashed, and a refusal inside XLA is known to be fatal only once it \
+                 reaches Python.",
+            )
+        },
+        Some(Refusals::NotRecorded) => none("This kind of file records no failure."),
+        _ if tracks.iter().any(|track| track.info.is_cut_off) => undetermined(
+            "The recording is not whole. No request was refused in what it holds, but one may have \
+             been in the rest.",
+        ),
+        _ if let Some(verdict) = died_unexplained(tracks) => verdict,
+        Some(_) if tracks.iter().all(has_only_its_final_state) => undetermined(
+            "This snapshot has no history, so it cannot tell whether a request failed.",
+        ),
+        _ if tracks.iter().any(Track::has_refusals) => {
+            none("Memory ran short, but each refused request was served when tried again.")
+        }
+        _ if tracks.iter().any(|track| track.first_position() > 0 && track.thinned == 0) => {
+            none("No request was refused in the part of the run that is recorded.")
+        }
+        _ => none("No request was refused."),
+    }
+}
+
+/// What holds for the whole history, whichever track and moment the report is about.
+fn overall(history: &History, verdict: Verdict) -> Report {
+    Report {
+        verdict,
+        figures: query::figures(history),
+        findings: Vec::new(),
+        failures: roster::failures(history),
+        ranks: None,
+        holdings: Holdings::default(),
+        notes: Vec::new(),
+        gauge: None,
+        gaps: None,
+        tables: Vec::new(),
+    }
+}
+
+/// About the failure at that index of the run's track, or else about its peak.
+pub fn report_on(
+    history: &History,
+    run: usize,
+    study: &Study,
+    survey: &Survey,
+    failure: Option<(usize, &Trial)>,
+) -> Report {
+    let track = &history.tracks[run];
+    let failure = failure
+        .and_then(|(index, trial)| Some((index, failure_at(history, run, study, index, trial)?)));
+    let position = failure.as_ref().map_or_else(|| track.peak_position(), |(index, _)| index + 1);
+    let ledger = track.is_whole(position).then(|| track.seek(position));
+    let moment = ledger.as_ref().map(|ledger| track.moment(ledger));
+    if let Some(moment) = moment {
+        moment.prepare_for_passes();
+    }
+    let mut focus = Focus {
+        track,
+        study,
+        index: position.saturating_sub(1),
+        moment,
+        account: moment.map(query::account).unwrap_or_default(),
+        failure: None,
+        has_siblings: history.tracks.len() > 1,
+    };
+    let has_any_failed = history.tracks.iter().any(|track| track.first_failure().is_some());
+    let mut report = match failure {
+        Some((_, Failure { verdict, gauge, gaps, account })) => {
+            focus.failure = Some(verdict.cause);
+            focus.account = account;
+            Report { gauge, gaps, ..overall(history, verdict) }
+        }
+        None if has_any_failed => overall(history, without_failure(std::slice::from_ref(track))),
+        None => overall(history, without_failure(&history.tracks)),
+    };
+    report.findings = survey.findings.clone();
+    report.ranks = survey.ranks.clone();
+    for advice in report.findings.iter().filter_map(|finding| finding.advice.as_ref()) {
+        if focus.failure.is_none() && !report.verdict.advice.contains(advice) {
+            report.verdict.advice.push(advice.clone());
+        }
+    }
+    report.notes.extend(focus.failure.and_then(|_| notes::where_it_failed(history, track)));
+    report.notes.extend(notes::of_history(history, track));
+    report.notes.extend(notes::of_focus(&focus));
+    report.holdings = holdings(&focus);
+    report.tables = tables(&focus, &report.holdings);
+    report.tables.extend(roster::table(&report.failures, &focus));
+    report
+}
+
+pub fn report(history: &History) -> Report {
+    let Some(run) = subject(history) else { return overall(history, without_failure(&[])) };
+    let track = &history.tracks[run];
+    let failure =
+        failure_that_matters(track).map(|(index, _)| (index, whatif::trial(track, index)));
+    let study = Study::of(track);
+    let survey = Survey::of(history, run, &study);
+    report_on(history, run, &study, &survey, failure.as_ref().map(|(index, it)| (*index, it)))
+}

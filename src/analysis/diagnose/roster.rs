@@ -1,0 +1,76 @@
+//! Every distinct failure of a history, in order.
+
+use gpumem_core::model::{Bytes, Cause, FailureCount, FastMap, OriginId, Table, TableRow, text};
+use gpumem_core::store::{History, Track};
+use indexmap::IndexMap;
+use itertools::Itertools;
+
+use super::failure::{cause_at, cause_without_history};
+use super::focus::Focus;
+use super::survival::first_unsurvived;
+
+/// Judging a failure by the state at its moment takes a seek. Further ones go by their own figures.
+const MOST_SEEKS: usize = 64;
+/// A seek costs as much as there are objects alive, so a track with very many gets fewer.
+const MOST_OBJECTS_SOUGHT: usize = 2_000_000;
+const FEWEST_SEEKS: usize = 4;
+const MOST_ROWS: usize = 6;
+
+fn of_track(track: &Track) -> Vec<FailureCount> {
+    let unsurvived = first_unsurvived(track);
+    let seeks = (MOST_OBJECTS_SOUGHT / track.most_alive().max(1)).clamp(FEWEST_SEEKS, MOST_SEEKS);
+    // Failures that look alike by themselves are taken to be alike in their history too.
+    let mut judged = FastMap::<(Cause, Option<Bytes>, OriginId, bool), Cause>::default();
+    let mut counts = IndexMap::<_, u64>::new();
+    for (index, refusal) in track.failures(0..track.len()) {
+        let survived = index < unsurvived;
+        let alone = cause_without_history(track, refusal);
+        let may_seek = judged.len() < seeks || index == unsurvived;
+        let judge = || may_seek.then(|| cause_at(track, index)).flatten().unwrap_or(alone);
+        let look = (alone, refusal.requested, refusal.origin, survived);
+        let cause = *judged.entry(look).or_insert_with(judge);
+        if cause != Cause::None {
+            *counts.entry((cause, refusal.requested, survived)).or_default() += 1;
+        }
+    }
+    let label = Some(&track.info.label).filter(|label| !label.is_empty());
+    let entry = |((cause, requested_bytes, survived), count)| FailureCount {
+        cause,
+        requested_bytes,
+        count,
+        survived,
+        track: label.cloned(),
+    };
+    counts.into_iter().map(entry).collect()
+}
+
+/// Track by track, starting with the one that failed first.
+pub fn failures(history: &History) -> Vec<FailureCount> {
+    let mut tracks: Vec<_> = history.tracks.iter().collect();
+    // Each simulated run has its own clock, so the lab's runs keep their order.
+    tracks.sort_by_key(|track| {
+        let first = track.first_failure().filter(|_| !track.info.covers.steps);
+        first.map(|(index, _)| track.events()[index].time)
+    });
+    tracks.into_iter().flat_map(of_track).collect()
+}
+
+/// One failure needs no list. Of many, the first and the last are shown.
+pub fn table(failures: &[FailureCount], focus: &Focus) -> Option<Table> {
+    let total: u64 = failures.iter().map(|failure| failure.count).sum();
+    let row = |failure: &FailureCount| {
+        let times = if failure.count > 1 { format!(" ×{}", failure.count) } else { String::new() };
+        let fate = if failure.survived { "survived" } else { "not survived" };
+        let fate = (!focus.track.info.covers.steps).then(|| fate.to_owned());
+        let place = failure.track.as_ref().filter(|_| focus.has_siblings);
+        let remark = fate.into_iter().chain(place.map(|track| format!("in {track}"))).join(", ");
+        let label = format!("{}{times}", failure.cause.word());
+        TableRow { size: failure.requested_bytes, label, remark, is_part: false }
+    };
+    let (last, earlier) = failures.split_last().filter(|_| total > 1)?;
+    let mut title = format!("All {}, in order", text::count(total, "failure"));
+    if failures.len() > MOST_ROWS {
+        title = format!("The first and the last of {total} failures");
+    }
+    Some(Table { title, rows: earlier.iter().take(MOST_ROWS - 1).chain([last]).map(row).collect() })
+}

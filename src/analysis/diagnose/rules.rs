@@ -1,0 +1,41 @@
+//! Evidence in, verdict out.
+
+use gpumem_core::model::Verdict;
+
+use super::case::Case;
+use super::{device_rules, outside_rules, sharing_rules, unified_rules};
+
+/// The first rule that applies decides.
+const RULES: [fn(&Case) -> Option<Verdict>; 15] = [
+    outside_rules::lookalike,
+    unified_rules::at_unified_limit,
+    device_rules::oversized_request,
+    outside_rules::address_space,
+    outside_rules::host_memory,
+    outside_rules::pinned_host,
+    device_rules::too_much_at_once,
+    device_rules::at_allocator_limit,
+    sharing_rules::at_process_limit,
+    device_rules::unrecorded_limit,
+    sharing_rules::other_process,
+    sharing_rules::unknown_owner,
+    device_rules::fragmentation,
+    device_rules::fragmentation_by_totals,
+    device_rules::device_full,
+];
+
+/// The cause and its evidence, without advice.
+pub fn decide(case: &Case) -> Verdict {
+    let by_rule = RULES.iter().find_map(|rule| rule(case));
+    let mut verdict = by_rule.unwrap_or_else(|| device_rules::undetermined(case));
+    verdict.requested_bytes = case.requested;
+    verdict.cite(case.spill());
+    verdict.cite(case.notes.iter().cloned());
+    if case.imposed {
+        verdict.cite(["That ceiling is imposed by `limit`, to act out a smaller machine."]);
+    }
+    if case.sampled && case.device_free.is_some() {
+        verdict.cite(["Free device memory is inferred from samples around the failure."]);
+    }
+    verdict
+}

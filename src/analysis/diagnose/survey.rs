@@ -1,0 +1,79 @@
+//! What is worked out for every track of a history, whichever one a report is about.
+
+use gpumem_core::model::{Finding, MemoryKind, Ranks, Resource, parallel};
+use gpumem_core::store::{History, Track};
+use itertools::Itertools;
+
+use super::growth::{growth, plateau};
+use super::ranks;
+use crate::query::Study;
+
+pub struct Survey {
+    pub findings: Vec<Finding>,
+    pub ranks: Option<Ranks>,
+}
+
+/// What there is to say about a whole track, beside its failures.
+fn findings(track: &Track, study: &Study) -> Vec<Finding> {
+    let mut findings = growth(track.latest(), study);
+    let mut failures = track.failures(0..track.len());
+    let ran_out = failures.any(|(_, refusal)| refusal.resource == Resource::Pinned);
+    if !ran_out && findings.iter().all(|finding| finding.memory != MemoryKind::Pinned) {
+        findings.extend(plateau(track));
+    }
+    findings
+}
+
+/// Ranks that run one program leak alike. So the largest of like findings speaks for them all, and
+/// each says which track it is about.
+fn told_apart(found: Vec<(&Track, Finding)>) -> Vec<Finding> {
+    let likeness = |(track, finding): &(&Track, Finding)| {
+        let alone = track.info.rank.is_none().then_some(std::ptr::from_ref(*track));
+        (alone, finding.kind, finding.memory, finding.site.clone())
+    };
+    let mut groups: Vec<Vec<(&Track, Finding)>> = Vec::new();
+    for one in found {
+        match groups.iter_mut().find(|group| likeness(&group[0]) == likeness(&one)) {
+            Some(group) => group.push(one),
+            None => groups.push(vec![one]),
+        }
+    }
+    let speak_for = |group: Vec<(&Track, Finding)>| {
+        let others = group.len() - 1;
+        let (track, mut finding) = group.into_iter().rev().max_by_key(|(_, it)| it.bytes)?;
+        if !track.info.label.is_empty() {
+            let also =
+                if others > 0 { format!(", and the like in {others} more") } else { "".into() };
+            finding.summary += &format!(" This is in {}{also}.", track.info.label);
+        }
+        Some(finding)
+    };
+    groups.into_iter().filter_map(speak_for).collect()
+}
+
+impl Survey {
+    /// `study` is that of the track numbered `run`, which the caller has at hand.
+    pub fn of(history: &History, run: usize, study: &Study) -> Self {
+        let is_job = ranks::is_job(history);
+        let period = ranks::period(history);
+        let tracks = history.tracks.iter().enumerate().collect_vec();
+        let results = parallel::map(&tracks, |&(number, track)| {
+            let its_own = (number != run).then(|| Study::of(track));
+            let study = its_own.as_ref().unwrap_or(study);
+            let has_row = is_job && ranks::is_member(track);
+            let row = has_row.then(|| ranks::row(number, track, study, period.as_ref()));
+            (findings(track, study), row)
+        });
+        let mut found = Vec::new();
+        let mut rows = Vec::new();
+        for (track, (findings, row)) in history.tracks.iter().zip(results) {
+            found.extend(findings.into_iter().map(|finding| (track, finding)));
+            rows.extend(row);
+        }
+        let findings = match history.tracks.len() {
+            1 => found.into_iter().map(|(_, finding)| finding).collect(),
+            _ => told_apart(found),
+        };
+        Self { findings, ranks: is_job.then(|| ranks::table(history, rows, period)) }
+    }
+}

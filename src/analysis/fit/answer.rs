@@ -1,0 +1,241 @@
+//! The largest size and the safe one, with all that is said about them.
+
+use gpumem_core::model::{Alternative, Bytes, Estimate, Fit, MIB, Point, Prediction, Provenance};
+use itertools::Itertools;
+
+use super::Forecast;
+use super::growth::Outlook;
+use super::plan::{Plan, Planned};
+use super::remarks::NOTABLE_DOUBT;
+use super::room::Room;
+use super::search::{self, MOST_SIZE, Onset, Try};
+
+/// The requests that may be replayed in looking below a boundary: a fifth of a second's worth.
+const SCAN_BUDGET: usize = 1_000_000;
+/// A size that commits less than this share of the room has no neighbour that fails.
+const EASY_SHARE: f64 = 0.85;
+/// However long a run is, so many sizes below the boundary are tried.
+const FEWEST_TRIES: usize = 4;
+/// So many sizes above the largest are tried at most.
+const MOST_LUCKY_TRIES: usize = 32;
+/// Near the limit the cache is emptied again and again, and each time its layout is another. The
+/// safe size must last this many more iterations.
+const LONG_RUN: usize = 10;
+/// Any block of another size than predicted changes the layout after it. That has cost real
+/// networks up to half this share of their room.
+const LAYOUT_SHARE: f64 = 0.025;
+/// At so many times the recorded size, most networks use some workspace that no small run had.
+const FAR: u64 = 8;
+/// A block that follows no rule may be larger than predicted by this share. XLA's was by a third.
+const ERROR_SHARE: f64 = 1.0 / 3.0;
+/// Kernels are written for multiples of this, so programs are run at one.
+const ROUND_SIZE: u64 = 8;
+/// Each is a replay. A chart that is wider repeats them.
+const MOST_POINTS: u64 = 40;
+/// The chart goes this far beyond the largest size, or without a limit beyond the recorded ones.
+const CHART_REACH: f64 = 1.25;
+const CHART_REACH_WITHOUT_LIMIT: u64 = 8;
+
+impl Forecast {
+    fn fits(&self, plan: &Plan, room: &Room, size: u64, outlook: Outlook) -> bool {
+        self.replay(plan, room, size, outlook).is_some_and(|outcome| outcome.fits)
+    }
+
+    /// The last size whose requests alone have room. No layout makes a larger one fit.
+    fn full(&self, room: &Room) -> u64 {
+        let ceiling = room.ceiling(self.plan.most_outside()).unwrap_or_default();
+        let needed = |it: &Planned, size| match self.plan.is_optional(it) {
+            true => Bytes::ZERO,
+            false => it.growth.at(size, Outlook::Least),
+        };
+        search::boundary(self.run().size, |size| {
+            self.plan.peak(|it| needed(it, size)).bytes <= ceiling
+        })
+    }
+
+    /// `full` is quick to find, and the answer lies not far below.
+    fn boundary(&self, room: &Room, outlook: Outlook) -> u64 {
+        search::boundary_below(self.full(room), |size| self.fits(&self.plan, room, size, outlook))
+    }
+
+    /// The sizes above the largest that fit all the same, of the nearest few and of `at`.
+    fn lucky(&self, largest: u64, at: &[u64]) -> Vec<u64> {
+        let nearest =
+            (largest + 1..=self.full(&self.room)).take(self.most_tries().min(MOST_LUCKY_TRIES));
+        let sizes = nearest.chain(at.iter().copied().filter(|&size| size > largest));
+        let fits = |&size: &u64| self.fits(&self.plan, &self.room, size, Outlook::Likely);
+        sizes.sorted().dedup().filter(fits).collect()
+    }
+
+    fn most_tries(&self) -> usize {
+        (SCAN_BUDGET / self.plan.len()).max(FEWEST_TRIES)
+    }
+
+    fn onset(&self, room: &Room, most_tries: usize) -> Onset {
+        let easy = room.ceiling(self.plan.most_outside()).unwrap_or_default().scaled(EASY_SHARE);
+        let attempt = |size| match self.replay(&self.plan, room, size, Outlook::Likely) {
+            Some(it) if it.fits && it.retries == 0 && it.peak_committed <= easy => Try::FitsEasily,
+            Some(outcome) if outcome.fits => Try::Scrapes,
+            _ => Try::Fails,
+        };
+        search::onset(self.boundary(room, Outlook::Likely), most_tries, attempt)
+    }
+
+    /// What to keep free at this size for the blocks that could not be paired, or follow no rule.
+    fn margin(&self, size: u64) -> Bytes {
+        // The most that such blocks hold at once, beyond what they were seen to hold.
+        let extended = |counts: &dyn Fn(&Planned) -> bool| {
+            let unseen = |it: &Planned| it.growth.at(size, Outlook::Likely).distance(it.block.size);
+            let is_counted = |it: &Planned| it.growth.is_doubtful && counts(it);
+            self.plan.peak(|it| if is_counted(it) { unseen(it) } else { Bytes::ZERO }).bytes
+        };
+        let for_layout = self.limit().unwrap_or_default().scaled(LAYOUT_SHARE);
+        // Tuning, or the time before a history, has left segments in the cache that no replay has.
+        let run = self.run();
+        let is_layout_unknown = (run.has_tuned && !run.is_xla()) || run.begins_late();
+        let disturbing = if is_layout_unknown { for_layout } else { extended(&|_| true) };
+        let needed = extended(&|it| !self.plan.is_optional(it));
+        let error = self.spread.map_or(ERROR_SHARE, |spread| spread.min(ERROR_SHARE));
+        let is_far = size >= run.size * FAR && !run.is_xla();
+        let for_unseen = if is_far { for_layout / 2 } else { Bytes::ZERO };
+        disturbing.min(for_layout).max(for_unseen).max(needed.scaled(error)).round_down(MIB)
+    }
+
+    /// `None` if no size is. A leak fills any room in the end.
+    fn safe(&self, room: &Room, largest: u64) -> Option<u64> {
+        if self.leak.is_some() {
+            return None;
+        }
+        let tight = room.less(self.margin(largest));
+        let fits_tightly = |size| self.fits(&self.plan, &tight, size, Outlook::Most);
+        let long = self.plan.prolonged(self.run(), LONG_RUN);
+        // More room can give a worse layout, so the real room is tried too.
+        let lasts = |size| {
+            let mut plans = std::iter::once(&self.plan).chain(&long);
+            fits_tightly(size) && plans.all(|plan| self.fits(plan, room, size, Outlook::Likely))
+        };
+        let cautious = search::boundary_below(largest, fits_tightly);
+        Some(search::boundary_below(cautious, lasts)).filter(|&size| size > 0)
+    }
+
+    /// The upper end of an estimate: with the least growth, and a lucky layout.
+    fn highest(&self, largest: u64) -> u64 {
+        let lucky = self.boundary(&self.room, Outlook::Least) as f64 * (1.0 + LAYOUT_SHARE);
+        let below_failure = self.room.fails_from.map_or(MOST_SIZE, |failed| failed - 1);
+        (lucky as u64).min(below_failure).min(self.full(&self.room)).max(largest)
+    }
+
+    /// Expandable segments waste next to nothing, so their failures have no holes to look for.
+    fn expandable(&self) -> Option<Alternative> {
+        let (conf, room) = self.room.expandable()?;
+        let largest = self.onset(&room, FEWEST_TRIES).largest;
+        Some(Alternative { conf, largest, safe: self.safe(&room, largest) })
+    }
+
+    fn limit(&self) -> Option<Bytes> {
+        self.room.ceiling(self.plan.most_outside())
+    }
+
+    fn prediction(&self, size: u64) -> Prediction {
+        let outcome = self.replay(&self.plan, &self.room, size, Outlook::Likely);
+        Prediction {
+            size,
+            fits: self.limit().map(|_| outcome.is_some_and(|outcome| outcome.fits)),
+            peak_requested: self.plan.peak_at(size, Outlook::Likely).bytes,
+            peak_committed: outcome.map(|outcome| outcome.peak_committed),
+        }
+    }
+
+    /// With predictions for the sizes `at` too. It has no curve.
+    pub fn answer(&self, at: &[u64]) -> Fit {
+        let limit = self.limit();
+        let is_estimate = self.runs.len() == 1;
+        let own = || {
+            let onset = self.onset(&self.room, self.most_tries());
+            (self.safe(&self.room, onset.largest), onset)
+        };
+        let other = || {
+            limit.filter(|_| !is_estimate && self.leak.is_none()).and_then(|_| self.expandable())
+        };
+        let (own, expandable) = std::thread::scope(|scope| {
+            let other = scope.spawn(other);
+            (limit.map(|_| own()), other.join().ok().flatten())
+        });
+        let (safe, onset) = own.unzip();
+        let safe = safe.flatten();
+        let largest = onset.as_ref().map(|onset| onset.largest);
+        // From one run, the layout is not known well enough to name single sizes.
+        let unlucky = onset.filter(|_| !is_estimate).map(|it| it.unlucky).unwrap_or_default();
+        let lucky =
+            largest.filter(|_| !is_estimate).map(|it| self.lucky(it, at)).unwrap_or_default();
+        let estimate = largest.filter(|_| is_estimate).map(|largest| {
+            let cautious = || self.boundary(&self.room, Outlook::Most).min(largest);
+            Estimate { low: safe.unwrap_or_else(cautious), high: self.highest(largest) }
+        });
+        let recorded: Vec<_> = self.runs.iter().map(|run| run.size).collect();
+        let notable = [safe, largest, largest.map(|largest| largest + 1)].into_iter().flatten();
+        let mut sizes: Vec<_> = notable.chain(recorded.iter().chain(at).copied()).collect();
+        sizes.retain(|size| (1..=MOST_SIZE).contains(size));
+        sizes.sort_unstable();
+        sizes.dedup();
+        let predictions: Vec<_> = sizes.into_iter().map(|size| self.prediction(size)).collect();
+        let detailed = largest.unwrap_or(self.run().size).max(1);
+        Fit {
+            limit,
+            limit_from: limit.map(|_| self.room.origin.into()),
+            largest,
+            safe,
+            margin: largest.map(|largest| self.margin(largest) + self.room.doubt),
+            estimate,
+            expandable: expandable.filter(|it| Some(it.largest) > largest),
+            source: Provenance::Simulated,
+            recorded,
+            detailed,
+            roles: self.by_role(detailed),
+            sites: self.fastest_sites(detailed),
+            total: self.in_all(detailed),
+            verified: Vec::new(),
+            warnings: self.warnings(detailed, &unlucky),
+            unlucky,
+            lucky,
+            leaks: self.leak.is_some(),
+            notes: self.notes(&predictions),
+            predictions,
+            curve: Vec::new(),
+        }
+    }
+
+    /// For one more run, if the answer rests too much on blocks that follow no rule.
+    pub fn size_that_would_settle_doubt(&self) -> Option<u64> {
+        self.limit()?;
+        let largest = self.boundary(&self.room, Outlook::Likely);
+        let is_unproven = self.bends && self.runs.len() == 2;
+        let is_in_doubt = is_unproven || self.doubtful_share(largest) >= NOTABLE_DOUBT;
+        // With varying shapes, more runs would only happen on other shapes again.
+        if !is_in_doubt || self.spread.is_some() {
+            return None;
+        }
+        let cautious = self.boundary(&self.room, Outlook::Most);
+        let sizes = [cautious / 4, cautious / 2];
+        let recorded = self.runs.last()?.size;
+        let mut sizes = sizes.into_iter().map(|size| size - size % ROUND_SIZE);
+        sizes.find(|&size| size > recorded + recorded / 4)
+    }
+
+    pub fn point(&self, size: u64) -> Point {
+        Point { prediction: self.prediction(size), roles: self.roles_at_peak(size) }
+    }
+
+    /// The points of a chart of this answer. The largest size is one of them.
+    pub fn curve(&self, fit: &Fit) -> Vec<Point> {
+        let recorded = fit.recorded.iter().copied().max().unwrap_or(1);
+        let highest = fit.estimate.map(|estimate| estimate.high).or(fit.largest);
+        let reach = match highest {
+            Some(size) => ((size as f64 * CHART_REACH) as u64).max(size + 2),
+            None => recorded * CHART_REACH_WITHOUT_LIMIT,
+        };
+        let stride = reach.div_ceil(MOST_POINTS);
+        let first = (fit.detailed - 1) % stride + 1;
+        (first..=reach).step_by(stride as usize).map(|size| self.point(size)).collect()
+    }
+}

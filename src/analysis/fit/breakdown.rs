@@ -1,0 +1,87 @@
+//! What is fixed and what grows at a predicted peak, by role and by site.
+
+use std::cmp::Reverse;
+use std::hash::Hash;
+
+use gpumem_core::model::{Bytes, FastMap, Grower, Role};
+use gpumem_core::store::Alive;
+use strum::EnumCount;
+
+use super::Forecast;
+use super::growth::Outlook;
+use super::plan::Planned;
+use crate::query::Site;
+
+const MOST_SITES: usize = 5;
+
+impl Forecast {
+    fn at_peak(&self, size: u64) -> impl Iterator<Item = &Planned> {
+        let peak = self.plan.peak_at(size, Outlook::Likely);
+        self.plan.blocks.iter().filter(move |planned| peak.has(&planned.block))
+    }
+
+    fn growers<K: Eq + Hash + ToString>(
+        &self,
+        size: u64,
+        key: impl Fn(&Planned) -> Option<K>,
+    ) -> Vec<Grower> {
+        let mut sums = FastMap::<K, [Bytes; 3]>::default();
+        for planned in self.at_peak(size) {
+            let Some(key) = key(planned) else { continue };
+            for (sum, size) in sums.entry(key).or_default().iter_mut().zip([0, size, size + 1]) {
+                *sum += planned.growth.at(size, Outlook::Likely);
+            }
+        }
+        let grower = |(key, [fixed, bytes, next]): (K, [Bytes; 3])| Grower {
+            owner: key.to_string(),
+            bytes,
+            fixed: fixed.min(bytes),
+            per_unit: next.beyond(bytes),
+        };
+        sums.into_iter().map(grower).collect()
+    }
+
+    pub(super) fn in_all(&self, size: u64) -> Grower {
+        self.growers(size, |_| Some("in all")).pop().unwrap_or_default()
+    }
+
+    pub(super) fn by_role(&self, size: u64) -> Option<Vec<Grower>> {
+        let mut roles = self.growers(size, |planned| planned.block.role);
+        roles.retain(|role| !role.bytes.is_zero());
+        roles.sort_by_key(|role| (Reverse(role.bytes), role.owner.clone()));
+        self.run().study.has_roles().then_some(roles)
+    }
+
+    pub(super) fn fastest_sites(&self, size: u64) -> Vec<Grower> {
+        let run = self.run();
+        let track = run.track();
+        let site = |&Planned { block, is_guess, .. }: &Planned| match track.object_at(block.born) {
+            _ if is_guess => Some(Site::Named("the rest of the pass, guessed")),
+            Some(object) => Some(run.study.site(track, Alive { object, born: block.born })),
+            None => run.study.whence_refused(track, block.born, block.origin).map(|it| it.site),
+        };
+        let mut sites = self.growers(size, site);
+        sites.retain(|site| !site.per_unit.is_zero());
+        sites.sort_by_key(|site| (Reverse(site.per_unit), site.owner.clone()));
+        sites.truncate(MOST_SITES);
+        sites
+    }
+
+    pub(super) fn roles_at_peak(&self, size: u64) -> [Bytes; Role::COUNT] {
+        let mut roles = [Bytes::ZERO; Role::COUNT];
+        for Planned { block, growth, .. } in self.at_peak(size) {
+            roles[block.role.unwrap_or(Role::Other) as usize] += growth.at(size, Outlook::Likely);
+        }
+        roles
+    }
+
+    /// The most of the peak whose growth may be in doubt, but for kernels' workspaces.
+    pub(super) fn doubtful_share(&self, size: u64) -> f64 {
+        let peak = self.plan.peak_at(size, Outlook::Most);
+        let is_workspace = |it: &Planned| it.block.is_scratch && !self.run().is_xla();
+        let counts =
+            |it: &&Planned| peak.has(&it.block) && it.growth.is_doubtful && !is_workspace(it);
+        let doubtful = self.plan.blocks.iter().filter(counts);
+        doubtful.map(|it| it.growth.at(size, Outlook::Most)).sum::<Bytes>().share_of(peak.bytes)
+    }
+}

@@ -1,0 +1,105 @@
+//! Gives each block of a lone run its growth, from its role, and adds what the run did not reach.
+
+use gpumem_core::model::{Bytes, FastMap, Phase, Role};
+
+use super::error::FitError;
+use super::growth::{Curve, Growth, Sighting};
+use super::plan::Planned;
+use super::reduction::{self, Reduction};
+use super::run::{Block, Run};
+use super::weights::Weights;
+
+/// How much more than at the failure the pass would have held at its peak: as is likely, and at
+/// most. A backward pass begins near its peak, but a forward pass may fail anywhere.
+const REST_OF_FORWARD: (f64, f64) = (0.3, 1.0);
+const REST_OF_BACKWARD: (f64, f64) = (0.0, 0.25);
+/// A pass that is computed again has a weight's cast, and the gradient at two widths.
+const COPIES_IN_BACKWARD: f64 = 3.0;
+/// Adam keeps two averages of each parameter.
+const STATES: f64 = 2.0;
+
+fn may_grow(block: &Block) -> bool {
+    let is_in_a_pass = matches!(block.phase, Some(Phase::Forward | Phase::Backward));
+    match block.role {
+        Some(Role::Activation | Role::Input | Role::Output) => true,
+        Some(Role::Temporary | Role::Other) => is_in_a_pass,
+        _ => false,
+    }
+}
+
+pub fn growths(run: &Run) -> Result<Vec<Growth>, FitError> {
+    if let Some(reason) = run.study.why_no_roles() {
+        return Err(FitError::NoRoles(reason.to_string()));
+    }
+    if !run.blocks.iter().any(may_grow) {
+        return Err(FitError::NoActivations(run.size));
+    }
+    let weights = Weights::of(run);
+    let mut growths = Vec::new();
+    for pass in run.blocks.chunk_by(|a, b| a.phase == b.phase) {
+        let mut counts = FastMap::<Bytes, usize>::default();
+        for block in pass.iter().filter(|block| may_grow(block)) {
+            *counts.entry(block.size).or_default() += 1;
+        }
+        for (number, block) in pass.iter().enumerate() {
+            let seen = Sighting::new(run.size, block.size);
+            let flat = Curve::flat(seen.bytes);
+            let growing = Curve::in_proportion(seen, 1);
+            let columns = reduction::columns(block, pass.get(number + 1));
+            let reduction = columns.and_then(|columns| Reduction::of(&[seen], columns, 1));
+            let is_multiple = block.size.0.is_multiple_of(run.size);
+            growths.push(match (reduction, weights.like(block.size)) {
+                _ if !may_grow(block) => Growth::certain(flat),
+                (Some(reduction), _) => Growth::of_reduction(reduction),
+                (_, 1..) if !is_multiple => Growth::certain(flat),
+                // Mixed precision casts each weight once a pass. Any more blocks are the batch's.
+                (_, like @ 1..) => {
+                    let copied = like as f64 / counts[&block.size] as f64;
+                    let is_backward = block.phase == Some(Phase::Backward);
+                    let most_copied =
+                        if is_backward { copied * COPIES_IN_BACKWARD } else { copied };
+                    let likely = if copied >= 1.0 { flat } else { growing };
+                    let extremes = [Curve::partly_fixed(seen, most_copied.min(1.0)), growing];
+                    Growth::certain(likely).or_between(extremes)
+                }
+                (_, 0) if is_multiple && !block.is_scratch => Growth::certain(growing),
+                (_, 0) if block.is_scratch => Growth::doubtful(growing).or_between([flat, growing]),
+                (_, 0) => Growth::certain(flat).or_between([flat, growing]),
+            });
+        }
+    }
+    Ok(growths)
+}
+
+/// What a run that failed in its first iteration, or in new work, would have gone on to hold. `planned` are its own.
+pub fn unreached(run: &Run, planned: &[Planned]) -> Vec<Planned> {
+    let is_cut_short = run.unfinished.is_some() || (run.ends_in_new_work && run.has_failed());
+    let Some(last) = planned.last().filter(|_| is_cut_short) else { return Vec::new() };
+    let alive = || planned.iter().filter(|it| it.block.freed.is_none());
+    let held_by = |role| -> f64 {
+        alive().filter(|it| it.block.role == Some(role)).map(|it| it.block.size.0 as f64).sum()
+    };
+    let mut added = Vec::new();
+    let mut add = |role, likely: Curve, most: Curve| {
+        let made = last.block.made + 1 + added.len();
+        let block = Block { role: Some(role), made, freed: None, is_scratch: false, ..last.block };
+        let growth = Growth::certain(likely).or_between([Curve::flat(0.0), most]);
+        added.push(Planned { block, growth, is_guess: true });
+    };
+    if run.unfinished.is_some() {
+        let weights = held_by(Role::Parameter);
+        let states = Curve::flat(weights * STATES - held_by(Role::Optimizer));
+        add(Role::Optimizer, states, states);
+        // Gradients mostly take the place of activations, unless they are accumulated.
+        add(Role::Gradient, Curve::flat(0.0), Curve::flat(weights - held_by(Role::Gradient)));
+    }
+    let growing = alive().filter(|it| it.growth.power() > 0).map(|it| it.block.size).sum();
+    let growing = Curve::in_proportion(Sighting::new(run.size, growing), 1);
+    let (likely, most) = match last.block.phase {
+        Some(Phase::Backward) => REST_OF_BACKWARD,
+        Some(Phase::Optimizer) => (0.0, 0.0),
+        _ => REST_OF_FORWARD,
+    };
+    add(Role::Activation, growing.scaled(likely), growing.scaled(most));
+    added
+}

@@ -1,0 +1,176 @@
+//! How one block's bytes follow from the size.
+
+use gpumem_core::model::Bytes;
+
+use super::reduction::Reduction;
+
+/// A tensor has the size in up to this many dimensions: attention over an image has four.
+const HIGHEST_POWER: i32 = 4;
+/// Padding, or a length less one, takes a tensor this far off its power, as a share of its bytes.
+const NEARLY: f64 = 0.02;
+/// Less than this is a header or an alignment.
+const TRIFLE: f64 = 1024.0;
+
+/// A block's bytes in one run.
+#[derive(Clone, Copy, Debug)]
+pub struct Sighting {
+    pub size: f64,
+    pub bytes: f64,
+}
+
+impl Sighting {
+    pub fn new(size: u64, bytes: Bytes) -> Self {
+        Self { size: size as f64, bytes: bytes.0 as f64 }
+    }
+}
+
+/// `fixed + linear × size + higher × size ^ power`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Curve {
+    fixed: f64,
+    linear: f64,
+    higher: f64,
+    power: i32,
+}
+
+impl Curve {
+    pub fn flat(bytes: f64) -> Self {
+        Self { fixed: bytes, ..Self::default() }
+    }
+
+    /// Through the origin.
+    pub fn in_proportion(seen: Sighting, power: i32) -> Self {
+        Self::through(Sighting { size: 0.0, bytes: 0.0 }, seen, power)
+    }
+
+    /// A fixed part, and one that grows with this power.
+    pub fn through(smaller: Sighting, larger: Sighting, power: i32) -> Self {
+        let run = larger.size.powi(power) - smaller.size.powi(power);
+        let higher = (larger.bytes - smaller.bytes) / run;
+        Self { fixed: larger.bytes - higher * larger.size.powi(power), linear: 0.0, higher, power }
+    }
+
+    /// `None` unless it bends upwards, and rises from near the start. A block that merely jumped
+    /// between two runs gives one that first falls.
+    pub fn parabola([first, second, third]: [Sighting; 3]) -> Option<Self> {
+        let slope = |a: Sighting, b: Sighting| (b.bytes - a.bytes) / (b.size - a.size);
+        let higher = (slope(second, third) - slope(first, second)) / (third.size - first.size);
+        let linear = slope(first, second) - higher * (first.size + second.size);
+        let fixed = first.bytes - (linear + higher * first.size) * first.size;
+        let rises_early = linear + higher * first.size >= 0.0;
+        (higher > 0.0 && rises_early).then_some(Self { fixed, linear, higher, power: 2 })
+    }
+
+    /// The power of the size that all of these follow with next to no fixed part, as a tensor does.
+    pub fn of_tensor(seen: &[Sighting]) -> Option<Self> {
+        let [.., smaller, larger] = *seen else { return None };
+        let curves = (1..=HIGHEST_POWER).map(|power| Self::through(smaller, larger, power));
+        let fitting = curves.filter(|curve| curve.higher > 0.0 && curve.passes_through(seen));
+        let best = fitting.min_by(|a, b| a.fixed.abs().total_cmp(&b.fixed.abs()))?;
+        let trifle = if best.power == 1 { TRIFLE } else { 0.0 };
+        (best.fixed.abs() <= (smaller.bytes * NEARLY).max(trifle)).then_some(best)
+    }
+
+    pub fn passes_through(&self, seen: &[Sighting]) -> bool {
+        seen.iter().all(|it| (self.exactly_at(it.size) - it.bytes).abs() < 1.0)
+    }
+
+    pub fn has_fixed_part(&self) -> bool {
+        self.fixed.abs() >= 1.0
+    }
+
+    /// 0 for one that does not grow.
+    pub fn power(&self) -> i32 {
+        if self.higher > 0.0 { self.power } else { 0 }
+    }
+
+    /// Whether it rises, from a start that is not below zero.
+    pub fn is_plausible(&self) -> bool {
+        self.higher >= 0.0 && self.fixed >= 0.0
+    }
+
+    /// Through this sighting, with so large a share of it fixed and the rest in proportion.
+    pub fn partly_fixed(seen: Sighting, share: f64) -> Self {
+        Self::through(Sighting { size: 0.0, bytes: seen.bytes * share }, seen, 1)
+    }
+
+    pub fn scaled(self, factor: f64) -> Self {
+        let Self { fixed, linear, higher, power } = self;
+        Self { fixed: fixed * factor, linear: linear * factor, higher: higher * factor, power }
+    }
+
+    fn exactly_at(&self, size: f64) -> f64 {
+        self.fixed + self.linear * size + self.higher * size.powi(self.power)
+    }
+
+    fn at(&self, size: u64) -> Bytes {
+        Bytes(self.exactly_at(size as f64).round() as u64)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Law {
+    Curve(Curve),
+    Reduction(Reduction),
+}
+
+impl Law {
+    fn at(&self, size: u64) -> Bytes {
+        match self {
+            Self::Curve(curve) => curve.at(size),
+            Self::Reduction(reduction) => reduction.at(size),
+        }
+    }
+}
+
+/// Which of its possible growths each block gets in a replay.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outlook {
+    Likely,
+    Least,
+    Most,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Growth {
+    likely: Law,
+    /// It could not be paired, or its partners follow no rule.
+    pub is_doubtful: bool,
+    /// The extremes that it could follow instead, where the runs leave that open.
+    rivals: Option<[Curve; 2]>,
+}
+
+impl Growth {
+    pub fn certain(curve: Curve) -> Self {
+        Self { likely: Law::Curve(curve), is_doubtful: false, rivals: None }
+    }
+
+    pub fn doubtful(curve: Curve) -> Self {
+        Self { is_doubtful: true, ..Self::certain(curve) }
+    }
+
+    pub fn of_reduction(reduction: Reduction) -> Self {
+        Self { likely: Law::Reduction(reduction), is_doubtful: false, rivals: None }
+    }
+
+    pub fn or_between(self, rivals: [Curve; 2]) -> Self {
+        Self { rivals: Some(rivals), ..self }
+    }
+
+    pub fn power(&self) -> i32 {
+        match self.likely {
+            Law::Curve(curve) => curve.power(),
+            Law::Reduction(_) => 0,
+        }
+    }
+
+    pub fn at(&self, size: u64, outlook: Outlook) -> Bytes {
+        let likely = self.likely.at(size);
+        let rivals = self.rivals.iter().flatten().map(|rival| rival.at(size));
+        match outlook {
+            Outlook::Likely => likely,
+            Outlook::Least => rivals.fold(likely, Ord::min),
+            Outlook::Most => rivals.fold(likely, Ord::max),
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Whether a run leaks, in which case no size is safe.
+
+use gpumem_core::model::{Bytes, FastMap, MemoryKind, OriginId, Role};
+use itertools::Itertools;
+
+use super::run::{Block, Run};
+
+/// The search for leaks needs more iterations than this, which is what many runs have.
+const SHORT_RUN: usize = 3;
+/// Less than this an iteration may be the losses that a program logs.
+const NOTABLE_LEFTOVER: Bytes = Bytes::mib(2);
+
+/// What one stack of a short training run leaves alive each time round, at the least.
+fn leftover(run: &Run) -> Option<Bytes> {
+    if run.iterations != SHORT_RUN || !run.trains() {
+        return None;
+    }
+    // A program frees everything as it exits.
+    let end = run.blocks.last()?.made;
+    let is_left = |block: &&Block| {
+        !matches!(block.role, Some(Role::Parameter | Role::Optimizer | Role::Workspace))
+            && block.freed.is_none_or(|freed| freed > end)
+    };
+    // The first input is made before the first pass, so the set-up counts as a round.
+    let mut left = FastMap::<_, Vec<Bytes>>::default();
+    for round in &run.rounds {
+        let blocks = run.blocks_in(round).iter().filter(is_left);
+        for (origin, size) in blocks
+            .map(|it| (it.origin, it.size))
+            .into_grouping_map()
+            .reduce(|sum, _, size| sum + size)
+        {
+            left.entry(origin).or_default().push(size);
+        }
+    }
+    // Blocks without a stack have nothing in common.
+    left.remove(&OriginId::default());
+    let always = left.into_values().filter(|each| each.len() >= SHORT_RUN);
+    always.filter_map(|each| each.into_iter().min()).max().filter(|&size| size >= NOTABLE_LEFTOVER)
+}
+
+pub fn warning(run: &Run) -> Option<String> {
+    let findings = crate::diagnose::growth(run.track().latest(), &run.study);
+    let detail = match findings.iter().find(|finding| finding.memory == MemoryKind::Device) {
+        Some(leak) => leak.site.as_ref().map(|site| format!(", from {site}")).unwrap_or_default(),
+        None => format!(", by {} in each of its {SHORT_RUN} iterations", leftover(run)?),
+    };
+    Some(format!(
+        "Used memory keeps rising in the run at size {}{detail}. Until that leak is mended, a long \
+         run fails at any size.",
+        run.size
+    ))
+}

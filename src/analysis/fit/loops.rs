@@ -1,0 +1,110 @@
+//! Whether a program has been round its loop, and whether a running one has shown enough of it.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+use std::time::Duration;
+
+use gpumem_core::model::{Kind, OriginId, Phase};
+use gpumem_core::store::Track;
+
+use crate::query::Study;
+
+/// How far back a loop is looked for, in requests.
+const LONGEST_LOOK: usize = 100_000;
+/// Each is a scan, and the last request's stack seldom comes more often than this in one round.
+const MOST_PERIODS_TRIED: usize = 2_000;
+/// Forward passes may be an evaluation before the training, so more of them are awaited. So are
+/// more rounds of a loop that is known only by its stacks.
+const PATIENCE: usize = 5;
+/// A loop over layers or files is over sooner than this.
+const STEADY_FOR: Duration = Duration::from_secs(2);
+/// A loop that keeps taking memory is a leak after this long, and no longer a model being built.
+const GROWING_FOR: Duration = Duration::from_secs(60);
+/// Frees that come late move a steady loop's peak by this share.
+const JITTER: f64 = 0.01;
+/// For an optimizer that has not been seen to step: few programs accumulate more gradients.
+const MOST_BACKWARD_PASSES: usize = 256;
+
+/// For each length of round that could fit, how many of the last requests repeat in such rounds.
+fn repetitions(stacks: &[OriginId]) -> impl Iterator<Item = (usize, usize)> {
+    let newest_first = move |skipped: usize| stacks.iter().rev().skip(skipped);
+    let periods =
+        (1..=stacks.len() / 2).filter(move |&it| newest_first(it).next() == stacks.last());
+    periods.take(MOST_PERIODS_TRIED).map(move |period| {
+        let repeated = newest_first(0).zip(newest_first(period)).take_while(|(a, b)| a == b);
+        (period, period + repeated.count())
+    })
+}
+
+/// A program's main loop, in requests.
+pub struct Loop {
+    pub start: usize,
+    pub period: usize,
+}
+
+/// The loop that these requests end in, if it has had two rounds. The last tenth may be clearing up.
+pub fn main_loop(stacks: impl ExactSizeIterator<Item = OriginId>) -> Option<Loop> {
+    let before_clearing_up = stacks.len() * 9 / 10;
+    let stacks: Vec<_> = stacks.take(before_clearing_up.min(LONGEST_LOOK)).collect();
+    // A line that makes many blocks in a row repeats too, but then little else does.
+    let is_main = |&(period, length): &_| length >= 2 * period && 4 * length >= stacks.len();
+    let loops = repetitions(&stacks).filter(is_main);
+    let (period, length) = loops.min_by_key(|&(period, length)| (Reverse(length), period))?;
+    Some(Loop { start: stacks.len() - length, period })
+}
+
+/// Whether the later of two stretches of events asks for no more, give or take a little.
+pub fn is_steady(track: &Track, earlier: Range<usize>, later: Range<usize>) -> bool {
+    let peak = |events| track.span(events).unwrap_or_default().high.requested;
+    peak(later) <= peak(earlier).scaled(1.0 + JITTER)
+}
+
+/// How far a running program has got.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Headway {
+    /// Those that have begun. Unknown where there is no model whose passes could be counted.
+    pub iterations: Option<usize>,
+    pub is_enough: bool,
+}
+
+/// The events of the stretch that a loop has filled up to now, if it has had so many rounds.
+fn running_loop(track: &Track, rounds: usize) -> Option<Range<usize>> {
+    let request = |index| match track.versions(index) {
+        (None, Some(new)) if new.kind == Kind::Block => Some((index, new.origin)),
+        _ => None,
+    };
+    let has_stack = |&(_, origin): &(usize, OriginId)| track.names.frames(origin).next().is_some();
+    let requests = (0..track.len()).rev().filter_map(request).filter(has_stack);
+    let mut requests: Vec<_> = requests.take(LONGEST_LOOK).collect();
+    requests.reverse();
+    let (births, stacks): (Vec<_>, Vec<_>) = requests.into_iter().unzip();
+    let loops = repetitions(&stacks).filter(|&(period, length)| length >= rounds * period);
+    let length = loops.map(|(_, length)| length).max()?;
+    Some(births[births.len() - length]..births[births.len() - 1] + 1)
+}
+
+/// `wanted` is the number of whole iterations with a step of the optimizer.
+pub fn headway(track: &Track, wanted: usize) -> Headway {
+    let study = Study::of(track);
+    let phases: Vec<_> = study.stages().map(|(stage, _)| stage.phase).collect();
+    let forward_passes = phases.iter().filter(|&&phase| phase == Phase::Forward).count();
+    let finished = &phases[..phases.iter().rposition(|&it| it == Phase::Forward).unwrap_or(0)];
+    let count = |phase| finished.iter().filter(|&&it| it == phase).count();
+    let has_counted_enough = match count(Phase::Backward) {
+        0 => count(Phase::Forward) >= wanted * PATIENCE,
+        passes => count(Phase::Optimizer) >= wanted || passes >= MOST_BACKWARD_PASSES.max(wanted),
+    };
+    let has_looped_enough = || {
+        running_loop(track, wanted * PATIENCE / 2).is_some_and(|events| {
+            let middle = events.start.midpoint(events.end);
+            let is_steady = is_steady(track, events.start..middle, middle..events.end);
+            let lasted = track.time_at(events.end) - track.time_at(events.start + 1);
+            // Where passes are counted, this is only for those that allocate nothing, as graphs.
+            lasted >= if is_steady && forward_passes == 0 { STEADY_FOR } else { GROWING_FOR }
+        })
+    };
+    Headway {
+        iterations: study.infers_roles().then_some(forward_passes),
+        is_enough: has_counted_enough || has_looped_enough(),
+    }
+}

@@ -1,0 +1,253 @@
+//! One recorded run as a list of blocks, in rounds.
+
+use std::ops::Range;
+
+use gpumem_core::model::{Bytes, FastMap, Names, OriginId, Phase, Role};
+use gpumem_core::store::{Alive, History, Track};
+use gpumem_driver::allocators::TieBreak;
+
+use super::error::FitError;
+use super::tuning;
+use crate::diagnose::subject;
+use crate::diagnose::survival::fatal_failure;
+use crate::query::{Code, Key, Study, places};
+use crate::whatif::{Check, Detail, Request, Route, Setup, WhatIfError, Workload};
+
+/// Building a model leaves less than this share of the peak idle.
+const NOTABLE_IDLE: f64 = 0.1;
+
+#[derive(Clone, Copy)]
+pub struct Block {
+    /// The index of its event in the track.
+    pub born: usize,
+    pub origin: OriginId,
+    /// The same for the same stack in any run. The default is for no stack.
+    pub stack: Key,
+    pub size: Bytes,
+    pub route: Route,
+    pub role: Option<Role>,
+    pub phase: Option<Phase>,
+    /// Positions among the workload's requests.
+    pub made: usize,
+    pub freed: Option<usize>,
+    /// It is freed before the next block is made, as a kernel's workspace is.
+    pub is_scratch: bool,
+}
+
+/// The set-up, or one iteration.
+#[derive(Clone)]
+pub struct Round {
+    pub blocks: Range<usize>,
+    pub is_iteration: bool,
+    pub trains: bool,
+}
+
+pub struct Run {
+    pub size: u64,
+    history: History,
+    number: usize,
+    pub study: Study,
+    pub workload: Workload,
+    pub tie_break: TieBreak,
+    /// A replay under the recorded settings does not match the recording.
+    pub is_unfaithful: bool,
+    pub blocks: Vec<Block>,
+    /// In order, and without gaps. A program whose iterations cannot be told has one.
+    pub rounds: Vec<Round>,
+    /// It stops in the middle of its first iteration, and why.
+    pub unfinished: Option<&'static str>,
+    /// Its last round is unfinished, but is kept since no whole one shows that work.
+    pub ends_in_new_work: bool,
+    /// Whole iterations, before any were cut for length.
+    pub iterations: usize,
+    /// A compiler's blocks for timing its kernels were left out.
+    pub has_tuned: bool,
+}
+
+/// Lines of the user's own code are left out, since a size is often changed by an edit.
+fn stack_key(names: &Names, origin: OriginId) -> Key {
+    let telling = places(names, origin).filter(|(code, _)| *code != Code::Plumbing);
+    telling.fold(Key::default(), |key, (code, place)| {
+        Key::of((key, place.function, if code == Code::Own { 0 } else { place.line }))
+    })
+}
+
+/// Up to the failure, whose request is the last.
+fn blocks_of(track: &Track, study: &Study, workload: &Workload) -> Vec<Block> {
+    let mut stacks = FastMap::default();
+    let mut blocks = Vec::<Block>::new();
+    let mut holders = vec![0; workload.slots];
+    let mut births = workload.births.iter().map(|&born| born as usize);
+    let mut block = |born: usize, origin, size, route, made| Block {
+        born,
+        origin,
+        stack: *stacks.entry(origin).or_insert_with(|| stack_key(&track.names, origin)),
+        size,
+        route,
+        role: track.object_at(born).and_then(|object| study.role(track, Alive { object, born })),
+        phase: study.stage_at(born).map(|stage| stage.phase),
+        made,
+        freed: None,
+        is_scratch: false,
+    };
+    for (position, &request) in workload.requests.iter().enumerate() {
+        match request {
+            Request::Alloc { slot, size, route } => {
+                let born = births.next().unwrap_or_default();
+                let origin = track.object_at(born).map(|object| object.origin).unwrap_or_default();
+                holders[slot as usize] = blocks.len();
+                blocks.push(block(born, origin, size, route, position));
+            }
+            Request::Free { slot } => {
+                let number = holders[slot as usize];
+                blocks[number].freed = Some(position);
+                blocks[number].is_scratch = number + 1 == blocks.len();
+            }
+            Request::Refused { size, route } => {
+                let failure = workload.failure.and_then(|at| track.failures(at..at + 1).next());
+                if let Some(((index, refusal), route)) = failure.zip(route) {
+                    let role = study.has_roles().then_some(Role::Temporary);
+                    blocks.push(Block {
+                        role,
+                        ..block(index, refusal.origin, size, route, position)
+                    });
+                }
+                break;
+            }
+            _ => {}
+        }
+    }
+    blocks
+}
+
+fn rounds_of(blocks: &[Block], study: &Study) -> Vec<Round> {
+    let mut rounds = Vec::<Round>::new();
+    let mut current = None;
+    for (number, block) in blocks.iter().enumerate() {
+        let iteration = study.stage_at(block.born).and_then(|stage| stage.iteration).or(current);
+        if rounds.is_empty() || iteration != current {
+            let is_iteration = iteration.is_some();
+            rounds.push(Round { blocks: number..number, is_iteration, trains: false });
+        }
+        current = iteration;
+        if let Some(round) = rounds.last_mut() {
+            round.blocks.end = number + 1;
+            round.trains |= round.is_iteration && block.phase == Some(Phase::Backward);
+        }
+    }
+    rounds
+}
+
+impl Run {
+    pub fn of(size: u64, history: History) -> Result<Self, FitError> {
+        let number = subject(&history).ok_or(FitError::NoHistory(size))?;
+        let track = &history.tracks[number];
+        let failure = fatal_failure(track).map(|(index, _)| index);
+        let mut workload = Workload::of(track, failure).map_err(|problem| match problem {
+            WhatIfError::NoAllocations => FitError::NoHistory(size),
+            problem => FitError::Unreadable(size, problem),
+        })?;
+        match workload.detail {
+            Detail::History | Detail::PlainRequests if !workload.births.is_empty() => {}
+            _ if track.latest().has_polled_pool() => return Err(FitError::OnlyTotals(size)),
+            _ => return Err(FitError::NoHistory(size)),
+        }
+        // Without a failure, a seeming retry is more often `cudnn.benchmark` emptying the cache.
+        if let Setup::Torch { limit, .. } = &mut workload.caches[0].setup
+            && workload.has_inferred_limit
+            && workload.failure.is_none()
+        {
+            *limit = None;
+            workload.has_inferred_limit = false;
+        }
+        let check = Check::of(&workload);
+        let tie_break = check.stage.tie_break;
+        let is_unfaithful = workload.detail == Detail::History && !check.reproduces();
+        let study = Study::of(track);
+        let mut blocks = blocks_of(track, &study, &workload);
+        let has_tuned = workload.caches[0].setup.is_xla() && tuning::drop_xla_trials(&mut blocks);
+        let mut run = Self {
+            has_tuned,
+            rounds: rounds_of(&blocks, &study),
+            size,
+            history,
+            number,
+            study,
+            workload,
+            tie_break,
+            is_unfaithful,
+            blocks,
+            unfinished: None,
+            ends_in_new_work: false,
+            iterations: 0,
+        };
+        run.drop_unfinished_iteration();
+        run.iterations = run.whole_iterations().count();
+        run.cut_for_length();
+        run.has_tuned |= tuning::replace_first_passes(&mut run.blocks, &mut run.rounds);
+        Ok(run)
+    }
+
+    /// The peak of each other rank on its GPU that does about the same work, and so grows with it.
+    pub fn ranks_beside(&self) -> Vec<Bytes> {
+        let peak = |track: &Track| track.highest_up_to(track.len()).committed;
+        let own = &self.track().info;
+        let ranks = self.history.tracks.iter().filter(|Track { info, .. }| {
+            own.device_uuid.is_some()
+                && info.device_uuid == own.device_uuid
+                && info.rank != own.rank
+        });
+        ranks.map(peak).filter(|&other| other * 2 >= peak(self.track())).collect()
+    }
+
+    pub fn track(&self) -> &Track {
+        &self.history.tracks[self.number]
+    }
+
+    pub fn has_other_tracks(&self) -> bool {
+        self.history.tracks.iter().filter(|track| track.allocations() > 0).count() > 1
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.workload.failure.is_some()
+    }
+
+    pub fn is_xla(&self) -> bool {
+        self.workload.caches[0].setup.is_xla()
+    }
+
+    /// Whether passes had been through the cache before the history began.
+    pub fn begins_late(&self) -> bool {
+        let track = self.track();
+        let idle = track.totals_at(track.first_position()).idle();
+        idle.share_of(track.highest_up_to(track.len()).committed) > NOTABLE_IDLE
+    }
+
+    pub fn has_stacks(&self) -> bool {
+        self.blocks.iter().any(|block| block.stack != Key::default())
+    }
+
+    pub fn convolves(&self) -> bool {
+        let mut files = self.track().names.symbols().iter();
+        files.any(|file| file.replace('\\', "/").ends_with("nn/modules/conv.py"))
+    }
+
+    pub fn whole_iterations(&self) -> impl DoubleEndedIterator<Item = &Round> {
+        let whole = &self.rounds[..self.rounds.len() - usize::from(self.ends_in_new_work)];
+        whole.iter().filter(|round| round.is_iteration && self.unfinished.is_none())
+    }
+
+    pub fn trains(&self) -> bool {
+        self.whole_iterations().any(|round| round.trains)
+    }
+
+    /// The whole iterations, without the evaluations of a run that trains.
+    pub fn main_iterations(&self) -> impl Iterator<Item = &Round> {
+        let trains = self.trains();
+        self.whole_iterations().filter(move |round| round.trains == trains)
+    }
+
+    pub fn blocks_in(&self, round: &Round) -> &[Block] {
+        &self.blocks[round.blocks.clone()]
+    }
+}

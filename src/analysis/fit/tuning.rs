@@ -1,0 +1,80 @@
+//! Leaves out what compilers allocate to time their kernels. It differs from run to run, even at one
+//! size, so it cannot be paired.
+
+use gpumem_core::model::{Bytes, Phase, Role};
+
+use super::run::{Block, Round};
+use crate::query::Key;
+
+/// A first iteration was tuning if it has this many times the requests of the second, or their
+/// scratch memory. Libraries that only set themselves up add a handful.
+const TUNING: f64 = 1.25;
+
+/// XLA tunes on its own threads, which have no stacks. Says whether it did.
+pub fn drop_xla_trials(blocks: &mut Vec<Block>) -> bool {
+    let all = blocks.len();
+    if blocks.iter().any(|block| block.stack != Key::default()) {
+        blocks.retain(|block| block.stack != Key::default() || block.freed.is_none());
+    }
+    blocks.len() < all
+}
+
+/// An iteration's forward and backward pass.
+fn passes<'a>(blocks: &'a [Block], round: &Round) -> &'a [Block] {
+    let blocks = &blocks[round.blocks.clone()];
+    let is_in_pass = |it: &&Block| matches!(it.phase, Some(Phase::Forward | Phase::Backward));
+    &blocks[..blocks.iter().take_while(is_in_pass).count()]
+}
+
+/// torch.compile and `cudnn.benchmark` tune in the middle of the first passes, under their stacks. So
+/// those of the second iteration take their place, beside what the first kept for good. Says whether
+/// they did.
+pub fn replace_first_passes(blocks: &mut Vec<Block>, rounds: &mut [Round]) -> bool {
+    let Some(number) = rounds.iter().position(|round| round.is_iteration) else { return false };
+    let [first, second, ..] = &rounds[number..] else { return false };
+    let compiling = passes(blocks, first);
+    let steady = passes(blocks, second);
+    let (Some(start), Some(like_start), Some(like_end)) =
+        (compiling.first(), steady.first(), steady.last())
+    else {
+        return false;
+    };
+    let scratch = |blocks: &[Block]| -> Bytes {
+        blocks.iter().filter(|block| block.is_scratch).map(|block| block.size).sum()
+    };
+    let has_compiled = compiling.len() as f64 > steady.len() as f64 * TUNING;
+    let has_benchmarked =
+        compiling.len() > steady.len() && scratch(compiling) > scratch(steady).scaled(TUNING);
+    if first.trains != second.trains || !(has_compiled || has_benchmarked) {
+        return false;
+    }
+    let shift = like_start.made - start.made;
+    let after_passes = blocks[first.blocks.start + compiling.len()].made;
+    let mut replacement = Vec::new();
+    for block in steady {
+        // The gradients last through the first step of the optimizer, however long that is.
+        let outlives = |freed| freed > like_end.made && block.role == Some(Role::Gradient);
+        let moved = |freed: usize| {
+            if outlives(freed) { like_start.made - 1 } else { (freed - shift).min(after_passes) }
+        };
+        if let Some(freed) = block.freed {
+            replacement.push(Block {
+                made: block.made - shift,
+                freed: Some(moved(freed)),
+                ..*block
+            });
+        }
+    }
+    let lasts = |block: &&Block| block.freed.is_none_or(|freed| freed > like_end.made);
+    replacement.extend(compiling.iter().filter(lasts));
+    replacement.sort_by_key(|block| block.made);
+
+    let replaced = first.blocks.start..first.blocks.start + compiling.len();
+    let renumbered =
+        |at: usize| if at > replaced.start { at + replacement.len() - replaced.len() } else { at };
+    for round in rounds {
+        round.blocks = renumbered(round.blocks.start)..renumbered(round.blocks.end);
+    }
+    blocks.splice(replaced, replacement);
+    true
+}

@@ -1,0 +1,30 @@
+//! Tells copies of weights, which stay as they are, from blocks of the batch.
+
+use std::collections::BTreeMap;
+
+use gpumem_core::model::{Bytes, Role};
+
+use super::run::Run;
+
+/// A compiler pads a matrix by up to this share, to suit its kernels.
+const PADDING: f64 = 0.002;
+
+/// How many weights have each size, at their own width or at half or twice that.
+pub struct Weights(BTreeMap<Bytes, usize>);
+
+impl Weights {
+    pub fn of(run: &Run) -> Self {
+        let mut copies = BTreeMap::new();
+        for weight in run.blocks.iter().filter(|block| block.role == Some(Role::Parameter)) {
+            for size in [weight.size / 2, weight.size, weight.size * 2] {
+                *copies.entry(size).or_default() += 1;
+            }
+        }
+        Self(copies)
+    }
+
+    /// How many a block of this size could be a copy of.
+    pub fn like(&self, size: Bytes) -> usize {
+        self.0.range(size.beyond(size.scaled(PADDING))..=size).map(|(_, count)| count).sum()
+    }
+}

@@ -1,0 +1,212 @@
+//! The one accounting of a card, a process's addresses and its host memory.
+
+use gpumem_core::model::{
+    Account, AddressAccount, AllocatorState, Basis, Bytes, CardAccount, HostAccount, Part,
+    PoolKind, Reading, Refusal, Share, Totals,
+};
+use gpumem_core::store::Moment;
+
+use super::outside::{
+    Outside, PAGE_TABLES, limit_at_failure, managed, outside, outside_the_lab, own_at,
+    samples_taken,
+};
+
+/// Where parts exceed the GPU, what was sampled gives way to the allocations, which are exact.
+const SAMPLED_FIRST: [Share; 6] =
+    [Share::Unknown, Share::Unattributed, Share::Others, Share::Context, Share::Idle, Share::Used];
+/// In a message it is the allocator's figures that can count memory which is not on the GPU.
+const ALLOCATED_FIRST: [Share; 3] = [Share::Idle, Share::Used, Share::Others];
+/// A message gives several figures to a hundredth of a GiB, so this much is left by their rounding.
+const MESSAGE_ROUNDING: Bytes = Bytes::mib(64);
+
+/// The track's totals. A pool that is known only by polling counts as it was last seen: XLA unmaps
+/// its memory at exit, after the last poll, which would leave buffers with nothing behind them.
+pub(super) fn held(moment: Moment) -> Totals {
+    let mut totals = moment.totals();
+    for pool in moment.pools().filter(|pool| pool.is_polled() && pool.used > Some(Bytes::ZERO)) {
+        let mapped = moment.objects().filter(|alive| alive.object.pool == pool.name);
+        let mapped = mapped.map(|alive| alive.object.totals().committed).sum();
+        totals.committed += pool.committed.unwrap_or_default().beyond(mapped);
+    }
+    Totals { committed: totals.committed.max(totals.used), ..totals }
+}
+
+fn own_parts(totals: Totals) -> Vec<Part> {
+    vec![Part::new(Share::Used, "used", totals.used), Part::new(Share::Idle, "idle", totals.idle())]
+}
+
+/// Where allocations are not seen, there is only NVML's word.
+pub(super) fn sampled_parts(reading: &Reading) -> Vec<Part> {
+    let used = reading.device_used.unwrap_or_default();
+    match reading.process_device {
+        Some(own) => {
+            let others = reading.others.unwrap_or(used.beyond(own));
+            vec![
+                Part::new(Share::Used, "this process", own.max(used.beyond(others))),
+                Part::new(Share::Others, "other processes", others),
+            ]
+        }
+        None => vec![Part::new(Share::Unknown, "all processes", used)],
+    }
+}
+
+/// After the lab's last step, the card's figure comes from the newest sample. After a traced
+/// program's end, it comes from the last one of its life.
+fn freshest_reading(moment: Moment) -> Reading {
+    let mut reading = moment.reading();
+    if let Some(sample) = samples_taken(moment.track, moment.sampling_time()).last()
+        && (sample.time > moment.time() || !moment.track.info.covers.steps)
+    {
+        reading.device_used = sample.reading.device_used;
+    }
+    reading
+}
+
+fn card(moment: Moment, reading: &Reading) -> CardAccount {
+    let info = &moment.track.info;
+    let mut parts = sampled_parts(reading);
+    if info.covers.blocks {
+        let totals = held(moment);
+        let managed = || managed(moment);
+        let mut beside = if info.covers.steps {
+            let started = moment.held_by_others();
+            outside_the_lab(moment.track, reading, totals.committed, started, managed)
+        } else {
+            outside(moment.track, moment.sampling_time(), managed)
+        };
+        if info.covers.steps && info.ended.is_some() && moment.position() == moment.track.len() {
+            beside.context = Bytes::ZERO;
+        }
+        parts = own_parts(totals);
+        parts.extend(beside.parts());
+    }
+    let mut card = CardAccount {
+        total: moment.device_total(),
+        parts,
+        limit: reading.process_limit,
+        sampled: reading.device_used,
+        is_unknown: !info.covers.blocks && reading.device_used.is_none(),
+        ..CardAccount::default()
+    };
+    card.cut_to_total(&SAMPLED_FIRST);
+    if reading.device_used.is_some() {
+        card.free = card.total.map(|total| total.beyond(card.taken()));
+    }
+    card
+}
+
+pub fn account(moment: Moment) -> Account {
+    let info = &moment.track.info;
+    let reading = freshest_reading(moment);
+    let is_pinning_traced = info.covers.sees_whole_program();
+    Account {
+        card: card(moment, &reading),
+        addresses: AddressAccount {
+            reserved: reading.address_space,
+            limit: reading.address_limit,
+            space: info.space,
+        },
+        host: HostAccount {
+            resident: reading.host_rss,
+            pinned: if is_pinning_traced { Some(moment.totals().pinned) } else { reading.pinned },
+            pinned_limit: reading.pinned_limit,
+            total: reading.host_limit.or(reading.host_total),
+            available: None,
+        },
+    }
+}
+
+fn device_allocator(refusal: &Refusal) -> Option<&AllocatorState> {
+    refusal.allocator.as_ref().filter(|state| state.kind != Some(PoolKind::XlaHost))
+}
+
+/// The track's totals, with the refusing allocator's own word for its part of what is used.
+pub(super) fn held_at_refusal(moment: Moment, refusal: &Refusal) -> Totals {
+    let totals = held(moment);
+    let allocator = device_allocator(refusal);
+    let Some((pool, stated)) = allocator.and_then(|state| Some((state.pool, state.used?))) else {
+        return totals;
+    };
+    let used = totals.used - moment.used_in(pool) + stated;
+    Totals { used, committed: totals.committed.max(used), ..totals }
+}
+
+fn card_at_refusal(moment: Option<Moment>, refusal: &Refusal) -> CardAccount {
+    let allocator = device_allocator(refusal);
+    let stated = allocator.and_then(|state| {
+        let used = state.used?;
+        Some(Totals { used, committed: state.committed.unwrap_or(used), ..Totals::default() })
+    });
+    let totals = moment.map(|moment| held_at_refusal(moment, refusal)).or(stated);
+    let own = refusal.own.or(allocator.and_then(|state| state.committed));
+    let mut parts = match totals {
+        Some(totals) => own_parts(totals),
+        None => vec![Part::new(Share::Used, "this process", own.unwrap_or_default())],
+    };
+    // A tracer divides the GPU itself, even where it had to read a figure from a message.
+    let is_divided = refusal.basis == Basis::Exact
+        || moment.is_some_and(|moment| moment.track.info.covers.samples);
+    let others = refusal.others.unwrap_or_default();
+    if is_divided {
+        let beyond = refusal.own.zip(totals).map(|(own, totals)| own.beyond(totals.committed));
+        let beside = own_at(moment, beyond.unwrap_or_default());
+        parts.extend(Outside { others, ..beside }.parts());
+    } else if others > MESSAGE_ROUNDING {
+        parts.push(Part::new(Share::Others, "other processes", others));
+    }
+    let mut card = CardAccount {
+        total: refusal.device_total,
+        parts,
+        free: refusal.device_free,
+        is_unknown: totals.is_none() && own.is_none() && refusal.device_free.is_none(),
+        ..CardAccount::default()
+    };
+    card.parts.retain(|part| !part.size.is_zero());
+    let Some(total) = card.total else { return card };
+    let stated = card.taken() + card.free.unwrap_or_default();
+    if is_divided {
+        card.cut_to_total(&SAMPLED_FIRST);
+    } else if stated > total + MESSAGE_ROUNDING {
+        card.cut_to_total(&ALLOCATED_FIRST);
+    }
+    let noise = if is_divided { PAGE_TABLES } else { MESSAGE_ROUNDING };
+    if card.free.is_some() && total > stated + noise {
+        let is_owner_unknown = is_divided && refusal.own.is_some();
+        let word = if is_owner_unknown { "this process or others" } else { "elsewhere" };
+        card.parts.push(Part::new(Share::Unknown, word, total - stated));
+    }
+    card
+}
+
+/// A refusal has figures from its very instant, which are better than any sample. `moment` is the
+/// state then, if the history has it.
+pub fn account_at_refusal(moment: Option<Moment>, refusal: &Refusal) -> Account {
+    let around = moment.map(account).unwrap_or_default();
+    let with_blocks = moment.filter(|moment| moment.track.info.covers.blocks);
+    let card = match moment {
+        Some(moment) if moment.track.info.covers.samples && refusal.device_free.is_none() => {
+            around.card
+        }
+        _ => CardAccount {
+            sampled: around.card.sampled,
+            limit: moment.and_then(limit_at_failure),
+            ..card_at_refusal(with_blocks, refusal)
+        },
+    };
+    let space = refusal.addresses_used.zip(refusal.addresses_free).map(|(used, free)| used + free);
+    Account {
+        card,
+        addresses: AddressAccount {
+            reserved: refusal.addresses_used.or(around.addresses.reserved),
+            limit: refusal.address_limit.or(around.addresses.limit),
+            space: around.addresses.space.or(space),
+        },
+        host: HostAccount {
+            resident: refusal.host_used.or(around.host.resident),
+            pinned: refusal.pinned.or(around.host.pinned),
+            pinned_limit: refusal.pinned_limit.or(around.host.pinned_limit),
+            total: refusal.host_limit.or(around.host.total),
+            available: refusal.host_available,
+        },
+    }
+}

@@ -1,0 +1,75 @@
+//! Pairs the items of two sequences in order, at the least cost.
+
+/// What it costs to leave an item without a partner.
+pub const GAP: u32 = 10;
+/// Each cell of the table takes a byte and a few nanoseconds.
+const MOST_CELLS: usize = 200_000_000;
+
+#[derive(Clone, Copy)]
+enum Move {
+    Pair,
+    SkipFirst,
+    SkipSecond,
+}
+
+/// The positions of each pair, in order. `cost` is `None` for items that cannot be partners.
+///
+/// The sequences may drift apart by the difference of their lengths, and by `slack` more, which is
+/// at least 1. `None` means that they are too long, and too unlike in length, to be compared.
+pub fn align(
+    (first, second): (usize, usize),
+    slack: usize,
+    cost: impl Fn(usize, usize) -> Option<u32>,
+) -> Option<Vec<(usize, usize)>> {
+    let behind = first.saturating_sub(second) + slack;
+    let ahead = second.saturating_sub(first) + slack;
+    let band = |row: usize| row.saturating_sub(behind)..second.min(row + ahead) + 1;
+    let width = (behind + ahead).min(second) + 1;
+    let cells = width.checked_mul(first + 1).filter(|&cells| cells <= MOST_CELLS)?;
+    let cell = |row: usize, column: usize| row * width + column - band(row).start;
+
+    // Each total is the least cost of the first `row` and the first `column` items.
+    let mut moves = vec![Move::SkipSecond; cells];
+    let mut above: Vec<u64> = (0..=second as u64).map(|skipped| skipped * u64::from(GAP)).collect();
+    let mut totals = above.clone();
+    for row in 1..=first {
+        let reached = band(row - 1);
+        let columns = band(row);
+        for column in columns.clone() {
+            let mut best = (u64::MAX, Move::Pair);
+            if column > reached.start
+                && let Some(cost) = cost(row - 1, column - 1)
+            {
+                best.0 = above[column - 1] + u64::from(cost);
+            }
+            if column < reached.end && above[column] + u64::from(GAP) < best.0 {
+                best = (above[column] + u64::from(GAP), Move::SkipFirst);
+            }
+            if column > columns.start && totals[column - 1] + u64::from(GAP) < best.0 {
+                best = (totals[column - 1] + u64::from(GAP), Move::SkipSecond);
+            }
+            (totals[column], moves[cell(row, column)]) = best;
+        }
+        std::mem::swap(&mut above, &mut totals);
+    }
+
+    let mut pairs = Vec::new();
+    let mut row = first;
+    let mut column = second;
+    while row > 0 && column > 0 {
+        match moves[cell(row, column)] {
+            Move::Pair => {
+                row -= 1;
+                column -= 1;
+                pairs.push((row, column));
+            }
+            Move::SkipFirst => row -= 1,
+            Move::SkipSecond => column -= 1,
+        }
+    }
+    pairs.reverse();
+    Some(pairs)
+}
+
+#[cfg(test)]
+mod tests;

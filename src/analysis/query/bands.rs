@@ -1,0 +1,235 @@
+//! Used device memory by owner over a whole track. Each of the largest owners has a band, and so
+//! one colour in every panel and at every moment.
+
+use std::cmp::Reverse;
+
+use gpumem_core::model::{Bytes, FastMap, Kind, Object, ObjectId, OriginId, Role, Symbol};
+use gpumem_core::store::{Alive, Moment, Track};
+use strum::{EnumCount, IntoEnumIterator};
+
+use super::owner::{Grouping, Key, Owner};
+use super::study::Study;
+
+/// One for each role. The last takes all the owners that have none of their own.
+pub const BANDS: usize = Role::COUNT;
+/// The sums are kept at every so many events: 72 bytes each, and a short replay for any position.
+const SPACING: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Band(u8);
+
+impl Band {
+    pub const FIRST: Self = Self(0);
+    pub const REST: Self = Self(BANDS as u8 - 1);
+
+    pub fn of_role(role: Role) -> Self {
+        Self(role as u8)
+    }
+
+    /// Any but the last, in turn.
+    pub fn nth(number: usize) -> Self {
+        Self((number % Self::REST.index()) as u8)
+    }
+
+    pub fn all() -> impl DoubleEndedIterator<Item = Self> {
+        (0..BANDS as u8).map(Self)
+    }
+
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+}
+
+pub type Sums = [Bytes; BANDS];
+
+/// From the bottom of a stack up. Roles that hold still come first, so that they lie flat.
+pub fn stacked_roles() -> [Role; BANDS] {
+    use Role::{
+        Activation, Gradient, Input, Optimizer, Other, Output, Parameter, Temporary, Workspace,
+    };
+    [Parameter, Optimizer, Workspace, Other, Input, Gradient, Activation, Output, Temporary]
+}
+
+/// Finding a site means walking a stack, and a few stacks make nearly all blocks.
+#[derive(Default)]
+struct KnownSites(FastMap<(OriginId, Symbol, bool), Key>);
+
+impl KnownSites {
+    fn key(&mut self, track: &Track, study: &Study, grouping: Grouping, block: Alive) -> Key {
+        let key = || Key::of(Owner::of(track, study, grouping, block));
+        let is_by_stack = matches!(grouping, Grouping::Site | Grouping::Name)
+            && track.annotation(block.object.id).is_none();
+        if !is_by_stack {
+            return key();
+        }
+        let source = (block.object.origin, block.object.name, study.is_from_backward(track, block));
+        *self.0.entry(source).or_insert_with(key)
+    }
+}
+
+/// The device block that an event is about, and what it was and is charged.
+fn change(track: &Track, grouping: Grouping, index: usize) -> Option<(&Object, Bytes, Bytes)> {
+    let (old, new) = track.versions(index);
+    let block = new.or(old).filter(|object| object.kind == Kind::Block)?;
+    let charge = |version: Option<&Object>| version.map_or(Bytes::ZERO, |v| grouping.charge(v));
+    Some((block, charge(old), charge(new)))
+}
+
+/// The owners that held most at some time, in the order in which they appear, so that a live
+/// track's colours hold still.
+fn largest_owners(track: &Track, study: &Study, grouping: Grouping) -> Vec<(Key, String)> {
+    struct Tally<'a> {
+        first: Alive<'a>,
+        now: Bytes,
+        most: Bytes,
+    }
+    let mut sites = KnownSites::default();
+    let mut owners = FastMap::<ObjectId, Key>::default();
+    let mut tallies = FastMap::<Key, Tally>::default();
+    for index in 0..track.len() {
+        let Some((object, old, new)) = change(track, grouping, index) else { continue };
+        let first = Alive { object, born: index };
+        let key =
+            *owners.entry(object.id).or_insert_with(|| sites.key(track, study, grouping, first));
+        let tally =
+            tallies.entry(key).or_insert(Tally { first, now: Bytes::ZERO, most: Bytes::ZERO });
+        tally.now = tally.now - old + new;
+        tally.most = tally.most.max(tally.now);
+        if track.object_at(index).is_none() {
+            owners.remove(&object.id);
+        }
+    }
+    let mut ranked: Vec<_> = tallies.into_iter().collect();
+    ranked.sort_by_key(|(_, tally)| (Reverse(tally.most), tally.first.born));
+    ranked.truncate(Band::REST.index());
+    ranked.sort_by_key(|(_, tally)| tally.first.born);
+    let label = |tally: Tally| Owner::of(track, study, grouping, tally.first).to_string();
+    ranked.into_iter().map(|(key, tally)| (key, label(tally))).collect()
+}
+
+pub struct Bands {
+    pub grouping: Grouping,
+    owners: Vec<(Key, String)>,
+    /// The band of the block that each event is about.
+    of_event: Vec<Band>,
+    /// The sums before every `SPACING`th event.
+    checkpoints: Vec<Sums>,
+    now: Sums,
+    most: Sums,
+    sites: KnownSites,
+}
+
+impl Bands {
+    pub fn of(track: &Track, study: &Study, grouping: Grouping) -> Self {
+        let owners = match grouping {
+            Grouping::Role => Role::iter().map(|role| (Key::default(), role.to_string())).collect(),
+            _ => largest_owners(track, study, grouping),
+        };
+        Self::with_owners(track, study, grouping, owners)
+    }
+
+    /// Another track in the same colours.
+    pub fn alike(&self, track: &Track, study: &Study) -> Self {
+        Self::with_owners(track, study, self.grouping, self.owners.clone())
+    }
+
+    fn with_owners(
+        track: &Track,
+        study: &Study,
+        grouping: Grouping,
+        owners: Vec<(Key, String)>,
+    ) -> Self {
+        let mut bands = Self {
+            grouping,
+            owners,
+            of_event: Vec::with_capacity(track.len()),
+            checkpoints: Vec::new(),
+            now: Sums::default(),
+            most: Sums::default(),
+            sites: KnownSites::default(),
+        };
+        bands.catch_up(track, study);
+        bands
+    }
+
+    /// An owner that is new gets a band if one is spare.
+    fn assign(&mut self, track: &Track, study: &Study, block: Alive) -> Band {
+        if self.grouping == Grouping::Role {
+            return study.role(track, block).map_or(Band::REST, Band::of_role);
+        }
+        let key = self.sites.key(track, study, self.grouping, block);
+        let place = self.owners.iter().position(|(known, _)| *known == key);
+        if place.is_none() && self.owners.len() < Band::REST.index() {
+            self.owners.push((key, Owner::of(track, study, self.grouping, block).to_string()));
+            return Band(self.owners.len() as u8 - 1);
+        }
+        place.map_or(Band::REST, |place| Band(place as u8))
+    }
+
+    /// Takes in the events that the track has gained.
+    pub fn catch_up(&mut self, track: &Track, study: &Study) {
+        for index in self.of_event.len()..track.len() {
+            if index.is_multiple_of(SPACING) {
+                self.checkpoints.push(self.now);
+            }
+            let Some((object, old, new)) = change(track, self.grouping, index) else {
+                self.of_event.push(Band::REST);
+                continue;
+            };
+            let known = track.previous(index).map(|previous| self.of_event[previous]);
+            let band =
+                known.unwrap_or_else(|| self.assign(track, study, Alive { object, born: index }));
+            self.of_event.push(band);
+            let sum = &mut self.now[band.index()];
+            *sum = *sum - old + new;
+            self.most[band.index()] = self.most[band.index()].max(*sum);
+        }
+    }
+
+    /// From the bottom of a stack up.
+    pub fn in_order(&self) -> [Band; BANDS] {
+        match self.grouping {
+            Grouping::Role => stacked_roles().map(Band::of_role),
+            _ => std::array::from_fn(|index| Band(index as u8)),
+        }
+    }
+
+    /// The band of the block that the event at `born` made.
+    pub fn of_block(&self, born: usize) -> Band {
+        self.of_event.get(born).copied().unwrap_or(Band::REST)
+    }
+
+    pub fn label(&self, band: Band) -> &str {
+        self.owners.get(band.index()).map_or("the rest", |(_, label)| label)
+    }
+
+    /// What each band held after `position` events.
+    pub fn at(&self, track: &Track, position: usize) -> Sums {
+        if position >= self.of_event.len() {
+            return self.now;
+        }
+        let mut sums = self.checkpoints[position / SPACING];
+        for index in position - position % SPACING..position {
+            if let Some((_, old, new)) = change(track, self.grouping, index) {
+                let sum = &mut sums[self.of_event[index].index()];
+                *sum = *sum - old + new;
+            }
+        }
+        sums
+    }
+
+    /// What each band holds in each pool.
+    pub fn by_pool(&self, moment: Moment) -> FastMap<Symbol, Sums> {
+        let mut pools = FastMap::<Symbol, Sums>::default();
+        for block in moment.objects().filter(|alive| alive.object.kind == Kind::Block) {
+            let sums = pools.entry(block.object.pool).or_default();
+            sums[self.of_block(block.born).index()] += self.grouping.charge(block.object);
+        }
+        pools
+    }
+
+    /// The most that a band held at any time.
+    pub fn most(&self, band: Band) -> Bytes {
+        self.most[band.index()]
+    }
+}

@@ -1,0 +1,120 @@
+//! Why a run's real peak may be higher than the recorded one.
+
+use gpumem_core::model::{Bytes, Change, Ending, Exit, Kind, OriginId, Pool, PoolKind};
+use gpumem_core::store::{Alive, History, Track};
+use itertools::Itertools;
+use serde::Serialize;
+
+use crate::query::figures::track_figures;
+
+/// A history that starts with less than this share of its peak committed has only scalars before it.
+const NEARLY_EMPTY: f64 = 0.01;
+
+/// In order of precedence. A gate can excuse the last four, by what the old run shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+pub enum Incomplete {
+    #[strum(to_string = "ran out of memory")]
+    RanOut,
+    #[strum(to_string = "ended with an error")]
+    Died,
+    #[strum(to_string = "was stopped by a signal")]
+    Stopped,
+    #[strum(to_string = "has a recording that is cut off")]
+    CutOff,
+    #[strum(to_string = "has a process that was still running when the trace ended")]
+    Unfinished,
+    #[strum(to_string = "has lost events")]
+    LostEvents,
+    #[strum(to_string = "has a process whose allocations were not traced")]
+    Untraced,
+    #[strum(to_string = "has a history whose start was dropped, as by max_entries")]
+    Truncated,
+    #[strum(to_string = "has a process on the GPU that was killed, or ended with no exit status")]
+    Vanished,
+    #[strum(to_string = "caught an out-of-memory error and went on")]
+    CaughtOom,
+    #[strum(to_string = "has no history, only one moment")]
+    NoHistory,
+    #[strum(to_string = "has a history that begins late")]
+    BeginsLate,
+}
+
+/// Whether it has device memory at all, which a launcher or a data loader has not.
+pub fn uses_the_gpu(track: &Track) -> bool {
+    let figures = track_figures(track);
+    let sampled = track.samples().iter().filter_map(|sample| sample.reading.process_device).max();
+    let sampled = sampled.filter(|_| !track.info.covers.blocks);
+    figures.peak_requested.max(figures.final_used).max(sampled) > Some(Bytes::ZERO)
+}
+
+/// The position at which the history starts, if real work came before that.
+fn late_start(track: &Track) -> Option<usize> {
+    // An outline keeps the peak of the events that it stands for, so it is no late start.
+    let is_break = |change: &&Change| matches!(change, Change::Baseline(_) | Change::Outline(_));
+    let first = track.events().iter().map(|event| &event.change).find(is_break)?;
+    let start = track.settle(0);
+    let peak = track.highest_up_to(track.len()).committed;
+    let is_notable = track.totals_at(start).committed >= peak.scaled(NEARLY_EMPTY);
+    (matches!(first, Change::Baseline(_)) && start > 0 && is_notable).then_some(start)
+}
+
+/// PyTorch gives a block or a segment a stack only while it records. So an earlier one that has a stack was in the
+/// history once.
+fn was_recording_before(track: &Track, start: usize) -> bool {
+    // A segment that was released is known only by that release, whose stack is not its own.
+    let has_own_stack =
+        |it: &Alive| it.object.kind == Kind::Block || track.removal(it.born).is_none();
+    track.alive_at(start).filter(has_own_stack).any(|it| it.object.origin != OriginId::default())
+}
+
+fn of_ending(track: &Track) -> Option<Incomplete> {
+    match track.info.ended? {
+        Ending::Exited(Exit::Code(0)) => None,
+        Ending::Gone => uses_the_gpu(track).then_some(Incomplete::Vanished),
+        ending @ Ending::Exited(_) if !ending.is_death() => Some(Incomplete::Stopped),
+        Ending::Preempted | Ending::Measured => Some(Incomplete::Stopped),
+        Ending::Exited(_) | Ending::WorkerDied(_) => Some(Incomplete::Died),
+        Ending::OutlivedMain => uses_the_gpu(track).then_some(Incomplete::Unfinished),
+    }
+}
+
+fn of_track(track: &Track) -> impl Iterator<Item = Incomplete> {
+    let figures = track_figures(track);
+    let has_history = figures.peak_used.or(figures.peak_requested).is_some();
+    let is_on_gpu = uses_the_gpu(track);
+    let start = late_start(track).filter(|_| has_history);
+    // Such a pool shows as one block of the driver's, whatever is in it.
+    let is_opaque = |pool: &Pool| {
+        pool.kind == PoolKind::Xla && !pool.is_polled() && track.tally(pool.name).allocations == 0
+    };
+    let covers = track.info.covers;
+    let has_opaque_pool = covers.sees_whole_program()
+        && figures.only_of.is_none()
+        && track.latest().pools().any(is_opaque);
+    let reasons = [
+        (track.info.is_cut_off, Incomplete::CutOff),
+        (track.gaps > 0, Incomplete::LostEvents),
+        (is_on_gpu && (!covers.blocks || has_opaque_pool), Incomplete::Untraced),
+        (start.is_some_and(|start| was_recording_before(track, start)), Incomplete::Truncated),
+        (track.first_failure().is_some(), Incomplete::CaughtOom),
+        (is_on_gpu && !has_history, Incomplete::NoHistory),
+        (start.is_some(), Incomplete::BeginsLate),
+    ];
+    reasons
+        .into_iter()
+        .filter_map(|(holds, reason)| holds.then_some(reason))
+        .chain(of_ending(track))
+}
+
+/// All that hold for any of its tracks, in order of precedence.
+pub fn reasons(history: &History, ran_out: bool) -> Vec<Incomplete> {
+    let of_tracks = history.tracks.iter().flat_map(of_track);
+    of_tracks.chain(ran_out.then_some(Incomplete::RanOut)).sorted().dedup().collect()
+}
+
+/// What the allocator's cache held when a late history began. Short of an `empty_cache()`, no
+/// earlier peak was higher.
+pub fn committed_before(track: &Track) -> Option<Bytes> {
+    Some(track.totals_at(late_start(track)?).committed)
+}

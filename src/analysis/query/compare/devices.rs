@@ -1,0 +1,102 @@
+//! A run's peaks by rank and GPU, since a sum can hide one that rises while another falls.
+
+use std::collections::BTreeMap;
+
+use gpumem_core::model::{Bytes, Figures, Framework};
+use gpumem_core::store::{History, Track};
+use itertools::Itertools;
+use serde::Serialize;
+
+use super::completeness::{committed_before, uses_the_gpu};
+use crate::query::figures::{figures_of, track_figures};
+
+/// What one rank, or all processes that have none, used of one GPU.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct DevicePeak {
+    pub rank: Option<u32>,
+    pub device: Option<u32>,
+    pub peak: Bytes,
+    /// With what was allocated outside the framework's allocator, where that is seen.
+    #[serde(skip)]
+    pub in_all: Option<Bytes>,
+    /// The allocator whose blocks the peak is of. `None` is the driver.
+    #[serde(skip)]
+    pub framework: Option<Framework>,
+    #[serde(skip)]
+    pub processes: usize,
+    #[serde(skip)]
+    pub peak_committed: Bytes,
+    /// What was committed when a late history began.
+    #[serde(skip)]
+    pub committed_before: Bytes,
+}
+
+/// Of used memory, or the nearest to it that the file has.
+pub fn peak_of(figures: &Figures) -> Option<Bytes> {
+    figures.peak_used.or(figures.peak_requested).or(figures.final_used)
+}
+
+/// By how much the blocks outside its framework's allocator raise a track's peak.
+fn beside_framework(track: &Track) -> Option<Bytes> {
+    let own = track_figures(track).peak_used.filter(|_| track.info.covers.sees_whole_program())?;
+    if track.latest().has_polled_pool() {
+        // Until it is polled, XLA's whole pool counts as blocks of the driver's.
+        return None;
+    }
+    Some(track.highest_up_to(track.len()).used.beyond(own))
+}
+
+impl DevicePeak {
+    fn of(rank: Option<u32>, device: Option<u32>, tracks: &[&Track]) -> Self {
+        let each = || tracks.iter().copied();
+        let figures = figures_of(each());
+        let peak = peak_of(&figures).unwrap_or_default();
+        let polled = |track: &Track| track.latest().has_polled_pool().then_some(Framework::Xla);
+        let of_file = || each().find_map(|track| track.info.framework.or_else(|| polled(track)));
+        Self {
+            rank,
+            device,
+            peak,
+            in_all: each().map(beside_framework).sum::<Option<Bytes>>().map(|more| peak + more),
+            framework: figures.only_of.or_else(of_file),
+            // A script's restarts are one process after another, by design.
+            processes: each().filter(|track| !track.info.covers.steps).count().max(1),
+            peak_committed: figures.peak_committed.or(figures.final_committed).unwrap_or(peak),
+            committed_before: each().filter_map(committed_before).sum(),
+        }
+    }
+
+    /// As in "rank 1, GPU 3".
+    pub fn name(&self) -> String {
+        let rank = self.rank.map(|rank| format!("rank {rank}"));
+        let device = self.device.map(|device| format!("GPU {device}"));
+        if rank.is_none() && device.is_none() {
+            return "an unnamed GPU".into();
+        }
+        rank.into_iter().chain(device).join(", ")
+    }
+}
+
+/// In order of rank and then of GPU.
+pub fn device_peaks(history: &History) -> Vec<DevicePeak> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for track in history.tracks.iter().filter(|track| uses_the_gpu(track)) {
+        groups.entry((track.info.rank, track.info.device)).or_default().push(track);
+    }
+    groups
+        .into_iter()
+        .map(|((rank, device), tracks)| DevicePeak::of(rank, device, &tracks))
+        .collect()
+}
+
+/// The old counterpart of each new one. Runs with equally many pair up in order, since a scheduler
+/// may hand out other GPUs each time.
+pub fn counterparts<'a>(
+    old: &'a [DevicePeak],
+    new: &'a [DevicePeak],
+) -> impl Iterator<Item = (Option<&'a DevicePeak>, &'a DevicePeak)> {
+    new.iter().enumerate().map(move |(position, it)| {
+        let is_same = |other: &&DevicePeak| (other.rank, other.device) == (it.rank, it.device);
+        (if old.len() == new.len() { old.get(position) } else { old.iter().find(is_same) }, it)
+    })
+}

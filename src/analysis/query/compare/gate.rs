@@ -1,0 +1,169 @@
+//! Passes a new run only if its peak is known not to have risen too far, on any GPU.
+
+use std::fmt;
+use std::str::FromStr;
+
+use gpumem_core::model::{Bytes, Framework};
+use itertools::Itertools;
+use serde::Serialize;
+
+use super::devices::{DevicePeak, counterparts};
+use super::{Comparison, Incomplete, Side};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Allowance {
+    Size(Bytes),
+    Percent(f64),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("write a size or a percentage that is not negative, as in 200MiB or 5%")]
+pub struct NotAnAllowance;
+
+impl FromStr for Allowance {
+    type Err = NotAnAllowance;
+
+    fn from_str(text: &str) -> Result<Self, NotAnAllowance> {
+        let text = text.trim().trim_start_matches('+');
+        let Some(percent) = text.strip_suffix('%') else {
+            return text.parse().map(Self::Size).map_err(|_| NotAnAllowance);
+        };
+        let percent = percent.trim().parse().ok().filter(|it: &f64| it.is_finite() && *it >= 0.0);
+        percent.map(Self::Percent).ok_or(NotAnAllowance)
+    }
+}
+
+impl fmt::Display for Allowance {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Size(size) => size.fmt(f),
+            Self::Percent(percent) => write!(f, "{percent}%"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Gate {
+    pub allowed: Bytes,
+    pub passes: bool,
+    pub summary: String,
+}
+
+impl Allowance {
+    fn above(self, old: Bytes) -> Bytes {
+        match self {
+            Self::Size(size) => size,
+            Self::Percent(percent) => old.scaled(percent / 100.0),
+        }
+    }
+
+    /// `size` is what it comes to, as text.
+    fn in_words(self, size: String) -> String {
+        if let Self::Percent(_) = self { format!("{self} ({size})") } else { size }
+    }
+
+    /// What to say if `subject` rose by too much.
+    fn excess(self, subject: &str, old: Bytes, new: Bytes) -> Option<String> {
+        let (rise, allowed) = (new.beyond(old), self.above(old));
+        let (risen, most) = rise.apart(allowed);
+        let most = self.in_words(most);
+        (rise > allowed).then(|| format!("{subject} rose by {risen}, and {most} is allowed"))
+    }
+}
+
+/// Whether both runs leave out the same by design, so that what they do show can be compared.
+fn is_shared(reason: Incomplete, old: &Side, new: &Side) -> bool {
+    let old_has = |reason| old.reasons.contains(&reason);
+    match reason {
+        // A probe or a library's trial of a workspace fails alike in every run.
+        Incomplete::CaughtOom => {
+            let before = old.failed_requests.iter().counts();
+            let mut after = new.failed_requests.iter().counts().into_iter();
+            old_has(reason)
+                && !old_has(Incomplete::RanOut)
+                && after.all(|(size, count)| Some(&count) <= before.get(size))
+        }
+        // A worker that multiprocessing has forked always ends with `_exit`.
+        Incomplete::Vanished | Incomplete::NoHistory => old_has(reason),
+        Incomplete::BeginsLate => old_has(reason) || old_has(Incomplete::NoHistory),
+        _ => false,
+    }
+}
+
+/// An old run that is incomplete needs no such check: its low peak only makes the gate stricter.
+fn unknown_peak(old: &Side, new: &Side) -> Option<String> {
+    let reason = new.reasons.iter().find(|&&reason| !is_shared(reason, old, new))?;
+    Some(format!("the new run {reason}, so its real peak is unknown"))
+}
+
+fn missing_process(old: &Side, new: &Side) -> Option<String> {
+    let count = |side: &Side| side.devices.iter().map(|it| it.processes).sum::<usize>();
+    let (before, after) = (count(old), count(new));
+    (after < before).then(|| {
+        format!(
+            "the new run has only {after} of the old one's {before} GPUs or processes, so its real \
+             peak is unknown"
+        )
+    })
+}
+
+fn other_measure(old: Option<&DevicePeak>, new: &DevicePeak) -> Option<String> {
+    let whose = |it: &DevicePeak| {
+        let named = |framework: Framework| format!("{framework}'s blocks");
+        it.framework.map_or_else(|| "the driver's allocations".into(), named)
+    };
+    let old = old.filter(|old| old.framework != new.framework)?;
+    Some(format!(
+        "the old peak is of {} and the new one of {}, so they cannot be compared",
+        whose(old),
+        whose(new)
+    ))
+}
+
+/// `place` names the GPU, with a space before it, or is empty.
+fn rise_on(
+    place: &str,
+    old: &DevicePeak,
+    new: &DevicePeak,
+    allowance: Allowance,
+) -> Option<String> {
+    let in_all = || {
+        let subject = format!("with what lies outside the framework's allocator, the peak{place}");
+        allowance.excess(&subject, old.in_all?, new.in_all?)
+    };
+    let before_history = || {
+        let subject = format!(
+            "the peak{place} may have come before the history: against the old run's most, the \
+             cache at its start"
+        );
+        let excess = allowance.excess(&subject, old.peak_committed, new.committed_before);
+        excess.filter(|_| new.committed_before > new.peak)
+    };
+    let own = allowance.excess(&format!("the peak{place}"), old.peak, new.peak);
+    own.or_else(in_all).or_else(before_history)
+}
+
+impl Gate {
+    /// It goes by used memory. What is committed depends on what the cache went through before.
+    pub fn of(Comparison { old, new, .. }: &Comparison, allowance: Allowance) -> Self {
+        let pairs = || counterparts(&old.devices, &new.devices);
+        let on_device = |(before, after): (Option<&DevicePeak>, &DevicePeak)| {
+            let place =
+                if new.devices.len() > 1 { format!(" of {}", after.name()) } else { "".into() };
+            rise_on(&place, before.unwrap_or(&DevicePeak::default()), after, allowance)
+        };
+        let failure = unknown_peak(old, new)
+            .or_else(|| missing_process(old, new))
+            .or_else(|| pairs().find_map(|(before, after)| other_measure(before, after)))
+            .or_else(|| allowance.excess("the peak", old.peak, new.peak))
+            .or_else(|| pairs().find_map(on_device));
+        let allowed = allowance.above(old.peak);
+        let summary = match &failure {
+            Some(failure) => format!("Failed: {failure}."),
+            None => {
+                format!("Passed: a rise of {} is allowed.", allowance.in_words(allowed.to_string()))
+            }
+        };
+        Self { allowed, passes: failure.is_none(), summary }
+    }
+}

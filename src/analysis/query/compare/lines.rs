@@ -1,0 +1,120 @@
+//! Matches the lines of two versions of a program, so that an edit above a line does not make it
+//! another site.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use gpumem_core::model::{Bytes, FastMap, Frame, Names, OriginId, StackNode};
+use gpumem_core::store::Track;
+
+use crate::query::align::{GAP, align};
+use crate::query::frames::Place;
+
+/// How many lines that allocate may have been added to a function, and as many removed.
+const SLACK: usize = 64;
+/// After the file of a line that is gone, where another line has taken its number.
+const GONE: &str = " (old)";
+
+/// What was allocated under a line, by which it is known again.
+#[derive(Default)]
+struct Conduct<'a> {
+    callees: BTreeSet<&'a str>,
+    blocks: usize,
+    largest: Bytes,
+}
+
+/// By file and function, each line under which something was allocated.
+type Functions<'a> = BTreeMap<(&'a str, &'a str), BTreeMap<u32, Conduct<'a>>>;
+
+fn functions(track: &Track) -> Functions<'_> {
+    let mut stacks = FastMap::<OriginId, (usize, Bytes)>::default();
+    for index in 0..track.len() {
+        if let (None, Some(object)) = track.versions(index)
+            && object.kind.is_allocation()
+        {
+            let (blocks, largest) = stacks.entry(object.origin).or_default();
+            *blocks += 1;
+            *largest = object.requested.max(*largest);
+        }
+    }
+    let mut functions = Functions::new();
+    for (origin, (blocks, largest)) in stacks {
+        let mut callee = "";
+        for place in track.names.frames(origin).map(|frame| Place::of(&track.names, frame)) {
+            let lines = functions.entry((place.file, place.function)).or_default();
+            let conduct = lines.entry(place.line).or_default();
+            conduct.callees.insert(callee);
+            conduct.blocks += blocks;
+            conduct.largest = conduct.largest.max(largest);
+            callee = place.function;
+        }
+    }
+    functions
+}
+
+/// The file whose path ends most like this one's. Checkouts and environments lie in other folders.
+fn like_file<'a>(file: &str, files: &BTreeSet<&'a str>) -> Option<&'a str> {
+    let shared = |other: &str| {
+        file.rsplit(['/', '\\']).zip(other.rsplit(['/', '\\'])).take_while(|(a, b)| a == b).count()
+    };
+    let likest = files.iter().copied().max_by_key(|&other| (other == file, shared(other)));
+    likest.filter(|other| shared(other) > 0)
+}
+
+/// Lines that differ in every way cost more than leaving both unmatched.
+fn cost((old_line, old): (&u32, &Conduct), (new_line, new): (&u32, &Conduct)) -> u32 {
+    let differences = [
+        (old.callees.is_disjoint(&new.callees), GAP * 14 / 10),
+        (old.largest != new.largest, GAP * 4 / 10),
+        (old.blocks != new.blocks, GAP * 2 / 10),
+        (old_line != new_line, GAP / 10),
+    ];
+    differences.into_iter().filter(|&(differs, _)| differs).map(|(_, cost)| cost).sum()
+}
+
+/// For each place of the old track, the file and the line that it has in the new one.
+fn moves<'a>(old: &'a Track, new: &Track) -> FastMap<Place<'a>, (String, u32)> {
+    let new = functions(new);
+    let files = new.keys().map(|&(file, _)| file).collect();
+    let mut moves = FastMap::default();
+    for ((file, function), old_lines) in functions(old) {
+        let new_file = like_file(file, &files).unwrap_or(file);
+        let new_lines = new.get(&(new_file, function));
+        let before = Vec::from_iter(&old_lines);
+        let after = Vec::from_iter(new_lines.into_iter().flatten());
+        let pairs =
+            align((before.len(), after.len()), SLACK, |i, j| Some(cost(before[i], after[j])));
+        let partners: FastMap<_, _> = pairs.into_iter().flatten().collect();
+        for (position, &(&line, _)) in before.iter().enumerate() {
+            let is_taken = new_lines.is_some_and(|lines| lines.contains_key(&line));
+            let moved = match partners.get(&position) {
+                Some(&partner) => (new_file.into(), *after[partner].0),
+                None if is_taken => (format!("{new_file}{GONE}"), line),
+                None => (new_file.into(), line),
+            };
+            moves.insert(Place { file, line, function }, moved);
+        }
+    }
+    moves
+}
+
+/// The old track's names, with the files and lines of its stacks as they are in the new one.
+pub fn renumbered(old: &Track, new: &Track) -> Names {
+    let moves = moves(old, new);
+    let mut names = Names::default();
+    for symbol in old.names.symbols() {
+        names.add_symbol(symbol);
+    }
+    let mut files = FastMap::default();
+    for &node in old.names.stacks() {
+        let mut frame = node.frame;
+        if let Some((file, line)) = moves.get(&Place::of(&old.names, &frame)) {
+            let file = *files.entry(file).or_insert_with(|| names.add_symbol(file));
+            frame = Frame { file, line: *line, ..frame };
+        }
+        names.add_stack(StackNode { frame, ..node });
+    }
+    for &origin in old.names.origins() {
+        names.add_origin(origin);
+    }
+    names
+}

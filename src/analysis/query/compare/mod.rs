@@ -1,0 +1,250 @@
+//! What differs between the peaks of two runs.
+
+mod completeness;
+mod devices;
+mod gate;
+mod lines;
+
+use std::cmp::{Ordering, Reverse};
+use std::collections::BTreeMap;
+
+use gpumem_core::model::{Bytes, Figures, Kind, Stage, Symbol};
+use gpumem_core::store::{History, Track};
+use itertools::Itertools;
+use serde::Serialize;
+
+pub use self::completeness::Incomplete;
+use self::devices::{DevicePeak, device_peaks, peak_of};
+pub use self::gate::{Allowance, Gate};
+use super::figures;
+use super::holders::holders;
+use super::owner::{Grouping, Owner};
+use super::study::Study;
+
+const GROUPINGS: [Grouping; 4] = [Grouping::Role, Grouping::Module, Grouping::Site, Grouping::Name];
+
+/// One of the two runs.
+pub struct Contender {
+    pub name: String,
+    pub history: History,
+    /// The one whose owners are compared.
+    pub track: usize,
+    pub ran_out: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Side {
+    pub name: String,
+    pub figures: Figures,
+    /// Of used memory, or the nearest to it that the file has.
+    pub peak: Bytes,
+    /// The first of the reasons why its real peak may be higher.
+    pub incomplete: Option<Incomplete>,
+    pub devices: Vec<DevicePeak>,
+    #[serde(skip)]
+    reasons: Vec<Incomplete>,
+    /// The size of each request that ran out of memory, where that is known.
+    #[serde(skip)]
+    failed_requests: Vec<Option<Bytes>>,
+    #[serde(skip)]
+    pub position: usize,
+    #[serde(skip)]
+    pub stage: Option<Stage>,
+}
+
+/// The bytes that an owner's blocks asked for, at each peak.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Change {
+    pub owner: String,
+    pub by: Grouping,
+    pub old: Bytes,
+    pub new: Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Comparison {
+    pub old: Side,
+    pub new: Side,
+    /// Under each grouping that both runs have, the largest first.
+    pub changes: Vec<Change>,
+    pub gate: Option<Gate>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0} shows no device allocations, so it has no peak to compare")]
+pub struct NoPeak(String);
+
+impl Contender {
+    fn track(&self) -> Result<&Track, NoPeak> {
+        self.history.tracks.get(self.track).ok_or_else(|| NoPeak(self.name.clone()))
+    }
+
+    fn side(&self, study: &Study) -> Result<Side, NoPeak> {
+        let track = self.track()?;
+        let figures = figures(&self.history);
+        let peak = peak_of(&figures);
+        let reasons = completeness::reasons(&self.history, self.ran_out);
+        let failures = self.history.tracks.iter().flat_map(|it| it.failures(0..it.len()));
+        let position = track.settle(track.peak_position());
+        Ok(Side {
+            name: self.name.clone(),
+            figures,
+            peak: peak.filter(|peak| !peak.is_zero()).ok_or_else(|| NoPeak(self.name.clone()))?,
+            incomplete: reasons.first().copied(),
+            devices: device_peaks(&self.history),
+            reasons,
+            failed_requests: failures.map(|(_, failure)| failure.requested).collect(),
+            position,
+            stage: position.checked_sub(1).and_then(|index| study.stage_at(index)),
+        })
+    }
+}
+
+/// A model's layers change alike, so they make one row: `layers.*.mlp`.
+fn without_layer_numbers(module: &str) -> String {
+    module.split('.').map(|part| if part.parse::<u32>().is_ok() { "*" } else { part }).join(".")
+}
+
+fn owners(track: &Track, study: &Study, side: &Side, grouping: Grouping) -> Vec<(String, Bytes)> {
+    let ledger = track.seek(side.position);
+    // As the figures do, a framework's owners leave out what libraries hold for themselves.
+    let counts = |pool| side.figures.only_of.is_none() || pool != Symbol::default();
+    // What was asked for, since the allocator's rounding depends on what its cache happened to hold.
+    let held = holders(track.moment(&ledger), Grouping::Role, |block| {
+        (block.object.kind == Kind::Block && counts(block.object.pool))
+            .then(|| Owner::of(track, study, grouping, block))
+    });
+    let label = |owner: Owner| match owner {
+        Owner::Module(_) => without_layer_numbers(&owner.to_string()),
+        _ => owner.to_string(),
+    };
+    held.into_iter().map(|holder| (label(holder.key), holder.size)).collect()
+}
+
+fn changes(by: Grouping, [old, new]: [Vec<(String, Bytes)>; 2]) -> impl Iterator<Item = Change> {
+    let mut sums = BTreeMap::<String, [Bytes; 2]>::new();
+    for (side, owners) in [old, new].into_iter().enumerate() {
+        for (owner, size) in owners {
+            sums.entry(owner).or_default()[side] += size;
+        }
+    }
+    let changed = sums.into_iter().filter(|(_, [old, new])| old != new);
+    changed.map(move |(owner, [old, new])| Change { owner, by, old, new })
+}
+
+fn notes(old: &Side, new: &Side) -> Vec<String> {
+    let mut notes = Vec::new();
+    if let Some((before, after)) = old.stage.zip(new.stage).filter(|(a, b)| a.phase != b.phase) {
+        notes.push(format!(
+            "The peak has moved from {before} to {after}, so other blocks are alive at it."
+        ));
+    }
+    for (side, word) in [(old, "old"), (new, "new")] {
+        if let Some(reason) = side.incomplete {
+            notes.insert(0, format!("The {word} run {reason}, so its real peak may be higher."));
+        }
+        if side.figures.tracks > 1 {
+            let tracks = side.figures.tracks;
+            notes.push(format!(
+                "The {word} run's figures are over {tracks} devices or processes, and its owners \
+                 are those of one."
+            ));
+        }
+    }
+    notes
+}
+
+/// With it comes a history of just the two tracks. There, the old one's stacks have the new one's
+/// files and lines.
+pub fn compare(mut old: Contender, mut new: Contender) -> Result<(Comparison, History), NoPeak> {
+    let old_study = Study::of(old.track()?);
+    let new_study = Study::of(new.track()?);
+    let sides = [old.side(&old_study)?, new.side(&new_study)?];
+    let mut both = History::default();
+    for (contender, word) in [(&mut old, "old"), (&mut new, "new")] {
+        let mut track = contender.history.tracks.swap_remove(contender.track);
+        track.info.label = format!("{word}: {}", contender.name);
+        both.tracks.push(track);
+    }
+    both.tracks[0].names = lines::renumbered(&both.tracks[0], &both.tracks[1]);
+
+    let studies = [&old_study, &new_study];
+    let offered = [0, 1].map(|it| Grouping::offered(&both.tracks[it], studies[it]));
+    let mut all = Vec::new();
+    for grouping in GROUPINGS {
+        if offered.iter().all(|offered| offered.contains(&grouping)) {
+            let at_peak = |it: usize| owners(&both.tracks[it], studies[it], &sides[it], grouping);
+            all.extend(changes(grouping, [0, 1].map(at_peak)));
+        }
+    }
+    all.sort_by_key(|change| Reverse(change.new.distance(change.old)));
+    let [old, new] = sides;
+    Ok((Comparison { notes: notes(&old, &new), old, new, changes: all, gate: None }, both))
+}
+
+/// A line of a table: its name, the old figure, the new one and the change.
+pub type TableLine = [String; 4];
+
+fn line(name: &str, old: Option<Bytes>, new: Option<Bytes>) -> TableLine {
+    let change = old.zip(new).filter(|(old, new)| old != new).map(|(old, new)| new.since(old));
+    [name.into(), Bytes::or_unknown(old), Bytes::or_unknown(new), change.unwrap_or_default()]
+}
+
+impl Comparison {
+    pub fn headline(&self) -> String {
+        let old = self.old.peak;
+        let new = self.new.peak;
+        let only_of = self.new.figures.only_of.map(|framework| format!(" in {framework}"));
+        let peak = format!("The peak of used memory{}", only_of.unwrap_or_default());
+        let change = new.distance(old);
+        let percent = change.share_of(old) * 100.0;
+        match new.cmp(&old) {
+            Ordering::Equal => format!("{peak} is unchanged, at {new}."),
+            Ordering::Greater => format!("{peak} rose by {change} ({percent:.1}%), to {new}."),
+            Ordering::Less => format!("{peak} fell by {change} ({percent:.1}%), to {new}."),
+        }
+    }
+
+    /// The figures, and then the `most` largest changes under each grouping. Each has a title.
+    pub fn tables(&self, most: usize) -> Vec<(String, Vec<TableLine>)> {
+        let figure = |name, of: fn(&Figures) -> Option<Bytes>| {
+            line(name, of(&self.old.figures), of(&self.new.figures))
+        };
+        let mut peaks = vec![
+            figure("used", |it| it.peak_used),
+            figure("requested", |it| it.peak_requested),
+            figure("committed", |it| it.peak_committed),
+        ];
+        if self.new.devices.len() > 1 {
+            let pairs = devices::counterparts(&self.old.devices, &self.new.devices);
+            let pairs = pairs.map(|(old, new)| (old.map(|it| it.peak).unwrap_or_default(), new));
+            let risen_most = pairs.sorted_by_key(|&(old, new)| Reverse(new.peak.beyond(old)));
+            peaks.extend(risen_most.take(most).map(|(old, new)| {
+                line(&format!("used by {}", new.name()), Some(old), Some(new.peak))
+            }));
+        }
+        let mut tables = vec![("Peaks".to_owned(), peaks)];
+        for by in GROUPINGS {
+            let all = self.changes.iter().filter(|change| change.by == by).collect_vec();
+            let (shown, rest) = all.split_at(most.min(all.len()));
+            let mut lines =
+                shown.iter().map(|it| line(&it.owner, Some(it.old), Some(it.new))).collect_vec();
+            if !rest.is_empty() {
+                let sum = |of: fn(&Change) -> Bytes| Some(rest.iter().map(|it| of(it)).sum());
+                lines.push(line(
+                    &format!("{} more", rest.len()),
+                    sum(|it| it.old),
+                    sum(|it| it.new),
+                ));
+            }
+            if !lines.is_empty() {
+                tables.push((format!("Requested at the peak, by {by}"), lines));
+            }
+        }
+        tables
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,36 @@
+//! What lies in a window or a segment.
+
+use gpumem_core::model::{Bytes, Kind, Object, State};
+
+use super::atlas::Placed;
+
+#[derive(Default)]
+pub struct Contents<'a> {
+    pub committed: Bytes,
+    /// In the blocks that are in use.
+    pub used: Bytes,
+    pub blocks: usize,
+    /// In blocks that were freed, and wait for a stream.
+    pub pending: Bytes,
+    /// The block, if there is just one.
+    pub only: Option<&'a Object>,
+}
+
+impl<'a> Contents<'a> {
+    pub fn of(whole: &Object, children: &'a [Placed]) -> Self {
+        let mut contents = Self { committed: whole.committed, ..Self::default() };
+        for child in children.iter().map(|child| &child.object) {
+            contents.committed += child.committed;
+            match (child.kind, child.state) {
+                (Kind::Segment, _) => {}
+                (_, State::Pending) => contents.pending += child.size,
+                _ => {
+                    contents.used += child.size;
+                    contents.blocks += 1;
+                    contents.only = (contents.blocks == 1).then_some(child);
+                }
+            }
+        }
+        contents
+    }
+}

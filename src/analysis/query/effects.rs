@@ -1,0 +1,124 @@
+//! What a step changed, in a few words.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use gpumem_core::model::{Bytes, Change, Kind, Object, Step, Symbol, Totals, format_rate};
+use gpumem_core::store::Track;
+
+/// The driver takes addresses in steps of 32 MiB, so up to about two steps beyond the memory
+/// are its rounding and not a reservation.
+const ADDRESS_ROUNDING: Bytes = Bytes::mib(62);
+
+/// One figure on both sides of a step.
+struct Shift {
+    word: &'static str,
+    before: Bytes,
+    after: Bytes,
+}
+
+impl Shift {
+    fn size(&self) -> Bytes {
+        self.before.distance(self.after)
+    }
+
+    fn text(&self) -> String {
+        format!("{} {}", self.word, self.after.since(self.before))
+    }
+}
+
+pub fn effects(track: &Track, number: usize) -> Vec<String> {
+    let Some(step) = track.step(number) else { return Vec::new() };
+    let mut effects = Vec::new();
+    let events = track.step_events(number);
+    for event in &track.events()[events.clone()] {
+        if let Change::Transfer(transfer) = &event.change
+            && let Some(rate) = transfer.gigabytes_per_second()
+        {
+            effects.push(format_rate(rate));
+        }
+    }
+    if number > 0
+        && !step.is_expectation()
+        && let Some(earlier) = track.step(number - 1)
+    {
+        let before = track.totals_at(events.start);
+        let after = track.totals_at(events.end);
+        let device = Shift {
+            word: "device",
+            before: with_context(before, earlier),
+            after: with_context(after, step),
+        };
+        effects.extend(notable_shifts(device, before, after).iter().map(Shift::text));
+        effects.extend(given_back(track, events));
+    }
+    if !step.note.is_empty() {
+        effects.push(step.note.clone());
+    }
+    effects
+}
+
+/// A command on one pool can make another release memory, so each is named with its own.
+fn given_back(track: &Track, events: Range<usize>) -> Vec<String> {
+    let mut pools = BTreeMap::<Symbol, (Bytes, Bytes)>::new();
+    for index in events {
+        let (old, new) = track.versions(index);
+        let Some(object) = new.or(old).filter(|object| object.pool != Symbol::default()) else {
+            continue;
+        };
+        let committed = |version: Option<&Object>| version.map(|v| v.totals().committed);
+        let (before, after) = pools.entry(object.pool).or_default();
+        *before += committed(old).unwrap_or_default();
+        *after += committed(new).unwrap_or_default();
+    }
+    pools.retain(|_, (before, after)| after < before);
+    let words = |(pool, (before, after)): (Symbol, (Bytes, Bytes))| {
+        format!("{} gave back {}", track.names.text(pool), before - after)
+    };
+    pools.into_iter().map(words).collect()
+}
+
+fn with_context(totals: Totals, step: &Step) -> Bytes {
+    totals.committed + step.reading.context.unwrap_or_default()
+}
+
+/// At most one figure for the device, one for the host, and one for addresses.
+fn notable_shifts(device: Shift, before: Totals, after: Totals) -> Vec<Shift> {
+    let used = Shift { word: "used", before: before.used, after: after.used };
+    let pinned = Shift { word: "pinned", before: before.pinned, after: after.pinned };
+    let host = Shift { word: "host", before: before.host, after: after.host };
+    let addresses = Shift { word: "addresses", before: before.reserved, after: after.reserved };
+    // Memory needs addresses too, so they are worth a mention only where they go well beyond it.
+    let expected_addresses = device.size().max(host.size()) + ADDRESS_ROUNDING;
+
+    let mut shifts = Vec::new();
+    for (first_choice, second_choice) in [(device, used), (pinned, host)] {
+        if !first_choice.size().is_zero() {
+            shifts.push(first_choice);
+        } else if !second_choice.size().is_zero() {
+            shifts.push(second_choice);
+        }
+    }
+    if addresses.size() > expected_addresses {
+        shifts.push(addresses);
+    }
+    shifts
+}
+
+pub enum WindowChange<'a> {
+    Made(&'a Object),
+    Released(Bytes),
+}
+
+/// What a step did to the windows of addresses, if anything.
+pub fn window_change(track: &Track, number: usize) -> Option<WindowChange<'_>> {
+    let mut released = Bytes::ZERO;
+    for index in track.step_events(number) {
+        match track.versions(index) {
+            (None, Some(new)) if new.kind == Kind::Window => return Some(WindowChange::Made(new)),
+            (Some(old), None) if old.kind == Kind::Window => released += old.size,
+            _ => {}
+        }
+    }
+    (!released.is_zero()).then_some(WindowChange::Released(released))
+}

@@ -1,0 +1,218 @@
+//! Lays an atlas's sections out in rows of cells, each cell the same number of bytes.
+
+use std::ops::Range;
+
+use gpumem_core::model::{Address, Bytes, ObjectId};
+
+use super::atlas::Atlas;
+use super::sections::{Scope, Section, sections};
+
+/// A block of 512 bytes is then 32 cells long.
+pub const FINEST_CELL: Bytes = Bytes(16);
+/// Each step of magnification makes a cell this many bits smaller: a quarter.
+const BITS_PER_STEP: u32 = 2;
+/// A cell's size keeps this many bits, so that it reads well and wastes at most a ninth of the
+/// room.
+const CELL_BITS: u32 = 4;
+/// Room for "// 157.4 GiB reserved //" after a section.
+pub const FOLD_CELLS: u64 = 26;
+/// With this many rows for each section, a blank one can separate them.
+const ROWS_FOR_A_GAP: usize = 8;
+
+/// The cells that there are to draw in.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Frame {
+    pub columns: usize,
+    pub rows: usize,
+}
+
+/// What is looked at, and how closely.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Lens {
+    pub scope: Scope,
+    pub magnification: u32,
+    /// One root alone.
+    pub only: Option<ObjectId>,
+}
+
+/// A byte of a piece.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Spot {
+    pub piece: usize,
+    pub offset: Bytes,
+}
+
+pub struct Field<'a> {
+    atlas: &'a Atlas,
+    scope: Scope,
+    columns: u64,
+    sections: Vec<Section>,
+    /// Each section's rows.
+    rows: Vec<Range<u64>>,
+    pub cell: Bytes,
+}
+
+/// One row of a section.
+pub struct Row<'a> {
+    pub section: &'a Section,
+    /// Its place among the section's rows, and how many those are.
+    pub place: usize,
+    pub of: usize,
+    /// Each piece's place in the atlas, and its cells. They may reach beyond the row at both ends.
+    pub pieces: Vec<(usize, Range<f64>)>,
+    /// Where the mark for what is folded starts, if it is on this row.
+    pub fold: Option<usize>,
+}
+
+fn rounded_up(cell: u64) -> Bytes {
+    let step = 1 << cell.max(1).ilog2().saturating_sub(CELL_BITS - 1);
+    Bytes(cell).round_up(Bytes(step)).max(FINEST_CELL)
+}
+
+/// The cell at which the mark for what is folded starts. It is not split between rows.
+fn fold_start(section: &Section, cell: Bytes, columns: u64) -> Option<u64> {
+    let end = section.size.0.div_ceil(cell.0);
+    let fits = end % columns + FOLD_CELLS.min(columns) <= columns;
+    (!section.folded.is_zero()).then(|| if fits { end } else { end.next_multiple_of(columns) })
+}
+
+fn lay_out(sections: &[Section], cell: Bytes, columns: u64, gap: u64) -> Vec<Range<u64>> {
+    let mut next = 0;
+    let mut rows = Vec::new();
+    for section in sections {
+        let fold_end = fold_start(section, cell, columns).map(|start| start + 1);
+        let count = fold_end.unwrap_or(section.size.0.div_ceil(cell.0)).div_ceil(columns);
+        rows.push(next..next + count);
+        next += count + gap;
+    }
+    rows
+}
+
+impl<'a> Field<'a> {
+    /// A fifth of the rows stay for the larger sections to spread over.
+    pub fn sections(atlas: &Atlas, lens: Lens, rows: usize) -> Vec<Section> {
+        sections(atlas, lens.scope, lens.only, rows - rows / 5)
+    }
+
+    pub fn new(atlas: &'a Atlas, lens: Lens, frame: Frame) -> Self {
+        let columns = frame.columns.max(1) as u64;
+        let sections = Self::sections(atlas, lens, frame.rows);
+        let gap = u64::from(sections.len() * ROWS_FOR_A_GAP <= frame.rows);
+        let fits = |cell: u64| {
+            let rows = lay_out(&sections, Bytes(cell), columns, gap);
+            rows.last().is_none_or(|last| last.end <= frame.rows as u64)
+        };
+        // Bisects for the smallest cell at which all rows fit.
+        let mut too_small = FINEST_CELL.0 - 1;
+        let mut fitting = sections.iter().map(|it| it.size).fold(FINEST_CELL, Ord::max).0;
+        while fitting - too_small > 1 {
+            let middle = too_small + (fitting - too_small) / 2;
+            *if fits(middle) { &mut fitting } else { &mut too_small } = middle;
+        }
+        let shift = lens.magnification.saturating_mul(BITS_PER_STEP);
+        let cell = rounded_up(fitting.checked_shr(shift).unwrap_or(0));
+        let rows = lay_out(&sections, cell, columns, gap);
+        Self { atlas, scope: lens.scope, columns, sections, rows, cell }
+    }
+
+    /// Otherwise all of it is folded.
+    pub fn has_area(&self) -> bool {
+        self.sections.iter().any(|section| !section.size.is_zero())
+    }
+
+    pub fn row_count(&self) -> u64 {
+        self.rows.last().map_or(0, |last| last.end)
+    }
+
+    /// The room that a piece takes: none if it is folded.
+    fn length(&self, piece: usize) -> Bytes {
+        let piece = &self.atlas.pieces()[piece];
+        if self.scope.includes(piece.content) { piece.extent.size } else { Bytes::ZERO }
+    }
+
+    /// `None` for a blank one.
+    pub fn row(&self, row: u64) -> Option<Row<'_>> {
+        let place = self.rows.iter().position(|rows| rows.contains(&row))?;
+        let (section, rows) = (&self.sections[place], &self.rows[place]);
+        let first_cell = (row - rows.start) * self.columns;
+        let start = self.cell * first_cell;
+        let end = start + self.cell * self.columns;
+        let members = &section.members;
+        let first = members.partition_point(|&(_, offset)| offset <= start).saturating_sub(1);
+        let cells = |offset: Bytes| {
+            let distance = offset.distance(start).0 as f64 / self.cell.0 as f64;
+            if offset < start { -distance } else { distance }
+        };
+        let pieces = members[first..]
+            .iter()
+            .take_while(|&&(_, offset)| offset < end)
+            .filter(|&&(piece, offset)| offset + self.length(piece) > start.max(offset))
+            .map(|&(piece, offset)| (piece, cells(offset)..cells(offset + self.length(piece))));
+        let fold = fold_start(section, self.cell, self.columns)
+            .filter(|fold| (first_cell..first_cell + self.columns).contains(fold));
+        Some(Row {
+            section,
+            place: (row - rows.start) as usize,
+            of: (rows.end - rows.start) as usize,
+            pieces: pieces.collect(),
+            fold: fold.map(|fold| (fold - first_cell) as usize),
+        })
+    }
+
+    /// The address at which a row starts.
+    pub fn address_at(&self, row: u64) -> Option<Address> {
+        let (piece, cells) = self.row(row)?.pieces.into_iter().next()?;
+        let start = self.atlas.pieces()[piece].extent.start;
+        let offset = Bytes((-cells.start * self.cell.0 as f64).round() as u64);
+        (start != Address::NULL || self.scope == Scope::Space).then(|| start + offset)
+    }
+
+    /// The places of a piece's section, and of the piece among its members.
+    fn membership(&self, piece: usize) -> Option<(usize, usize)> {
+        self.sections.iter().enumerate().find_map(|(place, section)| {
+            let member = section.members.binary_search_by_key(&piece, |&(piece, _)| piece).ok()?;
+            Some((place, member))
+        })
+    }
+
+    /// Its row and column. A folded piece is at its section's mark.
+    pub fn locate(&self, spot: Spot) -> Option<(u64, usize)> {
+        let (place, member) = self.membership(spot.piece)?;
+        let section = &self.sections[place];
+        let cell = match self.length(spot.piece) {
+            Bytes::ZERO => fold_start(section, self.cell, self.columns)?,
+            length => {
+                (section.members[member].1 + spot.offset.min(length - Bytes(1))).0 / self.cell.0
+            }
+        };
+        Some((self.rows[place].start + cell / self.columns, (cell % self.columns) as usize))
+    }
+
+    /// What is in the middle of that cell, or else nearest before it.
+    pub fn spot_at(&self, row: u64, column: usize) -> Option<Spot> {
+        let place = self.rows.partition_point(|rows| rows.start <= row).checked_sub(1)?;
+        let section = &self.sections[place];
+        let cell = (row - self.rows[place].start).saturating_mul(self.columns) + column as u64;
+        let is_on_fold = fold_start(section, self.cell, self.columns).is_some_and(|at| cell >= at);
+        if is_on_fold || section.size.is_zero() {
+            let folded = section.members.iter().rfind(|&&(piece, _)| self.length(piece).is_zero());
+            return folded.map(|&(piece, _)| Spot { piece, offset: Bytes::ZERO });
+        }
+        let offset = (self.cell * cell + self.cell / 2).min(section.size - Bytes(1));
+        let member = section.members.partition_point(|&(_, start)| start <= offset) - 1;
+        let (piece, start) = section.members[member];
+        Some(Spot { piece, offset: offset - start })
+    }
+
+    /// The piece so many further on in the picture. From one that is not in it, the first.
+    pub fn neighbour(&self, piece: usize, by: isize) -> Option<usize> {
+        let before = |place: usize| -> usize {
+            self.sections[..place].iter().map(|section| section.members.len()).sum()
+        };
+        let number = self
+            .membership(piece)
+            .map_or(0, |(place, member)| (before(place) + member).saturating_add_signed(by));
+        let mut all = self.sections.iter().flat_map(|section| &section.members);
+        all.clone().nth(number).or_else(|| all.next_back()).map(|&(piece, _)| piece)
+    }
+}

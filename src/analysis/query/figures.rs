@@ -1,0 +1,133 @@
+//! The sums over a history's tracks.
+
+use std::ops::Add;
+
+use gpumem_core::model::{Bytes, Figures, Framework, PoolKind, Symbol, Time, Timing, Verb};
+use gpumem_core::store::{History, Track};
+
+use super::account::held;
+
+/// The pool of a real program's framework, if its blocks are seen. PyTorch's comes first.
+pub fn framework_pool(track: &Track) -> Option<(Framework, Symbol)> {
+    let end = track.latest();
+    let pools = end.pools().filter(|_| track.info.covers.sees_whole_program());
+    let known = pools.filter_map(|pool| match pool.kind {
+        PoolKind::Torch => Some((Framework::PyTorch, pool.name)),
+        PoolKind::Xla if !pool.is_polled() && track.tally(pool.name).allocations > 0 => {
+            Some((Framework::Xla, pool.name))
+        }
+        _ => None,
+    });
+    known.max_by_key(|&(it, pool)| (it == Framework::PyTorch, track.tally(pool).allocations))
+}
+
+/// Where a framework's pool is seen, its blocks are the data buffers, and the libraries' own memory
+/// is left out.
+pub fn track_figures(track: &Track) -> Figures {
+    let covers = track.info.covers;
+    let end = track.latest();
+    if !covers.blocks {
+        return Figures::default();
+    }
+    let (only_of, pool) = framework_pool(track).unzip();
+    let cache = pool.map(|pool| track.tally(pool));
+    let allocations = cache.map_or(track.allocations(), |cache| cache.allocations);
+    let whole_peak = || track.span(0..track.len()).unwrap_or_default().high;
+    let peak = cache.map_or_else(whole_peak, |cache| cache.peak);
+    let last = cache.map_or_else(|| held(end), |cache| cache.now);
+    let polled_peak = end.pools().find_map(|pool| pool.peak_used);
+    // A snapshot that was taken with recording off says only what was there at its end.
+    let is_final_state_only = covers.has_time()
+        && !covers.samples
+        && track.thinned == 0
+        && track.len().checked_sub(1).is_some_and(|last| track.is_restated(last));
+    let has_requests = covers.time != Timing::Instant && !covers.lacks_segments();
+    Figures {
+        only_of,
+        allocations: (polled_peak.is_none() && !is_final_state_only).then_some(allocations),
+        peak_requested: (has_requests && !is_final_state_only)
+            .then_some(peak.requested.max(polled_peak.unwrap_or_default())),
+        peak_used: (covers.has_time() && !is_final_state_only)
+            .then_some(peak.used.max(polled_peak.unwrap_or_default())),
+        peak_committed: (covers.has_time() && !is_final_state_only).then_some(peak.committed),
+        final_used: Some(last.used),
+        final_committed: covers.has_time().then_some(last.committed.max(last.used)),
+        final_pinned: covers.host.then(|| end.totals().pinned),
+        tracks: 1,
+    }
+}
+
+/// The sizes only. Allocations add up over all tracks, whenever they were alive.
+fn combined(a: &Figures, b: &Figures, combine: fn(Bytes, Bytes) -> Bytes) -> Figures {
+    let both = |figure: fn(&Figures) -> Option<Bytes>| {
+        figure(a).into_iter().chain(figure(b)).reduce(combine)
+    };
+    Figures {
+        peak_requested: both(|figures| figures.peak_requested),
+        peak_used: both(|figures| figures.peak_used),
+        peak_committed: both(|figures| figures.peak_committed),
+        final_used: both(|figures| figures.final_used),
+        final_committed: both(|figures| figures.final_committed),
+        final_pinned: both(|figures| figures.final_pinned),
+        ..Figures::default()
+    }
+}
+
+/// A track's figures, and when it held its memory.
+struct Life {
+    start: Time,
+    end: Time,
+    figures: Figures,
+}
+
+/// The lab's runs follow one another, and a file's devices are all there at once.
+fn lives<'a>(tracks: impl Iterator<Item = &'a Track>) -> Vec<Life> {
+    let mut lives = Vec::new();
+    let mut run = 0;
+    for track in tracks {
+        let period = if track.info.covers.steps {
+            let is_first = track.step(0).is_some_and(|step| step.verb == Verb::Start);
+            run = if is_first { 0 } else { run + 1 };
+            Time(run)..Time(run)
+        } else if track.info.covers.samples {
+            track.period()
+        } else {
+            Time(0)..Time(u64::MAX)
+        };
+        lives.push(Life { start: period.start, end: period.end, figures: track_figures(track) });
+    }
+    lives.sort_by_key(|life| (life.start, life.end));
+    lives
+}
+
+pub fn figures(history: &History) -> Figures {
+    figures_of(history.tracks.iter())
+}
+
+/// Sizes add up over tracks that were alive together, and the largest such sum counts.
+pub fn figures_of<'a>(tracks: impl Iterator<Item = &'a Track>) -> Figures {
+    let lives = lives(tracks);
+    let mut alive = Vec::new();
+    let mut first_end = Time(u64::MAX);
+    let mut largest = Figures::default();
+    for (index, life) in lives.iter().enumerate() {
+        alive.push(life);
+        first_end = first_end.min(life.end);
+        let next_start = lives.get(index + 1).map(|next| next.start);
+        if next_start.is_none_or(|start| start > first_end) {
+            let add = |sum, life: &&Life| combined(&sum, &life.figures, Add::add);
+            largest = combined(&largest, &alive.iter().fold(Figures::default(), add), Ord::max);
+            alive.retain(|life| Some(life.end) >= next_start);
+            first_end = alive.iter().map(|life| life.end).min().unwrap_or(Time(u64::MAX));
+        }
+    }
+    let all = || lives.iter().map(|life| life.figures);
+    let has_a_part =
+        |figures: &Figures| figures.peak_requested.max(figures.final_used) > Some(Bytes::ZERO);
+    Figures {
+        allocations: all().filter_map(|figures| figures.allocations).reduce(u64::saturating_add),
+        tracks: all().filter(has_a_part).count(),
+        only_of: all().find_map(|figures| figures.only_of),
+        ..largest
+    }
+}

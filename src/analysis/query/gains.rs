@@ -1,0 +1,31 @@
+//! Which parts of the card some events made larger.
+
+use std::ops::Range;
+
+use gpumem_core::model::{Bytes, Share};
+use gpumem_core::store::Track;
+
+use super::bands::{Band, Bands};
+use super::slices::Holding;
+
+/// Each holding that grew, with how much. Memory that went back to the card makes `Free` grow.
+pub fn gains(track: &Track, bands: &Bands, events: Range<usize>) -> Vec<(Holding, Bytes)> {
+    if !track.is_whole(events.start) || !track.is_whole(events.end) {
+        return Vec::new();
+    }
+    let holdings = |position: usize| {
+        let totals = track.totals_at(position);
+        let step = track.step_before(position);
+        let context = step.and_then(|step| step.reading.context).unwrap_or_default();
+        let owners = Band::all().map(Holding::Band).zip(bands.at(track, position));
+        let rest = [
+            (Share::Context, context),
+            (Share::Idle, totals.idle()),
+            (Share::Free, Bytes::MAX - totals.committed - context),
+        ];
+        owners.chain(rest.map(|(share, size)| (Holding::Share(share), size)))
+    };
+    let changes = holdings(events.start).zip(holdings(events.end));
+    let gains = changes.map(|((_, before), (holding, after))| (holding, after.beyond(before)));
+    gains.filter(|(_, gain)| !gain.is_zero()).collect()
+}

@@ -1,0 +1,351 @@
+//! The timeline's lanes: what each stacks in every column, what bounds it, and what it refused.
+
+use std::time::Duration;
+
+use gpumem_core::model::{Account, Bound, Bytes, Gauge, Kind, Reading, Share};
+use gpumem_core::store::{Moment, Track};
+
+use super::account::sampled_parts;
+use super::bands::{Band, Bands};
+use super::outside::{outside, outside_the_lab};
+use super::series::{self, Column, Height};
+use super::slices::Holding;
+
+/// A pool's limit bounds the whole stack if the pool has held this share of all that was committed.
+const DOMINANT_SHARE: f64 = 0.9;
+/// A ceiling up to this many times the highest stack is drawn. A higher one would flatten the rest.
+const NEAR: u64 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Measure {
+    Device,
+    /// What a monitor that polls would show of the device.
+    #[strum(to_string = "a monitor")]
+    Monitor,
+    Pinned,
+    Host,
+    Addresses,
+    #[strum(to_string = "other processes")]
+    Others,
+}
+
+/// From the bottom up.
+pub type Stack = Vec<(Holding, Bytes)>;
+
+fn top(stack: &Stack) -> Bytes {
+    stack.iter().map(|&(_, size)| size).sum()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Ceiling {
+    pub word: &'static str,
+    pub size: Bytes,
+}
+
+/// A refused request, where it would have gone.
+pub struct Refused {
+    /// Of its event.
+    pub index: usize,
+    pub start: Bytes,
+    pub end: Bytes,
+    pub request: Bytes,
+    /// The ceiling that it had to stay under.
+    pub bound: Bytes,
+}
+
+pub struct Lane {
+    pub measure: Measure,
+    /// One for each column.
+    pub stacks: Vec<Stack>,
+    /// The lowest first.
+    pub ceilings: Vec<Ceiling>,
+    pub refused: Vec<Refused>,
+}
+
+impl Lane {
+    pub fn highest(&self) -> Bytes {
+        self.stacks.iter().map(top).max().unwrap_or_default()
+    }
+
+    pub fn top_at(&self, column: usize) -> Bytes {
+        top(&self.stacks[column])
+    }
+
+    pub fn has(&self, holding: Holding) -> bool {
+        self.stacks.iter().flatten().any(|&(held, size)| held == holding && !size.is_zero())
+    }
+
+    /// The height that its axis must reach. A request that is out of all proportion is cut off.
+    pub fn reach(&self) -> Bytes {
+        let highest = self.highest();
+        let ceilings = self.ceilings.iter().map(|ceiling| ceiling.size);
+        let nearest = ceilings.min().filter(|&size| size <= highest * NEAR);
+        let requests = self.refused.iter().map(|it| it.end.min(it.bound + it.bound / 2));
+        requests.chain(nearest).fold(highest, Ord::max)
+    }
+}
+
+/// What the lanes are made from.
+pub struct Basis<'a> {
+    /// At the cursor, whose limits are the ones drawn.
+    pub moment: Moment<'a>,
+    pub account: &'a Account,
+    pub bands: Option<&'a Bands>,
+    pub columns: &'a [Column],
+    pub heights: &'a [Height],
+    /// What ran out at each failure, by its index.
+    pub shortages: &'a [(usize, Gauge)],
+}
+
+fn share(share: Share, size: Option<Bytes>) -> (Holding, Bytes) {
+    (Holding::Share(share), size.unwrap_or_default())
+}
+
+fn ceiling(word: &'static str, size: Option<Bytes>) -> Option<Ceiling> {
+    size.map(|size| Ceiling { word, size })
+}
+
+/// What lies outside is known only from samples, which are of other instants than the column's
+/// peak. So it is what gives way where both together would be more than the card.
+fn within(card: Option<Bytes>, mut outside: Stack, own: Stack) -> Stack {
+    let mut excess = card.map_or(Bytes::ZERO, |card| (top(&outside) + top(&own)).beyond(card));
+    for (_, size) in &mut outside {
+        let cut = excess.min(*size);
+        *size -= cut;
+        excess -= cut;
+    }
+    [outside, own].concat()
+}
+
+/// An allocator that is only polled may have used more at a refusal than it was last seen to.
+fn restate_used(stack: &mut Stack, gauge: &Gauge) {
+    let stated = gauge.parts.iter().filter(|part| part.share == Share::Used).map(|part| part.size);
+    let seen = stack.iter().filter(|layer| matches!(layer.0, Holding::Band(_))).map(|it| it.1);
+    let missed = stated.sum::<Bytes>().beyond(seen.sum());
+    if let Some(idle) = stack.iter().position(|layer| layer.0 == Holding::Share(Share::Idle)) {
+        let missed = missed.min(stack[idle].1);
+        stack[idle].1 -= missed;
+        stack.insert(idle, (Holding::Band(Band::REST), missed));
+    }
+}
+
+/// The limit of the allocator that holds nearly all of the track's memory, if it is below the card.
+pub fn allocator_limit(moment: Moment) -> Option<Bytes> {
+    let track = moment.track;
+    let all = track.highest_up_to(track.len()).committed;
+    let mut dominant = moment
+        .pools()
+        .filter(|pool| track.tally(pool.name).peak.committed >= all.scaled(DOMINANT_SHARE));
+    let limit = dominant.find_map(|pool| pool.limit.filter(|_| !pool.is_on_host()))?;
+    moment.device_total().is_none_or(|card| limit < card).then_some(limit)
+}
+
+/// The size of all objects of a kind, after each event that changed it.
+fn size_over_time(track: &Track, kind: Kind) -> Vec<(usize, Bytes)> {
+    let mut held = Bytes::ZERO;
+    let mut changes = Vec::new();
+    for index in 0..track.len() {
+        let (old, new) = track.versions(index);
+        if new.or(old).is_some_and(|object| object.kind == kind) {
+            held = held - old.map_or(Bytes::ZERO, |old| old.size)
+                + new.map_or(Bytes::ZERO, |new| new.size);
+            changes.push((index, held));
+        }
+    }
+    changes
+}
+
+impl Basis<'_> {
+    fn track(&self) -> &Track {
+        self.moment.track
+    }
+
+    fn each(&self, stack: impl Fn(&Column, &Height) -> Stack) -> Vec<Stack> {
+        self.columns
+            .iter()
+            .zip(self.heights)
+            .map(|(column, height)| stack(column, height))
+            .collect()
+    }
+
+    /// In the lab, that of the column's last step.
+    fn reading(&self, column: &Column, figure: fn(&Reading) -> Option<Bytes>) -> Reading {
+        let track = self.track();
+        match track.step_before(column.events.end) {
+            Some(step) => step.reading,
+            None => series::sampled(track, &column.times, figure),
+        }
+    }
+
+    /// The owners at the column's peak, and then what is idle.
+    fn own(&self, height: &Height) -> Stack {
+        let track = self.track();
+        let high = height.span.high;
+        if !track.is_whole(height.peak) {
+            return vec![(Holding::Outlined, high.used), share(Share::Idle, Some(high.idle()))];
+        }
+        let mut sums = self.bands.map(|bands| bands.at(track, height.peak)).unwrap_or_default();
+        let unowned = high.used.beyond(sums.into_iter().sum());
+        sums[Band::REST.index()] += unowned;
+        let order = self.bands.into_iter().flat_map(Bands::in_order);
+        let mut stack: Stack =
+            order.map(|band| (Holding::Band(band), sums[band.index()])).collect();
+        stack.push(share(Share::Idle, Some(high.idle())));
+        stack
+    }
+
+    /// Other processes, and then what this one holds beside its allocations.
+    fn outside(&self) -> Vec<Stack> {
+        let track = self.track();
+        let is_lab = track.info.covers.steps;
+        let over_time = |kind| if is_lab { size_over_time(track, kind) } else { Vec::new() };
+        let [started, managed] = [Kind::Other, Kind::Managed].map(over_time);
+        self.each(|column, _| {
+            let end = column.events.end;
+            let size = |changes: &[(usize, Bytes)]| {
+                let known = &changes[..changes.partition_point(|&(index, _)| index < end)];
+                known.last().map_or(Bytes::ZERO, |&(_, size)| size)
+            };
+            let beside = if is_lab {
+                let reading = self.reading(column, |reading| reading.device_used);
+                let committed = track.totals_at(end).committed;
+                outside_the_lab(track, &reading, committed, size(&started), || size(&managed))
+            } else {
+                // A tracer has left managed memory out of what it calls the others'.
+                outside(track, Some(column.times.end), Bytes::default)
+            };
+            let [context, unattributed, others, unknown] = beside.parts();
+            let layers = [others, unknown, context, unattributed];
+            layers.map(|part| share(part.share, Some(part.size))).into()
+        })
+    }
+
+    fn lane(&self, measure: Measure, stacks: Vec<Stack>, ceilings: &[Option<Ceiling>]) -> Lane {
+        let mut lane = Lane {
+            measure,
+            stacks,
+            ceilings: ceilings.iter().flatten().copied().collect(),
+            refused: Vec::new(),
+        };
+        for (index, gauge) in self.shortages {
+            let column = self.columns.iter().position(|column| column.events.contains(index));
+            let Some(column) = column else { continue };
+            let belongs = match gauge.bound {
+                Bound::Card | Bound::InReach | Bound::Limit => Measure::Device,
+                Bound::Addresses => Measure::Addresses,
+                Bound::Pinned => Measure::Pinned,
+                Bound::Host => Measure::Host,
+            };
+            let Some(request) = gauge.request.filter(|_| belongs == measure) else { continue };
+            let (mut start, mut end, mut bound) = (gauge.reach.start, gauge.reach.end, gauge.total);
+            let is_drawn = lane.ceilings.iter().any(|ceiling| ceiling.size == bound);
+            if !is_drawn && gauge.bound == Bound::Limit {
+                // The limit is that of one pool among several, whose memory lies on the others'.
+                let base = lane.top_at(column).beyond(gauge.taken());
+                [start, end, bound] = [start, end, bound].map(|height| height + base);
+            } else if !is_drawn {
+                lane.ceilings.push(Ceiling { word: gauge.word_for_total(), size: bound });
+            }
+            if measure == Measure::Device {
+                restate_used(&mut lane.stacks[column], gauge);
+            }
+            lane.refused.push(Refused { index: *index, start, end, request, bound });
+        }
+        lane.ceilings.sort_by_key(|ceiling| ceiling.size);
+        lane
+    }
+
+    /// The device's lane has what lies outside the allocations where the card is what bounds them.
+    /// Otherwise other processes get a lane of their own.
+    fn device(&self) -> Vec<Lane> {
+        let track = self.track();
+        let card = self.account.card.total;
+        let (own, outside) = if track.info.covers.blocks {
+            (self.each(|_, height| self.own(height)), self.outside())
+        } else {
+            self.sampled_device()
+        };
+        let stated = self.shortages.iter().find(|(_, gauge)| gauge.bound == Bound::Limit);
+        let stated = stated.map(|(_, gauge)| gauge.total).filter(|_| !track.info.covers.steps);
+        let has_filled_card = self.shortages.iter().any(|(_, gauge)| gauge.bound == Bound::Card);
+        let limit = allocator_limit(self.moment).or(stated);
+        let ceilings = [ceiling("limit", limit), ceiling("card", card)];
+        let highest = own.iter().map(top).max().unwrap_or_default();
+        let is_near_card = card.is_some_and(|card| card <= highest * NEAR);
+        if has_filled_card || (limit.is_none() && (is_near_card || track.info.covers.steps)) {
+            let stacks = outside.into_iter().zip(own).map(|(below, own)| within(card, below, own));
+            return vec![self.lane(Measure::Device, stacks.collect(), &ceilings[1..])];
+        }
+        let (mut own, mut others) = (own, outside);
+        for (own, others) in own.iter_mut().zip(&mut others) {
+            others.retain(|&(holding, _)| holding != Holding::Share(Share::Context));
+            own.extend(others.pop_if(|layer| layer.0 == Holding::Share(Share::Unattributed)));
+        }
+        vec![self.lane(Measure::Device, own, &ceilings), self.lane(Measure::Others, others, &[])]
+    }
+
+    /// Where allocations are not seen: this process, and the others.
+    fn sampled_device(&self) -> (Vec<Stack>, Vec<Stack>) {
+        let stacks = self.each(|column, _| {
+            let figure = |reading: &Reading| reading.process_device.or(reading.device_used);
+            let parts = sampled_parts(&self.reading(column, figure));
+            parts.into_iter().map(|part| share(part.share, Some(part.size))).collect()
+        });
+        let is_own = |layer: &(Holding, Bytes)| layer.0 != Holding::Share(Share::Others);
+        stacks.into_iter().map(|stack| stack.into_iter().partition(is_own)).unzip()
+    }
+
+    fn host(&self) -> [Lane; 2] {
+        let host = self.account.host;
+        let covers = self.track().info.covers;
+        let pinned = |column: &Column, height: &Height| match covers.host {
+            true => Some(height.span.high.pinned),
+            false => self.reading(column, |reading| reading.pinned).pinned,
+        };
+        let resident = self.each(|column, height| {
+            let pinned = pinned(column, height);
+            let sampled = self.reading(column, |reading| reading.host_rss).host_rss;
+            let all = height.span.high.host.max(sampled.unwrap_or_default());
+            let pageable = all.beyond(pinned.unwrap_or_default());
+            vec![share(Share::Pinned, pinned), share(Share::Host, Some(pageable))]
+        });
+        let pinned = self.each(|column, height| vec![share(Share::Pinned, pinned(column, height))]);
+        [
+            self.lane(Measure::Pinned, pinned, &[ceiling("limit", host.pinned_limit)]),
+            self.lane(Measure::Host, resident, &[ceiling("host", host.total)]),
+        ]
+    }
+
+    fn addresses(&self) -> Lane {
+        let stacks = self.each(|column, height| {
+            let sampled = self.reading(column, |reading| reading.address_space).address_space;
+            let seen = height.span.high.reserved;
+            let is_known = self.track().info.covers.samples;
+            vec![share(Share::Reserved, is_known.then(|| seen.max(sampled.unwrap_or_default())))]
+        });
+        let addresses = self.account.addresses;
+        let bound = ceiling("limit", addresses.limit).or(ceiling("all addresses", addresses.space));
+        self.lane(Measure::Addresses, stacks, &[bound])
+    }
+
+    /// The device's first. Any may be empty.
+    pub fn lanes(&self) -> Vec<Lane> {
+        let mut lanes = self.device();
+        lanes.extend(self.host());
+        lanes.push(self.addresses());
+        lanes
+    }
+
+    /// What a monitor would show of the device that looks once in each period and holds the value.
+    pub fn monitored(&self, period: Duration) -> Lane {
+        let track = self.track();
+        let stacks = self.each(|column, _| {
+            let position = track.position_at(series::last_look(track, column.times.end, period));
+            let step = track.step_before(position);
+            let context = step.and_then(|step| step.reading.context).unwrap_or_default();
+            vec![share(Share::Unknown, Some(context + track.totals_at(position).committed))]
+        });
+        self.lane(Measure::Monitor, stacks, &[ceiling("card", self.account.card.total)])
+    }
+}

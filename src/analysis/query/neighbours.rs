@@ -1,0 +1,90 @@
+//! The other processes on a track's card.
+
+use std::cmp::Reverse;
+
+use gpumem_core::model::{Bytes, Census, Gpu, GpuProcess, Kind, Provenance};
+use gpumem_core::store::{History, Moment};
+
+use super::owner::Grouping;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Neighbour {
+    pub label: String,
+    pub size: Bytes,
+}
+
+/// Those that the lab has started, the oldest first.
+fn started(moment: Moment) -> Vec<Neighbour> {
+    let mut others: Vec<_> =
+        moment.objects().filter(|alive| alive.object.kind == Kind::Other).collect();
+    others.sort_by_key(|alive| alive.born);
+    let names = &moment.track.names;
+    let objects = others.into_iter().map(|alive| alive.object);
+    objects
+        .map(|other| Neighbour { label: names.text(other.name).into(), size: other.size })
+        .collect()
+}
+
+/// `None` unless NVML lists the track's own process, which would else pass for its own neighbour.
+fn listed(moment: Moment, census: &Census) -> Option<Vec<Neighbour>> {
+    let info = &moment.track.info;
+    let pid = info.nvml_pid.or(info.pid)?;
+    let gpu = match &info.device_uuid {
+        Some(uuid) => census.gpus.iter().find(|gpu| gpu.uuid == *uuid)?,
+        // The program's number for its GPU is not NVML's, so the GPU is told by what it holds.
+        None => {
+            let used = moment.reading().device_used.unwrap_or_default();
+            let hosts = census.gpus.iter().filter(|gpu| gpu.share_of(pid).is_some());
+            hosts.min_by_key(|gpu| gpu.used.unwrap_or_default().distance(used))?
+        }
+    };
+    let (own, others): (Vec<_>, Vec<_>) =
+        gpu.processes.iter().flatten().partition(|process| process.pid == pid);
+    let neighbour = |process: &GpuProcess| {
+        let name = process.name.as_deref().unwrap_or("process");
+        Some(Neighbour { label: format!("{name} {}", process.pid), size: process.device? })
+    };
+    (!own.is_empty()).then(|| others.into_iter().filter_map(neighbour).collect())
+}
+
+/// Other processes are owners only under their own grouping.
+pub fn named_neighbours(history: &History, moment: Moment, grouping: Grouping) -> Vec<Neighbour> {
+    match grouping {
+        Grouping::Process => neighbours(moment, history.census(moment.sampling_time())),
+        _ => Vec::new(),
+    }
+}
+
+/// The largest first. `census` is the one in force at the moment.
+pub fn neighbours(moment: Moment, census: Option<&Census>) -> Vec<Neighbour> {
+    let is_measured = moment.track.info.provenance == Provenance::Measured;
+    let listed = census.filter(|_| is_measured).and_then(|census| listed(moment, census));
+    let mut neighbours = listed.unwrap_or_else(|| started(moment));
+    neighbours.sort_by_key(|neighbour| Reverse(neighbour.size));
+    neighbours
+}
+
+/// What NVML would list for a simulated card. Its own process comes first.
+pub fn simulated_gpu(moment: Moment) -> Gpu {
+    let reading = moment.reading();
+    let process = |name: String, device| GpuProcess {
+        name: Some(name),
+        device: Some(device),
+        ..GpuProcess::default()
+    };
+    let own = moment.totals().committed + reading.context.unwrap_or_default();
+    let mut processes = vec![GpuProcess {
+        host_rss: reading.host_rss,
+        address_space: reading.address_space,
+        ..process("this process".into(), own)
+    }];
+    processes.extend(started(moment).into_iter().map(|other| process(other.label, other.size)));
+    let total = moment.device_total();
+    Gpu {
+        name: moment.track.info.device_name.clone(),
+        used: reading.device_used,
+        free: total.zip(reading.device_used).map(|(total, used)| total.beyond(used)),
+        processes: Some(processes),
+        ..Gpu::default()
+    }
+}

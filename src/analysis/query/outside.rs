@@ -1,0 +1,322 @@
+//! Device memory beside a process's own allocations, and whose it is.
+//!
+//! Memory counts as another process's only on evidence: NVML charges it to someone else, or it was
+//! in use before this process came. What NVML charges to this process is its own, whether or not a
+//! traced call explains it. The owner of anything else is unknown.
+//!
+//! Allocations change in microseconds and samples come ten times a second, so a sample says nothing
+//! about the moment itself. What it does say is how much lay outside the allocations at its own
+//! instant, and that changes slowly.
+
+use std::time::Duration;
+
+use gpumem_core::model::{
+    Bytes, GIB, Kind, LARGEST_CONTEXT, Part, ProcessLimit, Provenance, Reading, Refusal, Sample,
+    Share, Time, USUAL_CONTEXT,
+};
+use gpumem_core::store::{Moment, Track};
+use itertools::Itertools;
+
+/// Less than this beyond what is accounted for is page tables and streams, not another process: a
+/// context alone takes hundreds of MiB.
+pub(super) const PAGE_TABLES: Bytes = Bytes::mib(16);
+/// The longest time between two samples of a traced program.
+const INTERVAL: Duration = Duration::from_millis(100);
+/// A sample that was taken during a call is off by that call's size. The median over so many
+/// intervals on either side of a moment drops two such.
+const REACH: u32 = 2;
+/// Ten seconds of samples. Further back, the context may have been another size.
+const LOOK_BACK: usize = 100;
+/// What loading kernels may add to a context. Llama's training added 283 MiB on an H200.
+const LOADED_KERNELS: Bytes = Bytes::mib(384);
+/// How far a figure for free memory may be from what a limit leaves, if that limit caused it.
+const LIMIT_SLACK: Bytes = Bytes(GIB.0 / 4);
+
+#[derive(Clone, Copy, Default)]
+pub struct Outside {
+    pub context: Bytes,
+    /// This process's, though no traced allocation explains it: local memory, migrated managed
+    /// memory, or what a graph has left behind.
+    pub unattributed: Bytes,
+    pub others: Bytes,
+    /// This process's or another's.
+    pub unknown: Bytes,
+}
+
+impl Outside {
+    /// `own` is what the process holds beyond its allocations. Its context took `bare` when it was
+    /// new, and can have grown by `growth`.
+    fn of_own(own: Bytes, bare: Bytes, growth: Bytes) -> Self {
+        let context = if own <= bare + growth { own } else { bare };
+        Self { context, unattributed: own - context, ..Self::default() }
+    }
+
+    fn own(&self) -> Bytes {
+        self.context + self.unattributed
+    }
+
+    pub(super) fn parts(mut self) -> [Part; 4] {
+        if self.others < PAGE_TABLES {
+            self.context += std::mem::take(&mut self.others);
+        }
+        [
+            Part::new(Share::Context, "context", self.context),
+            Part::new(Share::Unattributed, "unattributed, in this process", self.unattributed),
+            Part::new(Share::Others, "other processes", self.others),
+            Part::new(Share::Unknown, "this process or others", self.unknown),
+        ]
+    }
+
+    /// NVML charges managed memory to no process, so what has migrated to the GPU looks like
+    /// another's. `certain` is the part of `others` that cannot be that.
+    fn less_managed(mut self, certain: Bytes, managed: impl FnOnce() -> Bytes) -> Self {
+        let doubtful = self.others.beyond(certain);
+        if doubtful >= PAGE_TABLES {
+            let migrated = doubtful.min(managed());
+            self.others -= migrated;
+            self.unattributed += migrated;
+        } else {
+            self.others -= doubtful;
+            self.context += doubtful;
+        }
+        self
+    }
+}
+
+/// A pass through the objects, so it is made only where it can matter.
+pub(super) fn managed(moment: Moment) -> Bytes {
+    let objects = moment.objects().map(|alive| alive.object);
+    objects.filter(|object| object.kind == Kind::Managed).map(|object| object.size).sum()
+}
+
+/// Those up to that time; with no time, all.
+pub fn samples_taken(track: &Track, time: Option<Time>) -> &[Sample] {
+    let samples = track.samples();
+    &samples[..samples.partition_point(|sample| time.is_none_or(|time| sample.time <= time))]
+}
+
+/// What the process had committed when a sample was taken.
+fn committed_at(track: &Track, sample: &Sample) -> Option<Bytes> {
+    let position = track.position_at(sample.time);
+    track.is_whole(position).then(|| track.totals_at(position).committed)
+}
+
+fn earlier(time: Time, by: Duration) -> Time {
+    Time(0) + (time - Time(0)).saturating_sub(by)
+}
+
+/// The most that the process had committed within an interval of a sample.
+fn most_committed_near(track: &Track, sample: &Sample) -> Bytes {
+    let start = track.position_at(earlier(sample.time, INTERVAL));
+    let during = track.span(start..track.position_at(sample.time + INTERVAL));
+    track.totals_at(start).committed.max(during.unwrap_or_default().high.committed)
+}
+
+/// All that the process holds, if NVML has a figure for it.
+fn held_by_process(reading: &Reading) -> Option<Bytes> {
+    let not_others = reading.device_used.zip(reading.others).map(|(all, them)| all.beyond(them));
+    Some(reading.process_device?.max(not_others.unwrap_or_default()))
+}
+
+/// What was in use before the process allocated anything, unless its own context could explain it.
+fn found_in_use(track: &Track) -> Bytes {
+    let first = track.samples().iter().find(|sample| sample.reading.device_used.is_some());
+    let first = first.filter(|sample| track.position_at(sample.time) == 0);
+    let used = first.and_then(|sample| sample.reading.device_used);
+    used.filter(|&used| used > LARGEST_CONTEXT).unwrap_or_default()
+}
+
+/// What a reading shows to be other processes'.
+fn held_by_others(reading: &Reading) -> Option<Bytes> {
+    reading.others.or_else(|| Some(reading.device_used?.beyond(reading.process_device?)))
+}
+
+/// What the context took when it was new. A sample may catch it half made, so the largest of those
+/// round the first allocation counts.
+fn bare_context(track: &Track) -> Bytes {
+    let first = samples_taken(track, Some(track.time_at(1))).len().saturating_sub(1);
+    let sizes = track.samples()[first..].iter().take(1 + REACH as usize).filter_map(|sample| {
+        Some(sample.reading.process_device?.beyond(committed_at(track, sample)?))
+    });
+    let plausible = PAGE_TABLES * 4..=LARGEST_CONTEXT;
+    sizes.filter(|size| plausible.contains(size)).max().unwrap_or(USUAL_CONTEXT)
+}
+
+/// Divides what a process holds beyond its allocations into its context and the rest.
+pub(super) fn own_at(moment: Option<Moment>, own: Bytes) -> Outside {
+    match moment.and_then(|moment| moment.reading().context) {
+        // The lab has measured its context, and loads no more kernels.
+        Some(context) => Outside::of_own(own, context, PAGE_TABLES),
+        None => {
+            let bare = moment.map_or(USUAL_CONTEXT, |moment| bare_context(moment.track));
+            Outside::of_own(own, bare, LOADED_KERNELS)
+        }
+    }
+}
+
+/// The first sample from the event after a moment on, if it comes soon. The tracer takes one as soon
+/// as it hears of a failure.
+fn next_sample(moment: Moment<'_>) -> Option<&Sample> {
+    let (samples, time) = (moment.track.samples(), moment.track.time_at(moment.position() + 1));
+    let next = samples.get(samples.partition_point(|sample| sample.time < time));
+    next.filter(|sample| sample.time - time <= INTERVAL * REACH)
+}
+
+/// The limit on the process at a failure, which may have come before any sample of its GPU.
+pub(super) fn limit_at_failure(moment: Moment) -> Option<ProcessLimit> {
+    next_sample(moment).and_then(|it| it.reading.process_limit).or(moment.reading().process_limit)
+}
+
+/// The sample in force at each interval round a time. One that would repeat the last is not stored,
+/// so this weighs each by how long it held.
+fn samples_round(track: &Track, time: Option<Time>) -> Vec<&Sample> {
+    let Some(last) = track.samples().last() else { return Vec::new() };
+    // The newest is outvoted until it has held for a while.
+    let middle = match time.unwrap_or(last.time) {
+        time if time >= last.time + INTERVAL * REACH => time,
+        time => time.min(earlier(last.time, INTERVAL)),
+    };
+    let start = earlier(middle, INTERVAL * REACH);
+    (0..=2 * REACH).filter_map(|step| track.sample_at(start + INTERVAL * step)).collect()
+}
+
+/// What the process held beyond its allocations, by the samples `near` a time.
+fn own_beyond_allocations(track: &Track, time: Option<Time>, near: &[&Sample]) -> Option<Bytes> {
+    let seen = |sample: &Sample| {
+        Some(held_by_process(&sample.reading)?.beyond(committed_at(track, sample)?))
+    };
+    let least = |sample: &Sample| {
+        Some(held_by_process(&sample.reading)?.beyond(most_committed_near(track, sample)))
+    };
+    let usual = Bytes::median(near.iter().filter_map(|sample| seen(sample)))?;
+    if usual <= LARGEST_CONTEXT {
+        return Some(usual);
+    }
+    // While a program allocates fast, most samples are off. What they prove counts, and beyond that
+    // the last one round which nothing was allocated.
+    let proven = Bytes::median(near.iter().filter_map(|sample| least(sample))).unwrap_or_default();
+    let mut recent = samples_taken(track, time).iter().rev().take(LOOK_BACK);
+    let quiet = recent.find_map(|sample| seen(sample).filter(|&it| Some(it) == least(sample)));
+    Some(usual.min(proven.max(quiet.unwrap_or(USUAL_CONTEXT))))
+}
+
+/// With no time, at the newest sample. `managed` gives the size of the process's managed memory.
+pub fn outside(track: &Track, time: Option<Time>, managed: impl FnOnce() -> Bytes) -> Outside {
+    let near = samples_round(track, time);
+    let median = |figure: &dyn Fn(&Sample) -> Option<Bytes>| {
+        Bytes::median(near.iter().filter_map(|sample| figure(sample)))
+    };
+    let others = median(&|sample| held_by_others(&sample.reading));
+    let Some(own) = own_beyond_allocations(track, time, &near) else {
+        let rest = median(&|it| Some(it.reading.device_used?.beyond(committed_at(track, it)?)));
+        let rest = rest.unwrap_or_default();
+        let others = others.unwrap_or_else(|| found_in_use(track).min(rest));
+        return Outside { others, unknown: rest.beyond(others), ..Outside::default() };
+    };
+    let certain = median(&|sample| sample.reading.others).unwrap_or_else(|| found_in_use(track));
+    let own = Outside::of_own(own, bare_context(track), LOADED_KERNELS);
+    Outside { others: others.unwrap_or_default(), ..own }.less_managed(certain, managed)
+}
+
+/// In the lab each step reads the GPU just after its calls, so the figures belong together.
+/// `started` is what the processes hold that the lab has started.
+pub(super) fn outside_the_lab(
+    track: &Track,
+    reading: &Reading,
+    committed: Bytes,
+    started: Bytes,
+    managed: impl FnOnce() -> Bytes,
+) -> Outside {
+    let context = reading.context.unwrap_or_default();
+    // Under an imposed limit, only the processes that the lab started count.
+    let Some(used) = reading.device_used.filter(|_| reading.device_limit.is_none()) else {
+        return Outside { context, others: started, ..Outside::default() };
+    };
+    let rest = used.beyond(committed + context);
+    let found = track.step(0).and_then(|start| start.reading.device_used).unwrap_or_default();
+    let certain = (started + found).min(rest);
+    if reading.context.is_none() {
+        return Outside { others: certain, unknown: rest - certain, ..Outside::default() };
+    }
+    let charged = match track.info.provenance {
+        // No process comes to a simulated GPU unasked.
+        Provenance::Simulated => rest - certain,
+        Provenance::Measured => {
+            reading.process_device.unwrap_or_default().beyond(committed + context).min(rest)
+        }
+    };
+    let own = Outside::of_own(context + charged, context, PAGE_TABLES);
+    Outside { others: rest - charged, ..own }.less_managed(certain, managed)
+}
+
+/// The lab states its allocations and context as `own`, and all else that was not free as `rest`.
+fn attributed_in_the_lab(moment: Moment, refusal: Refusal, own: Bytes, rest: Bytes) -> Refusal {
+    let (committed, started) = (moment.totals().committed, moment.held_by_others());
+    let mut reading = moment.reading();
+    reading.device_limit = reading.device_limit.filter(|&it| Some(it) == refusal.device_total);
+    let beside = outside_the_lab(moment.track, &reading, committed, started, || managed(moment));
+    let others = rest.min(beside.others);
+    let mut more = rest - others;
+    if more >= PAGE_TABLES {
+        let charged = beside.own().beyond(reading.context.unwrap_or_default());
+        more = more.min(charged.max(managed(moment)));
+    }
+    Refusal { own: Some(own + more), others: Some(others), ..refusal }
+}
+
+/// Divides what was not free at a failure between the process and the others, by the samples round
+/// it. What neither gets has an unknown owner.
+pub fn attributed(moment: Moment, refusal: Refusal) -> Refusal {
+    let track = moment.track;
+    let (Some(total), Some(free), Some(stated), Some(rest)) =
+        (refusal.device_total, refusal.device_free, refusal.own, refusal.others)
+    else {
+        return refusal;
+    };
+    // A process that could not make its context held nothing.
+    if stated.is_zero() || !track.info.covers.samples {
+        return refusal;
+    }
+    if track.info.covers.steps {
+        return attributed_in_the_lab(moment, refusal, stated, rest);
+    }
+    let committed = super::account::held_at_refusal(moment, &refusal).committed;
+    let rest = total.beyond(free + committed);
+    // A refusal's own time is that of the event after the moment.
+    let time = track.time_at(moment.position() + 1);
+    let before = outside(track, Some(time), || managed(moment));
+    let later = outside(track, Some(time + INTERVAL * REACH), || managed(moment));
+    let next = next_sample(moment);
+    let own_next = next.and_then(|sample| {
+        Some(held_by_process(&sample.reading)?.beyond(most_committed_near(track, sample)))
+    });
+    let is_listed = own_next.is_some()
+        || samples_round(track, Some(time)).iter().any(|it| it.reading.process_device.is_some());
+    let proven = before.own().max(own_next.unwrap_or_default());
+    let of_others = [before.others, later.others].into_iter();
+    let of_others = of_others.chain(next.and_then(|sample| sample.reading.others));
+    let (fewest, most) = of_others.minmax().into_option().unwrap_or_default();
+    // What others held throughout is the surest, and the process may have grown since the failure.
+    let mut own = proven.min(rest.beyond(fewest));
+    let mut others = most.min(rest - own);
+    own = own.max(bare_context(track).min(rest - others));
+    let unexplained = rest - own - others;
+    let is_at_limit = limit_at_failure(moment)
+        .is_some_and(|limit| limit.room().distance(committed + own + free) <= LIMIT_SLACK);
+    // The process still had all its allocations, and NVML did not charge the rest to it.
+    let is_not_own = own_next.is_some()
+        && next.is_some_and(|sample| most_committed_near(track, sample) == committed)
+        && next.and_then(|sample| committed_at(track, sample)) == Some(committed);
+    let have_others_changed = most - fewest >= PAGE_TABLES;
+    let mut free = free;
+    if is_at_limit {
+        // Under a limit on the process, CUDA calls free only what the limit leaves.
+        free += unexplained;
+    } else if unexplained <= LOADED_KERNELS || (is_listed && !have_others_changed && !is_not_own) {
+        // No process makes a context, takes memory and leaves again between two samples.
+        own += unexplained;
+    } else if have_others_changed && own_next.is_some() {
+        others += unexplained;
+    }
+    Refusal { device_free: Some(free), own: Some(committed + own), others: Some(others), ..refusal }
+}

@@ -1,0 +1,131 @@
+//! Whom a byte is charged to, under each grouping.
+
+use std::fmt;
+use std::hash::{BuildHasher, Hash};
+
+use gpumem_core::model::{Bytes, Kind, Object, Role, State, Symbol};
+use gpumem_core::store::{Alive, Track};
+use strum::IntoEnumIterator;
+
+use super::site::Site;
+use super::study::Study;
+
+/// In the order of preference.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    strum::Display,
+    strum::EnumIter,
+    strum::EnumString,
+    strum::VariantNames,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Grouping {
+    Role,
+    Module,
+    Site,
+    #[default]
+    Name,
+    Pool,
+    Stream,
+    Process,
+}
+
+impl Grouping {
+    /// Those that would tell something about this track's blocks. There is always one. Neighbours
+    /// come and go, so `Process` is always among them, and last.
+    pub fn offered(track: &Track, study: &Study) -> Vec<Self> {
+        let blocks = || {
+            let objects = (0..track.len()).filter_map(|index| track.object_at(index));
+            objects.filter(|object| object.kind == Kind::Block)
+        };
+        let has_stacks = track.names.stack_count() > 0;
+        let is_telling = |grouping: &Self| match grouping {
+            Self::Role => study.has_roles(),
+            Self::Module => track.annotations().any(|(_, note)| note.module != Symbol::default()),
+            Self::Site => track.info.covers.stacks || has_stacks,
+            Self::Name => {
+                !track.info.covers.stacks || blocks().any(|block| block.name != Symbol::default())
+            }
+            Self::Pool => blocks().any(|block| block.pool != Symbol::default()),
+            Self::Stream => blocks().any(|block| block.stream != 0),
+            Self::Process => true,
+        };
+        Self::iter().filter(is_telling).collect()
+    }
+
+    /// The bytes of an object that its owner answers for. A role is measured as tensors are, before
+    /// the allocator's rounding. What the program has freed is nobody's, even while it is pending.
+    pub fn charge(self, object: &Object) -> Bytes {
+        match self {
+            _ if object.state == State::Pending || !object.kind.is_allocation() => Bytes::ZERO,
+            Self::Role if object.kind == Kind::Block => object.requested,
+            _ => object.size,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Owner<'a> {
+    Role(Role),
+    Module(&'a str),
+    Site(Site<'a>),
+    Pool(&'a str),
+    Stream(u16),
+    ThisProcess,
+    /// Memory that is not the device's is kept apart under every grouping.
+    Memory(Kind),
+}
+
+impl<'a> Owner<'a> {
+    pub fn of(track: &'a Track, study: &Study, grouping: Grouping, block: Alive) -> Self {
+        let names = &track.names;
+        let object = block.object;
+        match grouping {
+            _ if object.kind != Kind::Block => Self::Memory(object.kind),
+            Grouping::Role => Self::Role(study.role(track, block).unwrap_or(Role::Other)),
+            Grouping::Module => {
+                Self::Module(track.annotation(object.id).map_or("", |note| names.text(note.module)))
+            }
+            Grouping::Name if object.name != Symbol::default() => {
+                Self::Site(Site::Named(names.text(object.name)))
+            }
+            Grouping::Name | Grouping::Site => Self::Site(study.site(track, block)),
+            Grouping::Pool => Self::Pool(names.text(object.pool)),
+            Grouping::Stream => Self::Stream(object.stream),
+            Grouping::Process => Self::ThisProcess,
+        }
+    }
+}
+
+impl fmt::Display for Owner<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Role(role) => role.fmt(f),
+            Self::Module("") => f.write_str("no module"),
+            Self::Pool("") => f.write_str("no pool"),
+            Self::Module(name) | Self::Pool(name) => f.write_str(name),
+            Self::Site(site) => site.fmt(f),
+            Self::Stream(0) => f.write_str("default stream"),
+            Self::Stream(number) => write!(f, "stream {number}"),
+            Self::ThisProcess => f.write_str("this process"),
+            Self::Memory(kind) => f.write_str(kind.noun()),
+        }
+    }
+}
+
+/// Stands for an owner or a path of them where the track's text cannot be borrowed for long enough.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key(u64);
+
+impl Key {
+    pub fn of(value: impl Hash) -> Self {
+        Self(foldhash::quality::FixedState::default().hash_one(value))
+    }
+}

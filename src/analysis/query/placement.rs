@@ -1,0 +1,134 @@
+//! Where device blocks lay at each of a series of moments, on one axis of addresses.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use gpumem_core::model::{Address, Bytes, Extent, Kind, Object, coalesce};
+use gpumem_core::store::{Alive, Moment};
+
+use super::atlas::{backed, footprint};
+
+/// About what can be read and drawn in a few milliseconds. Beyond it, columns share a moment.
+const MOST_OBJECTS: usize = 120_000;
+/// Over more events than this, columns have few blocks in common, and each costs a miss in the
+/// processor's cache. The picture is then only a sample anyway, and gets a sixth as many.
+const MOST_EVENTS_IN_CACHE: usize = 50_000;
+
+pub struct Layer<'a> {
+    /// The columns that show it.
+    pub columns: Range<usize>,
+    /// What was committed, in order of address.
+    pub backing: Vec<Extent>,
+    /// The part of it whose blocks are not seen.
+    pub unseen: Vec<Extent>,
+    pub blocks: Vec<Alive<'a>>,
+}
+
+impl Layer<'_> {
+    /// The committed run that this address lies in.
+    pub fn under(&self, address: Address) -> Option<Extent> {
+        let before = self.backing.partition_point(|run| run.start <= address);
+        self.backing[..before].last().copied().filter(|run| run.contains(address))
+    }
+}
+
+pub struct Placement<'a> {
+    pub layers: Vec<Layer<'a>>,
+    /// The addresses that were committed at any of the moments, each run with its height.
+    runs: Vec<(Extent, Bytes)>,
+    /// Where segments start, in order.
+    starts: Vec<Address>,
+    /// Of all the runs together.
+    pub size: Bytes,
+    /// How many columns share each moment.
+    pub stride: usize,
+}
+
+fn layer<'a>(moment: Moment<'a>, position: usize, columns: Range<usize>) -> Layer<'a> {
+    let track = moment.track;
+    let mut layer = Layer { columns, backing: Vec::new(), unseen: Vec::new(), blocks: Vec::new() };
+    if !track.is_whole(position) {
+        return layer;
+    }
+    let polled: Vec<_> = moment.pools().filter(|it| it.is_polled()).map(|it| it.name).collect();
+    let mut pools = Vec::new();
+    for alive in track.alive_at(position).filter(|alive| alive.object.has_address()) {
+        let object = alive.object;
+        match object.kind {
+            Kind::Block => layer.blocks.push(alive),
+            Kind::Window if !object.committed.is_zero() => pools.push(object),
+            _ => {}
+        }
+        if matches!(object.kind, Kind::Block | Kind::Segment) && !object.committed.is_zero() {
+            layer.backing.push(footprint(object));
+            if object.kind == Kind::Segment && polled.contains(&object.pool) {
+                layer.unseen.push(footprint(object));
+            }
+        }
+    }
+    for window in pools {
+        let blocks = layer.blocks.iter().map(|block| block.object);
+        let inside = blocks.filter(|block| block.parent == Some(window.id));
+        let chunk = moment.pools().find(|pool| pool.name == window.pool).and_then(|it| it.chunk);
+        layer.backing.extend(backed(window, inside, chunk.or(Some(Bytes(1)))));
+    }
+    layer.backing.sort_unstable();
+    layer
+}
+
+impl<'a> Placement<'a> {
+    /// One position for each column. `moment` is any of the track's.
+    pub fn of(moment: Moment<'a>, positions: &[usize]) -> Self {
+        let distinct = positions.chunk_by(|a, b| a == b).count();
+        let fullest = moment.track.most_alive();
+        let events = positions.last().zip(positions.first()).map_or(0, |(a, b)| a.abs_diff(*b));
+        let budget = if events > MOST_EVENTS_IN_CACHE { MOST_OBJECTS / 6 } else { MOST_OBJECTS };
+        let stride = (fullest * distinct).div_ceil(budget).max(1);
+        let shared: Vec<usize> =
+            (0..positions.len()).map(|column| positions[column - column % stride]).collect();
+        let mut layers = Vec::new();
+        let mut column = 0;
+        for alike in shared.chunk_by(|a, b| a == b) {
+            layers.push(layer(moment, alike[0], column..column + alike.len()));
+            column += alike.len();
+        }
+
+        let backing: BTreeSet<Extent> =
+            layers.iter().flat_map(|layer| &layer.backing).copied().collect();
+        let mut starts: Vec<_> = backing.iter().map(|extent| extent.start).collect();
+        starts.dedup();
+        // A compiler's plan has blocks and nothing round them.
+        let bare = layers.iter().filter(|layer| layer.backing.is_empty());
+        let bare = bare.flat_map(|layer| &layer.blocks).map(|block| block.object.extent());
+        let mut size = Bytes::ZERO;
+        let mut runs = Vec::new();
+        for run in coalesce(backing.into_iter().chain(bare)) {
+            runs.push((run, size));
+            size += run.size;
+        }
+        Self { layers, runs, starts, size, stride }
+    }
+
+    pub fn shows(&self, object: &Object) -> bool {
+        object.kind == Kind::Block && object.has_address()
+    }
+
+    /// Where an extent lies on the axis, from which what was never committed is left out.
+    pub fn heights(&self, extent: Extent) -> Range<Bytes> {
+        let before = self.runs.partition_point(|(run, _)| run.start <= extent.start);
+        let Some(&(run, height)) = self.runs[..before].last() else { return Default::default() };
+        let inside = run.overlap(extent);
+        let start = height + (inside.start - run.start);
+        start..start + inside.size
+    }
+
+    pub fn address_at(&self, height: Bytes) -> Option<Address> {
+        let before = self.runs.partition_point(|&(_, start)| start <= height);
+        self.runs[..before].last().map(|&(run, start)| run.start + (height - start))
+    }
+
+    /// Its number from the bottom up, so that neighbours can be told apart.
+    pub fn segment_number(&self, backing: Extent) -> usize {
+        self.starts.partition_point(|&start| start < backing.start)
+    }
+}

@@ -1,0 +1,70 @@
+//! What waits on each stream: kernels, and the frees behind them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use gpumem_core::model::{FastMap, Kind, Queued, State};
+use gpumem_core::store::{Alive, Moment};
+
+pub enum Work<'a> {
+    /// With the time that it had yet to run when the last command ended.
+    Kernel {
+        left: Duration,
+    },
+    Free(Alive<'a>),
+}
+
+#[derive(Default)]
+pub struct Queue<'a> {
+    pub name: String,
+    /// The next to finish first.
+    pub work: Vec<Work<'a>>,
+}
+
+impl Queue<'_> {
+    pub fn time_left(&self) -> Duration {
+        let left =
+            |work: &Work| if let Work::Kernel { left } = work { *left } else { Duration::ZERO };
+        self.work.iter().map(left).fold(Duration::ZERO, Duration::saturating_add)
+    }
+}
+
+/// Each stream that the lab has made, and any other on which something waits.
+pub fn queues(moment: Moment<'_>) -> Vec<Queue<'_>> {
+    let track = moment.track;
+    let mut queues = BTreeMap::<u16, Queue>::new();
+    let mut pending = FastMap::default();
+    for alive in moment.objects() {
+        let object = alive.object;
+        if object.kind == Kind::Stream {
+            queues.entry(object.stream).or_default().name = track.names.text(object.name).into();
+        } else if object.state == State::Pending {
+            pending.insert(object.id, alive);
+        }
+    }
+    let steps = (0..track.steps_before(moment.position())).filter_map(|number| track.step(number));
+    for queued in steps.filter_map(|step| step.queued) {
+        let (stream, work) = match queued {
+            Queued::Kernel { stream, length, ends }
+                if ends > moment.time() && !length.is_zero() =>
+            {
+                (stream, Some(Work::Kernel { left: (ends - moment.time()).min(length) }))
+            }
+            Queued::Kernel { stream, .. } => (stream, None),
+            Queued::Free { stream, block } => (stream, pending.remove(&block).map(Work::Free)),
+        };
+        if let Some(work) = work {
+            queues.entry(stream).or_default().work.push(work);
+        }
+    }
+    // A trace does not say on which stream a block was freed, so its own stands in.
+    let mut rest: Vec<_> = pending.into_values().collect();
+    rest.sort_by_key(|alive| alive.born);
+    for alive in rest {
+        queues.entry(alive.object.stream).or_default().work.push(Work::Free(alive));
+    }
+    for (number, queue) in queues.iter_mut().filter(|(_, queue)| queue.name.is_empty()) {
+        queue.name = if *number == 0 { "default".into() } else { format!("stream {number}") };
+    }
+    queues.into_values().collect()
+}

@@ -1,0 +1,84 @@
+//! What a column of a timeline shows, so that a spike survives any zoom and its bands add up.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use gpumem_core::model::{Bytes, Reading, Span, Time};
+use gpumem_core::store::Track;
+
+/// Up to this many of the lab's steps in a column, only the states between steps count.
+const FEW_STEPS: usize = 4;
+
+/// The part of a track that a column stands for.
+#[derive(Clone, PartialEq)]
+pub struct Column {
+    pub events: Range<usize>,
+    pub times: Range<Time>,
+    /// The first step in it, in the lab.
+    pub step: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Height {
+    /// The range of the totals over a column's events. If it has none, those that it follows.
+    pub span: Span,
+    /// The position at which most was used.
+    pub peak: usize,
+}
+
+fn height(track: &Track, column: &Column) -> Height {
+    let events = column.events.clone();
+    let carried = || match track.is_whole(events.end) {
+        true => Some(Span::flat(track.totals_at(events.end))),
+        false => track.outline_at(events.end).map(|outline| outline.span),
+    };
+    let (span, mut peak) = track.span_and_peak(|totals| totals.used, events.clone());
+    let mut span = span.or_else(carried).unwrap_or_default();
+    let steps = track.steps_before(events.start)..track.steps_before(events.end);
+    // The checks of the step before have no column, and would bring its state into this one.
+    let steps = column.step.map(|first| first.max(steps.start)..steps.end);
+    if let Some(steps) = steps.filter(|steps| steps.len() <= FEW_STEPS) {
+        let ends = steps.map(|step| track.step_events(step).end);
+        let totals = ends.clone().map(|end| track.totals_at(end));
+        span.high = totals.reduce(|a, b| a.zip(b, Ord::max)).unwrap_or(span.high);
+        peak = ends.max_by_key(|&end| track.totals_at(end).used).unwrap_or(peak);
+    }
+    Height { span, peak }
+}
+
+pub fn heights(track: &Track, columns: &[Column]) -> Vec<Height> {
+    let alike = columns.chunk_by(|a, b| a.events == b.events);
+    alike.flat_map(|run| std::iter::repeat_n(height(track, &run[0]), run.len())).collect()
+}
+
+/// The reading in these times whose figure is highest. If they have none, the one before.
+pub fn sampled(
+    track: &Track,
+    times: &Range<Time>,
+    figure: fn(&Reading) -> Option<Bytes>,
+) -> Reading {
+    let samples = track.samples();
+    let start = samples.partition_point(|sample| sample.time < times.start);
+    let end = samples.partition_point(|sample| sample.time <= times.end);
+    let start = if start < end { start } else { end.saturating_sub(1) };
+    let readings = samples[start..end].iter().map(|sample| &sample.reading);
+    readings.max_by_key(|reading| figure(reading)).copied().unwrap_or_default()
+}
+
+/// When a monitor that looks once in each period last looked, at `time`.
+pub fn last_look(track: &Track, time: Time, period: Duration) -> Time {
+    let start = track.period().start.0;
+    let period = period.as_nanos().max(1) as u64;
+    Time(start + time.0.saturating_sub(start) / period * period)
+}
+
+/// Where used device memory is highest. A track that uses none goes by its host memory.
+pub fn fullest_position(track: &Track) -> usize {
+    let highest = track.highest_up_to(track.len());
+    if highest.used.is_zero() {
+        let all = 0..track.len();
+        let has_host_memory = !highest.host.is_zero();
+        return if has_host_memory { track.peak_of(|totals| totals.host, all) } else { all.end };
+    }
+    track.peak_position()
+}

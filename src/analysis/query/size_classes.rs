@@ -1,0 +1,57 @@
+//! Device blocks and idle pieces by their size: whether what is idle suits what is asked for.
+
+use gpumem_core::model::{Address, Bytes, Kind, MIB};
+
+use super::atlas::{Atlas, Content};
+use super::bands::{Bands, Sums};
+
+/// Each class's blocks are up to four times as large as those of the one before.
+const BITS_PER_CLASS: u32 = 2;
+
+#[derive(Default)]
+pub struct SizeClass {
+    pub up_to: Bytes,
+    pub blocks: usize,
+    pub used: Bytes,
+    pub owners: Sums,
+    pub idle_pieces: usize,
+    pub idle: Bytes,
+}
+
+impl SizeClass {
+    pub fn total(&self) -> Bytes {
+        self.used + self.idle
+    }
+}
+
+/// The smallest first. That ends at 1 MiB, where PyTorch's small blocks do.
+pub fn size_classes(atlas: &Atlas, bands: &Bands) -> Vec<SizeClass> {
+    let mut classes = Vec::<SizeClass>::new();
+    for piece in atlas.pieces() {
+        let block =
+            piece.block.filter(|it| it.kind == Kind::Block && piece.content == Content::Used);
+        // Idle memory without an address is a sum of pieces whose sizes are not known.
+        let is_idle_piece = piece.content == Content::Idle && piece.extent.start != Address::NULL;
+        if block.is_none() && !is_idle_piece {
+            continue;
+        }
+        let size = piece.extent.size;
+        let bits = size.0.div_ceil(MIB.0).next_power_of_two().ilog2();
+        let number = bits.div_ceil(BITS_PER_CLASS) as usize;
+        while classes.len() <= number {
+            let up_to = MIB * (1 << (classes.len() as u32 * BITS_PER_CLASS));
+            classes.push(SizeClass { up_to, ..SizeClass::default() });
+        }
+        let class = &mut classes[number];
+        if let Some(block) = block {
+            class.blocks += 1;
+            class.used += size;
+            class.owners[bands.of_block(block.born).index()] += size;
+        } else {
+            class.idle_pieces += 1;
+            class.idle += size;
+        }
+    }
+    classes.retain(|class| class.blocks + class.idle_pieces > 0);
+    classes
+}

@@ -1,0 +1,219 @@
+//! What is worked out once for a whole track, and then asked about single blocks.
+
+use std::ops::Range;
+
+use gpumem_core::model::{Kind, Object, OriginId, Phase, PoolKind, Role, Stage, Symbol};
+use gpumem_core::store::{Alive, Track};
+
+use super::frames::autograd_node;
+use super::site::{Site, Whence};
+use super::training::{Ground, NoRoles, Training};
+
+/// A live track is studied again once it has grown by this part, so that the work stays in
+/// proportion to the events. Newer blocks go by earlier ones from the same stack meanwhile.
+const GROWTH_BEFORE_RENEWAL: usize = 32;
+
+/// What decides whether a study still holds.
+#[derive(Clone, Copy, PartialEq)]
+struct Basis {
+    thinned: u64,
+    has_failed: bool,
+    has_ended: bool,
+}
+
+impl Basis {
+    fn of(track: &Track) -> Self {
+        Self {
+            thinned: track.thinned,
+            has_failed: track.first_failure().is_some(),
+            has_ended: track.info.ended.is_some(),
+        }
+    }
+}
+
+pub struct Study {
+    training: Result<Training, NoRoles>,
+    /// The source itself gives some blocks a role.
+    states_roles: bool,
+    events: usize,
+    basis: Basis,
+}
+
+/// An autograd node. A block's operation can also be the very call that made it, which is none.
+fn stated_operation<'a>(track: &'a Track, object: &Object) -> Option<&'a str> {
+    let operation = track.names.text(track.annotation(object.id)?.operation);
+    (!operation.is_empty() && operation != track.names.call(object.origin)).then_some(operation)
+}
+
+impl Study {
+    pub fn of(track: &Track) -> Self {
+        Self {
+            training: Training::infer(track),
+            states_roles: track.annotations().any(|(_, annotation)| annotation.role.is_some()),
+            events: track.len(),
+            basis: Basis::of(track),
+        }
+    }
+
+    pub fn is_outdated(&self, track: &Track) -> bool {
+        self.basis != Basis::of(track)
+            || track.len().abs_diff(self.events) * GROWTH_BEFORE_RENEWAL > self.events
+    }
+
+    pub fn why_no_roles(&self) -> Option<NoRoles> {
+        self.training.as_ref().err().copied().filter(|_| !self.states_roles)
+    }
+
+    pub fn has_roles(&self) -> bool {
+        self.why_no_roles().is_none()
+    }
+
+    pub fn infers_roles(&self) -> bool {
+        self.training.is_ok()
+    }
+
+    /// The stage that the event at `index` lies in.
+    pub fn stage_at(&self, index: usize) -> Option<Stage> {
+        self.training.as_ref().ok()?.stage_at(index)
+    }
+
+    /// Each stage with its events, in order. One that meets an outline runs on through it.
+    pub fn stages(&self) -> impl Iterator<Item = (Stage, Range<usize>)> {
+        self.training.iter().flat_map(|training| training.stages(self.events))
+    }
+
+    /// The phase that the stack of the request at `index` shows. `Between` is the program's own code,
+    /// which is all that there is without a model.
+    pub fn phase_of(&self, track: &Track, index: usize, origin: OriginId) -> Option<Phase> {
+        match &self.training {
+            Ok(training) => training.phase_of(&track.names, index, origin),
+            Err(_) => Some(Phase::Between),
+        }
+    }
+
+    fn ground(&self, block: Alive) -> Option<Ground> {
+        Some(self.training.as_ref().ok()?.ground(block.born, block.object.origin))
+    }
+
+    fn stated_role(&self, track: &Track, object: &Object) -> Option<Role> {
+        if self.states_roles { track.annotation(object.id)?.role } else { None }
+    }
+
+    /// What the source states comes before what is inferred. Only device blocks have roles.
+    pub fn role(&self, track: &Track, block: Alive) -> Option<Role> {
+        if !self.has_roles() || block.object.kind != Kind::Block {
+            return None;
+        }
+        let inferred = || self.ground(block).map(Ground::role);
+        Some(self.stated_role(track, block.object).or_else(inferred).unwrap_or(Role::Other))
+    }
+
+    /// Why a block has its role, where that is inferred.
+    pub fn reason(&self, track: &Track, block: Alive) -> Option<&'static str> {
+        let is_inferred =
+            block.object.kind == Kind::Block && self.stated_role(track, block.object).is_none();
+        self.ground(block).filter(|_| is_inferred).map(Ground::reason)
+    }
+
+    pub fn is_from_backward(&self, track: &Track, block: Alive) -> bool {
+        match self.ground(block) {
+            // An operation is an autograd node, but for the planned values of an XLA dump.
+            None | Some(Ground::OutsidePyTorch) => {
+                block.object.has_address() && stated_operation(track, block.object).is_some()
+            }
+            Some(ground) if track.is_restated(block.born) => ground == Ground::GradientBySize,
+            // Past the end of the study there is only the stack, and autograd's threads have none.
+            Some(_) if block.born >= self.events => {
+                track.names.frames(block.object.origin).next().is_none()
+            }
+            Some(_) => {
+                self.stage_at(block.born).is_some_and(|stage| stage.phase == Phase::Backward)
+            }
+        }
+    }
+
+    pub fn backward_site<'a>(&self, track: &'a Track, block: Alive) -> Option<Site<'a>> {
+        if !self.is_from_backward(track, block) {
+            return None;
+        }
+        let stated = stated_operation(track, block.object);
+        Some(Site::Backward(stated.or_else(|| autograd_node(&track.names, block.object.origin))))
+    }
+
+    /// The line that started the backward pass in which the event at `index` lies.
+    fn backward_call<'a>(&self, track: &'a Track, index: usize) -> Option<Site<'a>> {
+        let origin = self.training.as_ref().ok()?.first_origin_of_stage(index)?;
+        Site::own(&track.names, origin).or_else(|| Site::making(&track.names, origin))
+    }
+
+    /// `None` for a block of which only its name or its call is known.
+    pub fn known_site<'a>(&self, track: &'a Track, block: Alive) -> Option<Site<'a>> {
+        let origin = block.object.origin;
+        Site::making(&track.names, origin)
+            .or_else(|| self.backward_site(track, block))
+            .or_else(|| Site::in_framework(&track.names, origin))
+    }
+
+    pub fn site<'a>(&self, track: &'a Track, block: Alive) -> Site<'a> {
+        self.known_site(track, block).unwrap_or_else(|| Site::fallback(&track.names, block.object))
+    }
+
+    /// What to call an object: its own name, or else where it was asked for.
+    pub fn name(&self, track: &Track, alive: Alive) -> String {
+        let object = alive.object;
+        let own = track.names.text(object.name);
+        let is_pooled = object.pool != Symbol::default();
+        match object.kind {
+            Kind::Window
+                if is_pooled
+                    && track.pool_kind(object.pool) != Some(PoolKind::Graph)
+                    && track.info.covers.steps =>
+            {
+                format!("pool {own}")
+            }
+            Kind::Stream | Kind::Graph => format!("{} {own}", object.kind.noun()),
+            Kind::Other => format!("other {own}"),
+            Kind::Segment if track.info.covers.lacks_segments() => format!("all {own} segments"),
+            Kind::Segment if is_pooled => format!("{own} segment").trim_start().into(),
+            Kind::Host if is_pooled => format!("{own} index"),
+            _ if own.is_empty() => {
+                let site = self.known_site(track, alive);
+                site.map_or_else(|| object.kind.noun().into(), |site| site.to_string())
+            }
+            _ => own.into(),
+        }
+    }
+
+    fn with_caller<'a>(
+        &self,
+        track: &'a Track,
+        site: Site<'a>,
+        index: usize,
+        origin: OriginId,
+    ) -> Whence<'a> {
+        let caller = match site {
+            Site::Backward(_) => self.backward_call(track, index),
+            _ => Site::own(&track.names, origin).filter(|&own| own != site),
+        };
+        Whence { site, caller }
+    }
+
+    pub fn whence<'a>(&self, track: &'a Track, block: Alive) -> Whence<'a> {
+        self.with_caller(track, self.site(track, block), block.born, block.object.origin)
+    }
+
+    /// Where the request that was refused at `index` came from.
+    pub fn whence_refused<'a>(
+        &self,
+        track: &'a Track,
+        index: usize,
+        origin: OriginId,
+    ) -> Option<Whence<'a>> {
+        let names = &track.names;
+        let is_backward = self.stage_at(index).is_some_and(|stage| stage.phase == Phase::Backward);
+        let site = Site::making(names, origin)
+            .or_else(|| is_backward.then(|| Site::Backward(autograd_node(names, origin))))
+            .or_else(|| Site::in_framework(names, origin))?;
+        Some(self.with_caller(track, site, index, origin))
+    }
+}

@@ -1,0 +1,119 @@
+//! Cuts a run's requests into passes: stretches that lie in one phase of one iteration.
+
+use std::ops::Range;
+
+use gpumem_core::model::Phase;
+
+use super::clues::{Maker, Work};
+use super::requests::Request;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pass {
+    pub phase: Phase,
+    /// From 1; 0 is before the loop.
+    pub iteration: u32,
+    /// Its part of the requests, which is never empty.
+    pub requests: Range<usize>,
+}
+
+/// The phase that a request belongs to, given that of the one before.
+fn phase_after(current: Phase, request: &Request) -> Phase {
+    match (request.clue.work, current) {
+        (Work::Forward, _) => Phase::Forward,
+        (Work::Seed | Work::Backward | Work::Recompute, _) => Phase::Backward,
+        (Work::NoStack, Phase::Setup) => Phase::Setup,
+        (Work::NoStack, _) => Phase::Backward,
+        (Work::Loop, _) if request.clue.maker == Maker::Layer => Phase::Setup,
+        // The loss is computed outside any module, and in a closure even inside the optimizer.
+        (Work::Loop | Work::Optimizer, Phase::Forward) => Phase::Forward,
+        (Work::Optimizer, _) => Phase::Optimizer,
+        (Work::Loop, Phase::Setup) => Phase::Setup,
+        (Work::Loop, _) => Phase::Between,
+    }
+}
+
+fn runs(phases: &[Phase]) -> Vec<Range<usize>> {
+    let mut start = 0;
+    let range = |run: &[Phase]| {
+        start += run.len();
+        start - run.len()..start
+    };
+    phases.chunk_by(PartialEq::eq).map(range).collect()
+}
+
+/// Gives the program's own code the phase that it evidently served.
+fn absorb_loop_code(phases: &mut [Phase], requests: &[Request]) {
+    for run in runs(phases) {
+        let Some(next) = requests.get(run.end) else { break };
+        if !matches!(phases[run.start], Phase::Setup | Phase::Between) {
+            continue;
+        }
+        let before = run.start.checked_sub(1).map(|index| phases[index]);
+        let after = phases[run.end];
+        if next.clue.work == Work::Seed {
+            // A model without modules: its pass begins with the first thing that backward frees.
+            let is_saved = |&index: &usize| {
+                requests[index].outlives(next.born) && !requests[index].outlives(next.died)
+            };
+            let first = run.clone().find(is_saved).unwrap_or(run.end);
+            phases[first..run.end].fill(Phase::Forward);
+        } else if before == Some(after) && matches!(after, Phase::Backward | Phase::Optimizer) {
+            // A hook during the backward pass, or code between two optimizers.
+            phases[run].fill(after);
+        }
+    }
+}
+
+/// With no backward pass to end them, forward passes are told apart by the program's own code
+/// followed by the stack that the first pass began with.
+fn split_inference(phases: &mut [Phase], requests: &[Request]) {
+    for run in runs(phases) {
+        if phases[run.start] != Phase::Forward {
+            continue;
+        }
+        let entry = requests[run.start].origin;
+        let mut last_in_module = run.start;
+        for index in run.filter(|&index| requests[index].clue.work == Work::Forward) {
+            if requests[index].origin == entry && index > last_in_module {
+                phases[last_in_module + 1..index].fill(Phase::Between);
+            }
+            last_in_module = index;
+        }
+    }
+}
+
+/// `begins_late` says that the program was already under way at the first request.
+pub fn passes(requests: &[Request], begins_late: bool) -> Vec<Pass> {
+    let mut current = if begins_late { Phase::Between } else { Phase::Setup };
+    let mut phases = Vec::with_capacity(requests.len());
+    // Until `backward()` frees its seed, all that happens is its work, hooks included.
+    let mut backward_until = 0;
+    for request in requests {
+        current = if request.born < backward_until {
+            Phase::Backward
+        } else {
+            phase_after(current, request)
+        };
+        phases.push(current);
+        if request.was_refused() {
+            // A traceback can keep the seed alive long after the pass was abandoned.
+            backward_until = 0;
+        } else if request.clue.work == Work::Seed && request.is_ever_freed() {
+            backward_until = request.died;
+        }
+    }
+    absorb_loop_code(&mut phases, requests);
+    if !phases.contains(&Phase::Backward) {
+        split_inference(&mut phases, requests);
+    }
+    let mut iteration = 0;
+    let pass = |requests: Range<usize>| {
+        let phase = phases[requests.start];
+        let is_under_way = iteration == 0 && matches!(phase, Phase::Backward | Phase::Optimizer);
+        if phase == Phase::Forward || is_under_way {
+            iteration += 1;
+        }
+        Pass { phase, iteration, requests }
+    };
+    runs(&phases).into_iter().map(pass).collect()
+}

@@ -1,0 +1,55 @@
+//! Weights that an update replaces, as `p.data = p.data - step` does, and does not change in place.
+
+use std::collections::BTreeMap;
+
+use gpumem_core::model::{Bytes, FastMap, Phase};
+
+use super::clues::Maker;
+use super::ground::Ground;
+use super::judge::{Grounds, Run};
+use super::requests::Request;
+
+/// Whether the model goes on without being built or moved again, and so must still have weights.
+fn keeps_its_model(run: Run, pass: usize) -> bool {
+    let mut later = run.passes[pass + 1..].iter().map(|later| later.phase);
+    later.find(|phase| matches!(phase, Phase::Setup | Phase::Forward)) != Some(Phase::Setup)
+}
+
+/// The successor of a weight that an update frees is the newest block of its size that lasts.
+pub fn judge(run: Run, candidates: &[&Request], grounds: &mut Grounds) {
+    let Some(last) = run.requests.last() else { return };
+    let is_freed_weight =
+        |block: &&&Request| block.is_ever_freed() && grounds.by_birth[block.born] == Ground::Weight;
+    let freed = candidates.iter().filter(is_freed_weight);
+    let mut sizes_by_free: BTreeMap<usize, Bytes> = freed.map(|it| (it.died, it.size)).collect();
+    for pass in 1..run.passes.len() {
+        let members = run.members(pass);
+        let end = run.start_of(pass + 1);
+        let frees = sizes_by_free.range(members[0].born..end.unwrap_or(usize::MAX));
+        let frees: Vec<_> = frees.map(|(&died, &size)| (died, size)).collect();
+        let is_update = matches!(run.passes[pass].phase, Phase::Optimizer | Phase::Between);
+        if frees.is_empty() || !is_update || !keeps_its_model(run, pass) {
+            continue;
+        }
+        let mut unseen = members.iter().peekable();
+        let mut lasting = FastMap::<Bytes, Vec<&Request>>::default();
+        for (died, size) in frees {
+            while let Some(block) = unseen.next_if(|block| block.born < died) {
+                let lasts = block.outlives(end.unwrap_or(last.born));
+                if lasts && block.clue.maker != Maker::OptimizerState {
+                    lasting.entry(block.size).or_default().push(block);
+                }
+            }
+            // After the last request, a free may be the program's exit.
+            let is_successor = |block: &mut &Request| {
+                died < last.born || grounds.precedent(block) == Some(Ground::UpdatedWeight)
+            };
+            if let Some(block) = lasting.get_mut(&size).and_then(|it| it.pop_if(is_successor)) {
+                grounds.establish(block, Ground::UpdatedWeight);
+                if block.is_ever_freed() {
+                    sizes_by_free.insert(block.died, size);
+                }
+            }
+        }
+    }
+}

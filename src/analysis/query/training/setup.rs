@@ -1,0 +1,140 @@
+//! What is made outside the passes: the model before the loop, and batches between iterations.
+
+use std::collections::BTreeSet;
+
+use gpumem_core::model::{Bytes, Frame, KIB, Names, Phase, Role};
+
+use super::clues::Maker;
+use super::ground::Ground;
+use super::judge::{Grounds, Run};
+use super::requests::Request;
+use super::sizes::Sizes;
+
+/// A normalisation layer's running statistics have one number a channel, and 16,384 channels of
+/// four bytes are more than such layers have.
+const LARGEST_STATISTICS: Bytes = Bytes(64 * KIB.0);
+/// With gradients for this share of its layers, a model is trained whole, and so what has none is
+/// a buffer. With less, as under LoRA, what has none is taken for frozen weights.
+const WHOLLY_TRAINED: f64 = 0.9;
+
+fn outside_passes(run: Run<'_>) -> impl Iterator<Item = (usize, &[Request])> {
+    run.passes_of(Phase::Setup).chain(run.passes_of(Phase::Between))
+}
+
+/// The event that a block made in this pass must outlive to be of any use to the model.
+fn first_use(run: Run, pass: usize) -> usize {
+    let forward = run.next_forward(pass).and_then(|forward| run.start_of(forward));
+    forward.unwrap_or(run.last_of(pass).born)
+}
+
+fn is_of_model(block: &Request) -> bool {
+    matches!(block.clue.maker, Maker::Layer | Maker::Constructor)
+}
+
+/// The blocks that may be weights, before gradients are known: those of the model first.
+pub fn candidates<'a>(run: Run<'a>, earlier: &'a [Request]) -> Vec<&'a Request> {
+    let mut candidates: Vec<_> = earlier.iter().filter(|block| is_of_model(block)).collect();
+    for (pass, members) in run.passes_of(Phase::Setup) {
+        let first_use = first_use(run, pass);
+        let may_be_weight =
+            |block: &&Request| is_of_model(block) || block.clue.maker == Maker::Unknown;
+        candidates.extend(members.iter().filter(may_be_weight).filter(|b| b.outlives(first_use)));
+    }
+    candidates.sort_by_key(|block| (block.clue.maker != Maker::Layer, !is_of_model(block)));
+    candidates
+}
+
+/// Takes out the candidates that `Module.to` moved as buffers. Its `_apply` moves parameters on one
+/// line and buffers on a later one, in every version, so two lines in use tell them apart.
+pub fn take_moved_buffers<'a>(
+    names: &Names,
+    candidates: &mut Vec<&'a Request>,
+) -> Vec<&'a Request> {
+    let line = |block: &Request| {
+        let is_apply = |frame: &&Frame| names.text(frame.function) == "_apply";
+        let frame = names.frames(block.origin).find(is_apply)?;
+        names.text(frame.file).ends_with("module.py").then_some(frame.line)
+    };
+    let lines: BTreeSet<u32> = candidates.iter().filter_map(|block| line(block)).collect();
+    let buffers_line = lines.last().copied().filter(|_| lines.len() > 1);
+    candidates
+        .extract_if(.., |block| buffers_line.is_some() && line(block) == buffers_line)
+        .collect()
+}
+
+/// The sizes that gradients are to be expected in.
+pub fn weight_sizes(candidates: &[&Request]) -> Sizes {
+    let has_model = candidates.iter().any(|block| is_of_model(block));
+    Sizes::of(candidates.iter().copied().filter(|block| is_of_model(block) || !has_model))
+}
+
+/// Judges all that is made outside the passes as if none of it were a weight.
+pub fn judge_data(run: Run, grounds: &mut Grounds) {
+    for (pass, members) in outside_passes(run) {
+        let first_use = first_use(run, pass);
+        let forward = run.next_forward(pass);
+        let is_last_batch = forward.is_some_and(|forward| run.is_in_last_iteration(forward));
+        let model_end = members.iter().rfind(|block| is_of_model(block)).map(|block| block.born);
+        let is_setup = run.passes[pass].phase == Phase::Setup;
+        for block in members {
+            let ground = match block.clue.maker {
+                _ if !block.outlives(first_use) => Ground::ShortLived,
+                Maker::OptimizerState => Ground::State,
+                Maker::Buckets => Ground::Buckets,
+                _ if forward.is_some() && !run.keeps(block) => {
+                    grounds.establish(block, Ground::Batch);
+                    continue;
+                }
+                _ if grounds.precedent(block) == Some(Ground::Batch) => Ground::Batch,
+                _ if is_last_batch && Some(block.born) > model_end => Ground::Batch,
+                _ if is_setup => Ground::KeptFromSetup,
+                _ if forward.is_none() && block.is_ever_freed() => Ground::ShortLived,
+                _ => Ground::Kept,
+            };
+            grounds.set(block, ground);
+        }
+    }
+}
+
+/// Tells the weights among the candidates, now that the gradients' sizes are known.
+pub fn judge_weights(run: Run, candidates: &[&Request], gradients: &Sizes, grounds: &mut Grounds) {
+    let mut unclaimed = gradients.clone();
+    let has_gradient: Vec<bool> =
+        candidates.iter().map(|block| unclaimed.take(block.size)).collect();
+    let layers = candidates.iter().filter(|block| block.clue.maker == Maker::Layer);
+    let layers: Bytes = layers.map(|block| block.size).sum();
+    let is_wholly_trained =
+        !gradients.is_empty() && gradients.total().share_of(layers) >= WHOLLY_TRAINED;
+    for (block, has_gradient) in candidates.iter().zip(has_gradient) {
+        let is_like_buffer =
+            block.size <= LARGEST_STATISTICS || block.clue.maker == Maker::Constructor;
+        let ground = match (is_of_model(block), has_gradient) {
+            (true, false) if is_wholly_trained && is_like_buffer => Ground::Buffer,
+            (true, _) => Ground::Weight,
+            // An input can have a gradient too.
+            (false, true) if run.keeps(block) => Ground::WeightBySize,
+            (false, _) => continue,
+        };
+        grounds.set(block, ground);
+    }
+}
+
+/// A model that is built after the loop has begun, in an `__init__` of the user's. Any class may
+/// allocate there, so a weight must also get a gradient and last into a further iteration.
+pub fn judge_later_weights(run: Run, grounds: &mut Grounds) {
+    for (pass, members) in run.passes_of(Phase::Between) {
+        if !members.iter().any(is_of_model) {
+            continue;
+        }
+        let Some(forward) = run.next_forward(pass) else { continue };
+        let Some(next) = run.next_forward(forward) else { continue };
+        let iteration = (forward..next).flat_map(|pass| run.members(pass));
+        let is_gradient = |block: &&Request| grounds.by_birth[block.born].role() == Role::Gradient;
+        let mut gradients = Sizes::of(iteration.filter(is_gradient));
+        for block in members.iter().filter(|block| is_of_model(block)) {
+            if block.outlives(run.last_of(next).born) && gradients.take(block.size) {
+                grounds.set(block, Ground::Weight);
+            }
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Blocks counted by size. A weight, its gradient and its optimizer state have the same size, which
+//! is often all that links them.
+
+use gpumem_core::model::{Bytes, FastMap, KIB};
+
+use super::requests::Request;
+
+/// What PyTorch sets aside for cuBLAS on each thread and stream: from Hopper on, before Hopper,
+/// and for cuBLASLt (CublasHandlePool.cpp in PyTorch).
+const BLAS_WORKSPACES: [Bytes; 3] = [Bytes::mib(32), Bytes(8320 * KIB.0), Bytes::mib(1)];
+
+pub fn is_blas_workspace(size: Bytes) -> bool {
+    BLAS_WORKSPACES.contains(&size)
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Sizes(FastMap<Bytes, usize>);
+
+impl Sizes {
+    pub fn of<'a>(blocks: impl IntoIterator<Item = &'a Request>) -> Self {
+        let mut sizes = Self::default();
+        for block in blocks {
+            *sizes.0.entry(block.size).or_default() += 1;
+        }
+        sizes
+    }
+
+    pub fn count(&self, size: Bytes) -> usize {
+        self.0.get(&size).copied().unwrap_or(0)
+    }
+
+    /// Uses up one of that size, if one is left.
+    pub fn take(&mut self, size: Bytes) -> bool {
+        match self.0.get_mut(&size) {
+            Some(count) if *count > 0 => {
+                *count -= 1;
+                true
+            }
+            _ => false,
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Bytes, usize)> {
+        self.0.iter().map(|(&size, &count)| (size, count))
+    }
+
+    pub fn total(&self) -> Bytes {
+        self.iter().map(|(size, count)| size * count as u64).sum()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}

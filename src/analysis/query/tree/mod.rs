@@ -1,0 +1,231 @@
+//! What is alive as a tree: owners, then call sites, down to single blocks. With a mark, it holds
+//! what differs between two moments, which may be of different runs.
+
+mod bundle;
+mod path;
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use gpumem_core::model::{Bytes, FastMap};
+use gpumem_core::store::Moment;
+
+use self::bundle::{Block, Bundle};
+use self::path::Step;
+use super::neighbours::Neighbour;
+use super::owner::{Grouping, Key};
+use super::study::Study;
+
+/// One of the moments that a tree shows.
+#[derive(Clone, Copy)]
+pub struct Side<'a> {
+    /// The number of the moment's track.
+    pub run: usize,
+    pub moment: Moment<'a>,
+    pub study: &'a Study,
+    /// Each gets a row beside this process's.
+    pub neighbours: &'a [Neighbour],
+}
+
+/// A block, by its track and the event that made it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BlockId {
+    pub run: usize,
+    pub born: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumIter)]
+#[strum(serialize_all = "lowercase")]
+pub enum Order {
+    #[default]
+    Size,
+    Count,
+    Age,
+    Name,
+}
+
+/// Which of a block's frames lie between it and its owner.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display)]
+pub enum Frames {
+    #[default]
+    #[strum(to_string = "caller first")]
+    CallerFirst,
+    #[strum(to_string = "callee first")]
+    CalleeFirst,
+    #[strum(to_string = "sites only")]
+    SiteOnly,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Layout {
+    pub grouping: Grouping,
+    pub frames: Frames,
+    pub order: Order,
+    /// Only blocks with this text in their owner, name or stack; all, if it is empty.
+    pub search: String,
+    /// The rows that the user has opened, or closed if they begin open.
+    pub toggled: BTreeSet<Key>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fold {
+    Open,
+    Closed,
+    /// A single block.
+    Leaf,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Row {
+    /// The same at any moment, so that a row stays open and chosen while the cursor moves.
+    pub key: Key,
+    pub depth: usize,
+    pub label: String,
+    pub fold: Fold,
+    pub now: Bytes,
+    pub before: Bytes,
+    pub blocks: usize,
+    /// The largest block speaks for the row: its age, its colour and its details. Another process
+    /// has none.
+    pub largest: Option<BlockId>,
+    pub age: Option<Duration>,
+}
+
+impl Row {
+    /// Its size, or with a mark the size of its change.
+    pub fn amount(&self) -> Bytes {
+        self.now.distance(self.before)
+    }
+
+    fn of<'b>(
+        key: Key,
+        depth: usize,
+        blocks: impl Iterator<Item = &'b Block> + Clone,
+    ) -> Option<Self> {
+        let weight = |block: &&Block| (block.now.distance(block.before), Reverse(block.id));
+        let largest = blocks.clone().max_by_key(weight)?;
+        Some(Self {
+            key,
+            depth,
+            label: String::new(),
+            fold: Fold::Leaf,
+            now: blocks.clone().map(|block| block.now).sum(),
+            before: blocks.clone().map(|block| block.before).sum(),
+            blocks: blocks.count(),
+            largest: Some(largest.id),
+            age: largest.age,
+        })
+    }
+}
+
+/// A row with what lies beneath it.
+struct Branch<'b, 'a> {
+    row: Row,
+    bundles: Vec<&'b Bundle<'a>>,
+    /// How many steps of their paths the row and its ancestors account for.
+    steps: usize,
+}
+
+/// Where the row that begins at step `first` ends. An owner keeps a row to itself.
+fn end_of_row(bundles: &[&Bundle], first: usize) -> usize {
+    let path = &bundles[0].path;
+    if matches!(path[first], Step::Owner(_)) {
+        return first + 1;
+    }
+    let is_shared = |&at: &usize| bundles.iter().all(|bundle| bundle.path.get(at) == path.get(at));
+    (first + 1..path.len()).take_while(is_shared).last().unwrap_or(first) + 1
+}
+
+fn branch<'b, 'a>(
+    parent: &Branch,
+    bundles: Vec<&'b Bundle<'a>>,
+    depth: usize,
+    layout: &Layout,
+) -> Option<Branch<'b, 'a>> {
+    let end = end_of_row(&bundles, parent.steps);
+    let steps = &bundles[0].path[parent.steps..end];
+    let key = Key::of((parent.row.key, steps[0]));
+    let mut row = Row::of(key, depth, bundles.iter().flat_map(|bundle| &bundle.blocks))?;
+    let is_owner = matches!(steps[0], Step::Owner(_));
+    if row.blocks > 1 || is_owner {
+        // A search has left few blocks, and they are what the user wants to see.
+        let begins_open = is_owner || !layout.search.is_empty();
+        row.fold =
+            if begins_open != layout.toggled.contains(&key) { Fold::Open } else { Fold::Closed };
+    }
+    row.label = path::label(steps, layout.frames);
+    Some(Branch { row, bundles, steps: end })
+}
+
+fn children<'b, 'a>(parent: &Branch<'b, 'a>, depth: usize, layout: &Layout) -> Vec<Branch<'b, 'a>> {
+    let mut groups = FastMap::<Step, Vec<&Bundle>>::default();
+    let mut children = Vec::new();
+    for &bundle in &parent.bundles {
+        if let Some(&step) = bundle.path.get(parent.steps) {
+            groups.entry(step).or_default().push(bundle);
+            continue;
+        }
+        for block in &bundle.blocks {
+            let row = Row::of(Key::of(block.id), depth, std::iter::once(block));
+            let row = row.map(|row| Row { label: "block".into(), ..row });
+            children.extend(row.map(|row| Branch { row, bundles: Vec::new(), steps: 0 }));
+        }
+    }
+    children.extend(groups.into_values().filter_map(|group| branch(parent, group, depth, layout)));
+    children.retain(|child| !child.row.amount().is_zero());
+    children.sort_by_key(|child| (Reverse(child.row.amount()), child.row.largest));
+    match layout.order {
+        Order::Size => {}
+        Order::Count => children.sort_by_key(|child| Reverse(child.row.blocks)),
+        Order::Age => children.sort_by_key(|child| Reverse(child.row.age.unwrap_or(Duration::MAX))),
+        Order::Name => children.sort_by(|a, b| a.row.label.cmp(&b.row.label)),
+    }
+    children
+}
+
+fn neighbour_rows(now: Side, mark: Option<Side>, search: &str) -> Vec<Row> {
+    let size_in = |side: Side, label: &str| {
+        side.neighbours.iter().filter(|other| other.label == label).map(|other| other.size).sum()
+    };
+    let mut rows = Vec::<Row>::new();
+    for Neighbour { label, .. } in [now].into_iter().chain(mark).flat_map(|side| side.neighbours) {
+        let row = Row {
+            key: Key::of(label),
+            depth: 0,
+            label: label.clone(),
+            fold: Fold::Leaf,
+            now: size_in(now, label),
+            before: mark.map_or(Bytes::ZERO, |mark| size_in(mark, label)),
+            blocks: 0,
+            largest: None,
+            age: None,
+        };
+        let is_found = label.to_lowercase().contains(&search.to_lowercase());
+        if is_found && !row.amount().is_zero() && !rows.contains(&row) {
+            rows.push(row);
+        }
+    }
+    rows
+}
+
+/// The rows that show: those of closed branches are not worked out.
+pub fn rows(now: Side, mark: Option<Side>, layout: &Layout) -> Vec<Row> {
+    let bundles = bundle::bundles(now, mark, layout);
+    let all = bundles.iter().flat_map(|bundle| &bundle.blocks);
+    let neighbours = neighbour_rows(now, mark, &layout.search);
+    let Some(row) = Row::of(Key::default(), 0, all) else { return neighbours };
+    let root = Branch { row, bundles: bundles.iter().collect(), steps: 0 };
+    // A stack of its own, since a file decides how deep the tree is.
+    let mut waiting = children(&root, 0, layout);
+    waiting.reverse();
+    let mut rows = Vec::new();
+    while let Some(branch) = waiting.pop() {
+        if branch.row.fold == Fold::Open {
+            waiting.extend(children(&branch, branch.row.depth + 1, layout).into_iter().rev());
+        }
+        rows.push(branch.row);
+    }
+    rows.extend(neighbours);
+    rows
+}

@@ -1,0 +1,81 @@
+//! Whether a GPU's or a process's memory is rising, and how fast.
+//!
+//! It goes by the low points of even slices of time, and by their usual gains. So neither one
+//! jump, as when a job starts, nor the peaks of each iteration count as growth.
+
+use std::time::Duration;
+
+use gpumem_core::model::{Bytes, Census, Time};
+
+use super::tenants::censuses_in;
+
+/// The periods that are tried, in seconds. The shortest that shows a rise gives the rate. A rise
+/// shows once a slice is as long as an iteration, so the steps between them are small.
+const PERIODS: [u64; 9] = [12, 24, 48, 120, 300, 600, 1800, 3600, 10_800];
+const SLICES: u32 = 6;
+/// Of the five gains from one slice to the next, so many must be above zero, the last among them.
+const FEWEST_GAINS: usize = 4;
+const MINUTE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Trend {
+    /// It has not been watched for long enough.
+    Unknown,
+    NotRising,
+    Rising {
+        per_minute: Bytes,
+        over: Duration,
+    },
+}
+
+impl Trend {
+    /// At this rate.
+    pub fn time_to_fill(self, free: Bytes) -> Option<Duration> {
+        let Self::Rising { per_minute, .. } = self else { return None };
+        Duration::try_from_secs_f64(MINUTE.as_secs_f64() * free.share_of(per_minute)).ok()
+    }
+}
+
+/// `None` if the figure is not known throughout.
+fn over(
+    period: Duration,
+    censuses: &[Census],
+    now: Time,
+    figure: &impl Fn(&Census) -> Option<Bytes>,
+) -> Option<Trend> {
+    let start = Time(now.0.checked_sub(period.as_nanos() as u64)?);
+    if censuses.first()?.time > start {
+        return None;
+    }
+    let slice = period / SLICES;
+    let floor = |number: u32| {
+        let times = start + slice * number..start + slice * (number + 1);
+        censuses_in(censuses, &times).iter().map(figure).min().flatten()
+    };
+    let floors: Vec<Bytes> = (0..SLICES).map(floor).collect::<Option<_>>()?;
+    let gains: Vec<Bytes> = floors.windows(2).map(|pair| pair[1].beyond(pair[0])).collect();
+    let climbs = gains.iter().filter(|gain| !gain.is_zero()).count();
+    let never_sinks = floors.is_sorted();
+    if climbs < FEWEST_GAINS || gains.last()?.is_zero() || !never_sinks {
+        return Some(Trend::NotRising);
+    }
+    // A slice holds a whole number of iterations, so its gain can be twice another's. More than
+    // that is a jump.
+    let usual = Bytes::median(gains.iter().copied())?;
+    let steady = gains.iter().map(|&gain| if gain > usual * 5 / 2 { usual } else { gain });
+    let per_minute =
+        (steady.sum::<Bytes>() / gains.len() as u64).scaled(MINUTE.div_duration_f64(slice));
+    Some(Trend::Rising { per_minute, over: period })
+}
+
+pub fn trend(censuses: &[Census], now: Time, figure: impl Fn(&Census) -> Option<Bytes>) -> Trend {
+    let mut trend = Trend::Unknown;
+    for period in PERIODS.map(Duration::from_secs) {
+        match over(period, censuses, now, &figure) {
+            Some(Trend::NotRising) => trend = Trend::NotRising,
+            Some(rising) => return rising,
+            None => break,
+        }
+    }
+    trend
+}

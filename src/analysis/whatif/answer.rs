@@ -1,0 +1,276 @@
+//! Puts the rows of a what-if in order, and says what they come to.
+
+use gpumem_core::model::{Answer, Bytes, TorchSettings, Trial};
+
+use super::check::Check;
+use super::error::WhatIfError;
+use super::question::{Asked, Question};
+use super::replay::Stage;
+use super::row::Row;
+use super::search::Search;
+use super::workload::{Bounds, Detail, Setup, Workload};
+use super::{torch, xla};
+
+/// Less than this outside the allocator is no more than a library's scratch memory.
+const NOTABLE_OUTSIDE: Bytes = Bytes::mib(64);
+
+const GROWS_BY_DEFAULT: &str = "From JAX 0.12.1 on, set none: the pool then grows from 0.75 to the \
+    whole GPU, and any fraction caps it.";
+
+/// The recorded settings under the question's limit and GPU.
+fn recorded_as_asked(workload: &Workload, question: &Question) -> Result<Setup, WhatIfError> {
+    match workload.caches[0].setup.clone() {
+        Setup::Torch { conf, .. } => {
+            Ok(Setup::Torch { conf, limit: workload.torch_limit(question) })
+        }
+        Setup::Xla { .. } => xla::as_asked(workload, &Question { asked: None, ..question.clone() }),
+    }
+}
+
+/// The one setup that the question names, if it names one.
+fn setup_asked(
+    workload: &Workload,
+    question: &Question,
+    bounds: Bounds,
+) -> Result<Option<Setup>, WhatIfError> {
+    let card = bounds.card.ok_or(WhatIfError::XlaNeedsCard);
+    match &question.asked {
+        Some(Asked::Torch(conf)) => {
+            let has_fraction = TorchSettings::recorded(conf).0.fraction.is_some();
+            if has_fraction && bounds.card.or(bounds.room).or(question.limit).is_none() {
+                return Err(WhatIfError::TorchNeedsCard);
+            }
+            Ok(Some(Setup::Torch { conf: conf.clone(), limit: workload.torch_limit(question) }))
+        }
+        None if !workload.caches[0].setup.is_xla() => Ok(None),
+        None if question.limit.is_none() => card.map(|_| None),
+        _ => {
+            let setup = xla::as_asked(workload, question)?;
+            let is_sized = question.limit.is_none() && setup.limit().is_some();
+            if is_sized { Ok(Some(setup)) } else { card.map(|_| Some(setup)) }
+        }
+    }
+}
+
+struct Comparison<'a> {
+    check: Check<'a>,
+    /// The one that the question sets.
+    stage: Stage<'a>,
+    /// The recorded settings on that stage.
+    own: Row,
+    /// The best first.
+    rows: Vec<Row>,
+}
+
+impl Comparison<'_> {
+    fn is_recorded(&self, row: &Row) -> bool {
+        let workload = self.stage.workload;
+        let own = &workload.caches[row.cache].setup;
+        match (&row.setup, own) {
+            _ if workload.detail == Detail::PlainRequests => false,
+            (Setup::Torch { conf, limit }, Setup::Torch { conf: own, .. }) => {
+                torch::is_same(conf, own) && *limit == self.own.limit()
+            }
+            (setup, Setup::Xla { limit, .. }) => limit.is_some() && setup == own,
+            _ => false,
+        }
+    }
+
+    /// Searches for the best row and the recorded one. Where none fits, the peaks are only where
+    /// each stopped and rank nothing, so it searches for all and ranks them by the result.
+    fn find_smallest_limits(&mut self) {
+        let none_fits = self.rows.iter().all(|row| !row.outcome.fits);
+        for rank in 0..self.rows.len() {
+            let row = &self.rows[rank];
+            if rank == 0 || none_fits || self.is_recorded(row) {
+                let found = torch::smallest_limit(self.stage, row);
+                self.rows[rank].smallest_limit = found.or(row.smallest_limit);
+            }
+        }
+        if none_fits {
+            self.rows.sort_by_key(|row| row.smallest_limit.unwrap_or(Bytes::MAX));
+        }
+    }
+
+    fn was_refused_by_the_cache(&self) -> bool {
+        self.stage.workload.failed_cache() == Some(0)
+    }
+
+    fn need_in_words(&self, row: &Row, is_best: bool) -> Option<String> {
+        let workload = self.stage.workload;
+        let least = row.smallest_limit?;
+        let has_failed = workload.failure.is_some();
+        let Setup::Torch { conf, .. } = &row.setup else {
+            let fraction = xla::fraction_of(&row.setup, self.stage.bounds.card?);
+            let does = if has_failed { "gets past the failure" } else { "fits" };
+            if fraction.grows() {
+                let limit = row.limit()?;
+                return Some(format!(
+                    "The policy {fraction:.2} {does}: it preallocates {least}, and can still grow \
+                     to {limit}."
+                ));
+            }
+            let need =
+                format!("The smallest fraction that {does} is {fraction:.2}: a limit of {least}.");
+            // A dump or a profile does not say which JAX will run it.
+            let is_cap_known = workload.caches[row.cache].setup.limit().is_some();
+            return Some(if is_cap_known { need } else { format!("{need} {GROWS_BY_DEFAULT}") });
+        };
+        let which = match (is_best, self.is_recorded(row)) {
+            (true, true) => "The recorded settings are the best: with them".into(),
+            (true, false) if conf.is_empty() => "With the default settings".into(),
+            (true, false) => format!("With {conf}"),
+            (false, true) => "With the recorded settings".to_owned(),
+            (false, false) => return None,
+        };
+        let does = if has_failed { "getting past the failure takes" } else { "the run fits in" };
+        let beside = match workload.most_outside {
+            outside if outside >= NOTABLE_OUTSIDE => format!(" and {outside} outside the cache"),
+            _ => String::new(),
+        };
+        let had_room = self.stage.bounds.room.is_some_and(|it| least + workload.most_outside <= it)
+            && row.limit().is_none_or(|limit| least <= limit);
+        let excess = match row.outcome.fits {
+            true => "",
+            false if had_room && !self.was_refused_by_the_cache() => {
+                " It had that much, but nothing made the cache give back its idle memory."
+            }
+            false => " That is more than it had.",
+        };
+        Some(format!("{which} {does} {least}, plus the context{beside}.{excess}"))
+    }
+
+    fn floor(&self) -> Bytes {
+        self.stage.workload.caches[0].peak_requested.max(self.stage.workload.live_peak)
+    }
+
+    fn conclusion(&self, is_survey: bool, recommended: Option<&Row>) -> Vec<String> {
+        let workload = self.stage.workload;
+        let best = recommended.or(self.rows.first()).map(|best| (best.cache, &best.setup));
+        let is_best = |row: &Row| Some((row.cache, &row.setup)) == best;
+        let needs = self.rows.iter().filter_map(|row| self.need_in_words(row, is_best(row)));
+        let mut sentences: Vec<_> = needs.collect();
+        let floor = self.floor();
+        let with_refused =
+            if self.was_refused_by_the_cache() { ", with the refused request" } else { "" };
+        match (&self.own.setup, self.stage.bounds.card) {
+            _ if workload.detail == Detail::FinalState => {}
+            (Setup::Xla { .. }, Some(card)) if is_survey && sentences.is_empty() => {
+                sentences.push(format!(
+                    "No fraction fits: {floor} is alive at once{with_refused}, on a card of {card}."
+                ));
+            }
+            (Setup::Xla { .. }, _) => {}
+            (Setup::Torch { .. }, _) => sentences.push(format!(
+                "No setting can go below {floor}, the most that was alive at once{with_refused}."
+            )),
+        }
+        sentences
+    }
+
+    fn smallest_limit(&mut self, rank: usize) -> Option<Bytes> {
+        let row = &mut self.rows[rank];
+        row.smallest_limit = row.smallest_limit.or_else(|| torch::smallest_limit(self.stage, row));
+        row.smallest_limit
+    }
+
+    /// The first row that commits less than the recorded settings, by more than the replay's own
+    /// error. A cache that is short of room shrinks, so the row must also need no more than they do.
+    fn first_saving(&mut self) -> Option<usize> {
+        let most = self.own.outcome.peak_committed.beyond(self.check.error());
+        let saves = |row: &Row| row.outcome.fits && row.outcome.peak_committed < most;
+        let ranks = 0..self.rows.len();
+        let saving: Vec<_> = ranks
+            .filter(|&it| saves(&self.rows[it]) && !self.is_recorded(&self.rows[it]))
+            .collect();
+        saving.first()?;
+        let recorded = self.rows.iter().find(|row| self.is_recorded(row));
+        let known = recorded.filter(|row| !row.setup.is_xla()).and_then(|row| row.smallest_limit);
+        let Some(own_need) = known.or_else(|| torch::smallest_limit(self.stage, &self.own)) else {
+            return saving.first().copied();
+        };
+        saving.into_iter().find(|&rank| self.smallest_limit(rank).is_some_and(|it| it <= own_need))
+    }
+
+    /// The row to recommend. It must do better than the recorded settings.
+    fn recommended(&mut self, cures: &[Row]) -> Option<Row> {
+        let best = self.rows.first().filter(|best| best.outcome.fits && !self.is_recorded(best));
+        match self.stage.workload.detail {
+            // The share that holds so many bytes follows by arithmetic, and needs no history.
+            Detail::Sizes => best.filter(|best| best.smallest_limit.is_some()).cloned(),
+            Detail::History if !self.check.reproduces() => None,
+            Detail::History if self.own.outcome.fits => {
+                self.first_saving().map(|rank| self.rows[rank].clone())
+            }
+            Detail::History => cures.first().or(best).cloned(),
+            _ => None,
+        }
+    }
+}
+
+pub fn compare(workload: &Workload, question: &Question) -> Result<Answer, WhatIfError> {
+    let check = Check::of(workload);
+    let card = question.card.map(|card| Bounds { room: Some(card.room), card: Some(card.total) });
+    let mut bounds = card.unwrap_or(workload.bounds);
+    bounds.room.take_if(|_| xla::settings(workload, question).is_unified());
+    let stage = Stage { bounds, keeps_limits: question.keeps_limits(), ..check.stage };
+    let asked = setup_asked(workload, question, stage.bounds)?;
+    let base = recorded_as_asked(workload, question)?;
+    let is_same_run =
+        stage.keeps_limits && stage.bounds == workload.bounds && base == workload.caches[0].setup;
+    let outcome = if is_same_run { check.own } else { stage.replay(0, &base) };
+    let own = Row { cache: 0, setup: base, outcome, smallest_limit: None };
+
+    let is_survey = asked.is_none();
+    let mut search = if is_survey { Search::on(stage, &own.setup) } else { Search::default() };
+    let trial = if is_survey && is_same_run { search.trial(check) } else { Trial::NotMade };
+    let mut rows = std::mem::take(&mut search.rows);
+    match asked {
+        Some(setup) => rows.push(Row::of(stage, 0, setup)),
+        None if rows.iter().any(|row| row.cache == 0 && row.setup == own.setup) => {}
+        // Totals can seem to fit where the run failed.
+        None if workload.detail == Detail::Sizes && own.outcome.spare.is_some() => {}
+        None => rows.insert(0, own.clone()),
+    }
+    let first_choice = search.cures.first().map(|cure| (cure.cache, &cure.setup));
+    rows.sort_by_key(|row| (Some((row.cache, &row.setup)) != first_choice, row.rank()));
+    let mut comparison = Comparison { check, stage, own, rows };
+    if is_survey && workload.detail != Detail::FinalState {
+        comparison.find_smallest_limits();
+    }
+
+    let recommended = comparison.recommended(&search.cures);
+    let variant = |row: &Row| row.variant(stage, comparison.is_recorded(row));
+    // A smaller share for XLA saves nothing that the program wants.
+    let is_news = |best: &&Row| workload.failure.is_none() && !best.setup.is_xla();
+    let saving = recommended.as_ref().filter(is_news);
+    let mut caveats = workload.caveats.clone();
+    if workload.detail == Detail::History && !check.reproduces() {
+        caveats.push("The replay does not reproduce the run, so no setting is advised.".into());
+    }
+    if let Setup::Torch { limit: Some(limit), .. } = workload.caches[0].setup
+        && comparison.own.limit().is_none()
+    {
+        caveats.push(format!(
+            "The run had a limit of {limit}, and this replay has none. Add --limit {} to keep it.",
+            limit.literal()
+        ));
+    }
+    let is_torch = |row: &Row| matches!(row.setup, Setup::Torch { .. });
+    let was_torch = is_torch(&comparison.own) && workload.detail != Detail::PlainRequests;
+    if !was_torch && comparison.rows.iter().any(|row| row.cache == 0 && is_torch(row)) {
+        let caveat = "PyTorch did not serve these requests. The rows show what its cache would \
+                      make of them.";
+        caveats.push(caveat.into());
+    }
+    Ok(Answer {
+        fidelity: check.in_words(),
+        variants: comparison.rows.iter().map(variant).collect(),
+        conclusion: comparison.conclusion(is_survey, recommended.as_ref()),
+        line_to_paste: recommended.as_ref().and_then(|row| row.line_to_paste(stage)),
+        saving: saving.and_then(|best| variant(best).gain_over(&variant(&comparison.own))),
+        trial: workload.failure.map(|index| (index, trial)),
+        floor: comparison.floor(),
+        caveats,
+    })
+}

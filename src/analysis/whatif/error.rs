@@ -1,0 +1,54 @@
+//! Why a question cannot be answered.
+
+use gpumem_core::model::{Bytes, ConfError, NotAnXlaFraction, SizeError};
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum WhatIfError {
+    #[error("there is nothing to replay")]
+    NoTrack,
+    #[error(
+        "there are no device allocations here to replay; a PyTorch snapshot or a recording of \
+         `run` has them"
+    )]
+    NoAllocations,
+    #[error(
+        "a profiler trace has no segments, streams or sizes before rounding, so it cannot be \
+         replayed; a PyTorch snapshot or a recording of `run` can"
+    )]
+    NoSegments,
+    #[error("{0} is alive at once, which no setting can fit on any card")]
+    BeyondAnyCard(Bytes),
+    #[error(transparent)]
+    Conf(#[from] ConfError),
+    #[error(
+        "`{0}` is not a fraction from 0.01 to 1, or to 100 with unified memory; a range such as \
+         0.75+ goes in XLA_FLAGS=--xla_gpu_memory_fraction_policy"
+    )]
+    NotAFraction(String),
+    #[error(transparent)]
+    Policy(#[from] NotAnXlaFraction),
+    #[error("a fraction of {0} is more than the GPU has, which needs TF_FORCE_UNIFIED_MEMORY=1")]
+    BeyondTheGpu(f64),
+    #[error("that setting of XLA's is true or false, not `{0}`")]
+    NotASwitch(String),
+    #[error("{0} is not a setting of XLA's that can be replayed")]
+    OtherVariable(String),
+    #[error(transparent)]
+    Size(#[from] SizeError),
+    #[error("`{0}` is neither a size, such as 24GiB, nor a share of the card, such as 50% or 0.5")]
+    NotAShare(String),
+    #[error(
+        "--limit is a share of the card, which this file does not name: pass --sim PROFILE, or \
+         give a size"
+    )]
+    ShareNeedsCard,
+    #[error(
+        "per_process_memory_fraction needs the card's size, which is not recorded: pass --sim \
+         PROFILE or --limit"
+    )]
+    TorchNeedsCard,
+    #[error(
+        "XLA's limit is a share of the card, which this file does not name: pass --sim PROFILE"
+    )]
+    XlaNeedsCard,
+}

@@ -1,0 +1,376 @@
+//! Reads the requests out of a track's events.
+
+use gpumem_core::model::{
+    Bytes, Change, FastMap, Kind, Object, ObjectId, OriginId, Pool, Refusal, Resource, Step,
+    Symbol, Verb,
+};
+use gpumem_core::store::{Alive, Track};
+use gpumem_driver::PAGE;
+use gpumem_driver::allocators::PrivatePool;
+
+use super::workload::{FirstSegment, Request, Route, SegmentCall, Setup, Workload, with_address};
+
+/// Bounds the search for the segment that takes over a block of the driver's.
+const LONGEST_HANDOVER: usize = 1 << 14;
+
+struct Live {
+    slot: u32,
+    cache: u16,
+    size: Bytes,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Level {
+    requested: Bytes,
+    committed: Bytes,
+}
+
+pub struct Gatherer<'a> {
+    track: &'a Track,
+    workload: &'a mut Workload,
+    /// The caches, by their pools. With none, every block goes to the first cache.
+    caches: FastMap<Symbol, u16>,
+    levels: Vec<Level>,
+    live: FastMap<ObjectId, Live>,
+    spare_slots: Vec<u32>,
+    /// The segments and windows that belong to private pools.
+    private_homes: FastMap<ObjectId, PrivatePool>,
+    outside: FastMap<ObjectId, Bytes>,
+    held_outside: Bytes,
+    /// What the requests so far say is held outside.
+    told_outside: Bytes,
+    /// The cache whose segments have just gone, for a reason that the next request will show.
+    released: Option<u16>,
+    retry_origin: Option<OriginId>,
+    /// The caches that the step under way has described.
+    described: Vec<u16>,
+    /// An allocator had to empty its cache and try again.
+    pub saw_retry: bool,
+    is_past_failure: bool,
+}
+
+fn number_of(pool: Symbol) -> PrivatePool {
+    (pool != Symbol::default()).then_some(pool.0)
+}
+
+/// A mapped run lies where its allocator put it, inside a reservation.
+fn is_placed_by_driver(segment: &Object) -> bool {
+    segment.kind == Kind::Segment && segment.parent.is_none() && segment.has_address()
+}
+
+impl<'a> Gatherer<'a> {
+    /// `pools` are those of the workload's caches, in order.
+    pub fn new(track: &'a Track, workload: &'a mut Workload, pools: &[Symbol]) -> Self {
+        Self {
+            track,
+            levels: vec![Level::default(); workload.caches.len()],
+            workload,
+            caches: pools.iter().copied().zip(0..).collect(),
+            live: FastMap::default(),
+            spare_slots: Vec::new(),
+            private_homes: FastMap::default(),
+            outside: FastMap::default(),
+            held_outside: Bytes::ZERO,
+            told_outside: Bytes::ZERO,
+            released: None,
+            retry_origin: None,
+            described: Vec::new(),
+            saw_retry: false,
+            is_past_failure: false,
+        }
+    }
+
+    fn cache_of(&self, pool: Symbol) -> Option<u16> {
+        if self.caches.is_empty() { Some(0) } else { self.caches.get(&pool).copied() }
+    }
+
+    fn is_torch(&self, cache: u16) -> bool {
+        let setup = &self.workload.caches[usize::from(cache)].setup;
+        !self.caches.is_empty() && matches!(setup, Setup::Torch { .. })
+    }
+
+    fn push(&mut self, request: Request) {
+        self.workload.requests.push(request);
+    }
+
+    fn count_request(&mut self, cache: u16, size: Bytes) {
+        let alive = self.levels[usize::from(cache)].requested + size;
+        let cache = &mut self.workload.caches[usize::from(cache)];
+        cache.peak_requested = cache.peak_requested.max(alive);
+        cache.largest_request = cache.largest_request.max(size);
+    }
+
+    /// Returns its slot.
+    pub fn alloc(&mut self, id: ObjectId, size: Bytes, route: Route) -> u32 {
+        let slot = self.spare_slots.pop().unwrap_or(self.workload.slots as u32);
+        self.workload.slots = self.workload.slots.max(slot as usize + 1);
+        self.live.insert(id, Live { slot, cache: route.cache, size });
+        self.count_request(route.cache, size);
+        self.levels[usize::from(route.cache)].requested += size;
+        self.push(Request::Alloc { slot, size, route });
+        slot
+    }
+
+    pub fn free(&mut self, id: ObjectId) {
+        if let Some(Live { slot, cache, size }) = self.live.remove(&id) {
+            self.push(Request::Free { slot });
+            self.spare_slots.push(slot);
+            self.levels[usize::from(cache)].requested -= size;
+        }
+    }
+
+    pub fn refuse(&mut self, size: Bytes, route: Option<Route>) {
+        match route {
+            Some(route) => self.count_request(route.cache, size),
+            None => {
+                let wanted = self.held_outside + size;
+                self.workload.most_outside = self.workload.most_outside.max(wanted);
+            }
+        }
+        self.push(Request::Refused { size, route });
+    }
+
+    fn route_of(&self, cache: u16, block: &Object) -> Route {
+        let pool = block.parent.and_then(|home| *self.private_homes.get(&home)?);
+        Route { cache, stream: block.stream, pool }
+    }
+
+    /// A framework's segment that was reported late is first seen as the driver's block, and one
+    /// that is mapped is first seen as memory with no address.
+    fn is_handed_over(&self, block: &Object, born: usize) -> bool {
+        let events = self.track.events();
+        let Some(removal) = self.track.removal(born) else { return false };
+        let at_once = events[removal..].iter().take(LONGEST_HANDOVER);
+        let mut at_once = at_once.take_while(|event| event.time == events[removal].time);
+        at_once.any(|event| {
+            matches!(&event.change, Change::Put(segment) if segment.kind == Kind::Segment
+                && self.caches.contains_key(&segment.pool)
+                && (segment.extent().contains(block.address)
+                    || (!block.has_address() && segment.size == block.size)))
+        })
+    }
+
+    fn note_outside(&mut self, id: ObjectId, object: Option<&Object>) {
+        self.held_outside -= self.outside.remove(&id).unwrap_or_default();
+        let held = match object {
+            Some(other) if other.kind == Kind::Other => other.size,
+            Some(object) => object.totals().committed,
+            None => Bytes::ZERO,
+        };
+        if !held.is_zero() {
+            self.outside.insert(id, held);
+            self.held_outside += held;
+        }
+    }
+
+    fn tell_outside(&mut self) {
+        if self.held_outside != self.told_outside {
+            self.told_outside = self.held_outside;
+            self.workload.most_outside = self.workload.most_outside.max(self.held_outside);
+            self.push(Request::Outside(self.held_outside));
+        }
+    }
+
+    /// PyTorch logs no `empty_cache`. Segments that go for a request's own retry carry that
+    /// request's stack.
+    fn settle_releases(&mut self, next_request: Option<OriginId>) {
+        let retry_origin = self.retry_origin.take();
+        let Some(cache) = self.released.take() else { return };
+        if retry_origin.is_some() && retry_origin == next_request {
+            self.saw_retry = true;
+        } else {
+            self.push(Request::EmptyCache { cache, pool: None });
+        }
+    }
+
+    /// A segment or a window has come, changed or gone.
+    fn change_holding(&mut self, cache: u16, old: Option<&Object>, new: Option<&Object>) {
+        let committed = |object: Option<&Object>| object.map_or(Bytes::ZERO, |it| it.committed);
+        let level = &mut self.levels[usize::from(cache)].committed;
+        *level = *level + committed(new) - committed(old);
+        if let Some(peak) = &mut self.workload.caches[usize::from(cache)].recorded_peak
+            && !self.is_past_failure
+        {
+            *peak = (*peak).max(*level);
+        }
+        if let Some(home) = new.filter(|_| self.is_torch(cache))
+            && let Some(pool) = home.private_pool()
+        {
+            self.private_homes.insert(home.id, number_of(pool));
+        }
+    }
+
+    fn note_segment_call(&mut self, cache: u16, old: Option<&Object>, new: Option<&Object>) {
+        match (old, new) {
+            (None, Some(new)) if is_placed_by_driver(new) => {
+                self.workload.segment_calls.push(SegmentCall::Made(new.extent()));
+            }
+            (Some(old), None) if old.kind == Kind::Segment => {
+                if is_placed_by_driver(old) {
+                    self.workload.segment_calls.push(SegmentCall::Released(old.address));
+                }
+                match self.private_homes.remove(&old.id) {
+                    Some(pool) => self.push(Request::EmptyCache { cache, pool }),
+                    // A script's steps say for themselves when the cache was emptied.
+                    None if self.track.info.covers.steps => {}
+                    None => self.released = Some(cache),
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn change_object(&mut self, index: usize, old: Option<&Object>, new: Option<&Object>) {
+        let Some(object) = new.or(old) else { return };
+        let Some(cache) = self.cache_of(object.pool).filter(|_| object.kind != Kind::Other) else {
+            let is_new_to_us = !self.outside.contains_key(&object.id);
+            if !(is_new_to_us && self.is_handed_over(object, index)) {
+                self.note_outside(object.id, new);
+            }
+            // A step's changes come in no particular order, so they count at its end.
+            if !self.track.info.covers.steps && self.held_outside != self.told_outside {
+                self.settle_releases(None);
+                self.tell_outside();
+            }
+            return;
+        };
+        match (object.kind, old, new) {
+            (Kind::Block, None, Some(block)) => {
+                self.settle_releases(Some(block.origin));
+                self.tell_outside();
+                self.alloc(block.id, block.requested, self.route_of(cache, block));
+                self.workload.births.push(index as u32);
+                self.workload.checksum = with_address(self.workload.checksum, block.address);
+            }
+            (Kind::Block, Some(block), None) => {
+                // A retry first completes the frees that were waiting.
+                if self.retry_origin.is_none() {
+                    self.settle_releases(None);
+                }
+                self.free(block.id);
+            }
+            (Kind::Segment | Kind::Window, ..) => {
+                // A tracer may learn only later whose a segment is.
+                let was_outside = self.outside.contains_key(&object.id);
+                self.note_outside(object.id, None);
+                self.change_holding(cache, old.filter(|_| !was_outside), new);
+                if self.is_torch(cache) {
+                    self.note_segment_call(cache, old, new);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn note_pool(&mut self, pool: &Pool) {
+        let Some(&cache) = self.caches.get(&pool.name) else { return };
+        self.described.push(cache);
+        if self.workload.caches[usize::from(cache)].tells_limits {
+            self.push(Request::SetLimit { cache, limit: pool.limit });
+        }
+    }
+
+    fn end_step(&mut self, step: &Step) {
+        for cache in std::mem::take(&mut self.described) {
+            if step.verb == Verb::Trim {
+                self.push(Request::EmptyCache { cache, pool: None });
+            }
+        }
+        self.tell_outside();
+    }
+
+    fn note_refusal(&mut self, index: usize, refusal: &Refusal) {
+        let Some(size) = refusal.requested.filter(|_| refusal.resource == Resource::Device) else {
+            return;
+        };
+        let pool = refusal.allocator.as_ref().map(|state| state.pool).unwrap_or_default();
+        let route = self.cache_of(pool).map(|cache| Route {
+            cache,
+            stream: refusal.circumstances.stream.unwrap_or(0),
+            pool: number_of(refusal.circumstances.private_pool),
+        });
+        if route.is_some() {
+            self.released = None;
+        }
+        self.settle_releases(None);
+        self.tell_outside();
+        match route {
+            Some(_) if self.workload.failure == Some(index) => self.refuse(size, route),
+            None if self.workload.failure == Some(index) => {
+                let rounded = refusal.allocator.as_ref().and_then(|state| state.needed);
+                self.refuse(rounded.unwrap_or(size).round_up(PAGE), None);
+            }
+            Some(route) if self.track.info.covers.steps => {
+                self.push(Request::Attempt { size, route });
+            }
+            // A probe was never alive, but it did empty the cache.
+            Some(Route { cache, .. }) => self.push(Request::EmptyCache { cache, pool: None }),
+            None => {}
+        }
+    }
+
+    /// What was alive at `start`, the oldest first, with the layout of PyTorch's segments.
+    pub fn begin_at(&mut self, start: usize) {
+        let mut first: Vec<_> = self.track.alive_at(start).collect();
+        first.sort_by_key(|alive| (alive.object.kind == Kind::Block, alive.object.address));
+        let mut segments = FastMap::<ObjectId, FirstSegment>::default();
+        for Alive { object, born } in first {
+            let Some(cache) = self.cache_of(object.pool) else {
+                self.note_outside(object.id, Some(object));
+                continue;
+            };
+            if object.kind == Kind::Block {
+                let slot = self.alloc(object.id, object.requested, self.route_of(cache, object));
+                self.workload.births.push(born as u32);
+                if let Some(segment) = object.parent.and_then(|home| segments.get_mut(&home)) {
+                    segment.blocks.push((slot, object.extent()));
+                }
+            } else if matches!(object.kind, Kind::Segment | Kind::Window) {
+                self.change_holding(cache, None, Some(object));
+                if self.is_torch(cache) && is_placed_by_driver(object) {
+                    let pool = object.private_pool().and_then(number_of);
+                    let route = Route { cache, stream: object.stream, pool };
+                    let extent = object.extent();
+                    segments.insert(object.id, FirstSegment { extent, route, blocks: Vec::new() });
+                }
+            }
+        }
+        let mut segments: Vec<_> = segments.into_values().collect();
+        segments.sort_by_key(|segment| std::cmp::Reverse(segment.extent.start));
+        for segment in segments {
+            self.workload.caches[usize::from(segment.route.cache)].first_segments.push(segment);
+        }
+        self.workload.restated = self.workload.requests.len();
+        let track = self.track;
+        for pool in track.moment(&track.seek(start)).pools() {
+            self.note_pool(pool);
+        }
+        self.described.clear();
+        self.tell_outside();
+    }
+
+    pub fn read(&mut self, events: std::ops::Range<usize>) {
+        let track = self.track;
+        for index in events {
+            match &track.events()[index].change {
+                Change::Put(_) | Change::Remove(_) => {
+                    let (old, new) = track.versions(index);
+                    self.change_object(index, old, new);
+                }
+                Change::Pool(pool) => self.note_pool(pool),
+                Change::PoolGone(pool) => {
+                    if let Some(&cache) = self.caches.get(pool) {
+                        self.push(Request::ShutDown { cache });
+                    }
+                }
+                Change::Step(step) => self.end_step(step),
+                Change::Refusal(retry) if retry.recovered => self.retry_origin = Some(retry.origin),
+                Change::Refusal(refusal) => self.note_refusal(index, refusal),
+                _ => {}
+            }
+            // In a script the failed step's other changes follow the failure, and are its last.
+            self.is_past_failure |=
+                self.workload.failure == Some(index) && !track.info.covers.steps;
+        }
+    }
+}

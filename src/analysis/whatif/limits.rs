@@ -1,0 +1,123 @@
+//! What bounded a recorded run: its allocators' own limits, and the room that the GPU had for them.
+
+use gpumem_core::model::{
+    Bytes, Kind, Pool, PoolKind, ProcessLimit, Refusal, Share, TorchSettings,
+};
+use gpumem_core::store::Track;
+
+use super::question::{Asked, Question};
+use super::workload::{Bounds, Setup, Workload};
+use crate::diagnose::case::{Case, DRIVER_SLACK, position_of_state};
+use crate::query::account;
+
+/// What lay beside a traced process's allocations, by the samples.
+#[derive(Clone, Copy)]
+pub struct Beside {
+    /// Its context, and all else that is or may be its own.
+    pub overhead: Bytes,
+    pub others: Bytes,
+}
+
+/// The limit in force at the failure, or else at the peak. A program may change PyTorch's as it
+/// runs, and where the tracer did not see that, it shows only in the allocator's failures.
+pub fn limit_of(track: &Track, pool: &Pool, failure: Option<usize>) -> Option<Bytes> {
+    let position = failure.unwrap_or_else(|| track.peak_position());
+    let ledger = track.seek(position);
+    let then = track.moment(&ledger).pools().find(|it| it.name == pool.name);
+    let described = then.map_or(pool.limit, |then| then.limit);
+    let failures = track.failures(0..failure.map_or(track.len(), |index| index + 1));
+    let mut states = failures.filter_map(|(_, it)| it.allocator.as_ref());
+    let stated = states.rfind(|state| state.pool == pool.name).and_then(|it| it.limit.known());
+    match pool.kind {
+        PoolKind::Torch => described.or(stated),
+        // XLA's never changes, but may be learnt late.
+        _ => stated.or(pool.limit),
+    }
+}
+
+/// What the process's allocations had to share at the failure at `index`.
+fn room_at(track: &Track, index: usize, refusal: &Refusal, has_pools: bool) -> Option<Bytes> {
+    let position = position_of_state(track, index);
+    let stated = refusal.allocator.as_ref().and_then(|state| state.committed);
+    let mut held = track.totals_at(position).committed.max(stated.unwrap_or_default());
+    if track.info.covers.steps {
+        let others = track.alive_at(position).filter(|alive| alive.object.kind == Kind::Other);
+        held += others.map(|other| other.object.size).sum();
+    } else if !has_pools && !track.info.covers.blocks {
+        held = stated?;
+    }
+    // The driver keeps a little for itself, so it may refuse what seems just to fit.
+    let case = Case::new(refusal, None);
+    let free = refusal.device_free?;
+    let was_near_miss =
+        |needed: &Bytes| !case.is_at_limit() && (*needed..*needed + DRIVER_SLACK).contains(&free);
+    Some(held + case.needed().filter(was_near_miss).map_or(free, |needed| needed.beyond(Bytes(1))))
+}
+
+/// `witness` is a failure, which shows the room to the byte. A script reads the GPU after each
+/// step, so it knows its room without one.
+pub fn bounds(track: &Track, witness: Option<(usize, &Refusal)>, has_pools: bool) -> Bounds {
+    let room = witness.and_then(|(at, it)| room_at(track, at, it, has_pools));
+    let of_witness = witness.and_then(|(_, it)| it.device_total);
+    if !track.info.covers.steps {
+        // A limit on the process does not change what a framework's fraction refers to.
+        let sampled = track.latest().reading().device_total;
+        return Bounds { room, card: sampled.or(track.info.device_total).or(of_witness) };
+    }
+    let ledger =
+        track.ledger_at(witness.map_or(track.len(), |(at, _)| position_of_state(track, at)));
+    let moment = track.moment(&ledger);
+    let card = moment.device_total().or(of_witness);
+    Bounds { room: room.or_else(|| Some(card?.beyond(moment.step()?.reading.context?))), card }
+}
+
+fn beside(track: &Track, position: usize) -> Option<Beside> {
+    let ledger = track.seek(position);
+    let card = account(track.moment(&ledger)).card;
+    let [others, used, idle] = [Share::Others, Share::Used, Share::Idle].map(|it| card.size_of(it));
+    let overhead = card.taken().beyond(others + used + idle);
+    card.sampled.map(|_| Beside { overhead, others })
+}
+
+impl Workload {
+    /// Where no failure shows the room, it is what the samples leave of the GPU. A limit on the
+    /// process, such as MPS's or a cgroup's, may lower it, but never below what the run held.
+    pub(super) fn heed_samples(&mut self, track: &Track) {
+        self.beside = beside(track, self.births.last().map_or(track.len(), |&it| it as usize + 1));
+        if track.info.covers.steps {
+            return;
+        }
+        let held = track.highest_up_to(track.len()).committed;
+        let left_of = |total: Bytes, taken: Bytes| total.beyond(taken + DRIVER_SLACK).max(held);
+        let on_gpu = self.bounds.card.zip(self.beside);
+        let on_gpu = on_gpu.map(|(card, it)| left_of(card, it.overhead + it.others));
+        // A limit that the run went on to exceed is dropped from later samples.
+        let limit = track.samples().last().and_then(|last| last.reading.process_limit);
+        let limit = limit.map(ProcessLimit::room);
+        let overhead = self.beside.map(|it| it.overhead).unwrap_or_default();
+        let under_limit = limit.map(|limit| left_of(limit, overhead));
+        let room = self.bounds.room.or(on_gpu);
+        self.has_process_limit = under_limit.is_some_and(|it| room.is_none_or(|room| it < room));
+        self.bounds.room = if self.has_process_limit { under_limit } else { room };
+    }
+
+    /// PyTorch's limit under the question. The program's own call goes on setting it whatever the
+    /// environment says, and as a share of whichever GPU it has.
+    pub fn torch_limit(&self, question: &Question) -> Option<Bytes> {
+        let has_fraction = |conf: &str| TorchSettings::recorded(conf).0.fraction.is_some();
+        let Setup::Torch { conf, limit: Some(limit) } = &self.caches[0].setup else {
+            return question.limit;
+        };
+        let is_of_a_call =
+            !has_fraction(conf) && (!self.has_inferred_limit || self.failure.is_some());
+        let carried = match (&question.asked, question.card) {
+            (None, None) => Some(*limit),
+            _ if !is_of_a_call => None,
+            (Some(Asked::Torch(asked)), _) if has_fraction(asked) => None,
+            (_, None) => Some(*limit),
+            (_, Some(_)) if self.has_inferred_limit => None,
+            (_, Some(other)) => self.bounds.card.map(|own| other.total.scaled(limit.share_of(own))),
+        };
+        question.limit.or(carried)
+    }
+}

@@ -1,0 +1,85 @@
+//! Replays a history's requests under other allocator settings, a limit, or another card.
+
+mod answer;
+mod card;
+mod check;
+mod error;
+mod gather;
+mod limits;
+mod prepare;
+mod question;
+mod replay;
+mod row;
+mod search;
+mod torch;
+mod workload;
+pub(super) mod xla;
+
+use gpumem_core::model::{Answer, Cause, Refusal, Refusals, Trial};
+use gpumem_core::store::{History, Track};
+
+pub(super) use self::check::Check;
+pub use self::error::WhatIfError;
+pub(super) use self::prepare::{LARGEST_REQUEST, NOTABLE_OTHERS};
+pub use self::question::{Asked, Cap, Card, Question};
+pub(super) use self::replay::{Outcome, Served, Stage};
+use self::search::Search;
+pub(super) use self::workload::{Bounds, Detail, Request, Route, Setup, Workload};
+use crate::diagnose::case::{Case, position_of_state};
+use crate::diagnose::failure::cause_at;
+use crate::diagnose::survival::{failure_that_matters, is_survived};
+
+/// Whether the request would not fit even if no byte were idle or lost to rounding.
+fn is_hopeless(track: &Track, index: usize, refusal: &Refusal) -> bool {
+    let totals = track.totals_at(position_of_state(track, index));
+    let case = Case::new(refusal, None);
+    let within_reach =
+        case.device_free.map(|free| free + totals.committed.beyond(totals.requested));
+    case.requested.zip(within_reach).is_some_and(|(request, reach)| request > reach)
+}
+
+/// What the usual settings make of the failure at `index`.
+pub fn trial(track: &Track, index: usize) -> Trial {
+    let has_history = track.info.covers.refusals == Refusals::Seen && track.is_whole(index);
+    match track.failures(index..index + 1).next() {
+        Some(_) if !has_history => Trial::NoHistory,
+        Some((_, refusal)) if is_hopeless(track, index, refusal) => Trial::Made(Vec::new()),
+        _ => {
+            let Ok(workload) = Workload::of(track, Some(index)) else { return Trial::NoHistory };
+            let check = Check::of(&workload);
+            let search = || Search::on(check.stage, &workload.caches[0].setup).trial(check);
+            Search::obstacle(check).unwrap_or_else(search)
+        }
+    }
+}
+
+/// A program that asks for the impossible and then goes on was only probing.
+fn failure_to_get_past(track: &Track) -> Option<usize> {
+    let (index, refusal) = failure_that_matters(track)?;
+    let is_probe = !track.info.covers.steps
+        && is_survived(track, index)
+        && is_hopeless(track, index, refusal)
+        && cause_at(track, index) != Some(Cause::OtherProcess);
+    (!is_probe).then_some(index)
+}
+
+pub fn answer(history: &History, run: usize, question: &Question) -> Result<Answer, WhatIfError> {
+    let track = history.tracks.get(run).ok_or(WhatIfError::NoTrack)?;
+    let mut workload = Workload::of(track, failure_to_get_past(track))?;
+    let tracks = history.tracks.len();
+    if tracks > 1 {
+        let caveat =
+            format!("This replays track {} of {tracks} only. {}", run + 1, track.info.title());
+        workload.caveats.push(caveat.trim_end().into());
+    }
+    workload.caches[0].xla.variable = xla::settings(&workload, question).variable;
+    let question = question.on_card(workload.bounds.card)?;
+    // A script has just been run on the card that is named, under its own ceilings.
+    let is_own =
+        |card: &Card| track.info.covers.steps && track.info.device_total == Some(card.total);
+    let card = question.card.filter(|card| !is_own(card));
+    answer::compare(&workload, &Question { card, ..question })
+}
+
+#[cfg(test)]
+mod tests;

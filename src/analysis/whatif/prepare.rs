@@ -1,0 +1,321 @@
+//! Makes a track into a workload: which allocators it had, and how much room.
+
+use std::cmp::Reverse;
+use std::num::NonZeroU32;
+use std::ops::Range;
+
+use gpumem_core::model::{
+    Bytes, Change, FastMap, Framework, GIB, Limit, ObjectId, Pool, PoolKind, Refusal, Refusals,
+    Resource, Symbol, Timing, TorchSettings, XlaFraction, XlaSettings, text,
+};
+use gpumem_core::store::Track;
+
+use super::error::WhatIfError;
+use super::gather::Gatherer;
+use super::workload::{Cache, Detail, Route, Setup, Workload};
+use super::{limits, xla};
+use crate::diagnose::case::{Case, position_of_state};
+use crate::diagnose::failure::others_at;
+
+/// Beyond this a size is corrupt, and replaying it page by page would take too long.
+pub const LARGEST_REQUEST: Bytes = Bytes(4096 * GIB.0);
+/// Others that hold less than this have little more than a context, which needs no caveat.
+pub const NOTABLE_OTHERS: Bytes = GIB;
+/// An XLA whose limit is above this share of the GPU, with no fraction set, has the growing default.
+const MORE_THAN_FIXED_DEFAULT: f64 = 0.95;
+/// For a block that stands for a total.
+const STAND_IN: ObjectId = ObjectId(NonZeroU32::MAX);
+
+/// The frameworks' pools, each as it was last described. First comes the one that refused, and then
+/// those that were idlest at the failure, and then the busiest.
+fn framework_pools<'a>(track: &'a Track, failure: Option<(usize, &Refusal)>) -> Vec<&'a Pool> {
+    let mut latest = FastMap::<Symbol, &Pool>::default();
+    for event in track.events() {
+        if let Change::Pool(pool) = &event.change
+            && matches!(pool.kind, PoolKind::Torch | PoolKind::Xla)
+        {
+            latest.insert(pool.name, pool);
+        }
+    }
+    let mut idle = FastMap::default();
+    if let Some((index, _)) = failure.filter(|_| latest.len() > 1) {
+        let ledger = track.seek(position_of_state(track, index));
+        let totals = track.moment(&ledger).pool_totals().into_iter();
+        idle.extend(totals.map(|(pool, totals)| (pool.name, totals.idle())));
+    }
+    let asked = failure.and_then(|(_, refusal)| Some(refusal.allocator.as_ref()?.pool));
+    let mut pools: Vec<_> = latest.into_values().collect();
+    pools.sort_by_key(|pool| {
+        let allocations = track.tally(pool.name).allocations;
+        (Some(pool.name) != asked, Reverse((idle.get(&pool.name), allocations)), pool.name)
+    });
+    // The others cannot be replayed, as XLA's pool for collectives, and count as outside.
+    let first = pools.first().map(|pool| pool.name);
+    pools.retain(|pool| {
+        let has_known_limit = pool.kind == PoolKind::Torch
+            || pool.limit.is_some()
+            || XlaSettings::recorded(&pool.settings).fraction.is_some();
+        Some(pool.name) == first || (has_known_limit && !pool.is_polled())
+    });
+    pools.truncate(u16::MAX.into());
+    pools
+}
+
+fn cache(setup: Setup) -> Cache {
+    Cache {
+        setup,
+        xla: XlaSettings::default(),
+        pool_name: None,
+        recorded_peak: None,
+        tells_limits: false,
+        peak_requested: Bytes::ZERO,
+        largest_request: Bytes::ZERO,
+        first_segments: Vec::new(),
+    }
+}
+
+fn xla_cache(pool: &Pool, limit: Option<Bytes>, card: Option<Bytes>) -> Cache {
+    let preallocates = !pool.tuning.grows_on_demand;
+    let mut xla =
+        XlaSettings { preallocates: Some(preallocates), ..XlaSettings::recorded(&pool.settings) };
+    let share = limit.zip(card).map(|(limit, card)| limit.share_of(card));
+    if share > Some(MORE_THAN_FIXED_DEFAULT) {
+        xla.fraction.get_or_insert(XlaFraction::GROWING_DEFAULT);
+    }
+    let growing = xla.in_effect().filter(|it| it.grows()).zip(card);
+    let growing = growing.map(|(fraction, card)| xla::with_fraction(card, fraction, preallocates));
+    let limit = limit.or_else(|| growing.as_ref()?.limit());
+    let start = growing.and_then(|it| it.start()).filter(|&start| Some(start) < limit);
+    Cache { xla, ..cache(Setup::Xla { limit, start, preallocates }) }
+}
+
+fn cache_of(track: &Track, pool: &Pool, failure: Option<usize>, card: Option<Bytes>) -> Cache {
+    let limit = limits::limit_of(track, pool, failure);
+    let sets_limit = |change: &Change| matches!(change, Change::Pool(it) if it.name == pool.name && it.limit.is_some());
+    let cache = match pool.kind {
+        PoolKind::Xla => xla_cache(pool, limit, card),
+        _ => Cache {
+            tells_limits: !track.info.covers.steps
+                && track.events().iter().any(|event| sets_limit(&event.change)),
+            ..cache(Setup::Torch { conf: pool.settings.clone(), limit })
+        },
+    };
+    Cache {
+        pool_name: track.info.covers.steps.then(|| track.names.text(pool.name).into()),
+        recorded_peak: (!pool.is_polled()).then_some(Bytes::ZERO),
+        ..cache
+    }
+}
+
+/// For a track with no pool: the allocator that its file speaks of, or else PyTorch's.
+fn supposed_cache(track: &Track, failure: Option<&Refusal>) -> Cache {
+    let refuser = failure.and_then(|refusal| refusal.allocator.as_ref());
+    let is_xla = refuser.is_some_and(|state| state.kind == Some(PoolKind::Xla))
+        || track.info.framework == Some(Framework::Xla);
+    let limit = refuser.and_then(|state| state.limit.known());
+    cache(if is_xla {
+        Setup::Xla { limit, start: None, preallocates: true }
+    } else {
+        Setup::Torch { conf: String::new(), limit }
+    })
+}
+
+/// The unbroken stretch of events that holds the failure, or else the last. Of a run that is
+/// kept mostly in outline it is the one with the peak, which is what must fit. A script's ends with
+/// its failure: after that it skips all that concerns the missing block, and so is another program.
+fn stretch_of(track: &Track, failure: Option<usize>) -> Range<usize> {
+    let with_failure = failure.and_then(|index| track.stretches().find(|it| it.contains(&index)));
+    let with_failure =
+        with_failure.zip(failure).map(|(stretch, index)| match track.info.covers.steps {
+            true => stretch.start..position_of_state(track, index).min(stretch.end),
+            false => stretch,
+        });
+    let with_peak = || (track.thinned > 0).then(|| track.stretch_at(track.peak_position()))?;
+    with_failure.or_else(with_peak).unwrap_or(track.first_position()..track.len())
+}
+
+/// Where only XLA's totals are known, they stand in as single blocks.
+fn read_totals(gatherer: &mut Gatherer, peak: Option<Bytes>, failure: Option<&Refusal>) {
+    if let Some(peak) = peak {
+        gatherer.alloc(STAND_IN, peak, Route::default());
+        gatherer.free(STAND_IN);
+    }
+    if let Some(refusal) = failure
+        && let Some(size) = refusal.requested
+    {
+        let in_use = refusal.allocator.as_ref().and_then(|state| state.used);
+        gatherer.refuse(in_use.unwrap_or_default() + size, Some(Route::default()));
+    }
+}
+
+/// A dump shows an allocation value by value, but XLA asks for it whole.
+fn read_plan(gatherer: &mut Gatherer, track: &Track) {
+    let values: Vec<_> = (0..track.len()).filter_map(|index| track.object_at(index)).collect();
+    for allocation in values.chunk_by(|a, b| a.origin == b.origin) {
+        let size = allocation.iter().map(|value| value.size).sum();
+        gatherer.alloc(allocation[0].id, size, Route::default());
+    }
+}
+
+impl Workload {
+    /// `failure` is the index of the refusal to get past. All others are left out.
+    pub fn of(track: &Track, failure: Option<usize>) -> Result<Self, WhatIfError> {
+        if track.info.covers.lacks_segments() {
+            return Err(WhatIfError::NoSegments);
+        }
+        let is_of_device = |(_, refusal): &(usize, &Refusal)| {
+            refusal.resource == Resource::Device && refusal.requested.is_some()
+        };
+        let failed = failure.and_then(|at| track.failures(at..at + 1).next()).filter(is_of_device);
+        let (failure, refusal) = failed.unzip();
+        let pools = framework_pools(track, failed);
+        // A probe that is left out still shows how much room there was.
+        let witness = failed.or_else(|| track.failures(0..track.len()).rfind(is_of_device));
+        let bounds = limits::bounds(track, witness, !pools.is_empty());
+        let mut caches: Vec<_> =
+            pools.iter().map(|pool| cache_of(track, pool, failure, bounds.card)).collect();
+        if caches.is_empty() {
+            caches.push(supposed_cache(track, refusal));
+        }
+        let mut workload = Self { caches, bounds, failure, ..Self::default() };
+        workload.gather(track, &pools, refusal);
+        workload.heed_samples(track);
+        if workload.caches[0].xla.is_unified() {
+            workload.bounds.room = None;
+        }
+        let peak = workload.caches.iter().map(|cache| cache.peak_requested).max();
+        match peak.unwrap_or_default() {
+            Bytes::ZERO => Err(WhatIfError::NoAllocations),
+            peak if peak > LARGEST_REQUEST => Err(WhatIfError::BeyondAnyCard(peak)),
+            _ => Ok(workload),
+        }
+    }
+
+    fn gather(&mut self, track: &Track, pools: &[&Pool], refusal: Option<&Refusal>) {
+        let covers = track.info.covers;
+        let polled_peak = pools.first().and_then(|pool| pool.peak_used);
+        let is_quoted = covers.refusals == Refusals::Quoted;
+        let is_xla = self.caches[0].setup.is_xla();
+        let stretch = stretch_of(track, self.failure);
+        self.detail = match covers.time {
+            Timing::Plan | Timing::Instant => Detail::Sizes,
+            Timing::History if polled_peak.is_some() => Detail::Sizes,
+            Timing::History if pools.is_empty() => Detail::PlainRequests,
+            Timing::History if stretch.is_empty() => Detail::FinalState,
+            Timing::History => Detail::History,
+        };
+        if self.detail == Detail::Sizes {
+            self.caches.truncate(1);
+        }
+        let names: Vec<_> = pools.iter().take(self.caches.len()).map(|pool| pool.name).collect();
+        let mut gatherer = Gatherer::new(track, self, &names);
+        let has_only_totals = polled_peak.is_some() || (is_quoted && is_xla);
+        if has_only_totals {
+            read_totals(&mut gatherer, polled_peak, refusal);
+        } else if covers.time == Timing::Plan {
+            read_plan(&mut gatherer, track);
+        } else if !is_quoted {
+            gatherer.begin_at(stretch.start);
+            gatherer.read(stretch.clone());
+        }
+        let has_retried = gatherer.saw_retry;
+        let whole_run = names.first().map(|&pool| track.tally(pool).peak);
+        let whole_run = whole_run.unwrap_or_else(|| track.highest_up_to(track.len()));
+        if matches!(self.detail, Detail::History | Detail::PlainRequests) {
+            self.live_peak = whole_run.requested;
+        }
+        self.infer_limit(refusal, has_retried, whole_run.committed);
+        if has_only_totals {
+            let caveat = "Only totals are known, not single buffers, so fragmentation may need \
+                          more than this.";
+            self.caveats.push(caveat.into());
+        }
+        self.note_what_is_missing(track, stretch, refusal);
+    }
+
+    /// PyTorch ran short although the card had room, or for all that is known. The lowest ceiling
+    /// that the run could have had is the most that it ever held.
+    fn infer_limit(&mut self, refusal: Option<&Refusal>, has_retried: bool, peak: Bytes) {
+        let is_unexplained = match refusal.map(|refusal| Case::new(refusal, None)) {
+            Some(case) => case.pool.limit == Limit::Unrecorded && case.has_room() == Some(true),
+            None => has_retried && self.bounds.room.is_none(),
+        };
+        let Cache { setup: Setup::Torch { conf, limit }, recorded_peak: Some(_), .. } =
+            &mut self.caches[0]
+        else {
+            return;
+        };
+        let is_stated = TorchSettings::recorded(conf).0.fraction.and(self.bounds.card).is_some();
+        if is_unexplained && limit.is_none() && !is_stated {
+            *limit = Some(peak);
+            self.has_inferred_limit = true;
+            self.caveats.push(format!(
+                "The run met a ceiling that is not recorded, so the replay gets {peak}, the most \
+                 that it held. --limit sets another."
+            ));
+        }
+    }
+
+    fn note_what_is_missing(
+        &mut self,
+        track: &Track,
+        read: Range<usize>,
+        failure: Option<&Refusal>,
+    ) {
+        let covers = track.info.covers;
+        let mut caveat = |text: &str| self.caveats.push(text.into());
+        if self.detail == Detail::FinalState {
+            caveat("This snapshot has no history, so settings cannot be ranked.");
+        } else if track.thinned > 0 {
+            let landmark = if failure.is_some() { "failure" } else { "peak" };
+            let whole = if track.stored_at.is_some() {
+                " `gpumem-tui whatif` replays them all."
+            } else {
+                ""
+            };
+            caveat(&format!(
+                "Only {} of {} events are replayed, round the {landmark}. Over the others a \
+                 setting may do better or worse.{whole}",
+                read.len(),
+                track.number_at(track.len())
+            ));
+        } else if read.start > 0 {
+            caveat(
+                "The trace begins late, so earlier peaks are not seen. Expandable segments place \
+                 afresh what was alive then.",
+            );
+        }
+        if track.gaps > 0 {
+            caveat("Events are missing, so the replay lacks some requests.");
+        }
+        let later = self.failure.map_or(0, |index| track.failures(index + 1..track.len()).count());
+        if covers.steps && later > 0 {
+            caveat(&format!(
+                "`fits` means that the script gets past its first failure, where the replay ends. It \
+                 has {} after that: run it with a setting to see what becomes of them.",
+                text::count(later, "more failure")
+            ));
+        } else if failure.is_some() {
+            caveat(
+                "The run failed. `fits` means that it gets past that request; what it would have \
+                 asked for next is unknown.",
+            );
+        } else if track.first_failure().is_some() {
+            caveat("A refused request that was never alive is left out.");
+        }
+        let others = self.failure.and_then(|index| others_at(track, index));
+        let had_neighbours = others > Some(NOTABLE_OTHERS);
+        if had_neighbours && self.bounds.room.is_some() && !covers.steps {
+            caveat(
+                "Other processes held part of the card, and the replay leaves it to them. --sim \
+                 gives it a whole card.",
+            );
+        }
+        if covers.blocks && covers.time == Timing::Instant {
+            caveat("A profile lists live arrays only. Temporaries need more.");
+        }
+        if covers.time == Timing::Plan {
+            caveat("A dump covers one executable. Other live arrays need more.");
+        }
+    }
+}

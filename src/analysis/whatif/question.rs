@@ -1,0 +1,128 @@
+//! What can be asked.
+
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use gpumem_core::model::{
+    Bytes, FractionVariable, SizeError, TorchSettings, XlaFraction, XlaSettings, pasted,
+};
+
+use super::error::WhatIfError;
+
+/// Fractions are shown with two decimals, so a smaller one would read as zero.
+const FRACTIONS: RangeInclusive<f64> = 0.01..=100.0;
+
+/// A card to replay on.
+#[derive(Clone, Copy, Debug)]
+pub struct Card {
+    pub total: Bytes,
+    /// What its context leaves of the total.
+    pub room: Bytes,
+}
+
+/// The settings to try.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Asked {
+    Torch(String),
+    /// What is not given stays as it was recorded.
+    Xla(XlaSettings),
+}
+
+fn xla_fraction(variable: FractionVariable, value: &str) -> Result<XlaFraction, WhatIfError> {
+    let fraction = match variable {
+        FractionVariable::Flag => Some(value.parse()?),
+        _ if value.is_empty() => Some(XlaFraction::FIXED_DEFAULT),
+        _ => value.parse().ok().map(XlaFraction::fixed),
+    };
+    let fraction = fraction.filter(|it| FRACTIONS.contains(&it.start));
+    fraction.ok_or_else(|| WhatIfError::NotAFraction(value.into()))
+}
+
+fn xla_switch(value: &str, default: bool) -> Result<Option<bool>, WhatIfError> {
+    match value {
+        "false" | "False" | "0" => Ok(Some(false)),
+        "true" | "True" | "1" => Ok(Some(true)),
+        "" => Ok(Some(default)),
+        _ => Err(WhatIfError::NotASwitch(value.into())),
+    }
+}
+
+impl FromStr for Asked {
+    type Err = WhatIfError;
+
+    fn from_str(text: &str) -> Result<Self, WhatIfError> {
+        let assignments = pasted::assignments(text);
+        if assignments.iter().all(|(name, _)| name.starts_with("PYTORCH")) {
+            let conf = pasted::torch_conf(text);
+            conf.parse::<TorchSettings>()?;
+            return Ok(Self::Torch(conf));
+        }
+        let mut asked = XlaSettings::default();
+        for (name, value) in assignments {
+            match (name.as_str(), name.parse()) {
+                (XlaSettings::PREALLOCATE, _) => asked.preallocates = xla_switch(&value, true)?,
+                (XlaSettings::UNIFIED, _) => asked.unified = xla_switch(&value, false)?,
+                (_, Ok(_)) if asked.variable == Some(FractionVariable::Flag) => {}
+                (_, Ok(variable)) => {
+                    asked.fraction = Some(xla_fraction(variable, &value)?);
+                    asked.variable = Some(variable);
+                }
+                (_, Err(_)) => return Err(WhatIfError::OtherVariable(name)),
+            }
+        }
+        Ok(Self::Xla(asked))
+    }
+}
+
+/// A cap on the allocator.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cap {
+    Size(Bytes),
+    /// Of the card.
+    Share(f64),
+}
+
+impl FromStr for Cap {
+    type Err = WhatIfError;
+
+    /// A number with a point and no unit is a share, as it is to `per_process_memory_fraction`.
+    fn from_str(text: &str) -> Result<Self, WhatIfError> {
+        let text = pasted::unquoted(text);
+        let number = |text: &str| text.trim().parse::<f64>().ok();
+        let share = match (text.strip_suffix('%'), text.parse::<Bytes>()) {
+            (Some(percent), _) => number(percent).map(|percent| percent / 100.0),
+            (None, Err(SizeError::PartOfAByte(_))) => number(text),
+            (None, Ok(Bytes(1))) if text.contains('.') => number(text),
+            (None, size) => return Ok(Self::Size(size?)),
+        };
+        let share = share.filter(|&share| share > 0.0 && share <= 1.0);
+        share.map(Self::Share).ok_or_else(|| WhatIfError::NotAShare(text.into()))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Question {
+    pub asked: Option<Asked>,
+    pub limit: Option<Bytes>,
+    /// A limit that waits for the card's size. `on_card` turns it into `limit`.
+    pub share: Option<f64>,
+    /// In place of the recorded card.
+    pub card: Option<Card>,
+}
+
+impl Question {
+    pub fn on_card(&self, recorded: Option<Bytes>) -> Result<Self, WhatIfError> {
+        let Some(share) = self.share else { return Ok(self.clone()) };
+        let total = self.card.map(|card| card.total).or(recorded);
+        let limit = total.ok_or(WhatIfError::ShareNeedsCard)?.scaled(share);
+        Ok(Self { limit: Some(limit), share: None, ..self.clone() })
+    }
+
+    /// Whether it leaves the run the GPU and the limits that it had.
+    pub fn keeps_limits(&self) -> bool {
+        self.limit.is_none() && self.card.is_none()
+    }
+}
+
+#[cfg(test)]
+mod tests;

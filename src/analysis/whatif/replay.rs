@@ -1,0 +1,305 @@
+//! One replay: all of a workload's allocators on one card, with one of them set up anew.
+
+use gpumem_core::model::{Bytes, Extent, GIB, TorchSettings, XlaFraction};
+use gpumem_driver::allocators::{Allocator, Bfc, TieBreak, Torch};
+use gpumem_driver::{DriverError, Handle, PAGE};
+
+use super::card::BareCard;
+use super::workload::{Bounds, Cache, FirstSegment, Request, Route, Setup, Workload, with_address};
+
+/// Only sizes an expandable segment's reservation when the card is not known.
+const AMPLE: Bytes = Bytes(4096 * GIB.0);
+
+/// What stays the same while settings are compared.
+#[derive(Clone, Copy)]
+pub struct Stage<'a> {
+    pub workload: &'a Workload,
+    pub bounds: Bounds,
+    pub tie_break: TieBreak,
+    /// A cache that has its recorded limit has it only from when the program set it.
+    pub keeps_limits: bool,
+}
+
+/// How a replay went. The figures are those of the cache that was set up anew.
+#[derive(Clone, Copy, Default)]
+pub struct Outcome {
+    pub fits: bool,
+    pub allocations: u64,
+    pub retries: u64,
+    pub peak_committed: Bytes,
+    /// It stopped at the failure in question.
+    pub repeats_failure: bool,
+    /// What was left beside that request, if it was served.
+    pub spare: Option<Bytes>,
+    /// Every block was where the recorded one was.
+    pub is_placed_alike: bool,
+}
+
+/// A replay just after a request.
+pub struct Served<'a> {
+    pub request: Request,
+    pub is_refused: bool,
+    /// Where each slot's block lies. That of a wish that was refused is empty.
+    pub slots: &'a [(Extent, Route)],
+    /// That of the cache that was set up anew.
+    pub allocator: &'a dyn Allocator,
+    pub free: Bytes,
+}
+
+enum Engine {
+    Torch(Box<Torch>),
+    Xla(Bfc),
+}
+
+impl Engine {
+    fn allocator(&mut self) -> &mut dyn Allocator {
+        match self {
+            Self::Torch(cache) => cache.as_mut(),
+            Self::Xla(pool) => pool,
+        }
+    }
+}
+
+struct Replay<'a> {
+    card: BareCard<'a>,
+    engines: Vec<Engine>,
+    /// Where each live block is.
+    slots: Vec<(Extent, Route)>,
+    /// For each cache, whether it heeds `Request::SetLimit`.
+    heeds_program: Vec<bool>,
+    outside: Bytes,
+    checksum: u64,
+    outcome: Outcome,
+}
+
+impl Replay<'_> {
+    fn allocate(&mut self, size: Bytes, route: Route) -> Result<Extent, DriverError> {
+        let stream = Handle(route.stream.into());
+        match &mut self.engines[usize::from(route.cache)] {
+            Engine::Torch(cache) => cache.allocate_in(&mut self.card, size, stream, route.pool),
+            Engine::Xla(pool) => pool.allocate(&mut self.card, size, stream),
+        }
+    }
+
+    fn free(&mut self, block: Extent, route: Route) -> Result<(), DriverError> {
+        let allocator = self.engines[usize::from(route.cache)].allocator();
+        allocator.free(&mut self.card, block.start, Handle(route.stream.into()))
+    }
+
+    /// Gives what is left beside the request, once the cache has given back all that it can.
+    fn serve_refused(&mut self, size: Bytes, route: Option<Route>) -> Result<Bytes, DriverError> {
+        let Some(route) = route else {
+            self.card.take(size)?;
+            let spare = self.card.free;
+            self.card.free += size;
+            return Ok(spare);
+        };
+        let block = self.allocate(size, route)?;
+        let allocator = self.engines[usize::from(route.cache)].allocator();
+        self.outcome.peak_committed = self.outcome.peak_committed.max(allocator.committed());
+        allocator.trim(&mut self.card)?;
+        let state = allocator.state(size);
+        let within_reach = self.card.free + allocator.committed();
+        let ceiling = state.limit.known().map_or(within_reach, |limit| limit.min(within_reach));
+        let taken = match self.engines[usize::from(route.cache)] {
+            Engine::Torch(_) => state.committed,
+            Engine::Xla(_) => state.used,
+        };
+        self.free(block, route)?;
+        Ok(ceiling.beyond(taken.unwrap_or_default()))
+    }
+
+    fn serve(&mut self, request: Request, varied: u16) -> Result<(), DriverError> {
+        match request {
+            Request::Alloc { slot, size, route } => {
+                let block = self.allocate(size, route)?;
+                self.slots[slot as usize] = (block, route);
+                self.checksum = with_address(self.checksum, block.start);
+                self.outcome.allocations += u64::from(route.cache == varied);
+            }
+            Request::Free { slot } => {
+                let (block, route) = self.slots[slot as usize];
+                self.free(block, route)?;
+            }
+            Request::EmptyCache { cache, pool } => {
+                if let Engine::Torch(cache) = &mut self.engines[usize::from(cache)] {
+                    cache.release_idle(&mut self.card, pool)?;
+                }
+            }
+            Request::ShutDown { cache } => {
+                self.engines[usize::from(cache)].allocator().shut_down(&mut self.card)?;
+            }
+            Request::SetLimit { cache, limit } => {
+                if let Engine::Torch(torch) = &mut self.engines[usize::from(cache)]
+                    && self.heeds_program[usize::from(cache)]
+                {
+                    torch.set_cap(limit);
+                }
+            }
+            Request::Outside(held) => {
+                self.card.free += std::mem::replace(&mut self.outside, held);
+                self.card.take(held)?;
+            }
+            Request::Refused { size, route } => {
+                let peak_before = self.outcome.peak_committed;
+                self.outcome.spare = self.serve_refused(size, route).ok();
+                if route.is_none_or(|route| route.cache != varied) {
+                    self.outcome.peak_committed = peak_before;
+                } else {
+                    self.outcome.allocations += u64::from(self.outcome.spare.is_some());
+                }
+                self.outcome.repeats_failure = self.outcome.spare.is_none();
+                self.outcome.spare.ok_or(DriverError::OUT_OF_MEMORY)?;
+            }
+            Request::Attempt { size, route } => {
+                let _ = self.allocate(size, route);
+            }
+            Request::Wish { slot, size, route } => {
+                self.slots[slot as usize] = (self.allocate(size, route).unwrap_or_default(), route);
+            }
+        }
+        Ok(())
+    }
+
+    /// Lays a cache out as it was when the history began. Says whether it could. Under a lower limit
+    /// it would have released its idle segments by then, or else have had another layout.
+    fn restore(&mut self, number: usize, cache: &Cache) -> Result<bool, DriverError> {
+        let Engine::Torch(torch) = &mut self.engines[number] else { return Ok(false) };
+        if torch.is_expandable() || cache.first_segments.is_empty() {
+            return Ok(false);
+        }
+        let ceiling = torch.cap().map_or(self.card.free, |cap| cap.min(self.card.free));
+        let mut segments: Vec<_> = cache.first_segments.iter().collect();
+        let fit =
+            |all: &[&FirstSegment]| all.iter().map(|it| it.extent.size).sum::<Bytes>() <= ceiling;
+        if !fit(&segments) {
+            segments.retain(|segment| !segment.blocks.is_empty() || segment.route.pool.is_some());
+        }
+        if !fit(&segments) {
+            return Ok(false);
+        }
+        for segment in segments {
+            let Route { stream, pool, .. } = segment.route;
+            let used: Vec<_> = segment.blocks.iter().map(|&(_, block)| block).collect();
+            self.card.restore(segment.extent)?;
+            torch.restore(segment.extent, &used, Handle(stream.into()), pool);
+            for &(slot, block) in &segment.blocks {
+                self.slots[slot as usize] = (block, segment.route);
+            }
+        }
+        Ok(true)
+    }
+
+    fn serve_all(
+        &mut self,
+        workload: &Workload,
+        varied: u16,
+        mut watch: impl FnMut(Served),
+    ) -> Result<(), DriverError> {
+        let mut is_restored = Vec::new();
+        for (number, cache) in workload.caches.iter().enumerate() {
+            is_restored.push(self.restore(number, cache)?);
+        }
+        for (number, &request) in workload.requests.iter().enumerate() {
+            if number == workload.restated {
+                self.checksum = 0;
+            }
+            let served = match request {
+                Request::Alloc { route, .. }
+                    if number < workload.restated && is_restored[usize::from(route.cache)] =>
+                {
+                    self.outcome.allocations += u64::from(route.cache == varied);
+                    Ok(())
+                }
+                _ => self.serve(request, varied),
+            };
+            // A request that fails may still have raised the peak.
+            let allocator = self.engines[usize::from(varied)].allocator();
+            self.outcome.peak_committed = self.outcome.peak_committed.max(allocator.committed());
+            let is_refused = served.is_err();
+            watch(Served {
+                request,
+                is_refused,
+                slots: &self.slots,
+                allocator,
+                free: self.card.free,
+            });
+            served?;
+        }
+        Ok(())
+    }
+}
+
+impl Stage<'_> {
+    fn engine(&self, setup: &Setup) -> Engine {
+        let Bounds { room, card } = self.bounds;
+        match setup {
+            Setup::Torch { conf, limit } => {
+                let (settings, _) = TorchSettings::recorded(conf);
+                let cache = Torch::new(settings, card.or(room).unwrap_or(AMPLE), *limit);
+                Engine::Torch(Box::new(cache.with_tie_break(self.tie_break)))
+            }
+            &Setup::Xla { limit: Some(limit), start: Some(start), .. } => {
+                Engine::Xla(Bfc::growing(start, limit))
+            }
+            &Setup::Xla { limit, preallocates, .. } => {
+                let default = || card.unwrap_or(AMPLE).scaled(XlaFraction::FIXED_DEFAULT.cap);
+                // An older XLA's own limit is no whole number of pages, and the nearest stands in
+                // for it. One that the question sets is never exceeded.
+                let in_pages = |limit: Bytes| match self.keeps_limits {
+                    true => limit.beyond(PAGE / 2),
+                    false => limit.round_down(PAGE),
+                };
+                let limit = limit.map_or_else(default, in_pages);
+                Engine::Xla(Bfc::fixed(limit, preallocates))
+            }
+        }
+    }
+
+    /// Whether the first cache, set up so, could hold the most that it ever had alive. That peak may
+    /// lie among events that are not replayed.
+    fn holds_live_peak(&self, setup: &Setup) -> bool {
+        let ceiling = setup.limit().into_iter().chain(self.bounds.room).min();
+        self.keeps_limits || ceiling.is_none_or(|ceiling| self.workload.live_peak <= ceiling)
+    }
+
+    /// With `setup` for the cache at `varied`, and their recorded setups for the others.
+    pub fn replay(&self, varied: usize, setup: &Setup) -> Outcome {
+        self.replay_watched(varied, setup, |_| {})
+    }
+
+    /// As `replay`, with a look after each request.
+    pub fn replay_watched(
+        &self,
+        varied: usize,
+        setup: &Setup,
+        watch: impl FnMut(Served),
+    ) -> Outcome {
+        let workload = self.workload;
+        let caches = workload.caches.iter().enumerate();
+        let setups = caches.map(|(number, it)| if number == varied { setup } else { &it.setup });
+        let heeds_program = setups
+            .clone()
+            .zip(&workload.caches)
+            .map(|(setup, cache)| self.keeps_limits && setup.limit() == cache.setup.limit());
+        let mut replay = Replay {
+            card: BareCard::new(self.bounds.room, &workload.segment_calls),
+            heeds_program: heeds_program.collect(),
+            engines: setups.map(|setup| self.engine(setup)).collect(),
+            slots: vec![Default::default(); workload.slots],
+            outside: Bytes::ZERO,
+            checksum: 0,
+            outcome: Outcome::default(),
+        };
+        let fits = replay.serve_all(workload, varied as u16, watch).is_ok()
+            && (varied != 0 || self.holds_live_peak(setup));
+        Outcome {
+            fits,
+            // A setting that fails at a later request, which the run was granted, has won nothing.
+            spare: replay.outcome.spare.filter(|_| fits),
+            retries: replay.engines[varied].allocator().retries(),
+            is_placed_alike: replay.checksum == workload.checksum,
+            ..replay.outcome
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! The settings of PyTorch's cache that are worth trying, and the least memory that each needs.
+
+use gpumem_core::model::{Bytes, TorchSettings};
+use gpumem_driver::PAGE;
+
+use super::replay::Stage;
+use super::row::Row;
+use super::workload::{Bounds, Setup};
+
+/// What is tried when no settings are asked about.
+const USUAL: [&str; 6] = [
+    "",
+    "expandable_segments:True",
+    "roundup_power2_divisions:4",
+    "roundup_power2_divisions:16",
+    "max_split_size_mb:128",
+    "max_split_size_mb:512",
+];
+/// Each step of the search for a limit is a whole replay, so it stops within one part in this many.
+const PRECISION_PARTS: u64 = 100;
+/// In a narrower gap the middle, rounded up to a page, could be the upper end, for ever.
+const NARROWEST_GAP: Bytes = Bytes(2 * PAGE.0);
+
+pub fn is_same(conf: &str, other: &str) -> bool {
+    TorchSettings::recorded(conf).0 == TorchSettings::recorded(other).0
+}
+
+/// The usual ways to place blocks, each with the rest of the recorded settings and their limit.
+pub fn placings(stage: Stage, cache: usize, conf: &str, limit: Option<Bytes>) -> Vec<Row> {
+    let others = USUAL.iter().map(|placing| TorchSettings::with_placing(conf, placing));
+    let others = others.filter(|other| !is_same(other, conf));
+    others.map(|conf| Row::of(stage, cache, Setup::Torch { conf, limit })).collect()
+}
+
+/// The recorded settings without their limit, if they have one and the card's room is known.
+pub fn unlimited(stage: Stage, cache: usize, conf: &str, limit: Option<Bytes>) -> Option<Row> {
+    let freer = TorchSettings::without_limits(conf);
+    let conf = if is_same(&freer, conf) { limit.and(Some(conf.into()))? } else { freer };
+    stage.bounds.room?;
+    Some(Row::of(stage, cache, Setup::Torch { conf, limit: None }))
+}
+
+/// The most that the row's cache could commit on this stage.
+fn ceiling(stage: Stage, row: &Row) -> Option<Bytes> {
+    let fraction = TorchSettings::recorded(row.conf()?).0.fraction;
+    let share = fraction.zip(stage.bounds.card).map(|(fraction, card)| card.scaled(fraction));
+    let room = stage.bounds.room.map(|room| room.beyond(stage.workload.most_outside));
+    row.limit().or(share).into_iter().chain(room).min()
+}
+
+/// Bisects. Fitting is not strictly monotonic, but the result was replayed and does fit, and it
+/// lies on the side of the row's own ceiling that the row's outcome shows.
+pub fn smallest_limit(stage: Stage, row: &Row) -> Option<Bytes> {
+    let Setup::Torch { conf, .. } = &row.setup else { return None };
+    let conf = TorchSettings::without_limits(conf);
+    let ceiling = ceiling(stage, row);
+    let bounds = Bounds { room: None, ..stage.bounds };
+    let stage = Stage { bounds, keeps_limits: false, ..stage };
+    let under = |limit| stage.replay(row.cache, &Setup::Torch { conf: conf.clone(), limit });
+    let fits = |limit| under(Some(limit)).fits;
+    let cache = &stage.workload.caches[row.cache];
+    let unlimited = Some(under(None)).filter(|outcome| outcome.fits)?.peak_committed;
+    let mut low = cache.peak_requested;
+    if row.cache == 0 {
+        low = low.max(stage.workload.live_peak);
+    }
+    let unlimited = unlimited.max(low);
+    let lower = ceiling.filter(|&ceiling| row.outcome.fits && ceiling < unlimited);
+    // The limit is tested against a whole segment even when fewer pages get mapped.
+    let known = lower.into_iter().chain([unlimited, unlimited + cache.largest_request]);
+    let mut high = known.into_iter().find(|&limit| fits(limit))?;
+    // A request outside the cache fails for want of a release, which a limit would have forced.
+    let workload = stage.workload;
+    let was_short = !row.outcome.fits
+        && (workload.failure.is_none() || workload.failed_cache() == Some(row.cache));
+    if let Some(failed) = ceiling.filter(|&ceiling| was_short && ceiling < high) {
+        low = low.max(failed);
+    }
+    while high.beyond(low) > (high / PRECISION_PARTS).max(NARROWEST_GAP) {
+        let middle = (low + (high - low) / 2).round_up(PAGE);
+        if fits(middle) {
+            high = middle;
+        } else {
+            low = middle;
+        }
+    }
+    Some(high)
+}

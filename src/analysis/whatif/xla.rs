@@ -1,0 +1,157 @@
+//! XLA's pool as a question sets it up, and the memory fractions that are worth trying.
+
+use gpumem_core::model::{Bytes, FractionVariable, XlaFraction, XlaSettings};
+use gpumem_driver::PAGE;
+
+use super::error::WhatIfError;
+use super::question::{Asked, Question};
+use super::replay::Stage;
+use super::row::Row;
+use super::workload::{Detail, Setup, Workload};
+
+/// A larger share of what there is leaves too little for the context and the libraries.
+const ROOMIEST_PERCENT: u32 = 95;
+/// Each try is a whole replay, so after this many single steps the search takes long ones.
+const FINE_STEPS: u32 = 10;
+const LONG_STEP: u32 = 5;
+/// XLA's total is CUDA's, which is a little less than NVML's.
+const NEARLY_ALL: f64 = 0.985;
+
+/// `fraction` is the one in effect.
+pub fn with_fraction(card: Bytes, fraction: XlaFraction, preallocates: bool) -> Setup {
+    let start = card.scaled(fraction.start).round_up(PAGE);
+    let cap = card.scaled(fraction.cap).round_down(PAGE);
+    Setup::Xla { limit: Some(start.max(cap)), start: (start < cap).then_some(start), preallocates }
+}
+
+/// The inverse of `with_fraction`. It aims half a page lower, since XLA rounds up.
+pub fn fraction_of(setup: &Setup, card: Bytes) -> XlaFraction {
+    let share = |size: Bytes| size.beyond(PAGE / 2).share_of(card);
+    match *setup {
+        Setup::Xla { limit: Some(limit), start: Some(start), .. } => {
+            let cap = limit.share_of(card);
+            XlaFraction { start: share(start), cap: if cap > NEARLY_ALL { 1.0 } else { cap } }
+        }
+        _ => setup.limit().map(share).map_or(XlaFraction::FIXED_DEFAULT, XlaFraction::fixed),
+    }
+}
+
+/// The environment variable and its value that set this fraction, to so many decimals.
+pub fn assignment(
+    fraction: XlaFraction,
+    usual: FractionVariable,
+    decimals: usize,
+) -> (String, String) {
+    let flag = FractionVariable::Flag;
+    if fraction.grows() || usual == flag {
+        (XlaSettings::FLAGS.into(), format!("{flag}={fraction:.decimals$}"))
+    } else {
+        (usual.to_string(), format!("{fraction:.decimals$}"))
+    }
+}
+
+/// Those that are asked about, and the recorded ones for the rest.
+pub fn settings(workload: &Workload, question: &Question) -> XlaSettings {
+    let recorded = workload.caches[0].xla;
+    if let Some(Asked::Xla(asked)) = question.asked { asked.or(recorded) } else { recorded }
+}
+
+/// The first cache as XLA's pool, under the question's settings, GPU and limit.
+pub fn as_asked(workload: &Workload, question: &Question) -> Result<Setup, WhatIfError> {
+    let cache = &workload.caches[0];
+    let settings = settings(workload, question);
+    let preallocates = settings.preallocates != Some(false);
+    let card = question.card.map(|card| card.total).or(workload.bounds.card);
+    let recorded = Some(&cache.setup).filter(|setup| setup.is_xla() && setup.limit().is_some());
+    let fraction = settings.in_effect();
+    if let Some(fraction) = fraction.filter(|it| it.cap > 1.0 && !settings.is_unified()) {
+        return Err(WhatIfError::BeyondTheGpu(fraction.cap));
+    }
+    let is_resized = question.card.is_some() || fraction != cache.xla.in_effect();
+    let share = || Some(fraction_of(recorded?, workload.bounds.card?));
+    let (limit, start) = match recorded {
+        Some(recorded) if !is_resized => (recorded.limit(), recorded.start()),
+        _ if let Some(fraction) = fraction.or_else(share) => match card {
+            Some(card) => {
+                let setup = with_fraction(card, fraction, preallocates);
+                (setup.limit(), setup.start())
+            }
+            None => (Some(question.limit.ok_or(WhatIfError::XlaNeedsCard)?), None),
+        },
+        _ => (None, None),
+    };
+    let limit = question.limit.or(limit);
+    Ok(Setup::Xla { limit, start: start.filter(|&start| Some(start) < limit), preallocates })
+}
+
+/// One cache, set up in this way on a GPU of this size.
+#[derive(Clone, Copy)]
+pub struct Shares<'a> {
+    pub stage: Stage<'a>,
+    pub cache: usize,
+    pub card: Bytes,
+    pub own: &'a Setup,
+}
+
+impl Shares<'_> {
+    fn settings(&self) -> XlaSettings {
+        self.stage.workload.caches[self.cache].xla
+    }
+
+    /// A pool that grows keeps its cap, so only what it preallocates changes.
+    fn row(&self, percent: u32) -> Row {
+        let start = f64::from(percent) / 100.0;
+        let own = fraction_of(self.own, self.card);
+        let fraction =
+            XlaFraction { start, cap: if own.grows() { own.cap.max(start) } else { start } };
+        Row::of(self.stage, self.cache, with_fraction(self.card, fraction, self.own.preallocates()))
+    }
+
+    fn percent_of(&self, size: Bytes) -> u32 {
+        (size.share_of(self.card) * 100.0) as u32
+    }
+
+    pub fn smallest(&self) -> Option<Row> {
+        let workload = self.stage.workload;
+        let cache = &workload.caches[self.cache];
+        let mut least = self.percent_of(cache.peak_requested).max(1);
+        // Totals hide fragmentation, but the limit that failed is known to be too small.
+        if let Some(failed) = workload.failure.and(cache.setup.limit())
+            && workload.detail == Detail::Sizes
+        {
+            least = least.max(self.percent_of(failed + PAGE).saturating_add(1));
+        }
+        let mut most = 100;
+        if self.settings().is_unified() {
+            // With unified memory XLA takes a smaller fraction for 1.
+            least = least.max(100);
+            most = least.saturating_add(100);
+        }
+        let is_tried =
+            |percent: &u32| percent - least < FINE_STEPS || percent.is_multiple_of(LONG_STEP);
+        let row = (least..=most).filter(is_tried).map(|percent| self.row(percent));
+        let mut row = row.into_iter().find(|row| row.outcome.fits)?;
+        row.smallest_limit = row.setup.start().or(row.limit());
+        Some(row)
+    }
+
+    /// After a failure the next request is unknown, so a limit that must rise should rise far.
+    pub fn roomiest(&self, smallest: &Row) -> Option<Row> {
+        let most = self.stage.bounds.room?.scaled(f64::from(ROOMIEST_PERCENT) / 100.0);
+        let least = self.percent_of(smallest.limit().filter(|&it| Some(it) > self.own.limit())?);
+        let percents = (least + 1..=self.percent_of(most)).rev().step_by(LONG_STEP as usize);
+        percents.map(|percent| self.row(percent)).find(|row| row.outcome.fits)
+    }
+
+    /// Under a policy of growth, preallocation also decides the cap.
+    pub fn other_preallocation(&self) -> Row {
+        let preallocates = !self.own.preallocates();
+        let toggled = XlaSettings { preallocates: Some(preallocates), ..self.settings() };
+        let setup = match toggled.in_effect().filter(|_| toggled.grows() != self.settings().grows())
+        {
+            Some(fraction) => with_fraction(self.card, fraction, preallocates),
+            None => Setup::Xla { limit: self.own.limit(), start: None, preallocates },
+        };
+        Row::of(self.stage, self.cache, setup)
+    }
+}

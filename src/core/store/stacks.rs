@@ -1,0 +1,36 @@
+//! Builds a track's prefix tree of stacks from whole lists of frames.
+
+use crate::model::{FastMap, Frame, StackId, StackNode};
+
+#[derive(Default)]
+pub(super) struct Stacks {
+    /// Each at its id less one.
+    nodes: Vec<StackNode>,
+    /// The nodes that do not come straight after their callers. A new stack is one branch and then
+    /// a chain, so these are few, and most steps need no hashing.
+    branches: FastMap<StackNode, StackId>,
+}
+
+impl Stacks {
+    /// `frames` has the innermost first. `define` gets each new node, callers before callees.
+    pub fn intern(&mut self, frames: &[Frame], mut define: impl FnMut(StackNode)) -> StackId {
+        let mut caller = StackId::default();
+        for &frame in frames.iter().rev() {
+            let node = StackNode { caller, frame };
+            let new = StackId(self.nodes.len() as u32 + 1);
+            caller = match self.nodes.get(caller.0 as usize) {
+                Some(&after_caller) if after_caller == node => StackId(caller.0 + 1),
+                Some(_) => *self.branches.entry(node).or_insert(new),
+                None => new,
+            };
+            if caller == new {
+                self.nodes.push(node);
+                define(node);
+            }
+        }
+        caller
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,353 @@
+//! XLA's best-fit-with-coalescing allocator, as JAX 0.11 and 0.12 set it up.
+
+mod arena;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use gpumem_core::model::{
+    Address, AllocatorState, Bytes, Extent, Framework, GIB, Kind, Limit, PoolKind, XlaFraction,
+};
+
+use self::arena::Arena;
+use super::Allocator;
+use crate::{Call, Driver, DriverError, Handle, PAGE};
+
+// These are XLA's own constants.
+/// Every size is a multiple of this.
+const GRAIN: Bytes = Bytes(256);
+/// Without preallocation, regions start at this size and double.
+const FIRST_REGION: Bytes = Bytes::mib(2);
+/// A chunk is split if the rest would be as large as the request, or as this.
+const LARGEST_WASTE: Bytes = Bytes::mib(128);
+/// A region that the driver refuses is asked for again at this share of its size.
+const BACK_OFF: f32 = 0.9;
+/// The default of `XLA_PJRT_GPU_HOST_MEMORY_LIMIT_GB`.
+const DEFAULT_HOST_LIMIT: Bytes = Bytes(64 * GIB.0);
+/// A region's index takes 8 bytes of host memory for each grain.
+const INDEX_RATIO: u64 = 32;
+
+#[derive(Clone, Copy)]
+struct Chunk {
+    size: Bytes,
+    region: Address,
+    used: bool,
+}
+
+struct Region {
+    extent: Extent,
+    index: Option<Extent>,
+}
+
+/// Where a later call fails, the earlier ones are undone, and the first error is the one returned.
+impl Region {
+    fn on_device(driver: &mut dyn Driver, size: Bytes) -> Result<Self, DriverError> {
+        let size = size.round_up(PAGE);
+        let extent = Extent::new(driver.address(Call::Reserve(size))?, size);
+        if let Err(error) = driver.call(Call::Map(extent)) {
+            let _ = driver.call(Call::Unreserve(extent));
+            return Err(error);
+        }
+        Ok(Self { extent, index: None })
+    }
+
+    fn pinned(driver: &mut dyn Driver, size: Bytes) -> Result<Self, DriverError> {
+        let extent = Extent::new(driver.address(Call::PinnedAlloc(size))?, size);
+        match Self::resident_index(driver, size / INDEX_RATIO) {
+            Ok(index) => Ok(Self { extent, index: Some(index) }),
+            Err(error) => {
+                let _ = driver.call(Call::PinnedFree(extent.start));
+                Err(error)
+            }
+        }
+    }
+
+    fn resident_index(driver: &mut dyn Driver, size: Bytes) -> Result<Extent, DriverError> {
+        let index = Extent::new(driver.address(Call::HostAlloc(size))?, size);
+        if let Err(error) = driver.call(Call::Touch(index)) {
+            let _ = driver.call(Call::HostFree(index.start));
+            return Err(error);
+        }
+        Ok(index)
+    }
+
+    fn release(self, driver: &mut dyn Driver) -> Result<(), DriverError> {
+        if let Some(index) = self.index {
+            driver.call(Call::PinnedFree(self.extent.start))?;
+            driver.call(Call::HostFree(index.start))?;
+        } else {
+            driver.call(Call::Unmap(self.extent))?;
+            driver.call(Call::Unreserve(self.extent))?;
+        }
+        Ok(())
+    }
+}
+
+pub struct Bfc {
+    pinned: bool,
+    limit: Bytes,
+    /// Its limit is the whole GPU, and so none of its own.
+    is_uncapped: bool,
+    /// The size of the next region.
+    next: Bytes,
+    regions: Vec<Region>,
+    /// A pool that grows in place has this instead of regions.
+    arena: Option<Arena>,
+    chunks: BTreeMap<Address, Chunk>,
+    /// By size and then by address, which is the order of best fit.
+    idle: BTreeSet<(Bytes, Address)>,
+    used: Bytes,
+}
+
+impl Bfc {
+    /// Without preallocation a pool does not grow beyond the start of its fraction.
+    pub fn device(card: Bytes, fraction: XlaFraction, preallocate: bool) -> Self {
+        let start = card.scaled(fraction.start);
+        if preallocate && fraction.grows() {
+            let mut pool = Self::growing(start, card.scaled(fraction.cap));
+            pool.is_uncapped = fraction.cap >= 1.0;
+            return pool;
+        }
+        Self::fixed(start, preallocate)
+    }
+
+    pub fn fixed(limit: Bytes, preallocate: bool) -> Self {
+        let limit = limit.round_up(PAGE);
+        Self::new(false, limit, if preallocate { limit } else { FIRST_REGION })
+    }
+
+    /// A pool that preallocates `start` bytes, and maps more after them, up to `cap`.
+    pub fn growing(start: Bytes, cap: Bytes) -> Self {
+        let pool = Self::new(false, cap.round_down(PAGE), start.round_up(PAGE));
+        Self { arena: Some(Arena::default()), ..pool }
+    }
+
+    /// The pinned pool through which copies are staged.
+    pub fn host(limit: Option<Bytes>) -> Self {
+        Self::new(true, limit.unwrap_or(DEFAULT_HOST_LIMIT), FIRST_REGION)
+    }
+
+    fn new(pinned: bool, limit: Bytes, first: Bytes) -> Self {
+        let next = first.min(limit).round_up(GRAIN).max(GRAIN);
+        Self {
+            pinned,
+            limit,
+            is_uncapped: false,
+            next,
+            regions: Vec::new(),
+            arena: None,
+            chunks: BTreeMap::new(),
+            idle: BTreeSet::new(),
+            used: Bytes::ZERO,
+        }
+    }
+
+    fn room(&self) -> Bytes {
+        self.limit.beyond(self.committed()).round_down(GRAIN)
+    }
+
+    fn obtain(&self, driver: &mut dyn Driver, size: Bytes) -> Result<Region, DriverError> {
+        if self.pinned { Region::pinned(driver, size) } else { Region::on_device(driver, size) }
+    }
+
+    /// The next region's size, doubled until it holds the request.
+    fn next_for(&self, rounded: Bytes) -> Bytes {
+        let mut size = self.next;
+        while size < rounded {
+            size = size * 2;
+        }
+        size
+    }
+
+    /// The least that growth must add. In an arena, new memory joins the idle chunk at its end.
+    fn lacking(&self, rounded: Bytes) -> Bytes {
+        let last =
+            self.chunks.last_key_value().filter(|(_, last)| self.arena.is_some() && !last.used);
+        rounded.beyond(last.map_or(Bytes::ZERO, |(_, last)| last.size))
+    }
+
+    fn grow(&mut self, driver: &mut dyn Driver, rounded: Bytes) -> Result<(), DriverError> {
+        let least = self.lacking(rounded);
+        if least > self.room() {
+            return Err(DriverError::OUT_OF_MEMORY);
+        }
+        let raised = self.next < rounded;
+        self.next = self.next_for(rounded);
+        let size = self.next.min(self.room());
+        if let Some(arena) = &mut self.arena {
+            let (base, added) = arena.extend(driver, self.limit, size, least)?;
+            self.put_merged(added, base);
+        } else {
+            let region = self.obtain_backing_off(driver, size, least)?;
+            self.put_idle(region.extent, region.extent.start);
+            self.regions.push(region);
+        }
+        if !raised {
+            self.next = self.next * 2;
+        }
+        Ok(())
+    }
+
+    fn obtain_backing_off(
+        &self,
+        driver: &mut dyn Driver,
+        mut size: Bytes,
+        least: Bytes,
+    ) -> Result<Region, DriverError> {
+        while size >= least {
+            match self.obtain(driver, size) {
+                Err(error) if error.is_out_of_memory() => size = backed_off(size),
+                result => return result,
+            }
+        }
+        Err(DriverError::OUT_OF_MEMORY)
+    }
+
+    /// Makes an extent that is no chunk idle, together with its idle neighbours in the region.
+    fn put_merged(&mut self, mut merged: Extent, region: Address) {
+        let copied = |(&start, &chunk): (&Address, &Chunk)| (start, chunk);
+        let below = self.chunks.range(..merged.start).next_back().map(copied);
+        let above = self.chunks.range(merged.start..).next().map(copied);
+        for (start, other) in [below, above].into_iter().flatten() {
+            if !other.used && other.region == region {
+                self.chunks.remove(&start);
+                self.idle.remove(&(other.size, start));
+                merged = Extent::new(merged.start.min(start), merged.size + other.size);
+            }
+        }
+        self.put_idle(merged, region);
+    }
+
+    fn put_idle(&mut self, extent: Extent, region: Address) {
+        self.chunks.insert(extent.start, Chunk { size: extent.size, region, used: false });
+        self.idle.insert((extent.size, extent.start));
+    }
+
+    /// An arena keeps its low end for collectives. So the gap there comes last, and of equal holes
+    /// the highest first.
+    fn best_fit(&self, size: Bytes) -> Option<(Bytes, Address)> {
+        let mut fitting = self.idle.range((size, Address::NULL)..).copied();
+        let Some(base) = self.arena.as_ref().and_then(Arena::base) else { return fitting.next() };
+        let Some((least, _)) = fitting.clone().find(|&(_, start)| start != base) else {
+            return fitting.next();
+        };
+        self.idle.range(..=(least, Address(u64::MAX))).next_back().copied()
+    }
+}
+
+/// XLA does this in single precision, which shows in the sizes that it logs.
+pub(super) fn backed_off(size: Bytes) -> Bytes {
+    let smaller = Bytes((size.0 as f32 * BACK_OFF) as u64).round_up(GRAIN);
+    // Rounding up can undo the cut, so it is at least a grain.
+    smaller.min(size.beyond(GRAIN))
+}
+
+impl Allocator for Bfc {
+    fn allocate(
+        &mut self,
+        driver: &mut dyn Driver,
+        size: Bytes,
+        _stream: Handle,
+    ) -> Result<Extent, DriverError> {
+        if size.is_zero() {
+            return Ok(Extent::default());
+        }
+        let rounded = size.round_up(GRAIN);
+        if self.best_fit(rounded).is_none() {
+            self.grow(driver, rounded)?;
+        }
+        let (whole, start) = self.best_fit(rounded).ok_or(DriverError::OUT_OF_MEMORY)?;
+        self.idle.remove(&(whole, start));
+        let region = self.chunks[&start].region;
+        let splits = whole - rounded >= rounded.min(LARGEST_WASTE);
+        let size = if splits { rounded } else { whole };
+        // An arena is cut from its high end.
+        let (start, rest) = match self.arena {
+            Some(_) => (start + (whole - size), start),
+            None => (start, start + size),
+        };
+        if splits {
+            self.put_idle(Extent::new(rest, whole - size), region);
+        }
+        self.chunks.insert(start, Chunk { size, region, used: true });
+        self.used += size;
+        Ok(Extent::new(start, size))
+    }
+
+    fn free(
+        &mut self,
+        _driver: &mut dyn Driver,
+        address: Address,
+        _stream: Handle,
+    ) -> Result<(), DriverError> {
+        let Some(chunk) = self.chunks.remove(&address) else { return Ok(()) };
+        self.used -= chunk.size;
+        self.put_merged(Extent::new(address, chunk.size), chunk.region);
+        Ok(())
+    }
+
+    /// JAX leaves BFC's garbage collection off, so the pool never shrinks.
+    fn trim(&mut self, _driver: &mut dyn Driver) -> Result<(), DriverError> {
+        Ok(())
+    }
+
+    fn shut_down(&mut self, driver: &mut dyn Driver) -> Result<(), DriverError> {
+        let empty = Self::new(self.pinned, self.limit, FIRST_REGION);
+        let Self { regions, arena, .. } = std::mem::replace(self, empty);
+        for region in regions {
+            region.release(driver)?;
+        }
+        arena.map_or(Ok(()), |arena| arena.release(driver))
+    }
+
+    fn is_waiting(&self, _address: Address) -> bool {
+        false
+    }
+
+    fn holdings_touching(&self, place: Extent) -> Vec<(Kind, Extent)> {
+        let kind = if self.pinned { Kind::Pinned } else { Kind::Segment };
+        let mut holdings = self.arena.as_ref().map(Arena::holdings).unwrap_or_default();
+        for region in &self.regions {
+            holdings.push((kind, region.extent));
+            if let Some(index) = region.index {
+                holdings.push((Kind::Host, index));
+            }
+        }
+        holdings.retain(|(_, extent)| extent.touches(place));
+        holdings
+    }
+
+    fn committed(&self) -> Bytes {
+        let mapped = self.arena.as_ref().map_or(Bytes::ZERO, Arena::committed);
+        mapped + self.regions.iter().map(|region| region.extent.size).sum()
+    }
+
+    fn used(&self) -> Bytes {
+        self.used
+    }
+
+    fn retries(&self) -> u64 {
+        0
+    }
+
+    fn growth_above(&self, least: Bytes, request: Bytes) -> Option<Bytes> {
+        let rounded = request.round_up(GRAIN);
+        if self.best_fit(rounded).is_some() || self.lacking(rounded) > self.room() {
+            return None;
+        }
+        Some(self.next_for(rounded).min(self.room())).filter(|&growth| growth > least)
+    }
+
+    fn state(&self, request: Bytes) -> AllocatorState {
+        AllocatorState {
+            name: if self.pinned { "XLA's pinned pool" } else { "XLA" }.into(),
+            framework: Some(Framework::Xla),
+            kind: Some(if self.pinned { PoolKind::XlaHost } else { PoolKind::Xla }),
+            limit: if self.is_uncapped { Limit::Absent } else { Limit::Known(self.limit) },
+            committed: Some(self.committed()),
+            used: Some(self.used),
+            largest_idle: Some(self.idle.last().map_or(Bytes::ZERO, |&(size, _)| size)),
+            needed: Some(self.lacking(request.round_up(GRAIN))),
+            ..AllocatorState::default()
+        }
+    }
+}

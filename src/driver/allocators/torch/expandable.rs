@@ -1,0 +1,156 @@
+//! Expandable segments: one large reservation for each group, mapped page by page.
+
+use gpumem_core::model::{Address, Bytes, Extent, TorchSettings};
+
+use super::blocks::{Block, Group, Status};
+use super::{Torch, unless_full};
+use crate::{Call, Driver, DriverError};
+
+/// PyTorch reserves the card's size for each segment, and this fraction of it again: an eighth.
+const HEADROOM_DIVISOR: u64 = 8;
+
+fn pages(run: Extent, page: Bytes) -> impl Iterator<Item = Extent> {
+    (0..run.size.0 / page.0).map(move |number| Extent::new(run.start + page * number, page))
+}
+
+/// Each page is a mapping of its own, and a mapping can only be unmapped whole.
+fn unmap_pages(driver: &mut dyn Driver, run: Extent, page: Bytes) -> Result<(), DriverError> {
+    for mapping in pages(run, page) {
+        driver.call(Call::Unmap(mapping))?;
+    }
+    Ok(())
+}
+
+impl Torch {
+    fn page(&self, group: Group) -> Bytes {
+        if group.small { TorchSettings::SMALL_SEGMENT } else { self.settings.large_segment }
+    }
+
+    /// An idle block's size, with the unmapped addresses that follow it.
+    pub(super) fn reach(&self, idle: Extent) -> Bytes {
+        let next =
+            self.blocks.get(idle.start).and_then(|block| self.blocks.after(idle.start, block));
+        match next {
+            Some(next) if next.status == Status::Unmapped => idle.size + next.size,
+            _ => idle.size,
+        }
+    }
+
+    /// Whether idle and unmapped blocks of one segment cover all of `wanted`.
+    fn is_open(&self, wanted: Extent, segment: Address) -> bool {
+        let open = self.blocks.within(wanted).take_while(|(_, block)| {
+            block.segment == segment && matches!(block.status, Status::Idle | Status::Unmapped)
+        });
+        open.map(|(_, block)| block.size).sum::<Bytes>() >= wanted.size
+    }
+
+    /// The lowest place that has unmapped addresses, and from which idle and unmapped blocks add
+    /// up to `size`.
+    fn find_room(&self, group: Group, size: Bytes) -> Option<Address> {
+        for (unmapped_start, unmapped) in self.blocks.unmapped(group) {
+            // Starting in an idle block just before it leaves less to map.
+            let start = match self.blocks.before(unmapped_start, unmapped.segment) {
+                Some((start, before)) if before.status == Status::Idle => start,
+                _ => unmapped_start,
+            };
+            if self.is_open(Extent::new(start, size), unmapped.segment) {
+                return Some(start);
+            }
+        }
+        None
+    }
+
+    /// Maps pages until an idle block holds `size`, and gives its start. If the card fills up on
+    /// the way, the runs that were completed stay mapped, as in PyTorch.
+    pub(super) fn expand(
+        &mut self,
+        driver: &mut dyn Driver,
+        group: Group,
+        size: Bytes,
+    ) -> Result<Option<Address>, DriverError> {
+        let window = (self.card + self.card / HEADROOM_DIVISOR).round_up(self.page(group));
+        if size > window {
+            return Ok(None);
+        }
+        let mut start = match self.find_room(group, size) {
+            Some(start) => start,
+            None => {
+                let start = driver.address(Call::Reserve(window))?;
+                self.segments.insert(start, window);
+                self.blocks.put(start, Block::new(window, start, group, Status::Unmapped));
+                start
+            }
+        };
+        loop {
+            let idle = match self.blocks.get(start) {
+                Some(block) if block.status == Status::Idle => block.size,
+                _ => Bytes::ZERO,
+            };
+            if idle >= size {
+                return Ok(Some(start));
+            }
+            match self.map_run(driver, start + idle, size - idle)? {
+                Some(merged) => start = merged,
+                None => return Ok(None),
+            }
+        }
+    }
+
+    /// Maps up to `shortfall` at the start of an unmapped block. Returns the idle block that it
+    /// joins, or `None`, with the run rolled back, if the card is full.
+    fn map_run(
+        &mut self,
+        driver: &mut dyn Driver,
+        start: Address,
+        shortfall: Bytes,
+    ) -> Result<Option<Address>, DriverError> {
+        let block = self.blocks.get(start).ok_or(DriverError::INVALID_VALUE)?;
+        let page = self.page(block.group);
+        let run = Extent::new(start, shortfall.round_up(page).min(block.size));
+        for next in pages(run, page) {
+            if unless_full(driver.call(Call::Map(next)))?.is_none() {
+                unmap_pages(driver, Extent::between(start, next.start), page)?;
+                return Ok(None);
+            }
+        }
+        self.committed += run.size;
+        self.mapped.insert(run);
+        self.blocks.put(run.end(), Block { size: block.size - run.size, ..block });
+        self.blocks.put(start, Block { size: run.size, ..block });
+        Ok(Some(self.blocks.merge_as(start, Status::Idle)))
+    }
+
+    /// Unmaps the whole pages inside an idle block.
+    pub(super) fn unmap_idle(
+        &mut self,
+        driver: &mut dyn Driver,
+        idle: Extent,
+    ) -> Result<(), DriverError> {
+        let Some(block) = self.blocks.get(idle.start) else { return Ok(()) };
+        let page = self.page(block.group);
+        // Pages count from the segment's start, which need not be a multiple of the page.
+        let run = Extent::between(
+            block.segment + (idle.start - block.segment).round_up(page),
+            block.segment + (idle.end() - block.segment).round_down(page),
+        );
+        if run.size.is_zero() {
+            return Ok(());
+        }
+        unmap_pages(driver, run, page)?;
+        self.committed -= run.size;
+        self.mapped.remove(run);
+        self.blocks.take(idle.start);
+        self.blocks.put(idle.start, Block { size: run.start - idle.start, ..block });
+        self.blocks.put(run.end(), Block { size: idle.end() - run.end(), ..block });
+        self.blocks.put(run.start, Block { size: run.size, status: Status::Unmapped, ..block });
+        self.blocks.merge_as(run.start, Status::Unmapped);
+        // A segment with nothing mapped gives up its addresses.
+        let window = Extent::new(block.segment, self.segments[&block.segment]);
+        if self.blocks.get(window.start).is_some_and(|whole| whole.size == window.size) {
+            driver.call(Call::Unreserve(window))?;
+            self.blocks.take(window.start);
+            self.segments.remove(&window.start);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,341 @@
+//! PyTorch's native caching allocator, as in versions 2.6 to 2.16.
+
+mod blocks;
+mod expandable;
+mod release;
+
+use std::collections::{BTreeMap, VecDeque};
+
+use gpumem_core::model::{
+    Address, AllocatorState, Bytes, Extent, FastMap, Framework, Kind, Limit, PoolKind,
+    TorchSettings, holes,
+};
+
+pub use self::blocks::PrivatePool;
+use self::blocks::{Block, Blocks, Group, Status};
+use super::Allocator;
+use crate::{Call, Driver, DriverError, ExtentSet, Handle};
+
+/// A freed block that becomes idle once `event` has passed.
+#[derive(Clone, Copy)]
+struct WaitingFree {
+    event: Handle,
+    address: Address,
+}
+
+/// Which of two idle blocks of one size serves a request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TieBreak {
+    /// Up to 2.11 at least.
+    #[default]
+    LowestAddress,
+    /// In 2.16.
+    OldestSegment,
+}
+
+pub struct Torch {
+    settings: TorchSettings,
+    tie_break: TieBreak,
+    card: Bytes,
+    cap: Option<Bytes>,
+    blocks: Blocks,
+    segments: BTreeMap<Address, Bytes>,
+    /// The parts of expandable segments that have memory behind them.
+    mapped: ExtentSet,
+    /// For each address, how many segments had been made before the latest one there.
+    births: FastMap<Address, u64>,
+    segments_made: u64,
+    /// Blocks freed after use on another stream, each behind an event on that stream.
+    waiting: BTreeMap<Handle, VecDeque<WaitingFree>>,
+    committed: Bytes,
+    used: Bytes,
+    retries: u64,
+}
+
+/// Turns running out of memory into `None`, so that the next step can be tried.
+fn unless_full<T>(result: Result<T, DriverError>) -> Result<Option<T>, DriverError> {
+    match result {
+        Err(error) if error.is_out_of_memory() => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+impl Torch {
+    /// `cap` bounds committed memory, as `per_process_memory_fraction` does.
+    pub fn new(settings: TorchSettings, card: Bytes, cap: Option<Bytes>) -> Self {
+        Self {
+            cap: cap.or(settings.fraction.map(|fraction| card.scaled(fraction))),
+            settings,
+            tie_break: TieBreak::default(),
+            card,
+            blocks: Blocks::default(),
+            segments: BTreeMap::new(),
+            mapped: ExtentSet::default(),
+            births: FastMap::default(),
+            segments_made: 0,
+            waiting: BTreeMap::new(),
+            committed: Bytes::ZERO,
+            used: Bytes::ZERO,
+            retries: 0,
+        }
+    }
+
+    pub fn with_tie_break(self, tie_break: TieBreak) -> Self {
+        Self { tie_break, ..self }
+    }
+
+    pub fn cap(&self) -> Option<Bytes> {
+        self.cap
+    }
+
+    /// As `set_per_process_memory_fraction`, which releases nothing by itself.
+    pub fn set_cap(&mut self, cap: Option<Bytes>) {
+        self.cap = cap.or(self.settings.fraction.map(|fraction| self.card.scaled(fraction)));
+    }
+
+    pub fn is_expandable(&self) -> bool {
+        self.settings.expandable
+    }
+
+    fn add_segment(&mut self, segment: Extent, group: Group) {
+        let Extent { start, size } = segment;
+        self.segments.insert(start, size);
+        self.births.insert(start, self.segments_made);
+        self.segments_made += 1;
+        self.committed += size;
+        self.blocks.put(start, Block::new(size, start, group, Status::Idle));
+    }
+
+    /// Takes over a segment as it stood when a history began. `used` is in order of address.
+    pub fn restore(&mut self, segment: Extent, used: &[Extent], stream: Handle, pool: PrivatePool) {
+        let group = Group { pool, small: segment.size == TorchSettings::SMALL_SEGMENT, stream };
+        self.add_segment(segment, group);
+        self.blocks.take(segment.start);
+        let idle = holes(segment, used).into_iter().map(|hole| (hole, Status::Idle));
+        for (extent, status) in used.iter().map(|&block| (block, Status::Used)).chain(idle) {
+            self.blocks.put(extent.start, Block::new(extent.size, segment.start, group, status));
+        }
+        self.used += used.iter().map(|block| block.size).sum();
+    }
+
+    fn birth_of_segment_with(&self, idle: Extent) -> Option<u64> {
+        self.births.get(&self.blocks.get(idle.start)?.segment).copied()
+    }
+
+    fn search(&mut self, group: Group, rounded: Bytes) -> Option<Address> {
+        if !group.small && self.collects_garbage() {
+            self.blocks.searches += 1;
+        }
+        let mut candidates = self.blocks.idle_from(group, rounded);
+        let mut found = candidates.next()?;
+        if self.settings.expandable {
+            // Spare the block at the growing end.
+            for next in candidates {
+                if self.reach(next) >= self.reach(found) {
+                    break;
+                }
+                found = next;
+            }
+        } else if self.tie_break == TieBreak::OldestSegment {
+            let equals = candidates.take_while(|next| next.size == found.size);
+            found = std::iter::once(found)
+                .chain(equals)
+                .min_by_key(|&idle| self.birth_of_segment_with(idle))?;
+        }
+        let TorchSettings { max_split, max_non_split_rounding, .. } = self.settings;
+        // Oversize blocks are never split, so one serves only a request of nearly its size.
+        let too_large =
+            if rounded < max_split { max_split } else { rounded + max_non_split_rounding };
+        (found.size < too_large).then_some(found.start)
+    }
+
+    /// New memory from the driver, as an idle block.
+    fn grow(
+        &mut self,
+        driver: &mut dyn Driver,
+        group: Group,
+        rounded: Bytes,
+    ) -> Result<Option<Address>, DriverError> {
+        let size = self.settings.segment_size(rounded);
+        if self.cap.is_some_and(|cap| self.committed + size > cap) {
+            return Ok(None);
+        }
+        if self.settings.expandable {
+            return self.expand(driver, group, rounded);
+        }
+        let Some(start) = unless_full(driver.address(Call::Alloc(size)))? else { return Ok(None) };
+        self.add_segment(Extent::new(start, size), group);
+        Ok(Some(start))
+    }
+
+    fn find_or_grow(
+        &mut self,
+        driver: &mut dyn Driver,
+        group: Group,
+        rounded: Bytes,
+    ) -> Result<Address, DriverError> {
+        if let Some(start) = self.search(group, rounded) {
+            return Ok(start);
+        }
+        self.collect_garbage(driver)?;
+        let wanted = self.committed + self.settings.segment_size(rounded);
+        if self.settings.rejects_early && self.cap.is_none() && wanted > self.card {
+            return Err(DriverError::OUT_OF_MEMORY);
+        }
+        if let Some(start) = self.grow(driver, group, rounded)? {
+            return Ok(start);
+        }
+        if self.release_oversize(driver, group, rounded)?
+            && let Some(start) = self.grow(driver, group, rounded)?
+        {
+            return Ok(start);
+        }
+        // Nothing may be given back while a graph is captured or a `MemPool` is in use.
+        if group.pool.is_some() {
+            return Err(DriverError::OUT_OF_MEMORY);
+        }
+        self.trim(driver)?;
+        self.retries += 1;
+        self.grow(driver, group, rounded)?.ok_or(DriverError::OUT_OF_MEMORY)
+    }
+
+    pub fn allocate_in(
+        &mut self,
+        driver: &mut dyn Driver,
+        size: Bytes,
+        stream: Handle,
+        pool: PrivatePool,
+    ) -> Result<Extent, DriverError> {
+        if size.is_zero() {
+            return Ok(Extent::default());
+        }
+        self.complete_frees(driver, false)?;
+        let rounded = self.settings.round(size);
+        let group = Group { pool, small: TorchSettings::is_small(rounded), stream };
+        let start = self.find_or_grow(driver, group, rounded)?;
+        let block = self.blocks.take(start).ok_or(DriverError::INVALID_VALUE)?;
+        let size = if self.settings.splits(rounded, block.size.beyond(rounded)) {
+            rounded
+        } else {
+            block.size
+        };
+        self.blocks.put(start + size, Block { size: block.size.beyond(size), ..block });
+        self.blocks.put(start, Block { size, status: Status::Used, ..block });
+        self.used += size;
+        Ok(Extent::new(start, size))
+    }
+
+    /// Completes the frees whose events have passed, oldest first on each stream.
+    fn complete_frees(&mut self, driver: &mut dyn Driver, wait: bool) -> Result<(), DriverError> {
+        for queue in self.waiting.values_mut() {
+            while let Some(&WaitingFree { event, address }) = queue.front() {
+                let has_passed = driver.call(Call::EventDone { event, wait })? == 1;
+                if !has_passed {
+                    break;
+                }
+                queue.pop_front();
+                self.blocks.merge_as(address, Status::Idle);
+            }
+        }
+        self.waiting.retain(|_, queue| !queue.is_empty());
+        Ok(())
+    }
+}
+
+impl Allocator for Torch {
+    fn allocate(
+        &mut self,
+        driver: &mut dyn Driver,
+        size: Bytes,
+        stream: Handle,
+    ) -> Result<Extent, DriverError> {
+        self.allocate_in(driver, size, stream, None)
+    }
+
+    fn free(
+        &mut self,
+        driver: &mut dyn Driver,
+        address: Address,
+        stream: Handle,
+    ) -> Result<(), DriverError> {
+        let Some(block) = self.blocks.get(address) else { return Ok(()) };
+        if stream == block.group.stream {
+            self.blocks.merge_as(address, Status::Idle);
+        } else {
+            let event = driver.handle(Call::EventRecord(stream))?;
+            self.waiting.entry(stream).or_default().push_back(WaitingFree { event, address });
+            self.blocks.put(address, Block { status: Status::Waiting, ..block });
+        }
+        self.used -= block.size;
+        Ok(())
+    }
+
+    fn trim(&mut self, driver: &mut dyn Driver) -> Result<(), DriverError> {
+        self.complete_frees(driver, true)?;
+        self.release_idle(driver, None)
+    }
+
+    fn shut_down(&mut self, driver: &mut dyn Driver) -> Result<(), DriverError> {
+        let all = self
+            .segments
+            .iter()
+            .flat_map(|(&start, &size)| self.blocks.within(Extent::new(start, size)));
+        let used: Vec<_> = all.filter(|(_, block)| block.status == Status::Used).collect();
+        for (start, block) in used {
+            self.free(driver, start, block.group.stream)?;
+        }
+        self.trim(driver)
+    }
+
+    fn is_waiting(&self, address: Address) -> bool {
+        self.blocks.get(address).is_some_and(|block| block.status == Status::Waiting)
+    }
+
+    fn holdings_touching(&self, place: Extent) -> Vec<(Kind, Extent)> {
+        let below = self.segments.range(..=place.end()).rev();
+        let below = below.map(|(&start, &size)| Extent::new(start, size));
+        let segments: Vec<_> = below.take_while(|segment| segment.touches(place)).collect();
+        let mut holdings = Vec::new();
+        for segment in segments.into_iter().rev() {
+            if !self.settings.expandable {
+                holdings.push((Kind::Segment, segment));
+                continue;
+            }
+            // A run that fills one window to its end goes on in the next, if they touch.
+            let runs = self.mapped.touching(segment.overlap(place)).into_iter();
+            let runs = runs.map(|run| run.overlap(segment)).filter(|run| !run.size.is_zero());
+            holdings.extend(runs.map(|run| (Kind::Segment, run)));
+            holdings.push((Kind::Window, segment));
+        }
+        holdings
+    }
+
+    fn committed(&self) -> Bytes {
+        self.committed
+    }
+
+    fn used(&self) -> Bytes {
+        self.used
+    }
+
+    fn retries(&self) -> u64 {
+        self.retries
+    }
+
+    fn growth_above(&self, least: Bytes, request: Bytes) -> Option<Bytes> {
+        let growth = self.settings.segment_size(self.settings.round(request));
+        (growth > least && self.blocks.largest_idle() < request).then_some(growth)
+    }
+
+    fn state(&self, request: Bytes) -> AllocatorState {
+        AllocatorState {
+            kind: Some(PoolKind::Torch),
+            limit: Limit::or_absent(self.cap),
+            committed: Some(self.committed),
+            used: Some(self.used),
+            largest_idle: Some(self.blocks.largest_idle()),
+            needed: Some(self.settings.segment_size(self.settings.round(request))),
+            ..AllocatorState::of(Framework::PyTorch)
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! The memory controllers of a process's cgroup, whose files differ between versions 1 and 2.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use gpumem_core::model::Bytes;
+
+use super::numbering::PciAddress;
+
+struct Files {
+    root: &'static str,
+    limit: &'static str,
+    /// The keys in `memory.stat` of what the kernel cannot drop, in a group and all those below
+    /// it. Pinned memory counts as shared.
+    held: [&'static str; 2],
+    events: &'static str,
+}
+
+const VERSION_1: Files = Files {
+    root: "/sys/fs/cgroup/memory",
+    limit: "memory.limit_in_bytes",
+    held: ["total_rss", "total_shmem"],
+    events: "memory.oom_control",
+};
+const VERSION_2: Files = Files {
+    root: "/sys/fs/cgroup",
+    limit: "memory.max",
+    held: ["anon", "shmem"],
+    events: "memory.events",
+};
+
+pub struct Cgroup {
+    files: &'static Files,
+    root: PathBuf,
+    folder: PathBuf,
+}
+
+/// A limit of the dmem controller on one GPU, which NVIDIA's driver enforces from version 615 on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct DeviceLimit {
+    pub gpu: PciAddress,
+    pub size: Bytes,
+    /// By all processes of the group that has the limit.
+    pub used: Bytes,
+}
+
+fn figure(folder: &Path, file: &str, key: &str) -> Option<u64> {
+    let text = fs::read_to_string(folder.join(file)).ok()?;
+    text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
+}
+
+impl Cgroup {
+    #[cfg(target_os = "linux")]
+    pub fn of(pid: u32) -> Option<Self> {
+        let groups = procfs::process::Process::new(pid.try_into().ok()?).ok()?.cgroups().ok()?.0;
+        let legacy = groups.iter().find(|group| group.controllers.iter().any(|it| it == "memory"));
+        let files = if legacy.is_some() { &VERSION_1 } else { &VERSION_2 };
+        let root = PathBuf::from(files.root);
+        let folder = root.join(legacy.or(groups.first())?.pathname.trim_start_matches('/'));
+        // A container sees its own cgroup at the root, whatever the path says.
+        let folder = if folder.is_dir() { folder } else { root.clone() };
+        Some(Self { files, root, folder })
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn of(_pid: u32) -> Option<Self> {
+        None
+    }
+
+    /// What is left under the tightest limit. A parent's limit is shared with its other children.
+    pub fn room(&self) -> Option<Bytes> {
+        let room_in = |folder: &Path| {
+            let limit = fs::read_to_string(folder.join(self.files.limit)).ok()?;
+            let held = self.files.held.map(|key| figure(folder, "memory.stat", key).map(Bytes));
+            Some(Bytes(limit.trim().parse().ok()?).beyond(held.into_iter().flatten().sum()))
+        };
+        self.groups().filter_map(room_in).min()
+    }
+
+    /// Its own folder, and then its parents'.
+    fn groups(&self) -> impl Iterator<Item = &Path> {
+        self.folder.ancestors().take_while(|folder| folder.starts_with(&self.root))
+    }
+
+    /// Those of the group and of its parents. A line of `dmem.max` reads
+    /// `nvidia/00000000:01:00.0/vidmem 8589934592`, or has `max` for no limit.
+    pub fn device_limits(&self) -> Vec<DeviceLimit> {
+        let mut limits = Vec::new();
+        for folder in self.groups() {
+            let text = fs::read_to_string(folder.join("dmem.max")).unwrap_or_default();
+            limits.extend(text.lines().filter_map(|line| {
+                let (region, size) = line.split_once(' ')?;
+                Some(DeviceLimit {
+                    gpu: region.strip_prefix("nvidia/")?.strip_suffix("/vidmem")?.parse().ok()?,
+                    size: Bytes(size.trim().parse().ok()?),
+                    used: Bytes(figure(folder, "dmem.current", region).unwrap_or(0)),
+                })
+            }));
+        }
+        limits
+    }
+
+    /// How many of its processes the kernel has killed for memory.
+    pub fn kills(&self) -> Option<u64> {
+        figure(&self.folder, self.files.events, "oom_kill")
+    }
+}
+
+#[cfg(test)]
+mod tests;

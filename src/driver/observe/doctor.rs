@@ -1,0 +1,229 @@
+//! `doctor`'s checks: what works on this machine, and what to do about the rest.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use gpumem_core::model::{Bytes, Census, WINDOW_FACTOR, text};
+use serde::Serialize;
+
+use super::{GPUS, Host, Patient, in_container, is_wsl, process};
+
+/// CUDA 12.2, which brought a pool's `maxSize`.
+const FIRST_WITH_POOL_LIMITS: i32 = 12020;
+// The smallest screen that has room for every panel.
+const LEAST_COLUMNS: u16 = 80;
+const LEAST_ROWS: u16 = 24;
+const ELF_MAGIC: [u8; 4] = *b"\x7fELF";
+
+#[derive(Serialize)]
+pub struct Check {
+    pub check: &'static str,
+    pub ok: bool,
+    pub found: String,
+    pub advice: Option<String>,
+}
+
+/// What came of loading the driver and choosing a GPU. A version is 1000 × major + 10 × minor.
+pub enum DriverFacts {
+    NotLoaded { reason: String },
+    NoGpu { version: i32, reason: String },
+    Ready { version: i32, name: String, uuid: String },
+}
+
+/// What `run` would find.
+pub struct TracerFacts {
+    /// Why it could not make its private folder.
+    pub folder_problem: Option<io::Error>,
+    pub is_injection_taken: bool,
+    /// The candidates, the likeliest first.
+    pub cupti: Vec<PathBuf>,
+    pub how_to_install: &'static str,
+}
+
+pub struct TerminalFacts {
+    pub columns: u16,
+    pub rows: u16,
+    /// In words.
+    pub colours: &'static str,
+    pub is_ascii: bool,
+    /// The user asked for ASCII, so the locale is not to blame.
+    pub wants_ascii: bool,
+}
+
+fn fine(check: &'static str, found: impl Into<String>) -> Check {
+    Check { check, ok: true, found: found.into(), advice: None }
+}
+
+fn problem(check: &'static str, found: impl Into<String>, advice: impl Into<String>) -> Check {
+    Check { check, ok: false, found: found.into(), advice: Some(advice.into()) }
+}
+
+fn driver(facts: DriverFacts) -> Check {
+    const WITHOUT: &str = "The simulator, lessons, open, explain and whatif work without one.";
+    let cuda = |version: i32| format!("CUDA {}.{}", version / 1000, version % 1000 / 10);
+    match facts {
+        DriverFacts::NotLoaded { reason } => problem(
+            "driver",
+            reason,
+            format!("Install NVIDIA's driver; in a container, start it with --gpus all. {WITHOUT}"),
+        ),
+        DriverFacts::NoGpu { version, reason } => problem(
+            "driver",
+            format!("{}, but {reason}", cuda(version)),
+            format!("Check CUDA_VISIBLE_DEVICES and `nvidia-smi`. {WITHOUT}"),
+        ),
+        DriverFacts::Ready { version, .. } if version < FIRST_WITH_POOL_LIMITS => problem(
+            "driver",
+            cuda(version),
+            "Pools with `max=` need a driver for CUDA 12.2 or later.",
+        ),
+        DriverFacts::Ready { version, name, uuid } if GPUS.is_exclusive(&uuid) => problem(
+            "driver",
+            format!("{}, {name} in exclusive mode", cuda(version)),
+            "A context here locks other users out, and `other` cannot run.",
+        ),
+        DriverFacts::Ready { version, name, .. } => {
+            fine("driver", format!("{}, {name}", cuda(version)))
+        }
+    }
+}
+
+fn nvml(census: Option<&Census>) -> Check {
+    let Some(census) = census else {
+        let advice = "See whether `nvidia-smi` hangs too; persistence mode makes it start faster.";
+        return problem("NVML", "it does not answer", advice);
+    };
+    if let Some(reason) = &census.problem {
+        let advice = "It comes with the driver. Without it, live device figures are unknown.";
+        return problem("NVML", reason, advice);
+    }
+    if let Some(note) = census.gpus.iter().find_map(|gpu| gpu.notes.first()) {
+        return problem("NVML", note, "Those figures show as unknown, and the rest works.");
+    }
+    let version = GPUS.driver_version.as_deref().unwrap_or("unknown");
+    fine("NVML", format!("driver {version}, {}", text::count(census.gpus.len(), "GPU")))
+}
+
+fn is_library(path: &Path) -> bool {
+    let mut start = [0; ELF_MAGIC.len()];
+    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == ELF_MAGIC
+}
+
+fn tracing(facts: Option<TracerFacts>) -> Check {
+    let Some(facts) = facts else {
+        let advice = "Record on a Linux machine, or under WSL2, and open the recording here.";
+        return problem("CUPTI", "`run` needs Linux", advice);
+    };
+    if let Some(error) = facts.folder_problem {
+        return problem("CUPTI", "`run` has nowhere to put its library", error.to_string());
+    }
+    if facts.is_injection_taken {
+        let advice = "Unset it for `run` to see the driver's calls.";
+        return problem("CUPTI", "another tool has set CUDA_INJECTION64_PATH", advice);
+    }
+    match facts.cupti.iter().find(|path| path.is_file()) {
+        None => problem(
+            "CUPTI",
+            "not found, so `run` sees only tensors and samples",
+            format!("To see the driver's calls, {}.", facts.how_to_install),
+        ),
+        Some(path) if !is_library(path) => problem(
+            "CUPTI",
+            format!("{} is not a library", path.display()),
+            "Name libcupti.so itself in GPUMEM_CUPTI.",
+        ),
+        Some(path) => fine("CUPTI", path.display().to_string()),
+    }
+}
+
+fn wsl() -> Check {
+    if !is_wsl() {
+        return fine("WSL2", "no");
+    }
+    let advice = "Pinned memory may end at 0.5 to 1 GB, and NVML has no figures per process. \
+                  Copy in pieces.";
+    problem("WSL2", "yes", advice)
+}
+
+fn container() -> Check {
+    if !in_container() {
+        return fine("container", "no sign of one");
+    }
+    let advice =
+        "NVML may list the host's PIDs; start it with --pid=host to match them to processes.";
+    problem("container", "yes", advice)
+}
+
+fn address_limit(card: Option<Bytes>) -> Check {
+    let Some(limit) = process::address_limit(std::process::id()) else {
+        return fine("address limit", "none");
+    };
+    let window = match card {
+        Some(card) => (card * WINDOW_FACTOR).to_string(),
+        None => "twice the card".into(),
+    };
+    let advice = format!(
+        "CUDA takes about 13 GiB of addresses to start, and {window} for each pool. Run \
+         `ulimit -v unlimited`."
+    );
+    problem("address limit", format!("ulimit -v is {limit}"), advice)
+}
+
+fn host_memory() -> Check {
+    let Some(memory) = Host::default().memory(std::process::id()) else {
+        let advice = "Large host allocations cannot be checked before they are touched.";
+        return problem("host memory", "unknown", advice);
+    };
+    if memory.in_cgroup {
+        let found =
+            format!("a cgroup allows {}, of which {} is available", memory.total, memory.available);
+        let advice = "Beyond that the kernel kills the process, and pinned memory counts. Ask for \
+                      more if a job is killed.";
+        return problem("host memory", found, advice);
+    }
+    let found = format!("{} available of {}, with no cgroup limit", memory.available, memory.total);
+    fine("host memory", found)
+}
+
+fn screen(facts: Option<TerminalFacts>) -> Check {
+    let Some(TerminalFacts { columns, rows, colours, is_ascii, wants_ascii }) = facts else {
+        let advice = "Over SSH, use `ssh -t` for the screens.";
+        return problem("terminal", "none, so commands print plain text", advice);
+    };
+    let characters = if is_ascii { "ASCII" } else { "UTF-8" };
+    let found = format!("{columns}×{rows}, {colours}, {characters}");
+    if columns < LEAST_COLUMNS || rows < LEAST_ROWS {
+        let advice = format!("Some panels are left out below {LEAST_COLUMNS}×{LEAST_ROWS}.");
+        problem("terminal", found, advice)
+    } else if is_ascii && !wants_ascii {
+        problem("terminal", found, "Set LANG=C.UTF-8 for block characters.")
+    } else {
+        fine("terminal", found)
+    }
+}
+
+/// `tracer` is `None` on a system that cannot trace, and `terminal` where output is not one.
+pub fn checks(
+    ask_driver: impl FnOnce() -> DriverFacts,
+    tracer: Option<TracerFacts>,
+    terminal: Option<TerminalFacts>,
+) -> Vec<Check> {
+    let census = Patient::default().census();
+    let card = census.as_ref().and_then(|census| census.gpus.first()?.usable());
+    let mut checks = Vec::new();
+    // Choosing a GPU asks NVML, and would hang with it.
+    if census.is_some() {
+        checks.push(driver(ask_driver()));
+    }
+    checks.extend([
+        nvml(census.as_ref()),
+        tracing(tracer),
+        wsl(),
+        container(),
+        address_limit(card),
+        host_memory(),
+        screen(terminal),
+    ]);
+    checks
+}

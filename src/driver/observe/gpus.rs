@@ -1,0 +1,257 @@
+//! NVML. A figure that it lacks is unknown, with the reason, and the rest still works.
+
+use std::sync::OnceLock;
+
+use gpumem_core::model::{Bytes, Census, Gpu, GpuProcess};
+use nvml_wrapper::enums::device::UsedGpuMemory;
+use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::{Device, Nvml};
+
+use super::numbering::{self, GpuName, Numbering, PREFIX_LENGTH, PciAddress, Physical, Possible};
+use super::nvml_extra::{instance_numbers, older_memory_info};
+use super::{Host, in_container, is_wsl};
+
+/// `NVML_DEVICE_MIG_ENABLE`.
+const MIG_ENABLED: u32 = 1;
+/// How often a GPU is read again if its use changed while its processes were listed.
+const REREADS: usize = 2;
+
+/// A GPU or a MIG instance. An instance has the index of the GPU that it is part of.
+struct Known {
+    device: Device<'static>,
+    index: u32,
+    uuid: String,
+    name: String,
+    pci_address: Option<PciAddress>,
+    is_instance: bool,
+    /// For an instance, as drivers before 470 named it: `MIG-GPU-<uuid>/<gi>/<ci>`.
+    older_name: Option<String>,
+}
+
+pub struct Gpus {
+    known: Vec<Known>,
+    pub driver_version: Option<String>,
+    /// Why NVML shows no GPU.
+    pub problem: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum InitError {
+    #[error("NVML was not found, so no NVIDIA driver is installed")]
+    NotFound,
+    #[error("NVML did not start: {0}")]
+    Failed(NvmlError),
+}
+
+fn start_nvml() -> Result<Nvml, InitError> {
+    Nvml::init().map_err(|error| match error {
+        NvmlError::LibloadingError(_) => InitError::NotFound,
+        other => InitError::Failed(other),
+    })
+}
+
+fn mig_instances(device: &Device<'static>) -> Vec<Device<'static>> {
+    let is_partitioned = device.mig_mode().is_ok_and(|mode| mode.current == MIG_ENABLED);
+    if !is_partitioned {
+        return Vec::new();
+    }
+    // NVML counts the slots, and some of them may be empty.
+    let slots = device.mig_device_count().unwrap_or(0);
+    (0..slots).filter_map(|slot| device.mig_device_by_index(slot).ok()).collect()
+}
+
+impl Gpus {
+    pub(super) fn open() -> Self {
+        // Devices borrow the library, and shutting it down at exit could hang with it.
+        static NVML: OnceLock<Result<Nvml, InitError>> = OnceLock::new();
+        let nvml = match NVML.get_or_init(start_nvml) {
+            Ok(nvml) => nvml,
+            Err(problem) => {
+                let problem = Some(problem.to_string());
+                return Self { known: Vec::new(), driver_version: None, problem };
+            }
+        };
+        let mut known = Vec::new();
+        for index in 0..nvml.device_count().unwrap_or(0) {
+            let Ok(device) = nvml.device_by_index(index) else { continue };
+            let instances = mig_instances(&device);
+            let whole = Known::new(device, index);
+            let uuid = whole.uuid.clone();
+            known.push(whole);
+            for instance in instances {
+                let numbers = instance_numbers(&instance);
+                let older_name =
+                    numbers.map(|(gpu, compute)| format!("MIG-{uuid}/{gpu}/{compute}"));
+                known.push(Known { is_instance: true, older_name, ..Known::new(instance, index) });
+            }
+        }
+        let problem = known.is_empty().then(|| "NVML lists no GPU".into());
+        Self { known, driver_version: nvml.sys_driver_version().ok(), problem }
+    }
+
+    /// UUID and name of each GPU and MIG instance, in NVML's order.
+    pub fn identities(&self) -> Vec<(String, String)> {
+        self.known.iter().map(|known| (known.uuid.clone(), known.name.clone())).collect()
+    }
+
+    /// CUDA gives a MIG instance's UUID without NVML's `MIG-` prefix, so only the digits count.
+    fn find(&self, uuid: &str) -> Option<&Known> {
+        let digits = uuid.get(PREFIX_LENGTH..)?;
+        self.known.iter().find(|known| known.uuid.get(PREFIX_LENGTH..) == Some(digits))
+    }
+
+    /// The UUID as NVML spells it.
+    pub fn spelling(&self, uuid: &str) -> Option<&str> {
+        self.find(uuid).map(|known| known.uuid.as_str())
+    }
+
+    /// The UUID of the MIG instance that has this older name. Any other name stays as it is.
+    pub fn modern_name<'a>(&'a self, name: &'a str) -> &'a str {
+        let instance = self.known.iter().find(|known| known.older_name.as_deref() == Some(name));
+        instance.map_or(name, |known| &known.uuid)
+    }
+
+    /// What a process can mean by a device's ordinal. `uuid` is CUDA's for it, if that is known.
+    pub fn possible(&self, mut numbering: Numbering, ordinal: u16, uuid: Option<&str>) -> Possible {
+        let modern = |setting: String| {
+            let entries = setting.split(',').map(|entry| self.modern_name(entry.trim()));
+            entries.collect::<Vec<_>>().join(",")
+        };
+        numbering.visible = numbering.visible.map(modern);
+        let name =
+            |known: &Known| GpuName { uuid: known.uuid.clone(), pci_address: known.pci_address };
+        // Each GPU is followed by its instances.
+        let physical = |family: &[Known]| Physical {
+            name: name(&family[0]),
+            model: family[0].name.clone(),
+            instances: family[1..].iter().map(name).collect(),
+        };
+        let mut gpus: Vec<_> =
+            self.known.chunk_by(|a, b| a.index == b.index).map(physical).collect();
+        gpus.sort_by_key(|gpu| gpu.name.pci_address);
+        numbering::possible(&gpus, &numbering, ordinal, uuid)
+    }
+
+    pub fn is_exclusive(&self, uuid: &str) -> bool {
+        use nvml_wrapper::enum_wrappers::device::ComputeMode::{ExclusiveProcess, ExclusiveThread};
+        self.find(uuid).is_some_and(|known| {
+            matches!(known.device.compute_mode(), Ok(ExclusiveProcess | ExclusiveThread))
+        })
+    }
+
+    /// One GPU's figures; listing its processes costs ten times the rest.
+    pub fn read(&self, uuid: &str, with_processes: bool) -> Option<Gpu> {
+        self.find(uuid).map(|known| known.read(with_processes))
+    }
+
+    pub fn used(&self) -> impl Iterator<Item = Option<Bytes>> {
+        self.known.iter().map(|known| known.read(false).used)
+    }
+
+    pub fn census(&self, host: &mut Host) -> Census {
+        let mut gpus: Vec<Gpu> = self.known.iter().map(|known| known.read(true)).collect();
+        for gpu in &mut gpus {
+            for process in gpu.processes.iter_mut().flatten() {
+                if let Some(seen) = host.process(process.pid) {
+                    process.host_rss = seen.resident;
+                    process.address_space = seen.address_space;
+                    process.name = Some(seen.name);
+                    (process.user, process.command) = host.identity(process.pid);
+                }
+            }
+            if gpu.processes.iter().flatten().any(|process| process.name.is_none()) {
+                let place = if in_container() {
+                    "outside this container"
+                } else {
+                    "in another PID namespace, or hidden"
+                };
+                gpu.notes
+                    .push(format!("NVML gives the host's PIDs; those without a name are {place}."));
+            }
+        }
+        Census { time: super::now(), gpus, problem: self.problem.clone() }
+    }
+}
+
+impl Known {
+    fn new(device: Device<'static>, index: u32) -> Self {
+        let name = device.name().unwrap_or_else(|_| "unnamed GPU".into());
+        let uuid = device.uuid().unwrap_or_default();
+        let pci_address = device.pci_info().ok().and_then(|info| info.bus_id.parse().ok());
+        Self { device, index, uuid, name, pci_address, is_instance: false, older_name: None }
+    }
+
+    /// Memory that is freed between reading the total and listing the processes would seem to be a
+    /// hidden process's.
+    fn read(&self, with_processes: bool) -> Gpu {
+        let mut gpu = self.read_memory();
+        if !with_processes {
+            return gpu;
+        }
+        self.list_processes(&mut gpu);
+        for _ in 0..REREADS {
+            let again = self.read_memory();
+            if again.used == gpu.used {
+                break;
+            }
+            gpu = again;
+            self.list_processes(&mut gpu);
+        }
+        gpu
+    }
+
+    fn read_memory(&self) -> Gpu {
+        let name =
+            if self.is_instance { format!("{} (MIG)", self.name) } else { self.name.clone() };
+        let mut gpu = Gpu { index: self.index, uuid: self.uuid.clone(), name, ..Gpu::default() };
+        match self.device.memory_info() {
+            Ok(memory) => {
+                gpu.total = Some(Bytes(memory.total));
+                gpu.driver = Some(Bytes(memory.reserved));
+                gpu.used = Some(Bytes(memory.used));
+                gpu.free = Some(Bytes(memory.free));
+            }
+            Err(error) => match older_memory_info(&self.device) {
+                Some(figures) => [gpu.total, gpu.used, gpu.free] = figures.map(Some),
+                None => gpu.notes.push(format!(
+                    "NVML gives no memory figures (as with MIG or unified memory): {error}."
+                )),
+            },
+        }
+        gpu
+    }
+
+    fn list_processes(&self, gpu: &mut Gpu) {
+        // Drivers 535.43 to 535.86 garble the newer call's results.
+        let compute = self
+            .device
+            .running_compute_processes_v2()
+            .or_else(|_| self.device.running_compute_processes());
+        let mut listed = match compute {
+            Ok(listed) => listed,
+            Err(error) => {
+                gpu.notes.push(format!("NVML does not list processes here: {error}."));
+                return;
+            }
+        };
+        listed.extend(self.device.running_graphics_processes_v2().unwrap_or_default());
+        // A process that both computes and draws is in both lists.
+        listed.sort_by_key(|process| process.pid);
+        listed.dedup_by_key(|process| process.pid);
+        let processes = gpu.processes.insert(Vec::new());
+        for process in listed {
+            let device = match process.used_gpu_memory {
+                UsedGpuMemory::Used(size) => Some(Bytes(size)),
+                UsedGpuMemory::Unavailable => None,
+            };
+            processes.push(GpuProcess { pid: process.pid, device, ..GpuProcess::default() });
+        }
+        if processes.iter().any(|process| process.device.is_none())
+            || (processes.is_empty() && is_wsl())
+        {
+            gpu.notes.push(
+                "Under WSL2 and Windows' display driver, NVML has no figures per process.".into(),
+            );
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Host memory and processes, through sysinfo.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use gpumem_core::model::{Bytes, FastMap};
+use sysinfo::{
+    MemoryRefreshKind, Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System,
+    UpdateKind,
+};
+
+use super::cgroup::Cgroup;
+
+/// The endings by which an argument is known to be a script.
+const SCRIPTS: [&str; 6] = [".py", ".sh", ".jl", ".R", ".js", ".lua"];
+
+pub struct Host {
+    system: Option<System>,
+    /// By their numbers. Looking one up may ask a directory server.
+    users: FastMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct HostMemory {
+    pub total: Bytes,
+    pub available: Bytes,
+    /// A cgroup's limit is what makes the total.
+    pub in_cgroup: bool,
+}
+
+pub struct SeenProcess {
+    pub name: String,
+    /// These two are unknown while it exits.
+    pub resident: Option<Bytes>,
+    pub address_space: Option<Bytes>,
+    /// With the PID, this tells a process from a later one.
+    pub started: u64,
+}
+
+impl Default for Host {
+    fn default() -> Self {
+        Self { system: System::new().ok(), users: FastMap::default() }
+    }
+}
+
+/// "python train.py" or "python -m vllm". The other arguments may hold secrets.
+fn short_command(words: &[OsString]) -> Option<String> {
+    let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
+    // A process that renames itself puts its whole title in the first word.
+    let mut words = words.iter().flat_map(|word| word.split_whitespace());
+    let file = |path: &str| path.rsplit(['/', '\\']).next().unwrap_or(path).to_owned();
+    let program = file(words.next()?);
+    while let Some(word) = words.next() {
+        if word == "-m" && program.starts_with("python") {
+            return Some(format!("{program} -m {}", words.next()?));
+        }
+        if SCRIPTS.iter().any(|ending| word.ends_with(ending)) {
+            return Some(format!("{program} {}", file(word)));
+        }
+    }
+    Some(program)
+}
+
+#[cfg(unix)]
+fn user_name(id: &str) -> Option<String> {
+    let id = nix::unistd::Uid::from_raw(id.parse().ok()?);
+    Some(nix::unistd::User::from_uid(id).ok()??.name)
+}
+
+#[cfg(not(unix))]
+fn user_name(_id: &str) -> Option<String> {
+    None
+}
+
+impl Host {
+    fn refreshed(&mut self, pid: u32) -> Option<&sysinfo::Process> {
+        let system = self.system.as_mut()?;
+        let pid = Pid::from_u32(pid);
+        let wanted = ProcessRefreshKind::nothing()
+            .without_tasks()
+            .with_memory()
+            .with_user(UpdateKind::OnlyIfNotSet)
+            .with_cmd(UpdateKind::OnlyIfNotSet);
+        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), true, wanted);
+        system.process(pid).filter(|process| process.status() != ProcessStatus::Zombie)
+    }
+
+    pub fn process(&mut self, pid: u32) -> Option<SeenProcess> {
+        // The kernel drops a process's memory before it closes its files, which takes a GPU's driver
+        // a while, and gives zeros until then.
+        let known = |size| (size > 0).then_some(Bytes(size));
+        self.refreshed(pid).map(|process| SeenProcess {
+            name: process.name().to_string_lossy().into(),
+            resident: known(process.memory()),
+            // On Windows this figure is committed memory, not addresses.
+            address_space: known(process.virtual_memory()).filter(|_| cfg!(unix)),
+            started: process.start_time(),
+        })
+    }
+
+    /// The user and the command of a process that `process` has just seen.
+    pub fn identity(&mut self, pid: u32) -> (Option<String>, Option<String>) {
+        let process = self.system.as_ref().and_then(|system| system.process(Pid::from_u32(pid)));
+        let Some(process) = process else { return (None, None) };
+        let user = process.user_id().map(|id| {
+            let known = self.users.entry(id.to_string());
+            known.or_insert_with_key(|id| user_name(id).unwrap_or_else(|| id.clone())).clone()
+        });
+        (user, short_command(process.cmd()))
+    }
+
+    /// Whatever the cgroups allow.
+    pub fn machine_memory(&mut self) -> Option<HostMemory> {
+        let system = self.system.as_mut()?;
+        system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+        let total = Bytes(system.total_memory());
+        let available = Bytes(system.available_memory());
+        // sysinfo gives 0 where it could not read the figures.
+        (!total.is_zero()).then_some(HostMemory { total, available, in_cgroup: false })
+    }
+
+    /// What the process can have, within its cgroup's limits.
+    pub fn memory(&mut self, pid: u32) -> Option<HostMemory> {
+        let machine @ HostMemory { total, available, .. } = self.machine_memory()?;
+        let cgroup = self.refreshed(pid).and_then(|process| process.cgroup_limits());
+        if let Some(cgroup) = cgroup
+            && Bytes(cgroup.total_memory) < total
+        {
+            // The cgroup's own "free" counts the page cache as taken, though the kernel would
+            // drop it.
+            let limit = Bytes(cgroup.total_memory);
+            let room = Cgroup::of(pid).and_then(|cgroup| cgroup.room());
+            let available = available.min(room.unwrap_or(limit.beyond(Bytes(cgroup.rss))));
+            return Some(HostMemory { total: limit, available, in_cgroup: true });
+        }
+        Some(machine)
+    }
+
+    pub fn name() -> String {
+        System::host_name().unwrap_or_else(|_| "host".into())
+    }
+}
+
+pub fn is_wsl() -> bool {
+    Path::new("/dev/dxg").exists() || Path::new("/usr/lib/wsl/lib").exists()
+}
+
+pub fn in_container() -> bool {
+    // Docker, Podman and Singularity each leave one of these.
+    let markers = ["/.dockerenv", "/run/.containerenv", "/.singularity.d"];
+    markers.iter().any(|path| Path::new(path).exists())
+        || std::env::var_os("KUBERNETES_SERVICE_HOST").is_some()
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,110 @@
+//! Which of NVML's GPUs a program can mean by a number. By default CUDA counts the fastest first,
+//! and NVML counts by PCI address, so only a UUID is certain.
+
+use std::str::FromStr;
+
+/// A UUID begins with `GPU-` or `MIG-`.
+pub(super) const PREFIX_LENGTH: usize = "GPU-".len();
+
+/// Domain, bus, device and function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PciAddress([u32; 4]);
+
+impl FromStr for PciAddress {
+    type Err = ();
+
+    /// NVML writes the domain with eight digits, and the kernel with four.
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let numbers = text.split([':', '.']).map(|part| u32::from_str_radix(part, 16).ok());
+        let numbers: Option<Vec<_>> = numbers.collect();
+        numbers.and_then(|numbers| numbers.try_into().ok()).map(Self).ok_or(())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct GpuName {
+    pub uuid: String,
+    pub pci_address: Option<PciAddress>,
+}
+
+/// A whole GPU, with its MIG instances if it is partitioned.
+pub(super) struct Physical {
+    pub name: GpuName,
+    pub model: String,
+    pub instances: Vec<GpuName>,
+}
+
+impl Physical {
+    /// A program runs on an instance, never on the GPU that is partitioned.
+    fn usable(&self) -> &[GpuName] {
+        if self.instances.is_empty() { std::slice::from_ref(&self.name) } else { &self.instances }
+    }
+}
+
+/// A process's `CUDA_VISIBLE_DEVICES` and `CUDA_DEVICE_ORDER`.
+#[derive(Clone, Default)]
+pub struct Numbering {
+    pub visible: Option<String>,
+    pub is_by_pci_address: bool,
+}
+
+impl Numbering {
+    pub fn read(variable: impl Fn(&str) -> Option<String>) -> Self {
+        Self {
+            visible: variable("CUDA_VISIBLE_DEVICES"),
+            is_by_pci_address: variable("CUDA_DEVICE_ORDER").as_deref() == Some("PCI_BUS_ID"),
+        }
+    }
+}
+
+/// The GPUs or MIG instances that a device may be.
+#[derive(Clone, Debug, Default)]
+pub struct Possible {
+    pub gpus: Vec<GpuName>,
+    /// It is the first, unless NVML shows the process elsewhere.
+    pub is_first_likely: bool,
+}
+
+/// The instance or the GPU whose UUID `is_it`, as what a program can run on.
+fn named(gpus: &[Physical], is_it: impl Fn(&str) -> bool) -> Option<Vec<GpuName>> {
+    let instance = gpus.iter().flat_map(|gpu| &gpu.instances).find(|it| is_it(&it.uuid));
+    let whole = || gpus.iter().find(|gpu| is_it(&gpu.name.uuid)).map(|gpu| gpu.usable().to_vec());
+    instance.map(|instance| vec![instance.clone()]).or_else(whole)
+}
+
+/// `gpus` are in the order of their PCI addresses. `uuid` is the device's, if the program was seen
+/// to ask for it: the older `cuDeviceGetUuid` gives a MIG instance's parent, and neither gives NVML's
+/// `MIG-` prefix.
+pub(super) fn possible(
+    gpus: &[Physical],
+    numbering: &Numbering,
+    ordinal: u16,
+    uuid: Option<&str>,
+) -> Possible {
+    let entry = match &numbering.visible {
+        Some(setting) => setting.split(',').nth(ordinal.into()).unwrap_or_default().trim().into(),
+        None => ordinal.to_string(),
+    };
+    let by_entry = named(gpus, |uuid| entry.len() > PREFIX_LENGTH && uuid.starts_with(&entry));
+    let digits = uuid.and_then(|uuid| uuid.get(PREFIX_LENGTH..));
+    let by_uuid = named(gpus, |uuid| digits.is_some() && uuid.get(PREFIX_LENGTH..) == digits);
+    let certain = match (by_uuid, by_entry) {
+        (Some(all), Some(chosen)) if chosen.iter().all(|it| all.contains(it)) => Some(chosen),
+        (by_uuid, by_entry) => by_uuid.or(by_entry),
+    };
+    if let Some(gpus) = certain {
+        return Possible { is_first_likely: gpus.len() == 1, gpus };
+    }
+    let guess = entry.parse::<usize>().ok().filter(|&index| index < gpus.len());
+    let is_uniform = gpus.iter().all(|gpu| gpu.model == gpus[0].model && gpu.instances.is_empty());
+    let rest = (0..gpus.len()).filter(|&index| Some(index) != guess);
+    let in_order = guess.into_iter().chain(rest);
+    Possible {
+        gpus: in_order.flat_map(|index| gpus[index].usable()).cloned().collect(),
+        is_first_likely: guess.is_some_and(|index| gpus[index].usable().len() == 1)
+            && (is_uniform || numbering.is_by_pci_address),
+    }
+}
+
+#[cfg(test)]
+mod tests;

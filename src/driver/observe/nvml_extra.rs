@@ -1,0 +1,32 @@
+//! NVML's calls that nvml-wrapper loads but does not wrap.
+#![allow(unsafe_code)]
+
+use gpumem_core::model::Bytes;
+use nvml_wrapper::Device;
+
+/// `NVML_SUCCESS`.
+const SUCCESS: u32 = 0;
+
+/// Total, used and free. Drivers before 510 have only this call, which counts the driver's own
+/// share as used or leaves it out of the total.
+pub fn older_memory_info(device: &Device) -> Option<[Bytes; 3]> {
+    let call = device.nvml().lib().nvmlDeviceGetMemoryInfo.as_ref().ok()?;
+    // SAFETY: the handle is a live device's, and the structure is three integers.
+    let memory = unsafe {
+        let mut memory = std::mem::zeroed();
+        (call(device.handle(), &mut memory) == SUCCESS).then_some(memory)?
+    };
+    Some([memory.total, memory.used, memory.free].map(Bytes))
+}
+
+/// The numbers of a MIG device's GPU instance and compute instance.
+pub fn instance_numbers(device: &Device) -> Option<(u32, u32)> {
+    let library = device.nvml().lib();
+    let of_gpu = library.nvmlDeviceGetGpuInstanceId.as_ref().ok()?;
+    let of_compute = library.nvmlDeviceGetComputeInstanceId.as_ref().ok()?;
+    let (mut gpu, mut compute) = (0, 0);
+    // SAFETY: the handle is a live device's, and the pointers are to live integers.
+    let results =
+        unsafe { [of_gpu(device.handle(), &mut gpu), of_compute(device.handle(), &mut compute)] };
+    (results == [SUCCESS; 2]).then_some((gpu, compute))
+}

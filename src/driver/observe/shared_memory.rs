@@ -1,0 +1,38 @@
+//! GPUs that have no memory of their own, such as GB10 (DGX Spark), and take the host's.
+
+use gpumem_core::model::{Bytes, Census, GIB};
+
+use super::Host;
+
+/// The sandbox leaves one part in this many of the machine's memory alone, and at least the least.
+const MARGIN_PARTS: u64 = 16;
+const LEAST_MARGIN: Bytes = GIB;
+
+const NOTE: &str = "Shared with the host: used and free are of the machine's RAM (MemAvailable).";
+
+/// Gives each such GPU the machine's figures, for display. They count every process's host memory
+/// too, so they must not go into an account of who holds a GPU.
+pub fn add_host_budget(census: &mut Census, host: &mut Host) {
+    for gpu in census.gpus.iter_mut().filter(|gpu| gpu.shares_host_memory()) {
+        // A cgroup's limit does not apply to CUDA's memory.
+        let Some(memory) = host.machine_memory() else { return };
+        gpu.total = Some(memory.total);
+        gpu.driver = None;
+        gpu.used = Some(memory.total.beyond(memory.available));
+        gpu.free = Some(memory.available);
+        gpu.notes.push(NOTE.into());
+    }
+}
+
+/// What may still be allocated beside such a GPU, whose exhaustion can freeze the machine. It is
+/// nothing where the machine's figures cannot be read.
+pub fn room_above_margin(host: &mut Host) -> Bytes {
+    host.machine_memory().map_or(Bytes::ZERO, |memory| room(memory.total, memory.available))
+}
+
+fn room(total: Bytes, available: Bytes) -> Bytes {
+    available.beyond((total / MARGIN_PARTS).max(LEAST_MARGIN))
+}
+
+#[cfg(test)]
+mod tests;

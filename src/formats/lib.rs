@@ -1,0 +1,36 @@
+//! One file or folder for each format, in or out.
+
+mod detect;
+pub mod export;
+mod foreign;
+mod gzip;
+mod jax_profile;
+pub mod job;
+mod load;
+mod logs;
+mod memory_viz;
+mod profiler;
+mod progress;
+pub mod screen;
+pub mod script;
+mod source;
+mod steps;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
+mod text;
+pub mod torch;
+mod xla_dump;
+#[cfg(target_os = "linux")]
+mod xla_plan;
+
+pub use load::{Loaded, load};
+pub use logs::refusal_in;
+pub use progress::Progress;
+pub use source::source_text;
+pub use steps::{moment_row, step_row};
+pub use text::read_text;
+#[cfg(target_os = "linux")]
+pub use xla_plan::{PlannedValue, values_planned_in};
+
+#[cfg(test)]
+mod tests;

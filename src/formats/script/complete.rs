@@ -1,0 +1,59 @@
+//! Completion at the prompt.
+
+use gpumem_core::model::Cause;
+
+use super::{Class, DEFAULT, GRAMMAR, Scope};
+
+/// The form and purpose of the command that starts with `verb`.
+pub fn usage(verb: &str) -> Option<(&'static str, &'static str)> {
+    GRAMMAR.into_iter().find(|(form, _)| form.split(' ').next() == Some(verb))
+}
+
+/// Every word that can begin a statement.
+pub(super) fn verbs() -> impl Iterator<Item = &'static str> {
+    let commands = GRAMMAR.iter().filter_map(|(form, _)| form.split(' ').next());
+    commands.chain(["repeat", "end"])
+}
+
+/// What the last word of `line` could become.
+pub fn complete(line: &str, scope: &Scope) -> Vec<String> {
+    let statement = line.rsplit(';').next().unwrap_or_default().trim_start();
+    let (before, word) = statement.rsplit_once(' ').unwrap_or(("", statement));
+    let names = |prefix: &str, classes: &[Class]| {
+        scope.live(classes).map(|name| format!("{prefix}{name}")).collect()
+    };
+    let words = |words: &[&str]| words.iter().map(|&word| word.to_owned()).collect::<Vec<_>>();
+    let streams = || names("stream=", &[Class::Stream]);
+    let mut candidates: Vec<String> = match *before.split_whitespace().collect::<Vec<_>>() {
+        [] => verbs().map(String::from).collect(),
+        ["free"] => names("", Class::FREEABLE),
+        ["destroy"] => names("", Class::DESTROYABLE),
+        ["trim"] => [names("", Class::POOLS), words(&["graphs"])].concat(),
+        ["busy" | "sync"] => names("", &[Class::Stream]),
+        ["launch"] => names("", &[Class::Graph]),
+        ["map" | "unmap"] => names("", &[Class::Reservation]),
+        ["touch" | "pin" | "unpin"] => names("", Class::TOUCHABLE),
+        ["copy"] | ["copy", _] => names("", Class::BUFFERS),
+        ["copy", ..] => names("via=", &[Class::HostPool]),
+        ["free" | "launch", _] => streams(),
+        ["alloc", _, _, ..] => {
+            [names("pool=", Class::POOLS), vec![format!("pool={DEFAULT}")], streams()].concat()
+        }
+        ["host", _, _] => words(&["pinned"]),
+        ["pool"] => words(&[DEFAULT]),
+        ["pool", _, "kind=torch"] => {
+            words(&["conf=expandable_segments:True", "conf=max_split_size_mb:"])
+        }
+        ["pool", _, "kind=xla", ..] => words(&["fraction=", "preallocate=false"]),
+        ["pool", ..] => words(&["max=", "keep=all", "kind=torch", "kind=xla", "kind=xla-host"]),
+        ["limit"] => words(&["address", "device", "pinned", "host"]),
+        ["restart", ..] => words(&["sim=", "seed=", "aslr=off", "as="]),
+        ["expect"] => words(&["ok", "oom", "cause", "finding", "live"]),
+        ["expect", "cause"] => words(&Cause::ALL.map(Cause::word)),
+        _ => Vec::new(),
+    };
+    candidates.retain(|candidate| candidate.starts_with(word));
+    candidates.sort();
+    candidates.dedup();
+    candidates
+}

@@ -1,0 +1,216 @@
+//! `expect`, and the figures that it and lesson texts can name.
+
+use gpumem_core::model::text::suggestion;
+use gpumem_core::model::{Bytes, Cause, FindingKind};
+use strum::{EnumIter, EnumMessage, EnumString, IntoEnumIterator, VariantNames};
+
+use super::Size;
+use super::word::{WordError, parse_size};
+
+/// Scripts and lessons spell these in snake case, so renaming one changes the language.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Quantity {
+    Used,
+    Idle,
+    Committed,
+    Reserved,
+    Limit,
+    Size,
+    Peak,
+    DeviceUsed,
+    DeviceFree,
+    DeviceTotal,
+    Context,
+    Others,
+    AddressSpace,
+    LargestHole,
+    Host,
+    HostRss,
+    Pinned,
+    GraphCommitted,
+    Requested,
+    Shortfall,
+    Rate,
+    #[strum(serialize = "ms")]
+    Milliseconds,
+    Runs,
+    FailedRuns,
+}
+
+impl Quantity {
+    /// Whether a pool or a buffer has one of its own.
+    fn takes_a_name(self) -> bool {
+        matches!(self, Self::Used | Self::Idle | Self::Committed | Self::Reserved)
+            || self.needs_a_name()
+    }
+
+    /// Whether the process as a whole has none.
+    fn needs_a_name(self) -> bool {
+        matches!(self, Self::Limit | Self::Size)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum FigureError {
+    #[error(
+        "`{quantity}` is not a figure{}",
+        suggestion(.quantity, Quantity::VARIANTS.iter().copied())
+    )]
+    Unknown { quantity: String },
+    #[error("`{quantity}` needs a name before it, as in p.{quantity}")]
+    NeedsAName { quantity: String },
+    #[error("`{quantity}` is a figure of the whole process, not of `{of}`")]
+    TakesNoName { quantity: String, of: String },
+}
+
+/// `[change.][NAME.]QUANTITY`
+#[derive(Clone, Debug, PartialEq)]
+pub struct Figure {
+    /// The difference that the last command made.
+    pub change: bool,
+    pub of: Option<String>,
+    pub quantity: Quantity,
+}
+
+impl Figure {
+    pub fn parse(word: &str) -> Result<Self, FigureError> {
+        let change = word.starts_with("change.");
+        let rest = word.strip_prefix("change.").unwrap_or(word);
+        // A name may hold dots, so the quantity is what follows the last.
+        let (of, name) = match rest.rsplit_once('.') {
+            Some((of, name)) => (Some(of.to_owned()), name),
+            None => (None, rest),
+        };
+        let Ok(quantity) = name.parse::<Quantity>() else {
+            return Err(FigureError::Unknown { quantity: name.into() });
+        };
+        match of {
+            None if quantity.needs_a_name() => {
+                Err(FigureError::NeedsAName { quantity: name.into() })
+            }
+            Some(of) if !quantity.takes_a_name() => {
+                Err(FigureError::TakesNoName { quantity: name.into(), of })
+            }
+            _ => Ok(Self { change, of, quantity }),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Expectation {
+    /// The last command's result.
+    Result(String),
+    Cause(Cause),
+    /// `None` expects no finding.
+    Finding(Option<FindingKind>),
+    /// That this name exists.
+    Live(String),
+    Figure {
+        figure: Figure,
+        operator: Operator,
+        negative: bool,
+        value: Value,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter, EnumMessage, EnumString)]
+pub enum Operator {
+    #[strum(serialize = "=", serialize = "==")]
+    Equal,
+    #[strum(serialize = "!=")]
+    NotEqual,
+    #[strum(serialize = "<")]
+    Below,
+    #[strum(serialize = "<=")]
+    AtMost,
+    #[strum(serialize = ">")]
+    Above,
+    #[strum(serialize = ">=")]
+    AtLeast,
+    #[strum(serialize = "~")]
+    About,
+}
+
+impl Operator {
+    fn spellings() -> Vec<&'static str> {
+        Self::iter().flat_map(|operator| operator.get_serializations()).copied().collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Value {
+    Number(f64),
+    Size(Size),
+}
+
+const RESULTS: [&str; 4] = ["ok", "oom", "skipped", "refused"];
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum ExpectationError {
+    #[error(
+        "`expect` takes a result, `cause CAUSE`, `finding KIND`, `live NAME` or `FIGURE OP VALUE`"
+    )]
+    UnknownForm,
+    #[error("`{0}` is not a result; there are ok, oom, skipped, refused and CUDA_ERROR_…")]
+    NotAResult(String),
+    #[error("`{word}` is not a cause{}", suggestion(.word, Cause::ALL.map(Cause::word)))]
+    NotACause { word: String },
+    #[error("`{0}` is not a finding; there are growth and none")]
+    NotAFinding(String),
+    #[error("`{word}` is not a comparison; there are {}", Operator::spellings().join(" "))]
+    NotAnOperator { word: String },
+    #[error(transparent)]
+    Figure(#[from] FigureError),
+    #[error(transparent)]
+    Value(#[from] WordError),
+}
+
+impl Expectation {
+    pub(super) fn parse(words: &[&str]) -> Result<Self, ExpectationError> {
+        match *words {
+            ["oom"] => Ok(Self::Result("CUDA_ERROR_OUT_OF_MEMORY".into())),
+            [result] if RESULTS.contains(&result) || result.starts_with("CUDA_") => {
+                Ok(Self::Result(result.into()))
+            }
+            [word] => Err(ExpectationError::NotAResult(word.into())),
+            ["cause", word] => parse_cause(word).map(Self::Cause),
+            ["finding", "none"] => Ok(Self::Finding(None)),
+            ["finding", "growth"] => Ok(Self::Finding(Some(FindingKind::Growth))),
+            ["finding", word] => Err(ExpectationError::NotAFinding(word.into())),
+            ["live", name] => Ok(Self::Live(name.into())),
+            [figure, operator, value] => Ok(Self::Figure {
+                figure: Figure::parse(figure)?,
+                operator: parse_operator(operator)?,
+                negative: value.starts_with('-'),
+                value: Value::parse(value.strip_prefix('-').unwrap_or(value))?,
+            }),
+            _ => Err(ExpectationError::UnknownForm),
+        }
+    }
+}
+
+fn parse_cause(word: &str) -> Result<Cause, ExpectationError> {
+    let cause = Cause::ALL.into_iter().find(|cause| cause.word() == word);
+    cause.ok_or_else(|| ExpectationError::NotACause { word: word.into() })
+}
+
+fn parse_operator(word: &str) -> Result<Operator, ExpectationError> {
+    word.parse().map_err(|_| ExpectationError::NotAnOperator { word: word.into() })
+}
+
+impl Value {
+    fn parse(word: &str) -> Result<Self, WordError> {
+        match word.parse::<f64>() {
+            Ok(number) if number.is_finite() => Ok(Self::Number(number)),
+            _ => parse_size(word).map(Self::Size),
+        }
+    }
+
+    pub fn number(self, card: Bytes) -> f64 {
+        match self {
+            Self::Number(number) => number,
+            Self::Size(size) => size.of(card).0 as f64,
+        }
+    }
+}

@@ -1,0 +1,287 @@
+//! One line to one command.
+
+use std::collections::VecDeque;
+
+use gpumem_core::model::text::{excerpt, suggestion};
+use gpumem_core::model::{Bytes, XlaFraction};
+
+use super::complete::verbs;
+use super::expectation::ExpectationError;
+use super::word::{
+    LONGEST_NAME, LONGEST_QUOTE, WordError, parse_ceiling, parse_conf, parse_duration,
+    parse_fraction, parse_name, parse_size, parse_switch, parse_threshold, parse_whole, quoted,
+};
+use super::{Command, DEFAULT, Expectation, Line, PoolSpec, Restart, Size, usage};
+
+/// Why a line is not a command. `form` is the command's usage, such as `touch NAME`.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum LineError {
+    #[error("the line is empty")]
+    Empty,
+    #[error("{} is not a command{}", quoted(.0), suggestion(.0, verbs()))]
+    UnknownVerb(String),
+    #[error("`{verb}` needs {what} ({form})")]
+    MissingWord { verb: String, what: &'static str, form: &'static str },
+    #[error("{problem} ({form})")]
+    BadWord { problem: WordError, form: &'static str },
+    #[error("{} is one word too many ({form})", quoted(.word))]
+    ExtraWord { word: String, form: &'static str },
+    #[error("{key}=: {problem}")]
+    BadOption { key: &'static str, problem: WordError },
+    #[error("`{0}=` is given twice")]
+    RepeatedOption(String),
+    #[error("`{}=` does not apply here{hint} ({form})", excerpt(.key, LONGEST_QUOTE))]
+    UnknownOption { key: String, hint: String, form: &'static str },
+    #[error("`stream=` needs `pool=`: only pools allocate in stream order; try pool=default")]
+    StreamWithoutPool,
+    #[error("`graphs` is the name of graph memory; choose another")]
+    PoolNamedGraphs,
+    #[error("`default` is CUDA's own pool; choose another name")]
+    PoolNamedDefault,
+    #[error("`{0}` is not a kind of pool; there are torch, xla and xla-host")]
+    UnknownPoolKind(String),
+    #[error(transparent)]
+    Expectation(#[from] ExpectationError),
+}
+
+pub fn parse_line(text: &str, number: usize) -> Result<Line, LineError> {
+    let words: Vec<&str> = text.split_whitespace().collect();
+    let (&verb, rest) = words.split_first().ok_or(LineError::Empty)?;
+    let command = match verb {
+        "expect" => Command::Expect(Expectation::parse(rest)?),
+        _ => {
+            let mut words = Words::new(verb, rest)?;
+            let command = words.command()?;
+            words.finish()?;
+            command
+        }
+    };
+    Ok(Line { text: words.join(" "), number, command })
+}
+
+fn is_bare_number(word: &str) -> bool {
+    // `inf` and `nan` parse as numbers too.
+    word.parse::<f64>().is_ok() && word.ends_with(|c: char| c.is_ascii_digit())
+}
+
+fn is_bare_unit(word: &str) -> bool {
+    let is_unit =
+        matches!(word, "%" | "ms" | "s" | "us") || format!("1{word}").parse::<Bytes>().is_ok();
+    is_unit && !word.contains(|c: char| c.is_ascii_digit())
+}
+
+/// A command's words, taken one by one so that whatever is left over can be reported.
+struct Words<'a> {
+    verb: &'a str,
+    positional: VecDeque<String>,
+    options: Vec<(&'a str, String)>,
+    /// The keys asked for so far, from which a misspelt one gets its suggestion.
+    known_options: Vec<&'static str>,
+}
+
+impl<'a> Words<'a> {
+    fn new(verb: &'a str, rest: &[&'a str]) -> Result<Self, LineError> {
+        let mut words = Self {
+            verb,
+            positional: Default::default(),
+            options: Vec::new(),
+            known_options: Vec::new(),
+        };
+        let mut is_after_option = false;
+        for word in rest {
+            if let Some((key, value)) = word.split_once('=') {
+                if words.options.iter().any(|(known, _)| *known == key) {
+                    return Err(LineError::RepeatedOption(key.into()));
+                }
+                words.options.push((key, value.into()));
+                is_after_option = true;
+                continue;
+            }
+            let last = match is_after_option {
+                true => words.options.last_mut().map(|(_, value)| value),
+                false => words.positional.back_mut(),
+            };
+            match last {
+                // `2 MiB` is one size.
+                Some(number) if is_bare_number(number) && is_bare_unit(word) => *number += word,
+                // And `expandable_segments: True` is one setting.
+                Some(conf) if is_after_option && conf.ends_with([':', ',']) => *conf += word,
+                _ => {
+                    words.positional.push_back((*word).into());
+                    is_after_option = false;
+                }
+            }
+        }
+        Ok(words)
+    }
+
+    fn form(&self) -> &'static str {
+        usage(self.verb).map_or("", |(form, _)| form)
+    }
+
+    fn optional<T>(
+        &mut self,
+        parse: impl Fn(&str) -> Result<T, WordError>,
+    ) -> Result<Option<T>, LineError> {
+        let Some(word) = self.positional.pop_front() else { return Ok(None) };
+        parse(&word).map(Some).map_err(|problem| LineError::BadWord { problem, form: self.form() })
+    }
+
+    fn required<T>(
+        &mut self,
+        what: &'static str,
+        parse: impl Fn(&str) -> Result<T, WordError>,
+    ) -> Result<T, LineError> {
+        self.optional(parse)?.ok_or_else(|| LineError::MissingWord {
+            verb: self.verb.into(),
+            what,
+            form: self.form(),
+        })
+    }
+
+    fn name(&mut self) -> Result<String, LineError> {
+        self.required("a name", parse_name)
+    }
+
+    fn size(&mut self) -> Result<Size, LineError> {
+        self.required("a size", parse_size)
+    }
+
+    fn option<T>(
+        &mut self,
+        key: &'static str,
+        parse: impl Fn(&str) -> Result<T, WordError>,
+    ) -> Result<Option<T>, LineError> {
+        self.known_options.push(key);
+        let Some(index) = self.options.iter().position(|(given, _)| *given == key) else {
+            return Ok(None);
+        };
+        let (_, value) = self.options.remove(index);
+        parse(&value).map(Some).map_err(|problem| LineError::BadOption { key, problem })
+    }
+
+    fn stream(&mut self) -> Result<Option<String>, LineError> {
+        self.option("stream", parse_name)
+    }
+
+    fn finish(self) -> Result<(), LineError> {
+        let form = self.form();
+        if let Some(&(key, _)) = self.options.first() {
+            let hint = suggestion(key, self.known_options.iter().copied());
+            return Err(LineError::UnknownOption { key: key.into(), hint, form });
+        }
+        if let Some(word) = self.positional.front() {
+            return Err(LineError::ExtraWord { word: word.clone(), form });
+        }
+        Ok(())
+    }
+
+    fn command(&mut self) -> Result<Command, LineError> {
+        Ok(match self.verb {
+            "init" => Command::Init,
+            "context" => Command::Context,
+            "alloc" => self.alloc()?,
+            "free" => Command::Free { name: self.name()?, stream: self.stream()? },
+            "pool" => self.pool()?,
+            "trim" => match self.name()? {
+                graphs if graphs == "graphs" => Command::TrimGraphs,
+                pool => Command::Trim { pool, keep: self.optional(parse_size)? },
+            },
+            "destroy" => Command::Destroy { name: self.name()? },
+            "stream" => Command::Stream { name: self.name()? },
+            "busy" => Command::Busy {
+                stream: self.name()?,
+                duration: self.required("a duration", parse_duration)?,
+            },
+            "sync" => Command::Sync { stream: self.optional(parse_name)? },
+            "wait" => Command::Wait { duration: self.required("a duration", parse_duration)? },
+            "graph" => Command::Graph {
+                name: self.name()?,
+                size: self.size()?,
+                max: self.option("max", parse_size)?,
+            },
+            "launch" => Command::Launch { name: self.name()?, stream: self.stream()? },
+            "reserve" => Command::Reserve { name: self.name()?, size: self.size()? },
+            "map" => Command::Map { name: self.name()?, offset: self.size()?, size: self.size()? },
+            "unmap" => {
+                Command::Unmap { name: self.name()?, offset: self.size()?, size: self.size()? }
+            }
+            "host" => self.host()?,
+            "touch" => Command::Touch { name: self.name()? },
+            "pin" => Command::Pin { name: self.name()? },
+            "unpin" => Command::Unpin { name: self.name()? },
+            "managed" => Command::Managed { name: self.name()?, size: self.size()? },
+            "copy" => Command::Copy {
+                from: self.name()?,
+                to: self.name()?,
+                size: self.optional(parse_size)?,
+                via: self.option("via", parse_name)?,
+            },
+            "other" => Command::Other { name: self.name()?, size: self.size()? },
+            "limit" => self.limit()?,
+            "restart" => Command::Restart(Restart {
+                profile: self.option("sim", |word| Ok(word.into()))?,
+                seed: self.option("seed", parse_whole)?,
+                aslr: self.option("aslr", parse_switch)?,
+                label: self.option("as", |word| Ok(excerpt(word, LONGEST_NAME)))?,
+            }),
+            unknown => return Err(LineError::UnknownVerb(unknown.into())),
+        })
+    }
+
+    fn alloc(&mut self) -> Result<Command, LineError> {
+        let name = self.name()?;
+        let size = self.size()?;
+        let pool = self.option("pool", parse_name)?;
+        let stream = self.stream()?;
+        if pool.is_none() && stream.is_some() {
+            return Err(LineError::StreamWithoutPool);
+        }
+        Ok(Command::Alloc { name, size, pool, stream })
+    }
+
+    fn host(&mut self) -> Result<Command, LineError> {
+        let name = self.name()?;
+        let size = self.size()?;
+        let pinned = self.optional(|word| match word {
+            "pinned" => Ok(()),
+            _ => Err(WordError::NotPinned { word: word.into() }),
+        })?;
+        Ok(Command::Host { name, size, pinned: pinned.is_some() })
+    }
+
+    fn pool(&mut self) -> Result<Command, LineError> {
+        let name = self.name()?;
+        let kind = self.option("kind", |word| Ok(word.to_owned()))?;
+        let spec = match (name.as_str(), kind.as_deref()) {
+            ("graphs", _) => return Err(LineError::PoolNamedGraphs),
+            (DEFAULT, None) => PoolSpec::Default { keep: self.option("keep", parse_threshold)? },
+            (DEFAULT, Some(_)) => return Err(LineError::PoolNamedDefault),
+            (_, None | Some("cuda")) => PoolSpec::Cuda {
+                max: self.option("max", parse_size)?,
+                keep: self.option("keep", parse_threshold)?,
+            },
+            (_, Some("torch")) => {
+                PoolSpec::Torch { conf: self.option("conf", parse_conf)?.unwrap_or_default() }
+            }
+            (_, Some("xla")) => PoolSpec::Xla {
+                fraction: self
+                    .option("fraction", parse_fraction)?
+                    .unwrap_or(XlaFraction::FIXED_DEFAULT),
+                preallocate: self.option("preallocate", parse_switch)?.unwrap_or(true),
+            },
+            (_, Some("xla-host")) => PoolSpec::XlaHost { max: self.option("max", parse_size)? },
+            (_, Some(kind)) => return Err(LineError::UnknownPoolKind(kind.into())),
+        };
+        Ok(Command::Pool { name, spec })
+    }
+
+    fn limit(&mut self) -> Result<Command, LineError> {
+        let ceiling = self.required("what to limit", parse_ceiling)?;
+        let (size, on_top) = self.required("a size", |word| match word.strip_prefix('+') {
+            Some(extra) => Ok((parse_size(extra)?, true)),
+            None => Ok((parse_size(word)?, false)),
+        })?;
+        Ok(Command::Limit { ceiling, size, on_top })
+    }
+}

@@ -1,0 +1,261 @@
+//! Finds mistakes with names before anything runs.
+
+use std::collections::BTreeMap;
+
+use gpumem_core::model::text::suggestion;
+
+use super::{Command, DEFAULT, Expectation, PoolSpec};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    Device,
+    PoolBlock,
+    Pageable,
+    Pinned,
+    Managed,
+    Reservation,
+    Other,
+    Pool,
+    HostPool,
+    Stream,
+    Graph,
+}
+
+impl Class {
+    pub const BUFFERS: &[Self] = &[
+        Self::Device,
+        Self::PoolBlock,
+        Self::Pageable,
+        Self::Pinned,
+        Self::Managed,
+        Self::Reservation,
+    ];
+    pub const FREEABLE: &[Self] = &[
+        Self::Device,
+        Self::PoolBlock,
+        Self::Pageable,
+        Self::Pinned,
+        Self::Managed,
+        Self::Reservation,
+        Self::Other,
+    ];
+    pub const POOLS: &[Self] = &[Self::Pool, Self::HostPool];
+    pub const DESTROYABLE: &[Self] = &[Self::Pool, Self::HostPool, Self::Graph, Self::Stream];
+    pub const TOUCHABLE: &[Self] = &[Self::Pageable, Self::Pinned, Self::Managed];
+
+    fn noun(self) -> &'static str {
+        match self {
+            Self::Device => "device memory",
+            Self::PoolBlock => "a block of a pool",
+            Self::Pageable => "pageable host memory",
+            Self::Pinned => "pinned host memory",
+            Self::Managed => "managed memory",
+            Self::Reservation => "a reservation",
+            Self::Other => "another process",
+            Self::Pool => "a device pool",
+            Self::HostPool => "a pinned pool",
+            Self::Stream => "a stream",
+            Self::Graph => "a graph",
+        }
+    }
+
+    /// Memory, pools, streams and graphs each have their own names.
+    fn shares_names_with(self, other: Self) -> bool {
+        let are_both_in = |group: &[Self]| group.contains(&self) && group.contains(&other);
+        self == other || are_both_in(Self::FREEABLE) || are_both_in(Self::POOLS)
+    }
+}
+
+/// A command cannot use a name as it tries to.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum NameError {
+    #[error("`{name}` was never defined{hint}")]
+    NeverDefined { name: String, hint: String },
+    #[error("`{0}` was already freed or destroyed")]
+    Ended(String),
+    #[error("`{name}` is {}, and this needs {wanted}", .class.noun())]
+    WrongClass { name: String, class: Class, wanted: &'static str },
+    #[error("`{name}` is {}; only a pool's block is freed on a stream", .class.noun())]
+    FreedOnStream { name: String, class: Class },
+    #[error("the default stream always exists")]
+    StreamNamedDefault,
+}
+
+/// One thing that a name stands for. A pool and a stream, say, can have the same name.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Meaning {
+    class: Class,
+    is_live: bool,
+}
+
+/// The names of one run so far, and whether each is still there.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    names: BTreeMap<String, Vec<Meaning>>,
+}
+
+impl Scope {
+    pub fn live<'a>(&'a self, classes: &'a [Class]) -> impl Iterator<Item = &'a str> {
+        let fits = |meaning: &Meaning| meaning.is_live && classes.contains(&meaning.class);
+        let fitting = self.names.iter().filter(move |(_, meanings)| meanings.iter().any(fits));
+        fitting.map(|(name, _)| name.as_str())
+    }
+
+    /// `stem` with the lowest number that this run has not used.
+    pub fn unused(&self, stem: &str) -> String {
+        Self::unused_in(&[self], stem)
+    }
+
+    pub fn unused_in(scopes: &[&Self], stem: &str) -> String {
+        (1..)
+            .map(|number| format!("{stem}{number}"))
+            .find(|name| scopes.iter().all(|scope| !scope.names.contains_key(name)))
+            .unwrap_or_default()
+    }
+
+    fn define(&mut self, name: &str, class: Class) {
+        let meanings = self.names.entry(name.into()).or_default();
+        meanings.retain(|earlier| !earlier.class.shares_names_with(class));
+        meanings.push(Meaning { class, is_live: true });
+    }
+
+    fn never_defined(&self, name: &str, classes: &[Class]) -> NameError {
+        NameError::NeverDefined { name: name.into(), hint: suggestion(name, self.live(classes)) }
+    }
+
+    /// The first of `classes` in which the name is live. `wanted` describes them for the message.
+    fn find(
+        &self,
+        name: &str,
+        classes: &[Class],
+        wanted: &'static str,
+    ) -> Result<Class, NameError> {
+        // The default pool and the default stream exist without being defined.
+        for class in [Class::Pool, Class::Stream] {
+            if name == DEFAULT && classes.contains(&class) {
+                return Ok(class);
+            }
+        }
+        let Some(meanings) = self.names.get(name) else {
+            return Err(self.never_defined(name, classes));
+        };
+        for &class in classes {
+            if meanings.contains(&Meaning { class, is_live: true }) {
+                return Ok(class);
+            }
+        }
+        if meanings.iter().any(|meaning| classes.contains(&meaning.class)) {
+            return Err(NameError::Ended(name.into()));
+        }
+        Err(NameError::WrongClass { name: name.into(), class: meanings[0].class, wanted })
+    }
+
+    fn need(&self, name: &str, class: Class) -> Result<(), NameError> {
+        self.find(name, &[class], class.noun())?;
+        Ok(())
+    }
+
+    fn need_stream(&self, stream: &Option<String>) -> Result<(), NameError> {
+        match stream {
+            Some(name) => self.need(name, Class::Stream),
+            None => Ok(()),
+        }
+    }
+
+    fn end(&mut self, name: &str, class: Class) {
+        let Some(meanings) = self.names.get_mut(name) else { return };
+        for meaning in meanings {
+            if meaning.class == class {
+                meaning.is_live = false;
+            }
+        }
+    }
+
+    /// Checks the names that a command uses, and notes those that it defines or ends.
+    pub fn admit(&mut self, command: &Command) -> Result<(), NameError> {
+        match command {
+            Command::Alloc { name, pool: None, .. } => self.define(name, Class::Device),
+            Command::Alloc { name, pool: Some(pool), stream, .. } => {
+                self.find(pool, Class::POOLS, "a pool")?;
+                self.need_stream(stream)?;
+                self.define(name, Class::PoolBlock);
+            }
+            Command::Free { name, stream } => {
+                let class = self.find(
+                    name,
+                    Class::FREEABLE,
+                    "memory (pools, graphs and streams end with `destroy`)",
+                )?;
+                self.need_stream(stream)?;
+                if stream.is_some() && class != Class::PoolBlock {
+                    return Err(NameError::FreedOnStream { name: name.clone(), class });
+                }
+                // The driver refuses to free a reservation that is still mapped, so its name may
+                // live on.
+                if class != Class::Reservation {
+                    self.end(name, class);
+                }
+            }
+            Command::Pool { name, spec: PoolSpec::XlaHost { .. } } => {
+                self.define(name, Class::HostPool)
+            }
+            Command::Pool { name, .. } => self.define(name, Class::Pool),
+            Command::Trim { pool, .. } => {
+                self.find(pool, Class::POOLS, "a pool")?;
+            }
+            Command::Destroy { name } => {
+                let class = self.find(
+                    name,
+                    Class::DESTROYABLE,
+                    "a pool, graph or stream (memory ends with `free`)",
+                )?;
+                self.end(name, class);
+            }
+            Command::Stream { name } if name == DEFAULT => {
+                return Err(NameError::StreamNamedDefault);
+            }
+            Command::Stream { name } => self.define(name, Class::Stream),
+            Command::Busy { stream, .. } => self.need(stream, Class::Stream)?,
+            Command::Sync { stream } => self.need_stream(stream)?,
+            Command::Graph { name, .. } => self.define(name, Class::Graph),
+            Command::Launch { name, stream } => {
+                self.need(name, Class::Graph)?;
+                self.need_stream(stream)?;
+            }
+            Command::Reserve { name, .. } => self.define(name, Class::Reservation),
+            Command::Map { name, .. } | Command::Unmap { name, .. } => {
+                self.need(name, Class::Reservation)?
+            }
+            Command::Host { name, pinned: true, .. } => self.define(name, Class::Pinned),
+            Command::Host { name, pinned: false, .. } => self.define(name, Class::Pageable),
+            Command::Touch { name } => {
+                self.find(name, Class::TOUCHABLE, "host or managed memory")?;
+            }
+            Command::Pin { name } | Command::Unpin { name } => {
+                self.find(name, &[Class::Pageable, Class::Pinned], "host memory")?;
+            }
+            Command::Managed { name, .. } => self.define(name, Class::Managed),
+            Command::Copy { from, to, via, .. } => {
+                self.find(from, Class::BUFFERS, "memory")?;
+                self.find(to, Class::BUFFERS, "memory")?;
+                if let Some(pool) = via {
+                    self.need(pool, Class::HostPool)?;
+                }
+            }
+            Command::Other { name, .. } => self.define(name, Class::Other),
+            Command::Restart(_) => self.names.clear(),
+            Command::Expect(Expectation::Figure { figure, .. }) => {
+                // A figure may be about something that has ended, so any earlier name will do.
+                if let Some(name) = &figure.of
+                    && !self.names.contains_key(name)
+                    && !matches!(name.as_str(), DEFAULT | "graphs")
+                {
+                    return Err(self.never_defined(name, Class::POOLS));
+                }
+            }
+            Command::Init | Command::Context | Command::TrimGraphs => {}
+            Command::Wait { .. } | Command::Limit { .. } | Command::Expect(_) => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,127 @@
+//! One word to one value: a size, a duration, a name.
+
+use std::time::Duration;
+
+use gpumem_core::model::text::{excerpt, suggestion};
+use gpumem_core::model::{Bytes, ConfError, SizeError, TorchSettings, XlaFraction, pasted};
+
+use super::{Ceiling, Size};
+
+const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
+pub(super) const LONGEST_NAME: usize = 64;
+/// How much of a bad word a message repeats, so that the advice after it stays in view.
+pub(super) const LONGEST_QUOTE: usize = 40;
+
+/// A word is not what its place asks for.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum WordError {
+    #[error(transparent)]
+    Size(#[from] SizeError),
+    #[error(transparent)]
+    Conf(#[from] ConfError),
+    #[error("`{0}` is not a share of the card; write it like 30%")]
+    NotAShare(String),
+    #[error("`{0}` does not lie between 0 and 1; for a pool that grows, write 0.75+ or 0.75-0.85")]
+    NotAFraction(String),
+    #[error("`{0}` is not a whole number")]
+    NotWhole(String),
+    #[error("`{0}` is not a duration; write it like 500ms or 2s")]
+    NotADuration(String),
+    #[error("`{0}` is longer than a day")]
+    DurationTooLong(String),
+    #[error("`{0}` is neither on nor off")]
+    NotASwitch(String),
+    #[error(
+        "{} is not a name; use letters, digits, _ - and ., and nothing that reads as a size",
+        quoted(.0)
+    )]
+    NotAName(String),
+    #[error("{} is too long: a name has at most {LONGEST_NAME} characters", quoted(.0))]
+    NameTooLong(String),
+    #[error("`{0}` uses a counter outside its `repeat`")]
+    StrayCounter(String),
+    #[error("`{word}` does not apply here{}", suggestion(.word, ["pinned"]))]
+    NotPinned { word: String },
+    #[error(
+        "`{word}` cannot be limited{}",
+        suggestion(.word, ["address", "device", "pinned", "host"])
+    )]
+    NotACeiling { word: String },
+}
+
+pub(super) fn quoted(word: &str) -> String {
+    format!("`{}`", excerpt(word, LONGEST_QUOTE))
+}
+
+/// In bytes with a unit, or as a share of the card.
+pub(super) fn parse_size(word: &str) -> Result<Size, WordError> {
+    let Some(percent) = word.strip_suffix('%') else {
+        return Ok(Size::Exact(word.parse()?));
+    };
+    match percent.parse::<f64>() {
+        Ok(percent) if percent.is_finite() && percent >= 0.0 => Ok(Size::Share(percent / 100.0)),
+        _ => Err(WordError::NotAShare(word.into())),
+    }
+}
+
+/// A pool's release threshold.
+pub(super) fn parse_threshold(word: &str) -> Result<Size, WordError> {
+    if word.eq_ignore_ascii_case("all") { Ok(Size::Exact(Bytes::MAX)) } else { parse_size(word) }
+}
+
+pub(super) fn parse_fraction(word: &str) -> Result<XlaFraction, WordError> {
+    match word.parse::<XlaFraction>() {
+        Ok(fraction) if fraction.cap <= 1.0 => Ok(fraction),
+        _ => Err(WordError::NotAFraction(word.into())),
+    }
+}
+
+pub(super) fn parse_whole(word: &str) -> Result<u64, WordError> {
+    word.parse().map_err(|_| WordError::NotWhole(word.into()))
+}
+
+pub fn parse_duration(word: &str) -> Result<Duration, WordError> {
+    match humantime::parse_duration(word) {
+        Ok(duration) if duration <= LONGEST_WAIT => Ok(duration),
+        Ok(_) => Err(WordError::DurationTooLong(word.into())),
+        Err(_) => Err(WordError::NotADuration(word.into())),
+    }
+}
+
+pub(super) fn parse_switch(word: &str) -> Result<bool, WordError> {
+    match word.to_lowercase().as_str() {
+        "true" | "on" | "1" => Ok(true),
+        "false" | "off" | "0" => Ok(false),
+        _ => Err(WordError::NotASwitch(word.into())),
+    }
+}
+
+pub(super) fn parse_name(word: &str) -> Result<String, WordError> {
+    let allowed = |c: char| c.is_alphanumeric() || matches!(c, '_' | '-' | '.');
+    if word.contains('$') {
+        Err(WordError::StrayCounter(word.into()))
+    } else if word.is_empty() || !word.chars().all(allowed) || word.parse::<Bytes>().is_ok() {
+        Err(WordError::NotAName(word.into()))
+    } else if word.chars().count() > LONGEST_NAME {
+        Err(WordError::NameTooLong(word.into()))
+    } else {
+        Ok(word.into())
+    }
+}
+
+pub(super) fn parse_ceiling(word: &str) -> Result<Ceiling, WordError> {
+    match word {
+        "address" => Ok(Ceiling::Address),
+        "device" => Ok(Ceiling::Device),
+        "pinned" => Ok(Ceiling::Pinned),
+        "host" => Ok(Ceiling::Host),
+        _ => Err(WordError::NotACeiling { word: word.into() }),
+    }
+}
+
+/// PyTorch's settings, checked. They are often pasted from a shell, with its quotes or its variable.
+pub(super) fn parse_conf(word: &str) -> Result<String, WordError> {
+    let conf = pasted::torch_conf(word);
+    conf.parse::<TorchSettings>()?;
+    Ok(conf)
+}

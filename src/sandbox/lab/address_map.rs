@@ -1,0 +1,94 @@
+//! The process's map as it was measured, each range with the call that made it.
+
+use std::collections::BTreeMap;
+
+use gpumem_core::model::{Address, Bytes, Extent, OriginId, holes, subtract};
+use gpumem_core::store::Journal;
+use gpumem_driver::{Backend, ExtentSet, FreeSpace, MapPart};
+
+#[derive(Default)]
+pub(super) struct AddressMap {
+    mapped: ExtentSet,
+    /// What `mapped` leaves of the address space, if its size is known.
+    free: Option<FreeSpace>,
+    /// The ranges that were mapped at the last `label`. Two that touch stay apart.
+    labels: BTreeMap<Address, (Bytes, OriginId)>,
+    /// Where `mapped` has changed since then.
+    unlabelled: ExtentSet,
+    is_measured: bool,
+}
+
+impl AddressMap {
+    pub fn new(space: Option<Bytes>) -> Self {
+        let free = space.map(|size| FreeSpace::new(Extent::new(Address::NULL, size)));
+        Self { free, ..Self::default() }
+    }
+
+    pub fn free(&self) -> Option<&FreeSpace> {
+        self.free.as_ref().filter(|_| self.is_measured)
+    }
+
+    pub fn covers(&self, extent: Extent) -> bool {
+        self.mapped.missing_from(extent).is_empty()
+    }
+
+    /// Returns what is new since the last measurement, if the map can be read.
+    pub fn measure(&mut self, backend: &mut dyn Backend) -> Option<Vec<Extent>> {
+        let mut all_new = Vec::new();
+        for MapPart { region, ranges } in backend.take_changed_maps()? {
+            let before: Vec<_> = self.mapped.present_in(region).collect();
+            for gone in subtract(&before, &ranges) {
+                self.mapped.remove(gone);
+                self.unlabelled.insert(gone);
+                if let Some(free) = &mut self.free {
+                    free.give(gone);
+                }
+            }
+            for new in subtract(&ranges, &before) {
+                self.mapped.insert(new);
+                self.unlabelled.insert(new);
+                if let Some(free) = &mut self.free {
+                    free.take(new);
+                }
+                all_new.push(new);
+            }
+        }
+        self.is_measured = true;
+        Some(all_new)
+    }
+
+    /// The labelled ranges that overlap `region`, whole and lowest first.
+    pub fn labels_in(&self, region: Extent) -> Vec<(Extent, OriginId)> {
+        let below = self.labels.range(..region.end()).rev();
+        let mut labels: Vec<_> = below
+            .map(|(&start, &(size, origin))| (Extent::new(start, size), origin))
+            .take_while(|(range, _)| range.overlaps(region))
+            .collect();
+        labels.reverse();
+        labels
+    }
+
+    /// Credits what was measured as new to `call`. Returns the regions that have changed.
+    pub fn label(&mut self, journal: &mut Journal, call: &str) -> Vec<Extent> {
+        // The first measurement shows the process as it started, before any call.
+        let is_first = self.labels.is_empty();
+        let regions: Vec<_> = std::mem::take(&mut self.unlabelled).runs().collect();
+        for &region in &regions {
+            let gone = self.mapped.missing_from(region);
+            let mut labelled = Vec::new();
+            for (range, origin) in self.labels_in(region) {
+                self.labels.remove(&range.start);
+                for part in holes(range, &gone) {
+                    self.labels.insert(part.start, (part.size, origin));
+                }
+                labelled.push(range);
+            }
+            for new in subtract(&holes(region, &gone), &labelled) {
+                let origin =
+                    if is_first { OriginId::default() } else { journal.origin(call, Vec::new()) };
+                self.labels.insert(new.start, (new.size, origin));
+            }
+        }
+        regions
+    }
+}

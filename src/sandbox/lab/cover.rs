@@ -1,0 +1,50 @@
+//! Which addresses lie under any of some extents, which may overlap.
+
+use gpumem_core::model::{Address, Extent};
+use rangemap::RangeMap;
+
+/// How many extents lie over each address.
+#[derive(Default)]
+pub(super) struct Cover(RangeMap<Address, u32>);
+
+impl Cover {
+    fn layers_in(&self, extent: Extent) -> Vec<(Extent, u32)> {
+        let layers = self.0.overlapping(extent.range()).map(|(range, &count)| {
+            (Extent::between(range.start, range.end).overlap(extent), count)
+        });
+        layers.filter(|(part, _)| !part.size.is_zero()).collect()
+    }
+
+    /// The parts of `extent` that nothing covers, lowest first.
+    pub fn bare_in(&self, extent: Extent) -> Vec<Extent> {
+        self.0.gaps(&extent.range()).map(|gap| Extent::between(gap.start, gap.end)).collect()
+    }
+
+    pub fn overlaps(&self, extent: Extent) -> bool {
+        !self.layers_in(extent).is_empty()
+    }
+
+    /// Returns the parts that were bare.
+    pub fn add(&mut self, extent: Extent) -> Vec<Extent> {
+        let bare = self.bare_in(extent);
+        for (part, count) in self.layers_in(extent) {
+            self.0.insert(part.range(), count + 1);
+        }
+        for part in &bare {
+            self.0.insert(part.range(), 1);
+        }
+        bare
+    }
+
+    /// Returns the parts that are now bare.
+    pub fn remove(&mut self, extent: Extent) -> Vec<Extent> {
+        for (part, count) in self.layers_in(extent) {
+            if count == 1 {
+                self.0.remove(part.range());
+            } else {
+                self.0.insert(part.range(), count - 1);
+            }
+        }
+        self.bare_in(extent)
+    }
+}

@@ -1,0 +1,153 @@
+//! The figures that `expect` checks and lessons quote.
+
+use std::time::Duration;
+
+use gpumem_analysis::diagnose::Follower;
+use gpumem_core::model::{Bytes, Cause, Change, State, format_duration, format_rate};
+use gpumem_core::store::{History, Track};
+use gpumem_formats::script::{Expectation, Figure, Operator, Quantity};
+
+use super::standpoint::{Standpoint, last_command_between};
+
+/// The share by which `~` lets a figure differ. It is part of the script language.
+const ABOUT: f64 = 0.05;
+
+/// The number of the last step up to `position` that did something, which is what `expect` speaks
+/// of.
+pub fn last_command(track: &Track, position: usize) -> Option<usize> {
+    last_command_between(track, 0, position)
+}
+
+/// The unbroken series of runs, ending at `run`, that bear its label.
+fn like_runs(history: &History, run: usize) -> impl Iterator<Item = &Track> {
+    history.tracks[..=run]
+        .iter()
+        .rev()
+        .take_while(move |track| track.info.label == history.tracks[run].info.label)
+}
+
+/// Reads one run's figures, at positions that never go back.
+#[derive(Default)]
+pub(super) struct Reader {
+    now: Standpoint,
+    /// Before the last command.
+    before: Standpoint,
+}
+
+impl Reader {
+    fn value(
+        &mut self,
+        history: &History,
+        run: usize,
+        position: usize,
+        figure: &Figure,
+    ) -> Option<f64> {
+        let track = history.tracks.get(run)?;
+        self.now.move_to(track, position);
+        let command = self.now.command();
+        let at =
+            |standpoint: &mut Standpoint| standpoint.size(track, figure).map(|size| size.0 as f64);
+        match figure.quantity {
+            Quantity::Rate => {
+                track.events()[track.step_events(command?)].iter().find_map(|event| {
+                    match &event.change {
+                        Change::Transfer(transfer) => transfer.gigabytes_per_second(),
+                        _ => None,
+                    }
+                })
+            }
+            Quantity::Milliseconds => {
+                track.step(command?).map(|step| step.duration.as_secs_f64() * 1e3)
+            }
+            Quantity::Runs => Some(like_runs(history, run).count() as f64),
+            Quantity::FailedRuns => Some(
+                like_runs(history, run).filter(|track| track.first_failure().is_some()).count()
+                    as f64,
+            ),
+            _ if figure.change => {
+                self.before.move_to(track, track.step_events(command?).start);
+                let before = match at(&mut self.before) {
+                    // A name that did not exist before had nothing.
+                    None if figure.of.is_some() => 0.0,
+                    before => before?,
+                };
+                Some(at(&mut self.now)? - before)
+            }
+            _ => at(&mut self.now),
+        }
+    }
+
+    /// Whether the expectation holds at the end of the latest run, and what was found.
+    pub fn check(
+        &mut self,
+        history: &History,
+        follower: &mut Follower,
+        expectation: &Expectation,
+    ) -> (bool, String) {
+        let Some(track) = history.tracks.last() else { return (false, "nothing has run".into()) };
+        self.now.move_to(track, track.len());
+        // Until this step is recorded, the state at a refusal is the track's own, and takes no seek.
+        let cause = self.now.verdict(track).map_or(Cause::None, |verdict| verdict.cause);
+        let found_to_be = |holds: bool, found: &str| (holds, format!("it is {found}"));
+        match expectation {
+            // A script names a result as the driver does, so words are compared.
+            Expectation::Result(wanted) => {
+                let step = self.now.command().and_then(|number| track.step(number));
+                let found = step.map_or("", |step| step.outcome.word());
+                found_to_be(found == wanted, found)
+            }
+            Expectation::Cause(wanted) => found_to_be(cause == *wanted, cause.word()),
+            Expectation::Finding(wanted) => {
+                let found = follower.findings(track).first().map(|found| found.kind);
+                found_to_be(found == *wanted, found.map_or("none", Into::into))
+            }
+            Expectation::Live(name) => {
+                let named = self.now.object(track, name);
+                let is_live = named.is_some_and(|object| object.state != State::Pending);
+                found_to_be(is_live, if is_live { "there" } else { "not there" })
+            }
+            Expectation::Figure { figure, operator, negative, value: wanted } => {
+                let Some(found) =
+                    self.value(history, history.tracks.len() - 1, track.len(), figure)
+                else {
+                    return found_to_be(false, "unknown");
+                };
+                let wanted = wanted.number(track.latest().device_total().unwrap_or_default());
+                let wanted = if *negative { -wanted } else { wanted };
+                let holds = match operator {
+                    Operator::Equal => found == wanted,
+                    Operator::NotEqual => found != wanted,
+                    Operator::Below => found < wanted,
+                    Operator::AtMost => found <= wanted,
+                    Operator::Above => found > wanted,
+                    Operator::AtLeast => found >= wanted,
+                    Operator::About => (found - wanted).abs() <= wanted.abs() * ABOUT,
+                };
+                let sign = if found < 0.0 { "-" } else { "" };
+                let exact = if holds { String::new() } else { format!(" ({found})") };
+                found_to_be(holds, &format!("{sign}{}{exact}", show(figure, found)))
+            }
+        }
+    }
+}
+
+fn show(figure: &Figure, value: f64) -> String {
+    match figure.quantity {
+        Quantity::Rate => format_rate(value),
+        Quantity::Milliseconds => {
+            format_duration(Duration::try_from_secs_f64(value / 1e3).unwrap_or_default())
+        }
+        Quantity::Runs | Quantity::FailedRuns => format!("{value}"),
+        _ => Bytes(value.abs() as u64).to_string(),
+    }
+}
+
+/// A figure in words, without its sign.
+pub fn describe_figure(
+    history: &History,
+    run: usize,
+    position: usize,
+    figure: &Figure,
+) -> Option<String> {
+    Reader::default().value(history, run, position, figure).map(|value| show(figure, value))
+}

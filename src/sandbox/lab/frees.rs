@@ -1,0 +1,94 @@
+//! Blocks that were freed, and stay in sight until their streams get there.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use gpumem_core::model::{Address, Bytes, Extent, FastMap, Object, State, Symbol, Time};
+use gpumem_core::store::Journal;
+use gpumem_driver::Handle;
+
+use super::held::Wait;
+
+/// A free's place in the order in which they were made.
+type Serial = u64;
+
+/// `by_time` and `by_allocator` may still list a free that was completed in another way.
+#[derive(Default)]
+pub(super) struct Frees {
+    blocks: BTreeMap<Serial, Object>,
+    last_serial: Serial,
+    by_address: BTreeMap<Address, Serial>,
+    by_time: BTreeSet<(Time, Serial)>,
+    /// For each pool and stream. An allocator completes them in this order.
+    by_allocator: FastMap<Symbol, BTreeMap<Handle, VecDeque<Serial>>>,
+    /// Those that wait no longer, until that is recorded.
+    due: BTreeSet<Serial>,
+    size_by_pool: FastMap<Symbol, Bytes>,
+}
+
+impl Frees {
+    /// At most one for each step.
+    pub fn add(&mut self, block: Object, wait: Wait) {
+        self.last_serial += 1;
+        let serial = self.last_serial;
+        self.blocks.insert(serial, block);
+        self.by_address.insert(block.address, serial);
+        *self.size_by_pool.entry(block.pool).or_default() += block.size;
+        match wait {
+            Wait::Until(time) => {
+                self.by_time.insert((time, serial));
+            }
+            Wait::Allocator(stream) => {
+                let queues = self.by_allocator.entry(block.pool).or_default();
+                queues.entry(stream).or_default().push_back(serial);
+            }
+        }
+    }
+
+    pub fn size_in(&self, pool: Symbol) -> Bytes {
+        self.size_by_pool.get(&pool).copied().unwrap_or_default()
+    }
+
+    pub fn blocks(&self) -> impl Iterator<Item = &Object> {
+        self.blocks.values()
+    }
+
+    pub fn caught_up_to(&mut self, time: Time) {
+        let due = self.by_time.extract_if(..=(time, Serial::MAX), |_| true);
+        self.due.extend(due.map(|(_, serial)| serial));
+    }
+
+    /// Asks a pool's allocator which of its frees it has completed.
+    pub fn check_with(&mut self, pool: Symbol, is_waiting: impl Fn(Address) -> bool) {
+        let Some(queues) = self.by_allocator.get_mut(&pool) else { return };
+        queues.retain(|_, queue| {
+            while let Some(&serial) = queue.front()
+                && !self.blocks.get(&serial).is_some_and(|block| is_waiting(block.address))
+            {
+                self.due.insert(serial);
+                queue.pop_front();
+            }
+            !queue.is_empty()
+        });
+    }
+
+    /// A block whose addresses have been handed out again waits no longer.
+    pub fn note_reuse(&mut self, extent: Extent) {
+        let below = self.by_address.range(..extent.end()).rev().map(|(_, &serial)| serial);
+        self.due.extend(below.take_while(|serial| self.blocks[serial].extent().overlaps(extent)));
+    }
+
+    /// Records the frees that have completed, and shows a new one that has not as pending.
+    pub fn settle(&mut self, journal: &mut Journal) {
+        self.caught_up_to(journal.now);
+        for serial in std::mem::take(&mut self.due) {
+            if let Some(block) = self.blocks.remove(&serial) {
+                self.by_address.remove(&block.address);
+                *self.size_by_pool.entry(block.pool).or_default() -= block.size;
+                journal.remove(&block);
+            }
+        }
+        if let Some(newest) = self.blocks.get_mut(&self.last_serial) {
+            journal.update(newest, |block| block.state = State::Pending);
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Checks that come before a command's first call.
+
+use gpumem_core::model::Bytes;
+use gpumem_formats::script::{Command, DEFAULT};
+
+use super::held::Engine;
+use super::state::Lab;
+use super::stop::{Stop, refused};
+
+pub(super) const EXCLUSIVE: &str =
+    "This GPU is in exclusive mode: a context here locks everyone else out.";
+/// On a shared GPU a command needs confirming if it takes more than one such part of what is free.
+/// The help for `--yes` promises half.
+const FAIR_PARTS: u64 = 2;
+
+impl Lab {
+    pub(super) fn check_name_is_free(&self, command: &Command) -> Result<(), Stop> {
+        use Command::{Alloc, Graph, Host, Managed, Other, Pool, Reserve, Stream};
+        let (name, taken) = match command {
+            Alloc { name, .. }
+            | Host { name, .. }
+            | Managed { name, .. }
+            | Other { name, .. }
+            | Reserve { name, .. } => (name, self.buffers.contains_key(name)),
+            Pool { name, .. } => (name, name != DEFAULT && self.pools.contains_key(name)),
+            Stream { name } => (name, self.streams.get(name).is_some()),
+            Graph { name, .. } => (name, self.graphs.contains_key(name)),
+            _ => return Ok(()),
+        };
+        if taken {
+            refused(format!("`{name}` is in use; end it first, or choose another name"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The device memory that a command is likely to add, if that is above `least`.
+    fn demand_above(&self, least: Bytes, command: &Command) -> Option<Bytes> {
+        let demand = match command {
+            Command::Alloc { size, pool: Some(pool), .. } if self.pools.contains_key(pool) => {
+                let pool = &self.pools[pool];
+                let size = self.size(*size);
+                let committed = pool.description.committed.unwrap_or_default();
+                let idle = committed.beyond(pool.description.used.unwrap_or_default());
+                match &pool.engine {
+                    _ if pool.description.is_on_host() => None,
+                    Engine::Framework(allocator) => allocator.growth_above(least, size),
+                    _ => Some(size.beyond(idle)),
+                }
+            }
+            Command::Alloc { size, .. }
+            | Command::Map { size, .. }
+            | Command::Managed { size, .. }
+            | Command::Other { size, .. } => {
+                Some(self.size(*size)).filter(|&size| size <= self.card())
+            }
+            Command::Launch { name, .. } => self.launch_cost(name),
+            _ => None,
+        };
+        demand.filter(|&demand| demand > least)
+    }
+
+    /// Why the command needs confirming, if it would crowd other people's processes.
+    pub(super) fn crowding(&mut self, command: &Command) -> Option<String> {
+        use Command::{Alloc, Launch, Managed, Map, Other};
+        // Reading the card takes calls, which other commands are spared.
+        if !matches!(
+            command,
+            Alloc { .. } | Launch { .. } | Managed { .. } | Map { .. } | Other { .. }
+        ) {
+            return None;
+        }
+        let free = self.meter.real_free().or_else(|| {
+            Some(
+                self.journal.info().device_total?.beyond(self.meter.backend.reading().device_used?),
+            )
+        })?;
+        let demand = self.demand_above(free / FAIR_PARTS, command)?;
+        if !self.meter.backend.is_shared() {
+            return None;
+        }
+        Some(format!(
+            "Other processes use this GPU, and this would take {demand} of the {free} that is free."
+        ))
+    }
+
+    /// What to ask a person before the command runs.
+    pub(super) fn caution(&mut self, command: &Command) -> Option<String> {
+        if *command == Command::Context && self.meter.backend.is_exclusive() {
+            return Some(EXCLUSIVE.into());
+        }
+        self.crowding(command)
+    }
+}

@@ -1,0 +1,286 @@
+//! Commands on pools.
+
+use gpumem_core::model::{
+    Address, Bytes, Change, Extent, Kind, Object, Pool, PoolKind, Queued, State, Time,
+    TorchSettings, Tuning,
+};
+use gpumem_driver::allocators::{Allocator, Bfc, Torch};
+use gpumem_driver::{Call, Driver, DriverError, Handle};
+use gpumem_formats::script::{DEFAULT, PoolSpec, Size};
+
+use super::held::{Engine, LabPool, Sort, Wait};
+use super::state::Lab;
+use super::stop::{Stop, missing};
+
+/// A new range may be this many times smaller than the window expected, since a real driver's
+/// rules are only inferred. It separates a window from the small ranges that a call also maps.
+const WINDOW_SLACK: u64 = 4;
+
+impl Lab {
+    /// Makes a call that reserves a window, and finds the window by comparing the maps before and
+    /// after.
+    pub(super) fn call_with_window(
+        &mut self,
+        call: Call,
+        max: Bytes,
+    ) -> (Result<u64, DriverError>, Option<Object>) {
+        let has_map = self.map.measure(self.meter.backend.as_mut()).is_some();
+        let result = self.meter.call(call);
+        let card = self.journal.info().device_total.unwrap_or_default();
+        let expected = self.meter.backend.pool_rules().window(max, card);
+        let ranges = self.map.measure(self.meter.backend.as_mut()).filter(|_| has_map);
+        let large = ranges.into_iter().flatten().filter(|it| it.size >= expected / WINDOW_SLACK);
+        let new = large.max_by_key(|range| range.size);
+        let extent = new.or(result.is_ok().then_some(Extent::new(Address::NULL, expected)));
+        let origin = self.journal.origin(call.function().unwrap_or_default(), Vec::new());
+        (result, extent.map(|extent| Object { origin, ..Object::new(Kind::Window, extent) }))
+    }
+
+    fn cuda_pool(&mut self, name: &str, call: Call, max: Bytes) -> Result<LabPool, Stop> {
+        let (handle, window) = self.call_with_window(call, max);
+        let handle = Handle(handle?);
+        let window = window.ok_or(DriverError::INVALID_VALUE)?;
+        let symbol = self.journal.fresh_symbol(name);
+        let rules = self.meter.backend.pool_rules();
+        let state = if call == Call::DefaultPool { State::Permanent } else { State::Live };
+        let limit = (!max.is_zero()).then(|| rules.capacity(max, Bytes::ZERO));
+        let description = Pool {
+            name: symbol,
+            limit,
+            chunk: Some(rules.chunk),
+            keep: Some(Bytes::ZERO),
+            ..Pool::default()
+        };
+        self.cuda_pools.insert(handle, name.into());
+        let window = Object { name: symbol, pool: symbol, state, ..window };
+        Ok(LabPool::new(description, Engine::Cuda(handle, window)))
+    }
+
+    fn framework_pool(
+        &mut self,
+        name: &str,
+        allocator: impl Allocator + 'static,
+        settings: String,
+        tuning: Tuning,
+    ) -> LabPool {
+        let state = allocator.state(Bytes::ZERO);
+        let name = self.journal.fresh_symbol(name);
+        let kind = state.kind.unwrap_or_default();
+        let description =
+            Pool { name, kind, limit: state.limit.known(), settings, tuning, ..Pool::default() };
+        self.effects.note = "it takes nothing until asked".into();
+        LabPool::new(description, Engine::Framework(Box::new(allocator)))
+    }
+
+    pub(super) fn create_pool(&mut self, name: &str, spec: &PoolSpec) -> Result<(), Stop> {
+        let card = self.card();
+        let (pool, keep) = match *spec {
+            PoolSpec::Default { keep } => match self.pools.remove(DEFAULT) {
+                Some(known) => {
+                    self.meter.log.note("cuDeviceGetMemPool");
+                    (known, keep)
+                }
+                None => (self.cuda_pool(DEFAULT, Call::DefaultPool, Bytes::ZERO)?, keep),
+            },
+            PoolSpec::Cuda { max, keep } => {
+                let max = max.map_or(Bytes::ZERO, |max| max.of(card));
+                (self.cuda_pool(name, Call::PoolCreate(max), max)?, keep)
+            }
+            PoolSpec::Torch { ref conf } => {
+                let settings = conf
+                    .parse::<TorchSettings>()
+                    .map_err(|error| DriverError::Refused(error.to_string()))?;
+                let cache = Torch::new(settings, card, None);
+                (self.framework_pool(name, cache, conf.clone(), Tuning::of_torch_conf(conf)), None)
+            }
+            PoolSpec::Xla { fraction, preallocate } => {
+                let settings = format!("fraction={fraction} preallocate={preallocate}");
+                let tuning = Tuning { grows_on_demand: !preallocate, ..Tuning::default() };
+                let bfc = Bfc::device(card, fraction, preallocate);
+                (self.framework_pool(name, bfc, settings, tuning), None)
+            }
+            PoolSpec::XlaHost { max } => {
+                let bfc = Bfc::host(max.map(|max| max.of(card)));
+                (self.framework_pool(name, bfc, String::new(), Tuning::default()), None)
+            }
+        };
+        self.touched.pool = Some(name.into());
+        let pool = self.pools.entry(name.into()).or_insert(pool);
+        if let (Some(keep), &Engine::Cuda(handle, _)) = (keep, &pool.engine) {
+            self.meter.call(Call::PoolKeep { pool: handle, threshold: keep.of(card) })?;
+            pool.description.keep = Some(keep.of(card));
+        }
+        Ok(())
+    }
+
+    /// Using the default pool looks it up, which is what reserves its window.
+    fn ensure_pool(&mut self, name: &str) -> Result<(), Stop> {
+        if self.pools.contains_key(name) {
+            Ok(())
+        } else if name == DEFAULT {
+            self.create_pool(DEFAULT, &PoolSpec::Default { keep: None })
+        } else {
+            Err(missing(name))
+        }
+    }
+
+    pub(super) fn take_from_pool(
+        &mut self,
+        name: &str,
+        size: Bytes,
+        stream: Handle,
+    ) -> Result<Extent, Stop> {
+        self.effects.pool = Some(name.into());
+        self.touched.pool = Some(name.into());
+        match &mut self.pools.get_mut(name).ok_or_else(|| missing(name))?.engine {
+            Engine::Framework(allocator) => {
+                let retries = allocator.retries();
+                let committed = allocator.committed();
+                let had_idle = allocator.used() < committed;
+                let block = allocator.allocate(&mut self.meter, size, stream);
+                if allocator.retries() > retries && !had_idle {
+                    self.effects.note = "it had nothing idle to give back, and tried again".into();
+                } else if allocator.retries() > retries {
+                    self.effects.note = "it emptied its cache and tried again".into();
+                } else if block.is_ok() && allocator.committed() == committed {
+                    self.effects.note = "from idle memory".into();
+                }
+                Ok(block?)
+            }
+            &mut Engine::Cuda(pool, _) => {
+                Ok(Extent::new(self.meter.address(Call::PoolAlloc { pool, size, stream })?, size))
+            }
+            Engine::Graphs(_) => Err(missing(name)),
+        }
+    }
+
+    pub(super) fn pool_alloc(
+        &mut self,
+        name: &str,
+        size: Size,
+        pool: &str,
+        stream: Option<&str>,
+    ) -> Result<(), Stop> {
+        let requested = self.request(size);
+        let on = self.stream(stream)?;
+        self.effects.stream = Some(on.number);
+        self.ensure_pool(pool)?;
+        let extent = self.take_from_pool(pool, requested, on.handle)?;
+        let stream = stream.unwrap_or(DEFAULT).into();
+        let sort = Sort::InPool { pool: pool.into(), stream, stream_number: on.number };
+        let Pool { name: pool, kind, .. } = self.pools[pool].description;
+        let function =
+            if kind == PoolKind::Cuda { "cuMemAllocFromPoolAsync" } else { kind.title() };
+        let block = Object::new(
+            if kind == PoolKind::XlaHost { Kind::Staging } else { Kind::Block },
+            extent,
+        );
+        self.keep(name, sort, function, Object { requested, pool, stream: on.number, ..block });
+        Ok(())
+    }
+
+    /// `pool` is `None` for one that has been destroyed. For a framework's pool, this says what the
+    /// block waits for.
+    pub(super) fn return_to_pool(
+        &mut self,
+        pool: Option<&str>,
+        address: Address,
+        stream: Handle,
+    ) -> Result<Option<Wait>, Stop> {
+        self.touched.pool = pool.map(String::from);
+        if let Some(LabPool { engine: Engine::Framework(allocator), .. }) =
+            pool.and_then(|name| self.pools.get_mut(name))
+        {
+            allocator.free(&mut self.meter, address, stream)?;
+            let waits = allocator.is_waiting(address);
+            return Ok(Some(if waits { Wait::Allocator(stream) } else { Wait::Until(Time(0)) }));
+        }
+        self.meter.call(Call::PoolFree { address, stream })?;
+        Ok(None)
+    }
+
+    pub(super) fn pool_free(&mut self, name: &str, pool: &str, stream: &str) -> Result<(), Stop> {
+        let Object { id: block, address, pool: symbol, .. } = self.buffer(name)?.object;
+        let on = self.stream(Some(stream))?;
+        let exists = self.pools.get(pool).is_some_and(|it| it.description.name == symbol);
+        let wait = self.return_to_pool(exists.then_some(pool), address, on.handle)?;
+        let wait = wait.unwrap_or(Wait::Until(on.busy_until));
+        self.effects.queued = Some(Queued::Free { stream: on.number, block });
+        self.forget(name, Some(wait));
+        Ok(())
+    }
+
+    pub(super) fn trim(&mut self, name: &str, keep: Option<Size>) -> Result<(), Stop> {
+        self.ensure_pool(name)?;
+        let keep = keep.map_or(Bytes::ZERO, |keep| self.size(keep));
+        self.touched.pool = Some(name.into());
+        let pool = self.pools.get_mut(name).ok_or_else(|| missing(name))?;
+        match &mut pool.engine {
+            Engine::Framework(allocator) => {
+                allocator.trim(&mut self.meter)?;
+                // Even if nothing went, a replay under other settings must know whose turn it was.
+                let committed = Some(allocator.committed());
+                let trimmed = Pool { committed, ..pool.description.clone() };
+                self.journal.event(Change::Pool(Box::new(trimmed)));
+            }
+            &mut Engine::Cuda(pool, _) => {
+                self.meter.call(Call::PoolTrim { pool, keep })?;
+            }
+            Engine::Graphs(_) => {}
+        }
+        if matches!(pool.description.kind, PoolKind::Xla | PoolKind::XlaHost) {
+            self.effects.note = "XLA never gives memory back".into();
+        }
+        Ok(())
+    }
+
+    pub(super) fn destroy(&mut self, name: &str) -> Result<(), Stop> {
+        if name == DEFAULT || self.pools.contains_key(name) {
+            return self.destroy_pool(name);
+        }
+        if let Some(&node) = self.graphs.get(name) {
+            self.meter.call(Call::GraphDestroy(node.address))?;
+            self.graphs.remove(name);
+            self.scene.runs.withdraw(&node);
+            return Ok(());
+        }
+        self.meter.call(Call::StreamDestroy(self.stream(Some(name))?.handle))?;
+        self.streams.remove(name);
+        Ok(())
+    }
+
+    fn destroy_pool(&mut self, name: &str) -> Result<(), Stop> {
+        self.ensure_pool(name)?;
+        self.touched.pool = Some(name.into());
+        match &mut self.pools.get_mut(name).ok_or_else(|| missing(name))?.engine {
+            Engine::Framework(allocator) => allocator.shut_down(&mut self.meter)?,
+            &mut Engine::Cuda(pool, _) => {
+                self.meter.call(Call::PoolDestroy(pool))?;
+            }
+            Engine::Graphs(_) => {}
+        }
+        self.follow_allocator();
+        let mut pool = self.pools.remove(name).ok_or_else(|| missing(name))?;
+        let symbol = pool.description.name;
+        if let Engine::Cuda(handle, window) = &mut pool.engine {
+            self.cuda_pools.remove(handle);
+            window.state = State::Destroyed;
+            pool.description.destroyed = true;
+            let key = *self.touched.destroyed.insert((window.address, symbol));
+            self.lingering.insert(key, pool);
+            return Ok(());
+        }
+        // What it has failed to give back is still in the map, and shows as a range from now on.
+        if let Engine::Framework(allocator) = &pool.engine {
+            for (_, extent) in allocator.holdings() {
+                self.scene.withdraw_pool_at(extent, symbol);
+            }
+        }
+        let orphans: Vec<_> = self.blocks_in(symbol).cloned().collect();
+        for name in orphans {
+            self.forget(&name, None);
+        }
+        self.journal.event(Change::PoolGone(symbol));
+        Ok(())
+    }
+}

@@ -1,0 +1,235 @@
+//! After each command, turns what it has touched into the objects of the scene.
+
+use gpumem_core::model::{
+    Address, Change, Extent, Kind, Object, Pool, PoolKind, State, Symbol, coalesce,
+};
+use gpumem_core::store::Journal;
+use gpumem_driver::allocators::Allocator;
+use gpumem_driver::{Backend, Call, PAGE};
+
+use super::held::{Engine, LabPool};
+use super::scene::Scene;
+use super::state::Lab;
+
+pub(super) fn labelled(journal: &mut Journal, name: &str, call: &str, object: Object) -> Object {
+    Object { name: journal.symbol(name), origin: journal.origin(call, Vec::new()), ..object }
+}
+
+/// A destroyed pool cannot be asked, so it keeps its last figure for what it has committed.
+fn read_figures(LabPool { description, engine, .. }: &mut LabPool, backend: &mut dyn Backend) {
+    match engine {
+        _ if description.destroyed => description.used = None,
+        Engine::Cuda(pool, _) => {
+            description.committed = backend.bytes(Call::PoolCommitted(*pool)).ok();
+            description.used = backend.bytes(Call::PoolUsed(*pool)).ok();
+        }
+        Engine::Graphs(_) => description.committed = backend.bytes(Call::GraphCommitted).ok(),
+        Engine::Framework(allocator) => {
+            description.committed = Some(allocator.committed());
+            description.used = Some(allocator.used());
+        }
+    }
+}
+
+/// Records a pool's figures if they have changed, and states its window if it has one.
+fn describe(
+    pool: &mut LabPool,
+    backend: &mut dyn Backend,
+    journal: &mut Journal,
+    scene: &mut Scene,
+) {
+    read_figures(pool, backend);
+    if pool.recorded.as_ref() != Some(&pool.description) {
+        pool.recorded = Some(pool.description.clone());
+        journal.event(Change::Pool(Box::new(pool.description.clone())));
+    }
+    if let Some(window) = pool.window() {
+        let committed = pool.description.committed.unwrap_or_default();
+        scene.roots.put(Object { committed, ..window });
+    }
+}
+
+/// States what an allocator now holds at a place where it has called the driver.
+fn state_holdings(
+    allocator: &dyn Allocator,
+    pool: &Pool,
+    place: Extent,
+    journal: &mut Journal,
+    scene: &mut Scene,
+) {
+    let holdings = allocator.holdings_touching(place);
+    let expandable = holdings.iter().any(|(kind, _)| *kind == Kind::Window);
+    for (kind, extent) in holdings {
+        let function = match kind {
+            Kind::Window => "cuMemAddressReserve",
+            Kind::Host => "mmap, for the pool's index",
+            Kind::Pinned => "cuMemHostAlloc",
+            _ if expandable || pool.kind == PoolKind::Xla => "cuMemCreate+Map",
+            _ => "cuMemAlloc",
+        };
+        let part = if kind == Kind::Window {
+            Object::new(kind, extent)
+        } else {
+            Object::backed(kind, extent)
+        };
+        let origin = journal.origin(function, Vec::new());
+        let part = Object { name: pool.name, pool: pool.name, origin, ..part };
+        if expandable && kind == Kind::Segment {
+            scene.runs.put(part);
+        } else {
+            scene.roots.put(part);
+        }
+    }
+}
+
+impl Lab {
+    /// `call` is the one that any new range of the map is credited to.
+    pub(super) fn redraw_scene(&mut self, call: &str) {
+        let arriving = self.touched.arriving.take();
+        if let Some(name) = &arriving {
+            self.frees.note_reuse(self.buffers[name].object.extent());
+        }
+        self.follow_allocator();
+        self.frees.settle(&mut self.journal);
+        self.map.measure(self.meter.backend.as_mut());
+        let remapped = self.map.label(&mut self.journal, call);
+        self.drop_released_pools(&remapped);
+        self.read_pools();
+        self.state_buffer();
+        self.state_page();
+        self.state_streams();
+        self.scene.show(&mut self.journal, &self.map, remapped);
+        if let Some(buffer) = arriving.and_then(|name| self.buffers.get_mut(&name)) {
+            buffer.object = self.journal.add(self.scene.in_root(buffer.object));
+        }
+    }
+
+    /// Records the end of everything.
+    pub(super) fn clear_scene(&mut self) {
+        for (name, buffer) in std::mem::take(&mut self.buffers) {
+            if buffer.is_inner() && self.touched.arriving != Some(name) {
+                self.journal.remove(&buffer.object);
+            }
+        }
+        for block in std::mem::take(&mut self.frees).blocks() {
+            self.journal.remove(block);
+        }
+        std::mem::take(&mut self.scene).clear(&mut self.journal);
+        for pool in self.pools.values().chain(&self.graph_pool).chain(self.lingering.values()) {
+            if let Some(recorded) = &pool.recorded {
+                self.journal.event(Change::PoolGone(recorded.name));
+            }
+        }
+    }
+
+    /// If the command has used a framework's pool, takes in what that has done.
+    pub(super) fn follow_allocator(&mut self) {
+        let places = coalesce(self.meter.take_places());
+        let pool = self.touched.pool.as_ref().and_then(|name| self.pools.get(name));
+        let Some(LabPool { description, engine: Engine::Framework(allocator), .. }) = pool else {
+            return;
+        };
+        self.frees.check_with(description.name, |address| allocator.is_waiting(address));
+        for &place in &places {
+            self.scene.withdraw_pool_at(place, description.name);
+        }
+        for place in places {
+            state_holdings(&**allocator, description, place, &mut self.journal, &mut self.scene);
+        }
+    }
+
+    /// A destroyed pool is gone once its window is, or without a map, once its blocks are.
+    fn drop_released_pools(&mut self, remapped: &[Extent]) {
+        let up_to = |address: Address| self.lingering.range(..=(address, Symbol(u32::MAX)));
+        let mut released = Vec::new();
+        for (&key, pool) in up_to(Address::NULL) {
+            let name = pool.description.name;
+            if self.blocks_in(name).next().is_none() && self.frees.size_in(name).is_zero() {
+                released.push(key);
+            }
+        }
+        for &region in remapped {
+            for (&key, pool) in up_to(region.end()).rev() {
+                let window = pool.window().filter(Object::has_address).map(|it| it.extent());
+                let Some(window) = window.filter(|window| window.touches(region)) else { break };
+                if !self.map.covers(window) {
+                    released.push(key);
+                }
+            }
+        }
+        for pool in released.iter().filter_map(|key| self.lingering.remove(key)) {
+            if let Some(window) = pool.window() {
+                self.scene.roots.withdraw(&window);
+            }
+            self.journal.event(Change::PoolGone(pool.description.name));
+        }
+    }
+
+    /// A command on one pool can make the driver take memory from others.
+    fn read_pools(&mut self) {
+        let Self { meter, journal, scene, .. } = self;
+        let backend = meter.backend.as_mut();
+        let mut names: Vec<&String> = match backend.take_changed_pools() {
+            Some(handles) => handles.iter().filter_map(|it| self.cuda_pools.get(it)).collect(),
+            None => self.cuda_pools.values().collect(),
+        };
+        let own = self.touched.pool.take();
+        names.extend(&own);
+        names.sort();
+        names.dedup();
+        for name in names {
+            if let Some(pool) = self.pools.get_mut(name) {
+                describe(pool, backend, journal, scene);
+            }
+        }
+        let destroyed = self.touched.destroyed.take().and_then(|key| self.lingering.get_mut(&key));
+        for pool in self.graph_pool.iter_mut().chain(destroyed) {
+            describe(pool, backend, journal, scene);
+        }
+    }
+
+    fn state_buffer(&mut self) {
+        let buffer = self.touched.buffer.take().and_then(|name| self.buffers.get(&name));
+        let Some(buffer) = buffer.filter(|buffer| !buffer.is_inner()) else { return };
+        let mut object = buffer.object;
+        if object.has_address()
+            && let Some(host) = self.meter.host.get(object.address)
+        {
+            object.committed = host.resident;
+            if host.pinned {
+                object.kind = Kind::Pinned;
+            }
+        }
+        self.scene.roots.put(object);
+    }
+
+    fn state_page(&mut self) {
+        let Some(start) = self.touched.page.take() else { return };
+        let page = Object::backed(Kind::Segment, Extent::new(start, PAGE));
+        let page = labelled(&mut self.journal, "shared page", "cuMemAlloc", page);
+        if self.shared_pages.contains_key(&start) {
+            self.scene.roots.put(page);
+        } else {
+            self.scene.roots.withdraw(&page);
+        }
+    }
+
+    /// The default stream shows only while it is busy.
+    fn state_streams(&mut self) {
+        for name in self.streams.take_changed(self.journal.now) {
+            let stream = self.streams.get(&name).unwrap_or_default();
+            let is_busy = stream.busy_until > self.journal.now;
+            let object = Object {
+                state: if is_busy { State::Busy } else { State::Live },
+                stream: stream.number,
+                ..Object::new(Kind::Stream, Extent::default())
+            };
+            let object = labelled(&mut self.journal, &name, "cuStreamCreate", object);
+            if stream.number > 0 || is_busy {
+                self.scene.roots.put(object);
+            } else {
+                self.scene.roots.withdraw(&object);
+            }
+        }
+    }
+}

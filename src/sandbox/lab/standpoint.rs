@@ -1,0 +1,127 @@
+//! The sizes at one position of a track, which moves on as a script runs.
+
+use gpumem_analysis::diagnose;
+use gpumem_core::model::{Bytes, Object, Totals, Verdict};
+use gpumem_core::store::Track;
+use gpumem_formats::script::{Figure, Quantity};
+
+use super::directory::Directory;
+
+/// The last of the steps between two positions that did something.
+pub(super) fn last_command_between(track: &Track, start: usize, end: usize) -> Option<usize> {
+    (track.steps_before(start)..track.steps_before(end))
+        .rev()
+        .find(|&number| track.step(number).is_some_and(|step| !step.is_expectation()))
+}
+
+/// What is costly is worked out when it is first asked for, and then kept up to date.
+#[derive(Default)]
+pub(super) struct Standpoint {
+    position: usize,
+    command: Option<usize>,
+    /// On the failure at this index.
+    judged: Option<(usize, Verdict)>,
+    directory: Option<Directory>,
+}
+
+impl Standpoint {
+    /// `position` must not be an earlier one.
+    pub fn move_to(&mut self, track: &Track, position: usize) {
+        self.command = last_command_between(track, self.position, position).or(self.command);
+        self.position = position;
+    }
+
+    /// The number of the last step that did something.
+    pub fn command(&self) -> Option<usize> {
+        self.command
+    }
+
+    /// On what that step was refused, if anything.
+    pub fn verdict(&mut self, track: &Track) -> Option<&Verdict> {
+        let events = if track.info.covers.steps {
+            track.step_events(self.command?)
+        } else {
+            self.position.saturating_sub(1)..self.position
+        };
+        let (index, _) = track.failures(events).next()?;
+        if self.judged.as_ref().is_none_or(|(judged, _)| *judged != index) {
+            self.judged = Some((index, diagnose::verdict_without_advice(track, index)?));
+        }
+        self.judged.as_ref().map(|(_, verdict)| verdict)
+    }
+
+    fn directory(&mut self, track: &Track) -> &mut Directory {
+        let directory = self.directory.get_or_insert_with(|| Directory::at(track, self.position));
+        directory.advance(track, self.position.min(track.len()));
+        directory
+    }
+
+    pub fn object(&mut self, track: &Track, name: &str) -> Option<Object> {
+        self.directory(track).object(track, name).copied()
+    }
+
+    fn of_name(&mut self, track: &Track, name: &str, quantity: Quantity) -> Option<Bytes> {
+        let directory = self.directory(track);
+        let (totals, limit) = match directory.pool(name) {
+            Some((pool, totals)) if quantity != Quantity::Size => (totals, pool.limit),
+            _ => {
+                let object = directory.object(track, name)?;
+                let totals = Totals {
+                    committed: object.committed + directory.committed_inside(object.id),
+                    reserved: object.size,
+                    requested: object.requested,
+                    ..object.totals()
+                };
+                (totals, None)
+            }
+        };
+        match quantity {
+            Quantity::Used => Some(totals.used),
+            Quantity::Idle => Some(totals.idle()),
+            Quantity::Committed => Some(totals.committed),
+            Quantity::Reserved => Some(totals.reserved),
+            Quantity::Size => Some(totals.requested),
+            _ => limit,
+        }
+    }
+
+    pub fn size(&mut self, track: &Track, figure: &Figure) -> Option<Bytes> {
+        if let Some(name) = &figure.of {
+            return self.of_name(track, name, figure.quantity);
+        }
+        let directory = self.directory(track);
+        let moment = directory.moment(track);
+        let totals = moment.totals();
+        let reading = moment.reading();
+        let others = directory.others();
+        match figure.quantity {
+            Quantity::Used => Some(totals.used),
+            Quantity::Idle => Some(totals.idle()),
+            Quantity::Committed => Some(totals.committed),
+            Quantity::Reserved => Some(totals.reserved),
+            Quantity::Host => Some(totals.host),
+            Quantity::Peak => track.span(0..moment.position()).map(|span| span.high.used),
+            Quantity::DeviceUsed => reading.device_used,
+            Quantity::DeviceFree => match reading.device_limit {
+                Some(limit) => Some(limit.beyond(reading.context? + totals.committed + others)),
+                None => reading.device_free,
+            },
+            Quantity::DeviceTotal => moment.device_total(),
+            Quantity::Context => reading.context,
+            Quantity::Others => Some(others),
+            Quantity::AddressSpace => reading.address_space,
+            Quantity::LargestHole => directory.largest_hole(track),
+            Quantity::HostRss => reading.host_rss,
+            Quantity::Pinned => reading.pinned,
+            Quantity::GraphCommitted => directory.graph_committed(),
+            Quantity::Requested => self.verdict(track)?.requested_bytes,
+            Quantity::Shortfall => self.verdict(track)?.shortfall_bytes,
+            Quantity::Limit
+            | Quantity::Size
+            | Quantity::Rate
+            | Quantity::Milliseconds
+            | Quantity::Runs
+            | Quantity::FailedRuns => None,
+        }
+    }
+}

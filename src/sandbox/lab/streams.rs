@@ -1,0 +1,74 @@
+//! Streams by name, and which of them are busy.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use gpumem_core::model::Time;
+use gpumem_driver::Handle;
+use gpumem_formats::script::DEFAULT;
+
+use super::held::Stream;
+
+pub(super) struct Streams {
+    by_name: BTreeMap<String, Stream>,
+    /// How many were ever made, so that no number is used twice.
+    count: u16,
+    /// Those that were last seen busy, by when they run out of work.
+    busy: BTreeSet<(Time, String)>,
+    changed: BTreeSet<String>,
+}
+
+impl Streams {
+    pub fn new() -> Self {
+        Self {
+            by_name: BTreeMap::from([(DEFAULT.into(), Stream::default())]),
+            count: 0,
+            busy: BTreeSet::new(),
+            changed: BTreeSet::new(),
+        }
+    }
+
+    pub fn get(&self, name: &str) -> Option<Stream> {
+        self.by_name.get(name).copied()
+    }
+
+    pub fn add(&mut self, name: &str, handle: Handle) {
+        self.count = self.count.saturating_add(1);
+        let stream = Stream { handle, number: self.count, busy_until: Time(0) };
+        self.by_name.insert(name.into(), stream);
+        self.changed.insert(name.into());
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.set_busy_until(name, Time(0));
+        self.by_name.remove(name);
+    }
+
+    /// Returns the time that this replaces.
+    pub fn set_busy_until(&mut self, name: &str, time: Time) -> Time {
+        let Some(stream) = self.by_name.get_mut(name) else { return Time(0) };
+        let before = std::mem::replace(&mut stream.busy_until, time);
+        self.busy.remove(&(before, name.into()));
+        if time > Time(0) {
+            self.busy.insert((time, name.into()));
+        }
+        self.changed.insert(name.into());
+        before
+    }
+
+    /// Takes one stream, or all, to be idle. Returns when the last of their work was to end.
+    pub fn finish(&mut self, only: Option<&str>) -> Time {
+        let names: Vec<String> = match only {
+            Some(name) => vec![name.into()],
+            None => self.busy.iter().map(|(_, name)| name.clone()).collect(),
+        };
+        names.iter().map(|name| self.set_busy_until(name, Time(0))).max().unwrap_or_default()
+    }
+
+    /// Those that were made, destroyed, given work or done with it since this was last asked.
+    pub fn take_changed(&mut self, now: Time) -> BTreeSet<String> {
+        while self.busy.first().is_some_and(|(ends, _)| *ends <= now) {
+            self.changed.extend(self.busy.pop_first().map(|(_, name)| name));
+        }
+        std::mem::take(&mut self.changed)
+    }
+}

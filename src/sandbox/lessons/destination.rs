@@ -1,0 +1,71 @@
+//! Where a step goes in a lesson's recording.
+
+use anyhow::{Context, Result, anyhow, bail};
+use gpumem_analysis::query::{Study, fullest_position};
+use gpumem_core::model::Phase;
+use gpumem_core::store::Track;
+
+/// What follows `at>`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Destination {
+    Start,
+    End,
+    Peak,
+    Failure,
+    Event(usize),
+    /// The end of the phase in which the model is built.
+    SetUp,
+    /// The end of an iteration, or of one of its phases.
+    Iteration(u32, Option<Phase>),
+}
+
+impl Destination {
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        let whole = |word: &str| anyhow!("`{word}` is not a whole number");
+        let iteration =
+            |word: &str, phase| Ok(Self::Iteration(word.parse().map_err(|_| whole(word))?, phase));
+        match text.split_whitespace().collect::<Vec<_>>()[..] {
+            ["start"] => Ok(Self::Start),
+            ["end"] => Ok(Self::End),
+            ["peak"] => Ok(Self::Peak),
+            ["failure"] => Ok(Self::Failure),
+            ["setup"] => Ok(Self::SetUp),
+            ["event", word] => Ok(Self::Event(word.parse().map_err(|_| whole(word))?)),
+            ["iteration", word] => iteration(word, None),
+            ["iteration", word, "forward"] => iteration(word, Some(Phase::Forward)),
+            ["iteration", word, "backward"] => iteration(word, Some(Phase::Backward)),
+            ["iteration", word, "optimizer"] => iteration(word, Some(Phase::Optimizer)),
+            _ => bail!(
+                "`at>` takes start, end, peak, failure, setup, `event N` or `iteration N`, which \
+                 may have forward, backward or optimizer after it"
+            ),
+        }
+    }
+
+    pub(super) fn position(self, track: &Track, study: &Study) -> Result<usize> {
+        let end_of = |iteration: Option<u32>, phase: Option<Phase>| {
+            let stages = study.stages().filter(|(stage, _)| {
+                stage.iteration == iteration && phase.is_none_or(|phase| phase == stage.phase)
+            });
+            stages.last().map(|(_, events)| events.end)
+        };
+        let iterations = study.stages().filter_map(|(stage, _)| stage.iteration).max().unwrap_or(0);
+        match self {
+            Self::Start => Ok(0),
+            Self::End => Ok(track.len()),
+            Self::Peak => Ok(fullest_position(track)),
+            Self::Failure => {
+                let (index, _) = track.first_failure().context("the recording has no failure")?;
+                Ok(index + 1)
+            }
+            Self::Event(number) if number <= track.len() => Ok(number),
+            Self::Event(_) => bail!("the recording has only {} events", track.len()),
+            Self::SetUp => {
+                end_of(None, Some(Phase::Setup)).context("the recording shows no set-up phase")
+            }
+            Self::Iteration(number, phase) => end_of(Some(number), phase).with_context(|| {
+                format!("the recording shows no such phase; its iterations number {iterations}")
+            }),
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! A lesson that walks through a recording: where its steps go, and the roles' figures there.
+
+use gpumem_analysis::diagnose;
+use gpumem_analysis::query::{Band, Bands, Grouping, Study};
+use gpumem_core::model::{Bytes, Role};
+use gpumem_core::store::History;
+use gpumem_formats::script::{Figure, Mistake, Quantity};
+use strum::IntoEnumIterator;
+
+use super::lesson::Lesson;
+
+/// A run, and a position in it.
+pub type Place = (usize, usize);
+
+/// The stops of a lesson in its recording.
+pub(super) struct Tour {
+    run: usize,
+    /// Before the first step, and after each.
+    positions: Vec<usize>,
+    roles: Option<Bands>,
+}
+
+impl Tour {
+    /// It goes through the track that `explain` would speak of.
+    pub fn plan(lesson: &Lesson, history: &History) -> Result<Self, Mistake> {
+        let run = diagnose::subject(history)
+            .ok_or_else(|| Mistake::new(1, "its recording holds no process"))?;
+        let track = &history.tracks[run];
+        let study = Study::of(track);
+        let mut position = track.settle(0);
+        let mut positions = vec![position];
+        for slide in &lesson.slides {
+            if let Some((destination, line)) = slide.destination {
+                let found = destination.position(track, &study);
+                position = track.settle(found.map_err(|error| Mistake::new(line, error))?);
+            }
+            positions.push(position);
+        }
+        let roles = study.has_roles().then(|| Bands::of(track, &study, Grouping::Role));
+        Ok(Self { run, positions, roles })
+    }
+
+    pub fn place_after(&self, slides: usize) -> Place {
+        (self.run, self.positions[slides])
+    }
+
+    /// For a figure such as `activation.used`.
+    pub fn role_figure(
+        &self,
+        history: &History,
+        position: usize,
+        figure: &Figure,
+    ) -> Option<Bytes> {
+        let role = Role::iter().find(|role| Some(role.to_string()) == figure.of)?;
+        let sums = self.roles.as_ref()?.at(history.tracks.get(self.run)?, position);
+        (figure.quantity == Quantity::Used && !figure.change)
+            .then(|| sums[Band::of_role(role).index()])
+    }
+}

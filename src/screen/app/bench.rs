@@ -1,0 +1,243 @@
+//! The app's side of the lab: what has run, what is running, and which lines a request comes to.
+
+use std::collections::VecDeque;
+
+use anyhow::{Result, anyhow, bail};
+use gpumem_core::model::text;
+use gpumem_core::store::{History, Track};
+use gpumem_formats::script::{self, Command, Line, Restart};
+
+use super::cursor::Cursor;
+use super::log::{Log, Ran, with_opening};
+use super::message::Effect;
+use super::outbox::Outbox;
+
+/// How many typed commands ↑ can recall.
+const REMEMBERED_COMMANDS: usize = 500;
+/// `restart sim=off` goes back to the machine that the session began with.
+pub(super) const OWN_MACHINE: &str = "off";
+pub(super) const WAIT: &str = "Wait for the running command, or press R.";
+const STARTING: &str = "the lab is still starting";
+
+/// Where a typed command runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Start {
+    Latest,
+    /// In a fresh process that has replayed the steps up to the cursor.
+    Branch,
+}
+
+#[derive(Default)]
+pub struct Bench {
+    /// The `restart` that gives a saved script the simulator which was asked for.
+    pub machine: Option<Line>,
+    is_ready: bool,
+    fallback: Option<String>,
+    /// The batches sent and not yet done, each by its last command.
+    running: VecDeque<Line>,
+    log: Log,
+    typed: Vec<String>,
+    /// A script that was opened, and how many of its lines have been sent.
+    script: Vec<Line>,
+    sent: usize,
+}
+
+fn is_expectation(line: &Line) -> bool {
+    matches!(line.command, Command::Expect(_))
+}
+
+impl Bench {
+    /// Why this is the simulator, if that was not asked for.
+    pub fn fallback(&self) -> Option<&str> {
+        self.fallback.as_deref()
+    }
+
+    /// The command that is being waited for.
+    pub fn running(&self) -> Option<&Line> {
+        self.running.front()
+    }
+
+    /// The lines of an opened script that have yet to run.
+    pub fn to_come(&self) -> &[Line] {
+        &self.script[self.sent..]
+    }
+
+    pub(super) fn has_script(&self) -> bool {
+        !self.to_come().is_empty()
+    }
+
+    pub(super) fn is_ready(&self) -> bool {
+        self.is_ready
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        !self.running.is_empty()
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.is_ready && !self.is_busy()
+    }
+
+    pub(super) fn log(&self) -> &Log {
+        &self.log
+    }
+
+    /// What the user has typed, oldest first.
+    pub(super) fn typed(&self) -> &[String] {
+        &self.typed
+    }
+
+    pub(super) fn become_ready(&mut self, fallback: Option<String>) {
+        self.is_ready = true;
+        self.fallback = fallback;
+    }
+
+    pub(super) fn open_script(&mut self, lines: Vec<Line>) {
+        self.script = lines;
+    }
+
+    pub(super) fn send(&mut self, lines: Vec<Line>, confirmed: bool, outbox: &mut Outbox) {
+        if let Some(last) = lines.iter().rfind(|line| !is_expectation(line)).or(lines.last()) {
+            self.running.push_back(last.clone());
+            outbox.push(Effect::Run { lines, confirmed });
+        }
+    }
+
+    pub(super) fn note(&mut self, ran: Vec<Ran>) {
+        self.log.extend(ran);
+    }
+
+    pub(super) fn finish_batch(&mut self) {
+        self.running.pop_front();
+    }
+
+    /// Checks what the user typed against the names at the cursor, and remembers it.
+    pub(super) fn accept(&mut self, text: &str, cursor: &Cursor, history: &History) -> Result<()> {
+        if !self.is_ready {
+            bail!(STARTING);
+        }
+        if !self.is_busy() {
+            let mut scope = self.log.scope_with_failed(cursor.run(), cursor.steps_done(history));
+            script::parse_script(text, &mut scope)
+                .and_then(|lines| gpumem_sandbox::lab::check_profiles(&lines))
+                .map_err(|mistake| anyhow!(mistake.message))?;
+        }
+        self.typed.retain(|earlier| earlier != text);
+        self.typed.push(text.into());
+        if self.typed.len() > REMEMBERED_COMMANDS {
+            self.typed.remove(0);
+        }
+        Ok(())
+    }
+
+    /// The lines that carry out what the user typed.
+    pub(super) fn lines_for(
+        &self,
+        text: &str,
+        start: Start,
+        cursor: &Cursor,
+        history: &History,
+    ) -> Result<Vec<Line>> {
+        let Some(last) = history.tracks.last() else { bail!(STARTING) };
+        let (run, steps) = match start {
+            Start::Latest => (history.tracks.len() - 1, last.step_count()),
+            Start::Branch => (cursor.run(), cursor.steps_done(history)),
+        };
+        let typed = match script::parse_script(text, &mut self.log.scope_with_failed(run, steps)) {
+            Ok(typed) => typed,
+            // Commands that are still queued may define the names, so only the lab can tell.
+            Err(mistake) if self.is_busy() => script::statements(text)
+                .map(|statement| script::parse_line(statement, 0))
+                .collect::<Result<_, _>>()
+                .map_err(|_| anyhow!(mistake.message))?,
+            Err(mistake) => bail!(mistake.message),
+        };
+        let has_begun = self.running.back().map_or(steps > 1, |queued| !queued.is_restart());
+        let mut lines = match start {
+            Start::Latest => Vec::new(),
+            Start::Branch => self.log.lines(run, steps),
+        };
+        lines.extend(script::with_implied(typed, has_begun));
+        Ok(lines)
+    }
+
+    /// The lines that replay the last run without its last command. It says what they undo.
+    pub(super) fn undo(&mut self, history: &History, outbox: &mut Outbox) -> Vec<Line> {
+        let Some(track) = history.tracks.last().filter(|_| !self.is_busy()) else {
+            outbox.say(WAIT);
+            return Vec::new();
+        };
+        let mut lines = self.log.lines(history.tracks.len() - 1, track.step_count());
+        // A script is stepped through line by line, so there an `expect` is undone by itself.
+        while !self.has_script() && lines.last().is_some_and(is_expectation) {
+            lines.pop();
+        }
+        let Some(undone) = lines.pop().filter(|_| !lines.is_empty()) else {
+            outbox.say("There is nothing to undo in this run.");
+            return Vec::new();
+        };
+        let is_implied = |line: &Line| matches!(line.command, Command::Init | Command::Context);
+        if self.script[..self.sent].last().is_some_and(|line| line.text == undone.text) {
+            self.sent -= 1;
+        } else if lines[1..].iter().all(is_implied) {
+            lines.truncate(1);
+        }
+        outbox.say(format!("Undid `{}`, by replaying the rest in a fresh process.", undone.text));
+        lines
+    }
+
+    /// Abandons what is running, rewinds the script, and gives the line for a fresh process.
+    pub(super) fn reset(&mut self, keeps_machine: bool, outbox: &mut Outbox) -> Line {
+        if self.is_busy() {
+            outbox.push(Effect::Interrupt);
+        }
+        self.sent = 0;
+        if keeps_machine || !self.log.has_switched_machine() {
+            return Line::restart();
+        }
+        let options = Restart { profile: Some(OWN_MACHINE.into()), ..Restart::default() };
+        Line {
+            text: format!("restart sim={OWN_MACHINE}"),
+            number: 0,
+            command: Command::Restart(options),
+        }
+    }
+
+    /// Takes up to `count` lines of the script, if the lab is free to run them.
+    pub(super) fn take_script(&mut self, count: usize) -> Vec<Line> {
+        if !self.is_idle() {
+            return Vec::new();
+        }
+        let lines: Vec<_> = self.to_come().iter().take(count).cloned().collect();
+        self.sent += lines.len();
+        lines
+    }
+
+    pub(super) fn script_text(&self, run: usize, track: &Track) -> String {
+        let mut lines = if self.log.is_empty() {
+            recorded_lines(track)
+        } else {
+            self.log.lines(run, track.step_count())
+        };
+        if let Command::Restart(options) = &lines[0].command
+            && options.profile.as_deref().is_none_or(|name| name == OWN_MACHINE)
+        {
+            // A script starts in a fresh process anyway, on the machine that it is given.
+            if matches!(options, Restart { seed: None, aslr: None, label: None, .. }) {
+                lines.remove(0);
+            }
+            if let Some(machine) = &self.machine {
+                lines.insert(0, machine.clone());
+            }
+        }
+        let device = text::clean(&track.info.device_name);
+        let body: String = lines.iter().map(|line| format!("{}\n", line.text)).collect();
+        format!("# Saved by gpumem-tui from {device}.\n{body}")
+    }
+}
+
+/// A recording's commands are text from a file, so only those that parse reach a script.
+fn recorded_lines(track: &Track) -> Vec<Line> {
+    let steps = (0..track.step_count()).filter_map(|number| track.step(number));
+    with_opening(steps.filter_map(|step| script::parse_line(&step.command, 0).ok()).collect())
+}

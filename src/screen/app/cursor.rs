@@ -1,0 +1,294 @@
+//! Which track is on show, and where in it. Stepping back changes nothing but the cursor.
+
+use std::ops::Range;
+
+use gpumem_analysis::diagnose;
+use gpumem_core::model::{Ledger, Outcome, Refusal, Time};
+use gpumem_core::store::{History, Moment, Track};
+use gpumem_sandbox::lab::last_command;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub run: usize,
+    pub position: usize,
+}
+
+/// Which of the places that the cursor can be in it is in: steps in the lab, else events.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Stop {
+    pub index: usize,
+    pub count: usize,
+}
+
+/// What finds the cursor's place again if thinning shifts the positions.
+pub(super) struct Anchor {
+    time: Option<Time>,
+    thinned: Option<u64>,
+    /// Of the marked track.
+    mark_thinned: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct Cursor {
+    run: usize,
+    /// `None` follows the track's end.
+    held_at: Option<usize>,
+    mark: Option<Place>,
+    /// Whether the user has chosen the track, so that a better one must not replace it.
+    is_run_chosen: bool,
+    steps: Vec<usize>,
+    /// Where the steps end that only set a lesson up.
+    set_up: Vec<Place>,
+    ledger: Ledger,
+    /// The place that `steps` and `ledger` are for, and how many events had been thinned by then.
+    shown: Option<(Place, u64)>,
+}
+
+/// The number of its first stop. What was there before a track began is not counted.
+fn first_number(track: &Track) -> u64 {
+    track.number_at(track.settle(0))
+}
+
+/// The stop of the event with this number, in a track that has no steps.
+pub(super) fn stop_of(track: &Track, number: u64) -> usize {
+    /// A file can claim any number of outlined events.
+    const MOST_STOPS: u64 = u32::MAX as u64 * 256;
+    number.saturating_sub(first_number(track)).min(MOST_STOPS) as usize
+}
+
+impl Cursor {
+    /// The number of the track on show.
+    pub fn run(&self) -> usize {
+        self.run
+    }
+
+    pub fn follows_end(&self) -> bool {
+        self.held_at.is_none()
+    }
+
+    /// The moment to compare with.
+    pub fn mark(&self) -> Option<Place> {
+        self.mark
+    }
+
+    pub fn mark_in_other_run(&self) -> Option<Place> {
+        self.mark.filter(|mark| mark.run != self.run())
+    }
+
+    /// The steps that the cursor stops at: all but the expectations that held, and of those that
+    /// set a lesson up, only the last.
+    pub fn steps(&self) -> &[usize] {
+        &self.steps
+    }
+
+    pub fn is_set_up(&self, track: &Track, step: usize) -> bool {
+        let end = Place { run: self.run, position: track.step_events(step).end };
+        step < track.step_count() && self.set_up.contains(&end)
+    }
+
+    pub(super) fn note_set_up(&mut self, places: impl Iterator<Item = (usize, usize)>) {
+        self.set_up = places.map(|(run, position)| Place { run, position }).collect();
+        self.shown = None;
+    }
+
+    pub(super) fn track<'a>(&self, history: &'a History) -> Option<&'a Track> {
+        history.tracks.get(self.run)
+    }
+
+    pub(super) fn moment<'a>(&'a self, history: &'a History) -> Option<Moment<'a>> {
+        let track = self.track(history)?;
+        Some(if self.follows_end() { track.latest() } else { track.moment(&self.ledger) })
+    }
+
+    pub(super) fn position(&self, history: &History) -> usize {
+        let end = self.track(history).map_or(0, Track::len);
+        self.held_at.map_or(end, |position| position.min(end))
+    }
+
+    fn place(&self, history: &History) -> Place {
+        Place { run: self.run, position: self.position(history) }
+    }
+
+    /// The cursor's time, unless it follows the end.
+    pub(super) fn time(&self, history: &History) -> Option<Time> {
+        Some(self.track(history)?.time_at(self.held_at?))
+    }
+
+    pub(super) fn steps_done(&self, history: &History) -> usize {
+        self.track(history).map_or(0, |track| track.steps_before(self.position(history)))
+    }
+
+    /// The failure that the cursor is on: in the lab, the current step's; else the last so far.
+    pub(super) fn failure<'a>(&self, history: &'a History) -> Option<(usize, &'a Refusal)> {
+        let track = self.track(history)?;
+        let position = self.position(history);
+        let from = if track.info.covers.steps {
+            track.step_events(last_command(track, position)?).start
+        } else if self.follows_end() {
+            0
+        } else {
+            position.saturating_sub(1)
+        };
+        track.failures(from..position).next_back()
+    }
+
+    /// The position just after the next failure, or else after the first.
+    pub(super) fn next_failure(&self, history: &History) -> Option<usize> {
+        let track = self.track(history)?;
+        let later = track.failures(self.position(history)..track.len()).next();
+        later.or_else(|| track.first_failure()).map(|(index, _)| index + 1)
+    }
+
+    /// The events that have just happened.
+    pub(super) fn latest_events(&self, history: &History) -> Range<usize> {
+        let position = self.position(history);
+        if let Some(track) = self.track(history)
+            && let Some(step @ 1..) = last_command(track, position)
+        {
+            track.step_events(step)
+        } else if !self.follows_end() && self.steps.is_empty() {
+            position.saturating_sub(1)..position
+        } else {
+            position..position
+        }
+    }
+
+    pub(super) fn stop(&self, history: &History) -> Stop {
+        let Some(track) = self.track(history) else { return Stop::default() };
+        if self.steps.is_empty() {
+            let stop = |position| stop_of(track, track.number_at(position));
+            return Stop { index: stop(self.position(history)), count: stop(track.len()) + 1 };
+        }
+        let done = self.steps_done(history);
+        let passed = self.steps.partition_point(|&step| step < done);
+        Stop { index: passed.saturating_sub(1), count: self.steps.len() }
+    }
+
+    /// The position of a stop in `track`, which is the one on show. It may lie in an outline.
+    pub fn stop_position(&self, track: &Track, stop: usize) -> usize {
+        match self.steps.get(stop) {
+            Some(&step) => track.step_events(step).end,
+            None if self.steps.is_empty() => {
+                track.position_of(first_number(track).saturating_add(stop as u64))
+            }
+            None => track.len(),
+        }
+    }
+
+    /// Whether it is at the last stop of the last run.
+    pub(super) fn is_at_latest(&self, history: &History) -> bool {
+        let stop = self.stop(history);
+        self.run + 1 == history.tracks.len() && stop.index + 1 >= stop.count
+    }
+
+    /// With no position, or one at the end, the cursor follows the end.
+    pub(super) fn go_to(&mut self, history: &History, run: usize, position: Option<usize>) {
+        let Some(track) = history.tracks.get(run) else { return };
+        // In the lab the cursor rests only between steps.
+        let settled = |position: usize| match track.step_count() {
+            0 => track.settle(position),
+            _ => track.step_events(track.steps_before(position.saturating_sub(1))).end,
+        };
+        self.held_at = position.map(settled).filter(|&position| position < track.len());
+        self.run = run;
+    }
+
+    /// Moves within the track on show.
+    pub(super) fn seek(&mut self, history: &History, position: Option<usize>) {
+        self.go_to(history, self.run, position);
+    }
+
+    pub(super) fn seek_stop(&mut self, history: &History, stop: usize) {
+        let position = self.track(history).map(|track| self.stop_position(track, stop));
+        self.seek(history, position);
+    }
+
+    /// Keeps `busiest_run` from choosing another track.
+    pub(super) fn keep_to_run(&mut self) {
+        self.is_run_chosen = true;
+    }
+
+    /// The track that failed or holds most, but the one on show while another is only slightly
+    /// ahead. There is none once the user has chosen a track or a moment.
+    pub(super) fn busiest_run(&self, history: &History) -> Option<usize> {
+        if self.is_run_chosen || !self.follows_end() {
+            return None;
+        }
+        let weight = |run: usize| {
+            let track = history.tracks.get(run)?;
+            let peak = track.span(0..track.len()).map_or(0, |span| span.high.committed.0);
+            Some((track.first_failure().is_some(), peak.max(1).ilog2()))
+        };
+        diagnose::subject(history).filter(|&run| weight(run) > weight(self.run))
+    }
+
+    pub(super) fn toggle_mark(&mut self, history: &History) {
+        let here = Some(self.place(history));
+        self.mark = if self.mark == here { None } else { here };
+    }
+
+    /// In the track on show.
+    pub(super) fn set_mark(&mut self, position: usize) {
+        self.mark = Some(Place { run: self.run, position });
+    }
+
+    /// For a track that has been read again, with other parts in detail.
+    pub(super) fn carry_over(&mut self, run: usize, old: &Track, new: &Track) {
+        let carried = |position| new.position_of(old.number_at(position));
+        if let Some(mark) = self.mark.filter(|mark| mark.run == run) {
+            let position = carried(mark.position);
+            self.mark = new.is_whole(position).then_some(Place { run, position });
+        }
+        self.held_at = self.held_at.map(carried);
+        self.shown = None;
+    }
+
+    fn mark_thinned(&self, history: &History) -> Option<u64> {
+        Some(history.tracks.get(self.mark?.run)?.thinned)
+    }
+
+    pub(super) fn anchor(&self, history: &History) -> Anchor {
+        Anchor {
+            time: self.time(history),
+            thinned: self.track(history).map(|track| track.thinned),
+            mark_thinned: self.mark_thinned(history),
+        }
+    }
+
+    /// If the track was thinned since `anchor`, returns to the same time. A mark in a thinned track
+    /// is dropped, since its moment may be gone.
+    pub(super) fn return_to(&mut self, history: &History, anchor: Anchor) {
+        if let Some(track) = self.track(history)
+            && Some(track.thinned) != anchor.thinned
+        {
+            self.held_at = anchor.time.map(|time| track.settle(track.position_at(time)));
+        }
+        if self.mark_thinned(history) != anchor.mark_thinned {
+            self.mark = None;
+        }
+    }
+
+    /// Brings the stops and the ledger up to date, and says whether the cursor has moved.
+    pub(super) fn refresh(&mut self, history: &History) -> bool {
+        let Some(track) = self.track(history) else { return false };
+        let place = self.place(history);
+        let shown = Some((place, track.thinned));
+        let has_moved = self.shown != shown;
+        self.shown = shown;
+        if has_moved {
+            let is_stop = |&number: &usize| {
+                let step = track.step(number);
+                let is_amid_set_up =
+                    self.is_set_up(track, number) && self.is_set_up(track, number + 1);
+                !is_amid_set_up
+                    && step
+                        .is_some_and(|step| !step.is_expectation() || step.outcome != Outcome::Ok)
+            };
+            self.steps = (0..track.step_count()).filter(is_stop).collect();
+        }
+        if !self.follows_end() && (has_moved || self.ledger.position() != place.position) {
+            self.ledger = track.seek(place.position);
+        }
+        has_moved
+    }
+}

@@ -1,0 +1,213 @@
+//! What diagnosis says of the place on show. It is kept here, so that drawing only reads it.
+
+use std::collections::BTreeMap;
+
+use gpumem_analysis::diagnose::{self, Failure, Survey};
+use gpumem_analysis::query::Study;
+use gpumem_core::model::{Cause, Finding, Gauge, Ranks, Report, Trial};
+use gpumem_core::store::{History, Moment, Track};
+
+/// A report on a live history is made again once that has grown by this part. Making one reads all
+/// events, which must not happen for every batch of a long run.
+const GROWTH_BEFORE_RENEWAL: usize = 256;
+
+/// The timeline draws the requests of so many failures, and marks the rest. Each takes a seek.
+const MOST_SHORTAGES: usize = 32;
+
+/// Trying settings replays a track several times. A longer one waits for the what-if, which runs
+/// behind the screen.
+const MOST_EVENTS_TO_TRY: usize = 50_000;
+
+/// How far a history has got.
+#[derive(Clone, Copy, Default)]
+struct Progress {
+    /// Events and samples.
+    bulk: usize,
+    /// Tracks, steps, notes, endings and thinned events. Any change in these counts.
+    milestones: u64,
+}
+
+impl Progress {
+    fn of(history: &History) -> Self {
+        let mut progress = Self { bulk: 0, milestones: history.tracks.len() as u64 };
+        for track in &history.tracks {
+            let info = &track.info;
+            let told = track.step_count() + info.notes.len() + info.ended.iter().count();
+            progress.bulk += track.len() + track.samples().len();
+            progress.milestones += told as u64;
+            progress.milestones = progress.milestones.wrapping_add(track.thinned);
+        }
+        progress
+    }
+
+    fn is_far_from(self, earlier: Self) -> bool {
+        self.milestones != earlier.milestones
+            || self.bulk.abs_diff(earlier.bulk) * GROWTH_BEFORE_RENEWAL > earlier.bulk
+    }
+}
+
+/// What is asked, and of which place.
+pub(super) struct Question<'a> {
+    pub run: usize,
+    pub moment: Moment<'a>,
+    pub study: &'a Study,
+    /// The index of the failure that the cursor is on.
+    pub failure: Option<usize>,
+    pub wants_report: bool,
+    pub wants_ranks: bool,
+}
+
+impl Question<'_> {
+    /// A report also looks back, and then ahead, for a failure to speak of.
+    fn nearest_failure(&self) -> Option<usize> {
+        let track = self.moment.track;
+        let earlier = track.failures(0..self.moment.position()).next_back();
+        let main = || diagnose::failure_that_matters(track);
+        self.failure.or_else(|| earlier.or_else(main).map(|(index, _)| index))
+    }
+}
+
+#[derive(Default)]
+pub struct Diagnosis {
+    /// The run and the progress that `failure` and `report` are of.
+    run: usize,
+    progress: Progress,
+    failure: Option<(usize, Failure)>,
+    report: Option<(Option<usize>, Report)>,
+    /// With the position that it was judged at.
+    growth: Option<(usize, Vec<Finding>)>,
+    shortages: Vec<(usize, Gauge)>,
+    /// How many of the track's first failures are among the shortages, if they have figures.
+    judged: usize,
+    first_causes: Vec<Option<Cause>>,
+    /// By the numbers of the failures' events, which thinning leaves as they are.
+    trials: BTreeMap<u64, Trial>,
+    /// It is the same for every run.
+    survey: Option<Survey>,
+}
+
+impl Diagnosis {
+    /// The failure that the cursor is on, with its index.
+    pub fn failure(&self) -> Option<(usize, &Failure)> {
+        self.failure.as_ref().map(|(index, failure)| (*index, failure))
+    }
+
+    /// The one that `explain` prints, with the index of the failure that it is about.
+    pub fn report(&self) -> Option<(Option<usize>, &Report)> {
+        self.report.as_ref().map(|(index, report)| (*index, report))
+    }
+
+    /// What has kept growing: in the lab up to the cursor, and elsewhere over the whole track.
+    pub fn growth(&self) -> &[Finding] {
+        self.growth.as_ref().map_or(&[], |(_, findings)| findings)
+    }
+
+    /// What ran out at the track's first failures and at the cursor's, each with its index.
+    pub fn shortages(&self) -> &[(usize, Gauge)] {
+        &self.shortages
+    }
+
+    fn renew_shortages(&mut self, track: &Track) {
+        let first = track.failures(0..track.len()).take(MOST_SHORTAGES).skip(self.judged);
+        for (index, _) in first {
+            self.judged += 1;
+            self.shortages.extend(diagnose::shortage_at(track, index).map(|gauge| (index, gauge)));
+        }
+        if let Some((index, Failure { gauge: Some(gauge), .. })) = &self.failure
+            && self.shortages.iter().all(|(known, _)| known != index)
+        {
+            self.shortages.truncate(MOST_SHORTAGES);
+            self.shortages.push((*index, gauge.clone()));
+        }
+    }
+
+    fn renew_growth(&mut self, moment: Moment, study: &Study) {
+        let is_lab = moment.track.info.covers.steps;
+        let position = if is_lab { moment.position() } else { 0 };
+        if self.growth.as_ref().is_none_or(|(judged_at, _)| *judged_at != position) {
+            let findings =
+                diagnose::growth(if is_lab { moment } else { moment.track.latest() }, study);
+            self.growth = Some((position, findings));
+        }
+    }
+
+    pub(super) fn ranks(&self) -> Option<&Ranks> {
+        self.survey.as_ref()?.ranks.as_ref()
+    }
+
+    /// Keeps only what names no position, for another run or a track that has been read again.
+    fn forget_positions(&mut self) {
+        let Self { run, progress, first_causes, trials, survey, .. } = std::mem::take(self);
+        *self = Self { run, progress, first_causes, trials, survey, ..Self::default() };
+    }
+
+    /// Goes on with the history as it now stands.
+    pub(super) fn carry_over(&mut self, history: &History) {
+        self.forget_positions();
+        self.progress = Progress::of(history);
+    }
+
+    pub fn first_cause(&self, run: usize) -> Option<Cause> {
+        *self.first_causes.get(run)?
+    }
+
+    /// What the what-if has found out about a failure of the track on show.
+    pub(super) fn receive_trial(&mut self, number: u64, trial: Trial) {
+        if self.trials.get(&number) == Some(&Trial::NotMade) {
+            self.failure = None;
+            self.report = None;
+        }
+        if trial != Trial::NotMade {
+            self.trials.insert(number, trial);
+        }
+    }
+
+    fn trial(&mut self, track: &Track, index: usize) -> Trial {
+        if !track.is_whole(index) {
+            return Trial::NoHistory;
+        }
+        let make = || match track.len() {
+            ..=MOST_EVENTS_TO_TRY => gpumem_analysis::whatif::trial(track, index),
+            _ => Trial::NotMade,
+        };
+        self.trials.entry(track.number_at(index)).or_insert_with(make).clone()
+    }
+
+    pub(super) fn refresh(&mut self, history: &History, question: &Question) {
+        let Question { run, moment, study, .. } = *question;
+        if Progress::of(history).is_far_from(self.progress) {
+            self.carry_over(history);
+            self.survey = None;
+        }
+        if run != self.run {
+            self.forget_positions();
+            self.trials.clear();
+            self.run = run;
+        }
+        if question.wants_report || question.wants_ranks {
+            self.survey.get_or_insert_with(|| Survey::of(history, run, study));
+        }
+        if self.failure().map(|(index, _)| index) != question.failure {
+            self.failure = question.failure.and_then(|index| {
+                let trial = self.trial(moment.track, index);
+                Some((index, diagnose::failure_at(history, run, study, index, &trial)?))
+            });
+        }
+        if question.wants_report {
+            let nearest = question.nearest_failure();
+            if self.report().is_none_or(|(index, _)| index != nearest) {
+                let failure = nearest.map(|index| (index, self.trial(moment.track, index)));
+                let failure = failure.as_ref().map(|(index, trial)| (*index, trial));
+                self.report = self.survey.as_ref().map(|survey| {
+                    (nearest, diagnose::report_on(history, run, study, survey, failure))
+                });
+            }
+        }
+        self.renew_shortages(moment.track);
+        self.renew_growth(moment, study);
+        self.first_causes.resize(history.tracks.len(), None);
+        for (cause, track) in self.first_causes.iter_mut().zip(&history.tracks) {
+            *cause = cause.or_else(|| diagnose::first_cause(track));
+        }
+    }
+}

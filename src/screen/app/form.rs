@@ -1,0 +1,295 @@
+//! Small forms whose defaults work, and which show the command that they will run.
+
+use std::cmp::Reverse;
+
+use crossterm::event::{KeyCode, KeyEvent};
+use gpumem_core::model::{Bytes, FastMap, GIB};
+use gpumem_core::store::Moment;
+use gpumem_formats::script::{Class, DEFAULT, Scope};
+use strum::VariantArray;
+use tui_input::Input;
+
+use super::action::Purpose;
+use super::field::{Chosen, Field, Typed};
+use super::reply::{Reply, Submission};
+
+/// The size that is offered is at most this part of the card: plain to see, with room for more.
+const OFFERED_PART: u64 = 8;
+
+/// Where an allocation comes from.
+#[derive(Clone, PartialEq, strum::Display)]
+enum Supply {
+    #[strum(to_string = "the driver")]
+    Driver,
+    #[strum(to_string = "pool {name}")]
+    Pool { name: String },
+    #[strum(to_string = "pageable host memory")]
+    Pageable,
+    #[strum(to_string = "pinned host memory")]
+    Pinned,
+}
+
+impl Supply {
+    fn command(&self, name: &str, size: &str) -> String {
+        match self {
+            Self::Driver => format!("alloc {name} {size}"),
+            Self::Pool { name: pool } => format!("alloc {name} {size} pool={pool}"),
+            Self::Pageable => format!("host {name} {size}"),
+            Self::Pinned => format!("host {name} {size} pinned"),
+        }
+    }
+}
+
+/// One end of a transfer.
+#[derive(Clone, strum::Display)]
+enum End {
+    #[strum(to_string = "{name}")]
+    Existing { name: String },
+    #[strum(to_string = "new device memory")]
+    NewDevice,
+    #[strum(to_string = "new pageable host memory")]
+    NewPageable,
+    #[strum(to_string = "new pinned host memory")]
+    NewPinned,
+}
+
+impl End {
+    /// Adds the commands that make it, if it is new, and gives its name.
+    fn prepare(&self, new_name: String, size: &str, commands: &mut Vec<String>) -> String {
+        match self {
+            Self::Existing { name } => return name.clone(),
+            Self::NewDevice => commands.push(Supply::Driver.command(&new_name, size)),
+            Self::NewPinned => commands.push(Supply::Pinned.command(&new_name, size)),
+            Self::NewPageable => {
+                commands.push(Supply::Pageable.command(&new_name, size));
+                // Untouched pages would make the first copy measure page faults.
+                commands.push(format!("touch {new_name}"));
+            }
+        }
+        new_name
+    }
+}
+
+#[derive(Clone, Copy, strum::Display, VariantArray)]
+enum PoolSort {
+    #[strum(to_string = "CUDA pool")]
+    Cuda,
+    #[strum(to_string = "CUDA's default pool")]
+    CudaDefault,
+    #[strum(to_string = "PyTorch cache")]
+    Torch,
+    #[strum(to_string = "PyTorch cache, expandable")]
+    TorchExpandable,
+    #[strum(to_string = "XLA BFC")]
+    Xla,
+    #[strum(to_string = "XLA pinned pool")]
+    XlaHost,
+}
+
+impl PoolSort {
+    fn command(self, name: &str) -> String {
+        match self {
+            Self::Cuda => format!("pool {name}"),
+            Self::CudaDefault => format!("pool {DEFAULT}"),
+            Self::Torch => format!("pool {name} kind=torch"),
+            Self::TorchExpandable => {
+                format!("pool {name} kind=torch conf=expandable_segments:True")
+            }
+            Self::Xla => format!("pool {name} kind=xla"),
+            Self::XlaHost => format!("pool {name} kind=xla-host"),
+        }
+    }
+}
+
+enum Fields {
+    Alloc { size: Typed, from: Chosen<Supply>, name: Typed },
+    Free { which: Chosen<String> },
+    Pool { kind: Chosen<PoolSort>, name: Typed, max: Typed, keep: Typed },
+    Transfer { from: Chosen<End>, to: Chosen<End>, size: Typed },
+    SaveScript { file: Typed },
+    SaveScreen { file: Typed },
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("There is nothing to free. Press a to allocate.")]
+pub(super) struct NothingToFree;
+
+pub struct Form {
+    pub focus: usize,
+    pub problem: Option<String>,
+    fields: Fields,
+    /// For the two ends of a transfer, if they are new.
+    new_names: [String; 2],
+}
+
+/// A power of two, which is easy to add up in one's head.
+pub(super) fn offered_size(moment: Option<Moment>) -> Bytes {
+    let part = moment.and_then(|moment| moment.device_total()).map(|card| card / OFFERED_PART);
+    part.map_or(GIB, |part| Bytes(1 << part.0.max(1).ilog2()))
+}
+
+/// The live names of these classes, newest first.
+fn newest(classes: &[Class], scope: &Scope, moment: Option<Moment>) -> Vec<String> {
+    let Some(moment) = moment else { return Vec::new() };
+    let born: FastMap<&str, usize> = moment
+        .objects()
+        .map(|alive| (moment.track.names.text(alive.object.name), alive.born))
+        .collect();
+    let mut names: Vec<_> = scope.live(classes).filter(|name| born.contains_key(name)).collect();
+    names.sort_by_key(|name| Reverse(born[name]));
+    names.into_iter().map(Into::into).collect()
+}
+
+/// Every supply, starting from `first_pool` if there is one of that name.
+fn supplies(scope: &Scope, first_pool: Option<&str>) -> Vec<Supply> {
+    let pool = |name: &str| Supply::Pool { name: name.into() };
+    let mut supplies = vec![Supply::Driver];
+    supplies.extend(scope.live(Class::POOLS).filter(|&name| name != DEFAULT).map(pool));
+    supplies.extend([pool(DEFAULT), Supply::Pageable, Supply::Pinned]);
+    let wanted = first_pool.map(pool);
+    if let Some(first) = supplies.iter().position(|supply| Some(supply) == wanted.as_ref()) {
+        supplies.rotate_left(first);
+    }
+    supplies
+}
+
+/// By default it goes from the host to the device.
+fn transfer(scope: &Scope, moment: Option<Moment>) -> Fields {
+    let existing = |classes| -> Vec<End> {
+        newest(classes, scope, moment).into_iter().map(|name| End::Existing { name }).collect()
+    };
+    let host = existing(&[Class::Pinned, Class::Pageable]);
+    let device = existing(&[Class::Device, Class::PoolBlock]);
+    let from = [&host[..], &[End::NewPinned, End::NewPageable, End::NewDevice], &device].concat();
+    let to = [&device[..], &[End::NewDevice, End::NewPinned, End::NewPageable], &host].concat();
+    Fields::Transfer {
+        from: Chosen::new("from", from),
+        to: Chosen::new("to", to),
+        size: Typed::new("new size", "1GiB"),
+    }
+}
+
+impl Form {
+    /// `chosen_pool` is that of the map's chosen row. A command may run at the cursor or at the
+    /// `latest` step, so the names that are offered are new to both.
+    pub(super) fn new(
+        purpose: Purpose,
+        scope: &Scope,
+        latest: &Scope,
+        moment: Option<Moment>,
+        chosen_pool: Option<&str>,
+    ) -> Result<Self, NothingToFree> {
+        let unused = |stem| Scope::unused_in(&[scope, latest], stem);
+        let fields = match purpose {
+            Purpose::Alloc => Fields::Alloc {
+                size: Typed::new("size", &offered_size(moment).literal())
+                    .with_hint("as 512, 2MiB, 1.5G, or 30% of the card"),
+                from: Chosen::new("from", supplies(scope, chosen_pool)),
+                name: Typed::new("name", &unused("a")),
+            },
+            Purpose::Free => {
+                let names = newest(Class::FREEABLE, scope, moment);
+                if names.is_empty() {
+                    return Err(NothingToFree);
+                }
+                Fields::Free { which: Chosen::new("which", names) }
+            }
+            Purpose::Pool => Fields::Pool {
+                kind: Chosen::new("kind", PoolSort::VARIANTS.to_vec()),
+                name: Typed::new("name", &unused("p")),
+                max: Typed::new("max", "")
+                    .with_hint("the most that it may commit; empty for no cap"),
+                keep: Typed::new("keep", "")
+                    .with_hint("idle memory kept at a sync: a size, or all"),
+            },
+            Purpose::Transfer => transfer(scope, moment),
+            Purpose::SaveScript => Fields::SaveScript { file: Typed::new("file", "steps.gpumem") },
+            Purpose::SaveScreen => Fields::SaveScreen { file: Typed::new("file", "screen.svg") },
+        };
+        Ok(Self { focus: 0, problem: None, fields, new_names: ["from", "to"].map(unused) })
+    }
+
+    pub fn title(&self) -> &'static str {
+        match self.fields {
+            Fields::Alloc { .. } => "Allocate",
+            Fields::Free { .. } => "Free",
+            Fields::Pool { .. } => "New pool",
+            Fields::Transfer { .. } => "Transfer",
+            Fields::SaveScript { .. } => "Save the steps as a script",
+            Fields::SaveScreen { .. } => "Save the screen as SVG",
+        }
+    }
+
+    pub fn fields(&self) -> Vec<&dyn Field> {
+        match &self.fields {
+            Fields::Alloc { size, from, name } => vec![size, from, name],
+            Fields::Free { which } => vec![which],
+            Fields::Pool { kind, name, max, keep } => vec![kind, name, max, keep],
+            Fields::Transfer { from, to, size } => vec![from, to, size],
+            Fields::SaveScript { file } | Fields::SaveScreen { file } => vec![file],
+        }
+    }
+
+    fn focused(&mut self) -> &mut dyn Field {
+        let mut fields: Vec<&mut dyn Field> = match &mut self.fields {
+            Fields::Alloc { size, from, name } => vec![size, from, name],
+            Fields::Free { which } => vec![which],
+            Fields::Pool { kind, name, max, keep } => vec![kind, name, max, keep],
+            Fields::Transfer { from, to, size } => vec![from, to, size],
+            Fields::SaveScript { file } | Fields::SaveScreen { file } => vec![file],
+        };
+        fields.swap_remove(self.focus)
+    }
+
+    pub(super) fn input_to_type_in(&mut self) -> Option<&mut Input> {
+        self.focused().input_to_type_in()
+    }
+
+    /// What Enter will run, if this form runs anything.
+    pub fn command(&self) -> Option<String> {
+        if let Submission::Command(command) = self.submission() { Some(command) } else { None }
+    }
+
+    fn submission(&self) -> Submission {
+        let command = match &self.fields {
+            Fields::Alloc { size, from, name } => from.value().command(name.value(), size.value()),
+            Fields::Free { which } => format!("free {}", which.value()),
+            Fields::Pool { kind, name, max, keep } => {
+                let mut command = kind.value().command(name.value());
+                for (option, value) in [("max", max.value()), ("keep", keep.value())] {
+                    if !value.is_empty() {
+                        command += &format!(" {option}={value}");
+                    }
+                }
+                command
+            }
+            Fields::Transfer { from, to, size } => {
+                let mut commands = Vec::new();
+                let size = size.value();
+                let [new_from, new_to] = self.new_names.clone();
+                let from = from.value().prepare(new_from, size, &mut commands);
+                let to = to.value().prepare(new_to, size, &mut commands);
+                commands.push(format!("copy {from} {to}"));
+                commands.join("; ")
+            }
+            Fields::SaveScript { file } => return Submission::SaveScript(file.value().into()),
+            Fields::SaveScreen { file } => return Submission::SaveScreen(file.value().into()),
+        };
+        Submission::Command(command)
+    }
+
+    pub(super) fn press(&mut self, key: KeyEvent) -> Reply {
+        self.problem = None;
+        let count = self.fields().len();
+        let is_lone_choice = count == 1 && self.focused().choice_count() > 0;
+        match key.code {
+            KeyCode::Esc => return Reply::Close,
+            KeyCode::Enter => return Reply::Submit(self.submission()),
+            KeyCode::Down | KeyCode::Up if is_lone_choice => self.focused().press(key),
+            KeyCode::Tab | KeyCode::Down => self.focus = (self.focus + 1) % count,
+            KeyCode::BackTab | KeyCode::Up => self.focus = (self.focus + count - 1) % count,
+            _ => self.focused().press(key),
+        }
+        Reply::Stay
+    }
+}

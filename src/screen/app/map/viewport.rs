@@ -1,0 +1,218 @@
+//! What part of the map's picture is on show, how closely, and where its cursor is.
+
+use gpumem_analysis::query::atlas::{Atlas, Content, Piece};
+use gpumem_analysis::query::field::{FINEST_CELL, Field, Frame, Lens, Spot};
+use gpumem_analysis::query::sections::Scope;
+use gpumem_core::model::{Bytes, ObjectId};
+use gpumem_core::store::Moment;
+
+/// What is searched for is magnified until it has this many cells: enough to see, and to name it.
+const CELLS_TO_SEE: u64 = 8;
+/// The panel of an 80×24 screen, until one has been drawn.
+const USUAL_FRAME: Frame = Frame { columns: 66, rows: 14 };
+
+pub struct Viewport {
+    /// Steps of magnification, or below zero, steps out to wider scopes.
+    level: i32,
+    /// The narrowest first.
+    scopes: Vec<Scope>,
+    only: Option<ObjectId>,
+    spot: Spot,
+    /// The panel's row that the cursor is on, so that zooming leaves it there.
+    anchor: u64,
+    frame: Frame,
+}
+
+impl Default for Viewport {
+    fn default() -> Self {
+        Self {
+            level: 0,
+            scopes: vec![Scope::Committed],
+            only: None,
+            spot: Spot::default(),
+            anchor: 0,
+            frame: USUAL_FRAME,
+        }
+    }
+}
+
+impl Viewport {
+    pub fn spot(&self) -> Spot {
+        self.spot
+    }
+
+    pub fn lens(&self) -> Lens {
+        let wider = self.level.min(0).unsigned_abs() as usize;
+        Lens {
+            scope: self.scopes[wider.min(self.scopes.len() - 1)],
+            magnification: self.level.max(0).unsigned_abs(),
+            only: self.only,
+        }
+    }
+
+    pub fn is_zoomed(&self) -> bool {
+        self.level != 0 || self.only.is_some()
+    }
+
+    /// The first of the field's rows that a panel with so many shows.
+    pub fn first_row(&self, field: &Field, rows: usize) -> u64 {
+        let cursor = field.locate(self.spot).map_or(0, |(row, _)| row);
+        let anchor = self.anchor.min(rows.saturating_sub(1) as u64);
+        cursor.saturating_sub(anchor).min(field.row_count().saturating_sub(rows as u64))
+    }
+
+    pub(in crate::app) fn set_frame(&mut self, frame: Frame) {
+        self.frame = frame;
+    }
+
+    fn field<'a>(&self, atlas: &'a Atlas) -> Field<'a> {
+        Field::new(atlas, self.lens(), self.frame)
+    }
+
+    /// Pans no further than it takes to have the spot in view.
+    fn go_to(&mut self, field: &Field, spot: Option<Spot>) {
+        let first = self.first_row(field, self.frame.rows);
+        self.spot = spot.unwrap_or(self.spot);
+        let row = field.locate(self.spot).map_or(0, |(row, _)| row);
+        self.anchor = row.saturating_sub(first).min(self.frame.rows.saturating_sub(1) as u64);
+    }
+
+    /// To the piece so many further on.
+    pub(in crate::app) fn step(&mut self, atlas: &Atlas, pieces: isize) {
+        let field = self.field(atlas);
+        let piece = field.neighbour(self.spot.piece, pieces);
+        self.go_to(&field, piece.map(|piece| Spot { piece, offset: Bytes::ZERO }));
+    }
+
+    pub(in crate::app) fn move_rows(&mut self, atlas: &Atlas, rows: isize) {
+        let field = self.field(atlas);
+        let (row, column) = field.locate(self.spot).unwrap_or_default();
+        let mut target = row.saturating_add_signed(rows as i64);
+        if rows > 0 && field.row(target).is_none() {
+            target += 1;
+        }
+        let target = target.min(field.row_count().saturating_sub(1));
+        self.go_to(&field, field.spot_at(target, column));
+    }
+
+    /// To a cell of the panel.
+    pub(in crate::app) fn point(&mut self, atlas: &Atlas, row: usize, column: usize) {
+        let field = self.field(atlas);
+        let row = self.first_row(&field, self.frame.rows) + row as u64;
+        self.go_to(&field, field.spot_at(row, column));
+    }
+
+    /// Drags the picture by its cursor, or where all of it is on show, the cursor alone.
+    pub(in crate::app) fn drag(&mut self, atlas: &Atlas, row: usize, column: usize) {
+        if self.field(atlas).row_count() > self.frame.rows as u64 {
+            self.anchor = row as u64;
+        } else {
+            self.point(atlas, row, column);
+        }
+    }
+
+    /// The cursor stays on its row of the panel. If what it was on has no place at the new level,
+    /// it goes to the nearest piece that has.
+    fn set_level(&mut self, atlas: &Atlas, level: i32) {
+        self.go_to(&self.field(atlas), None);
+        self.level = level;
+        self.settle(atlas);
+    }
+
+    fn settle(&mut self, atlas: &Atlas) {
+        let Lens { scope, only, .. } = self.lens();
+        let is_shown = |piece: &Piece| {
+            (scope.includes(piece.content) || piece.content == Content::Reserved)
+                && (only.is_none() || atlas.root_of(piece).map(|root| root.object.id) == only)
+        };
+        let pieces = atlas.pieces();
+        if !pieces.get(self.spot.piece).is_some_and(is_shown) {
+            let shown = (0..pieces.len()).filter(|&piece| is_shown(&pieces[piece]));
+            let nearest = shown.min_by_key(|piece| piece.abs_diff(self.spot.piece));
+            self.spot = Spot { piece: nearest.unwrap_or(pieces.len()), offset: Bytes::ZERO };
+        }
+    }
+
+    fn can_zoom_in(&self, atlas: &Atlas) -> bool {
+        self.level < 0 || self.field(atlas).cell > FINEST_CELL
+    }
+
+    pub(in crate::app) fn zoom_in(&mut self, atlas: &Atlas) {
+        if self.can_zoom_in(atlas) {
+            self.set_level(atlas, self.level + 1);
+        }
+    }
+
+    pub(in crate::app) fn zoom_out(&mut self, atlas: &Atlas) {
+        if self.level > 0 || self.only.take().is_none() {
+            self.set_level(atlas, (self.level - 1).max(1 - self.scopes.len() as i32));
+        }
+    }
+
+    /// Magnifies until the cursor's piece has so many cells, in the narrowest scope that has it.
+    fn magnify(&mut self, atlas: &Atlas, cells: u64) {
+        let Some(piece) = atlas.pieces().get(self.spot.piece) else { return };
+        let wider = self.scopes.iter().position(|scope| scope.includes(piece.content));
+        self.level = -(wider.unwrap_or(0) as i32);
+        self.only = None;
+        self.spot.offset = Bytes::ZERO;
+        while wider == Some(0)
+            && self.can_zoom_in(atlas)
+            && self.field(atlas).cell * cells > piece.extent.size
+        {
+            self.level += 1;
+        }
+        self.anchor = self.frame.rows as u64 / 3;
+    }
+
+    pub(super) fn zoom_to_spot(&mut self, atlas: &Atlas) {
+        self.magnify(atlas, self.frame.columns as u64);
+    }
+
+    pub(super) fn reveal(&mut self, atlas: &Atlas, piece: usize) {
+        self.spot.piece = piece;
+        self.magnify(atlas, CELLS_TO_SEE);
+    }
+
+    pub(super) fn show_whole(&mut self) {
+        self.level = 0;
+        self.only = None;
+    }
+
+    pub(super) fn show_only(&mut self, root: ObjectId) {
+        self.level = 0;
+        self.only = Some(root);
+    }
+
+    /// The cursor goes to the first of `wishes` that has a piece. Otherwise it stays on its block,
+    /// or at its address; and at first it is on the largest block.
+    pub(super) fn rebuild(
+        &mut self,
+        atlas: &Atlas,
+        moment: Moment,
+        wishes: &[ObjectId],
+        before: Option<Piece>,
+    ) {
+        self.scopes = Scope::offered(atlas, moment.track.info.covers.is_map_only());
+        self.level = self.level.max(1 - self.scopes.len() as i32);
+        self.only.take_if(|root| atlas.pieces_of(*root).is_empty());
+        let pieces = atlas.pieces();
+        let start_of = |piece| Spot { piece, offset: Bytes::ZERO };
+        let offset = self.spot.offset;
+        let wished = wishes.iter().find_map(|&id| atlas.find(id)).map(start_of);
+        let same_block = || Some(Spot { piece: atlas.find(before?.block?.id)?, offset });
+        let same_address = || {
+            let address = before?.extent.start + offset;
+            let piece = pieces.iter().position(|piece| piece.extent.contains(address))?;
+            Some(Spot { piece, offset: address - pieces[piece].extent.start })
+        };
+        let largest = || {
+            let held = (0..pieces.len()).filter(|&piece| pieces[piece].root.is_some()).rev();
+            let rank = |&piece: &usize| (pieces[piece].block.is_some(), pieces[piece].extent.size);
+            held.max_by_key(rank).map(start_of)
+        };
+        self.spot =
+            wished.or_else(same_block).or_else(same_address).or_else(largest).unwrap_or_default();
+        self.settle(atlas);
+    }
+}

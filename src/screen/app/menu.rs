@@ -1,0 +1,113 @@
+//! A question with a key for each answer.
+
+use crossterm::event::KeyCode;
+use gpumem_formats::script::{Line, Scope};
+
+use super::bench::Start;
+use super::map::{Row, RowKind};
+use super::message::Saving;
+use super::offers::Offer;
+use super::reply::{Choice, Reply};
+
+struct Item {
+    key: char,
+    label: String,
+    choice: Choice,
+}
+
+#[derive(Default)]
+pub struct Menu {
+    pub title: String,
+    pub text: Option<String>,
+    /// Shows the chosen row's details in place of a title and a text.
+    pub is_about_row: bool,
+    pub selected: usize,
+    items: Vec<Item>,
+}
+
+impl Menu {
+    pub(super) fn new(title: &str, text: Option<String>) -> Self {
+        Self { title: title.into(), text, ..Self::default() }
+    }
+
+    pub(super) fn add(&mut self, key: char, label: impl Into<String>, choice: Choice) {
+        self.items.push(Item { key, label: label.into(), choice });
+    }
+
+    pub(super) fn for_row(row: &Row, offers: &[Offer], scope: &Scope) -> Self {
+        let mut menu = Self { is_about_row: true, ..Self::default() };
+        if !matches!(row.kind, RowKind::Holes { .. }) {
+            menu.add('+', "zoom to it", Choice::ZoomIn);
+        }
+        for (offer, key) in offers.iter().zip('1'..) {
+            let text = offer.text(scope);
+            if offer.needs_more_words() {
+                menu.add(key, format!("{text} …"), Choice::Begin(format!("{text} ")));
+            } else {
+                menu.add(key, text.clone(), Choice::Command(text));
+            }
+        }
+        menu
+    }
+
+    /// Asks whether to run the first of `lines`, and so the rest.
+    pub(super) fn caution(question: String, lines: Vec<Line>) -> Self {
+        let label = format!("run `{}`", lines.first().map_or("", |line| &line.text));
+        let mut menu = Self::new("Are you sure?", Some(question));
+        menu.add('n', "leave it", Choice::Decline);
+        menu.add('y', label, Choice::Confirm(lines));
+        menu
+    }
+
+    pub(super) fn overwrite(saving: Saving) -> Self {
+        let question = format!("{} exists.", saving.path.display());
+        let mut menu = Self::new("Overwrite it?", Some(question));
+        menu.add('n', "leave it", Choice::Nothing);
+        menu.add('y', "overwrite it", Choice::Save(Saving { may_overwrite: true, ..saving }));
+        menu
+    }
+
+    pub(super) fn where_to_run(text: &str) -> Self {
+        let mut menu = Self::new("The cursor is in the past", Some(format!("`{text}`")));
+        let from = |start| Choice::Typed(text.into(), start);
+        menu.add(
+            'b',
+            "branch: replay up to here in a fresh process, then run it",
+            from(Start::Branch),
+        );
+        menu.add('l', "run it at the latest step instead", from(Start::Latest));
+        menu
+    }
+
+    pub fn labels(&self) -> impl ExactSizeIterator<Item = (char, &str)> {
+        self.items.iter().map(|item| (item.key, item.label.as_str()))
+    }
+
+    /// A question that is closed unanswered counts as no.
+    pub(super) fn dismiss(&self) -> Reply {
+        if self.items.iter().any(|item| matches!(item.choice, Choice::Decline)) {
+            Reply::Choose(Choice::Decline)
+        } else {
+            Reply::Close
+        }
+    }
+
+    pub(super) fn press(&mut self, code: KeyCode) -> Reply {
+        let choose = |item: &Item| Reply::Choose(item.choice.clone());
+        if let Some(item) = self.items.iter().find(|item| KeyCode::Char(item.key) == code) {
+            return choose(item);
+        }
+        match code {
+            KeyCode::Enter => return self.items.get(self.selected).map_or(Reply::Close, choose),
+            KeyCode::Esc | KeyCode::Char('q') => return self.dismiss(),
+            KeyCode::Down | KeyCode::Tab | KeyCode::Char('j') => {
+                self.selected = (self.selected + 1) % self.items.len().max(1);
+            }
+            KeyCode::Up | KeyCode::BackTab | KeyCode::Char('k') => {
+                self.selected = self.selected.saturating_sub(1);
+            }
+            _ => {}
+        }
+        Reply::Stay
+    }
+}

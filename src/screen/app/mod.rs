@@ -1,0 +1,63 @@
+//! The screen's state, and how messages change it. No drawing and no I/O: what must be done comes
+//! back as effects.
+//!
+//! `App` is made of parts that know nothing of it. Only `routing` moves things between them.
+
+mod action;
+mod bench;
+mod cursor;
+mod detail;
+mod diagnosis;
+mod field;
+mod form;
+mod keys;
+mod log;
+mod map;
+mod menu;
+mod message;
+mod monitor;
+mod offers;
+mod outbox;
+mod overlay;
+mod owners;
+mod perform;
+mod playback;
+mod presentation;
+mod program;
+mod prompt;
+mod rehearsal;
+mod reply;
+mod routing;
+mod search;
+mod sizing;
+mod sources;
+mod state;
+mod stories;
+mod teaching;
+mod timeline;
+mod tree;
+mod tree_work;
+mod view;
+mod what_if;
+
+pub use action::{Action, Deed, Gesture, Turn};
+pub use detail::DetailRequest;
+pub use form::Form;
+pub use keys::{Hint, available, hints};
+pub use map::{Row, RowKind, Zoom};
+pub use menu::Menu;
+pub use message::{Effect, Measures, Message, NamedGpu, Notice, Saving};
+pub use overlay::Overlay;
+pub use perform::{joined, perform};
+pub use playback::TICK;
+pub use program::Program;
+pub use prompt::Prompt;
+pub use rehearsal::Rehearsal;
+pub use sizing::Sizing;
+pub use state::{App, Block, LIVE_EVENTS};
+pub use tree::Tree;
+pub use view::{Mode, View};
+pub use what_if::WhatIf;
+
+#[cfg(test)]
+mod tests;

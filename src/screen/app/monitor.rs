@@ -1,0 +1,92 @@
+//! What the view of all GPUs keeps: who has which colour, how much time it shows, and the trends.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use gpumem_analysis::query::{Tenants, Trend, same_gpu, trend};
+use gpumem_core::model::{Census, FastMap, Gpu, GpuProcess, Time};
+
+use super::Mode;
+
+/// In seconds, from half a minute to a week.
+const PERIODS: [u64; 11] = [30, 60, 120, 300, 600, 1800, 3600, 10_800, 21_600, 86_400, 604_800];
+/// Left alone, the view grows with the time watched up to ten minutes, and then scrolls.
+const LONGEST_USUAL: usize = 4;
+/// Finding the trends reads every census, and they change slowly.
+const TRENDS_EVERY: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Monitor {
+    pub tenants: Tenants,
+    /// The user's choice among the periods.
+    period: Option<usize>,
+    watched: Range<Time>,
+    /// By a GPU's UUID, and a PID on it unless it is the whole GPU's.
+    trends: FastMap<(String, Option<u32>), Trend>,
+    trends_at: Option<Time>,
+}
+
+impl Monitor {
+    /// The latest time at which the GPUs are known to be as last seen.
+    pub fn now(&self) -> Time {
+        self.watched.end
+    }
+
+    fn period_number(&self) -> usize {
+        let watched = (self.watched.end - self.watched.start).as_secs();
+        let enough = PERIODS.partition_point(|&period| period <= watched);
+        self.period.unwrap_or(enough.min(LONGEST_USUAL))
+    }
+
+    /// A recording fills the charts, since nothing more will come.
+    pub fn period(&self, mode: Mode) -> Duration {
+        if mode == Mode::Replay && self.period.is_none() {
+            return (self.watched.end - self.watched.start).max(Duration::from_secs(1));
+        }
+        Duration::from_secs(PERIODS[self.period_number()])
+    }
+
+    pub fn trend(&self, gpu: &Gpu, process: Option<&GpuProcess>) -> Trend {
+        let key = (gpu.uuid.clone(), process.map(|process| process.pid));
+        self.trends.get(&key).copied().unwrap_or(Trend::Unknown)
+    }
+
+    pub(super) fn zoom(&mut self, is_inwards: bool) {
+        let number = self.period_number().saturating_add_signed(if is_inwards { -1 } else { 1 });
+        self.period = Some(number.min(PERIODS.len() - 1));
+    }
+
+    pub(super) fn regroup(&mut self) {
+        self.tenants = Tenants::new(self.tenants.tenancy.next());
+    }
+
+    pub(super) fn note_time(&mut self, now: Time) {
+        self.watched.end = self.watched.end.max(now);
+    }
+
+    /// `at` is the cursor's time, unless it follows the end.
+    pub(super) fn refresh(&mut self, censuses: &[Census], at: Option<Time>) {
+        self.tenants.catch_up(censuses);
+        let Some((first, last)) = censuses.first().zip(censuses.last()) else { return };
+        self.watched.start = first.time;
+        self.note_time(last.time);
+        let now = at.unwrap_or(self.now());
+        if self.trends_at.is_some_and(|then| then <= now && now - then < TRENDS_EVERY) {
+            return;
+        }
+        self.trends_at = Some(now);
+        self.trends.clear();
+        let known = &censuses[..censuses.partition_point(|census| census.time <= now)];
+        for gpu in known.last().into_iter().flat_map(|census| &census.gpus) {
+            let whole = trend(known, now, |census| same_gpu(census, gpu)?.used);
+            self.trends.insert((gpu.uuid.clone(), None), whole);
+            for &GpuProcess { pid, .. } in gpu.processes.iter().flatten() {
+                let own = trend(known, now, |census| {
+                    let listed = same_gpu(census, gpu)?.processes.as_ref()?;
+                    listed.iter().find(|process| process.pid == pid)?.device
+                });
+                self.trends.insert((gpu.uuid.clone(), Some(pid)), own);
+            }
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! The grouping in force, and who owns what under it in the track on show.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use gpumem_analysis::query::{Bands, Grouping, Study};
+use gpumem_core::store::{History, Track};
+
+use super::message::Effect;
+use super::outbox::Outbox;
+
+/// Regrouping reads every event. With more than this it would hold up the screen, so it is done
+/// elsewhere, and the old colours stay meanwhile.
+const MOST_EVENTS_AT_ONCE: usize = 100_000;
+
+/// The work of giving a long track's blocks new owners.
+#[derive(Clone)]
+pub struct Regrouping {
+    run: usize,
+    grouping: Grouping,
+    study: Arc<Study>,
+}
+
+impl Regrouping {
+    pub fn carry_out(self, history: &History) -> Option<Regrouped> {
+        let bands = Bands::of(history.tracks.get(self.run)?, &self.study, self.grouping);
+        Some(Regrouped { asked: self, bands })
+    }
+}
+
+pub struct Regrouped {
+    asked: Regrouping,
+    bands: Bands,
+}
+
+#[derive(Default)]
+pub struct Owners {
+    /// The user's choice. It holds for each track that has it.
+    chosen: Option<Grouping>,
+    /// Of the track on show and of the marked one, by their numbers.
+    studies: BTreeMap<usize, Arc<Study>>,
+    /// With the number of their track.
+    bands: Option<(usize, Bands)>,
+    /// Of a marked track that is not on show, with its number and the edition that they match.
+    marked_bands: Option<(usize, u64, Bands)>,
+    /// The groupings of the track that has the bands, and its length when they were found.
+    offered: (usize, Vec<Grouping>),
+    under_way: Option<Regrouping>,
+    edition: u64,
+}
+
+impl Owners {
+    pub fn study(&self, run: usize) -> Option<&Study> {
+        self.studies.get(&run).map(Arc::as_ref)
+    }
+
+    pub(super) fn shared_study(&self, run: usize) -> Option<Arc<Study>> {
+        self.studies.get(&run).cloned()
+    }
+
+    pub(super) fn bands(&self) -> Option<&Bands> {
+        self.bands.as_ref().map(|(_, bands)| bands)
+    }
+
+    pub fn marked_bands(&self) -> Option<&Bands> {
+        self.marked_bands.as_ref().map(|(.., bands)| bands)
+    }
+
+    pub fn grouping(&self) -> Grouping {
+        self.bands().map_or(Grouping::Name, |bands| bands.grouping)
+    }
+
+    /// The one that is being worked out, and will take the place of `grouping`.
+    pub fn coming(&self) -> Option<Grouping> {
+        self.chosen.filter(|&chosen| self.under_way.is_some() && chosen != self.grouping())
+    }
+
+    /// It changes whenever blocks may have changed their owners.
+    pub(super) fn edition(&self) -> u64 {
+        self.edition
+    }
+
+    /// Goes on to the next grouping that the track has, and returns all that it has.
+    pub(super) fn regroup(
+        &mut self,
+        track: &Track,
+        run: usize,
+        shares_its_card: bool,
+    ) -> Vec<Grouping> {
+        let Some(study) = self.study(run) else { return Vec::new() };
+        if self.offered.0 != track.len() {
+            self.offered = (track.len(), Grouping::offered(track, study));
+        }
+        let mut offered = self.offered.1.clone();
+        offered.retain(|&grouping| shares_its_card || grouping != Grouping::Process);
+        let present = self.coming().unwrap_or(self.grouping());
+        let later = offered.iter().skip_while(|&&grouping| grouping != present);
+        self.chosen = later.skip(1).chain(&offered).next().copied();
+        if track.len() <= MOST_EVENTS_AT_ONCE {
+            self.bands = None;
+        }
+        offered
+    }
+
+    pub fn under_way(&self) -> Option<&Regrouping> {
+        self.under_way.as_ref()
+    }
+
+    /// The work that the user's choice still calls for.
+    fn work_due(&self) -> Option<Regrouping> {
+        let (run, bands) = self.bands.as_ref()?;
+        let is_due =
+            |chosen: &Grouping| *chosen != bands.grouping && self.offered.1.contains(chosen);
+        let grouping = self.chosen.filter(is_due)?;
+        Some(Regrouping { run: *run, grouping, study: Arc::clone(self.studies.get(run)?) })
+    }
+
+    /// One piece of work is under way at a time.
+    pub(super) fn ask_for_work(&mut self, outbox: &mut Outbox) {
+        if self.under_way.is_none() {
+            self.under_way = self.work_due();
+            if self.under_way.is_some() {
+                outbox.push(Effect::Regroup);
+            }
+        }
+    }
+
+    /// It is dropped if the track on show, its study or the choice has changed meanwhile.
+    pub(super) fn receive(&mut self, regrouped: Option<Regrouped>) {
+        self.under_way = None;
+        let Some(Regrouped { asked, bands }) = regrouped else { return };
+        let study = self.bands.as_ref().and_then(|(run, _)| self.studies.get(run));
+        let is_same_study = study.is_some_and(|study| Arc::ptr_eq(study, &asked.study));
+        if is_same_study && self.chosen == Some(asked.grouping) {
+            self.bands = Some((asked.run, bands));
+            self.edition += 1;
+        }
+    }
+
+    /// `None` leaves it to the track.
+    pub(super) fn choose(&mut self, grouping: Option<Grouping>) {
+        if self.chosen != grouping {
+            self.chosen = grouping;
+            self.bands = None;
+        }
+    }
+
+    /// For another history, whose tracks have the same numbers.
+    pub(super) fn forget(&mut self) {
+        self.studies.clear();
+        self.bands = None;
+    }
+
+    /// Of a track that has been read again.
+    pub(super) fn adopt(&mut self, run: usize, study: Study, bands: Bands) {
+        self.studies.insert(run, Arc::new(study));
+        self.bands = Some((run, bands));
+        self.edition += 1;
+    }
+
+    pub(super) fn renew_study(&mut self, track: &Track, run: usize) {
+        if self.study(run).is_none_or(|study| study.is_outdated(track)) {
+            self.studies.insert(run, Arc::new(Study::of(track)));
+            self.bands.take_if(|(of, _)| *of == run);
+            self.edition += 1;
+        }
+    }
+
+    pub(super) fn refresh(&mut self, history: &History, run: usize, marked: Option<usize>) {
+        let Some(track) = history.tracks.get(run) else { return };
+        self.studies.retain(|&of, _| of == run || Some(of) == marked);
+        self.renew_study(track, run);
+        if let Some(marked) = marked
+            && let Some(track) = history.tracks.get(marked)
+        {
+            self.renew_study(track, marked);
+        }
+        let study = &self.studies[&run];
+        match &mut self.bands {
+            Some((of, bands)) if *of == run => bands.catch_up(track, study),
+            _ => {
+                let offered = Grouping::offered(track, study);
+                let chosen = self.chosen.filter(|chosen| offered.contains(chosen));
+                self.bands = Some((run, Bands::of(track, study, chosen.unwrap_or(offered[0]))));
+                self.offered = (track.len(), offered);
+                self.edition += 1;
+            }
+        }
+        self.refresh_marked_bands(history, marked.filter(|&marked| marked != run));
+    }
+
+    fn refresh_marked_bands(&mut self, history: &History, marked: Option<usize>) {
+        self.marked_bands
+            .take_if(|(of, edition, _)| (Some(*of), *edition) != (marked, self.edition));
+        let Some((run, track)) = marked.and_then(|run| Some((run, history.tracks.get(run)?)))
+        else {
+            return;
+        };
+        let Some((study, (_, shown))) = self.studies.get(&run).zip(self.bands.as_ref()) else {
+            return;
+        };
+        let made = || (run, self.edition, shown.alike(track, study));
+        self.marked_bands.get_or_insert_with(made).2.catch_up(track, study);
+    }
+}

@@ -1,0 +1,62 @@
+//! The lab's side of the bench: it runs a batch, on whatever thread has the session.
+
+use anyhow::anyhow;
+use gpumem_formats::script::Line;
+use gpumem_sandbox::lab::Session;
+
+use super::log::Ran;
+use super::message::Message;
+
+/// `confirmed` is about the first line only.
+pub fn perform(
+    session: &mut Session,
+    lines: Vec<Line>,
+    confirmed: bool,
+    always_yes: bool,
+    send: &mut impl FnMut(Message),
+) {
+    for (index, line) in lines.iter().enumerate() {
+        let is_first = index == 0;
+        if session.is_interrupted() && !(is_first && line.is_restart()) {
+            return send(Message::Done(Err(anyhow!("it was abandoned"))));
+        }
+        let is_allowed = always_yes || (is_first && confirmed);
+        if let Some(question) = session.caution(line).filter(|_| !is_allowed) {
+            return send(Message::Caution { question, lines: lines[index..].to_vec() });
+        }
+        let before = latest_step(session);
+        let result = session.run(line, true);
+        let (run, step) = latest_step(session);
+        // A line that found no process to run in made no step.
+        if (run, step) != before
+            && let Some(made) = session.track().step(step)
+        {
+            let outcome = made.outcome.clone();
+            send(Message::Ran(vec![Ran { line: line.clone(), run, step, outcome }]));
+        }
+        send(Message::Records(session.take_records()));
+        if let Err(error) = result {
+            return send(Message::Done(Err(error.into())));
+        }
+    }
+    send(Message::Done(Ok(())));
+}
+
+/// Joins the messages of steps that follow each other. The app works out its views again after each
+/// message, at the cost of all that is alive.
+pub fn joined(messages: impl IntoIterator<Item = Message>) -> Vec<Message> {
+    let mut joined = Vec::new();
+    for message in messages {
+        match (joined.as_mut_slice(), message) {
+            ([.., Message::Ran(all), Message::Records(_)], Message::Ran(ran)) => all.extend(ran),
+            ([.., Message::Records(all)], Message::Records(records)) => all.extend(records),
+            (_, message) => joined.push(message),
+        }
+    }
+    joined
+}
+
+/// The numbers of the last run and of its last step. A session always has both.
+fn latest_step(session: &Session) -> (usize, usize) {
+    (session.history().tracks.len() - 1, session.track().step_count() - 1)
+}

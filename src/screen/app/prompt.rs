@@ -1,0 +1,76 @@
+//! The line at the bottom, for a command or a search.
+
+use crossterm::event::{KeyCode, KeyEvent};
+use gpumem_formats::script::{self, Scope};
+use tui_input::Input;
+
+use super::field::edit;
+use super::reply::{Reply, Submission};
+
+#[derive(Default)]
+pub struct Prompt {
+    pub is_search: bool,
+    pub input: Input,
+    pub problem: Option<String>,
+    /// What Tab could not choose between.
+    pub candidates: Vec<String>,
+    /// How far back among the earlier commands.
+    recalled: usize,
+}
+
+impl Prompt {
+    pub(super) fn command(start: &str) -> Self {
+        Self { input: start.into(), ..Self::default() }
+    }
+
+    pub(super) fn search() -> Self {
+        Self { is_search: true, ..Self::default() }
+    }
+
+    pub(super) fn press(
+        &mut self,
+        key: KeyEvent,
+        earlier: &[String],
+        scope: impl FnOnce() -> Scope,
+    ) -> Reply {
+        self.problem = None;
+        self.candidates.clear();
+        let text = self.input.value().trim();
+        match key.code {
+            KeyCode::Esc => return Reply::Close,
+            KeyCode::Enter if text.is_empty() => return Reply::Close,
+            KeyCode::Enter if self.is_search => {
+                return Reply::Submit(Submission::Search(text.into()));
+            }
+            KeyCode::Enter => return Reply::Submit(Submission::Command(text.into())),
+            _ if self.is_search => edit(&mut self.input, key),
+            KeyCode::Tab => self.complete(&scope()),
+            KeyCode::Up => self.recall(earlier, self.recalled + 1),
+            KeyCode::Down => self.recall(earlier, self.recalled.saturating_sub(1)),
+            _ => edit(&mut self.input, key),
+        }
+        Reply::Stay
+    }
+
+    fn recall(&mut self, earlier: &[String], back: usize) {
+        self.recalled = back.min(earlier.len());
+        self.input = earlier.get(earlier.len() - self.recalled).cloned().unwrap_or_default().into();
+    }
+
+    fn complete(&mut self, scope: &Scope) {
+        let line = self.input.value();
+        let candidates = script::complete(line, scope);
+        let Some(first) = candidates.first() else { return };
+        let shared = first
+            .char_indices()
+            .map(|(at, c)| &first[..at + c.len_utf8()])
+            .rfind(|start| candidates.iter().all(|other| other.starts_with(start)))
+            .unwrap_or_default();
+        let before_word = &line[..line.rfind([' ', ';']).map_or(0, |at| at + 1)];
+        let space = if candidates.len() == 1 && !shared.ends_with(['=', ':']) { " " } else { "" };
+        self.input = format!("{before_word}{shared}{space}").into();
+        if candidates.len() > 1 {
+            self.candidates = candidates;
+        }
+    }
+}

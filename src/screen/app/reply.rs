@@ -1,0 +1,59 @@
+//! What an overlay answers a key with.
+
+use std::sync::Arc;
+
+use gpumem_core::model::Fit;
+use gpumem_core::store::History;
+use gpumem_formats::script::Line;
+
+use super::bench::Start;
+use super::message::Saving;
+
+pub(super) enum Reply {
+    Stay,
+    Close,
+    /// Closes the overlay.
+    Choose(Choice),
+    /// Closes the overlay, unless there is a problem to show in it.
+    Submit(Submission),
+}
+
+pub(super) enum Submission {
+    Command(String),
+    Search(String),
+    SaveScript(String),
+    SaveScreen(String),
+}
+
+#[derive(Clone)]
+pub(super) enum Choice {
+    Command(String),
+    /// Opens the prompt with the start of a command.
+    Begin(String),
+    /// A command that was typed with the cursor in the past.
+    Typed(String, Start),
+    Confirm(Vec<Line>),
+    Decline,
+    Save(Saving),
+    Nothing,
+    ZoomIn,
+    Lesson(LessonRequest),
+    LeaveLesson,
+}
+
+#[derive(Clone)]
+pub(super) struct LessonRequest {
+    pub text: String,
+    pub step: usize,
+    pub may_use_gpu: bool,
+    /// A teacher's own, which the app cannot read for itself.
+    pub recording: Option<Arc<History>>,
+    /// Likewise.
+    pub fit: Option<Arc<Fit>>,
+}
+
+impl LessonRequest {
+    pub fn new(text: &str, step: usize) -> Self {
+        Self { text: text.into(), step, may_use_gpu: true, recording: None, fit: None }
+    }
+}

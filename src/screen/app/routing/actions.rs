@@ -1,0 +1,305 @@
+//! What keys, clicks and ticks do.
+
+use gpumem_analysis::query::fullest_position;
+use gpumem_analysis::query::tree::Fold;
+
+use crate::app::action::{Action, Purpose, Turn};
+use crate::app::form::Form;
+use crate::app::menu::Menu;
+use crate::app::message::Effect;
+use crate::app::offers::offers;
+use crate::app::overlay::{Overlay, Scroll};
+use crate::app::prompt::Prompt;
+use crate::app::search;
+use crate::app::state::App;
+use crate::app::view::{Mode, View};
+
+impl App {
+    pub(super) fn act(&mut self, action: Action) {
+        if action.moves_in_time() {
+            self.timeline.release();
+        }
+        if matches!(action, Action::First | Action::Latest | Action::Peak | Action::Back) {
+            let was_reading = self.detail.give_up(&mut self.outbox);
+            if was_reading && action == Action::Back {
+                return self.playback.set_playing(false);
+            }
+        }
+        let has_map = self.view.has_map();
+        let is_tree = self.view == View::Sites;
+        match action {
+            Action::View(view) => self.show(view),
+            Action::Focus(direction) => self.move_focus(direction),
+            Action::Back if is_tree && !self.tree.layout().search.is_empty() => {
+                self.tree.search("")
+            }
+            Action::Back => {
+                if !self.undo_zoom() {
+                    self.show(View::Overview);
+                }
+            }
+            Action::Select(rows) => self.move_selection(rows),
+            Action::SelectRow(row) if has_map && row == self.map.table.selected => self.open(),
+            Action::SelectRow(row) if has_map => self.map.select_row(row),
+            Action::SelectRow(row) if is_tree && row == self.tree.selected() => self.open(),
+            Action::SelectRow(row) if is_tree => self.tree.select(row),
+            Action::SelectRow(row) => self.select_row(row),
+            Action::Open => self.open(),
+            Action::Leave => self.tree.leave(),
+            Action::Regroup if self.view == View::Processes => self.monitor.regroup(),
+            Action::Regroup => self.regroup(),
+            Action::TurnOver => self.tree.turn_over(),
+            Action::Sort => self.tree.next_order(),
+            Action::ZoomIn => self.zoom(true),
+            Action::ZoomOut => self.zoom(false),
+            Action::Switch => self.switch_form(),
+            Action::Across(by) => self.map.steer(|viewport, atlas| viewport.step(atlas, by)),
+            Action::Mouse(gesture) => self.gesture(gesture),
+            Action::Search => self.overlay = Some(Overlay::Prompt(Prompt::search())),
+            Action::Step(stops) => self.step(stops),
+            Action::Move(direction) => self.step(direction * self.stride()),
+            Action::Seek(position) => self.travel_to(position),
+            Action::First => self.cursor.seek_stop(&self.history, 0),
+            Action::Latest if self.cursor.follows_end() && self.bench.has_script() => {
+                self.run_script(usize::MAX);
+            }
+            Action::Latest => self.cursor.seek(&self.history, None),
+            Action::Play => self.toggle_play(),
+            Action::NextFailure => self.next_failure(),
+            Action::Peak => {
+                let peak = self.track().map(fullest_position);
+                self.cursor.seek(&self.history, peak);
+            }
+            Action::Mark => self.toggle_mark(),
+            Action::Clock => self.timeline.set_by_clock(!self.timeline.by_clock()),
+            Action::Run(by) => self.choose_run(self.cursor.run().saturating_add_signed(by)),
+            Action::Compare => self.compare_ranks(),
+            Action::Resize(by) => {
+                if let Some(sizing) = &mut self.sizing {
+                    sizing.step(by, &mut self.outbox);
+                }
+            }
+            Action::LeapInSize(by) => {
+                if let Some(sizing) = &mut self.sizing {
+                    sizing.leap(by, &mut self.outbox);
+                }
+            }
+            Action::Form(purpose) => self.open_form(purpose),
+            Action::Prompt => self.overlay = Some(Overlay::Prompt(Prompt::command(""))),
+            Action::End => self.end_chosen(),
+            Action::Undo => self.undo(),
+            Action::Reset => self.reset(),
+            Action::Lessons => self.overlay = Some(Overlay::Menu(self.lesson.course_menu())),
+            Action::Lesson(turn) => self.take_turn(turn),
+            Action::Type => {
+                if let Some(program) = &mut self.program {
+                    program.take_keyboard();
+                }
+                self.show(View::Output);
+            }
+            Action::Help => self.overlay = Some(Overlay::Help(Scroll::default())),
+            Action::Quit => self.outbox.push(Effect::Quit),
+        }
+    }
+
+    pub(super) fn show(&mut self, view: View) {
+        if !self.offers(view) {
+            return;
+        }
+        self.view = view;
+        self.row = 0;
+        // A file's answer stays true, and any other history may have grown.
+        let is_due = self.mode != Mode::Replay || self.what_if.answer().is_none();
+        if view == View::WhatIf && self.sizing.is_none() && is_due {
+            self.what_if.ask(&mut self.outbox);
+        }
+    }
+
+    /// Goes through the overview's map and timeline, and then through the views.
+    fn move_focus(&mut self, direction: isize) {
+        let is_forward = direction > 0;
+        if self.view == View::Overview && self.timeline.has_focus() != is_forward {
+            self.timeline.set_focus(is_forward);
+            return;
+        }
+        let all = View::ALL.into_iter().map(|(_, view, _)| view);
+        let views: Vec<View> = all.filter(|&view| self.offers(view)).collect();
+        let current = views.iter().position(|&view| view == self.view).unwrap_or(0);
+        self.timeline.set_focus(!is_forward);
+        self.show(views[(current + views.len()).saturating_add_signed(direction) % views.len()]);
+    }
+
+    fn move_selection(&mut self, rows: isize) {
+        if self.shows_report() || (self.view == View::Overview && self.lesson.is_on()) {
+            self.row = self.row.saturating_add_signed(rows);
+        } else if self.view.has_map() {
+            self.move_in_map(rows);
+        } else if self.view == View::Sites {
+            self.tree.select(self.tree.selected().saturating_add_signed(rows));
+        } else if self.view == View::Runs {
+            self.move_among_runs(rows);
+        } else if self.view == View::Output
+            && let Some(program) = &mut self.program
+        {
+            program.scroll(-rows);
+        } else {
+            self.select_row(self.row.saturating_add_signed(rows));
+        }
+    }
+
+    /// The processes that NVML lists, in the order of their rows.
+    fn pids(&self) -> Vec<u32> {
+        let Some(census) = self.census() else { return Vec::new() };
+        let processes = census.processes();
+        processes.map(|process| process.pid).collect()
+    }
+
+    fn select_row(&mut self, row: usize) {
+        let count = match (self.view, self.moment()) {
+            (View::Runs, _) => return self.choose_run(row),
+            (View::Processes, _) => self.pids().len(),
+            (View::Pools, Some(moment)) => moment.pools().count(),
+
+            // A page, whose length only the drawing knows.
+            _ => usize::MAX,
+        };
+        self.row = row.min(count.saturating_sub(1));
+    }
+
+    fn open(&mut self) {
+        match self.view {
+            View::Processes if self.mode == Mode::Watch => {
+                if let Some(&pid) = self.pids().get(self.row) {
+                    self.outbox.push(Effect::Watch(pid));
+                }
+                self.show(View::Overview);
+            }
+            View::Runs => self.show(View::Overview),
+            View::Sites => self.open_in_tree(),
+            View::Pools => {
+                let pool = self.moment().and_then(|moment| moment.pools().nth(self.row));
+                let mut roots = self.map.atlas.roots().iter().map(|root| root.object);
+                if let Some(root) = pool.and_then(|pool| roots.find(|root| root.pool == pool.name))
+                {
+                    self.map.select(root.id);
+                }
+                self.show(View::Map);
+            }
+            View::Overview | View::Map => self.overlay = self.row_menu().map(Overlay::Menu),
+            _ => {}
+        }
+    }
+
+    fn open_in_tree(&mut self) {
+        if self.tree.chosen().is_some_and(|row| row.fold != Fold::Leaf) {
+            self.tree.open_or_close();
+        } else if self.chosen_block().is_some() {
+            self.overlay = Some(Overlay::Block(Scroll::default()));
+        }
+    }
+
+    fn regroup(&mut self) {
+        let Some(moment) = self.cursor.moment(&self.history) else { return };
+        let shares_its_card = !self.neighbours(moment).is_empty();
+        let offered = self.owners.regroup(moment.track, self.cursor.run(), shares_its_card);
+        if let [only] = offered[..] {
+            self.outbox.say(format!("These blocks can be grouped only by {only}."));
+        }
+    }
+
+    fn row_menu(&self) -> Option<Menu> {
+        let row = self.map.chosen()?;
+        let scope = self.scope();
+        let offers = match row.subject() {
+            Some(object) if self.mode == Mode::Explore => offers(object, self.moment()?, &scope),
+            _ => Vec::new(),
+        };
+        Some(Menu::for_row(&row, &offers, &self.latest_scope()))
+    }
+
+    fn open_form(&mut self, purpose: Purpose) {
+        let chosen = self.map.chosen().and_then(|row| row.subject().copied());
+        let pool = chosen.zip(self.track()).map(|(object, track)| track.names.text(object.pool));
+        match Form::new(purpose, &self.scope(), &self.latest_scope(), self.moment(), pool) {
+            Ok(form) => self.overlay = Some(Overlay::Form(Box::new(form))),
+            Err(reason) => self.outbox.say(reason.to_string()),
+        }
+    }
+
+    pub(super) fn search(&mut self, query: &str) {
+        if self.view == View::Sites {
+            return self.tree.search(query);
+        }
+        let Some(moment) = self.moment() else { return };
+        let Some(object) = search::find(moment, query) else {
+            return self.outbox.complain(format!("Nothing alive at the cursor matches `{query}`."));
+        };
+        self.map.reveal(&object);
+        // Beside a program's output, the overview may have no room for the map.
+        let stays = self.view == View::Overview && self.mode != Mode::Run;
+        self.show(if stays { View::Overview } else { View::Map });
+    }
+
+    fn stride(&self) -> isize {
+        self.timeline.stride(self.ruler(), self.stop().count)
+    }
+
+    /// Beyond the last stop, it runs the next line of an opened script.
+    fn step(&mut self, stops: isize) {
+        let stop = self.stop();
+        let target = stop.index.saturating_add_signed(stops);
+        if target >= stop.count && self.cursor.follows_end() && self.bench.has_script() {
+            return self.run_script(1);
+        }
+        if self.cursor.steps().is_empty() {
+            self.travel_by(stops);
+        } else if target + 1 < stop.count {
+            self.cursor.seek_stop(&self.history, target);
+        } else {
+            self.cursor.seek(&self.history, None);
+        }
+        self.map.follow_changes();
+    }
+
+    fn toggle_mark(&mut self) {
+        if let Some(wanted) = self.detail.wanted() {
+            self.detail.to_mark = Some(wanted.number);
+            return;
+        }
+        self.cursor.toggle_mark(&self.history);
+        self.outbox.say(match self.cursor.mark() {
+            Some(_) => "Marked. Move the cursor; 7 Sites shows the difference.",
+            None => "The mark is gone.",
+        });
+    }
+
+    fn has_nothing_ahead(&self) -> bool {
+        self.cursor.follows_end() && !self.bench.has_script()
+    }
+
+    fn toggle_play(&mut self) {
+        self.playback.set_playing(!self.playback.is_playing());
+        if self.playback.is_playing() && !self.lesson.is_on() && self.has_nothing_ahead() {
+            self.cursor.seek_stop(&self.history, 0);
+        }
+    }
+
+    pub(super) fn tick(&mut self) {
+        self.playback.fade();
+        if !self.playback.is_playing() || self.bench.is_busy() || self.overlay.is_some() {
+            return;
+        }
+        self.playback.count_tick();
+        if let Some(player) = self.lesson.player() {
+            if player.is_over() {
+                self.playback.set_playing(false);
+            } else if self.playback.elapsed() >= self.lesson.reading_time() {
+                self.take_turn(Turn::Advance);
+            }
+        } else if self.has_nothing_ahead() {
+            self.playback.set_playing(false);
+        } else if self.cursor.steps().is_empty() || self.playback.is_step_due() {
+            self.step((self.stride() / 2).max(1));
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Sends the user's commands to the bench, and shows what came of them.
+
+use anyhow::Result;
+use gpumem_core::model::{Kind, Outcome};
+use gpumem_formats::script::Line;
+
+use crate::app::bench::Start;
+use crate::app::menu::Menu;
+use crate::app::offers::{Offer, offers};
+use crate::app::overlay::Overlay;
+use crate::app::state::App;
+use crate::app::view::View;
+
+impl App {
+    /// Checks what the user typed and runs it. From the past, it first asks where.
+    pub(super) fn submit(&mut self, text: &str) -> Result<()> {
+        self.bench.accept(text, &self.cursor, &self.history)?;
+        if self.cursor.is_at_latest(&self.history) || self.bench.is_busy() {
+            return self.run_typed(text, Start::Latest);
+        }
+        self.overlay = Some(Overlay::Menu(Menu::where_to_run(text)));
+        Ok(())
+    }
+
+    pub(super) fn submit_or_complain(&mut self, text: &str) {
+        if let Err(problem) = self.submit(text) {
+            self.outbox.complain(problem);
+        }
+    }
+
+    pub(super) fn run_typed(&mut self, text: &str, start: Start) -> Result<()> {
+        let lines = self.bench.lines_for(text, start, &self.cursor, &self.history)?;
+        self.send_own(lines);
+        Ok(())
+    }
+
+    /// Sends the user's own commands, which take a lesson off its path.
+    fn send_own(&mut self, lines: Vec<Line>) {
+        if !lines.is_empty() {
+            self.lesson.note_detour();
+            self.bench.send(lines, false, &mut self.outbox);
+        }
+    }
+
+    pub(super) fn end_chosen(&mut self) {
+        let scope = self.scope();
+        let chosen = self.map.chosen();
+        let object = chosen.as_ref().and_then(|row| row.subject());
+        let ending = object.zip(self.moment()).and_then(|(object, moment)| {
+            offers(object, moment, &scope).into_iter().find(Offer::ends_the_object)
+        });
+        match ending.map(|offer| offer.text(&scope)) {
+            Some(command) => self.submit_or_complain(&command),
+            None if object.is_some_and(|object| object.kind == Kind::Window) => self
+                .outbox
+                .say("This one cannot be destroyed; only R, a fresh process, returns it."),
+            None => self.outbox.say("Choose a block, pool, graph or stream in the map first."),
+        }
+    }
+
+    pub(super) fn undo(&mut self) {
+        let lines = self.bench.undo(&self.history, &mut self.outbox);
+        self.send_own(lines);
+    }
+
+    /// A lesson keeps its machine; otherwise this also ends any `restart sim=…`.
+    pub(super) fn reset(&mut self) {
+        if self.bench.is_ready() {
+            self.playback.set_playing(false);
+            let restart = self.bench.reset(self.lesson.is_on(), &mut self.outbox);
+            self.send_own(vec![restart]);
+        }
+    }
+
+    pub(super) fn run_script(&mut self, count: usize) {
+        let lines = self.bench.take_script(count);
+        self.send_own(lines);
+    }
+
+    pub(super) fn done(&mut self, result: Result<()>) {
+        self.bench.finish_batch();
+        let has_stopped = !self.bench.is_busy() || result.is_err();
+        if has_stopped && self.lesson.finish(&self.history, result.is_ok()) {
+            self.stage_slide();
+        }
+        // The other views show neither steps nor verdicts.
+        if !matches!(self.view, View::Overview | View::Why)
+            && let Some(step) = self.cursor.moment(&self.history).and_then(|moment| moment.step())
+            && step.outcome != Outcome::Ok
+        {
+            let outcome = step.outcome.word();
+            self.outbox.complain(format!(
+                "`{}`: {outcome}. {} 1 and 6 tell more.",
+                step.command, step.note
+            ));
+        }
+        if let Err(problem) = result {
+            self.playback.set_playing(false);
+            if !self.bench.is_busy() {
+                self.outbox.complain(format!("Stopped: {problem}. R resets."));
+            }
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Who gets a key or a paste: a traced program, an overlay, or the table of keys.
+
+use anyhow::{Result, anyhow, ensure};
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use gpumem_formats::script::Line;
+
+use crate::app::action::Action;
+use crate::app::keys::action_for;
+use crate::app::menu::Menu;
+use crate::app::message::{Effect, Saving};
+use crate::app::overlay::Overlay;
+use crate::app::program::Program;
+use crate::app::prompt::Prompt;
+use crate::app::reply::{Choice, Reply, Submission};
+use crate::app::state::App;
+use crate::app::view::Mode;
+
+/// What a terminal sends for Ctrl-C.
+const INTERRUPT: u8 = 3;
+
+/// The name is taken as a shell would take it: with `~`, and perhaps in quotes.
+fn save(name: &str, text: Option<String>) -> Result<Effect> {
+    let unquoted = |quote| name.strip_prefix(quote)?.strip_suffix(quote);
+    let name = unquoted('"').or(unquoted('\'')).unwrap_or(name);
+    ensure!(!name.is_empty(), "the file needs a name");
+    let path = shellexpand::tilde(name).into_owned().into();
+    Ok(Effect::Save(Saving { path, text, may_overwrite: false }))
+}
+
+impl App {
+    pub(super) fn press(&mut self, key: KeyEvent) {
+        self.outbox.clear_notice();
+        if let Some(program) = self.program.as_mut().filter(|program| program.has_keyboard()) {
+            if let Some(effect) = program.press(key) {
+                self.outbox.push(effect);
+            }
+            return;
+        }
+        let with_control = key.modifiers.contains(KeyModifiers::CONTROL);
+        let is_running = self.program.as_ref().is_some_and(Program::is_running);
+        match key.code {
+            KeyCode::Char('c') if with_control && is_running => {
+                self.outbox.push(Effect::Type(vec![INTERRUPT]));
+            }
+            KeyCode::Char('c') if with_control => self.outbox.push(Effect::Quit),
+            KeyCode::Char('z') if with_control => self.outbox.push(Effect::Suspend),
+            _ if self.overlay.is_some() => self.press_in_overlay(key),
+            _ if with_control => {}
+            code => {
+                if let Some(action) = action_for(self, code) {
+                    self.act(action);
+                }
+            }
+        }
+    }
+
+    /// Whether a key only moves the cursor through a file's or a program's events.
+    pub fn only_moves(&self, key: KeyEvent) -> bool {
+        self.mode != Mode::Explore
+            && self.overlay.is_none()
+            && key.modifiers.difference(KeyModifiers::SHIFT).is_empty()
+            && !self.program.as_ref().is_some_and(Program::has_keyboard)
+            && action_for(self, key.code).is_some_and(Action::moves_in_time)
+    }
+
+    /// For a key that only moves, when another such is waiting: nothing is worked out for a moment
+    /// that will never be drawn.
+    pub fn move_past(&mut self, key: KeyEvent) {
+        self.press(key);
+    }
+
+    /// Pasted text is never run by itself: it waits in the prompt.
+    pub(super) fn paste(&mut self, pasted: &str) {
+        if self.program.as_ref().is_some_and(Program::has_keyboard) {
+            return self.outbox.push(Effect::Type(pasted.into()));
+        }
+        if self.overlay.is_none() && self.mode == Mode::Explore {
+            self.overlay = Some(Overlay::Prompt(Prompt::command("")));
+        }
+        if let Some(overlay) = &mut self.overlay
+            && let Err(problem) = overlay.paste(pasted)
+        {
+            self.outbox.complain(problem);
+        }
+    }
+
+    fn press_in_overlay(&mut self, key: KeyEvent) {
+        let Some(mut overlay) = self.overlay.take() else { return };
+        match overlay.press(key, self.bench.typed(), || self.scope()) {
+            Reply::Stay => self.overlay = Some(overlay),
+            Reply::Close => {}
+            Reply::Choose(choice) => self.choose(choice),
+            Reply::Submit(submission) => {
+                if let Err(problem) = self.carry_out(submission) {
+                    overlay.show_problem(problem.to_string());
+                    self.overlay = Some(overlay);
+                }
+            }
+        }
+    }
+
+    pub(super) fn ask_to_go_on(&mut self, question: String, lines: Vec<Line>) {
+        let earlier = self.overlay.replace(Overlay::Menu(Menu::caution(question, lines)));
+        if let Some(Overlay::Menu(menu)) = earlier
+            && let Reply::Choose(choice) = menu.dismiss()
+        {
+            self.choose(choice);
+        }
+    }
+
+    fn carry_out(&mut self, submission: Submission) -> Result<()> {
+        match submission {
+            Submission::Command(text) => self.submit(&text)?,
+            Submission::Search(query) => self.search(&query),
+            Submission::SaveScript(name) => {
+                let text = self.script_text();
+                self.outbox.push(save(&name, Some(text))?);
+            }
+            Submission::SaveScreen(name) => self.outbox.push(save(&name, None)?),
+        }
+        Ok(())
+    }
+
+    fn choose(&mut self, choice: Choice) {
+        match choice {
+            Choice::Command(text) => self.submit_or_complain(&text),
+            Choice::Typed(text, start) => {
+                if let Err(problem) = self.run_typed(&text, start) {
+                    self.outbox.complain(problem);
+                }
+            }
+            Choice::Begin(text) => self.overlay = Some(Overlay::Prompt(Prompt::command(&text))),
+            Choice::Confirm(lines) => {
+                self.bench.finish_batch();
+                self.bench.send(lines, true, &mut self.outbox);
+            }
+            Choice::Decline => {
+                self.done(Err(anyhow!("it was not run")));
+                self.outbox.say("It was not run.");
+            }
+            Choice::Save(saving) => self.outbox.push(Effect::Save(saving)),
+            Choice::Nothing => {}
+            Choice::ZoomIn => self.map.zoom_to_chosen(),
+            Choice::Lesson(request) => self.begin_lesson(request),
+            Choice::LeaveLesson => self.leave_lesson(),
+        }
+    }
+}

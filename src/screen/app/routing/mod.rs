@@ -1,0 +1,228 @@
+//! Takes each message to the parts that it concerns.
+
+mod actions;
+mod commands;
+mod input;
+mod lessons;
+mod pictures;
+mod ranks;
+mod refresh;
+mod travel;
+
+use std::sync::Arc;
+
+use gpumem_analysis::query::compare::Comparison;
+use gpumem_analysis::query::fullest_position;
+use gpumem_core::model::{Entry, Point, Record, Refusals};
+use gpumem_core::store::{History, Track};
+use itertools::Itertools;
+
+use super::cursor::{Cursor, Place};
+use super::menu::Menu;
+use super::message::{Effect, Message};
+use super::overlay::Overlay;
+use super::sizing::Sizing;
+use super::state::{App, live_history};
+use super::view::{Mode, View};
+use super::what_if::WhatIf;
+
+/// Up to this many events, a finished track is replayed unasked: that takes a second or two of
+/// another core.
+const MOST_EVENTS_TO_REPLAY: usize = 1_000_000;
+
+impl App {
+    pub fn update(&mut self, message: Message) -> Vec<Effect> {
+        match message {
+            Message::Key(key) => self.press(key),
+            Message::Paste(text) => self.paste(&text),
+            Message::Act(action) if self.overlay.is_none() => self.act(action),
+            Message::Act(_) => {}
+            Message::Tick => self.tick(),
+            Message::Unchanged(time) => self.monitor.note_time(time),
+            Message::Records(records) => self.receive(records),
+            Message::Loading(read, total) => self.loading = self.loading.map(|_| (read, total)),
+            Message::Loaded(history) => self.show_loaded(*history),
+            Message::Replaced => self.follow_afresh(),
+            Message::Detail(answer) => self.receive_detail(answer),
+            Message::Script(lines) => {
+                self.mode = Mode::Explore;
+                self.loading = None;
+                self.bench.open_script(lines);
+            }
+            Message::Ready { notice, gpu } => {
+                self.bench.become_ready(notice);
+                if let Some(request) = self.lesson.become_ready(gpu) {
+                    self.begin_lesson(request);
+                }
+            }
+            Message::Caution { question, lines } => self.ask_to_go_on(question, lines),
+            Message::Ran(ran) => self.bench.note(ran),
+            Message::Done(result) => self.done(result),
+            Message::Notice(notice) => self.outbox.post(notice),
+            Message::Exists(saving) => self.overlay = Some(Overlay::Menu(Menu::overwrite(saving))),
+            Message::Stale(stale) => self.stale = stale,
+            Message::Answer(answer) => {
+                self.what_if.receive(answer);
+                if let Some((index, trial)) = self.what_if.answer().and_then(|it| it.trial.clone())
+                {
+                    let number = self.track().map_or(0, |track| track.number_at(index));
+                    self.diagnosis.receive_trial(number, trial);
+                }
+                if self.view == View::WhatIf && matches!(self.what_if, WhatIf::Unasked) {
+                    self.what_if.ask(&mut self.outbox);
+                }
+            }
+            Message::Compared(both, comparison) => self.show_compared(*both, *comparison),
+            Message::Fitted(forecast, fit) => {
+                self.sizing = Some(Sizing::begin(forecast, *fit, &mut self.outbox));
+                self.view = View::WhatIf;
+            }
+            Message::Predicted(point, history) => self.show_predicted(*point, history),
+            Message::Regrouped(regrouped) => self.owners.receive(regrouped.map(|it| *it)),
+            Message::Grown(grown) => self.receive_tree(*grown),
+            Message::Source { file, text } => self.sources.receive(file, &text),
+            Message::Resized(rows, columns) => {
+                if let Some(program) = &mut self.program {
+                    self.outbox.push(program.resize(rows, columns));
+                }
+            }
+        }
+        self.refresh();
+        self.replay_if_finished();
+        self.owners.ask_for_work(&mut self.outbox);
+        self.ask_for_detail();
+        self.outbox.take_effects()
+    }
+
+    /// Moves the cursor, and drops what was about another track.
+    fn go_to(&mut self, run: usize, position: Option<usize>) {
+        let before = self.cursor.run();
+        self.cursor.go_to(&self.history, run, position);
+        if self.cursor.run() != before {
+            self.map.show_whole();
+            self.timeline.show_whole();
+            self.detail.give_up(&mut self.outbox);
+            self.what_if.forget_answer();
+        }
+    }
+
+    /// Drops all that was about the one before.
+    fn replace_history(&mut self, history: Arc<History>) {
+        self.history = history;
+        self.cursor = Cursor::default();
+        self.owners.forget();
+        self.diagnosis = Default::default();
+        self.monitor = Default::default();
+        self.map = Default::default();
+        self.timeline.set_by_clock(false);
+        self.what_if.forget_answer();
+    }
+
+    /// So that the overview can tell of a saving.
+    fn replay_if_finished(&mut self) {
+        let is_finished = |track: &Track| {
+            let has_ended = self.mode == Mode::Replay || track.info.ended.is_some();
+            has_ended
+                && self.sizing.is_none()
+                && !track.info.covers.steps
+                && track.len() <= MOST_EVENTS_TO_REPLAY
+        };
+        if matches!(self.what_if, WhatIf::Unasked) && self.track().is_some_and(is_finished) {
+            self.what_if.ask(&mut self.outbox);
+        }
+    }
+
+    fn receive(&mut self, records: Vec<Record>) {
+        if let Some(lab) = &mut self.shelved {
+            return Arc::make_mut(lab).extend(records);
+        }
+        let last_steps = |history: &History| history.tracks.last().map(Track::step_count);
+        let runs_before = self.history.tracks.len();
+        let steps_before = last_steps(&self.history);
+        let anchor = self.cursor.anchor(&self.history);
+        for record in records {
+            match (record.entry, &mut self.program) {
+                (Entry::Output(bytes), Some(program)) => program.terminal.process(&bytes),
+                (Entry::Exit(status), Some(program)) => program.status = Some(status),
+                (entry, _) => Arc::make_mut(&mut self.history).apply(Record { entry, ..record }),
+            }
+        }
+        self.cursor.return_to(&self.history, anchor);
+        let Some(last) = self.history.tracks.len().checked_sub(1) else { return };
+        let has_new_run = self.history.tracks.len() > runs_before;
+        match self.mode {
+            Mode::Explore if has_new_run || last_steps(&self.history) != steps_before => {
+                self.go_to(last, None);
+                self.map.follow_changes();
+                self.timeline.release();
+                self.what_if.forget_answer();
+            }
+            Mode::Watch if has_new_run => self.go_to(last, None),
+            Mode::Run | Mode::Follow => {
+                if let Some(run) = self.cursor.busiest_run(&self.history) {
+                    self.go_to(run, None);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn show_compared(&mut self, both: History, comparison: Comparison) {
+        self.replace_history(Arc::new(both));
+        self.show_difference(
+            Place { run: 0, position: comparison.old.position },
+            Place { run: 1, position: comparison.new.position },
+        );
+        self.comparison = Some(comparison);
+    }
+
+    fn follow_afresh(&mut self) {
+        self.replace_history(Arc::new(live_history(self.mode)));
+        self.timeline.set_by_clock(true);
+        self.outbox.say("A recording was replaced, so this shows the new one from its start.");
+    }
+
+    /// The view stays as it is, so that sizes can be compared in any.
+    fn show_predicted(&mut self, point: Point, history: Option<Box<History>>) {
+        let Some(sizing) = &mut self.sizing else { return };
+        sizing.receive(point, &mut self.outbox);
+        let Some(history) = history else {
+            return self
+                .outbox
+                .say("That size is beyond any card, so the run on show is another's.");
+        };
+        self.replace_history(Arc::from(history));
+        let telling = |track: &Track| {
+            track.first_failure().map_or_else(|| fullest_position(track), |(index, _)| index + 1)
+        };
+        self.go_to(0, self.history.tracks.first().map(telling));
+    }
+
+    /// A file opens at the failure that matters, or else at its peak.
+    fn show_loaded(&mut self, history: History) {
+        self.replace_history(Arc::new(history));
+        self.loading = None;
+
+        let run = gpumem_analysis::diagnose::subject(&self.history).unwrap_or(0);
+        let Some(track) = self.history.tracks.get(run) else {
+            self.view = View::Processes;
+            return;
+        };
+        let covers = track.info.covers;
+        self.timeline.set_by_clock(covers.has_time() && !covers.blocks);
+        let mut ranks = self.history.tracks.iter().filter_map(|track| track.info.rank);
+        self.view = if self.is_job() && !ranks.all_equal() {
+            View::Runs
+        } else if covers.refusals == Refusals::Quoted {
+            View::Why
+        } else if covers.has_time() {
+            View::Overview
+        } else {
+            View::Sites
+        };
+        let place = self.go_to_telling_moment(run);
+        if !self.cursor.follows_end() && covers.has_time() && self.view != View::Runs {
+            self.outbox.say(format!("The cursor is at the {place}. End goes to the last event."));
+        }
+    }
+}

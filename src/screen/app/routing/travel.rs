@@ -1,0 +1,135 @@
+//! Moves the cursor through a track of which only parts are known in detail.
+
+use std::sync::Arc;
+
+use gpumem_core::model::Time;
+use gpumem_core::store::Track;
+
+use crate::app::detail::{Destination, DetailRequest, Detailed};
+use crate::app::message::Effect;
+use crate::app::state::App;
+use crate::app::view::View;
+use crate::app::what_if::WhatIf;
+
+const ONLY_OUTLINED: &str = "The events in between are kept only in outline.";
+
+impl App {
+    fn travel(&mut self, number: u64, failure: Option<Time>) {
+        let Some(track) = self.track() else { return };
+        let destination = Destination { run: self.cursor.run(), number, failure };
+        let position = destination.position_in(track);
+        let is_outlined = track.outline_at(position).is_some();
+        if is_outlined && track.stored_at.is_some() {
+            return self.detail.want(destination);
+        }
+        self.detail.give_up(&mut self.outbox);
+        self.land_near(position);
+    }
+
+    /// Where the state is not known, the cursor goes on to where it is.
+    fn land_near(&mut self, position: usize) {
+        let Some(track) = self.cursor.track(&self.history) else { return };
+        if track.outline_at(position).is_some() {
+            self.outbox.say(ONLY_OUTLINED);
+        }
+        let is_backwards = position < self.position();
+        let position = if is_backwards { track.settle_back(position) } else { position };
+        self.cursor.seek(&self.history, Some(position));
+    }
+
+    pub(super) fn travel_to(&mut self, position: usize) {
+        match self.track() {
+            Some(track) if !track.is_whole(position) => {
+                self.travel(track.number_at(position), None)
+            }
+            _ => {
+                self.detail.give_up(&mut self.outbox);
+                self.cursor.seek(&self.history, Some(position));
+            }
+        }
+    }
+
+    /// By so many stops. Keys that come while events are read go on from where those lie.
+    pub(super) fn travel_by(&mut self, stops: isize) {
+        let Some(track) = self.track() else { return };
+        let here = self.detail.wanted().map_or(track.number_at(self.position()), |it| it.number);
+        self.travel(here.saturating_add_signed(stops as i64), None);
+    }
+
+    pub(super) fn next_failure(&mut self) {
+        let Some(track) = self.track() else { return };
+        match self.cursor.next_failure(&self.history) {
+            Some(position) if track.is_whole(position) => self.travel_to(position),
+            Some(position) if track.stored_at.is_some() => {
+                self.travel(track.number_at(position), Some(track.time_at(position)));
+            }
+            // The state then was thinned away, but the verdict is still there.
+            Some(_) => self.show(View::Why),
+            None => self.outbox.say("Nothing was refused in this run."),
+        }
+    }
+
+    pub(super) fn ask_for_detail(&mut self) {
+        let Some(track) = self.cursor.track(&self.history) else { return };
+        let Some(stored_at) = &track.stored_at else { return };
+        let Some(destination) = self.detail.begin() else { return };
+        let mark = self.cursor.mark().filter(|mark| mark.run == destination.run);
+        let mut numbers = vec![destination.number];
+        numbers.extend(mark.map(|mark| track.number_at(mark.position)));
+        numbers.extend(self.detail.to_mark);
+        let grouping = self.owners.grouping();
+        let request =
+            DetailRequest { destination, stored_at: stored_at.clone(), numbers, grouping };
+        self.outbox.push(Effect::ReadDetail(request));
+    }
+
+    /// `None` is the answer to a reading that was stopped.
+    pub(super) fn receive_detail(&mut self, answer: anyhow::Result<Option<Box<Detailed>>>) {
+        let Some(wanted) = self.detail.end() else { return };
+        match answer {
+            Err(problem) => self.fail_to_read(format!("{problem:#}")),
+            Ok(Some(detailed)) if detailed.destination.run == wanted.run => {
+                let read = detailed.destination;
+                if self.take_in(*detailed) && wanted != read {
+                    self.travel(wanted.number, wanted.failure);
+                }
+            }
+            Ok(_) => self.detail.want(wanted),
+        }
+    }
+
+    fn fail_to_read(&mut self, problem: impl ToString) {
+        self.playback.set_playing(false);
+        self.detail.to_mark = None;
+        self.outbox.complain(problem);
+    }
+
+    /// Says whether it was still the same track.
+    fn take_in(&mut self, Detailed { destination, mut track, study, bands }: Detailed) -> bool {
+        let run = destination.run;
+        let old = &self.history.tracks[run];
+        let beginning = |track: &Track| (track.info.pid, track.time_at(1));
+        let has_shrunk = track.number_at(track.len()) < old.number_at(old.len());
+        if beginning(&track) != beginning(old) || has_shrunk {
+            self.fail_to_read("The recording has been replaced or cut since it was opened.");
+            return false;
+        }
+        // It has been given a label, a rank or a card since it was read.
+        track.info = old.info.clone();
+        let position = destination.position_in(&track);
+        self.cursor.carry_over(run, old, &track);
+        let marked = self.detail.to_mark.map(|number| track.position_of(number));
+        if let Some(marked) = marked.filter(|&marked| track.is_whole(marked)) {
+            self.detail.to_mark = None;
+            self.cursor.set_mark(marked);
+        }
+        Arc::make_mut(&mut self.history).tracks[run] = track;
+        self.owners.adopt(run, study, bands);
+        self.diagnosis.carry_over(&self.history);
+        if matches!(self.what_if, WhatIf::Replaying) {
+            self.what_if.forget_answer();
+        }
+        self.land_near(position);
+        true
+    }
+}

@@ -1,0 +1,42 @@
+//! Finds an object by its name, its call site or an address.
+
+use std::cmp::Reverse;
+
+use gpumem_analysis::query::places;
+use gpumem_core::model::{Address, Object};
+use gpumem_core::store::Moment;
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Fit {
+    /// The whole name, or the innermost thing at the address.
+    Close,
+    Loose,
+}
+
+/// The closest match; among equals the largest, and then the oldest.
+pub(super) fn find(moment: Moment, query: &str) -> Option<Object> {
+    let names = &moment.track.names;
+    let words = query.to_lowercase();
+    let address = words
+        .strip_prefix("0x")
+        .and_then(|digits| u64::from_str_radix(&digits.replace('_', ""), 16).ok());
+    let fit = |object: &Object| {
+        if let Some(address) = address {
+            let fit = if object.parent.is_some() { Fit::Close } else { Fit::Loose };
+            return object.extent().contains(Address(address)).then_some(fit);
+        }
+        let name = names.text(object.name).to_lowercase();
+        if name == words {
+            return Some(Fit::Close);
+        }
+        let mut frames = places(names, object.origin).map(|(_, place)| place.to_string());
+        let is_mentioned =
+            name.contains(&words) || frames.any(|frame| frame.to_lowercase().contains(&words));
+        is_mentioned.then_some(Fit::Loose)
+    };
+    let found = moment.objects().filter_map(|alive| {
+        let rank = (fit(alive.object)?, Reverse(alive.object.size), alive.born);
+        Some((rank, alive.object))
+    });
+    found.min_by(|(one, _), (other, _)| one.cmp(other)).map(|(_, object)| *object)
+}

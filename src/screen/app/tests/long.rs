@@ -1,0 +1,146 @@
+//! Moving through a recording that is read in place.
+
+use std::io::Cursor;
+
+use gpumem_core::model::Bytes;
+use gpumem_core::store::recording::{Budget, StoredAt, Writer, read_in_place};
+use gpumem_core::store::{History, Track};
+use gpumem_core::testing::{Plot, history_of, random_records};
+
+use crate::app::*;
+use crate::testing::{opened, screen_text};
+
+const EVENTS: usize = 60_000;
+const KEPT: usize = 4000;
+
+struct Long {
+    app: App,
+    bytes: Vec<u8>,
+    whole: History,
+    asked: Vec<Effect>,
+}
+
+impl Long {
+    fn open(is_stored: bool) -> Self {
+        let plot = Plot { spike: Some(10_000), failure: Some(40_000) };
+        let mut records = random_records(0, 1, EVENTS, plot);
+        if let gpumem_core::model::Entry::Info(info) = &mut records[0].entry {
+            info.covers.steps = false;
+        }
+        let mut bytes = Vec::new();
+        let mut writer = Writer::new(&mut bytes).unwrap();
+        records.iter().try_for_each(|record| writer.write(record)).unwrap();
+        writer.finish().unwrap();
+        let mut history = read_in_place(Cursor::new(&bytes), Budget::of(KEPT)).unwrap().unwrap();
+        history.tracks[0].stored_at = is_stored.then(|| StoredAt { path: "".into(), track: 0 });
+        Self {
+            app: opened(history),
+            bytes,
+            whole: history_of(records, usize::MAX),
+            asked: Vec::new(),
+        }
+    }
+
+    fn track(&self) -> &Track {
+        self.app.track().unwrap()
+    }
+
+    fn ask(&mut self, action: Action) {
+        self.asked.extend(self.app.update(Message::Act(action)));
+    }
+
+    /// Answers as the screen does, and says how often the file was read.
+    fn answer(&mut self) -> usize {
+        let mut readings = 0;
+        while let Some(effect) = self.asked.pop() {
+            let Effect::ReadDetail(request) = effect else { continue };
+            let file = Cursor::new(&self.bytes);
+            let track = request.stored_at.read(file, Budget::of(KEPT), &request.numbers);
+            let detailed = request.answer(track.unwrap().unwrap());
+            self.asked.extend(self.app.update(Message::Detail(Ok(Some(detailed.into())))));
+            readings += 1;
+        }
+        readings
+    }
+
+    fn act(&mut self, action: Action) -> usize {
+        self.ask(action);
+        self.answer()
+    }
+
+    fn assert_at(&self, event: usize) {
+        assert_eq!(self.app.stop().index, event);
+        let sizes = self.app.moment().unwrap().objects().map(|alive| alive.object.size);
+        assert_eq!(sizes.sum::<Bytes>(), self.whole.tracks[0].totals_at(event).used);
+        assert!(screen_text(&self.app, 120, 40).contains(&format!("event {event} of {EVENTS}")));
+    }
+}
+
+#[test]
+fn the_cursor_reaches_every_event_and_a_mark_stays_where_it_was() {
+    let mut long = Long::open(true);
+    assert_eq!(long.act(Action::First), 0);
+    assert_eq!(long.act(Action::Step(25_000)), 1);
+    long.assert_at(25_000);
+    assert_eq!(long.act(Action::Step(-1)), 0);
+    long.act(Action::Mark);
+    for event in (26_999..56_000).step_by(2000) {
+        long.act(Action::Step(2000));
+        long.assert_at(event);
+    }
+    assert_eq!(long.track().number_at(long.app.cursor.mark().unwrap().position), 24_999);
+    assert!(long.track().len() < EVENTS / 2);
+}
+
+#[test]
+fn keys_add_up_while_events_are_read_and_escape_cancels() {
+    let mut long = Long::open(true);
+    long.act(Action::First);
+    for _ in 0..3 {
+        long.ask(Action::Step(17_000));
+        long.ask(Action::Mark);
+    }
+    assert!(screen_text(&long.app, 80, 24).contains("Reading the events round 51000… Esc cancels"));
+    long.answer();
+    long.assert_at(51_000);
+    assert_eq!(long.app.cursor.mark().map(|mark| mark.position), Some(long.app.position()));
+
+    long.ask(Action::Step(-30_000));
+    long.ask(Action::Back);
+    assert_eq!(long.asked.last(), Some(&Effect::StopReading));
+    long.answer();
+    long.assert_at(51_000);
+}
+
+#[test]
+fn each_failure_in_the_outline_is_found() {
+    let mut long = Long::open(true);
+    long.act(Action::First);
+    let failures = Vec::from_iter(long.whole.tracks[0].failures(0..EVENTS).map(|(index, _)| index));
+    for index in failures {
+        long.act(Action::NextFailure);
+        long.assert_at(index + 1);
+    }
+}
+
+#[test]
+fn an_outline_that_no_file_has_in_detail_is_passed_in_either_direction() {
+    let mut long = Long::open(false);
+    long.act(Action::First);
+    let stretches = Vec::from_iter(long.track().stretches());
+    long.act(Action::Step(3000));
+    assert_eq!(long.app.position(), stretches[1].start);
+    long.act(Action::Step(-1));
+    assert_eq!(long.app.position(), stretches[0].end);
+    assert!(screen_text(&long.app, 120, 40).contains("kept only in outline"));
+}
+
+#[test]
+fn a_file_that_has_been_cut_since_it_was_opened_is_not_taken_in() {
+    let mut long = Long::open(true);
+    long.bytes.truncate(long.bytes.len() / 2);
+    long.act(Action::First);
+    long.act(Action::Step(20_000));
+    long.assert_at(0);
+    assert!(long.track().first_failure().is_some() && long.app.outbox.notice().unwrap().is_problem);
+}

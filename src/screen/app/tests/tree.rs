@@ -1,0 +1,253 @@
+use gpumem_analysis::query::Grouping;
+use gpumem_analysis::query::tree::Fold;
+use gpumem_core::model::{Annotation, Bytes, Change, Entry, Event, Kind, Record, Symbol};
+use gpumem_formats::testing::fixture_history;
+
+use crate::app::*;
+use crate::testing::{explorer, opened, press, press_in, screen_text};
+
+fn llama() -> App {
+    opened(fixture_history("traces/llama-batch-21.rec.gz"))
+}
+
+/// Each row at this depth as its label and its size or change.
+fn rows(app: &App, depth: usize) -> Vec<String> {
+    let at_depth = app.tree.rows().iter().filter(|row| row.depth == depth);
+    at_depth.map(|row| format!("{} {}", row.label, row.now.since(row.before))).collect()
+}
+
+fn labels(app: &App) -> Vec<&str> {
+    app.tree.rows().iter().map(|row| row.label.as_str()).collect()
+}
+
+#[test]
+fn a_few_keys_lead_from_a_role_to_one_block_and_its_whole_stack() {
+    let mut app = llama();
+    press_in(&mut app, "7j\nj\n");
+    let row = app.tree.chosen().unwrap();
+    assert_eq!((row.fold, row.blocks, row.now.to_string()), (Fold::Leaf, 1, "20.5 GiB".into()));
+    let screen = screen_text(&app, 100, 30);
+    assert!(screen.contains("loss_utils.py:40 fixed_cross_entropy"), "{screen}");
+    assert!(!screen.contains("_call_impl"), "{screen}");
+
+    press_in(&mut app, "\n");
+    let screen = screen_text(&app, 100, 30);
+    for frame in ["functional.py:3504 cross_entropy", "_call_impl", "llama_ft.py:82 <module>"] {
+        assert!(screen.contains(frame), "{frame} is not in\n{screen}");
+    }
+    press_in(&mut app, "\x1b\x08\x08");
+    let row = app.tree.chosen().unwrap();
+    assert_eq!((row.label.as_str(), row.fold), ("llama_ft.py:45 train", Fold::Closed));
+}
+
+#[test]
+fn the_tree_turns_over_and_keeps_its_totals() {
+    let mut app = llama();
+    press_in(&mut app, "7");
+    let roles = rows(&app, 0);
+    assert_eq!(roles[..2], ["activation +90.9 GiB", "temporary +20.5 GiB"]);
+    press_in(&mut app, "v");
+    assert_eq!(rows(&app, 0), roles);
+    assert_eq!(rows(&app, 1)[0], "modeling_llama.py:175 forward ‹ llama_ft.py:45 +31.5 GiB");
+}
+
+#[test]
+fn every_open_row_is_the_sum_of_its_children_under_every_grouping() {
+    let mut app = llama();
+    let used = app.moment().unwrap().totals().used;
+    // A search opens every row, and every label has a letter.
+    press_in(&mut app, "7/a\n");
+    for keys in ["", "g", "g", "v", "g", "g"] {
+        press_in(&mut app, keys);
+        let rows = app.tree.rows();
+        assert!(rows.len() > 700);
+        for (index, row) in rows.iter().enumerate().filter(|(_, row)| row.fold == Fold::Open) {
+            let below = rows[index + 1..].iter().take_while(|below| below.depth > row.depth);
+            let children = below.filter(|below| below.depth == row.depth + 1);
+            assert_eq!(children.map(|child| child.now).sum::<Bytes>(), row.now, "{}", row.label);
+        }
+        let tops: Bytes = rows.iter().filter(|row| row.depth == 0).map(|row| row.now).sum();
+        assert_eq!(tops.to_string(), used.to_string());
+    }
+}
+
+#[test]
+fn a_search_looks_at_the_whole_stack_and_escape_ends_it() {
+    let mut app = llama();
+    press_in(&mut app, "7/CROSS_entropy\n");
+    assert_eq!(rows(&app, 0)[0], "activation +20.5 GiB");
+    assert!(!labels(&app).contains(&"parameter"));
+    press_in(&mut app, "/torch/optim\n");
+    assert_eq!(rows(&app, 0), ["optimizer +4.6 GiB"]);
+    press_in(&mut app, "/no such thing\n");
+    assert!(screen_text(&app, 100, 24).contains("No block has that text"));
+    press_in(&mut app, "\x1b");
+    assert_eq!((app.view, rows(&app, 0)[0].as_str()), (View::Sites, "activation +90.9 GiB"));
+}
+
+#[test]
+fn rows_sort_by_size_count_age_and_name_and_the_choice_follows() {
+    let mut explorer = explorer(|_| {});
+    press(&mut explorer, ":alloc c 2GiB; alloc a 1GiB; alloc b 3GiB\n7j");
+    assert_eq!(labels(&explorer.app), ["b", "c", "a"]);
+    press(&mut explorer, "oo");
+    assert_eq!(labels(&explorer.app), ["c", "a", "b"]);
+    press(&mut explorer, "o");
+    assert_eq!(labels(&explorer.app), ["a", "b", "c"]);
+    assert_eq!(explorer.app.tree.chosen().unwrap().label, "c");
+
+    let mut app = llama();
+    press_in(&mut app, "7o");
+    let counts = app.tree.rows().iter().filter(|row| row.depth == 0).map(|row| row.blocks);
+    assert_eq!(counts.take(3).collect::<Vec<_>>(), [312, 292, 146]);
+}
+
+#[test]
+fn a_mark_shows_what_grew_and_what_went_also_across_runs() {
+    let mut explorer = explorer(|_| {});
+    press(&mut explorer, ":alloc kept 1GiB; alloc gone 2GiB\nm:free gone; alloc new 3GiB\n7");
+    assert_eq!(rows(&explorer.app, 0), ["new +3.0 GiB", "gone -2.0 GiB"]);
+    press(&mut explorer, ":restart; alloc kept 1GiB; alloc gone 6GiB\n");
+    assert_eq!(rows(&explorer.app, 0), ["gone +4.0 GiB"]);
+}
+
+#[test]
+fn a_block_that_was_replaced_by_its_like_is_no_change() {
+    let mut explorer = explorer(|_| {});
+    press(&mut explorer, ":pool p; alloc a 1GiB pool=p; alloc b 2GiB pool=p\nm");
+    press(&mut explorer, ":free b; alloc b 2GiB pool=p; free a\n7g");
+    let top = &explorer.app.tree.rows()[0];
+    assert_eq!((rows(&explorer.app, 0), top.blocks), (vec!["p -1.0 GiB".into()], 1));
+    assert!(screen_text(&explorer.app, 80, 24).contains("Block, alive only at the mark"));
+}
+
+#[test]
+fn a_mark_goes_when_its_own_track_is_thinned() {
+    let records: Vec<_> = fixture_history("traces/two-ranks-one-card.rec.gz").records().collect();
+    let is_early = |record: &Record| record.track < 2;
+    let mut app = App::new(Mode::Follow);
+    app.update(Message::Records(records.iter().filter(|&r| is_early(r)).cloned().collect()));
+    press_in(&mut app, ">m");
+    app.update(Message::Records(records.into_iter().filter(|r| !is_early(r)).collect()));
+    press_in(&mut app, ">");
+    let thin = |track| {
+        let entry = Entry::Thinned(1, Box::default());
+        Message::Records(vec![Record { track, entry }])
+    };
+    app.update(thin(2));
+    assert_eq!((app.cursor.run(), app.cursor.mark().map(|mark| mark.run)), (2, Some(1)));
+    app.update(thin(1));
+    assert_eq!(app.cursor.mark(), None);
+}
+
+fn groupings(app: &mut App) -> Vec<Grouping> {
+    let mut seen = Vec::new();
+    while !seen.contains(&app.owners.grouping()) {
+        seen.push(app.owners.grouping());
+        press_in(app, "g");
+    }
+    seen
+}
+
+#[test]
+fn only_the_groupings_that_a_track_has_are_offered() {
+    use Grouping::*;
+    assert_eq!(groupings(&mut llama()), [Role, Site, Pool]);
+    let mut explorer = explorer(|_| {});
+    press(&mut explorer, ":alloc a 1GiB\n");
+    assert_eq!(groupings(&mut explorer.app), [Name]);
+    press(&mut explorer, ":pool p; stream s; alloc b 1GiB pool=p stream=s; other x 1GiB\n");
+    assert_eq!(groupings(&mut explorer.app), [Name, Pool, Stream, Process]);
+}
+
+#[test]
+fn a_long_track_keeps_its_colours_until_it_has_been_regrouped() {
+    let mut history = fixture_history("traces/train.rec.gz");
+    let block = |event: &&Event| matches!(event.change, Change::Put(it) if it.kind == Kind::Block);
+    let again = history.tracks[0].events().iter().rfind(block).unwrap().clone();
+    let record = Record { track: 0, entry: Entry::Event(again) };
+    history.extend(std::iter::repeat_n(record, 1_000_000));
+    let mut app = opened(history);
+    let finish = |app: &mut App| {
+        let regrouped = app.owners.under_way().cloned().unwrap().carry_out(&app.history);
+        app.update(Message::Regrouped(regrouped.map(Box::new)))
+    };
+    assert_eq!(press_in(&mut app, "gg"), [Effect::Regroup]);
+    assert!(screen_text(&app, 160, 40).contains("Regrouping by pool"));
+    // What was asked for first is no longer wanted.
+    assert_eq!(finish(&mut app), [Effect::Regroup]);
+    assert_eq!(app.owners.grouping(), Grouping::Role);
+    finish(&mut app);
+    assert_eq!((app.owners.grouping(), app.owners.coming()), (Grouping::Pool, None));
+}
+
+#[test]
+fn other_processes_are_named_under_their_grouping() {
+    let mut app = opened(fixture_history("traces/two-ranks-one-card.rec.gz"));
+    press_in(&mut app, "7ggg");
+    assert!(rows(&app, 0).contains(&"python 1385 +43.2 GiB".into()), "{:?}", rows(&app, 0));
+    press_in(&mut app, "1");
+    let screen = screen_text(&app, 120, 30);
+    assert!(screen.contains(" python 1385 █"), "{screen}");
+    // The recording's own split counts a block that was being allocated as context.
+    assert!(screen.contains("Other processes hold 43.2 GiB"), "{screen}");
+    // At its end, the card is as the process last saw it, and not as it was afterwards.
+    app.update(Message::Act(Action::Latest));
+    press_in(&mut app, "5");
+    let screen = screen_text(&app, 120, 30);
+    assert!(screen.contains(" 1386 python "), "{screen}");
+}
+
+#[test]
+fn blocks_group_by_the_module_that_a_source_states() {
+    let mut history = fixture_history("traces/llama-batch-21.rec.gz");
+    let run = gpumem_analysis::diagnose::subject(&history).unwrap();
+    let track = &history.tracks[run];
+    let ledger = track.seek(track.first_failure().unwrap().0);
+    let largest = gpumem_analysis::query::largest_blocks(track.moment(&ledger))[0].object.id;
+    let module = Symbol(track.names.symbols().len() as u32 + 1);
+    let note = Box::new(Annotation { module, ..Annotation::default() });
+    for entry in [Entry::Symbol("lm_head".into()), Entry::Annotation(largest, note)] {
+        history.apply(Record { track: run as u32, entry });
+    }
+    let mut app = opened(history);
+    press_in(&mut app, "7g");
+    assert_eq!(rows(&app, 0)[1], "lm_head +20.5 GiB");
+}
+
+#[test]
+fn a_frame_shows_its_source_once_the_file_has_been_read() {
+    let mut app = llama();
+    let effects = press_in(&mut app, "7");
+    let own = effects.into_iter().find_map(|effect| match effect {
+        Effect::ReadSource(file) if file.ends_with("llama_ft.py") => Some(file),
+        _ => None,
+    });
+    let text = "\r\n".repeat(44) + "    loss = model(**batch).loss\x1b[2J\r\n";
+    app.update(Message::Source { file: own.unwrap(), text });
+    assert!(screen_text(&app, 100, 40).contains("loss = model(**batch).loss\u{fffd}[2J"));
+    let asked_again = press_in(&mut app, "17");
+    assert_eq!(asked_again, []);
+}
+
+#[test]
+fn a_tree_of_very_many_blocks_comes_later_and_never_passes_for_another_moments() {
+    use gpumem_core::model::{Address, Extent, Kind, MIB, Object, TrackInfo};
+    const BLOCKS: usize = 30_000;
+    let mut journal = gpumem_core::store::Journal::new(0, TrackInfo::of_prediction());
+    for _ in 0..BLOCKS {
+        journal.add(Object::backed(Kind::Block, Extent::new(Address::NULL, MIB)));
+    }
+    let mut app = App::new(Mode::Replay);
+    let history = gpumem_core::testing::history_of(journal.drain(), usize::MAX);
+    assert!(app.update(Message::Loaded(history.into())).contains(&Effect::GrowTree));
+    assert!(!app.update(Message::Act(Action::Step(-1))).contains(&Effect::GrowTree));
+    for (blocks, is_behind) in [(BLOCKS, true), (BLOCKS - 1, false)] {
+        let grown = app.tree_work.clone().unwrap().carry_out(&app.history);
+        let effects = app.update(Message::Grown(grown.into()));
+        assert_eq!(app.outline.rows()[0].blocks, blocks);
+        assert_eq!(effects.contains(&Effect::GrowTree), is_behind);
+        let screen = crate::testing::screen_text(&app, 200, 60);
+        assert_eq!(screen.contains("being added up"), is_behind);
+    }
+}

@@ -1,0 +1,135 @@
+//! The tree of owners and call sites: how it is laid out, what is open and what is chosen.
+
+use gpumem_analysis::query::tree::{Fold, Frames, Layout, Order, Row};
+use gpumem_analysis::query::{Grouping, Key};
+use strum::IntoEnumIterator;
+
+use super::tree_work::{Basis, Grown};
+
+#[derive(Default)]
+pub struct Tree {
+    layout: Layout,
+    rows: Vec<Row>,
+    selected: usize,
+    /// `None` while the rows are behind.
+    basis: Option<Basis>,
+    /// A row that has just been opened. The selection moves to its first child.
+    entered: Option<Key>,
+}
+
+impl Tree {
+    pub(super) fn of_sites_only() -> Self {
+        Self { layout: Layout { frames: Frames::SiteOnly, ..Layout::default() }, ..Self::default() }
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    pub fn rows(&self) -> &[Row] {
+        &self.rows
+    }
+
+    pub fn selected(&self) -> usize {
+        self.selected
+    }
+
+    pub fn chosen(&self) -> Option<&Row> {
+        self.rows.get(self.selected)
+    }
+
+    pub(super) fn select(&mut self, row: usize) {
+        self.selected = row.min(self.rows.len().saturating_sub(1));
+    }
+
+    fn change_layout(&mut self) -> &mut Layout {
+        self.basis = None;
+        &mut self.layout
+    }
+
+    /// For a layout in which the rows are others than before.
+    fn start_over(&mut self) -> &mut Layout {
+        self.rows.clear();
+        self.selected = 0;
+        self.layout.toggled.clear();
+        self.change_layout()
+    }
+
+    fn toggle(&mut self, key: Key) {
+        let toggled = &mut self.change_layout().toggled;
+        if !toggled.remove(&key) {
+            toggled.insert(key);
+        }
+    }
+
+    /// Opens the chosen row and steps into it, or closes it.
+    pub(super) fn open_or_close(&mut self) {
+        let Some(&Row { key, fold, .. }) = self.chosen() else { return };
+        if fold != Fold::Leaf {
+            self.entered = (fold == Fold::Closed).then_some(key);
+            self.toggle(key);
+        }
+    }
+
+    /// Goes to the row that the chosen one lies in, and closes it.
+    pub(super) fn leave(&mut self) {
+        let Some(depth) = self.chosen().map(|row| row.depth) else { return };
+        if let Some(parent) = self.rows[..self.selected].iter().rposition(|row| row.depth < depth) {
+            self.selected = parent;
+            self.toggle(self.rows[parent].key);
+        }
+    }
+
+    pub(super) fn turn_over(&mut self) {
+        let layout = self.start_over();
+        layout.frames = match layout.frames {
+            Frames::CallerFirst => Frames::CalleeFirst,
+            _ => Frames::CallerFirst,
+        };
+    }
+
+    pub(super) fn put_callee_first(&mut self) {
+        self.start_over().frames = Frames::CalleeFirst;
+    }
+
+    pub(super) fn next_order(&mut self) {
+        let layout = self.change_layout();
+        let later = Order::iter().skip_while(|&order| order != layout.order).nth(1);
+        layout.order = later.unwrap_or_default();
+    }
+
+    /// Empty text shows all blocks again.
+    pub(super) fn search(&mut self, text: &str) {
+        self.start_over().search = text.into();
+    }
+
+    pub(super) fn is_built_on(&self, basis: &Basis) -> bool {
+        self.basis.as_ref() == Some(basis)
+    }
+
+    /// Whether its rows are those of another moment or layout, and new ones are on their way.
+    pub fn is_behind(&self) -> bool {
+        self.basis.is_none()
+    }
+
+    /// Gives the layout that new rows are to have.
+    pub(super) fn fall_behind(&mut self, grouping: Grouping) -> Layout {
+        if grouping != self.layout.grouping {
+            self.start_over().grouping = grouping;
+        }
+        self.change_layout().clone()
+    }
+
+    /// Rows for a layout that has changed since are dropped.
+    pub(super) fn receive(&mut self, Grown { work, rows }: Grown) {
+        if work.layout != self.layout {
+            return;
+        }
+        let chosen = self.chosen().map(|row| row.key);
+        self.rows = rows;
+        self.basis = Some(work.basis);
+        let place_of = |key| self.rows.iter().position(|row| row.key == key);
+        let first_child = self.entered.take().and_then(place_of).map(|parent| parent + 1);
+        self.select(first_child.or_else(|| place_of(chosen?)).unwrap_or(self.selected));
+    }
+}

@@ -1,0 +1,85 @@
+//! Presses keys and reads frames back, for tests.
+
+use crossterm::event::KeyCode;
+use gpumem_core::store::History;
+use gpumem_sandbox::testing::simulator;
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+
+use crate::app::{Action, App, Effect, Message, Mode, Rehearsal, View};
+use crate::ui::{self, Depth, Drawn, Theme};
+
+pub const TRUE_COLOUR: Theme = Theme { depth: Depth::True, light: false, ascii: false };
+
+pub fn drawn(app: &App, theme: &Theme, width: u16, height: u16) -> (Buffer, Drawn) {
+    let mut buffer = Buffer::empty(Rect::new(0, 0, width, height));
+    let drawn = ui::draw(&mut buffer, app, theme);
+    (buffer, drawn)
+}
+
+/// Draws it as the event loop does, which tells the app how the frame came out.
+pub fn show(app: &mut App, width: u16, height: u16) -> String {
+    let measures = drawn(app, &TRUE_COLOUR, width, height).1.measures;
+    app.note_drawn(measures);
+    screen_text(app, width, height)
+}
+
+pub fn screen_text(app: &App, width: u16, height: u16) -> String {
+    text_of(&drawn(app, &TRUE_COLOUR, width, height).0)
+}
+
+pub fn text_of(buffer: &Buffer) -> String {
+    let row = |cells: &[ratatui::buffer::Cell]| {
+        cells.iter().map(|cell| cell.symbol()).collect::<String>().trim_end().to_owned() + "\n"
+    };
+    buffer.content.chunks(buffer.area.width.into()).map(row).collect()
+}
+
+pub fn opened(history: History) -> App {
+    let mut app = App::new(Mode::Replay);
+    app.update(Message::Loaded(Box::new(history)));
+    app
+}
+
+pub fn draw_every_view(history: History) {
+    let mut app = opened(history);
+    for (_, view, _) in View::ALL {
+        for action in [Action::View(view), Action::Clock, Action::ZoomIn, Action::Regroup] {
+            app.update(Message::Act(action));
+        }
+        assert!(screen_text(&app, 120, 24).starts_with(" gpumem-tui"));
+        if matches!(view, View::Map | View::Timeline) {
+            app.update(Message::Act(Action::Switch));
+            assert!(screen_text(&app, 120, 24).starts_with(" gpumem-tui"));
+        }
+    }
+}
+
+/// The explorer on the simulator.
+pub fn explorer(prepare: impl FnOnce(&mut App)) -> Rehearsal {
+    Rehearsal::new(simulator("h100"), None, false, prepare)
+}
+
+fn key(c: char) -> Message {
+    let code = match c {
+        '\n' => KeyCode::Enter,
+        '\t' => KeyCode::Tab,
+        '\x1b' => KeyCode::Esc,
+        '\x08' => KeyCode::Backspace,
+        '↑' => KeyCode::Up,
+        '←' => KeyCode::Left,
+        '→' => KeyCode::Right,
+        c => KeyCode::Char(c),
+    };
+    Message::Key(code.into())
+}
+
+/// Presses each character's key. Returns the effects other than commands.
+pub fn press(rehearsal: &mut Rehearsal, keys: &str) -> Vec<Effect> {
+    keys.chars().flat_map(|c| rehearsal.send(key(c))).collect()
+}
+
+/// For a screen with no lab behind it.
+pub fn press_in(app: &mut App, keys: &str) -> Vec<Effect> {
+    keys.chars().flat_map(|c| app.update(key(c))).collect()
+}

@@ -1,0 +1,149 @@
+//! What is known of one block: what it is for, when it was made, and its stack.
+
+use gpumem_analysis::query::{Code, places};
+use gpumem_core::model::{Symbol, text};
+
+use super::canvas::{self, Line, fit_ends, piece, wrap};
+use super::legend::swatch;
+use super::paint::Stuff;
+use super::theme::Ink;
+use crate::app::{App, Block};
+
+/// A damaged file or a runaway recursion can have any number. CPython stops at this depth.
+const MOST_FRAMES: usize = 1000;
+/// For the word before each fact.
+const WORD_WIDTH: usize = 10;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stack {
+    Whole,
+    /// Without dispatch, decorators and generated code.
+    Telling,
+}
+
+fn fact(word: &str, words: &str, width: usize) -> Vec<Line> {
+    let mut lines = wrap(Ink::Plain, &format!("{word:<WORD_WIDTH$}"), words, width);
+    for line in &mut lines {
+        line[0].0 = Ink::Faint;
+    }
+    lines
+}
+
+/// Its role with the reason, the stage that made it, and whatever the source says of it.
+pub fn facts(block: Block, width: usize) -> Vec<Line> {
+    let Block { track, study, alive, .. } = block;
+    let mut lines = Vec::new();
+    let mut add = |word: &str, words: &str| lines.extend(fact(word, words, width));
+    match (study.role(track, alive), study.reason(track, alive)) {
+        (Some(role), Some(reason)) => add("role", &format!("{role} (inferred): {reason}")),
+        (Some(role), None) => add("role", &role.to_string()),
+        (None, _) => {}
+    }
+    if let Some(stage) = study.stage_at(alive.born).filter(|_| !track.is_restated(alive.born)) {
+        add("made", &stage.to_string());
+    }
+    if let Some(note) = track.annotation(alive.object.id) {
+        if let Some(shape) = &note.shape {
+            add("shape", &format!("{}{shape:?}", track.names.text(note.dtype)));
+        }
+        let told = [
+            ("name", note.name),
+            ("module", note.module),
+            ("made by", note.operation),
+            ("held by", note.held_because),
+        ];
+        for (word, symbol) in told.into_iter().filter(|&(_, symbol)| symbol != Symbol::default()) {
+            add(word, track.names.text(symbol));
+        }
+    }
+    lines
+}
+
+/// Its size, and where it lies.
+fn heading(app: &App, block: Block) -> Line {
+    let object = block.alive.object;
+    let mut remarks = Vec::new();
+    if object.requested != object.size {
+        let (size, _) = object.size.apart(object.requested);
+        remarks.push(format!("{size} after rounding"));
+    }
+    if object.has_address() {
+        remarks.push(format!("at {}", object.address));
+    }
+    if object.pool != Symbol::default() {
+        remarks.push(format!("pool {}", block.track.names.text(object.pool)));
+    }
+    if object.stream > 0 {
+        remarks.push(format!("stream {}", object.stream));
+    }
+    let stuff = if block.run == app.cursor.run() {
+        Stuff::of_object(object.kind, block.alive.born, app.bands())
+    } else {
+        Stuff::Unknown
+    };
+    vec![
+        swatch(stuff),
+        piece(Ink::Faint, format!(" {:<1$} ", object.kind.noun(), WORD_WIDTH - 3)),
+        piece(Ink::Strong, object.requested.to_string()),
+        piece(Ink::Faint, format!("  {}", remarks.join(", "))),
+    ]
+}
+
+/// Innermost first, the user's own frames stressed, each with its source if that is at hand.
+pub fn stack(app: &App, block: Block, extent: Stack, width: usize) -> Vec<Line> {
+    let Block { track, study, alive, .. } = block;
+    let all = places(&track.names, alive.object.origin);
+    let is_shown = |code| extent == Stack::Whole || matches!(code, Code::Own | Code::Library);
+    let mut shown: Vec<_> = all.clone().filter(|&(code, _)| is_shown(code)).collect();
+    if shown.is_empty() {
+        shown = all.filter(|&(code, _)| code != Code::Plumbing).collect();
+    }
+    let mut lines = Vec::new();
+    if let Some(backward) = study.backward_site(track, alive) {
+        let caller = study.whence(track, alive).caller;
+        let from = caller.map_or_else(String::new, |caller| format!(", from {caller}"));
+        lines.push(vec![piece(Ink::Plain, format!("{backward}{from}"))]);
+    }
+    for &(code, place) in shown.iter().take(MOST_FRAMES) {
+        let ink = match code {
+            Code::Own => Ink::Strong,
+            Code::Library => Ink::Plain,
+            Code::Framework | Code::Plumbing => Ink::Faint,
+        };
+        let mut line = vec![piece(ink, place.to_string())];
+        if extent == Stack::Whole {
+            let room = width.saturating_sub(canvas::width(&line) + 2);
+            line.push(piece(Ink::Faint, format!("  {}", fit_ends(place.folder(), room))));
+        }
+        lines.push(line);
+        if let Some(source) = app.sources.line(place) {
+            lines.push(vec![piece(Ink::Accent, format!("    {source}"))]);
+        }
+    }
+    if shown.len() > MOST_FRAMES {
+        let rest = text::count(shown.len() - MOST_FRAMES, "more frame");
+        lines.push(vec![piece(Ink::Faint, format!("and {rest}"))]);
+    }
+    lines
+}
+
+/// All of the above.
+pub fn lines(app: &App, block: Block, extent: Stack, width: usize) -> Vec<Line> {
+    let mut lines = vec![heading(app, block)];
+    lines.extend(facts(block, width));
+    let Block { track, alive, .. } = block;
+    let number = track.steps_before(alive.born);
+    if let Some(step) = track.step(number) {
+        lines.extend(fact("made", &format!("at step {number}, `{}`", step.command), width));
+    }
+    let call = track.names.call(alive.object.origin);
+    if !call.is_empty() {
+        lines.extend(fact("call", call, width));
+    }
+    let stack = stack(app, block, extent, width.saturating_sub(WORD_WIDTH));
+    for (number, line) in stack.into_iter().enumerate() {
+        let lead = if number == 0 { "stack" } else { "" };
+        lines.push([vec![piece(Ink::Faint, format!("{lead:<WORD_WIDTH$}"))], line].concat());
+    }
+    lines
+}

@@ -1,0 +1,251 @@
+//! The drawing operations that panels use. All clip, and none lets a control character through.
+
+use gpumem_core::model::text;
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Margin, Rect};
+use ratatui::widgets::{Block, BorderType, Clear, Widget};
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+use super::pointer::Target;
+use super::theme::{Ink, Theme};
+use crate::app::{Action, App, Measures};
+
+pub type Piece = (Ink, String);
+pub type Line = Vec<Piece>;
+
+/// Between the parts of a remark, which are dropped from the end where there is no room.
+pub const AND: &str = " · ";
+/// What a dialog's box takes: a border all round, and a space inside it on the left and the right.
+pub const BOX_COLUMNS: u16 = 4;
+pub const BOX_ROWS: u16 = 2;
+
+/// The columns inside a box of this width.
+pub fn inner_width(width: u16) -> usize {
+    width.saturating_sub(BOX_COLUMNS).into()
+}
+
+/// The rows inside a box of this height.
+pub fn inner_height(height: u16) -> usize {
+    height.saturating_sub(BOX_ROWS).into()
+}
+
+pub fn piece(ink: Ink, text: impl Into<String>) -> Piece {
+    (ink, text.into())
+}
+
+pub fn width(line: &[Piece]) -> usize {
+    line.iter().map(|(_, text)| text.width()).sum()
+}
+
+/// Padded or shortened to exactly `columns`.
+pub fn fit(text: &str, columns: usize) -> String {
+    let text = text::clean(text);
+    let mut fitted = String::new();
+    let mut used = 0;
+    let room = if text.width() > columns { columns.saturating_sub(1) } else { columns };
+    for c in text.chars() {
+        if used + c.width().unwrap_or(0) > room {
+            if columns > 0 {
+                fitted.push('…');
+            }
+            used += 1;
+            break;
+        }
+        used += c.width().unwrap_or(0);
+        fitted.push(c);
+    }
+    fitted + &" ".repeat(columns.saturating_sub(used))
+}
+
+/// Shortened in the middle, since a call site's two ends tell most.
+pub fn fit_ends(text: &str, columns: usize) -> String {
+    if text.width() <= columns {
+        return fit(text, columns);
+    }
+    let mut room = columns * 3 / 5;
+    let fits = |c: &char| {
+        room = room.saturating_sub(c.width().unwrap_or(0));
+        room > 0
+    };
+    let mut end: Vec<char> = text.chars().rev().take_while(fits).collect();
+    end.reverse();
+    let end = text::clean(&String::from_iter(end)).into_owned();
+    fit(text, columns.saturating_sub(end.width())) + &end
+}
+
+/// As `fit`, but call sites keep their lines, and first lose their functions' names and a file that
+/// is repeated.
+pub fn fit_site(text: &str, columns: usize) -> String {
+    let places: Vec<_> =
+        text.split(" → ").map(|site| site.split(' ').next()?.rsplit_once(':')).collect();
+    let places: Option<Vec<_>> = places.into_iter().collect();
+    let Some(places) = places.filter(|_| text.width() > columns) else { return fit(text, columns) };
+    let mut last_file = "";
+    let mut words = Vec::new();
+    for (file, line) in places {
+        words.push(format!("{}:{line}", if file == last_file { "" } else { file }));
+        last_file = file;
+    }
+    fit_ends(&words.join("→"), columns)
+}
+
+/// A paragraph, with `lead` before its first line and as much space before the others.
+pub fn wrap(ink: Ink, lead: &str, words: &str, columns: usize) -> Vec<Line> {
+    let layout = textwrap::Options::new(columns.saturating_sub(lead.width()).max(1))
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
+    let words = text::clean(words);
+    let indent = " ".repeat(lead.width());
+    let lines = textwrap::wrap(&words, layout).into_iter().enumerate();
+    lines
+        .map(|(number, line)| {
+            vec![piece(ink, if number == 0 { lead } else { &indent }), piece(ink, line)]
+        })
+        .collect()
+}
+
+/// The rows to show of a list, with the chosen one in the middle where that is possible.
+pub fn window(count: usize, chosen: usize, rows: usize) -> std::ops::Range<usize> {
+    let first = chosen.saturating_sub(rows / 2).min(count.saturating_sub(rows));
+    first..(first + rows).min(count)
+}
+
+pub struct Canvas<'a> {
+    pub app: &'a App,
+    pub theme: &'a Theme,
+    pub buffer: &'a mut Buffer,
+    pub targets: Vec<(Rect, Target)>,
+    pub measures: Measures,
+}
+
+impl<'a> Canvas<'a> {
+    pub fn new(buffer: &'a mut Buffer, app: &'a App, theme: &'a Theme) -> Self {
+        Self { app, theme, buffer, targets: Vec::new(), measures: Measures::default() }
+    }
+
+    pub fn line(&mut self, area: Rect, row: usize, line: &[Piece]) {
+        let area = area.intersection(self.buffer.area);
+        if row >= area.height.into() {
+            return;
+        }
+        let mut x = area.x;
+        let y = area.y + row as u16;
+        for (ink, words) in line {
+            let room = usize::from(area.right().saturating_sub(x));
+            if let Ink::Paint(patch) = ink {
+                let (glyph, style) = self.theme.cell(*patch);
+                for _ in 0..words.len().min(room) {
+                    self.buffer[(x, y)].set_char(glyph).set_style(style);
+                    x += 1;
+                }
+                continue;
+            }
+            let words = text::clean(words);
+            let style = self.theme.style(*ink);
+            if words.trim_end().width() > room {
+                let start = if room == 0 { x.saturating_sub(1).max(area.x) } else { x };
+                self.buffer.set_stringn(
+                    start,
+                    y,
+                    fit(&format!("{words} "), room.max(1)),
+                    usize::from(area.right() - start),
+                    style,
+                );
+                return;
+            }
+            (x, _) = self.buffer.set_stringn(x, y, words, room, style);
+        }
+    }
+
+    pub fn lines(&mut self, area: Rect, lines: &[Line]) {
+        for (row, line) in lines.iter().enumerate() {
+            self.line(area, row, line);
+        }
+    }
+
+    pub fn right(&mut self, area: Rect, row: usize, line: &[Piece]) {
+        let columns = width(line).min(area.width.into()) as u16;
+        self.line(Rect { x: area.right() - columns, width: columns, ..area }, row, line);
+    }
+
+    pub fn paragraph(&mut self, area: Rect, ink: Ink, words: &str) {
+        self.lines(area, &wrap(ink, "", words, area.width.into()));
+    }
+
+    /// A page that scrolls. Says how many of its lines do not fit.
+    pub fn page(&mut self, area: Rect, lines: &[Line]) -> usize {
+        let hidden = lines.len().saturating_sub(area.height.into());
+        self.lines(area, &lines[self.app.row.min(hidden)..]);
+        self.measures.page_hidden = Some(hidden);
+        hidden
+    }
+
+    /// Draws a dialog's box with its keys on the lower edge, and returns its inside.
+    pub fn boxed(&mut self, area: Rect, title: &str, keys: &str) -> Rect {
+        let area = area.intersection(self.buffer.area);
+        Clear.render(area, self.buffer);
+        Block::bordered()
+            .border_type(BorderType::Rounded)
+            .border_style(self.theme.style(Ink::Accent))
+            .render(area, self.buffer);
+        let edge = area.inner(Margin::new(1, 0));
+        self.line(edge, 0, &[piece(Ink::Accent, format!(" {title} "))]);
+        let last_row = usize::from(area.height).saturating_sub(1);
+        self.line(edge, last_row, &[piece(Ink::Faint, format!(" {keys} "))]);
+        area.inner(Margin::new(2, 1))
+    }
+
+    /// Draws a rule with a title, and with as many of the remark's parts as fit. Returns what is
+    /// below it.
+    pub fn rule(&mut self, area: Rect, title: &[Piece], remark: &str) -> Rect {
+        /// A space on each side of a short piece of the rule.
+        const LEAST_RULE: usize = 3;
+        let room = usize::from(area.width).saturating_sub(width(title));
+        let mut remark = remark;
+        while !remark.is_empty() && remark.width() + LEAST_RULE > room {
+            remark = remark.rsplit_once(AND).map_or("", |(kept, _)| kept);
+        }
+        let remark = if remark.is_empty() { String::new() } else { format!(" {remark}") };
+        let rule = "─".repeat(room.saturating_sub(remark.width() + 1));
+        let rest = [piece(Ink::Border, format!(" {rule}")), piece(Ink::Faint, remark)];
+        self.line(area, 0, &[title, &rest].concat());
+        split_top(area, 1).1
+    }
+
+    pub fn panel(&mut self, area: Rect, title: &str, remark: &str) -> Rect {
+        self.rule(area, &[piece(Ink::Strong, title)], remark)
+    }
+
+    /// Makes a row clickable.
+    pub fn target(&mut self, area: Rect, row: usize, action: Action) {
+        let place = Rect { y: area.y + row as u16, height: 1, ..area };
+        self.targets.push((place, Target::Button(action)));
+    }
+}
+
+/// So many rows, or all if there are fewer, and the rest.
+pub fn split_top(area: Rect, rows: usize) -> (Rect, Rect) {
+    let height = rows.min(area.height.into()) as u16;
+    (Rect { height, ..area }, Rect { y: area.y + height, height: area.height - height, ..area })
+}
+
+/// So many columns, or all if there are fewer, and the rest.
+pub fn split_left(area: Rect, columns: usize) -> (Rect, Rect) {
+    let width = columns.min(area.width.into()) as u16;
+    (Rect { width, ..area }, Rect { x: area.x + width, width: area.width - width, ..area })
+}
+
+/// "3-9 of 20" for a list's rows that are shown, or nothing if all are.
+pub fn part_shown(shown: &std::ops::Range<usize>, all: usize) -> String {
+    if shown.len() < all {
+        format!("{}-{} of {all}", shown.start + 1, shown.end)
+    } else {
+        String::new()
+    }
+}
+
+/// A remark of these parts, less the empty ones.
+pub fn remark(parts: impl IntoIterator<Item: AsRef<str>>) -> String {
+    let parts: Vec<_> = parts.into_iter().collect();
+    let parts = parts.iter().map(AsRef::as_ref).filter(|part| !part.is_empty());
+    parts.collect::<Vec<_>>().join(AND)
+}

@@ -1,0 +1,202 @@
+//! All that is known about the chosen row of the map.
+
+use gpumem_analysis::query::Contents;
+use gpumem_core::model::{
+    Address, Bytes, Kind, PoolKind, Share, State, Symbol, format_duration, text,
+};
+use gpumem_core::store::{Alive, Moment};
+use ratatui::layout::Rect;
+
+use super::block::{self, Stack};
+use super::canvas::{Canvas, Line, piece, wrap};
+use super::map::table::label;
+use super::theme::Ink;
+use crate::app::{App, RowKind};
+
+fn figure(word: &str, size: Bytes, remark: &str) -> Line {
+    vec![
+        piece(Ink::Faint, format!("{word:<10}")),
+        piece(Ink::Strong, format!("{size:>10}")),
+        piece(Ink::Faint, format!("  {remark}")),
+    ]
+}
+
+fn explanation(alive: Alive, pool: Option<PoolKind>) -> &'static str {
+    match (alive.object.kind, alive.object.state, pool) {
+        (_, State::Pending, _) => {
+            "Freed, but a stream has not got there yet. Only that stream can reuse it."
+        }
+        (_, State::Destroyed, _) => {
+            "Its addresses return once its blocks are freed and the host synchronises."
+        }
+        (_, State::Permanent, _) => {
+            "These addresses are never returned. Which chunks are backed is inferred."
+        }
+        (Kind::Window, _, Some(PoolKind::Cuda)) => {
+            "Addresses return when it is destroyed. Which chunks are backed is inferred."
+        }
+        (Kind::Window, ..) => "Addresses cost no memory until something is mapped there.",
+        (Kind::Segment, _, Some(PoolKind::Torch)) => {
+            "It can go back to the driver only when no block in it is in use."
+        }
+        (Kind::Segment, _, Some(_)) => "XLA keeps it until the process ends.",
+        (Kind::Segment, ..) => "Small blocks share this page. It returns when the last is freed.",
+        (Kind::Host, ..) => "A page takes memory only once it is written.",
+        (Kind::Pinned, ..) => "Resident at once, and the GPU can copy it directly.",
+        (Kind::Graph, ..) => "A graph commits memory at launch. Only `trim graphs` releases it.",
+        (Kind::Managed, ..) => {
+            "It moves to whichever side touches it; where it is now is not known."
+        }
+        _ => "",
+    }
+}
+
+/// "made at step 5 by cuMemAlloc".
+fn making(moment: Moment, alive: Alive) -> String {
+    let object = alive.object;
+    let track = moment.track;
+    let when = match track.step_count() {
+        0 if track.is_restated(alive.born) && track.thinned == 0 && track.gaps == 0 => {
+            "before the trace began".into()
+        }
+        0 if track.is_restated(alive.born) => "in a part that was not kept in detail".into(),
+        0 if !track.info.covers.has_time() => String::new(),
+        0 => format!("{} ago", format_duration(moment.age(alive))),
+        _ => format!("at step {}", track.steps_before(alive.born)),
+    };
+    let call = Some(track.names.call(object.origin))
+        .filter(|call| !call.is_empty())
+        .map_or_else(String::new, |call| format!(" by {call}"));
+    if when.is_empty() && call.is_empty() { when } else { format!("made {when}{call}") }
+}
+
+fn describe(app: &App, moment: Moment, alive: Alive, width: usize) -> Vec<Line> {
+    let object = alive.object;
+    let opening = format!("{} {}", object.kind.noun(), making(moment, alive));
+    let mut lines = wrap(Ink::Plain, "", &opening, width);
+    if object.has_address() {
+        lines.push(vec![piece(Ink::Faint, format!("{:<10}{}", "at", object.address))]);
+    }
+    let pool =
+        moment.pools().find(|pool| pool.name == object.pool && object.pool != Symbol::default());
+    match object.kind {
+        Kind::Segment if moment.track.info.covers.lacks_segments() => {
+            lines.push(figure("committed", object.size, "how it is divided is not recorded"));
+        }
+        Kind::Window | Kind::Segment => {
+            let cards = moment
+                .device_total()
+                .map(|card| object.size.share_of(card))
+                .filter(|&cards| cards > 1.0);
+            lines.push(figure(
+                "reserved",
+                object.size,
+                &cards.map_or_else(String::new, |cards| format!("{cards:.1} × the card")),
+            ));
+            let contents = Contents::of(object, app.map.atlas.children(object.id));
+            lines.push(figure("committed", contents.committed, ""));
+            lines.push(figure("used", contents.used, &text::count(contents.blocks, "block")));
+        }
+        Kind::Stream => {}
+        _ => {
+            if object.size == object.requested {
+                lines.push(figure("size", object.size, ""));
+            } else {
+                lines.push(figure("size", object.size, "after rounding"));
+                lines.push(figure("asked for", object.requested, ""));
+            }
+            if object.parent.is_none() && object.kind != Kind::Range {
+                lines.push(figure("committed", object.committed, ""));
+            }
+        }
+    }
+    if object.stream > 0 {
+        lines.push(vec![piece(Ink::Faint, format!("{:<10}{:>10}", "stream", object.stream))]);
+    }
+    let mut frames = Vec::new();
+    if let Some(block) = app.block(app.cursor.run(), alive.born) {
+        if object.kind.is_allocation() {
+            lines.extend(block::facts(block, width));
+        }
+        frames = block::stack(app, block, Stack::Telling, width);
+    }
+    lines.extend(if frames.is_empty() {
+        wrap(Ink::Faint, "", explanation(alive, pool.map(|pool| pool.kind)), width)
+    } else {
+        frames
+    });
+    lines
+}
+
+/// A title and lines.
+pub(super) fn lines(app: &App, moment: Moment, width: usize) -> (String, Vec<Line>) {
+    let Some(row) = app.map.chosen() else { return ("Details".into(), Vec::new()) };
+    let words = match row.kind {
+        RowKind::Object(_) => "",
+        RowKind::Ranges(..) => {
+            "Addresses of the process itself, its libraries and the driver. The map cannot tell \
+             what is behind them."
+        }
+        RowKind::Holes { .. } => {
+            "Free addresses. A reservation needs one hole that is large enough."
+        }
+        RowKind::Gap(Share::Idle, _) => {
+            "Committed, and not in use. To other processes it is taken."
+        }
+        RowKind::Gap(Share::Unknown, _) => "Committed. Only its pool's totals are known.",
+        RowKind::Gap(..) => "Addresses with no memory behind them.",
+    };
+    let mut lines = Vec::new();
+    if !words.is_empty() {
+        lines.push(figure("size", row.extent.size, ""));
+        lines.extend(wrap(Ink::Faint, "", words, width));
+    }
+    if let Some(alive) = row.subject().and_then(|object| moment.object(object.id)) {
+        if !lines.is_empty() {
+            lines.push(vec![piece(Ink::Strong, format!("In {}", app.name(alive)))]);
+        }
+        lines.extend(describe(app, moment, alive, width));
+    }
+    (label(&row, app, moment), lines)
+}
+
+/// What the map's cursor is on, in one line.
+pub fn summary(app: &App, moment: Moment) -> Line {
+    let Some(row) = app.map.chosen() else { return Line::new() };
+    let subject = row.subject().and_then(|object| moment.object(object.id));
+    let mut facts = Vec::new();
+    let mut size = row.extent.size;
+    match (row.kind, subject) {
+        (RowKind::Object(object), Some(alive)) => {
+            size = object.requested;
+            let taken = object.size.max(object.committed);
+            if taken > size {
+                facts.push(format!("rounded up by {}", taken - size));
+            }
+            facts.extend(
+                app.study().and_then(|it| it.role(moment.track, alive)).map(|it| it.to_string()),
+            );
+        }
+        (_, Some(whole)) => facts.push(format!("in {}", app.name(whole))),
+        _ => {}
+    }
+    if let Some(alive) = subject {
+        facts.push(alive.object.state.remark().into());
+    }
+    if row.extent.start != Address::NULL {
+        facts.push(format!("at {}", row.extent.start));
+    }
+    facts.extend(subject.map(|alive| making(moment, alive)));
+    facts.retain(|fact| !fact.is_empty());
+    vec![
+        piece(Ink::Accent, "◆ "),
+        piece(Ink::Strong, format!("{} {size}", label(&row, app, moment))),
+        piece(Ink::Faint, format!("  {}", facts.join(", "))),
+    ]
+}
+
+pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
+    let (title, lines) = lines(canvas.app, moment, area.width.into());
+    let inside = canvas.panel(area, &title, "Enter: more");
+    canvas.lines(inside, &lines);
+}

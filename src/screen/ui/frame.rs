@@ -1,0 +1,216 @@
+//! The top line and the bottom line.
+
+use std::time::Duration;
+
+use gpumem_core::model::Provenance;
+use ratatui::layout::Rect;
+
+use super::canvas::{Canvas, Line, Piece, piece, remark, split_left, width};
+use super::pointer::Target;
+use super::theme::Ink;
+use crate::app::{Action, App, Hint, Mode, TICK, View, hints};
+
+/// A notice covers no more of the panels than this.
+const MOST_NOTICE_ROWS: u16 = 4;
+/// The tabs give up their names before the subject is cut shorter than this.
+const LEAST_SUBJECT: usize = 10;
+/// They stand further apart if that leaves it this much.
+const ROOMY_SUBJECT: usize = 22;
+
+/// Where only some tabs have room for a name, the first of these get one.
+const FIRST_NAMED: [View; 10] = [
+    View::Overview,
+    View::Map,
+    View::Timeline,
+    View::Why,
+    View::Pools,
+    View::Sites,
+    View::WhatIf,
+    View::Processes,
+    View::Runs,
+    View::Output,
+];
+
+/// Where the figures come from.
+fn badge(app: &App) -> Option<Piece> {
+    let real = |word: &str| piece(Ink::Badge(true), format!(" {word} "));
+    let caution = |word: &str| piece(Ink::Badge(false), format!(" {word} "));
+    let info = app.track().map(|track| &track.info);
+    if let Some(info) = info.filter(|info| info.provenance == Provenance::Simulated) {
+        return Some(caution(if info.unmeasured { "SIMULATED, UNMEASURED" } else { "SIMULATED" }));
+    }
+    if app.stale {
+        return Some(caution("NVML NOT ANSWERING"));
+    }
+    if let Some(file) = info.and_then(|info| info.source.badge()) {
+        return Some(real(file));
+    }
+    let has_exited = app.program.as_ref().is_some_and(|program| !program.is_running());
+    match (app.mode, info) {
+        (Mode::Explore | Mode::Replay, None) => None,
+        (Mode::Replay, Some(_)) => Some(real("RECORDED")),
+        (Mode::Follow, _) => Some(real("FOLLOWING")),
+        (Mode::Run, _) if has_exited => Some(real("ENDED")),
+        (_, Some(info)) if info.ended.is_some() => Some(caution("ENDED")),
+        _ => Some(real("LIVE")),
+    }
+}
+
+fn subject(app: &App) -> String {
+    if let Some(player) = app.lesson.player() {
+        return player.lesson.title.clone();
+    }
+    let Some(info) = app.track().map(|track| &track.info) else { return String::new() };
+    // A file's device is the framework's own number, which its label gives.
+    let gpu = info.device.filter(|_| info.covers.samples).map(|index| format!("GPU {index}"));
+    let (number, all) = (app.cursor.run() + 1, app.history.tracks.len());
+    // Undoing starts another run, which is of no interest until one looks back.
+    let is_among_others = all > 1 && app.presentation().uses_history_numbers;
+    let earlier = is_among_others && info.covers.steps && number < all && app.comparison.is_none();
+    let process = is_among_others && !info.covers.steps && app.comparison.is_none();
+    let parts = [
+        earlier.then(|| format!("earlier run, {number} of {all}")),
+        Some(info.title()),
+        process.then(|| format!("process {number} of {all}")),
+        gpu,
+        Some(info.device_name.trim_start_matches("NVIDIA ").into()),
+    ];
+    remark(parts.into_iter().flatten())
+}
+
+pub fn header(canvas: &mut Canvas, area: Rect) {
+    let app = canvas.app;
+    let mut left = vec![piece(Ink::Accent, " gpumem-tui ")];
+    left.extend(badge(app));
+    let subject = subject(app);
+    let room = usize::from(area.width).saturating_sub(width(&left));
+    let is_job = app.is_job();
+    let tabs = |named: usize, gap: &str| -> Vec<(View, Line)> {
+        let tab = |(digit, view, name): (char, View, &str)| {
+            let name = if view == View::Runs && is_job { "Ranks" } else { name };
+            let has_news = view == View::Why
+                && app.track().is_some_and(|track| track.first_failure().is_some());
+            let line = match (view == app.view, FIRST_NAMED[..named].contains(&view)) {
+                (true, _) => {
+                    vec![piece(Ink::Plain, " "), piece(Ink::Chosen, format!(" {digit} {name} "))]
+                }
+                (false, true) => vec![
+                    piece(Ink::Accent, format!(" {digit}")),
+                    piece(if has_news { Ink::Bad } else { Ink::Faint }, format!(" {name}{gap}")),
+                ],
+                (false, false) => {
+                    vec![piece(if has_news { Ink::Bad } else { Ink::Faint }, format!(" {digit}"))]
+                }
+            };
+            (view, line)
+        };
+        View::ALL.into_iter().filter(|&(_, view, _)| app.offers(view)).map(tab).collect()
+    };
+    let total = |tabs: &[(View, Line)]| tabs.iter().map(|(_, line)| width(line)).sum::<usize>() + 1;
+    // Room is kept for the tab of runs, so that an undo does not cost the others their names.
+    let fitting = |named: usize, gap: &str, subject: usize| {
+        let is_named = FIRST_NAMED[..named].contains(&View::Runs);
+        let runs = if is_named { " 9 Runs".len() + gap.len() } else { " 9".len() };
+        let kept = if app.offers(View::Runs) { 0 } else { runs };
+        Some(tabs(named, gap)).filter(|tabs| total(tabs) + kept + subject + 2 <= room)
+    };
+    let all = FIRST_NAMED.len();
+    // Once names have to go, the subject keeps its room.
+    let mut tabs = fitting(all, " ", ROOMY_SUBJECT)
+        .or_else(|| fitting(all, "", LEAST_SUBJECT))
+        .or_else(|| (1..all).rev().find_map(|named| fitting(named, "", subject.chars().count())))
+        .unwrap_or_else(|| tabs(0, ""));
+    if let Some(progress) = app.lesson.progress().filter(|_| app.view == View::Overview) {
+        tabs = vec![(View::Overview, vec![piece(Ink::Faint, progress)])];
+    }
+    left.push(piece(
+        Ink::Strong,
+        format!(" {}", super::canvas::fit(&subject, room.saturating_sub(total(&tabs) + 2))),
+    ));
+    canvas.line(area, 0, &left);
+    let mut x = area
+        .right()
+        .saturating_sub(total(&tabs) as u16)
+        .max(area.x + width(&left[..left.len() - 1]) as u16);
+    for (view, line) in tabs {
+        let place = Rect { x, width: width(&line) as u16, ..area };
+        canvas.line(place, 0, &line);
+        canvas.target(place, 0, Action::View(view));
+        x += place.width;
+    }
+}
+
+pub fn footer(canvas: &mut Canvas, area: Rect) {
+    let app = canvas.app;
+    if let Some(stop) = app.coming_stop() {
+        let words = format!(" Reading the events round {stop}… Esc cancels.");
+        return canvas.line(area, 0, &[piece(Ink::Warning, words)]);
+    }
+    if let Some(notice) = app.outbox.notice() {
+        let lines = super::canvas::wrap(
+            if notice.is_problem { Ink::Bad } else { Ink::Warning },
+            " ",
+            &notice.text,
+            area.width.into(),
+        );
+        let height = (lines.len() as u16).min(MOST_NOTICE_ROWS);
+        let place = Rect { y: area.bottom() - height, height, ..area };
+        ratatui::widgets::Widget::render(ratatui::widgets::Clear, place, canvas.buffer);
+        return canvas.lines(place, &lines);
+    }
+    if let Some(grouping) = app.owners.coming() {
+        return canvas.line(area, 0, &[piece(Ink::Warning, format!(" Regrouping by {grouping}…"))]);
+    }
+    if app.program.as_ref().is_some_and(|program| program.has_keyboard()) {
+        return canvas.line(
+            area,
+            0,
+            &[piece(Ink::Warning, " Keys go to the program. Ctrl-] takes them back.")],
+        );
+    }
+    let mut line = vec![piece(Ink::Plain, " ")];
+    if let Some(running) = app.bench.running() {
+        let command = &running.text;
+        line.push(piece(Ink::Warning, format!("waiting for `{command}`; R abandons it   ")));
+    } else if app.playback.is_playing() {
+        line.push(piece(Ink::Warning, "playing   "));
+    }
+    let mut hints = hints(app);
+    let hint_width = |hint: &Hint| {
+        let labels = hint.keys.iter().map(|(label, _)| label.chars().count() + 1);
+        labels.sum::<usize>() + hint.word.len() + 2
+    };
+    // The two spaces after the last entry need no room.
+    let room = usize::from(area.width) + 2;
+    while width(&line) + hints.iter().map(hint_width).sum::<usize>() > room
+        && let Some(last) = hints.iter().rposition(|hint| !hint.is_essential)
+    {
+        hints.remove(last);
+    }
+    for hint in hints {
+        // A click on the word does what the last of its keys does.
+        for &(label, action) in &hint.keys {
+            canvas.target(split_left(area, width(&line)).1, 0, action);
+            line.push(piece(Ink::Accent, format!("{label} ")));
+        }
+        line.push(piece(Ink::Faint, format!("{}  ", hint.word)));
+    }
+    canvas.targets.push((split_left(area, width(&line).saturating_sub(2)).1, Target::Nothing));
+    canvas.line(area, 0, &line);
+}
+
+/// Over the last frame, while the next is worked out. A short wait gets only a turning mark, since
+/// words that came and went with each key would flicker.
+pub fn waiting(canvas: &mut Canvas, area: Rect, waited: Duration, is_long: bool) {
+    const MARKS: [&str; 4] = ["|", "/", "-", "\\"];
+    let mark = MARKS[(waited.as_millis() / TICK.as_millis()) as usize % MARKS.len()];
+    if is_long {
+        let words = format!(
+            " Working, for {:.1} s so far. Esc drops the keys that wait.",
+            waited.as_secs_f64()
+        );
+        ratatui::widgets::Widget::render(ratatui::widgets::Clear, area, canvas.buffer);
+        canvas.line(area, 0, &[piece(Ink::Warning, words)]);
+    }
+    canvas.right(area, 0, &[piece(Ink::Warning, format!(" {mark} "))]);
+}

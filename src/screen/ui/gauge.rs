@@ -1,0 +1,231 @@
+//! The card, and the host's memory, as bars.
+
+use gpumem_analysis::query::lanes::allocator_limit;
+use gpumem_analysis::query::{Holding, Slice, gains};
+use gpumem_core::model::{
+    Account, Bound, Bytes, CardAccount, GIB, MIB, PoolKind, Provenance, Share, Timing,
+};
+use gpumem_core::store::Moment;
+use ratatui::layout::Rect;
+
+use super::bar::{Bar, Light, Measure, plain_slice};
+use super::canvas::{Canvas, Line, fit, piece, remark, split_top, width};
+use super::legend;
+use super::theme::Ink;
+use crate::app::App;
+
+/// For "card" and for "×1024".
+const GUTTER: usize = 6;
+/// A program that never takes this part of the card is magnified beneath it. In the lab, the point
+/// is to see the card fill.
+const SMALL_PART: u64 = 4;
+const SMALL_PART_IN_LAB: u64 = 12;
+/// A magnified bar in the lab is at least four pages long.
+const LEAST_MAGNIFIED: Bytes = Bytes::mib(8);
+const LEAST_HOST_SCALE: Bytes = GIB;
+
+/// A power of four times the least, so that a bar moves as memory grows and its scale seldom does.
+fn steady_scale(least: Bytes, highest: Bytes) -> Bytes {
+    let mut scale = least;
+    while scale <= highest && scale < Bytes::MAX {
+        scale = scale * 4;
+    }
+    scale
+}
+
+fn is_own(slice: &Slice) -> bool {
+    matches!(slice.holding, Holding::Band(_) | Holding::Share(Share::Used | Share::Idle))
+}
+
+/// What lies outside the allocations comes first, as in the timeline. A view of PyTorch's data
+/// gives PyTorch's word for what is idle.
+pub fn arranged(mut slices: Vec<Slice>, moment: Option<Moment>) -> Vec<Slice> {
+    let is_torch = moment.is_some_and(|moment| {
+        !moment.track.info.covers.steps && moment.pools().any(|pool| pool.kind == PoolKind::Torch)
+    });
+    for slice in slices.iter_mut().filter(|it| is_torch && it.label == "idle") {
+        slice.label += " (cached)";
+    }
+    slices.sort_by_key(|slice| match slice.holding {
+        Holding::Share(Share::Free) => 3,
+        _ if is_own(slice) => 2,
+        Holding::Share(Share::Context | Share::Unattributed) => 1,
+        _ => 0,
+    });
+    slices
+}
+
+/// Where the figures come from.
+fn basis(app: &App, moment: Moment) -> &'static str {
+    let info = &moment.track.info;
+    match info.provenance {
+        Provenance::Simulated if info.unmeasured => "simulated from reports, not measured",
+        Provenance::Simulated => "simulated",
+        _ if info.covers.time == Timing::Plan => "the compiler's plan",
+        _ if legend::infers_roles(app) => "blocks measured, the rest inferred",
+        _ if info.covers.samples && info.covers.blocks => "measured; context and others inferred",
+        _ => "measured",
+    }
+}
+
+fn figures(app: &App, moment: Moment, card: &CardAccount) -> String {
+    let info = &moment.track.info;
+    let is_imposed = moment.reading().device_limit.is_some();
+    let taken = match card.total {
+        Some(total) if is_imposed => format!("{} of {total}, acted out", card.taken()),
+        Some(total) => format!("{} of {total}", card.taken()),
+        None => format!("{} committed, on a card of unknown size", card.taken()),
+    };
+    let free = card.free.map(|free| format!("{free} free"));
+    let not_resident = Some(card.not_resident).filter(|size| !size.is_zero());
+    let not_resident = not_resident.map(|size| format!("{size} more allocated"));
+    let limit = allocator_limit(moment).map(|limit| format!("the allocator's limit is {limit}"));
+    let limit = limit.or(card.limit.map(|limit| format!("the process's limit is {}", limit.size)));
+    let sampled = match card.sampled {
+        _ if is_imposed || info.provenance == Provenance::Simulated => None,
+        // The last sample is older than the refusal's own figures, and may be far from them.
+        Some(_) if app.fresh_failure().is_some() && !info.covers.steps => None,
+        Some(used) => Some(format!("NVML {} MiB", used.0.div_ceil(MIB.0))),
+        None => info.covers.samples.then(|| "NVML unknown".into()),
+    };
+    let basis = Some(basis(app, moment).into());
+    remark([Some(taken), not_resident, free, sampled, limit, basis].iter().flatten())
+}
+
+/// With the latest step's gain in words: an owner's, or else the largest.
+fn title(gains: &[(Holding, Bytes)], slices: &[Slice]) -> Line {
+    let mut title = vec![piece(Ink::Strong, "Device")];
+    if let Some((holding, gain)) =
+        gains.iter().max_by_key(|(holding, gain)| (matches!(holding, Holding::Band(_)), *gain))
+        && let Some(slice) = slices.iter().find(|slice| slice.holding == *holding)
+    {
+        title.push(piece(Ink::Warning, format!("  {} +{gain}", fit(&slice.label, 16).trim_end())));
+    }
+    title
+}
+
+/// How much a bar that ends at `scale` is magnified.
+fn times(whole: Bytes, scale: Bytes) -> String {
+    let times = whole.share_of(scale);
+    format!("×{times:.0$}", usize::from(times < 3.0))
+}
+
+fn with_gutter(word: &str, bar: &Bar) -> Vec<Line> {
+    let words = [word].into_iter().chain(std::iter::repeat(""));
+    let line =
+        |(word, line): (&str, Line)| [vec![piece(Ink::Faint, fit(word, GUTTER))], line].concat();
+    words.zip(bar.lines()).map(line).collect()
+}
+
+/// The other two things that can run out.
+fn addresses_and_host(account: &Account) -> Line {
+    let figures = [("addresses", account.addresses.reserved), ("host", account.host.resident)];
+    let known = figures.into_iter().filter_map(|(word, size)| Some(format!("{word} {}", size?)));
+    vec![piece(Ink::Faint, remark(known))]
+}
+
+/// A rule, the bar, and a row for what could not be named on it.
+pub fn draw_device(canvas: &mut Canvas, area: Rect, moment: Moment) {
+    let app = canvas.app;
+    let account = app.account(moment);
+    let card = &account.card;
+    if card.is_unknown {
+        let inside = canvas.panel(area, "Device", "");
+        return canvas.paragraph(inside, Ink::Faint, "Unknown: NVML has no figure here.");
+    }
+    let slices = app.slices(&card.parts, moment.position(), &app.named_neighbours(moment));
+    let mut slices = arranged(slices, Some(moment));
+    if let Some(free) = card.free {
+        slices.push(plain_slice(Share::Free, "free", free));
+    } else if let Some(total) = card.total {
+        let rest = total.beyond(card.taken());
+        slices.push(plain_slice(Share::Free, "free, or held by others", rest));
+    }
+    let is_lab = moment.track.info.covers.steps;
+    let shows_gains = is_lab && app.presentation().lights_changes != Some(false);
+    let bands = app.bands().filter(|_| shows_gains);
+    let gains = bands.map_or_else(Vec::new, |it| gains(moment.track, it, app.latest_events()));
+    let inside = canvas.rule(area, &title(&gains, &slices), &figures(app, moment, card));
+    let light = Light {
+        gains: if app.shows_changes() { &gains } else { &[] },
+        names: app.presentation().lit_names,
+    };
+
+    let room = usize::from(inside.width);
+    let rows = usize::from(inside.height).saturating_sub(1).max(1);
+    let highest = app.highest();
+    let highest = highest.committed.max(highest.used);
+    let whole = card.total.unwrap_or(highest).max(card.taken() + card.free.unwrap_or_default());
+    let small_part = if is_lab { SMALL_PART_IN_LAB } else { SMALL_PART };
+    let own: Vec<_> = slices.iter().filter(|slice| is_own(slice)).cloned().collect();
+    let (lines, unnamed) = if rows > 1 && !highest.is_zero() && highest * small_part < whole {
+        let room = room - GUTTER;
+        let scale = if is_lab { steady_scale(LEAST_MAGNIFIED, highest) } else { highest };
+        let upper = Bar::new(&slices, Measure::new(whole, room), room, rows / 2, light);
+        let lower = Bar::new(&own, Measure::new(scale, room), room, rows - rows / 2, light);
+        let lines =
+            [with_gutter("card", &upper), with_gutter(&times(whole, scale), &lower)].concat();
+        (lines, upper.unnamed.into_iter().filter(|it| !is_own(it)).chain(lower.unnamed).collect())
+    } else {
+        let bar = Bar::new(&slices, Measure::new(whole, room), room, rows, light);
+        (bar.lines(), bar.unnamed)
+    };
+    canvas.lines(inside, &lines);
+    let legend = legend::flowed(legend::entries(unnamed), room, 1).pop().unwrap_or_default();
+    canvas.line(inside, rows, &legend);
+    let beside = addresses_and_host(&account);
+    if width(&legend) + width(&beside) <= room && app.presentation().hints_at_keys {
+        canvas.right(inside, rows, &beside);
+    }
+}
+
+/// Pinned memory has a ceiling of its own on some systems, which is then the scale.
+pub fn draw_host(canvas: &mut Canvas, area: Rect, moment: Moment) {
+    let app = canvas.app;
+    let covers = moment.track.info.covers;
+    let host = app.account(moment).host;
+    let Some(resident) = host.resident else {
+        let reason =
+            if covers.samples { "the system does not show it" } else { "not in this file" };
+        let inside = canvas.panel(area, "Host", "");
+        return canvas.paragraph(inside, Ink::Faint, &format!("Unknown: {reason}."));
+    };
+    let pinned = host.pinned.unwrap_or_default();
+    let mut slices = vec![plain_slice(Share::Pinned, "pinned", pinned)];
+    let ceiling =
+        host.pinned_limit.filter(|_| !pinned.is_zero() || app.has_run_out_of(Bound::Pinned));
+    let (title, figures, scale) = match ceiling {
+        Some(ceiling) => {
+            slices.push(plain_slice(Share::Free, "left", ceiling.beyond(pinned)));
+            ("Pinned host memory", format!("{pinned} of at most {ceiling}"), ceiling.max(pinned))
+        }
+        None => {
+            slices.push(plain_slice(Share::Host, "pageable", host.pageable()));
+            let steady = steady_scale(LEAST_HOST_SCALE, resident.max(app.highest().host));
+            let scale = host.total.map_or(steady, |total| total.min(steady));
+            // A magnified bar has no end, or it would read as all that the host has.
+            if host.total == Some(scale) {
+                let rest = scale.beyond(resident);
+                slices.push(plain_slice(Share::Free, "free, or held by others", rest));
+            }
+            (
+                "Host",
+                format!("{resident} of {}", Bytes::or_unknown(host.total)),
+                scale.max(resident),
+            )
+        }
+    };
+    slices.retain(|slice| !slice.size.is_zero());
+    let whole = host.total.filter(|_| ceiling.is_none()).unwrap_or(scale);
+    let is_magnified = whole > scale;
+    let room = usize::from(area.width) - if is_magnified { GUTTER } else { 0 };
+    let measure = Measure::new(scale, room);
+    let rows = usize::from(area.height).saturating_sub(1);
+    let bar = Bar::new(&slices, measure, room, rows, Light::default());
+    let unnamed = bar.unnamed.iter().map(|slice| format!("{} {}", slice.label, slice.size));
+    let inferred = if covers.is_map_only() { "pinned is inferred" } else { "" };
+    let parts = [figures].into_iter().chain(unnamed).chain([measure.in_words(), inferred.into()]);
+    canvas.panel(area, title, &remark(parts));
+    let lines = if is_magnified { with_gutter(&times(whole, scale), &bar) } else { bar.lines() };
+    canvas.lines(split_top(area, 1).1, &lines);
+}

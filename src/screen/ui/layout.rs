@@ -1,0 +1,265 @@
+//! Which panels a view has.
+
+use gpumem_analysis::query::lanes::Measure;
+use gpumem_analysis::query::queues;
+use gpumem_core::model::{Bound, Verb};
+use gpumem_core::store::Moment;
+use gpumem_sandbox::lessons::Panel;
+use ratatui::layout::Rect;
+
+use super::canvas::{Canvas, split_top, wrap};
+use super::stack::{EXTRA, HEIGHT_FOR_GAPS, Slot, ranked_stack, stack};
+use super::theme::Ink;
+use super::{
+    fit, legend, lesson, map, monitor, output, processes, ranks, runs, sites, two_runs, what_if,
+    why,
+};
+use crate::app::{App, Mode, View};
+
+/// A rule, and three of the program's lines.
+const LEAST_OUTPUT: usize = 4;
+/// From this width, the map and the owners stand side by side.
+const WIDTH_FOR_TWO: u16 = 110;
+/// A page that leaves this many rows has pictures under it.
+const LEAST_FOR_PICTURES: u16 = 8;
+/// From this height, the tree has pictures under it, and the lab's timeline its copies.
+const TALL: u16 = 36;
+/// From this height the timeline has the gauge above it, and a program's copies, which seldom have
+/// rates, below it.
+const VERY_TALL: u16 = 48;
+const TREE_STEP: usize = 4;
+
+fn waiting(canvas: &mut Canvas, area: Rect) {
+    let (title, words) = match (canvas.app.loading, canvas.app.mode) {
+        (Some((read, total)), _) => (
+            "Loading",
+            format!(
+                "{read}{} read. q cancels.",
+                total.map_or_else(String::new, |total| format!(" of {}", total.max(read)))
+            ),
+        ),
+        _ if canvas.app.sizing.is_some() => ("Predicting", "Replaying the run…".into()),
+        (_, Mode::Explore) => ("Starting", "Looking for a GPU…".into()),
+        (_, Mode::Follow) => ("Following", "Waiting for the recording's first events…".into()),
+        _ => (
+            "No process",
+            "No process is being shown. 5 lists the GPUs; Enter there watches a process.".into(),
+        ),
+    };
+    let inside = canvas.panel(area, title, "");
+    canvas.paragraph(inside, Ink::Faint, &words);
+}
+
+fn has_copies(moment: Moment) -> bool {
+    moment.track.transfers(0..moment.position()).next().is_some()
+}
+
+/// Each panel with its rank: where there is no room for all, the lowest numbers stay.
+fn overview(app: &App, moment: Moment, width: u16) -> Vec<(usize, Slot)> {
+    use Panel::{Addresses, Host, Map, Memory, Sites, Steps, Streams, Timeline, Transfers, Why};
+    let covers = moment.track.info.covers;
+    let has_failed = app.failure().is_some();
+    let has_host = app.is_story(Measure::Host) || app.is_story(Measure::Pinned);
+    let unless_failed = |rank: usize| if has_failed { EXTRA + rank } else { rank };
+    let mut slots = Vec::new();
+    let mut add = |is_wanted: bool, rank: usize, slot: Slot| {
+        if is_wanted {
+            slots.push((rank, slot));
+        }
+    };
+    add(!why::shows_card(app), 1, Slot::One(Memory));
+    add(has_failed, 0, Slot::One(Why));
+    add(true, 1, Slot::News);
+    add(
+        app.is_story(Measure::Addresses) || covers.is_map_only(),
+        unless_failed(5),
+        Slot::One(Addresses),
+    );
+    // In the lab, what the last command was about comes before the rest.
+    let verb = moment.step().map(|step| step.verb);
+    let is_about_host =
+        matches!(verb, None | Some(Verb::Host | Verb::Touch | Verb::Pin | Verb::Unpin));
+    add(has_host, if is_about_host { unless_failed(6) } else { EXTRA }, Slot::One(Host));
+    if covers.steps {
+        let queues = queues(moment);
+        let is_waiting = queues.iter().any(|queue| !queue.work.is_empty());
+        add(true, unless_failed(3), Slot::One(Map));
+        add(true, 4, Slot::One(Timeline));
+        add(!queues.is_empty(), if is_waiting { 2 } else { EXTRA }, Slot::One(Streams));
+        add(
+            has_copies(moment),
+            if verb == Some(Verb::Copy) { 2 } else { EXTRA },
+            Slot::One(Transfers),
+        );
+        add(true, 2, Slot::One(Steps));
+    } else {
+        let has_map = covers.blocks || covers.is_map_only();
+        let is_wide = width >= WIDTH_FOR_TWO && covers.blocks;
+        add(covers.has_time(), 2, Slot::One(Timeline));
+        add(
+            has_map,
+            unless_failed(3),
+            if is_wide { Slot::Two(Map, Sites) } else { Slot::One(Map) },
+        );
+        add(covers.blocks && !is_wide, if covers.has_time() { EXTRA } else { 2 }, Slot::One(Sites));
+    }
+    slots
+}
+
+/// Under a page that has left room: the history, and the memory at the cursor.
+fn pictures(canvas: &mut Canvas, area: Rect, moment: Moment, with_gauge: bool) {
+    let covers = moment.track.info.covers;
+    let panels = [
+        (with_gauge, EXTRA, Panel::Memory),
+        // The map shows where the block that is chosen in the tree lies.
+        (covers.has_time(), if canvas.app.view == View::Sites { 2 } else { 0 }, Panel::Timeline),
+        (covers.blocks, 1, Panel::Map),
+    ];
+    let wanted = panels.into_iter().filter(|it| it.0);
+    let slots: Vec<_> = wanted.map(|(_, rank, panel)| (rank, Slot::One(panel))).collect();
+    if area.height >= LEAST_FOR_PICTURES {
+        ranked_stack(canvas, area, moment, &slots);
+    }
+}
+
+fn gpus(canvas: &mut Canvas, area: Rect) {
+    let app = canvas.app;
+    let table_rows = 1 + processes::rows(app, area.width.into());
+    let height = usize::from(area.height);
+    let rest = match processes::gpus(app) {
+        Ok(gpus) if !processes::is_simulated(app) => {
+            // The table keeps some rows to spare, so that the charts hold still as processes come.
+            let table_rows = table_rows.next_multiple_of(3).min(height / 3).max(4);
+            let (charts, table) = split_top(area, height.saturating_sub(table_rows));
+            monitor::draw(canvas, charts, &gpus);
+            return processes::draw(canvas, table);
+        }
+        Ok(gpus) => split_top(monitor::draw_now(canvas, area, &gpus[0], 2), 1).1,
+        Err(_) => area,
+    };
+    let (table, below) = split_top(rest, table_rows + 1);
+    processes::draw(canvas, table);
+    if let Some(moment) = app.moment() {
+        pictures(canvas, below, moment, false);
+    }
+}
+
+fn map_view(canvas: &mut Canvas, area: Rect, moment: Moment) {
+    let key = legend::flowed(
+        map::key(canvas.app, moment),
+        area.width.into(),
+        1 + usize::from(area.height / 30),
+    );
+    let (above, below) = split_top(area, usize::from(area.height) - key.len());
+    let mut slots = vec![(1, Slot::One(Panel::Addresses)), (0, Slot::One(Panel::Map))];
+    let gauge = canvas.app.fresh_failure().and_then(|failure| failure.gauge.as_ref());
+    if gauge.is_some_and(|gauge| gauge.bound == Bound::Addresses) {
+        slots.insert(1, (2, Slot::One(Panel::Why)));
+    }
+    ranked_stack(canvas, above, moment, &slots);
+    canvas.lines(below, &key);
+}
+
+/// The tree of what differs between two runs, under their timelines.
+fn comparison_view(canvas: &mut Canvas, area: Rect) {
+    let app = canvas.app;
+    let gap = usize::from(canvas.buffer.area.height >= HEIGHT_FOR_GAPS);
+    let headline =
+        app.comparison.as_ref().map(|it| wrap(Ink::Strong, "", &it.headline(), area.width.into()));
+    let mut lines = headline.unwrap_or_default();
+    let notes = app.comparison.iter().flat_map(|comparison| &comparison.notes);
+    lines.extend(notes.flat_map(|note| wrap(Ink::Warning, "", note, area.width.into())));
+    lines.truncate(usize::from(area.height) / 5);
+    canvas.lines(area, &lines);
+    let rest = split_top(area, lines.len()).1;
+    let rows = if two_runs::are_there(app) { usize::from(rest.height) * 9 / 20 } else { 0 };
+    let (timelines, tree) = split_top(rest, rows);
+    two_runs::draw(canvas, timelines);
+    sites::draw_differences(canvas, split_top(tree, gap).1);
+}
+
+fn tree_view(canvas: &mut Canvas, area: Rect, moment: Moment) {
+    let height = usize::from(area.height);
+    // It grows in steps, so that opening a row seldom moves anything.
+    let wanted = (canvas.app.tree.rows().len() + 2).next_multiple_of(TREE_STEP).max(3 * TREE_STEP);
+    let rows = match if area.width >= sites::WIDE { wanted } else { wanted * 5 / 3 } {
+        rows if area.height < TALL || rows + usize::from(LEAST_FOR_PICTURES) >= height => height,
+        rows => rows,
+    };
+    let (tree, below) = split_top(area, rows);
+    sites::draw_with_block(canvas, tree);
+    pictures(canvas, split_top(below, 1).1, moment, false);
+}
+
+pub fn body(canvas: &mut Canvas, mut area: Rect) {
+    use Panel::{Lifetimes, Map, Memory, Pools, Runs, Sizes, Streams, Timeline, Transfers};
+    let app = canvas.app;
+    let moment = match (app.view, app.moment()) {
+        (View::Processes, _) => return gpus(canvas, area),
+        (View::Output, _) => return output::draw(canvas, area),
+        (_, None) if app.program.is_some() => return output::draw(canvas, area),
+        (_, None) => return waiting(canvas, area),
+        (_, Some(moment)) => moment,
+    };
+    if app.view == View::Overview && app.program.is_some() {
+        let height = usize::from(area.height);
+        let (above, below) = split_top(area, height - (height / 5).max(LEAST_OUTPUT));
+        output::draw(canvas, below);
+        area = above;
+    }
+    let covers = moment.track.info.covers;
+    let has_lives = covers.has_time() && covers.blocks && !app.timeline.shows_placement;
+    let panels: &[(bool, Panel)] = match app.view {
+        View::Overview if lesson::is_playing(app) => return lesson::draw(canvas, area, moment),
+        _ if app.shows_report() => {
+            let rest = why::draw_report(canvas, area, moment.track);
+            let has_failure = moment.track.first_failure().is_some();
+            return pictures(canvas, rest, moment, covers.blocks && !has_failure);
+        }
+        View::WhatIf if let Some(sizing) = &app.sizing => {
+            return fit::draw(canvas, area, moment, sizing);
+        }
+        View::WhatIf => {
+            let rest = what_if::draw(canvas, area);
+            return pictures(canvas, rest, moment, covers.blocks);
+        }
+        View::Overview => {
+            return ranked_stack(canvas, area, moment, &overview(app, moment, area.width));
+        }
+        View::Runs if let Some(job) = app.ranks() => {
+            let (table, below) = split_top(area, ranks::rows(job, area.width.into()));
+            ranks::draw(canvas, table, job);
+            return pictures(canvas, split_top(below, 1).1, moment, false);
+        }
+        View::Map => return map_view(canvas, area, moment),
+        View::Sites if app.comparison.is_some() || two_runs::are_there(app) => {
+            return comparison_view(canvas, area);
+        }
+        View::Sites => return tree_view(canvas, area, moment),
+        View::Timeline => &[
+            (covers.blocks && area.height >= VERY_TALL, Memory),
+            (true, Timeline),
+            (has_lives, Lifetimes),
+            (
+                has_copies(moment) && area.height >= if covers.steps { TALL } else { VERY_TALL },
+                Transfers,
+            ),
+        ],
+        View::Pools => &[
+            (true, Memory),
+            (true, Pools),
+            (!queues(moment).is_empty(), Streams),
+            (covers.blocks, Sizes),
+            (covers.blocks, Map),
+        ],
+        View::Runs => &[
+            (true, Runs),
+            (!runs::has_strips(app) && covers.has_time(), Timeline),
+            (!runs::has_strips(app), Map),
+        ],
+        View::Why | View::Processes | View::Output => &[],
+    };
+    let slots: Vec<_> =
+        panels.iter().filter(|it| it.0).map(|&(_, panel)| Slot::One(panel)).collect();
+    stack(canvas, area, moment, &slots);
+}

@@ -1,0 +1,78 @@
+//! What the colours stand for.
+
+use std::cmp::Reverse;
+
+use gpumem_analysis::query::{Grouping, Slice};
+
+use super::canvas::{Line, Piece, fit_site, piece, width};
+use super::paint::{Patch, Stuff};
+use super::theme::Ink;
+use crate::app::App;
+
+/// Enough for a file, its line and the start of a function's name.
+const MOST_LABEL_WIDTH: usize = 30;
+/// For "+9 more".
+const MORE_WIDTH: usize = 7;
+const GAP: &str = "  ";
+
+pub fn infers_roles(app: &App) -> bool {
+    app.study().is_some_and(|study| study.infers_roles())
+}
+
+/// "by role (inferred)".
+pub fn grouping(app: &App) -> String {
+    let grouping = app.owners.grouping();
+    let is_inferred = grouping == Grouping::Role && infers_roles(app);
+    format!("by {grouping}{}", if is_inferred { " (inferred)" } else { "" })
+}
+
+/// The iteration and phase at the cursor, where those are known.
+pub fn stage(app: &App) -> String {
+    let stage = app.study().and_then(|study| study.stage_at(app.position().checked_sub(1)?));
+    stage.map(|stage| stage.to_string()).unwrap_or_default()
+}
+
+pub fn swatch(stuff: Stuff) -> Piece {
+    piece(Ink::Paint(Patch::whole(stuff)), " ")
+}
+
+pub fn word_entry(stuff: Stuff, words: &str) -> Line {
+    vec![
+        swatch(stuff),
+        piece(Ink::Faint, format!(" {}", fit_site(words, MOST_LABEL_WIDTH).trim_end())),
+    ]
+}
+
+/// An entry for each slice with its size, the largest first.
+pub fn entries<'a>(slices: impl IntoIterator<Item = &'a Slice>) -> Vec<Line> {
+    let mut slices: Vec<_> = slices.into_iter().collect();
+    slices.sort_by_key(|slice| Reverse(slice.size));
+    let entry = |slice: &Slice| {
+        let mut line = word_entry(slice.holding.into(), &slice.label);
+        line.push(piece(Ink::Plain, format!(" {}", slice.size)));
+        line
+    };
+    slices.into_iter().map(entry).collect()
+}
+
+/// As many as fit in at most so many rows, and a count of the rest.
+pub fn flowed(entries: Vec<Line>, room: usize, rows: usize) -> Vec<Line> {
+    let mut entries = entries.into_iter().peekable();
+    let mut lines = Vec::new();
+    while entries.len() > 0 && lines.len() < rows {
+        let is_last = lines.len() + 1 == rows;
+        let kept = |left: usize| if is_last && left > 1 { MORE_WIDTH + GAP.len() } else { 0 };
+        let mut line = Line::new();
+        while let taken = width(&line) + kept(entries.len())
+            && let Some(entry) = entries.next_if(|it| line.is_empty() || taken + width(it) <= room)
+        {
+            line.extend(entry);
+            line.push(piece(Ink::Plain, GAP));
+        }
+        if is_last && entries.len() > 0 {
+            line.push(piece(Ink::Faint, format!("+{} more", entries.len())));
+        }
+        lines.push(line);
+    }
+    lines
+}

@@ -1,0 +1,209 @@
+//! Every GPU with its history, stacked by process, user or command.
+
+use std::time::Duration;
+
+use gpumem_analysis::query::{Absentee, Trend, fullest_in};
+use gpumem_core::model::{Bytes, Gpu, MIB, Share, Time, format_duration};
+use ratatui::layout::{Constraint, Layout, Rect};
+
+use super::bar::{Bar, Light, Measure, plain_slice};
+use super::canvas::{Canvas, Line, piece, remark, split_left, split_top, window};
+use super::paint::{Ribbon, Shade, Stuff};
+use super::pointer::Target;
+use super::processes;
+use super::theme::{Ink, Tone};
+use super::timeline::chart::{Chart, draw_cursor, layers};
+use super::timeline::ticks::{self, GUTTER, Scale, round_time_from, time_label};
+use crate::app::{App, Mode};
+
+/// A chart that is narrower, or lower with its rule, shows too little.
+const LEAST_WIDTH: u16 = 38;
+const LEAST_HEIGHT: usize = 3;
+/// From this height a GPU has a bar, and labels under its chart. Charts go side by side to reach
+/// it.
+const ROOMY_HEIGHT: usize = 9;
+/// From this width a GPU's rule has its name.
+const WIDTH_FOR_NAME: u16 = 76;
+const COLUMNS_PER_TICK: usize = 14;
+
+/// Each column's times. They are multiples of its length, so that the chart scrolls and does not
+/// shimmer.
+struct Times {
+    end: Time,
+    each: u64,
+    columns: usize,
+}
+
+impl Times {
+    fn new(app: &App, columns: usize) -> Self {
+        let each = (app.monitor.period(app.mode).as_nanos() as u64 / columns.max(1) as u64).max(1);
+        Self { end: Time(app.monitor.now().0.div_ceil(each).saturating_mul(each)), each, columns }
+    }
+
+    fn of(&self, column: usize) -> std::ops::Range<Time> {
+        let edge = |column: usize| {
+            Time(self.end.0.saturating_sub((self.columns - column) as u64 * self.each))
+        };
+        edge(column)..edge(column + 1)
+    }
+
+    /// How long ago, at round times.
+    fn labels(&self, is_live: bool) -> Line {
+        let mut ribbon = Ribbon::blank(self.columns);
+        let latest = if is_live { "now╵" } else { "end╵" };
+        ribbon.overwrite(self.columns.saturating_sub(4), Ink::Faint, latest);
+        let step = round_time_from(self.each * COLUMNS_PER_TICK as u64);
+        for ago in (1..).map(|number| number * step) {
+            let Some(column) = self.columns.checked_sub((ago / self.each) as usize) else { break };
+            ribbon.overwrite(column, Ink::Faint, &format!("╵-{}", time_label(ago, step)));
+        }
+        ribbon.line()
+    }
+}
+
+fn title(app: &App, gpu: &Gpu, width: u16) -> Line {
+    let mut title = vec![piece(Ink::Strong, format!("GPU {}", gpu.index))];
+    if width >= WIDTH_FOR_NAME {
+        title.push(piece(Ink::Faint, format!(" {}", gpu.name.trim_start_matches("NVIDIA "))));
+    }
+    let trend = app.monitor.trend(gpu, None);
+    if let Some(time) = gpu.free.and_then(|free| trend.time_to_fill(free)) {
+        // It is an estimate, so it has no decimals of a second.
+        let time = format_duration(Duration::from_secs(time.as_secs().max(1))).replace(".0 ", " ");
+        title.push(piece(Ink::Warning, format!("  full in {time}")));
+    }
+    title
+}
+
+fn figures(app: &App, gpu: &Gpu) -> String {
+    let Some((used, usable)) = gpu.used.zip(gpu.usable()) else { return "unknown".into() };
+    let growth = match app.monitor.trend(gpu, None) {
+        Trend::Rising { per_minute, over } => {
+            vec![
+                format!("+{per_minute}/min"),
+                format!(
+                    "if it goes on as in the last {}",
+                    time_label(over.as_nanos() as u64, 1_000_000_000)
+                ),
+            ]
+        }
+        Trend::NotRising => vec!["not rising".into()],
+        Trend::Unknown => Vec::new(),
+    };
+    let driver = gpu.driver.map(|driver| format!("the driver keeps {driver} more"));
+    let nvml = (!processes::is_simulated(app) && !gpu.shares_host_memory())
+        .then(|| format!("NVML {} MiB", used.0.div_ceil(MIB.0)));
+    let unit = usable.to_string().split_off(usable.to_string().find(' ').unwrap_or(0));
+    let taken = format!("{} of {usable}", used.to_string().trim_end_matches(&unit));
+    let taken =
+        if gpu.shares_host_memory() { format!("{taken} shared with the host") } else { taken };
+    // A history's own figures are of the very instant, and may be far from the sample.
+    let is_in_history = app.mode != Mode::Explore && app.bands().is_some();
+    let taken = if is_in_history { format!("{taken} when last sampled") } else { taken };
+    remark([taken].into_iter().chain(growth).chain(nvml).chain(driver))
+}
+
+/// The table has only those who are there now. Where the whole label has no room, its first word.
+fn name_on_its_band(rows: &mut [Ribbon], absentee: &Absentee) {
+    let Absentee { band, label, places } = absentee;
+    for words in [label, label.split(' ').next().unwrap_or_default()] {
+        for (row, column) in (0..rows.len()).flat_map(|row| places.clone().map(move |at| (row, at)))
+        {
+            let is_own =
+                rows[row].plain_at(column).is_some_and(|it| it.stuff == Stuff::Band(*band));
+            if is_own && rows[row].write(column, Tone::Strong, &format!(" {words}")) {
+                return;
+            }
+        }
+    }
+}
+
+fn history(canvas: &mut Canvas, area: Rect, gpu: &Gpu, card: Bytes, has_labels: bool) {
+    let app = canvas.app;
+    let rows = usize::from(area.height).saturating_sub(has_labels.into());
+    let cells = split_left(area, GUTTER).1;
+    let times = Times::new(app, cells.width.into());
+    let tenants = &app.monitor.tenants;
+    let states: Vec<_> = (0..times.columns)
+        .map(|column| fullest_in(app.history.censuses(), gpu, &times.of(column)))
+        .collect();
+    let stacked = |state: &Gpu| layers(&tenants.stack(state), Shade::Usual);
+    let columns: Vec<_> =
+        states.iter().map(|state| state.map(stacked).unwrap_or_default()).collect();
+    let scale = Scale::new(card, rows);
+    let mut chart = Chart::new(&columns, scale, rows, scale.measure().cells(card));
+    let unwatched = columns.iter().take_while(|layers| layers.is_empty()).count();
+    if let Some(middle) = chart.rows.get_mut(rows / 2) {
+        let start = (unwatched / 2).saturating_sub(8);
+        middle.label(start as f64..unwatched as f64, Tone::Faint, &["before watching".into()]);
+    }
+    for absentee in tenants.absentees(&states, gpu) {
+        name_on_its_band(&mut chart.rows, &absentee);
+    }
+    let at_cursor =
+        |&column: &usize| app.cursor_time().is_some_and(|time| times.of(column).contains(&time));
+    if let Some(column) = (0..times.columns).find(at_cursor) {
+        draw_cursor(&mut chart.rows, column);
+    }
+    canvas.lines(area, &chart.lines());
+    canvas.line(area, rows, &[ticks::zero(), times.labels(app.mode != Mode::Replay)].concat());
+    canvas.targets.push((area, Target::Monitor));
+}
+
+/// Its rule, and its bar in so many rows. Returns what is below.
+pub fn draw_now(canvas: &mut Canvas, area: Rect, gpu: &Gpu, rows: usize) -> Rect {
+    let app = canvas.app;
+    let inside = canvas.rule(area, &title(app, gpu, area.width), &figures(app, gpu));
+    let Some(card) = gpu.usable() else { return inside };
+    let mut slices = app.monitor.tenants.slices(gpu);
+    slices.extend(gpu.free.map(|free| plain_slice(Share::Free, "free", free)));
+    let width = usize::from(inside.width);
+    canvas.lines(
+        inside,
+        &Bar::new(&slices, Measure::new(card, width), width, rows, Light::default()).lines(),
+    );
+    split_top(inside, rows).1
+}
+
+fn draw_gpu(canvas: &mut Canvas, area: Rect, gpu: &Gpu, is_lowest: bool) {
+    let height = usize::from(area.height);
+    let is_roomy = height.saturating_sub(is_lowest.into()) >= ROOMY_HEIGHT;
+    let bar_rows = if is_roomy { (height / ROOMY_HEIGHT).min(3) } else { 0 };
+    let below = draw_now(canvas, area, gpu, bar_rows);
+    // A gap keeps the bar from reading as the top of the chart.
+    let chart = split_top(below, is_roomy.into()).1;
+    match gpu.usable() {
+        Some(card) => history(canvas, chart, gpu, card, is_roomy || is_lowest),
+        None => canvas.paragraph(below, Ink::Faint, "NVML has no figures for it."),
+    }
+}
+
+/// Where not all have room, those round the chosen process's GPU.
+pub fn draw(canvas: &mut Canvas, area: Rect, gpus: &[Gpu]) {
+    // The lowest charts have one more row, for the labels.
+    let height = usize::from(area.height).saturating_sub(1);
+    let most_across = usize::from(area.width / LEAST_WIDTH).clamp(1, gpus.len().max(1));
+    let is_roomy = |&across: &usize| height / gpus.len().div_ceil(across) >= ROOMY_HEIGHT;
+    // More than two side by side leave little history, so they are for when two do not fit.
+    let fits = |&across: &usize| height / gpus.len().div_ceil(across) > LEAST_HEIGHT;
+    let usual = most_across.min(2);
+    let across =
+        (1..=usual).find(is_roomy).or((usual..=most_across).find(fits)).unwrap_or(most_across);
+    let lines: Vec<_> = gpus.chunks(across).collect();
+    let chosen = processes::listed(gpus).get(canvas.app.row).map(|(gpu, _)| *gpu);
+    let chosen_line = lines.iter().position(|line| chosen.is_some_and(|gpu| line.contains(gpu)));
+    let shown =
+        &lines[window(lines.len(), chosen_line.unwrap_or(0), (height / LEAST_HEIGHT).max(1))];
+
+    let each = height / shown.len().max(1);
+    let mut rest = area;
+    for (number, line) in shown.iter().enumerate() {
+        let is_lowest = number + 1 == shown.len();
+        let (band, below) = split_top(rest, each + usize::from(is_lowest));
+        let places = Layout::horizontal(vec![Constraint::Fill(1); across]).spacing(2).split(band);
+        for (gpu, &place) in line.iter().zip(places.iter()) {
+            draw_gpu(canvas, place, gpu, is_lowest);
+        }
+        rest = below;
+    }
+}

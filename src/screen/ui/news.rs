@@ -1,0 +1,26 @@
+//! What the overview tells unasked: a leak, or a setting that does better.
+
+use gpumem_core::model::Finding;
+
+use super::canvas::{Line, fit, piece};
+use super::theme::Ink;
+use crate::app::App;
+
+/// One line each, which ends with the key that tells more.
+pub fn lines(app: &App, room: usize) -> Vec<Line> {
+    let line = |ink, lead: &str, words: &str, key: &str| {
+        let key = format!("  {key}: more");
+        let words = fit(words, room.saturating_sub(lead.len() + key.len()));
+        vec![piece(ink, lead), piece(Ink::Plain, words.trim_end()), piece(Ink::Faint, key)]
+    };
+    let leak = |found: &Finding| {
+        let site = found.site.as_ref().map(|site| format!(", from {site}")).unwrap_or_default();
+        let words =
+            format!("{} memory keeps rising, by {} so far{site}.", found.memory, found.bytes);
+        line(Ink::Warning, "Leak? ", &words, "6")
+    };
+    let saving = app.saving().map(|words| line(Ink::Good, "Tried: ", words, "8"));
+    // In the lab, memory that rises is what the user has just asked for.
+    let is_lab = app.track().is_some_and(|track| track.info.covers.steps);
+    app.leaks().filter(|_| !is_lab).map(leak).chain(saving).collect()
+}

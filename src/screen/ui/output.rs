@@ -1,0 +1,67 @@
+//! A traced program's own output.
+
+use gpumem_core::model::{Exit, text};
+use ratatui::layout::Rect;
+use ratatui::style::{Color, Modifier, Style};
+
+use super::canvas::{Canvas, piece};
+use super::theme::{Depth, Ink};
+
+/// The rows and columns that a program has in a terminal of this size.
+pub fn pane_size(columns: u16, rows: u16) -> (u16, u16) {
+    let header_rule_and_footer = 3;
+    (rows.saturating_sub(header_rule_and_footer), columns.saturating_sub(2 * super::MARGIN))
+}
+
+fn colour(colour: vt100::Color) -> Color {
+    match colour {
+        vt100::Color::Default => Color::Reset,
+        vt100::Color::Idx(index) => Color::Indexed(index),
+        vt100::Color::Rgb(red, green, blue) => Color::Rgb(red, green, blue),
+    }
+}
+
+pub fn draw(canvas: &mut Canvas, area: Rect) {
+    let Some(program) = &canvas.app.program else { return };
+    let remark = match program.status {
+        None => "running".into(),
+        Some(Exit::Code(code)) => format!("exited with {code}; q leaves"),
+        Some(Exit::Signal { number, .. }) => format!("killed by signal {number}; q leaves"),
+    };
+    let ink = if program.has_keyboard() { Ink::Accent } else { Ink::Strong };
+    let inside = canvas.rule(area, &[piece(ink, "Output")], &remark);
+    let screen = program.terminal.screen();
+    // A low pane shows the rows that end with the last one written.
+    let is_written = |&row: &u16| {
+        (0..inside.width)
+            .any(|column| screen.cell(row, column).is_some_and(vt100::Cell::has_contents))
+    };
+    let first = (0..screen.size().0.get())
+        .rfind(is_written)
+        .map_or(0, |last| (last + 1).saturating_sub(inside.height));
+    for position in inside.positions() {
+        let Some(cell) = screen
+            .cell(first + position.y - inside.y, position.x - inside.x)
+            .filter(|cell| cell.has_contents())
+        else {
+            continue;
+        };
+        let mut style = Style::reset();
+        if canvas.theme.depth != Depth::None {
+            style = style.fg(colour(cell.fgcolor())).bg(colour(cell.bgcolor()));
+        }
+        if cell.bold() {
+            style = style.add_modifier(Modifier::BOLD);
+        }
+        if cell.inverse() {
+            style = style.add_modifier(Modifier::REVERSED);
+        }
+        canvas.buffer.set_stringn(
+            position.x,
+            position.y,
+            text::clean(cell.contents()),
+            (inside.right() - position.x).into(),
+            style,
+        );
+    }
+}

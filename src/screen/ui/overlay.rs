@@ -1,0 +1,219 @@
+//! The prompt, forms, menus, help and a block's whole stack.
+
+use gpumem_formats::script;
+use ratatui::layout::{Constraint, Rect};
+use ratatui::widgets::{Clear, Widget};
+use tui_input::Input;
+
+use super::block::{self, Stack};
+use super::canvas::{
+    BOX_COLUMNS, BOX_ROWS, Canvas, Line, fit, inner_height, inner_width, piece, window, wrap,
+};
+use super::glossary;
+use super::theme::Ink;
+use crate::app::{Form, Menu, Overlay, Prompt, View, available};
+
+/// A form's longest label, and a gap.
+const LABEL_WIDTH: usize = 10;
+/// A form leaves some of an 80-column screen in sight; a menu needs nearly all for its lessons.
+const FORM_WIDTH: u16 = 66;
+const MENU_WIDTH: u16 = 78;
+/// Enough for a frame and the folder of an installed package.
+const STACK_WIDTH: u16 = 130;
+/// The prompt's hint covers no more of the panels than this.
+const MOST_HINT_ROWS: usize = 4;
+/// Help has two columns in an 80-column screen, and they grow until the longest entry fits.
+const LEAST_HELP_COLUMN: usize = 38;
+const MOST_HELP_COLUMN: usize = 44;
+/// The longest label of a key.
+const KEY_WIDTH: usize = 5;
+
+/// The text with its cursor, scrolled so that the cursor is in view.
+fn edited(input: &Input, width: usize) -> Line {
+    let characters: Vec<char> = input.value().chars().chain([' ']).collect();
+    let cursor = input.cursor().min(characters.len() - 1);
+    let mut used = 0;
+    let fits = |c: &&char| {
+        used += unicode_width::UnicodeWidthChar::width(**c).unwrap_or(1);
+        used + 2 <= width
+    };
+    let first = cursor - characters[..cursor].iter().rev().take_while(fits).count();
+    let text = |characters: &[char]| characters.iter().collect::<String>();
+    vec![
+        piece(Ink::Strong, text(&characters[first..cursor])),
+        piece(Ink::Chosen, characters[cursor]),
+        piece(Ink::Strong, text(&characters[cursor + 1..])),
+    ]
+}
+
+fn prompt(canvas: &mut Canvas, screen: Rect, prompt: &Prompt) {
+    let width = usize::from(screen.width);
+    let verb = prompt
+        .input
+        .value()
+        .rsplit(';')
+        .next()
+        .and_then(|statement| statement.split_whitespace().next())
+        .unwrap_or_default();
+    let mut lines = match (&prompt.problem, script::usage(verb)) {
+        (Some(problem), _) => wrap(Ink::Bad, " ", problem, width),
+        _ if prompt.is_search && canvas.app.view == View::Sites => {
+            wrap(Ink::Faint, " ", "Part of an owner, a name, a file or a function", width)
+        }
+        _ if prompt.is_search => wrap(
+            Ink::Faint,
+            " ",
+            "A name, part of a call site, or an address like 0x302000000",
+            width,
+        ),
+        _ if !prompt.candidates.is_empty() => {
+            wrap(Ink::Accent, " ", &prompt.candidates.join("  "), width)
+        }
+        (None, Some((form, purpose))) => {
+            wrap(Ink::Faint, " ", &format!("{form}: {purpose}"), width)
+        }
+        (None, None) => wrap(
+            Ink::Faint,
+            " ",
+            "Tab completes, ↑ recalls, ; separates commands, Esc cancels",
+            width,
+        ),
+    };
+    lines.truncate(MOST_HINT_ROWS);
+    lines.push(
+        [
+            vec![piece(Ink::Accent, if prompt.is_search { " /" } else { " :" })],
+            edited(&prompt.input, width - 2),
+        ]
+        .concat(),
+    );
+    let area =
+        Rect { y: screen.bottom() - lines.len() as u16, height: lines.len() as u16, ..screen };
+    Clear.render(area, canvas.buffer);
+    canvas.lines(area, &lines);
+}
+
+fn dialog(canvas: &mut Canvas, screen: Rect, width: u16, title: &str, keys: &str, lines: &[Line]) {
+    let area = screen.centered(
+        Constraint::Length(width),
+        Constraint::Length((lines.len() as u16).saturating_add(BOX_ROWS)),
+    );
+    let inside = canvas.boxed(area, title, keys);
+    canvas.lines(inside, lines);
+}
+
+/// A dialog that is only read, scrolled to `top`.
+fn page(canvas: &mut Canvas, screen: Rect, width: u16, title: &str, top: usize, lines: &[Line]) {
+    let hidden = lines.len().saturating_sub(inner_height(screen.height));
+    canvas.measures.overlay_hidden = hidden;
+    let keys = if hidden > top { "↓ scrolls · any other key closes" } else { "any key closes" };
+    dialog(canvas, screen, width, title, keys, &lines[top.min(hidden)..]);
+}
+
+fn form(canvas: &mut Canvas, screen: Rect, form: &Form) {
+    let width = screen.width.min(FORM_WIDTH);
+    let room = inner_width(width);
+    let mut lines = Vec::new();
+    for (index, field) in form.fields().into_iter().enumerate() {
+        let has_focus = index == form.focus;
+        let ink = if has_focus { Ink::Accent } else { Ink::Faint };
+        let mut line = vec![piece(ink, fit(field.label(), LABEL_WIDTH))];
+        if !has_focus {
+            line.push(piece(Ink::Plain, field.text()));
+        } else if let Some(input) = field.input() {
+            line.extend(edited(input, room - LABEL_WIDTH));
+        } else {
+            line.push(piece(Ink::Chosen, format!(" {} ", field.text())));
+            line.push(piece(Ink::Faint, format!("  ← → {} choices", field.choice_count())));
+        }
+        lines.push(line);
+        if !field.hint().is_empty() {
+            lines.extend(wrap(Ink::Faint, &" ".repeat(LABEL_WIDTH), field.hint(), room));
+        }
+    }
+    if let Some(command) = form.command() {
+        lines.push(Line::new());
+        lines.extend(wrap(Ink::Accent, "› ", &command, room));
+    }
+    if let Some(problem) = &form.problem {
+        lines.extend(wrap(Ink::Bad, "", problem, room));
+    }
+    let keys = "Enter does it · Tab next field · Esc cancels";
+    dialog(canvas, screen, width, form.title(), keys, &lines);
+}
+
+fn menu(canvas: &mut Canvas, screen: Rect, menu: &Menu) {
+    let width = screen.width.min(MENU_WIDTH);
+    let room = inner_width(width);
+    let height = inner_height(screen.height);
+    let (title, mut lines) = match canvas.app.moment().filter(|_| menu.is_about_row) {
+        Some(moment) => super::detail::lines(canvas.app, moment, room),
+        None => (
+            menu.title.clone(),
+            menu.text.iter().flat_map(|words| wrap(Ink::Plain, "", words, room)).collect(),
+        ),
+    };
+    lines.truncate(height.saturating_sub(menu.labels().len() + 1).max(2));
+    if !lines.is_empty() {
+        lines.push(Line::new());
+    }
+    let visible = window(menu.labels().len(), menu.selected, height.saturating_sub(lines.len()));
+    for (index, (key, label)) in
+        menu.labels().enumerate().filter(|(index, _)| visible.contains(index))
+    {
+        lines.push(vec![
+            piece(Ink::Accent, format!("{key} ")),
+            piece(
+                if index == menu.selected { Ink::Chosen } else { Ink::Plain },
+                format!(" {label} "),
+            ),
+        ]);
+    }
+    dialog(canvas, screen, width, &title, "Enter or its key chooses · Esc closes", &lines);
+}
+
+fn help(canvas: &mut Canvas, screen: Rect, top: usize) {
+    let bindings = available(canvas.app);
+    let room = inner_width(screen.width);
+    let columns = (room / LEAST_HELP_COLUMN).clamp(1, 2);
+    let each = (room / columns).min(MOST_HELP_COLUMN);
+    let rows = bindings.len().div_ceil(columns);
+    let entry = |index: usize| {
+        let binding = bindings.get(index)?;
+        Some([
+            piece(Ink::Accent, format!("{:<KEY_WIDTH$} ", binding.label)),
+            piece(
+                Ink::Plain,
+                fit(
+                    binding.help,
+                    each.saturating_sub(binding.label.chars().count().max(KEY_WIDTH) + 1),
+                ),
+            ),
+        ])
+    };
+    let mut lines: Vec<Line> = (0..rows)
+        .map(|row| (0..columns).filter_map(|column| entry(column * rows + row)).flatten().collect())
+        .collect();
+    lines.extend(glossary::lines(each * columns));
+    page(canvas, screen, (each * columns) as u16 + BOX_COLUMNS, "Keys and words", top, &lines);
+}
+
+fn whole_block(canvas: &mut Canvas, screen: Rect, top: usize) {
+    let width = screen.width.min(STACK_WIDTH);
+    let lines = match canvas.app.chosen_block() {
+        Some(block) => block::lines(canvas.app, block, Stack::Whole, inner_width(width)),
+        None => vec![vec![piece(Ink::Faint, "It has been freed.")]],
+    };
+    page(canvas, screen, width, "Block, innermost frame first", top, &lines);
+}
+
+pub fn draw(canvas: &mut Canvas, screen: Rect) {
+    match &canvas.app.overlay {
+        None => {}
+        Some(Overlay::Prompt(state)) => prompt(canvas, screen, state),
+        Some(Overlay::Form(state)) => form(canvas, screen, state),
+        Some(Overlay::Menu(state)) => menu(canvas, screen, state),
+        Some(Overlay::Help(scroll)) => help(canvas, screen, scroll.top),
+        Some(Overlay::Block(scroll)) => whole_block(canvas, screen, scroll.top),
+    }
+}

@@ -1,0 +1,174 @@
+//! What an area of a picture stands for.
+
+use gpumem_analysis::query::{BANDS, Band, Bands, Holding};
+use gpumem_core::model::{Kind, Phase, Share};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Stuff {
+    #[default]
+    Nothing,
+    Free,
+    /// Used, by an owner. It has this colour in every panel.
+    Band(Band),
+    /// Used, by owners that are not known.
+    Outlined,
+    Idle,
+    Pending,
+    Rounding,
+    Reserved,
+    Context,
+    Others,
+    Unknown,
+    Pinned,
+    Host,
+    /// The part of a refused request that there was room for, and the rest.
+    Request,
+    Shortfall,
+    Kernel,
+    Phase(Phase),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Shade {
+    #[default]
+    Usual,
+    /// For every other neighbour, so that they can be told apart.
+    Deep,
+    /// What is chosen, or has just changed.
+    Lit,
+}
+
+impl Shade {
+    /// For neighbours by their numbers.
+    pub fn in_turn(number: usize) -> Self {
+        if number % 2 == 1 { Self::Deep } else { Self::Usual }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Fill {
+    pub stuff: Stuff,
+    pub shade: Shade,
+}
+
+/// An edge between two of these is that of a total, and is kept where a cell has several edges.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    Used,
+    Idle,
+    Outside,
+    Reserved,
+    Refused,
+    Empty,
+}
+
+/// Without colour, each band has a pattern: in Unicode, and in ASCII.
+const BAND_PATTERNS: [(char, char); BANDS] = [
+    ('█', '#'),
+    ('▓', '@'),
+    ('╬', '+'),
+    ('%', '%'),
+    ('≡', '='),
+    ('║', 'H'),
+    ('●', 'o'),
+    ('$', '$'),
+    ('*', '*'),
+];
+
+impl Stuff {
+    /// The colour of an allocation: its owner's on the device, and elsewhere that of its memory.
+    pub fn of_object(kind: Kind, born: usize, bands: Option<&Bands>) -> Self {
+        match kind {
+            Kind::Block => Self::Band(bands.map_or(Band::FIRST, |bands| bands.of_block(born))),
+            Kind::Pinned | Kind::Staging => Self::Pinned,
+            Kind::Host | Kind::Managed => Self::Host,
+            Kind::Other => Self::Others,
+            _ => Self::Reserved,
+        }
+    }
+
+    pub fn class(self) -> Class {
+        match self {
+            Self::Band(_)
+            | Self::Outlined
+            | Self::Pinned
+            | Self::Host
+            | Self::Kernel
+            | Self::Shortfall => Class::Used,
+            Self::Idle | Self::Pending | Self::Rounding => Class::Idle,
+            Self::Context | Self::Others | Self::Unknown | Self::Phase(_) => Class::Outside,
+            Self::Reserved => Class::Reserved,
+            Self::Request => Class::Refused,
+            Self::Nothing | Self::Free => Class::Empty,
+        }
+    }
+
+    pub fn is_used(self) -> bool {
+        self.class() == Class::Used
+    }
+
+    /// What tells it from the others where colour cannot.
+    pub fn pattern(self, is_ascii: bool) -> char {
+        let (unicode, ascii) = match self {
+            Self::Nothing => (' ', ' '),
+            Self::Free => ('·', '.'),
+            Self::Band(band) => BAND_PATTERNS[band.index()],
+            Self::Outlined => ('╱', '/'),
+            Self::Idle => ('▒', ':'),
+            Self::Pending => ('▚', '&'),
+            Self::Rounding => (',', ','),
+            Self::Reserved => ('░', '-'),
+            Self::Context => ('≈', '~'),
+            Self::Others => ('○', '0'),
+            Self::Unknown => ('?', '?'),
+            Self::Pinned => ('■', 'P'),
+            Self::Host => ('□', 'h'),
+            Self::Request => ('✕', 'x'),
+            Self::Shortfall => ('!', '!'),
+            Self::Kernel => ('»', '>'),
+            Self::Phase(Phase::Forward) => ('›', '>'),
+            Self::Phase(Phase::Backward) => ('‹', '<'),
+            Self::Phase(Phase::Optimizer) => ('+', '+'),
+            Self::Phase(Phase::Setup | Phase::Between) => ('·', '.'),
+        };
+        if is_ascii { ascii } else { unicode }
+    }
+
+    pub fn shaded(self, shade: Shade) -> Fill {
+        Fill { stuff: self, shade }
+    }
+}
+
+impl From<Share> for Stuff {
+    fn from(share: Share) -> Self {
+        match share {
+            Share::Used => Self::Band(Band::FIRST),
+            Share::Idle => Self::Idle,
+            Share::Reserved => Self::Reserved,
+            Share::Pinned => Self::Pinned,
+            Share::Host => Self::Host,
+            Share::Context => Self::Context,
+            Share::Others => Self::Others,
+            Share::Unattributed | Share::Unknown => Self::Unknown,
+            Share::Free => Self::Free,
+        }
+    }
+}
+
+impl From<Holding> for Stuff {
+    fn from(holding: Holding) -> Self {
+        match holding {
+            Holding::Band(band) => Self::Band(band),
+            // The first colour is this process's own.
+            Holding::Neighbour(number) => Self::Band(Band::nth(1 + number % (BANDS - 2))),
+            Holding::Outlined => Self::Outlined,
+            Holding::Share(share) => share.into(),
+        }
+    }
+}
+
+impl From<Stuff> for Fill {
+    fn from(stuff: Stuff) -> Self {
+        stuff.shaded(Shade::Usual)
+    }
+}

@@ -1,0 +1,119 @@
+//! One row of a picture, and the words on it. Words never cover an edge, or each other.
+
+use std::ops::Range;
+
+use gpumem_core::model::text;
+use unicode_width::UnicodeWidthStr;
+
+use super::blend::Patch;
+use super::fill::{Fill, Stuff};
+use crate::ui::canvas::{Line, piece};
+use crate::ui::theme::{Ink, Tone};
+
+#[derive(Clone)]
+enum Slot {
+    Patch(Patch),
+    Words(Ink, String),
+    /// By the words that start before it.
+    Covered,
+}
+
+#[derive(Clone)]
+pub struct Ribbon {
+    slots: Vec<Slot>,
+}
+
+impl Ribbon {
+    pub fn new(patches: impl IntoIterator<Item = Patch>) -> Self {
+        Self { slots: patches.into_iter().map(Slot::Patch).collect() }
+    }
+
+    pub fn blank(width: usize) -> Self {
+        Self::new(vec![Patch::whole(Stuff::Nothing); width])
+    }
+
+    /// The rows, from the top down, of columns that run from the bottom up.
+    pub fn of_columns(columns: &[Vec<Patch>], rows: usize) -> Vec<Self> {
+        (0..rows).rev().map(|row| Self::new(columns.iter().map(|column| column[row]))).collect()
+    }
+
+    pub fn width(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// The fill of a cell that has no edge and no words.
+    pub fn plain_at(&self, column: usize) -> Option<Fill> {
+        if let Slot::Patch(patch) = self.slots.get(column)? { patch.only() } else { None }
+    }
+
+    /// Whatever is there, as long as it is not words. Says whether there was room.
+    pub fn overwrite(&mut self, column: usize, ink: Ink, words: &str) -> bool {
+        let words = text::clean(words);
+        let slots = self.slots.get_mut(column..column + words.width()).unwrap_or_default();
+        if slots.is_empty() || !slots.iter().all(|slot| matches!(slot, Slot::Patch(_))) {
+            return false;
+        }
+        slots.fill(Slot::Covered);
+        slots[0] = Slot::Words(ink, words.into_owned());
+        true
+    }
+
+    /// Just there, if all of those cells have the same plain fill.
+    pub fn write(&mut self, column: usize, tone: Tone, words: &str) -> bool {
+        let Some(fill) = self.plain_at(column) else { return false };
+        let is_even = (column..column + words.width()).all(|at| self.plain_at(at) == Some(fill));
+        is_even && self.overwrite(column, Ink::On(fill, tone), words)
+    }
+
+    /// Whether words in these cells would run on from others, or into them.
+    fn touches_words(&self, cells: Range<usize>) -> bool {
+        let before = self.slots[..cells.start].iter().rfind(|slot| !matches!(slot, Slot::Covered));
+        let after = self.slots.get(cells.end);
+        matches!(before, Some(Slot::Words(_, words)) if !words.ends_with(' '))
+            || matches!(after, Some(Slot::Words(_, words)) if !words.starts_with(' '))
+    }
+
+    /// The first of the wordings that fits, at the first place among these cells where it does. It
+    /// has a space on each side if there is room. Returns which it was.
+    pub fn label(&mut self, cells: Range<f64>, tone: Tone, wordings: &[String]) -> Option<usize> {
+        let start = cells.start.max(0.0).round() as usize;
+        let end = (cells.end.round() as usize).min(self.width());
+        for (choice, words) in wordings.iter().enumerate() {
+            for padded in [format!(" {words} "), words.clone()] {
+                let mut places = start..(end + 1).saturating_sub(padded.width());
+                let is_bare = padded.len() == words.len();
+                if places.any(|column| {
+                    !(is_bare && self.touches_words(column..column + words.width()))
+                        && self.write(column, tone, &padded)
+                }) {
+                    return Some(choice);
+                }
+            }
+        }
+        None
+    }
+
+    /// A mark's words go after it, or else before it.
+    pub fn annotate(&mut self, column: usize, ink: Ink, words: &str) -> bool {
+        let before = column.checked_sub(words.width() + 2);
+        let words = format!(" {words} ");
+        self.overwrite(column + 1, ink, &words)
+            || self.overwrite(column + 1, ink, words.trim_end())
+            || before.is_some_and(|before| self.overwrite(before, ink, &words))
+    }
+
+    pub fn line(&self) -> Line {
+        let mut line = Line::new();
+        for slot in &self.slots {
+            match (slot, line.last_mut()) {
+                (Slot::Covered, _) => {}
+                (Slot::Words(ink, words), _) => line.push(piece(*ink, words)),
+                (&Slot::Patch(patch), Some((ink, cells))) if *ink == Ink::Paint(patch) => {
+                    cells.push(' ');
+                }
+                (&Slot::Patch(patch), _) => line.push(piece(Ink::Paint(patch), " ")),
+            }
+        }
+        line
+    }
+}

@@ -1,0 +1,145 @@
+//! Each pool: what it reserves, commits and uses, and how it is set up.
+
+use gpumem_analysis::query::used_slices;
+use gpumem_core::model::{Bytes, Pool, PoolKind, Share, Totals};
+use gpumem_core::store::Moment;
+use ratatui::layout::Rect;
+
+use super::bar::{Bar, Light, Measure, plain_slice};
+use super::canvas::{Canvas, fit, piece, remark, split_left, split_top, window};
+use super::paint::Stuff;
+use super::theme::Ink;
+use crate::app::{Action, App, View};
+
+/// The marker, and four sizes of 11 columns.
+const FIGURES_WIDTH: usize = 45;
+/// A pool's figures, and one row of its bar.
+const LEAST_ROWS_EACH: usize = 2;
+const MOST_ROWS_EACH: usize = 3;
+
+/// The least and the most.
+pub fn rows(moment: Moment) -> (usize, usize) {
+    let count = moment.pools().count();
+    (1 + LEAST_ROWS_EACH * count.min(1), 1 + MOST_ROWS_EACH * count)
+}
+
+/// A pinned pool also ends where the system lets no more be pinned.
+fn limit(pool: &Pool, moment: Moment) -> Option<Bytes> {
+    let ceiling = moment.reading().pinned_limit.filter(|_| pool.is_on_host());
+    pool.limit.into_iter().chain(ceiling).min()
+}
+
+fn setup(pool: &Pool, moment: Moment) -> String {
+    let keep = pool.keep.map(|keep| match keep {
+        Bytes::MAX => "keeps all".into(),
+        Bytes::ZERO => "keeps nothing after a sync".into(),
+        keep => format!("keeps {keep}"),
+    });
+    let parts = [
+        pool.destroyed.then(|| "destroyed, still held".into()),
+        limit(pool, moment).map(|limit| format!("limit {limit}")),
+        keep.filter(|_| !pool.destroyed),
+    ];
+    parts
+        .into_iter()
+        .flatten()
+        .chain([pool.settings.clone()])
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
+/// The pool to keep in sight: the chosen one, one that is lit, or else the newest.
+fn focus(app: &App, moment: Moment, pools: &[(&Pool, Totals)]) -> usize {
+    let lit = app.presentation().lit_names;
+    let is_lit = |(pool, _): &(&Pool, Totals)| {
+        lit.iter().any(|name| name == moment.track.names.text(pool.name))
+    };
+    if app.view == View::Pools {
+        app.row
+    } else {
+        pools.iter().position(is_lit).unwrap_or(pools.len())
+    }
+}
+
+fn heading(pool: &Pool, moment: Moment) -> String {
+    let name = moment.track.names.text(pool.name);
+    let kind = pool.kind.title();
+    let name = if kind.starts_with(&format!("{name} ")) { "" } else { name };
+    remark([name, kind, &setup(pool, moment)])
+}
+
+pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
+    let app = canvas.app;
+    let pools = moment.pool_totals();
+    let has_torch = pools.iter().any(|(pool, _)| pool.kind == PoolKind::Torch);
+    // The rule and the heading take a row each.
+    let height = usize::from(area.height).saturating_sub(2);
+    let each = (height / pools.len().max(1)).clamp(LEAST_ROWS_EACH, MOST_ROWS_EACH);
+    let shown = window(pools.len(), focus(app, moment, &pools), height / each);
+    let remark = match pools.len() - shown.len() {
+        0 if has_torch => "PyTorch says reserved for committed, allocated for used".into(),
+        0 => String::new(),
+        hidden => format!("{hidden} more"),
+    };
+    let inside = canvas.panel(area, "Pools", &remark);
+    if pools.is_empty() {
+        let covers = moment.track.info.covers;
+        let words = match (covers.steps, covers.blocks) {
+            (true, _) => "No pool yet. Even the default one exists only once it is looked up.",
+            (_, true) => "No pool is seen at this moment.",
+            _ => "Unknown: pools cannot be seen from outside. `gpumem-tui run` shows them.",
+        };
+        return canvas.paragraph(inside, Ink::Faint, words);
+    }
+    let width = usize::from(inside.width);
+    let name_width = width.saturating_sub(FIGURES_WIDTH);
+    let words = ["reserved", "committed", "used", "idle"].map(|word| format!("{word:>11}"));
+    canvas.right(inside, 0, &[piece(Ink::Faint, words.concat())]);
+    let most = |(pool, totals): &(&Pool, Totals)| {
+        totals.committed.max(totals.used).max(moment.track.tally(pool.name).peak.committed)
+    };
+    let scale = pools.iter().map(most).max().unwrap_or_default();
+    let owners = app.bands().map(|bands| (bands, bands.by_pool(moment)));
+    let lacks_segments = moment.track.info.covers.lacks_segments();
+    let is_chosen = |index| app.view == View::Pools && index == app.row.min(pools.len() - 1);
+    for (place, index) in shown.enumerate() {
+        let (pool, totals) = pools[index];
+        let row = 1 + place * each;
+        let size = |ink, size: Bytes| piece(ink, format!("{size:>11}"));
+        let line = [
+            piece(Ink::Accent, if is_chosen(index) { "▸" } else { " " }),
+            piece(
+                if pool.destroyed { Ink::Warning } else { Ink::Plain },
+                fit(&heading(pool, moment), name_width),
+            ),
+            if lacks_segments || (totals.reserved.is_zero() && !totals.committed.is_zero()) {
+                piece(Ink::Faint, "    unknown")
+            } else {
+                size(Ink::Of(Stuff::Reserved), totals.reserved)
+            },
+            size(Ink::Strong, totals.committed),
+            size(Ink::Plain, totals.used),
+            size(Ink::Of(Stuff::Idle), totals.idle()),
+        ];
+        canvas.line(inside, row, &line);
+        let mut slices = match &owners {
+            Some((bands, by_pool)) if by_pool.contains_key(&pool.name) => {
+                used_slices(totals.used, bands, &by_pool[&pool.name])
+            }
+            _ if pool.is_on_host() => vec![plain_slice(Share::Pinned, "used", totals.used)],
+            _ => vec![plain_slice(Share::Used, "used", totals.used)],
+        };
+        slices.push(plain_slice(Share::Idle, "idle", totals.idle()));
+        slices.push(plain_slice(Share::Free, "", scale.beyond(totals.committed)));
+        let bar = Bar::new(
+            &slices,
+            Measure::new(scale, width - 1),
+            width - 1,
+            each - 1,
+            Light::default(),
+        );
+        canvas.lines(split_left(split_top(inside, row + 1).1, 1).1, &bar.lines());
+        canvas.target(inside, row, Action::SelectRow(index));
+    }
+}

@@ -1,0 +1,162 @@
+//! A table of the processes on every GPU.
+
+use gpumem_analysis::query::{Trend, simulated_gpu};
+use gpumem_core::model::{Bytes, Gpu, GpuProcess, Provenance};
+use ratatui::layout::Rect;
+
+use super::bar;
+use super::canvas::{Canvas, Line, fit, part_shown, piece, remark, window, wrap};
+use super::legend::swatch;
+use super::paint::Stuff;
+use super::theme::Ink;
+use crate::app::{Action, App, Mode, View};
+
+/// The marker, the colour, the GPU's number and the PID, with their gaps.
+const LEAD_WIDTH: usize = 15;
+const USER_WIDTH: usize = 9;
+const SIZE_WIDTH: usize = 11;
+const GROWTH_WIDTH: usize = 16;
+/// Enough for an interpreter and a script's name.
+const MOST_COMMAND_WIDTH: usize = 28;
+/// From this width there is room for host memory and addresses.
+const WIDTH_FOR_HOST: usize = 96;
+
+pub fn is_simulated(app: &App) -> bool {
+    app.track().is_some_and(|track| track.info.provenance == Provenance::Simulated)
+}
+
+/// As they were at the cursor, or why there are none.
+pub fn gpus(app: &App) -> Result<Vec<Gpu>, String> {
+    match (app.moment().filter(|_| is_simulated(app)), app.census()) {
+        (Some(moment), _) => Ok(vec![simulated_gpu(moment)]),
+        (None, Some(census)) if census.gpus.is_empty() => Err(format!(
+            "There is no GPU to show: {}. `gpumem-tui watch PID` still maps a process.",
+            census.problem.as_deref().unwrap_or("none is listed")
+        )),
+        (None, Some(census)) => Ok(census.gpus.clone()),
+        (None, None) if app.mode == Mode::Replay => {
+            Err("This file does not list the GPU's processes.".into())
+        }
+        (None, None) => Err("Waiting for NVML…".into()),
+    }
+}
+
+/// In the order of their rows.
+pub fn listed(gpus: &[Gpu]) -> Vec<(&Gpu, &GpuProcess)> {
+    gpus.iter().flat_map(|gpu| gpu.processes.iter().flatten().map(move |it| (gpu, it))).collect()
+}
+
+fn notes(gpus: &[Gpu], width: usize) -> Vec<Line> {
+    let mut notes: Vec<_> = gpus.iter().flat_map(|gpu| &gpu.notes).collect();
+    notes.sort();
+    notes.dedup();
+    notes.into_iter().flat_map(|note| wrap(Ink::Warning, "", note, width)).collect()
+}
+
+/// The rows that all of it takes, below its rule.
+pub fn rows(app: &App, width: usize) -> usize {
+    match gpus(app) {
+        Ok(gpus) => 1 + listed(&gpus).len() + notes(&gpus, width).len(),
+        Err(reason) => wrap(Ink::Faint, "", &reason, width).len(),
+    }
+}
+
+struct Columns {
+    command: usize,
+    bar: usize,
+    has_host: bool,
+}
+
+impl Columns {
+    fn new(width: usize) -> Self {
+        let has_host = width >= WIDTH_FOR_HOST;
+        let sizes = SIZE_WIDTH * if has_host { 3 } else { 1 };
+        let room = width.saturating_sub(LEAD_WIDTH + USER_WIDTH + sizes + GROWTH_WIDTH);
+        let command = room.min(MOST_COMMAND_WIDTH);
+        Self { command, bar: room - command, has_host }
+    }
+
+    fn heading(&self) -> Line {
+        let mut words = format!(
+            "   GPU     PID {:USER_WIDTH$}{:2$}",
+            "user",
+            "command",
+            self.command + self.bar
+        );
+        words += &format!("{:>SIZE_WIDTH$}{:>GROWTH_WIDTH$}", "device", "growth");
+        if self.has_host {
+            words += &format!("{:>SIZE_WIDTH$}{:>SIZE_WIDTH$}", "host", "addresses");
+        }
+        vec![piece(Ink::Faint, words)]
+    }
+
+    fn line(&self, app: &App, gpu: &Gpu, process: &GpuProcess, is_chosen: bool) -> Line {
+        let stuff = Stuff::Band(app.monitor.tenants.band(process));
+        let is_on_show = app.track().is_some_and(|track| track.info.pid == Some(process.pid));
+        // The simulated card has no PIDs.
+        let pid = if process.pid == 0 { String::new() } else { process.pid.to_string() };
+        let user = fit(process.user.as_deref().unwrap_or_default(), USER_WIDTH - 1);
+        let command = fit(process.title().unwrap_or("(not visible)"), self.command);
+        let mut line = vec![
+            piece(Ink::Accent, if is_chosen { "▸" } else { " " }),
+            swatch(stuff),
+            piece(Ink::Faint, format!("{:>4}{pid:>8} {user} ", gpu.index)),
+            piece(if is_on_show { Ink::Strong } else { Ink::Plain }, command),
+        ];
+        let card = gpu.usable().unwrap_or(Bytes::MAX);
+        line.extend(bar::simple(process.device.unwrap_or_default(), card, self.bar, stuff));
+        let size = |ink, size: Option<Bytes>| {
+            let ink = if size.is_some() { ink } else { Ink::Faint };
+            piece(ink, format!("{:>SIZE_WIDTH$}", Bytes::or_unknown(size)))
+        };
+        line.push(size(Ink::Strong, process.device));
+        let (ink, growth) = match app.monitor.trend(gpu, Some(process)) {
+            Trend::Rising { per_minute, .. } => (Ink::Warning, format!("+{per_minute}/min")),
+            Trend::NotRising => (Ink::Faint, "not rising".into()),
+            Trend::Unknown if is_simulated(app) => (Ink::Faint, String::new()),
+            Trend::Unknown => (Ink::Faint, "not known yet".into()),
+        };
+        line.push(piece(ink, format!("{growth:>GROWTH_WIDTH$}")));
+        if self.has_host {
+            line.extend([process.host_rss, process.address_space].map(|it| size(Ink::Plain, it)));
+        }
+        line
+    }
+}
+
+pub fn draw(canvas: &mut Canvas, area: Rect) {
+    let app = canvas.app;
+    let basis = if is_simulated(app) { "simulated" } else { "measured by NVML" };
+    let gpus = match gpus(app) {
+        Ok(gpus) => gpus,
+        Err(reason) => {
+            let inside = canvas.panel(area, "Processes", "");
+            return canvas.paragraph(inside, Ink::Faint, &reason);
+        }
+    };
+    let listed = listed(&gpus);
+    let width = usize::from(area.width);
+    let notes = notes(&gpus, width);
+    let room = usize::from(area.height).saturating_sub(2 + notes.len()).max(1);
+    let shown = window(listed.len(), app.row, room);
+    let colours = format!("colours by {}", app.monitor.tenants.tenancy);
+    let caption = remark([part_shown(&shown, listed.len()), colours, basis.into()]);
+    let inside = canvas.panel(area, "Processes", &caption);
+    let columns = Columns::new(width);
+    let mut lines = vec![match listed.is_empty() {
+        true => vec![piece(Ink::Faint, "No process is listed.")],
+        false => columns.heading(),
+    }];
+    for index in shown {
+        let (gpu, process) = listed[index];
+        canvas.target(inside, lines.len(), Action::SelectRow(index));
+        lines.push(columns.line(
+            app,
+            gpu,
+            process,
+            index == app.row && app.view == View::Processes,
+        ));
+    }
+    lines.extend(notes);
+    canvas.lines(inside, &lines);
+}

@@ -1,0 +1,195 @@
+//! A job's ranks, a row each: the roles at its peak, its memory on the job's clock, and its failure.
+
+use gpumem_analysis::query::{Band, stacked_roles};
+use gpumem_core::model::{Bytes, Rank, RankColumn, Ranks, format_duration};
+use itertools::Itertools;
+use ratatui::layout::Rect;
+
+use super::bar::Measure;
+use super::canvas::{
+    Canvas, Line, fit, fit_ends, part_shown, piece, remark, split_top, window, wrap,
+};
+use super::legend::{flowed, word_entry};
+use super::paint::{Blend, Ribbon, Shade, Stuff};
+use super::theme::Ink;
+use crate::app::{Action, App};
+
+const GAP: &str = "  ";
+/// For the marks of the chosen row and of the marked one.
+const MARKS_WIDTH: usize = 2;
+/// A longer label or host is shortened in the middle, to at most this share of the width.
+const NAME_PART: usize = 6;
+const FAILURE_PART: usize = 3;
+/// With room for two pictures of this width, the second shows time.
+const LEAST_PICTURE: usize = 16;
+const LEVELS: [char; 7] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇'];
+/// The rule, the headings and the legend.
+const OTHER_ROWS: usize = 3;
+
+fn summary(ranks: &Ranks, width: usize) -> Vec<Line> {
+    ranks.summary.iter().flat_map(|sentence| wrap(Ink::Strong, "", sentence, width)).collect()
+}
+
+/// What it takes to show them all.
+pub fn rows(ranks: &Ranks, width: usize) -> usize {
+    summary(ranks, width).len() + OTHER_ROWS + ranks.rows.len()
+}
+
+/// Its peak, by role where that is known.
+fn peak_bar(row: &Rank, measure: Measure, width: usize, shade: Shade) -> Line {
+    let mut blend = Blend::row(width);
+    let mut start = Bytes::ZERO;
+    for role in stacked_roles() {
+        let size = row.roles.as_ref().and_then(|roles| roles.get(&role)).copied();
+        let end = start + size.unwrap_or_default();
+        blend.add(measure.range(start..end), Stuff::Band(Band::of_role(role)).shaded(shade));
+        start = end;
+    }
+    let rest = if row.roles.is_some() { Stuff::Rounding } else { Stuff::Outlined };
+    blend.add(
+        measure.range(start..row.peak_used.unwrap_or_default().max(start)),
+        rest.shaded(shade),
+    );
+    Ribbon::new(blend.take()).line()
+}
+
+fn over_time(ranks: &Ranks, row: &Rank, highest: Bytes, width: usize) -> Line {
+    let failure = row.failure.as_ref().and_then(|failure| failure.time()).zip(ranks.period);
+    let share = failure.map(|(time, period)| time.as_secs_f64() / period.as_secs_f64());
+    let failed_at = share.map(|share| ((share * width as f64) as usize).min(width - 1));
+    let cell = |column: usize| {
+        let edge = |column: usize| column * row.levels.len() / width;
+        let slices =
+            row.levels.iter().take(edge(column + 1).max(edge(column) + 1)).skip(edge(column));
+        match slices.flatten().max() {
+            _ if failed_at == Some(column) => piece(Ink::Bad, "✕"),
+            Some(level) => {
+                let step = (level.share_of(highest) * LEVELS.len() as f64).ceil() as usize;
+                piece(Ink::Of(Stuff::Outlined), LEVELS[step.clamp(1, LEVELS.len()) - 1])
+            }
+            None => piece(Ink::Plain, " "),
+        }
+    };
+    (0..width).map(cell).collect()
+}
+
+fn legend(ranks: &Ranks) -> Vec<Line> {
+    let holds = |role| ranks.rows.iter().flat_map(|row| &row.roles).any(|it| it.contains_key(role));
+    let roles = stacked_roles();
+    let entry = |&role| word_entry(Stuff::Band(Band::of_role(role)), &role.to_string());
+    let mut entries = roles.iter().filter(|role| holds(role)).map(entry).collect_vec();
+    if ranks.rows.iter().any(|row| row.roles.is_none() && row.peak_used.is_some()) {
+        entries.push(word_entry(Stuff::Outlined, "used, roles not known"));
+    }
+    entries
+}
+
+/// How the width is divided.
+struct Columns {
+    leading: Vec<(RankColumn, usize)>,
+    failure: RankColumn,
+    bar: usize,
+    time: usize,
+}
+
+impl Columns {
+    fn new(ranks: &Ranks, width: usize) -> Self {
+        let sized = |column: RankColumn| {
+            let own = column.width().min(if column.is_figure { width } else { width / NAME_PART });
+            (column, own)
+        };
+        let leading = ranks.leading_columns().into_iter().map(sized).collect_vec();
+        let failure = ranks.failure_column();
+        let words: usize = leading.iter().map(|(_, own)| own + GAP.len()).sum();
+        let taken = MARKS_WIDTH + words + failure.width().min(width / FAILURE_PART) + GAP.len();
+        let has_peaks = ranks.rows.iter().any(|row| row.peak_used.is_some());
+        let room = if has_peaks { width.saturating_sub(taken) } else { 0 };
+        let has_time = ranks.period.is_some() && room >= 2 * LEAST_PICTURE + GAP.len();
+        let time = if has_time { (room - GAP.len()) / 2 } else { 0 };
+        Self { leading, failure, bar: room - if has_time { time + GAP.len() } else { 0 }, time }
+    }
+
+    /// Those before the pictures: the headings, or a row's cells.
+    fn words(&self, row: Option<usize>) -> String {
+        let cell = |(column, width): &(RankColumn, usize)| {
+            let words = row.map_or(column.heading, |row| &column.cells[row]);
+            if column.is_figure {
+                format!("{words:>width$}{GAP}")
+            } else {
+                fit_ends(words, *width) + GAP
+            }
+        };
+        self.leading.iter().map(cell).collect()
+    }
+
+    fn headings(&self, ranks: &Ranks, highest: Bytes) -> String {
+        let mut line = " ".repeat(MARKS_WIDTH) + &self.words(None);
+        if self.bar > 0 {
+            line += &(fit(&format!("0 to {highest}"), self.bar) + GAP);
+        }
+        if let Some(period) = ranks.period.filter(|_| self.time > 0) {
+            line += &(fit(&format!("used over {}", format_duration(period)), self.time) + GAP);
+        }
+        line + self.failure.heading
+    }
+
+    fn line(&self, app: &App, ranks: &Ranks, place: usize, highest: Bytes) -> Line {
+        let row = &ranks.rows[place];
+        let is_chosen = row.run == app.cursor.run();
+        let is_marked = app.cursor.mark().is_some_and(|mark| mark.run == row.run);
+        let ink = match (is_chosen, row.stands_out) {
+            (true, _) => Ink::Strong,
+            (false, true) => Ink::Warning,
+            (false, false) => Ink::Plain,
+        };
+        let mut line = vec![
+            piece(Ink::Accent, if is_chosen { "▸" } else { " " }),
+            piece(Ink::Warning, if is_marked { "◆" } else { " " }),
+            piece(ink, self.words(Some(place))),
+        ];
+        if self.bar > 0 {
+            line.extend(peak_bar(
+                row,
+                Measure::new(highest, self.bar),
+                self.bar,
+                Shade::in_turn(place),
+            ));
+            line.push(piece(Ink::Plain, GAP));
+        }
+        if self.time > 0 {
+            line.extend(over_time(ranks, row, highest, self.time));
+            line.push(piece(Ink::Plain, GAP));
+        }
+        let ink = if row.failure.is_some() { Ink::Bad } else { Ink::Faint };
+        line.push(piece(ink, &self.failure.cells[place]));
+        line
+    }
+}
+
+pub fn draw(canvas: &mut Canvas, area: Rect, ranks: &Ranks) {
+    let app = canvas.app;
+    let width = usize::from(area.width);
+    let mut summary = summary(ranks, width);
+    summary.truncate(usize::from(area.height) / 3);
+    canvas.lines(area, &summary);
+    let area = split_top(area, summary.len()).1;
+
+    let room = usize::from(area.height).saturating_sub(OTHER_ROWS);
+    let chosen = ranks.rows.iter().position(|row| row.run == app.cursor.run());
+    let shown = window(ranks.rows.len(), chosen.unwrap_or(0), room);
+    let has_outliers = ranks.rows.iter().any(|row| row.stands_out);
+    let remarks = [
+        part_shown(&shown, ranks.rows.len()),
+        if has_outliers { "▲ stands out" } else { "" }.into(),
+    ];
+    let inside = canvas.panel(area, &ranks.title(), &remark(remarks));
+    let columns = Columns::new(ranks, width);
+    let highest = ranks.rows.iter().filter_map(|row| row.peak_used).max().unwrap_or_default();
+    canvas.line(inside, 0, &[piece(Ink::Faint, columns.headings(ranks, highest))]);
+    let (table, below) = split_top(split_top(inside, 1).1, shown.len());
+    for (row, place) in shown.enumerate() {
+        canvas.line(table, row, &columns.line(app, ranks, place, highest));
+        canvas.target(table, row, Action::SelectRow(ranks.rows[place].run));
+    }
+    canvas.lines(below, &flowed(legend(ranks), width, 1));
+}

@@ -1,0 +1,275 @@
+//! What is alive at the cursor as a tree of owners and call sites; with a mark, what has changed.
+
+use std::cmp::Reverse;
+
+use gpumem_analysis::query::Holding;
+use gpumem_analysis::query::tree::{Fold, Frames, Order, Row};
+use gpumem_core::model::{Bytes, format_duration, text};
+use gpumem_core::store::Moment;
+use ratatui::layout::{Constraint, Layout, Rect};
+use unicode_width::UnicodeWidthStr;
+
+use super::bar;
+use super::block::{self, Stack};
+use super::canvas::{Canvas, Line, fit, fit_site, part_shown, piece, remark, window};
+use super::legend;
+use super::paint::{Shade, Stuff};
+use super::theme::Ink;
+use crate::app::{Action, App, Block, Tree};
+
+const SIZE_WIDTH: usize = 12;
+const COUNT_WIDTH: usize = 8;
+const AGE_WIDTH: usize = 8;
+/// The bars take a sixth of the width, and more where the labels are short.
+const BAR_PART: usize = 6;
+/// Labels keep this much room, so that the bars hold still as short ones come and go.
+const LEAST_LABEL_WIDTH: usize = 36;
+/// Deeper rows are indented no further, so that their labels stay readable.
+const MOST_INDENTED: usize = 12;
+/// An owner with less than this share of the largest has a bar that can hardly be seen.
+const LEAST_NOTABLE_SHARE: f64 = 0.01;
+/// Beside another panel, the labels need the room more.
+const WIDTH_FOR_AGE: usize = 70;
+/// From this width, the chosen block is beside the tree and not beneath it.
+pub const WIDE: u16 = 170;
+
+struct Columns {
+    label: usize,
+    bar: usize,
+    /// The size that a full bar stands for.
+    scale: Bytes,
+    has_age: bool,
+    /// Keeps the telling part of a label that is too long.
+    shorten: fn(&str, usize) -> String,
+}
+
+impl Columns {
+    fn new(app: &App, tree: &Tree, shown: &[&Row], width: usize) -> Self {
+        let has_age = width >= WIDTH_FOR_AGE
+            && !is_between_runs(app)
+            && app.track().is_some_and(|track| track.info.covers.has_time());
+        let figures = 2 + SIZE_WIDTH + COUNT_WIDTH + if has_age { AGE_WIDTH } else { 0 };
+        let room = width.saturating_sub(figures);
+        let longest = shown.iter().map(|row| indent(row) + 2 + row.label.width()).max();
+        let label = longest.unwrap_or(0).max(LEAST_LABEL_WIDTH).min(room - room / BAR_PART);
+        let scale = tree.rows().iter().map(Row::amount).max().unwrap_or_default();
+        let shorten = if tree.layout().frames == Frames::CalleeFirst { fit } else { fit_site };
+        Self { label, bar: room - label, scale, has_age, shorten }
+    }
+
+    fn heading(&self, app: &App) -> Line {
+        let order = app.tree.layout().order;
+        let word = |of: Order, word: &str, width: usize| {
+            let (ink, mark) = if of == order { (Ink::Plain, "↓ ") } else { (Ink::Faint, "") };
+            piece(ink, format!("{:>width$}", format!("{mark}{word}")))
+        };
+        let has_mark = app.cursor.mark().is_some();
+        let mut line = vec![
+            word(Order::Name, "name", 7),
+            piece(Ink::Plain, " ".repeat((self.label + self.bar).saturating_sub(5))),
+            word(Order::Size, if has_mark { "change" } else { "size" }, SIZE_WIDTH),
+            word(Order::Count, "count", COUNT_WIDTH),
+        ];
+        if self.has_age {
+            line.push(word(Order::Age, "age", AGE_WIDTH));
+        }
+        line
+    }
+}
+
+fn is_between_runs(app: &App) -> bool {
+    app.cursor.mark_in_other_run().is_some()
+}
+
+fn indent(row: &Row) -> usize {
+    row.depth.min(MOST_INDENTED)
+}
+
+fn stuff(app: &App, row: &Row) -> Stuff {
+    let Some(id) = row.largest else {
+        let neighbours = app.moment().map(|moment| app.named_neighbours(moment));
+        let place = neighbours.iter().flatten().position(|other| other.label == row.label);
+        return place.map_or(Stuff::Others, |place| Holding::Neighbour(place).into());
+    };
+    match app.block(id.run, id.born) {
+        // What has shrunk since the mark is quiet, so that what has grown stands out.
+        Some(block) if row.now > row.before && id.run == app.cursor.run() => {
+            Stuff::of_object(block.alive.object.kind, block.alive.born, app.bands())
+        }
+        _ => Stuff::Unknown,
+    }
+}
+
+fn row_line(app: &App, row: &Row, is_chosen: bool, columns: &Columns) -> Line {
+    let stuff = stuff(app, row);
+    let fold = match row.fold {
+        Fold::Open => "▾",
+        Fold::Closed => "▸",
+        Fold::Leaf => "·",
+    };
+    let label_ink = match row.depth {
+        _ if is_chosen => Ink::Chosen,
+        0 => Ink::Strong,
+        _ => Ink::Plain,
+    };
+    let size = match app.cursor.mark() {
+        Some(_) => row.now.since(row.before),
+        None => row.now.to_string(),
+    };
+    let room = columns.label.saturating_sub(indent(row) + 2);
+    let label = (columns.shorten)(&row.label, room);
+    let count = if row.blocks > 0 { format!("{}×", row.blocks) } else { String::new() };
+    let mut line = vec![
+        piece(Ink::Accent, if is_chosen { "›" } else { " " }),
+        piece(Ink::Of(stuff), format!("{}{fold} ", " ".repeat(indent(row)))),
+        piece(label_ink, label),
+        piece(Ink::Plain, " "),
+    ];
+    let shade = if row.depth == 0 { Shade::Usual } else { Shade::Deep };
+    line.extend(bar::simple(row.amount(), columns.scale, columns.bar, stuff.shaded(shade)));
+    line.push(piece(Ink::Strong, format!("{size:>SIZE_WIDTH$}")));
+    line.push(piece(Ink::Faint, format!("{count:>COUNT_WIDTH$}")));
+    if let Some(age) = row.age.filter(|_| columns.has_age) {
+        line.push(piece(Ink::Faint, format!("{:>AGE_WIDTH$}", format_duration(age))));
+    }
+    line
+}
+
+fn title(app: &App, tree: &Tree) -> String {
+    let layout = tree.layout();
+    let what = match app.cursor.mark() {
+        Some(_) if is_between_runs(app) => "Changed from ◆ to ▼",
+        Some(_) => "Changed since the mark",
+        None => "Alive",
+    };
+    let mut title = format!("{what}, {}", legend::grouping(app));
+    if tree.is_behind() && app.tree_work.is_some() {
+        title += ", being added up…";
+    }
+    if !layout.search.is_empty() {
+        title += &format!(", with `{}`", text::excerpt(&layout.search, 24));
+    }
+    title
+}
+
+fn say_why_empty(canvas: &mut Canvas, area: Rect, tree: &Tree) {
+    let app = canvas.app;
+    let has_search = !tree.layout().search.is_empty();
+    let words = if tree.is_behind() && app.tree_work.is_some() {
+        "There are many blocks to add up. The keys work meanwhile."
+    } else if has_search && app.cursor.mark().is_some() {
+        "No block with that text has changed since the mark. Esc shows all."
+    } else if has_search {
+        "No block has that text in its owner, name or stack. Esc shows all."
+    } else if app.cursor.mark().is_some() {
+        "Nothing differs. Move the cursor."
+    } else if app.track().is_some_and(|track| !track.info.covers.blocks) {
+        "Unknown: its calls are not traced."
+    } else {
+        "Nothing is alive at this moment."
+    };
+    canvas.paragraph(area, Ink::Faint, words);
+}
+
+/// As many as fit, in their order: the owners that matter, and then whatever is largest.
+fn largest(rows: &[Row], room: usize) -> Vec<&Row> {
+    let most = rows.iter().map(Row::amount).max().unwrap_or_default();
+    let matters = |row: &Row| row.depth == 0 && row.amount().share_of(most) >= LEAST_NOTABLE_SHARE;
+    let mut ranked: Vec<_> = rows.iter().enumerate().collect();
+    ranked.sort_by_key(|(_, row)| Reverse((matters(row), row.amount())));
+    ranked.truncate(room);
+    ranked.sort_by_key(|&(index, _)| index);
+    ranked.into_iter().map(|(_, row)| row).collect()
+}
+
+/// As one panel among others.
+pub fn draw(canvas: &mut Canvas, area: Rect) {
+    let app = canvas.app;
+    let rows = app.outline.rows();
+    let shown = largest(rows, usize::from(area.height).saturating_sub(1));
+    let is_owner = |row: &&Row| row.depth == 0;
+    let hidden =
+        rows.iter().filter(is_owner).count() - shown.iter().copied().filter(is_owner).count();
+    let hint = match (hidden, app.presentation().hints_at_keys) {
+        (0, false) => String::new(),
+        (0, true) => "7: the tree".into(),
+        (_, false) => format!("{hidden} more"),
+        (_, true) => format!("{hidden} more · 7: the tree"),
+    };
+    let inside = canvas.panel(area, &title(app, &app.outline), &hint);
+    if shown.is_empty() {
+        say_why_empty(canvas, inside, &app.outline);
+    }
+    let columns = Columns::new(app, &app.outline, &shown, inside.width.into());
+    for (place, &row) in shown.iter().enumerate() {
+        // A row none of whose children has room looks closed.
+        let shows_child = shown.get(place + 1).is_some_and(|next| next.depth > row.depth);
+        let fold = if row.fold == Fold::Open && !shows_child { Fold::Closed } else { row.fold };
+        canvas.line(inside, place, &row_line(app, &Row { fold, ..row.clone() }, false, &columns));
+    }
+}
+
+fn tree(canvas: &mut Canvas, area: Rect) {
+    let app = canvas.app;
+    let tree = &app.tree;
+    // The rule and the heading take a row each.
+    let visible =
+        window(tree.rows().len(), tree.selected(), usize::from(area.height).saturating_sub(2));
+    let part = part_shown(&visible, tree.rows().len());
+    let caption = remark([part, legend::stage(app), tree.layout().frames.to_string()]);
+    let inside = canvas.panel(area, &title(app, tree), &caption);
+    if tree.rows().is_empty() {
+        return say_why_empty(canvas, inside, tree);
+    }
+    let shown: Vec<_> = tree.rows()[visible.clone()].iter().collect();
+    let columns = Columns::new(app, tree, &shown, inside.width.into());
+    canvas.line(inside, 0, &columns.heading(app));
+    for (place, (index, row)) in (1..).zip(visible.clone().zip(shown)) {
+        canvas.line(inside, place, &row_line(app, row, index == tree.selected(), &columns));
+        canvas.target(inside, place, Action::SelectRow(index));
+    }
+}
+
+fn is_at_cursor(app: &App, block: Block) -> bool {
+    let is_alive = |moment: Moment| moment.object(block.alive.object.id).is_some();
+    block.run == app.cursor.run() && app.moment().is_some_and(is_alive)
+}
+
+/// A row may stand for many stacks, so the title says whose this is.
+fn chosen_block(canvas: &mut Canvas, area: Rect) {
+    let app = canvas.app;
+    let (title, hint) = match app.tree.chosen() {
+        Some(row) if row.blocks > 1 => (format!("The largest of its {} blocks", row.blocks), ""),
+        Some(row) if row.fold == Fold::Leaf && row.blocks == 1 => {
+            ("Block".into(), "Enter: whole stack")
+        }
+        _ => ("Block".into(), ""),
+    };
+    let title = match app.chosen_block() {
+        Some(block) if !is_at_cursor(app, block) => title + ", alive only at the mark",
+        _ => title,
+    };
+    let inside = canvas.panel(area, &title, hint);
+    if let Some(block) = app.chosen_block() {
+        canvas.lines(inside, &block::lines(app, block, Stack::Telling, area.width.into()));
+    } else if app.tree.chosen().is_some() {
+        canvas.paragraph(inside, Ink::Faint, "Another process's blocks cannot be seen from here.");
+    }
+}
+
+/// Under two timelines, where the chosen block has room only beside it.
+pub fn draw_differences(canvas: &mut Canvas, area: Rect) {
+    if area.width >= WIDE { draw_with_block(canvas, area) } else { tree(canvas, area) }
+}
+
+/// As a view of its own.
+pub fn draw_with_block(canvas: &mut Canvas, area: Rect) {
+    let shares = [Constraint::Fill(1), Constraint::Percentage(38)];
+    let [main, beside] = if area.width >= WIDE {
+        Layout::horizontal(shares).spacing(2).areas(area)
+    } else {
+        Layout::vertical(shares).areas(area)
+    };
+    tree(canvas, main);
+    chosen_block(canvas, beside);
+}

@@ -1,0 +1,46 @@
+//! Blocks and idle pieces by size.
+
+use gpumem_analysis::query::{SizeClass, size_classes, used_slices};
+use gpumem_core::model::{Share, text};
+use ratatui::layout::Rect;
+
+use super::bar::{Bar, Light, Measure, plain_slice};
+use super::canvas::{Canvas, piece};
+use super::theme::Ink;
+use crate::app::App;
+
+/// For "up to 256 MiB", and for two counts.
+const CLASS_WIDTH: usize = 14;
+const COUNTS_WIDTH: usize = 31;
+
+pub fn classes(app: &App) -> Vec<SizeClass> {
+    app.bands().map(|bands| size_classes(&app.map.atlas, bands)).unwrap_or_default()
+}
+
+pub fn draw(canvas: &mut Canvas, area: Rect) {
+    let app = canvas.app;
+    let classes = classes(app);
+    let width = usize::from(area.width).saturating_sub(CLASS_WIDTH + COUNTS_WIDTH).max(1);
+    let scale = classes.iter().map(SizeClass::total).max().unwrap_or_default();
+    let measure = Measure::new(scale, width);
+    let remark = if classes.is_empty() { String::new() } else { measure.in_words() };
+    let inside = canvas.panel(area, "Blocks and idle pieces by size", &remark);
+    let Some(bands) = app.bands().filter(|_| !classes.is_empty()) else {
+        return canvas.paragraph(inside, Ink::Faint, "There are none at this moment.");
+    };
+    // The largest matter most, so they come first.
+    for (row, class) in classes.iter().rev().enumerate() {
+        let mut slices = used_slices(class.used, bands, &class.owners);
+        slices.push(plain_slice(Share::Idle, "idle", class.idle));
+        let up_to = format!("up to {}", class.up_to.brief());
+        let counts = format!(
+            "{:>13}{:>18}",
+            text::count(class.blocks, "block"),
+            text::count(class.idle_pieces, "idle piece")
+        );
+        let mut line = vec![piece(Ink::Plain, format!("{up_to:<CLASS_WIDTH$}"))];
+        line.extend(Bar::new(&slices, measure, width, 1, Light::default()).lines().concat());
+        line.push(piece(Ink::Faint, counts));
+        canvas.line(inside, row, &line);
+    }
+}

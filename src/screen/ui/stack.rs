@@ -1,0 +1,209 @@
+//! Panels one above another, and how they share the height.
+
+use gpumem_analysis::query::queues;
+use gpumem_core::store::Moment;
+use gpumem_sandbox::lessons::Panel;
+use ratatui::layout::{Constraint, Layout, Rect};
+
+use super::canvas::{Canvas, split_top};
+use super::map::{addresses, field, table};
+use super::timeline::{self, Form, lifetimes};
+use super::{
+    detail, fit, gauge, news, pools, processes, reservations, runs, sites, sizes, steps, streams,
+    transfers, why,
+};
+use crate::app::View;
+
+/// From this height, a blank row separates the panels.
+pub const HEIGHT_FOR_GAPS: u16 = 34;
+/// From this width, details sit beside the map's table.
+const WIDTH_FOR_DETAILS: u16 = 116;
+/// They take three tenths of the width, and enough for a figure with its remark.
+const LEAST_DETAIL_WIDTH: u16 = 40;
+/// The first of two panels side by side takes this many hundredths of the width.
+const LEFT_PERCENT: u16 = 57;
+/// A slot of this rank or more is shown only where all others have the rows that they want.
+pub const EXTRA: usize = 10;
+
+#[derive(Clone, Copy)]
+pub enum Slot {
+    One(Panel),
+    /// Side by side.
+    Two(Panel, Panel),
+    /// What the overview tells unasked.
+    News,
+}
+
+/// Rows, with the panel's rule.
+#[derive(Clone, Copy)]
+struct Need {
+    least: usize,
+    wanted: usize,
+    /// Its share of the rows that are left once all have what they want.
+    stretch: usize,
+    /// What it can use where no panel stretches.
+    most: usize,
+}
+
+/// The numbers are judged by eye.
+fn need(canvas: &Canvas, panel: Panel, moment: Moment, area: Rect) -> Need {
+    let app = canvas.app;
+    let width = usize::from(area.width);
+    let screen = usize::from(canvas.buffer.area.height);
+    let bar_rows = (screen / 13).clamp(2, 4);
+    let listed = |least: usize, rows: usize| (least.min(rows.max(1)), rows.max(1), 0);
+    let between = |(least, wanted)| (least, wanted, 0);
+    let is_own_view = app.view == View::Timeline;
+    // There the timeline only says when, and the map shows what the page speaks of.
+    let is_under_page = matches!(app.view, View::Why | View::Sites | View::WhatIf);
+    let (least, wanted, stretch) = match panel {
+        Panel::Memory => (3, bar_rows + 1, 0),
+        Panel::Addresses => (2, 3, 0),
+        Panel::Host => (1, bar_rows / 2, 0),
+        Panel::Map if app.map.is_table => listed(2, app.map.table.rows.len()),
+        Panel::Map => (3, 6, if is_under_page { 6 } else { 4 }),
+        Panel::Table => listed(2, app.map.table.rows.len()),
+        Panel::Timeline if is_under_page => (4, 9, 2),
+        Panel::Timeline | Panel::Placement => {
+            (4, (screen / 4).max(9), if is_own_view { 9 } else { 4 })
+        }
+        Panel::Lifetimes => (3, if is_own_view { screen / 8 } else { 8 }, 0),
+        Panel::Steps => listed(2, steps::rows(app).min(2 + screen / 10)),
+        Panel::Pools => between(pools::rows(moment)),
+        Panel::Processes => listed(3, processes::rows(app, width)),
+        Panel::Why => between(why::brief_rows(app, width)),
+        Panel::Sites => listed(3, app.outline.rows().len().min(screen / 2)),
+        Panel::Runs => listed(4, app.history.tracks.len().min(screen)),
+        Panel::Reservations => listed(3, reservations::lines(moment, width).len()),
+        Panel::Streams => listed(2, queues(moment).len().min(screen / 6)),
+        Panel::Transfers => listed(2, transfers::count(moment, (screen / 10).max(5))),
+        Panel::Fit => (6, (screen / 2).max(9), 4),
+        Panel::Sizes => listed(3, sizes::classes(app).len()),
+    };
+    let most = match panel {
+        Panel::Memory | Panel::Addresses => 5,
+        Panel::Host => 3,
+        _ => wanted,
+    };
+    Need { least: least + 1, wanted: wanted.max(least) + 1, stretch, most: most + 1 }
+}
+
+fn slot_need(canvas: &Canvas, slot: Slot, moment: Moment, area: Rect) -> Need {
+    match slot {
+        Slot::One(panel) | Slot::Two(panel, _) => need(canvas, panel, moment, area),
+        Slot::News => {
+            let rows = news::lines(canvas.app, area.width.into()).len();
+            Need { least: rows, wanted: rows, stretch: 0, most: rows }
+        }
+    }
+}
+
+fn draw(canvas: &mut Canvas, panel: Panel, moment: Moment, area: Rect) {
+    let app = canvas.app;
+    let has_details = area.width >= WIDTH_FOR_DETAILS && app.presentation().shows_details;
+    // The other views have no key to switch it back with.
+    let shows_placement =
+        app.timeline.shows_placement && matches!(app.view, View::Overview | View::Timeline);
+    match panel {
+        Panel::Memory => gauge::draw_device(canvas, area, moment),
+        Panel::Addresses => addresses::draw(canvas, area, moment),
+        Panel::Host => gauge::draw_host(canvas, area, moment),
+        Panel::Map if app.map.is_table && has_details && app.view == View::Map => {
+            let details = Constraint::Length((area.width * 3 / 10).max(LEAST_DETAIL_WIDTH));
+            let [left, right] =
+                Layout::horizontal([Constraint::Fill(1), details]).spacing(2).areas(area);
+            table::draw(canvas, left, moment);
+            detail::draw(canvas, right, moment);
+        }
+        Panel::Map if app.map.is_table && app.view.has_map() => table::draw(canvas, area, moment),
+        Panel::Map => field::draw(canvas, area, moment),
+        Panel::Table => table::draw(canvas, area, moment),
+        Panel::Timeline if !shows_placement => timeline::draw(canvas, area, moment, Form::Stacked),
+        Panel::Timeline | Panel::Placement => timeline::draw(canvas, area, moment, Form::Placement),
+        Panel::Lifetimes => lifetimes::draw(canvas, area, moment),
+        Panel::Steps => steps::draw(canvas, area, moment),
+        Panel::Pools => pools::draw(canvas, area, moment),
+        Panel::Processes => processes::draw(canvas, area),
+        Panel::Why => why::draw_brief(canvas, area, moment.track),
+        Panel::Sites => sites::draw(canvas, area),
+        Panel::Runs => runs::draw(canvas, area),
+        Panel::Reservations => reservations::draw(canvas, area, moment),
+        Panel::Streams => streams::draw(canvas, area, moment),
+        Panel::Transfers => transfers::draw(canvas, area, moment),
+        Panel::Sizes => sizes::draw(canvas, area),
+        Panel::Fit => {
+            if let Some(answer) = app.lesson.player().and_then(|player| player.fit.as_ref()) {
+                fit::chart::draw(canvas, area, answer, None);
+            }
+        }
+    }
+}
+
+/// A slot's part of the height.
+struct Allotment {
+    slot: Slot,
+    need: Need,
+    given: usize,
+}
+
+/// Which gets a spare row: the earliest that has least of what it wants, else one that stretches.
+fn next_to_grow(allotments: &mut [Allotment]) -> Option<&mut Allotment> {
+    if allotments.iter().any(|part| part.given < part.need.wanted) {
+        let wanting = allotments.iter_mut().filter(|part| part.given < part.need.wanted);
+        return wanting.min_by_key(|part| part.given - part.need.least);
+    }
+    if allotments.iter().all(|part| part.need.stretch == 0) {
+        let able = allotments.iter_mut().filter(|part| part.given < part.need.most);
+        return able.min_by_key(|part| part.given);
+    }
+    let stretching = allotments.iter_mut().filter(|part| part.need.stretch > 0);
+    stretching.min_by_key(|part| part.given * 100 / part.need.stretch)
+}
+
+/// Each slot comes with its rank. Where not all fit, those of the highest numbers are dropped.
+pub fn ranked_stack(canvas: &mut Canvas, area: Rect, moment: Moment, slots: &[(usize, Slot)]) {
+    let gap = usize::from(canvas.buffer.area.height >= HEIGHT_FOR_GAPS);
+    let mut spare = usize::from(area.height) + gap;
+    let mut by_rank: Vec<_> = slots.iter().enumerate().collect();
+    by_rank.sort_by_key(|(_, (rank, _))| *rank);
+    let mut kept = Vec::new();
+    let mut still_wanted = 0;
+    for (place, &(rank, slot)) in by_rank {
+        let need = slot_need(canvas, slot, moment, area);
+        let needed = need.least + gap + if rank >= EXTRA { still_wanted } else { 0 };
+        if need.wanted > 0 && (needed <= spare || kept.is_empty()) {
+            still_wanted += need.wanted - need.least;
+            let given = need.least.min(spare.saturating_sub(gap));
+            spare = spare.saturating_sub(given + gap);
+            kept.push((place, Allotment { slot, need, given }));
+        }
+    }
+    kept.sort_by_key(|(place, _)| *place);
+    let mut allotments: Vec<_> = kept.into_iter().map(|(_, allotment)| allotment).collect();
+    for _ in 0..spare {
+        if let Some(allotment) = next_to_grow(&mut allotments) {
+            allotment.given += 1;
+        }
+    }
+    let mut rest = area;
+    for Allotment { slot, given, .. } in allotments {
+        let (place, below) = split_top(rest, given);
+        rest = split_top(below, gap).1;
+        match slot {
+            _ if place.is_empty() => {}
+            Slot::One(panel) => draw(canvas, panel, moment, place),
+            Slot::Two(first, second) => {
+                let widths = [Constraint::Percentage(LEFT_PERCENT), Constraint::Fill(1)];
+                let [left, right] = Layout::horizontal(widths).spacing(3).areas(place);
+                draw(canvas, first, moment, left);
+                draw(canvas, second, moment, right);
+            }
+            Slot::News => canvas.lines(place, &news::lines(canvas.app, place.width.into())),
+        }
+    }
+}
+
+/// Slots that do not fit are dropped from the end.
+pub fn stack(canvas: &mut Canvas, area: Rect, moment: Moment, slots: &[Slot]) {
+    ranked_stack(canvas, area, moment, &Vec::from_iter(slots.iter().copied().enumerate()));
+}

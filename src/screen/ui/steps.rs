@@ -1,0 +1,167 @@
+//! Every action teaches: the command, its calls, its result and time, and what it changed.
+
+use gpumem_analysis::query::effects;
+use gpumem_core::model::{Outcome, format_duration};
+use gpumem_core::store::{Moment, Track};
+use ratatui::layout::Rect;
+
+use super::canvas::{Canvas, Line, fit, piece, remark, width, wrap};
+use super::theme::Ink;
+use crate::app::{Action, App, Mode};
+
+const INVITATION: &str =
+    "Press a to allocate, p for a pool, t for a transfer, or L for the lessons.";
+/// Room for the invitation, and for why this is the simulator.
+const INVITATION_ROWS: usize = 4;
+/// From this width, every step has its calls beside it.
+const WIDTH_FOR_CALLS: usize = 104;
+/// The marker and the number; the longest single call; "ok" and a time.
+const NUMBER_WIDTH: usize = 5;
+const CALLS_WIDTH: usize = 26;
+const RESULT_WIDTH: usize = 12;
+/// Enough for an allocation with its pool and its stream.
+const MOST_COMMAND_WIDTH: usize = 40;
+
+/// The steps to list. A run's opening is not among them, nor a lesson's set-up.
+fn listed(app: &App) -> Vec<usize> {
+    let steps = app.cursor.steps();
+    let count = if app.presentation().hides_future { app.stop().index + 1 } else { steps.len() };
+    let is_set_up = |number| app.track().is_some_and(|track| app.cursor.is_set_up(track, number));
+    steps.iter().take(count).skip(1).copied().filter(|&number| !is_set_up(number)).collect()
+}
+
+pub fn rows(app: &App) -> usize {
+    match listed(app).len() + app.bench.to_come().len() {
+        0 if app.presentation().hints_at_keys => INVITATION_ROWS,
+        count => count + 1,
+    }
+}
+
+/// The `expect` lines that held are not listed, which leaves gaps in the history's numbers.
+pub fn shown_number(app: &App, number: usize) -> usize {
+    if app.presentation().uses_history_numbers {
+        number
+    } else {
+        app.cursor.steps().partition_point(|&stop| stop < number)
+    }
+}
+
+/// A step as one line, whose columns go by the width alone. The current one has a second line for
+/// what does not fit.
+fn step_lines(app: &App, track: &Track, number: usize, ink: Ink, room: usize) -> Vec<Line> {
+    let Some(step) = track.step(number) else { return Vec::new() };
+    let is_current = ink == Ink::Strong;
+    let mut effects = effects(track, number);
+    let result = match &step.outcome {
+        Outcome::Ok if step.calls.is_empty() => (Ink::Faint, "ok".into()),
+        Outcome::Ok => (Ink::Faint, format!("ok {:>7}", format_duration(step.duration))),
+        Outcome::Error(name) => {
+            effects.insert(0, name.clone());
+            (Ink::Bad, "✕ failed".into())
+        }
+        Outcome::Skipped => (Ink::Warning, "skipped".into()),
+        outcome => (Ink::Bad, outcome.word().into()),
+    };
+    let has_calls = room >= WIDTH_FOR_CALLS;
+    let command_width = (room / 3).min(MOST_COMMAND_WIDTH);
+    let marker = if is_current { "▸" } else { " " };
+    let mut line = vec![
+        piece(Ink::Accent, format!("{marker}{:>3} ", shown_number(app, number))),
+        piece(ink, fit(&step.command, command_width) + "  "),
+    ];
+    if has_calls {
+        line.push(piece(Ink::Faint, fit(&step.calls, CALLS_WIDTH - 2) + "  "));
+    }
+    line.push(piece(result.0, fit(&result.1, RESULT_WIDTH)));
+    let effects_ink = if result.0 == Ink::Bad {
+        Ink::Bad
+    } else if ink == Ink::Faint {
+        ink
+    } else {
+        Ink::Accent
+    };
+    let effects = effects.join(", ");
+    let fits = width(&line) + effects.chars().count() <= room;
+    let mut left_over = Vec::new();
+    if step.command.chars().count() > command_width {
+        left_over.push(step.command.as_str());
+    }
+    if !has_calls || step.calls.len() > CALLS_WIDTH - 2 {
+        left_over.push(&step.calls);
+    }
+    if fits || !is_current {
+        line.push(piece(effects_ink, &effects));
+    } else {
+        left_over.push(&effects);
+    }
+    let left_over = remark(left_over);
+    let mut lines = vec![line];
+    if is_current && !left_over.is_empty() {
+        lines.extend(wrap(Ink::Faint, &" ".repeat(NUMBER_WIDTH), &left_over, room));
+    }
+    lines
+}
+
+pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
+    let app = canvas.app;
+    let track = moment.track;
+    let to_come = app.bench.to_come();
+    let hint = if to_come.is_empty() {
+        String::new()
+    } else {
+        format!("] runs the next of {} lines, End runs all", to_come.len())
+    };
+    let died = track
+        .info
+        .ended
+        .as_ref()
+        .filter(|_| app.mode == Mode::Explore)
+        .map(|death| format!("Steps: {death}. R resets"));
+    let title = died.map_or(piece(Ink::Strong, "Steps"), |words| piece(Ink::Bad, words));
+    let inside = canvas.rule(area, &[title], &hint);
+    let listed = listed(app);
+    let room = usize::from(inside.width);
+    let height = usize::from(inside.height);
+    if listed.is_empty() && to_come.is_empty() {
+        if !app.presentation().hints_at_keys {
+            return canvas.paragraph(inside, Ink::Accent, "No command has run yet.");
+        }
+        let reason = app.bench.fallback().unwrap_or("Nothing is allocated until you ask.");
+        let mut lines = wrap(Ink::Accent, "", INVITATION, room);
+        lines.extend(wrap(Ink::Faint, "", reason, room));
+        return canvas.lines(inside, &lines);
+    }
+    let current = listed.partition_point(|&number| number < track.steps_before(moment.position()));
+    let near = &listed[current.saturating_sub(height)..(current + height).min(listed.len())];
+    let current_number = listed[..current].last().copied();
+    let mut lines = Vec::new();
+    let mut focus = 0;
+    for &number in near {
+        let ink = match Some(number).cmp(&current_number) {
+            std::cmp::Ordering::Less => Ink::Plain,
+            std::cmp::Ordering::Equal => Ink::Strong,
+            std::cmp::Ordering::Greater => Ink::Faint,
+        };
+        lines.extend(
+            step_lines(app, track, number, ink, room).into_iter().map(|line| (Some(number), line)),
+        );
+        if ink != Ink::Faint {
+            focus = lines.len();
+        }
+    }
+    lines.extend(
+        to_come
+            .iter()
+            .take(height)
+            .map(|line| (None, vec![piece(Ink::Faint, format!("   · {}", line.text))])),
+    );
+    // The current step sits in the middle, with what follows it below.
+    let below = height.saturating_sub(1) / 2;
+    let end = (focus + below).max(height).min(lines.len());
+    for (row, (number, line)) in lines[end.saturating_sub(height)..end].iter().enumerate() {
+        canvas.line(inside, row, line);
+        if let Some(number) = *number {
+            canvas.target(inside, row, Action::Seek(track.step_events(number).end));
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Each stream as a queue: its kernels as long as they have yet to run, and the frees behind them.
+
+use std::time::Duration;
+
+use gpumem_analysis::query::{Queue, Work, queues};
+use gpumem_core::model::format_duration;
+use gpumem_core::store::Moment;
+use ratatui::layout::Rect;
+
+use super::canvas::{Canvas, Line, fit, piece};
+use super::paint::{Blend, Ribbon, Shade, Stuff};
+use super::theme::{Ink, Tone};
+use crate::app::App;
+
+const NAME_WIDTH: usize = 11;
+/// The kernels of the longest queue take this share of the width, and the frees have the rest.
+const KERNELS_SHARE: f64 = 0.45;
+
+fn line(app: &App, queue: &Queue, longest: Duration, width: usize) -> Line {
+    let mut line =
+        vec![piece(Ink::Plain, fit(&queue.name, NAME_WIDTH - 2)), piece(Ink::Faint, "◂ ")];
+    if queue.work.is_empty() {
+        line.push(piece(Ink::Faint, "empty"));
+    }
+    for (number, work) in queue.work.iter().enumerate().take(width) {
+        let (stuff, cells, wordings) = match work {
+            Work::Kernel { left, .. } => {
+                let cells = left.div_duration_f64(longest) * KERNELS_SHARE * width as f64;
+                let left = format_duration(*left);
+                (Stuff::Kernel, cells, vec![format!("kernel, {left} to run"), left])
+            }
+            Work::Free(block) => {
+                let words = format!("free {} {}", app.name(*block), block.object.size);
+                (Stuff::Pending, words.chars().count() as f64 + 2.0, vec![words])
+            }
+        };
+        let mut blend = Blend::row(cells.ceil() as usize + 1);
+        blend.add(0.0..cells, stuff.shaded(Shade::in_turn(number)));
+        let mut ribbon = Ribbon::new(blend.take());
+        ribbon.label(0.0..cells, Tone::Strong, &wordings);
+        line.extend(ribbon.line());
+    }
+    line
+}
+
+pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
+    let app = canvas.app;
+    let mut queues = queues(moment);
+    let rows = usize::from(area.height).saturating_sub(1);
+    let remark = match queues.len().saturating_sub(rows) {
+        0 => "the GPU takes work from the left".into(),
+        hidden => format!("{hidden} more"),
+    };
+    let inside = canvas.panel(area, "Streams", &remark);
+    if queues.is_empty() {
+        return canvas.paragraph(inside, Ink::Faint, "Nothing waits on any stream.");
+    }
+    if queues.len() > rows {
+        queues.sort_by_key(|queue| queue.work.is_empty());
+    }
+    let longest = queues.iter().map(Queue::time_left).max().unwrap_or_default();
+    let width = usize::from(inside.width).saturating_sub(NAME_WIDTH);
+    let lines: Vec<_> =
+        queues.iter().take(rows).map(|queue| line(app, queue, longest, width)).collect();
+    canvas.lines(inside, &lines);
+}

@@ -1,0 +1,95 @@
+//! The What-if view of `fit`, and the screen of `compare`.
+
+use std::sync::Arc;
+
+use gpumem_analysis::fit::Forecast;
+use gpumem_analysis::query::compare::{Contender, compare};
+use gpumem_analysis::whatif::Question;
+use gpumem_core::model::{Bytes, Fit};
+use gpumem_core::store::History;
+use gpumem_sandbox::lessons::built_in_recording;
+
+use super::snapshot;
+use crate::app::{App, Effect, Message, Mode};
+use crate::testing::{press_in, screen_text};
+
+fn recorded(size: u64) -> History {
+    built_in_recording(if size == 4 { "training-4.rec.gz" } else { "training.rec.gz" }).unwrap()
+}
+
+/// Does what the event loop does for them. Returns the sizes that were predicted.
+fn predict(app: &mut App, mut effects: Vec<Effect>) -> Vec<u64> {
+    let mut sizes = Vec::new();
+    while let Some(effect) = effects.pop() {
+        if let Effect::Predict(size) = effect {
+            sizes.push(size);
+            let message = Message::predicted(&app.sizing.as_ref().unwrap().forecast, size);
+            effects.extend(app.update(message));
+        }
+    }
+    sizes
+}
+
+fn fitted() -> App {
+    let question = Question { limit: Some(Bytes::mib(10 << 10)), ..Question::default() };
+    let forecast = Forecast::new(vec![(4, recorded(4)), (8, recorded(8))], &question).unwrap();
+    let fit = forecast.answer(&[]);
+    let fit = Fit { curve: forecast.curve(&fit), ..fit };
+    let mut app = App::new(Mode::Replay);
+    let effects = app.update(Message::Fitted(Arc::new(forecast), Box::new(fit)));
+    assert_eq!(predict(&mut app, effects), [20]);
+    app
+}
+
+fn compared() -> App {
+    let contender = |size| Contender {
+        name: format!("batch-{size}"),
+        history: recorded(size),
+        track: 0,
+        ran_out: false,
+    };
+    let (comparison, both) = compare(contender(4), contender(8)).unwrap();
+    let mut app = App::new(Mode::Replay);
+    app.update(Message::Compared(Box::new(both), Box::new(comparison)));
+    app
+}
+
+#[test]
+fn a_key_changes_the_size_and_the_timeline_shows_that_run() {
+    let mut app = fitted();
+    snapshot("fit", &app);
+    let effects = press_in(&mut app, "→");
+    predict(&mut app, effects);
+    let screen = screen_text(&app, 80, 24);
+    assert!(
+        screen.contains("size 21 runs out of memory") && screen.contains("✕ refused"),
+        "{screen}"
+    );
+    press_in(&mut app, "6");
+    assert!(screen_text(&app, 100, 32).contains("Why it failed"));
+}
+
+#[test]
+fn keys_that_come_faster_than_predictions_skip_sizes_and_stop_at_one() {
+    let mut app = fitted();
+    let effects = press_in(&mut app, &"-".repeat(15));
+    assert_eq!(predict(&mut app, effects), [18, 1]);
+    assert!(screen_text(&app, 80, 24).contains("size 1 fits"));
+}
+
+#[test]
+fn a_comparison_has_two_timelines_and_the_tree_of_differences() {
+    let mut app = compared();
+    snapshot("comparison", &app);
+    press_in(&mut app, "g");
+    assert!(screen_text(&app, 100, 32).contains("Changed from ◆ to ▼, by site"));
+}
+
+#[test]
+fn both_can_be_drawn_at_any_size() {
+    for app in [fitted(), compared()] {
+        for (width, height) in [(40, 10), (41, 13), (63, 11), (72, 20), (200, 10), (250, 70)] {
+            assert!(screen_text(&app, width, height).starts_with(" gpumem-tui"));
+        }
+    }
+}

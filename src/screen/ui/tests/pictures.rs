@@ -1,0 +1,323 @@
+//! Reads the drawn cells back, and holds their edges against the truth.
+
+use gpumem_analysis::query::Band;
+use gpumem_core::model::{Bytes, Kind, Share};
+use gpumem_core::testing::seeded;
+use proptest::prelude::*;
+use ratatui::buffer::Cell;
+use ratatui::style::Color;
+
+use crate::app::Rehearsal;
+use crate::testing::{TRUE_COLOUR, drawn, explorer, press, text_of};
+use crate::ui::paint::{Class, Shade, Stuff, hue};
+use crate::ui::*;
+
+const EIGHTH: f64 = 0.125;
+/// For sums of floating-point numbers.
+const SLACK: f64 = 1e-6;
+
+pub fn all_stuffs() -> impl Iterator<Item = Stuff> {
+    use Stuff::*;
+    let rest = [
+        Free, Idle, Pending, Rounding, Reserved, Context, Others, Unknown, Pinned, Host, Request,
+        Shortfall,
+    ];
+    gpumem_analysis::query::Band::all().map(Band).chain(rest)
+}
+
+fn stuff_of(colour: Color) -> Stuff {
+    let has_it = |stuff: &Stuff| {
+        let shades = [Shade::Usual, Shade::Deep, Shade::Lit];
+        shades.iter().any(|&shade| TRUE_COLOUR.colour(hue(stuff.shaded(shade))) == colour)
+    };
+    all_stuffs().find(has_it).unwrap_or(Stuff::Nothing)
+}
+
+/// What each eighth of a cell shows, from the left or from below.
+fn eighths(cell: &Cell) -> [Stuff; 8] {
+    let glyph = cell.symbol().chars().next().unwrap();
+    let place = |partials: &str| partials.chars().position(|c| c == glyph).map(|at| at + 1);
+    // A ceiling's line is an eighth block too, in a colour that no stuff has.
+    let is_line = cell.fg != Color::Reset && stuff_of(cell.fg) == Stuff::Nothing;
+    let filled = place("▏▎▍▌▋▊▉").or(place("▁▂▃▄▅▆▇")).filter(|_| !is_line).unwrap_or(0);
+    let (mut front, mut back) = (stuff_of(cell.fg), stuff_of(cell.bg));
+    if cell.modifier.contains(ratatui::style::Modifier::REVERSED) {
+        (front, back) = (back, front);
+    }
+    std::array::from_fn(|eighth| if eighth < filled { front } else { back })
+}
+
+pub fn read<'a>(cells: impl Iterator<Item = &'a Cell>) -> Vec<Stuff> {
+    cells.flat_map(eighths).collect()
+}
+
+fn length(seen: &[Stuff], counts: impl Fn(Stuff) -> bool) -> f64 {
+    seen.iter().filter(|&&stuff| counts(stuff)).count() as f64 * EIGHTH
+}
+
+/// `truth` is each stuff with its length in cells, in order. Every edge must be within a cell. That
+/// of a total must be within an eighth, unless its cell has to hold another such edge too.
+fn assert_stack(seen: &[Stuff], truth: &[(Stuff, f64)], screen: &str) {
+    let truth: Vec<_> = truth.iter().filter(|(_, length)| *length > 0.0).collect();
+    let end_of = |count: usize| truth[..count].iter().map(|(_, length)| length).sum::<f64>();
+    let class_at = |at: usize| truth.get(at).map_or(Class::Empty, |(stuff, _)| stuff.class());
+    let totals: Vec<_> = (1..=truth.len()).filter(|&at| class_at(at - 1) != class_at(at)).collect();
+    for count in 1..=truth.len() {
+        let edge = end_of(count);
+        let drawn = length(seen, |stuff| truth[..count].iter().any(|(known, _)| *known == stuff));
+        let shares_a_cell =
+            |&other: &usize| other != count && end_of(other).floor() == edge.floor();
+        let is_exact = totals.contains(&count) && !totals.iter().any(shares_a_cell);
+        let allowed = if is_exact { EIGHTH } else { 1.0 };
+        assert!(
+            (drawn - edge).abs() <= allowed + SLACK,
+            "edge {count} of {truth:?} is at {drawn}\n{screen}"
+        );
+    }
+}
+
+/// On a card of 16 GiB. Sizes run from bytes to gigabytes, and each block may be freed later.
+fn lab() -> impl Strategy<Value = String> {
+    let block = (9u32..31, 0.0f64..1.0, any::<bool>(), prop::bool::weighted(0.3));
+    (prop::collection::vec(block, 1..7), any::<bool>()).prop_map(|(blocks, has_neighbour)| {
+        let mut script = ":limit device 16GiB; alloc first 1500MiB; pool t kind=torch".to_owned();
+        for (number, &(bits, share, is_pooled, _)) in blocks.iter().enumerate() {
+            let pool = if is_pooled { " pool=t" } else { "" };
+            script += &format!(
+                "; alloc b{number} {}{pool}",
+                (f64::from(1 << bits) * (1.0 + share)) as u64
+            );
+        }
+        for (number, _) in blocks.iter().enumerate().filter(|(_, block)| block.3) {
+            script += &format!("; free b{number}");
+        }
+        script + if has_neighbour { "; other n 1GiB\n" } else { "\n" }
+    })
+}
+
+fn played(script: &str) -> Rehearsal {
+    let mut explorer = explorer(|_| {});
+    press(&mut explorer, script);
+    // What is lit has its label in no stuff's colour.
+    while explorer.app.playback.is_flashing() {
+        explorer.send(crate::app::Message::Tick);
+    }
+    explorer
+}
+
+/// From the objects themselves, not from the queries that the pictures use.
+fn card_at(app: &App, position: usize, cells_per_byte: f64) -> Vec<(Stuff, f64)> {
+    let track = app.track().unwrap();
+    let ledger = track.seek(position);
+    let moment = track.moment(&ledger);
+    let sum = |kind, band: Option<Band>| -> Bytes {
+        let objects = moment.objects().filter(|alive| alive.object.kind == kind);
+        let owned = objects.filter(|alive| {
+            band.is_none_or(|band| app.bands().unwrap().of_block(alive.born) == band)
+        });
+        owned.map(|alive| alive.object.size).sum()
+    };
+    let committed: Bytes = moment.objects().map(|alive| alive.object.totals().committed).sum();
+    let context = moment.reading().context.unwrap_or_default();
+    let mut sizes = vec![(Stuff::Others, sum(Kind::Other, None)), (Stuff::Context, context)];
+    sizes.extend(Band::all().map(|band| (Stuff::Band(band), sum(Kind::Block, Some(band)))));
+    sizes.push((Stuff::Idle, committed - sum(Kind::Block, None)));
+    sizes.into_iter().map(|(stuff, size)| (stuff, size.0 as f64 * cells_per_byte)).collect()
+}
+
+fn row_of(screen: &str, start: &str) -> u16 {
+    screen.lines().position(|line| line.starts_with(start)).unwrap_or_else(|| panic!("{screen}"))
+        as u16
+}
+
+/// The size after "1 cell = " on that row, as the exact one that it is rounded from.
+fn stated_cell(line: &str) -> f64 {
+    let size: Bytes =
+        line.split("1 cell = ").nth(1).unwrap().split(" · ").next().unwrap().parse().unwrap();
+    let step = f64::from(size.0.ilog2().saturating_sub(3)).exp2();
+    (size.0 as f64 / step).round() * step
+}
+
+fn area_of(drawn: &Drawn, is_it: fn(&Target) -> bool) -> Rect {
+    drawn.targets.iter().find(|(_, target)| is_it(target)).unwrap().0
+}
+
+proptest! {
+    #![proptest_config(seeded(48))]
+
+    #[test]
+    fn the_gauge_is_to_scale(script in lab(), width in 60u16..220, height in 20u16..61) {
+        let explorer = played(&script);
+        let app = &explorer.app;
+        let (buffer, _) = drawn(app, &TRUE_COLOUR, width, height);
+        let screen = text_of(&buffer);
+        let row = row_of(&screen, " Device") + 1;
+        let seen = read((1..width - 1).map(|x| &buffer[(x, row)]));
+        let cells_per_byte = f64::from(width - 2) / Bytes::mib(16 * 1024).0 as f64;
+        assert_stack(&seen, &card_at(app, app.position(), cells_per_byte), &screen);
+        prop_assert!(!seen.contains(&Stuff::Nothing), "{}", screen);
+    }
+
+    #[test]
+    fn each_column_of_the_timeline_is_as_high_as_its_axis_says(
+        script in lab(), width in 70u16..220, height in 20u16..61,
+    ) {
+        let explorer = played(&(script + "3"));
+        let app = &explorer.app;
+        let (buffer, drawn) = drawn(app, &TRUE_COLOUR, width, height);
+        let screen = text_of(&buffer);
+        let lines: Vec<_> = screen.lines().collect();
+        let top = row_of(&screen, " device") + 1;
+        let is_heading =
+            |row: &u16| lines[usize::from(*row)].chars().nth(1).is_some_and(char::is_alphabetic);
+        let bottom = (top..)
+            .find(|row| is_heading(row) || lines[usize::from(*row)].contains(" 0▔"))
+            .unwrap();
+        let tick = |row: u16| {
+            Some((lines[usize::from(row)].split_once('▔')?.0.trim().parse::<Bytes>().ok()?, row))
+        };
+        let (size, row) = (top..bottom).find_map(tick).unwrap_or_else(|| panic!("{screen}"));
+        let cells_per_byte = f64::from(bottom - row) / size.0 as f64;
+        let Some((area, Target::Timeline(positions))) =
+            drawn.targets.iter().find(|(_, target)| matches!(target, Target::Timeline(_)))
+        else {
+            panic!("{screen}")
+        };
+        for (x, &position) in (area.x..).zip(positions) {
+            let seen = read((top..bottom).rev().map(|y| &buffer[(x, y)]));
+            assert_stack(&seen, &card_at(app, position, cells_per_byte), &screen);
+        }
+    }
+
+    /// Each row that has an address beside it must show what lies from there on.
+    #[test]
+    fn the_map_shows_at_each_address_what_lies_there(
+        blocks in prop::collection::vec((1u64..40_000, any::<bool>()), 2..12),
+        zoom in 0usize..4, width in 102u16..220, height in 20u16..61,
+    ) {
+        let mut script = ":pool t kind=torch; alloc all 512MiB pool=t; free all".to_owned();
+        for (number, (kibibytes, _)) in blocks.iter().enumerate() {
+            script += &format!("; alloc b{number} {}KiB pool=t", 1025 + kibibytes);
+        }
+        for (number, _) in blocks.iter().enumerate().filter(|(_, block)| block.1) {
+            script += &format!("; free b{number}");
+        }
+        let explorer = played(&format!("{script}\n2{}", "+".repeat(zoom)));
+        let app = &explorer.app;
+        let (buffer, drawn) = drawn(app, &TRUE_COLOUR, width, height);
+        let screen = text_of(&buffer);
+        let lines: Vec<_> = screen.lines().collect();
+        let area = area_of(&drawn, |target| matches!(target, Target::Map));
+        let cell = stated_cell(lines[usize::from(area.y - 1)]);
+        let objects: Vec<_> = app
+            .moment()
+            .unwrap()
+            .objects()
+            .filter(|it| it.object.pool != Default::default())
+            .collect();
+        let mut checked = 0;
+        for y in area.y..area.bottom() {
+            let Some(digits) = lines[usize::from(y)].strip_prefix(" 0x") else { continue };
+            let start = u64::from_str_radix(&digits[..14].replace('_', ""), 16).unwrap() as f64;
+            for (column, x) in
+                (area.x..area.right()).enumerate().filter(|&(_, x)| buffer[(x, y)].symbol() != "◆")
+            {
+                let low = start + column as f64 * cell;
+                let overlap = |object: &gpumem_core::model::Object| {
+                    let (from, to) = (object.address.0 as f64, object.extent().end().0 as f64);
+                    (to.min(low + cell) - from.max(low)).max(0.0) / cell
+                };
+                let share = |kind| {
+                    objects
+                        .iter()
+                        .filter(|it| it.object.kind == kind)
+                        .map(|it| overlap(it.object))
+                        .sum::<f64>()
+                };
+                let seen = eighths(&buffer[(x, y)]);
+                let used = length(&seen, |stuff| matches!(stuff, Stuff::Band(_) | Stuff::Rounding));
+                let committed = length(&seen, |stuff| stuff != Stuff::Nothing);
+                let has_one_edge = share(Kind::Segment) > 1.0 - SLACK || share(Kind::Block) == 0.0;
+                let allowed = if has_one_edge { EIGHTH } else { 1.0 } + SLACK;
+                prop_assert!((used - share(Kind::Block)).abs() <= allowed, "{x},{y}\n{screen}");
+                prop_assert!(
+                    (committed - share(Kind::Segment)).abs() <= allowed,
+                    "{x},{y}\n{screen}"
+                );
+                for stuff in seen.into_iter().filter(|stuff| matches!(stuff, Stuff::Band(_))) {
+                    let mut there = objects
+                        .iter()
+                        .filter(|it| it.object.kind == Kind::Block && overlap(it.object) > 0.0);
+                    prop_assert!(
+                        there
+                            .any(|it| Stuff::Band(app.bands().unwrap().of_block(it.born)) == stuff)
+                    );
+                }
+                checked += 1;
+            }
+        }
+        prop_assert!(
+            checked > usize::from(area.width) * usize::from(area.height) / 2,
+            "{}",
+            screen
+        );
+    }
+
+    #[test]
+    fn all_that_is_committed_has_its_area_in_the_map_and_in_the_addresses_over_time(
+        script in lab(), width in 100u16..220, height in 24u16..61,
+    ) {
+        let mut explorer = played(&(script + "2"));
+        let committed = explorer.app.moment().unwrap().totals().committed.0 as f64;
+        let is_committed = |stuff| matches!(stuff, Stuff::Band(_) | Stuff::Idle | Stuff::Rounding);
+
+        let (buffer, map) = drawn(&explorer.app, &TRUE_COLOUR, width, height);
+        let screen = text_of(&buffer);
+        let area = area_of(&map, |target| matches!(target, Target::Map));
+        let cell = stated_cell(screen.lines().nth(usize::from(area.y - 1)).unwrap());
+        let seen = read(area.positions().map(|at| &buffer[at]));
+        // Each section's last cell may be off, and so may the one under the cursor.
+        let sections = explorer
+            .app
+            .map
+            .atlas
+            .roots()
+            .iter()
+            .filter(|it| it.object.kind == Kind::Segment)
+            .count()
+            + 2;
+        prop_assert!(
+            (length(&seen, is_committed) - committed / cell).abs() <= sections as f64,
+            "{}",
+            screen
+        );
+        prop_assert!(
+            length(&seen, is_committed) * 3.0
+                > f64::from(area.width) * f64::from(area.height) / sections as f64
+        );
+
+        press(&mut explorer, "3s");
+        let (buffer, chart) = drawn(&explorer.app, &TRUE_COLOUR, width, height);
+        let screen = text_of(&buffer);
+        let area = area_of(&chart, |target| matches!(target, Target::Timeline(_)));
+        let row: Bytes =
+            screen.split("1 row = ").nth(1).unwrap().split(" · ").next().unwrap().parse().unwrap();
+        let seen = read((area.y..area.bottom()).map(|y| &buffer[(area.right() - 1, y)]));
+        prop_assert!(
+            (length(&seen, is_committed) - committed / row.0 as f64).abs() <= 1.5,
+            "{}",
+            screen
+        );
+    }
+}
+
+#[test]
+fn thirteen_used_and_five_idle_is_not_drawn_as_eighteen_used() {
+    let script = ":pool t kind=torch; alloc a 13GiB pool=t; alloc b 5GiB pool=t; free b\n";
+    let explorer = played(script);
+    let (buffer, drawn) = drawn(&explorer.app, &TRUE_COLOUR, 100, 32);
+    let area = area_of(&drawn, |target| matches!(target, Target::Timeline(_)));
+    let seen = read((area.y..area.bottom()).map(|y| &buffer[(area.right() - 1, y)]));
+    let ratio = length(&seen, Stuff::is_used) / length(&seen, |stuff| stuff == Share::Idle.into());
+    assert!((ratio - 13.0 / 5.0).abs() < 0.4, "{ratio}\n{}", text_of(&buffer));
+}

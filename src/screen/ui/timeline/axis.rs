@@ -1,0 +1,129 @@
+//! Divides a track among the timeline's columns: by step, by event or by the clock.
+
+use std::ops::Range;
+
+use gpumem_analysis::query::series::Column;
+use gpumem_core::model::Time;
+use gpumem_core::store::Track;
+
+use crate::app::App;
+
+#[derive(Clone, Copy, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Unit {
+    Step,
+    Event,
+    Clock,
+}
+
+pub struct Axis {
+    pub columns: Vec<Column>,
+    pub unit: Unit,
+    /// In stops, or in nanoseconds since the track began.
+    pub in_view: Range<u64>,
+    /// How many times as long the whole is.
+    pub magnification: f64,
+    /// The cursor's column, if it is in view.
+    pub cursor: Option<usize>,
+}
+
+fn part(whole: &Range<u64>, index: usize, count: usize) -> u64 {
+    whole.start + (u128::from(whole.end - whole.start) * index as u128 / count as u128) as u64
+}
+
+fn by_order(app: &App, track: &Track, in_view: &Range<u64>, width: usize) -> Vec<Column> {
+    // An edge between two columns may move by an eighth of one, to where it costs least.
+    let is_by_event = app.cursor.steps().is_empty() && track.thinned == 0;
+    let slack = if is_by_event { (in_view.end - in_view.start) as usize / width / 8 } else { 0 };
+    let edge = |position: usize, index: usize| {
+        Track::round_position(position, if (1..width).contains(&index) { slack } else { 0 })
+    };
+    let column = |index| {
+        let first = part(in_view, index, width) as usize;
+        let last = (part(in_view, index + 1, width) as usize).max(first + 1) - 1;
+        let start =
+            first.checked_sub(1).map_or(0, |before| app.cursor.stop_position(track, before));
+        let end = app.cursor.stop_position(track, last);
+        let events = edge(start, index)..edge(end, index + 1);
+        Column {
+            times: track.time_at(events.start + 1)..track.time_at(events.end),
+            events,
+            step: app.cursor.steps().get(first).copied(),
+        }
+    };
+    (0..width).map(column).collect()
+}
+
+fn by_clock(track: &Track, in_view: &Range<u64>, limit: usize, width: usize) -> Vec<Column> {
+    let time = |index| Time(track.period().start.0.saturating_add(part(in_view, index, width)));
+    let position = |time: Time| {
+        time.0.checked_sub(1).map_or(0, |before| track.position_at(Time(before))).min(limit)
+    };
+    let column = |index| Column {
+        events: position(time(index))..position(time(index + 1)),
+        times: time(index)..time(index + 1),
+        step: None,
+    };
+    (0..width).map(column).collect()
+}
+
+/// Scrolls by whole columns, so that each keeps the moments that it has and nothing shimmers.
+fn aligned(in_view: Range<u64>, width: usize) -> Range<u64> {
+    let each = (in_view.end - in_view.start).div_ceil(width as u64);
+    let end = in_view.end.div_ceil(each).saturating_mul(each);
+    let start = end.saturating_sub(each.saturating_mul(width as u64));
+    start..end
+}
+
+impl Axis {
+    pub fn new(app: &App, track: &Track, width: usize) -> Self {
+        let ruler = app.ruler();
+        let mut in_view = app.timeline.in_view(ruler);
+        let magnification = ruler.length as f64 / (in_view.end - in_view.start) as f64;
+        let (unit, columns) = if app.timeline.by_clock() {
+            if ruler.is_live && in_view.start > 0 {
+                in_view = aligned(in_view, width);
+            }
+            let limit = if app.presentation().hides_future { app.position() } else { track.len() };
+            (Unit::Clock, by_clock(track, &in_view, limit, width))
+        } else {
+            let unit = if app.cursor.steps().is_empty() { Unit::Event } else { Unit::Step };
+            (unit, by_order(app, track, &in_view, width))
+        };
+        let mut axis = Self { columns, unit, in_view, magnification, cursor: None };
+        axis.cursor = match unit {
+            Unit::Clock => axis.column_at(ruler.cursor),
+            _ => axis.column_of(app.position()),
+        };
+        axis
+    }
+
+    /// The column of a place on the axis, if it is in view.
+    pub fn column_at(&self, place: u64) -> Option<usize> {
+        let offset = u128::from(place.checked_sub(self.in_view.start)?);
+        let column =
+            offset * self.columns.len() as u128 / u128::from(self.in_view.end - self.in_view.start);
+        self.in_view.contains(&place).then_some(column as usize)
+    }
+
+    /// The columns that show the state after `position` events. There are none if it is out of
+    /// view.
+    pub fn columns_of(&self, position: usize) -> Range<usize> {
+        let first = self.columns.partition_point(|column| column.events.end < position);
+        let column = self.columns.get(first).filter(|column| column.events.start <= position);
+        let alike = self.columns[first..]
+            .iter()
+            .take_while(|it| Some(&it.events) == column.map(|c| &c.events));
+        first..first + alike.count()
+    }
+
+    /// The middle one of those.
+    pub fn column_of(&self, position: usize) -> Option<usize> {
+        let columns = self.columns_of(position);
+        (!columns.is_empty()).then(|| columns.start + columns.len() / 2)
+    }
+
+    pub fn events(&self) -> Range<usize> {
+        self.columns[0].events.start..self.columns[self.columns.len() - 1].events.end
+    }
+}

@@ -1,0 +1,77 @@
+//! One bar for each allocation, from its making to its end, on the timeline's axis.
+
+use gpumem_analysis::query::{Life, lifetimes};
+use gpumem_core::store::Moment;
+use ratatui::layout::Rect;
+
+use super::axis::Axis;
+use super::columns_of;
+use super::ticks::GUTTER;
+use crate::app::View;
+use crate::ui::canvas::{Canvas, fit_site, piece, split_top};
+use crate::ui::map::is_lit;
+use crate::ui::paint::{Ribbon, Stuff};
+use crate::ui::theme::Ink;
+
+fn bar(life: &Life, axis: &Axis, stuff: Stuff) -> Ribbon {
+    let width = axis.columns.len();
+    let columns_before = |index| axis.columns.partition_point(|column| column.events.end <= index);
+    let start = columns_before(life.made.born).min(width - 1);
+    let end = columns_before(life.end.unwrap_or(usize::MAX)).max(start + 1);
+    let mut ribbon = Ribbon::blank(width);
+    ribbon.overwrite(start, Ink::Of(stuff), &"━".repeat(end - start));
+    // It leads the eye to the name.
+    ribbon.overwrite(end, Ink::Border, &"┄".repeat(width - end));
+    ribbon
+}
+
+pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
+    let app = canvas.app;
+    let inside = split_top(area, 1).1;
+    let (bars, names) = columns_of(app, inside);
+    let axis = Axis::new(app, moment.track, usize::from(bars.width).max(1));
+    let rows = usize::from(inside.height);
+    // Elsewhere it scrolls to one that is lit, which may be any.
+    let most = if app.view == View::Timeline { app.row.saturating_add(rows) } else { usize::MAX };
+    let found = lifetimes(moment, axis.events(), most);
+    let all = found.count;
+    let hidden = all.saturating_sub(rows);
+    let lit = found.lives.iter().position(|life| is_lit(app, life.made.object, moment));
+    let first = if app.view == View::Timeline {
+        canvas.measures.page_hidden = Some(hidden);
+        app.row.min(hidden)
+    } else {
+        lit.map_or(0, |lit| (lit + 1).saturating_sub(rows))
+    };
+    let title = if found.has_all_in_view {
+        "Lifetimes"
+    } else {
+        "Lifetimes of what is alive at the cursor"
+    };
+    let part = if hidden > 0 {
+        format!("{}-{} of {all}, ", first + 1, first + rows)
+    } else {
+        String::new()
+    };
+    canvas.panel(area, title, &format!("{part}the largest first"));
+    if all == 0 {
+        canvas.paragraph(inside, Ink::Faint, "No allocation is in view.");
+    }
+    for (row, life) in found.lives.iter().skip(first).take(rows).enumerate() {
+        let object = life.made.object;
+        let ink = match life.is_alive {
+            _ if is_lit(app, object, moment) => Ink::Lit,
+            true => Ink::Plain,
+            false => Ink::Faint,
+        };
+        let size = object.size.brief();
+        canvas.line(inside, row, &[piece(Ink::Faint, format!("{size:>0$}", GUTTER - 1))]);
+        let stuff = Stuff::of_object(object.kind, life.made.born, app.bands());
+        canvas.line(bars, row, &bar(life, &axis, stuff).line());
+        canvas.line(
+            names,
+            row,
+            &[piece(ink, fit_site(&app.name(life.made), names.width.into()).trim_end())],
+        );
+    }
+}

@@ -1,0 +1,241 @@
+//! Memory over steps or time: owners stacked in lanes, or blocks at their addresses.
+
+mod axis;
+pub mod chart;
+mod foot;
+pub mod lifetimes;
+mod placement;
+mod stacked;
+pub mod ticks;
+
+use gpumem_analysis::query::Grouping;
+use gpumem_analysis::query::series::{self, Height};
+use gpumem_core::model::{Bytes, Share, format_duration, text};
+use gpumem_core::store::Moment;
+use ratatui::layout::Rect;
+
+use self::axis::{Axis, Unit};
+pub use self::stacked::legend as legend_lines;
+use self::ticks::GUTTER;
+use super::canvas::{Canvas, Line, piece, remark, split_left, split_top};
+use super::legend;
+use super::paint::{Ribbon, Stuff};
+use super::pointer::Target;
+use super::theme::Ink;
+use crate::app::{App, View};
+
+/// Enough for a role or a short name, and a size. It grows on a wide screen, and more for call
+/// sites.
+pub const LEGEND_WIDTH: usize = 23;
+/// Below this width there is no legend.
+pub const WIDTH_FOR_LEGEND: usize = 64;
+/// With fewer rows, the phases take the place of the axis's labels.
+const ROWS_FOR_BOTH_FEET: usize = 10;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    Stacked,
+    Placement,
+}
+
+/// What the charts of one frame have in common.
+struct Plot<'a> {
+    app: &'a App,
+    moment: Moment<'a>,
+    axis: &'a Axis,
+    heights: &'a [Height],
+    /// Where the cursor's line is drawn.
+    cursor: Option<usize>,
+    /// The first column that is dimmed, as the lab's future is.
+    future: usize,
+}
+
+#[derive(Default)]
+struct Rows {
+    /// With their gutters.
+    pictures: Vec<Line>,
+    legend: Vec<Line>,
+}
+
+impl Plot<'_> {
+    fn has_failure(&self, column: usize) -> bool {
+        let events = self.axis.columns[column].events.clone();
+        self.moment.track.failures(events).next().is_some()
+    }
+
+    fn mark(&self) -> Option<usize> {
+        let mark = self.app.cursor.mark().filter(|mark| mark.run == self.app.cursor.run())?;
+        self.axis.column_of(mark.position)
+    }
+
+    /// Copies are steps in the lab. A program makes too many to mark, but in the timeline's own
+    /// view.
+    fn has_copy(&self, column: usize) -> bool {
+        let marks_copies = self.moment.track.info.covers.steps || self.app.view == View::Timeline;
+        marks_copies && self.heights[column].span.transfer
+    }
+
+    /// How much is used at the cursor, for a chart of the device.
+    fn used_in_words(&self) -> Option<String> {
+        self.app.bands()?;
+        let parts = self.app.account(self.moment).card.parts;
+        let used =
+            parts.iter().filter(|it| it.share == Share::Used).map(|it| it.size).sum::<Bytes>();
+        let is_peak = used == self.app.highest().used && !used.is_zero();
+        Some(if is_peak { format!("peak: {used} used") } else { format!("{used} used") })
+    }
+
+    /// The row above the first chart: the cursor with its figure, and the marks.
+    fn marks(&self, figure: Option<String>) -> Ribbon {
+        let mut ribbon = Ribbon::blank(self.axis.columns.len());
+        let columns = &self.axis.columns;
+        let is_last_alike =
+            |&at: &usize| columns.get(at + 1).is_none_or(|next| next.events != columns[at].events);
+        let distinct = || (0..self.heights.len()).filter(is_last_alike);
+        for column in distinct().filter(|&column| self.has_failure(column)) {
+            ribbon.overwrite(column, Ink::Bad, "✕");
+        }
+        // What is written first stays, and the cursor has its line as well.
+        if let Some(column) = self.cursor {
+            ribbon.overwrite(column, Ink::Strong, "▼");
+        }
+        if let Some(column) = self.mark() {
+            ribbon.overwrite(column, Ink::Warning, "◆");
+        }
+        if let Some((column, words)) = self.cursor.zip(figure) {
+            let with_stage = remark([words.clone(), legend::stage(self.app)]);
+            if !ribbon.annotate(column, Ink::Strong, &with_stage) {
+                ribbon.annotate(column, Ink::Strong, &words);
+            }
+        }
+        for column in distinct().filter(|&column| self.has_copy(column)) {
+            ribbon.overwrite(column, Ink::Of(Stuff::Pinned), "⇅");
+        }
+        ribbon
+    }
+
+    /// What the marks that are in view stand for.
+    fn key_to_marks(&self) -> String {
+        let keys = [
+            ((0..self.heights.len()).any(|column| self.has_failure(column)), "✕ refused"),
+            ((0..self.heights.len()).any(|column| self.has_copy(column)), "⇅ copy"),
+            (self.mark().is_some(), "◆ mark"),
+        ];
+        remark(keys.into_iter().filter(|&(is_there, _)| is_there).map(|(_, key)| key))
+    }
+}
+
+/// The charts' own columns, and the legend's beside them.
+fn columns_of(app: &App, area: Rect) -> (Rect, Rect) {
+    let width = usize::from(area.width);
+    let names_blocks = app.view == View::Timeline && app.timeline.shows_placement;
+    let has_sites = app.track().is_some_and(|track| track.info.covers.stacks)
+        && (names_blocks || app.owners.grouping() != Grouping::Role);
+    let part = match (has_sites, names_blocks) {
+        (true, true) => 4,
+        (true, false) => 5,
+        (false, _) => 7,
+    };
+    let legend = (width / part).max(LEGEND_WIDTH);
+    let taken = if width < WIDTH_FOR_LEGEND { 0 } else { legend + 1 };
+    let (pictures, rest) = split_left(area, width - taken);
+    (split_left(pictures, GUTTER).1, split_left(rest, 1).1)
+}
+
+fn place(app: &App, moment: Moment, unit: Unit) -> String {
+    let track = moment.track;
+    match unit {
+        _ if !app.presentation().uses_history_numbers => format!("by {unit}"),
+        Unit::Clock => {
+            let period = track.period();
+            let time = app.cursor_time().unwrap_or(period.end);
+            format!("at {}", format_duration(time - period.start))
+        }
+        Unit::Event => format!("event {} of {}", app.stop().index, app.stop().count - 1),
+        Unit::Step => {
+            let done = track.steps_before(moment.position());
+            format!("step {} of {}", done.saturating_sub(1), track.step_count() - 1)
+        }
+    }
+}
+
+fn caption(plot: &Plot, scale: String) -> String {
+    let Plot { app, moment, axis, .. } = *plot;
+    let track = moment.track;
+    let mut parts = vec![scale];
+    if track.gaps > 0 {
+        parts.push(format!("{} events lost in {}", track.lost, text::count(track.gaps, "gap")));
+    }
+    parts.push(place(app, moment, axis.unit));
+    if track.stored_at.is_some() {
+        parts.push("detail is read where the cursor goes".into());
+    } else if track.thinned > 0 {
+        parts.push("old detail thinned".into());
+    }
+    if axis.magnification >= 1.05 {
+        parts.push(format!("zoom {:.1}×", axis.magnification).replace(".0×", "×"));
+    }
+    parts.extend(app.bands().map(|_| legend::grouping(app)));
+    parts.push(plot.key_to_marks());
+    remark(parts)
+}
+
+pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment, form: Form) {
+    let app = canvas.app;
+    let track = moment.track;
+    if !track.info.covers.has_time() {
+        let inside = canvas.panel(area, "Timeline", "");
+        return canvas.paragraph(
+            inside,
+            Ink::Faint,
+            "This file holds one moment, so it has no timeline.",
+        );
+    }
+    let inside = split_top(area, 1).1;
+    let (charts, beside) = columns_of(app, inside);
+    let axis = Axis::new(app, track, usize::from(charts.width).max(1));
+    let heights = series::heights(track, &axis.columns);
+    let is_lab = track.info.covers.steps;
+    let hides_future = app.presentation().hides_future;
+    let past = axis.columns.partition_point(|column| column.events.start < moment.position());
+    let is_at_rest = app.cursor.follows_end() && (is_lab || app.ruler().is_live);
+    let plot = Plot {
+        app,
+        moment,
+        axis: &axis,
+        heights: &heights,
+        cursor: axis.cursor.filter(|_| !is_at_rest && !hides_future),
+        future: if is_lab && !hides_future && !app.cursor.follows_end() {
+            past
+        } else {
+            usize::MAX
+        },
+    };
+
+    let mut feet = Vec::from_iter(foot::phases(app, &heights));
+    if feet.is_empty() || usize::from(inside.height) >= ROWS_FOR_BOTH_FEET {
+        feet.push(foot::labels(app, track, &axis));
+    }
+    let rows = usize::from(inside.height).saturating_sub(feet.len()).max(1);
+    let (drawn, scale) = match form {
+        Form::Stacked => (stacked::rows(&plot, rows, beside.width.into()), String::new()),
+        Form::Placement => placement::rows(&plot, rows, beside.width.into()),
+    };
+    let has_focus = app.view == View::Overview && app.timeline.has_focus();
+    let title = if form == Form::Placement { "Addresses over time" } else { "Timeline" };
+    let ink = if has_focus { Ink::Accent } else { Ink::Strong };
+    canvas.rule(area, &[piece(ink, title)], &caption(&plot, scale));
+    canvas.lines(inside, &drawn.pictures);
+    canvas.lines(beside, &drawn.legend);
+    let (charts, below) = split_top(charts, rows);
+    canvas.lines(below, &Vec::from_iter(feet.iter().map(Ribbon::line)));
+    if form == Form::Stacked {
+        canvas.line(split_top(inside, rows).1, 0, &ticks::zero());
+    }
+    // A click goes to the moment that the column shows.
+    let positions = heights.iter().zip(&axis.columns);
+    let positions =
+        positions.map(|(height, column)| if is_lab { column.events.end } else { height.peak });
+    canvas.targets.push((charts, Target::Timeline(positions.collect())));
+    canvas.targets.push((below, Target::TimeAxis));
+}

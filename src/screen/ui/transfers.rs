@@ -1,0 +1,89 @@
+//! The latest copies, as bars of their rates.
+
+use gpumem_core::model::{Direction, Transfer, format_duration, format_rate};
+use gpumem_core::store::Moment;
+use ratatui::layout::Rect;
+
+use super::canvas::{Canvas, Line, fit, piece};
+use super::paint::{Blend, Ribbon, Shade, Stuff};
+use super::theme::{Ink, Tone};
+use crate::app::Action;
+
+/// For "pageable → staging → device", and for a size, a rate and a time.
+const MOST_ROUTE_WIDTH: usize = 27;
+const FIGURES_WIDTH: usize = 31;
+/// A copy within the card is tens of times as fast as one over the link, and would leave nothing of
+/// those bars. So its own is cut off at this many times the fastest of them.
+const MOST_TIMES_LINK: f64 = 1.5;
+
+pub fn count(moment: Moment, most: usize) -> usize {
+    moment.track.transfers(0..moment.position()).rev().take(most).count()
+}
+
+fn bar(share: f64, width: usize, stuff: Stuff, shade: Shade) -> Line {
+    let mut blend = Blend::row(width);
+    blend.add(0.0..share * width as f64, stuff.shaded(shade));
+    let mut ribbon = Ribbon::new(blend.take());
+    if share > 1.0 {
+        let words = format!(" ╱╱ {share:.0} times this ▶");
+        ribbon.label(
+            width.saturating_sub(words.chars().count() + 2) as f64..width as f64,
+            Tone::Strong,
+            &[words],
+        );
+    }
+    ribbon.line()
+}
+
+pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
+    let track = moment.track;
+    let rows = usize::from(area.height).saturating_sub(1);
+    let mut copies: Vec<_> = track.transfers(0..moment.position()).rev().take(rows).collect();
+    copies.reverse();
+    let fastest = |counts: fn(&Transfer) -> bool| {
+        let rates = copies
+            .iter()
+            .filter(|(_, it)| counts(it))
+            .filter_map(|(_, it)| it.gigabytes_per_second());
+        rates.reduce(f64::max)
+    };
+    let over_link = fastest(|copy| copy.direction != Direction::OnDevice);
+    let scale =
+        fastest(|_| true).map(|all| over_link.map_or(all, |link| all.min(link * MOST_TIMES_LINK)));
+    let remark = match scale {
+        Some(scale) => format!("a full bar is {}", format_rate(scale)),
+        None if copies.is_empty() => String::new(),
+        None => "bars are sizes: a copy that the program does not wait for has no rate".into(),
+    };
+    let inside = canvas.panel(area, "Transfers", &remark);
+    if copies.is_empty() {
+        return canvas.paragraph(inside, Ink::Faint, "Nothing has been copied yet.");
+    }
+    let largest = copies.iter().map(|(_, copy)| copy.size).max().unwrap_or_default();
+    // The lab knows which kind of host memory it was.
+    let route = |&(index, copy): &(usize, &Transfer)| {
+        track.step(track.steps_before(index)).map_or(copy.direction.label(), |step| &step.note)
+    };
+    let longest = copies.iter().map(|copy| route(copy).chars().count()).max().unwrap_or(0);
+    let route_width = longest.min(MOST_ROUTE_WIDTH);
+    let width = usize::from(inside.width).saturating_sub(route_width + FIGURES_WIDTH + 1);
+    for (row, &(index, copy)) in copies.iter().enumerate() {
+        let route = route(&(index, copy));
+        let rate = copy.gigabytes_per_second();
+        let share = match scale {
+            Some(scale) => rate.map_or(0.0, |rate| rate / scale),
+            None => copy.size.share_of(largest),
+        };
+        let stuff =
+            if copy.direction == Direction::OnDevice { Stuff::Kernel } else { Stuff::Pinned };
+        let shade = Shade::in_turn(row);
+        let rate = rate.map_or("rate unknown".into(), format_rate);
+        let time = copy.duration.map(format_duration).unwrap_or_default();
+        let mut line = vec![piece(Ink::Plain, fit(route, route_width) + " ")];
+        line.extend(bar(share, width, stuff, shade));
+        line.push(piece(Ink::Strong, format!("{rate:>13}")));
+        line.push(piece(Ink::Faint, format!("{:>10}{time:>8}", copy.size)));
+        canvas.line(inside, row, &line);
+        canvas.target(inside, row, Action::Seek(index + 1));
+    }
+}

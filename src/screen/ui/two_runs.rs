@@ -1,0 +1,129 @@
+//! The marked run and the one on show as two timelines, on one scale and in the same colours.
+
+use gpumem_analysis::query::Bands;
+use gpumem_analysis::query::series::{Column, Height, heights};
+use gpumem_core::model::{Bytes, Time};
+use gpumem_core::store::Track;
+use ratatui::layout::{Constraint, Layout, Rect};
+
+use super::canvas::{Canvas, fit_ends, remark, split_top};
+use super::legend::{flowed, word_entry};
+use super::paint::{Ribbon, Shade, Stuff};
+use super::theme::Ink;
+use super::timeline::chart::{Chart, Layers, draw_cursor};
+use super::timeline::ticks::{GUTTER, Scale};
+use crate::app::App;
+
+/// From this width they stand side by side, which leaves each the whole height.
+const WIDTH_FOR_TWO: u16 = 72;
+/// An owner with less of the height than this cannot be seen.
+const LEAST_NAMED: f64 = 0.005;
+
+#[derive(Clone, Copy)]
+struct Run<'a> {
+    number: usize,
+    track: &'a Track,
+    bands: &'a Bands,
+    position: usize,
+}
+
+fn runs(app: &App) -> Option<[Run<'_>; 2]> {
+    let mark = app.cursor.mark_in_other_run()?;
+    let run = |number: usize, bands, position| {
+        let track = app.history.tracks.get(number).filter(|it| it.info.covers.has_time())?;
+        Some(Run { number, track, bands, position })
+    };
+    let marked = run(mark.run, app.owners.marked_bands()?, mark.position)?;
+    let shown = run(app.cursor.run(), app.bands()?, app.position())?;
+    Some([marked, shown])
+}
+
+pub fn are_there(app: &App) -> bool {
+    runs(app).is_some()
+}
+
+/// Each column is the moment of its highest use.
+fn columns(Run { track, bands, .. }: Run, width: usize) -> Vec<Layers> {
+    let events = u128::from(track.number_at(track.len()));
+    let edge = |column: usize| track.position_of((events * column as u128 / width as u128) as u64);
+    let column =
+        |it| Column { events: edge(it)..edge(it + 1), times: Time(0)..Time(0), step: None };
+    let layers = |height: Height| {
+        if track.outline_at(height.peak).is_some() {
+            let high = height.span.high;
+            return vec![(Stuff::Outlined.into(), high.used), (Stuff::Idle.into(), high.idle())];
+        }
+        let position = track.settle(height.peak);
+        let sums = bands.at(track, position);
+        let used = bands.in_order().map(|band| (Stuff::Band(band), sums[band.index()]));
+        let idle = track.totals_at(position).committed.beyond(sums.into_iter().sum());
+        let all = used.into_iter().chain([(Stuff::Idle, idle)]);
+        all.map(|(stuff, size)| (stuff.shaded(Shade::Usual), size)).collect()
+    };
+    let columns: Vec<_> = (0..width).map(column).collect();
+    heights(track, &columns).into_iter().map(layers).collect()
+}
+
+fn timeline(canvas: &mut Canvas, area: Rect, run: Run, reach: Bytes) {
+    let info = &run.track.info;
+    let title =
+        if info.label.is_empty() { format!("Run {}", run.number + 1) } else { info.title() };
+    let title = fit_ends(&title, usize::from(area.width) * 2 / 3);
+    let stage = canvas
+        .app
+        .owners
+        .study(run.number)
+        .and_then(|it| it.stage_at(run.position.checked_sub(1)?));
+    let inside = canvas.panel(area, title.trim_end(), "by event");
+    let width = usize::from(inside.width).saturating_sub(GUTTER);
+    let rows = usize::from(inside.height).saturating_sub(1);
+    if width == 0 || rows == 0 {
+        return;
+    }
+    let mut chart = Chart::new(&columns(run, width), Scale::new(reach, rows), rows, 0.0);
+    let [before, all] =
+        [run.position.saturating_sub(1), run.track.len()].map(|it| run.track.number_at(it));
+    let column =
+        ((u128::from(before) * width as u128 / u128::from(all.max(1))) as usize).min(width - 1);
+    draw_cursor(&mut chart.rows, column);
+    let mut marks = Ribbon::blank(GUTTER + width);
+    let is_marked = run.number != canvas.app.cursor.run();
+    marks.overwrite(GUTTER + column, Ink::Strong, if is_marked { "◆" } else { "▼" });
+    // At its peak it has the headline's figure, which leaves out what libraries hold for themselves.
+    let side =
+        canvas.app.comparison.as_ref().map(|it| if run.number == 0 { &it.old } else { &it.new });
+    let peak = side.filter(|side| side.position == run.position && side.figures.tracks == 1);
+    let used = match peak {
+        Some(side) => format!("peak: {}", side.peak),
+        None => format!("{} used", run.track.totals_at(run.position).used),
+    };
+    let with_stage = remark([used.clone(), stage.map(|it| it.to_string()).unwrap_or_default()]);
+    if !marks.annotate(GUTTER + column, Ink::Strong, &with_stage) {
+        marks.annotate(GUTTER + column, Ink::Strong, &used);
+    }
+    canvas.line(inside, 0, &marks.line());
+    canvas.lines(split_top(inside, 1).1, &chart.lines());
+}
+
+pub fn draw(canvas: &mut Canvas, area: Rect) {
+    let Some(runs) = runs(canvas.app) else { return };
+    let highest = runs.map(|run| run.track.highest_up_to(run.track.len()));
+    let reach = highest.iter().map(|it| it.committed.max(it.used)).max().unwrap_or_default();
+    let (pictures, key) = split_top(area, usize::from(area.height).saturating_sub(1));
+    let halves = [Constraint::Fill(1); 2];
+    let places: [Rect; 2] = match area.width >= WIDTH_FOR_TWO {
+        true => Layout::horizontal(halves).spacing(2).areas(pictures),
+        false => Layout::vertical(halves).areas(pictures),
+    };
+    for (place, run) in places.into_iter().zip(runs) {
+        timeline(canvas, place, run, reach);
+    }
+    let bands = runs[1].bands;
+    let mut used = bands.in_order().to_vec();
+    used.retain(|&band| runs.iter().any(|run| run.bands.most(band).share_of(reach) >= LEAST_NAMED));
+    let entries = used.into_iter().map(|band| word_entry(Stuff::Band(band), bands.label(band)));
+    let has_outlines = runs.iter().any(|run| run.track.thinned > 0);
+    let outlined = has_outlines.then(|| word_entry(Stuff::Outlined, "used, in outline"));
+    let entries = entries.chain(outlined).chain([word_entry(Stuff::Idle, "idle")]).collect();
+    canvas.lines(key, &flowed(entries, key.width.into(), 1));
+}

@@ -1,0 +1,71 @@
+//! The same requests under other allocator settings.
+
+use gpumem_core::model::{Answer, Share, Variant};
+use ratatui::layout::Rect;
+
+use super::bar::{Bar, Light, Measure, plain_slice};
+use super::canvas::{Canvas, Line, piece, split_top, wrap};
+use super::theme::Ink;
+use crate::app::WhatIf;
+
+/// From this many rows of the screen for each variant, its bar has two.
+const ROWS_FOR_THICK_BARS: usize = 7;
+
+/// What must be alive at once, and what this variant holds beyond that.
+fn bar(
+    answer: &Answer,
+    variant: &Variant,
+    measure: Measure,
+    width: usize,
+    rows: usize,
+) -> Vec<Line> {
+    let floor = answer.floor.min(variant.peak_committed);
+    let slices = match variant.fits {
+        true => vec![
+            plain_slice(Share::Used, "alive at once", floor),
+            plain_slice(Share::Idle, "idle", variant.peak_committed - floor),
+        ],
+        false => vec![plain_slice(Share::Unknown, "held when it failed", variant.peak_committed)],
+    };
+    Bar::new(&slices, measure, width, rows, Light::default()).lines()
+}
+
+fn lines(answer: &Answer, width: usize, height: usize) -> Vec<Line> {
+    let scale =
+        answer.variants.iter().map(|variant| variant.peak_committed).max().unwrap_or_default();
+    let rows = if height >= answer.variants.len() * ROWS_FOR_THICK_BARS { 2 } else { 1 };
+    let mut lines: Vec<_> =
+        answer.conclusion.iter().flat_map(|words| wrap(Ink::Plain, "", words, width)).collect();
+    lines.extend(answer.line_to_paste.iter().flat_map(|line| wrap(Ink::Good, "  ", line, width)));
+    lines.extend([Line::new(), vec![piece(Ink::Faint, Variant::heading())]]);
+    for (rank, variant) in answer.variants.iter().enumerate() {
+        let ink = match variant.fits {
+            false => Ink::Bad,
+            true if rank == 0 => Ink::Strong,
+            true => Ink::Plain,
+        };
+        lines.push(vec![piece(ink, variant.row())]);
+        lines.extend(bar(answer, variant, Measure::new(scale, width), width, rows));
+    }
+    lines.push(Line::new());
+    lines.extend(wrap(Ink::Plain, "", &answer.fidelity, width));
+    lines
+        .extend(answer.caveats.iter().flat_map(|caveat| wrap(Ink::Faint, "Note: ", caveat, width)));
+    lines
+}
+
+/// Returns the part of the area that it had no need of.
+pub fn draw(canvas: &mut Canvas, area: Rect) -> Rect {
+    let inside = split_top(area, 1).1;
+    let width = usize::from(inside.width);
+    let say = |words: &str| wrap(Ink::Faint, "", words, width);
+    let lines = match &canvas.app.what_if {
+        WhatIf::Answered(answer) => lines(answer, width, inside.height.into()),
+        WhatIf::Impossible(problem) => say(&format!("Nothing to predict: {problem}.")),
+        WhatIf::Replaying | WhatIf::Outdated => say("Replaying…"),
+        WhatIf::Unasked => say("Press 8 to replay this run."),
+    };
+    let scrolls = if canvas.page(inside, &lines) > canvas.app.row { "↓ scrolls · " } else { "" };
+    canvas.panel(area, "What if", &format!("{scrolls}simulated from the recorded requests"));
+    split_top(inside, lines.len() + 1).1
+}

@@ -1,0 +1,244 @@
+//! The report that `explain` prints, and its verdict in brief beside other panels.
+
+use gpumem_core::model::{Cause, Finding, Gaps, Gauge, Report, Table, Topic, Verdict, text};
+use gpumem_core::store::Track;
+use ratatui::layout::Rect;
+
+use super::canvas::{Canvas, Line, piece, split_top, width, wrap};
+use super::shortage::{gap_lines, gauge_lines};
+use super::theme::Ink;
+use crate::app::App;
+
+const PRIMER: &str = "Five things can run out, and CUDA's error is the same for all: device \
+    memory, an allocator's own limit, address space, pinned host memory and host memory. When a \
+    request is refused, this page names the one that did.";
+/// From this width, the words are in two columns.
+const WIDTH_FOR_TWO_COLUMNS: usize = 170;
+const COLUMN_GAP: usize = 4;
+/// The rows of a picture: a bar of one row, the request and a legend; and the most that are useful.
+const LEAST_PICTURE_ROWS: usize = 3;
+const MOST_BAR_ROWS: usize = 3;
+const MOST_GAP_ROWS: usize = 10;
+/// Beside other panels, the picture and each fact are kept short.
+const MOST_BRIEF_PICTURE_ROWS: usize = 6;
+const MOST_BRIEF_FACT_ROWS: usize = 2;
+/// Longer lines of prose are hard to follow.
+const MOST_PROSE_WIDTH: usize = 140;
+/// As much of a command as a title has room for.
+const QUOTED_COMMAND: usize = 36;
+/// Counting every failure of a program that retries in a loop would hold up each frame.
+const MOST_FAILURES_COUNTED: usize = 1000;
+
+/// The pieces where the request lacked one, and otherwise the gauge.
+fn picture(
+    app: &App,
+    (gauge, gaps): (Option<&Gauge>, Option<&Gaps>),
+    index: usize,
+    room: usize,
+    rows: usize,
+) -> Vec<Line> {
+    match (gaps, gauge) {
+        (Some(gaps), _) => gap_lines(app, gaps, room, rows.min(MOST_GAP_ROWS)),
+        (None, Some(gauge)) => gauge_lines(
+            app,
+            gauge,
+            index + 1,
+            room,
+            rows.saturating_sub(2).clamp(1, MOST_BAR_ROWS),
+            true,
+        ),
+        (None, None) => Vec::new(),
+    }
+}
+
+fn table_lines(table: &Table, room: usize) -> Vec<Line> {
+    let mut lines = wrap(Ink::Strong, "", &table.title, room);
+    for (row, line) in table.lines() {
+        lines.push(vec![piece(if row.is_part { Ink::Faint } else { Ink::Plain }, line)]);
+    }
+    lines
+}
+
+fn paragraphs(
+    ink: Ink,
+    lead: &str,
+    texts: impl IntoIterator<Item: AsRef<str>>,
+    room: usize,
+) -> Vec<Line> {
+    texts.into_iter().flat_map(|words| wrap(ink, lead, words.as_ref(), room)).collect()
+}
+
+fn finding_lines(findings: &[Finding], room: usize) -> Vec<Line> {
+    let lines = |finding: &Finding| {
+        wrap(Ink::Warning, &format!("{}: ", finding.kind), &finding.summary, room)
+    };
+    findings.iter().flat_map(lines).collect()
+}
+
+fn joined(mut sections: Vec<Vec<Line>>) -> Vec<Line> {
+    sections.retain(|section| !section.is_empty());
+    sections.join(&Line::new())
+}
+
+/// What to try comes early, so that a small screen has it.
+fn prose_sections(app: &App, report: &Report, room: usize) -> [Vec<Line>; 4] {
+    let verdict = &report.verdict;
+    let mut reasons = paragraphs(Ink::Plain, "", report.evidence(), room);
+    reasons.extend(paragraphs(Ink::Plain, "Still possible: ", verdict.still_possible(), room));
+    let mut advice = paragraphs(Ink::Good, "Try: ", &verdict.advice, room);
+    advice.extend(paragraphs(Ink::Good, "Tried: ", app.saving(), room));
+    advice.extend(paragraphs(Ink::Warning, "Beware: ", &verdict.warnings, room));
+    let mut closing = paragraphs(Ink::Plain, "", report.figures.sentence(), room);
+    closing.extend(paragraphs(Ink::Faint, "Note: ", &report.notes, room));
+    [advice, reasons, finding_lines(&report.findings, room), closing]
+}
+
+/// The sections in order, down the left column and then the right, as evenly as they divide.
+fn in_columns(mut sections: Vec<Vec<Line>>, column: usize) -> Vec<Line> {
+    sections.retain(|section| !section.is_empty());
+    let height = |part: &[Vec<Line>]| part.iter().map(|section| section.len() + 1).sum::<usize>();
+    let taller = |&at: &usize| height(&sections[..at]).max(height(&sections[at..]));
+    let middle = (1..=sections.len()).min_by_key(taller).unwrap_or(0);
+    let right = joined(sections.split_off(middle));
+    let left = joined(sections);
+    let row = |row: usize| {
+        let mut line = left.get(row).cloned().unwrap_or_default();
+        line.push(piece(
+            Ink::Plain,
+            " ".repeat((column + COLUMN_GAP).saturating_sub(width(&line))),
+        ));
+        line.extend(right.get(row).cloned().unwrap_or_default());
+        line
+    };
+    (0..left.len().max(right.len())).map(row).collect()
+}
+
+/// All that `explain` prints, under the pictures. `height` is that of the screen's body.
+fn report_lines(
+    app: &App,
+    report: &Report,
+    failure: Option<usize>,
+    room: usize,
+    height: usize,
+) -> Vec<Line> {
+    let verdict = &report.verdict;
+    let has_columns = room >= WIDTH_FOR_TWO_COLUMNS && !report.tables.is_empty();
+    let prose = if has_columns { (room - COLUMN_GAP) / 2 } else { room.min(MOST_PROSE_WIDTH) };
+    let is_well = verdict.cause == Cause::None;
+    let mut sections =
+        vec![wrap(if is_well { Ink::Good } else { Ink::Strong }, "", &verdict.summary, room)];
+    if is_well && app.track().is_some_and(|track| track.info.covers.steps) {
+        sections.push(wrap(Ink::Faint, "", PRIMER, prose));
+    }
+    if let Some(index) = failure {
+        let (gauge, gaps) = (report.gauge.as_ref(), report.gaps.as_ref());
+        if let Some(gauge) = gauge.filter(|_| gaps.is_some()) {
+            sections.push(gauge_lines(app, gauge, index + 1, room, 2, false));
+        }
+        sections.push(picture(app, (gauge, gaps), index, room, (height / 5).max(5)));
+    }
+    let [advice, reasons, findings, closing] = prose_sections(app, report, prose);
+    let mut words = vec![advice, reasons, findings];
+    words.extend(report.tables.iter().map(|table| table_lines(table, prose)));
+    words.push(closing);
+    if has_columns {
+        sections.push(in_columns(words, prose));
+    } else {
+        sections.extend(words);
+    }
+    joined(sections)
+}
+
+fn title(track: &Track, failure: Option<usize>, verdict: &Verdict) -> String {
+    let Some(index) = failure else {
+        return match verdict.cause {
+            Cause::None => "Why".into(),
+            _ => format!("Why: {}", verdict.heading()),
+        };
+    };
+    let step = match track.step(track.steps_before(index)) {
+        Some(step) => format!("`{}`", text::excerpt(&step.command, QUOTED_COMMAND)),
+        None => "it".into(),
+    };
+    format!("Why {step} failed: {}", verdict.heading())
+}
+
+/// Returns the part of the area that it had no need of.
+pub fn draw_report(canvas: &mut Canvas, area: Rect, track: &Track) -> Rect {
+    let app = canvas.app;
+    let Some((failure, report)) = app.diagnosis.report() else { return area };
+    let lines = report_lines(app, report, failure, area.width.into(), area.height.into());
+    let inside = split_top(area, 1).1;
+    let hidden = canvas.page(inside, &lines);
+    let failures = track.failures(0..track.len()).take(MOST_FAILURES_COUNTED).count();
+    let remark = match (hidden > app.row, failures) {
+        (true, _) => "↓ scrolls".into(),
+        (false, 2..) => format!("{failures} failures; ! goes to the next"),
+        _ => String::new(),
+    };
+    let ink = if failure.is_some() { Ink::Bad } else { Ink::Strong };
+    canvas.rule(area, &[piece(ink, title(track, failure, &report.verdict))], &remark);
+    split_top(inside, lines.len() + 1).1
+}
+
+/// Whether the verdict in brief has the card as its picture, which then needs no panel of its own.
+pub fn shows_card(app: &App) -> bool {
+    app.diagnosis.failure().is_some_and(|(_, failure)| {
+        failure.gaps.is_none() && failure.gauge.as_ref().is_some_and(Gauge::is_of_card)
+    })
+}
+
+/// The summary and the least of the picture always, and then what fits in so many rows.
+fn brief_lines(app: &App, room: usize, rows: usize) -> Vec<Line> {
+    let Some((index, failure)) = app.diagnosis.failure() else {
+        return match app.diagnosis.growth() {
+            [] => wrap(Ink::Good, "", "Nothing was refused, and nothing keeps growing.", room),
+            findings => finding_lines(findings, room),
+        };
+    };
+    let verdict = &failure.verdict;
+    let mut lines = wrap(Ink::Strong, "", &verdict.summary, room);
+    let mut advice = paragraphs(Ink::Plain, "Still possible: ", verdict.still_possible(), room);
+    if app.presentation().gives_advice {
+        advice.extend(paragraphs(Ink::Good, "Try: ", verdict.advice.first(), room));
+    }
+    let for_picture = rows
+        .saturating_sub(lines.len() + advice.len())
+        .clamp(LEAST_PICTURE_ROWS + 1, MOST_BRIEF_PICTURE_ROWS);
+    let drawn =
+        picture(app, (failure.gauge.as_ref(), failure.gaps.as_ref()), index, room, for_picture);
+    // The picture has the shortfall and the card, and what the history adds comes last.
+    let is_pictured = |topic| !drawn.is_empty() && matches!(topic, Topic::Card | Topic::Shortfall);
+    let facts = verdict.evidence.iter().rev().filter(|fact| !is_pictured(fact.topic));
+    let facts = facts.take(2).map(|fact| wrap(Ink::Faint, "", &fact.text, room));
+    let facts: Vec<_> = facts.filter(|fact| fact.len() <= MOST_BRIEF_FACT_ROWS).collect();
+    lines.extend(drawn);
+    for fact in facts.into_iter().filter(|_| app.presentation().gives_advice) {
+        if lines.len() + fact.len() + advice.len() <= rows {
+            lines.extend(fact);
+        }
+    }
+    if lines.len() + advice.len() <= rows {
+        lines.extend(advice);
+    }
+    lines
+}
+
+/// The least and the most rows that it takes on a shared screen.
+pub fn brief_rows(app: &App, room: usize) -> (usize, usize) {
+    (brief_lines(app, room, 0).len(), brief_lines(app, room, usize::MAX).len())
+}
+
+pub fn draw_brief(canvas: &mut Canvas, area: Rect, track: &Track) {
+    let app = canvas.app;
+    let remark = if app.presentation().hints_at_keys { "6: more" } else { "" };
+    let inside = match app.diagnosis.failure() {
+        Some((index, failure)) => canvas.rule(
+            area,
+            &[piece(Ink::Bad, title(track, Some(index), &failure.verdict))],
+            remark,
+        ),
+        None => canvas.panel(area, "Why", remark),
+    };
+    canvas.lines(inside, &brief_lines(app, inside.width.into(), inside.height.into()));
+}

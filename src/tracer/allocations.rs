@@ -1,0 +1,283 @@
+//! What a process holds from the driver on one device, followed call by call.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use gpumem_core::model::{Address, Bytes, Extent, FastMap, Kind, Object, ObjectId, Symbol};
+use gpumem_core::store::Journal;
+
+use super::physical::{Mapped, Physical};
+use super::pools::Pools;
+use super::record::{Call, op};
+use super::scribe::Scribe;
+
+/// XLA's regions are mapped in whole pages of device memory, though it reports what it asked for.
+const PAGE: Bytes = Bytes::mib(2);
+const ARRAY_NOTE: &str = "The sizes of CUDA arrays are worked out, without the driver's padding.";
+const IMPORT_NOTE: &str = "Memory that is opened through IPC counts for the process that made it.";
+
+/// For whom the driver was asked.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Owner {
+    Program,
+    /// Its own events tell of its segments.
+    Torch,
+    /// The pool of that name.
+    Xla(Symbol),
+}
+
+impl Owner {
+    /// Memory that a pool holds is committed but not used.
+    fn memory(self, kind: Kind, extent: Extent) -> Option<Object> {
+        match self {
+            Self::Program => Some(Object::backed(kind, extent)),
+            Self::Torch => None,
+            Self::Xla(pool) => {
+                let kind = if kind == Kind::Block { Kind::Segment } else { kind };
+                Some(Object { name: pool, pool, ..Object::backed(kind, extent) })
+            }
+        }
+    }
+
+    fn mapping(self, mapped: Mapped, extent: Extent) -> Option<Object> {
+        match mapped {
+            Mapped::Device => self.memory(Kind::Block, extent),
+            Mapped::Host => self.memory(Kind::Pinned, extent),
+            Mapped::Alias => (self != Self::Torch).then(|| Object::new(Kind::Range, extent)),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Held {
+    object: Object,
+    /// The context that it ends with, or 0.
+    context: u64,
+}
+
+#[derive(Default)]
+pub struct Allocations {
+    /// Allocations and mappings.
+    objects: BTreeMap<Address, Held>,
+    /// Kept apart, since a mapping can start where a reservation does.
+    reservations: BTreeMap<Address, Object>,
+    /// By handle.
+    arrays: FastMap<u64, Held>,
+    /// Those that are not the primary one.
+    made_contexts: Vec<u64>,
+    /// Mappings of PyTorch's, which have no object here.
+    torch_mappings: BTreeSet<Address>,
+    physical: Physical,
+    pub pools: Pools,
+}
+
+impl Allocations {
+    /// Whether what the call acts on is on this device, which need not be the current one.
+    pub fn is_concerned_by(&self, call: &Call) -> bool {
+        match call.op {
+            op::FREE => self.objects.contains_key(&call.address()),
+            op::UNRESERVE => self.reservations.contains_key(&call.address()),
+            op::MAP => self.physical.knows(call.mapped_handle()),
+            op::RETAIN | op::RELEASE => self.physical.knows(call.handle()),
+            op::ARRAY_DESTROY => self.arrays.contains_key(&call.handle()),
+            op::POOL_ALLOC => call.named_pool().is_some_and(|pool| self.pools.knows(pool)),
+            op::POOL_DESTROY | op::POOL_TRIM | op::POOL_THRESHOLD => {
+                self.pools.knows(call.handle())
+            }
+            op::GRAPH_LAUNCH | op::GRAPH_DESTROY => self.pools.knows_graph(call.handle()),
+            op::INSTANTIATE => self.pools.knows_graph(call.graph()),
+            _ => false,
+        }
+    }
+
+    pub fn block_at(&self, address: Address) -> Option<&Object> {
+        let held = self.objects.get(&address)?;
+        held.object.kind.is_allocation().then_some(&held.object)
+    }
+
+    pub fn regions_of(&self, pool: Symbol) -> impl Iterator<Item = Extent> {
+        let objects = self.objects.values().map(|held| &held.object);
+        objects.filter(move |object| object.pool == pool).map(Object::extent)
+    }
+
+    /// The outermost object that an address lies in.
+    pub fn home_of(&self, address: Address) -> Option<ObjectId> {
+        let (_, Held { object, .. }) = self.objects.range(..=address).next_back()?;
+        object.extent().contains(address).then(|| object.parent.unwrap_or(object.id))
+    }
+
+    pub fn reservation_at(&mut self, address: Address) -> Option<&mut Object> {
+        let (_, window) = self.reservations.range_mut(..=address).next_back()?;
+        window.extent().contains(address).then_some(window)
+    }
+
+    /// Where XLA reports only that its pool grew, the largest blocks that fit in the growth are
+    /// taken to be it.
+    pub fn give_to_xla(&mut self, journal: &mut Journal, pool: Symbol, mut growth: Bytes) {
+        let objects = self.objects.values_mut().map(|held| &mut held.object);
+        let is_plain =
+            |object: &&mut Object| object.kind == Kind::Block && object.pool == Symbol::default();
+        let mut blocks: Vec<_> = objects.filter(is_plain).collect();
+        blocks.sort_by_key(|block| Reverse(block.size));
+        for block in blocks {
+            if !growth.is_zero() && block.size <= growth.round_up(PAGE) {
+                growth -= block.size.min(growth);
+                journal.remove(block);
+                *block = journal.add(Object { kind: Kind::Segment, name: pool, pool, ..*block });
+            }
+        }
+    }
+
+    /// Removes the objects that start in `extent`, which PyTorch turns out to own.
+    pub fn give_to_torch(&mut self, journal: &mut Journal, extent: Extent) {
+        for (address, held) in self.objects.extract_if(extent.start..extent.end(), |_, _| true) {
+            journal.remove(&held.object);
+            self.torch_mappings.insert(address);
+        }
+    }
+
+    fn remove(&mut self, journal: &mut Journal, address: Address) {
+        self.torch_mappings.remove(&address);
+        if let Some(Held { object, .. }) = self.objects.remove(&address) {
+            journal.remove(&object);
+            self.pools.note_free(&object);
+        }
+    }
+
+    fn add(&mut self, journal: &mut Journal, object: Object, context: u64) {
+        // An object that is still at this address was freed unseen.
+        self.remove(journal, object.address);
+        let reservation = self.reservation_at(object.address).map(|window| window.id);
+        let object = journal.add(Object { parent: object.parent.or(reservation), ..object });
+        self.objects.insert(object.address, Held { object, context });
+    }
+
+    pub fn managed(&self) -> Bytes {
+        let objects = self.objects.values().map(|held| &held.object);
+        objects.filter(|object| object.kind == Kind::Managed).map(|object| object.size).sum()
+    }
+
+    /// One call can end several mappings. With `Owner::Torch`, PyTorch's segments there no longer
+    /// count the memory.
+    fn unmap(&mut self, journal: &mut Journal, extent: Extent, owner: Owner) {
+        let range = extent.start..extent.end();
+        let own = self.objects.range(range.clone()).map(|(&address, _)| address);
+        let torchs = self.torch_mappings.range(range).copied();
+        for address in own.chain(torchs).collect::<Vec<_>>() {
+            let is_torchs = self.torch_mappings.contains(&address);
+            self.remove(journal, address);
+            if is_torchs && owner != Owner::Torch {
+                // Its segment counts the memory until PyTorch has released that too.
+                self.physical.forget_mapping(address);
+            } else if let Some((heir, mapped)) = self.physical.unmap(journal, address)
+                && let Some(&Held { object: alias, .. }) = self.objects.get(&heir)
+                && let Some(counting) = Owner::Program.mapping(mapped, alias.extent())
+            {
+                self.add(journal, Object { origin: alias.origin, ..counting }, 0);
+            }
+        }
+    }
+
+    /// Pools and `cuMemCreate`'s memory outlive it.
+    fn end_context(&mut self, journal: &mut Journal, is_its_own: impl Fn(u64) -> bool) {
+        let ends = |held: &Held| held.context != 0 && is_its_own(held.context);
+        for (_, held) in self.objects.extract_if(.., |_, held| ends(held)) {
+            journal.remove(&held.object);
+        }
+        for (_, held) in self.arrays.extract_if(|_, held| ends(held)) {
+            journal.remove(&held.object);
+        }
+    }
+
+    fn reserve(&mut self, journal: &mut Scribe, call: &Call, owner: Owner) {
+        let mut window = Object::new(Kind::Window, call.extent());
+        window.origin = journal.origin_of(call);
+        window.name = journal.symbol("reservation");
+        if let Owner::Xla(pool) = owner {
+            window = Object { name: pool, pool, ..window };
+        }
+        self.reservations.insert(call.address(), journal.add(window));
+    }
+
+    fn add_array(&mut self, journal: &mut Scribe, call: &Call) {
+        journal.note(ARRAY_NOTE);
+        let array = Object::backed(Kind::Block, Extent::new(Address::NULL, call.size()));
+        let array = Object { origin: journal.origin_of(call), ..array };
+        self.arrays
+            .insert(call.handle(), Held { object: journal.add(array), context: call.context });
+    }
+
+    /// Follows a call that succeeded and made no object with an address.
+    fn apply_to_holdings(&mut self, journal: &mut Scribe, call: &Call, owner: Owner) {
+        let handle = call.handle();
+        match call.op {
+            op::FREE => self.remove(journal, call.address()),
+            op::UNMAP => self.unmap(journal, call.extent(), owner),
+            op::RESERVE => self.reserve(journal, call, owner),
+            op::UNRESERVE => {
+                if let Some(window) = self.reservations.remove(&call.address()) {
+                    journal.remove(&window);
+                }
+            }
+            op::CREATE => {
+                let origin = journal.origin_of(call);
+                self.physical.create(
+                    journal,
+                    handle,
+                    call.size(),
+                    call.is_located_on_host(),
+                    origin,
+                );
+            }
+            op::RETAIN => self.physical.retain(handle),
+            op::RELEASE => self.physical.release(journal, handle),
+            op::ARRAY => self.add_array(journal, call),
+            op::ARRAY_DESTROY => {
+                if let Some(held) = self.arrays.remove(&handle) {
+                    journal.remove(&held.object);
+                }
+            }
+            op::CONTEXT if handle != 0 => self.made_contexts.push(handle),
+            op::CONTEXT_GONE => {
+                self.made_contexts.retain(|&context| context != handle);
+                self.end_context(journal, |context| context == handle);
+            }
+            op::RESET => {
+                let others = self.made_contexts.clone();
+                self.end_context(journal, |context| !others.contains(&context));
+            }
+            _ => {}
+        }
+    }
+
+    /// Follows a call that succeeded.
+    pub fn apply(&mut self, journal: &mut Scribe, call: &Call, owner: Owner) {
+        let extent = call.extent();
+        let made = match call.op {
+            op::ALLOC => owner.memory(Kind::Block, Extent::new(extent.start, call.whole_size())),
+            op::MANAGED => Some(Object::new(Kind::Managed, extent)),
+            op::PINNED => owner.memory(Kind::Pinned, extent),
+            op::MAP => {
+                if owner == Owner::Torch {
+                    self.torch_mappings.insert(extent.start);
+                }
+                let mapped = self.physical.map(journal, call.mapped_handle(), extent.start);
+                owner.mapping(mapped, extent)
+            }
+            op::IMPORT => {
+                journal.note(IMPORT_NOTE);
+                // The call does not tell its size.
+                let name = journal.symbol("another process's memory");
+                Some(Object { name, ..Object::new(Kind::Range, extent) })
+            }
+            _ => {
+                self.apply_to_holdings(journal, call, owner);
+                self.pools.apply(journal, call)
+            }
+        };
+        if let Some(object) = made.filter(Object::has_address) {
+            let origin = journal.origin_of(call);
+            self.add(journal, Object { origin, ..object }, call.context);
+        }
+    }
+}

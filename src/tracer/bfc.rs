@@ -1,0 +1,122 @@
+//! One of XLA's BFC allocators, followed buffer by buffer.
+
+use std::collections::BTreeMap;
+
+use gpumem_core::model::{
+    Address, AllocatorState, Bytes, Extent, Framework, Kind, Object, Pool, PoolKind, Refusal,
+    Resource, XlaSettings, coalesce, subtract,
+};
+use gpumem_core::store::Journal;
+
+use super::allocations::Allocations;
+use super::record::Call;
+use super::scribe::Scribe;
+
+/// What XLA's name for an allocator says: `GPU_0_bfc`, or `xla_gpu_host_bfc`.
+pub struct BfcName<'a>(pub &'a str);
+
+impl BfcName<'_> {
+    pub fn is_on_host(&self) -> bool {
+        self.0.contains("host")
+    }
+
+    pub fn device(&self) -> Option<u16> {
+        self.0.split('_').find_map(|part| part.parse().ok())
+    }
+
+    /// The one for ordinary buffers, as against those of collectives.
+    pub fn is_main(&self) -> bool {
+        self.device().is_some_and(|device| self.0 == format!("GPU_{device}_bfc"))
+    }
+}
+
+pub struct Bfc {
+    pub pool: Pool,
+    blocks: BTreeMap<Address, Object>,
+    /// The driver's latest refusal while the allocator has been trying to grow for one request.
+    pub failed_growth: Option<Refusal>,
+}
+
+impl Bfc {
+    pub fn new(pool: Pool) -> Self {
+        Self { pool, blocks: BTreeMap::new(), failed_growth: None }
+    }
+
+    pub fn block_at(&self, address: Address) -> Option<&Object> {
+        self.blocks.get(&address)
+    }
+
+    pub fn allocate(&mut self, journal: &mut Scribe, driver: &Allocations, call: &Call) {
+        self.failed_growth = None;
+        let extent = Extent::new(call.address(), call.size_given());
+        // Blocks that are in the way were freed while records were lost.
+        while let Some((&start, _)) = (self.blocks.range(..extent.end()).next_back())
+            .filter(|(_, block)| block.extent().end() > extent.start)
+        {
+            self.free(journal, start);
+        }
+        let kind = if self.pool.is_on_host() { Kind::Staging } else { Kind::Block };
+        let block = Object {
+            parent: driver.home_of(extent.start),
+            pool: self.pool.name,
+            origin: journal.origin_of(call),
+            requested: call.size(),
+            ..Object::new(kind, extent)
+        };
+        self.blocks.insert(extent.start, journal.add(block));
+    }
+
+    pub fn free(&mut self, journal: &mut Journal, address: Address) {
+        if let Some(block) = self.blocks.remove(&address) {
+            journal.remove(&block);
+        }
+    }
+
+    /// Its regions are known only where the driver's calls are traced.
+    pub fn state(&self, driver: &Allocations) -> AllocatorState {
+        let taken = coalesce(self.blocks.values().map(Object::extent));
+        let mut regions: Vec<_> = driver.regions_of(self.pool.name).collect();
+        if XlaSettings::recorded(&self.pool.settings).grows() && !self.pool.tuning.grows_on_demand {
+            // Each growth is mapped behind the last, and its idle memory merges with that one's.
+            regions = coalesce(regions);
+        }
+        let used = taken.iter().map(|extent| extent.size).sum();
+        let committed: Bytes = regions.iter().map(|region| region.size).sum();
+        let are_regions_known = committed >= used;
+        let holes = subtract(&regions, &taken);
+        let mut state = AllocatorState {
+            kind: Some(self.pool.kind),
+            pool: self.pool.name,
+            committed: are_regions_known.then_some(committed),
+            used: Some(used),
+            largest_idle: holes.iter().map(|hole| hole.size).max(),
+            tuning: self.pool.tuning,
+            ..AllocatorState::of(Framework::Xla)
+        };
+        if self.pool.kind == PoolKind::XlaHost {
+            state.name = "XLA's pinned pool".into();
+        }
+        state
+    }
+
+    /// Makes the refusal of a call the allocator's own.
+    pub fn refusal(
+        &mut self,
+        of_call: Refusal,
+        driver: &Allocations,
+        is_driver_traced: bool,
+    ) -> Refusal {
+        let mut state = self.state(driver);
+        let growth = self.failed_growth.take();
+        // The pinned pool's limit is not told, but if the driver refused nothing, it was not asked.
+        state.stopped_at_limit = self.pool.is_on_host() && is_driver_traced && growth.is_none();
+        let own = if self.pool.is_on_host() { Resource::Pinned } else { Resource::Device };
+        Refusal {
+            call: growth.as_ref().map_or_else(|| state.name.clone(), |it| it.call.clone()),
+            resource: growth.as_ref().map_or(own, |growth| growth.resource),
+            addresses_needed: growth.and_then(|growth| growth.addresses_needed),
+            allocator: Some(state),
+            ..of_call
+        }
+    }
+}

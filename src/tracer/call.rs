@@ -1,0 +1,179 @@
+//! Names for the arguments of the ring's records. `record::op` says which each kind of record has.
+
+use std::ops::RangeInclusive;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use gpumem_core::model::{Address, Bytes, Direction, Extent, Time, Transfer};
+use gpumem_driver::observe;
+use gpumem_formats::torch::Action;
+
+use super::record::op;
+use super::record::{Call, MANAGED_POOL, TORCH_ACTIONS};
+use super::{clock, functions};
+
+/// The values of `CUmemLocationType` for the host and its NUMA nodes.
+const ON_HOST: RangeInclusive<u32> = 2..=4;
+/// As `functions::way` numbers them.
+const DIRECTIONS: [Direction; 5] = [
+    Direction::Unknown,
+    Direction::ToDevice,
+    Direction::ToHost,
+    Direction::OnDevice,
+    Direction::OnHost,
+];
+static ACTIONS: LazyLock<[Option<Action>; TORCH_ACTIONS.len()]> =
+    LazyLock::new(|| TORCH_ACTIONS.map(Action::named));
+
+/// What the library read of its process at the instant of a failure.
+#[derive(Clone, Copy, Default)]
+pub struct ProcessState {
+    pub addresses_used: Option<Bytes>,
+    pub address_limit: Option<Bytes>,
+    pub largest_hole: Option<Bytes>,
+    pub resident: Option<Bytes>,
+}
+
+impl Call {
+    pub fn time(&self) -> Time {
+        clock::at(self.time)
+    }
+
+    /// Rather than an event of a framework's allocator.
+    pub fn is_drivers(&self) -> bool {
+        !matches!(self.op, op::TORCH | op::BFC_ALLOC | op::BFC_FREE)
+    }
+
+    /// Of the driver's function, if it is one.
+    pub fn title(&self) -> &'static str {
+        if self.is_drivers() { functions::title(self.function) } else { "" }
+    }
+
+    pub fn torch_action(&self) -> Option<Action> {
+        match self.op {
+            op::TORCH => *ACTIONS.get(usize::from(self.function))?,
+            _ => None,
+        }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.result != 0 || self.torch_action() == Some(Action::OutOfMemory)
+    }
+
+    pub fn is_for_device_memory(&self) -> bool {
+        matches!(self.op, op::ALLOC | op::CREATE | op::POOL_ALLOC)
+    }
+
+    pub fn address(&self) -> Address {
+        Address(self.arguments[0])
+    }
+
+    pub fn size(&self) -> Bytes {
+        Bytes(self.arguments[1])
+    }
+
+    pub fn extent(&self) -> Extent {
+        Extent::new(self.address(), self.size())
+    }
+
+    /// For `ALLOC` and `MANAGED`: the size of all its rows, of which only a pitched one has many.
+    pub fn whole_size(&self) -> Bytes {
+        let [_, width, rows, pitch] = self.arguments;
+        Bytes(width.max(pitch)) * rows.max(1)
+    }
+
+    /// The pool, graph, array, context or physical allocation that the call makes or acts on.
+    pub fn handle(&self) -> u64 {
+        self.arguments[0]
+    }
+
+    /// For `MAP`: the physical allocation that it maps.
+    pub fn mapped_handle(&self) -> u64 {
+        self.arguments[2]
+    }
+
+    /// For `CREATE` and for pools. The location's type is the low half of its word.
+    pub fn is_located_on_host(&self) -> bool {
+        ON_HOST.contains(&(self.arguments[2] as u32))
+    }
+
+    /// For `DEFAULT_POOL` and `POOL_CREATE`.
+    pub fn is_managed_pool(&self) -> bool {
+        self.arguments[3] as u32 == MANAGED_POOL
+    }
+
+    /// For `GRAPH_NODE`, `CAPTURE_END` and `INSTANTIATE`.
+    pub fn graph(&self) -> u64 {
+        self.arguments[2]
+    }
+
+    /// For `BFC_ALLOC`: what the allocator set aside, with its rounding.
+    pub fn size_given(&self) -> Bytes {
+        Bytes(self.arguments[2]).max(self.size())
+    }
+
+    /// Whether XLA was refused memory that it may be able to do without.
+    pub fn is_probe(&self) -> bool {
+        self.op == op::BFC_ALLOC && self.arguments[3] != 0
+    }
+
+    /// For `TORCH`: the two numbers of a graph's or a `MemPool`'s pool.
+    pub fn private_pool(&self) -> (u32, u32) {
+        let pool = self.arguments[3];
+        ((pool >> u32::BITS) as u32, pool as u32)
+    }
+
+    /// The addresses that the library saw the call reserve.
+    pub fn reserved_window(&self) -> Option<Extent> {
+        let [start, size] = self.window;
+        (size > 0).then(|| Extent::new(Address(start), Bytes(size)))
+    }
+
+    /// For `POOL_ALLOC`: the pool, if the call names one.
+    pub fn named_pool(&self) -> Option<u64> {
+        Some(self.arguments[2]).filter(|&handle| handle != 0)
+    }
+
+    /// For `POOL_ALLOC` and `TORCH`.
+    pub fn stream(&self) -> u64 {
+        self.arguments[if self.op == op::TORCH { 2 } else { 3 }]
+    }
+
+    /// For `HELLO`: what came of subscribing to CUPTI.
+    pub fn cupti_status(&self) -> u64 {
+        self.arguments[0]
+    }
+
+    /// For `HELLO`.
+    pub fn has_hook(&self) -> bool {
+        self.arguments[1] != 0
+    }
+
+    /// For `HELLO`.
+    pub fn reads_python(&self) -> bool {
+        self.arguments[2] != 0
+    }
+
+    /// For `UUID`.
+    pub fn uuid(&self) -> String {
+        let [low, high, ..] = self.arguments.map(u128::from);
+        observe::uuid_text((high << u64::BITS | low).to_le_bytes())
+    }
+
+    /// For `COPY`.
+    pub fn transfer(&self) -> Transfer {
+        let [direction, _, nanoseconds, _] = self.arguments;
+        Transfer {
+            direction: DIRECTIONS.get(direction as usize).copied().unwrap_or(Direction::Unknown),
+            size: self.size(),
+            duration: (nanoseconds > 0).then(|| Duration::from_nanos(nanoseconds)),
+        }
+    }
+
+    /// For a failure.
+    pub fn process_state(&self) -> ProcessState {
+        let [addresses_used, address_limit, largest_hole, resident] =
+            self.state.map(|figure| (figure > 0).then_some(Bytes(figure)));
+        ProcessState { addresses_used, address_limit, largest_hole, resident }
+    }
+}

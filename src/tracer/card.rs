@@ -1,0 +1,93 @@
+//! Who held the card at the instant of a failure, worked out from the samples around it.
+//!
+//! A program frees memory or ends as soon as it fails, so a later sample can miss the peak. Its own
+//! allocations are known exactly, and the rest changes slowly, so the rest comes from earlier
+//! samples.
+
+use std::collections::VecDeque;
+
+use gpumem_core::model::{Bytes, Reading, Refusal, USUAL_CONTEXT};
+
+/// The fewest values whose median drops one that is off.
+const KEPT_VALUES: usize = 3;
+
+/// A sample taken during a call is off by that call's size, and the median drops it.
+#[derive(Default)]
+struct Recent(VecDeque<Bytes>);
+
+impl Recent {
+    fn add(&mut self, value: Bytes) {
+        if self.0.len() == KEPT_VALUES {
+            self.0.pop_front();
+        }
+        self.0.push_back(value);
+    }
+
+    fn median(&self) -> Option<Bytes> {
+        Bytes::median(self.0.iter().copied())
+    }
+}
+
+#[derive(Default)]
+pub struct Card {
+    /// All that was in use beside this process, whoever held it.
+    beside: Recent,
+    /// What the process held beyond its allocations.
+    overhead: Recent,
+    last: Reading,
+}
+
+impl Card {
+    pub fn observe(&mut self, reading: &Reading, committed: Bytes) {
+        let own = reading.process_device.unwrap_or(committed + USUAL_CONTEXT);
+        if let Some(used) = reading.device_used {
+            self.beside.add(used.beyond(own).max(reading.others.unwrap_or_default()));
+        }
+        // Any less, and the sample came before the context or in the middle of a free.
+        if reading.process_device.is_some() && own > committed + USUAL_CONTEXT / 8 {
+            self.overhead.add(own - committed);
+        }
+        self.last = *reading;
+    }
+
+    pub fn last(&self) -> &Reading {
+        &self.last
+    }
+
+    /// What a process holds that has a context and has committed this much.
+    pub fn own(&self, committed: Bytes) -> Bytes {
+        committed + self.overhead.median().unwrap_or(USUAL_CONTEXT)
+    }
+
+    /// Fills in the card's figures that the refusal does not have from the program itself. `after`
+    /// was read just after it.
+    pub fn complete(
+        &self,
+        refusal: Refusal,
+        own: Bytes,
+        total: Option<Bytes>,
+        after: Option<&Reading>,
+    ) -> Refusal {
+        let total = total.or(after.and_then(|reading| reading.device_total));
+        let others = self.last.others.max(after.and_then(|reading| reading.others));
+        let beside = self.beside.median().max(after.and_then(|reading| reading.others));
+        let left = total.zip(beside).map(|(total, beside)| total.beyond(own + beside));
+        let limit = after.unwrap_or(&self.last).process_limit.filter(|_| left.is_some());
+        // Like `cuMemGetInfo`, this counts as free only what a limit on the process leaves.
+        let allowed =
+            limit.filter(|it| own <= it.size + USUAL_CONTEXT).map(|it| it.room().beyond(own));
+        let estimates = [left, allowed, after.and_then(|reading| reading.device_free)];
+        let free = refusal.device_free.or(estimates.into_iter().flatten().min());
+        let rest = total.zip(free).map(|(total, free)| total.beyond(free + own));
+        // Before its context, nothing on the GPU can be the process's.
+        let others = if own.is_zero() { rest } else { rest.min(others.or(Some(Bytes::ZERO))) };
+        Refusal {
+            sampled: refusal.device_free.is_none(),
+            device_total: refusal.device_total.or(total),
+            device_free: free,
+            own: Some(own),
+            others,
+            ..refusal
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! The small processes that stand beside a traced program. Each is this binary, started again.
+//!
+//! None bears our name, so that `pkill gpumem-tui` leaves them to do their job.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use gpumem_driver::observe::process::own_program;
+
+#[derive(Clone, Copy, strum::Display, strum::EnumString)]
+pub enum Companion {
+    /// Tells a signal for the whole group from one for the supervisor alone.
+    #[strum(serialize = "__witness")]
+    Witness,
+    /// Keeps the program's terminal open if the supervisor dies.
+    #[strum(serialize = "__session")]
+    SessionLeader,
+    /// Ends a measuring run if `fit` dies.
+    #[strum(serialize = "__guard")]
+    Guard,
+}
+
+impl Companion {
+    pub(super) fn command(self) -> Command {
+        let mut command = Command::new(own_program().unwrap_or_default());
+        let title = match self {
+            Self::Witness => "signals-for",
+            Self::SessionLeader => "terminal-for",
+            Self::Guard => "guard-for",
+        };
+        command.arg0(title).arg(self.to_string());
+        command
+    }
+}

@@ -1,0 +1,187 @@
+//! A process's tracks, one for each device that it uses, and which of them each item is for.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use gpumem_core::model::{Time, TrackInfo};
+
+use super::bfc::BfcName;
+use super::device::{Device, Shared};
+use super::message::Message;
+use super::queue::Item;
+use super::record::{Call, op};
+use super::sink::Sink;
+
+pub struct Devices {
+    /// What each track starts from.
+    info: TrackInfo,
+    /// By ordinal. Until a device is known, the process's track waits under `None`.
+    pub by_ordinal: BTreeMap<Option<u16>, Device>,
+    pub shared: Shared,
+    /// The device of the latest call.
+    current: Option<u16>,
+    /// Python is freeing everything, which would hide what the program was left with.
+    is_python_ending: bool,
+}
+
+impl Devices {
+    pub fn new(info: TrackInfo, sink: &mut Sink) -> Self {
+        let shared = Shared::default();
+        Self {
+            by_ordinal: BTreeMap::from([(None, Device::open(&info, &shared, sink))]),
+            info,
+            shared,
+            current: None,
+            is_python_ending: false,
+        }
+    }
+
+    pub fn info(&self) -> &TrackInfo {
+        &self.info
+    }
+
+    /// Changes what all the tracks say, those still to come too.
+    pub fn revise(&mut self, change: impl Fn(&mut TrackInfo)) {
+        change(&mut self.info);
+        for device in self.by_ordinal.values_mut() {
+            device.revise(&change);
+        }
+    }
+
+    pub fn open(&mut self, ordinal: u16, sink: &mut Sink) -> &mut Device {
+        let first = self.by_ordinal.remove(&None);
+        self.by_ordinal.entry(Some(ordinal)).or_insert_with(|| {
+            first.unwrap_or_else(|| Device::open(&self.info, &self.shared, sink))
+        })
+    }
+
+    /// The device that a call names. `None` if it names none, or may well mean another.
+    pub fn named_by(&self, call: &Call) -> Option<u16> {
+        match call.op {
+            op::FREE | op::UNMAP | op::RELEASE | op::CONTEXT_GONE | op::BFC_FREE => None,
+            _ if call.allocator == 0 => Some(call.device),
+            _ => BfcName(self.shared.dictionary.name(call.allocator)).device(),
+        }
+    }
+
+    /// Memory can be freed, mapped or asked of a pool while another device is current.
+    fn ordinal_for(&self, call: &Call) -> u16 {
+        let concerned = self.by_ordinal.iter().find(|(_, device)| device.is_concerned_by(call));
+        let ordinal = concerned.and_then(|(&ordinal, _)| ordinal);
+        ordinal.or_else(|| self.named_by(call)).or(self.current).unwrap_or(0)
+    }
+
+    /// With no ordinal it is the current device, or the only track that there is.
+    fn visit(
+        &mut self,
+        ordinal: Option<u16>,
+        time: Time,
+        sink: &mut Sink,
+        act: impl FnOnce(&mut Device, &mut Shared, &mut Sink),
+    ) {
+        self.current = ordinal.or(self.current);
+        if let Some(ordinal) = self.current.filter(|it| !self.by_ordinal.contains_key(&Some(*it))) {
+            self.open(ordinal, sink);
+        }
+        if let Some((_, device)) = self.by_ordinal.range_mut(self.current..).next() {
+            device.move_to(time, sink);
+            if ordinal.is_some() {
+                device.view.note_context();
+            }
+            act(device, &mut self.shared, sink);
+        }
+    }
+
+    fn visit_all(
+        &mut self,
+        time: Time,
+        sink: &mut Sink,
+        act: impl Fn(&mut Device, &mut Shared, &mut Sink),
+    ) {
+        for device in self.by_ordinal.values_mut() {
+            device.move_to(time, sink);
+            act(device, &mut self.shared, sink);
+        }
+    }
+
+    fn apply_message(&mut self, message: Message, time: Time, sink: &mut Sink) {
+        match message {
+            Message::TorchFailure(told) => {
+                self.visit(Some(told.device), time, sink, |device, shared, sink| {
+                    device.apply_torch_failure(&told, shared, sink);
+                });
+            }
+            Message::TorchLimit { device, allowed } => {
+                self.visit(Some(device), time, sink, |device, shared, _| {
+                    device.limit_torch(allowed, shared);
+                });
+            }
+            Message::TorchHistory(history) => {
+                for part in &history.devices {
+                    self.visit(Some(part.device), time, sink, |device, shared, _| {
+                        device.apply_history(part, &history.stacks, shared);
+                    });
+                }
+            }
+            Message::XlaFigures { devices, .. } => {
+                // The fullest comes last, and so is current for an error that names no device.
+                let mut devices = devices;
+                devices.sort_by_key(|figures| figures.bytes_in_use);
+                for figures in devices {
+                    self.visit(Some(figures.device), time, sink, |device, _, _| {
+                        device.apply_xla_figures(figures);
+                    });
+                }
+            }
+            Message::Arrays(arrays) => {
+                self.visit_all(time, sink, |device, _, sink| device.annotate(&arrays, sink));
+            }
+            Message::XlaStarts { is_tracked: false } => {
+                self.visit(None, time, sink, |device, _, _| device.announce_unseen_xla());
+            }
+            Message::End => self.is_python_ending = true,
+            // These are taken in as they arrive.
+            Message::Note(_)
+            | Message::Error(_)
+            | Message::TorchStarts { .. }
+            | Message::XlaStarts { .. } => {}
+        }
+    }
+
+    /// After an exec at that time, a new program has the process, and the old one's memory is gone.
+    pub fn begin_again(&mut self, time: Time, sink: &mut Sink) {
+        self.visit_all(time, sink, |device, _, sink| device.clear(sink));
+        self.shared = Shared { found: Rc::clone(&self.shared.found), ..Shared::default() };
+        self.is_python_ending = false;
+    }
+
+    /// Turns an item into events.
+    pub fn apply(&mut self, time: Time, item: Item, sink: &mut Sink) {
+        match item {
+            Item::Call { .. } if self.is_python_ending => {}
+            Item::Call { call, .. } if matches!(call.op, op::UNMAP | op::CONTEXT_GONE) => {
+                self.visit_all(time, sink, |device, shared, _| {
+                    device.apply_call(&call, false, shared);
+                });
+            }
+            Item::Call { call, is_torchs } => {
+                self.visit(Some(self.ordinal_for(&call)), time, sink, |device, shared, _| {
+                    device.apply_call(&call, is_torchs, shared);
+                });
+            }
+            Item::Failure(failure) => {
+                let ordinal = self.ordinal_for(&failure.call);
+                self.visit(Some(ordinal), time, sink, |device, shared, sink| {
+                    device.apply_failure(&failure, shared, sink);
+                });
+            }
+            Item::Error(error) => {
+                self.visit(error.raised.device(), time, sink, |device, shared, sink| {
+                    device.apply_error(&error, shared, sink);
+                });
+            }
+            Item::Gap(lost) => self.visit(None, time, sink, |device, _, _| device.mark_gap(lost)),
+            Item::Message(message) => self.apply_message(*message, time, sink),
+        }
+    }
+}

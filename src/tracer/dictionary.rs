@@ -1,0 +1,107 @@
+//! The stacks and names that one process has defined in its ring.
+
+use gpumem_core::model::{FastMap, Language};
+
+use super::message::RawFrame;
+use super::record::{Definition, op};
+use super::symbols::{Symbols, demangled};
+
+/// Beyond this many, the modules of dead models are dropped. A program can make a model each step.
+const MOST_MODULES: usize = 200_000;
+
+enum Place {
+    Python(RawFrame),
+    Native { file: String, address: u64 },
+}
+
+struct Module {
+    path: String,
+    /// How many models had died before it.
+    deaths: u64,
+}
+
+#[derive(Default)]
+pub struct Dictionary {
+    places: FastMap<u64, Place>,
+    stacks: FastMap<u64, Box<[u64]>>,
+    names: FastMap<u64, String>,
+    modules: FastMap<u64, Module>,
+    symbols: Symbols,
+}
+
+fn text_of(words: &[u64]) -> String {
+    let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+    String::from_utf8_lossy(&bytes).trim_end_matches('\0').into()
+}
+
+/// `N5torch8autograd9generated11MmBackward0E` becomes `MmBackward0`. Other names stay as they are.
+fn without_namespaces(name: String) -> String {
+    if !name.starts_with("N5torch") {
+        return name;
+    }
+    let mangled = format!("_Z{name}");
+    let whole = demangled(&mangled);
+    // A function written in C++ is the parameter of a template.
+    whole.trim_end_matches([' ', '>']).rsplit([':', '<']).next().unwrap_or_default().into()
+}
+
+impl Dictionary {
+    pub fn define(&mut self, Definition { op, key, number, body }: Definition) {
+        match op {
+            op::STACK => {
+                self.stacks.insert(key, body.into());
+            }
+            op::PYTHON_FRAME => {
+                let text = text_of(body);
+                let (function, file) = text.split_once('\0').unwrap_or((&text, ""));
+                let (function, file) = (function.into(), file.into());
+                self.places
+                    .insert(key, Place::Python(RawFrame { function, file, line: number as i64 }));
+            }
+            op::NATIVE_FRAME => {
+                self.places.insert(key, Place::Native { file: text_of(body), address: number });
+            }
+            op::NAME => {
+                self.names.insert(key, without_namespaces(text_of(body)));
+            }
+            op::MODULE => {
+                if self.modules.len() > MOST_MODULES && !self.modules.contains_key(&key) {
+                    self.modules.retain(|_, module| module.deaths == number);
+                }
+                self.modules.insert(key, Module { path: text_of(body), deaths: number });
+            }
+            _ => {}
+        }
+    }
+
+    /// Empty if it is not known.
+    pub fn name(&self, key: u64) -> &str {
+        self.names.get(&key).map_or("", String::as_str)
+    }
+
+    /// Empty if it is not known.
+    pub fn module(&self, key: u64) -> &str {
+        self.modules.get(&key).map_or("", |module| &module.path)
+    }
+
+    pub fn is_python(&self, stack: u64) -> bool {
+        let innermost = self.stacks.get(&stack).and_then(|frames| frames.first());
+        matches!(innermost.and_then(|key| self.places.get(key)), Some(Place::Python(_)))
+    }
+
+    /// Innermost first.
+    pub fn frames(&mut self, stack: u64) -> Vec<(Language, RawFrame)> {
+        let mut frames = Vec::new();
+        for key in self.stacks.get(&stack).into_iter().flatten() {
+            match self.places.get(key) {
+                Some(Place::Python(frame)) => frames.push((Language::Python, frame.clone())),
+                Some(Place::Native { file, address }) => {
+                    let found = self.symbols.frames_at(file, *address);
+                    frames.extend(found.into_iter().map(|frame| (Language::Native, frame)));
+                }
+                None => {}
+            }
+        }
+        frames
+    }
+}

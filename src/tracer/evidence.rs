@@ -1,0 +1,130 @@
+//! What is known of the process and its card at a failure.
+
+use gpumem_core::model::{
+    ADDRESS_STEP, Address, Bytes, PoolKind, Reading, Refusal, Resource, Totals, text,
+};
+use gpumem_driver::observe::process::SPACE;
+
+use super::card::Card;
+use super::pools::{Pools, window_for};
+use super::record::{Call, op};
+
+/// What a call asks for.
+struct Demand {
+    resource: Resource,
+    requested: Option<Bytes>,
+    /// In one piece.
+    addresses: Option<Bytes>,
+}
+
+impl Demand {
+    fn of(call: &Call, pools: &Pools, card: Option<Bytes>) -> Self {
+        let size = call.size();
+        let addresses =
+            |requested, addresses| Self { resource: Resource::Addresses, requested, addresses };
+        let memory = |resource| Self { resource, requested: Some(size), addresses: None };
+        // The first use of the default pool or of graph memory has to reserve its window.
+        let is_first_use = match call.op {
+            op::POOL_ALLOC => call.named_pool().is_none() && pools.state_for(call).is_none(),
+            op::GRAPH_NODE => !pools.has_graph_memory(),
+            _ => false,
+        };
+        let stepped = Some(size.round_up(ADDRESS_STEP));
+        match call.op {
+            _ if is_first_use && call.reserved_window().is_none() => {
+                addresses(Some(size), card.map(window_for))
+            }
+            op::POOL_CREATE if !size.is_zero() => addresses(None, Some(window_for(size))),
+            op::DEFAULT_POOL | op::POOL_CREATE => addresses(None, card.map(window_for)),
+            op::RESERVE => addresses(Some(size), Some(size)),
+            op::ALLOC | op::MANAGED => Self {
+                resource: Resource::Device,
+                requested: Some(call.whole_size()),
+                addresses: stepped,
+            },
+            // Registering memory names its address, and needs no more addresses.
+            op::PINNED if call.address() != Address::NULL => memory(Resource::Pinned),
+            op::PINNED => Self { addresses: stepped, ..memory(Resource::Pinned) },
+            op::CREATE if call.is_located_on_host() => memory(Resource::Pinned),
+            op::POOL_ALLOC if call.named_pool().is_some_and(|pool| pools.is_on_host(pool)) => {
+                memory(Resource::Pinned)
+            }
+            op::CREATE | op::POOL_ALLOC | op::GRAPH_NODE | op::ARRAY | op::BFC_ALLOC => {
+                memory(Resource::Device)
+            }
+            // These take device memory too, and do not say how much.
+            _ => Self { resource: Resource::Context, requested: None, addresses: None },
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Evidence {
+    card: Card,
+}
+
+impl Evidence {
+    pub fn note_sample(&mut self, reading: Reading, committed: Bytes) {
+        self.card.observe(&reading, committed);
+    }
+
+    /// How much more the process held just after a failure than was known.
+    pub fn unexplained(&self, committed: Bytes, after: Option<&Reading>) -> Bytes {
+        let share = after.and_then(|reading| reading.process_device);
+        share.unwrap_or_default().beyond(self.card.own(committed))
+    }
+
+    /// A failed call, without the card's figures. `card` is its total memory.
+    pub fn of_call(&self, call: &Call, pools: &Pools, card: Option<Bytes>) -> Refusal {
+        let demand = Demand::of(call, pools, card);
+        let state = call.process_state();
+        let is_from_pool = call.op == op::POOL_ALLOC && demand.resource != Resource::Pinned;
+        let host = self.card.last().host_total.zip(state.resident);
+        Refusal {
+            allocator: if is_from_pool { pools.state_for(call) } else { None },
+            addresses_needed: demand.addresses,
+            addresses_used: state.addresses_used,
+            address_limit: state.address_limit,
+            addresses_free: state.addresses_used.map(|used| SPACE - used),
+            largest_hole: state.largest_hole,
+            // A process that cannot make its context holds nothing.
+            own: (call.op == op::CONTEXT).then_some(Bytes::ZERO),
+            host_used: state.resident,
+            host_available: host.map(|(total, resident)| total - resident.min(total)),
+            ..Refusal::new(call.title(), demand.resource, demand.requested)
+        }
+    }
+
+    /// The kernel killed this many processes for memory while the program ran.
+    pub fn of_kills(&self, kills: u64) -> Refusal {
+        let note = format!(
+            "The program failed, and the kernel killed {} for host memory while it ran.",
+            text::count(kills, "process")
+        );
+        Refusal {
+            host_used: self.card.last().host_rss,
+            host_limit: self.card.last().host_total,
+            notes: vec![note],
+            ..Refusal::new("", Resource::Host, None)
+        }
+    }
+
+    /// Adds who held the card. `totals` are the track's, and `after` is NVML's reading just after.
+    pub fn with_card(
+        &self,
+        refusal: Refusal,
+        totals: Totals,
+        card: Option<Bytes>,
+        after: Option<&Reading>,
+    ) -> Refusal {
+        // What a CUDA pool holds is only inferred, so there NVML's word for the process is better.
+        let is_from_pool =
+            refusal.allocator.as_ref().and_then(|it| it.kind) == Some(PoolKind::Cuda);
+        let share = after.and_then(|reading| reading.process_device);
+        let expected = self.card.own(totals.committed);
+        // A share above the allocations was read before the process had freed much.
+        let share = share.filter(|&it| it > totals.committed && (is_from_pool || it < expected));
+        let own = refusal.own.or(share).unwrap_or(expected);
+        self.card.complete(Refusal { pinned: Some(totals.pinned), ..refusal }, own, card, after)
+    }
+}

@@ -1,0 +1,117 @@
+//! Hands what NVML shows to a process's tracks, and remembers what was there before it came.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Duration;
+
+use gpumem_core::model::{Census, FastMap, Reading, Time};
+use gpumem_driver::observe::{Cgroup, Patient};
+
+use super::clock;
+use super::device::Device;
+use super::devices::Devices;
+use super::gpu_view::Observation;
+use super::identity::Earlier;
+use super::record::{Call, op};
+use super::settings::Settings;
+
+/// Enough to reach back past a call that is read a few rounds late.
+const KEPT_CENSUSES: usize = 4;
+/// A census has the time at which it began, and is taken to be over within this.
+const CENSUS_LENGTH: Duration = Duration::from_millis(10);
+
+#[derive(Default)]
+pub struct GpuSampler {
+    settings: Settings,
+    /// `None` unless it limits device memory.
+    cgroup: Option<Cgroup>,
+    /// By ordinal, where the program has asked CUDA for them.
+    uuids: FastMap<u16, String>,
+    /// When the process first reported, and when it first used each device.
+    started: Option<Time>,
+    first_uses: FastMap<u16, Time>,
+    recent: VecDeque<Rc<Census>>,
+    /// From before it first reported.
+    untouched: Option<Rc<Census>>,
+    host: Reading,
+}
+
+impl GpuSampler {
+    /// A program has started CUDA, with these variables.
+    pub fn begin(&mut self, pid: u32, variables: &str) {
+        self.settings = Settings::read(variables);
+        self.cgroup = Cgroup::of(pid).filter(|cgroup| !cgroup.device_limits().is_empty());
+        self.uuids.clear();
+    }
+
+    pub fn note_call(&mut self, call: &Call) {
+        if call.op == op::UUID {
+            self.uuids.insert(call.device, call.uuid());
+        } else if self.started.is_none() && call.time != 0 {
+            self.started = Some(call.time());
+        }
+    }
+
+    pub fn note_use(&mut self, ordinal: u16, time: Time) {
+        self.first_uses.entry(ordinal).or_insert(time);
+    }
+
+    fn census_before(&self, time: Time) -> Option<Rc<Census>> {
+        self.recent.iter().rev().find(|census| census.time + CENSUS_LENGTH < time).cloned()
+    }
+
+    fn remember(&mut self, census: Rc<Census>) {
+        self.recent.insert(self.recent.partition_point(|it| it.time <= census.time), census);
+        if self.untouched.is_none() {
+            self.untouched = self.started.and_then(|time| self.census_before(time));
+        }
+        if self.recent.len() > KEPT_CENSUSES {
+            self.recent.pop_front();
+        }
+    }
+
+    pub fn sample(&mut self, census: Census, host: Reading, devices: &mut Devices) {
+        let census = Rc::new(census);
+        self.remember(Rc::clone(&census));
+        self.host = host;
+        let cgroup_limits = self.cgroup.as_ref().map(Cgroup::device_limits).unwrap_or_default();
+        let observation = Rc::new(Observation { census, host, cgroup_limits });
+        for device in devices.by_ordinal.values_mut() {
+            device.view.receive(Rc::clone(&observation));
+        }
+    }
+
+    /// One sample serves all the failures that came before it.
+    pub fn sample_after(&mut self, failed: Time, nvml: &mut Patient, devices: &mut Devices) {
+        let is_served = |device: &Device| device.view.has_sample_since(failed);
+        if !devices.by_ordinal.values().all(is_served) {
+            let time = clock::now();
+            self.sample(Census { time, ..nvml.census().unwrap_or_default() }, self.host, devices);
+        }
+    }
+
+    /// Tells each new track which GPUs it may be on. `latest` is the supervisor's last census, which
+    /// a process that is new to the supervisor has not had.
+    pub fn introduce(&mut self, latest: &Census, nvml: &mut Patient, devices: &mut Devices) {
+        if !latest.gpus.is_empty() && self.recent.iter().all(|it| it.time != latest.time) {
+            self.remember(Rc::new(latest.clone()));
+        }
+        let mut is_any_new = false;
+        for (&ordinal, device) in &mut devices.by_ordinal {
+            let Some(ordinal) = ordinal.filter(|_| !device.view.has_device()) else { continue };
+            let uuid = self.uuids.get(&ordinal).cloned();
+            let possible = nvml.possible(self.settings.numbering.clone(), ordinal, uuid);
+            let earlier = Earlier {
+                untouched: self.untouched.clone().or_else(|| self.census_before(self.started?)),
+                latest: self.first_uses.get(&ordinal).and_then(|&time| self.census_before(time)),
+            };
+            device.view.set_device((ordinal, self.settings.clone()), possible, earlier);
+            is_any_new = true;
+        }
+        // The sooner a census follows the context, the fewer newcomers it can be taken for.
+        if is_any_new {
+            self.sample_after(clock::now(), nvml, devices);
+            devices.by_ordinal.values_mut().for_each(Device::describe_gpu);
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! One track's view of its GPU through NVML: the samples, in step with the calls.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Duration;
+
+use gpumem_core::model::{Bytes, Census, Reading, Time, TrackInfo, USUAL_CONTEXT};
+use gpumem_driver::observe::{DeviceLimit, Possible};
+
+use super::identity::{Earlier, Found, Identity};
+use super::settings::{Settings, cgroup_limit};
+
+/// A sample that comes later than this after a failure says little about it.
+const SOON: Duration = Duration::from_millis(200);
+
+/// What was seen of a process and the GPUs at one time.
+pub struct Observation {
+    pub census: Rc<Census>,
+    pub host: Reading,
+    pub cgroup_limits: Vec<DeviceLimit>,
+}
+
+pub struct GpuView {
+    identity: Identity,
+    /// The program's number for the device, and its variables, once it has named one.
+    device: Option<(u16, Settings)>,
+    /// They wait for the calls that came before them.
+    waiting: VecDeque<Rc<Observation>>,
+    /// The latest census that listed any GPU.
+    last: Option<Rc<Census>>,
+    /// The process has held more than MPS's variable allows, so no MPS daemon is enforcing it.
+    is_mps_absent: bool,
+}
+
+impl GpuView {
+    pub fn new(pid: u32, found: Rc<RefCell<Found>>) -> Self {
+        let identity = Identity::new(pid, found);
+        Self { identity, device: None, waiting: VecDeque::new(), last: None, is_mps_absent: false }
+    }
+
+    pub fn has_device(&self) -> bool {
+        self.device.is_some()
+    }
+
+    pub fn set_device(&mut self, device: (u16, Settings), possible: Possible, earlier: Earlier) {
+        self.device = Some(device);
+        self.last = self.last.take().or_else(|| earlier.latest.clone());
+        self.identity.choose_among(possible, earlier);
+    }
+
+    pub fn note_context(&mut self) {
+        self.identity.note_context();
+    }
+
+    pub fn receive(&mut self, observation: Rc<Observation>) {
+        if !observation.census.gpus.is_empty() {
+            self.last = Some(Rc::clone(&observation.census));
+        }
+        self.waiting.push_back(observation);
+    }
+
+    pub fn has_sample_since(&self, time: Time) -> bool {
+        self.waiting.back().is_some_and(|last| last.census.time >= time)
+    }
+
+    pub fn pop_before(&mut self, time: Time) -> Option<Rc<Observation>> {
+        self.waiting.pop_front_if(|observation| observation.census.time < time)
+    }
+
+    /// The first that follows a failure at that time, whose earlier ones have been taken.
+    pub fn soon_after(&self, time: Time) -> Option<Rc<Observation>> {
+        self.waiting.front().filter(|next| next.census.time <= time + SOON).cloned()
+    }
+
+    /// `committed` and `managed` are the track's when the observation was made.
+    pub fn read(
+        &mut self,
+        observation: &Observation,
+        committed: Bytes,
+        managed: impl FnOnce() -> Bytes,
+    ) -> Reading {
+        let device = self.identity.read(&observation.census, committed, managed);
+        let (gpu, held) = (self.identity.gpu(), device.process_device);
+        let mps = self.device.as_ref().and_then(|(ordinal, it)| it.mps_limit(*ordinal, gpu));
+        self.is_mps_absent |=
+            mps.is_some_and(|it| held.unwrap_or(committed) > it.size + USUAL_CONTEXT);
+        let cgroup = gpu.and_then(|gpu| cgroup_limit(&observation.cgroup_limits, gpu, held));
+        let limits = mps.filter(|_| !self.is_mps_absent).into_iter().chain(cgroup);
+        let Reading { host_rss, host_total, address_space, address_limit, .. } = observation.host;
+        let process_limit = limits.min_by_key(|limit| limit.room());
+        Reading { host_rss, host_total, address_space, address_limit, process_limit, ..device }
+    }
+
+    /// No later census will help to tell the GPU.
+    pub fn conclude(&mut self) {
+        self.identity.conclude();
+    }
+
+    pub fn is_gpu_unknown(&self) -> bool {
+        self.device.is_some() && self.last.is_some() && self.identity.gpu().is_none()
+    }
+
+    /// Whether `describe` has anything to add.
+    pub fn knows_more_than(&self, info: &TrackInfo) -> bool {
+        self.device.is_some()
+            && (info.device_total.is_none() || info.nvml_pid != self.identity.nvml_pid())
+    }
+
+    pub fn describe(&self, info: &mut TrackInfo) {
+        info.device = self.device.as_ref().map(|(ordinal, _)| u32::from(*ordinal));
+        info.nvml_pid = self.identity.nvml_pid();
+        let census = self.last.as_ref().filter(|_| self.identity.gpu().is_some());
+        if let Some(gpu) = census.and_then(|census| self.identity.entry(census)) {
+            info.device_uuid = Some(gpu.uuid.clone());
+            info.device_name = gpu.name.clone();
+            info.device_total = info.device_total.or(gpu.usable());
+        }
+    }
+}

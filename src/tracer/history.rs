@@ -1,0 +1,71 @@
+//! PyTorch's own memory history, where the library cannot track the allocator.
+
+use gpumem_core::model::{Extent, OriginId};
+use gpumem_formats::torch::{Action, Held, PoolId, TraceEntry, undo};
+
+use super::allocations::Allocations;
+use super::message::{RawEntry, Stack, TorchDevice};
+use super::scribe::Scribe;
+use super::torch::Torch;
+
+/// Turns raw entries into the track's terms.
+struct Reader<'a> {
+    stacks: &'a [Stack],
+    /// For each stack, once an entry has used it.
+    origins: Vec<Option<OriginId>>,
+}
+
+impl Reader<'_> {
+    fn entry(&mut self, journal: &mut Scribe, raw: &RawEntry) -> Option<TraceEntry> {
+        let origin = raw.stack.and_then(|stack| {
+            let known = self.origins.get_mut(stack)?;
+            Some(*known.get_or_insert_with(|| journal.python_origin(&self.stacks[stack])))
+        });
+        Some(TraceEntry {
+            origin: origin.unwrap_or_default(),
+            action: raw.action?,
+            extent: Extent::new(raw.address, raw.size),
+            stream: journal.stream(raw.stream),
+            pool: PoolId::default(),
+        })
+    }
+}
+
+/// A free that completes at once is one entry.
+fn join_frees(entries: &mut Vec<TraceEntry>) {
+    entries.dedup_by(|next, request| {
+        let completes = request.action == Action::FreeRequested
+            && next.action == Action::FreeCompleted
+            && request.extent.start == next.extent.start;
+        if completes {
+            request.action = Action::FreeCompleted;
+        }
+        completes
+    });
+}
+
+/// Brings the cache up to one device's part of a history.
+pub fn replay(
+    journal: &mut Scribe,
+    driver: &mut Allocations,
+    torch: &mut Torch,
+    part: &TorchDevice,
+    stacks: &[Stack],
+) {
+    let mut reader = Reader { stacks, origins: vec![None; stacks.len()] };
+    let mut entries = part.entries.iter().filter_map(|raw| reader.entry(journal, raw)).collect();
+    join_frees(&mut entries);
+    let mut state = Vec::new();
+    for raw in &part.state {
+        if let Some(entry) = reader.entry(journal, &raw.entry) {
+            state.push(Held { entry, size: raw.true_size, pending: raw.is_pending });
+        }
+    }
+    if part.lost > 0 {
+        torch.restate(journal, driver, &undo(&state, entries.iter().copied()), part.lost as u64);
+    }
+    for entry in &entries {
+        torch.apply_entry(journal, driver, entry);
+    }
+    torch.restate(journal, driver, &state, 0);
+}

@@ -1,0 +1,298 @@
+//! Which of NVML's GPUs a track is on, and which of the processes listed there is the traced one.
+//!
+//! CUDA may number GPUs differently from NVML, and in a container NVML may give the host's PIDs. So
+//! both are told by what appears when the program makes its context, and then by its size.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use gpumem_core::model::{
+    Bytes, Census, GIB, Gpu, GpuProcess, LARGEST_CONTEXT, Reading, USUAL_CONTEXT,
+};
+use gpumem_driver::observe::{GpuName, Possible};
+
+/// The most that a process is expected to hold beyond its traced allocations.
+const MOST_OVERHEAD: Bytes = Bytes(2 * GIB.0);
+/// Less than any context takes, and more than an idle GPU's figure varies by.
+const LEAST_CONTEXT: Bytes = Bytes::mib(64);
+
+/// What a process's tracks have found out, which narrows the choice for its others.
+#[derive(Default)]
+pub struct Found {
+    nvml_pid: Option<u32>,
+    gpus: Vec<String>,
+}
+
+/// What was on the GPUs before the process came.
+#[derive(Clone, Default)]
+pub struct Earlier {
+    /// From before it started CUDA.
+    pub untouched: Option<Rc<Census>>,
+    /// From before its first call to this device, when it held a context at most.
+    pub latest: Option<Rc<Census>>,
+}
+
+fn find<'a>(census: &'a Census, uuid: &str) -> Option<&'a Gpu> {
+    census.gpus.iter().find(|gpu| gpu.uuid == uuid)
+}
+
+fn listed(gpu: &Gpu) -> impl Iterator<Item = &GpuProcess> {
+    gpu.processes.iter().flatten()
+}
+
+impl Earlier {
+    fn states(&self, uuid: &str) -> [Option<&Gpu>; 2] {
+        [&self.untouched, &self.latest].map(|census| find(census.as_ref()?, uuid))
+    }
+
+    /// Whether that process cannot be the traced one.
+    fn had(&self, uuid: &str, pid: u32) -> bool {
+        let [untouched, latest] = self.states(uuid);
+        untouched.is_some_and(|gpu| listed(gpu).any(|process| process.pid == pid))
+            || latest.and_then(|gpu| gpu.share_of(pid)) > Some(MOST_OVERHEAD)
+    }
+
+    /// What other processes held. `pid` is the traced one's.
+    fn used(&self, uuid: &str, pid: u32) -> Bytes {
+        let [untouched, latest] = self.states(uuid);
+        let untouched = untouched.and_then(|gpu| gpu.used).unwrap_or_default();
+        let Some((gpu, used)) = latest.and_then(|gpu| Some((gpu, gpu.used?))) else {
+            return untouched;
+        };
+        match gpu.share_of(pid) {
+            Some(own) => used.beyond(own),
+            None => untouched.max(used.beyond(LARGEST_CONTEXT)).min(used),
+        }
+    }
+
+    /// The part of `used` that NVML listed for no process, as it does for another container's.
+    fn hidden(&self, uuid: &str, pid: u32) -> Bytes {
+        let [untouched, latest] = self.states(uuid);
+        let others = latest.or(untouched).into_iter().flat_map(listed).filter(|it| it.pid != pid);
+        self.used(uuid, pid).beyond(others.filter_map(|process| process.device).sum())
+    }
+}
+
+/// Something on a GPU that may be the traced process. Without a PID, it is the GPU's rise in use.
+#[derive(Clone, PartialEq)]
+struct Candidate {
+    uuid: String,
+    pid: Option<u32>,
+}
+
+pub struct Identity {
+    pid: u32,
+    found: Rc<RefCell<Found>>,
+    possible: Possible,
+    earlier: Earlier,
+    /// The program has used the device, so NVML must be showing it.
+    has_context: bool,
+    /// Once there are any, no more are added: what comes later is a neighbour.
+    candidates: Vec<Candidate>,
+    gpu: Option<GpuName>,
+}
+
+impl Identity {
+    pub fn new(pid: u32, found: Rc<RefCell<Found>>) -> Self {
+        let (possible, earlier, candidates) = Default::default();
+        Self { pid, found, possible, earlier, has_context: false, candidates, gpu: None }
+    }
+
+    /// Begins, once the program's number for the device is known.
+    pub fn choose_among(&mut self, possible: Possible, earlier: Earlier) {
+        (self.possible, self.earlier) = (possible, earlier);
+        if let [only] = &self.possible.gpus[..] {
+            self.settle_on(&only.uuid.clone());
+        }
+    }
+
+    pub fn note_context(&mut self) {
+        self.has_context = true;
+    }
+
+    pub fn gpu(&self) -> Option<&GpuName> {
+        self.gpu.as_ref()
+    }
+
+    /// Where it differs from the process's own.
+    pub fn nvml_pid(&self) -> Option<u32> {
+        self.found.borrow().nvml_pid.filter(|&pid| pid != self.pid)
+    }
+
+    fn settle_on(&mut self, uuid: &str) {
+        self.gpu = self.possible.gpus.iter().find(|gpu| gpu.uuid == uuid).cloned();
+        self.candidates.retain(|candidate| candidate.uuid == uuid);
+        self.found.borrow_mut().gpus.push(uuid.into());
+    }
+
+    /// With no more to go by, takes the GPU that CUDA's usual order gives, if that is likely.
+    pub fn conclude(&mut self) {
+        let first = self.possible.gpus.first().filter(|_| self.possible.is_first_likely);
+        if let Some(first) = first.filter(|_| self.gpu.is_none()) {
+            self.settle_on(&first.uuid.clone());
+        }
+    }
+
+    /// The GPUs that it may still be on.
+    fn open_gpus<'a>(&self, census: &'a Census) -> Vec<&'a Gpu> {
+        let found = self.found.borrow();
+        let is_open = |name: &&GpuName| match &self.gpu {
+            Some(gpu) => gpu.uuid == name.uuid,
+            None => !found.gpus.contains(&name.uuid),
+        };
+        let open = self.possible.gpus.iter().filter(is_open);
+        open.filter_map(|name| find(census, &name.uuid)).collect()
+    }
+
+    fn size_of(&self, candidate: &Candidate, census: &Census) -> Option<Bytes> {
+        let gpu = find(census, &candidate.uuid)?;
+        match candidate.pid {
+            Some(pid) => gpu.share_of(pid),
+            None => Some(gpu.used?.beyond(self.earlier.used(&gpu.uuid, self.pid))),
+        }
+    }
+
+    /// The process under its own PID, or else newcomers, or else the GPUs whose use has risen.
+    fn new_candidates(&self, census: &Census, committed: Bytes) -> Vec<Candidate> {
+        let gpus = self.open_gpus(census);
+        let processes = |keep: &dyn Fn(&Gpu, &GpuProcess) -> bool| -> Vec<_> {
+            let all = gpus.iter().flat_map(|&gpu| listed(gpu).map(move |it| (gpu, it)));
+            let kept = all.filter(|(gpu, process)| keep(gpu, process));
+            kept.map(|(gpu, it)| Candidate { uuid: gpu.uuid.clone(), pid: Some(it.pid) }).collect()
+        };
+        let known = self.found.borrow().nvml_pid;
+        let named = processes(&|_, process| process.pid == known.unwrap_or(self.pid));
+        if !named.is_empty() || known.is_some() {
+            return named;
+        }
+        let newcomers = processes(&|gpu, process| {
+            // A process that is visible here is another one, unless a host's PID is also in use in
+            // the container.
+            let is_plausible = match process.name {
+                Some(_) => !committed.is_zero() && fits(process.device, committed),
+                None => process.device.is_none_or(|size| size >= committed / 2),
+            };
+            is_plausible && !self.earlier.had(&gpu.uuid, process.pid)
+        });
+        if !newcomers.is_empty() || self.gpu.is_some() {
+            return newcomers;
+        }
+        let rises = gpus.iter().map(|gpu| Candidate { uuid: gpu.uuid.clone(), pid: None });
+        rises.filter(|rise| self.size_of(rise, census) >= Some(LEAST_CONTEXT)).collect()
+    }
+
+    /// The candidates whose size suits the process's allocations, the closest first.
+    fn fitting(&self, census: &Census, committed: Bytes) -> Vec<Candidate> {
+        let mut fitting = self.candidates.clone();
+        fitting.retain(|it| fits(self.size_of(it, census), committed));
+        let expected = committed + USUAL_CONTEXT;
+        fitting.sort_by_key(|it| self.size_of(it, census).map(|size| size.distance(expected)));
+        fitting
+    }
+
+    /// Narrows the choice. `committed` is what the track held when the census was taken.
+    fn observe(&mut self, census: &Census, committed: Bytes) {
+        if !self.has_context || (self.gpu.is_some() && self.found.borrow().nvml_pid.is_some()) {
+            return;
+        }
+        if self.candidates.iter().all(|candidate| candidate.pid.is_none()) {
+            self.candidates = self.new_candidates(census, committed);
+        }
+        let fitting = self.fitting(census, committed);
+        if fitting.len() == 1 && committed > LEAST_CONTEXT {
+            self.candidates = fitting;
+        }
+        if self.gpu.is_none() && !census.gpus.is_empty() {
+            let likely = self.possible.gpus.first().map(|gpu| &gpu.uuid);
+            match self.candidates.first().map(|first| first.uuid.clone()) {
+                Some(uuid) if self.candidates.iter().all(|it| it.uuid == uuid) => {
+                    self.settle_on(&uuid);
+                }
+                Some(_) if self.candidates.iter().all(|it| Some(&it.uuid) != likely) => {}
+                _ => self.conclude(),
+            }
+        }
+        if let [Candidate { pid: Some(pid), .. }] = self.candidates[..] {
+            self.found.borrow_mut().nvml_pid = Some(pid);
+        }
+    }
+
+    /// What is known to be other processes' on the GPU. NVML charges managed memory to no process,
+    /// so up to `managed` of what it does not list may be the traced one's.
+    fn others(
+        &self,
+        gpu: &Gpu,
+        pid: Option<u32>,
+        committed: Bytes,
+        managed: impl FnOnce() -> Bytes,
+    ) -> Option<Bytes> {
+        let used = gpu.used?;
+        let is_another = |process: &&GpuProcess| match pid {
+            Some(pid) => process.pid != pid,
+            None if self.candidates.is_empty() => self.earlier.had(&gpu.uuid, process.pid),
+            None => self.candidates.iter().all(|it| it.pid != Some(process.pid)),
+        };
+        let named: Bytes = listed(gpu).filter(is_another).filter_map(|it| it.device).sum();
+        let own_pid = pid.unwrap_or(self.pid);
+        let Some(own) = pid.and_then(|pid| share_of(gpu, pid)) else {
+            let has_sizes = listed(gpu).any(|process| process.device.is_some());
+            let before = match has_sizes || pid.is_some() && listed(gpu).next().is_none() {
+                true => self.earlier.hidden(&gpu.uuid, own_pid),
+                false => self.earlier.used(&gpu.uuid, own_pid),
+            };
+            return Some((named + before.min(used.beyond(committed + named))).min(used));
+        };
+        let unlisted = used.beyond(own.max(committed) + named);
+        let before = self.earlier.hidden(&gpu.uuid, own_pid).min(unlisted);
+        let since =
+            if unlisted > before { (unlisted - before).beyond(managed()) } else { Bytes::ZERO };
+        Some((named + before + since).min(used))
+    }
+
+    /// The GPU's entry in a census. Until the program names a device, it is the one that lists the
+    /// process, or the only one.
+    pub fn entry<'a>(&self, census: &'a Census) -> Option<&'a Gpu> {
+        match (&self.gpu, &census.gpus[..]) {
+            (Some(gpu), _) => find(census, &gpu.uuid),
+            (None, _) if !self.possible.gpus.is_empty() => None,
+            (None, [only]) => Some(only),
+            (None, all) => {
+                let hosts = all.iter().filter(|gpu| gpu.share_of(self.pid).is_some());
+                hosts.max_by_key(|gpu| gpu.share_of(self.pid))
+            }
+        }
+    }
+
+    /// The device's figures in a census, which also serves to narrow the choice.
+    pub fn read(
+        &mut self,
+        census: &Census,
+        committed: Bytes,
+        managed: impl FnOnce() -> Bytes,
+    ) -> Reading {
+        self.observe(census, committed);
+        let Some(gpu) = self.entry(census) else { return Reading::default() };
+        let known = self.found.borrow().nvml_pid;
+        let pid = known
+            .or(listed(gpu).any(|process| process.pid == self.pid).then_some(self.pid))
+            .or_else(|| self.fitting(census, committed).first()?.pid);
+        let is_chosen = self.gpu.is_some() || pid.is_some();
+        Reading {
+            device_used: gpu.used,
+            device_free: gpu.free,
+            device_total: gpu.usable(),
+            process_device: pid.and_then(|pid| share_of(gpu, pid)),
+            others: self.others(gpu, pid, committed, managed).filter(|_| is_chosen),
+            ..Reading::default()
+        }
+    }
+}
+
+/// A process with a context holds something, so a share of zero is no figure.
+fn share_of(gpu: &Gpu, pid: u32) -> Option<Bytes> {
+    gpu.share_of(pid).filter(|share| !share.is_zero())
+}
+
+fn fits(size: Option<Bytes>, committed: Bytes) -> bool {
+    size.is_some_and(|size| (committed..=committed + MOST_OVERHEAD).contains(&size))
+}

@@ -1,0 +1,150 @@
+//! Memory from `cuMemCreate`. It lasts until its handle is released and its last mapping is gone.
+
+use gpumem_core::model::{Address, Bytes, Extent, FastMap, Kind, Object, OriginId};
+use gpumem_core::store::Journal;
+
+struct Memory {
+    handle: u64,
+    size: Bytes,
+    is_on_host: bool,
+    origin: OriginId,
+    references: u32,
+    /// The first is the one that counts its bytes.
+    mappings: Vec<Address>,
+    /// Counts its bytes while it has no mapping.
+    spare: Option<Object>,
+}
+
+impl Memory {
+    /// No program can use it like this, so on the device it is committed and idle.
+    fn set_aside(&mut self, journal: &mut Journal) {
+        let kind = if self.is_on_host { Kind::Pinned } else { Kind::Segment };
+        let spare = Object::backed(kind, Extent::new(Address::NULL, self.size));
+        let name = journal.symbol("not mapped");
+        self.spare = Some(journal.add(Object { name, origin: self.origin, ..spare }));
+    }
+
+    fn shown_at(&self, address: Address) -> Mapped {
+        match self.mappings.first() {
+            Some(&first) if first != address => Mapped::Alias,
+            _ if self.is_on_host => Mapped::Host,
+            _ => Mapped::Device,
+        }
+    }
+
+    fn take_up(&mut self, journal: &mut Journal) {
+        if let Some(spare) = self.spare.take() {
+            journal.remove(&spare);
+        }
+    }
+}
+
+/// What a mapping shows.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mapped {
+    Device,
+    Host,
+    /// Memory that another mapping counts, or that another process made.
+    Alias,
+}
+
+#[derive(Default)]
+pub struct Physical {
+    /// By a number of ours, since the driver reuses a handle while its memory is still mapped.
+    memory: FastMap<u64, Memory>,
+    made: u64,
+    by_handle: FastMap<u64, u64>,
+    by_mapping: FastMap<Address, u64>,
+}
+
+impl Physical {
+    pub fn knows(&self, handle: u64) -> bool {
+        self.by_handle.contains_key(&handle)
+    }
+
+    pub fn create(
+        &mut self,
+        journal: &mut Journal,
+        handle: u64,
+        size: Bytes,
+        is_on_host: bool,
+        origin: OriginId,
+    ) {
+        let mut memory = Memory {
+            handle,
+            size,
+            is_on_host,
+            origin,
+            references: 1,
+            mappings: Vec::new(),
+            spare: None,
+        };
+        memory.set_aside(journal);
+        self.made += 1;
+        self.memory.insert(self.made, memory);
+        self.by_handle.insert(handle, self.made);
+    }
+
+    fn with_handle(&mut self, handle: u64) -> Option<(u64, &mut Memory)> {
+        let number = *self.by_handle.get(&handle)?;
+        Some((number, self.memory.get_mut(&number)?))
+    }
+
+    pub fn retain(&mut self, handle: u64) {
+        if let Some((_, memory)) = self.with_handle(handle) {
+            memory.references += 1;
+        }
+    }
+
+    pub fn release(&mut self, journal: &mut Journal, handle: u64) {
+        let Some((number, memory)) = self.with_handle(handle) else { return };
+        memory.references = memory.references.saturating_sub(1);
+        if memory.references == 0 && memory.mappings.is_empty() {
+            memory.take_up(journal);
+            self.forget(number, handle);
+        }
+    }
+
+    fn forget(&mut self, number: u64, handle: u64) {
+        self.memory.remove(&number);
+        if self.by_handle.get(&handle) == Some(&number) {
+            self.by_handle.remove(&handle);
+        }
+    }
+
+    pub fn map(&mut self, journal: &mut Journal, handle: u64, address: Address) -> Mapped {
+        let Some((number, memory)) = self.with_handle(handle) else { return Mapped::Alias };
+        memory.take_up(journal);
+        memory.mappings.push(address);
+        let mapped = memory.shown_at(address);
+        self.by_mapping.insert(address, number);
+        mapped
+    }
+
+    /// For a mapping whose owner counts the memory itself, and releases it next.
+    pub fn forget_mapping(&mut self, address: Address) {
+        if let Some(number) = self.by_mapping.remove(&address)
+            && let Some(handle) = self.memory.get(&number).map(|memory| memory.handle)
+        {
+            self.forget(number, handle);
+        }
+    }
+
+    /// Returns the mapping that counts the memory from now on, if this one did and there is
+    /// another.
+    pub fn unmap(&mut self, journal: &mut Journal, address: Address) -> Option<(Address, Mapped)> {
+        let number = self.by_mapping.remove(&address)?;
+        let memory = self.memory.get_mut(&number)?;
+        let did_count = memory.shown_at(address) != Mapped::Alias;
+        memory.mappings.retain(|&other| other != address);
+        match memory.mappings.first() {
+            Some(&heir) => return did_count.then(|| (heir, memory.shown_at(heir))),
+            None if memory.references > 0 => memory.set_aside(journal),
+            None => {
+                let handle = memory.handle;
+                self.forget(number, handle);
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,299 @@
+//! CUDA's pools and graph memory in a traced process. A callback may not ask the driver anything,
+//! so what a pool has committed is inferred: whole chunks for its blocks, released down to the
+//! threshold at a synchronise.
+
+use gpumem_core::model::{
+    Address, AllocatorState, Bytes, Change, Kind, Limit, Object, Pool, PoolKind, State,
+    WINDOW_FACTOR,
+};
+use gpumem_core::store::Journal;
+
+use super::chunks::{CHUNK, Chunks};
+use super::graphs::Graphs;
+use super::record::{Call, op};
+use super::scribe::Scribe;
+
+const NOTE: &str = "What CUDA's pools and graphs have committed is inferred from the calls.";
+
+/// The addresses that a pool reserves. Its capacity is its `maxSize`, or else the card's memory.
+pub fn window_for(capacity: Bytes) -> Bytes {
+    capacity.round_up(CHUNK) * WINDOW_FACTOR
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Sort {
+    Default,
+    Created,
+    /// Its blocks are pinned memory, of which it is taken to keep none idle.
+    OnHost,
+    /// Its blocks are managed memory, whose pages may be anywhere or nowhere.
+    Managed,
+    Graphs,
+}
+
+struct TracedPool {
+    sort: Sort,
+    handle: Option<u64>,
+    description: Pool,
+    window: Object,
+    used: Bytes,
+    chunks: Chunks,
+}
+
+impl TracedPool {
+    fn announce(&self, journal: &mut Journal) {
+        journal.event(Change::Pool(Box::new(self.description.clone())));
+    }
+
+    fn commit(&mut self, journal: &mut Journal, committed: Bytes) {
+        journal.update(&mut self.window, |window| window.committed = committed);
+    }
+
+    fn release_idle(&mut self, journal: &mut Journal, keep: Bytes) {
+        let wanted = self.chunks.size().max(keep.min(self.window.committed).round_up(CHUNK));
+        self.commit(journal, self.window.committed.min(wanted));
+    }
+
+    /// Its window stays until its blocks are freed and the host synchronises.
+    fn destroy(&mut self, journal: &mut Journal) {
+        self.handle = None;
+        self.description.destroyed = true;
+        self.description.keep = Some(Bytes::ZERO);
+        self.announce(journal);
+        journal.update(&mut self.window, |window| window.state = State::Destroyed);
+    }
+}
+
+#[derive(Default)]
+pub struct Pools {
+    all: Vec<TracedPool>,
+    created: usize,
+    graphs: Graphs,
+}
+
+impl Pools {
+    pub fn knows(&self, handle: u64) -> bool {
+        self.with_handle(handle).is_some()
+    }
+
+    pub fn knows_graph(&self, handle: u64) -> bool {
+        self.graphs.knows(handle)
+    }
+
+    pub fn is_on_host(&self, handle: u64) -> bool {
+        self.with_handle(handle).is_some_and(|index| self.all[index].sort == Sort::OnHost)
+    }
+
+    pub fn note_free(&mut self, block: &Object) {
+        for pool in self.all.iter_mut().filter(|pool| pool.description.name == block.pool) {
+            pool.used -= block.size;
+            pool.chunks.remove(block.extent());
+        }
+    }
+
+    fn asked_by(&self, call: &Call) -> Option<usize> {
+        match call.named_pool() {
+            Some(handle) => self.with_handle(handle),
+            None => self.default_pool(),
+        }
+    }
+
+    /// A pool keeps the chunks that it got for a request that then failed.
+    pub fn note_failed_growth(&mut self, journal: &mut Journal, call: &Call, growth: Bytes) {
+        let is_on_device = |sort| !matches!(sort, Sort::OnHost | Sort::Managed);
+        if let Some(index) = self.asked_by(call).filter(|&it| is_on_device(self.all[it].sort)) {
+            let pool = &mut self.all[index];
+            pool.commit(journal, pool.window.committed + growth.min(call.size()).round_down(CHUNK));
+        }
+    }
+
+    pub fn has_graph_memory(&self) -> bool {
+        self.graph_memory().is_some()
+    }
+
+    pub fn is_default_in_use(&self) -> bool {
+        self.default_pool().is_some_and(|index| !self.all[index].used.is_zero())
+    }
+
+    /// The state of the pool that refused this allocation, if the pool is known.
+    pub fn state_for(&self, call: &Call) -> Option<AllocatorState> {
+        let pool = &self.all[self.asked_by(call)?];
+        Some(AllocatorState {
+            name: "the pool".into(),
+            kind: Some(PoolKind::Cuda),
+            pool: pool.description.name,
+            limit: Limit::or_absent(pool.description.limit),
+            committed: Some(pool.window.committed),
+            used: Some(pool.used),
+            needed: Some(call.size().round_up(CHUNK)),
+            ..AllocatorState::default()
+        })
+    }
+
+    /// The default pool cannot be destroyed, so one that was is not it.
+    fn default_pool(&self) -> Option<usize> {
+        self.all.iter().position(|pool| pool.sort == Sort::Default && !pool.description.destroyed)
+    }
+
+    fn graph_memory(&self) -> Option<usize> {
+        self.all.iter().position(|pool| pool.sort == Sort::Graphs)
+    }
+
+    fn with_handle(&self, handle: u64) -> Option<usize> {
+        self.all.iter().position(|pool| pool.handle == Some(handle))
+    }
+
+    /// Adds the pool that `call` brought about, and returns its position.
+    fn add(&mut self, journal: &mut Scribe, sort: Sort, call: &Call) -> usize {
+        let name = match sort {
+            Sort::Default => journal.fresh_symbol("default pool"),
+            Sort::Graphs => journal.fresh_symbol("graphs"),
+            Sort::OnHost => journal.fresh_symbol("host pool"),
+            Sort::Managed => journal.fresh_symbol("managed pool"),
+            Sort::Created => {
+                self.created += 1;
+                journal.fresh_symbol(&format!("pool {}", self.created))
+            }
+        };
+        let has_limit = sort == Sort::Created && !call.size().is_zero();
+        let description = Pool {
+            name,
+            kind: if sort == Sort::Graphs { PoolKind::Graph } else { PoolKind::Cuda },
+            limit: has_limit.then(|| call.size().round_up(CHUNK)),
+            chunk: Some(CHUNK),
+            // Graph memory has no threshold: only a trim releases it.
+            keep: (sort != Sort::Graphs).then_some(Bytes::ZERO),
+            ..Pool::default()
+        };
+        journal.note(NOTE);
+        journal.event(Change::Pool(Box::new(description.clone())));
+        let window = Object {
+            name,
+            pool: name,
+            state: if call.op == op::POOL_CREATE { State::Live } else { State::Permanent },
+            origin: journal.origin_of(call),
+            ..Object::new(Kind::Window, call.reserved_window().unwrap_or_default())
+        };
+        let window = journal.add(window);
+        let (used, chunks) = Default::default();
+        self.all.push(TracedPool { sort, handle: None, description, window, used, chunks });
+        self.all.len() - 1
+    }
+
+    fn ensure_default(&mut self, journal: &mut Scribe, call: &Call) -> usize {
+        self.default_pool().unwrap_or_else(|| self.add(journal, Sort::Default, call))
+    }
+
+    fn holding(&self, address: Address) -> Option<usize> {
+        self.all.iter().position(|pool| pool.window.extent().contains(address))
+    }
+
+    /// A stream can join a capture without a call that we see, but its addresses then show it.
+    fn is_captured(&self, call: &Call) -> bool {
+        let is_in_a_pool = |index: usize| self.all[index].sort != Sort::Graphs;
+        self.graphs.is_capturing() && !self.holding(call.address()).is_some_and(is_in_a_pool)
+    }
+
+    /// Charges an allocation to its pool, and describes the block.
+    fn allocate(&mut self, journal: &mut Scribe, call: &Call) -> Object {
+        let extent = call.extent();
+        let stream = journal.stream(call.stream());
+        let named = match call.named_pool() {
+            Some(handle) => self.with_handle(handle),
+            None => Some(self.ensure_default(journal, call)),
+        };
+        // The current pool need not be the default one.
+        let unplaced = named.filter(|&index| !self.all[index].window.has_address());
+        let is_managed = |index: usize| self.all[index].sort == Sort::Managed;
+        if self.holding(extent.start).is_none() && named.is_some_and(is_managed) {
+            return Object { stream, ..Object::new(Kind::Managed, extent) };
+        }
+        let Some(index) = self.holding(extent.start).or(unplaced) else {
+            return Object { stream, ..Object::backed(Kind::Block, extent) };
+        };
+        let pool = &mut self.all[index];
+        pool.used += extent.size;
+        let block = if pool.sort == Sort::OnHost {
+            Object::backed(Kind::Pinned, extent)
+        } else if pool.sort == Sort::Managed {
+            Object::new(Kind::Managed, extent)
+        } else {
+            pool.chunks.add(extent);
+            pool.commit(journal, pool.window.committed.max(pool.chunks.size()));
+            Object::new(Kind::Block, extent)
+        };
+        Object { parent: Some(pool.window.id), pool: pool.window.pool, stream, ..block }
+    }
+
+    fn synchronise(&mut self, journal: &mut Journal) {
+        for pool in &mut self.all {
+            if let Some(keep) = pool.description.keep {
+                pool.release_idle(journal, keep);
+            }
+        }
+        let is_gone = |pool: &mut TracedPool| pool.description.destroyed && pool.used.is_zero();
+        for pool in self.all.extract_if(.., is_gone) {
+            journal.remove(&pool.window);
+            journal.event(Change::PoolGone(pool.description.name));
+        }
+    }
+
+    /// A call that names a pool by its handle.
+    fn apply_to_pool(&mut self, journal: &mut Journal, call: &Call) {
+        let Some(index) = self.with_handle(call.handle()) else { return };
+        let pool = &mut self.all[index];
+        match call.op {
+            op::POOL_THRESHOLD => {
+                pool.description.keep = Some(call.size());
+                pool.announce(journal);
+            }
+            op::POOL_TRIM => pool.release_idle(journal, call.size()),
+            op::POOL_DESTROY => {
+                pool.destroy(journal);
+                if pool.window.committed.is_zero() {
+                    self.synchronise(journal);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Graphs share their memory, which is committed at a launch and released only by a trim.
+    fn apply_to_graphs(&mut self, journal: &mut Scribe, call: &Call) {
+        if matches!(call.op, op::GRAPH_NODE | op::POOL_ALLOC) && !self.has_graph_memory() {
+            self.add(journal, Sort::Graphs, call);
+        }
+        let needed = self.graphs.apply(call);
+        let Some(index) = self.graph_memory() else { return };
+        let memory = &mut self.all[index];
+        let committed = match call.op {
+            op::GRAPH_TRIM => Bytes::ZERO,
+            _ => memory.window.committed.max(needed.round_up(CHUNK)),
+        };
+        memory.commit(journal, committed);
+    }
+
+    /// Returns the block that the call made, if any, for the caller to record.
+    pub fn apply(&mut self, journal: &mut Scribe, call: &Call) -> Option<Object> {
+        match call.op {
+            op::POOL_ALLOC if call.address() == Address::NULL => {}
+            op::POOL_ALLOC if !self.is_captured(call) => return Some(self.allocate(journal, call)),
+            op::DEFAULT_POOL if self.knows(call.handle()) => {}
+            op::DEFAULT_POOL | op::POOL_CREATE => {
+                let index = match call.op {
+                    _ if call.is_managed_pool() => self.add(journal, Sort::Managed, call),
+                    _ if call.is_located_on_host() => self.add(journal, Sort::OnHost, call),
+                    op::POOL_CREATE => self.add(journal, Sort::Created, call),
+                    _ => self.ensure_default(journal, call),
+                };
+                self.all[index].handle = Some(call.handle());
+            }
+            op::POOL_THRESHOLD | op::POOL_TRIM | op::POOL_DESTROY => {
+                self.apply_to_pool(journal, call);
+            }
+            op::SYNC => self.synchronise(journal),
+            _ => self.apply_to_graphs(journal, call),
+        }
+        None
+    }
+}

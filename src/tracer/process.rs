@@ -1,0 +1,359 @@
+//! One traced process: what its ring says, and what can be seen of it from outside.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use gpumem_core::model::{Bytes, Census, Coverage, Ending, Exit, Reading, Source, Time, TrackInfo};
+use gpumem_driver::observe::{Host, Patient, SeenProcess, process};
+
+use super::clock;
+use super::cupti::{INSTALL_ADVICE, explain_error};
+use super::devices::Devices;
+use super::error::MemoryError;
+use super::gpu_sampler::GpuSampler;
+use super::mapped_ring::MappedRing;
+use super::message::Message;
+use super::queue::{Item, Queue};
+use super::rank::Environment;
+use super::record::{self, Call, Decoded, op};
+use super::ring::Ring;
+use super::sink::Sink;
+
+/// `CUPTI_SUCCESS`.
+const SUBSCRIBED: u64 = 0;
+const NO_HOOK: &str = "Tensors were not traced: the Python hook did not load (python -I, -E or -S, \
+    a replaced PYTHONPATH, or --no-python).";
+const FRAMEWORK_LIBRARIES: [&str; 3] = ["libtorch_cuda", "xla_cuda_plugin", "jaxlib"];
+
+pub struct Process {
+    pid: u32,
+    /// With the PID, this tells it from a later process.
+    started: Option<u64>,
+    has_ended: bool,
+    /// What it gave to `exit`.
+    exit_code: Option<i32>,
+    /// Where its hook leaves messages.
+    folder: PathBuf,
+    ring: Option<MappedRing>,
+    gpus: GpuSampler,
+    /// At the last sample.
+    address_space: Option<Bytes>,
+    /// When it was seen to have left its ring by an exec, until the ring has been read to its end.
+    left_ring: Option<Time>,
+    queue: Queue,
+    devices: Devices,
+    /// Its tensors are read at exit, which has yet to happen.
+    owes_history: bool,
+    /// It has a framework without the hook. That matters only once it takes memory, which the
+    /// workers of torch.compile never do.
+    lacks_hook: bool,
+}
+
+impl Process {
+    pub fn new(pid: u32, folder: &Path, host: &mut Host, sink: &mut Sink) -> Self {
+        let seen = host.process(pid);
+        let info = TrackInfo {
+            label: format!("{} {pid}", seen.as_ref().map_or("process", |seen| &seen.name)),
+            host: sysinfo::System::host_name().ok(),
+            rank: Environment::of(pid).and_then(|environment| environment.rank()),
+            pid: Some(pid),
+            space: Some(process::SPACE),
+            ..TrackInfo::new(Source::Trace)
+        };
+        Self {
+            pid,
+            started: seen.map(|seen| seen.started),
+            has_ended: false,
+            exit_code: None,
+            folder: folder.into(),
+            ring: None,
+            gpus: GpuSampler::default(),
+            address_space: None,
+            left_ring: None,
+            queue: Queue::default(),
+            devices: Devices::new(info, sink),
+            owes_history: false,
+            lacks_hook: false,
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    /// Its ring, while it lives.
+    pub fn ring(&self) -> Option<Ring<'_>> {
+        self.ring.as_ref().filter(|_| !self.has_ended)?.ring()
+    }
+
+    /// How one that is not our child has ended, as far as that is known.
+    pub fn ending(&self, host: &mut Host) -> Ending {
+        match self.exit_code {
+            Some(code) => Ending::Exited(Exit::Code(code)),
+            None if self.has_ended || self.look_up(host).is_none() => Ending::Gone,
+            None => Ending::OutlivedMain,
+        }
+    }
+
+    pub fn note_end(&mut self) {
+        self.has_ended = true;
+    }
+
+    /// Whether it has reported, or has said why it cannot.
+    pub fn was_heard_from(&self) -> bool {
+        self.ring.is_some() || !self.devices.info().notes.is_empty()
+    }
+
+    pub fn note(&mut self, note: &str) {
+        self.devices.revise(|info| {
+            if !info.notes.iter().any(|known| known == note) {
+                info.notes.push(note.into());
+            }
+        });
+    }
+
+    /// Says why the driver's calls are missing.
+    pub fn note_untraced(&mut self, reason: &str) {
+        self.note(&format!("The driver's calls were not traced: {reason}."));
+    }
+
+    fn note_traced(&mut self) {
+        self.devices.revise(|info| info.covers = Coverage::TRACED);
+    }
+
+    /// A launcher's child gets its variables by an exec, which can come after we first see it. So
+    /// this is repeated up to the first report, and whenever the library starts.
+    fn look_up_rank(&mut self) {
+        if let Some(environment) = Environment::of(self.pid) {
+            let rank = environment.rank();
+            self.devices.revise(|info| info.rank = rank);
+        }
+    }
+
+    /// Ends the program that had the process before an exec.
+    fn end_program(&mut self, sink: &mut Sink) {
+        self.release_items(None, sink);
+        if self.ring.take().is_some() {
+            self.devices.begin_again(self.left_ring.take().unwrap_or_default(), sink);
+            self.owes_history = false;
+        }
+    }
+
+    /// The library has started in it, with these variables. After an exec, this ring replaces the
+    /// one before.
+    pub fn attach(&mut self, ring: Option<MappedRing>, variables: Option<String>, sink: &mut Sink) {
+        self.end_program(sink);
+        self.look_up_rank();
+        self.gpus.begin(self.pid, &variables.unwrap_or_default());
+        self.ring = ring;
+        if self.ring.is_none() {
+            self.note(
+                "Not traced: there was no room for its 16 MiB ring, on disk, in the address space \
+                 or under `ulimit -f`.",
+            );
+        }
+    }
+
+    fn has_framework(&self) -> bool {
+        let is_framework = |mapping: &process::Mapping| {
+            FRAMEWORK_LIBRARIES.iter().any(|library| mapping.path.contains(library))
+        };
+        process::maps(self.pid).is_ok_and(|maps| maps.iter().any(is_framework))
+    }
+
+    fn hello(&mut self, call: &Call) {
+        self.devices.shared.is_driver_traced = call.cupti_status() == SUBSCRIBED;
+        match call.cupti_status() {
+            SUBSCRIBED => self.note_traced(),
+            op::SLOT_GIVEN_UP => {
+                self.queue.push(call.time(), Item::Gap(None));
+                self.note(
+                    "The program's profiler was given CUPTI's one slot, so the driver's calls are \
+                     missing from the gap on. A framework's own allocations are not.",
+                );
+            }
+            op::SLOT_LEFT_FREE => self.note_untraced("--no-cupti was given"),
+            op::NO_CUPTI => self.note_untraced(&format!("CUPTI was not found; {INSTALL_ADVICE}")),
+            error => self.note_untraced(&explain_error(error)),
+        }
+        if call.has_hook() && !call.reads_python() {
+            self.note(
+                "The driver's calls have no Python stacks: only those of CPython 3.10 to 3.15 can \
+                 be read.",
+            );
+        }
+        self.lacks_hook = !call.has_hook() && self.has_framework();
+        // Without the driver's calls, there is no telling whether it has any tensors.
+        if self.lacks_hook && !self.devices.shared.is_driver_traced {
+            self.note(NO_HOOK);
+        }
+    }
+
+    fn read_message(&mut self, call: &Call, sink: &mut Sink) {
+        let path = self.folder.join(format!("{}-{}.message", self.pid, call.handle()));
+        let file = fs::read(&path).unwrap_or_default();
+        let _ = fs::remove_file(path);
+        let Some(message) = Message::read(&file) else {
+            return self.note("A message from the Python hook could not be read.");
+        };
+        let time = call.time();
+        match message {
+            Message::Note(note) => return self.note(&note),
+            Message::TorchFailure(told) => return self.queue.push_torch_failure(time, told),
+            Message::Error(raised) => {
+                if let Some(error) = MemoryError::of(raised) {
+                    self.queue.push_error(time, error);
+                }
+                return;
+            }
+            Message::TorchStarts { ref conf, is_tracked } => {
+                self.note_traced();
+                self.devices.shared.torch_conf = conf.clone();
+                self.owes_history = !is_tracked;
+                self.queue.is_patient |= !is_tracked;
+            }
+            Message::XlaStarts { .. } => self.queue.is_patient = true,
+            Message::XlaFigures { ref devices, preallocates, ref fraction } => {
+                self.note_traced();
+                for figures in devices {
+                    let device = self.devices.open(figures.device, sink);
+                    device.note_xla_settings(figures.bytes_limit, preallocates, fraction);
+                }
+            }
+            Message::End => self.owes_history = false,
+            Message::TorchLimit { .. } | Message::TorchHistory(_) | Message::Arrays(_) => {}
+        }
+        self.queue.push(time, Item::Message(Box::new(message)));
+    }
+
+    fn receive(&mut self, call: Call, nvml: &mut Patient, sink: &mut Sink) {
+        self.gpus.note_call(&call);
+        match call.op {
+            op::HELLO => return self.hello(&call),
+            op::MESSAGE => return self.read_message(&call, sink),
+            op::UUID => return,
+            op::EXIT => {
+                self.exit_code = Some(call.handle() as i32);
+                return;
+            }
+            op::ALLOC | op::MANAGED | op::CREATE | op::POOL_ALLOC if self.lacks_hook => {
+                self.lacks_hook = false;
+                self.note(NO_HOOK);
+            }
+            _ => {}
+        }
+        // Its track is opened now, so that the card is sampled while the call waits.
+        if let Some(ordinal) = self.devices.named_by(&call) {
+            self.devices.open(ordinal, sink);
+            self.gpus.note_use(ordinal, call.time());
+        }
+        if call.has_failed() {
+            self.gpus.sample_after(call.time(), nvml, &mut self.devices);
+            self.queue.push_failure(call);
+        } else {
+            self.queue.push_call(call);
+        }
+    }
+
+    /// Returns how many records there were.
+    pub fn read_ring(&mut self, nvml: &mut Patient, sink: &mut Sink) -> usize {
+        let Some(mapped) = self.ring.take() else { return 0 };
+        let has_ended = self.has_ended;
+        let mut count = 0;
+        let take = |words: &[u64]| {
+            count += 1;
+            match record::decode(words) {
+                Decoded::Call(call) => self.receive(call, nvml, sink),
+                Decoded::Definition(it) => self.devices.shared.dictionary.define(it),
+            }
+        };
+        let lost = mapped.ring().map_or(0, |ring| ring.drain(has_ended, take));
+        if lost > 0 {
+            self.queue.push(clock::now(), Item::Gap(Some(lost)));
+        }
+        self.ring = Some(mapped);
+        if self.left_ring.is_some() {
+            self.end_program(sink);
+        }
+        count
+    }
+
+    /// Tells each new track which GPUs it may be on. `latest` is the supervisor's last census.
+    pub fn identify_devices(&mut self, latest: &Census, nvml: &mut Patient) {
+        self.gpus.introduce(latest, nvml, &mut self.devices);
+    }
+
+    /// A program that follows an exec need never start CUDA, so no new ring may tell of it. The map
+    /// is read only when the addresses have shrunk as they then do.
+    fn has_left_ring(&self, address_space: Option<Bytes>) -> bool {
+        let has_shrunk =
+            address_space.zip(self.address_space).is_some_and(|(now, last)| now < last / 2);
+        let is_ring = |mapping: &process::Mapping| mapping.path.contains(".ring");
+        self.ring.is_some()
+            && has_shrunk
+            && process::maps(self.pid).is_ok_and(|all| !all.is_empty() && !all.iter().any(is_ring))
+    }
+
+    /// `None` once it has ended, even if another process has its PID by now.
+    fn look_up(&self, host: &mut Host) -> Option<SeenProcess> {
+        host.process(self.pid).filter(|seen| self.started.is_none_or(|it| it == seen.started))
+    }
+
+    /// Notices too if the process has ended.
+    pub fn sample(&mut self, census: &Census, host: &mut Host) {
+        let Some(seen) = self.look_up(host) else {
+            self.has_ended = true;
+            return;
+        };
+        if self.ring.is_none() {
+            self.look_up_rank();
+        }
+        let of_the_host = Reading {
+            host_rss: seen.resident,
+            host_total: host.memory(self.pid).map(|memory| memory.total),
+            address_space: seen.address_space,
+            address_limit: process::address_limit(self.pid),
+            ..Reading::default()
+        };
+        if self.has_left_ring(seen.address_space) {
+            self.left_ring = Some(census.time);
+        }
+        self.address_space = seen.address_space;
+        self.gpus.sample(census.clone(), of_the_host, &mut self.devices);
+    }
+
+    fn release_items(&mut self, now: Option<Time>, sink: &mut Sink) {
+        while let Some((time, item)) = self.queue.pop(now.filter(|_| !self.has_ended)) {
+            self.devices.apply(time, item, sink);
+        }
+    }
+
+    /// Turns into events what has waited long enough, or with no `now`, all there is.
+    pub fn release(&mut self, now: Option<Time>, sink: &mut Sink) {
+        self.release_items(now, sink);
+        let reached = self.queue.first_time().or(now).unwrap_or_else(clock::now);
+        for device in self.devices.by_ordinal.values_mut() {
+            device.settle(reached, sink);
+            device.flush(sink);
+        }
+    }
+
+    /// The kernel counts its kills, but does not tell an ordinary user whom it killed.
+    pub fn blame_the_kernel(&mut self, kills: u64) {
+        if let Some(device) = self.devices.by_ordinal.values_mut().next() {
+            device.record_kills(kills, clock::now());
+        }
+    }
+
+    pub fn close(mut self, how: Ending, sink: &mut Sink) {
+        if self.owes_history {
+            self.note("It ended without Python's exit handlers, so its last tensors are missing.");
+        }
+        self.release(None, sink);
+        self.devices.revise(|info| info.ended = Some(how));
+        for device in self.devices.by_ordinal.values_mut() {
+            device.conclude();
+            device.flush(sink);
+        }
+    }
+}

@@ -1,0 +1,259 @@
+//! One process's calls and messages, held back for a moment. While they wait, PyTorch can claim
+//! the allocations that are its segments, and a failure can turn out to have been retried or raised.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use gpumem_core::model::{Bytes, Extent, Framework, Time};
+use gpumem_formats::torch::Action;
+
+use super::error::MemoryError;
+use super::message::{Message, TorchFailure};
+use super::record::{Call, op};
+
+/// Time for PyTorch to report a segment that the driver has made, and for a module to be named.
+const HOLD: Duration = Duration::from_millis(250);
+/// A second attempt within this time is taken to be the allocator's own retry.
+const RETRY: Duration = Duration::from_secs(1);
+/// JAX raises an error only when a result is needed, and PyTorch's own history is slow to read.
+const LONG_PATIENCE: Duration = Duration::from_secs(12);
+/// No failure is awaited with more than this behind it, which bounds their memory.
+const MOST_HELD: usize = 500_000;
+/// How many items are searched for a retry or a segment's calls, which bounds their cost.
+const REACH: usize = 50_000;
+/// The least share of a failed size that counts as its retry. XLA asks again for nine tenths, and
+/// the margin is for its rounding.
+const SMALLEST_RETRY: f64 = 0.85;
+/// With more than this many times the request free, device memory cannot be what the driver
+/// lacked. The margin is for rounding, and for what was freed before PyTorch looked.
+const AMPLE_FACTOR: u64 = 2;
+
+pub struct Failure {
+    pub call: Call,
+    /// A retry, or an allocator's own failure, speaks for it.
+    pub is_superseded: bool,
+    /// What Python heard of it.
+    pub error: Option<MemoryError>,
+    pub torch: Option<TorchFailure>,
+}
+
+impl Failure {
+    /// An allocator that is refused by the driver goes on to try less, or to fail itself.
+    fn is_open(&self) -> bool {
+        let is_inside_xla = self.call.is_drivers() && self.call.allocator != 0;
+        !self.is_superseded && !is_inside_xla && self.error.is_none()
+    }
+
+    fn is_torchs(&self) -> bool {
+        self.call.torch_action().is_some()
+    }
+
+    fn request(&self) -> Bytes {
+        if self.call.op == op::ALLOC { self.call.whole_size() } else { self.call.size() }
+    }
+}
+
+pub enum Item {
+    Call {
+        call: Call,
+        is_torchs: bool,
+    },
+    Failure(Box<Failure>),
+    Message(Box<Message>),
+    /// One that no failed call stands for.
+    Error(Box<MemoryError>),
+    /// So many records were lost here, if that is known.
+    Gap(Option<u64>),
+}
+
+impl Item {
+    fn call(&self) -> Option<&Call> {
+        match self {
+            Self::Call { call, .. } => Some(call),
+            Self::Failure(failure) => Some(&failure.call),
+            _ => None,
+        }
+    }
+}
+
+/// What an error that comes later may be about.
+#[derive(Clone, Copy)]
+struct Reported {
+    request: Bytes,
+    is_torchs: bool,
+}
+
+#[derive(Default)]
+pub struct Queue {
+    items: VecDeque<(Time, Item)>,
+    /// Its frameworks can be slow to tell of a failure.
+    pub is_patient: bool,
+    last_call: u64,
+    last_failure: Option<Reported>,
+}
+
+impl Queue {
+    pub fn first_time(&self) -> Option<Time> {
+        self.items.front().map(|(time, _)| *time)
+    }
+
+    /// The order is the ring's, so a thread that read the clock earlier does not turn time back.
+    pub fn push(&mut self, time: Time, item: Item) {
+        let time = self.items.back().map_or(time, |(last, _)| time.max(*last));
+        self.items.push_back((time, item));
+    }
+
+    pub fn push_call(&mut self, mut call: Call) {
+        // A call that has no time of its own has that of the one before.
+        self.last_call = self.last_call.max(call.time);
+        call.time = self.last_call;
+        match call.torch_action() {
+            Some(Action::SegmentAlloc | Action::SegmentMap) => self.claim_for_torch(call.extent()),
+            // A free that completes at once is one event.
+            Some(Action::FreeCompleted) => {
+                let is_its_request = |(_, last): &mut (Time, Item)| {
+                    last.call().is_some_and(|last| {
+                        last.torch_action() == Some(Action::FreeRequested)
+                            && last.address() == call.address()
+                    })
+                };
+                self.items.pop_back_if(is_its_request);
+            }
+            _ => {}
+        }
+        self.push(call.time(), Item::Call { call, is_torchs: false });
+    }
+
+    pub fn push_failure(&mut self, call: Call) {
+        if call.op == op::TORCH {
+            // Its entry has the device's free memory in place of an address.
+            self.supersede_for_torch(call.time(), Bytes(call.address().0));
+        }
+        let failure = Failure { call, is_superseded: false, error: None, torch: None };
+        self.push(call.time(), Item::Failure(Box::new(failure)));
+    }
+
+    /// The latest first.
+    fn open_failures(&mut self) -> impl Iterator<Item = &mut Failure> {
+        self.items.iter_mut().rev().filter_map(|(_, item)| match item {
+            Item::Failure(failure) if failure.is_open() => Some(&mut **failure),
+            _ => None,
+        })
+    }
+
+    /// PyTorch knows more than the driver did, unless what the driver lacked was addresses.
+    fn supersede_for_torch(&mut self, time: Time, free: Bytes) {
+        let recent = self.open_failures().take_while(|it| time - it.call.time() < LONG_PATIENCE);
+        for failure in recent.filter(|failure| failure.call.is_for_device_memory()) {
+            let is_limited = failure.call.process_state().address_limit.is_some();
+            failure.is_superseded = !is_limited || free <= failure.request() * AMPLE_FACTOR;
+        }
+    }
+
+    pub fn push_torch_failure(&mut self, time: Time, told: TorchFailure) {
+        let is_its_entry = |failure: &&mut Failure| {
+            failure.is_torchs() && failure.call.device == told.device && failure.torch.is_none()
+        };
+        let entry = self.open_failures().find(is_its_entry);
+        if let Some(entry) = entry {
+            entry.torch = Some(told);
+            return;
+        }
+        self.supersede_for_torch(time, told.free.unwrap_or_default());
+        self.last_failure = Some(Reported { request: Bytes::ZERO, is_torchs: true });
+        self.push(time, Item::Message(Box::new(Message::TorchFailure(told))));
+    }
+
+    /// An error goes with the failure that it tells of. Without one it stands for itself.
+    pub fn push_error(&mut self, time: Time, error: MemoryError) {
+        // PyTorch's message gives the size of a segment, and its entry that of a tensor.
+        let tells_of = |failure: Reported| match failure.is_torchs {
+            true => error.is_from(Framework::PyTorch),
+            false => error.may_be_for(failure.request),
+        };
+        let was_reported = self.last_failure.is_some_and(tells_of);
+        let mut suspects: Vec<_> = self
+            .open_failures()
+            .filter(|it| tells_of(Reported { request: it.request(), is_torchs: it.is_torchs() }))
+            .collect();
+        // The driver's last refusal is the final one, and XLA's first that was not a probe.
+        let is_final = |it: &&mut Failure| it.call.op == op::BFC_ALLOC && !it.call.is_probe();
+        let chosen = suspects.iter().rposition(is_final).unwrap_or(0);
+        match suspects.get_mut(chosen) {
+            Some(failure) => failure.error = Some(error),
+            None if was_reported => self.last_failure = None,
+            None => self.push(time, Item::Error(Box::new(error))),
+        }
+    }
+
+    /// PyTorch reports this extent as a segment, so the calls that made it are not allocations of
+    /// their own.
+    fn claim_for_torch(&mut self, extent: Extent) {
+        let mut left = extent.size;
+        for (_, item) in self.items.iter_mut().rev().take(REACH) {
+            if let Item::Call { call, is_torchs } = item
+                && matches!(call.op, op::ALLOC | op::MAP)
+                && extent.covers(call.extent())
+            {
+                *is_torchs = true;
+                if call.size() >= left {
+                    break;
+                }
+                left -= call.size();
+            }
+        }
+    }
+
+    /// PyTorch tries the same size again after emptying its cache, and XLA a tenth less.
+    fn retry_of(&self, failure: &Call) -> Option<&Call> {
+        if !failure.is_for_device_memory() && !matches!(failure.op, op::PINNED | op::RESERVE) {
+            return None;
+        }
+        let later = self.items.iter().skip(1).take(REACH).filter_map(|(_, item)| item.call());
+        let next = later
+            .take_while(|call| call.time() <= failure.time() + RETRY)
+            .find(|call| call.op == failure.op)?;
+        let sizes = failure.size().scaled(SMALLEST_RETRY)..=failure.size();
+        sizes.contains(&next.size()).then_some(next)
+    }
+
+    /// Whether it is superseded. `None` while more may be heard of it.
+    fn fate_of(&self, failure: &Failure, waited: Duration) -> Option<bool> {
+        if !failure.is_open() || failure.torch.is_some() {
+            return Some(failure.error.is_none() && failure.torch.is_none());
+        }
+        let call = &failure.call;
+        let retry = self.retry_of(call);
+        let is_backing_off = retry.is_some_and(|it| it.has_failed() || it.size() < call.size());
+        // JAX raises its error late, and by then another buffer of that size may have been served.
+        let is_known = is_backing_off || (retry.is_some() && !self.is_patient);
+        let patience = if self.is_patient && !call.is_probe() { LONG_PATIENCE } else { RETRY };
+        (is_known || waited >= patience).then(|| retry.is_some() || call.is_probe())
+    }
+
+    /// The first item, once it has waited. A failure that has to wait holds back all that follows.
+    /// With no `now`, nothing more is awaited.
+    pub fn pop(&mut self, now: Option<Time>) -> Option<(Time, Item)> {
+        let (time, first) = self.items.front()?;
+        let waited = match now.filter(|_| self.items.len() <= MOST_HELD) {
+            Some(now) => now.max(*time) - *time,
+            None => Duration::MAX,
+        };
+        if waited < HOLD {
+            return None;
+        }
+        let fate = match first {
+            Item::Failure(failure) => Some(self.fate_of(failure, waited)?),
+            _ => None,
+        };
+        let (time, mut item) = self.items.pop_front()?;
+        if let (Item::Failure(failure), Some(is_superseded)) = (&mut item, fate) {
+            failure.is_superseded = is_superseded;
+            if !is_superseded && failure.error.is_none() {
+                let is_torchs = failure.is_torchs();
+                self.last_failure = Some(Reported { request: failure.request(), is_torchs });
+            }
+        }
+        Some((time, item))
+    }
+}

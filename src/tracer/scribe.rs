@@ -1,0 +1,75 @@
+//! Writes one track's events, with its own numbers for the stacks and streams that calls name.
+
+use std::ops::{Deref, DerefMut, RangeInclusive};
+
+use gpumem_core::model::{FastMap, Frame, Language, OriginId};
+use gpumem_core::store::Journal;
+
+use super::dictionary::Dictionary;
+use super::message::RawFrame;
+use super::record::Call;
+
+/// The null stream, `CU_STREAM_LEGACY` and `CU_STREAM_PER_THREAD`.
+const DEFAULT_STREAMS: RangeInclusive<i128> = 0..=2;
+
+#[derive(Default)]
+pub struct Labels {
+    /// By a driver function's title and a stack's key.
+    origins: FastMap<(&'static str, u64), OriginId>,
+    streams: FastMap<i128, u16>,
+}
+
+/// A journal, with what it needs to name a call.
+pub struct Scribe<'a> {
+    pub journal: &'a mut Journal,
+    pub labels: &'a mut Labels,
+    pub dictionary: &'a mut Dictionary,
+}
+
+impl Deref for Scribe<'_> {
+    type Target = Journal;
+    fn deref(&self) -> &Journal {
+        self.journal
+    }
+}
+
+impl DerefMut for Scribe<'_> {
+    fn deref_mut(&mut self) -> &mut Journal {
+        self.journal
+    }
+}
+
+fn frame(journal: &mut Journal, language: Language, raw: &RawFrame) -> Frame {
+    Frame { language, ..journal.frame(&raw.function, &raw.file, raw.line.max(0) as u32) }
+}
+
+impl Scribe<'_> {
+    pub fn origin_of(&mut self, call: &Call) -> OriginId {
+        *self.labels.origins.entry((call.title(), call.stack)).or_insert_with(|| {
+            let raw = self.dictionary.frames(call.stack);
+            let frames = raw.iter().map(|(language, raw)| frame(self.journal, *language, raw));
+            let frames = frames.collect();
+            self.journal.origin(call.title(), frames)
+        })
+    }
+
+    pub fn python_origin<'s>(&mut self, stack: impl IntoIterator<Item = &'s RawFrame>) -> OriginId {
+        let frames = stack.into_iter().map(|raw| frame(self.journal, Language::Python, raw));
+        let frames = frames.collect();
+        self.journal.origin("", frames)
+    }
+
+    /// Streams are numbered as they appear, with 0 the default. Once the numbers have run out,
+    /// all share the last.
+    pub fn stream(&mut self, handle: impl Into<i128>) -> u16 {
+        let handle = handle.into();
+        let streams = &mut self.labels.streams;
+        if DEFAULT_STREAMS.contains(&handle) {
+            return 0;
+        }
+        match u16::try_from(streams.len() + 1) {
+            Ok(next) if next < u16::MAX => *streams.entry(handle).or_insert(next),
+            _ => u16::MAX,
+        }
+    }
+}

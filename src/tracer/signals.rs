@@ -1,0 +1,293 @@
+//! Signals that reach the supervisor in the program's place.
+//!
+//! One that is sent to the process group reaches the program by itself, and must not be passed on
+//! as well. Nothing in a signal tells how it was sent. So a witness, a process that does nothing
+//! else, stands in the group: if it got the signal too, so did the program.
+#![allow(unsafe_code)]
+
+use std::ffi::OsString;
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use gpumem_driver::observe::process::is_signal_ignored;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{self, SigHandler, SigSet, SigmaskHow, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
+use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
+
+use super::companion::Companion;
+
+/// Linux's signals are numbered from 1 to 64.
+const NUMBERS: usize = 65;
+/// A scheduler signals a job's processes one after another.
+const SPREAD: Duration = Duration::from_millis(20);
+/// A signal that the screen passes on within this time of one to every process is the same one.
+const RELAY: Duration = Duration::from_millis(500);
+pub const STOPS: [Signal; 3] = [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU];
+/// Unless it has a handler for them, a process takes no notice of these.
+const HARMLESS: [Signal; 4] = [Signal::SIGCHLD, Signal::SIGCONT, Signal::SIGURG, Signal::SIGWINCH];
+/// With these the kernel tells of our own children and limits.
+const OUR_OWN: [Signal; 2] = [Signal::SIGCHLD, Signal::SIGXCPU];
+/// The screen answers these itself, as any program on a terminal does.
+const OF_THE_SCREEN: [Signal; 7] = [
+    Signal::SIGTERM,
+    Signal::SIGINT,
+    Signal::SIGHUP,
+    Signal::SIGQUIT,
+    Signal::SIGCHLD,
+    Signal::SIGCONT,
+    Signal::SIGWINCH,
+];
+
+fn all_but(signals: impl IntoIterator<Item = Signal>) -> SigSet {
+    let mut set = SigSet::all();
+    signals.into_iter().for_each(|signal| set.remove(signal));
+    set
+}
+
+/// Which signals a process takes in hand. A fault of its own still ends it, blocked or not.
+#[derive(Clone, Copy)]
+pub enum Taken {
+    All,
+    /// Those that would end it. Under `nohup`, SIGHUP would not.
+    Fatal,
+    /// Those that mean nothing to a screen.
+    ForTheProgram,
+}
+
+impl Taken {
+    fn set(self) -> SigSet {
+        let is_ignored = |signal: &Signal| is_signal_ignored(*signal as i32);
+        match self {
+            Self::All => SigSet::all(),
+            Self::Fatal => {
+                all_but(Signal::iterator().filter(is_ignored).chain(STOPS).chain(HARMLESS))
+            }
+            Self::ForTheProgram => all_but(OF_THE_SCREEN.into_iter().chain(STOPS)),
+        }
+    }
+}
+
+/// How signals stood when this process began, which is how its child must find them.
+#[derive(Clone, Copy)]
+pub struct Inherited {
+    mask: SigSet,
+    child_ends: SigHandler,
+}
+
+impl Inherited {
+    /// Call this before any thread starts or any file is written. A write beyond `ulimit -f` then
+    /// fails instead of ending this process.
+    pub fn take_over(taken: Taken) -> io::Result<Self> {
+        // With SIGCHLD ignored, the kernel would throw a child's status away.
+        // SAFETY: the default action installs no handler.
+        let child_ends = unsafe { signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+        Ok(Self { mask: taken.set().thread_swap_mask(SigmaskHow::SIG_BLOCK)?, child_ends })
+    }
+
+    /// Undoes `take_over` for this thread, so that signals act on us again.
+    pub fn give_back(self) -> io::Result<()> {
+        Ok(self.mask.thread_set_mask()?)
+    }
+
+    pub fn restore_in(self, command: &mut Command) {
+        // SAFETY: both calls are async-signal-safe, and what was inherited is no handler.
+        unsafe {
+            command.pre_exec(move || {
+                signal::signal(Signal::SIGCHLD, self.child_ends)?;
+                Ok(self.mask.thread_set_mask()?)
+            })
+        };
+    }
+}
+
+/// A signal of any number, the real-time ones included.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Sent {
+    pub number: i32,
+    /// What `sigqueue` sent with it.
+    pub value: Option<u64>,
+}
+
+impl Sent {
+    pub fn plain(number: i32) -> Self {
+        Self { number, value: None }
+    }
+
+    /// `None` for one that concerns this process alone, such as SIGPIPE for a write of its own.
+    fn of(info: &siginfo) -> Option<Self> {
+        let number = info.ssi_signo as i32;
+        let is_own = match info.ssi_code {
+            ..=libc::SI_USER => info.ssi_pid == std::process::id(),
+            _ => OUR_OWN.iter().any(|&own| own as i32 == number),
+        };
+        let value = (info.ssi_code == libc::SI_QUEUE).then_some(info.ssi_ptr);
+        (!is_own).then_some(Self { number, value })
+    }
+
+    /// Whether it ends a process that has no handler for it.
+    pub fn is_fatal(self) -> bool {
+        !STOPS.iter().chain(&HARMLESS).any(|&signal| signal as i32 == self.number)
+    }
+
+    pub fn send_to(self, pid: Pid) {
+        let pointer = |value| libc::sigval { sival_ptr: value as *mut libc::c_void };
+        // SAFETY: neither call follows a pointer.
+        unsafe {
+            match self.value {
+                Some(value) => libc::sigqueue(pid.as_raw(), self.number, pointer(value)),
+                None => libc::kill(pid.as_raw(), self.number),
+            }
+        };
+    }
+}
+
+/// Lets a signal do to this process what it does by default. It returns unless that is to end it.
+pub fn raise_unhandled(number: i32) {
+    let Ok(mask) = SigSet::thread_get_mask() else { return };
+    // SAFETY: the default action installs no handler, and the set is a live, valid one.
+    unsafe {
+        let mut only = *SigSet::empty().as_ref();
+        libc::sigaddset(&mut only, number);
+        libc::signal(number, libc::SIG_DFL);
+        libc::raise(number);
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &only, std::ptr::null_mut());
+    }
+    let _ = mask.thread_set_mask();
+}
+
+/// The signal that holds a child stopped, if one does.
+pub fn stopped_by(child: Pid) -> Option<Signal> {
+    let flags = WaitPidFlag::WSTOPPED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+    match waitid(Id::Pid(child), flags) {
+        Ok(WaitStatus::Stopped(_, signal)) => Some(signal),
+        _ => None,
+    }
+}
+
+/// The signals that have come and wait to be taken. They must be blocked in every thread.
+pub struct Pending(SignalFd);
+
+impl Pending {
+    pub fn new(taken: Taken) -> io::Result<Self> {
+        Ok(Self(SignalFd::with_flags(
+            &taken.set(),
+            SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC,
+        )?))
+    }
+
+    pub fn take(&self) -> Vec<Sent> {
+        std::iter::from_fn(|| self.0.read_signal().ok()?)
+            .filter_map(|info| Sent::of(&info))
+            .collect()
+    }
+
+    /// Waits until there are some.
+    pub fn wait(&self) -> Vec<Sent> {
+        let _ = poll(&mut [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
+        self.take()
+    }
+}
+
+/// The witness's whole life. It has inherited the signals blocked, and whenever it is asked, it says
+/// how many of each number have come.
+pub fn bear_witness() -> io::Result<()> {
+    let pending = Pending::new(Taken::All)?;
+    while io::stdin().read(&mut [0])? > 0 {
+        let mut counts = [0_u8; NUMBERS];
+        for sent in pending.take() {
+            counts[sent.number as usize] = counts[sent.number as usize].saturating_add(1);
+        }
+        io::stdout().write_all(&counts)?;
+        io::stdout().flush()?;
+    }
+    Ok(())
+}
+
+pub struct Arrival {
+    pub sent: Sent,
+    pub was_witnessed: bool,
+}
+
+pub struct Signals {
+    pending: Pending,
+    /// Without one, every signal is taken to be for us alone.
+    witness: Option<Child>,
+    /// By number, when the witness last had it.
+    witnessed_at: [Option<Instant>; NUMBERS],
+    /// From the screen, and not yet passed on.
+    relayed: Vec<Sent>,
+}
+
+impl Signals {
+    pub fn new() -> io::Result<Self> {
+        let pending = Pending::new(Taken::All)?;
+        Ok(Self { pending, witness: None, witnessed_at: [None; NUMBERS], relayed: Vec::new() })
+    }
+
+    /// It bears the program's words, so that `pkill -f` finds it exactly when it finds the program.
+    pub fn call_witness(&mut self, words: &[OsString]) {
+        let mut command = Companion::Witness.command();
+        command.args(words).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        self.witness = command.spawn().ok();
+    }
+
+    fn ask_witness(&mut self) -> Option<[u8; NUMBERS]> {
+        let witness = self.witness.as_mut()?;
+        std::thread::sleep(SPREAD);
+        // The group was stopped, and only we were continued.
+        let pid = Pid::from_raw(witness.id() as i32);
+        let was_stopped = stopped_by(pid).is_some() && signal::kill(pid, Signal::SIGCONT).is_ok();
+        let mut counts = [0; NUMBERS];
+        witness.stdin.as_mut()?.write_all(&[0]).ok()?;
+        witness.stdout.as_mut()?.read_exact(&mut counts).ok()?;
+        if was_stopped {
+            counts[libc::SIGCONT as usize] = 0;
+        }
+        Some(counts)
+    }
+
+    /// Takes a signal that the screen has got.
+    pub fn relay(&mut self, sent: Sent) {
+        self.relayed.push(sent);
+    }
+
+    pub fn arrivals(&mut self) -> Vec<Arrival> {
+        let mut ours = self.pending.take();
+        if ours.is_empty() && self.relayed.is_empty() {
+            return Vec::new();
+        }
+        let mut counts = self.ask_witness().unwrap_or([0; NUMBERS]);
+        // What came during the wait has been witnessed already.
+        ours.extend(self.pending.take());
+        for (count, time) in counts.iter().zip(&mut self.witnessed_at) {
+            *time = (*count > 0).then(Instant::now).or(*time);
+        }
+        let mut arrivals = Vec::new();
+        for sent in ours {
+            let count = &mut counts[sent.number as usize];
+            arrivals.push(Arrival { sent, was_witnessed: *count > 0 });
+            // Only real-time signals queue up. The witness has any other just once.
+            *count = count.saturating_sub((sent.number >= libc::SIGRTMIN()).into());
+        }
+        arrivals.extend(self.relayed.drain(..).map(|sent| {
+            let time = self.witnessed_at.get(sent.number as usize).copied().flatten();
+            Arrival { sent, was_witnessed: time.is_some_and(|time| time.elapsed() < RELAY) }
+        }));
+        arrivals
+    }
+}
+
+impl Drop for Signals {
+    fn drop(&mut self) {
+        if let Some(witness) = &mut self.witness {
+            let _ = witness.kill();
+            let _ = witness.wait();
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Where records go: into the supervisor's own history, and on to the recording and the screen.
+
+use gpumem_core::model::{Census, Entry, Record};
+use gpumem_core::store::{History, Journal};
+
+/// For each track, before the older half is thinned. The recording keeps them all.
+const KEPT_EVENTS: usize = 500_000;
+
+pub struct Sink {
+    history: History,
+    unsent: Vec<Record>,
+}
+
+impl Default for Sink {
+    fn default() -> Self {
+        Self { history: History::bounded(KEPT_EVENTS), unsent: Vec::new() }
+    }
+}
+
+impl Sink {
+    pub fn history(&self) -> &History {
+        &self.history
+    }
+
+    pub fn take(&mut self, journal: &mut Journal) {
+        for record in journal.drain() {
+            self.history.apply(record.clone());
+            self.unsent.push(record);
+        }
+    }
+
+    /// The supervisor's own history has no use for a census.
+    pub fn pass_on(&mut self, census: Census) {
+        self.unsent.push(Record { track: 0, entry: Entry::Census(Box::new(census)) });
+    }
+
+    pub fn take_unsent(&mut self) -> Vec<Record> {
+        std::mem::take(&mut self.unsent)
+    }
+}

@@ -1,0 +1,289 @@
+//! Collects from every traced process. It is apart from the screen, so that no viewer can block or
+//! end the program.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+use std::time::Duration;
+use std::{fs, io};
+
+use gpumem_core::model::{Census, Ending, Record, Time};
+use gpumem_core::store::History;
+use gpumem_driver::observe::{self, Host, Patient, process};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::clock;
+use super::environment::is_injection_taken;
+use super::folder::Folder;
+use super::mapped_ring::MappedRing;
+use super::process::Process;
+use super::ring::HaltAt;
+use super::sink::Sink;
+
+/// Often enough that a new ring is found before it fills, without listing the folder every round.
+const LOOK_FOR_FILES_EVERY: Duration = Duration::from_millis(25);
+/// More calls than this in a round come from a program that could fill its ring during a pause.
+const BUSY_CALLS: usize = 10_000;
+const NO_ENVIRONMENT: &str =
+    "Not traced: this child used the GPU, but was started without the environment that `run` set.";
+
+fn stat_of(pid: u32) -> Option<procfs::process::Stat> {
+    procfs::process::Process::new(pid as i32).ok()?.stat().ok()
+}
+
+/// The process that made a ring, whose name starts with the PID.
+fn maker_of(ring: &Path) -> Option<u32> {
+    let name = ring.file_name()?.to_str()?.strip_suffix(".ring")?;
+    name.split('-').next()?.parse().ok()
+}
+
+pub struct Supervisor {
+    /// Without one, the program is only sampled.
+    folder: Option<Folder>,
+    root: u32,
+    processes: BTreeMap<u32, Process>,
+    sink: Sink,
+    host: Host,
+    nvml: Patient,
+    interval: Duration,
+    census: Census,
+    looked_at: Time,
+    kills_before: Option<u64>,
+    was_traced: bool,
+}
+
+impl Supervisor {
+    pub fn new(folder: io::Result<Folder>, root: u32, interval: Duration) -> Self {
+        let mut host = Host::default();
+        let mut sink = Sink::default();
+        let path = folder.as_ref().map_or(Path::new(""), Folder::path);
+        let mut first = Process::new(root, path, &mut host, &mut sink);
+        match &folder {
+            Err(problem) => first.note(&format!("Not traced: {problem}.")),
+            Ok(_) if is_injection_taken() => {
+                first.note_untraced("another tool has set CUDA_INJECTION64_PATH");
+            }
+            Ok(_) => {}
+        }
+        Self {
+            folder: folder.ok(),
+            root,
+            processes: BTreeMap::from([(root, first)]),
+            sink,
+            host,
+            nvml: Patient::default(),
+            interval,
+            census: Census::default(),
+            looked_at: Time(0),
+            kills_before: process::oom_kills(std::process::id()),
+            was_traced: false,
+        }
+    }
+
+    pub fn history(&self) -> &History {
+        self.sink.history()
+    }
+
+    pub fn take_records(&mut self) -> Vec<Record> {
+        self.sink.take_unsent()
+    }
+
+    fn find_rings(&mut self, now: Time) {
+        self.looked_at = now;
+        let Some(folder) = self.folder.as_ref().map(Folder::path) else { return };
+        let paths = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        let mut rings: Vec<(u32, PathBuf)> =
+            paths.filter_map(|path| Some((maker_of(&path)?, path))).collect();
+        rings.sort();
+        for (pid, path) in rings {
+            let process = self
+                .processes
+                .entry(pid)
+                .or_insert_with(|| Process::new(pid, folder, &mut self.host, &mut self.sink));
+            // What it reported before an exec comes first.
+            process.read_ring(&mut self.nvml, &mut self.sink);
+            let beside = path.with_extension("visible");
+            let visible = fs::read_to_string(&beside).ok();
+            let _ = fs::remove_file(beside);
+            process.attach(MappedRing::take(&path), visible, &mut self.sink);
+        }
+    }
+
+    /// A child that was started with a cleared environment makes no ring, but NVML lists it.
+    fn adopt_untraced(&mut self, census: &Census) {
+        let pids_in = |census: &Census| -> BTreeSet<u32> {
+            let listed = census.gpus.iter().flat_map(|gpu| gpu.processes.iter().flatten());
+            listed.map(|process| process.pid).collect()
+        };
+        let parent = |&pid: &u32| Some(stat_of(pid)?.ppid as u32).filter(|&parent| parent > 1);
+        let folder = self.folder.as_ref().map_or(Path::new(""), Folder::path);
+        for &pid in pids_in(census).difference(&pids_in(&self.census)) {
+            if std::iter::successors(Some(pid), parent).any(|ancestor| ancestor == self.root) {
+                let new = || Process::new(pid, folder, &mut self.host, &mut self.sink);
+                self.processes.entry(pid).or_insert_with(new);
+            }
+        }
+    }
+
+    /// For any process but the first.
+    fn close(&mut self, mut process: Process, ending: Option<Ending>) {
+        if !process.was_heard_from() {
+            process.note(NO_ENVIRONMENT);
+        }
+        let ending = ending.unwrap_or_else(|| process.ending(&mut self.host));
+        process.close(ending, &mut self.sink);
+    }
+
+    fn sample(&mut self, now: Time) {
+        let census = Census { time: now, ..self.nvml.census().unwrap_or_default() };
+        self.adopt_untraced(&census);
+        for process in self.processes.values_mut() {
+            process.sample(&census, &mut self.host);
+        }
+        if observe::census_changed(&self.census, &census) {
+            self.sink.pass_on(census.clone());
+        }
+        self.census = census;
+    }
+
+    /// Collects what there is. Says whether there was much, so that the next round comes at once.
+    pub fn poll(&mut self) -> bool {
+        let now = clock::now();
+        let is_sample_due = now >= self.census.time + self.interval;
+        // A process that has ended is read once more before it is closed.
+        let has_one_ended = self.processes.values().any(Process::has_ended);
+        if now >= self.looked_at + LOOK_FOR_FILES_EVERY || is_sample_due || has_one_ended {
+            self.find_rings(now);
+        }
+        let is_busy = self.collect(Some(now)) > BUSY_CALLS;
+        let is_gone = |&pid: &u32, process: &mut Process| process.has_ended() && pid != self.root;
+        for (_, process) in Vec::from_iter(self.processes.extract_if(.., is_gone)) {
+            self.close(process, None);
+        }
+        // Last, so that a process which is new to a card is met with a census from before it came.
+        if is_sample_due {
+            self.sample(clock::now());
+        }
+        is_busy
+    }
+
+    /// Returns how many records there were. With no `now`, none is held back.
+    fn collect(&mut self, now: Option<Time>) -> usize {
+        let mut calls = 0;
+        for process in self.processes.values_mut() {
+            calls += process.read_ring(&mut self.nvml, &mut self.sink);
+            process.identify_devices(&self.census, &mut self.nvml);
+            process.release(now, &mut self.sink);
+            self.was_traced |= process.was_heard_from();
+        }
+        calls
+    }
+
+    /// Turns all that has been reported into events, without waiting for more.
+    pub fn catch_up(&mut self) {
+        self.find_rings(clock::now());
+        self.collect(None);
+    }
+
+    /// How many processes the kernel has killed for memory since the program began, if any.
+    fn kills(&self) -> Option<u64> {
+        let before = self.kills_before?;
+        let after = process::oom_kills(std::process::id())?;
+        (after > before).then(|| after - before)
+    }
+
+    /// The processes that are being traced.
+    pub fn pids(&self) -> Vec<u32> {
+        self.processes.iter().filter(|(_, it)| !it.has_ended()).map(|(&pid, _)| pid).collect()
+    }
+
+    /// Whether any process has reported, or has said why it cannot.
+    pub fn was_traced(&self) -> bool {
+        self.was_traced
+    }
+
+    /// Has each process of a measuring run stop itself there next, unless it has stopped already.
+    pub fn ask_to_halt(&self, place: HaltAt) {
+        for ring in self.processes.values().filter_map(Process::ring) {
+            let before = ring.halt();
+            if before != HaltAt::Halted {
+                ring.change_halt(before, place);
+            }
+        }
+    }
+
+    /// Those that have stopped themselves, and whether they are all that allocate. What they have
+    /// reported is in the history.
+    pub fn halted(&mut self) -> (Vec<u32>, bool) {
+        let (mut halted, mut are_all) = (Vec::new(), true);
+        for (&pid, process) in &mut self.processes {
+            let Some(ring) = process.ring().filter(|ring| ring.has_allocated()) else { continue };
+            if ring.halt() == HaltAt::Halted && stat_of(pid).is_some_and(|it| it.state == 'T') {
+                process.read_ring(&mut self.nvml, &mut self.sink);
+                process.release(None, &mut self.sink);
+                halted.push(pid);
+            } else {
+                are_all = false;
+            }
+        }
+        are_all &= !halted.is_empty();
+        (halted, are_all)
+    }
+
+    /// Lets those that have stopped themselves go on, as far as `next`.
+    pub fn resume(&self, halted: &[u32], next: HaltAt) {
+        for &pid in halted {
+            let ring = self.processes.get(&pid).and_then(Process::ring);
+            ring.map(|ring| ring.change_halt(HaltAt::Halted, next));
+            let _ = kill(Pid::from_raw(pid as i32), Signal::SIGCONT);
+        }
+    }
+
+    pub fn finish(&mut self, status: ExitStatus, was_signalled: bool) {
+        // The kernel kills with SIGKILL, and a program whose child it killed exits with an error.
+        let fits_a_kill = match status.signal() {
+            Some(signal) => signal == libc::SIGKILL,
+            None => !status.success(),
+        };
+        let kills = self.kills().filter(|_| fits_a_kill);
+        let is_preempted = was_signalled && status.success();
+        let ending = if is_preempted { Ending::Preempted } else { Ending::Exited(status.into()) };
+        self.close_with(kills, ending, None);
+    }
+
+    /// For a measuring run, all of whose processes we have ended.
+    pub fn finish_measured(&mut self) {
+        self.close_with(None, Ending::Measured, Some(Ending::Measured));
+    }
+
+    fn close_with(&mut self, kills: Option<u64>, of_root: Ending, of_others: Option<Ending>) {
+        if let Some(root) = self.processes.get_mut(&self.root) {
+            root.note_end();
+        }
+        self.catch_up();
+        let Some(mut root) = self.processes.remove(&self.root) else { return };
+        if let Some(kills) = kills {
+            root.blame_the_kernel(kills);
+        }
+        if !self.was_traced {
+            root.note(&why_untraced());
+        }
+        root.close(of_root, &mut self.sink);
+        for process in std::mem::take(&mut self.processes).into_values() {
+            self.close(process, of_others);
+        }
+    }
+}
+
+fn why_untraced() -> String {
+    let guess = "Not traced: it never started CUDA, or it ran with a cleared environment, as in a \
+                 container.";
+    match process::address_limit(std::process::id()) {
+        Some(limit) => format!(
+            "{guess} Its address limit (ulimit -v) is {limit}, and cuInit alone needs about 12 GiB."
+        ),
+        None => guess.into(),
+    }
+}

@@ -1,0 +1,98 @@
+//! Turns places in a program's files into functions, files and lines.
+
+use std::borrow::Cow;
+
+use addr2line::Loader;
+use cpp_demangle::{DemangleOptions, Symbol};
+use gpumem_core::model::FastMap;
+
+use super::message::RawFrame;
+
+/// Libraries whose frames say nothing about a block. Some are hundreds of megabytes, which it would
+/// take a second to index.
+const PLUMBING_FILES: [&str; 9] = [
+    "libgpumem_inject.",
+    "libcuda.",
+    "libcudart.",
+    "libcupti.",
+    "libc.so",
+    "libpthread.",
+    "libstdc++.",
+    "libpython",
+    "ld-linux",
+];
+const PLUMBING_FOLDERS: [&str; 4] = ["/torch/lib/", "/jaxlib/", "/jax_plugins/", "/bin/python"];
+/// The functions of CUDA's runtime, which nvcc links into the program itself.
+const RUNTIME_PREFIXES: [&str; 3] = ["libcudart_static_", "__cudart", "cudart::"];
+
+fn is_plumbing(path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    PLUMBING_FILES.iter().any(|start| name.starts_with(start))
+        || PLUMBING_FOLDERS.iter().any(|folder| path.contains(folder))
+}
+
+/// As `cudaMalloc` is, and a program's own `cuda_alloc` is not.
+fn is_runtime(function: &str) -> bool {
+    let is_api = |rest: &str| rest.starts_with(char::is_uppercase);
+    function.strip_prefix("cuda").is_some_and(is_api)
+        || RUNTIME_PREFIXES.iter().any(|prefix| function.starts_with(prefix))
+}
+
+/// Without parameters, which would take a whole row.
+pub fn demangled(name: &str) -> Cow<'_, str> {
+    let options = DemangleOptions::new().no_params().no_return_type();
+    let as_cpp = || Symbol::new(name).ok()?.demangle_with_options(&options).ok();
+    // A plain name such as `f` would be read as a type.
+    if !name.starts_with('_') {
+        return name.into();
+    }
+    addr2line::demangle(name, addr2line::gimli::DW_LANG_Rust)
+        .or_else(as_cpp)
+        .map_or(name.into(), Cow::Owned)
+}
+
+#[derive(Default)]
+pub struct Symbols {
+    /// By path. `None` if the file cannot be read.
+    files: FastMap<String, Option<Loader>>,
+}
+
+/// Several if functions were inlined there, the innermost first. None without debugging data.
+fn with_lines(file: &Loader, address: u64) -> Vec<RawFrame> {
+    let mut frames = Vec::new();
+    let Ok(mut found) = file.find_frames(address) else { return frames };
+    while let Ok(Some(frame)) = found.next() {
+        let function = frame.function.as_ref().and_then(|function| function.raw_name().ok());
+        let function = function.as_deref().or_else(|| file.find_symbol(address));
+        if let Some(place) = frame.location
+            && let Some((file, line)) = place.file.zip(place.line)
+        {
+            let function = demangled(function.unwrap_or_default()).into();
+            frames.push(RawFrame { function, file: file.into(), line: line.into() });
+        }
+    }
+    frames
+}
+
+impl Symbols {
+    /// The frames at an address in a file, innermost first.
+    pub fn frames_at(&mut self, path: &str, address: u64) -> Vec<RawFrame> {
+        if is_plumbing(path) {
+            return Vec::new();
+        }
+        let file = self.files.entry(path.into()).or_insert_with(|| Loader::new(path).ok());
+        let Some(file) = file else { return Vec::new() };
+        let mut frames = with_lines(file, address);
+        if frames.is_empty()
+            && let Some(symbol) = file.find_symbol(address)
+        {
+            frames.push(RawFrame {
+                function: demangled(symbol).into(),
+                file: path.into(),
+                line: 0,
+            });
+        }
+        frames.retain(|frame| !is_runtime(&frame.function));
+        frames
+    }
+}

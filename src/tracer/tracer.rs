@@ -1,0 +1,139 @@
+//! The loop that keeps a traced program company, from its start to its end.
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+use gpumem_core::model::Record;
+use gpumem_core::store::History;
+
+use super::environment;
+use super::folder::Folder;
+use super::program::Program;
+use super::signals::Inherited;
+use super::supervisor::Supervisor;
+use super::terminal::{Pane, Terminal};
+use super::viewer::Viewer;
+
+/// Between rounds that find little. It is short enough that typing to the program feels direct.
+pub const PAUSE: Duration = Duration::from_millis(10);
+/// A failure's figures for the card come from the samples before it, so those must be recent.
+pub const LONGEST_INTERVAL: Duration = Duration::from_millis(100);
+/// After SIGTERM a scheduler soon sends SIGKILL, so the report cannot wait for a program that
+/// lingers.
+const GRACE: Duration = Duration::from_secs(3);
+
+pub struct Plan<'a> {
+    /// The program and its arguments.
+    pub words: &'a [OsString],
+    pub with_cupti: bool,
+    pub with_python: bool,
+    /// Between samples.
+    pub interval: Duration,
+    /// The size of the program's own terminal, if a screen follows our standard output.
+    pub pane: Option<Pane>,
+}
+
+/// Where a trace goes, apart from the screen.
+pub trait Outlet {
+    fn record(&mut self, records: &[Record]);
+    /// Comes after the last record, and before anyone is told that the program has ended.
+    fn close(&mut self);
+    /// Only without a screen: at the end, and before that too if the program outstays a SIGTERM.
+    fn report(&mut self, history: &History);
+}
+
+pub struct Tracer {
+    program: Program,
+    supervisor: Supervisor,
+    /// Until the screen is gone.
+    viewer: Option<Viewer>,
+    has_screen: bool,
+}
+
+impl Tracer {
+    /// An error means that the program did not start. Whatever else is wrong, it runs.
+    pub fn start(plan: &Plan, inherited: Inherited) -> io::Result<Self> {
+        let has_screen = plan.pane.is_some();
+        let folder = Folder::new();
+        let environment = folder
+            .as_ref()
+            .map(|folder| {
+                environment::changes(folder, plan.words, plan.with_cupti, plan.with_python)
+            })
+            .unwrap_or_default();
+        let program = Program::start(plan.words, environment, plan.pane, inherited)?;
+        let viewer = if has_screen { Viewer::new().ok() } else { None };
+        let interval = plan.interval.min(LONGEST_INTERVAL);
+        let supervisor = Supervisor::new(folder, program.pid(), interval);
+        Ok(Self { program, supervisor, viewer, has_screen })
+    }
+
+    /// Returns when the program has ended, with the private folder removed.
+    pub fn follow(mut self, outlet: &mut impl Outlet) -> io::Result<ExitStatus> {
+        let mut terminated_at = None;
+        loop {
+            let is_busy = self.supervisor.poll();
+            let status = self.program.status()?;
+            let patience = if is_busy || status.is_some() { Duration::ZERO } else { PAUSE };
+            let written = self.program.output(patience);
+            if self.program.pass_signals_on() {
+                terminated_at.get_or_insert_with(Instant::now);
+            }
+            let lingers = terminated_at.take_if(|since| since.elapsed() > GRACE).is_some();
+            match status {
+                Some(status) => self.supervisor.finish(status, self.program.was_signalled),
+                None if lingers => self.supervisor.catch_up(),
+                None => {}
+            }
+            let records = self.supervisor.take_records();
+            outlet.record(&records);
+            if status.is_some() {
+                outlet.close();
+            }
+            self.show(&records, &written, status);
+            if !self.has_screen && (lingers || status.is_some()) {
+                outlet.report(self.supervisor.history());
+            }
+            if let Some(status) = status {
+                self.see_off();
+                return Ok(status);
+            }
+        }
+    }
+
+    fn show(&mut self, records: &[Record], written: &[u8], status: Option<ExitStatus>) {
+        let Some(viewer) = &mut self.viewer else { return };
+        viewer.show_trace(records, self.supervisor.history());
+        viewer.keep_output(written);
+        viewer.show_program(status);
+        if !viewer.pass_controls(&mut self.program) {
+            self.viewer = None;
+        }
+    }
+
+    /// Waits until the screen has everything. Children that the program has left running can go on
+    /// writing: that goes to the real terminal, once the screen has let go of it.
+    fn see_off(self) {
+        let Self { mut program, supervisor, mut viewer, .. } = self;
+        drop(supervisor);
+        let has_more = |viewer: &Viewer| !viewer.has_sent_all() || viewer.has_output();
+        while program.terminal.as_ref().is_some_and(Terminal::is_open)
+            || viewer.as_ref().is_some_and(has_more)
+        {
+            let mut written = program.output(PAUSE);
+            if let Some(screen) = &mut viewer {
+                screen.keep_output(&written);
+                if screen.pass_controls(&mut program) {
+                    continue;
+                }
+                written = screen.take_output();
+                viewer = None;
+            }
+            if io::stderr().is_terminal() {
+                let _ = io::stderr().write_all(&written);
+            }
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! A run that we make for our own ends: out of sight, and only until it has shown enough.
+
+mod family;
+mod halt;
+mod saves;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use gpumem_core::model::Record;
+use gpumem_core::store::History;
+
+use self::family::Family;
+use self::halt::{Halt, Outcome, PATIENCE, SHORT_PATIENCE, STEP};
+use super::companion::Companion;
+use super::environment;
+use super::folder::Folder;
+use super::program::command_for;
+use super::ring::HaltAt;
+use super::signals::{Inherited, Pending, Taken};
+use super::supervisor::Supervisor;
+use super::tracer::{LONGEST_INTERVAL, PAUSE};
+
+/// Judging a history takes some milliseconds, in which the rings are not drained.
+const JUDGE_EVERY: Duration = Duration::from_millis(200);
+/// The guard sees no allocations, and the longer it waits, the likelier the run is to start a save.
+const GUARDS_PATIENCE: Duration = Duration::from_secs(1);
+// Files in the run's folder, as the hook's measuring.py has them.
+const IS_MEASURING: &str = "measuring";
+const HAS_RUN_OUT: &str = "ran-out";
+const AWAITS_OPTIMIZER: &str = "awaits-optimizer";
+
+pub trait Judge {
+    fn record(&mut self, records: &[Record]);
+    /// `awaits_optimizer` says that the program has an optimizer which has hardly stepped yet.
+    fn has_seen_enough(&mut self, history: &History, awaits_optimizer: bool) -> bool;
+    /// The run would be ended by now, but for this file.
+    fn wait_for(&mut self, saving: &Path);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TrialEnd {
+    ByItself(ExitStatus),
+    HasShownEnough,
+    /// It was held at an out-of-memory error that would have ended it, and ended there.
+    RanOut,
+    /// We got this signal, and stopped it for that.
+    Abandoned(i32),
+}
+
+pub struct Trial {
+    program: Child,
+    /// It acts when its input closes, which only our death does.
+    guard: Option<Child>,
+    supervisor: Supervisor,
+    /// The hook makes this file once it holds the program at a fatal error.
+    ran_out: PathBuf,
+    /// The hook keeps this file while an optimizer has yet to step twice.
+    waiting_optimizer: PathBuf,
+    signals: Pending,
+    inherited: Inherited,
+    end: Option<TrialEnd>,
+}
+
+/// The guard's whole life. Left alone, a measuring run would train on and save its checkpoints.
+pub fn guard(program: u32) -> io::Result<()> {
+    io::stdin().read_to_end(&mut Vec::new())?;
+    Halt::new(Family::of(program), GUARDS_PATIENCE).finish(|| false);
+    Ok(())
+}
+
+impl Trial {
+    /// In a process group of its own, with no input. All that the program prints goes to `log`.
+    pub fn start(
+        words: &[OsString],
+        settings: Option<(&str, &str)>,
+        log: File,
+    ) -> io::Result<Self> {
+        let folder = Folder::new()?;
+        File::create(folder.path().join(IS_MEASURING))?;
+        let ran_out = folder.path().join(HAS_RUN_OUT);
+        let waiting_optimizer = folder.path().join(AWAITS_OPTIMIZER);
+        let mut command = command_for(words, environment::changes(&folder, words, true, true))?;
+        command.envs(settings).process_group(0);
+        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        let inherited = Inherited::take_over(Taken::Fatal)?;
+        inherited.restore_in(&mut command);
+        let signals = Pending::new(Taken::Fatal)?;
+        let program = command.spawn()?;
+        let mut guard = Companion::Guard.command();
+        guard.arg(program.id().to_string()).process_group(0);
+        let guard =
+            guard.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok();
+        let supervisor = Supervisor::new(Ok(folder), program.id(), LONGEST_INTERVAL);
+        Ok(Self {
+            program,
+            guard,
+            supervisor,
+            ran_out,
+            waiting_optimizer,
+            signals,
+            inherited,
+            end: None,
+        })
+    }
+
+    /// Takes note of a signal that would have ended us, and says whether it was the second.
+    fn is_user_impatient(&mut self) -> bool {
+        let Some(sent) = self.signals.take().pop() else { return false };
+        matches!(self.end.replace(TrialEnd::Abandoned(sent.number)), Some(TrialEnd::Abandoned(_)))
+    }
+
+    /// Sets `end` if the run is to be ended now.
+    fn judge(&mut self, judge: &mut impl Judge) {
+        let history = self.supervisor.history();
+        if self.end.is_none() && judge.has_seen_enough(history, self.waiting_optimizer.exists()) {
+            self.end = Some(TrialEnd::HasShownEnough);
+        }
+        if !matches!(self.end, Some(TrialEnd::Abandoned(_))) && self.ran_out.exists() {
+            self.end = Some(TrialEnd::RanOut);
+        }
+    }
+
+    /// Drains the rings. Returns the processes that have stopped themselves, and whether all have.
+    fn collect(&mut self, judge: &mut impl Judge) -> (Vec<u32>, bool) {
+        let is_busy = self.supervisor.poll();
+        let halted = self.supervisor.halted();
+        judge.record(&self.supervisor.take_records());
+        if !is_busy && halted.0.is_empty() {
+            std::thread::sleep(PAUSE);
+        }
+        halted
+    }
+
+    /// Lets it run until `end` is set, or else returns its status. It waits at each backward pass
+    /// while it is judged, so that a short job does not get as far as saving its final model.
+    fn watch(
+        &mut self,
+        judge: &mut impl Judge,
+        family: &mut Family,
+    ) -> io::Result<Option<ExitStatus>> {
+        let mut judged_at = Instant::now();
+        loop {
+            self.supervisor.ask_to_halt(HaltAt::Backward);
+            let (halted, _) = self.collect(judge);
+            if let Some(status) = self.program.try_wait()? {
+                return Ok(Some(status));
+            }
+            self.is_user_impatient();
+            if !halted.is_empty() || judged_at.elapsed() >= JUDGE_EVERY {
+                family.update(&self.supervisor.pids());
+                self.judge(judge);
+                judged_at = Instant::now();
+            }
+            if self.end.is_some() {
+                return Ok(None);
+            }
+            self.supervisor.resume(&halted, HaltAt::Backward);
+        }
+    }
+
+    fn kill_between_saves(&mut self, judge: &mut impl Judge, family: Family) -> Halt {
+        let is_at_work = self.supervisor.was_traced() && self.end != Some(TrialEnd::RanOut);
+        let mut halt = Halt::new(family, if is_at_work { PATIENCE } else { SHORT_PATIENCE });
+        let mut next_halt = Instant::now();
+        loop {
+            if Instant::now() >= next_halt {
+                self.supervisor.ask_to_halt(HaltAt::Allocation);
+            }
+            let (halted, are_all) = self.collect(judge);
+            if self.is_user_impatient() {
+                halt.kill_now();
+                return halt;
+            }
+            // A process that waits for a stopped one, in a collective, holds the end back only
+            // until the run has been quiet.
+            match halt.step(are_all) {
+                Outcome::Ended => return halt,
+                Outcome::Waiting => std::thread::sleep(STEP),
+                Outcome::Saving if halted.is_empty() && Instant::now() < next_halt => {}
+                Outcome::Saving => {
+                    self.supervisor.resume(&halted, HaltAt::Never);
+                    halt.saving().inspect(|file| judge.wait_for(file));
+                    next_halt = Instant::now() + JUDGE_EVERY;
+                }
+            }
+        }
+    }
+
+    pub fn follow(mut self, judge: &mut impl Judge) -> io::Result<(TrialEnd, History)> {
+        let mut family = Family::of(self.program.id());
+        if let Some(status) = self.watch(judge, &mut family)? {
+            family.update(&self.supervisor.pids());
+            self.supervisor.finish(status, false);
+            // What it has left running would hold the GPU during the next run.
+            Halt::new(family, SHORT_PATIENCE).finish(|| self.is_user_impatient());
+        } else {
+            let halt = self.kill_between_saves(judge, family);
+            self.supervisor.finish_measured();
+            halt.await_end();
+        }
+        judge.record(&self.supervisor.take_records());
+        let status = self.program.wait()?;
+        if let Some(guard) = &mut self.guard {
+            guard.kill()?;
+            guard.wait()?;
+        }
+        self.inherited.give_back()?;
+        Ok((self.end.unwrap_or(TrialEnd::ByItself(status)), self.supervisor.history().clone()))
+    }
+}

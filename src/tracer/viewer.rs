@@ -1,0 +1,161 @@
+//! The supervisor's link to a screen in another process: records go to standard output, and
+//! controls come from standard input. It never waits for the screen, and keeps only so much for it.
+
+use std::io::{self, BufRead, Write};
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
+
+use gpumem_core::model::{Entry, Record, TrackInfo};
+use gpumem_core::store::History;
+use gpumem_core::store::recording::Writer;
+use serde::{Deserialize, Serialize};
+
+use super::program::Program;
+use super::signals::Sent;
+use super::terminal::Pane;
+
+/// While the screen has more than this to read, the program's output waits here.
+const BUSY_BACKLOG: usize = 1 << 20;
+/// Of that output, at least the last so many bytes are kept.
+const KEPT_OUTPUT: usize = 1 << 20;
+/// About half an hour of training.
+const MOST_BACKLOG: usize = 256 << 20;
+const LEFT_OUT: &[u8] =
+    b"\r\n[gpumem-tui: the screen fell behind, and some output is left out]\r\n";
+const FELL_BEHIND: &str =
+    "The screen was stopped for too long, so its trace ends early. A recording has all of it.";
+
+/// From the screen, as JSON, one to a line.
+#[derive(Serialize, Deserialize)]
+pub enum Control {
+    Type(Vec<u8>),
+    Resize(Pane),
+    Signal(Sent),
+}
+
+/// Hands bytes to a thread that does the waiting.
+struct Outbox {
+    chunks: Sender<Vec<u8>>,
+    backlog: Arc<AtomicUsize>,
+}
+
+impl Outbox {
+    fn new(backlog: Arc<AtomicUsize>) -> Self {
+        let (chunks, waiting) = mpsc::channel::<Vec<u8>>();
+        let unsent = Arc::clone(&backlog);
+        std::thread::spawn(move || {
+            for chunk in waiting {
+                // A screen that is gone shows as the end of its controls.
+                let _ = io::stdout().write_all(&chunk).and_then(|()| io::stdout().flush());
+                unsent.fetch_sub(chunk.len(), Relaxed);
+            }
+        });
+        Self { chunks, backlog }
+    }
+}
+
+impl Write for Outbox {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.backlog.fetch_add(bytes.len(), Relaxed);
+        self.chunks.send(bytes.into()).map_err(io::Error::other)?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub struct Viewer {
+    writer: Writer<Outbox>,
+    backlog: Arc<AtomicUsize>,
+    controls: Receiver<Control>,
+    output: Vec<u8>,
+    has_fallen_behind: bool,
+}
+
+impl Viewer {
+    pub fn new() -> io::Result<Self> {
+        let (sender, controls) = mpsc::channel();
+        std::thread::spawn(move || {
+            for line in io::stdin().lock().lines().map_while(Result::ok) {
+                let Ok(control) = serde_json::from_str(&line) else { continue };
+                if sender.send(control).is_err() {
+                    break;
+                }
+            }
+        });
+        let backlog = Arc::default();
+        let writer = Writer::new(Outbox::new(Arc::clone(&backlog)))?;
+        Ok(Self { writer, backlog, controls, output: Vec::new(), has_fallen_behind: false })
+    }
+
+    /// The thread that takes the bytes lasts as long as the writer, so this cannot fail.
+    fn write(&mut self, records: &[Record]) {
+        let _ = records.iter().try_for_each(|record| self.writer.write(record));
+        let _ = self.writer.flush();
+    }
+
+    pub fn show_trace(&mut self, records: &[Record], history: &History) {
+        if self.has_fallen_behind {
+            return;
+        }
+        self.write(records);
+        self.has_fallen_behind = self.backlog.load(Relaxed) > MOST_BACKLOG;
+        if self.has_fallen_behind {
+            for (number, track) in (0..).zip(&history.tracks) {
+                let mut info = TrackInfo { is_cut_off: true, ..track.info.clone() };
+                info.notes.push(FELL_BEHIND.into());
+                self.write(&[Record { track: number, entry: Entry::Info(Box::new(info)) }]);
+            }
+        }
+    }
+
+    pub fn keep_output(&mut self, written: &[u8]) {
+        if self.output.len() > 2 * KEPT_OUTPUT {
+            self.output.splice(..self.output.len() - KEPT_OUTPUT, LEFT_OUT.iter().copied());
+        }
+        self.output.extend(written);
+    }
+
+    pub fn has_output(&self) -> bool {
+        !self.output.is_empty()
+    }
+
+    pub fn take_output(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.output)
+    }
+
+    /// The screen gets the program's output and exit, which a recording does not hold.
+    pub fn show_program(&mut self, status: Option<ExitStatus>) {
+        let is_due = status.is_some() || self.backlog.load(Relaxed) < BUSY_BACKLOG;
+        if is_due && !self.output.is_empty() {
+            let entry = Entry::Output(self.take_output());
+            self.write(&[Record { track: 0, entry }]);
+        }
+        if let Some(status) = status {
+            self.write(&[Record { track: 0, entry: Entry::Exit(status.into()) }]);
+        }
+    }
+
+    pub fn has_sent_all(&self) -> bool {
+        self.backlog.load(Relaxed) == 0
+    }
+
+    /// Says whether the screen is still there.
+    pub fn pass_controls(&mut self, program: &mut Program) -> bool {
+        loop {
+            let terminal = program.terminal.iter_mut();
+            match self.controls.try_recv() {
+                Ok(Control::Type(bytes)) => terminal.for_each(|it| it.type_in(&bytes)),
+                Ok(Control::Resize(pane)) => terminal.for_each(|it| it.resize(pane)),
+                Ok(Control::Signal(sent)) => program.relay(sent),
+                Err(TryRecvError::Empty) => return true,
+                Err(TryRecvError::Disconnected) => return false,
+            }
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! XLA's pools on one device: buffer by buffer where the library sees them, and else as totals.
+
+use gpumem_core::model::{
+    Address, AllocatorState, Basis, Bytes, Change, Extent, FastMap, Framework, Kind, Limit, Object,
+    Pool, PoolKind, Refusal, Resource, Tuning, XlaSettings, text,
+};
+use gpumem_core::store::Journal;
+
+use super::allocations::Allocations;
+use super::bfc::{Bfc, BfcName};
+use super::message::XlaFigures;
+use super::scribe::Scribe;
+
+const MAIN_POOL: &str = "XLA";
+const ONLY_TOTALS: &str = "XLA's use was read only at a failure and at exit. Until then its pool \
+    shows as the driver's blocks.";
+const SURFACED_LATE: &str =
+    "The error surfaced late, so XLA's peak use stands in for its use at the failure.";
+
+/// An object without an address that stands for a total. It appears once the total is above zero.
+#[derive(Default)]
+struct StandIn(Option<Object>);
+
+impl StandIn {
+    fn set(&mut self, journal: &mut Journal, wanted: Object) {
+        match &mut self.0 {
+            Some(object) => {
+                journal.update(object, |object| *object = Object { id: object.id, ..wanted });
+            }
+            None if wanted.size.is_zero() => {}
+            None => self.0 = Some(journal.add(wanted)),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Xla {
+    /// By the library's keys.
+    allocators: FastMap<u64, Bfc>,
+    main: Option<u64>,
+    /// The main pool's settings. They are known ahead of the events that wait.
+    limit: Option<Bytes>,
+    tuning: Tuning,
+    /// As `XlaSettings::recorded` reads them.
+    fraction: String,
+    figures: Option<XlaFigures>,
+    /// One block for all that is in use, if the buffers are not seen.
+    in_use: StandIn,
+    /// One segment for what no driver call accounts for.
+    unseen: StandIn,
+}
+
+impl Xla {
+    pub fn note_settings(&mut self, limit: Bytes, preallocates: bool, fraction: &str) {
+        self.fraction = text::clean(fraction).into();
+        self.limit = Some(limit);
+        self.tuning.grows_on_demand = !preallocates;
+    }
+
+    fn settings(&self) -> XlaSettings {
+        let preallocates = Some(!self.tuning.grows_on_demand);
+        XlaSettings { preallocates, ..XlaSettings::recorded(&self.fraction) }
+    }
+
+    /// A pool that may grow to the whole GPU reports that as its limit, but it is the driver that
+    /// stops it.
+    fn own_limit(&self, reported: Bytes) -> Limit {
+        if self.settings().is_uncapped() { Limit::Absent } else { Limit::Known(reported) }
+    }
+
+    pub fn knows(&self, key: u64) -> bool {
+        self.allocators.contains_key(&key)
+    }
+
+    pub fn block_at(&self, address: Address) -> Option<&Object> {
+        self.allocators.values().find_map(|allocator| allocator.block_at(address))
+    }
+
+    pub fn main_pool(&self, journal: &mut Journal) -> Pool {
+        let name = journal.symbol(MAIN_POOL);
+        Pool {
+            name,
+            kind: PoolKind::Xla,
+            limit: self.limit,
+            settings: self.fraction.clone(),
+            tuning: self.tuning,
+            ..Pool::default()
+        }
+    }
+
+    /// It is announced when it is first met.
+    pub fn allocator(&mut self, journal: &mut Scribe, key: u64) -> &mut Bfc {
+        let mut pool = Pool::default();
+        if !self.knows(key) {
+            let name = BfcName(journal.dictionary.name(key));
+            if name.is_main() {
+                self.main = Some(key);
+                pool = self.main_pool(journal);
+            } else if name.is_on_host() {
+                pool.kind = PoolKind::XlaHost;
+                pool.name = journal.fresh_symbol("XLA pinned");
+            } else {
+                pool.kind = PoolKind::Xla;
+                pool.name = journal.journal.symbol(name.0);
+            }
+            journal.event(Change::Pool(Box::new(pool.clone())));
+        }
+        self.allocators.entry(key).or_insert_with(|| Bfc::new(pool))
+    }
+
+    pub fn apply(&mut self, journal: &mut Journal, driver: &mut Allocations, figures: XlaFigures) {
+        self.figures = Some(figures);
+        let mut pool = self.main_pool(journal);
+        let name = pool.name;
+        let committed = figures.pool_bytes.unwrap_or_default();
+        let seen = |driver: &Allocations| driver.regions_of(name).map(|it| it.size).sum::<Bytes>();
+        // With `cuda_async` there is no pool of XLA's own, and the driver's calls show the buffers.
+        let has_own_pool = !committed.is_zero() && !driver.pools.is_default_in_use();
+        if self.main.is_none() {
+            if !has_own_pool {
+                return;
+            }
+            journal.note(ONLY_TOTALS);
+            driver.give_to_xla(journal, name, committed.beyond(seen(driver)));
+            pool.used = Some(figures.bytes_in_use);
+            pool.committed = figures.pool_bytes;
+            pool.peak_used = figures.peak_bytes_in_use;
+        }
+        journal.event(Change::Pool(Box::new(pool)));
+        // A count that is read while the pool grows is ahead of the calls, so it is used only if
+        // none were seen.
+        let is_unseen = self.main.is_none() || seen(driver).is_zero();
+        let unseen = if is_unseen { committed.beyond(seen(driver)) } else { Bytes::ZERO };
+        let unseen = Object::backed(Kind::Segment, Extent::new(Address::NULL, unseen));
+        self.unseen.set(journal, Object { name, pool: name, ..unseen });
+        if self.main.is_none() {
+            let buffers = journal.symbol("XLA's buffers");
+            let in_use = Object::new(Kind::Block, Extent::new(Address::NULL, figures.bytes_in_use));
+            self.in_use.set(journal, Object { name: buffers, pool: name, ..in_use });
+        }
+    }
+
+    /// Adds the limit to a refusal by the main allocator.
+    pub fn add_limit(&self, key: u64, refusal: &mut Refusal) {
+        if let Some(state) = refusal.allocator.as_mut().filter(|_| self.main == Some(key)) {
+            state.limit = self.limit.map_or(Limit::Unrecorded, |limit| self.own_limit(limit));
+            state.committed = state.committed.or(self.figures.and_then(|it| it.pool_bytes));
+        }
+    }
+
+    /// Adds the pool's last figures to a refusal that only an error tells of.
+    pub fn complete(&self, journal: &mut Journal, mut refusal: Refusal) -> Refusal {
+        let Some(figures) = self.figures.filter(|_| refusal.resource == Resource::Device) else {
+            return refusal;
+        };
+        let request = refusal.requested.unwrap_or_default();
+        let limit = figures.bytes_limit;
+        let largest_idle = figures.largest_free_block_bytes.filter(|size| !size.is_zero());
+        let mut used = figures.bytes_in_use;
+        // The error can surface after the buffers that caused it are gone.
+        let would_fit = used + request <= limit && largest_idle.is_none_or(|idle| idle >= request);
+        if would_fit
+            && let Some(peak) = figures.peak_bytes_in_use
+            && peak + request > limit
+        {
+            used = peak;
+            refusal.notes.push(SURFACED_LATE.into());
+        }
+        let state = AllocatorState {
+            kind: Some(PoolKind::Xla),
+            pool: journal.symbol(MAIN_POOL),
+            limit: self.own_limit(limit),
+            committed: figures.pool_bytes,
+            used: Some(used),
+            largest_idle,
+            ..AllocatorState::of(Framework::Xla)
+        };
+        Refusal { allocator: Some(state), basis: Basis::Exact, ..refusal }
+    }
+}
