@@ -9,17 +9,17 @@ use gpumem_analysis::diagnose::{has_run_out, subject};
 use gpumem_analysis::query::compare::{Comparison, Contender, Gate, compare};
 use gpumem_formats::export::write_comparison;
 use gpumem_screen::app::{App, Message, Mode};
+use gpumem_screen::runtime::{Screen, exit_code};
 
 use super::args::{CompareArgs, Options};
 use super::output::{Output, Tone};
-use super::screen::{Screen, exit_code};
-use super::{bad_input, files, terminal};
+use super::{bad_input, files, settings};
 
 /// Under each grouping. The JSON and the screen have all.
 const MOST_CHANGES: usize = 8;
 
 fn contender(path: &Path, options: &Options) -> Result<Contender> {
-    let history = files::history_in_brief(&[path.into()], options)?;
+    let history = settings::history_in_brief(&[path.into()], options)?;
     Ok(Contender {
         name: files::name(path),
         track: subject(&history).unwrap_or(0),
@@ -67,10 +67,10 @@ pub fn run(arguments: &CompareArgs, options: &Options, output: &mut Output) -> R
         write_comparison(&comparison, MOST_CHANGES, &mut page)?;
         output.trusted(&page)?;
     // A gate never waits for a key, since CI often has a terminal.
-    } else if comparison.gate.is_some() || !terminal::is_wanted(options) {
+    } else if comparison.gate.is_some() || !settings::wants_screen(options) {
         print(&comparison, output)?;
     } else {
-        let mut screen = Screen::new(App::new(Mode::Replay), options)?;
+        let mut screen = Screen::new(App::new(Mode::Replay), settings::screen(options)?);
         screen.feed.send(Message::Compared(Box::new(both), Box::new(comparison)));
         return screen.run(drop).map(exit_code);
     }

@@ -9,7 +9,7 @@ use gpumem_screen::ui::Depth;
 
 use super::args::Options;
 use super::output::{Output, Tone};
-use super::terminal;
+use super::settings;
 
 fn driver_facts(options: &Options) -> DriverFacts {
     let version = match driver_version() {
@@ -43,7 +43,7 @@ fn terminal_facts(options: &Options) -> Option<TerminalFacts> {
         return None;
     }
     let (columns, rows) = crossterm::terminal::size().ok()?;
-    let theme = terminal::theme(options);
+    let theme = settings::theme(options);
     let colours = match theme.depth {
         Depth::True => "true colour",
         Depth::Palette => "256 colours",

@@ -12,7 +12,7 @@ use gpumem_core::store::History;
 
 use super::args::Options;
 use super::output::{Output, Tone};
-use super::{files, target};
+use super::{settings, target};
 
 /// The columns beside a gauge's bar: its title before, and its size after.
 const BESIDE_BAR: usize = 26;
@@ -23,7 +23,10 @@ pub fn run(paths: &[PathBuf], options: &Options, output: &mut Output) -> Result<
         output.remark("paste the error, then press Ctrl-D");
     }
     print(
-        files::history_in_brief(if paths.is_empty() { &standard_input } else { paths }, options)?,
+        settings::history_in_brief(
+            if paths.is_empty() { &standard_input } else { paths },
+            options,
+        )?,
         options,
         output,
     )

@@ -7,15 +7,14 @@ use gpumem_core::model::Bytes;
 use gpumem_formats::step_row;
 use gpumem_sandbox::lab::Target;
 use gpumem_screen::app::{App, Mode};
+use gpumem_screen::runtime::{Screen, exit_code, lab};
 
 use super::args::Options;
-use super::files::Recorder;
 use super::output::{Output, Tone};
-use super::screen::{Screen, exit_code};
-use super::{engine, target, terminal, watch};
+use super::{settings, target, watch};
 
 pub fn run(options: &Options, output: &mut Output) -> Result<ExitCode> {
-    if terminal::is_wanted(options) {
+    if settings::wants_screen(options) {
         return show(App::new(Mode::Explore), options);
     }
     let (on, reason) = target::resolve(options)?;
@@ -49,10 +48,10 @@ pub fn run(options: &Options, output: &mut Output) -> Result<ExitCode> {
 
 pub fn show(mut app: App, options: &Options) -> Result<ExitCode> {
     app.bench.machine = target::restart_line(options);
-    let mut screen = Screen::new(app, options)?;
-    let (controls, engine) = engine::connect(options);
-    screen.recorder = Recorder::new(options)?;
-    screen.feed.spawn(|feed| engine.serve(feed));
+    let mut screen = Screen::new(app, settings::recording_screen(options)?);
+    let (controls, engine) = lab::connect();
+    let options = options.clone();
+    screen.feed.spawn(move |feed| engine.serve(settings::lab(&options)?, feed));
     let signal = screen.run(|effect| controls.handle(effect));
     drop(screen);
     controls.stop();

@@ -9,7 +9,7 @@ use gpumem_formats::export::{Format, export};
 
 use super::args::Options;
 use super::output::Output;
-use super::{bad_input, explain, files};
+use super::{bad_input, explain, files, settings};
 
 pub fn run(
     file: &Path,
@@ -22,7 +22,7 @@ pub fn run(
         return Err(bad_input("a recording is binary; name a file with --output"));
     }
     let has_each_event = !matches!(format, Format::Folded | Format::Markdown);
-    let read = if has_each_event { files::history } else { files::history_in_brief };
+    let read = if has_each_event { settings::history } else { settings::history_in_brief };
     let mut history = read(&[file.into()], options)?;
     let left_out: u64 =
         history.tracks.iter().map(|track| track.thinned).fold(0, u64::saturating_add);

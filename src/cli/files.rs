@@ -1,7 +1,4 @@
-//! Opening input files. Those that are written have their modules in files/.
-
-mod create;
-mod recorder;
+//! Opens and creates the files that the command line names. A failure is reported as bad input.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
@@ -10,18 +7,18 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::Result;
-pub use create::{create, create_or_stdout};
+use clap_lex::OsStrExt;
 use gpumem_core::model::Bytes;
-use gpumem_core::store::recording::{Budget, StoredAt};
+use gpumem_core::store::recording::Budget;
 use gpumem_core::store::{History, Track};
+use gpumem_driver::observe::Host;
+use gpumem_driver::observe::process::rank_from;
 pub use gpumem_formats::job::name;
 use gpumem_formats::script::{self, Line, Scope};
-use gpumem_formats::{self as formats, Loaded, Progress, job};
+use gpumem_formats::{self as formats, Loaded, Progress, Recorder, job};
 use gpumem_sandbox::lab::check_profiles;
-pub use recorder::Recorder;
 
-use super::args::Options;
-use super::{bad_input, target};
+use super::bad_input::bad_input;
 
 /// A load that ends sooner than this shows no progress.
 const REPORT_EVERY: Duration = Duration::from_millis(400);
@@ -53,11 +50,6 @@ pub fn parse_script(path: &Path, text: &str) -> Result<Vec<Line>> {
 pub enum Input {
     History(History),
     Script(Vec<Line>),
-}
-
-/// How much of a long recording the screen and a report hold.
-pub fn usual_budget(options: &Options) -> Budget {
-    if options.whole { Budget::WHOLE } else { Budget::USUAL }
 }
 
 /// Several files open together, each with its own tracks.
@@ -107,56 +99,54 @@ fn report_progress(progress: &Progress, total: Option<Bytes>, waiting: &mpsc::Re
     }
 }
 
-/// With every event, for work that needs them all.
-pub fn history(paths: &[PathBuf], options: &Options) -> Result<History> {
-    history_within(Budget::WHOLE, paths, options)
-}
-
-/// A long recording is read in place, and mostly in outline.
-pub fn history_in_brief(paths: &[PathBuf], options: &Options) -> Result<History> {
-    history_within(usual_budget(options), paths, options)
-}
-
 /// Gives one track of a history in brief all its events.
 pub fn read_whole(track: &mut Track) -> Result<()> {
     let Some(stored_at) = track.stored_at.clone() else { return Ok(()) };
-    let mut whole = read_again(&stored_at, Budget::WHOLE, &[], &Progress::default())?;
+    let mut whole = formats::read_again(&stored_at, Budget::WHOLE, &[], &Progress::default())
+        .map_err(bad_input)?;
     whole.info = track.info.clone();
     *track = whole;
     Ok(())
 }
 
-/// See `StoredAt::read`.
-pub fn read_again(
-    stored_at: &StoredAt,
-    budget: Budget,
-    numbers: &[u64],
-    progress: &Progress,
-) -> Result<Track> {
-    let track = File::open(&stored_at.path)
-        .and_then(|file| stored_at.read(progress.count(file), budget, numbers));
-    let problem = match track {
-        Ok(Some(track)) => return Ok(track),
-        Ok(None) => "it is damaged there, or has been replaced; --whole reads past damage".into(),
-        Err(error) => error.to_string(),
-    };
-    Err(bad_input(format!("{}: {problem}", name(&stored_at.path))))
+/// Never overwrites a file unasked.
+pub fn create(path: &Path, force: bool) -> Result<File> {
+    formats::create(path, force).map_err(bad_input)
 }
 
-/// A script is played on the simulator to get one, unless --gpu is given.
-fn history_within(budget: Budget, paths: &[PathBuf], options: &Options) -> Result<History> {
-    let lines = match load_with_progress(paths, budget)? {
-        Input::History(history) => return Ok(history),
-        Input::Script(lines) => lines,
+pub fn create_or_stdout(path: Option<&Path>, force: bool) -> Result<Box<dyn Write>> {
+    Ok(match path.filter(|&path| path != "-") {
+        Some(path) => Box::new(create(path, force)?),
+        None => Box::new(io::stdout()),
+    })
+}
+
+/// The `--record` path with its placeholders filled in.
+pub fn record_path(pattern: &Path) -> PathBuf {
+    let rank = rank_from(|name| std::env::var(name).ok()).unwrap_or(0);
+    let values = [
+        ("{host}", Host::name()),
+        ("{rank}", rank.to_string()),
+        ("{pid}", std::process::id().to_string()),
+    ];
+    let filled =
+        values.iter().fold(pattern.as_os_str().to_owned(), |path, (placeholder, value)| {
+            path.split(placeholder).collect::<Vec<_>>().join(value.as_ref())
+        });
+    filled.into()
+}
+
+/// Starts the recording that `--record` and `--record-limit` ask for, if any.
+pub fn recorder(pattern: Option<&Path>, limit: Option<Bytes>, force: bool) -> Result<Recorder> {
+    let Some(path) = pattern.map(record_path) else {
+        return match limit {
+            Some(_) => Err(bad_input("--record-limit needs --record")),
+            None => Ok(Recorder::default()),
+        };
     };
-    let on = if options.gpu.is_some() {
-        target::resolve(options)?.0
-    } else {
-        target::simulator(options.sim.as_deref().unwrap_or(target::DEFAULT_PROFILE))?
-    };
-    let mut session = target::start(on, options, Default::default())?;
-    for line in &lines {
-        session.run(line, options.yes)?;
+    if limit.is_some() && path.exists() && !path.is_file() {
+        let problem = "--record-limit needs a plain file, which can be rewritten";
+        return Err(bad_input(format!("{}: {problem}", path.display())));
     }
-    Ok(session.history().clone())
+    Recorder::new(create(&path, force)?, path, limit)
 }

@@ -11,13 +11,13 @@ use gpumem_core::store::History;
 use gpumem_formats::screen::cast;
 use gpumem_sandbox::lessons::{CLASS, COURSE, Lesson, Player, built_in, built_in_recording};
 use gpumem_screen::app::{Action, App, Message, Mode, Rehearsal, Turn};
+use gpumem_screen::runtime::{lab, picture};
 use serde_json::json;
 
 use super::args::{LessonArgs, Options};
 use super::narration::{narrate, narrate_recording};
 use super::output::{Output, Tone};
-use super::picture::picture;
-use super::{bad_input, engine, explore, files, target, terminal};
+use super::{bad_input, explore, files, settings, target};
 
 fn list(options: &Options, output: &mut Output) -> Result<()> {
     let lessons: Vec<_> = COURSE
@@ -82,7 +82,7 @@ fn recording(lesson_name: &str, name: &str, options: &Options) -> Result<History
     let is_own = built_in(lesson_name).is_none() && path.exists();
     match built_in_recording(name).filter(|_| !is_own) {
         Some(history) => Ok(history),
-        None => files::history(&[path], options),
+        None => settings::history(&[path], options),
     }
 }
 
@@ -115,7 +115,7 @@ pub fn run(arguments: &LessonArgs, options: &Options, output: &mut Output) -> Re
     if let Some(history) = &recording {
         let player = Player::on_recording(lesson.clone(), history, fit.clone(), 0)
             .map_err(|mistake| bad_input(format!("{name}:{mistake}")))?;
-        if !terminal::is_wanted(options) && !makes_pictures {
+        if !settings::wants_screen(options) && !makes_pictures {
             return narrate_recording(player, history, options, output).map(|()| ExitCode::SUCCESS);
         }
     }
@@ -133,14 +133,14 @@ pub fn run(arguments: &LessonArgs, options: &Options, output: &mut Output) -> Re
             app.lesson.supply_recording(Arc::clone(history), fit.clone());
         }
     };
-    if terminal::is_wanted(options) && !makes_pictures {
+    if settings::wants_screen(options) && !makes_pictures {
         let mut app = App::new(Mode::Explore);
         prepare(&mut app);
         app.playback.set_playing(arguments.play);
         return explore::show(app, options);
     }
     let (on, _) = target::resolve(options)?;
-    let gpu = engine::named_gpu(&on, options);
+    let gpu = lab::named_gpu(&on, options.gpu.is_some());
     if let Some(obstacle) = gpu.and_then(|gpu| lesson.obstacle(gpu.free)) {
         bail!(
             "{name} cannot run on this GPU. {obstacle} Leave out --gpu to play it on the simulator"
@@ -165,7 +165,7 @@ fn write_pictures(
     arguments: &LessonArgs,
     options: &Options,
 ) -> Result<()> {
-    let theme = gpumem_screen::ui::Theme { ascii: options.ascii, ..terminal::theme(options) };
+    let theme = gpumem_screen::ui::Theme { ascii: options.ascii, ..settings::theme(options) };
     let mut frames = Vec::new();
     loop {
         let app = &rehearsal.app;

@@ -5,29 +5,24 @@ mod bad_input;
 mod calibrate;
 mod compare;
 mod doctor;
-mod engine;
 mod explain;
 mod explore;
 mod export;
 mod files;
 mod fit;
-mod follow;
 mod lesson;
 mod manual;
 mod markdown;
 mod narration;
 mod open;
 mod output;
-mod picture;
 #[cfg(target_os = "linux")]
 mod run;
-mod screen;
 mod script;
-mod signals;
+mod settings;
 #[cfg(target_os = "linux")]
 mod supervise;
 mod target;
-mod terminal;
 mod watch;
 mod whatif;
 
@@ -95,7 +90,7 @@ pub fn main() -> ExitCode {
             let _ = output.flush();
             output.remark(&format!("{error:#}"));
             match error.downcast_ref() {
-                Some(&Signalled(number)) => screen::exit_code(Some(number)),
+                Some(&Signalled(number)) => gpumem_core::signal::exit_code(number).into(),
                 None if error.is::<BadInput>() => BadInput::EXIT_CODE.into(),
                 None => ExitCode::FAILURE,
             }

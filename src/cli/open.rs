@@ -9,14 +9,15 @@ use anyhow::Result;
 use gpumem_core::model::Bytes;
 use gpumem_core::store::recording::Budget;
 use gpumem_formats::Progress;
+use gpumem_formats::follow::Following;
 use gpumem_screen::app::{App, Message, Mode};
+use gpumem_screen::runtime::{Feed, Screen, exit_code, lab};
 
 use super::args::Options;
-use super::files::{self, Input, Recorder};
-use super::follow::Following;
+use super::bad_input::bad_input;
+use super::files::{self, Input};
 use super::output::Output;
-use super::screen::{Feed, Screen, exit_code};
-use super::{engine, explain, script, terminal};
+use super::{explain, script, settings};
 
 /// As often as the screen ticks.
 const REPORT_EVERY: Duration = Duration::from_millis(100);
@@ -27,8 +28,8 @@ pub fn run(
     options: &Options,
     output: &mut Output,
 ) -> Result<ExitCode> {
-    let budget = files::usual_budget(options);
-    if !terminal::is_wanted(options) {
+    let budget = settings::usual_budget(options);
+    if !settings::wants_screen(options) {
         match files::load_with_progress(&paths, budget)? {
             Input::Script(lines) => return script::run_lines(&lines, &paths[0], options, output),
             Input::History(history) => explain::print(history, options, output)?,
@@ -36,23 +37,24 @@ pub fn run(
         return Ok(ExitCode::SUCCESS);
     }
     if follows {
-        let following = Following::begin(paths)?;
-        let mut screen = Screen::new(App::new(Mode::Follow), options)?;
-        screen.feed.spawn(|feed| following.carry_on(feed));
+        let following = Following::begin(paths).map_err(bad_input)?;
+        let mut screen = Screen::new(App::new(Mode::Follow), settings::screen(options)?);
+        screen.feed.spawn(|feed| {
+            following.carry_on(&|update| feed.send(update.into())).map_err(bad_input)
+        });
         return screen.run(drop).map(exit_code);
     }
-    let mut screen = Screen::new(App::new(Mode::Replay), options)?;
-    let (controls, engine) = engine::connect(options);
+    let mut screen = Screen::new(App::new(Mode::Replay), settings::recording_screen(options)?);
+    let (controls, engine) = lab::connect();
     let progress = Progress::default();
     screen.app.loading = Some((Bytes::ZERO, None));
-    screen.recorder = Recorder::new(options)?;
     screen.app.bench.machine = super::target::restart_line(options);
     let options = options.clone();
     let watched = progress.clone();
     screen.feed.spawn(move |feed| match load(&paths, budget, &watched, feed)? {
         Input::Script(lines) => {
             feed.send(Message::Script(lines));
-            engine.serve(feed)
+            engine.serve(settings::lab(&options)?, feed)
         }
         Input::History(mut history) => {
             explain::supply_card(&mut history, &options)?;

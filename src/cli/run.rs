@@ -10,13 +10,12 @@ use gpumem_core::model::{Entry, Record};
 use gpumem_core::store::recording::Reader;
 use gpumem_driver::observe::process::own_program;
 use gpumem_screen::app::{App, Effect, Message, Mode, Program};
+use gpumem_screen::runtime::{Feed, Screen, Signal, Signals, exit_code};
 use gpumem_tracer::{Control, Inherited, Pane, Pending, Sent, Taken, end_like};
 
 use super::args::{Options, RunArgs, SUPERVISOR};
 use super::output::Output;
-use super::screen::{Feed, Screen, exit_code};
-use super::signals::{Signal, Signals};
-use super::{supervise, terminal};
+use super::{settings, supervise};
 
 /// Output that the screen has shown is printed again when it closes: at least this much of it.
 const REPRINTED: usize = 1 << 20;
@@ -101,7 +100,7 @@ fn spawn_supervisor(pane: Pane) -> io::Result<Child> {
 }
 
 pub fn run(arguments: &RunArgs, options: &Options, output: &mut Output) -> Result<ExitCode> {
-    if arguments.plain || !terminal::is_wanted(options) || !io::stdin().is_terminal() {
+    if arguments.plain || !settings::wants_screen(options) || !io::stdin().is_terminal() {
         return supervise::run(arguments, options, None, output);
     }
     let pane = pane();
@@ -114,7 +113,7 @@ pub fn run(arguments: &RunArgs, options: &Options, output: &mut Output) -> Resul
     }
     let controls = Controls::new(supervisor.stdin.take());
     controls.pass_signals_on()?;
-    let mut screen = Screen::new(App::new(Mode::Run), options)?;
+    let mut screen = Screen::new(App::new(Mode::Run), settings::screen(options)?);
     screen.app.program = Some(Program::new(pane.rows, pane.columns));
     let unprinted = Unprinted::default();
     let kept = unprinted.clone();

@@ -8,14 +8,15 @@ use gpumem_analysis::diagnose;
 use gpumem_analysis::query;
 use gpumem_core::model::{Outcome, Provenance, Step, Verdict, format_duration};
 use gpumem_core::store::Track;
+use gpumem_formats::Recorder;
 use gpumem_formats::script::{Command, Line};
 use gpumem_formats::step_row;
 use gpumem_sandbox::lab::Session;
 
 use super::args::Options;
-use super::files::{self, Recorder};
 use super::output::{Output, Tone};
 use super::{explain, target};
+use super::{files, settings};
 
 /// Prints and records each step of a session as it ends.
 pub struct Runner<'a> {
@@ -33,9 +34,14 @@ impl<'a> Runner<'a> {
         options: &'a Options,
         output: &mut Output,
     ) -> Result<Self> {
-        let mut runner =
-            Self { session, options, recorder: Recorder::new(options)?, file, has_failed: false };
-        runner.recorder.finish_on_signal()?;
+        let mut runner = Self {
+            session,
+            options,
+            recorder: settings::recorder(options)?,
+            file,
+            has_failed: false,
+        };
+        gpumem_screen::runtime::finish_on_signal(&runner.recorder)?;
         runner.report(output)?;
         Ok(runner)
     }

@@ -8,12 +8,12 @@ use anyhow::Result;
 use gpumem_analysis::diagnose;
 use gpumem_core::model::Record;
 use gpumem_core::store::History;
+use gpumem_formats::Recorder;
 use gpumem_tracer::{Inherited, Outlet, Pane, Plan, Taken, Tracer, end_like};
 
 use super::args::{Options, RunArgs};
-use super::explain;
-use super::files::Recorder;
 use super::output::{Output, Tone};
+use super::{explain, settings};
 
 // A shell's exit codes for a program that does not start.
 const NOT_FOUND: u8 = 127;
@@ -72,7 +72,7 @@ pub fn run(
     output: &mut Output,
 ) -> Result<ExitCode> {
     let inherited = Inherited::take_over(Taken::All)?;
-    let mut recorder = Recorder::new(options)?;
+    let mut recorder = settings::recorder(options)?;
     let plan = Plan {
         words: &arguments.program,
         with_cupti: !arguments.no_cupti,

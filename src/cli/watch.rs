@@ -11,14 +11,14 @@ use gpumem_core::store::{History, Track};
 use gpumem_driver::cuda;
 use gpumem_driver::observe::shared_memory::add_host_budget;
 use gpumem_driver::observe::{Host, Numbering, Patient, Sampler, Watcher};
+use gpumem_formats::Recorder;
 use gpumem_screen::app::{App, Effect, Message, Mode, Notice, View};
+use gpumem_screen::runtime::{Feed, Screen, Settings, exit_code, finish_on_signal};
 use serde_json::json;
 
 use super::args::Options;
-use super::files::Recorder;
 use super::output::{Output, Tone};
-use super::screen::{Feed, Screen, exit_code};
-use super::{bad_input, terminal};
+use super::{bad_input, settings};
 
 /// The largest of a process's ranges that fit on one screen with the rest of the summary.
 const LISTED_RANGES: usize = 12;
@@ -32,13 +32,13 @@ pub fn run(pid: Option<u32>, options: &Options, output: &mut Output) -> Result<E
     let mut host = Host::default();
     let watcher = pid.map(|pid| Watcher::new(0, pid, &mut host)).transpose().map_err(bad_input)?;
     let only = options.gpu.as_deref().map(chosen_uuid).transpose()?;
-    let recorder = Recorder::new(options)?;
-    if !terminal::is_wanted(options) {
-        recorder.finish_on_signal()?;
+    let recorder = settings::recorder(options)?;
+    if !settings::wants_screen(options) {
+        finish_on_signal(&recorder)?;
         return print(watcher, only, recorder, options, output).map(|()| ExitCode::SUCCESS);
     }
-    let mut screen = Screen::new(App::new(Mode::Watch), options)?;
-    screen.recorder = recorder;
+    let mut screen =
+        Screen::new(App::new(Mode::Watch), Settings { recorder, ..settings::screen(options)? });
     screen.app.view = if pid.is_some() { View::Overview } else { View::Processes };
     let latest = Arc::new(Mutex::new(Census::default()));
     let interval = options.interval;
@@ -145,7 +145,7 @@ fn sample_process(
 fn print(
     mut watcher: Option<Watcher>,
     only: Option<String>,
-    mut recorder: Recorder,
+    recorder: Recorder,
     options: &Options,
     output: &mut Output,
 ) -> Result<()> {

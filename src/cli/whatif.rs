@@ -13,7 +13,7 @@ use itertools::Itertools;
 
 use super::args::Options;
 use super::output::{Output, Tone};
-use super::{bad_input, files, target};
+use super::{bad_input, files, settings, target};
 
 /// As many as two lines can hold.
 const TRACKS_NAMED: usize = 8;
@@ -85,7 +85,7 @@ pub fn run(
     // A mistake in the settings is reported before a large file is read.
     let question = question(conf.as_deref(), limit, options)?;
     remark_on_limit(&question, output);
-    let mut history = files::history_in_brief(&[file.into()], options)?;
+    let mut history = settings::history_in_brief(&[file.into()], options)?;
     let in_file = |problem: &dyn Display| bad_input(format!("{}: {problem}", files::name(file)));
     let run = chosen_track(&history, track, options).map_err(|problem| in_file(&problem))?;
     if let Some(track) = history.tracks.get_mut(run) {

@@ -2,6 +2,8 @@
 
 mod detect;
 pub mod export;
+mod files;
+pub mod follow;
 mod foreign;
 mod gzip;
 mod jax_profile;
@@ -11,6 +13,7 @@ mod logs;
 mod memory_viz;
 mod profiler;
 mod progress;
+mod recorder;
 pub mod screen;
 pub mod script;
 mod source;
@@ -23,9 +26,11 @@ mod xla_dump;
 #[cfg(target_os = "linux")]
 mod xla_plan;
 
+pub use files::{create, read_again};
 pub use load::{Loaded, load};
 pub use logs::refusal_in;
 pub use progress::Progress;
+pub use recorder::Recorder;
 pub use source::source_text;
 pub use steps::{moment_row, step_row};
 pub use text::read_text;

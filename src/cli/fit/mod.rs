@@ -17,11 +17,11 @@ use gpumem_analysis::fit::Forecast;
 use gpumem_analysis::whatif::Question;
 use gpumem_core::model::Fit;
 use gpumem_screen::app::{App, Message, Mode};
+use gpumem_screen::runtime::{Screen, exit_code};
 
 use super::args::{self, FitArgs, Options};
 use super::output::Output;
-use super::screen::{Screen, exit_code};
-use super::{bad_input, files, terminal, whatif};
+use super::{bad_input, settings, whatif};
 
 /// What is known when all the runs are in.
 struct Outcome {
@@ -51,7 +51,7 @@ fn from_files(arguments: &FitArgs, question: &Question, options: &Options) -> Re
         arguments.runs.iter().map(|word| sized_file(word)).collect::<Result<_>>()?;
     let mut histories = Vec::new();
     for (size, path) in named {
-        histories.push((size, files::history(&[path], options)?));
+        histories.push((size, settings::history(&[path], options)?));
     }
     let forecast = Forecast::new(histories, question).map_err(bad_input)?;
     Ok(Outcome { fit: forecast.answer(&arguments.at), forecast, problem: None })
@@ -75,7 +75,7 @@ fn from_program(_: &FitArgs, _: &Question, _: &Options) -> Result<Outcome> {
 
 /// Returns the signal that ended the screen, if one did.
 fn show(forecast: Forecast, fit: &Fit, options: &Options) -> Result<Option<i32>> {
-    let mut screen = Screen::new(App::new(Mode::Replay), options)?;
+    let mut screen = Screen::new(App::new(Mode::Replay), settings::screen(options)?);
     screen.feed.send(Message::Fitted(Arc::new(forecast), Box::new(fit.clone())));
     screen.run(drop)
 }
@@ -83,7 +83,7 @@ fn show(forecast: Forecast, fit: &Fit, options: &Options) -> Result<Option<i32>>
 pub fn run(arguments: &FitArgs, options: &Options, output: &mut Output) -> Result<ExitCode> {
     let question = whatif::question(arguments.conf.as_deref(), arguments.limit, options)?;
     whatif::remark_on_limit(&question, output);
-    if arguments.open && !terminal::is_wanted(options) {
+    if arguments.open && !settings::wants_screen(options) {
         return Err(bad_input("--open needs a terminal"));
     }
     let Outcome { forecast, mut fit, problem } = match arguments.program.is_empty() {

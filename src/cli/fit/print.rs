@@ -7,7 +7,7 @@ use gpumem_screen::ui;
 
 use crate::cli::args::{FitArgs, Options};
 use crate::cli::output::{Output, Tone};
-use crate::cli::terminal;
+use crate::cli::settings;
 
 const CHART_ROWS: u16 = 15;
 /// A role with less of the peak than this is lost in the rounding of the others.
@@ -92,7 +92,7 @@ pub fn answer(
     if fit.verified.first().is_none_or(|run| run.fits) {
         output.line("")?;
         let size = (output.width as u16, CHART_ROWS);
-        output.picture(&ui::fit_chart(fit, &terminal::theme(options), size))?;
+        output.picture(&ui::fit_chart(fit, &settings::theme(options), size))?;
     }
     let is_notable = |role: &&Grower| role.bytes.share_of(fit.total.bytes) >= LEAST_LISTED;
     let roles = fit.roles.iter().flatten().filter(is_notable).chain([&fit.total]);
@@ -104,7 +104,7 @@ pub fn answer(
     for note in &fit.notes {
         output.paragraph(Tone::Faint, "Note: ", note)?;
     }
-    if terminal::is_wanted(options) && !arguments.open {
+    if settings::wants_screen(options) && !arguments.open {
         output.toned(
             Tone::Faint,
             "With --open, keys change the size and a timeline shows that run.",

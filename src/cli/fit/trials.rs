@@ -13,12 +13,14 @@ use gpumem_analysis::fit::{Headway, headway};
 use gpumem_analysis::query::figures;
 use gpumem_core::model::{Exit, Record, text};
 use gpumem_core::store::History;
+use gpumem_formats::Recorder;
 use gpumem_tracer::{Judge, Trial, TrialEnd};
 use itertools::Itertools;
 
 use super::campaign::{Ran, Runner};
 use crate::cli::args::{FitArgs, Options};
-use crate::cli::files::{ERASE_LINE, Recorder};
+use crate::cli::files::ERASE_LINE;
+use crate::cli::settings;
 use crate::cli::{Signalled, bad_input};
 
 const PLACEHOLDER: &[u8] = b"{}";
@@ -136,7 +138,7 @@ impl<'a> Trials<'a> {
         let path = self.options.record.as_ref().filter(|_| !self.done.contains(&size));
         let record = path.map(|path| filled(path.as_os_str(), size).into());
         self.done.push(size);
-        Recorder::new(&Options { record, ..self.options.clone() })
+        settings::recorder(&Options { record, ..self.options.clone() })
     }
 }
 

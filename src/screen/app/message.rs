@@ -10,6 +10,7 @@ use gpumem_analysis::query::field::Frame;
 use gpumem_analysis::whatif::WhatIfError;
 use gpumem_core::model::{Answer, Bytes, Fit, Point, Record, Time};
 use gpumem_core::store::History;
+use gpumem_formats::follow::Update;
 use gpumem_formats::script::Line;
 
 use super::action::Action;
@@ -89,6 +90,16 @@ pub enum Message {
         file: String,
         text: String,
     },
+}
+
+impl From<Update> for Message {
+    fn from(update: Update) -> Self {
+        match update {
+            Update::Records(records) => Self::Records(records),
+            Update::Replaced => Self::Replaced,
+            Update::Damaged(text) => Self::Notice(Notice { text, is_problem: true }),
+        }
+    }
 }
 
 impl Message {

@@ -1,4 +1,4 @@
-//! `--record`.
+//! Writes the file of `--record`, and keeps it under `--record-limit`.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -6,36 +6,14 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use clap_lex::OsStrExt;
 use gpumem_core::model::{Bytes, Record, text};
 use gpumem_core::store::recording::Writer;
-use gpumem_driver::observe::Host;
-use gpumem_driver::observe::process::rank_from;
-
-use super::create::create;
-use crate::cli::args::Options;
-use crate::cli::{bad_input, signals};
 
 // Shares of `--record-limit`. The rest is left for the frames under way, the checkpoints and the
 // index. A file that cannot be made much smaller would be rewritten all the time.
 const FULL_SHARE: f64 = 0.85;
 const ABRIDGED_SHARE: f64 = 0.5;
 const MOST_ABRIDGED_SHARE: f64 = 0.75;
-
-/// The `--record` path with its placeholders filled in.
-pub fn record_path(options: &Options) -> Option<PathBuf> {
-    let path = options.record.as_ref()?;
-    let rank = rank_from(|name| std::env::var(name).ok()).unwrap_or(0);
-    let values = [
-        ("{host}", Host::name()),
-        ("{rank}", rank.to_string()),
-        ("{pid}", std::process::id().to_string()),
-    ];
-    let filled = values.iter().fold(path.clone().into_os_string(), |path, (placeholder, value)| {
-        path.split(placeholder).collect::<Vec<_>>().join(value.as_ref())
-    });
-    Some(filled.into())
-}
 
 struct Recording {
     path: PathBuf,
@@ -71,20 +49,9 @@ impl Recording {
 pub struct Recorder(Arc<Mutex<Option<Recording>>>);
 
 impl Recorder {
-    pub fn new(options: &Options) -> Result<Self> {
-        let limit = options.record_limit;
-        let Some(path) = record_path(options) else {
-            return match limit {
-                Some(_) => Err(bad_input("--record-limit needs --record")),
-                None => Ok(Self::default()),
-            };
-        };
-        if limit.is_some() && path.exists() && !path.is_file() {
-            let problem = "--record-limit needs a plain file, which can be rewritten";
-            return Err(bad_input(format!("{}: {problem}", path.display())));
-        }
-        let writer = Writer::new(create(&path, options.force)?)
-            .with_context(|| path.display().to_string())?;
+    /// `file` is open at `path`, which must be a plain file if there is a limit on its size.
+    pub fn new(file: File, path: PathBuf, limit: Option<Bytes>) -> Result<Self> {
+        let writer = Writer::new(file).with_context(|| path.display().to_string())?;
         let recording = Recording { path, writer, limit, has_passed_limit: false };
         Ok(Self(Arc::new(Mutex::new(Some(recording)))))
     }
@@ -98,17 +65,11 @@ impl Recorder {
         Self(Arc::clone(&self.0))
     }
 
-    /// Has a signal finish the recording before it ends a command that has no screen.
-    pub fn finish_on_signal(&self) -> Result<()> {
-        if self.recording().is_some() {
-            let recorder = self.shared();
-            signals::on_end(|number| signals::exit_after(number, || drop(recorder)))?;
-        }
-        Ok(())
+    pub fn is_recording(&self) -> bool {
+        self.recording().is_some()
     }
 
     /// Removes a recording that never got anything to record.
-    #[cfg(target_os = "linux")]
     pub fn discard(&mut self) {
         if let Some(Recording { path, .. }) = self.recording().take()
             && path.is_file()
@@ -117,7 +78,7 @@ impl Recorder {
         }
     }
 
-    pub fn write(&mut self, records: &[Record]) -> Result<()> {
+    pub fn write(&self, records: &[Record]) -> Result<()> {
         // It is put back only if all goes well.
         let mut slot = self.recording();
         let Some(recording) = slot.take() else { return Ok(()) };

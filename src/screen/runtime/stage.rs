@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use crossterm::event::{Event, EventStream, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 use futures_core::Stream;
-use gpumem_screen::app::{App, TICK};
-use gpumem_screen::ui::{self, Theme};
 use ratatui::buffer::Buffer;
 use tokio::time::{Instant, sleep_until};
 
-use crate::cli::terminal::Terminal;
+use super::terminal::Terminal;
+use crate::app::{App, TICK};
+use crate::ui::{self, Theme};
 
 /// A key that has had no frame after this gets a sign that it was heard, within a display's refresh.
 const PATIENCE: Duration = Duration::from_millis(8);

@@ -1,18 +1,15 @@
 //! Takes the terminal over, and gives it back on exit, error, panic and suspension.
 
-use std::io::{self, BufWriter, IsTerminal, Stdout};
+use std::io::{self, BufWriter, Stdout};
 
-use clap::ColorChoice;
 use crossterm::event::{DisableBracketedPaste, DisableMouseCapture, EnableBracketedPaste};
 use crossterm::terminal::{
     EnterAlternateScreen, LeaveAlternateScreen, disable_raw_mode, enable_raw_mode,
 };
 use crossterm::{cursor, execute, style};
-use gpumem_screen::ui::{Depth, Theme};
 use ratatui::backend::CrosstermBackend;
 
-use super::args::{Background, Options};
-use super::output::{wants_ascii, wants_colour};
+use crate::platform::ENABLE_MOUSE;
 
 /// What Rust itself exits with after a panic.
 const PANIC_EXIT_CODE: i32 = 101;
@@ -20,29 +17,6 @@ const PANIC_EXIT_CODE: i32 = 101;
 const FRAME_BUFFER: usize = 1 << 16;
 
 pub type Terminal = ratatui::Terminal<CrosstermBackend<BufWriter<Stdout>>>;
-
-/// Whether a screen can be shown and was not declined.
-pub fn is_wanted(options: &Options) -> bool {
-    let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
-    io::stdout().is_terminal() && !is_dumb && !options.json && !options.once
-}
-
-pub fn theme(options: &Options) -> Theme {
-    let support = supports_color::on(supports_color::Stream::Stdout);
-    let depth = match support.map(|level| (level.has_16m, level.has_256)) {
-        _ if !wants_colour(options, true) => Depth::None,
-        Some((true, _)) => Depth::True,
-        Some((_, true)) => Depth::Palette,
-        None if options.color != ColorChoice::Always => Depth::None,
-        _ => Depth::Sixteen,
-    };
-    // COLORFGBG ends with the background's number; 7 and 15 are white.
-    let says_light = std::env::var("COLORFGBG")
-        .is_ok_and(|colours| matches!(colours.rsplit(';').next(), Some("7" | "15")));
-    let light =
-        options.theme == Background::Light || (options.theme == Background::Auto && says_light);
-    Theme { depth, light, ascii: wants_ascii(options) }
-}
 
 /// Tries every step, whatever became of the one before.
 pub fn restore() {
@@ -78,11 +52,7 @@ impl Guard {
             cursor::Hide
         )?;
         let _ = execute!(io::stdout(), EnableBracketedPaste);
-        // Clicks, drags and the wheel only: reports of every movement would keep a slow link busy.
-        #[cfg(unix)]
-        execute!(io::stdout(), style::Print("\x1b[?1000h\x1b[?1002h\x1b[?1006h"))?;
-        #[cfg(windows)]
-        execute!(io::stdout(), crossterm::event::EnableMouseCapture)?;
+        execute!(io::stdout(), ENABLE_MOUSE)?;
         let writer = BufWriter::with_capacity(FRAME_BUFFER, io::stdout());
         Ok((guard, ratatui::Terminal::new(CrosstermBackend::new(writer))?))
     }

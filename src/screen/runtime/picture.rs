@@ -1,12 +1,13 @@
 //! The screen as a picture, for SVG files and casts.
 
 use gpumem_formats::screen::{Cell, Screen};
-use gpumem_screen::app::App;
-use gpumem_screen::ui::{self, Depth, Theme};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Modifier};
 use unicode_width::UnicodeWidthStr;
+
+use crate::app::App;
+use crate::ui::{self, Depth, Theme};
 
 /// Always in true colour, whatever the terminal has.
 pub fn picture(app: &App, theme: &Theme, (width, height): (u16, u16)) -> Screen {

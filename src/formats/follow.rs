@@ -1,21 +1,18 @@
-//! `open --follow`: recordings that are still growing.
+//! Reads recordings that are still growing, for `open --follow`.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use gpumem_core::model::{Entry, Record, TrackInfo};
 use gpumem_core::store::History;
 use gpumem_core::store::recording::{self, Budget, MAGIC, Reader};
-use gpumem_formats::job;
-use gpumem_screen::app::{Message, Notice};
 use itertools::Itertools;
 use same_file::Handle;
 
-use super::bad_input;
-use super::screen::Feed;
+use crate::job;
 
 /// As long as the screen waits between two frames of a flood.
 const PAUSE: Duration = Duration::from_millis(40);
@@ -135,6 +132,16 @@ impl Followed {
     }
 }
 
+/// What has happened to the files that are followed.
+pub enum Update {
+    Records(Vec<Record>),
+    /// A file was written anew, so the records of all the files will come again.
+    Replaced,
+    /// One of several files can be read no further. The text says which, and why.
+    Damaged(String),
+}
+
+/// The recordings that are followed together, as the tracks of one history.
 pub struct Following {
     /// As the user gave them.
     paths: Vec<PathBuf>,
@@ -143,7 +150,7 @@ pub struct Following {
 }
 
 fn problem(path: &Path, error: impl std::fmt::Display) -> anyhow::Error {
-    bad_input(format!("{}: {error}", path.display()))
+    anyhow!("{}: {error}", path.display())
 }
 
 impl Following {
@@ -174,9 +181,9 @@ impl Following {
     }
 
     /// Opens the files that are new, and all of them again if one was replaced.
-    fn look(&mut self, feed: &Feed) -> Result<()> {
+    fn look(&mut self, send: &dyn Fn(Update) -> bool) -> Result<()> {
         if self.files.iter_mut().any(Followed::is_replaced) {
-            self.start_over(feed);
+            self.start_over(send);
         }
         let mut listed = self.listed()?;
         let budget = Budget::USUAL.shared_by(listed.len());
@@ -189,21 +196,21 @@ impl Following {
             };
             let records = so_far.records().map(|it| file.numbers.renumber(it, &mut self.tracks));
             for batch in &records.chunks(BATCH) {
-                feed.send(Message::Records(batch.collect()));
+                send(Update::Records(batch.collect()));
             }
             self.files.push(file);
         }
         Ok(())
     }
 
-    fn start_over(&mut self, feed: &Feed) {
+    fn start_over(&mut self, send: &dyn Fn(Update) -> bool) {
         self.files.clear();
         self.tracks = 0;
-        feed.send(Message::Replaced);
+        send(Update::Replaced);
     }
 
     /// A frame of each file that has one. `None` if none has.
-    fn read_round(&mut self, feed: &Feed) -> Result<Option<Vec<Record>>> {
+    fn read_round(&mut self, send: &dyn Fn(Update) -> bool) -> Result<Option<Vec<Record>>> {
         let mut records = Vec::new();
         let mut has_read = false;
         for file in self.files.iter_mut().filter(|file| !file.is_given_up) {
@@ -211,7 +218,7 @@ impl Following {
                 Ok(has_frame) => has_read |= has_frame,
                 // What is written over a file looks like damage.
                 Err(_) if file.is_replaced() => {
-                    self.start_over(feed);
+                    self.start_over(send);
                     return Ok(None);
                 }
                 Err(error) if self.paths == [file.path.as_path()] => {
@@ -222,26 +229,26 @@ impl Following {
                     file.is_given_up = true;
                     let text =
                         format!("{}. It is followed no further.", problem(&file.path, error));
-                    feed.send(Message::Notice(Notice { text, is_problem: true }));
+                    send(Update::Damaged(text));
                 }
             }
         }
         Ok(has_read.then_some(records))
     }
 
-    /// Until the screen has gone.
-    pub fn carry_on(mut self, feed: &Feed) -> Result<()> {
+    /// Reads until `send` returns false.
+    pub fn carry_on(mut self, send: &dyn Fn(Update) -> bool) -> Result<()> {
         let mut look_at = Instant::now();
         loop {
             if Instant::now() >= look_at {
-                self.look(feed)?;
+                self.look(send)?;
                 look_at = Instant::now() + LOOK_EVERY;
             }
-            match self.read_round(feed)? {
+            match self.read_round(send)? {
                 None => std::thread::sleep(PAUSE),
                 Some(records) if records.is_empty() => {}
                 Some(records) => {
-                    if !feed.send(Message::Records(records)) {
+                    if !send(Update::Records(records)) {
                         return Ok(());
                     }
                 }

@@ -11,11 +11,9 @@ use gpumem_driver::cuda::Interrupt;
 use gpumem_driver::observe::{GPUS, Sampler};
 use gpumem_formats::script::Line;
 use gpumem_sandbox::lab::{Session, Target};
-use gpumem_screen::app::{Effect, Message, NamedGpu, joined, perform};
 
-use super::args::Options;
-use super::screen::Feed;
-use super::target;
+use super::feed::Feed;
+use crate::app::{Effect, Message, NamedGpu, joined, perform};
 
 /// How soon a worker that dies between commands is noticed.
 const POLL: Duration = Duration::from_millis(250);
@@ -39,20 +37,35 @@ pub struct Controls {
     stopped: mpsc::Receiver<()>,
 }
 
+/// How the lab runs its commands.
+pub struct Settings {
+    pub target: Target,
+    /// Why the target is the simulator, if that was not asked for.
+    pub notice: Option<String>,
+    /// The GPU was asked for by name, so lessons use it.
+    pub is_gpu_named: bool,
+    pub seed: u64,
+    pub aslr: bool,
+    /// The time between two samples of a real GPU.
+    pub interval: Duration,
+    /// No command waits for confirmation.
+    pub always_yes: bool,
+}
+
+/// The lab's end of the connection to the screen.
 pub struct Engine {
     batches: mpsc::Receiver<Batch>,
     interrupt: Interrupt,
     _running: mpsc::Sender<()>,
-    options: Options,
 }
 
-pub fn connect(options: &Options) -> (Controls, Engine) {
+pub fn connect() -> (Controls, Engine) {
     let (sender, batches) = mpsc::channel();
     let (running, stopped) = mpsc::channel();
     let interrupt = Interrupt::default();
     (
         Controls { batches: sender, interrupt: interrupt.clone(), stopped },
-        Engine { batches, interrupt, _running: running, options: options.clone() },
+        Engine { batches, interrupt, _running: running },
     )
 }
 
@@ -76,9 +89,9 @@ impl Controls {
     }
 }
 
-pub fn named_gpu(target: &Target, options: &Options) -> Option<NamedGpu> {
+pub fn named_gpu(target: &Target, is_named: bool) -> Option<NamedGpu> {
     match target {
-        Target::Gpu(card) if options.gpu.is_some() => {
+        Target::Gpu(card) if is_named => {
             Some(NamedGpu { free: GPUS.read(&card.uuid, false).and_then(|gpu| gpu.free) })
         }
         _ => None,
@@ -130,23 +143,22 @@ fn relay(messages: &mpsc::Receiver<Message>, finished: &mpsc::Receiver<()>, feed
 }
 
 impl Engine {
-    pub fn serve(self, feed: &Feed) -> Result<()> {
-        let (on, notice) = target::resolve(&self.options)?;
-        let gpu = named_gpu(&on, &self.options);
-        let uuid = if let Target::Gpu(card) = &on { Some(card.uuid.clone()) } else { None };
-        let mut session = target::start(on, &self.options, self.interrupt.clone())?;
+    pub fn serve(self, settings: Settings, feed: &Feed) -> Result<()> {
+        let Settings { target, notice, is_gpu_named, seed, aslr, interval, always_yes } = settings;
+        let gpu = named_gpu(&target, is_gpu_named);
+        let uuid = if let Target::Gpu(card) = &target { Some(card.uuid.clone()) } else { None };
+        let mut session = Session::start(target, seed, aslr, self.interrupt.clone())?;
         feed.send(Message::Records(session.take_records()));
         feed.send(Message::Ready { notice, gpu });
         let real_track = Arc::new(AtomicU32::new(0));
         if let Some(uuid) = uuid {
             let track = Arc::clone(&real_track);
-            let interval = self.options.interval;
             feed.spawn(move |feed| {
                 sample(feed, &uuid, &track, interval);
                 Ok(())
             });
         }
-        while self.next(&mut session, feed) {
+        while self.next(&mut session, always_yes, feed) {
             let is_real = session.track().info.provenance == Provenance::Measured;
             real_track.store(
                 if is_real { session.history().tracks.len() as u32 - 1 } else { NO_TRACK },
@@ -156,7 +168,7 @@ impl Engine {
         Ok(())
     }
 
-    fn next(&self, session: &mut Session, feed: &Feed) -> bool {
+    fn next(&self, session: &mut Session, always_yes: bool, feed: &Feed) -> bool {
         match self.batches.recv_timeout(POLL) {
             Ok(Batch { lines, confirmed }) => {
                 std::thread::scope(|scope| {
@@ -164,7 +176,7 @@ impl Engine {
                     let (sender, messages) = mpsc::channel();
                     let (_running, finished) = mpsc::channel();
                     scope.spawn(move || relay(&messages, &finished, feed));
-                    perform(session, lines, confirmed, self.options.yes, &mut |message| {
+                    perform(session, lines, confirmed, always_yes, &mut |message| {
                         sender.send(message).ok();
                     });
                 });

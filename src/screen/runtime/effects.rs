@@ -9,11 +9,10 @@ use gpumem_analysis::whatif;
 use gpumem_core::store::History;
 use gpumem_core::store::recording::Budget;
 use gpumem_formats::{self as formats, Progress};
-use gpumem_screen::app::{DetailRequest, Effect, Message, Notice, Saving};
 
-use super::{Next, Screen};
-use crate::cli::files;
-use crate::cli::picture::picture;
+use super::event_loop::{Next, Screen};
+use super::picture::picture;
+use crate::app::{DetailRequest, Effect, Message, Notice, Saving};
 
 fn notice(outcome: Result<String>) -> Message {
     let is_problem = outcome.is_err();
@@ -69,7 +68,8 @@ impl Screen {
                     let progress = self.reading.clone();
                     self.feed.spawn_behind(move |feed| {
                         let DetailRequest { stored_at, numbers, .. } = &request;
-                        let read = files::read_again(stored_at, Budget::USUAL, numbers, &progress);
+                        let read =
+                            formats::read_again(stored_at, Budget::USUAL, numbers, &progress);
                         let answer = if progress.is_cancelled() {
                             Ok(None)
                         } else {
@@ -110,7 +110,7 @@ impl Screen {
         // A pipe or a device waits for its reader. A file is written at once, so `q` cannot cut it.
         let may_wait = path.exists() && !path.is_file();
         let write = move || {
-            files::create(&path, force)?.write_all(text.as_bytes())?;
+            formats::create(&path, force)?.write_all(text.as_bytes())?;
             Ok(format!("Saved {}.", path.display()))
         };
         if may_wait {

@@ -4,36 +4,41 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
-use gpumem_screen::app::Message;
+use gpumem_formats::Recorder;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
+
+use crate::app::{Message, Notice};
 
 /// Separates a slow answer from NVML from one that is not coming.
 const NVML_PATIENCE: Duration = Duration::from_secs(4);
 /// Messages that may wait for the screen before their senders have to.
 const BACKLOG: usize = 32;
 
-/// It then gets about a tenth of a core that it shares with another thread.
-#[cfg(target_os = "linux")]
-const NICENESS: i32 = 10;
-
 /// For the threads that feed the screen. Sending waits while the screen is behind.
 #[derive(Clone)]
 pub struct Feed {
     messages: mpsc::Sender<Result<Message>>,
+    recorder: Arc<Recorder>,
     /// When the sampler entered NVML, while it is in there.
     in_nvml_since: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Feed {
     /// With the screen's end of it.
-    pub(super) fn new() -> (Self, mpsc::Receiver<Result<Message>>) {
+    pub(super) fn new(recorder: Recorder) -> (Self, mpsc::Receiver<Result<Message>>) {
         let (messages, receiver) = mpsc::channel(BACKLOG);
-        (Self { messages, in_nvml_since: Arc::default() }, receiver)
+        (Self { messages, recorder: recorder.into(), in_nvml_since: Arc::default() }, receiver)
     }
 
-    /// False once the screen has gone.
+    /// Records are also written to the recording, on the sender's thread. Returns false once the
+    /// screen has gone.
     pub fn send(&self, message: Message) -> bool {
+        if let Message::Records(records) = &message
+            && let Err(problem) = self.recorder.write(records)
+        {
+            self.send(Message::Notice(Notice { text: problem.to_string(), is_problem: true }));
+        }
         self.messages.blocking_send(Ok(message)).is_ok()
     }
 
@@ -51,9 +56,7 @@ impl Feed {
     /// For work that only computes. It gives way to the threads that answer keys.
     pub(super) fn spawn_behind(&self, work: impl FnOnce(&Self) + Send + 'static) {
         self.spawn(|feed| {
-            // Only on Linux is that a matter of one thread. Where it is refused, nothing is lost.
-            #[cfg(target_os = "linux")]
-            let _ = rustix::process::nice(NICENESS);
+            crate::platform::lower_thread_priority();
             work(feed);
             Ok(())
         });

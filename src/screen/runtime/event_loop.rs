@@ -1,28 +1,23 @@
 //! The event loop. It never waits for a driver, a file or a child, and it draws only when something
 //! has changed.
 
-mod effects;
-mod feed;
-mod stage;
-
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::Duration;
 
 use anyhow::Result;
 use crossterm::event::{Event, KeyEventKind};
 use gpumem_analysis::whatif::Question;
-use gpumem_formats::Progress;
-use gpumem_screen::app::{App, Effect, Message, TICK};
-use gpumem_screen::ui::{self, Pointer, Theme};
+use gpumem_formats::{Progress, Recorder};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
-pub use self::feed::Feed;
-use self::stage::Stage;
-use super::args::Options;
-use super::files::Recorder;
-use super::signals::{self, Signal, Signals};
+use super::feed::Feed;
+use super::signals;
+use super::stage::Stage;
 use super::terminal::{self, Guard, Terminal};
+use crate::app::{App, Effect, Message, TICK};
+use crate::platform::{self, Signal, Signals};
+use crate::ui::{self, Pointer, Theme};
 
 /// A flood of records is drawn no faster than this. Keys are drawn at once.
 const FRAME: Duration = Duration::from_millis(40);
@@ -35,43 +30,53 @@ const HUNG_UP: Next = Next::End(Some(1));
 /// A loop that has not answered a signal after this is stuck, as on a recording's full pipe.
 const STUCK: Duration = Duration::from_secs(5);
 
+/// What the command line decides about a screen.
+pub struct Settings {
+    pub theme: Theme,
+    /// Saving overwrites a file without asking.
+    pub force: bool,
+    /// What the what-if view asks of each run.
+    pub question: Question,
+    /// It gets every record that is fed to the screen.
+    pub recorder: Recorder,
+}
+
+/// An app with its event loop.
 pub struct Screen {
     pub app: App,
     pub feed: Feed,
     pub messages: mpsc::Receiver<Result<Message>>,
-    pub recorder: Recorder,
-    theme: Theme,
-    force: bool,
-    question: Question,
+    recorder: Recorder,
+    pub(super) theme: Theme,
+    pub(super) force: bool,
+    pub(super) question: Question,
     pointer: Pointer,
-    size: (u16, u16),
+    pub(super) size: (u16, u16),
     /// Of the latest reading of a recording's detail.
-    reading: Progress,
+    pub(super) reading: Progress,
 }
 
-enum Next {
+pub(super) enum Next {
     Carry,
     Suspend,
     End(Option<i32>),
 }
 
 impl Screen {
-    pub fn new(app: App, options: &Options) -> Result<Self> {
-        let (feed, messages) = Feed::new();
-        let question = super::whatif::question(None, None, options)?;
-        let theme = terminal::theme(options);
-        Ok(Self {
+    pub fn new(app: App, Settings { theme, force, question, recorder }: Settings) -> Self {
+        let (feed, messages) = Feed::new(recorder.shared());
+        Self {
             app,
             feed,
             messages,
-            recorder: Recorder::default(),
+            recorder,
             theme,
-            force: options.force,
+            force,
             question,
             pointer: Pointer::default(),
             size: (0, 0),
             reading: Progress::default(),
-        })
+        }
     }
 
     /// Shows the screen until the user quits, or until a signal, whose number it then returns.
@@ -89,7 +94,7 @@ impl Screen {
                 drop(guard);
                 match next? {
                     Next::End(signal) => return Ok(signal),
-                    Next::Suspend | Next::Carry => signals::stop(),
+                    Next::Suspend | Next::Carry => platform::suspend(),
                 }
             }
         });
@@ -216,11 +221,6 @@ impl Screen {
         stage: &mut Stage<'_>,
         handle: &mut impl FnMut(Effect),
     ) -> Next {
-        if let Message::Records(records) = &message
-            && let Err(error) = self.recorder.write(records)
-        {
-            self.report(Err(error));
-        }
         // A key that is held down must not fall behind.
         while let Message::Key(key) = message
             && self.app.only_moves(key)
@@ -236,5 +236,5 @@ impl Screen {
 
 /// What a shell expects of a program that a signal ended.
 pub fn exit_code(signal: Option<i32>) -> std::process::ExitCode {
-    signal.map_or(0, signals::status).into()
+    signal.map_or(0, gpumem_core::signal::exit_code).into()
 }

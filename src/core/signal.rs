@@ -1,0 +1,12 @@
+//! What the screen, the tracer and the reports agree on about signals.
+
+/// SIGHUP, SIGINT, SIGQUIT and SIGTERM, which end any program on a terminal. Their numbers are the
+/// same on every Unix.
+pub const ENDING: [i32; 4] = [1, 2, 3, 15];
+/// A shell reports a death by signal as this plus the signal's number.
+pub const EXIT_CODE_BASE: i32 = 128;
+
+/// The exit code that a shell expects of a program which this signal ended.
+pub fn exit_code(number: i32) -> u8 {
+    (EXIT_CODE_BASE + number) as u8
+}

@@ -1,0 +1,110 @@
+//! What the screen needs of the operating system, with the same interface on each.
+
+pub use system::*;
+
+/// A signal that the screen answers.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Signal {
+    /// The signal with this number asks the process to end.
+    End(i32),
+    Suspend,
+}
+
+/// Makes the calling thread give way to those that answer keys. Only Linux can do that for one
+/// thread, and where it is refused, nothing is lost.
+pub fn lower_thread_priority() {
+    // At this niceness a thread gets about a tenth of a core that it shares with another.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::nice(10);
+}
+
+#[cfg(unix)]
+mod system {
+    use std::io;
+    use std::task::Poll;
+
+    use gpumem_driver::observe::process::is_signal_ignored;
+    use tokio::signal::unix::{self, SignalKind};
+
+    use super::Signal;
+
+    /// A listener for signals, which then no longer have their default effect.
+    pub struct Signals(Vec<(i32, unix::Signal)>);
+
+    /// Besides the usual ones, these are the signals with which a scheduler ends a job.
+    fn ending() -> impl Iterator<Item = i32> {
+        let of_schedulers = [libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM, libc::SIGXCPU];
+        gpumem_core::signal::ENDING.into_iter().chain(of_schedulers)
+    }
+
+    impl Signals {
+        fn of(numbers: impl Iterator<Item = i32>) -> io::Result<Self> {
+            let listen = |number| Ok((number, unix::signal(SignalKind::from_raw(number))?));
+            numbers.map(listen).collect::<Result<_, _>>().map(Self)
+        }
+
+        pub fn new() -> io::Result<Self> {
+            Self::of(ending().chain([libc::SIGTSTP]))
+        }
+
+        /// Listens only for the signals that would end this process.
+        pub(crate) fn ending() -> io::Result<Self> {
+            Self::of(ending().filter(|&number| !is_signal_ignored(number)))
+        }
+
+        pub async fn next(&mut self) -> Signal {
+            let arrived = std::future::poll_fn(|context| {
+                for (number, stream) in &mut self.0 {
+                    if stream.poll_recv(context).is_ready() {
+                        return Poll::Ready(*number);
+                    }
+                }
+                Poll::Pending
+            });
+            match arrived.await {
+                libc::SIGTSTP => Signal::Suspend,
+                number => Signal::End(number),
+            }
+        }
+    }
+
+    /// Returns when the shell continues us. The whole group stops, so that `cargo run` gives the
+    /// prompt back too.
+    pub fn suspend() {
+        let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(0), nix::sys::signal::SIGSTOP);
+    }
+
+    /// Clicks, drags and the wheel only: reports of every movement would keep a slow link busy.
+    pub const ENABLE_MOUSE: crossterm::style::Print<&str> =
+        crossterm::style::Print("\x1b[?1000h\x1b[?1002h\x1b[?1006h");
+}
+
+#[cfg(not(unix))]
+mod system {
+    use std::io;
+
+    use super::Signal;
+
+    /// A listener for Ctrl-C.
+    pub struct Signals;
+
+    impl Signals {
+        pub fn new() -> io::Result<Self> {
+            Ok(Self)
+        }
+
+        pub(crate) fn ending() -> io::Result<Self> {
+            Ok(Self)
+        }
+
+        pub async fn next(&mut self) -> Signal {
+            const SIGINT: i32 = 2;
+            let _ = tokio::signal::ctrl_c().await;
+            Signal::End(SIGINT)
+        }
+    }
+
+    pub fn suspend() {}
+
+    pub use crossterm::event::EnableMouseCapture as ENABLE_MOUSE;
+}

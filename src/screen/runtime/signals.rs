@@ -1,0 +1,45 @@
+//! Ends the process after a signal, even while its main thread is stuck.
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use gpumem_core::signal::exit_code;
+use gpumem_formats::Recorder;
+
+use crate::platform::{Signal, Signals};
+
+/// The time allowed for work before an exit. A pipe that nobody reads could block it for ever.
+const LAST_WORK: Duration = Duration::from_secs(3);
+
+/// Calls `answer` on a thread of its own, with the number of the first signal that ends a program.
+/// It works while the calling thread is stuck. Those signals no longer end this process.
+pub fn on_end(answer: impl FnOnce(i32) + Send + 'static) -> std::io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let mut signals = runtime.block_on(async { Signals::ending() })?;
+    std::thread::Builder::new().spawn(move || {
+        if let Signal::End(number) = runtime.block_on(signals.next()) {
+            answer(number);
+        }
+    })?;
+    Ok(())
+}
+
+/// Does `work`, unless that takes too long, and exits for the signal.
+pub fn exit_after(number: i32, work: impl FnOnce() + Send + 'static) -> ! {
+    let (working, done) = mpsc::channel::<()>();
+    let _ = std::thread::Builder::new().spawn(move || {
+        work();
+        drop(working);
+    });
+    let _ = done.recv_timeout(LAST_WORK);
+    std::process::exit(exit_code(number).into())
+}
+
+/// Has a signal finish the recording before it ends a command that has no screen.
+pub fn finish_on_signal(recorder: &Recorder) -> std::io::Result<()> {
+    if recorder.is_recording() {
+        let recorder = recorder.shared();
+        on_end(|number| exit_after(number, || drop(recorder)))?;
+    }
+    Ok(())
+}
