@@ -1,22 +1,19 @@
 //! `compare`: two runs on the screen, or as text, Markdown or JSON.
 
-use std::io;
 use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use gpumem_analysis::diagnose::{has_run_out, subject};
-use gpumem_analysis::query::compare::{Comparison, Contender, Gate, compare};
-use gpumem_formats::export::write_comparison;
+use gpumem_analysis::query::compare::{Contender, Gate, compare};
+use gpumem_formats::document;
+use gpumem_formats::export::comparison_page;
 use gpumem_screen::app::{App, Message, Mode};
 use gpumem_screen::runtime::{Screen, exit_code};
 
 use super::args::{CompareArgs, Options};
-use super::output::{Output, Tone};
+use super::output::Output;
 use super::{bad_input, files, settings};
-
-/// Under each grouping. The JSON and the screen have all.
-const MOST_CHANGES: usize = 8;
 
 fn contender(path: &Path, options: &Options) -> Result<Contender> {
     let history = settings::history_in_brief(&[path.into()], options)?;
@@ -28,32 +25,6 @@ fn contender(path: &Path, options: &Options) -> Result<Contender> {
     })
 }
 
-fn print(comparison: &Comparison, output: &mut Output) -> io::Result<()> {
-    let Comparison { old, new, gate, notes, .. } = comparison;
-    output.paragraph(Tone::Strong, "", &comparison.headline())?;
-    if let Some(gate) = gate {
-        output.paragraph(if gate.passes { Tone::Good } else { Tone::Bad }, "", &gate.summary)?;
-    }
-    for note in notes {
-        output.paragraph(Tone::Warning, "", note)?;
-    }
-    for (word, side) in [("old", old), ("new", new)] {
-        let peak =
-            side.stage.map(|stage| format!(", with its peak in {stage}")).unwrap_or_default();
-        output.toned(Tone::Faint, &format!("{word}: {}{peak}", side.name))?;
-    }
-    let columns =
-        |[name, old, new, change]: [&str; 4]| format!("{old:>12} {new:>12} {change:>12}  {name}");
-    for (title, lines) in comparison.tables(MOST_CHANGES) {
-        output.line("")?;
-        output.toned(Tone::Strong, &columns([&title, "old", "new", "change"]))?;
-        for line in &lines {
-            output.line(&columns(line.each_ref().map(String::as_str)))?;
-        }
-    }
-    Ok(())
-}
-
 pub fn run(arguments: &CompareArgs, options: &Options, output: &mut Output) -> Result<ExitCode> {
     let old = contender(&arguments.old, options)?;
     let new = contender(&arguments.new, options)?;
@@ -63,12 +34,10 @@ pub fn run(arguments: &CompareArgs, options: &Options, output: &mut Output) -> R
     if options.json {
         output.json(&comparison)?;
     } else if arguments.markdown {
-        let mut page = Vec::new();
-        write_comparison(&comparison, MOST_CHANGES, &mut page)?;
-        output.trusted(&page)?;
+        output.trusted(comparison_page(&comparison).as_bytes())?;
     // A gate never waits for a key, since CI often has a terminal.
     } else if comparison.gate.is_some() || !settings::wants_screen(options) {
-        print(&comparison, output)?;
+        output.document(&document::of_comparison(&comparison))?;
     } else {
         let mut screen = Screen::new(App::new(Mode::Replay), settings::screen(options)?);
         screen.feed.send(Message::Compared(Box::new(both), Box::new(comparison)));

@@ -5,6 +5,8 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 
 use clap::ColorChoice;
 use gpumem_core::model::text;
+pub use gpumem_formats::document::Tone;
+use gpumem_formats::document::{Block, Paragraph};
 use ratatui::backend::IntoCrossterm;
 use ratatui::buffer::{Buffer, Cell};
 use serde::Serialize;
@@ -15,16 +17,6 @@ use super::args::Options;
 const WIDEST: usize = 100;
 /// A terminal that claims fewer columns is taken not to know its size, as a fresh pty does not.
 const NARROWEST: usize = 40;
-
-#[derive(Clone, Copy)]
-pub enum Tone {
-    Plain,
-    Strong,
-    Bad,
-    Good,
-    Warning,
-    Faint,
-}
 
 pub struct Output {
     writer: BufWriter<Box<dyn Write>>,
@@ -97,14 +89,17 @@ impl Output {
 
     /// Wrapped, with `lead` before the first line and its width of space before the rest.
     pub fn paragraph(&mut self, tone: Tone, lead: &str, words: &str) -> io::Result<()> {
-        let indent = " ".repeat(lead.chars().count());
-        let layout = textwrap::Options::new(self.width)
-            .initial_indent(lead)
-            .subsequent_indent(&indent)
-            .break_words(false)
-            .word_splitter(textwrap::WordSplitter::NoHyphenation);
-        for line in textwrap::wrap(&text::clean(words), layout) {
-            self.toned(tone, &line)?;
+        self.document(&[Block::Paragraph(Paragraph::new(tone, lead, words))])
+    }
+
+    pub fn document(&mut self, blocks: &[Block]) -> io::Result<()> {
+        self.indented(0, blocks)
+    }
+
+    pub fn indented(&mut self, indent: usize, blocks: &[Block]) -> io::Result<()> {
+        let width = self.width - indent;
+        for (tone, line) in blocks.iter().flat_map(|block| block.lines(width)) {
+            self.toned(tone, &format!("{:indent$}{line}", ""))?;
         }
         Ok(())
     }

@@ -10,13 +10,15 @@ use gpumem_core::model::{Outcome, Provenance, Step, Verdict, format_duration};
 use gpumem_core::store::Track;
 use gpumem_formats::Recorder;
 use gpumem_formats::script::{Command, Line};
-use gpumem_formats::step_row;
+use gpumem_formats::{document, step_row};
 use gpumem_sandbox::lab::Session;
 
 use super::args::Options;
 use super::output::{Output, Tone};
-use super::{explain, target};
-use super::{files, settings};
+use super::{files, settings, target};
+
+/// A verdict starts under the command of its step.
+const VERDICT_INDENT: usize = 5;
 
 /// Prints and records each step of a session as it ends.
 pub struct Runner<'a> {
@@ -120,7 +122,7 @@ fn print_step(
     let line = format!("{number:>3}  {command:<30} {calls:<24} {outcome:<3} {time:>7}  {effects}");
     output.toned(tone, &line)?;
     if let Some(verdict) = verdict {
-        explain::print_verdict(verdict, "     ", output)?;
+        output.indented(VERDICT_INDENT, &document::of_verdict(verdict))?;
     }
     Ok(())
 }
@@ -145,7 +147,8 @@ pub fn run_lines(
         runner.run(line, output)?;
     }
     if !options.json {
-        explain::print_findings(&diagnose::growth_so_far(runner.session.track()), output)?;
+        let growth = diagnose::growth_so_far(runner.session.track());
+        output.document(&[document::of_findings(&growth)])?;
     }
     Ok(runner.exit_code())
 }

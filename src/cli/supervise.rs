@@ -5,7 +5,6 @@ use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use gpumem_analysis::diagnose;
 use gpumem_core::model::Record;
 use gpumem_core::store::History;
 use gpumem_formats::Recorder;
@@ -20,14 +19,11 @@ const NOT_FOUND: u8 = 127;
 const NOT_EXECUTABLE: u8 = 126;
 
 fn print_report(history: &History, options: &Options) -> io::Result<()> {
-    let report = diagnose::report(history);
     let mut output = Output::to(Box::new(io::stderr()), io::stderr().is_terminal(), options);
-    if options.json {
-        output.json(&report)?;
-    } else {
+    if !options.json {
         output.toned(Tone::Faint, "-- gpumem-tui --")?;
-        explain::print_report(&report, &mut output)?;
     }
+    explain::print_report(history, options.json, &mut output)?;
     output.flush()
 }
 

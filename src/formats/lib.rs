@@ -1,6 +1,7 @@
 //! One file or folder for each format, in or out.
 
 mod detect;
+pub mod document;
 pub mod export;
 mod files;
 pub mod follow;

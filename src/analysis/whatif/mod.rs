@@ -27,7 +27,11 @@ use self::search::Search;
 pub(super) use self::workload::{Bounds, Detail, Request, Route, Setup, Workload};
 use crate::diagnose::case::{Case, position_of_state};
 use crate::diagnose::failure::cause_at;
+use crate::diagnose::subject;
 use crate::diagnose::survival::{failure_that_matters, is_survived};
+
+/// A printed report waits for the replays that find a saving, which take up to 0.1 s at this length.
+const MOST_EVENTS_FOR_SAVING: usize = 50_000;
 
 /// Whether the request would not fit even if no byte were idle or lost to rounding.
 fn is_hopeless(track: &Track, index: usize, refusal: &Refusal) -> bool {
@@ -79,6 +83,17 @@ pub fn answer(history: &History, run: usize, question: &Question) -> Result<Answ
         |card: &Card| track.info.covers.steps && track.info.device_total == Some(card.total);
     let card = question.card.filter(|card| !is_own(card));
     answer::compare(&workload, &Question { card, ..question })
+}
+
+/// What another setting saves the run that a report is about, if that is quickly found and notable.
+pub fn saving(history: &History) -> Option<String> {
+    let run = subject(history)?;
+    let track = &history.tracks[run];
+    let is_quick = !track.info.covers.steps && track.len() <= MOST_EVENTS_FOR_SAVING;
+    if !is_quick || failure_to_get_past(track).is_some() {
+        return None;
+    }
+    answer(history, run, &Question::default()).ok()?.saving
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use std::io;
 
 use gpumem_core::model::{Bytes, Fit, Grower, Prediction};
+use gpumem_formats::document::{Block, Row, Table};
 use gpumem_screen::ui;
 
 use crate::cli::args::{FitArgs, Options};
@@ -17,37 +18,19 @@ fn cell(size: Bytes, sign: &str) -> String {
     if size.is_zero() { "-".into() } else { format!("{sign}{size}") }
 }
 
-fn growers<'a>(
-    title: &str,
-    rows: impl IntoIterator<Item = &'a Grower>,
-    size: u64,
-    output: &mut Output,
-) -> io::Result<()> {
-    let line = |[bytes, fixed, each, owner]: [&str; 4]| {
-        format!("{bytes:>12} {fixed:>12} {each:>12}  {owner}")
+fn growers<'a>(title: &str, growers: impl IntoIterator<Item = &'a Grower>, size: u64) -> Table {
+    let row = |Grower { owner, bytes, fixed, per_unit }: &Grower| {
+        Row::new(
+            Tone::Plain,
+            [bytes.to_string(), cell(*fixed, ""), cell(*per_unit, "+"), owner.clone()],
+        )
     };
-    output.line("")?;
-    output.toned(Tone::Strong, &line([&format!("at size {size}"), "fixed", "one more", title]))?;
-    for Grower { owner, bytes, fixed, per_unit } in rows {
-        output.line(&line([
-            &bytes.to_string(),
-            &cell(*fixed, ""),
-            &cell(*per_unit, "+"),
-            owner,
-        ]))?;
-    }
-    Ok(())
+    let rows = growers.into_iter().map(row).collect();
+    Table::of_figures([&format!("at size {size}"), "fixed", "one more", title], rows)
 }
 
-fn predictions(fit: &Fit, output: &mut Output) -> io::Result<()> {
-    let line = |[size, requested, committed, outcome]: [&str; 4]| {
-        format!("{size:>12} {requested:>12} {committed:>12}  {outcome}")
-    };
-    output.line("")?;
-    output.toned(
-        Tone::Strong,
-        &line(["size", "requested", "committed", "at the peak, in a replay"]),
-    )?;
+fn predictions(fit: &Fit) -> Table {
+    let mut rows = Vec::new();
     for &Prediction { size, fits, peak_requested, peak_committed } in &fit.predictions {
         let measured = fit.verified.iter().find(|run| run.size == size).map(|run| run.fits);
         let (tone, outcome) = match fits {
@@ -62,12 +45,12 @@ fn predictions(fit: &Fit, output: &mut Output) -> io::Result<()> {
         };
         let committed = peak_committed.filter(|_| fits != Some(false));
         let committed = committed.map_or_else(|| "-".into(), |size| size.to_string());
-        output.toned(
+        rows.push(Row::new(
             tone,
-            &line([&size.to_string(), &peak_requested.to_string(), &committed, outcome]),
-        )?;
+            [size.to_string(), peak_requested.to_string(), committed, outcome.into()],
+        ));
     }
-    Ok(())
+    Table::of_figures(["size", "requested", "committed", "at the peak, in a replay"], rows)
 }
 
 pub fn answer(
@@ -97,9 +80,10 @@ pub fn answer(
     let is_notable = |role: &&Grower| role.bytes.share_of(fit.total.bytes) >= LEAST_LISTED;
     let roles = fit.roles.iter().flatten().filter(is_notable).chain([&fit.total]);
     let title = if fit.roles.is_some() { "by role (inferred), at the peak" } else { "at the peak" };
-    growers(title, roles, fit.detailed, output)?;
-    growers("the sites that grow fastest", &fit.sites, fit.detailed, output)?;
-    predictions(fit, output)?;
+    let sites = growers("the sites that grow fastest", &fit.sites, fit.detailed);
+    for table in [growers(title, roles, fit.detailed), sites, predictions(fit)] {
+        output.document(&[Block::Break, Block::Table(table)])?;
+    }
     output.line("")?;
     for note in &fit.notes {
         output.paragraph(Tone::Faint, "Note: ", note)?;

@@ -168,20 +168,4 @@ impl Ranks {
         let roles = if has_roles { ", with the roles at each one's peak (inferred)" } else { "" };
         format!("All {} {noun}{roles}", self.rows.len())
     }
-
-    /// The headings, and then each row, in aligned columns.
-    pub fn lines(&self) -> Vec<String> {
-        let mut lines = vec![String::new(); self.rows.len() + 1];
-        for column in self.columns() {
-            let width = column.width();
-            let cells = std::iter::once(column.heading).chain(column.cells.iter().map(|it| &**it));
-            for (line, cell) in lines.iter_mut().zip(cells) {
-                *line += &match column.is_figure {
-                    true => format!("  {cell:>width$}"),
-                    false => format!("  {cell:<width$}"),
-                };
-            }
-        }
-        lines.iter().map(|line| line.trim_end().into()).collect()
-    }
 }

@@ -28,7 +28,7 @@ pub struct Figures {
 }
 
 impl Figures {
-    pub fn title(&self) -> String {
+    fn title(&self) -> String {
         let title = match self.only_of {
             Some(framework) => format!("Figures for {framework}'s allocator"),
             None => "Figures".into(),
@@ -46,7 +46,7 @@ impl Figures {
     }
 
     /// Those that are known, each as a phrase.
-    pub fn phrases(&self) -> Vec<String> {
+    fn phrases(&self) -> Vec<String> {
         let sizes = [
             ("peak requested", self.peak_requested),
             ("peak used", self.peak_used.filter(|_| self.peak_requested.is_none())),
@@ -153,24 +153,6 @@ pub struct TableRow {
 pub struct Table {
     pub title: String,
     pub rows: Vec<TableRow>,
-}
-
-impl Table {
-    /// Each row as a line of text, in columns.
-    pub fn lines(&self) -> impl Iterator<Item = (&TableRow, String)> {
-        let with_remark = self.rows.iter().filter(|row| !row.is_part && !row.remark.is_empty());
-        let width = with_remark.map(|row| row.label.chars().count()).max().unwrap_or(0);
-        self.rows.iter().map(move |row| {
-            let TableRow { size, label, remark, is_part } = row;
-            let size = Bytes::or_unknown(*size);
-            let line = if *is_part {
-                format!("{:14}{size:>10}  {label}", "")
-            } else {
-                format!("  {size:>10}  {label:<width$}  {remark}")
-            };
-            (row, line.trim_end().to_owned())
-        })
-    }
 }
 
 #[derive(Clone, Debug, Serialize)]

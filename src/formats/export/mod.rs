@@ -11,7 +11,7 @@ use gpumem_core::model::Report;
 use gpumem_core::store::History;
 use gpumem_core::store::recording;
 
-pub use self::markdown::write_comparison;
+pub use self::markdown::comparison_page;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -43,7 +43,7 @@ pub fn export(
         Format::Jsonl => table::write_json_lines(history, output),
         Format::Csv => table::write_csv(history, output),
         Format::Folded => folded::write(history, output),
-        Format::Markdown => markdown::write(history, &report(), output),
+        Format::Markdown => output.write_all(markdown::report_page(history, &report()).as_bytes()),
         Format::Recording => {
             let mut writer = recording::Writer::new(output)?;
             for record in history.records() {

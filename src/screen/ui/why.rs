@@ -1,7 +1,8 @@
 //! The report that `explain` prints, and its verdict in brief beside other panels.
 
-use gpumem_core::model::{Cause, Finding, Gaps, Gauge, Report, Table, Topic, Verdict, text};
+use gpumem_core::model::{Cause, Gaps, Gauge, Report, Topic, Verdict, text};
 use gpumem_core::store::Track;
+use gpumem_formats::document::{self, ADVICE_HEADING, Block, Paragraph, Tone};
 use ratatui::layout::Rect;
 
 use super::canvas::{Canvas, Line, piece, split_top, width, wrap};
@@ -51,46 +52,48 @@ fn picture(
     }
 }
 
-fn table_lines(table: &Table, room: usize) -> Vec<Line> {
-    let mut lines = wrap(Ink::Strong, "", &table.title, room);
-    for (row, line) in table.lines() {
-        lines.push(vec![piece(if row.is_part { Ink::Faint } else { Ink::Plain }, line)]);
+fn ink(tone: Tone) -> Ink {
+    match tone {
+        Tone::Plain => Ink::Plain,
+        Tone::Strong => Ink::Strong,
+        Tone::Faint => Ink::Faint,
+        Tone::Good => Ink::Good,
+        Tone::Bad => Ink::Bad,
+        Tone::Warning => Ink::Warning,
     }
-    lines
 }
 
-fn paragraphs(
-    ink: Ink,
-    lead: &str,
-    texts: impl IntoIterator<Item: AsRef<str>>,
-    room: usize,
-) -> Vec<Line> {
-    texts.into_iter().flat_map(|words| wrap(ink, lead, words.as_ref(), room)).collect()
+fn paragraph_lines(Paragraph { tone, lead, text }: &Paragraph, room: usize) -> Vec<Line> {
+    wrap(ink(*tone), lead.trim_start(), text, room)
 }
 
-fn finding_lines(findings: &[Finding], room: usize) -> Vec<Line> {
-    let lines = |finding: &Finding| {
-        wrap(Ink::Warning, &format!("{}: ", finding.kind), &finding.summary, room)
-    };
-    findings.iter().flat_map(lines).collect()
+/// Renders any block of a document as cells. Unlike plain text, it breaks a word that is too long.
+fn block_lines(block: &Block, room: usize) -> Vec<Line> {
+    match block {
+        // The title is in the panel's rule, which has the colour of a failure.
+        Block::Headline { summary: Paragraph { tone: Tone::Bad, text, .. }, .. } => {
+            wrap(Ink::Strong, "", text, room)
+        }
+        Block::Headline { summary: words, .. } | Block::Paragraph(words) => {
+            paragraph_lines(words, room)
+        }
+        Block::List { items, .. } => {
+            items.iter().flat_map(|item| paragraph_lines(item, room)).collect()
+        }
+        Block::Break => Vec::new(),
+        Block::Table(_) | Block::Shortage { .. } => {
+            let line = |(tone, line): (Tone, String)| match tone {
+                Tone::Strong => wrap(Ink::Strong, "", &line, room),
+                _ => vec![vec![piece(ink(tone), line)]],
+            };
+            block.lines(room).into_iter().flat_map(line).collect()
+        }
+    }
 }
 
 fn joined(mut sections: Vec<Vec<Line>>) -> Vec<Line> {
     sections.retain(|section| !section.is_empty());
     sections.join(&Line::new())
-}
-
-/// What to try comes early, so that a small screen has it.
-fn prose_sections(app: &App, report: &Report, room: usize) -> [Vec<Line>; 4] {
-    let verdict = &report.verdict;
-    let mut reasons = paragraphs(Ink::Plain, "", report.evidence(), room);
-    reasons.extend(paragraphs(Ink::Plain, "Still possible: ", verdict.still_possible(), room));
-    let mut advice = paragraphs(Ink::Good, "Try: ", &verdict.advice, room);
-    advice.extend(paragraphs(Ink::Good, "Tried: ", app.saving(), room));
-    advice.extend(paragraphs(Ink::Warning, "Beware: ", &verdict.warnings, room));
-    let mut closing = paragraphs(Ink::Plain, "", report.figures.sentence(), room);
-    closing.extend(paragraphs(Ink::Faint, "Note: ", &report.notes, room));
-    [advice, reasons, finding_lines(&report.findings, room), closing]
 }
 
 /// The sections in order, down the left column and then the right, as evenly as they divide.
@@ -113,40 +116,41 @@ fn in_columns(mut sections: Vec<Vec<Line>>, column: usize) -> Vec<Line> {
     (0..left.len().max(right.len())).map(row).collect()
 }
 
-/// All that `explain` prints, under the pictures. `height` is that of the screen's body.
-fn report_lines(
-    app: &App,
-    report: &Report,
-    failure: Option<usize>,
-    room: usize,
-    height: usize,
-) -> Vec<Line> {
-    let verdict = &report.verdict;
-    let has_columns = room >= WIDTH_FOR_TWO_COLUMNS && !report.tables.is_empty();
+/// The report's document, and the first advice in it. `body` is the size of the screen's body.
+fn report_lines(app: &App, report: &Report, failure: Option<usize>, body: Rect) -> [Vec<Line>; 2] {
+    let (room, height) = (usize::from(body.width), usize::from(body.height));
+    // The table of ranks is too wide for a column.
+    let has_columns =
+        room >= WIDTH_FOR_TWO_COLUMNS && !report.tables.is_empty() && report.ranks.is_none();
     let prose = if has_columns { (room - COLUMN_GAP) / 2 } else { room.min(MOST_PROSE_WIDTH) };
-    let is_well = verdict.cause == Cause::None;
-    let mut sections =
-        vec![wrap(if is_well { Ink::Good } else { Ink::Strong }, "", &verdict.summary, room)];
-    if is_well && app.track().is_some_and(|track| track.info.covers.steps) {
-        sections.push(wrap(Ink::Faint, "", PRIMER, prose));
-    }
-    if let Some(index) = failure {
-        let (gauge, gaps) = (report.gauge.as_ref(), report.gaps.as_ref());
-        if let Some(gauge) = gauge.filter(|_| gaps.is_some()) {
-            sections.push(gauge_lines(app, gauge, index + 1, room, 2, false));
+    let (mut sections, mut words, mut advice) = (Vec::new(), Vec::new(), Vec::new());
+    for block in document::of_report(report, app.saving()) {
+        match (&block, failure) {
+            (Block::Headline { .. }, _) => {
+                sections.push(block_lines(&block, room));
+                let is_sandbox = app.track().is_some_and(|track| track.info.covers.steps);
+                if is_sandbox && report.verdict.cause == Cause::None {
+                    sections.push(wrap(Ink::Faint, "", PRIMER, prose));
+                }
+            }
+            (&Block::Shortage { gauge, gaps }, Some(index)) => {
+                if let Some(gauge) = gauge.filter(|_| gaps.is_some()) {
+                    sections.push(gauge_lines(app, gauge, index + 1, room, 2, false));
+                }
+                sections.push(picture(app, (gauge, gaps), index, room, (height / 5).max(5)));
+            }
+            _ => words.push(block_lines(&block, prose)),
         }
-        sections.push(picture(app, (gauge, gaps), index, room, (height / 5).max(5)));
+        if let Block::List { heading: ADVICE_HEADING, items } = &block {
+            advice.extend(items.iter().take(1).flat_map(|item| paragraph_lines(item, prose)));
+        }
     }
-    let [advice, reasons, findings, closing] = prose_sections(app, report, prose);
-    let mut words = vec![advice, reasons, findings];
-    words.extend(report.tables.iter().map(|table| table_lines(table, prose)));
-    words.push(closing);
     if has_columns {
         sections.push(in_columns(words, prose));
     } else {
         sections.extend(words);
     }
-    joined(sections)
+    [joined(sections), advice]
 }
 
 fn title(track: &Track, failure: Option<usize>, verdict: &Verdict) -> String {
@@ -167,9 +171,18 @@ fn title(track: &Track, failure: Option<usize>, verdict: &Verdict) -> String {
 pub fn draw_report(canvas: &mut Canvas, area: Rect, track: &Track) -> Rect {
     let app = canvas.app;
     let Some((failure, report)) = app.diagnosis.report() else { return area };
-    let lines = report_lines(app, report, failure, area.width.into(), area.height.into());
+    let [lines, advice] = report_lines(app, report, failure, area);
     let inside = split_top(area, 1).1;
-    let hidden = canvas.page(inside, &lines);
+    // The first advice stays at the foot of a small screen until the page has scrolled to it.
+    let height = usize::from(inside.height);
+    let mut below = lines.iter().skip(app.row.saturating_add(height));
+    let is_below = advice.last().is_some_and(|end| {
+        below.any(|line| line.windows(end.len()).any(|it| it == end.as_slice()))
+    });
+    let foot_rows = if is_below && advice.len() < height / 2 { advice.len() + 1 } else { 0 };
+    let (page, foot) = split_top(inside, height - foot_rows);
+    let hidden = canvas.page(page, &lines);
+    canvas.lines(split_top(foot, 1).1, &advice);
     let failures = track.failures(0..track.len()).take(MOST_FAILURES_COUNTED).count();
     let remark = match (hidden > app.row, failures) {
         (true, _) => "↓ scrolls".into(),
@@ -193,14 +206,16 @@ fn brief_lines(app: &App, room: usize, rows: usize) -> Vec<Line> {
     let Some((index, failure)) = app.diagnosis.failure() else {
         return match app.diagnosis.growth() {
             [] => wrap(Ink::Good, "", "Nothing was refused, and nothing keeps growing.", room),
-            findings => finding_lines(findings, room),
+            findings => block_lines(&document::of_findings(findings), room),
         };
     };
     let verdict = &failure.verdict;
     let mut lines = wrap(Ink::Strong, "", &verdict.summary, room);
-    let mut advice = paragraphs(Ink::Plain, "Still possible: ", verdict.still_possible(), room);
-    if app.presentation().gives_advice {
-        advice.extend(paragraphs(Ink::Good, "Try: ", verdict.advice.first(), room));
+    let possible = verdict.still_possible();
+    let mut advice =
+        possible.map_or(Vec::new(), |it| wrap(Ink::Plain, "Still possible: ", &it, room));
+    if let Some(first) = verdict.advice.first().filter(|_| app.presentation().gives_advice) {
+        advice.extend(wrap(Ink::Good, "Try: ", first, room));
     }
     let for_picture = rows
         .saturating_sub(lines.len() + advice.len())
@@ -242,3 +257,6 @@ pub fn draw_brief(canvas: &mut Canvas, area: Rect, track: &Track) {
     };
     canvas.lines(inside, &brief_lines(app, inside.width.into(), inside.height.into()));
 }
+
+#[cfg(test)]
+mod tests;

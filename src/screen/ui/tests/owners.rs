@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use gpumem_analysis::query::Band;
-use gpumem_core::model::{Ending, Exit, Role};
+use gpumem_core::model::{Bytes, Ending, Exit, Role};
 use gpumem_core::store::History;
 use gpumem_formats::testing::fixture_history;
 
@@ -139,7 +139,8 @@ fn assert_why_is_the_report(history: History) {
     texts.extend(report.evidence().map(String::from));
     texts.extend(report.verdict.advice.iter().chain(&report.notes).cloned());
     texts.extend(report.findings.iter().map(|finding| finding.summary.clone()));
-    texts.extend(report.tables.iter().flat_map(|table| table.lines().map(|(_, line)| line)));
+    let rows = report.tables.iter().flat_map(|table| &table.rows);
+    texts.extend(rows.map(|it| format!("{}{}{}", Bytes::or_unknown(it.size), it.label, it.remark)));
     texts.extend(report.figures.sentence());
     for text in texts {
         assert!(without_spaces(&screen).contains(&without_spaces(&text)), "{text}\n{screen}");

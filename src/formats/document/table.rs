@@ -1,0 +1,142 @@
+//! Tables, and their layout in columns of characters.
+
+use gpumem_core::model::{self, Bytes, Rank, Ranks};
+
+use super::tone::Tone;
+
+/// The columns that a size such as "1023.9 MiB" takes.
+const SIZE_WIDTH: usize = 10;
+const GAP: &str = "  ";
+
+/// A column's heading and alignment.
+pub(super) struct Column {
+    pub heading: String,
+    /// Figures are aligned to the right in at least this width. It is `None` for words.
+    pub figure_width: Option<usize>,
+}
+
+impl Column {
+    fn new(heading: &str, figure_width: Option<usize>) -> Self {
+        Self { heading: heading.into(), figure_width }
+    }
+}
+
+/// A row of a table, with a cell for each column.
+pub struct Row {
+    pub(super) tone: Tone,
+    pub(super) cells: Vec<String>,
+    /// The row is a part of the one above, and is indented under it.
+    pub(super) is_part: bool,
+}
+
+impl Row {
+    pub fn new(tone: Tone, cells: impl Into<Vec<String>>) -> Self {
+        Self { tone, cells: cells.into(), is_part: false }
+    }
+}
+
+/// What stands above a table's rows in plain text.
+pub(super) enum Header {
+    /// The columns' headings stand there.
+    Headings,
+    /// Only the heading of the names stands there, since the other columns explain themselves.
+    NamesHeading,
+    /// This title stands there, and then the columns' headings.
+    Titled(String),
+}
+
+/// Rows of figures and words under headings.
+pub struct Table {
+    pub(super) header: Header,
+    pub(super) columns: Vec<Column>,
+    /// The column that names each row. Markdown has it first; plain text has it after the figures,
+    /// where a long name cannot push them out of sight.
+    pub(super) names: usize,
+    pub(super) rows: Vec<Row>,
+}
+
+impl Table {
+    /// A table of three figures and then a name.
+    pub fn of_figures([first, second, third, name]: [&str; 4], rows: Vec<Row>) -> Self {
+        let columns = vec![
+            Column::new(first, Some(SIZE_WIDTH)),
+            // These may have a sign.
+            Column::new(second, Some(SIZE_WIDTH + 1)),
+            Column::new(third, Some(SIZE_WIDTH + 1)),
+            Column::new(name, None),
+        ];
+        Self { header: Header::Headings, columns, names: 3, rows }
+    }
+
+    pub(super) fn of_holdings(table: &model::Table) -> Self {
+        let row = |row: &model::TableRow| Row {
+            tone: if row.is_part { Tone::Faint } else { Tone::Plain },
+            cells: vec![Bytes::or_unknown(row.size), row.label.clone(), row.remark.clone()],
+            is_part: row.is_part,
+        };
+        let columns = vec![
+            Column::new("Size", Some(SIZE_WIDTH)),
+            Column::new(&table.title, None),
+            Column::new("", None),
+        ];
+        let rows = table.rows.iter().map(row).collect();
+        Self { header: Header::NamesHeading, columns, names: 1, rows }
+    }
+
+    pub(super) fn of_ranks(ranks: &Ranks) -> Self {
+        let columns = ranks.columns();
+        let row = |(place, rank): (usize, &Rank)| {
+            let tone = match rank {
+                Rank { failure: Some(_), .. } => Tone::Bad,
+                Rank { stands_out: true, .. } => Tone::Warning,
+                _ => Tone::Plain,
+            };
+            Row::new(tone, Vec::from_iter(columns.iter().map(|it| it.cells[place].clone())))
+        };
+        Self {
+            header: Header::Titled(ranks.title()),
+            columns: columns
+                .iter()
+                .map(|column| Column::new(column.heading, column.is_figure.then_some(0)))
+                .collect(),
+            names: 0,
+            rows: ranks.rows.iter().enumerate().map(row).collect(),
+        }
+    }
+
+    /// The header and the rows, in aligned columns.
+    pub(super) fn lines(&self) -> Vec<(Tone, String)> {
+        let headings = Vec::from_iter(self.columns.iter().map(|column| column.heading.clone()));
+        let (title, headings) = match &self.header {
+            Header::Headings => (None, Some(Row::new(Tone::Strong, headings))),
+            Header::NamesHeading => (Some(&self.columns[self.names].heading), None),
+            Header::Titled(title) => (Some(title), Some(Row::new(Tone::Faint, headings))),
+        };
+        let rows = || headings.iter().chain(&self.rows);
+        let width = |(place, column): (usize, &Column)| {
+            // Words that end their row have nothing after them to keep in line.
+            let is_padded = |row: &&Row| {
+                column.figure_width.is_some()
+                    || row.cells[place + 1..].iter().any(|it| !it.is_empty())
+            };
+            let widths = rows().filter(is_padded).map(|row| row.cells[place].chars().count());
+            widths.fold(column.figure_width.unwrap_or(0), Ord::max)
+        };
+        let widths: Vec<_> = self.columns.iter().enumerate().map(width).collect();
+        let line = |row: &Row| {
+            let mut line = " ".repeat(if row.is_part { GAP.len() + SIZE_WIDTH } else { 0 });
+            for ((cell, column), &width) in row.cells.iter().zip(&self.columns).zip(&widths) {
+                line += &match column.figure_width {
+                    Some(_) => format!("{GAP}{cell:>width$}"),
+                    None => format!("{GAP}{cell:<width$}"),
+                };
+            }
+            (row.tone, line.trim_end().to_owned())
+        };
+        title
+            .map(|title| (Tone::Strong, title.clone()))
+            .into_iter()
+            .chain(rows().map(line))
+            .collect()
+    }
+}

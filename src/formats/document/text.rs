@@ -1,0 +1,66 @@
+//! Renders a document as lines of plain text, each with a tone.
+
+use gpumem_core::model::{Gauge, Part, apportion, text};
+
+use super::block::{Block, Paragraph};
+use super::tone::Tone;
+
+/// The columns beside a gauge's bar: its title before, and its size after.
+const BESIDE_BAR: usize = 26;
+
+fn gauge_lines(gauge: &Gauge, width: usize) -> Vec<(Tone, String)> {
+    let width = width.saturating_sub(BESIDE_BAR).max(gauge.parts.len());
+    let mut bar = String::new();
+    for (part, cells) in gauge.parts.iter().zip(apportion(&gauge.sizes(), gauge.scale(), width)) {
+        bar.extend(std::iter::repeat_n(part.share.glyph(), cells));
+    }
+    let (total, asked) = gauge.total.apart(gauge.request.unwrap_or_default());
+    let mut lines = vec![(Tone::Plain, format!("  {:<9} {bar:<width$} {total:>10}", gauge.bound))];
+    if let Some(request) = gauge.request {
+        let bar = "✕".repeat(apportion(&[request], gauge.scale(), width)[0]);
+        lines.push((Tone::Bad, format!("  request   {bar:<width$} {asked:>10}")));
+    }
+    // The legend is wrapped by hand, so that no entry is split between lines.
+    let legend = |entries: &str| (Tone::Faint, format!("{:12}{}", "", entries.trim_end()));
+    let mut entries = String::new();
+    for Part { share, word, size } in &gauge.parts {
+        let entry = format!("{} {word} {size}", share.glyph());
+        if entries.chars().count() + entry.chars().count() > width + BESIDE_BAR / 2 {
+            lines.push(legend(&std::mem::take(&mut entries)));
+        }
+        entries += &format!("{entry}   ");
+    }
+    lines.push(legend(&entries));
+    lines
+}
+
+impl Paragraph {
+    /// A word that is too long for a line stays whole, so that a path or a setting can be copied.
+    fn lines(&self, width: usize) -> Vec<(Tone, String)> {
+        let indent = " ".repeat(self.lead.chars().count());
+        let layout = textwrap::Options::new(width)
+            .initial_indent(&self.lead)
+            .subsequent_indent(&indent)
+            .break_words(false)
+            .word_splitter(textwrap::WordSplitter::NoHyphenation);
+        let text = text::clean(&self.text);
+        textwrap::wrap(&text, layout).into_iter().map(|line| (self.tone, line.into())).collect()
+    }
+}
+
+impl Block<'_> {
+    /// Prose and pictures keep to `width`, and tables take what they need. The caller must make
+    /// each line safe for its terminal.
+    pub fn lines(&self, width: usize) -> Vec<(Tone, String)> {
+        match self {
+            Self::Headline { title, summary: Paragraph { tone, lead, text } } => {
+                Paragraph::new(*tone, lead, &format!("{title}: {text}")).lines(width)
+            }
+            Self::Paragraph(paragraph) => paragraph.lines(width),
+            Self::List { items, .. } => items.iter().flat_map(|item| item.lines(width)).collect(),
+            Self::Table(table) => table.lines(),
+            Self::Shortage { gauge, .. } => gauge.map_or(Vec::new(), |it| gauge_lines(it, width)),
+            Self::Break => vec![(Tone::Plain, String::new())],
+        }
+    }
+}
