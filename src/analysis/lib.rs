@@ -1,7 +1,10 @@
 //! Every question about a history is answered here, once. Screens, text and JSON only render the
 //! answers.
+//!
+//! Each module uses only those before it: `query`, `oom`, `whatif`, `diagnose`, `fit`.
 
 pub mod diagnose;
 pub mod fit;
+mod oom;
 pub mod query;
 pub mod whatif;

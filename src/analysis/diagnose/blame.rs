@@ -1,67 +1,79 @@
 //! Evidence that names the blocks behind a failure.
 
-use std::cmp::Reverse;
-
 use gpumem_core::model::{
-    Bytes, Evidence, FastMap, Kind, Object, ObjectId, PoolKind, Symbol, Topic, format_duration,
-    text,
+    Bytes, Cause, Evidence, FastMap, Kind, Resource, Symbol, Topic, format_duration, text,
 };
-use gpumem_core::store::{Alive, Moment};
+use gpumem_core::store::Moment;
 
-use super::homes::Homes;
-use crate::query::{Grouping, Holder, Site, Study, holders};
+use crate::oom::Case;
+use crate::query::{Grouping, Holder, Index, Key, Ranking, SegmentIndex, Site, Study};
 
 /// As many as a sentence of two or three lines can hold.
-pub const HOLDERS_NAMED: usize = 6;
+const HOLDERS_NAMED: usize = 6;
 const PINS_NAMED: usize = 4;
 
-/// What a verdict's evidence names.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Suspects {
-    Blocks,
-    BlocksOf(Symbol),
-    Pinned,
-    /// The blocks that keep a pool's segments from being given back.
-    Pins(Symbol),
-    Windows,
+/// The indexes that name who held the memory at an OOM. Each is built when it is first needed, and
+/// is cheap to ask again about a later OOM of the same track.
+#[derive(Default)]
+pub struct HolderIndex {
+    pub segments: SegmentIndex,
+    /// The sites of one kind of object, either all under the default symbol or by their pools.
+    sites: FastMap<(Kind, bool), Index<FastMap<Symbol, Ranking<Key>>>>,
 }
 
-impl Suspects {
-    pub fn name(self, moment: Moment, study: &Study) -> Option<Evidence> {
-        let (kind, pool) = match self {
-            Self::Blocks => (Kind::Block, None),
-            Self::BlocksOf(pool) => (Kind::Block, Some(pool)),
-            Self::Pinned => (Kind::Pinned, None),
-            Self::Pins(pool) => return pins(moment, study, pool),
-            Self::Windows => return windows(moment),
+impl HolderIndex {
+    /// Names the blocks that have to do with this cause.
+    pub fn evidence(&mut self, cause: Cause, case: &Case, study: &Study) -> Option<Evidence> {
+        let moment = case.moment?;
+        if case.resource == Resource::Device && moment.has_polled_pool() {
+            return None;
+        }
+        let pool = case.allocator.as_ref().map(|state| state.pool);
+        match cause {
+            Cause::Fragmentation => pins(&mut self.segments, moment, study, pool?),
+            Cause::DeviceFull | Cause::OtherProcess => self.sites(moment, study, Kind::Block, None),
+            Cause::AllocatorLimit => self.sites(moment, study, Kind::Block, Some(pool?)),
+            Cause::AddressSpace => windows(&mut self.segments, moment),
+            Cause::PinnedHost => self.sites(moment, study, Kind::Pinned, None),
+            _ => None,
+        }
+    }
+
+    /// Names the sites that hold most of one kind of object, in one pool or in all.
+    fn sites(
+        &mut self,
+        moment: Moment,
+        study: &Study,
+        kind: Kind,
+        pool: Option<Symbol>,
+    ) -> Option<Evidence> {
+        let track = moment.track;
+        let index = self.sites.entry((kind, pool.is_some())).or_default();
+        let rankings = index.at(moment, |rankings, delta, block| {
+            if block.object.kind == kind {
+                let ranking = rankings.entry(pool.map_or(Symbol::default(), |_| block.object.pool));
+                let site = |block| Some(Key::of(study.site(track, block)));
+                ranking.or_default().fold(delta, block, Grouping::Site, site);
+            }
+        });
+        let (count, sites) = rankings.get_mut(&pool.unwrap_or_default())?.holders(moment);
+        let describe = |Holder { size, largest, .. }| {
+            let site = study.site(track, largest);
+            if track.is_restated(largest.born) {
+                format!("{site} ({size})")
+            } else {
+                format!("{site} ({size}, for {})", format_duration(moment.age(largest)))
+            }
         };
-        let counts = |it: &Object| it.kind == kind && pool.is_none_or(|pool| it.pool == pool);
-        let site = |block: Alive<'_>| counts(block.object).then(|| study.site(moment.track, block));
-        let sites = holders(moment, Grouping::Site, site);
-        holders_then(moment, self, &sites, sites.len())
+        let listed = first_of(count, sites.map(describe), HOLDERS_NAMED)?;
+        let state = if kind == Kind::Pinned { "Pinned" } else { "Alive" };
+        Some(Evidence { text: format!("{state} then: {listed}."), topic: Topic::Holders })
     }
 }
 
-/// `first` has at least the `HOLDERS_NAMED` largest of `count` sites.
-pub fn holders_then(
-    moment: Moment,
-    suspects: Suspects,
-    first: &[Holder<Site>],
-    count: usize,
-) -> Option<Evidence> {
-    let track = moment.track;
-    let state = if suspects == Suspects::Pinned { "Pinned" } else { "Alive" };
-    let describe = |holder: &Holder<Site>| {
-        let Holder { key, size, largest, .. } = holder;
-        if track.is_restated(largest.born) {
-            format!("{key} ({size})")
-        } else {
-            format!("{key} ({size}, for {})", format_duration(moment.age(*largest)))
-        }
-    };
-    let listed = text::list((0..count).map(|rank| describe(&first[rank])), HOLDERS_NAMED);
-    (count > 0)
-        .then(|| Evidence { text: format!("{state} then: {listed}."), topic: Topic::Holders })
+/// Lists up to `most` of `count` items, and says how many more there are. `None` if there is none.
+fn first_of(count: usize, mut items: impl Iterator<Item = String>, most: usize) -> Option<String> {
+    (count > 0).then(|| text::list((0..count).map(|_| items.next().unwrap_or_default()), most))
 }
 
 /// Segments with idle memory that blocks from one site keep from being given back.
@@ -90,81 +102,35 @@ impl Pin<'_> {
     }
 }
 
-/// One for each segment that has idle memory, the idlest first.
-fn pinned_segments<'a>(moment: Moment<'a>, study: &Study, pool: Symbol) -> Vec<Pin<'a>> {
-    let mut inside = FastMap::<ObjectId, Vec<Alive>>::default();
-    for block in moment.objects().filter(|b| b.object.kind == Kind::Block && b.object.pool == pool)
-    {
-        if let Some(segment) = block.object.parent {
-            inside.entry(segment).or_default().push(block);
-        }
-    }
-    let pin = |(segment, blocks): (ObjectId, Vec<Alive>)| {
-        let used = blocks.iter().map(|block| block.object.size).sum();
-        let segment = moment.object(segment)?.object;
-        let is_private = moment.track.pool_kind(pool) == Some(PoolKind::Torch)
-            && segment.private_pool().is_some();
-        let idle = if is_private { Bytes::ZERO } else { segment.committed.beyond(used) };
-        let smallest = *blocks.iter().min_by_key(|block| (block.object.size, block.born))?;
-        let site = study.site(moment.track, smallest);
-        let pin = Pin { site, companions: blocks.len() - 1, used, idle, segments: 1 };
-        (!idle.is_zero()).then_some((smallest.born, pin))
-    };
-    let mut pins: Vec<_> = inside.into_iter().filter_map(pin).collect();
-    pins.sort_by_key(|(born, pin)| (Reverse(pin.idle), *born));
-    pins.into_iter().map(|(_, pin)| pin).collect()
-}
-
 /// Names the blocks that keep the idlest segments from being given back.
-fn pins(moment: Moment, study: &Study, pool: Symbol) -> Option<Evidence> {
+fn pins(index: &mut SegmentIndex, moment: Moment, study: &Study, pool: Symbol) -> Option<Evidence> {
+    let track = moment.track;
+    // A name is used again only once its block is freed, so then no two segments share a site.
+    let are_sites_unique = track.info.covers.has_user_names() && moment.pending_in(pool).is_zero();
+    let segments = index.partly_used(moment, pool);
+    let mut count = segments.len();
     // Many segments are often pinned from one site, which is then named once.
-    let mut groups: Vec<Pin> = Vec::new();
-    for pin in pinned_segments(moment, study, pool) {
-        let is_alike =
-            |group: &&mut Pin| group.site == pin.site && group.companions == pin.companions;
-        match groups.iter_mut().take(PINS_NAMED).find(is_alike) {
-            Some(group) => {
-                group.idle += pin.idle;
-                group.segments += 1;
-            }
-            None => groups.push(pin),
+    let mut named: Vec<Pin> = Vec::new();
+    for (born, segment) in segments.take(if are_sites_unique { PINS_NAMED } else { count }) {
+        let site = study.site(track, moment.object(track.object_at(born)?.id)?);
+        let (companions, idle) = (segment.block_count() - 1, segment.idle());
+        if let Some(pin) =
+            named.iter_mut().find(|it| (it.site, it.companions) == (site, companions))
+        {
+            pin.idle += idle;
+            pin.segments += 1;
+            count -= 1;
+        } else if named.len() < PINS_NAMED {
+            named.push(Pin { site, companions, used: segment.used, idle, segments: 1 });
         }
     }
-    pinning(&groups, groups.len())
-}
-
-/// As `pins`, at the end of a lab's run. There each block is a site of its own, unless a name has
-/// been used again while its free is pending.
-pub fn named_pins(moment: Moment, study: &Study, pool: Symbol, homes: &Homes) -> Option<Evidence> {
-    if !moment.pending_in(pool).is_zero() {
-        return pins(moment, study, pool);
-    }
-    let mut first = Vec::new();
-    for home in homes.pinned(pool).take(PINS_NAMED) {
-        let &(_, born) = home.blocks.first()?;
-        let site = study.site(moment.track, Alive { object: moment.track.object_at(born)?, born });
-        let companions = home.blocks.len() - 1;
-        first.push(Pin { site, companions, used: home.used, idle: home.idle(), segments: 1 });
-    }
-    pinning(&first, homes.pinned(pool).len())
-}
-
-/// `first` has at least the first `PINS_NAMED` of `count`.
-fn pinning(first: &[Pin], count: usize) -> Option<Evidence> {
-    let listed = text::list((0..count).map(|rank| first[rank].describe()), PINS_NAMED);
-    (count > 0)
-        .then(|| format!("A segment stays while any block in it is in use: {listed}.").into())
+    let listed = first_of(count, named.iter().map(Pin::describe), PINS_NAMED)?;
+    Some(format!("A segment stays while any block in it is in use: {listed}.").into())
 }
 
 /// The windows of pools are what uses up addresses, however little memory is behind them.
-fn windows(moment: Moment) -> Option<Evidence> {
-    let objects = moment.objects().map(|alive| alive.object);
-    let of_pools = objects.filter(|it| it.kind == Kind::Window && it.pool != Symbol::default());
-    let sizes: Vec<_> = of_pools.map(|window| window.size).collect();
-    windows_holding(moment, sizes.len(), sizes.into_iter().sum())
-}
-
-pub fn windows_holding(moment: Moment, count: usize, reserved: Bytes) -> Option<Evidence> {
+fn windows(index: &mut SegmentIndex, moment: Moment) -> Option<Evidence> {
+    let (count, reserved) = index.windows(moment);
     let hold = match count {
         0 => return None,
         1 => "One pool's window holds".into(),

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use gpumem_core::model::{Addresses, Bytes, Cause, Gap, Gaps, Object, Obstacle, PoolKind, Share};
 use gpumem_core::store::Moment;
 
-use super::case::Case;
+use crate::oom::Case;
 use crate::query::Study;
 use crate::query::atlas::{Atlas, Content, Piece};
 

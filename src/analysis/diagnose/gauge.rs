@@ -2,8 +2,8 @@
 
 use gpumem_core::model::{Bound, Bytes, Cause, Gauge, Part, Resource, Share, Verdict};
 
-use super::case::Case;
 use super::gaps::lacks_one_piece;
+use crate::oom::Case;
 
 /// The request lies on what was taken.
 fn of_parts(bound: Bound, total: Bytes, parts: Vec<Part>, request: Option<Bytes>) -> Gauge {

@@ -1,37 +1,32 @@
 //! One diagnosis for the lab, traces, files and logs: evidence in, verdict out.
 
 mod advice;
-mod apart;
 mod blame;
-pub(crate) mod case;
-mod device_rules;
-pub(crate) mod failure;
+mod failure;
 mod focus;
 mod follower;
 mod gaps;
 mod gauge;
 mod growth;
 mod holdings;
-mod homes;
 mod notes;
-mod outside_rules;
 mod ranks;
 mod report;
 mod roster;
-mod rules;
-mod sharing_rules;
 mod survey;
-pub(crate) mod survival;
 mod tables;
-mod unified_rules;
 
-pub use failure::{Failure, failure_at, first_cause, shortage_at, verdict_without_advice};
+pub use failure::{Failure, failure_at, shortage_at};
 pub use follower::Follower;
 pub use growth::{growth, growth_so_far};
 pub use ranks::is_job;
-pub use report::{report, report_on, subject, subject_among};
+pub use report::{report, report_on};
 pub use survey::Survey;
-pub use survival::{failure_that_matters, has_run_out, keeps_running_out};
+
+pub use crate::oom::{
+    failure_that_matters, first_cause, has_run_out, keeps_running_out, subject, subject_among,
+    verdict_without_advice,
+};
 
 #[cfg(test)]
 mod tests;

@@ -29,7 +29,7 @@ pub fn of_history(history: &History, reported: &Track) -> Vec<String> {
     let mut notes = of_track(reported);
     let mut elsewhere = Vec::<(String, Vec<String>)>::new();
     for track in history.tracks.iter().filter(|track| !is_bystander(track)) {
-        let is_named = !track.info.label.is_empty() && !track.info.covers.steps;
+        let is_named = !track.info.label.is_empty() && track.info.covers.shares_clock();
         let rank = track.info.rank.map(|rank| format!("rank {rank}"));
         let title = is_named.then(|| rank.unwrap_or_else(|| track.info.title()));
         for note in of_track(track).into_iter().filter(|note| !notes.contains(note)) {

@@ -9,39 +9,14 @@ use super::failure::{Failure, failure_at};
 use super::focus::Focus;
 use super::holdings::holdings;
 use super::survey::Survey;
-use super::survival::{failure_that_matters, fatal_failure};
 use super::tables::tables;
 use super::{notes, roster};
+use crate::oom::{failure_that_matters, subject};
 use crate::query::{self, Study};
 use crate::whatif;
 
 const PASS_THE_MESSAGE: &str =
     "If it printed an out-of-memory message, pass that to `gpumem-tui explain`.";
-
-/// The track to speak of: the first to meet a failure that it did not get past, or else the first
-/// to fail at all, or else the one that used most.
-pub fn subject(history: &History) -> Option<usize> {
-    subject_among(history, |_| true)
-}
-
-/// As `subject`, of the tracks whose numbers are allowed.
-pub fn subject_among(history: &History, is_allowed: impl Fn(usize) -> bool) -> Option<usize> {
-    let tracks = || history.tracks.iter().enumerate().filter(|&(number, _)| is_allowed(number));
-    // Each simulated run has its own clock, so the lab's runs go by their order.
-    let failed_at = |track: &Track| {
-        let (index, _) = failure_that_matters(track)?;
-        let time = (!track.info.covers.steps).then(|| track.events()[index].time);
-        Some((fatal_failure(track).is_none(), time))
-    };
-    let failures = tracks().filter_map(|(number, track)| Some((failed_at(track)?, number)));
-    if let Some((_, number)) = failures.min() {
-        return Some(number);
-    }
-    let peak = |track: &Track| {
-        track.span(0..track.len()).map(|span| span.high.committed.max(span.high.used))
-    };
-    tracks().rev().max_by_key(|(_, track)| peak(track)).map(|(number, _)| number)
-}
 
 /// Where XLA's buffers are seen, so are its refusals. But one that seemed harmless may not have been.
 fn has_crashed_with_xla(track: &Track) -> bool {

@@ -5,9 +5,8 @@ use gpumem_core::store::{History, Track};
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use super::failure::{cause_at, cause_without_history};
 use super::focus::Focus;
-use super::survival::first_unsurvived;
+use crate::oom::{cause_at, cause_without_history, first_unsurvived};
 
 /// Judging a failure by the state at its moment takes a seek. Further ones go by their own figures.
 const MOST_SEEKS: usize = 64;
@@ -49,7 +48,7 @@ pub fn failures(history: &History) -> Vec<FailureCount> {
     let mut tracks: Vec<_> = history.tracks.iter().collect();
     // Each simulated run has its own clock, so the lab's runs keep their order.
     tracks.sort_by_key(|track| {
-        let first = track.first_failure().filter(|_| !track.info.covers.steps);
+        let first = track.first_failure().filter(|_| track.info.covers.shares_clock());
         first.map(|(index, _)| track.events()[index].time)
     });
     tracks.into_iter().flat_map(of_track).collect()
@@ -61,7 +60,7 @@ pub fn table(failures: &[FailureCount], focus: &Focus) -> Option<Table> {
     let row = |failure: &FailureCount| {
         let times = if failure.count > 1 { format!(" ×{}", failure.count) } else { String::new() };
         let fate = if failure.survived { "survived" } else { "not survived" };
-        let fate = (!focus.track.info.covers.steps).then(|| fate.to_owned());
+        let fate = focus.track.info.covers.can_stop_at_oom().then(|| fate.to_owned());
         let place = failure.track.as_ref().filter(|_| focus.has_siblings);
         let remark = fate.into_iter().chain(place.map(|track| format!("in {track}"))).join(", ");
         let label = format!("{}{times}", failure.cause.word());

@@ -187,7 +187,7 @@ fn largest(focus: &Focus, moment: Moment, holdings: &Holdings) -> Option<Table> 
     let blocks = moment.objects().filter(|alive| alive.object.kind == Kind::Block).count();
     let has_names = holdings.largest.iter().any(|block| block.name.is_some());
     let is_listed = holdings.roles.is_none() && !has_names && blocks <= holdings.sites.len();
-    if is_listed || moment.track.info.covers.steps {
+    if is_listed || moment.track.info.covers.has_user_names() {
         return None;
     }
     let mut rows = Vec::new();

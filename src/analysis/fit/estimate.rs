@@ -2,11 +2,12 @@
 
 use gpumem_core::model::{Bytes, FastMap, Phase, Role};
 
+use super::block::{Block, Sighting};
 use super::error::FitError;
-use super::growth::{Curve, Growth, Sighting};
+use super::growth::{Curve, Growth};
 use super::plan::Planned;
 use super::reduction::{self, Reduction};
-use super::run::{Block, Run};
+use super::run::Run;
 use super::weights::Weights;
 
 /// How much more than at the failure the pass would have held at its peak: as is likely, and at

@@ -2,11 +2,12 @@
 
 use gpumem_core::model::{Bytes, Phase, Role};
 
+use super::block::{Block, Sighting};
 use super::error::FitError;
-use super::growth::{Curve, Growth, Sighting};
+use super::growth::{Curve, Growth};
 use super::pairing::partners;
 use super::reduction::{self, Reduction};
-use super::run::{Block, Run};
+use super::run::Run;
 use super::temporaries;
 use super::weights::Weights;
 

@@ -2,6 +2,7 @@
 
 use gpumem_core::model::Bytes;
 
+use super::block::Sighting;
 use super::reduction::Reduction;
 
 /// A tensor has the size in up to this many dimensions: attention over an image has four.
@@ -10,19 +11,6 @@ const HIGHEST_POWER: i32 = 4;
 const NEARLY: f64 = 0.02;
 /// Less than this is a header or an alignment.
 const TRIFLE: f64 = 1024.0;
-
-/// A block's bytes in one run.
-#[derive(Clone, Copy, Debug)]
-pub struct Sighting {
-    pub size: f64,
-    pub bytes: f64,
-}
-
-impl Sighting {
-    pub fn new(size: u64, bytes: Bytes) -> Self {
-        Self { size: size as f64, bytes: bytes.0 as f64 }
-    }
-}
 
 /// `fixed + linear × size + higher × size ^ power`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -3,7 +3,8 @@
 use gpumem_core::model::{Bytes, FastMap, MemoryKind, OriginId, Role};
 use itertools::Itertools;
 
-use super::run::{Block, Run};
+use super::block::Block;
+use super::run::Run;
 
 /// The search for leaks needs more iterations than this, which is what many runs have.
 const SHORT_RUN: usize = 3;

@@ -2,6 +2,7 @@
 //! through the allocator.
 
 mod answer;
+mod block;
 mod breakdown;
 mod error;
 mod estimate;

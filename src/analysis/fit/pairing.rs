@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use gpumem_core::model::{Bytes, Phase, Role};
 
+use super::block::{Block, Round};
 use super::error::FitError;
-use super::run::{Block, Round, Run};
+use super::run::Run;
 use crate::query::Key;
 use crate::query::align::{GAP, align};
 

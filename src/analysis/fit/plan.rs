@@ -2,8 +2,9 @@
 
 use gpumem_core::model::{Bytes, Role};
 
+use super::block::{Block, Round};
 use super::growth::{Growth, Outlook};
-use super::run::{Block, Round, Run};
+use super::run::Run;
 use crate::whatif::{Request, Workload};
 
 #[derive(Clone, Copy)]

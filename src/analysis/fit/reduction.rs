@@ -6,8 +6,7 @@
 
 use gpumem_core::model::Bytes;
 
-use super::growth::Sighting;
-use super::run::Block;
+use super::block::{Block, Sighting};
 
 /// On an H100 or H200. The buffer levels off sooner on a smaller card, so this errs on the safe side.
 const RESIDENT_THREADS: u64 = 132 * 2048;

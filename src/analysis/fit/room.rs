@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use super::error::FitError;
 use super::run::Run;
-use crate::diagnose::case::DRIVER_SLACK;
+use crate::oom::DRIVER_SLACK;
 use crate::whatif::{Asked, Bounds, Detail, NOTABLE_OTHERS, Question, Setup, WhatIfError, xla};
 
 const EXPANDABLE: &str = "expandable_segments:True";

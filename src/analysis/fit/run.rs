@@ -1,46 +1,18 @@
 //! One recorded run as a list of blocks, in rounds.
 
-use std::ops::Range;
-
 use gpumem_core::model::{Bytes, FastMap, Names, OriginId, Phase, Role};
 use gpumem_core::store::{Alive, History, Track};
 use gpumem_driver::allocators::TieBreak;
 
+use super::block::{Block, Round};
 use super::error::FitError;
 use super::tuning;
-use crate::diagnose::subject;
-use crate::diagnose::survival::fatal_failure;
+use crate::oom::{fatal_failure, subject};
 use crate::query::{Code, Key, Study, places};
-use crate::whatif::{Check, Detail, Request, Route, Setup, WhatIfError, Workload};
+use crate::whatif::{Check, Detail, Request, Setup, WhatIfError, Workload};
 
 /// Building a model leaves less than this share of the peak idle.
 const NOTABLE_IDLE: f64 = 0.1;
-
-#[derive(Clone, Copy)]
-pub struct Block {
-    /// The index of its event in the track.
-    pub born: usize,
-    pub origin: OriginId,
-    /// The same for the same stack in any run. The default is for no stack.
-    pub stack: Key,
-    pub size: Bytes,
-    pub route: Route,
-    pub role: Option<Role>,
-    pub phase: Option<Phase>,
-    /// Positions among the workload's requests.
-    pub made: usize,
-    pub freed: Option<usize>,
-    /// It is freed before the next block is made, as a kernel's workspace is.
-    pub is_scratch: bool,
-}
-
-/// The set-up, or one iteration.
-#[derive(Clone)]
-pub struct Round {
-    pub blocks: Range<usize>,
-    pub is_iteration: bool,
-    pub trains: bool,
-}
 
 pub struct Run {
     pub size: u64,

@@ -3,8 +3,9 @@
 //! It is laid out anew for each size. While gradients fill it, activations find room between them,
 //! so at small sizes it may not grow at all, and later in full proportion.
 
-use super::growth::{Curve, Growth, Sighting};
-use super::run::{Block, Run};
+use super::block::{Block, Sighting};
+use super::growth::{Curve, Growth};
+use super::run::Run;
 
 /// Runs that lie within this factor of each other were made to show a curve.
 const CLOSE_SIZES: f64 = 4.0;

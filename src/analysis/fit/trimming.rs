@@ -2,8 +2,9 @@
 
 use gpumem_core::model::{Bytes, Ending, Exit, FastMap, Phase, Role};
 
+use super::block::{Block, Round};
 use super::loops::{self, Loop};
-use super::run::{Block, Round, Run};
+use super::run::Run;
 
 /// A search replays a run some hundred times, so a longer one is cut soon after its peak.
 const AMPLE_BLOCKS: usize = 12_000;

@@ -3,7 +3,7 @@
 
 use gpumem_core::model::{Bytes, Phase, Role};
 
-use super::run::{Block, Round};
+use super::block::{Block, Round};
 use crate::query::Key;
 
 /// A first iteration was tuning if it has this many times the requests of the second, or their

@@ -1,11 +1,12 @@
 //! The one accounting of a card, a process's addresses and its host memory.
 
 use gpumem_core::model::{
-    Account, AddressAccount, AllocatorState, Basis, Bytes, CardAccount, HostAccount, Part,
-    PoolKind, Reading, Refusal, Share, Totals,
+    Account, AddressAccount, Basis, Bytes, CardAccount, HostAccount, Part, Reading, Refusal, Share,
+    Totals,
 };
 use gpumem_core::store::Moment;
 
+use super::held::{device_allocator, held, held_at_refusal};
 use super::outside::{
     Outside, PAGE_TABLES, limit_at_failure, managed, outside, outside_the_lab, own_at,
     samples_taken,
@@ -18,18 +19,6 @@ const SAMPLED_FIRST: [Share; 6] =
 const ALLOCATED_FIRST: [Share; 3] = [Share::Idle, Share::Used, Share::Others];
 /// A message gives several figures to a hundredth of a GiB, so this much is left by their rounding.
 const MESSAGE_ROUNDING: Bytes = Bytes::mib(64);
-
-/// The track's totals. A pool that is known only by polling counts as it was last seen: XLA unmaps
-/// its memory at exit, after the last poll, which would leave buffers with nothing behind them.
-pub(super) fn held(moment: Moment) -> Totals {
-    let mut totals = moment.totals();
-    for pool in moment.pools().filter(|pool| pool.is_polled() && pool.used > Some(Bytes::ZERO)) {
-        let mapped = moment.objects().filter(|alive| alive.object.pool == pool.name);
-        let mapped = mapped.map(|alive| alive.object.totals().committed).sum();
-        totals.committed += pool.committed.unwrap_or_default().beyond(mapped);
-    }
-    Totals { committed: totals.committed.max(totals.used), ..totals }
-}
 
 fn own_parts(totals: Totals) -> Vec<Part> {
     vec![Part::new(Share::Used, "used", totals.used), Part::new(Share::Idle, "idle", totals.idle())]
@@ -55,7 +44,7 @@ pub(super) fn sampled_parts(reading: &Reading) -> Vec<Part> {
 fn freshest_reading(moment: Moment) -> Reading {
     let mut reading = moment.reading();
     if let Some(sample) = samples_taken(moment.track, moment.sampling_time()).last()
-        && (sample.time > moment.time() || !moment.track.info.covers.steps)
+        && (sample.time > moment.time() || !moment.track.info.covers.has_exact_readings())
     {
         reading.device_used = sample.reading.device_used;
     }
@@ -68,13 +57,16 @@ fn card(moment: Moment, reading: &Reading) -> CardAccount {
     if info.covers.blocks {
         let totals = held(moment);
         let managed = || managed(moment);
-        let mut beside = if info.covers.steps {
+        let mut beside = if info.covers.has_exact_readings() {
             let started = moment.held_by_others();
             outside_the_lab(moment.track, reading, totals.committed, started, managed)
         } else {
             outside(moment.track, moment.sampling_time(), managed)
         };
-        if info.covers.steps && info.ended.is_some() && moment.position() == moment.track.len() {
+        if info.covers.has_exact_readings()
+            && info.ended.is_some()
+            && moment.position() == moment.track.len()
+        {
             beside.context = Bytes::ZERO;
         }
         parts = own_parts(totals);
@@ -114,21 +106,6 @@ pub fn account(moment: Moment) -> Account {
             available: None,
         },
     }
-}
-
-fn device_allocator(refusal: &Refusal) -> Option<&AllocatorState> {
-    refusal.allocator.as_ref().filter(|state| state.kind != Some(PoolKind::XlaHost))
-}
-
-/// The track's totals, with the refusing allocator's own word for its part of what is used.
-pub(super) fn held_at_refusal(moment: Moment, refusal: &Refusal) -> Totals {
-    let totals = held(moment);
-    let allocator = device_allocator(refusal);
-    let Some((pool, stated)) = allocator.and_then(|state| Some((state.pool, state.used?))) else {
-        return totals;
-    };
-    let used = totals.used - moment.used_in(pool) + stated;
-    Totals { used, committed: totals.committed.max(used), ..totals }
 }
 
 fn card_at_refusal(moment: Option<Moment>, refusal: &Refusal) -> CardAccount {

@@ -5,7 +5,7 @@ use std::ops::Add;
 use gpumem_core::model::{Bytes, Figures, Framework, PoolKind, Symbol, Time, Timing, Verb};
 use gpumem_core::store::{History, Track};
 
-use super::account::held;
+use super::held::held;
 
 /// The pool of a real program's framework, if its blocks are seen. PyTorch's comes first.
 pub fn framework_pool(track: &Track) -> Option<(Framework, Symbol)> {
@@ -85,7 +85,7 @@ fn lives<'a>(tracks: impl Iterator<Item = &'a Track>) -> Vec<Life> {
     let mut lives = Vec::new();
     let mut run = 0;
     for track in tracks {
-        let period = if track.info.covers.steps {
+        let period = if !track.info.covers.shares_clock() {
             let is_first = track.step(0).is_some_and(|step| step.verb == Verb::Start);
             run = if is_first { 0 } else { run + 1 };
             Time(run)..Time(run)

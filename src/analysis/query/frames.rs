@@ -1,29 +1,14 @@
 //! Whose code a frame is, and so which frames of a stack are worth a person's attention.
 
 mod native;
+mod place;
 mod python;
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
-
 use gpumem_core::model::{Frame, Language, Names, OriginId};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Code {
-    /// The user's own.
-    Own,
-    /// An installed package that decides what to allocate, such as a model's.
-    Library,
-    /// Tensor operations and layers, and Python's own library: they allocate what they are told.
-    Framework,
-    /// Dispatch, decorators and generated code, which say nothing about a block.
-    Plumbing,
-}
-
-fn file_name(path: &str) -> &str {
-    path.rsplit(['/', '\\']).next().unwrap_or_default()
-}
+pub use self::place::{Code, Place};
 
 /// Snapshots do not mark a frame's language, and an unwinder may name any file for native code: an
 /// object file, or the interpreter itself. It has no line for those, which a Python frame has.
@@ -31,48 +16,6 @@ pub fn is_native(names: &Names, frame: &Frame) -> bool {
     frame.language == Language::Native
         || (frame.line == 0 && !names.text(frame.file).ends_with(".py"))
         || names.text(frame.function).contains("::")
-}
-
-/// A line of code. It holds text rather than symbols, so that two tracks can be compared.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Place<'a> {
-    pub file: &'a str,
-    pub line: u32,
-    pub function: &'a str,
-}
-
-impl<'a> Place<'a> {
-    pub fn of(names: &'a Names, frame: &Frame) -> Self {
-        Self {
-            file: names.text(frame.file),
-            line: frame.line,
-            function: names.text(frame.function),
-        }
-    }
-
-    pub fn folder(&self) -> &'a str {
-        &self.file[..self.file.len() - file_name(self.file).len()]
-    }
-
-    /// Without its function.
-    pub fn brief(&self) -> String {
-        format!("{}:{}", file_name(self.file), self.line)
-    }
-
-    /// A lambda or a comprehension.
-    pub fn is_anonymous(&self) -> bool {
-        self.function.starts_with('<') && self.function != "<module>"
-    }
-}
-
-impl fmt::Display for Place<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self.line {
-            0 if matches!(self.file, "" | "??") => f.write_str(self.function),
-            0 => write!(f, "{} {}", file_name(self.file), self.function),
-            line => write!(f, "{}:{line} {}", file_name(self.file), self.function),
-        }
-    }
 }
 
 /// A stack's frames, innermost first.

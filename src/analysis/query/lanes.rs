@@ -198,8 +198,8 @@ impl Basis<'_> {
     /// Other processes, and then what this one holds beside its allocations.
     fn outside(&self) -> Vec<Stack> {
         let track = self.track();
-        let is_lab = track.info.covers.steps;
-        let over_time = |kind| if is_lab { size_over_time(track, kind) } else { Vec::new() };
+        let is_exact = track.info.covers.has_exact_readings();
+        let over_time = |kind| if is_exact { size_over_time(track, kind) } else { Vec::new() };
         let [started, managed] = [Kind::Other, Kind::Managed].map(over_time);
         self.each(|column, _| {
             let end = column.events.end;
@@ -207,7 +207,7 @@ impl Basis<'_> {
                 let known = &changes[..changes.partition_point(|&(index, _)| index < end)];
                 known.last().map_or(Bytes::ZERO, |&(_, size)| size)
             };
-            let beside = if is_lab {
+            let beside = if is_exact {
                 let reading = self.reading(column, |reading| reading.device_used);
                 let committed = track.totals_at(end).committed;
                 outside_the_lab(track, &reading, committed, size(&started), || size(&managed))
@@ -267,13 +267,17 @@ impl Basis<'_> {
             self.sampled_device()
         };
         let stated = self.shortages.iter().find(|(_, gauge)| gauge.bound == Bound::Limit);
-        let stated = stated.map(|(_, gauge)| gauge.total).filter(|_| !track.info.covers.steps);
+        let stated = stated
+            .map(|(_, gauge)| gauge.total)
+            .filter(|_| !track.info.covers.has_exact_readings());
         let has_filled_card = self.shortages.iter().any(|(_, gauge)| gauge.bound == Bound::Card);
         let limit = allocator_limit(self.moment).or(stated);
         let ceilings = [ceiling("limit", limit), ceiling("card", card)];
         let highest = own.iter().map(top).max().unwrap_or_default();
         let is_near_card = card.is_some_and(|card| card <= highest * NEAR);
-        if has_filled_card || (limit.is_none() && (is_near_card || track.info.covers.steps)) {
+        if has_filled_card
+            || (limit.is_none() && (is_near_card || track.info.covers.is_rerunnable()))
+        {
             let stacks = outside.into_iter().zip(own).map(|(below, own)| within(card, below, own));
             return vec![self.lane(Measure::Device, stacks.collect(), &ceilings[1..])];
         }

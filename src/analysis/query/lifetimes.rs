@@ -43,7 +43,7 @@ pub fn lifetimes<'a>(moment: Moment<'a>, in_view: Range<usize>, most: usize) -> 
     // In the lab, pools and graphs are the user's own doing too.
     let is_worth_showing = |object: &Object| match object.kind {
         Kind::Range | Kind::Segment | Kind::Stream => false,
-        kind => kind.is_allocation() || track.info.covers.steps,
+        kind => kind.is_allocation() || track.info.covers.has_user_names(),
     };
     objects.retain(|made| is_worth_showing(made.object));
     let count = objects.len();

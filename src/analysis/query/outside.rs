@@ -17,6 +17,8 @@ use gpumem_core::model::{
 use gpumem_core::store::{Moment, Track};
 use itertools::Itertools;
 
+use super::held::held_at_refusal;
+
 /// Less than this beyond what is accounted for is page tables and streams, not another process: a
 /// context alone takes hundreds of MiB.
 pub(super) const PAGE_TABLES: Bytes = Bytes::mib(16);
@@ -277,10 +279,10 @@ pub fn attributed(moment: Moment, refusal: Refusal) -> Refusal {
     if stated.is_zero() || !track.info.covers.samples {
         return refusal;
     }
-    if track.info.covers.steps {
+    if track.info.covers.has_exact_readings() {
         return attributed_in_the_lab(moment, refusal, stated, rest);
     }
-    let committed = super::account::held_at_refusal(moment, &refusal).committed;
+    let committed = held_at_refusal(moment, &refusal).committed;
     let rest = total.beyond(free + committed);
     // A refusal's own time is that of the event after the moment.
     let time = track.time_at(moment.position() + 1);

@@ -167,7 +167,7 @@ impl Study {
             Kind::Window
                 if is_pooled
                     && track.pool_kind(object.pool) != Some(PoolKind::Graph)
-                    && track.info.covers.steps =>
+                    && track.info.covers.has_user_names() =>
             {
                 format!("pool {own}")
             }

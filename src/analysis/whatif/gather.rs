@@ -212,7 +212,7 @@ impl<'a> Gatherer<'a> {
                 match self.private_homes.remove(&old.id) {
                     Some(pool) => self.push(Request::EmptyCache { cache, pool }),
                     // A script's steps say for themselves when the cache was emptied.
-                    None if self.track.info.covers.steps => {}
+                    None if self.track.info.covers.advances_by_command() => {}
                     None => self.released = Some(cache),
                 }
             }
@@ -228,7 +228,9 @@ impl<'a> Gatherer<'a> {
                 self.note_outside(object.id, new);
             }
             // A step's changes come in no particular order, so they count at its end.
-            if !self.track.info.covers.steps && self.held_outside != self.told_outside {
+            if !self.track.info.covers.advances_by_command()
+                && self.held_outside != self.told_outside
+            {
                 self.settle_releases(None);
                 self.tell_outside();
             }
@@ -300,7 +302,7 @@ impl<'a> Gatherer<'a> {
                 let rounded = refusal.allocator.as_ref().and_then(|state| state.needed);
                 self.refuse(rounded.unwrap_or(size).round_up(PAGE), None);
             }
-            Some(route) if self.track.info.covers.steps => {
+            Some(route) if self.track.info.covers.is_rerunnable() => {
                 self.push(Request::Attempt { size, route });
             }
             // A probe was never alive, but it did empty the cache.
@@ -370,7 +372,7 @@ impl<'a> Gatherer<'a> {
             }
             // In a script the failed step's other changes follow the failure, and are its last.
             self.is_past_failure |=
-                self.workload.failure == Some(index) && !track.info.covers.steps;
+                self.workload.failure == Some(index) && !track.info.covers.advances_by_command();
         }
     }
 }

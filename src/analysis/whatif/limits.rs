@@ -6,17 +6,9 @@ use gpumem_core::model::{
 use gpumem_core::store::Track;
 
 use super::question::{Asked, Question};
-use super::workload::{Bounds, Setup, Workload};
-use crate::diagnose::case::{Case, DRIVER_SLACK, position_of_state};
+use super::workload::{Beside, Bounds, Setup, Workload};
+use crate::oom::{Case, DRIVER_SLACK, position_of_state};
 use crate::query::account;
-
-/// What lay beside a traced process's allocations, by the samples.
-#[derive(Clone, Copy)]
-pub struct Beside {
-    /// Its context, and all else that is or may be its own.
-    pub overhead: Bytes,
-    pub others: Bytes,
-}
 
 /// The limit in force at the failure, or else at the peak. A program may change PyTorch's as it
 /// runs, and where the tracer did not see that, it shows only in the allocator's failures.
@@ -40,10 +32,9 @@ fn room_at(track: &Track, index: usize, refusal: &Refusal, has_pools: bool) -> O
     let position = position_of_state(track, index);
     let stated = refusal.allocator.as_ref().and_then(|state| state.committed);
     let mut held = track.totals_at(position).committed.max(stated.unwrap_or_default());
-    if track.info.covers.steps {
-        let others = track.alive_at(position).filter(|alive| alive.object.kind == Kind::Other);
-        held += others.map(|other| other.object.size).sum();
-    } else if !has_pools && !track.info.covers.blocks {
+    let others = track.alive_at(position).filter(|alive| alive.object.kind == Kind::Other);
+    held += others.map(|other| other.object.size).sum();
+    if !has_pools && !track.info.covers.blocks {
         held = stated?;
     }
     // The driver keeps a little for itself, so it may refuse what seems just to fit.
@@ -59,7 +50,7 @@ fn room_at(track: &Track, index: usize, refusal: &Refusal, has_pools: bool) -> O
 pub fn bounds(track: &Track, witness: Option<(usize, &Refusal)>, has_pools: bool) -> Bounds {
     let room = witness.and_then(|(at, it)| room_at(track, at, it, has_pools));
     let of_witness = witness.and_then(|(_, it)| it.device_total);
-    if !track.info.covers.steps {
+    if !track.info.covers.has_exact_readings() {
         // A limit on the process does not change what a framework's fraction refers to.
         let sampled = track.latest().reading().device_total;
         return Bounds { room, card: sampled.or(track.info.device_total).or(of_witness) };
@@ -84,7 +75,7 @@ impl Workload {
     /// process, such as MPS's or a cgroup's, may lower it, but never below what the run held.
     pub(super) fn heed_samples(&mut self, track: &Track) {
         self.beside = beside(track, self.births.last().map_or(track.len(), |&it| it as usize + 1));
-        if track.info.covers.steps {
+        if track.info.covers.has_exact_readings() {
             return;
         }
         let held = track.highest_up_to(track.len()).committed;

@@ -4,6 +4,7 @@ mod answer;
 mod card;
 mod check;
 mod error;
+mod fraction;
 mod gather;
 mod limits;
 mod prepare;
@@ -25,10 +26,7 @@ pub use self::question::{Asked, Cap, Card, Question};
 pub(super) use self::replay::{Outcome, Served, Stage};
 use self::search::Search;
 pub(super) use self::workload::{Bounds, Detail, Request, Route, Setup, Workload};
-use crate::diagnose::case::{Case, position_of_state};
-use crate::diagnose::failure::cause_at;
-use crate::diagnose::subject;
-use crate::diagnose::survival::{failure_that_matters, is_survived};
+use crate::oom::{Case, cause_at, failure_that_matters, is_survived, position_of_state, subject};
 
 /// A printed report waits for the replays that find a saving, which take up to 0.1 s at this length.
 const MOST_EVENTS_FOR_SAVING: usize = 50_000;
@@ -60,8 +58,7 @@ pub fn trial(track: &Track, index: usize) -> Trial {
 /// A program that asks for the impossible and then goes on was only probing.
 fn failure_to_get_past(track: &Track) -> Option<usize> {
     let (index, refusal) = failure_that_matters(track)?;
-    let is_probe = !track.info.covers.steps
-        && is_survived(track, index)
+    let is_probe = is_survived(track, index)
         && is_hopeless(track, index, refusal)
         && cause_at(track, index) != Some(Cause::OtherProcess);
     (!is_probe).then_some(index)
@@ -79,8 +76,9 @@ pub fn answer(history: &History, run: usize, question: &Question) -> Result<Answ
     workload.caches[0].xla.variable = xla::settings(&workload, question).variable;
     let question = question.on_card(workload.bounds.card)?;
     // A script has just been run on the card that is named, under its own ceilings.
-    let is_own =
-        |card: &Card| track.info.covers.steps && track.info.device_total == Some(card.total);
+    let is_own = |card: &Card| {
+        track.info.covers.is_rerunnable() && track.info.device_total == Some(card.total)
+    };
     let card = question.card.filter(|card| !is_own(card));
     answer::compare(&workload, &Question { card, ..question })
 }
@@ -89,7 +87,7 @@ pub fn answer(history: &History, run: usize, question: &Question) -> Result<Answ
 pub fn saving(history: &History) -> Option<String> {
     let run = subject(history)?;
     let track = &history.tracks[run];
-    let is_quick = !track.info.covers.steps && track.len() <= MOST_EVENTS_FOR_SAVING;
+    let is_quick = !track.info.covers.is_rerunnable() && track.len() <= MOST_EVENTS_FOR_SAVING;
     if !is_quick || failure_to_get_past(track).is_some() {
         return None;
     }

@@ -14,8 +14,7 @@ use super::error::WhatIfError;
 use super::gather::Gatherer;
 use super::workload::{Cache, Detail, Route, Setup, Workload};
 use super::{limits, xla};
-use crate::diagnose::case::{Case, position_of_state};
-use crate::diagnose::failure::others_at;
+use crate::oom::{Case, position_of_state, with_case};
 
 /// Beyond this a size is corrupt, and replaying it page by page would take too long.
 pub const LARGEST_REQUEST: Bytes = Bytes(4096 * GIB.0);
@@ -95,13 +94,13 @@ fn cache_of(track: &Track, pool: &Pool, failure: Option<usize>, card: Option<Byt
     let cache = match pool.kind {
         PoolKind::Xla => xla_cache(pool, limit, card),
         _ => Cache {
-            tells_limits: !track.info.covers.steps
+            tells_limits: !track.info.covers.has_exact_readings()
                 && track.events().iter().any(|event| sets_limit(&event.change)),
             ..cache(Setup::Torch { conf: pool.settings.clone(), limit })
         },
     };
     Cache {
-        pool_name: track.info.covers.steps.then(|| track.names.text(pool.name).into()),
+        pool_name: track.info.covers.has_user_names().then(|| track.names.text(pool.name).into()),
         recorded_peak: (!pool.is_polled()).then_some(Bytes::ZERO),
         ..cache
     }
@@ -125,11 +124,12 @@ fn supposed_cache(track: &Track, failure: Option<&Refusal>) -> Cache {
 /// its failure: after that it skips all that concerns the missing block, and so is another program.
 fn stretch_of(track: &Track, failure: Option<usize>) -> Range<usize> {
     let with_failure = failure.and_then(|index| track.stretches().find(|it| it.contains(&index)));
-    let with_failure =
-        with_failure.zip(failure).map(|(stretch, index)| match track.info.covers.steps {
+    let with_failure = with_failure.zip(failure).map(|(stretch, index)| {
+        match track.info.covers.advances_by_command() {
             true => stretch.start..position_of_state(track, index).min(stretch.end),
             false => stretch,
-        });
+        }
+    });
     let with_peak = || (track.thinned > 0).then(|| track.stretch_at(track.peak_position()))?;
     with_failure.or_else(with_peak).unwrap_or(track.first_position()..track.len())
 }
@@ -289,7 +289,7 @@ impl Workload {
             caveat("Events are missing, so the replay lacks some requests.");
         }
         let later = self.failure.map_or(0, |index| track.failures(index + 1..track.len()).count());
-        if covers.steps && later > 0 {
+        if !covers.can_stop_at_oom() && later > 0 {
             caveat(&format!(
                 "`fits` means that the script gets past its first failure, where the replay ends. It \
                  has {} after that: run it with a setting to see what becomes of them.",
@@ -303,9 +303,9 @@ impl Workload {
         } else if track.first_failure().is_some() {
             caveat("A refused request that was never alive is left out.");
         }
-        let others = self.failure.and_then(|index| others_at(track, index));
+        let others = self.failure.and_then(|index| with_case(track, index, |case| case.others)?);
         let had_neighbours = others > Some(NOTABLE_OTHERS);
-        if had_neighbours && self.bounds.room.is_some() && !covers.steps {
+        if had_neighbours && self.bounds.room.is_some() && !covers.is_rerunnable() {
             caveat(
                 "Other processes held part of the card, and the replay leaves it to them. --sim \
                  gives it a whole card.",

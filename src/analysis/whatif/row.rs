@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 
 use gpumem_core::model::{Bytes, ConfVariable, Cure, Variant, XlaSettings};
 
+use super::fraction::{assignment, fraction_of};
 use super::replay::{Outcome, Stage};
 use super::workload::Setup;
-use super::xla;
 
 #[derive(Clone)]
 pub struct Row {
@@ -58,8 +58,8 @@ impl Row {
             }
             (Setup::Xla { .. }, _) => {
                 let variable = stage.workload.caches[self.cache].xla.variable.unwrap_or_default();
-                let fraction = xla::fraction_of(&self.setup, stage.bounds.card?);
-                Some(xla::assignment(fraction, variable, 2))
+                let fraction = fraction_of(&self.setup, stage.bounds.card?);
+                Some(assignment(fraction, variable, 2))
             }
         }
     }

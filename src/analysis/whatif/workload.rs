@@ -3,8 +3,6 @@
 use gpumem_core::model::{Address, Bytes, Extent, XlaSettings};
 use gpumem_driver::allocators::PrivatePool;
 
-use super::limits::Beside;
-
 /// Where a request goes.
 #[derive(Clone, Copy, Default)]
 pub struct Route {
@@ -188,4 +186,12 @@ impl Workload {
 
 pub fn with_address(checksum: u64, address: Address) -> u64 {
     checksum.rotate_left(1) ^ address.0
+}
+
+/// What lay beside a traced process's allocations, by the samples.
+#[derive(Clone, Copy)]
+pub struct Beside {
+    /// Its context, and all else that is or may be its own.
+    pub overhead: Bytes,
+    pub others: Bytes,
 }

@@ -40,7 +40,7 @@ pub struct Coverage {
     pub refusals: Refusals,
     /// Its objects can have stacks.
     pub stacks: bool,
-    /// It is driven by commands.
+    /// It is driven by commands. Readers ask one of the methods that say what follows from that.
     pub steps: bool,
     /// Pinned and host allocations are seen.
     pub host: bool,
@@ -76,6 +76,40 @@ impl Coverage {
 
     pub fn has_time(self) -> bool {
         self.time == Timing::History
+    }
+
+    /// Whether its time axis is commands. A command's events come in no particular order, and hold
+    /// together only at the `Step` that ends them.
+    pub fn advances_by_command(self) -> bool {
+        self.steps
+    }
+
+    /// Whether the GPU is read right after each change, so that the outside figures and the blocks
+    /// are of one instant. Otherwise they must be matched with samples.
+    pub fn has_exact_readings(self) -> bool {
+        self.steps
+    }
+
+    /// Whether the user asked for each block, pool and graph one by one, and gave it a name of its own.
+    pub fn has_user_names(self) -> bool {
+        self.steps
+    }
+
+    /// Whether it comes from commands that the user can change and run again here, on any GPU and
+    /// with any settings. There is then no program or framework to give advice about.
+    pub fn is_rerunnable(self) -> bool {
+        self.steps
+    }
+
+    /// Whether it ran beside the history's other tracks, on one clock. A script's runs follow one
+    /// another, and each has its own clock.
+    pub fn shares_clock(self) -> bool {
+        !self.steps
+    }
+
+    /// Whether an OOM can end its work. A script runs to its end whatever fails.
+    pub fn can_stop_at_oom(self) -> bool {
+        !self.steps
     }
 
     /// Whether it shows the allocator's answers and not its workings: no segments, and sizes only

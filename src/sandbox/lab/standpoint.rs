@@ -36,13 +36,11 @@ impl Standpoint {
         self.command
     }
 
-    /// On what that step was refused, if anything.
+    /// The diagnosis of the last command's OOM, if it had one.
     pub fn verdict(&mut self, track: &Track) -> Option<&Verdict> {
-        let events = if track.info.covers.steps {
-            track.step_events(self.command?)
-        } else {
-            self.position.saturating_sub(1)..self.position
-        };
+        // Where no command has run, as in a file, it is the last event that counts.
+        let last_event = self.position.saturating_sub(1)..self.position;
+        let events = self.command.map_or(last_event, |number| track.step_events(number));
         let (index, _) = track.failures(events).next()?;
         if self.judged.as_ref().is_none_or(|(judged, _)| *judged != index) {
             self.judged = Some((index, diagnose::verdict_without_advice(track, index)?));
@@ -57,17 +55,18 @@ impl Standpoint {
     }
 
     pub fn object(&mut self, track: &Track, name: &str) -> Option<Object> {
-        self.directory(track).object(track, name).copied()
+        self.directory(track).object(track, name)
     }
 
     fn of_name(&mut self, track: &Track, name: &str, quantity: Quantity) -> Option<Bytes> {
         let directory = self.directory(track);
-        let (totals, limit) = match directory.pool(name) {
-            Some((pool, totals)) if quantity != Quantity::Size => (totals, pool.limit),
+        let (totals, limit) = match directory.pool(track, name) {
+            Some(pool) if quantity != Quantity::Size => pool,
             _ => {
                 let object = directory.object(track, name)?;
+                let inside = directory.objects(track).committed_inside.get(&object.id);
                 let totals = Totals {
-                    committed: object.committed + directory.committed_inside(object.id),
+                    committed: object.committed + inside.copied().unwrap_or_default(),
                     reserved: object.size,
                     requested: object.requested,
                     ..object.totals()
@@ -90,10 +89,10 @@ impl Standpoint {
             return self.of_name(track, name, figure.quantity);
         }
         let directory = self.directory(track);
+        let others = directory.objects(track).others;
         let moment = directory.moment(track);
         let totals = moment.totals();
         let reading = moment.reading();
-        let others = directory.others();
         match figure.quantity {
             Quantity::Used => Some(totals.used),
             Quantity::Idle => Some(totals.idle()),

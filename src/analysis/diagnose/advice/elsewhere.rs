@@ -3,8 +3,7 @@
 use gpumem_core::model::{Cause, Expandable, Framework, Occasion, PoolKind, Refusals, Resource};
 
 use super::occasions;
-use crate::diagnose::case::Case;
-use crate::diagnose::outside_rules::BEYOND_MOST_HOSTS;
+use crate::oom::{BEYOND_MOST_HOSTS, Case};
 
 fn owned(advice: Vec<&str>) -> Vec<String> {
     advice.into_iter().map(String::from).collect()

@@ -1,6 +1,7 @@
 //! What to try. What suits the cause comes first, and then the remedies with most bytes at stake.
 
 mod elsewhere;
+mod lever;
 mod neighbours;
 mod occasions;
 mod owners;
@@ -10,13 +11,13 @@ mod settings;
 
 use std::cmp::Reverse;
 
-use gpumem_core::model::{Bytes, Cause, Trial, Verdict};
-use gpumem_core::store::History;
+use gpumem_core::model::{Cause, Verdict};
 use itertools::Itertools;
 
-use super::case::Case;
-use super::homes::Homes;
-use crate::query::Study;
+use self::lever::Lever;
+pub use self::lever::Scene;
+use crate::oom::Case;
+use crate::query::SegmentIndex;
 
 /// More than this many would bury the best.
 const MOST_PIECES: usize = 4;
@@ -28,23 +29,6 @@ const HOLD_LESS_IN_THE_LAB: &str = "Hold less at once: free something first, or 
 const ONE_BUFFER: &str =
     "Make that one buffer smaller: split the work, or look for a broadcast or a wrong shape.";
 
-/// What surrounds a failure.
-pub struct Scene<'a> {
-    pub history: &'a History,
-    pub study: &'a Study,
-    /// Of the failure in its track.
-    pub index: usize,
-    pub trial: &'a Trial,
-    /// As they are at the failure, where they have been kept up to date.
-    pub homes: Option<&'a Homes>,
-}
-
-/// A remedy, with the most that it can win.
-pub struct Lever {
-    pub stake: Bytes,
-    pub advice: String,
-}
-
 /// The levers that would cover the shortfall, the strongest first.
 fn strong_enough(mut levers: Vec<Lever>, verdict: &Verdict) -> Vec<String> {
     let shortfall = verdict.shortfall_bytes.unwrap_or_default();
@@ -53,13 +37,18 @@ fn strong_enough(mut levers: Vec<Lever>, verdict: &Verdict) -> Vec<String> {
     levers.into_iter().map(|lever| lever.advice).collect()
 }
 
-fn for_the_device(verdict: &mut Verdict, case: &Case, scene: &Scene) -> Vec<String> {
+fn for_the_device(
+    verdict: &mut Verdict,
+    case: &Case,
+    scene: &Scene,
+    segments: &mut SegmentIndex,
+) -> Vec<String> {
     let cause = verdict.cause;
     if let Some(limit) = case.crossed_process_limit().filter(|_| cause == Cause::AllocatorLimit) {
         return vec![neighbours::raise_the_limit(limit), HOLD_LESS.into()];
     }
     let settings = settings::advice(verdict, case, scene.trial);
-    let stores = recoverable::levers(verdict, case, scene);
+    let stores = recoverable::levers(verdict, case, scene, segments);
     let occasion = occasions::advice(cause, case);
     let mut advice = Vec::new();
     if cause == Cause::OversizedRequest {
@@ -95,7 +84,7 @@ fn for_the_device(verdict: &mut Verdict, case: &Case, scene: &Scene) -> Vec<Stri
     let is_nearly_full = case.card().is_some_and(|card| case.idle().share_of(card) < LITTLE_IDLE);
     let is_full = cause == Cause::DeviceFull || (cause == Cause::Fragmentation && is_nearly_full);
     if advice.is_empty() || (is_full && !names_a_culprit && !knows_the_root) {
-        advice.push(if case.is_in_the_lab() { HOLD_LESS_IN_THE_LAB } else { HOLD_LESS }.into());
+        advice.push(if case.is_rerunnable() { HOLD_LESS_IN_THE_LAB } else { HOLD_LESS }.into());
     }
     advice.extend(settings.trailing);
     advice.truncate(MOST_PIECES);
@@ -106,13 +95,13 @@ fn for_the_device(verdict: &mut Verdict, case: &Case, scene: &Scene) -> Vec<Stri
 }
 
 /// Gives a verdict its advice and warnings, and the evidence that they rest on.
-pub fn advise(verdict: &mut Verdict, case: &Case, scene: &Scene) {
+pub fn advise(verdict: &mut Verdict, case: &Case, scene: &Scene, segments: &mut SegmentIndex) {
     let advice = match verdict.cause {
         Cause::OversizedRequest
         | Cause::DeviceFull
         | Cause::OtherProcess
         | Cause::Fragmentation
-        | Cause::AllocatorLimit => for_the_device(verdict, case, scene),
+        | Cause::AllocatorLimit => for_the_device(verdict, case, scene, segments),
         Cause::AddressSpace => elsewhere::for_addresses(case),
         Cause::PinnedHost => elsewhere::for_pinned_memory(case),
         Cause::HostMemory => elsewhere::for_host_memory(case),

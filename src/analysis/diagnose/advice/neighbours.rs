@@ -4,8 +4,8 @@
 use gpumem_core::model::{Bytes, Framework, Limiter, ProcessLimit, Verdict, text};
 use gpumem_core::store::{Moment, Track};
 
-use super::{Lever, Scene};
-use crate::diagnose::case::Case;
+use super::lever::{Lever, Scene};
+use crate::oom::Case;
 
 /// Two processes on one card are sampled together, but at a failure its use changes fast.
 const SAME_READING: f64 = 0.05;
@@ -46,7 +46,7 @@ fn own_job(case: &Case, scene: &Scene) -> Option<String> {
 }
 
 pub fn advice(verdict: &mut Verdict, case: &Case, scene: &Scene) -> Vec<String> {
-    if case.is_in_the_lab() {
+    if case.is_rerunnable() {
         return vec!["End the other process, or ask for less.".into()];
     }
     if let Some(fellows) = own_job(case, scene) {
@@ -79,7 +79,7 @@ pub fn raise_the_limit(limit: ProcessLimit) -> String {
 
 pub fn unattributed(case: &Case) -> Option<Lever> {
     let stake = case.unattributed()?;
-    let advice = if case.is_in_the_lab() {
+    let advice = if case.is_rerunnable() {
         format!("Free any managed memory, whose pages migrate to the GPU: {stake} is at stake.")
     } else {
         format!(

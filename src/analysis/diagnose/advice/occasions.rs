@@ -2,7 +2,7 @@
 
 use gpumem_core::model::{Cause, Expandable, Framework, Occasion, PoolKind};
 
-use crate::diagnose::case::Case;
+use crate::oom::Case;
 
 /// From 0.36 on, vLLM sets PyTorch's memory fraction after it has sized its KV cache.
 pub fn is_capped_by_vllm(case: &Case) -> bool {

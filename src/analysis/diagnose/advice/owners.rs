@@ -1,21 +1,16 @@
 //! Changes to the program, by whose bytes filled the card.
 
-use gpumem_core::model::{Bytes, FastMap, Kind, MemoryKind, PoolKind, Role, State};
+use gpumem_core::model::{Bytes, FastMap, Kind, MemoryKind, PoolKind, Role};
 use gpumem_core::store::{Alive, Moment};
 
-use super::{Lever, Scene, roles};
-use crate::diagnose::case::Case;
+use super::lever::{Lever, NOTABLE_SHARE, Scene, blocks};
+use super::roles;
 use crate::diagnose::growth::growth_up_to;
+use crate::oom::Case;
 use crate::query::{Purpose, purpose};
 
-/// An owner that holds less than this share of what the program has is not what filled the card.
-pub const NOTABLE_SHARE: f64 = 0.10;
 /// One result that is as large as some older array is chance.
 const FEWEST_DONATED: usize = 2;
-
-pub fn blocks(moment: Moment<'_>) -> impl Iterator<Item = Alive<'_>> {
-    moment.objects().filter(|it| it.object.kind == Kind::Block && it.object.state != State::Pending)
-}
 
 fn garbage(moment: Moment) -> Option<Lever> {
     let is_garbage = |block: &Alive| {
@@ -31,7 +26,7 @@ fn garbage(moment: Moment) -> Option<Lever> {
 
 /// Garbage, or else what has piled up from one iteration to the next.
 pub fn leak(case: &Case, scene: &Scene) -> Option<Lever> {
-    let moment = case.moment.filter(|_| !case.is_in_the_lab())?;
+    let moment = case.moment.filter(|_| !case.is_rerunnable())?;
     garbage(moment).or_else(|| {
         let findings = growth_up_to(moment, scene.study, scene.index);
         let finding = findings.into_iter().find(|it| it.memory == MemoryKind::Device)?;
@@ -109,7 +104,7 @@ fn donation(case: &Case, moment: Moment, index: usize) -> Option<Lever> {
 }
 
 pub fn levers(case: &Case, scene: &Scene) -> Vec<Lever> {
-    let Some(moment) = case.moment.filter(|_| !case.is_in_the_lab()) else { return Vec::new() };
+    let Some(moment) = case.moment.filter(|_| !case.is_rerunnable()) else { return Vec::new() };
     let mut levers = vec![temporaries(case)];
     if case.is(PoolKind::Xla) && moment.track.names.frames(case.origin).next().is_some() {
         levers.push(donation(case, moment, scene.index));

@@ -2,18 +2,16 @@
 
 use std::cmp::Reverse;
 
-use gpumem_core::model::{
-    Basis, Bytes, Cause, FastMap, Framework, GIB, Kind, Pool, PoolKind, Trial, Verdict,
-};
+use gpumem_core::model::{Basis, Bytes, Cause, Framework, GIB, Pool, PoolKind, Trial, Verdict};
 use gpumem_core::store::Moment;
 
-use super::{Lever, Scene, occasions};
-use crate::diagnose::case::Case;
+use super::lever::{Lever, Scene};
+use super::occasions;
+use crate::oom::{Case, REAL_SHARE};
+use crate::query::SegmentIndex;
 
 /// Less than this is ordinary slack, unless it would have served the request.
 const WORTH_A_WORD: Bytes = Bytes::mib(64);
-/// From this share of the card on, private pools or other libraries are a cause.
-const REAL_SHARE: f64 = 0.10;
 /// A context and the usual libraries take less than this.
 const MOST_OVERHEAD: Bytes = Bytes(3 * GIB.0);
 
@@ -35,40 +33,25 @@ fn pending_frees(size: Bytes) -> Store {
     }
 }
 
-/// What `empty_cache` would give back: whole segments with no block in them, or idle pages.
-fn releasable(moment: Moment, pool: &Pool) -> Bytes {
-    let objects = || moment.objects().map(|it| it.object).filter(|it| it.pool == pool.name);
-    let mut used = FastMap::<_, Bytes>::default();
-    for block in objects().filter(|object| object.kind == Kind::Block) {
-        *used.entry(block.parent).or_default() += block.size;
-    }
-    let mut releasable = Bytes::ZERO;
-    let mut in_windows = Bytes::ZERO;
-    for home in objects().filter(|it| it.kind != Kind::Block && it.private_pool().is_none()) {
-        match (home.kind, used.get(&Some(home.id))) {
-            (Kind::Segment, None) => releasable += home.committed,
-            (Kind::Window, Some(&inside)) => in_windows += inside,
-            _ => {}
-        }
-    }
-    releasable.beyond(in_windows)
-}
-
-fn idle_in(case: &Case, moment: Moment, pool: &Pool, size: Bytes, scene: &Scene) -> Option<Store> {
+fn idle_in(
+    case: &Case,
+    moment: Moment,
+    pool: &Pool,
+    size: Bytes,
+    scene: &Scene,
+    segments: &mut SegmentIndex,
+) -> Option<Store> {
     let name = moment.track.names.text(pool.name);
     let lever = |stake, advice: String| Some(Lever { stake, advice });
     let (reason, lever) = match pool.kind {
         PoolKind::Cuda if !pool.destroyed => {
-            let how = if case.is_in_the_lab() { "`sync`" } else { "cudaDeviceSynchronize" };
+            let how = if case.is_rerunnable() { "`sync`" } else { "cudaDeviceSynchronize" };
             let advice = format!("Synchronise first, with {how}.");
             ("whose frees count only after a synchronise", lever(size, advice))
         }
         PoolKind::Torch => {
-            let stake = match scene.homes {
-                Some(homes) => homes.releasable(pool.name),
-                None => releasable(moment, pool),
-            };
-            let how = match case.is_in_the_lab() {
+            let stake = segments.releasable(moment, pool.name);
+            let how = match case.is_rerunnable() {
                 true => format!("`trim {name}`"),
                 false => "torch.cuda.empty_cache()".into(),
             };
@@ -90,7 +73,13 @@ fn idle_in(case: &Case, moment: Moment, pool: &Pool, size: Bytes, scene: &Scene)
     Some(Store { size, fact: format!("Pool {name} holds {size} idle, {reason}."), lever })
 }
 
-fn stores(case: &Case, moment: Moment, cause: Cause, scene: &Scene) -> Vec<Store> {
+fn stores(
+    case: &Case,
+    moment: Moment,
+    cause: Cause,
+    scene: &Scene,
+    segments: &mut SegmentIndex,
+) -> Vec<Store> {
     let asked = case.allocator.as_ref().map(|state| state.pool);
     let would_serve = |size: Bytes| !size.is_zero() && Some(size) >= case.requested;
     let matters = |size: Bytes| size >= WORTH_A_WORD || would_serve(size);
@@ -99,7 +88,7 @@ fn stores(case: &Case, moment: Moment, cause: Cause, scene: &Scene) -> Vec<Store
     if cause == Cause::DeviceFull {
         for (pool, totals) in moment.pool_totals() {
             if Some(pool.name) != asked && matters(totals.idle()) {
-                stores.extend(idle_in(case, moment, pool, totals.idle(), scene));
+                stores.extend(idle_in(case, moment, pool, totals.idle(), scene, segments));
             }
         }
     }
@@ -124,12 +113,17 @@ fn other_library(case: &Case) -> Option<Lever> {
 }
 
 /// It also cites each store, even one that is too small to help.
-pub fn levers(verdict: &mut Verdict, case: &Case, scene: &Scene) -> Vec<Lever> {
+pub fn levers(
+    verdict: &mut Verdict,
+    case: &Case,
+    scene: &Scene,
+    segments: &mut SegmentIndex,
+) -> Vec<Lever> {
     let mut levers = Vec::from_iter(other_library(case));
     if let Some(moment) = case.moment
         && matches!(verdict.cause, Cause::DeviceFull | Cause::AllocatorLimit)
     {
-        for store in stores(case, moment, verdict.cause, scene) {
+        for store in stores(case, moment, verdict.cause, scene, segments) {
             verdict.cite([store.fact]);
             levers.extend(store.lever);
         }

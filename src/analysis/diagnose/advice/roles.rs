@@ -3,9 +3,8 @@
 use gpumem_core::model::{Bytes, Kind, Phase, Role};
 use gpumem_core::store::{Alive, Moment};
 
-use super::owners::{NOTABLE_SHARE, blocks};
-use super::{Lever, Scene};
-use crate::diagnose::case::Case;
+use super::lever::{Lever, NOTABLE_SHARE, Scene, blocks};
+use crate::oom::Case;
 use crate::query::{Habits, Purpose, purpose};
 
 /// A pass that keeps fewer of its blocks than this is not saving them for autograd.

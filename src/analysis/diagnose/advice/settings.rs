@@ -6,7 +6,7 @@ use gpumem_core::model::{
 };
 
 use super::occasions::is_capped_by_vllm;
-use crate::diagnose::case::Case;
+use crate::oom::Case;
 
 /// A larger share of the card would leave too little for the context and the libraries.
 const LARGEST_FRACTION: f64 = 0.98;
@@ -60,7 +60,7 @@ fn raise_the_fraction(case: &Case) -> Option<String> {
             "{advice}: with unified memory it may be above 1, if the host has room."
         ));
     }
-    if settings.variable.is_some() || case.is_in_the_lab() {
+    if settings.variable.is_some() || case.is_rerunnable() {
         return Some(format!("{advice}."));
     }
     Some(format!(
@@ -178,7 +178,7 @@ pub fn advice(verdict: &mut Verdict, case: &Case, trial: &Trial) -> Advice {
     if let Trial::Made(cures) = trial {
         let lasting = case.card().map_or(Bytes::ZERO, |card| card.scaled(LASTING_SPARE));
         for cure in cures.iter().filter(|cure| !(cure.has_no_limit && is_capped_by_vllm(case))) {
-            let leads = cure.spare >= lasting || case.is_in_the_lab();
+            let leads = cure.spare >= lasting || case.is_rerunnable();
             if leads { &mut advice.leading } else { &mut advice.narrow }.push(in_words(cure));
         }
     }
@@ -206,7 +206,7 @@ pub fn advice(verdict: &mut Verdict, case: &Case, trial: &Trial) -> Advice {
         }
     };
     verdict.cite(silence.filter(|_| has_settings));
-    let is_foremost = case.apart.on_other_stream.is_some() || case.is_in_the_lab() || !has_settings;
+    let is_foremost = case.apart.on_other_stream.is_some() || case.is_rerunnable() || !has_settings;
     let list = if is_foremost { &mut advice.leading } else { &mut advice.trailing };
     list.push(in_the_program(case).into());
     advice

@@ -5,16 +5,18 @@ use std::ops::Range;
 use std::time::Duration;
 
 use gpumem_core::model::{Bytes, FastMap, Finding, FindingKind, Kind, PoolKind, Symbol, text};
-use gpumem_core::store::{Alive, Moment};
+use gpumem_core::store::{Alive, Moment, Track};
 use itertools::Itertools;
 
-use super::{LONGEST_SCAN, Memory, SMALLEST_RISE, allocates};
-use crate::query::{Grouping, Holder, Site, holders};
+use super::memory::{
+    LONGEST_SCAN, MEMORIES, Memory, SMALLEST_RISE, allocates, each_memory, last_allocation,
+};
+use crate::query::{Delta, Grouping, Holder, Index, Key, Ranking, Site, holders};
 
 /// A period is cut into this many slices, each with its own low point: its floor.
 pub const SLICES: usize = 10;
 /// Fewer allocations than this show no trend.
-pub const FEWEST_ALLOCATIONS: usize = 8;
+const FEWEST_ALLOCATIONS: usize = 8;
 /// A rise that is over sooner than this may be start-up alone.
 const SHORTEST_POLLING: Duration = Duration::from_secs(3);
 
@@ -60,47 +62,64 @@ pub fn windows(whole: Range<usize>) -> impl Iterator<Item = Range<usize>> {
     [whole, second_half].into_iter()
 }
 
-/// Where a window's second slice starts.
-pub fn after_warm_up(window: &Range<usize>) -> usize {
-    slice(window, 1).start
+/// A figure for each of `MEMORIES`.
+type Amounts = [Bytes; MEMORIES.len()];
+
+/// A range of events, with the floor of each of its slices.
+type Window = (Range<usize>, Vec<Amounts>);
+
+/// Reads a track's floors, and remembers what it has read for when the track has grown.
+#[derive(Default)]
+struct Floors {
+    /// The track's count of thinned events. Positions shift when it changes.
+    thinned: u64,
+    /// The first few events that allocate, among the first `scanned`.
+    allocations: Vec<usize>,
+    scanned: usize,
+    /// The low points of runs of events that are aligned to their length, a power of two. The key is
+    /// the sum of a run's ends.
+    lows: FastMap<usize, Option<Amounts>>,
 }
 
-/// Whether most of a rise is the new `regions` of one pinned pool. Such a pool grows with each
-/// larger copy, as a cache does.
-pub fn is_from_staging<'a>(
-    memory: &Memory,
-    rise: Bytes,
-    regions: impl Iterator<Item = Alive<'a>>,
-) -> bool {
-    if memory.kind == Kind::Block {
-        return false;
+impl Floors {
+    fn low(&mut self, track: &Track, mut events: Range<usize>) -> Option<Amounts> {
+        let runs = std::iter::from_fn(|| {
+            let length = 1 << events.len().checked_ilog2()?.min(events.start.trailing_zeros());
+            events.start += length;
+            Some(events.start - length..events.start)
+        });
+        let lows = runs.filter_map(|run| {
+            *self.lows.entry(run.start + run.end).or_insert_with(|| {
+                track.span(run).map(|span| MEMORIES.map(|memory| (memory.of_totals)(&span.low)))
+            })
+        });
+        lows.reduce(|one, other| std::array::from_fn(|memory| one[memory].min(other[memory])))
     }
-    let mut gains = FastMap::<Symbol, Bytes>::default();
-    for Alive { object, .. } in regions {
-        *gains.entry(object.pool).or_default() += object.committed;
+
+    /// The windows from the first allocation to `end`, if there are enough to show a trend.
+    fn up_to(&mut self, track: &Track, end: usize) -> Vec<Window> {
+        if self.thinned != track.thinned || end < self.scanned {
+            *self = Self { thinned: track.thinned, ..Self::default() };
+        }
+        let unseen = std::mem::replace(&mut self.scanned, end)..end.min(LONGEST_SCAN);
+        let missing = FEWEST_ALLOCATIONS - self.allocations.len();
+        self.allocations.extend(unseen.filter(|&index| allocates(track, index)).take(missing));
+        let Some(&[start, ..]) = self.allocations.get(..FEWEST_ALLOCATIONS) else {
+            return Vec::new();
+        };
+        let with_floors = windows(start..end).map(|window| {
+            let floors = (0..SLICES).filter_map(|it| self.low(track, slice(&window, it))).collect();
+            (window, floors)
+        });
+        with_floors.collect()
     }
-    gains.into_values().any(|gain| gain > rise.beyond(gain))
 }
 
-/// From the first allocation on, if there are enough to show a trend.
-fn since_first_allocation(moment: Moment) -> Option<Range<usize>> {
-    let events = (0..moment.position()).take(LONGEST_SCAN);
-    let mut early = events.filter(|&index| allocates(moment.track, index));
-    let start = early.next()?;
-    early.nth(FEWEST_ALLOCATIONS - 2).map(|_| start..moment.position())
-}
-
-/// The rise, and the events over which it was seen.
-fn rise_over(
-    moment: Moment,
-    memory: &Memory,
-    events: Range<usize>,
-) -> Option<(Bytes, Range<usize>)> {
-    windows(events).find_map(|window| {
-        let floors = (0..SLICES)
-            .filter_map(|number| moment.track.span(slice(&window, number)))
-            .map(|span| (memory.of_totals)(&span.low));
-        Some((steady_rise(&floors.collect::<Vec<_>>(), SMALLEST_RISE)?, window))
+/// The rise of one of `MEMORIES`, and the events over which it was seen.
+fn rise_in(windows: &[Window], memory: usize) -> Option<(Bytes, &Range<usize>)> {
+    windows.iter().find_map(|(events, floors)| {
+        let floors: Vec<_> = floors.iter().map(|amounts| amounts[memory]).collect();
+        Some((steady_rise(&floors, SMALLEST_RISE)?, events))
     })
 }
 
@@ -113,21 +132,19 @@ fn finding(memory: &Memory, rise: Bytes, blame: &str) -> Finding {
 }
 
 /// For a pool of which only the total in use was polled.
-pub fn in_totals(moment: Moment, memory: &Memory) -> Option<Finding> {
+pub fn in_totals(moment: Moment, memory: usize) -> Option<Finding> {
     let track = moment.track;
-    let events = since_first_allocation(moment)?;
-    // A program frees everything as it exits, which says nothing about whether it leaked.
-    let last = events.clone().rev().take(LONGEST_SCAN).find(|&index| allocates(track, index))?;
-    let (rise, window) = rise_over(moment, memory, events.start..last + 1)?;
+    let windows = Floors::default().up_to(track, last_allocation(track, moment.position())? + 1);
+    let (rise, window) = rise_in(&windows, memory)?;
     let period = track.time_at(window.end) - track.time_at(window.start + 1);
-    (period >= SHORTEST_POLLING).then(|| finding(memory, rise, ""))
+    (period >= SHORTEST_POLLING).then(|| finding(&MEMORIES[memory], rise, ""))
 }
 
 /// For a long run whose last stretch in detail holds too few iterations. Its outline still has the
 /// low points, though only times can divide it evenly.
 pub fn in_outline(moment: Moment, memory: &Memory) -> Option<Finding> {
     let track = moment.track;
-    let last = (0..moment.position()).rev().take(LONGEST_SCAN).find(|&it| allocates(track, it))?;
+    let last = last_allocation(track, moment.position())?;
     let start = track.time_at(1);
     let period = (track.time_at(last + 1) - start) / SLICES as u32;
     let edge = |number: u32| track.position_at(start + period * number);
@@ -147,67 +164,97 @@ pub fn in_outline(moment: Moment, memory: &Memory) -> Option<Finding> {
     let sites = holders(track.moment(&ledger), Grouping::Site, site).into_iter();
     let explains = rise / BLAME_PARTS..rise * BLAME_PARTS;
     let piles = sites.filter(|it| it.count >= FEWEST_IN_A_PILE && explains.contains(&it.size));
-    let pile = piles.max_by_key(|site| site.count);
-    Some(pile.map_or(Survivors::Few, Survivors::Pile).finding(memory, rise))
+    Some(match piles.max_by_key(|site| site.count) {
+        Some(pile) => blaming(memory, rise, pile.key, &pile),
+        None => finding(memory, rise, ""),
+    })
 }
 
-/// Who holds what was made after the warm-up, and is still alive.
-pub enum Survivors<'a> {
-    /// One site's blocks explain the rise.
-    Pile(Holder<'a, Site<'a>>),
-    /// What all of them hold, and the two largest.
-    Many(Bytes, Site<'a>, Site<'a>),
-    Few,
+/// The finding where one site's blocks explain the rise.
+fn blaming<K>(memory: &Memory, rise: Bytes, site: Site, pile: &Holder<K>) -> Finding {
+    let blocks = text::count(pile.count, "block");
+    let blame = format!(" {site} still holds {} in {blocks}.", pile.size);
+    Finding { site: Some(site.to_string()), ..finding(memory, rise, &blame) }
 }
 
-impl<'a> Survivors<'a> {
-    /// Both lists have the largest first. `repeated` may leave out sites with one block.
-    pub fn new(
-        rise: Bytes,
-        kept: Bytes,
-        mut all: impl Iterator<Item = Holder<'a, Site<'a>>>,
-        repeated: impl Iterator<Item = Holder<'a, Site<'a>>>,
-    ) -> Self {
-        let mut large = repeated.take_while(|site| site.size >= rise / BLAME_PARTS);
-        match (large.find(|site| site.count >= FEWEST_IN_A_PILE), all.next_array()) {
-            (Some(site), _) => Self::Pile(site),
-            (None, Some([first, second, _])) => Self::Many(kept, first.key, second.key),
-            (None, None) => Self::Few,
+/// The objects that were made after a warm-up, and are still alive.
+#[derive(Default)]
+struct Survivors {
+    sites: Ranking<Key>,
+    size: Bytes,
+    /// What the regions of each of XLA's pinned pools have committed.
+    staging: FastMap<Symbol, Bytes>,
+}
+
+impl Survivors {
+    fn fold(&mut self, track: &Track, kind: Kind, delta: Delta, alive: Alive) {
+        let object = alive.object;
+        if kind != Kind::Block && track.pool_kind(object.pool) == Some(PoolKind::XlaHost) {
+            delta.apply(self.staging.entry(object.pool).or_default(), object.committed);
+        }
+        if object.kind == kind {
+            delta.apply(&mut self.size, Grouping::Site.charge(object));
+            let site = |_| Some(Key::of(Site::nearest_own(&track.names, object)));
+            self.sites.fold(delta, alive, Grouping::Site, site);
         }
     }
 
-    pub fn finding(&self, memory: &Memory, rise: Bytes) -> Finding {
-        match self {
-            Self::Pile(Holder { key, size, count, .. }) => {
-                let blame =
-                    format!(" {key} still holds {size} in {}.", text::count(*count, "block"));
-                Finding { site: Some(key.to_string()), ..finding(memory, rise, &blame) }
-            }
-            Self::Many(kept, first, second) => {
-                let blame = format!(" {kept} is still held by {first}, {second} and others.");
-                finding(memory, rise, &blame)
-            }
-            Self::Few => finding(memory, rise, ""),
+    fn finding(&mut self, moment: Moment, memory: &Memory, rise: Bytes) -> Option<Finding> {
+        // A pinned pool grows with each larger copy, as a cache does.
+        if self.staging.values().any(|&gain| gain > rise.beyond(gain)) {
+            return None;
         }
+        let site = |it: Holder<Key>| Site::nearest_own(&moment.track.names, it.largest.object);
+        let (_, mut holders) = self.sites.holders(moment);
+        let mut large = holders.clone().take_while(|it| it.size >= rise / BLAME_PARTS);
+        if let Some(pile) = large.find(|it| it.count >= FEWEST_IN_A_PILE) {
+            return Some(blaming(memory, rise, site(pile), &pile));
+        }
+        let blame = holders.next_array().map(|[first, second, _]| {
+            let (first, second) = (site(first), site(second));
+            format!(" {} is still held by {first}, {second} and others.", self.size)
+        });
+        Some(finding(memory, rise, &blame.unwrap_or_default()))
     }
 }
 
-pub fn in_the_lab(moment: Moment, memory: &Memory) -> Option<Finding> {
-    let track = moment.track;
-    let (rise, window) = rise_over(moment, memory, since_first_allocation(moment)?)?;
-    let since = after_warm_up(&window);
-    let is_staging = |alive: &Alive| {
-        alive.born >= since && track.pool_kind(alive.object.pool) == Some(PoolKind::XlaHost)
-    };
-    if is_from_staging(memory, rise, moment.objects().filter(is_staging)) {
-        return None;
+/// Finds growth in a script. Asking again at a later moment costs only the events in between.
+#[derive(Default)]
+pub struct GrowthIndex {
+    floors: Floors,
+    /// For each kind of object and each of the two windows, where the warm-up ends, and what has
+    /// survived since.
+    survivors: FastMap<(Kind, bool), (usize, Index<Survivors>)>,
+}
+
+impl GrowthIndex {
+    /// The moments must be of one track.
+    pub fn findings(&mut self, moment: Moment) -> Vec<Finding> {
+        let track = moment.track;
+        let windows = self.floors.up_to(track, moment.position());
+        each_memory(|number, memory| {
+            let (rise, window) = rise_in(&windows, number)?;
+            let since = slice(window, 1).start;
+            let (counted_since, index) = self
+                .survivors
+                .entry((memory.kind, *window == windows[0].0))
+                .or_insert_with(|| (since, Index::default()));
+            if since < *counted_since {
+                (*counted_since, *index) = (since, Index::default());
+            }
+            let survivors = index.at(moment, |survivors, delta, alive| {
+                if alive.born >= *counted_since {
+                    survivors.fold(track, memory.kind, delta, alive);
+                }
+            });
+            // The warm-up is a share of the window, so it has since taken in more events.
+            for born in std::mem::replace(counted_since, since)..since {
+                let alive = track.object_at(born).and_then(|object| moment.object(object.id));
+                if let Some(alive) = alive.filter(|alive| alive.born == born) {
+                    survivors.fold(track, memory.kind, Delta::Removed, alive);
+                }
+            }
+            survivors.finding(moment, memory, rise)
+        })
     }
-    let site = |block: Alive<'_>| {
-        let is_survivor = block.object.kind == memory.kind && block.born >= since;
-        is_survivor.then(|| Site::nearest_own(&track.names, block.object))
-    };
-    let sites = holders(moment, Grouping::Site, site);
-    let kept = sites.iter().map(|site| site.size).sum();
-    let survivors = Survivors::new(rise, kept, sites.iter().copied(), sites.iter().copied());
-    Some(survivors.finding(memory, rise))
 }

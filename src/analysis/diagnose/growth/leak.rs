@@ -8,9 +8,9 @@ use gpumem_core::model::{
 use gpumem_core::store::{Moment, Track};
 use itertools::Itertools;
 
+use super::memory::{Memory, SMALLEST_RISE, last_allocation};
 use super::piles::{Finder, Pile};
 use super::rounds::Rounds;
-use super::{LONGEST_SCAN, Memory, SMALLEST_RISE, allocates};
 use crate::query::{Site, Study, Whence, account};
 
 /// Events that had no times are shown a microsecond apart, and no real iteration is that quick.
@@ -25,9 +25,10 @@ fn ends(moment: Moment, study: &Study, failure: Option<usize>) -> [Option<usize>
     let track = moment.track;
     let position = failure.unwrap_or(moment.position());
     // A program frees everything as it exits, but a snapshot is taken while it lives.
-    let last_request = || (0..position).rev().take(LONGEST_SCAN).find(|&it| allocates(track, it));
     let of_work = match failure {
-        None if track.info.covers.samples => last_request().map(|index| index + 1),
+        None if track.info.covers.samples => {
+            last_allocation(track, position).map(|index| index + 1)
+        }
         _ => Some(position),
     };
     let passes =

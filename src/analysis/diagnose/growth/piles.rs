@@ -9,8 +9,8 @@ use gpumem_core::model::{Bytes, Kind, Object, OriginId, Phase, PoolKind, State};
 use gpumem_core::store::{Alive, Track};
 use itertools::Itertools;
 
+use super::memory::{LONGEST_SCAN, Memory, SMALLEST_RISE};
 use super::rounds::Rounds;
-use super::{LONGEST_SCAN, Memory, SMALLEST_RISE};
 
 /// The first round is warm-up. Rounds that backward passes divide are surely iterations, and with
 /// less evidence it takes more of them.

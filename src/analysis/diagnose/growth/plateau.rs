@@ -3,7 +3,7 @@
 use gpumem_core::model::{Bytes, Change, Finding, FindingKind, MemoryKind};
 use gpumem_core::store::Track;
 
-use super::{LONGEST_SCAN, allocates};
+use super::memory::{LONGEST_SCAN, allocates};
 
 /// A plateau holds through the last of this many parts of a program's work.
 const PLATEAU_PARTS: usize = 4;

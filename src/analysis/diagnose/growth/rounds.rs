@@ -5,7 +5,7 @@ use std::ops::Range;
 use gpumem_core::model::{FastMap, OriginId, Phase};
 use gpumem_core::store::Track;
 
-use super::LONGEST_SCAN;
+use super::memory::LONGEST_SCAN;
 use crate::query::{Purpose, Study, purpose};
 
 pub struct Rounds<'a> {

@@ -10,7 +10,7 @@ use gpumem_core::model::{
 use gpumem_core::store::{Moment, Track};
 
 use super::floors::{SLICES, slice, steady_rise, windows};
-use super::{LONGEST_SCAN, Memory, allocates};
+use super::memory::{Memory, last_allocation};
 
 /// Start-up alone makes sampled figures climb, so they need time and a large rise.
 const SHORTEST_SAMPLING: Duration = Duration::from_secs(30);
@@ -73,8 +73,7 @@ fn samples_to_judge<'a>(moment: Moment<'a>) -> Option<&'a [Sample]> {
     if !track.info.covers.blocks || whole.end - whole.start < SHORTEST_SAMPLING {
         return Some(samples);
     }
-    // What follows the last request is the program's exit.
-    let last = (0..moment.position()).rev().take(LONGEST_SCAN).find(|&it| allocates(track, it))?;
+    let last = last_allocation(track, moment.position())?;
     let Range { start, end } =
         looping(track, whole.start..track.time_at(last + 1).max(whole.start))?;
     let position = |time| samples.partition_point(|sample| sample.time < time);

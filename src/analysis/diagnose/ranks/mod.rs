@@ -8,8 +8,7 @@ use std::ops::Range;
 use gpumem_core::model::{Bytes, Cause, Rank, RankFailure, Ranks, Refusals, Role, Time};
 use gpumem_core::store::{Alive, History, Track};
 
-use super::failure::cause_at;
-use super::survival::{failure_that_matters, first_unsurvived};
+use crate::oom::{cause_at, failure_that_matters, first_unsurvived};
 use crate::query::{self, Grouping, Study, holders};
 
 /// In 2001. A file with earlier times counts from its own start, or has none.
@@ -27,7 +26,7 @@ pub fn is_member(track: &Track) -> bool {
     let covers = track.info.covers;
     let has_blocks =
         || covers.blocks && track.allocations() > 0 || !track.latest().totals().used.is_zero();
-    !covers.steps
+    covers.shares_clock()
         && (track.first_failure().is_some()
             || covers.refusals == Refusals::Quoted
             || is_unread(track)

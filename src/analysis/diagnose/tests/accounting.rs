@@ -12,8 +12,7 @@ use gpumem_formats::testing::fixture_history;
 use gpumem_sandbox::testing::played;
 use proptest::prelude::*;
 
-use crate::diagnose::case::Case;
-use crate::diagnose::failure::{Judged, state_at};
+use crate::oom::{Case, with_case};
 use crate::query::account;
 
 /// What a message's rounding can leave over, and what page tables can.
@@ -37,10 +36,7 @@ fn for_each_account(track: &Track, mut check: impl FnMut(&CardAccount, Option<&C
         check(&account(track.moment(&ledger)).card, None);
     }
     for (index, _) in track.failures(0..track.len()).take(50) {
-        let ledger = state_at(track, index);
-        let judged = Judged::new(track, index, ledger.as_deref()).unwrap();
-        let case = judged.case();
-        check(&case.account.card, Some(&case));
+        with_case(track, index, |case| check(&case.account.card, Some(&case))).unwrap();
     }
 }
 
@@ -139,7 +135,7 @@ proptest! {
         for_each_account(&random_trace(seed, Bytes::ZERO, false).tracks[0], |card, case| {
             assert_eq!(card.size_of(Share::Others), Bytes::ZERO, "{card:?}");
             assert!(card.size_of(Share::Context) < GIB * 3 / 2, "{card:?}");
-            let cause = case.map(|case| crate::diagnose::rules::decide(case).cause);
+            let cause = case.map(|case| crate::oom::decide(case).cause);
             assert_ne!(cause, Some(Cause::OtherProcess));
         });
     }

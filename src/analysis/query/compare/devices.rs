@@ -60,7 +60,7 @@ impl DevicePeak {
             in_all: each().map(beside_framework).sum::<Option<Bytes>>().map(|more| peak + more),
             framework: figures.only_of.or_else(of_file),
             // A script's restarts are one process after another, by design.
-            processes: each().filter(|track| !track.info.covers.steps).count().max(1),
+            processes: each().filter(|track| track.info.covers.shares_clock()).count().max(1),
             peak_committed: figures.peak_committed.or(figures.final_committed).unwrap_or(peak),
             committed_before: each().filter_map(committed_before).sum(),
         }

@@ -1,7 +1,7 @@
 //! Whose code a native frame is. A line number does not make it the program's, since interpreters
 //! and C libraries come with debugging data too. So the rest of its stack decides.
 
-use super::{Code, Place};
+use super::place::{Code, Place};
 
 const FRAMEWORK_NAMESPACES: [&str; 5] = ["torch::", "c10::", "at::", "std::", "__"];
 /// The headers of the system and of CUDA, such as Thrust's.

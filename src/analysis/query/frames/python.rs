@@ -1,6 +1,6 @@
 //! Whose code a Python frame is.
 
-use super::{Code, Place, file_name};
+use super::place::{Code, Place, file_name};
 
 const INSTALLED: [&str; 2] = ["site-packages", "dist-packages"];
 const FRAMEWORKS: [&str; 13] = [

@@ -62,7 +62,7 @@ pub struct Training {
 
 impl Training {
     pub fn infer(track: &Track) -> Result<Self, NoRoles> {
-        if track.info.covers.steps {
+        if track.info.covers.is_rerunnable() {
             return Err(NoRoles::NotPyTorch);
         }
         let clues = Clues::of(&track.names);

@@ -5,8 +5,8 @@ use std::time::Duration;
 use gpumem_core::model::{Bytes, FastMap, Kind, ObjectId, OriginId, Role, Symbol};
 use gpumem_core::store::Alive;
 
+use super::layout::{BlockId, Layout, Side};
 use super::path::{Step, path};
-use super::{BlockId, Layout, Side};
 use crate::query::frames::places;
 
 #[derive(Clone, Copy)]

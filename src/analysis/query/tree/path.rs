@@ -4,7 +4,7 @@ use std::fmt;
 
 use gpumem_core::store::{Alive, Track};
 
-use super::{Frames, Layout};
+use super::layout::{Frames, Layout};
 use crate::query::frames::{Code, Place, places};
 use crate::query::owner::{Grouping, Owner};
 use crate::query::site::Site;

@@ -1,4 +1,4 @@
-//! What is kept up to date step by step must agree with what is worked out afresh.
+//! An index that is advanced step by step must equal one that is built at once.
 
 use std::collections::BTreeSet;
 

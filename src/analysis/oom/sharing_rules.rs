@@ -2,8 +2,8 @@
 
 use gpumem_core::model::{Basis, Bytes, Cause, GIB, Share, Verdict};
 
-use super::case::Case;
-use super::device_rules::{REAL_SHARE, is_most_of};
+use super::case::{Case, REAL_SHARE};
+use super::device_rules::is_most_of;
 
 /// About what a context and the usual libraries take outside an allocator.
 const OVERHEAD: Bytes = GIB;

@@ -2,7 +2,7 @@
 
 use gpumem_core::model::{Basis, Bytes, Cause, GIB, Limit, PoolKind, Resource, Verdict};
 
-use super::case::Case;
+use super::case::{Case, REAL_SHARE};
 
 /// No single GPU has this much.
 const BEYOND_ANY_CARD: Bytes = Bytes(450 * GIB.0);
@@ -12,8 +12,6 @@ const LEAST_OVERHEAD: Bytes = Bytes::mib(512);
 const REAL_IDLE_SHARE: f64 = 0.04;
 /// About what expandable segments lose to partly used pages, as a share of a full card.
 const LEAST_WASTE_SHARE: f64 = 0.003;
-/// From this share of a card or a limit on, an amount is a cause and not ordinary slack.
-pub(super) const REAL_SHARE: f64 = 0.10;
 
 /// Whether it is more than all the rest of the card together.
 pub(super) fn is_most_of(part: Bytes, card: Bytes) -> bool {

@@ -29,7 +29,7 @@ impl Apart {
         let mut apart = Self::default();
         let mut private_used = Bytes::ZERO;
         // No command of the lab makes a private pool.
-        let objects = (!moment.track.info.covers.steps).then(|| moment.objects());
+        let objects = (!moment.track.info.covers.is_rerunnable()).then(|| moment.objects());
         let objects = objects.into_iter().flatten().map(|alive| alive.object);
         for object in objects.filter(|object| object.pool == cache.pool) {
             let home = || Some(moment.object(object.parent?)?.object);

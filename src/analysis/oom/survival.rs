@@ -21,7 +21,7 @@ fn allocations_in(track: &Track, events: std::ops::Range<usize>) -> impl Iterato
 /// The first of the failures after which the program did no more work. A script runs to its end
 /// whatever is refused, so it has none.
 pub fn fatal_failure(track: &Track) -> Option<(usize, &Refusal)> {
-    if track.info.covers.steps {
+    if !track.info.covers.can_stop_at_oom() {
         return None;
     }
     let has_died = track.info.ended.is_some_and(Ending::is_death);
@@ -66,8 +66,11 @@ pub fn failure_that_matters(track: &Track) -> Option<(usize, &Refusal)> {
     fatal_failure(track).or_else(|| track.first_failure())
 }
 
+/// Whether the program went on working after the failure at `index`. That a script does so says
+/// nothing, since it always runs to its end.
 pub fn is_survived(track: &Track, index: usize) -> bool {
-    fatal_failure(track).is_none_or(|(fatal, _)| index < fatal)
+    track.info.covers.can_stop_at_oom()
+        && fatal_failure(track).is_none_or(|(fatal, _)| index < fatal)
 }
 
 /// From this index on, failures were not survived. A program that ends well has survived them all,

@@ -9,9 +9,10 @@ use gpumem_core::model::{
 use gpumem_core::store::{Moment, Track};
 
 use super::apart::Apart;
-use super::device_rules::REAL_SHARE;
 use crate::query::account_at_refusal;
 
+/// From this share of a card or a limit on, an amount is a cause and not ordinary slack.
+pub const REAL_SHARE: f64 = 0.10;
 /// About what a context takes on an H100 (527 MiB); a failed one does not say.
 const CONTEXT: Bytes = Bytes::mib(512);
 /// The driver needs some room beyond a request, for page tables and its own rounding.
@@ -24,7 +25,11 @@ const MESSAGE_SLACK_SHARE: f64 = 0.1;
 /// The position whose state is that at the refusal at `index`. In the lab, a step's readings come
 /// with the event that ends it.
 pub fn position_of_state(track: &Track, index: usize) -> usize {
-    if track.info.covers.steps { track.step_events(track.steps_before(index)).end } else { index }
+    if track.info.covers.advances_by_command() {
+        track.step_events(track.steps_before(index)).end
+    } else {
+        index
+    }
 }
 
 pub struct Case<'a> {
@@ -63,8 +68,8 @@ impl<'a> Case<'a> {
     }
 
     /// Whether the user types the explorer's commands, and has no program to change.
-    pub fn is_in_the_lab(&self) -> bool {
-        self.moment.is_some_and(|moment| moment.track.info.covers.steps)
+    pub fn is_rerunnable(&self) -> bool {
+        self.moment.is_some_and(|moment| moment.track.info.covers.is_rerunnable())
     }
 
     /// The settings of XLA's main pool, as far as they are known.
@@ -117,7 +122,7 @@ impl<'a> Case<'a> {
             && self.basis == Basis::Exact
             && self.own > Some(Bytes::ZERO)
             && !self.call.is_empty()
-            && !self.is_in_the_lab()
+            && !self.is_rerunnable()
     }
 
     /// What had to come from the driver.

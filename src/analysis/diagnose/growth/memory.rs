@@ -1,0 +1,72 @@
+//! The kinds of memory in which growth is sought, and the bounds that every search shares.
+
+use gpumem_core::model::{Bytes, Change, Finding, Kind, MemoryKind, Reading, Totals};
+use gpumem_core::store::Track;
+
+/// A smaller rise is not worth a finding.
+pub const SMALLEST_RISE: Bytes = Bytes::mib(4);
+/// Bounds each search through events, so that the screen can afford this.
+pub const LONGEST_SCAN: usize = 100_000;
+
+/// One kind of memory that can grow, and how its size is read.
+pub struct Memory {
+    pub name: MemoryKind,
+    pub words: &'static str,
+    pub kind: Kind,
+    pub of_totals: fn(&Totals) -> Bytes,
+    pub of_reading: fn(&Reading) -> Option<Bytes>,
+}
+
+pub const MEMORIES: [Memory; 3] = [
+    Memory {
+        name: MemoryKind::Device,
+        words: "Used device",
+        kind: Kind::Block,
+        of_totals: |totals| totals.used,
+        of_reading: |reading| reading.process_device,
+    },
+    Memory {
+        name: MemoryKind::Pinned,
+        words: "Pinned host",
+        kind: Kind::Pinned,
+        of_totals: |totals| totals.pinned,
+        of_reading: |reading| reading.pinned,
+    },
+    Memory {
+        name: MemoryKind::Host,
+        words: "Pageable host",
+        kind: Kind::Host,
+        of_totals: |totals| totals.host,
+        of_reading: |reading| Some(reading.host_rss?.beyond(reading.pinned.unwrap_or_default())),
+    },
+];
+
+pub fn allocates(track: &Track, index: usize) -> bool {
+    match track.versions(index) {
+        _ if track.is_restated(index) => false,
+        (old, Some(new)) => {
+            new.kind.is_allocation()
+                && old.is_none_or(|old| old.size < new.size || old.committed < new.committed)
+        }
+        _ => matches!(track.events()[index].change, Change::Outline(_)),
+    }
+}
+
+/// The last event before `position` that allocates. What follows it is the program's exit.
+pub fn last_allocation(track: &Track, position: usize) -> Option<usize> {
+    (0..position).rev().take(LONGEST_SCAN).find(|&index| allocates(track, index))
+}
+
+/// What `find` says of each memory. It is also given the memory's place in `MEMORIES`.
+pub fn each_memory(mut find: impl FnMut(usize, &Memory) -> Option<Finding>) -> Vec<Finding> {
+    let mut findings: Vec<Finding> = Vec::new();
+    for (number, memory) in MEMORIES.iter().enumerate() {
+        // The host total includes pinned memory, so the same leak would show twice.
+        let repeats = memory.kind == Kind::Host
+            && findings.iter().any(|finding| finding.memory == MemoryKind::Pinned);
+        if !repeats {
+            findings.extend(find(number, memory));
+        }
+    }
+    findings
+}

@@ -1,0 +1,45 @@
+//! One OOM of a track, joined with the state in which it happened.
+
+use gpumem_core::model::{Cause, Refusal, Verdict};
+use gpumem_core::store::{Moment, Track};
+
+use super::case::{Case, position_of_state};
+use super::rules::decide;
+use crate::query::attributed;
+
+/// The track may know the GPU, and who held it, better than the OOM's own record does.
+fn completed(track: &Track, moment: Option<Moment>, refusal: &Refusal) -> Refusal {
+    let device_total = refusal.device_total.or(track.info.device_total);
+    let refusal = Refusal { device_total, ..refusal.clone() };
+    match moment {
+        Some(moment) => attributed(moment, refusal),
+        None => refusal,
+    }
+}
+
+/// What `read` makes of the event at `index`, or `None` if that is no failure.
+pub fn with_case<T>(track: &Track, index: usize, read: impl FnOnce(Case) -> T) -> Option<T> {
+    let (_, refusal) = track.failures(index..index + 1).next()?;
+    let ledger = track.is_whole(index).then(|| track.ledger_at(position_of_state(track, index)));
+    let moment = ledger.as_deref().map(|ledger| track.moment(ledger));
+    Some(read(Case::new(&completed(track, moment, refusal), moment)))
+}
+
+/// `None` unless the event at `index` is a failure.
+pub fn verdict_without_advice(track: &Track, index: usize) -> Option<Verdict> {
+    with_case(track, index, |case| decide(&case))
+}
+
+pub fn cause_at(track: &Track, index: usize) -> Option<Cause> {
+    Some(verdict_without_advice(track, index)?.cause)
+}
+
+/// The cause by the OOM's own figures alone, which takes no seek.
+pub fn cause_without_history(track: &Track, refusal: &Refusal) -> Cause {
+    decide(&Case::new(&completed(track, None, refusal), None)).cause
+}
+
+/// Why a track's first failure happened, if it has one.
+pub fn first_cause(track: &Track) -> Option<Cause> {
+    cause_at(track, track.first_failure()?.0)
+}

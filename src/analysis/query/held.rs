@@ -1,0 +1,31 @@
+//! What a process's own allocations hold, where a pool knows that better than the events do.
+
+use gpumem_core::model::{AllocatorState, Bytes, PoolKind, Refusal, Totals};
+use gpumem_core::store::Moment;
+
+/// The track's totals. A pool that is known only by polling counts as it was last seen: XLA unmaps
+/// its memory at exit, after the last poll, which would leave buffers with nothing behind them.
+pub(super) fn held(moment: Moment) -> Totals {
+    let mut totals = moment.totals();
+    for pool in moment.pools().filter(|pool| pool.is_polled() && pool.used > Some(Bytes::ZERO)) {
+        let mapped = moment.objects().filter(|alive| alive.object.pool == pool.name);
+        let mapped = mapped.map(|alive| alive.object.totals().committed).sum();
+        totals.committed += pool.committed.unwrap_or_default().beyond(mapped);
+    }
+    Totals { committed: totals.committed.max(totals.used), ..totals }
+}
+
+pub(super) fn device_allocator(refusal: &Refusal) -> Option<&AllocatorState> {
+    refusal.allocator.as_ref().filter(|state| state.kind != Some(PoolKind::XlaHost))
+}
+
+/// The track's totals, with the refusing allocator's own word for its part of what is used.
+pub(super) fn held_at_refusal(moment: Moment, refusal: &Refusal) -> Totals {
+    let totals = held(moment);
+    let allocator = device_allocator(refusal);
+    let Some((pool, stated)) = allocator.and_then(|state| Some((state.pool, state.used?))) else {
+        return totals;
+    };
+    let used = totals.used - moment.used_in(pool) + stated;
+    Totals { used, committed: totals.committed.max(used), ..totals }
+}

@@ -1,0 +1,51 @@
+//! An index that is advanced step by step must equal one that is built at once.
+
+use std::collections::BTreeSet;
+
+use gpumem_core::model::Kind;
+use gpumem_core::store::{Alive, Moment};
+use gpumem_core::testing::{Plot, history_of, random_records, seeded};
+use proptest::prelude::*;
+
+use crate::query::{Delta, Grouping, Holder, Index, Ranking, holders};
+
+/// Each object by the event that made it, and by where its present version is stored.
+type Versions = BTreeSet<(usize, usize)>;
+
+fn version(alive: Alive) -> (usize, usize) {
+    (alive.born, std::ptr::from_ref(alive.object).addr())
+}
+
+fn key(alive: Alive) -> Option<usize> {
+    (alive.object.kind == Kind::Block).then_some(alive.born % 5)
+}
+
+fn check(index: &mut Index<(Versions, Ranking<usize>)>, moment: Moment) {
+    let (versions, ranking) = index.at(moment, |(versions, ranking), delta, alive| {
+        match delta {
+            Delta::Added => assert!(versions.insert(version(alive))),
+            Delta::Removed => assert!(versions.remove(&version(alive))),
+        }
+        ranking.fold(delta, alive, Grouping::Site, key);
+    });
+    assert_eq!(*versions, moment.objects().map(version).collect());
+    let row = |it: Holder<usize>| (it.key, it.size, it.count, it.largest.born);
+    let at_once: Vec<_> = holders(moment, Grouping::Site, key).into_iter().map(row).collect();
+    let (count, advanced) = ranking.holders(moment);
+    assert_eq!((count, advanced.map(row).collect()), (at_once.len(), at_once));
+}
+
+proptest! {
+    #![proptest_config(seeded(20))]
+
+    #[test]
+    fn an_index_follows_any_strides_and_a_jump_back(seed: u64, stride in 1..60usize) {
+        let plot = Plot { spike: Some(100), failure: Some(200) };
+        let history = history_of(random_records(0, seed, 300, plot), usize::MAX);
+        let track = &history.tracks[0];
+        let mut index = Index::default();
+        for position in (0..track.len()).step_by(stride).chain([track.len() / 2, track.len()]) {
+            check(&mut index, track.moment(&track.seek(position)));
+        }
+    }
+}

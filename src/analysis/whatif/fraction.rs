@@ -1,0 +1,42 @@
+//! Converts between XLA's memory fraction and the sizes of its pool.
+
+use gpumem_core::model::{Bytes, FractionVariable, XlaFraction, XlaSettings};
+use gpumem_driver::PAGE;
+
+use super::workload::Setup;
+
+/// XLA's total is CUDA's, which is a little less than NVML's.
+const NEARLY_ALL: f64 = 0.985;
+
+/// `fraction` is the one in effect.
+pub fn with_fraction(card: Bytes, fraction: XlaFraction, preallocates: bool) -> Setup {
+    let start = card.scaled(fraction.start).round_up(PAGE);
+    let cap = card.scaled(fraction.cap).round_down(PAGE);
+    Setup::Xla { limit: Some(start.max(cap)), start: (start < cap).then_some(start), preallocates }
+}
+
+/// The inverse of `with_fraction`. It aims half a page lower, since XLA rounds up.
+pub fn fraction_of(setup: &Setup, card: Bytes) -> XlaFraction {
+    let share = |size: Bytes| size.beyond(PAGE / 2).share_of(card);
+    match *setup {
+        Setup::Xla { limit: Some(limit), start: Some(start), .. } => {
+            let cap = limit.share_of(card);
+            XlaFraction { start: share(start), cap: if cap > NEARLY_ALL { 1.0 } else { cap } }
+        }
+        _ => setup.limit().map(share).map_or(XlaFraction::FIXED_DEFAULT, XlaFraction::fixed),
+    }
+}
+
+/// The environment variable and its value that set this fraction, to so many decimals.
+pub fn assignment(
+    fraction: XlaFraction,
+    usual: FractionVariable,
+    decimals: usize,
+) -> (String, String) {
+    let flag = FractionVariable::Flag;
+    if fraction.grows() || usual == flag {
+        (XlaSettings::FLAGS.into(), format!("{flag}={fraction:.decimals$}"))
+    } else {
+        (usual.to_string(), format!("{fraction:.decimals$}"))
+    }
+}
