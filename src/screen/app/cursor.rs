@@ -122,7 +122,7 @@ impl Cursor {
     pub(super) fn failure<'a>(&self, history: &'a History) -> Option<(usize, &'a Refusal)> {
         let track = self.track(history)?;
         let position = self.position(history);
-        let from = if track.info.covers.steps {
+        let from = if track.info.covers.advances_by_command() {
             track.step_events(last_command(track, position)?).start
         } else if self.follows_end() {
             0

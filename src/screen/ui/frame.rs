@@ -66,8 +66,9 @@ fn subject(app: &App) -> String {
     let (number, all) = (app.cursor.run() + 1, app.history.tracks.len());
     // Undoing starts another run, which is of no interest until one looks back.
     let is_among_others = all > 1 && app.presentation().uses_history_numbers;
-    let earlier = is_among_others && info.covers.steps && number < all && app.comparison.is_none();
-    let process = is_among_others && !info.covers.steps && app.comparison.is_none();
+    let earlier =
+        is_among_others && !info.covers.shares_clock() && number < all && app.comparison.is_none();
+    let process = is_among_others && info.covers.shares_clock() && app.comparison.is_none();
     let parts = [
         earlier.then(|| format!("earlier run, {number} of {all}")),
         Some(info.title()),

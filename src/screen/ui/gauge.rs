@@ -41,7 +41,8 @@ fn is_own(slice: &Slice) -> bool {
 /// gives PyTorch's word for what is idle.
 pub fn arranged(mut slices: Vec<Slice>, moment: Option<Moment>) -> Vec<Slice> {
     let is_torch = moment.is_some_and(|moment| {
-        !moment.track.info.covers.steps && moment.pools().any(|pool| pool.kind == PoolKind::Torch)
+        !moment.track.info.covers.has_user_names()
+            && moment.pools().any(|pool| pool.kind == PoolKind::Torch)
     });
     for slice in slices.iter_mut().filter(|it| is_torch && it.label == "idle") {
         slice.label += " (cached)";
@@ -84,7 +85,7 @@ fn figures(app: &App, moment: Moment, card: &CardAccount) -> String {
     let sampled = match card.sampled {
         _ if is_imposed || info.provenance == Provenance::Simulated => None,
         // The last sample is older than the refusal's own figures, and may be far from them.
-        Some(_) if app.fresh_failure().is_some() && !info.covers.steps => None,
+        Some(_) if app.fresh_failure().is_some() && !info.covers.has_exact_readings() => None,
         Some(used) => Some(format!("NVML {} MiB", used.0.div_ceil(MIB.0))),
         None => info.covers.samples.then(|| "NVML unknown".into()),
     };
@@ -141,8 +142,8 @@ pub fn draw_device(canvas: &mut Canvas, area: Rect, moment: Moment) {
         let rest = total.beyond(card.taken());
         slices.push(plain_slice(Share::Free, "free, or held by others", rest));
     }
-    let is_lab = moment.track.info.covers.steps;
-    let shows_gains = is_lab && app.presentation().lights_changes != Some(false);
+    let is_by_command = moment.track.info.covers.advances_by_command();
+    let shows_gains = is_by_command && app.presentation().lights_changes != Some(false);
     let bands = app.bands().filter(|_| shows_gains);
     let gains = bands.map_or_else(Vec::new, |it| gains(moment.track, it, app.latest_events()));
     let inside = canvas.rule(area, &title(&gains, &slices), &figures(app, moment, card));
@@ -156,11 +157,11 @@ pub fn draw_device(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let highest = app.highest();
     let highest = highest.committed.max(highest.used);
     let whole = card.total.unwrap_or(highest).max(card.taken() + card.free.unwrap_or_default());
-    let small_part = if is_lab { SMALL_PART_IN_LAB } else { SMALL_PART };
+    let small_part = if is_by_command { SMALL_PART_IN_LAB } else { SMALL_PART };
     let own: Vec<_> = slices.iter().filter(|slice| is_own(slice)).cloned().collect();
     let (lines, unnamed) = if rows > 1 && !highest.is_zero() && highest * small_part < whole {
         let room = room - GUTTER;
-        let scale = if is_lab { steady_scale(LEAST_MAGNIFIED, highest) } else { highest };
+        let scale = if is_by_command { steady_scale(LEAST_MAGNIFIED, highest) } else { highest };
         let upper = Bar::new(&slices, Measure::new(whole, room), room, rows / 2, light);
         let lower = Bar::new(&own, Measure::new(scale, room), room, rows - rows / 2, light);
         let lines =

@@ -80,7 +80,7 @@ fn overview(app: &App, moment: Moment, width: u16) -> Vec<(usize, Slot)> {
     let is_about_host =
         matches!(verb, None | Some(Verb::Host | Verb::Touch | Verb::Pin | Verb::Unpin));
     add(has_host, if is_about_host { unless_failed(6) } else { EXTRA }, Slot::One(Host));
-    if covers.steps {
+    if covers.advances_by_command() {
         let queues = queues(moment);
         let is_waiting = queues.iter().any(|queue| !queue.work.is_empty());
         add(true, unless_failed(3), Slot::One(Map));
@@ -241,7 +241,8 @@ pub fn body(canvas: &mut Canvas, mut area: Rect) {
             (true, Timeline),
             (has_lives, Lifetimes),
             (
-                has_copies(moment) && area.height >= if covers.steps { TALL } else { VERY_TALL },
+                has_copies(moment)
+                    && area.height >= if covers.advances_by_command() { TALL } else { VERY_TALL },
                 Transfers,
             ),
         ],

@@ -21,6 +21,6 @@ pub fn lines(app: &App, room: usize) -> Vec<Line> {
     };
     let saving = app.saving().map(|words| line(Ink::Good, "Tried: ", words, "8"));
     // In the lab, memory that rises is what the user has just asked for.
-    let is_lab = app.track().is_some_and(|track| track.info.covers.steps);
-    app.leaks().filter(|_| !is_lab).map(leak).chain(saving).collect()
+    let has_user_names = app.track().is_some_and(|track| track.info.covers.has_user_names());
+    app.leaks().filter(|_| !has_user_names).map(leak).chain(saving).collect()
 }

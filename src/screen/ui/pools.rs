@@ -85,7 +85,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let inside = canvas.panel(area, "Pools", &remark);
     if pools.is_empty() {
         let covers = moment.track.info.covers;
-        let words = match (covers.steps, covers.blocks) {
+        let words = match (covers.is_rerunnable(), covers.blocks) {
             (true, _) => "No pool yet. Even the default one exists only once it is looked up.",
             (_, true) => "No pool is seen at this moment.",
             _ => "Unknown: pools cannot be seen from outside. `gpumem-tui run` shows them.",

@@ -128,7 +128,7 @@ fn report_lines(app: &App, report: &Report, failure: Option<usize>, body: Rect) 
         match (&block, failure) {
             (Block::Headline { .. }, _) => {
                 sections.push(block_lines(&block, room));
-                let is_sandbox = app.track().is_some_and(|track| track.info.covers.steps);
+                let is_sandbox = app.track().is_some_and(|track| track.info.covers.is_rerunnable());
                 if is_sandbox && report.verdict.cause == Cause::None {
                     sections.push(wrap(Ink::Faint, "", PRIMER, prose));
                 }

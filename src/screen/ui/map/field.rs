@@ -278,7 +278,9 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
         || Field::sections(&map.atlas, lens, rows).iter().any(|it| it.subject != Subject::All);
     let gutter = match app.view {
         View::Map if area.width >= WIDTH_FOR_ADDRESSES => ADDRESS_GUTTER,
-        _ if (app.view == View::Map || moment.track.info.covers.steps) && has_sections() => {
+        _ if (app.view == View::Map || moment.track.info.covers.has_user_names())
+            && has_sections() =>
+        {
             (usize::from(area.width) / 8).clamp(LEAST_NAME_GUTTER, ADDRESS_GUTTER - 1)
         }
         _ => 0,

@@ -94,7 +94,7 @@ fn family_name(app: &App, moment: Moment, family: Family) -> String {
     let track = moment.track;
     let pool_name = |pool: Symbol| match (track.pool_kind(pool), track.names.text(pool)) {
         (Some(PoolKind::Graph), _) => "graphs".into(),
-        (_, name) if track.info.covers.steps => format!("pool {name}"),
+        (_, name) if track.info.covers.has_user_names() => format!("pool {name}"),
         (_, name) => name.into(),
     };
     match family {

@@ -43,7 +43,7 @@ impl Painter<'_> {
     /// A block's shade must not change in its life, so it goes by the block and not by its place.
     /// Neighbours' ids often differ by a fixed even number, which their last bit would not show.
     fn block_fill(&self, block: Alive) -> Fill {
-        let is_deep = !self.plot.moment.track.info.covers.steps
+        let is_deep = !self.plot.moment.track.info.covers.has_user_names()
             && block.object.id.0.count_ones().get() % 2 == 1;
         self.stuff(block).shaded(if is_deep { Shade::Deep } else { Shade::Usual })
     }
