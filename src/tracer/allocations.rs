@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpumem_core::model::{Address, Bytes, Extent, FastMap, Kind, Object, ObjectId, Symbol};
 use gpumem_core::store::Journal;
+use gpumem_protocol::record::op;
 
+use super::call::Call;
 use super::physical::{Mapped, Physical};
 use super::pools::Pools;
-use super::record::{Call, op};
 use super::scribe::Scribe;
 
 /// XLA's regions are mapped in whole pages of device memory, though it reports what it asked for.

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use gpumem_core::model::{Annotation, FastMap, Object, Symbol};
 use itertools::Itertools;
 
+use super::call::Call;
 use super::dictionary::Dictionary;
-use super::record::Call;
 use super::scribe::Scribe;
 
 /// Far more nodes than one forward pass makes.

@@ -9,7 +9,7 @@ use gpumem_core::model::{
 use gpumem_core::store::Journal;
 
 use super::allocations::Allocations;
-use super::record::Call;
+use super::call::Call;
 use super::scribe::Scribe;
 
 /// What XLA's name for an allocator says: `GPU_0_bfc`, or `xla_gpu_host_bfc`.

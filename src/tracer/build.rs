@@ -2,37 +2,41 @@
 //! only binaries, and cannot yet depend on a library as a file, so this calls rustc itself.
 
 use std::env;
-use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Child, Command};
 
-/// Each one's folder, and what it does about a panic. The shell's has no std to unwind with.
+/// Each library's folder and panic strategy. The shell's library has no std to unwind with.
 const LIBRARIES: [(&str, &str); 2] = [("inject", "unwind"), ("shell", "abort")];
 
-fn compile(name: &str, on_panic: &str) {
-    let variable = |name| env::var_os(name).unwrap_or_else(|| panic!("cargo sets {name}"));
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"))
+}
+
+/// The command that compiles the crate in a folder into `OUT_DIR`.
+fn rustc(folder: &str) -> Command {
+    println!("cargo::rerun-if-changed={folder}");
     let mut rustc = Command::new(variable("RUSTC"));
-    rustc.arg(format!("{name}/lib.rs")).arg(format!("--crate-name=gpumem_{name}"));
-    rustc.args(["--crate-type=cdylib", "--edition=2024", "--target"]).arg(variable("TARGET"));
-    rustc.arg("-o").arg(PathBuf::from(variable("OUT_DIR")).join(format!("libgpumem_{name}.so")));
-    rustc.arg(format!("-Cpanic={on_panic}")).args([
-        "-Copt-level=3",
-        "-Clto",
-        "-Cstrip=symbols",
-        "-Ccodegen-units=1",
-        "-Clink-arg=-Wl,-z,nodelete",
-    ]);
+    rustc.arg(format!("{folder}/lib.rs")).arg(format!("--crate-name=gpumem_{folder}"));
+    rustc.args(["--edition=2024", "-Copt-level=3", "-Ccodegen-units=1"]);
+    rustc.args(["--target", &variable("TARGET"), "--out-dir", &variable("OUT_DIR")]);
+    rustc
+}
+
+fn start_linking((folder, on_panic): (&str, &str)) -> Child {
+    let mut rustc = rustc(folder);
+    rustc.args(["--crate-type=cdylib", "--extern=gpumem_protocol", "-L", &variable("OUT_DIR")]);
+    rustc.args(["-Clto", "-Cstrip=symbols", "-Clink-arg=-Wl,-z,nodelete"]);
     // A wheel is linked against an old glibc, and the library must be too.
-    if let Ok(linker) = env::var("RUSTC_LINKER") {
-        rustc.arg(format!("-Clinker={linker}"));
-    }
-    assert!(rustc.status().expect("rustc runs").success(), "src/tracer/{name} did not compile");
+    rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
+    rustc.arg(format!("-Cpanic={on_panic}")).spawn().expect("rustc runs")
 }
 
 fn main() {
-    for (name, on_panic) in LIBRARIES {
-        println!("cargo::rerun-if-changed={name}");
-        if env::var("CARGO_CFG_TARGET_OS").as_deref() == Ok("linux") {
-            compile(name, on_panic);
-        }
+    if variable("CARGO_CFG_TARGET_OS") != "linux" {
+        return;
+    }
+    let protocol = rustc("protocol").arg("--crate-type=rlib").status();
+    assert!(protocol.expect("rustc runs").success(), "the protocol crate did not compile");
+    for mut library in LIBRARIES.map(start_linking) {
+        assert!(library.wait().expect("rustc runs").success(), "a library did not compile");
     }
 }

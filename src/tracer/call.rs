@@ -1,16 +1,16 @@
 //! Names for the arguments of the ring's records. `record::op` says which each kind of record has.
 
-use std::ops::RangeInclusive;
+use std::ops::{Deref, RangeInclusive};
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use gpumem_core::model::{Address, Bytes, Direction, Extent, Time, Transfer};
 use gpumem_driver::observe;
 use gpumem_formats::torch::Action;
+use gpumem_protocol::functions;
+use gpumem_protocol::record::{MANAGED_POOL, RawCall, TORCH_ACTIONS, op};
 
-use super::record::op;
-use super::record::{Call, MANAGED_POOL, TORCH_ACTIONS};
-use super::{clock, functions};
+use super::clock;
 
 /// The values of `CUmemLocationType` for the host and its NUMA nodes.
 const ON_HOST: RangeInclusive<u32> = 2..=4;
@@ -32,6 +32,17 @@ pub struct ProcessState {
     pub address_limit: Option<Bytes>,
     pub largest_hole: Option<Bytes>,
     pub resident: Option<Bytes>,
+}
+
+/// A call that a traced process reported, with typed accessors for the words of its record.
+#[derive(Clone, Copy)]
+pub struct Call(pub RawCall);
+
+impl Deref for Call {
+    type Target = RawCall;
+    fn deref(&self) -> &RawCall {
+        &self.0
+    }
 }
 
 impl Call {

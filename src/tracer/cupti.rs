@@ -4,9 +4,10 @@ use std::env;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use gpumem_protocol::environment::CUPTI_NAMES;
+
 pub const INSTALL_ADVICE: &str = "install it with `pip install nvidia-cuda-cupti` (CUDA 13) \
     or `nvidia-cuda-cupti-cu12`, or name a copy in GPUMEM_CUPTI";
-const NAMES: [&str; 2] = ["libcupti.so.13", "libcupti.so.12"];
 const IN_PACKAGES: [&str; 2] = ["nvidia/cu13/lib", "nvidia/cuda_cupti/lib"];
 const IN_PREFIX: [&str; 5] =
     ["extras/CUPTI/lib64", "lib64", "lib", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu"];
@@ -89,7 +90,7 @@ pub fn find_cupti(program: &OsStr) -> Vec<PathBuf> {
         folders.extend(env::split_paths(&paths));
     }
     let mut found = Vec::new();
-    for path in folders.iter().flat_map(|folder| NAMES.map(|name| folder.join(name))) {
+    for path in folders.iter().flat_map(|folder| CUPTI_NAMES.map(|name| folder.join(name))) {
         if path.is_file() && !found.contains(&path) {
             found.push(path);
         }

@@ -7,9 +7,11 @@ use gpumem_core::model::{
     Annotation, Bytes, Change, Framework, Kind, PoolKind, Reading, Refusal, Time, Totals, TrackInfo,
 };
 use gpumem_core::store::Journal;
+use gpumem_protocol::record::op;
 
 use super::allocations::{Allocations, Owner};
 use super::backward::ForwardModules;
+use super::call::Call;
 use super::dictionary::Dictionary;
 use super::error::MemoryError;
 use super::evidence::Evidence;
@@ -18,7 +20,6 @@ use super::history;
 use super::identity::Found;
 use super::message::{Scanned, Stack, TorchDevice, TorchFailure, XlaFigures};
 use super::queue::Failure;
-use super::record::{Call, op};
 use super::scribe::{Labels, Scribe};
 use super::sink::Sink;
 use super::torch::Torch;

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use gpumem_core::model::{Time, TrackInfo};
+use gpumem_protocol::record::op;
 
 use super::bfc::BfcName;
+use super::call::Call;
 use super::device::{Device, Shared};
 use super::message::Message;
 use super::queue::Item;
-use super::record::{Call, op};
 use super::sink::Sink;
 
 pub struct Devices {

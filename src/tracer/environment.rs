@@ -5,14 +5,16 @@ use std::ffi::{CString, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use gpumem_protocol::environment::{
+    CUPTI_OFF, CUPTI_VARIABLE, FOLDER_VARIABLE, LD_PRELOAD, LIBRARY_VARIABLE, PYTHONPATH,
+    SITE_VARIABLE,
+};
+use gpumem_protocol::launcher::Launcher;
+
 use super::cupti::{find_cupti, locate};
 use super::folder::{Folder, LIBRARY_NAME, SHELL_LIBRARY_NAME};
-use super::launcher::{LIBRARY_VARIABLE, Launcher, SITE_VARIABLE};
-use super::ring::{CUPTI_OFF, CUPTI_VARIABLE, FOLDER_VARIABLE};
 
 const INJECTION_VARIABLE: &str = "CUDA_INJECTION64_PATH";
-const PYTHON_PATH: &str = "PYTHONPATH";
-const PRELOAD: &str = "LD_PRELOAD";
 
 /// What to change in the program's environment. `None` removes a variable.
 pub type Changes = Vec<(&'static str, Option<OsString>)>;
@@ -31,12 +33,12 @@ fn launcher_in(words: &[OsString]) -> Option<Launcher> {
 /// `None` if the library's path has a space or a colon, at which the dynamic loader would split it.
 fn preloading(library: &Path) -> Option<OsString> {
     let is_whole = !library.as_os_str().as_bytes().iter().any(|byte| b" :".contains(byte));
-    let own = env::var_os(PRELOAD).filter(|own| !own.is_empty());
+    let own = env::var_os(LD_PRELOAD).filter(|own| !own.is_empty());
     is_whole.then(|| Vec::from_iter(own.into_iter().chain([library.into()])).join(":".as_ref()))
 }
 
 fn for_python(folder: &Folder, words: &[OsString], with_hook: bool) -> Changes {
-    let own = env::var_os(PYTHON_PATH).filter(|own| !own.is_empty());
+    let own = env::var_os(PYTHONPATH).filter(|own| !own.is_empty());
     let mut paths: Vec<PathBuf> = own.iter().flat_map(env::split_paths).collect();
     let given = paths.clone();
     let outer_site = env::var_os(SITE_VARIABLE).map(PathBuf::from);
@@ -50,11 +52,11 @@ fn for_python(folder: &Folder, words: &[OsString], with_hook: bool) -> Changes {
     if with_hook && !matches!(launcher, Some((Launcher::Shell, _))) {
         paths.insert(0, folder.site().into());
     }
-    changes.extend(launcher.map(|(_, libraries)| (PRELOAD, Some(libraries))));
+    changes.extend(launcher.map(|(_, libraries)| (LD_PRELOAD, Some(libraries))));
     if paths != given
         && let Ok(joined) = env::join_paths(paths)
     {
-        changes.push((PYTHON_PATH, Some(joined).filter(|joined| !joined.is_empty())));
+        changes.push((PYTHONPATH, Some(joined).filter(|joined| !joined.is_empty())));
     }
     changes
 }

@@ -4,10 +4,11 @@ use gpumem_core::model::{
     ADDRESS_STEP, Address, Bytes, PoolKind, Reading, Refusal, Resource, Totals, text,
 };
 use gpumem_driver::observe::process::SPACE;
+use gpumem_protocol::record::op;
 
+use super::call::Call;
 use super::card::Card;
 use super::pools::{Pools, window_for};
-use super::record::{Call, op};
 
 /// What a call asks for.
 struct Demand {

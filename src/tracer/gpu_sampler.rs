@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use gpumem_core::model::{Census, FastMap, Reading, Time};
 use gpumem_driver::observe::{Cgroup, Patient};
+use gpumem_protocol::record::op;
 
+use super::call::Call;
 use super::clock;
 use super::device::Device;
 use super::devices::Devices;
 use super::gpu_view::Observation;
 use super::identity::Earlier;
-use super::record::{Call, op};
 use super::settings::Settings;
 
 /// Enough to reach back past a call that is read a few rounds late.

@@ -1,8 +1,9 @@
 //! How much memory each CUDA graph needs when it is launched.
 
 use gpumem_core::model::{Bytes, Extent, FastMap, coalesce};
+use gpumem_protocol::record::op;
 
-use super::record::{Call, op};
+use super::call::Call;
 
 #[derive(Default)]
 pub struct Graphs {

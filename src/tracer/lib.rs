@@ -48,20 +48,6 @@ mod trial;
 mod viewer;
 mod xla;
 
-// The libraries use the other halves of these four.
-#[allow(dead_code)]
-#[path = "inject/functions.rs"]
-mod functions;
-#[allow(dead_code)]
-#[path = "shell/launcher.rs"]
-mod launcher;
-#[allow(dead_code)]
-#[path = "inject/record.rs"]
-mod record;
-#[allow(dead_code)]
-#[path = "inject/ring.rs"]
-mod ring;
-
 pub use cupti::{INSTALL_ADVICE, find_cupti};
 pub use environment::is_injection_taken;
 pub use folder::Folder;

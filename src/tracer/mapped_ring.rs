@@ -5,9 +5,8 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::atomic::AtomicU64;
 
+use gpumem_protocol::ring::{Ring, WORDS};
 use memmap2::MmapRaw;
-
-use super::ring::{Ring, WORDS};
 
 pub struct MappedRing(MmapRaw);
 

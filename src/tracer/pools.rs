@@ -7,10 +7,11 @@ use gpumem_core::model::{
     WINDOW_FACTOR,
 };
 use gpumem_core::store::Journal;
+use gpumem_protocol::record::op;
 
+use super::call::Call;
 use super::chunks::{CHUNK, Chunks};
 use super::graphs::Graphs;
-use super::record::{Call, op};
 use super::scribe::Scribe;
 
 const NOTE: &str = "What CUDA's pools and graphs have committed is inferred from the calls.";

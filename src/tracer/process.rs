@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf};
 
 use gpumem_core::model::{Bytes, Census, Coverage, Ending, Exit, Reading, Source, Time, TrackInfo};
 use gpumem_driver::observe::{Host, Patient, SeenProcess, process};
+use gpumem_protocol::record::{self, Decoded, op};
+use gpumem_protocol::ring::Ring;
 
+use super::call::Call;
 use super::clock;
 use super::cupti::{INSTALL_ADVICE, explain_error};
 use super::devices::Devices;
@@ -15,8 +18,6 @@ use super::mapped_ring::MappedRing;
 use super::message::Message;
 use super::queue::{Item, Queue};
 use super::rank::Environment;
-use super::record::{self, Call, Decoded, op};
-use super::ring::Ring;
 use super::sink::Sink;
 
 /// `CUPTI_SUCCESS`.
@@ -263,7 +264,7 @@ impl Process {
         let take = |words: &[u64]| {
             count += 1;
             match record::decode(words) {
-                Decoded::Call(call) => self.receive(call, nvml, sink),
+                Decoded::Call(call) => self.receive(Call(call), nvml, sink),
                 Decoded::Definition(it) => self.devices.shared.dictionary.define(it),
             }
         };

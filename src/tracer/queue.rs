@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use gpumem_core::model::{Bytes, Extent, Framework, Time};
 use gpumem_formats::torch::Action;
+use gpumem_protocol::record::op;
 
+use super::call::Call;
 use super::error::MemoryError;
 use super::message::{Message, TorchFailure};
-use super::record::{Call, op};
 
 /// Time for PyTorch to report a segment that the driver has made, and for a module to be named.
 const HOLD: Duration = Duration::from_millis(250);
@@ -106,7 +107,7 @@ impl Queue {
     pub fn push_call(&mut self, mut call: Call) {
         // A call that has no time of its own has that of the one before.
         self.last_call = self.last_call.max(call.time);
-        call.time = self.last_call;
+        call.0.time = self.last_call;
         match call.torch_action() {
             Some(Action::SegmentAlloc | Action::SegmentMap) => self.claim_for_torch(call.extent()),
             // A free that completes at once is one event.

@@ -11,6 +11,7 @@ use std::{fs, io};
 use gpumem_core::model::{Census, Ending, Record, Time};
 use gpumem_core::store::History;
 use gpumem_driver::observe::{self, Host, Patient, process};
+use gpumem_protocol::ring::HaltAt;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -19,7 +20,6 @@ use super::environment::is_injection_taken;
 use super::folder::Folder;
 use super::mapped_ring::MappedRing;
 use super::process::Process;
-use super::ring::HaltAt;
 use super::sink::Sink;
 
 /// Often enough that a new ring is found before it fills, without listing the folder every round.

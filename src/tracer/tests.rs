@@ -6,17 +6,9 @@ use std::mem::offset_of;
 
 use cudarc::driver::sys;
 use gpumem_core::model::{Bytes, GIB, Reading, Refusal, Resource};
+use gpumem_protocol::functions::{self, FUNCTIONS};
 
 use super::card::Card;
-use super::functions::{self, FUNCTIONS};
-
-/// Compiled here too, so that clippy and the type checker see the library.
-#[allow(dead_code, clippy::duplicate_mod)]
-#[path = "inject/lib.rs"]
-mod library;
-#[allow(dead_code, clippy::duplicate_mod)]
-#[path = "shell/lib.rs"]
-mod shell_library;
 
 #[test]
 fn offsets_match_the_drivers_structures() {

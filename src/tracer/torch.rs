@@ -5,11 +5,12 @@ use gpumem_core::model::{
 };
 use gpumem_core::store::Journal;
 use gpumem_formats::torch::{Action, Cache, Held, PoolId, TraceEntry};
+use gpumem_protocol::record::op;
 
 use super::allocations::Allocations;
 use super::backward::ForwardModules;
+use super::call::Call;
 use super::message::TorchFailure;
-use super::record::{Call, op};
 use super::scribe::Scribe;
 
 pub struct Torch {

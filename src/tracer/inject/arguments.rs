@@ -1,9 +1,10 @@
 //! Reads a driver call's arguments, as the table of functions describes them.
 
-use super::functions::{
+use gpumem_protocol::functions::{
     ANY_NODE_OFFSET, Array, BATCH_3D_EXTENT_OFFSET, BATCH_3D_STRIDE, CopyLayout, Field,
     NODE_SIZE_OFFSET, way,
 };
+
 use super::system::field;
 
 const WORD: usize = size_of::<u64>();

@@ -5,12 +5,13 @@ use std::ffi::{c_char, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU16, AtomicU64};
 
+use gpumem_protocol::functions::{FUNCTIONS, Field};
+use gpumem_protocol::record::{MANAGED_POOL, OUT_OF_MEMORY, RawCall, op};
+
 use super::arguments::Arguments;
-use super::functions::{FUNCTIONS, Field};
-use super::record::{Call, MANAGED_POOL, OUT_OF_MEMORY, op};
-use super::system::{field, now};
+use super::system::{field, guarded, now};
 use super::writer::{self, report};
-use super::{device, guarded, halt, maps, native, python_stack, torch, xla};
+use super::{device, halt, handshake, maps, native, python_stack, torch, xla};
 
 /// `CUPTI_CB_DOMAIN_DRIVER_API`.
 pub const DRIVER_DOMAIN: u32 = 1;
@@ -160,7 +161,8 @@ unsafe fn handle(function: u16, data: &Data) {
             return;
         }
         let result = result as u16;
-        let mut call = Call { time: now(), op: kind, function, result, device, ..Call::default() };
+        let mut call =
+            RawCall { time: now(), op: kind, function, result, device, ..RawCall::default() };
         for (argument, &field) in call.arguments.iter_mut().zip(fields) {
             *argument = arguments.read(field, result == 0);
         }
@@ -186,7 +188,7 @@ fn device_in(location: u64) -> Option<u16> {
 }
 
 /// Keeps up what decides which later calls are of interest.
-fn take_note(call: &Call, reserves: bool) {
+fn take_note(call: &RawCall, reserves: bool) {
     match call.op {
         op::GRAPH_NODE => HAS_GRAPH_MEMORY.store(true, Relaxed),
         op::POOL_ALLOC if reserves && CAPTURES.load(Relaxed) > 0 => {
@@ -210,7 +212,7 @@ fn take_note(call: &Call, reserves: bool) {
 }
 
 /// Adds where the call came from and what it did to the process, and reports it.
-fn conclude(mut call: Call, reserves: bool) {
+fn conclude(mut call: RawCall, reserves: bool) {
     let has_failed = call.result != 0;
     // These name their device, which need not be the current one.
     if matches!(call.op, op::CREATE | op::POOL_CREATE | op::DEFAULT_POOL) {
@@ -239,7 +241,7 @@ fn conclude(mut call: Call, reserves: bool) {
         halt::after_allocation(&call);
     }
     // Python takes long enough to raise an error and to end.
-    if has_failed && !super::exports::HAS_HOOK.load(Relaxed) {
+    if has_failed && !handshake::HAS_HOOK.load(Relaxed) {
         writer::wait_to_be_read();
     }
 }
@@ -256,8 +258,7 @@ pub unsafe extern "C" fn on_call(_user: *mut c_void, domain: u32, id: u32, data:
         (DRIVER_DOMAIN, Some(function)) => unsafe { handle(function.load(Relaxed), &*data.cast()) },
         (RESOURCE_DOMAIN, _) if id == CONTEXT_ENDS => {
             // SAFETY: `CUpti_ResourceData` begins with the context.
-            let arguments = [unsafe { field(data as usize, 0) }, 0, 0, 0];
-            report(&Call { time: now(), op: op::CONTEXT_GONE, arguments, ..Call::default() });
+            writer::report_now(op::CONTEXT_GONE, [unsafe { field(data as usize, 0) }, 0, 0, 0]);
         }
         _ => {}
     });

@@ -5,12 +5,15 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Once, OnceLock};
 
+use gpumem_protocol::environment::{CUPTI_NAMES, CUPTI_OFF, CUPTI_VARIABLE};
+use gpumem_protocol::functions;
+use gpumem_protocol::record::op;
+
 use super::callback::{CONTEXT_ENDS, DRIVER_DOMAIN, RESOURCE_DOMAIN};
 use super::entry_trap::Trap;
-use super::record::op;
-use super::ring::{CUPTI_OFF, CUPTI_VARIABLE};
-use super::system::{dlopen, look_up};
-use super::{callback, device, functions, guarded, hello};
+use super::handshake::hello;
+use super::system::{dlopen, guarded, look_up};
+use super::{callback, device};
 
 /// `CUPTI_SUCCESS`.
 const SUCCESS: u32 = 0;
@@ -24,8 +27,6 @@ const LAZY: c_int = 1;
 const ONLY_IF_LOADED: c_int = 4;
 /// How Python's `site-packages/` and `dist-packages/` both end.
 const PACKAGES: &str = "-packages/";
-/// The wheels have no unversioned `libcupti.so`.
-const NAMES: [&str; 2] = ["libcupti.so.13", "libcupti.so.12"];
 const IN_WHEELS: [&str; 2] =
     ["nvidia/cu13/lib/libcupti.so.13", "nvidia/cuda_cupti/lib/libcupti.so.12"];
 
@@ -66,7 +67,7 @@ fn candidates(found: &str) -> Vec<(String, c_int)> {
     folders.dedup();
 
     let mut candidates = Vec::new();
-    for name in NAMES {
+    for name in CUPTI_NAMES {
         candidates.push((name.to_owned(), LAZY | ONLY_IF_LOADED));
     }
     for folder in folders {
@@ -77,7 +78,7 @@ fn candidates(found: &str) -> Vec<(String, c_int)> {
     for path in found.split(':').filter(|path| !path.is_empty()) {
         candidates.push((path.to_owned(), LAZY));
     }
-    for name in NAMES {
+    for name in CUPTI_NAMES {
         candidates.push((name.to_owned(), LAZY));
     }
     candidates
@@ -159,7 +160,7 @@ pub fn subscribe() -> u64 {
 /// # Safety
 /// `ours` must be a CUPTI from `dlopen`.
 unsafe fn await_other_subscribers(ours: *mut c_void) {
-    let names = NAMES.into_iter().filter_map(|name| CString::new(name).ok());
+    let names = CUPTI_NAMES.into_iter().filter_map(|name| CString::new(name).ok());
     // SAFETY: the names end in NUL, the handlers have the functions' signature, and the libraries
     // are never closed. CUDA is only just starting, so no profiler is in the middle of a call.
     unsafe {

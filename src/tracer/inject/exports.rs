@@ -1,14 +1,13 @@
 //! What the Python hook calls, through ctypes and with the GIL held.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::cpython::{self, Object, Type};
-use super::record::{Call, op};
-use super::system::now;
-use super::{cupti, guarded, modules, python, python_stack, scan, torch, writer, xla};
+use gpumem_protocol::record::op;
 
-pub static HAS_HOOK: AtomicBool = AtomicBool::new(false);
+use super::cpython::{self, Object, Type};
+use super::handshake::HAS_HOOK;
+use super::system::guarded;
+use super::{cupti, modules, python, python_stack, scan, torch, writer, xla};
 
 #[unsafe(no_mangle)]
 pub extern "C" fn gpumem_hook_loaded() {
@@ -169,9 +168,6 @@ pub extern "C" fn gpumem_position() -> u64 {
 /// ring has left.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpumem_post(number: u64, only_at: u64) -> bool {
-    if only_at != 0 && only_at != writer::position() {
-        return false;
-    }
-    let arguments = [number, 0, 0, 0];
-    writer::report(&Call { time: now(), op: op::MESSAGE, arguments, ..Call::default() })
+    (only_at == 0 || only_at == writer::position())
+        && writer::report_now(op::MESSAGE, [number, 0, 0, 0])
 }

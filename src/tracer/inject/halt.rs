@@ -6,16 +6,17 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::record::Call;
-use super::ring::HaltAt;
+use gpumem_protocol::record::RawCall;
+use gpumem_protocol::ring::HaltAt;
+
 use super::{system, writer};
 
 /// Without passes, as in JAX or C++, any allocation will have to do.
 static HAS_PASSES: AtomicBool = AtomicBool::new(false);
 static WAS_IN_BACKWARD: AtomicBool = AtomicBool::new(false);
 
-/// Call this once a successful allocation has been reported.
-pub fn after_allocation(call: &Call) {
+/// RawCall this once a successful allocation has been reported.
+pub fn after_allocation(call: &RawCall) {
     let Some(ring) = writer::ring() else { return };
     let wanted = ring.halt();
     if matches!(wanted, HaltAt::Never | HaltAt::Halted) {

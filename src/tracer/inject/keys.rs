@@ -6,10 +6,6 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::record::Definition;
-use super::ring::LONGEST_RECORD;
-use super::writer;
-
 /// Frames kept, innermost first: enough to reach the program's own lines through a framework's.
 pub const DEEPEST_STACK: usize = 128;
 /// Several times the stacks and frames of a large model.
@@ -18,7 +14,6 @@ const PLACES: usize = 1 << 17;
 const CHOICES: usize = 4;
 /// About what one iteration uses, in four pages.
 const RECENT_PLACES: usize = 1 << 11;
-const TEXT_WORDS: usize = 128;
 /// The golden ratio as a fraction of 2^64, which spreads bits well.
 pub const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 
@@ -71,59 +66,4 @@ pub fn salt() -> u64 {
 /// For a new ring, whose reader knows nothing.
 pub fn forget_all() {
     SALT.store(mix(SALT.load(Relaxed), 1), Relaxed);
-}
-
-/// The key is remembered only once its definition is in the ring, so that no call with it can come
-/// first. Says whether it got there.
-pub fn define(definition: Definition) -> bool {
-    let mut words = [0; LONGEST_RECORD];
-    let mut length = 0;
-    for (word, &value) in words.iter_mut().zip(definition.head().iter().chain(definition.body)) {
-        *word = value;
-        length += 1;
-    }
-    let is_written = writer::push(&words[..length]);
-    if is_written {
-        remember(definition.key);
-    }
-    is_written
-}
-
-/// Text on the stack, since the heap may be what ran out. What does not fit is left off.
-pub struct Text {
-    bytes: [[u8; 8]; TEXT_WORDS],
-    length: usize,
-}
-
-impl Text {
-    pub fn new() -> Self {
-        Self { bytes: [[0; 8]; TEXT_WORDS], length: 0 }
-    }
-
-    pub fn of(bytes: &[u8]) -> Self {
-        let mut text = Self::new();
-        text.push(bytes);
-        text
-    }
-
-    pub fn len(&self) -> usize {
-        self.length
-    }
-
-    pub fn push(&mut self, bytes: &[u8]) {
-        for (place, &byte) in self.bytes.as_flattened_mut()[self.length..].iter_mut().zip(bytes) {
-            *place = byte;
-            self.length += 1;
-        }
-    }
-
-    pub fn truncate(&mut self, length: usize) {
-        self.bytes.as_flattened_mut()[length..self.length].fill(0);
-        self.length = length;
-    }
-
-    pub fn define(&self, op: u16, key: u64, number: u64) -> bool {
-        let words = self.bytes.map(u64::from_le_bytes);
-        define(Definition { op, key, number, body: &words[..self.length.div_ceil(8)] })
-    }
 }

@@ -106,7 +106,7 @@ pub fn resident_bytes() -> Option<u64> {
     Some(pages.saturating_mul(getpagesize() as u64))
 }
 
-/// For `Call::state`.
+/// For `RawCall::state`.
 pub fn state() -> [u64; 4] {
     let mut used = 0;
     let mut largest_hole = 0;

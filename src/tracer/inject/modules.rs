@@ -10,10 +10,12 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
+use gpumem_protocol::record::op;
+
 use super::cpython::{self, Type};
-use super::keys::{self, DEEPEST_STACK, Text, mix};
+use super::definitions::Text;
+use super::keys::{self, DEEPEST_STACK, mix};
 use super::python::{self, Frame, Python};
-use super::record::op;
 use super::system::{self, look_up};
 
 /// These two bound the work on a model whose modules refer to each other in circles.

@@ -5,8 +5,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use super::keys::{self, Text, mix};
-use super::record::{Definition, op};
+use gpumem_protocol::record::{Definition, op};
+
+use super::definitions::{self, Text};
+use super::keys::{self, mix};
 
 /// The driver's and CUPTI's own frames take about a dozen.
 const DEEPEST: usize = 64;
@@ -124,6 +126,6 @@ pub fn stack() -> u64 {
             depth += 1;
         }
     }
-    keys::define(Definition { op: op::STACK, key, number: 0, body: &frames[..depth] });
+    definitions::define(Definition { op: op::STACK, key, number: 0, body: &frames[..depth] });
     key
 }

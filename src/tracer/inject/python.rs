@@ -9,9 +9,11 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use gpumem_protocol::record::op;
+
 use super::cpython::{Type, header};
-use super::keys::{SPREAD, Text, mix, stir};
-use super::record::op;
+use super::definitions::Text;
+use super::keys::{SPREAD, mix, stir};
 use super::system::{field, look_up};
 
 /// Stands for an offset that a version does not have.

@@ -4,9 +4,11 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
+use gpumem_protocol::record::{Definition, op};
+
+use super::definitions;
 use super::keys::{self, DEEPEST_STACK, mix, stir};
 use super::python::{self, Python};
-use super::record::{Definition, op};
 use super::system::{look_up, prefetch};
 
 /// `PY_CODE_EVENT_DESTROY`.
@@ -63,7 +65,7 @@ fn define(python: &'static Python, key: u64) -> bool {
         }
         depth += 1;
     }
-    keys::define(Definition { op: op::STACK, key, number: 0, body: &frames[..depth] })
+    definitions::define(Definition { op: op::STACK, key, number: 0, body: &frames[..depth] })
 }
 
 /// The key, or 0 if there are no frames, and whether the supervisor knows it.

@@ -1,6 +1,7 @@
 //! The few parts of the C library that std does not offer. The numbers are those of 64-bit Linux.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// `RLIMIT_FSIZE`.
 pub const FILE_SIZE_LIMIT: c_int = 1;
@@ -42,6 +43,11 @@ unsafe extern "C" {
         file: c_int,
         offset: i64,
     ) -> *mut c_void;
+}
+
+/// A panic that reached C would abort the program.
+pub fn guarded(work: impl FnOnce()) {
+    let _ = catch_unwind(AssertUnwindSafe(work));
 }
 
 pub fn now() -> u64 {

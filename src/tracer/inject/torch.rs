@@ -5,12 +5,14 @@
 use std::ffi::{CStr, c_int};
 use std::sync::OnceLock;
 
-use super::keys::{self, Text, mix};
+use gpumem_protocol::record::{RawCall, TORCH_ACTIONS, op};
+
+use super::definitions::Text;
+use super::keys::{self, mix};
 use super::modules::Module;
 use super::python::HookFunction;
-use super::record::{Call, TORCH_ACTIONS, op};
-use super::system::{field, now, now_unless_just_read};
-use super::{guarded, halt, python_stack, writer};
+use super::system::{field, guarded, now, now_unless_just_read};
+use super::{halt, python_stack, writer};
 
 // Positions in `TORCH_ACTIONS`.
 const ALLOC: usize = 0;
@@ -96,7 +98,7 @@ extern "C" fn manage(target: &mut usize, _source: usize, _operation: c_int) -> b
 }
 
 /// Adds the node that this thread is evaluating, or else the number of the next that it will make.
-fn add_node(call: &mut Call, autograd: &Autograd) {
+fn add_node(call: &mut RawCall, autograd: &Autograd) {
     // SAFETY: the engine keeps the node alive while it runs. In the Itanium ABI, the word before a
     // vtable points to the type's description, whose second word is its name.
     unsafe {
@@ -118,7 +120,7 @@ fn add_node(call: &mut Call, autograd: &Autograd) {
 }
 
 /// Adds the module and the autograd node that an allocation is for, if PyTorch is there.
-pub fn attribute(call: &mut Call) {
+pub fn attribute(call: &mut RawCall) {
     call.module = Module::running().map_or(0, Module::announce);
     if let Some(autograd) = AUTOGRAD.get() {
         add_node(call, autograd);
@@ -134,7 +136,7 @@ unsafe fn report_entry(layout: &EntryLayout, entry: usize) {
         (number as usize, field::<u8>(entry, layout.device), field(entry, layout.address))
     };
     let Some(action) = layout.actions.iter().position(|&known| known == number) else { return };
-    let mut call = Call {
+    let mut call = RawCall {
         // With no time, a record gets that of the one before.
         time: match action {
             // It follows its request at once, or else comes with an allocation.
@@ -146,7 +148,7 @@ unsafe fn report_entry(layout: &EntryLayout, entry: usize) {
         function: action as u16,
         device: device.into(),
         arguments: [address, 0, 0, 0],
-        ..Call::default()
+        ..RawCall::default()
     };
     if !matches!(action, FREE_REQUESTED | FREE_COMPLETED) {
         // SAFETY: as above. A pool's id is a pair of small counts.

@@ -9,8 +9,10 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 use std::time::{Duration, Instant};
 
-use super::record::{Call, op};
-use super::ring::{FOLDER_VARIABLE, Ring, WORDS};
+use gpumem_protocol::environment::FOLDER_VARIABLE;
+use gpumem_protocol::record::{RawCall, op};
+use gpumem_protocol::ring::{Ring, WORDS};
+
 use super::{keys, system};
 
 const LENGTH: usize = WORDS * size_of::<u64>();
@@ -34,8 +36,7 @@ extern "C" fn detach() {
 
 /// Only a parent learns a process's status, and the supervisor is not every traced one's parent.
 extern "C" fn report_exit(status: c_int, _: usize) {
-    let arguments = [u64::from(status as u8), 0, 0, 0];
-    report(&Call { time: system::now(), op: op::EXIT, arguments, ..Call::default() });
+    report_now(op::EXIT, [u64::from(status as u8), 0, 0, 0]);
 }
 
 pub fn ring() -> Option<Ring<'static>> {
@@ -81,8 +82,13 @@ pub fn take_loss() -> bool {
     HAS_LOST.swap(false, Relaxed)
 }
 
-pub fn report(call: &Call) -> bool {
+pub fn report(call: &RawCall) -> bool {
     call.encode(push)
+}
+
+/// Writes a record that has only arguments and the current time, and says whether there was room.
+pub fn report_now(op: u16, arguments: [u64; 4]) -> bool {
+    report(&RawCall { time: system::now(), op, arguments, ..RawCall::default() })
 }
 
 /// After a failure, gives the supervisor a moment to read NVML while the process still holds its

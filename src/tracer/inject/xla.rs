@@ -5,12 +5,14 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Release;
 
-use super::keys::{self, Text, mix};
+use gpumem_protocol::record::{OUT_OF_MEMORY, RawCall, op};
+
+use super::definitions::Text;
+use super::keys::{self, mix};
 use super::python::HookFunction;
 use super::python_stack;
-use super::record::{Call, OUT_OF_MEMORY, op};
-use super::system::{field, make_writable, now};
-use super::{guarded, halt, maps, writer};
+use super::system::{field, guarded, make_writable, now};
+use super::{halt, maps, writer};
 
 /// Room for a `std::string` of either C++ library.
 #[repr(C)]
@@ -122,7 +124,8 @@ unsafe extern "C-unwind" fn allocate(
         return address;
     }
     guarded(|| {
-        let mut call = Call { time: now(), op: op::BFC_ALLOC, allocator: key, ..Call::default() };
+        let mut call =
+            RawCall { time: now(), op: op::BFC_ALLOC, allocator: key, ..RawCall::default() };
         call.stack = python_stack::key().unwrap_or(0);
         if address == 0 {
             // SAFETY: `AllocationAttributes` begins with `retry_on_failure`. A caller that turns
@@ -147,12 +150,12 @@ unsafe extern "C-unwind" fn allocate(
 unsafe extern "C-unwind" fn deallocate(allocator: usize, address: usize) {
     // First, before another thread can be given the address.
     if address != 0 {
-        writer::report(&Call {
+        writer::report(&RawCall {
             time: now(),
             op: op::BFC_FREE,
             allocator: mix(allocator as u64, 0),
             arguments: [address as u64, 0, 0, 0],
-            ..Call::default()
+            ..RawCall::default()
         });
     }
     // SAFETY: this is the call that XLA meant to make.

@@ -4,17 +4,15 @@
 //! default of `${PYTHONPATH:-src}`, and one that sets the variable would lose the hook. So the shell
 //! sees neither that nor this library, and the entry is added as it starts each program. The library
 //! is linked against nothing, so that it loads whichever C library the shell has.
+#![cfg(target_os = "linux")]
 #![cfg_attr(not(test), no_std)]
 #![allow(unsafe_code)]
 
-mod launcher;
-
 use core::ffi::{CStr, c_char, c_int, c_long};
 
-use launcher::{LIBRARY_VARIABLE, Launcher, SITE_VARIABLE};
+use gpumem_protocol::environment::{LD_PRELOAD, LIBRARY_VARIABLE, PYTHONPATH, SITE_VARIABLE};
+use gpumem_protocol::launcher::Launcher;
 
-const PRELOAD: &str = "LD_PRELOAD";
-const PYTHON_PATH: &str = "PYTHONPATH";
 const SYS_EXECVE: c_long = if cfg!(target_arch = "x86_64") { 59 } else { 221 };
 /// `R_OK`.
 const READABLE: c_int = 4;
@@ -69,18 +67,19 @@ unsafe fn hide() -> Option<()> {
     unsafe {
         Launcher::named(CStr::from_ptr(program_invocation_short_name).to_bytes())?;
         let list: Strings = environ.cast();
-        let index = strings(list).position(|entry| value_in(entry, PRELOAD).is_some())?;
-        let others = variable(list, PRELOAD)?.strip_suffix(variable(list, LIBRARY_VARIABLE)?)?;
+        let index = strings(list).position(|entry| value_in(entry, LD_PRELOAD).is_some())?;
+        let others = variable(list, LD_PRELOAD)?.strip_suffix(variable(list, LIBRARY_VARIABLE)?)?;
         match others.len() {
             0 => environ.add(index + 1).copy_to(environ.add(index), strings(list).count() - index),
             // The colon before our path ends the entry.
-            length => (*environ.add(index)).add(PRELOAD.len() + length).write(0),
+            length => (*environ.add(index)).add(LD_PRELOAD.len() + length).write(0),
         }
     }
     Some(())
 }
 
-#[cfg_attr(not(test), used, unsafe(link_section = ".init_array"))]
+#[used]
+#[cfg_attr(not(test), unsafe(link_section = ".init_array"))]
 static AT_LOAD: extern "C" fn() = {
     extern "C" fn at_load() {
         // SAFETY: the program has not begun.
@@ -124,19 +123,19 @@ unsafe fn with_hook(
         let (site, library) = (variable(old, SITE_VARIABLE)?, variable(old, LIBRARY_VARIABLE)?);
         (access(library.as_ptr().cast(), READABLE) == 0).then_some(())?;
         let launcher = program();
-        let given = variable(old, PYTHON_PATH).unwrap_or_default();
+        let given = variable(old, PYTHONPATH).unwrap_or_default();
         let own = given.strip_prefix(site).map(|rest| rest.strip_prefix(b":").unwrap_or(rest));
         let is_shell = launcher == Some(Launcher::Shell);
-        paths.set(PYTHON_PATH, if is_shell { b"" } else { site }, own.unwrap_or(given))?;
+        paths.set(PYTHONPATH, if is_shell { b"" } else { site }, own.unwrap_or(given))?;
         // The library comes last, so that other preloaded ones pass their calls on to it.
-        let preloaded = variable(old, PRELOAD).unwrap_or_default();
+        let preloaded = variable(old, LD_PRELOAD).unwrap_or_default();
         if launcher.is_some() && !preloaded.ends_with(library) {
-            libraries.set(PRELOAD, preloaded, library)?;
+            libraries.set(LD_PRELOAD, preloaded, library)?;
         }
         let is_replaced = |entry: &&CStr| {
             let has_new_paths = paths.pointer().is_some() || own.is_some();
-            (has_new_paths && value_in(entry, PYTHON_PATH).is_some())
-                || (libraries.pointer().is_some() && value_in(entry, PRELOAD).is_some())
+            (has_new_paths && value_in(entry, PYTHONPATH).is_some())
+                || (libraries.pointer().is_some() && value_in(entry, LD_PRELOAD).is_some())
         };
         let kept = strings(old).filter(|entry| !is_replaced(entry)).map(CStr::as_ptr);
         let added = [paths.pointer(), libraries.pointer(), Some(core::ptr::null())];

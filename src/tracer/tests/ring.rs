@@ -1,8 +1,8 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::record::{Call, Decoded, decode};
-use crate::ring::{CAPACITY, Ring, WORDS, has_room};
+use gpumem_protocol::record::{Decoded, RawCall, decode};
+use gpumem_protocol::ring::{CAPACITY, Ring, WORDS, has_room};
 
 const WRITERS: u64 = 4;
 /// With its stamp, each record takes this many words, which do not divide the ring.
@@ -121,7 +121,7 @@ fn an_unfinished_record_is_awaited_until_its_writer_is_dead() {
 /// So no other thread's record can come between them.
 #[test]
 fn a_call_is_one_record_with_its_window_and_its_state() {
-    let whole = Call {
+    let whole = RawCall {
         time: 1,
         op: 2,
         function: 3,
@@ -138,7 +138,7 @@ fn a_call_is_one_record_with_its_window_and_its_state() {
         window: [17, 18],
         state: [19, 20, 21, 22],
     };
-    for call in [whole, Call { window: [0; 2], state: [0; 4], ..whole }, Call::default()] {
+    for call in [whole, RawCall { window: [0; 2], state: [0; 4], ..whole }, RawCall::default()] {
         call.encode(|words| assert!(matches!(decode(words), Decoded::Call(read) if read == call)));
     }
 }

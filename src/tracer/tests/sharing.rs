@@ -4,11 +4,12 @@ use std::rc::Rc;
 
 use gpumem_core::model::{Bytes, Census, GIB, Gpu, GpuProcess, Source, Time, TrackInfo};
 use gpumem_driver::observe::{GpuName, Possible};
+use gpumem_protocol::record::{RawCall, TORCH_ACTIONS, op};
 
+use crate::call::Call;
 use crate::devices::Devices;
 use crate::identity::{Earlier, Identity};
 use crate::queue::Item;
-use crate::record::{Call, TORCH_ACTIONS, op};
 use crate::sink::Sink;
 
 const PID: u32 = 7;
@@ -60,16 +61,17 @@ fn a_segment_counts_once_while_it_is_mapped_and_not_at_all_while_it_is_not() {
     let size = (GIB * 3).0;
     let mut sink = Sink::default();
     let mut devices = Devices::new(TrackInfo::new(Source::Trace), &mut sink);
-    let mut apply = |calls: &[Call], is_torchs| {
+    let mut apply = |calls: &[RawCall], is_torchs| {
         for &call in calls {
-            devices.apply(Time(1), Item::Call { call, is_torchs }, &mut sink);
+            devices.apply(Time(1), Item::Call { call: Call(call), is_torchs }, &mut sink);
         }
         devices.by_ordinal.values_mut().for_each(|device| device.flush(&mut sink));
         let totals = sink.history().tracks[0].latest().totals();
         [totals.used, totals.committed].map(|size| size.0 / GIB.0)
     };
-    let call = |op, [a, b, c]: [u64; 3]| Call { op, arguments: [a, b, c, 0], ..Call::default() };
-    let torch = |action, start, size| Call {
+    let call =
+        |op, [a, b, c]: [u64; 3]| RawCall { op, arguments: [a, b, c, 0], ..RawCall::default() };
+    let torch = |action, start, size| RawCall {
         function: TORCH_ACTIONS.iter().position(|known| *known == action).unwrap() as u16,
         ..call(op::TORCH, [start, size, 0])
     };

@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use gpumem_core::model::Record;
 use gpumem_core::store::History;
+use gpumem_protocol::ring::HaltAt;
 
 use self::family::Family;
 use self::halt::{Halt, Outcome, PATIENCE, SHORT_PATIENCE, STEP};
@@ -21,7 +22,6 @@ use super::companion::Companion;
 use super::environment;
 use super::folder::Folder;
 use super::program::command_for;
-use super::ring::HaltAt;
 use super::signals::{Inherited, Pending, Taken};
 use super::supervisor::Supervisor;
 use super::tracer::{LONGEST_INTERVAL, PAUSE};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::super::{maps, system};
+use crate::{maps, system};
 
 /// The scan's tables may take one part in so many of what the program has resident.
 const MEMORY_PARTS: u64 = 14;

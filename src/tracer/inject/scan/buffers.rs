@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::fmt::Write;
 
-use super::super::cpython::Object;
-use super::Request;
 use super::budget::Budget;
+use super::request::Request;
+use crate::cpython::Object;
 
 /// A buffer's row, its place in the table, and its JSON, which exists twice at the end.
 const BYTES_PER_BUFFER: usize = 512;

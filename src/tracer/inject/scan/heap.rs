@@ -2,10 +2,10 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use super::super::cpython::{Object, Type, api};
-use super::super::keys::SPREAD;
-use super::super::system::field;
 use super::budget::Budget;
+use crate::cpython::{Object, Type, api};
+use crate::keys::SPREAD;
+use crate::system::field;
 
 /// A `PyGC_Head` lies just before its object. Its second word points to the one before it.
 const GC_HEAD: usize = 16;

@@ -6,18 +6,21 @@
 
 mod budget;
 mod buffers;
+mod found;
 mod heap;
+mod request;
 mod torch;
 mod variables;
 
-use std::collections::HashSet;
 use std::time::Duration;
 
 use self::budget::Budget;
 use self::buffers::{Buffers, Facts};
+use self::found::Found;
 pub use self::heap::Generations;
-use self::torch::{Owners, Torch};
-use super::cpython::{Object, Type};
+pub use self::request::Request;
+use self::torch::Owners;
+use super::cpython::Object;
 
 // When each part must end, counted from the start. Time that one leaves goes to the next.
 const WALK_ENDS: Duration = Duration::from_millis(80);
@@ -26,100 +29,6 @@ const NAMING_ENDS: Duration = Duration::from_millis(210);
 const SORTING_ENDS: Duration = Duration::from_millis(240);
 const CYCLES_END: Duration = Duration::from_millis(310);
 const SCAN_ENDS: Duration = Duration::from_millis(350);
-/// An object's place in a list that doubles as it grows, and in the tables that are made from that.
-const BYTES_PER_FIND: usize = 64;
-/// Enough for the classes that follow one another in a data set.
-const REMEMBERED_CLASSES: usize = 64;
-
-/// As `Scanner.request` in the hook's scan.py fills it in. The hook keeps every object alive. A
-/// function is `None` where a framework has no such thing, and calling that gives nothing.
-#[repr(C)]
-pub struct Request {
-    heap: Generations,
-    /// `gc.isenabled`, `gc.disable` and `gc.enable`.
-    collector: [Object; 3],
-    /// A list of the program's variables, the outermost first.
-    scopes: Object,
-    /// A list for what `Buffers::hand_over` gives.
-    results: Object,
-    /// Nothing of interest lies behind their instances, or else the whole interpreter does.
-    dead_ends: [Type; 6],
-    /// `deque`, `set` and `frozenset`.
-    collections: [Type; 3],
-    /// The base class of the framework's arrays.
-    array: Type,
-    address: Object,
-    item_size: Object,
-    shape: Object,
-    dtype: Object,
-    /// In items, from the start of the buffer.
-    offset: Object,
-    /// Gives the parts of an array that is spread over devices.
-    shards: Object,
-    /// A tuple of names. An array whose class redefines one is left alone.
-    unless_overridden: Object,
-    /// From a tuple of getters, each applied to the last one's result, to the answer without which
-    /// the array is not asked for its address.
-    conditions: Object,
-    torch: Option<&'static Torch>,
-}
-
-/// The objects of interest, the newest first.
-#[derive(Default)]
-struct Found {
-    arrays: Vec<Object>,
-    modules: Vec<Object>,
-    optimizers: Vec<Object>,
-    owner_ids: HashSet<usize>,
-}
-
-impl Found {
-    fn add_if_owner(&mut self, request: &Request, object: &Object) {
-        let Some(torch) = request.torch else { return };
-        for (class, list) in
-            [(torch.module, &mut self.modules), (torch.optimizer, &mut self.optimizers)]
-        {
-            if object.class().extends(class) && self.owner_ids.insert(object.id()) {
-                list.push(object.clone());
-            }
-        }
-    }
-
-    fn in_heap(request: &Request, budget: &mut Budget) -> Self {
-        let mut found = Self::default();
-        let owners = request.torch.iter().flat_map(|torch| [torch.module, torch.optimizer]);
-        let wanted: Vec<Type> = owners.chain([request.array]).collect();
-        let mut passed_over = [Type(0); REMEMBERED_CLASSES];
-        let reserve = budget.bytes_left() / 4 * 3;
-        // SAFETY: this loop only reads objects and takes references to them.
-        for address in unsafe { request.heap.objects() } {
-            if !budget.has_time_for_step() {
-                break;
-            }
-            // SAFETY: a tracked object has its type, and is alive unless its count is 0.
-            let (class, is_alive) =
-                unsafe { (Type::of(address), heap::reference_count(address) != 0) };
-            let remembered = &mut passed_over[(class.0 >> 4) % REMEMBERED_CLASSES];
-            if *remembered == class || !is_alive {
-                continue;
-            }
-            if !wanted.iter().any(|&base| class.extends(base)) {
-                *remembered = class;
-                continue;
-            }
-            if !budget.take(BYTES_PER_FIND, reserve) {
-                break;
-            }
-            // SAFETY: as above.
-            let Some(object) = (unsafe { Object::at(address) }) else { continue };
-            found.add_if_owner(request, &object);
-            if class.extends(request.array) {
-                found.arrays.push(object);
-            }
-        }
-        found
-    }
-}
 
 struct Scan<'a> {
     request: &'a Request,

@@ -3,9 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::ffi::CStr;
 
-use super::super::cpython::{Object, Type};
 use super::budget::Budget;
 use super::buffers::{Buffers, Facts};
+use super::request::Torch;
+use crate::cpython::{Object, Type};
 
 /// It bounds the recursion for a model that is a long chain of modules.
 const DEEPEST_MODEL: usize = 64;
@@ -13,17 +14,6 @@ const DEEPEST_MODEL: usize = 64;
 const SAVED: &str = "_raw_saved_";
 /// A node's Python object, and its places in the table and on the stack.
 const BYTES_PER_NODE: usize = 160;
-
-/// Part of a `Request`. The functions are the getters of `torch._C.TensorBase`.
-#[repr(C)]
-pub struct Torch {
-    pub module: Type,
-    pub optimizer: Type,
-    is_leaf: Object,
-    grad: Object,
-    base: Object,
-    grad_fn: Object,
-}
 
 /// The entries of a dictionary that is one of an object's own attributes.
 fn entries_of(owner: &Object, name: &CStr) -> impl Iterator<Item = (Object, Object)> + use<> {

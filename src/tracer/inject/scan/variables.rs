@@ -3,10 +3,11 @@
 use std::collections::{HashSet, VecDeque};
 use std::ops::ControlFlow::{Break, Continue};
 
-use super::super::cpython::{Object, Type, api};
-use super::super::python;
 use super::budget::Budget;
-use super::{Found, Request};
+use super::found::Found;
+use super::request::Request;
+use crate::cpython::{Object, Type, api};
+use crate::python;
 
 const DEEPEST_PATH: u8 = 8;
 /// A longer key of a dictionary is written as `...`.

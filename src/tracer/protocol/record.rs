@@ -1,4 +1,4 @@
-//! What the ring's records say. Both sides compile this file.
+//! What the ring's records say.
 //!
 //! A stack, a frame or a name is defined once, and calls then refer to it by its key.
 
@@ -110,7 +110,7 @@ const OP_SHIFT: u32 = 48;
 
 /// Zero stands for absent throughout.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Call {
+pub struct RawCall {
     /// Nanoseconds of `CLOCK_MONOTONIC`. It is the ring that gives the order.
     pub time: u64,
     pub op: u16,
@@ -137,7 +137,7 @@ pub struct Call {
     pub state: [u64; 4],
 }
 
-impl Call {
+impl RawCall {
     /// Hands over its words, less the zeros at their end, which are most of them.
     pub fn encode<T>(&self, take: impl FnOnce(&[u64]) -> T) -> T {
         let mut words = [0; CALL_WORDS];
@@ -155,6 +155,7 @@ impl Call {
         take(&words[..=last])
     }
 
+    #[inline]
     fn decode(words: &[u64]) -> Self {
         let word = |index: usize| words.get(index).copied().unwrap_or(0);
         Self {
@@ -194,15 +195,16 @@ impl Definition<'_> {
 }
 
 pub enum Decoded<'a> {
-    Call(Call),
+    Call(RawCall),
     Definition(Definition<'a>),
 }
 
+#[inline]
 pub fn decode(words: &[u64]) -> Decoded<'_> {
     match *words {
         [kind, key, number, ref body @ ..] if (kind >> OP_SHIFT) as u16 >= op::PYTHON_FRAME => {
             Decoded::Definition(Definition { op: (kind >> OP_SHIFT) as u16, key, number, body })
         }
-        _ => Decoded::Call(Call::decode(words)),
+        _ => Decoded::Call(RawCall::decode(words)),
     }
 }

@@ -1,5 +1,4 @@
 //! The driver functions that are traced, and where their arguments are.
-//! Both sides compile this file.
 
 use super::record::op;
 

@@ -1,12 +1,8 @@
-//! Which programs only start others. Both the supervisor and the shell's library compile this file.
+//! Which programs only start others.
 #![allow(unsafe_code)]
 
 use core::ffi::{CStr, c_char, c_int};
 
-/// The folder with the hook's `sitecustomize`, which a shell keeps for the programs that it starts.
-pub const SITE_VARIABLE: &str = "GPUMEM_TRACE_SITE";
-/// The path of the shell's library.
-pub const LIBRARY_VARIABLE: &str = "GPUMEM_TRACE_SHELL";
 /// These start every program with `execve`.
 const SHELLS: [&str; 4] = ["sh", "bash", "dash", "zsh"];
 /// These start a command with `execvp`, on this machine and in this file system.

@@ -1,16 +1,16 @@
-//! The shared memory through which a traced process reports. Both sides compile this file.
+//! The shared memory through which a traced process reports.
 //! Writers never wait: when the ring is full they count the loss and go on.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+#[cfg(not(loom))]
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-pub const FOLDER_VARIABLE: &str = "GPUMEM_TRACE_FOLDER";
-pub const CUPTI_VARIABLE: &str = "GPUMEM_TRACE_CUPTI";
-/// The value of `CUPTI_VARIABLE` that leaves the subscriber slot free.
-pub const CUPTI_OFF: &str = "off";
+#[cfg(loom)]
+use loom::sync::atomic::AtomicU64;
 
-/// Words for records: 16 MiB, or about a second of the busiest program.
-pub const CAPACITY: u64 = 1 << 21;
+/// The words that hold records: 16 MiB, or about a second of the busiest program. The model checker
+/// gets a ring that wraps after two records.
+pub const CAPACITY: u64 = if cfg!(loom) { 8 } else { 1 << 21 };
 /// One page.
 const HEADER_WORDS: usize = 512;
 pub const WORDS: usize = HEADER_WORDS + CAPACITY as usize;
@@ -69,6 +69,7 @@ impl<'a> Ring<'a> {
         words.try_into().ok().map(Self)
     }
 
+    #[inline]
     fn word(self, position: u64, offset: u64) -> &'a AtomicU64 {
         &self.0[HEADER_WORDS + (position.wrapping_add(offset) % CAPACITY) as usize]
     }
@@ -128,6 +129,7 @@ impl<'a> Ring<'a> {
     }
 
     /// The length of the record at `position`, if a finished one is there.
+    #[inline]
     fn finished_at(self, position: u64) -> Option<usize> {
         let found = self.word(position, 0).load(Acquire);
         let length = found as usize & LONGEST_RECORD;
@@ -166,3 +168,6 @@ impl<'a> Ring<'a> {
         self.0[LOST].swap(0, Relaxed).saturating_add(unfinished)
     }
 }
+
+#[cfg(all(test, loom))]
+mod tests;

@@ -1,0 +1,70 @@
+//! Walks the garbage collector's lists for arrays, modules and optimizers.
+
+use std::collections::HashSet;
+
+use super::budget::Budget;
+use super::heap;
+use super::request::Request;
+use crate::cpython::{Object, Type};
+
+/// An object's place in a list that doubles as it grows, and in the tables that are made from that.
+const BYTES_PER_FIND: usize = 64;
+/// Enough for the classes that follow one another in a data set.
+const REMEMBERED_CLASSES: usize = 64;
+
+/// The objects of interest, the newest first.
+#[derive(Default)]
+pub struct Found {
+    pub arrays: Vec<Object>,
+    pub modules: Vec<Object>,
+    pub optimizers: Vec<Object>,
+    owner_ids: HashSet<usize>,
+}
+
+impl Found {
+    pub fn add_if_owner(&mut self, request: &Request, object: &Object) {
+        let Some(torch) = request.torch else { return };
+        for (class, list) in
+            [(torch.module, &mut self.modules), (torch.optimizer, &mut self.optimizers)]
+        {
+            if object.class().extends(class) && self.owner_ids.insert(object.id()) {
+                list.push(object.clone());
+            }
+        }
+    }
+
+    pub fn in_heap(request: &Request, budget: &mut Budget) -> Self {
+        let mut found = Self::default();
+        let owners = request.torch.iter().flat_map(|torch| [torch.module, torch.optimizer]);
+        let wanted: Vec<Type> = owners.chain([request.array]).collect();
+        let mut passed_over = [Type(0); REMEMBERED_CLASSES];
+        let reserve = budget.bytes_left() / 4 * 3;
+        // SAFETY: this loop only reads objects and takes references to them.
+        for address in unsafe { request.heap.objects() } {
+            if !budget.has_time_for_step() {
+                break;
+            }
+            // SAFETY: a tracked object has its type, and is alive unless its count is 0.
+            let (class, is_alive) =
+                unsafe { (Type::of(address), heap::reference_count(address) != 0) };
+            let remembered = &mut passed_over[(class.0 >> 4) % REMEMBERED_CLASSES];
+            if *remembered == class || !is_alive {
+                continue;
+            }
+            if !wanted.iter().any(|&base| class.extends(base)) {
+                *remembered = class;
+                continue;
+            }
+            if !budget.take(BYTES_PER_FIND, reserve) {
+                break;
+            }
+            // SAFETY: as above.
+            let Some(object) = (unsafe { Object::at(address) }) else { continue };
+            found.add_if_owner(request, &object);
+            if class.extends(request.array) {
+                found.arrays.push(object);
+            }
+        }
+        found
+    }
+}
