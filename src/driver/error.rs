@@ -1,12 +1,15 @@
 //! Why a call failed.
 
 use std::borrow::Cow;
-use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+/// The result of a driver call, or of work that consists of such calls.
+pub type Result<T, E = DriverError> = std::result::Result<T, E>;
+
 /// Our own type, because cudarc's needs a driver even to be printed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{0}")]
 pub enum DriverError {
     /// By the driver's name for it.
     Cuda(Cow<'static, str>),
@@ -29,16 +32,3 @@ impl DriverError {
         *self == Self::OUT_OF_MEMORY
     }
 }
-
-impl fmt::Display for DriverError {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Cuda(name) => f.write_str(name),
-            Self::Unsupported(reason) | Self::WorkerGone(reason) | Self::Refused(reason) => {
-                f.write_str(reason)
-            }
-        }
-    }
-}
-
-impl std::error::Error for DriverError {}

@@ -8,12 +8,14 @@ mod error;
 mod extent_set;
 mod free_space;
 pub mod observe;
+mod platform;
 pub mod sim;
 
 use std::time::Duration;
 
 pub use call::{Call, Handle};
 pub use error::DriverError;
+use error::Result;
 pub use extent_set::ExtentSet;
 pub use free_space::FreeSpace;
 use gpumem_core::model::{Address, Bytes, Ending, Extent, Reading, Time, TrackInfo};
@@ -25,17 +27,17 @@ pub const ALIGNMENT: Bytes = Bytes(512);
 
 pub trait Driver {
     /// Makes one call. The number is the address, handle or figure that it returns, if any.
-    fn call(&mut self, call: Call) -> Result<u64, DriverError>;
+    fn call(&mut self, call: Call) -> Result<u64>;
 
-    fn address(&mut self, call: Call) -> Result<Address, DriverError> {
+    fn address(&mut self, call: Call) -> Result<Address> {
         self.call(call).map(Address)
     }
 
-    fn handle(&mut self, call: Call) -> Result<Handle, DriverError> {
+    fn handle(&mut self, call: Call) -> Result<Handle> {
         self.call(call).map(Handle)
     }
 
-    fn bytes(&mut self, call: Call) -> Result<Bytes, DriverError> {
+    fn bytes(&mut self, call: Call) -> Result<Bytes> {
         self.call(call).map(Bytes)
     }
 }
@@ -94,9 +96,9 @@ pub trait Machine {
     fn shares_host_memory(&self) -> bool {
         false
     }
-    fn limit_addresses(&mut self, limit: Bytes) -> Result<(), DriverError>;
+    fn limit_addresses(&mut self, limit: Bytes) -> Result<()>;
     /// Starts a second process that holds device memory.
-    fn start_other(&mut self, size: Bytes) -> Result<Handle, DriverError>;
+    fn start_other(&mut self, size: Bytes) -> Result<Handle>;
     fn stop_other(&mut self, other: Handle);
     /// Whether someone else's process uses the GPU.
     fn is_shared(&mut self) -> bool;

@@ -12,6 +12,7 @@ pub mod job;
 mod load;
 mod logs;
 mod memory_viz;
+mod pattern;
 mod profiler;
 mod progress;
 mod recorder;
@@ -24,7 +25,6 @@ pub mod testing;
 mod text;
 pub mod torch;
 mod xla_dump;
-#[cfg(target_os = "linux")]
 mod xla_plan;
 
 pub use files::{create, read_again};
@@ -35,8 +35,7 @@ pub use recorder::Recorder;
 pub use source::source_text;
 pub use steps::{moment_row, step_row};
 pub use text::read_text;
-#[cfg(target_os = "linux")]
-pub use xla_plan::{PlannedValue, values_planned_in};
+pub use xla_plan::{PlannedValue, RawFrame, values_planned_in};
 
 #[cfg(test)]
 mod tests;

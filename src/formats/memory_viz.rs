@@ -11,6 +11,7 @@ use regex::Regex;
 
 use super::foreign::Unsupported;
 use super::{detect, torch};
+use crate::pattern::pattern;
 
 const BUFFER: usize = 1 << 16;
 /// PyTorch writes one. The page takes a list, which people fill with the ranks of a job.
@@ -24,8 +25,7 @@ const OF_A_PROFILE: Unsupported = Unsupported {
     remedy: "Open the same profile's export_chrome_trace instead",
 };
 
-static FILE_LIST: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\blocal_files\s*=\s*\[").expect("the pattern is valid"));
+static FILE_LIST: LazyLock<Regex> = LazyLock::new(|| pattern(r"\blocal_files\s*=\s*\["));
 
 pub fn recognises(start: &str) -> bool {
     start.starts_with('<') && FILE_LIST.is_match(start)

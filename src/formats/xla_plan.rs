@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 
 use gpumem_core::model::{Address, Bytes, Extent, FastMap};
 use prost::Message;
+use serde::{Deserialize, Deserializer};
 
 /// A plan's stacks are trees, unless it is damaged.
 const DEEPEST_STACK: usize = 128;
@@ -201,13 +202,29 @@ struct Slice {
     size: u64,
 }
 
+/// A stack frame with its names as text, before a track has interned them.
+#[derive(Clone, Deserialize)]
+pub struct RawFrame {
+    pub function: String,
+    pub file: String,
+    pub line: i64,
+}
+
+/// A mistaken shape can have more bytes than 64 bits count, so the size is read as a float.
+fn saturating_size<'de, D: Deserializer<'de>>(input: D) -> Result<Bytes, D::Error> {
+    f64::deserialize(input).map(|size| Bytes(size as u64))
+}
+
+/// A value that a compiled function computes, from XLA's buffer assignment or from JAX's jaxpr.
+#[derive(Clone, Deserialize)]
 pub struct PlannedValue {
+    #[serde(deserialize_with = "saturating_size")]
     pub size: Bytes,
     pub shape: Box<[u64]>,
     pub dtype: String,
     pub operation: String,
-    /// Function, file and line, from the innermost out to the compiled function.
-    pub frames: Vec<(String, String, i64)>,
+    /// The frames inside the compiled function, innermost first.
+    pub stack: Vec<RawFrame>,
 }
 
 fn numbered<T>(list: &[T], id: u32) -> Option<&T> {
@@ -223,21 +240,26 @@ impl Module {
         sources.find(|it| it.frame != 0 || it.line != 0).unwrap_or(&instruction.source)
     }
 
-    fn frames_of(&self, source: &Source) -> Vec<(String, String, i64)> {
+    fn frames_of(&self, source: &Source) -> Vec<RawFrame> {
         let stacks = &self.stacks;
         let first = numbered(&stacks.frames, source.frame);
         if first.is_none() && source.line != 0 {
-            return vec![(String::new(), source.file.clone(), source.line)];
+            return vec![RawFrame {
+                function: String::new(),
+                file: source.file.clone(),
+                line: source.line,
+            }];
         }
         let describe = |frame: &Frame| {
             let place = numbered(&stacks.places, frame.place)?;
             let function = numbered(&stacks.functions, place.function)?.rsplit('.').next()?;
-            Some((function.to_owned(), numbered(&stacks.files, place.file)?.clone(), place.line))
+            let file = numbered(&stacks.files, place.file)?.clone();
+            Some(RawFrame { function: function.into(), file, line: place.line })
         };
         let outwards = std::iter::successors(first, |it| numbered(&stacks.frames, it.caller));
         let mut frames: Vec<_> = outwards.take(DEEPEST_STACK).filter_map(describe).collect();
         let compiled = self.name.trim_start_matches("jit_");
-        if let Some(last) = frames.iter().rposition(|(function, ..)| function == compiled) {
+        if let Some(last) = frames.iter().rposition(|frame| frame.function == compiled) {
             frames.truncate(last + 1);
         }
         frames
@@ -258,7 +280,7 @@ impl Module {
             shape: shape.dimensions.as_slice().into(),
             dtype: numbered(&TYPES, shape.element).copied().unwrap_or_default().into(),
             operation: operation.unwrap_or(&instruction.opcode).into(),
-            frames: self.frames_of(source),
+            stack: self.frames_of(source),
         })
     }
 }

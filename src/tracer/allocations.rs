@@ -220,16 +220,7 @@ impl Allocations {
                     journal.remove(&window);
                 }
             }
-            op::CREATE => {
-                let origin = journal.origin_of(call);
-                self.physical.create(
-                    journal,
-                    handle,
-                    call.size(),
-                    call.is_located_on_host(),
-                    origin,
-                );
-            }
+            op::CREATE => self.physical.create(journal, call),
             op::RETAIN => self.physical.retain(handle),
             op::RELEASE => self.physical.release(journal, handle),
             op::ARRAY => self.add_array(journal, call),

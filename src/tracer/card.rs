@@ -34,7 +34,7 @@ pub struct Card {
     beside: Recent,
     /// What the process held beyond its allocations.
     overhead: Recent,
-    last: Reading,
+    pub last: Reading,
 }
 
 impl Card {
@@ -48,10 +48,6 @@ impl Card {
             self.overhead.add(own - committed);
         }
         self.last = *reading;
-    }
-
-    pub fn last(&self) -> &Reading {
-        &self.last
     }
 
     /// What a process holds that has a context and has committed this much.

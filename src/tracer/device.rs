@@ -12,9 +12,9 @@ use gpumem_protocol::record::op;
 use super::allocations::{Allocations, Owner};
 use super::backward::ForwardModules;
 use super::call::Call;
+use super::card::Card;
 use super::dictionary::Dictionary;
 use super::error::MemoryError;
-use super::evidence::Evidence;
 use super::gpu_view::GpuView;
 use super::history;
 use super::identity::Found;
@@ -60,7 +60,7 @@ pub struct Device {
     forward: ForwardModules,
     torch: Option<Torch>,
     xla: Xla,
-    evidence: Evidence,
+    evidence: Card,
 }
 
 fn torch_of<'a>(torch: &'a mut Option<Torch>, pen: &mut Pen, shared: &Shared) -> &'a mut Torch {
@@ -81,7 +81,7 @@ impl Device {
             forward: ForwardModules::default(),
             torch: None,
             xla: Xla::default(),
-            evidence: Evidence::default(),
+            evidence: Card::default(),
         }
     }
 
@@ -102,7 +102,7 @@ impl Device {
 
     /// At the process's end.
     pub fn conclude(&mut self) {
-        self.view.conclude();
+        self.view.identity.conclude();
         self.describe_gpu();
         if self.view.is_gpu_unknown() {
             self.pen.journal.note(UNKNOWN_GPU);
@@ -137,7 +137,7 @@ impl Device {
             let reading = self.view.read(&observation, committed, || self.driver.managed());
             self.describe_gpu();
             self.pen.journal.sample(observation.census.time, reading);
-            self.evidence.note_sample(reading, committed);
+            self.evidence.observe(&reading, committed);
         }
     }
 
@@ -146,7 +146,7 @@ impl Device {
         let committed = self.totals(sink).committed;
         let next = self.view.soon_after(self.pen.journal.now);
         let after = next.map(|it| self.view.read(&it, committed, || self.driver.managed()));
-        self.view.conclude();
+        self.view.identity.conclude();
         self.describe_gpu();
         after
     }

@@ -87,7 +87,7 @@ impl Devices {
         if let Some((_, device)) = self.by_ordinal.range_mut(self.current..).next() {
             device.move_to(time, sink);
             if ordinal.is_some() {
-                device.view.note_context();
+                device.view.identity.note_context();
             }
             act(device, &mut self.shared, sink);
         }

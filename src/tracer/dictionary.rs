@@ -1,9 +1,9 @@
 //! The stacks and names that one process has defined in its ring.
 
 use gpumem_core::model::{FastMap, Language};
+use gpumem_formats::RawFrame;
 use gpumem_protocol::record::{Definition, op};
 
-use super::message::RawFrame;
 use super::symbols::{Symbols, demangled};
 
 /// Beyond this many, the modules of dead models are dropped. A program can make a model each step.

@@ -1,9 +1,9 @@
 //! An exception that is about memory, and what it adds to a refusal.
 
-use gpumem_core::model::{Bytes, Framework, OriginId, Refusal, Temporary};
+use gpumem_core::model::{Bytes, Framework, Refusal, Temporary};
 use gpumem_formats::{PlannedValue, refusal_in, values_planned_in};
 
-use super::message::{Raised, RawFrame};
+use super::message::Raised;
 use super::scribe::Scribe;
 
 /// Messages give sizes to three digits.
@@ -38,46 +38,15 @@ impl MemoryError {
         self.refusal.requested.is_none_or(is_near)
     }
 
-    /// The frames inside the compiled function, and then those of the call that failed. Those
-    /// outside it in a plan are of the call that first compiled it.
-    fn origin_of(&self, journal: &mut Scribe, value: &PlannedValue) -> OriginId {
-        let inside: Vec<_> = value
-            .frames
-            .iter()
-            .map(|(function, file, line)| RawFrame {
-                function: function.clone(),
-                file: file.clone(),
-                line: *line,
-            })
-            .collect();
-        journal.python_origin(inside.iter().chain(&self.raised.stack))
+    fn planned(&self, request: Bytes) -> Vec<PlannedValue> {
+        let mut values = values_planned_in(&self.raised.plans, request, &self.raised.message);
+        values.retain(|value| value.size.share_of(request) >= NOTABLE_SHARE);
+        values
     }
 
-    fn planned(&self, journal: &mut Scribe, request: Bytes) -> Vec<Temporary> {
-        let values = values_planned_in(&self.raised.plans, request, &self.raised.message);
-        let temporary = |value: PlannedValue| Temporary {
-            origin: self.origin_of(journal, &value),
-            size: value.size,
-            shape: value.shape,
-            dtype: value.dtype,
-            operation: value.operation,
-        };
-        let notable = values.into_iter().filter(|it| it.size.share_of(request) >= NOTABLE_SHARE);
-        notable.take(MOST_TEMPORARIES).map(temporary).collect()
-    }
-
-    fn traced(&self, journal: &mut Scribe, request: Bytes) -> Vec<Temporary> {
+    fn traced(&self, request: Bytes) -> Vec<PlannedValue> {
         let sizes = request.beyond(GUARDS + Bytes::mib(1)).max(request / 2)..=request;
-        let values = self.raised.values.iter();
-        let values = values.filter(|value| sizes.contains(&Bytes(value.size as u64)));
-        let temporaries = values.take(MOST_TEMPORARIES).map(|value| Temporary {
-            size: Bytes(value.size as u64),
-            shape: value.shape.clone(),
-            dtype: value.dtype.clone(),
-            operation: value.operation.clone(),
-            origin: journal.python_origin(value.stack.iter().chain(&self.raised.stack)),
-        });
-        temporaries.collect()
+        self.raised.values.iter().filter(|value| sizes.contains(&value.size)).cloned().collect()
     }
 
     /// Adds the line, if the refusal came on a thread without Python, and what the request was for.
@@ -86,12 +55,16 @@ impl MemoryError {
             refusal.origin = journal.python_origin(&self.raised.stack);
         }
         let Some(request) = refusal.requested else { return };
-        refusal.temporaries = self.planned(journal, request);
-        if refusal.temporaries.is_empty() {
-            refusal.temporaries = self.traced(journal, request);
-            if !refusal.temporaries.is_empty() {
-                refusal.notes.push(FROM_JAXPR.into());
-            }
+        let mut values = self.planned(request);
+        if values.is_empty() {
+            values = self.traced(request);
+            refusal.notes.extend((!values.is_empty()).then(|| FROM_JAXPR.into()));
         }
+        let temporary = |PlannedValue { size, shape, dtype, operation, stack }| {
+            // A plan's outer frames are those of the call that compiled it, not the one that failed.
+            let origin = journal.python_origin(stack.iter().chain(&self.raised.stack));
+            Temporary { size, shape, dtype, operation, origin }
+        };
+        refusal.temporaries = values.into_iter().take(MOST_TEMPORARIES).map(temporary).collect();
     }
 }

@@ -59,20 +59,11 @@ impl Demand {
     }
 }
 
-#[derive(Default)]
-pub struct Evidence {
-    card: Card,
-}
-
-impl Evidence {
-    pub fn note_sample(&mut self, reading: Reading, committed: Bytes) {
-        self.card.observe(&reading, committed);
-    }
-
+impl Card {
     /// How much more the process held just after a failure than was known.
     pub fn unexplained(&self, committed: Bytes, after: Option<&Reading>) -> Bytes {
         let share = after.and_then(|reading| reading.process_device);
-        share.unwrap_or_default().beyond(self.card.own(committed))
+        share.unwrap_or_default().beyond(self.own(committed))
     }
 
     /// A failed call, without the card's figures. `card` is its total memory.
@@ -80,7 +71,7 @@ impl Evidence {
         let demand = Demand::of(call, pools, card);
         let state = call.process_state();
         let is_from_pool = call.op == op::POOL_ALLOC && demand.resource != Resource::Pinned;
-        let host = self.card.last().host_total.zip(state.resident);
+        let host = self.last.host_total.zip(state.resident);
         Refusal {
             allocator: if is_from_pool { pools.state_for(call) } else { None },
             addresses_needed: demand.addresses,
@@ -103,8 +94,8 @@ impl Evidence {
             text::count(kills, "process")
         );
         Refusal {
-            host_used: self.card.last().host_rss,
-            host_limit: self.card.last().host_total,
+            host_used: self.last.host_rss,
+            host_limit: self.last.host_total,
             notes: vec![note],
             ..Refusal::new("", Resource::Host, None)
         }
@@ -122,10 +113,10 @@ impl Evidence {
         let is_from_pool =
             refusal.allocator.as_ref().and_then(|it| it.kind) == Some(PoolKind::Cuda);
         let share = after.and_then(|reading| reading.process_device);
-        let expected = self.card.own(totals.committed);
+        let expected = self.own(totals.committed);
         // A share above the allocations was read before the process had freed much.
         let share = share.filter(|&it| it > totals.committed && (is_from_pool || it < expected));
         let own = refusal.own.or(share).unwrap_or(expected);
-        self.card.complete(Refusal { pinned: Some(totals.pinned), ..refusal }, own, card, after)
+        self.complete(Refusal { pinned: Some(totals.pinned), ..refusal }, own, card, after)
     }
 }

@@ -22,7 +22,7 @@ pub struct Observation {
 }
 
 pub struct GpuView {
-    identity: Identity,
+    pub identity: Identity,
     /// The program's number for the device, and its variables, once it has named one.
     device: Option<(u16, Settings)>,
     /// They wait for the calls that came before them.
@@ -47,10 +47,6 @@ impl GpuView {
         self.device = Some(device);
         self.last = self.last.take().or_else(|| earlier.latest.clone());
         self.identity.choose_among(possible, earlier);
-    }
-
-    pub fn note_context(&mut self) {
-        self.identity.note_context();
     }
 
     pub fn receive(&mut self, observation: Rc<Observation>) {
@@ -90,11 +86,6 @@ impl GpuView {
         let Reading { host_rss, host_total, address_space, address_limit, .. } = observation.host;
         let process_limit = limits.min_by_key(|limit| limit.room());
         Reading { host_rss, host_total, address_space, address_limit, process_limit, ..device }
-    }
-
-    /// No later census will help to tell the GPU.
-    pub fn conclude(&mut self) {
-        self.identity.conclude();
     }
 
     pub fn is_gpu_unknown(&self) -> bool {

@@ -34,7 +34,6 @@ mod pools;
 mod process;
 mod program;
 mod queue;
-mod rank;
 mod scribe;
 mod settings;
 mod signals;

@@ -3,6 +3,7 @@
 
 use gpumem_core::model::{Address, Bytes, Role};
 use gpumem_formats::torch::Action;
+use gpumem_formats::{PlannedValue, RawFrame};
 use serde::{Deserialize, Deserializer};
 
 #[derive(Deserialize)]
@@ -47,13 +48,6 @@ impl Message {
         }
         Some(message)
     }
-}
-
-#[derive(Clone, Deserialize)]
-pub struct RawFrame {
-    pub function: String,
-    pub file: String,
-    pub line: i64,
 }
 
 /// Innermost first.
@@ -131,7 +125,7 @@ pub struct Raised {
     pub stack: Stack,
     /// Of the function that JAX was compiling, the largest first.
     #[serde(default)]
-    pub values: Vec<TracedValue>,
+    pub values: Vec<PlannedValue>,
     /// An XSpace with the plans of XLA's live executables.
     #[serde(skip)]
     pub plans: Vec<u8>,
@@ -144,16 +138,6 @@ impl Raised {
         let rest = rest.trim_start_matches("ordinal ");
         rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
     }
-}
-
-#[derive(Deserialize)]
-pub struct TracedValue {
-    /// A shape that is a mistake can have more bytes than 64 bits count.
-    pub size: f64,
-    pub shape: Box<[u64]>,
-    pub dtype: String,
-    pub operation: String,
-    pub stack: Stack,
 }
 
 /// What a heap scan has found.

@@ -1,13 +1,15 @@
 //! Memory from `cuMemCreate`. It lasts until its handle is released and its last mapping is gone.
 
-use gpumem_core::model::{Address, Bytes, Extent, FastMap, Kind, Object, OriginId};
+use gpumem_core::model::{Address, Extent, FastMap, Kind, Object};
 use gpumem_core::store::Journal;
+
+use super::call::Call;
+use super::scribe::Scribe;
 
 struct Memory {
     handle: u64,
-    size: Bytes,
-    is_on_host: bool,
-    origin: OriginId,
+    /// The object that stands for the memory whenever it has no mapping.
+    unmapped: Object,
     references: u32,
     /// The first is the one that counts its bytes.
     mappings: Vec<Address>,
@@ -18,16 +20,14 @@ struct Memory {
 impl Memory {
     /// No program can use it like this, so on the device it is committed and idle.
     fn set_aside(&mut self, journal: &mut Journal) {
-        let kind = if self.is_on_host { Kind::Pinned } else { Kind::Segment };
-        let spare = Object::backed(kind, Extent::new(Address::NULL, self.size));
         let name = journal.symbol("not mapped");
-        self.spare = Some(journal.add(Object { name, origin: self.origin, ..spare }));
+        self.spare = Some(journal.add(Object { name, ..self.unmapped }));
     }
 
     fn shown_at(&self, address: Address) -> Mapped {
         match self.mappings.first() {
             Some(&first) if first != address => Mapped::Alias,
-            _ if self.is_on_host => Mapped::Host,
+            _ if self.unmapped.kind == Kind::Pinned => Mapped::Host,
             _ => Mapped::Device,
         }
     }
@@ -62,23 +62,13 @@ impl Physical {
         self.by_handle.contains_key(&handle)
     }
 
-    pub fn create(
-        &mut self,
-        journal: &mut Journal,
-        handle: u64,
-        size: Bytes,
-        is_on_host: bool,
-        origin: OriginId,
-    ) {
-        let mut memory = Memory {
-            handle,
-            size,
-            is_on_host,
-            origin,
-            references: 1,
-            mappings: Vec::new(),
-            spare: None,
-        };
+    pub fn create(&mut self, journal: &mut Scribe, call: &Call) {
+        let handle = call.handle();
+        let backing = Extent::new(Address::NULL, call.size());
+        let kind = if call.is_located_on_host() { Kind::Pinned } else { Kind::Segment };
+        let unmapped = Object { origin: journal.origin_of(call), ..Object::backed(kind, backing) };
+        let mut memory =
+            Memory { handle, unmapped, references: 1, mappings: Vec::new(), spare: None };
         memory.set_aside(journal);
         self.made += 1;
         self.memory.insert(self.made, memory);

@@ -1,5 +1,6 @@
 //! One traced process: what its ring says, and what can be seen of it from outside.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -17,7 +18,6 @@ use super::gpu_sampler::GpuSampler;
 use super::mapped_ring::MappedRing;
 use super::message::Message;
 use super::queue::{Item, Queue};
-use super::rank::Environment;
 use super::sink::Sink;
 
 /// `CUPTI_SUCCESS`.
@@ -50,13 +50,21 @@ pub struct Process {
     lacks_hook: bool,
 }
 
+/// Reads the rank that a launcher has left in a process's environment. The outer `None` means that
+/// the environment is unreadable or empty, as it is during an exec and after the process has ended.
+fn read_rank(pid: u32) -> Option<Option<u32>> {
+    let variables = procfs::process::Process::new(pid.try_into().ok()?).ok()?.environ().ok()?;
+    let value = |name: &str| Some(variables.get(OsStr::new(name))?.to_str()?.into());
+    (!variables.is_empty()).then(|| process::rank_from(value))
+}
+
 impl Process {
     pub fn new(pid: u32, folder: &Path, host: &mut Host, sink: &mut Sink) -> Self {
         let seen = host.process(pid);
         let info = TrackInfo {
             label: format!("{} {pid}", seen.as_ref().map_or("process", |seen| &seen.name)),
             host: sysinfo::System::host_name().ok(),
-            rank: Environment::of(pid).and_then(|environment| environment.rank()),
+            rank: read_rank(pid).flatten(),
             pid: Some(pid),
             space: Some(process::SPACE),
             ..TrackInfo::new(Source::Trace)
@@ -125,8 +133,7 @@ impl Process {
     /// A launcher's child gets its variables by an exec, which can come after we first see it. So
     /// this is repeated up to the first report, and whenever the library starts.
     fn look_up_rank(&mut self) {
-        if let Some(environment) = Environment::of(self.pid) {
-            let rank = environment.rank();
+        if let Some(rank) = read_rank(self.pid) {
             self.devices.revise(|info| info.rank = rank);
         }
     }

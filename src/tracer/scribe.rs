@@ -4,10 +4,10 @@ use std::ops::{Deref, DerefMut, RangeInclusive};
 
 use gpumem_core::model::{FastMap, Frame, Language, OriginId};
 use gpumem_core::store::Journal;
+use gpumem_formats::RawFrame;
 
 use super::call::Call;
 use super::dictionary::Dictionary;
-use super::message::RawFrame;
 
 /// The null stream, `CU_STREAM_LEGACY` and `CU_STREAM_PER_THREAD`.
 const DEFAULT_STREAMS: RangeInclusive<i128> = 0..=2;

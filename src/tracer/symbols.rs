@@ -5,8 +5,7 @@ use std::borrow::Cow;
 use addr2line::Loader;
 use cpp_demangle::{DemangleOptions, Symbol};
 use gpumem_core::model::FastMap;
-
-use super::message::RawFrame;
+use gpumem_formats::RawFrame;
 
 /// Libraries whose frames say nothing about a block. Some are hundreds of megabytes, which it would
 /// take a second to index.

@@ -8,27 +8,17 @@ pub use bfc::Bfc;
 use gpumem_core::model::{Address, AllocatorState, Bytes, Extent, Kind};
 pub use torch::{PrivatePool, TieBreak, Torch};
 
-use crate::{Driver, DriverError, Handle};
+use crate::{Driver, Handle, Result};
 
 pub trait Allocator {
     /// A request of 0 bytes gives a null block.
-    fn allocate(
-        &mut self,
-        driver: &mut dyn Driver,
-        size: Bytes,
-        stream: Handle,
-    ) -> Result<Extent, DriverError>;
+    fn allocate(&mut self, driver: &mut dyn Driver, size: Bytes, stream: Handle) -> Result<Extent>;
     /// `stream` is the last stream to use the block.
-    fn free(
-        &mut self,
-        driver: &mut dyn Driver,
-        address: Address,
-        stream: Handle,
-    ) -> Result<(), DriverError>;
+    fn free(&mut self, driver: &mut dyn Driver, address: Address, stream: Handle) -> Result<()>;
     /// Gives idle memory back, if this allocator ever does.
-    fn trim(&mut self, driver: &mut dyn Driver) -> Result<(), DriverError>;
+    fn trim(&mut self, driver: &mut dyn Driver) -> Result<()>;
     /// Gives everything back, as when the framework shuts down.
-    fn shut_down(&mut self, driver: &mut dyn Driver) -> Result<(), DriverError>;
+    fn shut_down(&mut self, driver: &mut dyn Driver) -> Result<()>;
     /// Whether a freed block still waits for a stream.
     fn is_waiting(&self, address: Address) -> bool;
     /// What it holds from the driver: windows, segments, or pinned regions and their indexes.

@@ -85,9 +85,9 @@ fn garbage_collection_needs_a_cap_and_takes_the_older_segments() {
 
 #[test]
 fn bfc_backs_off_through_the_sizes_that_xla_logs() {
-    assert_eq!(bfc::backed_off(Bytes(1_073_741_824)), Bytes(966_367_744));
-    assert_eq!(bfc::backed_off(Bytes(966_367_744)), Bytes(869_731_072));
-    assert_eq!(bfc::backed_off(Bytes(415_990_272)), Bytes(374_391_296));
+    assert_eq!(bfc::sizes::backed_off(Bytes(1_073_741_824)), Bytes(966_367_744));
+    assert_eq!(bfc::sizes::backed_off(Bytes(966_367_744)), Bytes(869_731_072));
+    assert_eq!(bfc::sizes::backed_off(Bytes(415_990_272)), Bytes(374_391_296));
 }
 
 #[test]

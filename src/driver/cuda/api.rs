@@ -11,7 +11,7 @@ use cudarc::driver::sys;
 use libloading::Library;
 
 use super::error::LoadError;
-use crate::DriverError;
+use crate::{DriverError, Result};
 
 /// `CUDA_SUCCESS`.
 const SUCCESS: u32 = 0;
@@ -70,7 +70,7 @@ impl Api {
 
     /// # Safety
     /// `F` must be the function's true type.
-    pub unsafe fn function<F: Copy>(&self, name: &str) -> Result<F, DriverError> {
+    pub unsafe fn function<F: Copy>(&self, name: &str) -> Result<F> {
         // SAFETY: the caller vouches for the type, and the library is never unloaded.
         let symbol = unsafe { self.library.get::<F>(name) };
         symbol
@@ -78,7 +78,7 @@ impl Api {
             .map_err(|_| DriverError::Unsupported(format!("this driver has no {name}")))
     }
 
-    pub fn check(&self, code: u32) -> Result<(), DriverError> {
+    pub fn check(&self, code: u32) -> Result<()> {
         if code == SUCCESS {
             return Ok(());
         }
@@ -99,7 +99,7 @@ impl Api {
     }
 
     /// UUID and name of each device that CUDA can see, in its order. Makes no context.
-    pub fn devices(&self) -> Result<Vec<(String, String)>, DriverError> {
+    pub fn devices(&self) -> Result<Vec<(String, String)>> {
         let mut count = 0;
         // SAFETY: the declarations match cuda.h, and the pointer is to a live integer.
         unsafe {
@@ -109,7 +109,7 @@ impl Api {
         (0..count).map(|ordinal| self.uuid_and_name(ordinal)).collect()
     }
 
-    fn uuid_and_name(&self, ordinal: c_int) -> Result<(String, String), DriverError> {
+    fn uuid_and_name(&self, ordinal: c_int) -> Result<(String, String)> {
         let mut device = 0;
         let mut uuid = [0u8; 16];
         let mut name = [0u8; LONGEST_NAME + 1];

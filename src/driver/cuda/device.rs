@@ -15,7 +15,7 @@ use gpumem_core::model::{Address, Bytes, Extent};
 use memmap2::MmapMut;
 
 use super::api::{Api, cu, raw};
-use crate::{Call, DriverError, Handle};
+use crate::{Call, DriverError, Handle, Result};
 
 /// The worker is started with only its own GPU visible.
 const DEVICE: c_int = 0;
@@ -77,7 +77,7 @@ impl Device {
     }
 
     /// 1 if the GPU has no memory of its own. It needs `cuInit`, and no context.
-    pub fn is_integrated(&self) -> Result<u64, DriverError> {
+    pub fn is_integrated(&self) -> Result<u64> {
         let attribute = sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED as u32;
         let mut value = 0;
         // SAFETY: the declaration matches cuda.h, and the pointer is to a live integer.
@@ -89,7 +89,7 @@ impl Device {
         Ok((value != 0).into())
     }
 
-    pub fn call(&mut self, call: Call) -> Result<u64, DriverError> {
+    pub fn call(&mut self, call: Call) -> Result<u64> {
         let api = &self.api;
         // What the call returns, which stays 0 if it returns nothing.
         let mut out: Word = 0;
@@ -226,11 +226,7 @@ impl Device {
         Ok(out)
     }
 
-    fn pool_figure(
-        &self,
-        pool: Handle,
-        attribute: sys::CUmemPool_attribute,
-    ) -> Result<u64, DriverError> {
+    fn pool_figure(&self, pool: Handle, attribute: sys::CUmemPool_attribute) -> Result<u64> {
         let mut figure = 0;
         // SAFETY: matches cuda.h, the pool is alive, and no attribute is wider than 64 bits.
         unsafe {
@@ -241,7 +237,7 @@ impl Device {
         Ok(figure)
     }
 
-    fn record_event(&self, stream: Handle) -> Result<Handle, DriverError> {
+    fn record_event(&self, stream: Handle) -> Result<Handle> {
         let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
         let mut event = 0;
         // SAFETY: the declarations match cuda.h, the stream is alive, and so is the local.
@@ -253,7 +249,7 @@ impl Device {
     }
 
     /// Destroys the event unless it is still pending.
-    fn event_done(&self, event: Handle, wait: bool) -> Result<bool, DriverError> {
+    fn event_done(&self, event: Handle, wait: bool) -> Result<bool> {
         let api = &self.api;
         // SAFETY: the declarations match cuda.h, and no event is asked about once it is done.
         unsafe {
@@ -272,7 +268,7 @@ impl Device {
         Ok(true)
     }
 
-    fn pool_properties(&self, max: Bytes) -> Result<sys::CUmemPoolProps, DriverError> {
+    fn pool_properties(&self, max: Bytes) -> Result<sys::CUmemPoolProps> {
         if !max.is_zero() && self.api.version < FIRST_WITH_MAX_SIZE {
             return Err(DriverError::Unsupported(
                 "`max=` needs a driver for CUDA 12.2 or later".into(),
@@ -289,7 +285,7 @@ impl Device {
         })
     }
 
-    fn allocate_host(&mut self, size: Bytes) -> Result<u64, DriverError> {
+    fn allocate_host(&mut self, size: Bytes) -> Result<u64> {
         if size.is_zero() {
             return Err(DriverError::INVALID_VALUE);
         }
@@ -299,7 +295,7 @@ impl Device {
         Ok(address)
     }
 
-    fn spin(&mut self, stream: Handle, mut nanoseconds: u64) -> Result<(), DriverError> {
+    fn spin(&mut self, stream: Handle, mut nanoseconds: u64) -> Result<()> {
         let api = &self.api;
         let mut kernel = self.spin.unwrap_or(0);
         let mut arguments = [(&raw mut nanoseconds).cast::<c_void>()];
@@ -328,7 +324,7 @@ impl Device {
         }
     }
 
-    fn create_graph(&mut self, size: Bytes, max: Bytes) -> Result<u64, DriverError> {
+    fn create_graph(&mut self, size: Bytes, max: Bytes) -> Result<u64> {
         let api = &self.api;
         let mut parameters = sys::CUDA_MEM_ALLOC_NODE_PARAMS {
             poolProps: self.pool_properties(max)?,
@@ -365,7 +361,7 @@ impl Device {
         Ok(parameters.dptr)
     }
 
-    fn destroy_graph(&mut self, address: Address) -> Result<(), DriverError> {
+    fn destroy_graph(&mut self, address: Address) -> Result<()> {
         let Graph { graph, instance } =
             self.graphs.remove(&address).ok_or(DriverError::INVALID_VALUE)?;
         // SAFETY: the declarations match cuda.h, and both were alive while they were in the table.
@@ -380,7 +376,7 @@ impl Device {
         }
     }
 
-    fn launch(&mut self, address: Address, stream: Handle) -> Result<(), DriverError> {
+    fn launch(&mut self, address: Address, stream: Handle) -> Result<()> {
         let api = &self.api;
         let graph = self.graphs.get_mut(&address).ok_or(DriverError::INVALID_VALUE)?;
         let mut instance = graph.instance.unwrap_or(0);
@@ -397,7 +393,7 @@ impl Device {
     }
 
     /// The handle is released at once, so that unmapping is all it takes to free the memory.
-    fn map(&self, extent: Extent) -> Result<(), DriverError> {
+    fn map(&self, extent: Extent) -> Result<()> {
         let api = &self.api;
         let start = extent.start.0;
         let size = extent.size.0;

@@ -29,10 +29,6 @@ pub enum StartError {
     WorkerGone(DriverError),
     #[error("the worker process gave an unexpected answer")]
     UnexpectedAnswer,
-    #[cfg(target_os = "linux")]
-    #[error("this system does not let a process turn ASLR off: {0}")]
-    AslrRefused(nix::Error),
-    #[cfg(not(target_os = "linux"))]
-    #[error("only on Linux can ASLR be turned off for the worker")]
-    AslrNeedsLinux,
+    #[error("{0}")]
+    Aslr(String),
 }

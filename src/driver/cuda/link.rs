@@ -11,7 +11,7 @@ use gpumem_core::model::Ending;
 
 use super::StartError;
 use super::worker::{Reply, Request, SUBCOMMAND};
-use crate::{Call, DriverError};
+use crate::{Call, DriverError, Result, platform};
 
 /// How often a wait looks for an interrupt: soon enough to feel immediate.
 pub(super) const POLL: Duration = Duration::from_millis(50);
@@ -51,15 +51,14 @@ pub(super) struct Link {
 impl Link {
     /// The worker dies when the calling *thread* ends, so call this from one that lasts.
     pub fn spawn(visible: Option<&str>, interrupt: Interrupt) -> Result<Self, StartError> {
-        let program = crate::observe::process::own_program().map_err(StartError::Spawn)?;
+        let program = platform::own_program().map_err(StartError::Spawn)?;
         let mut command = Command::new(program);
         command.args([SUBCOMMAND, &std::process::id().to_string()]);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         if let Some(device) = visible {
             command.env("CUDA_VISIBLE_DEVICES", device);
         }
-        #[cfg(unix)]
-        std::os::unix::process::CommandExt::arg0(&mut command, "gpumem-tui");
+        platform::set_title(&mut command, "gpumem-tui");
         let mut child = command.spawn().map_err(StartError::Spawn)?;
         let (sender, replies) = mpsc::channel();
         if let Some(output) = child.stdout.take() {
@@ -95,7 +94,7 @@ impl Link {
         let _ = self.child.wait();
     }
 
-    fn receive(&mut self) -> Result<Reply, DriverError> {
+    fn receive(&mut self) -> Result<Reply> {
         loop {
             match self.replies.recv_timeout(POLL) {
                 Ok(reply) => return Ok(reply),
@@ -105,7 +104,7 @@ impl Link {
         }
     }
 
-    pub fn ask(&mut self, request: &Request) -> Result<Reply, DriverError> {
+    pub fn ask(&mut self, request: &Request) -> Result<Reply> {
         let line = serde_json::to_string(request).unwrap_or_default() + "\n";
         match self.child.stdin.as_mut().map(|input| input.write_all(line.as_bytes())) {
             Some(Ok(())) => self.receive(),
@@ -113,13 +112,13 @@ impl Link {
         }
     }
 
-    pub fn perform(&mut self, request: &Request) -> Result<u64, DriverError> {
+    pub fn perform(&mut self, request: &Request) -> Result<u64> {
         let Reply::Done(result, duration) = self.ask(request)? else { return Err(self.gone()) };
         self.call_time += duration;
         result
     }
 
-    pub fn call(&mut self, call: Call) -> Result<u64, DriverError> {
+    pub fn call(&mut self, call: Call) -> Result<u64> {
         self.perform(&Request::Call(call))
     }
 }

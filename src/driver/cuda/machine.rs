@@ -10,7 +10,7 @@ use super::worker::Request;
 use super::{Card, StartError};
 use crate::observe::shared_memory::room_above_margin;
 use crate::observe::{self, GPUS, Host, Patient, process};
-use crate::{Call, Driver, DriverError, Handle, Machine, PoolRules};
+use crate::{Call, Driver, DriverError, Handle, Machine, PoolRules, Result, platform};
 
 /// An idle GPU can show a few MiB in use; more than this is somebody's.
 const NOBODY: Bytes = Bytes::mib(64);
@@ -35,7 +35,11 @@ impl RealGpu {
     /// Starts a worker, which loads the driver but calls nothing yet.
     pub fn start(card: &Card, aslr: bool, interrupt: Interrupt) -> Result<Self, StartError> {
         let spawn = || Link::spawn(Some(&card.uuid), interrupt);
-        let worker = if aslr { spawn()? } else { without_aslr(spawn)? };
+        let worker = if aslr {
+            spawn()?
+        } else {
+            platform::without_aslr(spawn).map_err(StartError::Aslr)??
+        };
         let mut nvml = Patient::default();
         let at_start = nvml.read(&card.uuid, false);
         let is_exclusive = at_start.is_some() && GPUS.is_exclusive(&card.uuid);
@@ -53,24 +57,8 @@ impl RealGpu {
     }
 }
 
-/// A child inherits the personality of the thread that starts it.
-#[cfg(target_os = "linux")]
-fn without_aslr(spawn: impl FnOnce() -> Result<Link, StartError>) -> Result<Link, StartError> {
-    use nix::sys::personality::{Persona, get, set};
-    let usual = get().map_err(StartError::AslrRefused)?;
-    set(usual | Persona::ADDR_NO_RANDOMIZE).map_err(StartError::AslrRefused)?;
-    let link = spawn();
-    set(usual).map_err(StartError::AslrRefused)?;
-    link
-}
-
-#[cfg(not(target_os = "linux"))]
-fn without_aslr(_spawn: impl FnOnce() -> Result<Link, StartError>) -> Result<Link, StartError> {
-    Err(StartError::AslrNeedsLinux)
-}
-
 impl Driver for RealGpu {
-    fn call(&mut self, call: Call) -> Result<u64, DriverError> {
+    fn call(&mut self, call: Call) -> Result<u64> {
         let result = self.worker.call(call)?;
         match call {
             // CUDA also knows the GPUs that NVML lacks or that have a new name.
@@ -99,7 +87,7 @@ impl Machine for RealGpu {
             device_uuid: Some(self.card.uuid.clone()),
             device_name: self.card.name.clone(),
             device_total: self.at_start.as_ref().and_then(Gpu::usable),
-            space: cfg!(target_os = "linux").then_some(process::SPACE),
+            space: platform::HAS_MAPS.then_some(process::SPACE),
             notes,
             ..TrackInfo::default()
         }
@@ -158,12 +146,12 @@ impl Machine for RealGpu {
         self.shares_host_memory
     }
 
-    fn limit_addresses(&mut self, limit: Bytes) -> Result<(), DriverError> {
+    fn limit_addresses(&mut self, limit: Bytes) -> Result<()> {
         self.worker.perform(&Request::LimitAddresses(limit))?;
         Ok(())
     }
 
-    fn start_other(&mut self, size: Bytes) -> Result<Handle, DriverError> {
+    fn start_other(&mut self, size: Bytes) -> Result<Handle> {
         let mut other = Link::spawn(Some(&self.card.uuid), self.worker.interrupt.clone())
             .map_err(|error| DriverError::Refused(error.to_string()))?;
         for call in [Call::Init, Call::Context, Call::Alloc(size)] {

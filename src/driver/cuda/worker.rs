@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::api::Api;
 use super::device::Device;
 use super::error::LoadError;
-use crate::{Call, DriverError};
+use crate::platform::{belong_to, limit_addresses};
+use crate::{Call, Result};
 
 pub const SUBCOMMAND: &str = "__worker";
 /// Longer than any request, so that reading one allocates nothing.
@@ -30,8 +31,8 @@ pub(super) enum Request {
 pub(super) enum Reply {
     /// The driver's version, or why it did not load. Sent unasked, first.
     Loaded(Result<i32, LoadError>),
-    Done(Result<u64, DriverError>, Duration),
-    Devices(Result<Vec<(String, String)>, DriverError>),
+    Done(Result<u64>, Duration),
+    Devices(Result<Vec<(String, String)>>),
 }
 
 pub fn serve(parent: u32) -> std::io::Result<()> {
@@ -66,40 +67,4 @@ pub fn serve(parent: u32) -> std::io::Result<()> {
         line.clear();
     }
     Ok(())
-}
-
-/// Takes a name that says whose process this is, and dies with that one.
-#[cfg(target_os = "linux")]
-fn belong_to(parent: u32) -> std::io::Result<()> {
-    // It is started as /proc/self/exe, and monitors would list it as `exe`.
-    nix::sys::prctl::set_name(c"gpumem-worker")?;
-    // End of input covers an idle worker; the signal covers one that is inside a call.
-    nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
-    if std::os::unix::process::parent_id() != parent {
-        return Err(std::io::Error::other("the parent has already gone"));
-    }
-    Ok(())
-}
-
-#[cfg(not(target_os = "linux"))]
-fn belong_to(_parent: u32) -> std::io::Result<()> {
-    Ok(())
-}
-
-/// Only the soft limit, so that it can be raised again.
-#[cfg(target_os = "linux")]
-fn limit_addresses(limit: Bytes) -> Result<(), DriverError> {
-    use nix::sys::resource::{Resource, getrlimit, setrlimit};
-    getrlimit(Resource::RLIMIT_AS)
-        .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_AS, limit.0, hard))
-        .map_err(|error| {
-            DriverError::Refused(format!(
-                "the address limit cannot go above the hard limit ({error})"
-            ))
-        })
-}
-
-#[cfg(not(target_os = "linux"))]
-fn limit_addresses(_limit: Bytes) -> Result<(), DriverError> {
-    Err(DriverError::Unsupported("only Linux can limit a process's addresses".into()))
 }

@@ -1,5 +1,4 @@
 //! The memory controllers of a process's cgroup, whose files differ between versions 1 and 2.
-#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -45,27 +44,23 @@ pub struct DeviceLimit {
     pub used: Bytes,
 }
 
-fn figure(folder: &Path, file: &str, key: &str) -> Option<u64> {
+pub(super) fn figure(folder: &Path, file: &str, key: &str) -> Option<u64> {
     let text = fs::read_to_string(folder.join(file)).ok()?;
     text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
 }
 
 impl Cgroup {
-    #[cfg(target_os = "linux")]
+    /// A line of /proc/PID/cgroup reads `ID:CONTROLLERS:PATH`. Other systems have no such file.
     pub fn of(pid: u32) -> Option<Self> {
-        let groups = procfs::process::Process::new(pid.try_into().ok()?).ok()?.cgroups().ok()?.0;
-        let legacy = groups.iter().find(|group| group.controllers.iter().any(|it| it == "memory"));
+        let text = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
+        let mut groups = text.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+        let legacy = groups.clone().find(|(names, _)| names.split(',').any(|it| it == "memory"));
         let files = if legacy.is_some() { &VERSION_1 } else { &VERSION_2 };
         let root = PathBuf::from(files.root);
-        let folder = root.join(legacy.or(groups.first())?.pathname.trim_start_matches('/'));
+        let folder = root.join(legacy.or(groups.next())?.1.trim_start_matches('/'));
         // A container sees its own cgroup at the root, whatever the path says.
         let folder = if folder.is_dir() { folder } else { root.clone() };
         Some(Self { files, root, folder })
-    }
-
-    #[cfg(not(target_os = "linux"))]
-    pub fn of(_pid: u32) -> Option<Self> {
-        None
     }
 
     /// What is left under the tightest limit. A parent's limit is shared with its other children.

@@ -10,6 +10,7 @@ use sysinfo::{
 };
 
 use super::cgroup::Cgroup;
+use crate::platform::{REPORTS_ADDRESS_SPACE, user_name};
 
 /// The endings by which an argument is known to be a script.
 const SCRIPTS: [&str; 6] = [".py", ".sh", ".jl", ".R", ".js", ".lua"];
@@ -61,17 +62,6 @@ fn short_command(words: &[OsString]) -> Option<String> {
     Some(program)
 }
 
-#[cfg(unix)]
-fn user_name(id: &str) -> Option<String> {
-    let id = nix::unistd::Uid::from_raw(id.parse().ok()?);
-    Some(nix::unistd::User::from_uid(id).ok()??.name)
-}
-
-#[cfg(not(unix))]
-fn user_name(_id: &str) -> Option<String> {
-    None
-}
-
 impl Host {
     fn refreshed(&mut self, pid: u32) -> Option<&sysinfo::Process> {
         let system = self.system.as_mut()?;
@@ -92,8 +82,7 @@ impl Host {
         self.refreshed(pid).map(|process| SeenProcess {
             name: process.name().to_string_lossy().into(),
             resident: known(process.memory()),
-            // On Windows this figure is committed memory, not addresses.
-            address_space: known(process.virtual_memory()).filter(|_| cfg!(unix)),
+            address_space: known(process.virtual_memory()).filter(|_| REPORTS_ADDRESS_SPACE),
             started: process.start_time(),
         })
     }

@@ -1,52 +1,14 @@
 //! Graph memory: one window for good, memory at launch, and release only by a trim.
 
-use std::collections::BTreeMap;
+use gpumem_core::model::{Address, Bytes, Extent};
 
-use gpumem_core::model::{Address, Bytes, Extent, Time};
-
+use super::Simulator;
 use super::holes::Holes;
-use super::{Outcome, Simulator};
-use crate::{DriverError, Handle};
-
-/// What one stream's launches need. They cannot overlap, so they share memory.
-struct Share {
-    size: Bytes,
-    until: Time,
-}
-
-/// A launch that fails keeps all that it got, even through a trim.
-struct FailedLaunch {
-    graph: Address,
-    held: Bytes,
-}
-
-#[derive(Default)]
-pub struct Graphs {
-    /// The free addresses of the window, once there is one.
-    free: Option<Holes>,
-    nodes: BTreeMap<Address, Bytes>,
-    by_stream: BTreeMap<Handle, Share>,
-    failed: Option<FailedLaunch>,
-    pub committed: Bytes,
-}
-
-impl Graphs {
-    /// What a trim must leave. Forgets the launches that have ended by `now`.
-    fn in_use(&mut self, now: Time) -> Bytes {
-        self.by_stream.retain(|_, share| share.until > now);
-        let running: Bytes = self.by_stream.values().map(|share| share.size).sum();
-        running + self.failed.as_ref().map_or(Bytes::ZERO, |failed| failed.held)
-    }
-
-    fn forget_failure_of(&mut self, graph: Address) {
-        if self.failed.as_ref().is_some_and(|failed| failed.graph == graph) {
-            self.failed = None;
-        }
-    }
-}
+use super::state::{FailedLaunch, Share};
+use crate::{DriverError, Handle, Result};
 
 impl Simulator {
-    pub(super) fn create_graph(&mut self, size: Bytes) -> Outcome<Address> {
+    pub(super) fn create_graph(&mut self, size: Bytes) -> Result<Address> {
         if size.is_zero() {
             return Err(DriverError::INVALID_VALUE);
         }
@@ -63,7 +25,7 @@ impl Simulator {
         Ok(hole.start)
     }
 
-    pub(super) fn launch_graph(&mut self, graph: Address, stream: Handle) -> Outcome<()> {
+    pub(super) fn launch_graph(&mut self, graph: Address, stream: Handle) -> Result<()> {
         let size = *self.graphs.nodes.get(&graph).ok_or(DriverError::INVALID_VALUE)?;
         let ends = self.idle_at(stream)?;
         self.graphs.forget_failure_of(graph);
@@ -85,7 +47,7 @@ impl Simulator {
         Ok(())
     }
 
-    pub(super) fn destroy_graph(&mut self, graph: Address) -> Outcome<()> {
+    pub(super) fn destroy_graph(&mut self, graph: Address) -> Result<()> {
         let size = self.graphs.nodes.remove(&graph).ok_or(DriverError::INVALID_VALUE)?;
         self.graphs.forget_failure_of(graph);
         self.graphs.free.get_or_insert_default().give(Extent::new(graph, size));

@@ -2,38 +2,16 @@
 
 use gpumem_core::model::{Address, Bytes, Extent, KIB};
 
-use super::{Outcome, Simulator};
-use crate::{DriverError, Handle, PAGE};
+use super::Simulator;
+use super::state::{HostBuffer, Sort};
+use crate::{DriverError, Handle, PAGE, Result};
 
 const HOST_PAGE: Bytes = Bytes(4 * KIB.0);
 /// The GPU's page tables for pinned memory take 8 bytes for each host page.
 const PAGE_TABLE_RATIO: u64 = 512;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Sort {
-    Pageable,
-    /// Pageable memory that was pinned afterwards.
-    Registered,
-    Pinned,
-    Managed,
-}
-
-pub struct HostBuffer {
-    sort: Sort,
-    size: Bytes,
-    resident: Bytes,
-    /// The device memory that pinning it took.
-    page_tables: Bytes,
-}
-
-impl Sort {
-    fn is_pinned(self) -> bool {
-        matches!(self, Self::Registered | Self::Pinned)
-    }
-}
-
 impl Simulator {
-    fn add_buffer(&mut self, sort: Sort, size: Bytes) -> Outcome<Address> {
+    fn add_buffer(&mut self, sort: Sort, size: Bytes) -> Result<Address> {
         if size.is_zero() {
             return Err(DriverError::INVALID_VALUE);
         }
@@ -48,15 +26,15 @@ impl Simulator {
         Ok(start)
     }
 
-    pub(super) fn alloc_pageable(&mut self, size: Bytes) -> Outcome<Address> {
+    pub(super) fn alloc_pageable(&mut self, size: Bytes) -> Result<Address> {
         self.add_buffer(Sort::Pageable, size)
     }
 
-    pub(super) fn alloc_managed(&mut self, size: Bytes) -> Outcome<Address> {
+    pub(super) fn alloc_managed(&mut self, size: Bytes) -> Result<Address> {
         self.add_buffer(Sort::Managed, size)
     }
 
-    pub(super) fn alloc_pinned(&mut self, size: Bytes) -> Outcome<Address> {
+    pub(super) fn alloc_pinned(&mut self, size: Bytes) -> Result<Address> {
         if size.is_zero() {
             return Ok(Address::NULL);
         }
@@ -66,14 +44,14 @@ impl Simulator {
         Ok(address)
     }
 
-    fn check_pinned_ceiling(&self, more: Bytes) -> Outcome<()> {
+    fn check_pinned_ceiling(&self, more: Bytes) -> Result<()> {
         let ceiling =
             self.profile.constants.pinned_ceiling.unwrap_or(self.profile.constants.host_total);
         if self.pinned + more > ceiling { Err(DriverError::OUT_OF_MEMORY) } else { Ok(()) }
     }
 
     /// Pinned memory is resident at once.
-    fn lock(&mut self, address: Address, sort: Sort) -> Outcome<()> {
+    fn lock(&mut self, address: Address, sort: Sort) -> Result<()> {
         let free = self.free();
         let buffer = self.host.get_mut(&address).ok_or(DriverError::INVALID_VALUE)?;
         let size = buffer.size;
@@ -90,7 +68,7 @@ impl Simulator {
         Ok(())
     }
 
-    pub(super) fn pin(&mut self, address: Address) -> Outcome<()> {
+    pub(super) fn pin(&mut self, address: Address) -> Result<()> {
         let buffer = self.host.get(&address).ok_or(DriverError::INVALID_VALUE)?;
         match buffer.sort {
             Sort::Pageable => {
@@ -104,7 +82,7 @@ impl Simulator {
         }
     }
 
-    pub(super) fn unpin(&mut self, address: Address) -> Outcome<()> {
+    pub(super) fn unpin(&mut self, address: Address) -> Result<()> {
         let buffer = self.host.get_mut(&address).ok_or(DriverError::INVALID_VALUE)?;
         match buffer.sort {
             Sort::Registered => {
@@ -119,7 +97,7 @@ impl Simulator {
         }
     }
 
-    pub(super) fn free_host(&mut self, address: Address) -> Outcome<()> {
+    pub(super) fn free_host(&mut self, address: Address) -> Result<()> {
         if address == Address::NULL {
             return Ok(());
         }
@@ -143,7 +121,7 @@ impl Simulator {
         (address < start + buffer.size).then_some(buffer)
     }
 
-    pub(super) fn touch(&mut self, extent: Extent) -> Outcome<()> {
+    pub(super) fn touch(&mut self, extent: Extent) -> Result<()> {
         let buffer = self.buffer_at(extent.start).ok_or(DriverError::INVALID_VALUE)?;
         let fresh = extent.size.beyond(buffer.resident);
         buffer.resident += fresh;
@@ -153,7 +131,7 @@ impl Simulator {
     }
 
     /// A copy cannot use the parts of a reservation that have no memory behind them.
-    fn check_mapped(&self, extent: Extent) -> Outcome<()> {
+    fn check_mapped(&self, extent: Extent) -> Result<()> {
         let mapped: Bytes =
             self.mapped_in(extent).iter().map(|mapping| mapping.overlap(extent).size).sum();
         if self.reservation_at(extent.start).is_some() && mapped < extent.size {
@@ -162,7 +140,7 @@ impl Simulator {
         Ok(())
     }
 
-    pub(super) fn copy(&mut self, to: Address, from: Address, size: Bytes) -> Outcome<()> {
+    pub(super) fn copy(&mut self, to: Address, from: Address, size: Bytes) -> Result<()> {
         self.check_mapped(Extent::new(to, size))?;
         self.check_mapped(Extent::new(from, size))?;
         let constants = self.profile.constants;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use gpumem_core::model::{Bytes, Ending, Extent, Provenance, Reading, Time, TrackInfo};
 
 use super::{Simulator, Stage};
-use crate::{DriverError, Handle, Machine, MapPart, PAGE, PoolRules};
+use crate::{DriverError, Handle, Machine, MapPart, PAGE, PoolRules, Result};
 
 impl Simulator {
     fn host_rss(&self) -> Bytes {
@@ -73,13 +73,13 @@ impl Machine for Simulator {
         Some(self.profile.constants.host_total.beyond(self.host_rss()))
     }
 
-    fn limit_addresses(&mut self, limit: Bytes) -> Result<(), DriverError> {
+    fn limit_addresses(&mut self, limit: Bytes) -> Result<()> {
         self.space.limit = Some(limit);
         Ok(())
     }
 
     /// It pays for a context of its own, and cannot take idle memory from our pools.
-    fn start_other(&mut self, size: Bytes) -> Result<Handle, DriverError> {
+    fn start_other(&mut self, size: Bytes) -> Result<Handle> {
         let constants = self.profile.constants;
         let held = constants.context_device + size.round_up(PAGE);
         if size.is_zero() {

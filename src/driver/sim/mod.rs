@@ -10,6 +10,7 @@ mod plain;
 mod pool;
 mod profile;
 mod space;
+mod state;
 mod streams;
 mod virtual_memory;
 
@@ -19,15 +20,10 @@ use std::time::Duration;
 use gpumem_core::model::{Address, Bytes, Time};
 pub use profile::{Profile, ProfileError};
 
-use self::graphs::Graphs;
-use self::host::HostBuffer;
 use self::pending::Turn;
-use self::plain::Plain;
-use self::pool::{Pool, PoolIndex};
 use self::space::Space;
-use super::{Call, Driver, DriverError, Handle, PAGE};
-
-type Outcome<T> = Result<T, DriverError>;
+use self::state::{Graphs, HostBuffer, Plain, Pool, PoolIndex};
+use crate::{Call, Driver, DriverError, Handle, PAGE, Result};
 
 /// What a call takes when it does no real work.
 const CALL_TIME: Duration = Duration::from_micros(20);
@@ -136,7 +132,7 @@ impl Simulator {
         }
     }
 
-    fn commit(&mut self, size: Bytes) -> Outcome<()> {
+    fn commit(&mut self, size: Bytes) -> Result<()> {
         self.make_room(size);
         if size > self.available() {
             return Err(DriverError::OUT_OF_MEMORY);
@@ -146,7 +142,7 @@ impl Simulator {
         Ok(())
     }
 
-    fn init(&mut self) -> Outcome<()> {
+    fn init(&mut self) -> Result<()> {
         if self.stage == Stage::Started {
             self.space.initialise(&self.profile.constants)?;
             self.used += self.profile.constants.init_device.min(self.free());
@@ -156,7 +152,7 @@ impl Simulator {
         Ok(())
     }
 
-    fn context(&mut self) -> Outcome<()> {
+    fn context(&mut self) -> Result<()> {
         if self.stage == Stage::Initialised {
             let constants = self.profile.constants;
             if constants.context_device > self.free() {
@@ -171,7 +167,7 @@ impl Simulator {
         Ok(())
     }
 
-    fn check_stage(&self, call: Call) -> Outcome<()> {
+    fn check_stage(&self, call: Call) -> Result<()> {
         if self.stage >= stage_needed_for(call) {
             Ok(())
         } else if self.stage == Stage::Started {
@@ -208,7 +204,7 @@ fn stage_needed_for(call: Call) -> Stage {
 }
 
 impl Driver for Simulator {
-    fn call(&mut self, call: Call) -> Outcome<u64> {
+    fn call(&mut self, call: Call) -> Result<u64> {
         self.check_stage(call)?;
         if call.function().is_some() {
             self.spend(CALL_TIME);

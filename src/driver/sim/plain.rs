@@ -1,40 +1,14 @@
 //! `cuMemAlloc`: small blocks share pages, larger ones take whole pages, and pages lie in
 //! arenas of addresses.
 
-use std::collections::BTreeMap;
-
 use gpumem_core::model::{Address, Bytes, Extent};
 
-use super::holes::Holes;
-use super::{Outcome, Simulator};
-use crate::{ALIGNMENT, DriverError, PAGE};
-
-#[derive(Default)]
-pub struct Plain {
-    arenas: BTreeMap<Address, Bytes>,
-    /// An arena that belongs to the context, and so is never returned.
-    context_arena: Option<Address>,
-    free_pages: Holes,
-    /// The room left in the pages that small blocks share.
-    inside_pages: Holes,
-    blocks: BTreeMap<Address, Bytes>,
-}
-
-impl Plain {
-    pub fn adopt(&mut self, arena: Extent) {
-        self.context_arena = Some(arena.start);
-        self.add_arena(arena);
-    }
-
-    fn add_arena(&mut self, arena: Extent) {
-        self.arenas.insert(arena.start, arena.size);
-        self.free_pages.give_within(arena, arena);
-    }
-}
+use super::Simulator;
+use crate::{ALIGNMENT, DriverError, PAGE, Result};
 
 impl Simulator {
     /// Addresses for whole pages, in an arena that has room or else in a new one.
-    pub(super) fn take_pages(&mut self, size: Bytes) -> Outcome<Address> {
+    pub(super) fn take_pages(&mut self, size: Bytes) -> Result<Address> {
         if self.plain.free_pages.best_fit(size).is_none() {
             let step = self.profile.constants.address_step;
             self.plain.add_arena(self.space.below_top(size.round_up(step), step)?);
@@ -55,7 +29,7 @@ impl Simulator {
         }
     }
 
-    fn commit_pages(&mut self, size: Bytes) -> Outcome<Extent> {
+    fn commit_pages(&mut self, size: Bytes) -> Result<Extent> {
         let pages = Extent::new(self.take_pages(size)?, size);
         if let Err(error) = self.commit(size) {
             self.return_pages(pages);
@@ -64,7 +38,7 @@ impl Simulator {
         Ok(pages)
     }
 
-    pub(super) fn alloc(&mut self, size: Bytes) -> Outcome<Address> {
+    pub(super) fn alloc(&mut self, size: Bytes) -> Result<Address> {
         if size.is_zero() {
             return Err(DriverError::INVALID_VALUE);
         }
@@ -82,7 +56,7 @@ impl Simulator {
         Ok(address)
     }
 
-    pub(super) fn free_plain(&mut self, address: Address) -> Outcome<()> {
+    pub(super) fn free_plain(&mut self, address: Address) -> Result<()> {
         let size = self.plain.blocks.remove(&address).ok_or(DriverError::INVALID_VALUE)?;
         let block = Extent::new(address, size);
         let pages = block.widened(PAGE);

@@ -2,88 +2,34 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpumem_core::model::{Address, Bytes, Extent, Time};
+use gpumem_core::model::{Address, Bytes, Extent};
 
+use super::Simulator;
 use super::free_list::FreeList;
 use super::pending::{Pending, Turn};
-use super::{Outcome, Simulator};
-use crate::{ALIGNMENT, DriverError, Handle};
+use super::state::Pool;
+use crate::{ALIGNMENT, DriverError, Handle, Result};
 
 /// The turn of a stream that has used no pool. No free is filed under it.
 const NO_TURN: Turn = Turn::MAX;
 
-/// Which pools a call concerns, so that none goes through all of them.
-#[derive(Default)]
-pub struct PoolIndex {
-    by_window: BTreeMap<Address, Handle>,
-    /// Those that may have frees pending on each stream.
-    with_frees: BTreeMap<Turn, BTreeSet<Handle>>,
-    /// Those that were used since a synchronise last brought them down to their thresholds.
-    unsettled: BTreeSet<Handle>,
-    /// Those whose figures may have changed since the machine was last asked.
-    pub changed: BTreeSet<Handle>,
-}
-
-pub struct Pool {
-    window: Extent,
-    capacity: Bytes,
-    chunk: Bytes,
-    /// How much a synchronise leaves committed.
-    pub threshold: Bytes,
-    pub used: Bytes,
-    free: FreeList,
-    pending: Pending,
-    /// The bytes asked for, by address.
-    blocks: BTreeMap<Address, Bytes>,
-    destroyed: bool,
-}
-
-impl Pool {
-    pub fn committed(&self) -> Bytes {
-        self.free.committed()
-    }
-
-    /// Moves the frees that have run, on one stream or on all, to the free list.
-    fn join(&mut self, only: Option<Turn>, now: Time) {
-        self.pending.join(only, &mut self.free, now);
-    }
-
-    /// The best fit in the first of these that has one: the stream's own pending frees, the holes
-    /// that have memory behind them, and each other stream's frees that have run.
-    fn reuse(&mut self, size: Bytes, stream: Turn, now: Time) -> Option<Address> {
-        self.pending
-            .take_own(stream, size)
-            .or_else(|| self.free.take_backed(size))
-            .or_else(|| self.pending.take_finished(size, now))
-    }
-
-    /// Releases idle chunks down to `keep`, and returns their size. Pending frees keep theirs.
-    fn release(&mut self, keep: Bytes) -> Bytes {
-        if self.committed() > keep.round_up(self.chunk) {
-            self.free.release(keep)
-        } else {
-            Bytes::ZERO
-        }
-    }
-}
-
 impl Simulator {
-    pub(super) fn read_pool(&self, handle: Handle) -> Outcome<&Pool> {
+    pub(super) fn read_pool(&self, handle: Handle) -> Result<&Pool> {
         self.pools.get(&handle).filter(|pool| !pool.destroyed).ok_or(DriverError::INVALID_VALUE)
     }
 
-    pub(super) fn pool(&mut self, handle: Handle) -> Outcome<&mut Pool> {
+    pub(super) fn pool(&mut self, handle: Handle) -> Result<&mut Pool> {
         self.read_pool(handle)?;
         self.pool_even_if_destroyed(handle)
     }
 
-    fn pool_even_if_destroyed(&mut self, handle: Handle) -> Outcome<&mut Pool> {
+    fn pool_even_if_destroyed(&mut self, handle: Handle) -> Result<&mut Pool> {
         self.pool_index.unsettled.insert(handle);
         self.pool_index.changed.insert(handle);
         self.pools.get_mut(&handle).ok_or(DriverError::INVALID_VALUE)
     }
 
-    pub(super) fn create_pool(&mut self, max: Bytes) -> Outcome<Handle> {
+    pub(super) fn create_pool(&mut self, max: Bytes) -> Result<Handle> {
         let rules = self.profile.pool_rules();
         let card = self.profile.constants.total;
         let window = self.space.window(rules.window(max, card))?;
@@ -104,7 +50,7 @@ impl Simulator {
         Ok(handle)
     }
 
-    pub(super) fn look_up_default_pool(&mut self) -> Outcome<Handle> {
+    pub(super) fn look_up_default_pool(&mut self) -> Result<Handle> {
         if let Some(handle) = self.default_pool {
             return Ok(handle);
         }
@@ -124,7 +70,7 @@ impl Simulator {
         handle: Handle,
         requested: Bytes,
         stream: Handle,
-    ) -> Outcome<Address> {
+    ) -> Result<Address> {
         self.check_stream(stream)?;
         let size = requested.round_up(ALIGNMENT);
         let turn = self.turn_of(stream);
@@ -143,7 +89,7 @@ impl Simulator {
         Ok(start)
     }
 
-    fn grow_pool(&mut self, handle: Handle, size: Bytes) -> Outcome<Address> {
+    fn grow_pool(&mut self, handle: Handle, size: Bytes) -> Result<Address> {
         // Out of the table, so that making room cannot take this pool's own idle chunks.
         let mut pool = self.pools.remove(&handle).ok_or(DriverError::INVALID_VALUE)?;
         pool.join(None, self.now);
@@ -161,7 +107,7 @@ impl Simulator {
         block.map(|block| block.start).ok_or(DriverError::OUT_OF_MEMORY)
     }
 
-    pub(super) fn pool_free(&mut self, address: Address, stream: Handle) -> Outcome<()> {
+    pub(super) fn pool_free(&mut self, address: Address, stream: Handle) -> Result<()> {
         let runs_at = self.idle_at(stream)?;
         let turn = self.turn_of(stream);
         if address == Address::NULL {
@@ -178,13 +124,13 @@ impl Simulator {
         Ok(())
     }
 
-    pub(super) fn trim_pool(&mut self, handle: Handle, keep: Bytes) -> Outcome<()> {
+    pub(super) fn trim_pool(&mut self, handle: Handle, keep: Bytes) -> Result<()> {
         let released = self.pool(handle)?.release(keep);
         self.used -= released;
         Ok(())
     }
 
-    pub(super) fn destroy_pool(&mut self, handle: Handle) -> Outcome<()> {
+    pub(super) fn destroy_pool(&mut self, handle: Handle) -> Result<()> {
         if self.default_pool == Some(handle) {
             return Err(DriverError::INVALID_VALUE);
         }

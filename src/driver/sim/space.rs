@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 
 use gpumem_core::model::{Address, Bytes, Extent};
 
-use super::Outcome;
 use super::profile::Constants;
-use crate::{DriverError, ExtentSet, FreeSpace, MapPart, PAGE};
+use crate::{DriverError, ExtentSet, FreeSpace, MapPart, PAGE, Result};
 
 /// Where the driver puts two of its ranges, in every process.
 const LOW_RANGE: Address = Address(0x2_0000_0000);
@@ -67,7 +66,7 @@ impl Space {
         space
     }
 
-    pub fn initialise(&mut self, constants: &Constants) -> Outcome<()> {
+    pub fn initialise(&mut self, constants: &Constants) -> Result<()> {
         self.check_limit(constants.init_low_addresses + constants.init_high_addresses)?;
         self.above(LOW_RANGE, constants.init_low_addresses)?;
         self.below_top(constants.init_high_addresses, PAGE)?;
@@ -75,7 +74,7 @@ impl Space {
     }
 
     /// Returns addresses that the context holds in reserve for allocations.
-    pub fn add_context(&mut self, constants: &Constants) -> Outcome<Extent> {
+    pub fn add_context(&mut self, constants: &Constants) -> Result<Extent> {
         self.check_limit(constants.context_addresses)?;
         let fixed = if FIXED_RANGE.end() < self.top {
             self.above(FIXED_RANGE.start, FIXED_RANGE.size)?.size
@@ -87,7 +86,7 @@ impl Space {
         Ok(Extent::new(range.start, CONTEXT_SPARE))
     }
 
-    fn check_limit(&self, size: Bytes) -> Outcome<()> {
+    fn check_limit(&self, size: Bytes) -> Result<()> {
         if self.limit.is_some_and(|limit| self.size + size > limit) {
             Err(DriverError::OUT_OF_MEMORY)
         } else {
@@ -96,7 +95,7 @@ impl Space {
     }
 
     /// `start` is `None` where no hole fits.
-    fn claim(&mut self, start: Option<Address>, size: Bytes) -> Outcome<Extent> {
+    fn claim(&mut self, start: Option<Address>, size: Bytes) -> Result<Extent> {
         let range = Extent::new(start.ok_or(DriverError::OUT_OF_MEMORY)?, size);
         self.check_limit(size)?;
         if !size.is_zero() {
@@ -109,16 +108,16 @@ impl Space {
     }
 
     /// Claims the lowest hole that fits, from `floor` up.
-    fn above(&mut self, floor: Address, size: Bytes) -> Outcome<Extent> {
+    fn above(&mut self, floor: Address, size: Bytes) -> Result<Extent> {
         self.claim(self.free.lowest_fit(floor, size, self.step), size)
     }
 
-    pub fn window(&mut self, size: Bytes) -> Outcome<Extent> {
+    pub fn window(&mut self, size: Bytes) -> Result<Extent> {
         self.above(LOW_RANGE, size)
     }
 
     /// Claims the highest hole that fits, as `mmap` does.
-    pub fn below_top(&mut self, size: Bytes, alignment: Bytes) -> Outcome<Extent> {
+    pub fn below_top(&mut self, size: Bytes, alignment: Bytes) -> Result<Extent> {
         self.claim(self.free.highest_fit(self.top, size, alignment), size)
     }
 

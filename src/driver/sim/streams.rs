@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use gpumem_core::model::Time;
 
-use super::{Outcome, Simulator};
-use crate::{DriverError, Handle};
+use super::Simulator;
+use crate::{DriverError, Handle, Result};
 
 const INVALID_HANDLE: DriverError = DriverError::named("CUDA_ERROR_INVALID_HANDLE");
 
@@ -17,7 +17,7 @@ impl Simulator {
     }
 
     /// Its work goes on, so it stays in the table for a synchronise to wait for.
-    pub(super) fn destroy_stream(&mut self, stream: Handle) -> Outcome<()> {
+    pub(super) fn destroy_stream(&mut self, stream: Handle) -> Result<()> {
         if stream == Handle::default() {
             return Err(INVALID_HANDLE);
         }
@@ -26,16 +26,16 @@ impl Simulator {
         Ok(())
     }
 
-    pub(super) fn check_stream(&self, stream: Handle) -> Outcome<()> {
+    pub(super) fn check_stream(&self, stream: Handle) -> Result<()> {
         if self.streams.contains_key(&stream) { Ok(()) } else { Err(INVALID_HANDLE) }
     }
 
     /// When work that is queued now would start.
-    pub(super) fn idle_at(&self, stream: Handle) -> Outcome<Time> {
+    pub(super) fn idle_at(&self, stream: Handle) -> Result<Time> {
         self.streams.get(&stream).map(|&time| time.max(self.now)).ok_or(INVALID_HANDLE)
     }
 
-    pub(super) fn enqueue(&mut self, stream: Handle, duration: Duration) -> Outcome<()> {
+    pub(super) fn enqueue(&mut self, stream: Handle, duration: Duration) -> Result<()> {
         let ends = self.idle_at(stream)? + duration;
         self.streams.insert(stream, ends);
         self.all_idle_at = self.all_idle_at.max(ends);
@@ -59,7 +59,7 @@ impl Simulator {
         }
     }
 
-    pub(super) fn synchronise(&mut self, stream: Option<Handle>) -> Outcome<()> {
+    pub(super) fn synchronise(&mut self, stream: Option<Handle>) -> Result<()> {
         if let Some(stream) = stream {
             self.check_stream(stream)?;
         }
@@ -68,14 +68,14 @@ impl Simulator {
         Ok(())
     }
 
-    pub(super) fn record_event(&mut self, stream: Handle) -> Outcome<Handle> {
+    pub(super) fn record_event(&mut self, stream: Handle) -> Result<Handle> {
         let time = self.idle_at(stream)?;
         let event = self.new_handle();
         self.events.insert(event, time);
         Ok(event)
     }
 
-    pub(super) fn event_done(&mut self, event: Handle, wait: bool) -> Outcome<bool> {
+    pub(super) fn event_done(&mut self, event: Handle, wait: bool) -> Result<bool> {
         let time = *self.events.get(&event).ok_or(INVALID_HANDLE)?;
         if wait {
             self.wait_until(time);

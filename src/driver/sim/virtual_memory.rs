@@ -2,10 +2,10 @@
 
 use gpumem_core::model::{Address, Bytes, Extent};
 
-use super::{Outcome, Simulator};
-use crate::{DriverError, PAGE};
+use super::Simulator;
+use crate::{DriverError, PAGE, Result};
 
-fn whole_pages(size: Bytes) -> Outcome<()> {
+fn whole_pages(size: Bytes) -> Result<()> {
     if !size.is_zero() && size.is_multiple_of(PAGE) {
         Ok(())
     } else {
@@ -19,7 +19,7 @@ impl Simulator {
         size < self.profile.constants.address_step
     }
 
-    pub(super) fn reserve(&mut self, size: Bytes) -> Outcome<Address> {
+    pub(super) fn reserve(&mut self, size: Bytes) -> Result<Address> {
         whole_pages(size)?;
         let start = if self.shares_an_arena(size) {
             self.take_pages(size)?
@@ -30,7 +30,7 @@ impl Simulator {
         Ok(start)
     }
 
-    pub(super) fn unreserve(&mut self, extent: Extent) -> Outcome<()> {
+    pub(super) fn unreserve(&mut self, extent: Extent) -> Result<()> {
         if self.reservations.get(&extent.start) != Some(&extent.size)
             || !self.mapped_in(extent).is_empty()
         {
@@ -67,7 +67,7 @@ impl Simulator {
     }
 
     /// Memory is created before it is mapped, so a shortage is reported before a bad address.
-    pub(super) fn map(&mut self, extent: Extent) -> Outcome<()> {
+    pub(super) fn map(&mut self, extent: Extent) -> Result<()> {
         whole_pages(extent.size)?;
         self.commit(extent.size)?;
         if !self.is_reserved(extent) || !self.mapped_in(extent).is_empty() {
@@ -78,7 +78,7 @@ impl Simulator {
         Ok(())
     }
 
-    pub(super) fn unmap(&mut self, extent: Extent) -> Outcome<()> {
+    pub(super) fn unmap(&mut self, extent: Extent) -> Result<()> {
         whole_pages(extent.size)?;
         let mappings = self.mapped_in(extent);
         if !self.is_reserved(extent) || !mappings.iter().all(|&mapping| extent.covers(mapping)) {

@@ -2,9 +2,11 @@
 
 use std::sync::LazyLock;
 
+use gpumem_core::model::Cause;
 use regex::Regex;
 
 use super::{PASTE_AS_TEXT, RECORD_A_RUN, Unsupported, kind};
+use crate::pattern::pattern;
 
 const OPEN_THE_SOURCE: &str = "Open the file that it was made from. Of the exports, only `--to \
     recording` can be opened again";
@@ -42,9 +44,7 @@ const NEVER_LOGS: [(&str, Unsupported); 12] = [
     // Within a program's log it is only a part, and the program's own error is there too.
     (
         r"^(?:--\ gpumem-tui\ --\s+)?
-        (?:oversized-request | device-full | other-process | fragmentation | allocator-limit
-            | address-space | pinned-host | host-memory | undetermined | none)
-        (?:\ \(inferred\))? :\ [A-Z0-9]",
+        (?:CAUSES) (?:\ \(inferred\))? :\ [A-Z0-9]",
         kind("a report that gpumem-tui has printed", "Open the file that it was made from"),
     ),
     // Those of explain, script and open, whatif, fit, compare, doctor, lesson and watch.
@@ -150,8 +150,10 @@ const PERHAPS_LOGS: [Lookalike; 9] = [
     },
 ];
 
-fn compiled(pattern: &str) -> Regex {
-    Regex::new(&format!("(?x){pattern}")).expect("the pattern is valid")
+/// `CAUSES` in a pattern stands for the word of any cause.
+fn compiled(source: &str) -> Regex {
+    let source = source.replace("CAUSES", &Cause::ALL.map(Cause::word).join("|"));
+    pattern(&format!("(?x){source}"))
 }
 
 /// `start` is the beginning of the text, without the white space before it.

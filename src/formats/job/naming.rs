@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use crate::pattern::pattern;
 use gpumem_core::store::History;
 use itertools::Itertools;
 use regex::Regex;
 
-static RANK: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new("(?i)rank[-_=. ]?([0-9]+)").expect("the pattern is sound"));
+static RANK: LazyLock<Regex> = LazyLock::new(|| pattern("(?i)rank[-_=. ]?([0-9]+)"));
 const RANK_FROM_NAME: &str = "Ranks are taken from the files' names.";
 
 /// Their names, and where two are the same, their paths from the folder that they share.

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use regex::bytes::Regex;
 
 use super::signs;
+use crate::pattern::byte_pattern;
 
 /// A log is kept or dropped in blocks of this size. A block with a sign keeps its neighbours too,
 /// for a traceback before and for the work after.
@@ -22,11 +23,10 @@ const MOST_START_UP: usize = 1 << 16;
 
 /// Lines that name the card or the settings come at start-up, long before the failure.
 static START_UP: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(concat!(
+    byte_pattern(concat!(
         "(?-u)MB memory|totalMemory:|Total memory:|Free memory:|using device |ulimit -S?v|",
         "ALLOC_CONF[^ ]{0,2} ?[=:,]|expandable_segments not",
     ))
-    .expect("the pattern is valid")
 });
 
 #[derive(Default)]

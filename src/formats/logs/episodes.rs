@@ -8,7 +8,8 @@ use gpumem_core::model::FastMap;
 use regex::Regex;
 
 use super::signs;
-use super::squeeze::{Text, pattern};
+use super::squeeze::Text;
+use crate::pattern::pattern;
 
 /// A dying program may still print its progress bar or a summary, a few times over. So a count must
 /// go up through this many lines, or else there must be that many.

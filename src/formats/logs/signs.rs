@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use crate::pattern::{byte_pattern, pattern};
 use regex::{Regex, bytes};
 
 /// Each message has several of these, since a prefix on a wrapped line may break one. Healthy logs seldom
@@ -29,13 +30,11 @@ fn alternatives() -> String {
 }
 
 /// For a log as it was written. "OOM" is part of too many words to go without its edges.
-pub static AS_WRITTEN: LazyLock<bytes::Regex> = LazyLock::new(|| {
-    bytes::Regex::new(&format!(r"(?i-u){}|\boom\b|(?-i:OOM)", alternatives()))
-        .expect("the pattern is valid")
-});
+pub static AS_WRITTEN: LazyLock<bytes::Regex> =
+    LazyLock::new(|| byte_pattern(&format!(r"(?i-u){}|\boom\b|(?-i:OOM)", alternatives())));
 
 /// For squeezed text, with the lines that a failure's report goes on in.
 pub static SQUEEZED: LazyLock<Regex> = LazyLock::new(|| {
     let signs = alternatives().replace(" ?", "").replace(' ', "");
-    super::squeeze::pattern(&format!(r#"{signs}|file"|(?:inuse|free)at[0-9]"#))
+    pattern(&format!(r#"{signs}|file"|(?:inuse|free)at[0-9]"#))
 });

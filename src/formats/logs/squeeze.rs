@@ -7,6 +7,7 @@ use gpumem_core::model::FastMap;
 use regex::{Captures, Regex};
 
 use super::signs;
+use crate::pattern::pattern;
 
 /// Keeps a number that ends one line from running into one that starts the next.
 const BREAK: char = '~';
@@ -15,10 +16,6 @@ const SHORTEST_STAMP: usize = "00:00:00".len();
 /// Lines wrapped at one width differ by less than this in bytes, through their prefixes and wide
 /// characters.
 const WIDTH_SLACK: usize = 16;
-
-pub fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("the pattern is valid")
-}
 
 static COLOUR: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(

@@ -7,7 +7,8 @@ use std::rc::Rc;
 use gpumem_core::model::{Bytes, FastMap};
 use regex::Regex;
 
-use super::squeeze::{Text, pattern};
+use super::squeeze::Text;
+use crate::pattern::pattern;
 
 const SIZE: &str = r"([0-9]+(?:,[0-9]+)*(?:\.[0-9]+)?(?:bytes|[kmgtpe]i?b|b))";
 

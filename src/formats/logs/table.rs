@@ -10,8 +10,8 @@ use regex::{Captures, Regex};
 use serde::Deserialize;
 
 use super::found::{Found, Rank};
-use super::squeeze::pattern;
 use super::squeezed::{Squeezed, parse_size};
+use crate::pattern::pattern;
 
 const NUMBER: &str = r"[0-9]+(?:,[0-9]{3})*(?:\.[0-9]+)?";
 /// TPUs print a unit as one letter.

@@ -6,8 +6,8 @@ use gpumem_core::model::{Basis, Refusal, Resource};
 use regex::Regex;
 
 use super::found::{Found, Rank};
-use super::squeeze::pattern;
 use super::squeezed::Squeezed;
+use crate::pattern::pattern;
 
 /// Round the words: room for what makes them advice or a denial, and for a size.
 const BEFORE: usize = 24;

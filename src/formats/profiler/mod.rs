@@ -23,6 +23,7 @@ use self::events::{Device, Events};
 use self::header::Header;
 use self::scan::Scanned;
 use super::foreign::Unsupported;
+use crate::pattern::pattern;
 
 /// More than one process sees. Each device costs a track, with its own copy of the stacks.
 const MOST_DEVICES: usize = 64;
@@ -52,13 +53,12 @@ const NO_STACKS: &str =
 /// The list of events; or the header's first keys, if it is long or a line was put before it; or a
 /// bare list, which the format also allows.
 static OPENING: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(
+    pattern(
         r#"(?sx)
         ^\{ .* "traceEvents" \s*:\s* \[
         | ^(?: [^\n]*\n \s* )? \{ \s* "schemaVersion" .* "(?: deviceProperties | distributedInfo )"
         | ^\[ \s* \{ [^\[]* "ph" \s*:\s* "[A-Za-z]""#,
     )
-    .expect("the pattern is valid")
 });
 
 pub fn recognises(start: &str) -> bool {

@@ -10,14 +10,14 @@ use anyhow::{Context, Result, ensure};
 use regex::bytes::Regex;
 
 use super::raw::RawEvent;
+use crate::pattern::byte_pattern;
 
 const CHUNK: usize = 1 << 20;
 /// For one event, and for the text before and after the list of them.
 const LARGEST_PART: usize = 16 << 20;
 
-static LIST_START: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"(?-u)^\s*\[|"traceEvents"\s*:\s*\["#).expect("the pattern is valid")
-});
+static LIST_START: LazyLock<Regex> =
+    LazyLock::new(|| byte_pattern(r#"(?-u)^\s*\[|"traceEvents"\s*:\s*\["#));
 
 #[derive(Default)]
 pub struct Scanned {

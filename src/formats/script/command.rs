@@ -2,12 +2,9 @@
 
 use std::time::Duration;
 
-use gpumem_core::model::{Bytes, Verb, XlaFraction};
+use gpumem_core::model::{Verb, XlaFraction};
 
-use super::Expectation;
-
-/// The unit of the driver's mappings.
-const PAGE: Bytes = Bytes::mib(2);
+use super::{Ceiling, Expectation, Size};
 
 /// Each command's form and purpose, for messages, completion and help.
 pub const GRAMMAR: [(&str, &str); 26] = [
@@ -42,26 +39,6 @@ pub const GRAMMAR: [(&str, &str); 26] = [
     ("context", "retain the primary context"),
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Size {
-    Exact(Bytes),
-    /// Of the card, from 0 to 1 or beyond.
-    Share(f64),
-}
-
-impl Size {
-    /// A share is rounded down to whole pages, so that it also suits `reserve` and `map`.
-    pub fn of(self, card: Bytes) -> Bytes {
-        match self {
-            Self::Exact(size) => size,
-            Self::Share(share) => {
-                let size = card.scaled(share);
-                if size < PAGE { size } else { size.round_down(PAGE) }
-            }
-        }
-    }
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub enum PoolSpec {
     Default { keep: Option<Size> },
@@ -69,14 +46,6 @@ pub enum PoolSpec {
     Torch { conf: String },
     Xla { fraction: XlaFraction, preallocate: bool },
     XlaHost { max: Option<Size> },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ceiling {
-    Address,
-    Device,
-    Pinned,
-    Host,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

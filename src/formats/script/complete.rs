@@ -1,8 +1,9 @@
 //! Completion at the prompt.
 
 use gpumem_core::model::Cause;
+use strum::VariantNames;
 
-use super::{Class, DEFAULT, GRAMMAR, Scope};
+use super::{Ceiling, Class, DEFAULT, GRAMMAR, Scope};
 
 /// The form and purpose of the command that starts with `verb`.
 pub fn usage(verb: &str) -> Option<(&'static str, &'static str)> {
@@ -46,7 +47,7 @@ pub fn complete(line: &str, scope: &Scope) -> Vec<String> {
         }
         ["pool", _, "kind=xla", ..] => words(&["fraction=", "preallocate=false"]),
         ["pool", ..] => words(&["max=", "keep=all", "kind=torch", "kind=xla", "kind=xla-host"]),
-        ["limit"] => words(&["address", "device", "pinned", "host"]),
+        ["limit"] => words(Ceiling::VARIANTS),
         ["restart", ..] => words(&["sim=", "seed=", "aslr=off", "as="]),
         ["expect"] => words(&["ok", "oom", "cause", "finding", "live"]),
         ["expect", "cause"] => words(&Cause::ALL.map(Cause::word)),

@@ -8,13 +8,13 @@ mod parse;
 mod scope;
 mod word;
 
-pub use command::{Ceiling, Command, GRAMMAR, Line, PoolSpec, Restart, Size};
+pub use command::{Command, GRAMMAR, Line, PoolSpec, Restart};
 pub use complete::{complete, usage};
 pub use expectation::{Expectation, Figure, Operator, Quantity};
 pub use file::{Mistake, expand, lines, parse_script, statements, with_implied};
 pub use parse::parse_line;
 pub use scope::{Class, Scope};
-pub use word::parse_duration;
+pub use word::{Ceiling, Size, parse_duration};
 
 pub const DEFAULT: &str = "default";
 

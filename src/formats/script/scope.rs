@@ -22,14 +22,8 @@ pub enum Class {
 }
 
 impl Class {
-    pub const BUFFERS: &[Self] = &[
-        Self::Device,
-        Self::PoolBlock,
-        Self::Pageable,
-        Self::Pinned,
-        Self::Managed,
-        Self::Reservation,
-    ];
+    /// All that can be freed is memory, except the other process, which comes last.
+    pub const BUFFERS: &[Self] = Self::FREEABLE.split_last().unwrap().1;
     pub const FREEABLE: &[Self] = &[
         Self::Device,
         Self::PoolBlock,

@@ -4,13 +4,45 @@ use std::time::Duration;
 
 use gpumem_core::model::text::{excerpt, suggestion};
 use gpumem_core::model::{Bytes, ConfError, SizeError, TorchSettings, XlaFraction, pasted};
+use strum::{EnumString, VariantNames};
 
-use super::{Ceiling, Size};
-
+/// The unit of the driver's mappings.
+const PAGE: Bytes = Bytes::mib(2);
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 pub(super) const LONGEST_NAME: usize = 64;
 /// How much of a bad word a message repeats, so that the advice after it stays in view.
 pub(super) const LONGEST_QUOTE: usize = 40;
+
+/// A size as a script gives it: in bytes, or relative to the GPU's memory.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Size {
+    Exact(Bytes),
+    /// Of the card, from 0 to 1 or beyond.
+    Share(f64),
+}
+
+impl Size {
+    /// A share is rounded down to whole pages, so that it also suits `reserve` and `map`.
+    pub fn of(self, card: Bytes) -> Bytes {
+        match self {
+            Self::Exact(size) => size,
+            Self::Share(share) => {
+                let size = card.scaled(share);
+                if size < PAGE { size } else { size.round_down(PAGE) }
+            }
+        }
+    }
+}
+
+/// A resource on which `limit` can put a ceiling.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, VariantNames)]
+#[strum(serialize_all = "lowercase")]
+pub enum Ceiling {
+    Address,
+    Device,
+    Pinned,
+    Host,
+}
 
 /// A word is not what its place asks for.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -44,7 +76,7 @@ pub enum WordError {
     NotPinned { word: String },
     #[error(
         "`{word}` cannot be limited{}",
-        suggestion(.word, ["address", "device", "pinned", "host"])
+        suggestion(.word, Ceiling::VARIANTS.iter().copied())
     )]
     NotACeiling { word: String },
 }
@@ -110,13 +142,7 @@ pub(super) fn parse_name(word: &str) -> Result<String, WordError> {
 }
 
 pub(super) fn parse_ceiling(word: &str) -> Result<Ceiling, WordError> {
-    match word {
-        "address" => Ok(Ceiling::Address),
-        "device" => Ok(Ceiling::Device),
-        "pinned" => Ok(Ceiling::Pinned),
-        "host" => Ok(Ceiling::Host),
-        _ => Err(WordError::NotACeiling { word: word.into() }),
-    }
+    word.parse().map_err(|_| WordError::NotACeiling { word: word.into() })
 }
 
 /// PyTorch's settings, checked. They are often pasted from a shell, with its quotes or its variable.

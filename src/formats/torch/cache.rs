@@ -27,12 +27,18 @@ pub struct Cache {
     /// A trace does not show an expandable segment's reservation, so this is the span of what it
     /// has mapped.
     windows: Placed,
-    unmapped: Vec<unmapped::Unmapped>,
+    unmapped: Vec<Unmapped>,
     idle: Idle,
     /// The stack of the releases just before, if it is known to be that of their cause.
     releasing: Option<OriginId>,
     /// Unless PyTorch records every stack, `empty_cache` gives each segment the one that made it.
     may_repeat_births: bool,
+}
+
+/// A segment whose memory was unmapped behind PyTorch's back, with the blocks that it holds.
+struct Unmapped {
+    segment: Object,
+    blocks: Vec<Object>,
 }
 
 fn name_of(journal: &mut Journal, PoolId(first, second): PoolId) -> Option<Symbol> {

@@ -5,9 +5,8 @@ use gpumem_protocol::functions::{
     NODE_SIZE_OFFSET, way,
 };
 
-use super::system::field;
+use super::system::{WORD, field};
 
-const WORD: usize = size_of::<u64>();
 // Values of `CUmemorytype`.
 const HOST: u32 = 1;
 const DEVICE: u32 = 2;

@@ -7,9 +7,8 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ops::ControlFlow;
 use std::sync::OnceLock;
 
-use super::system::{field, look_up};
+use super::system::{WORD, field, look_up};
 
-const WORD: usize = size_of::<usize>();
 // Offsets in a `PyTypeObject`, from the end of the header that every object has.
 const TP_NAME: usize = 8;
 const TP_FLAGS: usize = 152;
@@ -18,11 +17,12 @@ const TPFLAGS_HEAPTYPE: u64 = 1 << 9;
 const TPFLAGS_HAVE_GC: u64 = 1 << 14;
 
 macro_rules! symbols {
-    ($($name:ident: $kind:ty,)*) => {
+    ($($name:ident: $kind:ty,)* @optional $($optional:ident: $optional_kind:ty,)*) => {
         /// Functions, and the addresses of built-in types, under their C names.
         #[allow(non_snake_case)]
         pub struct Api {
             $(pub $name: $kind,)*
+            $(pub $optional: Option<$optional_kind>,)*
         }
 
         impl Api {
@@ -33,6 +33,7 @@ macro_rules! symbols {
                 unsafe {
                     Some(Self {
                         $($name: look_up(program, name(concat!(stringify!($name), "\0"))?)?,)*
+                        $($optional: look_up(program, name(concat!(stringify!($optional), "\0"))?),)*
                     })
                 }
             }
@@ -40,9 +41,18 @@ macro_rules! symbols {
     };
 }
 
+pub type PendingCall = unsafe extern "C" fn(*mut c_void) -> c_int;
+type CodeWatcher = extern "C" fn(event: c_int, code: usize) -> c_int;
+
 symbols! {
+    Py_AddPendingCall: unsafe extern "C" fn(PendingCall, *mut c_void) -> c_int,
     Py_IncRef: unsafe extern "C" fn(usize),
     Py_DecRef: unsafe extern "C" fn(usize),
+    PyCode_Addr2Line: unsafe extern "C" fn(usize, c_int) -> c_int,
+    PyGILState_GetThisThreadState: unsafe extern "C" fn() -> usize,
+    PyInterpreterState_Main: unsafe extern "C" fn() -> usize,
+    PyInterpreterState_ThreadHead: unsafe extern "C" fn(usize) -> usize,
+    PyThreadState_Next: unsafe extern "C" fn(usize) -> usize,
     PyErr_Clear: unsafe extern "C" fn(),
     PyErr_ExceptionMatches: unsafe extern "C" fn(usize) -> c_int,
     PyObject_CallFunctionObjArgs: unsafe extern "C" fn(usize, ...) -> usize,
@@ -57,13 +67,17 @@ symbols! {
     PyDict_Next: unsafe extern "C" fn(usize, &mut isize, &mut usize, &mut usize) -> c_int,
     PyList_Append: unsafe extern "C" fn(usize, usize) -> c_int,
     PyList_GetItem: unsafe extern "C" fn(usize, isize) -> usize,
+    PyList_SetItem: unsafe extern "C" fn(usize, isize, usize) -> c_int,
+    PyList_SetSlice: unsafe extern "C" fn(usize, isize, isize, usize) -> c_int,
     PyList_Size: unsafe extern "C" fn(usize) -> isize,
     PyLong_AsLongLongAndOverflow: unsafe extern "C" fn(usize, &mut c_int) -> i64,
     PyTuple_GetItem: unsafe extern "C" fn(usize, isize) -> usize,
     PyTuple_Size: unsafe extern "C" fn(usize) -> isize,
     PyUnicode_AsUTF8AndSize: unsafe extern "C" fn(usize, &mut isize) -> *const u8,
+    PyWeakref_NewRef: unsafe extern "C" fn(usize, usize) -> usize,
     _Py_NoneStruct: usize,
     PyBaseObject_Type: usize,
+    PyCell_Type: usize,
     PyDict_Type: usize,
     PyFunction_Type: usize,
     PyList_Type: usize,
@@ -72,6 +86,12 @@ symbols! {
     PyType_Type: usize,
     PyUnicode_Type: usize,
     PyExc_RecursionError: &'static usize,
+    @optional
+    // Python 3.12 added this.
+    PyCode_AddWatcher: unsafe extern "C" fn(CodeWatcher) -> c_int,
+    // Python 3.13 renamed the second to the first.
+    Py_IsFinalizing: unsafe extern "C" fn() -> c_int,
+    _Py_IsFinalizing: unsafe extern "C" fn() -> c_int,
 }
 
 struct Interpreter {

@@ -3,14 +3,8 @@
 //! The function's first instructions become a jump. The trap is sprung once: its handler puts them
 //! back and calls the function, so none of them is ever moved or decoded.
 
-use std::ffi::c_int;
+use super::system::{PROT_EXEC, PROT_READ, PROT_WRITE, protect, symbol_at};
 
-use super::system::{protect, symbol_at};
-
-/// `PROT_READ | PROT_EXEC`.
-const EXECUTABLE: c_int = 5;
-/// `PROT_WRITE`.
-const WRITABLE: c_int = 2;
 const LENGTH: usize = 16;
 
 /// The instructions that a function began with.
@@ -40,13 +34,13 @@ fn jump_to(handler: usize) -> Option<[u8; LENGTH]> {
 unsafe fn write_code(address: usize, code: [u8; LENGTH]) -> bool {
     // SAFETY: the caller vouches for the bytes, and the pages keep the permissions that they need.
     unsafe {
-        if !protect(address, LENGTH, EXECUTABLE | WRITABLE) {
+        if !protect(address, LENGTH, PROT_READ | PROT_EXEC | PROT_WRITE) {
             return false;
         }
         (address as *mut [u8; LENGTH]).write_volatile(code);
         #[cfg(target_arch = "aarch64")]
         super::system::__clear_cache(address, address + LENGTH);
-        protect(address, LENGTH, EXECUTABLE);
+        protect(address, LENGTH, PROT_READ | PROT_EXEC);
     }
     true
 }

@@ -51,7 +51,7 @@ pub unsafe extern "C" fn gpumem_local(code: usize, skipped: usize, index: usize)
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpumem_name_modules(calls: &modules::Calls) -> bool {
     // SAFETY: the caller vouches for it.
-    unsafe { modules::start(*calls) }.is_some()
+    unsafe { modules::start(calls.clone()) }.is_some()
 }
 
 #[unsafe(no_mangle)]

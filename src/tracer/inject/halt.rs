@@ -32,6 +32,6 @@ pub fn after_allocation(call: &RawCall) {
         _ => is_in_pass || !has_passes,
     };
     if is_due && ring.change_halt(wanted, HaltAt::Halted) {
-        system::stop_process();
+        system::raise(system::SIGSTOP);
     }
 }

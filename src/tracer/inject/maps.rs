@@ -5,7 +5,7 @@ use std::io::Read;
 use std::ops::Range;
 use std::sync::Mutex;
 
-use super::system::{self, ADDRESS_LIMIT, getpagesize};
+use super::system::{self, RLIMIT_AS, getpagesize};
 
 /// The end of user addresses. The maps also list [vsyscall], which lies beyond it.
 const TOP: u64 = if cfg!(target_arch = "aarch64") { 1 << 48 } else { 1 << 47 };
@@ -117,5 +117,5 @@ pub fn state() -> [u64; 4] {
         last_end = range.end;
     });
     largest_hole = largest_hole.max(distance(last_end, TOP));
-    [used, system::limit(ADDRESS_LIMIT).unwrap_or(0), largest_hole, resident_bytes().unwrap_or(0)]
+    [used, system::limit(RLIMIT_AS).unwrap_or(0), largest_hole, resident_bytes().unwrap_or(0)]
 }

@@ -11,13 +11,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use gpumem_protocol::record::op;
 
-use super::cpython::{Type, header};
+use super::cpython::{PendingCall, Type, api, header};
 use super::definitions::Text;
 use super::keys::{SPREAD, mix, stir};
-use super::system::{field, look_up};
+use super::system::{ABSENT, field};
 
-/// Stands for an offset that a version does not have.
-const ABSENT: usize = usize::MAX;
 // Offsets that every supported version shares, from the end of an object's header.
 const CELL_CONTENTS: usize = 0;
 const STRING_LENGTH: usize = 0;
@@ -65,17 +63,8 @@ pub struct Layout {
 
 pub struct Python {
     layout: Layout,
-    this_thread: unsafe extern "C" fn() -> usize,
     is_finalizing: unsafe extern "C" fn() -> c_int,
-    line_at: unsafe extern "C" fn(usize, c_int) -> c_int,
-    add_pending_call: unsafe extern "C" fn(PendingCall, *mut c_void) -> c_int,
-    call: unsafe extern "C" fn(*mut c_void) -> usize,
-    let_go: unsafe extern "C" fn(usize),
-    string_type: usize,
-    cell_type: usize,
 }
-
-type PendingCall = unsafe extern "C" fn(*mut c_void) -> c_int;
 
 static PYTHON: OnceLock<Python> = OnceLock::new();
 /// At its end Python frees the frames of threads that are still running, so reading stops before.
@@ -84,23 +73,8 @@ static HAS_STOPPED: AtomicBool = AtomicBool::new(false);
 /// # Safety
 /// The layout must be the running interpreter's.
 pub unsafe fn start(layout: Layout) -> Option<()> {
-    let program = std::ptr::null_mut();
-    // SAFETY: the types are those of Python.h.
-    let python = unsafe {
-        Python {
-            layout,
-            this_thread: look_up(program, c"PyGILState_GetThisThreadState")?,
-            is_finalizing: look_up(program, c"Py_IsFinalizing")
-                .or_else(|| look_up(program, c"_Py_IsFinalizing"))?,
-            line_at: look_up(program, c"PyCode_Addr2Line")?,
-            add_pending_call: look_up(program, c"Py_AddPendingCall")?,
-            call: look_up(program, c"PyObject_CallNoArgs")?,
-            let_go: look_up(program, c"Py_DecRef")?,
-            string_type: look_up(program, c"PyUnicode_Type")?,
-            cell_type: look_up(program, c"PyCell_Type")?,
-        }
-    };
-    PYTHON.set(python).ok()
+    let is_finalizing = api().Py_IsFinalizing.or(api()._Py_IsFinalizing)?;
+    PYTHON.set(Python { layout, is_finalizing }).ok()
 }
 
 pub fn stop() {
@@ -121,20 +95,22 @@ pub struct HookFunction(usize);
 impl HookFunction {
     /// Has the main thread call it soon.
     pub fn call_soon(self) {
-        if let Some(python) = running() {
+        if running().is_some() {
             // SAFETY: it may be called from any thread, without the GIL.
-            unsafe { (python.add_pending_call)(call_hook, self.0 as *mut c_void) };
+            unsafe { (api().Py_AddPendingCall)(call_hook, self.0 as *mut c_void) };
         }
     }
 }
 
 /// The hook lets only the program's own exceptions out, such as `KeyboardInterrupt`.
 unsafe extern "C" fn call_hook(function: *mut c_void) -> c_int {
-    let Some(python) = running() else { return 0 };
+    if running().is_none() {
+        return 0;
+    }
     // SAFETY: a pending call has the GIL, and the function is alive.
     unsafe {
-        let result = (python.call)(function);
-        (python.let_go)(result);
+        let result = (api().PyObject_CallFunctionObjArgs)(function as usize, 0usize);
+        (api().Py_DecRef)(result);
         if result == 0 { -1 } else { 0 }
     }
 }
@@ -180,7 +156,7 @@ impl Python {
     /// The calling thread's state, or null if it has never run Python.
     pub fn own_thread(&self) -> usize {
         // SAFETY: it may be called from any thread, without the GIL.
-        unsafe { (self.this_thread)() }
+        unsafe { (api().PyGILState_GetThisThreadState)() }
     }
 
     pub fn own_frames(&'static self) -> impl Iterator<Item = Frame> {
@@ -198,7 +174,7 @@ impl Python {
     /// Has the main thread call a function soon, with the GIL. Says whether it will.
     pub fn ask_main_thread(&self, function: PendingCall) -> bool {
         // SAFETY: it may be called from any thread, without the GIL.
-        unsafe { (self.add_pending_call)(function, std::ptr::null_mut()) == 0 }
+        unsafe { (api().Py_AddPendingCall)(function, std::ptr::null_mut()) == 0 }
     }
 
     /// A string's data, its characters' width and their count. Anything else counts as empty.
@@ -208,7 +184,7 @@ impl Python {
     unsafe fn characters(&self, object: usize) -> (usize, usize, usize) {
         // SAFETY: the fields of a string are read only once it is known to be one.
         unsafe {
-            if Type::of(object).0 != self.string_type {
+            if Type::of(object).0 != api().PyUnicode_Type {
                 return (0, 0, 0);
             }
             let state = field::<u32>(object, header() + STRING_STATE) >> self.layout.state_shift;
@@ -338,7 +314,7 @@ impl Frame {
             python.append(&mut text, field(self.code(), python.layout.name));
             text.push(b"\0");
             python.append(&mut text, field(self.code(), python.layout.file));
-            (python.line_at)(self.code(), self.offset())
+            (api().PyCode_Addr2Line)(self.code(), self.offset())
         };
         text.define(op::PYTHON_FRAME, key, line.max(0) as u64)
     }
@@ -352,7 +328,7 @@ impl Frame {
         unsafe {
             let slot: usize = field(self.address, self.python.layout.locals + index * 8);
             let mut object = if slot & TAGS == TAGS { 0 } else { slot & !TAGS };
-            if object != 0 && Type::of(object).0 == self.python.cell_type {
+            if object != 0 && Type::of(object).0 == api().PyCell_Type {
                 object = field(object, header() + CELL_CONTENTS);
             }
             (object != 0).then_some(object)

@@ -6,10 +6,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use gpumem_protocol::record::{Definition, op};
 
+use super::cpython::api;
 use super::definitions;
 use super::keys::{self, DEEPEST_STACK, mix, stir};
 use super::python::{self, Python};
-use super::system::{look_up, prefetch};
+use super::system::prefetch;
 
 /// `PY_CODE_EVENT_DESTROY`.
 const CODE_DIES: c_int = 1;
@@ -26,8 +27,6 @@ static SHORTCUTS: [[AtomicU64; 2]; SHORTCUT_PLACES] =
 /// Only ever used as hints.
 static LAST_FRAMES: [AtomicUsize; DEEPEST_STACK] = [const { AtomicUsize::new(0) }; DEEPEST_STACK];
 
-type CodeWatcher = extern "C" fn(event: c_int, code: usize) -> c_int;
-
 extern "C" fn on_code(event: c_int, _code: usize) -> c_int {
     if event == CODE_DIES {
         CODE_DEATHS.fetch_add(1, Relaxed);
@@ -40,14 +39,11 @@ extern "C" fn on_code(event: c_int, _code: usize) -> c_int {
 /// # Safety
 /// The GIL must be held.
 pub unsafe fn watch_code() -> Option<()> {
-    let program = std::ptr::null_mut();
-    // SAFETY: the types are those of Python.h.
+    // SAFETY: the caller holds the GIL, and `on_code` stays valid because this library is never
+    // unloaded.
     unsafe {
-        let add: unsafe extern "C" fn(CodeWatcher) -> c_int =
-            look_up(program, c"PyCode_AddWatcher")?;
-        let clear_error: unsafe extern "C" fn() = look_up(program, c"PyErr_Clear")?;
-        IS_WATCHING_CODE.store(add(on_code) >= 0, Relaxed);
-        clear_error();
+        IS_WATCHING_CODE.store(api().PyCode_AddWatcher?(on_code) >= 0, Relaxed);
+        (api().PyErr_Clear)();
     }
     Some(())
 }

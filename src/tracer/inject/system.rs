@@ -3,20 +3,20 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-/// `RLIMIT_FSIZE`.
-pub const FILE_SIZE_LIMIT: c_int = 1;
-/// `RLIMIT_AS`.
-pub const ADDRESS_LIMIT: c_int = 9;
-/// `RLIM_INFINITY`.
-const UNLIMITED: u64 = u64::MAX;
-/// `CLOCK_MONOTONIC`.
-const STEADY_CLOCK: c_int = 1;
-/// `PROT_READ | PROT_WRITE`.
-const READ_WRITE: c_int = 3;
-/// `MAP_SHARED | MAP_POPULATE`.
-const SHARED_AND_PRESENT: c_int = 0x8001;
-const SIGSTOP: c_int = 19;
+pub const RLIMIT_FSIZE: c_int = 1;
+pub const RLIMIT_AS: c_int = 9;
+const RLIM_INFINITY: u64 = u64::MAX;
+const CLOCK_MONOTONIC: c_int = 1;
+pub const PROT_READ: c_int = 1;
+pub const PROT_WRITE: c_int = 2;
+pub const PROT_EXEC: c_int = 4;
+const MAP_SHARED: c_int = 1;
+const MAP_POPULATE: c_int = 0x8000;
+pub const SIGSTOP: c_int = 19;
 const MAP_FAILED: isize = -1;
+pub const WORD: usize = size_of::<usize>();
+/// The hook passes this for an offset that a version of Python or PyTorch does not have.
+pub const ABSENT: usize = usize::MAX;
 const NANOSECONDS_PER_SECOND: u64 = 1_000_000_000;
 
 type AtFork = Option<extern "C" fn()>;
@@ -31,9 +31,10 @@ unsafe extern "C" {
     safe fn getrlimit(resource: c_int, soft_and_hard: &mut [u64; 2]) -> c_int;
     safe fn clock_gettime(clock: c_int, seconds_and_nanoseconds: &mut [u64; 2]) -> c_int;
     safe fn posix_fallocate(file: c_int, offset: i64, length: i64) -> c_int;
-    fn pthread_atfork(prepare: AtFork, parent: AtFork, child: AtFork) -> c_int;
-    fn on_exit(handler: extern "C" fn(c_int, usize), argument: usize) -> c_int;
-    safe fn raise(signal: c_int) -> c_int;
+    // These two are safe because this library is never unloaded, so its handlers stay valid.
+    pub safe fn pthread_atfork(prepare: AtFork, parent: AtFork, child: AtFork) -> c_int;
+    pub safe fn on_exit(handler: extern "C" fn(c_int, usize), argument: usize) -> c_int;
+    pub safe fn raise(signal: c_int) -> c_int;
     fn mprotect(start: usize, length: usize, protection: c_int) -> c_int;
     fn mmap(
         address: usize,
@@ -52,7 +53,7 @@ pub fn guarded(work: impl FnOnce()) {
 
 pub fn now() -> u64 {
     let mut time = [0; 2];
-    clock_gettime(STEADY_CLOCK, &mut time);
+    clock_gettime(CLOCK_MONOTONIC, &mut time);
     time[0] * NANOSECONDS_PER_SECOND + time[1]
 }
 
@@ -86,9 +87,9 @@ pub fn prefetch<T>(_place: *const T) {
 
 /// The soft limit, if there is one.
 pub fn limit(resource: c_int) -> Option<u64> {
-    let mut limits = [UNLIMITED; 2];
+    let mut limits = [RLIM_INFINITY; 2];
     getrlimit(resource, &mut limits);
-    (limits[0] != UNLIMITED).then_some(limits[0])
+    (limits[0] != RLIM_INFINITY).then_some(limits[0])
 }
 
 /// The file's blocks are allocated first, so touching the mapping cannot raise SIGBUS.
@@ -96,8 +97,9 @@ pub fn map_allocated(file: c_int, length: usize) -> Option<*mut c_void> {
     if posix_fallocate(file, 0, length as i64) != 0 {
         return None;
     }
+    let (protection, flags) = (PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE);
     // SAFETY: the kernel chooses the place, so nothing is mapped over.
-    let start = unsafe { mmap(0, length, READ_WRITE, SHARED_AND_PRESENT, file, 0) };
+    let start = unsafe { mmap(0, length, protection, flags, file, 0) };
     if start as isize == MAP_FAILED {
         return None;
     }
@@ -122,7 +124,7 @@ pub unsafe fn protect(address: usize, length: usize, protection: c_int) -> bool 
 /// The word must lie in a page of data, not of code.
 pub unsafe fn make_writable(word: usize) -> bool {
     // SAFETY: for a page of data this only adds a permission.
-    unsafe { protect(word, size_of::<usize>(), READ_WRITE) }
+    unsafe { protect(word, size_of::<usize>(), PROT_READ | PROT_WRITE) }
 }
 
 /// The start of the exported symbol that holds an address, if one does.
@@ -130,23 +132,6 @@ pub fn symbol_at(address: usize) -> Option<usize> {
     let mut info = [0; 4];
     // The last word of a `Dl_info` is the symbol's address.
     (dladdr(address, &mut info) != 0 && info[3] != 0).then_some(info[3])
-}
-
-/// Returns when the process is continued.
-pub fn stop_process() {
-    raise(SIGSTOP);
-}
-
-/// The handler gets the status of `exit`.
-pub fn at_exit(handler: extern "C" fn(c_int, usize)) {
-    // SAFETY: this library is never unloaded, so the handler stays valid.
-    unsafe { on_exit(handler, 0) };
-}
-
-/// The handler may only store to atomics.
-pub fn in_forked_children(handler: extern "C" fn()) {
-    // SAFETY: this library is never unloaded, so the handler stays valid.
-    unsafe { pthread_atfork(None, None, Some(handler)) };
 }
 
 /// # Safety

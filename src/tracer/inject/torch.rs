@@ -11,7 +11,7 @@ use super::definitions::Text;
 use super::keys::{self, mix};
 use super::modules::Module;
 use super::python::HookFunction;
-use super::system::{field, guarded, now, now_unless_just_read};
+use super::system::{ABSENT, WORD, field, guarded, now, now_unless_just_read};
 use super::{halt, python_stack, writer};
 
 // Positions in `TORCH_ACTIONS`.
@@ -19,9 +19,6 @@ const ALLOC: usize = 0;
 const FREE_REQUESTED: usize = 1;
 const FREE_COMPLETED: usize = 2;
 const OUT_OF_MEMORY: usize = 7;
-/// Stands for an offset that a version does not have.
-const ABSENT: usize = usize::MAX;
-const WORD: usize = size_of::<usize>();
 
 /// Offsets in a `TraceEntry`, which the hook has from the installed version's own header.
 #[repr(C)]

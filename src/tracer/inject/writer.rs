@@ -106,7 +106,7 @@ pub fn wait_to_be_read() {
 
 fn map_words(file: &File) -> Option<*mut AtomicU64> {
     // Going beyond the limit would raise SIGXFSZ.
-    if system::limit(system::FILE_SIZE_LIMIT).is_some_and(|limit| limit < LENGTH as u64) {
+    if system::limit(system::RLIMIT_FSIZE).is_some_and(|limit| limit < LENGTH as u64) {
         return None;
     }
     system::map_allocated(file.as_raw_fd(), LENGTH).map(|start| start.cast())
@@ -139,8 +139,8 @@ pub fn open() -> bool {
     static HANDLERS: Once = Once::new();
     if !WAS_TRIED.swap(true, Relaxed) {
         HANDLERS.call_once(|| {
-            system::in_forked_children(detach);
-            system::at_exit(report_exit);
+            system::pthread_atfork(None, None, Some(detach));
+            system::on_exit(report_exit, 0);
         });
         keys::forget_all();
         START.store(create_ring().unwrap_or_default(), Release);

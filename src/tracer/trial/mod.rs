@@ -32,7 +32,9 @@ const JUDGE_EVERY: Duration = Duration::from_millis(200);
 const GUARDS_PATIENCE: Duration = Duration::from_secs(1);
 // Files in the run's folder, as the hook's measuring.py has them.
 const IS_MEASURING: &str = "measuring";
+/// The hook creates this file once it holds the program at a fatal error.
 const HAS_RUN_OUT: &str = "ran-out";
+/// The hook keeps this file while an optimizer has yet to step twice.
 const AWAITS_OPTIMIZER: &str = "awaits-optimizer";
 
 pub trait Judge {
@@ -58,10 +60,8 @@ pub struct Trial {
     /// It acts when its input closes, which only our death does.
     guard: Option<Child>,
     supervisor: Supervisor,
-    /// The hook makes this file once it holds the program at a fatal error.
-    ran_out: PathBuf,
-    /// The hook keeps this file while an optimizer has yet to step twice.
-    waiting_optimizer: PathBuf,
+    /// The hook leaves its marker files here.
+    folder: PathBuf,
     signals: Pending,
     inherited: Inherited,
     end: Option<TrialEnd>,
@@ -82,9 +82,8 @@ impl Trial {
         log: File,
     ) -> io::Result<Self> {
         let folder = Folder::new()?;
-        File::create(folder.path().join(IS_MEASURING))?;
-        let ran_out = folder.path().join(HAS_RUN_OUT);
-        let waiting_optimizer = folder.path().join(AWAITS_OPTIMIZER);
+        let path = folder.path().to_owned();
+        File::create(path.join(IS_MEASURING))?;
         let mut command = command_for(words, environment::changes(&folder, words, true, true))?;
         command.envs(settings).process_group(0);
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
@@ -97,16 +96,7 @@ impl Trial {
         let guard =
             guard.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok();
         let supervisor = Supervisor::new(Ok(folder), program.id(), LONGEST_INTERVAL);
-        Ok(Self {
-            program,
-            guard,
-            supervisor,
-            ran_out,
-            waiting_optimizer,
-            signals,
-            inherited,
-            end: None,
-        })
+        Ok(Self { program, guard, supervisor, folder: path, signals, inherited, end: None })
     }
 
     /// Takes note of a signal that would have ended us, and says whether it was the second.
@@ -118,10 +108,11 @@ impl Trial {
     /// Sets `end` if the run is to be ended now.
     fn judge(&mut self, judge: &mut impl Judge) {
         let history = self.supervisor.history();
-        if self.end.is_none() && judge.has_seen_enough(history, self.waiting_optimizer.exists()) {
+        let has = |marker| self.folder.join(marker).exists();
+        if self.end.is_none() && judge.has_seen_enough(history, has(AWAITS_OPTIMIZER)) {
             self.end = Some(TrialEnd::HasShownEnough);
         }
-        if !matches!(self.end, Some(TrialEnd::Abandoned(_))) && self.ran_out.exists() {
+        if !matches!(self.end, Some(TrialEnd::Abandoned(_))) && has(HAS_RUN_OUT) {
             self.end = Some(TrialEnd::RanOut);
         }
     }

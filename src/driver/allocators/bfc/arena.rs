@@ -2,8 +2,8 @@
 
 use gpumem_core::model::{Address, Bytes, Extent, Kind};
 
-use super::backed_off;
-use crate::{Call, Driver, DriverError, PAGE};
+use super::sizes::backed_off;
+use crate::{Call, Driver, PAGE, Result};
 
 #[derive(Default)]
 pub struct Arena {
@@ -30,7 +30,7 @@ impl Arena {
         cap: Bytes,
         size: Bytes,
         least: Bytes,
-    ) -> Result<(Address, Extent), DriverError> {
+    ) -> Result<(Address, Extent)> {
         let base = match self.base() {
             Some(base) => base,
             None => driver.address(Call::Reserve(cap))?,
@@ -58,7 +58,7 @@ impl Arena {
         mapped.into_iter().chain([(Kind::Window, reservation)]).collect()
     }
 
-    pub fn release(self, driver: &mut dyn Driver) -> Result<(), DriverError> {
+    pub fn release(self, driver: &mut dyn Driver) -> Result<()> {
         for mapping in self.mappings {
             driver.call(Call::Unmap(mapping))?;
         }

@@ -1,6 +1,7 @@
 //! XLA's best-fit-with-coalescing allocator, as JAX 0.11 and 0.12 set it up.
 
 mod arena;
+pub(super) mod sizes;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,18 +10,15 @@ use gpumem_core::model::{
 };
 
 use self::arena::Arena;
+use self::sizes::{GRAIN, backed_off};
 use super::Allocator;
-use crate::{Call, Driver, DriverError, Handle, PAGE};
+use crate::{Call, Driver, DriverError, Handle, PAGE, Result};
 
 // These are XLA's own constants.
-/// Every size is a multiple of this.
-const GRAIN: Bytes = Bytes(256);
 /// Without preallocation, regions start at this size and double.
 const FIRST_REGION: Bytes = Bytes::mib(2);
 /// A chunk is split if the rest would be as large as the request, or as this.
 const LARGEST_WASTE: Bytes = Bytes::mib(128);
-/// A region that the driver refuses is asked for again at this share of its size.
-const BACK_OFF: f32 = 0.9;
 /// The default of `XLA_PJRT_GPU_HOST_MEMORY_LIMIT_GB`.
 const DEFAULT_HOST_LIMIT: Bytes = Bytes(64 * GIB.0);
 /// A region's index takes 8 bytes of host memory for each grain.
@@ -40,7 +38,7 @@ struct Region {
 
 /// Where a later call fails, the earlier ones are undone, and the first error is the one returned.
 impl Region {
-    fn on_device(driver: &mut dyn Driver, size: Bytes) -> Result<Self, DriverError> {
+    fn on_device(driver: &mut dyn Driver, size: Bytes) -> Result<Self> {
         let size = size.round_up(PAGE);
         let extent = Extent::new(driver.address(Call::Reserve(size))?, size);
         if let Err(error) = driver.call(Call::Map(extent)) {
@@ -50,7 +48,7 @@ impl Region {
         Ok(Self { extent, index: None })
     }
 
-    fn pinned(driver: &mut dyn Driver, size: Bytes) -> Result<Self, DriverError> {
+    fn pinned(driver: &mut dyn Driver, size: Bytes) -> Result<Self> {
         let extent = Extent::new(driver.address(Call::PinnedAlloc(size))?, size);
         match Self::resident_index(driver, size / INDEX_RATIO) {
             Ok(index) => Ok(Self { extent, index: Some(index) }),
@@ -61,7 +59,7 @@ impl Region {
         }
     }
 
-    fn resident_index(driver: &mut dyn Driver, size: Bytes) -> Result<Extent, DriverError> {
+    fn resident_index(driver: &mut dyn Driver, size: Bytes) -> Result<Extent> {
         let index = Extent::new(driver.address(Call::HostAlloc(size))?, size);
         if let Err(error) = driver.call(Call::Touch(index)) {
             let _ = driver.call(Call::HostFree(index.start));
@@ -70,7 +68,7 @@ impl Region {
         Ok(index)
     }
 
-    fn release(self, driver: &mut dyn Driver) -> Result<(), DriverError> {
+    fn release(self, driver: &mut dyn Driver) -> Result<()> {
         if let Some(index) = self.index {
             driver.call(Call::PinnedFree(self.extent.start))?;
             driver.call(Call::HostFree(index.start))?;
@@ -145,7 +143,7 @@ impl Bfc {
         self.limit.beyond(self.committed()).round_down(GRAIN)
     }
 
-    fn obtain(&self, driver: &mut dyn Driver, size: Bytes) -> Result<Region, DriverError> {
+    fn obtain(&self, driver: &mut dyn Driver, size: Bytes) -> Result<Region> {
         if self.pinned { Region::pinned(driver, size) } else { Region::on_device(driver, size) }
     }
 
@@ -165,7 +163,7 @@ impl Bfc {
         rounded.beyond(last.map_or(Bytes::ZERO, |(_, last)| last.size))
     }
 
-    fn grow(&mut self, driver: &mut dyn Driver, rounded: Bytes) -> Result<(), DriverError> {
+    fn grow(&mut self, driver: &mut dyn Driver, rounded: Bytes) -> Result<()> {
         let least = self.lacking(rounded);
         if least > self.room() {
             return Err(DriverError::OUT_OF_MEMORY);
@@ -192,7 +190,7 @@ impl Bfc {
         driver: &mut dyn Driver,
         mut size: Bytes,
         least: Bytes,
-    ) -> Result<Region, DriverError> {
+    ) -> Result<Region> {
         while size >= least {
             match self.obtain(driver, size) {
                 Err(error) if error.is_out_of_memory() => size = backed_off(size),
@@ -234,20 +232,13 @@ impl Bfc {
     }
 }
 
-/// XLA does this in single precision, which shows in the sizes that it logs.
-pub(super) fn backed_off(size: Bytes) -> Bytes {
-    let smaller = Bytes((size.0 as f32 * BACK_OFF) as u64).round_up(GRAIN);
-    // Rounding up can undo the cut, so it is at least a grain.
-    smaller.min(size.beyond(GRAIN))
-}
-
 impl Allocator for Bfc {
     fn allocate(
         &mut self,
         driver: &mut dyn Driver,
         size: Bytes,
         _stream: Handle,
-    ) -> Result<Extent, DriverError> {
+    ) -> Result<Extent> {
         if size.is_zero() {
             return Ok(Extent::default());
         }
@@ -273,12 +264,7 @@ impl Allocator for Bfc {
         Ok(Extent::new(start, size))
     }
 
-    fn free(
-        &mut self,
-        _driver: &mut dyn Driver,
-        address: Address,
-        _stream: Handle,
-    ) -> Result<(), DriverError> {
+    fn free(&mut self, _driver: &mut dyn Driver, address: Address, _stream: Handle) -> Result<()> {
         let Some(chunk) = self.chunks.remove(&address) else { return Ok(()) };
         self.used -= chunk.size;
         self.put_merged(Extent::new(address, chunk.size), chunk.region);
@@ -286,11 +272,11 @@ impl Allocator for Bfc {
     }
 
     /// JAX leaves BFC's garbage collection off, so the pool never shrinks.
-    fn trim(&mut self, _driver: &mut dyn Driver) -> Result<(), DriverError> {
+    fn trim(&mut self, _driver: &mut dyn Driver) -> Result<()> {
         Ok(())
     }
 
-    fn shut_down(&mut self, driver: &mut dyn Driver) -> Result<(), DriverError> {
+    fn shut_down(&mut self, driver: &mut dyn Driver) -> Result<()> {
         let empty = Self::new(self.pinned, self.limit, FIRST_REGION);
         let Self { regions, arena, .. } = std::mem::replace(self, empty);
         for region in regions {

@@ -4,7 +4,7 @@ use gpumem_core::model::{Address, Bytes, Extent, TorchSettings};
 
 use super::blocks::{Block, Group, Status};
 use super::{Torch, unless_full};
-use crate::{Call, Driver, DriverError};
+use crate::{Call, Driver, DriverError, Result};
 
 /// PyTorch reserves the card's size for each segment, and this fraction of it again: an eighth.
 const HEADROOM_DIVISOR: u64 = 8;
@@ -14,7 +14,7 @@ fn pages(run: Extent, page: Bytes) -> impl Iterator<Item = Extent> {
 }
 
 /// Each page is a mapping of its own, and a mapping can only be unmapped whole.
-fn unmap_pages(driver: &mut dyn Driver, run: Extent, page: Bytes) -> Result<(), DriverError> {
+fn unmap_pages(driver: &mut dyn Driver, run: Extent, page: Bytes) -> Result<()> {
     for mapping in pages(run, page) {
         driver.call(Call::Unmap(mapping))?;
     }
@@ -67,7 +67,7 @@ impl Torch {
         driver: &mut dyn Driver,
         group: Group,
         size: Bytes,
-    ) -> Result<Option<Address>, DriverError> {
+    ) -> Result<Option<Address>> {
         let window = (self.card + self.card / HEADROOM_DIVISOR).round_up(self.page(group));
         if size > window {
             return Ok(None);
@@ -103,7 +103,7 @@ impl Torch {
         driver: &mut dyn Driver,
         start: Address,
         shortfall: Bytes,
-    ) -> Result<Option<Address>, DriverError> {
+    ) -> Result<Option<Address>> {
         let block = self.blocks.get(start).ok_or(DriverError::INVALID_VALUE)?;
         let page = self.page(block.group);
         let run = Extent::new(start, shortfall.round_up(page).min(block.size));
@@ -121,11 +121,7 @@ impl Torch {
     }
 
     /// Unmaps the whole pages inside an idle block.
-    pub(super) fn unmap_idle(
-        &mut self,
-        driver: &mut dyn Driver,
-        idle: Extent,
-    ) -> Result<(), DriverError> {
+    pub(super) fn unmap_idle(&mut self, driver: &mut dyn Driver, idle: Extent) -> Result<()> {
         let Some(block) = self.blocks.get(idle.start) else { return Ok(()) };
         let page = self.page(block.group);
         // Pages count from the segment's start, which need not be a multiple of the page.

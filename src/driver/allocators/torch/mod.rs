@@ -14,7 +14,7 @@ use gpumem_core::model::{
 pub use self::blocks::PrivatePool;
 use self::blocks::{Block, Blocks, Group, Status};
 use super::Allocator;
-use crate::{Call, Driver, DriverError, ExtentSet, Handle};
+use crate::{Call, Driver, DriverError, ExtentSet, Handle, Result};
 
 /// A freed block that becomes idle once `event` has passed.
 #[derive(Clone, Copy)]
@@ -53,7 +53,7 @@ pub struct Torch {
 }
 
 /// Turns running out of memory into `None`, so that the next step can be tried.
-fn unless_full<T>(result: Result<T, DriverError>) -> Result<Option<T>, DriverError> {
+fn unless_full<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if error.is_out_of_memory() => Ok(None),
         result => result.map(Some),
@@ -155,7 +155,7 @@ impl Torch {
         driver: &mut dyn Driver,
         group: Group,
         rounded: Bytes,
-    ) -> Result<Option<Address>, DriverError> {
+    ) -> Result<Option<Address>> {
         let size = self.settings.segment_size(rounded);
         if self.cap.is_some_and(|cap| self.committed + size > cap) {
             return Ok(None);
@@ -173,7 +173,7 @@ impl Torch {
         driver: &mut dyn Driver,
         group: Group,
         rounded: Bytes,
-    ) -> Result<Address, DriverError> {
+    ) -> Result<Address> {
         if let Some(start) = self.search(group, rounded) {
             return Ok(start);
         }
@@ -205,7 +205,7 @@ impl Torch {
         size: Bytes,
         stream: Handle,
         pool: PrivatePool,
-    ) -> Result<Extent, DriverError> {
+    ) -> Result<Extent> {
         if size.is_zero() {
             return Ok(Extent::default());
         }
@@ -226,7 +226,7 @@ impl Torch {
     }
 
     /// Completes the frees whose events have passed, oldest first on each stream.
-    fn complete_frees(&mut self, driver: &mut dyn Driver, wait: bool) -> Result<(), DriverError> {
+    fn complete_frees(&mut self, driver: &mut dyn Driver, wait: bool) -> Result<()> {
         for queue in self.waiting.values_mut() {
             while let Some(&WaitingFree { event, address }) = queue.front() {
                 let has_passed = driver.call(Call::EventDone { event, wait })? == 1;
@@ -243,21 +243,11 @@ impl Torch {
 }
 
 impl Allocator for Torch {
-    fn allocate(
-        &mut self,
-        driver: &mut dyn Driver,
-        size: Bytes,
-        stream: Handle,
-    ) -> Result<Extent, DriverError> {
+    fn allocate(&mut self, driver: &mut dyn Driver, size: Bytes, stream: Handle) -> Result<Extent> {
         self.allocate_in(driver, size, stream, None)
     }
 
-    fn free(
-        &mut self,
-        driver: &mut dyn Driver,
-        address: Address,
-        stream: Handle,
-    ) -> Result<(), DriverError> {
+    fn free(&mut self, driver: &mut dyn Driver, address: Address, stream: Handle) -> Result<()> {
         let Some(block) = self.blocks.get(address) else { return Ok(()) };
         if stream == block.group.stream {
             self.blocks.merge_as(address, Status::Idle);
@@ -270,12 +260,12 @@ impl Allocator for Torch {
         Ok(())
     }
 
-    fn trim(&mut self, driver: &mut dyn Driver) -> Result<(), DriverError> {
+    fn trim(&mut self, driver: &mut dyn Driver) -> Result<()> {
         self.complete_frees(driver, true)?;
         self.release_idle(driver, None)
     }
 
-    fn shut_down(&mut self, driver: &mut dyn Driver) -> Result<(), DriverError> {
+    fn shut_down(&mut self, driver: &mut dyn Driver) -> Result<()> {
         let all = self
             .segments
             .iter()

@@ -4,18 +4,14 @@ use gpumem_core::model::{Bytes, Extent};
 
 use super::Torch;
 use super::blocks::{Group, PrivatePool};
-use crate::{Call, Driver, DriverError};
+use crate::{Call, Driver, Result};
 
 impl Torch {
     fn is_whole_segment(&self, idle: Extent) -> bool {
         !self.settings.expandable && self.segments.get(&idle.start) == Some(&idle.size)
     }
 
-    fn release_segment(
-        &mut self,
-        driver: &mut dyn Driver,
-        segment: Extent,
-    ) -> Result<(), DriverError> {
+    fn release_segment(&mut self, driver: &mut dyn Driver, segment: Extent) -> Result<()> {
         driver.call(Call::Free(segment.start))?;
         self.blocks.take(segment.start);
         self.segments.remove(&segment.start);
@@ -24,11 +20,7 @@ impl Torch {
     }
 
     /// `empty_cache`, for one pool. A private one keeps its memory for as long as it has a user.
-    pub fn release_idle(
-        &mut self,
-        driver: &mut dyn Driver,
-        pool: PrivatePool,
-    ) -> Result<(), DriverError> {
+    pub fn release_idle(&mut self, driver: &mut dyn Driver, pool: PrivatePool) -> Result<()> {
         // A block that the last release has left, and that has not changed, has nothing to give.
         for idle in self.blocks.take_newly_idle(pool) {
             let result = if self.settings.expandable {
@@ -50,7 +42,7 @@ impl Torch {
         driver: &mut dyn Driver,
         group: Group,
         rounded: Bytes,
-    ) -> Result<bool, DriverError> {
+    ) -> Result<bool> {
         let goal = rounded.max(self.settings.max_split);
         let oversize: Vec<_> = self
             .blocks
@@ -98,7 +90,7 @@ impl Torch {
     }
 
     /// As in PyTorch, a round releases all the older segments, even past the threshold.
-    pub(super) fn collect_garbage(&mut self, driver: &mut dyn Driver) -> Result<(), DriverError> {
+    pub(super) fn collect_garbage(&mut self, driver: &mut dyn Driver) -> Result<()> {
         let Some((cap, threshold)) = self.cap.zip(self.settings.collection_threshold) else {
             return Ok(());
         };

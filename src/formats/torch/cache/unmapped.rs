@@ -4,13 +4,8 @@
 use gpumem_core::model::{Address, Extent, Kind, Object};
 use gpumem_core::store::Journal;
 
-use super::Cache;
+use super::{Cache, Unmapped};
 use crate::torch::{Action, TraceEntry};
-
-pub(super) struct Unmapped {
-    segment: Object,
-    blocks: Vec<Object>,
-}
 
 impl Cache {
     /// Takes the segments in `extent` out of the track. Says whether any lies there. An expandable
@@ -23,12 +18,12 @@ impl Cache {
                 self.unmapped.push(Unmapped { segment, blocks });
             }
         }
-        self.unmapped.iter().any(|it| overlap(it.segment.extent(), extent))
+        self.unmapped.iter().any(|it| it.segment.extent().overlaps(extent))
     }
 
     /// Puts back the segments in `extent`. Says whether the mapping backs a segment.
     pub fn map_again(&mut self, journal: &mut Journal, extent: Extent) -> bool {
-        let is_mapped = |it: &mut Unmapped| overlap(it.segment.extent(), extent);
+        let is_mapped = |it: &mut Unmapped| it.segment.extent().overlaps(extent);
         for Unmapped { segment, blocks } in self.unmapped.extract_if(.., is_mapped) {
             let segment = journal.add(segment);
             self.segments.insert(segment);
@@ -66,8 +61,4 @@ impl Cache {
         }
         true
     }
-}
-
-fn overlap(one: Extent, other: Extent) -> bool {
-    one.start < other.end() && other.start < one.end()
 }

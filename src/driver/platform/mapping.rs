@@ -1,0 +1,29 @@
+//! The types that describe a process's virtual address space.
+
+use gpumem_core::model::{Bytes, Extent};
+
+/// User addresses on Linux, unless a program asks for more.
+pub const SPACE: Bytes = Bytes(if cfg!(target_arch = "aarch64") { 1 << 48 } else { 1 << 47 });
+
+/// One line of a process's /proc/PID/maps.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mapping {
+    pub extent: Extent,
+    /// No access from the host: device memory, or a bare reservation.
+    pub inaccessible: bool,
+    pub shared: bool,
+    pub path: String,
+}
+
+/// Why a process's map cannot be read.
+#[derive(Debug, thiserror::Error)]
+pub enum MapsError {
+    #[error("it belongs to another user")]
+    OtherUser,
+    #[error("it has ended")]
+    Ended,
+    #[error("{0}")]
+    Unreadable(String),
+    #[error("only Linux shows a process's address map")]
+    NeedsLinux,
+}
