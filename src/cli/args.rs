@@ -1,22 +1,21 @@
-//! The command line.
+//! The commands, each with its own arguments and the groups of flags that it heeds.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use clap::{Args, ColorChoice, Parser, Subcommand, ValueEnum};
+use clap::{Args, Parser, Subcommand};
 use gpumem_analysis::fit::{MOST_SIZE, parse_size};
 use gpumem_analysis::query::compare::Allowance;
 use gpumem_analysis::whatif::Cap;
-use gpumem_core::model::Bytes;
 use gpumem_formats::export::Format;
+
+use super::flags::{
+    FileFlags, LiveFlags, PrintFlags, RecordFlags, ScreenFlags, StyleFlags, WholeFlag,
+};
+use super::sandbox::SandboxFlags;
 
 /// The first argument of the process that `run` starts to supervise the program.
 pub const SUPERVISOR: &str = "__supervise";
-/// Listing a GPU's processes can take half a millisecond, which must stay a small share of this.
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
-/// A track's stacks, samples and outline alone can take half of this.
-const LEAST_RECORD_LIMIT: Bytes = Bytes::mib(1);
 /// In cells. It is beyond any real terminal, and bounds the size of a picture.
 const LONGEST_SIDE: u16 = 500;
 const FIT_USAGE: &str = "gpumem-tui fit [OPTIONS] SIZE=FILE...
@@ -25,88 +24,144 @@ const FIT_USAGE: &str = "gpumem-tui fit [OPTIONS] SIZE=FILE...
 /// Shows what uses a GPU's memory and addresses, and why CUDA says "out of memory" when memory is
 /// free.
 ///
-/// With no command it opens the explorer: on the GPU if there is one, else on the simulator.
+/// With no command it opens the explorer: on the GPU if there is one, else on the simulator. The
+/// flags below are the explorer's; `gpumem-tui COMMAND --help` lists those of a command.
 #[derive(Parser)]
-#[command(version, max_term_width = 110)]
+#[command(version, max_term_width = 110, args_override_self = true)]
+#[command(after_help = "Example: gpumem-tui --sim t4")]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
     #[command(flatten)]
-    pub options: Options,
+    pub explorer: ExplorerArgs,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-pub enum Background {
-    /// From COLORFGBG, else dark
-    Auto,
-    Dark,
-    Light,
+impl Cli {
+    /// How the command prints, as far as it has flags for that.
+    pub fn print_flags(&self) -> PrintFlags {
+        let text = |style| PrintFlags { json: false, style };
+        let Some(command) = &self.command else { return self.explorer.live.screen.print };
+        match command {
+            Command::Script(ScriptArgs { print, .. })
+            | Command::Explain(ExplainArgs { print, .. })
+            | Command::Whatif(WhatIfArgs { print, .. })
+            | Command::Doctor { print, .. } => *print,
+            Command::Open(OpenArgs { explorer, .. })
+            | Command::Lesson(LessonArgs { explorer, .. }) => explorer.live.screen.print,
+            Command::Watch(WatchArgs { live, .. }) | Command::Run(RunArgs { live, .. }) => {
+                live.screen.print
+            }
+            Command::Fit(FitArgs { screen, .. }) | Command::Compare(CompareArgs { screen, .. }) => {
+                screen.print
+            }
+            Command::Export(ExportArgs { to_file: file, .. }) | Command::Calibrate { file, .. } => {
+                text(StyleFlags { ascii: file.ascii, ..StyleFlags::default() })
+            }
+            Command::Manual { style, .. } => text(*style),
+            Command::Completions { .. } => PrintFlags::default(),
+        }
+    }
 }
 
-#[derive(Args, Clone, Debug)]
-#[command(next_help_heading = "Options, where they apply")]
-pub struct Options {
-    /// A real GPU, counted within CUDA_VISIBLE_DEVICES; never falls back to the simulator
-    #[arg(long, global = true, value_name = "N|UUID", conflicts_with = "sim")]
-    pub gpu: Option<String>,
-    /// The simulator: h100, h200, rtx6000, t4, rtx3090-wsl2, rtx4050-wsl2, windows-mcdm, or a file
-    #[arg(long, global = true, value_name = "PROFILE")]
-    pub sim: Option<String>,
-    /// Lays out the simulator's address space
-    #[arg(long, global = true, value_name = "N", default_value_t = 1)]
-    pub seed: u64,
-    /// Turn address-space layout randomisation off
-    #[arg(long, global = true)]
-    pub no_aslr: bool,
-    /// Print JSON, one object a line
-    #[arg(long, global = true)]
-    pub json: bool,
-    /// Print one reading and exit
-    #[arg(long, global = true)]
-    pub once: bool,
-    /// Time between samples
-    #[arg(long, global = true, value_name = "TIME")]
-    #[arg(default_value = "500ms", value_parser = interval)]
-    pub interval: Duration,
-    /// Draw with ASCII only
-    #[arg(long, global = true)]
-    pub ascii: bool,
-    /// Use colour; `auto` honours NO_COLOR
-    #[arg(long, global = true, value_name = "WHEN", default_value = "auto")]
-    pub color: ColorChoice,
-    /// The terminal's background
-    #[arg(long, global = true, default_value = "auto")]
-    pub theme: Background,
-    /// Write a recording; {host}, {rank} and {pid} are filled in
-    #[arg(long, global = true, value_name = "PATH")]
-    pub record: Option<PathBuf>,
-    /// Keep the recording under this size: its start, its peak and its end stay in detail
-    #[arg(long, global = true, value_name = "SIZE", value_parser = record_limit)]
-    pub record_limit: Option<Bytes>,
-    /// Read every event of a long recording into memory, at about 80 bytes each
-    #[arg(long, global = true)]
-    pub whole: bool,
-    /// Allow commands that take over half of what is free on a shared GPU
-    #[arg(long, global = true)]
-    pub yes: bool,
-    /// Overwrite existing files
-    #[arg(long, global = true)]
+/// The arguments of the explorer, which `open` and `lesson` have too.
+#[derive(Args, Clone)]
+pub struct ExplorerArgs {
+    #[command(flatten)]
+    pub sandbox: SandboxFlags,
+    #[command(flatten)]
+    pub live: LiveFlags,
+}
+
+/// The arguments of `script`.
+#[derive(Args, Clone)]
+pub struct ScriptArgs {
+    /// `-` is standard input
+    pub file: PathBuf,
+    /// Overwrite an existing recording
+    #[arg(long)]
     pub force: bool,
+    #[command(flatten)]
+    pub sandbox: SandboxFlags,
+    #[command(flatten)]
+    pub recording: RecordFlags,
+    #[command(flatten)]
+    pub print: PrintFlags,
 }
 
-fn interval(text: &str) -> anyhow::Result<Duration> {
-    let interval = gpumem_formats::script::parse_duration(text)?;
-    anyhow::ensure!(
-        interval >= SHORTEST_INTERVAL,
-        "the shortest interval is {SHORTEST_INTERVAL:?}"
-    );
-    Ok(interval)
+/// The arguments of `open`.
+#[derive(Args, Clone)]
+pub struct OpenArgs {
+    /// Files, or a job's as a folder or a pattern
+    #[arg(required = true)]
+    pub files: Vec<PathBuf>,
+    /// Show recordings as they grow
+    #[arg(long)]
+    pub follow: bool,
+    #[command(flatten)]
+    pub whole: WholeFlag,
+    #[command(flatten)]
+    pub explorer: ExplorerArgs,
 }
 
-fn record_limit(text: &str) -> anyhow::Result<Bytes> {
-    let limit: Bytes = text.parse()?;
-    anyhow::ensure!(limit >= LEAST_RECORD_LIMIT, "the least limit is {LEAST_RECORD_LIMIT}");
-    Ok(limit)
+/// The arguments of `watch`.
+#[derive(Args, Clone)]
+pub struct WatchArgs {
+    /// The process whose address space is shown
+    pub pid: Option<u32>,
+    /// Show only this GPU, counted within CUDA_VISIBLE_DEVICES
+    #[arg(long, value_name = "N|UUID")]
+    pub gpu: Option<String>,
+    #[command(flatten)]
+    pub live: LiveFlags,
+}
+
+/// The arguments of `explain`.
+#[derive(Args, Clone)]
+pub struct ExplainArgs {
+    /// Files, or a job's as a folder or a pattern; standard input by default
+    pub files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub whole: WholeFlag,
+    #[command(flatten)]
+    pub sandbox: SandboxFlags,
+    #[command(flatten)]
+    pub print: PrintFlags,
+}
+
+/// The arguments of `whatif`.
+#[derive(Args, Clone)]
+pub struct WhatIfArgs {
+    pub file: PathBuf,
+    /// As in PYTORCH_CUDA_ALLOC_CONF; '' is the default settings
+    #[arg(long, value_name = "SETTINGS")]
+    pub conf: Option<String>,
+    /// Cap the allocator, as per_process_memory_fraction does: 24GiB, or 50% or 0.5 of the card
+    #[arg(long, value_name = "SIZE", value_parser = str::parse::<Cap>)]
+    pub limit: Option<Cap>,
+    /// Of a file with several devices, ranks or runs, the one to replay, from 1; --gpu N
+    /// chooses by device
+    #[arg(long, value_name = "N")]
+    pub track: Option<usize>,
+    #[command(flatten)]
+    pub whole: WholeFlag,
+    #[command(flatten)]
+    pub sandbox: SandboxFlags,
+    #[command(flatten)]
+    pub print: PrintFlags,
+}
+
+/// The arguments of `export`.
+#[derive(Args, Clone)]
+pub struct ExportArgs {
+    pub file: PathBuf,
+    #[arg(long, value_name = "FORMAT")]
+    pub to: Format,
+    #[command(flatten)]
+    pub whole: WholeFlag,
+    #[command(flatten)]
+    pub sandbox: SandboxFlags,
+    #[command(flatten)]
+    pub to_file: FileFlags,
 }
 
 fn screen_size(text: &str) -> anyhow::Result<(u16, u16)> {
@@ -116,6 +171,7 @@ fn screen_size(text: &str) -> anyhow::Result<(u16, u16)> {
         .ok_or_else(|| anyhow::anyhow!("write it like 80x24"))
 }
 
+/// The arguments of `lesson`.
 #[derive(Args)]
 pub struct LessonArgs {
     /// A built-in lesson or a file; without it, the course is listed
@@ -138,9 +194,12 @@ pub struct LessonArgs {
     /// Print the lesson's file, as a start for your own
     #[arg(long)]
     pub source: bool,
+    #[command(flatten)]
+    pub explorer: ExplorerArgs,
 }
 
-#[derive(Args, Clone)]
+/// The arguments of `run`.
+#[derive(Args)]
 pub struct RunArgs {
     /// Leave CUPTI's one slot free for torch.profiler or Nsight; the driver's calls are then not
     /// seen
@@ -152,8 +211,13 @@ pub struct RunArgs {
     /// Pass the output through and report at the end, even on a terminal
     #[arg(long)]
     pub plain: bool,
+    /// The GPU that the What-if view replays on: a simulator profile, or a file
+    #[arg(long, value_name = "PROFILE")]
+    pub sim: Option<String>,
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     pub program: Vec<OsString>,
+    #[command(flatten)]
+    pub live: LiveFlags,
 }
 
 pub fn size(text: &str) -> anyhow::Result<u64> {
@@ -161,6 +225,7 @@ pub fn size(text: &str) -> anyhow::Result<u64> {
         .ok_or_else(|| anyhow::anyhow!("a size is a whole number from 1 to {MOST_SIZE}, such as 8"))
 }
 
+/// The arguments of `fit`.
 #[derive(Args)]
 pub struct FitArgs {
     /// Snapshots or recordings, each with the batch size or length that it ran at
@@ -193,8 +258,15 @@ pub struct FitArgs {
     /// The program to run, with {} where the size goes
     #[arg(last = true, value_name = "PROGRAM")]
     pub program: Vec<OsString>,
+    #[command(flatten)]
+    pub sandbox: SandboxFlags,
+    #[command(flatten)]
+    pub recording: RecordFlags,
+    #[command(flatten)]
+    pub screen: ScreenFlags,
 }
 
+/// The arguments of `compare`.
 #[derive(Args)]
 pub struct CompareArgs {
     pub old: PathBuf,
@@ -205,72 +277,68 @@ pub struct CompareArgs {
     /// Print Markdown, for a pull request
     #[arg(long, conflicts_with = "json")]
     pub markdown: bool,
+    #[command(flatten)]
+    pub whole: WholeFlag,
+    #[command(flatten)]
+    pub sandbox: SandboxFlags,
+    #[command(flatten)]
+    pub screen: ScreenFlags,
 }
 
+/// A command with its arguments.
 #[derive(Subcommand)]
 pub enum Command {
     /// Run a script without a screen
-    Script {
-        /// `-` is standard input
-        file: PathBuf,
-    },
+    #[command(after_help = "Example: gpumem-tui script pools.gpumem --sim t4")]
+    Script(ScriptArgs),
     /// Step through a script, a recording, a snapshot, a profile, a dump or a log
-    Open {
-        /// Files, or a job's as a folder or a pattern
-        #[arg(required = true)]
-        files: Vec<PathBuf>,
-        /// Show recordings as they grow
-        #[arg(long)]
-        follow: bool,
-    },
+    #[command(after_help = "Example: gpumem-tui open snapshot.pickle")]
+    Open(OpenArgs),
     /// List the course, or play a lesson
+    #[command(after_help = "Example: gpumem-tui lesson fragmentation")]
     Lesson(LessonArgs),
     /// Show every GPU and its processes, and one process's address space; read-only
-    Watch { pid: Option<u32> },
+    #[command(after_help = "Example: gpumem-tui watch --gpu 0 --interval 100ms")]
+    Watch(WatchArgs),
     /// Trace a program
+    #[command(after_help = "Example: gpumem-tui run --record job.rec -- python train.py")]
     Run(RunArgs),
     /// Say what ran out, from a log or any file that `open` reads
-    Explain {
-        /// Files, or a job's as a folder or a pattern; standard input by default
-        files: Vec<PathBuf>,
-    },
+    #[command(after_help = "Example: gpumem-tui explain error.log")]
+    Explain(ExplainArgs),
     /// Replay a history under other allocator settings, a limit or another card
-    Whatif {
-        file: PathBuf,
-        /// As in PYTORCH_CUDA_ALLOC_CONF; '' is the default settings
-        #[arg(long, value_name = "SETTINGS")]
-        conf: Option<String>,
-        /// Cap the allocator, as per_process_memory_fraction does: 24GiB, or 50% or 0.5 of the card
-        #[arg(long, value_name = "SIZE", value_parser = str::parse::<Cap>)]
-        limit: Option<Cap>,
-        /// Of a file with several devices, ranks or runs, the one to replay, from 1; --gpu N
-        /// chooses by device
-        #[arg(long, value_name = "N")]
-        track: Option<usize>,
-    },
+    #[command(after_help = "Example: gpumem-tui whatif snapshot.pickle --limit 24GiB")]
+    Whatif(WhatIfArgs),
     /// Find the largest batch or length that fits, from runs at small ones
     #[command(override_usage = FIT_USAGE)]
+    #[command(after_help = "Example: gpumem-tui fit 4=small.pickle 8=larger.pickle --sim t4")]
     Fit(FitArgs),
     /// Show what changed between two runs, by role, module and site
+    #[command(after_help = "Example: gpumem-tui compare main.rec new.rec --fail-above 5%")]
     Compare(CompareArgs),
     /// Write another tool's format
-    Export {
-        file: PathBuf,
-        #[arg(long, value_name = "FORMAT")]
-        to: Format,
-        /// Standard output by default
-        #[arg(long, short, value_name = "FILE")]
-        output: Option<PathBuf>,
-    },
+    #[command(after_help = "Example: gpumem-tui export job.rec --to perfetto -o trace.json")]
+    Export(ExportArgs),
     /// Say what works on this machine, and what to do about the rest
-    Doctor,
+    #[command(after_help = "Example: gpumem-tui doctor --gpu 1")]
+    Doctor {
+        /// The GPU to check, counted within CUDA_VISIBLE_DEVICES
+        #[arg(long, value_name = "N|UUID", default_value = "0")]
+        gpu: String,
+        #[command(flatten)]
+        print: PrintFlags,
+    },
     /// Measure a simulator profile from this GPU
+    #[command(after_help = "Example: gpumem-tui calibrate -o card.toml")]
     Calibrate {
-        /// Standard output by default
-        #[arg(long, short, value_name = "FILE")]
-        output: Option<PathBuf>,
+        /// The GPU to measure, counted within CUDA_VISIBLE_DEVICES
+        #[arg(long, value_name = "N|UUID", default_value = "0")]
+        gpu: String,
+        #[command(flatten)]
+        file: FileFlags,
     },
     /// Read the manual
+    #[command(after_help = "Example: gpumem-tui manual verdicts")]
     Manual {
         topic: Option<String>,
         /// Print the man page
@@ -279,7 +347,10 @@ pub enum Command {
         /// Print the topic as Markdown
         #[arg(long, requires = "topic")]
         markdown: bool,
+        #[command(flatten)]
+        style: StyleFlags,
     },
     /// Print shell completions
+    #[command(after_help = "Example: gpumem-tui completions bash")]
     Completions { shell: clap_complete::Shell },
 }

@@ -9,25 +9,31 @@ use gpumem_sandbox::lab::Target;
 use gpumem_screen::app::{App, Mode};
 use gpumem_screen::runtime::{Screen, exit_code, lab};
 
-use super::args::Options;
+use super::args::{ExplorerArgs, WatchArgs};
 use super::output::{Output, Tone};
-use super::{settings, target, watch};
+use super::usage::Usage;
+use super::watch;
 
-pub fn run(options: &Options, output: &mut Output) -> Result<ExitCode> {
-    if settings::wants_screen(options) {
-        return show(App::new(Mode::Explore), options);
+pub fn run(arguments: &ExplorerArgs, usage: &Usage, output: &mut Output) -> Result<ExitCode> {
+    let ExplorerArgs { sandbox, live } = arguments;
+    if live.screen.is_wanted() {
+        return show(App::new(Mode::Explore), arguments);
     }
-    let (on, reason) = target::resolve(options)?;
-    if let Target::Gpu(_) = on {
-        return watch::run(None, &Options { once: true, ..options.clone() }, output);
+    let (target, reason) = sandbox.target()?;
+    if let Target::Gpu(_) = target {
+        usage.reject("--seed --no-aslr", "on a GPU without a screen")?;
+        let mut reading = WatchArgs { pid: None, gpu: sandbox.gpu.clone(), live: live.clone() };
+        reading.live.screen.once = true;
+        return watch::run(&reading, output);
     }
+    usage.reject("--record --record-limit", "on the simulator without a screen")?;
     if let Some(reason) = &reason {
         output.remark(reason);
     }
-    let session = target::start(on, options, Default::default())?;
+    let session = sandbox.start(target)?;
     let info = &session.track().info;
     let reading = session.track().latest().reading();
-    if options.json {
+    if output.is_json {
         output.json(&step_row(session.track(), None, &[]))?;
     } else {
         output.toned(Tone::Strong, &format!("{} (simulated)", info.device_name))?;
@@ -46,12 +52,12 @@ pub fn run(options: &Options, output: &mut Output) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn show(mut app: App, options: &Options) -> Result<ExitCode> {
-    app.bench.machine = target::restart_line(options);
-    let mut screen = Screen::new(app, settings::recording_screen(options)?);
+pub fn show(mut app: App, arguments: &ExplorerArgs) -> Result<ExitCode> {
+    let ExplorerArgs { sandbox, live } = arguments.clone();
+    app.bench.machine = sandbox.restart_line();
+    let mut screen = Screen::new(app, live.settings(sandbox.sim.as_deref())?);
     let (controls, engine) = lab::connect();
-    let options = options.clone();
-    screen.feed.spawn(move |feed| engine.serve(settings::lab(&options)?, feed));
+    screen.feed.spawn(move |feed| engine.serve(sandbox.lab(live.interval)?, feed));
     let signal = screen.run(|effect| controls.handle(effect));
     drop(screen);
     controls.stop();

@@ -18,13 +18,13 @@ use gpumem_formats::script::{self, Line, Scope};
 use gpumem_formats::{self as formats, Loaded, Progress, Recorder, job};
 use gpumem_sandbox::lab::check_profiles;
 
-use super::bad_input::bad_input;
+use super::errors::bad_input;
 
 /// A load that ends sooner than this shows no progress.
 const REPORT_EVERY: Duration = Duration::from_millis(400);
 pub const ERASE_LINE: &str = "\r\x1b[K";
 
-pub fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
+fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
     if path == "-" {
         return Ok(Box::new(io::stdin()));
     }
@@ -47,6 +47,7 @@ pub fn parse_script(path: &Path, text: &str) -> Result<Vec<Line>> {
         .map_err(|mistake| bad_input(format!("{}:{mistake}", name(path))))
 }
 
+/// What a file on the command line turned out to hold.
 pub enum Input {
     History(History),
     Script(Vec<Line>),
@@ -122,7 +123,7 @@ pub fn create_or_stdout(path: Option<&Path>, force: bool) -> Result<Box<dyn Writ
 }
 
 /// The `--record` path with its placeholders filled in.
-pub fn record_path(pattern: &Path) -> PathBuf {
+fn record_path(pattern: &Path) -> PathBuf {
     let rank = rank_from(|name| std::env::var(name).ok()).unwrap_or(0);
     let values = [
         ("{host}", Host::name()),

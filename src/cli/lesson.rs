@@ -8,25 +8,30 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use gpumem_core::model::text::suggestion;
 use gpumem_core::store::History;
+use gpumem_core::store::recording::Budget;
 use gpumem_formats::screen::cast;
 use gpumem_sandbox::lessons::{CLASS, COURSE, Lesson, Player, built_in, built_in_recording};
 use gpumem_screen::app::{Action, App, Message, Mode, Rehearsal, Turn};
 use gpumem_screen::runtime::{lab, picture};
 use serde_json::json;
 
-use super::args::{LessonArgs, Options};
+use super::args::{ExplorerArgs, LessonArgs};
+use super::errors::bad_input;
 use super::narration::{narrate, narrate_recording};
 use super::output::{Output, Tone};
-use super::{bad_input, explore, files, settings, target};
+use super::sandbox::SandboxFlags;
+use super::script::Runner;
+use super::usage::Usage;
+use super::{explore, files};
 
-fn list(options: &Options, output: &mut Output) -> Result<()> {
+fn list(output: &mut Output) -> Result<()> {
     let lessons: Vec<_> = COURSE
         .iter()
         .filter_map(|&(name, text)| Some((name, Lesson::parse(text, false).ok()?)))
         .collect();
     for (name, lesson) in &lessons {
         let Lesson { title, about, minutes, profile, .. } = lesson;
-        if options.json {
+        if output.is_json {
             output.json(&json!({
                 "name": name,
                 "title": title,
@@ -40,7 +45,7 @@ fn list(options: &Options, output: &mut Output) -> Result<()> {
             output.paragraph(Tone::Plain, &format!("{name:<22} {minutes:>2} min  "), about)?;
         }
     }
-    if !options.json {
+    if !output.is_json {
         let minutes: u32 = lessons
             .iter()
             .filter(|(name, _)| CLASS.contains(name))
@@ -77,21 +82,22 @@ fn source(name: &str) -> Result<String> {
 }
 
 /// A file beside the lesson, or else the course's own of that name.
-fn recording(lesson_name: &str, name: &str, options: &Options) -> Result<History> {
+fn recording(lesson_name: &str, name: &str, sandbox: &SandboxFlags) -> Result<History> {
     let path = Path::new(lesson_name).with_file_name(name);
     let is_own = built_in(lesson_name).is_none() && path.exists();
     match built_in_recording(name).filter(|_| !is_own) {
         Some(history) => Ok(history),
-        None => settings::history(&[path], options),
+        None => sandbox.history(files::load_with_progress(&[path], Budget::WHOLE)?),
     }
 }
 
-pub fn run(arguments: &LessonArgs, options: &Options, output: &mut Output) -> Result<ExitCode> {
+pub fn run(arguments: &LessonArgs, usage: &Usage, output: &mut Output) -> Result<ExitCode> {
     let Some(name) = &arguments.name else {
-        return list(options, output).map(|()| ExitCode::SUCCESS);
+        return list(output).map(|()| ExitCode::SUCCESS);
     };
+    let ExplorerArgs { mut sandbox, live } = arguments.explorer.clone();
     let text = source(name)?;
-    let lesson = Lesson::parse(&text, options.gpu.is_some())
+    let lesson = Lesson::parse(&text, sandbox.gpu.is_some())
         .map_err(|mistake| bad_input(format!("{name}:{mistake}")))?;
     if arguments.source {
         for line in gpumem_formats::script::lines(&text) {
@@ -106,24 +112,28 @@ pub fn run(arguments: &LessonArgs, options: &Options, output: &mut Output) -> Re
             lesson.slides.len()
         )));
     }
-    let load = |file: &str| recording(name, file, options);
+    let load = |file: &str| recording(name, file, &sandbox);
     let fit = lesson.fitting.as_ref().map(|fitting| fitting.answer(load)).transpose();
     let fit = fit.map_err(|problem| bad_input(format!("{name}: {problem:#}")))?.map(Arc::new);
     let recording = lesson.recording.as_ref().map(|file| load(file));
     let recording = recording.transpose()?.map(Arc::new);
     let makes_pictures = arguments.cast.is_some() || arguments.svg.is_some();
+    let narrates = !live.screen.is_wanted() && !makes_pictures;
+    if narrates {
+        usage.reject("--step --play", "without a screen")?;
+    }
     if let Some(history) = &recording {
         let player = Player::on_recording(lesson.clone(), history, fit.clone(), 0)
             .map_err(|mistake| bad_input(format!("{name}:{mistake}")))?;
-        if !settings::wants_screen(options) && !makes_pictures {
-            return narrate_recording(player, history, options, output).map(|()| ExitCode::SUCCESS);
+        if narrates {
+            usage.reject("--record --record-limit", "in a lesson that only shows a recording")?;
+            return narrate_recording(player, history, output).map(|()| ExitCode::SUCCESS);
         }
     }
-    let options = &Options {
-        sim: options.sim.clone().or(options.gpu.is_none().then(|| lesson.profile.clone())),
-        ..options.clone()
-    };
-    let keeps_machine = options.sim.as_ref() != Some(&lesson.profile);
+    if sandbox.gpu.is_none() {
+        sandbox.sim.get_or_insert_with(|| lesson.profile.clone());
+    }
+    let keeps_machine = sandbox.sim.as_ref() != Some(&lesson.profile);
     let prepare = |app: &mut App| {
         app.lesson.open_with(&text, arguments.step - 1);
         if keeps_machine {
@@ -133,39 +143,31 @@ pub fn run(arguments: &LessonArgs, options: &Options, output: &mut Output) -> Re
             app.lesson.supply_recording(Arc::clone(history), fit.clone());
         }
     };
-    if settings::wants_screen(options) && !makes_pictures {
+    if live.screen.is_wanted() && !makes_pictures {
         let mut app = App::new(Mode::Explore);
         prepare(&mut app);
         app.playback.set_playing(arguments.play);
-        return explore::show(app, options);
+        return explore::show(app, &ExplorerArgs { sandbox, live });
     }
-    let (on, _) = target::resolve(options)?;
-    let gpu = lab::named_gpu(&on, options.gpu.is_some());
+    let (on, _) = sandbox.target()?;
+    let gpu = lab::named_gpu(&on, sandbox.gpu.is_some());
     if let Some(obstacle) = gpu.and_then(|gpu| lesson.obstacle(gpu.free)) {
         bail!(
             "{name} cannot run on this GPU. {obstacle} Leave out --gpu to play it on the simulator"
         );
     }
-    let session = target::start(on, options, Default::default())?;
-    if !makes_pictures {
-        return narrate(lesson, session, name, options, output);
+    let session = sandbox.start(on)?;
+    if narrates {
+        let runner = Runner::new(session, name.into(), sandbox.yes, live.recorder()?, output)?;
+        return narrate(lesson, runner, name, output);
     }
-    write_pictures(
-        Rehearsal::new(session, gpu, options.yes, prepare),
-        &lesson.title,
-        arguments,
-        options,
-    )
-    .map(|()| ExitCode::SUCCESS)
+    write_pictures(Rehearsal::new(session, gpu, sandbox.yes, prepare), &lesson.title, arguments)
+        .map(|()| ExitCode::SUCCESS)
 }
 
-fn write_pictures(
-    mut rehearsal: Rehearsal,
-    title: &str,
-    arguments: &LessonArgs,
-    options: &Options,
-) -> Result<()> {
-    let theme = gpumem_screen::ui::Theme { ascii: options.ascii, ..settings::theme(options) };
+fn write_pictures(mut rehearsal: Rehearsal, title: &str, arguments: &LessonArgs) -> Result<()> {
+    let flags = arguments.explorer.live.screen;
+    let theme = gpumem_screen::ui::Theme { ascii: flags.print.style.ascii, ..flags.theme() };
     let mut frames = Vec::new();
     loop {
         let app = &rehearsal.app;
@@ -184,14 +186,14 @@ fn write_pictures(
         rehearsal.send(Message::Act(Action::Lesson(Turn::Advance)));
     }
     if let Some(path) = &arguments.cast {
-        files::create_or_stdout(Some(path), options.force)?
+        files::create_or_stdout(Some(path), flags.force)?
             .write_all(cast(title, &frames).as_bytes())?;
     }
     if let Some(folder) = &arguments.svg {
         std::fs::create_dir_all(folder)
             .map_err(|error| bad_input(format!("{}: {error}", folder.display())))?;
         for ((screen, _), number) in frames.iter().zip(1..) {
-            files::create(&folder.join(format!("{number:02}.svg")), options.force)?
+            files::create(&folder.join(format!("{number:02}.svg")), flags.force)?
                 .write_all(screen.svg().as_bytes())?;
         }
     }

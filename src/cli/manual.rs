@@ -5,11 +5,11 @@ use std::io;
 use anyhow::Result;
 use clap::{Arg, CommandFactory};
 use clap_mangen::Man;
-use clap_mangen::roff::{Roff, roman};
+use clap_mangen::roff::{Roff, line_break, roman};
 use gpumem_core::model::text::suggestion;
 
 use super::args::Cli;
-use super::bad_input::bad_input;
+use super::errors::bad_input;
 use super::output::Output;
 
 macro_rules! pages {
@@ -18,7 +18,7 @@ macro_rules! pages {
     };
 }
 
-const PAGES: [(&str, &str); 20] = pages!(
+const PAGES: [(&str, &str); 21] = pages!(
     "install",
     "explorer",
     "pictures",
@@ -38,16 +38,9 @@ const PAGES: [(&str, &str); 20] = pages!(
     "frameworks",
     "formats",
     "performance",
-    "architecture"
+    "architecture",
+    "changelog"
 );
-
-fn hide_if_shared(argument: Arg) -> Arg {
-    if argument.is_global_set() || argument.get_id() == "help" {
-        argument.hide(true)
-    } else {
-        argument
-    }
-}
 
 /// One page with all the commands. The usual layout would cite a page for each, and there are none.
 fn man_page() -> io::Result<Vec<u8>> {
@@ -63,12 +56,15 @@ fn man_page() -> io::Result<Vec<u8>> {
     built.build();
     for command in built.get_subcommands() {
         let about = command.get_about().unwrap_or_default().to_string();
+        let example = command.get_after_help().unwrap_or_default().to_string();
         Roff::new()
             .control("SS", [command.get_name()])
-            .text([roman(about)])
+            .text([roman(about), line_break(), roman(example)])
             .to_writer(&mut page)?;
         let mut options = Vec::new();
-        Man::new(command.clone().mut_args(hide_if_shared)).render_options_section(&mut options)?;
+        // Without their headings, the flags stay inside the command's section.
+        let plain = |it: Arg| it.clone().hide(it.get_id() == "help").help_heading(None);
+        Man::new(command.clone().mut_args(plain)).render_options_section(&mut options)?;
         page.extend(String::from_utf8_lossy(&options).replace(".SH OPTIONS\n", "").bytes());
     }
     Ok(page)

@@ -1,28 +1,26 @@
 //! One file for each subcommand; wiring only.
 
 mod args;
-mod bad_input;
 mod calibrate;
 mod compare;
 mod doctor;
+mod errors;
 mod explain;
 mod explore;
 mod export;
 mod files;
 mod fit;
+mod flags;
 mod lesson;
 mod manual;
 mod markdown;
 mod narration;
 mod open;
 mod output;
-#[cfg(target_os = "linux")]
-mod run;
+mod platform;
+mod sandbox;
 mod script;
-mod settings;
-#[cfg(target_os = "linux")]
-mod supervise;
-mod target;
+mod usage;
 mod watch;
 mod whatif;
 
@@ -31,17 +29,14 @@ use std::io;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches};
+use gpumem_analysis::fit::FitError;
 use gpumem_driver::cuda::worker;
 
-use self::args::{Cli, Command, Options, RunArgs, SUPERVISOR};
-use self::bad_input::{BadInput, bad_input};
+use self::args::{Cli, Command, SUPERVISOR};
+use self::errors::{BadInput, Signalled};
 use self::output::Output;
-
-/// Work was given up because this signal came.
-#[derive(Debug, thiserror::Error)]
-#[error("stopped by signal {0}")]
-struct Signalled(i32);
+use self::usage::Usage;
 
 fn word(words: &[OsString], index: usize) -> &str {
     words.get(index).and_then(|word| word.to_str()).unwrap_or_default()
@@ -63,6 +58,14 @@ fn is_broken_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
+fn parse(mut words: Vec<OsString>) -> Result<(Cli, Usage), clap::Error> {
+    let program = Cli::command();
+    usage::put_command_first(&program, &mut words);
+    let matches = program.clone().try_get_matches_from(&words);
+    let matches = matches.map_err(|error| usage::reword(error, &program, word(&words, 1)))?;
+    Ok((Cli::from_arg_matches(&matches)?, Usage::new(&program, &matches)))
+}
+
 pub fn main() -> ExitCode {
     let mut words: Vec<_> = std::env::args_os().collect();
     if word(&words, 1) == worker::SUBCOMMAND {
@@ -71,14 +74,13 @@ pub fn main() -> ExitCode {
             Err(_) => ExitCode::FAILURE,
         };
     }
-    #[cfg(target_os = "linux")]
-    if let Some(code) = gpumem_tracer::serve_as_companion(word(&words, 1), word(&words, 2)) {
+    if let Some(code) = platform::serve_as_companion(word(&words, 1), word(&words, 2)) {
         return code.into();
     }
     let pane = take_pane(&mut words);
-    let cli = Cli::parse_from(words);
-    let mut output = Output::new(&cli.options);
-    let result = dispatch(cli, pane, &mut output).and_then(|code| {
+    let (cli, usage) = parse(words).unwrap_or_else(|error| error.exit());
+    let mut output = Output::new(cli.print_flags());
+    let result = dispatch(&cli, &usage, pane, &mut output).and_then(|code| {
         output.flush()?;
         Ok(code)
     });
@@ -91,7 +93,9 @@ pub fn main() -> ExitCode {
             output.remark(&format!("{error:#}"));
             match error.downcast_ref() {
                 Some(&Signalled(number)) => gpumem_core::signal::exit_code(number).into(),
-                None if error.is::<BadInput>() => BadInput::EXIT_CODE.into(),
+                None if error.is::<BadInput>() || error.is::<FitError>() => {
+                    BadInput::EXIT_CODE.into()
+                }
                 None => ExitCode::FAILURE,
             }
         }
@@ -99,53 +103,30 @@ pub fn main() -> ExitCode {
 }
 
 fn dispatch(
-    Cli { command, options }: Cli,
+    cli: &Cli,
+    usage: &Usage,
     pane: Option<(u16, u16)>,
     output: &mut Output,
 ) -> Result<ExitCode> {
+    usage.check()?;
+    let Some(command) = &cli.command else { return explore::run(&cli.explorer, usage, output) };
     match command {
-        Some(Command::Script { file }) => return script::run(&file, &options, output),
-        Some(Command::Explain { files }) => explain::run(&files, &options, output),
-        Some(Command::Whatif { file, conf, limit, track }) => {
-            whatif::run(&file, conf, limit, track, &options, output)
+        Command::Script(arguments) => return script::run(arguments, usage, output),
+        Command::Open(arguments) => return open::run(arguments, usage, output),
+        Command::Lesson(arguments) => return lesson::run(arguments, usage, output),
+        Command::Watch(arguments) => return watch::run(arguments, output),
+        Command::Run(arguments) => return platform::trace(arguments, pane, output),
+        Command::Fit(arguments) => return fit::run(arguments, usage, output),
+        Command::Compare(arguments) => return compare::run(arguments, usage, output),
+        Command::Explain(arguments) => explain::run(arguments, usage, output),
+        Command::Whatif(arguments) => whatif::run(arguments, usage, output),
+        Command::Export(arguments) => export::run(arguments, usage, output),
+        Command::Doctor { gpu, print } => doctor::run(gpu, print.style, output),
+        Command::Calibrate { gpu, file } => calibrate::run(gpu, file, output),
+        Command::Manual { topic, man, markdown, .. } => {
+            manual::run(topic.as_deref(), *man, *markdown, output)
         }
-        Some(Command::Fit(arguments)) => return fit::run(&arguments, &options, output),
-        Some(Command::Compare(arguments)) => return compare::run(&arguments, &options, output),
-        Some(Command::Export { file, to, output: path }) => {
-            export::run(&file, to, path.as_deref(), &options, output)
-        }
-        Some(Command::Calibrate { output: path }) => {
-            calibrate::run(path.as_deref(), &options, output)
-        }
-        None => return explore::run(&options, output),
-        Some(Command::Open { files, follow }) => return open::run(files, follow, &options, output),
-        Some(Command::Lesson(arguments)) => return lesson::run(&arguments, &options, output),
-        Some(Command::Watch { pid }) => return watch::run(pid, &options, output),
-        Some(Command::Run(arguments)) => return trace(&arguments, &options, pane, output),
-        Some(Command::Doctor) => doctor::run(&options, output),
-        Some(Command::Manual { topic, man, markdown }) => {
-            manual::run(topic.as_deref(), man, markdown, output)
-        }
-        Some(Command::Completions { shell }) => manual::completions(shell, output),
+        Command::Completions { shell } => manual::completions(*shell, output),
     }?;
     Ok(ExitCode::SUCCESS)
-}
-
-#[cfg(target_os = "linux")]
-fn trace(
-    arguments: &RunArgs,
-    options: &Options,
-    pane: Option<(u16, u16)>,
-    output: &mut Output,
-) -> Result<ExitCode> {
-    if let Some((rows, columns)) = pane {
-        supervise::run(arguments, options, Some(gpumem_tracer::Pane { rows, columns }), output)
-    } else {
-        run::run(arguments, options, output)
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-fn trace(_: &RunArgs, _: &Options, _: Option<(u16, u16)>, _: &mut Output) -> Result<ExitCode> {
-    anyhow::bail!("`run` needs Linux; record there, or under WSL2, and open the recording here")
 }

@@ -6,10 +6,8 @@ use anyhow::{Result, bail};
 use gpumem_core::store::History;
 use gpumem_formats::moment_row;
 use gpumem_formats::script::Line;
-use gpumem_sandbox::lab::Session;
 use gpumem_sandbox::lessons::{Lesson, Phase, Player};
 
-use super::args::Options;
 use super::output::{Output, Tone};
 use super::script::Runner;
 
@@ -33,12 +31,10 @@ fn print_words(player: &Player, history: &History, output: &mut Output) -> Resul
 
 pub fn narrate(
     lesson: Lesson,
-    session: Session,
+    mut runner: Runner,
     name: &str,
-    options: &Options,
     output: &mut Output,
 ) -> Result<ExitCode> {
-    let mut runner = Runner::new(session, name.into(), options, output)?;
     let (mut player, mut lines) = Player::start(lesson, Line::restart(), 0);
     // The session's own start stands in for the opening.
     lines.remove(0);
@@ -50,7 +46,7 @@ pub fn narrate(
         if let Some(problem) = player.failed_set_up(runner.session.history()) {
             bail!("{name}, step {}: {problem}", player.at + 1);
         }
-        if !options.json {
+        if !output.is_json {
             print_words(&player, runner.session.history(), output)?;
         }
         if player.is_over() {
@@ -61,15 +57,10 @@ pub fn narrate(
 }
 
 /// Its JSON has a line for the start, and one for each move.
-pub fn narrate_recording(
-    mut player: Player,
-    history: &History,
-    options: &Options,
-    output: &mut Output,
-) -> Result<()> {
+pub fn narrate_recording(mut player: Player, history: &History, output: &mut Output) -> Result<()> {
     loop {
         let is_start = player.at == 0 && player.phase == Phase::Before;
-        if !options.json {
+        if !output.is_json {
             print_words(&player, history, output)?;
         } else if let Some((run, position)) = player.place()
             && (is_start || player.phase == Phase::After)

@@ -13,54 +13,56 @@ use gpumem_formats::follow::Following;
 use gpumem_screen::app::{App, Message, Mode};
 use gpumem_screen::runtime::{Feed, Screen, exit_code, lab};
 
-use super::args::Options;
-use super::bad_input::bad_input;
+use super::args::{ExplorerArgs, OpenArgs};
+use super::errors::bad_input;
 use super::files::{self, Input};
 use super::output::Output;
-use super::{explain, script, settings};
+use super::script;
+use super::usage::{SCRIPT_FLAGS, Usage};
 
 /// As often as the screen ticks.
 const REPORT_EVERY: Duration = Duration::from_millis(100);
 
-pub fn run(
-    paths: Vec<PathBuf>,
-    follows: bool,
-    options: &Options,
-    output: &mut Output,
-) -> Result<ExitCode> {
-    let budget = settings::usual_budget(options);
-    if !settings::wants_screen(options) {
-        match files::load_with_progress(&paths, budget)? {
-            Input::Script(lines) => return script::run_lines(&lines, &paths[0], options, output),
-            Input::History(history) => explain::print(history, options, output)?,
+pub fn run(arguments: &OpenArgs, usage: &Usage, output: &mut Output) -> Result<ExitCode> {
+    let OpenArgs { files: paths, follow, whole, explorer } = arguments.clone();
+    let ExplorerArgs { sandbox, live } = explorer;
+    let budget = whole.budget();
+    let for_scripts = format!("{SCRIPT_FLAGS} --interval --record --record-limit");
+    if !live.screen.is_wanted() {
+        usage.reject("--follow", "without a screen")?;
+        match usage.checked(files::load_with_progress(&paths, budget)?, &for_scripts)? {
+            Input::Script(lines) => {
+                return script::run_lines(&lines, &paths[0], &sandbox, || live.recorder(), output);
+            }
+            input => output.report(&sandbox.history_with_card(input)?)?,
         }
         return Ok(ExitCode::SUCCESS);
     }
-    if follows {
+    let sim = sandbox.sim.as_deref();
+    if follow {
         let following = Following::begin(paths).map_err(bad_input)?;
-        let mut screen = Screen::new(App::new(Mode::Follow), settings::screen(options)?);
+        let mut screen = Screen::new(App::new(Mode::Follow), live.screen.settings(sim)?);
         screen.feed.spawn(|feed| {
             following.carry_on(&|update| feed.send(update.into())).map_err(bad_input)
         });
         return screen.run(drop).map(exit_code);
     }
-    let mut screen = Screen::new(App::new(Mode::Replay), settings::recording_screen(options)?);
+    let mut screen = Screen::new(App::new(Mode::Replay), live.settings(sim)?);
     let (controls, engine) = lab::connect();
     let progress = Progress::default();
     screen.app.loading = Some((Bytes::ZERO, None));
-    screen.app.bench.machine = super::target::restart_line(options);
-    let options = options.clone();
+    screen.app.bench.machine = sandbox.restart_line();
+    let usage = usage.clone();
     let watched = progress.clone();
-    screen.feed.spawn(move |feed| match load(&paths, budget, &watched, feed)? {
-        Input::Script(lines) => {
+    screen.feed.spawn(move |feed| {
+        let input = load(&paths, budget, &watched, feed)?;
+        if let Input::Script(lines) = input {
             feed.send(Message::Script(lines));
-            engine.serve(settings::lab(&options)?, feed)
+            return engine.serve(sandbox.lab(live.interval)?, feed);
         }
-        Input::History(mut history) => {
-            explain::supply_card(&mut history, &options)?;
-            feed.send(Message::Loaded(Box::new(history)));
-            Ok(())
-        }
+        let input = usage.checked(input, &for_scripts)?;
+        feed.send(Message::Loaded(Box::new(sandbox.history_with_card(input)?)));
+        Ok(())
     });
     let signal = screen.run(|effect| controls.handle(effect));
     progress.cancel();

@@ -3,50 +3,38 @@
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 
-use clap::ColorChoice;
+use gpumem_analysis::{diagnose, whatif};
 use gpumem_core::model::text;
+use gpumem_core::store::History;
 pub use gpumem_formats::document::Tone;
-use gpumem_formats::document::{Block, Paragraph};
+use gpumem_formats::document::{self, Block, Paragraph};
 use ratatui::backend::IntoCrossterm;
 use ratatui::buffer::{Buffer, Cell};
 use serde::Serialize;
 
-use super::args::Options;
+use super::flags::PrintFlags;
 
 /// Longer lines of prose are hard to read.
 const WIDEST: usize = 100;
 /// A terminal that claims fewer columns is taken not to know its size, as a fresh pty does not.
 const NARROWEST: usize = 40;
 
+/// A stream that answers are printed to, in the style that the flags and the terminal ask for.
 pub struct Output {
     writer: BufWriter<Box<dyn Write>>,
     ascii: bool,
     colour: bool,
+    /// Answers are wanted as JSON.
+    pub is_json: bool,
     pub width: usize,
 }
 
-pub fn wants_ascii(options: &Options) -> bool {
-    let locale = ["LC_ALL", "LC_CTYPE", "LANG"]
-        .iter()
-        .find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()));
-    let is_utf8 =
-        locale.is_some_and(|locale| locale.to_lowercase().replace('-', "").contains("utf8"));
-    options.ascii || (cfg!(unix) && !is_utf8)
-}
-
-pub fn wants_colour(options: &Options, is_terminal: bool) -> bool {
-    let is_declined = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
-        || std::env::var_os("TERM").is_some_and(|term| term == "dumb");
-    options.color == ColorChoice::Always
-        || (options.color == ColorChoice::Auto && is_terminal && !is_declined)
-}
-
 impl Output {
-    pub fn new(options: &Options) -> Self {
-        Self::to(Box::new(io::stdout()), io::stdout().is_terminal(), options)
+    pub fn new(flags: PrintFlags) -> Self {
+        Self::to(Box::new(io::stdout()), io::stdout().is_terminal(), flags)
     }
 
-    pub fn to(writer: Box<dyn Write>, is_terminal: bool, options: &Options) -> Self {
+    pub fn to(writer: Box<dyn Write>, is_terminal: bool, flags: PrintFlags) -> Self {
         let columns = is_terminal
             .then(crossterm::terminal::size)
             .and_then(Result::ok)
@@ -56,8 +44,9 @@ impl Output {
             .map_or(WIDEST, |columns| columns.min(WIDEST));
         Self {
             writer: BufWriter::new(writer),
-            ascii: wants_ascii(options),
-            colour: wants_colour(options, is_terminal),
+            ascii: flags.style.wants_ascii(),
+            colour: flags.style.wants_colour(is_terminal),
+            is_json: flags.json,
             width,
         }
     }
@@ -102,6 +91,15 @@ impl Output {
             self.toned(tone, &format!("{:indent$}{line}", ""))?;
         }
         Ok(())
+    }
+
+    /// What ran out in a history, as JSON or as text.
+    pub fn report(&mut self, history: &History) -> io::Result<()> {
+        let report = diagnose::report(history);
+        if self.is_json {
+            return self.json(&report);
+        }
+        self.document(&document::of_report(&report, whatif::saving(history).as_deref()))
     }
 
     /// Cells that the screen's own code has drawn, and so are safe.

@@ -13,36 +13,34 @@ use gpumem_formats::script::{Command, Line};
 use gpumem_formats::{document, step_row};
 use gpumem_sandbox::lab::Session;
 
-use super::args::Options;
+use super::args::ScriptArgs;
+use super::files;
 use super::output::{Output, Tone};
-use super::{files, settings, target};
+use super::sandbox::SandboxFlags;
+use super::usage::Usage;
 
 /// A verdict starts under the command of its step.
 const VERDICT_INDENT: usize = 5;
 
 /// Prints and records each step of a session as it ends.
-pub struct Runner<'a> {
+pub struct Runner {
     pub session: Session,
-    options: &'a Options,
+    /// No command is held back for confirmation.
+    always_yes: bool,
     recorder: Recorder,
     file: String,
     has_failed: bool,
 }
 
-impl<'a> Runner<'a> {
+impl Runner {
     pub fn new(
         session: Session,
         file: String,
-        options: &'a Options,
+        always_yes: bool,
+        recorder: Recorder,
         output: &mut Output,
     ) -> Result<Self> {
-        let mut runner = Self {
-            session,
-            options,
-            recorder: settings::recorder(options)?,
-            file,
-            has_failed: false,
-        };
+        let mut runner = Self { session, always_yes, recorder, file, has_failed: false };
         gpumem_screen::runtime::finish_on_signal(&runner.recorder)?;
         runner.report(output)?;
         Ok(runner)
@@ -54,7 +52,7 @@ impl<'a> Runner<'a> {
         {
             output.remark(&caution);
         }
-        let result = self.session.run(line, self.options.yes);
+        let result = self.session.run(line, self.always_yes);
         self.report(output)?;
         if let Some(step) =
             self.session.track().latest().step().filter(|step| step.outcome == Outcome::Failed)
@@ -82,7 +80,7 @@ impl<'a> Runner<'a> {
             self.has_failed = true;
         }
         let verdict = self.session.verdict();
-        let findings = self.options.json.then(|| self.session.findings());
+        let findings = output.is_json.then(|| self.session.findings());
         let track = self.session.track();
         let Some(step) = track.latest().step() else { return Ok(()) };
         let number = track.step_count() - 1;
@@ -127,26 +125,31 @@ fn print_step(
     Ok(())
 }
 
-pub fn run(file: &Path, options: &Options, output: &mut Output) -> Result<ExitCode> {
-    run_lines(&files::parse_script(file, &files::read_text(file)?)?, file, options, output)
+pub fn run(arguments: &ScriptArgs, usage: &Usage, output: &mut Output) -> Result<ExitCode> {
+    let ScriptArgs { file, sandbox, recording, force, .. } = arguments;
+    let lines = files::parse_script(file, &files::read_text(file)?)?;
+    usage.check_script(&lines)?;
+    run_lines(&lines, file, sandbox, || recording.recorder(*force), output)
 }
 
+/// `recorder` is called once the session has started, so that a failure to start leaves no file.
 pub fn run_lines(
     lines: &[Line],
     file: &Path,
-    options: &Options,
+    sandbox: &SandboxFlags,
+    recorder: impl FnOnce() -> Result<Recorder>,
     output: &mut Output,
 ) -> Result<ExitCode> {
-    let (on, reason) = target::resolve(options)?;
+    let (target, reason) = sandbox.target()?;
     if let Some(reason) = reason {
         output.remark(&reason);
     }
-    let session = target::start(on, options, Default::default())?;
-    let mut runner = Runner::new(session, files::name(file), options, output)?;
+    let session = sandbox.start(target)?;
+    let mut runner = Runner::new(session, files::name(file), sandbox.yes, recorder()?, output)?;
     for line in lines {
         runner.run(line, output)?;
     }
-    if !options.json {
+    if !output.is_json {
         let growth = diagnose::growth_so_far(runner.session.track());
         output.document(&[document::of_findings(&growth)])?;
     }

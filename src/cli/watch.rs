@@ -11,37 +11,31 @@ use gpumem_core::store::{History, Track};
 use gpumem_driver::cuda;
 use gpumem_driver::observe::shared_memory::add_host_budget;
 use gpumem_driver::observe::{Host, Numbering, Patient, Sampler, Watcher};
-use gpumem_formats::Recorder;
 use gpumem_screen::app::{App, Effect, Message, Mode, Notice, View};
-use gpumem_screen::runtime::{Feed, Screen, Settings, exit_code, finish_on_signal};
+use gpumem_screen::runtime::{Feed, Screen, exit_code, finish_on_signal};
 use serde_json::json;
 
-use super::args::Options;
+use super::args::WatchArgs;
+use super::errors::bad_input;
+use super::flags::LiveFlags;
 use super::output::{Output, Tone};
-use super::{bad_input, settings};
 
 /// The largest of a process's ranges that fit on one screen with the rest of the summary.
 const LISTED_RANGES: usize = 12;
 /// While nothing changes, the charts move on this often.
 const TELL_EVERY: Duration = Duration::from_secs(1);
 
-pub fn run(pid: Option<u32>, options: &Options, output: &mut Output) -> Result<ExitCode> {
-    if options.sim.is_some() {
-        return Err(bad_input("watch shows real GPUs and processes, so --sim does not apply"));
-    }
+pub fn run(WatchArgs { pid, gpu, live }: &WatchArgs, output: &mut Output) -> Result<ExitCode> {
     let mut host = Host::default();
     let watcher = pid.map(|pid| Watcher::new(0, pid, &mut host)).transpose().map_err(bad_input)?;
-    let only = options.gpu.as_deref().map(chosen_uuid).transpose()?;
-    let recorder = settings::recorder(options)?;
-    if !settings::wants_screen(options) {
-        finish_on_signal(&recorder)?;
-        return print(watcher, only, recorder, options, output).map(|()| ExitCode::SUCCESS);
+    let only = gpu.as_deref().map(chosen_uuid).transpose()?;
+    if !live.screen.is_wanted() {
+        return print(watcher, only, live, output).map(|()| ExitCode::SUCCESS);
     }
-    let mut screen =
-        Screen::new(App::new(Mode::Watch), Settings { recorder, ..settings::screen(options)? });
+    let mut screen = Screen::new(App::new(Mode::Watch), live.settings(None)?);
     screen.app.view = if pid.is_some() { View::Overview } else { View::Processes };
     let latest = Arc::new(Mutex::new(Census::default()));
-    let interval = options.interval;
+    let interval = live.interval;
     let (choose, chosen) = mpsc::channel();
     // Two threads, so that the process is still followed if NVML hangs.
     let shared = Arc::clone(&latest);
@@ -145,10 +139,11 @@ fn sample_process(
 fn print(
     mut watcher: Option<Watcher>,
     only: Option<String>,
-    recorder: Recorder,
-    options: &Options,
+    live: &LiveFlags,
     output: &mut Output,
 ) -> Result<()> {
+    let recorder = live.recorder()?;
+    finish_on_signal(&recorder)?;
     let mut history = History::bounded(gpumem_screen::app::LIVE_EVENTS);
     let mut host = Host::default();
     let mut nvml = Patient::default();
@@ -172,25 +167,25 @@ fn print(
         recorder.write(&records)?;
         history.extend(records);
         let track = history.tracks.first();
-        if options.json {
+        if output.is_json {
             output.json(&json!({
                 "time_ns": census.time,
                 "source": "measured",
                 "gpus": census.gpus.iter().map(gpu_json).collect::<Vec<_>>(),
                 "problem": census.problem,
-                "process": track.map(|track| process_json(track, options.once)),
+                "process": track.map(|track| process_json(track, live.screen.once)),
             }))?;
         } else if round == 0 {
             summarise(&census, track, output)?;
         }
         output.flush()?;
-        if options.once
-            || !(options.json || options.record.is_some())
+        if live.screen.once
+            || !(output.is_json || live.recording.record.is_some())
             || watcher.as_ref().is_some_and(Watcher::has_ended)
         {
             break;
         }
-        std::thread::sleep(options.interval);
+        std::thread::sleep(live.interval);
     }
     Ok(())
 }

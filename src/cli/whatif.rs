@@ -2,47 +2,42 @@
 
 use std::fmt::Display;
 use std::io;
-use std::path::Path;
 
 use anyhow::{Result, bail};
 use gpumem_analysis::diagnose::subject_among;
-use gpumem_analysis::whatif::{self, Asked, Cap, Card, Question};
+use gpumem_analysis::whatif::{self, Asked, Cap, Question};
 use gpumem_core::model::{Answer, Bytes, MIB, TrackInfo, Variant, text};
 use gpumem_core::store::History;
 use itertools::Itertools;
 
-use super::args::Options;
+use super::args::WhatIfArgs;
+use super::errors::bad_input;
 use super::output::{Output, Tone};
-use super::{bad_input, files, settings, target};
+use super::usage::Usage;
+use super::{files, sandbox};
 
 /// As many as two lines can hold.
 const TRACKS_NAMED: usize = 8;
 
-/// The card that `--sim` names.
-fn other_card(options: &Options) -> Result<Option<Card>> {
-    let Some(name) = &options.sim else { return Ok(None) };
-    let constants = target::profile(name)?.constants;
-    let room = constants.total.beyond(constants.init_device + constants.context_device);
-    Ok(Some(Card { total: constants.total, room }))
-}
-
-pub fn question(conf: Option<&str>, cap: Option<Cap>, options: &Options) -> Result<Question> {
+pub fn question(
+    conf: Option<&str>,
+    cap: Option<Cap>,
+    sim: Option<&str>,
+    output: &Output,
+) -> Result<Question> {
     let asked = conf.map(str::parse::<Asked>).transpose();
     let asked = asked.map_err(|problem| bad_input(format!("--conf: {problem}")))?;
-    let mut question = Question { asked, card: other_card(options)?, ..Question::default() };
+    let mut question = Question { asked, card: sandbox::card(sim)?, ..Question::default() };
     match cap {
         Some(Cap::Size(size)) => question.limit = Some(size),
         Some(Cap::Share(share)) => question.share = Some(share),
         None => {}
     }
-    Ok(question)
-}
-
-/// `--limit 24` is in bytes, which is seldom what was meant.
-pub fn remark_on_limit(question: &Question, output: &Output) {
+    // `--limit 24` is in bytes, which is seldom what was meant.
     if let Some(Bytes(bytes)) = question.limit.filter(|&limit| limit < MIB && !limit.is_zero()) {
         output.remark(&format!("--limit is {bytes} bytes; a larger one needs a unit, as in 24GiB"));
     }
+    Ok(question)
 }
 
 fn list_of_tracks(history: &History) -> String {
@@ -52,20 +47,20 @@ fn list_of_tracks(history: &History) -> String {
 }
 
 /// Of the tracks that `--track` and `--gpu` allow, the one that `explain` would speak of.
-fn chosen_track(history: &History, number: Option<usize>, options: &Options) -> Result<usize> {
+fn chosen_track(history: &History, number: Option<usize>, gpu: Option<&str>) -> Result<usize> {
     let is_allowed = |index: usize| {
         let info = &history.tracks[index].info;
         // For a script, --gpu is the card to run it on.
         let is_script = info.covers.steps;
-        let is_on = |gpu: &String| is_script || info.device.is_some_and(|it| gpu.parse() == Ok(it));
-        number.is_none_or(|number| number == index + 1) && options.gpu.as_ref().is_none_or(is_on)
+        let is_on = |gpu: &str| is_script || info.device.is_some_and(|it| gpu.parse() == Ok(it));
+        number.is_none_or(|number| number == index + 1) && gpu.is_none_or(is_on)
     };
     let chosen = subject_among(history, is_allowed);
     if chosen.is_none() && !history.tracks.is_empty() {
         let device = |info: &TrackInfo| Some(info.device?.to_string());
         let devices = history.tracks.iter().filter_map(|track| device(&track.info)).unique();
         let devices = text::list(devices.collect_vec().into_iter(), TRACKS_NAMED);
-        bail!(match &options.gpu {
+        bail!(match gpu {
             Some(_) if devices.is_empty() => "it names no device, so --gpu does not apply".into(),
             Some(gpu) if number.is_none() => format!("it has no GPU {gpu}, only {devices}"),
             _ => format!("it has no such track; its tracks are {}", list_of_tracks(history)),
@@ -74,25 +69,20 @@ fn chosen_track(history: &History, number: Option<usize>, options: &Options) -> 
     Ok(chosen.unwrap_or(0))
 }
 
-pub fn run(
-    file: &Path,
-    conf: Option<String>,
-    limit: Option<Cap>,
-    track: Option<usize>,
-    options: &Options,
-    output: &mut Output,
-) -> Result<()> {
+pub fn run(arguments: &WhatIfArgs, usage: &Usage, output: &mut Output) -> Result<()> {
+    let WhatIfArgs { file, conf, limit, track, sandbox, .. } = arguments;
     // A mistake in the settings is reported before a large file is read.
-    let question = question(conf.as_deref(), limit, options)?;
-    remark_on_limit(&question, output);
-    let mut history = settings::history_in_brief(&[file.into()], options)?;
+    let question = question(conf.as_deref(), *limit, sandbox.sim.as_deref(), output)?;
+    let input = files::load_with_progress(std::slice::from_ref(file), arguments.whole.budget())?;
+    let mut history = sandbox.history(usage.checked(input, "--seed --no-aslr --yes")?)?;
     let in_file = |problem: &dyn Display| bad_input(format!("{}: {problem}", files::name(file)));
-    let run = chosen_track(&history, track, options).map_err(|problem| in_file(&problem))?;
+    let run = chosen_track(&history, *track, sandbox.gpu.as_deref())
+        .map_err(|problem| in_file(&problem))?;
     if let Some(track) = history.tracks.get_mut(run) {
         files::read_whole(track)?;
     }
     let answer = whatif::answer(&history, run, &question).map_err(|problem| in_file(&problem))?;
-    if options.json {
+    if output.is_json {
         return print_json(&answer, run, &history.tracks[run].info, output);
     }
     print_table(&answer, output)?;

@@ -5,6 +5,7 @@ mod backend;
 mod compare;
 mod files;
 mod fit;
+mod flags;
 mod gpu;
 mod jobs;
 mod odd_input;

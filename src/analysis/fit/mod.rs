@@ -4,6 +4,7 @@
 mod answer;
 mod block;
 mod breakdown;
+mod campaign;
 mod error;
 mod estimate;
 mod extension;
@@ -26,6 +27,7 @@ mod weights;
 use gpumem_core::store::History;
 use itertools::Itertools;
 
+pub use self::campaign::{Ran, Runner, survey, verify};
 pub use self::error::FitError;
 use self::extension::Extension;
 use self::growth::Outlook;

@@ -1,10 +1,6 @@
 //! `fit`: the largest size, from files or from runs that it makes itself.
 
-#[cfg(target_os = "linux")]
-mod campaign;
 mod print;
-#[cfg(target_os = "linux")]
-mod trials;
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
@@ -13,15 +9,18 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use clap_lex::OsStrExt;
-use gpumem_analysis::fit::Forecast;
+use gpumem_analysis::fit::{self, Forecast};
 use gpumem_analysis::whatif::Question;
 use gpumem_core::model::Fit;
+use gpumem_core::store::recording::Budget;
 use gpumem_screen::app::{App, Message, Mode};
 use gpumem_screen::runtime::{Screen, exit_code};
 
-use super::args::{self, FitArgs, Options};
+use super::args::{self, FitArgs};
+use super::errors::bad_input;
 use super::output::Output;
-use super::{bad_input, settings, whatif};
+use super::usage::{SCRIPT_FLAGS, Usage};
+use super::{files, platform, whatif};
 
 /// What is known when all the runs are in.
 struct Outcome {
@@ -46,61 +45,59 @@ fn sized_file(argument: &OsStr) -> Result<(u64, PathBuf)> {
     Ok((size, expanded.unwrap_or_else(|| file.into())))
 }
 
-fn from_files(arguments: &FitArgs, question: &Question, options: &Options) -> Result<Outcome> {
-    let named: Vec<_> =
+fn from_files(arguments: &FitArgs, question: &Question, usage: &Usage) -> Result<Outcome> {
+    let (sizes, paths): (Vec<_>, Vec<_>) =
         arguments.runs.iter().map(|word| sized_file(word)).collect::<Result<_>>()?;
+    let load = |path| files::load_with_progress(&[path], Budget::WHOLE);
+    let inputs: Vec<_> = paths.into_iter().map(load).collect::<Result<_>>()?;
+    usage.check_inputs(&inputs, SCRIPT_FLAGS)?;
     let mut histories = Vec::new();
-    for (size, path) in named {
-        histories.push((size, settings::history(&[path], options)?));
+    for (size, input) in sizes.into_iter().zip(inputs) {
+        histories.push((size, arguments.sandbox.history(input)?));
     }
-    let forecast = Forecast::new(histories, question).map_err(bad_input)?;
+    let forecast = Forecast::new(histories, question)?;
     Ok(Outcome { fit: forecast.answer(&arguments.at), forecast, problem: None })
 }
 
-#[cfg(target_os = "linux")]
-fn from_program(arguments: &FitArgs, question: &Question, options: &Options) -> Result<Outcome> {
-    let mut trials = trials::Trials::new(arguments, options)?;
-    let forecast = campaign::survey(&mut trials, &arguments.tries, question)?;
+fn from_program(arguments: &FitArgs, question: &Question) -> Result<Outcome> {
+    let mut runner = platform::fit_runner(arguments)?;
+    let forecast = fit::survey(&mut *runner, &arguments.tries, question)?;
     let mut fit = forecast.answer(&arguments.at);
-    let verify = || campaign::verify(&mut trials, &forecast, question, &mut fit);
+    let verify = || fit::verify(&mut *runner, &forecast, question, &mut fit);
     let problem = arguments.verify.then(verify).and_then(Result::err);
     fit.heed_real_runs();
     Ok(Outcome { forecast, fit, problem })
 }
 
-#[cfg(not(target_os = "linux"))]
-fn from_program(_: &FitArgs, _: &Question, _: &Options) -> Result<Outcome> {
-    anyhow::bail!("making runs needs Linux; record them there, and give them here as SIZE=FILE")
-}
-
 /// Returns the signal that ended the screen, if one did.
-fn show(forecast: Forecast, fit: &Fit, options: &Options) -> Result<Option<i32>> {
-    let mut screen = Screen::new(App::new(Mode::Replay), settings::screen(options)?);
+fn show(forecast: Forecast, fit: &Fit, arguments: &FitArgs) -> Result<Option<i32>> {
+    let settings = arguments.screen.settings(arguments.sandbox.sim.as_deref())?;
+    let mut screen = Screen::new(App::new(Mode::Replay), settings);
     screen.feed.send(Message::Fitted(Arc::new(forecast), Box::new(fit.clone())));
     screen.run(drop)
 }
 
-pub fn run(arguments: &FitArgs, options: &Options, output: &mut Output) -> Result<ExitCode> {
-    let question = whatif::question(arguments.conf.as_deref(), arguments.limit, options)?;
-    whatif::remark_on_limit(&question, output);
-    if arguments.open && !settings::wants_screen(options) {
+pub fn run(arguments: &FitArgs, usage: &Usage, output: &mut Output) -> Result<ExitCode> {
+    let sim = arguments.sandbox.sim.as_deref();
+    let question = whatif::question(arguments.conf.as_deref(), arguments.limit, sim, output)?;
+    if arguments.open && !arguments.screen.is_wanted() {
         return Err(bad_input("--open needs a terminal"));
     }
     let Outcome { forecast, mut fit, problem } = match arguments.program.is_empty() {
-        true => from_files(arguments, &question, options)?,
-        false => from_program(arguments, &question, options)?,
+        true => from_files(arguments, &question, usage)?,
+        false => from_program(arguments, &question)?,
     };
-    if options.json {
+    if output.is_json {
         output.json(&fit)?;
     } else {
         fit.curve = forecast.curve(&fit);
         if arguments.open
             && problem.is_none()
-            && let signal @ Some(_) = show(forecast, &fit, options)?
+            && let signal @ Some(_) = show(forecast, &fit, arguments)?
         {
             return Ok(exit_code(signal));
         }
-        print::answer(&fit, arguments, options, output)?;
+        print::answer(&fit, arguments, output)?;
     }
     if let Some(problem) = problem {
         return Err(problem);

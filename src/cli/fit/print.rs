@@ -6,9 +6,8 @@ use gpumem_core::model::{Bytes, Fit, Grower, Prediction};
 use gpumem_formats::document::{Block, Row, Table};
 use gpumem_screen::ui;
 
-use crate::cli::args::{FitArgs, Options};
+use crate::cli::args::FitArgs;
 use crate::cli::output::{Output, Tone};
-use crate::cli::settings;
 
 const CHART_ROWS: u16 = 15;
 /// A role with less of the peak than this is lost in the rounding of the others.
@@ -53,12 +52,7 @@ fn predictions(fit: &Fit) -> Table {
     Table::of_figures(["size", "requested", "committed", "at the peak, in a replay"], rows)
 }
 
-pub fn answer(
-    fit: &Fit,
-    arguments: &FitArgs,
-    options: &Options,
-    output: &mut Output,
-) -> io::Result<()> {
+pub fn answer(fit: &Fit, arguments: &FitArgs, output: &mut Output) -> io::Result<()> {
     let tone = if fit.safe.is_some() { Tone::Good } else { Tone::Warning };
     output.paragraph(tone, "", &fit.headline())?;
     for sentence in
@@ -75,7 +69,7 @@ pub fn answer(
     if fit.verified.first().is_none_or(|run| run.fits) {
         output.line("")?;
         let size = (output.width as u16, CHART_ROWS);
-        output.picture(&ui::fit_chart(fit, &settings::theme(options), size))?;
+        output.picture(&ui::fit_chart(fit, &arguments.screen.theme(), size))?;
     }
     let is_notable = |role: &&Grower| role.bytes.share_of(fit.total.bytes) >= LEAST_LISTED;
     let roles = fit.roles.iter().flatten().filter(is_notable).chain([&fit.total]);
@@ -88,7 +82,7 @@ pub fn answer(
     for note in &fit.notes {
         output.paragraph(Tone::Faint, "Note: ", note)?;
     }
-    if settings::wants_screen(options) && !arguments.open {
+    if arguments.screen.is_wanted() && !arguments.open {
         output.toned(
             Tone::Faint,
             "With --open, keys change the size and a timeline shows that run.",

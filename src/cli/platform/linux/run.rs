@@ -13,9 +13,9 @@ use gpumem_screen::app::{App, Effect, Message, Mode, Program};
 use gpumem_screen::runtime::{Feed, Screen, Signal, Signals, exit_code};
 use gpumem_tracer::{Control, Inherited, Pane, Pending, Sent, Taken, end_like};
 
-use super::args::{Options, RunArgs, SUPERVISOR};
-use super::output::Output;
-use super::{settings, supervise};
+use super::supervise;
+use crate::cli::args::{RunArgs, SUPERVISOR};
+use crate::cli::output::Output;
 
 /// Output that the screen has shown is printed again when it closes: at least this much of it.
 const REPRINTED: usize = 1 << 20;
@@ -99,10 +99,18 @@ fn spawn_supervisor(pane: Pane) -> io::Result<Child> {
         .spawn()
 }
 
-pub fn run(arguments: &RunArgs, options: &Options, output: &mut Output) -> Result<ExitCode> {
-    if arguments.plain || !settings::wants_screen(options) || !io::stdin().is_terminal() {
-        return supervise::run(arguments, options, None, output);
+/// `own_pane` is the rows and columns of the program's terminal, if this process is the supervisor.
+pub fn trace(
+    arguments: &RunArgs,
+    own_pane: Option<(u16, u16)>,
+    output: &mut Output,
+) -> Result<ExitCode> {
+    let flags = arguments.live.screen;
+    let own_pane = own_pane.map(|(rows, columns)| Pane { rows, columns });
+    if own_pane.is_some() || arguments.plain || !flags.is_wanted() || !io::stdin().is_terminal() {
+        return supervise::run(arguments, own_pane, output);
     }
+    let settings = flags.settings(arguments.sim.as_deref())?;
     let pane = pane();
     let mut supervisor = spawn_supervisor(pane)?;
     let mut reading =
@@ -113,7 +121,7 @@ pub fn run(arguments: &RunArgs, options: &Options, output: &mut Output) -> Resul
     }
     let controls = Controls::new(supervisor.stdin.take());
     controls.pass_signals_on()?;
-    let mut screen = Screen::new(App::new(Mode::Run), settings::screen(options)?);
+    let mut screen = Screen::new(App::new(Mode::Run), settings);
     screen.app.program = Some(Program::new(pane.rows, pane.columns));
     let unprinted = Unprinted::default();
     let kept = unprinted.clone();
@@ -132,7 +140,7 @@ pub fn run(arguments: &RunArgs, options: &Options, output: &mut Output) -> Resul
         None => {}
     }
     let status = wind_down(&mut screen, &unprinted, &controls, output)?;
-    supervise::report(&screen.app.history, options);
+    supervise::report(&screen.app.history, flags.print);
     Ok(status.map_or(exit_code(Some(libc::SIGHUP)), |status| end_like(status).into()))
 }
 

@@ -1,13 +1,12 @@
 //! Which sizes to run, for a prediction and then for its check.
 
 use anyhow::{Result, bail};
-use gpumem_analysis::fit::Forecast;
-use gpumem_analysis::query::figures;
-use gpumem_analysis::whatif::Question;
-use gpumem_core::model::{Fit, Verification, XlaSettings};
+use gpumem_core::model::{Fit, Verification};
 use gpumem_core::store::History;
 
-use crate::cli::{Signalled, bad_input};
+use super::Forecast;
+use crate::query::figures;
+use crate::whatif::Question;
 
 /// Small enough for nearly any card. At 1 and 2, libraries take ways that they take at no other size.
 const USUAL_SIZES: [u64; 2] = [4, 8];
@@ -18,15 +17,18 @@ const MOST_CHECKS: usize = 3;
 /// Once the safe size has failed too, each further check is lower by one part in this many.
 const STEP_DOWN: u64 = 10;
 
+/// The outcome of running the program at one size.
 pub struct Ran {
     pub history: History,
     pub fits: bool,
 }
 
+/// Runs the user's program at the sizes that the search chooses.
 pub trait Runner {
     /// `settings` are a variable and its value.
     fn run(&mut self, size: u64, settings: Option<(&str, &str)>) -> Result<Ran>;
-    fn remark(&self, message: &str);
+    /// Tells the user of a run that is done without, or hands back a problem that must end it all.
+    fn go_on_after(&self, problem: anyhow::Error) -> Result<()>;
 }
 
 #[derive(Default)]
@@ -38,7 +40,7 @@ struct Runs {
 
 impl Runs {
     /// Says whether it fitted.
-    fn add(&mut self, runner: &mut impl Runner, size: u64) -> Result<bool> {
+    fn add(&mut self, runner: &mut dyn Runner, size: u64) -> Result<bool> {
         let Ran { history, fits } = runner.run(size, None)?;
         if fits {
             self.fitting.push((size, history));
@@ -49,16 +51,16 @@ impl Runs {
     }
 
     fn forecast(&self, question: &Question) -> Result<Forecast> {
-        let mut forecast = Forecast::new(self.fitting.clone(), question).map_err(bad_input)?;
+        let mut forecast = Forecast::new(self.fitting.clone(), question)?;
         if let Some((size, history)) = self.failed.clone() {
-            forecast.learn_from_failure(size, history, question).map_err(bad_input)?;
+            forecast.learn_from_failure(size, history, question)?;
         }
         Ok(forecast)
     }
 }
 
 /// With no sizes `asked` for, it goes lower if the usual ones fail, and higher if they leave doubt.
-pub fn survey(runner: &mut impl Runner, asked: &[u64], question: &Question) -> Result<Forecast> {
+pub fn survey(runner: &mut dyn Runner, asked: &[u64], question: &Question) -> Result<Forecast> {
     let mut sizes = if asked.is_empty() { USUAL_SIZES.to_vec() } else { asked.to_vec() };
     sizes.sort_unstable();
     sizes.dedup();
@@ -88,10 +90,9 @@ pub fn survey(runner: &mut impl Runner, asked: &[u64], question: &Question) -> R
         let Some(size) = forecast.size_that_would_settle_doubt().filter(may_fit) else { break };
         match runs.add(runner, size).and_then(|_| runs.forecast(question)) {
             Ok(better) => forecast = better,
-            Err(problem) if problem.is::<Signalled>() => return Err(problem),
             // The program may not allow that size, which is no reason to lose the answer.
             Err(problem) => {
-                runner.remark(&format!("{problem:#}; going on without that run"));
+                runner.go_on_after(problem)?;
                 break;
             }
         }
@@ -102,7 +103,7 @@ pub fn survey(runner: &mut impl Runner, asked: &[u64], question: &Question) -> R
 /// Runs the largest size. If it fits, the next is run too; if not, smaller ones until one does.
 /// `fit.verified` starts empty, and keeps the runs that were made before an error.
 pub fn verify(
-    runner: &mut impl Runner,
+    runner: &mut dyn Runner,
     forecast: &Forecast,
     question: &Question,
     fit: &mut Fit,
@@ -110,13 +111,7 @@ pub fn verify(
     if !forecast.is_within_card() {
         bail!("the answer is not for a card of this one's size, so it cannot be verified");
     }
-    let mut settings = forecast.settings_for(question);
-    if let Some((variable, flag)) = &mut settings
-        && variable == XlaSettings::FLAGS
-        && let Ok(others) = std::env::var(XlaSettings::FLAGS)
-    {
-        *flag = format!("{others} {flag}");
-    }
+    let settings = forecast.settings_for(question);
     let settings = settings.as_ref().map(|(variable, value)| (variable.as_str(), value.as_str()));
     let mut check = |size| -> Result<Verification> {
         let Ran { history, fits } = runner.run(size, settings)?;

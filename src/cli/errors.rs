@@ -1,7 +1,13 @@
-//! Wrong usage or unreadable input, which has an exit code of its own.
+//! The failures that have an exit code of their own.
 
 use std::fmt::Display;
 
+/// Work was given up because this signal came.
+#[derive(Debug, thiserror::Error)]
+#[error("stopped by signal {0}")]
+pub struct Signalled(pub i32);
+
+/// The usage was wrong, or an input could not be read.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct BadInput(String);

@@ -9,19 +9,17 @@ use std::time::Instant;
 
 use anyhow::{Result, anyhow, bail};
 use gpumem_analysis::diagnose::{has_run_out, keeps_running_out, subject};
-use gpumem_analysis::fit::{Headway, headway};
+use gpumem_analysis::fit::{Headway, Ran, Runner, headway};
 use gpumem_analysis::query::figures;
-use gpumem_core::model::{Exit, Record, text};
+use gpumem_core::model::{Exit, Record, XlaSettings, text};
 use gpumem_core::store::History;
 use gpumem_formats::Recorder;
 use gpumem_tracer::{Judge, Trial, TrialEnd};
 use itertools::Itertools;
 
-use super::campaign::{Ran, Runner};
-use crate::cli::args::{FitArgs, Options};
-use crate::cli::files::ERASE_LINE;
-use crate::cli::settings;
-use crate::cli::{Signalled, bad_input};
+use crate::cli::args::FitArgs;
+use crate::cli::errors::{Signalled, bad_input};
+use crate::cli::files::{self, ERASE_LINE};
 
 const PLACEHOLDER: &[u8] = b"{}";
 /// Of a failed program's output, enough for a traceback's end.
@@ -114,41 +112,55 @@ impl Judge for Progress {
     }
 }
 
-pub struct Trials<'a> {
+/// Makes the runs that `fit` asks for, under the tracer.
+struct Trials<'a> {
     arguments: &'a FitArgs,
-    options: &'a Options,
     done: Vec<u64>,
 }
 
-impl<'a> Trials<'a> {
-    pub fn new(arguments: &'a FitArgs, options: &'a Options) -> Result<Self> {
-        if !arguments.program.iter().any(|word| has_placeholder(word)) {
-            return Err(bad_input(
-                "put {} where the size goes, as in `gpumem-tui fit -- python train.py --batch {}`",
-            ));
-        }
-        if options.record.as_ref().is_some_and(|path| !has_placeholder(path.as_os_str())) {
-            return Err(bad_input("--record: each run needs a name of its own, as in run-{}.rec"));
-        }
-        Ok(Self { arguments, options, done: Vec::new() })
+pub fn fit_runner(arguments: &FitArgs) -> Result<Box<dyn Runner + '_>> {
+    if !arguments.program.iter().any(|word| has_placeholder(word)) {
+        return Err(bad_input(
+            "put {} where the size goes, as in `gpumem-tui fit -- python train.py --batch {}`",
+        ));
     }
+    if arguments.recording.record.as_ref().is_some_and(|path| !has_placeholder(path.as_os_str())) {
+        return Err(bad_input("--record: each run needs a name of its own, as in run-{}.rec"));
+    }
+    Ok(Box::new(Trials { arguments, done: Vec::new() }))
+}
 
+impl Trials<'_> {
     /// A size that is run again keeps its first recording.
     fn recorder(&mut self, size: u64) -> Result<Recorder> {
-        let path = self.options.record.as_ref().filter(|_| !self.done.contains(&size));
-        let record = path.map(|path| filled(path.as_os_str(), size).into());
+        if self.done.contains(&size) {
+            return Ok(Recorder::default());
+        }
         self.done.push(size);
-        settings::recorder(&Options { record, ..self.options.clone() })
+        let FitArgs { recording, screen, .. } = self.arguments;
+        let path = recording.record.as_ref().map(|it| PathBuf::from(filled(it.as_os_str(), size)));
+        files::recorder(path.as_deref(), recording.record_limit, screen.force)
     }
 }
 
 impl Runner for Trials<'_> {
-    fn remark(&self, message: &str) {
-        let _ = writeln!(io::stderr(), "gpumem-tui: {}", text::clean(message));
+    fn go_on_after(&self, problem: anyhow::Error) -> Result<()> {
+        if problem.is::<Signalled>() {
+            return Err(problem);
+        }
+        let message = format!("{problem:#}; going on without that run");
+        let _ = writeln!(io::stderr(), "gpumem-tui: {}", text::clean(&message));
+        Ok(())
     }
 
     fn run(&mut self, size: u64, settings: Option<(&str, &str)>) -> Result<Ran> {
         let words = self.arguments.program.iter().map(|word| filled(word, size)).collect_vec();
+        // XLA has all its flags in one variable, and the user's own must stay.
+        let value = settings.map(|(variable, value)| match std::env::var(variable) {
+            Ok(others) if variable == XlaSettings::FLAGS => format!("{others} {value}"),
+            _ => value.into(),
+        });
+        let settings = settings.map(|(variable, _)| variable).zip(value.as_deref());
         let mut log = tempfile::tempfile()?;
         let mut progress = Progress {
             size,

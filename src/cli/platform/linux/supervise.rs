@@ -10,37 +10,37 @@ use gpumem_core::store::History;
 use gpumem_formats::Recorder;
 use gpumem_tracer::{Inherited, Outlet, Pane, Plan, Taken, Tracer, end_like};
 
-use super::args::{Options, RunArgs};
-use super::output::{Output, Tone};
-use super::{explain, settings};
+use crate::cli::args::RunArgs;
+use crate::cli::flags::PrintFlags;
+use crate::cli::output::{Output, Tone};
 
 // A shell's exit codes for a program that does not start.
 const NOT_FOUND: u8 = 127;
 const NOT_EXECUTABLE: u8 = 126;
 
-fn print_report(history: &History, options: &Options) -> io::Result<()> {
-    let mut output = Output::to(Box::new(io::stderr()), io::stderr().is_terminal(), options);
-    if !options.json {
+fn print_report(history: &History, flags: PrintFlags) -> io::Result<()> {
+    let mut output = Output::to(Box::new(io::stderr()), io::stderr().is_terminal(), flags);
+    if !flags.json {
         output.toned(Tone::Faint, "-- gpumem-tui --")?;
     }
-    explain::print_report(history, options.json, &mut output)?;
+    output.report(history)?;
     output.flush()
 }
 
 /// A standard error that cannot be written must not change the program's exit status.
-pub fn report(history: &History, options: &Options) {
-    let _ = print_report(history, options);
+pub fn report(history: &History, flags: PrintFlags) {
+    let _ = print_report(history, flags);
 }
 
-struct Results<'a> {
-    options: &'a Options,
+struct Results {
+    flags: PrintFlags,
     /// `None` once it is closed.
     recorder: Option<Recorder>,
     /// Why the recording stopped. It is said at the end, apart from the program's own output.
     problem: Option<String>,
 }
 
-impl Outlet for Results<'_> {
+impl Outlet for Results {
     fn record(&mut self, records: &[Record]) {
         if let Some(recorder) = &mut self.recorder
             && let Err(problem) = recorder.write(records)
@@ -56,24 +56,19 @@ impl Outlet for Results<'_> {
     }
 
     fn report(&mut self, history: &History) {
-        report(history, self.options);
+        report(history, self.flags);
     }
 }
 
 /// `pane` is the size of the program's own terminal, if a screen is to show it.
-pub fn run(
-    arguments: &RunArgs,
-    options: &Options,
-    pane: Option<Pane>,
-    output: &mut Output,
-) -> Result<ExitCode> {
+pub fn run(arguments: &RunArgs, pane: Option<Pane>, output: &mut Output) -> Result<ExitCode> {
     let inherited = Inherited::take_over(Taken::All)?;
-    let mut recorder = settings::recorder(options)?;
+    let mut recorder = arguments.live.recorder()?;
     let plan = Plan {
         words: &arguments.program,
         with_cupti: !arguments.no_cupti,
         with_python: !arguments.no_python,
-        interval: options.interval,
+        interval: arguments.live.interval,
         pane,
     };
     let tracer = match Tracer::start(&plan, inherited) {
@@ -85,7 +80,8 @@ pub fn run(
             return Ok(ExitCode::from(if is_missing { NOT_FOUND } else { NOT_EXECUTABLE }));
         }
     };
-    let mut results = Results { options, recorder: Some(recorder), problem: None };
+    let mut results =
+        Results { flags: arguments.live.screen.print, recorder: Some(recorder), problem: None };
     let status = tracer.follow(&mut results)?;
     if let Some(problem) = &results.problem {
         output.remark(problem);

@@ -1,8 +1,8 @@
-use gpumem_analysis::diagnose::has_run_out;
 use gpumem_core::model::Bytes;
 use gpumem_formats::testing::MadeUpTraining;
 
 use super::*;
+use crate::diagnose::has_run_out;
 
 struct Program {
     training: MadeUpTraining,
@@ -18,7 +18,9 @@ impl Runner for Program {
         Ok(Ran { fits: !has_run_out(&history.tracks[0]), history })
     }
 
-    fn remark(&self, _: &str) {}
+    fn go_on_after(&self, _: anyhow::Error) -> Result<()> {
+        Ok(())
+    }
 }
 
 fn program(per_sample: u64) -> Program {

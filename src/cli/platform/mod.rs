@@ -1,0 +1,11 @@
+//! What only some systems can do: tracing a program, for `run`, `fit` and `doctor`.
+
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(not(target_os = "linux"))]
+mod other;
+
+#[cfg(target_os = "linux")]
+pub use self::linux::*;
+#[cfg(not(target_os = "linux"))]
+pub use self::other::*;

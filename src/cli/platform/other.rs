@@ -1,0 +1,26 @@
+//! A system without the tracer, where each command that needs it says what to do.
+
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use gpumem_analysis::fit::Runner;
+use gpumem_driver::observe::doctor::TracerFacts;
+
+use crate::cli::args::{FitArgs, RunArgs};
+use crate::cli::output::Output;
+
+pub fn serve_as_companion(_name: &str, _pid: &str) -> Option<u8> {
+    None
+}
+
+pub fn trace(_: &RunArgs, _pane: Option<(u16, u16)>, _: &mut Output) -> Result<ExitCode> {
+    bail!("`run` needs Linux; record there, or under WSL2, and open the recording here")
+}
+
+pub fn fit_runner(_: &FitArgs) -> Result<Box<dyn Runner + '_>> {
+    bail!("making runs needs Linux; record them there, and give them here as SIZE=FILE")
+}
+
+pub fn tracer_facts() -> Option<TracerFacts> {
+    None
+}

@@ -1,0 +1,125 @@
+//! The flags that say where commands and scripts run: on a real GPU, or on the simulator.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use clap::Args;
+use gpumem_analysis::whatif::Card;
+use gpumem_core::store::History;
+use gpumem_driver::cuda::choose;
+use gpumem_driver::sim::Profile;
+use gpumem_formats::script::{Line, parse_line};
+use gpumem_sandbox::lab::{Session, Target};
+use gpumem_screen::runtime::lab;
+
+use super::errors::bad_input;
+use super::files::Input;
+
+const DEFAULT_PROFILE: &str = "h100";
+
+fn profile(name: &str) -> Result<Profile> {
+    Profile::load(name).map_err(bad_input)
+}
+
+/// The GPU that `--sim` names, for a replay.
+pub fn card(sim: Option<&str>) -> Result<Option<Card>> {
+    let Some(Profile { constants, .. }) = sim.map(profile).transpose()? else { return Ok(None) };
+    let room = constants.total.beyond(constants.init_device + constants.context_device);
+    Ok(Some(Card { total: constants.total, room }))
+}
+
+/// The flags of a command that can run a script.
+#[derive(Args, Clone)]
+#[command(next_help_heading = "GPU or simulator")]
+pub struct SandboxFlags {
+    /// Run scripts on a real GPU, counted within CUDA_VISIBLE_DEVICES; never falls back
+    #[arg(long, value_name = "N|UUID", conflicts_with = "sim")]
+    pub gpu: Option<String>,
+    /// A simulated GPU: h100, h200, rtx6000, t4, rtx3090-wsl2, rtx4050-wsl2, windows-mcdm, or a file
+    #[arg(long, value_name = "PROFILE")]
+    pub sim: Option<String>,
+    /// Lays out the simulator's address space
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    seed: u64,
+    /// Turn address-space layout randomisation off
+    #[arg(long)]
+    no_aslr: bool,
+    /// Allow a script's commands to take over half of what is free on a shared GPU
+    #[arg(long)]
+    pub yes: bool,
+}
+
+impl SandboxFlags {
+    fn simulator(&self) -> Result<Target> {
+        Ok(Target::Simulator(Box::new(profile(self.sim.as_deref().unwrap_or(DEFAULT_PROFILE))?)))
+    }
+
+    /// The target, and why it is the simulator if that was not asked for.
+    pub fn target(&self) -> Result<(Target, Option<String>)> {
+        if self.sim.is_some() {
+            return Ok((self.simulator()?, None));
+        }
+        match (choose(self.gpu.as_deref().unwrap_or("0")), &self.gpu) {
+            (Ok(card), _) => Ok((Target::Gpu(card), None)),
+            (Err(problem), Some(gpu)) => Err(anyhow!("--gpu {gpu}: {problem}")),
+            (Err(problem), None) => {
+                let reason = format!("No GPU, so this is the simulator: {problem}.");
+                Ok((self.simulator()?, Some(reason)))
+            }
+        }
+    }
+
+    pub fn start(&self, target: Target) -> Result<Session> {
+        Ok(Session::start(target, self.seed, !self.no_aslr, Default::default())?)
+    }
+
+    /// This asks the driver for the GPU, so it must not be called on the screen's thread.
+    pub fn lab(&self, interval: Duration) -> Result<lab::Settings> {
+        let (target, notice) = self.target()?;
+        Ok(lab::Settings {
+            target,
+            notice,
+            is_gpu_named: self.gpu.is_some(),
+            seed: self.seed,
+            aslr: !self.no_aslr,
+            interval,
+            always_yes: self.yes,
+        })
+    }
+
+    /// The line that brings a script to the simulator which these flags ask for.
+    pub fn restart_line(&self) -> Option<Line> {
+        let aslr = if self.no_aslr { " aslr=off" } else { "" };
+        parse_line(&format!("restart sim={} seed={}{aslr}", self.sim.as_ref()?, self.seed), 0).ok()
+    }
+
+    /// A script is played to get its history, on the simulator unless `--gpu` is given.
+    pub fn history(&self, input: Input) -> Result<History> {
+        let lines = match input {
+            Input::History(history) => return Ok(history),
+            Input::Script(lines) => lines,
+        };
+        let target = if self.gpu.is_some() { self.target()?.0 } else { self.simulator()? };
+        let mut session = self.start(target)?;
+        for line in &lines {
+            session.run(line, self.yes)?;
+        }
+        Ok(session.history().clone())
+    }
+
+    /// As `history`, and `--sim` names the GPU where the file does not.
+    pub fn history_with_card(&self, input: Input) -> Result<History> {
+        let mut history = self.history(input)?;
+        if let Some(Profile { name, constants, .. }) =
+            self.sim.as_deref().map(profile).transpose()?
+        {
+            let total = constants.total;
+            for track in history.tracks.iter_mut().filter(|it| it.info.device_total.is_none()) {
+                track.info.device_total = Some(total);
+                let note = format!("The card is taken to be {name}, with {total}, from --sim.");
+                track.info.notes.push(note);
+            }
+        }
+        Ok(history)
+    }
+}

@@ -1,0 +1,175 @@
+//! Turns a flag that would be ignored into a usage error. The parser knows which flags a command has
+//! at all; this knows which of them a mode of that command leaves without effect.
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+use clap::error::{ContextKind, ErrorKind};
+use clap::parser::ValueSource;
+use clap::{Arg, ArgMatches, Command};
+use gpumem_formats::script::{self, Line};
+
+use super::errors::bad_input;
+use super::files::Input;
+
+/// The name of the command that has none on the command line.
+const EXPLORER: &str = "gpumem-tui";
+/// These flags do nothing but say how a script runs.
+pub const SCRIPT_FLAGS: &str = "--gpu --seed --no-aslr --yes";
+
+/// Commands, a mode of theirs, and the flags that they ignore in it. A mode holds "with" any of its
+/// arguments, or "without" all of them. A flag that asks for what the mode does anyway, as `--once`
+/// does with `--json`, is not listed.
+const IGNORED: [(&str, &str, &str); 20] = [
+    ("gpumem-tui open lesson watch run compare", "with --json --once", "--theme"),
+    ("gpumem-tui open lesson watch run compare fit", "with --json", "--theme --color"),
+    ("script explain whatif doctor", "with --json", "--color"),
+    ("gpumem-tui open lesson", "with --sim --json --once", "--interval"),
+    ("gpumem-tui", "with --json --once", "--yes"),
+    ("watch", "with --once", "--interval"),
+    ("script", "without --record", "--force"),
+    ("export calibrate", "without --output", "--force"),
+    (
+        "open",
+        "with --follow",
+        "--gpu --seed --no-aslr --yes --whole --interval --record --record-limit",
+    ),
+    ("run", "with --plain --json --once", "--sim --theme"),
+    ("compare", "with --markdown", "--color"),
+    ("compare", "with --markdown --fail-above", "--theme"),
+    ("fit", "with SIZE=FILE", "--record --record-limit"),
+    ("fit", "with PROGRAM", SCRIPT_FLAGS),
+    ("manual", "with --man --markdown", "--color"),
+    ("lesson", "without --gpu", "--interval"),
+    ("lesson", "without --cast --svg", "--size"),
+    ("lesson", "with --cast --svg", "--play --json --color --interval --record --record-limit"),
+    (
+        "lesson",
+        "with --source",
+        "--step --play --cast --svg --sim --seed --no-aslr --yes --interval --record \
+         --record-limit --json --color --theme --force",
+    ),
+    (
+        "lesson",
+        "without NAME",
+        "--step --play --cast --svg --source --gpu --sim --seed --no-aslr --yes --record \
+         --record-limit --theme --force",
+    ),
+];
+
+/// "--json" for a flag, and "NAME" for a positional argument.
+fn spelling(argument: &Arg) -> String {
+    match (argument.get_long(), argument.get_value_names()) {
+        (Some(long), _) => format!("--{long}"),
+        (None, Some([name, ..])) => name.to_string(),
+        _ => String::new(),
+    }
+}
+
+/// Moves a command's name in front of the flags that precede it, so that they are that command's.
+pub fn put_command_first(program: &Command, words: &mut [OsString]) {
+    let mut place = 1;
+    while let Some(word) = words.get(place).map(|word| word.to_string_lossy()) {
+        if program.find_subcommand(&*word).is_some() {
+            return words[1..=place].rotate_right(1);
+        }
+        if !word.starts_with("--") || matches!(&*word, "--" | "--help" | "--version") {
+            return;
+        }
+        // The explorer has every shared flag that takes a value.
+        let flag = program.get_arguments().find(|flag| spelling(flag) == word);
+        place += if flag.is_some_and(|flag| flag.get_action().takes_values()) { 2 } else { 1 };
+    }
+}
+
+/// Where the parser has met another command's flag, this says so in place of its general words.
+pub fn reword(error: clap::Error, program: &Command, first_word: &str) -> clap::Error {
+    let flag = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
+    let has_flag = |it: &&Command| it.get_arguments().any(|other| spelling(other) == flag);
+    let takers: Vec<_> =
+        program.get_subcommands().filter(has_flag).map(Command::get_name).collect();
+    if error.kind() != ErrorKind::UnknownArgument || !flag.starts_with("--") || takers.is_empty() {
+        return error;
+    }
+    let name = program.find_subcommand(first_word).map_or(EXPLORER, Command::get_name);
+    let words = format!("`{name}` does not take {flag}, which is for {}\n", takers.join(", "));
+    clap::Error::raw(ErrorKind::UnknownArgument, words)
+}
+
+/// The command that the user named, and the arguments that they wrote, as against defaults.
+#[derive(Clone)]
+pub struct Usage {
+    command: String,
+    given: Vec<String>,
+}
+
+impl Usage {
+    pub fn new(program: &Command, matches: &ArgMatches) -> Self {
+        let named =
+            matches.subcommand().and_then(|(name, it)| Some((program.find_subcommand(name)?, it)));
+        let (command, matches) = named.unwrap_or((program, matches));
+        let is_given = |it: &&Arg| {
+            matches.value_source(it.get_id().as_str()) == Some(ValueSource::CommandLine)
+        };
+        let given = command.get_arguments().filter(is_given).map(spelling).collect();
+        Self { command: command.get_name().into(), given }
+    }
+
+    fn first_given<'a>(&self, arguments: &'a str) -> Option<&'a str> {
+        arguments.split(' ').find(|argument| self.given.iter().any(|given| given == argument))
+    }
+
+    /// Fails if one of `flags` was given. `mode` ends the message, as "without a terminal" does.
+    pub fn reject(&self, flags: &str, mode: &str) -> Result<()> {
+        match self.first_given(flags) {
+            Some(flag) => Err(bad_input(format!("`{}` would ignore {flag} {mode}", self.command))),
+            None => Ok(()),
+        }
+    }
+
+    /// Checks all that the command line alone decides.
+    pub fn check(&self) -> Result<()> {
+        let is_meant = |commands: &str| commands.split(' ').any(|name| name == self.command);
+        for (_, mode, flags) in IGNORED.into_iter().filter(|(commands, ..)| is_meant(commands)) {
+            match (mode.strip_prefix("without "), self.first_given(mode)) {
+                (None, Some(cause)) => self.reject(flags, &format!("with {cause}"))?,
+                (Some(all), None) => {
+                    self.reject(flags, &format!("without {}", all.replace(' ', " or ")))?
+                }
+                _ => {}
+            }
+        }
+        let has_no_screen =
+            self.first_given("--json --once --plain --markdown --fail-above").is_some()
+                || (self.command == "fit" && self.first_given("--open").is_none());
+        if has_no_screen && self.first_given("--record --cast --svg").is_none() {
+            self.reject("--force", "where it writes no file")?;
+        }
+        Ok(())
+    }
+
+    /// Checks the flags against the files that were read. `for_scripts` are those which this command
+    /// heeds only when it runs a script.
+    pub fn check_inputs(&self, inputs: &[Input], for_scripts: &str) -> Result<()> {
+        if inputs.iter().all(|input| matches!(input, Input::History(_))) {
+            return self.reject(for_scripts, "on a file that is not a script");
+        }
+        match inputs {
+            [Input::Script(lines)] => self.check_script(lines),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn check_script(&self, lines: &[Line]) -> Result<()> {
+        let names_profile = |line: &Line| matches!(&line.command, script::Command::Restart(restart) if restart.profile.is_some());
+        if self.first_given("--gpu").is_some() && !lines.iter().any(names_profile) {
+            self.reject("--seed", "with --gpu, unless the script restarts on the simulator")?;
+        }
+        Ok(())
+    }
+
+    /// As `check_inputs`, for one input, which it hands back.
+    pub fn checked(&self, input: Input, for_scripts: &str) -> Result<Input> {
+        self.check_inputs(std::slice::from_ref(&input), for_scripts).map(|()| input)
+    }
+}
