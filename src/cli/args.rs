@@ -36,33 +36,6 @@ pub struct Cli {
     pub explorer: ExplorerArgs,
 }
 
-impl Cli {
-    /// How the command prints, as far as it has flags for that.
-    pub fn print_flags(&self) -> PrintFlags {
-        let text = |style| PrintFlags { json: false, style };
-        let Some(command) = &self.command else { return self.explorer.live.screen.print };
-        match command {
-            Command::Script(ScriptArgs { print, .. })
-            | Command::Explain(ExplainArgs { print, .. })
-            | Command::Whatif(WhatIfArgs { print, .. })
-            | Command::Doctor { print, .. } => *print,
-            Command::Open(OpenArgs { explorer, .. })
-            | Command::Lesson(LessonArgs { explorer, .. }) => explorer.live.screen.print,
-            Command::Watch(WatchArgs { live, .. }) | Command::Run(RunArgs { live, .. }) => {
-                live.screen.print
-            }
-            Command::Fit(FitArgs { screen, .. }) | Command::Compare(CompareArgs { screen, .. }) => {
-                screen.print
-            }
-            Command::Export(ExportArgs { to_file: file, .. }) | Command::Calibrate { file, .. } => {
-                text(StyleFlags { ascii: file.ascii, ..StyleFlags::default() })
-            }
-            Command::Manual { style, .. } => text(*style),
-            Command::Completions { .. } => PrintFlags::default(),
-        }
-    }
-}
-
 /// The arguments of the explorer, which `open` and `lesson` have too.
 #[derive(Args, Clone)]
 pub struct ExplorerArgs {

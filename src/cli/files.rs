@@ -54,7 +54,7 @@ pub enum Input {
 }
 
 /// Several files open together, each with its own tracks.
-pub fn load(paths: &[PathBuf], budget: Budget, progress: &Progress) -> Result<Input> {
+fn load(paths: &[PathBuf], budget: Budget, progress: &Progress) -> Result<Input> {
     match job::load_all(paths, budget, progress).map_err(|error| bad_input(format!("{error:#}")))? {
         Loaded::Text(text) => parse_script(&paths[0], &text).map(Input::Script),
         Loaded::History(history) => Ok(Input::History(history)),
@@ -62,7 +62,7 @@ pub fn load(paths: &[PathBuf], budget: Budget, progress: &Progress) -> Result<In
 }
 
 /// Unknown if any of them is not a plain file.
-pub fn total_size(paths: &[PathBuf]) -> Option<Bytes> {
+fn total_size(paths: &[PathBuf]) -> Option<Bytes> {
     let size = |path: &PathBuf| {
         let metadata = path.metadata().ok()?;
         metadata.is_file().then_some(Bytes(metadata.len()))
@@ -70,34 +70,45 @@ pub fn total_size(paths: &[PathBuf]) -> Option<Bytes> {
     paths.iter().map(size).sum()
 }
 
+/// While it loads, another thread calls `report` once every `period`, with the bytes read so far and
+/// the size of all the files.
+pub fn load_reporting(
+    paths: &[PathBuf],
+    budget: Budget,
+    progress: &Progress,
+    period: Duration,
+    mut report: impl FnMut(Bytes, Option<Bytes>) + Send,
+) -> Result<Input> {
+    let total = total_size(paths);
+    std::thread::scope(|scope| {
+        // The reports end when this closure returns, and drops the sender.
+        let (_done, waiting) = mpsc::channel::<()>();
+        scope.spawn(move || {
+            while waiting.recv_timeout(period) == Err(mpsc::RecvTimeoutError::Timeout) {
+                report(Bytes(progress.bytes_read()), total);
+            }
+        });
+        load(paths, budget, progress)
+    })
+}
+
+/// Keeps a line on standard error up to date, if that is a terminal.
 pub fn load_with_progress(paths: &[PathBuf], budget: Budget) -> Result<Input> {
     let progress = Progress::default();
     let is_from_files = paths.iter().all(|path| path.is_file() || job::is_collective(path));
     if !is_from_files || !io::stderr().is_terminal() {
         return load(paths, budget, &progress);
     }
-    let total = total_size(paths);
-    let (done, waiting) = mpsc::channel();
-    let watched = progress.clone();
-    let reporter = std::thread::spawn(move || report_progress(&watched, total, &waiting));
-    let loaded = load(paths, budget, &progress);
-    drop(done);
-    let _ = reporter.join();
-    loaded
-}
-
-/// Keeps a line on standard error up to date, until the other end of `waiting` is dropped.
-fn report_progress(progress: &Progress, total: Option<Bytes>, waiting: &mpsc::Receiver<()>) {
     let mut has_reported = false;
-    while waiting.recv_timeout(REPORT_EVERY) == Err(mpsc::RecvTimeoutError::Timeout) {
+    let loaded = load_reporting(paths, budget, &progress, REPORT_EVERY, |read, total| {
         has_reported = true;
-        let read = Bytes(progress.bytes_read());
         let of = total.map(|total| format!(" of {}", total.max(read))).unwrap_or_default();
         let _ = write!(io::stderr(), "{ERASE_LINE}reading: {read}{of}; Ctrl-C cancels");
-    }
+    });
     if has_reported {
         let _ = write!(io::stderr(), "{ERASE_LINE}");
     }
+    loaded
 }
 
 /// Gives one track of a history in brief all its events.

@@ -25,7 +25,7 @@ fn is_dumb_terminal() -> bool {
 }
 
 /// The flags that choose the characters and colours of text.
-#[derive(Args, Clone, Copy, Default)]
+#[derive(Args, Clone, Copy)]
 #[command(next_help_heading = "Output")]
 pub struct StyleFlags {
     /// Draw with ASCII only
@@ -66,7 +66,7 @@ impl StyleFlags {
 }
 
 /// The flags of a command that prints its answer as text or as JSON.
-#[derive(Args, Clone, Copy, Default)]
+#[derive(Args, Clone, Copy)]
 #[command(next_help_heading = "Output")]
 pub struct PrintFlags {
     /// Print JSON, one object a line

@@ -122,6 +122,9 @@ pub fn run(arguments: &LessonArgs, usage: &Usage, output: &mut Output) -> Result
     if narrates {
         usage.reject("--step --play", "without a screen")?;
     }
+    if narrates && live.screen.once {
+        usage.reject("--theme", "with --once")?;
+    }
     if let Some(history) = &recording {
         let player = Player::on_recording(lesson.clone(), history, fit.clone(), 0)
             .map_err(|mistake| bad_input(format!("{name}:{mistake}")))?;

@@ -79,7 +79,7 @@ pub fn main() -> ExitCode {
     }
     let pane = take_pane(&mut words);
     let (cli, usage) = parse(words).unwrap_or_else(|error| error.exit());
-    let mut output = Output::new(cli.print_flags());
+    let mut output = Output::new(usage.print);
     let result = dispatch(&cli, &usage, pane, &mut output).and_then(|code| {
         output.flush()?;
         Ok(code)

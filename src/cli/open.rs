@@ -1,17 +1,14 @@
 //! `open`: a script to step through, files to look at, or recordings that are still growing.
 
-use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::Result;
 use gpumem_core::model::Bytes;
-use gpumem_core::store::recording::Budget;
 use gpumem_formats::Progress;
 use gpumem_formats::follow::Following;
 use gpumem_screen::app::{App, Message, Mode};
-use gpumem_screen::runtime::{Feed, Screen, exit_code, lab};
+use gpumem_screen::runtime::{Screen, exit_code, lab};
 
 use super::args::{ExplorerArgs, OpenArgs};
 use super::errors::bad_input;
@@ -55,7 +52,10 @@ pub fn run(arguments: &OpenArgs, usage: &Usage, output: &mut Output) -> Result<E
     let usage = usage.clone();
     let watched = progress.clone();
     screen.feed.spawn(move |feed| {
-        let input = load(&paths, budget, &watched, feed)?;
+        let input =
+            files::load_reporting(&paths, budget, &watched, REPORT_EVERY, |read, total| {
+                feed.send(Message::Loading(read, total));
+            })?;
         if let Input::Script(lines) = input {
             feed.send(Message::Script(lines));
             return engine.serve(sandbox.lab(live.interval)?, feed);
@@ -71,18 +71,4 @@ pub fn run(arguments: &OpenArgs, usage: &Usage, output: &mut Output) -> Result<E
     std::mem::forget(screen);
     controls.stop();
     signal.map(exit_code)
-}
-
-fn load(paths: &[PathBuf], budget: Budget, progress: &Progress, feed: &Feed) -> Result<Input> {
-    // The reports end when this function returns, and drops the sender.
-    let (_done, waiting) = mpsc::channel::<()>();
-    let total = files::total_size(paths);
-    let watched = progress.clone();
-    feed.spawn(move |feed| {
-        while waiting.recv_timeout(REPORT_EVERY) == Err(mpsc::RecvTimeoutError::Timeout) {
-            feed.send(Message::Loading(Bytes(watched.bytes_read()), total));
-        }
-        Ok(())
-    });
-    files::load(paths, budget, progress)
 }

@@ -11,6 +11,7 @@ use gpumem_formats::script::{self, Line};
 
 use super::errors::bad_input;
 use super::files::Input;
+use super::flags::{PrintFlags, StyleFlags};
 
 /// The name of the command that has none on the command line.
 const EXPLORER: &str = "gpumem-tui";
@@ -21,7 +22,7 @@ pub const SCRIPT_FLAGS: &str = "--gpu --seed --no-aslr --yes";
 /// arguments, or "without" all of them. A flag that asks for what the mode does anyway, as `--once`
 /// does with `--json`, is not listed.
 const IGNORED: [(&str, &str, &str); 20] = [
-    ("gpumem-tui open lesson watch run compare", "with --json --once", "--theme"),
+    ("gpumem-tui open watch run compare", "with --once", "--theme"),
     ("gpumem-tui open lesson watch run compare fit", "with --json", "--theme --color"),
     ("script explain whatif doctor", "with --json", "--color"),
     ("gpumem-tui open lesson", "with --sim --json --once", "--interval"),
@@ -101,6 +102,8 @@ pub fn reword(error: clap::Error, program: &Command, first_word: &str) -> clap::
 pub struct Usage {
     command: String,
     given: Vec<String>,
+    /// How the command prints. A flag that it does not have is at its default.
+    pub print: PrintFlags,
 }
 
 impl Usage {
@@ -112,7 +115,11 @@ impl Usage {
             matches.value_source(it.get_id().as_str()) == Some(ValueSource::CommandLine)
         };
         let given = command.get_arguments().filter(is_given).map(spelling).collect();
-        Self { command: command.get_name().into(), given }
+        let is_set = |id| matches!(matches.try_get_one(id), Ok(Some(true)));
+        let color = matches.try_get_one("color").ok().flatten().copied().unwrap_or_default();
+        let style = StyleFlags { ascii: is_set("ascii"), color };
+        let print = PrintFlags { json: is_set("json"), style };
+        Self { command: command.get_name().into(), given, print }
     }
 
     fn first_given<'a>(&self, arguments: &'a str) -> Option<&'a str> {

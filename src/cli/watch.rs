@@ -1,18 +1,16 @@
 //! `watch`: read-only, and with no CUDA context.
 
 use std::process::ExitCode;
-use std::sync::{Arc, Mutex, mpsc};
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use gpumem_analysis::diagnose;
-use gpumem_core::model::{Bytes, Census, Entry, Extent, Gpu, MIB, Record};
+use gpumem_core::model::{Bytes, Census, Extent, Gpu, MIB};
 use gpumem_core::store::{History, Track};
 use gpumem_driver::cuda;
 use gpumem_driver::observe::shared_memory::add_host_budget;
-use gpumem_driver::observe::{Host, Numbering, Patient, Sampler, Watcher};
-use gpumem_screen::app::{App, Effect, Message, Mode, Notice, View};
-use gpumem_screen::runtime::{Feed, Screen, exit_code, finish_on_signal};
+use gpumem_driver::observe::{Host, Numbering, Patient, Watcher};
+use gpumem_screen::app::{App, Mode, View};
+use gpumem_screen::runtime::{Screen, exit_code, finish_on_signal, watch};
 use serde_json::json;
 
 use super::args::WatchArgs;
@@ -22,8 +20,6 @@ use super::output::{Output, Tone};
 
 /// The largest of a process's ranges that fit on one screen with the rest of the summary.
 const LISTED_RANGES: usize = 12;
-/// While nothing changes, the charts move on this often.
-const TELL_EVERY: Duration = Duration::from_secs(1);
 
 pub fn run(WatchArgs { pid, gpu, live }: &WatchArgs, output: &mut Output) -> Result<ExitCode> {
     let mut host = Host::default();
@@ -34,20 +30,8 @@ pub fn run(WatchArgs { pid, gpu, live }: &WatchArgs, output: &mut Output) -> Res
     }
     let mut screen = Screen::new(App::new(Mode::Watch), live.settings(None)?);
     screen.app.view = if pid.is_some() { View::Overview } else { View::Processes };
-    let latest = Arc::new(Mutex::new(Census::default()));
-    let interval = live.interval;
-    let (choose, chosen) = mpsc::channel();
-    // Two threads, so that the process is still followed if NVML hangs.
-    let shared = Arc::clone(&latest);
-    screen.feed.spawn(move |feed| sample_gpus(feed, &shared, only, interval));
-    screen.feed.spawn(move |feed| sample_process(feed, &latest, watcher, &chosen, interval));
-    screen
-        .run(|effect| {
-            if let Effect::Watch(pid) = effect {
-                choose.send(pid).ok();
-            }
-        })
-        .map(exit_code)
+    let handle = watch::start(&screen.feed, watcher, only, live.interval);
+    screen.run(handle).map(exit_code)
 }
 
 /// A number means what it does to CUDA, which is asked only if its order may not be NVML's.
@@ -62,76 +46,6 @@ fn chosen_uuid(wanted: &str) -> Result<String> {
     match possible.gpus.into_iter().next().with_context(missing)? {
         first if possible.is_first_likely => Ok(first.uuid),
         _ => Ok(cuda::choose(wanted).with_context(|| format!("--gpu {wanted}"))?.uuid),
-    }
-}
-
-fn census_record(mut census: Census, only: Option<&String>) -> (Census, Record) {
-    census.gpus.retain(|gpu| only.is_none_or(|uuid| *uuid == gpu.uuid));
-    (census.clone(), Record { track: 0, entry: Entry::Census(Box::new(census)) })
-}
-
-fn sample_gpus(
-    feed: &Feed,
-    latest: &Mutex<Census>,
-    only: Option<String>,
-    interval: Duration,
-) -> Result<()> {
-    let mut sampler = Sampler::default();
-    let mut told = Instant::now();
-    loop {
-        if let Some((census, record)) = feed
-            .while_in_nvml(|| sampler.sample())
-            .map(|census| census_record(census, only.as_ref()))
-        {
-            if let Ok(mut latest) = latest.lock() {
-                *latest = census;
-            }
-            if !feed.send(Message::Records(vec![record])) {
-                return Ok(());
-            }
-            told = Instant::now();
-        } else if told.elapsed() >= TELL_EVERY {
-            if !feed.send(Message::Unchanged(gpumem_driver::observe::now())) {
-                return Ok(());
-            }
-            told = Instant::now();
-        }
-        std::thread::sleep(interval);
-    }
-}
-
-fn sample_process(
-    feed: &Feed,
-    census: &Mutex<Census>,
-    mut watcher: Option<Watcher>,
-    chosen: &mpsc::Receiver<u32>,
-    interval: Duration,
-) -> Result<()> {
-    let mut host = Host::default();
-    let mut tracks = if watcher.is_some() { 1 } else { 0 };
-    loop {
-        watcher.take_if(|watcher| watcher.has_ended());
-        let choice = if let Some(watcher) = &mut watcher {
-            let census = census.lock().map(|census| census.clone()).unwrap_or_default();
-            let records = watcher.sample(&census, &mut host);
-            if !records.is_empty() {
-                feed.send(Message::Records(records));
-            }
-            chosen.recv_timeout(interval)
-        } else {
-            chosen.recv().map_err(mpsc::RecvTimeoutError::from)
-        };
-        match choice.map(|pid| Watcher::new(tracks, pid, &mut host)) {
-            Ok(Ok(next)) => {
-                watcher = Some(next);
-                tracks += 1;
-            }
-            Ok(Err(problem)) => {
-                feed.send(Message::Notice(Notice { text: problem.to_string(), is_problem: true }));
-            }
-            Err(mpsc::RecvTimeoutError::Timeout) => {}
-            Err(mpsc::RecvTimeoutError::Disconnected) => return Ok(()),
-        }
     }
 }
 
@@ -155,7 +69,7 @@ fn print(
         };
         let mut census = nvml.census().unwrap_or_else(silent);
         add_host_budget(&mut census, &mut host);
-        let (census, record) = census_record(census, only.as_ref());
+        let (census, record) = watch::census_record(census, only.as_ref());
         let mut records =
             watcher.as_mut().map(|watcher| watcher.sample(&census, &mut host)).unwrap_or_default();
         if history

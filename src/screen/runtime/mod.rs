@@ -8,6 +8,7 @@ mod picture;
 mod signals;
 mod stage;
 mod terminal;
+pub mod watch;
 
 pub use event_loop::{Screen, Settings, exit_code};
 pub use feed::Feed;
