@@ -70,7 +70,7 @@ pub fn of_report<'a>(report: &'a Report, saving: Option<&str>) -> Vec<Block<'a>>
     blocks.extend(reasoning(verdict, report.evidence(), saving));
     blocks.push(of_findings(&report.findings));
     if let Some(figures) = report.figures.sentence() {
-        blocks.extend([Block::Break, list("Figures", items(Tone::Plain, "", [figures]))]);
+        blocks.extend([Block::Break, list("The whole run", items(Tone::Plain, "", [figures]))]);
     }
     blocks.push(list("Limits of the source", items(Tone::Faint, "Note: ", &report.notes)));
     blocks
