@@ -41,6 +41,25 @@ pub fn opened(history: History) -> App {
     app
 }
 
+/// Runs the jobs among the effects. Returns the effects that follow from their results.
+pub fn run_jobs(app: &mut App, effects: Vec<Effect>) -> Vec<Effect> {
+    let mut later = Vec::new();
+    for effect in effects {
+        if let Effect::Job(job) = effect {
+            job();
+            later.extend(app.update(Message::JobEnded));
+        }
+    }
+    later
+}
+
+/// Runs jobs until there are no more.
+pub fn finish_jobs(app: &mut App, mut effects: Vec<Effect>) {
+    while !effects.is_empty() {
+        effects = run_jobs(app, effects);
+    }
+}
+
 pub fn draw_every_view(history: History) {
     let mut app = opened(history);
     for (_, view, _) in View::ALL {

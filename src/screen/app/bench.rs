@@ -9,7 +9,7 @@ use gpumem_formats::script::{self, Command, Line, Restart};
 
 use super::cursor::Cursor;
 use super::log::{Log, Ran, with_opening};
-use super::message::Effect;
+use super::message::{Batch, Effect};
 use super::outbox::Outbox;
 
 /// How many typed commands ↑ can recall.
@@ -96,10 +96,11 @@ impl Bench {
         self.script = lines;
     }
 
-    pub(super) fn send(&mut self, lines: Vec<Line>, confirmed: bool, outbox: &mut Outbox) {
+    pub(super) fn send(&mut self, batch: Batch, outbox: &mut Outbox) {
+        let lines = &batch.lines;
         if let Some(last) = lines.iter().rfind(|line| !is_expectation(line)).or(lines.last()) {
             self.running.push_back(last.clone());
-            outbox.push(Effect::Run { lines, confirmed });
+            outbox.push(Effect::Run(batch));
         }
     }
 
@@ -118,9 +119,7 @@ impl Bench {
         }
         if !self.is_busy() {
             let mut scope = self.log.scope_with_failed(cursor.run(), cursor.steps_done(history));
-            script::parse_script(text, &mut scope)
-                .and_then(|lines| gpumem_sandbox::lab::check_profiles(&lines))
-                .map_err(|mistake| anyhow!(mistake.message))?;
+            script::parse_script(text, &mut scope).map_err(|mistake| anyhow!(mistake.message))?;
         }
         self.typed.retain(|earlier| earlier != text);
         self.typed.push(text.into());

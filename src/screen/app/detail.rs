@@ -1,13 +1,12 @@
 //! Moves into a part of a long recording that was read only in outline. Its events are read behind
 //! the screen, and the cursor goes there when they have come.
 
-use gpumem_analysis::query::{Bands, Grouping, Study};
+use gpumem_analysis::query::{Bands, Study};
 use gpumem_core::model::Time;
 use gpumem_core::store::Track;
-use gpumem_core::store::recording::StoredAt;
+use gpumem_core::store::recording::Budget;
 
-use super::message::Effect;
-use super::outbox::Outbox;
+use super::job::JobSlot;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Destination {
@@ -28,70 +27,33 @@ impl Destination {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct DetailRequest {
-    pub destination: Destination,
-    pub stored_at: StoredAt,
-    /// The events to have in detail: the destination, and any mark.
-    pub numbers: Vec<u64>,
-    pub grouping: Grouping,
-}
-
 /// The track again, with what the screen needs to show it.
-pub struct Detailed {
-    pub destination: Destination,
+pub(super) struct Detailed {
     pub track: Track,
     pub study: Study,
     pub bands: Bands,
 }
 
-impl DetailRequest {
-    pub fn answer(&self, track: Track) -> Detailed {
-        let study = Study::of(&track);
-        let bands = Bands::of(&track, &study, self.grouping);
-        Detailed { destination: self.destination, track, study, bands }
-    }
-}
-
-#[derive(Default)]
+/// Where the cursor is to go once the events there have been read.
 pub struct Detail {
     /// The latest that the user has asked for.
-    wanted: Option<Destination>,
+    pub wanted: Option<Destination>,
     /// The event that was marked while the cursor was on its way there.
     pub(super) to_mark: Option<u64>,
-    /// One is read at a time.
-    is_reading: bool,
+    /// How much of the recording one reading keeps.
+    pub(super) budget: Budget,
+    pub(super) reading: JobSlot<Destination, anyhow::Result<Detailed>>,
 }
 
 impl Detail {
-    pub fn wanted(&self) -> Option<Destination> {
-        self.wanted
-    }
-
-    pub(super) fn want(&mut self, destination: Destination) {
-        self.wanted = Some(destination);
+    pub(super) fn new() -> Self {
+        Self { wanted: None, to_mark: None, budget: Budget::USUAL, reading: JobSlot::default() }
     }
 
     /// Says whether there was anything to give up.
-    pub(super) fn give_up(&mut self, outbox: &mut Outbox) -> bool {
-        let was_wanted = self.wanted.take().is_some();
+    pub(super) fn give_up(&mut self) -> bool {
         self.to_mark = None;
-        if was_wanted && self.is_reading {
-            outbox.push(Effect::StopReading);
-        }
-        was_wanted
-    }
-
-    /// The one to read now. The caller must ask for it.
-    pub(super) fn begin(&mut self) -> Option<Destination> {
-        let due = self.wanted.filter(|_| !self.is_reading)?;
-        self.is_reading = true;
-        Some(due)
-    }
-
-    /// Gives what is wanted by now.
-    pub(super) fn end(&mut self) -> Option<Destination> {
-        self.is_reading = false;
-        self.wanted.take()
+        self.reading.cancel();
+        self.wanted.take().is_some()
     }
 }

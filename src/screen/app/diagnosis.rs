@@ -7,16 +7,14 @@ use gpumem_analysis::query::Study;
 use gpumem_core::model::{Cause, Finding, Gauge, Ranks, Report, Trial};
 use gpumem_core::store::{History, Moment, Track};
 
+use super::job::Workload;
+
 /// A report on a live history is made again once that has grown by this part. Making one reads all
 /// events, which must not happen for every batch of a long run.
 const GROWTH_BEFORE_RENEWAL: usize = 256;
 
 /// The timeline draws the requests of so many failures, and marks the rest. Each takes a seek.
 const MOST_SHORTAGES: usize = 32;
-
-/// Trying settings replays a track several times. A longer one waits for the what-if, which runs
-/// behind the screen.
-const MOST_EVENTS_TO_TRY: usize = 50_000;
 
 /// How far a history has got.
 #[derive(Clone, Copy, Default)]
@@ -166,10 +164,10 @@ impl Diagnosis {
         if !track.is_whole(index) {
             return Trial::NoHistory;
         }
-        let make = || match track.len() {
-            ..=MOST_EVENTS_TO_TRY => gpumem_analysis::whatif::trial(track, index),
-            _ => Trial::NotMade,
-        };
+        // Trying settings replays the track several times, so a long one waits for the what-if.
+        let is_quick = Workload::Events(track.len()).is_quick();
+        let make =
+            || if is_quick { gpumem_analysis::whatif::trial(track, index) } else { Trial::NotMade };
         self.trials.entry(track.number_at(index)).or_insert_with(make).clone()
     }
 

@@ -7,22 +7,24 @@ use crossterm::event::KeyEvent;
 use gpumem_analysis::fit::Forecast;
 use gpumem_analysis::query::compare::Comparison;
 use gpumem_analysis::query::field::Frame;
-use gpumem_analysis::whatif::WhatIfError;
-use gpumem_core::model::{Answer, Bytes, Fit, Point, Record, Time};
+use gpumem_core::model::{Bytes, Fit, Record, Time};
 use gpumem_core::store::History;
 use gpumem_formats::follow::Update;
 use gpumem_formats::script::Line;
 
 use super::action::Action;
-use super::detail::{DetailRequest, Detailed};
 use super::log::Ran;
-use super::owners::Regrouped;
-use super::tree_work::Grown;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Notice {
     pub text: String,
     pub is_problem: bool,
+}
+
+impl Notice {
+    pub fn problem(problem: impl ToString) -> Self {
+        Self { text: problem.to_string(), is_problem: true }
+    }
 }
 
 /// A real GPU that was asked for by name, which lessons then use.
@@ -56,8 +58,8 @@ pub enum Message {
     Loaded(Box<History>),
     /// A recording that is followed has been written anew. All its records will come again.
     Replaced,
-    /// The answer to `Effect::ReadDetail`; `None` if that was stopped.
-    Detail(anyhow::Result<Option<Box<Detailed>>>),
+    /// An `Effect::Job` has ended, and its result waits in its slot.
+    JobEnded,
     /// The file was a script.
     Script(Vec<Line>),
     /// The lab has started. `notice` says why on the simulator, if that was not asked for.
@@ -70,6 +72,11 @@ pub enum Message {
         question: String,
         lines: Vec<Line>,
     },
+    /// What the user typed names a profile that cannot be loaded, so none of it has run.
+    Rejected {
+        typed: String,
+        problem: String,
+    },
     /// A line has run. Its records follow.
     Ran(Vec<Ran>),
     Done(anyhow::Result<()>),
@@ -77,19 +84,9 @@ pub enum Message {
     /// The file is there already, and was left alone.
     Exists(Saving),
     Stale(bool),
-    Answer(Result<Answer, WhatIfError>),
     /// The old track and the new one.
     Compared(Box<History>, Box<Comparison>),
     Fitted(Arc<Forecast>, Box<Fit>),
-    /// A size that is beyond any card has no run.
-    Predicted(Box<Point>, Option<Box<History>>),
-    Regrouped(Option<Box<Regrouped>>),
-    Grown(Box<Grown>),
-    /// A file that a stack names.
-    Source {
-        file: String,
-        text: String,
-    },
 }
 
 impl From<Update> for Message {
@@ -97,15 +94,8 @@ impl From<Update> for Message {
         match update {
             Update::Records(records) => Self::Records(records),
             Update::Replaced => Self::Replaced,
-            Update::Damaged(text) => Self::Notice(Notice { text, is_problem: true }),
+            Update::Damaged(text) => Self::Notice(Notice::problem(text)),
         }
-    }
-}
-
-impl Message {
-    /// The answer to `Effect::Predict`.
-    pub fn predicted(forecast: &Forecast, size: u64) -> Self {
-        Self::Predicted(Box::new(forecast.point(size)), forecast.history_at(size).map(Box::new))
     }
 }
 
@@ -117,27 +107,29 @@ pub struct Saving {
     pub may_overwrite: bool,
 }
 
-#[derive(Debug, PartialEq)]
+/// Lines for the lab to run in order.
+#[derive(Default)]
+pub struct Batch {
+    pub lines: Vec<Line>,
+    /// The user has confirmed the first line.
+    pub confirmed: bool,
+    /// What the user typed for these lines, if the profiles that it names are yet to be checked.
+    pub typed: Option<String>,
+}
+
+impl From<Vec<Line>> for Batch {
+    fn from(lines: Vec<Line>) -> Self {
+        Self { lines, ..Self::default() }
+    }
+}
+
 pub enum Effect {
-    /// `confirmed` is about the first line only.
-    Run {
-        lines: Vec<Line>,
-        confirmed: bool,
-    },
+    Run(Batch),
     /// Abandon the running command.
     Interrupt,
     Save(Saving),
-    WhatIf,
-    /// The run at this size.
-    Predict(u64),
-    /// Carry out what `Owners` has under way.
-    Regroup,
-    /// Carry out the app's `tree_work`.
-    GrowTree,
-    ReadDetail(DetailRequest),
-    StopReading,
-    /// Answered only if the file is at hand.
-    ReadSource(String),
+    /// Work for another thread, which is to be followed by `Message::JobEnded`.
+    Job(Box<dyn FnOnce() + Send>),
     Watch(u32),
     /// For a traced program's terminal.
     Type(Vec<u8>),

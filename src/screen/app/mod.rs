@@ -10,6 +10,7 @@ mod detail;
 mod diagnosis;
 mod field;
 mod form;
+mod job;
 mod keys;
 mod log;
 mod map;
@@ -41,12 +42,11 @@ mod view;
 mod what_if;
 
 pub use action::{Action, Deed, Gesture, Turn};
-pub use detail::DetailRequest;
 pub use form::Form;
 pub use keys::{Hint, available, hints};
 pub use map::{Row, RowKind, Zoom};
 pub use menu::Menu;
-pub use message::{Effect, Measures, Message, NamedGpu, Notice, Saving};
+pub use message::{Batch, Effect, Measures, Message, NamedGpu, Notice, Saving};
 pub use overlay::Overlay;
 pub use perform::{joined, perform};
 pub use playback::TICK;
@@ -57,7 +57,6 @@ pub use sizing::Sizing;
 pub use state::{App, Block, LIVE_EVENTS};
 pub use tree::Tree;
 pub use view::{Mode, View};
-pub use what_if::WhatIf;
 
 #[cfg(test)]
 mod tests;

@@ -23,7 +23,7 @@ impl Outbox {
     }
 
     pub(super) fn complain(&mut self, problem: impl ToString) {
-        self.post(Notice { text: problem.to_string(), is_problem: true });
+        self.post(Notice::problem(problem));
     }
 
     pub(super) fn clear_notice(&mut self) {

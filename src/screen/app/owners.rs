@@ -6,32 +6,8 @@ use std::sync::Arc;
 use gpumem_analysis::query::{Bands, Grouping, Study};
 use gpumem_core::store::{History, Track};
 
-use super::message::Effect;
+use super::job::{JobSlot, Workload};
 use super::outbox::Outbox;
-
-/// Regrouping reads every event. With more than this it would hold up the screen, so it is done
-/// elsewhere, and the old colours stay meanwhile.
-const MOST_EVENTS_AT_ONCE: usize = 100_000;
-
-/// The work of giving a long track's blocks new owners.
-#[derive(Clone)]
-pub struct Regrouping {
-    run: usize,
-    grouping: Grouping,
-    study: Arc<Study>,
-}
-
-impl Regrouping {
-    pub fn carry_out(self, history: &History) -> Option<Regrouped> {
-        let bands = Bands::of(history.tracks.get(self.run)?, &self.study, self.grouping);
-        Some(Regrouped { asked: self, bands })
-    }
-}
-
-pub struct Regrouped {
-    asked: Regrouping,
-    bands: Bands,
-}
 
 #[derive(Default)]
 pub struct Owners {
@@ -45,7 +21,8 @@ pub struct Owners {
     marked_bands: Option<(usize, u64, Bands)>,
     /// The groupings of the track that has the bands, and its length when they were found.
     offered: (usize, Vec<Grouping>),
-    under_way: Option<Regrouping>,
+    /// The key is the study that the new bands are made from.
+    regrouping: JobSlot<Arc<Study>, Bands>,
     edition: u64,
 }
 
@@ -72,7 +49,7 @@ impl Owners {
 
     /// The one that is being worked out, and will take the place of `grouping`.
     pub fn coming(&self) -> Option<Grouping> {
-        self.chosen.filter(|&chosen| self.under_way.is_some() && chosen != self.grouping())
+        self.chosen.filter(|&chosen| self.regrouping.is_busy() && chosen != self.grouping())
     }
 
     /// It changes whenever blocks may have changed their owners.
@@ -96,43 +73,35 @@ impl Owners {
         let present = self.coming().unwrap_or(self.grouping());
         let later = offered.iter().skip_while(|&&grouping| grouping != present);
         self.chosen = later.skip(1).chain(&offered).next().copied();
-        if track.len() <= MOST_EVENTS_AT_ONCE {
+        if Workload::Events(track.len()).is_quick() {
             self.bands = None;
         }
         offered
     }
 
-    pub fn under_way(&self) -> Option<&Regrouping> {
-        self.under_way.as_ref()
-    }
-
-    /// The work that the user's choice still calls for.
-    fn work_due(&self) -> Option<Regrouping> {
-        let (run, bands) = self.bands.as_ref()?;
-        let is_due =
-            |chosen: &Grouping| *chosen != bands.grouping && self.offered.1.contains(chosen);
-        let grouping = self.chosen.filter(is_due)?;
-        Some(Regrouping { run: *run, grouping, study: Arc::clone(self.studies.get(run)?) })
-    }
-
-    /// One piece of work is under way at a time.
-    pub(super) fn ask_for_work(&mut self, outbox: &mut Outbox) {
-        if self.under_way.is_none() {
-            self.under_way = self.work_due();
-            if self.under_way.is_some() {
-                outbox.push(Effect::Regroup);
-            }
+    /// Starts the regrouping that the user's choice still calls for. It reads every event, and the
+    /// old colours stay meanwhile.
+    pub(super) fn start_regrouping(&mut self, history: &Arc<History>, outbox: &mut Outbox) {
+        let Some((run, shown)) = self.bands.as_ref().map(|(run, it)| (*run, it.grouping)) else {
+            return;
+        };
+        let due = self.chosen.filter(|chosen| *chosen != shown && self.offered.1.contains(chosen));
+        if let Some((grouping, study)) = due.zip(self.shared_study(run)) {
+            let history = Arc::clone(history);
+            self.regrouping.start(Arc::clone(&study), outbox, move |_| {
+                Bands::of(&history.tracks[run], &study, grouping)
+            });
         }
     }
 
-    /// It is dropped if the track on show, its study or the choice has changed meanwhile.
-    pub(super) fn receive(&mut self, regrouped: Option<Regrouped>) {
-        self.under_way = None;
-        let Some(Regrouped { asked, bands }) = regrouped else { return };
-        let study = self.bands.as_ref().and_then(|(run, _)| self.studies.get(run));
-        let is_same_study = study.is_some_and(|study| Arc::ptr_eq(study, &asked.study));
-        if is_same_study && self.chosen == Some(asked.grouping) {
-            self.bands = Some((asked.run, bands));
+    /// The result is dropped if the track on show, its study or the choice has changed meanwhile.
+    pub(super) fn collect(&mut self) {
+        if let Some((asked, regrouped)) = self.regrouping.take()
+            && let Some((run, bands)) = &mut self.bands
+            && self.studies.get(run).is_some_and(|study| Arc::ptr_eq(study, &asked))
+            && self.chosen == Some(regrouped.grouping)
+        {
+            *bands = regrouped;
             self.edition += 1;
         }
     }

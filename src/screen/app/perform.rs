@@ -1,20 +1,23 @@
 //! The lab's side of the bench: it runs a batch, on whatever thread has the session.
 
 use anyhow::anyhow;
-use gpumem_formats::script::Line;
-use gpumem_sandbox::lab::Session;
+use gpumem_sandbox::lab::{Session, check_profiles};
 
 use super::log::Ran;
-use super::message::Message;
+use super::message::{Batch, Message};
 
-/// `confirmed` is about the first line only.
+/// Runs a batch, and sends what came of each line.
 pub fn perform(
     session: &mut Session,
-    lines: Vec<Line>,
-    confirmed: bool,
+    Batch { lines, confirmed, typed }: Batch,
     always_yes: bool,
     send: &mut impl FnMut(Message),
 ) {
+    if let Some(typed) = typed
+        && let Err(mistake) = check_profiles(&lines)
+    {
+        return send(Message::Rejected { typed, problem: mistake.message });
+    }
     for (index, line) in lines.iter().enumerate() {
         let is_first = index == 0;
         if session.is_interrupted() && !(is_first && line.is_restart()) {

@@ -32,14 +32,12 @@ impl Rehearsal {
     pub fn send(&mut self, message: Message) -> Vec<Effect> {
         let mut others = Vec::new();
         for effect in self.app.update(message) {
-            let Effect::Run { lines, confirmed } = effect else {
+            let Effect::Run(batch) = effect else {
                 others.push(effect);
                 continue;
             };
             let mut replies = Vec::new();
-            perform(&mut self.session, lines, confirmed, self.always_yes, &mut |reply| {
-                replies.push(reply)
-            });
+            perform(&mut self.session, batch, self.always_yes, &mut |reply| replies.push(reply));
             for reply in joined(replies) {
                 others.extend(self.send(reply));
             }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use gpumem_core::model::Fit;
 use gpumem_core::store::History;
-use gpumem_formats::script::Line;
+use gpumem_formats::script::{Line, Mistake};
+use gpumem_sandbox::lessons::Lesson;
 
 use super::bench::Start;
 use super::message::Saving;
@@ -43,7 +44,8 @@ pub(super) enum Choice {
 
 #[derive(Clone)]
 pub(super) struct LessonRequest {
-    pub text: String,
+    pub simulated: Box<Lesson>,
+    pub on_gpu: Box<Lesson>,
     pub step: usize,
     pub may_use_gpu: bool,
     /// A teacher's own, which the app cannot read for itself.
@@ -53,7 +55,11 @@ pub(super) struct LessonRequest {
 }
 
 impl LessonRequest {
-    pub fn new(text: &str, step: usize) -> Self {
-        Self { text: text.into(), step, may_use_gpu: true, recording: None, fit: None }
+    /// Parsing reads the profiles that the lesson names, so a lesson from a file is parsed before
+    /// the screen opens.
+    pub fn new(text: &str, step: usize) -> Result<Self, Mistake> {
+        let (simulated, on_gpu) =
+            (Lesson::parse(text, false)?.into(), Lesson::parse(text, true)?.into());
+        Ok(Self { simulated, on_gpu, step, may_use_gpu: true, recording: None, fit: None })
     }
 }

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use gpumem_analysis::fit::{Forecast, MOST_SIZE};
 use gpumem_core::model::{Fit, Point};
+use gpumem_core::store::History;
 
-use super::message::Effect;
+use super::job::JobSlot;
 use super::outbox::Outbox;
 
 /// A leap changes the size by one part in this many of the largest.
@@ -18,38 +19,29 @@ pub struct Sizing {
     size: u64,
     /// The run on show, which is of another size while the next is being predicted.
     pub shown: Option<Point>,
-    is_predicting: bool,
+    /// The key is the size. One that is beyond any GPU has no run.
+    pub(super) prediction: JobSlot<u64, (Point, Option<History>)>,
 }
 
 impl Sizing {
-    pub(super) fn begin(forecast: Arc<Forecast>, fit: Fit, outbox: &mut Outbox) -> Self {
-        let mut sizing =
-            Self { forecast, size: fit.detailed, fit, shown: None, is_predicting: false };
-        sizing.ask(outbox);
-        sizing
+    pub(super) fn new(forecast: Arc<Forecast>, fit: Fit) -> Self {
+        Self { forecast, size: fit.detailed, fit, shown: None, prediction: JobSlot::default() }
     }
 
-    /// One prediction is under way at a time, so keys that come faster skip sizes.
-    fn ask(&mut self, outbox: &mut Outbox) {
-        let is_shown = self.shown.as_ref().is_some_and(|point| point.prediction.size == self.size);
-        if !is_shown && !self.is_predicting {
-            self.is_predicting = true;
-            outbox.push(Effect::Predict(self.size));
+    /// Starts to predict the chosen size, unless it is on show.
+    pub(super) fn predict(&mut self, outbox: &mut Outbox) {
+        let (forecast, size) = (Arc::clone(&self.forecast), self.size);
+        if self.shown.as_ref().is_none_or(|point| point.prediction.size != size) {
+            let work = move |_: &_| (forecast.point(size), forecast.history_at(size));
+            self.prediction.start(size, outbox, work);
         }
     }
 
-    pub(super) fn step(&mut self, by: i64, outbox: &mut Outbox) {
+    pub(super) fn step(&mut self, by: i64) {
         self.size = self.size.saturating_add_signed(by).clamp(1, MOST_SIZE);
-        self.ask(outbox);
     }
 
-    pub(super) fn leap(&mut self, by: i64, outbox: &mut Outbox) {
-        self.step(by * self.fit.detailed.div_ceil(LEAP) as i64, outbox);
-    }
-
-    pub(super) fn receive(&mut self, point: Point, outbox: &mut Outbox) {
-        self.shown = Some(point);
-        self.is_predicting = false;
-        self.ask(outbox);
+    pub(super) fn leap(&mut self, by: i64) {
+        self.step(by * self.fit.detailed.div_ceil(LEAP) as i64);
     }
 }

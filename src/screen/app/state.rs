@@ -14,6 +14,7 @@ use super::bench::Bench;
 use super::cursor::{Cursor, Stop, stop_of};
 use super::detail::Detail;
 use super::diagnosis::Diagnosis;
+use super::job::Workload;
 use super::map::Map;
 use super::monitor::Monitor;
 use super::outbox::Outbox;
@@ -27,7 +28,6 @@ use super::sources::Sources;
 use super::teaching::Teaching;
 use super::timeline::{Ruler, Timeline};
 use super::tree::Tree;
-use super::tree_work::TreeWork;
 use super::view::{Mode, View};
 use super::what_if::WhatIf;
 
@@ -37,9 +37,6 @@ pub const LIVE_EVENTS: usize = 2_000_000;
 /// that are followed, which have the rest.
 const LEAST_TRACED_EVENTS: usize = 500_000;
 const LEAST_FOLLOWED_EVENTS: usize = 125_000;
-/// Beyond either of these, a key can take more than a frame's time.
-const MOST_QUICK_EVENTS: usize = 50_000;
-const MOST_QUICK_OBJECTS: usize = 10_000;
 
 pub(super) fn live_history(mode: Mode) -> History {
     match mode {
@@ -81,8 +78,6 @@ pub struct App {
     pub tree: Tree,
     /// The overview's: each owner with the lines that made its blocks, whatever is done to `tree`.
     pub outline: Tree,
-    /// What is under way for either tree. There is one piece at a time.
-    pub tree_work: Option<TreeWork>,
     pub sources: Sources,
     pub diagnosis: Diagnosis,
     pub what_if: WhatIf,
@@ -109,7 +104,7 @@ impl App {
             history: Arc::new(live_history(mode)),
             shelved: None,
             cursor: Cursor::default(),
-            detail: Detail::default(),
+            detail: Detail::new(),
             playback: Playback::default(),
             timeline,
             map: Map::default(),
@@ -117,10 +112,9 @@ impl App {
             owners: Owners::default(),
             tree: Tree::default(),
             outline: Tree::of_sites_only(),
-            tree_work: None,
             sources: Sources::default(),
             diagnosis: Diagnosis::default(),
-            what_if: WhatIf::Unasked,
+            what_if: WhatIf::default(),
             sizing: None,
             comparison: None,
             overlay: None,
@@ -137,10 +131,10 @@ impl App {
 
     /// Whether handling a message or drawing may take long enough to be felt.
     pub fn may_be_slow(&self) -> bool {
-        let tracks = self.history.tracks.iter();
+        let tracks = &self.history.tracks;
         self.loading.is_some()
-            || tracks.clone().map(Track::len).sum::<usize>() > MOST_QUICK_EVENTS
-            || tracks.map(Track::most_alive).any(|objects| objects > MOST_QUICK_OBJECTS)
+            || !Workload::Events(tracks.iter().map(Track::len).sum()).is_quick()
+            || !tracks.iter().all(|track| Workload::LiveObjects(track.most_alive()).is_quick())
     }
 
     /// Whether its tracks are the processes and devices of one job.
@@ -181,7 +175,7 @@ impl App {
 
     /// The stop that the cursor is on its way to, while the events there are read.
     pub fn coming_stop(&self) -> Option<usize> {
-        Some(stop_of(self.track()?, self.detail.wanted()?.number))
+        Some(stop_of(self.track()?, self.detail.wanted?.number))
     }
 
     pub fn stop(&self) -> Stop {

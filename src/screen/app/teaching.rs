@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use gpumem_core::model::Fit;
 use gpumem_core::store::History;
-use gpumem_formats::script::{Line, parse_line};
-use gpumem_sandbox::lessons::{COURSE, Lesson, Phase, Player, built_in_recording};
+use gpumem_formats::script::{Line, Mistake, parse_line};
+use gpumem_sandbox::lessons::{COURSE, Phase, Player, built_in_recording};
 
 use super::action::Turn;
 use super::bench::OWN_MACHINE;
@@ -36,7 +36,7 @@ pub(super) enum Opening {
 pub struct Teaching {
     player: Option<Player>,
     /// To begin once the lab is ready.
-    first: Option<LessonRequest>,
+    first: Option<Result<LessonRequest, Mistake>>,
     gpu: Option<NamedGpu>,
     keeps_machine: bool,
 }
@@ -49,7 +49,7 @@ impl Teaching {
 
     /// The file that this first lesson names as its recording, and the answer to its `fit:` line.
     pub fn supply_recording(&mut self, recording: Arc<History>, fit: Option<Arc<Fit>>) {
-        if let Some(request) = &mut self.first {
+        if let Some(Ok(request)) = &mut self.first {
             request.recording = Some(recording);
             request.fit = fit;
         }
@@ -103,9 +103,10 @@ impl Teaching {
     pub(super) fn course_menu(&self) -> Menu {
         let mut menu = Menu::new("Lessons", None);
         for ((name, text), key) in COURSE.into_iter().zip('a'..) {
-            let Ok(lesson) = Lesson::parse(text, false) else { continue };
+            let Ok(request) = LessonRequest::new(text, 0) else { continue };
+            let lesson = &request.simulated;
             let label = format!("{name:<22} {:>2} min  {}", lesson.minutes, lesson.title);
-            menu.add(key, label, Choice::Lesson(LessonRequest::new(text, 0)));
+            menu.add(key, label, Choice::Lesson(request));
         }
         if self.is_on() {
             menu.add('x', "leave this lesson, and explore", Choice::LeaveLesson);
@@ -114,7 +115,10 @@ impl Teaching {
     }
 
     /// The lab has started. Gives the lesson that was waiting for it.
-    pub(super) fn become_ready(&mut self, gpu: Option<NamedGpu>) -> Option<LessonRequest> {
+    pub(super) fn become_ready(
+        &mut self,
+        gpu: Option<NamedGpu>,
+    ) -> Option<Result<LessonRequest, Mistake>> {
         self.gpu = gpu;
         self.first.take()
     }
@@ -122,8 +126,7 @@ impl Teaching {
     /// Lessons run on their own simulated machine, unless a GPU was asked for by name.
     pub(super) fn begin(&mut self, request: LessonRequest) -> anyhow::Result<Opening> {
         let gpu = self.gpu.filter(|_| request.may_use_gpu);
-        let lesson = Lesson::parse(&request.text, gpu.is_some())
-            .map_err(|mistake| anyhow::anyhow!("line {mistake}"))?;
+        let lesson = *if gpu.is_some() { &request.on_gpu } else { &request.simulated }.clone();
         if let Some(name) = &lesson.recording {
             let load = |name: &str| {
                 built_in_recording(name)

@@ -155,9 +155,9 @@ fn an_interrupt_abandons_the_rest_of_a_batch_but_not_the_reset() {
     let mut session =
         gpumem_sandbox::lab::Session::start(target, 1, true, interrupt.clone()).unwrap();
     let lines = |text| gpumem_formats::script::parse_script(text, &mut Default::default()).unwrap();
-    perform(&mut session, lines("init; context; sync"), false, false, &mut |_| interrupt.set(true));
+    perform(&mut session, lines("init; context; sync").into(), false, &mut |_| interrupt.set(true));
     assert_eq!(session.track().step_count(), 2);
-    perform(&mut session, lines("restart; init"), false, false, &mut |_| {});
+    perform(&mut session, lines("restart; init").into(), false, &mut |_| {});
     assert_eq!((session.history().tracks.len(), session.track().step_count()), (2, 2));
 }
 
@@ -178,7 +178,7 @@ fn an_opened_recording_is_saved_as_a_script() {
     app.update(Message::Key(crossterm::event::KeyCode::Char('w').into()));
     let effects = app.update(Message::Key(crossterm::event::KeyCode::Enter.into()));
     let [Effect::Save(Saving { text: Some(text), .. })] = effects.as_slice() else {
-        panic!("{effects:?}")
+        panic!("nothing was saved")
     };
     assert!(text.ends_with(".\nrestart sim=t4\ninit\ncontext\nalloc a 1GiB\nexpect ok\nfree a\n"));
 }
@@ -238,7 +238,7 @@ fn the_steps_of_a_batch_reach_the_app_together_and_can_be_undone() {
     let mut messages = Vec::new();
     let lines = ["stream s", "busy s 1s", "sync"]
         .map(|it| gpumem_formats::script::parse_line(it, 0).unwrap());
-    perform(&mut played("h100", "sync"), lines.into(), false, false, &mut |it| messages.push(it));
+    perform(&mut played("h100", "sync"), lines.to_vec().into(), false, &mut |it| messages.push(it));
     let joined = joined(messages);
     assert!(matches!(
         &joined[..],
@@ -248,4 +248,16 @@ fn the_steps_of_a_batch_reach_the_app_together_and_can_be_undone() {
     let mut explorer = explorer(|_| {});
     press(&mut explorer, ":repeat 3; stream s$i; end\nu");
     assert_eq!(commands(&explorer.app), ["stream s1", "stream s2"]);
+}
+
+#[test]
+fn a_command_with_a_bad_profile_comes_back_to_the_prompt_and_none_of_it_runs() {
+    let mut explorer = explorer(|_| {});
+    let steps = explorer.app.track().unwrap().step_count();
+    press(&mut explorer, ":alloc a 1MiB; restart sim=nowhere\n");
+    let Some(Overlay::Prompt(prompt)) = &explorer.app.overlay else { panic!("no prompt") };
+    assert_eq!(prompt.input.value(), "alloc a 1MiB; restart sim=nowhere");
+    assert!(prompt.problem.as_ref().unwrap().contains("nowhere"));
+    assert_eq!(explorer.app.track().unwrap().step_count(), steps);
+    assert!(explorer.app.bench.is_idle());
 }

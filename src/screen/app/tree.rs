@@ -4,7 +4,8 @@ use gpumem_analysis::query::tree::{Fold, Frames, Layout, Order, Row};
 use gpumem_analysis::query::{Grouping, Key};
 use strum::IntoEnumIterator;
 
-use super::tree_work::{Basis, Grown};
+use super::job::JobSlot;
+use super::tree_work::{Basis, TreeWork};
 
 #[derive(Default)]
 pub struct Tree {
@@ -15,6 +16,7 @@ pub struct Tree {
     basis: Option<Basis>,
     /// A row that has just been opened. The selection moves to its first child.
     entered: Option<Key>,
+    pub(super) building: JobSlot<TreeWork, Vec<Row>>,
 }
 
 impl Tree {
@@ -109,7 +111,7 @@ impl Tree {
 
     /// Whether its rows are those of another moment or layout, and new ones are on their way.
     pub fn is_behind(&self) -> bool {
-        self.basis.is_none()
+        self.basis.is_none() && self.building.is_busy()
     }
 
     /// Gives the layout that new rows are to have.
@@ -120,8 +122,15 @@ impl Tree {
         self.change_layout().clone()
     }
 
+    /// If the cursor has moved on, a job's rows are still nearer to the truth than the old ones.
+    pub(super) fn collect(&mut self) {
+        if let Some((work, rows)) = self.building.take().filter(|_| self.basis.is_none()) {
+            self.receive(work, rows);
+        }
+    }
+
     /// Rows for a layout that has changed since are dropped.
-    pub(super) fn receive(&mut self, Grown { work, rows }: Grown) {
+    pub(super) fn receive(&mut self, work: TreeWork, rows: Vec<Row>) {
         if work.layout != self.layout {
             return;
         }

@@ -8,7 +8,6 @@ use gpumem_analysis::query::{self, Neighbour, Study};
 use gpumem_core::store::{History, Moment};
 
 use super::cursor::Place;
-use super::view::View;
 
 /// All that the rows depend on, beside their layout.
 #[derive(Clone, PartialEq)]
@@ -20,18 +19,11 @@ pub(super) struct Basis {
 }
 
 #[derive(Clone)]
-pub struct TreeWork {
-    /// The one whose tree it is for.
-    pub(super) view: View,
+pub(super) struct TreeWork {
     pub(super) basis: Basis,
     pub(super) layout: Layout,
     pub(super) study: Arc<Study>,
     pub(super) marked_study: Option<Arc<Study>>,
-}
-
-pub struct Grown {
-    pub(super) work: TreeWork,
-    pub(super) rows: Vec<Row>,
 }
 
 impl TreeWork {
@@ -50,10 +42,11 @@ impl TreeWork {
         tree::rows(now, Some(marked), &self.layout)
     }
 
-    pub fn carry_out(self, history: &History) -> Grown {
+    /// Finds the moment itself, for a job, which does not have the cursor's.
+    pub(super) fn seek_rows(&self, history: &History) -> Vec<Row> {
         let track = &history.tracks[self.basis.place.run];
         let ledger = track.seek(self.basis.place.position);
         ledger.prepare_for_passes();
-        Grown { rows: self.rows(history, track.moment(&ledger)), work: self }
+        self.rows(history, track.moment(&ledger))
     }
 }

@@ -1,43 +1,41 @@
-//! How far the what-if for the track on show has got.
+//! The what-if replay of the track on show.
 
-use gpumem_analysis::whatif::WhatIfError;
+use std::sync::Arc;
+
+use gpumem_analysis::whatif::{self, Question, WhatIfError};
 use gpumem_core::model::Answer;
+use gpumem_core::store::History;
 
-use super::message::Effect;
+use super::job::JobSlot;
 use super::outbox::Outbox;
 
-pub enum WhatIf {
-    Unasked,
-    Replaying,
-    /// The replay under way is of a history that is no longer on show.
-    Outdated,
-    Answered(Box<Answer>),
-    Impossible(WhatIfError),
+/// What is asked of each run, and how far the answer has got.
+#[derive(Default)]
+pub struct WhatIf {
+    pub question: Question,
+    /// `None` before a replay, and during one.
+    pub result: Option<Result<Answer, WhatIfError>>,
+    pub(super) replay: JobSlot<(), Result<Answer, WhatIfError>>,
 }
 
 impl WhatIf {
     pub fn answer(&self) -> Option<&Answer> {
-        if let Self::Answered(answer) = self { Some(answer) } else { None }
+        self.result.as_ref()?.as_ref().ok()
+    }
+
+    pub fn is_unasked(&self) -> bool {
+        self.result.is_none() && !self.replay.is_busy()
     }
 
     /// Starts a replay, unless one is under way.
-    pub(super) fn ask(&mut self, outbox: &mut Outbox) {
-        if !matches!(self, Self::Replaying | Self::Outdated) {
-            *self = Self::Replaying;
-            outbox.push(Effect::WhatIf);
-        }
-    }
-
-    pub(super) fn receive(&mut self, answer: Result<Answer, WhatIfError>) {
-        *self = match answer {
-            _ if matches!(self, Self::Outdated) => Self::Unasked,
-            Ok(answer) => Self::Answered(Box::new(answer)),
-            Err(error) => Self::Impossible(error),
-        };
+    pub(super) fn ask(&mut self, history: &Arc<History>, run: usize, outbox: &mut Outbox) {
+        let (history, question) = (Arc::clone(history), self.question.clone());
+        self.result = None;
+        self.replay.start((), outbox, move |_| whatif::answer(&history, run, &question));
     }
 
     pub(super) fn forget_answer(&mut self) {
-        let is_under_way = matches!(self, Self::Replaying | Self::Outdated);
-        *self = if is_under_way { Self::Outdated } else { Self::Unasked };
+        self.result = None;
+        self.replay.cancel();
     }
 }

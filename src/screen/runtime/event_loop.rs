@@ -7,11 +7,13 @@ use std::time::Duration;
 use anyhow::Result;
 use crossterm::event::{Event, KeyEventKind};
 use gpumem_analysis::whatif::Question;
-use gpumem_formats::{Progress, Recorder};
+use gpumem_formats::Recorder;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
 use super::feed::Feed;
+use super::picture::picture;
+use super::saver::Saver;
 use super::signals;
 use super::stage::Stage;
 use super::terminal::{self, Guard, Terminal};
@@ -47,23 +49,21 @@ pub struct Screen {
     pub feed: Feed,
     pub messages: mpsc::Receiver<Result<Message>>,
     recorder: Recorder,
-    pub(super) theme: Theme,
-    pub(super) force: bool,
-    pub(super) question: Question,
+    theme: Theme,
+    saver: Saver,
     pointer: Pointer,
-    pub(super) size: (u16, u16),
-    /// Of the latest reading of a recording's detail.
-    pub(super) reading: Progress,
+    size: (u16, u16),
 }
 
-pub(super) enum Next {
+enum Next {
     Carry,
     Suspend,
     End(Option<i32>),
 }
 
 impl Screen {
-    pub fn new(app: App, Settings { theme, force, question, recorder }: Settings) -> Self {
+    pub fn new(mut app: App, Settings { theme, force, question, recorder }: Settings) -> Self {
+        app.what_if.question = question;
         let (feed, messages) = Feed::new(recorder.shared());
         Self {
             app,
@@ -71,11 +71,9 @@ impl Screen {
             messages,
             recorder,
             theme,
-            force,
-            question,
+            saver: Saver::new(force),
             pointer: Pointer::default(),
             size: (0, 0),
-            reading: Progress::default(),
         }
     }
 
@@ -98,7 +96,8 @@ impl Screen {
                 }
             }
         });
-        // Finishing the file can get stuck too.
+        // Finishing the files can get stuck too.
+        self.saver.wait();
         drop(std::mem::take(&mut self.recorder));
         ending
     }
@@ -230,7 +229,23 @@ impl Screen {
             message = Message::Key(next);
         }
         let effects = stage.work(&mut self.app, |app| app.update(message)).await;
-        self.carry_out(effects, handle)
+        for effect in effects {
+            match effect {
+                Effect::Quit => return Next::End(None),
+                Effect::Suspend => return Next::Suspend,
+                Effect::Save(saving) => {
+                    let screen = || picture(&self.app, &self.theme, self.size).svg();
+                    let text = saving.text.clone().unwrap_or_else(screen);
+                    self.saver.save(saving, text, &self.feed);
+                }
+                Effect::Job(job) => self.feed.spawn_behind(|| {
+                    job();
+                    Message::JobEnded
+                }),
+                other => handle(other),
+            }
+        }
+        Next::Carry
     }
 }
 

@@ -37,7 +37,7 @@ impl Feed {
         if let Message::Records(records) = &message
             && let Err(problem) = self.recorder.write(records)
         {
-            self.send(Message::Notice(Notice { text: problem.to_string(), is_problem: true }));
+            self.send(Message::Notice(Notice::problem(problem)));
         }
         self.messages.blocking_send(Ok(message)).is_ok()
     }
@@ -53,11 +53,11 @@ impl Feed {
         });
     }
 
-    /// For work that only computes. It gives way to the threads that answer keys.
-    pub(super) fn spawn_behind(&self, work: impl FnOnce(&Self) + Send + 'static) {
+    /// Runs `work` on a thread that gives way to those that answer keys, and sends its message.
+    pub(super) fn spawn_behind(&self, work: impl FnOnce() -> Message + Send + 'static) {
         self.spawn(|feed| {
             crate::platform::lower_thread_priority();
-            work(feed);
+            feed.send(work());
             Ok(())
         });
     }

@@ -9,11 +9,10 @@ use anyhow::Result;
 use gpumem_core::model::{Entry, Provenance, Reading, Record, Sample};
 use gpumem_driver::cuda::Interrupt;
 use gpumem_driver::observe::{GPUS, Sampler};
-use gpumem_formats::script::Line;
 use gpumem_sandbox::lab::{Session, Target};
 
 use super::feed::Feed;
-use crate::app::{Effect, Message, NamedGpu, joined, perform};
+use crate::app::{Batch, Effect, Message, NamedGpu, joined, perform};
 
 /// How soon a worker that dies between commands is noticed.
 const POLL: Duration = Duration::from_millis(250);
@@ -24,11 +23,6 @@ const REAPING: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// The current run is simulated, so the card's samples belong to no track.
 const NO_TRACK: u32 = u32::MAX;
-
-struct Batch {
-    lines: Vec<Line>,
-    confirmed: bool,
-}
 
 /// The screen's end.
 pub struct Controls {
@@ -72,10 +66,8 @@ pub fn connect() -> (Controls, Engine) {
 impl Controls {
     pub fn handle(&self, effect: Effect) {
         match effect {
-            Effect::Run { lines, confirmed } => {
-                // If the lab has gone, its error is already on its way to the screen.
-                self.batches.send(Batch { lines, confirmed }).ok();
-            }
+            // If the lab has gone, its error is already on its way to the screen.
+            Effect::Run(batch) => drop(self.batches.send(batch)),
             Effect::Interrupt => self.interrupt.set(true),
             _ => {}
         }
@@ -170,13 +162,13 @@ impl Engine {
 
     fn next(&self, session: &mut Session, always_yes: bool, feed: &Feed) -> bool {
         match self.batches.recv_timeout(POLL) {
-            Ok(Batch { lines, confirmed }) => {
+            Ok(batch) => {
                 std::thread::scope(|scope| {
                     // Dropping both senders ends the relay.
                     let (sender, messages) = mpsc::channel();
                     let (_running, finished) = mpsc::channel();
                     scope.spawn(move || relay(&messages, &finished, feed));
-                    perform(session, lines, confirmed, always_yes, &mut |message| {
+                    perform(session, batch, always_yes, &mut |message| {
                         sender.send(message).ok();
                     });
                 });

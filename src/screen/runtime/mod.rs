@@ -1,10 +1,10 @@
 //! Runs an `App` on a terminal: the event loop, and the threads that feed it.
 
-mod effects;
 mod event_loop;
 mod feed;
 pub mod lab;
 mod picture;
+mod saver;
 mod signals;
 mod stage;
 mod terminal;

@@ -10,6 +10,9 @@ use super::pointer::Target;
 use super::theme::{Ink, Theme};
 use crate::app::{Action, App, Measures};
 
+/// The columns left clear on each side of the panels.
+pub const MARGIN: u16 = 1;
+
 pub type Piece = (Ink, String);
 pub type Line = Vec<Piece>;
 

@@ -9,9 +9,8 @@ use ratatui::layout::Rect;
 
 use super::block::{self, Stack};
 use super::canvas::{Canvas, Line, piece, wrap};
-use super::map::table::label;
 use super::theme::Ink;
-use crate::app::{App, RowKind};
+use crate::app::{App, Row, RowKind};
 
 fn figure(word: &str, size: Bytes, remark: &str) -> Line {
     vec![
@@ -199,4 +198,18 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let (title, lines) = lines(canvas.app, moment, area.width.into());
     let inside = canvas.panel(area, &title, "Enter: more");
     canvas.lines(inside, &lines);
+}
+
+/// The name of a row of the map.
+pub fn label(row: &Row, app: &App, moment: Moment) -> String {
+    match row.kind {
+        RowKind::Object(object) | RowKind::Ranges(object, ..) => {
+            moment.object(object.id).map_or_else(String::new, |alive| app.name(alive))
+        }
+        RowKind::Holes { count: 1, .. } => "hole".into(),
+        RowKind::Holes { count, .. } => format!("{count} holes"),
+        RowKind::Gap(Share::Idle, _) => "idle".into(),
+        RowKind::Gap(Share::Unknown, _) => "blocks not seen".into(),
+        RowKind::Gap(..) => "reserved only".into(),
+    }
 }

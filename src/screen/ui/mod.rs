@@ -5,6 +5,7 @@ mod block;
 mod canvas;
 mod detail;
 mod fit;
+mod fit_chart;
 mod frame;
 mod gauge;
 mod glossary;
@@ -46,7 +47,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Margin, Rect};
 pub use theme::{Depth, Theme};
 
-use self::canvas::Canvas;
+use self::canvas::{Canvas, MARGIN};
 use self::pointer::Target;
 use self::theme::Ink;
 use crate::app::{App, Measures, Mode};
@@ -54,8 +55,6 @@ use crate::app::{App, Measures, Mode};
 /// The least that the header, one panel and the footer, or a form, can be read in.
 const LEAST_WIDTH: u16 = 40;
 const LEAST_HEIGHT: u16 = 10;
-/// The columns left clear on each side of the panels.
-const MARGIN: u16 = 1;
 
 pub struct Drawn {
     /// What the mouse can reach.
@@ -99,7 +98,7 @@ pub fn fit_chart(answer: &Fit, theme: &Theme, (width, height): (u16, u16)) -> Bu
     let area = Rect::new(0, 0, width, height);
     let mut buffer = Buffer::empty(area);
     let app = App::new(Mode::Replay);
-    fit::chart::draw(&mut Canvas::new(&mut buffer, &app, theme), area, answer, None);
+    fit_chart::draw(&mut Canvas::new(&mut buffer, &app, theme), area, answer, None);
     keep_to_ascii_if_asked(&mut buffer, theme);
     buffer
 }

@@ -4,13 +4,13 @@ use gpumem_core::model::{Exit, text};
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Modifier, Style};
 
-use super::canvas::{Canvas, piece};
+use super::canvas::{Canvas, MARGIN, piece};
 use super::theme::{Depth, Ink};
 
 /// The rows and columns that a program has in a terminal of this size.
 pub fn pane_size(columns: u16, rows: u16) -> (u16, u16) {
     let header_rule_and_footer = 3;
-    (rows.saturating_sub(header_rule_and_footer), columns.saturating_sub(2 * super::MARGIN))
+    (rows.saturating_sub(header_rule_and_footer), columns.saturating_sub(2 * MARGIN))
 }
 
 fn colour(colour: vt100::Color) -> Color {

@@ -143,7 +143,7 @@ fn title(app: &App, tree: &Tree) -> String {
         None => "Alive",
     };
     let mut title = format!("{what}, {}", legend::grouping(app));
-    if tree.is_behind() && app.tree_work.is_some() {
+    if tree.is_behind() {
         title += ", being added up…";
     }
     if !layout.search.is_empty() {
@@ -155,7 +155,7 @@ fn title(app: &App, tree: &Tree) -> String {
 fn say_why_empty(canvas: &mut Canvas, area: Rect, tree: &Tree) {
     let app = canvas.app;
     let has_search = !tree.layout().search.is_empty();
-    let words = if tree.is_behind() && app.tree_work.is_some() {
+    let words = if tree.is_behind() {
         "There are many blocks to add up. The keys work meanwhile."
     } else if has_search && app.cursor.mark().is_some() {
         "No block with that text has changed since the mark. Esc shows all."

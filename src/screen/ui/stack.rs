@@ -9,8 +9,8 @@ use super::canvas::{Canvas, split_top};
 use super::map::{addresses, field, table};
 use super::timeline::{self, Form, lifetimes};
 use super::{
-    detail, fit, gauge, news, pools, processes, reservations, runs, sites, sizes, steps, streams,
-    transfers, why,
+    detail, fit_chart, gauge, news, pools, processes, reservations, runs, sites, sizes, steps,
+    streams, transfers, why,
 };
 use crate::app::View;
 
@@ -133,7 +133,7 @@ fn draw(canvas: &mut Canvas, panel: Panel, moment: Moment, area: Rect) {
         Panel::Sizes => sizes::draw(canvas, area),
         Panel::Fit => {
             if let Some(answer) = app.lesson.player().and_then(|player| player.fit.as_ref()) {
-                fit::chart::draw(canvas, area, answer, None);
+                fit_chart::draw(canvas, area, answer, None);
             }
         }
     }

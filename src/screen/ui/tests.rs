@@ -39,7 +39,7 @@ fn each_view_at_two_sizes() {
     for (_, view, name) in View::ALL.into_iter().filter(|&(_, view, _)| view != View::Output) {
         explorer.send(Message::Act(Action::View(view)));
         let answer = gpumem_analysis::whatif::answer(&explorer.app.history, 1, &Default::default());
-        explorer.send(Message::Answer(answer));
+        explorer.app.what_if.result = Some(answer);
         snapshot(&name.to_lowercase(), &explorer.app);
     }
     press(&mut explorer, "?");

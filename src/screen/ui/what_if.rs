@@ -6,7 +6,6 @@ use ratatui::layout::Rect;
 use super::bar::{Bar, Light, Measure, plain_slice};
 use super::canvas::{Canvas, Line, piece, split_top, wrap};
 use super::theme::Ink;
-use crate::app::WhatIf;
 
 /// From this many rows of the screen for each variant, its bar has two.
 const ROWS_FOR_THICK_BARS: usize = 7;
@@ -59,11 +58,11 @@ pub fn draw(canvas: &mut Canvas, area: Rect) -> Rect {
     let inside = split_top(area, 1).1;
     let width = usize::from(inside.width);
     let say = |words: &str| wrap(Ink::Faint, "", words, width);
-    let lines = match &canvas.app.what_if {
-        WhatIf::Answered(answer) => lines(answer, width, inside.height.into()),
-        WhatIf::Impossible(problem) => say(&format!("Nothing to predict: {problem}.")),
-        WhatIf::Replaying | WhatIf::Outdated => say("Replaying…"),
-        WhatIf::Unasked => say("Press 8 to replay this run."),
+    let lines = match &canvas.app.what_if.result {
+        Some(Ok(answer)) => lines(answer, width, inside.height.into()),
+        Some(Err(problem)) => say(&format!("Nothing to predict: {problem}.")),
+        None if canvas.app.what_if.is_unasked() => say("Press 8 to replay this run."),
+        None => say("Replaying…"),
     };
     let scrolls = if canvas.page(inside, &lines) > canvas.app.row { "↓ scrolls · " } else { "" };
     canvas.panel(area, "What if", &format!("{scrolls}simulated from the recorded requests"));

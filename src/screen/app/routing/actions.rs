@@ -20,7 +20,7 @@ impl App {
             self.timeline.release();
         }
         if matches!(action, Action::First | Action::Latest | Action::Peak | Action::Back) {
-            let was_reading = self.detail.give_up(&mut self.outbox);
+            let was_reading = self.detail.give_up();
             if was_reading && action == Action::Back {
                 return self.playback.set_playing(false);
             }
@@ -76,12 +76,12 @@ impl App {
             Action::Compare => self.compare_ranks(),
             Action::Resize(by) => {
                 if let Some(sizing) = &mut self.sizing {
-                    sizing.step(by, &mut self.outbox);
+                    sizing.step(by);
                 }
             }
             Action::LeapInSize(by) => {
                 if let Some(sizing) = &mut self.sizing {
-                    sizing.leap(by, &mut self.outbox);
+                    sizing.leap(by);
                 }
             }
             Action::Form(purpose) => self.open_form(purpose),
@@ -111,7 +111,7 @@ impl App {
         // A file's answer stays true, and any other history may have grown.
         let is_due = self.mode != Mode::Replay || self.what_if.answer().is_none();
         if view == View::WhatIf && self.sizing.is_none() && is_due {
-            self.what_if.ask(&mut self.outbox);
+            self.what_if.ask(&self.history, self.cursor.run(), &mut self.outbox);
         }
     }
 
@@ -262,7 +262,7 @@ impl App {
     }
 
     fn toggle_mark(&mut self) {
-        if let Some(wanted) = self.detail.wanted() {
+        if let Some(wanted) = self.detail.wanted {
             self.detail.to_mark = Some(wanted.number);
             return;
         }

@@ -2,12 +2,13 @@
 
 use anyhow::Result;
 use gpumem_core::model::{Kind, Outcome};
-use gpumem_formats::script::Line;
 
 use crate::app::bench::Start;
 use crate::app::menu::Menu;
+use crate::app::message::Batch;
 use crate::app::offers::{Offer, offers};
 use crate::app::overlay::Overlay;
+use crate::app::prompt::Prompt;
 use crate::app::state::App;
 use crate::app::view::View;
 
@@ -30,15 +31,24 @@ impl App {
 
     pub(super) fn run_typed(&mut self, text: &str, start: Start) -> Result<()> {
         let lines = self.bench.lines_for(text, start, &self.cursor, &self.history)?;
-        self.send_own(lines);
+        self.send_own(Batch { lines, confirmed: false, typed: Some(text.into()) });
         Ok(())
     }
 
+    /// Gives a command that the lab would not start back to the prompt, to be corrected.
+    pub(super) fn reject(&mut self, typed: &str, problem: String) {
+        self.bench.finish_batch();
+        if self.overlay.is_some() {
+            return self.outbox.complain(problem);
+        }
+        self.overlay.insert(Overlay::Prompt(Prompt::command(typed))).show_problem(problem);
+    }
+
     /// Sends the user's own commands, which take a lesson off its path.
-    fn send_own(&mut self, lines: Vec<Line>) {
-        if !lines.is_empty() {
+    fn send_own(&mut self, batch: Batch) {
+        if !batch.lines.is_empty() {
             self.lesson.note_detour();
-            self.bench.send(lines, false, &mut self.outbox);
+            self.bench.send(batch, &mut self.outbox);
         }
     }
 
@@ -60,7 +70,7 @@ impl App {
 
     pub(super) fn undo(&mut self) {
         let lines = self.bench.undo(&self.history, &mut self.outbox);
-        self.send_own(lines);
+        self.send_own(lines.into());
     }
 
     /// A lesson keeps its machine; otherwise this also ends any `restart sim=…`.
@@ -68,13 +78,13 @@ impl App {
         if self.bench.is_ready() {
             self.playback.set_playing(false);
             let restart = self.bench.reset(self.lesson.is_on(), &mut self.outbox);
-            self.send_own(vec![restart]);
+            self.send_own(vec![restart].into());
         }
     }
 
     pub(super) fn run_script(&mut self, count: usize) {
         let lines = self.bench.take_script(count);
-        self.send_own(lines);
+        self.send_own(lines.into());
     }
 
     pub(super) fn done(&mut self, result: Result<()>) {

@@ -2,12 +2,11 @@
 
 use anyhow::{Result, anyhow, ensure};
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
-use gpumem_formats::script::Line;
 
 use crate::app::action::Action;
 use crate::app::keys::action_for;
 use crate::app::menu::Menu;
-use crate::app::message::{Effect, Saving};
+use crate::app::message::{Batch, Effect, Saving};
 use crate::app::overlay::Overlay;
 use crate::app::program::Program;
 use crate::app::prompt::Prompt;
@@ -99,8 +98,9 @@ impl App {
         }
     }
 
-    pub(super) fn ask_to_go_on(&mut self, question: String, lines: Vec<Line>) {
-        let earlier = self.overlay.replace(Overlay::Menu(Menu::caution(question, lines)));
+    /// Opens a menu that no key asked for. One that is open already is dismissed.
+    pub(super) fn interrupt_with(&mut self, menu: Menu) {
+        let earlier = self.overlay.replace(Overlay::Menu(menu));
         if let Some(Overlay::Menu(menu)) = earlier
             && let Reply::Choose(choice) = menu.dismiss()
         {
@@ -132,7 +132,7 @@ impl App {
             Choice::Begin(text) => self.overlay = Some(Overlay::Prompt(Prompt::command(&text))),
             Choice::Confirm(lines) => {
                 self.bench.finish_batch();
-                self.bench.send(lines, true, &mut self.outbox);
+                self.bench.send(Batch { lines, confirmed: true, typed: None }, &mut self.outbox);
             }
             Choice::Decline => {
                 self.done(Err(anyhow!("it was not run")));

@@ -21,7 +21,7 @@ impl App {
             Ok(Opening::Begun(lines)) => {
                 self.return_to_lab();
                 self.view = View::Overview;
-                self.bench.send(lines, false, &mut self.outbox);
+                self.bench.send(lines.into(), &mut self.outbox);
             }
             Ok(Opening::Recorded(recording)) => {
                 self.shelved.get_or_insert_with(|| Arc::clone(&self.history));
@@ -66,7 +66,7 @@ impl App {
         if lines.is_empty() {
             self.stage_slide();
         } else {
-            self.bench.send(lines, false, &mut self.outbox);
+            self.bench.send(lines.into(), &mut self.outbox);
         }
     }
 

@@ -3,6 +3,7 @@
 mod actions;
 mod commands;
 mod input;
+mod jobs;
 mod lessons;
 mod pictures;
 mod ranks;
@@ -12,23 +13,16 @@ mod travel;
 use std::sync::Arc;
 
 use gpumem_analysis::query::compare::Comparison;
-use gpumem_analysis::query::fullest_position;
-use gpumem_core::model::{Entry, Point, Record, Refusals};
+use gpumem_core::model::{Entry, Record, Refusals};
 use gpumem_core::store::{History, Track};
 use itertools::Itertools;
 
 use super::cursor::{Cursor, Place};
 use super::menu::Menu;
 use super::message::{Effect, Message};
-use super::overlay::Overlay;
 use super::sizing::Sizing;
 use super::state::{App, live_history};
 use super::view::{Mode, View};
-use super::what_if::WhatIf;
-
-/// Up to this many events, a finished track is replayed unasked: that takes a second or two of
-/// another core.
-const MOST_EVENTS_TO_REPLAY: usize = 1_000_000;
 
 impl App {
     pub fn update(&mut self, message: Message) -> Vec<Effect> {
@@ -43,7 +37,7 @@ impl App {
             Message::Loading(read, total) => self.loading = self.loading.map(|_| (read, total)),
             Message::Loaded(history) => self.show_loaded(*history),
             Message::Replaced => self.follow_afresh(),
-            Message::Detail(answer) => self.receive_detail(answer),
+            Message::JobEnded => self.collect_jobs(),
             Message::Script(lines) => {
                 self.mode = Mode::Explore;
                 self.loading = None;
@@ -51,36 +45,26 @@ impl App {
             }
             Message::Ready { notice, gpu } => {
                 self.bench.become_ready(notice);
-                if let Some(request) = self.lesson.become_ready(gpu) {
-                    self.begin_lesson(request);
+                match self.lesson.become_ready(gpu) {
+                    Some(Ok(request)) => self.begin_lesson(request),
+                    Some(Err(mistake)) => self.outbox.complain(format!("line {mistake}")),
+                    None => {}
                 }
             }
-            Message::Caution { question, lines } => self.ask_to_go_on(question, lines),
+            Message::Caution { question, lines } => {
+                self.interrupt_with(Menu::caution(question, lines))
+            }
+            Message::Rejected { typed, problem } => self.reject(&typed, problem),
             Message::Ran(ran) => self.bench.note(ran),
             Message::Done(result) => self.done(result),
             Message::Notice(notice) => self.outbox.post(notice),
-            Message::Exists(saving) => self.overlay = Some(Overlay::Menu(Menu::overwrite(saving))),
+            Message::Exists(saving) => self.interrupt_with(Menu::overwrite(saving)),
             Message::Stale(stale) => self.stale = stale,
-            Message::Answer(answer) => {
-                self.what_if.receive(answer);
-                if let Some((index, trial)) = self.what_if.answer().and_then(|it| it.trial.clone())
-                {
-                    let number = self.track().map_or(0, |track| track.number_at(index));
-                    self.diagnosis.receive_trial(number, trial);
-                }
-                if self.view == View::WhatIf && matches!(self.what_if, WhatIf::Unasked) {
-                    self.what_if.ask(&mut self.outbox);
-                }
-            }
             Message::Compared(both, comparison) => self.show_compared(*both, *comparison),
             Message::Fitted(forecast, fit) => {
-                self.sizing = Some(Sizing::begin(forecast, *fit, &mut self.outbox));
+                self.sizing = Some(Sizing::new(forecast, *fit));
                 self.view = View::WhatIf;
             }
-            Message::Predicted(point, history) => self.show_predicted(*point, history),
-            Message::Regrouped(regrouped) => self.owners.receive(regrouped.map(|it| *it)),
-            Message::Grown(grown) => self.receive_tree(*grown),
-            Message::Source { file, text } => self.sources.receive(file, &text),
             Message::Resized(rows, columns) => {
                 if let Some(program) = &mut self.program {
                     self.outbox.push(program.resize(rows, columns));
@@ -88,9 +72,7 @@ impl App {
             }
         }
         self.refresh();
-        self.replay_if_finished();
-        self.owners.ask_for_work(&mut self.outbox);
-        self.ask_for_detail();
+        self.start_jobs();
         self.outbox.take_effects()
     }
 
@@ -101,7 +83,7 @@ impl App {
         if self.cursor.run() != before {
             self.map.show_whole();
             self.timeline.show_whole();
-            self.detail.give_up(&mut self.outbox);
+            self.detail.give_up();
             self.what_if.forget_answer();
         }
     }
@@ -116,20 +98,6 @@ impl App {
         self.map = Default::default();
         self.timeline.set_by_clock(false);
         self.what_if.forget_answer();
-    }
-
-    /// So that the overview can tell of a saving.
-    fn replay_if_finished(&mut self) {
-        let is_finished = |track: &Track| {
-            let has_ended = self.mode == Mode::Replay || track.info.ended.is_some();
-            has_ended
-                && self.sizing.is_none()
-                && !track.info.covers.steps
-                && track.len() <= MOST_EVENTS_TO_REPLAY
-        };
-        if matches!(self.what_if, WhatIf::Unasked) && self.track().is_some_and(is_finished) {
-            self.what_if.ask(&mut self.outbox);
-        }
     }
 
     fn receive(&mut self, records: Vec<Record>) {
@@ -180,22 +148,6 @@ impl App {
         self.replace_history(Arc::new(live_history(self.mode)));
         self.timeline.set_by_clock(true);
         self.outbox.say("A recording was replaced, so this shows the new one from its start.");
-    }
-
-    /// The view stays as it is, so that sizes can be compared in any.
-    fn show_predicted(&mut self, point: Point, history: Option<Box<History>>) {
-        let Some(sizing) = &mut self.sizing else { return };
-        sizing.receive(point, &mut self.outbox);
-        let Some(history) = history else {
-            return self
-                .outbox
-                .say("That size is beyond any card, so the run on show is another's.");
-        };
-        self.replace_history(Arc::from(history));
-        let telling = |track: &Track| {
-            track.first_failure().map_or_else(|| fullest_position(track), |(index, _)| index + 1)
-        };
-        self.go_to(0, self.history.tracks.first().map(telling));
     }
 
     /// A file opens at the failure that matters, or else at its peak.

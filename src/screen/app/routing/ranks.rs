@@ -40,7 +40,7 @@ impl App {
         let Some(last) = self.history.tracks.len().checked_sub(1) else { return };
         let run = run.min(last);
         self.cursor.keep_to_run();
-        self.detail.give_up(&mut self.outbox);
+        self.detail.give_up();
         if self.is_job()
             && (self.mode == Mode::Replay || self.history.tracks[run].info.ended.is_some())
         {

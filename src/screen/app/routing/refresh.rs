@@ -1,17 +1,16 @@
 //! Brings all that is derived from the cursor up to date, after each message.
 
+use std::sync::Arc;
+
 use gpumem_analysis::query::{Code, places, simulated_gpu};
 use gpumem_core::model::{Census, Provenance};
 
 use crate::app::cursor::Place;
 use crate::app::diagnosis::Question;
-use crate::app::message::Effect;
+use crate::app::job::Workload;
 use crate::app::state::App;
-use crate::app::tree_work::{Basis, Grown, TreeWork};
+use crate::app::tree_work::{Basis, TreeWork};
 use crate::app::view::{Mode, View};
-
-/// A tree of so many takes a few milliseconds, or with a stack for each, a few tens.
-const MOST_OBJECTS_AT_ONCE: usize = 20_000;
 
 impl App {
     pub(super) fn refresh(&mut self) {
@@ -81,27 +80,18 @@ impl App {
             return;
         };
         let work = TreeWork {
-            view: self.view,
             layout: tree.fall_behind(self.owners.grouping()),
             study,
             marked_study: basis.mark.and_then(|mark| self.owners.shared_study(mark.run)),
             basis,
         };
         // A history that grows would have to be copied for work elsewhere.
-        if self.mode != Mode::Replay || moment.object_count() <= MOST_OBJECTS_AT_ONCE {
-            tree.receive(Grown { rows: work.rows(&self.history, moment), work });
-        } else if self.tree_work.is_none() {
-            self.tree_work = Some(work);
-            self.outbox.push(Effect::GrowTree);
-        }
-    }
-
-    /// If the cursor has moved on, they are still nearer to the truth than the old rows.
-    pub(super) fn receive_tree(&mut self, grown: Grown) {
-        self.tree_work = None;
-        let tree = if grown.work.view == View::Sites { &mut self.tree } else { &mut self.outline };
-        if tree.is_behind() {
-            tree.receive(grown);
+        if self.mode != Mode::Replay || Workload::LiveObjects(moment.object_count()).is_quick() {
+            let rows = work.rows(&self.history, moment);
+            tree.receive(work, rows);
+        } else {
+            let history = Arc::clone(&self.history);
+            tree.building.start(work.clone(), &mut self.outbox, move |_| work.seek_rows(&history));
         }
     }
 

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
+use gpumem_analysis::query::{Bands, Study};
 use gpumem_core::model::Time;
 use gpumem_core::store::Track;
 
-use crate::app::detail::{Destination, DetailRequest, Detailed};
-use crate::app::message::Effect;
+use crate::app::detail::{Destination, Detailed};
 use crate::app::state::App;
 use crate::app::view::View;
-use crate::app::what_if::WhatIf;
 
 const ONLY_OUTLINED: &str = "The events in between are kept only in outline.";
 
@@ -20,9 +19,10 @@ impl App {
         let position = destination.position_in(track);
         let is_outlined = track.outline_at(position).is_some();
         if is_outlined && track.stored_at.is_some() {
-            return self.detail.want(destination);
+            self.detail.wanted = Some(destination);
+            return;
         }
-        self.detail.give_up(&mut self.outbox);
+        self.detail.give_up();
         self.land_near(position);
     }
 
@@ -43,7 +43,7 @@ impl App {
                 self.travel(track.number_at(position), None)
             }
             _ => {
-                self.detail.give_up(&mut self.outbox);
+                self.detail.give_up();
                 self.cursor.seek(&self.history, Some(position));
             }
         }
@@ -52,7 +52,7 @@ impl App {
     /// By so many stops. Keys that come while events are read go on from where those lie.
     pub(super) fn travel_by(&mut self, stops: isize) {
         let Some(track) = self.track() else { return };
-        let here = self.detail.wanted().map_or(track.number_at(self.position()), |it| it.number);
+        let here = self.detail.wanted.map_or(track.number_at(self.position()), |it| it.number);
         self.travel(here.saturating_add_signed(stops as i64), None);
     }
 
@@ -71,30 +71,36 @@ impl App {
 
     pub(super) fn ask_for_detail(&mut self) {
         let Some(track) = self.cursor.track(&self.history) else { return };
-        let Some(stored_at) = &track.stored_at else { return };
-        let Some(destination) = self.detail.begin() else { return };
+        let Some((destination, stored_at)) = self.detail.wanted.zip(track.stored_at.as_ref())
+        else {
+            return;
+        };
         let mark = self.cursor.mark().filter(|mark| mark.run == destination.run);
         let mut numbers = vec![destination.number];
         numbers.extend(mark.map(|mark| track.number_at(mark.position)));
         numbers.extend(self.detail.to_mark);
-        let grouping = self.owners.grouping();
-        let request =
-            DetailRequest { destination, stored_at: stored_at.clone(), numbers, grouping };
-        self.outbox.push(Effect::ReadDetail(request));
+        let (stored_at, budget, grouping) =
+            (stored_at.clone(), self.detail.budget, self.owners.grouping());
+        self.detail.reading.start(destination, &mut self.outbox, move |progress| {
+            let track = gpumem_formats::read_again(&stored_at, budget, &numbers, progress)?;
+            let study = Study::of(&track);
+            Ok(Detailed { bands: Bands::of(&track, &study, grouping), track, study })
+        });
     }
 
-    /// `None` is the answer to a reading that was stopped.
-    pub(super) fn receive_detail(&mut self, answer: anyhow::Result<Option<Box<Detailed>>>) {
-        let Some(wanted) = self.detail.end() else { return };
-        match answer {
-            Err(problem) => self.fail_to_read(format!("{problem:#}")),
-            Ok(Some(detailed)) if detailed.destination.run == wanted.run => {
-                let read = detailed.destination;
-                if self.take_in(*detailed) && wanted != read {
+    /// The cursor goes on from what was read to what is wanted by now.
+    pub(super) fn collect_detail(&mut self) {
+        let Some((read, result)) = self.detail.reading.take() else { return };
+        let Some(wanted) = self.detail.wanted.take_if(|wanted| wanted.run == read.run) else {
+            return;
+        };
+        match result {
+            Err(problem) => self.fail_to_read(problem),
+            Ok(detailed) => {
+                if self.take_in(read, detailed) && wanted != read {
                     self.travel(wanted.number, wanted.failure);
                 }
             }
-            Ok(_) => self.detail.want(wanted),
         }
     }
 
@@ -105,7 +111,8 @@ impl App {
     }
 
     /// Says whether it was still the same track.
-    fn take_in(&mut self, Detailed { destination, mut track, study, bands }: Detailed) -> bool {
+    fn take_in(&mut self, destination: Destination, detailed: Detailed) -> bool {
+        let Detailed { mut track, study, bands } = detailed;
         let run = destination.run;
         let old = &self.history.tracks[run];
         let beginning = |track: &Track| (track.info.pid, track.time_at(1));
@@ -126,9 +133,7 @@ impl App {
         Arc::make_mut(&mut self.history).tracks[run] = track;
         self.owners.adopt(run, study, bands);
         self.diagnosis.carry_over(&self.history);
-        if matches!(self.what_if, WhatIf::Replaying) {
-            self.what_if.forget_answer();
-        }
+        self.what_if.replay.cancel();
         self.land_near(position);
         true
     }

@@ -6,16 +6,17 @@ use gpumem_core::model::Bytes;
 use gpumem_core::store::recording::{Budget, StoredAt, Writer, read_in_place};
 use gpumem_core::store::{History, Track};
 use gpumem_core::testing::{Plot, history_of, random_records};
+use tempfile::NamedTempFile;
 
 use crate::app::*;
-use crate::testing::{opened, screen_text};
+use crate::testing::{opened, run_jobs, screen_text};
 
 const EVENTS: usize = 60_000;
 const KEPT: usize = 4000;
 
 struct Long {
     app: App,
-    bytes: Vec<u8>,
+    file: NamedTempFile,
     whole: History,
     asked: Vec<Effect>,
 }
@@ -32,13 +33,13 @@ impl Long {
         records.iter().try_for_each(|record| writer.write(record)).unwrap();
         writer.finish().unwrap();
         let mut history = read_in_place(Cursor::new(&bytes), Budget::of(KEPT)).unwrap().unwrap();
-        history.tracks[0].stored_at = is_stored.then(|| StoredAt { path: "".into(), track: 0 });
-        Self {
-            app: opened(history),
-            bytes,
-            whole: history_of(records, usize::MAX),
-            asked: Vec::new(),
-        }
+        let file = NamedTempFile::new().unwrap();
+        std::fs::write(&file, bytes).unwrap();
+        let stored_at = StoredAt { path: file.path().into(), track: 0 };
+        history.tracks[0].stored_at = is_stored.then_some(stored_at);
+        let mut app = opened(history);
+        app.detail.budget = Budget::of(KEPT);
+        Self { app, file, whole: history_of(records, usize::MAX), asked: Vec::new() }
     }
 
     fn track(&self) -> &Track {
@@ -52,13 +53,9 @@ impl Long {
     /// Answers as the screen does, and says how often the file was read.
     fn answer(&mut self) -> usize {
         let mut readings = 0;
-        while let Some(effect) = self.asked.pop() {
-            let Effect::ReadDetail(request) = effect else { continue };
-            let file = Cursor::new(&self.bytes);
-            let track = request.stored_at.read(file, Budget::of(KEPT), &request.numbers);
-            let detailed = request.answer(track.unwrap().unwrap());
-            self.asked.extend(self.app.update(Message::Detail(Ok(Some(detailed.into())))));
-            readings += 1;
+        while !self.asked.is_empty() {
+            readings += usize::from(self.app.detail.reading.is_busy());
+            self.asked = run_jobs(&mut self.app, std::mem::take(&mut self.asked));
         }
         readings
     }
@@ -107,7 +104,7 @@ fn keys_add_up_while_events_are_read_and_escape_cancels() {
 
     long.ask(Action::Step(-30_000));
     long.ask(Action::Back);
-    assert_eq!(long.asked.last(), Some(&Effect::StopReading));
+    assert!(long.app.coming_stop().is_none());
     long.answer();
     long.assert_at(51_000);
 }
@@ -138,7 +135,8 @@ fn an_outline_that_no_file_has_in_detail_is_passed_in_either_direction() {
 #[test]
 fn a_file_that_has_been_cut_since_it_was_opened_is_not_taken_in() {
     let mut long = Long::open(true);
-    long.bytes.truncate(long.bytes.len() / 2);
+    let file = long.file.as_file();
+    file.set_len(file.metadata().unwrap().len() / 2).unwrap();
     long.act(Action::First);
     long.act(Action::Step(20_000));
     long.assert_at(0);

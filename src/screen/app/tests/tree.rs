@@ -4,7 +4,7 @@ use gpumem_core::model::{Annotation, Bytes, Change, Entry, Event, Kind, Record, 
 use gpumem_formats::testing::fixture_history;
 
 use crate::app::*;
-use crate::testing::{explorer, opened, press, press_in, screen_text};
+use crate::testing::{explorer, opened, press, press_in, run_jobs, screen_text};
 
 fn llama() -> App {
     opened(fixture_history("traces/llama-batch-21.rec.gz"))
@@ -168,16 +168,13 @@ fn a_long_track_keeps_its_colours_until_it_has_been_regrouped() {
     let record = Record { track: 0, entry: Entry::Event(again) };
     history.extend(std::iter::repeat_n(record, 1_000_000));
     let mut app = opened(history);
-    let finish = |app: &mut App| {
-        let regrouped = app.owners.under_way().cloned().unwrap().carry_out(&app.history);
-        app.update(Message::Regrouped(regrouped.map(Box::new)))
-    };
-    assert_eq!(press_in(&mut app, "gg"), [Effect::Regroup]);
+    let effects = press_in(&mut app, "gg");
+    assert_eq!(effects.len(), 1);
     assert!(screen_text(&app, 160, 40).contains("Regrouping by pool"));
     // What was asked for first is no longer wanted.
-    assert_eq!(finish(&mut app), [Effect::Regroup]);
-    assert_eq!(app.owners.grouping(), Grouping::Role);
-    finish(&mut app);
+    let effects = run_jobs(&mut app, effects);
+    assert_eq!((app.owners.grouping(), effects.len()), (Grouping::Role, 1));
+    run_jobs(&mut app, effects);
     assert_eq!((app.owners.grouping(), app.owners.coming()), (Grouping::Pool, None));
 }
 
@@ -217,17 +214,21 @@ fn blocks_group_by_the_module_that_a_source_states() {
 
 #[test]
 fn a_frame_shows_its_source_once_the_file_has_been_read() {
-    let mut app = llama();
-    let effects = press_in(&mut app, "7");
-    let own = effects.into_iter().find_map(|effect| match effect {
-        Effect::ReadSource(file) if file.ends_with("llama_ft.py") => Some(file),
-        _ => None,
-    });
+    let mut app = App::new(Mode::Replay);
+    let history = fixture_history("traces/llama-batch-21.rec.gz");
+    let mut effects = app.update(Message::Loaded(history.into()));
+    effects.extend(press_in(&mut app, "7"));
+    let mut asked = Vec::new();
+    while let Some(file) = app.sources.reading.running() {
+        asked.push(file.clone());
+        effects = run_jobs(&mut app, effects);
+    }
+    let own = asked.into_iter().find(|file| file.ends_with("llama_ft.py"));
     let text = "\r\n".repeat(44) + "    loss = model(**batch).loss\x1b[2J\r\n";
-    app.update(Message::Source { file: own.unwrap(), text });
+    app.sources.receive(own.unwrap(), &text);
     assert!(screen_text(&app, 100, 40).contains("loss = model(**batch).loss\u{fffd}[2J"));
     let asked_again = press_in(&mut app, "17");
-    assert_eq!(asked_again, []);
+    assert!(asked_again.is_empty());
 }
 
 #[test]
@@ -240,13 +241,13 @@ fn a_tree_of_very_many_blocks_comes_later_and_never_passes_for_another_moments()
     }
     let mut app = App::new(Mode::Replay);
     let history = gpumem_core::testing::history_of(journal.drain(), usize::MAX);
-    assert!(app.update(Message::Loaded(history.into())).contains(&Effect::GrowTree));
-    assert!(!app.update(Message::Act(Action::Step(-1))).contains(&Effect::GrowTree));
+    let mut effects = app.update(Message::Loaded(history.into()));
+    assert!(app.outline.is_behind());
+    assert!(app.update(Message::Act(Action::Step(-1))).is_empty());
     for (blocks, is_behind) in [(BLOCKS, true), (BLOCKS - 1, false)] {
-        let grown = app.tree_work.clone().unwrap().carry_out(&app.history);
-        let effects = app.update(Message::Grown(grown.into()));
+        effects = run_jobs(&mut app, effects);
         assert_eq!(app.outline.rows()[0].blocks, blocks);
-        assert_eq!(effects.contains(&Effect::GrowTree), is_behind);
+        assert_eq!(app.outline.is_behind(), is_behind);
         let screen = crate::testing::screen_text(&app, 200, 60);
         assert_eq!(screen.contains("being added up"), is_behind);
     }

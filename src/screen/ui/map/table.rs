@@ -1,7 +1,7 @@
 //! The map as a table: one row for each thing, with its address, its size and a bar to scale.
 
 use gpumem_analysis::query::Contents;
-use gpumem_core::model::{Address, Bytes, Kind, Object, Share, State, Symbol, text};
+use gpumem_core::model::{Address, Bytes, Kind, Object, State, Symbol, text};
 use gpumem_core::store::Moment;
 use ratatui::layout::Rect;
 use unicode_width::UnicodeWidthStr;
@@ -10,6 +10,7 @@ use super::{Fills, is_lit, paint};
 use crate::app::{Action, App, Row, RowKind, Zoom};
 use crate::ui::bar::{self, Measure};
 use crate::ui::canvas::{Canvas, Line, fit, part_shown, piece, remark, window};
+use crate::ui::detail::label;
 use crate::ui::paint::{Blend, Ribbon, Stuff};
 use crate::ui::theme::Ink;
 
@@ -47,19 +48,6 @@ fn remark_on(object: &Object, app: &App, moment: Moment) -> (Ink, String) {
             (Ink::Faint, "all idle".into())
         }
         _ => (Ink::Faint, names.call(object.origin).into()),
-    }
-}
-
-pub fn label(row: &Row, app: &App, moment: Moment) -> String {
-    match row.kind {
-        RowKind::Object(object) | RowKind::Ranges(object, ..) => {
-            moment.object(object.id).map_or_else(String::new, |alive| app.name(alive))
-        }
-        RowKind::Holes { count: 1, .. } => "hole".into(),
-        RowKind::Holes { count, .. } => format!("{count} holes"),
-        RowKind::Gap(Share::Idle, _) => "idle".into(),
-        RowKind::Gap(Share::Unknown, _) => "blocks not seen".into(),
-        RowKind::Gap(..) => "reserved only".into(),
     }
 }
 

@@ -11,7 +11,7 @@ use gpumem_sandbox::lessons::built_in_recording;
 
 use super::snapshot;
 use crate::app::{App, Effect, Message, Mode};
-use crate::testing::{press_in, screen_text};
+use crate::testing::{press_in, run_jobs, screen_text};
 
 fn recorded(size: u64) -> History {
     built_in_recording(if size == 4 { "training-4.rec.gz" } else { "training.rec.gz" }).unwrap()
@@ -20,13 +20,11 @@ fn recorded(size: u64) -> History {
 /// Does what the event loop does for them. Returns the sizes that were predicted.
 fn predict(app: &mut App, mut effects: Vec<Effect>) -> Vec<u64> {
     let mut sizes = Vec::new();
-    while let Some(effect) = effects.pop() {
-        if let Effect::Predict(size) = effect {
-            sizes.push(size);
-            let message = Message::predicted(&app.sizing.as_ref().unwrap().forecast, size);
-            effects.extend(app.update(message));
-        }
+    while !effects.is_empty() {
+        effects = run_jobs(app, effects);
+        sizes.extend(app.sizing.as_ref().unwrap().shown.as_ref().map(|it| it.prediction.size));
     }
+    sizes.dedup();
     sizes
 }
 

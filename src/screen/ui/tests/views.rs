@@ -194,12 +194,7 @@ fn the_overview_tells_of_a_leak_and_opens_where_it_shows() {
 fn the_overview_tells_of_a_setting_that_does_better_without_being_asked() {
     let mut app = App::new(crate::app::Mode::Replay);
     let effects = app.update(Message::Loaded(Box::new(fixture_history("traces/train.rec.gz"))));
-    assert!(effects.contains(&crate::app::Effect::WhatIf));
-    app.update(Message::Answer(gpumem_analysis::whatif::answer(
-        &app.history,
-        0,
-        &Default::default(),
-    )));
+    crate::testing::finish_jobs(&mut app, effects);
     assert_has(&screen_text(&app, 80, 24), &["Tried: expandable_segments:True saves"]);
 }
 
@@ -212,11 +207,11 @@ fn a_long_history_gets_its_tried_advice_from_the_what_if() {
         run.free(block);
     }
     run.fragment_and_fail();
-    let mut app = opened(run.history());
+    let mut app = App::new(crate::app::Mode::Replay);
+    let effects = app.update(Message::Loaded(Box::new(run.history())));
     press_in(&mut app, "6");
     assert_has(&screen_text(&app, 200, 50), &["No setting has been tried here"]);
-    let answer = gpumem_analysis::whatif::answer(&app.history, 0, &Default::default());
-    app.update(Message::Answer(answer));
+    crate::testing::finish_jobs(&mut app, effects);
     let advice = &gpumem_analysis::diagnose::report(&app.history).verdict.advice[0];
     assert!(advice.contains("expandable_segments:True to get past"), "{advice}");
     assert_eq!(&app.diagnosis.report().unwrap().1.verdict.advice[0], advice);
@@ -256,11 +251,8 @@ fn a_page_does_not_scroll_past_its_end() {
 #[test]
 fn no_view_of_a_training_run_is_a_third_blank_on_a_large_screen() {
     let mut app = opened(gpumem_sandbox::lessons::built_in_recording("training.rec.gz").unwrap());
-    app.update(Message::Answer(gpumem_analysis::whatif::answer(
-        &app.history,
-        0,
-        &Default::default(),
-    )));
+    app.what_if.result =
+        Some(gpumem_analysis::whatif::answer(&app.history, 0, &Default::default()));
     for (key, view, _) in View::ALL {
         press_in(&mut app, &key.to_string());
         let (buffer, _) = drawn(&app, &TRUE_COLOUR, 200, 60);

@@ -8,8 +8,8 @@ use gpumem_core::model::{Bytes, Extent, FastMap, State};
 use gpumem_core::store::Alive;
 
 use super::chart::draw_cursor;
+use super::plot::{Plot, Rows};
 use super::ticks::GUTTER;
-use super::{Plot, Rows};
 use crate::ui::bar::Measure;
 use crate::ui::canvas::{Line, fit, fit_site, piece};
 use crate::ui::legend::swatch;

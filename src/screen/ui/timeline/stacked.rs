@@ -10,8 +10,8 @@ use gpumem_analysis::query::{Band, Holding, Slice};
 use gpumem_core::model::{Account, Bound, Bytes, GIB, Share};
 
 use super::chart::{Chart, draw_cursor, layers, with_request};
+use super::plot::{Plot, Rows};
 use super::ticks::{GUTTER, Scale};
-use super::{Plot, Rows};
 use crate::app::View;
 use crate::ui::bar::plain_slice;
 use crate::ui::canvas::{Line, fit, fit_site, piece};

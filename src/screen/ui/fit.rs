@@ -1,13 +1,12 @@
 //! The What-if view of `fit`: the answer, memory against size, and the run at the chosen size.
 
-pub mod chart;
-
 use gpumem_core::model::Fit;
 use gpumem_core::store::Moment;
 use gpumem_sandbox::lessons::Panel;
 use ratatui::layout::Rect;
 
 use super::canvas::{Canvas, Line, piece, split_top, wrap};
+use super::fit_chart;
 use super::stack::{HEIGHT_FOR_GAPS, Slot, ranked_stack};
 use super::theme::Ink;
 use crate::app::Sizing;
@@ -35,6 +34,6 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment, sizing: &Sizing) {
     canvas.lines(area, &lines);
     let pictures = split_top(area, lines.len() + gap).1;
     let (above, below) = split_top(pictures, usize::from(pictures.height) / 2);
-    chart::draw(canvas, above, &sizing.fit, sizing.shown.as_ref());
+    fit_chart::draw(canvas, above, &sizing.fit, sizing.shown.as_ref());
     ranked_stack(canvas, split_top(below, gap).1, moment, &[(0, Slot::One(Panel::Timeline))]);
 }

@@ -1,0 +1,87 @@
+//! The one way to do slow work or to read a file: as a job on a thread of its own.
+//!
+//! To add a kind of job, give a part of the app a `JobSlot`, call `start` on it, and take its
+//! result in `App::collect_jobs`.
+
+use std::sync::mpsc;
+
+use gpumem_formats::Progress;
+
+use super::message::Effect;
+use super::outbox::Outbox;
+
+/// How much a piece of work has to go through.
+#[derive(Clone, Copy)]
+pub(super) enum Workload {
+    Events(usize),
+    LiveObjects(usize),
+}
+
+impl Workload {
+    /// Whether the work takes about a frame's time at most, so that a key may wait for it.
+    pub(super) fn is_quick(self) -> bool {
+        match self {
+            Self::Events(count) => count <= 50_000,
+            Self::LiveObjects(count) => count <= 10_000,
+        }
+    }
+}
+
+struct Running<K, T> {
+    key: K,
+    progress: Progress,
+    result: mpsc::Receiver<T>,
+}
+
+/// Room for one job at a time, with a key `K` that says what was asked and a result `T`. A part
+/// asks again when its slot is free, so requests that come faster than the work are skipped.
+pub(super) struct JobSlot<K, T>(Option<Running<K, T>>);
+
+impl<K, T> Default for JobSlot<K, T> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<K, T: Send + 'static> JobSlot<K, T> {
+    /// The key of the job under way. A job that was cancelled keeps the slot until it has ended.
+    pub(super) fn running(&self) -> Option<&K> {
+        self.0.as_ref().map(|running| &running.key)
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        self.running().is_some()
+    }
+
+    /// Does nothing while the slot is busy. Long work should stop once its `Progress` is cancelled.
+    pub(super) fn start(
+        &mut self,
+        key: K,
+        outbox: &mut Outbox,
+        work: impl FnOnce(&Progress) -> T + Send + 'static,
+    ) {
+        if self.is_busy() {
+            return;
+        }
+        let (sender, result) = mpsc::channel();
+        let progress = Progress::default();
+        self.0 = Some(Running { key, progress: progress.clone(), result });
+        // The work drops what it holds before its result is sent. A history that was still shared
+        // would be copied at its next change.
+        outbox.push(Effect::Job(Box::new(move || drop(sender.send(work(&progress))))));
+    }
+
+    /// Asks the job under way to stop, and has its result thrown away.
+    pub(super) fn cancel(&self) {
+        if let Some(running) = &self.0 {
+            running.progress.cancel();
+        }
+    }
+
+    /// Frees the slot if its job has ended, and gives the result unless it was cancelled.
+    pub(super) fn take(&mut self) -> Option<(K, T)> {
+        let result = self.0.as_ref()?.result.try_recv().ok()?;
+        let Running { key, progress, .. } = self.0.take()?;
+        (!progress.is_cancelled()).then_some((key, result))
+    }
+}

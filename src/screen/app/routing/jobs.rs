@@ -1,0 +1,72 @@
+//! Starts the jobs that the app's state calls for, and takes each result to its part.
+
+use std::sync::Arc;
+
+use gpumem_analysis::query::fullest_position;
+use gpumem_core::store::Track;
+
+use crate::app::state::App;
+use crate::app::view::{Mode, View};
+
+/// Up to this many events, a finished track is replayed unasked, so that the overview can tell of a
+/// saving. That takes a second or two of another core.
+const MOST_EVENTS_TO_REPLAY: usize = 1_000_000;
+
+impl App {
+    pub(super) fn start_jobs(&mut self) {
+        let is_finished = |track: &Track| {
+            let has_ended = self.mode == Mode::Replay || track.info.ended.is_some();
+            has_ended && !track.info.covers.steps && track.len() <= MOST_EVENTS_TO_REPLAY
+        };
+        if let Some(sizing) = &mut self.sizing {
+            sizing.predict(&mut self.outbox);
+        } else if self.what_if.is_unasked() && self.track().is_some_and(is_finished) {
+            self.what_if.ask(&self.history, self.cursor.run(), &mut self.outbox);
+        }
+        self.owners.start_regrouping(&self.history, &mut self.outbox);
+        self.ask_for_detail();
+    }
+
+    pub(super) fn collect_jobs(&mut self) {
+        self.collect_detail();
+        self.collect_prediction();
+        self.collect_what_if();
+        self.owners.collect();
+        self.tree.collect();
+        self.outline.collect();
+        if let Some((file, text)) = self.sources.reading.take() {
+            self.sources.receive(file, &text.unwrap_or_default());
+        }
+    }
+
+    fn collect_what_if(&mut self) {
+        let was_replaying = self.what_if.replay.is_busy();
+        if let Some(((), result)) = self.what_if.replay.take() {
+            if let Some((index, trial)) = result.as_ref().ok().and_then(|it| it.trial.clone()) {
+                let number = self.track().map_or(0, |track| track.number_at(index));
+                self.diagnosis.receive_trial(number, trial);
+            }
+            self.what_if.result = Some(result);
+        } else if was_replaying && self.view == View::WhatIf {
+            // A replay that was cancelled makes way for one of the history now on show.
+            self.what_if.ask(&self.history, self.cursor.run(), &mut self.outbox);
+        }
+    }
+
+    /// The view stays as it is, so that sizes can be compared in any.
+    fn collect_prediction(&mut self) {
+        let Some(sizing) = &mut self.sizing else { return };
+        let Some((_, (point, history))) = sizing.prediction.take() else { return };
+        sizing.shown = Some(point);
+        let Some(history) = history else {
+            return self
+                .outbox
+                .say("That size is beyond any card, so the run on show is another's.");
+        };
+        self.replace_history(Arc::new(history));
+        let telling = |track: &Track| {
+            track.first_failure().map_or_else(|| fullest_position(track), |(index, _)| index + 1)
+        };
+        self.go_to(0, self.history.tracks.first().map(telling));
+    }
+}
