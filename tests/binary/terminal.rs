@@ -171,3 +171,13 @@ fn a_frame_that_is_the_same_as_the_last_writes_nothing() {
     cost_of_help(&mut screen, 0);
     assert_eq!(cost_of_help(&mut screen, 10), cost_of_help(&mut screen, 0));
 }
+
+#[test]
+fn a_save_to_a_pipe_with_no_reader_holds_up_neither_other_saves_nor_the_exit() {
+    let place = Place::new();
+    nix::unistd::mkfifo(place.path("pipe").as_str(), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    let mut screen = place.terminal(&[]);
+    screen.shows("Press a to allocate").press("Spipe\r").press("a\r").shows("device +8.0 GiB");
+    assert_eq!(screen.press("w\rq").ends(), 0);
+    assert!(place.read("steps.gpumem").ends_with("alloc a1 8GiB\n"));
+}

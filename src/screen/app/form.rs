@@ -11,7 +11,7 @@ use tui_input::Input;
 
 use super::action::Purpose;
 use super::field::{Chosen, Field, Typed};
-use super::reply::{Reply, Submission};
+use super::reply::{Choice, Reply};
 
 /// The size that is offered is at most this part of the card: plain to see, with room for more.
 const OFFERED_PART: u64 = 8;
@@ -247,10 +247,10 @@ impl Form {
 
     /// What Enter will run, if this form runs anything.
     pub fn command(&self) -> Option<String> {
-        if let Submission::Command(command) = self.submission() { Some(command) } else { None }
+        if let Choice::Command(command) = self.choice() { Some(command) } else { None }
     }
 
-    fn submission(&self) -> Submission {
+    fn choice(&self) -> Choice {
         let command = match &self.fields {
             Fields::Alloc { size, from, name } => from.value().command(name.value(), size.value()),
             Fields::Free { which } => format!("free {}", which.value()),
@@ -272,10 +272,10 @@ impl Form {
                 commands.push(format!("copy {from} {to}"));
                 commands.join("; ")
             }
-            Fields::SaveScript { file } => return Submission::SaveScript(file.value().into()),
-            Fields::SaveScreen { file } => return Submission::SaveScreen(file.value().into()),
+            Fields::SaveScript { file } => return Choice::SaveScript(file.value().into()),
+            Fields::SaveScreen { file } => return Choice::SaveScreen(file.value().into()),
         };
-        Submission::Command(command)
+        Choice::Command(command)
     }
 
     pub(super) fn press(&mut self, key: KeyEvent) -> Reply {
@@ -284,7 +284,7 @@ impl Form {
         let is_lone_choice = count == 1 && self.focused().choice_count() > 0;
         match key.code {
             KeyCode::Esc => return Reply::Close,
-            KeyCode::Enter => return Reply::Submit(self.submission()),
+            KeyCode::Enter => return Reply::Choose(self.choice()),
             KeyCode::Down | KeyCode::Up if is_lone_choice => self.focused().press(key),
             KeyCode::Tab | KeyCode::Down => self.focus = (self.focus + 1) % count,
             KeyCode::BackTab | KeyCode::Up => self.focus = (self.focus + count - 1) % count,

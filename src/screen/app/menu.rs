@@ -1,7 +1,7 @@
 //! A question with a key for each answer.
 
 use crossterm::event::KeyCode;
-use gpumem_formats::script::{Line, Scope};
+use gpumem_formats::script::Line;
 
 use super::bench::Start;
 use super::map::{Row, RowKind};
@@ -34,14 +34,13 @@ impl Menu {
         self.items.push(Item { key, label: label.into(), choice });
     }
 
-    pub(super) fn for_row(row: &Row, offers: &[Offer], scope: &Scope) -> Self {
+    pub(super) fn for_row(row: &Row, offers: Vec<Offer>) -> Self {
         let mut menu = Self { is_about_row: true, ..Self::default() };
         if !matches!(row.kind, RowKind::Holes { .. }) {
             menu.add('+', "zoom to it", Choice::ZoomIn);
         }
-        for (offer, key) in offers.iter().zip('1'..) {
-            let text = offer.text(scope);
-            if offer.needs_more_words() {
+        for (Offer { text, needs_more_words, .. }, key) in offers.into_iter().zip('1'..) {
+            if needs_more_words {
                 menu.add(key, format!("{text} …"), Choice::Begin(format!("{text} ")));
             } else {
                 menu.add(key, text.clone(), Choice::Command(text));
@@ -83,13 +82,9 @@ impl Menu {
         self.items.iter().map(|item| (item.key, item.label.as_str()))
     }
 
-    /// A question that is closed unanswered counts as no.
-    pub(super) fn dismiss(&self) -> Reply {
-        if self.items.iter().any(|item| matches!(item.choice, Choice::Decline)) {
-            Reply::Choose(Choice::Decline)
-        } else {
-            Reply::Close
-        }
+    /// Whether the lab waits for its answer. Closing it unanswered counts as no.
+    pub(super) fn is_caution(&self) -> bool {
+        self.items.iter().any(|item| matches!(item.choice, Choice::Decline))
     }
 
     pub(super) fn press(&mut self, code: KeyCode) -> Reply {
@@ -99,7 +94,13 @@ impl Menu {
         }
         match code {
             KeyCode::Enter => return self.items.get(self.selected).map_or(Reply::Close, choose),
-            KeyCode::Esc | KeyCode::Char('q') => return self.dismiss(),
+            KeyCode::Esc | KeyCode::Char('q') => {
+                return if self.is_caution() {
+                    Reply::Choose(Choice::Decline)
+                } else {
+                    Reply::Close
+                };
+            }
             KeyCode::Down | KeyCode::Tab | KeyCode::Char('j') => {
                 self.selected = (self.selected + 1) % self.items.len().max(1);
             }

@@ -57,11 +57,12 @@ impl Overlay {
         }
     }
 
-    pub(super) fn show_problem(&mut self, problem: String) {
+    /// Where it shows what is wrong with the user's input, if it can.
+    pub(super) fn problem(&mut self) -> Option<&mut Option<String>> {
         match self {
-            Self::Prompt(prompt) => prompt.problem = Some(problem),
-            Self::Form(form) => form.problem = Some(problem),
-            Self::Menu(_) | Self::Help(_) | Self::Block(_) => {}
+            Self::Prompt(prompt) => Some(&mut prompt.problem),
+            Self::Form(form) => Some(&mut form.problem),
+            Self::Menu(_) | Self::Help(_) | Self::Block(_) => None,
         }
     }
 

@@ -5,7 +5,7 @@ use gpumem_formats::script::{self, Scope};
 use tui_input::Input;
 
 use super::field::edit;
-use super::reply::{Reply, Submission};
+use super::reply::{Choice, Reply};
 
 #[derive(Default)]
 pub struct Prompt {
@@ -40,9 +40,9 @@ impl Prompt {
             KeyCode::Esc => return Reply::Close,
             KeyCode::Enter if text.is_empty() => return Reply::Close,
             KeyCode::Enter if self.is_search => {
-                return Reply::Submit(Submission::Search(text.into()));
+                return Reply::Choose(Choice::Search(text.into()));
             }
-            KeyCode::Enter => return Reply::Submit(Submission::Command(text.into())),
+            KeyCode::Enter => return Reply::Choose(Choice::Command(text.into())),
             _ if self.is_search => edit(&mut self.input, key),
             KeyCode::Tab => self.complete(&scope()),
             KeyCode::Up => self.recall(earlier, self.recalled + 1),

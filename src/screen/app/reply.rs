@@ -13,22 +13,16 @@ use super::message::Saving;
 pub(super) enum Reply {
     Stay,
     Close,
-    /// Closes the overlay.
+    /// Closes the overlay, unless there is a problem that it can show.
     Choose(Choice),
-    /// Closes the overlay, unless there is a problem to show in it.
-    Submit(Submission),
-}
-
-pub(super) enum Submission {
-    Command(String),
-    Search(String),
-    SaveScript(String),
-    SaveScreen(String),
 }
 
 #[derive(Clone)]
 pub(super) enum Choice {
     Command(String),
+    Search(String),
+    SaveScript(String),
+    SaveScreen(String),
     /// Opens the prompt with the start of a command.
     Begin(String),
     /// A command that was typed with the cursor in the past.

@@ -83,7 +83,7 @@ impl Teaching {
         PAUSE + PER_WORD * words as u32
     }
 
-    pub(super) fn is_on(&self) -> bool {
+    pub fn is_on(&self) -> bool {
         self.player.is_some()
     }
 

@@ -45,9 +45,12 @@ pub fn plain_slice(share: Share, label: &str, size: Bytes) -> Slice {
 
 /// One fill, with no words.
 pub fn simple(size: Bytes, scale: Bytes, width: usize, fill: impl Into<Fill>) -> Line {
-    let mut blend = Blend::row(width);
-    blend.add(0.0..Measure::new(scale, width).cells(size), fill);
-    Ribbon::new(blend.take()).line()
+    Ribbon::filled(width, Measure::new(scale, width).cells(size), fill).line()
+}
+
+/// A bar of slices with nothing lit, whose whole width stands for `scale`.
+pub fn lines(slices: &[Slice], scale: Bytes, width: usize, rows: usize) -> Vec<Line> {
+    Bar::new(slices, Measure::new(scale, width), width, rows, Light::default()).lines()
 }
 
 /// What to light in a bar.

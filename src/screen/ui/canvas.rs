@@ -218,6 +218,19 @@ impl<'a> Canvas<'a> {
         self.rule(area, &[piece(Ink::Strong, title)], remark)
     }
 
+    /// A panel that only says why it has nothing to show.
+    pub fn empty_panel(&mut self, area: Rect, title: &str, reason: &str) {
+        let inside = self.panel(area, title, "");
+        self.paragraph(inside, Ink::Faint, reason);
+    }
+
+    /// Draws the lines over whatever lies at the bottom of the area.
+    pub fn cover_bottom(&mut self, area: Rect, lines: &[Line]) {
+        let place = split_top(area, usize::from(area.height).saturating_sub(lines.len())).1;
+        Clear.render(place, self.buffer);
+        self.lines(place, lines);
+    }
+
     /// Makes a row clickable.
     pub fn target(&mut self, area: Rect, row: usize, action: Action) {
         let place = Rect { y: area.y + row as u16, height: 1, ..area };

@@ -5,13 +5,13 @@ use std::time::Duration;
 use gpumem_core::model::Provenance;
 use ratatui::layout::Rect;
 
-use super::canvas::{Canvas, Line, Piece, piece, remark, split_left, width};
+use super::canvas::{Canvas, Line, Piece, fit, piece, remark, split_left, width, wrap};
 use super::pointer::Target;
 use super::theme::Ink;
 use crate::app::{Action, App, Hint, Mode, TICK, View, hints};
 
 /// A notice covers no more of the panels than this.
-const MOST_NOTICE_ROWS: u16 = 4;
+const MOST_NOTICE_ROWS: usize = 4;
 /// The tabs give up their names before the subject is cut shorter than this.
 const LEAST_SUBJECT: usize = 10;
 /// They stand further apart if that leaves it this much.
@@ -126,7 +126,7 @@ pub fn header(canvas: &mut Canvas, area: Rect) {
     }
     left.push(piece(
         Ink::Strong,
-        format!(" {}", super::canvas::fit(&subject, room.saturating_sub(total(&tabs) + 2))),
+        format!(" {}", fit(&subject, room.saturating_sub(total(&tabs) + 2))),
     ));
     canvas.line(area, 0, &left);
     let mut x = area
@@ -148,26 +148,17 @@ pub fn footer(canvas: &mut Canvas, area: Rect) {
         return canvas.line(area, 0, &[piece(Ink::Warning, words)]);
     }
     if let Some(notice) = app.outbox.notice() {
-        let lines = super::canvas::wrap(
-            if notice.is_problem { Ink::Bad } else { Ink::Warning },
-            " ",
-            &notice.text,
-            area.width.into(),
-        );
-        let height = (lines.len() as u16).min(MOST_NOTICE_ROWS);
-        let place = Rect { y: area.bottom() - height, height, ..area };
-        ratatui::widgets::Widget::render(ratatui::widgets::Clear, place, canvas.buffer);
-        return canvas.lines(place, &lines);
+        let ink = if notice.is_problem { Ink::Bad } else { Ink::Warning };
+        let mut lines = wrap(ink, " ", &notice.text, area.width.into());
+        lines.truncate(MOST_NOTICE_ROWS);
+        return canvas.cover_bottom(canvas.buffer.area, &lines);
     }
     if let Some(grouping) = app.owners.coming() {
         return canvas.line(area, 0, &[piece(Ink::Warning, format!(" Regrouping by {grouping}…"))]);
     }
     if app.program.as_ref().is_some_and(|program| program.has_keyboard()) {
-        return canvas.line(
-            area,
-            0,
-            &[piece(Ink::Warning, " Keys go to the program. Ctrl-] takes them back.")],
-        );
+        let words = " Keys go to the program. Ctrl-] takes them back.";
+        return canvas.line(area, 0, &[piece(Ink::Warning, words)]);
     }
     let mut line = vec![piece(Ink::Plain, " ")];
     if let Some(running) = app.bench.running() {
@@ -210,8 +201,7 @@ pub fn waiting(canvas: &mut Canvas, area: Rect, waited: Duration, is_long: bool)
             " Working, for {:.1} s so far. Esc drops the keys that wait.",
             waited.as_secs_f64()
         );
-        ratatui::widgets::Widget::render(ratatui::widgets::Clear, area, canvas.buffer);
-        canvas.line(area, 0, &[piece(Ink::Warning, words)]);
+        canvas.cover_bottom(area, &[vec![piece(Ink::Warning, words)]]);
     }
     canvas.right(area, 0, &[piece(Ink::Warning, format!(" {mark} "))]);
 }

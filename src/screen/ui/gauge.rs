@@ -131,8 +131,7 @@ pub fn draw_device(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let account = app.account(moment);
     let card = &account.card;
     if card.is_unknown {
-        let inside = canvas.panel(area, "Device", "");
-        return canvas.paragraph(inside, Ink::Faint, "Unknown: NVML has no figure here.");
+        return canvas.empty_panel(area, "Device", "Unknown: NVML has no figure here.");
     }
     let slices = app.slices(&card.parts, moment.position(), &app.named_neighbours(moment));
     let mut slices = arranged(slices, Some(moment));
@@ -188,8 +187,7 @@ pub fn draw_host(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let Some(resident) = host.resident else {
         let reason =
             if covers.samples { "the system does not show it" } else { "not in this file" };
-        let inside = canvas.panel(area, "Host", "");
-        return canvas.paragraph(inside, Ink::Faint, &format!("Unknown: {reason}."));
+        return canvas.empty_panel(area, "Host", &format!("Unknown: {reason}."));
     };
     let pinned = host.pinned.unwrap_or_default();
     let mut slices = vec![plain_slice(Share::Pinned, "pinned", pinned)];

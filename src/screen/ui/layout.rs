@@ -46,8 +46,7 @@ fn waiting(canvas: &mut Canvas, area: Rect) {
             "No process is being shown. 5 lists the GPUs; Enter there watches a process.".into(),
         ),
     };
-    let inside = canvas.panel(area, title, "");
-    canvas.paragraph(inside, Ink::Faint, &words);
+    canvas.empty_panel(area, title, &words);
 }
 
 fn has_copies(moment: Moment) -> bool {
@@ -210,7 +209,7 @@ pub fn body(canvas: &mut Canvas, mut area: Rect) {
     let covers = moment.track.info.covers;
     let has_lives = covers.has_time() && covers.blocks && !app.timeline.shows_placement;
     let panels: &[(bool, Panel)] = match app.view {
-        View::Overview if lesson::is_playing(app) => return lesson::draw(canvas, area, moment),
+        View::Overview if app.lesson.is_on() => return lesson::draw(canvas, area, moment),
         _ if app.shows_report() => {
             let rest = why::draw_report(canvas, area, moment.track);
             let has_failure = moment.track.first_failure().is_some();

@@ -28,10 +28,9 @@ impl Writer<'_> {
     fn commands(&self, lead: &str) -> Vec<Line> {
         let commands = self.player.slide().preview.join("; ");
         if commands.is_empty() {
-            Vec::new()
-        } else {
-            wrap(Ink::Accent, lead, &commands, self.width)
+            return Vec::new();
         }
+        wrap(Ink::Accent, lead, &commands, self.width)
     }
 
     /// A question's commands would give its answer away, and so would a task's.
@@ -145,10 +144,6 @@ fn hint(player: &Player) -> &'static str {
     } else {
         "Space goes on"
     }
-}
-
-pub fn is_playing(app: &App) -> bool {
-    app.lesson.player().is_some()
 }
 
 pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {

@@ -6,7 +6,7 @@ use gpumem_analysis::query::{Absentee, Trend, fullest_in};
 use gpumem_core::model::{Bytes, Gpu, MIB, Share, Time, format_duration};
 use ratatui::layout::{Constraint, Layout, Rect};
 
-use super::bar::{Bar, Light, Measure, plain_slice};
+use super::bar::{self, plain_slice};
 use super::canvas::{Canvas, Line, piece, remark, split_left, split_top, window};
 use super::paint::{Ribbon, Shade, Stuff};
 use super::pointer::Target;
@@ -157,11 +157,7 @@ pub fn draw_now(canvas: &mut Canvas, area: Rect, gpu: &Gpu, rows: usize) -> Rect
     let Some(card) = gpu.usable() else { return inside };
     let mut slices = app.monitor.tenants.slices(gpu);
     slices.extend(gpu.free.map(|free| plain_slice(Share::Free, "free", free)));
-    let width = usize::from(inside.width);
-    canvas.lines(
-        inside,
-        &Bar::new(&slices, Measure::new(card, width), width, rows, Light::default()).lines(),
-    );
+    canvas.lines(inside, &bar::lines(&slices, card, inside.width.into(), rows));
     split_top(inside, rows).1
 }
 

@@ -2,7 +2,6 @@
 
 use gpumem_formats::script;
 use ratatui::layout::{Constraint, Rect};
-use ratatui::widgets::{Clear, Widget};
 use tui_input::Input;
 
 use super::block::{self, Stack};
@@ -27,6 +26,10 @@ const LEAST_HELP_COLUMN: usize = 38;
 const MOST_HELP_COLUMN: usize = 44;
 /// The longest label of a key.
 const KEY_WIDTH: usize = 5;
+
+const TREE_HINT: &str = "Part of an owner, a name, a file or a function";
+const SEARCH_HINT: &str = "A name, part of a call site, or an address like 0x302000000";
+const COMMAND_HINT: &str = "Tab completes, ↑ recalls, ; separates commands, Esc cancels";
 
 /// The text with its cursor, scrolled so that the cursor is in view.
 fn edited(input: &Input, width: usize) -> Line {
@@ -55,42 +58,19 @@ fn prompt(canvas: &mut Canvas, screen: Rect, prompt: &Prompt) {
         .next()
         .and_then(|statement| statement.split_whitespace().next())
         .unwrap_or_default();
-    let mut lines = match (&prompt.problem, script::usage(verb)) {
-        (Some(problem), _) => wrap(Ink::Bad, " ", problem, width),
-        _ if prompt.is_search && canvas.app.view == View::Sites => {
-            wrap(Ink::Faint, " ", "Part of an owner, a name, a file or a function", width)
-        }
-        _ if prompt.is_search => wrap(
-            Ink::Faint,
-            " ",
-            "A name, part of a call site, or an address like 0x302000000",
-            width,
-        ),
-        _ if !prompt.candidates.is_empty() => {
-            wrap(Ink::Accent, " ", &prompt.candidates.join("  "), width)
-        }
-        (None, Some((form, purpose))) => {
-            wrap(Ink::Faint, " ", &format!("{form}: {purpose}"), width)
-        }
-        (None, None) => wrap(
-            Ink::Faint,
-            " ",
-            "Tab completes, ↑ recalls, ; separates commands, Esc cancels",
-            width,
-        ),
+    let (ink, hint) = match (&prompt.problem, script::usage(verb)) {
+        (Some(problem), _) => (Ink::Bad, problem.clone()),
+        _ if prompt.is_search && canvas.app.view == View::Sites => (Ink::Faint, TREE_HINT.into()),
+        _ if prompt.is_search => (Ink::Faint, SEARCH_HINT.into()),
+        _ if !prompt.candidates.is_empty() => (Ink::Accent, prompt.candidates.join("  ")),
+        (None, Some((form, purpose))) => (Ink::Faint, format!("{form}: {purpose}")),
+        (None, None) => (Ink::Faint, COMMAND_HINT.into()),
     };
+    let mut lines = wrap(ink, " ", &hint, width);
     lines.truncate(MOST_HINT_ROWS);
-    lines.push(
-        [
-            vec![piece(Ink::Accent, if prompt.is_search { " /" } else { " :" })],
-            edited(&prompt.input, width - 2),
-        ]
-        .concat(),
-    );
-    let area =
-        Rect { y: screen.bottom() - lines.len() as u16, height: lines.len() as u16, ..screen };
-    Clear.render(area, canvas.buffer);
-    canvas.lines(area, &lines);
+    let sign = piece(Ink::Accent, if prompt.is_search { " /" } else { " :" });
+    lines.push([vec![sign], edited(&prompt.input, width - 2)].concat());
+    canvas.cover_bottom(screen, &lines);
 }
 
 fn dialog(canvas: &mut Canvas, screen: Rect, width: u16, title: &str, keys: &str, lines: &[Line]) {

@@ -5,7 +5,7 @@ use gpumem_core::model::{Bytes, Pool, PoolKind, Share, Totals};
 use gpumem_core::store::Moment;
 use ratatui::layout::Rect;
 
-use super::bar::{Bar, Light, Measure, plain_slice};
+use super::bar::{self, plain_slice};
 use super::canvas::{Canvas, fit, piece, remark, split_left, split_top, window};
 use super::paint::Stuff;
 use super::theme::Ink;
@@ -132,14 +132,8 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
         };
         slices.push(plain_slice(Share::Idle, "idle", totals.idle()));
         slices.push(plain_slice(Share::Free, "", scale.beyond(totals.committed)));
-        let bar = Bar::new(
-            &slices,
-            Measure::new(scale, width - 1),
-            width - 1,
-            each - 1,
-            Light::default(),
-        );
-        canvas.lines(split_left(split_top(inside, row + 1).1, 1).1, &bar.lines());
+        let lines = bar::lines(&slices, scale, width - 1, each - 1);
+        canvas.lines(split_left(split_top(inside, row + 1).1, 1).1, &lines);
         canvas.target(inside, row, Action::SelectRow(index));
     }
 }

@@ -130,8 +130,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
     let gpus = match gpus(app) {
         Ok(gpus) => gpus,
         Err(reason) => {
-            let inside = canvas.panel(area, "Processes", "");
-            return canvas.paragraph(inside, Ink::Faint, &reason);
+            return canvas.empty_panel(area, "Processes", &reason);
         }
     };
     let listed = listed(&gpus);

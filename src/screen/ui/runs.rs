@@ -116,10 +116,9 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
     let mut series: Vec<_> = groups.rev().take_while(is_series).take(MOST_COLUMNS).collect();
     series.reverse();
     if series.is_empty() && !app.presentation().lists_every_run {
-        let inside = canvas.panel(area, "Runs", "");
-        return canvas.paragraph(
-            inside,
-            Ink::Faint,
+        return canvas.empty_panel(
+            area,
+            "Runs",
             "Each launch will show here as a strip of its address space.",
         );
     }

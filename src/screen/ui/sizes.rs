@@ -4,7 +4,7 @@ use gpumem_analysis::query::{SizeClass, size_classes, used_slices};
 use gpumem_core::model::{Share, text};
 use ratatui::layout::Rect;
 
-use super::bar::{Bar, Light, Measure, plain_slice};
+use super::bar::{self, Measure, plain_slice};
 use super::canvas::{Canvas, piece};
 use super::theme::Ink;
 use crate::app::App;
@@ -39,7 +39,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
             text::count(class.idle_pieces, "idle piece")
         );
         let mut line = vec![piece(Ink::Plain, format!("{up_to:<CLASS_WIDTH$}"))];
-        line.extend(Bar::new(&slices, measure, width, 1, Light::default()).lines().concat());
+        line.extend(bar::lines(&slices, scale, width, 1).concat());
         line.push(piece(Ink::Faint, counts));
         canvas.line(inside, row, &line);
     }

@@ -8,7 +8,7 @@ use gpumem_core::store::Moment;
 use ratatui::layout::Rect;
 
 use super::canvas::{Canvas, Line, fit, piece};
-use super::paint::{Blend, Ribbon, Shade, Stuff};
+use super::paint::{Ribbon, Shade, Stuff};
 use super::theme::{Ink, Tone};
 use crate::app::App;
 
@@ -34,9 +34,8 @@ fn line(app: &App, queue: &Queue, longest: Duration, width: usize) -> Line {
                 (Stuff::Pending, words.chars().count() as f64 + 2.0, vec![words])
             }
         };
-        let mut blend = Blend::row(cells.ceil() as usize + 1);
-        blend.add(0.0..cells, stuff.shaded(Shade::in_turn(number)));
-        let mut ribbon = Ribbon::new(blend.take());
+        let fill = stuff.shaded(Shade::in_turn(number));
+        let mut ribbon = Ribbon::filled(cells.ceil() as usize + 1, cells, fill);
         ribbon.label(0.0..cells, Tone::Strong, &wordings);
         line.extend(ribbon.line());
     }

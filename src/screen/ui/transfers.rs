@@ -5,7 +5,7 @@ use gpumem_core::store::Moment;
 use ratatui::layout::Rect;
 
 use super::canvas::{Canvas, Line, fit, piece};
-use super::paint::{Blend, Ribbon, Shade, Stuff};
+use super::paint::{Ribbon, Shade, Stuff};
 use super::theme::{Ink, Tone};
 use crate::app::Action;
 
@@ -21,16 +21,11 @@ pub fn count(moment: Moment, most: usize) -> usize {
 }
 
 fn bar(share: f64, width: usize, stuff: Stuff, shade: Shade) -> Line {
-    let mut blend = Blend::row(width);
-    blend.add(0.0..share * width as f64, stuff.shaded(shade));
-    let mut ribbon = Ribbon::new(blend.take());
+    let mut ribbon = Ribbon::filled(width, share * width as f64, stuff.shaded(shade));
     if share > 1.0 {
         let words = format!(" ╱╱ {share:.0} times this ▶");
-        ribbon.label(
-            width.saturating_sub(words.chars().count() + 2) as f64..width as f64,
-            Tone::Strong,
-            &[words],
-        );
+        let start = width.saturating_sub(words.chars().count() + 2);
+        ribbon.label(start as f64..width as f64, Tone::Strong, &[words]);
     }
     ribbon.line()
 }

@@ -1,9 +1,10 @@
 //! The same requests under other allocator settings.
 
+use gpumem_analysis::query::Slice;
 use gpumem_core::model::{Answer, Share, Variant};
 use ratatui::layout::Rect;
 
-use super::bar::{Bar, Light, Measure, plain_slice};
+use super::bar::{self, plain_slice};
 use super::canvas::{Canvas, Line, piece, split_top, wrap};
 use super::theme::Ink;
 
@@ -11,22 +12,15 @@ use super::theme::Ink;
 const ROWS_FOR_THICK_BARS: usize = 7;
 
 /// What must be alive at once, and what this variant holds beyond that.
-fn bar(
-    answer: &Answer,
-    variant: &Variant,
-    measure: Measure,
-    width: usize,
-    rows: usize,
-) -> Vec<Line> {
+fn slices(answer: &Answer, variant: &Variant) -> Vec<Slice> {
     let floor = answer.floor.min(variant.peak_committed);
-    let slices = match variant.fits {
+    match variant.fits {
         true => vec![
             plain_slice(Share::Used, "alive at once", floor),
             plain_slice(Share::Idle, "idle", variant.peak_committed - floor),
         ],
         false => vec![plain_slice(Share::Unknown, "held when it failed", variant.peak_committed)],
-    };
-    Bar::new(&slices, measure, width, rows, Light::default()).lines()
+    }
 }
 
 fn lines(answer: &Answer, width: usize, height: usize) -> Vec<Line> {
@@ -44,7 +38,7 @@ fn lines(answer: &Answer, width: usize, height: usize) -> Vec<Line> {
             true => Ink::Plain,
         };
         lines.push(vec![piece(ink, variant.row())]);
-        lines.extend(bar(answer, variant, Measure::new(scale, width), width, rows));
+        lines.extend(bar::lines(&slices(answer, variant), scale, width, rows));
     }
     lines.push(Line::new());
     lines.extend(wrap(Ink::Plain, "", &answer.fidelity, width));

@@ -36,6 +36,11 @@ impl Map {
         Row::of_piece(&self.atlas, self.atlas.pieces().get(self.viewport.spot().piece)?)
     }
 
+    /// The object that the chosen row is, or lies in.
+    pub(super) fn chosen_object(&self) -> Option<Object> {
+        self.chosen()?.subject().copied()
+    }
+
     pub(super) fn is_stale(&self) -> bool {
         self.is_stale
     }
@@ -59,7 +64,7 @@ impl Map {
 
     /// What was chosen stays so, if the other form has it.
     pub(super) fn switch_form(&mut self) {
-        let chosen = self.chosen().and_then(|row| row.subject().copied());
+        let chosen = self.chosen_object();
         self.is_table = !self.is_table;
         if let Some(object) = chosen {
             let listed = object.parent.filter(|_| self.is_table && self.table.zoom.is_empty());

@@ -7,7 +7,6 @@ use crate::app::action::{Action, Purpose, Turn};
 use crate::app::form::Form;
 use crate::app::menu::Menu;
 use crate::app::message::Effect;
-use crate::app::offers::offers;
 use crate::app::overlay::{Overlay, Scroll};
 use crate::app::prompt::Prompt;
 use crate::app::search;
@@ -208,17 +207,12 @@ impl App {
     }
 
     fn row_menu(&self) -> Option<Menu> {
-        let row = self.map.chosen()?;
-        let scope = self.scope();
-        let offers = match row.subject() {
-            Some(object) if self.mode == Mode::Explore => offers(object, self.moment()?, &scope),
-            _ => Vec::new(),
-        };
-        Some(Menu::for_row(&row, &offers, &self.latest_scope()))
+        let offers = if self.mode == Mode::Explore { self.chosen_offers() } else { Vec::new() };
+        Some(Menu::for_row(&self.map.chosen()?, offers))
     }
 
     fn open_form(&mut self, purpose: Purpose) {
-        let chosen = self.map.chosen().and_then(|row| row.subject().copied());
+        let chosen = self.map.chosen_object();
         let pool = chosen.zip(self.track()).map(|(object, track)| track.names.text(object.pool));
         match Form::new(purpose, &self.scope(), &self.latest_scope(), self.moment(), pool) {
             Ok(form) => self.overlay = Some(Overlay::Form(Box::new(form))),

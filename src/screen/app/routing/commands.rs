@@ -23,12 +23,6 @@ impl App {
         Ok(())
     }
 
-    pub(super) fn submit_or_complain(&mut self, text: &str) {
-        if let Err(problem) = self.submit(text) {
-            self.outbox.complain(problem);
-        }
-    }
-
     pub(super) fn run_typed(&mut self, text: &str, start: Start) -> Result<()> {
         let lines = self.bench.lines_for(text, start, &self.cursor, &self.history)?;
         self.send_own(Batch { lines, confirmed: false, typed: Some(text.into()) });
@@ -41,7 +35,9 @@ impl App {
         if self.overlay.is_some() {
             return self.outbox.complain(problem);
         }
-        self.overlay.insert(Overlay::Prompt(Prompt::command(typed))).show_problem(problem);
+        let mut prompt = Prompt::command(typed);
+        prompt.problem = Some(problem);
+        self.overlay = Some(Overlay::Prompt(prompt));
     }
 
     /// Sends the user's own commands, which take a lesson off its path.
@@ -52,15 +48,19 @@ impl App {
         }
     }
 
+    /// The commands that apply to what is chosen in the map.
+    pub(super) fn chosen_offers(&self) -> Vec<Offer> {
+        let Some((object, moment)) = self.map.chosen_object().zip(self.moment()) else {
+            return Vec::new();
+        };
+        offers(&object, moment, &self.scope(), &self.latest_scope())
+    }
+
     pub(super) fn end_chosen(&mut self) {
-        let scope = self.scope();
-        let chosen = self.map.chosen();
-        let object = chosen.as_ref().and_then(|row| row.subject());
-        let ending = object.zip(self.moment()).and_then(|(object, moment)| {
-            offers(object, moment, &scope).into_iter().find(Offer::ends_the_object)
-        });
-        match ending.map(|offer| offer.text(&scope)) {
-            Some(command) => self.submit_or_complain(&command),
+        let object = self.map.chosen_object();
+        let ending = self.chosen_offers().into_iter().find(|offer| offer.ends_the_object);
+        match ending.map(|offer| offer.text) {
+            Some(command) => self.submit(&command).unwrap_or_else(|it| self.outbox.complain(it)),
             None if object.is_some_and(|object| object.kind == Kind::Window) => self
                 .outbox
                 .say("This one cannot be destroyed; only R, a fresh process, returns it."),

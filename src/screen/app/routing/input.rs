@@ -10,7 +10,7 @@ use crate::app::message::{Batch, Effect, Saving};
 use crate::app::overlay::Overlay;
 use crate::app::program::Program;
 use crate::app::prompt::Prompt;
-use crate::app::reply::{Choice, Reply, Submission};
+use crate::app::reply::{Choice, Reply};
 use crate::app::state::App;
 use crate::app::view::Mode;
 
@@ -88,61 +88,49 @@ impl App {
         match overlay.press(key, self.bench.typed(), || self.scope()) {
             Reply::Stay => self.overlay = Some(overlay),
             Reply::Close => {}
-            Reply::Choose(choice) => self.choose(choice),
-            Reply::Submit(submission) => {
-                if let Err(problem) = self.carry_out(submission) {
-                    overlay.show_problem(problem.to_string());
+            Reply::Choose(choice) => match (self.choose(choice), overlay.problem()) {
+                (Ok(()), _) => {}
+                (Err(problem), None) => self.outbox.complain(problem),
+                (Err(problem), Some(shown)) => {
+                    *shown = Some(problem.to_string());
                     self.overlay = Some(overlay);
                 }
-            }
+            },
         }
     }
 
     /// Opens a menu that no key asked for. One that is open already is dismissed.
     pub(super) fn interrupt_with(&mut self, menu: Menu) {
         let earlier = self.overlay.replace(Overlay::Menu(menu));
-        if let Some(Overlay::Menu(menu)) = earlier
-            && let Reply::Choose(choice) = menu.dismiss()
-        {
-            self.choose(choice);
+        if matches!(earlier, Some(Overlay::Menu(menu)) if menu.is_caution()) {
+            self.decline();
         }
     }
 
-    fn carry_out(&mut self, submission: Submission) -> Result<()> {
-        match submission {
-            Submission::Command(text) => self.submit(&text)?,
-            Submission::Search(query) => self.search(&query),
-            Submission::SaveScript(name) => {
-                let text = self.script_text();
-                self.outbox.push(save(&name, Some(text))?);
-            }
-            Submission::SaveScreen(name) => self.outbox.push(save(&name, None)?),
-        }
-        Ok(())
+    fn decline(&mut self) {
+        self.done(Err(anyhow!("it was not run")));
+        self.outbox.say("It was not run.");
     }
 
-    fn choose(&mut self, choice: Choice) {
+    fn choose(&mut self, choice: Choice) -> Result<()> {
         match choice {
-            Choice::Command(text) => self.submit_or_complain(&text),
-            Choice::Typed(text, start) => {
-                if let Err(problem) = self.run_typed(&text, start) {
-                    self.outbox.complain(problem);
-                }
-            }
+            Choice::Command(text) => self.submit(&text)?,
+            Choice::Typed(text, start) => self.run_typed(&text, start)?,
+            Choice::Search(query) => self.search(&query),
+            Choice::SaveScript(name) => self.outbox.push(save(&name, Some(self.script_text()))?),
+            Choice::SaveScreen(name) => self.outbox.push(save(&name, None)?),
             Choice::Begin(text) => self.overlay = Some(Overlay::Prompt(Prompt::command(&text))),
             Choice::Confirm(lines) => {
                 self.bench.finish_batch();
                 self.bench.send(Batch { lines, confirmed: true, typed: None }, &mut self.outbox);
             }
-            Choice::Decline => {
-                self.done(Err(anyhow!("it was not run")));
-                self.outbox.say("It was not run.");
-            }
+            Choice::Decline => self.decline(),
             Choice::Save(saving) => self.outbox.push(Effect::Save(saving)),
             Choice::Nothing => {}
             Choice::ZoomIn => self.map.zoom_to_chosen(),
             Choice::Lesson(request) => self.begin_lesson(request),
             Choice::LeaveLesson => self.leave_lesson(),
         }
+        Ok(())
     }
 }

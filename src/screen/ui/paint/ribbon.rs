@@ -5,7 +5,7 @@ use std::ops::Range;
 use gpumem_core::model::text;
 use unicode_width::UnicodeWidthStr;
 
-use super::blend::Patch;
+use super::blend::{Blend, Patch};
 use super::fill::{Fill, Stuff};
 use crate::ui::canvas::{Line, piece};
 use crate::ui::theme::{Ink, Tone};
@@ -30,6 +30,13 @@ impl Ribbon {
 
     pub fn blank(width: usize) -> Self {
         Self::new(vec![Patch::whole(Stuff::Nothing); width])
+    }
+
+    /// One fill from the start, for so many cells.
+    pub fn filled(width: usize, cells: f64, fill: impl Into<Fill>) -> Self {
+        let mut blend = Blend::row(width);
+        blend.add(0.0..cells, fill);
+        Self::new(blend.take())
     }
 
     /// The rows, from the top down, of columns that run from the bottom up.

@@ -99,10 +99,9 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment, form: Form) {
     let app = canvas.app;
     let track = moment.track;
     if !track.info.covers.has_time() {
-        let inside = canvas.panel(area, "Timeline", "");
-        return canvas.paragraph(
-            inside,
-            Ink::Faint,
+        return canvas.empty_panel(
+            area,
+            "Timeline",
             "This file holds one moment, so it has no timeline.",
         );
     }
