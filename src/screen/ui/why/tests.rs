@@ -5,7 +5,6 @@ use gpumem_formats::testing::fixture_history;
 use itertools::Itertools;
 
 use super::*;
-use crate::app::Message;
 use crate::testing::{opened, press_in, screen_text};
 
 /// Wrapping, escapes and rules change only what is not a letter or a digit.
@@ -52,7 +51,7 @@ fn the_three_renderings_hold_the_same_content_in_the_same_order() {
 
         let mut app = opened(history);
         if has_saving {
-            app.update(Message::Answer(whatif::answer(&app.history, 0, &Default::default())));
+            app.what_if.result = Some(whatif::answer(&app.history, 0, &Default::default()));
         }
         press_in(&mut app, "6");
         let mut expected = content(&report, saving.as_deref());
