@@ -6,14 +6,12 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus};
 use std::time::Duration;
 
+use gpumem_core::signal;
 use nix::unistd::{Pid, getpgid, getpgrp};
 
 use super::environment::Changes;
 use super::signals::{Inherited, STOPS, Sent, Signals, raise_unhandled, stopped_by};
 use super::terminal::{Pane, Terminal};
-
-/// A shell reports a death by a signal as this plus the signal's number.
-const SIGNAL_BASE: i32 = 128;
 
 pub struct Program {
     child: Child,
@@ -118,5 +116,5 @@ pub fn end_like(status: ExitStatus) -> u8 {
         let _ = nix::sys::resource::setrlimit(nix::sys::resource::Resource::RLIMIT_CORE, 0, 0);
         raise_unhandled(number);
     }
-    status.code().or(status.signal().map(|signal| SIGNAL_BASE + signal)).unwrap_or(1) as u8
+    status.code().map(|code| code as u8).or(status.signal().map(signal::exit_code)).unwrap_or(1)
 }

@@ -12,6 +12,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use gpumem_core::signal::ENDING;
 use gpumem_driver::observe::process::is_signal_ignored;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{self, SigHandler, SigSet, SigmaskHow, Signal};
@@ -33,16 +34,8 @@ pub const STOPS: [Signal; 3] = [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTO
 const HARMLESS: [Signal; 4] = [Signal::SIGCHLD, Signal::SIGCONT, Signal::SIGURG, Signal::SIGWINCH];
 /// With these the kernel tells of our own children and limits.
 const OUR_OWN: [Signal; 2] = [Signal::SIGCHLD, Signal::SIGXCPU];
-/// The screen answers these itself, as any program on a terminal does.
-const OF_THE_SCREEN: [Signal; 7] = [
-    Signal::SIGTERM,
-    Signal::SIGINT,
-    Signal::SIGHUP,
-    Signal::SIGQUIT,
-    Signal::SIGCHLD,
-    Signal::SIGCONT,
-    Signal::SIGWINCH,
-];
+/// The screen answers these itself, as it does the signals that end any program on a terminal.
+const OF_THE_SCREEN: [Signal; 3] = [Signal::SIGCHLD, Signal::SIGCONT, Signal::SIGWINCH];
 
 fn all_but(signals: impl IntoIterator<Item = Signal>) -> SigSet {
     let mut set = SigSet::all();
@@ -68,7 +61,10 @@ impl Taken {
             Self::Fatal => {
                 all_but(Signal::iterator().filter(is_ignored).chain(STOPS).chain(HARMLESS))
             }
-            Self::ForTheProgram => all_but(OF_THE_SCREEN.into_iter().chain(STOPS)),
+            Self::ForTheProgram => {
+                let ending = Signal::iterator().filter(|&it| ENDING.contains(&(it as i32)));
+                all_but(ending.chain(OF_THE_SCREEN).chain(STOPS))
+            }
         }
     }
 }

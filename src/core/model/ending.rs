@@ -3,6 +3,8 @@
 use std::fmt;
 use std::process::ExitStatus;
 
+use crate::signal::EXIT_CODE_BASE;
+
 /// From signal 1 on.
 const SIGNAL_NAMES: [&str; 31] = [
     "SIGHUP",
@@ -41,8 +43,6 @@ const SIGABRT: i32 = 6;
 const SIGSEGV: i32 = 11;
 /// SIGHUP, SIGINT, SIGPIPE and SIGTERM, by which a program is asked to stop.
 const REQUESTS_TO_STOP: [i32; 4] = [1, 2, 13, 15];
-/// A shell that passes on a death by signal exits with this plus the signal's number.
-const SIGNALLED: i32 = 128;
 
 // The parts of a wait status, as in wait(2).
 const SIGNAL_BITS: i32 = 0x7f;
@@ -130,7 +130,7 @@ impl Ending {
     pub fn is_death(self) -> bool {
         match self {
             Self::Exited(Exit::Code(code)) => {
-                code != 0 && !REQUESTS_TO_STOP.iter().any(|signal| SIGNALLED + signal == code)
+                code != 0 && !REQUESTS_TO_STOP.iter().any(|signal| EXIT_CODE_BASE + signal == code)
             }
             Self::Exited(Exit::Signal { number, .. }) => !REQUESTS_TO_STOP.contains(&number),
             Self::Preempted
