@@ -13,16 +13,24 @@ use super::message::Message;
 use super::queue::Item;
 use super::sink::Sink;
 
+/// A process's tracks by device ordinal. Until a device is known, one track waits under `None`.
+type ByOrdinal = BTreeMap<Option<u16>, Device>;
+
 pub struct Devices {
     /// What each track starts from.
     info: TrackInfo,
-    /// By ordinal. Until a device is known, the process's track waits under `None`.
-    pub by_ordinal: BTreeMap<Option<u16>, Device>,
+    pub by_ordinal: ByOrdinal,
     pub shared: Shared,
     /// The device of the latest call.
     current: Option<u16>,
     /// Python is freeing everything, which would hide what the program was left with.
     is_python_ending: bool,
+}
+
+/// The first device that is named takes over the track that has been waiting under `None`.
+fn track_of(all: &mut ByOrdinal, key: Option<u16>, open: impl FnOnce() -> Device) -> &mut Device {
+    let waiting = all.remove(&None);
+    all.entry(key).or_insert_with(|| waiting.unwrap_or_else(open))
 }
 
 impl Devices {
@@ -50,9 +58,8 @@ impl Devices {
     }
 
     pub fn open(&mut self, ordinal: u16, sink: &mut Sink) -> &mut Device {
-        let first = self.by_ordinal.remove(&None);
-        self.by_ordinal.entry(Some(ordinal)).or_insert_with(|| {
-            first.unwrap_or_else(|| Device::open(&self.info, &self.shared, sink))
+        track_of(&mut self.by_ordinal, Some(ordinal), || {
+            Device::open(&self.info, &self.shared, sink)
         })
     }
 
@@ -72,25 +79,23 @@ impl Devices {
         ordinal.or_else(|| self.named_by(call)).or(self.current).unwrap_or(0)
     }
 
-    /// With no ordinal it is the current device, or the only track that there is.
-    fn visit(
+    /// Makes a device current and moves its clock to `time`. Without an ordinal it takes the current
+    /// device, or else the first track.
+    fn select(
         &mut self,
         ordinal: Option<u16>,
         time: Time,
         sink: &mut Sink,
-        act: impl FnOnce(&mut Device, &mut Shared, &mut Sink),
-    ) {
+    ) -> (&mut Device, &mut Shared) {
         self.current = ordinal.or(self.current);
-        if let Some(ordinal) = self.current.filter(|it| !self.by_ordinal.contains_key(&Some(*it))) {
-            self.open(ordinal, sink);
+        let key = self.current.or_else(|| *self.by_ordinal.keys().next()?);
+        let device =
+            track_of(&mut self.by_ordinal, key, || Device::open(&self.info, &self.shared, sink));
+        device.move_to(time, sink);
+        if ordinal.is_some() {
+            device.view.identity.note_context();
         }
-        if let Some((_, device)) = self.by_ordinal.range_mut(self.current..).next() {
-            device.move_to(time, sink);
-            if ordinal.is_some() {
-                device.view.identity.note_context();
-            }
-            act(device, &mut self.shared, sink);
-        }
+        (device, &mut self.shared)
     }
 
     fn visit_all(
@@ -108,37 +113,31 @@ impl Devices {
     fn apply_message(&mut self, message: Message, time: Time, sink: &mut Sink) {
         match message {
             Message::TorchFailure(told) => {
-                self.visit(Some(told.device), time, sink, |device, shared, sink| {
-                    device.apply_torch_failure(&told, shared, sink);
-                });
+                let (device, shared) = self.select(Some(told.device), time, sink);
+                device.apply_torch_failure(&told, shared, sink);
             }
             Message::TorchLimit { device, allowed } => {
-                self.visit(Some(device), time, sink, |device, shared, _| {
-                    device.limit_torch(allowed, shared);
-                });
+                let (device, shared) = self.select(Some(device), time, sink);
+                device.limit_torch(allowed, shared);
             }
             Message::TorchHistory(history) => {
                 for part in &history.devices {
-                    self.visit(Some(part.device), time, sink, |device, shared, _| {
-                        device.apply_history(part, &history.stacks, shared);
-                    });
+                    let (device, shared) = self.select(Some(part.device), time, sink);
+                    device.apply_history(part, &history.stacks, shared);
                 }
             }
-            Message::XlaFigures { devices, .. } => {
+            Message::XlaFigures { mut devices, .. } => {
                 // The fullest comes last, and so is current for an error that names no device.
-                let mut devices = devices;
                 devices.sort_by_key(|figures| figures.bytes_in_use);
                 for figures in devices {
-                    self.visit(Some(figures.device), time, sink, |device, _, _| {
-                        device.apply_xla_figures(figures);
-                    });
+                    self.select(Some(figures.device), time, sink).0.apply_xla_figures(figures);
                 }
             }
             Message::Arrays(arrays) => {
                 self.visit_all(time, sink, |device, _, sink| device.annotate(&arrays, sink));
             }
             Message::XlaStarts { is_tracked: false } => {
-                self.visit(None, time, sink, |device, _, _| device.announce_unseen_xla());
+                self.select(None, time, sink).0.announce_unseen_xla();
             }
             Message::End => self.is_python_ending = true,
             // These are taken in as they arrive.
@@ -166,22 +165,19 @@ impl Devices {
                 });
             }
             Item::Call { call, is_torchs } => {
-                self.visit(Some(self.ordinal_for(&call)), time, sink, |device, shared, _| {
-                    device.apply_call(&call, is_torchs, shared);
-                });
+                let (device, shared) = self.select(Some(self.ordinal_for(&call)), time, sink);
+                device.apply_call(&call, is_torchs, shared);
             }
             Item::Failure(failure) => {
                 let ordinal = self.ordinal_for(&failure.call);
-                self.visit(Some(ordinal), time, sink, |device, shared, sink| {
-                    device.apply_failure(&failure, shared, sink);
-                });
+                let (device, shared) = self.select(Some(ordinal), time, sink);
+                device.apply_failure(&failure, shared, sink);
             }
             Item::Error(error) => {
-                self.visit(error.raised.device(), time, sink, |device, shared, sink| {
-                    device.apply_error(&error, shared, sink);
-                });
+                let (device, shared) = self.select(error.raised.device(), time, sink);
+                device.apply_error(&error, shared, sink);
             }
-            Item::Gap(lost) => self.visit(None, time, sink, |device, _, _| device.mark_gap(lost)),
+            Item::Gap(lost) => self.select(None, time, sink).0.mark_gap(lost),
             Item::Message(message) => self.apply_message(*message, time, sink),
         }
     }

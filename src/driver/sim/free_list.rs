@@ -9,6 +9,7 @@ use crate::ExtentSet;
 
 /// Holes with memory behind all of them are kept apart from the rest, because a pool tries them
 /// first. The two kinds merge only in `gather`.
+#[derive(Default)]
 pub struct FreeList {
     chunk: Bytes,
     backed: Holes,
@@ -44,15 +45,7 @@ fn draw(runs: impl IntoIterator<Item = Extent>, mut wanted: Bytes) -> Vec<Extent
 
 impl FreeList {
     pub fn new(window: Extent, chunk: Bytes) -> Self {
-        Self {
-            chunk,
-            backed: Holes::default(),
-            unbacked: Holes::of(window),
-            mapped: ExtentSet::default(),
-            idle: ExtentSet::default(),
-            recent: BTreeSet::new(),
-            head_start: 0,
-        }
+        Self { chunk, unbacked: Holes::of(window), ..Self::default() }
     }
 
     pub fn committed(&self) -> Bytes {

@@ -7,8 +7,8 @@ use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
 const WILDCARDS: [char; 3] = ['*', '?', '['];
-/// What `--record` fills in.
-const PLACEHOLDERS: [&str; 3] = ["{host}", "{rank}", "{pid}"];
+/// `--record` fills these in with the host's name, the rank and the PID, in this order.
+pub const PLACEHOLDERS: [&str; 3] = ["{host}", "{rank}", "{pid}"];
 /// How the names of the files with a history usually end, before any `.gz`.
 const USUAL_ENDINGS: [&str; 8] = ["rec", "pickle", "pkl", "json", "html", "prof", "pb", "pprof"];
 const XLA_DUMP_ENDING: &str = "-buffer-assignment.txt";

@@ -12,7 +12,7 @@ use gpumem_core::model::{Coverage, Refusals, Source, TrackInfo, parallel, text};
 use gpumem_core::store::recording::Budget;
 use gpumem_core::store::{History, Journal};
 
-pub use self::listing::{is_collective, matches};
+pub use self::listing::{PLACEHOLDERS, is_collective, matches};
 use super::detect::{is_lesson, is_script};
 use super::foreign::Unsupported;
 use super::load::{Loaded, load, load_file};

@@ -92,5 +92,5 @@ pub fn cuda_error(text: Squeezed) -> Option<Found> {
         let occasion = if has_failed { Occasion::AfterAssert } else { Occasion::Workspace };
         refusal.circumstances.occasion = Some(occasion);
     }
-    Some(Found::new(Rank::Bare, error.start, refusal))
+    Found::at(Rank::Bare, error, refusal)
 }

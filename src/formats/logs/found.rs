@@ -2,6 +2,8 @@
 
 use gpumem_core::model::Refusal;
 
+use super::squeezed::Squeezed;
+
 /// How much a message tells. One failure often leaves several messages, and the fullest speaks
 /// for it.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
@@ -29,6 +31,11 @@ pub struct Found {
 }
 
 impl Found {
+    /// The result of a format whose message begins where `message` does.
+    pub fn at(rank: Rank, message: Squeezed, refusal: Refusal) -> Option<Self> {
+        Some(Self::new(rank, message.start, refusal))
+    }
+
     pub fn new(rank: Rank, at: usize, refusal: Refusal) -> Self {
         Self { rank, at, only_warns: false, refusal }
     }

@@ -48,7 +48,7 @@ pub fn kill(text: Squeezed) -> Option<Found> {
         ..Refusal::new("", Resource::Host, None)
     };
     let rank = if found.span.has("signal") { Rank::Bare } else { Rank::Full };
-    Some(Found::new(rank, found.span.start, refusal))
+    Found::at(rank, found.span, refusal)
 }
 
 /// An address limit gives these too, so they rank below any message that says more.

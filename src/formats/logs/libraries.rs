@@ -26,10 +26,6 @@ fn stopped(allocator: AllocatorState, requested: Option<Bytes>, note: Option<Str
     }
 }
 
-fn full(at: Squeezed, refusal: Refusal) -> Option<Found> {
-    Some(Found::new(Rank::Full, at.start, refusal))
-}
-
 /// Its "allocated so far" includes the cache, and the older "total" includes the request.
 pub fn cupy(text: Squeezed) -> Option<Found> {
     let found = text.find(
@@ -43,7 +39,7 @@ pub fn cupy(text: Squeezed) -> Option<Found> {
         limit: Limit::or_absent(found.size(4)),
         ..AllocatorState::of(Framework::CuPy)
     };
-    full(found.span, on_device(pool, requested))
+    Found::at(Rank::Full, found.span, on_device(pool, requested))
 }
 
 fn ggml_on_host(text: Squeezed) -> Option<Found> {
@@ -51,7 +47,7 @@ fn ggml_on_host(text: Squeezed) -> Option<Found> {
         "failed to allocate cpu buffer (?:of size ([0-9]+))?
          | cpu_buffer_type_alloc_buffer: failed to allocate buffer of size ([0-9]+)",
     )?;
-    full(found.span, Refusal::new("ggml", Resource::Host, found.first_size()))
+    Found::at(Rank::Full, found.span, Refusal::new("ggml", Resource::Host, found.first_size()))
 }
 
 pub fn ggml(text: Squeezed) -> Option<Found> {
@@ -84,7 +80,7 @@ pub fn ggml(text: Squeezed) -> Option<Found> {
     if let Some(free) = free_at_start {
         refusal.notes.push(format!("{free} of the card was free when it started."));
     }
-    full(found.span, refusal)
+    Found::at(Rank::Full, found.span, refusal)
 }
 
 pub fn pinned_fallback(text: Squeezed) -> Option<Found> {
@@ -96,7 +92,7 @@ pub fn pinned_fallback(text: Squeezed) -> Option<Found> {
     ];
     let refusal =
         Refusal { notes, ..Refusal::new("cudaMallocHost", Resource::Pinned, found.first_size()) };
-    Some(Found::new(Rank::Bare, found.span.start, refusal))
+    Found::at(Rank::Bare, found.span, refusal)
 }
 
 fn vllm_at_start(text: Squeezed) -> Option<Found> {
@@ -118,7 +114,7 @@ fn vllm_at_start(text: Squeezed) -> Option<Found> {
         notes: vec![note.into()],
         ..on_device(budget, found.span.following(VLLM_SENTENCE).size(r", SIZE\)"))
     };
-    full(found.span, refusal)
+    Found::at(Rank::Full, found.span, refusal)
 }
 
 /// vLLM checks its budget before it allocates.
@@ -138,7 +134,7 @@ fn vllm_kv_cache(text: Squeezed) -> Option<Found> {
         format!("{needed} of KV cache needed - {room} left in its budget = {short} short.")
     });
     let refusal = stopped(AllocatorState::of(Framework::Vllm), found.size(1), note);
-    full(found.span, with_vllm_budget(refusal, found.span.all_before()))
+    Found::at(Rank::Full, found.span, with_vllm_budget(refusal, found.span.all_before()))
 }
 
 /// Its profile of the model, a few lines earlier, shows what the KV cache was left with.
@@ -194,7 +190,7 @@ pub fn rmm(text: Squeezed) -> Option<Found> {
             stopped(pool, requested, Some(note.into()))
         }
     };
-    full(found.span, refusal)
+    Found::at(Rank::Full, found.span, refusal)
 }
 
 pub fn onnx_runtime(text: Squeezed) -> Option<Found> {
@@ -203,10 +199,10 @@ pub fn onnx_runtime(text: Squeezed) -> Option<Found> {
         text.find("available memory of ([0-9]+) is smaller than requested bytes of ([0-9]+)")
     {
         let note = found.size(1).map(|room| format!("Its arena may grow by only {room} more."));
-        return full(found.span, stopped(arena, found.size(2), note));
+        return Found::at(Rank::Full, found.span, stopped(arena, found.size(2), note));
     }
     let found = text.find("failed to allocate memory for requested buffer of size ([0-9]+)")?;
     let notes = vec!["ONNX Runtime's CPU arena prints the same text.".into()];
     let refusal = on_device(AllocatorState { limit: Limit::Absent, ..arena }, found.size(1));
-    full(found.span, Refusal { notes, ..refusal })
+    Found::at(Rank::Full, found.span, Refusal { notes, ..refusal })
 }

@@ -240,11 +240,7 @@ pub fn caching_allocator(text: Squeezed) -> Option<Found> {
         },
         ..Refusal::new("PyTorch", Resource::Device, opening.size(1))
     };
-    Some(Found::new(
-        if total.is_some() { Rank::Full } else { Rank::Partial },
-        opening.span.start,
-        refusal,
-    ))
+    Found::at(if total.is_some() { Rank::Full } else { Rank::Partial }, opening.span, refusal)
 }
 
 /// The `cudaMallocAsync` back end says "would exceed allowed memory" whatever the cause.
@@ -259,7 +255,7 @@ pub fn async_allocator(text: Squeezed) -> Option<Found> {
         basis: Basis::Message { rounding: opening.rounding() + Bytes(1) },
         ..Refusal::new("cudaMallocAsync", Resource::Device, Some(message.size("requested: SIZE")?))
     };
-    Some(Found::new(Rank::Full, opening.span.start, refusal))
+    Found::at(Rank::Full, opening.span, refusal)
 }
 
 pub fn host_allocator(text: Squeezed) -> Option<Found> {
@@ -272,9 +268,9 @@ pub fn host_allocator(text: Squeezed) -> Option<Found> {
         .following(HOST_MESSAGE)
         .size("you tried to allocate SIZE")
         .or_else(|| opening.span.size("SIZE for"));
-    Some(Found::new(
+    Found::at(
         Rank::Full,
-        opening.span.start,
+        opening.span,
         Refusal::new("the CPU allocator", Resource::Host, requested),
-    ))
+    )
 }

@@ -71,7 +71,8 @@ static MESSAGES: LazyLock<Vec<Message>> = LazyLock::new(|| {
 });
 
 /// What a pattern's groups hold.
-#[derive(Default)]
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Figures {
     request: Option<Bytes>,
     /// All that must be alive together.
@@ -88,35 +89,25 @@ struct Figures {
     host_used: Option<Bytes>,
     host_limit: Option<Bytes>,
     host_available: Option<Bytes>,
+    #[serde(skip)]
     rounding: Bytes,
 }
 
 impl Figures {
     fn of(pattern: &Regex, found: &Captures) -> Self {
-        let mut figures = Self { rounding: Bytes(1), ..Self::default() };
+        let mut sizes = serde_json::Map::new();
+        let mut rounding = Bytes(1);
         for group in pattern.capture_names().flatten() {
             let (name, unit) = group.split_once('.').unwrap_or((group, ""));
             let word = found.name(group).map(|number| format!("{}{unit}", number.as_str()));
-            let Some((size, rounding)) = word.as_deref().and_then(parse_size) else { continue };
-            let figure = match name {
-                "request" => &mut figures.request,
-                "at_once" => &mut figures.at_once,
-                "total" => &mut figures.total,
-                "taken" => &mut figures.taken,
-                "free" => &mut figures.free,
-                "used" => &mut figures.used,
-                "committed" => &mut figures.committed,
-                "beside" => &mut figures.beside,
-                "limit" => &mut figures.limit,
-                "host_used" => &mut figures.host_used,
-                "host_limit" => &mut figures.host_limit,
-                "host_available" => &mut figures.host_available,
-                _ => unreachable!("messages.toml has an unknown figure, {name}"),
-            };
-            *figure = Some(size);
-            figures.rounding += rounding;
+            let Some((size, its_rounding)) = word.as_deref().and_then(parse_size) else { continue };
+            sizes.insert(name.into(), size.0.into());
+            rounding += its_rounding;
         }
-        figures
+        Self {
+            rounding,
+            ..Self::deserialize(sizes).expect("messages.toml names only these figures")
+        }
     }
 }
 

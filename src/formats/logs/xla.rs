@@ -118,7 +118,7 @@ fn bfc_warning(text: Squeezed) -> Option<Found> {
     let opening = text.find(BFC_OPENING)?;
     let note = "BFC ran short, but its caller said that this is not a failure and went on.";
     let refusal = Refusal { recovered: true, notes: vec![note.into()], ..Refusal::default() };
-    Some(Found::new(Rank::Warning, opening.span.start, refusal))
+    Found::at(Rank::Warning, opening.span, refusal)
 }
 
 fn read_dump(dump: Squeezed, pool: &mut AllocatorState) {
@@ -167,7 +167,7 @@ pub fn bfc_dump(text: Squeezed) -> Option<Found> {
     if resource == Resource::Device {
         add_card(&mut refusal, opening.span.all_before());
     }
-    Some(Found::new(Rank::Full, opening.span.start, refusal))
+    Found::at(Rank::Full, opening.span, refusal)
 }
 
 /// With `cuda_malloc_async` there is no BFC, and the limit that it prints is not enforced.
@@ -182,7 +182,7 @@ pub fn async_allocator(text: Squeezed) -> Option<Found> {
         state.limit = Limit::Absent;
         state.used = message.size(IN_USE);
     }
-    Some(Found::new(Rank::Full, opening.span.start, refusal))
+    Found::at(Rank::Full, opening.span, refusal)
 }
 
 /// Each further line is the same request, a tenth smaller.
@@ -191,11 +191,11 @@ pub fn pinned_ladder(text: Squeezed) -> Option<Found> {
         "failed to alloc ([0-9]+) bytes on host
          | could not allocate pinned host memory of size: ([0-9]+)",
     )?;
-    Some(Found::new(
+    Found::at(
         Rank::Partial,
-        first.span.start,
+        first.span,
         refusal(text, first.span, Resource::Pinned, first.first_size()),
-    ))
+    )
 }
 
 fn tensor_size(shape: &str, element: &str) -> Option<Bytes> {
@@ -235,7 +235,7 @@ pub fn request_only(text: Squeezed) -> Option<Found> {
     let resource =
         if opening.has("host memory") { Resource::Pinned } else { resource_of(allocator) };
     let refusal = refusal(text, opening, resource, requested);
-    Some(Found::new(Rank::Partial, opening.start, refusal))
+    Found::at(Rank::Partial, opening, refusal)
 }
 
 pub fn device_ladder(text: Squeezed) -> Option<Found> {

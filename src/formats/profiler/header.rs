@@ -1,9 +1,10 @@
 //! What a trace says of its process and its machine.
 
 use gpumem_core::model::{Bytes, Time, text};
-use regex::bytes::Regex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+
+use crate::pattern::byte_pattern;
 
 /// The most that DNS allows.
 const LONGEST_HOST: usize = 253;
@@ -31,7 +32,7 @@ pub struct Header {
 
 /// Each value is parsed by itself, because a program can add metadata that is not JSON.
 fn value_of<T: DeserializeOwned>(key: &str, text: &[u8]) -> Option<T> {
-    let pattern = Regex::new(&format!(r#"(?-u)"{key}"\s*:"#)).expect("the key is a word");
+    let pattern = byte_pattern(&format!(r#"(?-u)"{key}"\s*:"#));
     let rest = &text[pattern.find(text)?.end()..];
     T::deserialize(&mut serde_json::Deserializer::from_slice(rest)).ok()
 }

@@ -80,6 +80,7 @@ impl Region {
     }
 }
 
+#[derive(Default)]
 pub struct Bfc {
     pinned: bool,
     limit: Bytes,
@@ -126,17 +127,7 @@ impl Bfc {
 
     fn new(pinned: bool, limit: Bytes, first: Bytes) -> Self {
         let next = first.min(limit).round_up(GRAIN).max(GRAIN);
-        Self {
-            pinned,
-            limit,
-            is_uncapped: false,
-            next,
-            regions: Vec::new(),
-            arena: None,
-            chunks: BTreeMap::new(),
-            idle: BTreeSet::new(),
-            used: Bytes::ZERO,
-        }
+        Self { pinned, limit, next, ..Self::default() }
     }
 
     fn room(&self) -> Bytes {

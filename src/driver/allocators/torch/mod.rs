@@ -33,6 +33,7 @@ pub enum TieBreak {
     OldestSegment,
 }
 
+#[derive(Default)]
 pub struct Torch {
     settings: TorchSettings,
     tie_break: TieBreak,
@@ -63,21 +64,8 @@ fn unless_full<T>(result: Result<T>) -> Result<Option<T>> {
 impl Torch {
     /// `cap` bounds committed memory, as `per_process_memory_fraction` does.
     pub fn new(settings: TorchSettings, card: Bytes, cap: Option<Bytes>) -> Self {
-        Self {
-            cap: cap.or(settings.fraction.map(|fraction| card.scaled(fraction))),
-            settings,
-            tie_break: TieBreak::default(),
-            card,
-            blocks: Blocks::default(),
-            segments: BTreeMap::new(),
-            mapped: ExtentSet::default(),
-            births: FastMap::default(),
-            segments_made: 0,
-            waiting: BTreeMap::new(),
-            committed: Bytes::ZERO,
-            used: Bytes::ZERO,
-            retries: 0,
-        }
+        let cap = cap.or(settings.fraction.map(|fraction| card.scaled(fraction)));
+        Self { settings, card, cap, ..Self::default() }
     }
 
     pub fn with_tie_break(self, tie_break: TieBreak) -> Self {
