@@ -136,15 +136,11 @@ pub fn create_or_stdout(path: Option<&Path>, force: bool) -> Result<Box<dyn Writ
 /// The `--record` path with its placeholders filled in.
 fn record_path(pattern: &Path) -> PathBuf {
     let rank = rank_from(|name| std::env::var(name).ok()).unwrap_or(0);
-    let values = [
-        ("{host}", Host::name()),
-        ("{rank}", rank.to_string()),
-        ("{pid}", std::process::id().to_string()),
-    ];
-    let filled =
-        values.iter().fold(pattern.as_os_str().to_owned(), |path, (placeholder, value)| {
-            path.split(placeholder).collect::<Vec<_>>().join(value.as_ref())
-        });
+    let values = [Host::name(), rank.to_string(), std::process::id().to_string()];
+    let mut filled = pattern.as_os_str().to_owned();
+    for (placeholder, value) in job::PLACEHOLDERS.into_iter().zip(values) {
+        filled = filled.split(placeholder).collect::<Vec<_>>().join(value.as_ref());
+    }
     filled.into()
 }
 
