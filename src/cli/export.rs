@@ -23,7 +23,7 @@ pub fn run(arguments: &ExportArgs, usage: &Usage, messages: &Output) -> Result<(
     let input = files::load_with_progress(std::slice::from_ref(&arguments.file), budget)?;
     let history = arguments.sandbox.history_with_card(usage.checked(input, SCRIPT_FLAGS)?)?;
     let left_out: u64 =
-        history.tracks.iter().map(|track| track.thinned).fold(0, u64::saturating_add);
+        history.tracks.iter().map(|track| track.evicted()).fold(0, u64::saturating_add);
     if has_each_event && left_out > 0 {
         messages.remark(&format!("{left_out} events are known only in outline, and are left out"));
     }

@@ -66,7 +66,8 @@ pub fn narrate_recording(mut player: Player, history: &History, output: &mut Out
             && (is_start || player.phase == Phase::After)
         {
             let track = &history.tracks[run];
-            let command = if is_start { "start".into() } else { format!("at event {position}") };
+            let command =
+                if is_start { "start".into() } else { format!("at event {}", position.0) };
             output.json(&moment_row(&command, track.moment(&track.seek(position))))?;
         }
         if player.is_over() {

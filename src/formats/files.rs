@@ -5,6 +5,7 @@ use std::io;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
+use gpumem_core::model::EventId;
 use gpumem_core::store::Track;
 use gpumem_core::store::recording::{Budget, StoredAt};
 
@@ -24,16 +25,16 @@ pub fn create(path: &Path, force: bool) -> Result<File> {
     })
 }
 
-/// Reads a track from its file, with the events round `numbers` in detail.
+/// Reads a track from its file, with the events round `viewed` in detail.
 pub fn read_again(
     stored_at: &StoredAt,
     budget: Budget,
-    numbers: &[u64],
+    viewed: &[EventId],
     progress: &Progress,
 ) -> Result<Track> {
     let read = || {
         let file = progress.count(File::open(&stored_at.path)?);
-        let track = stored_at.read(file, budget, numbers)?;
+        let track = stored_at.read(file, budget, viewed)?;
         track.context("it is damaged there, or has been replaced; --whole reads past damage")
     };
     read().map_err(|problem| anyhow!("{}: {problem}", name(&stored_at.path)))

@@ -76,7 +76,7 @@ pub fn load_file(
         if let Some(mut history) = recording::read_in_place(progress.count(&file), budget)? {
             for (number, track) in (0..).zip(&mut history.tracks) {
                 let stored_at = || StoredAt { path: path.into(), track: number };
-                track.stored_at = (track.thinned > 0).then(stored_at);
+                track.stored_at = (track.evicted() > 0).then(stored_at);
             }
             return Ok(Loaded::History(history));
         }

@@ -1,6 +1,8 @@
 //! The JSON line that `script --json` and `lesson --json` print for each step.
 
-use gpumem_core::model::{Bytes, Change, Event, Finding, Pool, PoolKind, Step, Verdict};
+use std::ops::Range;
+
+use gpumem_core::model::{Bytes, EventId, Finding, Pool, PoolKind, Step, Verdict};
 use gpumem_core::store::{Moment, Track};
 use serde_json::{Map, Value, json};
 
@@ -8,7 +10,7 @@ use serde_json::{Map, Value, json};
 pub fn step_row(track: &Track, verdict: Option<&Verdict>, findings: &[Finding]) -> Value {
     let moment = track.latest();
     let Some(step) = moment.step() else { return Value::Null };
-    let events = &track.events()[track.step_events(track.step_count() - 1)];
+    let events = track.step_events(track.step_count() - 1);
     let pools = moment.pools().map(|pool| (pool.clone(), track.tally(pool.name).now.reserved));
     row(track, step, pools, events, verdict, findings)
 }
@@ -20,7 +22,7 @@ pub fn moment_row(command: &str, moment: Moment) -> Value {
         let (committed, used) = (Some(totals.committed), Some(totals.used));
         (Pool { committed, used, ..pool.clone() }, totals.reserved)
     });
-    row(moment.track, &step, pools, &[], None, &[])
+    row(moment.track, &step, pools, Range::default(), None, &[])
 }
 
 /// Each pool comes with what it has reserved.
@@ -28,7 +30,7 @@ fn row(
     track: &Track,
     step: &Step,
     all_pools: impl Iterator<Item = (Pool, Bytes)>,
-    events: &[Event],
+    events: Range<EventId>,
     verdict: Option<&Verdict>,
     findings: &[Finding],
 ) -> Value {
@@ -48,13 +50,12 @@ fn row(
         });
         pools.insert(track.names.text(pool.name).into(), figures);
     }
-    let transfer = events.iter().find_map(|event| match &event.change {
-        Change::Transfer(copy) => Some(json!({
+    let transfer = track.transfers(events).next().map(|(_, copy)| {
+        json!({
             "bytes": copy.size,
             "direction": copy.direction,
             "gb_per_s": copy.gigabytes_per_second(),
-        })),
-        _ => None,
+        })
     });
     let reading = &step.reading;
     json!({

@@ -12,15 +12,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use gpumem_core::model::{
-    Address, Bytes, Change, Entry, Event, Extent, FastMap, GIB, KIB, Kind, Object, ObjectId,
-    Record, Refusal, Resource, Sample, Time,
+    Address, Bytes, Change, Entry, Event, EventId, Extent, FastMap, GIB, KIB, Kind, Object,
+    ObjectId, Record, Refusal, Resource, Sample, Time,
 };
 use gpumem_core::store::Track;
 use gpumem_core::store::recording::{self, Writer};
 
 const SOURCE: &[u8] = include_bytes!("../../assets/lessons/training.rec.gz");
 /// In events. A state that comes again sooner does so within one pass.
-const SHORTEST_ITERATION: usize = 1000;
+const SHORTEST_ITERATION: u64 = 1000;
 const MORE_LIVE_BLOCKS: u64 = 5000;
 /// As often as the supervisor writes, and as it samples.
 const FLUSH_EVERY: Duration = Duration::from_millis(10);
@@ -32,19 +32,19 @@ const ODD_RANK: u32 = 5;
 const SPARE_ADDRESSES: Address = Address(1 << 40);
 
 /// The last whole iteration: the events between two moments at which the same blocks are alive.
-fn iteration(track: &Track) -> Result<Range<usize>> {
+fn iteration(track: &Track) -> Result<Range<EventId>> {
     let hasher = foldhash::quality::FixedState::default();
     let mut state = 0;
     let mut first_seen = FastMap::default();
     let mut found = None;
-    for index in 0..track.len() {
-        let (old, new) = track.versions(index);
+    for at in track.ids(track.all()) {
+        let (old, new) = track.versions(at);
         for object in old.into_iter().chain(new) {
             state ^= hasher.hash_one((object.address, object.size));
         }
-        let start = *first_seen.entry(state).or_insert(index + 1);
-        if index + 1 - start > SHORTEST_ITERATION {
-            found = Some(start..index + 1);
+        let start = *first_seen.entry(state).or_insert(at + 1);
+        if at + 1 - start > SHORTEST_ITERATION {
+            found = Some(start..at + 1);
         }
     }
     found.context("the source does not repeat itself")
@@ -88,19 +88,19 @@ impl Output {
     fn repeat(
         &mut self,
         track: &Track,
-        events: Range<usize>,
+        events: Range<EventId>,
         ids: &mut FastMap<Address, ObjectId>,
     ) -> Result<()> {
-        for index in events {
-            self.now = self.now + (track.time_at(index + 1) - track.time_at(index));
-            match track.versions(index) {
+        for (at, event) in track.events(events) {
+            self.now = self.now + (track.time_at(at + 1) - track.time_at(at));
+            match track.versions(at) {
                 (None, Some(new)) => {
                     ids.insert(new.address, self.add(*new)?);
                 }
                 (Some(old), None) => {
                     self.event(Change::Remove(ids.remove(&old.address).unwrap_or(old.id)))?
                 }
-                _ => self.event(track.events()[index].change.clone())?,
+                _ => self.event(event.change.clone())?,
             }
         }
         Ok(())
@@ -126,8 +126,8 @@ fn main() -> Result<()> {
     let mut output = Output {
         writer: Writer::new(BufWriter::new(File::create(path)?))?,
         now: start,
-        events: iteration.start as u64,
-        last_id: NonZeroU32::try_from(track.len() as u32)?,
+        events: iteration.start.0,
+        last_id: NonZeroU32::try_from(track.end().0 as u32)?,
         flushed_at: start,
         sample: track
             .sample_at(start)
@@ -142,7 +142,7 @@ fn main() -> Result<()> {
             output.write(record.entry)?;
         }
     }
-    for event in &track.events()[..iteration.start] {
+    for (_, event) in track.events(EventId::FIRST..iteration.start) {
         output.write(Entry::Event(event.clone()))?;
     }
     let plain = |offset: Bytes, size| {
@@ -169,7 +169,7 @@ fn main() -> Result<()> {
     }
     let refusal = Refusal {
         device_total: Some(CARD),
-        device_free: Some(CARD - track.highest_up_to(track.len()).committed),
+        device_free: Some(CARD - track.highest().committed),
         origin: newest.origin,
         ..Refusal::new("cuMemAlloc", Resource::Device, Some(CARD - GIB))
     };

@@ -1,7 +1,7 @@
 //! The verdict on one refusal, with the detail that only a history can add.
 
 use gpumem_core::model::{
-    Account, Cause, Gaps, Gauge, OriginId, Refusal, Temporary, Trial, Verdict,
+    Account, Cause, EventId, Gaps, Gauge, OriginId, Refusal, Temporary, Trial, Verdict,
 };
 use gpumem_core::store::{History, Track};
 
@@ -19,13 +19,13 @@ pub struct Failure {
     pub account: Account,
 }
 
-/// What ran out at the failure at `index`, where there are figures for that.
-pub fn shortage_at(track: &Track, index: usize) -> Option<Gauge> {
-    with_case(track, index, |case| gauge(&case, &decide(&case)))?
+/// What ran out at the failure at `id`, where there are figures for that.
+pub fn shortage_at(track: &Track, id: EventId) -> Option<Gauge> {
+    with_case(track, id, |case| gauge(&case, &decide(&case)))?
 }
 
-fn asked_for(track: &Track, study: &Study, index: usize, origin: OriginId) -> Option<String> {
-    let whence = study.whence_refused(track, index, origin)?;
+fn asked_for(track: &Track, study: &Study, id: EventId, origin: OriginId) -> Option<String> {
+    let whence = study.whence_refused(track, id, origin)?;
     let preposition = if matches!(whence.site, Site::Backward(_)) { "by the" } else { "at" };
     Some(format!("Asked for {preposition} {whence}."))
 }
@@ -51,24 +51,24 @@ pub(super) fn full_verdict(
     advice::advise(&mut verdict, case, scene, &mut holders.segments);
     verdict.cite(holders.evidence(verdict.cause, case, scene.study));
     verdict.cite(largest_temporary(track, case));
-    verdict.cite(asked_for(track, scene.study, scene.index, case.origin));
-    if verdict.cause != Cause::None && is_survived(track, scene.index) {
+    verdict.cite(asked_for(track, scene.study, scene.event, case.origin));
+    if verdict.cause != Cause::None && is_survived(track, scene.event) {
         verdict.cite(["The program went on working after this."]);
     }
     verdict
 }
 
-/// `None` unless the event at `index` of the run's track is a failure.
+/// `None` unless the event at `id` of the run's track is a failure.
 pub fn failure_at(
     history: &History,
     run: usize,
     study: &Study,
-    index: usize,
+    id: EventId,
     trial: &Trial,
 ) -> Option<Failure> {
     let track = history.tracks.get(run)?;
-    with_case(track, index, |case| {
-        let scene = Scene { history, study, index, trial };
+    with_case(track, id, |case| {
+        let scene = Scene { history, study, event: id, trial };
         let verdict = full_verdict(track, &case, &scene, &mut HolderIndex::default());
         let gaps = gaps(&case, verdict.cause, case.moment, study);
         Failure { gauge: gauge(&case, &verdict), gaps, account: case.account, verdict }

@@ -1,6 +1,6 @@
 //! The moment that a report is about.
 
-use gpumem_core::model::{Account, Cause};
+use gpumem_core::model::{Account, Cause, EventId};
 use gpumem_core::store::{Moment, Track};
 
 use crate::query::Study;
@@ -9,8 +9,8 @@ pub struct Focus<'a> {
     pub track: &'a Track,
     pub study: &'a Study,
     /// The failure, or the event that made the peak.
-    pub index: usize,
-    /// `None` where the state then was thinned away.
+    pub event: EventId,
+    /// `None` where the state then has been evicted.
     pub moment: Option<Moment<'a>>,
     pub account: Account,
     /// `None` at the peak.

@@ -1,7 +1,7 @@
 //! The diagnosis of a lab's run while it goes on. It keeps what it has worked out, so that a step's
 //! verdict and findings do not go through everything that is alive.
 
-use gpumem_core::model::{Finding, Trial, Verdict};
+use gpumem_core::model::{EventId, Finding, Trial, Verdict};
 use gpumem_core::store::{History, Track};
 
 use super::advice::Scene;
@@ -32,10 +32,10 @@ impl Follower {
     pub fn verdict(&mut self, history: &History) -> Option<Verdict> {
         let track = history.tracks.last()?;
         let last_step = track.step_events(track.step_count().checked_sub(1)?);
-        let (index, _) = track.failures(last_step).next()?;
-        let is_early = track.failures(0..index).nth(Self::MOST_TRIALS - 1).is_none();
-        let trial = &if is_early { whatif::trial(track, index) } else { Trial::NotMade };
-        let scene = Scene { history, study: &Study::of(track), index, trial };
-        with_case(track, index, |case| full_verdict(track, &case, &scene, &mut self.holders))
+        let (event, _) = track.failures(last_step).next()?;
+        let is_early = track.failures(EventId::FIRST..event).nth(Self::MOST_TRIALS - 1).is_none();
+        let trial = &if is_early { whatif::trial(track, event) } else { Trial::NotMade };
+        let scene = Scene { history, study: &Study::of(track), event, trial };
+        with_case(track, event, |case| full_verdict(track, &case, &scene, &mut self.holders))
     }
 }

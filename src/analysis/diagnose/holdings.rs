@@ -68,9 +68,8 @@ fn temporaries(focus: &Focus) -> Vec<LargeBlock> {
             held_by: None,
         }
     };
-    let failures = focus.track.failures(focus.index..focus.index + 1);
-    let failures = failures.filter(|_| focus.failure.is_some());
-    failures.flat_map(|(_, refusal)| &refusal.temporaries).map(block).collect()
+    let failure = focus.failure.and_then(|_| focus.track.failure(focus.event));
+    failure.into_iter().flat_map(|refusal| &refusal.temporaries).map(block).collect()
 }
 
 /// The live blocks by one field of their annotations, where it is known. The largest first.
@@ -115,7 +114,7 @@ pub fn sites<'a>(focus: &Focus<'a>, moment: Moment<'a>) -> Vec<Holder<'a, Site<'
 fn host(focus: &Focus) -> Option<HostFigures> {
     let track = focus.track;
     let most_pinned = if track.info.covers.host {
-        track.span(0..track.len()).map(|span| span.high.pinned)
+        track.span(track.all()).map(|span| span.high.pinned)
     } else {
         track.samples().iter().filter_map(|sample| sample.reading.pinned).max()
     };
@@ -125,7 +124,7 @@ fn host(focus: &Focus) -> Option<HostFigures> {
 }
 
 pub fn holdings(focus: &Focus) -> Holdings {
-    let stage = focus.study.stage_at(focus.index).filter(|_| focus.moment.is_some());
+    let stage = focus.study.stage_at(focus.event).filter(|_| focus.moment.is_some());
     let label = &focus.track.info.label;
     let mut holdings = Holdings {
         track: (!label.is_empty()).then(|| label.clone()),

@@ -1,6 +1,6 @@
 //! What a history cannot tell, and what a report leaves out.
 
-use gpumem_core::model::{Ending, Exit, text};
+use gpumem_core::model::{Ending, EventId, Exit, text};
 use gpumem_core::store::{History, Track};
 
 use super::focus::Focus;
@@ -21,7 +21,7 @@ pub fn where_it_failed(history: &History, reported: &Track) -> Option<String> {
 /// A launcher or a helper that was seen to take no memory has no part in the report.
 fn is_bystander(track: &Track) -> bool {
     let covers = track.info.covers;
-    covers.blocks && covers.samples && track.len() == 0
+    covers.blocks && covers.samples && track.all().is_empty()
 }
 
 /// Each note once. One that is not about the reported track says which others it is about.
@@ -63,8 +63,8 @@ fn of_track(track: &Track) -> Vec<String> {
     }
     if track.stored_at.is_some() {
         notes.push(READ_IN_PLACE.into());
-    } else if track.thinned > 0 {
-        notes.push(format!("{} older events are kept only in outline.", track.thinned));
+    } else if track.evicted() > 0 {
+        notes.push(format!("{} older events are kept only in outline.", track.evicted()));
     }
     if let Some(Ending::Exited(how @ Exit::Signal { .. })) = track.info.ended {
         notes.push(format!("The program ended by {how}."));
@@ -77,8 +77,9 @@ pub fn of_focus(focus: &Focus) -> Option<String> {
     if focus.moment.is_none() {
         return Some("The blocks of that moment were not kept, so they cannot be listed.".into());
     }
-    if focus.study.stage_at(focus.index).is_some_and(|stage| stage.iteration.is_some()) {
-        let began_late = track.first_position() > 0 && track.thinned == 0 || !track.is_whole(0);
+    if focus.study.stage_at(focus.event).is_some_and(|stage| stage.iteration.is_some()) {
+        let began_late = track.newest_detail().start > EventId::FIRST && track.evicted() == 0
+            || !track.has_detail(EventId::FIRST);
         return began_late.then(|| "Iterations are counted from where the trace begins.".into());
     }
     let has_blocks = track.info.covers.blocks;

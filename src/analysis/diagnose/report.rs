@@ -1,7 +1,7 @@
 //! The report on a history: the one that `explain`, the exports and the Why view all render.
 
 use gpumem_core::model::{
-    Cause, Ending, Holdings, Pool, PoolKind, Refusals, Report, Trial, Verdict,
+    Cause, Ending, EventId, Holdings, Pool, PoolKind, Refusals, Report, Trial, Verdict,
 };
 use gpumem_core::store::{History, Track};
 
@@ -30,7 +30,7 @@ fn has_crashed_with_xla(track: &Track) -> bool {
 /// A snapshot that was taken with recording off.
 fn has_only_its_final_state(track: &Track) -> bool {
     let covers = track.info.covers;
-    covers.has_time() && !covers.samples && track.first_position() == track.len()
+    covers.has_time() && !covers.samples && track.newest_detail().is_empty()
 }
 
 fn died_unexplained(tracks: &[Track]) -> Option<Verdict> {
@@ -73,7 +73,10 @@ fn without_failure(tracks: &[Track]) -> Verdict {
         _ if tracks.iter().any(Track::has_refusals) => {
             none("Memory ran short, but each refused request was served when tried again.")
         }
-        _ if tracks.iter().any(|track| track.first_position() > 0 && track.thinned == 0) => {
+        _ if tracks
+            .iter()
+            .any(|track| track.newest_detail().start > EventId::FIRST && track.evicted() == 0) =>
+        {
             none("No request was refused in the part of the run that is recorded.")
         }
         _ => none("No request was refused."),
@@ -96,19 +99,19 @@ fn overall(history: &History, verdict: Verdict) -> Report {
     }
 }
 
-/// About the failure at that index of the run's track, or else about its peak.
+/// About that failure of the run's track, or else about its peak.
 pub fn report_on(
     history: &History,
     run: usize,
     study: &Study,
     survey: &Survey,
-    failure: Option<(usize, &Trial)>,
+    failure: Option<(EventId, &Trial)>,
 ) -> Report {
     let track = &history.tracks[run];
-    let failure = failure
-        .and_then(|(index, trial)| Some((index, failure_at(history, run, study, index, trial)?)));
-    let position = failure.as_ref().map_or_else(|| track.peak_position(), |(index, _)| index + 1);
-    let ledger = track.is_whole(position).then(|| track.seek(position));
+    let failure =
+        failure.and_then(|(id, trial)| Some((id, failure_at(history, run, study, id, trial)?)));
+    let position = failure.as_ref().map_or_else(|| track.peak_position(), |&(id, _)| id + 1);
+    let ledger = track.has_detail(position).then(|| track.seek(position));
     let moment = ledger.as_ref().map(|ledger| track.moment(ledger));
     if let Some(moment) = moment {
         moment.prepare_for_passes();
@@ -116,7 +119,7 @@ pub fn report_on(
     let mut focus = Focus {
         track,
         study,
-        index: position.saturating_sub(1),
+        event: position - 1,
         moment,
         account: moment.map(query::account).unwrap_or_default(),
         failure: None,
@@ -151,9 +154,8 @@ pub fn report_on(
 pub fn report(history: &History) -> Report {
     let Some(run) = subject(history) else { return overall(history, without_failure(&[])) };
     let track = &history.tracks[run];
-    let failure =
-        failure_that_matters(track).map(|(index, _)| (index, whatif::trial(track, index)));
+    let failure = failure_that_matters(track).map(|(id, _)| (id, whatif::trial(track, id)));
     let study = Study::of(track);
     let survey = Survey::of(history, run, &study);
-    report_on(history, run, &study, &survey, failure.as_ref().map(|(index, it)| (*index, it)))
+    report_on(history, run, &study, &survey, failure.as_ref().map(|(id, it)| (*id, it)))
 }

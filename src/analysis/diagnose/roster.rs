@@ -21,11 +21,11 @@ fn of_track(track: &Track) -> Vec<FailureCount> {
     // Failures that look alike by themselves are taken to be alike in their history too.
     let mut judged = FastMap::<(Cause, Option<Bytes>, OriginId, bool), Cause>::default();
     let mut counts = IndexMap::<_, u64>::new();
-    for (index, refusal) in track.failures(0..track.len()) {
-        let survived = index < unsurvived;
+    for (id, refusal) in track.failures(track.all()) {
+        let survived = id < unsurvived;
         let alone = cause_without_history(track, refusal);
-        let may_seek = judged.len() < seeks || index == unsurvived;
-        let judge = || may_seek.then(|| cause_at(track, index)).flatten().unwrap_or(alone);
+        let may_seek = judged.len() < seeks || id == unsurvived;
+        let judge = || may_seek.then(|| cause_at(track, id)).flatten().unwrap_or(alone);
         let look = (alone, refusal.requested, refusal.origin, survived);
         let cause = *judged.entry(look).or_insert_with(judge);
         if cause != Cause::None {
@@ -49,7 +49,7 @@ pub fn failures(history: &History) -> Vec<FailureCount> {
     // Each simulated run has its own clock, so the lab's runs keep their order.
     tracks.sort_by_key(|track| {
         let first = track.first_failure().filter(|_| track.info.covers.shares_clock());
-        first.map(|(index, _)| track.events()[index].time)
+        first.map(|(id, _)| track.time_of(id))
     });
     tracks.into_iter().flat_map(of_track).collect()
 }

@@ -16,7 +16,7 @@ pub struct Survey {
 /// What there is to say about a whole track, beside its failures.
 fn findings(track: &Track, study: &Study) -> Vec<Finding> {
     let mut findings = growth(track.latest(), study);
-    let mut failures = track.failures(0..track.len());
+    let mut failures = track.failures(track.all());
     let ran_out = failures.any(|(_, refusal)| refusal.resource == Resource::Pinned);
     if !ran_out && findings.iter().all(|finding| finding.memory != MemoryKind::Pinned) {
         findings.extend(plateau(track));

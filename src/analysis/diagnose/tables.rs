@@ -35,9 +35,7 @@ fn when(focus: &Focus) -> String {
     let moment = match (focus.failure, info.covers.time) {
         (Some(_), _) => "at the failure",
         (None, Timing::Plan) => "while it runs",
-        (None, Timing::History) if focus.track.first_position() < focus.track.len() => {
-            "at the peak"
-        }
+        (None, Timing::History) if !focus.track.newest_detail().is_empty() => "at the peak",
         (None, _) => "when the file was written",
     };
     if focus.has_siblings && !info.label.is_empty() {
@@ -94,7 +92,7 @@ fn alive(focus: &Focus, moment: Moment, holdings: &Holdings) -> Table {
     let Some(roles) = &holdings.roles else {
         return Table { title, rows: site_rows(focus, moment) };
     };
-    if let Some(stage) = focus.study.stage_at(focus.index) {
+    if let Some(stage) = focus.study.stage_at(focus.event) {
         title += &format!(": {stage}");
     }
     if holdings.roles_inferred {
@@ -176,9 +174,9 @@ fn keepers(keepers: &[Keeper], all: Bytes) -> Table {
 
 /// The request that failed, which would have been one of them.
 fn refused_row(focus: &Focus) -> Option<TableRow> {
-    let (_, refusal) = focus.track.failures(focus.index..focus.index + 1).next()?;
+    let refusal = focus.track.failure(focus.event)?;
     let size = refusal.requested.filter(|_| refusal.resource == Resource::Device)?;
-    let place = focus.study.whence_refused(focus.track, focus.index, refusal.origin);
+    let place = focus.study.whence_refused(focus.track, focus.event, refusal.origin);
     Some(row(size, "refused", place.map_or_else(String::new, |place| place.to_string())))
 }
 

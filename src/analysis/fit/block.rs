@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use gpumem_core::model::{Bytes, OriginId, Phase, Role};
+use gpumem_core::model::{Bytes, EventId, OriginId, Phase, Role};
 
 use crate::query::Key;
 use crate::whatif::Route;
@@ -10,8 +10,8 @@ use crate::whatif::Route;
 /// One allocation of a run.
 #[derive(Clone, Copy)]
 pub struct Block {
-    /// The index of its event in the track.
-    pub born: usize,
+    /// The event that made it.
+    pub born: EventId,
     pub origin: OriginId,
     /// The same for the same stack in any run. The default is for no stack.
     pub stack: Key,

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 use std::time::Duration;
 
-use gpumem_core::model::{Kind, OriginId, Phase};
+use gpumem_core::model::{EventId, Kind, OriginId, Phase};
 use gpumem_core::store::Track;
 
 use crate::query::Study;
@@ -54,7 +54,7 @@ pub fn main_loop(stacks: impl ExactSizeIterator<Item = OriginId>) -> Option<Loop
 }
 
 /// Whether the later of two stretches of events asks for no more, give or take a little.
-pub fn is_steady(track: &Track, earlier: Range<usize>, later: Range<usize>) -> bool {
+pub fn is_steady(track: &Track, earlier: Range<EventId>, later: Range<EventId>) -> bool {
     let peak = |events| track.span(events).unwrap_or_default().high.requested;
     peak(later) <= peak(earlier).scaled(1.0 + JITTER)
 }
@@ -68,13 +68,11 @@ pub struct Headway {
 }
 
 /// The events of the stretch that a loop has filled up to now, if it has had so many rounds.
-fn running_loop(track: &Track, rounds: usize) -> Option<Range<usize>> {
-    let request = |index| match track.versions(index) {
-        (None, Some(new)) if new.kind == Kind::Block => Some((index, new.origin)),
-        _ => None,
-    };
-    let has_stack = |&(_, origin): &(usize, OriginId)| track.names.frames(origin).next().is_some();
-    let requests = (0..track.len()).rev().filter_map(request).filter(has_stack);
+fn running_loop(track: &Track, rounds: usize) -> Option<Range<EventId>> {
+    let blocks = track.births(track.all()).rev().filter(|it| it.object.kind == Kind::Block);
+    let has_stack =
+        |&(_, origin): &(EventId, OriginId)| track.names.frames(origin).next().is_some();
+    let requests = blocks.map(|it| (it.born, it.object.origin)).filter(has_stack);
     let mut requests: Vec<_> = requests.take(LONGEST_LOOK).collect();
     requests.reverse();
     let (births, stacks): (Vec<_>, Vec<_>) = requests.into_iter().unzip();
@@ -96,7 +94,7 @@ pub fn headway(track: &Track, wanted: usize) -> Headway {
     };
     let has_looped_enough = || {
         running_loop(track, wanted * PATIENCE / 2).is_some_and(|events| {
-            let middle = events.start.midpoint(events.end);
+            let middle = events.start + (events.end - events.start) / 2;
             let is_steady = is_steady(track, events.start..middle, middle..events.end);
             let lasted = track.time_at(events.end) - track.time_at(events.start + 1);
             // Where passes are counted, this is only for those that allocate nothing, as graphs.

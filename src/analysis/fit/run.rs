@@ -1,6 +1,6 @@
 //! One recorded run as a list of blocks, in rounds.
 
-use gpumem_core::model::{Bytes, FastMap, Names, OriginId, Phase, Role};
+use gpumem_core::model::{Bytes, EventId, FastMap, Names, OriginId, Phase, Role};
 use gpumem_core::store::{Alive, History, Track};
 use gpumem_driver::allocators::TieBreak;
 
@@ -49,8 +49,8 @@ fn blocks_of(track: &Track, study: &Study, workload: &Workload) -> Vec<Block> {
     let mut stacks = FastMap::default();
     let mut blocks = Vec::<Block>::new();
     let mut holders = vec![0; workload.slots];
-    let mut births = workload.births.iter().map(|&born| born as usize);
-    let mut block = |born: usize, origin, size, route, made| Block {
+    let mut births = workload.births.iter().copied();
+    let mut block = |born: EventId, origin, size, route, made| Block {
         born,
         origin,
         stack: *stacks.entry(origin).or_insert_with(|| stack_key(&track.names, origin)),
@@ -76,13 +76,10 @@ fn blocks_of(track: &Track, study: &Study, workload: &Workload) -> Vec<Block> {
                 blocks[number].is_scratch = number + 1 == blocks.len();
             }
             Request::Refused { size, route } => {
-                let failure = workload.failure.and_then(|at| track.failures(at..at + 1).next());
-                if let Some(((index, refusal), route)) = failure.zip(route) {
+                let failure = workload.failure.and_then(|id| Some((id, track.failure(id)?)));
+                if let Some(((id, refusal), route)) = failure.zip(route) {
                     let role = study.has_roles().then_some(Role::Temporary);
-                    blocks.push(Block {
-                        role,
-                        ..block(index, refusal.origin, size, route, position)
-                    });
+                    blocks.push(Block { role, ..block(id, refusal.origin, size, route, position) });
                 }
                 break;
             }
@@ -114,7 +111,7 @@ impl Run {
     pub fn of(size: u64, history: History) -> Result<Self, FitError> {
         let number = subject(&history).ok_or(FitError::NoHistory(size))?;
         let track = &history.tracks[number];
-        let failure = fatal_failure(track).map(|(index, _)| index);
+        let failure = fatal_failure(track).map(|(id, _)| id);
         let mut workload = Workload::of(track, failure).map_err(|problem| match problem {
             WhatIfError::NoAllocations => FitError::NoHistory(size),
             problem => FitError::Unreadable(size, problem),
@@ -162,7 +159,7 @@ impl Run {
 
     /// The peak of each other rank on its GPU that does about the same work, and so grows with it.
     pub fn ranks_beside(&self) -> Vec<Bytes> {
-        let peak = |track: &Track| track.highest_up_to(track.len()).committed;
+        let peak = |track: &Track| track.highest().committed;
         let own = &self.track().info;
         let ranks = self.history.tracks.iter().filter(|Track { info, .. }| {
             own.device_uuid.is_some()
@@ -191,8 +188,8 @@ impl Run {
     /// Whether passes had been through the cache before the history began.
     pub fn begins_late(&self) -> bool {
         let track = self.track();
-        let idle = track.totals_at(track.first_position()).idle();
-        idle.share_of(track.highest_up_to(track.len()).committed) > NOTABLE_IDLE
+        let idle = track.totals_at(track.newest_detail().start).idle();
+        idle.share_of(track.highest().committed) > NOTABLE_IDLE
     }
 
     pub fn has_stacks(&self) -> bool {

@@ -1,6 +1,6 @@
 mod safety;
 
-use gpumem_core::model::{Bytes, Entry, Fit, Phase};
+use gpumem_core::model::{Bytes, Entry, EventId, Fit, Phase};
 use gpumem_core::testing::seeded;
 use gpumem_formats::testing::{Layer, MadeUpTraining, TorchRun};
 use gpumem_screen::testing::draw_every_view;
@@ -73,8 +73,8 @@ fn sizes_that_fail_far_below_the_largest_are_named() {
 
 #[test]
 fn a_history_that_stops_in_its_first_passes_has_no_whole_iteration() {
-    let cut_after = |events: usize| {
-        let mut left = events;
+    let cut_after = |end: EventId| {
+        let mut left = end.0;
         let mut history = History::default();
         history.extend(usual().history(4).records().take_while(|record| {
             if matches!(record.entry, Entry::Event(_)) {

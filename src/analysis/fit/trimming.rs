@@ -87,7 +87,7 @@ impl Run {
     pub(super) fn drop_unfinished_iteration(&mut self) {
         let iterations = self.rounds.iter().filter(|round| round.is_iteration).count();
         if iterations == 0 {
-            let only_builds = self.study.infers_roles() && self.track().thinned == 0;
+            let only_builds = self.study.infers_roles() && self.track().evicted() == 0;
             self.unfinished = match self.interruption() {
                 _ if only_builds => Some("no forward pass is in its history"),
                 // A loop that fills the card is a leak, or one pass through many layers.
@@ -117,7 +117,7 @@ impl Run {
         let count = start + (FEWEST_KEPT + 1) * period;
         let cut = self.blocks.get(count)?.born;
         let track = self.track();
-        loops::is_steady(track, self.blocks[start].born..cut, cut..track.len()).then_some(count)
+        loops::is_steady(track, self.blocks[start].born..cut, cut..track.end()).then_some(count)
     }
 
     pub(super) fn cut_for_length(&mut self) {

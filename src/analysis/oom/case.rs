@@ -3,8 +3,9 @@
 use std::ops::Deref;
 
 use gpumem_core::model::{
-    Account, AllocatorState, Basis, Bytes, Cause, Evidence, FractionVariable, Framework, Limit,
-    Occasion, Part, PoolKind, ProcessLimit, Refusal, Resource, Share, Topic, Verdict, XlaSettings,
+    Account, AllocatorState, Basis, Bytes, Cause, EventId, Evidence, FractionVariable, Framework,
+    Limit, Occasion, Part, PoolKind, ProcessLimit, Refusal, Resource, Share, Topic, Verdict,
+    XlaSettings,
 };
 use gpumem_core::store::{Moment, Track};
 
@@ -22,13 +23,13 @@ pub const DRIVER_SLACK: Bytes = Bytes::mib(64);
 const MESSAGE_SLACK: Bytes = Bytes::mib(256);
 const MESSAGE_SLACK_SHARE: f64 = 0.1;
 
-/// The position whose state is that at the refusal at `index`. In the lab, a step's readings come
+/// The position whose state is that at the refusal at `id`. In the lab, a step's readings come
 /// with the event that ends it.
-pub fn position_of_state(track: &Track, index: usize) -> usize {
+pub fn position_of_state(track: &Track, id: EventId) -> EventId {
     if track.info.covers.advances_by_command() {
-        track.step_events(track.steps_before(index)).end
+        track.step_events(track.steps_before(id)).end
     } else {
-        index
+        id
     }
 }
 

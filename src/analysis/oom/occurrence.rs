@@ -1,6 +1,6 @@
 //! One OOM of a track, joined with the state in which it happened.
 
-use gpumem_core::model::{Cause, Refusal, Verdict};
+use gpumem_core::model::{Cause, EventId, Refusal, Verdict};
 use gpumem_core::store::{Moment, Track};
 
 use super::case::{Case, position_of_state};
@@ -17,21 +17,21 @@ fn completed(track: &Track, moment: Option<Moment>, refusal: &Refusal) -> Refusa
     }
 }
 
-/// What `read` makes of the event at `index`, or `None` if that is no failure.
-pub fn with_case<T>(track: &Track, index: usize, read: impl FnOnce(Case) -> T) -> Option<T> {
-    let (_, refusal) = track.failures(index..index + 1).next()?;
-    let ledger = track.is_whole(index).then(|| track.ledger_at(position_of_state(track, index)));
+/// What `read` makes of the event at `id`, or `None` if that is no failure.
+pub fn with_case<T>(track: &Track, id: EventId, read: impl FnOnce(Case) -> T) -> Option<T> {
+    let refusal = track.failure(id)?;
+    let ledger = track.has_detail(id).then(|| track.ledger_at(position_of_state(track, id)));
     let moment = ledger.as_deref().map(|ledger| track.moment(ledger));
     Some(read(Case::new(&completed(track, moment, refusal), moment)))
 }
 
-/// `None` unless the event at `index` is a failure.
-pub fn verdict_without_advice(track: &Track, index: usize) -> Option<Verdict> {
-    with_case(track, index, |case| decide(&case))
+/// `None` unless the event at `id` is a failure.
+pub fn verdict_without_advice(track: &Track, id: EventId) -> Option<Verdict> {
+    with_case(track, id, |case| decide(&case))
 }
 
-pub fn cause_at(track: &Track, index: usize) -> Option<Cause> {
-    Some(verdict_without_advice(track, index)?.cause)
+pub fn cause_at(track: &Track, id: EventId) -> Option<Cause> {
+    Some(verdict_without_advice(track, id)?.cause)
 }
 
 /// The cause by the OOM's own figures alone, which takes no seek.

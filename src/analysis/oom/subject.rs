@@ -15,16 +15,15 @@ pub fn subject_among(history: &History, is_allowed: impl Fn(usize) -> bool) -> O
     let tracks = || history.tracks.iter().enumerate().filter(|&(number, _)| is_allowed(number));
     // Each simulated run has its own clock, so the lab's runs go by their order.
     let failed_at = |track: &Track| {
-        let (index, _) = failure_that_matters(track)?;
-        let time = track.info.covers.shares_clock().then(|| track.events()[index].time);
+        let (id, _) = failure_that_matters(track)?;
+        let time = track.info.covers.shares_clock().then(|| track.time_of(id));
         Some((fatal_failure(track).is_none(), time))
     };
     let failures = tracks().filter_map(|(number, track)| Some((failed_at(track)?, number)));
     if let Some((_, number)) = failures.min() {
         return Some(number);
     }
-    let peak = |track: &Track| {
-        track.span(0..track.len()).map(|span| span.high.committed.max(span.high.used))
-    };
+    let peak =
+        |track: &Track| track.span(track.all()).map(|span| span.high.committed.max(span.high.used));
     tracks().rev().max_by_key(|(_, track)| peak(track)).map(|(number, _)| number)
 }

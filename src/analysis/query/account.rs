@@ -65,7 +65,7 @@ fn card(moment: Moment, reading: &Reading) -> CardAccount {
         };
         if info.covers.has_exact_readings()
             && info.ended.is_some()
-            && moment.position() == moment.track.len()
+            && moment.position() == moment.track.end()
         {
             beside.context = Bytes::ZERO;
         }

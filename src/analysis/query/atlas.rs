@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use gpumem_core::model::{
-    Address, Addresses, Bytes, Extent, FastMap, Kind, Object, ObjectId, State, Symbol, coalesce,
-    holes,
+    Address, Addresses, Bytes, EventId, Extent, FastMap, Kind, Object, ObjectId, State, Symbol,
+    coalesce, holes,
 };
 use gpumem_core::store::{Alive, Moment};
 
@@ -31,11 +31,11 @@ impl Content {
     }
 }
 
-/// An object, with the position of the event that made it.
+/// An object, with the event that made it.
 #[derive(Clone, Copy, Debug)]
 pub struct Placed {
     pub object: Object,
-    pub born: usize,
+    pub born: EventId,
 }
 
 impl Placed {
@@ -48,7 +48,7 @@ impl Placed {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tenant {
     pub id: ObjectId,
-    pub born: usize,
+    pub born: EventId,
     pub kind: Kind,
     /// The rest of the piece is rounding.
     pub asked: Bytes,

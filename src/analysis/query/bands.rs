@@ -3,8 +3,8 @@
 
 use std::cmp::Reverse;
 
-use gpumem_core::model::{Bytes, FastMap, Kind, Object, ObjectId, OriginId, Role, Symbol};
-use gpumem_core::store::{Alive, Moment, Track};
+use gpumem_core::model::{Bytes, EventId, FastMap, Kind, Object, ObjectId, OriginId, Role, Symbol};
+use gpumem_core::store::{Alive, EventMap, Moment, Track};
 use strum::{EnumCount, IntoEnumIterator};
 
 use super::owner::{Grouping, Key, Owner};
@@ -13,7 +13,7 @@ use super::study::Study;
 /// One for each role. The last takes all the owners that have none of their own.
 pub const BANDS: usize = Role::COUNT;
 /// The sums are kept at every so many events: 72 bytes each, and a short replay for any position.
-const SPACING: usize = 256;
+const SPACING: u64 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Band(u8);
@@ -68,8 +68,8 @@ impl KnownSites {
 }
 
 /// The device block that an event is about, and what it was and is charged.
-fn change(track: &Track, grouping: Grouping, index: usize) -> Option<(&Object, Bytes, Bytes)> {
-    let (old, new) = track.versions(index);
+fn change(track: &Track, grouping: Grouping, id: EventId) -> Option<(&Object, Bytes, Bytes)> {
+    let (old, new) = track.versions(id);
     let block = new.or(old).filter(|object| object.kind == Kind::Block)?;
     let charge = |version: Option<&Object>| version.map_or(Bytes::ZERO, |v| grouping.charge(v));
     Some((block, charge(old), charge(new)))
@@ -86,16 +86,16 @@ fn largest_owners(track: &Track, study: &Study, grouping: Grouping) -> Vec<(Key,
     let mut sites = KnownSites::default();
     let mut owners = FastMap::<ObjectId, Key>::default();
     let mut tallies = FastMap::<Key, Tally>::default();
-    for index in 0..track.len() {
-        let Some((object, old, new)) = change(track, grouping, index) else { continue };
-        let first = Alive { object, born: index };
+    for id in track.ids(track.all()) {
+        let Some((object, old, new)) = change(track, grouping, id) else { continue };
+        let first = Alive { object, born: id };
         let key =
             *owners.entry(object.id).or_insert_with(|| sites.key(track, study, grouping, first));
         let tally =
             tallies.entry(key).or_insert(Tally { first, now: Bytes::ZERO, most: Bytes::ZERO });
         tally.now = tally.now - old + new;
         tally.most = tally.most.max(tally.now);
-        if track.object_at(index).is_none() {
+        if track.object_at(id).is_none() {
             owners.remove(&object.id);
         }
     }
@@ -111,9 +111,9 @@ pub struct Bands {
     pub grouping: Grouping,
     owners: Vec<(Key, String)>,
     /// The band of the block that each event is about.
-    of_event: Vec<Band>,
-    /// The sums before every `SPACING`th event.
-    checkpoints: Vec<Sums>,
+    of_event: EventMap<Band>,
+    /// The sums at some positions, which are about `SPACING` events apart.
+    checkpoints: Vec<(EventId, Sums)>,
     now: Sums,
     most: Sums,
     sites: KnownSites,
@@ -142,7 +142,7 @@ impl Bands {
         let mut bands = Self {
             grouping,
             owners,
-            of_event: Vec::with_capacity(track.len()),
+            of_event: EventMap::default(),
             checkpoints: Vec::new(),
             now: Sums::default(),
             most: Sums::default(),
@@ -168,18 +168,18 @@ impl Bands {
 
     /// Takes in the events that the track has gained.
     pub fn catch_up(&mut self, track: &Track, study: &Study) {
-        for index in self.of_event.len()..track.len() {
-            if index.is_multiple_of(SPACING) {
-                self.checkpoints.push(self.now);
+        for id in track.ids(self.of_event.end()..track.end()) {
+            if self.checkpoints.last().is_none_or(|&(last, _)| id - last >= SPACING) {
+                self.checkpoints.push((id, self.now));
             }
-            let Some((object, old, new)) = change(track, self.grouping, index) else {
-                self.of_event.push(Band::REST);
+            let Some((object, old, new)) = change(track, self.grouping, id) else {
+                self.of_event.push(id, Band::REST);
                 continue;
             };
-            let known = track.previous(index).map(|previous| self.of_event[previous]);
+            let known = track.previous(id).map(|previous| self.of_block(previous));
             let band =
-                known.unwrap_or_else(|| self.assign(track, study, Alive { object, born: index }));
-            self.of_event.push(band);
+                known.unwrap_or_else(|| self.assign(track, study, Alive { object, born: id }));
+            self.of_event.push(id, band);
             let sum = &mut self.now[band.index()];
             *sum = *sum - old + new;
             self.most[band.index()] = self.most[band.index()].max(*sum);
@@ -195,7 +195,7 @@ impl Bands {
     }
 
     /// The band of the block that the event at `born` made.
-    pub fn of_block(&self, born: usize) -> Band {
+    pub fn of_block(&self, born: EventId) -> Band {
         self.of_event.get(born).copied().unwrap_or(Band::REST)
     }
 
@@ -203,15 +203,16 @@ impl Bands {
         self.owners.get(band.index()).map_or("the rest", |(_, label)| label)
     }
 
-    /// What each band held after `position` events.
-    pub fn at(&self, track: &Track, position: usize) -> Sums {
-        if position >= self.of_event.len() {
+    /// What each band held at a position.
+    pub fn at(&self, track: &Track, position: EventId) -> Sums {
+        if position >= self.of_event.end() {
             return self.now;
         }
-        let mut sums = self.checkpoints[position / SPACING];
-        for index in position - position % SPACING..position {
-            if let Some((_, old, new)) = change(track, self.grouping, index) {
-                let sum = &mut sums[self.of_event[index].index()];
+        let earlier = self.checkpoints.partition_point(|&(at, _)| at <= position);
+        let (start, mut sums) = self.checkpoints[..earlier].last().copied().unwrap_or_default();
+        for id in track.ids(start..position) {
+            if let Some((_, old, new)) = change(track, self.grouping, id) {
+                let sum = &mut sums[self.of_block(id).index()];
                 *sum = *sum - old + new;
             }
         }

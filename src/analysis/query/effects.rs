@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use gpumem_core::model::{Bytes, Change, Kind, Object, Step, Symbol, Totals, format_rate};
+use gpumem_core::model::{Bytes, EventId, Kind, Object, Step, Symbol, Totals, format_rate};
 use gpumem_core::store::Track;
 
 /// The driver takes addresses in steps of 32 MiB, so up to about two steps beyond the memory
@@ -31,13 +31,8 @@ pub fn effects(track: &Track, number: usize) -> Vec<String> {
     let Some(step) = track.step(number) else { return Vec::new() };
     let mut effects = Vec::new();
     let events = track.step_events(number);
-    for event in &track.events()[events.clone()] {
-        if let Change::Transfer(transfer) = &event.change
-            && let Some(rate) = transfer.gigabytes_per_second()
-        {
-            effects.push(format_rate(rate));
-        }
-    }
+    let rates = track.transfers(events.clone()).filter_map(|(_, it)| it.gigabytes_per_second());
+    effects.extend(rates.map(format_rate));
     if number > 0
         && !step.is_expectation()
         && let Some(earlier) = track.step(number - 1)
@@ -59,10 +54,10 @@ pub fn effects(track: &Track, number: usize) -> Vec<String> {
 }
 
 /// A command on one pool can make another release memory, so each is named with its own.
-fn given_back(track: &Track, events: Range<usize>) -> Vec<String> {
+fn given_back(track: &Track, events: Range<EventId>) -> Vec<String> {
     let mut pools = BTreeMap::<Symbol, (Bytes, Bytes)>::new();
-    for index in events {
-        let (old, new) = track.versions(index);
+    for id in track.ids(events) {
+        let (old, new) = track.versions(id);
         let Some(object) = new.or(old).filter(|object| object.pool != Symbol::default()) else {
             continue;
         };
@@ -113,8 +108,8 @@ pub enum WindowChange<'a> {
 /// What a step did to the windows of addresses, if anything.
 pub fn window_change(track: &Track, number: usize) -> Option<WindowChange<'_>> {
     let mut released = Bytes::ZERO;
-    for index in track.step_events(number) {
-        match track.versions(index) {
+    for id in track.ids(track.step_events(number)) {
+        match track.versions(id) {
             (None, Some(new)) if new.kind == Kind::Window => return Some(WindowChange::Made(new)),
             (Some(old), None) if old.kind == Kind::Window => released += old.size,
             _ => {}

@@ -32,15 +32,14 @@ pub fn track_figures(track: &Track) -> Figures {
     let (only_of, pool) = framework_pool(track).unzip();
     let cache = pool.map(|pool| track.tally(pool));
     let allocations = cache.map_or(track.allocations(), |cache| cache.allocations);
-    let whole_peak = || track.span(0..track.len()).unwrap_or_default().high;
-    let peak = cache.map_or_else(whole_peak, |cache| cache.peak);
+    let peak = cache.map_or_else(|| track.highest(), |cache| cache.peak);
     let last = cache.map_or_else(|| held(end), |cache| cache.now);
     let polled_peak = end.pools().find_map(|pool| pool.peak_used);
     // A snapshot that was taken with recording off says only what was there at its end.
     let is_final_state_only = covers.has_time()
         && !covers.samples
-        && track.thinned == 0
-        && track.len().checked_sub(1).is_some_and(|last| track.is_restated(last));
+        && track.evicted() == 0
+        && track.end().previous().is_some_and(|last| track.is_restated(last));
     let has_requests = covers.time != Timing::Instant && !covers.lacks_segments();
     Figures {
         only_of,

@@ -2,18 +2,18 @@
 
 use std::ops::Range;
 
-use gpumem_core::model::{Bytes, Share};
+use gpumem_core::model::{Bytes, EventId, Share};
 use gpumem_core::store::Track;
 
 use super::bands::{Band, Bands};
 use super::slices::Holding;
 
 /// Each holding that grew, with how much. Memory that went back to the card makes `Free` grow.
-pub fn gains(track: &Track, bands: &Bands, events: Range<usize>) -> Vec<(Holding, Bytes)> {
-    if !track.is_whole(events.start) || !track.is_whole(events.end) {
+pub fn gains(track: &Track, bands: &Bands, events: Range<EventId>) -> Vec<(Holding, Bytes)> {
+    if !track.has_detail(events.start) || !track.has_detail(events.end) {
         return Vec::new();
     }
-    let holdings = |position: usize| {
+    let holdings = |position: EventId| {
         let totals = track.totals_at(position);
         let step = track.step_before(position);
         let context = step.and_then(|step| step.reading.context).unwrap_or_default();

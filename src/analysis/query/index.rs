@@ -1,8 +1,8 @@
 //! Indexes of the live objects. An index is built from any moment, and then follows its track at the
 //! cost of the events since, so that a file and a running script get their answers from one fold.
 
-use gpumem_core::model::Bytes;
-use gpumem_core::store::{Alive, Moment};
+use gpumem_core::model::{Bytes, EventId};
+use gpumem_core::store::{Alive, Moment, Revision};
 
 /// Whether an object enters an index or leaves it. A new version replaces the old by doing both.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,14 +22,13 @@ impl Delta {
 #[derive(Default)]
 pub struct Index<T> {
     state: T,
-    position: usize,
-    /// The track's count of thinned events. Positions shift when it changes.
-    thinned: u64,
+    position: EventId,
+    revision: Revision,
 }
 
 impl<T: Default> Index<T> {
     /// Brings the state to `moment`. It starts afresh if that is earlier than the last one, or if
-    /// the track was thinned. `fold` must undo for a removed object just what it did on adding it.
+    /// the track has a new revision. `fold` must undo for a removed object just what it did on adding it.
     pub fn at<'a>(
         &mut self,
         moment: Moment<'a>,
@@ -37,18 +36,17 @@ impl<T: Default> Index<T> {
     ) -> &mut T {
         let track = moment.track;
         let seen = std::mem::replace(&mut self.position, moment.position());
-        let was_thinned = std::mem::replace(&mut self.thinned, track.thinned) != track.thinned;
-        if seen == 0 || seen > moment.position() || was_thinned {
+        let is_stale = std::mem::replace(&mut self.revision, track.revision()) != track.revision();
+        if seen == EventId::FIRST || seen > moment.position() || is_stale {
             self.state = T::default();
             moment.objects().for_each(|alive| fold(&mut self.state, Delta::Added, alive));
             return &mut self.state;
         }
         // Only the net change is folded in: versions that came and went in between are skipped.
-        for index in seen..moment.position() {
-            let (old, new) = track.versions(index);
+        for id in track.ids(seen..moment.position()) {
+            let (old, new) = track.versions(id);
             let now = new.or(old).and_then(|object| moment.object(object.id));
-            if let Some((object, version)) = old.zip(track.previous(index).filter(|&it| it < seen))
-            {
+            if let Some((object, version)) = old.zip(track.previous(id).filter(|&it| it < seen)) {
                 let first =
                     || std::iter::successors(Some(version), |&it| track.previous(it)).last();
                 let born = now.map(|it| it.born).filter(|&born| born < seen).or_else(first);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gpumem_core::model::{Account, Bound, Bytes, Gauge, Kind, Reading, Share};
+use gpumem_core::model::{Account, Bound, Bytes, EventId, Gauge, Kind, Reading, Share};
 use gpumem_core::store::{Moment, Track};
 
 use super::account::sampled_parts;
@@ -45,8 +45,7 @@ pub struct Ceiling {
 
 /// A refused request, where it would have gone.
 pub struct Refused {
-    /// Of its event.
-    pub index: usize,
+    pub event: EventId,
     pub start: Bytes,
     pub end: Bytes,
     pub request: Bytes,
@@ -94,8 +93,8 @@ pub struct Basis<'a> {
     pub bands: Option<&'a Bands>,
     pub columns: &'a [Column],
     pub heights: &'a [Height],
-    /// What ran out at each failure, by its index.
-    pub shortages: &'a [(usize, Gauge)],
+    /// What ran out at each failure, with its event.
+    pub shortages: &'a [(EventId, Gauge)],
 }
 
 fn share(share: Share, size: Option<Bytes>) -> (Holding, Bytes) {
@@ -133,7 +132,7 @@ fn restate_used(stack: &mut Stack, gauge: &Gauge) {
 /// The limit of the allocator that holds nearly all of the track's memory, if it is below the card.
 pub fn allocator_limit(moment: Moment) -> Option<Bytes> {
     let track = moment.track;
-    let all = track.highest_up_to(track.len()).committed;
+    let all = track.highest().committed;
     let mut dominant = moment
         .pools()
         .filter(|pool| track.tally(pool.name).peak.committed >= all.scaled(DOMINANT_SHARE));
@@ -142,15 +141,15 @@ pub fn allocator_limit(moment: Moment) -> Option<Bytes> {
 }
 
 /// The size of all objects of a kind, after each event that changed it.
-fn size_over_time(track: &Track, kind: Kind) -> Vec<(usize, Bytes)> {
+fn size_over_time(track: &Track, kind: Kind) -> Vec<(EventId, Bytes)> {
     let mut held = Bytes::ZERO;
     let mut changes = Vec::new();
-    for index in 0..track.len() {
-        let (old, new) = track.versions(index);
+    for id in track.ids(track.all()) {
+        let (old, new) = track.versions(id);
         if new.or(old).is_some_and(|object| object.kind == kind) {
             held = held - old.map_or(Bytes::ZERO, |old| old.size)
                 + new.map_or(Bytes::ZERO, |new| new.size);
-            changes.push((index, held));
+            changes.push((id, held));
         }
     }
     changes
@@ -182,7 +181,7 @@ impl Basis<'_> {
     fn own(&self, height: &Height) -> Stack {
         let track = self.track();
         let high = height.span.high;
-        if !track.is_whole(height.peak) {
+        if !track.has_detail(height.peak) {
             return vec![(Holding::Outlined, high.used), share(Share::Idle, Some(high.idle()))];
         }
         let mut sums = self.bands.map(|bands| bands.at(track, height.peak)).unwrap_or_default();
@@ -203,8 +202,8 @@ impl Basis<'_> {
         let [started, managed] = [Kind::Other, Kind::Managed].map(over_time);
         self.each(|column, _| {
             let end = column.events.end;
-            let size = |changes: &[(usize, Bytes)]| {
-                let known = &changes[..changes.partition_point(|&(index, _)| index < end)];
+            let size = |changes: &[(EventId, Bytes)]| {
+                let known = &changes[..changes.partition_point(|&(id, _)| id < end)];
                 known.last().map_or(Bytes::ZERO, |&(_, size)| size)
             };
             let beside = if is_exact {
@@ -228,8 +227,8 @@ impl Basis<'_> {
             ceilings: ceilings.iter().flatten().copied().collect(),
             refused: Vec::new(),
         };
-        for (index, gauge) in self.shortages {
-            let column = self.columns.iter().position(|column| column.events.contains(index));
+        for (id, gauge) in self.shortages {
+            let column = self.columns.iter().position(|column| column.events.contains(id));
             let Some(column) = column else { continue };
             let belongs = match gauge.bound {
                 Bound::Card | Bound::InReach | Bound::Limit => Measure::Device,
@@ -250,7 +249,7 @@ impl Basis<'_> {
             if measure == Measure::Device {
                 restate_used(&mut lane.stacks[column], gauge);
             }
-            lane.refused.push(Refused { index: *index, start, end, request, bound });
+            lane.refused.push(Refused { event: *id, start, end, request, bound });
         }
         lane.ceilings.sort_by_key(|ceiling| ceiling.size);
         lane

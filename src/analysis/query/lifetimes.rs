@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use gpumem_core::model::{Kind, Object};
+use gpumem_core::model::{EventId, Kind, Object};
 use gpumem_core::store::{Alive, Moment};
 
 /// With more events in view than this, their lives could not be told apart on a screen, and looking
@@ -13,7 +13,7 @@ const MOST_EVENTS: usize = 20_000;
 pub struct Life<'a> {
     pub made: Alive<'a>,
     /// The event that ended it.
-    pub end: Option<usize>,
+    pub end: Option<EventId>,
     pub is_alive: bool,
 }
 
@@ -27,18 +27,12 @@ pub struct Lifetimes<'a> {
 }
 
 /// What is alive at the moment, and what was made among the events in view: the `most` largest.
-pub fn lifetimes<'a>(moment: Moment<'a>, in_view: Range<usize>, most: usize) -> Lifetimes<'a> {
+pub fn lifetimes<'a>(moment: Moment<'a>, in_view: Range<EventId>, most: usize) -> Lifetimes<'a> {
     let track = moment.track;
-    let has_all_in_view = in_view.len() <= MOST_EVENTS;
+    let has_all_in_view = track.ids(in_view.clone()).nth(MOST_EVENTS).is_none();
     let mut objects: Vec<_> = moment.objects().collect();
     if has_all_in_view {
-        for born in in_view {
-            if let (None, Some(object)) = track.versions(born)
-                && moment.object(object.id).is_none()
-            {
-                objects.push(Alive { object, born });
-            }
-        }
+        objects.extend(track.births(in_view).filter(|it| moment.object(it.object.id).is_none()));
     }
     // In the lab, pools and graphs are the user's own doing too.
     let is_worth_showing = |object: &Object| match object.kind {

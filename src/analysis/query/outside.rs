@@ -11,8 +11,8 @@
 use std::time::Duration;
 
 use gpumem_core::model::{
-    Bytes, GIB, Kind, LARGEST_CONTEXT, Part, ProcessLimit, Provenance, Reading, Refusal, Sample,
-    Share, Time, USUAL_CONTEXT,
+    Bytes, EventId, GIB, Kind, LARGEST_CONTEXT, Part, ProcessLimit, Provenance, Reading, Refusal,
+    Sample, Share, Time, USUAL_CONTEXT,
 };
 use gpumem_core::store::{Moment, Track};
 use itertools::Itertools;
@@ -100,7 +100,7 @@ pub fn samples_taken(track: &Track, time: Option<Time>) -> &[Sample] {
 /// What the process had committed when a sample was taken.
 fn committed_at(track: &Track, sample: &Sample) -> Option<Bytes> {
     let position = track.position_at(sample.time);
-    track.is_whole(position).then(|| track.totals_at(position).committed)
+    track.has_detail(position).then(|| track.totals_at(position).committed)
 }
 
 fn earlier(time: Time, by: Duration) -> Time {
@@ -123,7 +123,7 @@ fn held_by_process(reading: &Reading) -> Option<Bytes> {
 /// What was in use before the process allocated anything, unless its own context could explain it.
 fn found_in_use(track: &Track) -> Bytes {
     let first = track.samples().iter().find(|sample| sample.reading.device_used.is_some());
-    let first = first.filter(|sample| track.position_at(sample.time) == 0);
+    let first = first.filter(|sample| track.position_at(sample.time) == EventId::FIRST);
     let used = first.and_then(|sample| sample.reading.device_used);
     used.filter(|&used| used > LARGEST_CONTEXT).unwrap_or_default()
 }
@@ -136,7 +136,7 @@ fn held_by_others(reading: &Reading) -> Option<Bytes> {
 /// What the context took when it was new. A sample may catch it half made, so the largest of those
 /// round the first allocation counts.
 fn bare_context(track: &Track) -> Bytes {
-    let first = samples_taken(track, Some(track.time_at(1))).len().saturating_sub(1);
+    let first = samples_taken(track, Some(track.time_of(EventId::FIRST))).len().saturating_sub(1);
     let sizes = track.samples()[first..].iter().take(1 + REACH as usize).filter_map(|sample| {
         Some(sample.reading.process_device?.beyond(committed_at(track, sample)?))
     });

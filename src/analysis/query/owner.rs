@@ -42,7 +42,7 @@ impl Grouping {
     /// come and go, so `Process` is always among them, and last.
     pub fn offered(track: &Track, study: &Study) -> Vec<Self> {
         let blocks = || {
-            let objects = (0..track.len()).filter_map(|index| track.object_at(index));
+            let objects = track.ids(track.all()).filter_map(|id| track.object_at(id));
             objects.filter(|object| object.kind == Kind::Block)
         };
         let has_stacks = track.names.stack_count() > 0;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use gpumem_core::model::{Address, Bytes, Extent, Kind, Object, coalesce};
+use gpumem_core::model::{Address, Bytes, EventId, Extent, Kind, Object, coalesce};
 use gpumem_core::store::{Alive, Moment};
 
 use super::atlas::{backed, footprint};
@@ -12,7 +12,7 @@ use super::atlas::{backed, footprint};
 const MOST_OBJECTS: usize = 120_000;
 /// Over more events than this, columns have few blocks in common, and each costs a miss in the
 /// processor's cache. The picture is then only a sample anyway, and gets a sixth as many.
-const MOST_EVENTS_IN_CACHE: usize = 50_000;
+const MOST_EVENTS_IN_CACHE: u64 = 50_000;
 
 pub struct Layer<'a> {
     /// The columns that show it.
@@ -44,10 +44,10 @@ pub struct Placement<'a> {
     pub stride: usize,
 }
 
-fn layer<'a>(moment: Moment<'a>, position: usize, columns: Range<usize>) -> Layer<'a> {
+fn layer<'a>(moment: Moment<'a>, position: EventId, columns: Range<usize>) -> Layer<'a> {
     let track = moment.track;
     let mut layer = Layer { columns, backing: Vec::new(), unseen: Vec::new(), blocks: Vec::new() };
-    if !track.is_whole(position) {
+    if !track.has_detail(position) {
         return layer;
     }
     let polled: Vec<_> = moment.pools().filter(|it| it.is_polled()).map(|it| it.name).collect();
@@ -78,13 +78,13 @@ fn layer<'a>(moment: Moment<'a>, position: usize, columns: Range<usize>) -> Laye
 
 impl<'a> Placement<'a> {
     /// One position for each column. `moment` is any of the track's.
-    pub fn of(moment: Moment<'a>, positions: &[usize]) -> Self {
+    pub fn of(moment: Moment<'a>, positions: &[EventId]) -> Self {
         let distinct = positions.chunk_by(|a, b| a == b).count();
         let fullest = moment.track.most_alive();
-        let events = positions.last().zip(positions.first()).map_or(0, |(a, b)| a.abs_diff(*b));
+        let events = positions.last().zip(positions.first()).map_or(0, |(a, b)| *a - *b);
         let budget = if events > MOST_EVENTS_IN_CACHE { MOST_OBJECTS / 6 } else { MOST_OBJECTS };
         let stride = (fullest * distinct).div_ceil(budget).max(1);
-        let shared: Vec<usize> =
+        let shared: Vec<EventId> =
             (0..positions.len()).map(|column| positions[column - column % stride]).collect();
         let mut layers = Vec::new();
         let mut column = 0;

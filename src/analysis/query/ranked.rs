@@ -5,12 +5,12 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::hash::Hash;
 
-use gpumem_core::model::{Bytes, FastMap};
+use gpumem_core::model::{Bytes, EventId, FastMap};
 
 use super::index::Delta;
 
 /// Sorts the largest first, and among equals the oldest: a size, and the event that made a block.
-pub type Rank = (Reverse<Bytes>, usize);
+pub type Rank = (Reverse<Bytes>, EventId);
 
 /// A collection of which only the length and the least item can be read.
 #[derive(Default)]

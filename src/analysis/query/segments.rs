@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use gpumem_core::model::{Bytes, FastMap, Kind, ObjectId, PoolKind, Symbol};
+use gpumem_core::model::{Bytes, EventId, FastMap, Kind, ObjectId, PoolKind, Symbol};
 use gpumem_core::store::{Alive, Moment, Track};
 
 use super::index::{Delta, Index};
@@ -15,7 +15,7 @@ pub struct Segment {
     kind: Option<Kind>,
     committed: Bytes,
     /// Each block's size, and the event that made it.
-    blocks: MinSet<(Bytes, usize)>,
+    blocks: MinSet<(Bytes, EventId)>,
     pub used: Bytes,
 }
 
@@ -105,7 +105,7 @@ impl SegmentIndex {
         &mut self,
         moment: Moment,
         pool: Symbol,
-    ) -> impl ExactSizeIterator<Item = (usize, &Segment)> {
+    ) -> impl ExactSizeIterator<Item = (EventId, &Segment)> {
         let (segments, _) = self.at(moment).segments.entry(pool).or_default();
         segments.ranked(Segment::rank).map(|((_, born), _, segment)| (born, segment))
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use gpumem_core::model::{Bytes, Reading, Span, Time};
+use gpumem_core::model::{Bytes, EventId, Reading, Span, Time};
 use gpumem_core::store::Track;
 
 /// Up to this many of the lab's steps in a column, only the states between steps count.
@@ -12,7 +12,7 @@ const FEW_STEPS: usize = 4;
 /// The part of a track that a column stands for.
 #[derive(Clone, PartialEq)]
 pub struct Column {
-    pub events: Range<usize>,
+    pub events: Range<EventId>,
     pub times: Range<Time>,
     /// The first step in it, in the lab.
     pub step: Option<usize>,
@@ -23,14 +23,14 @@ pub struct Height {
     /// The range of the totals over a column's events. If it has none, those that it follows.
     pub span: Span,
     /// The position at which most was used.
-    pub peak: usize,
+    pub peak: EventId,
 }
 
 fn height(track: &Track, column: &Column) -> Height {
     let events = column.events.clone();
-    let carried = || match track.is_whole(events.end) {
+    let carried = || match track.has_detail(events.end) {
         true => Some(Span::flat(track.totals_at(events.end))),
-        false => track.outline_at(events.end).map(|outline| outline.span),
+        false => track.evicted_span(events.end),
     };
     let (span, mut peak) = track.span_and_peak(|totals| totals.used, events.clone());
     let mut span = span.or_else(carried).unwrap_or_default();
@@ -73,12 +73,11 @@ pub fn last_look(track: &Track, time: Time, period: Duration) -> Time {
 }
 
 /// Where used device memory is highest. A track that uses none goes by its host memory.
-pub fn fullest_position(track: &Track) -> usize {
-    let highest = track.highest_up_to(track.len());
-    if highest.used.is_zero() {
-        let all = 0..track.len();
-        let has_host_memory = !highest.host.is_zero();
-        return if has_host_memory { track.peak_of(|totals| totals.host, all) } else { all.end };
+pub fn fullest_position(track: &Track) -> EventId {
+    let highest = track.highest();
+    match (highest.used, highest.host) {
+        (Bytes::ZERO, Bytes::ZERO) => track.end(),
+        (Bytes::ZERO, _) => track.span_and_peak(|totals| totals.host, track.all()).1,
+        _ => track.peak_position(),
     }
-    track.peak_position()
 }

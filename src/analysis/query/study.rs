@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use gpumem_core::model::{Kind, Object, OriginId, Phase, PoolKind, Role, Stage, Symbol};
-use gpumem_core::store::{Alive, Track};
+use gpumem_core::model::{EventId, Kind, Object, OriginId, Phase, PoolKind, Role, Stage, Symbol};
+use gpumem_core::store::{Alive, Revision, Track};
 
 use super::frames::autograd_node;
 use super::site::{Site, Whence};
@@ -11,12 +11,12 @@ use super::training::{Ground, NoRoles, Training};
 
 /// A live track is studied again once it has grown by this part, so that the work stays in
 /// proportion to the events. Newer blocks go by earlier ones from the same stack meanwhile.
-const GROWTH_BEFORE_RENEWAL: usize = 32;
+const GROWTH_BEFORE_RENEWAL: u64 = 32;
 
 /// What decides whether a study still holds.
 #[derive(Clone, Copy, PartialEq)]
 struct Basis {
-    thinned: u64,
+    revision: Revision,
     has_failed: bool,
     has_ended: bool,
 }
@@ -24,7 +24,7 @@ struct Basis {
 impl Basis {
     fn of(track: &Track) -> Self {
         Self {
-            thinned: track.thinned,
+            revision: track.revision(),
             has_failed: track.first_failure().is_some(),
             has_ended: track.info.ended.is_some(),
         }
@@ -35,7 +35,9 @@ pub struct Study {
     training: Result<Training, NoRoles>,
     /// The source itself gives some blocks a role.
     states_roles: bool,
-    events: usize,
+    /// The track's end when it was studied, and how many events it had in memory.
+    end: EventId,
+    work: u64,
     basis: Basis,
 }
 
@@ -50,14 +52,15 @@ impl Study {
         Self {
             training: Training::infer(track),
             states_roles: track.annotations().any(|(_, annotation)| annotation.role.is_some()),
-            events: track.len(),
+            end: track.end(),
+            work: track.events_in_memory() as u64,
             basis: Basis::of(track),
         }
     }
 
     pub fn is_outdated(&self, track: &Track) -> bool {
         self.basis != Basis::of(track)
-            || track.len().abs_diff(self.events) * GROWTH_BEFORE_RENEWAL > self.events
+            || track.end().0.abs_diff(self.end.0) * GROWTH_BEFORE_RENEWAL > self.work
     }
 
     pub fn why_no_roles(&self) -> Option<NoRoles> {
@@ -72,21 +75,21 @@ impl Study {
         self.training.is_ok()
     }
 
-    /// The stage that the event at `index` lies in.
-    pub fn stage_at(&self, index: usize) -> Option<Stage> {
-        self.training.as_ref().ok()?.stage_at(index)
+    /// The stage that the event at `id` lies in.
+    pub fn stage_at(&self, id: EventId) -> Option<Stage> {
+        self.training.as_ref().ok()?.stage_at(id)
     }
 
-    /// Each stage with its events, in order. One that meets an outline runs on through it.
-    pub fn stages(&self) -> impl Iterator<Item = (Stage, Range<usize>)> {
-        self.training.iter().flat_map(|training| training.stages(self.events))
+    /// Each stage with its events, in order. One that meets evicted events runs on through them.
+    pub fn stages(&self) -> impl Iterator<Item = (Stage, Range<EventId>)> {
+        self.training.iter().flat_map(|training| training.stages(self.end))
     }
 
-    /// The phase that the stack of the request at `index` shows. `Between` is the program's own code,
+    /// The phase that the stack of the request at `id` shows. `Between` is the program's own code,
     /// which is all that there is without a model.
-    pub fn phase_of(&self, track: &Track, index: usize, origin: OriginId) -> Option<Phase> {
+    pub fn phase_of(&self, track: &Track, id: EventId, origin: OriginId) -> Option<Phase> {
         match &self.training {
-            Ok(training) => training.phase_of(&track.names, index, origin),
+            Ok(training) => training.phase_of(&track.names, id, origin),
             Err(_) => Some(Phase::Between),
         }
     }
@@ -123,7 +126,7 @@ impl Study {
             }
             Some(ground) if track.is_restated(block.born) => ground == Ground::GradientBySize,
             // Past the end of the study there is only the stack, and autograd's threads have none.
-            Some(_) if block.born >= self.events => {
+            Some(_) if block.born >= self.end => {
                 track.names.frames(block.object.origin).next().is_none()
             }
             Some(_) => {
@@ -140,9 +143,9 @@ impl Study {
         Some(Site::Backward(stated.or_else(|| autograd_node(&track.names, block.object.origin))))
     }
 
-    /// The line that started the backward pass in which the event at `index` lies.
-    fn backward_call<'a>(&self, track: &'a Track, index: usize) -> Option<Site<'a>> {
-        let origin = self.training.as_ref().ok()?.first_origin_of_stage(index)?;
+    /// The line that started the backward pass in which the event at `id` lies.
+    fn backward_call<'a>(&self, track: &'a Track, id: EventId) -> Option<Site<'a>> {
+        let origin = self.training.as_ref().ok()?.first_origin_of_stage(id)?;
         Site::own(&track.names, origin).or_else(|| Site::making(&track.names, origin))
     }
 
@@ -188,11 +191,11 @@ impl Study {
         &self,
         track: &'a Track,
         site: Site<'a>,
-        index: usize,
+        id: EventId,
         origin: OriginId,
     ) -> Whence<'a> {
         let caller = match site {
-            Site::Backward(_) => self.backward_call(track, index),
+            Site::Backward(_) => self.backward_call(track, id),
             _ => Site::own(&track.names, origin).filter(|&own| own != site),
         };
         Whence { site, caller }
@@ -202,18 +205,18 @@ impl Study {
         self.with_caller(track, self.site(track, block), block.born, block.object.origin)
     }
 
-    /// Where the request that was refused at `index` came from.
+    /// Where the request that was refused at `id` came from.
     pub fn whence_refused<'a>(
         &self,
         track: &'a Track,
-        index: usize,
+        id: EventId,
         origin: OriginId,
     ) -> Option<Whence<'a>> {
         let names = &track.names;
-        let is_backward = self.stage_at(index).is_some_and(|stage| stage.phase == Phase::Backward);
+        let is_backward = self.stage_at(id).is_some_and(|stage| stage.phase == Phase::Backward);
         let site = Site::making(names, origin)
             .or_else(|| is_backward.then(|| Site::Backward(autograd_node(names, origin))))
             .or_else(|| Site::in_framework(names, origin))?;
-        Some(self.with_caller(track, site, index, origin))
+        Some(self.with_caller(track, site, id, origin))
     }
 }

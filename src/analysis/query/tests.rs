@@ -5,7 +5,7 @@ mod layout;
 mod owners;
 mod trends;
 
-use gpumem_core::model::{Bytes, Share};
+use gpumem_core::model::{Bytes, EventId, Share};
 use gpumem_core::store::Track;
 use gpumem_sandbox::testing::played;
 
@@ -51,6 +51,9 @@ fn lifetimes_have_freed_blocks_only_if_they_were_made_in_view() {
         });
         (lives.collect::<Vec<_>>(), found.count)
     };
-    assert_eq!(listed(0..track.len(), 3), (vec![("d", true), ("c", true), ("b", false)], 4));
-    assert_eq!(listed(0..0, 9), (vec![("d", true), ("c", true), ("a", true)], 3));
+    assert_eq!(listed(track.all(), 3), (vec![("d", true), ("c", true), ("b", false)], 4));
+    assert_eq!(
+        listed(EventId::FIRST..EventId::FIRST, 9),
+        (vec![("d", true), ("c", true), ("a", true)], 3)
+    );
 }

@@ -1,8 +1,8 @@
 //! Reads the requests out of a track's events.
 
 use gpumem_core::model::{
-    Bytes, Change, FastMap, Kind, Object, ObjectId, OriginId, Pool, Refusal, Resource, Step,
-    Symbol, Verb,
+    Bytes, Change, EventId, FastMap, Kind, Object, ObjectId, OriginId, Pool, Refusal, Resource,
+    Step, Symbol, Verb,
 };
 use gpumem_core::store::{Alive, Track};
 use gpumem_driver::PAGE;
@@ -137,12 +137,11 @@ impl<'a> Gatherer<'a> {
 
     /// A framework's segment that was reported late is first seen as the driver's block, and one
     /// that is mapped is first seen as memory with no address.
-    fn is_handed_over(&self, block: &Object, born: usize) -> bool {
-        let events = self.track.events();
+    fn is_handed_over(&self, block: &Object, born: EventId) -> bool {
         let Some(removal) = self.track.removal(born) else { return false };
-        let at_once = events[removal..].iter().take(LONGEST_HANDOVER);
-        let mut at_once = at_once.take_while(|event| event.time == events[removal].time);
-        at_once.any(|event| {
+        let time = self.track.time_of(removal);
+        let later = self.track.events(removal..EventId::NEVER).take(LONGEST_HANDOVER);
+        later.take_while(|(_, event)| event.time == time).any(|(_, event)| {
             matches!(&event.change, Change::Put(segment) if segment.kind == Kind::Segment
                 && self.caches.contains_key(&segment.pool)
                 && (segment.extent().contains(block.address)
@@ -220,11 +219,11 @@ impl<'a> Gatherer<'a> {
         }
     }
 
-    fn change_object(&mut self, index: usize, old: Option<&Object>, new: Option<&Object>) {
+    fn change_object(&mut self, id: EventId, old: Option<&Object>, new: Option<&Object>) {
         let Some(object) = new.or(old) else { return };
         let Some(cache) = self.cache_of(object.pool).filter(|_| object.kind != Kind::Other) else {
             let is_new_to_us = !self.outside.contains_key(&object.id);
-            if !(is_new_to_us && self.is_handed_over(object, index)) {
+            if !(is_new_to_us && self.is_handed_over(object, id)) {
                 self.note_outside(object.id, new);
             }
             // A step's changes come in no particular order, so they count at its end.
@@ -241,7 +240,7 @@ impl<'a> Gatherer<'a> {
                 self.settle_releases(Some(block.origin));
                 self.tell_outside();
                 self.alloc(block.id, block.requested, self.route_of(cache, block));
-                self.workload.births.push(index as u32);
+                self.workload.births.push(id);
                 self.workload.checksum = with_address(self.workload.checksum, block.address);
             }
             (Kind::Block, Some(block), None) => {
@@ -281,7 +280,7 @@ impl<'a> Gatherer<'a> {
         self.tell_outside();
     }
 
-    fn note_refusal(&mut self, index: usize, refusal: &Refusal) {
+    fn note_refusal(&mut self, id: EventId, refusal: &Refusal) {
         let Some(size) = refusal.requested.filter(|_| refusal.resource == Resource::Device) else {
             return;
         };
@@ -297,8 +296,8 @@ impl<'a> Gatherer<'a> {
         self.settle_releases(None);
         self.tell_outside();
         match route {
-            Some(_) if self.workload.failure == Some(index) => self.refuse(size, route),
-            None if self.workload.failure == Some(index) => {
+            Some(_) if self.workload.failure == Some(id) => self.refuse(size, route),
+            None if self.workload.failure == Some(id) => {
                 let rounded = refusal.allocator.as_ref().and_then(|state| state.needed);
                 self.refuse(rounded.unwrap_or(size).round_up(PAGE), None);
             }
@@ -312,7 +311,7 @@ impl<'a> Gatherer<'a> {
     }
 
     /// What was alive at `start`, the oldest first, with the layout of PyTorch's segments.
-    pub fn begin_at(&mut self, start: usize) {
+    pub fn begin_at(&mut self, start: EventId) {
         let mut first: Vec<_> = self.track.alive_at(start).collect();
         first.sort_by_key(|alive| (alive.object.kind == Kind::Block, alive.object.address));
         let mut segments = FastMap::<ObjectId, FirstSegment>::default();
@@ -323,7 +322,7 @@ impl<'a> Gatherer<'a> {
             };
             if object.kind == Kind::Block {
                 let slot = self.alloc(object.id, object.requested, self.route_of(cache, object));
-                self.workload.births.push(born as u32);
+                self.workload.births.push(born);
                 if let Some(segment) = object.parent.and_then(|home| segments.get_mut(&home)) {
                     segment.blocks.push((slot, object.extent()));
                 }
@@ -351,13 +350,13 @@ impl<'a> Gatherer<'a> {
         self.tell_outside();
     }
 
-    pub fn read(&mut self, events: std::ops::Range<usize>) {
+    pub fn read(&mut self, events: std::ops::Range<EventId>) {
         let track = self.track;
-        for index in events {
-            match &track.events()[index].change {
+        for (id, event) in track.events(events) {
+            match &event.change {
                 Change::Put(_) | Change::Remove(_) => {
-                    let (old, new) = track.versions(index);
-                    self.change_object(index, old, new);
+                    let (old, new) = track.versions(id);
+                    self.change_object(id, old, new);
                 }
                 Change::Pool(pool) => self.note_pool(pool),
                 Change::PoolGone(pool) => {
@@ -367,12 +366,12 @@ impl<'a> Gatherer<'a> {
                 }
                 Change::Step(step) => self.end_step(step),
                 Change::Refusal(retry) if retry.recovered => self.retry_origin = Some(retry.origin),
-                Change::Refusal(refusal) => self.note_refusal(index, refusal),
+                Change::Refusal(refusal) => self.note_refusal(id, refusal),
                 _ => {}
             }
             // In a script the failed step's other changes follow the failure, and are its last.
             self.is_past_failure |=
-                self.workload.failure == Some(index) && !track.info.covers.advances_by_command();
+                self.workload.failure == Some(id) && !track.info.covers.advances_by_command();
         }
     }
 }

@@ -1,7 +1,7 @@
 //! What bounded a recorded run: its allocators' own limits, and the room that the GPU had for them.
 
 use gpumem_core::model::{
-    Bytes, Kind, Pool, PoolKind, ProcessLimit, Refusal, Share, TorchSettings,
+    Bytes, EventId, Kind, Pool, PoolKind, ProcessLimit, Refusal, Share, TorchSettings,
 };
 use gpumem_core::store::Track;
 
@@ -12,12 +12,12 @@ use crate::query::account;
 
 /// The limit in force at the failure, or else at the peak. A program may change PyTorch's as it
 /// runs, and where the tracer did not see that, it shows only in the allocator's failures.
-pub fn limit_of(track: &Track, pool: &Pool, failure: Option<usize>) -> Option<Bytes> {
+pub fn limit_of(track: &Track, pool: &Pool, failure: Option<EventId>) -> Option<Bytes> {
     let position = failure.unwrap_or_else(|| track.peak_position());
     let ledger = track.seek(position);
     let then = track.moment(&ledger).pools().find(|it| it.name == pool.name);
     let described = then.map_or(pool.limit, |then| then.limit);
-    let failures = track.failures(0..failure.map_or(track.len(), |index| index + 1));
+    let failures = track.failures(EventId::FIRST..failure.map_or(track.end(), |id| id + 1));
     let mut states = failures.filter_map(|(_, it)| it.allocator.as_ref());
     let stated = states.rfind(|state| state.pool == pool.name).and_then(|it| it.limit.known());
     match pool.kind {
@@ -27,9 +27,9 @@ pub fn limit_of(track: &Track, pool: &Pool, failure: Option<usize>) -> Option<By
     }
 }
 
-/// What the process's allocations had to share at the failure at `index`.
-fn room_at(track: &Track, index: usize, refusal: &Refusal, has_pools: bool) -> Option<Bytes> {
-    let position = position_of_state(track, index);
+/// What the process's allocations had to share at the failure at `id`.
+fn room_at(track: &Track, id: EventId, refusal: &Refusal, has_pools: bool) -> Option<Bytes> {
+    let position = position_of_state(track, id);
     let stated = refusal.allocator.as_ref().and_then(|state| state.committed);
     let mut held = track.totals_at(position).committed.max(stated.unwrap_or_default());
     let others = track.alive_at(position).filter(|alive| alive.object.kind == Kind::Other);
@@ -47,7 +47,7 @@ fn room_at(track: &Track, index: usize, refusal: &Refusal, has_pools: bool) -> O
 
 /// `witness` is a failure, which shows the room to the byte. A script reads the GPU after each
 /// step, so it knows its room without one.
-pub fn bounds(track: &Track, witness: Option<(usize, &Refusal)>, has_pools: bool) -> Bounds {
+pub fn bounds(track: &Track, witness: Option<(EventId, &Refusal)>, has_pools: bool) -> Bounds {
     let room = witness.and_then(|(at, it)| room_at(track, at, it, has_pools));
     let of_witness = witness.and_then(|(_, it)| it.device_total);
     if !track.info.covers.has_exact_readings() {
@@ -56,13 +56,13 @@ pub fn bounds(track: &Track, witness: Option<(usize, &Refusal)>, has_pools: bool
         return Bounds { room, card: sampled.or(track.info.device_total).or(of_witness) };
     }
     let ledger =
-        track.ledger_at(witness.map_or(track.len(), |(at, _)| position_of_state(track, at)));
+        track.ledger_at(witness.map_or(track.end(), |(at, _)| position_of_state(track, at)));
     let moment = track.moment(&ledger);
     let card = moment.device_total().or(of_witness);
     Bounds { room: room.or_else(|| Some(card?.beyond(moment.step()?.reading.context?))), card }
 }
 
-fn beside(track: &Track, position: usize) -> Option<Beside> {
+fn beside(track: &Track, position: EventId) -> Option<Beside> {
     let ledger = track.seek(position);
     let card = account(track.moment(&ledger)).card;
     let [others, used, idle] = [Share::Others, Share::Used, Share::Idle].map(|it| card.size_of(it));
@@ -74,11 +74,11 @@ impl Workload {
     /// Where no failure shows the room, it is what the samples leave of the GPU. A limit on the
     /// process, such as MPS's or a cgroup's, may lower it, but never below what the run held.
     pub(super) fn heed_samples(&mut self, track: &Track) {
-        self.beside = beside(track, self.births.last().map_or(track.len(), |&it| it as usize + 1));
+        self.beside = beside(track, self.births.last().map_or(track.end(), |&it| it + 1));
         if track.info.covers.has_exact_readings() {
             return;
         }
-        let held = track.highest_up_to(track.len()).committed;
+        let held = track.highest().committed;
         let left_of = |total: Bytes, taken: Bytes| total.beyond(taken + DRIVER_SLACK).max(held);
         let on_gpu = self.bounds.card.zip(self.beside);
         let on_gpu = on_gpu.map(|(card, it)| left_of(card, it.overhead + it.others));

@@ -16,7 +16,7 @@ mod torch;
 mod workload;
 pub(super) mod xla;
 
-use gpumem_core::model::{Answer, Cause, Refusal, Refusals, Trial};
+use gpumem_core::model::{Answer, Cause, EventId, Refusal, Refusals, Trial};
 use gpumem_core::store::{History, Track};
 
 pub(super) use self::check::Check;
@@ -32,22 +32,22 @@ use crate::oom::{Case, cause_at, failure_that_matters, is_survived, position_of_
 const MOST_EVENTS_FOR_SAVING: usize = 50_000;
 
 /// Whether the request would not fit even if no byte were idle or lost to rounding.
-fn is_hopeless(track: &Track, index: usize, refusal: &Refusal) -> bool {
-    let totals = track.totals_at(position_of_state(track, index));
+fn is_hopeless(track: &Track, id: EventId, refusal: &Refusal) -> bool {
+    let totals = track.totals_at(position_of_state(track, id));
     let case = Case::new(refusal, None);
     let within_reach =
         case.device_free.map(|free| free + totals.committed.beyond(totals.requested));
     case.requested.zip(within_reach).is_some_and(|(request, reach)| request > reach)
 }
 
-/// What the usual settings make of the failure at `index`.
-pub fn trial(track: &Track, index: usize) -> Trial {
-    let has_history = track.info.covers.refusals == Refusals::Seen && track.is_whole(index);
-    match track.failures(index..index + 1).next() {
+/// What the usual settings make of the failure at `id`.
+pub fn trial(track: &Track, id: EventId) -> Trial {
+    let has_history = track.info.covers.refusals == Refusals::Seen && track.has_detail(id);
+    match track.failure(id) {
         Some(_) if !has_history => Trial::NoHistory,
-        Some((_, refusal)) if is_hopeless(track, index, refusal) => Trial::Made(Vec::new()),
+        Some(refusal) if is_hopeless(track, id, refusal) => Trial::Made(Vec::new()),
         _ => {
-            let Ok(workload) = Workload::of(track, Some(index)) else { return Trial::NoHistory };
+            let Ok(workload) = Workload::of(track, Some(id)) else { return Trial::NoHistory };
             let check = Check::of(&workload);
             let search = || Search::on(check.stage, &workload.caches[0].setup).trial(check);
             Search::obstacle(check).unwrap_or_else(search)
@@ -56,12 +56,12 @@ pub fn trial(track: &Track, index: usize) -> Trial {
 }
 
 /// A program that asks for the impossible and then goes on was only probing.
-fn failure_to_get_past(track: &Track) -> Option<usize> {
-    let (index, refusal) = failure_that_matters(track)?;
-    let is_probe = is_survived(track, index)
-        && is_hopeless(track, index, refusal)
-        && cause_at(track, index) != Some(Cause::OtherProcess);
-    (!is_probe).then_some(index)
+fn failure_to_get_past(track: &Track) -> Option<EventId> {
+    let (id, refusal) = failure_that_matters(track)?;
+    let is_probe = is_survived(track, id)
+        && is_hopeless(track, id, refusal)
+        && cause_at(track, id) != Some(Cause::OtherProcess);
+    (!is_probe).then_some(id)
 }
 
 pub fn answer(history: &History, run: usize, question: &Question) -> Result<Answer, WhatIfError> {
@@ -87,7 +87,8 @@ pub fn answer(history: &History, run: usize, question: &Question) -> Result<Answ
 pub fn saving(history: &History) -> Option<String> {
     let run = subject(history)?;
     let track = &history.tracks[run];
-    let is_quick = !track.info.covers.is_rerunnable() && track.len() <= MOST_EVENTS_FOR_SAVING;
+    let is_quick =
+        !track.info.covers.is_rerunnable() && track.events_in_memory() <= MOST_EVENTS_FOR_SAVING;
     if !is_quick || failure_to_get_past(track).is_some() {
         return None;
     }

@@ -5,8 +5,8 @@ use std::num::NonZeroU32;
 use std::ops::Range;
 
 use gpumem_core::model::{
-    Bytes, Change, FastMap, Framework, GIB, Limit, ObjectId, Pool, PoolKind, Refusal, Refusals,
-    Resource, Symbol, Timing, TorchSettings, XlaFraction, XlaSettings, text,
+    Bytes, Change, EventId, FastMap, Framework, GIB, Limit, ObjectId, Pool, PoolKind, Refusal,
+    Refusals, Resource, Symbol, Timing, TorchSettings, XlaFraction, XlaSettings, text,
 };
 use gpumem_core::store::Track;
 
@@ -27,9 +27,9 @@ const STAND_IN: ObjectId = ObjectId(NonZeroU32::MAX);
 
 /// The frameworks' pools, each as it was last described. First comes the one that refused, and then
 /// those that were idlest at the failure, and then the busiest.
-fn framework_pools<'a>(track: &'a Track, failure: Option<(usize, &Refusal)>) -> Vec<&'a Pool> {
+fn framework_pools<'a>(track: &'a Track, failure: Option<(EventId, &Refusal)>) -> Vec<&'a Pool> {
     let mut latest = FastMap::<Symbol, &Pool>::default();
-    for event in track.events() {
+    for (_, event) in track.events(track.all()) {
         if let Change::Pool(pool) = &event.change
             && matches!(pool.kind, PoolKind::Torch | PoolKind::Xla)
         {
@@ -37,8 +37,8 @@ fn framework_pools<'a>(track: &'a Track, failure: Option<(usize, &Refusal)>) -> 
         }
     }
     let mut idle = FastMap::default();
-    if let Some((index, _)) = failure.filter(|_| latest.len() > 1) {
-        let ledger = track.seek(position_of_state(track, index));
+    if let Some((id, _)) = failure.filter(|_| latest.len() > 1) {
+        let ledger = track.seek(position_of_state(track, id));
         let totals = track.moment(&ledger).pool_totals().into_iter();
         idle.extend(totals.map(|(pool, totals)| (pool.name, totals.idle())));
     }
@@ -88,14 +88,14 @@ fn xla_cache(pool: &Pool, limit: Option<Bytes>, card: Option<Bytes>) -> Cache {
     Cache { xla, ..cache(Setup::Xla { limit, start, preallocates }) }
 }
 
-fn cache_of(track: &Track, pool: &Pool, failure: Option<usize>, card: Option<Bytes>) -> Cache {
+fn cache_of(track: &Track, pool: &Pool, failure: Option<EventId>, card: Option<Bytes>) -> Cache {
     let limit = limits::limit_of(track, pool, failure);
     let sets_limit = |change: &Change| matches!(change, Change::Pool(it) if it.name == pool.name && it.limit.is_some());
     let cache = match pool.kind {
         PoolKind::Xla => xla_cache(pool, limit, card),
         _ => Cache {
             tells_limits: !track.info.covers.has_exact_readings()
-                && track.events().iter().any(|event| sets_limit(&event.change)),
+                && track.events(track.all()).any(|(_, event)| sets_limit(&event.change)),
             ..cache(Setup::Torch { conf: pool.settings.clone(), limit })
         },
     };
@@ -122,16 +122,19 @@ fn supposed_cache(track: &Track, failure: Option<&Refusal>) -> Cache {
 /// The unbroken stretch of events that holds the failure, or else the last. Of a run that is
 /// kept mostly in outline it is the one with the peak, which is what must fit. A script's ends with
 /// its failure: after that it skips all that concerns the missing block, and so is another program.
-fn stretch_of(track: &Track, failure: Option<usize>) -> Range<usize> {
-    let with_failure = failure.and_then(|index| track.stretches().find(|it| it.contains(&index)));
-    let with_failure = with_failure.zip(failure).map(|(stretch, index)| {
+fn stretch_of(track: &Track, failure: Option<EventId>) -> Range<EventId> {
+    let with_failure = failure.and_then(|id| track.detailed_ranges().find(|it| it.contains(&id)));
+    let with_failure = with_failure.zip(failure).map(|(stretch, id)| {
         match track.info.covers.advances_by_command() {
-            true => stretch.start..position_of_state(track, index).min(stretch.end),
+            true => stretch.start..position_of_state(track, id).min(stretch.end),
             false => stretch,
         }
     });
-    let with_peak = || (track.thinned > 0).then(|| track.stretch_at(track.peak_position()))?;
-    with_failure.or_else(with_peak).unwrap_or(track.first_position()..track.len())
+    let with_peak = || {
+        let peak = (track.evicted() > 0).then(|| track.peak_position())?;
+        track.detailed_ranges().find(|it| it.start <= peak && peak <= it.end)
+    };
+    with_failure.or_else(with_peak).unwrap_or(track.newest_detail())
 }
 
 /// Where only XLA's totals are known, they stand in as single blocks.
@@ -150,7 +153,7 @@ fn read_totals(gatherer: &mut Gatherer, peak: Option<Bytes>, failure: Option<&Re
 
 /// A dump shows an allocation value by value, but XLA asks for it whole.
 fn read_plan(gatherer: &mut Gatherer, track: &Track) {
-    let values: Vec<_> = (0..track.len()).filter_map(|index| track.object_at(index)).collect();
+    let values: Vec<_> = track.ids(track.all()).filter_map(|id| track.object_at(id)).collect();
     for allocation in values.chunk_by(|a, b| a.origin == b.origin) {
         let size = allocation.iter().map(|value| value.size).sum();
         gatherer.alloc(allocation[0].id, size, Route::default());
@@ -158,19 +161,19 @@ fn read_plan(gatherer: &mut Gatherer, track: &Track) {
 }
 
 impl Workload {
-    /// `failure` is the index of the refusal to get past. All others are left out.
-    pub fn of(track: &Track, failure: Option<usize>) -> Result<Self, WhatIfError> {
+    /// `failure` is the refusal to get past. All others are left out.
+    pub fn of(track: &Track, failure: Option<EventId>) -> Result<Self, WhatIfError> {
         if track.info.covers.lacks_segments() {
             return Err(WhatIfError::NoSegments);
         }
-        let is_of_device = |(_, refusal): &(usize, &Refusal)| {
+        let is_of_device = |(_, refusal): &(EventId, &Refusal)| {
             refusal.resource == Resource::Device && refusal.requested.is_some()
         };
-        let failed = failure.and_then(|at| track.failures(at..at + 1).next()).filter(is_of_device);
+        let failed = failure.and_then(|id| Some((id, track.failure(id)?))).filter(is_of_device);
         let (failure, refusal) = failed.unzip();
         let pools = framework_pools(track, failed);
         // A probe that is left out still shows how much room there was.
-        let witness = failed.or_else(|| track.failures(0..track.len()).rfind(is_of_device));
+        let witness = failed.or_else(|| track.failures(track.all()).rfind(is_of_device));
         let bounds = limits::bounds(track, witness, !pools.is_empty());
         let mut caches: Vec<_> =
             pools.iter().map(|pool| cache_of(track, pool, failure, bounds.card)).collect();
@@ -220,7 +223,7 @@ impl Workload {
         }
         let has_retried = gatherer.saw_retry;
         let whole_run = names.first().map(|&pool| track.tally(pool).peak);
-        let whole_run = whole_run.unwrap_or_else(|| track.highest_up_to(track.len()));
+        let whole_run = whole_run.unwrap_or_else(|| track.highest());
         if matches!(self.detail, Detail::History | Detail::PlainRequests) {
             self.live_peak = whole_run.requested;
         }
@@ -259,14 +262,14 @@ impl Workload {
     fn note_what_is_missing(
         &mut self,
         track: &Track,
-        read: Range<usize>,
+        read: Range<EventId>,
         failure: Option<&Refusal>,
     ) {
         let covers = track.info.covers;
         let mut caveat = |text: &str| self.caveats.push(text.into());
         if self.detail == Detail::FinalState {
             caveat("This snapshot has no history, so settings cannot be ranked.");
-        } else if track.thinned > 0 {
+        } else if track.evicted() > 0 {
             let landmark = if failure.is_some() { "failure" } else { "peak" };
             let whole = if track.stored_at.is_some() {
                 " `gpumem-tui whatif` replays them all."
@@ -276,10 +279,10 @@ impl Workload {
             caveat(&format!(
                 "Only {} of {} events are replayed, round the {landmark}. Over the others a \
                  setting may do better or worse.{whole}",
-                read.len(),
-                track.number_at(track.len())
+                read.end - read.start,
+                track.end().0
             ));
-        } else if read.start > 0 {
+        } else if read.start > EventId::FIRST {
             caveat(
                 "The trace begins late, so earlier peaks are not seen. Expandable segments place \
                  afresh what was alive then.",
@@ -288,7 +291,7 @@ impl Workload {
         if track.gaps > 0 {
             caveat("Events are missing, so the replay lacks some requests.");
         }
-        let later = self.failure.map_or(0, |index| track.failures(index + 1..track.len()).count());
+        let later = self.failure.map_or(0, |id| track.failures(id + 1..track.end()).count());
         if !covers.can_stop_at_oom() && later > 0 {
             caveat(&format!(
                 "`fits` means that the script gets past its first failure, where the replay ends. It \
@@ -303,7 +306,7 @@ impl Workload {
         } else if track.first_failure().is_some() {
             caveat("A refused request that was never alive is left out.");
         }
-        let others = self.failure.and_then(|index| with_case(track, index, |case| case.others)?);
+        let others = self.failure.and_then(|id| with_case(track, id, |case| case.others)?);
         let had_neighbours = others > Some(NOTABLE_OTHERS);
         if had_neighbours && self.bounds.room.is_some() && !covers.is_rerunnable() {
             caveat(

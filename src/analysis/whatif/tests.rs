@@ -3,7 +3,7 @@
 mod limits;
 mod xla;
 
-use gpumem_core::model::{Bytes, Variant};
+use gpumem_core::model::{Bytes, EventId, Variant};
 use gpumem_core::testing::edits::{LateStart, begun_at};
 use gpumem_formats::testing::TorchRun;
 use gpumem_formats::{Loaded, Progress, load};
@@ -142,8 +142,8 @@ fn answers_about_random_histories_are_consistent_wherever_they_begin() {
     for seed in 0..RANDOM_HISTORIES {
         let mut random = fastrand::Rng::with_seed(seed);
         let whole = random_history(&mut random);
-        let start = random.usize(1..whole.tracks[0].len() - 1);
-        let cut = begun_at(&whole, start, LateStart::ByMaxEntries);
+        let start = random.usize(1..whole.tracks[0].events_in_memory() - 1);
+        let cut = begun_at(&whole, EventId(start as u64), LateStart::ByMaxEntries);
         advised += u64::from(assert_invariants(&whole, &format!("seed {seed}")));
         advised += u64::from(assert_invariants(&cut, &format!("seed {seed} from {start}")));
     }

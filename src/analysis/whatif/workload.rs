@@ -1,6 +1,6 @@
 //! The requests in a track, apart from how they happened to be served.
 
-use gpumem_core::model::{Address, Bytes, Extent, XlaSettings};
+use gpumem_core::model::{Address, Bytes, EventId, Extent, XlaSettings};
 use gpumem_driver::allocators::PrivatePool;
 
 /// Where a request goes.
@@ -152,7 +152,7 @@ pub struct Workload {
     pub caches: Vec<Cache>,
     pub requests: Vec<Request>,
     /// In a history, for each `Alloc` in turn, the index of the event that made its block.
-    pub births: Vec<u32>,
+    pub births: Vec<EventId>,
     /// So many requests only restate what was alive when the history began.
     pub restated: usize,
     pub slots: usize,
@@ -166,7 +166,7 @@ pub struct Workload {
     /// The most that the first cache had alive in the whole run, also outside the replayed events.
     pub live_peak: Bytes,
     /// The index of the event that is replayed as `Request::Refused`.
-    pub failure: Option<usize>,
+    pub failure: Option<EventId>,
     /// The most that was held or asked for outside the caches.
     pub most_outside: Bytes,
     /// The first cache met a ceiling that is not recorded, so its limit is the most that it held.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use super::{Bytes, ProcessLimit, Totals};
+use super::{Bytes, EventId, ProcessLimit, Totals};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Share {
@@ -172,7 +172,7 @@ pub struct Obstacle {
     pub name: String,
     pub size: Bytes,
     /// The position of the event that made it.
-    pub born: usize,
+    pub born: EventId,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -74,15 +74,10 @@ impl Exit {
 }
 
 impl From<ExitStatus> for Exit {
-    #[cfg(unix)]
-    fn from(status: ExitStatus) -> Self {
-        Self::from_wait_status(std::os::unix::process::ExitStatusExt::into_raw(status))
-    }
-
-    #[cfg(not(unix))]
     fn from(status: ExitStatus) -> Self {
         // Without signals there is always a code.
-        Self::Code(status.code().unwrap_or(1))
+        let code = || Self::Code(status.code().unwrap_or(1));
+        crate::platform::wait_status(status).map_or_else(code, Self::from_wait_status)
     }
 }
 

@@ -4,9 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{
-    Address, Bytes, Object, ObjectId, Outline, Reading, Refusal, Symbol, Time, Totals, Tuning,
-};
+use super::{Address, Bytes, Object, ObjectId, Outline, Pool, Reading, Refusal, Symbol, Time};
 
 /// Its process, device and provenance are those of its track.
 #[derive(Clone, Debug, PartialEq)]
@@ -30,66 +28,17 @@ pub enum Change {
     Gap(Option<u64>),
     /// The next so many events describe what existed before the track begins.
     Baseline(u32),
+    /// Stands for an evicted page in a stream of records. A track never gives one out as an event.
     Outline(Box<Outline>),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum PoolKind {
-    #[default]
-    Cuda,
-    Graph,
-    Torch,
-    Xla,
-    XlaHost,
-}
-
-impl PoolKind {
-    pub fn title(self) -> &'static str {
+impl Change {
+    /// The out-of-memory error that this is, unless it succeeded on retry.
+    pub fn failure(&self) -> Option<&Refusal> {
         match self {
-            Self::Cuda => "CUDA pool",
-            Self::Graph => "graph memory",
-            Self::Torch => "PyTorch cache",
-            Self::Xla => "XLA BFC",
-            Self::XlaHost => "XLA pinned pool",
+            Self::Refusal(refusal) if !refusal.recovered => Some(refusal),
+            _ => None,
         }
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Pool {
-    pub name: Symbol,
-    pub kind: PoolKind,
-    pub limit: Option<Bytes>,
-    /// The release threshold.
-    pub keep: Option<Bytes>,
-    /// The step in which it commits memory, where that is fixed.
-    pub chunk: Option<Bytes>,
-    /// As the user gave them. For PyTorch's cache that is the value of `PYTORCH_CUDA_ALLOC_CONF`,
-    /// and for a traced XLA the assignment of its fraction.
-    pub settings: String,
-    pub tuning: Tuning,
-    pub destroyed: bool,
-    /// The allocator's own figures, where it was asked. Otherwise its objects give them.
-    pub committed: Option<Bytes>,
-    pub used: Option<Bytes>,
-    pub peak_used: Option<Bytes>,
-}
-
-impl Pool {
-    pub fn is_on_host(&self) -> bool {
-        self.kind == PoolKind::XlaHost
-    }
-
-    /// From the `sum` over its objects, and the allocator's own figures where it gave them.
-    pub fn totals(&self, sum: Totals) -> Totals {
-        let committed = self.committed.unwrap_or(sum.committed);
-        Totals { committed, used: self.used.unwrap_or(sum.used), ..sum }
-    }
-
-    /// Whether it is known only by totals that were polled, as XLA's is in a trace.
-    pub fn is_polled(&self) -> bool {
-        self.peak_used.is_some()
     }
 }
 

@@ -63,7 +63,7 @@ impl Figures {
 /// Requested bytes, before the allocator's rounding.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct RoleFigures {
-    /// At the report's moment; unknown if that was thinned away.
+    /// At the report's moment; unknown if that has been evicted.
     pub bytes: Option<Bytes>,
     /// At any time.
     pub most: Bytes,

@@ -9,7 +9,7 @@ pub struct Span {
     pub transfer: bool,
 }
 
-/// What is left of events whose detail was dropped.
+/// The summary of an evicted page: all that is left of events that are not in memory.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Outline {
     pub span: Span,

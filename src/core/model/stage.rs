@@ -19,7 +19,7 @@ pub enum Phase {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stage {
     /// Counts forward passes from 1, within the history. `None` before the first, and where part of
-    /// the history was thinned.
+    /// events were evicted.
     pub iteration: Option<u32>,
     pub phase: Phase,
 }

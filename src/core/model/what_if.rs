@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::Bytes;
+use super::{Bytes, EventId};
 
 /// A smaller share of the peak is not worth changing a setting for.
 const NOTABLE_SAVING: f64 = 0.05;
@@ -104,8 +104,8 @@ pub struct Answer {
     pub line_to_paste: Option<String>,
     /// What the best variant saves a run that did not fail, if that is worth telling unasked.
     pub saving: Option<String>,
-    /// With the index of the failure that was replayed.
-    pub trial: Option<(usize, Trial)>,
+    /// With the failure that was replayed.
+    pub trial: Option<(EventId, Trial)>,
     /// The most that was alive at once, below which no variant can go.
     pub floor: Bytes,
     pub caveats: Vec<String>,

@@ -1,20 +1,24 @@
-//! Where a track's detail is interrupted: by outlines, and by the baselines that end them.
+//! Where the state of a track is not known: in evicted pages, and halfway through a baseline.
+//!
+//! Everything here counts slots. A position is the number of slots before it.
 
 use std::ops::Range;
 
 use crate::model::{Change, Span, Totals};
 
-/// Stands for the index of an event that has yet to come.
+/// Stands for the slot of an event that has yet to come.
 const TO_COME: usize = usize::MAX;
 
-/// The events from `start` to `end`. The state is not known at the positions between the two.
+/// The slots from `start` to `end`. The state is not known at the positions between the two.
 #[derive(Clone, Copy, Debug)]
 struct Break {
     start: usize,
+    /// It equals `start` unless evicted pages come first.
     baseline: usize,
     end: usize,
 }
 
+/// All the breaks of a track, in order.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Breaks {
     all: Vec<Break>,
@@ -25,29 +29,29 @@ pub(super) struct Breaks {
 
 impl Breaks {
     #[inline]
-    pub fn push(&mut self, index: usize, change: &Change) {
+    pub fn push(&mut self, slot: usize, change: &Change) {
         match change {
-            Change::Gap(_) => self.after_last_gap = Some(index + 1),
-            Change::Outline(_) if self.last_end() <= index => {
-                self.begins_late |= index == 0;
-                self.all.push(Break { start: index, baseline: TO_COME, end: TO_COME });
+            Change::Gap(_) => self.after_last_gap = Some(slot + 1),
+            Change::Outline(_) if self.last_end() <= slot => {
+                self.begins_late |= slot == 0;
+                self.all.push(Break { start: slot, baseline: TO_COME, end: TO_COME });
             }
-            Change::Baseline(count) => self.push_baseline(index, *count as usize),
+            Change::Baseline(count) => self.push_baseline(slot, *count as usize),
             _ => {}
         }
     }
 
-    fn push_baseline(&mut self, index: usize, count: usize) {
-        let end = (index + 1).saturating_add(count);
+    fn push_baseline(&mut self, slot: usize, count: usize) {
+        let end = (slot + 1).saturating_add(count);
         match self.all.last_mut() {
-            Some(open) if index < open.end => {
-                open.baseline = open.baseline.min(index);
+            Some(open) if slot < open.end => {
+                open.baseline = open.baseline.min(slot);
                 open.end = end;
             }
             _ => {
                 // With no gap to explain it, it tells what existed before the track began.
-                self.begins_late |= self.all.is_empty() && self.after_last_gap != Some(index);
-                self.all.push(Break { start: index, baseline: index, end });
+                self.begins_late |= self.all.is_empty() && self.after_last_gap != Some(slot);
+                self.all.push(Break { start: slot, baseline: slot, end });
             }
         }
     }
@@ -58,7 +62,7 @@ impl Breaks {
         self.all.last().map_or(0, |last| last.end)
     }
 
-    /// The first break that ends after this index or position.
+    /// The first break that ends after this slot or position.
     #[inline]
     fn next(&self, at: usize) -> Option<&Break> {
         if at >= self.last_end() {
@@ -70,32 +74,34 @@ impl Breaks {
     /// What a timeline shows for an event, given the totals after it. Inside a break those are the
     /// totals of no moment, being stale or half restated.
     #[inline]
-    pub fn shown(&self, index: usize, change: &Change, totals: &Totals) -> Option<Span> {
+    pub fn shown(&self, slot: usize, change: &Change, totals: &Totals) -> Option<Span> {
         match change {
             Change::Outline(outline) => Some(outline.span),
-            _ if self.next(index + 1).is_some_and(|next| next.start <= index) => None,
+            _ if self.next(slot + 1).is_some_and(|next| next.start <= slot) => None,
             Change::Transfer(_) => Some(Span { transfer: true, ..Span::flat(*totals) }),
             _ => Some(Span::flat(*totals)),
         }
     }
 
     #[inline]
-    pub fn is_restated(&self, index: usize) -> bool {
-        self.next(index).is_some_and(|next| next.baseline <= index)
+    pub fn is_restated(&self, slot: usize) -> bool {
+        self.next(slot).is_some_and(|next| next.baseline <= slot)
     }
 
-    /// For how many of its source's events the latest one stands. What ends an outline adds none.
+    /// If the latest slot only stands for evicted events: where their pages and their checkpoint start.
     #[inline]
-    pub fn weight(&self, index: usize, change: &Change) -> u64 {
-        match (change, self.all.last()) {
-            (Change::Outline(outline), _) => outline.events,
-            (_, Some(last)) if index < last.end && last.start != last.baseline => 0,
-            _ => 1,
-        }
+    pub fn open_eviction(&self, slot: usize) -> Option<(usize, usize)> {
+        let last = self.all.last().filter(|last| slot < last.end && last.start != last.baseline)?;
+        Some((last.start, last.baseline))
+    }
+
+    #[inline]
+    pub fn is_known(&self, position: usize) -> bool {
+        self.known_from(position) == position
     }
 
     /// The nearest position at or before this one at which the state is known, if there is any.
-    pub fn settle_back(&self, position: usize) -> Option<usize> {
+    pub fn known_until(&self, position: usize) -> Option<usize> {
         match self.next(position) {
             Some(_) if self.begins_late && position < self.all[0].end => None,
             Some(next) => Some(position.min(next.start)),
@@ -104,7 +110,8 @@ impl Breaks {
     }
 
     /// The nearest position at or after this one at which the state is known.
-    pub fn settle(&self, position: usize) -> usize {
+    #[inline]
+    pub fn known_from(&self, position: usize) -> usize {
         match self.next(position) {
             Some(_) if self.begins_late && position < self.all[0].end => self.all[0].end,
             Some(next) if next.start < position => next.end,
@@ -113,7 +120,7 @@ impl Breaks {
     }
 
     /// The runs of detailed events, some of them empty. The state is known at both ends of each.
-    pub fn stretches(&self, length: usize) -> impl Iterator<Item = Range<usize>> {
+    pub fn known_runs(&self, length: usize) -> impl Iterator<Item = Range<usize>> {
         let starts = std::iter::once(0).chain(self.all.iter().map(|each| each.end));
         let ends = self.all.iter().map(|each| each.start).chain([length]);
         let unknown = if self.begins_late { 1 } else { 0 };

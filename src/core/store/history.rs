@@ -3,10 +3,10 @@
 use std::io;
 
 use super::series::push_census;
-use super::thinning::Detail;
 use super::track::Track;
 use crate::model::{Census, Entry, Record, Time};
 
+/// The tracks of a session or a file, with the censuses of the GPUs that they ran on.
 #[derive(Clone, Debug)]
 pub struct History {
     pub tracks: Vec<Track>,
@@ -28,8 +28,7 @@ impl History {
     /// About 4 GiB of memory.
     pub const MOST_EVENTS: usize = 50_000_000;
 
-    /// Beyond `most_events` in a track, its older half is thinned, but for its start, a window
-    /// round the peak and one round the first failure.
+    /// Beyond `most_events` in a track, its older half is evicted, but for what retention spares.
     pub fn bounded(most_events: usize) -> Self {
         Self::shared(most_events, most_events)
     }
@@ -46,7 +45,7 @@ impl History {
     }
 
     fn divide_again(&mut self) {
-        let is_long = |track: &&Track| track.len() >= self.least_share || track.thinned > 0;
+        let is_long = |track: &&Track| track.slots.len() >= self.least_share || track.evicted > 0;
         let long = self.tracks.iter().filter(is_long).count();
         self.share = (self.most_events / long.max(1)).max(self.least_share);
     }
@@ -61,9 +60,9 @@ impl History {
         match (record.entry, self.tracks.get_mut(index)) {
             (Entry::Event(event), Some(track)) => {
                 track.push(event);
-                if track.len() - track.thinned_up_to > self.share {
-                    track.thin(Detail::within(self.share));
-                } else if track.len() == self.least_share {
+                if track.slots.len() - track.slots_before_newest > self.share {
+                    track.evict(self.share);
+                } else if track.slots.len() == self.least_share {
                     self.divide_again();
                 }
             }
@@ -76,7 +75,7 @@ impl History {
                 track.annotations.insert(id, *annotation);
             }
             (Entry::Thinned(events, counts), Some(track)) => {
-                track.thinned = track.thinned.saturating_add(events);
+                track.evicted = track.evicted.saturating_add(events);
                 track.restore(&counts);
             }
             (Entry::Origin(origin), Some(track)) => track.names.add_origin(origin),
@@ -95,7 +94,7 @@ impl History {
                 let problem = format!(
                     "there is no memory for more than {} of its events. `open` and `explain` need \
                      little for a recording that is not gzipped or piped, without --whole",
-                    track.len()
+                    track.slots.len()
                 );
                 return Err(io::Error::new(io::ErrorKind::OutOfMemory, problem));
             }
@@ -136,14 +135,14 @@ impl History {
             let annotations = track
                 .annotations()
                 .map(|(id, annotation)| Entry::Annotation(id, Box::new(annotation.clone())));
-            let thinned = Some(track.thinned)
+            let thinned = Some(track.evicted)
                 .filter(|&events| events > 0)
                 .map(|events| Entry::Thinned(events, Box::new(track.counts())));
             std::iter::once(Entry::Info(Box::new(track.info.clone())))
                 .chain(track.names.symbols().iter().cloned().map(Entry::Symbol))
                 .chain(track.names.stacks().iter().copied().map(Entry::Stack))
                 .chain(track.names.origins().iter().copied().map(Entry::Origin))
-                .chain(track.events().iter().cloned().map(Entry::Event))
+                .chain(track.slots.iter().cloned().map(Entry::Event))
                 .chain(thinned)
                 .chain(annotations)
                 .chain(track.samples().iter().map(|&sample| Entry::Sample(Box::new(sample))))

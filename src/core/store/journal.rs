@@ -11,6 +11,7 @@ use crate::model::{
 /// An unchanged reading is repeated this often, so that a quiet track's period still grows.
 const SIGN_OF_LIFE: std::time::Duration = std::time::Duration::from_secs(2);
 
+/// Collects the records of one track as a source makes them, until they are drained into a history.
 pub struct Journal {
     /// The time given to the next events.
     pub now: Time,

@@ -6,6 +6,7 @@ use crate::model::{Span, Totals};
 pub(super) const FINE: usize = 64;
 pub(super) const COARSE: usize = 64 * FINE;
 
+/// The range of a track's totals over each aligned run of its slots.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Levels {
     /// The totals before each run of `FINE` events.

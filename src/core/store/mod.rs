@@ -1,25 +1,33 @@
 //! Keeps events, and gives them back by range or as the state at a position.
+//!
+//! Outside this module an event has one address, its `EventId`. Inside, a track keeps dense slots,
+//! which `pages` translates. `retention` chooses which events of a long track stay in memory.
 
-mod baseline;
 mod breaks;
+mod checkpoint;
+mod event_map;
+mod eviction;
 mod history;
 mod journal;
+mod ledger;
 mod levels;
 mod mirror;
 mod moment;
-mod numbering;
+mod pages;
 pub mod recording;
+mod retention;
 mod series;
 mod stacks;
 mod tallies;
-mod thinning;
 mod track;
 
+pub use event_map::EventMap;
 pub use history::History;
 pub use journal::Journal;
+pub use ledger::Ledger;
 pub use mirror::Mirror;
-pub use moment::{Alive, Moment};
-pub use track::Track;
+pub use moment::Moment;
+pub use track::{Alive, Revision, Track};
 
 #[cfg(test)]
 pub mod tests;

@@ -3,20 +3,14 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use super::track::Track;
+use super::ledger::{Ledger, Versions};
+use super::track::{Alive, Track};
 use crate::model::{
-    Bytes, Change, FastMap, Kind, Ledger, Object, ObjectId, Pool, Reading, State, Step, Symbol,
-    Time, Totals, Versions,
+    Bytes, Change, EventId, FastMap, Kind, Object, ObjectId, Pool, Reading, State, Step, Symbol,
+    Time, Totals,
 };
 
-#[derive(Clone, Copy, Debug)]
-pub struct Alive<'a> {
-    pub object: &'a Object,
-    /// The position of the event that made it.
-    pub born: usize,
-}
-
-/// A track as it stood after some number of events.
+/// A track as it stood at one position.
 #[derive(Clone, Copy)]
 pub struct Moment<'a> {
     pub track: &'a Track,
@@ -29,8 +23,8 @@ impl Track {
     }
 
     /// As `seek`, without a copy at the track's end.
-    pub fn ledger_at(&self, position: usize) -> Cow<'_, Ledger> {
-        if position >= self.len() {
+    pub fn ledger_at(&self, position: EventId) -> Cow<'_, Ledger> {
+        if position >= self.end() {
             Cow::Borrowed(&self.head)
         } else {
             Cow::Owned(self.seek(position))
@@ -44,12 +38,12 @@ impl Track {
 }
 
 impl<'a> Moment<'a> {
-    pub fn position(&self) -> usize {
-        self.ledger.position()
+    pub fn position(&self) -> EventId {
+        self.track.position_after(self.ledger.slots())
     }
 
     pub fn time(&self) -> Time {
-        self.track.time_at(self.position())
+        self.track.time_after(self.ledger.slots())
     }
 
     /// The time whose outside figures belong to this moment; `None` for the newest. What is sampled
@@ -57,7 +51,7 @@ impl<'a> Moment<'a> {
     pub fn sampling_time(&self) -> Option<Time> {
         let info = &self.track.info;
         let is_over = info.ended.is_some() && info.covers.blocks && !info.covers.steps;
-        (is_over || self.position() < self.track.len()).then(|| self.time())
+        (is_over || !self.is_at_end()).then(|| self.time())
     }
 
     pub fn totals(&self) -> Totals {
@@ -67,8 +61,8 @@ impl<'a> Moment<'a> {
     #[inline]
     fn alive(&self, versions: Versions) -> Option<Alive<'a>> {
         Some(Alive {
-            object: self.track.object_at(versions.latest as usize)?,
-            born: versions.first as usize,
+            object: self.track.object_in(versions.latest as usize)?,
+            born: self.track.pages.id_of(versions.first as usize),
         })
     }
 
@@ -98,15 +92,13 @@ impl<'a> Moment<'a> {
     }
 
     pub fn age(&self, alive: Alive) -> Duration {
-        self.time() - self.track.time_at(alive.born + 1)
+        self.time() - self.track.time_of(alive.born)
     }
 
     pub fn pools(self) -> impl Iterator<Item = &'a Pool> {
-        self.ledger.pools().filter_map(move |index| {
-            match &self.track.events()[index as usize].change {
-                Change::Pool(pool) => Some(&**pool),
-                _ => None,
-            }
+        self.ledger.pools().filter_map(move |slot| match &self.track.slots[slot as usize].change {
+            Change::Pool(pool) => Some(&**pool),
+            _ => None,
         })
     }
 
@@ -116,7 +108,7 @@ impl<'a> Moment<'a> {
 
     /// There, the track's running figures spare a pass through the objects.
     fn is_at_end(&self) -> bool {
-        self.position() == self.track.len()
+        self.ledger.slots() == self.track.slots.len()
     }
 
     fn size_of(self, counts: impl Fn(&Object) -> bool) -> Bytes {

@@ -2,6 +2,7 @@
 
 use crate::model::{FastMap, Frame, StackId, StackNode};
 
+/// The stacks that a track has defined so far, so that each is defined once.
 #[derive(Default)]
 pub(super) struct Stacks {
     /// Each at its id less one.

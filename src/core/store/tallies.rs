@@ -19,6 +19,7 @@ pub struct Tally {
     pub pending: Bytes,
 }
 
+/// A track's totals after its latest event, in all and for each pool.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Tallies {
     pub totals: Totals,

@@ -1,7 +1,7 @@
 use super::*;
 use crate::model::{
-    Address, Annotation, Bytes, Change, Extent, GIB, Kind, MIB, Object, Outline, Pool, Reading,
-    Role, Span, Time, Totals, TrackInfo,
+    Address, Annotation, Bytes, Change, Event, EventId, Extent, GIB, Kind, MIB, Object, Outline,
+    Pool, Reading, Role, Span, Time, Totals, TrackInfo,
 };
 use crate::testing::{Plot, fixture, history_of, random_records};
 
@@ -14,7 +14,7 @@ fn random_track(seed: u64, ticks: usize, plot: Plot, most_events: usize) -> Trac
 }
 
 /// The objects in order of id, and the pools.
-fn state(track: &Track, position: usize) -> (Vec<Object>, Vec<Pool>) {
+fn state(track: &Track, position: EventId) -> (Vec<Object>, Vec<Pool>) {
     let ledger = track.seek(position);
     let moment = track.moment(&ledger);
     let mut objects: Vec<_> = moment.objects().map(|alive| *alive.object).collect();
@@ -22,23 +22,43 @@ fn state(track: &Track, position: usize) -> (Vec<Object>, Vec<Pool>) {
     (objects, moment.pools().cloned().collect())
 }
 
-/// At both ends of each stretch, `part` has the state that `whole` had at that time.
-pub fn assert_true_where_whole(part: &Track, whole: &Track) {
-    for position in part.stretches().flat_map(|stretch| [stretch.start, stretch.end]) {
-        let same = if position == 0 { 0 } else { whole.position_at(part.time_at(position)) };
-        assert!(part.is_whole(position));
+/// The events that it has in memory.
+pub fn events_of(track: &Track) -> Vec<&Event> {
+    track.events(track.all()).map(|(_, event)| event).collect()
+}
+
+/// At both ends of each detailed range, `part` has the state that `whole` had at that time.
+pub fn assert_true_where_detailed(part: &Track, whole: &Track) {
+    for position in part.detailed_ranges().flat_map(|range| [range.start, range.end]) {
+        let time = part.time_at(position);
+        let same = if position == EventId::FIRST { position } else { whole.position_at(time) };
+        assert!(part.has_detail(position));
         assert_eq!(state(part, position), state(whole, same));
         assert_eq!(part.totals_at(position), whole.totals_at(same));
     }
 }
 
-/// Each event that `part` has in detail bears the number that it has in `whole`, and leads back to it.
-pub fn assert_numbered_alike(part: &Track, whole: &Track) {
-    assert_eq!(part.number_at(part.len()), whole.len() as u64);
-    for index in part.stretches().flatten() {
-        let number = part.number_at(index + 1);
-        assert_eq!(part.events()[index], whole.events()[number as usize - 1]);
-        assert_eq!(part.position_of(number), index + 1);
+/// An id names the same event, and the same state, in `part` as in `whole`.
+pub fn assert_same_ids(part: &Track, whole: &Track) {
+    assert_eq!(part.end(), whole.end());
+    for range in part.detailed_ranges() {
+        assert!(part.events(range.clone()).eq(whole.events(range.clone())));
+        assert_eq!(state(part, range.start), state(whole, range.start));
+    }
+    // A fold over what it gives out, restated events included, ends in the true state.
+    let mut totals = Totals::default();
+    for (id, event) in part.events(part.all()) {
+        assert!(!matches!(event.change, Change::Outline(_) | Change::Baseline(_)));
+        assert_eq!(part.event(id), Some(event));
+        let (old, new) = part.versions(id);
+        totals.replace(old, new);
+    }
+    assert_eq!(totals, whole.latest().totals());
+    assert!(part.ids(part.all()).is_sorted_by(|a, b| a < b));
+    for alive in part.latest().objects() {
+        let truly = whole.latest().object(alive.object.id).unwrap().born;
+        assert_eq!(part.object_at(alive.born).unwrap().id, alive.object.id);
+        assert!(alive.born == truly || part.is_restated(alive.born));
     }
 }
 
@@ -47,7 +67,7 @@ fn seeking_spans_and_peaks_agree_with_a_plain_fold() {
     let track = random_track(1, 30_000, Plot::default(), usize::MAX);
     let mut sizes = std::collections::HashMap::new();
     let mut used: Vec<Bytes> = Vec::new();
-    for event in track.events() {
+    for event in events_of(&track) {
         if let Change::Put(object) = event.change {
             sizes.insert(object.id, object.size);
         } else if let Change::Remove(id) = event.change {
@@ -59,53 +79,97 @@ fn seeking_spans_and_peaks_agree_with_a_plain_fold() {
     for longest in [3, 200, used.len()].repeat(70) {
         let start = random.usize(..used.len());
         let end = random.usize(start + 1..=used.len().min(start + longest));
-        let (objects, _) = state(&track, end);
+        let ids = EventId(start as u64)..EventId(end as u64);
+        let (objects, _) = state(&track, ids.end);
         assert_eq!(objects.iter().map(|object| object.size).sum::<Bytes>(), used[end - 1]);
-        assert_eq!(track.totals_at(end).used, used[end - 1]);
-        let span = track.span(start..end).unwrap();
+        assert_eq!(track.totals_at(ids.end).used, used[end - 1]);
+        let span = track.span(ids.clone()).unwrap();
         assert_eq!(Some(&span.high.used), used[start..end].iter().max());
         assert_eq!(Some(&span.low.used), used[start..end].iter().min());
         let first_highest = (start..end).find(|&index| used[index] == span.high.used).unwrap();
-        assert_eq!(track.peak_within(start..end), first_highest + 1);
+        assert_eq!(track.peak_within(ids), EventId(first_highest as u64 + 1));
     }
     assert_eq!(Some(&track.totals_at(track.peak_position()).used), used.iter().max());
-    assert_eq!(track.peak_within(5..5), 5);
+    assert_eq!(track.peak_within(EventId(5)..EventId(5)), EventId(5));
 }
 
 #[test]
-fn thinning_keeps_the_start_the_peak_and_the_first_failure_in_detail() {
+fn eviction_keeps_the_start_the_peak_and_the_first_failure_in_detail() {
     const MOST: usize = 2000;
-    let before = thinning::Detail::within(MOST).before;
+    let before = MOST as u64 / 8;
     // Apart in either order, overlapping, at the start, across a cut, and among the newest.
     let plots = [(5000, 9000), (9000, 5000), (5000, 5100), (0, 3), (1010, 2990), (19_990, 19_100)];
     for (spike, failure) in plots {
         let plot = Plot { spike: Some(spike), failure: Some(failure) };
         let whole = random_track(3, 20_000, plot, usize::MAX);
         let thinned = random_track(3, 20_000, plot, MOST);
-        assert_true_where_whole(&thinned, &whole);
-        assert_numbered_alike(&thinned, &whole);
-        assert_eq!(thinned.events()[..before], whole.events()[..before]);
-        let failed_at = |track: &Track| track.first_failure().unwrap().0;
-        for landmark in [Track::peak_position, failed_at] {
-            let [position, truly] = [&thinned, &whole].map(landmark);
-            assert!(thinned.is_whole(position));
-            assert_eq!(state(&thinned, position), state(&whole, truly));
-            let lead = before.min(truly);
-            assert_eq!(
-                thinned.events()[position - lead..=position],
-                whole.events()[truly - lead..=truly]
-            );
+        assert_true_where_detailed(&thinned, &whole);
+        assert_same_ids(&thinned, &whole);
+        let failed_at = whole.first_failure().unwrap().0;
+        for position in [EventId(before), whole.peak_position(), failed_at] {
+            assert!(thinned.has_detail(position));
+            assert_eq!(state(&thinned, position), state(&whole, position));
+            let lead = position - before..position.max(EventId(before - 1)) + 1;
+            let lead = if position == EventId(before) { EventId::FIRST..position } else { lead };
+            assert!(thinned.events(lead.clone()).eq(whole.events(lead)));
         }
-        let detail: usize = thinned.stretches().map(|stretch| stretch.len()).sum();
-        assert!(thinned.len() < 2 * MOST);
-        assert_eq!(thinned.thinned as usize + detail, whole.len());
+        assert_eq!(thinned.peak_position(), whole.peak_position());
+        assert!(thinned.slots.len() < 2 * MOST);
+        assert_eq!(thinned.evicted() + thinned.resident_count(), whole.resident_count());
         assert_eq!(thinned.counts(), whole.counts());
-        assert_eq!(thinned.span(0..thinned.len()), whole.span(0..whole.len()));
-        assert_eq!(thinned.failures(0..usize::MAX).count(), whole.failures(0..usize::MAX).count());
+        assert_eq!(thinned.span(thinned.all()), whole.span(whole.all()));
+        assert!(thinned.failures(thinned.all()).eq(whole.failures(whole.all())));
+        for (id, _) in whole.failures(whole.all()) {
+            assert_eq!(thinned.time_of(id), whole.time_of(id));
+        }
 
         let history = history_of(random_records(0, 3, 20_000, plot), MOST);
         let copy = history_of(history.records(), usize::MAX).tracks.remove(0);
-        assert_eq!((copy.counts(), copy.thinned), (whole.counts(), thinned.thinned));
+        assert_eq!((copy.counts(), copy.evicted()), (whole.counts(), thinned.evicted()));
+        assert_same_ids(&copy, &whole);
+    }
+}
+
+#[test]
+fn eviction_spares_what_is_viewed_and_changes_the_revision() {
+    const VIEWED: EventId = EventId(4500);
+    let whole = random_track(3, 20_000, Plot::default(), usize::MAX);
+    for viewed in [vec![], vec![VIEWED]] {
+        let mut history = History::bounded(2000);
+        for record in random_records(0, 3, 20_000, Plot::default()) {
+            let seen =
+                |history: &History| history.tracks.first().map(|it| (it.revision(), it.evicted()));
+            let before = seen(&history).unwrap_or_default();
+            history.apply(record);
+            history.tracks[0].viewed.clone_from(&viewed);
+            let after = seen(&history).unwrap();
+            assert_eq!(before.0 == after.0, before.1 == after.1);
+        }
+        assert_eq!(history.tracks[0].has_detail(VIEWED), !viewed.is_empty());
+        assert_same_ids(&history.tracks[0], &whole);
+    }
+}
+
+#[test]
+fn a_page_that_claims_any_number_of_events_costs_nothing_to_pass_over() {
+    for events in [0, 1, 100_000_000, u64::MAX] {
+        let mut journal = Journal::new(0, TrackInfo::default());
+        journal.add(block(MIB));
+        journal.event(Change::Outline(Outline { span: Span::default(), events }.into()));
+        journal.event(Change::Baseline(3));
+        for _ in 0..4 {
+            journal.add(block(MIB));
+        }
+        let track = &history_of(Vec::from_iter(journal.drain()), usize::MAX).tracks[0];
+        let mut sizes = EventMap::default();
+        for id in track.ids(track.all()) {
+            sizes.push(id, track.object_at(id).unwrap().size);
+        }
+        assert_eq!(track.latest().objects().map(|it| sizes[it.born]).sum::<Bytes>(), MIB * 5);
+        assert_eq!(sizes.get(EventId(1)).is_some(), events <= 3);
+        assert_eq!(track.ids(track.all()).filter(|&id| track.is_restated(id)).count(), 3);
+        assert!(track.evicted_span(EventId(2)).is_some());
+        assert_eq!(track.detail_from(EventId(2)), track.end() - 1);
     }
 }
 
@@ -149,33 +213,37 @@ fn annotations_are_kept_for_as_long_as_their_objects() {
 }
 
 #[test]
-fn positions_are_whole_between_breaks_and_baselines_remove_first() {
+fn positions_have_detail_between_breaks_and_baselines_remove_first() {
     let plot = Plot { spike: Some(3000), failure: Some(6000) };
     let track = random_track(3, 12_000, plot, 2000);
-    let stretches: Vec<_> = track.stretches().collect();
-    assert_eq!(stretches.len(), 4);
-    assert_eq!(track.first_position(), stretches[3].start);
-    for position in 0..=track.len() {
-        let next = stretches.iter().find(|stretch| position <= stretch.end).unwrap();
-        assert_eq!(track.settle(position), position.max(next.start));
-        assert_eq!(track.is_whole(position), position >= next.start);
+    let ranges: Vec<_> = track.detailed_ranges().collect();
+    assert_eq!(ranges.len(), 4);
+    assert_eq!(track.newest_detail(), ranges[3]);
+    for position in (0..=track.end().0).map(EventId) {
+        let next = ranges.iter().find(|range| position <= range.end).unwrap();
+        let last = ranges.iter().rfind(|range| range.start <= position).unwrap();
+        assert_eq!(track.detail_from(position), position.max(next.start));
+        assert_eq!(track.detail_until(position), position.min(last.end));
+        assert_eq!(track.has_detail(position), position >= next.start);
+        assert_eq!(track.evicted_span(position).is_none(), position >= next.start);
     }
     let mut restated = Vec::new();
-    for (index, event) in track.events().iter().enumerate() {
+    for (index, event) in track.slots.iter().enumerate() {
         if let Change::Baseline(count) = event.change {
-            let members = &track.events()[index + 1..][..count as usize];
+            let members = &track.slots[index + 1..][..count as usize];
             assert!(members.is_sorted_by_key(|member| {
                 matches!(member.change, Change::Put(_) | Change::Pool(_))
             }));
-            restated.extend(index..=index + count as usize);
+            restated.extend(members);
         }
     }
-    assert!((0..track.len()).filter(|&index| track.is_restated(index)).eq(restated));
+    let events = track.events(track.all()).filter(|&(id, _)| track.is_restated(id));
+    assert!(events.map(|(_, event)| event).eq(restated));
 }
 
 #[test]
-fn a_peak_is_not_whole_where_only_an_outline_has_it() {
-    for (later, is_whole) in [(MIB, false), (GIB, true)] {
+fn a_peak_has_no_detail_where_only_an_evicted_page_has_it() {
+    for (later, has_detail) in [(MIB, false), (GIB, true)] {
         let mut journal = Journal::new(0, TrackInfo::default());
         let outline = Span::flat(Totals { used: GIB, ..Totals::default() });
         journal.event(Change::Outline(Outline { span: outline, events: 0 }.into()));
@@ -187,7 +255,7 @@ fn a_peak_is_not_whole_where_only_an_outline_has_it() {
         let records: Vec<_> = journal.drain().collect();
         for most_events in [usize::MAX, 40] {
             let track = &history_of(records.clone(), most_events).tracks[0];
-            assert_eq!(track.is_whole(track.peak_position()), is_whole);
+            assert_eq!(track.has_detail(track.peak_position()), has_detail);
         }
     }
 }
@@ -201,7 +269,8 @@ fn reading_the_links_finds_what_folding_the_events_does() {
             false => recording::read(&bytes[..]),
         };
         for track in &history.unwrap().tracks {
-            for position in (0..track.len()).step_by(track.len() / 40 + 1).chain([track.len()]) {
+            let end = track.end().0;
+            for position in (0..end).step_by(end as usize / 40 + 1).chain([end]).map(EventId) {
                 let ledger = track.seek(position);
                 let sorted = |all: &mut dyn Iterator<Item = Alive>| {
                     let mut all: Vec<_> = all.map(|alive| (alive.born, *alive.object)).collect();
@@ -226,6 +295,6 @@ fn long_tracks_divide_a_shared_bound_among_them() {
         history.extend(tracks.iter_mut().filter_map(Iterator::next));
     }
     for track in &history.tracks {
-        assert!((500..=1000).contains(&(track.len() - track.thinned_up_to)));
+        assert!((500..=1000).contains(&(track.slots.len() - track.slots_before_newest)));
     }
 }

@@ -4,55 +4,93 @@ mod spans;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::breaks::Breaks;
+use super::ledger::Ledger;
 use super::levels::Levels;
-use super::moment::Alive;
-use super::numbering::Numbering;
-use super::recording::StoredAt;
+use super::pages::PageTable;
 use super::tallies::{Tallies, Tally};
 use crate::model::{
-    Annotation, Change, Counts, Event, FastMap, Ledger, Names, Object, ObjectId, PoolKind, Refusal,
-    Sample, Span, Step, Symbol, Time, Totals, TrackInfo, Transfer,
+    Annotation, Change, Counts, Event, EventId, FastMap, Names, Object, ObjectId, PoolKind,
+    Refusal, Sample, Span, Step, Symbol, Time, TrackInfo, Transfer,
 };
 
 const NO_LINK: u32 = u32::MAX;
-/// The fewest events between two checkpoints, and so about what a seek folds.
-const CHECKPOINT_SPACING: usize = 8192;
-/// Spacing grows with the live set, so that checkpoints stay a small share of the events' memory.
-const EVENTS_PER_SLOT: usize = 2;
+/// The fewest events between two saved ledgers, and so about what a seek folds.
+const LEDGER_SPACING: usize = 8192;
+/// Spacing grows with the live set, so that saved ledgers stay a small share of the events' memory.
+const EVENTS_PER_OBJECT: usize = 2;
 
+/// An object that is alive at some position.
+#[derive(Clone, Copy, Debug)]
+pub struct Alive<'a> {
+    pub object: &'a Object,
+    /// The event that made it. If that is not in memory, it is the one that restated it.
+    pub born: EventId,
+}
+
+/// Changes whenever a track's events are evicted or loaded, but not when new ones are appended. What
+/// was worked out from a track still holds while this stays equal. A later one is greater.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Revision(u64);
+
+impl Revision {
+    /// It is unique in the process, since a track that is read again takes the place of another.
+    fn fresh() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+/// The recording from which a track's evicted events can be loaded.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StoredAt {
+    pub path: PathBuf,
+    /// The track's number in that file.
+    pub track: u32,
+}
+
+/// The history of one process on one device.
+///
+/// A long track has only some of its events in memory. Of an evicted page it keeps the range of the
+/// totals, the time and the first failures. What evicted pages changed is then restated under their
+/// last ids, so a fold over `events` has the true state at every position that `has_detail`.
 #[derive(Clone, Debug, Default)]
 pub struct Track {
     pub info: TrackInfo,
     pub names: Names,
-    events: Vec<Event>,
-    /// From an object's first event forward to its removal; from its later events back to the
-    /// version before.
+    /// The resident events, and what stands for the evicted ones. `pages` gives their ids.
+    pub(super) slots: Vec<Event>,
+    /// From an object's first slot forward to its removal; from its later slots back to the version
+    /// before.
     links: Vec<u32>,
+    pub(super) pages: PageTable,
+    pub(super) breaks: Breaks,
+    revision: Revision,
     pub(super) head: Ledger,
     most_alive: usize,
-    checkpoints: Vec<Ledger>,
+    ledgers: Vec<Ledger>,
     levels: Levels,
     steps: Vec<u32>,
     refusals: Vec<u32>,
     transfers: Vec<u32>,
     losses: Vec<u32>,
-    /// The events that give a live object a new version.
-    revisions: Vec<u32>,
-    breaks: Breaks,
-    pub(super) numbering: Numbering,
-    /// Where the events start that the last thinning kept as the newest.
-    pub(super) thinned_up_to: usize,
+    /// The slots that give a live object a new version.
+    updates: Vec<u32>,
+    /// Where the slots start that the last eviction kept as the newest.
+    pub(super) slots_before_newest: usize,
     pub(super) tallies: Tallies,
     pub(super) annotations: BTreeMap<ObjectId, Annotation>,
     pub(super) samples: Vec<Sample>,
+    pub(super) evicted: u64,
     /// Events known to be lost, and the gaps that they fell in.
     pub lost: u64,
     pub gaps: u64,
-    /// Events whose detail was dropped to bound memory. Positions shift when this grows.
-    pub thinned: u64,
-    /// The recording from which its outlines can be read in detail.
+    /// The positions that the user is looking at. Eviction spares the events round them.
+    pub viewed: Vec<EventId>,
+    /// None unless it has evicted events that can be loaded.
     pub stored_at: Option<StoredAt>,
 }
 
@@ -61,42 +99,48 @@ fn object_of(event: &Event) -> Option<&Object> {
     if let Change::Put(object) = &event.change { Some(object) } else { None }
 }
 
-/// Those of the sorted indexes that lie among these events.
-fn among(indexes: &[u32], events: Range<usize>) -> impl DoubleEndedIterator<Item = usize> {
-    let bound = |position: usize| indexes.partition_point(|&index| (index as usize) < position);
-    let found = &indexes[bound(events.start)..bound(events.end.max(events.start))];
-    found.iter().map(|&index| index as usize)
+/// Those of the sorted slots whose keys lie in a range.
+fn among<K: Ord>(
+    slots: &[u32],
+    range: Range<K>,
+    key: impl Fn(usize) -> K,
+) -> impl DoubleEndedIterator<Item = usize> {
+    let bound = |limit: &K| slots.partition_point(|&slot| key(slot as usize) < *limit);
+    let found = slots.get(bound(&range.start)..bound(&range.end)).unwrap_or_default();
+    found.iter().map(|&slot| slot as usize)
 }
 
 impl Track {
     pub(super) fn push(&mut self, mut event: Event) {
-        let index = self.events.len();
-        let since_checkpoint = index - self.checkpoints.last().map_or(0, Ledger::position);
-        if since_checkpoint >= CHECKPOINT_SPACING.max(EVENTS_PER_SLOT * self.head.capacity()) {
-            self.checkpoints.push(self.head.clone());
+        let slot = self.slots.len();
+        let since_saved = slot - self.ledgers.last().map_or(0, Ledger::slots);
+        if since_saved >= LEDGER_SPACING.max(EVENTS_PER_OBJECT * self.head.capacity()) {
+            self.ledgers.push(self.head.clone());
         }
-        event.time = event.time.max(self.events.last().map_or(Time(0), |last| last.time));
+        event.time = event.time.max(self.slots.last().map_or(Time(0), |last| last.time));
         let replaced = self.head.fold(&event);
         self.most_alive = self.most_alive.max(self.head.object_count());
         self.links.push(replaced.map_or(NO_LINK, |versions| versions.latest));
-        self.breaks.push(index, &event.change);
-        self.numbering.push(index, &event.change, self.breaks.weight(index, &event.change));
+        self.breaks.push(slot, &event.change);
+        if !self.pages.push(slot, &event.change, &self.breaks) {
+            self.revision = Revision::fresh();
+        }
         match &event.change {
             Change::Remove(_) => {
                 if let Some(versions) = replaced {
-                    self.links[versions.first as usize] = index as u32;
+                    self.links[versions.first as usize] = slot as u32;
                 }
             }
             Change::Pool(pool) => self.tallies.describe(pool),
-            Change::Put(_) if replaced.is_some() => self.revisions.push(index as u32),
-            Change::Step(_) => self.steps.push(index as u32),
-            Change::Transfer(_) => self.transfers.push(index as u32),
-            Change::Refusal(_) => self.refusals.push(index as u32),
+            Change::Put(_) if replaced.is_some() => self.updates.push(slot as u32),
+            Change::Step(_) => self.steps.push(slot as u32),
+            Change::Transfer(_) => self.transfers.push(slot as u32),
+            Change::Refusal(_) => self.refusals.push(slot as u32),
             Change::Gap(lost) => {
                 // A source that restates its blocks does so at the instant of the gap.
-                let is_restated = self.events.last().is_some_and(|last| last.time == event.time);
+                let is_restated = self.slots.last().is_some_and(|last| last.time == event.time);
                 if lost.is_some() && !is_restated {
-                    self.losses.push(index as u32);
+                    self.losses.push(slot as u32);
                 }
                 self.lost = self.lost.saturating_add(lost.unwrap_or(0));
                 self.gaps = self.gaps.saturating_add(1);
@@ -105,125 +149,213 @@ impl Track {
         }
 
         let before = self.tallies.totals;
-        let old = replaced.and_then(|versions| object_of(&self.events[versions.latest as usize]));
-        self.tallies.count(old, object_of(&event), self.breaks.is_restated(index));
-        self.events.push(event);
-        self.levels.push(index, &before, self.shown(&self.tallies.totals, index));
+        let old = replaced.and_then(|versions| object_of(&self.slots[versions.latest as usize]));
+        self.tallies.count(old, object_of(&event), self.breaks.is_restated(slot));
+        let shown = self.breaks.shown(slot, &event.change, &self.tallies.totals);
+        self.levels.push(slot, &before, shown);
+        self.slots.push(event);
     }
 
     /// False if the memory is not to be had, where `push` would abort.
     pub(super) fn make_room(&mut self, events: usize) -> bool {
-        self.events.try_reserve(events).is_ok() && self.links.try_reserve(events).is_ok()
+        self.slots.try_reserve(events).is_ok() && self.links.try_reserve(events).is_ok()
     }
 
-    /// The object before and after the event at `index`.
+    /// The position after the last event, and so the id of the next.
     #[inline]
-    pub fn versions(&self, index: usize) -> (Option<&Object>, Option<&Object>) {
-        let link = self.links[index] as usize;
-        (if link < index { self.object_at(link) } else { None }, self.object_at(index))
+    pub fn end(&self) -> EventId {
+        self.pages.end()
+    }
+
+    /// The ids of all its events, resident or not.
+    #[inline]
+    pub fn all(&self) -> Range<EventId> {
+        EventId::FIRST..self.end()
+    }
+
+    pub fn revision(&self) -> Revision {
+        self.revision
+    }
+
+    /// Those of these events that are in memory, in order. Evicted ones cost nothing to pass over.
+    #[inline]
+    pub fn events(
+        &self,
+        ids: Range<EventId>,
+    ) -> impl DoubleEndedIterator<Item = (EventId, &Event)> + Clone {
+        self.pages.held(ids).flat_map(|(first, slots)| {
+            let events = self.slots[slots].iter().enumerate();
+            events.map(move |(offset, event)| (first + offset as u64, event))
+        })
+    }
+
+    /// The ids that `events` gives.
+    #[inline]
+    pub fn ids(&self, ids: Range<EventId>) -> impl DoubleEndedIterator<Item = EventId> + Clone {
+        self.events(ids).map(|(id, _)| id)
+    }
+
+    /// The objects that those of these events make which are in memory.
+    #[inline]
+    pub fn births(&self, ids: Range<EventId>) -> impl DoubleEndedIterator<Item = Alive<'_>> {
+        self.ids(ids).filter_map(|born| match self.versions(born) {
+            (None, Some(object)) => Some(Alive { object, born }),
+            _ => None,
+        })
+    }
+
+    /// None unless it is in memory.
+    #[inline]
+    pub fn event(&self, id: EventId) -> Option<&Event> {
+        Some(&self.slots[self.pages.slot_of(id)?])
+    }
+
+    /// How many events are not in memory.
+    pub fn evicted(&self) -> u64 {
+        self.evicted
+    }
+
+    /// About how many `events` would give, and so what a pass over the track costs.
+    pub fn events_in_memory(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// How many events it has in detail.
+    pub(super) fn resident_count(&self) -> u64 {
+        self.detailed_ranges().map(|range| range.end - range.start).sum()
+    }
+
+    pub fn first_evicted(&self) -> Option<EventId> {
+        self.pages.first_evicted()
+    }
+
+    /// The range of the totals over the evicted page that a position lies in, if it lies in one.
+    pub fn evicted_span(&self, position: EventId) -> Option<Span> {
+        let slot = self.pages.summary_of(position - 1).filter(|_| !self.has_detail(position))?;
+        self.span_of_slots(slot..slot + 1)
+    }
+
+    /// Whether the event tells of something that was not seen happening: it came before the history
+    /// began, or among events that were lost or evicted.
+    #[inline]
+    pub fn is_restated(&self, id: EventId) -> bool {
+        self.pages.slot_of(id).is_some_and(|slot| self.breaks.is_restated(slot))
+    }
+
+    /// Whether every object that was alive at this position is known.
+    #[inline]
+    pub fn has_detail(&self, position: EventId) -> bool {
+        self.breaks.is_known(self.pages.slots_before(position))
     }
 
     #[inline]
-    fn shown(&self, totals: &Totals, index: usize) -> Option<Span> {
-        self.breaks.shown(index, &self.events[index].change, totals)
+    pub(super) fn position_after(&self, slots: usize) -> EventId {
+        self.pages.positions_after(slots.min(self.slots.len())).0
     }
 
-    pub fn len(&self) -> usize {
-        self.events.len()
+    /// The nearest position at or after this one that has detail, or else the end.
+    pub fn detail_from(&self, position: EventId) -> EventId {
+        self.position_after(self.breaks.known_from(self.pages.slots_before(position)))
     }
 
-    pub fn events(&self) -> &[Event] {
-        &self.events
+    /// The nearest position at or before this one that has detail, or else the first that has.
+    pub fn detail_until(&self, position: EventId) -> EventId {
+        let known = self.breaks.known_until(self.pages.slots_before(position));
+        self.position_after(known.unwrap_or_else(|| self.breaks.known_from(0)))
     }
 
-    /// Where the last unbroken stretch of detail starts. Earlier positions may be whole too.
-    pub fn first_position(&self) -> usize {
-        self.breaks.last_end().min(self.len())
+    /// The unbroken runs of events, in order. Every position in one, its end too, has detail.
+    pub fn detailed_ranges(&self) -> impl Iterator<Item = Range<EventId>> {
+        let runs = self.breaks.known_runs(self.slots.len());
+        runs.map(|slots| self.position_after(slots.start)..self.position_after(slots.end))
     }
 
-    /// Whether the event is part of a baseline, so that what it describes was not seen happening.
-    pub fn is_restated(&self, index: usize) -> bool {
-        self.breaks.is_restated(index)
-    }
-
-    /// Whether the state after `position` events is known, and not only outlined.
-    pub fn is_whole(&self, position: usize) -> bool {
-        self.breaks.settle(position) == position
-    }
-
-    /// The nearest position at or after this one that is whole, or else the end.
-    pub fn settle(&self, position: usize) -> usize {
-        self.breaks.settle(position).min(self.len().max(position))
-    }
-
-    /// The nearest position at or before this one that is whole, or else the first that is.
-    pub fn settle_back(&self, position: usize) -> usize {
-        self.breaks.settle_back(position).unwrap_or_else(|| self.settle(0))
-    }
-
-    /// The unbroken runs of detailed events, in order. Each is whole from its start to its end.
-    pub fn stretches(&self) -> impl Iterator<Item = Range<usize>> {
-        self.breaks.stretches(self.len())
-    }
-
-    /// The stretch that a position lies in, or at either end of.
-    pub fn stretch_at(&self, position: usize) -> Option<Range<usize>> {
-        self.stretches().find(|stretch| stretch.start <= position && position <= stretch.end)
+    /// The last of `detailed_ranges`. It is empty while a checkpoint is still arriving.
+    pub fn newest_detail(&self) -> Range<EventId> {
+        self.position_after(self.breaks.last_end())..self.end()
     }
 
     #[inline]
-    pub fn object_at(&self, index: usize) -> Option<&Object> {
-        object_of(self.events.get(index)?)
+    pub(super) fn object_in(&self, slot: usize) -> Option<&Object> {
+        object_of(self.slots.get(slot)?)
     }
 
-    /// The event that made the version which the event at `index` replaces or removes.
     #[inline]
-    pub fn previous(&self, index: usize) -> Option<usize> {
-        Some(self.links[index] as usize).filter(|&link| link < index)
+    fn versions_in(&self, slot: usize) -> (Option<&Object>, Option<&Object>) {
+        let link = self.links[slot] as usize;
+        (if link < slot { self.object_in(link) } else { None }, self.object_in(slot))
     }
 
-    /// Where the object made at `born` is removed.
-    pub fn removal(&self, born: usize) -> Option<usize> {
-        self.links
-            .get(born)
-            .filter(|&&link| link != NO_LINK && link as usize > born)
-            .map(|&link| link as usize)
+    /// The object that an event is about, before it and after it.
+    #[inline]
+    pub fn versions(&self, id: EventId) -> (Option<&Object>, Option<&Object>) {
+        self.pages.slot_of(id).map_or((None, None), |slot| self.versions_in(slot))
     }
 
-    /// The state after `position` events.
-    pub fn seek(&self, position: usize) -> Ledger {
-        if position >= self.len() {
+    /// The object that an event makes or changes, as it is afterwards.
+    #[inline]
+    pub fn object_at(&self, id: EventId) -> Option<&Object> {
+        object_of(self.event(id)?)
+    }
+
+    /// The event that made the version which this event replaces or removes.
+    #[inline]
+    pub fn previous(&self, id: EventId) -> Option<EventId> {
+        let slot = self.pages.slot_of(id)?;
+        let link = self.links[slot] as usize;
+        (link < slot).then(|| self.pages.id_of(link))
+    }
+
+    /// The event that removes the object made at `born`.
+    #[inline]
+    pub fn removal(&self, born: EventId) -> Option<EventId> {
+        let slot = self.pages.slot_of(born)?;
+        let link = self.links[slot];
+        (link != NO_LINK && link as usize > slot).then(|| self.pages.id_of(link as usize))
+    }
+
+    /// The state at a position. It is true only where the track `has_detail`.
+    pub fn seek(&self, position: EventId) -> Ledger {
+        self.ledger_after(self.pages.slots_before(position))
+    }
+
+    pub(super) fn ledger_after(&self, slots: usize) -> Ledger {
+        if slots >= self.slots.len() {
             return self.head.clone();
         }
-        let mut ledger = self.checkpoint_before(position).cloned().unwrap_or_default();
-        for event in &self.events[ledger.position()..position] {
-            ledger.fold(event);
-        }
+        let mut ledger = self.saved_ledger(slots).cloned().unwrap_or_default();
+        ledger.fold_all(&self.slots[..slots]);
         ledger
     }
 
-    fn checkpoint_before(&self, position: usize) -> Option<&Ledger> {
-        let usable = self.checkpoints.partition_point(|ledger| ledger.position() <= position);
-        self.checkpoints[..usable].last()
+    /// Moves a ledger of this revision on to a later position, at the cost of the events between.
+    pub fn advance(&self, ledger: &mut Ledger, position: EventId) {
+        ledger.fold_all(&self.slots[..self.pages.slots_before(position)]);
     }
 
-    /// What is alive after `position` events, in no particular order. It reads links and folds
-    /// nothing, so a picture can afford it for each of its columns.
-    pub fn alive_at(&self, position: usize) -> impl Iterator<Item = Alive<'_>> {
-        let position = position.min(self.len());
-        let checkpoint = self.checkpoint_before(position);
-        let since = checkpoint.map_or(0, Ledger::position)..position;
-        let revised: FastMap<ObjectId, &Object> = among(&self.revisions, since.clone())
-            .filter_map(|index| self.object_at(index))
+    /// The last that has folded no more than so many slots.
+    fn saved_ledger(&self, slots: usize) -> Option<&Ledger> {
+        self.ledgers[..self.ledgers.partition_point(|ledger| ledger.slots() <= slots)].last()
+    }
+
+    /// What is alive at a position, in no particular order. It reads links and folds nothing, so a
+    /// picture can afford it for each of its columns.
+    pub fn alive_at(&self, position: EventId) -> impl Iterator<Item = Alive<'_>> {
+        let end = self.pages.slots_before(position);
+        let saved = self.saved_ledger(end);
+        let since = saved.map_or(0, Ledger::slots)..end;
+        let updated: FastMap<ObjectId, &Object> = among(&self.updates, since.clone(), |slot| slot)
+            .filter_map(|slot| self.object_in(slot))
             .map(|object| (object.id, object))
             .collect();
-        let older = checkpoint.into_iter().flat_map(Ledger::objects);
+        let older = saved.into_iter().flat_map(Ledger::objects);
         let older = older.map(|versions| (versions.first as usize, versions.latest as usize));
-        let candidates = older.chain(since.map(|index| (index, index)));
-        let survivors = candidates.filter(move |&(born, _)| self.links[born] as usize >= position);
-        survivors.filter_map(move |(born, latest)| {
-            let object = self.object_at(latest)?;
-            Some(Alive { object: revised.get(&object.id).copied().unwrap_or(object), born })
+        let candidates = older.chain(since.map(|slot| (slot, slot)));
+        let survivors = candidates.filter(move |&(first, _)| self.links[first] as usize >= end);
+        survivors.filter_map(move |(first, latest)| {
+            let object = self.object_in(latest)?;
+            let object = updated.get(&object.id).copied().unwrap_or(object);
+            Some(Alive { object, born: self.pages.id_of(first) })
         })
     }
 
@@ -232,25 +364,40 @@ impl Track {
         self.most_alive
     }
 
-    /// The time of the last of `position` events.
-    pub fn time_at(&self, position: usize) -> Time {
-        self.events
-            .get(position.min(self.len()).saturating_sub(1))
-            .map_or(Time(0), |event| event.time)
+    #[inline]
+    pub(super) fn time_after(&self, slots: usize) -> Time {
+        self.slots.get(slots.saturating_sub(1)).map_or(Time(0), |event| event.time)
     }
 
-    /// How many events had happened by `time`.
-    pub fn position_at(&self, time: Time) -> usize {
-        self.events.partition_point(|event| event.time <= time)
+    /// The time of the event that led to a position. In an evicted page it is some time in the page.
+    #[inline]
+    pub fn time_at(&self, position: EventId) -> Time {
+        self.time_after(self.pages.slots_before(position))
+    }
+
+    /// When an event happened. It is exact for one in memory, and for a failure in an evicted page.
+    #[inline]
+    pub fn time_of(&self, id: EventId) -> Time {
+        let resident = self.pages.slot_of(id).filter(|_| self.pages.summary_of(id).is_none());
+        let failure = || among(&self.refusals, id..id + 1, |slot| self.pages.id_of(slot)).next();
+        let slot = resident.or_else(failure).or_else(|| self.pages.slot_of(id));
+        slot.map_or_else(|| self.time_at(id + 1), |slot| self.slots[slot].time)
+    }
+
+    pub(super) fn slots_by(&self, time: Time) -> usize {
+        self.slots.partition_point(|event| event.time <= time)
+    }
+
+    /// The position that the track had reached by `time`.
+    pub fn position_at(&self, time: Time) -> EventId {
+        self.position_after(self.slots_by(time))
     }
 
     /// From the first event or sample to the last.
     pub fn period(&self) -> Range<Time> {
-        let events =
-            self.events.first().into_iter().chain(self.events.last()).map(|event| event.time);
-        let times = events.chain(
-            self.samples.first().into_iter().chain(self.samples.last()).map(|sample| sample.time),
-        );
+        let events = self.slots.first().into_iter().chain(self.slots.last()).map(|it| it.time);
+        let samples = self.samples.first().into_iter().chain(self.samples.last());
+        let times = events.chain(samples.map(|sample| sample.time));
         times.clone().min().unwrap_or_default()..times.max().unwrap_or_default()
     }
 
@@ -258,65 +405,83 @@ impl Track {
         self.steps.len()
     }
 
-    pub fn steps_before(&self, position: usize) -> usize {
-        self.steps.partition_point(|&index| (index as usize) < position)
+    pub fn steps_before(&self, position: EventId) -> usize {
+        let slots = self.pages.slots_before(position);
+        self.steps.partition_point(|&slot| (slot as usize) < slots)
     }
 
     pub fn step(&self, number: usize) -> Option<&Step> {
-        if let Change::Step(step) = &self.events[*self.steps.get(number)? as usize].change {
-            Some(step)
-        } else {
-            None
-        }
+        let change = &self.slots[*self.steps.get(number)? as usize].change;
+        if let Change::Step(step) = change { Some(step) } else { None }
     }
 
-    /// The last of those that had ended after `position` events.
-    pub fn step_before(&self, position: usize) -> Option<&Step> {
+    /// The last step that had ended at a position.
+    pub fn step_before(&self, position: EventId) -> Option<&Step> {
         self.step(self.steps_before(position).checked_sub(1)?)
     }
 
     /// The events of a step, its own last.
-    pub fn step_events(&self, number: usize) -> Range<usize> {
-        let end =
-            |number: usize| self.steps.get(number).map_or(self.len(), |&index| index as usize + 1);
-        number.checked_sub(1).map_or(0, end)..end(number)
+    pub fn step_events(&self, number: usize) -> Range<EventId> {
+        let end = |number: usize| {
+            self.steps
+                .get(number)
+                .map_or(self.end(), |&slot| self.position_after(slot as usize + 1))
+        };
+        number.checked_sub(1).map_or(EventId::FIRST, end)..end(number)
     }
 
-    /// Each refusal among these events that no retry made good, with its index.
+    /// Those of the sorted slots that are among these events, with their ids.
+    fn listed<'a>(
+        &'a self,
+        slots: &'a [u32],
+        ids: Range<EventId>,
+    ) -> impl DoubleEndedIterator<Item = (EventId, &'a Change)> {
+        let found = among(slots, ids, |slot| self.pages.id_of(slot));
+        found.map(|slot| (self.pages.id_of(slot), &self.slots[slot].change))
+    }
+
+    /// Each out-of-memory error among these events, but for those that succeeded on retry.
     pub fn failures(
         &self,
-        events: Range<usize>,
-    ) -> impl DoubleEndedIterator<Item = (usize, &Refusal)> {
-        among(&self.refusals, events).filter_map(|index| match &self.events[index].change {
-            Change::Refusal(refusal) if !refusal.recovered => Some((index, &**refusal)),
-            _ => None,
-        })
+        ids: Range<EventId>,
+    ) -> impl DoubleEndedIterator<Item = (EventId, &Refusal)> {
+        self.listed(&self.refusals, ids).filter_map(|(id, change)| Some((id, change.failure()?)))
     }
 
-    /// Each copy among these events, with its index.
+    pub(super) fn failure_slots(&self) -> impl Iterator<Item = usize> {
+        let slots = self.refusals.iter().map(|&slot| slot as usize);
+        slots.filter(|&slot| self.slots[slot].change.failure().is_some())
+    }
+
+    /// Each copy among these events.
     pub fn transfers(
         &self,
-        events: Range<usize>,
-    ) -> impl DoubleEndedIterator<Item = (usize, &Transfer)> {
-        among(&self.transfers, events).filter_map(|index| match &self.events[index].change {
-            Change::Transfer(transfer) => Some((index, transfer)),
+        ids: Range<EventId>,
+    ) -> impl DoubleEndedIterator<Item = (EventId, &Transfer)> {
+        self.listed(&self.transfers, ids).filter_map(|(id, change)| match change {
+            Change::Transfer(transfer) => Some((id, transfer)),
             _ => None,
         })
     }
 
-    /// The index of each gap among these events in which some are known to be lost. A block that
-    /// seems to outlive one may have been freed in it.
-    pub fn losses(&self, events: Range<usize>) -> impl DoubleEndedIterator<Item = usize> {
-        among(&self.losses, events)
+    /// Each gap among these events in which some are known to be lost. A block that seems to outlive
+    /// one may have been freed in it.
+    pub fn losses(&self, ids: Range<EventId>) -> impl DoubleEndedIterator<Item = EventId> {
+        self.listed(&self.losses, ids).map(|(id, _)| id)
     }
 
-    /// Also those that a retry made good.
+    /// Whether any request failed, even one that then succeeded on retry.
     pub fn has_refusals(&self) -> bool {
         !self.refusals.is_empty()
     }
 
-    pub fn first_failure(&self) -> Option<(usize, &Refusal)> {
-        self.failures(0..self.len()).next()
+    /// None unless the event is one of `failures`.
+    pub fn failure(&self, id: EventId) -> Option<&Refusal> {
+        Some(self.failures(id..id + 1).next()?.1)
+    }
+
+    pub fn first_failure(&self) -> Option<(EventId, &Refusal)> {
+        self.failures(self.all()).next()
     }
 
     pub fn tally(&self, pool: Symbol) -> Tally {

@@ -1,6 +1,8 @@
 //! Variants of a history, as if it had been recorded in another way.
 
-use crate::model::{Change, Entry, Event, Kind, Object, OriginId, Record, Time, TrackInfo};
+use crate::model::{
+    Change, Entry, Event, EventId, Kind, Object, OriginId, Record, Time, TrackInfo,
+};
 use crate::store::History;
 
 /// What a snapshot shows of blocks from before its history.
@@ -19,7 +21,7 @@ fn history_of(records: impl IntoIterator<Item = Record>) -> History {
 }
 
 /// A history of one track, without its events before `position`.
-pub fn begun_at(history: &History, position: usize, how: LateStart) -> History {
+pub fn begun_at(history: &History, position: EventId, how: LateStart) -> History {
     let track = &history.tracks[0];
     let ledger = track.seek(position);
     let moment = track.moment(&ledger);
@@ -33,7 +35,7 @@ pub fn begun_at(history: &History, position: usize, how: LateStart) -> History {
     let baseline = (restated.len() > 0).then_some(Change::Baseline(restated.len() as u32));
     let first = pools.chain(baseline).chain(restated.map(Change::Put));
     let first = first.map(|change| Event { time: Time(0), change });
-    let events = first.chain(track.events()[position..].iter().cloned());
+    let events = first.chain(track.events(position..track.end()).map(|(_, event)| event.clone()));
     let others = history.records().filter(|record| !matches!(record.entry, Entry::Event(_)));
     history_of(others.chain(events.map(|event| Record { track: 0, entry: Entry::Event(event) })))
 }

@@ -26,7 +26,7 @@ fn frames(track: &Track, study: &Study, block: Alive) -> Vec<String> {
 
 pub fn write(history: &History, output: &mut impl Write) -> io::Result<()> {
     let mut stacks = BTreeMap::<String, Bytes>::new();
-    for track in history.tracks.iter().filter(|track| track.is_whole(track.peak_position())) {
+    for track in history.tracks.iter().filter(|track| track.has_detail(track.peak_position())) {
         let study = Study::of(track);
         let ledger = track.seek(track.peak_position());
         for block in largest_blocks(track.moment(&ledger)) {

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use gpumem_analysis::query::{Site, Study};
 use gpumem_core::model::{
-    Bytes, Change, FastMap, Kind, Object, ObjectId, Phase, Provenance, Role, State, Time, Totals,
-    text,
+    Bytes, Change, Event, EventId, FastMap, Kind, Object, ObjectId, Phase, Provenance, Role, State,
+    Time, Totals, text,
 };
 use gpumem_core::store::{Alive, History, Track};
 use serde::Serialize;
@@ -62,7 +62,7 @@ struct Rows<'a> {
     track: &'a Track,
     study: Study,
     /// The event that made each live object.
-    births: FastMap<ObjectId, usize>,
+    births: FastMap<ObjectId, EventId>,
     totals: Totals,
 }
 
@@ -88,8 +88,8 @@ impl Rows<'_> {
         }
     }
 
-    fn of_object(&mut self, object: &Object, index: usize, blank: Row) -> Row {
-        let born = *self.births.entry(object.id).or_insert(index);
+    fn of_object(&mut self, object: &Object, at: EventId, blank: Row) -> Row {
+        let born = *self.births.entry(object.id).or_insert(at);
         if blank.event == RowEvent::Remove {
             self.births.remove(&object.id);
         }
@@ -113,23 +113,22 @@ impl Rows<'_> {
     }
 
     /// `None` for an event that only keeps the books.
-    fn of_event(&mut self, index: usize) -> Option<Row> {
+    fn of_event(&mut self, at: EventId, event: &Event) -> Option<Row> {
         let track = self.track;
-        let event = &track.events()[index];
-        let (old, new) = track.versions(index);
+        let (old, new) = track.versions(at);
         self.totals.replace(old, new);
         let blank = |kind| self.blank(kind, event.time);
         let row = match (&event.change, old, new) {
-            (_, None, Some(new)) => self.of_object(new, index, blank(RowEvent::Create)),
-            (_, Some(_), Some(new)) => self.of_object(new, index, blank(RowEvent::Change)),
-            (_, Some(old), None) => self.of_object(old, index, blank(RowEvent::Remove)),
+            (_, None, Some(new)) => self.of_object(new, at, blank(RowEvent::Create)),
+            (_, Some(_), Some(new)) => self.of_object(new, at, blank(RowEvent::Change)),
+            (_, Some(old), None) => self.of_object(old, at, blank(RowEvent::Remove)),
             (Change::Transfer(copy), ..) => Row {
                 name: copy.direction.label().into(),
                 size: Some(copy.size),
                 ..blank(RowEvent::Transfer)
             },
             (Change::Refusal(refusal), ..) => {
-                let whence = self.study.whence_refused(track, index, refusal.origin);
+                let whence = self.study.whence_refused(track, at, refusal.origin);
                 Row {
                     requested: refusal.requested,
                     call: refusal.call.clone(),
@@ -148,8 +147,8 @@ impl Rows<'_> {
             (Change::Gap(_), ..) => blank(RowEvent::Gap),
             _ => return None,
         };
-        let totals = (track.info.covers.blocks && track.is_whole(index + 1)).then_some(self.totals);
-        let stage = self.study.stage_at(index);
+        let totals = (track.info.covers.blocks && track.has_detail(at + 1)).then_some(self.totals);
+        let stage = self.study.stage_at(at);
         Some(Row {
             total_used: totals.map(|totals| totals.used),
             total_committed: totals.map(|totals| totals.committed),
@@ -170,7 +169,7 @@ pub(super) fn each_row(
         let study = Study::of(track);
         let mut rows =
             Rows { number, track, study, births: FastMap::default(), totals: Totals::default() };
-        for row in (0..track.len()).filter_map(|index| rows.of_event(index)) {
+        for row in track.events(track.all()).filter_map(|(at, event)| rows.of_event(at, event)) {
             visit(row)?;
         }
         for sample in track.samples() {

@@ -103,7 +103,7 @@ proptest! {
         let history = read(trace.as_bytes()).unwrap();
         prop_assert_eq!(history.tracks.len(), devices.len());
         for (track, truth) in history.tracks.iter().zip(devices) {
-            let peak = track.highest_up_to(track.len());
+            let peak = track.highest();
             prop_assert_eq!(track.allocations(), truth.allocations);
             prop_assert_eq!((peak.used.0, peak.committed.0), (truth.peak_used, truth.peak_committed));
             let end = track.latest();

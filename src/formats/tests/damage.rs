@@ -4,7 +4,7 @@ use std::io::Cursor;
 use std::time::{Duration, Instant};
 
 use gpumem_analysis::diagnose;
-use gpumem_core::model::Cause;
+use gpumem_core::model::{Cause, EventId};
 use gpumem_core::store::recording::testing::{self as frames, recorded_closely};
 use gpumem_core::store::recording::{Budget, StoredAt};
 use gpumem_core::store::{History, recording};
@@ -124,9 +124,10 @@ fn run_on_profile(text: &str, seed: u64) -> bool {
 fn read_parts(bytes: &[u8], random: &mut fastrand::Rng) {
     let budget = Budget::of(FEW_EVENTS);
     let stored_at = StoredAt { path: "".into(), track: random.u32(..4) };
-    let number = random.u64(..2000);
-    if let Some(track) = stored_at.read(Cursor::new(bytes), budget, &[number]).unwrap() {
-        assert!(track.position_of(number) <= track.len());
+    let position = EventId(random.u64(..2000));
+    if let Some(track) = stored_at.read(Cursor::new(bytes), budget, &[position]).unwrap() {
+        assert!(track.detail_from(position) <= track.end());
+        assert!(track.ids(track.all()).is_sorted_by(|a, b| a < b));
     }
     let (mut history, mut reader) = recording::catch_up(Cursor::new(bytes), budget).unwrap();
     while let Ok(true) = reader.next_frame(&mut |record| history.apply(record)) {}

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpumem_analysis::query::{Delta, Index};
 use gpumem_core::model::{
-    Address, Bytes, Change, Extent, FastMap, Kind, Ledger, Object, ObjectId, Pool, PoolKind,
+    Address, Bytes, Change, EventId, Extent, FastMap, Kind, Object, ObjectId, Pool, PoolKind,
     Symbol, Totals,
 };
-use gpumem_core::store::{Alive, Moment, Track};
+use gpumem_core::store::{Alive, Ledger, Moment, Track};
 use gpumem_driver::FreeSpace;
 
 use super::cover::Cover;
@@ -16,7 +16,7 @@ use super::cover::Cover;
 #[derive(Default)]
 pub(super) struct Objects {
     /// Each name's objects, with where they were made.
-    named: FastMap<String, BTreeSet<(usize, ObjectId)>>,
+    named: FastMap<String, BTreeSet<(EventId, ObjectId)>>,
     sums: FastMap<Symbol, Totals>,
     pub committed_inside: FastMap<ObjectId, Bytes>,
     /// What the processes hold that the lab has started.
@@ -56,7 +56,7 @@ pub(super) struct Directory {
 }
 
 impl Directory {
-    pub fn at(track: &Track, position: usize) -> Self {
+    pub fn at(track: &Track, position: EventId) -> Self {
         let ledger = track.seek(position);
         let mut directory = Self::default();
         for pool in track.moment(&ledger).pools() {
@@ -66,9 +66,10 @@ impl Directory {
     }
 
     /// `position` must not be an earlier one.
-    pub fn advance(&mut self, track: &Track, position: usize) {
-        for event in track.events().iter().take(position).skip(self.ledger.position()) {
-            self.ledger.fold(event);
+    pub fn advance(&mut self, track: &Track, position: EventId) {
+        let start = self.moment(track).position();
+        track.advance(&mut self.ledger, position);
+        for (_, event) in track.events(start..position) {
             match &event.change {
                 Change::Pool(pool) => self.describe(track, pool),
                 Change::PoolGone(pool) => {

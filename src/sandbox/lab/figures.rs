@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gpumem_analysis::diagnose::Follower;
-use gpumem_core::model::{Bytes, Cause, Change, State, format_duration, format_rate};
+use gpumem_core::model::{Bytes, Cause, EventId, State, format_duration, format_rate};
 use gpumem_core::store::{History, Track};
 use gpumem_formats::script::{Expectation, Figure, Operator, Quantity};
 
@@ -14,8 +14,8 @@ const ABOUT: f64 = 0.05;
 
 /// The number of the last step up to `position` that did something, which is what `expect` speaks
 /// of.
-pub fn last_command(track: &Track, position: usize) -> Option<usize> {
-    last_command_between(track, 0, position)
+pub fn last_command(track: &Track, position: EventId) -> Option<usize> {
+    last_command_between(track, EventId::FIRST, position)
 }
 
 /// The unbroken series of runs, ending at `run`, that bear its label.
@@ -39,7 +39,7 @@ impl Reader {
         &mut self,
         history: &History,
         run: usize,
-        position: usize,
+        position: EventId,
         figure: &Figure,
     ) -> Option<f64> {
         let track = history.tracks.get(run)?;
@@ -48,14 +48,9 @@ impl Reader {
         let at =
             |standpoint: &mut Standpoint| standpoint.size(track, figure).map(|size| size.0 as f64);
         match figure.quantity {
-            Quantity::Rate => {
-                track.events()[track.step_events(command?)].iter().find_map(|event| {
-                    match &event.change {
-                        Change::Transfer(transfer) => transfer.gigabytes_per_second(),
-                        _ => None,
-                    }
-                })
-            }
+            Quantity::Rate => track
+                .transfers(track.step_events(command?))
+                .find_map(|(_, it)| it.gigabytes_per_second()),
             Quantity::Milliseconds => {
                 track.step(command?).map(|step| step.duration.as_secs_f64() * 1e3)
             }
@@ -85,7 +80,7 @@ impl Reader {
         expectation: &Expectation,
     ) -> (bool, String) {
         let Some(track) = history.tracks.last() else { return (false, "nothing has run".into()) };
-        self.now.move_to(track, track.len());
+        self.now.move_to(track, track.end());
         // Until this step is recorded, the state at a refusal is the track's own, and takes no seek.
         let cause = self.now.verdict(track).map_or(Cause::None, |verdict| verdict.cause);
         let found_to_be = |holds: bool, found: &str| (holds, format!("it is {found}"));
@@ -108,7 +103,7 @@ impl Reader {
             }
             Expectation::Figure { figure, operator, negative, value: wanted } => {
                 let Some(found) =
-                    self.value(history, history.tracks.len() - 1, track.len(), figure)
+                    self.value(history, history.tracks.len() - 1, track.end(), figure)
                 else {
                     return found_to_be(false, "unknown");
                 };
@@ -146,7 +141,7 @@ fn show(figure: &Figure, value: f64) -> String {
 pub fn describe_figure(
     history: &History,
     run: usize,
-    position: usize,
+    position: EventId,
     figure: &Figure,
 ) -> Option<String> {
     Reader::default().value(history, run, position, figure).map(|value| show(figure, value))

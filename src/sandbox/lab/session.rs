@@ -177,10 +177,6 @@ impl Session {
         }
         let lab = self.lab.as_mut().filter(|lab| !lab.is_dead()).ok_or(SessionError::NoWorker)?;
         if let Command::Expect(expectation) = &line.command {
-            // Thinning moves the positions that it remembers.
-            if self.history.tracks.last().is_some_and(|track| track.thinned > 0) {
-                self.reader = Reader::default();
-            }
             let (holds, note) = self.reader.check(&self.history, &mut self.follower, expectation);
             let outcome = if holds { Outcome::Ok } else { Outcome::Failed };
             let reading = lab.reading_now();

@@ -1,14 +1,14 @@
 //! The sizes at one position of a track, which moves on as a script runs.
 
 use gpumem_analysis::diagnose;
-use gpumem_core::model::{Bytes, Object, Totals, Verdict};
-use gpumem_core::store::Track;
+use gpumem_core::model::{Bytes, EventId, Object, Totals, Verdict};
+use gpumem_core::store::{Revision, Track};
 use gpumem_formats::script::{Figure, Quantity};
 
 use super::directory::Directory;
 
 /// The last of the steps between two positions that did something.
-pub(super) fn last_command_between(track: &Track, start: usize, end: usize) -> Option<usize> {
+pub(super) fn last_command_between(track: &Track, start: EventId, end: EventId) -> Option<usize> {
     (track.steps_before(start)..track.steps_before(end))
         .rev()
         .find(|&number| track.step(number).is_some_and(|step| !step.is_expectation()))
@@ -17,16 +17,16 @@ pub(super) fn last_command_between(track: &Track, start: usize, end: usize) -> O
 /// What is costly is worked out when it is first asked for, and then kept up to date.
 #[derive(Default)]
 pub(super) struct Standpoint {
-    position: usize,
+    position: EventId,
     command: Option<usize>,
-    /// On the failure at this index.
-    judged: Option<(usize, Verdict)>,
-    directory: Option<Directory>,
+    /// On this failure.
+    judged: Option<(EventId, Verdict)>,
+    directory: Option<(Revision, Directory)>,
 }
 
 impl Standpoint {
     /// `position` must not be an earlier one.
-    pub fn move_to(&mut self, track: &Track, position: usize) {
+    pub fn move_to(&mut self, track: &Track, position: EventId) {
         self.command = last_command_between(track, self.position, position).or(self.command);
         self.position = position;
     }
@@ -39,18 +39,20 @@ impl Standpoint {
     /// The diagnosis of the last command's OOM, if it had one.
     pub fn verdict(&mut self, track: &Track) -> Option<&Verdict> {
         // Where no command has run, as in a file, it is the last event that counts.
-        let last_event = self.position.saturating_sub(1)..self.position;
+        let last_event = self.position - 1..self.position;
         let events = self.command.map_or(last_event, |number| track.step_events(number));
-        let (index, _) = track.failures(events).next()?;
-        if self.judged.as_ref().is_none_or(|(judged, _)| *judged != index) {
-            self.judged = Some((index, diagnose::verdict_without_advice(track, index)?));
+        let (id, _) = track.failures(events).next()?;
+        if self.judged.as_ref().is_none_or(|(judged, _)| *judged != id) {
+            self.judged = Some((id, diagnose::verdict_without_advice(track, id)?));
         }
         self.judged.as_ref().map(|(_, verdict)| verdict)
     }
 
     fn directory(&mut self, track: &Track) -> &mut Directory {
-        let directory = self.directory.get_or_insert_with(|| Directory::at(track, self.position));
-        directory.advance(track, self.position.min(track.len()));
+        self.directory.take_if(|(revision, _)| *revision != track.revision());
+        let fresh = || (track.revision(), Directory::at(track, self.position));
+        let (_, directory) = self.directory.get_or_insert_with(fresh);
+        directory.advance(track, self.position);
         directory
     }
 
@@ -99,7 +101,9 @@ impl Standpoint {
             Quantity::Committed => Some(totals.committed),
             Quantity::Reserved => Some(totals.reserved),
             Quantity::Host => Some(totals.host),
-            Quantity::Peak => track.span(0..moment.position()).map(|span| span.high.used),
+            Quantity::Peak => {
+                track.span(EventId::FIRST..moment.position()).map(|span| span.high.used)
+            }
             Quantity::DeviceUsed => reading.device_used,
             Quantity::DeviceFree => match reading.device_limit {
                 Some(limit) => Some(limit.beyond(reading.context? + totals.committed + others)),

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, bail};
 use gpumem_analysis::query::{Study, fullest_position};
-use gpumem_core::model::Phase;
+use gpumem_core::model::{EventId, Phase};
 use gpumem_core::store::Track;
 
 /// What follows `at>`.
@@ -12,7 +12,7 @@ pub enum Destination {
     End,
     Peak,
     Failure,
-    Event(usize),
+    Event(u64),
     /// The end of the phase in which the model is built.
     SetUp,
     /// The end of an iteration, or of one of its phases.
@@ -42,7 +42,7 @@ impl Destination {
         }
     }
 
-    pub(super) fn position(self, track: &Track, study: &Study) -> Result<usize> {
+    pub(super) fn position(self, track: &Track, study: &Study) -> Result<EventId> {
         let end_of = |iteration: Option<u32>, phase: Option<Phase>| {
             let stages = study.stages().filter(|(stage, _)| {
                 stage.iteration == iteration && phase.is_none_or(|phase| phase == stage.phase)
@@ -51,15 +51,15 @@ impl Destination {
         };
         let iterations = study.stages().filter_map(|(stage, _)| stage.iteration).max().unwrap_or(0);
         match self {
-            Self::Start => Ok(0),
-            Self::End => Ok(track.len()),
+            Self::Start => Ok(EventId::FIRST),
+            Self::End => Ok(track.end()),
             Self::Peak => Ok(fullest_position(track)),
             Self::Failure => {
-                let (index, _) = track.first_failure().context("the recording has no failure")?;
-                Ok(index + 1)
+                let (id, _) = track.first_failure().context("the recording has no failure")?;
+                Ok(id + 1)
             }
-            Self::Event(number) if number <= track.len() => Ok(number),
-            Self::Event(_) => bail!("the recording has only {} events", track.len()),
+            Self::Event(number) if number <= track.end().0 => Ok(EventId(number)),
+            Self::Event(_) => bail!("the recording has only {} events", track.end().0),
             Self::SetUp => {
                 end_of(None, Some(Phase::Setup)).context("the recording shows no set-up phase")
             }

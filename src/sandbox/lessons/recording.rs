@@ -2,7 +2,7 @@
 
 use gpumem_analysis::diagnose;
 use gpumem_analysis::query::{Band, Bands, Grouping, Study};
-use gpumem_core::model::{Bytes, Role};
+use gpumem_core::model::{Bytes, EventId, Role};
 use gpumem_core::store::History;
 use gpumem_formats::script::{Figure, Mistake, Quantity};
 use strum::IntoEnumIterator;
@@ -10,13 +10,13 @@ use strum::IntoEnumIterator;
 use super::lesson::Lesson;
 
 /// A run, and a position in it.
-pub type Place = (usize, usize);
+pub type Place = (usize, EventId);
 
 /// The stops of a lesson in its recording.
 pub(super) struct Tour {
     run: usize,
     /// Before the first step, and after each.
-    positions: Vec<usize>,
+    positions: Vec<EventId>,
     roles: Option<Bands>,
 }
 
@@ -27,12 +27,12 @@ impl Tour {
             .ok_or_else(|| Mistake::new(1, "its recording holds no process"))?;
         let track = &history.tracks[run];
         let study = Study::of(track);
-        let mut position = track.settle(0);
+        let mut position = track.detail_from(EventId::FIRST);
         let mut positions = vec![position];
         for slide in &lesson.slides {
             if let Some((destination, line)) = slide.destination {
                 let found = destination.position(track, &study);
-                position = track.settle(found.map_err(|error| Mistake::new(line, error))?);
+                position = track.detail_from(found.map_err(|error| Mistake::new(line, error))?);
             }
             positions.push(position);
         }
@@ -48,7 +48,7 @@ impl Tour {
     pub fn role_figure(
         &self,
         history: &History,
-        position: usize,
+        position: EventId,
         figure: &Figure,
     ) -> Option<Bytes> {
         let role = Role::iter().find(|role| Some(role.to_string()) == figure.of)?;

@@ -1,6 +1,7 @@
 //! What a key or a click asks for.
 
 use super::view::View;
+use gpumem_core::model::EventId;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Action {
@@ -25,7 +26,7 @@ pub enum Action {
     Search,
     Step(isize),
     Move(isize),
-    Seek(usize),
+    Seek(EventId),
     First,
     Latest,
     Play,

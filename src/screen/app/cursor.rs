@@ -3,14 +3,15 @@
 use std::ops::Range;
 
 use gpumem_analysis::diagnose;
-use gpumem_core::model::{Ledger, Outcome, Refusal, Time};
-use gpumem_core::store::{History, Moment, Track};
+use gpumem_core::model::{EventId, Outcome, Refusal, Time};
+use gpumem_core::store::{History, Ledger, Moment, Revision, Track};
 use gpumem_sandbox::lab::last_command;
 
+/// A position in one of the history's tracks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Place {
     pub run: usize,
-    pub position: usize,
+    pub position: EventId,
 }
 
 /// Which of the places that the cursor can be in it is in: steps in the lab, else events.
@@ -20,19 +21,11 @@ pub struct Stop {
     pub count: usize,
 }
 
-/// What finds the cursor's place again if thinning shifts the positions.
-pub(super) struct Anchor {
-    time: Option<Time>,
-    thinned: Option<u64>,
-    /// Of the marked track.
-    mark_thinned: Option<u64>,
-}
-
 #[derive(Default)]
 pub struct Cursor {
     run: usize,
     /// `None` follows the track's end.
-    held_at: Option<usize>,
+    held_at: Option<EventId>,
     mark: Option<Place>,
     /// Whether the user has chosen the track, so that a better one must not replace it.
     is_run_chosen: bool,
@@ -40,20 +33,16 @@ pub struct Cursor {
     /// Where the steps end that only set a lesson up.
     set_up: Vec<Place>,
     ledger: Ledger,
-    /// The place that `steps` and `ledger` are for, and how many events had been thinned by then.
-    shown: Option<(Place, u64)>,
+    /// The place that `steps` and `ledger` are for, and the revision of its track.
+    shown: Option<(Place, Revision)>,
 }
 
-/// The number of its first stop. What was there before a track began is not counted.
-fn first_number(track: &Track) -> u64 {
-    track.number_at(track.settle(0))
-}
-
-/// The stop of the event with this number, in a track that has no steps.
-pub(super) fn stop_of(track: &Track, number: u64) -> usize {
-    /// A file can claim any number of outlined events.
+/// The stop at a position, in a track that has no steps. What was there before the track began is
+/// not counted.
+pub(super) fn stop_of(track: &Track, position: EventId) -> usize {
+    /// A file can claim any number of evicted events.
     const MOST_STOPS: u64 = u32::MAX as u64 * 256;
-    number.saturating_sub(first_number(track)).min(MOST_STOPS) as usize
+    (position - track.detail_from(EventId::FIRST)).min(MOST_STOPS) as usize
 }
 
 impl Cursor {
@@ -86,7 +75,7 @@ impl Cursor {
         step < track.step_count() && self.set_up.contains(&end)
     }
 
-    pub(super) fn note_set_up(&mut self, places: impl Iterator<Item = (usize, usize)>) {
+    pub(super) fn note_set_up(&mut self, places: impl Iterator<Item = (usize, EventId)>) {
         self.set_up = places.map(|(run, position)| Place { run, position }).collect();
         self.shown = None;
     }
@@ -100,8 +89,8 @@ impl Cursor {
         Some(if self.follows_end() { track.latest() } else { track.moment(&self.ledger) })
     }
 
-    pub(super) fn position(&self, history: &History) -> usize {
-        let end = self.track(history).map_or(0, Track::len);
+    pub(super) fn position(&self, history: &History) -> EventId {
+        let end = self.track(history).map_or(EventId::FIRST, Track::end);
         self.held_at.map_or(end, |position| position.min(end))
     }
 
@@ -119,35 +108,35 @@ impl Cursor {
     }
 
     /// The failure that the cursor is on: in the lab, the current step's; else the last so far.
-    pub(super) fn failure<'a>(&self, history: &'a History) -> Option<(usize, &'a Refusal)> {
+    pub(super) fn failure<'a>(&self, history: &'a History) -> Option<(EventId, &'a Refusal)> {
         let track = self.track(history)?;
         let position = self.position(history);
         let from = if track.info.covers.advances_by_command() {
             track.step_events(last_command(track, position)?).start
         } else if self.follows_end() {
-            0
+            EventId::FIRST
         } else {
-            position.saturating_sub(1)
+            position - 1
         };
         track.failures(from..position).next_back()
     }
 
     /// The position just after the next failure, or else after the first.
-    pub(super) fn next_failure(&self, history: &History) -> Option<usize> {
+    pub(super) fn next_failure(&self, history: &History) -> Option<EventId> {
         let track = self.track(history)?;
-        let later = track.failures(self.position(history)..track.len()).next();
-        later.or_else(|| track.first_failure()).map(|(index, _)| index + 1)
+        let later = track.failures(self.position(history)..track.end()).next();
+        later.or_else(|| track.first_failure()).map(|(id, _)| id + 1)
     }
 
     /// The events that have just happened.
-    pub(super) fn latest_events(&self, history: &History) -> Range<usize> {
+    pub(super) fn latest_events(&self, history: &History) -> Range<EventId> {
         let position = self.position(history);
         if let Some(track) = self.track(history)
             && let Some(step @ 1..) = last_command(track, position)
         {
             track.step_events(step)
         } else if !self.follows_end() && self.steps.is_empty() {
-            position.saturating_sub(1)..position
+            position - 1..position
         } else {
             position..position
         }
@@ -156,22 +145,22 @@ impl Cursor {
     pub(super) fn stop(&self, history: &History) -> Stop {
         let Some(track) = self.track(history) else { return Stop::default() };
         if self.steps.is_empty() {
-            let stop = |position| stop_of(track, track.number_at(position));
-            return Stop { index: stop(self.position(history)), count: stop(track.len()) + 1 };
+            let stop = |position| stop_of(track, position);
+            return Stop { index: stop(self.position(history)), count: stop(track.end()) + 1 };
         }
         let done = self.steps_done(history);
         let passed = self.steps.partition_point(|&step| step < done);
         Stop { index: passed.saturating_sub(1), count: self.steps.len() }
     }
 
-    /// The position of a stop in `track`, which is the one on show. It may lie in an outline.
-    pub fn stop_position(&self, track: &Track, stop: usize) -> usize {
+    /// The position of a stop in `track`, which is the one on show. It may have no detail.
+    pub fn stop_position(&self, track: &Track, stop: usize) -> EventId {
         match self.steps.get(stop) {
             Some(&step) => track.step_events(step).end,
             None if self.steps.is_empty() => {
-                track.position_of(first_number(track).saturating_add(stop as u64))
+                (track.detail_from(EventId::FIRST) + stop as u64).min(track.end())
             }
-            None => track.len(),
+            None => track.end(),
         }
     }
 
@@ -182,19 +171,19 @@ impl Cursor {
     }
 
     /// With no position, or one at the end, the cursor follows the end.
-    pub(super) fn go_to(&mut self, history: &History, run: usize, position: Option<usize>) {
+    pub(super) fn go_to(&mut self, history: &History, run: usize, position: Option<EventId>) {
         let Some(track) = history.tracks.get(run) else { return };
         // In the lab the cursor rests only between steps.
-        let settled = |position: usize| match track.step_count() {
-            0 => track.settle(position),
-            _ => track.step_events(track.steps_before(position.saturating_sub(1))).end,
+        let settled = |position: EventId| match track.step_count() {
+            0 => track.detail_from(position),
+            _ => track.step_events(track.steps_before(position - 1)).end,
         };
-        self.held_at = position.map(settled).filter(|&position| position < track.len());
+        self.held_at = position.map(settled).filter(|&position| position < track.end());
         self.run = run;
     }
 
     /// Moves within the track on show.
-    pub(super) fn seek(&mut self, history: &History, position: Option<usize>) {
+    pub(super) fn seek(&mut self, history: &History, position: Option<EventId>) {
         self.go_to(history, self.run, position);
     }
 
@@ -216,7 +205,7 @@ impl Cursor {
         }
         let weight = |run: usize| {
             let track = history.tracks.get(run)?;
-            let peak = track.span(0..track.len()).map_or(0, |span| span.high.committed.0);
+            let peak = track.span(track.all()).map_or(0, |span| span.high.committed.0);
             Some((track.first_failure().is_some(), peak.max(1).ilog2()))
         };
         diagnose::subject(history).filter(|&run| weight(run) > weight(self.run))
@@ -228,51 +217,25 @@ impl Cursor {
     }
 
     /// In the track on show.
-    pub(super) fn set_mark(&mut self, position: usize) {
+    pub(super) fn set_mark(&mut self, position: EventId) {
         self.mark = Some(Place { run: self.run, position });
     }
 
-    /// For a track that has been read again, with other parts in detail.
-    pub(super) fn carry_over(&mut self, run: usize, old: &Track, new: &Track) {
-        let carried = |position| new.position_of(old.number_at(position));
-        if let Some(mark) = self.mark.filter(|mark| mark.run == run) {
-            let position = carried(mark.position);
-            self.mark = new.is_whole(position).then_some(Place { run, position });
-        }
-        self.held_at = self.held_at.map(carried);
-        self.shown = None;
-    }
-
-    fn mark_thinned(&self, history: &History) -> Option<u64> {
-        Some(history.tracks.get(self.mark?.run)?.thinned)
-    }
-
-    pub(super) fn anchor(&self, history: &History) -> Anchor {
-        Anchor {
-            time: self.time(history),
-            thinned: self.track(history).map(|track| track.thinned),
-            mark_thinned: self.mark_thinned(history),
-        }
-    }
-
-    /// If the track was thinned since `anchor`, returns to the same time. A mark in a thinned track
-    /// is dropped, since its moment may be gone.
-    pub(super) fn return_to(&mut self, history: &History, anchor: Anchor) {
-        if let Some(track) = self.track(history)
-            && Some(track.thinned) != anchor.thinned
-        {
-            self.held_at = anchor.time.map(|time| track.settle(track.position_at(time)));
-        }
-        if self.mark_thinned(history) != anchor.mark_thinned {
-            self.mark = None;
-        }
+    /// The positions in a track that must keep their detail, whatever is evicted or loaded.
+    pub(super) fn viewed(&self, run: usize) -> Vec<EventId> {
+        let mark = self.mark.filter(|mark| mark.run == run).map(|mark| mark.position);
+        mark.into_iter().chain(self.held_at.filter(|_| self.run == run)).collect()
     }
 
     /// Brings the stops and the ledger up to date, and says whether the cursor has moved.
     pub(super) fn refresh(&mut self, history: &History) -> bool {
         let Some(track) = self.track(history) else { return false };
+        // Only a damaged or replaced file takes away the detail that is being viewed.
+        self.held_at = self.held_at.map(|position| track.detail_from(position));
+        self.mark
+            .take_if(|it| !history.tracks.get(it.run).is_some_and(|t| t.has_detail(it.position)));
         let place = self.place(history);
-        let shown = Some((place, track.thinned));
+        let shown = Some((place, track.revision()));
         let has_moved = self.shown != shown;
         self.shown = shown;
         if has_moved {
@@ -286,7 +249,9 @@ impl Cursor {
             };
             self.steps = (0..track.step_count()).filter(is_stop).collect();
         }
-        if !self.follows_end() && (has_moved || self.ledger.position() != place.position) {
+        if !self.follows_end()
+            && (has_moved || track.moment(&self.ledger).position() != place.position)
+        {
             self.ledger = track.seek(place.position);
         }
         has_moved

@@ -2,28 +2,27 @@
 //! the screen, and the cursor goes there when they have come.
 
 use gpumem_analysis::query::{Bands, Study};
-use gpumem_core::model::Time;
+use gpumem_core::model::{EventId, Time};
 use gpumem_core::store::Track;
 use gpumem_core::store::recording::Budget;
 
 use super::job::JobSlot;
 
+/// Where the user has asked the cursor to go.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Destination {
     pub run: usize,
-    /// Of the event.
-    pub number: u64,
-    /// The time of a failure near that event, which is what is wanted.
+    pub position: EventId,
+    /// The time of a failure near there, which is what is wanted. A file gives the exact id of a
+    /// failure only with the events round it.
     pub failure: Option<Time>,
 }
 
 impl Destination {
-    pub(super) fn position_in(self, track: &Track) -> usize {
-        let failure = self.failure.and_then(|time| {
-            let before = track.position_at(Time(time.0.saturating_sub(1)));
-            track.failures(before..track.len()).next()
-        });
-        failure.map_or_else(|| track.position_of(self.number), |(index, _)| index + 1)
+    pub(super) fn position_in(self, track: &Track) -> EventId {
+        let mut failures = track.failures(track.all()).map(|(id, _)| id);
+        let failure = self.failure.and_then(|time| failures.find(|&id| track.time_of(id) >= time));
+        failure.map_or(self.position.min(track.end()), |id| id + 1)
     }
 }
 
@@ -39,7 +38,7 @@ pub struct Detail {
     /// The latest that the user has asked for.
     pub wanted: Option<Destination>,
     /// The event that was marked while the cursor was on its way there.
-    pub(super) to_mark: Option<u64>,
+    pub(super) to_mark: Option<EventId>,
     /// How much of the recording one reading keeps.
     pub(super) budget: Budget,
     pub(super) reading: JobSlot<Destination, anyhow::Result<Detailed>>,

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use gpumem_analysis::diagnose::{self, Failure, Survey};
 use gpumem_analysis::query::Study;
-use gpumem_core::model::{Cause, Finding, Gauge, Ranks, Report, Trial};
-use gpumem_core::store::{History, Moment, Track};
+use gpumem_core::model::{Cause, EventId, Finding, Gauge, Ranks, Report, Trial};
+use gpumem_core::store::{History, Moment, Revision, Track};
 
 use super::job::Workload;
 
@@ -21,25 +21,27 @@ const MOST_SHORTAGES: usize = 32;
 struct Progress {
     /// Events and samples.
     bulk: usize,
-    /// Tracks, steps, notes, endings and thinned events. Any change in these counts.
-    milestones: u64,
+    /// Tracks, steps, notes and endings. Any change in these counts.
+    milestones: usize,
+    /// The latest of any track.
+    revision: Revision,
 }
 
 impl Progress {
     fn of(history: &History) -> Self {
-        let mut progress = Self { bulk: 0, milestones: history.tracks.len() as u64 };
+        let mut progress = Self { milestones: history.tracks.len(), ..Self::default() };
         for track in &history.tracks {
             let info = &track.info;
-            let told = track.step_count() + info.notes.len() + info.ended.iter().count();
-            progress.bulk += track.len() + track.samples().len();
-            progress.milestones += told as u64;
-            progress.milestones = progress.milestones.wrapping_add(track.thinned);
+            progress.bulk += track.events_in_memory() + track.samples().len();
+            progress.milestones +=
+                track.step_count() + info.notes.len() + info.ended.iter().count();
+            progress.revision = progress.revision.max(track.revision());
         }
         progress
     }
 
     fn is_far_from(self, earlier: Self) -> bool {
-        self.milestones != earlier.milestones
+        (self.milestones, self.revision) != (earlier.milestones, earlier.revision)
             || self.bulk.abs_diff(earlier.bulk) * GROWTH_BEFORE_RENEWAL > earlier.bulk
     }
 }
@@ -49,19 +51,19 @@ pub(super) struct Question<'a> {
     pub run: usize,
     pub moment: Moment<'a>,
     pub study: &'a Study,
-    /// The index of the failure that the cursor is on.
-    pub failure: Option<usize>,
+    /// The failure that the cursor is on.
+    pub failure: Option<EventId>,
     pub wants_report: bool,
     pub wants_ranks: bool,
 }
 
 impl Question<'_> {
     /// A report also looks back, and then ahead, for a failure to speak of.
-    fn nearest_failure(&self) -> Option<usize> {
+    fn nearest_failure(&self) -> Option<EventId> {
         let track = self.moment.track;
-        let earlier = track.failures(0..self.moment.position()).next_back();
+        let earlier = track.failures(EventId::FIRST..self.moment.position()).next_back();
         let main = || diagnose::failure_that_matters(track);
-        self.failure.or_else(|| earlier.or_else(main).map(|(index, _)| index))
+        self.failure.or_else(|| earlier.or_else(main).map(|(id, _)| id))
     }
 }
 
@@ -70,29 +72,28 @@ pub struct Diagnosis {
     /// The run and the progress that `failure` and `report` are of.
     run: usize,
     progress: Progress,
-    failure: Option<(usize, Failure)>,
-    report: Option<(Option<usize>, Report)>,
+    failure: Option<(EventId, Failure)>,
+    report: Option<(Option<EventId>, Report)>,
     /// With the position that it was judged at.
-    growth: Option<(usize, Vec<Finding>)>,
-    shortages: Vec<(usize, Gauge)>,
+    growth: Option<(EventId, Vec<Finding>)>,
+    shortages: Vec<(EventId, Gauge)>,
     /// How many of the track's first failures are among the shortages, if they have figures.
     judged: usize,
     first_causes: Vec<Option<Cause>>,
-    /// By the numbers of the failures' events, which thinning leaves as they are.
-    trials: BTreeMap<u64, Trial>,
+    trials: BTreeMap<EventId, Trial>,
     /// It is the same for every run.
     survey: Option<Survey>,
 }
 
 impl Diagnosis {
-    /// The failure that the cursor is on, with its index.
-    pub fn failure(&self) -> Option<(usize, &Failure)> {
-        self.failure.as_ref().map(|(index, failure)| (*index, failure))
+    /// The failure that the cursor is on, with its event.
+    pub fn failure(&self) -> Option<(EventId, &Failure)> {
+        self.failure.as_ref().map(|(id, failure)| (*id, failure))
     }
 
-    /// The one that `explain` prints, with the index of the failure that it is about.
-    pub fn report(&self) -> Option<(Option<usize>, &Report)> {
-        self.report.as_ref().map(|(index, report)| (*index, report))
+    /// The one that `explain` prints, with the failure that it is about.
+    pub fn report(&self) -> Option<(Option<EventId>, &Report)> {
+        self.report.as_ref().map(|(id, report)| (*id, report))
     }
 
     /// What has kept growing: in the lab up to the cursor, and elsewhere over the whole track.
@@ -100,28 +101,28 @@ impl Diagnosis {
         self.growth.as_ref().map_or(&[], |(_, findings)| findings)
     }
 
-    /// What ran out at the track's first failures and at the cursor's, each with its index.
-    pub fn shortages(&self) -> &[(usize, Gauge)] {
+    /// What ran out at the track's first failures and at the cursor's, each with its event.
+    pub fn shortages(&self) -> &[(EventId, Gauge)] {
         &self.shortages
     }
 
     fn renew_shortages(&mut self, track: &Track) {
-        let first = track.failures(0..track.len()).take(MOST_SHORTAGES).skip(self.judged);
-        for (index, _) in first {
+        let first = track.failures(track.all()).take(MOST_SHORTAGES).skip(self.judged);
+        for (id, _) in first {
             self.judged += 1;
-            self.shortages.extend(diagnose::shortage_at(track, index).map(|gauge| (index, gauge)));
+            self.shortages.extend(diagnose::shortage_at(track, id).map(|gauge| (id, gauge)));
         }
-        if let Some((index, Failure { gauge: Some(gauge), .. })) = &self.failure
-            && self.shortages.iter().all(|(known, _)| known != index)
+        if let Some((id, Failure { gauge: Some(gauge), .. })) = &self.failure
+            && self.shortages.iter().all(|(known, _)| known != id)
         {
             self.shortages.truncate(MOST_SHORTAGES);
-            self.shortages.push((*index, gauge.clone()));
+            self.shortages.push((*id, gauge.clone()));
         }
     }
 
     fn renew_growth(&mut self, moment: Moment, study: &Study) {
         let is_lab = moment.track.info.covers.steps;
-        let position = if is_lab { moment.position() } else { 0 };
+        let position = if is_lab { moment.position() } else { EventId::FIRST };
         if self.growth.as_ref().is_none_or(|(judged_at, _)| *judged_at != position) {
             let findings =
                 diagnose::growth(if is_lab { moment } else { moment.track.latest() }, study);
@@ -133,7 +134,7 @@ impl Diagnosis {
         self.survey.as_ref()?.ranks.as_ref()
     }
 
-    /// Keeps only what names no position, for another run or a track that has been read again.
+    /// Keeps only what holds for any run and revision, and the trials, whose ids do not change.
     fn forget_positions(&mut self) {
         let Self { run, progress, first_causes, trials, survey, .. } = std::mem::take(self);
         *self = Self { run, progress, first_causes, trials, survey, ..Self::default() };
@@ -150,25 +151,25 @@ impl Diagnosis {
     }
 
     /// What the what-if has found out about a failure of the track on show.
-    pub(super) fn receive_trial(&mut self, number: u64, trial: Trial) {
-        if self.trials.get(&number) == Some(&Trial::NotMade) {
+    pub(super) fn receive_trial(&mut self, id: EventId, trial: Trial) {
+        if self.trials.get(&id) == Some(&Trial::NotMade) {
             self.failure = None;
             self.report = None;
         }
         if trial != Trial::NotMade {
-            self.trials.insert(number, trial);
+            self.trials.insert(id, trial);
         }
     }
 
-    fn trial(&mut self, track: &Track, index: usize) -> Trial {
-        if !track.is_whole(index) {
+    fn trial(&mut self, track: &Track, id: EventId) -> Trial {
+        if !track.has_detail(id) {
             return Trial::NoHistory;
         }
         // Trying settings replays the track several times, so a long one waits for the what-if.
-        let is_quick = Workload::Events(track.len()).is_quick();
+        let is_quick = Workload::Events(track.events_in_memory()).is_quick();
         let make =
-            || if is_quick { gpumem_analysis::whatif::trial(track, index) } else { Trial::NotMade };
-        self.trials.entry(track.number_at(index)).or_insert_with(make).clone()
+            || if is_quick { gpumem_analysis::whatif::trial(track, id) } else { Trial::NotMade };
+        self.trials.entry(id).or_insert_with(make).clone()
     }
 
     pub(super) fn refresh(&mut self, history: &History, question: &Question) {
@@ -185,17 +186,17 @@ impl Diagnosis {
         if question.wants_report || question.wants_ranks {
             self.survey.get_or_insert_with(|| Survey::of(history, run, study));
         }
-        if self.failure().map(|(index, _)| index) != question.failure {
-            self.failure = question.failure.and_then(|index| {
-                let trial = self.trial(moment.track, index);
-                Some((index, diagnose::failure_at(history, run, study, index, &trial)?))
+        if self.failure().map(|(id, _)| id) != question.failure {
+            self.failure = question.failure.and_then(|id| {
+                let trial = self.trial(moment.track, id);
+                Some((id, diagnose::failure_at(history, run, study, id, &trial)?))
             });
         }
         if question.wants_report {
             let nearest = question.nearest_failure();
-            if self.report().is_none_or(|(index, _)| index != nearest) {
-                let failure = nearest.map(|index| (index, self.trial(moment.track, index)));
-                let failure = failure.as_ref().map(|(index, trial)| (*index, trial));
+            if self.report().is_none_or(|(id, _)| id != nearest) {
+                let failure = nearest.map(|id| (id, self.trial(moment.track, id)));
+                let failure = failure.as_ref().map(|(id, trial)| (*id, trial));
                 self.report = self.survey.as_ref().map(|survey| {
                     (nearest, diagnose::report_on(history, run, study, survey, failure))
                 });

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use crossterm::event::{KeyCode, KeyEvent};
-use gpumem_core::model::{Bytes, FastMap, GIB};
+use gpumem_core::model::{Bytes, EventId, FastMap, GIB};
 use gpumem_core::store::Moment;
 use gpumem_formats::script::{Class, DEFAULT, Scope};
 use strum::VariantArray;
@@ -131,7 +131,7 @@ pub(super) fn offered_size(moment: Option<Moment>) -> Bytes {
 /// The live names of these classes, newest first.
 fn newest(classes: &[Class], scope: &Scope, moment: Option<Moment>) -> Vec<String> {
     let Some(moment) = moment else { return Vec::new() };
-    let born: FastMap<&str, usize> = moment
+    let born: FastMap<&str, EventId> = moment
         .objects()
         .map(|alive| (moment.track.names.text(alive.object.name), alive.born))
         .collect();

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use gpumem_analysis::query::{Bands, Grouping, Study};
+use gpumem_core::model::EventId;
 use gpumem_core::store::{History, Track};
 
 use super::job::{JobSlot, Workload};
@@ -19,8 +20,8 @@ pub struct Owners {
     bands: Option<(usize, Bands)>,
     /// Of a marked track that is not on show, with its number and the edition that they match.
     marked_bands: Option<(usize, u64, Bands)>,
-    /// The groupings of the track that has the bands, and its length when they were found.
-    offered: (usize, Vec<Grouping>),
+    /// The groupings of the track that has the bands, and its end when they were found.
+    offered: (EventId, Vec<Grouping>),
     /// The key is the study that the new bands are made from.
     regrouping: JobSlot<Arc<Study>, Bands>,
     edition: u64,
@@ -65,15 +66,15 @@ impl Owners {
         shares_its_card: bool,
     ) -> Vec<Grouping> {
         let Some(study) = self.study(run) else { return Vec::new() };
-        if self.offered.0 != track.len() {
-            self.offered = (track.len(), Grouping::offered(track, study));
+        if self.offered.0 != track.end() {
+            self.offered = (track.end(), Grouping::offered(track, study));
         }
         let mut offered = self.offered.1.clone();
         offered.retain(|&grouping| shares_its_card || grouping != Grouping::Process);
         let present = self.coming().unwrap_or(self.grouping());
         let later = offered.iter().skip_while(|&&grouping| grouping != present);
         self.chosen = later.skip(1).chain(&offered).next().copied();
-        if Workload::Events(track.len()).is_quick() {
+        if Workload::Events(track.events_in_memory()).is_quick() {
             self.bands = None;
         }
         offered
@@ -151,7 +152,7 @@ impl Owners {
                 let offered = Grouping::offered(track, study);
                 let chosen = self.chosen.filter(|chosen| offered.contains(chosen));
                 self.bands = Some((run, Bands::of(track, study, chosen.unwrap_or(offered[0]))));
-                self.offered = (track.len(), offered);
+                self.offered = (track.end(), offered);
                 self.edition += 1;
             }
         }

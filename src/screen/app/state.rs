@@ -6,7 +6,7 @@ use std::sync::Arc;
 use gpumem_analysis::diagnose::Failure;
 use gpumem_analysis::query::compare::Comparison;
 use gpumem_analysis::query::{self, Bands, Neighbour, Slice, Study};
-use gpumem_core::model::{Account, Bytes, Census, Part, Ranks, Refusal, Refusals, Time};
+use gpumem_core::model::{Account, Bytes, Census, EventId, Part, Ranks, Refusal, Refusals, Time};
 use gpumem_core::store::{Alive, History, Moment, Track};
 use gpumem_formats::script::Scope;
 
@@ -31,7 +31,7 @@ use super::tree::Tree;
 use super::view::{Mode, View};
 use super::what_if::WhatIf;
 
-/// Events kept of all the live tracks before the older half is thinned: about 150 MiB.
+/// Events kept of all the live tracks before the older half is evicted: about 150 MiB.
 pub const LIVE_EVENTS: usize = 2_000_000;
 /// For each of many tracks: of a traced program, whose report is made from them, and of recordings
 /// that are followed, which have the rest.
@@ -133,7 +133,7 @@ impl App {
     pub fn may_be_slow(&self) -> bool {
         let tracks = &self.history.tracks;
         self.loading.is_some()
-            || !Workload::Events(tracks.iter().map(Track::len).sum()).is_quick()
+            || !Workload::Events(tracks.iter().map(Track::events_in_memory).sum()).is_quick()
             || !tracks.iter().all(|track| Workload::LiveObjects(track.most_alive()).is_quick())
     }
 
@@ -156,7 +156,7 @@ impl App {
         self.cursor.moment(&self.history)
     }
 
-    pub fn position(&self) -> usize {
+    pub fn position(&self) -> EventId {
         self.cursor.position(&self.history)
     }
 
@@ -169,13 +169,13 @@ impl App {
         self.history.census(self.moment().and_then(|moment| moment.sampling_time()))
     }
 
-    pub fn failure(&self) -> Option<(usize, &Refusal)> {
+    pub fn failure(&self) -> Option<(EventId, &Refusal)> {
         self.cursor.failure(&self.history)
     }
 
     /// The stop that the cursor is on its way to, while the events there are read.
     pub fn coming_stop(&self) -> Option<usize> {
-        Some(stop_of(self.track()?, self.detail.wanted?.number))
+        Some(stop_of(self.track()?, self.detail.wanted?.position))
     }
 
     pub fn stop(&self) -> Stop {
@@ -218,14 +218,14 @@ impl App {
     }
 
     /// The events that have just happened.
-    pub fn latest_events(&self) -> Range<usize> {
+    pub fn latest_events(&self) -> Range<EventId> {
         self.cursor.latest_events(&self.history)
     }
 
     /// The failure that has only just happened at the moment on show.
     pub fn fresh_failure(&self) -> Option<&Failure> {
-        let (index, failure) = self.diagnosis.failure()?;
-        (self.track()?.info.covers.steps || self.position() == index + 1).then_some(failure)
+        let (id, failure) = self.diagnosis.failure()?;
+        (self.track()?.info.covers.steps || self.position() == id + 1).then_some(failure)
     }
 
     /// Right at a failure it is the verdict's own, so that the panels agree.
@@ -241,9 +241,14 @@ impl App {
         self.owners.bands().filter(|_| has_blocks)
     }
 
-    /// The parts of an account of the track on show after `position` events, by their owners.
-    pub fn slices(&self, parts: &[Part], position: usize, neighbours: &[Neighbour]) -> Vec<Slice> {
-        let track = self.track().filter(|track| track.is_whole(position));
+    /// The parts of an account of the track on show at a position, by their owners.
+    pub fn slices(
+        &self,
+        parts: &[Part],
+        position: EventId,
+        neighbours: &[Neighbour],
+    ) -> Vec<Slice> {
+        let track = self.track().filter(|track| track.has_detail(position));
         let owners =
             self.bands().zip(track).map(|(bands, track)| (bands, bands.at(track, position)));
         let mut slices = query::slices(parts, owners, neighbours);
@@ -260,7 +265,7 @@ impl App {
     }
 
     /// What the event at `born` made, in the run on show or the marked one.
-    pub fn block(&self, run: usize, born: usize) -> Option<Block<'_>> {
+    pub fn block(&self, run: usize, born: EventId) -> Option<Block<'_>> {
         let track = self.history.tracks.get(run)?;
         let alive = Alive { object: track.object_at(born)?, born };
         Some(Block { run, track, study: self.owners.study(run)?, alive })

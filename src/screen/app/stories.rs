@@ -27,7 +27,7 @@ impl App {
     pub fn highest(&self) -> Totals {
         let Some(track) = self.track() else { return Totals::default() };
         let is_secret = self.presentation().hides_future && track.info.covers.steps;
-        let whole = track.highest_up_to(if is_secret { self.position() } else { track.len() });
+        let whole = track.highest_up_to(if is_secret { self.position() } else { track.end() });
         whole.zip(track.totals_at(self.position()), Ord::max)
     }
 

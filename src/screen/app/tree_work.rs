@@ -46,7 +46,8 @@ impl TreeWork {
     pub(super) fn seek_rows(&self, history: &History) -> Vec<Row> {
         let track = &history.tracks[self.basis.place.run];
         let ledger = track.seek(self.basis.place.position);
-        ledger.prepare_for_passes();
-        self.rows(history, track.moment(&ledger))
+        let moment = track.moment(&ledger);
+        moment.prepare_for_passes();
+        self.rows(history, moment)
     }
 }

@@ -55,7 +55,7 @@ fn making(moment: Moment, alive: Alive) -> String {
     let object = alive.object;
     let track = moment.track;
     let when = match track.step_count() {
-        0 if track.is_restated(alive.born) && track.thinned == 0 && track.gaps == 0 => {
+        0 if track.is_restated(alive.born) && track.evicted() == 0 && track.gaps == 0 => {
             "before the trace began".into()
         }
         0 if track.is_restated(alive.born) => "in a part that was not kept in detail".into(),

@@ -2,7 +2,7 @@
 
 use gpumem_analysis::query::lanes::Measure;
 use gpumem_analysis::query::queues;
-use gpumem_core::model::{Bound, Verb};
+use gpumem_core::model::{Bound, EventId, Verb};
 use gpumem_core::store::Moment;
 use gpumem_sandbox::lessons::Panel;
 use ratatui::layout::Rect;
@@ -50,7 +50,7 @@ fn waiting(canvas: &mut Canvas, area: Rect) {
 }
 
 fn has_copies(moment: Moment) -> bool {
-    moment.track.transfers(0..moment.position()).next().is_some()
+    moment.track.transfers(EventId::FIRST..moment.position()).next().is_some()
 }
 
 /// Each panel with its rank: where there is no room for all, the lowest numbers stay.

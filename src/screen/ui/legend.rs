@@ -28,7 +28,7 @@ pub fn grouping(app: &App) -> String {
 
 /// The iteration and phase at the cursor, where those are known.
 pub fn stage(app: &App) -> String {
-    let stage = app.study().and_then(|study| study.stage_at(app.position().checked_sub(1)?));
+    let stage = app.study().and_then(|study| study.stage_at(app.position().previous()?));
     stage.map(|stage| stage.to_string()).unwrap_or_default()
 }
 

@@ -4,6 +4,7 @@ use crossterm::event::{MouseButton, MouseEvent, MouseEventKind};
 use ratatui::layout::{Position, Rect};
 
 use crate::app::{Action, Deed, Gesture};
+use gpumem_core::model::EventId;
 
 #[derive(Clone)]
 pub enum Target {
@@ -12,7 +13,7 @@ pub enum Target {
     Nothing,
     Map,
     /// A chart, with the position that each of its columns stands for.
-    Timeline(Vec<usize>),
+    Timeline(Vec<EventId>),
     /// The labels under it.
     TimeAxis,
     /// A chart that the wheel zooms as the keys do.

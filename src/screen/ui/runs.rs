@@ -25,7 +25,7 @@ const PEAK_WIDTH: usize = 52;
 pub const LIBRARIES: Stuff = Stuff::Kernel;
 
 fn peak(track: &Track) -> Bytes {
-    track.highest_up_to(track.len()).committed
+    track.highest().committed
 }
 
 /// Its peak as a bar, where `highest` fills it.

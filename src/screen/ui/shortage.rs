@@ -1,7 +1,7 @@
 //! Pictures of a failure: the request sticking out of what it had to fit in, or beside the pieces
 //! that were each too small.
 
-use gpumem_core::model::{Bytes, Gaps, Gauge, Kind, Obstacle, Share, text};
+use gpumem_core::model::{Bytes, EventId, Gaps, Gauge, Kind, Obstacle, Share, text};
 
 use super::bar::{Bar, Light, Measure};
 use super::canvas::{Line, fit_site, piece};
@@ -57,7 +57,7 @@ fn request_row(
 pub fn gauge_lines(
     app: &App,
     gauge: &Gauge,
-    position: usize,
+    position: EventId,
     width: usize,
     rows: usize,
     with_request: bool,

@@ -1,6 +1,6 @@
 //! The latest copies, as bars of their rates.
 
-use gpumem_core::model::{Direction, Transfer, format_duration, format_rate};
+use gpumem_core::model::{Direction, EventId, Transfer, format_duration, format_rate};
 use gpumem_core::store::Moment;
 use ratatui::layout::Rect;
 
@@ -17,7 +17,7 @@ const FIGURES_WIDTH: usize = 31;
 const MOST_TIMES_LINK: f64 = 1.5;
 
 pub fn count(moment: Moment, most: usize) -> usize {
-    moment.track.transfers(0..moment.position()).rev().take(most).count()
+    moment.track.transfers(EventId::FIRST..moment.position()).rev().take(most).count()
 }
 
 fn bar(share: f64, width: usize, stuff: Stuff, shade: Shade) -> Line {
@@ -33,7 +33,8 @@ fn bar(share: f64, width: usize, stuff: Stuff, shade: Shade) -> Line {
 pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let track = moment.track;
     let rows = usize::from(area.height).saturating_sub(1);
-    let mut copies: Vec<_> = track.transfers(0..moment.position()).rev().take(rows).collect();
+    let mut copies: Vec<_> =
+        track.transfers(EventId::FIRST..moment.position()).rev().take(rows).collect();
     copies.reverse();
     let fastest = |counts: fn(&Transfer) -> bool| {
         let rates = copies
@@ -56,14 +57,14 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     }
     let largest = copies.iter().map(|(_, copy)| copy.size).max().unwrap_or_default();
     // The lab knows which kind of host memory it was.
-    let route = |&(index, copy): &(usize, &Transfer)| {
-        track.step(track.steps_before(index)).map_or(copy.direction.label(), |step| &step.note)
+    let route = |&(id, copy): &(EventId, &Transfer)| {
+        track.step(track.steps_before(id)).map_or(copy.direction.label(), |step| &step.note)
     };
     let longest = copies.iter().map(|copy| route(copy).chars().count()).max().unwrap_or(0);
     let route_width = longest.min(MOST_ROUTE_WIDTH);
     let width = usize::from(inside.width).saturating_sub(route_width + FIGURES_WIDTH + 1);
-    for (row, &(index, copy)) in copies.iter().enumerate() {
-        let route = route(&(index, copy));
+    for (row, &(id, copy)) in copies.iter().enumerate() {
+        let route = route(&(id, copy));
         let rate = copy.gigabytes_per_second();
         let share = match scale {
             Some(scale) => rate.map_or(0.0, |rate| rate / scale),
@@ -79,6 +80,6 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
         line.push(piece(Ink::Strong, format!("{rate:>13}")));
         line.push(piece(Ink::Faint, format!("{:>10}{time:>8}", copy.size)));
         canvas.line(inside, row, &line);
-        canvas.target(inside, row, Action::Seek(index + 1));
+        canvas.target(inside, row, Action::Seek(id + 1));
     }
 }

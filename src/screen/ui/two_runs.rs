@@ -2,7 +2,7 @@
 
 use gpumem_analysis::query::Bands;
 use gpumem_analysis::query::series::{Column, Height, heights};
-use gpumem_core::model::{Bytes, Time};
+use gpumem_core::model::{Bytes, EventId, Time};
 use gpumem_core::store::Track;
 use ratatui::layout::{Constraint, Layout, Rect};
 
@@ -24,7 +24,7 @@ struct Run<'a> {
     number: usize,
     track: &'a Track,
     bands: &'a Bands,
-    position: usize,
+    position: EventId,
 }
 
 fn runs(app: &App) -> Option<[Run<'_>; 2]> {
@@ -44,16 +44,16 @@ pub fn are_there(app: &App) -> bool {
 
 /// Each column is the moment of its highest use.
 fn columns(Run { track, bands, .. }: Run, width: usize) -> Vec<Layers> {
-    let events = u128::from(track.number_at(track.len()));
-    let edge = |column: usize| track.position_of((events * column as u128 / width as u128) as u64);
+    let events = u128::from(track.end().0);
+    let edge = |column: usize| EventId((events * column as u128 / width as u128) as u64);
     let column =
         |it| Column { events: edge(it)..edge(it + 1), times: Time(0)..Time(0), step: None };
     let layers = |height: Height| {
-        if track.outline_at(height.peak).is_some() {
+        if track.evicted_span(height.peak).is_some() {
             let high = height.span.high;
             return vec![(Stuff::Outlined.into(), high.used), (Stuff::Idle.into(), high.idle())];
         }
-        let position = track.settle(height.peak);
+        let position = track.detail_from(height.peak);
         let sums = bands.at(track, position);
         let used = bands.in_order().map(|band| (Stuff::Band(band), sums[band.index()]));
         let idle = track.totals_at(position).committed.beyond(sums.into_iter().sum());
@@ -69,11 +69,8 @@ fn timeline(canvas: &mut Canvas, area: Rect, run: Run, reach: Bytes) {
     let title =
         if info.label.is_empty() { format!("Run {}", run.number + 1) } else { info.title() };
     let title = fit_ends(&title, usize::from(area.width) * 2 / 3);
-    let stage = canvas
-        .app
-        .owners
-        .study(run.number)
-        .and_then(|it| it.stage_at(run.position.checked_sub(1)?));
+    let stage =
+        canvas.app.owners.study(run.number).and_then(|it| it.stage_at(run.position.previous()?));
     let inside = canvas.panel(area, title.trim_end(), "by event");
     let width = usize::from(inside.width).saturating_sub(GUTTER);
     let rows = usize::from(inside.height).saturating_sub(1);
@@ -81,8 +78,7 @@ fn timeline(canvas: &mut Canvas, area: Rect, run: Run, reach: Bytes) {
         return;
     }
     let mut chart = Chart::new(&columns(run, width), Scale::new(reach, rows), rows, 0.0);
-    let [before, all] =
-        [run.position.saturating_sub(1), run.track.len()].map(|it| run.track.number_at(it));
+    let [before, all] = [(run.position - 1).0, run.track.end().0];
     let column =
         ((u128::from(before) * width as u128 / u128::from(all.max(1))) as usize).min(width - 1);
     draw_cursor(&mut chart.rows, column);
@@ -107,7 +103,7 @@ fn timeline(canvas: &mut Canvas, area: Rect, run: Run, reach: Bytes) {
 
 pub fn draw(canvas: &mut Canvas, area: Rect) {
     let Some(runs) = runs(canvas.app) else { return };
-    let highest = runs.map(|run| run.track.highest_up_to(run.track.len()));
+    let highest = runs.map(|run| run.track.highest());
     let reach = highest.iter().map(|it| it.committed.max(it.used)).max().unwrap_or_default();
     let (pictures, key) = split_top(area, usize::from(area.height).saturating_sub(1));
     let halves = [Constraint::Fill(1); 2];
@@ -122,7 +118,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
     let mut used = bands.in_order().to_vec();
     used.retain(|&band| runs.iter().any(|run| run.bands.most(band).share_of(reach) >= LEAST_NAMED));
     let entries = used.into_iter().map(|band| word_entry(Stuff::Band(band), bands.label(band)));
-    let has_outlines = runs.iter().any(|run| run.track.thinned > 0);
+    let has_outlines = runs.iter().any(|run| run.track.evicted() > 0);
     let outlined = has_outlines.then(|| word_entry(Stuff::Outlined, "used, in outline"));
     let entries = entries.chain(outlined).chain([word_entry(Stuff::Idle, "idle")]).collect();
     canvas.lines(key, &flowed(entries, key.width.into(), 1));

@@ -1,6 +1,6 @@
 //! The report that `explain` prints, and its verdict in brief beside other panels.
 
-use gpumem_core::model::{Cause, Gaps, Gauge, Report, Topic, Verdict, text};
+use gpumem_core::model::{Cause, EventId, Gaps, Gauge, Report, Topic, Verdict, text};
 use gpumem_core::store::Track;
 use gpumem_formats::document::{self, ADVICE_HEADING, Block, Paragraph, Tone};
 use ratatui::layout::Rect;
@@ -34,7 +34,7 @@ const MOST_FAILURES_COUNTED: usize = 1000;
 fn picture(
     app: &App,
     (gauge, gaps): (Option<&Gauge>, Option<&Gaps>),
-    index: usize,
+    id: EventId,
     room: usize,
     rows: usize,
 ) -> Vec<Line> {
@@ -43,7 +43,7 @@ fn picture(
         (None, Some(gauge)) => gauge_lines(
             app,
             gauge,
-            index + 1,
+            id + 1,
             room,
             rows.saturating_sub(2).clamp(1, MOST_BAR_ROWS),
             true,
@@ -117,7 +117,12 @@ fn in_columns(mut sections: Vec<Vec<Line>>, column: usize) -> Vec<Line> {
 }
 
 /// The report's document, and the first advice in it. `body` is the size of the screen's body.
-fn report_lines(app: &App, report: &Report, failure: Option<usize>, body: Rect) -> [Vec<Line>; 2] {
+fn report_lines(
+    app: &App,
+    report: &Report,
+    failure: Option<EventId>,
+    body: Rect,
+) -> [Vec<Line>; 2] {
     let (room, height) = (usize::from(body.width), usize::from(body.height));
     // The table of ranks is too wide for a column.
     let has_columns =
@@ -133,11 +138,11 @@ fn report_lines(app: &App, report: &Report, failure: Option<usize>, body: Rect) 
                     sections.push(wrap(Ink::Faint, "", PRIMER, prose));
                 }
             }
-            (&Block::Shortage { gauge, gaps }, Some(index)) => {
+            (&Block::Shortage { gauge, gaps }, Some(id)) => {
                 if let Some(gauge) = gauge.filter(|_| gaps.is_some()) {
-                    sections.push(gauge_lines(app, gauge, index + 1, room, 2, false));
+                    sections.push(gauge_lines(app, gauge, id + 1, room, 2, false));
                 }
-                sections.push(picture(app, (gauge, gaps), index, room, (height / 5).max(5)));
+                sections.push(picture(app, (gauge, gaps), id, room, (height / 5).max(5)));
             }
             _ => words.push(block_lines(&block, prose)),
         }
@@ -153,14 +158,14 @@ fn report_lines(app: &App, report: &Report, failure: Option<usize>, body: Rect) 
     [joined(sections), advice]
 }
 
-fn title(track: &Track, failure: Option<usize>, verdict: &Verdict) -> String {
-    let Some(index) = failure else {
+fn title(track: &Track, failure: Option<EventId>, verdict: &Verdict) -> String {
+    let Some(id) = failure else {
         return match verdict.cause {
             Cause::None => "Why".into(),
             _ => format!("Why: {}", verdict.heading()),
         };
     };
-    let step = match track.step(track.steps_before(index)) {
+    let step = match track.step(track.steps_before(id)) {
         Some(step) => format!("`{}`", text::excerpt(&step.command, QUOTED_COMMAND)),
         None => "it".into(),
     };
@@ -183,7 +188,7 @@ pub fn draw_report(canvas: &mut Canvas, area: Rect, track: &Track) -> Rect {
     let (page, foot) = split_top(inside, height - foot_rows);
     let hidden = canvas.page(page, &lines);
     canvas.lines(split_top(foot, 1).1, &advice);
-    let failures = track.failures(0..track.len()).take(MOST_FAILURES_COUNTED).count();
+    let failures = track.failures(track.all()).take(MOST_FAILURES_COUNTED).count();
     let remark = match (hidden > app.row, failures) {
         (true, _) => "↓ scrolls".into(),
         (false, 2..) => format!("{failures} failures; ! goes to the next"),
@@ -203,7 +208,7 @@ pub fn shows_card(app: &App) -> bool {
 
 /// The summary and the least of the picture always, and then what fits in so many rows.
 fn brief_lines(app: &App, room: usize, rows: usize) -> Vec<Line> {
-    let Some((index, failure)) = app.diagnosis.failure() else {
+    let Some((id, failure)) = app.diagnosis.failure() else {
         return match app.diagnosis.growth() {
             [] => wrap(Ink::Good, "", "Nothing was refused, and nothing keeps growing.", room),
             findings => block_lines(&document::of_findings(findings), room),
@@ -221,7 +226,7 @@ fn brief_lines(app: &App, room: usize, rows: usize) -> Vec<Line> {
         .saturating_sub(lines.len() + advice.len())
         .clamp(LEAST_PICTURE_ROWS + 1, MOST_BRIEF_PICTURE_ROWS);
     let drawn =
-        picture(app, (failure.gauge.as_ref(), failure.gaps.as_ref()), index, room, for_picture);
+        picture(app, (failure.gauge.as_ref(), failure.gaps.as_ref()), id, room, for_picture);
     // The picture has the shortfall and the card, and what the history adds comes last.
     let is_pictured = |topic| !drawn.is_empty() && matches!(topic, Topic::Card | Topic::Shortfall);
     let facts = verdict.evidence.iter().rev().filter(|fact| !is_pictured(fact.topic));
@@ -248,11 +253,9 @@ pub fn draw_brief(canvas: &mut Canvas, area: Rect, track: &Track) {
     let app = canvas.app;
     let remark = if app.presentation().hints_at_keys { "6: more" } else { "" };
     let inside = match app.diagnosis.failure() {
-        Some((index, failure)) => canvas.rule(
-            area,
-            &[piece(Ink::Bad, title(track, Some(index), &failure.verdict))],
-            remark,
-        ),
+        Some((id, failure)) => {
+            canvas.rule(area, &[piece(Ink::Bad, title(track, Some(id), &failure.verdict))], remark)
+        }
         None => canvas.panel(area, "Why", remark),
     };
     canvas.lines(inside, &brief_lines(app, inside.width.into(), inside.height.into()));

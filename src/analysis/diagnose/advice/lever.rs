@@ -1,6 +1,6 @@
 //! What every kind of advice works from, and the remedy that it gives.
 
-use gpumem_core::model::{Bytes, Kind, State, Trial};
+use gpumem_core::model::{Bytes, EventId, Kind, State, Trial};
 use gpumem_core::store::{Alive, History, Moment};
 
 use crate::query::Study;
@@ -12,8 +12,8 @@ pub const NOTABLE_SHARE: f64 = 0.10;
 pub struct Scene<'a> {
     pub history: &'a History,
     pub study: &'a Study,
-    /// Of the failure in its track.
-    pub index: usize,
+    /// The failure's event.
+    pub event: EventId,
     pub trial: &'a Trial,
 }
 

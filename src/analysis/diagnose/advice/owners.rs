@@ -1,6 +1,6 @@
 //! Changes to the program, by whose bytes filled the card.
 
-use gpumem_core::model::{Bytes, FastMap, Kind, MemoryKind, PoolKind, Role};
+use gpumem_core::model::{Bytes, EventId, FastMap, Kind, MemoryKind, PoolKind, Role};
 use gpumem_core::store::{Alive, Moment};
 
 use super::lever::{Lever, NOTABLE_SHARE, Scene, blocks};
@@ -28,7 +28,7 @@ fn garbage(moment: Moment) -> Option<Lever> {
 pub fn leak(case: &Case, scene: &Scene) -> Option<Lever> {
     let moment = case.moment.filter(|_| !case.is_rerunnable())?;
     garbage(moment).or_else(|| {
-        let findings = growth_up_to(moment, scene.study, scene.index);
+        let findings = growth_up_to(moment, scene.study, scene.event);
         let finding = findings.into_iter().find(|it| it.memory == MemoryKind::Device)?;
         let stake = finding.bytes;
         let advice = format!("{} {stake} is at stake.", finding.advice?);
@@ -70,13 +70,13 @@ pub fn for_one_request(case: &Case) -> Option<String> {
 
 /// A jitted call was making results as large as arrays that were still alive, as a training step
 /// does with its state. Had those been donated, it would not have asked.
-fn donation(case: &Case, moment: Moment, index: usize) -> Option<Lever> {
+fn donation(case: &Case, moment: Moment, at: EventId) -> Option<Lever> {
     let track = moment.track;
-    let is_this_calls = |&index: &usize| match track.versions(index) {
+    let is_this_calls = |&at: &EventId| match track.versions(at) {
         (None, Some(new)) => new.kind != Kind::Block || new.origin == case.origin,
         (old, _) => old.is_none_or(|old| old.kind != Kind::Block),
     };
-    let start = (0..index).rev().take_while(is_this_calls).last().unwrap_or(index);
+    let start = track.ids(EventId::FIRST..at).rev().take_while(is_this_calls).last().unwrap_or(at);
     let mut older = FastMap::<Bytes, usize>::default();
     let mut results = Vec::from_iter(case.requested);
     for block in blocks(moment).filter(|block| block.object.pool == case.pool.pool) {
@@ -107,7 +107,7 @@ pub fn levers(case: &Case, scene: &Scene) -> Vec<Lever> {
     let Some(moment) = case.moment.filter(|_| !case.is_rerunnable()) else { return Vec::new() };
     let mut levers = vec![temporaries(case)];
     if case.is(PoolKind::Xla) && moment.track.names.frames(case.origin).next().is_some() {
-        levers.push(donation(case, moment, scene.index));
+        levers.push(donation(case, moment, scene.event));
     }
     levers.extend(roles::levers(case, moment, scene));
     levers.into_iter().flatten().collect()

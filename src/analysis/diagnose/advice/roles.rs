@@ -27,7 +27,7 @@ impl<'a> Training<'a> {
             case,
             moment,
             scene,
-            phase: scene.study.stage_at(scene.index)?.phase,
+            phase: scene.study.stage_at(scene.event)?.phase,
             habits: Habits::of(&moment.track.names),
             request: case.requested.unwrap_or_default(),
         })
@@ -74,13 +74,13 @@ impl<'a> Training<'a> {
 
     /// Whether the forward pass under way keeps its intermediates, as it does only for autograd.
     fn is_saving_for_backward(&self) -> bool {
-        let Scene { study, index, .. } = *self.scene;
+        let Scene { study, event, .. } = *self.scene;
         let track = self.moment.track;
-        let Some((_, pass)) = study.stages().find(|(_, events)| events.contains(&index)) else {
+        let Some((_, pass)) = study.stages().find(|(_, events)| events.contains(&event)) else {
             return false;
         };
-        let is_birth = |&event: &usize| matches!(track.versions(event), (None, Some(new)) if new.kind == Kind::Block);
-        let made = (pass.start..index).filter(is_birth).count();
+        let made =
+            track.births(pass.start..event).filter(|it| it.object.kind == Kind::Block).count();
         let kept = blocks(self.moment).filter(|block| block.born >= pass.start).count();
         kept >= FEWEST_SAVED && kept as f64 >= made as f64 * SAVED_SHARE
     }

@@ -4,8 +4,10 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use gpumem_core::model::{Bytes, FastMap, Finding, FindingKind, Kind, PoolKind, Symbol, text};
-use gpumem_core::store::{Alive, Moment, Track};
+use gpumem_core::model::{
+    Bytes, EventId, FastMap, Finding, FindingKind, Kind, PoolKind, Symbol, text,
+};
+use gpumem_core::store::{Alive, Moment, Revision, Track};
 use itertools::Itertools;
 
 use super::memory::{
@@ -65,31 +67,37 @@ pub fn windows(whole: Range<usize>) -> impl Iterator<Item = Range<usize>> {
 /// A figure for each of `MEMORIES`.
 type Amounts = [Bytes; MEMORIES.len()];
 
+/// As `slice`, of a range of events.
+fn slice_of_events(whole: &Range<EventId>, number: usize) -> Range<EventId> {
+    let part = slice(&(0..(whole.end - whole.start) as usize), number);
+    whole.start + part.start as u64..whole.start + part.end as u64
+}
+
 /// A range of events, with the floor of each of its slices.
-type Window = (Range<usize>, Vec<Amounts>);
+type Window = (Range<EventId>, Vec<Amounts>);
 
 /// Reads a track's floors, and remembers what it has read for when the track has grown.
 #[derive(Default)]
 struct Floors {
-    /// The track's count of thinned events. Positions shift when it changes.
-    thinned: u64,
-    /// The first few events that allocate, among the first `scanned`.
-    allocations: Vec<usize>,
-    scanned: usize,
+    revision: Revision,
+    /// The first few events that allocate, before `scanned`.
+    allocations: Vec<EventId>,
+    scanned: EventId,
     /// The low points of runs of events that are aligned to their length, a power of two. The key is
     /// the sum of a run's ends.
-    lows: FastMap<usize, Option<Amounts>>,
+    lows: FastMap<u64, Option<Amounts>>,
 }
 
 impl Floors {
-    fn low(&mut self, track: &Track, mut events: Range<usize>) -> Option<Amounts> {
+    fn low(&mut self, track: &Track, mut events: Range<EventId>) -> Option<Amounts> {
         let runs = std::iter::from_fn(|| {
-            let length = 1 << events.len().checked_ilog2()?.min(events.start.trailing_zeros());
-            events.start += length;
-            Some(events.start - length..events.start)
+            let Range { start, end } = events;
+            let length = 1 << (end - start).checked_ilog2()?.min(start.0.trailing_zeros());
+            events.start = start + length;
+            Some(start..events.start)
         });
         let lows = runs.filter_map(|run| {
-            *self.lows.entry(run.start + run.end).or_insert_with(|| {
+            *self.lows.entry(run.start.0 + run.end.0).or_insert_with(|| {
                 track.span(run).map(|span| MEMORIES.map(|memory| (memory.of_totals)(&span.low)))
             })
         });
@@ -97,26 +105,28 @@ impl Floors {
     }
 
     /// The windows from the first allocation to `end`, if there are enough to show a trend.
-    fn up_to(&mut self, track: &Track, end: usize) -> Vec<Window> {
-        if self.thinned != track.thinned || end < self.scanned {
-            *self = Self { thinned: track.thinned, ..Self::default() };
+    fn up_to(&mut self, track: &Track, end: EventId) -> Vec<Window> {
+        if self.revision != track.revision() || end < self.scanned {
+            *self = Self { revision: track.revision(), ..Self::default() };
         }
-        let unseen = std::mem::replace(&mut self.scanned, end)..end.min(LONGEST_SCAN);
+        let limit = end.min(EventId(LONGEST_SCAN as u64));
+        let unseen = track.ids(std::mem::replace(&mut self.scanned, end)..limit);
         let missing = FEWEST_ALLOCATIONS - self.allocations.len();
-        self.allocations.extend(unseen.filter(|&index| allocates(track, index)).take(missing));
+        self.allocations.extend(unseen.filter(|&id| allocates(track, id)).take(missing));
         let Some(&[start, ..]) = self.allocations.get(..FEWEST_ALLOCATIONS) else {
             return Vec::new();
         };
-        let with_floors = windows(start..end).map(|window| {
-            let floors = (0..SLICES).filter_map(|it| self.low(track, slice(&window, it))).collect();
-            (window, floors)
+        let with_floors = windows(0..(end - start) as usize).map(|part| {
+            let window = start + part.start as u64..end;
+            let floors = (0..SLICES).filter_map(|it| self.low(track, slice_of_events(&window, it)));
+            (window.clone(), floors.collect())
         });
         with_floors.collect()
     }
 }
 
 /// The rise of one of `MEMORIES`, and the events over which it was seen.
-fn rise_in(windows: &[Window], memory: usize) -> Option<(Bytes, &Range<usize>)> {
+fn rise_in(windows: &[Window], memory: usize) -> Option<(Bytes, &Range<EventId>)> {
     windows.iter().find_map(|(events, floors)| {
         let floors: Vec<_> = floors.iter().map(|amounts| amounts[memory]).collect();
         Some((steady_rise(&floors, SMALLEST_RISE)?, events))
@@ -145,7 +155,7 @@ pub fn in_totals(moment: Moment, memory: usize) -> Option<Finding> {
 pub fn in_outline(moment: Moment, memory: &Memory) -> Option<Finding> {
     let track = moment.track;
     let last = last_allocation(track, moment.position())?;
-    let start = track.time_at(1);
+    let start = track.time_of(EventId::FIRST);
     let period = (track.time_at(last + 1) - start) / SLICES as u32;
     let edge = |number: u32| track.position_at(start + period * number);
     let spans = (0..SLICES as u32).filter_map(|number| track.span(edge(number)..edge(number + 1)));
@@ -154,10 +164,10 @@ pub fn in_outline(moment: Moment, memory: &Memory) -> Option<Finding> {
 
     // What was made in the outlined time and outlived all the detail since has piled up. Of the
     // sites that hold about as much as the rise, a leak has the most blocks.
-    let ledger = track.seek(track.settle(last));
-    let first_outline = track.first_outline().unwrap_or(0);
+    let ledger = track.seek(track.detail_from(last));
+    let first_evicted = track.first_evicted().unwrap_or_default();
     let site = |block: Alive<'_>| {
-        let is_old = block.born > first_outline && track.is_restated(block.born);
+        let is_old = block.born >= first_evicted && track.is_restated(block.born);
         (is_old && block.object.kind == memory.kind)
             .then(|| Site::nearest_own(&track.names, block.object))
     };
@@ -224,7 +234,7 @@ pub struct GrowthIndex {
     floors: Floors,
     /// For each kind of object and each of the two windows, where the warm-up ends, and what has
     /// survived since.
-    survivors: FastMap<(Kind, bool), (usize, Index<Survivors>)>,
+    survivors: FastMap<(Kind, bool), (EventId, Index<Survivors>)>,
 }
 
 impl GrowthIndex {
@@ -234,7 +244,7 @@ impl GrowthIndex {
         let windows = self.floors.up_to(track, moment.position());
         each_memory(|number, memory| {
             let (rise, window) = rise_in(&windows, number)?;
-            let since = slice(window, 1).start;
+            let since = slice_of_events(window, 1).start;
             let (counted_since, index) = self
                 .survivors
                 .entry((memory.kind, *window == windows[0].0))
@@ -248,7 +258,7 @@ impl GrowthIndex {
                 }
             });
             // The warm-up is a share of the window, so it has since taken in more events.
-            for born in std::mem::replace(counted_since, since)..since {
+            for born in track.ids(std::mem::replace(counted_since, since)..since) {
                 let alive = track.object_at(born).and_then(|object| moment.object(object.id));
                 if let Some(alive) = alive.filter(|alive| alive.born == born) {
                     survivors.fold(track, memory.kind, Delta::Removed, alive);

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use gpumem_core::model::{
-    Bytes, Ending, Finding, FindingKind, Kind, Object, Phase, PoolKind, format_duration, text,
+    Bytes, Ending, EventId, Finding, FindingKind, Kind, Object, Phase, PoolKind, format_duration,
+    text,
 };
 use gpumem_core::store::{Moment, Track};
 use itertools::Itertools;
@@ -21,14 +22,12 @@ const GAPS_SEEN: usize = 9;
 const FEWEST_IN_A_GRAPH: usize = 3;
 
 /// The positions at which to look for survivors: where the work ends, and where training did.
-fn ends(moment: Moment, study: &Study, failure: Option<usize>) -> [Option<usize>; 2] {
+fn ends(moment: Moment, study: &Study, failure: Option<EventId>) -> [Option<EventId>; 2] {
     let track = moment.track;
     let position = failure.unwrap_or(moment.position());
     // A program frees everything as it exits, but a snapshot is taken while it lives.
     let of_work = match failure {
-        None if track.info.covers.samples => {
-            last_allocation(track, position).map(|index| index + 1)
-        }
+        None if track.info.covers.samples => last_allocation(track, position).map(|id| id + 1),
         _ => Some(position),
     };
     let passes =
@@ -37,9 +36,9 @@ fn ends(moment: Moment, study: &Study, failure: Option<usize>) -> [Option<usize>
 }
 
 /// A leak shows only between losses of events, and the stretch after the last may be too short.
-fn end_of_longest_without_loss(track: &Track, end: usize) -> Option<usize> {
-    let edges = std::iter::once(0).chain(track.losses(0..end));
-    edges.tuple_windows().max_by_key(|(start, end)| end - start).map(|(_, end)| end)
+fn end_of_longest_without_loss(track: &Track, end: EventId) -> Option<EventId> {
+    let edges = std::iter::once(EventId::FIRST).chain(track.losses(EventId::FIRST..end));
+    edges.tuple_windows().max_by_key(|&(start, end)| end - start).map(|(_, end)| end)
 }
 
 /// What the memory can rise to: the allocator's limit, or what was free beside it.
@@ -159,7 +158,7 @@ impl Leak<'_> {
         let held: Bytes = of_site.iter().map(|block| block.size).sum();
         let blocks = text::count(of_site.len(), "block");
         let leaked = self.leaked();
-        let last = if self.rounds.track.thinned > 0 { "the last " } else { "" };
+        let last = if self.rounds.track.evicted() > 0 { "the last " } else { "" };
         let per_iteration = self.gain() / self.iterations();
         let comma = if whence.caller.is_some() { "," } else { "" };
         let mut summary = format!(
@@ -194,15 +193,15 @@ pub fn find(
     moment: Moment,
     study: &Study,
     memory: &Memory,
-    failure: Option<usize>,
+    failure: Option<EventId>,
 ) -> Option<Finding> {
     let track = moment.track;
     if (memory.of_totals)(&track.highest_up_to(moment.position())) < SMALLEST_RISE {
         return None;
     }
     let [of_work, of_training] = ends(moment, study, failure);
-    let leak_at = |end: Option<usize>, must_train: bool| {
-        let end = end.filter(|&end| track.is_whole(end))?;
+    let leak_at = |end: Option<EventId>, must_train: bool| {
+        let end = end.filter(|&end| track.has_detail(end))?;
         let mut finder = Finder { rounds: Rounds::new(track, study), memory, end };
         let mut piles = finder.leaking();
         piles.retain(|pile| !must_train || finder.rounds.backward_passes(pile.events()) > 1);
@@ -216,13 +215,13 @@ pub fn find(
         let leak = Leak { rounds: finder.rounds, piles, earlier, may_be_layers };
         // A slow leak gains little in the stretch that is kept, and much in the hours before it.
         let seen =
-            if track.thinned > 0 && !leak.gain().is_zero() { leak.leaked() } else { leak.gain() };
+            if track.evicted() > 0 && !leak.gain().is_zero() { leak.leaked() } else { leak.gain() };
         (seen >= SMALLEST_RISE).then_some(leak)
     };
     // What was freed among lost events seems to stay, so the same stack must leave more after them.
     let before_a_loss = || {
-        let end = of_work.filter(|&end| track.is_whole(end))?;
-        let last_loss = track.losses(0..end).next_back()?;
+        let end = of_work.filter(|&end| track.has_detail(end))?;
+        let last_loss = track.losses(EventId::FIRST..end).next_back()?;
         let leak = leak_at(end_of_longest_without_loss(track, end), false)?;
         let origin = leak.main().blocks[0].object.origin;
         let mut survivors = track.alive_at(end);

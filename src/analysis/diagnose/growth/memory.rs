@@ -1,6 +1,6 @@
 //! The kinds of memory in which growth is sought, and the bounds that every search shares.
 
-use gpumem_core::model::{Bytes, Change, Finding, Kind, MemoryKind, Reading, Totals};
+use gpumem_core::model::{Bytes, EventId, Finding, Kind, MemoryKind, Reading, Totals};
 use gpumem_core::store::Track;
 
 /// A smaller rise is not worth a finding.
@@ -41,20 +41,21 @@ pub const MEMORIES: [Memory; 3] = [
     },
 ];
 
-pub fn allocates(track: &Track, index: usize) -> bool {
-    match track.versions(index) {
-        _ if track.is_restated(index) => false,
+/// Evicted events are taken to have allocated, so what restates their result counts.
+pub fn allocates(track: &Track, id: EventId) -> bool {
+    match track.versions(id) {
+        _ if track.is_restated(id) => track.evicted_span(id).is_some(),
         (old, Some(new)) => {
             new.kind.is_allocation()
                 && old.is_none_or(|old| old.size < new.size || old.committed < new.committed)
         }
-        _ => matches!(track.events()[index].change, Change::Outline(_)),
+        _ => false,
     }
 }
 
 /// The last event before `position` that allocates. What follows it is the program's exit.
-pub fn last_allocation(track: &Track, position: usize) -> Option<usize> {
-    (0..position).rev().take(LONGEST_SCAN).find(|&index| allocates(track, index))
+pub fn last_allocation(track: &Track, position: EventId) -> Option<EventId> {
+    track.ids(EventId::FIRST..position).rev().take(LONGEST_SCAN).find(|&id| allocates(track, id))
 }
 
 /// What `find` says of each memory. It is also given the memory's place in `MEMORIES`.

@@ -8,7 +8,7 @@ mod plateau;
 mod rounds;
 mod sampled;
 
-use gpumem_core::model::{Finding, Kind};
+use gpumem_core::model::{EventId, Finding, Kind};
 use gpumem_core::store::{Moment, Track};
 
 pub(super) use self::floors::GrowthIndex;
@@ -17,8 +17,8 @@ pub(super) use self::plateau::plateau;
 use crate::oom::fatal_failure;
 use crate::query::Study;
 
-/// `failure` is the index of the one at which the program's work ended, if one did.
-fn findings(moment: Moment, study: &Study, failure: Option<usize>) -> Vec<Finding> {
+/// `failure` is the one at which the program's work ended, if one did.
+fn findings(moment: Moment, study: &Study, failure: Option<EventId>) -> Vec<Finding> {
     let covers = moment.track.info.covers;
     if covers.advances_by_command() {
         return GrowthIndex::default().findings(moment);
@@ -28,14 +28,15 @@ fn findings(moment: Moment, study: &Study, failure: Option<usize>) -> Vec<Findin
         _ if !has_events => sampled::growth(moment, memory),
         Kind::Host => sampled::growth(moment, memory),
         Kind::Block if moment.has_polled_pool() => floors::in_totals(moment, number),
-        _ => leak::find(moment, study, memory, failure)
-            .or_else(|| (moment.track.thinned > 0).then(|| floors::in_outline(moment, memory))?),
+        _ => leak::find(moment, study, memory, failure).or_else(|| {
+            (moment.track.evicted() > 0).then(|| floors::in_outline(moment, memory))?
+        }),
     })
 }
 
 pub fn growth(moment: Moment, study: &Study) -> Vec<Finding> {
-    let failure = fatal_failure(moment.track).map(|(index, _)| index);
-    findings(moment, study, failure.filter(|&index| index <= moment.position()))
+    let failure = fatal_failure(moment.track).map(|(id, _)| id);
+    findings(moment, study, failure.filter(|&id| id <= moment.position()))
 }
 
 /// For a caller that has no study of the track.
@@ -43,7 +44,7 @@ pub fn growth_so_far(track: &Track) -> Vec<Finding> {
     growth(track.latest(), &Study::of(track))
 }
 
-/// What had grown by the failure at `index`, whatever became of the program.
-pub(super) fn growth_up_to(moment: Moment, study: &Study, index: usize) -> Vec<Finding> {
-    findings(moment, study, Some(index))
+/// What had grown by the failure at `id`, whatever became of the program.
+pub(super) fn growth_up_to(moment: Moment, study: &Study, id: EventId) -> Vec<Finding> {
+    findings(moment, study, Some(id))
 }

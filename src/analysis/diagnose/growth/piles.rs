@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use foldhash::HashSet;
-use gpumem_core::model::{Bytes, Kind, Object, OriginId, Phase, PoolKind, State};
+use gpumem_core::model::{Bytes, EventId, Kind, Object, OriginId, Phase, PoolKind, State};
 use gpumem_core::store::{Alive, Track};
 use itertools::Itertools;
 
@@ -26,7 +26,7 @@ const LONGEST_PASS: Duration = Duration::from_secs(3);
 /// A leak repeats a few sizes. More than this many suggest a model's tensors.
 const MOST_LEAKED_SIZES: usize = 3;
 /// A pile has stopped growing once the program has gone on for this many of its longest rounds.
-const ROUNDS_MISSED: usize = 3;
+const ROUNDS_MISSED: u64 = 3;
 /// A loop that has ended may have been building a model, unless it went round this often.
 const MORE_THAN_ANY_LAYERS: usize = 150;
 /// So many of the largest stacks and single blocks are looked at.
@@ -37,18 +37,18 @@ pub struct Pile<'a> {
     /// The oldest first.
     pub blocks: Vec<Alive<'a>>,
     /// The event that begins each round. These are like points of the loop.
-    pub rounds: Vec<usize>,
+    pub rounds: Vec<EventId>,
     /// What it has gained since its first round.
     pub gain: Bytes,
 }
 
 impl Pile<'_> {
     /// From its first round to its last.
-    pub fn events(&self) -> Range<usize> {
+    pub fn events(&self) -> Range<EventId> {
         self.rounds[0]..self.rounds[self.rounds.len() - 1]
     }
 
-    pub fn last_round(&self) -> Range<usize> {
+    pub fn last_round(&self) -> Range<EventId> {
         self.rounds[self.rounds.len() - 2]..self.events().end
     }
 
@@ -68,25 +68,22 @@ fn key_of(track: &Track, object: &Object) -> (OriginId, Option<Bytes>) {
 
 fn births<'a>(
     track: &'a Track,
-    events: Range<usize>,
+    events: Range<EventId>,
     like: &'a Object,
 ) -> impl DoubleEndedIterator<Item = Alive<'a>> {
     let key = key_of(track, like);
-    events.filter_map(move |born| match track.versions(born) {
-        (None, Some(object)) if object.origin == like.origin && object.kind == like.kind => {
-            (key_of(track, object) == key && !track.is_restated(born))
-                .then_some(Alive { object, born })
-        }
-        _ => None,
+    track.births(events).filter(move |&Alive { object, born }| {
+        let is_alike = object.origin == like.origin && object.kind == like.kind;
+        is_alike && key_of(track, object) == key && !track.is_restated(born)
     })
 }
 
 /// The most blocks that the same stack had built up before, and has let go.
 fn released_before(track: &Track, pile: &Pile) -> usize {
     let start = pile.rounds[0];
-    let earlier = births(track, start.saturating_sub(LONGEST_SCAN)..start, pile.blocks[0].object);
+    let earlier = births(track, start - LONGEST_SCAN as u64..start, pile.blocks[0].object);
     let ends =
-        |block: Alive| [(block.born, 1), (track.removal(block.born).unwrap_or(usize::MAX), -1)];
+        |block: Alive| [(block.born, 1), (track.removal(block.born).unwrap_or(EventId::NEVER), -1)];
     let counts = earlier.flat_map(ends).sorted().scan(0_isize, |alive, (_, change)| {
         *alive += change;
         Some(*alive)
@@ -98,7 +95,7 @@ pub struct Finder<'a> {
     pub rounds: Rounds<'a>,
     pub memory: &'a Memory,
     /// The position at which the program's work ends.
-    pub end: usize,
+    pub end: EventId,
 }
 
 impl<'a> Finder<'a> {
@@ -106,16 +103,18 @@ impl<'a> Finder<'a> {
         self.rounds.track
     }
 
-    fn last_loss(&self) -> usize {
-        self.track().losses(0..self.end).next_back().unwrap_or(0)
+    fn last_loss(&self) -> EventId {
+        self.track().losses(EventId::FIRST..self.end).next_back().unwrap_or_default()
     }
 
-    /// Whether a block is from before the history, from before what was thinned away, or from before
+    /// Whether a block is from before the history, from before what was evicted, or from before
     /// lost events, among which its free may be. Rounds cannot be counted across those.
     fn is_earlier(&self) -> impl Fn(&Alive) -> bool + use<'a> {
         let track = self.track();
-        let stretches = track.stretches().filter(|it| track.thinned > 0 && it.start <= self.end);
-        let start = stretches.last().map_or(0, |stretch| stretch.start).max(self.last_loss());
+        let stretches =
+            track.detailed_ranges().filter(|it| track.evicted() > 0 && it.start <= self.end);
+        let start =
+            stretches.last().map_or(EventId::FIRST, |stretch| stretch.start).max(self.last_loss());
         move |block| block.born < start || track.is_restated(block.born)
     }
 
@@ -141,11 +140,12 @@ impl<'a> Finder<'a> {
         let pairs = || blocks.iter().map(|block| block.born).tuple_windows();
         // One call can give many results in a row. In a loop that does nothing else, they all do.
         let origin = blocks[0].object.origin;
-        let is_other_work = |index| match track.versions(index) {
+        let is_other_work = |id| match track.versions(id) {
             (None, Some(new)) => new.kind.is_allocation() && new.origin != origin,
             (old, new) => new.is_none() && old.is_some_and(|old| old.kind.is_allocation()),
         };
-        let has_work_between = |&(one, next): &(usize, usize)| (one + 1..next).any(is_other_work);
+        let has_work_between =
+            |&(one, next): &(EventId, EventId)| track.ids(one + 1..next).any(is_other_work);
         let does_other_work =
             pairs().filter(has_work_between).nth(FEWEST_TRAINING_ROUNDS - 2).is_some();
         let mut rounds = vec![blocks[0].born];
@@ -174,9 +174,7 @@ impl<'a> Finder<'a> {
         }
         let mut oldest = last;
         let mut rounds = vec![last.born];
-        for block in
-            births(track, last.born.saturating_sub(LONGEST_SCAN)..last.born, last.object).rev()
-        {
+        for block in births(track, last.born - LONGEST_SCAN as u64..last.born, last.object).rev() {
             let is_replaced = track.removal(block.born).is_some_and(|died| died > oldest.born);
             if !is_replaced || block.object.requested >= oldest.object.requested {
                 break;
@@ -197,7 +195,7 @@ impl<'a> Finder<'a> {
             return false;
         }
         if self.memory.kind == Kind::Pinned && self.rounds.study.infers_roles() {
-            let iteration = |index| self.rounds.study.stage_at(index).and_then(|it| it.iteration);
+            let iteration = |id| self.rounds.study.stage_at(id).and_then(|it| it.iteration);
             let Range { start, end } = pile.events();
             let iterations = match iteration(end) {
                 Some(last) => last.saturating_sub(iteration(start).unwrap_or(0)) as usize,
@@ -220,8 +218,8 @@ impl<'a> Finder<'a> {
     }
 
     pub fn frees_meanwhile(&self, pile: &Pile) -> bool {
-        let mut events = pile.events().rev().take(LONGEST_SCAN);
-        events.any(|index| matches!(self.track().versions(index), (Some(_), None)))
+        let mut events = self.track().ids(pile.events()).rev().take(LONGEST_SCAN);
+        events.any(|id| matches!(self.track().versions(id), (Some(_), None)))
     }
 
     /// Many sizes, with no work done on them.
@@ -235,12 +233,8 @@ impl<'a> Finder<'a> {
     /// Whether the program has since turned to other work, which takes about as much as a round.
     fn has_moved_on(&self, pile: &Pile) -> bool {
         let track = self.track();
-        let requests = |events: Range<usize>| {
-            events.filter_map(move |index| match track.versions(index) {
-                (None, Some(new)) if new.kind == self.memory.kind => Some(new),
-                _ => None,
-            })
-        };
+        let made = |events| track.births(events).map(|it| it.object);
+        let requests = |events| made(events).filter(|new| new.kind == self.memory.kind);
         let in_the_loop = requests(pile.events()).rev().take(LONGEST_SCAN);
         let familiar: HashSet<_> = in_the_loop.map(|block| block.origin).collect();
         let later = requests(pile.events().end..self.end).take(LONGEST_SCAN);
@@ -250,7 +244,7 @@ impl<'a> Finder<'a> {
 
     /// A cache fills and then stops while the loop goes on, and a list is built and then used.
     fn goes_on(&self, pile: &Pile) -> bool {
-        let rounds = pile.rounds.iter().tuple_windows().map(|(one, next)| next - one);
+        let rounds = pile.rounds.iter().tuple_windows().map(|(&one, &next)| next - one);
         let is_recent =
             self.end - pile.events().end <= rounds.skip(1).max().unwrap_or(0) * ROUNDS_MISSED;
         if self.rounds.backward_passes(pile.events()) > 1 || !self.has_moved_on(pile) {
@@ -258,7 +252,7 @@ impl<'a> Finder<'a> {
         }
         pile.rounds.len() >= MORE_THAN_ANY_LAYERS
             && self.frees_meanwhile(pile)
-            && self.end - pile.events().end <= pile.events().len()
+            && self.end - pile.events().end <= pile.events().end - pile.events().start
     }
 
     /// Memory that only moves from one owner to another is no leak.

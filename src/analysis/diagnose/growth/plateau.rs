@@ -1,12 +1,12 @@
 //! Pinned memory that rose and then stayed level.
 
-use gpumem_core::model::{Bytes, Change, Finding, FindingKind, MemoryKind};
+use gpumem_core::model::{Bytes, Change, EventId, Finding, FindingKind, MemoryKind};
 use gpumem_core::store::Track;
 
 use super::memory::{LONGEST_SCAN, allocates};
 
 /// A plateau holds through the last of this many parts of a program's work.
-const PLATEAU_PARTS: usize = 4;
+const PLATEAU_PARTS: u64 = 4;
 /// Less pinned memory than this is not worth a finding.
 const SMALLEST_PLATEAU: Bytes = Bytes::mib(64);
 
@@ -15,11 +15,11 @@ pub fn plateau(track: &Track) -> Option<Finding> {
     if !(track.info.covers.sees_whole_program() && track.info.covers.samples) {
         return None;
     }
-    let is_work = |&index: &usize| {
-        allocates(track, index) || matches!(track.events()[index].change, Change::Transfer(_))
-    };
-    let last = (0..track.len()).rev().take(LONGEST_SCAN).find(is_work)?;
-    let last_part = last * (PLATEAU_PARTS - 1) / PLATEAU_PARTS..last + 1;
+    let (last, _) =
+        track.events(track.all()).rev().take(LONGEST_SCAN).find(|&(id, event)| {
+            allocates(track, id) || matches!(event.change, Change::Transfer(_))
+        })?;
+    let last_part = EventId(last.0 * (PLATEAU_PARTS - 1) / PLATEAU_PARTS)..last + 1;
     let kept = track.span(last_part)?.low.pinned;
     if kept <= SMALLEST_PLATEAU {
         return None;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use gpumem_core::model::{FastMap, OriginId, Phase};
+use gpumem_core::model::{EventId, FastMap, OriginId, Phase};
 use gpumem_core::store::Track;
 
 use super::memory::LONGEST_SCAN;
@@ -20,9 +20,9 @@ impl<'a> Rounds<'a> {
     }
 
     /// `None` for an event that is no request, or whose stack says nothing.
-    pub fn phase_at(&mut self, index: usize) -> Option<Phase> {
-        let (None, Some(new)) = self.track.versions(index) else { return None };
-        let phase = self.study.phase_of(self.track, index, new.origin);
+    pub fn phase_at(&mut self, id: EventId) -> Option<Phase> {
+        let (None, Some(new)) = self.track.versions(id) else { return None };
+        let phase = self.study.phase_of(self.track, id, new.origin);
         let is_set_up = || purpose(&self.track.names, new.origin) == Some(Purpose::SettingUp);
         match phase.filter(|_| new.kind.is_allocation())? {
             Phase::Between if *self.sets_up.entry(new.origin).or_insert_with(is_set_up) => {
@@ -34,19 +34,22 @@ impl<'a> Rounds<'a> {
 
     /// The layers of one pass repeat a stack, and so do the tensors of a model that is being built.
     /// So other work must lie between. In the program's own code, each time round counts.
-    pub fn are_apart(&mut self, first: usize, second: usize) -> bool {
+    pub fn are_apart(&mut self, first: EventId, second: EventId) -> bool {
         let phase = self.phase_at(first).unwrap_or(Phase::Between);
         let is_other_work = |other: Phase| match phase {
             Phase::Setup => matches!(other, Phase::Forward | Phase::Backward),
             _ => other != phase,
         };
         phase == Phase::Between
-            || second - first > LONGEST_SCAN
-            || (first + 1..second).any(|index| self.phase_at(index).is_some_and(is_other_work))
+            || second - first > LONGEST_SCAN as u64
+            || self
+                .track
+                .ids(first + 1..second)
+                .any(|id| self.phase_at(id).is_some_and(is_other_work))
     }
 
     /// How many backward passes begin among these events.
-    pub fn backward_passes(&self, events: Range<usize>) -> usize {
+    pub fn backward_passes(&self, events: Range<EventId>) -> usize {
         let passes = self.study.stages().filter(|(stage, _)| stage.phase == Phase::Backward);
         passes.filter(|(_, pass)| events.contains(&pass.start)).count()
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use foldhash::HashSet;
 use gpumem_core::model::{
-    Bytes, Finding, FindingKind, Kind, OriginId, Reading, Sample, Time, format_duration,
+    Bytes, EventId, Finding, FindingKind, Kind, OriginId, Reading, Sample, Time, format_duration,
 };
 use gpumem_core::store::{Moment, Track};
 
@@ -25,11 +25,11 @@ const MINUTE: Duration = Duration::from_secs(60);
 
 /// Whether these events repeat earlier ones. Importing makes no requests, compiling makes new
 /// ones, and loading frees nothing.
-fn is_looping(track: &Track, events: Range<usize>, known: &mut HashSet<OriginId>) -> bool {
+fn is_looping(track: &Track, events: Range<EventId>, known: &mut HashSet<OriginId>) -> bool {
     let mut origins = Vec::new();
     let mut has_freed = false;
-    for index in events.take(EVENTS_SEEN) {
-        match track.versions(index) {
+    for id in track.ids(events).take(EVENTS_SEEN) {
+        match track.versions(id) {
             (None, Some(new)) if new.kind.is_allocation() => origins.push(new.origin),
             (Some(_), None) => has_freed = true,
             _ => {}
@@ -66,7 +66,7 @@ fn room_left(reading: &Reading, memory: &Memory) -> Option<Bytes> {
 fn samples_to_judge<'a>(moment: Moment<'a>) -> Option<&'a [Sample]> {
     let track = moment.track;
     let mut samples = track.samples();
-    if moment.position() < track.len() {
+    if moment.position() < track.end() {
         samples = &samples[..samples.partition_point(|sample| sample.time <= moment.time())];
     }
     let whole = samples.first()?.time..samples.last()?.time;

@@ -18,7 +18,7 @@ const SLICES: u32 = 120;
 
 /// It stands for a file of the job that could not be read.
 fn is_unread(track: &Track) -> bool {
-    track.info.is_cut_off && track.len() == 0 && !track.info.covers.samples
+    track.info.is_cut_off && track.all().is_empty() && !track.info.covers.samples
 }
 
 /// A launcher or a data loader takes no memory, and the lab's runs follow one another.
@@ -43,7 +43,7 @@ pub fn is_job(history: &History) -> bool {
 fn period_by_the_day(track: &Track) -> Option<Range<Time>> {
     // What was there before a snapshot's history began has no time.
     let start = track.time_at(track.position_at(EARLIEST_TIME_OF_DAY) + 1);
-    (start >= EARLIEST_TIME_OF_DAY).then(|| start..track.time_at(track.len()))
+    (start >= EARLIEST_TIME_OF_DAY).then(|| start..track.time_at(track.end()))
 }
 
 /// From the first event of any member to the last.
@@ -62,7 +62,7 @@ fn levels(track: &Track, job: &Range<Time>) -> Vec<Option<Bytes>> {
     let level = |slice: u32| {
         let (start, end) = (edge(slice), edge(slice + 1));
         // The event before the slice tells what was in use as it began.
-        let events = track.position_at(start).saturating_sub(1)..track.position_at(end);
+        let events = track.position_at(start) - 1..track.position_at(end);
         let is_running = own.start <= end && start <= own.end;
         Some(track.span(events).filter(|_| is_running)?.high.used)
     };
@@ -70,7 +70,8 @@ fn levels(track: &Track, job: &Range<Time>) -> Vec<Option<Bytes>> {
 }
 
 fn roles_at_peak(track: &Track, study: &Study) -> Option<BTreeMap<Role, Bytes>> {
-    let peak = Some(track.peak_position()).filter(|&it| study.has_roles() && track.is_whole(it))?;
+    let peak =
+        Some(track.peak_position()).filter(|&it| study.has_roles() && track.has_detail(it))?;
     let ledger = track.ledger_at(peak);
     // As the peak's figure does, they leave out what libraries allocate for themselves.
     let only = query::framework_pool(track).map(|(_, pool)| pool);
@@ -81,13 +82,13 @@ fn roles_at_peak(track: &Track, study: &Study) -> Option<BTreeMap<Role, Bytes>> 
 }
 
 fn failure(track: &Track, job: Option<&Range<Time>>) -> Option<RankFailure> {
-    let (index, refusal) = failure_that_matters(track)?;
-    let time = Some(track.events()[index].time).filter(|&time| time >= EARLIEST_TIME_OF_DAY);
+    let (id, refusal) = failure_that_matters(track)?;
+    let time = Some(track.time_of(id)).filter(|&time| time >= EARLIEST_TIME_OF_DAY);
     Some(RankFailure {
-        cause: cause_at(track, index).filter(|&cause| cause != Cause::None)?,
+        cause: cause_at(track, id).filter(|&cause| cause != Cause::None)?,
         requested_bytes: refusal.requested,
         seconds: time.zip(job).map(|(time, job)| (time - job.start).as_secs_f64()),
-        survived: index < first_unsurvived(track),
+        survived: id < first_unsurvived(track),
     })
 }
 

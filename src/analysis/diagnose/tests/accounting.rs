@@ -31,11 +31,13 @@ fn assert_adds_up(card: &CardAccount, is_exact: bool, place: &str) {
 
 /// The account at up to 200 positions and at each of the first 50 failures.
 fn for_each_account(track: &Track, mut check: impl FnMut(&CardAccount, Option<&Case>)) {
-    for position in (0..track.len()).step_by(track.len() / 200 + 1).chain([track.len()]) {
-        let ledger = track.ledger_at(track.settle(position));
+    for position in
+        track.ids(track.all()).step_by(track.events_in_memory() / 200 + 1).chain([track.end()])
+    {
+        let ledger = track.ledger_at(track.detail_from(position));
         check(&account(track.moment(&ledger)).card, None);
     }
-    for (index, _) in track.failures(0..track.len()).take(50) {
+    for (index, _) in track.failures(track.all()).take(50) {
         with_case(track, index, |case| check(&case.account.card, Some(&case))).unwrap();
     }
 }

@@ -1,6 +1,6 @@
 //! A size is called safe only if it runs.
 
-use gpumem_core::model::{Bytes, Change, Fit, GIB, Pool};
+use gpumem_core::model::{Bytes, Change, EventId, Fit, GIB, Pool};
 use gpumem_core::testing::edits::{LateStart, begun_at, with_event};
 use gpumem_core::testing::seeded;
 use gpumem_formats::testing::{MadeUpTraining, fixture_history};
@@ -46,8 +46,8 @@ proptest! {
             let study = crate::query::Study::of(&whole.tracks[0]);
             let mut stages = study.stages();
             let (_, second) = stages.find(|(stage, _)| stage.iteration == Some(2)).unwrap();
-            let start = if begins_late { second.start } else { 1 };
-            (size, begun_at(&whole, start, LateStart::AfterWarmUp))
+            let start = if begins_late { second.start } else { EventId(1) };
+(size, begun_at(&whole, start, LateStart::AfterWarmUp))
         };
         let card = Bytes::mib(card);
         let fit = answer(vec![history(2), history(3)], &under(card));

@@ -1,6 +1,6 @@
 //! Why a run's real peak may be higher than the recorded one.
 
-use gpumem_core::model::{Bytes, Change, Ending, Exit, Kind, OriginId, Pool, PoolKind};
+use gpumem_core::model::{Bytes, Ending, EventId, Exit, Kind, OriginId, Pool, PoolKind};
 use gpumem_core::store::{Alive, History, Track};
 use itertools::Itertools;
 use serde::Serialize;
@@ -49,19 +49,17 @@ pub fn uses_the_gpu(track: &Track) -> bool {
 }
 
 /// The position at which the history starts, if real work came before that.
-fn late_start(track: &Track) -> Option<usize> {
-    // An outline keeps the peak of the events that it stands for, so it is no late start.
-    let is_break = |change: &&Change| matches!(change, Change::Baseline(_) | Change::Outline(_));
-    let first = track.events().iter().map(|event| &event.change).find(is_break)?;
-    let start = track.settle(0);
-    let peak = track.highest_up_to(track.len()).committed;
-    let is_notable = track.totals_at(start).committed >= peak.scaled(NEARLY_EMPTY);
-    (matches!(first, Change::Baseline(_)) && start > 0 && is_notable).then_some(start)
+fn late_start(track: &Track) -> Option<EventId> {
+    // An evicted page keeps the peak of its events, so it is no late start.
+    let start = track.detail_from(EventId::FIRST);
+    let is_late = start > EventId::FIRST && track.first_evicted().is_none_or(|it| it >= start);
+    let least = track.highest().committed.scaled(NEARLY_EMPTY);
+    (is_late && track.totals_at(start).committed >= least).then_some(start)
 }
 
 /// PyTorch gives a block or a segment a stack only while it records. So an earlier one that has a stack was in the
 /// history once.
-fn was_recording_before(track: &Track, start: usize) -> bool {
+fn was_recording_before(track: &Track, start: EventId) -> bool {
     // A segment that was released is known only by that release, whose stack is not its own.
     let has_own_stack =
         |it: &Alive| it.object.kind == Kind::Block || track.removal(it.born).is_none();

@@ -43,7 +43,7 @@ fn beside_framework(track: &Track) -> Option<Bytes> {
         // Until it is polled, XLA's whole pool counts as blocks of the driver's.
         return None;
     }
-    Some(track.highest_up_to(track.len()).used.beyond(own))
+    Some(track.highest().used.beyond(own))
 }
 
 impl DevicePeak {

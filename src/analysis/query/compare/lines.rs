@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpumem_core::model::{Bytes, FastMap, Frame, Names, OriginId, StackNode};
-use gpumem_core::store::Track;
+use gpumem_core::store::{Alive, Track};
 
 use crate::query::align::{GAP, align};
 use crate::query::frames::Place;
@@ -27,14 +27,12 @@ type Functions<'a> = BTreeMap<(&'a str, &'a str), BTreeMap<u32, Conduct<'a>>>;
 
 fn functions(track: &Track) -> Functions<'_> {
     let mut stacks = FastMap::<OriginId, (usize, Bytes)>::default();
-    for index in 0..track.len() {
-        if let (None, Some(object)) = track.versions(index)
-            && object.kind.is_allocation()
-        {
-            let (blocks, largest) = stacks.entry(object.origin).or_default();
-            *blocks += 1;
-            *largest = object.requested.max(*largest);
-        }
+    for Alive { object, .. } in
+        track.births(track.all()).filter(|it| it.object.kind.is_allocation())
+    {
+        let (blocks, largest) = stacks.entry(object.origin).or_default();
+        *blocks += 1;
+        *largest = object.requested.max(*largest);
     }
     let mut functions = Functions::new();
     for (origin, (blocks, largest)) in stacks {

@@ -8,7 +8,7 @@ mod lines;
 use std::cmp::{Ordering, Reverse};
 use std::collections::BTreeMap;
 
-use gpumem_core::model::{Bytes, Figures, Kind, Stage, Symbol};
+use gpumem_core::model::{Bytes, EventId, Figures, Kind, Stage, Symbol};
 use gpumem_core::store::{History, Track};
 use itertools::Itertools;
 use serde::Serialize;
@@ -47,7 +47,7 @@ pub struct Side {
     #[serde(skip)]
     failed_requests: Vec<Option<Bytes>>,
     #[serde(skip)]
-    pub position: usize,
+    pub position: EventId,
     #[serde(skip)]
     pub stage: Option<Stage>,
 }
@@ -85,8 +85,8 @@ impl Contender {
         let figures = figures(&self.history);
         let peak = peak_of(&figures);
         let reasons = completeness::reasons(&self.history, self.ran_out);
-        let failures = self.history.tracks.iter().flat_map(|it| it.failures(0..it.len()));
-        let position = track.settle(track.peak_position());
+        let failures = self.history.tracks.iter().flat_map(|it| it.failures(it.all()));
+        let position = track.detail_from(track.peak_position());
         Ok(Side {
             name: self.name.clone(),
             figures,
@@ -96,7 +96,7 @@ impl Contender {
             reasons,
             failed_requests: failures.map(|(_, failure)| failure.requested).collect(),
             position,
-            stage: position.checked_sub(1).and_then(|index| study.stage_at(index)),
+            stage: position.previous().and_then(|id| study.stage_at(id)),
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use gpumem_core::model::Kind;
+use gpumem_core::model::{EventId, Kind};
 use gpumem_core::store::{Alive, Moment};
 use gpumem_core::testing::{Plot, history_of, random_records, seeded};
 use proptest::prelude::*;
@@ -10,14 +10,14 @@ use proptest::prelude::*;
 use crate::query::{Delta, Grouping, Holder, Index, Ranking, holders};
 
 /// Each object by the event that made it, and by where its present version is stored.
-type Versions = BTreeSet<(usize, usize)>;
+type Versions = BTreeSet<(EventId, usize)>;
 
-fn version(alive: Alive) -> (usize, usize) {
+fn version(alive: Alive) -> (EventId, usize) {
     (alive.born, std::ptr::from_ref(alive.object).addr())
 }
 
 fn key(alive: Alive) -> Option<usize> {
-    (alive.object.kind == Kind::Block).then_some(alive.born % 5)
+    (alive.object.kind == Kind::Block).then_some(alive.born.0 as usize % 5)
 }
 
 fn check(index: &mut Index<(Versions, Ranking<usize>)>, moment: Moment) {
@@ -44,7 +44,7 @@ proptest! {
         let history = history_of(random_records(0, seed, 300, plot), usize::MAX);
         let track = &history.tracks[0];
         let mut index = Index::default();
-        for position in (0..track.len()).step_by(stride).chain([track.len() / 2, track.len()]) {
+        for position in track.ids(track.all()).step_by(stride).chain([EventId(track.end().0 / 2), track.end()]) {
             check(&mut index, track.moment(&track.seek(position)));
         }
     }

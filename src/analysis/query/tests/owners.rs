@@ -1,6 +1,6 @@
 //! Who holds the used memory: holders, bands, slices and the tree.
 
-use gpumem_core::model::{Bytes, Kind, Part, Share};
+use gpumem_core::model::{Bytes, EventId, Kind, Part, Share};
 use gpumem_core::store::Alive;
 use gpumem_sandbox::testing::played;
 
@@ -23,14 +23,14 @@ fn bands_add_up_to_what_is_used_at_every_position() {
     let session = played("h100", "repeat 200; alloc a$i 2MiB; end; alloc big 1GiB; free big");
     let track = session.track();
     let bands = Bands::of(track, &Study::of(track), Grouping::Name);
-    for position in 0..=track.len() {
+    for position in (0..=track.end().0).map(EventId) {
         let sum: Bytes = bands.at(track, position).into_iter().sum();
-        assert_eq!(sum, track.totals_at(position).used, "at {position}");
+        assert_eq!(sum, track.totals_at(position).used, "at {position:?}");
     }
     // The largest owner has a band, though it came last and is gone.
     let big = Band::all().find(|&band| bands.label(band) == "big").unwrap();
     assert_eq!(bands.most(big), Bytes::mib(1024));
-    assert_eq!(bands.at(track, track.len())[big.index()], Bytes::ZERO);
+    assert_eq!(bands.at(track, track.end())[big.index()], Bytes::ZERO);
 }
 
 #[test]
@@ -43,7 +43,7 @@ fn slices_name_the_owners_and_the_neighbours_that_fit() {
     ];
     let neighbours = [("huge", 31), ("small", 20)]
         .map(|(label, size)| Neighbour { label: label.into(), size: Bytes::mib(size) });
-    let found = slices(&parts, Some((&bands, bands.at(&track, track.len()))), &neighbours);
+    let found = slices(&parts, Some((&bands, bands.at(&track, track.end()))), &neighbours);
     let found: Vec<_> = found.iter().map(|slice| (slice.label.as_str(), slice.size)).collect();
     let wanted =
         [("a", 2), ("c", 8), ("d", 64), ("not seen as blocks", 6), ("small", 20), ("others", 10)];

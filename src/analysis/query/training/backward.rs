@@ -1,6 +1,6 @@
 //! What backward passes make: gradients, recomputed activations, and temporaries.
 
-use gpumem_core::model::{Bytes, Phase};
+use gpumem_core::model::{Bytes, EventId, Phase};
 
 use super::clues::{Maker, Work};
 use super::ground::Ground;
@@ -9,7 +9,7 @@ use super::requests::Request;
 use super::sizes::{Sizes, is_blas_workspace};
 
 /// The event by which `backward()` had returned, if that is known.
-fn return_of(run: Run, pass: usize, knows_weights: bool) -> Option<usize> {
+fn return_of(run: Run, pass: usize, knows_weights: bool) -> Option<EventId> {
     let last = run.last_of(pass);
     let seed = run.members(pass).iter().rfind(|request| request.clue.work == Work::Seed);
     match seed {
@@ -23,7 +23,7 @@ fn return_of(run: Run, pass: usize, knows_weights: bool) -> Option<usize> {
 
 /// Gives every block the ground that it has unless it turns out to be a gradient.
 fn judge_short_lived(members: &[Request], grounds: &mut Grounds) {
-    let mut next_use = members.last().map_or(0, |last| last.born);
+    let mut next_use = members.last().map_or(EventId::FIRST, |last| last.born);
     for block in members.iter().rev() {
         let ground = match block.clue.work {
             _ if block.clue.maker == Maker::Gather => Ground::Gathered,

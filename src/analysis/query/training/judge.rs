@@ -1,6 +1,8 @@
 //! What the rules for each phase share: the run's outline, and the grounds found so far.
 
-use gpumem_core::model::{FastMap, OriginId, Phase};
+use gpumem_core::model::{EventId, FastMap, OriginId, Phase};
+
+use gpumem_core::store::{EventMap, Track};
 
 use super::ground::Ground;
 use super::passes::Pass;
@@ -30,7 +32,7 @@ impl<'a> Run<'a> {
     }
 
     /// The event at which a pass begins, if there is such a pass.
-    pub fn start_of(self, pass: usize) -> Option<usize> {
+    pub fn start_of(self, pass: usize) -> Option<EventId> {
         Some(self.requests[self.passes.get(pass)?.requests.start].born)
     }
 
@@ -53,15 +55,18 @@ impl<'a> Run<'a> {
 }
 
 pub struct Grounds {
-    /// By the index of the event that made the block.
-    pub by_birth: Vec<Ground>,
+    /// By the event that made the block.
+    pub by_birth: EventMap<Ground>,
     /// What became of the blocks from each stack, for those whose own fate is not in the history.
     pub precedents: FastMap<OriginId, Ground>,
 }
 
 impl Grounds {
-    pub fn new(events: usize) -> Self {
-        Self { by_birth: vec![Ground::default(); events], precedents: FastMap::default() }
+    pub fn new(track: &Track) -> Self {
+        Self {
+            by_birth: EventMap::filled(track, Ground::default()),
+            precedents: FastMap::default(),
+        }
     }
 
     pub fn set(&mut self, block: &Request, ground: Ground) {

@@ -18,8 +18,8 @@ mod sizes;
 
 use std::ops::Range;
 
-use gpumem_core::model::{Bytes, FastMap, Names, OriginId, Phase, Stage};
-use gpumem_core::store::Track;
+use gpumem_core::model::{Bytes, EventId, FastMap, Names, OriginId, Phase, Stage};
+use gpumem_core::store::{EventMap, Track};
 pub use ground::Ground;
 
 use self::clues::{Clues, Maker, Work};
@@ -47,14 +47,14 @@ impl NoRoles {
 
 /// Where a stage begins.
 struct Start {
-    index: usize,
+    id: EventId,
     stage: Stage,
     /// Of its first request.
     origin: OriginId,
 }
 
 pub struct Training {
-    grounds: Vec<Ground>,
+    grounds: EventMap<Ground>,
     precedents: FastMap<OriginId, Ground>,
     stages: Vec<Start>,
     clues: Clues,
@@ -74,11 +74,11 @@ impl Training {
             let has_stacks = track.names.stack_count() > 0;
             return Err(if has_stacks { NoRoles::NoModel } else { NoRoles::NoStacks });
         }
-        let first_seen = seen.first().map_or(usize::MAX, |request| request.born);
+        let first_seen = seen.first().map_or(EventId::NEVER, |request| request.born);
         let begins_late = earlier.first().is_some_and(|block| block.born < first_seen);
         let passes = passes::passes(&seen, begins_late);
         let run = Run { requests: &seen, passes: &passes };
-        let mut grounds = Grounds::new(track.len());
+        let mut grounds = Grounds::new(track);
 
         let mut candidates = setup::candidates(run, &earlier);
         let buffers = setup::take_moved_buffers(&track.names, &mut candidates);
@@ -99,7 +99,7 @@ impl Training {
             grounds.set(buffer, Ground::Buffer);
         }
         judge_buckets(run, &earlier, &gradients, &mut grounds);
-        if let Some(gap) = track.losses(0..track.len()).next_back() {
+        if let Some(gap) = track.losses(track.all()).next_back() {
             for block in seen.iter().chain(&earlier).filter(|it| it.born < gap) {
                 if !block.is_ever_freed() && grounds.by_birth[block.born] == Ground::Kept {
                     grounds.set(block, Ground::AcrossGap);
@@ -107,35 +107,35 @@ impl Training {
             }
         }
 
-        let stages = stages(run, &grounds, track.first_outline().unwrap_or(usize::MAX));
+        let stages = stages(run, &grounds, track.first_evicted().unwrap_or(EventId::NEVER));
         Ok(Self { grounds: grounds.by_birth, precedents: grounds.precedents, stages, clues })
     }
 
     /// A block that is newer than this inference goes by the others from its stack.
-    pub fn ground(&self, born: usize, origin: OriginId) -> Ground {
+    pub fn ground(&self, born: EventId, origin: OriginId) -> Ground {
         let by_precedent = || self.precedents.get(&origin).copied().unwrap_or(Ground::TooRecent);
         self.grounds.get(born).copied().unwrap_or_else(by_precedent)
     }
 
-    fn start_before(&self, index: usize) -> Option<&Start> {
-        self.stages[..self.stages.partition_point(|start| start.index <= index)].last()
+    fn start_before(&self, id: EventId) -> Option<&Start> {
+        self.stages[..self.stages.partition_point(|start| start.id <= id)].last()
     }
 
-    /// The stage that the event at `index` lies in.
-    pub fn stage_at(&self, index: usize) -> Option<Stage> {
-        Some(self.start_before(index)?.stage)
+    /// The stage that the event at `id` lies in.
+    pub fn stage_at(&self, id: EventId) -> Option<Stage> {
+        Some(self.start_before(id)?.stage)
     }
 
     /// Each stage with its events. The last ends at `end`.
-    pub fn stages(&self, end: usize) -> impl Iterator<Item = (Stage, Range<usize>)> {
-        let ends = self.stages.iter().skip(1).map(|next| next.index).chain([end]);
-        self.stages.iter().zip(ends).map(|(start, end)| (start.stage, start.index..end))
+    pub fn stages(&self, end: EventId) -> impl Iterator<Item = (Stage, Range<EventId>)> {
+        let ends = self.stages.iter().skip(1).map(|next| next.id).chain([end]);
+        self.stages.iter().zip(ends).map(|(start, end)| (start.stage, start.id..end))
     }
 
-    /// The phase of the request at `index` by its own stack. Unlike a stage, this tells the
+    /// The phase of the request at `id` by its own stack. Unlike a stage, this tells the
     /// program's own code from a module's within one forward pass. `None` if it has no stack.
-    pub fn phase_of(&self, names: &Names, index: usize, origin: OriginId) -> Option<Phase> {
-        let stage = self.stage_at(index).map(|stage| stage.phase);
+    pub fn phase_of(&self, names: &Names, id: EventId, origin: OriginId) -> Option<Phase> {
+        let stage = self.stage_at(id).map(|stage| stage.phase);
         let clue = self.clues.get(names, origin);
         match clue.work {
             _ if stage == Some(Phase::Backward) => stage,
@@ -148,8 +148,8 @@ impl Training {
         }
     }
 
-    pub fn first_origin_of_stage(&self, index: usize) -> Option<OriginId> {
-        Some(self.start_before(index)?.origin)
+    pub fn first_origin_of_stage(&self, id: EventId) -> Option<OriginId> {
+        Some(self.start_before(id)?.origin)
     }
 }
 
@@ -167,25 +167,25 @@ fn judge_buckets(run: Run, earlier: &[Request], gradients: &Sizes, grounds: &mut
     }
 }
 
-/// Iterations cannot be counted across a stretch that was thinned.
-fn stages(run: Run, grounds: &Grounds, first_outline: usize) -> Vec<Start> {
+/// Iterations cannot be counted across evicted events.
+fn stages(run: Run, grounds: &Grounds, first_evicted: EventId) -> Vec<Start> {
     let mut stages = Vec::new();
     for (number, pass) in run.passes.iter().enumerate() {
         let members = run.members(number);
-        let can_count = members[0].born < first_outline;
+        let can_count = members[0].born < first_evicted;
         let iteration = (can_count && pass.iteration > 0).then_some(pass.iteration);
         let stage = Stage { iteration, phase: pass.phase };
-        stages.push(Start { index: members[0].born, stage, origin: members[0].origin });
+        stages.push(Start { id: members[0].born, stage, origin: members[0].origin });
 
         // A step that allocates nothing, as SGD's, shows only as the gradients being freed.
         let next_phase = run.passes.get(number + 1).map(|next| next.phase);
         if pass.phase == Phase::Backward && next_phase != Some(Phase::Optimizer) {
             let is_gradient = |block: &&Request| grounds.by_birth[block.born] == Ground::Gradient;
             let first_free = members.iter().filter(is_gradient).map(|block| block.died).min();
-            let next_start = run.start_of(number + 1).unwrap_or(usize::MAX);
-            if let Some(index) = first_free.filter(|&index| index < next_start) {
+            let next_start = run.start_of(number + 1).unwrap_or(EventId::NEVER);
+            if let Some(id) = first_free.filter(|&id| id < next_start) {
                 let stage = Stage { iteration, phase: Phase::Optimizer };
-                stages.push(Start { index, stage, origin: OriginId::default() });
+                stages.push(Start { id, stage, origin: OriginId::default() });
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use gpumem_core::model::Phase;
+use gpumem_core::model::{EventId, Phase};
 
 use super::clues::{Maker, Work};
 use super::requests::Request;
@@ -87,7 +87,7 @@ pub fn passes(requests: &[Request], begins_late: bool) -> Vec<Pass> {
     let mut current = if begins_late { Phase::Between } else { Phase::Setup };
     let mut phases = Vec::with_capacity(requests.len());
     // Until `backward()` frees its seed, all that happens is its work, hooks included.
-    let mut backward_until = 0;
+    let mut backward_until = EventId::FIRST;
     for request in requests {
         current = if request.born < backward_until {
             Phase::Backward
@@ -97,7 +97,7 @@ pub fn passes(requests: &[Request], begins_late: bool) -> Vec<Pass> {
         phases.push(current);
         if request.was_refused() {
             // A traceback can keep the seed alive long after the pass was abandoned.
-            backward_until = 0;
+            backward_until = EventId::FIRST;
         } else if request.clue.work == Work::Seed && request.is_ever_freed() {
             backward_until = request.died;
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpumem_core::model::{Bytes, FastMap, Phase};
+use gpumem_core::model::{Bytes, EventId, FastMap, Phase};
 
 use super::clues::Maker;
 use super::ground::Ground;
@@ -21,11 +21,11 @@ pub fn judge(run: Run, candidates: &[&Request], grounds: &mut Grounds) {
     let is_freed_weight =
         |block: &&&Request| block.is_ever_freed() && grounds.by_birth[block.born] == Ground::Weight;
     let freed = candidates.iter().filter(is_freed_weight);
-    let mut sizes_by_free: BTreeMap<usize, Bytes> = freed.map(|it| (it.died, it.size)).collect();
+    let mut sizes_by_free: BTreeMap<EventId, Bytes> = freed.map(|it| (it.died, it.size)).collect();
     for pass in 1..run.passes.len() {
         let members = run.members(pass);
         let end = run.start_of(pass + 1);
-        let frees = sizes_by_free.range(members[0].born..end.unwrap_or(usize::MAX));
+        let frees = sizes_by_free.range(members[0].born..end.unwrap_or(EventId::NEVER));
         let frees: Vec<_> = frees.map(|(&died, &size)| (died, size)).collect();
         let is_update = matches!(run.passes[pass].phase, Phase::Optimizer | Phase::Between);
         if frees.is_empty() || !is_update || !keeps_its_model(run, pass) {

@@ -1,6 +1,6 @@
 //! What PyTorch's allocator was asked for, with how long each block lived.
 
-use gpumem_core::model::{Bytes, Change, Kind, OriginId, PoolKind};
+use gpumem_core::model::{Bytes, Change, EventId, Kind, OriginId, PoolKind};
 use gpumem_core::store::Track;
 
 use super::clues::{Clue, Clues};
@@ -8,10 +8,10 @@ use super::clues::{Clue, Clues};
 /// A block, or a request that was refused and so has no size or life.
 #[derive(Clone, Copy, Debug)]
 pub struct Request {
-    /// The index of its event.
-    pub born: usize,
-    /// The index of the event that freed it; `usize::MAX` if none did.
-    pub died: usize,
+    /// The event that made it.
+    pub born: EventId,
+    /// The event that freed it; `EventId::NEVER` if none did.
+    pub died: EventId,
     pub size: Bytes,
     pub origin: OriginId,
     pub clue: Clue,
@@ -22,13 +22,13 @@ impl Request {
         self.died == self.born
     }
 
-    /// Whether it is still there after the event at `index`.
-    pub fn outlives(&self, index: usize) -> bool {
-        self.died > index
+    /// Whether it is still there after the event at `id`.
+    pub fn outlives(&self, id: EventId) -> bool {
+        self.died > id
     }
 
     pub fn is_ever_freed(&self) -> bool {
-        self.died != usize::MAX
+        self.died != EventId::NEVER
     }
 }
 
@@ -44,10 +44,10 @@ impl Requests {
     pub fn of(track: &Track, clues: &Clues) -> Self {
         let mut requests = Self::default();
         let mut caches = Vec::new();
-        for (index, event) in track.events().iter().enumerate() {
+        for (id, event) in track.events(track.all()) {
             let request = |origin, size, died| {
                 let clue = clues.get(&track.names, origin);
-                Request { born: index, died, size, origin, clue }
+                Request { born: id, died, size, origin, clue }
             };
             match &event.change {
                 Change::Pool(pool)
@@ -56,21 +56,21 @@ impl Requests {
                     caches.push(pool.name);
                 }
                 Change::Put(block) if block.kind == Kind::Block && caches.contains(&block.pool) => {
-                    if track.versions(index).0.is_some() {
+                    if track.versions(id).0.is_some() {
                         continue;
                     }
-                    let died = track.removal(index).unwrap_or(usize::MAX);
-                    let list = if track.is_restated(index) {
+                    let died = track.removal(id).unwrap_or(EventId::NEVER);
+                    let list = if track.is_restated(id) {
                         &mut requests.earlier
                     } else {
                         &mut requests.seen
                     };
                     list.push(request(block.origin, block.requested, died));
                 }
-                Change::Refusal(refusal) if !refusal.recovered && track.is_whole(index) => {
+                Change::Refusal(refusal) if !refusal.recovered && track.has_detail(id) => {
                     let kind = refusal.allocator.as_ref().and_then(|state| state.kind);
                     if kind == Some(PoolKind::Torch) {
-                        requests.seen.push(request(refusal.origin, Bytes::ZERO, index));
+                        requests.seen.push(request(refusal.origin, Bytes::ZERO, id));
                     }
                 }
                 _ => {}

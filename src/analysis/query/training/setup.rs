@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use gpumem_core::model::{Bytes, Frame, KIB, Names, Phase, Role};
+use gpumem_core::model::{Bytes, EventId, Frame, KIB, Names, Phase, Role};
 
 use super::clues::Maker;
 use super::ground::Ground;
@@ -22,7 +22,7 @@ fn outside_passes(run: Run<'_>) -> impl Iterator<Item = (usize, &[Request])> {
 }
 
 /// The event that a block made in this pass must outlive to be of any use to the model.
-fn first_use(run: Run, pass: usize) -> usize {
+fn first_use(run: Run, pass: usize) -> EventId {
     let forward = run.next_forward(pass).and_then(|forward| run.start_of(forward));
     forward.unwrap_or(run.last_of(pass).born)
 }

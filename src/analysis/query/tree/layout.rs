@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use gpumem_core::model::EventId;
 use gpumem_core::store::Moment;
 
 use crate::query::neighbours::Neighbour;
@@ -23,7 +24,7 @@ pub struct Side<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BlockId {
     pub run: usize,
-    pub born: usize,
+    pub born: EventId,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumIter)]

@@ -32,7 +32,7 @@ fn with_limit(history: &History, position: usize, mebibytes: u64) -> History {
 #[test]
 fn a_warm_cache_serves_nothing_beyond_the_limit_and_yields_to_it() {
     let whole = run(&[1000, 300, 300]);
-    let late = begun_at(&whole, whole.tracks[0].len() - 4, LateStart::AfterWarmUp);
+    let late = begun_at(&whole, whole.tracks[0].end() - 4, LateStart::AfterWarmUp);
     assert_eq!(only(&late, "", None).peak_committed, Bytes::mib(1000));
     assert!(!only(&late, "", Some(100)).fits);
     let under = only(&late, "", Some(400));
@@ -47,7 +47,7 @@ fn the_programs_own_limit_holds_under_other_settings_from_when_it_was_set() {
     assert!(only(&limited, rounding, Some(2000)).fits);
 
     let unlimited = run(&[1100, 100]);
-    let set_late = with_limit(&unlimited, unlimited.tracks[0].len() - 2, 500);
+    let set_late = with_limit(&unlimited, unlimited.tracks[0].events_in_memory() - 2, 500);
     assert!(only(&set_late, "", None).fits && only(&set_late, rounding, None).fits);
 }
 

@@ -91,7 +91,7 @@ impl Judge for Progress {
         let track = subject(history).map(|number| &history.tracks[number]);
         let Headway { iterations, is_enough } =
             track.map(|track| headway(track, wanted)).unwrap_or_default();
-        let used = track.map(|track| track.totals_at(track.len()).used).unwrap_or_default();
+        let used = track.map(|track| track.totals_at(track.end()).used).unwrap_or_default();
         let words = match iterations {
             _ if is_enough => "stopping it".into(),
             _ if used.is_zero() => "waiting for it to use the GPU".into(),

@@ -7,7 +7,7 @@ use std::path::Path;
 use tempfile::NamedTempFile;
 
 use super::budget::Budget;
-use super::in_place::{Opened, if_suited};
+use super::in_place::{IndexedFile, if_suited};
 use super::v2::index::Ending;
 use super::whole::read_unfinished;
 use super::writer::Writer;
@@ -24,7 +24,7 @@ const FEWEST_KEPT: usize = 2048;
 impl Writer<File> {
     fn read_back(&self, path: &Path, events: usize) -> io::Result<History> {
         let mut file = File::open(path)?;
-        let mut opened = Opened::indexed(&file, self.index().clone(), Ending::Growing);
+        let mut opened = IndexedFile::indexed(&file, self.index().clone(), Ending::Growing);
         if let Some(history) = if_suited(opened.read(Budget::of(events), None))? {
             return Ok(history);
         }

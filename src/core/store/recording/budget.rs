@@ -1,18 +1,17 @@
 //! How much of a long recording is held in memory.
 
 use crate::store::history::History;
-use crate::store::thinning::Detail;
 
 /// So many events of a budget go with one outline. An outline takes the memory of two or three.
 const EVENTS_PER_OUTLINE: usize = 32;
 
-/// In events, of which each takes about 80 bytes.
+/// How many events of a recording may be in memory. Each takes about 80 bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
     /// A track with no more than this is read whole.
     pub(super) whole_up_to: usize,
     /// About what is kept of a longer one.
-    kept: usize,
+    pub(super) kept: usize,
     /// It is not divided below this.
     pub(super) least_share: usize,
     /// A script's track is read whole, since each of its steps builds on all before it.
@@ -47,10 +46,6 @@ impl Budget {
     pub fn shared_by(self, count: usize) -> Self {
         let kept = (self.kept / count.max(1)).max(self.least_share);
         Self { whole_up_to: self.whole_up_to / self.kept.max(1) * kept, kept, ..self }
-    }
-
-    pub(super) fn detail(self) -> Detail {
-        Detail::within(self.kept)
     }
 
     /// The fewest events that one outline stands for, in a track with so many.

@@ -7,55 +7,55 @@ use std::ops::Range;
 
 use super::budget::Budget;
 use super::layout::{self, HEADER};
-use super::plan::{self, Work};
+use super::loader::PageLoader;
+use super::plan::{self, StretchPlan};
 use super::reader::Reader;
 use super::remarks::{Fault, remark};
-use super::sieve::Sieve;
 use super::summary::Summary;
 use super::v2::decoder::{Decoded, Decoder, Resumption};
 use super::v2::frame::{self, FrameKind, Next};
 use super::v2::index::{self, Ending, Index};
 use super::v2::records::SMALLEST_EVENT;
-use crate::model::{Entry, Record};
+use crate::model::{Entry, EventId, Record};
 use crate::store::history::History;
 
 /// Why a file is not read in place.
-pub(super) enum Stop {
+pub(super) enum InPlaceError {
     /// It is small, of another kind or version, or damaged.
     Unsuited,
     Failed(io::Error),
 }
 
-impl From<io::Error> for Stop {
+impl From<io::Error> for InPlaceError {
     fn from(error: io::Error) -> Self {
         Self::Failed(error)
     }
 }
 
-pub(super) fn if_suited<T>(outcome: Result<T, Stop>) -> io::Result<Option<T>> {
+pub(super) fn if_suited<T>(outcome: Result<T, InPlaceError>) -> io::Result<Option<T>> {
     match outcome {
         Ok(found) => Ok(Some(found)),
-        Err(Stop::Unsuited) => Ok(None),
-        Err(Stop::Failed(error)) => Err(error),
+        Err(InPlaceError::Unsuited) => Ok(None),
+        Err(InPlaceError::Failed(error)) => Err(error),
     }
 }
 
-/// One track alone, with detail round the events of these numbers too.
+/// One track alone, with detail round the `viewed` positions too.
 #[derive(Clone, Copy)]
 pub(super) struct Focus<'a> {
     pub track: u32,
-    pub numbers: &'a [u64],
+    pub viewed: &'a [EventId],
 }
 
 /// `None` means that the file must be read from its start, which also deals with damage.
 pub fn read_in_place(file: impl Read + Seek, budget: Budget) -> io::Result<Option<History>> {
-    let opened = Opened::if_long(file, budget, Ending::Cut);
+    let opened = IndexedFile::if_long(file, budget, Ending::Cut);
     if_suited(opened.and_then(|mut opened| opened.read(budget, None)))
 }
 
 /// What a recording that may be growing has so far, if that is long, and a reader for the rest.
 pub fn catch_up<F: Read + Seek>(mut file: F, budget: Budget) -> io::Result<(History, Reader<F>)> {
-    let opened = Opened::if_long(&mut file, budget, Ending::Growing);
+    let opened = IndexedFile::if_long(&mut file, budget, Ending::Growing);
     let so_far = opened.and_then(|mut opened| {
         let history = opened.read(budget, None)?;
         Ok((history, opened.index.end, opened.decoder))
@@ -68,7 +68,8 @@ pub fn catch_up<F: Read + Seek>(mut file: F, budget: Budget) -> io::Result<(Hist
     Ok((history, Reader::resume(file, offset, decoder)))
 }
 
-pub(super) struct Opened<F> {
+/// A recording with its index, and the history that is being read from it in place.
+pub(super) struct IndexedFile<F> {
     file: F,
     index: Index,
     ending: Ending,
@@ -77,30 +78,30 @@ pub(super) struct Opened<F> {
     /// For each track, until the plan is made.
     summaries: Vec<Vec<Summary>>,
     /// Of the tracks that are too long to be read whole.
-    sieves: BTreeMap<u32, Sieve>,
+    loaders: BTreeMap<u32, PageLoader>,
 }
 
-impl<F: Read + Seek> Opened<F> {
-    fn if_long(mut file: F, budget: Budget, unmarked: Ending) -> Result<Self, Stop> {
+impl<F: Read + Seek> IndexedFile<F> {
+    fn if_long(mut file: F, budget: Budget, unmarked: Ending) -> Result<Self, InPlaceError> {
         if file.seek(SeekFrom::End(0))? / SMALLEST_EVENT <= budget.whole_up_to as u64 {
-            return Err(Stop::Unsuited);
+            return Err(InPlaceError::Unsuited);
         }
         Self::new(file, unmarked)
     }
 
     /// `unmarked` is how to take a file that has no end marker.
-    pub fn new(mut file: F, unmarked: Ending) -> Result<Self, Stop> {
+    pub fn new(mut file: F, unmarked: Ending) -> Result<Self, InPlaceError> {
         let length = file.seek(SeekFrom::End(0))?;
         file.rewind()?;
         let mut header = Vec::new();
         (&mut file).take(HEADER as u64).read_to_end(&mut header)?;
         if header != layout::header() {
-            return Err(Stop::Unsuited);
+            return Err(InPlaceError::Unsuited);
         }
         if let Some(index) = Index::stored(&mut file, length)? {
             return Ok(Self::indexed(file, index, Ending::Marked));
         }
-        let index = Index::walked(&mut file, length, unmarked)?.ok_or(Stop::Unsuited)?;
+        let index = Index::walked(&mut file, length, unmarked)?.ok_or(InPlaceError::Unsuited)?;
         Ok(Self::indexed(file, index, unmarked))
     }
 
@@ -112,25 +113,25 @@ impl<F: Read + Seek> Opened<F> {
             decoder: Decoder::default(),
             history: History::default(),
             summaries: Vec::new(),
-            sieves: BTreeMap::new(),
+            loaders: BTreeMap::new(),
         }
     }
 
-    pub fn read(&mut self, budget: Budget, focus: Option<Focus>) -> Result<History, Stop> {
+    pub fn read(&mut self, budget: Budget, focus: Option<Focus>) -> Result<History, InPlaceError> {
         self.read_tables(focus)?;
         for (stretch, work) in self.plan(budget, focus)?.into_iter().enumerate() {
             self.read_stretch(stretch, work)?;
         }
         let mut history = std::mem::take(&mut self.history);
-        for (track, sieve) in std::mem::take(&mut self.sieves) {
-            sieve.finish(&mut history.tracks[track as usize]);
+        for (track, loader) in std::mem::take(&mut self.loaders) {
+            loader.finish(&mut history.tracks[track as usize]);
         }
         let faults: &[Fault] = if self.ending == Ending::Cut { &[Fault::Cut] } else { &[] };
         remark(&mut history, faults, self.decoder.unknown);
         Ok(history)
     }
 
-    fn read_tables(&mut self, focus: Option<Focus>) -> Result<(), Stop> {
+    fn read_tables(&mut self, focus: Option<Focus>) -> Result<(), InPlaceError> {
         // Tracks open in order, so those before the one in focus are needed for its number.
         let is_wanted = |track| focus.is_none_or(|focus| track <= focus.track);
         let mut runs = std::mem::take(&mut self.index.tables);
@@ -153,7 +154,11 @@ impl<F: Read + Seek> Opened<F> {
         Ok(())
     }
 
-    fn plan(&mut self, budget: Budget, focus: Option<Focus>) -> Result<Vec<Work>, Stop> {
+    fn plan(
+        &mut self,
+        budget: Budget,
+        focus: Option<Focus>,
+    ) -> Result<Vec<StretchPlan>, InPlaceError> {
         let mut tracks: Vec<_> = (0u32..).zip(std::mem::take(&mut self.summaries)).collect();
         tracks.retain(|&(track, _)| focus.is_none_or(|focus| track == focus.track));
         let counts: Vec<u64> = tracks.iter().map(|(_, all)| plan::event_count(all)).collect();
@@ -162,31 +167,31 @@ impl<F: Read + Seek> Opened<F> {
         let sharers = counts.iter().filter(|&&count| count > budget.least_share as u64).count();
         let share = budget.shared_by(sharers);
         let mut plan = Vec::new();
-        plan.resize_with(self.index.checkpoints.len() + 1, Work::default);
+        plan.resize_with(self.index.checkpoints.len() + 1, StretchPlan::default);
         for ((track, summaries), count) in tracks.into_iter().zip(counts) {
             let is_spared =
                 budget.spares_steps && self.history.tracks[track as usize].info.covers.steps;
             let windows = (is_long && count > share.whole_up_to as u64 && !is_spared).then(|| {
-                plan::windows(&summaries, share.detail(), focus.map_or(&[], |focus| focus.numbers))
+                plan::landmarks(&summaries, focus.map_or(&[], |it| it.viewed)).windows(share.kept)
             });
-            plan::add_track(&mut plan, track, &summaries, windows.as_ref())
-                .ok_or(Stop::Unsuited)?;
+            plan::add_track(&mut plan, track, &summaries, windows.as_deref())
+                .ok_or(InPlaceError::Unsuited)?;
             if let Some(windows) = windows {
                 let grain = share.grain(plan::source_event_count(&summaries));
-                self.sieves.insert(track, Sieve::new(windows, grain));
+                self.loaders.insert(track, PageLoader::new(windows, grain));
             }
         }
-        if self.sieves.is_empty() && focus.is_none() {
-            return Err(Stop::Unsuited);
+        if self.loaders.is_empty() && focus.is_none() {
+            return Err(InPlaceError::Unsuited);
         }
         Ok(plan)
     }
 
-    fn read_stretch(&mut self, stretch: usize, work: Work) -> Result<(), Stop> {
-        let Work { decoded, outlined, resumed } = work;
+    fn read_stretch(&mut self, stretch: usize, work: StretchPlan) -> Result<(), InPlaceError> {
+        let StretchPlan { decoded, outlined, resumed } = work;
         for (track, summary) in outlined {
-            let sieve = self.sieves.get_mut(&track).ok_or(Stop::Unsuited)?;
-            sieve.pass_over(summary, &mut self.history.tracks[track as usize]);
+            let loader = self.loaders.get_mut(&track).ok_or(InPlaceError::Unsuited)?;
+            loader.pass_over(summary, &mut self.history.tracks[track as usize]);
         }
         if !decoded.is_empty() {
             let events = self.index.stretch(stretch);
@@ -205,7 +210,7 @@ impl<F: Read + Seek> Opened<F> {
         bytes: Range<u64>,
         kind: FrameKind,
         wanted: impl Fn(u32) -> bool,
-    ) -> Result<(), Stop> {
+    ) -> Result<(), InPlaceError> {
         let may_be_cut = self.ending == Ending::Cut && bytes.end == self.index.end;
         let mut input = index::part(&mut self.file, bytes.clone())?;
         let mut decoded = Decoded::default();
@@ -215,19 +220,19 @@ impl<F: Read + Seek> Opened<F> {
                 Next::Frame(found) => found,
                 Next::Waiting if may_be_cut => {
                     is_whole = false;
-                    frame::cut_kind(&input).ok_or(Stop::Unsuited)?
+                    frame::cut_kind(&input).ok_or(InPlaceError::Unsuited)?
                 }
-                Next::Waiting | Next::Damaged => return Err(Stop::Unsuited),
+                Next::Waiting | Next::Damaged => return Err(InPlaceError::Unsuited),
             };
             // The decoder counts the frames that it does not know.
             if found == kind as u8 || FrameKind::from_repr(found).is_none() {
                 let payload = frame::payload(&input);
                 let outcome = self.decoder.decode(found, payload, &wanted, &mut decoded);
                 if self.decoder.has_missed || is_whole && outcome.is_none() {
-                    return Err(Stop::Unsuited);
+                    return Err(InPlaceError::Unsuited);
                 }
                 self.history.make_room(&decoded.records)?;
-                apply(&mut decoded, &mut self.history, &mut self.summaries, &mut self.sieves);
+                apply(&mut decoded, &mut self.history, &mut self.summaries, &mut self.loaders);
             }
             input.pass_all();
         }
@@ -239,12 +244,12 @@ fn apply(
     decoded: &mut Decoded,
     history: &mut History,
     summaries: &mut Vec<Vec<Summary>>,
-    sieves: &mut BTreeMap<u32, Sieve>,
+    loaders: &mut BTreeMap<u32, PageLoader>,
 ) {
     for Record { track, entry } in decoded.records.drain(..) {
-        match (sieves.get_mut(&track), entry) {
+        match (loaders.get_mut(&track), entry) {
             (_, Entry::Output(_) | Entry::Exit(_)) => {}
-            (Some(sieve), entry) => sieve.take(entry, &mut history.tracks[track as usize]),
+            (Some(loader), entry) => loader.take(entry, &mut history.tracks[track as usize]),
             (None, entry) => history.apply(Record { track, entry }),
         }
     }
@@ -255,8 +260,8 @@ fn apply(
         }
     }
     for Resumption { track, position, checkpoint, .. } in decoded.resumptions.drain(..) {
-        if let Some(sieve) = sieves.get_mut(&track) {
-            sieve.resume(position, checkpoint);
+        if let Some(loader) = loaders.get_mut(&track) {
+            loader.resume(position, checkpoint);
         }
     }
 }

@@ -2,26 +2,26 @@
 
 mod abridge;
 mod budget;
-mod follower;
 mod in_place;
 mod input;
 mod layout;
+mod loader;
 mod plan;
 mod reader;
 mod remarks;
-mod sieve;
 mod stored_at;
+mod summarizer;
 mod summary;
 mod v1;
 mod v2;
 mod whole;
 mod writer;
 
+pub use super::track::StoredAt;
 pub use budget::Budget;
 pub use in_place::{catch_up, read_in_place};
 pub use layout::MAGIC;
 pub use reader::Reader;
-pub use stored_at::StoredAt;
 pub use whole::read;
 pub use writer::Writer;
 

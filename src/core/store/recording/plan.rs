@@ -1,19 +1,17 @@
-//! Chooses, from a file's summaries, the events that each track keeps in detail, and the stretches
-//! that must be decoded for them.
+//! Finds a track's landmarks from a file's summaries, and the stretches that must be decoded to load
+//! the events round them.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::summary::Summary;
-use crate::store::thinning::Detail;
-
-/// Positions of a track in its file.
-pub type Windows = Vec<Range<u64>>;
+use crate::model::EventId;
+use crate::store::retention::Landmarks;
 
 /// What to do with one stretch of the file.
 #[derive(Default)]
-pub struct Work {
+pub struct StretchPlan {
     /// The tracks whose events are decoded.
     pub decoded: BTreeSet<u32>,
     /// What stands for the other tracks' events, each with its track.
@@ -35,41 +33,35 @@ pub fn source_event_count(summaries: &[Summary]) -> u64 {
     total(summaries, |summary| summary.stands_for)
 }
 
-/// The summary that has the event of this number.
-fn summary_with(summaries: &[Summary], number: u64) -> Option<usize> {
-    let mut counted = 0u64;
-    summaries.iter().position(|summary| {
-        counted = counted.saturating_add(summary.stands_for);
-        counted >= number
-    })
-}
-
-/// All that thinning would keep, and a window round the event of each of these numbers.
-pub fn windows(summaries: &[Summary], detail: Detail, numbers: &[u64]) -> Windows {
-    let Detail { newest, before, after } = detail;
-    let round = |summary: usize, after: usize| {
+/// In the track's records in the file. Each place is known only to within one summary.
+pub fn landmarks(summaries: &[Summary], viewed: &[EventId]) -> Landmarks {
+    let place = |summary: usize| {
         let start = event_count(&summaries[..summary]);
-        let end = start.saturating_add(summaries[summary].events);
-        start.saturating_sub(before as u64)..end.saturating_add(after as u64)
+        start..start.saturating_add(summaries[summary].events)
     };
-    let peak = (0..summaries.len())
-        .min_by_key(|&number| Reverse(summaries[number].span.map(|span| span.high.used)));
-    let failure = summaries.iter().position(|summary| summary.failures > 0);
-    let last = event_count(summaries).saturating_sub(newest.max(1) as u64);
-    let mut windows = vec![0..before.max(1) as u64, last..u64::MAX];
-    windows.extend([peak, failure].into_iter().flatten().map(|summary| round(summary, after)));
-    let asked_for = numbers.iter().filter_map(|&number| summary_with(summaries, number));
-    windows.extend(asked_for.map(|summary| round(summary, before)));
-    windows
+    let leading_to = |&position: &EventId| {
+        let mut end = EventId::FIRST;
+        summaries.iter().position(|summary| {
+            end = end + summary.stands_for;
+            end >= position
+        })
+    };
+    let height = |&number: &usize| Reverse(summaries[number].span.map(|span| span.high.used));
+    Landmarks {
+        known: 0..event_count(summaries),
+        peak: (0..summaries.len()).min_by_key(height).map(place),
+        first_failure: summaries.iter().position(|summary| summary.failures > 0).map(place),
+        viewed: viewed.iter().filter_map(leading_to).map(place).collect(),
+    }
 }
 
 /// Adds one track to the plan, which has an item for each stretch. Without windows, all of it is
 /// decoded. `None` if the summaries do not fit the file.
 pub fn add_track(
-    plan: &mut [Work],
+    plan: &mut [StretchPlan],
     track: u32,
     summaries: &[Summary],
-    windows: Option<&Windows>,
+    windows: Option<&[Range<u64>]>,
 ) -> Option<()> {
     if !summaries.is_sorted_by_key(|summary| summary.stretch) {
         return None;

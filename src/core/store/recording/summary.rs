@@ -3,7 +3,7 @@
 use crate::model::{Annotation, Change, Counts, Event, ObjectId, Outline, Refusal, Span, Time};
 use crate::store::track::Track;
 
-/// Some consecutive events of one track.
+/// The count, the times, the range of the totals and the failures of consecutive events of a track.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Summary {
     /// How many rounds of checkpoints come before them in the file.
@@ -15,7 +15,7 @@ pub struct Summary {
     pub last_time: Time,
     pub span: Option<Span>,
     pub failures: u64,
-    /// Those of its failures that thinning would keep.
+    /// Those of its failures that an evicted page keeps.
     pub kept_failures: Vec<(Time, Refusal)>,
 }
 
@@ -49,7 +49,7 @@ impl Summary {
         self.kept_failures.extend(later.kept_failures);
     }
 
-    /// Appends what thinning would leave of these events.
+    /// Appends these events as an evicted page.
     pub fn outline(self, track: &mut Track) {
         if let Some(span) = self.span {
             let outline = Outline { span, events: self.stands_for };
@@ -58,7 +58,7 @@ impl Summary {
         for (time, refusal) in self.kept_failures {
             track.push(Event { time, change: Change::Refusal(Box::new(refusal)) });
         }
-        track.thinned = track.thinned.saturating_add(self.stands_for);
+        track.evicted = track.evicted.saturating_add(self.stands_for);
     }
 }
 

@@ -7,7 +7,7 @@ use super::v2::records::{self, Tag};
 use super::writer::Spacing;
 use super::*;
 use crate::model::{Address, Extent, Kind, MIB, Object, Record, TrackInfo};
-use crate::store::tests::assert_true_where_whole;
+use crate::store::tests::{assert_true_where_detailed, events_of};
 use crate::store::{Journal, Track};
 use crate::testing::fixture;
 use crate::testing::{Plot, history_of, random_records};
@@ -50,12 +50,12 @@ fn a_file_cut_at_any_length_opens_up_to_its_last_whole_event() {
             continue;
         };
         let track = &history.tracks[0];
-        assert!(whole.events().starts_with(track.events()));
+        assert!(events_of(whole).starts_with(&events_of(track)));
         assert!(track.info.is_cut_off && has_note(track, "cut short, or is still being written"));
-        counts.push(track.len());
+        counts.push(track.end().0);
     }
     counts.dedup();
-    assert_eq!(counts, Vec::from_iter(0..=whole.len()));
+    assert_eq!(counts, Vec::from_iter(0..=whole.end().0));
     assert_eq!(read(&bytes[..]).unwrap().tracks[0].info, whole.info);
 }
 
@@ -91,7 +91,7 @@ fn a_version_1_file_opens_when_cut_or_damaged() {
     *bytes.last_mut().unwrap() ^= 1;
     for length in (400..bytes.len()).step_by(61).chain([bytes.len()]) {
         let track = &read(&bytes[..length]).unwrap().tracks[0];
-        assert!(whole.events().starts_with(track.events()));
+        assert!(events_of(whole).starts_with(&events_of(track)));
     }
     assert!(has_note(&read(&bytes[..]).unwrap().tracks[0], "damaged at byte"));
 }
@@ -180,12 +180,11 @@ fn after_damage_reading_resumes_at_the_next_checkpoint() {
         for (track, whole) in history.tracks.iter().zip(&whole.tracks) {
             assert!(track.info.is_cut_off && has_note(track, &format!("damaged at byte {events}")));
             assert!(!has_note(track, "cut short"));
-            assert_true_where_whole(track, whole);
-            assert_eq!(track.events().last(), whole.events().last());
+            assert_true_where_detailed(track, whole);
+            assert_eq!(events_of(track).last(), events_of(whole).last());
             assert_eq!(track.counts().pools, whole.counts().pools);
-            let detail: usize = track.stretches().map(|stretch| stretch.len()).sum();
             assert_eq!(track.gaps, 1);
-            assert_eq!(detail - 1 + track.lost as usize, whole.len());
+            assert_eq!(track.resident_count() - 1 + track.lost, whole.resident_count());
         }
     }
 }
@@ -231,6 +230,6 @@ fn a_second_file_behind_the_first_is_not_mixed_in() {
     let alone = &read(&first[..]).unwrap().tracks[0];
     for length in [first.len(), first.len() / 2] {
         let track = &read(&[&first[..length], &second].concat()[..]).unwrap().tracks[0];
-        assert!(track.info.is_cut_off && alone.events().starts_with(track.events()));
+        assert!(track.info.is_cut_off && events_of(alone).starts_with(&events_of(track)));
     }
 }

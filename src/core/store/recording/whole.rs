@@ -103,7 +103,7 @@ fn apply(history: &mut History, decoded: Decoded) -> io::Result<()> {
     history.extend(decoded.records);
     for Resumption { track, missed, checkpoint, .. } in decoded.resumptions {
         let Some(track) = history.tracks.get_mut(track as usize) else { continue };
-        let time = track.time_at(track.len());
+        let time = track.time_at(track.end());
         track.push(Event { time, change: Change::Gap(Some(missed)) });
         checkpoint.enter(track);
     }

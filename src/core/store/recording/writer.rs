@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
-use super::follower::Follower;
 use super::layout::{self, LARGEST_FRAME, MOST_TRACKS};
+use super::summarizer::Summarizer;
 use super::summary::Summary;
 use super::v2::codes::Stored;
 use super::v2::figures::Counts;
@@ -17,7 +17,7 @@ use crate::model::{Bytes, Entry, Record, Time};
 /// A frame ends once it has this many bytes: its header is then nothing, and it still fits a cache.
 const FRAME_TARGET: usize = 1 << 16;
 
-/// In events.
+/// How many events lie between two summaries, and between two rounds of checkpoints.
 #[derive(Clone, Copy)]
 pub(super) struct Spacing {
     pub summary: u64,
@@ -78,13 +78,13 @@ impl<W: Write> Frames<W> {
     }
 }
 
-/// Its memory is that of what is alive in the tracks, and of the index. After an error it must not
-/// be used again. Without `finish`, what it has flushed reads as a cut file.
+/// Writes records to a recording. Its memory is that of what is alive in the tracks, and of the index.
+/// After an error it must not be used again. Without `finish`, what it has flushed reads as a cut file.
 pub struct Writer<W: Write> {
     frames: Frames<W>,
     tables: Payload,
     events: Payload,
-    tracks: Vec<Follower>,
+    tracks: Vec<Summarizer>,
     spacing: Spacing,
     /// The tracks that have had events in this stretch.
     changed: BTreeSet<u32>,
@@ -118,7 +118,7 @@ impl<W: Write> Writer<W> {
                 let problem = format!("a recording holds at most {MOST_TRACKS} tracks");
                 return Err(io::Error::other(problem));
             }
-            self.tracks.push(Follower::default());
+            self.tracks.push(Summarizer::default());
         }
         let mut track = self.tracks.get_mut(*number as usize);
         if track.is_none() && !matches!(entry, Entry::Census(_) | Entry::Output(_) | Entry::Exit(_))
@@ -210,9 +210,9 @@ impl<W: Write> Writer<W> {
             return false;
         }
         let mut tracks = self.changed.iter().map(|&number| &self.tracks[number as usize]);
-        let members: usize = tracks.clone().map(Follower::live_count).sum();
+        let members: usize = tracks.clone().map(Summarizer::live_count).sum();
         self.events_in_stretch >= members * self.spacing.per_member
-            && tracks.all(Follower::is_whole)
+            && tracks.all(Summarizer::is_whole)
     }
 
     fn end_stretch(&mut self) -> io::Result<()> {
@@ -226,9 +226,9 @@ impl<W: Write> Writer<W> {
     }
 
     fn put_checkpoint(&mut self, number: u32, payload: &mut Payload) -> io::Result<()> {
-        let follower = &self.tracks[number as usize];
-        let track = records::Track { number, position: follower.position as u64 };
-        let checkpoint = follower.checkpoint();
+        let summarizer = &self.tracks[number as usize];
+        let track = records::Track { number, position: summarizer.position as u64 };
+        let checkpoint = summarizer.checkpoint();
         let mut make_room = |payload: &mut Payload| {
             self.frames.write_if_full(FrameKind::Checkpoints, payload)?;
             payload.turn_to(track)

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use super::Track;
-use crate::model::{Bytes, Span, Totals};
+use crate::model::{Bytes, EventId, Span, Totals};
 use crate::store::levels::{COARSE, FINE};
 
 /// One of the totals.
@@ -17,35 +17,39 @@ fn highest<T>(items: impl Iterator<Item = (T, Option<Span>)>, total: Total) -> O
 }
 
 impl Track {
-    /// Applies one event to `totals`, and gives what a timeline should show for it.
+    /// Applies one slot to `totals`, and gives what a timeline should show for it.
     #[inline]
-    fn advance(&self, totals: &mut Totals, index: usize) -> Option<Span> {
-        let (old, new) = self.versions(index);
+    fn apply(&self, totals: &mut Totals, slot: usize) -> Option<Span> {
+        let (old, new) = self.versions_in(slot);
         totals.replace(old, new);
-        self.shown(totals, index)
+        self.breaks.shown(slot, &self.slots[slot].change, totals)
     }
 
-    pub fn totals_at(&self, position: usize) -> Totals {
-        if position >= self.len() {
+    /// They are true only where the track `has_detail`.
+    pub fn totals_at(&self, position: EventId) -> Totals {
+        self.totals_after(self.pages.slots_before(position))
+    }
+
+    fn totals_after(&self, slots: usize) -> Totals {
+        if slots >= self.slots.len() {
             return self.tallies.totals;
         }
-        let mut totals = self.levels.starts[position / FINE];
-        for index in position - position % FINE..position {
-            self.advance(&mut totals, index);
+        let mut totals = self.levels.starts[slots / FINE];
+        for slot in slots - slots % FINE..slots {
+            self.apply(&mut totals, slot);
         }
         totals
     }
 
-    /// What a timeline shows for each of these events.
-    fn each_shown(&self, events: Range<usize>) -> impl Iterator<Item = Option<Span>> {
-        let mut totals = self.totals_at(events.start);
-        events.map(move |index| self.advance(&mut totals, index))
+    /// What a timeline shows for each of these slots.
+    fn each_shown(&self, slots: Range<usize>) -> impl Iterator<Item = Option<Span>> {
+        let mut totals = self.totals_after(slots.start);
+        slots.map(move |slot| self.apply(&mut totals, slot))
     }
 
-    /// Divides events into the largest runs that the levels know, and short ones at the ends.
-    fn pieces(&self, events: Range<usize>) -> impl Iterator<Item = (Range<usize>, Option<Span>)> {
-        let end = events.end.min(self.len());
-        let mut next = events.start;
+    /// Divides slots into the largest runs that the levels know, and short ones at the ends.
+    fn pieces(&self, slots: Range<usize>) -> impl Iterator<Item = (Range<usize>, Option<Span>)> {
+        let Range { start: mut next, end } = slots;
         std::iter::from_fn(move || {
             let start = next;
             if start >= end {
@@ -68,38 +72,48 @@ impl Track {
 
     /// A position no further before this one than `slack`, at which a span is quickest to start or
     /// end.
-    pub fn round_position(position: usize, slack: usize) -> usize {
-        let run = [COARSE, FINE].into_iter().find(|&run| run <= slack).unwrap_or(1);
-        position - position % run
+    pub fn round_position(&self, position: EventId, slack: u64) -> EventId {
+        // Only before the first evicted page are ids the same as slots.
+        let fits = |&run: &u64| run <= slack && self.first_evicted().is_none();
+        position - position.0 % [COARSE as u64, FINE as u64].into_iter().find(fits).unwrap_or(1)
     }
 
-    /// The range of the totals over these events, if they show any.
-    pub fn span(&self, events: Range<usize>) -> Option<Span> {
-        Span::over(self.pieces(events).map(|(_, span)| span))
+    /// An evicted page counts for the range that has its first event.
+    fn slots_of(&self, ids: Range<EventId>) -> Range<usize> {
+        self.pages.slots_before(ids.start)..self.pages.slots_before(ids.end)
     }
 
-    /// The highest that each total has been in the first `position` events.
-    pub fn highest_up_to(&self, position: usize) -> Totals {
-        self.span(0..position).unwrap_or_default().high
+    pub(in crate::store) fn span_of_slots(&self, slots: Range<usize>) -> Option<Span> {
+        Span::over(self.pieces(slots).map(|(_, span)| span))
+    }
+
+    /// The range of the totals over these events, resident or not, if they show any.
+    pub fn span(&self, ids: Range<EventId>) -> Option<Span> {
+        self.span_of_slots(self.slots_of(ids))
+    }
+
+    /// The highest that each total has ever been.
+    pub fn highest(&self) -> Totals {
+        self.highest_up_to(self.end())
+    }
+
+    /// The highest that each total has been before a position.
+    pub fn highest_up_to(&self, position: EventId) -> Totals {
+        self.span(EventId::FIRST..position).unwrap_or_default().high
     }
 
     /// The first position after one of these events at which used device memory is highest, or
-    /// their end if they show nothing. After an outline it is not whole. It costs about what `span`
-    /// does.
-    pub fn peak_within(&self, events: Range<usize>) -> usize {
-        self.peak_of(|totals| totals.used, events)
+    /// their end if they show nothing. It may lie in an evicted page. It costs about what `span` does.
+    pub fn peak_within(&self, ids: Range<EventId>) -> EventId {
+        self.span_and_peak(|totals| totals.used, ids).1
     }
 
-    /// As `peak_within`, for any total.
-    pub fn peak_of(&self, total: Total, events: Range<usize>) -> usize {
-        self.span_and_peak(total, events).1
-    }
-
-    /// `span` and `peak_of` for the cost of one.
-    pub fn span_and_peak(&self, total: Total, events: Range<usize>) -> (Option<Span>, usize) {
-        let end = events.end.min(self.len());
+    /// `span`, and `peak_within` for any total, for the cost of one.
+    pub fn span_and_peak(&self, total: Total, ids: Range<EventId>) -> (Option<Span>, EventId) {
+        let end = ids.end.min(self.end());
         let mut whole = None;
-        let pieces = self.pieces(events).inspect(|&(_, span)| Span::widen(&mut whole, span));
+        let pieces = self.pieces(self.slots_of(ids));
+        let pieces = pieces.inspect(|&(_, span)| Span::widen(&mut whole, span));
         let peak = highest(pieces, total).and_then(|mut piece| {
             if piece.len() == COARSE {
                 let fine = |start| (start..start + FINE, self.levels.fine[start / FINE]);
@@ -107,18 +121,20 @@ impl Track {
             }
             highest(piece.clone().zip(self.each_shown(piece)), total)
         });
-        (whole, peak.map_or(end, |index| index + 1))
+        (whole, peak.map_or(end, |slot| self.position_after(slot + 1)))
     }
 
-    /// The first whole position at which used device memory is highest. Where only an outline
-    /// reaches that height, it is the position after that, which is not whole.
-    pub fn peak_position(&self) -> usize {
-        let height = |events| self.span(events).map(|span| span.high.used);
-        let peak = height(0..self.len());
-        // The event before a stretch ends its baseline, and shows the totals that it starts from.
-        let mut stretches =
-            self.stretches().map(|stretch| stretch.start.saturating_sub(1)..stretch.end);
-        let detailed = stretches.find(|events| height(events.clone()) == peak);
-        self.peak_within(detailed.unwrap_or(0..self.len()))
+    /// The first position with detail at which used device memory is highest. If only an evicted
+    /// page reaches that height, it is a position in that page.
+    pub fn peak_position(&self) -> EventId {
+        let height = self.highest().used;
+        let is_peak = |position: &EventId| self.totals_at(*position).used == height;
+        // What a checkpoint restates may be the peak already. Before the first event there is none.
+        let starts = |range: &Range<EventId>| Some(range.start).filter(|&it| it > EventId::FIRST);
+        let detailed = self.detailed_ranges().find_map(|range| {
+            let within = (!range.is_empty()).then(|| self.peak_within(range.clone()));
+            starts(&range).into_iter().chain(within).find(is_peak)
+        });
+        detailed.unwrap_or_else(|| self.peak_within(self.all()))
     }
 }

@@ -152,7 +152,7 @@ proptest! {
         for line in lines(&steps) {
             session.run(&line, false).unwrap();
             for figure in FIGURES {
-                let end = session.track().len();
+                let end = session.track().end();
                 let fresh = describe_figure(session.history(), 0, end, &Figure::parse(figure).unwrap());
                 let expectation = parse_line(&format!("expect {figure} != 3"), 0).unwrap();
                 session.run(&expectation, false).unwrap();
@@ -182,8 +182,8 @@ proptest! {
         }
         let track = session.track();
         let study = Study::of(track);
-        prop_assert_eq!(track.failures(0..track.len()).count(), verdicts.len());
-        for (number, (index, _)) in track.failures(0..track.len()).enumerate() {
+        prop_assert_eq!(track.failures(track.all()).count(), verdicts.len());
+        for (number, (index, _)) in track.failures(track.all()).enumerate() {
             let is_tried = number < diagnose::Follower::MOST_TRIALS;
             let trial = if is_tried { whatif::trial(track, index) } else { Trial::NotMade };
             let failure = diagnose::failure_at(session.history(), 0, &study, index, &trial);

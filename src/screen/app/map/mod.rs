@@ -6,7 +6,7 @@ mod viewport;
 use std::ops::Range;
 
 use gpumem_analysis::query::atlas::Atlas;
-use gpumem_core::model::{Kind, Object, ObjectId};
+use gpumem_core::model::{EventId, Kind, Object, ObjectId};
 use gpumem_core::store::Moment;
 pub use table::{Row, RowKind, Zoom};
 
@@ -141,12 +141,12 @@ impl Map {
         was_zoomed
     }
 
-    pub(super) fn rebuild(&mut self, moment: Moment, changes: Range<usize>) {
+    pub(super) fn rebuild(&mut self, moment: Moment, changes: Range<EventId>) {
         let before = self.atlas.pieces().get(self.viewport.spot().piece).copied();
         self.atlas = Atlas::of(moment);
         self.is_stale = false;
-        let touched = changes.filter_map(|index| {
-            let (old, new) = moment.track.versions(index);
+        let touched = moment.track.ids(changes).filter_map(|id| {
+            let (old, new) = moment.track.versions(id);
             new.or(old)
         });
         self.changed = touched

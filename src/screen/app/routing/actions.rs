@@ -257,7 +257,7 @@ impl App {
 
     fn toggle_mark(&mut self) {
         if let Some(wanted) = self.detail.wanted {
-            self.detail.to_mark = Some(wanted.number);
+            self.detail.to_mark = Some(wanted.position);
             return;
         }
         self.cursor.toggle_mark(&self.history);

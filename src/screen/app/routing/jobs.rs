@@ -16,7 +16,9 @@ impl App {
     pub(super) fn start_jobs(&mut self) {
         let is_finished = |track: &Track| {
             let has_ended = self.mode == Mode::Replay || track.info.ended.is_some();
-            has_ended && !track.info.covers.steps && track.len() <= MOST_EVENTS_TO_REPLAY
+            has_ended
+                && !track.info.covers.steps
+                && track.events_in_memory() <= MOST_EVENTS_TO_REPLAY
         };
         if let Some(sizing) = &mut self.sizing {
             sizing.predict(&mut self.outbox);
@@ -42,9 +44,8 @@ impl App {
     fn collect_what_if(&mut self) {
         let was_replaying = self.what_if.replay.is_busy();
         if let Some(((), result)) = self.what_if.replay.take() {
-            if let Some((index, trial)) = result.as_ref().ok().and_then(|it| it.trial.clone()) {
-                let number = self.track().map_or(0, |track| track.number_at(index));
-                self.diagnosis.receive_trial(number, trial);
+            if let Some((id, trial)) = result.as_ref().ok().and_then(|it| it.trial.clone()) {
+                self.diagnosis.receive_trial(id, trial);
             }
             self.what_if.result = Some(result);
         } else if was_replaying && self.view == View::WhatIf {
@@ -65,7 +66,7 @@ impl App {
         };
         self.replace_history(Arc::new(history));
         let telling = |track: &Track| {
-            track.first_failure().map_or_else(|| fullest_position(track), |(index, _)| index + 1)
+            track.first_failure().map_or_else(|| fullest_position(track), |(id, _)| id + 1)
         };
         self.go_to(0, self.history.tracks.first().map(telling));
     }

@@ -13,7 +13,7 @@ mod travel;
 use std::sync::Arc;
 
 use gpumem_analysis::query::compare::Comparison;
-use gpumem_core::model::{Entry, Record, Refusals};
+use gpumem_core::model::{Entry, EventId, Record, Refusals};
 use gpumem_core::store::{History, Track};
 use itertools::Itertools;
 
@@ -77,7 +77,7 @@ impl App {
     }
 
     /// Moves the cursor, and drops what was about another track.
-    fn go_to(&mut self, run: usize, position: Option<usize>) {
+    fn go_to(&mut self, run: usize, position: Option<EventId>) {
         let before = self.cursor.run();
         self.cursor.go_to(&self.history, run, position);
         if self.cursor.run() != before {
@@ -107,7 +107,12 @@ impl App {
         let last_steps = |history: &History| history.tracks.last().map(Track::step_count);
         let runs_before = self.history.tracks.len();
         let steps_before = last_steps(&self.history);
-        let anchor = self.cursor.anchor(&self.history);
+        for run in 0..runs_before {
+            let viewed = self.cursor.viewed(run);
+            if self.history.tracks[run].viewed != viewed {
+                Arc::make_mut(&mut self.history).tracks[run].viewed = viewed;
+            }
+        }
         for record in records {
             match (record.entry, &mut self.program) {
                 (Entry::Output(bytes), Some(program)) => program.terminal.process(&bytes),
@@ -115,7 +120,6 @@ impl App {
                 (entry, _) => Arc::make_mut(&mut self.history).apply(Record { entry, ..record }),
             }
         }
-        self.cursor.return_to(&self.history, anchor);
         let Some(last) = self.history.tracks.len().checked_sub(1) else { return };
         let has_new_run = self.history.tracks.len() > runs_before;
         match self.mode {

@@ -2,7 +2,7 @@
 
 use gpumem_analysis::diagnose::{failure_that_matters, growth};
 use gpumem_analysis::query::{Study, fullest_position};
-use gpumem_core::model::MemoryKind;
+use gpumem_core::model::{EventId, MemoryKind};
 use gpumem_core::store::Track;
 
 use crate::app::cursor::Place;
@@ -10,14 +10,14 @@ use crate::app::state::App;
 use crate::app::view::{Mode, View};
 
 /// The device's peak, unless it is pinned memory alone that leaks.
-fn telling_peak(track: &Track, study: Option<&Study>) -> usize {
+fn telling_peak(track: &Track, study: Option<&Study>) -> EventId {
     let Some(study) = study.filter(|_| track.info.covers.host) else {
         return fullest_position(track);
     };
     let growth = growth(track.latest(), study);
     let leaks = |memory| growth.iter().any(|found| found.memory == memory);
     if leaks(MemoryKind::Pinned) && !leaks(MemoryKind::Device) {
-        return track.peak_of(|totals| totals.pinned, 0..track.len());
+        return track.span_and_peak(|totals| totals.pinned, track.all()).1;
     }
     fullest_position(track)
 }
@@ -28,7 +28,7 @@ impl App {
         let track = &self.history.tracks[run];
         let covers = track.info.covers;
         let failure = failure_that_matters(track).filter(|_| !covers.steps);
-        let failure = failure.map(|(index, _)| index + 1);
+        let failure = failure.map(|(id, _)| id + 1);
         self.owners.renew_study(track, run);
         let has_peak = covers.has_time() && !covers.steps && !covers.is_map_only();
         let peak = || has_peak.then(|| telling_peak(track, self.owners.study(run)));

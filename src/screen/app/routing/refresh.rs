@@ -57,7 +57,7 @@ impl App {
             run,
             moment,
             study,
-            failure: self.failure().map(|(index, _)| index),
+            failure: self.failure().map(|(id, _)| id),
             wants_report: self.shows_report(),
             wants_ranks: self.view == View::Runs && self.is_job(),
         };

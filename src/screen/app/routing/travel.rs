@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use gpumem_analysis::query::{Bands, Study};
-use gpumem_core::model::Time;
+use gpumem_core::model::{EventId, Time};
 use gpumem_core::store::Track;
 
 use crate::app::detail::{Destination, Detailed};
@@ -13,12 +13,11 @@ use crate::app::view::View;
 const ONLY_OUTLINED: &str = "The events in between are kept only in outline.";
 
 impl App {
-    fn travel(&mut self, number: u64, failure: Option<Time>) {
+    fn travel(&mut self, position: EventId, failure: Option<Time>) {
         let Some(track) = self.track() else { return };
-        let destination = Destination { run: self.cursor.run(), number, failure };
+        let destination = Destination { run: self.cursor.run(), position, failure };
         let position = destination.position_in(track);
-        let is_outlined = track.outline_at(position).is_some();
-        if is_outlined && track.stored_at.is_some() {
+        if track.evicted_span(position).is_some() && track.stored_at.is_some() {
             self.detail.wanted = Some(destination);
             return;
         }
@@ -27,43 +26,34 @@ impl App {
     }
 
     /// Where the state is not known, the cursor goes on to where it is.
-    fn land_near(&mut self, position: usize) {
+    fn land_near(&mut self, position: EventId) {
         let Some(track) = self.cursor.track(&self.history) else { return };
-        if track.outline_at(position).is_some() {
+        if track.evicted_span(position).is_some() {
             self.outbox.say(ONLY_OUTLINED);
         }
         let is_backwards = position < self.position();
-        let position = if is_backwards { track.settle_back(position) } else { position };
+        let position = if is_backwards { track.detail_until(position) } else { position };
         self.cursor.seek(&self.history, Some(position));
     }
 
-    pub(super) fn travel_to(&mut self, position: usize) {
-        match self.track() {
-            Some(track) if !track.is_whole(position) => {
-                self.travel(track.number_at(position), None)
-            }
-            _ => {
-                self.detail.give_up();
-                self.cursor.seek(&self.history, Some(position));
-            }
-        }
+    pub(super) fn travel_to(&mut self, position: EventId) {
+        self.travel(position, None);
     }
 
     /// By so many stops. Keys that come while events are read go on from where those lie.
     pub(super) fn travel_by(&mut self, stops: isize) {
-        let Some(track) = self.track() else { return };
-        let here = self.detail.wanted.map_or(track.number_at(self.position()), |it| it.number);
-        self.travel(here.saturating_add_signed(stops as i64), None);
+        let here = self.detail.wanted.map_or(self.position(), |it| it.position);
+        self.travel(EventId(here.0.saturating_add_signed(stops as i64)), None);
     }
 
     pub(super) fn next_failure(&mut self) {
         let Some(track) = self.track() else { return };
         match self.cursor.next_failure(&self.history) {
-            Some(position) if track.is_whole(position) => self.travel_to(position),
+            Some(position) if track.has_detail(position) => self.travel_to(position),
             Some(position) if track.stored_at.is_some() => {
-                self.travel(track.number_at(position), Some(track.time_at(position)));
+                self.travel(position, Some(track.time_of(position - 1)));
             }
-            // The state then was thinned away, but the verdict is still there.
+            // The state then has been evicted, but the verdict is still there.
             Some(_) => self.show(View::Why),
             None => self.outbox.say("Nothing was refused in this run."),
         }
@@ -76,13 +66,12 @@ impl App {
             return;
         };
         let mark = self.cursor.mark().filter(|mark| mark.run == destination.run);
-        let mut numbers = vec![destination.number];
-        numbers.extend(mark.map(|mark| track.number_at(mark.position)));
-        numbers.extend(self.detail.to_mark);
+        let marks = [mark.map(|mark| mark.position), self.detail.to_mark];
+        let viewed = Vec::from_iter(marks.into_iter().flatten().chain([destination.position]));
         let (stored_at, budget, grouping) =
             (stored_at.clone(), self.detail.budget, self.owners.grouping());
         self.detail.reading.start(destination, &mut self.outbox, move |progress| {
-            let track = gpumem_formats::read_again(&stored_at, budget, &numbers, progress)?;
+            let track = gpumem_formats::read_again(&stored_at, budget, &viewed, progress)?;
             let study = Study::of(&track);
             Ok(Detailed { bands: Bands::of(&track, &study, grouping), track, study })
         });
@@ -98,7 +87,7 @@ impl App {
             Err(problem) => self.fail_to_read(problem),
             Ok(detailed) => {
                 if self.take_in(read, detailed) && wanted != read {
-                    self.travel(wanted.number, wanted.failure);
+                    self.travel(wanted.position, wanted.failure);
                 }
             }
         }
@@ -115,19 +104,15 @@ impl App {
         let Detailed { mut track, study, bands } = detailed;
         let run = destination.run;
         let old = &self.history.tracks[run];
-        let beginning = |track: &Track| (track.info.pid, track.time_at(1));
-        let has_shrunk = track.number_at(track.len()) < old.number_at(old.len());
-        if beginning(&track) != beginning(old) || has_shrunk {
+        let beginning = |track: &Track| (track.info.pid, track.time_of(EventId::FIRST));
+        if beginning(&track) != beginning(old) || track.end() < old.end() {
             self.fail_to_read("The recording has been replaced or cut since it was opened.");
             return false;
         }
         // It has been given a label, a rank or a card since it was read.
         track.info = old.info.clone();
         let position = destination.position_in(&track);
-        self.cursor.carry_over(run, old, &track);
-        let marked = self.detail.to_mark.map(|number| track.position_of(number));
-        if let Some(marked) = marked.filter(|&marked| track.is_whole(marked)) {
-            self.detail.to_mark = None;
+        if let Some(marked) = self.detail.to_mark.take_if(|marked| track.has_detail(*marked)) {
             self.cursor.set_mark(marked);
         }
         Arc::make_mut(&mut self.history).tracks[run] = track;

@@ -2,7 +2,7 @@
 
 use std::io::Cursor;
 
-use gpumem_core::model::Bytes;
+use gpumem_core::model::{Bytes, EventId};
 use gpumem_core::store::recording::{Budget, StoredAt, Writer, read_in_place};
 use gpumem_core::store::{History, Track};
 use gpumem_core::testing::{Plot, history_of, random_records};
@@ -65,10 +65,10 @@ impl Long {
         self.answer()
     }
 
-    fn assert_at(&self, event: usize) {
-        assert_eq!(self.app.stop().index, event);
+    fn assert_at(&self, event: u64) {
+        assert_eq!(self.app.stop().index as u64, event);
         let sizes = self.app.moment().unwrap().objects().map(|alive| alive.object.size);
-        assert_eq!(sizes.sum::<Bytes>(), self.whole.tracks[0].totals_at(event).used);
+        assert_eq!(sizes.sum::<Bytes>(), self.whole.tracks[0].totals_at(EventId(event)).used);
         assert!(screen_text(&self.app, 120, 40).contains(&format!("event {event} of {EVENTS}")));
     }
 }
@@ -85,8 +85,38 @@ fn the_cursor_reaches_every_event_and_a_mark_stays_where_it_was() {
         long.act(Action::Step(2000));
         long.assert_at(event);
     }
-    assert_eq!(long.track().number_at(long.app.cursor.mark().unwrap().position), 24_999);
-    assert!(long.track().len() < EVENTS / 2);
+    assert_eq!(long.app.cursor.mark().unwrap().position, EventId(24_999));
+    assert!(long.track().has_detail(EventId(24_999)));
+    assert!(long.track().events_in_memory() < EVENTS / 2);
+}
+
+#[test]
+fn the_cursor_and_a_mark_stay_on_their_events_while_a_live_track_is_evicted() {
+    for seed in 1..4 {
+        let mut records = random_records(0, seed, 30_000, Plot::default());
+        if let gpumem_core::model::Entry::Info(info) = &mut records[0].entry {
+            info.covers.steps = false;
+        }
+        let whole = &history_of(records.clone(), usize::MAX).tracks[0];
+        let (early, late) = records.split_at(3000);
+        let mut app = opened(history_of(early.to_vec(), KEPT));
+        let [marked, held] = [1200, 2500].map(|event| EventId(event + seed));
+        for action in [Action::Seek(marked), Action::Mark, Action::Seek(held)] {
+            app.update(Message::Act(action));
+        }
+        for batch in late.chunks(1000) {
+            app.update(Message::Records(batch.to_vec()));
+        }
+        let track = app.track().unwrap();
+        assert!(track.evicted() > 20_000);
+        assert_eq!((app.cursor.mark().unwrap().position, app.position()), (marked, held));
+        for position in [marked, held] {
+            assert_eq!(track.event(position), whole.event(position));
+            assert_eq!(track.totals_at(position), whole.totals_at(position));
+        }
+        let sizes = app.moment().unwrap().objects().map(|alive| alive.object.size);
+        assert_eq!(sizes.sum::<Bytes>(), whole.totals_at(held).used);
+    }
 }
 
 #[test]
@@ -113,10 +143,11 @@ fn keys_add_up_while_events_are_read_and_escape_cancels() {
 fn each_failure_in_the_outline_is_found() {
     let mut long = Long::open(true);
     long.act(Action::First);
-    let failures = Vec::from_iter(long.whole.tracks[0].failures(0..EVENTS).map(|(index, _)| index));
-    for index in failures {
+    let failures =
+        Vec::from_iter(long.whole.tracks[0].failures(long.track().all()).map(|(id, _)| id));
+    for id in failures {
         long.act(Action::NextFailure);
-        long.assert_at(index + 1);
+        long.assert_at(id.0 + 1);
     }
 }
 
@@ -124,7 +155,7 @@ fn each_failure_in_the_outline_is_found() {
 fn an_outline_that_no_file_has_in_detail_is_passed_in_either_direction() {
     let mut long = Long::open(false);
     long.act(Action::First);
-    let stretches = Vec::from_iter(long.track().stretches());
+    let stretches = Vec::from_iter(long.track().detailed_ranges());
     long.act(Action::Step(3000));
     assert_eq!(long.app.position(), stretches[1].start);
     long.act(Action::Step(-1));

@@ -1,6 +1,7 @@
 use gpumem_analysis::query::Grouping;
 use gpumem_analysis::query::tree::Fold;
 use gpumem_core::model::{Annotation, Bytes, Change, Entry, Event, Kind, Record, Symbol};
+use gpumem_core::testing::{Plot, history_of, random_records};
 use gpumem_formats::testing::fixture_history;
 
 use crate::app::*;
@@ -122,22 +123,20 @@ fn a_block_that_was_replaced_by_its_like_is_no_change() {
 }
 
 #[test]
-fn a_mark_goes_when_its_own_track_is_thinned() {
-    let records: Vec<_> = fixture_history("traces/two-ranks-one-card.rec.gz").records().collect();
-    let is_early = |record: &Record| record.track < 2;
+fn a_mark_stays_when_its_track_is_evicted_while_another_is_on_show() {
+    let [mut marked, other] = [0, 1].map(|track| random_records(track, 1, 9000, Plot::default()));
+    let later = marked.split_off(1500);
     let mut app = App::new(Mode::Follow);
-    app.update(Message::Records(records.iter().filter(|&r| is_early(r)).cloned().collect()));
-    press_in(&mut app, ">m");
-    app.update(Message::Records(records.into_iter().filter(|r| !is_early(r)).collect()));
+    app.history = history_of(marked, 2000).into();
+    press_in(&mut app, "m");
+    let mark = app.cursor.mark().unwrap();
+    app.update(Message::Records(other));
     press_in(&mut app, ">");
-    let thin = |track| {
-        let entry = Entry::Thinned(1, Box::default());
-        Message::Records(vec![Record { track, entry }])
-    };
-    app.update(thin(2));
-    assert_eq!((app.cursor.run(), app.cursor.mark().map(|mark| mark.run)), (2, Some(1)));
-    app.update(thin(1));
-    assert_eq!(app.cursor.mark(), None);
+    app.update(Message::Records(later));
+    let track = &app.history.tracks[0];
+    assert!(track.first_evicted().is_some_and(|first| first < mark.position));
+    assert!(track.has_detail(mark.position));
+    assert_eq!((app.cursor.run(), app.cursor.mark()), (1, Some(mark)));
 }
 
 fn groupings(app: &mut App) -> Vec<Grouping> {
@@ -164,7 +163,12 @@ fn only_the_groupings_that_a_track_has_are_offered() {
 fn a_long_track_keeps_its_colours_until_it_has_been_regrouped() {
     let mut history = fixture_history("traces/train.rec.gz");
     let block = |event: &&Event| matches!(event.change, Change::Put(it) if it.kind == Kind::Block);
-    let again = history.tracks[0].events().iter().rfind(block).unwrap().clone();
+    let again = history.tracks[0]
+        .events(history.tracks[0].all())
+        .map(|(_, event)| event)
+        .rfind(block)
+        .unwrap()
+        .clone();
     let record = Record { track: 0, entry: Entry::Event(again) };
     history.extend(std::iter::repeat_n(record, 1_000_000));
     let mut app = opened(history);

@@ -248,7 +248,7 @@ pub(super) fn why_empty(moment: Moment<'_>) -> &str {
     let info = &moment.track.info;
     let is_blind =
         info.covers.refusals == Refusals::Missed && info.covers.addresses == Addresses::None;
-    match info.notes.last().filter(|_| moment.track.len() == 0) {
+    match info.notes.last().filter(|_| moment.track.all().is_empty()) {
         Some(note) => note,
         None if is_blind => "Unknown: its calls are not traced.",
         None => "The program has no committed memory at this moment.",

@@ -1,7 +1,7 @@
 //! The map as a table: one row for each thing, with its address, its size and a bar to scale.
 
 use gpumem_analysis::query::Contents;
-use gpumem_core::model::{Address, Bytes, Kind, Object, State, Symbol, text};
+use gpumem_core::model::{Address, Bytes, EventId, Kind, Object, State, Symbol, text};
 use gpumem_core::store::Moment;
 use ratatui::layout::Rect;
 use unicode_width::UnicodeWidthStr;
@@ -64,7 +64,7 @@ struct Columns {
 fn object_bar(object: &Object, columns: &Columns, app: &App, moment: Moment) -> Line {
     let atlas = &app.map.atlas;
     let Some(first) = atlas.find(object.id).filter(|_| object.parent.is_none()) else {
-        let born = moment.object(object.id).map_or(0, |alive| alive.born);
+        let born = moment.object(object.id).map_or(EventId::FIRST, |alive| alive.born);
         let stuff = match object.state {
             State::Pending => Stuff::Pending,
             _ => Stuff::of_object(object.kind, born, app.bands()),

@@ -1,7 +1,7 @@
 //! What an area of a picture stands for.
 
 use gpumem_analysis::query::{BANDS, Band, Bands, Holding};
-use gpumem_core::model::{Kind, Phase, Share};
+use gpumem_core::model::{EventId, Kind, Phase, Share};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Stuff {
@@ -77,7 +77,7 @@ const BAND_PATTERNS: [(char, char); BANDS] = [
 
 impl Stuff {
     /// The colour of an allocation: its owner's on the device, and elsewhere that of its memory.
-    pub fn of_object(kind: Kind, born: usize, bands: Option<&Bands>) -> Self {
+    pub fn of_object(kind: Kind, born: EventId, bands: Option<&Bands>) -> Self {
         match kind {
             Kind::Block => Self::Band(bands.map_or(Band::FIRST, |bands| bands.of_block(born))),
             Kind::Pinned | Kind::Staging => Self::Pinned,

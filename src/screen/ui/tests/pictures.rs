@@ -1,7 +1,7 @@
 //! Reads the drawn cells back, and holds their edges against the truth.
 
 use gpumem_analysis::query::Band;
-use gpumem_core::model::{Bytes, Kind, Share};
+use gpumem_core::model::{Bytes, EventId, Kind, Share};
 use gpumem_core::testing::seeded;
 use proptest::prelude::*;
 use ratatui::buffer::Cell;
@@ -106,7 +106,7 @@ fn played(script: &str) -> Rehearsal {
 }
 
 /// From the objects themselves, not from the queries that the pictures use.
-fn card_at(app: &App, position: usize, cells_per_byte: f64) -> Vec<(Stuff, f64)> {
+fn card_at(app: &App, position: EventId, cells_per_byte: f64) -> Vec<(Stuff, f64)> {
     let track = app.track().unwrap();
     let ledger = track.seek(position);
     let moment = track.moment(&ledger);

@@ -55,14 +55,14 @@ fn a_drag_scrubs_the_timeline_even_past_its_end() {
         positions.push(desk.app.position());
     }
     assert!(positions.is_sorted_by(|a, b| a < b), "{positions:?}");
-    assert!(positions[3] > desk.app.track().unwrap().len() * 98 / 100);
+    assert!(positions[3].0 > desk.app.track().unwrap().end().0 * 98 / 100);
 }
 
 #[test]
 fn the_wheel_zooms_about_the_pointer_and_the_labels_pan() {
     let mut desk = Desk::new("3");
     desk.mouse(PRESS, 75, 8);
-    let pointed = desk.app.position() as u64;
+    let pointed = desk.app.position().0;
     let whole = desk.in_view();
     for _ in 0..3 {
         desk.mouse(MouseEventKind::ScrollUp, 75, 8);

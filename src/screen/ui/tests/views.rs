@@ -143,7 +143,7 @@ fn copies_are_bars_of_their_rates() {
     );
     let track = explorer.app.track().unwrap();
     let rates: Vec<_> =
-        track.transfers(0..track.len()).map(|(_, it)| it.gigabytes_per_second().unwrap()).collect();
+        track.transfers(track.all()).map(|(_, it)| it.gigabytes_per_second().unwrap()).collect();
     let length = |route| {
         row_with(&explorer.app, route).iter().filter(|&&it| it == Stuff::Pinned).count() as f64
     };

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use gpumem_analysis::query::series::Column;
-use gpumem_core::model::Time;
+use gpumem_core::model::{EventId, Time};
 use gpumem_core::store::Track;
 
 use crate::app::App;
@@ -33,16 +33,17 @@ fn part(whole: &Range<u64>, index: usize, count: usize) -> u64 {
 
 fn by_order(app: &App, track: &Track, in_view: &Range<u64>, width: usize) -> Vec<Column> {
     // An edge between two columns may move by an eighth of one, to where it costs least.
-    let is_by_event = app.cursor.steps().is_empty() && track.thinned == 0;
-    let slack = if is_by_event { (in_view.end - in_view.start) as usize / width / 8 } else { 0 };
-    let edge = |position: usize, index: usize| {
-        Track::round_position(position, if (1..width).contains(&index) { slack } else { 0 })
+    let is_by_event = app.cursor.steps().is_empty();
+    let slack = if is_by_event { (in_view.end - in_view.start) / width as u64 / 8 } else { 0 };
+    let edge = |position, index: usize| {
+        track.round_position(position, if (1..width).contains(&index) { slack } else { 0 })
     };
     let column = |index| {
         let first = part(in_view, index, width) as usize;
         let last = (part(in_view, index + 1, width) as usize).max(first + 1) - 1;
-        let start =
-            first.checked_sub(1).map_or(0, |before| app.cursor.stop_position(track, before));
+        let start = first
+            .checked_sub(1)
+            .map_or(EventId::FIRST, |before| app.cursor.stop_position(track, before));
         let end = app.cursor.stop_position(track, last);
         let events = edge(start, index)..edge(end, index + 1);
         Column {
@@ -54,10 +55,13 @@ fn by_order(app: &App, track: &Track, in_view: &Range<u64>, width: usize) -> Vec
     (0..width).map(column).collect()
 }
 
-fn by_clock(track: &Track, in_view: &Range<u64>, limit: usize, width: usize) -> Vec<Column> {
+fn by_clock(track: &Track, in_view: &Range<u64>, limit: EventId, width: usize) -> Vec<Column> {
     let time = |index| Time(track.period().start.0.saturating_add(part(in_view, index, width)));
     let position = |time: Time| {
-        time.0.checked_sub(1).map_or(0, |before| track.position_at(Time(before))).min(limit)
+        time.0
+            .checked_sub(1)
+            .map_or(EventId::FIRST, |before| track.position_at(Time(before)))
+            .min(limit)
     };
     let column = |index| Column {
         events: position(time(index))..position(time(index + 1)),
@@ -84,7 +88,7 @@ impl Axis {
             if ruler.is_live && in_view.start > 0 {
                 in_view = aligned(in_view, width);
             }
-            let limit = if app.presentation().hides_future { app.position() } else { track.len() };
+            let limit = if app.presentation().hides_future { app.position() } else { track.end() };
             (Unit::Clock, by_clock(track, &in_view, limit, width))
         } else {
             let unit = if app.cursor.steps().is_empty() { Unit::Event } else { Unit::Step };
@@ -106,9 +110,9 @@ impl Axis {
         self.in_view.contains(&place).then_some(column as usize)
     }
 
-    /// The columns that show the state after `position` events. There are none if it is out of
+    /// The columns that show the state at a position. There are none if it is out of
     /// view.
-    pub fn columns_of(&self, position: usize) -> Range<usize> {
+    pub fn columns_of(&self, position: EventId) -> Range<usize> {
         let first = self.columns.partition_point(|column| column.events.end < position);
         let column = self.columns.get(first).filter(|column| column.events.start <= position);
         let alike = self.columns[first..]
@@ -118,12 +122,12 @@ impl Axis {
     }
 
     /// The middle one of those.
-    pub fn column_of(&self, position: usize) -> Option<usize> {
+    pub fn column_of(&self, position: EventId) -> Option<usize> {
         let columns = self.columns_of(position);
         (!columns.is_empty()).then(|| columns.start + columns.len() / 2)
     }
 
-    pub fn events(&self) -> Range<usize> {
+    pub fn events(&self) -> Range<EventId> {
         self.columns[0].events.start..self.columns[self.columns.len() - 1].events.end
     }
 }

@@ -79,10 +79,10 @@ pub fn phases(app: &App, heights: &[Height]) -> Option<Ribbon> {
     let study = app.study().filter(|study| study.stages().next().is_some())?;
     let track = app.track()?;
     let stage = |height: &Height| {
-        study.stage_at(height.peak.checked_sub(1).filter(|_| track.is_whole(height.peak))?)
+        study.stage_at(height.peak.previous().filter(|_| track.has_detail(height.peak))?)
     };
     // A column that spans many iterations would show any phase.
-    if track.thinned > 0 && heights.iter().filter_map(stage).count() * 2 < heights.len() {
+    if track.evicted() > 0 && heights.iter().filter_map(stage).count() * 2 < heights.len() {
         return None;
     }
     let stages: Vec<_> = heights.iter().map(stage).collect();

@@ -1,6 +1,7 @@
 //! One bar for each allocation, from its making to its end, on the timeline's axis.
 
 use gpumem_analysis::query::{Life, lifetimes};
+use gpumem_core::model::EventId;
 use gpumem_core::store::Moment;
 use ratatui::layout::Rect;
 
@@ -15,9 +16,9 @@ use crate::ui::theme::Ink;
 
 fn bar(life: &Life, axis: &Axis, stuff: Stuff) -> Ribbon {
     let width = axis.columns.len();
-    let columns_before = |index| axis.columns.partition_point(|column| column.events.end <= index);
+    let columns_before = |id| axis.columns.partition_point(|column| column.events.end <= id);
     let start = columns_before(life.made.born).min(width - 1);
-    let end = columns_before(life.end.unwrap_or(usize::MAX)).max(start + 1);
+    let end = columns_before(life.end.unwrap_or(EventId::NEVER)).max(start + 1);
     let mut ribbon = Ribbon::blank(width);
     ribbon.overwrite(start, Ink::Of(stuff), &"━".repeat(end - start));
     // It leads the eye to the name.

@@ -84,7 +84,7 @@ fn caption(plot: &Plot, scale: String) -> String {
     parts.push(place(app, moment, axis.unit));
     if track.stored_at.is_some() {
         parts.push("detail is read where the cursor goes".into());
-    } else if track.thinned > 0 {
+    } else if track.evicted() > 0 {
         parts.push("old detail thinned".into());
     }
     if axis.magnification >= 1.05 {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use gpumem_analysis::query::placement::{Layer, Placement};
-use gpumem_core::model::{Bytes, Extent, FastMap, State};
+use gpumem_core::model::{Bytes, EventId, Extent, FastMap, State};
 use gpumem_core::store::Alive;
 
 use super::chart::draw_cursor;
@@ -68,7 +68,7 @@ impl Painter<'_> {
 
     /// Each block that is high and long enough has its name in the middle of its rectangle.
     fn label(&self, ribbons: &mut [Ribbon], layers: &[Layer]) {
-        let mut rectangles = FastMap::<usize, (Alive, Range<usize>)>::default();
+        let mut rectangles = FastMap::<EventId, (Alive, Range<usize>)>::default();
         let least = self.placement.size.scaled(LEAST_LABELLED / self.rows as f64);
         for layer in layers {
             for &block in layer.blocks.iter().filter(|block| block.object.size >= least) {

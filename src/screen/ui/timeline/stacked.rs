@@ -135,7 +135,7 @@ pub fn legend(mut slices: Vec<Slice>, width: usize, rows: usize) -> Vec<Line> {
 
 /// Among a step's many columns, the later half, so that the state before it shows too.
 fn request_columns(plot: &Plot, refused: &Refused) -> Range<usize> {
-    let columns = plot.axis.columns_of(refused.index + 1);
+    let columns = plot.axis.columns_of(refused.event + 1);
     columns.start + columns.len() / 2..columns.end
 }
 
@@ -159,7 +159,7 @@ fn chart(plot: &Plot, lane: &Lane, reach: Bytes, rows: usize) -> (Chart, Vec<Str
     // Where there are several, the one at the cursor has its label first.
     let mut refused: Vec<_> =
         lane.refused.iter().map(|it| (request_columns(plot, it), it)).collect();
-    refused.sort_by_key(|(_, it)| it.index.abs_diff(plot.moment.position()));
+    refused.sort_by_key(|(_, it)| it.event.0.abs_diff(plot.moment.position().0));
     if let Some((columns, refused)) = refused.into_iter().find(|(columns, _)| !columns.is_empty()) {
         chart.name_request(columns, refused);
     }

@@ -1,6 +1,8 @@
 //! Pairs of runs that a gate must fail, beside healthy ones that it must pass.
 
-use gpumem_core::model::{self, Coverage, Ending, Entry, Exit, Reading, Record, Sample, TrackInfo};
+use gpumem_core::model::{
+    self, Coverage, Ending, Entry, EventId, Exit, Reading, Record, Sample, TrackInfo,
+};
 use gpumem_core::testing::edits::{LateStart, begun_at, with_event, with_info};
 use gpumem_formats::testing::{TorchRun, fixture_history};
 
@@ -43,7 +45,7 @@ fn run(blocks: &[u64]) -> History {
 /// Only its last two blocks are in its history.
 fn late(blocks: &[u64], how: LateStart) -> History {
     let whole = run(blocks);
-    begun_at(&whole, whole.tracks[0].len() - 4, how)
+    begun_at(&whole, whole.tracks[0].end() - 4, how)
 }
 
 /// Each is a rank, a GPU and a peak.
@@ -110,7 +112,7 @@ fn late_histories_pass_only_if_nothing_can_have_been_missed() {
     let hidden = late(&[2000, 100, 100], LateStart::AfterWarmUp);
     assert_fails(&healthy, &hidden, "before the history");
     assert_passes(&hidden, &hidden);
-    let nearly_whole = begun_at(&run(&[3000]), 3, LateStart::ByMaxEntries);
+    let nearly_whole = begun_at(&run(&[3000]), EventId(3), LateStart::ByMaxEntries);
     assert_passes(&run(&[3000]), &nearly_whole);
     let cut = late(&[100; 3], LateStart::ByMaxEntries);
     assert_fails(&cut, &cut, "max_entries");

@@ -6,12 +6,12 @@ use std::io::{self, Cursor, Read, Seek, SeekFrom};
 use proptest::prelude::*;
 
 use super::*;
-use crate::model::{Annotation, Bytes, Role, Symbol};
+use crate::model::{Annotation, Bytes, EventId, Role, Symbol};
 use crate::store::History;
 use crate::store::recording::layout::HEADER;
 use crate::store::recording::v2::decoder::{Decoded, Decoder};
 use crate::store::recording::v2::index::Index;
-use crate::store::tests::assert_numbered_alike;
+use crate::store::tests::assert_same_ids;
 use crate::testing::seeded;
 
 /// Counts the bytes that are read from a file.
@@ -32,28 +32,25 @@ impl Seek for Metered<'_> {
     }
 }
 
-fn detail_in(track: &Track) -> usize {
-    track.stretches().map(|stretch| stretch.len()).sum()
-}
-
 /// It has the whole's figures, and its start, its peak, its first failure and its end in detail.
 fn assert_stands_for(track: &Track, whole: &Track) {
-    assert_true_where_whole(track, whole);
-    assert_numbered_alike(track, whole);
-    assert_eq!(track.thinned as usize + detail_in(track), whole.len());
+    assert_true_where_detailed(track, whole);
+    assert_same_ids(track, whole);
+    assert_eq!(track.evicted() + track.resident_count(), whole.resident_count());
     assert_eq!(track.counts(), whole.counts());
     assert_eq!(track.info, whole.info);
     assert_eq!(track.names.symbols(), whole.names.symbols());
-    assert_eq!(track.span(0..track.len()), whole.span(0..whole.len()));
+    assert_eq!(track.span(track.all()), whole.span(whole.all()));
     assert_eq!(track.period(), whole.period());
-    let failed_at = whole.first_failure().map_or(0, |(index, _)| index + 1);
-    for landmark in [whole.len().min(1), whole.peak_position(), failed_at, whole.len()] {
-        assert!(track.is_whole(track.position_of(landmark as u64)), "{landmark}");
+    let failed_at = whole.first_failure().map_or(EventId::FIRST, |(id, _)| id + 1);
+    for landmark in [whole.end().min(EventId(1)), whole.peak_position(), failed_at, whole.end()] {
+        assert!(track.has_detail(landmark), "{landmark:?}");
     }
-    assert_eq!(track.number_at(track.peak_position()), whole.peak_position() as u64);
+    assert_eq!(track.peak_position(), whole.peak_position());
+    assert_eq!(track.first_failure(), whole.first_failure());
     let failures = |track: &Track| {
-        let each = track.failures(0..track.len());
-        Vec::from_iter(each.map(|(index, _)| track.events()[index].clone()))
+        let each = track.failures(track.all());
+        Vec::from_iter(each.map(|(id, refusal)| (track.time_of(id), refusal.clone())))
     };
     assert_eq!(failures(track), failures(whole));
 }
@@ -69,8 +66,8 @@ fn assert_in_place_is_thinned(bytes: &[u8], most_events: usize) {
     for (track, whole) in in_place.tracks.iter().zip(&all.tracks) {
         assert_stands_for(track, whole);
     }
-    let kept: usize = in_place.tracks.iter().map(detail_in).sum();
-    assert!(kept < most_events * 3, "{kept} of {most_events}");
+    let kept: u64 = in_place.tracks.iter().map(Track::resident_count).sum();
+    assert!(kept < most_events as u64 * 3, "{kept} of {most_events}");
 }
 
 fn plot(ticks: usize, spike: usize, failure: Option<usize>) -> Plot {
@@ -89,13 +86,15 @@ proptest! {
         let whole = &history_of(records.clone(), usize::MAX).tracks[0];
         let mut bytes = Vec::new();
         write_all(Writer::spaced(&mut bytes, Spacing { least_stretch, ..CLOSE }).unwrap(), &records);
-        let numbers = wanted.map(|number| number % whole.len() as u64);
+        let viewed = wanted.map(|number| EventId(number % whole.end().0));
         let stored_at = StoredAt { path: "".into(), track: 0 };
-        let track = stored_at.read(Cursor::new(bytes), Budget::of(400), &numbers).unwrap().unwrap();
+        let track = stored_at.read(Cursor::new(bytes), Budget::of(400), &viewed).unwrap().unwrap();
         assert_stands_for(&track, whole);
-        prop_assert!(numbers.iter().all(|&number| track.is_whole(track.position_of(number))));
+        prop_assert!(viewed.iter().all(|&position| track.has_detail(position)));
         // However long the file's stretches are.
-        prop_assert!(detail_in(&track) < 800);
+        prop_assert!(track.resident_count() < 800);
+// The same ids name the same events where the track was thinned as it grew.
+assert_stands_for(&history_of(records, 400).tracks[0], whole);
     }
 
     #[test]
@@ -119,7 +118,7 @@ proptest! {
         prop_assert_eq!(folder.path().read_dir().unwrap().count(), 1);
         let whole = &history_of(records, usize::MAX).tracks[0];
         let track = &read(File::open(&path).unwrap()).unwrap().tracks[0];
-        prop_assert!(track.thinned > 0);
+        prop_assert!(track.evicted() > 0);
         assert_stands_for(track, whole);
         assert_stands_for(&in_place(File::open(&path).unwrap(), 500).unwrap().tracks[0], whole);
     }
@@ -131,7 +130,7 @@ proptest! {
         let mut file = tempfile::NamedTempFile::new().unwrap();
         io::Write::write_all(&mut file, early).unwrap();
         let (mut history, mut reader) = catch_up(file.reopen().unwrap(), Budget::of(600)).unwrap();
-        prop_assert!(history.tracks[0].thinned > 0);
+        prop_assert!(history.tracks[0].evicted() > 0);
         io::Write::write_all(&mut file, late).unwrap();
         while reader.next_frame(&mut |record| history.apply(record)).unwrap() {}
         for (track, whole) in history.tracks.iter().zip(&read(&bytes[..]).unwrap().tracks) {
@@ -222,16 +221,16 @@ fn the_summaries_checkpoints_and_index_of_version_2_are_read() {
     assert_eq!(Index::stored(&mut Cursor::new(&bytes), bytes.len() as u64).unwrap(), Some(index));
 
     let history: History = history_of(decoded.records, usize::MAX);
-    let mut positions = [0; 3];
+    let mut positions = [EventId::FIRST; 3];
     for (number, summary) in decoded.summaries {
         let track = &history.tracks[number as usize];
         let position = &mut positions[number as usize];
-        let events = *position..*position + summary.events as usize;
+        let events = *position..*position + summary.events;
         assert_eq!(summary.first_time, track.time_at(events.start + 1));
         assert_eq!(summary.last_time, track.time_at(events.end));
         assert_eq!(summary.span, track.span(events.clone()));
         assert_eq!(summary.failures as usize, track.failures(events.clone()).count());
         *position = events.end;
     }
-    assert!(history.tracks.iter().map(Track::len).eq(positions));
+    assert!(history.tracks.iter().map(Track::end).eq(positions));
 }

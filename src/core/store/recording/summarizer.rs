@@ -1,4 +1,4 @@
-//! What it takes to summarise a track's events as they go by: only what is alive.
+//! Makes a track's summaries and checkpoints as its events go by, holding only what is alive.
 
 use std::collections::BTreeMap;
 
@@ -7,8 +7,8 @@ use crate::model::{
     Annotation, Change, Counts, Entry, Event, FastMap, Object, ObjectId, Pool, Span, Symbol, Time,
 };
 use crate::store::breaks::Breaks;
+use crate::store::retention::FAILURES_KEPT;
 use crate::store::tallies::Tallies;
-use crate::store::thinning::FAILURES_KEPT;
 
 /// The latest version of something, and the index of the event that gave it.
 struct Latest<T> {
@@ -16,8 +16,9 @@ struct Latest<T> {
     value: T,
 }
 
+/// Folds one track's entries, so that it can summarise the latest and give a checkpoint after any.
 #[derive(Default)]
-pub struct Follower {
+pub struct Summarizer {
     /// How many events the track has had.
     pub position: usize,
     /// Of what it has had since the last one was taken.
@@ -36,7 +37,7 @@ pub struct Follower {
     origins: u32,
 }
 
-impl Follower {
+impl Summarizer {
     /// Goes on from a checkpoint, which lies after `position` events.
     pub fn resume(&mut self, position: usize, checkpoint: Checkpoint) {
         *self = Self { failures: self.failures, time: checkpoint.time, ..Self::default() };
@@ -124,18 +125,19 @@ impl Follower {
             summary.first_time = self.time;
         }
         summary.events += 1;
-        let weight = self.breaks.weight(self.position, &event.change);
+        let weight = match &event.change {
+            Change::Outline(outline) => outline.events,
+            _ => self.breaks.open_eviction(self.position).is_none().into(),
+        };
         summary.stands_for = summary.stands_for.saturating_add(weight);
         summary.last_time = self.time;
         let shown = self.breaks.shown(self.position, &event.change, &self.tallies.totals);
         Span::widen(&mut summary.span, shown);
-        if let Change::Refusal(refusal) = &event.change
-            && !refusal.recovered
-        {
+        if let Some(refusal) = event.change.failure() {
             summary.failures += 1;
             self.failures += 1;
             if self.failures <= FAILURES_KEPT {
-                summary.kept_failures.push((self.time, (**refusal).clone()));
+                summary.kept_failures.push((self.time, refusal.clone()));
             }
         }
     }

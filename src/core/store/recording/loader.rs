@@ -1,29 +1,31 @@
-//! Lets the events of a few windows into a track, and outlines the others. A stretch of the file can
-//! be far longer than a window, so what lies before one is folded and not kept.
+//! Loads the events of a few windows into a track, and makes evicted pages of the others.
+//! A stretch of the file can be far longer than a window, so what lies before one is folded and not kept.
 
-use super::follower::Follower;
-use super::plan::Windows;
+use std::ops::Range;
+
+use super::summarizer::Summarizer;
 use super::summary::{Checkpoint, Summary};
 use crate::model::{Change, Entry, Event, text};
 use crate::store::track::Track;
 
-pub struct Sieve {
-    windows: Windows,
+/// Decides for each event of one track in a file whether it is loaded or goes into an evicted page.
+pub struct PageLoader {
+    windows: Vec<Range<u64>>,
     /// The fewest events that an outline stands for.
     grain: u64,
-    follower: Follower,
+    summarizer: Summarizer,
     is_in_window: bool,
     /// What has been left out since the last outline.
     left_out: Summary,
     unlisted_failures: u64,
 }
 
-impl Sieve {
-    pub fn new(windows: Windows, grain: u64) -> Self {
+impl PageLoader {
+    pub fn new(windows: Vec<Range<u64>>, grain: u64) -> Self {
         Self {
             windows,
             grain,
-            follower: Follower::default(),
+            summarizer: Summarizer::default(),
             is_in_window: true,
             left_out: Summary::default(),
             unlisted_failures: 0,
@@ -35,13 +37,13 @@ impl Sieve {
         if let Entry::Event(event) = &entry {
             self.cross_edge(event, track);
         }
-        self.follower.follow(&entry);
+        self.summarizer.follow(&entry);
         if !self.is_in_window {
             let is_full = |summary: &mut Summary| {
                 summary.stands_for >= Summary::MOST_EVENTS.min(self.grain)
                     || !summary.kept_failures.is_empty()
             };
-            if let Some(summary) = self.follower.summary.take_if(is_full) {
+            if let Some(summary) = self.summarizer.summary.take_if(is_full) {
                 self.leave_out(summary, track);
             }
             return;
@@ -59,17 +61,17 @@ impl Sieve {
     /// A window begins and ends only where the state is known. The file's own outlines lie in none,
     /// so that they are merged like any others.
     fn cross_edge(&mut self, next: &Event, track: &mut Track) {
-        let position = self.follower.position as u64;
+        let position = self.summarizer.position as u64;
         let is_wanted = self.windows.iter().any(|window| window.contains(&position))
             && !matches!(next.change, Change::Outline(_));
-        if is_wanted != self.is_in_window && self.follower.is_whole() {
+        if is_wanted != self.is_in_window && self.summarizer.is_whole() {
             if is_wanted { self.enter_window(track) } else { self.end_decoding(track) }
         }
     }
 
     /// What comes next is not kept.
     fn end_decoding(&mut self, track: &mut Track) {
-        if let Some(summary) = self.follower.summary.take().filter(|_| !self.is_in_window) {
+        if let Some(summary) = self.summarizer.summary.take().filter(|_| !self.is_in_window) {
             self.leave_out(summary, track);
         }
         self.is_in_window = false;
@@ -78,7 +80,7 @@ impl Sieve {
     fn enter_window(&mut self, track: &mut Track) {
         self.end_decoding(track);
         self.outline(track);
-        let checkpoint = self.follower.checkpoint();
+        let checkpoint = self.summarizer.checkpoint();
         track.lost = checkpoint.counts.lost;
         track.gaps = checkpoint.counts.gaps;
         checkpoint.enter(track);
@@ -92,10 +94,11 @@ impl Sieve {
     }
 
     pub fn resume(&mut self, position: u64, checkpoint: Checkpoint) {
-        self.follower.resume(usize::try_from(position).unwrap_or(usize::MAX), checkpoint);
+        self.summarizer.resume(usize::try_from(position).unwrap_or(usize::MAX), checkpoint);
     }
 
-    /// A failure gets a short outline to itself, so that its number is nearly known.
+    /// A failure gets a short outline to itself, so that its id is exact if it was decoded, and
+    /// otherwise within one summary.
     fn leave_out(&mut self, summary: Summary, track: &mut Track) {
         let has_failures = !summary.kept_failures.is_empty();
         if has_failures && self.left_out.span.is_some() {
@@ -104,8 +107,7 @@ impl Sieve {
         let unlisted = summary.failures.saturating_sub(summary.kept_failures.len() as u64);
         self.unlisted_failures = self.unlisted_failures.saturating_add(unlisted);
         self.left_out.absorb(summary);
-        let is_due = has_failures || self.left_out.stands_for >= self.grain;
-        if is_due && self.left_out.span.is_some() {
+        if has_failures || self.left_out.stands_for >= self.grain && self.left_out.span.is_some() {
             self.outline(track);
         }
     }

@@ -3,17 +3,18 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
+
 use super::track::Track;
 use crate::model::{Change, Event, FastMap, Time};
 
 impl Track {
-    /// The latest `Put` or `Pool` of everything alive at a position, oldest first.
-    pub(super) fn state_at(&self, position: usize) -> Vec<Change> {
-        let ledger = self.seek(position);
+    /// The latest `Put` or `Pool` of everything alive after so many slots, oldest first.
+    pub(super) fn state_after(&self, slots: usize) -> Vec<Change> {
+        let ledger = self.ledger_after(slots);
         let objects = ledger.objects().map(|versions| versions.latest);
-        let mut indexes: Vec<u32> = objects.chain(ledger.pools()).collect();
-        indexes.sort_unstable();
-        indexes.into_iter().map(|index| self.events()[index as usize].change.clone()).collect()
+        let latest = objects.chain(ledger.pools()).sorted_unstable();
+        latest.map(|slot| self.slots[slot as usize].change.clone()).collect()
     }
 
     /// Appends a baseline that makes `state` all that is alive. What is the same is left alone, and

@@ -1,0 +1,173 @@
+//! Translates between event ids and slots, the indexes of a track's dense private vectors.
+//!
+//! A resident event has one id and one slot. An evicted page has many ids, and slots only for its
+//! summary (a `Change::Outline`) and for the failures that it keeps. A run of evicted pages ends in
+//! a checkpoint (a `Change::Baseline` and its members), which restates what they changed.
+//!
+//! A file does not say which evicted event a kept failure or a member was. So a page's failures get
+//! its last ids, which is exact wherever the events were at hand when the page was cut. The members
+//! get the last ids of the run: each is the result of at least one of its events, so they fit.
+
+use std::ops::Range;
+
+use super::breaks::Breaks;
+use crate::model::{Change, EventId};
+
+/// A file can claim any number of evicted events. Below this, sums and multiples of ids are safe.
+const HIGHEST_CLAIM: EventId = EventId(1 << 48);
+/// The ids of a page whose file does not count its events: the fewest with a position between them.
+const UNCOUNTED: u64 = 2;
+
+/// Consecutive events of which only a summary, in the first slot, and some failures are in memory.
+#[derive(Clone, Debug)]
+struct EvictedPage {
+    ids: Range<EventId>,
+    slots: Range<usize>,
+}
+
+/// Consecutive evicted pages, and the checkpoint that follows them.
+#[derive(Clone, Debug, Default)]
+struct EvictedRun {
+    ids: Range<EventId>,
+    slots: Range<usize>,
+    pages: Vec<EvictedPage>,
+    /// How many of its last slots are the checkpoint's members.
+    members: usize,
+    /// Whether any of its pages says how many events it stands for.
+    is_counted: bool,
+}
+
+impl EvictedRun {
+    fn first_member(&self) -> (EventId, usize) {
+        (self.ids.end - self.members as u64, self.slots.end - self.members)
+    }
+
+    fn page_with_slot(&self, slot: usize) -> &EvictedPage {
+        &self.pages[self.pages.partition_point(|page| page.slots.start <= slot) - 1]
+    }
+
+    /// `id` must be one of its own.
+    fn page_with_id(&self, id: EventId) -> &EvictedPage {
+        &self.pages[self.pages.partition_point(|page| page.ids.start <= id) - 1]
+    }
+}
+
+/// Lists a track's evicted pages. Between them all events are resident, so ids and slots rise together.
+#[derive(Clone, Debug, Default)]
+pub(super) struct PageTable {
+    runs: Vec<EvictedRun>,
+    end: EventId,
+}
+
+impl PageTable {
+    /// Takes in the next slot, which `breaks` already has. Says whether it is a new resident event.
+    #[inline]
+    pub fn push(&mut self, slot: usize, change: &Change, breaks: &Breaks) -> bool {
+        let Some((start, checkpoint)) = breaks.open_eviction(slot) else {
+            self.end = self.end + 1;
+            return true;
+        };
+        if slot == start {
+            let (ids, slots) = (self.end..self.end, slot..slot);
+            self.runs.push(EvictedRun { ids, slots, ..EvictedRun::default() });
+        }
+        let Some(run) = self.runs.last_mut() else { return false };
+        if slot >= checkpoint {
+            run.members = slot - checkpoint;
+            self.end = self.end.max(run.ids.start + run.members as u64);
+        } else if let Change::Outline(outline) = change {
+            run.is_counted |= outline.events > 0;
+            let events = if run.is_counted { outline.events } else { UNCOUNTED };
+            let end = self.end + events.min((HIGHEST_CLAIM - self.end).max(UNCOUNTED));
+            run.pages.push(EvictedPage { ids: self.end..end, slots: slot..slot + 1 });
+            self.end = end;
+        } else if let Some(page) = run.pages.last_mut() {
+            page.slots.end = slot + 1;
+        }
+        run.ids.end = self.end;
+        run.slots.end = slot + 1;
+        false
+    }
+
+    #[inline]
+    pub fn end(&self) -> EventId {
+        self.end
+    }
+
+    pub fn first_evicted(&self) -> Option<EventId> {
+        self.runs.first().map(|run| run.ids.start)
+    }
+
+    #[inline]
+    fn last_run(&self, holds: impl Fn(&EvictedRun) -> bool) -> Option<&EvictedRun> {
+        self.runs[..self.runs.partition_point(holds)].last()
+    }
+
+    /// The id of a resident event, a checkpoint's member or a kept failure.
+    #[inline]
+    pub fn id_of(&self, slot: usize) -> EventId {
+        let Some(run) = self.last_run(|run| run.slots.start <= slot) else {
+            return EventId(slot as u64);
+        };
+        let (id, first) = run.first_member();
+        if slot >= first {
+            return id + (slot - first) as u64;
+        }
+        let page = run.page_with_slot(slot);
+        page.ids.end - page.slots.end.saturating_sub(slot) as u64
+    }
+
+    /// The slot of a resident event or a checkpoint's member.
+    #[inline]
+    pub fn slot_of(&self, id: EventId) -> Option<usize> {
+        let run = self.last_run(|run| run.ids.start <= id);
+        let (first, slot) = run.map_or((EventId::FIRST, 0), EvictedRun::first_member);
+        (first <= id && id < self.end).then(|| slot + (id - first) as usize)
+    }
+
+    /// The runs of ids for which `slot_of` has an answer, each as its first id and its slots.
+    pub fn held(
+        &self,
+        ids: Range<EventId>,
+    ) -> impl DoubleEndedIterator<Item = (EventId, Range<usize>)> + Clone {
+        (0..=self.runs.len()).filter_map(move |next| {
+            let before = self.runs[..next].last();
+            let (first, slot) = before.map_or((EventId::FIRST, 0), EvictedRun::first_member);
+            let start = ids.start.max(first);
+            let end = ids.end.min(self.runs.get(next).map_or(self.end, |run| run.ids.start));
+            let slot_of = |id: EventId| slot + (id - first) as usize;
+            (start < end).then(|| (start, slot_of(start)..slot_of(end)))
+        })
+    }
+
+    /// How many slots lead to this position. Inside an evicted page they include the page's own.
+    #[inline]
+    pub fn slots_before(&self, position: EventId) -> usize {
+        let position = position.min(self.end);
+        match self.last_run(|run| run.ids.start < position) {
+            None => position.0 as usize,
+            Some(run) if position < run.ids.end => run.page_with_id(position - 1).slots.end,
+            Some(run) => run.slots.end + (position - run.ids.end) as usize,
+        }
+    }
+
+    /// The first and the last position that so many slots lead to. They differ in an evicted page.
+    #[inline]
+    pub fn positions_after(&self, slots: usize) -> (EventId, EventId) {
+        let position = match self.last_run(|run| run.slots.start < slots) {
+            None => EventId(slots as u64),
+            Some(run) if slots < run.slots.end => {
+                let ids = &run.page_with_slot(slots - 1).ids;
+                return (ids.end.min(ids.start + 1), ids.end);
+            }
+            Some(run) => run.ids.end + (slots - run.slots.end) as u64,
+        };
+        (position, position)
+    }
+
+    /// The slot of the summary of the evicted page that this event is in.
+    pub fn summary_of(&self, id: EventId) -> Option<usize> {
+        let run = self.last_run(|run| run.ids.start <= id).filter(|run| id < run.ids.end)?;
+        Some(run.page_with_id(id).slots.start)
+    }
+}
