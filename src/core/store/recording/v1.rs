@@ -2,19 +2,20 @@
 //! on each name and position. When the model changes, only the conversions follow it.
 
 mod details;
-mod figures;
 mod texts;
 
 use std::num::NonZeroU32;
-use std::time::Duration;
 
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 
 use super::layout::MOST_TRACKS;
+use super::v2::codes::{Codes, Stored as _};
+use super::v2::details::Transfer;
+use super::v2::figures::{Census, Sample, Span};
+use super::v2::records::Put;
 use crate::model::{
-    self, Address, Bytes, Change, Entry, Event, Exit, FastMap, Frame, Language, Object, ObjectId,
-    Origin, OriginId, Record, Symbol, Time, Transfer,
+    self, Change, Entry, Event, Exit, FastMap, Frame, Language, ObjectId, Origin, Record, Symbol,
+    Time,
 };
 use crate::store::stacks::Stacks;
 
@@ -33,18 +34,11 @@ enum Stored<'a> {
     Symbol(&'a str),
     /// The call, then each frame's function, file and line, innermost first.
     Origin(u32, Vec<(u32, u32, u32)>),
-    Put {
-        ids: (NonZeroU32, u32),
-        sort: (Kind, State, u16),
-        names: [u32; 3],
-        extent: [u64; 2],
-        unrequested: u64,
-        committed: u64,
-    },
+    Put(NonZeroU32, Put),
     Remove(NonZeroU32),
     Pool(&'a str),
     PoolGone(u32),
-    Transfer(Direction, u64, Option<u64>),
+    Transfer(Transfer),
     Refusal(&'a str),
     Step(&'a str),
     Gap(Option<u64>),
@@ -55,81 +49,6 @@ enum Stored<'a> {
     Output(&'a [u8]),
     /// A wait status.
     Exit(i32),
-}
-
-#[derive(Deserialize)]
-enum Kind {
-    Range,
-    Window,
-    Segment,
-    Block,
-    Host,
-    Pinned,
-    Staging,
-    Managed,
-    Stream,
-    Graph,
-    Other,
-}
-
-impl From<Kind> for model::Kind {
-    fn from(value: Kind) -> Self {
-        match value {
-            Kind::Range => Self::Range,
-            Kind::Window => Self::Window,
-            Kind::Segment => Self::Segment,
-            Kind::Block => Self::Block,
-            Kind::Host => Self::Host,
-            Kind::Pinned => Self::Pinned,
-            Kind::Staging => Self::Staging,
-            Kind::Managed => Self::Managed,
-            Kind::Stream => Self::Stream,
-            Kind::Graph => Self::Graph,
-            Kind::Other => Self::Other,
-        }
-    }
-}
-
-#[derive(Deserialize)]
-enum State {
-    Live,
-    Pending,
-    Destroyed,
-    Permanent,
-    Busy,
-}
-
-impl From<State> for model::State {
-    fn from(value: State) -> Self {
-        match value {
-            State::Live => Self::Live,
-            State::Pending => Self::Pending,
-            State::Destroyed => Self::Destroyed,
-            State::Permanent => Self::Permanent,
-            State::Busy => Self::Busy,
-        }
-    }
-}
-
-#[derive(Deserialize)]
-enum Direction {
-    ToDevice,
-    ToHost,
-    OnDevice,
-    OnHost,
-    Unknown,
-}
-
-impl From<Direction> for model::Direction {
-    fn from(value: Direction) -> Self {
-        match value {
-            Direction::ToDevice => Self::ToDevice,
-            Direction::ToHost => Self::ToHost,
-            Direction::OnDevice => Self::OnDevice,
-            Direction::OnHost => Self::OnHost,
-            Direction::Unknown => Self::Unknown,
-        }
-    }
 }
 
 /// What it takes to turn one track's lists of frames into a tree.
@@ -149,6 +68,7 @@ impl Frames {
     }
 }
 
+/// Turns the frames of a version 1 recording into records.
 #[derive(Default)]
 pub struct Decoder {
     tracks: FastMap<u32, Frames>,
@@ -159,6 +79,7 @@ impl Decoder {
     pub fn decode(&mut self, mut payload: &[u8], sink: &mut impl FnMut(Record)) -> Option<()> {
         let mut track = 0;
         let mut time = 0u64;
+        let mut codes = Codes::default();
         while !payload.is_empty() {
             let stored;
             (stored, payload) = postcard::take_from_bytes(payload).ok()?;
@@ -172,29 +93,9 @@ impl Decoder {
                     time = time.wrapping_add(later);
                     continue;
                 }
-                Stored::Put {
-                    ids,
-                    sort: (kind, state, stream),
-                    names,
-                    extent,
-                    unrequested,
-                    committed,
-                } => event(Change::Put(Object {
-                    id: ObjectId(ids.0),
-                    parent: NonZeroU32::new(ids.1).map(ObjectId),
-                    kind: kind.into(),
-                    state: state.into(),
-                    stream,
-                    name: Symbol(names[0]),
-                    pool: Symbol(names[1]),
-                    origin: OriginId(names[2]),
-                    address: Address(extent[0]),
-                    size: Bytes(extent[1]),
-                    requested: Bytes(extent[1].wrapping_sub(unrequested)),
-                    committed: Bytes(committed),
-                })),
+                Stored::Put(id, put) => event(Change::Put(put.read(ObjectId(id), &mut codes))),
                 Stored::Remove(id) => event(Change::Remove(ObjectId(id))),
-                Stored::Info(text) => Entry::Info(json::<details::TrackInfo, _>(text)?),
+                Stored::Info(text) => Entry::Info(details::track_info(text)?.into()),
                 Stored::Symbol(text) => {
                     self.tracks.entry(track).or_default().languages.push(Language::of_file(text));
                     Entry::Symbol(text.into())
@@ -207,34 +108,28 @@ impl Decoder {
                     let stack = known.stacks.intern(&frames, define);
                     Entry::Origin(Origin { call: Symbol(call), stack })
                 }
-                Stored::Pool(text) => event(Change::Pool(json::<details::Pool, _>(text)?)),
+                Stored::Pool(text) => event(Change::Pool(details::pool(text)?.into())),
                 Stored::PoolGone(name) => event(Change::PoolGone(Symbol(name))),
-                Stored::Transfer(direction, size, nanoseconds) => {
-                    event(Change::Transfer(Transfer {
-                        direction: direction.into(),
-                        size: Bytes(size),
-                        duration: nanoseconds.map(Duration::from_nanos),
-                    }))
-                }
-                Stored::Refusal(text) => event(Change::Refusal(json::<details::Refusal, _>(text)?)),
-                Stored::Step(text) => event(Change::Step(json::<details::Step, _>(text)?)),
+                Stored::Transfer(copy) => event(Change::Transfer(copy.read(&mut codes))),
+                Stored::Refusal(text) => event(Change::Refusal(details::refusal(text)?.into())),
+                Stored::Step(text) => event(Change::Step(details::step(text)?.into())),
                 Stored::Gap(lost) => event(Change::Gap(lost)),
                 Stored::Baseline(count) => event(Change::Baseline(count)),
                 Stored::Outline(text) => {
-                    let span: Box<model::Span> = json::<figures::Span, _>(text)?;
-                    event(Change::Outline(model::Outline { span: *span, events: 0 }.into()))
+                    let span = details::unchanged::<Span>(text)?;
+                    event(Change::Outline(model::Outline { span, events: 0 }.into()))
                 }
-                Stored::Sample(text) => Entry::Sample(json::<figures::Sample, _>(text)?),
-                Stored::Census(text) => Entry::Census(json::<figures::Census, _>(text)?),
+                Stored::Sample(text) => Entry::Sample(details::unchanged::<Sample>(text)?.into()),
+                Stored::Census(text) => Entry::Census(details::unchanged::<Census>(text)?.into()),
                 Stored::Output(bytes) => Entry::Output(bytes.into()),
                 Stored::Exit(status) => Entry::Exit(Exit::from_wait_status(status)),
             };
+            // No later release added codes to this version, so an unknown one is damage.
+            if codes.has_unknown {
+                return None;
+            }
             sink(Record { track, entry });
         }
         Some(())
     }
-}
-
-fn json<S: DeserializeOwned + Into<M>, M>(text: &str) -> Option<Box<M>> {
-    serde_json::from_str::<S>(text).ok().map(|stored| Box::new(stored.into()))
 }

@@ -3,15 +3,18 @@
 //!
 //! A later release may add tags, codes and kinds of frame, and append fields to a record. It may
 //! not append to a struct inside a record, which has no length of its own.
+//!
+//! The names of the fields are frozen too wherever a struct has `serde(default)`: version 1's JSON is
+//! read into those.
 
 mod appended;
 mod body;
 pub mod codes;
 pub mod decoder;
-mod details;
+pub mod details;
 pub mod figures;
 pub mod frame;
 pub mod index;
 pub mod payload;
 pub mod records;
-mod tracks;
+pub mod tracks;

@@ -1,6 +1,24 @@
 //! Version 1 stores some kinds as the words that were shown for them. These are its words.
 
 use crate::model::{Ending, Exit, Expandable, Framework, Remedy, Tuning, Verb};
+use crate::store::recording::v2::codes::Coded;
+
+// Each list is in the order of version 2's codes.
+pub const PROVENANCES: &[&str] = &["measured", "simulated"];
+pub const SOURCES: &[&str] = &["lab", "trace", "watch", "snapshot", "profile", "dump", "log"];
+pub const POOL_KINDS: &[&str] = &["cuda", "graph", "torch", "xla", "xla-host"];
+pub const RESOURCES: &[&str] = &["unknown", "device", "context", "addresses", "pinned", "host"];
+const VERBS: &[&str] = &[
+    "unknown", "start", "init", "context", "alloc", "free", "pool", "trim", "destroy", "stream",
+    "busy", "sync", "wait", "graph", "launch", "reserve", "map", "unmap", "host", "touch", "pin",
+    "unpin", "managed", "copy", "other", "limit", "restart", "expect",
+];
+
+/// The value that one of these words stands for. No word at all stands for the first.
+pub fn coded<T: Coded>(words: &[&str], word: Option<String>) -> Option<T> {
+    let code = word.map_or(Some(0), |word| words.iter().position(|&known| known == word))?;
+    T::of_code(code as u8)
+}
 
 pub fn ending(text: &str) -> Ending {
     let of_worker =
@@ -28,37 +46,10 @@ fn exit(text: &str) -> Option<Exit> {
 }
 
 pub fn verb(command: &str) -> Verb {
-    match command.split(' ').next().unwrap_or_default() {
-        "start" => Verb::Start,
-        "init" => Verb::Init,
-        "context" => Verb::Context,
-        "alloc" => Verb::Alloc,
-        "free" => Verb::Free,
-        "pool" => Verb::Pool,
-        "trim" => Verb::Trim,
-        "destroy" => Verb::Destroy,
-        "stream" => Verb::Stream,
-        "busy" => Verb::Busy,
-        "sync" => Verb::Sync,
-        "wait" => Verb::Wait,
-        "graph" => Verb::Graph,
-        "launch" => Verb::Launch,
-        "reserve" => Verb::Reserve,
-        "map" => Verb::Map,
-        "unmap" => Verb::Unmap,
-        "host" => Verb::Host,
-        "touch" => Verb::Touch,
-        "pin" => Verb::Pin,
-        "unpin" => Verb::Unpin,
-        "managed" => Verb::Managed,
-        "copy" => Verb::Copy,
-        "other" => Verb::Other,
-        "limit" => Verb::Limit,
-        "restart" => Verb::Restart,
-        "expect" => Verb::Expect,
-        _ if command == "(the worker died)" => Verb::WorkerDied,
-        _ => Verb::Unknown,
+    if command == "(the worker died)" {
+        return Verb::WorkerDied;
     }
+    coded(VERBS, command.split(' ').next().map(Into::into)).unwrap_or(Verb::Unknown)
 }
 
 pub fn framework(allocator: &str) -> Option<Framework> {

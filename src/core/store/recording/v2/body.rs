@@ -86,7 +86,10 @@ impl<'a> Body<'a> {
     pub fn event(&mut self, tag: Tag, previous: &mut Previous) -> Option<Event> {
         let time = previous.time_after(self.take()?);
         let change = match tag {
-            Tag::Put => Change::Put(self.take::<Put>()?.read(previous, &mut self.codes)?),
+            Tag::Put => {
+                let (step, put) = self.take::<(i32, Put)>()?;
+                Change::Put(put.read(previous.id_after(step)?, &mut self.codes))
+            }
             Tag::Remove => Change::Remove(previous.id_after(self.take()?)?),
             Tag::Pool => Change::Pool(self.read::<Pool>()?.into()),
             Tag::PoolGone => Change::PoolGone(Symbol(self.take()?)),

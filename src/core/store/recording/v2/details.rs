@@ -12,7 +12,8 @@ fn nanoseconds(duration: Duration) -> u64 {
     u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Pool {
     name: u32,
     kind: u8,
@@ -63,7 +64,7 @@ impl Stored for Pool {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Tuning {
     expandable: u8,
     grows_on_demand: bool,
@@ -111,7 +112,8 @@ impl Stored for Transfer {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Refusal {
     call: String,
     origin: u32,
@@ -209,7 +211,8 @@ impl Stored for Refusal {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct AllocatorState {
     name: String,
     framework: Option<u8>,
@@ -260,7 +263,7 @@ impl Stored for AllocatorState {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Limit {
     code: u8,
     size: u64,
@@ -287,7 +290,7 @@ impl Stored for Limit {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Basis {
     code: u8,
     rounding: u64,
@@ -313,7 +316,8 @@ impl Stored for Basis {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Step {
     verb: u8,
     command: String,
@@ -359,7 +363,7 @@ impl Stored for Step {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Outcome {
     code: u8,
     error: String,

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::codes::{Coded, Codes, Stored};
 use crate::model::{self, Bytes, Symbol, Time};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Reading {
     device_used: Option<u64>,
     device_free: Option<u64>,
@@ -81,7 +82,8 @@ impl Stored for Sample {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Census {
     time: u64,
     gpus: Vec<Gpu>,
@@ -108,7 +110,8 @@ impl Stored for Census {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Gpu {
     index: u32,
     uuid: String,
@@ -155,7 +158,8 @@ impl Stored for Gpu {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct GpuProcess {
     pid: u32,
     name: Option<String>,
@@ -190,7 +194,8 @@ impl Stored for GpuProcess {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Totals {
     used: u64,
     requested: u64,
@@ -226,7 +231,8 @@ impl Stored for Totals {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Span {
     low: Totals,
     high: Totals,

@@ -41,6 +41,19 @@ impl Payload {
         Ok(())
     }
 
+    /// As `put`, with fields at the end that are left out if there are none.
+    fn put_with(
+        &mut self,
+        tag: Tag,
+        body: impl Serialize,
+        appended: Option<impl Serialize>,
+    ) -> io::Result<()> {
+        match appended {
+            Some(appended) => self.put(tag, (body, appended)),
+            None => self.put(tag, body),
+        }
+    }
+
     /// Makes the next records belong to this track.
     pub fn turn_to(&mut self, track: records::Track) -> io::Result<()> {
         if self.track == Some(track.number) {
@@ -55,23 +68,16 @@ impl Payload {
     pub fn put_entry(&mut self, entry: &Entry, number: u32) -> io::Result<()> {
         match entry {
             Entry::Event(event) => self.put_event(event.time, &event.change),
-            Entry::Info(info) => match NvmlNames::of(info) {
-                Some(names) => self.put(Tag::Info, (TrackInfo::of(info), names)),
-                None => self.put(Tag::Info, TrackInfo::of(info)),
-            },
+            Entry::Info(info) => self.put_with(Tag::Info, TrackInfo::of(info), NvmlNames::of(info)),
             Entry::Symbol(text) => self.put(Tag::Symbol, (number, text)),
             Entry::Stack(node) => self.put(Tag::Stack, (number, StackNode::of(node))),
             Entry::Origin(origin) => self.put(Tag::Origin, (number, Origin::of(origin))),
             Entry::Annotation(id, annotation) => self.put_annotation(*id, annotation),
             Entry::Thinned(events, counts) => self.put(Tag::Thinned, (events, Counts::of(counts))),
-            Entry::Sample(sample) => match Sharing::of(&sample.reading) {
-                Some(sharing) => self.put(Tag::Sample, (Sample::of(sample), sharing)),
-                None => self.put(Tag::Sample, Sample::of(sample)),
-            },
-            Entry::Census(census) => match Identities::of(census) {
-                Some(identities) => self.put(Tag::Census, (Census::of(census), identities)),
-                None => self.put(Tag::Census, Census::of(census)),
-            },
+            Entry::Sample(it) => {
+                self.put_with(Tag::Sample, Sample::of(it), Sharing::of(&it.reading))
+            }
+            Entry::Census(it) => self.put_with(Tag::Census, Census::of(it), Identities::of(it)),
             Entry::Output(bytes) => self.put(Tag::Output, bytes),
             Entry::Exit(exit) => self.put(Tag::Exit, Exit::of(exit)),
         }
@@ -88,12 +94,8 @@ impl Payload {
     }
 
     pub fn put_summary(&mut self, summary: &Summary) -> io::Result<()> {
-        let stored = records::Summary::of(summary);
-        if summary.has_outlines() {
-            self.put(Tag::Summary, (stored, summary.stands_for))
-        } else {
-            self.put(Tag::Summary, stored)
-        }
+        let stands_for = summary.has_outlines().then_some(summary.stands_for);
+        self.put_with(Tag::Summary, records::Summary::of(summary), stands_for)
     }
 
     fn put_refusal(&mut self, later: u64, refusal: &model::Refusal) -> io::Result<()> {
@@ -113,8 +115,8 @@ impl Payload {
         let later = self.previous.step_to_time(time);
         match change {
             Change::Put(object) => {
-                let put = Put::of(object, &mut self.previous);
-                self.put(Tag::Put, (later, put))
+                let step = self.previous.step_to_id(object.id);
+                self.put(Tag::Put, (later, step, Put::of(object)))
             }
             Change::Remove(id) => {
                 let step = self.previous.step_to_id(*id);
@@ -124,10 +126,9 @@ impl Payload {
             Change::PoolGone(name) => self.put(Tag::PoolGone, (later, name.0)),
             Change::Transfer(copy) => self.put(Tag::Transfer, (later, Transfer::of(copy))),
             Change::Refusal(refusal) => self.put_refusal(later, refusal),
-            Change::Step(step) => match step.queued {
-                Some(queued) => self.put(Tag::Step, (later, Step::of(step), Queued::of(queued))),
-                None => self.put(Tag::Step, (later, Step::of(step))),
-            },
+            Change::Step(step) => {
+                self.put_with(Tag::Step, (later, Step::of(step)), step.queued.map(Queued::of))
+            }
             Change::Gap(lost) => self.put(Tag::Gap, (later, lost)),
             Change::Baseline(count) => self.put(Tag::Baseline, (later, count)),
             Change::Outline(outline) => match outline.events {

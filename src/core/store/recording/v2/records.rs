@@ -120,9 +120,9 @@ impl Previous {
     }
 }
 
+/// An object but for its id, which comes before it. Version 1 stores the same fields.
 #[derive(Serialize, Deserialize)]
 pub struct Put {
-    id_step: i32,
     /// 0 for none.
     parent: u32,
     kind: u8,
@@ -140,9 +140,8 @@ pub struct Put {
 
 impl Put {
     #[inline]
-    pub fn of(object: &Object, previous: &mut Previous) -> Self {
+    pub fn of(object: &Object) -> Self {
         Self {
-            id_step: previous.step_to_id(object.id),
             parent: object.parent.map_or(0, |parent| parent.0.get()),
             kind: object.kind.code(),
             state: object.state.code(),
@@ -158,9 +157,9 @@ impl Put {
     }
 
     #[inline]
-    pub fn read(self, previous: &mut Previous, codes: &mut Codes) -> Option<Object> {
-        Some(Object {
-            id: previous.id_after(self.id_step)?,
+    pub fn read(self, id: ObjectId, codes: &mut Codes) -> Object {
+        Object {
+            id,
             parent: NonZeroU32::new(self.parent).map(ObjectId),
             kind: codes.read(self.kind).unwrap_or(Kind::Range),
             state: codes.read(self.state).unwrap_or(State::Live),
@@ -172,7 +171,7 @@ impl Put {
             size: Bytes(self.size),
             requested: Bytes(self.size.wrapping_sub(self.unrequested)),
             committed: Bytes(self.committed),
-        })
+        }
     }
 }
 

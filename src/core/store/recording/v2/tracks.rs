@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::codes::{Coded, Codes, Stored};
 use crate::model::{self, Bytes, StackId, Symbol};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct TrackInfo {
     label: String,
     source: u8,
@@ -74,7 +75,7 @@ impl Stored for TrackInfo {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Coverage {
     blocks: bool,
     addresses: u8,
