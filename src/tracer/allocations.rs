@@ -1,4 +1,4 @@
-//! What a process holds from the driver on one device, followed call by call.
+//! Tracks the memory that a process holds from the CUDA driver on one GPU, call by call.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,13 +17,13 @@ const PAGE: Bytes = Bytes::mib(2);
 const ARRAY_NOTE: &str = "The sizes of CUDA arrays are worked out, without the driver's padding.";
 const IMPORT_NOTE: &str = "Memory that is opened through IPC counts for the process that made it.";
 
-/// For whom the driver was asked.
+/// The part of the program that made a driver call, which decides how its memory is counted.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Owner {
     Program,
-    /// Its own events tell of its segments.
+    /// PyTorch's allocator asked, and it reports its segments itself.
     Torch,
-    /// The pool of that name.
+    /// The XLA pool of that name asked.
     Xla(Symbol),
 }
 
@@ -49,31 +49,34 @@ impl Owner {
     }
 }
 
+/// An object that is allocated now, with the CUDA context that owns it.
 #[derive(Clone, Copy)]
 struct Held {
     object: Object,
-    /// The context that it ends with, or 0.
+    /// The object is freed when this context is destroyed. Zero means that no context owns it.
     context: u64,
 }
 
+/// The live allocations, mappings, reservations and pools that one process has from the driver on
+/// one GPU.
 #[derive(Default)]
 pub struct Allocations {
-    /// Allocations and mappings.
+    /// This holds both allocations and mappings, by their start address.
     objects: BTreeMap<Address, Held>,
-    /// Kept apart, since a mapping can start where a reservation does.
+    /// Reservations are kept apart, since a mapping can start where a reservation does.
     reservations: BTreeMap<Address, Object>,
-    /// By handle.
+    /// CUDA arrays have no address, so they are kept by handle.
     arrays: FastMap<u64, Held>,
-    /// Those that are not the primary one.
+    /// These contexts came from `cuCtxCreate`, and survive a reset of the primary context.
     made_contexts: Vec<u64>,
-    /// Mappings of PyTorch's, which have no object here.
+    /// PyTorch's mappings have no object here, because its segments count their memory.
     torch_mappings: BTreeSet<Address>,
     physical: Physical,
     pub pools: Pools,
 }
 
 impl Allocations {
-    /// Whether what the call acts on is on this device, which need not be the current one.
+    /// Returns whether the call acts on something on this GPU, which need not be the current one.
     pub fn is_concerned_by(&self, call: &Call) -> bool {
         match call.op {
             op::FREE => self.objects.contains_key(&call.address()),
@@ -101,7 +104,7 @@ impl Allocations {
         objects.filter(move |object| object.pool == pool).map(Object::extent)
     }
 
-    /// The outermost object that an address lies in.
+    /// Returns the outermost object that contains an address.
     pub fn home_of(&self, address: Address) -> Option<ObjectId> {
         let (_, Held { object, .. }) = self.objects.range(..=address).next_back()?;
         object.extent().contains(address).then(|| object.parent.unwrap_or(object.id))
@@ -179,7 +182,7 @@ impl Allocations {
         }
     }
 
-    /// Pools and `cuMemCreate`'s memory outlive it.
+    /// Frees what a context owns. Pools and memory from `cuMemCreate` outlive their context.
     fn end_context(&mut self, journal: &mut Journal, is_its_own: impl Fn(u64) -> bool) {
         let ends = |held: &Held| held.context != 0 && is_its_own(held.context);
         for (_, held) in self.objects.extract_if(.., |_, held| ends(held)) {

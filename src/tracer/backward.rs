@@ -1,4 +1,4 @@
-//! Which forward module an autograd node belongs to.
+//! Works out which module of the forward pass an autograd node belongs to.
 //!
 //! Each thread numbers its nodes as it makes them, and makes a node before it runs the operation.
 //! So the first allocation after a node's number was taken is that operation's.
@@ -12,18 +12,20 @@ use super::call::Call;
 use super::dictionary::Dictionary;
 use super::scribe::Scribe;
 
-/// Far more nodes than one forward pass makes.
+/// This is far more nodes than one forward pass creates.
 const MOST_REMEMBERED: usize = 1 << 18;
 /// A view allocates nothing, and goes with the next operation that does if it is within this many.
 const REACH: u64 = 8;
-/// The class of a node that is written in Python.
+/// This is the C++ class of every autograd node that is written in Python.
 const PYTHON_NODE: &str = "PyNode";
 
+/// Remembers which module was running as each autograd sequence number was handed out, so that the
+/// backward pass's allocations get a module too.
 #[derive(Default)]
 pub struct ForwardModules {
-    /// Keys of modules, by the number that the next node was to get, and the thread.
+    /// This maps the next sequence number and the thread to the running module's key.
     modules: BTreeMap<(u64, u64), u64>,
-    /// That number at each thread's latest allocation.
+    /// This holds the sequence number at each thread's latest allocation.
     reached: FastMap<u64, u64>,
 }
 
@@ -48,7 +50,8 @@ impl ForwardModules {
         paths.filter(|path| !path.is_empty()).all_equal_value().unwrap_or_default()
     }
 
-    /// The path of the module that an allocation is for, or an empty one. It learns from each call.
+    /// Returns the path of the module that an allocation is for, or an empty one. Each forward call
+    /// also adds to what is remembered.
     pub fn module_of<'a>(&mut self, call: &Call, dictionary: &'a Dictionary) -> &'a str {
         if call.node == 0 {
             self.learn(call);

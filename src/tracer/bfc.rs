@@ -1,4 +1,4 @@
-//! One of XLA's BFC allocators, followed buffer by buffer.
+//! Follows one of XLA's best-fit-with-coalescing (BFC) allocators, buffer by buffer.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,8 @@ use super::allocations::Allocations;
 use super::call::Call;
 use super::scribe::Scribe;
 
-/// What XLA's name for an allocator says: `GPU_0_bfc`, or `xla_gpu_host_bfc`.
+/// XLA's name for an allocator, such as `GPU_0_bfc` or `xla_gpu_host_bfc`, which tells its device
+/// and purpose.
 pub struct BfcName<'a>(pub &'a str);
 
 impl BfcName<'_> {
@@ -24,16 +25,17 @@ impl BfcName<'_> {
         self.0.split('_').find_map(|part| part.parse().ok())
     }
 
-    /// The one for ordinary buffers, as against those of collectives.
+    /// Returns whether this allocator serves ordinary buffers rather than collectives.
     pub fn is_main(&self) -> bool {
         self.device().is_some_and(|device| self.0 == format!("GPU_{device}_bfc"))
     }
 }
 
+/// The live buffers of one BFC allocator in the traced process.
 pub struct Bfc {
     pub pool: Pool,
     blocks: BTreeMap<Address, Object>,
-    /// The driver's latest refusal while the allocator has been trying to grow for one request.
+    /// This is the driver's latest OOM while the allocator has been trying to grow for one request.
     pub failed_growth: Option<Refusal>,
 }
 
@@ -99,7 +101,7 @@ impl Bfc {
         state
     }
 
-    /// Makes the refusal of a call the allocator's own.
+    /// Turns the OOM of a failed request into one that carries this allocator's state.
     pub fn refusal(
         &mut self,
         of_call: Refusal,
@@ -108,7 +110,8 @@ impl Bfc {
     ) -> Refusal {
         let mut state = self.state(driver);
         let growth = self.failed_growth.take();
-        // The pinned pool's limit is not told, but if the driver refused nothing, it was not asked.
+        // XLA does not report the pinned pool's limit. If no driver call failed, that limit stopped
+        // the request.
         state.stopped_at_limit = self.pool.is_on_host() && is_driver_traced && growth.is_none();
         let own = if self.pool.is_on_host() { Resource::Pinned } else { Resource::Device };
         Refusal {

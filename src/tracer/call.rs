@@ -1,4 +1,5 @@
-//! Names for the arguments of the ring's records. `record::op` says which each kind of record has.
+//! Gives names and types to the arguments of the ring's records. `record::op` lists the arguments
+//! of each kind of record.
 
 use std::ops::{Deref, RangeInclusive};
 use std::sync::LazyLock;
@@ -12,9 +13,9 @@ use gpumem_protocol::record::{MANAGED_POOL, RawCall, TORCH_ACTIONS, op};
 
 use super::clock;
 
-/// The values of `CUmemLocationType` for the host and its NUMA nodes.
+/// These values of `CUmemLocationType` stand for the host and its NUMA nodes.
 const ON_HOST: RangeInclusive<u32> = 2..=4;
-/// As `functions::way` numbers them.
+/// The order matches the numbers in `functions::copy_direction`.
 const DIRECTIONS: [Direction; 5] = [
     Direction::Unknown,
     Direction::ToDevice,
@@ -25,7 +26,7 @@ const DIRECTIONS: [Direction; 5] = [
 static ACTIONS: LazyLock<[Option<Action>; TORCH_ACTIONS.len()]> =
     LazyLock::new(|| TORCH_ACTIONS.map(Action::named));
 
-/// What the library read of its process at the instant of a failure.
+/// The traced process's address space and resident memory, as the library read them at an OOM.
 #[derive(Clone, Copy, Default)]
 pub struct ProcessState {
     pub addresses_used: Option<Bytes>,
@@ -50,12 +51,12 @@ impl Call {
         clock::at(self.time)
     }
 
-    /// Rather than an event of a framework's allocator.
+    /// Returns whether this is a driver call rather than an event of a framework's allocator.
     pub fn is_drivers(&self) -> bool {
         !matches!(self.op, op::TORCH | op::BFC_ALLOC | op::BFC_FREE)
     }
 
-    /// Of the driver's function, if it is one.
+    /// Returns the driver function's name, which is empty for a framework's event.
     pub fn title(&self) -> &'static str {
         if self.is_drivers() { functions::title(self.function) } else { "" }
     }
@@ -87,91 +88,93 @@ impl Call {
         Extent::new(self.address(), self.size())
     }
 
-    /// For `ALLOC` and `MANAGED`: the size of all its rows, of which only a pitched one has many.
+    /// Returns the size of an `ALLOC` or `MANAGED` call, with all the rows of a pitched allocation.
     pub fn whole_size(&self) -> Bytes {
         let [_, width, rows, pitch] = self.arguments;
         Bytes(width.max(pitch)) * rows.max(1)
     }
 
-    /// The pool, graph, array, context or physical allocation that the call makes or acts on.
+    /// Returns the handle of the pool, graph, array, context or physical allocation that the call
+    /// creates or acts on.
     pub fn handle(&self) -> u64 {
         self.arguments[0]
     }
 
-    /// For `MAP`: the physical allocation that it maps.
+    /// Returns the physical allocation that a `MAP` call maps.
     pub fn mapped_handle(&self) -> u64 {
         self.arguments[2]
     }
 
-    /// For `CREATE` and for pools. The location's type is the low half of its word.
+    /// Applies to `CREATE` and to pools, whose location has its type in the low half of its word.
     pub fn is_located_on_host(&self) -> bool {
         ON_HOST.contains(&(self.arguments[2] as u32))
     }
 
-    /// For `DEFAULT_POOL` and `POOL_CREATE`.
+    /// Only `DEFAULT_POOL` and `POOL_CREATE` records have this argument.
     pub fn is_managed_pool(&self) -> bool {
         self.arguments[3] as u32 == MANAGED_POOL
     }
 
-    /// For `GRAPH_NODE`, `CAPTURE_END` and `INSTANTIATE`.
+    /// Only `GRAPH_NODE`, `CAPTURE_END` and `INSTANTIATE` records have this argument.
     pub fn graph(&self) -> u64 {
         self.arguments[2]
     }
 
-    /// For `BFC_ALLOC`: what the allocator set aside, with its rounding.
+    /// Returns what a `BFC_ALLOC` set aside, which includes the allocator's rounding.
     pub fn size_given(&self) -> Bytes {
         Bytes(self.arguments[2]).max(self.size())
     }
 
-    /// Whether XLA was refused memory that it may be able to do without.
+    /// Returns whether this is a failed XLA request that its caller may be able to do without.
     pub fn is_probe(&self) -> bool {
         self.op == op::BFC_ALLOC && self.arguments[3] != 0
     }
 
-    /// For `TORCH`: the two numbers of a graph's or a `MemPool`'s pool.
+    /// Returns the id of a `TORCH` record's private pool, which belongs to a CUDA graph or a
+    /// `MemPool`.
     pub fn private_pool(&self) -> (u32, u32) {
         let pool = self.arguments[3];
         ((pool >> u32::BITS) as u32, pool as u32)
     }
 
-    /// The addresses that the library saw the call reserve.
+    /// Returns the virtual address range that the library saw the call reserve.
     pub fn reserved_window(&self) -> Option<Extent> {
         let [start, size] = self.window;
         (size > 0).then(|| Extent::new(Address(start), Bytes(size)))
     }
 
-    /// For `POOL_ALLOC`: the pool, if the call names one.
+    /// Returns the pool that a `POOL_ALLOC` names, or `None` if it uses the current pool.
     pub fn named_pool(&self) -> Option<u64> {
         Some(self.arguments[2]).filter(|&handle| handle != 0)
     }
 
-    /// For `POOL_ALLOC` and `TORCH`.
+    /// Only `POOL_ALLOC` and `TORCH` records have this argument.
     pub fn stream(&self) -> u64 {
         self.arguments[if self.op == op::TORCH { 2 } else { 3 }]
     }
 
-    /// For `HELLO`: what came of subscribing to CUPTI.
+    /// Returns the result of subscribing to CUPTI, from a `HELLO` record.
     pub fn cupti_status(&self) -> u64 {
         self.arguments[0]
     }
 
-    /// For `HELLO`.
+    /// Only a `HELLO` record has this argument.
     pub fn has_hook(&self) -> bool {
         self.arguments[1] != 0
     }
 
-    /// For `HELLO`.
+    /// Only a `HELLO` record has this argument.
     pub fn reads_python(&self) -> bool {
         self.arguments[2] != 0
     }
 
-    /// For `UUID`.
+    /// Only a `UUID` record has this argument.
     pub fn uuid(&self) -> String {
         let [low, high, ..] = self.arguments.map(u128::from);
         observe::uuid_text((high << u64::BITS | low).to_le_bytes())
     }
 
-    /// For `COPY`.
+    /// Only a `COPY` record describes a transfer.
     pub fn transfer(&self) -> Transfer {
         let [direction, _, nanoseconds, _] = self.arguments;
         Transfer {
@@ -181,7 +184,7 @@ impl Call {
         }
     }
 
-    /// For a failure.
+    /// The library fills this in only for a call that failed.
     pub fn process_state(&self) -> ProcessState {
         let [addresses_used, address_limit, largest_hole, resident] =
             self.state.map(|figure| (figure > 0).then_some(Bytes(figure)));

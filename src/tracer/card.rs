@@ -1,4 +1,4 @@
-//! Who held the card at the instant of a failure, worked out from the samples around it.
+//! Estimates who held the GPU's memory at the instant of an OOM, from the NVML samples around it.
 //!
 //! A program frees memory or ends as soon as it fails, so a later sample can miss the peak. Its own
 //! allocations are known exactly, and the rest changes slowly, so the rest comes from earlier
@@ -8,10 +8,11 @@ use std::collections::VecDeque;
 
 use gpumem_core::model::{Bytes, Reading, Refusal, USUAL_CONTEXT};
 
-/// The fewest values whose median drops one that is off.
+/// Three is the fewest values whose median drops an outlier.
 const KEPT_VALUES: usize = 3;
 
-/// A sample taken during a call is off by that call's size, and the median drops it.
+/// The median of the last few samples. A sample taken during a call is off by that call's size, and
+/// the median drops it.
 #[derive(Default)]
 struct Recent(VecDeque<Bytes>);
 
@@ -28,11 +29,13 @@ impl Recent {
     }
 }
 
+/// The recent NVML figures of one GPU, split into the traced process's overhead and the memory of
+/// others.
 #[derive(Default)]
 pub struct Card {
-    /// All that was in use beside this process, whoever held it.
+    /// This is all the memory in use outside this process, whoever held it.
     beside: Recent,
-    /// What the process held beyond its allocations.
+    /// This is what the process held beyond its traced allocations, such as its context.
     overhead: Recent,
     pub last: Reading,
 }
@@ -43,20 +46,21 @@ impl Card {
         if let Some(used) = reading.device_used {
             self.beside.add(used.beyond(own).max(reading.others.unwrap_or_default()));
         }
-        // Any less, and the sample came before the context or in the middle of a free.
+        // A smaller share means that the sample came before the context or in the middle of a free.
         if reading.process_device.is_some() && own > committed + USUAL_CONTEXT / 8 {
             self.overhead.add(own - committed);
         }
         self.last = *reading;
     }
 
-    /// What a process holds that has a context and has committed this much.
+    /// Estimates what the process holds in all, given that it has a context and has committed this
+    /// much.
     pub fn own(&self, committed: Bytes) -> Bytes {
         committed + self.overhead.median().unwrap_or(USUAL_CONTEXT)
     }
 
-    /// Fills in the card's figures that the refusal does not have from the program itself. `after`
-    /// was read just after it.
+    /// Fills in the GPU's figures that the program itself did not report with the OOM. `after` is
+    /// the NVML reading that followed it.
     pub fn complete(
         &self,
         refusal: Refusal,

@@ -1,20 +1,21 @@
-//! The chunks that a pool's blocks lie in, which are what it must have committed.
+//! Counts the chunks that a CUDA pool's blocks lie in, which the pool must have committed.
 
 use gpumem_core::model::{Bytes, Extent, FastMap};
 
-/// The step in which a pool commits memory, as measured on an H100 and an H200.
+/// A pool commits memory in steps of this size, as measured on an H100 and an H200.
 pub const CHUNK: Bytes = Bytes::mib(32);
 
-/// Only those at a block's two ends can be shared.
+/// Counts the chunks that live blocks touch. Only the chunks at a block's two ends can be shared.
 #[derive(Default)]
 pub struct Chunks {
-    /// How many blocks begin or end in each, by its number.
+    /// This counts the blocks that begin or end in each chunk, by the chunk's number.
     ends: FastMap<u64, u32>,
     inner: u64,
 }
 
 impl Chunks {
-    /// The numbers of a block's first and last chunks, and how many lie between.
+    /// Returns the numbers of a block's first and last chunks, and how many chunks lie between
+    /// them.
     fn of(block: Extent) -> ([u64; 2], u64) {
         let first = block.start.0 / CHUNK.0;
         let last = first.max(block.end().0.saturating_sub(1) / CHUNK.0);

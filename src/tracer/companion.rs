@@ -1,12 +1,13 @@
-//! The small processes that stand beside a traced program. Each is this binary, started again.
+//! Small helper processes run beside a traced program. Each is this binary, started again.
 //!
-//! None bears our name, so that `pkill gpumem-tui` leaves them to do their job.
+//! None has our name as its title, so that `pkill gpumem-tui` leaves them to do their job.
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use gpumem_driver::observe::process::own_program;
 
+/// The kinds of helper process, each of which is selected by a hidden subcommand.
 #[derive(Clone, Copy, strum::Display, strum::EnumString)]
 pub enum Companion {
     /// Tells a signal for the whole group from one for the supervisor alone.
@@ -15,7 +16,7 @@ pub enum Companion {
     /// Keeps the program's terminal open if the supervisor dies.
     #[strum(serialize = "__session")]
     SessionLeader,
-    /// Ends a measuring run if `fit` dies.
+    /// Kills a measuring run if `fit` dies.
     #[strum(serialize = "__guard")]
     Guard,
 }

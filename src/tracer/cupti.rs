@@ -1,4 +1,4 @@
-//! Where users have CUPTI: pip's wheels, conda, or a toolkit. The driver does not include it.
+//! Finds CUPTI in pip's wheels, conda or a CUDA toolkit. The driver does not include it.
 
 use std::env;
 use std::ffi::OsStr;
@@ -12,7 +12,8 @@ const IN_PACKAGES: [&str; 2] = ["nvidia/cu13/lib", "nvidia/cuda_cupti/lib"];
 const IN_PREFIX: [&str; 5] =
     ["extras/CUPTI/lib64", "lib64", "lib", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu"];
 
-/// Those whose names begin with `start`, in falling order, which favours later versions.
+/// Lists the entries whose names begin with `start` in descending order, which favours later
+/// versions.
 fn entries(folder: &Path, start: &str) -> Vec<PathBuf> {
     let all = folder.read_dir().into_iter().flatten().flatten();
     let mut paths: Vec<_> = all
@@ -23,7 +24,8 @@ fn entries(folder: &Path, start: &str) -> Vec<PathBuf> {
     paths
 }
 
-/// The file that runs for a program's name. Links are not followed, since a venv's Python is one.
+/// Finds the file that runs for a program's name. Links are not followed, since a venv's Python is
+/// one.
 pub fn locate(program: &OsStr) -> Option<PathBuf> {
     if Path::new(program).components().count() > 1 {
         return std::path::absolute(program).ok();
@@ -32,12 +34,12 @@ pub fn locate(program: &OsStr) -> Option<PathBuf> {
     env::split_paths(&folders).map(|folder| folder.join(program)).find(|path| path.is_file())
 }
 
-/// The folder above the `bin` that holds a program.
+/// Returns the installation prefix, which is the folder above the `bin` that holds a program.
 fn prefix_of(program: &OsStr) -> Option<PathBuf> {
     Some(locate(program)?.parent()?.parent()?.into())
 }
 
-/// Why `cuptiSubscribe` failed, by its `CUptiResult`.
+/// Explains a `CUptiResult` with which `cuptiSubscribe` failed.
 pub fn explain_error(error: u64) -> String {
     let reason = match error {
         14 | 15 => "it could not start, as when it is newer than the driver",
@@ -56,7 +58,7 @@ pub fn explain_error(error: u64) -> String {
     format!("CUPTI failed with error {error}: {reason}")
 }
 
-/// Candidates, the likeliest to suit `program` first.
+/// Lists the CUPTI libraries on this machine, with the likeliest to suit `program` first.
 pub fn find_cupti(program: &OsStr) -> Vec<PathBuf> {
     let variable = |name| env::var_os(name).map(PathBuf::from);
     if let Some(chosen) = variable("GPUMEM_CUPTI") {

@@ -1,4 +1,5 @@
-//! One process on one device. It hands each call to the part that turns it into the track's events.
+//! Builds the track of one process on one GPU, by handing each call to the part that understands
+//! it.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -28,17 +29,17 @@ use super::xla::Xla;
 const UNKNOWN_GPU: &str =
     "NVML did not show which of the GPUs this is, so its figures are unknown.";
 
-/// What all of a process's devices share.
+/// The state that all the tracks of one process share.
 #[derive(Default)]
 pub struct Shared {
     pub dictionary: Dictionary,
-    /// The settings of PyTorch's allocator.
+    /// This holds the settings of PyTorch's allocator, in the syntax of `PYTORCH_CUDA_ALLOC_CONF`.
     pub torch_conf: String,
     pub is_driver_traced: bool,
     pub found: Rc<RefCell<Found>>,
 }
 
-/// The track as it is written.
+/// The parts of a `TrackWriter` that one track owns: its journal and its interned ids.
 struct Pen {
     journal: Journal,
     labels: Labels,
@@ -51,12 +52,14 @@ impl Pen {
     }
 }
 
+/// The state of one process on one GPU: its driver allocations, its frameworks' allocators and its
+/// NVML samples.
 pub struct Device {
     track: usize,
     pen: Pen,
     pub view: GpuView,
     driver: Allocations,
-    /// For tensors that come straight from the driver's pools.
+    /// This names the modules of tensors that come straight from the driver's pools.
     forward: ForwardModules,
     torch: Option<Torch>,
     xla: Xla,
@@ -93,14 +96,14 @@ impl Device {
         self.pen.journal.revise(change);
     }
 
-    /// Passes on what has been found out about its GPU.
+    /// Copies what NVML has shown about the GPU into the track's description.
     pub fn describe_gpu(&mut self) {
         if self.view.knows_more_than(self.pen.journal.info()) {
             self.pen.journal.revise(|info| self.view.describe(info));
         }
     }
 
-    /// At the process's end.
+    /// Settles which GPU this is, once the process has ended and no more samples can come.
     pub fn conclude(&mut self) {
         self.view.identity.conclude();
         self.describe_gpu();
@@ -141,7 +144,7 @@ impl Device {
         }
     }
 
-    /// NVML's figures just after a failure that happens now.
+    /// Returns NVML's figures from just after an OOM at the track's current time.
     fn read_after(&mut self, sink: &mut Sink) -> Option<Reading> {
         let committed = self.totals(sink).committed;
         let next = self.view.soon_after(self.pen.journal.now);
@@ -255,7 +258,7 @@ impl Device {
         }
     }
 
-    /// The last event of a program that failed while the kernel was killing for host memory.
+    /// Records a host OOM, for a program that failed while the kernel's OOM killer was active.
     pub fn record_kills(&mut self, kills: u64, now: Time) {
         self.pen.journal.now = now;
         self.pen.journal.event(Change::Refusal(Box::new(self.evidence.of_kills(kills))));
@@ -268,7 +271,7 @@ impl Device {
         self.pen.journal.event(Change::Refusal(Box::new(refusal)));
     }
 
-    /// Of the driver or of a BFC allocator.
+    /// Builds the OOM of a failed driver call or of a failed BFC request.
     fn refusal_of(&mut self, call: &Call, shared: &mut Shared) -> Refusal {
         let is_driver_traced = shared.is_driver_traced;
         let journal = &mut self.pen.with(shared);
@@ -321,13 +324,13 @@ impl Device {
         self.refuse(refusal, after.as_ref(), sink);
     }
 
-    /// A failure that no call showed.
+    /// Records an OOM that only a Python exception reported.
     pub fn apply_error(&mut self, error: &MemoryError, shared: &mut Shared, sink: &mut Sink) {
         let mut refusal = error.refusal.clone();
         if error.is_from(Framework::Xla) {
             refusal = self.xla.complete(&mut self.pen.journal, refusal);
         }
-        // The driver was seen to refuse nothing, so the pinned pool did not ask it.
+        // No driver call failed, so the pinned pool stopped at its own limit.
         if let Some(pool) = &mut refusal.allocator
             && pool.kind == Some(PoolKind::XlaHost)
         {

@@ -1,4 +1,4 @@
-//! A process's tracks, one for each device that it uses, and which of them each item is for.
+//! Keeps a track for each GPU that a process uses, and routes each queued item to the right one.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -16,12 +16,13 @@ use super::sink::Sink;
 /// A process's tracks by device ordinal. Until a device is known, one track waits under `None`.
 type ByOrdinal = BTreeMap<Option<u16>, Device>;
 
+/// All the tracks of one traced process, one for each GPU that it uses.
 pub struct Devices {
-    /// What each track starts from.
+    /// Each new track starts from this description.
     info: TrackInfo,
     pub by_ordinal: ByOrdinal,
     pub shared: Shared,
-    /// The device of the latest call.
+    /// This is the ordinal of the latest call's device.
     current: Option<u16>,
     /// Python is freeing everything, which would hide what the program was left with.
     is_python_ending: bool,
@@ -63,7 +64,7 @@ impl Devices {
         })
     }
 
-    /// The device that a call names. `None` if it names none, or may well mean another.
+    /// Returns the device that a call names, or `None` if it names none or may well act on another.
     pub fn named_by(&self, call: &Call) -> Option<u16> {
         match call.op {
             op::FREE | op::UNMAP | op::RELEASE | op::CONTEXT_GONE | op::BFC_FREE => None,

@@ -1,4 +1,4 @@
-//! The stacks and names that one process has defined in its ring.
+//! Stores the stacks, frames and names that one process has defined in its ring.
 
 use gpumem_core::model::{FastMap, Language};
 use gpumem_formats::RawFrame;
@@ -9,17 +9,20 @@ use super::symbols::{Symbols, demangled};
 /// Beyond this many, the modules of dead models are dropped. A program can make a model each step.
 const MOST_MODULES: usize = 200_000;
 
+/// A stack frame as the library defined it. A native one is symbolized only when a stack needs it.
 enum Place {
     Python(RawFrame),
     Native { file: String, address: u64 },
 }
 
+/// The path of a `torch.nn.Module` within its model.
 struct Module {
     path: String,
-    /// How many models had died before it.
+    /// This many models had been freed before the module was named.
     deaths: u64,
 }
 
+/// Resolves the keys in a process's records to the stacks, frames and names that they stand for.
 #[derive(Default)]
 pub struct Dictionary {
     places: FastMap<u64, Place>,
@@ -74,12 +77,12 @@ impl Dictionary {
         }
     }
 
-    /// Empty if it is not known.
+    /// Returns an empty string for an unknown key.
     pub fn name(&self, key: u64) -> &str {
         self.names.get(&key).map_or("", String::as_str)
     }
 
-    /// Empty if it is not known.
+    /// Returns an empty string for an unknown key.
     pub fn module(&self, key: u64) -> &str {
         self.modules.get(&key).map_or("", |module| &module.path)
     }
@@ -89,7 +92,7 @@ impl Dictionary {
         matches!(innermost.and_then(|key| self.places.get(key)), Some(Place::Python(_)))
     }
 
-    /// Innermost first.
+    /// Returns a stack's frames, innermost first.
     pub fn frames(&mut self, stack: u64) -> Vec<(Language, RawFrame)> {
         let mut frames = Vec::new();
         for key in self.stacks.get(&stack).into_iter().flatten() {

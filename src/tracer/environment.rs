@@ -1,4 +1,5 @@
-//! The variables through which a program finds the injected library and the Python hook.
+//! Sets the environment variables through which a program finds the injected library and the Python
+//! hook.
 
 use std::env;
 use std::ffi::{CString, OsString};
@@ -16,11 +17,11 @@ use super::folder::{Folder, LIBRARY_NAME, SHELL_LIBRARY_NAME};
 
 const INJECTION_VARIABLE: &str = "CUDA_INJECTION64_PATH";
 
-/// What to change in the program's environment. `None` removes a variable.
+/// The changes to make in the program's environment, where `None` removes a variable.
 pub type Changes = Vec<(&'static str, Option<OsString>)>;
 
-/// The variable holds one library, so another tool's setting is left alone. That of a `run` around
-/// this one is not: the inner one was asked for last.
+/// Returns whether another tool has set `CUDA_INJECTION64_PATH`, which holds only one library. An
+/// enclosing `run` does not count, because the inner one was asked for last.
 pub fn is_injection_taken() -> bool {
     let library = env::var_os(INJECTION_VARIABLE).unwrap_or_default();
     !library.is_empty() && !Path::new(&library).ends_with(LIBRARY_NAME)
@@ -30,7 +31,8 @@ fn launcher_in(words: &[OsString]) -> Option<Launcher> {
     Launcher::at(&CString::new(locate(words.first()?)?.as_os_str().as_bytes()).ok()?)
 }
 
-/// `None` if the library's path has a space or a colon, at which the dynamic loader would split it.
+/// Returns the new `LD_PRELOAD`, or `None` if the library's path has a space or a colon, at which
+/// the dynamic loader would split it.
 fn preloading(library: &Path) -> Option<OsString> {
     let is_whole = !library.as_os_str().as_bytes().iter().any(|byte| b" :".contains(byte));
     let own = env::var_os(LD_PRELOAD).filter(|own| !own.is_empty());

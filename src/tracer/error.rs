@@ -1,4 +1,4 @@
-//! An exception that is about memory, and what it adds to a refusal.
+//! Reads a Python exception that reports an OOM, and adds its details to the OOM event.
 
 use gpumem_core::model::{Bytes, Framework, Refusal, Temporary};
 use gpumem_formats::{PlannedValue, refusal_in, values_planned_in};
@@ -8,7 +8,7 @@ use super::scribe::Scribe;
 
 /// Messages give sizes to three digits.
 const ROUNDING: f64 = 0.01;
-/// XLA tries kernels out on buffers with 8 MiB on either side, to catch stray writes.
+/// XLA autotunes kernels on buffers with an 8 MiB redzone on either side, to catch stray writes.
 const GUARDS: Bytes = Bytes::mib(16);
 const MOST_TEMPORARIES: usize = 100;
 /// A value with less than this share of the request does not explain it.
@@ -16,14 +16,15 @@ const NOTABLE_SHARE: f64 = 0.005;
 const FROM_JAXPR: &str = "XLA was still compiling, and trying kernels out on buffers of full size. \
     The values listed are the function's own of that size, some of which it would have fused away.";
 
+/// A Python exception whose message was recognised as an out-of-memory error.
 pub struct MemoryError {
-    /// As its message tells it.
+    /// This holds the figures that were parsed from the message.
     pub refusal: Refusal,
     pub raised: Raised,
 }
 
 impl MemoryError {
-    /// `None` if it is about something else, such as a quota.
+    /// Returns `None` if the exception is about something else, such as a quota.
     pub fn of(raised: Raised) -> Option<Self> {
         Some(Self { refusal: refusal_in(&raised.message)?, raised })
     }
@@ -49,7 +50,8 @@ impl MemoryError {
         self.raised.values.iter().filter(|value| sizes.contains(&value.size)).cloned().collect()
     }
 
-    /// Adds the line, if the refusal came on a thread without Python, and what the request was for.
+    /// Adds the values that the request was for, and the exception's stack if the OOM came on a
+    /// thread without Python.
     pub fn complete(&self, journal: &mut Scribe, refusal: &mut Refusal, has_stack: bool) {
         if !has_stack {
             refusal.origin = journal.python_origin(&self.raised.stack);

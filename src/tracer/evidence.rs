@@ -1,4 +1,4 @@
-//! What is known of the process and its card at a failure.
+//! Builds an OOM event from a failed call and from what is known of the process and its GPU.
 
 use gpumem_core::model::{
     ADDRESS_STEP, Address, Bytes, PoolKind, Reading, Refusal, Resource, Totals, text,
@@ -10,11 +10,11 @@ use super::call::Call;
 use super::card::Card;
 use super::pools::{Pools, window_for};
 
-/// What a call asks for.
+/// The resource that a driver call needs, and how much of it.
 struct Demand {
     resource: Resource,
     requested: Option<Bytes>,
-    /// In one piece.
+    /// The call needs this much contiguous virtual address space.
     addresses: Option<Bytes>,
 }
 
@@ -24,7 +24,7 @@ impl Demand {
         let addresses =
             |requested, addresses| Self { resource: Resource::Addresses, requested, addresses };
         let memory = |resource| Self { resource, requested: Some(size), addresses: None };
-        // The first use of the default pool or of graph memory has to reserve its window.
+        // The first use of the default pool or of graph memory has to reserve its address range.
         let is_first_use = match call.op {
             op::POOL_ALLOC => call.named_pool().is_none() && pools.state_for(call).is_none(),
             op::GRAPH_NODE => !pools.has_graph_memory(),
@@ -60,13 +60,14 @@ impl Demand {
 }
 
 impl Card {
-    /// How much more the process held just after a failure than was known.
+    /// Returns how much more the process held just after an OOM than its calls account for.
     pub fn unexplained(&self, committed: Bytes, after: Option<&Reading>) -> Bytes {
         let share = after.and_then(|reading| reading.process_device);
         share.unwrap_or_default().beyond(self.own(committed))
     }
 
-    /// A failed call, without the card's figures. `card` is its total memory.
+    /// Builds the OOM of a failed call, without NVML's figures. `gpu_total` is the GPU's total
+    /// memory.
     pub fn of_call(&self, call: &Call, pools: &Pools, card: Option<Bytes>) -> Refusal {
         let demand = Demand::of(call, pools, card);
         let state = call.process_state();
@@ -87,7 +88,7 @@ impl Card {
         }
     }
 
-    /// The kernel killed this many processes for memory while the program ran.
+    /// Builds the host OOM for that many kills by the kernel's OOM killer while the program ran.
     pub fn of_kills(&self, kills: u64) -> Refusal {
         let note = format!(
             "The program failed, and the kernel killed {} for host memory while it ran.",
@@ -101,7 +102,8 @@ impl Card {
         }
     }
 
-    /// Adds who held the card. `totals` are the track's, and `after` is NVML's reading just after.
+    /// Adds who held the GPU's memory. `totals` are the track's, and `after` is the NVML reading
+    /// that followed the OOM.
     pub fn with_card(
         &self,
         refusal: Refusal,

@@ -1,4 +1,5 @@
-//! A private folder that holds the library and the hook, and into which traced processes report.
+//! Creates the private folder that holds the libraries and the hook, and into which traced
+//! processes report.
 
 use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -20,7 +21,7 @@ const PACKAGE: &str = "gpumem_hook";
 macro_rules! with_texts {
     ($($name:literal),* $(,)?) => { &[$(($name, include_str!(concat!("hook/gpumem_hook/", $name)))),*] };
 }
-/// Each file's name and text.
+/// This lists the name and the source of each of the hook's files.
 const HOOK: &[(&str, &str)] = with_texts![
     "__init__.py",
     "binary.py",
@@ -54,8 +55,8 @@ fn suits(place: &Path) -> bool {
     room >= ROOM_WANTED && !system.flags().contains(FsFlags::ST_NOEXEC)
 }
 
-/// A folder that only this user can write, and that is never removed. Children that outlive a run
-/// still load code from its paths, so no one else may be able to make those again.
+/// Returns a folder that only this user can write, and that is never removed. Children that outlive
+/// a run still load code from its paths, so no one else may be able to create those again.
 fn users_folder(place: &Path) -> io::Result<PathBuf> {
     let user = nix::unistd::geteuid().as_raw();
     let path = place.join(format!(".gpumem-{user}"));
@@ -65,8 +66,8 @@ fn users_folder(place: &Path) -> io::Result<PathBuf> {
     if is_private { Ok(path) } else { Err(io::ErrorKind::PermissionDenied.into()) }
 }
 
-/// The folder for `PYTHONPATH`. It lasts, for the reason that sitecustomize.py gives, and is shared
-/// by all runs of the same version.
+/// Creates the folder for `PYTHONPATH`. It outlasts the run, for the reason that sitecustomize.py
+/// gives, and is shared by all runs of the same version.
 fn site_in(users_folder: &Path) -> io::Result<PathBuf> {
     let site =
         users_folder.join(format!("site-{:08x}", crc32fast::hash(SITE_CUSTOMIZE.as_bytes())));
@@ -77,14 +78,16 @@ fn site_in(users_folder: &Path) -> io::Result<PathBuf> {
     Ok(site)
 }
 
+/// The temporary folder of one traced run, which is removed when this is dropped.
 pub struct Folder {
     run: TempDir,
     site: PathBuf,
 }
 
 impl Folder {
-    /// In the first place that has room, can be written, and allows libraries to be loaded.
-    /// Those in memory come first, since a ring on a disk is written out again and again.
+    /// Creates the folder in the first place that has room, can be written, and allows libraries to
+    /// be loaded. File systems in memory come first, since a ring on a disk is written out again
+    /// and again.
     pub fn new() -> io::Result<Self> {
         let variable = |name| env::var_os(name).map(PathBuf::from);
         let places = [

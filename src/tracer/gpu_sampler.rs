@@ -1,4 +1,5 @@
-//! Hands what NVML shows to a process's tracks, and remembers what was there before it came.
+//! Hands NVML's samples to a process's tracks, and remembers what was on the GPUs before the
+//! process.
 
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -16,29 +17,31 @@ use super::gpu_view::Observation;
 use super::identity::Earlier;
 use super::settings::Settings;
 
-/// Enough to reach back past a call that is read a few rounds late.
+/// This is enough to reach back past a call that is read a few rounds late.
 const KEPT_CENSUSES: usize = 4;
 /// A census has the time at which it began, and is taken to be over within this.
 const CENSUS_LENGTH: Duration = Duration::from_millis(10);
 
+/// Distributes NVML samples to the tracks of one process, and keeps the earlier ones that identify
+/// its GPUs.
 #[derive(Default)]
 pub struct GpuSampler {
     settings: Settings,
-    /// `None` unless it limits device memory.
+    /// This is `None` unless the process's cgroup limits GPU memory.
     cgroup: Option<Cgroup>,
-    /// By ordinal, where the program has asked CUDA for them.
+    /// This holds the UUIDs that the program has asked CUDA for, by ordinal.
     uuids: FastMap<u16, String>,
-    /// When the process first reported, and when it first used each device.
+    /// These are the times of the process's first record, and of its first use of each device.
     started: Option<Time>,
     first_uses: FastMap<u16, Time>,
     recent: VecDeque<Rc<Census>>,
-    /// From before it first reported.
+    /// This census was taken before the process's first record.
     untouched: Option<Rc<Census>>,
     host: Reading,
 }
 
 impl GpuSampler {
-    /// A program has started CUDA, with these variables.
+    /// Starts over for a program that has initialised CUDA with these environment variables.
     pub fn begin(&mut self, pid: u32, variables: &str) {
         self.settings = Settings::read(variables);
         self.cgroup = Cgroup::of(pid).filter(|cgroup| !cgroup.device_limits().is_empty());
@@ -82,7 +85,8 @@ impl GpuSampler {
         }
     }
 
-    /// One sample serves all the failures that came before it.
+    /// Takes a sample unless every track has one since `failed`, so one sample serves a burst of
+    /// OOMs.
     pub fn sample_after(&mut self, failed: Time, nvml: &mut Patient, devices: &mut Devices) {
         let is_served = |device: &Device| device.view.has_sample_since(failed);
         if !devices.by_ordinal.values().all(is_served) {
@@ -109,7 +113,8 @@ impl GpuSampler {
             device.view.set_device((ordinal, self.settings.clone()), possible, earlier);
             is_any_new = true;
         }
-        // The sooner a census follows the context, the fewer newcomers it can be taken for.
+        // The sooner a census follows the context, the fewer new processes can be mistaken for this
+        // one.
         if is_any_new {
             self.sample_after(clock::now(), nvml, devices);
             devices.by_ordinal.values_mut().for_each(Device::describe_gpu);

@@ -1,4 +1,4 @@
-//! One track's view of its GPU through NVML: the samples, in step with the calls.
+//! Replays the NVML samples of one track's GPU in step with its calls.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -14,20 +14,22 @@ use super::settings::{Settings, cgroup_limit};
 /// A sample that comes later than this after a failure says little about it.
 const SOON: Duration = Duration::from_millis(200);
 
-/// What was seen of a process and the GPUs at one time.
+/// One sample of all the GPUs, and of a process's host memory and cgroup limits.
 pub struct Observation {
     pub census: Rc<Census>,
     pub host: Reading,
     pub cgroup_limits: Vec<DeviceLimit>,
 }
 
+/// The NVML samples that wait to be applied to one track, and the means to find its GPU in them.
 pub struct GpuView {
     pub identity: Identity,
-    /// The program's number for the device, and its variables, once it has named one.
+    /// This holds the device's ordinal and the program's variables, once the program has named a
+    /// device.
     device: Option<(u16, Settings)>,
-    /// They wait for the calls that came before them.
+    /// These samples wait until the calls that came before them have been applied.
     waiting: VecDeque<Rc<Observation>>,
-    /// The latest census that listed any GPU.
+    /// This is the latest census that listed any GPU.
     last: Option<Rc<Census>>,
     /// The process has held more than MPS's variable allows, so no MPS daemon is enforcing it.
     is_mps_absent: bool,
@@ -64,7 +66,8 @@ impl GpuView {
         self.waiting.pop_front_if(|observation| observation.census.time < time)
     }
 
-    /// The first that follows a failure at that time, whose earlier ones have been taken.
+    /// Returns the first sample that follows an OOM at that time. Earlier samples must have been
+    /// taken already.
     pub fn soon_after(&self, time: Time) -> Option<Rc<Observation>> {
         self.waiting.front().filter(|next| next.census.time <= time + SOON).cloned()
     }
@@ -92,7 +95,7 @@ impl GpuView {
         self.device.is_some() && self.last.is_some() && self.identity.gpu().is_none()
     }
 
-    /// Whether `describe` has anything to add.
+    /// Returns whether `describe` has anything to add.
     pub fn knows_more_than(&self, info: &TrackInfo) -> bool {
         self.device.is_some()
             && (info.device_total.is_none() || info.nvml_pid != self.identity.nvml_pid())

@@ -1,15 +1,16 @@
-//! How much memory each CUDA graph needs when it is launched.
+//! Works out how much memory each CUDA graph needs when it is launched.
 
 use gpumem_core::model::{Bytes, Extent, FastMap, coalesce};
 use gpumem_protocol::record::op;
 
 use super::call::Call;
 
+/// The allocation nodes of a process's CUDA graphs, including those that are still being captured.
 #[derive(Default)]
 pub struct Graphs {
-    /// The allocation nodes of each graph and executable, by its handle.
+    /// This holds the allocation nodes of each graph and executable graph, by its handle.
     nodes: FastMap<u64, Vec<Extent>>,
-    /// The streams that are being captured, the latest last, each with its nodes so far.
+    /// This lists the streams under capture with their nodes so far, the latest last.
     captures: Vec<(u64, Vec<Extent>)>,
 }
 

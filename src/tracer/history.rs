@@ -1,4 +1,4 @@
-//! PyTorch's own memory history, where the library cannot track the allocator.
+//! Replays PyTorch's own memory history, for versions whose allocator the library cannot track.
 
 use gpumem_core::model::{Extent, OriginId};
 use gpumem_formats::torch::{Action, Held, PoolId, TraceEntry, undo};
@@ -8,10 +8,10 @@ use super::message::{RawEntry, Stack, TorchDevice};
 use super::scribe::Scribe;
 use super::torch::Torch;
 
-/// Turns raw entries into the track's terms.
+/// Converts the entries of a history that the hook sent, and interns each stack once.
 struct Reader<'a> {
     stacks: &'a [Stack],
-    /// For each stack, once an entry has used it.
+    /// This holds each stack's id, once an entry has used the stack.
     origins: Vec<Option<OriginId>>,
 }
 

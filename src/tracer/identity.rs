@@ -1,4 +1,5 @@
-//! Which of NVML's GPUs a track is on, and which of the processes listed there is the traced one.
+//! Works out which of NVML's GPUs a track is on, and which of the processes listed there is the
+//! traced one.
 //!
 //! CUDA may number GPUs differently from NVML, and in a container NVML may give the host's PIDs. So
 //! both are told by what appears when the program makes its context, and then by its size.
@@ -11,24 +12,26 @@ use gpumem_core::model::{
 };
 use gpumem_driver::observe::{GpuName, Possible};
 
-/// The most that a process is expected to hold beyond its traced allocations.
+/// A process is expected to hold at most this much beyond its traced allocations.
 const MOST_OVERHEAD: Bytes = Bytes(2 * GIB.0);
-/// Less than any context takes, and more than an idle GPU's figure varies by.
+/// This is less than any context takes, and more than an idle GPU's figure varies by.
 const LEAST_CONTEXT: Bytes = Bytes::mib(64);
 
-/// What a process's tracks have found out, which narrows the choice for its others.
+/// The NVML PID and the GPUs that a process's tracks have identified, which narrows the choice for
+/// its other tracks.
 #[derive(Default)]
 pub struct Found {
     nvml_pid: Option<u32>,
     gpus: Vec<String>,
 }
 
-/// What was on the GPUs before the process came.
+/// The censuses that show what was on the GPUs before the traced process used them.
 #[derive(Clone, Default)]
 pub struct Earlier {
-    /// From before it started CUDA.
+    /// This census was taken before the process initialised CUDA.
     pub untouched: Option<Rc<Census>>,
-    /// From before its first call to this device, when it held a context at most.
+    /// This census was taken before the first call to this device, when the process held a context
+    /// at most.
     pub latest: Option<Rc<Census>>,
 }
 
@@ -45,14 +48,14 @@ impl Earlier {
         [&self.untouched, &self.latest].map(|census| find(census.as_ref()?, uuid))
     }
 
-    /// Whether that process cannot be the traced one.
+    /// Returns whether that process was there too early to be the traced one.
     fn had(&self, uuid: &str, pid: u32) -> bool {
         let [untouched, latest] = self.states(uuid);
         untouched.is_some_and(|gpu| listed(gpu).any(|process| process.pid == pid))
             || latest.and_then(|gpu| gpu.share_of(pid)) > Some(MOST_OVERHEAD)
     }
 
-    /// What other processes held. `pid` is the traced one's.
+    /// Returns what other processes held. `pid` is the traced process's.
     fn used(&self, uuid: &str, pid: u32) -> Bytes {
         let [untouched, latest] = self.states(uuid);
         let untouched = untouched.and_then(|gpu| gpu.used).unwrap_or_default();
@@ -65,7 +68,8 @@ impl Earlier {
         }
     }
 
-    /// The part of `used` that NVML listed for no process, as it does for another container's.
+    /// Returns the part of `used` that NVML listed for no process, as it does for another
+    /// container's.
     fn hidden(&self, uuid: &str, pid: u32) -> Bytes {
         let [untouched, latest] = self.states(uuid);
         let others = latest.or(untouched).into_iter().flat_map(listed).filter(|it| it.pid != pid);
@@ -73,13 +77,16 @@ impl Earlier {
     }
 }
 
-/// Something on a GPU that may be the traced process. Without a PID, it is the GPU's rise in use.
+/// An entry in NVML's figures that may be the traced process. Without a PID, it is the GPU's rise
+/// in use.
 #[derive(Clone, PartialEq)]
 struct Candidate {
     uuid: String,
     pid: Option<u32>,
 }
 
+/// Matches one track to a GPU and a process in NVML's lists, and reads its figures from each
+/// census.
 pub struct Identity {
     pid: u32,
     found: Rc<RefCell<Found>>,
@@ -87,7 +94,7 @@ pub struct Identity {
     earlier: Earlier,
     /// The program has used the device, so NVML must be showing it.
     has_context: bool,
-    /// Once there are any, no more are added: what comes later is a neighbour.
+    /// Once there are candidates no more are added, because a later arrival is another program.
     candidates: Vec<Candidate>,
     gpu: Option<GpuName>,
 }
@@ -98,7 +105,7 @@ impl Identity {
         Self { pid, found, possible, earlier, has_context: false, candidates, gpu: None }
     }
 
-    /// Begins, once the program's number for the device is known.
+    /// Starts the search, once the device's ordinal is known.
     pub fn choose_among(&mut self, possible: Possible, earlier: Earlier) {
         (self.possible, self.earlier) = (possible, earlier);
         if let [only] = &self.possible.gpus[..] {
@@ -114,7 +121,7 @@ impl Identity {
         self.gpu.as_ref()
     }
 
-    /// Where it differs from the process's own.
+    /// Returns the PID under which NVML lists the process, if that differs from its own.
     pub fn nvml_pid(&self) -> Option<u32> {
         self.found.borrow().nvml_pid.filter(|&pid| pid != self.pid)
     }
@@ -133,7 +140,7 @@ impl Identity {
         }
     }
 
-    /// The GPUs that it may still be on.
+    /// Returns the GPUs that the track may still be on.
     fn open_gpus<'a>(&self, census: &'a Census) -> Vec<&'a Gpu> {
         let found = self.found.borrow();
         let is_open = |name: &&GpuName| match &self.gpu {
@@ -152,7 +159,8 @@ impl Identity {
         }
     }
 
-    /// The process under its own PID, or else newcomers, or else the GPUs whose use has risen.
+    /// Looks for the process under its own PID, then for new processes, then for GPUs whose use has
+    /// risen.
     fn new_candidates(&self, census: &Census, committed: Bytes) -> Vec<Candidate> {
         let gpus = self.open_gpus(census);
         let processes = |keep: &dyn Fn(&Gpu, &GpuProcess) -> bool| -> Vec<_> {
@@ -181,7 +189,7 @@ impl Identity {
         rises.filter(|rise| self.size_of(rise, census) >= Some(LEAST_CONTEXT)).collect()
     }
 
-    /// The candidates whose size suits the process's allocations, the closest first.
+    /// Returns the candidates whose size suits the process's allocations, the closest first.
     fn fitting(&self, census: &Census, committed: Bytes) -> Vec<Candidate> {
         let mut fitting = self.candidates.clone();
         fitting.retain(|it| fits(self.size_of(it, census), committed));
@@ -217,8 +225,8 @@ impl Identity {
         }
     }
 
-    /// What is known to be other processes' on the GPU. NVML charges managed memory to no process,
-    /// so up to `managed` of what it does not list may be the traced one's.
+    /// Returns the memory that is known to belong to other processes. NVML charges managed memory
+    /// to no process, so up to `managed` of what it does not list may be the traced one's.
     fn others(
         &self,
         gpu: &Gpu,
@@ -249,8 +257,8 @@ impl Identity {
         Some((named + before + since).min(used))
     }
 
-    /// The GPU's entry in a census. Until the program names a device, it is the one that lists the
-    /// process, or the only one.
+    /// Finds the GPU's entry in a census. Until the program names a device, that is the GPU which
+    /// lists the process, or the only one.
     pub fn entry<'a>(&self, census: &'a Census) -> Option<&'a Gpu> {
         match (&self.gpu, &census.gpus[..]) {
             (Some(gpu), _) => find(census, &gpu.uuid),
@@ -263,7 +271,7 @@ impl Identity {
         }
     }
 
-    /// The device's figures in a census, which also serves to narrow the choice.
+    /// Reads the GPU's figures from a census, which also serves to narrow the choice.
     pub fn read(
         &mut self,
         census: &Census,

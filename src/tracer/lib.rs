@@ -1,5 +1,5 @@
-//! `run`: the injected library, the Python hook, and the supervisor that turns what they report
-//! into events.
+//! The tracer starts a program with the injected library and the Python hook, and its supervisor
+//! turns what they report into events.
 //!
 //! Everything that a process reports comes through one ring, in the order in which it happened.
 //! Each process and device is one track, in which no byte counts twice.
@@ -57,8 +57,8 @@ pub use tracer::{Outlet, Plan, Tracer};
 pub use trial::{Judge, Trial, TrialEnd};
 pub use viewer::Control;
 
-/// If this process was started as a companion, lives that life and returns its exit code. `pid` is
-/// the argument after the companion's name.
+/// Runs this process as the helper that `name` stands for, if any, and returns its exit code. `pid`
+/// is the argument after the name.
 pub fn serve_as_companion(name: &str, pid: &str) -> Option<u8> {
     let result = match (name.parse().ok()?, pid.parse::<u32>()) {
         (companion::Companion::Witness, _) => signals::bear_witness().map(|()| 0),

@@ -1,4 +1,4 @@
-//! The supervisor's view of a process's ring.
+//! Maps a traced process's ring into the supervisor.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -8,6 +8,7 @@ use std::sync::atomic::AtomicU64;
 use gpumem_protocol::ring::{Ring, WORDS};
 use memmap2::MmapRaw;
 
+/// The supervisor's shared mapping of one process's ring file.
 pub struct MappedRing(MmapRaw);
 
 impl MappedRing {
@@ -22,8 +23,8 @@ impl MappedRing {
     }
 
     pub fn ring(&self) -> Option<Ring<'_>> {
-        // SAFETY: the mapping has that many words, is aligned to a page, lives as long as `self`,
-        // and both processes access it only as atomics.
+        // SAFETY: `take` has checked that the mapping has `WORDS` words. It is aligned to a page,
+        // lives as long as `self`, and both processes access it only as atomics.
         Ring::new(unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast::<AtomicU64>(), WORDS) })
     }
 }

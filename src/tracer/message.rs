@@ -1,22 +1,25 @@
-//! What the Python hook sends: a line of JSON, and after it the rows of a heap scan or XLA's plans.
-//! Frames, entries and held parts come as lists, in the order of their fields here.
+//! These are the messages that the Python hook sends. Each is a line of JSON, which the rows of a
+//! heap scan or XLA's buffer assignments may follow. Frames, entries and blocks come as lists, in
+//! the order of their fields.
 
 use gpumem_core::model::{Address, Bytes, Role};
 use gpumem_formats::torch::Action;
 use gpumem_formats::{PlannedValue, RawFrame};
 use serde::{Deserialize, Deserializer};
 
+/// One message from the Python hook. The variants' names in snake case are the kinds that the hook
+/// sends.
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Message {
-    /// What the trace will lack, and why.
+    /// This says what the trace will lack, and why.
     Note(String),
     TorchStarts {
         conf: String,
         is_tracked: bool,
     },
     TorchFailure(TorchFailure),
-    /// The cap that a memory fraction sets, from now on.
+    /// The program has set a memory fraction, which caps the allocator from now on.
     TorchLimit {
         device: u16,
         allowed: Option<Bytes>,
@@ -28,7 +31,7 @@ pub enum Message {
     XlaFigures {
         devices: Vec<XlaFigures>,
         preallocates: bool,
-        /// `NAME=value`, if the program's environment sets it.
+        /// This is `NAME=value` if the program's environment sets the fraction.
         fraction: String,
     },
     Error(Raised),
@@ -50,49 +53,53 @@ impl Message {
     }
 }
 
-/// Innermost first.
+/// A Python stack, with the innermost frame first.
 pub type Stack = Vec<RawFrame>;
 
+/// The figures that PyTorch gives to its out-of-memory observers.
 #[derive(Deserialize)]
 pub struct TorchFailure {
     pub device: u16,
-    /// The cap, or the total if there is none.
+    /// This is the memory fraction's cap, or the GPU's total if there is none.
     pub allowed: Bytes,
     pub total: Bytes,
     pub needed: Bytes,
     pub free: Option<Bytes>,
     pub stack: Stack,
-    /// Only for a request that was rejected before the driver was asked, whose size is from a message.
+    /// This is set only for a request that PyTorch rejected without asking the driver, whose size
+    /// comes from a rounded message.
     pub rounding: Option<Bytes>,
 }
 
-/// What PyTorch's own recorder has kept since it was last read.
+/// The entries that PyTorch's own memory history has gained since the hook last read it.
 #[derive(Deserialize)]
 pub struct TorchHistory {
     pub devices: Vec<TorchDevice>,
     pub stacks: Vec<Stack>,
 }
 
+/// One GPU's part of PyTorch's memory history.
 #[derive(Deserialize)]
 pub struct TorchDevice {
     pub device: u16,
     pub entries: Vec<RawEntry>,
-    /// Allocations that were made and are not among the entries. It is negative if the program has
-    /// reset PyTorch's count.
+    /// This many allocations were made that are not among the entries. It is negative if the
+    /// program has reset PyTorch's count.
     pub lost: i64,
-    /// The state after the entries.
+    /// This lists the segments and blocks that exist after the entries.
     pub state: Vec<RawHeld>,
 }
 
+/// One trace entry of PyTorch's memory history, as the hook sends it.
 #[derive(Deserialize)]
 pub struct RawEntry {
-    /// `None` for an action that we do not know.
+    /// This is `None` for an action that we do not know.
     #[serde(deserialize_with = "action_named")]
     pub action: Option<Action>,
     pub address: Address,
     pub size: Bytes,
     pub stream: i128,
-    /// A position among the history's stacks.
+    /// This is an index into the history's stacks.
     pub stack: Option<usize>,
 }
 
@@ -108,6 +115,7 @@ pub struct RawHeld {
     pub is_pending: bool,
 }
 
+/// The counters that JAX's `memory_stats` gives for one GPU.
 #[derive(Clone, Copy, Deserialize)]
 pub struct XlaFigures {
     pub device: u16,
@@ -118,21 +126,21 @@ pub struct XlaFigures {
     pub largest_free_block_bytes: Option<Bytes>,
 }
 
-/// An exception that may be about memory.
+/// A Python exception whose message may report an OOM.
 #[derive(Deserialize)]
 pub struct Raised {
     pub message: String,
     pub stack: Stack,
-    /// Of the function that JAX was compiling, the largest first.
+    /// These are the values of the function that JAX was compiling, the largest first.
     #[serde(default)]
     pub values: Vec<PlannedValue>,
-    /// An XSpace with the plans of XLA's live executables.
+    /// This is an XSpace with the buffer assignments of XLA's live executables.
     #[serde(skip)]
     pub plans: Vec<u8>,
 }
 
 impl Raised {
-    /// The device that XLA's message names, if it names one.
+    /// Returns the device that XLA's message names, if it names one.
     pub fn device(&self) -> Option<u16> {
         let (_, rest) = self.message.split_once("on device ")?;
         let rest = rest.trim_start_matches("ordinal ");
@@ -140,7 +148,7 @@ impl Raised {
     }
 }
 
-/// What a heap scan has found.
+/// The live arrays that one heap scan has found.
 #[derive(Deserialize)]
 pub struct Scanned {
     pub dtypes: Vec<String>,
@@ -148,21 +156,23 @@ pub struct Scanned {
     pub arrays: Vec<LiveArray>,
 }
 
+/// A tensor or array that a heap scan found, identified by the address of its GPU buffer.
 #[derive(Deserialize)]
 pub struct LiveArray {
     pub address: Address,
     pub shape: Box<[u64]>,
-    /// A position among the scan's dtypes.
+    /// This is an index into the scan's dtypes.
     pub dtype: usize,
     pub role: Option<Role>,
     #[serde(default)]
     pub name: String,
     #[serde(default)]
     pub module: String,
-    /// What holds it.
+    /// This describes the container or autograd graph that keeps the array alive.
     #[serde(default)]
     pub held: String,
-    /// The reference cycle that holds it, if the program cannot reach that.
+    /// This describes the reference cycle that keeps the array alive, if the program cannot reach
+    /// it.
     #[serde(default)]
     pub garbage: String,
 }

@@ -1,4 +1,5 @@
-//! Memory from `cuMemCreate`. It lasts until its handle is released and its last mapping is gone.
+//! Tracks physical memory from `cuMemCreate`, which lasts until its handle is released and its last
+//! mapping is gone.
 
 use gpumem_core::model::{Address, Extent, FastMap, Kind, Object};
 use gpumem_core::store::Journal;
@@ -6,19 +7,21 @@ use gpumem_core::store::Journal;
 use super::call::Call;
 use super::scribe::Scribe;
 
+/// One allocation from `cuMemCreate`, with its references and mappings.
 struct Memory {
     handle: u64,
     /// The object that stands for the memory whenever it has no mapping.
     unmapped: Object,
     references: u32,
-    /// The first is the one that counts its bytes.
+    /// Only the first mapping counts the bytes, and the others are aliases.
     mappings: Vec<Address>,
-    /// Counts its bytes while it has no mapping.
+    /// This object counts the bytes while there is no mapping.
     spare: Option<Object>,
 }
 
 impl Memory {
-    /// No program can use it like this, so on the device it is committed and idle.
+    /// Counts the memory as unmapped. No program can use it then, so on the GPU it is committed and
+    /// idle.
     fn set_aside(&mut self, journal: &mut Journal) {
         let name = journal.symbol("not mapped");
         self.spare = Some(journal.add(Object { name, ..self.unmapped }));
@@ -39,18 +42,20 @@ impl Memory {
     }
 }
 
-/// What a mapping shows.
+/// The kind of memory that lies behind a `cuMemMap` mapping.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mapped {
     Device,
     Host,
-    /// Memory that another mapping counts, or that another process made.
+    /// Another mapping counts this memory, or another process created it.
     Alias,
 }
 
+/// All the live `cuMemCreate` allocations of one process on one GPU.
 #[derive(Default)]
 pub struct Physical {
-    /// By a number of ours, since the driver reuses a handle while its memory is still mapped.
+    /// The key is a number of ours, since the driver reuses a handle while its memory is still
+    /// mapped.
     memory: FastMap<u64, Memory>,
     made: u64,
     by_handle: FastMap<u64, u64>,
@@ -111,7 +116,7 @@ impl Physical {
         mapped
     }
 
-    /// For a mapping whose owner counts the memory itself, and releases it next.
+    /// Forgets a mapping whose owner counts the memory itself, and will release it next.
     pub fn forget_mapping(&mut self, address: Address) {
         if let Some(number) = self.by_mapping.remove(&address)
             && let Some(handle) = self.memory.get(&number).map(|memory| memory.handle)

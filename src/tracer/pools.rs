@@ -1,6 +1,6 @@
-//! CUDA's pools and graph memory in a traced process. A callback may not ask the driver anything,
-//! so what a pool has committed is inferred: whole chunks for its blocks, released down to the
-//! threshold at a synchronise.
+//! Tracks CUDA's stream-ordered pools and graph memory in a traced process. A CUPTI callback may
+//! not query the driver, so what a pool has committed is inferred: whole chunks for its blocks,
+//! released down to the threshold at a synchronise.
 
 use gpumem_core::model::{
     Address, AllocatorState, Bytes, Change, Kind, Limit, Object, Pool, PoolKind, State,
@@ -16,11 +16,13 @@ use super::scribe::Scribe;
 
 const NOTE: &str = "What CUDA's pools and graphs have committed is inferred from the calls.";
 
-/// The addresses that a pool reserves. Its capacity is its `maxSize`, or else the card's memory.
+/// Returns the virtual address space that a pool reserves. Its capacity is its `maxSize`, or else
+/// the GPU's memory.
 pub fn window_for(capacity: Bytes) -> Bytes {
     capacity.round_up(CHUNK) * WINDOW_FACTOR
 }
 
+/// How a CUDA pool came to exist, and what kind of memory it hands out.
 #[derive(Clone, Copy, PartialEq)]
 enum Sort {
     Default,
@@ -32,6 +34,7 @@ enum Sort {
     Graphs,
 }
 
+/// One CUDA pool, with its reserved address range and the chunks that its blocks touch.
 struct TracedPool {
     sort: Sort,
     handle: Option<u64>,
@@ -55,7 +58,7 @@ impl TracedPool {
         self.commit(journal, self.window.committed.min(wanted));
     }
 
-    /// Its window stays until its blocks are freed and the host synchronises.
+    /// The reserved range stays until the pool's blocks are freed and the host synchronises.
     fn destroy(&mut self, journal: &mut Journal) {
         self.handle = None;
         self.description.destroyed = true;
@@ -65,6 +68,7 @@ impl TracedPool {
     }
 }
 
+/// All the CUDA pools and the graph memory of one process on one GPU.
 #[derive(Default)]
 pub struct Pools {
     all: Vec<TracedPool>,
@@ -116,7 +120,7 @@ impl Pools {
         self.default_pool().is_some_and(|index| !self.all[index].used.is_zero())
     }
 
-    /// The state of the pool that refused this allocation, if the pool is known.
+    /// Returns the state of the pool that this allocation failed in, if the pool is known.
     pub fn state_for(&self, call: &Call) -> Option<AllocatorState> {
         let pool = &self.all[self.asked_by(call)?];
         Some(AllocatorState {
@@ -239,7 +243,7 @@ impl Pools {
         }
     }
 
-    /// A call that names a pool by its handle.
+    /// Applies a call that names a pool by its handle.
     fn apply_to_pool(&mut self, journal: &mut Journal, call: &Call) {
         let Some(index) = self.with_handle(call.handle()) else { return };
         let pool = &mut self.all[index];

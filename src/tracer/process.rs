@@ -1,4 +1,4 @@
-//! One traced process: what its ring says, and what can be seen of it from outside.
+//! Follows one traced process, through its ring and through what /proc and NVML show of it.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -20,33 +20,35 @@ use super::message::Message;
 use super::queue::{Item, Queue};
 use super::sink::Sink;
 
-/// `CUPTI_SUCCESS`.
 const SUBSCRIBED: u64 = 0;
 const NO_HOOK: &str = "Tensors were not traced: the Python hook did not load (python -I, -E or -S, \
     a replaced PYTHONPATH, or --no-python).";
 const FRAMEWORK_LIBRARIES: [&str; 3] = ["libtorch_cuda", "xla_cuda_plugin", "jaxlib"];
 
+/// The supervisor's state for one process of the traced program: its ring, its queue and its
+/// tracks.
 pub struct Process {
     pid: u32,
-    /// With the PID, this tells it from a later process.
+    /// Together with the PID, the start time tells this process from a later one.
     started: Option<u64>,
     has_ended: bool,
-    /// What it gave to `exit`.
+    /// This is the status that the process passed to `exit`.
     exit_code: Option<i32>,
-    /// Where its hook leaves messages.
+    /// The hook leaves its message files in this folder.
     folder: PathBuf,
     ring: Option<MappedRing>,
     gpus: GpuSampler,
-    /// At the last sample.
+    /// This is the size of the virtual address space at the last sample.
     address_space: Option<Bytes>,
-    /// When it was seen to have left its ring by an exec, until the ring has been read to its end.
+    /// This is when an exec was seen to unmap the ring. It stays set until the ring has been read
+    /// to its end.
     left_ring: Option<Time>,
     queue: Queue,
     devices: Devices,
-    /// Its tensors are read at exit, which has yet to happen.
+    /// PyTorch's own history will be read at exit, which has yet to happen.
     owes_history: bool,
-    /// It has a framework without the hook. That matters only once it takes memory, which the
-    /// workers of torch.compile never do.
+    /// The process has loaded a framework without the hook. That matters only once it allocates,
+    /// which the workers of torch.compile never do.
     lacks_hook: bool,
 }
 
@@ -90,12 +92,12 @@ impl Process {
         self.has_ended
     }
 
-    /// Its ring, while it lives.
+    /// Returns the ring for as long as the process lives.
     pub fn ring(&self) -> Option<Ring<'_>> {
         self.ring.as_ref().filter(|_| !self.has_ended)?.ring()
     }
 
-    /// How one that is not our child has ended, as far as that is known.
+    /// Returns how a process that is not our child has ended, as far as that is known.
     pub fn ending(&self, host: &mut Host) -> Ending {
         match self.exit_code {
             Some(code) => Ending::Exited(Exit::Code(code)),
@@ -108,7 +110,7 @@ impl Process {
         self.has_ended = true;
     }
 
-    /// Whether it has reported, or has said why it cannot.
+    /// Returns whether the process has reported, or a note says why it cannot.
     pub fn was_heard_from(&self) -> bool {
         self.ring.is_some() || !self.devices.info().notes.is_empty()
     }
@@ -147,8 +149,8 @@ impl Process {
         }
     }
 
-    /// The library has started in it, with these variables. After an exec, this ring replaces the
-    /// one before.
+    /// Attaches the ring of a library that has started with these variables. After an exec, it
+    /// replaces the ring before.
     pub fn attach(&mut self, ring: Option<MappedRing>, variables: Option<String>, sink: &mut Sink) {
         self.end_program(sink);
         self.look_up_rank();
@@ -250,7 +252,7 @@ impl Process {
             }
             _ => {}
         }
-        // Its track is opened now, so that the card is sampled while the call waits.
+        // The track is opened now, so that the GPU is sampled while the call waits in the queue.
         if let Some(ordinal) = self.devices.named_by(&call) {
             self.devices.open(ordinal, sink);
             self.gpus.note_use(ordinal, call.time());
@@ -302,12 +304,12 @@ impl Process {
             && process::maps(self.pid).is_ok_and(|all| !all.is_empty() && !all.iter().any(is_ring))
     }
 
-    /// `None` once it has ended, even if another process has its PID by now.
+    /// Returns `None` once the process has ended, even if another has its PID by now.
     fn look_up(&self, host: &mut Host) -> Option<SeenProcess> {
         host.process(self.pid).filter(|seen| self.started.is_none_or(|it| it == seen.started))
     }
 
-    /// Notices too if the process has ended.
+    /// Takes a sample, which is also how the end of the process is noticed.
     pub fn sample(&mut self, census: &Census, host: &mut Host) {
         let Some(seen) = self.look_up(host) else {
             self.has_ended = true;

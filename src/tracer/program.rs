@@ -13,13 +13,14 @@ use super::environment::Changes;
 use super::signals::{Inherited, STOPS, Sent, Signals, raise_unhandled, stopped_by};
 use super::terminal::{Pane, Terminal};
 
+/// The program that `run` started as a child, with its terminal and the signals that are due to it.
 pub struct Program {
     child: Child,
     pub terminal: Option<Terminal>,
     signals: Signals,
-    /// The signal that would have stopped us. It does so once the program has stopped.
+    /// This stop signal was sent to us, and we obey it once the program has stopped.
     stop: Option<i32>,
-    /// A signal has come that would have ended it, had it no handler.
+    /// A signal has arrived that would have ended the program if it had no handler.
     pub was_signalled: bool,
 }
 
@@ -37,7 +38,8 @@ pub fn command_for(words: &[OsString], environment: Changes) -> io::Result<Comma
 }
 
 impl Program {
-    /// With `pane` the program gets a terminal of its own; else it shares our streams.
+    /// With `terminal_size` the program gets a terminal of its own. Otherwise it shares our
+    /// streams.
     pub fn start(
         words: &[OsString],
         environment: Changes,
@@ -66,13 +68,13 @@ impl Program {
         self.signals.relay(sent);
     }
 
-    /// Says whether one of them asked us to end.
+    /// Forwards the signals that have arrived, and returns whether SIGTERM was among them.
     pub fn pass_signals_on(&mut self) -> bool {
         let pid = Pid::from_raw(self.pid() as i32);
         let arrivals = self.signals.arrivals();
         for arrival in &arrivals {
-            // On our terminal no one else shares the witness's group, so only a signal to every
-            // process of the job reaches it.
+            // On our terminal nothing else shares the probe's process group, so only a signal to
+            // every process of the job reaches the probe.
             let is_beside_witness = self.terminal.is_some() || getpgid(Some(pid)) == Ok(getpgrp());
             // Once it has been waited for, its PID may be another's.
             if !(arrival.was_witnessed && is_beside_witness) && matches!(self.status(), Ok(None)) {

@@ -1,5 +1,6 @@
-//! One process's calls and messages, held back for a moment. While they wait, PyTorch can claim
-//! the allocations that are its segments, and a failure can turn out to have been retried or raised.
+//! Holds one process's calls and messages back for a moment. While they wait, PyTorch can claim the
+//! allocations that are its segments, and an OOM can turn out to have been retried or raised as an
+//! exception.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -12,34 +13,38 @@ use super::call::Call;
 use super::error::MemoryError;
 use super::message::{Message, TorchFailure};
 
-/// Time for PyTorch to report a segment that the driver has made, and for a module to be named.
+/// This gives PyTorch time to report a segment that the driver has allocated, and a module time to
+/// be named.
 const HOLD: Duration = Duration::from_millis(250);
 /// A second attempt within this time is taken to be the allocator's own retry.
 const RETRY: Duration = Duration::from_secs(1);
 /// JAX raises an error only when a result is needed, and PyTorch's own history is slow to read.
 const LONG_PATIENCE: Duration = Duration::from_secs(12);
-/// No failure is awaited with more than this behind it, which bounds their memory.
+/// An OOM stops waiting once this many items are behind it, which bounds their memory.
 const MOST_HELD: usize = 500_000;
-/// How many items are searched for a retry or a segment's calls, which bounds their cost.
+/// At most this many items are searched for a retry or for a segment's calls, which bounds the
+/// cost.
 const REACH: usize = 50_000;
-/// The least share of a failed size that counts as its retry. XLA asks again for nine tenths, and
-/// the margin is for its rounding.
+/// A request counts as a retry if it is at least this share of the failed size. XLA asks again for
+/// nine tenths, and the margin is for its rounding.
 const SMALLEST_RETRY: f64 = 0.85;
 /// With more than this many times the request free, device memory cannot be what the driver
 /// lacked. The margin is for rounding, and for what was freed before PyTorch looked.
 const AMPLE_FACTOR: u64 = 2;
 
+/// A call that ran out of memory, with what has since been learnt about it.
 pub struct Failure {
     pub call: Call,
-    /// A retry, or an allocator's own failure, speaks for it.
+    /// A later retry, or the allocator's own OOM, takes the place of this one.
     pub is_superseded: bool,
-    /// What Python heard of it.
+    /// This is the Python exception that the OOM became, if any.
     pub error: Option<MemoryError>,
     pub torch: Option<TorchFailure>,
 }
 
 impl Failure {
-    /// An allocator that is refused by the driver goes on to try less, or to fail itself.
+    /// Returns whether this OOM may still be matched with a report. A driver call inside XLA is
+    /// not, because the allocator goes on to ask for less or to fail itself.
     fn is_open(&self) -> bool {
         let is_inside_xla = self.call.is_drivers() && self.call.allocator != 0;
         !self.is_superseded && !is_inside_xla && self.error.is_none()
@@ -54,6 +59,7 @@ impl Failure {
     }
 }
 
+/// Something that a process reported, which waits in the queue to become events.
 pub enum Item {
     Call {
         call: Call,
@@ -61,7 +67,7 @@ pub enum Item {
     },
     Failure(Box<Failure>),
     Message(Box<Message>),
-    /// One that no failed call stands for.
+    /// This exception matches no failed call.
     Error(Box<MemoryError>),
     /// So many records were lost here, if that is known.
     Gap(Option<u64>),
@@ -77,17 +83,19 @@ impl Item {
     }
 }
 
-/// What an error that comes later may be about.
+/// An OOM that has left the queue, which an exception that arrives later may still be about.
 #[derive(Clone, Copy)]
 struct Reported {
     request: Bytes,
     is_torchs: bool,
 }
 
+/// Delays a process's calls and messages, so that the reports of one allocation or one OOM can be
+/// matched up.
 #[derive(Default)]
 pub struct Queue {
     items: VecDeque<(Time, Item)>,
-    /// Its frameworks can be slow to tell of a failure.
+    /// The process uses a framework that can be slow to report an OOM.
     pub is_patient: bool,
     last_call: u64,
     last_failure: Option<Reported>,
@@ -134,7 +142,7 @@ impl Queue {
         self.push(call.time(), Item::Failure(Box::new(failure)));
     }
 
-    /// The latest first.
+    /// Returns the OOMs that may still be matched with a report, the latest first.
     fn open_failures(&mut self) -> impl Iterator<Item = &mut Failure> {
         self.items.iter_mut().rev().filter_map(|(_, item)| match item {
             Item::Failure(failure) if failure.is_open() => Some(&mut **failure),
@@ -165,7 +173,7 @@ impl Queue {
         self.push(time, Item::Message(Box::new(Message::TorchFailure(told))));
     }
 
-    /// An error goes with the failure that it tells of. Without one it stands for itself.
+    /// Attaches an exception to the OOM that it reports, or queues it alone if there is none.
     pub fn push_error(&mut self, time: Time, error: MemoryError) {
         // PyTorch's message gives the size of a segment, and its entry that of a tensor.
         let tells_of = |failure: Reported| match failure.is_torchs {
@@ -177,7 +185,7 @@ impl Queue {
             .open_failures()
             .filter(|it| tells_of(Reported { request: it.request(), is_torchs: it.is_torchs() }))
             .collect();
-        // The driver's last refusal is the final one, and XLA's first that was not a probe.
+        // The final OOM is the driver's last one, or XLA's first that was not a probe.
         let is_final = |it: &&mut Failure| it.call.op == op::BFC_ALLOC && !it.call.is_probe();
         let chosen = suspects.iter().rposition(is_final).unwrap_or(0);
         match suspects.get_mut(chosen) {
@@ -218,7 +226,7 @@ impl Queue {
         sizes.contains(&next.size()).then_some(next)
     }
 
-    /// Whether it is superseded. `None` while more may be heard of it.
+    /// Returns whether the OOM is superseded, or `None` while more may be reported about it.
     fn fate_of(&self, failure: &Failure, waited: Duration) -> Option<bool> {
         if !failure.is_open() || failure.torch.is_some() {
             return Some(failure.error.is_none() && failure.torch.is_none());
@@ -232,8 +240,8 @@ impl Queue {
         (is_known || waited >= patience).then(|| retry.is_some() || call.is_probe())
     }
 
-    /// The first item, once it has waited. A failure that has to wait holds back all that follows.
-    /// With no `now`, nothing more is awaited.
+    /// Takes the first item once it has waited long enough. An OOM that has to wait holds back all
+    /// that follows. With no `now`, nothing more is awaited.
     pub fn pop(&mut self, now: Option<Time>) -> Option<(Time, Item)> {
         let (time, first) = self.items.front()?;
         let waited = match now.filter(|_| self.items.len() <= MOST_HELD) {

@@ -9,17 +9,18 @@ use gpumem_formats::RawFrame;
 use super::call::Call;
 use super::dictionary::Dictionary;
 
-/// The null stream, `CU_STREAM_LEGACY` and `CU_STREAM_PER_THREAD`.
+/// These handles are the null stream, `CU_STREAM_LEGACY` and `CU_STREAM_PER_THREAD`.
 const DEFAULT_STREAMS: RangeInclusive<i128> = 0..=2;
 
+/// The ids that one track has given to the stacks and streams that its calls name.
 #[derive(Default)]
 pub struct Labels {
-    /// By a driver function's title and a stack's key.
+    /// The key is a driver function's name and a stack's key.
     origins: FastMap<(&'static str, u64), OriginId>,
     streams: FastMap<i128, u16>,
 }
 
-/// A journal, with what it needs to name a call.
+/// Writes events to a track's journal, and interns the stacks and streams that they name.
 pub struct Scribe<'a> {
     pub journal: &'a mut Journal,
     pub labels: &'a mut Labels,

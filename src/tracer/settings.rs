@@ -1,4 +1,4 @@
-//! The variables that say which GPUs a process sees, and how much of each it may hold.
+//! Reads the settings that decide which GPUs a process sees, and how much of each it may hold.
 
 use gpumem_core::model::{Bytes, Limiter, ProcessLimit};
 use gpumem_driver::observe::{DeviceLimit, GpuName, Numbering};
@@ -6,6 +6,8 @@ use gpumem_driver::observe::{DeviceLimit, GpuName, Numbering};
 /// A cgroup's use and NVML's figure are read apart, so a difference below this is no other process.
 const LEAST_SHARED: Bytes = Bytes::mib(256);
 
+/// The environment variables of a traced process that select its GPUs and limit its memory under
+/// MPS.
 #[derive(Clone, Default)]
 pub struct Settings {
     pub numbering: Numbering,
@@ -13,7 +15,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// From `NAME=value` entries that end in NUL, as the injected library leaves them.
+    /// Parses `NAME=value` entries that each end in NUL, as the injected library writes them.
     pub fn read(entries: &str) -> Self {
         let value = |name: &str| {
             entries.split('\0').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))
@@ -42,7 +44,8 @@ impl Settings {
     }
 }
 
-/// The tightest of a cgroup's limits on a GPU. `held` is what the process holds there, if known.
+/// Returns the tightest of a cgroup's limits on a GPU. `held` is what the process holds there, if
+/// known.
 pub fn cgroup_limit(
     limits: &[DeviceLimit],
     gpu: &GpuName,

@@ -1,8 +1,8 @@
-//! Signals that reach the supervisor in the program's place.
+//! Forwards the signals that reach the supervisor in the program's place.
 //!
-//! One that is sent to the process group reaches the program by itself, and must not be passed on
-//! as well. Nothing in a signal tells how it was sent. So a witness, a process that does nothing
-//! else, stands in the group: if it got the signal too, so did the program.
+//! A signal that is sent to the process group reaches the program by itself, and must not be
+//! forwarded as well. Nothing in a signal tells how it was sent. So a probe, a process that does
+//! nothing else, stays in the group: if it got the signal too, so did the program.
 #![allow(unsafe_code)]
 
 use std::ffi::OsString;
@@ -25,14 +25,15 @@ use super::companion::Companion;
 
 /// Linux's signals are numbered from 1 to 64.
 const NUMBERS: usize = 65;
-/// A scheduler signals a job's processes one after another.
+/// A scheduler signals a job's processes one after another, so the probe is given this long to get
+/// its copy.
 const SPREAD: Duration = Duration::from_millis(20);
 /// A signal that the screen passes on within this time of one to every process is the same one.
 const RELAY: Duration = Duration::from_millis(500);
 pub const STOPS: [Signal; 3] = [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU];
 /// Unless it has a handler for them, a process takes no notice of these.
 const HARMLESS: [Signal; 4] = [Signal::SIGCHLD, Signal::SIGCONT, Signal::SIGURG, Signal::SIGWINCH];
-/// With these the kernel tells of our own children and limits.
+/// The kernel sends these about our own children and limits.
 const OUR_OWN: [Signal; 2] = [Signal::SIGCHLD, Signal::SIGXCPU];
 /// The screen answers these itself, as it does the signals that end any program on a terminal.
 const OF_THE_SCREEN: [Signal; 3] = [Signal::SIGCHLD, Signal::SIGCONT, Signal::SIGWINCH];
@@ -43,13 +44,14 @@ fn all_but(signals: impl IntoIterator<Item = Signal>) -> SigSet {
     set
 }
 
-/// Which signals a process takes in hand. A fault of its own still ends it, blocked or not.
+/// The set of signals that a process blocks in order to handle them itself. A fault of its own
+/// still ends it, blocked or not.
 #[derive(Clone, Copy)]
 pub enum Taken {
     All,
-    /// Those that would end it. Under `nohup`, SIGHUP would not.
+    /// These are the signals that would end the process, which under `nohup` leaves out SIGHUP.
     Fatal,
-    /// Those that mean nothing to a screen.
+    /// These are the signals that mean nothing to a screen, and so are meant for the program.
     ForTheProgram,
 }
 
@@ -69,7 +71,8 @@ impl Taken {
     }
 }
 
-/// How signals stood when this process began, which is how its child must find them.
+/// The signal mask and the SIGCHLD action that this process started with, and that its child must
+/// start with too.
 #[derive(Clone, Copy)]
 pub struct Inherited {
     mask: SigSet,
@@ -86,7 +89,7 @@ impl Inherited {
         Ok(Self { mask: taken.set().thread_swap_mask(SigmaskHow::SIG_BLOCK)?, child_ends })
     }
 
-    /// Undoes `take_over` for this thread, so that signals act on us again.
+    /// Undoes `block` for this thread, so that signals act on us again.
     pub fn give_back(self) -> io::Result<()> {
         Ok(self.mask.thread_set_mask()?)
     }
@@ -102,11 +105,11 @@ impl Inherited {
     }
 }
 
-/// A signal of any number, the real-time ones included.
+/// A signal that was received or is to be sent. Unlike nix's `Signal`, it can be a real-time one.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Sent {
     pub number: i32,
-    /// What `sigqueue` sent with it.
+    /// This is the value that `sigqueue` sent with the signal.
     pub value: Option<u64>,
 }
 
@@ -115,7 +118,8 @@ impl Sent {
         Self { number, value: None }
     }
 
-    /// `None` for one that concerns this process alone, such as SIGPIPE for a write of its own.
+    /// Returns `None` for a signal that concerns this process alone, such as SIGPIPE for a write of
+    /// its own.
     fn of(info: &siginfo) -> Option<Self> {
         let number = info.ssi_signo as i32;
         let is_own = match info.ssi_code {
@@ -126,14 +130,14 @@ impl Sent {
         (!is_own).then_some(Self { number, value })
     }
 
-    /// Whether it ends a process that has no handler for it.
+    /// Returns whether the signal ends a process that has no handler for it.
     pub fn is_fatal(self) -> bool {
         !STOPS.iter().chain(&HARMLESS).any(|&signal| signal as i32 == self.number)
     }
 
     pub fn send_to(self, pid: Pid) {
         let pointer = |value| libc::sigval { sival_ptr: value as *mut libc::c_void };
-        // SAFETY: neither call follows a pointer.
+        // SAFETY: neither call dereferences a pointer. The one in `sigval` is only passed along.
         unsafe {
             match self.value {
                 Some(value) => libc::sigqueue(pid.as_raw(), self.number, pointer(value)),
@@ -157,7 +161,7 @@ pub fn raise_unhandled(number: i32) {
     let _ = mask.thread_set_mask();
 }
 
-/// The signal that holds a child stopped, if one does.
+/// Returns the signal that has stopped a child, if it is stopped.
 pub fn stopped_by(child: Pid) -> Option<Signal> {
     let flags = WaitPidFlag::WSTOPPED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
     match waitid(Id::Pid(child), flags) {
@@ -166,7 +170,7 @@ pub fn stopped_by(child: Pid) -> Option<Signal> {
     }
 }
 
-/// The signals that have come and wait to be taken. They must be blocked in every thread.
+/// A signalfd from which blocked signals are read. They must be blocked in every thread.
 pub struct Pending(SignalFd);
 
 impl Pending {
@@ -183,15 +187,15 @@ impl Pending {
             .collect()
     }
 
-    /// Waits until there are some.
+    /// Blocks until at least one signal is pending.
     pub fn wait(&self) -> Vec<Sent> {
         let _ = poll(&mut [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
         self.take()
     }
 }
 
-/// The witness's whole life. It has inherited the signals blocked, and whenever it is asked, it says
-/// how many of each number have come.
+/// Runs the probe process. It has inherited the signals blocked, and whenever it is asked, it
+/// reports how many of each number have arrived.
 pub fn bear_witness() -> io::Result<()> {
     let pending = Pending::new(Taken::All)?;
     while io::stdin().read(&mut [0])? > 0 {
@@ -205,18 +209,21 @@ pub fn bear_witness() -> io::Result<()> {
     Ok(())
 }
 
+/// A signal that reached the supervisor, and whether the probe process received it too.
 pub struct Arrival {
     pub sent: Sent,
     pub was_witnessed: bool,
 }
 
+/// Collects the supervisor's signals, and asks the probe process which of them went to the whole
+/// group.
 pub struct Signals {
     pending: Pending,
-    /// Without one, every signal is taken to be for us alone.
+    /// Without a probe, every signal is taken to be for us alone.
     witness: Option<Child>,
-    /// By number, when the witness last had it.
+    /// This is when the probe last received each signal, by number.
     witnessed_at: [Option<Instant>; NUMBERS],
-    /// From the screen, and not yet passed on.
+    /// The screen has relayed these signals, and they have yet to be forwarded.
     relayed: Vec<Sent>,
 }
 
@@ -226,7 +233,8 @@ impl Signals {
         Ok(Self { pending, witness: None, witnessed_at: [None; NUMBERS], relayed: Vec::new() })
     }
 
-    /// It bears the program's words, so that `pkill -f` finds it exactly when it finds the program.
+    /// Starts the probe with the program's arguments, so that `pkill -f` finds it exactly when it
+    /// finds the program.
     pub fn call_witness(&mut self, words: &[OsString]) {
         let mut command = Companion::Witness.command();
         command.args(words).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
@@ -259,7 +267,7 @@ impl Signals {
             return Vec::new();
         }
         let mut counts = self.ask_witness().unwrap_or([0; NUMBERS]);
-        // What came during the wait has been witnessed already.
+        // The probe has already counted what arrived during the wait.
         ours.extend(self.pending.take());
         for (count, time) in counts.iter().zip(&mut self.witnessed_at) {
             *time = (*count > 0).then(Instant::now).or(*time);
@@ -268,7 +276,7 @@ impl Signals {
         for sent in ours {
             let count = &mut counts[sent.number as usize];
             arrivals.push(Arrival { sent, was_witnessed: *count > 0 });
-            // Only real-time signals queue up. The witness has any other just once.
+            // Only real-time signals queue up. The probe has any other just once.
             *count = count.saturating_sub((sent.number >= libc::SIGRTMIN()).into());
         }
         arrivals.extend(self.relayed.drain(..).map(|sent| {

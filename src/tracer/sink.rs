@@ -1,11 +1,15 @@
-//! Where records go: into the supervisor's own history, and on to the recording and the screen.
+//! Applies records to the supervisor's own history, and keeps them for the recording and the
+//! screen.
 
 use gpumem_core::model::{Census, Entry, Record};
 use gpumem_core::store::{History, Journal};
 
-/// For each track, before the older half is thinned. The recording keeps them all.
+/// Each track keeps this many events before its older half is thinned. The recording keeps them
+/// all.
 const KEPT_EVENTS: usize = 500_000;
 
+/// Receives the records of all tracks, keeps a bounded history of them, and buffers them until they
+/// are sent on.
 pub struct Sink {
     history: History,
     unsent: Vec<Record>,

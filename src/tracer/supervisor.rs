@@ -1,5 +1,5 @@
-//! Collects from every traced process. It is apart from the screen, so that no viewer can block or
-//! end the program.
+//! Collects the records of every traced process. It runs apart from the screen, so that no viewer
+//! can block or end the program.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::process::ExitStatusExt;
@@ -22,7 +22,8 @@ use super::mapped_ring::MappedRing;
 use super::process::Process;
 use super::sink::Sink;
 
-/// Often enough that a new ring is found before it fills, without listing the folder every round.
+/// This is often enough that a new ring is found before it fills, without listing the folder every
+/// round.
 const LOOK_FOR_FILES_EVERY: Duration = Duration::from_millis(25);
 /// More calls than this in a round come from a program that could fill its ring during a pause.
 const BUSY_CALLS: usize = 10_000;
@@ -33,14 +34,16 @@ fn stat_of(pid: u32) -> Option<procfs::process::Stat> {
     procfs::process::Process::new(pid as i32).ok()?.stat().ok()
 }
 
-/// The process that made a ring, whose name starts with the PID.
+/// Returns the process that created a ring, whose file name starts with its PID.
 fn maker_of(ring: &Path) -> Option<u32> {
     let name = ring.file_name()?.to_str()?.strip_suffix(".ring")?;
     name.split('-').next()?.parse().ok()
 }
 
+/// Finds the processes of a traced program, drains their rings, and samples them through NVML and
+/// /proc.
 pub struct Supervisor {
-    /// Without one, the program is only sampled.
+    /// Without a folder, the program is only sampled.
     folder: Option<Folder>,
     root: u32,
     processes: BTreeMap<u32, Process>,
@@ -127,7 +130,7 @@ impl Supervisor {
         }
     }
 
-    /// For any process but the first.
+    /// Closes the tracks of any process other than the root.
     fn close(&mut self, mut process: Process, ending: Option<Ending>) {
         if !process.was_heard_from() {
             process.note(NO_ENVIRONMENT);
@@ -148,7 +151,7 @@ impl Supervisor {
         self.census = census;
     }
 
-    /// Collects what there is. Says whether there was much, so that the next round comes at once.
+    /// Collects what there is. Returns whether there was much, so that the next round comes at once.
     pub fn poll(&mut self) -> bool {
         let now = clock::now();
         let is_sample_due = now >= self.census.time + self.interval;
@@ -162,7 +165,8 @@ impl Supervisor {
         for (_, process) in Vec::from_iter(self.processes.extract_if(.., is_gone)) {
             self.close(process, None);
         }
-        // Last, so that a process which is new to a card is met with a census from before it came.
+        // Sampling comes last, so that a process which is new to a GPU is compared with a census
+        // from before it came.
         if is_sample_due {
             self.sample(clock::now());
         }
@@ -187,19 +191,20 @@ impl Supervisor {
         self.collect(None);
     }
 
-    /// How many processes the kernel has killed for memory since the program began, if any.
+    /// Returns how many processes the kernel's OOM killer has killed since the program began, if
+    /// any.
     fn kills(&self) -> Option<u64> {
         let before = self.kills_before?;
         let after = process::oom_kills(std::process::id())?;
         (after > before).then(|| after - before)
     }
 
-    /// The processes that are being traced.
+    /// Returns the processes that are being traced and have not ended.
     pub fn pids(&self) -> Vec<u32> {
         self.processes.iter().filter(|(_, it)| !it.has_ended()).map(|(&pid, _)| pid).collect()
     }
 
-    /// Whether any process has reported, or has said why it cannot.
+    /// Returns whether any process has reported, or a note says why it cannot.
     pub fn was_traced(&self) -> bool {
         self.was_traced
     }
@@ -214,8 +219,8 @@ impl Supervisor {
         }
     }
 
-    /// Those that have stopped themselves, and whether they are all that allocate. What they have
-    /// reported is in the history.
+    /// Returns the processes that have stopped themselves, and whether they are all that allocate.
+    /// What they have reported is then in the history.
     pub fn halted(&mut self) -> (Vec<u32>, bool) {
         let (mut halted, mut are_all) = (Vec::new(), true);
         for (&pid, process) in &mut self.processes {
@@ -253,7 +258,7 @@ impl Supervisor {
         self.close_with(kills, ending, None);
     }
 
-    /// For a measuring run, all of whose processes we have ended.
+    /// Closes the tracks of a measuring run, all of whose processes we have killed.
     pub fn finish_measured(&mut self) {
         self.close_with(None, Ending::Measured, Some(Ending::Measured));
     }

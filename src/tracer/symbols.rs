@@ -1,4 +1,4 @@
-//! Turns places in a program's files into functions, files and lines.
+//! Turns addresses in a program's ELF files into functions, source files and lines.
 
 use std::borrow::Cow;
 
@@ -7,8 +7,8 @@ use cpp_demangle::{DemangleOptions, Symbol};
 use gpumem_core::model::FastMap;
 use gpumem_formats::RawFrame;
 
-/// Libraries whose frames say nothing about a block. Some are hundreds of megabytes, which it would
-/// take a second to index.
+/// The frames of these libraries say nothing about a block. Some are hundreds of megabytes, which
+/// would take a second to index.
 const PLUMBING_FILES: [&str; 9] = [
     "libgpumem_inject.",
     "libcuda.",
@@ -21,7 +21,7 @@ const PLUMBING_FILES: [&str; 9] = [
     "ld-linux",
 ];
 const PLUMBING_FOLDERS: [&str; 4] = ["/torch/lib/", "/jaxlib/", "/jax_plugins/", "/bin/python"];
-/// The functions of CUDA's runtime, which nvcc links into the program itself.
+/// These prefixes mark the functions of CUDA's runtime, which nvcc links into the program itself.
 const RUNTIME_PREFIXES: [&str; 3] = ["libcudart_static_", "__cudart", "cudart::"];
 
 fn is_plumbing(path: &str) -> bool {
@@ -30,14 +30,14 @@ fn is_plumbing(path: &str) -> bool {
         || PLUMBING_FOLDERS.iter().any(|folder| path.contains(folder))
 }
 
-/// As `cudaMalloc` is, and a program's own `cuda_alloc` is not.
+/// Matches `cudaMalloc`, but not a program's own `cuda_alloc`.
 fn is_runtime(function: &str) -> bool {
     let is_api = |rest: &str| rest.starts_with(char::is_uppercase);
     function.strip_prefix("cuda").is_some_and(is_api)
         || RUNTIME_PREFIXES.iter().any(|prefix| function.starts_with(prefix))
 }
 
-/// Without parameters, which would take a whole row.
+/// Demangles a name and leaves out its parameters, which would take a whole row.
 pub fn demangled(name: &str) -> Cow<'_, str> {
     let options = DemangleOptions::new().no_params().no_return_type();
     let as_cpp = || Symbol::new(name).ok()?.demangle_with_options(&options).ok();
@@ -50,13 +50,15 @@ pub fn demangled(name: &str) -> Cow<'_, str> {
         .map_or(name.into(), Cow::Owned)
 }
 
+/// Resolves native addresses to frames, and caches the debugging data of each file.
 #[derive(Default)]
 pub struct Symbols {
-    /// By path. `None` if the file cannot be read.
+    /// The key is a file's path, and the value is `None` if the file cannot be read.
     files: FastMap<String, Option<Loader>>,
 }
 
-/// Several if functions were inlined there, the innermost first. None without debugging data.
+/// Returns several frames, innermost first, where functions were inlined, and none without
+/// debugging data.
 fn with_lines(file: &Loader, address: u64) -> Vec<RawFrame> {
     let mut frames = Vec::new();
     let Ok(mut found) = file.find_frames(address) else { return frames };
@@ -74,7 +76,7 @@ fn with_lines(file: &Loader, address: u64) -> Vec<RawFrame> {
 }
 
 impl Symbols {
-    /// The frames at an address in a file, innermost first.
+    /// Returns the frames at an address in a file, innermost first.
     pub fn frames_at(&mut self, path: &str, address: u64) -> Vec<RawFrame> {
         if is_plumbing(path) {
             return Vec::new();

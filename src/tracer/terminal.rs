@@ -1,9 +1,10 @@
-//! The terminal that a program gets while the screen has the real one.
+//! Gives a program a pseudo-terminal while the screen has the real terminal.
 //!
-//! It belongs to a session of its own, so that a dropped connection does not reach the program. The
-//! kernel hangs up on a program when its session's leader ends, or the terminal's other side closes.
-//! So a companion that does nothing else leads the session, as a shell would, and holds that side
-//! too. If the program led it, its end would hang up on the children that it leaves running.
+//! The pseudo-terminal belongs to a session of its own, so that a dropped connection does not reach
+//! the program. The kernel hangs up on a program when its session's leader ends, or the master side
+//! closes. So a helper process that does nothing else leads the session, as a shell would, and
+//! holds that side too. If the program led it, its end would hang up on the children that it leaves
+//! running.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -22,9 +23,9 @@ use serde::{Deserialize, Serialize};
 
 use super::companion::Companion;
 
-/// So that a program that never stops printing cannot keep the rings from being drained.
+/// This bound keeps a program that never stops printing from holding up the draining of the rings.
 const MOST_OUTPUT_AT_ONCE: u64 = 1 << 20;
-/// How long the session's leader waits for output before it looks again.
+/// The session's leader waits this long for output before it checks for a hangup again.
 const LEADERS_PATIENCE: Duration = Duration::from_millis(100);
 
 /// The size of the terminal that the program sees.
@@ -38,6 +39,8 @@ fn size(Pane { rows, columns }: Pane) -> Winsize {
     Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 }
 }
 
+/// The master side of the traced program's pseudo-terminal, with the input that waits to be written
+/// to it.
 pub struct Terminal {
     master: File,
     untyped: Vec<u8>,
@@ -102,7 +105,7 @@ impl Terminal {
         Ok(Self::of(pty.master))
     }
 
-    /// Whether the program or its children can still write to it.
+    /// Returns whether the program or its children can still write to the terminal.
     pub fn is_open(&self) -> bool {
         !self.is_hung_up
     }
@@ -127,7 +130,7 @@ impl Terminal {
         let mut output = Vec::new();
         let error = (&self.master).take(MOST_OUTPUT_AT_ONCE).read_to_end(&mut output).err();
         self.is_hung_up = error.is_some_and(|error| error.kind() != io::ErrorKind::WouldBlock);
-        // Polling then returns at once.
+        // After a hangup `poll` returns at once, so the caller would spin without this sleep.
         if output.is_empty() && self.is_hung_up {
             std::thread::sleep(patience);
         }
@@ -135,8 +138,9 @@ impl Terminal {
     }
 }
 
-/// The whole life of the session's leader, whose standard input is the terminal. Once the supervisor
-/// has ended, whatever is still written there goes to the real terminal. Returns how it ended.
+/// Runs the session's leader, whose standard input is the pseudo-terminal. Once the supervisor has
+/// ended, whatever is still written there goes to the real terminal. Returns the supervisor's
+/// status.
 pub fn lead_session(supervisor: i32) -> io::Result<ExitStatus> {
     let mut status = 0;
     // SAFETY: the pointer is to a live local. Every signal is blocked, so none interrupts the wait.

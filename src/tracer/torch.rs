@@ -1,4 +1,4 @@
-//! PyTorch's cache on one device, from its allocator's entries.
+//! Follows PyTorch's caching allocator on one GPU, from its trace entries.
 
 use gpumem_core::model::{
     Address, AllocatorState, Basis, Bytes, Change, Extent, Limit, Object, Refusal,
@@ -13,10 +13,11 @@ use super::call::Call;
 use super::message::TorchFailure;
 use super::scribe::Scribe;
 
+/// The segments and blocks of PyTorch's caching allocator on one GPU of a traced process.
 pub struct Torch {
     cache: Cache,
     forward: ForwardModules,
-    /// The last failure in PyTorch's own history, which is reported apart.
+    /// This is the last OOM entry in PyTorch's own history, which the hook reports separately.
     refused: Option<TraceEntry>,
 }
 
@@ -41,7 +42,7 @@ impl Torch {
         self.cache.forget_window(start);
     }
 
-    /// Follows a mapping or an unmapping that PyTorch did not make. Says whether it is of a segment.
+    /// Follows a mapping or an unmapping that PyTorch did not make. Returns whether it is of a segment.
     pub fn follow_mapping(&mut self, journal: &mut Journal, call: &Call) -> bool {
         match call.op {
             op::UNMAP => self.cache.unmap(journal, call.extent()),
@@ -133,7 +134,7 @@ impl Torch {
         }
     }
 
-    /// Of a failure that the tracker saw.
+    /// Builds the event for an OOM that the library's trace tracker saw.
     pub fn refusal(
         &mut self,
         journal: &mut Scribe,
@@ -152,7 +153,7 @@ impl Torch {
         refusal
     }
 
-    /// Of a failure that only the hook saw.
+    /// Builds the event for an OOM that only the hook saw.
     pub fn refusal_told(&mut self, journal: &mut Scribe, told: &TorchFailure) -> Refusal {
         let seen = self.refused.take();
         let entry = TraceEntry {

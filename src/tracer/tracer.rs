@@ -1,4 +1,4 @@
-//! The loop that keeps a traced program company, from its start to its end.
+//! Runs the loop that follows a traced program from its start to its end.
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
@@ -16,38 +16,43 @@ use super::supervisor::Supervisor;
 use super::terminal::{Pane, Terminal};
 use super::viewer::Viewer;
 
-/// Between rounds that find little. It is short enough that typing to the program feels direct.
+/// The loop sleeps this long after a round that finds little. It is short enough that typing to the
+/// program feels direct.
 pub const PAUSE: Duration = Duration::from_millis(10);
-/// A failure's figures for the card come from the samples before it, so those must be recent.
+/// The GPU's figures at an OOM come from the samples before it, so those must be recent.
 pub const LONGEST_INTERVAL: Duration = Duration::from_millis(100);
 /// After SIGTERM a scheduler soon sends SIGKILL, so the report cannot wait for a program that
 /// lingers.
 const GRACE: Duration = Duration::from_secs(3);
 
+/// What to run and how to trace it, as the command line gives them.
 pub struct Plan<'a> {
-    /// The program and its arguments.
+    /// The first word is the program, and the rest are its arguments.
     pub words: &'a [OsString],
     pub with_cupti: bool,
     pub with_python: bool,
-    /// Between samples.
+    /// NVML and /proc are sampled at this interval.
     pub interval: Duration,
-    /// The size of the program's own terminal, if a screen follows our standard output.
+    /// If a screen follows our standard output, the program gets its own terminal of this size.
     pub pane: Option<Pane>,
 }
 
-/// Where a trace goes, apart from the screen.
+/// Receives a trace's records and its report, apart from what goes to the screen.
 pub trait Outlet {
     fn record(&mut self, records: &[Record]);
-    /// Comes after the last record, and before anyone is told that the program has ended.
+    /// This is called after the last record, and before anyone is told that the program has ended.
     fn close(&mut self);
-    /// Only without a screen: at the end, and before that too if the program outstays a SIGTERM.
+    /// This is called only without a screen: at the end, and before that too if the program
+    /// outlasts a SIGTERM.
     fn report(&mut self, history: &History);
 }
 
+/// Runs one program under the supervisor, and passes its trace, output and signals to where they
+/// belong.
 pub struct Tracer {
     program: Program,
     supervisor: Supervisor,
-    /// Until the screen is gone.
+    /// This becomes `None` once the screen is gone.
     viewer: Option<Viewer>,
     has_screen: bool,
 }

@@ -1,5 +1,6 @@
-//! The supervisor's link to a screen in another process: records go to standard output, and
-//! controls come from standard input. It never waits for the screen, and keeps only so much for it.
+//! Connects the supervisor to a screen in another process: records go to standard output, and
+//! commands come from standard input. It never waits for the screen, and buffers only so much for
+//! it.
 
 use std::io::{self, BufRead, Write};
 use std::process::ExitStatus;
@@ -19,16 +20,16 @@ use super::terminal::Pane;
 
 /// While the screen has more than this to read, the program's output waits here.
 const BUSY_BACKLOG: usize = 1 << 20;
-/// Of that output, at least the last so many bytes are kept.
+/// At least this many of the last bytes of that output are kept.
 const KEPT_OUTPUT: usize = 1 << 20;
-/// About half an hour of training.
+/// This many bytes hold about half an hour of training.
 const MOST_BACKLOG: usize = 256 << 20;
 const LEFT_OUT: &[u8] =
     b"\r\n[gpumem-tui: the screen fell behind, and some output is left out]\r\n";
 const FELL_BEHIND: &str =
     "The screen was stopped for too long, so its trace ends early. A recording has all of it.";
 
-/// From the screen, as JSON, one to a line.
+/// A request from the screen to the supervisor, which is sent as one line of JSON.
 #[derive(Serialize, Deserialize)]
 pub enum Control {
     Type(Vec<u8>),
@@ -36,7 +37,7 @@ pub enum Control {
     Signal(Sent),
 }
 
-/// Hands bytes to a thread that does the waiting.
+/// A writer to standard output that never blocks, because a background thread does the writing.
 struct Outbox {
     chunks: Sender<Vec<u8>>,
     backlog: Arc<AtomicUsize>,
@@ -48,7 +49,8 @@ impl Outbox {
         let unsent = Arc::clone(&backlog);
         std::thread::spawn(move || {
             for chunk in waiting {
-                // A screen that is gone shows as the end of its controls.
+                // A screen that is gone shows as the end of standard input, so the error can be
+                // ignored.
                 let _ = io::stdout().write_all(&chunk).and_then(|()| io::stdout().flush());
                 unsent.fetch_sub(chunk.len(), Relaxed);
             }
@@ -69,6 +71,7 @@ impl Write for Outbox {
     }
 }
 
+/// The supervisor's end of the pipes to the screen's process.
 pub struct Viewer {
     writer: Writer<Outbox>,
     backlog: Arc<AtomicUsize>,
@@ -145,7 +148,7 @@ impl Viewer {
         self.backlog.load(Relaxed) == 0
     }
 
-    /// Says whether the screen is still there.
+    /// Returns whether the screen is still there.
     pub fn pass_controls(&mut self, program: &mut Program) -> bool {
         loop {
             let terminal = program.terminal.iter_mut();

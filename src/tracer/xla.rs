@@ -1,4 +1,5 @@
-//! XLA's pools on one device: buffer by buffer where the library sees them, and else as totals.
+//! Follows XLA's pools on one GPU: buffer by buffer where the library sees them, and otherwise as
+//! totals.
 
 use gpumem_core::model::{
     Address, AllocatorState, Basis, Bytes, Change, Extent, FastMap, Framework, Kind, Limit, Object,
@@ -12,10 +13,10 @@ use super::message::XlaFigures;
 use super::scribe::Scribe;
 
 const MAIN_POOL: &str = "XLA";
-const ONLY_TOTALS: &str = "XLA's use was read only at a failure and at exit. Until then its pool \
+const ONLY_TOTALS: &str = "XLA's use was read only at an OOM and at exit. Until then its pool \
     shows as the driver's blocks.";
 const SURFACED_LATE: &str =
-    "The error surfaced late, so XLA's peak use stands in for its use at the failure.";
+    "The error surfaced late, so XLA's peak use stands in for its use at the OOM.";
 
 /// An object without an address that stands for a total. It appears once the total is above zero.
 #[derive(Default)]
@@ -33,20 +34,23 @@ impl StandIn {
     }
 }
 
+/// XLA's allocators on one GPU of a traced process, with the settings and counters that the hook
+/// has sent.
 #[derive(Default)]
 pub struct Xla {
-    /// By the library's keys.
+    /// The key is the one that the library gave to the allocator.
     allocators: FastMap<u64, Bfc>,
     main: Option<u64>,
-    /// The main pool's settings. They are known ahead of the events that wait.
+    /// The limit, tuning and fraction belong to the main pool, and are known ahead of the queued
+    /// events.
     limit: Option<Bytes>,
     tuning: Tuning,
-    /// As `XlaSettings::recorded` reads them.
+    /// This is in the form that `XlaSettings::recorded` reads.
     fraction: String,
     figures: Option<XlaFigures>,
-    /// One block for all that is in use, if the buffers are not seen.
+    /// This one block stands for all that is in use, if the buffers are not seen.
     in_use: StandIn,
-    /// One segment for what no driver call accounts for.
+    /// This one segment stands for the memory that no driver call accounts for.
     unseen: StandIn,
 }
 
@@ -88,7 +92,7 @@ impl Xla {
         }
     }
 
-    /// It is announced when it is first met.
+    /// Returns the allocator with that key, and announces its pool the first time.
     pub fn allocator(&mut self, journal: &mut Scribe, key: u64) -> &mut Bfc {
         let mut pool = Pool::default();
         if !self.knows(key) {
@@ -140,7 +144,7 @@ impl Xla {
         }
     }
 
-    /// Adds the limit to a refusal by the main allocator.
+    /// Adds the pool's limit to an OOM of the main allocator.
     pub fn add_limit(&self, key: u64, refusal: &mut Refusal) {
         if let Some(state) = refusal.allocator.as_mut().filter(|_| self.main == Some(key)) {
             state.limit = self.limit.map_or(Limit::Unrecorded, |limit| self.own_limit(limit));
@@ -148,7 +152,7 @@ impl Xla {
         }
     }
 
-    /// Adds the pool's last figures to a refusal that only an error tells of.
+    /// Adds the pool's last counters to an OOM that only an exception reported.
     pub fn complete(&self, journal: &mut Journal, mut refusal: Refusal) -> Refusal {
         let Some(figures) = self.figures.filter(|_| refusal.resource == Resource::Device) else {
             return refusal;

@@ -7,24 +7,26 @@ use gpumem_protocol::functions::{
 
 use super::system::{WORD, field};
 
-// Values of `CUmemorytype`.
+// These are values of `CUmemorytype`.
 const HOST: u32 = 1;
 const DEVICE: u32 = 2;
 const ARRAY: u32 = 3;
-/// `CU_GRAPH_NODE_TYPE_MEM_ALLOC`.
 const ALLOCATION_NODE: u32 = 10;
-/// `CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_CUBEMAP`: the depth counts layers, which every level has.
+/// With `CUDA_ARRAY3D_LAYERED` or `CUDA_ARRAY3D_CUBEMAP`, the depth counts layers, which every
+/// mipmap level has.
 const HAS_LAYERS: u32 = 0x05;
-/// `CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING`: its memory comes from `cuMemCreate`.
+/// With `CUDA_ARRAY3D_SPARSE` or `CUDA_ARRAY3D_DEFERRED_MAPPING`, the memory comes from
+/// `cuMemCreate`.
 const HAS_NO_MEMORY: u32 = 0xc0;
-/// Assumed for the planar and compressed formats.
+/// An element of a planar or compressed format is assumed to have this many bytes.
 const USUAL_ELEMENT: u64 = 4;
 
-/// The structure of a call's arguments, which CUPTI keeps alive during its callback.
+/// The address of the structure that holds a driver call's arguments, which CUPTI keeps alive
+/// during its callback.
 #[derive(Clone, Copy)]
 pub struct Arguments(pub usize);
 
-/// For the plain values of `CUarray_format`.
+/// Returns `None` for the planar and compressed values of `CUarray_format`.
 fn bytes_per_channel(format: u32) -> Option<u64> {
     match format {
         0x01 | 0x08 => Some(1),
@@ -35,9 +37,9 @@ fn bytes_per_channel(format: u32) -> Option<u64> {
 }
 
 /// # Safety
-/// So many words must lie there.
+/// `start` must point to `count` words that are readable during this call.
 unsafe fn product(start: usize, count: usize) -> u64 {
-    // SAFETY: the caller vouches for them.
+    // SAFETY: the caller guarantees `count` readable words at `start`, and `index` is below that.
     let lengths = (0..count).map(|index| unsafe { field::<u64>(start, index * WORD) });
     lengths.fold(1, u64::saturating_mul)
 }
@@ -45,7 +47,8 @@ unsafe fn product(start: usize, count: usize) -> u64 {
 /// # Safety
 /// `copy` must point to a structure of that layout.
 unsafe fn direction(copy: usize, layout: &CopyLayout) -> u64 {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the caller guarantees that `copy` has this layout, so both offsets are of
+    // `CUmemorytype` fields.
     match unsafe { (field(copy, layout.source_type), field(copy, layout.target_type)) } {
         (HOST, HOST) => way::ON_HOST,
         (HOST, DEVICE | ARRAY) => way::TO_DEVICE,
@@ -59,14 +62,16 @@ impl Arguments {
     /// # Safety
     /// The argument must be a `T`, and those before it a word each.
     pub unsafe fn at<T>(self, position: usize) -> T {
-        // SAFETY: the caller vouches for it.
+        // SAFETY: CUPTI keeps the structure alive during its callback, and the caller guarantees a
+        // `T` at this position.
         unsafe { field(self.0, position * WORD) }
     }
 
-    /// The sum of its levels, without the driver's padding.
+    /// Returns the sum of the array's mipmap levels, without the driver's padding.
     ///
     /// # Safety
-    /// The call must be one that has used such a descriptor.
+    /// The call's second argument must point to a descriptor of that kind, which the driver has
+    /// just read.
     unsafe fn array_size(self, array: Array) -> u64 {
         // SAFETY: a descriptor has its lengths, and then its format, its channels and, unless it is
         // flat, its flags.
@@ -101,7 +106,8 @@ impl Arguments {
     /// The field must be one that the table gives for this function, and the call must have ended
     /// well or for lack of memory. Pointers are followed only because the driver has just done so.
     pub unsafe fn read(self, wanted: Field, succeeded: bool) -> u64 {
-        // SAFETY: the table matches cuda.h.
+        // SAFETY: `FUNCTIONS` matches cuda.h, so each position has the type that is read. The
+        // program keeps its pointers valid until the call returns, which is after this callback.
         unsafe {
             match wanted {
                 Field::Fixed(value) => value,

@@ -1,5 +1,5 @@
-//! What runs around each traced driver call. It allocates nothing, since memory may be what ran
-//! out.
+//! This is the CUPTI callback that runs around each traced driver call. It allocates nothing, since
+//! host memory may be what ran out.
 
 use std::ffi::{c_char, c_void};
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,25 +13,18 @@ use super::system::{field, guarded, now};
 use super::writer::{self, report};
 use super::{device, halt, handshake, maps, native, python_stack, torch, xla};
 
-/// `CUPTI_CB_DOMAIN_DRIVER_API`.
 pub const DRIVER_DOMAIN: u32 = 1;
-/// `CUPTI_CB_DOMAIN_RESOURCE`.
 pub const RESOURCE_DOMAIN: u32 = 3;
-/// `CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING`. It also comes with the last release of a
-/// primary context, which no call shows.
+/// This callback also comes with the last release of a primary context, which no driver call shows.
 pub const CONTEXT_ENDS: u32 = 2;
-/// `CUPTI_API_ENTER`.
 const ENTERING: u32 = 0;
-/// `CUDA_SUCCESS`.
 const SUCCESS: u32 = 0;
-/// `CU_MEMPOOL_ATTR_RELEASE_THRESHOLD`.
 const RELEASE_THRESHOLD: u32 = 4;
-/// `CU_MEM_LOCATION_TYPE_DEVICE`.
 const ON_DEVICE: u32 = 1;
-/// `CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN`, whose id has the device in its first byte.
+/// The id of such a location has the device in its first byte.
 const ON_PART_OF_DEVICE: u32 = 6;
 
-// Places among a record's arguments, as `op` lists them.
+// These are indexes into a record's arguments, as `op` lists them.
 const POOL_OF_ALLOC: usize = 2;
 const DURATION_OF_COPY: usize = 2;
 const LOCATION: usize = 2;
@@ -41,10 +34,10 @@ const TYPE_OF_POOL: usize = 3;
 const MOST_IDS: usize = 2048;
 const NOT_TRACED: u16 = u16::MAX;
 
-/// For each callback id, its position in the table of functions.
+/// This maps each CUPTI callback id to its index in `FUNCTIONS`.
 pub static FUNCTION_OF: [AtomicU16; MOST_IDS] = [const { AtomicU16::new(NOT_TRACED) }; MOST_IDS];
 
-/// `CUpti_CallbackData`.
+/// The leading fields of CUPTI's `CUpti_CallbackData`, which describes one driver call.
 #[repr(C)]
 struct Data {
     site: u32,
@@ -54,16 +47,16 @@ struct Data {
     symbol: *const c_char,
     context: *mut c_void,
     context_id: u32,
-    /// Kept from a call's entry to its exit.
+    /// CUPTI keeps this word from a call's entry to its exit.
     carried: *mut u64,
 }
 
 // Synchronises and graph launches are frequent, and matter only to a program that has these.
 static HAS_POOLS: AtomicBool = AtomicBool::new(false);
 static HAS_GRAPH_MEMORY: AtomicBool = AtomicBool::new(false);
-/// A bit for each device whose default pool has its window.
+/// This has a bit for each device whose default pool has reserved its address range.
 static HAS_DEFAULT_POOL: AtomicU64 = AtomicU64::new(0);
-/// Streams that are being captured into graphs.
+/// This counts the streams that are being captured into graphs.
 static CAPTURES: AtomicI32 = AtomicI32::new(0);
 
 impl Data {
@@ -72,7 +65,8 @@ impl Data {
     unsafe fn device(&self, name: &str, kind: u16) -> u16 {
         let arguments = Arguments(self.parameters);
         let names_it = name.starts_with("cuDeviceGet") || name.starts_with("cuDevicePrimary");
-        // SAFETY: these functions take the device there, and the context is the running callback's.
+        // SAFETY: cuda.h gives these functions a device at that position, and CUPTI keeps the
+        // arguments and the context valid during this callback.
         unsafe {
             match kind {
                 op::RESET | op::GRAPH_TRIM => arguments.at::<u32>(0) as u16,
@@ -87,8 +81,8 @@ fn bit_of(device: u16) -> u64 {
     1 << (u32::from(device) % u64::BITS)
 }
 
-/// Reading the maps takes milliseconds, so it is done only around calls that can still reserve a
-/// window.
+/// Reading /proc/self/maps takes milliseconds, so it is done only around calls that can still
+/// reserve a pool's address range.
 fn may_reserve(kind: u16, fields: &[Field], device: u16) -> bool {
     let lacks_default = HAS_DEFAULT_POOL.load(Relaxed) & bit_of(device) == 0;
     match kind {
@@ -107,7 +101,7 @@ fn is_release(kind: u16) -> bool {
     matches!(kind, op::FREE | op::UNMAP | op::UNRESERVE | op::RELEASE | op::ARRAY_DESTROY)
 }
 
-/// Whether its memory ends with its context.
+/// Returns whether the call's memory is freed when its context is destroyed.
 fn belongs_to_context(kind: u16) -> bool {
     matches!(kind, op::ALLOC | op::MANAGED | op::PINNED | op::ARRAY | op::IMPORT)
 }
@@ -124,8 +118,8 @@ unsafe fn handle(function: u16, data: &Data) {
     let Some(&(name, kind, fields)) = FUNCTIONS.get(usize::from(function)) else { return };
     let is_entering = data.site == ENTERING;
     let arguments = Arguments(data.parameters);
-    // SAFETY: the table describes this function's parameters, the result is there on exit, and
-    // `carried` is CUPTI's word for this call.
+    // SAFETY: the caller guarantees that `FUNCTIONS` describes these parameters. CUPTI keeps them
+    // and `correlation_data` valid during the callback, and `result` on exit.
     unsafe {
         let mut result = if is_entering || data.result.is_null() { SUCCESS } else { *data.result };
         // A capture is over even if it went wrong.
@@ -187,7 +181,7 @@ fn device_in(location: u64) -> Option<u16> {
     }
 }
 
-/// Keeps up what decides which later calls are of interest.
+/// Updates the flags that decide which later calls are reported.
 fn take_note(call: &RawCall, reserves: bool) {
     match call.op {
         op::GRAPH_NODE => HAS_GRAPH_MEMORY.store(true, Relaxed),
@@ -235,12 +229,12 @@ fn conclude(mut call: RawCall, reserves: bool) {
         torch::attribute(&mut call);
     }
     report(&call);
-    // A framework's segment is only half of its allocation.
+    // A framework's segment is only half of its allocation, so a measuring run does not halt there.
     let is_programs = call.allocator == 0 && !torch::is_tracked();
     if !has_failed && is_programs && matches!(call.op, op::ALLOC | op::MANAGED | op::POOL_ALLOC) {
         halt::after_allocation(&call);
     }
-    // Python takes long enough to raise an error and to end.
+    // Python takes long enough to raise an exception and to exit, so only a native program waits.
     if has_failed && !handshake::HAS_HOOK.load(Relaxed) {
         writer::wait_to_be_read();
     }
@@ -257,7 +251,8 @@ pub unsafe extern "C" fn on_call(_user: *mut c_void, domain: u32, id: u32, data:
         // function that it describes.
         (DRIVER_DOMAIN, Some(function)) => unsafe { handle(function.load(Relaxed), &*data.cast()) },
         (RESOURCE_DOMAIN, _) if id == CONTEXT_ENDS => {
-            // SAFETY: `CUpti_ResourceData` begins with the context.
+            // SAFETY: in this domain `data` is a `CUpti_ResourceData`, which begins with the
+            // context and is valid during the callback.
             writer::report_now(op::CONTEXT_GONE, [unsafe { field(data as usize, 0) }, 0, 0, 0]);
         }
         _ => {}

@@ -1,4 +1,4 @@
-//! CPython's C API, for code that holds the GIL.
+//! Wraps CPython's C API. `PyRef` and `PyType` are for code that holds the GIL.
 //!
 //! Python hands the GIL to another thread only between its own instructions. Nothing here runs any,
 //! provided that what is called is written in C.
@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 
 use super::system::{WORD, field, look_up};
 
-// Offsets in a `PyTypeObject`, from the end of the header that every object has.
+// These are byte offsets in a `PyTypeObject`, from the end of the header that every object has.
 const TP_NAME: usize = 8;
 const TP_FLAGS: usize = 152;
 const TP_TRAVERSE: usize = 168;
@@ -18,7 +18,7 @@ const TPFLAGS_HAVE_GC: u64 = 1 << 14;
 
 macro_rules! symbols {
     ($($name:ident: $kind:ty,)* @optional $($optional:ident: $optional_kind:ty,)*) => {
-        /// Functions, and the addresses of built-in types, under their C names.
+        /// CPython's functions and the addresses of its built-in types, under their C names.
         #[allow(non_snake_case)]
         pub struct Api {
             $(pub $name: $kind,)*
@@ -41,7 +41,9 @@ macro_rules! symbols {
     };
 }
 
+/// A function that `Py_AddPendingCall` has the main thread run with the GIL.
 pub type PendingCall = unsafe extern "C" fn(*mut c_void) -> c_int;
+/// A function that `PyCode_AddWatcher` calls when a code object is created or destroyed.
 type CodeWatcher = extern "C" fn(event: c_int, code: usize) -> c_int;
 
 symbols! {
@@ -94,19 +96,21 @@ symbols! {
     _Py_IsFinalizing: unsafe extern "C" fn() -> c_int,
 }
 
+/// The API and the object layout of the CPython that is running in this process.
 struct Interpreter {
     api: Api,
-    /// The bytes of a `PyObject`, which ends with its type. A free-threaded build has more.
+    /// This is the size of a `PyObject`, which ends with its type. It is larger in a free-threaded
+    /// build.
     header: usize,
 }
 
 static INTERPRETER: OnceLock<Interpreter> = OnceLock::new();
 
-/// Says whether this process has a CPython with all that is needed. Nothing else here may be used
+/// Returns whether this process has a CPython with all that is needed. Nothing else here may be used
 /// until it has said so.
 pub fn load() -> bool {
     let Some(api) = Api::load() else { return false };
-    // SAFETY: a type object is far longer than four words.
+    // SAFETY: `PyBaseObject_Type` is a static type object, which is far longer than four words.
     let is_type =
         |offset| unsafe { field::<usize>(api.PyBaseObject_Type, offset) } == api.PyType_Type;
     let Some(offset) = [WORD, 3 * WORD].into_iter().find(|&it| is_type(it)) else { return false };
@@ -135,18 +139,21 @@ impl Type {
     /// # Safety
     /// `object` must be alive.
     pub unsafe fn of(object: usize) -> Self {
-        // SAFETY: every object's header ends with its type.
+        // SAFETY: the caller keeps `object` alive, and `load` has checked that the header ends with
+        // the type.
         Self(unsafe { field(object, header() - WORD) })
     }
 
     fn slot<T>(self, offset: usize) -> T {
-        // SAFETY: the type is alive, and the callers name a field with its own type.
+        // SAFETY: an instance or the hook keeps the type alive, and each caller in this file reads
+        // a slot as its declared type.
         unsafe { field(self.0, header() + offset) }
     }
 
     /// Unlike `isinstance`, it never asks a proxy for its `__class__`.
     pub fn extends(self, base: Self) -> bool {
-        // SAFETY: both types are alive.
+        // SAFETY: an instance or the hook keeps each `PyType` alive, and the function only reads
+        // them.
         unsafe { (api().PyType_IsSubtype)(self.0, base.0) != 0 }
     }
 
@@ -161,17 +168,18 @@ impl Type {
         unsafe { CStr::from_ptr(self.slot(TP_NAME)) }
     }
 
-    /// The name of a class, unless it is one of Python's built-in types.
+    /// Returns the name of a class, unless it is one of Python's built-in types.
     pub fn class_name(self) -> Option<String> {
-        // SAFETY: the name is copied at once.
+        // SAFETY: the name is copied before this returns, while the type is still alive.
         let name = unsafe { self.name() }.to_string_lossy();
         let is_class = self.slot::<u64>(TP_FLAGS) & TPFLAGS_HEAPTYPE != 0 || name.contains('.');
         is_class.then(|| name.rsplit('.').next().unwrap_or_default().into())
     }
 
-    /// The address of what the class or a base defines under a name, or 0. No descriptor runs.
+    /// Returns the address of what the class or a base defines under a name, or 0. No descriptor
+    /// runs.
     pub fn definition_of(self, name: &Object) -> usize {
-        // SAFETY: both are alive.
+        // SAFETY: an instance or the hook keeps the type alive, and `name` is a strong reference.
         unsafe { (api()._PyType_Lookup)(self.0, name.0) }
     }
 
@@ -190,13 +198,14 @@ impl Type {
             (unsafe { &mut *visit.cast::<F>() })(referent).is_break().into()
         }
         if let Some(traverse) = self.slot::<Option<Traverse>>(TP_TRAVERSE) {
-            // SAFETY: the caller vouches for the object.
+            // SAFETY: the caller keeps `object` alive and unchanged, and `visit` outlives the call.
             unsafe { traverse(object, forward::<F>, (&raw mut visit).cast()) };
         }
     }
 }
 
-/// A strong reference. Whatever fails gives `None`, and leaves no exception set.
+/// A strong reference to a Python object. A method that fails returns `None`, and leaves no
+/// exception set.
 #[repr(transparent)]
 pub struct Object(usize);
 
@@ -219,7 +228,8 @@ impl Object {
     /// # Safety
     /// The GIL must be held, and `address` must be null or that of a live object.
     pub unsafe fn at(address: usize) -> Option<Self> {
-        // SAFETY: the caller vouches for both, and `Py_IncRef` passes over null.
+        // SAFETY: the caller holds the GIL and guarantees a live object or null, which `Py_IncRef`
+        // ignores.
         unsafe { (api().Py_IncRef)(address) };
         (address != 0).then(|| Self(address))
     }
@@ -238,7 +248,7 @@ impl Object {
     }
 
     pub fn class(&self) -> Type {
-        // SAFETY: the object is alive.
+        // SAFETY: `self` is a strong reference, which exists only while the GIL is held.
         unsafe { Type::of(self.0) }
     }
 
@@ -256,39 +266,40 @@ impl Object {
             return None;
         }
         let argument = argument.map_or(0, Self::id);
-        // SAFETY: the objects are alive, and the list of arguments ends with null.
+        // SAFETY: `self` and `argument` are strong references, and the list of arguments ends with
+        // null.
         Self::from_result(unsafe { (api().PyObject_CallFunctionObjArgs)(self.0, argument, 0usize) })
     }
 
     pub fn attribute(&self, name: &CStr) -> Option<Self> {
-        // SAFETY: the object is alive, and the name ends in NUL.
+        // SAFETY: `self` is a strong reference, and `name` is a C string that outlives the call.
         Self::from_result(unsafe { (api().PyObject_GetAttrString)(self.0, name.as_ptr()) })
     }
 
     pub fn attribute_named(&self, name: &Self) -> Option<Self> {
-        // SAFETY: both are alive.
+        // SAFETY: `self` and `name` are strong references, which exist only while the GIL is held.
         Self::from_result(unsafe { (api().PyObject_GetAttr)(self.0, name.0) })
     }
 
-    /// The list that `dir` gives for its class.
+    /// Returns the list that `dir` gives for the object's class.
     pub fn names_in_class(&self) -> Option<Self> {
         // SAFETY: the object keeps its class alive.
         Self::from_result(unsafe { (api().PyObject_Dir)(self.class().0) })
     }
 
-    /// Its `__dict__`, whatever its class does about attributes.
+    /// Returns the object's `__dict__`, without running its class's attribute hooks.
     pub fn instance_dict(&self) -> Option<Self> {
-        // SAFETY: the object is alive.
+        // SAFETY: `self` is a strong reference, which exists only while the GIL is held.
         Self::from_result(unsafe { (api().PyObject_GenericGetDict)(self.0, 0) })
     }
 
-    /// A dictionary's value. Anything that is no dictionary has none.
+    /// Returns a dictionary's value for a key, and `None` for any other kind of object.
     pub fn get(&self, key: &CStr) -> Option<Self> {
         // SAFETY: the function checks the type, and its result is borrowed from the dictionary.
         unsafe { Self::at((api().PyDict_GetItemString)(self.0, key.as_ptr())) }
     }
 
-    /// The key and value that follow `position` in a dictionary, which moves on. It starts at 0.
+    /// Returns the dictionary's entry that follows `position`, and advances that. It starts at 0.
     pub fn next_entry(&self, position: &mut isize) -> Option<(Self, Self)> {
         let (mut key, mut value) = (0, 0);
         // SAFETY: the function checks the type and the position, and its results are borrowed.
@@ -303,10 +314,11 @@ impl Object {
         std::iter::from_fn(move || self.next_entry(&mut position))
     }
 
-    /// The length of a list or a tuple.
+    /// Returns the length of a list or a tuple, and `None` for any other kind of object.
     pub fn length(&self) -> Option<isize> {
         let api = api();
-        // SAFETY: the type is checked first.
+        // SAFETY: `self` is a strong reference, and each function is called only once its type has
+        // been checked.
         unsafe {
             if self.is_a(api.PyList_Type) {
                 return Some((api.PyList_Size)(self.0));
@@ -315,7 +327,7 @@ impl Object {
         }
     }
 
-    /// An item of a list or a tuple. One that another thread is still filling has gaps.
+    /// Returns an item of a list or a tuple. One that another thread is still filling has gaps.
     pub fn item(&self, index: isize) -> Option<Self> {
         let api = api();
         let get = if self.is_a(api.PyList_Type) { api.PyList_GetItem } else { api.PyTuple_GetItem };
@@ -328,7 +340,8 @@ impl Object {
     }
 
     pub fn append(&self, item: &Self) {
-        // SAFETY: both are alive, and the function checks that this is a list.
+        // SAFETY: `self` and `item` are strong references, and the function checks that `self` is a
+        // list.
         unsafe {
             (api().PyList_Append)(self.0, item.0);
             (api().PyErr_Clear)();
@@ -337,23 +350,24 @@ impl Object {
 
     /// Appends a `bytes` to a list.
     pub fn append_bytes(&self, bytes: &[u8]) {
-        // SAFETY: the function copies that many bytes.
+        // SAFETY: the slice is valid during the call, which copies its bytes.
         let made =
             unsafe { (api().PyBytes_FromStringAndSize)(bytes.as_ptr(), bytes.len() as isize) };
         Self::from_result(made).inspect(|made| self.append(made));
     }
 
-    /// The value of an `int` or a `bool` that fits.
+    /// Returns the value of an `int` or a `bool`, if it fits in 64 bits.
     pub fn integer(&self) -> Option<i64> {
         let mut overflow = 0;
         let is_integer = self.is_a(api().PyLong_Type);
-        // SAFETY: for an `int` it raises nothing.
+        // SAFETY: `self` is a strong reference that was just checked to be an `int`, for which the
+        // function raises nothing.
         let value = is_integer
             .then(|| unsafe { (api().PyLong_AsLongLongAndOverflow)(self.0, &mut overflow) });
         value.filter(|_| overflow == 0)
     }
 
-    /// The text of a `str`, unless it has a lone surrogate.
+    /// Returns the text of a `str`, unless it has a lone surrogate.
     pub fn text(&self) -> Option<&str> {
         let mut length = 0;
         // SAFETY: the type is checked first, and the string keeps its UTF-8 for as long as it lives.

@@ -15,29 +15,32 @@ use super::handshake::hello;
 use super::system::{dlopen, guarded, look_up};
 use super::{callback, device};
 
-/// `CUPTI_SUCCESS`.
 const SUCCESS: u32 = 0;
-/// `CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED`.
 const SLOT_TAKEN: u32 = 39;
 const DISABLED: u32 = 0;
 const ENABLED: u32 = 1;
-/// `RTLD_LAZY`.
 const LAZY: c_int = 1;
-/// `RTLD_NOLOAD`.
 const ONLY_IF_LOADED: c_int = 4;
-/// How Python's `site-packages/` and `dist-packages/` both end.
+/// Python's `site-packages/` and `dist-packages/` both end with this.
 const PACKAGES: &str = "-packages/";
 const IN_WHEELS: [&str; 2] =
     ["nvidia/cu13/lib/libcupti.so.13", "nvidia/cuda_cupti/lib/libcupti.so.12"];
 
+/// The signature of a `CUpti_CallbackFunc`.
 type Callback = unsafe extern "C" fn(*mut c_void, u32, u32, *const c_void);
+/// The signature of `cuptiSubscribe`.
 type Subscribe = unsafe extern "C" fn(&mut usize, Callback, *mut c_void) -> u32;
+/// The signature of `cuptiEnableCallback`.
 type Enable = unsafe extern "C" fn(u32, usize, u32, u32) -> u32;
+/// The signature of `cuptiGetCallbackName`.
 type NameOf = unsafe extern "C" fn(u32, u32, *mut *const c_char) -> u32;
+/// The signature of `cuptiUnsubscribe`.
 type Unsubscribe = unsafe extern "C" fn(usize) -> u32;
-/// Either form of `cuptiSubscribe`. The first ignores the last argument.
+/// A signature that fits both `cuptiSubscribe`, which ignores the last argument, and
+/// `cuptiSubscribe_v2`.
 type AnySubscribe = unsafe extern "C" fn(usize, usize, usize, usize) -> u32;
 
+/// This library's CUPTI subscriber handle, with the functions that change or end the subscription.
 struct Subscription {
     subscriber: usize,
     enable: Enable,
@@ -47,19 +50,20 @@ struct Subscription {
 static SUBSCRIPTION: OnceLock<Subscription> = OnceLock::new();
 static IGNORES_LAUNCHES: AtomicBool = AtomicBool::new(false);
 static IS_GIVEN_UP: AtomicBool = AtomicBool::new(false);
-/// Two forms of the function, in each of the two major versions that a process can have loaded.
+/// There are two forms of `cuptiSubscribe`, in each of the two major versions that a process can
+/// have loaded.
 static TRAPS: [OnceLock<Trap>; 4] = [const { OnceLock::new() }; 4];
 const HANDLERS: [AnySubscribe; 4] = [give_way::<0>, give_way::<1>, give_way::<2>, give_way::<3>];
 
-/// The folder of Python packages that holds the file on a line of /proc/self/maps.
+/// Returns the folder of Python packages that holds the file on a line of /proc/self/maps.
 fn packages_folder(line: &str) -> Option<&str> {
     let start = line.find('/')?;
     let end = line.find(PACKAGES)? + PACKAGES.len();
     line.get(start..end)
 }
 
-/// Paths with their flags for `dlopen`: a copy that is loaded already, then the wheels beside the
-/// program's own libraries, then what the supervisor found, then the library path.
+/// Lists paths with their flags for `dlopen`: a copy that is loaded already, then the wheels beside
+/// the program's own libraries, then what the supervisor found, then the library path.
 fn candidates(found: &str) -> Vec<(String, c_int)> {
     let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
     let maps = String::from_utf8_lossy(&maps);
@@ -84,10 +88,11 @@ fn candidates(found: &str) -> Vec<(String, c_int)> {
     candidates
 }
 
-/// The position in the table of the function that a callback id stands for, if it is traced.
+/// Returns the index in `FUNCTIONS` of the function that a callback id stands for, if it is traced.
 fn traced_function(name_of: NameOf, id: u32) -> Option<usize> {
     let mut name = std::ptr::null();
-    // SAFETY: CUPTI refuses an id that it does not know, and its names are static C strings.
+    // SAFETY: CUPTI returns an error for an id that it does not know, and its names are static C
+    // strings.
     let name = unsafe {
         if name_of(DRIVER_DOMAIN, id, &mut name) != SUCCESS || name.is_null() {
             return None;
@@ -97,7 +102,7 @@ fn traced_function(name_of: NameOf, id: u32) -> Option<usize> {
     functions::find(name.to_str().ok()?)
 }
 
-/// CUPTI's result, if this is a CUPTI at all.
+/// Returns the result of `cuptiSubscribe`, or `None` if the path is not a CUPTI library.
 fn subscribe_with(path: String, flags: c_int) -> Option<u32> {
     let path = CString::new(path).ok()?;
     // SAFETY: the path ends in NUL, the types are those of cupti_callbacks.h and cupti_activity.h,
@@ -136,8 +141,8 @@ fn subscribe_with(path: String, flags: c_int) -> Option<u32> {
     Some(SUCCESS)
 }
 
-/// The status that `op::HELLO` reports. A CUPTI that is too new for the driver fails, and the next
-/// is tried.
+/// Returns the status that `op::HELLO` reports. A CUPTI that is too new for the driver fails, and
+/// the next is tried.
 pub fn subscribe() -> u64 {
     let found = std::env::var(CUPTI_VARIABLE).unwrap_or_default();
     if found == CUPTI_OFF {
@@ -207,7 +212,8 @@ pub fn ignore_launches() {
     let launch = functions::find("cuLaunchKernel");
     for (id, slot) in (0..).zip(&callback::FUNCTION_OF) {
         if Some(slot.load(Ordering::Relaxed).into()) == launch {
-            // SAFETY: the subscriber is the one that CUPTI gave us.
+            // SAFETY: `cuptiSubscribe` returned this subscriber, and `IS_GIVEN_UP` was just seen to
+            // be unset.
             unsafe { enable(DISABLED, subscriber, DRIVER_DOMAIN, id) };
         }
     }

@@ -8,7 +8,7 @@ use super::{keys, writer};
 const TEXT_WORDS: usize = 128;
 
 /// The key is remembered only once its definition is in the ring, so that no call with it can come
-/// first. Says whether it got there.
+/// first. Returns whether it got there.
 pub fn define(definition: Definition) -> bool {
     let mut words = [0; LONGEST_RECORD];
     let mut length = 0;
@@ -23,7 +23,7 @@ pub fn define(definition: Definition) -> bool {
     is_written
 }
 
-/// Text on the stack, since the heap may be what ran out. What does not fit is left off.
+/// A text buffer on the stack, since the heap may be what ran out. What does not fit is left off.
 pub struct Text {
     bytes: [[u8; 8]; TEXT_WORDS],
     length: usize,

@@ -1,10 +1,10 @@
-//! Which device a call's context belongs to.
+//! Finds the device that a call's CUDA context belongs to.
 
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::sync::OnceLock;
 
-/// `cuptiGetDeviceId`, once CUPTI has been found.
+/// This holds `cuptiGetDeviceId` once CUPTI has been found.
 pub static DEVICE_OF: OnceLock<unsafe extern "C" fn(*mut c_void, *mut u32) -> u32> =
     OnceLock::new();
 
@@ -33,7 +33,8 @@ pub unsafe fn of_context(context: *mut c_void, context_id: u32) -> u16 {
     let key = context as usize ^ context_id as usize;
     if !context.is_null() && LAST_CONTEXT.get() != key {
         LAST_CONTEXT.set(key);
-        // SAFETY: the caller vouches for the context.
+        // SAFETY: `context` is not null here, so the caller guarantees that its callback is still
+        // running.
         LAST_DEVICE.set(unsafe { ask_cupti(context) }.unwrap_or(0));
     }
     LAST_DEVICE.get()

@@ -7,13 +7,14 @@ use super::system::{PROT_EXEC, PROT_READ, PROT_WRITE, protect, symbol_at};
 
 const LENGTH: usize = 16;
 
-/// The instructions that a function began with.
+/// A function whose entry can be diverted, with the instructions that it began with.
 pub struct Trap {
     pub function: usize,
     original: [u8; LENGTH],
 }
 
-/// An indirect jump through the eight bytes that follow it, which changes no argument's register.
+/// Encodes an indirect jump through the eight bytes that follow it, which changes no argument's
+/// register.
 fn jump_to(handler: usize) -> Option<[u8; LENGTH]> {
     let instructions: [u8; 8] = if cfg!(target_arch = "x86_64") {
         // jmp [rip + 2]; int3; int3
@@ -27,12 +28,13 @@ fn jump_to(handler: usize) -> Option<[u8; LENGTH]> {
     [instructions, (handler as u64).to_le_bytes()].concat().try_into().ok()
 }
 
-/// Says whether the system allowed it. The pages stay executable throughout, for other threads.
+/// Returns whether the system allowed it. The pages stay executable throughout, for other threads.
 ///
 /// # Safety
-/// So many bytes of one function must lie there, which no thread is running.
+/// `address` must point to `LENGTH` bytes of one function, which no thread is running.
 unsafe fn write_code(address: usize, code: [u8; LENGTH]) -> bool {
-    // SAFETY: the caller vouches for the bytes, and the pages keep the permissions that they need.
+    // SAFETY: the caller guarantees that no thread runs these bytes, and the pages stay executable
+    // for the code around them.
     unsafe {
         if !protect(address, LENGTH, PROT_READ | PROT_EXEC | PROT_WRITE) {
             return false;
@@ -46,27 +48,30 @@ unsafe fn write_code(address: usize, code: [u8; LENGTH]) -> bool {
 }
 
 impl Trap {
-    /// `None` if the function is too short for a jump. Nothing is changed yet.
+    /// Returns `None` if the function is too short for a jump. Nothing is changed yet.
     ///
     /// # Safety
     /// `function` must be an exported function of a library that stays loaded.
     pub unsafe fn at(function: usize) -> Option<Self> {
         (symbol_at(function + LENGTH - 1)? == function).then_some(())?;
-        // SAFETY: those bytes are part of the function.
+        // SAFETY: `dladdr` has just shown that all `LENGTH` bytes lie in the function, whose
+        // library stays loaded.
         Some(Self { function, original: unsafe { (function as *const [u8; LENGTH]).read() } })
     }
 
     /// # Safety
     /// `handler` must have the function's signature, and no thread may be entering the function.
     pub unsafe fn set(&self, handler: usize) {
-        // SAFETY: `at` has checked the length.
+        // SAFETY: `at` has checked the function's length, and the caller guarantees that no thread
+        // is entering it.
         jump_to(handler).map(|jump| unsafe { write_code(self.function, jump) });
     }
 
     /// # Safety
     /// No other thread may be entering the function.
     pub unsafe fn remove(&self) {
-        // SAFETY: `at` has checked the length.
+        // SAFETY: `at` has checked the function's length, and the caller guarantees that no thread
+        // is entering it.
         unsafe { write_code(self.function, self.original) };
     }
 }

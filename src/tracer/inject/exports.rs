@@ -1,4 +1,4 @@
-//! What the Python hook calls, through ctypes and with the GIL held.
+//! The Python hook calls these functions, through ctypes and with the GIL held.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -18,7 +18,8 @@ pub extern "C" fn gpumem_hook_loaded() {
 /// The layout must be the running interpreter's, its API loaded, and the GIL held.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpumem_read_python(layout: &python::Layout) -> bool {
-    // SAFETY: the caller vouches for both.
+    // SAFETY: the hook has checked the layout against this interpreter, and ctypes holds the GIL
+    // during the call.
     unsafe {
         // A thread's copy of some bytecode can go, and its addresses be reused, while the code lives.
         if !cpython::is_free_threaded() {
@@ -33,24 +34,24 @@ pub extern "C" fn gpumem_python_ends() {
     python::stop();
 }
 
-/// The address of the object in a local variable of this thread, or 0. `skipped` counts the frames
-/// of the same code that lie further in.
+/// Returns the address of the object in a local variable of this thread, or 0. `skipped` counts the
+/// frames of the same code that lie further in.
 ///
 /// # Safety
-/// The code must have that many locals and cells.
+/// The code object must have more than `index` locals and cells.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpumem_local(code: usize, skipped: usize, index: usize) -> usize {
     let Some(python) = python::running() else { return 0 };
     let frame = python.own_frames().filter(|frame| frame.code() == code).nth(skipped);
-    // SAFETY: the caller vouches for the index.
+    // SAFETY: the frame runs `code`, and the hook has taken `index` from that code object.
     frame.and_then(|frame| unsafe { frame.local(index) }).unwrap_or(0)
 }
 
 /// # Safety
-/// As for `modules::start`.
+/// `calls` must meet the conditions of `modules::start`, which the hook's `name_modules` checks.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpumem_name_modules(calls: &modules::Calls) -> bool {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the hook has tested the index on a real call, and made the objects immortal.
     unsafe { modules::start(calls.clone()) }.is_some()
 }
 
@@ -60,15 +61,18 @@ pub extern "C" fn gpumem_model_died(_reference: usize) {
 }
 
 /// # Safety
-/// As for `torch::follow_autograd`.
+/// `autograd` must meet the conditions of `torch::follow_autograd`, which the hook's function of
+/// that name checks.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpumem_follow_autograd(autograd: &torch::Autograd) {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the hook has tested both functions and the offset on real nodes, and PyTorch stays
+    // loaded.
     unsafe { torch::follow_autograd(*autograd) }
 }
 
 /// # Safety
-/// As for `torch::track`.
+/// The arguments must meet the conditions of `torch::track`, which the hook's `TraceTracker`
+/// checks.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpumem_track_torch(
     attach: torch::Attach,
@@ -77,34 +81,36 @@ pub unsafe extern "C" fn gpumem_track_torch(
     after_loss: python::HookFunction,
 ) {
     cupti::ignore_launches();
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the hook has found `attach` in this allocator's vtable, and the layout in PyTorch's
+    // own header.
     unsafe { torch::track(attach, allocator, *layout, after_loss) }
 }
 
 /// # Safety
-/// As for `xla::track`.
+/// `bfc` must meet the conditions of `xla::track`, which the hook's `xla_plugin.track` checks.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpumem_track_xla(bfc: &xla::Bfc) -> bool {
     cupti::ignore_launches();
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the hook has found each function once in the plugin's vtable, and the plugin stays
+    // loaded.
     unsafe { xla::track(*bfc) }
 }
 
-/// Says whether `gpumem_scan` and `gpumem_on_raise` may be called.
+/// Returns whether `gpumem_scan` and `gpumem_on_raise` may be called.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpumem_load_api() -> bool {
     cpython::load()
 }
 
 /// # Safety
-/// The heads must be those of circular lists of the collector's.
+/// Each head must be 0, or the head of one of the garbage collector's lists.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpumem_count_objects(heap: &scan::Generations) -> usize {
-    // SAFETY: counting frees nothing.
+    // SAFETY: the hook has checked the heads, ctypes holds the GIL, and counting frees no object.
     unsafe { heap.objects() }.count()
 }
 
-/// Says whether the scan ran to its end.
+/// Returns whether the scan ran to its end.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpumem_scan(request: &scan::Request) -> bool {
     let mut is_complete = false;
@@ -112,8 +118,8 @@ pub extern "C" fn gpumem_scan(request: &scan::Request) -> bool {
     is_complete
 }
 
-/// The callback of `sys.monitoring` for exceptions. One in Python would need a frame of its own,
-/// and so replace an exception at the limit of recursion by a `RecursionError`.
+/// This is the `sys.monitoring` callback for exceptions. One in Python would need a frame of its
+/// own, and so replace an exception at the limit of recursion by a `RecursionError`.
 ///
 /// # Safety
 /// `kinds` must be a tuple of types, and the others live objects.
@@ -126,8 +132,8 @@ pub unsafe extern "C" fn gpumem_on_raise(
     error: usize,
 ) {
     let api = cpython::api();
-    // SAFETY: the caller vouches for the objects. An exception that stays set is the program's own,
-    // such as `KeyboardInterrupt`, and ctypes raises it.
+    // SAFETY: ctypes holds the GIL and a reference to each argument during the call. An exception
+    // that stays set is the program's own, such as `KeyboardInterrupt`, and ctypes raises it.
     unsafe {
         let mut kinds = Object::at(kinds).into_iter().flat_map(Object::items);
         if !kinds.any(|kind| Type::of(error).extends(Type(kind.id()))) {
@@ -141,7 +147,7 @@ pub unsafe extern "C" fn gpumem_on_raise(
     }
 }
 
-/// Makes the ring if need be. Says whether there is one.
+/// Makes the ring if need be. Returns whether there is one.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpumem_open() -> bool {
     std::panic::catch_unwind(writer::open).unwrap_or(false)
@@ -152,13 +158,13 @@ pub extern "C" fn gpumem_is_open() -> bool {
     writer::is_open()
 }
 
-/// Has the hook asked again for the state that it could not send.
+/// Records a loss, so that the hook is asked again for the state that it could not send.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpumem_note_loss() {
     writer::note_loss();
 }
 
-/// It changes with every record that is written.
+/// Returns the ring's write position, which changes with every record.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpumem_position() -> u64 {
     writer::position()

@@ -1,4 +1,4 @@
-//! The `HELLO` record, which tells the supervisor what can be traced in this process.
+//! Sends the `HELLO` record, which tells the supervisor what can be traced in this process.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;

@@ -1,4 +1,5 @@
-//! Keys for stacks, frames and names, and which of them the supervisor has been told about.
+//! Computes the keys of stacks, frames and names, and remembers which of them the supervisor has
+//! been told about.
 //!
 //! A key is a hash, so no thread ever waits for a number to be handed out. To forget one costs
 //! only a second definition.
@@ -6,19 +7,20 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-/// Frames kept, innermost first: enough to reach the program's own lines through a framework's.
+/// A stack keeps this many of its innermost frames, which is enough to reach the program's own
+/// lines through a framework's.
 pub const DEEPEST_STACK: usize = 128;
-/// Several times the stacks and frames of a large model.
+/// This is several times the stacks and frames of a large model.
 const PLACES: usize = 1 << 17;
-/// How many neighbouring places a key may take. They share a cache line or two.
+/// A key may take any of this many neighbouring slots, which share a cache line or two.
 const CHOICES: usize = 4;
-/// About what one iteration uses, in four pages.
+/// This is about the keys that one iteration uses, and takes four pages.
 const RECENT_PLACES: usize = 1 << 11;
-/// The golden ratio as a fraction of 2^64, which spreads bits well.
+/// This is the golden ratio as a fraction of 2^64, which spreads bits well.
 pub const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 
 static KNOWN: [AtomicU64; PLACES] = [const { AtomicU64::new(0) }; PLACES];
-/// The large table is sparse, so each look into it would miss the processor's caches.
+/// The large table is sparse, so each lookup in it would miss the processor's caches.
 static RECENT: [AtomicU64; RECENT_PLACES] = [const { AtomicU64::new(0) }; RECENT_PLACES];
 /// Changing it empties the tables without touching their pages.
 static SALT: AtomicU64 = AtomicU64::new(0);
@@ -58,12 +60,12 @@ pub fn remember(key: u64) {
     empty.unwrap_or(&places[(salted >> 32) as usize % CHOICES]).store(salted, Release);
 }
 
-/// It changes whenever all keys are forgotten.
+/// Returns a value that changes whenever all keys are forgotten.
 pub fn salt() -> u64 {
     SALT.load(Relaxed)
 }
 
-/// For a new ring, whose reader knows nothing.
+/// Forgets every key, because the reader of a new ring knows none of them.
 pub fn forget_all() {
     SALT.store(mix(SALT.load(Relaxed), 1), Relaxed);
 }

@@ -1,6 +1,6 @@
-//! The library that CUDA and the Python hook load into a traced program. It uses only std, makes
-//! no CUDA call, raises no signal unless `fit` asks, and lets no panic out: whatever goes wrong
-//! here, the program goes on.
+//! CUDA and the Python hook load this library into a traced program. It uses only std, makes no
+//! CUDA call, raises no signal unless `fit` asks, and lets no panic out: whatever goes wrong here,
+//! the program goes on.
 #![cfg(target_os = "linux")]
 #![allow(unsafe_code)]
 
@@ -29,7 +29,7 @@ mod xla;
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-/// What the driver expects of an injected library that has started.
+/// The driver expects this result from an injected library that has started.
 const STARTED: c_int = 1;
 
 fn start() {
@@ -43,7 +43,7 @@ fn start() {
     handshake::hello(cupti::subscribe());
 }
 
-/// Called by the driver from `cuInit`.
+/// The driver calls this from `cuInit`, because `CUDA_INJECTION64_PATH` names the library.
 #[unsafe(no_mangle)]
 #[allow(non_snake_case)]
 pub extern "C" fn InitializeInjection() -> c_int {

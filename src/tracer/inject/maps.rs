@@ -1,4 +1,4 @@
-//! The process's own address space, read into buffers that were made beforehand.
+//! Reads the process's own virtual address space, into buffers that were allocated beforehand.
 
 use std::fs::File;
 use std::io::Read;
@@ -7,15 +7,16 @@ use std::sync::Mutex;
 
 use super::system::{self, RLIMIT_AS, getpagesize};
 
-/// The end of user addresses. The maps also list [vsyscall], which lies beyond it.
+/// User addresses end here. The maps also list [vsyscall], which lies beyond.
 const TOP: u64 = if cfg!(target_arch = "aarch64") { 1 << 48 } else { 1 << 47 };
-/// The driver takes addresses in steps of 32 MiB, so nothing smaller is a pool's window.
+/// The driver reserves addresses in steps of 32 MiB, so nothing smaller is a pool's range.
 const SMALLEST_WINDOW: u64 = 32 << 20;
-/// Meant to be more than a process has, once ranges that lie close together are joined.
+/// This is meant to be more ranges than a process has, once those that lie close together are
+/// joined.
 const MOST_RANGES: usize = 8192;
 
-/// The ranges before the current call, joined where no window could lie between them.
-/// It is only ever tried, because a traced thread must not wait for another.
+/// This holds the ranges from before the current call, joined where no pool's range could lie
+/// between them. Its lock is only ever tried, because a traced thread must not wait for another.
 static BEFORE: Mutex<Vec<Range<u64>>> = Mutex::new(Vec::new());
 
 pub fn prepare() {
@@ -24,7 +25,8 @@ pub fn prepare() {
     }
 }
 
-/// The room from `from` up to `to`. There may be none: the maps can change while they are read.
+/// Returns the bytes from `from` up to `to`. There may be none, because the maps can change while
+/// they are read.
 fn distance(from: u64, to: u64) -> u64 {
     to.saturating_sub(from)
 }
@@ -72,7 +74,7 @@ pub fn remember() {
     });
 }
 
-/// The largest range that `remember` did not see, if it could be a window.
+/// Returns the largest range that `remember` did not see, if it is large enough to be a pool's.
 pub fn largest_new_range() -> Option<Range<u64>> {
     let before = BEFORE.try_lock().ok()?;
     if before.is_empty() {
@@ -106,7 +108,7 @@ pub fn resident_bytes() -> Option<u64> {
     Some(pages.saturating_mul(getpagesize() as u64))
 }
 
-/// For `RawCall::state`.
+/// Returns the figures for `RawCall::state`.
 pub fn state() -> [u64; 4] {
     let mut used = 0;
     let mut largest_hole = 0;

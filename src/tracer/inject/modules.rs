@@ -1,4 +1,4 @@
-//! Which `torch.nn.Module` is running, and its path in its model.
+//! Finds which `torch.nn.Module` is running, and its path in its model.
 //!
 //! The module is `self` in the innermost call of `Module._call_impl`, so it takes no hook, which
 //! torch.compile would notice. Its path lies in dictionaries, which need the GIL. So a new module
@@ -22,29 +22,31 @@ use super::system;
 const DEEPEST_MODEL: usize = 32;
 const MOST_MODULES: usize = 200_000;
 
-/// From the hook, which has checked it.
+/// What the hook has found out about `Module._call_impl`, and the objects with which the library
+/// notices that a model was freed.
 #[repr(C)]
 #[derive(Clone)]
 pub struct Calls {
-    /// The code object of `_call_impl`.
+    /// This is the address of `_call_impl`'s code object.
     code: usize,
-    /// Where `self` lies among its locals and cells.
+    /// This is the index of `self` among that code's locals and cells.
     self_index: usize,
-    /// A Python callable for `forget_models`.
+    /// This Python callable calls `forget_models`.
     on_death: Object,
-    /// A list, for the weak references that call it.
+    /// This list holds the weak references whose callback is `on_death`.
     watched: Object,
 }
 
 static CALLS: OnceLock<Calls> = OnceLock::new();
 /// A new module reuses the address of a dead one, so each death gives every module a new key.
 static DEATHS: AtomicU64 = AtomicU64::new(0);
-/// How many there had been when the oldest of the weak references was made.
+/// This is the value that `DEATHS` had when the oldest of the weak references was created.
 static WATCHED_SINCE: AtomicU64 = AtomicU64::new(0);
 static HAS_ASKED: AtomicBool = AtomicBool::new(false);
 
 /// # Safety
-/// `calls` must be as its fields say, and its objects must never die.
+/// `calls.code` must be a code object that is never freed, and whose frames hold the module at
+/// `calls.self_index`.
 pub unsafe fn start(calls: Calls) -> Option<()> {
     CALLS.set(calls).ok()
 }
@@ -53,12 +55,13 @@ pub fn forget_models() {
     DEATHS.fetch_add(1, Relaxed);
 }
 
-/// A module that cannot die while this is held.
+/// The address of a `torch.nn.Module`, which a running frame or a `PyRef` keeps alive while this is
+/// in use.
 #[derive(Clone, Copy)]
 pub struct Module(usize);
 
 impl Module {
-    /// The innermost that this thread is in.
+    /// Returns the innermost module that this thread is running.
     pub fn running() -> Option<Self> {
         CALLS.get()?;
         python::running()?.own_frames().take(DEEPEST_STACK).find_map(Self::called_in)
@@ -69,12 +72,14 @@ impl Module {
         if frame.code() != calls.code {
             return None;
         }
-        // SAFETY: that code has `self` there.
+        // SAFETY: the frame runs `_call_impl`, and the hook has checked that `self` lies at this
+        // index.
         unsafe { frame.local(calls.self_index) }.map(Self)
     }
 
     fn class(self) -> Type {
-        // SAFETY: the module is alive.
+        // SAFETY: a running frame or a `PyRef` keeps the module alive for as long as `self` is in
+        // use.
         unsafe { Type::of(self.0) }
     }
 
@@ -87,7 +92,7 @@ impl Module {
         mix(mix(self.0 as u64, DEATHS.load(Relaxed) << 48), self.class().0 as u64)
     }
 
-    /// Known once it has its path, and not just its class's name.
+    /// This key is remembered once the module has its path, and not just its class's name.
     fn named_key(self) -> u64 {
         mix(self.key(), 1)
     }
@@ -96,7 +101,7 @@ impl Module {
         name.define(op::MODULE, self.key(), DEATHS.load(Relaxed))
     }
 
-    /// Its key, of which the supervisor knows or will soon.
+    /// Returns the module's key, and sees to it that the supervisor gets its name.
     pub fn announce(self) -> u64 {
         if !keys::is_known(self.named_key()) {
             if !keys::is_known(self.key()) {
@@ -111,7 +116,7 @@ impl Module {
     }
 }
 
-/// One pass over a model, with the GIL held.
+/// One traversal of a model's tree of modules, which names each by its path while the GIL is held.
 struct Walk {
     python: &'static Python,
     calls: &'static Calls,
@@ -229,7 +234,7 @@ unsafe extern "C" fn name_running(_: *mut c_void) -> c_int {
         if let Some((model, newcomer)) = running().last().zip(newcomer) {
             let already_watched = calls.drop_old_watches();
             name_model(python, calls, model);
-            // One that is made on the fly is no part of the model that calls it.
+            // A module that is created on the fly is no part of the model that calls it.
             if !is_named(&newcomer) {
                 name_model(python, calls, newcomer);
             }

@@ -1,4 +1,5 @@
-//! The calling thread's native stack, as places in files. The supervisor turns those into lines.
+//! Captures the calling thread's native stack as addresses in ELF files, which the supervisor turns
+//! into lines.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
@@ -10,15 +11,14 @@ use gpumem_protocol::record::{Definition, op};
 use super::definitions::{self, Text};
 use super::keys::{self, mix};
 
-/// The driver's and CUPTI's own frames take about a dozen.
+/// A stack keeps this many frames, of which the driver's and CUPTI's own take about a dozen.
 const DEEPEST: usize = 64;
-/// `PT_LOAD`.
 const LOADED_SEGMENT: u32 = 1;
-// What both kinds of callback return.
+// The callbacks of both the unwinder and the loader return these, to go on or to stop.
 const GO_ON: c_int = 0;
 const STOP: c_int = 5;
 
-/// `Elf64_Phdr`.
+/// An `Elf64_Phdr`, which describes one segment of an ELF file.
 #[repr(C)]
 struct Segment {
     kind: u32,
@@ -31,7 +31,7 @@ struct Segment {
     alignment: u64,
 }
 
-/// The start of `struct dl_phdr_info`.
+/// The leading fields of `struct dl_phdr_info`, which describes one loaded ELF file.
 #[repr(C)]
 struct LoadedFile {
     bias: u64,
@@ -40,12 +40,14 @@ struct LoadedFile {
     segment_count: u16,
 }
 
+/// The return addresses that the unwinder has collected, innermost first.
 #[repr(C)]
 struct Trace {
     addresses: [u64; DEEPEST],
     depth: usize,
 }
 
+/// A search through the loaded ELF files for the one that contains an address.
 #[repr(C)]
 struct Search {
     address: u64,
@@ -103,7 +105,8 @@ unsafe extern "C" fn define_if_inside(file: &LoadedFile, _: usize, search: &mut 
     STOP
 }
 
-/// The key of this thread's stack. Code that lies in no file is left out of it.
+/// Returns the key of this thread's native stack. Code that lies in no file is left out of the
+/// stack.
 pub fn stack() -> u64 {
     let mut trace = Trace { addresses: [0; DEEPEST], depth: 0 };
     // SAFETY: the callback has the type that the unwinder expects, and `trace` outlives the call.
@@ -118,7 +121,8 @@ pub fn stack() -> u64 {
     for &address in addresses {
         let mut search = Search { address, is_defined: keys::is_known(mix(0, address)) };
         if !search.is_defined {
-            // SAFETY: as above, for the loader.
+            // SAFETY: the callback has the type that the loader expects, and `search` outlives the
+            // call.
             unsafe { dl_iterate_phdr(define_if_inside, &mut search) };
         }
         if search.is_defined {

@@ -16,7 +16,7 @@ use super::definitions::Text;
 use super::keys::{SPREAD, mix, stir};
 use super::system::{ABSENT, field};
 
-// Offsets that every supported version shares, from the end of an object's header.
+// Every supported version shares these byte offsets, from the end of an object's header.
 const CELL_CONTENTS: usize = 0;
 const STRING_LENGTH: usize = 0;
 const STRING_STATE: usize = 16;
@@ -24,7 +24,7 @@ const BYTES_LENGTH: usize = 0;
 const BYTES_DATA: usize = 16;
 /// The copies in a `_PyCodeArray` follow their count.
 const FIRST_COPY: usize = 8;
-// Bits of a string's state.
+// These pick the fields out of a string's `state`.
 const WIDTH_SHIFT: u32 = 2;
 const WIDTH_MASK: u32 = 7;
 const IS_COMPACT: u32 = 1 << 5;
@@ -33,10 +33,11 @@ const IS_ASCII: u32 = 1 << 6;
 const FIRST_MARKER_OWNER: u8 = 3;
 /// From 3.14 on, a reference's lowest bit says that it is borrowed, and both that it is no object.
 const TAGS: usize = 3;
-/// Bytes in an instruction.
+/// An instruction takes this many bytes.
 const CODE_UNIT: c_int = 2;
 
-/// As `OFFSETS` in the hook's frames.py, which describes the fields.
+/// The offsets in CPython's private structures for the running version. `OFFSETS` in the hook's
+/// frames.py describes the fields, in this order.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Layout {
@@ -61,6 +62,7 @@ pub struct Layout {
     copies: usize,
 }
 
+/// Reads the frames of the running CPython, through offsets that the hook has checked.
 pub struct Python {
     layout: Layout,
     is_finalizing: unsafe extern "C" fn() -> c_int,
@@ -83,20 +85,21 @@ pub fn stop() {
 
 pub fn running() -> Option<&'static Python> {
     let python = PYTHON.get().filter(|_| !HAS_STOPPED.load(Relaxed))?;
-    // SAFETY: it only reads a flag, and may be called from any thread.
+    // SAFETY: `Py_IsFinalizing` takes no pointer and only reads a flag, so any thread may call it.
     (unsafe { (python.is_finalizing)() } == 0).then_some(python)
 }
 
-/// A function of the hook's, which lives as long as Python does.
+/// The address of one of the hook's Python functions, which the hook has made immortal.
 #[repr(transparent)]
 #[derive(Clone, Copy)]
 pub struct HookFunction(usize);
 
 impl HookFunction {
-    /// Has the main thread call it soon.
+    /// Has the main thread call the function soon, with the GIL.
     pub fn call_soon(self) {
         if running().is_some() {
-            // SAFETY: it may be called from any thread, without the GIL.
+            // SAFETY: `Py_AddPendingCall` needs no GIL, and the hook has made the function
+            // immortal.
             unsafe { (api().Py_AddPendingCall)(call_hook, self.0 as *mut c_void) };
         }
     }
@@ -107,7 +110,7 @@ unsafe extern "C" fn call_hook(function: *mut c_void) -> c_int {
     if running().is_none() {
         return 0;
     }
-    // SAFETY: a pending call has the GIL, and the function is alive.
+    // SAFETY: a pending call holds the GIL, and `function` is a `HookFunction`, which is immortal.
     unsafe {
         let result = (api().PyObject_CallFunctionObjArgs)(function as usize, 0usize);
         (api().Py_DecRef)(result);
@@ -115,7 +118,8 @@ unsafe extern "C" fn call_hook(function: *mut c_void) -> c_int {
     }
 }
 
-/// A frame that cannot end while this is held.
+/// An interpreter frame that cannot end while this is in use, because its thread is the caller or
+/// waits for the GIL.
 #[derive(Clone, Copy)]
 pub struct Frame {
     python: &'static Python,
@@ -123,14 +127,15 @@ pub struct Frame {
 }
 
 impl Python {
-    /// The address of each frame and marker, innermost first.
+    /// Returns the address of each frame and entry marker, innermost first.
     ///
     /// # Safety
     /// `thread` must be null, the calling thread's state, or a live one while the GIL is held.
     unsafe fn chain_of(&'static self, thread: usize) -> impl Iterator<Item = usize> {
         let Layout { c_frame, current_frame, previous, .. } = self.layout;
         let follow = |object: usize, offset| {
-            // SAFETY: each offset is that of a pointer in a live thread state or frame.
+            // SAFETY: the caller keeps the thread state and its frames alive, and the hook has
+            // checked that each offset is that of a pointer.
             (object != 0).then(|| unsafe { field::<usize>(object, offset) }).filter(|&to| to != 0)
         };
         let holder = if c_frame == ABSENT { Some(thread) } else { follow(thread, c_frame) };
@@ -138,24 +143,25 @@ impl Python {
         std::iter::successors(first, move |&frame| follow(frame, previous))
     }
 
-    /// Innermost first.
+    /// Returns a thread's frames, innermost first.
     ///
     /// # Safety
-    /// As for `chain_of`.
+    /// `thread` must be null, the calling thread's state, or a live one while the GIL is held.
     pub unsafe fn frames_of(&'static self, thread: usize) -> impl Iterator<Item = Frame> {
         let owner = self.layout.owner;
         let is_code = move |&frame: &usize| {
-            // SAFETY: the frame is live, and has an owner there.
+            // SAFETY: the caller keeps the thread's frames alive, and the hook has checked the
+            // offset of `owner`.
             owner == ABSENT || unsafe { field::<u8>(frame, owner) } < FIRST_MARKER_OWNER
         };
-        // SAFETY: the caller vouches for the thread.
+        // SAFETY: `chain_of` asks of `thread` what this function's caller guarantees.
         let chain = unsafe { self.chain_of(thread) };
         chain.filter(is_code).map(move |address| Frame { python: self, address })
     }
 
-    /// The calling thread's state, or null if it has never run Python.
+    /// Returns the calling thread's `PyThreadState`, or null if it has never run Python.
     pub fn own_thread(&self) -> usize {
-        // SAFETY: it may be called from any thread, without the GIL.
+        // SAFETY: `PyGILState_GetThisThreadState` takes no pointer, and needs no GIL.
         unsafe { (api().PyGILState_GetThisThreadState)() }
     }
 
@@ -164,25 +170,30 @@ impl Python {
         unsafe { self.frames_of(self.own_thread()) }
     }
 
-    /// From 3.11 on, the address of each frame and marker, and that of its current instruction.
+    /// Returns the address of each frame and marker, with that of its current instruction. This
+    /// needs Python 3.11 or later.
     pub fn own_instructions(&'static self) -> impl Iterator<Item = (usize, usize)> {
         let offset = self.layout.instruction;
-        // SAFETY: as above, and a marker has a frame's fields.
+        // SAFETY: this thread's frames cannot change while it runs this code, and a marker has a
+        // frame's fields.
         unsafe { self.chain_of(self.own_thread()).map(move |it| (it, field(it, offset))) }
     }
 
-    /// Has the main thread call a function soon, with the GIL. Says whether it will.
+    /// Has the main thread call a function soon, with the GIL. Returns whether it will.
     pub fn ask_main_thread(&self, function: PendingCall) -> bool {
-        // SAFETY: it may be called from any thread, without the GIL.
+        // SAFETY: `Py_AddPendingCall` needs no GIL, and the function stays valid because this
+        // library is never unloaded.
         unsafe { (api().Py_AddPendingCall)(function, std::ptr::null_mut()) == 0 }
     }
 
-    /// A string's data, its characters' width and their count. Anything else counts as empty.
+    /// Returns a string's data, the width of its characters and their count. Any other object
+    /// counts as empty.
     ///
     /// # Safety
     /// `object` must be alive.
     unsafe fn characters(&self, object: usize) -> (usize, usize, usize) {
-        // SAFETY: the fields of a string are read only once it is known to be one.
+        // SAFETY: the caller keeps `object` alive, and a string's fields are read only once its
+        // type has been checked.
         unsafe {
             if Type::of(object).0 != api().PyUnicode_Type {
                 return (0, 0, 0);
@@ -199,7 +210,8 @@ impl Python {
     /// # Safety
     /// `string` must be alive.
     pub unsafe fn append(&self, text: &mut Text, string: usize) {
-        // SAFETY: a string holds that many characters of that width.
+        // SAFETY: the caller keeps `string` alive, and its data has `count` characters of `width`
+        // bytes.
         unsafe {
             let (data, width, count) = self.characters(string);
             for index in 0..count {
@@ -215,10 +227,11 @@ impl Python {
     }
 }
 
-/// Of the last so many bytes of an object's data, which bound the time for a long function.
+/// Hashes only the last bytes of an object's data, which bounds the time for a long function.
 ///
 /// # Safety
-/// The object must be alive, with that much data after a header.
+/// `data` must point to `length` bytes of a live object, whose header of at least a word precedes
+/// them.
 unsafe fn digest(data: usize, length: usize) -> u64 {
     const MOST_BYTES: usize = 128;
     let ends = (length.saturating_sub(MOST_BYTES) + 1..=length).rev().step_by(8);
@@ -229,22 +242,24 @@ unsafe fn digest(data: usize, length: usize) -> u64 {
 
 impl Frame {
     pub fn code(self) -> usize {
-        // SAFETY: the frame is live.
+        // SAFETY: a `PyFrame` is alive while it is in use, and the hook has checked the offset of
+        // its code.
         unsafe { field::<usize>(self.address, self.python.layout.code) & !TAGS }
     }
 
-    /// Whether a traceback would have it. Python has frames of its own, as below an `__init__`,
-    /// and those never reach a first instruction.
+    /// Returns whether a traceback would show the frame. Python has frames of its own, as below an
+    /// `__init__`, and those never reach a first instruction.
     pub fn is_shown(self) -> bool {
         let offset = self.python.layout.first_instruction;
-        // SAFETY: the code object is alive.
+        // SAFETY: the frame keeps its code object alive, and the hook has checked the offset.
         offset == ABSENT || self.offset() / CODE_UNIT >= unsafe { field(self.code(), offset) }
     }
 
-    /// Of the current instruction, in bytes.
+    /// Returns the offset of the current instruction, in bytes.
     fn offset(self) -> c_int {
         let layout = &self.python.layout;
-        // SAFETY: the frame is live. Without bytecode in the code object, it holds an index.
+        // SAFETY: a `PyFrame` is alive while it is in use, and the hook has checked the offset of
+        // its code.
         unsafe {
             if layout.bytecode == ABSENT {
                 return field::<c_int>(self.address, layout.instruction) * CODE_UNIT;
@@ -278,7 +293,8 @@ impl Frame {
     fn looks(self) -> u64 {
         let layout = &self.python.layout;
         let code = self.code();
-        // SAFETY: the code object, its strings and its table are alive.
+        // SAFETY: the frame keeps its code object alive, and that keeps its strings and its table
+        // of lines. The hook has checked the offsets.
         unsafe {
             let (data, width, count) = self.python.characters(field(code, layout.file));
             let table: usize = field(code, layout.lines);
@@ -296,7 +312,7 @@ impl Frame {
     pub fn key(self) -> u64 {
         let version = match self.python.layout.version {
             ABSENT => self.looks(),
-            // SAFETY: the code object is alive.
+            // SAFETY: the frame keeps its code object alive, and the hook has checked the offset.
             offset => unsafe { field::<u32>(self.code(), offset) }.into(),
         };
         mix(
@@ -308,8 +324,9 @@ impl Frame {
     pub fn define(self, key: u64) -> bool {
         let python = self.python;
         let mut text = Text::new();
-        // SAFETY: the code object is alive. `PyCode_Addr2Line` only reads its table of lines, which
-        // is why faulthandler may call it from a signal handler.
+        // SAFETY: the frame keeps its code object and that one's strings alive. `PyCode_Addr2Line`
+        // only reads the table of lines, which is why faulthandler may call it from a signal
+        // handler.
         let line = unsafe {
             python.append(&mut text, field(self.code(), python.layout.name));
             text.push(b"\0");
@@ -319,12 +336,13 @@ impl Frame {
         text.define(op::PYTHON_FRAME, key, line.max(0) as u64)
     }
 
-    /// The object in a local variable, or in the cell that is there.
+    /// Returns the object in a local variable, or in the cell that is there.
     ///
     /// # Safety
-    /// The code must have that many locals and cells.
+    /// The frame's code must have more than `index` locals and cells.
     pub unsafe fn local(self, index: usize) -> Option<usize> {
-        // SAFETY: a local is null or holds a live object, as does a cell.
+        // SAFETY: the caller guarantees the index. A local is null or holds a live object while the
+        // frame lives, as does a cell.
         unsafe {
             let slot: usize = field(self.address, self.python.layout.locals + index * 8);
             let mut object = if slot & TAGS == TAGS { 0 } else { slot & !TAGS };

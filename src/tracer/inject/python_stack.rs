@@ -1,4 +1,4 @@
-//! The key of the calling thread's Python stack, which is needed at every allocation.
+//! Computes the key of the calling thread's Python stack, which is needed at every allocation.
 
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -12,19 +12,18 @@ use super::keys::{self, DEEPEST_STACK, mix, stir};
 use super::python::{self, Python};
 use super::system::prefetch;
 
-/// `PY_CODE_EVENT_DESTROY`.
 const CODE_DIES: c_int = 1;
-/// So many that the stacks of one iteration seldom share one.
+/// There are enough slots that the stacks of one iteration seldom share one.
 const SHORTCUT_PLACES: usize = 1 << 12;
 
 static IS_WATCHING_CODE: AtomicBool = AtomicBool::new(false);
 static CODE_DEATHS: AtomicU64 = AtomicU64::new(0);
-/// From a stack's outline to its key, as the key and as both combined: a pair that two threads have
-/// torn then fits no outline.
+/// This maps the hash of a stack's instructions to its key. A slot holds the key, and the key XOR
+/// the hash, so a pair that two threads have torn fits no hash.
 static SHORTCUTS: [[AtomicU64; 2]; SHORTCUT_PLACES] =
     [const { [const { AtomicU64::new(0) }; 2] }; SHORTCUT_PLACES];
 
-/// Only ever used as hints.
+/// These frame addresses are only prefetched and never dereferenced, so they may be stale.
 static LAST_FRAMES: [AtomicUsize; DEEPEST_STACK] = [const { AtomicUsize::new(0) }; DEEPEST_STACK];
 
 extern "C" fn on_code(event: c_int, _code: usize) -> c_int {
@@ -34,7 +33,8 @@ extern "C" fn on_code(event: c_int, _code: usize) -> c_int {
     0
 }
 
-/// Python can tell us from 3.12 on, unless others have taken all its places for watchers.
+/// Asks to be told when a code object is destroyed. That works from Python 3.12 on, unless others
+/// have taken all the slots for watchers.
 ///
 /// # Safety
 /// The GIL must be held.
@@ -48,7 +48,7 @@ pub unsafe fn watch_code() -> Option<()> {
     Some(())
 }
 
-/// Says whether the supervisor has it now.
+/// Sends the stack's definition, and returns whether the supervisor has it now.
 #[cold]
 fn define(python: &'static Python, key: u64) -> bool {
     let mut frames = [0; DEEPEST_STACK];
@@ -64,7 +64,7 @@ fn define(python: &'static Python, key: u64) -> bool {
     definitions::define(Definition { op: op::STACK, key, number: 0, body: &frames[..depth] })
 }
 
-/// The key, or 0 if there are no frames, and whether the supervisor knows it.
+/// Returns the key, which is 0 if there are no frames, and whether the supervisor knows it.
 #[inline(never)]
 fn work_out(python: &'static Python) -> (u64, bool) {
     let frames = python.own_frames().take(DEEPEST_STACK);
@@ -72,8 +72,9 @@ fn work_out(python: &'static Python) -> (u64, bool) {
     (key, key != 0 && (keys::is_known(key) || define(python, key)))
 }
 
-/// Until some code dies, the addresses of its instructions tell a stack from all others. They lie
-/// in the frames themselves, while a key takes a look at each code object, which is seldom cached.
+/// Until a code object is destroyed, the addresses of a stack's instructions tell it from all
+/// others. They lie in the frames themselves, while a key has to read each code object, which is
+/// seldom cached.
 fn outline(python: &'static Python) -> u64 {
     // Each frame leads to the next, so they would be fetched one by one. Most lie where they did.
     for frame in LAST_FRAMES.iter().map(|it| it.load(Relaxed)).take_while(|&it| it != 0) {
@@ -90,7 +91,7 @@ fn outline(python: &'static Python) -> u64 {
     sum
 }
 
-/// `None` if this thread is not running Python.
+/// Returns `None` if this thread is not running Python.
 pub fn key() -> Option<u64> {
     let python = python::running()?;
     if !IS_WATCHING_CODE.load(Relaxed) {

@@ -1,4 +1,5 @@
-//! The few parts of the C library that std does not offer. The numbers are those of 64-bit Linux.
+//! Declares the few parts of the C library that std does not offer. The numbers are those of 64-bit
+//! Linux.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -19,6 +20,7 @@ pub const WORD: usize = size_of::<usize>();
 pub const ABSENT: usize = usize::MAX;
 const NANOSECONDS_PER_SECOND: u64 = 1_000_000_000;
 
+/// A handler for `pthread_atfork`, which in the child may only store to atomics.
 type AtFork = Option<extern "C" fn()>;
 
 unsafe extern "C" {
@@ -57,15 +59,15 @@ pub fn now() -> u64 {
     time[0] * NANOSECONDS_PER_SECOND + time[1]
 }
 
-/// `None` if it gave the time within about 0.1 ms. The processor's counter tells that for a
-/// fraction of what the clock costs.
+/// Returns `None` if it has returned the time within about 0.1 ms. The processor's counter tells
+/// that for a fraction of what the clock costs.
 pub fn now_unless_just_read() -> Option<u64> {
     #[cfg(target_arch = "x86_64")]
     {
         use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
         const FEW_TICKS: u64 = 1 << 18;
         static READ_AT: AtomicU64 = AtomicU64::new(0);
-        // SAFETY: every such processor has the instruction.
+        // SAFETY: every x86-64 processor has `rdtsc`, which touches no memory.
         let ticks = unsafe { std::arch::x86_64::_rdtsc() };
         if ticks.wrapping_sub(READ_AT.load(Relaxed)) < FEW_TICKS {
             return None;
@@ -75,17 +77,17 @@ pub fn now_unless_just_read() -> Option<u64> {
     Some(now())
 }
 
-/// Starts to bring the two cache lines from there on closer, on processors where Rust can.
+/// Prefetches the two cache lines from that address on, on processors where stable Rust can.
 pub fn prefetch<T>(_place: *const T) {
     #[cfg(target_arch = "x86_64")]
     for offset in [0, 64] {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: it is only a hint, which never faults.
+        // SAFETY: a prefetch never faults, so the address need not be valid.
         unsafe { _mm_prefetch::<_MM_HINT_T0>(_place.cast::<i8>().wrapping_add(offset)) };
     }
 }
 
-/// The soft limit, if there is one.
+/// Returns a resource's soft limit, if it has one.
 pub fn limit(resource: c_int) -> Option<u64> {
     let mut limits = [RLIM_INFINITY; 2];
     getrlimit(resource, &mut limits);
@@ -110,24 +112,24 @@ pub fn map_allocated(file: c_int, length: usize) -> Option<*mut c_void> {
     Some(start)
 }
 
-/// Sets the permissions of the pages that hold so many bytes, and says whether it could.
+/// Sets the permissions of the pages that hold so many bytes, and returns whether it could.
 ///
 /// # Safety
 /// Whatever else lies in those pages must be able to do with these permissions.
 pub unsafe fn protect(address: usize, length: usize, protection: c_int) -> bool {
     let before = address % getpagesize() as usize;
-    // SAFETY: the caller vouches for the pages.
+    // SAFETY: the caller guarantees that all else in these pages works with the new permissions.
     unsafe { mprotect(address - before, before + length, protection) == 0 }
 }
 
 /// # Safety
 /// The word must lie in a page of data, not of code.
 pub unsafe fn make_writable(word: usize) -> bool {
-    // SAFETY: for a page of data this only adds a permission.
+    // SAFETY: the caller guarantees a page of data, for which this only adds a permission.
     unsafe { protect(word, size_of::<usize>(), PROT_READ | PROT_WRITE) }
 }
 
-/// The start of the exported symbol that holds an address, if one does.
+/// Returns the start of the exported symbol that contains an address, if one does.
 pub fn symbol_at(address: usize) -> Option<usize> {
     let mut info = [0; 4];
     // The last word of a `Dl_info` is the symbol's address.
@@ -138,18 +140,20 @@ pub fn symbol_at(address: usize) -> Option<usize> {
 /// `library` must come from `dlopen`, or be null for the whole program. `T` must be a pointer of
 /// the symbol's type.
 pub unsafe fn look_up<T>(library: *mut c_void, name: &CStr) -> Option<T> {
-    // SAFETY: the name ends in NUL, and the caller vouches for the rest.
+    // SAFETY: `name` is a C string, and the caller guarantees that `library` is a valid handle and
+    // `T` the symbol's type.
     unsafe {
         let address = dlsym(library, name.as_ptr());
         if address.is_null() { None } else { Some(std::mem::transmute_copy(&address)) }
     }
 }
 
-/// A field of another library's structure.
+/// Reads a field of another library's structure.
 ///
 /// # Safety
-/// A live `T` must lie there.
+/// `object + offset` must point to an initialised `T` during this call. It need not be aligned.
 pub unsafe fn field<T>(object: usize, offset: usize) -> T {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the caller guarantees an initialised `T` at this address, and the read needs no
+    // alignment.
     unsafe { (object.wrapping_add(offset) as *const T).read_unaligned() }
 }

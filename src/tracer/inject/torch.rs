@@ -14,13 +14,14 @@ use super::python::HookFunction;
 use super::system::{ABSENT, WORD, field, guarded, now, now_unless_just_read};
 use super::{halt, python_stack, writer};
 
-// Positions in `TORCH_ACTIONS`.
+// These are indexes into `TORCH_ACTIONS`.
 const ALLOC: usize = 0;
 const FREE_REQUESTED: usize = 1;
 const FREE_COMPLETED: usize = 2;
 const OUT_OF_MEMORY: usize = 7;
 
-/// Offsets in a `TraceEntry`, which the hook has from the installed version's own header.
+/// The byte offsets in PyTorch's `TraceEntry`, which the hook has from the installed version's own
+/// header.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct EntryLayout {
@@ -30,11 +31,12 @@ pub struct EntryLayout {
     stream: usize,
     size: usize,
     pool: usize,
-    /// The version's number for each of `TORCH_ACTIONS`.
+    /// These are the installed version's numbers for each of `TORCH_ACTIONS`.
     actions: [usize; TORCH_ACTIONS.len()],
 }
 
-/// From the hook, which has checked it.
+/// The functions and the offset through which the library reads the running autograd node. The hook
+/// has tested them on real nodes.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Autograd {
@@ -45,7 +47,7 @@ pub struct Autograd {
     sequence_offset: usize,
 }
 
-/// libstdc++'s `std::function`, for a function without state.
+/// The layout of libstdc++'s `std::function`, for a function without state.
 #[repr(C)]
 pub struct Function {
     state: [usize; 2],
@@ -54,6 +56,7 @@ pub struct Function {
     invoke: unsafe extern "C" fn(usize, entry: usize),
 }
 
+/// The signature of the caching allocator's `attachAllocatorTraceTracker`.
 pub type Attach = unsafe extern "C" fn(allocator: usize, &mut Function);
 
 static LAYOUT: OnceLock<EntryLayout> = OnceLock::new();
@@ -62,12 +65,13 @@ static AFTER_LOSS: OnceLock<HookFunction> = OnceLock::new();
 static AUTOGRAD: OnceLock<Autograd> = OnceLock::new();
 
 /// # Safety
-/// It must be as its fields say.
+/// Both functions must be PyTorch's and stay loaded, and `sequence_offset` must be that of a
+/// `Node`'s sequence number.
 pub unsafe fn follow_autograd(autograd: Autograd) {
     AUTOGRAD.get_or_init(|| autograd);
 }
 
-/// There is no way to detach.
+/// Attaches the trace tracker for good, because PyTorch has no way to detach one.
 ///
 /// # Safety
 /// `attach` must be that allocator's `attachAllocatorTraceTracker`, and the layout its entries'.
@@ -79,7 +83,8 @@ pub unsafe fn track(
 ) {
     AFTER_LOSS.get_or_init(|| after_loss);
     if LAYOUT.set(layout).is_ok() {
-        // SAFETY: the caller vouches for the call, which copies the function.
+        // SAFETY: the caller guarantees that `attach` is a method of the live `allocator`. It
+        // copies the `std::function` before it returns.
         unsafe { attach(allocator, &mut Function { state: [0; 2], manage, invoke: on_entry }) };
     }
 }
@@ -127,7 +132,8 @@ pub fn attribute(call: &mut RawCall) {
 /// # Safety
 /// `entry` must point to a `TraceEntry`.
 unsafe fn report_entry(layout: &EntryLayout, entry: usize) {
-    // SAFETY: the layout is the entry's. A device's number is in its first byte, whatever its type.
+    // SAFETY: the caller keeps the entry alive, and the hook has its layout from PyTorch's header.
+    // A device's number is in its first byte, whatever its type.
     let (number, device, address) = unsafe {
         let number: u32 = field(entry, layout.action);
         (number as usize, field::<u8>(entry, layout.device), field(entry, layout.address))
@@ -148,7 +154,8 @@ unsafe fn report_entry(layout: &EntryLayout, entry: usize) {
         ..RawCall::default()
     };
     if !matches!(action, FREE_REQUESTED | FREE_COMPLETED) {
-        // SAFETY: as above. A pool's id is a pair of small counts.
+        // SAFETY: the caller keeps the entry alive, and the hook has its layout from PyTorch's
+        // header. A pool's id is a pair of small counts.
         call.arguments = unsafe {
             let pool: [u64; 2] =
                 if layout.pool == ABSENT { [0; 2] } else { field(entry, layout.pool) };
@@ -172,7 +179,7 @@ unsafe extern "C" fn on_entry(_state: usize, entry: usize) {
     if let Some(layout) = LAYOUT.get()
         && writer::is_open()
     {
-        // SAFETY: PyTorch passes its entry by reference.
+        // SAFETY: PyTorch passes its entry by reference, which stays valid during this call.
         guarded(|| unsafe { report_entry(layout, entry) });
     }
 }

@@ -1,4 +1,5 @@
-//! The traced process's end of its ring: a file that it makes in the supervisor's folder.
+//! Creates the traced process's ring, as a file in the supervisor's folder, and writes records to
+//! it.
 
 use std::ffi::c_int;
 use std::fs::{self, File};
@@ -19,7 +20,7 @@ const LENGTH: usize = WORDS * size_of::<u64>();
 /// A program may set these itself, which /proc does not show.
 const GPU_VARIABLES: [&str; 3] =
     ["CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"];
-/// Three of the supervisor's rounds.
+/// This is three of the supervisor's rounds.
 const LONGEST_WAIT: Duration = Duration::from_millis(30);
 const NANOSECONDS_BETWEEN_WAITS: u64 = 5_000_000_000;
 const NANOSECONDS_BETWEEN_LOSSES: u64 = 500_000_000;
@@ -44,7 +45,8 @@ pub fn ring() -> Option<Ring<'static>> {
     if start.is_null() {
         return None;
     }
-    // SAFETY: the mapping has that many words, is never unmapped, and is only accessed as atomics.
+    // SAFETY: `map_words` mapped `WORDS` words at `start`. They are never unmapped, and are only
+    // accessed as atomics.
     Ring::new(unsafe { std::slice::from_raw_parts(start, WORDS) })
 }
 
@@ -52,7 +54,7 @@ pub fn is_open() -> bool {
     ring().is_some()
 }
 
-/// Says whether the record was written.
+/// Returns whether the record was written.
 pub fn push(record: &[u64]) -> bool {
     let Some(ring) = ring() else { return false };
     // Otherwise each claim would wait for the last record's cache line to come from memory.
@@ -72,7 +74,8 @@ pub fn note_loss() {
     HAS_LOST.store(true, Relaxed);
 }
 
-/// Whether records have been lost since this last said so. It says so at most twice a second.
+/// Returns whether records have been lost since it last returned true, which it does at most twice
+/// a second.
 pub fn take_loss() -> bool {
     static NEXT_TIME: AtomicU64 = AtomicU64::new(0);
     if !HAS_LOST.load(Relaxed) || system::now() < NEXT_TIME.load(Relaxed) {
@@ -86,12 +89,12 @@ pub fn report(call: &RawCall) -> bool {
     call.encode(push)
 }
 
-/// Writes a record that has only arguments and the current time, and says whether there was room.
+/// Writes a record that has only arguments and the current time, and returns whether there was room.
 pub fn report_now(op: u16, arguments: [u64; 4]) -> bool {
     report(&RawCall { time: system::now(), op, arguments, ..RawCall::default() })
 }
 
-/// After a failure, gives the supervisor a moment to read NVML while the process still holds its
+/// After an OOM, gives the supervisor a moment to read NVML while the process still holds its
 /// memory. A native program can be gone in less time than that takes.
 pub fn wait_to_be_read() {
     static NEXT_WAIT: AtomicU64 = AtomicU64::new(0);
@@ -114,7 +117,7 @@ fn map_words(file: &File) -> Option<*mut AtomicU64> {
 
 fn create_ring() -> Option<*mut AtomicU64> {
     let folder = PathBuf::from(std::env::var_os(FOLDER_VARIABLE)?);
-    // With the time, because a PID outlives an `exec`.
+    // The name includes the time, because a PID outlives an `exec`.
     let stem = folder.join(format!("{}-{:020}", std::process::id(), system::now()));
     // It gets its final name last, so that the supervisor never finds it half made.
     let unfinished = stem.with_extension("new");
@@ -134,7 +137,7 @@ fn create_ring() -> Option<*mut AtomicU64> {
     start
 }
 
-/// Makes the ring, at the first call in a process. Says whether there is one.
+/// Makes the ring, at the first call in a process. Returns whether there is one.
 pub fn open() -> bool {
     static HANDLERS: Once = Once::new();
     if !WAS_TRIED.swap(true, Relaxed) {

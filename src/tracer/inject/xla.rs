@@ -14,7 +14,7 @@ use super::python_stack;
 use super::system::{field, guarded, make_writable, now};
 use super::{halt, maps, writer};
 
-/// Room for a `std::string` of either C++ library.
+/// Storage that is large enough for a `std::string` of either libstdc++ or libc++.
 #[repr(C)]
 struct CppString([usize; 4]);
 
@@ -35,16 +35,19 @@ impl CppString {
             false if length < 16 => (own.wrapping_add(16), length),
             false => (first as *const u8, length),
         };
-        // SAFETY: the caller vouches for the layout.
+        // SAFETY: the caller guarantees the string's layout, so `data` points to `length` bytes in
+        // `self` or in its allocation.
         unsafe { std::slice::from_raw_parts(data, length) }
     }
 }
 
-// The allocator's own exceptions pass through.
+/// The signature of `BFCAllocator::AllocateRaw`, whose C++ exceptions pass through.
 type Allocate = unsafe extern "C-unwind" fn(usize, usize, usize, usize) -> usize;
+/// The signature of `BFCAllocator::DeallocateRaw`, whose C++ exceptions pass through.
 type Deallocate = unsafe extern "C-unwind" fn(usize, usize);
 
-/// From the hook, which has found these by their full signatures, and in the vtable.
+/// The methods of XLA's `BFCAllocator` and their vtable slots. The hook has found each by its full
+/// signature, and in the vtable.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Bfc {
@@ -54,7 +57,8 @@ pub struct Bfc {
     /// A large structure is returned in the caller's memory, as C++ does with any string. Its
     /// destructor is never run, which costs a few bytes for each allocator.
     name: unsafe extern "C" fn(usize) -> CppString,
-    /// 1 if the plugin was built with LLVM's libc++, as from JAX 0.12.1 on, and 0 for libstdc++.
+    /// This is 1 if the plugin was built with LLVM's libc++, as from JAX 0.12.1 on, and 0 for
+    /// libstdc++.
     is_libcxx: usize,
     allocate_slot: usize,
     deallocate_slot: usize,
@@ -68,17 +72,20 @@ thread_local! {
     static ASKED: Cell<u64> = const { Cell::new(0) };
 }
 
-/// The allocator that this thread is inside, and so the owner of what the driver gives it now.
+/// Returns the key of the allocator that this thread is inside, which owns whatever the driver
+/// allocates now.
 pub fn growing() -> u64 {
     ASKED.get()
 }
 
-/// Says whether the vtable could be written.
+/// Returns whether the vtable could be written.
 ///
 /// # Safety
-/// `bfc` must be as its fields say.
+/// The functions must be `BFCAllocator`'s and stay loaded, and the two slots must be the addresses
+/// of their vtable entries.
 pub unsafe fn track(bfc: Bfc) -> bool {
-    // SAFETY: the slots are aligned words of data, and the replacements have the same types.
+    // SAFETY: the caller guarantees that the slots are vtable entries, which are aligned words of
+    // data. The replacements have the same types.
     unsafe {
         let is_writable = make_writable(bfc.allocate_slot) && make_writable(bfc.deallocate_slot);
         if !is_writable || BFC.set(bfc).is_err() {
@@ -97,7 +104,8 @@ pub unsafe fn track(bfc: Bfc) -> bool {
 /// `allocator` must be alive.
 #[cold]
 unsafe fn announce(bfc: &Bfc, allocator: usize, key: u64) {
-    // SAFETY: the hook has told the C++ library from the plugin's symbols.
+    // SAFETY: the caller keeps `allocator` alive, and the hook has told the C++ library from the
+    // plugin's symbols. The string's allocation is never freed.
     let name = unsafe { Text::of((bfc.name)(allocator).text(bfc.is_libcxx != 0)) };
     name.define(op::NAME, key, 0);
     bfc.on_new_allocator.call_soon();
@@ -112,11 +120,13 @@ unsafe extern "C-unwind" fn allocate(
     let bfc = BFC.wait();
     let key = mix(allocator as u64, 0);
     if writer::is_open() && !keys::is_known(key) {
-        // SAFETY: it is being called.
+        // SAFETY: XLA is calling a method of `allocator`, so it is alive until this function
+        // returns.
         guarded(|| unsafe { announce(bfc, allocator, key) });
     }
     let outer = ASKED.replace(key);
-    // SAFETY: this is the call that XLA meant to make.
+    // SAFETY: this is the original method, with the arguments that XLA passed and keeps valid
+    // during the call.
     let address = unsafe { (bfc.allocate)(allocator, alignment, size, attributes) };
     ASKED.set(outer);
     // Null is its ordinary answer to a request for nothing.
@@ -128,8 +138,8 @@ unsafe extern "C-unwind" fn allocate(
             RawCall { time: now(), op: op::BFC_ALLOC, allocator: key, ..RawCall::default() };
         call.stack = python_stack::key().unwrap_or(0);
         if address == 0 {
-            // SAFETY: `AllocationAttributes` begins with `retry_on_failure`. A caller that turns
-            // it off can often do without the memory.
+            // SAFETY: XLA passes `attributes` by reference, and that structure begins with
+            // `retry_on_failure`. A caller that turns it off can often do without the memory.
             let is_probe = unsafe { field::<u8>(attributes, 0) } == 0;
             call.arguments = [0, size as u64, 0, is_probe.into()];
             call.result = OUT_OF_MEMORY;
@@ -148,7 +158,7 @@ unsafe extern "C-unwind" fn allocate(
 }
 
 unsafe extern "C-unwind" fn deallocate(allocator: usize, address: usize) {
-    // First, before another thread can be given the address.
+    // The free is reported first, before another thread can be given the address.
     if address != 0 {
         writer::report(&RawCall {
             time: now(),
@@ -158,6 +168,7 @@ unsafe extern "C-unwind" fn deallocate(allocator: usize, address: usize) {
             ..RawCall::default()
         });
     }
-    // SAFETY: this is the call that XLA meant to make.
+    // SAFETY: this is the original method, with the arguments that XLA passed and keeps valid
+    // during the call.
     unsafe { (BFC.wait().deallocate)(allocator, address) }
 }

@@ -1,31 +1,32 @@
-//! The driver functions that are traced, and where their arguments are.
+//! Lists the CUDA driver functions that are traced, and where their arguments are.
 
 use super::record::op;
 
-/// CUPTI passes a function's arguments as a structure, in which each of those used here has a word
-/// of its own.
+/// Says where one argument of a record comes from. CUPTI passes a function's arguments as a
+/// structure, in which each of those used here has a word of its own.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Field {
     Fixed(u64),
-    /// The argument at this position.
+    /// This is the argument at that position.
     Word(usize),
-    /// A position and an offset: the word that lies so many bytes behind that pointer argument.
-    /// It is read only if the call succeeded.
+    /// This is the word at an offset in bytes from the pointer argument at a position. It is read
+    /// only if the call succeeded.
     Result(usize, usize),
-    /// The same, but also if it failed.
+    /// This is like `Result`, but it is also read if the call failed.
     Input(usize, usize),
-    /// The bytes of the array that the second argument describes.
+    /// This is the size of the array that the second argument describes.
     ArraySize(Array),
-    /// The bytes and the direction of the copy that the first argument describes.
+    /// These are the size and the direction of the copy that the first argument describes.
     CopySize(&'static CopyLayout),
     CopyDirection(&'static CopyLayout),
-    /// The bytes of all the copies of a batch.
+    /// This is the total size of the copies in a batch.
     BatchSize,
     Batch3dSize,
-    /// The bytes of the one `CUDA_MEMCPY3D_BATCH_OP` that the first argument points to.
+    /// This is the size of the one `CUDA_MEMCPY3D_BATCH_OP` that the first argument points to.
     Operation3dSize,
 }
 
+/// The kind of CUDA array that a call creates, which decides the layout of its descriptor.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Array {
     Flat,
@@ -33,23 +34,23 @@ pub enum Array {
     Mipmapped,
 }
 
-/// Offsets in `CUDA_MEMCPY2D` or `CUDA_MEMCPY3D`.
+/// The byte offsets of the fields in a `CUDA_MEMCPY2D` or a `CUDA_MEMCPY3D`.
 #[derive(PartialEq)]
 pub struct CopyLayout {
     pub source_type: usize,
     pub target_type: usize,
-    /// The other lengths follow it.
+    /// The height and the depth follow the width, a word each.
     pub width: usize,
     pub dimensions: usize,
 }
 
 use Field::{ArraySize, CopyDirection, CopySize, Fixed, Input, Result, Word};
 
-/// What a function returns through its first argument.
+/// This is the value that a function returns through its first argument.
 const OUT: Field = Result(0, 0);
 const NOTHING: Field = Fixed(0);
 
-/// A copy's direction.
+/// These numbers stand for a copy's direction in a record.
 pub mod way {
     pub const UNKNOWN: u64 = 0;
     pub const TO_DEVICE: u64 = 1;
@@ -62,13 +63,13 @@ const TO_DEVICE: Field = Fixed(way::TO_DEVICE);
 const TO_HOST: Field = Fixed(way::TO_HOST);
 const ON_DEVICE: Field = Fixed(way::ON_DEVICE);
 
-// Offsets in the driver's structures. The library has no bindings to take them from, so a test
-// holds them to cudarc's.
+// These are byte offsets in the driver's structures. The library has no bindings to take them from,
+// so a test holds them to cudarc's.
 pub const MAX_SIZE_OFFSET: usize = 24;
 pub const LOCATION_OFFSET: usize = 8;
 pub const NODE_SIZE_OFFSET: usize = 104;
 pub const NODE_ADDRESS_OFFSET: usize = 112;
-/// Where the parameters of a node of any type begin.
+/// The parameters of a node of any type begin at this offset in `CUgraphNodeParams`.
 pub const ANY_NODE_OFFSET: usize = 16;
 pub const COPY_2D: CopyLayout =
     CopyLayout { source_type: 16, target_type: 72, width: 112, dimensions: 2 };
@@ -77,13 +78,14 @@ pub const COPY_3D: CopyLayout =
 pub const BATCH_3D_EXTENT_OFFSET: usize = 80;
 pub const BATCH_3D_STRIDE: usize = 112;
 
-/// The arguments of `op::GRAPH_NODE`, for parameters that lie so far behind that argument.
+/// Returns the arguments of `op::GRAPH_NODE`, for parameters that lie at that offset from that
+/// pointer argument.
 const fn node(position: usize, offset: usize) -> [Field; 3] {
     let address = Result(position, offset + NODE_ADDRESS_OFFSET);
     [address, Input(position, offset + NODE_SIZE_OFFSET), Word(1)]
 }
 
-/// Each function's name, the kind of record that it makes, and that record's arguments.
+/// Each entry has a function's name, the kind of record that it makes, and that record's arguments.
 /// A name stands for itself and its per-thread-stream forms. A final `*` matches any ending.
 pub const FUNCTIONS: &[(&str, u16, &[Field])] = &[
     ("cuMemAlloc_v2", op::ALLOC, &[OUT, Word(1)]),
@@ -187,7 +189,7 @@ pub fn find(name: &str) -> Option<usize> {
     })
 }
 
-/// The name as CUDA's documentation has it.
+/// Returns a function's name as CUDA's documentation spells it.
 pub fn title(function: u16) -> &'static str {
     match FUNCTIONS.get(usize::from(function)) {
         Some((name, ..)) => name.trim_end_matches('*').trim_end_matches("_v2"),

@@ -1,4 +1,4 @@
-//! Which programs only start others.
+//! Recognises shells and wrappers, which only start other programs.
 #![allow(unsafe_code)]
 
 use core::ffi::{CStr, c_char, c_int};
@@ -10,7 +10,7 @@ const WRAPPERS: [&str; 13] = [
     "chrt", "env", "flock", "ionice", "nice", "nohup", "numactl", "setsid", "stdbuf", "taskset",
     "time", "timeout", "xargs",
 ];
-/// `O_RDONLY | O_NONBLOCK`, so that a FIFO cannot hold us up.
+/// Opening with `O_NONBLOCK` keeps a FIFO from blocking us.
 const READ_AT_ONCE: c_int = 0o4000;
 /// The kernel reads no more of a `#!` line.
 const LONGEST_SHEBANG: usize = 256;
@@ -21,12 +21,12 @@ unsafe extern "C" {
     fn close(file: c_int) -> c_int;
 }
 
-/// Both kinds get the shell's library.
+/// A kind of program that starts others, and so gets the shell's library preloaded.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Launcher {
-    /// It must not see the hook's folder in `PYTHONPATH`.
+    /// A shell must not see the hook's folder in `PYTHONPATH`.
     Shell,
-    /// It gets that folder too, in case it starts its command in some other way.
+    /// A wrapper gets that folder too, in case it starts its command in some other way.
     Wrapper,
 }
 
@@ -37,7 +37,8 @@ impl Launcher {
         is_among(&SHELLS).then_some(Self::Shell).or(is_among(&WRAPPERS).then_some(Self::Wrapper))
     }
 
-    /// A script is what its interpreter is. This allocates nothing, as after `vfork`.
+    /// Classifies the program at a path, and a script by its interpreter. This allocates nothing,
+    /// so it can run after `vfork`.
     pub fn at(path: &CStr) -> Option<Self> {
         let mut head = [0_u8; LONGEST_SHEBANG];
         // SAFETY: the path ends in NUL, the buffer has that length, and a bad descriptor only fails.

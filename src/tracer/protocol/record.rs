@@ -1,96 +1,102 @@
-//! What the ring's records say.
+//! Defines the records that pass through the ring, and their encoding as words.
 //!
 //! A stack, a frame or a name is defined once, and calls then refer to it by its key.
 
-/// What a record is about. Its arguments follow each name.
+/// These numbers say what a record is about. Each one's comment lists the record's arguments, and
+/// also applies to the uncommented ones below it.
 pub mod op {
-    /// 0 if CUPTI is subscribed to, `NO_CUPTI`, `SLOT_LEFT_FREE`, `SLOT_GIVEN_UP` or CUPTI's error;
-    /// then 1 if the Python hook has loaded, and 1 if Python's stacks are read
+    /// The first argument is 0 if CUPTI is subscribed to, or else `NO_CUPTI`, `SLOT_LEFT_FREE`,
+    /// `SLOT_GIVEN_UP` or CUPTI's error. The second is 1 if the Python hook has loaded, and the
+    /// third 1 if Python's stacks are read.
     pub const HELLO: u16 = 0;
-    /// address, size or width; for a pitched allocation also the rows and the pitch
+    /// The arguments are the address and the size or width. A pitched allocation adds its rows and
+    /// its pitch.
     pub const ALLOC: u16 = 1;
-    /// address, size
+    /// The arguments are the address and the size.
     pub const MANAGED: u16 = 2;
     pub const PINNED: u16 = 3;
     pub const RESERVE: u16 = 4;
     pub const UNMAP: u16 = 5;
-    /// address, size, graph
+    /// The arguments are the address, the size and the graph.
     pub const GRAPH_NODE: u16 = 6;
-    /// address
+    /// The argument is the address.
     pub const FREE: u16 = 7;
     pub const UNRESERVE: u16 = 8;
     pub const IMPORT: u16 = 9;
-    /// address, size, pool or 0, stream
+    /// The arguments are the address, the size, the pool or 0, and the stream.
     pub const POOL_ALLOC: u16 = 10;
-    /// pool, its maxSize or 0, location or 0, and in the low half its type of allocation or 0
+    /// The arguments are the pool, its `maxSize`, its location, and its allocation type in the low
+    /// half of a word. Those that the call lacks are 0.
     pub const DEFAULT_POOL: u16 = 11;
     pub const POOL_CREATE: u16 = 12;
-    /// pool, and then the bytes to keep, or the threshold
+    /// The arguments are the pool and, where it applies, the bytes to keep or the release
+    /// threshold.
     pub const POOL_DESTROY: u16 = 13;
     pub const POOL_TRIM: u16 = 14;
     pub const POOL_THRESHOLD: u16 = 15;
-    /// handle, size, location
+    /// The arguments are the handle, the size and the location.
     pub const CREATE: u16 = 16;
-    /// handle
+    /// The argument is the handle.
     pub const RETAIN: u16 = 17;
     pub const RELEASE: u16 = 18;
     pub const ARRAY_DESTROY: u16 = 19;
     pub const GRAPH_DESTROY: u16 = 20;
     pub const GRAPH_LAUNCH: u16 = 21;
     pub const CONTEXT_GONE: u16 = 22;
-    /// the handle of a context that is not the primary one, or 0
+    /// The argument is the handle of a context that is not the primary one, or 0.
     pub const CONTEXT: u16 = 23;
-    /// handle, size
+    /// The arguments are the handle and the size.
     pub const ARRAY: u16 = 24;
-    /// address, size, handle
+    /// The arguments are the address, the size and the physical allocation's handle.
     pub const MAP: u16 = 25;
-    /// direction, size, nanoseconds or 0
+    /// The arguments are the direction, the size, and the duration in nanoseconds or 0.
     pub const COPY: u16 = 26;
     pub const SYNC: u16 = 27;
     pub const GRAPH_TRIM: u16 = 28;
-    /// Of the primary context.
+    /// The primary context was reset.
     pub const RESET: u16 = 29;
-    /// executable, 0, graph
+    /// The arguments are the executable graph, 0, and the graph.
     pub const INSTANTIATE: u16 = 30;
-    /// stream, 0, and at the end the graph
+    /// The arguments are the stream, 0, and the graph once the capture ends.
     pub const CAPTURE_BEGIN: u16 = 31;
     pub const CAPTURE_END: u16 = 32;
-    /// Reported only when it fails.
+    /// Such a call is reported only when it runs out of memory.
     pub const OTHER: u16 = 33;
-    /// its two halves
+    /// The arguments are the two halves of a device's UUID.
     pub const UUID: u16 = 34;
-    /// An entry of PyTorch's allocator, with one of `TORCH_ACTIONS` as its function: address, size,
-    /// stream, private pool
+    /// This is a trace entry of PyTorch's allocator, whose function is an index into
+    /// `TORCH_ACTIONS`. The arguments are the address, the size, the stream and the private pool.
     pub const TORCH: u16 = 35;
-    /// address, size asked for, size given; for a refusal 0, size, 0, and 1 if it was a probe
+    /// The arguments are the address, the requested size and the granted size. For an OOM they are
+    /// 0, the size, 0, and 1 if the request was a probe.
     pub const BFC_ALLOC: u16 = 36;
-    /// address
+    /// The argument is the address.
     pub const BFC_FREE: u16 = 37;
-    /// the number of a file that the Python hook has written
+    /// The argument is the number of a message file that the Python hook has written.
     pub const MESSAGE: u16 = 38;
-    /// the status that was given to `exit`
+    /// The argument is the status that was passed to `exit`.
     pub const EXIT: u16 = 39;
 
-    // Definitions: a key, a number, and then text or words.
+    // The remaining records are definitions, which have a key, a number, and then text or words.
     /// The number is its line. The text is its function, a NUL and its file.
     pub const PYTHON_FRAME: u16 = 64;
     /// The number is an address in the file that the text names.
     pub const NATIVE_FRAME: u16 = 65;
     /// The words are its frames' keys, innermost first.
     pub const STACK: u16 = 66;
-    /// Of an autograd node's type, or of an allocator.
+    /// The text is the name of an autograd node's type, or of an allocator.
     pub const NAME: u16 = 67;
-    /// A module's path. The number counts the models that have died, and older keys are not used
-    /// again.
+    /// The text is a module's path. The number counts the models that have been freed, and older
+    /// keys are not used again.
     pub const MODULE: u16 = 68;
 
-    // Beyond 32 bits, so that none of CUPTI's errors is mistaken for them.
+    // These lie beyond 32 bits, so that none of CUPTI's errors is mistaken for them.
     pub const NO_CUPTI: u64 = 1 << 32;
     pub const SLOT_LEFT_FREE: u64 = 1 << 33;
     pub const SLOT_GIVEN_UP: u64 = 1 << 34;
 }
 
-/// As PyTorch's snapshots name them. The hook lists its version's numbers in this order.
+/// These are the names in PyTorch's snapshots. The hook lists its version's numbers in this order.
 pub const TORCH_ACTIONS: [&str; 8] = [
     "alloc",
     "free_requested",
@@ -101,44 +107,46 @@ pub const TORCH_ACTIONS: [&str; 8] = [
     "segment_unmap",
     "oom",
 ];
-/// `CUDA_ERROR_OUT_OF_MEMORY`.
 pub const OUT_OF_MEMORY: u16 = 2;
-/// `CU_MEM_ALLOCATION_TYPE_MANAGED`.
 pub const MANAGED_POOL: u32 = 2;
 const CALL_WORDS: usize = 19;
 const OP_SHIFT: u32 = 48;
 
-/// Zero stands for absent throughout.
+/// One driver call or allocator event, as it passes through the ring. In every field, zero means
+/// absent.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct RawCall {
-    /// Nanoseconds of `CLOCK_MONOTONIC`. It is the ring that gives the order.
+    /// The time is in nanoseconds of `CLOCK_MONOTONIC`. The order of calls comes from the ring, not
+    /// from this.
     pub time: u64,
     pub op: u16,
-    /// Its position in the table of functions.
+    /// This is an index into `FUNCTIONS`, or into `TORCH_ACTIONS` for `op::TORCH`.
     pub function: u16,
     pub result: u16,
     pub device: u16,
     pub arguments: [u64; 4],
     pub stack: u64,
-    /// The BFC allocator that was asked, or that made this driver call.
+    /// This is the key of the BFC allocator that was asked, or that made this driver call.
     pub allocator: u64,
-    /// The innermost `torch.nn.Module` that is running.
+    /// This is the key of the innermost `torch.nn.Module` that is running.
     pub module: u64,
-    /// The sequence number of the autograd node that is running, or else of the next to be made.
+    /// This is the sequence number of the autograd node that is running, or else of the next to be
+    /// created.
     pub sequence: u64,
-    /// The type of the autograd node that is running.
+    /// This is the key of the running autograd node's type.
     pub node: u64,
-    /// Tells whose count `sequence` is, where no node is running.
+    /// Where no node is running, this identifies the thread that `sequence` counts for.
     pub thread: u64,
     pub context: u64,
-    /// The start and size of the addresses that the call reserved.
+    /// These are the start and the size of the virtual address range that the call reserved.
     pub window: [u64; 2],
-    /// At a failure: addresses in use, their limit, the largest hole, and resident bytes.
+    /// At an OOM, these are the bytes of address space in use, their limit, the largest hole, and
+    /// the resident bytes.
     pub state: [u64; 4],
 }
 
 impl RawCall {
-    /// Hands over its words, less the zeros at their end, which are most of them.
+    /// Passes the record's words to `take`, without the trailing zeros that most of them are.
     pub fn encode<T>(&self, take: impl FnOnce(&[u64]) -> T) -> T {
         let mut words = [0; CALL_WORDS];
         words[0] = u64::from(self.op) << OP_SHIFT
@@ -178,6 +186,7 @@ impl RawCall {
     }
 }
 
+/// A record that tells the supervisor which stack, frame or name a key stands for.
 #[derive(Clone, Copy)]
 pub struct Definition<'a> {
     pub op: u16,
@@ -188,12 +197,13 @@ pub struct Definition<'a> {
 }
 
 impl Definition<'_> {
-    /// The words before its body.
+    /// Returns the words that precede the body in the ring.
     pub fn head(&self) -> [u64; 3] {
         [u64::from(self.op) << OP_SHIFT, self.key, self.number]
     }
 }
 
+/// A record that was read from the ring, which is either a call or a definition.
 pub enum Decoded<'a> {
     Call(RawCall),
     Definition(Definition<'a>),

@@ -1,5 +1,5 @@
-//! The shared memory through which a traced process reports.
-//! Writers never wait: when the ring is full they count the loss and go on.
+//! A traced process reports through this ring buffer in shared memory. Writers never wait: when the
+//! ring is full, they count the loss and go on.
 
 #[cfg(not(loom))]
 use core::sync::atomic::AtomicU64;
@@ -11,42 +11,43 @@ use loom::sync::atomic::AtomicU64;
 /// The words that hold records: 16 MiB, or about a second of the busiest program. The model checker
 /// gets a ring that wraps after two records.
 pub const CAPACITY: u64 = if cfg!(loom) { 8 } else { 1 << 21 };
-/// One page.
+/// The header fills one page.
 const HEADER_WORDS: usize = 512;
 pub const WORDS: usize = HEADER_WORDS + CAPACITY as usize;
-/// Eight cache lines, in words.
+/// Writers prefetch this many words ahead, which is eight cache lines.
 const LOOK_AHEAD: u64 = 64;
 const LENGTH_BITS: u32 = 8;
-/// In words.
+/// A record has at most this many words, not counting its stamp.
 pub const LONGEST_RECORD: usize = (1 << LENGTH_BITS) - 1;
 /// Makes stamps unlike the addresses, sizes and text that a word held a lap before.
 const STAMP_MASK: u64 = 0xd1b5_4a32_d192_ed00;
 
-// The header's words, each on a cache line of its own.
-/// How many words writers have claimed.
+// These are indexes of the header's words, each of which has a cache line of its own.
+/// This word counts the words that writers have claimed.
 const HEAD: usize = 0;
-/// How many the reader has finished with.
+/// This word counts the words that the reader has finished with.
 const TAIL: usize = 16;
-/// How many records found the ring full since the reader last asked.
+/// This word counts the records that found the ring full since the reader last asked.
 const LOST: usize = 32;
-/// A `HaltAt`.
+/// This word holds a `HaltAt`.
 const HALT: usize = 48;
-/// Not 0 once the process has allocated while it could be halted.
+/// This word becomes 1 once the process has allocated while it could be halted.
 const ALLOCATES: usize = 64;
 
-/// Where a measuring run is to stop itself next. No other run is ever asked to.
+/// The point at which a measuring run is to stop itself next. No other run is ever asked to.
 #[derive(Clone, Copy, PartialEq)]
 pub enum HaltAt {
     Never,
-    /// The first allocation of a backward pass.
+    /// The run stops at the first allocation of a backward pass.
     Backward,
-    /// Any allocation of its loop.
+    /// The run stops at any allocation of its loop.
     Allocation,
-    /// It has, and waits for SIGCONT.
+    /// The run has stopped, and waits for SIGCONT.
     Halted,
 }
 
-/// The word before a record. It is written last, and so tells that the record is finished.
+/// Returns the word that precedes a record. It is written last, and so tells that the record is
+/// finished.
 fn stamp(position: u64, length: usize) -> u64 {
     (position << LENGTH_BITS | length as u64) ^ STAMP_MASK
 }
@@ -59,8 +60,8 @@ pub fn has_room(head: u64, tail: u64, words: u64) -> bool {
     unread <= (CAPACITY - words) as i64
 }
 
-/// Many writers and one reader. A traced program can overwrite the words by mistake, so the
-/// arithmetic wraps and no loop trusts them for its end.
+/// A lock-free ring buffer of words, with many writers and one reader. A traced program can
+/// overwrite the words by mistake, so the arithmetic wraps and no loop trusts them for its end.
 #[derive(Clone, Copy)]
 pub struct Ring<'a>(&'a [AtomicU64; WORDS]);
 
@@ -74,7 +75,8 @@ impl<'a> Ring<'a> {
         &self.0[HEADER_WORDS + (position.wrapping_add(offset) % CAPACITY) as usize]
     }
 
-    /// The position of so many words that are the caller's alone, unless the ring is full.
+    /// Claims that many words for the caller alone and returns their position, unless the ring is
+    /// full.
     fn claim(self, words: u64) -> Option<u64> {
         let advance = |head: u64| {
             has_room(head, self.0[TAIL].load(Acquire), words).then_some(head.wrapping_add(words))
@@ -83,7 +85,7 @@ impl<'a> Ring<'a> {
         self.0[HEAD].fetch_update(Acquire, Acquire, advance).ok()
     }
 
-    /// Says whether there was room.
+    /// Returns whether there was room.
     pub fn push(self, record: &[u64]) -> bool {
         let record = &record[..record.len().min(LONGEST_RECORD)];
         let Some(position) = self.claim(record.len() as u64 + 1) else {
@@ -102,7 +104,7 @@ impl<'a> Ring<'a> {
         all.get(self.0[HALT].load(Acquire) as usize).copied().unwrap_or(HaltAt::Never)
     }
 
-    /// Says whether it still was `from`.
+    /// Changes the halt request only if it still is `from`, and returns whether it was.
     pub fn change_halt(self, from: HaltAt, to: HaltAt) -> bool {
         self.0[HALT].compare_exchange(from as u64, to as u64, Release, Relaxed).is_ok()
     }
@@ -123,12 +125,12 @@ impl<'a> Ring<'a> {
         self.0[HEAD].load(Relaxed) == self.0[TAIL].load(Relaxed)
     }
 
-    /// A word that writers will reach a few records from now.
+    /// Returns a word that writers will reach a few records from now, for prefetching.
     pub fn word_ahead(self) -> &'a AtomicU64 {
         self.word(self.0[HEAD].load(Relaxed), LOOK_AHEAD)
     }
 
-    /// The length of the record at `position`, if a finished one is there.
+    /// Returns the length of the record at `position`, if a finished one is there.
     #[inline]
     fn finished_at(self, position: u64) -> Option<usize> {
         let found = self.word(position, 0).load(Acquire);

@@ -1,4 +1,5 @@
-//! The library that is preloaded into a traced shell and into wrappers such as `env`, and no others.
+//! This library is preloaded into a traced shell and into wrappers such as `env`, and into no other
+//! program.
 //!
 //! Python finds the hook through `PYTHONPATH`. A launcher that saw our entry there would lose the
 //! default of `${PYTHONPATH:-src}`, and one that sets the variable would lose the hook. So the shell
@@ -14,12 +15,12 @@ use gpumem_protocol::environment::{LD_PRELOAD, LIBRARY_VARIABLE, PYTHONPATH, SIT
 use gpumem_protocol::launcher::Launcher;
 
 const SYS_EXECVE: c_long = if cfg!(target_arch = "x86_64") { 59 } else { 221 };
-/// `R_OK`.
 const READABLE: c_int = 4;
 /// An environment with more entries, or a longer variable, is passed on as it is.
 const MOST_ENTRIES: usize = 8192;
 const LONGEST_ENTRY: usize = 32 << 10;
 
+/// A null-terminated array of C strings, as `argv` and `envp` are.
 type Strings = *const *const c_char;
 
 unsafe extern "C" {
@@ -41,9 +42,11 @@ fn on_panic(_: &core::panic::PanicInfo) -> ! {
 /// # Safety
 /// `list` must be null, or C strings that outlive the iterator and end with a null pointer.
 unsafe fn strings<'a>(list: Strings) -> impl Iterator<Item = &'a CStr> {
-    // SAFETY: no pointer beyond the null one is read.
+    // SAFETY: the caller guarantees that the array ends with a null pointer, and `take_while` below
+    // stops there.
     let pointers = (0..).map_while(move |index| unsafe { list.as_ref().map(|_| *list.add(index)) });
-    // SAFETY: the caller vouches for the strings.
+    // SAFETY: the caller guarantees that each pointer before the null one is a C string that
+    // outlives the iterator.
     pointers.take_while(|it| !it.is_null()).map(|it| unsafe { CStr::from_ptr(it) })
 }
 
@@ -52,9 +55,10 @@ fn value_in<'a>(entry: &'a CStr, name: &str) -> Option<&'a [u8]> {
 }
 
 /// # Safety
-/// As for `strings`.
+/// The environment must be null, or a null-terminated array of C strings that stay valid while the
+/// result is used.
 unsafe fn variable<'a>(environment: Strings, name: &str) -> Option<&'a [u8]> {
-    // SAFETY: the caller vouches for the list.
+    // SAFETY: the caller guarantees that `environment` is valid for as long as the result is used.
     unsafe { strings(environment) }.find_map(|entry| value_in(entry, name))
 }
 
@@ -82,17 +86,18 @@ unsafe fn hide() -> Option<()> {
 #[cfg_attr(not(test), unsafe(link_section = ".init_array"))]
 static AT_LOAD: extern "C" fn() = {
     extern "C" fn at_load() {
-        // SAFETY: the program has not begun.
+        // SAFETY: the loader runs this before `main`, so no other thread is using the environment.
         unsafe { hide() };
     }
     at_load
 };
 
-/// A variable that is a list with colons, as an entry of an environment.
+/// A buffer for one `NAME=a:b` entry of an environment, which lies on the stack because `vfork`
+/// forbids allocating.
 struct Entry([u8; LONGEST_ENTRY]);
 
 impl Entry {
-    /// `None` if it is too long. It is left empty if both parts are.
+    /// Returns `None` if the entry is too long. The buffer is left empty if both parts are.
     fn set(&mut self, name: &str, first: &[u8], second: &[u8]) -> Option<()> {
         let colon: &[u8] = if first.is_empty() || second.is_empty() { b"" } else { b":" };
         let text = [name.as_bytes(), b"=", first, colon, second, b"\0"];
@@ -110,7 +115,8 @@ impl Entry {
 /// the old one has to do, as once the run is over.
 ///
 /// # Safety
-/// As for `strings`.
+/// The environment must be null, or a null-terminated array of C strings that stay valid while the
+/// result is used.
 unsafe fn with_hook(
     program: impl FnOnce() -> Option<Launcher>,
     old: Strings,
@@ -118,7 +124,8 @@ unsafe fn with_hook(
 ) -> Option<c_int> {
     let (mut paths, mut libraries) = (Entry([0; LONGEST_ENTRY]), Entry([0; LONGEST_ENTRY]));
     let mut new = [core::ptr::null(); MOST_ENTRIES];
-    // SAFETY: the caller vouches for the list, and a variable's value ends in NUL.
+    // SAFETY: the caller guarantees that `old` is valid during this call. `library` is the tail of
+    // one of its strings, so a NUL follows it.
     unsafe {
         let (site, library) = (variable(old, SITE_VARIABLE)?, variable(old, LIBRARY_VARIABLE)?);
         (access(library.as_ptr().cast(), READABLE) == 0).then_some(())?;
@@ -148,10 +155,11 @@ unsafe fn with_hook(
 }
 
 /// # Safety
-/// As in the C library, whose function this replaces.
+/// The arguments must be valid for libc's `execve`, which this replaces.
 #[cfg_attr(not(test), unsafe(no_mangle))]
 pub unsafe extern "C" fn execve(path: *const c_char, words: Strings, old: Strings) -> c_int {
-    // SAFETY: these are the caller's own arguments.
+    // SAFETY: `execve`'s contract makes the caller keep `path`, `words` and `old` valid during the
+    // call.
     unsafe {
         let exec = |environment: Strings| syscall(SYS_EXECVE, path, words, environment) as c_int;
         with_hook(|| Launcher::at(CStr::from_ptr(path)), old, exec).unwrap_or_else(|| exec(old))
@@ -159,10 +167,12 @@ pub unsafe extern "C" fn execve(path: *const c_char, words: Strings, old: String
 }
 
 /// # Safety
-/// As in the C library, whose function this replaces. Its `execvpe` does not come back here.
+/// The arguments must be valid for libc's `execvp`, which this replaces. libc's `execvpe` does not
+/// call back into this library.
 #[cfg_attr(not(test), unsafe(no_mangle))]
 pub unsafe extern "C" fn execvp(file: *const c_char, words: Strings) -> c_int {
-    // SAFETY: these are the caller's own arguments, and its environment.
+    // SAFETY: `execvp`'s contract makes the caller keep `file`, `words` and `environ` valid during
+    // the call.
     unsafe {
         let name = CStr::from_ptr(file);
         let program = || match name.to_bytes().contains(&b'/') {

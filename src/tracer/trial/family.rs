@@ -1,4 +1,5 @@
-//! The processes of a measuring run: its group, those that were traced, and all that they started.
+//! Tracks the processes of a measuring run: its group, those that were traced, and all that they
+//! started.
 
 use std::collections::HashSet;
 
@@ -7,12 +8,13 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use procfs::process::{Process, Stat, all_processes};
 
-/// Python's process that removes the shared memory of those that have died. It then ends by itself.
+/// This Python process removes the shared memory of those that have died, and then ends by itself.
 const CLEANER: &str = "multiprocessing.resource_tracker";
 
+/// The live processes that belong to a measuring run, which are stopped and killed together.
 pub struct Family {
     group: i32,
-    /// Each one's PID and start time, a parent before its children.
+    /// Each member is a PID and a start time, and a parent comes before its children.
     members: IndexSet<(i32, u64)>,
 }
 
@@ -22,7 +24,7 @@ impl Family {
         Self { group: program as i32, members: IndexSet::new() }
     }
 
-    /// Says whether it found new members. A launcher's workers have sessions of their own, and one
+    /// Returns whether it found new members. A launcher's workers have sessions of their own, and one
     /// whose parent has ended is known only if it is among the `traced`.
     pub fn update(&mut self, traced: &[u32]) -> bool {
         let processes = all_processes().into_iter().flatten().flatten();
@@ -51,7 +53,7 @@ impl Family {
         self.members.iter().filter_map(|&(pid, _)| Process::new(pid).ok())
     }
 
-    /// The bytes that they have written so far, to anything.
+    /// Returns the bytes that the processes have written so far, to any file, pipe or socket.
     pub fn written(&self) -> u64 {
         self.processes().filter_map(|process| process.io().ok()).map(|io| io.wchar).sum()
     }

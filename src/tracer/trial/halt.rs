@@ -1,4 +1,4 @@
-//! Ends a measuring run without a word to it, at a moment when it is saving nothing.
+//! Kills a measuring run at a moment when it is not saving a checkpoint.
 //!
 //! Any signal that it can catch would have it save three steps' weights over a good checkpoint. So
 //! it gets SIGKILL. That comes once it has stopped itself at an allocation of its loop, and so is
@@ -10,14 +10,15 @@ use std::time::{Duration, Instant};
 use super::family::Family;
 use super::saves::Saves;
 
-/// Between calls of `Halt::step`.
+/// The caller sleeps this long between calls of `Terminator::step`.
 pub const STEP: Duration = Duration::from_millis(10);
 /// A program that allocates nothing counts as saving until it has written nothing for so long.
 pub const PATIENCE: Duration = Duration::from_secs(5);
-/// The same for one that has not used the GPU, and for what a program has left running.
+/// This shorter wait applies to a program that has not used the GPU, and to what a program has left
+/// running.
 pub const SHORT_PATIENCE: Duration = Duration::from_millis(250);
-/// After so many times the patience, only an open file holds the end back: a program may print for
-/// ever.
+/// After this many times the timeout, only an open file delays the kill, because a program may
+/// print for ever.
 const LONGEST: u32 = 12;
 /// Another thread's save may open its next file for so long after it closed one.
 const BETWEEN_FILES: Duration = Duration::from_secs(2);
@@ -25,22 +26,24 @@ const BETWEEN_FILES: Duration = Duration::from_secs(2);
 const TRAINING: Duration = Duration::from_secs(5);
 const LIST_EVERY: Duration = Duration::from_millis(50);
 
+/// How far one step towards killing a measuring run has got.
 #[derive(PartialEq)]
 pub enum Outcome {
     Ended,
-    /// It has not stopped itself yet.
+    /// The run has not stopped itself yet.
     Waiting,
-    /// It is saving, and must be let go on.
+    /// The run is saving a file, and must be allowed to go on.
     Saving,
 }
 
+/// Waits for a safe moment to kill a measuring run, and then kills all its processes.
 pub struct Halt {
     family: Family,
     saves: Saves,
     patience: Duration,
     began: Instant,
     listed_at: Instant,
-    /// The bytes that the family has written, and when that last changed.
+    /// This holds the bytes that the processes have written, and when that last changed.
     written: (u64, Instant),
     in_loop_at: Option<Instant>,
     saving: Option<PathBuf>,
@@ -116,13 +119,14 @@ impl Halt {
         Outcome::Ended
     }
 
-    /// For a user who will not wait.
+    /// Kills the run at once, for a user who has interrupted a second time.
     pub fn kill_now(&mut self) {
         self.family.freeze();
         self.family.kill();
     }
 
-    /// For processes that no supervisor watches. Returns when none is left, or none can be ended.
+    /// Kills processes that no supervisor watches. Returns when none is left, or none can be
+    /// killed.
     pub fn finish(mut self, mut is_impatient: impl FnMut() -> bool) {
         loop {
             match self.step(false) {

@@ -1,4 +1,5 @@
-//! A run that we make for our own ends: out of sight, and only until it has shown enough.
+//! Makes the measuring runs of `fit`, which have no terminal and last only until they have shown
+//! enough.
 
 mod family;
 mod halt;
@@ -26,38 +27,42 @@ use super::signals::{Inherited, Pending, Taken};
 use super::supervisor::Supervisor;
 use super::tracer::{LONGEST_INTERVAL, PAUSE};
 
-/// Judging a history takes some milliseconds, in which the rings are not drained.
+/// Evaluating a history takes some milliseconds, in which the rings are not drained.
 const JUDGE_EVERY: Duration = Duration::from_millis(200);
-/// The guard sees no allocations, and the longer it waits, the likelier the run is to start a save.
+/// The watchdog sees no allocations, and the longer it waits, the likelier the run is to start a
+/// save.
 const GUARDS_PATIENCE: Duration = Duration::from_secs(1);
-// Files in the run's folder, as the hook's measuring.py has them.
+// These marker files lie in the run's folder, and the hook's measuring.py has the same names.
 const IS_MEASURING: &str = "measuring";
 /// The hook creates this file once it holds the program at a fatal error.
 const HAS_RUN_OUT: &str = "ran-out";
 /// The hook keeps this file while an optimizer has yet to step twice.
 const AWAITS_OPTIMIZER: &str = "awaits-optimizer";
 
+/// Receives a measuring run's records, and decides when the run has shown enough.
 pub trait Judge {
     fn record(&mut self, records: &[Record]);
     /// `awaits_optimizer` says that the program has an optimizer which has hardly stepped yet.
     fn has_seen_enough(&mut self, history: &History, awaits_optimizer: bool) -> bool;
-    /// The run would be ended by now, but for this file.
+    /// Reports that the run would have been killed by now, were it not saving this file.
     fn wait_for(&mut self, saving: &Path);
 }
 
+/// The reason why a measuring run ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TrialEnd {
     ByItself(ExitStatus),
     HasShownEnough,
-    /// It was held at an out-of-memory error that would have ended it, and ended there.
+    /// The hook held the program at a fatal OOM, and it was killed there.
     RanOut,
-    /// We got this signal, and stopped it for that.
+    /// We received this signal, and killed the run because of it.
     Abandoned(i32),
 }
 
+/// One measuring run of `fit`: a traced program that is killed once it has shown its peak memory.
 pub struct Trial {
     program: Child,
-    /// It acts when its input closes, which only our death does.
+    /// The watchdog acts when its input closes, which only our death causes.
     guard: Option<Child>,
     supervisor: Supervisor,
     /// The hook leaves its marker files here.
@@ -67,7 +72,7 @@ pub struct Trial {
     end: Option<TrialEnd>,
 }
 
-/// The guard's whole life. Left alone, a measuring run would train on and save its checkpoints.
+/// Runs the watchdog process. Left alone, a measuring run would train on and save its checkpoints.
 pub fn guard(program: u32) -> io::Result<()> {
     io::stdin().read_to_end(&mut Vec::new())?;
     Halt::new(Family::of(program), GUARDS_PATIENCE).finish(|| false);
@@ -75,7 +80,8 @@ pub fn guard(program: u32) -> io::Result<()> {
 }
 
 impl Trial {
-    /// In a process group of its own, with no input. All that the program prints goes to `log`.
+    /// Starts the program in a process group of its own, with no input. All that it prints goes to
+    /// `log`.
     pub fn start(
         words: &[OsString],
         settings: Option<(&str, &str)>,
@@ -99,7 +105,7 @@ impl Trial {
         Ok(Self { program, guard, supervisor, folder: path, signals, inherited, end: None })
     }
 
-    /// Takes note of a signal that would have ended us, and says whether it was the second.
+    /// Takes note of a signal that would have ended us, and returns whether it was the second.
     fn is_user_impatient(&mut self) -> bool {
         let Some(sent) = self.signals.take().pop() else { return false };
         matches!(self.end.replace(TrialEnd::Abandoned(sent.number)), Some(TrialEnd::Abandoned(_)))

@@ -1,4 +1,4 @@
-//! Which files a program is in the middle of saving, as against those that it keeps open as logs.
+//! Tells the files that a program is in the middle of saving from those that it keeps open as logs.
 
 use std::collections::HashMap;
 use std::fs;
@@ -15,7 +15,7 @@ const TENSORBOARD: &str = "tfevents";
 const KERNELS_FILES: [&str; 2] = ["/proc", "/sys"];
 /// A file that has not changed for so long, while the program trains, is merely open.
 const IDLE: Duration = Duration::from_secs(10);
-/// One that grows by less than this, in that time, is a log by another name.
+/// A file that grows by less than this many bytes in this time is a log by another name.
 const TRICKLE: (u64, Duration) = (1 << 20, Duration::from_secs(60));
 
 fn is_named_as_log(path: &Path) -> bool {
@@ -33,7 +33,8 @@ fn appends(pid: i32, descriptor: i32) -> bool {
     flags.is_some_and(|flags| flags & libc::O_APPEND != 0)
 }
 
-/// A file that stays behind, and whose earlier contents the program may be replacing.
+/// Returns the open file if it will outlast the program, which may be replacing its earlier
+/// contents.
 fn being_written(pid: i32, open: FDInfo) -> Option<(PathBuf, fs::Metadata)> {
     let can_write = open.mode().contains(FDPermissions::WRITE) && open.fd > libc::STDERR_FILENO;
     let FDTarget::Path(path) = open.target else { return None };
@@ -50,12 +51,14 @@ struct Mark {
     time: Instant,
 }
 
+/// Watches the files that a measuring run has open for writing, to tell whether it is saving a
+/// checkpoint.
 #[derive(Default)]
 pub struct Saves(HashMap<PathBuf, Mark>);
 
 impl Saves {
-    /// A file that the program is saving now, if any. One that is not training may be waiting for a
-    /// slow disk, so its files get longer.
+    /// Returns a file that the program is saving now, if any. A program that is not training may be
+    /// waiting for a slow disk, so its files count for longer.
     pub fn current(&mut self, family: &Family, is_training: bool) -> Option<PathBuf> {
         let descriptors = family.processes().flat_map(|process| {
             process.fd().into_iter().flatten().flatten().map(move |open| (process.pid, open))

@@ -1,7 +1,7 @@
 """Connects gpumem-tui's library to the Python, PyTorch and JAX that a traced program runs.
 
 The library sees the allocations. This checks the private interfaces that it needs for them, and
-adds what only Python can tell, at a failure and at exit. It starts no thread, imports no
+adds what only Python can tell, at an OOM and at exit. It starts no thread, imports no
 framework, starts no backend, and raises nothing into the program.
 """
 
@@ -12,7 +12,7 @@ import sys
 from importlib.machinery import FileFinder, SourceFileLoader
 from types import CodeType
 
-# The start of the file name of all our code.
+# The file name of all the hook's code starts with this.
 OWN_CODE = "<gpumem_hook/"
 
 
@@ -22,7 +22,7 @@ def renamed(code: CodeType, name: str) -> CodeType:
 
 
 class Loader(SourceFileLoader):
-    """Coverage tools and debuggers pass over code whose file name is in angle brackets."""
+    """Loads the hook under file names in angle brackets, which coverage and debuggers skip."""
 
     def get_code(self, fullname: str) -> CodeType | None:
         code = super().get_code(fullname)

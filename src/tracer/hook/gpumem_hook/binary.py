@@ -1,4 +1,4 @@
-"""Finds things in the libraries that are loaded, and reads memory without the risk of a crash."""
+"""Finds symbols in the libraries that are loaded, and reads memory without the risk of a crash."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ import struct
 from .link import Unsupported, require
 
 WORD = 8
-# Where an ELF header has the offset and the number of its sections.
+# An ELF header has `e_shoff` and `e_shnum` at these offsets.
 SECTIONS_AT = 0x28
 SECTION_COUNT_AT = 0x3C
-# A section's type, offset, size and linked section.
+# This reads `sh_type`, `sh_offset`, `sh_size` and `sh_link` from an `Elf64_Shdr`.
 SECTION = struct.Struct("<4xI16xQQI20x")
 FULL_SYMBOL_TABLE = 2
-# A symbol's value and size. It begins with the offset of its name.
+# This reads `st_value` and `st_size` from an `Elf64_Sym`, which begins with its name's offset.
 SYMBOL = struct.Struct("<8xQQ")
 
 
@@ -42,7 +42,7 @@ def peek_words(address: int, count: int) -> list[int]:
 
 
 class Library:
-    """A loaded library, with the symbols that it does not export."""
+    """A loaded ELF library, in which even the symbols that it does not export can be found."""
 
     def __init__(self, path: str) -> None:
         self.name = os.path.basename(path)
@@ -68,7 +68,7 @@ class Library:
         return found if found >= 0 else None
 
     def find(self, name: str) -> tuple[int, int] | None:
-        """The address and size of a symbol. A C++ name holds the whole signature."""
+        """Returns a symbol's address and size. A C++ name holds the whole signature."""
         end = self.names_start + self.names_size
         found = self.file.find(name.encode() + b"\0", self.names_start, end)
         while found >= 0:
@@ -81,7 +81,7 @@ class Library:
         return None
 
     def mentions(self, text: str) -> bool:
-        """Whether that is part of some symbol's name."""
+        """Returns whether the text is part of some symbol's name."""
         end = self.names_start + self.names_size
         return self.file.find(text.encode(), self.names_start, end) >= 0
 

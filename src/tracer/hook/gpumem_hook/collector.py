@@ -1,4 +1,4 @@
-"""Where the garbage collector keeps its lists, and how the hook keeps from setting it off."""
+"""Finds the garbage collector's lists, and keeps the hook from setting off a collection."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ STATE_WORDS = 12
 GC_FLAGS = 3
 # The count of objects changes by a few while it is checked.
 COUNT_MARGIN = 16
-# The objects that a scan leaves behind, such as PyTorch's wrappers for a large model's gradients.
+# A scan may leave this many objects behind, such as PyTorch's wrappers for a model's gradients.
 BALLAST = 30_000
 
 ballast: list[CellType] = []
@@ -47,7 +47,7 @@ def find_heads(link: Link) -> list[int]:
 
 
 def generations(link: Link) -> list[int]:
-    """The head of each list, the youngest first. There are none unless every test passes."""
+    """Returns the head of each list, the youngest first, or none unless every test passes."""
     with Paused():
         try:
             return find_heads(link)
@@ -56,7 +56,7 @@ def generations(link: Link) -> list[int]:
 
 
 def is_alone() -> bool:
-    """Whether the program has started no Python thread that is still running."""
+    """Returns whether the program has started no Python thread that is still running."""
     return _thread._count() == 0
 
 

@@ -29,7 +29,7 @@ def follow(cupy: Any, link: Link) -> None:
 
     def notice(error: BaseException) -> None:
         if isinstance(error, out_of_memory) and errors.is_news(error):
-            link.attempt("An error of CuPy's was not read", lambda: report(error))
+            link.attempt("A CuPy OOM was not read", lambda: report(error))
             measuring.hold_if_fatal(error, link)
 
     errors.watch(out_of_memory, notice, link)

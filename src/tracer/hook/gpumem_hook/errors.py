@@ -1,4 +1,4 @@
-"""Notices exceptions that may be about memory. The supervisor reads their messages."""
+"""Notices exceptions that may report an OOM. The supervisor reads their messages."""
 
 from __future__ import annotations
 
@@ -21,11 +21,11 @@ if TYPE_CHECKING:
 
 # Python assigns the other numbers to debuggers, coverage tools, profilers and optimizers.
 MONITORING_TOOLS = (4, 3)
-# The frameworks raise these when they run out.
+# The frameworks raise these types when they run out of memory.
 SUSPECTS = (RuntimeError, ValueError, MemoryError)
 # XLA's errors can go on for pages.
 LONGEST_MESSAGE = 64_000
-# Every message about running out has one of these, in lower case.
+# Every out-of-memory message has one of these, in lower case.
 SIGNS = ("memory", "alloc")
 # One error is met again in each frame that it passes through.
 MARK = "_gpumem_seen"
@@ -51,7 +51,7 @@ def may_be_about_memory(error: BaseException) -> bool:
 
 
 def is_news(error: BaseException) -> bool:
-    """True once for each error."""
+    """Marks an exception as seen, and returns whether this was the first time."""
     if hasattr(error, MARK):
         return False
     setattr(error, MARK, True)
@@ -59,14 +59,14 @@ def is_news(error: BaseException) -> bool:
 
 
 class Monitor:
-    """Hears of every exception, under a tool number that it gives up to whoever asks for that."""
+    """Receives `sys.monitoring`'s RAISE events, under a tool id that it yields to any claimant."""
 
     def __init__(self, monitoring: Any, link: Link) -> None:
         self.monitoring = monitoring
         self.use_tool_id = monitoring.use_tool_id
         self.get_tool = monitoring.get_tool
         self.tool: int | None = None
-        # Each with what to do instead once no number is left.
+        # Each callback comes with the fallback to install once no tool id is left.
         self.watchers: list[tuple[Notice, Callable[[], None]]] = []
         signature = ctypes.PYFUNCTYPE(None, *[ctypes.py_object] * 5)
         self.on_raise = partial(signature(("gpumem_on_raise", link.library)), SUSPECTS, self.notify)
@@ -110,14 +110,14 @@ class Monitor:
         self.tool = None
 
 
-# There is at most one.
+# The list holds at most one monitor.
 monitors: list[Monitor] = []
-# Each class that is watched, with its own `__init__` and with ours.
+# Each entry is a watched exception class, its own `__init__`, and ours.
 constructors: list[tuple[Any, object, object]] = []
 
 
 def watch(kind: Any, notice: Notice, link: Link) -> None:
-    """From Python 3.12 on, `notice` gets every suspect exception. Otherwise it gets that kind."""
+    """From Python 3.12 on, `notice` gets all of `OOM_TYPES`. Otherwise it gets only `kind`."""
     monitoring = getattr(sys, "monitoring", None)
     if monitoring and link.has_api and not monitors:
         monitors.append(Monitor(monitoring, link))
@@ -128,7 +128,7 @@ def watch(kind: Any, notice: Notice, link: Link) -> None:
 
 
 def watch_making(kind: Any, notice: Notice) -> None:
-    """Sees the errors of a framework's own class, as they are made."""
+    """Calls `notice` for each exception of a framework's own class, as it is constructed."""
     make = kind.__init__
 
     def make_and_notice(error: BaseException, *arguments: object, **named: object) -> None:
@@ -140,7 +140,10 @@ def watch_making(kind: Any, notice: Notice) -> None:
 
 
 class Unwatched:
-    """A heap scan can meet an array whose work failed, and must run no Python for its error."""
+    """Restores the exceptions' own constructors during a heap scan, which must run no Python.
+
+    The scan can meet an array whose computation failed, and that raises its error again.
+    """
 
     def __enter__(self) -> None:
         for kind, original, _ in constructors:
@@ -152,12 +155,12 @@ class Unwatched:
 
 
 def uncaught() -> BaseException | None:
-    """The exception that is ending the program, which Python keeps after it has printed it."""
+    """Returns the exception that is ending the program, which Python keeps after printing it."""
     return getattr(sys, "last_value", None)
 
 
 def steps_of(error: BaseException) -> list[TracebackType]:
-    """Innermost first."""
+    """Returns the entries of an exception's traceback, innermost first."""
     steps = []
     step = error.__traceback__
     while step is not None:

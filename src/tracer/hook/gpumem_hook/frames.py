@@ -1,4 +1,4 @@
-"""Where CPython keeps its frames, and the test that lets the library read them."""
+"""Lists the offsets of CPython's frames, and tests them before the library may read frames."""
 
 from __future__ import annotations
 
@@ -14,23 +14,23 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from types import CodeType, FrameType
 
-    # Function, file and line, innermost first.
+    # Each frame is a function, a file and a line, and the innermost comes first.
     Stack = list[tuple[str, str, int]]
 
-# The minor version of Python 3, and "t" for a free-threaded build.
+# Each is a minor version of Python 3, with "t" for a free-threaded build.
 VERSIONS = ("10", "11", "12", "13", "14", "15", "14t")
-# Offsets for each of those versions, in the order of the library's `Layout`.
+# Each row has a byte offset for each version. The rows follow the library's `FrameLayout`.
 OFFSETS = {
-    # In a thread's state: its C frame, and there or in the state itself, the innermost frame.
+    # A thread state points to its innermost frame, in some versions through a C frame.
     "c_frame": (ABSENT, 56, 56, ABSENT, ABSENT, ABSENT, ABSENT),
     "current_frame": (24, 8, 0, 72, 72, 72, 72),
-    # In a frame. In 3.10 the instruction is an index, and later a pointer.
+    # These lie in a frame. In 3.10 the instruction is an index, and later a pointer.
     "previous": (24, 48, 8, 8, 8, 8, 8),
     "code": (32, 32, 0, 0, 0, 0, 0),
     "instruction": (96, 56, 56, 56, 56, 56, 56),
     "owner": (ABSENT, 69, 70, 70, 74, 74, 78),
     "locals": (352, 72, 72, 72, 80, 80, 80),
-    # In a code object.
+    # These lie in a code object.
     "bytecode": (ABSENT, 184, 192, 200, 208, 208, 232),
     "file": (104, 112, 112, 112, 112, 112, 128),
     "name": (112, 120, 120, 120, 120, 120, 136),
@@ -38,11 +38,11 @@ OFFSETS = {
     "first_instruction": (ABSENT, 168, 176, 184, 192, 192, 208),
     "version": (ABSENT, ABSENT, 92, 92, 92, 92, 108),
     "lines": (120, 136, ABSENT, ABSENT, ABSENT, ABSENT, ABSENT),
-    # In a string, and by how many bits its state is moved up.
+    # These lie in a string, whose state is shifted up by `state_shift` bits.
     "ascii_data": (48, 48, 40, 40, 40, 40, 56),
     "wide_data": (72, 72, 56, 56, 56, 56, 72),
     "state_shift": (0, 0, 0, 0, 0, 0, 6),
-    # In a frame, which copy of the bytecode its thread runs, and in a code object, the copies.
+    # A frame says which copy of the bytecode its thread runs, and a code object lists the copies.
     "copy_index": (ABSENT, ABSENT, ABSENT, ABSENT, ABSENT, ABSENT, 72),
     "copies": (ABSENT, ABSENT, ABSENT, ABSENT, ABSENT, ABSENT, 224),
 }
@@ -53,7 +53,7 @@ CODE_UNIT = 2
 HEADER = object.__basicsize__
 STRING_LENGTH = HEADER
 STRING_STATE = HEADER + 16
-# Of a compact string's state: the bits of its width, and of being compact and ASCII.
+# These bits of a string's state give its width, and whether it is compact and ASCII.
 STATE_BITS = 0x7C
 ASCII_STATE = 0x64
 TWO_BYTE_STATE = 0x28
@@ -61,7 +61,7 @@ DEEPEST_STACK = 128
 
 
 def raw_frames(layout: dict[str, int]) -> Iterator[int]:
-    """The address of each of this thread's frames, found as the library will find them."""
+    """Yields the address of each of this thread's frames, found as the library will find them."""
     holder = ctypes.PYFUNCTYPE(ctypes.c_size_t)(("PyThreadState_Get", ctypes.pythonapi))()
     if layout["c_frame"] != ABSENT:
         # It lies on the C stack, and is this generator's own for as long as that runs.
@@ -77,7 +77,7 @@ def raw_frames(layout: dict[str, int]) -> Iterator[int]:
 
 
 def checked(address: int) -> int:
-    """For a word that changes with each call, and so cannot be read inside `peek`."""
+    """Checks the address of a word that changes with each call, so that `peek` cannot read it."""
     peek(address, WORD)
     return address
 
@@ -105,7 +105,7 @@ def check_frame(layout: dict[str, int], raw: int, frame: FrameType) -> None:
 
 
 def check_frames(layout: dict[str, int]) -> None:
-    """Holds the frames of all its callers, which go through C and back, against Python's word."""
+    """Compares the raw frames of all callers, which go through C and back, with Python's own."""
     _generator, own, *callers = list(raw_frames(layout))
     require(peek_word(own + layout["locals"]) & ~TAGS == id(layout), "locals")
     expected = list(outwards(sys._getframe(1)))
@@ -155,7 +155,7 @@ def outwards(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def program_frames() -> list[FrameType]:
-    """This thread's, innermost first, without the hook's own."""
+    """Returns this thread's frames, innermost first, without the hook's own."""
     frames = outwards(sys._getframe(1))
     return [frame for frame in frames if not frame.f_code.co_filename.startswith(OWN_CODE)]
 
@@ -166,7 +166,7 @@ def current_stack() -> Stack:
 
 
 def slot_of(code: CodeType, name: str) -> int:
-    """Where a variable lies among a frame's locals. Before 3.11 every cell has its own place."""
+    """Returns a variable's index among a frame's locals. Before 3.11 each cell has its own."""
     if sys.version_info < (3, 11) and name in code.co_cellvars:
         return code.co_nlocals + code.co_cellvars.index(name)
     cells = tuple(cell for cell in code.co_cellvars if cell not in code.co_varnames)

@@ -23,7 +23,7 @@ HOLDERS = ("_frozen_importlib", "importlib.util")
 
 
 class WatchedLoader:
-    """Stands for a loader until the module runs. The loader itself may serve others too."""
+    """Wraps a module's loader until the module has run, since the loader may serve others too."""
 
     def __init__(self, spec: ModuleSpec, action: Action) -> None:
         self._spec = spec

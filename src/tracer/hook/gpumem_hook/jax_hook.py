@@ -14,7 +14,7 @@ from .frames import current_stack
 from .link import Link
 from .scan import SHARE_OF_TIME, Arrays, Scanner
 
-# Of the half second that a scan may stall the program, what is left for making shards.
+# A heap scan may stall the program for half a second, of which this is left for listing shards.
 SECONDS_FOR_SHARDS = 0.08
 NO_SHARDS = (
     "Arrays that are spread over several devices have no names: JAX runs Python code to list their "
@@ -23,7 +23,7 @@ NO_SHARDS = (
 
 
 def make_shards(backend: Any) -> bool:
-    """Has JAX make and keep each array's list of shards. Says whether all have one now."""
+    """Has JAX make and keep each array's list of shards. Returns whether all have one now."""
     if backend.device_count() == 1 or not collector.is_alone():
         return False
     deadline = time.monotonic() + SECONDS_FOR_SHARDS
@@ -57,6 +57,8 @@ def describe_arrays(link: Link) -> Arrays | None:
 
 
 class Follower:
+    """Reports JAX's OOMs, with XLA's counters, the failed function's values and a heap scan."""
+
     def __init__(self, jax: Any, link: Link) -> None:
         self.jax = jax
         self.link = link
@@ -84,16 +86,16 @@ class Follower:
         self.scanner.scan()
 
     def notice(self, error: BaseException) -> None:
-        """JAX raises a plain ValueError for some refusals, so the type says little."""
+        """JAX raises a plain ValueError for some OOMs, so the type says little."""
         message = error.args[0] if error.args else None
         if self.is_busy or not isinstance(message, str) or "RESOURCE_EXHAUSTED" not in message:
             return
         if errors.may_be_about_memory(error) and errors.is_news(error):
-            # The scan meets the same error again, in the arrays that it has spoilt.
+            # The scan meets the same error again, in the arrays whose computation failed.
             self.is_busy = True
             try:
                 with collector.Paused():
-                    self.link.attempt("An error of JAX's was not read", lambda: self.report(error))
+                    self.link.attempt("A JAX OOM was not read", lambda: self.report(error))
             finally:
                 self.is_busy = False
             measuring.hold_if_fatal(error, self.link)

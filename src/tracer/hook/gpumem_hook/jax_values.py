@@ -1,6 +1,6 @@
-"""The values of the function that JAX is compiling.
+"""Lists the values of the function that JAX is compiling.
 
-XLA tries kernels out as it compiles, on buffers of the real size. If that fails there is no
+XLA autotunes kernels as it compiles, on buffers of the real size. If that fails there is no
 executable yet, and so no plan: the function's own jaxpr is all that can name the buffer.
 """
 
@@ -13,10 +13,10 @@ from typing import Any
 
 from .frames import program_frames
 
-# The supervisor picks those of the size that was refused.
+# The supervisor picks those whose size matches the failed request.
 MOST_VALUES = 500
 MOST_FRAMES = 8
-# The functions of JAX's that run a jaxpr for the first time, and that hand it to XLA.
+# These functions of JAX run a jaxpr for the first time, and hand it to XLA.
 FIRST_CALL = "_pjit_call_impl_python"
 COMPILING = "backend_compile"
 
@@ -34,7 +34,7 @@ def jaxpr_in_the_making() -> Any:
 
 
 def equations(jaxpr: Any, callers: tuple[Any, ...] = ()) -> Iterator[tuple[Any, ...]]:
-    """Each that does work itself, followed by those that it lies inside."""
+    """Yields each equation that does work itself, followed by those that it lies inside."""
     for equation in jaxpr.eqns:
         inner: list[Any] = []
         for value in equation.params.values():

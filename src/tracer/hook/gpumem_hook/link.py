@@ -1,4 +1,4 @@
-"""The way to the supervisor: the library's functions, and files that it puts in order for us."""
+"""Reaches the supervisor through the injected library, and files that its ring announces."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ if TYPE_CHECKING:
     from typing import Any
 
 LIBRARY_NAME = "libgpumem_inject.so"
-# For an offset that a version does not have. The library reads it as the largest word.
+# This stands for an offset that a version lacks. The library reads it as the largest word.
 ABSENT = -1
 
 
 class Unsupported(Exception):
-    """A private interface is not as the library needs it."""
+    """Raised when a private interface of Python or a framework fails the hook's self-test."""
 
 
 def require(holds: object, what: str) -> None:
@@ -27,19 +27,19 @@ def require(holds: object, what: str) -> None:
 
 
 def words(values: Iterable[int]) -> ctypes.Array[ctypes.c_ssize_t]:
-    """One of the library's structures, all of whose fields are words."""
+    """Builds one of the library's structures, all of whose fields are words."""
     listed = list(values)
     return (ctypes.c_ssize_t * len(listed))(*listed)
 
 
 def immortal(thing: object) -> int:
-    """The address of an object that the library is to keep."""
+    """Leaks a reference to an object that the library is to keep, and returns its address."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
     return id(thing)
 
 
 def code_of(handler: Any) -> object:
-    """Of a function, a method, a `partial` of one, or an object that can be called."""
+    """Returns the code of a function, a method, a `partial` of one, or a callable object."""
     from functools import partial
 
     while isinstance(handler, partial):
@@ -64,12 +64,14 @@ def is_from_signal_handler(error: Exception) -> bool:
 
 
 class Link:
+    """The hook's handle on the injected library, through which it also sends its messages."""
+
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self.library = ctypes.PyDLL(os.path.join(folder, LIBRARY_NAME))
         self.has_api: bool = sys.implementation.name == "cpython" and self.call("load_api")
         self.reads_python = False
-        # The heads of the garbage collector's lists, where the library can read those.
+        # These are the heads of the garbage collector's lists, if the library can read those.
         self.generations: list[int] = []
 
     def call(self, name: str, *arguments: Any, result: Any = ctypes.c_bool) -> Any:
@@ -80,11 +82,11 @@ class Link:
         return function(*passed)
 
     def is_open(self) -> bool:
-        """Whether this process has started CUDA, or has had something to say."""
+        """Returns whether this process has a ring: it has started CUDA, or sent a message."""
         return bool(self.call("is_open"))
 
     def send(self, kind: str, body: object, attachment: bytes = b"", only_at: int = 0) -> bool:
-        """The supervisor's message.rs lists the kinds. Says whether it was sent: with `only_at`,
+        """The supervisor's message.rs lists the kinds. Returns whether it was sent: with `only_at`,
         a position in the ring, it is dropped as stale if anything has been reported since."""
         import json
 
@@ -107,7 +109,7 @@ class Link:
         return False
 
     def attempt(self, loss: str, work: Callable[[], object]) -> bool:
-        """Says whether the work succeeded. If not, the report will say what is lost, and why."""
+        """Returns whether the work succeeded. If not, the report will say what is lost, and why."""
         try:
             work()
         except Exception as error:

@@ -1,4 +1,4 @@
-"""What the hook adds in a run that `fit` makes.
+"""Adds what `fit` needs to a measuring run.
 
 It keeps an out-of-memory error from reaching the program's exit code: `fit` chooses sizes that
 fail, and a `finally` block would then save an untrained model over a good checkpoint. It also says
@@ -29,7 +29,7 @@ HAS_RUN_OUT = "ran-out"
 AWAITS_OPTIMIZER = "awaits-optimizer"
 # An optimizer makes its state in its first step, so the next round is the first whole one.
 STEPS_AWAITED = 2
-# Context managers that swallow an exception.
+# Context managers with these names swallow an exception.
 SWALLOWERS = ("suppress", "raises", "assertRaises")
 SECONDS_BETWEEN_CHECKS = 0.5
 
@@ -66,7 +66,7 @@ def may_swallow(node: ast.AST, error: BaseException) -> bool:
 
 
 def may_get_past(frame: FrameType, error: BaseException) -> bool:
-    """Whether the line that a frame is on lies in a statement that may swallow the error."""
+    """Returns whether a frame's current line lies in a statement that may swallow the error."""
     file = frame.f_code.co_filename
     lines = linecache.getlines(file)
     if not lines:

@@ -22,12 +22,12 @@ from . import collector, errors
 from .frames import program_frames, slot_of
 from .link import Link, require, words
 
-# A program may run out again and again, as when it searches for a batch size. Scans then take at
-# most this share of its time.
+# A program may hit many OOMs, as when it searches for a batch size. Heap scans then take at most
+# this share of its time.
 SHARE_OF_TIME = 0.05
 DEAD_ENDS = (type, ModuleType, FunctionType, BuiltinFunctionType, MethodType, FrameType)
 COLLECTIONS = (deque, set, frozenset)
-# `CO_OPTIMIZED`: the code is a function's, and not a module's or a class's.
+# With this flag the code is a function's, and not a module's or a class's.
 IS_FUNCTION = 1
 STANDARD_LIBRARY = os.path.dirname(os.__file__)
 STOPPED_EARLY = (
@@ -41,7 +41,7 @@ ONLY_VARIABLES = (
 
 
 class Arrays(NamedTuple):
-    """A framework's part of the library's `Request`, which describes the fields.
+    """The getters for one framework's arrays. The library's `ScanRequest` describes the fields.
 
     Each function must be written in C, and must keep the GIL.
     """
@@ -67,7 +67,7 @@ def is_function(frame: FrameType) -> bool:
 
 
 def scopes(link: Link) -> list[object]:
-    """The variables of the program's own code, outermost first: those live longest.
+    """Returns the scopes of the program's own code, outermost first, since those live longest.
 
     The library reads a running function's from its frame. Before 3.13, `f_locals` would leave a
     copy there, and so keep alive what the program goes on to delete.
@@ -93,6 +93,8 @@ def scopes(link: Link) -> list[object]:
 
 
 class Scanner:
+    """Runs heap scans for one framework's arrays, after an OOM and at exit."""
+
     def __init__(
         self,
         link: Link,
@@ -102,7 +104,7 @@ class Scanner:
         mode: Callable[[], Any] = nullcontext,
     ) -> None:
         """`describe` gives nothing until the framework has started. `owners` is the library's
-        `Torch`, and the scan runs inside `mode`."""
+        `TorchClasses`, and the scan runs inside `mode`."""
         self.link = link
         self.loss = f"{framework}'s live arrays could not be listed"
         self.describe = describe
@@ -114,7 +116,7 @@ class Scanner:
         atexit.register(self.at_exit)
 
     def request(self, arrays: Arrays, results: list[Any]) -> bool:
-        """Says whether the scan ran to its end."""
+        """Returns whether the scan ran to its end."""
         heads = self.link.generations or [0] * collector.MOST_LISTS
         functions = (gc.isenabled, gc.disable, gc.enable)
         objects = (*functions, scopes(self.link), results, *DEAD_ENDS, *COLLECTIONS, *arrays)
@@ -152,7 +154,7 @@ class Scanner:
             self.due = began + (time.monotonic() - began) / SHARE_OF_TIME
 
     def at_exit(self) -> None:
-        """A leak need not end in a failure."""
+        """Scans once more, because a leak need not end in an OOM."""
         if self.link.is_open():
             self.due = 0.0
             self.scan()

@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import ModuleType
 
-# For each module that is awaited, ours with the `follow` for it.
+# This maps a framework's module to the hook's module whose `install` hooks it.
 FOLLOWERS = {"torch": "torch_hook", "jax": "jax_hook", "cupy": "cupy_hook"}
 # The rest of a plugin's name is its version of CUDA.
 XLA_PLUGIN = "jax_plugins.xla_cuda"
@@ -25,6 +25,8 @@ def follower_of(name: str) -> str | None:
 
 
 class Frameworks:
+    """Installs the hook for each framework once, after the program has imported it."""
+
     def __init__(self, link: Link) -> None:
         self.link = link
         self.followed: set[str] = set()
@@ -46,7 +48,7 @@ class Frameworks:
         return follow
 
     def finish(self) -> None:
-        """Registered first, so it runs after the program's own exit handlers."""
+        """This is registered first, so it runs after the program's own exit handlers."""
         try:
             self.link.attempt("The last exception was not read", lambda: errors.at_exit(self.link))
             if self.followed and self.link.is_open():

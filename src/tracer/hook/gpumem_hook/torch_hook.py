@@ -21,9 +21,9 @@ REJECTING = "throw_on_cudamalloc_oom"
 REJECTION = r"preemptively rejected.* Requested size: (\d+(?:\.\d+)?) (bytes|[KMG]iB)"
 UNITS = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 HALF_LAST_DIGIT = 0.005
-NO_FAILURE = "A failure of PyTorch's was not read"
+NO_FAILURE = "A PyTorch OOM was not read"
 BY_HISTORY = (
-    "Tensors come from PyTorch's own history, read at a failure and at exit, so they have no times "
+    "Tensors come from PyTorch's own history, read at an OOM and at exit, so they have no times "
     "or modules, and until then its segments show as the driver's blocks"
 )
 
@@ -68,13 +68,15 @@ def scanner_for(torch: Any, link: Link) -> Scanner:
 
 
 class Follower:
+    """Connects PyTorch's allocator to the library, and reports its OOMs with a heap scan."""
+
     def __init__(self, torch: Any, link: Link) -> None:
         self.torch = torch
         self.link = link
         self.scanner = scanner_for(torch, link)
         self.tracker: Tracker | None = None
         self.recorder: Recorder | None = None
-        # They are told only if the program goes on to use CUDA.
+        # These notes are sent only if the program goes on to use CUDA.
         self.notes: list[str] = []
         try:
             self.tracker = Tracker(torch, link)
@@ -82,7 +84,7 @@ class Follower:
             self.notes.append(f"{BY_HISTORY} ({reason}).")
             self.recorder = Recorder(torch, link)
             return
-        # Now, before the program can have set a mode or a hook that would see the tests.
+        # The tests run now, before the program can have set a mode or a hook that would see them.
         for loss, check in (("module", name_modules), ("autograd node", follow_autograd)):
             try:
                 check(torch, link)
@@ -152,7 +154,7 @@ class Follower:
 
 
 def notice_rejection(observe: Callable[[int, int], None], error: BaseException) -> None:
-    """It leaves no entry, and PyTorch tells its observers later, on a thread without the stack."""
+    """A rejected request leaves no trace entry, and observers hear of it late, with no stack."""
     found = re.search(REJECTION, str(error))
     if found and errors.is_news(error):
         unit = UNITS[found[2]]

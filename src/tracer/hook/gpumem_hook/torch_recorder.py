@@ -1,4 +1,4 @@
-"""The fallback: PyTorch's own memory history, read at a failure and at exit.
+"""Falls back on PyTorch's own memory history, which is read at an OOM and at exit.
 
 There is only one history, so the program's own settings for it win.
 """
@@ -17,10 +17,10 @@ from .scan import SHARE_OF_TIME
 if TYPE_CHECKING:
     from .frames import Stack
 
-    # Action, address, size, stream, and the number of its stack.
+    # An entry is an action, an address, a size, a stream, and the number of its stack.
     Entry = tuple[str, int, int, int, int | None]
 
-# Entries in a history that the hook started: several iterations of a large model.
+# A history that the hook starts keeps this many entries: several iterations of a large model.
 CAPACITY = 100_000
 STARTERS = ("_cuda_record_memory_history", "_cuda_record_memory_history_legacy")
 WITH_STACK = frozenset({"alloc", "segment_alloc", "segment_free", "segment_map", "segment_unmap"})
@@ -59,8 +59,8 @@ def entries_of(trace: list[Any], stacks: Stacks) -> list[Entry]:
 
 
 def state_of(snapshot: dict[str, Any], device: int, stacks: Stacks) -> list[tuple[Any, ...]]:
-    """The segments and live blocks, each as the entry that would make it, with its true size and
-    whether its free is pending."""
+    """Returns the segments and live blocks, each as the entry that would create it, with its true
+    size and whether its free is pending."""
     state: list[tuple[Any, ...]] = []
     for segment in snapshot["segments"]:
         if segment["device"] != device:
@@ -80,7 +80,10 @@ def state_of(snapshot: dict[str, Any], device: int, stacks: Stacks) -> list[tupl
 
 
 class Restater:
-    """Without it, a block whose free was among lost events would count as used for good."""
+    """Sends the allocator's whole state after the ring has lost records.
+
+    Without that, a block whose free was lost would count as used for good.
+    """
 
     def __init__(self, torch: Any, link: Link) -> None:
         self.torch = torch
@@ -114,12 +117,14 @@ def last_allocations(trace: list[Any], count: int) -> list[Any]:
 
 
 class Recorder:
+    """Starts and reads PyTorch's memory history, and gives it up if the program wants it."""
+
     def __init__(self, torch: Any, link: Link) -> None:
         self.torch = torch
         self.link = link
         self.is_ours = False
         self.is_programs = False
-        # By device: PyTorch's count of allocations at the last reading.
+        # This holds PyTorch's count of allocations at the last reading, by device.
         self.counted: dict[int, int] = {}
         for name in STARTERS:
             if hasattr(torch._C, name):

@@ -13,7 +13,7 @@ from .frames import slot_of
 from .link import ABSENT, Link, Unsupported, immortal, require, words
 
 HEADERS = ("c10/core/CachingDeviceAllocator.h", "c10/cuda/CUDACachingAllocator.h")
-# The size and alignment of each type that a `TraceEntry` has been seen to begin with.
+# This has the size and alignment of each type that a `TraceEntry` has been seen to begin with.
 TYPES = {
     "Action": (4, 4),
     "int": (4, 4),
@@ -25,7 +25,7 @@ TYPES = {
     "std::shared_ptr<GatheredContext>": (16, 8),
     "MempoolId_t": (16, 8),
 }
-# In the order of the library's `EntryLayout`, and of its `TORCH_ACTIONS`.
+# These follow the order of the library's `TraceEntryLayout`, and of its `TORCH_ACTIONS`.
 FIELDS = ("action_", "device_", "addr_", "stream_", "size_")
 ACTIONS = (
     "ALLOC",
@@ -45,12 +45,12 @@ ATTACH_TRACKER = [
     f"{NATIVE}27attachAllocatorTraceTrackerESt8functionIFvRKN{namespace}10TraceEntryEEE"
     for namespace in ("S_22CachingDeviceAllocator", "S1_")
 ]
-# More than the allocator has.
+# This is more virtual functions than the allocator has.
 VIRTUAL_FUNCTIONS = 96
 
 CURRENT_NODE = "_ZN5torch8autogradL27tls_current_evaluating_nodeE"
 NEXT_SEQUENCE = "_ZN2at15sequence_number4peekEv"
-# Where Python's object for a node points to it.
+# A node's Python object has its pointer to the C++ node at this offset.
 NODE_IN_WRAPPER = object.__basicsize__
 # The sequence number is among a node's first words.
 NODE_WORDS = 8
@@ -61,7 +61,7 @@ def library(torch: Any, name: str) -> Library:
 
 
 def entry_declaration(torch: Any) -> str:
-    """The body of `struct TraceEntry`, from the headers that come with the running version."""
+    """Returns the body of `struct TraceEntry` from the headers that come with the running version."""
     for header in HEADERS:
         path = os.path.join(os.path.dirname(torch.__file__), "include", header)
         if os.path.exists(path):
@@ -96,7 +96,7 @@ def entry_layout(declaration: str) -> list[int]:
 
 
 class Tracker:
-    """The checks come first, and need no CUDA."""
+    """Attaches the library as a trace tracker of PyTorch's allocator. Its checks need no CUDA."""
 
     def __init__(self, torch: Any, link: Link) -> None:
         require(link.reads_python, "this Python's stacks cannot be read")
@@ -108,8 +108,8 @@ class Tracker:
         self.layout = entry_layout(entry_declaration(torch))
 
     def attach(self, after_loss: object) -> None:
-        """Once CUDA has started, and before the first allocation. The library calls `after_loss`
-        when the ring, having been full, has room again."""
+        """Call this after CUDA has started and before the first allocation. The library calls
+        `after_loss` when the ring, having been full, has room again."""
         allocator = peek_word(self.cuda.exported(ALLOCATOR))
         functions = peek_words(peek_word(allocator), VIRTUAL_FUNCTIONS)
         require(self.attach_tracker in functions, "the allocator is not PyTorch's own")
@@ -126,7 +126,7 @@ def name_modules(torch: Any, link: Link) -> None:
         found = link.call("local", id(code), 0, slot, result=ctypes.c_size_t)
         require(sys._getframe(1).f_code is code and found == id(module), "its calls have changed")
 
-    # Not a subclass, which the program could come across.
+    # This is no subclass, because the program could come across one.
     module = torch.nn.Module()
     module.forward = forward
     module()
@@ -137,7 +137,7 @@ def name_modules(torch: Any, link: Link) -> None:
 
 
 def type_name(node: int) -> bytes:
-    """The start of it, read as the library will read it."""
+    """Returns the start of a node's C++ type name, read as the library will read it."""
     description = peek_word(peek_word(node) - WORD)
     return peek(peek_word(description + WORD), len("N5torch8autograd9generated12NegBackward0E"))
 

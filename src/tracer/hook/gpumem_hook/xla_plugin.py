@@ -1,4 +1,4 @@
-"""XLA's CUDA plugin: its BFC allocator, and the plans of its executables."""
+"""Hooks the BFC allocator of XLA's CUDA plugin, and reads its buffer assignments."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from .link import Link, Unsupported, immortal, require, words
 
 PLUGIN = "xla_cuda_plugin.so"
 VTABLE = "_ZTVN3tsl12BFCAllocatorE"
-# In the order of the library's `Bfc`.
+# These follow the order of the library's `BfcMethods`.
 FUNCTIONS = {
     "AllocateRaw": "_ZN3tsl12BFCAllocator11AllocateRawEmmRKNS_20AllocationAttributesE",
     "DeallocateRaw": "_ZN3tsl12BFCAllocator13DeallocateRawEPv",
@@ -32,31 +32,31 @@ FIGURES = (
     "pool_bytes",
     "largest_free_block_bytes",
 )
-BY_COUNTERS = "XLA's buffers are known only as totals, read at a failure and at exit"
+BY_COUNTERS = "XLA's buffers are known only as totals, read at an OOM and at exit"
 
-# From pjrt_c_api.h and profiler_c_api.h, in words. An extension has its size, its type, the next
-# one, and then its own fields.
+# These come from pjrt_c_api.h and profiler_c_api.h, in words. An extension has its size, its type,
+# the next one, and then its own fields.
 FIRST_EXTENSION = 1
 PROFILER_EXTENSION = 1
 MOST_EXTENSIONS = 64
 DESTROY_ERROR, CREATE, DESTROY, START, STOP, COLLECT = 2, 5, 6, 7, 8, 9
-# `ProfileOptions` of version 1 for the CPU, with no tracer and with `enable_hlo_proto`.
+# This encodes `ProfileOptions` of version 1 for the CPU, with `enable_hlo_proto` and no tracer.
 ONLY_PLANS = bytes([0x28, 1, 0x30, 1, 0x38, 1])
 FRACTIONS = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")
 POLICY = "memory_fraction_policy"
 
-# The plugin's file, once it is loaded.
+# This holds the plugin's path, once it is loaded.
 loaded: list[str] = []
 
 
 def started_backends() -> list[Any]:
-    """Only those that exist: starting one would break `jax.distributed.initialize`."""
+    """Returns only backends that exist: starting one would break `jax.distributed.initialize`."""
     backends = getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", {})
     return [backends[name] for name in ("cuda", "gpu") if name in backends]
 
 
 def pool_settings() -> str:
-    """What sizes the pool, as assignments of which the later override the earlier."""
+    """Returns the settings that size the pool, as assignments of which the later ones win."""
     names = (*FRACTIONS, "TF_FORCE_UNIFIED_MEMORY")
     assigned = [f"{name}={os.environ[name].strip()}" for name in names if os.environ.get(name)]
     flags = os.environ.get("XLA_FLAGS", "").split()
@@ -119,7 +119,7 @@ def profiler_table(path: str) -> int:
 
 
 def live_plans() -> bytes:
-    """An XSpace with the HLO and the buffer assignment of each executable that is alive."""
+    """Returns an XSpace with the HLO and the buffer assignment of each live executable."""
     if not loaded:
         return b""
     table = profiler_table(loaded[0])
@@ -131,7 +131,7 @@ def live_plans() -> bytes:
         error = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_void_p)(address)(arguments)
         if error and function != DESTROY_ERROR:
             call(DESTROY_ERROR, 0, error)
-            raise Unsupported("its profiler refused")
+            raise Unsupported("its profiler returned an error")
         return arguments
 
     options = ctypes.create_string_buffer(ONLY_PLANS)

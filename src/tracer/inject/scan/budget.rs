@@ -1,4 +1,4 @@
-//! The time and the host memory that one scan may take.
+//! Limits the time and the host memory that one heap scan may take.
 
 use std::time::Duration;
 
@@ -11,14 +11,15 @@ const MOST_BYTES: u64 = 128 << 20;
 /// The clock is read once in so many cheap steps.
 const STEPS_PER_READING: u32 = 256;
 
+/// The time and the host memory that a heap scan has left.
 pub struct Budget {
-    /// Nanoseconds of `CLOCK_MONOTONIC`.
+    /// The start and the deadline are in nanoseconds of `CLOCK_MONOTONIC`.
     began: u64,
     deadline: u64,
     steps: u32,
     is_late: bool,
     bytes_left: usize,
-    /// Whether some part of the scan has stopped before its end.
+    /// This is set once some phase of the scan has stopped before its end.
     pub was_exceeded: bool,
 }
 
@@ -49,7 +50,8 @@ impl Budget {
         !self.is_late
     }
 
-    /// As `has_time`, for steps that cost less than reading the clock.
+    /// Works like `has_time`, but reads the clock only now and then, for steps that cost less than
+    /// that.
     pub fn has_time_for_step(&mut self) -> bool {
         self.steps = self.steps.wrapping_add(1);
         if self.steps.is_multiple_of(STEPS_PER_READING) { self.has_time() } else { !self.is_late }
@@ -59,7 +61,7 @@ impl Budget {
         self.bytes_left
     }
 
-    /// Says whether there were so many bytes, with `kept` to spare for the parts that follow.
+    /// Returns whether there were so many bytes, with `kept` to spare for the parts that follow.
     pub fn take(&mut self, bytes: usize, kept: usize) -> bool {
         let has_room = self.bytes_left >= bytes + kept;
         if has_room {

@@ -1,4 +1,4 @@
-//! What the scan has learnt about each device buffer, as plain data.
+//! Collects what the heap scan has learnt about each GPU buffer, as plain data.
 
 use std::collections::HashMap;
 use std::fmt::Write;
@@ -7,12 +7,13 @@ use super::budget::Budget;
 use super::request::Request;
 use crate::cpython::Object;
 
-/// A buffer's row, its place in the table, and its JSON, which exists twice at the end.
+/// This covers a buffer's row, its slot in the table, and its JSON, which exists twice at the end.
 const BYTES_PER_BUFFER: usize = 512;
 /// Each text exists in the row and twice as JSON.
 const COPIES_OF_TEXT: usize = 3;
 
-/// The fields of the supervisor's `LiveArray`. An empty one is unknown.
+/// An array's name and what holds it, as in the supervisor's `LiveArray`. An empty field is
+/// unknown.
 #[derive(Clone, Default)]
 pub struct Facts {
     pub name: String,
@@ -29,15 +30,17 @@ impl Facts {
     }
 }
 
+/// One GPU buffer, described by the arrays that share it.
 struct Buffer {
     facts: Facts,
     shape: Vec<i64>,
     bytes: i64,
-    /// A position among the request's `dtypes`.
+    /// This is an index into the table's `dtypes`.
     dtype: usize,
 }
 
-/// Several arrays can share a buffer: the first one's facts and the largest one's shape win.
+/// The GPU buffers that a heap scan has found, by address. Where arrays share a buffer, the first
+/// one's name and the largest one's shape win.
 pub struct Buffers<'a> {
     request: &'a Request,
     by_address: HashMap<i64, Buffer>,
@@ -61,8 +64,8 @@ impl<'a> Buffers<'a> {
         Self { request, by_address: HashMap::new(), dtypes: Vec::new() }
     }
 
-    /// The start of an array's buffer. `None` if it has none of its own on a device, or if asking
-    /// would run the program's code or copy the data.
+    /// Returns the start of an array's buffer, or `None` if it has none of its own on a GPU, or if
+    /// asking would run the program's code or copy the data.
     pub fn address_of(&self, array: &Object) -> Option<i64> {
         let request = self.request;
         let class = array.class();
@@ -120,7 +123,7 @@ impl<'a> Buffers<'a> {
         Some(())
     }
 
-    /// Says whether it is an array with a buffer, or with shards that have.
+    /// Returns whether it is an array with a buffer, or with shards that have.
     pub fn add(
         &mut self,
         array: &Object,

@@ -7,12 +7,13 @@ use super::heap;
 use super::request::Request;
 use crate::cpython::{Object, Type};
 
-/// An object's place in a list that doubles as it grows, and in the tables that are made from that.
+/// This covers an object's slot in a list that doubles as it grows, and in the tables that are made
+/// from that.
 const BYTES_PER_FIND: usize = 64;
-/// Enough for the classes that follow one another in a data set.
+/// This is enough for the classes that follow one another in a data set.
 const REMEMBERED_CLASSES: usize = 64;
 
-/// The objects of interest, the newest first.
+/// The arrays, modules and optimizers that a heap scan has met, the newest first.
 #[derive(Default)]
 pub struct Found {
     pub arrays: Vec<Object>,
@@ -39,7 +40,8 @@ impl Found {
         let wanted: Vec<Type> = owners.chain([request.array]).collect();
         let mut passed_over = [Type(0); REMEMBERED_CLASSES];
         let reserve = budget.bytes_left() / 4 * 3;
-        // SAFETY: this loop only reads objects and takes references to them.
+        // SAFETY: the hook has checked the heads, the GIL is held and the collector is off. This
+        // loop only reads objects and takes references, so none is freed.
         for address in unsafe { request.heap.objects() } {
             if !budget.has_time_for_step() {
                 break;
@@ -58,7 +60,7 @@ impl Found {
             if !budget.take(BYTES_PER_FIND, reserve) {
                 break;
             }
-            // SAFETY: as above.
+            // SAFETY: the GIL is held, and the object's reference count was just seen not to be 0.
             let Some(object) = (unsafe { Object::at(address) }) else { continue };
             found.add_if_owner(request, &object);
             if class.extends(request.array) {

@@ -12,11 +12,12 @@ const GC_HEAD: usize = 16;
 const GC_PREV: usize = 8;
 /// The low bits of that word are flags.
 const GC_FLAGS: usize = 3;
-/// How many of the newest objects are searched for garbage first. Each round takes four times more.
+/// This many of the newest objects are searched for garbage first. Each round takes four times
+/// more.
 const FIRST_ROUND: usize = 1 << 15;
-/// An object's address, its count, its holder, and two places in the index.
+/// This covers an object's address, its count, its holder, and two slots in the index.
 const BYTES_PER_OBJECT: usize = 24;
-/// How far up from an array the owner of its cycle is sought.
+/// The owner of an array's cycle is sought at most this many references up.
 const LONGEST_CLIMB: usize = 8;
 const NOWHERE: u32 = u32::MAX;
 
@@ -27,12 +28,13 @@ const NOWHERE: u32 = u32::MAX;
 pub struct Generations(pub [usize; 4]);
 
 impl Generations {
-    /// The address of every tracked object, the newest first.
+    /// Returns the address of every object that the collector tracks, the newest first.
     ///
     /// # Safety
     /// The GIL must be held, and no object may die or change its list, while the iterator is used.
     pub unsafe fn objects(self) -> impl Iterator<Item = usize> {
-        // SAFETY: each link of an intact list leads to the head of a live object, or of the list.
+        // SAFETY: the caller keeps the lists unchanged, so each link leads to the `PyGC_Head` of a
+        // live object, or to the list's head.
         let before = |link: usize| unsafe { field::<usize>(link, GC_PREV) } & !GC_FLAGS;
         self.0.into_iter().filter(|&head| head != 0).flat_map(move |head| {
             let links = std::iter::successors(Some(before(head)), move |&link| Some(before(link)));
@@ -50,12 +52,12 @@ pub unsafe fn reference_count(object: usize) -> u32 {
     unsafe { field(object, 0) }
 }
 
-/// Some of the heap's objects, in 24 bytes each.
+/// A subset of the heap's objects that is searched for garbage, at 24 bytes an object.
 struct Sample {
     objects: Vec<usize>,
-    /// Positions among the objects, with open addressing.
+    /// This hash table with open addressing holds indexes into `objects`.
     index: Vec<u32>,
-    /// For each object, its references from outside the sample. It stays 0 only for garbage.
+    /// This counts each object's references from outside the subset, and stays 0 only for garbage.
     outside: Vec<u32>,
 }
 
@@ -68,7 +70,7 @@ impl Sample {
             let object = sample.objects[position];
             let place = sample.place_of(object);
             sample.index[place] = position as u32;
-            // SAFETY: the object came from the collector's lists.
+            // SAFETY: the object came from the collector's lists, and nothing has been freed since.
             sample.outside.push(unsafe { reference_count(object) });
         }
         Some(sample)
@@ -87,7 +89,7 @@ impl Sample {
         Some(self.index[self.place_of(object)]).filter(|&it| it != NOWHERE).map(|it| it as usize)
     }
 
-    /// Visits the objects of the sample that one of them refers to. `None` if time ran out.
+    /// Visits the objects of the subset that one of them refers to. Returns `None` if time ran out.
     fn referents(
         &mut self,
         position: usize,
@@ -101,13 +103,14 @@ impl Sample {
             }
             if budget.has_time_for_step() { Continue(()) } else { Break(()) }
         };
-        // SAFETY: the object is alive, since nothing is freed while a sample exists.
+        // SAFETY: the object is alive, since the GIL is held and nothing is freed while a subset
+        // exists.
         unsafe { Type::of(object).traverse(object, each) };
         budget.has_time_for_step().then_some(())
     }
 
-    /// As in the collector: an object with more references than the others account for is held from
-    /// outside, and whatever those do not lead to is garbage. That holds for any sample.
+    /// Marks as the collector does: an object with more references than the others account for is
+    /// held from outside, and whatever those do not lead to is garbage. That holds for any subset.
     fn mark(&mut self, held_by_us: &[Object], budget: &mut Budget) -> Option<()> {
         for position in
             held_by_us.iter().filter_map(|it| self.position_of(it.id())).collect::<Vec<_>>()
@@ -131,7 +134,7 @@ impl Sample {
         Some(())
     }
 
-    /// For each piece of garbage, the position of another that refers to it.
+    /// Returns, for each piece of garbage, the index of another that refers to it.
     fn holders(&mut self, budget: &mut Budget) -> Option<Vec<u32>> {
         let mut holders = vec![NOWHERE; self.objects.len()];
         for position in 0..self.objects.len() {
@@ -147,7 +150,7 @@ impl Sample {
         let above =
             |&it: &usize| Some(holders[it]).filter(|&it| it != NOWHERE).map(|it| it as usize);
         let climb = std::iter::successors(above(&position), above).take(LONGEST_CLIMB);
-        // SAFETY: the sample's objects are alive.
+        // SAFETY: the GIL is held, and nothing is freed while a subset exists.
         let mut holders = climb.filter_map(|it| unsafe { Object::at(self.objects[it]) });
         let through = holders.find_map(|holder| {
             if holder.is_a(api().PyFunction_Type) {
@@ -162,8 +165,8 @@ impl Sample {
     }
 }
 
-/// For each of the arrays that a collection would free, the reference cycle that holds it. The scan
-/// must hold no other reference to them, or to what holds them.
+/// Describes the reference cycle that holds each array which a collection would free. The scan must
+/// hold no other reference to the arrays, or to what holds them.
 pub fn find_cycles(
     heap: Generations,
     arrays: &[Object],
@@ -174,7 +177,8 @@ pub fn find_cycles(
     while cycles.contains(&None) {
         let room = budget.bytes_left() / BYTES_PER_OBJECT;
         let mut objects = Vec::with_capacity(wanted.min(room));
-        // SAFETY: nothing here frees an object, and the collector is off.
+        // SAFETY: the hook has checked the heads. The GIL is held, the collector is off, and
+        // nothing here frees an object.
         let mut newest = unsafe { heap.objects().filter(|&it| reference_count(it) != 0) };
         objects.extend(
             newest.by_ref().take(wanted.min(room)).take_while(|_| budget.has_time_for_step()),

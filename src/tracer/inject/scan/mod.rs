@@ -1,4 +1,4 @@
-//! The heap scan: which arrays are alive, what they are called, and what holds them.
+//! The heap scan finds which arrays are alive, what they are called, and what holds them.
 //!
 //! It is one call that runs no Python code, so no other thread and no signal handler runs while it
 //! holds a reference, and it hands back only plain data. It collects and frees nothing. Its time
@@ -22,7 +22,7 @@ pub use self::request::Request;
 use self::torch::Owners;
 use super::cpython::Object;
 
-// When each part must end, counted from the start. Time that one leaves goes to the next.
+// Each phase must end this long after the start. Time that one leaves goes to the next.
 const WALK_ENDS: Duration = Duration::from_millis(80);
 const SEARCH_ENDS: Duration = Duration::from_millis(130);
 const NAMING_ENDS: Duration = Duration::from_millis(210);
@@ -30,6 +30,7 @@ const SORTING_ENDS: Duration = Duration::from_millis(240);
 const CYCLES_END: Duration = Duration::from_millis(310);
 const SCAN_ENDS: Duration = Duration::from_millis(350);
 
+/// The state of one heap scan: its request, its budget and the buffers that it has found.
 struct Scan<'a> {
     request: &'a Request,
     budget: Budget,
@@ -100,7 +101,8 @@ impl Scan<'_> {
     }
 }
 
-/// Turns the collector back on, also after a panic.
+/// A guard that disables Python's garbage collector, and turns it back on when dropped, also after
+/// a panic.
 struct PausedCollector<'a>(Option<&'a Object>);
 
 impl<'a> PausedCollector<'a> {
@@ -117,7 +119,7 @@ impl Drop for PausedCollector<'_> {
     }
 }
 
-/// Says whether the scan ran to its end within its budget.
+/// Returns whether the scan ran to its end within its budget.
 pub fn run(request: &Request) -> bool {
     let _paused = PausedCollector::new(&request.collector);
     let owners = request.torch.map(Owners::new);

@@ -1,42 +1,45 @@
-//! The structures in which the Python hook describes a heap scan to the library.
+//! The Python hook describes a heap scan to the library in these structures.
 
 use super::heap::Generations;
 use crate::cpython::{Object, Type};
 
-/// As `Scanner.request` in the hook's scan.py fills it in. The hook keeps every object alive. A
-/// function is `None` where a framework has no such thing, and calling that gives nothing.
+/// Says what a heap scan is to look for, and where. `HeapScanner.request` in the hook's scan.py
+/// fills it in, and keeps every object alive. A getter is `None` where a framework has no such
+/// thing, and calling that gives nothing.
 #[repr(C)]
 pub struct Request {
     pub heap: Generations,
-    /// `gc.isenabled`, `gc.disable` and `gc.enable`.
+    /// These are `gc.isenabled`, `gc.disable` and `gc.enable`.
     pub collector: [Object; 3],
-    /// A list of the program's variables, the outermost first.
+    /// This is a list of the program's scopes, the outermost first.
     pub scopes: Object,
-    /// A list for what `Buffers::hand_over` gives.
+    /// `BufferTable::write_results` appends to this list.
     pub results: Object,
-    /// Nothing of interest lies behind their instances, or else the whole interpreter does.
+    /// The scan does not enter instances of these types, which lead to nothing of interest or to
+    /// the whole interpreter.
     pub dead_ends: [Type; 6],
-    /// `deque`, `set` and `frozenset`.
+    /// These are `deque`, `set` and `frozenset`.
     pub collections: [Type; 3],
-    /// The base class of the framework's arrays.
+    /// This is the base class of the framework's arrays.
     pub array: Type,
     pub address: Object,
     pub item_size: Object,
     pub shape: Object,
     pub dtype: Object,
-    /// In items, from the start of the buffer.
+    /// This getter gives an array's offset from the start of its buffer, in items.
     pub offset: Object,
-    /// Gives the parts of an array that is spread over devices.
+    /// This getter gives the parts of an array that is spread over GPUs.
     pub shards: Object,
-    /// A tuple of names. An array whose class redefines one is left alone.
+    /// This is a tuple of attribute names. An array whose class overrides one is left alone.
     pub unless_overridden: Object,
-    /// From a tuple of getters, each applied to the last one's result, to the answer without which
-    /// the array is not asked for its address.
+    /// Each key of this dictionary is a tuple of getters, each applied to the last one's result. An
+    /// array is asked for its address only if every such chain gives the key's value.
     pub conditions: Object,
     pub torch: Option<&'static Torch>,
 }
 
-/// Part of a `Request`. The functions are the getters of `torch._C.TensorBase`.
+/// The PyTorch classes and getters with which a heap scan follows modules, optimizers and autograd
+/// graphs. The getters are those of `torch._C.TensorBase`.
 #[repr(C)]
 pub struct Torch {
     pub module: Type,

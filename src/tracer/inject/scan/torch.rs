@@ -1,4 +1,4 @@
-//! What owns PyTorch's tensors: modules, optimizers and autograd graphs.
+//! Finds what owns PyTorch's tensors: modules, optimizers and autograd graphs.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::CStr;
@@ -8,22 +8,24 @@ use super::buffers::{Buffers, Facts};
 use super::request::Torch;
 use crate::cpython::{Object, Type};
 
-/// It bounds the recursion for a model that is a long chain of modules.
+/// This bounds the recursion for a model that is a long chain of modules.
 const DEEPEST_MODEL: usize = 64;
 /// The raw form runs no unpacking hook, which under checkpointing would compute again.
 const SAVED: &str = "_raw_saved_";
-/// A node's Python object, and its places in the table and on the stack.
+/// This covers a node's Python object, and its slots in the table and on the stack.
 const BYTES_PER_NODE: usize = 160;
 
-/// The entries of a dictionary that is one of an object's own attributes.
+/// Returns the entries of a dictionary that is one of an object's own attributes.
 fn entries_of(owner: &Object, name: &CStr) -> impl Iterator<Item = (Object, Object)> + use<> {
     owner.instance_dict().and_then(|it| it.get(name)).into_iter().flat_map(Object::entries)
 }
 
+/// Names tensors after the modules, optimizers and autograd graphs that own them, and visits each
+/// owner once.
 pub struct Owners<'a> {
     torch: &'a Torch,
     seen_modules: HashSet<usize>,
-    /// By id. They are kept so that their ids are not used again.
+    /// The visited autograd nodes are kept alive here, so that their ids are not used again.
     nodes: HashMap<usize, Object>,
     saved_names: HashMap<Type, Vec<Object>>,
 }
@@ -38,7 +40,8 @@ impl<'a> Owners<'a> {
         }
     }
 
-    /// As `named_parameters` would, but a subclass can override that.
+    /// Names a module's tensors as `named_parameters` would, without calling that, since a subclass
+    /// can override it.
     fn add_module(
         &mut self,
         module: &Object,
@@ -127,7 +130,7 @@ impl<'a> Owners<'a> {
         self.node_of(tensor).is_some_and(|node| !self.nodes.contains_key(&node.id()))
     }
 
-    /// What a node has saved for its backward pass, unless that has freed it.
+    /// Returns the tensors that a node has saved for the backward pass, unless that has freed them.
     fn saved_by(&mut self, node: &Object) -> Vec<Object> {
         let names = self.saved_names.entry(node.class()).or_insert_with(|| {
             let names = node.names_in_class().into_iter().flat_map(Object::items);

@@ -14,10 +14,11 @@ const DEEPEST_PATH: u8 = 8;
 const LONGEST_KEY: usize = 28;
 /// A container has so many items read at a turn, so that a data set does not crowd out a model.
 const ITEMS_PER_TURN: usize = 64;
-/// A node, its places in the set and the queue, and the `__dict__` that Python may make for it.
+/// This covers a node, its slots in the set and the queue, and the `__dict__` that Python may
+/// create for it.
 const BYTES_PER_NODE: usize = 256;
 
-/// What is written after an object to get one of its parts.
+/// One step in the expression that reaches an array, such as `.weight` or `[0]`.
 enum Step {
     Variable(Object),
     Attribute(Object),
@@ -25,6 +26,7 @@ enum Step {
     Index(isize),
 }
 
+/// An object that the program's variables lead to, with the step that reaches it from its parent.
 struct Node {
     parent: usize,
     step: Step,
@@ -32,15 +34,16 @@ struct Node {
     depth: u8,
 }
 
-/// A node whose parts are yet to be read, from that position on.
+/// A container that is yet to be read, with the position at which reading goes on.
 struct Turn {
     node: usize,
     position: isize,
 }
 
+/// The tree of paths from the program's variables to the objects that they hold.
 pub struct Variables {
     nodes: Vec<Node>,
-    /// The nodes that are arrays.
+    /// These are the indexes of the nodes that are arrays.
     arrays: Vec<usize>,
 }
 
@@ -62,17 +65,18 @@ impl Variables {
         self.path_of(*parent) + &step
     }
 
-    /// Each array, with the expression that gives it.
+    /// Returns each array, with a function that writes the expression which reaches it.
     pub fn arrays(&self) -> impl Iterator<Item = (&Object, impl FnOnce() -> String)> {
         self.arrays.iter().map(move |&node| (&self.nodes[node].object, move || self.path_of(node)))
     }
 }
 
+/// The state of a breadth-first search from the program's variables.
 struct Search<'a> {
     request: &'a Request,
     found: &'a mut Found,
     budget: &'a mut Budget,
-    /// The bytes that are left for the later parts of the scan.
+    /// This many bytes of the budget are left for the later phases of the scan.
     reserve: usize,
     is_full: bool,
     variables: Variables,
@@ -117,7 +121,8 @@ impl Search<'_> {
         });
         for (name, mut value) in scope.item(2).unwrap_or_else(|| scope.clone()).entries() {
             if let Some(frame) = frame {
-                // SAFETY: the hook has the place from the frame's own code.
+                // SAFETY: the hook has the index from the frame's own code. The frame keeps the
+                // object alive, and the GIL is held.
                 let local =
                     value.integer().and_then(|it| unsafe { Object::at(frame.local(it as usize)?) });
                 let Some(local) = local else { continue };
