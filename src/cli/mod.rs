@@ -74,7 +74,7 @@ pub fn main() -> ExitCode {
             Err(_) => ExitCode::FAILURE,
         };
     }
-    if let Some(code) = platform::serve_as_companion(word(&words, 1), word(&words, 2)) {
+    if let Some(code) = platform::run_helper_process(word(&words, 1), word(&words, 2)) {
         return code.into();
     }
     let pane = take_pane(&mut words);

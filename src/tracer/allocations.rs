@@ -8,9 +8,9 @@ use gpumem_core::store::Journal;
 use gpumem_protocol::record::op;
 
 use super::call::Call;
-use super::physical::{Mapped, Physical};
-use super::pools::Pools;
-use super::scribe::Scribe;
+use super::physical::{MappingKind, PhysicalAllocations};
+use super::pools::MemPools;
+use super::track_writer::TrackWriter;
 
 /// XLA's regions are mapped in whole pages of device memory, though it reports what it asked for.
 const PAGE: Bytes = Bytes::mib(2);
@@ -19,7 +19,7 @@ const IMPORT_NOTE: &str = "Memory that is opened through IPC counts for the proc
 
 /// The part of the program that made a driver call, which decides how its memory is counted.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Owner {
+pub enum Requester {
     Program,
     /// PyTorch's allocator asked, and it reports its segments itself.
     Torch,
@@ -27,7 +27,7 @@ pub enum Owner {
     Xla(Symbol),
 }
 
-impl Owner {
+impl Requester {
     /// Memory that a pool holds is committed but not used.
     fn memory(self, kind: Kind, extent: Extent) -> Option<Object> {
         match self {
@@ -40,18 +40,18 @@ impl Owner {
         }
     }
 
-    fn mapping(self, mapped: Mapped, extent: Extent) -> Option<Object> {
+    fn mapping(self, mapped: MappingKind, extent: Extent) -> Option<Object> {
         match mapped {
-            Mapped::Device => self.memory(Kind::Block, extent),
-            Mapped::Host => self.memory(Kind::Pinned, extent),
-            Mapped::Alias => (self != Self::Torch).then(|| Object::new(Kind::Range, extent)),
+            MappingKind::Device => self.memory(Kind::Block, extent),
+            MappingKind::Host => self.memory(Kind::Pinned, extent),
+            MappingKind::Alias => (self != Self::Torch).then(|| Object::new(Kind::Range, extent)),
         }
     }
 }
 
 /// An object that is allocated now, with the CUDA context that owns it.
 #[derive(Clone, Copy)]
-struct Held {
+struct LiveAllocation {
     object: Object,
     /// The object is freed when this context is destroyed. Zero means that no context owns it.
     context: u64,
@@ -62,17 +62,17 @@ struct Held {
 #[derive(Default)]
 pub struct Allocations {
     /// This holds both allocations and mappings, by their start address.
-    objects: BTreeMap<Address, Held>,
+    objects: BTreeMap<Address, LiveAllocation>,
     /// Reservations are kept apart, since a mapping can start where a reservation does.
     reservations: BTreeMap<Address, Object>,
     /// CUDA arrays have no address, so they are kept by handle.
-    arrays: FastMap<u64, Held>,
+    arrays: FastMap<u64, LiveAllocation>,
     /// These contexts came from `cuCtxCreate`, and survive a reset of the primary context.
     made_contexts: Vec<u64>,
     /// PyTorch's mappings have no object here, because its segments count their memory.
     torch_mappings: BTreeSet<Address>,
-    physical: Physical,
-    pub pools: Pools,
+    physical: PhysicalAllocations,
+    pub pools: MemPools,
 }
 
 impl Allocations {
@@ -105,8 +105,8 @@ impl Allocations {
     }
 
     /// Returns the outermost object that contains an address.
-    pub fn home_of(&self, address: Address) -> Option<ObjectId> {
-        let (_, Held { object, .. }) = self.objects.range(..=address).next_back()?;
+    pub fn container_of(&self, address: Address) -> Option<ObjectId> {
+        let (_, LiveAllocation { object, .. }) = self.objects.range(..=address).next_back()?;
         object.extent().contains(address).then(|| object.parent.unwrap_or(object.id))
     }
 
@@ -142,7 +142,7 @@ impl Allocations {
 
     fn remove(&mut self, journal: &mut Journal, address: Address) {
         self.torch_mappings.remove(&address);
-        if let Some(Held { object, .. }) = self.objects.remove(&address) {
+        if let Some(LiveAllocation { object, .. }) = self.objects.remove(&address) {
             journal.remove(&object);
             self.pools.note_free(&object);
         }
@@ -153,7 +153,7 @@ impl Allocations {
         self.remove(journal, object.address);
         let reservation = self.reservation_at(object.address).map(|window| window.id);
         let object = journal.add(Object { parent: object.parent.or(reservation), ..object });
-        self.objects.insert(object.address, Held { object, context });
+        self.objects.insert(object.address, LiveAllocation { object, context });
     }
 
     pub fn managed(&self) -> Bytes {
@@ -161,21 +161,21 @@ impl Allocations {
         objects.filter(|object| object.kind == Kind::Managed).map(|object| object.size).sum()
     }
 
-    /// One call can end several mappings. With `Owner::Torch`, PyTorch's segments there no longer
+    /// One call can end several mappings. With `Requester::Torch`, PyTorch's segments there no longer
     /// count the memory.
-    fn unmap(&mut self, journal: &mut Journal, extent: Extent, owner: Owner) {
+    fn unmap(&mut self, journal: &mut Journal, extent: Extent, owner: Requester) {
         let range = extent.start..extent.end();
         let own = self.objects.range(range.clone()).map(|(&address, _)| address);
         let torchs = self.torch_mappings.range(range).copied();
         for address in own.chain(torchs).collect::<Vec<_>>() {
             let is_torchs = self.torch_mappings.contains(&address);
             self.remove(journal, address);
-            if is_torchs && owner != Owner::Torch {
+            if is_torchs && owner != Requester::Torch {
                 // Its segment counts the memory until PyTorch has released that too.
                 self.physical.forget_mapping(address);
-            } else if let Some((heir, mapped)) = self.physical.unmap(journal, address)
-                && let Some(&Held { object: alias, .. }) = self.objects.get(&heir)
-                && let Some(counting) = Owner::Program.mapping(mapped, alias.extent())
+            } else if let Some((successor, mapped)) = self.physical.unmap(journal, address)
+                && let Some(&LiveAllocation { object: alias, .. }) = self.objects.get(&successor)
+                && let Some(counting) = Requester::Program.mapping(mapped, alias.extent())
             {
                 self.add(journal, Object { origin: alias.origin, ..counting }, 0);
             }
@@ -184,7 +184,7 @@ impl Allocations {
 
     /// Frees what a context owns. Pools and memory from `cuMemCreate` outlive their context.
     fn end_context(&mut self, journal: &mut Journal, is_its_own: impl Fn(u64) -> bool) {
-        let ends = |held: &Held| held.context != 0 && is_its_own(held.context);
+        let ends = |held: &LiveAllocation| held.context != 0 && is_its_own(held.context);
         for (_, held) in self.objects.extract_if(.., |_, held| ends(held)) {
             journal.remove(&held.object);
         }
@@ -193,26 +193,28 @@ impl Allocations {
         }
     }
 
-    fn reserve(&mut self, journal: &mut Scribe, call: &Call, owner: Owner) {
+    fn reserve(&mut self, journal: &mut TrackWriter, call: &Call, owner: Requester) {
         let mut window = Object::new(Kind::Window, call.extent());
         window.origin = journal.origin_of(call);
         window.name = journal.symbol("reservation");
-        if let Owner::Xla(pool) = owner {
+        if let Requester::Xla(pool) = owner {
             window = Object { name: pool, pool, ..window };
         }
         self.reservations.insert(call.address(), journal.add(window));
     }
 
-    fn add_array(&mut self, journal: &mut Scribe, call: &Call) {
+    fn add_array(&mut self, journal: &mut TrackWriter, call: &Call) {
         journal.note(ARRAY_NOTE);
         let array = Object::backed(Kind::Block, Extent::new(Address::NULL, call.size()));
         let array = Object { origin: journal.origin_of(call), ..array };
-        self.arrays
-            .insert(call.handle(), Held { object: journal.add(array), context: call.context });
+        self.arrays.insert(
+            call.handle(),
+            LiveAllocation { object: journal.add(array), context: call.context },
+        );
     }
 
     /// Follows a call that succeeded and made no object with an address.
-    fn apply_to_holdings(&mut self, journal: &mut Scribe, call: &Call, owner: Owner) {
+    fn apply_to_holdings(&mut self, journal: &mut TrackWriter, call: &Call, owner: Requester) {
         let handle = call.handle();
         match call.op {
             op::FREE => self.remove(journal, call.address()),
@@ -246,14 +248,14 @@ impl Allocations {
     }
 
     /// Follows a call that succeeded.
-    pub fn apply(&mut self, journal: &mut Scribe, call: &Call, owner: Owner) {
+    pub fn apply(&mut self, journal: &mut TrackWriter, call: &Call, owner: Requester) {
         let extent = call.extent();
         let made = match call.op {
             op::ALLOC => owner.memory(Kind::Block, Extent::new(extent.start, call.whole_size())),
             op::MANAGED => Some(Object::new(Kind::Managed, extent)),
             op::PINNED => owner.memory(Kind::Pinned, extent),
             op::MAP => {
-                if owner == Owner::Torch {
+                if owner == Requester::Torch {
                     self.torch_mappings.insert(extent.start);
                 }
                 let mapped = self.physical.map(journal, call.mapped_handle(), extent.start);

@@ -9,8 +9,8 @@ use gpumem_core::model::{Annotation, FastMap, Object, Symbol};
 use itertools::Itertools;
 
 use super::call::Call;
-use super::dictionary::Dictionary;
-use super::scribe::Scribe;
+use super::key_table::KeyTable;
+use super::track_writer::TrackWriter;
 
 /// This is far more nodes than one forward pass creates.
 const MOST_REMEMBERED: usize = 1 << 18;
@@ -43,36 +43,36 @@ impl ForwardModules {
     }
 
     /// A node does not tell which thread made it, so all that have used its number must agree.
-    fn maker_of<'a>(&self, sequence: u64, dictionary: &'a Dictionary) -> &'a str {
+    fn maker_of<'a>(&self, sequence: u64, keys: &'a KeyTable) -> &'a str {
         let after = (sequence.saturating_add(1), 0)..(sequence.saturating_add(1 + REACH), 0);
         let firsts = self.modules.range(after).unique_by(|((_, thread), _)| thread);
-        let paths = firsts.map(|(_, &module)| dictionary.module(module));
+        let paths = firsts.map(|(_, &module)| keys.module(module));
         paths.filter(|path| !path.is_empty()).all_equal_value().unwrap_or_default()
     }
 
     /// Returns the path of the module that an allocation is for, or an empty one. Each forward call
     /// also adds to what is remembered.
-    pub fn module_of<'a>(&mut self, call: &Call, dictionary: &'a Dictionary) -> &'a str {
+    pub fn module_of<'a>(&mut self, call: &Call, keys: &'a KeyTable) -> &'a str {
         if call.node == 0 {
             self.learn(call);
         }
         if call.node == 0 || call.module != 0 {
-            return dictionary.module(call.module);
+            return keys.module(call.module);
         }
         // Python lies below a node of PyTorch's own if a checkpoint has started a backward pass
         // inside another. Its nodes were numbered by autograd's thread.
-        if dictionary.is_python(call.stack) && dictionary.name(call.node) != PYTHON_NODE {
+        if keys.is_python(call.stack) && keys.name(call.node) != PYTHON_NODE {
             return "";
         }
-        self.maker_of(call.sequence, dictionary)
+        self.maker_of(call.sequence, keys)
     }
 
     /// Gives the block that a call has made its module and its autograd node.
-    pub fn annotate(&mut self, journal: &mut Scribe, call: &Call, block: Option<&Object>) {
-        let Scribe { journal, dictionary, .. } = journal;
-        let module = journal.symbol(self.module_of(call, dictionary));
+    pub fn annotate(&mut self, journal: &mut TrackWriter, call: &Call, block: Option<&Object>) {
+        let TrackWriter { journal, keys, .. } = journal;
+        let module = journal.symbol(self.module_of(call, keys));
         // A module that runs during the backward pass is being computed again.
-        let node = if call.module == 0 { dictionary.name(call.node) } else { "" };
+        let node = if call.module == 0 { keys.name(call.node) } else { "" };
         let operation = journal.symbol(node);
         if let Some(block) = block
             && [module, operation] != [Symbol::default(); 2]

@@ -10,7 +10,7 @@ use gpumem_core::store::Journal;
 
 use super::allocations::Allocations;
 use super::call::Call;
-use super::scribe::Scribe;
+use super::track_writer::TrackWriter;
 
 /// XLA's name for an allocator, such as `GPU_0_bfc` or `xla_gpu_host_bfc`, which tells its device
 /// and purpose.
@@ -32,14 +32,14 @@ impl BfcName<'_> {
 }
 
 /// The live buffers of one BFC allocator in the traced process.
-pub struct Bfc {
+pub struct BfcAllocator {
     pub pool: Pool,
     blocks: BTreeMap<Address, Object>,
     /// This is the driver's latest OOM while the allocator has been trying to grow for one request.
     pub failed_growth: Option<Refusal>,
 }
 
-impl Bfc {
+impl BfcAllocator {
     pub fn new(pool: Pool) -> Self {
         Self { pool, blocks: BTreeMap::new(), failed_growth: None }
     }
@@ -48,7 +48,7 @@ impl Bfc {
         self.blocks.get(&address)
     }
 
-    pub fn allocate(&mut self, journal: &mut Scribe, driver: &Allocations, call: &Call) {
+    pub fn allocate(&mut self, journal: &mut TrackWriter, driver: &Allocations, call: &Call) {
         self.failed_growth = None;
         let extent = Extent::new(call.address(), call.size_given());
         // Blocks that are in the way were freed while records were lost.
@@ -59,7 +59,7 @@ impl Bfc {
         }
         let kind = if self.pool.is_on_host() { Kind::Staging } else { Kind::Block };
         let block = Object {
-            parent: driver.home_of(extent.start),
+            parent: driver.container_of(extent.start),
             pool: self.pool.name,
             origin: journal.origin_of(call),
             requested: call.size(),
@@ -102,7 +102,7 @@ impl Bfc {
     }
 
     /// Turns the OOM of a failed request into one that carries this allocator's state.
-    pub fn refusal(
+    pub fn oom(
         &mut self,
         of_call: Refusal,
         driver: &Allocations,

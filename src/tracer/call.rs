@@ -9,7 +9,7 @@ use gpumem_core::model::{Address, Bytes, Direction, Extent, Time, Transfer};
 use gpumem_driver::observe;
 use gpumem_formats::torch::Action;
 use gpumem_protocol::functions;
-use gpumem_protocol::record::{MANAGED_POOL, RawCall, TORCH_ACTIONS, op};
+use gpumem_protocol::record::{CU_MEM_ALLOCATION_TYPE_MANAGED, RawCall, TORCH_ACTIONS, op};
 
 use super::clock;
 
@@ -52,13 +52,13 @@ impl Call {
     }
 
     /// Returns whether this is a driver call rather than an event of a framework's allocator.
-    pub fn is_drivers(&self) -> bool {
+    pub fn is_driver_call(&self) -> bool {
         !matches!(self.op, op::TORCH | op::BFC_ALLOC | op::BFC_FREE)
     }
 
     /// Returns the driver function's name, which is empty for a framework's event.
-    pub fn title(&self) -> &'static str {
-        if self.is_drivers() { functions::title(self.function) } else { "" }
+    pub fn function_name(&self) -> &'static str {
+        if self.is_driver_call() { functions::title(self.function) } else { "" }
     }
 
     pub fn torch_action(&self) -> Option<Action> {
@@ -112,7 +112,7 @@ impl Call {
 
     /// Only `DEFAULT_POOL` and `POOL_CREATE` records have this argument.
     pub fn is_managed_pool(&self) -> bool {
-        self.arguments[3] as u32 == MANAGED_POOL
+        self.arguments[3] as u32 == CU_MEM_ALLOCATION_TYPE_MANAGED
     }
 
     /// Only `GRAPH_NODE`, `CAPTURE_END` and `INSTANTIATE` records have this argument.

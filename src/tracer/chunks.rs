@@ -7,13 +7,13 @@ pub const CHUNK: Bytes = Bytes::mib(32);
 
 /// Counts the chunks that live blocks touch. Only the chunks at a block's two ends can be shared.
 #[derive(Default)]
-pub struct Chunks {
+pub struct ChunkCounter {
     /// This counts the blocks that begin or end in each chunk, by the chunk's number.
     ends: FastMap<u64, u32>,
     inner: u64,
 }
 
-impl Chunks {
+impl ChunkCounter {
     /// Returns the numbers of a block's first and last chunks, and how many chunks lie between
     /// them.
     fn of(block: Extent) -> ([u64; 2], u64) {

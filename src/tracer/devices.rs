@@ -8,20 +8,20 @@ use gpumem_protocol::record::op;
 
 use super::bfc::BfcName;
 use super::call::Call;
-use super::device::{Device, Shared};
+use super::device::{DeviceTrack, ProcessContext};
 use super::message::Message;
 use super::queue::Item;
 use super::sink::Sink;
 
 /// A process's tracks by device ordinal. Until a device is known, one track waits under `None`.
-type ByOrdinal = BTreeMap<Option<u16>, Device>;
+type ByOrdinal = BTreeMap<Option<u16>, DeviceTrack>;
 
 /// All the tracks of one traced process, one for each GPU that it uses.
-pub struct Devices {
+pub struct DeviceTracks {
     /// Each new track starts from this description.
     info: TrackInfo,
     pub by_ordinal: ByOrdinal,
-    pub shared: Shared,
+    pub shared: ProcessContext,
     /// This is the ordinal of the latest call's device.
     current: Option<u16>,
     /// Python is freeing everything, which would hide what the program was left with.
@@ -29,16 +29,20 @@ pub struct Devices {
 }
 
 /// The first device that is named takes over the track that has been waiting under `None`.
-fn track_of(all: &mut ByOrdinal, key: Option<u16>, open: impl FnOnce() -> Device) -> &mut Device {
+fn track_of(
+    all: &mut ByOrdinal,
+    key: Option<u16>,
+    open: impl FnOnce() -> DeviceTrack,
+) -> &mut DeviceTrack {
     let waiting = all.remove(&None);
     all.entry(key).or_insert_with(|| waiting.unwrap_or_else(open))
 }
 
-impl Devices {
+impl DeviceTracks {
     pub fn new(info: TrackInfo, sink: &mut Sink) -> Self {
-        let shared = Shared::default();
+        let shared = ProcessContext::default();
         Self {
-            by_ordinal: BTreeMap::from([(None, Device::open(&info, &shared, sink))]),
+            by_ordinal: BTreeMap::from([(None, DeviceTrack::open(&info, &shared, sink))]),
             info,
             shared,
             current: None,
@@ -58,9 +62,9 @@ impl Devices {
         }
     }
 
-    pub fn open(&mut self, ordinal: u16, sink: &mut Sink) -> &mut Device {
+    pub fn open(&mut self, ordinal: u16, sink: &mut Sink) -> &mut DeviceTrack {
         track_of(&mut self.by_ordinal, Some(ordinal), || {
-            Device::open(&self.info, &self.shared, sink)
+            DeviceTrack::open(&self.info, &self.shared, sink)
         })
     }
 
@@ -69,7 +73,7 @@ impl Devices {
         match call.op {
             op::FREE | op::UNMAP | op::RELEASE | op::CONTEXT_GONE | op::BFC_FREE => None,
             _ if call.allocator == 0 => Some(call.device),
-            _ => BfcName(self.shared.dictionary.name(call.allocator)).device(),
+            _ => BfcName(self.shared.keys.name(call.allocator)).device(),
         }
     }
 
@@ -80,21 +84,22 @@ impl Devices {
         ordinal.or_else(|| self.named_by(call)).or(self.current).unwrap_or(0)
     }
 
-    /// Makes a device current and moves its clock to `time`. Without an ordinal it takes the current
-    /// device, or else the first track.
+    /// Makes a device current and moves its clock to `time`. Without an ordinal it takes the
+    /// current device, or else the first track.
     fn select(
         &mut self,
         ordinal: Option<u16>,
         time: Time,
         sink: &mut Sink,
-    ) -> (&mut Device, &mut Shared) {
+    ) -> (&mut DeviceTrack, &mut ProcessContext) {
         self.current = ordinal.or(self.current);
         let key = self.current.or_else(|| *self.by_ordinal.keys().next()?);
-        let device =
-            track_of(&mut self.by_ordinal, key, || Device::open(&self.info, &self.shared, sink));
+        let device = track_of(&mut self.by_ordinal, key, || {
+            DeviceTrack::open(&self.info, &self.shared, sink)
+        });
         device.move_to(time, sink);
         if ordinal.is_some() {
-            device.view.identity.note_context();
+            device.samples.identity.note_context();
         }
         (device, &mut self.shared)
     }
@@ -103,7 +108,7 @@ impl Devices {
         &mut self,
         time: Time,
         sink: &mut Sink,
-        act: impl Fn(&mut Device, &mut Shared, &mut Sink),
+        act: impl Fn(&mut DeviceTrack, &mut ProcessContext, &mut Sink),
     ) {
         for device in self.by_ordinal.values_mut() {
             device.move_to(time, sink);
@@ -113,9 +118,9 @@ impl Devices {
 
     fn apply_message(&mut self, message: Message, time: Time, sink: &mut Sink) {
         match message {
-            Message::TorchFailure(told) => {
-                let (device, shared) = self.select(Some(told.device), time, sink);
-                device.apply_torch_failure(&told, shared, sink);
+            Message::TorchFailure(reported) => {
+                let (device, shared) = self.select(Some(reported.device), time, sink);
+                device.apply_torch_failure(&reported, shared, sink);
             }
             Message::TorchLimit { device, allowed } => {
                 let (device, shared) = self.select(Some(device), time, sink);
@@ -152,7 +157,8 @@ impl Devices {
     /// After an exec at that time, a new program has the process, and the old one's memory is gone.
     pub fn begin_again(&mut self, time: Time, sink: &mut Sink) {
         self.visit_all(time, sink, |device, _, sink| device.clear(sink));
-        self.shared = Shared { found: Rc::clone(&self.shared.found), ..Shared::default() };
+        self.shared =
+            ProcessContext { found: Rc::clone(&self.shared.found), ..ProcessContext::default() };
         self.is_python_ending = false;
     }
 
@@ -175,7 +181,7 @@ impl Devices {
                 device.apply_failure(&failure, shared, sink);
             }
             Item::Error(error) => {
-                let (device, shared) = self.select(error.raised.device(), time, sink);
+                let (device, shared) = self.select(error.exception.device(), time, sink);
                 device.apply_error(&error, shared, sink);
             }
             Item::Gap(lost) => self.select(None, time, sink).0.mark_gap(lost),

@@ -13,12 +13,12 @@ use gpumem_protocol::environment::{
 use gpumem_protocol::launcher::Launcher;
 
 use super::cupti::{find_cupti, locate};
-use super::folder::{Folder, LIBRARY_NAME, SHELL_LIBRARY_NAME};
+use super::folder::{LIBRARY_NAME, RunFolder, SHELL_LIBRARY_NAME};
 
 const INJECTION_VARIABLE: &str = "CUDA_INJECTION64_PATH";
 
 /// The changes to make in the program's environment, where `None` removes a variable.
-pub type Changes = Vec<(&'static str, Option<OsString>)>;
+pub type EnvironmentChanges = Vec<(&'static str, Option<OsString>)>;
 
 /// Returns whether another tool has set `CUDA_INJECTION64_PATH`, which holds only one library. An
 /// enclosing `run` does not count, because the inner one was asked for last.
@@ -39,7 +39,7 @@ fn preloading(library: &Path) -> Option<OsString> {
     is_whole.then(|| Vec::from_iter(own.into_iter().chain([library.into()])).join(":".as_ref()))
 }
 
-fn for_python(folder: &Folder, words: &[OsString], with_hook: bool) -> Changes {
+fn for_python(folder: &RunFolder, words: &[OsString], with_hook: bool) -> EnvironmentChanges {
     let own = env::var_os(PYTHONPATH).filter(|own| !own.is_empty());
     let mut paths: Vec<PathBuf> = own.iter().flat_map(env::split_paths).collect();
     let given = paths.clone();
@@ -64,7 +64,12 @@ fn for_python(folder: &Folder, words: &[OsString], with_hook: bool) -> Changes {
 }
 
 /// `words` are the program and its arguments.
-pub fn changes(folder: &Folder, words: &[OsString], with_cupti: bool, with_hook: bool) -> Changes {
+pub fn changes(
+    folder: &RunFolder,
+    words: &[OsString],
+    with_cupti: bool,
+    with_hook: bool,
+) -> EnvironmentChanges {
     let cupti = match words.first().filter(|_| with_cupti) {
         Some(program) => env::join_paths(find_cupti(program)).unwrap_or_default(),
         None => CUPTI_OFF.into(),

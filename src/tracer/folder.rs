@@ -25,6 +25,7 @@ macro_rules! with_texts {
 const HOOK: &[(&str, &str)] = with_texts![
     "__init__.py",
     "binary.py",
+    "channel.py",
     "collector.py",
     "cupy_hook.py",
     "errors.py",
@@ -32,7 +33,6 @@ const HOOK: &[(&str, &str)] = with_texts![
     "imports.py",
     "jax_hook.py",
     "jax_values.py",
-    "link.py",
     "measuring.py",
     "scan.py",
     "start.py",
@@ -79,12 +79,12 @@ fn site_in(users_folder: &Path) -> io::Result<PathBuf> {
 }
 
 /// The temporary folder of one traced run, which is removed when this is dropped.
-pub struct Folder {
+pub struct RunFolder {
     run: TempDir,
     site: PathBuf,
 }
 
-impl Folder {
+impl RunFolder {
     /// Creates the folder in the first place that has room, can be written, and allows libraries to
     /// be loaded. File systems in memory come first, since a ring on a disk is written out again
     /// and again.

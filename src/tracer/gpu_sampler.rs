@@ -11,11 +11,11 @@ use gpumem_protocol::record::op;
 
 use super::call::Call;
 use super::clock;
-use super::device::Device;
-use super::devices::Devices;
-use super::gpu_view::Observation;
-use super::identity::Earlier;
-use super::settings::Settings;
+use super::device::DeviceTrack;
+use super::devices::DeviceTracks;
+use super::gpu_environment::GpuEnvironment;
+use super::gpu_samples::GpuSample;
+use super::nvml_identity::GpuBaseline;
 
 /// This is enough to reach back past a call that is read a few rounds late.
 const KEPT_CENSUSES: usize = 4;
@@ -26,7 +26,7 @@ const CENSUS_LENGTH: Duration = Duration::from_millis(10);
 /// its GPUs.
 #[derive(Default)]
 pub struct GpuSampler {
-    settings: Settings,
+    settings: GpuEnvironment,
     /// This is `None` unless the process's cgroup limits GPU memory.
     cgroup: Option<Cgroup>,
     /// This holds the UUIDs that the program has asked CUDA for, by ordinal.
@@ -43,7 +43,7 @@ pub struct GpuSampler {
 impl GpuSampler {
     /// Starts over for a program that has initialised CUDA with these environment variables.
     pub fn begin(&mut self, pid: u32, variables: &str) {
-        self.settings = Settings::read(variables);
+        self.settings = GpuEnvironment::read(variables);
         self.cgroup = Cgroup::of(pid).filter(|cgroup| !cgroup.device_limits().is_empty());
         self.uuids.clear();
     }
@@ -74,50 +74,50 @@ impl GpuSampler {
         }
     }
 
-    pub fn sample(&mut self, census: Census, host: Reading, devices: &mut Devices) {
+    pub fn sample(&mut self, census: Census, host: Reading, devices: &mut DeviceTracks) {
         let census = Rc::new(census);
         self.remember(Rc::clone(&census));
         self.host = host;
         let cgroup_limits = self.cgroup.as_ref().map(Cgroup::device_limits).unwrap_or_default();
-        let observation = Rc::new(Observation { census, host, cgroup_limits });
+        let observation = Rc::new(GpuSample { census, host, cgroup_limits });
         for device in devices.by_ordinal.values_mut() {
-            device.view.receive(Rc::clone(&observation));
+            device.samples.receive(Rc::clone(&observation));
         }
     }
 
     /// Takes a sample unless every track has one since `failed`, so one sample serves a burst of
     /// OOMs.
-    pub fn sample_after(&mut self, failed: Time, nvml: &mut Patient, devices: &mut Devices) {
-        let is_served = |device: &Device| device.view.has_sample_since(failed);
+    pub fn sample_after(&mut self, failed: Time, nvml: &mut Patient, devices: &mut DeviceTracks) {
+        let is_served = |device: &DeviceTrack| device.samples.has_sample_since(failed);
         if !devices.by_ordinal.values().all(is_served) {
             let time = clock::now();
             self.sample(Census { time, ..nvml.census().unwrap_or_default() }, self.host, devices);
         }
     }
 
-    /// Tells each new track which GPUs it may be on. `latest` is the supervisor's last census, which
-    /// a process that is new to the supervisor has not had.
-    pub fn introduce(&mut self, latest: &Census, nvml: &mut Patient, devices: &mut Devices) {
+    /// Tells each new track which GPUs it may be on. `latest` is the supervisor's last census,
+    /// which a process that is new to the supervisor has not had.
+    pub fn introduce(&mut self, latest: &Census, nvml: &mut Patient, devices: &mut DeviceTracks) {
         if !latest.gpus.is_empty() && self.recent.iter().all(|it| it.time != latest.time) {
             self.remember(Rc::new(latest.clone()));
         }
         let mut is_any_new = false;
         for (&ordinal, device) in &mut devices.by_ordinal {
-            let Some(ordinal) = ordinal.filter(|_| !device.view.has_device()) else { continue };
+            let Some(ordinal) = ordinal.filter(|_| !device.samples.has_device()) else { continue };
             let uuid = self.uuids.get(&ordinal).cloned();
             let possible = nvml.possible(self.settings.numbering.clone(), ordinal, uuid);
-            let earlier = Earlier {
+            let earlier = GpuBaseline {
                 untouched: self.untouched.clone().or_else(|| self.census_before(self.started?)),
                 latest: self.first_uses.get(&ordinal).and_then(|&time| self.census_before(time)),
             };
-            device.view.set_device((ordinal, self.settings.clone()), possible, earlier);
+            device.samples.set_device((ordinal, self.settings.clone()), possible, earlier);
             is_any_new = true;
         }
         // The sooner a census follows the context, the fewer new processes can be mistaken for this
         // one.
         if is_any_new {
             self.sample_after(clock::now(), nvml, devices);
-            devices.by_ordinal.values_mut().for_each(Device::describe_gpu);
+            devices.by_ordinal.values_mut().for_each(DeviceTrack::describe_gpu);
         }
     }
 }

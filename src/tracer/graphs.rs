@@ -7,7 +7,7 @@ use super::call::Call;
 
 /// The allocation nodes of a process's CUDA graphs, including those that are still being captured.
 #[derive(Default)]
-pub struct Graphs {
+pub struct GraphMemory {
     /// This holds the allocation nodes of each graph and executable graph, by its handle.
     nodes: FastMap<u64, Vec<Extent>>,
     /// This lists the streams under capture with their nodes so far, the latest last.
@@ -19,7 +19,7 @@ fn size_of(nodes: &[Extent]) -> Bytes {
     coalesce(nodes.iter().copied()).iter().map(|extent| extent.size).sum()
 }
 
-impl Graphs {
+impl GraphMemory {
     pub fn knows(&self, handle: u64) -> bool {
         self.nodes.contains_key(&handle)
     }

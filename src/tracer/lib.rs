@@ -10,62 +10,64 @@ mod allocations;
 mod backward;
 mod bfc;
 mod call;
-mod card;
 mod chunks;
 mod clock;
-mod companion;
 mod cupti;
 mod device;
 mod devices;
-mod dictionary;
 mod environment;
-mod error;
-mod evidence;
+mod exception;
 mod folder;
+mod gpu_environment;
 mod gpu_sampler;
-mod gpu_view;
+mod gpu_samples;
+mod gpu_usage;
 mod graphs;
-mod history;
-mod identity;
+mod helper_process;
+mod key_table;
 mod mapped_ring;
 mod message;
+mod nvml_identity;
+mod oom;
 mod physical;
 mod pools;
 mod process;
 mod program;
 mod queue;
-mod scribe;
-mod settings;
+mod screen_connection;
 mod signals;
 mod sink;
 mod supervisor;
-mod symbols;
+mod symbolizer;
 mod terminal;
 mod torch;
+mod torch_history;
 mod tracer;
+mod track_writer;
 mod trial;
-mod viewer;
 mod xla;
 
 pub use cupti::{INSTALL_ADVICE, find_cupti};
 pub use environment::is_injection_taken;
-pub use folder::Folder;
+pub use folder::RunFolder;
 pub use program::end_like;
-pub use signals::{Inherited, Pending, Sent, Taken};
-pub use terminal::Pane;
-pub use tracer::{Outlet, Plan, Tracer};
-pub use trial::{Judge, Trial, TrialEnd};
-pub use viewer::Control;
+pub use screen_connection::ScreenRequest;
+pub use signals::{BlockedSignals, InheritedSignals, PendingSignals, RawSignal};
+pub use terminal::TerminalSize;
+pub use tracer::{TraceOptions, TraceOutput, Tracer};
+pub use trial::{Trial, TrialEnd, TrialObserver};
 
 /// Runs this process as the helper that `name` stands for, if any, and returns its exit code. `pid`
 /// is the argument after the name.
-pub fn serve_as_companion(name: &str, pid: &str) -> Option<u8> {
+pub fn run_helper_process(name: &str, pid: &str) -> Option<u8> {
     let result = match (name.parse().ok()?, pid.parse::<u32>()) {
-        (companion::Companion::Witness, _) => signals::bear_witness().map(|()| 0),
-        (companion::Companion::SessionLeader, Ok(pid)) => {
-            terminal::lead_session(pid as i32).map(end_like)
+        (helper_process::HelperProcess::SignalProbe, _) => signals::run_probe().map(|()| 0),
+        (helper_process::HelperProcess::SessionLeader, Ok(pid)) => {
+            terminal::run_session_leader(pid as i32).map(end_like)
         }
-        (companion::Companion::Guard, Ok(pid @ 2..)) => trial::guard(pid).map(|()| 0),
+        (helper_process::HelperProcess::Watchdog, Ok(pid @ 2..)) => {
+            trial::run_watchdog(pid).map(|()| 0)
+        }
         _ => return None,
     };
     Some(result.unwrap_or(1))

@@ -18,7 +18,7 @@ pub enum Message {
         conf: String,
         is_tracked: bool,
     },
-    TorchFailure(TorchFailure),
+    TorchFailure(TorchOom),
     /// The program has set a memory fraction, which caps the allocator from now on.
     TorchLimit {
         device: u16,
@@ -34,8 +34,8 @@ pub enum Message {
         /// This is `NAME=value` if the program's environment sets the fraction.
         fraction: String,
     },
-    Error(Raised),
-    Arrays(Scanned),
+    Error(PythonException),
+    Arrays(HeapScan),
     /// Python is about to free everything.
     End,
 }
@@ -45,8 +45,8 @@ impl Message {
         let (line, rest) = file.split_at(memchr::memchr(b'\n', file)?);
         let mut message = serde_json::from_slice(line).ok()?;
         match &mut message {
-            Self::Error(raised) => raised.plans = rest[1..].into(),
-            Self::Arrays(scanned) => scanned.arrays = serde_json::from_slice(rest).ok()?,
+            Self::Error(exception) => exception.plans = rest[1..].into(),
+            Self::Arrays(scan) => scan.arrays = serde_json::from_slice(rest).ok()?,
             _ => {}
         }
         Some(message)
@@ -58,7 +58,7 @@ pub type Stack = Vec<RawFrame>;
 
 /// The figures that PyTorch gives to its out-of-memory observers.
 #[derive(Deserialize)]
-pub struct TorchFailure {
+pub struct TorchOom {
     pub device: u16,
     /// This is the memory fraction's cap, or the GPU's total if there is none.
     pub allowed: Bytes,
@@ -128,7 +128,7 @@ pub struct XlaFigures {
 
 /// A Python exception whose message may report an OOM.
 #[derive(Deserialize)]
-pub struct Raised {
+pub struct PythonException {
     pub message: String,
     pub stack: Stack,
     /// These are the values of the function that JAX was compiling, the largest first.
@@ -139,7 +139,7 @@ pub struct Raised {
     pub plans: Vec<u8>,
 }
 
-impl Raised {
+impl PythonException {
     /// Returns the device that XLA's message names, if it names one.
     pub fn device(&self) -> Option<u16> {
         let (_, rest) = self.message.split_once("on device ")?;
@@ -150,7 +150,7 @@ impl Raised {
 
 /// The live arrays that one heap scan has found.
 #[derive(Deserialize)]
-pub struct Scanned {
+pub struct HeapScan {
     pub dtypes: Vec<String>,
     #[serde(skip)]
     pub arrays: Vec<LiveArray>,

@@ -5,10 +5,10 @@ use gpumem_core::model::{Address, Extent, FastMap, Kind, Object};
 use gpumem_core::store::Journal;
 
 use super::call::Call;
-use super::scribe::Scribe;
+use super::track_writer::TrackWriter;
 
 /// One allocation from `cuMemCreate`, with its references and mappings.
-struct Memory {
+struct PhysicalAllocation {
     handle: u64,
     /// The object that stands for the memory whenever it has no mapping.
     unmapped: Object,
@@ -16,35 +16,35 @@ struct Memory {
     /// Only the first mapping counts the bytes, and the others are aliases.
     mappings: Vec<Address>,
     /// This object counts the bytes while there is no mapping.
-    spare: Option<Object>,
+    placeholder: Option<Object>,
 }
 
-impl Memory {
+impl PhysicalAllocation {
     /// Counts the memory as unmapped. No program can use it then, so on the GPU it is committed and
     /// idle.
-    fn set_aside(&mut self, journal: &mut Journal) {
+    fn count_as_unmapped(&mut self, journal: &mut Journal) {
         let name = journal.symbol("not mapped");
-        self.spare = Some(journal.add(Object { name, ..self.unmapped }));
+        self.placeholder = Some(journal.add(Object { name, ..self.unmapped }));
     }
 
-    fn shown_at(&self, address: Address) -> Mapped {
+    fn kind_at(&self, address: Address) -> MappingKind {
         match self.mappings.first() {
-            Some(&first) if first != address => Mapped::Alias,
-            _ if self.unmapped.kind == Kind::Pinned => Mapped::Host,
-            _ => Mapped::Device,
+            Some(&first) if first != address => MappingKind::Alias,
+            _ if self.unmapped.kind == Kind::Pinned => MappingKind::Host,
+            _ => MappingKind::Device,
         }
     }
 
-    fn take_up(&mut self, journal: &mut Journal) {
-        if let Some(spare) = self.spare.take() {
-            journal.remove(&spare);
+    fn stop_counting_as_unmapped(&mut self, journal: &mut Journal) {
+        if let Some(placeholder) = self.placeholder.take() {
+            journal.remove(&placeholder);
         }
     }
 }
 
 /// The kind of memory that lies behind a `cuMemMap` mapping.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Mapped {
+pub enum MappingKind {
     Device,
     Host,
     /// Another mapping counts this memory, or another process created it.
@@ -53,34 +53,39 @@ pub enum Mapped {
 
 /// All the live `cuMemCreate` allocations of one process on one GPU.
 #[derive(Default)]
-pub struct Physical {
+pub struct PhysicalAllocations {
     /// The key is a number of ours, since the driver reuses a handle while its memory is still
     /// mapped.
-    memory: FastMap<u64, Memory>,
+    memory: FastMap<u64, PhysicalAllocation>,
     made: u64,
     by_handle: FastMap<u64, u64>,
     by_mapping: FastMap<Address, u64>,
 }
 
-impl Physical {
+impl PhysicalAllocations {
     pub fn knows(&self, handle: u64) -> bool {
         self.by_handle.contains_key(&handle)
     }
 
-    pub fn create(&mut self, journal: &mut Scribe, call: &Call) {
+    pub fn create(&mut self, journal: &mut TrackWriter, call: &Call) {
         let handle = call.handle();
         let backing = Extent::new(Address::NULL, call.size());
         let kind = if call.is_located_on_host() { Kind::Pinned } else { Kind::Segment };
         let unmapped = Object { origin: journal.origin_of(call), ..Object::backed(kind, backing) };
-        let mut memory =
-            Memory { handle, unmapped, references: 1, mappings: Vec::new(), spare: None };
-        memory.set_aside(journal);
+        let mut memory = PhysicalAllocation {
+            handle,
+            unmapped,
+            references: 1,
+            mappings: Vec::new(),
+            placeholder: None,
+        };
+        memory.count_as_unmapped(journal);
         self.made += 1;
         self.memory.insert(self.made, memory);
         self.by_handle.insert(handle, self.made);
     }
 
-    fn with_handle(&mut self, handle: u64) -> Option<(u64, &mut Memory)> {
+    fn with_handle(&mut self, handle: u64) -> Option<(u64, &mut PhysicalAllocation)> {
         let number = *self.by_handle.get(&handle)?;
         Some((number, self.memory.get_mut(&number)?))
     }
@@ -95,7 +100,7 @@ impl Physical {
         let Some((number, memory)) = self.with_handle(handle) else { return };
         memory.references = memory.references.saturating_sub(1);
         if memory.references == 0 && memory.mappings.is_empty() {
-            memory.take_up(journal);
+            memory.stop_counting_as_unmapped(journal);
             self.forget(number, handle);
         }
     }
@@ -107,11 +112,11 @@ impl Physical {
         }
     }
 
-    pub fn map(&mut self, journal: &mut Journal, handle: u64, address: Address) -> Mapped {
-        let Some((number, memory)) = self.with_handle(handle) else { return Mapped::Alias };
-        memory.take_up(journal);
+    pub fn map(&mut self, journal: &mut Journal, handle: u64, address: Address) -> MappingKind {
+        let Some((number, memory)) = self.with_handle(handle) else { return MappingKind::Alias };
+        memory.stop_counting_as_unmapped(journal);
         memory.mappings.push(address);
-        let mapped = memory.shown_at(address);
+        let mapped = memory.kind_at(address);
         self.by_mapping.insert(address, number);
         mapped
     }
@@ -127,14 +132,18 @@ impl Physical {
 
     /// Returns the mapping that counts the memory from now on, if this one did and there is
     /// another.
-    pub fn unmap(&mut self, journal: &mut Journal, address: Address) -> Option<(Address, Mapped)> {
+    pub fn unmap(
+        &mut self,
+        journal: &mut Journal,
+        address: Address,
+    ) -> Option<(Address, MappingKind)> {
         let number = self.by_mapping.remove(&address)?;
         let memory = self.memory.get_mut(&number)?;
-        let did_count = memory.shown_at(address) != Mapped::Alias;
+        let did_count = memory.kind_at(address) != MappingKind::Alias;
         memory.mappings.retain(|&other| other != address);
         match memory.mappings.first() {
-            Some(&heir) => return did_count.then(|| (heir, memory.shown_at(heir))),
-            None if memory.references > 0 => memory.set_aside(journal),
+            Some(&successor) => return did_count.then(|| (successor, memory.kind_at(successor))),
+            None if memory.references > 0 => memory.count_as_unmapped(journal),
             None => {
                 let handle = memory.handle;
                 self.forget(number, handle);

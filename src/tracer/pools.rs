@@ -10,9 +10,9 @@ use gpumem_core::store::Journal;
 use gpumem_protocol::record::op;
 
 use super::call::Call;
-use super::chunks::{CHUNK, Chunks};
-use super::graphs::Graphs;
-use super::scribe::Scribe;
+use super::chunks::{CHUNK, ChunkCounter};
+use super::graphs::GraphMemory;
+use super::track_writer::TrackWriter;
 
 const NOTE: &str = "What CUDA's pools and graphs have committed is inferred from the calls.";
 
@@ -24,7 +24,7 @@ pub fn window_for(capacity: Bytes) -> Bytes {
 
 /// How a CUDA pool came to exist, and what kind of memory it hands out.
 #[derive(Clone, Copy, PartialEq)]
-enum Sort {
+enum PoolRole {
     Default,
     Created,
     /// Its blocks are pinned memory, of which it is taken to keep none idle.
@@ -36,12 +36,12 @@ enum Sort {
 
 /// One CUDA pool, with its reserved address range and the chunks that its blocks touch.
 struct TracedPool {
-    sort: Sort,
+    role: PoolRole,
     handle: Option<u64>,
     description: Pool,
     window: Object,
     used: Bytes,
-    chunks: Chunks,
+    chunks: ChunkCounter,
 }
 
 impl TracedPool {
@@ -70,13 +70,13 @@ impl TracedPool {
 
 /// All the CUDA pools and the graph memory of one process on one GPU.
 #[derive(Default)]
-pub struct Pools {
+pub struct MemPools {
     all: Vec<TracedPool>,
     created: usize,
-    graphs: Graphs,
+    graphs: GraphMemory,
 }
 
-impl Pools {
+impl MemPools {
     pub fn knows(&self, handle: u64) -> bool {
         self.with_handle(handle).is_some()
     }
@@ -86,7 +86,7 @@ impl Pools {
     }
 
     pub fn is_on_host(&self, handle: u64) -> bool {
-        self.with_handle(handle).is_some_and(|index| self.all[index].sort == Sort::OnHost)
+        self.with_handle(handle).is_some_and(|index| self.all[index].role == PoolRole::OnHost)
     }
 
     pub fn note_free(&mut self, block: &Object) {
@@ -105,8 +105,8 @@ impl Pools {
 
     /// A pool keeps the chunks that it got for a request that then failed.
     pub fn note_failed_growth(&mut self, journal: &mut Journal, call: &Call, growth: Bytes) {
-        let is_on_device = |sort| !matches!(sort, Sort::OnHost | Sort::Managed);
-        if let Some(index) = self.asked_by(call).filter(|&it| is_on_device(self.all[it].sort)) {
+        let is_on_device = |role| !matches!(role, PoolRole::OnHost | PoolRole::Managed);
+        if let Some(index) = self.asked_by(call).filter(|&it| is_on_device(self.all[it].role)) {
             let pool = &mut self.all[index];
             pool.commit(journal, pool.window.committed + growth.min(call.size()).round_down(CHUNK));
         }
@@ -137,11 +137,13 @@ impl Pools {
 
     /// The default pool cannot be destroyed, so one that was is not it.
     fn default_pool(&self) -> Option<usize> {
-        self.all.iter().position(|pool| pool.sort == Sort::Default && !pool.description.destroyed)
+        self.all
+            .iter()
+            .position(|pool| pool.role == PoolRole::Default && !pool.description.destroyed)
     }
 
     fn graph_memory(&self) -> Option<usize> {
-        self.all.iter().position(|pool| pool.sort == Sort::Graphs)
+        self.all.iter().position(|pool| pool.role == PoolRole::Graphs)
     }
 
     fn with_handle(&self, handle: u64) -> Option<usize> {
@@ -149,25 +151,25 @@ impl Pools {
     }
 
     /// Adds the pool that `call` brought about, and returns its position.
-    fn add(&mut self, journal: &mut Scribe, sort: Sort, call: &Call) -> usize {
-        let name = match sort {
-            Sort::Default => journal.fresh_symbol("default pool"),
-            Sort::Graphs => journal.fresh_symbol("graphs"),
-            Sort::OnHost => journal.fresh_symbol("host pool"),
-            Sort::Managed => journal.fresh_symbol("managed pool"),
-            Sort::Created => {
+    fn add(&mut self, journal: &mut TrackWriter, role: PoolRole, call: &Call) -> usize {
+        let name = match role {
+            PoolRole::Default => journal.fresh_symbol("default pool"),
+            PoolRole::Graphs => journal.fresh_symbol("graphs"),
+            PoolRole::OnHost => journal.fresh_symbol("host pool"),
+            PoolRole::Managed => journal.fresh_symbol("managed pool"),
+            PoolRole::Created => {
                 self.created += 1;
                 journal.fresh_symbol(&format!("pool {}", self.created))
             }
         };
-        let has_limit = sort == Sort::Created && !call.size().is_zero();
+        let has_limit = role == PoolRole::Created && !call.size().is_zero();
         let description = Pool {
             name,
-            kind: if sort == Sort::Graphs { PoolKind::Graph } else { PoolKind::Cuda },
+            kind: if role == PoolRole::Graphs { PoolKind::Graph } else { PoolKind::Cuda },
             limit: has_limit.then(|| call.size().round_up(CHUNK)),
             chunk: Some(CHUNK),
             // Graph memory has no threshold: only a trim releases it.
-            keep: (sort != Sort::Graphs).then_some(Bytes::ZERO),
+            keep: (role != PoolRole::Graphs).then_some(Bytes::ZERO),
             ..Pool::default()
         };
         journal.note(NOTE);
@@ -181,12 +183,12 @@ impl Pools {
         };
         let window = journal.add(window);
         let (used, chunks) = Default::default();
-        self.all.push(TracedPool { sort, handle: None, description, window, used, chunks });
+        self.all.push(TracedPool { role, handle: None, description, window, used, chunks });
         self.all.len() - 1
     }
 
-    fn ensure_default(&mut self, journal: &mut Scribe, call: &Call) -> usize {
-        self.default_pool().unwrap_or_else(|| self.add(journal, Sort::Default, call))
+    fn ensure_default(&mut self, journal: &mut TrackWriter, call: &Call) -> usize {
+        self.default_pool().unwrap_or_else(|| self.add(journal, PoolRole::Default, call))
     }
 
     fn holding(&self, address: Address) -> Option<usize> {
@@ -195,12 +197,12 @@ impl Pools {
 
     /// A stream can join a capture without a call that we see, but its addresses then show it.
     fn is_captured(&self, call: &Call) -> bool {
-        let is_in_a_pool = |index: usize| self.all[index].sort != Sort::Graphs;
+        let is_in_a_pool = |index: usize| self.all[index].role != PoolRole::Graphs;
         self.graphs.is_capturing() && !self.holding(call.address()).is_some_and(is_in_a_pool)
     }
 
     /// Charges an allocation to its pool, and describes the block.
-    fn allocate(&mut self, journal: &mut Scribe, call: &Call) -> Object {
+    fn allocate(&mut self, journal: &mut TrackWriter, call: &Call) -> Object {
         let extent = call.extent();
         let stream = journal.stream(call.stream());
         let named = match call.named_pool() {
@@ -209,7 +211,7 @@ impl Pools {
         };
         // The current pool need not be the default one.
         let unplaced = named.filter(|&index| !self.all[index].window.has_address());
-        let is_managed = |index: usize| self.all[index].sort == Sort::Managed;
+        let is_managed = |index: usize| self.all[index].role == PoolRole::Managed;
         if self.holding(extent.start).is_none() && named.is_some_and(is_managed) {
             return Object { stream, ..Object::new(Kind::Managed, extent) };
         }
@@ -218,9 +220,9 @@ impl Pools {
         };
         let pool = &mut self.all[index];
         pool.used += extent.size;
-        let block = if pool.sort == Sort::OnHost {
+        let block = if pool.role == PoolRole::OnHost {
             Object::backed(Kind::Pinned, extent)
-        } else if pool.sort == Sort::Managed {
+        } else if pool.role == PoolRole::Managed {
             Object::new(Kind::Managed, extent)
         } else {
             pool.chunks.add(extent);
@@ -264,9 +266,9 @@ impl Pools {
     }
 
     /// Graphs share their memory, which is committed at a launch and released only by a trim.
-    fn apply_to_graphs(&mut self, journal: &mut Scribe, call: &Call) {
+    fn apply_to_graphs(&mut self, journal: &mut TrackWriter, call: &Call) {
         if matches!(call.op, op::GRAPH_NODE | op::POOL_ALLOC) && !self.has_graph_memory() {
-            self.add(journal, Sort::Graphs, call);
+            self.add(journal, PoolRole::Graphs, call);
         }
         let needed = self.graphs.apply(call);
         let Some(index) = self.graph_memory() else { return };
@@ -279,16 +281,16 @@ impl Pools {
     }
 
     /// Returns the block that the call made, if any, for the caller to record.
-    pub fn apply(&mut self, journal: &mut Scribe, call: &Call) -> Option<Object> {
+    pub fn apply(&mut self, journal: &mut TrackWriter, call: &Call) -> Option<Object> {
         match call.op {
             op::POOL_ALLOC if call.address() == Address::NULL => {}
             op::POOL_ALLOC if !self.is_captured(call) => return Some(self.allocate(journal, call)),
             op::DEFAULT_POOL if self.knows(call.handle()) => {}
             op::DEFAULT_POOL | op::POOL_CREATE => {
                 let index = match call.op {
-                    _ if call.is_managed_pool() => self.add(journal, Sort::Managed, call),
-                    _ if call.is_located_on_host() => self.add(journal, Sort::OnHost, call),
-                    op::POOL_CREATE => self.add(journal, Sort::Created, call),
+                    _ if call.is_managed_pool() => self.add(journal, PoolRole::Managed, call),
+                    _ if call.is_located_on_host() => self.add(journal, PoolRole::OnHost, call),
+                    op::POOL_CREATE => self.add(journal, PoolRole::Created, call),
                     _ => self.ensure_default(journal, call),
                 };
                 self.all[index].handle = Some(call.handle());

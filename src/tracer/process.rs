@@ -12,22 +12,22 @@ use gpumem_protocol::ring::Ring;
 use super::call::Call;
 use super::clock;
 use super::cupti::{INSTALL_ADVICE, explain_error};
-use super::devices::Devices;
-use super::error::MemoryError;
+use super::devices::DeviceTracks;
+use super::exception::OomException;
 use super::gpu_sampler::GpuSampler;
 use super::mapped_ring::MappedRing;
 use super::message::Message;
-use super::queue::{Item, Queue};
+use super::queue::{DelayQueue, Item};
 use super::sink::Sink;
 
-const SUBSCRIBED: u64 = 0;
+const CUPTI_SUCCESS: u64 = 0;
 const NO_HOOK: &str = "Tensors were not traced: the Python hook did not load (python -I, -E or -S, \
     a replaced PYTHONPATH, or --no-python).";
 const FRAMEWORK_LIBRARIES: [&str; 3] = ["libtorch_cuda", "xla_cuda_plugin", "jaxlib"];
 
 /// The supervisor's state for one process of the traced program: its ring, its queue and its
 /// tracks.
-pub struct Process {
+pub struct TracedProcess {
     pid: u32,
     /// Together with the PID, the start time tells this process from a later one.
     started: Option<u64>,
@@ -43,8 +43,8 @@ pub struct Process {
     /// This is when an exec was seen to unmap the ring. It stays set until the ring has been read
     /// to its end.
     left_ring: Option<Time>,
-    queue: Queue,
-    devices: Devices,
+    queue: DelayQueue,
+    devices: DeviceTracks,
     /// PyTorch's own history will be read at exit, which has yet to happen.
     owes_history: bool,
     /// The process has loaded a framework without the hook. That matters only once it allocates,
@@ -60,7 +60,7 @@ fn read_rank(pid: u32) -> Option<Option<u32>> {
     (!variables.is_empty()).then(|| process::rank_from(value))
 }
 
-impl Process {
+impl TracedProcess {
     pub fn new(pid: u32, folder: &Path, host: &mut Host, sink: &mut Sink) -> Self {
         let seen = host.process(pid);
         let info = TrackInfo {
@@ -81,8 +81,8 @@ impl Process {
             gpus: GpuSampler::default(),
             address_space: None,
             left_ring: None,
-            queue: Queue::default(),
-            devices: Devices::new(info, sink),
+            queue: DelayQueue::default(),
+            devices: DeviceTracks::new(info, sink),
             owes_history: false,
             lacks_hook: false,
         }
@@ -111,7 +111,7 @@ impl Process {
     }
 
     /// Returns whether the process has reported, or a note says why it cannot.
-    pub fn was_heard_from(&self) -> bool {
+    pub fn has_reported(&self) -> bool {
         self.ring.is_some() || !self.devices.info().notes.is_empty()
     }
 
@@ -172,9 +172,9 @@ impl Process {
     }
 
     fn hello(&mut self, call: &Call) {
-        self.devices.shared.is_driver_traced = call.cupti_status() == SUBSCRIBED;
+        self.devices.shared.is_driver_traced = call.cupti_status() == CUPTI_SUCCESS;
         match call.cupti_status() {
-            SUBSCRIBED => self.note_traced(),
+            CUPTI_SUCCESS => self.note_traced(),
             op::SLOT_GIVEN_UP => {
                 self.queue.push(call.time(), Item::Gap(None));
                 self.note(
@@ -209,9 +209,11 @@ impl Process {
         let time = call.time();
         match message {
             Message::Note(note) => return self.note(&note),
-            Message::TorchFailure(told) => return self.queue.push_torch_failure(time, told),
-            Message::Error(raised) => {
-                if let Some(error) = MemoryError::of(raised) {
+            Message::TorchFailure(reported) => {
+                return self.queue.push_torch_failure(time, reported);
+            }
+            Message::Error(exception) => {
+                if let Some(error) = OomException::of(exception) {
                     self.queue.push_error(time, error);
                 }
                 return;
@@ -220,9 +222,9 @@ impl Process {
                 self.note_traced();
                 self.devices.shared.torch_conf = conf.clone();
                 self.owes_history = !is_tracked;
-                self.queue.is_patient |= !is_tracked;
+                self.queue.reports_late |= !is_tracked;
             }
-            Message::XlaStarts { .. } => self.queue.is_patient = true,
+            Message::XlaStarts { .. } => self.queue.reports_late = true,
             Message::XlaFigures { ref devices, preallocates, ref fraction } => {
                 self.note_traced();
                 for figures in devices {
@@ -274,7 +276,7 @@ impl Process {
             count += 1;
             match record::decode(words) {
                 Decoded::Call(call) => self.receive(Call(call), nvml, sink),
-                Decoded::Definition(it) => self.devices.shared.dictionary.define(it),
+                Decoded::Definition(it) => self.devices.shared.keys.define(it),
             }
         };
         let lost = mapped.ring().map_or(0, |ring| ring.drain(has_ended, take));
@@ -349,7 +351,7 @@ impl Process {
     }
 
     /// The kernel counts its kills, but does not tell an ordinary user whom it killed.
-    pub fn blame_the_kernel(&mut self, kills: u64) {
+    pub fn record_oom_kills(&mut self, kills: u64) {
         if let Some(device) = self.devices.by_ordinal.values_mut().next() {
             device.record_kills(kills, clock::now());
         }

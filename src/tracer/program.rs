@@ -9,22 +9,24 @@ use std::time::Duration;
 use gpumem_core::signal;
 use nix::unistd::{Pid, getpgid, getpgrp};
 
-use super::environment::Changes;
-use super::signals::{Inherited, STOPS, Sent, Signals, raise_unhandled, stopped_by};
-use super::terminal::{Pane, Terminal};
+use super::environment::EnvironmentChanges;
+use super::signals::{
+    InheritedSignals, RawSignal, STOPS, SignalCollector, raise_unhandled, stopped_by,
+};
+use super::terminal::{Terminal, TerminalSize};
 
 /// The program that `run` started as a child, with its terminal and the signals that are due to it.
 pub struct Program {
     child: Child,
     pub terminal: Option<Terminal>,
-    signals: Signals,
+    signals: SignalCollector,
     /// This stop signal was sent to us, and we obey it once the program has stopped.
     stop: Option<i32>,
     /// A signal has arrived that would have ended the program if it had no handler.
     pub was_signalled: bool,
 }
 
-pub fn command_for(words: &[OsString], environment: Changes) -> io::Result<Command> {
+pub fn command_for(words: &[OsString], environment: EnvironmentChanges) -> io::Result<Command> {
     let (program, arguments) = words.split_first().ok_or(io::ErrorKind::NotFound)?;
     let mut command = Command::new(program);
     command.args(arguments);
@@ -42,16 +44,18 @@ impl Program {
     /// streams.
     pub fn start(
         words: &[OsString],
-        environment: Changes,
-        pane: Option<Pane>,
-        inherited: Inherited,
+        environment: EnvironmentChanges,
+        terminal_size: Option<TerminalSize>,
+        inherited: InheritedSignals,
     ) -> io::Result<Self> {
         let mut command = command_for(words, environment)?;
-        let terminal = pane.map(|pane| Terminal::attach(&mut command, pane)).transpose()?;
+        let terminal = terminal_size
+            .map(|terminal_size| Terminal::attach(&mut command, terminal_size))
+            .transpose()?;
         inherited.restore_in(&mut command);
-        let mut signals = Signals::new()?;
+        let mut signals = SignalCollector::new()?;
         let child = command.spawn()?;
-        signals.call_witness(words);
+        signals.start_probe(words);
         Ok(Self { child, terminal, signals, stop: None, was_signalled: false })
     }
 
@@ -64,7 +68,7 @@ impl Program {
     }
 
     /// Takes a signal that the screen has got, for `pass_signals_on`.
-    pub fn relay(&mut self, sent: Sent) {
+    pub fn relay(&mut self, sent: RawSignal) {
         self.signals.relay(sent);
     }
 
@@ -75,9 +79,11 @@ impl Program {
         for arrival in &arrivals {
             // On our terminal nothing else shares the probe's process group, so only a signal to
             // every process of the job reaches the probe.
-            let is_beside_witness = self.terminal.is_some() || getpgid(Some(pid)) == Ok(getpgrp());
+            let shares_probes_group =
+                self.terminal.is_some() || getpgid(Some(pid)) == Ok(getpgrp());
             // Once it has been waited for, its PID may be another's.
-            if !(arrival.was_witnessed && is_beside_witness) && matches!(self.status(), Ok(None)) {
+            if !(arrival.reached_probe && shares_probes_group) && matches!(self.status(), Ok(None))
+            {
                 arrival.sent.send_to(pid);
             }
             self.was_signalled |= arrival.sent.is_fatal();
@@ -99,11 +105,11 @@ impl Program {
     }
 
     /// Waits up to `patience` for output on our terminal, and returns what there is.
-    pub fn output(&mut self, patience: Duration) -> Vec<u8> {
+    pub fn output(&mut self, timeout: Duration) -> Vec<u8> {
         match &mut self.terminal {
-            Some(terminal) => terminal.output(patience),
+            Some(terminal) => terminal.output(timeout),
             None => {
-                std::thread::sleep(patience);
+                std::thread::sleep(timeout);
                 Vec::new()
             }
         }

@@ -10,21 +10,21 @@ use gpumem_formats::torch::Action;
 use gpumem_protocol::record::op;
 
 use super::call::Call;
-use super::error::MemoryError;
-use super::message::{Message, TorchFailure};
+use super::exception::OomException;
+use super::message::{Message, TorchOom};
 
 /// This gives PyTorch time to report a segment that the driver has allocated, and a module time to
 /// be named.
-const HOLD: Duration = Duration::from_millis(250);
+const MINIMUM_DELAY: Duration = Duration::from_millis(250);
 /// A second attempt within this time is taken to be the allocator's own retry.
 const RETRY: Duration = Duration::from_secs(1);
 /// JAX raises an error only when a result is needed, and PyTorch's own history is slow to read.
-const LONG_PATIENCE: Duration = Duration::from_secs(12);
+const LATE_REPORT: Duration = Duration::from_secs(12);
 /// An OOM stops waiting once this many items are behind it, which bounds their memory.
 const MOST_HELD: usize = 500_000;
 /// At most this many items are searched for a retry or for a segment's calls, which bounds the
 /// cost.
-const REACH: usize = 50_000;
+const MAX_SEARCH: usize = 50_000;
 /// A request counts as a retry if it is at least this share of the failed size. XLA asks again for
 /// nine tenths, and the margin is for its rounding.
 const SMALLEST_RETRY: f64 = 0.85;
@@ -33,20 +33,20 @@ const SMALLEST_RETRY: f64 = 0.85;
 const AMPLE_FACTOR: u64 = 2;
 
 /// A call that ran out of memory, with what has since been learnt about it.
-pub struct Failure {
+pub struct FailedCall {
     pub call: Call,
     /// A later retry, or the allocator's own OOM, takes the place of this one.
     pub is_superseded: bool,
     /// This is the Python exception that the OOM became, if any.
-    pub error: Option<MemoryError>,
-    pub torch: Option<TorchFailure>,
+    pub error: Option<OomException>,
+    pub torch: Option<TorchOom>,
 }
 
-impl Failure {
+impl FailedCall {
     /// Returns whether this OOM may still be matched with a report. A driver call inside XLA is
     /// not, because the allocator goes on to ask for less or to fail itself.
     fn is_open(&self) -> bool {
-        let is_inside_xla = self.call.is_drivers() && self.call.allocator != 0;
+        let is_inside_xla = self.call.is_driver_call() && self.call.allocator != 0;
         !self.is_superseded && !is_inside_xla && self.error.is_none()
     }
 
@@ -65,11 +65,11 @@ pub enum Item {
         call: Call,
         is_torchs: bool,
     },
-    Failure(Box<Failure>),
+    Failure(Box<FailedCall>),
     Message(Box<Message>),
     /// This exception matches no failed call.
-    Error(Box<MemoryError>),
-    /// So many records were lost here, if that is known.
+    Error(Box<OomException>),
+    /// Records were lost here, and this is their count if it is known.
     Gap(Option<u64>),
 }
 
@@ -85,7 +85,7 @@ impl Item {
 
 /// An OOM that has left the queue, which an exception that arrives later may still be about.
 #[derive(Clone, Copy)]
-struct Reported {
+struct ReleasedOom {
     request: Bytes,
     is_torchs: bool,
 }
@@ -93,15 +93,15 @@ struct Reported {
 /// Delays a process's calls and messages, so that the reports of one allocation or one OOM can be
 /// matched up.
 #[derive(Default)]
-pub struct Queue {
+pub struct DelayQueue {
     items: VecDeque<(Time, Item)>,
     /// The process uses a framework that can be slow to report an OOM.
-    pub is_patient: bool,
+    pub reports_late: bool,
     last_call: u64,
-    last_failure: Option<Reported>,
+    last_failure: Option<ReleasedOom>,
 }
 
-impl Queue {
+impl DelayQueue {
     pub fn first_time(&self) -> Option<Time> {
         self.items.front().map(|(time, _)| *time)
     }
@@ -138,12 +138,12 @@ impl Queue {
             // Its entry has the device's free memory in place of an address.
             self.supersede_for_torch(call.time(), Bytes(call.address().0));
         }
-        let failure = Failure { call, is_superseded: false, error: None, torch: None };
+        let failure = FailedCall { call, is_superseded: false, error: None, torch: None };
         self.push(call.time(), Item::Failure(Box::new(failure)));
     }
 
     /// Returns the OOMs that may still be matched with a report, the latest first.
-    fn open_failures(&mut self) -> impl Iterator<Item = &mut Failure> {
+    fn open_failures(&mut self) -> impl Iterator<Item = &mut FailedCall> {
         self.items.iter_mut().rev().filter_map(|(_, item)| match item {
             Item::Failure(failure) if failure.is_open() => Some(&mut **failure),
             _ => None,
@@ -152,43 +152,43 @@ impl Queue {
 
     /// PyTorch knows more than the driver did, unless what the driver lacked was addresses.
     fn supersede_for_torch(&mut self, time: Time, free: Bytes) {
-        let recent = self.open_failures().take_while(|it| time - it.call.time() < LONG_PATIENCE);
+        let recent = self.open_failures().take_while(|it| time - it.call.time() < LATE_REPORT);
         for failure in recent.filter(|failure| failure.call.is_for_device_memory()) {
             let is_limited = failure.call.process_state().address_limit.is_some();
             failure.is_superseded = !is_limited || free <= failure.request() * AMPLE_FACTOR;
         }
     }
 
-    pub fn push_torch_failure(&mut self, time: Time, told: TorchFailure) {
-        let is_its_entry = |failure: &&mut Failure| {
-            failure.is_torchs() && failure.call.device == told.device && failure.torch.is_none()
+    pub fn push_torch_failure(&mut self, time: Time, reported: TorchOom) {
+        let is_its_entry = |failure: &&mut FailedCall| {
+            failure.is_torchs() && failure.call.device == reported.device && failure.torch.is_none()
         };
         let entry = self.open_failures().find(is_its_entry);
         if let Some(entry) = entry {
-            entry.torch = Some(told);
+            entry.torch = Some(reported);
             return;
         }
-        self.supersede_for_torch(time, told.free.unwrap_or_default());
-        self.last_failure = Some(Reported { request: Bytes::ZERO, is_torchs: true });
-        self.push(time, Item::Message(Box::new(Message::TorchFailure(told))));
+        self.supersede_for_torch(time, reported.free.unwrap_or_default());
+        self.last_failure = Some(ReleasedOom { request: Bytes::ZERO, is_torchs: true });
+        self.push(time, Item::Message(Box::new(Message::TorchFailure(reported))));
     }
 
     /// Attaches an exception to the OOM that it reports, or queues it alone if there is none.
-    pub fn push_error(&mut self, time: Time, error: MemoryError) {
+    pub fn push_error(&mut self, time: Time, error: OomException) {
         // PyTorch's message gives the size of a segment, and its entry that of a tensor.
-        let tells_of = |failure: Reported| match failure.is_torchs {
+        let reports = |failure: ReleasedOom| match failure.is_torchs {
             true => error.is_from(Framework::PyTorch),
             false => error.may_be_for(failure.request),
         };
-        let was_reported = self.last_failure.is_some_and(tells_of);
-        let mut suspects: Vec<_> = self
+        let was_reported = self.last_failure.is_some_and(reports);
+        let mut matches: Vec<_> = self
             .open_failures()
-            .filter(|it| tells_of(Reported { request: it.request(), is_torchs: it.is_torchs() }))
+            .filter(|it| reports(ReleasedOom { request: it.request(), is_torchs: it.is_torchs() }))
             .collect();
         // The final OOM is the driver's last one, or XLA's first that was not a probe.
-        let is_final = |it: &&mut Failure| it.call.op == op::BFC_ALLOC && !it.call.is_probe();
-        let chosen = suspects.iter().rposition(is_final).unwrap_or(0);
-        match suspects.get_mut(chosen) {
+        let is_final = |it: &&mut FailedCall| it.call.op == op::BFC_ALLOC && !it.call.is_probe();
+        let chosen = matches.iter().rposition(is_final).unwrap_or(0);
+        match matches.get_mut(chosen) {
             Some(failure) => failure.error = Some(error),
             None if was_reported => self.last_failure = None,
             None => self.push(time, Item::Error(Box::new(error))),
@@ -199,7 +199,7 @@ impl Queue {
     /// their own.
     fn claim_for_torch(&mut self, extent: Extent) {
         let mut left = extent.size;
-        for (_, item) in self.items.iter_mut().rev().take(REACH) {
+        for (_, item) in self.items.iter_mut().rev().take(MAX_SEARCH) {
             if let Item::Call { call, is_torchs } = item
                 && matches!(call.op, op::ALLOC | op::MAP)
                 && extent.covers(call.extent())
@@ -218,7 +218,7 @@ impl Queue {
         if !failure.is_for_device_memory() && !matches!(failure.op, op::PINNED | op::RESERVE) {
             return None;
         }
-        let later = self.items.iter().skip(1).take(REACH).filter_map(|(_, item)| item.call());
+        let later = self.items.iter().skip(1).take(MAX_SEARCH).filter_map(|(_, item)| item.call());
         let next = later
             .take_while(|call| call.time() <= failure.time() + RETRY)
             .find(|call| call.op == failure.op)?;
@@ -227,7 +227,7 @@ impl Queue {
     }
 
     /// Returns whether the OOM is superseded, or `None` while more may be reported about it.
-    fn fate_of(&self, failure: &Failure, waited: Duration) -> Option<bool> {
+    fn resolve(&self, failure: &FailedCall, waited: Duration) -> Option<bool> {
         if !failure.is_open() || failure.torch.is_some() {
             return Some(failure.error.is_none() && failure.torch.is_none());
         }
@@ -235,9 +235,9 @@ impl Queue {
         let retry = self.retry_of(call);
         let is_backing_off = retry.is_some_and(|it| it.has_failed() || it.size() < call.size());
         // JAX raises its error late, and by then another buffer of that size may have been served.
-        let is_known = is_backing_off || (retry.is_some() && !self.is_patient);
-        let patience = if self.is_patient && !call.is_probe() { LONG_PATIENCE } else { RETRY };
-        (is_known || waited >= patience).then(|| retry.is_some() || call.is_probe())
+        let is_known = is_backing_off || (retry.is_some() && !self.reports_late);
+        let timeout = if self.reports_late && !call.is_probe() { LATE_REPORT } else { RETRY };
+        (is_known || waited >= timeout).then(|| retry.is_some() || call.is_probe())
     }
 
     /// Takes the first item once it has waited long enough. An OOM that has to wait holds back all
@@ -248,19 +248,19 @@ impl Queue {
             Some(now) => now.max(*time) - *time,
             None => Duration::MAX,
         };
-        if waited < HOLD {
+        if waited < MINIMUM_DELAY {
             return None;
         }
-        let fate = match first {
-            Item::Failure(failure) => Some(self.fate_of(failure, waited)?),
+        let resolution = match first {
+            Item::Failure(failure) => Some(self.resolve(failure, waited)?),
             _ => None,
         };
         let (time, mut item) = self.items.pop_front()?;
-        if let (Item::Failure(failure), Some(is_superseded)) = (&mut item, fate) {
+        if let (Item::Failure(failure), Some(is_superseded)) = (&mut item, resolution) {
             failure.is_superseded = is_superseded;
             if !is_superseded && failure.error.is_none() {
                 let is_torchs = failure.is_torchs();
-                self.last_failure = Some(Reported { request: failure.request(), is_torchs });
+                self.last_failure = Some(ReleasedOom { request: failure.request(), is_torchs });
             }
         }
         Some((time, item))

@@ -21,22 +21,22 @@ use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
-use super::companion::Companion;
+use super::helper_process::HelperProcess;
 
 /// Linux's signals are numbered from 1 to 64.
-const NUMBERS: usize = 65;
+const SIGNAL_COUNT: usize = 65;
 /// A scheduler signals a job's processes one after another, so the probe is given this long to get
 /// its copy.
-const SPREAD: Duration = Duration::from_millis(20);
+const DELIVERY_SKEW: Duration = Duration::from_millis(20);
 /// A signal that the screen passes on within this time of one to every process is the same one.
-const RELAY: Duration = Duration::from_millis(500);
+const RELAY_WINDOW: Duration = Duration::from_millis(500);
 pub const STOPS: [Signal; 3] = [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU];
 /// Unless it has a handler for them, a process takes no notice of these.
 const HARMLESS: [Signal; 4] = [Signal::SIGCHLD, Signal::SIGCONT, Signal::SIGURG, Signal::SIGWINCH];
 /// The kernel sends these about our own children and limits.
 const OUR_OWN: [Signal; 2] = [Signal::SIGCHLD, Signal::SIGXCPU];
 /// The screen answers these itself, as it does the signals that end any program on a terminal.
-const OF_THE_SCREEN: [Signal; 3] = [Signal::SIGCHLD, Signal::SIGCONT, Signal::SIGWINCH];
+const HANDLED_BY_SCREEN: [Signal; 3] = [Signal::SIGCHLD, Signal::SIGCONT, Signal::SIGWINCH];
 
 fn all_but(signals: impl IntoIterator<Item = Signal>) -> SigSet {
     let mut set = SigSet::all();
@@ -47,7 +47,7 @@ fn all_but(signals: impl IntoIterator<Item = Signal>) -> SigSet {
 /// The set of signals that a process blocks in order to handle them itself. A fault of its own
 /// still ends it, blocked or not.
 #[derive(Clone, Copy)]
-pub enum Taken {
+pub enum BlockedSignals {
     All,
     /// These are the signals that would end the process, which under `nohup` leaves out SIGHUP.
     Fatal,
@@ -55,7 +55,7 @@ pub enum Taken {
     ForTheProgram,
 }
 
-impl Taken {
+impl BlockedSignals {
     fn set(self) -> SigSet {
         let is_ignored = |signal: &Signal| is_signal_ignored(*signal as i32);
         match self {
@@ -65,7 +65,7 @@ impl Taken {
             }
             Self::ForTheProgram => {
                 let ending = Signal::iterator().filter(|&it| ENDING.contains(&(it as i32)));
-                all_but(ending.chain(OF_THE_SCREEN).chain(STOPS))
+                all_but(ending.chain(HANDLED_BY_SCREEN).chain(STOPS))
             }
         }
     }
@@ -74,23 +74,23 @@ impl Taken {
 /// The signal mask and the SIGCHLD action that this process started with, and that its child must
 /// start with too.
 #[derive(Clone, Copy)]
-pub struct Inherited {
+pub struct InheritedSignals {
     mask: SigSet,
-    child_ends: SigHandler,
+    sigchld_action: SigHandler,
 }
 
-impl Inherited {
+impl InheritedSignals {
     /// Call this before any thread starts or any file is written. A write beyond `ulimit -f` then
     /// fails instead of ending this process.
-    pub fn take_over(taken: Taken) -> io::Result<Self> {
+    pub fn block(taken: BlockedSignals) -> io::Result<Self> {
         // With SIGCHLD ignored, the kernel would throw a child's status away.
         // SAFETY: the default action installs no handler.
-        let child_ends = unsafe { signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
-        Ok(Self { mask: taken.set().thread_swap_mask(SigmaskHow::SIG_BLOCK)?, child_ends })
+        let sigchld_action = unsafe { signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+        Ok(Self { mask: taken.set().thread_swap_mask(SigmaskHow::SIG_BLOCK)?, sigchld_action })
     }
 
     /// Undoes `block` for this thread, so that signals act on us again.
-    pub fn give_back(self) -> io::Result<()> {
+    pub fn restore(self) -> io::Result<()> {
         Ok(self.mask.thread_set_mask()?)
     }
 
@@ -98,7 +98,7 @@ impl Inherited {
         // SAFETY: both calls are async-signal-safe, and what was inherited is no handler.
         unsafe {
             command.pre_exec(move || {
-                signal::signal(Signal::SIGCHLD, self.child_ends)?;
+                signal::signal(Signal::SIGCHLD, self.sigchld_action)?;
                 Ok(self.mask.thread_set_mask()?)
             })
         };
@@ -107,13 +107,13 @@ impl Inherited {
 
 /// A signal that was received or is to be sent. Unlike nix's `Signal`, it can be a real-time one.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Sent {
+pub struct RawSignal {
     pub number: i32,
     /// This is the value that `sigqueue` sent with the signal.
     pub value: Option<u64>,
 }
 
-impl Sent {
+impl RawSignal {
     pub fn plain(number: i32) -> Self {
         Self { number, value: None }
     }
@@ -171,24 +171,24 @@ pub fn stopped_by(child: Pid) -> Option<Signal> {
 }
 
 /// A signalfd from which blocked signals are read. They must be blocked in every thread.
-pub struct Pending(SignalFd);
+pub struct PendingSignals(SignalFd);
 
-impl Pending {
-    pub fn new(taken: Taken) -> io::Result<Self> {
+impl PendingSignals {
+    pub fn new(taken: BlockedSignals) -> io::Result<Self> {
         Ok(Self(SignalFd::with_flags(
             &taken.set(),
             SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC,
         )?))
     }
 
-    pub fn take(&self) -> Vec<Sent> {
+    pub fn take(&self) -> Vec<RawSignal> {
         std::iter::from_fn(|| self.0.read_signal().ok()?)
-            .filter_map(|info| Sent::of(&info))
+            .filter_map(|info| RawSignal::of(&info))
             .collect()
     }
 
     /// Blocks until at least one signal is pending.
-    pub fn wait(&self) -> Vec<Sent> {
+    pub fn wait(&self) -> Vec<RawSignal> {
         let _ = poll(&mut [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
         self.take()
     }
@@ -196,10 +196,10 @@ impl Pending {
 
 /// Runs the probe process. It has inherited the signals blocked, and whenever it is asked, it
 /// reports how many of each number have arrived.
-pub fn bear_witness() -> io::Result<()> {
-    let pending = Pending::new(Taken::All)?;
+pub fn run_probe() -> io::Result<()> {
+    let pending = PendingSignals::new(BlockedSignals::All)?;
     while io::stdin().read(&mut [0])? > 0 {
-        let mut counts = [0_u8; NUMBERS];
+        let mut counts = [0_u8; SIGNAL_COUNT];
         for sent in pending.take() {
             counts[sent.number as usize] = counts[sent.number as usize].saturating_add(1);
         }
@@ -210,46 +210,46 @@ pub fn bear_witness() -> io::Result<()> {
 }
 
 /// A signal that reached the supervisor, and whether the probe process received it too.
-pub struct Arrival {
-    pub sent: Sent,
-    pub was_witnessed: bool,
+pub struct ReceivedSignal {
+    pub sent: RawSignal,
+    pub reached_probe: bool,
 }
 
 /// Collects the supervisor's signals, and asks the probe process which of them went to the whole
 /// group.
-pub struct Signals {
-    pending: Pending,
+pub struct SignalCollector {
+    pending: PendingSignals,
     /// Without a probe, every signal is taken to be for us alone.
-    witness: Option<Child>,
+    probe: Option<Child>,
     /// This is when the probe last received each signal, by number.
-    witnessed_at: [Option<Instant>; NUMBERS],
+    probed_at: [Option<Instant>; SIGNAL_COUNT],
     /// The screen has relayed these signals, and they have yet to be forwarded.
-    relayed: Vec<Sent>,
+    relayed: Vec<RawSignal>,
 }
 
-impl Signals {
+impl SignalCollector {
     pub fn new() -> io::Result<Self> {
-        let pending = Pending::new(Taken::All)?;
-        Ok(Self { pending, witness: None, witnessed_at: [None; NUMBERS], relayed: Vec::new() })
+        let pending = PendingSignals::new(BlockedSignals::All)?;
+        Ok(Self { pending, probe: None, probed_at: [None; SIGNAL_COUNT], relayed: Vec::new() })
     }
 
     /// Starts the probe with the program's arguments, so that `pkill -f` finds it exactly when it
     /// finds the program.
-    pub fn call_witness(&mut self, words: &[OsString]) {
-        let mut command = Companion::Witness.command();
+    pub fn start_probe(&mut self, words: &[OsString]) {
+        let mut command = HelperProcess::SignalProbe.command();
         command.args(words).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
-        self.witness = command.spawn().ok();
+        self.probe = command.spawn().ok();
     }
 
-    fn ask_witness(&mut self) -> Option<[u8; NUMBERS]> {
-        let witness = self.witness.as_mut()?;
-        std::thread::sleep(SPREAD);
+    fn query_probe(&mut self) -> Option<[u8; SIGNAL_COUNT]> {
+        let probe = self.probe.as_mut()?;
+        std::thread::sleep(DELIVERY_SKEW);
         // The group was stopped, and only we were continued.
-        let pid = Pid::from_raw(witness.id() as i32);
+        let pid = Pid::from_raw(probe.id() as i32);
         let was_stopped = stopped_by(pid).is_some() && signal::kill(pid, Signal::SIGCONT).is_ok();
-        let mut counts = [0; NUMBERS];
-        witness.stdin.as_mut()?.write_all(&[0]).ok()?;
-        witness.stdout.as_mut()?.read_exact(&mut counts).ok()?;
+        let mut counts = [0; SIGNAL_COUNT];
+        probe.stdin.as_mut()?.write_all(&[0]).ok()?;
+        probe.stdout.as_mut()?.read_exact(&mut counts).ok()?;
         if was_stopped {
             counts[libc::SIGCONT as usize] = 0;
         }
@@ -257,41 +257,44 @@ impl Signals {
     }
 
     /// Takes a signal that the screen has got.
-    pub fn relay(&mut self, sent: Sent) {
+    pub fn relay(&mut self, sent: RawSignal) {
         self.relayed.push(sent);
     }
 
-    pub fn arrivals(&mut self) -> Vec<Arrival> {
+    pub fn arrivals(&mut self) -> Vec<ReceivedSignal> {
         let mut ours = self.pending.take();
         if ours.is_empty() && self.relayed.is_empty() {
             return Vec::new();
         }
-        let mut counts = self.ask_witness().unwrap_or([0; NUMBERS]);
+        let mut counts = self.query_probe().unwrap_or([0; SIGNAL_COUNT]);
         // The probe has already counted what arrived during the wait.
         ours.extend(self.pending.take());
-        for (count, time) in counts.iter().zip(&mut self.witnessed_at) {
+        for (count, time) in counts.iter().zip(&mut self.probed_at) {
             *time = (*count > 0).then(Instant::now).or(*time);
         }
         let mut arrivals = Vec::new();
         for sent in ours {
             let count = &mut counts[sent.number as usize];
-            arrivals.push(Arrival { sent, was_witnessed: *count > 0 });
+            arrivals.push(ReceivedSignal { sent, reached_probe: *count > 0 });
             // Only real-time signals queue up. The probe has any other just once.
             *count = count.saturating_sub((sent.number >= libc::SIGRTMIN()).into());
         }
         arrivals.extend(self.relayed.drain(..).map(|sent| {
-            let time = self.witnessed_at.get(sent.number as usize).copied().flatten();
-            Arrival { sent, was_witnessed: time.is_some_and(|time| time.elapsed() < RELAY) }
+            let time = self.probed_at.get(sent.number as usize).copied().flatten();
+            ReceivedSignal {
+                sent,
+                reached_probe: time.is_some_and(|time| time.elapsed() < RELAY_WINDOW),
+            }
         }));
         arrivals
     }
 }
 
-impl Drop for Signals {
+impl Drop for SignalCollector {
     fn drop(&mut self) {
-        if let Some(witness) = &mut self.witness {
-            let _ = witness.kill();
-            let _ = witness.wait();
+        if let Some(probe) = &mut self.probe {
+            let _ = probe.kill();
+            let _ = probe.wait();
         }
     }
 }

@@ -17,9 +17,9 @@ use nix::unistd::Pid;
 
 use super::clock;
 use super::environment::is_injection_taken;
-use super::folder::Folder;
+use super::folder::RunFolder;
 use super::mapped_ring::MappedRing;
-use super::process::Process;
+use super::process::TracedProcess;
 use super::sink::Sink;
 
 /// This is often enough that a new ring is found before it fills, without listing the folder every
@@ -44,9 +44,9 @@ fn maker_of(ring: &Path) -> Option<u32> {
 /// /proc.
 pub struct Supervisor {
     /// Without a folder, the program is only sampled.
-    folder: Option<Folder>,
+    folder: Option<RunFolder>,
     root: u32,
-    processes: BTreeMap<u32, Process>,
+    processes: BTreeMap<u32, TracedProcess>,
     sink: Sink,
     host: Host,
     nvml: Patient,
@@ -58,11 +58,11 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(folder: io::Result<Folder>, root: u32, interval: Duration) -> Self {
+    pub fn new(folder: io::Result<RunFolder>, root: u32, interval: Duration) -> Self {
         let mut host = Host::default();
         let mut sink = Sink::default();
-        let path = folder.as_ref().map_or(Path::new(""), Folder::path);
-        let mut first = Process::new(root, path, &mut host, &mut sink);
+        let path = folder.as_ref().map_or(Path::new(""), RunFolder::path);
+        let mut first = TracedProcess::new(root, path, &mut host, &mut sink);
         match &folder {
             Err(problem) => first.note(&format!("Not traced: {problem}.")),
             Ok(_) if is_injection_taken() => {
@@ -95,7 +95,7 @@ impl Supervisor {
 
     fn find_rings(&mut self, now: Time) {
         self.looked_at = now;
-        let Some(folder) = self.folder.as_ref().map(Folder::path) else { return };
+        let Some(folder) = self.folder.as_ref().map(RunFolder::path) else { return };
         let paths = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
         let mut rings: Vec<(u32, PathBuf)> =
             paths.filter_map(|path| Some((maker_of(&path)?, path))).collect();
@@ -104,7 +104,7 @@ impl Supervisor {
             let process = self
                 .processes
                 .entry(pid)
-                .or_insert_with(|| Process::new(pid, folder, &mut self.host, &mut self.sink));
+                .or_insert_with(|| TracedProcess::new(pid, folder, &mut self.host, &mut self.sink));
             // What it reported before an exec comes first.
             process.read_ring(&mut self.nvml, &mut self.sink);
             let beside = path.with_extension("visible");
@@ -121,18 +121,18 @@ impl Supervisor {
             listed.map(|process| process.pid).collect()
         };
         let parent = |&pid: &u32| Some(stat_of(pid)?.ppid as u32).filter(|&parent| parent > 1);
-        let folder = self.folder.as_ref().map_or(Path::new(""), Folder::path);
+        let folder = self.folder.as_ref().map_or(Path::new(""), RunFolder::path);
         for &pid in pids_in(census).difference(&pids_in(&self.census)) {
             if std::iter::successors(Some(pid), parent).any(|ancestor| ancestor == self.root) {
-                let new = || Process::new(pid, folder, &mut self.host, &mut self.sink);
+                let new = || TracedProcess::new(pid, folder, &mut self.host, &mut self.sink);
                 self.processes.entry(pid).or_insert_with(new);
             }
         }
     }
 
     /// Closes the tracks of any process other than the root.
-    fn close(&mut self, mut process: Process, ending: Option<Ending>) {
-        if !process.was_heard_from() {
+    fn close(&mut self, mut process: TracedProcess, ending: Option<Ending>) {
+        if !process.has_reported() {
             process.note(NO_ENVIRONMENT);
         }
         let ending = ending.unwrap_or_else(|| process.ending(&mut self.host));
@@ -151,17 +151,19 @@ impl Supervisor {
         self.census = census;
     }
 
-    /// Collects what there is. Returns whether there was much, so that the next round comes at once.
+    /// Collects what there is. Returns whether there was much, so that the next round comes at
+    /// once.
     pub fn poll(&mut self) -> bool {
         let now = clock::now();
         let is_sample_due = now >= self.census.time + self.interval;
         // A process that has ended is read once more before it is closed.
-        let has_one_ended = self.processes.values().any(Process::has_ended);
+        let has_one_ended = self.processes.values().any(TracedProcess::has_ended);
         if now >= self.looked_at + LOOK_FOR_FILES_EVERY || is_sample_due || has_one_ended {
             self.find_rings(now);
         }
         let is_busy = self.collect(Some(now)) > BUSY_CALLS;
-        let is_gone = |&pid: &u32, process: &mut Process| process.has_ended() && pid != self.root;
+        let is_gone =
+            |&pid: &u32, process: &mut TracedProcess| process.has_ended() && pid != self.root;
         for (_, process) in Vec::from_iter(self.processes.extract_if(.., is_gone)) {
             self.close(process, None);
         }
@@ -180,7 +182,7 @@ impl Supervisor {
             calls += process.read_ring(&mut self.nvml, &mut self.sink);
             process.identify_devices(&self.census, &mut self.nvml);
             process.release(now, &mut self.sink);
-            self.was_traced |= process.was_heard_from();
+            self.was_traced |= process.has_reported();
         }
         calls
     }
@@ -211,7 +213,7 @@ impl Supervisor {
 
     /// Has each process of a measuring run stop itself there next, unless it has stopped already.
     pub fn ask_to_halt(&self, place: HaltAt) {
-        for ring in self.processes.values().filter_map(Process::ring) {
+        for ring in self.processes.values().filter_map(TracedProcess::ring) {
             let before = ring.halt();
             if before != HaltAt::Halted {
                 ring.change_halt(before, place);
@@ -240,7 +242,7 @@ impl Supervisor {
     /// Lets those that have stopped themselves go on, as far as `next`.
     pub fn resume(&self, halted: &[u32], next: HaltAt) {
         for &pid in halted {
-            let ring = self.processes.get(&pid).and_then(Process::ring);
+            let ring = self.processes.get(&pid).and_then(TracedProcess::ring);
             ring.map(|ring| ring.change_halt(HaltAt::Halted, next));
             let _ = kill(Pid::from_raw(pid as i32), Signal::SIGCONT);
         }
@@ -270,7 +272,7 @@ impl Supervisor {
         self.catch_up();
         let Some(mut root) = self.processes.remove(&self.root) else { return };
         if let Some(kills) = kills {
-            root.blame_the_kernel(kills);
+            root.record_oom_kills(kills);
         }
         if !self.was_traced {
             root.note(&why_untraced());

@@ -21,21 +21,21 @@ use nix::sys::termios::{self, SetArg, SpecialCharacterIndices};
 use nix::unistd::{ForkResult, fork, getpgrp, tcsetpgrp};
 use serde::{Deserialize, Serialize};
 
-use super::companion::Companion;
+use super::helper_process::HelperProcess;
 
 /// This bound keeps a program that never stops printing from holding up the draining of the rings.
 const MOST_OUTPUT_AT_ONCE: u64 = 1 << 20;
 /// The session's leader waits this long for output before it checks for a hangup again.
-const LEADERS_PATIENCE: Duration = Duration::from_millis(100);
+const LEADER_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The size of the terminal that the program sees.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Pane {
+pub struct TerminalSize {
     pub rows: u16,
     pub columns: u16,
 }
 
-fn size(Pane { rows, columns }: Pane) -> Winsize {
+fn size(TerminalSize { rows, columns }: TerminalSize) -> Winsize {
     Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 }
 }
 
@@ -43,16 +43,16 @@ fn size(Pane { rows, columns }: Pane) -> Winsize {
 /// to it.
 pub struct Terminal {
     master: File,
-    untyped: Vec<u8>,
+    pending_input: Vec<u8>,
     /// No process has the program's side open any more.
     is_hung_up: bool,
 }
 
 /// This process becomes the session's leader, and the caller goes on in a child of it.
-fn leave_a_leader(master: &OwnedFd) -> io::Result<()> {
-    let mut leader = Companion::SessionLeader.command();
+fn fork_session_leader(master: &OwnedFd) -> io::Result<()> {
+    let mut leader = HelperProcess::SessionLeader.command();
     leader.stdin(master.try_clone()?).stdout(Stdio::null());
-    // SAFETY: no thread has been started, as `Inherited::take_over` requires too.
+    // SAFETY: no thread has been started, as `InheritedSignals::block` requires too.
     match unsafe { fork() }? {
         ForkResult::Child => Ok(()),
         ForkResult::Parent { child } => {
@@ -67,12 +67,12 @@ fn leave_a_leader(master: &OwnedFd) -> io::Result<()> {
 
 impl Terminal {
     fn of(master: OwnedFd) -> Self {
-        Self { master: master.into(), untyped: Vec::new(), is_hung_up: false }
+        Self { master: master.into(), pending_input: Vec::new(), is_hung_up: false }
     }
 
     /// Makes one, and has `command` start in its foreground. No thread may have been started.
-    pub fn attach(command: &mut Command, pane: Pane) -> io::Result<Self> {
-        let pty = openpty(&size(pane), None)?;
+    pub fn attach(command: &mut Command, terminal_size: TerminalSize) -> io::Result<Self> {
+        let pty = openpty(&size(terminal_size), None)?;
         for end in [&pty.master, &pty.slave] {
             fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
         }
@@ -86,7 +86,7 @@ impl Terminal {
         if unsafe { libc::ioctl(pty.slave.as_raw_fd(), libc::TIOCSCTTY, 0) } < 0 {
             return Err(io::Error::last_os_error());
         }
-        leave_a_leader(&pty.master)?;
+        fork_session_leader(&pty.master)?;
         // A standard error that was redirected stays so.
         if io::stderr().is_terminal() {
             command.stderr(pty.slave.try_clone()?);
@@ -111,28 +111,28 @@ impl Terminal {
     }
 
     pub fn type_in(&mut self, bytes: &[u8]) {
-        self.untyped.extend(bytes);
+        self.pending_input.extend(bytes);
     }
 
-    pub fn resize(&self, pane: Pane) {
+    pub fn resize(&self, terminal_size: TerminalSize) {
         // SAFETY: the descriptor is an open terminal, and the pointer is to a live `winsize`.
-        unsafe { libc::ioctl(self.master.as_raw_fd(), libc::TIOCSWINSZ, &size(pane)) };
+        unsafe { libc::ioctl(self.master.as_raw_fd(), libc::TIOCSWINSZ, &size(terminal_size)) };
     }
 
     /// Waits up to `patience` for output, and returns what there is.
-    pub fn output(&mut self, patience: Duration) -> Vec<u8> {
-        let typed = self.master.write(&self.untyped).unwrap_or(0);
-        self.untyped.drain(..typed);
+    pub fn output(&mut self, timeout: Duration) -> Vec<u8> {
+        let typed = self.master.write(&self.pending_input).unwrap_or(0);
+        self.pending_input.drain(..typed);
         let _ = poll(
             &mut [PollFd::new(self.master.as_fd(), PollFlags::POLLIN)],
-            PollTimeout::try_from(patience).unwrap_or(PollTimeout::ZERO),
+            PollTimeout::try_from(timeout).unwrap_or(PollTimeout::ZERO),
         );
         let mut output = Vec::new();
         let error = (&self.master).take(MOST_OUTPUT_AT_ONCE).read_to_end(&mut output).err();
         self.is_hung_up = error.is_some_and(|error| error.kind() != io::ErrorKind::WouldBlock);
         // After a hangup `poll` returns at once, so the caller would spin without this sleep.
         if output.is_empty() && self.is_hung_up {
-            std::thread::sleep(patience);
+            std::thread::sleep(timeout);
         }
         output
     }
@@ -141,13 +141,13 @@ impl Terminal {
 /// Runs the session's leader, whose standard input is the pseudo-terminal. Once the supervisor has
 /// ended, whatever is still written there goes to the real terminal. Returns the supervisor's
 /// status.
-pub fn lead_session(supervisor: i32) -> io::Result<ExitStatus> {
+pub fn run_session_leader(supervisor: i32) -> io::Result<ExitStatus> {
     let mut status = 0;
     // SAFETY: the pointer is to a live local. Every signal is blocked, so none interrupts the wait.
     unsafe { libc::waitpid(supervisor, &mut status, 0) };
     let mut terminal = Terminal::of(io::stdin().as_fd().try_clone_to_owned()?);
     while terminal.is_open() {
-        let written = terminal.output(LEADERS_PATIENCE);
+        let written = terminal.output(LEADER_POLL_INTERVAL);
         if io::stderr().is_terminal() {
             let _ = io::stderr().write_all(&written);
         }

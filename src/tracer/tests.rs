@@ -8,7 +8,7 @@ use cudarc::driver::sys;
 use gpumem_core::model::{Bytes, GIB, Reading, Refusal, Resource};
 use gpumem_protocol::functions::{self, FUNCTIONS};
 
-use super::card::Card;
+use super::gpu_usage::GpuUsage;
 
 #[test]
 fn offsets_match_the_drivers_structures() {
@@ -56,29 +56,29 @@ fn only_captures_that_cu_stream_end_capture_ends_are_followed() {
     }
 }
 
-fn free_at_failure(card: &Card, committed: Bytes, free_after: Bytes) -> Option<Bytes> {
+fn free_at_failure(usage: &GpuUsage, committed: Bytes, free_after: Bytes) -> Option<Bytes> {
     let others = Some(GIB * 80 - free_after);
     let after = Reading { device_free: Some(free_after), others, ..Reading::default() };
-    let refusal = Refusal::new("cuMemAlloc", Resource::Device, Some(GIB * 8));
-    card.complete(refusal, card.own(committed), Some(GIB * 80), Some(&after)).device_free
+    let oom = Refusal::new("cuMemAlloc", Resource::Device, Some(GIB * 8));
+    usage.complete(oom, usage.own(committed), Some(GIB * 80), Some(&after)).device_free
 }
 
 #[test]
 fn a_process_that_ends_before_it_is_sampled_still_held_its_memory() {
     let context = Bytes::mib(600);
-    assert_eq!(free_at_failure(&Card::default(), GIB * 72, GIB * 80), Some(GIB * 8 - context));
-    assert_eq!(free_at_failure(&Card::default(), GIB * 8, GIB * 10), Some(GIB * 2 - context));
+    assert_eq!(free_at_failure(&GpuUsage::default(), GIB * 72, GIB * 80), Some(GIB * 8 - context));
+    assert_eq!(free_at_failure(&GpuUsage::default(), GIB * 8, GIB * 10), Some(GIB * 2 - context));
 }
 
 #[test]
 fn a_sample_taken_during_a_call_does_not_count() {
-    let mut card = Card::default();
+    let mut usage = GpuUsage::default();
     for (seen, committed) in [(1, 0), (11, 10), (41, 10)] {
         let seen = Some(GIB * seen);
-        card.observe(
+        usage.observe(
             &Reading { device_used: seen, process_device: seen, ..Reading::default() },
             GIB * committed,
         );
     }
-    assert_eq!(free_at_failure(&card, GIB * 40, GIB * 80), Some(GIB * 39));
+    assert_eq!(free_at_failure(&usage, GIB * 40, GIB * 80), Some(GIB * 39));
 }

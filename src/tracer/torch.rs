@@ -10,18 +10,18 @@ use gpumem_protocol::record::op;
 use super::allocations::Allocations;
 use super::backward::ForwardModules;
 use super::call::Call;
-use super::message::TorchFailure;
-use super::scribe::Scribe;
+use super::message::TorchOom;
+use super::track_writer::TrackWriter;
 
 /// The segments and blocks of PyTorch's caching allocator on one GPU of a traced process.
-pub struct Torch {
+pub struct TorchCache {
     cache: Cache,
     forward: ForwardModules,
     /// This is the last OOM entry in PyTorch's own history, which the hook reports separately.
-    refused: Option<TraceEntry>,
+    last_oom: Option<TraceEntry>,
 }
 
-fn entry_of(journal: &mut Scribe, call: &Call, action: Action) -> TraceEntry {
+fn entry_of(journal: &mut TrackWriter, call: &Call, action: Action) -> TraceEntry {
     let is_free = matches!(action, Action::FreeRequested | Action::FreeCompleted);
     let origin = if is_free { Default::default() } else { journal.origin_of(call) };
     let (first, second) = call.private_pool();
@@ -29,9 +29,13 @@ fn entry_of(journal: &mut Scribe, call: &Call, action: Action) -> TraceEntry {
     TraceEntry { action, extent: call.extent(), stream, origin, pool: PoolId(first, second) }
 }
 
-impl Torch {
+impl TorchCache {
     pub fn new(journal: &mut Journal, conf: &str) -> Self {
-        Self { cache: Cache::new(journal, conf), forward: ForwardModules::default(), refused: None }
+        Self {
+            cache: Cache::new(journal, conf),
+            forward: ForwardModules::default(),
+            last_oom: None,
+        }
     }
 
     pub fn set_limit(&mut self, journal: &mut Journal, limit: Option<Bytes>) {
@@ -42,7 +46,8 @@ impl Torch {
         self.cache.forget_window(start);
     }
 
-    /// Follows a mapping or an unmapping that PyTorch did not make. Returns whether it is of a segment.
+    /// Follows a mapping or an unmapping that PyTorch did not make. Returns whether it is of a
+    /// segment.
     pub fn follow_mapping(&mut self, journal: &mut Journal, call: &Call) -> bool {
         match call.op {
             op::UNMAP => self.cache.unmap(journal, call.extent()),
@@ -56,7 +61,12 @@ impl Torch {
     }
 
     /// A segment that was reported too late to be claimed is there as the driver's allocation.
-    fn make_way(&mut self, journal: &mut Journal, driver: &mut Allocations, segment: &TraceEntry) {
+    fn adopt_segment(
+        &mut self,
+        journal: &mut Journal,
+        driver: &mut Allocations,
+        segment: &TraceEntry,
+    ) {
         driver.give_to_torch(journal, segment.extent);
         if segment.action == Action::SegmentMap
             && let Some(window) = driver.reservation_at(segment.extent.start)
@@ -72,9 +82,9 @@ impl Torch {
         entry: &TraceEntry,
     ) {
         match entry.action {
-            Action::SegmentAlloc | Action::SegmentMap => self.make_way(journal, driver, entry),
+            Action::SegmentAlloc | Action::SegmentMap => self.adopt_segment(journal, driver, entry),
             Action::OutOfMemory => {
-                self.refused = Some(*entry);
+                self.last_oom = Some(*entry);
                 return;
             }
             _ => {}
@@ -83,7 +93,7 @@ impl Torch {
     }
 
     /// Follows an entry that the tracker saw.
-    pub fn apply(&mut self, journal: &mut Scribe, driver: &mut Allocations, call: &Call) {
+    pub fn apply(&mut self, journal: &mut TrackWriter, driver: &mut Allocations, call: &Call) {
         let Some(action) = call.torch_action() else { return };
         let entry = entry_of(journal, call, action);
         self.apply_entry(journal, driver, &entry);
@@ -93,7 +103,7 @@ impl Torch {
     }
 
     /// Brings the cache to the state that PyTorch gave, and marks a gap if that changed anything.
-    pub fn restate(
+    pub fn reconcile(
         &mut self,
         journal: &mut Journal,
         driver: &mut Allocations,
@@ -101,7 +111,7 @@ impl Torch {
         lost: u64,
     ) {
         for held in state.iter().filter(|held| held.entry.action != Action::Alloc) {
-            self.make_way(journal, driver, &held.entry);
+            self.adopt_segment(journal, driver, &held.entry);
         }
         let has_changed = self.cache.reconcile(journal, state);
         if has_changed || lost > 0 {
@@ -109,60 +119,61 @@ impl Torch {
         }
     }
 
-    fn refusal_of(
+    fn oom_of_entry(
         &mut self,
         journal: &mut Journal,
         entry: &TraceEntry,
-        told: Option<&TorchFailure>,
+        reported: Option<&TorchOom>,
     ) -> Refusal {
-        let refusal = self.cache.refusal(journal, entry);
-        let Some(told) = told else { return refusal };
-        let limit = Limit::or_absent((told.allowed < told.total).then_some(told.allowed));
-        let allocator = refusal.allocator.map(|state| AllocatorState {
+        let oom = self.cache.refusal(journal, entry);
+        let Some(reported) = reported else { return oom };
+        let limit =
+            Limit::or_absent((reported.allowed < reported.total).then_some(reported.allowed));
+        let allocator = oom.allocator.map(|state| AllocatorState {
             limit,
-            needed: Some(told.needed),
-            stopped_at_limit: state.stopped_at_limit || told.rounding.is_some(),
+            needed: Some(reported.needed),
+            stopped_at_limit: state.stopped_at_limit || reported.rounding.is_some(),
             ..state
         });
-        let basis = told.rounding.map_or(refusal.basis, |rounding| Basis::Message { rounding });
+        let basis = reported.rounding.map_or(oom.basis, |rounding| Basis::Message { rounding });
         Refusal {
-            device_total: Some(told.total),
-            device_free: told.free,
+            device_total: Some(reported.total),
+            device_free: reported.free,
             allocator,
             basis,
-            ..refusal
+            ..oom
         }
     }
 
     /// Builds the event for an OOM that the library's trace tracker saw.
-    pub fn refusal(
+    pub fn oom(
         &mut self,
-        journal: &mut Scribe,
+        journal: &mut TrackWriter,
         call: &Call,
-        told: Option<&TorchFailure>,
+        reported: Option<&TorchOom>,
     ) -> Refusal {
         let entry = entry_of(journal, call, Action::OutOfMemory);
-        let mut refusal = self.refusal_of(journal, &entry, told);
-        let module = self.forward.module_of(call, journal.dictionary);
-        refusal.notes.extend(match (journal.dictionary.name(call.node), module) {
+        let mut oom = self.oom_of_entry(journal, &entry, reported);
+        let module = self.forward.module_of(call, journal.keys);
+        oom.notes.extend(match (journal.keys.name(call.node), module) {
             ("", "") => None,
             ("", module) => Some(format!("The module {module} was running.")),
             (node, "") => Some(format!("Autograd was running {node}.")),
             (node, module) => Some(format!("Autograd was running {node}, of the module {module}.")),
         });
-        refusal
+        oom
     }
 
     /// Builds the event for an OOM that only the hook saw.
-    pub fn refusal_told(&mut self, journal: &mut Scribe, told: &TorchFailure) -> Refusal {
-        let seen = self.refused.take();
+    pub fn oom_from_hook(&mut self, journal: &mut TrackWriter, reported: &TorchOom) -> Refusal {
+        let seen = self.last_oom.take();
         let entry = TraceEntry {
             action: Action::OutOfMemory,
-            extent: Extent::new(Address::NULL, seen.map_or(told.needed, |it| it.extent.size)),
+            extent: Extent::new(Address::NULL, seen.map_or(reported.needed, |it| it.extent.size)),
             stream: seen.map_or(0, |it| it.stream),
-            origin: journal.python_origin(&told.stack),
+            origin: journal.python_origin(&reported.stack),
             pool: PoolId::default(),
         };
-        self.refusal_of(journal, &entry, Some(told))
+        self.oom_of_entry(journal, &entry, Some(reported))
     }
 }

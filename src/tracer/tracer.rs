@@ -9,12 +9,12 @@ use gpumem_core::model::Record;
 use gpumem_core::store::History;
 
 use super::environment;
-use super::folder::Folder;
+use super::folder::RunFolder;
 use super::program::Program;
-use super::signals::Inherited;
+use super::screen_connection::ScreenConnection;
+use super::signals::InheritedSignals;
 use super::supervisor::Supervisor;
-use super::terminal::{Pane, Terminal};
-use super::viewer::Viewer;
+use super::terminal::{Terminal, TerminalSize};
 
 /// The loop sleeps this long after a round that finds little. It is short enough that typing to the
 /// program feels direct.
@@ -26,7 +26,7 @@ pub const LONGEST_INTERVAL: Duration = Duration::from_millis(100);
 const GRACE: Duration = Duration::from_secs(3);
 
 /// What to run and how to trace it, as the command line gives them.
-pub struct Plan<'a> {
+pub struct TraceOptions<'a> {
     /// The first word is the program, and the rest are its arguments.
     pub words: &'a [OsString],
     pub with_cupti: bool,
@@ -34,11 +34,11 @@ pub struct Plan<'a> {
     /// NVML and /proc are sampled at this interval.
     pub interval: Duration,
     /// If a screen follows our standard output, the program gets its own terminal of this size.
-    pub pane: Option<Pane>,
+    pub terminal_size: Option<TerminalSize>,
 }
 
 /// Receives a trace's records and its report, apart from what goes to the screen.
-pub trait Outlet {
+pub trait TraceOutput {
     fn record(&mut self, records: &[Record]);
     /// This is called after the last record, and before anyone is told that the program has ended.
     fn close(&mut self);
@@ -53,36 +53,36 @@ pub struct Tracer {
     program: Program,
     supervisor: Supervisor,
     /// This becomes `None` once the screen is gone.
-    viewer: Option<Viewer>,
+    viewer: Option<ScreenConnection>,
     has_screen: bool,
 }
 
 impl Tracer {
     /// An error means that the program did not start. Whatever else is wrong, it runs.
-    pub fn start(plan: &Plan, inherited: Inherited) -> io::Result<Self> {
-        let has_screen = plan.pane.is_some();
-        let folder = Folder::new();
+    pub fn start(options: &TraceOptions, inherited: InheritedSignals) -> io::Result<Self> {
+        let has_screen = options.terminal_size.is_some();
+        let folder = RunFolder::new();
         let environment = folder
             .as_ref()
             .map(|folder| {
-                environment::changes(folder, plan.words, plan.with_cupti, plan.with_python)
+                environment::changes(folder, options.words, options.with_cupti, options.with_python)
             })
             .unwrap_or_default();
-        let program = Program::start(plan.words, environment, plan.pane, inherited)?;
-        let viewer = if has_screen { Viewer::new().ok() } else { None };
-        let interval = plan.interval.min(LONGEST_INTERVAL);
+        let program = Program::start(options.words, environment, options.terminal_size, inherited)?;
+        let viewer = if has_screen { ScreenConnection::new().ok() } else { None };
+        let interval = options.interval.min(LONGEST_INTERVAL);
         let supervisor = Supervisor::new(folder, program.pid(), interval);
         Ok(Self { program, supervisor, viewer, has_screen })
     }
 
     /// Returns when the program has ended, with the private folder removed.
-    pub fn follow(mut self, outlet: &mut impl Outlet) -> io::Result<ExitStatus> {
+    pub fn follow(mut self, output: &mut impl TraceOutput) -> io::Result<ExitStatus> {
         let mut terminated_at = None;
         loop {
             let is_busy = self.supervisor.poll();
             let status = self.program.status()?;
-            let patience = if is_busy || status.is_some() { Duration::ZERO } else { PAUSE };
-            let written = self.program.output(patience);
+            let timeout = if is_busy || status.is_some() { Duration::ZERO } else { PAUSE };
+            let written = self.program.output(timeout);
             if self.program.pass_signals_on() {
                 terminated_at.get_or_insert_with(Instant::now);
             }
@@ -93,16 +93,16 @@ impl Tracer {
                 None => {}
             }
             let records = self.supervisor.take_records();
-            outlet.record(&records);
+            output.record(&records);
             if status.is_some() {
-                outlet.close();
+                output.close();
             }
             self.show(&records, &written, status);
             if !self.has_screen && (lingers || status.is_some()) {
-                outlet.report(self.supervisor.history());
+                output.report(self.supervisor.history());
             }
             if let Some(status) = status {
-                self.see_off();
+                self.flush_remaining_output();
                 return Ok(status);
             }
         }
@@ -120,10 +120,10 @@ impl Tracer {
 
     /// Waits until the screen has everything. Children that the program has left running can go on
     /// writing: that goes to the real terminal, once the screen has let go of it.
-    fn see_off(self) {
+    fn flush_remaining_output(self) {
         let Self { mut program, supervisor, mut viewer, .. } = self;
         drop(supervisor);
-        let has_more = |viewer: &Viewer| !viewer.has_sent_all() || viewer.has_output();
+        let has_more = |viewer: &ScreenConnection| !viewer.has_sent_all() || viewer.has_output();
         while program.terminal.as_ref().is_some_and(Terminal::is_open)
             || viewer.as_ref().is_some_and(has_more)
         {

@@ -8,9 +8,9 @@ use gpumem_core::model::{
 use gpumem_core::store::Journal;
 
 use super::allocations::Allocations;
-use super::bfc::{Bfc, BfcName};
+use super::bfc::{BfcAllocator, BfcName};
 use super::message::XlaFigures;
-use super::scribe::Scribe;
+use super::track_writer::TrackWriter;
 
 const MAIN_POOL: &str = "XLA";
 const ONLY_TOTALS: &str = "XLA's use was read only at an OOM and at exit. Until then its pool \
@@ -20,9 +20,9 @@ const SURFACED_LATE: &str =
 
 /// An object without an address that stands for a total. It appears once the total is above zero.
 #[derive(Default)]
-struct StandIn(Option<Object>);
+struct AggregateObject(Option<Object>);
 
-impl StandIn {
+impl AggregateObject {
     fn set(&mut self, journal: &mut Journal, wanted: Object) {
         match &mut self.0 {
             Some(object) => {
@@ -37,9 +37,9 @@ impl StandIn {
 /// XLA's allocators on one GPU of a traced process, with the settings and counters that the hook
 /// has sent.
 #[derive(Default)]
-pub struct Xla {
+pub struct XlaPools {
     /// The key is the one that the library gave to the allocator.
-    allocators: FastMap<u64, Bfc>,
+    allocators: FastMap<u64, BfcAllocator>,
     main: Option<u64>,
     /// The limit, tuning and fraction belong to the main pool, and are known ahead of the queued
     /// events.
@@ -49,12 +49,12 @@ pub struct Xla {
     fraction: String,
     figures: Option<XlaFigures>,
     /// This one block stands for all that is in use, if the buffers are not seen.
-    in_use: StandIn,
+    in_use: AggregateObject,
     /// This one segment stands for the memory that no driver call accounts for.
-    unseen: StandIn,
+    unseen: AggregateObject,
 }
 
-impl Xla {
+impl XlaPools {
     pub fn note_settings(&mut self, limit: Bytes, preallocates: bool, fraction: &str) {
         self.fraction = text::clean(fraction).into();
         self.limit = Some(limit);
@@ -93,10 +93,10 @@ impl Xla {
     }
 
     /// Returns the allocator with that key, and announces its pool the first time.
-    pub fn allocator(&mut self, journal: &mut Scribe, key: u64) -> &mut Bfc {
+    pub fn allocator(&mut self, journal: &mut TrackWriter, key: u64) -> &mut BfcAllocator {
         let mut pool = Pool::default();
         if !self.knows(key) {
-            let name = BfcName(journal.dictionary.name(key));
+            let name = BfcName(journal.keys.name(key));
             if name.is_main() {
                 self.main = Some(key);
                 pool = self.main_pool(journal);
@@ -109,7 +109,7 @@ impl Xla {
             }
             journal.event(Change::Pool(Box::new(pool.clone())));
         }
-        self.allocators.entry(key).or_insert_with(|| Bfc::new(pool))
+        self.allocators.entry(key).or_insert_with(|| BfcAllocator::new(pool))
     }
 
     pub fn apply(&mut self, journal: &mut Journal, driver: &mut Allocations, figures: XlaFigures) {
@@ -145,19 +145,19 @@ impl Xla {
     }
 
     /// Adds the pool's limit to an OOM of the main allocator.
-    pub fn add_limit(&self, key: u64, refusal: &mut Refusal) {
-        if let Some(state) = refusal.allocator.as_mut().filter(|_| self.main == Some(key)) {
+    pub fn add_limit(&self, key: u64, oom: &mut Refusal) {
+        if let Some(state) = oom.allocator.as_mut().filter(|_| self.main == Some(key)) {
             state.limit = self.limit.map_or(Limit::Unrecorded, |limit| self.own_limit(limit));
             state.committed = state.committed.or(self.figures.and_then(|it| it.pool_bytes));
         }
     }
 
     /// Adds the pool's last counters to an OOM that only an exception reported.
-    pub fn complete(&self, journal: &mut Journal, mut refusal: Refusal) -> Refusal {
-        let Some(figures) = self.figures.filter(|_| refusal.resource == Resource::Device) else {
-            return refusal;
+    pub fn complete(&self, journal: &mut Journal, mut oom: Refusal) -> Refusal {
+        let Some(figures) = self.figures.filter(|_| oom.resource == Resource::Device) else {
+            return oom;
         };
-        let request = refusal.requested.unwrap_or_default();
+        let request = oom.requested.unwrap_or_default();
         let limit = figures.bytes_limit;
         let largest_idle = figures.largest_free_block_bytes.filter(|size| !size.is_zero());
         let mut used = figures.bytes_in_use;
@@ -168,7 +168,7 @@ impl Xla {
             && peak + request > limit
         {
             used = peak;
-            refusal.notes.push(SURFACED_LATE.into());
+            oom.notes.push(SURFACED_LATE.into());
         }
         let state = AllocatorState {
             kind: Some(PoolKind::Xla),
@@ -179,6 +179,6 @@ impl Xla {
             largest_idle,
             ..AllocatorState::of(Framework::Xla)
         };
-        Refusal { allocator: Some(state), basis: Basis::Exact, ..refusal }
+        Refusal { allocator: Some(state), basis: Basis::Exact, ..oom }
     }
 }

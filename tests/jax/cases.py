@@ -19,7 +19,7 @@ jax.devices()
 
 
 def wrapped():
-    plugin = binary.Library(xla_plugin.loaded[0])
+    plugin = binary.ElfLibrary(xla_plugin.loaded[0])
     start, size = plugin.find(xla_plugin.VTABLE)
     table = binary.peek_words(start, size // binary.WORD)
     names = ("AllocateRaw", "DeallocateRaw")
@@ -32,7 +32,7 @@ def plans():
 
 def scanner():
     xla_plugin.started_backends = lambda: [jax.devices()[0].client]
-    return next(each for each in gc.get_objects() if type(each) is scan.Scanner)
+    return next(each for each in gc.get_objects() if type(each) is scan.HeapScanner)
 
 
 def make_arrays():

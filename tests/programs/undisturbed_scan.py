@@ -12,7 +12,7 @@ SCANS = 50
 def disturbed_scans(scanner):
     """Another thread counts as fast as it can, and is always waiting for the GIL."""
     ticks, done, moved = [], [], []
-    usual_call = scanner.link.call
+    usual_call = scanner.channel.call
 
     def count():
         while not done:
@@ -23,7 +23,7 @@ def disturbed_scans(scanner):
             return usual_call(name, *arguments)
         # `map` makes the three calls from C, so Python itself switches no thread between them.
         function = ctypes.PYFUNCTYPE(ctypes.c_bool, ctypes.c_void_p)(
-            ("gpumem_" + name, scanner.link.library)
+            ("gpumem_" + name, scanner.channel.library)
         )
         steps = [ticks.__len__, partial(function, *arguments), ticks.__len__]
         before, result, after = map(operator.methodcaller("__call__"), steps)
@@ -33,12 +33,12 @@ def disturbed_scans(scanner):
     sys.setswitchinterval(1e-5)
     counter = threading.Thread(target=count)
     counter.start()
-    scanner.link.call = call
+    scanner.channel.call = call
     try:
         for _ in range(SCANS):
             scanner.request(scanner.describe(), [])
     finally:
-        del scanner.link.call
+        del scanner.channel.call
         done.append(None)
     counter.join()
     return {"scans": len(moved), "disturbed": sum(moved)}

@@ -203,7 +203,7 @@ def scans_beside_a_thread():
     sparse = torch.ones(2).to_sparse()
     Result(net(batch(1)))
     gc.disable()
-    kind = sys.modules["gpumem_hook.scan"].Scanner
+    kind = sys.modules["gpumem_hook.scan"].HeapScanner
     say(**disturbed_scans(next(each for each in gc.get_objects() if type(each) is kind)))
 
 

@@ -9,7 +9,7 @@ use gpumem_driver::observe::doctor::TracerFacts;
 use crate::cli::args::{FitArgs, RunArgs};
 use crate::cli::output::Output;
 
-pub fn serve_as_companion(_name: &str, _pid: &str) -> Option<u8> {
+pub fn run_helper_process(_name: &str, _pid: &str) -> Option<u8> {
     None
 }
 

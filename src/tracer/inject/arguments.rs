@@ -2,16 +2,16 @@
 
 use gpumem_protocol::functions::{
     ANY_NODE_OFFSET, Array, BATCH_3D_EXTENT_OFFSET, BATCH_3D_STRIDE, CopyLayout, Field,
-    NODE_SIZE_OFFSET, way,
+    NODE_SIZE_OFFSET, copy_direction,
 };
 
-use super::system::{WORD, field};
+use super::system::{WORD, read_field};
 
 // These are values of `CUmemorytype`.
-const HOST: u32 = 1;
-const DEVICE: u32 = 2;
-const ARRAY: u32 = 3;
-const ALLOCATION_NODE: u32 = 10;
+const CU_MEMORYTYPE_HOST: u32 = 1;
+const CU_MEMORYTYPE_DEVICE: u32 = 2;
+const CU_MEMORYTYPE_ARRAY: u32 = 3;
+const CU_GRAPH_NODE_TYPE_MEM_ALLOC: u32 = 10;
 /// With `CUDA_ARRAY3D_LAYERED` or `CUDA_ARRAY3D_CUBEMAP`, the depth counts layers, which every
 /// mipmap level has.
 const HAS_LAYERS: u32 = 0x05;
@@ -40,7 +40,7 @@ fn bytes_per_channel(format: u32) -> Option<u64> {
 /// `start` must point to `count` words that are readable during this call.
 unsafe fn product(start: usize, count: usize) -> u64 {
     // SAFETY: the caller guarantees `count` readable words at `start`, and `index` is below that.
-    let lengths = (0..count).map(|index| unsafe { field::<u64>(start, index * WORD) });
+    let lengths = (0..count).map(|index| unsafe { read_field::<u64>(start, index * WORD) });
     lengths.fold(1, u64::saturating_mul)
 }
 
@@ -49,12 +49,17 @@ unsafe fn product(start: usize, count: usize) -> u64 {
 unsafe fn direction(copy: usize, layout: &CopyLayout) -> u64 {
     // SAFETY: the caller guarantees that `copy` has this layout, so both offsets are of
     // `CUmemorytype` fields.
-    match unsafe { (field(copy, layout.source_type), field(copy, layout.target_type)) } {
-        (HOST, HOST) => way::ON_HOST,
-        (HOST, DEVICE | ARRAY) => way::TO_DEVICE,
-        (DEVICE | ARRAY, HOST) => way::TO_HOST,
-        (DEVICE | ARRAY, DEVICE | ARRAY) => way::ON_DEVICE,
-        _ => way::UNKNOWN,
+    match unsafe { (read_field(copy, layout.source_type), read_field(copy, layout.target_type)) } {
+        (CU_MEMORYTYPE_HOST, CU_MEMORYTYPE_HOST) => copy_direction::ON_HOST,
+        (CU_MEMORYTYPE_HOST, CU_MEMORYTYPE_DEVICE | CU_MEMORYTYPE_ARRAY) => {
+            copy_direction::TO_DEVICE
+        }
+        (CU_MEMORYTYPE_DEVICE | CU_MEMORYTYPE_ARRAY, CU_MEMORYTYPE_HOST) => copy_direction::TO_HOST,
+        (
+            CU_MEMORYTYPE_DEVICE | CU_MEMORYTYPE_ARRAY,
+            CU_MEMORYTYPE_DEVICE | CU_MEMORYTYPE_ARRAY,
+        ) => copy_direction::ON_DEVICE,
+        _ => copy_direction::UNKNOWN,
     }
 }
 
@@ -64,7 +69,7 @@ impl Arguments {
     pub unsafe fn at<T>(self, position: usize) -> T {
         // SAFETY: CUPTI keeps the structure alive during its callback, and the caller guarantees a
         // `T` at this position.
-        unsafe { field(self.0, position * WORD) }
+        unsafe { read_field(self.0, position * WORD) }
     }
 
     /// Returns the sum of the array's mipmap levels, without the driver's padding.
@@ -78,12 +83,12 @@ impl Arguments {
         let (lengths, [format, channels], flags, levels) = unsafe {
             let descriptor: usize = self.at(1);
             if array == Array::Flat {
-                let [width, height] = field(descriptor, 0);
-                ([width, height, 1], field(descriptor, 2 * WORD), 0, 1)
+                let [width, height] = read_field(descriptor, 0);
+                ([width, height, 1], read_field(descriptor, 2 * WORD), 0, 1)
             } else {
                 let levels = if array == Array::Mipmapped { self.at(2) } else { 1 };
-                let flags: u32 = field(descriptor, 4 * WORD);
-                (field(descriptor, 0), field(descriptor, 3 * WORD), flags, levels)
+                let flags: u32 = read_field(descriptor, 4 * WORD);
+                (read_field(descriptor, 0), read_field(descriptor, 3 * WORD), flags, levels)
             }
         };
         let element = match bytes_per_channel(format) {
@@ -115,7 +120,7 @@ impl Arguments {
                 Field::Result(..) if !succeeded => 0,
                 Field::Result(position, offset) | Field::Input(position, offset) => {
                     let pointer: usize = self.at(position);
-                    if pointer == 0 { 0 } else { field(pointer, offset) }
+                    if pointer == 0 { 0 } else { read_field(pointer, offset) }
                 }
                 Field::ArraySize(array) => self.array_size(array),
                 Field::CopySize(layout) => {
@@ -123,7 +128,7 @@ impl Arguments {
                 }
                 Field::CopyDirection(layout) => direction(self.at(0), layout),
                 Field::BatchSize => {
-                    let size = |index: usize| field::<u64>(self.at(2), index * WORD);
+                    let size = |index: usize| read_field::<u64>(self.at(2), index * WORD);
                     (0..self.at(3)).map(size).fold(0, u64::saturating_add)
                 }
                 Field::Operation3dSize => product(self.at::<usize>(0) + BATCH_3D_EXTENT_OFFSET, 3),
@@ -146,6 +151,6 @@ impl Arguments {
             return true;
         }
         // SAFETY: the parameters of any node begin with its type, and null is not followed.
-        unsafe { self.read(Field::Input(position, 0), true) as u32 == ALLOCATION_NODE }
+        unsafe { self.read(Field::Input(position, 0), true) as u32 == CU_GRAPH_NODE_TYPE_MEM_ALLOC }
     }
 }

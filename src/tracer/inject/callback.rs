@@ -6,23 +6,25 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU16, AtomicU64};
 
 use gpumem_protocol::functions::{FUNCTIONS, Field};
-use gpumem_protocol::record::{MANAGED_POOL, OUT_OF_MEMORY, RawCall, op};
+use gpumem_protocol::record::{
+    CU_MEM_ALLOCATION_TYPE_MANAGED, CUDA_ERROR_OUT_OF_MEMORY, RawCall, op,
+};
 
 use super::arguments::Arguments;
-use super::system::{field, guarded, now};
+use super::system::{catch_panic, now, read_field};
 use super::writer::{self, report};
 use super::{device, halt, handshake, maps, native, python_stack, torch, xla};
 
-pub const DRIVER_DOMAIN: u32 = 1;
-pub const RESOURCE_DOMAIN: u32 = 3;
+pub const CUPTI_CB_DOMAIN_DRIVER_API: u32 = 1;
+pub const CUPTI_CB_DOMAIN_RESOURCE: u32 = 3;
 /// This callback also comes with the last release of a primary context, which no driver call shows.
-pub const CONTEXT_ENDS: u32 = 2;
-const ENTERING: u32 = 0;
-const SUCCESS: u32 = 0;
-const RELEASE_THRESHOLD: u32 = 4;
-const ON_DEVICE: u32 = 1;
+pub const CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING: u32 = 2;
+const CUPTI_API_ENTER: u32 = 0;
+const CUDA_SUCCESS: u32 = 0;
+const CU_MEMPOOL_ATTR_RELEASE_THRESHOLD: u32 = 4;
+const CU_MEM_LOCATION_TYPE_DEVICE: u32 = 1;
 /// The id of such a location has the device in its first byte.
-const ON_PART_OF_DEVICE: u32 = 6;
+const CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN: u32 = 6;
 
 // These are indexes into a record's arguments, as `op` lists them.
 const POOL_OF_ALLOC: usize = 2;
@@ -39,7 +41,7 @@ pub static FUNCTION_OF: [AtomicU16; MOST_IDS] = [const { AtomicU16::new(NOT_TRAC
 
 /// The leading fields of CUPTI's `CUpti_CallbackData`, which describes one driver call.
 #[repr(C)]
-struct Data {
+struct CallbackData {
     site: u32,
     name: *const c_char,
     parameters: usize,
@@ -48,7 +50,7 @@ struct Data {
     context: *mut c_void,
     context_id: u32,
     /// CUPTI keeps this word from a call's entry to its exit.
-    carried: *mut u64,
+    correlation_data: *mut u64,
 }
 
 // Synchronises and graph launches are frequent, and matter only to a program that has these.
@@ -59,7 +61,7 @@ static HAS_DEFAULT_POOL: AtomicU64 = AtomicU64::new(0);
 /// This counts the streams that are being captured into graphs.
 static CAPTURES: AtomicI32 = AtomicI32::new(0);
 
-impl Data {
+impl CallbackData {
     /// # Safety
     /// `name` must be this call's function.
     unsafe fn device(&self, name: &str, kind: u16) -> u16 {
@@ -114,20 +116,21 @@ fn makes_something(kind: u16) -> bool {
 
 /// # Safety
 /// `data` must be CUPTI's description of a call to that function.
-unsafe fn handle(function: u16, data: &Data) {
+unsafe fn handle(function: u16, data: &CallbackData) {
     let Some(&(name, kind, fields)) = FUNCTIONS.get(usize::from(function)) else { return };
-    let is_entering = data.site == ENTERING;
+    let is_entering = data.site == CUPTI_API_ENTER;
     let arguments = Arguments(data.parameters);
     // SAFETY: the caller guarantees that `FUNCTIONS` describes these parameters. CUPTI keeps them
     // and `correlation_data` valid during the callback, and `result` on exit.
     unsafe {
-        let mut result = if is_entering || data.result.is_null() { SUCCESS } else { *data.result };
+        let mut result =
+            if is_entering || data.result.is_null() { CUDA_SUCCESS } else { *data.result };
         // A capture is over even if it went wrong.
         if kind == op::CAPTURE_END {
-            result = SUCCESS;
+            result = CUDA_SUCCESS;
         }
         let is_of_interest = match kind {
-            _ if result != SUCCESS => result == u32::from(OUT_OF_MEMORY),
+            _ if result != CUDA_SUCCESS => result == u32::from(CUDA_ERROR_OUT_OF_MEMORY),
             _ if is_release(kind) => is_entering,
             op::OTHER => false,
             op::CONTEXT => !is_entering && name != "cuInit",
@@ -136,7 +139,7 @@ unsafe fn handle(function: u16, data: &Data) {
             op::INSTANTIATE | op::GRAPH_LAUNCH | op::GRAPH_DESTROY => {
                 HAS_GRAPH_MEMORY.load(Relaxed)
             }
-            op::POOL_THRESHOLD => arguments.at::<u32>(1) == RELEASE_THRESHOLD,
+            op::POOL_THRESHOLD => arguments.at::<u32>(1) == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
             _ => true,
         };
         if !is_of_interest || !writer::is_open() {
@@ -144,13 +147,13 @@ unsafe fn handle(function: u16, data: &Data) {
         }
         let device = data.device(name, kind);
         // Only a copy back to the host has surely ended when its call returns.
-        let is_timed = name == "cuMemcpyDtoH_v2" && !data.carried.is_null();
+        let is_timed = name == "cuMemcpyDtoH_v2" && !data.correlation_data.is_null();
         let reserves = may_reserve(kind, fields, device);
         if is_entering && !is_release(kind) {
             if reserves {
                 maps::remember();
             } else if is_timed {
-                *data.carried = now();
+                *data.correlation_data = now();
             }
             return;
         }
@@ -161,12 +164,12 @@ unsafe fn handle(function: u16, data: &Data) {
             *argument = arguments.read(field, result == 0);
         }
         if is_timed {
-            call.arguments[DURATION_OF_COPY] = call.time.saturating_sub(*data.carried);
+            call.arguments[DURATION_OF_COPY] = call.time.saturating_sub(*data.correlation_data);
         }
         if belongs_to_context(kind) {
             call.context = data.context as u64;
         }
-        conclude(call, reserves);
+        finish_call(call, reserves);
     }
 }
 
@@ -175,14 +178,14 @@ fn device_in(location: u64) -> Option<u16> {
     let kind = location as u32;
     let id = location >> u32::BITS;
     match kind {
-        ON_DEVICE => Some(id as u16),
-        ON_PART_OF_DEVICE => Some((id as u8).into()),
+        CU_MEM_LOCATION_TYPE_DEVICE => Some(id as u16),
+        CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN => Some((id as u8).into()),
         _ => None,
     }
 }
 
 /// Updates the flags that decide which later calls are reported.
-fn take_note(call: &RawCall, reserves: bool) {
+fn update_filters(call: &RawCall, reserves: bool) {
     match call.op {
         op::GRAPH_NODE => HAS_GRAPH_MEMORY.store(true, Relaxed),
         op::POOL_ALLOC if reserves && CAPTURES.load(Relaxed) > 0 => {
@@ -190,7 +193,8 @@ fn take_note(call: &RawCall, reserves: bool) {
         }
         op::POOL_CREATE => HAS_POOLS.store(true, Relaxed),
         // Managed memory has a default pool of its own.
-        op::DEFAULT_POOL if call.arguments[TYPE_OF_POOL] as u32 == MANAGED_POOL => {}
+        op::DEFAULT_POOL
+            if call.arguments[TYPE_OF_POOL] as u32 == CU_MEM_ALLOCATION_TYPE_MANAGED => {}
         op::DEFAULT_POOL | op::POOL_ALLOC if reserves => {
             HAS_POOLS.store(true, Relaxed);
             HAS_DEFAULT_POOL.fetch_or(bit_of(call.device), Relaxed);
@@ -206,7 +210,7 @@ fn take_note(call: &RawCall, reserves: bool) {
 }
 
 /// Adds where the call came from and what it did to the process, and reports it.
-fn conclude(mut call: RawCall, reserves: bool) {
+fn finish_call(mut call: RawCall, reserves: bool) {
     let has_failed = call.result != 0;
     // These name their device, which need not be the current one.
     if matches!(call.op, op::CREATE | op::POOL_CREATE | op::DEFAULT_POOL) {
@@ -218,10 +222,10 @@ fn conclude(mut call: RawCall, reserves: bool) {
     if has_failed {
         call.state = maps::state();
     } else {
-        take_note(&call, reserves);
+        update_filters(&call, reserves);
     }
     if has_failed || makes_something(call.op) {
-        call.allocator = xla::growing();
+        call.allocator = xla::current_allocator();
         call.stack = python_stack::key().unwrap_or_else(native::stack);
     }
     // With `backend:cudaMallocAsync`, each tensor is a call of its own.
@@ -246,14 +250,19 @@ pub unsafe extern "C" fn on_call(_user: *mut c_void, domain: u32, id: u32, data:
     if data.is_null() {
         return;
     }
-    guarded(|| match (domain, FUNCTION_OF.get(id as usize)) {
+    catch_panic(|| match (domain, FUNCTION_OF.get(id as usize)) {
         // SAFETY: CUPTI's data is valid for the length of the callback, and the id names the
         // function that it describes.
-        (DRIVER_DOMAIN, Some(function)) => unsafe { handle(function.load(Relaxed), &*data.cast()) },
-        (RESOURCE_DOMAIN, _) if id == CONTEXT_ENDS => {
+        (CUPTI_CB_DOMAIN_DRIVER_API, Some(function)) => unsafe {
+            handle(function.load(Relaxed), &*data.cast())
+        },
+        (CUPTI_CB_DOMAIN_RESOURCE, _) if id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING => {
             // SAFETY: in this domain `data` is a `CUpti_ResourceData`, which begins with the
             // context and is valid during the callback.
-            writer::report_now(op::CONTEXT_GONE, [unsafe { field(data as usize, 0) }, 0, 0, 0]);
+            writer::report_now(
+                op::CONTEXT_GONE,
+                [unsafe { read_field(data as usize, 0) }, 0, 0, 0],
+            );
         }
         _ => {}
     });

@@ -7,7 +7,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ops::ControlFlow;
 use std::sync::OnceLock;
 
-use super::system::{WORD, field, look_up};
+use super::system::{WORD, find_symbol, read_field};
 
 // These are byte offsets in a `PyTypeObject`, from the end of the header that every object has.
 const TP_NAME: usize = 8;
@@ -15,6 +15,13 @@ const TP_FLAGS: usize = 152;
 const TP_TRAVERSE: usize = 168;
 const TPFLAGS_HEAPTYPE: u64 = 1 << 9;
 const TPFLAGS_HAVE_GC: u64 = 1 << 14;
+
+/// # Safety
+/// `T` must be a pointer of the type of the symbol, whose name must end in NUL to be found.
+unsafe fn exported<T>(name: &str) -> Option<T> {
+    // SAFETY: a null handle stands for the whole program, and the caller guarantees the type.
+    unsafe { find_symbol(std::ptr::null_mut(), CStr::from_bytes_with_nul(name.as_bytes()).ok()?) }
+}
 
 macro_rules! symbols {
     ($($name:ident: $kind:ty,)* @optional $($optional:ident: $optional_kind:ty,)*) => {
@@ -27,13 +34,11 @@ macro_rules! symbols {
 
         impl Api {
             fn load() -> Option<Self> {
-                let name = |text: &'static str| CStr::from_bytes_with_nul(text.as_bytes()).ok();
-                let program = std::ptr::null_mut();
                 // SAFETY: each symbol is declared with the type that Python.h gives it.
                 unsafe {
                     Some(Self {
-                        $($name: look_up(program, name(concat!(stringify!($name), "\0"))?)?,)*
-                        $($optional: look_up(program, name(concat!(stringify!($optional), "\0"))?),)*
+                        $($name: exported(concat!(stringify!($name), "\0"))?,)*
+                        $($optional: exported(concat!(stringify!($optional), "\0")),)*
                     })
                 }
             }
@@ -106,13 +111,13 @@ struct Interpreter {
 
 static INTERPRETER: OnceLock<Interpreter> = OnceLock::new();
 
-/// Returns whether this process has a CPython with all that is needed. Nothing else here may be used
-/// until it has said so.
+/// Returns whether this process has a CPython with all that is needed. Nothing else here may be
+/// used until it has said so.
 pub fn load() -> bool {
     let Some(api) = Api::load() else { return false };
     // SAFETY: `PyBaseObject_Type` is a static type object, which is far longer than four words.
     let is_type =
-        |offset| unsafe { field::<usize>(api.PyBaseObject_Type, offset) } == api.PyType_Type;
+        |offset| unsafe { read_field::<usize>(api.PyBaseObject_Type, offset) } == api.PyType_Type;
     let Some(offset) = [WORD, 3 * WORD].into_iter().find(|&it| is_type(it)) else { return false };
     INTERPRETER.get_or_init(|| Interpreter { api, header: offset + WORD });
     true
@@ -133,21 +138,21 @@ pub fn is_free_threaded() -> bool {
 /// The address of a type object, which an instance or the hook keeps alive.
 #[repr(transparent)]
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Type(pub usize);
+pub struct PyType(pub usize);
 
-impl Type {
+impl PyType {
     /// # Safety
     /// `object` must be alive.
     pub unsafe fn of(object: usize) -> Self {
         // SAFETY: the caller keeps `object` alive, and `load` has checked that the header ends with
         // the type.
-        Self(unsafe { field(object, header() - WORD) })
+        Self(unsafe { read_field(object, header() - WORD) })
     }
 
     fn slot<T>(self, offset: usize) -> T {
         // SAFETY: an instance or the hook keeps the type alive, and each caller in this file reads
         // a slot as its declared type.
-        unsafe { field(self.0, header() + offset) }
+        unsafe { read_field(self.0, header() + offset) }
     }
 
     /// Unlike `isinstance`, it never asks a proxy for its `__class__`.
@@ -178,7 +183,7 @@ impl Type {
 
     /// Returns the address of what the class or a base defines under a name, or 0. No descriptor
     /// runs.
-    pub fn definition_of(self, name: &Object) -> usize {
+    pub fn definition_of(self, name: &PyRef) -> usize {
         // SAFETY: an instance or the hook keeps the type alive, and `name` is a strong reference.
         unsafe { (api()._PyType_Lookup)(self.0, name.0) }
     }
@@ -207,16 +212,16 @@ impl Type {
 /// A strong reference to a Python object. A method that fails returns `None`, and leaves no
 /// exception set.
 #[repr(transparent)]
-pub struct Object(usize);
+pub struct PyRef(usize);
 
-impl Drop for Object {
+impl Drop for PyRef {
     fn drop(&mut self) {
         // SAFETY: this reference is ours, and the GIL is held while one exists.
         unsafe { (api().Py_DecRef)(self.0) };
     }
 }
 
-impl Clone for Object {
+impl Clone for PyRef {
     fn clone(&self) -> Self {
         // SAFETY: `self` keeps the object alive.
         unsafe { (api().Py_IncRef)(self.0) };
@@ -224,7 +229,7 @@ impl Clone for Object {
     }
 }
 
-impl Object {
+impl PyRef {
     /// # Safety
     /// The GIL must be held, and `address` must be null or that of a live object.
     pub unsafe fn at(address: usize) -> Option<Self> {
@@ -247,9 +252,9 @@ impl Object {
         self.0
     }
 
-    pub fn class(&self) -> Type {
+    pub fn class(&self) -> PyType {
         // SAFETY: `self` is a strong reference, which exists only while the GIL is held.
-        unsafe { Type::of(self.0) }
+        unsafe { PyType::of(self.0) }
     }
 
     pub fn is_none(&self) -> bool {
@@ -257,7 +262,7 @@ impl Object {
     }
 
     pub fn is_a(&self, base: usize) -> bool {
-        self.class().extends(Type(base))
+        self.class().extends(PyType(base))
     }
 
     /// Calling `None` gives nothing.
@@ -370,7 +375,8 @@ impl Object {
     /// Returns the text of a `str`, unless it has a lone surrogate.
     pub fn text(&self) -> Option<&str> {
         let mut length = 0;
-        // SAFETY: the type is checked first, and the string keeps its UTF-8 for as long as it lives.
+        // SAFETY: the type is checked first, and the string keeps its UTF-8 for as long as it
+        // lives.
         unsafe {
             if !self.is_a(api().PyUnicode_Type) {
                 return None;

@@ -9,31 +9,34 @@ use gpumem_protocol::environment::{CUPTI_NAMES, CUPTI_OFF, CUPTI_VARIABLE};
 use gpumem_protocol::functions;
 use gpumem_protocol::record::op;
 
-use super::callback::{CONTEXT_ENDS, DRIVER_DOMAIN, RESOURCE_DOMAIN};
-use super::entry_trap::Trap;
+use super::callback::{
+    CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_CB_DOMAIN_RESOURCE,
+    CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING,
+};
+use super::entry_trap::EntryTrap;
 use super::handshake::hello;
-use super::system::{dlopen, guarded, look_up};
+use super::system::{catch_panic, dlopen, find_symbol};
 use super::{callback, device};
 
-const SUCCESS: u32 = 0;
-const SLOT_TAKEN: u32 = 39;
+const CUPTI_SUCCESS: u32 = 0;
+const CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED: u32 = 39;
 const DISABLED: u32 = 0;
 const ENABLED: u32 = 1;
-const LAZY: c_int = 1;
-const ONLY_IF_LOADED: c_int = 4;
+const RTLD_LAZY: c_int = 1;
+const RTLD_NOLOAD: c_int = 4;
 /// Python's `site-packages/` and `dist-packages/` both end with this.
 const PACKAGES: &str = "-packages/";
 const IN_WHEELS: [&str; 2] =
     ["nvidia/cu13/lib/libcupti.so.13", "nvidia/cuda_cupti/lib/libcupti.so.12"];
 
 /// The signature of a `CUpti_CallbackFunc`.
-type Callback = unsafe extern "C" fn(*mut c_void, u32, u32, *const c_void);
+type CallbackFunc = unsafe extern "C" fn(*mut c_void, u32, u32, *const c_void);
 /// The signature of `cuptiSubscribe`.
-type Subscribe = unsafe extern "C" fn(&mut usize, Callback, *mut c_void) -> u32;
+type Subscribe = unsafe extern "C" fn(&mut usize, CallbackFunc, *mut c_void) -> u32;
 /// The signature of `cuptiEnableCallback`.
-type Enable = unsafe extern "C" fn(u32, usize, u32, u32) -> u32;
+type EnableCallback = unsafe extern "C" fn(u32, usize, u32, u32) -> u32;
 /// The signature of `cuptiGetCallbackName`.
-type NameOf = unsafe extern "C" fn(u32, u32, *mut *const c_char) -> u32;
+type GetCallbackName = unsafe extern "C" fn(u32, u32, *mut *const c_char) -> u32;
 /// The signature of `cuptiUnsubscribe`.
 type Unsubscribe = unsafe extern "C" fn(usize) -> u32;
 /// A signature that fits both `cuptiSubscribe`, which ignores the last argument, and
@@ -43,7 +46,7 @@ type AnySubscribe = unsafe extern "C" fn(usize, usize, usize, usize) -> u32;
 /// This library's CUPTI subscriber handle, with the functions that change or end the subscription.
 struct Subscription {
     subscriber: usize,
-    enable: Enable,
+    enable: EnableCallback,
     unsubscribe: Option<Unsubscribe>,
 }
 
@@ -52,8 +55,13 @@ static IGNORES_LAUNCHES: AtomicBool = AtomicBool::new(false);
 static IS_GIVEN_UP: AtomicBool = AtomicBool::new(false);
 /// There are two forms of `cuptiSubscribe`, in each of the two major versions that a process can
 /// have loaded.
-static TRAPS: [OnceLock<Trap>; 4] = [const { OnceLock::new() }; 4];
-const HANDLERS: [AnySubscribe; 4] = [give_way::<0>, give_way::<1>, give_way::<2>, give_way::<3>];
+static TRAPS: [OnceLock<EntryTrap>; 4] = [const { OnceLock::new() }; 4];
+const HANDLERS: [AnySubscribe; 4] = [
+    yield_subscription::<0>,
+    yield_subscription::<1>,
+    yield_subscription::<2>,
+    yield_subscription::<3>,
+];
 
 /// Returns the folder of Python packages that holds the file on a line of /proc/self/maps.
 fn packages_folder(line: &str) -> Option<&str> {
@@ -72,29 +80,29 @@ fn candidates(found: &str) -> Vec<(String, c_int)> {
 
     let mut candidates = Vec::new();
     for name in CUPTI_NAMES {
-        candidates.push((name.to_owned(), LAZY | ONLY_IF_LOADED));
+        candidates.push((name.to_owned(), RTLD_LAZY | RTLD_NOLOAD));
     }
     for folder in folders {
         for library in IN_WHEELS {
-            candidates.push((format!("{folder}{library}"), LAZY));
+            candidates.push((format!("{folder}{library}"), RTLD_LAZY));
         }
     }
     for path in found.split(':').filter(|path| !path.is_empty()) {
-        candidates.push((path.to_owned(), LAZY));
+        candidates.push((path.to_owned(), RTLD_LAZY));
     }
     for name in CUPTI_NAMES {
-        candidates.push((name.to_owned(), LAZY));
+        candidates.push((name.to_owned(), RTLD_LAZY));
     }
     candidates
 }
 
 /// Returns the index in `FUNCTIONS` of the function that a callback id stands for, if it is traced.
-fn traced_function(name_of: NameOf, id: u32) -> Option<usize> {
+fn traced_function(name_of: GetCallbackName, id: u32) -> Option<usize> {
     let mut name = std::ptr::null();
     // SAFETY: CUPTI returns an error for an id that it does not know, and its names are static C
     // strings.
     let name = unsafe {
-        if name_of(DRIVER_DOMAIN, id, &mut name) != SUCCESS || name.is_null() {
+        if name_of(CUPTI_CB_DOMAIN_DRIVER_API, id, &mut name) != CUPTI_SUCCESS || name.is_null() {
             return None;
         }
         CStr::from_ptr(name)
@@ -112,33 +120,38 @@ fn subscribe_with(path: String, flags: c_int) -> Option<u32> {
         if library.is_null() {
             return None;
         }
-        let subscribe: Subscribe = look_up(library, c"cuptiSubscribe")?;
-        let enable: Enable = look_up(library, c"cuptiEnableCallback")?;
-        let name_of: NameOf = look_up(library, c"cuptiGetCallbackName")?;
+        let subscribe: Subscribe = find_symbol(library, c"cuptiSubscribe")?;
+        let enable: EnableCallback = find_symbol(library, c"cuptiEnableCallback")?;
+        let name_of: GetCallbackName = find_symbol(library, c"cuptiGetCallbackName")?;
         let mut subscriber = 0;
         let result = subscribe(&mut subscriber, callback::on_call, std::ptr::null_mut());
-        if result != SUCCESS {
+        if result != CUPTI_SUCCESS {
             return Some(result);
         }
-        if let Some(device_of) = look_up(library, c"cuptiGetDeviceId") {
+        if let Some(device_of) = find_symbol(library, c"cuptiGetDeviceId") {
             device::DEVICE_OF.get_or_init(|| device_of);
         }
-        let unsubscribe = look_up(library, c"cuptiUnsubscribe");
+        let unsubscribe = find_symbol(library, c"cuptiUnsubscribe");
         SUBSCRIPTION.get_or_init(|| Subscription { subscriber, enable, unsubscribe });
-        enable(ENABLED, subscriber, RESOURCE_DOMAIN, CONTEXT_ENDS);
+        enable(
+            ENABLED,
+            subscriber,
+            CUPTI_CB_DOMAIN_RESOURCE,
+            CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING,
+        );
         // A subscriber hears nothing until it enables a callback, and the others cost nothing.
         for (id, slot) in (0..).zip(&callback::FUNCTION_OF) {
             if let Some(function) = traced_function(name_of, id) {
                 slot.store(function as u16, Ordering::Relaxed);
-                enable(ENABLED, subscriber, DRIVER_DOMAIN, id);
+                enable(ENABLED, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id);
             }
         }
-        await_other_subscribers(library);
+        trap_other_subscribers(library);
     }
     if IGNORES_LAUNCHES.load(Ordering::Relaxed) {
         ignore_launches();
     }
-    Some(SUCCESS)
+    Some(CUPTI_SUCCESS)
 }
 
 /// Returns the status that `op::HELLO` reports. A CUPTI that is too new for the driver fails, and
@@ -152,7 +165,7 @@ pub fn subscribe() -> u64 {
     for (path, flags) in candidates(&found) {
         let Some(result) = subscribe_with(path, flags) else { continue };
         status = result.into();
-        if result == SUCCESS || result == SLOT_TAKEN {
+        if result == CUPTI_SUCCESS || result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED {
             break;
         }
     }
@@ -164,17 +177,17 @@ pub fn subscribe() -> u64 {
 ///
 /// # Safety
 /// `ours` must be a CUPTI from `dlopen`.
-unsafe fn await_other_subscribers(ours: *mut c_void) {
+unsafe fn trap_other_subscribers(ours: *mut c_void) {
     let names = CUPTI_NAMES.into_iter().filter_map(|name| CString::new(name).ok());
     // SAFETY: the names end in NUL, the handlers have the functions' signature, and the libraries
     // are never closed. CUDA is only just starting, so no profiler is in the middle of a call.
     unsafe {
-        let loaded = names.map(|name| dlopen(name.as_ptr(), LAZY | ONLY_IF_LOADED));
+        let loaded = names.map(|name| dlopen(name.as_ptr(), RTLD_LAZY | RTLD_NOLOAD));
         let others = loaded.filter(|&library| !library.is_null() && library != ours);
         let functions = [ours].into_iter().chain(others).flat_map(|library| {
-            [c"cuptiSubscribe", c"cuptiSubscribe_v2"].map(|name| look_up(library, name))
+            [c"cuptiSubscribe", c"cuptiSubscribe_v2"].map(|name| find_symbol(library, name))
         });
-        let traps = functions.filter_map(|function| Trap::at(function?));
+        let traps = functions.filter_map(|function| EntryTrap::at(function?));
         for ((place, handler), trap) in TRAPS.iter().zip(HANDLERS).zip(traps) {
             place.get_or_init(|| trap).set(handler as usize);
         }
@@ -182,21 +195,26 @@ unsafe fn await_other_subscribers(ours: *mut c_void) {
 }
 
 /// Leaves the slot to the caller for good, since a profiler keeps it after it stops.
-unsafe extern "C" fn give_way<const TRAP: usize>(a: usize, b: usize, c: usize, d: usize) -> u32 {
+unsafe extern "C" fn yield_subscription<const TRAP: usize>(
+    a: usize,
+    b: usize,
+    c: usize,
+    d: usize,
+) -> u32 {
     static GIVING_UP: Once = Once::new();
-    GIVING_UP.call_once(|| guarded(give_up));
+    GIVING_UP.call_once(|| catch_panic(end_subscription));
     // SAFETY: the trap was stored before it was set, and the function is whole again.
     unsafe { std::mem::transmute::<usize, AnySubscribe>(TRAPS[TRAP].wait().function)(a, b, c, d) }
 }
 
-fn give_up() {
+fn end_subscription() {
     IS_GIVEN_UP.store(true, Ordering::Relaxed);
     // SAFETY: another thread that subscribes meanwhile waits in its handler. The subscriber is the
     // one that CUPTI gave us, and this happens once.
     unsafe {
         TRAPS.iter().filter_map(OnceLock::get).for_each(|trap| trap.remove());
         if let Some(&Subscription { subscriber, unsubscribe: Some(end), .. }) = SUBSCRIPTION.get()
-            && end(subscriber) == SUCCESS
+            && end(subscriber) == CUPTI_SUCCESS
         {
             hello(op::SLOT_GIVEN_UP);
         }
@@ -204,7 +222,7 @@ fn give_up() {
 }
 
 /// A launch is watched only because it can run out of memory, and a framework makes thousands a
-/// second. There, such a failure is seen as the exception that it becomes.
+/// second. There, such an OOM is seen as the exception that it becomes.
 pub fn ignore_launches() {
     IGNORES_LAUNCHES.store(true, Ordering::Relaxed);
     let subscription = SUBSCRIPTION.get().filter(|_| !IS_GIVEN_UP.load(Ordering::Relaxed));
@@ -214,7 +232,7 @@ pub fn ignore_launches() {
         if Some(slot.load(Ordering::Relaxed).into()) == launch {
             // SAFETY: `cuptiSubscribe` returned this subscriber, and `IS_GIVEN_UP` was just seen to
             // be unset.
-            unsafe { enable(DISABLED, subscriber, DRIVER_DOMAIN, id) };
+            unsafe { enable(DISABLED, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id) };
         }
     }
 }

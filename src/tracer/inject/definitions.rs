@@ -24,12 +24,12 @@ pub fn define(definition: Definition) -> bool {
 }
 
 /// A text buffer on the stack, since the heap may be what ran out. What does not fit is left off.
-pub struct Text {
+pub struct InlineText {
     bytes: [[u8; 8]; TEXT_WORDS],
     length: usize,
 }
 
-impl Text {
+impl InlineText {
     pub fn new() -> Self {
         Self { bytes: [[0; 8]; TEXT_WORDS], length: 0 }
     }

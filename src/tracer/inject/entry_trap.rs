@@ -8,7 +8,7 @@ use super::system::{PROT_EXEC, PROT_READ, PROT_WRITE, protect, symbol_at};
 const LENGTH: usize = 16;
 
 /// A function whose entry can be diverted, with the instructions that it began with.
-pub struct Trap {
+pub struct EntryTrap {
     pub function: usize,
     original: [u8; LENGTH],
 }
@@ -47,7 +47,7 @@ unsafe fn write_code(address: usize, code: [u8; LENGTH]) -> bool {
     true
 }
 
-impl Trap {
+impl EntryTrap {
     /// Returns `None` if the function is too short for a jump. Nothing is changed yet.
     ///
     /// # Safety

@@ -4,9 +4,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use gpumem_protocol::record::op;
 
-use super::cpython::{self, Object, Type};
+use super::cpython::{self, PyRef, PyType};
 use super::handshake::HAS_HOOK;
-use super::system::guarded;
+use super::system::catch_panic;
 use super::{cupti, modules, python, python_stack, scan, torch, writer, xla};
 
 #[unsafe(no_mangle)]
@@ -17,11 +17,12 @@ pub extern "C" fn gpumem_hook_loaded() {
 /// # Safety
 /// The layout must be the running interpreter's, its API loaded, and the GIL held.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gpumem_read_python(layout: &python::Layout) -> bool {
+pub unsafe extern "C" fn gpumem_read_python(layout: &python::FrameLayout) -> bool {
     // SAFETY: the hook has checked the layout against this interpreter, and ctypes holds the GIL
     // during the call.
     unsafe {
-        // A thread's copy of some bytecode can go, and its addresses be reused, while the code lives.
+        // A thread's copy of some bytecode can go, and its addresses be reused, while the code
+        // lives.
         if !cpython::is_free_threaded() {
             python_stack::watch_code();
         }
@@ -50,7 +51,7 @@ pub unsafe extern "C" fn gpumem_local(code: usize, skipped: usize, index: usize)
 /// # Safety
 /// `calls` must meet the conditions of `modules::start`, which the hook's `name_modules` checks.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gpumem_name_modules(calls: &modules::Calls) -> bool {
+pub unsafe extern "C" fn gpumem_name_modules(calls: &modules::CallImplInfo) -> bool {
     // SAFETY: the hook has tested the index on a real call, and made the objects immortal.
     unsafe { modules::start(calls.clone()) }.is_some()
 }
@@ -64,7 +65,7 @@ pub extern "C" fn gpumem_model_died(_reference: usize) {
 /// `autograd` must meet the conditions of `torch::follow_autograd`, which the hook's function of
 /// that name checks.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gpumem_follow_autograd(autograd: &torch::Autograd) {
+pub unsafe extern "C" fn gpumem_follow_autograd(autograd: &torch::AutogradAccess) {
     // SAFETY: the hook has tested both functions and the offset on real nodes, and PyTorch stays
     // loaded.
     unsafe { torch::follow_autograd(*autograd) }
@@ -75,9 +76,9 @@ pub unsafe extern "C" fn gpumem_follow_autograd(autograd: &torch::Autograd) {
 /// checks.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpumem_track_torch(
-    attach: torch::Attach,
+    attach: torch::AttachTracker,
     allocator: usize,
-    layout: &torch::EntryLayout,
+    layout: &torch::TraceEntryLayout,
     after_loss: python::HookFunction,
 ) {
     cupti::ignore_launches();
@@ -89,7 +90,7 @@ pub unsafe extern "C" fn gpumem_track_torch(
 /// # Safety
 /// `bfc` must meet the conditions of `xla::track`, which the hook's `xla_plugin.track` checks.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gpumem_track_xla(bfc: &xla::Bfc) -> bool {
+pub unsafe extern "C" fn gpumem_track_xla(bfc: &xla::BfcMethods) -> bool {
     cupti::ignore_launches();
     // SAFETY: the hook has found each function once in the plugin's vtable, and the plugin stays
     // loaded.
@@ -105,16 +106,16 @@ pub extern "C" fn gpumem_load_api() -> bool {
 /// # Safety
 /// Each head must be 0, or the head of one of the garbage collector's lists.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gpumem_count_objects(heap: &scan::Generations) -> usize {
+pub unsafe extern "C" fn gpumem_count_objects(heap: &scan::GcLists) -> usize {
     // SAFETY: the hook has checked the heads, ctypes holds the GIL, and counting frees no object.
     unsafe { heap.objects() }.count()
 }
 
 /// Returns whether the scan ran to its end.
 #[unsafe(no_mangle)]
-pub extern "C" fn gpumem_scan(request: &scan::Request) -> bool {
+pub extern "C" fn gpumem_scan(request: &scan::ScanRequest) -> bool {
     let mut is_complete = false;
-    guarded(|| is_complete = scan::run(request));
+    catch_panic(|| is_complete = scan::run(request));
     is_complete
 }
 
@@ -135,8 +136,8 @@ pub unsafe extern "C" fn gpumem_on_raise(
     // SAFETY: ctypes holds the GIL and a reference to each argument during the call. An exception
     // that stays set is the program's own, such as `KeyboardInterrupt`, and ctypes raises it.
     unsafe {
-        let mut kinds = Object::at(kinds).into_iter().flat_map(Object::items);
-        if !kinds.any(|kind| Type::of(error).extends(Type(kind.id()))) {
+        let mut kinds = PyRef::at(kinds).into_iter().flat_map(PyRef::items);
+        if !kinds.any(|kind| PyType::of(error).extends(PyType(kind.id()))) {
             return;
         }
         let result = (api.PyObject_CallFunctionObjArgs)(notice, error, 0usize);

@@ -47,6 +47,6 @@ fn start() {
 #[unsafe(no_mangle)]
 #[allow(non_snake_case)]
 pub extern "C" fn InitializeInjection() -> c_int {
-    system::guarded(start);
+    system::catch_panic(start);
     STARTED
 }

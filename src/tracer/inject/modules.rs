@@ -12,10 +12,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use gpumem_protocol::record::op;
 
-use super::cpython::{self, Object, Type, api};
-use super::definitions::Text;
+use super::cpython::{self, PyRef, PyType, api};
+use super::definitions::InlineText;
 use super::keys::{self, DEEPEST_STACK, mix};
-use super::python::{self, Frame, Python};
+use super::python::{self, FrameReader, PyFrame};
 use super::system;
 
 /// These two bound the work on a model whose modules refer to each other in circles.
@@ -26,48 +26,48 @@ const MOST_MODULES: usize = 200_000;
 /// notices that a model was freed.
 #[repr(C)]
 #[derive(Clone)]
-pub struct Calls {
+pub struct CallImplInfo {
     /// This is the address of `_call_impl`'s code object.
     code: usize,
     /// This is the index of `self` among that code's locals and cells.
     self_index: usize,
     /// This Python callable calls `forget_models`.
-    on_death: Object,
+    on_death: PyRef,
     /// This list holds the weak references whose callback is `on_death`.
-    watched: Object,
+    watched: PyRef,
 }
 
-static CALLS: OnceLock<Calls> = OnceLock::new();
+static CALLS: OnceLock<CallImplInfo> = OnceLock::new();
 /// A new module reuses the address of a dead one, so each death gives every module a new key.
-static DEATHS: AtomicU64 = AtomicU64::new(0);
-/// This is the value that `DEATHS` had when the oldest of the weak references was created.
+static FREED_MODELS: AtomicU64 = AtomicU64::new(0);
+/// This is the value that `FREED_MODELS` had when the oldest of the weak references was created.
 static WATCHED_SINCE: AtomicU64 = AtomicU64::new(0);
 static HAS_ASKED: AtomicBool = AtomicBool::new(false);
 
 /// # Safety
 /// `calls.code` must be a code object that is never freed, and whose frames hold the module at
 /// `calls.self_index`.
-pub unsafe fn start(calls: Calls) -> Option<()> {
+pub unsafe fn start(calls: CallImplInfo) -> Option<()> {
     CALLS.set(calls).ok()
 }
 
 pub fn forget_models() {
-    DEATHS.fetch_add(1, Relaxed);
+    FREED_MODELS.fetch_add(1, Relaxed);
 }
 
 /// The address of a `torch.nn.Module`, which a running frame or a `PyRef` keeps alive while this is
 /// in use.
 #[derive(Clone, Copy)]
-pub struct Module(usize);
+pub struct TorchModule(usize);
 
-impl Module {
+impl TorchModule {
     /// Returns the innermost module that this thread is running.
     pub fn running() -> Option<Self> {
         CALLS.get()?;
         python::running()?.own_frames().take(DEEPEST_STACK).find_map(Self::called_in)
     }
 
-    fn called_in(frame: Frame) -> Option<Self> {
+    fn called_in(frame: PyFrame) -> Option<Self> {
         let calls = CALLS.get()?;
         if frame.code() != calls.code {
             return None;
@@ -77,19 +77,19 @@ impl Module {
         unsafe { frame.local(calls.self_index) }.map(Self)
     }
 
-    fn class(self) -> Type {
+    fn class(self) -> PyType {
         // SAFETY: a running frame or a `PyRef` keeps the module alive for as long as `self` is in
         // use.
-        unsafe { Type::of(self.0) }
+        unsafe { PyType::of(self.0) }
     }
 
-    fn class_name(self) -> Text {
+    fn class_name(self) -> InlineText {
         // SAFETY: the module keeps its class alive.
-        Text::of(unsafe { self.class().name() }.to_bytes())
+        InlineText::of(unsafe { self.class().name() }.to_bytes())
     }
 
     fn key(self) -> u64 {
-        mix(mix(self.0 as u64, DEATHS.load(Relaxed) << 48), self.class().0 as u64)
+        mix(mix(self.0 as u64, FREED_MODELS.load(Relaxed) << 48), self.class().0 as u64)
     }
 
     /// This key is remembered once the module has its path, and not just its class's name.
@@ -97,12 +97,12 @@ impl Module {
         mix(self.key(), 1)
     }
 
-    fn define(self, name: &Text) -> bool {
-        name.define(op::MODULE, self.key(), DEATHS.load(Relaxed))
+    fn define(self, name: &InlineText) -> bool {
+        name.define(op::MODULE, self.key(), FREED_MODELS.load(Relaxed))
     }
 
     /// Returns the module's key, and sees to it that the supervisor gets its name.
-    pub fn announce(self) -> u64 {
+    pub fn ensure_defined(self) -> u64 {
         if !keys::is_known(self.named_key()) {
             if !keys::is_known(self.key()) {
                 self.define(&self.class_name());
@@ -117,19 +117,19 @@ impl Module {
 }
 
 /// One traversal of a model's tree of modules, which names each by its path while the GIL is held.
-struct Walk {
-    python: &'static Python,
-    calls: &'static Calls,
+struct ModelWalk {
+    python: &'static FrameReader,
+    calls: &'static CallImplInfo,
     /// Tells this pass's visits from those of others.
     mark: u64,
     visited: usize,
-    path: Text,
+    path: InlineText,
 }
 
-impl Walk {
+impl ModelWalk {
     /// A module that has several paths keeps the first, as in `named_modules`.
-    fn name(&mut self, object: &Object, depth: usize) {
-        let module = Module(object.id());
+    fn name(&mut self, object: &PyRef, depth: usize) {
+        let module = TorchModule(object.id());
         let visit = mix(self.mark, module.0 as u64);
         let Some(children) = object.instance_dict().and_then(|it| it.get(c"_modules")) else {
             return;
@@ -160,10 +160,11 @@ impl Walk {
     }
 }
 
-fn name_model(python: &'static Python, calls: &'static Calls, root: Module) {
+fn name_model(python: &'static FrameReader, calls: &'static CallImplInfo, root: TorchModule) {
     // SAFETY: the pending call holds the GIL, and a running frame keeps the module alive.
-    let Some(root) = (unsafe { Object::at(root.0) }) else { return };
-    let mut walk = Walk { python, calls, mark: system::now(), visited: 0, path: Text::new() };
+    let Some(root) = (unsafe { PyRef::at(root.0) }) else { return };
+    let mut walk =
+        ModelWalk { python, calls, mark: system::now(), visited: 0, path: InlineText::new() };
     walk.name(&root, 0);
     // A lone module goes by its class, which is right for the next at that address too.
     if walk.visited > 1 {
@@ -172,10 +173,10 @@ fn name_model(python: &'static Python, calls: &'static Calls, root: Module) {
 }
 
 /// These methods change a Python list, so they need the GIL.
-impl Calls {
+impl CallImplInfo {
     /// After a death every module is named and watched anew. Returns how many are still watched.
     fn drop_old_watches(&self) -> isize {
-        let deaths = DEATHS.load(Relaxed);
+        let deaths = FREED_MODELS.load(Relaxed);
         if WATCHED_SINCE.swap(deaths, Relaxed) != deaths {
             // SAFETY: `self` keeps the list alive. It holds only weak references, and freeing those
             // runs no code.
@@ -185,8 +186,8 @@ impl Calls {
     }
 
     /// Keeps the module alive until `watch_held`, unless it is watched already.
-    fn hold(&self, module: &Object) {
-        let watch_key = mix(Module(module.id()).key(), 2);
+    fn hold(&self, module: &PyRef) {
+        let watch_key = mix(TorchModule(module.id()).key(), 2);
         if !keys::is_known(watch_key) {
             keys::remember(watch_key);
             self.watched.append(module);
@@ -197,8 +198,8 @@ impl Calls {
     /// collection, and so let other threads run.
     fn watch_held(&self, first: isize) {
         let (api, list, on_death) = (api(), self.watched.id(), self.on_death.id());
-        // SAFETY: `self` keeps the list and the callback alive. Only this thread changes the list, so
-        // each index is valid, and `PyList_SetItem` takes over each new reference.
+        // SAFETY: `self` keeps the list and the callback alive. Only this thread changes the list,
+        // so each index is valid, and `PyList_SetItem` takes over each new reference.
         unsafe {
             for index in (first..(api.PyList_Size)(list)).rev() {
                 match (api.PyWeakref_NewRef)((api.PyList_GetItem)(list, index), on_death) {
@@ -228,8 +229,8 @@ unsafe extern "C" fn name_running(_: *mut c_void) -> c_int {
     };
     for thread in threads {
         // SAFETY: the thread is null, this one, or held up by the GIL.
-        let running = || unsafe { python.frames_of(thread) }.filter_map(Module::called_in);
-        let is_named = |module: &Module| keys::is_known(module.named_key());
+        let running = || unsafe { python.frames_of(thread) }.filter_map(TorchModule::called_in);
+        let is_named = |module: &TorchModule| keys::is_known(module.named_key());
         let newcomer = running().filter(|module| !is_named(module)).last();
         if let Some((model, newcomer)) = running().last().zip(newcomer) {
             let already_watched = calls.drop_old_watches();

@@ -11,10 +11,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use gpumem_protocol::record::op;
 
-use super::cpython::{PendingCall, Type, api, header};
-use super::definitions::Text;
-use super::keys::{SPREAD, mix, stir};
-use super::system::{ABSENT, field};
+use super::cpython::{PendingCall, PyType, api, header};
+use super::definitions::InlineText;
+use super::keys::{GOLDEN_RATIO, hash_step, mix};
+use super::system::{ABSENT, read_field};
 
 // Every supported version shares these byte offsets, from the end of an object's header.
 const CELL_CONTENTS: usize = 0;
@@ -40,7 +40,7 @@ const CODE_UNIT: c_int = 2;
 /// frames.py describes the fields, in this order.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Layout {
+pub struct FrameLayout {
     c_frame: usize,
     current_frame: usize,
     previous: usize,
@@ -63,27 +63,27 @@ pub struct Layout {
 }
 
 /// Reads the frames of the running CPython, through offsets that the hook has checked.
-pub struct Python {
-    layout: Layout,
+pub struct FrameReader {
+    layout: FrameLayout,
     is_finalizing: unsafe extern "C" fn() -> c_int,
 }
 
-static PYTHON: OnceLock<Python> = OnceLock::new();
+static PYTHON: OnceLock<FrameReader> = OnceLock::new();
 /// At its end Python frees the frames of threads that are still running, so reading stops before.
 static HAS_STOPPED: AtomicBool = AtomicBool::new(false);
 
 /// # Safety
 /// The layout must be the running interpreter's.
-pub unsafe fn start(layout: Layout) -> Option<()> {
+pub unsafe fn start(layout: FrameLayout) -> Option<()> {
     let is_finalizing = api().Py_IsFinalizing.or(api()._Py_IsFinalizing)?;
-    PYTHON.set(Python { layout, is_finalizing }).ok()
+    PYTHON.set(FrameReader { layout, is_finalizing }).ok()
 }
 
 pub fn stop() {
     HAS_STOPPED.store(true, Relaxed);
 }
 
-pub fn running() -> Option<&'static Python> {
+pub fn running() -> Option<&'static FrameReader> {
     let python = PYTHON.get().filter(|_| !HAS_STOPPED.load(Relaxed))?;
     // SAFETY: `Py_IsFinalizing` takes no pointer and only reads a flag, so any thread may call it.
     (unsafe { (python.is_finalizing)() } == 0).then_some(python)
@@ -121,22 +121,24 @@ unsafe extern "C" fn call_hook(function: *mut c_void) -> c_int {
 /// An interpreter frame that cannot end while this is in use, because its thread is the caller or
 /// waits for the GIL.
 #[derive(Clone, Copy)]
-pub struct Frame {
-    python: &'static Python,
+pub struct PyFrame {
+    python: &'static FrameReader,
     address: usize,
 }
 
-impl Python {
+impl FrameReader {
     /// Returns the address of each frame and entry marker, innermost first.
     ///
     /// # Safety
     /// `thread` must be null, the calling thread's state, or a live one while the GIL is held.
     unsafe fn chain_of(&'static self, thread: usize) -> impl Iterator<Item = usize> {
-        let Layout { c_frame, current_frame, previous, .. } = self.layout;
+        let FrameLayout { c_frame, current_frame, previous, .. } = self.layout;
         let follow = |object: usize, offset| {
             // SAFETY: the caller keeps the thread state and its frames alive, and the hook has
             // checked that each offset is that of a pointer.
-            (object != 0).then(|| unsafe { field::<usize>(object, offset) }).filter(|&to| to != 0)
+            (object != 0)
+                .then(|| unsafe { read_field::<usize>(object, offset) })
+                .filter(|&to| to != 0)
         };
         let holder = if c_frame == ABSENT { Some(thread) } else { follow(thread, c_frame) };
         let first = holder.and_then(|holder| follow(holder, current_frame));
@@ -147,16 +149,16 @@ impl Python {
     ///
     /// # Safety
     /// `thread` must be null, the calling thread's state, or a live one while the GIL is held.
-    pub unsafe fn frames_of(&'static self, thread: usize) -> impl Iterator<Item = Frame> {
+    pub unsafe fn frames_of(&'static self, thread: usize) -> impl Iterator<Item = PyFrame> {
         let owner = self.layout.owner;
         let is_code = move |&frame: &usize| {
             // SAFETY: the caller keeps the thread's frames alive, and the hook has checked the
             // offset of `owner`.
-            owner == ABSENT || unsafe { field::<u8>(frame, owner) } < FIRST_MARKER_OWNER
+            owner == ABSENT || unsafe { read_field::<u8>(frame, owner) } < FIRST_MARKER_OWNER
         };
         // SAFETY: `chain_of` asks of `thread` what this function's caller guarantees.
         let chain = unsafe { self.chain_of(thread) };
-        chain.filter(is_code).map(move |address| Frame { python: self, address })
+        chain.filter(is_code).map(move |address| PyFrame { python: self, address })
     }
 
     /// Returns the calling thread's `PyThreadState`, or null if it has never run Python.
@@ -165,7 +167,7 @@ impl Python {
         unsafe { (api().PyGILState_GetThisThreadState)() }
     }
 
-    pub fn own_frames(&'static self) -> impl Iterator<Item = Frame> {
+    pub fn own_frames(&'static self) -> impl Iterator<Item = PyFrame> {
         // SAFETY: the state is this thread's, or null if it has never run Python.
         unsafe { self.frames_of(self.own_thread()) }
     }
@@ -176,7 +178,7 @@ impl Python {
         let offset = self.layout.instruction;
         // SAFETY: this thread's frames cannot change while it runs this code, and a marker has a
         // frame's fields.
-        unsafe { self.chain_of(self.own_thread()).map(move |it| (it, field(it, offset))) }
+        unsafe { self.chain_of(self.own_thread()).map(move |it| (it, read_field(it, offset))) }
     }
 
     /// Has the main thread call a function soon, with the GIL. Returns whether it will.
@@ -195,30 +197,34 @@ impl Python {
         // SAFETY: the caller keeps `object` alive, and a string's fields are read only once its
         // type has been checked.
         unsafe {
-            if Type::of(object).0 != api().PyUnicode_Type {
+            if PyType::of(object).0 != api().PyUnicode_Type {
                 return (0, 0, 0);
             }
-            let state = field::<u32>(object, header() + STRING_STATE) >> self.layout.state_shift;
-            let Layout { ascii_data, wide_data, .. } = self.layout;
+            let state =
+                read_field::<u32>(object, header() + STRING_STATE) >> self.layout.state_shift;
+            let FrameLayout { ascii_data, wide_data, .. } = self.layout;
             let data = object + if state & IS_ASCII != 0 { ascii_data } else { wide_data };
-            let count =
-                if state & IS_COMPACT != 0 { field(object, header() + STRING_LENGTH) } else { 0 };
+            let count = if state & IS_COMPACT != 0 {
+                read_field(object, header() + STRING_LENGTH)
+            } else {
+                0
+            };
             (data, (state >> WIDTH_SHIFT & WIDTH_MASK) as usize, count)
         }
     }
 
     /// # Safety
     /// `string` must be alive.
-    pub unsafe fn append(&self, text: &mut Text, string: usize) {
+    pub unsafe fn append(&self, text: &mut InlineText, string: usize) {
         // SAFETY: the caller keeps `string` alive, and its data has `count` characters of `width`
         // bytes.
         unsafe {
             let (data, width, count) = self.characters(string);
             for index in 0..count {
                 let code = match width {
-                    1 => field::<u8>(data, index).into(),
-                    2 => field::<u16>(data, index * width).into(),
-                    _ => field(data, index * width),
+                    1 => read_field::<u8>(data, index).into(),
+                    2 => read_field::<u16>(data, index * width).into(),
+                    _ => read_field(data, index * width),
                 };
                 let character = char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER);
                 text.push(character.encode_utf8(&mut [0; 4]).as_bytes());
@@ -236,15 +242,15 @@ unsafe fn digest(data: usize, length: usize) -> u64 {
     const MOST_BYTES: usize = 128;
     let ends = (length.saturating_sub(MOST_BYTES) + 1..=length).rev().step_by(8);
     // SAFETY: a word that ends in the data begins there or in the header.
-    let words = ends.map(|end| unsafe { field::<u64>(data + end - 8, 0) });
-    words.fold(length as u64, stir)
+    let words = ends.map(|end| unsafe { read_field::<u64>(data + end - 8, 0) });
+    words.fold(length as u64, hash_step)
 }
 
-impl Frame {
+impl PyFrame {
     pub fn code(self) -> usize {
         // SAFETY: a `PyFrame` is alive while it is in use, and the hook has checked the offset of
         // its code.
-        unsafe { field::<usize>(self.address, self.python.layout.code) & !TAGS }
+        unsafe { read_field::<usize>(self.address, self.python.layout.code) & !TAGS }
     }
 
     /// Returns whether a traceback would show the frame. Python has frames of its own, as below an
@@ -252,19 +258,19 @@ impl Frame {
     pub fn is_shown(self) -> bool {
         let offset = self.python.layout.first_instruction;
         // SAFETY: the frame keeps its code object alive, and the hook has checked the offset.
-        offset == ABSENT || self.offset() / CODE_UNIT >= unsafe { field(self.code(), offset) }
+        offset == ABSENT || self.offset() / CODE_UNIT >= unsafe { read_field(self.code(), offset) }
     }
 
     /// Returns the offset of the current instruction, in bytes.
     fn offset(self) -> c_int {
         let layout = &self.python.layout;
-        // SAFETY: a `PyFrame` is alive while it is in use, and the hook has checked the offset of
-        // its code.
+        // SAFETY: a `PyFrame` is alive while it is in use. The hook has checked that the field is
+        // an index where the code object holds no bytecode, and otherwise a pointer.
         unsafe {
             if layout.bytecode == ABSENT {
-                return field::<c_int>(self.address, layout.instruction) * CODE_UNIT;
+                return read_field::<c_int>(self.address, layout.instruction) * CODE_UNIT;
             }
-            let instruction: usize = field(self.address, layout.instruction);
+            let instruction: usize = read_field(self.address, layout.instruction);
             instruction.wrapping_sub(self.bytecode()) as c_int
         }
     }
@@ -277,12 +283,12 @@ impl Frame {
             let index: u32 = if layout.copy_index == ABSENT {
                 0
             } else {
-                field(self.address, layout.copy_index)
+                read_field(self.address, layout.copy_index)
             };
             match index as usize {
                 0 => self.code() + layout.bytecode,
-                index => field(
-                    field(self.code(), layout.copies),
+                index => read_field(
+                    read_field(self.code(), layout.copies),
                     FIRST_COPY + index * size_of::<usize>(),
                 ),
             }
@@ -290,19 +296,19 @@ impl Frame {
     }
 
     /// Before 3.12 code has no version. Its name, first line, file and table of lines do instead.
-    fn looks(self) -> u64 {
+    fn fingerprint(self) -> u64 {
         let layout = &self.python.layout;
         let code = self.code();
         // SAFETY: the frame keeps its code object alive, and that keeps its strings and its table
         // of lines. The hook has checked the offsets.
         unsafe {
-            let (data, width, count) = self.python.characters(field(code, layout.file));
-            let table: usize = field(code, layout.lines);
+            let (data, width, count) = self.python.characters(read_field(code, layout.file));
+            let table: usize = read_field(code, layout.lines);
             let file = digest(data, width * count);
             let lines =
-                digest(table + header() + BYTES_DATA, field(table, header() + BYTES_LENGTH));
-            let first_line: u32 = field(code, layout.first_line);
-            let name: u64 = field(code, layout.name);
+                digest(table + header() + BYTES_DATA, read_field(table, header() + BYTES_LENGTH));
+            let first_line: u32 = read_field(code, layout.first_line);
+            let name: u64 = read_field(code, layout.name);
             mix(mix(name ^ u64::from(first_line).rotate_right(16), file), lines)
         }
     }
@@ -311,26 +317,26 @@ impl Frame {
     /// address alone is not enough.
     pub fn key(self) -> u64 {
         let version = match self.python.layout.version {
-            ABSENT => self.looks(),
+            ABSENT => self.fingerprint(),
             // SAFETY: the frame keeps its code object alive, and the hook has checked the offset.
-            offset => unsafe { field::<u32>(self.code(), offset) }.into(),
+            offset => unsafe { read_field::<u32>(self.code(), offset) }.into(),
         };
         mix(
             self.code() as u64,
-            (version.rotate_left(32) ^ self.offset() as u64).wrapping_mul(SPREAD),
+            (version.rotate_left(32) ^ self.offset() as u64).wrapping_mul(GOLDEN_RATIO),
         )
     }
 
     pub fn define(self, key: u64) -> bool {
         let python = self.python;
-        let mut text = Text::new();
+        let mut text = InlineText::new();
         // SAFETY: the frame keeps its code object and that one's strings alive. `PyCode_Addr2Line`
         // only reads the table of lines, which is why faulthandler may call it from a signal
         // handler.
         let line = unsafe {
-            python.append(&mut text, field(self.code(), python.layout.name));
+            python.append(&mut text, read_field(self.code(), python.layout.name));
             text.push(b"\0");
-            python.append(&mut text, field(self.code(), python.layout.file));
+            python.append(&mut text, read_field(self.code(), python.layout.file));
             (api().PyCode_Addr2Line)(self.code(), self.offset())
         };
         text.define(op::PYTHON_FRAME, key, line.max(0) as u64)
@@ -344,10 +350,10 @@ impl Frame {
         // SAFETY: the caller guarantees the index. A local is null or holds a live object while the
         // frame lives, as does a cell.
         unsafe {
-            let slot: usize = field(self.address, self.python.layout.locals + index * 8);
+            let slot: usize = read_field(self.address, self.python.layout.locals + index * 8);
             let mut object = if slot & TAGS == TAGS { 0 } else { slot & !TAGS };
-            if object != 0 && Type::of(object).0 == api().PyCell_Type {
-                object = field(object, header() + CELL_CONTENTS);
+            if object != 0 && PyType::of(object).0 == api().PyCell_Type {
+                object = read_field(object, header() + CELL_CONTENTS);
             }
             (object != 0).then_some(object)
         }

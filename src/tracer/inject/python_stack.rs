@@ -8,27 +8,27 @@ use gpumem_protocol::record::{Definition, op};
 
 use super::cpython::api;
 use super::definitions;
-use super::keys::{self, DEEPEST_STACK, mix, stir};
-use super::python::{self, Python};
+use super::keys::{self, DEEPEST_STACK, hash_step, mix};
+use super::python::{self, FrameReader};
 use super::system::prefetch;
 
-const CODE_DIES: c_int = 1;
+const PY_CODE_EVENT_DESTROY: c_int = 1;
 /// There are enough slots that the stacks of one iteration seldom share one.
-const SHORTCUT_PLACES: usize = 1 << 12;
+const KEY_CACHE_SLOTS: usize = 1 << 12;
 
 static IS_WATCHING_CODE: AtomicBool = AtomicBool::new(false);
-static CODE_DEATHS: AtomicU64 = AtomicU64::new(0);
+static DESTROYED_CODE_COUNT: AtomicU64 = AtomicU64::new(0);
 /// This maps the hash of a stack's instructions to its key. A slot holds the key, and the key XOR
 /// the hash, so a pair that two threads have torn fits no hash.
-static SHORTCUTS: [[AtomicU64; 2]; SHORTCUT_PLACES] =
-    [const { [const { AtomicU64::new(0) }; 2] }; SHORTCUT_PLACES];
+static KEY_CACHE: [[AtomicU64; 2]; KEY_CACHE_SLOTS] =
+    [const { [const { AtomicU64::new(0) }; 2] }; KEY_CACHE_SLOTS];
 
 /// These frame addresses are only prefetched and never dereferenced, so they may be stale.
 static LAST_FRAMES: [AtomicUsize; DEEPEST_STACK] = [const { AtomicUsize::new(0) }; DEEPEST_STACK];
 
 extern "C" fn on_code(event: c_int, _code: usize) -> c_int {
-    if event == CODE_DIES {
-        CODE_DEATHS.fetch_add(1, Relaxed);
+    if event == PY_CODE_EVENT_DESTROY {
+        DESTROYED_CODE_COUNT.fetch_add(1, Relaxed);
     }
     0
 }
@@ -50,7 +50,7 @@ pub unsafe fn watch_code() -> Option<()> {
 
 /// Sends the stack's definition, and returns whether the supervisor has it now.
 #[cold]
-fn define(python: &'static Python, key: u64) -> bool {
+fn define(python: &'static FrameReader, key: u64) -> bool {
     let mut frames = [0; DEEPEST_STACK];
     let mut depth = 0;
     let shown = python.own_frames().take(DEEPEST_STACK).filter(|frame| frame.is_shown());
@@ -66,7 +66,7 @@ fn define(python: &'static Python, key: u64) -> bool {
 
 /// Returns the key, which is 0 if there are no frames, and whether the supervisor knows it.
 #[inline(never)]
-fn work_out(python: &'static Python) -> (u64, bool) {
+fn compute_key(python: &'static FrameReader) -> (u64, bool) {
     let frames = python.own_frames().take(DEEPEST_STACK);
     let key = frames.fold(0, |key, frame| mix(key, frame.key()));
     (key, key != 0 && (keys::is_known(key) || define(python, key)))
@@ -75,16 +75,16 @@ fn work_out(python: &'static Python) -> (u64, bool) {
 /// Until a code object is destroyed, the addresses of a stack's instructions tell it from all
 /// others. They lie in the frames themselves, while a key has to read each code object, which is
 /// seldom cached.
-fn outline(python: &'static Python) -> u64 {
+fn instruction_hash(python: &'static FrameReader) -> u64 {
     // Each frame leads to the next, so they would be fetched one by one. Most lie where they did.
     for frame in LAST_FRAMES.iter().map(|it| it.load(Relaxed)).take_while(|&it| it != 0) {
         prefetch(frame as *const u8);
     }
-    let mut sum = mix(keys::salt(), CODE_DEATHS.load(Relaxed));
+    let mut sum = mix(keys::salt(), DESTROYED_CODE_COUNT.load(Relaxed));
     let mut last_frames = LAST_FRAMES.iter();
     // A marker may lie between any two frames.
     for (frame, instruction) in python.own_instructions().take(2 * DEEPEST_STACK) {
-        sum = stir(sum, instruction as u64);
+        sum = hash_step(sum, instruction as u64);
         last_frames.next().inspect(|last| last.store(frame, Relaxed));
     }
     last_frames.next().inspect(|end| end.store(0, Relaxed));
@@ -95,17 +95,17 @@ fn outline(python: &'static Python) -> u64 {
 pub fn key() -> Option<u64> {
     let python = python::running()?;
     if !IS_WATCHING_CODE.load(Relaxed) {
-        return Some(work_out(python).0).filter(|&key| key != 0);
+        return Some(compute_key(python).0).filter(|&key| key != 0);
     }
-    let outline = outline(python);
-    let [stored, check] = &SHORTCUTS[outline as usize % SHORTCUT_PLACES];
+    let instruction_hash = instruction_hash(python);
+    let [stored, check] = &KEY_CACHE[instruction_hash as usize % KEY_CACHE_SLOTS];
     let key = stored.load(Acquire);
-    if key ^ check.load(Relaxed) == outline {
+    if key ^ check.load(Relaxed) == instruction_hash {
         return Some(key);
     }
-    let (key, is_known) = work_out(python);
+    let (key, is_known) = compute_key(python);
     if is_known {
-        check.store(key ^ outline, Relaxed);
+        check.store(key ^ instruction_hash, Relaxed);
         stored.store(key, Release);
     }
     (key != 0).then_some(key)

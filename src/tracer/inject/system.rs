@@ -49,7 +49,7 @@ unsafe extern "C" {
 }
 
 /// A panic that reached C would abort the program.
-pub fn guarded(work: impl FnOnce()) {
+pub fn catch_panic(work: impl FnOnce()) {
     let _ = catch_unwind(AssertUnwindSafe(work));
 }
 
@@ -139,7 +139,7 @@ pub fn symbol_at(address: usize) -> Option<usize> {
 /// # Safety
 /// `library` must come from `dlopen`, or be null for the whole program. `T` must be a pointer of
 /// the symbol's type.
-pub unsafe fn look_up<T>(library: *mut c_void, name: &CStr) -> Option<T> {
+pub unsafe fn find_symbol<T>(library: *mut c_void, name: &CStr) -> Option<T> {
     // SAFETY: `name` is a C string, and the caller guarantees that `library` is a valid handle and
     // `T` the symbol's type.
     unsafe {
@@ -152,7 +152,7 @@ pub unsafe fn look_up<T>(library: *mut c_void, name: &CStr) -> Option<T> {
 ///
 /// # Safety
 /// `object + offset` must point to an initialised `T` during this call. It need not be aligned.
-pub unsafe fn field<T>(object: usize, offset: usize) -> T {
+pub unsafe fn read_field<T>(object: usize, offset: usize) -> T {
     // SAFETY: the caller guarantees an initialised `T` at this address, and the read needs no
     // alignment.
     unsafe { (object.wrapping_add(offset) as *const T).read_unaligned() }

@@ -7,11 +7,11 @@ use std::sync::OnceLock;
 
 use gpumem_protocol::record::{RawCall, TORCH_ACTIONS, op};
 
-use super::definitions::Text;
+use super::definitions::InlineText;
 use super::keys::{self, mix};
-use super::modules::Module;
+use super::modules::TorchModule;
 use super::python::HookFunction;
-use super::system::{ABSENT, WORD, field, guarded, now, now_unless_just_read};
+use super::system::{ABSENT, WORD, catch_panic, now, now_unless_just_read, read_field};
 use super::{halt, python_stack, writer};
 
 // These are indexes into `TORCH_ACTIONS`.
@@ -24,7 +24,7 @@ const OUT_OF_MEMORY: usize = 7;
 /// header.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct EntryLayout {
+pub struct TraceEntryLayout {
     action: usize,
     device: usize,
     address: usize,
@@ -39,7 +39,7 @@ pub struct EntryLayout {
 /// has tested them on real nodes.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Autograd {
+pub struct AutogradAccess {
     /// Gives this thread's pointer to the node that it is evaluating. The exported
     /// `get_current_node` would count a reference, which only C++ could give back.
     current_node: unsafe extern "C" fn() -> *const usize,
@@ -49,7 +49,7 @@ pub struct Autograd {
 
 /// The layout of libstdc++'s `std::function`, for a function without state.
 #[repr(C)]
-pub struct Function {
+pub struct StdFunction {
     state: [usize; 2],
     manage: extern "C" fn(&mut usize, usize, c_int) -> bool,
     /// It gets the state first, and the entry by reference.
@@ -57,17 +57,17 @@ pub struct Function {
 }
 
 /// The signature of the caching allocator's `attachAllocatorTraceTracker`.
-pub type Attach = unsafe extern "C" fn(allocator: usize, &mut Function);
+pub type AttachTracker = unsafe extern "C" fn(allocator: usize, &mut StdFunction);
 
-static LAYOUT: OnceLock<EntryLayout> = OnceLock::new();
+static LAYOUT: OnceLock<TraceEntryLayout> = OnceLock::new();
 /// Has the hook send the allocator's whole state.
 static AFTER_LOSS: OnceLock<HookFunction> = OnceLock::new();
-static AUTOGRAD: OnceLock<Autograd> = OnceLock::new();
+static AUTOGRAD: OnceLock<AutogradAccess> = OnceLock::new();
 
 /// # Safety
 /// Both functions must be PyTorch's and stay loaded, and `sequence_offset` must be that of a
 /// `Node`'s sequence number.
-pub unsafe fn follow_autograd(autograd: Autograd) {
+pub unsafe fn follow_autograd(autograd: AutogradAccess) {
     AUTOGRAD.get_or_init(|| autograd);
 }
 
@@ -76,16 +76,16 @@ pub unsafe fn follow_autograd(autograd: Autograd) {
 /// # Safety
 /// `attach` must be that allocator's `attachAllocatorTraceTracker`, and the layout its entries'.
 pub unsafe fn track(
-    attach: Attach,
+    attach: AttachTracker,
     allocator: usize,
-    layout: EntryLayout,
+    layout: TraceEntryLayout,
     after_loss: HookFunction,
 ) {
     AFTER_LOSS.get_or_init(|| after_loss);
     if LAYOUT.set(layout).is_ok() {
         // SAFETY: the caller guarantees that `attach` is a method of the live `allocator`. It
         // copies the `std::function` before it returns.
-        unsafe { attach(allocator, &mut Function { state: [0; 2], manage, invoke: on_entry }) };
+        unsafe { attach(allocator, &mut StdFunction { state: [0; 2], manage, invoke: on_entry }) };
     }
 }
 
@@ -100,7 +100,7 @@ extern "C" fn manage(target: &mut usize, _source: usize, _operation: c_int) -> b
 }
 
 /// Adds the node that this thread is evaluating, or else the number of the next that it will make.
-fn add_node(call: &mut RawCall, autograd: &Autograd) {
+fn add_node(call: &mut RawCall, autograd: &AutogradAccess) {
     // SAFETY: the engine keeps the node alive while it runs. In the Itanium ABI, the word before a
     // vtable points to the type's description, whose second word is its name.
     unsafe {
@@ -111,19 +111,19 @@ fn add_node(call: &mut RawCall, autograd: &Autograd) {
             call.sequence = (autograd.next_sequence)();
             return;
         }
-        let vtable: usize = field(node, 0);
-        call.sequence = field(node, autograd.sequence_offset);
+        let vtable: usize = read_field(node, 0);
+        call.sequence = read_field(node, autograd.sequence_offset);
         call.node = mix(vtable as u64, 0);
         if !keys::is_known(call.node) {
-            let name = CStr::from_ptr(field(field(vtable - WORD, 0), WORD));
-            Text::of(name.to_bytes()).define(op::NAME, call.node, 0);
+            let name = CStr::from_ptr(read_field(read_field(vtable - WORD, 0), WORD));
+            InlineText::of(name.to_bytes()).define(op::NAME, call.node, 0);
         }
     }
 }
 
 /// Adds the module and the autograd node that an allocation is for, if PyTorch is there.
 pub fn attribute(call: &mut RawCall) {
-    call.module = Module::running().map_or(0, Module::announce);
+    call.module = TorchModule::running().map_or(0, TorchModule::ensure_defined);
     if let Some(autograd) = AUTOGRAD.get() {
         add_node(call, autograd);
     }
@@ -131,12 +131,12 @@ pub fn attribute(call: &mut RawCall) {
 
 /// # Safety
 /// `entry` must point to a `TraceEntry`.
-unsafe fn report_entry(layout: &EntryLayout, entry: usize) {
+unsafe fn report_entry(layout: &TraceEntryLayout, entry: usize) {
     // SAFETY: the caller keeps the entry alive, and the hook has its layout from PyTorch's header.
     // A device's number is in its first byte, whatever its type.
     let (number, device, address) = unsafe {
-        let number: u32 = field(entry, layout.action);
-        (number as usize, field::<u8>(entry, layout.device), field(entry, layout.address))
+        let number: u32 = read_field(entry, layout.action);
+        (number as usize, read_field::<u8>(entry, layout.device), read_field(entry, layout.address))
     };
     let Some(action) = layout.actions.iter().position(|&known| known == number) else { return };
     let mut call = RawCall {
@@ -158,9 +158,9 @@ unsafe fn report_entry(layout: &EntryLayout, entry: usize) {
         // header. A pool's id is a pair of small counts.
         call.arguments = unsafe {
             let pool: [u64; 2] =
-                if layout.pool == ABSENT { [0; 2] } else { field(entry, layout.pool) };
+                if layout.pool == ABSENT { [0; 2] } else { read_field(entry, layout.pool) };
             let pool = pool[0] << u32::BITS | u64::from(pool[1] as u32);
-            [address, field(entry, layout.size), field(entry, layout.stream), pool]
+            [address, read_field(entry, layout.size), read_field(entry, layout.stream), pool]
         };
         call.stack = python_stack::key().unwrap_or(0);
         if matches!(action, ALLOC | OUT_OF_MEMORY) {
@@ -180,6 +180,6 @@ unsafe extern "C" fn on_entry(_state: usize, entry: usize) {
         && writer::is_open()
     {
         // SAFETY: PyTorch passes its entry by reference, which stays valid during this call.
-        guarded(|| unsafe { report_entry(layout, entry) });
+        catch_panic(|| unsafe { report_entry(layout, entry) });
     }
 }

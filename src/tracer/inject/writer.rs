@@ -89,7 +89,8 @@ pub fn report(call: &RawCall) -> bool {
     call.encode(push)
 }
 
-/// Writes a record that has only arguments and the current time, and returns whether there was room.
+/// Writes a record that has only arguments and the current time, and returns whether there was
+/// room.
 pub fn report_now(op: u16, arguments: [u64; 4]) -> bool {
     report(&RawCall { time: system::now(), op, arguments, ..RawCall::default() })
 }

@@ -5,13 +5,13 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Release;
 
-use gpumem_protocol::record::{OUT_OF_MEMORY, RawCall, op};
+use gpumem_protocol::record::{CUDA_ERROR_OUT_OF_MEMORY, RawCall, op};
 
-use super::definitions::Text;
+use super::definitions::InlineText;
 use super::keys::{self, mix};
 use super::python::HookFunction;
 use super::python_stack;
-use super::system::{field, guarded, make_writable, now};
+use super::system::{catch_panic, make_writable, now, read_field};
 use super::{halt, maps, writer};
 
 /// Storage that is large enough for a `std::string` of either libstdc++ or libc++.
@@ -50,7 +50,7 @@ type Deallocate = unsafe extern "C-unwind" fn(usize, usize);
 /// signature, and in the vtable.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Bfc {
+pub struct BfcMethods {
     allocate: Allocate,
     deallocate: Deallocate,
     size_given: unsafe extern "C" fn(usize, usize) -> usize,
@@ -66,16 +66,16 @@ pub struct Bfc {
     on_new_allocator: HookFunction,
 }
 
-static BFC: OnceLock<Bfc> = OnceLock::new();
+static BFC: OnceLock<BfcMethods> = OnceLock::new();
 
 thread_local! {
-    static ASKED: Cell<u64> = const { Cell::new(0) };
+    static CURRENT_ALLOCATOR: Cell<u64> = const { Cell::new(0) };
 }
 
 /// Returns the key of the allocator that this thread is inside, which owns whatever the driver
 /// allocates now.
-pub fn growing() -> u64 {
-    ASKED.get()
+pub fn current_allocator() -> u64 {
+    CURRENT_ALLOCATOR.get()
 }
 
 /// Returns whether the vtable could be written.
@@ -83,7 +83,7 @@ pub fn growing() -> u64 {
 /// # Safety
 /// The functions must be `BFCAllocator`'s and stay loaded, and the two slots must be the addresses
 /// of their vtable entries.
-pub unsafe fn track(bfc: Bfc) -> bool {
+pub unsafe fn track(bfc: BfcMethods) -> bool {
     // SAFETY: the caller guarantees that the slots are vtable entries, which are aligned words of
     // data. The replacements have the same types.
     unsafe {
@@ -103,10 +103,10 @@ pub unsafe fn track(bfc: Bfc) -> bool {
 /// # Safety
 /// `allocator` must be alive.
 #[cold]
-unsafe fn announce(bfc: &Bfc, allocator: usize, key: u64) {
+unsafe fn ensure_defined(bfc: &BfcMethods, allocator: usize, key: u64) {
     // SAFETY: the caller keeps `allocator` alive, and the hook has told the C++ library from the
     // plugin's symbols. The string's allocation is never freed.
-    let name = unsafe { Text::of((bfc.name)(allocator).text(bfc.is_libcxx != 0)) };
+    let name = unsafe { InlineText::of((bfc.name)(allocator).text(bfc.is_libcxx != 0)) };
     name.define(op::NAME, key, 0);
     bfc.on_new_allocator.call_soon();
 }
@@ -122,27 +122,27 @@ unsafe extern "C-unwind" fn allocate(
     if writer::is_open() && !keys::is_known(key) {
         // SAFETY: XLA is calling a method of `allocator`, so it is alive until this function
         // returns.
-        guarded(|| unsafe { announce(bfc, allocator, key) });
+        catch_panic(|| unsafe { ensure_defined(bfc, allocator, key) });
     }
-    let outer = ASKED.replace(key);
+    let outer = CURRENT_ALLOCATOR.replace(key);
     // SAFETY: this is the original method, with the arguments that XLA passed and keeps valid
     // during the call.
     let address = unsafe { (bfc.allocate)(allocator, alignment, size, attributes) };
-    ASKED.set(outer);
+    CURRENT_ALLOCATOR.set(outer);
     // Null is its ordinary answer to a request for nothing.
     if size == 0 || !writer::is_open() {
         return address;
     }
-    guarded(|| {
+    catch_panic(|| {
         let mut call =
             RawCall { time: now(), op: op::BFC_ALLOC, allocator: key, ..RawCall::default() };
         call.stack = python_stack::key().unwrap_or(0);
         if address == 0 {
             // SAFETY: XLA passes `attributes` by reference, and that structure begins with
             // `retry_on_failure`. A caller that turns it off can often do without the memory.
-            let is_probe = unsafe { field::<u8>(attributes, 0) } == 0;
+            let is_probe = unsafe { read_field::<u8>(attributes, 0) } == 0;
             call.arguments = [0, size as u64, 0, is_probe.into()];
-            call.result = OUT_OF_MEMORY;
+            call.result = CUDA_ERROR_OUT_OF_MEMORY;
             call.state = maps::state();
         } else {
             // SAFETY: the block is this allocator's, and no one else has it yet.

@@ -51,17 +51,17 @@ const OUT: Field = Result(0, 0);
 const NOTHING: Field = Fixed(0);
 
 /// These numbers stand for a copy's direction in a record.
-pub mod way {
+pub mod copy_direction {
     pub const UNKNOWN: u64 = 0;
     pub const TO_DEVICE: u64 = 1;
     pub const TO_HOST: u64 = 2;
     pub const ON_DEVICE: u64 = 3;
     pub const ON_HOST: u64 = 4;
 }
-const ANY_WAY: Field = Fixed(way::UNKNOWN);
-const TO_DEVICE: Field = Fixed(way::TO_DEVICE);
-const TO_HOST: Field = Fixed(way::TO_HOST);
-const ON_DEVICE: Field = Fixed(way::ON_DEVICE);
+const ANY_DIRECTION: Field = Fixed(copy_direction::UNKNOWN);
+const TO_DEVICE: Field = Fixed(copy_direction::TO_DEVICE);
+const TO_HOST: Field = Fixed(copy_direction::TO_HOST);
+const ON_DEVICE: Field = Fixed(copy_direction::ON_DEVICE);
 
 // These are byte offsets in the driver's structures. The library has no bindings to take them from,
 // so a test holds them to cudarc's.
@@ -141,8 +141,8 @@ pub const FUNCTIONS: &[(&str, u16, &[Field])] = &[
     ("cuMipmappedArrayDestroy", op::ARRAY_DESTROY, &[Word(0)]),
     ("cuIpcOpenMemHandle*", op::IMPORT, &[OUT]),
     ("cuIpcCloseMemHandle", op::FREE, &[Word(0)]),
-    ("cuMemcpy", op::COPY, &[ANY_WAY, Word(2)]),
-    ("cuMemcpyAsync", op::COPY, &[ANY_WAY, Word(2)]),
+    ("cuMemcpy", op::COPY, &[ANY_DIRECTION, Word(2)]),
+    ("cuMemcpyAsync", op::COPY, &[ANY_DIRECTION, Word(2)]),
     ("cuMemcpyHtoD_v2", op::COPY, &[TO_DEVICE, Word(2)]),
     ("cuMemcpyHtoDAsync_v2", op::COPY, &[TO_DEVICE, Word(2)]),
     ("cuMemcpyDtoH_v2", op::COPY, &[TO_HOST, Word(2)]),
@@ -163,10 +163,10 @@ pub const FUNCTIONS: &[(&str, u16, &[Field])] = &[
     ("cuMemcpy3D_v2", op::COPY, &[CopyDirection(&COPY_3D), CopySize(&COPY_3D)]),
     ("cuMemcpy3DAsync_v2", op::COPY, &[CopyDirection(&COPY_3D), CopySize(&COPY_3D)]),
     ("cuMemcpy3DPeer*", op::COPY, &[CopyDirection(&COPY_3D), CopySize(&COPY_3D)]),
-    ("cuMemcpyBatchAsync*", op::COPY, &[ANY_WAY, Field::BatchSize]),
-    ("cuMemcpy3DBatchAsync*", op::COPY, &[ANY_WAY, Field::Batch3dSize]),
-    ("cuMemcpyWithAttributesAsync", op::COPY, &[ANY_WAY, Word(2)]),
-    ("cuMemcpy3DWithAttributesAsync", op::COPY, &[ANY_WAY, Field::Operation3dSize]),
+    ("cuMemcpyBatchAsync*", op::COPY, &[ANY_DIRECTION, Field::BatchSize]),
+    ("cuMemcpy3DBatchAsync*", op::COPY, &[ANY_DIRECTION, Field::Batch3dSize]),
+    ("cuMemcpyWithAttributesAsync", op::COPY, &[ANY_DIRECTION, Word(2)]),
+    ("cuMemcpy3DWithAttributesAsync", op::COPY, &[ANY_DIRECTION, Field::Operation3dSize]),
     ("cuCtxSynchronize*", op::SYNC, &[]),
     ("cuStreamSynchronize", op::SYNC, &[]),
     ("cuEventSynchronize", op::SYNC, &[]),

@@ -11,7 +11,8 @@ const WRAPPERS: [&str; 13] = [
     "time", "timeout", "xargs",
 ];
 /// Opening with `O_NONBLOCK` keeps a FIFO from blocking us.
-const READ_AT_ONCE: c_int = 0o4000;
+const O_NONBLOCK: c_int = 0o4000;
+const O_RDONLY: c_int = 0;
 /// The kernel reads no more of a `#!` line.
 const LONGEST_SHEBANG: usize = 256;
 
@@ -41,9 +42,10 @@ impl Launcher {
     /// so it can run after `vfork`.
     pub fn at(path: &CStr) -> Option<Self> {
         let mut head = [0_u8; LONGEST_SHEBANG];
-        // SAFETY: the path ends in NUL, the buffer has that length, and a bad descriptor only fails.
+        // SAFETY: the path ends in NUL, the buffer has that length, and a bad descriptor only
+        // fails.
         unsafe {
-            let file = open(path.as_ptr(), READ_AT_ONCE);
+            let file = open(path.as_ptr(), O_RDONLY | O_NONBLOCK);
             read(file, head.as_mut_ptr().cast(), head.len());
             close(file);
         }

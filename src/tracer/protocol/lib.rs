@@ -1,5 +1,5 @@
-//! What the supervisor and the libraries inside a traced program must agree on: the ring buffer,
-//! its records, the traced driver functions, and the environment variables.
+//! Defines what the supervisor and the libraries inside a traced program must agree on: the ring
+//! buffer, its records, the traced driver functions, and the environment variables.
 //!
 //! The shell's library links this crate, so it uses neither std nor an allocator.
 #![cfg(target_os = "linux")]

@@ -107,8 +107,8 @@ pub const TORCH_ACTIONS: [&str; 8] = [
     "segment_unmap",
     "oom",
 ];
-pub const OUT_OF_MEMORY: u16 = 2;
-pub const MANAGED_POOL: u32 = 2;
+pub const CUDA_ERROR_OUT_OF_MEMORY: u16 = 2;
+pub const CU_MEM_ALLOCATION_TYPE_MANAGED: u32 = 2;
 const CALL_WORDS: usize = 19;
 const OP_SHIFT: u32 = 48;
 

@@ -15,7 +15,7 @@ pub const CAPACITY: u64 = if cfg!(loom) { 8 } else { 1 << 21 };
 const HEADER_WORDS: usize = 512;
 pub const WORDS: usize = HEADER_WORDS + CAPACITY as usize;
 /// Writers prefetch this many words ahead, which is eight cache lines.
-const LOOK_AHEAD: u64 = 64;
+const PREFETCH_DISTANCE: u64 = 64;
 const LENGTH_BITS: u32 = 8;
 /// A record has at most this many words, not counting its stamp.
 pub const LONGEST_RECORD: usize = (1 << LENGTH_BITS) - 1;
@@ -127,7 +127,7 @@ impl<'a> Ring<'a> {
 
     /// Returns a word that writers will reach a few records from now, for prefetching.
     pub fn word_ahead(self) -> &'a AtomicU64 {
-        self.word(self.0[HEAD].load(Relaxed), LOOK_AHEAD)
+        self.word(self.0[HEAD].load(Relaxed), PREFETCH_DISTANCE)
     }
 
     /// Returns the length of the record at `position`, if a finished one is there.

@@ -2,9 +2,9 @@
 //! program.
 //!
 //! Python finds the hook through `PYTHONPATH`. A launcher that saw our entry there would lose the
-//! default of `${PYTHONPATH:-src}`, and one that sets the variable would lose the hook. So the shell
-//! sees neither that nor this library, and the entry is added as it starts each program. The library
-//! is linked against nothing, so that it loads whichever C library the shell has.
+//! default of `${PYTHONPATH:-src}`, and one that sets the variable would lose the hook. So the
+//! shell sees neither that nor this library, and the entry is added as it starts each program. The
+//! library is linked against nothing, so that it loads whichever C library the shell has.
 #![cfg(target_os = "linux")]
 #![cfg_attr(not(test), no_std)]
 #![allow(unsafe_code)]
@@ -15,19 +15,19 @@ use gpumem_protocol::environment::{LD_PRELOAD, LIBRARY_VARIABLE, PYTHONPATH, SIT
 use gpumem_protocol::launcher::Launcher;
 
 const SYS_EXECVE: c_long = if cfg!(target_arch = "x86_64") { 59 } else { 221 };
-const READABLE: c_int = 4;
+const R_OK: c_int = 4;
 /// An environment with more entries, or a longer variable, is passed on as it is.
 const MOST_ENTRIES: usize = 8192;
 const LONGEST_ENTRY: usize = 32 << 10;
 
 /// A null-terminated array of C strings, as `argv` and `envp` are.
-type Strings = *const *const c_char;
+type CStringArray = *const *const c_char;
 
 unsafe extern "C" {
     static environ: *mut *mut c_char;
     static program_invocation_short_name: *const c_char;
     fn access(path: *const c_char, mode: c_int) -> c_int;
-    fn execvpe(file: *const c_char, words: Strings, environment: Strings) -> c_int;
+    fn execvpe(file: *const c_char, words: CStringArray, environment: CStringArray) -> c_int;
     fn syscall(number: c_long, ...) -> c_long;
     #[cfg(not(test))]
     safe fn abort() -> !;
@@ -41,7 +41,7 @@ fn on_panic(_: &core::panic::PanicInfo) -> ! {
 
 /// # Safety
 /// `list` must be null, or C strings that outlive the iterator and end with a null pointer.
-unsafe fn strings<'a>(list: Strings) -> impl Iterator<Item = &'a CStr> {
+unsafe fn strings<'a>(list: CStringArray) -> impl Iterator<Item = &'a CStr> {
     // SAFETY: the caller guarantees that the array ends with a null pointer, and `take_while` below
     // stops there.
     let pointers = (0..).map_while(move |index| unsafe { list.as_ref().map(|_| *list.add(index)) });
@@ -57,7 +57,7 @@ fn value_in<'a>(entry: &'a CStr, name: &str) -> Option<&'a [u8]> {
 /// # Safety
 /// The environment must be null, or a null-terminated array of C strings that stay valid while the
 /// result is used.
-unsafe fn variable<'a>(environment: Strings, name: &str) -> Option<&'a [u8]> {
+unsafe fn variable<'a>(environment: CStringArray, name: &str) -> Option<&'a [u8]> {
     // SAFETY: the caller guarantees that `environment` is valid for as long as the result is used.
     unsafe { strings(environment) }.find_map(|entry| value_in(entry, name))
 }
@@ -70,7 +70,7 @@ unsafe fn hide() -> Option<()> {
     // SAFETY: the C library has set both variables, and the first environment can be written.
     unsafe {
         Launcher::named(CStr::from_ptr(program_invocation_short_name).to_bytes())?;
-        let list: Strings = environ.cast();
+        let list: CStringArray = environ.cast();
         let index = strings(list).position(|entry| value_in(entry, LD_PRELOAD).is_some())?;
         let others = variable(list, LD_PRELOAD)?.strip_suffix(variable(list, LIBRARY_VARIABLE)?)?;
         match others.len() {
@@ -94,9 +94,9 @@ static AT_LOAD: extern "C" fn() = {
 
 /// A buffer for one `NAME=a:b` entry of an environment, which lies on the stack because `vfork`
 /// forbids allocating.
-struct Entry([u8; LONGEST_ENTRY]);
+struct EnvironmentEntry([u8; LONGEST_ENTRY]);
 
-impl Entry {
+impl EnvironmentEntry {
     /// Returns `None` if the entry is too long. The buffer is left empty if both parts are.
     fn set(&mut self, name: &str, first: &[u8], second: &[u8]) -> Option<()> {
         let colon: &[u8] = if first.is_empty() || second.is_empty() { b"" } else { b":" };
@@ -119,16 +119,17 @@ impl Entry {
 /// result is used.
 unsafe fn with_hook(
     program: impl FnOnce() -> Option<Launcher>,
-    old: Strings,
-    exec: impl FnOnce(Strings) -> c_int,
+    old: CStringArray,
+    exec: impl FnOnce(CStringArray) -> c_int,
 ) -> Option<c_int> {
-    let (mut paths, mut libraries) = (Entry([0; LONGEST_ENTRY]), Entry([0; LONGEST_ENTRY]));
+    let (mut paths, mut libraries) =
+        (EnvironmentEntry([0; LONGEST_ENTRY]), EnvironmentEntry([0; LONGEST_ENTRY]));
     let mut new = [core::ptr::null(); MOST_ENTRIES];
     // SAFETY: the caller guarantees that `old` is valid during this call. `library` is the tail of
     // one of its strings, so a NUL follows it.
     unsafe {
         let (site, library) = (variable(old, SITE_VARIABLE)?, variable(old, LIBRARY_VARIABLE)?);
-        (access(library.as_ptr().cast(), READABLE) == 0).then_some(())?;
+        (access(library.as_ptr().cast(), R_OK) == 0).then_some(())?;
         let launcher = program();
         let given = variable(old, PYTHONPATH).unwrap_or_default();
         let own = given.strip_prefix(site).map(|rest| rest.strip_prefix(b":").unwrap_or(rest));
@@ -157,11 +158,16 @@ unsafe fn with_hook(
 /// # Safety
 /// The arguments must be valid for libc's `execve`, which this replaces.
 #[cfg_attr(not(test), unsafe(no_mangle))]
-pub unsafe extern "C" fn execve(path: *const c_char, words: Strings, old: Strings) -> c_int {
+pub unsafe extern "C" fn execve(
+    path: *const c_char,
+    words: CStringArray,
+    old: CStringArray,
+) -> c_int {
     // SAFETY: `execve`'s contract makes the caller keep `path`, `words` and `old` valid during the
     // call.
     unsafe {
-        let exec = |environment: Strings| syscall(SYS_EXECVE, path, words, environment) as c_int;
+        let exec =
+            |environment: CStringArray| syscall(SYS_EXECVE, path, words, environment) as c_int;
         with_hook(|| Launcher::at(CStr::from_ptr(path)), old, exec).unwrap_or_else(|| exec(old))
     }
 }
@@ -170,7 +176,7 @@ pub unsafe extern "C" fn execve(path: *const c_char, words: Strings, old: String
 /// The arguments must be valid for libc's `execvp`, which this replaces. libc's `execvpe` does not
 /// call back into this library.
 #[cfg_attr(not(test), unsafe(no_mangle))]
-pub unsafe extern "C" fn execvp(file: *const c_char, words: Strings) -> c_int {
+pub unsafe extern "C" fn execvp(file: *const c_char, words: CStringArray) -> c_int {
     // SAFETY: `execvp`'s contract makes the caller keep `file`, `words` and `environ` valid during
     // the call.
     unsafe {
@@ -179,7 +185,7 @@ pub unsafe extern "C" fn execvp(file: *const c_char, words: Strings) -> c_int {
             true => Launcher::at(name),
             false => Launcher::named(name.to_bytes()),
         };
-        let exec = |environment: Strings| execvpe(file, words, environment);
+        let exec = |environment: CStringArray| execvpe(file, words, environment);
         with_hook(program, environ.cast(), exec).unwrap_or_else(|| exec(environ.cast()))
     }
 }

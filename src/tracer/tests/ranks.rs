@@ -4,13 +4,13 @@ use std::process::{Child, Command, Stdio};
 use gpumem_core::model::{Census, TrackInfo};
 use gpumem_driver::observe::Host;
 
-use crate::process::Process;
+use crate::process::TracedProcess;
 use crate::sink::Sink;
 
 /// A shell that is traced as it carries out the lines that it is sent.
 struct Launcher {
     shell: Child,
-    process: Process,
+    process: TracedProcess,
     host: Host,
     sink: Sink,
 }
@@ -32,7 +32,7 @@ impl Launcher {
         tell(&mut shell, "echo ready");
         let mut host = Host::default();
         let mut sink = Sink::default();
-        let process = Process::new(shell.id(), &std::env::temp_dir(), &mut host, &mut sink);
+        let process = TracedProcess::new(shell.id(), &std::env::temp_dir(), &mut host, &mut sink);
         Self { shell, process, host, sink }
     }
 

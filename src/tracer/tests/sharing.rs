@@ -7,8 +7,8 @@ use gpumem_driver::observe::{GpuName, Possible};
 use gpumem_protocol::record::{RawCall, TORCH_ACTIONS, op};
 
 use crate::call::Call;
-use crate::devices::Devices;
-use crate::identity::{Earlier, Identity};
+use crate::devices::DeviceTracks;
+use crate::nvml_identity::{GpuBaseline, NvmlIdentity};
 use crate::queue::Item;
 use crate::sink::Sink;
 
@@ -24,10 +24,10 @@ fn census(processes: &[(u32, Bytes)], unlisted: Bytes) -> Census {
     Census { gpus: vec![gpu], ..Census::default() }
 }
 
-fn identity(before: Census) -> Identity {
-    let mut identity = Identity::new(PID, Rc::default());
+fn identity(before: Census) -> NvmlIdentity {
+    let mut identity = NvmlIdentity::new(PID, Rc::default());
     let gpus = vec![GpuName { uuid: "GPU-aa".into(), pci_address: None }];
-    let earlier = Earlier { untouched: Some(Rc::new(before)), latest: None };
+    let earlier = GpuBaseline { untouched: Some(Rc::new(before)), latest: None };
     identity.choose_among(Possible { gpus, is_first_likely: true }, earlier);
     identity.note_context();
     identity
@@ -60,7 +60,7 @@ fn a_segment_counts_once_while_it_is_mapped_and_not_at_all_while_it_is_not() {
     const START: u64 = 1 << 40;
     let size = (GIB * 3).0;
     let mut sink = Sink::default();
-    let mut devices = Devices::new(TrackInfo::new(Source::Trace), &mut sink);
+    let mut devices = DeviceTracks::new(TrackInfo::new(Source::Trace), &mut sink);
     let mut apply = |calls: &[RawCall], is_torchs| {
         for &call in calls {
             devices.apply(Time(1), Item::Call { call: Call(call), is_torchs }, &mut sink);

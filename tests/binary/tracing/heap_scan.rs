@@ -80,7 +80,7 @@ def work():
         for _ in range(1000): pass
         del array
         rounds.append(None)
-(scanner,) = [it for it in gc.get_objects() if type(it) is sys.modules['gpumem_hook.scan'].Scanner]
+(scanner,) = [it for it in gc.get_objects() if type(it) is sys.modules['gpumem_hook.scan'].HeapScanner]
 worker = threading.Thread(target=work)
 worker.start()
 while len(rounds) < 300 and worker.is_alive():

@@ -170,7 +170,7 @@ fn an_exception_from_a_signal_handler_gets_through_the_hook() {
 def stop(*_): raise TimeoutError
 class Stopper:
     def __call__(self, *_): raise TimeoutError
-link = sys.modules['gpumem_hook.link'].Link(os.environ['GPUMEM_TRACE_FOLDER'])
+link = sys.modules['gpumem_hook.channel'].Channel(os.environ['GPUMEM_TRACE_FOLDER'])
 for handler in stop, functools.partial(stop, 1), Stopper():
     signal.signal(signal.SIGALRM, handler)
     try: link.attempt('a scan', lambda: signal.raise_signal(signal.SIGALRM))

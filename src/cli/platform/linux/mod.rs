@@ -5,15 +5,15 @@ mod supervise;
 mod trials;
 
 use gpumem_driver::observe::doctor::TracerFacts;
-pub use gpumem_tracer::serve_as_companion;
-use gpumem_tracer::{Folder, INSTALL_ADVICE, find_cupti};
+pub use gpumem_tracer::run_helper_process;
+use gpumem_tracer::{INSTALL_ADVICE, RunFolder, find_cupti};
 
 pub use self::run::trace;
 pub use self::trials::fit_runner;
 
 pub fn tracer_facts() -> Option<TracerFacts> {
     Some(TracerFacts {
-        folder_problem: Folder::new().err(),
+        folder_problem: RunFolder::new().err(),
         is_injection_taken: gpumem_tracer::is_injection_taken(),
         cupti: find_cupti("python3".as_ref()),
         how_to_install: INSTALL_ADVICE,

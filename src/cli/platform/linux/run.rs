@@ -11,7 +11,10 @@ use gpumem_core::store::recording::Reader;
 use gpumem_driver::observe::process::own_program;
 use gpumem_screen::app::{App, Effect, Message, Mode, Program};
 use gpumem_screen::runtime::{Feed, Screen, Signal, Signals, exit_code};
-use gpumem_tracer::{Control, Inherited, Pane, Pending, Sent, Taken, end_like};
+use gpumem_tracer::{
+    BlockedSignals, InheritedSignals, PendingSignals, RawSignal, ScreenRequest, TerminalSize,
+    end_like,
+};
 
 use super::supervise;
 use crate::cli::args::{RunArgs, SUPERVISOR};
@@ -47,7 +50,7 @@ impl Unprinted {
 
 /// The way to the supervisor. A thread does the writing, so that the screen never waits for it.
 #[derive(Clone)]
-struct Controls(mpsc::Sender<Control>);
+struct Controls(mpsc::Sender<ScreenRequest>);
 
 impl Controls {
     fn new(input: Option<ChildStdin>) -> Self {
@@ -65,31 +68,35 @@ impl Controls {
     }
 
     /// A supervisor that has ended has no use for it.
-    fn send(&self, control: Control) {
+    fn send(&self, control: ScreenRequest) {
         let _ = self.0.send(control);
     }
 
     /// Signals that mean nothing to the screen go to the program, and the screen stays.
     fn pass_signals_on(&self) -> io::Result<()> {
-        let (controls, pending) = (self.clone(), Pending::new(Taken::ForTheProgram)?);
+        let (controls, pending) =
+            (self.clone(), PendingSignals::new(BlockedSignals::ForTheProgram)?);
         std::thread::spawn(move || {
             loop {
-                pending.wait().into_iter().for_each(|sent| controls.send(Control::Signal(sent)));
+                pending
+                    .wait()
+                    .into_iter()
+                    .for_each(|sent| controls.send(ScreenRequest::Signal(sent)));
             }
         });
         Ok(())
     }
 }
 
-fn pane() -> Pane {
+fn pane() -> TerminalSize {
     let (columns, rows) = crossterm::terminal::size().unwrap_or(USUAL_SIZE);
     let (rows, columns) = gpumem_screen::ui::pane_size(columns, rows);
-    Pane { rows, columns }
+    TerminalSize { rows, columns }
 }
 
-fn spawn_supervisor(pane: Pane) -> io::Result<Child> {
+fn spawn_supervisor(pane: TerminalSize) -> io::Result<Child> {
     let mut command = Command::new(own_program()?);
-    Inherited::take_over(Taken::ForTheProgram)?.restore_in(&mut command);
+    InheritedSignals::block(BlockedSignals::ForTheProgram)?.restore_in(&mut command);
     command
         .arg0(env!("CARGO_PKG_NAME"))
         .args([SUPERVISOR, &pane.rows.to_string(), &pane.columns.to_string()])
@@ -106,7 +113,7 @@ pub fn trace(
     output: &mut Output,
 ) -> Result<ExitCode> {
     let flags = arguments.live.screen;
-    let own_pane = own_pane.map(|(rows, columns)| Pane { rows, columns });
+    let own_pane = own_pane.map(|(rows, columns)| TerminalSize { rows, columns });
     if own_pane.is_some() || arguments.plain || !flags.is_wanted() || !io::stdin().is_terminal() {
         return supervise::run(arguments, own_pane, output);
     }
@@ -127,16 +134,16 @@ pub fn trace(
     let kept = unprinted.clone();
     screen.feed.spawn(move |feed| follow(reading, &kept, feed));
     let signal = screen.run(|effect| match effect {
-        Effect::Type(bytes) => controls.send(Control::Type(bytes)),
+        Effect::Type(bytes) => controls.send(ScreenRequest::Type(bytes)),
         Effect::ResizeOutput(rows, columns) => {
-            controls.send(Control::Resize(Pane { rows, columns }));
+            controls.send(ScreenRequest::Resize(TerminalSize { rows, columns }));
         }
         _ => {}
     })?;
     match signal {
         // A lost connection ends the screen and leaves the program to run.
         Some(libc::SIGHUP) => return Ok(exit_code(signal)),
-        Some(number) => controls.send(Control::Signal(Sent::plain(number))),
+        Some(number) => controls.send(ScreenRequest::Signal(RawSignal::plain(number))),
         None => {}
     }
     let status = wind_down(&mut screen, &unprinted, &controls, output)?;
@@ -182,13 +189,13 @@ fn wind_down(
     }
     output.remark("the program is still running and has the terminal; Ctrl-C interrupts it");
     if let Ok((columns, rows)) = crossterm::terminal::size() {
-        controls.send(Control::Resize(Pane { rows, columns }));
+        controls.send(ScreenRequest::Resize(TerminalSize { rows, columns }));
     }
     let keys = controls.clone();
     std::thread::spawn(move || {
         let mut buffer = [0; 1024];
         while let Ok(length @ 1..) = io::stdin().read(&mut buffer) {
-            keys.send(Control::Type(buffer[..length].into()));
+            keys.send(ScreenRequest::Type(buffer[..length].into()));
         }
     });
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -209,7 +216,7 @@ async fn relay(
         tokio::select! {
             signal = signals.next() => match signal {
                 Signal::End(libc::SIGHUP) => break,
-                Signal::End(number) => controls.send(Control::Signal(Sent::plain(number))),
+                Signal::End(number) => controls.send(ScreenRequest::Signal(RawSignal::plain(number))),
                 Signal::Suspend => {}
             },
             message = screen.messages.recv() => {

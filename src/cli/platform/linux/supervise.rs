@@ -8,7 +8,9 @@ use anyhow::Result;
 use gpumem_core::model::Record;
 use gpumem_core::store::History;
 use gpumem_formats::Recorder;
-use gpumem_tracer::{Inherited, Outlet, Pane, Plan, Taken, Tracer, end_like};
+use gpumem_tracer::{
+    BlockedSignals, InheritedSignals, TerminalSize, TraceOptions, TraceOutput, Tracer, end_like,
+};
 
 use crate::cli::args::RunArgs;
 use crate::cli::flags::PrintFlags;
@@ -40,7 +42,7 @@ struct Results {
     problem: Option<String>,
 }
 
-impl Outlet for Results {
+impl TraceOutput for Results {
     fn record(&mut self, records: &[Record]) {
         if let Some(recorder) = &mut self.recorder
             && let Err(problem) = recorder.write(records)
@@ -61,15 +63,19 @@ impl Outlet for Results {
 }
 
 /// `pane` is the size of the program's own terminal, if a screen is to show it.
-pub fn run(arguments: &RunArgs, pane: Option<Pane>, output: &mut Output) -> Result<ExitCode> {
-    let inherited = Inherited::take_over(Taken::All)?;
+pub fn run(
+    arguments: &RunArgs,
+    terminal_size: Option<TerminalSize>,
+    output: &mut Output,
+) -> Result<ExitCode> {
+    let inherited = InheritedSignals::block(BlockedSignals::All)?;
     let mut recorder = arguments.live.recorder()?;
-    let plan = Plan {
+    let plan = TraceOptions {
         words: &arguments.program,
         with_cupti: !arguments.no_cupti,
         with_python: !arguments.no_python,
         interval: arguments.live.interval,
-        pane,
+        terminal_size,
     };
     let tracer = match Tracer::start(&plan, inherited) {
         Ok(tracer) => tracer,

@@ -14,7 +14,7 @@ use gpumem_analysis::query::figures;
 use gpumem_core::model::{Exit, Record, XlaSettings, text};
 use gpumem_core::store::History;
 use gpumem_formats::Recorder;
-use gpumem_tracer::{Judge, Trial, TrialEnd};
+use gpumem_tracer::{Trial, TrialEnd, TrialObserver};
 use itertools::Itertools;
 
 use crate::cli::args::FitArgs;
@@ -78,7 +78,7 @@ impl Progress {
     }
 }
 
-impl Judge for Progress {
+impl TrialObserver for Progress {
     fn record(&mut self, records: &[Record]) {
         if let Err(problem) = self.recorder.write(records) {
             self.problem = Some(problem);
@@ -177,13 +177,13 @@ impl Runner for Trials<'_> {
         let command = words.iter().map(|word| word.display()).join(" ");
         let _ = writeln!(io::stderr(), "size {size}: running {}", text::clean(&command));
         let (end, history) = trial.follow(&mut progress)?;
-        let fits = end != TrialEnd::RanOut
+        let fits = end != TrialEnd::OutOfMemory
             && !history.tracks.iter().any(|it| has_run_out(it) || keeps_running_out(it));
         let peak = figures(&history).peak_used.filter(|peak| !peak.is_zero());
         let outcome = match (end, peak) {
-            (TrialEnd::Abandoned(signal), _) => Err(Signalled(signal).into()),
+            (TrialEnd::Interrupted(signal), _) => Err(Signalled(signal).into()),
             _ if !fits => Ok("out of memory".into()),
-            (TrialEnd::ByItself(status), _) if !status.success() => Err(anyhow!(
+            (TrialEnd::Exited(status), _) if !status.success() => Err(anyhow!(
                 "at size {size} the program failed ({}), and not for want of device memory",
                 Exit::from(status)
             )),
@@ -193,7 +193,7 @@ impl Runner for Trials<'_> {
             (_, Some(peak)) => Ok(format!("{peak} used at the peak")),
         };
         progress.tell(outcome.as_deref().unwrap_or("ended"), true);
-        if outcome.is_err() && !matches!(end, TrialEnd::Abandoned(_)) {
+        if outcome.is_err() && !matches!(end, TrialEnd::Interrupted(_)) {
             print_end_of(&mut log)?;
         }
         outcome?;

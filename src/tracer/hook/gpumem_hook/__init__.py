@@ -21,7 +21,7 @@ def renamed(code: CodeType, name: str) -> CodeType:
     return code.replace(co_filename=name, co_consts=tuple(constants))
 
 
-class Loader(SourceFileLoader):
+class HiddenSourceLoader(SourceFileLoader):
     """Loads the hook under file names in angle brackets, which coverage and debuggers skip."""
 
     def get_code(self, fullname: str) -> CodeType | None:
@@ -31,5 +31,5 @@ class Loader(SourceFileLoader):
 
 def start_hook() -> None:
     (folder,) = sys.modules[__name__].__path__
-    sys.path_importer_cache[folder] = FileFinder(folder, (Loader, [".py"]))
+    sys.path_importer_cache[folder] = FileFinder(folder, (HiddenSourceLoader, [".py"]))
     __import__(__name__ + ".start").start.install(os.path.dirname(folder))

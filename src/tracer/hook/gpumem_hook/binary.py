@@ -7,15 +7,15 @@ import mmap
 import os
 import struct
 
-from .link import Unsupported, require
+from .channel import Unsupported, require
 
 WORD = 8
 # An ELF header has `e_shoff` and `e_shnum` at these offsets.
-SECTIONS_AT = 0x28
-SECTION_COUNT_AT = 0x3C
+E_SHOFF = 0x28
+E_SHNUM = 0x3C
 # This reads `sh_type`, `sh_offset`, `sh_size` and `sh_link` from an `Elf64_Shdr`.
 SECTION = struct.Struct("<4xI16xQQI20x")
-FULL_SYMBOL_TABLE = 2
+SHT_SYMTAB = 2
 # This reads `st_value` and `st_size` from an `Elf64_Sym`, which begins with its name's offset.
 SYMBOL = struct.Struct("<8xQQ")
 
@@ -41,7 +41,7 @@ def peek_words(address: int, count: int) -> list[int]:
     return list(struct.unpack(f"<{count}Q", peek(address, count * WORD)))
 
 
-class Library:
+class ElfLibrary:
     """A loaded ELF library, in which even the symbols that it does not export can be found."""
 
     def __init__(self, path: str) -> None:
@@ -51,10 +51,10 @@ class Library:
         self.base = peek_word(self.exports._handle)
         with open(path, "rb") as file:
             self.file = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
-        (start,) = struct.unpack_from("<Q", self.file, SECTIONS_AT)
-        (count,) = struct.unpack_from("<H", self.file, SECTION_COUNT_AT)
+        (start,) = struct.unpack_from("<Q", self.file, E_SHOFF)
+        (count,) = struct.unpack_from("<H", self.file, E_SHNUM)
         sections = list(SECTION.iter_unpack(self.file[start : start + count * SECTION.size]))
-        tables = [section for section in sections if section[0] == FULL_SYMBOL_TABLE]
+        tables = [section for section in sections if section[0] == SHT_SYMTAB]
         require(tables, f"{self.name} is stripped")
         _, self.table_start, self.table_size, linked = tables[0]
         _, self.names_start, self.names_size, _ = sections[linked]

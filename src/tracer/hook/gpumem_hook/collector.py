@@ -8,9 +8,9 @@ import gc
 from types import CellType
 
 from .binary import WORD, peek_word
-from .link import Link, Unsupported, require, words
+from .channel import Channel, Unsupported, require, words
 
-# The library's `Generations` has room for three generations and the frozen objects.
+# The library's `GcLists` has room for three generations and the frozen objects.
 MOST_LISTS = 4
 # A list's head is two links, and then its threshold. The heads lie within so many words.
 GC_HEAD = 2 * WORD
@@ -19,9 +19,9 @@ GC_FLAGS = 3
 # The count of objects changes by a few while it is checked.
 COUNT_MARGIN = 16
 # A scan may leave this many objects behind, such as PyTorch's wrappers for a model's gradients.
-BALLAST = 30_000
+GC_PADDING = 30_000
 
-ballast: list[CellType] = []
+gc_padding: list[CellType] = []
 
 
 def is_head(address: int) -> bool:
@@ -31,7 +31,7 @@ def is_head(address: int) -> bool:
         return False
 
 
-def find_heads(link: Link) -> list[int]:
+def find_heads(channel: Channel) -> list[int]:
     # A debug build and one without the GIL have longer objects, and the latter has no lists.
     require(object.__basicsize__ == 2 * WORD, "header")
     memory = ctypes.cast(WORD, ctypes.POINTER(ctypes.c_size_t))
@@ -41,30 +41,30 @@ def find_heads(link: Link) -> list[int]:
     require(peek_word(youngest + GC_HEAD, 4) == gc.get_threshold()[0], "threshold")
     heads = list(filter(is_head, range(youngest, youngest + STATE_WORDS * WORD, WORD)))
     require(len(heads) == MOST_LISTS, "lists")
-    counted = link.call("count_objects", words(heads), result=ctypes.c_size_t)
+    counted = channel.call("count_objects", words(heads), result=ctypes.c_size_t)
     require(abs(counted - len(gc.get_objects()) - gc.get_freeze_count()) < COUNT_MARGIN, "count")
     return heads
 
 
-def generations(link: Link) -> list[int]:
+def generations(channel: Channel) -> list[int]:
     """Returns the head of each list, the youngest first, or none unless every test passes."""
-    with Paused():
+    with PausedCollector():
         try:
-            return find_heads(link)
+            return find_heads(channel)
         except Unsupported:
             return []
 
 
-def is_alone() -> bool:
+def is_single_threaded() -> bool:
     """Returns whether the program has started no Python thread that is still running."""
     return _thread._count() == 0
 
 
-def load_ballast() -> None:
-    ballast.extend(CellType() for _ in range(BALLAST - len(ballast)))
+def fill_gc_padding() -> None:
+    gc_padding.extend(CellType() for _ in range(GC_PADDING - len(gc_padding)))
 
 
-class Paused:
+class PausedCollector:
     """Keeps the hook's own objects from starting a collection, which would free the evidence.
 
     Beside other threads it does nothing, since their garbage must not have to wait for us.
@@ -72,7 +72,7 @@ class Paused:
 
     def __enter__(self) -> None:
         self.count = gc.get_count()[0]
-        self.has_paused = gc.isenabled() and is_alone()
+        self.has_paused = gc.isenabled() and is_single_threaded()
         if self.has_paused:
             gc.disable()
 
@@ -80,6 +80,6 @@ class Paused:
         if self.has_paused:
             # A collection starts when so many more objects have been made than freed. Freeing these
             # takes back what the hook added, so the next one comes when it would have anyway.
-            while ballast and gc.get_count()[0] >= max(self.count, 1):
-                ballast.pop()
+            while gc_padding and gc.get_count()[0] >= max(self.count, 1):
+                gc_padding.pop()
             gc.enable()

@@ -6,13 +6,13 @@ from operator import attrgetter
 from typing import Any
 
 from . import errors, measuring
+from .channel import Channel
 from .frames import current_stack
-from .link import Link
-from .scan import Arrays, Scanner
+from .scan import ArrayGetters, HeapScanner
 
 
-def follow(cupy: Any, link: Link) -> None:
-    arrays = Arrays(
+def install(cupy: Any, channel: Channel) -> None:
+    arrays = ArrayGetters(
         cupy.ndarray,
         address=attrgetter("data.mem.ptr"),
         item_size=attrgetter("dtype.itemsize"),
@@ -20,16 +20,16 @@ def follow(cupy: Any, link: Link) -> None:
         dtype=attrgetter("dtype"),
         unless_overridden=("__getattribute__", "data", "shape", "dtype"),
     )
-    scanner = Scanner(link, "CuPy", lambda: arrays)
+    scanner = HeapScanner(channel, "CuPy", lambda: arrays)
     out_of_memory = cupy.cuda.memory.OutOfMemoryError
 
     def report(error: BaseException) -> None:
-        link.send("error", {"message": errors.message_of(error), "stack": current_stack()})
+        channel.send("error", {"message": errors.message_of(error), "stack": current_stack()})
         scanner.scan()
 
     def notice(error: BaseException) -> None:
-        if isinstance(error, out_of_memory) and errors.is_news(error):
-            link.attempt("A CuPy OOM was not read", lambda: report(error))
-            measuring.hold_if_fatal(error, link)
+        if isinstance(error, out_of_memory) and errors.mark_seen(error):
+            channel.attempt("A CuPy OOM was not read", lambda: report(error))
+            measuring.hold_if_fatal(error, channel)
 
-    errors.watch(out_of_memory, notice, link)
+    errors.watch(out_of_memory, notice, channel)

@@ -14,19 +14,19 @@ if TYPE_CHECKING:
     from types import TracebackType
     from typing import Any
 
+    from .channel import Channel
     from .frames import Stack
-    from .link import Link
 
     Notice = Callable[[BaseException], None]
 
 # Python assigns the other numbers to debuggers, coverage tools, profilers and optimizers.
 MONITORING_TOOLS = (4, 3)
 # The frameworks raise these types when they run out of memory.
-SUSPECTS = (RuntimeError, ValueError, MemoryError)
+OOM_TYPES = (RuntimeError, ValueError, MemoryError)
 # XLA's errors can go on for pages.
 LONGEST_MESSAGE = 64_000
 # Every out-of-memory message has one of these, in lower case.
-SIGNS = ("memory", "alloc")
+OOM_WORDS = ("memory", "alloc")
 # One error is met again in each frame that it passes through.
 MARK = "_gpumem_seen"
 # An exception can be made its own cause.
@@ -45,12 +45,12 @@ def message_of(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"[:LONGEST_MESSAGE]
 
 
-def may_be_about_memory(error: BaseException) -> bool:
+def may_be_oom(error: BaseException) -> bool:
     message = message_of(error).lower()
-    return any(sign in message for sign in SIGNS)
+    return any(word in message for word in OOM_WORDS)
 
 
-def is_news(error: BaseException) -> bool:
+def mark_seen(error: BaseException) -> bool:
     """Marks an exception as seen, and returns whether this was the first time."""
     if hasattr(error, MARK):
         return False
@@ -58,10 +58,10 @@ def is_news(error: BaseException) -> bool:
     return True
 
 
-class Monitor:
+class RaiseMonitor:
     """Receives `sys.monitoring`'s RAISE events, under a tool id that it yields to any claimant."""
 
-    def __init__(self, monitoring: Any, link: Link) -> None:
+    def __init__(self, monitoring: Any, channel: Channel) -> None:
         self.monitoring = monitoring
         self.use_tool_id = monitoring.use_tool_id
         self.get_tool = monitoring.get_tool
@@ -69,7 +69,9 @@ class Monitor:
         # Each callback comes with the fallback to install once no tool id is left.
         self.watchers: list[tuple[Notice, Callable[[], None]]] = []
         signature = ctypes.PYFUNCTYPE(None, *[ctypes.py_object] * 5)
-        self.on_raise = partial(signature(("gpumem_on_raise", link.library)), SUSPECTS, self.notify)
+        self.on_raise = partial(
+            signature(("gpumem_on_raise", channel.library)), OOM_TYPES, self.notify
+        )
 
         @wraps(self.use_tool_id)
         def use_tool_id(tool: int, name: str, /) -> None:
@@ -78,7 +80,7 @@ class Monitor:
                 self.leave()
             self.use_tool_id(tool, name)
             if is_ours:
-                self.take_a_number()
+                self.claim_tool_id()
 
         @wraps(self.get_tool)
         def get_tool(tool: int, /) -> Any:
@@ -86,13 +88,13 @@ class Monitor:
             return None if tool == self.tool else name
 
         monitoring.use_tool_id, monitoring.get_tool = use_tool_id, get_tool
-        self.take_a_number()
+        self.claim_tool_id()
 
     def notify(self, error: BaseException) -> None:
         for notice, _ in self.watchers:
             notice(error)
 
-    def take_a_number(self) -> None:
+    def claim_tool_id(self) -> None:
         monitoring = self.monitoring
         self.tool = next((it for it in MONITORING_TOOLS if self.get_tool(it) is None), None)
         if self.tool is None:
@@ -111,23 +113,23 @@ class Monitor:
 
 
 # The list holds at most one monitor.
-monitors: list[Monitor] = []
+monitors: list[RaiseMonitor] = []
 # Each entry is a watched exception class, its own `__init__`, and ours.
 constructors: list[tuple[Any, object, object]] = []
 
 
-def watch(kind: Any, notice: Notice, link: Link) -> None:
+def watch(kind: Any, notice: Notice, channel: Channel) -> None:
     """From Python 3.12 on, `notice` gets all of `OOM_TYPES`. Otherwise it gets only `kind`."""
     monitoring = getattr(sys, "monitoring", None)
-    if monitoring and link.has_api and not monitors:
-        monitors.append(Monitor(monitoring, link))
+    if monitoring and channel.has_api and not monitors:
+        monitors.append(RaiseMonitor(monitoring, channel))
     if monitors and monitors[0].tool is not None:
-        monitors[0].watchers.append((notice, partial(watch_making, kind, notice)))
+        monitors[0].watchers.append((notice, partial(watch_constructor, kind, notice)))
     else:
-        watch_making(kind, notice)
+        watch_constructor(kind, notice)
 
 
-def watch_making(kind: Any, notice: Notice) -> None:
+def watch_constructor(kind: Any, notice: Notice) -> None:
     """Calls `notice` for each exception of a framework's own class, as it is constructed."""
     make = kind.__init__
 
@@ -139,7 +141,7 @@ def watch_making(kind: Any, notice: Notice) -> None:
     constructors.append((kind, make, make_and_notice))
 
 
-class Unwatched:
+class UnpatchedExceptions:
     """Restores the exceptions' own constructors during a heap scan, which must run no Python.
 
     The scan can meet an array whose computation failed, and that raises its error again.
@@ -174,9 +176,9 @@ def stack_of(error: BaseException) -> Stack:
     return [(code.co_name, code.co_filename, line) for code, line in places[:DEEPEST_STACK]]
 
 
-def at_exit(link: Link) -> None:
+def at_exit(channel: Channel) -> None:
     """Reports the exception that ended the program, with those that led to it."""
-    suspects = [error for error in chain_of(uncaught()) if may_be_about_memory(error)]
-    if suspects and not any(hasattr(error, MARK) for error in suspects):
-        message = "\n".join(message_of(error) for error in reversed(suspects))
-        link.send("error", {"message": message, "stack": stack_of(suspects[-1])})
+    ooms = [error for error in chain_of(uncaught()) if may_be_oom(error)]
+    if ooms and not any(hasattr(error, MARK) for error in ooms):
+        message = "\n".join(message_of(error) for error in reversed(ooms))
+        channel.send("error", {"message": message, "stack": stack_of(ooms[-1])})

@@ -7,7 +7,7 @@ import sys
 
 from . import OWN_CODE
 from .binary import WORD, peek, peek_word
-from .link import ABSENT, Link, Unsupported, require, words
+from .channel import ABSENT, Channel, Unsupported, require, words
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -65,8 +65,8 @@ def raw_frames(layout: dict[str, int]) -> Iterator[int]:
     holder = ctypes.PYFUNCTYPE(ctypes.c_size_t)(("PyThreadState_Get", ctypes.pythonapi))()
     if layout["c_frame"] != ABSENT:
         # It lies on the C stack, and is this generator's own for as long as that runs.
-        holder = ctypes.c_size_t.from_address(checked(holder + layout["c_frame"])).value
-    frame = ctypes.c_size_t.from_address(checked(holder + layout["current_frame"])).value
+        holder = ctypes.c_size_t.from_address(readable(holder + layout["c_frame"])).value
+    frame = ctypes.c_size_t.from_address(readable(holder + layout["current_frame"])).value
     for _ in range(DEEPEST_STACK):
         if frame == 0:
             return
@@ -76,7 +76,7 @@ def raw_frames(layout: dict[str, int]) -> Iterator[int]:
         frame = previous
 
 
-def checked(address: int) -> int:
+def readable(address: int) -> int:
     """Checks the address of a word that changes with each call, so that `peek` cannot read it."""
     peek(address, WORD)
     return address
@@ -108,7 +108,7 @@ def check_frames(layout: dict[str, int]) -> None:
     """Compares the raw frames of all callers, which go through C and back, with Python's own."""
     _generator, own, *callers = list(raw_frames(layout))
     require(peek_word(own + layout["locals"]) & ~TAGS == id(layout), "locals")
-    expected = list(outwards(sys._getframe(1)))
+    expected = list(walk_outwards(sys._getframe(1)))
     require(len(callers) == len(expected), "depth")
     for index, frame in enumerate(expected):
         check_frame(layout, callers[index], frame)
@@ -127,7 +127,7 @@ def check_string(text: str, encoding: str, data: int, shift: int, state: int) ->
     require(peek(id(text) + data, len(encoded)) == encoded, "characters")
 
 
-def let_library_read(link: Link) -> None:
+def let_library_read(channel: Channel) -> None:
     """In a debug build, objects may begin differently and the test fails."""
     version = str(sys.version_info.minor) + ("t" if "t" in sys.abiflags else "")
     if version not in VERSIONS:
@@ -145,10 +145,10 @@ def let_library_read(link: Link) -> None:
     except (Unsupported, ValueError):
         # The supervisor says so, if this process goes on to use CUDA.
         return
-    link.reads_python = link.call("read_python", words(layout.values()))
+    channel.reads_python = channel.call("read_python", words(layout.values()))
 
 
-def outwards(frame: FrameType | None) -> Iterator[FrameType]:
+def walk_outwards(frame: FrameType | None) -> Iterator[FrameType]:
     while frame is not None:
         yield frame
         frame = frame.f_back
@@ -156,7 +156,7 @@ def outwards(frame: FrameType | None) -> Iterator[FrameType]:
 
 def program_frames() -> list[FrameType]:
     """Returns this thread's frames, innermost first, without the hook's own."""
-    frames = outwards(sys._getframe(1))
+    frames = walk_outwards(sys._getframe(1))
     return [frame for frame in frames if not frame.f_code.co_filename.startswith(OWN_CODE)]
 
 

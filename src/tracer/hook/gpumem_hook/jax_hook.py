@@ -10,9 +10,9 @@ from operator import attrgetter
 from typing import Any
 
 from . import collector, errors, jax_values, measuring, xla_plugin
+from .channel import Channel
 from .frames import current_stack
-from .link import Link
-from .scan import SHARE_OF_TIME, Arrays, Scanner
+from .scan import SHARE_OF_TIME, ArrayGetters, HeapScanner
 
 # A heap scan may stall the program for half a second, of which this is left for listing shards.
 SECONDS_FOR_SHARDS = 0.08
@@ -24,7 +24,7 @@ NO_SHARDS = (
 
 def make_shards(backend: Any) -> bool:
     """Has JAX make and keep each array's list of shards. Returns whether all have one now."""
-    if backend.device_count() == 1 or not collector.is_alone():
+    if backend.device_count() == 1 or not collector.is_single_threaded():
         return False
     deadline = time.monotonic() + SECONDS_FOR_SHARDS
     for array in backend.live_arrays():
@@ -34,18 +34,18 @@ def make_shards(backend: Any) -> bool:
     return True
 
 
-def describe_arrays(link: Link) -> Arrays | None:
+def describe_arrays(channel: Channel) -> ArrayGetters | None:
     """No getter waits for the work that fills an array. One that was deleted or donated raises."""
     backends = xla_plugin.started_backends()
     if not backends:
         return None
     has_shards = make_shards(backends[0])
     if not has_shards and backends[0].device_count() > 1:
-        link.send("note", NO_SHARDS)
+        channel.send("note", NO_SHARDS)
     kind: Any = sys.modules["jax._src.array"].ArrayImpl
     count_devices = (attrgetter("_sharding._internal_device_list"), len)
     # An array's own `shape` and `dtype` are written in Python.
-    return Arrays(
+    return ArrayGetters(
         kind,
         address=kind.unsafe_buffer_pointer,
         item_size=attrgetter("aval.dtype.itemsize"),
@@ -56,20 +56,22 @@ def describe_arrays(link: Link) -> Arrays | None:
     )
 
 
-class Follower:
+class JaxHook:
     """Reports JAX's OOMs, with XLA's counters, the failed function's values and a heap scan."""
 
-    def __init__(self, jax: Any, link: Link) -> None:
+    def __init__(self, jax: Any, channel: Channel) -> None:
         self.jax = jax
-        self.link = link
-        self.scanner = Scanner(link, "JAX", partial(describe_arrays, link), mode=errors.Unwatched)
+        self.channel = channel
+        self.scanner = HeapScanner(
+            channel, "JAX", partial(describe_arrays, channel), mode=errors.UnpatchedExceptions
+        )
         self.is_busy = False
         self.plans_due = 0.0
         atexit.register(self.at_exit)
 
     def at_exit(self) -> None:
-        if self.link.is_open():
-            xla_plugin.report_figures(self.link)
+        if self.channel.is_open():
+            xla_plugin.report_figures(self.channel)
 
     def report(self, error: BaseException) -> None:
         values: list[dict[str, Any]] = []
@@ -77,12 +79,12 @@ class Follower:
         began = time.monotonic()
         if began >= self.plans_due:
             loss = "The temporaries of the failed function are not known"
-            self.link.attempt(loss, lambda: plans.extend(xla_plugin.live_plans()))
-            self.link.attempt(loss, lambda: values.extend(jax_values.largest_values(self.jax)))
+            self.channel.attempt(loss, lambda: plans.extend(xla_plugin.live_plans()))
+            self.channel.attempt(loss, lambda: values.extend(jax_values.largest_values(self.jax)))
             self.plans_due = began + (time.monotonic() - began) / SHARE_OF_TIME
-        xla_plugin.report_figures(self.link)
+        xla_plugin.report_figures(self.channel)
         body = {"message": errors.message_of(error), "stack": current_stack(), "values": values}
-        self.link.send("error", body, bytes(plans))
+        self.channel.send("error", body, bytes(plans))
         self.scanner.scan()
 
     def notice(self, error: BaseException) -> None:
@@ -90,18 +92,18 @@ class Follower:
         message = error.args[0] if error.args else None
         if self.is_busy or not isinstance(message, str) or "RESOURCE_EXHAUSTED" not in message:
             return
-        if errors.may_be_about_memory(error) and errors.is_news(error):
+        if errors.may_be_oom(error) and errors.mark_seen(error):
             # The scan meets the same error again, in the arrays whose computation failed.
             self.is_busy = True
             try:
-                with collector.Paused():
-                    self.link.attempt("A JAX OOM was not read", lambda: self.report(error))
+                with collector.PausedCollector():
+                    self.channel.attempt("A JAX OOM was not read", lambda: self.report(error))
             finally:
                 self.is_busy = False
-            measuring.hold_if_fatal(error, self.link)
+            measuring.hold_if_fatal(error, self.channel)
 
 
-def follow(jax: Any, link: Link) -> None:
+def install(jax: Any, channel: Channel) -> None:
     own_error = getattr(jax.errors, "JaxRuntimeError", None)
     kind = own_error or jax.lib.xla_extension.XlaRuntimeError
-    errors.watch(kind, Follower(jax, link).notice, link)
+    errors.watch(kind, JaxHook(jax, channel).notice, channel)

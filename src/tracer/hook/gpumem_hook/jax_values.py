@@ -25,7 +25,7 @@ def is_compiling() -> bool:
     return any(frame.f_code.co_name.startswith(COMPILING) for frame in program_frames())
 
 
-def jaxpr_in_the_making() -> Any:
+def jaxpr_being_compiled() -> Any:
     """These frames are about to be unwound, so a copy of their locals keeps nothing alive."""
     for frame in program_frames():
         if frame.f_code.co_name == FIRST_CALL:
@@ -54,7 +54,7 @@ def stack_of(nested: tuple[Any, ...], jax_folder: str) -> list[tuple[str, str, i
 
 
 def largest_values(jax: Any) -> list[dict[str, Any]]:
-    jaxpr = jaxpr_in_the_making() if is_compiling() else None
+    jaxpr = jaxpr_being_compiled() if is_compiling() else None
     if jaxpr is None:
         return []
     sized = []

@@ -20,22 +20,22 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from .channel import Channel
 from .frames import program_frames
-from .link import Link
 
 # The supervisor's trial/mod.rs makes the first file, and looks for the others.
 IS_MEASURING = "measuring"
-HAS_RUN_OUT = "ran-out"
+HAS_FATAL_OOM = "ran-out"
 AWAITS_OPTIMIZER = "awaits-optimizer"
 # An optimizer makes its state in its first step, so the next round is the first whole one.
 STEPS_AWAITED = 2
 # Context managers with these names swallow an exception.
-SWALLOWERS = ("suppress", "raises", "assertRaises")
+SUPPRESSING_MANAGERS = ("suppress", "raises", "assertRaises")
 SECONDS_BETWEEN_CHECKS = 0.5
 
 
-def is_measuring(link: Link) -> bool:
-    return os.path.exists(os.path.join(link.folder, IS_MEASURING))
+def is_measuring(channel: Channel) -> bool:
+    return os.path.exists(os.path.join(channel.folder, IS_MEASURING))
 
 
 def may_match(kinds: ast.expr | None, error: BaseException) -> bool:
@@ -60,12 +60,12 @@ def always_raises(handler: ast.ExceptHandler) -> bool:
 
 def may_swallow(node: ast.AST, error: BaseException) -> bool:
     if isinstance(node, ast.With):
-        return any(word in ast.dump(item) for item in node.items for word in SWALLOWERS)
+        return any(word in ast.dump(item) for item in node.items for word in SUPPRESSING_MANAGERS)
     handlers: list[ast.ExceptHandler] = getattr(node, "handlers", [])
     return any(may_match(each.type, error) and not always_raises(each) for each in handlers)
 
 
-def may_get_past(frame: FrameType, error: BaseException) -> bool:
+def may_catch(frame: FrameType, error: BaseException) -> bool:
     """Returns whether a frame's current line lies in a statement that may swallow the error."""
     file = frame.f_code.co_filename
     lines = linecache.getlines(file)
@@ -81,24 +81,24 @@ def may_get_past(frame: FrameType, error: BaseException) -> bool:
     return False
 
 
-def hold_if_fatal(error: BaseException, link: Link) -> None:
+def hold_if_fatal(error: BaseException, channel: Channel) -> None:
     """Waits to be killed. If `fit` ends instead and takes its folder away, the program goes on."""
-    if not is_measuring(link) or threading.current_thread() is not threading.main_thread():
+    if not is_measuring(channel) or threading.current_thread() is not threading.main_thread():
         return
     try:
-        if any(may_get_past(frame, error) for frame in program_frames()):
+        if any(may_catch(frame, error) for frame in program_frames()):
             return
-        open(os.path.join(link.folder, HAS_RUN_OUT), "wb").close()
+        open(os.path.join(channel.folder, HAS_FATAL_OOM), "wb").close()
     except (OSError, SyntaxError, ValueError, RecursionError):
         return
-    while is_measuring(link):
+    while is_measuring(channel):
         time.sleep(SECONDS_BETWEEN_CHECKS)
 
 
-def count_steps(torch: Any, link: Link) -> None:
+def count_steps(torch: Any, channel: Channel) -> None:
     """With several optimizers, one may step far more seldom than the others."""
     steps: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
-    marker = Path(link.folder, AWAITS_OPTIMIZER)
+    marker = Path(channel.folder, AWAITS_OPTIMIZER)
     make = torch.optim.Optimizer.__init__
 
     def after_step(optimizer: Any, *_arguments: object) -> None:

@@ -19,16 +19,16 @@ from types import BuiltinFunctionType, FrameType, FunctionType, MethodType, Modu
 from typing import Any, NamedTuple
 
 from . import collector, errors
+from .channel import Channel, require, words
 from .frames import program_frames, slot_of
-from .link import Link, require, words
 
 # A program may hit many OOMs, as when it searches for a batch size. Heap scans then take at most
 # this share of its time.
 SHARE_OF_TIME = 0.05
-DEAD_ENDS = (type, ModuleType, FunctionType, BuiltinFunctionType, MethodType, FrameType)
+SKIPPED_TYPES = (type, ModuleType, FunctionType, BuiltinFunctionType, MethodType, FrameType)
 COLLECTIONS = (deque, set, frozenset)
 # With this flag the code is a function's, and not a module's or a class's.
-IS_FUNCTION = 1
+CO_OPTIMIZED = 1
 STANDARD_LIBRARY = os.path.dirname(os.__file__)
 STOPPED_EARLY = (
     "The heap scan stopped at its limit of time or memory, so some blocks may lack a name, a shape "
@@ -40,7 +40,7 @@ ONLY_VARIABLES = (
 )
 
 
-class Arrays(NamedTuple):
+class ArrayGetters(NamedTuple):
     """The getters for one framework's arrays. The library's `ScanRequest` describes the fields.
 
     Each function must be written in C, and must keep the GIL.
@@ -63,10 +63,10 @@ def is_own(frame: FrameType) -> bool:
 
 
 def is_function(frame: FrameType) -> bool:
-    return bool(frame.f_code.co_flags & IS_FUNCTION)
+    return bool(frame.f_code.co_flags & CO_OPTIMIZED)
 
 
-def scopes(link: Link) -> list[object]:
+def scopes(channel: Channel) -> list[object]:
     """Returns the scopes of the program's own code, outermost first, since those live longest.
 
     The library reads a running function's from its frame. Before 3.13, `f_locals` would leave a
@@ -75,7 +75,7 @@ def scopes(link: Link) -> list[object]:
     found: list[object] = []
     calls: Counter[int] = Counter()
     running = list(filter(is_own, program_frames()))
-    for frame in filter(is_function, running if link.reads_python else ()):
+    for frame in filter(is_function, running if channel.reads_python else ()):
         code = frame.f_code
         slots = {name: slot_of(code, name) for name in code.co_varnames + code.co_cellvars}
         found.append((code, calls[id(code)], slots))
@@ -92,54 +92,57 @@ def scopes(link: Link) -> list[object]:
     return found[::-1]
 
 
-class Scanner:
+class HeapScanner:
     """Runs heap scans for one framework's arrays, after an OOM and at exit."""
 
     def __init__(
         self,
-        link: Link,
+        channel: Channel,
         framework: str,
-        describe: Callable[[], Arrays | None],
+        describe: Callable[[], ArrayGetters | None],
         owners: tuple[object, ...] = (),
         mode: Callable[[], Any] = nullcontext,
     ) -> None:
         """`describe` gives nothing until the framework has started. `owners` is the library's
         `TorchClasses`, and the scan runs inside `mode`."""
-        self.link = link
+        self.channel = channel
         self.loss = f"{framework}'s live arrays could not be listed"
         self.describe = describe
         self.owners = owners
         self.mode = mode
         self.due = 0.0
-        collector.load_ballast()
+        collector.fill_gc_padding()
         # The latest handler runs first, so this one comes before the framework shuts down.
         atexit.register(self.at_exit)
 
-    def request(self, arrays: Arrays, results: list[Any]) -> bool:
+    def request(self, arrays: ArrayGetters, results: list[Any]) -> bool:
         """Returns whether the scan ran to its end."""
-        heads = self.link.generations or [0] * collector.MOST_LISTS
+        heads = self.channel.generations or [0] * collector.MOST_LISTS
         functions = (gc.isenabled, gc.disable, gc.enable)
-        objects = (*functions, scopes(self.link), results, *DEAD_ENDS, *COLLECTIONS, *arrays)
+        objects = (*functions, scopes(self.channel), results, *SKIPPED_TYPES, *COLLECTIONS, *arrays)
         owners = words(map(id, self.owners))
         torch = ctypes.addressof(owners) if self.owners else 0
         with self.mode():
-            return bool(self.link.call("scan", words([*heads, *map(id, objects), torch])))
+            return bool(self.channel.call("scan", words([*heads, *map(id, objects), torch])))
 
     def scan_and_send(self) -> None:
         arrays = self.describe()
         if arrays is None:
             return
-        require(self.link.has_api, "this Python lacks a function")
+        require(self.channel.has_api, "this Python lacks a function")
         has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
-        require(has_gil or collector.is_alone(), "without the GIL, other threads cannot be held")
+        require(
+            has_gil or collector.is_single_threaded(),
+            "without the GIL, other threads cannot be held",
+        )
         results: list[Any] = []
         if not self.request(arrays, results):
-            self.link.send("note", STOPPED_EARLY)
-        if not self.link.generations:
-            self.link.send("note", ONLY_VARIABLES)
+            self.channel.send("note", STOPPED_EARLY)
+        if not self.channel.generations:
+            self.channel.send("note", ONLY_VARIABLES)
         if len(results) > 1:
             dtypes = [str(dtype).rpartition(".")[2] for dtype in results[1:]]
-            self.link.send("arrays", {"dtypes": dtypes}, results[0])
+            self.channel.send("arrays", {"dtypes": dtypes}, results[0])
 
     def scan(self) -> None:
         began = time.monotonic()
@@ -148,13 +151,13 @@ class Scanner:
         # Another thread that fails meanwhile needs no scan of its own.
         self.due = float("inf")
         try:
-            with collector.Paused():
-                self.link.attempt(self.loss, self.scan_and_send)
+            with collector.PausedCollector():
+                self.channel.attempt(self.loss, self.scan_and_send)
         finally:
             self.due = began + (time.monotonic() - began) / SHARE_OF_TIME
 
     def at_exit(self) -> None:
         """Scans once more, because a leak need not end in an OOM."""
-        if self.link.is_open():
+        if self.channel.is_open():
             self.due = 0.0
             self.scan()

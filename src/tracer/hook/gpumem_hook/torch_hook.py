@@ -10,18 +10,18 @@ from functools import partial, wraps
 from typing import Any
 
 from . import collector, errors, measuring
+from .channel import Channel, Unsupported
 from .frames import current_stack
-from .link import Link, Unsupported
-from .scan import Arrays, Scanner
-from .torch_recorder import Recorder, Restater
-from .torch_tracker import Tracker, follow_autograd, name_modules
+from .scan import ArrayGetters, HeapScanner
+from .torch_recorder import HistoryRecorder, StateResender
+from .torch_tracker import TraceTracker, follow_autograd, name_modules
 
 CONF_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 REJECTING = "throw_on_cudamalloc_oom"
 REJECTION = r"preemptively rejected.* Requested size: (\d+(?:\.\d+)?) (bytes|[KMG]iB)"
 UNITS = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 HALF_LAST_DIGIT = 0.005
-NO_FAILURE = "A PyTorch OOM was not read"
+OOM_NOT_READ = "A PyTorch OOM was not read"
 BY_HISTORY = (
     "Tensors come from PyTorch's own history, read at an OOM and at exit, so they have no times "
     "or modules, and until then its segments show as the driver's blocks"
@@ -34,14 +34,14 @@ def allocator_settings(torch: Any) -> str:
     return next((os.environ[name] for name in CONF_VARIABLES if name in os.environ), "")
 
 
-def scanner_for(torch: Any, link: Link) -> Scanner:
+def scanner_for(torch: Any, channel: Channel) -> HeapScanner:
     """The getters are those of the base class in C, so no subclass's own code runs."""
     base = torch.Tensor.__mro__[-2]
 
     def getter(name: str) -> object:
         return vars(base)[name].__get__
 
-    def describe() -> Arrays | None:
+    def describe() -> ArrayGetters | None:
         if not torch.cuda.is_initialized() or torch.cuda._is_in_bad_fork():
             return None
         conditions: dict[tuple[object, ...], int] = {
@@ -51,7 +51,7 @@ def scanner_for(torch: Any, link: Link) -> Scanner:
         # Asking for the address of a lazy copy would copy its data.
         if hasattr(torch._C, "_is_cow_tensor"):
             conditions[(torch._C._is_cow_tensor,)] = 0
-        return Arrays(
+        return ArrayGetters(
             torch.Tensor,
             address=base.data_ptr,
             item_size=base.element_size,
@@ -64,30 +64,30 @@ def scanner_for(torch: Any, link: Link) -> Scanner:
 
     getters = map(getter, ("is_leaf", "grad", "_base", "grad_fn"))
     owners = (torch.nn.Module, torch.optim.Optimizer, *getters)
-    return Scanner(link, "PyTorch", describe, owners, torch._C.DisableTorchFunction)
+    return HeapScanner(channel, "PyTorch", describe, owners, torch._C.DisableTorchFunction)
 
 
-class Follower:
+class TorchHook:
     """Connects PyTorch's allocator to the library, and reports its OOMs with a heap scan."""
 
-    def __init__(self, torch: Any, link: Link) -> None:
+    def __init__(self, torch: Any, channel: Channel) -> None:
         self.torch = torch
-        self.link = link
-        self.scanner = scanner_for(torch, link)
-        self.tracker: Tracker | None = None
-        self.recorder: Recorder | None = None
+        self.channel = channel
+        self.scanner = scanner_for(torch, channel)
+        self.tracker: TraceTracker | None = None
+        self.recorder: HistoryRecorder | None = None
         # These notes are sent only if the program goes on to use CUDA.
         self.notes: list[str] = []
         try:
-            self.tracker = Tracker(torch, link)
+            self.tracker = TraceTracker(torch, channel)
         except (Unsupported, OSError) as reason:
             self.notes.append(f"{BY_HISTORY} ({reason}).")
-            self.recorder = Recorder(torch, link)
+            self.recorder = HistoryRecorder(torch, channel)
             return
         # The tests run now, before the program can have set a mode or a hook that would see them.
         for loss, check in (("module", name_modules), ("autograd node", follow_autograd)):
             try:
-                check(torch, link)
+                check(torch, channel)
             except Exception as reason:  # noqa: BLE001 - A new version may fail in any way.
                 self.notes.append(f"Tensors do not have their {loss} ({reason}).")
 
@@ -98,21 +98,25 @@ class Follower:
         if torch.cuda.get_allocator_backend() != "native":
             return
         for note in self.notes:
-            self.link.send("note", note)
+            self.channel.send("note", note)
         resend = self.observer(
-            "PyTorch's blocks were not read", Restater(torch, self.link).after_loss
+            "PyTorch's blocks were not read", StateResender(torch, self.channel).after_loss
         )
-        if self.tracker and not self.link.attempt(BY_HISTORY, partial(self.tracker.attach, resend)):
-            self.recorder = Recorder(torch, self.link)
+        if self.tracker and not self.channel.attempt(
+            BY_HISTORY, partial(self.tracker.attach, resend)
+        ):
+            self.recorder = HistoryRecorder(torch, self.channel)
         conf = allocator_settings(torch)
-        self.link.send("torch_starts", {"conf": conf, "is_tracked": self.recorder is None})
+        self.channel.send("torch_starts", {"conf": conf, "is_tracked": self.recorder is None})
         if self.recorder:
             self.recorder.start()
             atexit.register(self.read_at_exit)
-        torch._C._cuda_attach_out_of_memory_observer(self.observer(NO_FAILURE, self.report_failure))
+        torch._C._cuda_attach_out_of_memory_observer(self.observer(OOM_NOT_READ, self.report_oom))
         if REJECTING in conf:
-            observe = self.observer(NO_FAILURE, self.report_rejection)
-            errors.watch_making(torch.cuda.OutOfMemoryError, partial(notice_rejection, observe))
+            observe = self.observer(OOM_NOT_READ, self.report_rejection)
+            errors.watch_constructor(
+                torch.cuda.OutOfMemoryError, partial(notice_rejection, observe)
+            )
 
     def read_at_exit(self) -> None:
         if self.recorder and not self.torch.cuda._is_in_bad_fork():
@@ -121,53 +125,53 @@ class Follower:
     def observer(self, loss: str, report: Any) -> Any:
         """Under torch.compile, Dynamo would try to compile the hook's own functions. It passes over
         this one, which has only numbers in it."""
-        link = self.link
+        channel = self.channel
         set_compiler = self.torch._C._dynamo.eval_frame.set_eval_frame
 
         def observe(*figures: int) -> None:
             compiler = set_compiler(None)
             try:
-                with collector.Paused():
-                    link.attempt(loss, lambda: report(*figures))
+                with collector.PausedCollector():
+                    channel.attempt(loss, lambda: report(*figures))
             finally:
                 set_compiler(compiler)
 
         return observe
 
-    def send_failure(self, device: int, needed: int, allowed: int, **more: int) -> None:
+    def send_oom(self, device: int, needed: int, allowed: int, **more: int) -> None:
         if self.recorder:
             self.recorder.read()
         total = self.torch.cuda.get_device_properties(device).total_memory
-        failure = {"device": device, "needed": needed, "allowed": allowed, "total": total}
-        self.link.send("torch_failure", {**failure, **more, "stack": current_stack()})
+        oom = {"device": device, "needed": needed, "allowed": allowed, "total": total}
+        self.channel.send("torch_failure", {**oom, **more, "stack": current_stack()})
         self.scanner.scan()
 
-    def report_failure(self, device: int, needed: int, allowed: int, free: int) -> None:
-        self.send_failure(device, needed, allowed, free=free)
+    def report_oom(self, device: int, needed: int, allowed: int, free: int) -> None:
+        self.send_oom(device, needed, allowed, free=free)
 
     def report_rejection(self, needed: int, rounding: int) -> None:
         cuda = self.torch.cuda
         device = cuda.current_device()
         total = cuda.get_device_properties(device).total_memory
         allowed = int(cuda.get_per_process_memory_fraction(device) * total)
-        self.send_failure(device, needed, allowed, rounding=rounding)
+        self.send_oom(device, needed, allowed, rounding=rounding)
 
 
 def notice_rejection(observe: Callable[[int, int], None], error: BaseException) -> None:
     """A rejected request leaves no trace entry, and observers hear of it late, with no stack."""
     found = re.search(REJECTION, str(error))
-    if found and errors.is_news(error):
+    if found and errors.mark_seen(error):
         unit = UNITS[found[2]]
         observe(round(float(found[1]) * unit), round(HALF_LAST_DIGIT * unit))
 
 
-def report_limit(torch: Any, link: Link, device: int, fraction: float) -> None:
+def report_limit(torch: Any, channel: Channel, device: int, fraction: float) -> None:
     total = torch.cuda.get_device_properties(device).total_memory
     allowed = int(fraction * total) if fraction < 1 else None
-    link.send("torch_limit", {"device": device, "allowed": allowed})
+    channel.send("torch_limit", {"device": device, "allowed": allowed})
 
 
-def watch_limit(torch: Any, link: Link) -> None:
+def watch_limit(torch: Any, channel: Channel) -> None:
     """`set_per_process_memory_fraction` calls this function, and leaves no entry in a history."""
     set_fraction = torch._C._cuda_setMemoryFraction
 
@@ -175,19 +179,19 @@ def watch_limit(torch: Any, link: Link) -> None:
     def set_and_report(fraction: float, device: int) -> None:
         set_fraction(fraction, device)
         loss = "PyTorch's memory fraction is not known"
-        link.attempt(loss, lambda: report_limit(torch, link, device, fraction))
+        channel.attempt(loss, lambda: report_limit(torch, channel, device, fraction))
 
     torch._C._cuda_setMemoryFraction = set_and_report
 
 
-def follow(torch: Any, link: Link) -> None:
+def install(torch: Any, channel: Channel) -> None:
     if not torch.version.cuda:
         return
-    follower = Follower(torch, link)
-    torch.cuda._lazy_call(lambda: link.attempt("Tensors were not traced", follower.start))
-    watch_limit(torch, link)
-    if measuring.is_measuring(link):
-        measuring.count_steps(torch, link)
-        errors.watch_making(
-            torch.cuda.OutOfMemoryError, partial(measuring.hold_if_fatal, link=link)
+    hook = TorchHook(torch, channel)
+    torch.cuda._lazy_call(lambda: channel.attempt("Tensors were not traced", hook.start))
+    watch_limit(torch, channel)
+    if measuring.is_measuring(channel):
+        measuring.count_steps(torch, channel)
+        errors.watch_constructor(
+            torch.cuda.OutOfMemoryError, partial(measuring.hold_if_fatal, channel=channel)
         )

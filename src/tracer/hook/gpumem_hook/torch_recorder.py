@@ -10,8 +10,8 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from .channel import Channel
 from .frames import DEEPEST_STACK
-from .link import Link
 from .scan import SHARE_OF_TIME
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ STARTERS = ("_cuda_record_memory_history", "_cuda_record_memory_history_legacy")
 WITH_STACK = frozenset({"alloc", "segment_alloc", "segment_free", "segment_map", "segment_unmap"})
 
 
-class Stacks:
+class StackTable:
     """Numbers a message's stacks. Within a snapshot, equal frames are one object."""
 
     def __init__(self) -> None:
@@ -45,7 +45,7 @@ class Stacks:
         return number
 
 
-def entries_of(trace: list[Any], stacks: Stacks) -> list[Entry]:
+def entries_of(trace: list[Any], stacks: StackTable) -> list[Entry]:
     entries: list[Entry] = []
     for entry in trace:
         action = entry["action"]
@@ -58,7 +58,7 @@ def entries_of(trace: list[Any], stacks: Stacks) -> list[Entry]:
     return entries
 
 
-def state_of(snapshot: dict[str, Any], device: int, stacks: Stacks) -> list[tuple[Any, ...]]:
+def state_of(snapshot: dict[str, Any], device: int, stacks: StackTable) -> list[tuple[Any, ...]]:
     """Returns the segments and live blocks, each as the entry that would create it, with its true
     size and whether its free is pending."""
     state: list[tuple[Any, ...]] = []
@@ -79,34 +79,34 @@ def state_of(snapshot: dict[str, Any], device: int, stacks: Stacks) -> list[tupl
     return state
 
 
-class Restater:
+class StateResender:
     """Sends the allocator's whole state after the ring has lost records.
 
     Without that, a block whose free was lost would count as used for good.
     """
 
-    def __init__(self, torch: Any, link: Link) -> None:
+    def __init__(self, torch: Any, channel: Channel) -> None:
         self.torch = torch
-        self.link = link
+        self.channel = channel
         # A snapshot is slow if the program records a long history of its own.
         self.due = 0.0
 
     def send_state(self) -> bool:
-        position = self.link.call("position", result=ctypes.c_size_t)
+        position = self.channel.call("position", result=ctypes.c_size_t)
         snapshot = self.torch.cuda.memory._snapshot()
-        stacks = Stacks()
+        stacks = StackTable()
         devices = [
             {"device": it, "entries": [], "lost": 0, "state": state_of(snapshot, it, stacks)}
             for it in range(len(snapshot["device_traces"]))
             if self.torch.cuda.memory_stats(it).get("allocation.all.allocated")
         ]
         body = {"devices": devices, "stacks": stacks.listed}
-        return self.link.send("torch_history", body, only_at=position)
+        return self.channel.send("torch_history", body, only_at=position)
 
     def after_loss(self) -> None:
         began = time.monotonic()
         if began < self.due or not self.send_state():
-            self.link.call("note_loss")
+            self.channel.call("note_loss")
         self.due = max(self.due, began + (time.monotonic() - began) / SHARE_OF_TIME)
 
 
@@ -116,24 +116,24 @@ def last_allocations(trace: list[Any], count: int) -> list[Any]:
     return trace[allocations[-count - 1] + 1 :] if count < len(allocations) else trace
 
 
-class Recorder:
+class HistoryRecorder:
     """Starts and reads PyTorch's memory history, and gives it up if the program wants it."""
 
-    def __init__(self, torch: Any, link: Link) -> None:
+    def __init__(self, torch: Any, channel: Channel) -> None:
         self.torch = torch
-        self.link = link
+        self.channel = channel
         self.is_ours = False
         self.is_programs = False
         # This holds PyTorch's count of allocations at the last reading, by device.
         self.counted: dict[int, int] = {}
         for name in STARTERS:
             if hasattr(torch._C, name):
-                setattr(torch._C, name, self.giving_way(getattr(torch._C, name)))
+                setattr(torch._C, name, self.wrap_starter(getattr(torch._C, name)))
 
-    def giving_way(self, record: Callable[..., None]) -> Callable[..., None]:
+    def wrap_starter(self, record: Callable[..., None]) -> Callable[..., None]:
         """Wraps a function that sets the history up, so that the program finds it empty."""
 
-        def give_way_and_record(*settings: Any, **named: Any) -> None:
+        def yield_and_record(*settings: Any, **named: Any) -> None:
             if self.is_ours:
                 self.read()
                 self.is_ours = False
@@ -141,7 +141,7 @@ class Recorder:
             self.is_programs = True
             record(*settings, **named)
 
-        return give_way_and_record
+        return yield_and_record
 
     def start(self) -> None:
         if self.is_programs:
@@ -155,7 +155,7 @@ class Recorder:
 
     def send_history(self) -> None:
         snapshot = self.torch.cuda.memory._snapshot()
-        stacks = Stacks()
+        stacks = StackTable()
         devices = []
         for device, trace in enumerate(snapshot["device_traces"]):
             counted = self.torch.cuda.memory_stats(device).get("allocation.all.allocated", 0)
@@ -168,7 +168,7 @@ class Recorder:
             lost = expected - sum(1 for entry in entries if entry[0] == "alloc")
             state = state_of(snapshot, device, stacks)
             devices.append({"device": device, "entries": entries, "lost": lost, "state": state})
-        self.link.send("torch_history", {"devices": devices, "stacks": stacks.listed})
+        self.channel.send("torch_history", {"devices": devices, "stacks": stacks.listed})
 
     def read(self) -> None:
-        self.link.attempt("PyTorch's history could not be read", self.send_history)
+        self.channel.attempt("PyTorch's history could not be read", self.send_history)

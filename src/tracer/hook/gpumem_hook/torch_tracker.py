@@ -8,9 +8,9 @@ import re
 import sys
 from typing import Any
 
-from .binary import WORD, Library, peek, peek_word, peek_words
+from .binary import WORD, ElfLibrary, peek, peek_word, peek_words
+from .channel import ABSENT, Channel, Unsupported, immortal, require, words
 from .frames import slot_of
-from .link import ABSENT, Link, Unsupported, immortal, require, words
 
 HEADERS = ("c10/core/CachingDeviceAllocator.h", "c10/cuda/CUDACachingAllocator.h")
 # This has the size and alignment of each type that a `TraceEntry` has been seen to begin with.
@@ -56,12 +56,12 @@ NODE_IN_WRAPPER = object.__basicsize__
 NODE_WORDS = 8
 
 
-def library(torch: Any, name: str) -> Library:
-    return Library(os.path.join(os.path.dirname(torch.__file__), "lib", name))
+def library(torch: Any, name: str) -> ElfLibrary:
+    return ElfLibrary(os.path.join(os.path.dirname(torch.__file__), "lib", name))
 
 
 def entry_declaration(torch: Any) -> str:
-    """Returns the body of `struct TraceEntry` from the headers that come with the running version."""
+    """Returns the body of `struct TraceEntry` from the running version's own headers."""
     for header in HEADERS:
         path = os.path.join(os.path.dirname(torch.__file__), "include", header)
         if os.path.exists(path):
@@ -95,12 +95,12 @@ def entry_layout(declaration: str) -> list[int]:
     return places + [actions.index(name) for name in ACTIONS]
 
 
-class Tracker:
+class TraceTracker:
     """Attaches the library as a trace tracker of PyTorch's allocator. Its checks need no CUDA."""
 
-    def __init__(self, torch: Any, link: Link) -> None:
-        require(link.reads_python, "this Python's stacks cannot be read")
-        self.link = link
+    def __init__(self, torch: Any, channel: Channel) -> None:
+        require(channel.reads_python, "this Python's stacks cannot be read")
+        self.channel = channel
         self.cuda = library(torch, "libc10_cuda.so")
         found = [each for each in map(self.cuda.find, ATTACH_TRACKER) if each]
         require(found, "this version takes no tracker of a known form")
@@ -114,16 +114,18 @@ class Tracker:
         functions = peek_words(peek_word(allocator), VIRTUAL_FUNCTIONS)
         require(self.attach_tracker in functions, "the allocator is not PyTorch's own")
         layout = words(self.layout)
-        self.link.call("track_torch", self.attach_tracker, allocator, layout, immortal(after_loss))
+        self.channel.call(
+            "track_torch", self.attach_tracker, allocator, layout, immortal(after_loss)
+        )
         self.cuda.file.close()
 
 
-def name_modules(torch: Any, link: Link) -> None:
+def name_modules(torch: Any, channel: Channel) -> None:
     code = torch.nn.Module._call_impl.__code__
     slot = slot_of(code, "self")
 
     def forward() -> None:
-        found = link.call("local", id(code), 0, slot, result=ctypes.c_size_t)
+        found = channel.call("local", id(code), 0, slot, result=ctypes.c_size_t)
         require(sys._getframe(1).f_code is code and found == id(module), "its calls have changed")
 
     # This is no subclass, because the program could come across one.
@@ -131,9 +133,9 @@ def name_modules(torch: Any, link: Link) -> None:
     module.forward = forward
     module()
     del module.forward
-    on_death = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("gpumem_model_died", link.library))
+    on_death = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("gpumem_model_died", channel.library))
     calls = words([immortal(code), slot, immortal(on_death), immortal([])])
-    require(link.call("name_modules", calls), "Python lacks a function")
+    require(channel.call("name_modules", calls), "Python lacks a function")
 
 
 def type_name(node: int) -> bytes:
@@ -142,7 +144,7 @@ def type_name(node: int) -> bytes:
     return peek(peek_word(description + WORD), len("N5torch8autograd9generated12NegBackward0E"))
 
 
-def follow_autograd(torch: Any, link: Link) -> None:
+def follow_autograd(torch: Any, channel: Channel) -> None:
     """Makes two nodes on the CPU. A backward pass would start autograd's threads."""
     cpu = library(torch, "libtorch_cpu.so")
     current_node = peek_word(cpu.address_of(CURRENT_NODE, "current node"))
@@ -161,4 +163,4 @@ def follow_autograd(torch: Any, link: Link) -> None:
     early, late = (peek_words(address, NODE_WORDS) for address in addresses)
     places = [i for i in range(NODE_WORDS) if (early[i], late[i]) == (first, first + 1)]
     require(len(places) == 1, "its nodes have no sequence number")
-    link.call("follow_autograd", words([current_node, next_sequence, places[0] * WORD]))
+    channel.call("follow_autograd", words([current_node, next_sequence, places[0] * WORD]))

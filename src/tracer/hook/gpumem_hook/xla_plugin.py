@@ -9,8 +9,8 @@ from contextlib import suppress
 from functools import wraps
 from typing import Any
 
-from .binary import WORD, Library, peek_word, peek_words
-from .link import Link, Unsupported, immortal, require, words
+from .binary import WORD, ElfLibrary, peek_word, peek_words
+from .channel import Channel, Unsupported, immortal, require, words
 
 PLUGIN = "xla_cuda_plugin.so"
 VTABLE = "_ZTVN3tsl12BFCAllocatorE"
@@ -69,7 +69,7 @@ def pool_settings() -> str:
     return " ".join(assigned)
 
 
-def send_figures(link: Link) -> None:
+def send_figures(channel: Channel) -> None:
     readings = []
     for backend in started_backends():
         for device in backend.local_devices():
@@ -81,18 +81,18 @@ def send_figures(link: Link) -> None:
         setting = os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE")
         preallocates = setting not in ("false", "False", "0")
         settings = {"preallocates": preallocates, "fraction": pool_settings()}
-        link.send("xla_figures", {"devices": readings, **settings})
+        channel.send("xla_figures", {"devices": readings, **settings})
 
 
-def report_figures(link: Link) -> None:
-    link.attempt("XLA's counters were not read", lambda: send_figures(link))
+def report_figures(channel: Channel) -> None:
+    channel.attempt("XLA's counters were not read", lambda: send_figures(channel))
 
 
-def track(path: str, link: Link) -> None:
+def track(path: str, channel: Channel) -> None:
     # Its plans need no symbols, only that JAX has loaded this very file.
     ctypes.CDLL(path, mode=os.RTLD_NOW | os.RTLD_NOLOAD)
     loaded.append(path)
-    plugin = Library(path)
+    plugin = ElfLibrary(path)
     functions = [plugin.address_of(name, meaning) for meaning, name in FUNCTIONS.items()]
     is_libcxx = not plugin.find(NAME_WITH_LIBSTDCXX) and plugin.mentions(LIBCXX_STRING)
     name = NAME_WITH_LIBCXX if is_libcxx else NAME_WITH_LIBSTDCXX
@@ -101,8 +101,8 @@ def track(path: str, link: Link) -> None:
     table = peek_words(start, size // WORD) if size else []
     require(all(table.count(each) == 1 for each in functions), "its allocator is of a new form")
     slots = [start + table.index(each) * WORD for each in functions[:2]]
-    bfc = words([*functions, is_libcxx, *slots, immortal(lambda: report_figures(link))])
-    require(link.call("track_xla", bfc), "its vtable cannot be written")
+    bfc = words([*functions, is_libcxx, *slots, immortal(lambda: report_figures(channel))])
+    require(channel.call("track_xla", bfc), "its vtable cannot be written")
 
 
 def profiler_table(path: str) -> int:
@@ -145,7 +145,7 @@ def live_plans() -> bytes:
         call(DESTROY, profiler)
 
 
-def follow(module: Any, link: Link) -> None:
+def install(module: Any, channel: Channel) -> None:
     """JAX loads the plugin by calling this module's `initialize`, and makes its client later."""
     initialize = module.initialize
     path = os.path.join(os.path.dirname(module.__file__), PLUGIN)
@@ -154,7 +154,7 @@ def follow(module: Any, link: Link) -> None:
     def initialize_and_track() -> None:
         initialize()
         module.initialize = initialize
-        is_tracked = link.attempt(BY_COUNTERS, lambda: track(path, link))
-        link.send("xla_starts", {"is_tracked": is_tracked})
+        is_tracked = channel.attempt(BY_COUNTERS, lambda: track(path, channel))
+        channel.send("xla_starts", {"is_tracked": is_tracked})
 
     module.initialize = initialize_and_track

@@ -12,7 +12,7 @@ const MOST_BYTES: u64 = 128 << 20;
 const STEPS_PER_READING: u32 = 256;
 
 /// The time and the host memory that a heap scan has left.
-pub struct Budget {
+pub struct ScanBudget {
     /// The start and the deadline are in nanoseconds of `CLOCK_MONOTONIC`.
     began: u64,
     deadline: u64,
@@ -30,7 +30,7 @@ fn obtainable(wanted: usize) -> usize {
     std::iter::successors(Some(wanted), |bytes| Some(bytes / 2)).find(is_there).unwrap_or(0)
 }
 
-impl Budget {
+impl ScanBudget {
     pub fn new() -> Self {
         let wanted = (maps::resident_bytes().unwrap_or(0) / MEMORY_PARTS).min(MOST_BYTES);
         let began = system::now();

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::fmt::Write;
 
-use super::budget::Budget;
-use super::request::Request;
-use crate::cpython::Object;
+use super::budget::ScanBudget;
+use super::request::ScanRequest;
+use crate::cpython::PyRef;
 
 /// This covers a buffer's row, its slot in the table, and its JSON, which exists twice at the end.
 const BYTES_PER_BUFFER: usize = 512;
@@ -15,7 +15,7 @@ const COPIES_OF_TEXT: usize = 3;
 /// An array's name and what holds it, as in the supervisor's `LiveArray`. An empty field is
 /// unknown.
 #[derive(Clone, Default)]
-pub struct Facts {
+pub struct ArrayInfo {
     pub name: String,
     pub module: String,
     pub role: &'static str,
@@ -23,7 +23,7 @@ pub struct Facts {
     pub garbage: String,
 }
 
-impl Facts {
+impl ArrayInfo {
     fn fields(&self) -> [(&'static str, &str); 5] {
         let Self { name, module, role, held, garbage } = self;
         [("name", name), ("module", module), ("role", role), ("held", held), ("garbage", garbage)]
@@ -32,7 +32,7 @@ impl Facts {
 
 /// One GPU buffer, described by the arrays that share it.
 struct Buffer {
-    facts: Facts,
+    info: ArrayInfo,
     shape: Vec<i64>,
     bytes: i64,
     /// This is an index into the table's `dtypes`.
@@ -41,10 +41,10 @@ struct Buffer {
 
 /// The GPU buffers that a heap scan has found, by address. Where arrays share a buffer, the first
 /// one's name and the largest one's shape win.
-pub struct Buffers<'a> {
-    request: &'a Request,
+pub struct BufferTable<'a> {
+    request: &'a ScanRequest,
     by_address: HashMap<i64, Buffer>,
-    dtypes: Vec<Object>,
+    dtypes: Vec<PyRef>,
 }
 
 fn write_string(json: &mut String, text: &str) {
@@ -59,14 +59,14 @@ fn write_string(json: &mut String, text: &str) {
     json.push('"');
 }
 
-impl<'a> Buffers<'a> {
-    pub fn new(request: &'a Request) -> Self {
+impl<'a> BufferTable<'a> {
+    pub fn new(request: &'a ScanRequest) -> Self {
         Self { request, by_address: HashMap::new(), dtypes: Vec::new() }
     }
 
     /// Returns the start of an array's buffer, or `None` if it has none of its own on a GPU, or if
     /// asking would run the program's code or copy the data.
-    pub fn address_of(&self, array: &Object) -> Option<i64> {
+    pub fn address_of(&self, array: &PyRef) -> Option<i64> {
         let request = self.request;
         let class = array.class();
         let overrides = |name| class.definition_of(&name) != request.array.definition_of(&name);
@@ -74,7 +74,7 @@ impl<'a> Buffers<'a> {
         {
             return None;
         }
-        let ask = |getter: &Object| getter.call(Some(array))?.integer();
+        let ask = |getter: &PyRef| getter.call(Some(array))?.integer();
         for (getters, wanted) in request.conditions.clone().entries() {
             let answer =
                 getters.items().try_fold(array.clone(), |it, getter| getter.call(Some(&it)))?;
@@ -84,11 +84,11 @@ impl<'a> Buffers<'a> {
         Some(ask(&request.address).filter(|&address| address != 0)? - offset)
     }
 
-    pub fn facts_at(&self, address: i64) -> Option<&Facts> {
-        self.by_address.get(&address).map(|buffer| &buffer.facts)
+    pub fn info_at(&self, address: i64) -> Option<&ArrayInfo> {
+        self.by_address.get(&address).map(|buffer| &buffer.info)
     }
 
-    fn number_of(&mut self, dtype: Object) -> usize {
+    fn number_of(&mut self, dtype: PyRef) -> usize {
         self.dtypes.iter().position(|known| known.id() == dtype.id()).unwrap_or_else(|| {
             self.dtypes.push(dtype);
             self.dtypes.len() - 1
@@ -98,11 +98,11 @@ impl<'a> Buffers<'a> {
     fn add_at(
         &mut self,
         address: i64,
-        array: &Object,
-        facts: &Facts,
-        budget: &mut Budget,
+        array: &PyRef,
+        info: &ArrayInfo,
+        budget: &mut ScanBudget,
     ) -> Option<()> {
-        let ask = |getter: &Object| getter.call(Some(array));
+        let ask = |getter: &PyRef| getter.call(Some(array));
         let lengths = ask(&self.request.shape)?.items().map(|length| length.integer());
         let shape: Vec<i64> = lengths.collect::<Option<_>>()?;
         let item_size = ask(&self.request.item_size).and_then(|it| it.integer()).unwrap_or(1);
@@ -114,10 +114,9 @@ impl<'a> Buffers<'a> {
             }
             Some(_) => {}
             None => {
-                let text: usize = facts.fields().iter().map(|(_, text)| text.len()).sum();
+                let text: usize = info.fields().iter().map(|(_, text)| text.len()).sum();
                 budget.take(BYTES_PER_BUFFER + COPIES_OF_TEXT * text, 0).then_some(())?;
-                self.by_address
-                    .insert(address, Buffer { facts: facts.clone(), shape, bytes, dtype });
+                self.by_address.insert(address, Buffer { info: info.clone(), shape, bytes, dtype });
             }
         }
         Some(())
@@ -126,12 +125,12 @@ impl<'a> Buffers<'a> {
     /// Returns whether it is an array with a buffer, or with shards that have.
     pub fn add(
         &mut self,
-        array: &Object,
-        facts: impl FnOnce() -> Facts,
-        budget: &mut Budget,
+        array: &PyRef,
+        info: impl FnOnce() -> ArrayInfo,
+        budget: &mut ScanBudget,
     ) -> bool {
         if let Some(address) = self.address_of(array) {
-            self.add_at(address, array, &facts(), budget);
+            self.add_at(address, array, &info(), budget);
             return true;
         }
         let shards = array
@@ -141,22 +140,21 @@ impl<'a> Buffers<'a> {
         let Some(shards) = shards.flatten().filter(|it| it.length().is_some()) else {
             return false;
         };
-        let facts = facts();
+        let info = info();
         for shard in shards.items() {
-            self.address_of(&shard)
-                .and_then(|address| self.add_at(address, &shard, &facts, budget));
+            self.address_of(&shard).and_then(|address| self.add_at(address, &shard, &info, budget));
         }
         true
     }
 
     /// Appends the rows as JSON to the request's `results`, and then the dtypes that they number.
-    pub fn hand_over(self) {
+    pub fn write_results(self) {
         let mut json = String::from("[");
-        for (address, Buffer { facts, shape, dtype, .. }) in &self.by_address {
+        for (address, Buffer { info, shape, dtype, .. }) in &self.by_address {
             let comma = if json.len() > 1 { "," } else { "" };
             let _ =
                 write!(json, r#"{comma}{{"address":{address},"shape":{shape:?},"dtype":{dtype}"#);
-            for (field, text) in facts.fields().into_iter().filter(|(_, text)| !text.is_empty()) {
+            for (field, text) in info.fields().into_iter().filter(|(_, text)| !text.is_empty()) {
                 let _ = write!(json, r#","{field}":"#);
                 write_string(&mut json, text);
             }

@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use super::budget::Budget;
+use super::budget::ScanBudget;
 use super::heap;
-use super::request::Request;
-use crate::cpython::{Object, Type};
+use super::request::ScanRequest;
+use crate::cpython::{PyRef, PyType};
 
 /// This covers an object's slot in a list that doubles as it grows, and in the tables that are made
 /// from that.
@@ -15,15 +15,15 @@ const REMEMBERED_CLASSES: usize = 64;
 
 /// The arrays, modules and optimizers that a heap scan has met, the newest first.
 #[derive(Default)]
-pub struct Found {
-    pub arrays: Vec<Object>,
-    pub modules: Vec<Object>,
-    pub optimizers: Vec<Object>,
+pub struct FoundObjects {
+    pub arrays: Vec<PyRef>,
+    pub modules: Vec<PyRef>,
+    pub optimizers: Vec<PyRef>,
     owner_ids: HashSet<usize>,
 }
 
-impl Found {
-    pub fn add_if_owner(&mut self, request: &Request, object: &Object) {
+impl FoundObjects {
+    pub fn add_if_owner(&mut self, request: &ScanRequest, object: &PyRef) {
         let Some(torch) = request.torch else { return };
         for (class, list) in
             [(torch.module, &mut self.modules), (torch.optimizer, &mut self.optimizers)]
@@ -34,11 +34,11 @@ impl Found {
         }
     }
 
-    pub fn in_heap(request: &Request, budget: &mut Budget) -> Self {
+    pub fn in_heap(request: &ScanRequest, budget: &mut ScanBudget) -> Self {
         let mut found = Self::default();
         let owners = request.torch.iter().flat_map(|torch| [torch.module, torch.optimizer]);
-        let wanted: Vec<Type> = owners.chain([request.array]).collect();
-        let mut passed_over = [Type(0); REMEMBERED_CLASSES];
+        let wanted: Vec<PyType> = owners.chain([request.array]).collect();
+        let mut passed_over = [PyType(0); REMEMBERED_CLASSES];
         let reserve = budget.bytes_left() / 4 * 3;
         // SAFETY: the hook has checked the heads, the GIL is held and the collector is off. This
         // loop only reads objects and takes references, so none is freed.
@@ -48,7 +48,7 @@ impl Found {
             }
             // SAFETY: a tracked object has its type, and is alive unless its count is 0.
             let (class, is_alive) =
-                unsafe { (Type::of(address), heap::reference_count(address) != 0) };
+                unsafe { (PyType::of(address), heap::reference_count(address) != 0) };
             let remembered = &mut passed_over[(class.0 >> 4) % REMEMBERED_CLASSES];
             if *remembered == class || !is_alive {
                 continue;
@@ -61,7 +61,7 @@ impl Found {
                 break;
             }
             // SAFETY: the GIL is held, and the object's reference count was just seen not to be 0.
-            let Some(object) = (unsafe { Object::at(address) }) else { continue };
+            let Some(object) = (unsafe { PyRef::at(address) }) else { continue };
             found.add_if_owner(request, &object);
             if class.extends(request.array) {
                 found.arrays.push(object);

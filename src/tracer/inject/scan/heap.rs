@@ -2,10 +2,10 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use super::budget::Budget;
-use crate::cpython::{Object, Type, api};
-use crate::keys::SPREAD;
-use crate::system::field;
+use super::budget::ScanBudget;
+use crate::cpython::{PyRef, PyType, api};
+use crate::keys::GOLDEN_RATIO;
+use crate::system::read_field;
 
 /// A `PyGC_Head` lies just before its object. Its second word points to the one before it.
 const GC_HEAD: usize = 16;
@@ -25,9 +25,9 @@ const NOWHERE: u32 = u32::MAX;
 /// checked them. All are zero where the lists cannot be read.
 #[repr(transparent)]
 #[derive(Clone, Copy)]
-pub struct Generations(pub [usize; 4]);
+pub struct GcLists(pub [usize; 4]);
 
-impl Generations {
+impl GcLists {
     /// Returns the address of every object that the collector tracks, the newest first.
     ///
     /// # Safety
@@ -35,7 +35,7 @@ impl Generations {
     pub unsafe fn objects(self) -> impl Iterator<Item = usize> {
         // SAFETY: the caller keeps the lists unchanged, so each link leads to the `PyGC_Head` of a
         // live object, or to the list's head.
-        let before = |link: usize| unsafe { field::<usize>(link, GC_PREV) } & !GC_FLAGS;
+        let before = |link: usize| unsafe { read_field::<usize>(link, GC_PREV) } & !GC_FLAGS;
         self.0.into_iter().filter(|&head| head != 0).flat_map(move |head| {
             let links = std::iter::successors(Some(before(head)), move |&link| Some(before(link)));
             links.take_while(move |&link| link != head).map(|link| link + GC_HEAD)
@@ -49,11 +49,11 @@ impl Generations {
 /// `object` must be tracked, in a build with the GIL.
 pub unsafe fn reference_count(object: usize) -> u32 {
     // SAFETY: the object begins with its count, and an immortal one's is large in these bits too.
-    unsafe { field(object, 0) }
+    unsafe { read_field(object, 0) }
 }
 
 /// A subset of the heap's objects that is searched for garbage, at 24 bytes an object.
-struct Sample {
+struct GcSubset {
     objects: Vec<usize>,
     /// This hash table with open addressing holds indexes into `objects`.
     index: Vec<u32>,
@@ -61,39 +61,39 @@ struct Sample {
     outside: Vec<u32>,
 }
 
-impl Sample {
-    fn new(objects: Vec<usize>, budget: &mut Budget) -> Option<Self> {
+impl GcSubset {
+    fn new(objects: Vec<usize>, budget: &mut ScanBudget) -> Option<Self> {
         let index = vec![NOWHERE; 2 * objects.len() + 1];
-        let mut sample = Self { outside: Vec::with_capacity(objects.len()), objects, index };
-        for position in 0..sample.objects.len() {
+        let mut subset = Self { outside: Vec::with_capacity(objects.len()), objects, index };
+        for position in 0..subset.objects.len() {
             budget.has_time_for_step().then_some(())?;
-            let object = sample.objects[position];
-            let place = sample.place_of(object);
-            sample.index[place] = position as u32;
+            let object = subset.objects[position];
+            let slot = subset.slot_of(object);
+            subset.index[slot] = position as u32;
             // SAFETY: the object came from the collector's lists, and nothing has been freed since.
-            sample.outside.push(unsafe { reference_count(object) });
+            subset.outside.push(unsafe { reference_count(object) });
         }
-        Some(sample)
+        Some(subset)
     }
 
-    fn place_of(&self, object: usize) -> usize {
-        let hash = (object as u64).wrapping_mul(SPREAD);
-        let mut place = ((u128::from(hash) * self.index.len() as u128) >> u64::BITS) as usize;
-        while self.objects.get(self.index[place] as usize).is_some_and(|&it| it != object) {
-            place = if place + 1 == self.index.len() { 0 } else { place + 1 };
+    fn slot_of(&self, object: usize) -> usize {
+        let hash = (object as u64).wrapping_mul(GOLDEN_RATIO);
+        let mut slot = ((u128::from(hash) * self.index.len() as u128) >> u64::BITS) as usize;
+        while self.objects.get(self.index[slot] as usize).is_some_and(|&it| it != object) {
+            slot = if slot + 1 == self.index.len() { 0 } else { slot + 1 };
         }
-        place
+        slot
     }
 
     fn position_of(&self, object: usize) -> Option<usize> {
-        Some(self.index[self.place_of(object)]).filter(|&it| it != NOWHERE).map(|it| it as usize)
+        Some(self.index[self.slot_of(object)]).filter(|&it| it != NOWHERE).map(|it| it as usize)
     }
 
     /// Visits the objects of the subset that one of them refers to. Returns `None` if time ran out.
     fn referents(
         &mut self,
         position: usize,
-        budget: &mut Budget,
+        budget: &mut ScanBudget,
         mut visit: impl FnMut(&mut u32, usize),
     ) -> Option<()> {
         let object = self.objects[position];
@@ -105,13 +105,13 @@ impl Sample {
         };
         // SAFETY: the object is alive, since the GIL is held and nothing is freed while a subset
         // exists.
-        unsafe { Type::of(object).traverse(object, each) };
+        unsafe { PyType::of(object).traverse(object, each) };
         budget.has_time_for_step().then_some(())
     }
 
     /// Marks as the collector does: an object with more references than the others account for is
     /// held from outside, and whatever those do not lead to is garbage. That holds for any subset.
-    fn mark(&mut self, held_by_us: &[Object], budget: &mut Budget) -> Option<()> {
+    fn mark(&mut self, held_by_us: &[PyRef], budget: &mut ScanBudget) -> Option<()> {
         for position in
             held_by_us.iter().filter_map(|it| self.position_of(it.id())).collect::<Vec<_>>()
         {
@@ -135,7 +135,7 @@ impl Sample {
     }
 
     /// Returns, for each piece of garbage, the index of another that refers to it.
-    fn holders(&mut self, budget: &mut Budget) -> Option<Vec<u32>> {
+    fn holders(&mut self, budget: &mut ScanBudget) -> Option<Vec<u32>> {
         let mut holders = vec![NOWHERE; self.objects.len()];
         for position in 0..self.objects.len() {
             if self.outside[position] == 0 {
@@ -151,7 +151,7 @@ impl Sample {
             |&it: &usize| Some(holders[it]).filter(|&it| it != NOWHERE).map(|it| it as usize);
         let climb = std::iter::successors(above(&position), above).take(LONGEST_CLIMB);
         // SAFETY: the GIL is held, and nothing is freed while a subset exists.
-        let mut holders = climb.filter_map(|it| unsafe { Object::at(self.objects[it]) });
+        let mut holders = climb.filter_map(|it| unsafe { PyRef::at(self.objects[it]) });
         let through = holders.find_map(|holder| {
             if holder.is_a(api().PyFunction_Type) {
                 return Some(format!(
@@ -168,9 +168,9 @@ impl Sample {
 /// Describes the reference cycle that holds each array which a collection would free. The scan must
 /// hold no other reference to the arrays, or to what holds them.
 pub fn find_cycles(
-    heap: Generations,
-    arrays: &[Object],
-    budget: &mut Budget,
+    heap: GcLists,
+    arrays: &[PyRef],
+    budget: &mut ScanBudget,
 ) -> Vec<Option<String>> {
     let mut cycles = vec![None; arrays.len()];
     let mut wanted = FIRST_ROUND;
@@ -184,16 +184,16 @@ pub fn find_cycles(
             newest.by_ref().take(wanted.min(room)).take_while(|_| budget.has_time_for_step()),
         );
         let is_whole = newest.next().is_none();
-        let Some(mut sample) = Sample::new(objects, budget) else { break };
-        let Some(holders) = sample.mark(arrays, budget).and_then(|()| sample.holders(budget))
+        let Some(mut subset) = GcSubset::new(objects, budget) else { break };
+        let Some(holders) = subset.mark(arrays, budget).and_then(|()| subset.holders(budget))
         else {
             break;
         };
         for (array, cycle) in
             arrays.iter().zip(&mut cycles).take_while(|_| budget.has_time_for_step())
         {
-            let garbage = sample.position_of(array.id()).filter(|&it| sample.outside[it] == 0);
-            *cycle = garbage.map(|position| sample.describe_cycle(position, &holders));
+            let garbage = subset.position_of(array.id()).filter(|&it| subset.outside[it] == 0);
+            *cycle = garbage.map(|position| subset.describe_cycle(position, &holders));
         }
         if is_whole || wanted >= room {
             budget.was_exceeded |= !is_whole && cycles.contains(&None);

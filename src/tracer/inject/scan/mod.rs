@@ -14,13 +14,13 @@ mod variables;
 
 use std::time::Duration;
 
-use self::budget::Budget;
-use self::buffers::{Buffers, Facts};
-use self::found::Found;
-pub use self::heap::Generations;
-pub use self::request::Request;
-use self::torch::Owners;
-use super::cpython::Object;
+use self::budget::ScanBudget;
+use self::buffers::{ArrayInfo, BufferTable};
+use self::found::FoundObjects;
+pub use self::heap::GcLists;
+pub use self::request::ScanRequest;
+use self::torch::TorchOwners;
+use super::cpython::PyRef;
 
 // Each phase must end this long after the start. Time that one leaves goes to the next.
 const WALK_ENDS: Duration = Duration::from_millis(80);
@@ -31,17 +31,17 @@ const CYCLES_END: Duration = Duration::from_millis(310);
 const SCAN_ENDS: Duration = Duration::from_millis(350);
 
 /// The state of one heap scan: its request, its budget and the buffers that it has found.
-struct Scan<'a> {
-    request: &'a Request,
-    budget: Budget,
-    buffers: Buffers<'a>,
-    owners: Option<Owners<'a>>,
+struct ScanState<'a> {
+    request: &'a ScanRequest,
+    budget: ScanBudget,
+    buffers: BufferTable<'a>,
+    owners: Option<TorchOwners<'a>>,
 }
 
-impl Scan<'_> {
+impl ScanState<'_> {
     /// Adds an array, and with `of_graph` what its autograd graph has saved.
-    fn add(&mut self, array: &Object, facts: &Facts, of_graph: &Facts) {
-        if self.buffers.add(array, || facts.clone(), &mut self.budget)
+    fn add(&mut self, array: &PyRef, info: &ArrayInfo, of_graph: &ArrayInfo) {
+        if self.buffers.add(array, || info.clone(), &mut self.budget)
             && let Some(owners) = &mut self.owners
         {
             owners.add_graph(array, of_graph, &mut self.buffers, &mut self.budget);
@@ -49,9 +49,9 @@ impl Scan<'_> {
     }
 
     /// Names what models, optimizers and variables hold. Returns every array that the walk met.
-    fn add_named(&mut self) -> Vec<Object> {
+    fn add_named(&mut self) -> Vec<PyRef> {
         self.budget.allow_until(WALK_ENDS);
-        let mut found = Found::in_heap(self.request, &mut self.budget);
+        let mut found = FoundObjects::in_heap(self.request, &mut self.budget);
         self.budget.allow_until(SEARCH_ENDS);
         let variables = variables::search(self.request, &mut found, &mut self.budget);
         self.budget.allow_until(NAMING_ENDS);
@@ -69,44 +69,46 @@ impl Scan<'_> {
             // A container is what can pile arrays up.
             let (holder, index) = name.split_once('[').unwrap_or((&name, ""));
             let held = if index.is_empty() { String::new() } else { format!("`{holder}`") };
-            let of_graph =
-                Facts { held: format!("the autograd graph of `{holder}`"), ..Facts::default() };
-            self.add(array, &Facts { name, held, ..Facts::default() }, &of_graph);
+            let of_graph = ArrayInfo {
+                held: format!("the autograd graph of `{holder}`"),
+                ..ArrayInfo::default()
+            };
+            self.add(array, &ArrayInfo { name, held, ..ArrayInfo::default() }, &of_graph);
         }
         found.arrays
     }
 
     /// Adds the arrays that no name leads to. Garbage comes last, since it may share its buffer.
-    fn add_unnamed(&mut self, mut arrays: Vec<Object>) {
+    fn add_unnamed(&mut self, mut arrays: Vec<PyRef>) {
         self.budget.allow_until(SORTING_ENDS);
         arrays.retain(|array| {
             let address = self.budget.has_time().then(|| self.buffers.address_of(array)).flatten();
             let has_graph = || self.owners.as_ref().is_some_and(|it| it.has_unseen_graph(array));
-            address.is_some_and(|it| self.buffers.facts_at(it).is_none() || has_graph())
+            address.is_some_and(|it| self.buffers.info_at(it).is_none() || has_graph())
         });
         self.budget.allow_until(CYCLES_END);
         let cycles = heap::find_cycles(self.request.heap, &arrays, &mut self.budget);
         self.budget.allow_until(SCAN_ENDS);
         let mut arrays: Vec<_> = arrays.into_iter().zip(cycles).collect();
         arrays.sort_by_key(|(_, cycle)| cycle.is_some());
-        let of_live_graph = Facts { held: "an autograd graph".into(), ..Facts::default() };
+        let of_live_graph = ArrayInfo { held: "an autograd graph".into(), ..ArrayInfo::default() };
         for (array, cycle) in arrays {
             if !self.budget.has_time() {
                 break;
             }
             let is_garbage = cycle.is_some();
-            let facts = Facts { garbage: cycle.unwrap_or_default(), ..Facts::default() };
-            self.add(&array, &facts, if is_garbage { &facts } else { &of_live_graph });
+            let info = ArrayInfo { garbage: cycle.unwrap_or_default(), ..ArrayInfo::default() };
+            self.add(&array, &info, if is_garbage { &info } else { &of_live_graph });
         }
     }
 }
 
 /// A guard that disables Python's garbage collector, and turns it back on when dropped, also after
 /// a panic.
-struct PausedCollector<'a>(Option<&'a Object>);
+struct PausedCollector<'a>(Option<&'a PyRef>);
 
 impl<'a> PausedCollector<'a> {
-    fn new([is_enabled, disable, enable]: &'a [Object; 3]) -> Self {
+    fn new([is_enabled, disable, enable]: &'a [PyRef; 3]) -> Self {
         let was_enabled = is_enabled.call(None).and_then(|it| it.integer()) == Some(1);
         disable.call(None);
         Self(was_enabled.then_some(enable))
@@ -120,12 +122,17 @@ impl Drop for PausedCollector<'_> {
 }
 
 /// Returns whether the scan ran to its end within its budget.
-pub fn run(request: &Request) -> bool {
+pub fn run(request: &ScanRequest) -> bool {
     let _paused = PausedCollector::new(&request.collector);
-    let owners = request.torch.map(Owners::new);
-    let mut scan = Scan { request, budget: Budget::new(), buffers: Buffers::new(request), owners };
+    let owners = request.torch.map(TorchOwners::new);
+    let mut scan = ScanState {
+        request,
+        budget: ScanBudget::new(),
+        buffers: BufferTable::new(request),
+        owners,
+    };
     let arrays = scan.add_named();
     scan.add_unnamed(arrays);
-    scan.buffers.hand_over();
+    scan.buffers.write_results();
     !scan.budget.was_exceeded
 }

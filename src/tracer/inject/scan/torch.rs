@@ -3,10 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::ffi::CStr;
 
-use super::budget::Budget;
-use super::buffers::{Buffers, Facts};
-use super::request::Torch;
-use crate::cpython::{Object, Type};
+use super::budget::ScanBudget;
+use super::buffers::{ArrayInfo, BufferTable};
+use super::request::TorchClasses;
+use crate::cpython::{PyRef, PyType};
 
 /// This bounds the recursion for a model that is a long chain of modules.
 const DEEPEST_MODEL: usize = 64;
@@ -16,22 +16,22 @@ const SAVED: &str = "_raw_saved_";
 const BYTES_PER_NODE: usize = 160;
 
 /// Returns the entries of a dictionary that is one of an object's own attributes.
-fn entries_of(owner: &Object, name: &CStr) -> impl Iterator<Item = (Object, Object)> + use<> {
-    owner.instance_dict().and_then(|it| it.get(name)).into_iter().flat_map(Object::entries)
+fn entries_of(owner: &PyRef, name: &CStr) -> impl Iterator<Item = (PyRef, PyRef)> + use<> {
+    owner.instance_dict().and_then(|it| it.get(name)).into_iter().flat_map(PyRef::entries)
 }
 
 /// Names tensors after the modules, optimizers and autograd graphs that own them, and visits each
 /// owner once.
-pub struct Owners<'a> {
-    torch: &'a Torch,
+pub struct TorchOwners<'a> {
+    torch: &'a TorchClasses,
     seen_modules: HashSet<usize>,
     /// The visited autograd nodes are kept alive here, so that their ids are not used again.
-    nodes: HashMap<usize, Object>,
-    saved_names: HashMap<Type, Vec<Object>>,
+    nodes: HashMap<usize, PyRef>,
+    saved_names: HashMap<PyType, Vec<PyRef>>,
 }
 
-impl<'a> Owners<'a> {
-    pub fn new(torch: &'a Torch) -> Self {
+impl<'a> TorchOwners<'a> {
+    pub fn new(torch: &'a TorchClasses) -> Self {
         Self {
             torch,
             seen_modules: HashSet::new(),
@@ -44,10 +44,10 @@ impl<'a> Owners<'a> {
     /// can override it.
     fn add_module(
         &mut self,
-        module: &Object,
+        module: &PyRef,
         path: &mut Vec<String>,
-        buffers: &mut Buffers,
-        budget: &mut Budget,
+        buffers: &mut BufferTable,
+        budget: &mut ScanBudget,
     ) {
         if path.len() > DEEPEST_MODEL
             || !self.seen_modules.insert(module.id())
@@ -55,29 +55,29 @@ impl<'a> Owners<'a> {
         {
             return;
         }
-        let facts = |name: &Object, ending: &str, role| {
+        let info = |name: &PyRef, ending: &str, role| {
             let own = [name.text().unwrap_or("?").to_owned() + ending];
             let owner =
                 if path.is_empty() { module.class().class_name() } else { Some(path.join(".")) };
-            Facts {
+            ArrayInfo {
                 name: [path, &own[..]].concat().join("."),
                 module: owner.unwrap_or_default(),
                 role,
-                ..Facts::default()
+                ..ArrayInfo::default()
             }
         };
         for (name, weight) in entries_of(module, c"_parameters") {
-            let ask = |getter: &Object| getter.call(Some(&weight));
+            let ask = |getter: &PyRef| getter.call(Some(&weight));
             if budget.has_time()
-                && buffers.add(&weight, || facts(&name, "", "parameter"), budget)
+                && buffers.add(&weight, || info(&name, "", "parameter"), budget)
                 && ask(&self.torch.is_leaf).and_then(|it| it.integer()) == Some(1)
                 && let Some(gradient) = ask(&self.torch.grad)
             {
-                buffers.add(&gradient, || facts(&name, ".grad", "gradient"), budget);
+                buffers.add(&gradient, || info(&name, ".grad", "gradient"), budget);
             }
         }
         for (name, buffer) in entries_of(module, c"_buffers") {
-            buffers.add(&buffer, || facts(&name, "", ""), budget);
+            buffers.add(&buffer, || info(&name, "", ""), budget);
         }
         for (name, child) in entries_of(module, c"_modules") {
             path.push(name.text().unwrap_or("?").into());
@@ -87,7 +87,12 @@ impl<'a> Owners<'a> {
     }
 
     /// Starts from each of the modules that is no part of another, the oldest first.
-    pub fn add_models(&mut self, modules: &[Object], buffers: &mut Buffers, budget: &mut Budget) {
+    pub fn add_models(
+        &mut self,
+        modules: &[PyRef],
+        buffers: &mut BufferTable,
+        budget: &mut ScanBudget,
+    ) {
         let in_time = modules.iter().take_while(|_| budget.has_time_for_step());
         let parts: HashSet<_> =
             in_time.flat_map(|it| entries_of(it, c"_modules")).map(|(_, part)| part.id()).collect();
@@ -96,12 +101,17 @@ impl<'a> Owners<'a> {
         }
     }
 
-    pub fn add_optimizer(&self, optimizer: &Object, buffers: &mut Buffers, budget: &mut Budget) {
+    pub fn add_optimizer(
+        &self,
+        optimizer: &PyRef,
+        buffers: &mut BufferTable,
+        budget: &mut ScanBudget,
+    ) {
         for (weight, state) in entries_of(optimizer, c"state") {
             if !budget.has_time() {
                 return;
             }
-            let known = buffers.address_of(&weight).and_then(|it| buffers.facts_at(it)).cloned();
+            let known = buffers.address_of(&weight).and_then(|it| buffers.info_at(it)).cloned();
             for (key, value) in state.entries() {
                 let key = key.text().unwrap_or("state");
                 let (name, module) = match &known {
@@ -110,7 +120,7 @@ impl<'a> Owners<'a> {
                 };
                 buffers.add(
                     &value,
-                    || Facts { name, module, role: "optimizer", ..Facts::default() },
+                    || ArrayInfo { name, module, role: "optimizer", ..ArrayInfo::default() },
                     budget,
                 );
             }
@@ -118,7 +128,7 @@ impl<'a> Owners<'a> {
     }
 
     /// A view's `grad_fn` is made anew if its base has changed, so the base's is taken.
-    fn node_of(&self, tensor: &Object) -> Option<Object> {
+    fn node_of(&self, tensor: &PyRef) -> Option<PyRef> {
         let base = self.torch.base.call(Some(tensor))?;
         self.torch
             .grad_fn
@@ -126,14 +136,14 @@ impl<'a> Owners<'a> {
             .filter(|node| !node.is_none())
     }
 
-    pub fn has_unseen_graph(&self, tensor: &Object) -> bool {
+    pub fn has_unseen_graph(&self, tensor: &PyRef) -> bool {
         self.node_of(tensor).is_some_and(|node| !self.nodes.contains_key(&node.id()))
     }
 
     /// Returns the tensors that a node has saved for the backward pass, unless that has freed them.
-    fn saved_by(&mut self, node: &Object) -> Vec<Object> {
+    fn saved_by(&mut self, node: &PyRef) -> Vec<PyRef> {
         let names = self.saved_names.entry(node.class()).or_insert_with(|| {
-            let names = node.names_in_class().into_iter().flat_map(Object::items);
+            let names = node.names_in_class().into_iter().flat_map(PyRef::items);
             names.filter(|name| name.text().is_some_and(|it| it.starts_with(SAVED))).collect()
         });
         let saved = names.iter().filter_map(|name| node.attribute_named(name));
@@ -144,10 +154,10 @@ impl<'a> Owners<'a> {
 
     pub fn add_graph(
         &mut self,
-        tensor: &Object,
-        facts: &Facts,
-        buffers: &mut Buffers,
-        budget: &mut Budget,
+        tensor: &PyRef,
+        info: &ArrayInfo,
+        buffers: &mut BufferTable,
+        budget: &mut ScanBudget,
     ) {
         let mut waiting = Vec::from_iter(self.node_of(tensor));
         while let Some(node) = waiting.pop() {
@@ -158,9 +168,9 @@ impl<'a> Owners<'a> {
                 return;
             }
             for saved in self.saved_by(&node) {
-                buffers.add(&saved, || facts.clone(), budget);
+                buffers.add(&saved, || info.clone(), budget);
             }
-            let edges = node.attribute(c"next_functions").into_iter().flat_map(Object::items);
+            let edges = node.attribute(c"next_functions").into_iter().flat_map(PyRef::items);
             waiting.extend(edges.filter_map(|edge| edge.item(0)).filter(|it| !it.is_none()));
             self.nodes.insert(node.id(), node);
         }

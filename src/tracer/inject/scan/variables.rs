@@ -3,10 +3,10 @@
 use std::collections::{HashSet, VecDeque};
 use std::ops::ControlFlow::{Break, Continue};
 
-use super::budget::Budget;
-use super::found::Found;
-use super::request::Request;
-use crate::cpython::{Object, Type, api};
+use super::budget::ScanBudget;
+use super::found::FoundObjects;
+use super::request::ScanRequest;
+use crate::cpython::{PyRef, PyType, api};
 use crate::python;
 
 const DEEPEST_PATH: u8 = 8;
@@ -19,42 +19,42 @@ const ITEMS_PER_TURN: usize = 64;
 const BYTES_PER_NODE: usize = 256;
 
 /// One step in the expression that reaches an array, such as `.weight` or `[0]`.
-enum Step {
-    Variable(Object),
-    Attribute(Object),
-    Key(Object),
+enum PathStep {
+    Variable(PyRef),
+    Attribute(PyRef),
+    Key(PyRef),
     Index(isize),
 }
 
 /// An object that the program's variables lead to, with the step that reaches it from its parent.
-struct Node {
+struct PathNode {
     parent: usize,
-    step: Step,
-    object: Object,
+    step: PathStep,
+    object: PyRef,
     depth: u8,
 }
 
 /// A container that is yet to be read, with the position at which reading goes on.
-struct Turn {
+struct Cursor {
     node: usize,
     position: isize,
 }
 
 /// The tree of paths from the program's variables to the objects that they hold.
-pub struct Variables {
-    nodes: Vec<Node>,
+pub struct VariablePaths {
+    nodes: Vec<PathNode>,
     /// These are the indexes of the nodes that are arrays.
     arrays: Vec<usize>,
 }
 
-impl Variables {
+impl VariablePaths {
     fn path_of(&self, node: usize) -> String {
-        let Node { parent, step, .. } = &self.nodes[node];
+        let PathNode { parent, step, .. } = &self.nodes[node];
         let step = match step {
-            Step::Variable(name) => return name.text().unwrap_or("?").into(),
-            Step::Attribute(name) => format!(".{}", name.text().unwrap_or("?")),
-            Step::Index(index) => format!("[{index}]"),
-            Step::Key(key) => match (key.text(), key.integer()) {
+            PathStep::Variable(name) => return name.text().unwrap_or("?").into(),
+            PathStep::Attribute(name) => format!(".{}", name.text().unwrap_or("?")),
+            PathStep::Index(index) => format!("[{index}]"),
+            PathStep::Key(key) => match (key.text(), key.integer()) {
                 (Some(text), _) if text.len() <= LONGEST_KEY => {
                     format!("['{}']", text.replace('\\', r"\\").replace('\'', r"\'"))
                 }
@@ -66,33 +66,33 @@ impl Variables {
     }
 
     /// Returns each array, with a function that writes the expression which reaches it.
-    pub fn arrays(&self) -> impl Iterator<Item = (&Object, impl FnOnce() -> String)> {
+    pub fn arrays(&self) -> impl Iterator<Item = (&PyRef, impl FnOnce() -> String)> {
         self.arrays.iter().map(move |&node| (&self.nodes[node].object, move || self.path_of(node)))
     }
 }
 
 /// The state of a breadth-first search from the program's variables.
-struct Search<'a> {
-    request: &'a Request,
-    found: &'a mut Found,
-    budget: &'a mut Budget,
+struct VariableSearch<'a> {
+    request: &'a ScanRequest,
+    found: &'a mut FoundObjects,
+    budget: &'a mut ScanBudget,
     /// This many bytes of the budget are left for the later phases of the scan.
     reserve: usize,
     is_full: bool,
-    variables: Variables,
+    variables: VariablePaths,
     seen: HashSet<usize>,
-    first_turns: VecDeque<Turn>,
-    later_turns: VecDeque<Turn>,
+    first_turns: VecDeque<Cursor>,
+    later_turns: VecDeque<Cursor>,
 }
 
-impl Search<'_> {
-    fn offer(&mut self, parent: Option<usize>, step: Step, object: Object) {
+impl VariableSearch<'_> {
+    fn offer(&mut self, parent: Option<usize>, step: PathStep, object: PyRef) {
         let class = object.class();
         let is_array = class.extends(self.request.array);
         let depth = parent.map_or(0, |parent| self.variables.nodes[parent].depth + 1);
         let leads_on = depth < DEEPEST_PATH
             && class.can_hold_objects()
-            && !self.request.dead_ends.iter().any(|&end| class.extends(end));
+            && !self.request.skipped_types.iter().any(|&end| class.extends(end));
         if !(is_array || leads_on) || self.seen.contains(&object.id()) {
             return;
         }
@@ -105,15 +105,15 @@ impl Search<'_> {
             self.variables.arrays.push(node);
         } else {
             self.found.add_if_owner(self.request, &object);
-            self.first_turns.push_back(Turn { node, position: 0 });
+            self.first_turns.push_back(Cursor { node, position: 0 });
         }
         self.seen.insert(object.id());
-        self.variables.nodes.push(Node { parent: parent.unwrap_or(0), step, object, depth });
+        self.variables.nodes.push(PathNode { parent: parent.unwrap_or(0), step, object, depth });
     }
 
     /// A scope is a dictionary, or for a running function its code, the number of calls of the same
     /// code that lie further in, and each variable's place among its locals.
-    fn offer_scope(&mut self, scope: Object) {
+    fn offer_scope(&mut self, scope: PyRef) {
         let call = scope.item(0).zip(scope.item(1).and_then(|it| it.integer()));
         let frame = call.and_then(|(code, skipped)| {
             let frames = python::running()?.own_frames();
@@ -124,24 +124,24 @@ impl Search<'_> {
                 // SAFETY: the hook has the index from the frame's own code. The frame keeps the
                 // object alive, and the GIL is held.
                 let local =
-                    value.integer().and_then(|it| unsafe { Object::at(frame.local(it as usize)?) });
+                    value.integer().and_then(|it| unsafe { PyRef::at(frame.local(it as usize)?) });
                 let Some(local) = local else { continue };
                 value = local;
             }
             if !name.text().is_some_and(|name| name.starts_with("__")) {
-                self.offer(None, Step::Variable(name), value);
+                self.offer(None, PathStep::Variable(name), value);
             }
         }
     }
 
     /// A deque or a set has no items by position, so all of them are read at once.
-    fn offer_members(&mut self, node: usize, container: &Object, base: Type) {
+    fn offer_members(&mut self, node: usize, container: &PyRef, base: PyType) {
         let mut index = 0;
         let each = |member| {
             // SAFETY: the container keeps its members alive.
-            let member = unsafe { Object::at(member) };
+            let member = unsafe { PyRef::at(member) };
             if let Some(member) = member.filter(|it| it.id() != container.class().0) {
-                self.offer(Some(node), Step::Index(index), member);
+                self.offer(Some(node), PathStep::Index(index), member);
                 index += 1;
             }
             if self.can_go_on() { Continue(()) } else { Break(()) }
@@ -150,7 +150,7 @@ impl Search<'_> {
         unsafe { base.traverse(container.id(), each) };
     }
 
-    fn offer_attributes(&mut self, node: usize, attributes: Object) {
+    fn offer_attributes(&mut self, node: usize, attributes: PyRef) {
         for (name, value) in attributes.entries() {
             if !self.can_go_on() {
                 return;
@@ -158,15 +158,15 @@ impl Search<'_> {
             // PyTorch keeps a module's parts in a dictionary, but they are written as attributes.
             if name.text() == Some("_modules") {
                 for (name, part) in value.entries() {
-                    self.offer(Some(node), Step::Attribute(name), part);
+                    self.offer(Some(node), PathStep::Attribute(name), part);
                 }
             } else {
-                self.offer(Some(node), Step::Attribute(name), value);
+                self.offer(Some(node), PathStep::Attribute(name), value);
             }
         }
     }
 
-    fn take_turn(&mut self, Turn { node, mut position }: Turn) {
+    fn take_turn(&mut self, Cursor { node, mut position }: Cursor) {
         let object = self.variables.nodes[node].object.clone();
         let length = object.length();
         if length.is_none() && !object.is_a(api().PyDict_Type) {
@@ -181,14 +181,14 @@ impl Search<'_> {
         for _ in 0..ITEMS_PER_TURN {
             let part = if length.is_some() {
                 position += 1;
-                object.item(position - 1).map(|item| (Step::Index(position - 1), item))
+                object.item(position - 1).map(|item| (PathStep::Index(position - 1), item))
             } else {
-                object.next_entry(&mut position).map(|(key, value)| (Step::Key(key), value))
+                object.next_entry(&mut position).map(|(key, value)| (PathStep::Key(key), value))
             };
             let Some((step, part)) = part else { return };
             self.offer(Some(node), step, part);
         }
-        self.later_turns.push_back(Turn { node, position });
+        self.later_turns.push_back(Cursor { node, position });
     }
 
     fn can_go_on(&mut self) -> bool {
@@ -198,14 +198,18 @@ impl Search<'_> {
 
 /// Adds the modules and optimizers that it meets to `found`, since a walk of the heap may have
 /// stopped short of them.
-pub fn search(request: &Request, found: &mut Found, budget: &mut Budget) -> Variables {
-    let mut search = Search {
+pub fn search(
+    request: &ScanRequest,
+    found: &mut FoundObjects,
+    budget: &mut ScanBudget,
+) -> VariablePaths {
+    let mut search = VariableSearch {
         request,
         found,
         reserve: budget.bytes_left() / 3 * 2,
         budget,
         is_full: false,
-        variables: Variables { nodes: Vec::new(), arrays: Vec::new() },
+        variables: VariablePaths { nodes: Vec::new(), arrays: Vec::new() },
         seen: HashSet::new(),
         first_turns: VecDeque::new(),
         later_turns: VecDeque::new(),

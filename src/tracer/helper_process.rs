@@ -9,25 +9,25 @@ use gpumem_driver::observe::process::own_program;
 
 /// The kinds of helper process, each of which is selected by a hidden subcommand.
 #[derive(Clone, Copy, strum::Display, strum::EnumString)]
-pub enum Companion {
+pub enum HelperProcess {
     /// Tells a signal for the whole group from one for the supervisor alone.
-    #[strum(serialize = "__witness")]
-    Witness,
+    #[strum(serialize = "__signal_probe")]
+    SignalProbe,
     /// Keeps the program's terminal open if the supervisor dies.
     #[strum(serialize = "__session")]
     SessionLeader,
     /// Kills a measuring run if `fit` dies.
-    #[strum(serialize = "__guard")]
-    Guard,
+    #[strum(serialize = "__watchdog")]
+    Watchdog,
 }
 
-impl Companion {
+impl HelperProcess {
     pub(super) fn command(self) -> Command {
         let mut command = Command::new(own_program().unwrap_or_default());
         let title = match self {
-            Self::Witness => "signals-for",
+            Self::SignalProbe => "signals-for",
             Self::SessionLeader => "terminal-for",
-            Self::Guard => "guard-for",
+            Self::Watchdog => "guard-for",
         };
         command.arg0(title).arg(self.to_string());
         command

@@ -9,7 +9,7 @@ use gpumem_formats::RawFrame;
 
 /// The frames of these libraries say nothing about a block. Some are hundreds of megabytes, which
 /// would take a second to index.
-const PLUMBING_FILES: [&str; 9] = [
+const INTERNAL_FILES: [&str; 9] = [
     "libgpumem_inject.",
     "libcuda.",
     "libcudart.",
@@ -20,14 +20,14 @@ const PLUMBING_FILES: [&str; 9] = [
     "libpython",
     "ld-linux",
 ];
-const PLUMBING_FOLDERS: [&str; 4] = ["/torch/lib/", "/jaxlib/", "/jax_plugins/", "/bin/python"];
+const INTERNAL_FOLDERS: [&str; 4] = ["/torch/lib/", "/jaxlib/", "/jax_plugins/", "/bin/python"];
 /// These prefixes mark the functions of CUDA's runtime, which nvcc links into the program itself.
 const RUNTIME_PREFIXES: [&str; 3] = ["libcudart_static_", "__cudart", "cudart::"];
 
-fn is_plumbing(path: &str) -> bool {
+fn is_internal(path: &str) -> bool {
     let name = path.rsplit('/').next().unwrap_or(path);
-    PLUMBING_FILES.iter().any(|start| name.starts_with(start))
-        || PLUMBING_FOLDERS.iter().any(|folder| path.contains(folder))
+    INTERNAL_FILES.iter().any(|start| name.starts_with(start))
+        || INTERNAL_FOLDERS.iter().any(|folder| path.contains(folder))
 }
 
 /// Matches `cudaMalloc`, but not a program's own `cuda_alloc`.
@@ -52,7 +52,7 @@ pub fn demangled(name: &str) -> Cow<'_, str> {
 
 /// Resolves native addresses to frames, and caches the debugging data of each file.
 #[derive(Default)]
-pub struct Symbols {
+pub struct Symbolizer {
     /// The key is a file's path, and the value is `None` if the file cannot be read.
     files: FastMap<String, Option<Loader>>,
 }
@@ -75,10 +75,10 @@ fn with_lines(file: &Loader, address: u64) -> Vec<RawFrame> {
     frames
 }
 
-impl Symbols {
+impl Symbolizer {
     /// Returns the frames at an address in a file, innermost first.
     pub fn frames_at(&mut self, path: &str, address: u64) -> Vec<RawFrame> {
-        if is_plumbing(path) {
+        if is_internal(path) {
             return Vec::new();
         }
         let file = self.files.entry(path.into()).or_insert_with(|| Loader::new(path).ok());

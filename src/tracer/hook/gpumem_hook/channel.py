@@ -63,7 +63,7 @@ def is_from_signal_handler(error: Exception) -> bool:
     return False
 
 
-class Link:
+class Channel:
     """The hook's handle on the injected library, through which it also sends its messages."""
 
     def __init__(self, folder: str) -> None:

@@ -20,14 +20,14 @@ const LEAST_CONTEXT: Bytes = Bytes::mib(64);
 /// The NVML PID and the GPUs that a process's tracks have identified, which narrows the choice for
 /// its other tracks.
 #[derive(Default)]
-pub struct Found {
+pub struct NvmlMatches {
     nvml_pid: Option<u32>,
     gpus: Vec<String>,
 }
 
 /// The censuses that show what was on the GPUs before the traced process used them.
 #[derive(Clone, Default)]
-pub struct Earlier {
+pub struct GpuBaseline {
     /// This census was taken before the process initialised CUDA.
     pub untouched: Option<Rc<Census>>,
     /// This census was taken before the first call to this device, when the process held a context
@@ -43,7 +43,7 @@ fn listed(gpu: &Gpu) -> impl Iterator<Item = &GpuProcess> {
     gpu.processes.iter().flatten()
 }
 
-impl Earlier {
+impl GpuBaseline {
     fn states(&self, uuid: &str) -> [Option<&Gpu>; 2] {
         [&self.untouched, &self.latest].map(|census| find(census.as_ref()?, uuid))
     }
@@ -87,11 +87,11 @@ struct Candidate {
 
 /// Matches one track to a GPU and a process in NVML's lists, and reads its figures from each
 /// census.
-pub struct Identity {
+pub struct NvmlIdentity {
     pid: u32,
-    found: Rc<RefCell<Found>>,
+    found: Rc<RefCell<NvmlMatches>>,
     possible: Possible,
-    earlier: Earlier,
+    earlier: GpuBaseline,
     /// The program has used the device, so NVML must be showing it.
     has_context: bool,
     /// Once there are candidates no more are added, because a later arrival is another program.
@@ -99,14 +99,14 @@ pub struct Identity {
     gpu: Option<GpuName>,
 }
 
-impl Identity {
-    pub fn new(pid: u32, found: Rc<RefCell<Found>>) -> Self {
+impl NvmlIdentity {
+    pub fn new(pid: u32, found: Rc<RefCell<NvmlMatches>>) -> Self {
         let (possible, earlier, candidates) = Default::default();
         Self { pid, found, possible, earlier, has_context: false, candidates, gpu: None }
     }
 
     /// Starts the search, once the device's ordinal is known.
-    pub fn choose_among(&mut self, possible: Possible, earlier: Earlier) {
+    pub fn choose_among(&mut self, possible: Possible, earlier: GpuBaseline) {
         (self.possible, self.earlier) = (possible, earlier);
         if let [only] = &self.possible.gpus[..] {
             self.settle_on(&only.uuid.clone());
@@ -173,7 +173,7 @@ impl Identity {
         if !named.is_empty() || known.is_some() {
             return named;
         }
-        let newcomers = processes(&|gpu, process| {
+        let new_processes = processes(&|gpu, process| {
             // A process that is visible here is another one, unless a host's PID is also in use in
             // the container.
             let is_plausible = match process.name {
@@ -182,8 +182,8 @@ impl Identity {
             };
             is_plausible && !self.earlier.had(&gpu.uuid, process.pid)
         });
-        if !newcomers.is_empty() || self.gpu.is_some() {
-            return newcomers;
+        if !new_processes.is_empty() || self.gpu.is_some() {
+            return new_processes;
         }
         let rises = gpus.iter().map(|gpu| Candidate { uuid: gpu.uuid.clone(), pid: None });
         rises.filter(|rise| self.size_of(rise, census) >= Some(LEAST_CONTEXT)).collect()

@@ -15,8 +15,8 @@ use gpumem_core::store::recording::Writer;
 use serde::{Deserialize, Serialize};
 
 use super::program::Program;
-use super::signals::Sent;
-use super::terminal::Pane;
+use super::signals::RawSignal;
+use super::terminal::TerminalSize;
 
 /// While the screen has more than this to read, the program's output waits here.
 const BUSY_BACKLOG: usize = 1 << 20;
@@ -31,19 +31,19 @@ const FELL_BEHIND: &str =
 
 /// A request from the screen to the supervisor, which is sent as one line of JSON.
 #[derive(Serialize, Deserialize)]
-pub enum Control {
+pub enum ScreenRequest {
     Type(Vec<u8>),
-    Resize(Pane),
-    Signal(Sent),
+    Resize(TerminalSize),
+    Signal(RawSignal),
 }
 
 /// A writer to standard output that never blocks, because a background thread does the writing.
-struct Outbox {
+struct BackgroundWriter {
     chunks: Sender<Vec<u8>>,
     backlog: Arc<AtomicUsize>,
 }
 
-impl Outbox {
+impl BackgroundWriter {
     fn new(backlog: Arc<AtomicUsize>) -> Self {
         let (chunks, waiting) = mpsc::channel::<Vec<u8>>();
         let unsent = Arc::clone(&backlog);
@@ -59,7 +59,7 @@ impl Outbox {
     }
 }
 
-impl Write for Outbox {
+impl Write for BackgroundWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.backlog.fetch_add(bytes.len(), Relaxed);
         self.chunks.send(bytes.into()).map_err(io::Error::other)?;
@@ -72,15 +72,15 @@ impl Write for Outbox {
 }
 
 /// The supervisor's end of the pipes to the screen's process.
-pub struct Viewer {
-    writer: Writer<Outbox>,
+pub struct ScreenConnection {
+    writer: Writer<BackgroundWriter>,
     backlog: Arc<AtomicUsize>,
-    controls: Receiver<Control>,
+    controls: Receiver<ScreenRequest>,
     output: Vec<u8>,
     has_fallen_behind: bool,
 }
 
-impl Viewer {
+impl ScreenConnection {
     pub fn new() -> io::Result<Self> {
         let (sender, controls) = mpsc::channel();
         std::thread::spawn(move || {
@@ -92,7 +92,7 @@ impl Viewer {
             }
         });
         let backlog = Arc::default();
-        let writer = Writer::new(Outbox::new(Arc::clone(&backlog)))?;
+        let writer = Writer::new(BackgroundWriter::new(Arc::clone(&backlog)))?;
         Ok(Self { writer, backlog, controls, output: Vec::new(), has_fallen_behind: false })
     }
 
@@ -153,9 +153,11 @@ impl Viewer {
         loop {
             let terminal = program.terminal.iter_mut();
             match self.controls.try_recv() {
-                Ok(Control::Type(bytes)) => terminal.for_each(|it| it.type_in(&bytes)),
-                Ok(Control::Resize(pane)) => terminal.for_each(|it| it.resize(pane)),
-                Ok(Control::Signal(sent)) => program.relay(sent),
+                Ok(ScreenRequest::Type(bytes)) => terminal.for_each(|it| it.type_in(&bytes)),
+                Ok(ScreenRequest::Resize(terminal_size)) => {
+                    terminal.for_each(|it| it.resize(terminal_size))
+                }
+                Ok(ScreenRequest::Signal(sent)) => program.relay(sent),
                 Err(TryRecvError::Empty) => return true,
                 Err(TryRecvError::Disconnected) => return false,
             }

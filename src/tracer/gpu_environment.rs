@@ -9,12 +9,12 @@ const LEAST_SHARED: Bytes = Bytes::mib(256);
 /// The environment variables of a traced process that select its GPUs and limit its memory under
 /// MPS.
 #[derive(Clone, Default)]
-pub struct Settings {
+pub struct GpuEnvironment {
     pub numbering: Numbering,
     mps_limits: String,
 }
 
-impl Settings {
+impl GpuEnvironment {
     /// Parses `NAME=value` entries that each end in NUL, as the injected library writes them.
     pub fn read(entries: &str) -> Self {
         let value = |name: &str| {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use procfs::process::{FDInfo, FDPermissions, FDTarget};
 
-use super::family::Family;
+use super::tree::ProcessTree;
 
 const LOG_ENDINGS: [&str; 8] = ["log", "out", "err", "txt", "csv", "jsonl", "wandb", "lock"];
 const TENSORBOARD: &str = "tfevents";
@@ -46,7 +46,7 @@ fn being_written(pid: i32, open: FDInfo) -> Option<(PathBuf, fs::Metadata)> {
 }
 
 /// A file's size when it was first seen open, or when it had last grown by more than a trickle.
-struct Mark {
+struct SizeCheck {
     size: u64,
     time: Instant,
 }
@@ -54,13 +54,13 @@ struct Mark {
 /// Watches the files that a measuring run has open for writing, to tell whether it is saving a
 /// checkpoint.
 #[derive(Default)]
-pub struct Saves(HashMap<PathBuf, Mark>);
+pub struct CheckpointDetector(HashMap<PathBuf, SizeCheck>);
 
-impl Saves {
+impl CheckpointDetector {
     /// Returns a file that the program is saving now, if any. A program that is not training may be
     /// waiting for a slow disk, so its files count for longer.
-    pub fn current(&mut self, family: &Family, is_training: bool) -> Option<PathBuf> {
-        let descriptors = family.processes().flat_map(|process| {
+    pub fn current(&mut self, tree: &ProcessTree, is_training: bool) -> Option<PathBuf> {
+        let descriptors = tree.processes().flat_map(|process| {
             process.fd().into_iter().flatten().flatten().map(move |open| (process.pid, open))
         });
         let open: HashMap<_, _> =
@@ -68,15 +68,15 @@ impl Saves {
         self.0.retain(|path, _| open.contains_key(path));
         let (least_growth, period) = TRICKLE;
         let saves = open.into_iter().filter(|(path, file)| {
-            let now = || Mark { size: file.len(), time: Instant::now() };
-            let mark = self.0.entry(path.clone()).or_insert_with(now);
-            if file.len().abs_diff(mark.size) >= least_growth {
-                *mark = now();
+            let now = || SizeCheck { size: file.len(), time: Instant::now() };
+            let check = self.0.entry(path.clone()).or_insert_with(now);
+            if file.len().abs_diff(check.size) >= least_growth {
+                *check = now();
             }
             let unchanged =
                 file.modified().ok().and_then(|it| it.elapsed().ok()).unwrap_or_default();
             match is_training {
-                true => unchanged < IDLE && mark.time.elapsed() < period,
+                true => unchanged < IDLE && check.time.elapsed() < period,
                 false => unchanged < period,
             }
         });

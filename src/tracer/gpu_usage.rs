@@ -14,9 +14,9 @@ const KEPT_VALUES: usize = 3;
 /// The median of the last few samples. A sample taken during a call is off by that call's size, and
 /// the median drops it.
 #[derive(Default)]
-struct Recent(VecDeque<Bytes>);
+struct RecentMedian(VecDeque<Bytes>);
 
-impl Recent {
+impl RecentMedian {
     fn add(&mut self, value: Bytes) {
         if self.0.len() == KEPT_VALUES {
             self.0.pop_front();
@@ -32,19 +32,19 @@ impl Recent {
 /// The recent NVML figures of one GPU, split into the traced process's overhead and the memory of
 /// others.
 #[derive(Default)]
-pub struct Card {
+pub struct GpuUsage {
     /// This is all the memory in use outside this process, whoever held it.
-    beside: Recent,
+    outside: RecentMedian,
     /// This is what the process held beyond its traced allocations, such as its context.
-    overhead: Recent,
+    overhead: RecentMedian,
     pub last: Reading,
 }
 
-impl Card {
+impl GpuUsage {
     pub fn observe(&mut self, reading: &Reading, committed: Bytes) {
         let own = reading.process_device.unwrap_or(committed + USUAL_CONTEXT);
         if let Some(used) = reading.device_used {
-            self.beside.add(used.beyond(own).max(reading.others.unwrap_or_default()));
+            self.outside.add(used.beyond(own).max(reading.others.unwrap_or_default()));
         }
         // A smaller share means that the sample came before the context or in the middle of a free.
         if reading.process_device.is_some() && own > committed + USUAL_CONTEXT / 8 {
@@ -63,31 +63,31 @@ impl Card {
     /// the NVML reading that followed it.
     pub fn complete(
         &self,
-        refusal: Refusal,
+        oom: Refusal,
         own: Bytes,
         total: Option<Bytes>,
         after: Option<&Reading>,
     ) -> Refusal {
         let total = total.or(after.and_then(|reading| reading.device_total));
         let others = self.last.others.max(after.and_then(|reading| reading.others));
-        let beside = self.beside.median().max(after.and_then(|reading| reading.others));
-        let left = total.zip(beside).map(|(total, beside)| total.beyond(own + beside));
+        let outside = self.outside.median().max(after.and_then(|reading| reading.others));
+        let left = total.zip(outside).map(|(total, outside)| total.beyond(own + outside));
         let limit = after.unwrap_or(&self.last).process_limit.filter(|_| left.is_some());
         // Like `cuMemGetInfo`, this counts as free only what a limit on the process leaves.
         let allowed =
             limit.filter(|it| own <= it.size + USUAL_CONTEXT).map(|it| it.room().beyond(own));
         let estimates = [left, allowed, after.and_then(|reading| reading.device_free)];
-        let free = refusal.device_free.or(estimates.into_iter().flatten().min());
+        let free = oom.device_free.or(estimates.into_iter().flatten().min());
         let rest = total.zip(free).map(|(total, free)| total.beyond(free + own));
         // Before its context, nothing on the GPU can be the process's.
         let others = if own.is_zero() { rest } else { rest.min(others.or(Some(Bytes::ZERO))) };
         Refusal {
-            sampled: refusal.device_free.is_none(),
-            device_total: refusal.device_total.or(total),
+            sampled: oom.device_free.is_none(),
+            device_total: oom.device_total.or(total),
             device_free: free,
             own: Some(own),
             others,
-            ..refusal
+            ..oom
         }
     }
 }

@@ -7,19 +7,19 @@ use gpumem_driver::observe::process::SPACE;
 use gpumem_protocol::record::op;
 
 use super::call::Call;
-use super::card::Card;
-use super::pools::{Pools, window_for};
+use super::gpu_usage::GpuUsage;
+use super::pools::{MemPools, window_for};
 
 /// The resource that a driver call needs, and how much of it.
-struct Demand {
+struct ResourceRequest {
     resource: Resource,
     requested: Option<Bytes>,
     /// The call needs this much contiguous virtual address space.
     addresses: Option<Bytes>,
 }
 
-impl Demand {
-    fn of(call: &Call, pools: &Pools, card: Option<Bytes>) -> Self {
+impl ResourceRequest {
+    fn of(call: &Call, pools: &MemPools, gpu_total: Option<Bytes>) -> Self {
         let size = call.size();
         let addresses =
             |requested, addresses| Self { resource: Resource::Addresses, requested, addresses };
@@ -33,10 +33,10 @@ impl Demand {
         let stepped = Some(size.round_up(ADDRESS_STEP));
         match call.op {
             _ if is_first_use && call.reserved_window().is_none() => {
-                addresses(Some(size), card.map(window_for))
+                addresses(Some(size), gpu_total.map(window_for))
             }
             op::POOL_CREATE if !size.is_zero() => addresses(None, Some(window_for(size))),
-            op::DEFAULT_POOL | op::POOL_CREATE => addresses(None, card.map(window_for)),
+            op::DEFAULT_POOL | op::POOL_CREATE => addresses(None, gpu_total.map(window_for)),
             op::RESERVE => addresses(Some(size), Some(size)),
             op::ALLOC | op::MANAGED => Self {
                 resource: Resource::Device,
@@ -59,7 +59,7 @@ impl Demand {
     }
 }
 
-impl Card {
+impl GpuUsage {
     /// Returns how much more the process held just after an OOM than its calls account for.
     pub fn unexplained(&self, committed: Bytes, after: Option<&Reading>) -> Bytes {
         let share = after.and_then(|reading| reading.process_device);
@@ -68,14 +68,14 @@ impl Card {
 
     /// Builds the OOM of a failed call, without NVML's figures. `gpu_total` is the GPU's total
     /// memory.
-    pub fn of_call(&self, call: &Call, pools: &Pools, card: Option<Bytes>) -> Refusal {
-        let demand = Demand::of(call, pools, card);
+    pub fn of_call(&self, call: &Call, pools: &MemPools, gpu_total: Option<Bytes>) -> Refusal {
+        let request = ResourceRequest::of(call, pools, gpu_total);
         let state = call.process_state();
-        let is_from_pool = call.op == op::POOL_ALLOC && demand.resource != Resource::Pinned;
+        let is_from_pool = call.op == op::POOL_ALLOC && request.resource != Resource::Pinned;
         let host = self.last.host_total.zip(state.resident);
         Refusal {
             allocator: if is_from_pool { pools.state_for(call) } else { None },
-            addresses_needed: demand.addresses,
+            addresses_needed: request.addresses,
             addresses_used: state.addresses_used,
             address_limit: state.address_limit,
             addresses_free: state.addresses_used.map(|used| SPACE - used),
@@ -84,7 +84,7 @@ impl Card {
             own: (call.op == op::CONTEXT).then_some(Bytes::ZERO),
             host_used: state.resident,
             host_available: host.map(|(total, resident)| total - resident.min(total)),
-            ..Refusal::new(call.title(), demand.resource, demand.requested)
+            ..Refusal::new(call.function_name(), request.resource, request.requested)
         }
     }
 
@@ -104,21 +104,20 @@ impl Card {
 
     /// Adds who held the GPU's memory. `totals` are the track's, and `after` is the NVML reading
     /// that followed the OOM.
-    pub fn with_card(
+    pub fn with_gpu_usage(
         &self,
-        refusal: Refusal,
+        oom: Refusal,
         totals: Totals,
-        card: Option<Bytes>,
+        gpu_total: Option<Bytes>,
         after: Option<&Reading>,
     ) -> Refusal {
         // What a CUDA pool holds is only inferred, so there NVML's word for the process is better.
-        let is_from_pool =
-            refusal.allocator.as_ref().and_then(|it| it.kind) == Some(PoolKind::Cuda);
+        let is_from_pool = oom.allocator.as_ref().and_then(|it| it.kind) == Some(PoolKind::Cuda);
         let share = after.and_then(|reading| reading.process_device);
         let expected = self.own(totals.committed);
         // A share above the allocations was read before the process had freed much.
         let share = share.filter(|&it| it > totals.committed && (is_from_pool || it < expected));
-        let own = refusal.own.or(share).unwrap_or(expected);
-        self.complete(Refusal { pinned: Some(totals.pinned), ..refusal }, own, card, after)
+        let own = oom.own.or(share).unwrap_or(expected);
+        self.complete(Refusal { pinned: Some(totals.pinned), ..oom }, own, gpu_total, after)
     }
 }

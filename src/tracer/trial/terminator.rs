@@ -7,19 +7,19 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::family::Family;
-use super::saves::Saves;
+use super::checkpoints::CheckpointDetector;
+use super::tree::ProcessTree;
 
 /// The caller sleeps this long between calls of `Terminator::step`.
 pub const STEP: Duration = Duration::from_millis(10);
 /// A program that allocates nothing counts as saving until it has written nothing for so long.
-pub const PATIENCE: Duration = Duration::from_secs(5);
+pub const QUIET_TIMEOUT: Duration = Duration::from_secs(5);
 /// This shorter wait applies to a program that has not used the GPU, and to what a program has left
 /// running.
-pub const SHORT_PATIENCE: Duration = Duration::from_millis(250);
+pub const SHORT_QUIET_TIMEOUT: Duration = Duration::from_millis(250);
 /// After this many times the timeout, only an open file delays the kill, because a program may
 /// print for ever.
-const LONGEST: u32 = 12;
+const MOST_TIMEOUTS: u32 = 12;
 /// Another thread's save may open its next file for so long after it closed one.
 const BETWEEN_FILES: Duration = Duration::from_secs(2);
 /// A program that has been in its loop this recently is training.
@@ -28,7 +28,7 @@ const LIST_EVERY: Duration = Duration::from_millis(50);
 
 /// How far one step towards killing a measuring run has got.
 #[derive(PartialEq)]
-pub enum Outcome {
+pub enum TerminationStep {
     Ended,
     /// The run has not stopped itself yet.
     Waiting,
@@ -37,10 +37,10 @@ pub enum Outcome {
 }
 
 /// Waits for a safe moment to kill a measuring run, and then kills all its processes.
-pub struct Halt {
-    family: Family,
-    saves: Saves,
-    patience: Duration,
+pub struct Terminator {
+    tree: ProcessTree,
+    saves: CheckpointDetector,
+    quiet_timeout: Duration,
     began: Instant,
     listed_at: Instant,
     /// This holds the bytes that the processes have written, and when that last changed.
@@ -50,15 +50,15 @@ pub struct Halt {
     saved_at: Option<Instant>,
 }
 
-impl Halt {
-    pub fn new(mut family: Family, patience: Duration) -> Self {
-        family.update(&[]);
+impl Terminator {
+    pub fn new(mut tree: ProcessTree, quiet_timeout: Duration) -> Self {
+        tree.update(&[]);
         let now = Instant::now();
         Self {
-            written: (family.written(), now),
-            family,
-            saves: Saves::default(),
-            patience,
+            written: (tree.written(), now),
+            tree,
+            saves: CheckpointDetector::default(),
+            quiet_timeout,
             began: now,
             listed_at: now,
             in_loop_at: None,
@@ -74,68 +74,69 @@ impl Halt {
 
     fn is_saving(&mut self) -> bool {
         let is_training = self.in_loop_at.is_some_and(|time| time.elapsed() < TRAINING);
-        self.saving = self.saves.current(&self.family, is_training);
+        self.saving = self.saves.current(&self.tree, is_training);
         self.saved_at = self.saving.as_ref().map(|_| Instant::now()).or(self.saved_at);
         self.saving.is_some()
     }
 
     fn is_quiet(&mut self) -> bool {
-        let written = self.family.written();
+        let written = self.tree.written();
         if written != self.written.0 {
             self.written = (written, Instant::now());
         }
-        self.written.1.elapsed() > self.patience || self.began.elapsed() > self.patience * LONGEST
+        self.written.1.elapsed() > self.quiet_timeout
+            || self.began.elapsed() > self.quiet_timeout * MOST_TIMEOUTS
     }
 
     /// `is_in_its_loop` says that every process which allocates has stopped itself.
-    pub fn step(&mut self, is_in_its_loop: bool) -> Outcome {
+    pub fn step(&mut self, is_in_its_loop: bool) -> TerminationStep {
         if is_in_its_loop {
             self.in_loop_at = Some(Instant::now());
         }
         if self.listed_at.elapsed() > LIST_EVERY {
-            self.family.update(&[]);
+            self.tree.update(&[]);
             self.is_saving();
             self.listed_at = Instant::now();
         }
-        if self.family.is_empty() {
-            return Outcome::Ended;
+        if self.tree.is_empty() {
+            return TerminationStep::Ended;
         }
         // A loop that saves in every round is never long without a file, so this has an end.
         let is_between_files = self.saved_at.is_some_and(|time| time.elapsed() < BETWEEN_FILES)
-            && self.began.elapsed() < self.patience * 2;
+            && self.began.elapsed() < self.quiet_timeout * 2;
         let is_quiet = self.is_quiet();
         if self.saving.is_some() || (is_between_files && !is_quiet) {
-            return Outcome::Saving;
+            return TerminationStep::Saving;
         }
         if !is_in_its_loop && !is_quiet {
-            return Outcome::Waiting;
+            return TerminationStep::Waiting;
         }
-        self.family.freeze();
+        self.tree.freeze();
         if self.is_saving() {
-            self.family.thaw();
-            return Outcome::Saving;
+            self.tree.thaw();
+            return TerminationStep::Saving;
         }
-        self.family.kill();
-        Outcome::Ended
+        self.tree.kill();
+        TerminationStep::Ended
     }
 
     /// Kills the run at once, for a user who has interrupted a second time.
     pub fn kill_now(&mut self) {
-        self.family.freeze();
-        self.family.kill();
+        self.tree.freeze();
+        self.tree.kill();
     }
 
     /// Kills processes that no supervisor watches. Returns when none is left, or none can be
     /// killed.
-    pub fn finish(mut self, mut is_impatient: impl FnMut() -> bool) {
+    pub fn finish(mut self, mut must_kill_now: impl FnMut() -> bool) {
         loop {
             match self.step(false) {
-                Outcome::Ended => break,
+                TerminationStep::Ended => break,
                 // It may still stop itself where it was last asked to, and its save with it.
-                Outcome::Saving => self.family.thaw(),
-                Outcome::Waiting => {}
+                TerminationStep::Saving => self.tree.thaw(),
+                TerminationStep::Waiting => {}
             }
-            if is_impatient() {
+            if must_kill_now() {
                 self.kill_now();
                 break;
             }
@@ -147,9 +148,9 @@ impl Halt {
     /// The next run needs their memory, which a large process takes seconds to give back.
     pub fn await_end(mut self) {
         let killed_at = Instant::now();
-        while !self.family.is_empty() && killed_at.elapsed() < PATIENCE * 2 {
+        while !self.tree.is_empty() && killed_at.elapsed() < QUIET_TIMEOUT * 2 {
             std::thread::sleep(LIST_EVERY);
-            self.family.update(&[]);
+            self.tree.update(&[]);
         }
     }
 }

@@ -8,36 +8,36 @@ use std::time::Duration;
 use gpumem_core::model::{Bytes, Census, Reading, Time, TrackInfo, USUAL_CONTEXT};
 use gpumem_driver::observe::{DeviceLimit, Possible};
 
-use super::identity::{Earlier, Found, Identity};
-use super::settings::{Settings, cgroup_limit};
+use super::gpu_environment::{GpuEnvironment, cgroup_limit};
+use super::nvml_identity::{GpuBaseline, NvmlIdentity, NvmlMatches};
 
-/// A sample that comes later than this after a failure says little about it.
+/// A sample that comes later than this after an OOM says little about it.
 const SOON: Duration = Duration::from_millis(200);
 
 /// One sample of all the GPUs, and of a process's host memory and cgroup limits.
-pub struct Observation {
+pub struct GpuSample {
     pub census: Rc<Census>,
     pub host: Reading,
     pub cgroup_limits: Vec<DeviceLimit>,
 }
 
 /// The NVML samples that wait to be applied to one track, and the means to find its GPU in them.
-pub struct GpuView {
-    pub identity: Identity,
+pub struct GpuSamples {
+    pub identity: NvmlIdentity,
     /// This holds the device's ordinal and the program's variables, once the program has named a
     /// device.
-    device: Option<(u16, Settings)>,
+    device: Option<(u16, GpuEnvironment)>,
     /// These samples wait until the calls that came before them have been applied.
-    waiting: VecDeque<Rc<Observation>>,
+    waiting: VecDeque<Rc<GpuSample>>,
     /// This is the latest census that listed any GPU.
     last: Option<Rc<Census>>,
     /// The process has held more than MPS's variable allows, so no MPS daemon is enforcing it.
     is_mps_absent: bool,
 }
 
-impl GpuView {
-    pub fn new(pid: u32, found: Rc<RefCell<Found>>) -> Self {
-        let identity = Identity::new(pid, found);
+impl GpuSamples {
+    pub fn new(pid: u32, found: Rc<RefCell<NvmlMatches>>) -> Self {
+        let identity = NvmlIdentity::new(pid, found);
         Self { identity, device: None, waiting: VecDeque::new(), last: None, is_mps_absent: false }
     }
 
@@ -45,13 +45,18 @@ impl GpuView {
         self.device.is_some()
     }
 
-    pub fn set_device(&mut self, device: (u16, Settings), possible: Possible, earlier: Earlier) {
+    pub fn set_device(
+        &mut self,
+        device: (u16, GpuEnvironment),
+        possible: Possible,
+        earlier: GpuBaseline,
+    ) {
         self.device = Some(device);
         self.last = self.last.take().or_else(|| earlier.latest.clone());
         self.identity.choose_among(possible, earlier);
     }
 
-    pub fn receive(&mut self, observation: Rc<Observation>) {
+    pub fn receive(&mut self, observation: Rc<GpuSample>) {
         if !observation.census.gpus.is_empty() {
             self.last = Some(Rc::clone(&observation.census));
         }
@@ -62,20 +67,20 @@ impl GpuView {
         self.waiting.back().is_some_and(|last| last.census.time >= time)
     }
 
-    pub fn pop_before(&mut self, time: Time) -> Option<Rc<Observation>> {
+    pub fn pop_before(&mut self, time: Time) -> Option<Rc<GpuSample>> {
         self.waiting.pop_front_if(|observation| observation.census.time < time)
     }
 
     /// Returns the first sample that follows an OOM at that time. Earlier samples must have been
     /// taken already.
-    pub fn soon_after(&self, time: Time) -> Option<Rc<Observation>> {
+    pub fn soon_after(&self, time: Time) -> Option<Rc<GpuSample>> {
         self.waiting.front().filter(|next| next.census.time <= time + SOON).cloned()
     }
 
     /// `committed` and `managed` are the track's when the observation was made.
     pub fn read(
         &mut self,
-        observation: &Observation,
+        observation: &GpuSample,
         committed: Bytes,
         managed: impl FnOnce() -> Bytes,
     ) -> Reading {

@@ -3,13 +3,13 @@
 use gpumem_core::model::{Bytes, Framework, Refusal, Temporary};
 use gpumem_formats::{PlannedValue, refusal_in, values_planned_in};
 
-use super::message::Raised;
-use super::scribe::Scribe;
+use super::message::PythonException;
+use super::track_writer::TrackWriter;
 
 /// Messages give sizes to three digits.
 const ROUNDING: f64 = 0.01;
 /// XLA autotunes kernels on buffers with an 8 MiB redzone on either side, to catch stray writes.
-const GUARDS: Bytes = Bytes::mib(16);
+const REDZONES: Bytes = Bytes::mib(16);
 const MOST_TEMPORARIES: usize = 100;
 /// A value with less than this share of the request does not explain it.
 const NOTABLE_SHARE: f64 = 0.005;
@@ -17,56 +17,58 @@ const FROM_JAXPR: &str = "XLA was still compiling, and trying kernels out on buf
     The values listed are the function's own of that size, some of which it would have fused away.";
 
 /// A Python exception whose message was recognised as an out-of-memory error.
-pub struct MemoryError {
+pub struct OomException {
     /// This holds the figures that were parsed from the message.
-    pub refusal: Refusal,
-    pub raised: Raised,
+    pub oom: Refusal,
+    pub exception: PythonException,
 }
 
-impl MemoryError {
+impl OomException {
     /// Returns `None` if the exception is about something else, such as a quota.
-    pub fn of(raised: Raised) -> Option<Self> {
-        Some(Self { refusal: refusal_in(&raised.message)?, raised })
+    pub fn of(exception: PythonException) -> Option<Self> {
+        Some(Self { oom: refusal_in(&exception.message)?, exception })
     }
 
     pub fn is_from(&self, framework: Framework) -> bool {
-        self.refusal.allocator.as_ref().is_some_and(|state| state.framework == Some(framework))
+        self.oom.allocator.as_ref().is_some_and(|state| state.framework == Some(framework))
     }
 
     /// A message with no size may be about any request.
     pub fn may_be_for(&self, request: Bytes) -> bool {
-        let is_near = |told: Bytes| told.0.abs_diff(request.0) <= request.scaled(ROUNDING).0;
-        self.refusal.requested.is_none_or(is_near)
+        let is_near =
+            |reported: Bytes| reported.0.abs_diff(request.0) <= request.scaled(ROUNDING).0;
+        self.oom.requested.is_none_or(is_near)
     }
 
     fn planned(&self, request: Bytes) -> Vec<PlannedValue> {
-        let mut values = values_planned_in(&self.raised.plans, request, &self.raised.message);
+        let mut values = values_planned_in(&self.exception.plans, request, &self.exception.message);
         values.retain(|value| value.size.share_of(request) >= NOTABLE_SHARE);
         values
     }
 
     fn traced(&self, request: Bytes) -> Vec<PlannedValue> {
-        let sizes = request.beyond(GUARDS + Bytes::mib(1)).max(request / 2)..=request;
-        self.raised.values.iter().filter(|value| sizes.contains(&value.size)).cloned().collect()
+        let sizes = request.beyond(REDZONES + Bytes::mib(1)).max(request / 2)..=request;
+        self.exception.values.iter().filter(|value| sizes.contains(&value.size)).cloned().collect()
     }
 
     /// Adds the values that the request was for, and the exception's stack if the OOM came on a
     /// thread without Python.
-    pub fn complete(&self, journal: &mut Scribe, refusal: &mut Refusal, has_stack: bool) {
+    pub fn complete(&self, journal: &mut TrackWriter, oom: &mut Refusal, has_stack: bool) {
         if !has_stack {
-            refusal.origin = journal.python_origin(&self.raised.stack);
+            oom.origin = journal.python_origin(&self.exception.stack);
         }
-        let Some(request) = refusal.requested else { return };
+        let Some(request) = oom.requested else { return };
         let mut values = self.planned(request);
         if values.is_empty() {
             values = self.traced(request);
-            refusal.notes.extend((!values.is_empty()).then(|| FROM_JAXPR.into()));
+            oom.notes.extend((!values.is_empty()).then(|| FROM_JAXPR.into()));
         }
         let temporary = |PlannedValue { size, shape, dtype, operation, stack }| {
-            // A plan's outer frames are those of the call that compiled it, not the one that failed.
-            let origin = journal.python_origin(stack.iter().chain(&self.raised.stack));
+            // A plan's outer frames are those of the call that compiled it, not the one that
+            // failed.
+            let origin = journal.python_origin(stack.iter().chain(&self.exception.stack));
             Temporary { size, shape, dtype, operation, origin }
         };
-        refusal.temporaries = values.into_iter().take(MOST_TEMPORARIES).map(temporary).collect();
+        oom.temporaries = values.into_iter().take(MOST_TEMPORARIES).map(temporary).collect();
     }
 }

@@ -5,18 +5,18 @@ use gpumem_formats::torch::{Action, Held, PoolId, TraceEntry, undo};
 
 use super::allocations::Allocations;
 use super::message::{RawEntry, Stack, TorchDevice};
-use super::scribe::Scribe;
-use super::torch::Torch;
+use super::torch::TorchCache;
+use super::track_writer::TrackWriter;
 
 /// Converts the entries of a history that the hook sent, and interns each stack once.
-struct Reader<'a> {
+struct EntryReader<'a> {
     stacks: &'a [Stack],
     /// This holds each stack's id, once an entry has used the stack.
     origins: Vec<Option<OriginId>>,
 }
 
-impl Reader<'_> {
-    fn entry(&mut self, journal: &mut Scribe, raw: &RawEntry) -> Option<TraceEntry> {
+impl EntryReader<'_> {
+    fn entry(&mut self, journal: &mut TrackWriter, raw: &RawEntry) -> Option<TraceEntry> {
         let origin = raw.stack.and_then(|stack| {
             let known = self.origins.get_mut(stack)?;
             Some(*known.get_or_insert_with(|| journal.python_origin(&self.stacks[stack])))
@@ -46,13 +46,13 @@ fn join_frees(entries: &mut Vec<TraceEntry>) {
 
 /// Brings the cache up to one device's part of a history.
 pub fn replay(
-    journal: &mut Scribe,
+    journal: &mut TrackWriter,
     driver: &mut Allocations,
-    torch: &mut Torch,
+    torch: &mut TorchCache,
     part: &TorchDevice,
     stacks: &[Stack],
 ) {
-    let mut reader = Reader { stacks, origins: vec![None; stacks.len()] };
+    let mut reader = EntryReader { stacks, origins: vec![None; stacks.len()] };
     let mut entries = part.entries.iter().filter_map(|raw| reader.entry(journal, raw)).collect();
     join_frees(&mut entries);
     let mut state = Vec::new();
@@ -62,10 +62,10 @@ pub fn replay(
         }
     }
     if part.lost > 0 {
-        torch.restate(journal, driver, &undo(&state, entries.iter().copied()), part.lost as u64);
+        torch.reconcile(journal, driver, &undo(&state, entries.iter().copied()), part.lost as u64);
     }
     for entry in &entries {
         torch.apply_entry(journal, driver, entry);
     }
-    torch.restate(journal, driver, &state, 0);
+    torch.reconcile(journal, driver, &state, 0);
 }

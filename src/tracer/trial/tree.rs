@@ -9,23 +9,23 @@ use nix::unistd::Pid;
 use procfs::process::{Process, Stat, all_processes};
 
 /// This Python process removes the shared memory of those that have died, and then ends by itself.
-const CLEANER: &str = "multiprocessing.resource_tracker";
+const RESOURCE_TRACKER: &str = "multiprocessing.resource_tracker";
 
 /// The live processes that belong to a measuring run, which are stopped and killed together.
-pub struct Family {
+pub struct ProcessTree {
     group: i32,
     /// Each member is a PID and a start time, and a parent comes before its children.
     members: IndexSet<(i32, u64)>,
 }
 
-impl Family {
+impl ProcessTree {
     /// The program leads a process group.
     pub fn of(program: u32) -> Self {
         Self { group: program as i32, members: IndexSet::new() }
     }
 
-    /// Returns whether it found new members. A launcher's workers have sessions of their own, and one
-    /// whose parent has ended is known only if it is among the `traced`.
+    /// Returns whether it found new members. A launcher's workers have sessions of their own, and
+    /// one whose parent has ended is known only if it is among the `traced`.
     pub fn update(&mut self, traced: &[u32]) -> bool {
         let processes = all_processes().into_iter().flatten().flatten();
         let mut alive: Vec<Stat> = processes.filter_map(|process| process.stat().ok()).collect();
@@ -84,9 +84,9 @@ impl Family {
     /// Children go first: the kernel continues a stopped group, with SIGHUP, when its parent dies.
     pub fn kill(&self) {
         for process in self.processes().rev() {
-            let is_cleaner =
-                process.cmdline().is_ok_and(|it| it.iter().any(|it| it.contains(CLEANER)));
-            let signal = if is_cleaner { Signal::SIGCONT } else { Signal::SIGKILL };
+            let is_resource_tracker =
+                process.cmdline().is_ok_and(|it| it.iter().any(|it| it.contains(RESOURCE_TRACKER)));
+            let signal = if is_resource_tracker { Signal::SIGCONT } else { Signal::SIGKILL };
             let _ = kill(Pid::from_raw(process.pid), signal);
         }
     }

@@ -9,7 +9,7 @@ fn gpu() -> GpuName {
 #[test]
 fn an_mps_limit_names_its_gpu_by_ordinal_or_uuid() {
     let limit = |value: &str, ordinal| {
-        let settings = Settings::read(&format!("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT={value}\0"));
+        let settings = GpuEnvironment::read(&format!("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT={value}\0"));
         settings.mps_limit(ordinal, Some(&gpu())).map(|limit| limit.size)
     };
     assert_eq!(limit("0=1G,1=512MB", 1), Some(Bytes::mib(512)));

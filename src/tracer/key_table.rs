@@ -4,19 +4,19 @@ use gpumem_core::model::{FastMap, Language};
 use gpumem_formats::RawFrame;
 use gpumem_protocol::record::{Definition, op};
 
-use super::symbols::{Symbols, demangled};
+use super::symbolizer::{Symbolizer, demangled};
 
 /// Beyond this many, the modules of dead models are dropped. A program can make a model each step.
 const MOST_MODULES: usize = 200_000;
 
 /// A stack frame as the library defined it. A native one is symbolized only when a stack needs it.
-enum Place {
+enum FrameDefinition {
     Python(RawFrame),
     Native { file: String, address: u64 },
 }
 
 /// The path of a `torch.nn.Module` within its model.
-struct Module {
+struct ModulePath {
     path: String,
     /// This many models had been freed before the module was named.
     deaths: u64,
@@ -24,12 +24,12 @@ struct Module {
 
 /// Resolves the keys in a process's records to the stacks, frames and names that they stand for.
 #[derive(Default)]
-pub struct Dictionary {
-    places: FastMap<u64, Place>,
+pub struct KeyTable {
+    frame_definitions: FastMap<u64, FrameDefinition>,
     stacks: FastMap<u64, Box<[u64]>>,
     names: FastMap<u64, String>,
-    modules: FastMap<u64, Module>,
-    symbols: Symbols,
+    modules: FastMap<u64, ModulePath>,
+    symbols: Symbolizer,
 }
 
 fn text_of(words: &[u64]) -> String {
@@ -48,7 +48,7 @@ fn without_namespaces(name: String) -> String {
     whole.trim_end_matches([' ', '>']).rsplit([':', '<']).next().unwrap_or_default().into()
 }
 
-impl Dictionary {
+impl KeyTable {
     pub fn define(&mut self, Definition { op, key, number, body }: Definition) {
         match op {
             op::STACK => {
@@ -58,11 +58,14 @@ impl Dictionary {
                 let text = text_of(body);
                 let (function, file) = text.split_once('\0').unwrap_or((&text, ""));
                 let (function, file) = (function.into(), file.into());
-                self.places
-                    .insert(key, Place::Python(RawFrame { function, file, line: number as i64 }));
+                self.frame_definitions.insert(
+                    key,
+                    FrameDefinition::Python(RawFrame { function, file, line: number as i64 }),
+                );
             }
             op::NATIVE_FRAME => {
-                self.places.insert(key, Place::Native { file: text_of(body), address: number });
+                self.frame_definitions
+                    .insert(key, FrameDefinition::Native { file: text_of(body), address: number });
             }
             op::NAME => {
                 self.names.insert(key, without_namespaces(text_of(body)));
@@ -71,7 +74,7 @@ impl Dictionary {
                 if self.modules.len() > MOST_MODULES && !self.modules.contains_key(&key) {
                     self.modules.retain(|_, module| module.deaths == number);
                 }
-                self.modules.insert(key, Module { path: text_of(body), deaths: number });
+                self.modules.insert(key, ModulePath { path: text_of(body), deaths: number });
             }
             _ => {}
         }
@@ -89,16 +92,21 @@ impl Dictionary {
 
     pub fn is_python(&self, stack: u64) -> bool {
         let innermost = self.stacks.get(&stack).and_then(|frames| frames.first());
-        matches!(innermost.and_then(|key| self.places.get(key)), Some(Place::Python(_)))
+        matches!(
+            innermost.and_then(|key| self.frame_definitions.get(key)),
+            Some(FrameDefinition::Python(_))
+        )
     }
 
     /// Returns a stack's frames, innermost first.
     pub fn frames(&mut self, stack: u64) -> Vec<(Language, RawFrame)> {
         let mut frames = Vec::new();
         for key in self.stacks.get(&stack).into_iter().flatten() {
-            match self.places.get(key) {
-                Some(Place::Python(frame)) => frames.push((Language::Python, frame.clone())),
-                Some(Place::Native { file, address }) => {
+            match self.frame_definitions.get(key) {
+                Some(FrameDefinition::Python(frame)) => {
+                    frames.push((Language::Python, frame.clone()))
+                }
+                Some(FrameDefinition::Native { file, address }) => {
                     let found = self.symbols.frames_at(file, *address);
                     frames.extend(found.into_iter().map(|frame| (Language::Native, frame)));
                 }
