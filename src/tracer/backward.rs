@@ -69,7 +69,8 @@ impl ForwardModules {
 
     /// Gives the block that a call has made its module and its autograd node.
     pub fn annotate(&mut self, journal: &mut TrackWriter, call: &Call, block: Option<&Object>) {
-        let TrackWriter { journal, keys, .. } = journal;
+        let TrackWriter { journal, process, .. } = journal;
+        let keys = &process.borrow().keys;
         let module = journal.symbol(self.module_of(call, keys));
         // A module that runs during the backward pass is being computed again.
         let node = if call.module == 0 { keys.name(call.node) } else { "" };

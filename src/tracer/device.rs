@@ -16,47 +16,22 @@ use super::call::Call;
 use super::exception::OomException;
 use super::gpu_samples::GpuSamples;
 use super::gpu_usage::GpuUsage;
-use super::key_table::KeyTable;
 use super::message::{HeapScan, Stack, TorchDevice, TorchOom, XlaFigures};
-use super::nvml_identity::NvmlMatches;
 use super::queue::FailedCall;
 use super::sink::Sink;
 use super::torch::TorchCache;
 use super::torch_history;
-use super::track_writer::{InternedIds, TrackWriter};
+use super::track_writer::{ProcessContext, TrackWriter};
 use super::xla::XlaPools;
 
 const UNKNOWN_GPU: &str =
     "NVML did not show which of the GPUs this is, so its figures are unknown.";
 
-/// The state that all the tracks of one process share.
-#[derive(Default)]
-pub struct ProcessContext {
-    pub keys: KeyTable,
-    /// This holds the settings of PyTorch's allocator, in the syntax of `PYTORCH_CUDA_ALLOC_CONF`.
-    pub torch_conf: String,
-    pub is_driver_traced: bool,
-    pub found: Rc<RefCell<NvmlMatches>>,
-}
-
-/// The parts of a `TrackWriter` that one track owns: its journal and its interned ids.
-struct TrackOutput {
-    journal: Journal,
-    ids: InternedIds,
-}
-
-impl TrackOutput {
-    fn with<'a>(&'a mut self, shared: &'a mut ProcessContext) -> TrackWriter<'a> {
-        let keys = &mut shared.keys;
-        TrackWriter { journal: &mut self.journal, ids: &mut self.ids, keys }
-    }
-}
-
 /// The state of one process on one GPU: its driver allocations, its frameworks' allocators and its
 /// NVML samples.
 pub struct DeviceTrack {
     track: usize,
-    output: TrackOutput,
+    writer: TrackWriter,
     pub samples: GpuSamples,
     driver: Allocations,
     /// This names the modules of tensors that come straight from the driver's pools.
@@ -66,24 +41,24 @@ pub struct DeviceTrack {
     usage: GpuUsage,
 }
 
-fn torch_of<'a>(
-    torch: &'a mut Option<TorchCache>,
-    output: &mut TrackOutput,
-    shared: &ProcessContext,
-) -> &'a mut TorchCache {
-    torch.get_or_insert_with(|| TorchCache::new(&mut output.journal, &shared.torch_conf))
+fn torch_of<'a>(torch: &'a mut Option<TorchCache>, writer: &mut TrackWriter) -> &'a mut TorchCache {
+    let TrackWriter { journal, process, .. } = writer;
+    torch.get_or_insert_with(|| TorchCache::new(journal, &process.borrow().torch_conf))
 }
 
 impl DeviceTrack {
     /// Opens the next track.
-    pub fn open(info: &TrackInfo, shared: &ProcessContext, sink: &mut Sink) -> Self {
+    pub fn open(info: &TrackInfo, process: &Rc<RefCell<ProcessContext>>, sink: &mut Sink) -> Self {
         let track = sink.history().tracks.len();
         let mut journal = Journal::new(track as u32, info.clone());
         sink.take(&mut journal);
         Self {
             track,
-            output: TrackOutput { journal, ids: InternedIds::default() },
-            samples: GpuSamples::new(info.pid.unwrap_or_default(), Rc::clone(&shared.found)),
+            writer: TrackWriter::new(journal, Rc::clone(process)),
+            samples: GpuSamples::new(
+                info.pid.unwrap_or_default(),
+                Rc::clone(&process.borrow().found),
+            ),
             driver: Allocations::default(),
             forward: ForwardModules::default(),
             torch: None,
@@ -97,13 +72,13 @@ impl DeviceTrack {
     }
 
     pub fn revise(&mut self, change: impl FnOnce(&mut TrackInfo)) {
-        self.output.journal.revise(change);
+        self.writer.revise(change);
     }
 
     /// Copies what NVML has shown about the GPU into the track's description.
     pub fn describe_gpu(&mut self) {
-        if self.samples.knows_more_than(self.output.journal.info()) {
-            self.output.journal.revise(|info| self.samples.describe(info));
+        if self.samples.knows_more_than(self.writer.info()) {
+            self.writer.revise(|info| self.samples.describe(info));
         }
     }
 
@@ -112,7 +87,7 @@ impl DeviceTrack {
         self.samples.identity.conclude();
         self.describe_gpu();
         if self.samples.is_gpu_unknown() {
-            self.output.journal.note(UNKNOWN_GPU);
+            self.writer.note(UNKNOWN_GPU);
         }
     }
 
@@ -125,12 +100,13 @@ impl DeviceTrack {
         objects
             .sort_by_key(|it| (it.object.kind != Kind::Block, it.object.parent.is_none(), it.born));
         for alive in objects {
-            self.output.journal.remove(alive.object);
+            self.writer.remove(alive.object);
         }
         for pool in end.pools() {
-            self.output.journal.event(Change::PoolGone(pool.name));
+            self.writer.event(Change::PoolGone(pool.name));
         }
-        (self.output.ids, self.driver, self.forward, self.torch, self.xla) = Default::default();
+        self.writer.forget_ids();
+        (self.driver, self.forward, self.torch, self.xla) = Default::default();
     }
 
     pub fn note_xla_settings(&mut self, limit: Bytes, preallocates: bool, fraction: &str) {
@@ -143,7 +119,7 @@ impl DeviceTrack {
             let committed = self.totals(sink).committed;
             let reading = self.samples.read(&observation, committed, || self.driver.managed());
             self.describe_gpu();
-            self.output.journal.sample(observation.census.time, reading);
+            self.writer.sample(observation.census.time, reading);
             self.usage.observe(&reading, committed);
         }
     }
@@ -151,7 +127,7 @@ impl DeviceTrack {
     /// Returns NVML's figures from just after an OOM at the track's current time.
     fn read_after(&mut self, sink: &mut Sink) -> Option<Reading> {
         let committed = self.totals(sink).committed;
-        let next = self.samples.soon_after(self.output.journal.now);
+        let next = self.samples.soon_after(self.writer.now);
         let after = next.map(|it| self.samples.read(&it, committed, || self.driver.managed()));
         self.samples.identity.conclude();
         self.describe_gpu();
@@ -161,11 +137,11 @@ impl DeviceTrack {
     /// The next events get that time, unless some have had a later one.
     pub fn move_to(&mut self, time: Time, sink: &mut Sink) {
         self.settle(time, sink);
-        self.output.journal.now = self.output.journal.now.max(time);
+        self.writer.now = self.writer.now.max(time);
     }
 
     pub fn flush(&mut self, sink: &mut Sink) {
-        sink.take(&mut self.output.journal);
+        sink.take(&mut self.writer);
     }
 
     fn totals(&mut self, sink: &mut Sink) -> Totals {
@@ -174,15 +150,15 @@ impl DeviceTrack {
     }
 
     pub fn mark_gap(&mut self, lost: Option<u64>) {
-        self.output.journal.event(Change::Gap(lost));
+        self.writer.event(Change::Gap(lost));
     }
 
-    pub fn apply_call(&mut self, call: &Call, is_torchs: bool, shared: &mut ProcessContext) {
+    pub fn apply_call(&mut self, call: &Call, is_torchs: bool) {
         if call.op == op::TORCH {
-            let torch = torch_of(&mut self.torch, &mut self.output, shared);
-            return torch.apply(&mut self.output.with(shared), &mut self.driver, call);
+            let torch = torch_of(&mut self.torch, &mut self.writer);
+            return torch.apply(&mut self.writer, &mut self.driver, call);
         }
-        let journal = &mut self.output.with(shared);
+        let journal = &mut self.writer;
         let is_torchs =
             is_torchs || self.torch.as_mut().is_some_and(|it| it.follow_mapping(journal, call));
         let bfc = (call.allocator != 0).then(|| self.xla.allocator(journal, call.allocator));
@@ -202,35 +178,29 @@ impl DeviceTrack {
         }
     }
 
-    pub fn apply_history(
-        &mut self,
-        part: &TorchDevice,
-        stacks: &[Stack],
-        shared: &mut ProcessContext,
-    ) {
-        let torch = torch_of(&mut self.torch, &mut self.output, shared);
-        torch_history::replay(&mut self.output.with(shared), &mut self.driver, torch, part, stacks);
+    pub fn apply_history(&mut self, part: &TorchDevice, stacks: &[Stack]) {
+        let torch = torch_of(&mut self.torch, &mut self.writer);
+        torch_history::replay(&mut self.writer, &mut self.driver, torch, part, stacks);
     }
 
-    pub fn limit_torch(&mut self, allowed: Option<Bytes>, shared: &ProcessContext) {
-        torch_of(&mut self.torch, &mut self.output, shared)
-            .set_limit(&mut self.output.journal, allowed);
+    pub fn limit_torch(&mut self, allowed: Option<Bytes>) {
+        torch_of(&mut self.torch, &mut self.writer).set_limit(&mut self.writer, allowed);
     }
 
     pub fn announce_unseen_xla(&mut self) {
-        let pool = self.xla.main_pool(&mut self.output.journal);
-        self.output.journal.event(Change::Pool(Box::new(pool)));
+        let pool = self.xla.main_pool(&mut self.writer);
+        self.writer.event(Change::Pool(Box::new(pool)));
     }
 
     pub fn apply_xla_figures(&mut self, figures: XlaFigures) {
-        self.xla.apply(&mut self.output.journal, &mut self.driver, figures);
+        self.xla.apply(&mut self.writer, &mut self.driver, figures);
     }
 
     /// Adds what a heap scan has found to the blocks that are here.
     pub fn annotate(&mut self, scan: &HeapScan, sink: &mut Sink) {
         self.flush(sink);
         let track = &sink.history().tracks[self.track];
-        let journal = &mut self.output.journal;
+        let journal = &mut self.writer;
         for array in &scan.arrays {
             let block = (self.torch.as_ref().and_then(|torch| torch.block_at(array.address)))
                 .or_else(|| self.xla.block_at(array.address))
@@ -267,21 +237,21 @@ impl DeviceTrack {
 
     /// Records a host OOM, for a program that failed while the kernel's OOM killer was active.
     pub fn record_kills(&mut self, kills: u64, now: Time) {
-        self.output.journal.now = now;
-        self.output.journal.event(Change::Refusal(Box::new(self.usage.of_kills(kills))));
+        self.writer.now = now;
+        self.writer.event(Change::Refusal(Box::new(self.usage.of_kills(kills))));
     }
 
     fn record_oom(&mut self, oom: Refusal, after: Option<&Reading>, sink: &mut Sink) {
         let totals = self.totals(sink);
-        let gpu_total = self.output.journal.info().device_total;
+        let gpu_total = self.writer.info().device_total;
         let oom = self.usage.with_gpu_usage(oom, totals, gpu_total, after);
-        self.output.journal.event(Change::Refusal(Box::new(oom)));
+        self.writer.event(Change::Refusal(Box::new(oom)));
     }
 
     /// Builds the OOM of a failed driver call or of a failed BFC request.
-    fn oom_of_call(&mut self, call: &Call, shared: &mut ProcessContext) -> Refusal {
-        let is_driver_traced = shared.is_driver_traced;
-        let journal = &mut self.output.with(shared);
+    fn oom_of_call(&mut self, call: &Call) -> Refusal {
+        let is_driver_traced = self.writer.process.borrow().is_driver_traced;
+        let journal = &mut self.writer;
         let of_call = self.usage.of_call(call, &self.driver.pools, journal.info().device_total);
         let mut oom = Refusal { origin: journal.origin_of(call), ..of_call };
         if call.allocator == 0 {
@@ -297,69 +267,54 @@ impl DeviceTrack {
         oom
     }
 
-    pub fn apply_failure(
-        &mut self,
-        failure: &FailedCall,
-        shared: &mut ProcessContext,
-        sink: &mut Sink,
-    ) {
+    pub fn apply_failure(&mut self, failure: &FailedCall, sink: &mut Sink) {
         let call = &failure.call;
         let after = self.read_after(sink);
         if call.op == op::POOL_ALLOC {
             let committed = self.totals(sink).committed;
             let growth = self.usage.unexplained(committed, after.as_ref());
-            self.driver.pools.note_failed_growth(&mut self.output.journal, call, growth);
+            self.driver.pools.note_failed_growth(&mut self.writer, call, growth);
         }
         let mut oom = if call.torch_action().is_some() {
-            let torch = torch_of(&mut self.torch, &mut self.output, shared);
-            torch.oom(&mut self.output.with(shared), call, failure.torch.as_ref())
+            let torch = torch_of(&mut self.torch, &mut self.writer);
+            torch.oom(&mut self.writer, call, failure.torch.as_ref())
         } else {
-            self.oom_of_call(call, shared)
+            self.oom_of_call(call)
         };
         oom.recovered = failure.is_superseded;
         if let Some(error) = &failure.error {
-            let has_stack = shared.keys.is_python(call.stack);
-            error.complete(&mut self.output.with(shared), &mut oom, has_stack);
+            let has_stack = self.writer.process.borrow().keys.is_python(call.stack);
+            error.complete(&mut self.writer, &mut oom, has_stack);
         }
         self.record_oom(oom, after.as_ref(), sink);
     }
 
-    pub fn apply_torch_failure(
-        &mut self,
-        reported: &TorchOom,
-        shared: &mut ProcessContext,
-        sink: &mut Sink,
-    ) {
-        let torch = torch_of(&mut self.torch, &mut self.output, shared);
-        let oom = torch.oom_from_hook(&mut self.output.with(shared), reported);
+    pub fn apply_torch_failure(&mut self, reported: &TorchOom, sink: &mut Sink) {
+        let torch = torch_of(&mut self.torch, &mut self.writer);
+        let oom = torch.oom_from_hook(&mut self.writer, reported);
         let after = self.read_after(sink);
         self.record_oom(oom, after.as_ref(), sink);
     }
 
     /// Records an OOM that only a Python exception reported.
-    pub fn apply_error(
-        &mut self,
-        error: &OomException,
-        shared: &mut ProcessContext,
-        sink: &mut Sink,
-    ) {
+    pub fn apply_error(&mut self, error: &OomException, sink: &mut Sink) {
         let mut oom = error.oom.clone();
         if error.is_from(Framework::Xla) {
-            oom = self.xla.complete(&mut self.output.journal, oom);
+            oom = self.xla.complete(&mut self.writer, oom);
         }
         // No driver call failed, so the pinned pool stopped at its own limit.
         if let Some(pool) = &mut oom.allocator
             && pool.kind == Some(PoolKind::XlaHost)
         {
-            pool.stopped_at_limit = shared.is_driver_traced;
+            pool.stopped_at_limit = self.writer.process.borrow().is_driver_traced;
         }
-        error.complete(&mut self.output.with(shared), &mut oom, false);
-        if self.output.journal.info().covers.blocks {
+        error.complete(&mut self.writer, &mut oom, false);
+        if self.writer.info().covers.blocks {
             let after = self.read_after(sink);
             self.record_oom(oom, after.as_ref(), sink);
         } else {
             // With no calls there is nothing to add to the message's own figures.
-            self.output.journal.event(Change::Refusal(Box::new(oom)));
+            self.writer.event(Change::Refusal(Box::new(oom)));
         }
     }
 }

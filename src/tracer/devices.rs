@@ -1,5 +1,6 @@
 //! Keeps a track for each GPU that a process uses, and routes each queued item to the right one.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -8,10 +9,11 @@ use gpumem_protocol::record::op;
 
 use super::bfc::BfcName;
 use super::call::Call;
-use super::device::{DeviceTrack, ProcessContext};
+use super::device::DeviceTrack;
 use super::message::Message;
 use super::queue::Item;
 use super::sink::Sink;
+use super::track_writer::ProcessContext;
 
 /// A process's tracks by device ordinal. Until a device is known, one track waits under `None`.
 type ByOrdinal = BTreeMap<Option<u16>, DeviceTrack>;
@@ -21,7 +23,7 @@ pub struct DeviceTracks {
     /// Each new track starts from this description.
     info: TrackInfo,
     pub by_ordinal: ByOrdinal,
-    pub shared: ProcessContext,
+    pub shared: Rc<RefCell<ProcessContext>>,
     /// This is the ordinal of the latest call's device.
     current: Option<u16>,
     /// Python is freeing everything, which would hide what the program was left with.
@@ -40,7 +42,7 @@ fn track_of(
 
 impl DeviceTracks {
     pub fn new(info: TrackInfo, sink: &mut Sink) -> Self {
-        let shared = ProcessContext::default();
+        let shared = Rc::default();
         Self {
             by_ordinal: BTreeMap::from([(None, DeviceTrack::open(&info, &shared, sink))]),
             info,
@@ -73,7 +75,7 @@ impl DeviceTracks {
         match call.op {
             op::FREE | op::UNMAP | op::RELEASE | op::CONTEXT_GONE | op::BFC_FREE => None,
             _ if call.allocator == 0 => Some(call.device),
-            _ => BfcName(self.shared.keys.name(call.allocator)).device(),
+            _ => BfcName(self.shared.borrow().keys.name(call.allocator)).device(),
         }
     }
 
@@ -86,12 +88,7 @@ impl DeviceTracks {
 
     /// Makes a device current and moves its clock to `time`. Without an ordinal it takes the
     /// current device, or else the first track.
-    fn select(
-        &mut self,
-        ordinal: Option<u16>,
-        time: Time,
-        sink: &mut Sink,
-    ) -> (&mut DeviceTrack, &mut ProcessContext) {
+    fn select(&mut self, ordinal: Option<u16>, time: Time, sink: &mut Sink) -> &mut DeviceTrack {
         self.current = ordinal.or(self.current);
         let key = self.current.or_else(|| *self.by_ordinal.keys().next()?);
         let device = track_of(&mut self.by_ordinal, key, || {
@@ -101,49 +98,46 @@ impl DeviceTracks {
         if ordinal.is_some() {
             device.samples.identity.note_context();
         }
-        (device, &mut self.shared)
+        device
     }
 
     fn visit_all(
         &mut self,
         time: Time,
         sink: &mut Sink,
-        act: impl Fn(&mut DeviceTrack, &mut ProcessContext, &mut Sink),
+        act: impl Fn(&mut DeviceTrack, &mut Sink),
     ) {
         for device in self.by_ordinal.values_mut() {
             device.move_to(time, sink);
-            act(device, &mut self.shared, sink);
+            act(device, sink);
         }
     }
 
     fn apply_message(&mut self, message: Message, time: Time, sink: &mut Sink) {
         match message {
             Message::TorchFailure(reported) => {
-                let (device, shared) = self.select(Some(reported.device), time, sink);
-                device.apply_torch_failure(&reported, shared, sink);
+                self.select(Some(reported.device), time, sink).apply_torch_failure(&reported, sink);
             }
             Message::TorchLimit { device, allowed } => {
-                let (device, shared) = self.select(Some(device), time, sink);
-                device.limit_torch(allowed, shared);
+                self.select(Some(device), time, sink).limit_torch(allowed);
             }
             Message::TorchHistory(history) => {
                 for part in &history.devices {
-                    let (device, shared) = self.select(Some(part.device), time, sink);
-                    device.apply_history(part, &history.stacks, shared);
+                    self.select(Some(part.device), time, sink).apply_history(part, &history.stacks);
                 }
             }
             Message::XlaFigures { mut devices, .. } => {
                 // The fullest comes last, and so is current for an error that names no device.
                 devices.sort_by_key(|figures| figures.bytes_in_use);
                 for figures in devices {
-                    self.select(Some(figures.device), time, sink).0.apply_xla_figures(figures);
+                    self.select(Some(figures.device), time, sink).apply_xla_figures(figures);
                 }
             }
             Message::Arrays(arrays) => {
-                self.visit_all(time, sink, |device, _, sink| device.annotate(&arrays, sink));
+                self.visit_all(time, sink, |device, sink| device.annotate(&arrays, sink));
             }
             Message::XlaStarts { is_tracked: false } => {
-                self.select(None, time, sink).0.announce_unseen_xla();
+                self.select(None, time, sink).announce_unseen_xla();
             }
             Message::End => self.is_python_ending = true,
             // These are taken in as they arrive.
@@ -156,9 +150,9 @@ impl DeviceTracks {
 
     /// After an exec at that time, a new program has the process, and the old one's memory is gone.
     pub fn begin_again(&mut self, time: Time, sink: &mut Sink) {
-        self.visit_all(time, sink, |device, _, sink| device.clear(sink));
-        self.shared =
-            ProcessContext { found: Rc::clone(&self.shared.found), ..ProcessContext::default() };
+        self.visit_all(time, sink, |device, sink| device.clear(sink));
+        let found = Rc::clone(&self.shared.borrow().found);
+        self.shared.replace(ProcessContext { found, ..ProcessContext::default() });
         self.is_python_ending = false;
     }
 
@@ -167,24 +161,19 @@ impl DeviceTracks {
         match item {
             Item::Call { .. } if self.is_python_ending => {}
             Item::Call { call, .. } if matches!(call.op, op::UNMAP | op::CONTEXT_GONE) => {
-                self.visit_all(time, sink, |device, shared, _| {
-                    device.apply_call(&call, false, shared);
-                });
+                self.visit_all(time, sink, |device, _| device.apply_call(&call, false));
             }
             Item::Call { call, is_torchs } => {
-                let (device, shared) = self.select(Some(self.ordinal_for(&call)), time, sink);
-                device.apply_call(&call, is_torchs, shared);
+                self.select(Some(self.ordinal_for(&call)), time, sink).apply_call(&call, is_torchs);
             }
             Item::Failure(failure) => {
                 let ordinal = self.ordinal_for(&failure.call);
-                let (device, shared) = self.select(Some(ordinal), time, sink);
-                device.apply_failure(&failure, shared, sink);
+                self.select(Some(ordinal), time, sink).apply_failure(&failure, sink);
             }
             Item::Error(error) => {
-                let (device, shared) = self.select(error.exception.device(), time, sink);
-                device.apply_error(&error, shared, sink);
+                self.select(error.exception.device(), time, sink).apply_error(&error, sink);
             }
-            Item::Gap(lost) => self.select(None, time, sink).0.mark_gap(lost),
+            Item::Gap(lost) => self.select(None, time, sink).mark_gap(lost),
             Item::Message(message) => self.apply_message(*message, time, sink),
         }
     }

@@ -172,7 +172,7 @@ impl TracedProcess {
     }
 
     fn hello(&mut self, call: &Call) {
-        self.devices.shared.is_driver_traced = call.cupti_status() == CUPTI_SUCCESS;
+        self.devices.shared.borrow_mut().is_driver_traced = call.cupti_status() == CUPTI_SUCCESS;
         match call.cupti_status() {
             CUPTI_SUCCESS => self.note_traced(),
             op::SLOT_GIVEN_UP => {
@@ -194,7 +194,7 @@ impl TracedProcess {
         }
         self.lacks_hook = !call.has_hook() && self.has_framework();
         // Without the driver's calls, there is no telling whether it has any tensors.
-        if self.lacks_hook && !self.devices.shared.is_driver_traced {
+        if self.lacks_hook && !self.devices.shared.borrow().is_driver_traced {
             self.note(NO_HOOK);
         }
     }
@@ -220,7 +220,7 @@ impl TracedProcess {
             }
             Message::TorchStarts { ref conf, is_tracked } => {
                 self.note_traced();
-                self.devices.shared.torch_conf = conf.clone();
+                self.devices.shared.borrow_mut().torch_conf = conf.clone();
                 self.owes_history = !is_tracked;
                 self.queue.reports_late |= !is_tracked;
             }
@@ -276,7 +276,7 @@ impl TracedProcess {
             count += 1;
             match record::decode(words) {
                 Decoded::Call(call) => self.receive(Call(call), nvml, sink),
-                Decoded::Definition(it) => self.devices.shared.keys.define(it),
+                Decoded::Definition(it) => self.devices.shared.borrow_mut().keys.define(it),
             }
         };
         let lost = mapped.ring().map_or(0, |ring| ring.drain(has_ended, take));

@@ -154,8 +154,9 @@ impl TorchCache {
     ) -> Refusal {
         let entry = entry_of(journal, call, Action::OutOfMemory);
         let mut oom = self.oom_of_entry(journal, &entry, reported);
-        let module = self.forward.module_of(call, journal.keys);
-        oom.notes.extend(match (journal.keys.name(call.node), module) {
+        let keys = &journal.process.borrow().keys;
+        let module = self.forward.module_of(call, keys);
+        oom.notes.extend(match (keys.name(call.node), module) {
             ("", "") => None,
             ("", module) => Some(format!("The module {module} was running.")),
             (node, "") => Some(format!("Autograd was running {node}.")),

@@ -1,6 +1,8 @@
 //! Writes one track's events, with its own numbers for the stacks and streams that calls name.
 
+use std::cell::RefCell;
 use std::ops::{Deref, DerefMut, RangeInclusive};
+use std::rc::Rc;
 
 use gpumem_core::model::{FastMap, Frame, Language, OriginId};
 use gpumem_core::store::Journal;
@@ -8,35 +10,40 @@ use gpumem_formats::RawFrame;
 
 use super::call::Call;
 use super::key_table::KeyTable;
+use super::nvml_identity::NvmlMatches;
 
 /// These handles are the null stream, `CU_STREAM_LEGACY` and `CU_STREAM_PER_THREAD`.
 const DEFAULT_STREAMS: RangeInclusive<i128> = 0..=2;
 
-/// The ids that one track has given to the stacks and streams that its calls name.
+/// The state that all the tracks of one process share. No borrow of it outlasts one method.
 #[derive(Default)]
-pub struct InternedIds {
+pub struct ProcessContext {
+    pub keys: KeyTable,
+    /// This holds the settings of PyTorch's allocator, in the syntax of `PYTORCH_CUDA_ALLOC_CONF`.
+    pub torch_conf: String,
+    pub is_driver_traced: bool,
+    pub found: Rc<RefCell<NvmlMatches>>,
+}
+
+/// Writes events to a track's journal, and interns the stacks and streams that they name.
+pub struct TrackWriter {
+    pub journal: Journal,
+    pub process: Rc<RefCell<ProcessContext>>,
     /// The key is a driver function's name and a stack's key.
     origins: FastMap<(&'static str, u64), OriginId>,
     streams: FastMap<i128, u16>,
 }
 
-/// Writes events to a track's journal, and interns the stacks and streams that they name.
-pub struct TrackWriter<'a> {
-    pub journal: &'a mut Journal,
-    pub ids: &'a mut InternedIds,
-    pub keys: &'a mut KeyTable,
-}
-
-impl Deref for TrackWriter<'_> {
+impl Deref for TrackWriter {
     type Target = Journal;
     fn deref(&self) -> &Journal {
-        self.journal
+        &self.journal
     }
 }
 
-impl DerefMut for TrackWriter<'_> {
+impl DerefMut for TrackWriter {
     fn deref_mut(&mut self) -> &mut Journal {
-        self.journal
+        &mut self.journal
     }
 }
 
@@ -44,18 +51,27 @@ fn frame(journal: &mut Journal, language: Language, raw: &RawFrame) -> Frame {
     Frame { language, ..journal.frame(&raw.function, &raw.file, raw.line.max(0) as u32) }
 }
 
-impl TrackWriter<'_> {
+impl TrackWriter {
+    pub fn new(journal: Journal, process: Rc<RefCell<ProcessContext>>) -> Self {
+        Self { journal, process, origins: FastMap::default(), streams: FastMap::default() }
+    }
+
+    /// Forgets the interned ids, because the program after an exec uses the same keys anew.
+    pub fn forget_ids(&mut self) {
+        (self.origins, self.streams) = Default::default();
+    }
+
     pub fn origin_of(&mut self, call: &Call) -> OriginId {
-        *self.ids.origins.entry((call.function_name(), call.stack)).or_insert_with(|| {
-            let raw = self.keys.frames(call.stack);
-            let frames = raw.iter().map(|(language, raw)| frame(self.journal, *language, raw));
+        *self.origins.entry((call.function_name(), call.stack)).or_insert_with(|| {
+            let raw = self.process.borrow_mut().keys.frames(call.stack);
+            let frames = raw.iter().map(|(language, raw)| frame(&mut self.journal, *language, raw));
             let frames = frames.collect();
             self.journal.origin(call.function_name(), frames)
         })
     }
 
     pub fn python_origin<'s>(&mut self, stack: impl IntoIterator<Item = &'s RawFrame>) -> OriginId {
-        let frames = stack.into_iter().map(|raw| frame(self.journal, Language::Python, raw));
+        let frames = stack.into_iter().map(|raw| frame(&mut self.journal, Language::Python, raw));
         let frames = frames.collect();
         self.journal.origin("", frames)
     }
@@ -64,7 +80,7 @@ impl TrackWriter<'_> {
     /// all share the last.
     pub fn stream(&mut self, handle: impl Into<i128>) -> u16 {
         let handle = handle.into();
-        let streams = &mut self.ids.streams;
+        let streams = &mut self.streams;
         if DEFAULT_STREAMS.contains(&handle) {
             return 0;
         }

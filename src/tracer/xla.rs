@@ -96,7 +96,8 @@ impl XlaPools {
     pub fn allocator(&mut self, journal: &mut TrackWriter, key: u64) -> &mut BfcAllocator {
         let mut pool = Pool::default();
         if !self.knows(key) {
-            let name = BfcName(journal.keys.name(key));
+            let text = journal.process.borrow().keys.name(key).to_owned();
+            let name = BfcName(&text);
             if name.is_main() {
                 self.main = Some(key);
                 pool = self.main_pool(journal);
@@ -105,7 +106,7 @@ impl XlaPools {
                 pool.name = journal.fresh_symbol("XLA pinned");
             } else {
                 pool.kind = PoolKind::Xla;
-                pool.name = journal.journal.symbol(name.0);
+                pool.name = journal.symbol(name.0);
             }
             journal.event(Change::Pool(Box::new(pool.clone())));
         }
