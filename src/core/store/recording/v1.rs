@@ -9,10 +9,10 @@ use std::num::NonZeroU32;
 use serde::Deserialize;
 
 use super::layout::MOST_TRACKS;
-use super::v2::codes::{Codes, Stored as _};
 use super::v2::details::Transfer;
 use super::v2::figures::{Census, Sample, Span};
 use super::v2::records::Put;
+use super::v2::stored::{Codes, Stored as _};
 use crate::model::{
     self, Change, Entry, Event, Exit, FastMap, Frame, Language, ObjectId, Origin, Record, Symbol,
     Time,
@@ -116,11 +116,15 @@ impl Decoder {
                 Stored::Gap(lost) => event(Change::Gap(lost)),
                 Stored::Baseline(count) => event(Change::Baseline(count)),
                 Stored::Outline(text) => {
-                    let span = details::unchanged::<Span>(text)?;
+                    let span = details::unchanged::<Span, _>(text)?;
                     event(Change::Outline(model::Outline { span, events: 0 }.into()))
                 }
-                Stored::Sample(text) => Entry::Sample(details::unchanged::<Sample>(text)?.into()),
-                Stored::Census(text) => Entry::Census(details::unchanged::<Census>(text)?.into()),
+                Stored::Sample(text) => {
+                    Entry::Sample(details::unchanged::<Sample, _>(text)?.into())
+                }
+                Stored::Census(text) => {
+                    Entry::Census(details::unchanged::<Census, _>(text)?.into())
+                }
                 Stored::Output(bytes) => Entry::Output(bytes.into()),
                 Stored::Exit(status) => Entry::Exit(Exit::from_wait_status(status)),
             };

@@ -4,8 +4,8 @@
 //! A later release may add tags, codes and kinds of frame, and append fields to a record. It may
 //! not append to a struct inside a record, which has no length of its own.
 //!
-//! The names of the fields are frozen too wherever a struct has `serde(default)`: version 1's JSON is
-//! read into those.
+//! The names of the fields are frozen too in each `stored_struct!`: version 1's JSON is read into
+//! those.
 
 mod appended;
 mod body;
@@ -17,4 +17,5 @@ pub mod frame;
 pub mod index;
 pub mod payload;
 pub mod records;
+pub mod stored;
 pub mod tracks;

@@ -6,12 +6,12 @@ use std::io::{self, Write};
 use super::layout::{self, LARGEST_FRAME, MOST_TRACKS};
 use super::summarizer::Summarizer;
 use super::summary::Summary;
-use super::v2::codes::Stored;
 use super::v2::figures::Counts;
 use super::v2::frame::{self, FrameKind};
 use super::v2::index::Index;
 use super::v2::payload::Payload;
 use super::v2::records::{self, Tag};
+use super::v2::stored::Stored;
 use crate::model::{Bytes, Entry, Record, Time};
 
 /// A frame ends once it has this many bytes: its header is then nothing, and it still fits a cache.

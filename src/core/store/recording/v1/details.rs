@@ -10,15 +10,15 @@ use serde::de::DeserializeOwned;
 
 use super::texts::{self, POOL_KINDS, PROVENANCES, RESOURCES, SOURCES, coded};
 use crate::model::{self, Basis, Bytes, Coverage, Source};
-use crate::store::recording::v2::codes::{Codes, Stored};
+use crate::store::recording::v2::stored::{Codes, Stored};
 use crate::store::recording::v2::{details, tracks};
 
-fn convert<S: Stored>(stored: S) -> S::Model {
+fn convert<S: Stored<M>, M>(stored: S) -> M {
     stored.read(&mut Codes::default())
 }
 
 /// Reads a record whose fields all have the names and types of version 2's.
-pub fn unchanged<S: Stored + DeserializeOwned>(json: &str) -> Option<S::Model> {
+pub fn unchanged<S: Stored<M> + DeserializeOwned, M>(json: &str) -> Option<M> {
     serde_json::from_str::<S>(json).ok().map(convert)
 }
 

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::codes::{Coded, Codes, Stored};
-use crate::model::{self, Bytes, ObjectId, OriginId, Symbol, Time};
+use super::codes::{Coded, OptionalCode};
+use super::stored::{Codes, Stored, stored_struct};
+use crate::model::{self, Bytes, ObjectId, OriginId, Time};
 
 /// After a `Step`. It has a kernel or a free.
 #[derive(Serialize, Deserialize)]
@@ -96,7 +97,7 @@ impl Sharing {
     pub fn add_to(self, reading: &mut model::Reading, codes: &mut Codes) {
         reading.others = self.others.map(Bytes);
         reading.process_limit = self.limit.and_then(|(by, size, shared)| {
-            let by = codes.read(by)?;
+            let by = Coded::of_code(by).or_else(|| codes.unknown(None))?;
             Some(model::ProcessLimit { by, size: Bytes(size), shared: Bytes(shared) })
         });
     }
@@ -129,45 +130,16 @@ impl Temporary {
     }
 }
 
-/// After a `Refusal`'s temporaries.
-#[derive(Serialize, Deserialize)]
-pub struct Circumstances {
-    stream: Option<u16>,
-    private_pool: u32,
-    in_private_pools: Option<u64>,
-    occasion: Option<u8>,
-    server: Option<u8>,
-    variable: u8,
-    is_of_a_rank: bool,
-    is_followed_by_work: bool,
-}
-
-impl Stored for Circumstances {
-    type Model = model::Circumstances;
-
-    fn of(model: &Self::Model) -> Self {
-        Self {
-            stream: model.stream,
-            private_pool: model.private_pool.0,
-            in_private_pools: model.in_private_pools.map(|size| size.0),
-            occasion: model.occasion.map(Coded::code),
-            server: model.server.map(Coded::code),
-            variable: model.variable.code(),
-            is_of_a_rank: model.is_of_a_rank,
-            is_followed_by_work: model.is_followed_by_work,
-        }
-    }
-
-    fn read(self, codes: &mut Codes) -> Self::Model {
-        model::Circumstances {
-            stream: self.stream,
-            private_pool: Symbol(self.private_pool),
-            in_private_pools: self.in_private_pools.map(Bytes),
-            occasion: self.occasion.and_then(|code| codes.read(code)),
-            server: self.server.and_then(|code| codes.read(code)),
-            variable: codes.read(self.variable).unwrap_or_default(),
-            is_of_a_rank: self.is_of_a_rank,
-            is_followed_by_work: self.is_followed_by_work,
-        }
+stored_struct! {
+    /// After a `Refusal`'s temporaries.
+    struct Circumstances {
+        stream: Option<u16>,
+        private_pool: u32,
+        in_private_pools: Option<u64>,
+        occasion: OptionalCode,
+        server: OptionalCode,
+        variable: u8,
+        is_of_a_rank: bool,
+        is_followed_by_work: bool,
     }
 }

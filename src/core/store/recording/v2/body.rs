@@ -4,10 +4,10 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::appended::{Circumstances, Identities, NvmlNames, Queued, Sharing, Temporary};
-use super::codes::{Codes, Stored};
 use super::details::{Pool, Refusal, Step, Transfer};
 use super::figures::{Census, Sample, Span};
 use super::records::{self, Previous, Put, Tag};
+use super::stored::{Codes, Stored};
 use super::tracks::{Annotation, TrackInfo};
 use crate::model::{self, Change, Event, Outline, Symbol};
 use crate::store::recording::summary::Summary;
@@ -37,24 +37,24 @@ impl<'a> Body<'a> {
         Some(value)
     }
 
-    pub fn convert<S: Stored>(&mut self, stored: S) -> S::Model {
+    pub fn convert<S: Stored<M>, M>(&mut self, stored: S) -> M {
         stored.read(&mut self.codes)
     }
 
-    pub fn read<S: Stored + DeserializeOwned>(&mut self) -> Option<S::Model> {
+    pub fn read<S: Stored<M> + DeserializeOwned, M>(&mut self) -> Option<M> {
         let stored = self.take::<S>()?;
         Some(self.convert(stored))
     }
 
     pub fn annotation(&mut self) -> Option<model::Annotation> {
-        let annotation = self.read::<Annotation>()?;
+        let annotation = self.read::<Annotation, _>()?;
         let name = Symbol(self.take().unwrap_or(0));
         let is_garbage = self.take().unwrap_or(false);
         Some(model::Annotation { name, is_garbage, ..annotation })
     }
 
     pub fn info(&mut self) -> Option<model::TrackInfo> {
-        let mut info = self.read::<TrackInfo>()?;
+        let mut info = self.read::<TrackInfo, _>()?;
         if let Some(names) = self.take::<NvmlNames>() {
             names.add_to(&mut info);
         }
@@ -62,7 +62,7 @@ impl<'a> Body<'a> {
     }
 
     pub fn sample(&mut self) -> Option<model::Sample> {
-        let mut sample = self.read::<Sample>()?;
+        let mut sample = self.read::<Sample, _>()?;
         if let Some(sharing) = self.take::<Sharing>() {
             sharing.add_to(&mut sample.reading, &mut self.codes);
         }
@@ -70,7 +70,7 @@ impl<'a> Body<'a> {
     }
 
     pub fn census(&mut self) -> Option<model::Census> {
-        let mut census = self.read::<Census>()?;
+        let mut census = self.read::<Census, _>()?;
         if let Some(identities) = self.take::<Identities>() {
             identities.add_to(&mut census);
         }
@@ -78,7 +78,7 @@ impl<'a> Body<'a> {
     }
 
     pub fn summary(&mut self) -> Option<Summary> {
-        let summary = self.read::<records::Summary>()?;
+        let summary = self.read::<records::Summary, _>()?;
         Some(Summary { stands_for: self.take().unwrap_or(summary.events), ..summary })
     }
 
@@ -91,25 +91,25 @@ impl<'a> Body<'a> {
                 Change::Put(put.read(previous.id_after(step)?, &mut self.codes))
             }
             Tag::Remove => Change::Remove(previous.id_after(self.take()?)?),
-            Tag::Pool => Change::Pool(self.read::<Pool>()?.into()),
+            Tag::Pool => Change::Pool(self.read::<Pool, _>()?.into()),
             Tag::PoolGone => Change::PoolGone(Symbol(self.take()?)),
-            Tag::Transfer => Change::Transfer(self.read::<Transfer>()?),
+            Tag::Transfer => Change::Transfer(self.read::<Transfer, _>()?),
             Tag::Refusal => {
-                let mut refusal = self.read::<Refusal>()?;
+                let mut refusal = self.read::<Refusal, _>()?;
                 let temporaries = self.take::<Vec<Temporary>>().unwrap_or_default();
                 refusal.temporaries = temporaries.into_iter().map(Temporary::read).collect();
-                refusal.circumstances = self.read::<Circumstances>().unwrap_or_default();
+                refusal.circumstances = self.read::<Circumstances, _>().unwrap_or_default();
                 Change::Refusal(refusal.into())
             }
             Tag::Step => {
-                let mut step = self.read::<Step>()?;
+                let mut step = self.read::<Step, _>()?;
                 step.queued = self.take().and_then(Queued::read);
                 Change::Step(step.into())
             }
             Tag::Gap => Change::Gap(self.take()?),
             Tag::Baseline => Change::Baseline(self.take()?),
             Tag::Outline => {
-                let span = self.read::<Span>()?;
+                let span = self.read::<Span, _>()?;
                 Change::Outline(Outline { span, events: self.take().unwrap_or(0) }.into())
             }
             _ => return None,

@@ -1,17 +1,34 @@
 //! The byte that stands for each value of an enum. A new value takes a new number.
 
+use serde::{Deserialize, Serialize};
+
+use super::stored::{Codes, Stored};
 use crate::model::{
     Addresses, ConfVariable, Direction, Expandable, Framework, Kind, Language, Limiter, Occasion,
     PoolKind, Provenance, Refusals, Remedy, Resource, Role, Source, State, Timing, Verb,
 };
 
+/// An enum whose values each have a frozen byte.
 pub trait Coded: Sized {
     fn code(self) -> u8;
     fn of_code(code: u8) -> Option<Self>;
 }
 
+/// An enum that a field must have names, after `or`, the value that an unknown code reads as.
 macro_rules! codes {
-    ($type:ty: $($variant:ident = $code:literal),+) => {
+    ($type:ident $(or $fallback:ident)?: $($variant:ident = $code:literal),+) => {
+        $(impl Stored<$type> for u8 {
+            #[inline]
+            fn of(model: &$type) -> Self {
+                model.code()
+            }
+
+            #[inline]
+            fn read(self, codes: &mut Codes) -> $type {
+                $type::of_code(self).unwrap_or_else(|| codes.unknown($type::$fallback))
+            }
+        })?
+
         impl Coded for $type {
             #[inline]
             fn code(self) -> u8 {
@@ -32,68 +49,59 @@ macro_rules! codes {
 }
 
 codes! { Limiter: Mps = 0, Cgroup = 1 }
-codes! { Kind:
+codes! { Kind or Range:
     Range = 0, Window = 1, Segment = 2, Block = 3, Host = 4, Pinned = 5, Staging = 6, Managed = 7,
     Stream = 8, Graph = 9, Other = 10
 }
-codes! { State: Live = 0, Pending = 1, Destroyed = 2, Permanent = 3, Busy = 4 }
-codes! { Direction: ToDevice = 0, ToHost = 1, OnDevice = 2, OnHost = 3, Unknown = 4 }
-codes! { Language: Python = 0, Native = 1 }
+codes! { State or Live: Live = 0, Pending = 1, Destroyed = 2, Permanent = 3, Busy = 4 }
+codes! { Direction or Unknown: ToDevice = 0, ToHost = 1, OnDevice = 2, OnHost = 3, Unknown = 4 }
+codes! { Language or Native: Python = 0, Native = 1 }
 codes! { Role:
     Parameter = 0, Gradient = 1, Optimizer = 2, Activation = 3, Temporary = 4, Workspace = 5,
     Input = 6, Output = 7, Other = 8
 }
-codes! { Source:
+codes! { Source or Trace:
     Lab = 0, Trace = 1, Watch = 2, Snapshot = 3, Profile = 4, Dump = 5, Log = 6, Profiler = 7
 }
-codes! { Provenance: Measured = 0, Simulated = 1 }
-codes! { Addresses: None = 0, Own = 1, Whole = 2, Blocks = 3 }
-codes! { Timing: History = 0, Instant = 1, Plan = 2 }
-codes! { Refusals: Seen = 0, Missed = 1, Quoted = 2, NotRecorded = 3 }
+// What is not known to be measured must not pass for it.
+codes! { Provenance or Simulated: Measured = 0, Simulated = 1 }
+codes! { Addresses or None: None = 0, Own = 1, Whole = 2, Blocks = 3 }
+codes! { Timing or Instant: History = 0, Instant = 1, Plan = 2 }
+codes! { Refusals or Missed: Seen = 0, Missed = 1, Quoted = 2, NotRecorded = 3 }
 codes! { Framework:
     PyTorch = 0, Xla = 1, TensorFlow = 2, Vllm = 3, CuPy = 4, Rmm = 5, OnnxRuntime = 6,
     LlamaCpp = 7, Sglang = 8, Ollama = 9, Ray = 10, Mps = 11, XlaTpu = 12, Paddle = 13,
     CudaJl = 14, TensorRt = 15, Nccl = 16
 }
-codes! { ConfVariable: Cuda = 0, Hip = 1, General = 2 }
+codes! { ConfVariable or Cuda: Cuda = 0, Hip = 1, General = 2 }
 codes! { Occasion:
     Weights = 0, KvCache = 1, Batch = 2, GraphCapture = 3, ForeachStep = 4, Loss = 5,
     Workspace = 6, CompiledFunction = 7, SharedMemory = 8, PagingFile = 9, OnChip = 10,
     AfterAssert = 11, Killed = 12, UnifiedMemory = 13
 }
-codes! { PoolKind: Cuda = 0, Graph = 1, Torch = 2, Xla = 3, XlaHost = 4 }
-codes! { Expandable: Off = 0, On = 1, Unsupported = 2, TooOld = 3, RejectedByServer = 4 }
-codes! { Resource: Unknown = 0, Device = 1, Context = 2, Addresses = 3, Pinned = 4, Host = 5 }
+codes! { PoolKind or Cuda: Cuda = 0, Graph = 1, Torch = 2, Xla = 3, XlaHost = 4 }
+codes! { Expandable or Off: Off = 0, On = 1, Unsupported = 2, TooOld = 3, RejectedByServer = 4 }
+codes! { Resource or Unknown:
+    Unknown = 0, Device = 1, Context = 2, Addresses = 3, Pinned = 4, Host = 5
+}
 codes! { Remedy: ExpandableSegments = 0, MaxSplitSize = 1, TensorFlowAsync = 2 }
-codes! { Verb:
+codes! { Verb or Unknown:
     Unknown = 0, Start = 1, Init = 2, Context = 3, Alloc = 4, Free = 5, Pool = 6, Trim = 7,
     Destroy = 8, Stream = 9, Busy = 10, Sync = 11, Wait = 12, Graph = 13, Launch = 14,
     Reserve = 15, Map = 16, Unmap = 17, Host = 18, Touch = 19, Pin = 20, Unpin = 21, Managed = 22,
     Copy = 23, Other = 24, Limit = 25, Restart = 26, Expect = 27, WorkerDied = 28
 }
 
-/// Reads the codes of one record, and remembers whether any came from a later release.
-#[derive(Default)]
-pub struct Codes {
-    pub has_unknown: bool,
-}
+/// The code of an enum that may be absent. A code from a later release reads as absent.
+#[derive(Default, Serialize, Deserialize)]
+pub struct OptionalCode(Option<u8>);
 
-impl Codes {
-    #[inline]
-    pub fn read<T: Coded>(&mut self, code: u8) -> Option<T> {
-        T::of_code(code).or_else(|| self.unknown(None))
+impl<T: Coded + Copy> Stored<Option<T>> for OptionalCode {
+    fn of(model: &Option<T>) -> Self {
+        Self(model.map(Coded::code))
     }
 
-    /// Gives `stand_in` for a code that is not known.
-    pub fn unknown<T>(&mut self, stand_in: T) -> T {
-        self.has_unknown = true;
-        stand_in
+    fn read(self, codes: &mut Codes) -> Option<T> {
+        T::of_code(self.0?).or_else(|| codes.unknown(None))
     }
-}
-
-/// A stored type, and the model's type that it stands for.
-pub trait Stored {
-    type Model;
-    fn of(model: &Self::Model) -> Self;
-    fn read(self, codes: &mut Codes) -> Self::Model;
 }

@@ -138,9 +138,9 @@ impl Decoder {
         let track = self.track.number;
         let entry = match tag {
             Tag::Annotation => Entry::Annotation(ObjectId(body.take()?), body.annotation()?.into()),
-            Tag::Thinned => Entry::Thinned(body.take()?, body.read::<Counts>()?.into()),
+            Tag::Thinned => Entry::Thinned(body.take()?, body.read::<Counts, _>()?.into()),
             Tag::Output => Entry::Output(body.take::<&[u8]>()?.into()),
-            Tag::Exit => Entry::Exit(body.read::<Exit>()?),
+            Tag::Exit => Entry::Exit(body.read::<Exit, _>()?),
             _ => {
                 let event = body.event(tag, &mut self.previous)?;
                 if let Some(passed) = self.tracks.get_mut(track as usize) {
@@ -182,8 +182,8 @@ impl Decoder {
         let number: u32 = body.take()?;
         let entry = match tag {
             Tag::Symbol => Entry::Symbol(body.take::<&str>()?.into()),
-            Tag::Stack => Entry::Stack(body.read::<StackNode>()?),
-            _ => Entry::Origin(body.read::<Origin>()?),
+            Tag::Stack => Entry::Stack(body.read::<StackNode, _>()?),
+            _ => Entry::Origin(body.read::<Origin, _>()?),
         };
         let Some(passed) = self.tracks.get_mut(track as usize) else { return Some(()) };
         let (count, blank) = match tag {

@@ -5,10 +5,10 @@ use std::io;
 use serde::Serialize;
 
 use super::appended::{Circumstances, Identities, NvmlNames, Queued, Sharing, Temporary};
-use super::codes::Stored;
 use super::details::{Pool, Refusal, Step, Transfer};
 use super::figures::{Census, Counts, Sample, Span};
 use super::records::{self, Previous, Put, Tag};
+use super::stored::Stored;
 use super::tracks::{Annotation, Exit, Origin, StackNode, TrackInfo};
 use crate::model::{self, Change, Entry, ObjectId, Time};
 use crate::store::recording::summary::Summary;

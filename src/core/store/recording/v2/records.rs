@@ -4,10 +4,10 @@ use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 
-use super::codes::{Coded, Codes, Stored};
 use super::details::Refusal;
 use super::figures::{Counts, Span};
-use crate::model::{Address, Bytes, Kind, Object, ObjectId, OriginId, State, Symbol, Time};
+use super::stored::{Codes, Stored};
+use crate::model::{Address, Bytes, Object, ObjectId, OriginId, Symbol, Time};
 use crate::store::recording::summary;
 
 /// The tag, the length, the time and a byte more.
@@ -143,8 +143,8 @@ impl Put {
     pub fn of(object: &Object) -> Self {
         Self {
             parent: object.parent.map_or(0, |parent| parent.0.get()),
-            kind: object.kind.code(),
-            state: object.state.code(),
+            kind: u8::of(&object.kind),
+            state: u8::of(&object.state),
             stream: object.stream,
             name: object.name.0,
             pool: object.pool.0,
@@ -161,8 +161,8 @@ impl Put {
         Object {
             id,
             parent: NonZeroU32::new(self.parent).map(ObjectId),
-            kind: codes.read(self.kind).unwrap_or(Kind::Range),
-            state: codes.read(self.state).unwrap_or(State::Live),
+            kind: self.kind.read(codes),
+            state: self.state.read(codes),
             stream: self.stream,
             name: Symbol(self.name),
             pool: Symbol(self.pool),
@@ -186,10 +186,8 @@ pub struct Summary {
     kept_failures: Vec<(u64, Refusal)>,
 }
 
-impl Stored for Summary {
-    type Model = summary::Summary;
-
-    fn of(model: &Self::Model) -> Self {
+impl Stored<summary::Summary> for Summary {
+    fn of(model: &summary::Summary) -> Self {
         let kept = model.kept_failures.iter();
         Self {
             stretch: model.stretch,
@@ -202,7 +200,7 @@ impl Stored for Summary {
         }
     }
 
-    fn read(self, codes: &mut Codes) -> Self::Model {
+    fn read(self, codes: &mut Codes) -> summary::Summary {
         let kept = self.kept_failures.into_iter();
         summary::Summary {
             stretch: self.stretch,
