@@ -3,8 +3,8 @@
 # Usage: run.sh PYTHON..., each of which must be the interpreter itself, and have a GIL.
 set -eu
 cd "$(dirname "$0")/../.."
-program=${GPUMEM_TUI:-$PWD/target/debug/gpumem-tui}
-[ -n "${GPUMEM_TUI:-}" ] || cargo build --locked
+program=${GPUMEM_PROGRAM:-$PWD/target/debug/gpumem-tui}
+[ -n "${GPUMEM_PROGRAM:-}" ] || cargo build --locked
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 
