@@ -27,7 +27,11 @@ impl<T> EventMap<T> {
         T: Clone,
     {
         let mut map = Self::default();
-        track.ids(track.all()).for_each(|id| map.push(id, value.clone()));
+        for (first, slots) in track.pages.held(track.all()) {
+            map.runs.push((first, map.values.len()));
+            map.values.resize(map.values.len() + slots.len(), value.clone());
+            map.end = first + slots.len() as u64;
+        }
         map
     }
 
@@ -48,7 +52,13 @@ impl<T> EventMap<T> {
 
     #[inline]
     fn index_of(&self, id: EventId) -> Option<usize> {
-        let next = self.runs.partition_point(|&(first, _)| first <= id);
+        // Most maps have one run.
+        let is_in_last = self.runs.last()?.0 <= id;
+        let next = if is_in_last {
+            self.runs.len()
+        } else {
+            self.runs.partition_point(|&(first, _)| first <= id)
+        };
         let &(first, start) = self.runs[..next].last()?;
         let end = self.runs.get(next).map_or(self.values.len(), |&(_, start)| start);
         (id - first < (end - start) as u64).then(|| start + (id - first) as usize)

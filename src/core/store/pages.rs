@@ -100,6 +100,11 @@ impl PageTable {
 
     #[inline]
     fn last_run(&self, holds: impl Fn(&EvictedRun) -> bool) -> Option<&EvictedRun> {
+        // Most tracks have no run, and most events of the others come after the last.
+        let last = self.runs.last()?;
+        if holds(last) {
+            return Some(last);
+        }
         self.runs[..self.runs.partition_point(holds)].last()
     }
 
