@@ -1,4 +1,4 @@
-//! The commands, each with its own arguments and the groups of flags that it heeds.
+//! The clap definitions of the subcommands, each with its own arguments and shared flag groups.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -16,7 +16,7 @@ use super::sandbox::SandboxFlags;
 
 /// The first argument of the process that `run` starts to supervise the program.
 pub const SUPERVISOR: &str = "__supervise";
-/// In cells. It is beyond any real terminal, and bounds the size of a picture.
+/// The limit on `--size`, in cells. It exceeds any real terminal, and bounds the size of a picture.
 const LONGEST_SIDE: u16 = 500;
 const FIT_USAGE: &str = "gpumem-tui fit [OPTIONS] SIZE=FILE...
        gpumem-tui fit [OPTIONS] -- PROGRAM... {} ...";
@@ -258,7 +258,7 @@ pub struct CompareArgs {
     pub screen: ScreenFlags,
 }
 
-/// A command with its arguments.
+/// A subcommand with its arguments.
 #[derive(Subcommand)]
 pub enum Command {
     /// Run a script without a screen

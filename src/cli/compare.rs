@@ -30,7 +30,8 @@ fn contender(path: &Path, input: Input, sandbox: &SandboxFlags) -> Result<Conten
 
 pub fn run(arguments: &CompareArgs, usage: &Usage, output: &mut Output) -> Result<ExitCode> {
     let CompareArgs { old, new, sandbox, screen, .. } = arguments;
-    // A gate never waits for a key, since CI often has a terminal.
+    // `--fail-above` never opens the screen, since CI often has a terminal and would wait for a
+    // key.
     let shows_screen = screen.is_wanted() && !arguments.markdown && arguments.fail_above.is_none();
     let load = |path: &Path| files::load_with_progress(&[path.into()], arguments.whole.budget());
     let inputs = [load(old)?, load(new)?];

@@ -1,4 +1,5 @@
-//! `doctor`: gathers what the checks cannot see for themselves, and prints them.
+//! `doctor`: collects facts about the driver, tracer and terminal, runs the checks and prints the
+//! results.
 
 use std::io::{self, IsTerminal};
 

@@ -2,18 +2,18 @@
 
 use std::fmt::Display;
 
-/// Work was given up because this signal came.
+/// The error for work that was interrupted by this signal.
 #[derive(Debug, thiserror::Error)]
 #[error("stopped by signal {0}")]
 pub struct Signalled(pub i32);
 
-/// The usage was wrong, or an input could not be read.
+/// The error for wrong usage or an unreadable input file.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct BadInput(String);
 
 impl BadInput {
-    /// As clap's for wrong arguments. Other failures exit with 1.
+    /// The same exit code as clap uses for wrong arguments. Other failures exit with 1.
     pub const EXIT_CODE: u8 = 2;
 }
 

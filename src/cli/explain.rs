@@ -1,4 +1,4 @@
-//! `explain`: what ran out, in words and as a bar.
+//! `explain`: prints the report of what ran out of memory, and why.
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;

@@ -1,4 +1,4 @@
-//! The explorer, which is also where lessons play.
+//! The default command: the interactive explorer, which also plays lessons.
 
 use std::process::ExitCode;
 

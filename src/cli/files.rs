@@ -34,7 +34,7 @@ fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
     Ok(Box::new(File::open(path).map_err(|error| bad_input(format!("{}: {error}", name(path))))?))
 }
 
-/// A script or a lesson.
+/// Reads a script or a lesson. `-` is standard input.
 pub fn read_text(path: &Path) -> Result<String> {
     formats::read_text(open(path)?).map_err(|error| bad_input(format!("{}: {error}", name(path))))
 }
@@ -47,13 +47,13 @@ pub fn parse_script(path: &Path, text: &str) -> Result<Vec<Line>> {
         .map_err(|mistake| bad_input(format!("{}:{mistake}", name(path))))
 }
 
-/// What a file on the command line turned out to hold.
+/// The contents of an input file: a memory history, or a parsed script.
 pub enum Input {
     History(History),
     Script(Vec<Line>),
 }
 
-/// Several files open together, each with its own tracks.
+/// Loads the files together, each as its own tracks.
 fn load(paths: &[PathBuf], budget: Budget, progress: &Progress) -> Result<Input> {
     match job::load_all(paths, budget, progress).map_err(|error| bad_input(format!("{error:#}")))? {
         Loaded::Text(text) => parse_script(&paths[0], &text).map(Input::Script),
@@ -61,7 +61,7 @@ fn load(paths: &[PathBuf], budget: Budget, progress: &Progress) -> Result<Input>
     }
 }
 
-/// Unknown if any of them is not a plain file.
+/// Returns the files' total size, or `None` if any is not a regular file.
 fn total_size(paths: &[PathBuf]) -> Option<Bytes> {
     let size = |path: &PathBuf| {
         let metadata = path.metadata().ok()?;
@@ -70,8 +70,8 @@ fn total_size(paths: &[PathBuf]) -> Option<Bytes> {
     paths.iter().map(size).sum()
 }
 
-/// While it loads, another thread calls `report` once every `period`, with the bytes read so far and
-/// the size of all the files.
+/// Loads the files while another thread calls `report` every `period`, with the bytes read so far
+/// and the total size.
 pub fn load_reporting(
     paths: &[PathBuf],
     budget: Budget,
@@ -92,7 +92,7 @@ pub fn load_reporting(
     })
 }
 
-/// Keeps a line on standard error up to date, if that is a terminal.
+/// Loads the files, showing a progress line if standard error is a terminal.
 pub fn load_with_progress(paths: &[PathBuf], budget: Budget) -> Result<Input> {
     let progress = Progress::default();
     let is_from_files = paths.iter().all(|path| path.is_file() || job::is_collective(path));
@@ -111,7 +111,7 @@ pub fn load_with_progress(paths: &[PathBuf], budget: Budget) -> Result<Input> {
     loaded
 }
 
-/// Gives one track of a history in brief all its events.
+/// Reloads a partly loaded track from its recording, with all its events.
 pub fn read_whole(track: &mut Track) -> Result<()> {
     let Some(stored_at) = track.stored_at.clone() else { return Ok(()) };
     let mut whole = formats::read_again(&stored_at, Budget::WHOLE, &[], &Progress::default())
@@ -121,7 +121,7 @@ pub fn read_whole(track: &mut Track) -> Result<()> {
     Ok(())
 }
 
-/// Never overwrites a file unasked.
+/// Creates an output file. An existing one is overwritten only with `force`.
 pub fn create(path: &Path, force: bool) -> Result<File> {
     formats::create(path, force).map_err(bad_input)
 }

@@ -1,4 +1,5 @@
-//! `lesson`: the course, one lesson on the screen, or one lesson as JSON, a cast or SVG files.
+//! `lesson`: lists the course, or plays one lesson on the screen or as text, JSON, a cast or SVG
+//! files.
 
 use std::io::Write;
 use std::path::Path;
@@ -81,7 +82,8 @@ fn source(name: &str) -> Result<String> {
     }
 }
 
-/// A file beside the lesson, or else the course's own of that name.
+/// Loads a lesson's recording: the file beside the lesson if there is one, or else the built-in
+/// recording of that name.
 fn recording(lesson_name: &str, name: &str, sandbox: &SandboxFlags) -> Result<History> {
     let path = Path::new(lesson_name).with_file_name(name);
     let is_own = built_in(lesson_name).is_none() && path.exists();

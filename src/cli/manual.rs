@@ -42,7 +42,8 @@ const PAGES: [(&str, &str); 21] = pages!(
     "changelog"
 );
 
-/// One page with all the commands. The usual layout would cite a page for each, and there are none.
+/// Renders a single man page covering all subcommands. clap_mangen's usual layout would refer to a
+/// page per subcommand, and those do not exist.
 fn man_page() -> io::Result<Vec<u8>> {
     let mut page = Vec::new();
     let program = Man::new(Cli::command());

@@ -7,15 +7,16 @@ use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 
 use super::output::{Output, Tone};
 
+/// The state of printing a Markdown page to the terminal, between parser events.
 #[derive(Default)]
 struct Page {
-    /// Of the paragraph, heading, item, cell or code that is being read.
+    /// The text of the current paragraph, heading, list item, table cell or code block.
     text: String,
     cells: Vec<String>,
     rows: Vec<Vec<String>>,
-    /// The next item's number, in a list that has them.
+    /// The next item's number, in an ordered list.
     number: Option<u64>,
-    /// Where the text of the link or picture that is being read starts.
+    /// The offset in `text` at which the current link or image starts.
     link_start: usize,
     link: String,
 }

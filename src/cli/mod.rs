@@ -1,4 +1,4 @@
-//! One file for each subcommand; wiring only.
+//! The command line: parses arguments and dispatches to one module per subcommand.
 
 mod args;
 mod calibrate;
@@ -42,8 +42,8 @@ fn word(words: &[OsString], index: usize) -> &str {
     words.get(index).and_then(|word| word.to_str()).unwrap_or_default()
 }
 
-/// A supervisor gets the rows and columns of its program's terminal, and then the screen's own
-/// arguments. This leaves only those.
+/// If this process is a supervisor, removes its leading arguments and returns the rows and columns
+/// of the program's terminal. What remains is the user's original command line.
 fn take_pane(words: &mut Vec<OsString>) -> Option<(u16, u16)> {
     if word(words, 1) != SUPERVISOR {
         return None;

@@ -1,4 +1,4 @@
-//! Plays a lesson without a screen: as JSON, or as its words and steps.
+//! Plays a lesson without a screen, as plain text or JSON.
 
 use std::process::ExitCode;
 
@@ -36,7 +36,7 @@ pub fn narrate(
     output: &mut Output,
 ) -> Result<ExitCode> {
     let (mut player, mut lines) = Player::start(lesson, Line::restart(), 0);
-    // The session's own start stands in for the opening.
+    // The session has just started, so the lesson's opening `restart` is skipped.
     lines.remove(0);
     loop {
         for line in &lines {
@@ -56,7 +56,8 @@ pub fn narrate(
     }
 }
 
-/// Its JSON has a line for the start, and one for each move.
+/// Plays a lesson that steps through a recording. The JSON has one line for the start and one for
+/// each move.
 pub fn narrate_recording(mut player: Player, history: &History, output: &mut Output) -> Result<()> {
     loop {
         let is_start = player.at == 0 && player.phase == Phase::Before;

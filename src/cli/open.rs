@@ -17,7 +17,7 @@ use super::output::Output;
 use super::script;
 use super::usage::{SCRIPT_FLAGS, Usage};
 
-/// As often as the screen ticks.
+/// The interval between progress updates, equal to the screen's tick.
 const REPORT_EVERY: Duration = Duration::from_millis(100);
 
 pub fn run(arguments: &OpenArgs, usage: &Usage, output: &mut Output) -> Result<ExitCode> {

@@ -1,5 +1,5 @@
-//! Plain output. Everything printed passes through here, so no escape sequence from outside gets
-//! out.
+//! Prints plain-text and JSON output. Everything printed passes through here, so that escape
+//! sequences in untrusted text never reach the terminal.
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 
@@ -24,7 +24,7 @@ pub struct Output {
     writer: BufWriter<Box<dyn Write>>,
     ascii: bool,
     colour: bool,
-    /// Answers are wanted as JSON.
+    /// Whether `--json` was given.
     pub is_json: bool,
     pub width: usize,
 }
@@ -76,7 +76,8 @@ impl Output {
         self.toned(Tone::Plain, line)
     }
 
-    /// Wrapped, with `lead` before the first line and its width of space before the rest.
+    /// Prints a wrapped paragraph, with `lead` before the first line and a matching indent on the
+    /// rest.
     pub fn paragraph(&mut self, tone: Tone, lead: &str, words: &str) -> io::Result<()> {
         self.document(&[Block::Paragraph(Paragraph::new(tone, lead, words))])
     }
@@ -93,7 +94,7 @@ impl Output {
         Ok(())
     }
 
-    /// What ran out in a history, as JSON or as text.
+    /// Diagnoses a history and prints the report, as JSON or as text.
     pub fn report(&mut self, history: &History) -> io::Result<()> {
         let report = diagnose::report(history);
         if self.is_json {
@@ -102,7 +103,7 @@ impl Output {
         self.document(&document::of_report(&report, whatif::saving(history).as_deref()))
     }
 
-    /// Cells that the screen's own code has drawn, and so are safe.
+    /// Prints a ratatui buffer. Our drawing code has already sanitized its cells.
     pub fn picture(&mut self, picture: &Buffer) -> io::Result<()> {
         for row in picture.content.chunks(picture.area.width.max(1).into()) {
             let mut line = String::new();
@@ -122,7 +123,7 @@ impl Output {
         writeln!(self.writer, "{}", text::clean(&serde_json::to_string(value)?))
     }
 
-    /// For text of our own making, which must come out exactly as it is.
+    /// Writes bytes without sanitizing them. Use it only for text that we generated.
     pub fn trusted(&mut self, text: &[u8]) -> io::Result<()> {
         self.writer.write_all(text)
     }
@@ -131,7 +132,7 @@ impl Output {
         self.writer.flush()
     }
 
-    /// A message, to standard error.
+    /// Prints a message to standard error, after the program's name.
     pub fn remark(&self, message: &str) {
         let _ = writeln!(io::stderr(), "gpumem-tui: {}", self.safe(message));
     }

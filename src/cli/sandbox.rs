@@ -21,7 +21,7 @@ fn profile(name: &str) -> Result<Profile> {
     Profile::load(name).map_err(bad_input)
 }
 
-/// The GPU that `--sim` names, for a replay.
+/// Returns the capacity of the GPU that `--sim` names, for a replay.
 pub fn card(sim: Option<&str>) -> Result<Option<Card>> {
     let Some(Profile { constants, .. }) = sim.map(profile).transpose()? else { return Ok(None) };
     let room = constants.total.beyond(constants.init_device + constants.context_device);
@@ -54,7 +54,8 @@ impl SandboxFlags {
         Ok(Target::Simulator(Box::new(profile(self.sim.as_deref().unwrap_or(DEFAULT_PROFILE))?)))
     }
 
-    /// The target, and why it is the simulator if that was not asked for.
+    /// Chooses the real or simulated GPU. If it falls back to the simulator, it also returns the
+    /// reason.
     pub fn target(&self) -> Result<(Target, Option<String>)> {
         if self.sim.is_some() {
             return Ok((self.simulator()?, None));
@@ -73,7 +74,8 @@ impl SandboxFlags {
         Ok(Session::start(target, self.seed, !self.no_aslr, Default::default())?)
     }
 
-    /// This asks the driver for the GPU, so it must not be called on the screen's thread.
+    /// Builds the sandbox's settings. This queries the driver, so it must not be called on the
+    /// screen's thread.
     pub fn lab(&self, interval: Duration) -> Result<lab::Settings> {
         let (target, notice) = self.target()?;
         Ok(lab::Settings {
@@ -87,13 +89,14 @@ impl SandboxFlags {
         })
     }
 
-    /// The line that brings a script to the simulator which these flags ask for.
+    /// Returns the `restart` command equivalent to these flags, or `None` without `--sim`.
     pub fn restart_line(&self) -> Option<Line> {
         let aslr = if self.no_aslr { " aslr=off" } else { "" };
         parse_line(&format!("restart sim={} seed={}{aslr}", self.sim.as_ref()?, self.seed), 0).ok()
     }
 
-    /// A script is played to get its history, on the simulator unless `--gpu` is given.
+    /// Returns the input's history. A script is run to produce one, on the simulator unless `--gpu`
+    /// is given.
     pub fn history(&self, input: Input) -> Result<History> {
         let lines = match input {
             Input::History(history) => return Ok(history),
@@ -107,7 +110,8 @@ impl SandboxFlags {
         Ok(session.history().clone())
     }
 
-    /// As `history`, and `--sim` names the GPU where the file does not.
+    /// Returns the input's history, taking the GPU's capacity from `--sim` for tracks that do not
+    /// record it.
     pub fn history_with_card(&self, input: Input) -> Result<History> {
         let mut history = self.history(input)?;
         if let Some(Profile { name, constants, .. }) =

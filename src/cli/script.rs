@@ -19,13 +19,13 @@ use super::output::{Output, Tone};
 use super::sandbox::SandboxFlags;
 use super::usage::Usage;
 
-/// A verdict starts under the command of its step.
+/// The indent that aligns a verdict with its step's command.
 const VERDICT_INDENT: usize = 5;
 
-/// Prints and records each step of a session as it ends.
+/// Runs script lines in a sandbox session, printing and recording each step as it ends.
 pub struct Runner {
     pub session: Session,
-    /// No command is held back for confirmation.
+    /// Whether `--yes` was given, so that no command needs confirmation.
     always_yes: bool,
     recorder: Recorder,
     file: String,

@@ -1,5 +1,5 @@
-//! Turns a flag that would be ignored into a usage error. The parser knows which flags a command has
-//! at all; this knows which of them a mode of that command leaves without effect.
+//! Rejects flags that would be silently ignored. clap knows which flags a command has; this module
+//! knows which of them have no effect in each mode of that command.
 
 use std::ffi::OsString;
 
@@ -13,14 +13,14 @@ use super::errors::bad_input;
 use super::files::Input;
 use super::flags::{PrintFlags, StyleFlags};
 
-/// The name of the command that has none on the command line.
+/// The name used for the default command, which has no subcommand word.
 const EXPLORER: &str = "gpumem-tui";
-/// These flags do nothing but say how a script runs.
+/// The flags that only affect how a script runs.
 pub const SCRIPT_FLAGS: &str = "--gpu --seed --no-aslr --yes";
 
-/// Commands, a mode of theirs, and the flags that they ignore in it. A mode holds "with" any of its
-/// arguments, or "without" all of them. A flag that asks for what the mode does anyway, as `--once`
-/// does with `--json`, is not listed.
+/// Rows of (commands, mode, flags ignored in that mode). A "with" mode applies if any of its
+/// arguments is given, and a "without" mode if none is. A flag that asks for what the mode does
+/// anyway, as `--once` does with `--json`, is not listed.
 const IGNORED: [(&str, &str, &str); 20] = [
     ("gpumem-tui open watch run compare", "with --once", "--theme"),
     ("gpumem-tui open lesson watch run compare fit", "with --json", "--theme --color"),
@@ -58,7 +58,8 @@ const IGNORED: [(&str, &str, &str); 20] = [
     ),
 ];
 
-/// "--json" for a flag, and "NAME" for a positional argument.
+/// Returns an argument as the user writes it: "--json" for a flag, or "NAME" for a positional
+/// argument.
 fn spelling(argument: &Arg) -> String {
     match (argument.get_long(), argument.get_value_names()) {
         (Some(long), _) => format!("--{long}"),
@@ -83,7 +84,8 @@ pub fn put_command_first(program: &Command, words: &mut [OsString]) {
     }
 }
 
-/// Where the parser has met another command's flag, this says so in place of its general words.
+/// Replaces clap's generic error for another subcommand's flag with one that names the subcommands
+/// that accept it.
 pub fn reword(error: clap::Error, program: &Command, first_word: &str) -> clap::Error {
     let flag = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
     let has_flag = |it: &&Command| it.get_arguments().any(|other| spelling(other) == flag);
@@ -97,12 +99,13 @@ pub fn reword(error: clap::Error, program: &Command, first_word: &str) -> clap::
     clap::Error::raw(ErrorKind::UnknownArgument, words)
 }
 
-/// The command that the user named, and the arguments that they wrote, as against defaults.
+/// The subcommand that the user ran and the arguments given explicitly, used to reject flags that
+/// would be ignored.
 #[derive(Clone)]
 pub struct Usage {
     command: String,
     given: Vec<String>,
-    /// How the command prints. A flag that it does not have is at its default.
+    /// The output flags. Any that the subcommand does not have are at their defaults.
     pub print: PrintFlags,
 }
 
@@ -134,7 +137,7 @@ impl Usage {
         }
     }
 
-    /// Checks all that the command line alone decides.
+    /// Rejects the flags that are known to be ignored from the command line alone.
     pub fn check(&self) -> Result<()> {
         let is_meant = |commands: &str| commands.split(' ').any(|name| name == self.command);
         for (_, mode, flags) in IGNORED.into_iter().filter(|(commands, ..)| is_meant(commands)) {
@@ -155,8 +158,8 @@ impl Usage {
         Ok(())
     }
 
-    /// Checks the flags against the files that were read. `for_scripts` are those which this command
-    /// heeds only when it runs a script.
+    /// Rejects flags that the loaded files make pointless. `for_scripts` lists the flags that this
+    /// command uses only when it runs a script.
     pub fn check_inputs(&self, inputs: &[Input], for_scripts: &str) -> Result<()> {
         if inputs.iter().all(|input| matches!(input, Input::History(_))) {
             return self.reject(for_scripts, "on a file that is not a script");
@@ -175,7 +178,7 @@ impl Usage {
         Ok(())
     }
 
-    /// As `check_inputs`, for one input, which it hands back.
+    /// Runs `check_inputs` on one input, and returns that input.
     pub fn checked(&self, input: Input, for_scripts: &str) -> Result<Input> {
         self.check_inputs(std::slice::from_ref(&input), for_scripts).map(|()| input)
     }

@@ -1,4 +1,4 @@
-//! `watch`: read-only, and with no CUDA context.
+//! `watch`: monitors GPUs and a process, read-only and without creating a CUDA context.
 
 use std::process::ExitCode;
 
@@ -18,7 +18,8 @@ use super::errors::bad_input;
 use super::flags::LiveFlags;
 use super::output::{Output, Tone};
 
-/// The largest of a process's ranges that fit on one screen with the rest of the summary.
+/// How many of a process's largest address ranges are listed, so that the summary fits on one
+/// screen.
 const LISTED_RANGES: usize = 12;
 
 pub fn run(WatchArgs { pid, gpu, live }: &WatchArgs, output: &mut Output) -> Result<ExitCode> {
@@ -34,7 +35,8 @@ pub fn run(WatchArgs { pid, gpu, live }: &WatchArgs, output: &mut Output) -> Res
     screen.run(handle).map(exit_code)
 }
 
-/// A number means what it does to CUDA, which is asked only if its order may not be NVML's.
+/// Resolves `--gpu` to a UUID. A number is a CUDA ordinal, but CUDA is queried only if its order
+/// may differ from NVML's.
 fn chosen_uuid(wanted: &str) -> Result<String> {
     let mut nvml = Patient::default();
     let missing = || format!("--gpu {wanted}: NVML lists no such GPU");
@@ -49,7 +51,8 @@ fn chosen_uuid(wanted: &str) -> Result<String> {
     }
 }
 
-/// Once, unless JSON or a recording is asked for: those go on until the process ends.
+/// Prints one sample. With `--json` or `--record`, and without `--once`, it keeps sampling until
+/// the watched process exits.
 fn print(
     mut watcher: Option<Watcher>,
     only: Option<String>,

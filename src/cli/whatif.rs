@@ -1,4 +1,4 @@
-//! `whatif`: a ranked table of replays.
+//! `whatif`: replays a history under other settings, and prints the results as a ranked table.
 
 use std::fmt::Display;
 use std::io;
@@ -16,9 +16,10 @@ use super::output::{Output, Tone};
 use super::usage::Usage;
 use super::{files, sandbox};
 
-/// As many as two lines can hold.
+/// How many tracks a message lists: about two lines' worth.
 const TRACKS_NAMED: usize = 8;
 
+/// Builds the replay's parameters from `--conf`, `--limit` and `--sim`.
 pub fn question(
     conf: Option<&str>,
     cap: Option<Cap>,
@@ -46,7 +47,7 @@ fn list_of_tracks(history: &History) -> String {
     text::list(named.map(|name| name.trim_end().into()), TRACKS_NAMED)
 }
 
-/// Of the tracks that `--track` and `--gpu` allow, the one that `explain` would speak of.
+/// Chooses the track that `explain` would report on, among those that `--track` and `--gpu` allow.
 fn chosen_track(history: &History, number: Option<usize>, gpu: Option<&str>) -> Result<usize> {
     let is_allowed = |index: usize| {
         let info = &history.tracks[index].info;

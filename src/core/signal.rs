@@ -1,4 +1,4 @@
-//! What the screen, the tracer and the reports agree on about signals.
+//! Signal numbers and exit codes that the screen, the tracer and the reports share.
 
 /// SIGHUP, SIGINT, SIGQUIT and SIGTERM, which end any program on a terminal. Their numbers are the
 /// same on every Unix.

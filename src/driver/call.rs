@@ -1,17 +1,18 @@
-//! Everything that can be asked of a driver.
+//! The calls that can be made to a real or simulated driver.
 
 use std::time::Duration;
 
 use gpumem_core::model::{Address, Bytes, Extent};
 use serde::{Deserialize, Serialize};
 
-/// A pool, stream or event. The default is the default stream.
+/// The driver's opaque handle for a pool, stream or event. The default value is the default stream.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
 pub struct Handle(pub u64);
 
-/// Calls are data so that they can cross to the worker process.
+/// One CUDA driver call, or host memory operation, with its arguments. Calls are data so that they
+/// can be sent to the worker process.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Call {
     Init,
@@ -21,8 +22,9 @@ pub enum Call {
     Alloc(Bytes),
     Free(Address),
     DefaultPool,
-    /// With its `maxSize`.
+    /// Creates a pool with this `maxSize`, where zero means no limit.
     PoolCreate(Bytes),
+    /// Sets a pool's release threshold.
     PoolKeep {
         pool: Handle,
         threshold: Bytes,
@@ -45,6 +47,7 @@ pub enum Call {
     PoolUsed(Handle),
     StreamCreate,
     StreamDestroy(Handle),
+    /// Launches a kernel that keeps a stream busy for `duration`.
     Busy {
         stream: Handle,
         duration: Duration,
@@ -57,7 +60,8 @@ pub enum Call {
         event: Handle,
         wait: bool,
     },
-    /// Returns the address of the graph's allocation, which then stands for the graph.
+    /// Creates a graph that allocates and frees `size` bytes. Returns the allocation's address,
+    /// which then identifies the graph.
     GraphCreate {
         size: Bytes,
         max: Bytes,
@@ -71,11 +75,13 @@ pub enum Call {
     GraphCommitted,
     Reserve(Bytes),
     Unreserve(Extent),
-    /// Creates memory, maps it and sets access.
+    /// Creates physical memory, maps it and enables access (`cuMemCreate`, `cuMemMap`,
+    /// `cuMemSetAccess`).
     Map(Extent),
     Unmap(Extent),
     HostAlloc(Bytes),
     HostFree(Address),
+    /// Writes to every host page of the extent, to make it resident.
     Touch(Extent),
     PinnedAlloc(Bytes),
     PinnedFree(Address),
@@ -90,7 +96,8 @@ pub enum Call {
 }
 
 impl Call {
-    /// The function behind it, or `None` for a query that changes nothing.
+    /// Returns the name of the function that implements the call, or `None` for a query that
+    /// changes nothing.
     pub fn function(&self) -> Option<&'static str> {
         Some(match self {
             Self::FreeMemory | Self::TotalMemory | Self::PoolCommitted(_) | Self::PoolUsed(_) => {

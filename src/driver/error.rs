@@ -1,4 +1,4 @@
-//! Why a call failed.
+//! The errors of driver calls.
 
 use std::borrow::Cow;
 
@@ -7,14 +7,16 @@ use serde::{Deserialize, Serialize};
 /// The result of a driver call, or of work that consists of such calls.
 pub type Result<T, E = DriverError> = std::result::Result<T, E>;
 
-/// Our own type, because cudarc's needs a driver even to be printed.
+/// Why a driver call failed. cudarc's error type is not used, because it needs a driver even to be
+/// printed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{0}")]
 pub enum DriverError {
-    /// By the driver's name for it.
+    /// A CUDA error, identified by the driver's name for it.
     Cuda(Cow<'static, str>),
     /// The driver is too old for the call, or the platform lacks it.
     Unsupported(String),
+    /// The worker process died or was interrupted.
     WorkerGone(String),
     /// One of the tool's guards stopped the call before it was made.
     Refused(String),

@@ -1,11 +1,12 @@
-//! A set of addresses, read and changed by extents.
+//! A set of addresses, stored as merged ranges.
 
 use std::ops::Range;
 
 use gpumem_core::model::{Address, Bytes, Extent};
 use rangemap::RangeSet;
 
-/// Extents that touch are joined. Empty ones, on which `RangeSet` would panic, change nothing.
+/// A set of addresses, stored as ranges that merge when they touch. Empty extents, on which
+/// `RangeSet` would panic, change nothing.
 #[derive(Default)]
 pub struct ExtentSet {
     runs: RangeSet<Address>,
@@ -35,24 +36,24 @@ impl ExtentSet {
         self.size
     }
 
-    /// Lowest first.
+    /// Iterates over the ranges, lowest first.
     pub fn runs(&self) -> impl DoubleEndedIterator<Item = Extent> {
         self.runs.iter().map(extent_of)
     }
 
-    /// The whole runs that overlap or adjoin `extent`, lowest first.
+    /// Returns the whole ranges that overlap or adjoin `extent`, lowest first.
     pub fn touching(&self, extent: Extent) -> Vec<Extent> {
         let around = extent.start.back(Bytes(1))..extent.end() + Bytes(1);
         self.runs.overlapping(around).map(extent_of).collect()
     }
 
-    /// The parts of `extent` that are in the set, lowest first.
+    /// Iterates over the parts of `extent` that are in the set, lowest first.
     pub fn present_in(&self, extent: Extent) -> impl Iterator<Item = Extent> {
         let runs = self.runs.overlapping(extent.range());
         runs.map(move |run| extent_of(run).overlap(extent)).filter(|part| !part.size.is_zero())
     }
 
-    /// The parts of `extent` that are not, lowest first.
+    /// Returns the parts of `extent` that are not in the set, lowest first.
     pub fn missing_from(&self, extent: Extent) -> Vec<Extent> {
         self.runs.gaps(&extent.range()).map(|gap| extent_of(&gap)).collect()
     }

@@ -1,4 +1,5 @@
-//! The holes of an address space, so that finding one takes no longer when there are many.
+//! An index of the free ranges (holes) of an address space, in which a search takes no longer when
+//! there are many.
 
 use gpumem_core::model::{Address, Bytes, Extent};
 
@@ -8,7 +9,8 @@ const TOP_BIT: u64 = 1 << (u64::BITS - 1);
 const UPWARDS: [usize; 2] = [0, 1];
 const DOWNWARDS: [usize; 2] = [1, 0];
 
-/// The holes whose starts share some leading bits. The next bit divides them into halves.
+/// A node of a binary trie over the start addresses of holes. It records the largest hole below it,
+/// and the next address bit selects a child.
 #[derive(Default)]
 struct Branch {
     largest: Bytes,
@@ -16,7 +18,8 @@ struct Branch {
 }
 
 impl Branch {
-    /// Gives the hole at `start` a size, or with zero forgets it. `bit` divides this branch.
+    /// Sets the size of the hole at `start`, or removes it if `size` is zero. `bit` is the address
+    /// bit that selects this node's child.
     fn set(&mut self, start: Address, bit: u64, size: Bytes) {
         if bit == 0 {
             self.largest = size;
@@ -42,13 +45,16 @@ impl Branch {
     }
 }
 
+/// The parameters of a search for a hole: the size wanted, the direction, and a placement rule.
 struct Search<'a> {
     size: Bytes,
     order: [usize; 2],
-    /// Where the request would start in a hole, if it may lie there.
+    /// Returns where the request would start in a hole, or `None` if it cannot go there.
     place: &'a dyn Fn(Extent) -> Option<Address>,
 }
 
+/// The free ranges of a virtual address space, indexed to find the lowest or highest one that fits
+/// a size.
 pub struct FreeSpace {
     bounds: Extent,
     holes: ExtentSet,
@@ -56,7 +62,8 @@ pub struct FreeSpace {
 }
 
 impl FreeSpace {
-    /// All of it is free at first. What lies beyond `bounds` never is.
+    /// Creates a space in which everything inside `bounds` is free. Addresses outside them are
+    /// never free.
     pub fn new(bounds: Extent) -> Self {
         let mut space = Self { bounds, holes: ExtentSet::default(), index: Branch::default() };
         space.give(bounds);
@@ -71,7 +78,7 @@ impl FreeSpace {
         Some(self.index.largest).filter(|size| !size.is_zero())
     }
 
-    /// Joined, and lowest first.
+    /// Returns the occupied parts of `extent`, merged and lowest first.
     pub fn taken_in(&self, extent: Extent) -> Vec<Extent> {
         self.holes.missing_from(extent.overlap(self.bounds))
     }
@@ -98,7 +105,7 @@ impl FreeSpace {
         }
     }
 
-    /// The lowest aligned place for `size`, from `floor` up.
+    /// Returns the lowest aligned address at or above `floor` where `size` fits.
     pub fn lowest_fit(&self, floor: Address, size: Bytes, alignment: Bytes) -> Option<Address> {
         let place = &|hole: Extent| {
             let start = hole.start.max(floor).align_up(alignment);
@@ -107,7 +114,7 @@ impl FreeSpace {
         self.index.find(0, TOP_BIT, &Search { size, order: UPWARDS, place })
     }
 
-    /// The highest aligned place for `size` that ends by `ceiling`.
+    /// Returns the highest aligned address where `size` fits and ends at or below `ceiling`.
     pub fn highest_fit(&self, ceiling: Address, size: Bytes, alignment: Bytes) -> Option<Address> {
         let place = &|hole: Extent| {
             let end = hole.end().min(ceiling);

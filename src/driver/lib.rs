@@ -1,5 +1,6 @@
-//! Two narrow traits: `Driver` for CUDA's calls, and `Machine` for what surrounds them.
-//! `cuda` implements both for real, and `sim` from a profile.
+//! Access to a GPU through two narrow traits: `Driver` for CUDA's calls, and `Machine` for the
+//! process and host around them. `cuda` implements both on a real GPU, and `sim` simulates both
+//! from a profile.
 
 pub mod allocators;
 mod call;
@@ -20,13 +21,15 @@ pub use extent_set::ExtentSet;
 pub use free_space::FreeSpace;
 use gpumem_core::model::{Address, Bytes, Ending, Extent, Reading, Time, TrackInfo};
 
-/// The unit of device memory, and of virtual-memory mappings.
+/// The granularity of device memory and of virtual-memory mappings.
 pub const PAGE: Bytes = Bytes::mib(2);
-/// What `cuMemAlloc` and pools round a block to.
+/// The multiple to which `cuMemAlloc` and pools round a block's size.
 pub const ALIGNMENT: Bytes = Bytes(512);
 
+/// Executes CUDA driver calls, on a real GPU or in the simulator.
 pub trait Driver {
-    /// Makes one call. The number is the address, handle or figure that it returns, if any.
+    /// Makes one call, and returns the address, handle or number that it produces, or 0 if there is
+    /// none.
     fn call(&mut self, call: Call) -> Result<u64>;
 
     fn address(&mut self, call: Call) -> Result<Address> {
@@ -42,72 +45,83 @@ pub trait Driver {
     }
 }
 
-/// How the driver sizes pools. It does not report this, so on a real GPU these are inferred.
+/// How the driver sizes its stream-ordered memory pools. It does not report this, so on a real GPU
+/// the values are inferred.
 #[derive(Clone, Copy, Debug)]
 pub struct PoolRules {
-    /// The step in which a pool commits memory.
+    /// The granularity in which a pool commits memory.
     pub chunk: Bytes,
-    /// A pool's window is this many times its capacity.
+    /// A pool reserves this many times its capacity in virtual address space.
     pub window_factor: u64,
     pub smallest_window: Bytes,
 }
 
 impl PoolRules {
-    /// The most that a pool can commit. A `max` of zero is CUDA's way to ask for no limit.
+    /// Returns the most that a pool can commit. A `max` of zero is CUDA's way to ask for no limit.
     pub fn capacity(&self, max: Bytes, card: Bytes) -> Bytes {
         let size = if max.is_zero() { card } else { max };
         size.round_up(self.chunk)
     }
 
-    /// The addresses that a pool reserves.
+    /// Returns how much virtual address space a pool reserves.
     pub fn window(&self, max: Bytes, card: Bytes) -> Bytes {
         (self.capacity(max, card) * self.window_factor).max(self.smallest_window)
     }
 }
 
-/// A region of the address space, and the ranges that are now in it, sorted and joined.
+/// An update to part of a process's address map: a region, and the ranges now mapped in it, sorted
+/// and merged.
 pub struct MapPart {
     pub region: Extent,
     pub ranges: Vec<Extent>,
 }
 
+/// Everything that the sandbox needs apart from CUDA calls: the clock, the process's address map
+/// and limits, host memory, and other processes on the GPU.
 pub trait Machine {
+    /// Describes the GPU and the process, as the metadata for a new track.
     fn identity(&self) -> TrackInfo;
     fn pool_rules(&self) -> PoolRules;
     fn now(&self) -> Time;
     fn sleep(&mut self, duration: Duration);
-    /// Time spent inside driver calls so far.
+    /// Returns the time spent inside driver calls so far.
     fn call_time(&self) -> Duration;
-    /// The process's address ranges, sorted and joined.
+    /// Returns the process's mapped address ranges, sorted and merged.
     fn maps(&mut self) -> Option<Vec<Extent>>;
-    /// The parts of `maps` that may have changed since this was last asked.
+    /// Returns the parts of `maps` that may have changed since the last call.
     fn take_changed_maps(&mut self) -> Option<Vec<MapPart>> {
         Some(vec![MapPart { region: Extent::EVERYWHERE, ranges: self.maps()? }])
     }
-    /// The pools whose figures may have changed since this was last asked. `None` if any may have.
+    /// Returns the pools whose figures may have changed since the last call, or `None` if any may
+    /// have.
     fn take_changed_pools(&mut self) -> Option<Vec<Handle>> {
         None
     }
-    /// The figures that need no CUDA call.
+    /// Reads the memory figures that need no CUDA call.
     fn reading(&mut self) -> Reading;
-    /// Where the GPU shares the host's memory, a margin that is never to be taken is left out.
+    /// Returns the available host memory. If the GPU shares the host's memory, a safety margin is
+    /// subtracted.
     fn host_available(&mut self) -> Option<Bytes>;
-    /// Whether device memory comes out of `host_available` too.
+    /// Returns whether device memory also comes out of `host_available`.
     fn shares_host_memory(&self) -> bool {
         false
     }
+    /// Limits the process's virtual address space, as `ulimit -v` does.
     fn limit_addresses(&mut self, limit: Bytes) -> Result<()>;
     /// Starts a second process that holds device memory.
     fn start_other(&mut self, size: Bytes) -> Result<Handle>;
+    /// Stops a process that `start_other` started.
     fn stop_other(&mut self, other: Handle);
-    /// Whether someone else's process uses the GPU.
+    /// Returns whether someone else's process uses the GPU.
     fn is_shared(&mut self) -> bool;
-    /// Whether one context locks all other processes out.
+    /// Returns whether the GPU is in exclusive compute mode, where one context locks all other
+    /// processes out.
     fn is_exclusive(&self) -> bool;
-    /// How the process ended, if it has.
+    /// Returns how the process ended, if it has.
     fn death(&mut self) -> Option<Ending>;
 }
 
+/// A real or simulated GPU for the sandbox to run on: both a `Driver` and a `Machine`.
 pub trait Backend: Driver + Machine {}
 
 impl<T: Driver + Machine> Backend for T {}

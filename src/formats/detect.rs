@@ -1,34 +1,36 @@
-//! Tells kinds of file by their names and their first bytes.
+//! Detects a file's format from its name and its first bytes.
 
 use std::path::Path;
 
 use super::logs::refusal_in;
 use crate::script;
 
-/// Text may have this many stray control bytes, or one in every so many. Random bytes have one in
-/// ten, and ASCII saved as UTF-16 has one in two.
+/// Text may contain this many stray control bytes, or one per `BYTES_PER_CONTROL` if that is more.
+/// Random bytes have one in ten, and ASCII saved as UTF-16 has one in two.
 const STRAY_CONTROLS: usize = 2;
 const BYTES_PER_CONTROL: usize = 50;
-/// Meant to be enough that one typo is a small share of them.
+/// How many statements are examined to recognise a script: enough that one typo is a small share.
 const STATEMENTS_JUDGED: usize = 20;
 
 pub(super) fn is_gzip(head: &[u8]) -> bool {
     head.starts_with(b"\x1f\x8b")
 }
 
-/// Of protocol 2 to 5.
+/// Whether the bytes start a pickle of protocol 2 or later.
 pub(super) fn is_pickle(head: &[u8]) -> bool {
-    // One of a later protocol is known by its first opcode, so that its reader can say so.
+    // A protocol above 5 is recognised by its first opcode, so that the reader can report it as too
+    // new.
     matches!(head, [0x80, 2..=5, ..] | [0x80, 6..=u8::MAX, 0x95 | b'}' | b']', ..])
 }
 
-/// A profile has no magic. These are the tags of its sample types, its samples and its strings.
+/// Whether the bytes could start a pprof profile. The format has no magic number, so this checks
+/// for the protobuf tags of its sample types, samples and strings.
 pub(super) fn may_be_profile(head: &[u8]) -> bool {
     matches!(head, [0x0a | 0x12 | 0x32, ..])
 }
 
 pub(super) fn is_binary(head: &[u8]) -> bool {
-    // Logs have those from the bell to the carriage return, and escapes.
+    // Logs legitimately contain BEL through CR, and ESC, so those are not counted.
     let controls = head.iter().filter(|byte| matches!(byte, 0..=6 | 14..=26 | 28..=31)).count();
     controls > STRAY_CONTROLS.max(head.len() / BYTES_PER_CONTROL)
 }
@@ -46,7 +48,8 @@ pub fn is_script(path: &Path, start: &str) -> bool {
     has_ending(path, "gpumem") || is_mostly_commands(start) && !quotes_a_refusal(start)
 }
 
-/// Half of its first statements start with one of our verbs, so a typo does not make it a log.
+/// Whether at least half of the first statements start with a script verb. One typo therefore does
+/// not turn a script into a log.
 fn is_mostly_commands(start: &str) -> bool {
     let statements = script::lines(start).flat_map(script::statements).take(STATEMENTS_JUDGED);
     let (known, unknown): (Vec<_>, Vec<_>) = statements
@@ -55,7 +58,8 @@ fn is_mostly_commands(start: &str) -> bool {
     !known.is_empty() && known.len() >= unknown.len()
 }
 
-/// Prose can start with our verbs too, and then its other lines hold an out-of-memory error.
+/// Whether the lines that are not script commands contain an OOM message. A pasted report can have
+/// lines that happen to start with script verbs.
 fn quotes_a_refusal(start: &str) -> bool {
     let is_ours = |line: &str| {
         line.contains("expect ")

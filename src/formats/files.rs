@@ -12,7 +12,8 @@ use gpumem_core::store::recording::{Budget, StoredAt};
 use crate::job::name;
 use crate::progress::Progress;
 
-/// Never overwrites a file unasked. A device or a pipe is not a file to lose.
+/// Creates an output file. An existing regular file is overwritten only with `force`; a device or a
+/// pipe is always accepted.
 pub fn create(path: &Path, force: bool) -> Result<File> {
     let is_special =
         path.metadata().is_ok_and(|existing| !existing.is_file() && !existing.is_dir());
@@ -25,7 +26,7 @@ pub fn create(path: &Path, force: bool) -> Result<File> {
     })
 }
 
-/// Reads a track from its file, with the events round `viewed` in detail.
+/// Reloads a track from its recording, with full detail around the events in `numbers`.
 pub fn read_again(
     stored_at: &StoredAt,
     budget: Budget,

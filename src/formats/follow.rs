@@ -14,13 +14,16 @@ use same_file::Handle;
 
 use crate::job;
 
-/// As long as the screen waits between two frames of a flood.
+/// How long to sleep when no file has new data. It equals the screen's frame interval under heavy
+/// load.
 const PAUSE: Duration = Duration::from_millis(40);
-/// For new and replaced files. Each look costs a shared file system a few requests for each file.
+/// How often to check for new and replaced files. Each check costs a shared file system a few
+/// requests per file.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// So many bytes have times, addresses or a checksum, which no other recording has in that place.
+/// How many bytes identify a recording. This many always include times, addresses or a checksum,
+/// which no other recording has at the same offset.
 const FINGERPRINT: u64 = 64;
-/// In one message, of what a file already had.
+/// How many of a file's existing records are sent in one update.
 const BATCH: usize = 16_384;
 
 fn bytes_at(mut file: &File, offset: u64) -> io::Result<Vec<u8>> {
@@ -30,10 +33,11 @@ fn bytes_at(mut file: &File, offset: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Tells a file that has only grown from one that was replaced, or written over.
+/// A file's handle and last bytes, used to tell a file that only grew from one that was replaced or
+/// overwritten.
 struct Identity {
     handle: Handle,
-    /// Its last bytes when it was looked at, and where they start.
+    /// The file's last bytes at the time of the check. They start at `offset`.
     tail: Vec<u8>,
     offset: u64,
 }
@@ -50,16 +54,18 @@ impl Identity {
     }
 }
 
-/// Each file numbers its own tracks, so they are renumbered as they open.
+/// Maps one file's track numbers to those of the combined history, since each file counts from 0.
 #[derive(Default)]
 struct Numbers {
+    /// The combined number of each of the file's tracks.
     of_tracks: Vec<u32>,
-    /// The latest of its first track, which bears the note on what was skipped.
+    /// The latest info of the file's first track, which carries the note about skipped records.
     first_info: Option<Box<TrackInfo>>,
 }
 
 impl Numbers {
-    /// `tracks` counts those of all the files.
+    /// Gives a record its combined track number. `tracks` is the number of tracks in all files so
+    /// far.
     fn renumber(&mut self, record: Record, tracks: &mut u32) -> Record {
         if let Entry::Info(info) = &record.entry {
             if record.track as usize == self.of_tracks.len() {
@@ -75,18 +81,19 @@ impl Numbers {
     }
 }
 
+/// One growing recording and its open reader.
 struct Followed {
     path: PathBuf,
-    /// A pipe has none.
+    /// `None` for a pipe.
     identity: Option<Identity>,
     reader: Reader<File>,
     numbers: Numbers,
-    /// It is damaged, and is only watched for being replaced.
+    /// A damaged file is no longer read, only watched for replacement.
     is_given_up: bool,
 }
 
 impl Followed {
-    /// With what a long file has so far.
+    /// Opens a recording, and also returns the history that a long file already contains.
     fn open(path: &Path, budget: Budget) -> io::Result<(Self, History)> {
         let file = File::open(path)?;
         let (identity, (history, reader)) = if file.metadata()?.is_file() {
@@ -107,7 +114,8 @@ impl Followed {
         ))
     }
 
-    /// By a job that has started again, or by `--record-limit`. A file that is only gone is not.
+    /// Whether the file was replaced since the last check, by a restarted job or by
+    /// `--record-limit`. A deleted file does not count.
     fn is_replaced(&mut self) -> bool {
         let Some(earlier) = &mut self.identity else { return false };
         let Ok(now) = File::open(&self.path).and_then(Identity::of) else { return false };
@@ -116,7 +124,7 @@ impl Followed {
         is_replaced
     }
 
-    /// Says whether there was a frame.
+    /// Appends the next frame's records, and returns whether a frame was available.
     fn read_frame(&mut self, tracks: &mut u32, records: &mut Vec<Record>) -> io::Result<bool> {
         let numbers = &mut self.numbers;
         let has_frame =
@@ -132,18 +140,19 @@ impl Followed {
     }
 }
 
-/// What has happened to the files that are followed.
+/// A change in the recordings that `open --follow` is reading.
 pub enum Update {
     Records(Vec<Record>),
     /// A file was written anew, so the records of all the files will come again.
     Replaced,
-    /// One of several files can be read no further. The text says which, and why.
+    /// One of several files cannot be read any further. The message says which, and why.
     Damaged(String),
 }
 
-/// The recordings that are followed together, as the tracks of one history.
+/// Reads a set of growing recordings, like `tail -f`, and merges them into the tracks of one
+/// history.
 pub struct Following {
-    /// As the user gave them.
+    /// The files, folders and glob patterns from the command line.
     paths: Vec<PathBuf>,
     files: Vec<Followed>,
     tracks: u32,
@@ -154,7 +163,8 @@ fn problem(path: &Path, error: impl std::fmt::Display) -> anyhow::Error {
 }
 
 impl Following {
-    /// A file that is named must be there. A folder's or a pattern's may come later.
+    /// Checks that each explicitly named file exists. Files in a folder or matching a pattern may
+    /// appear later.
     pub fn begin(paths: Vec<PathBuf>) -> Result<Self> {
         for path in paths.iter().filter(|path| !job::is_collective(path)) {
             path.metadata().map_err(|error| problem(path, error))?;
@@ -180,7 +190,7 @@ impl Following {
         Ok(listed.into_iter().unique().collect())
     }
 
-    /// Opens the files that are new, and all of them again if one was replaced.
+    /// Opens any new files. If one was replaced, reopens all of them.
     fn look(&mut self, send: &dyn Fn(Update) -> bool) -> Result<()> {
         if self.files.iter_mut().any(Followed::is_replaced) {
             self.start_over(send);
@@ -209,14 +219,14 @@ impl Following {
         send(Update::Replaced);
     }
 
-    /// A frame of each file that has one. `None` if none has.
+    /// Reads one frame from each file that has one. Returns `None` if none has.
     fn read_round(&mut self, send: &dyn Fn(Update) -> bool) -> Result<Option<Vec<Record>>> {
         let mut records = Vec::new();
         let mut has_read = false;
         for file in self.files.iter_mut().filter(|file| !file.is_given_up) {
             match file.read_frame(&mut self.tracks, &mut records) {
                 Ok(has_frame) => has_read |= has_frame,
-                // What is written over a file looks like damage.
+                // Overwriting a file in place looks like damage to its reader.
                 Err(_) if file.is_replaced() => {
                     self.start_over(send);
                     return Ok(None);

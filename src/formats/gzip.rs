@@ -1,17 +1,18 @@
-//! Unpacks gzip, and stops a small file that unpacks without end.
+//! Decompresses gzip, with protection against decompression bombs.
 
 use std::io::{self, Read, Take};
 
 use flate2::read::MultiGzDecoder;
 
-/// So much is unpacked whatever it came from.
+/// This many bytes are always decompressed, whatever the compression ratio.
 const ALLOWANCE: u64 = 1 << 30;
-/// Beyond that, this many bytes for each packed one. Logs and traces pack to about a twentieth, and
-/// one line repeated for ever to a three-hundredth or less.
+/// The compression ratio allowed beyond `ALLOWANCE`. Logs and traces compress about 20:1, and an
+/// endlessly repeated line 300:1 or more.
 const HIGHEST_RATIO: u64 = 200;
 
+/// A gzip decoder that fails once the output is implausibly large for its input.
 pub struct Unpacked<R> {
-    /// `Take` counts the packed bytes.
+    /// `Take` is used only to count the compressed bytes.
     decoder: MultiGzDecoder<Take<R>>,
     unpacked: u64,
 }

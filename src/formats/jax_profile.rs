@@ -1,4 +1,4 @@
-//! `jax.profiler.save_device_memory_profile`: a pprof file of the arrays that are alive.
+//! Reads the pprof file of live arrays that `jax.profiler.save_device_memory_profile` writes.
 
 use std::collections::BTreeMap;
 
@@ -7,16 +7,17 @@ use gpumem_core::model::{Address, Bytes, Extent, FastMap, Kind, Object, Source, 
 use gpumem_core::store::{History, Journal};
 use prost::Message;
 
-/// Decoding can take forty times a file's size. A real one has a sample for each stack, and stays
-/// far below this.
+/// The size limit in bytes. Decoding can take 40 times a file's size. A real profile has one sample
+/// per stack, and stays far below this.
 pub const LARGEST: u64 = 32 << 20;
 /// Beyond this many objects, a sample's equal buffers are shown as one.
 const MOST_OBJECTS: u64 = 1_000_000;
-/// Far more than a machine has. Each device costs a track.
+/// A sanity limit, far above any real machine, since each device becomes a track.
 const MOST_DEVICES: usize = 1024;
 /// Python's default limit on recursion.
 const DEEPEST_STACK: usize = 1000;
 
+/// The fields that we read of pprof's top-level `Profile` message.
 #[derive(Message)]
 struct Profile {
     #[prost(message, repeated, tag = 2)]
@@ -29,18 +30,19 @@ struct Profile {
     strings: Vec<String>,
 }
 
+/// pprof's `Sample` message: the live buffers that share one stack and one set of labels.
 #[derive(Message)]
 struct Sample {
     #[prost(uint64, repeated, tag = 1)]
     locations: Vec<u64>,
-    /// The count, then the bytes of all of them together.
+    /// The number of buffers, then their total size in bytes.
     #[prost(int64, repeated, tag = 2)]
     values: Vec<i64>,
     #[prost(message, repeated, tag = 3)]
     labels: Vec<Label>,
 }
 
-/// Both are positions among the strings.
+/// pprof's `Label` message. Its key and value are indexes into the string table.
 #[derive(Message)]
 struct Label {
     #[prost(uint64, tag = 1)]
@@ -49,6 +51,7 @@ struct Label {
     text: u64,
 }
 
+/// pprof's `Line` message: a function id and a source line number.
 #[derive(Message)]
 struct Line {
     #[prost(uint64, tag = 1)]
@@ -57,6 +60,7 @@ struct Line {
     number: u64,
 }
 
+/// pprof's `Location` message: one stack frame, which samples refer to by id.
 #[derive(Message)]
 struct Location {
     #[prost(uint64, tag = 1)]
@@ -65,6 +69,7 @@ struct Location {
     lines: Vec<Line>,
 }
 
+/// pprof's `Function` message. Its name and file are indexes into the string table.
 #[derive(Message)]
 struct Function {
     #[prost(uint64, tag = 1)]
@@ -80,7 +85,7 @@ impl Profile {
         self.strings.get(index as usize).map_or("", String::as_str)
     }
 
-    /// Empty where the sample has no such label.
+    /// Returns the value of a sample's label, or an empty string if it has none.
     fn label(&self, sample: &Sample, key: &str) -> &str {
         let label = sample.labels.iter().find(|label| self.string(label.key) == key);
         label.map_or("", |label| self.string(label.text))
@@ -122,7 +127,7 @@ pub fn read(bytes: &[u8]) -> Result<History> {
     let mut objects = 0;
     for sample in &profile.samples {
         let &[count, size] = &sample.values[..] else { continue };
-        // The other kind is compiled executables.
+        // The only other kind of sample is a compiled executable.
         let is_buffer = matches!(profile.label(sample, "kind"), "buffer" | "");
         if !is_buffer || count < 1 || size < 0 {
             continue;

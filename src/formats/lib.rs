@@ -1,4 +1,5 @@
-//! One file or folder for each format, in or out.
+//! Readers and writers for snapshots, profiles, XLA dumps, logs, scripts and exports, with one
+//! module per format.
 
 mod detect;
 pub mod document;

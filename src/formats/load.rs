@@ -1,4 +1,4 @@
-//! Unpacks a file, and hands it to the reader for its kind.
+//! Decompresses a file, detects its format and passes it to the right reader.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
@@ -12,32 +12,35 @@ use super::progress::Progress;
 use super::text::{self, ENCODINGS, LARGEST_TEXT};
 use super::{detect, foreign, gzip, jax_profile, logs, memory_viz, profiler, torch, xla_dump};
 
-/// How much of a file its kind is told by.
+/// How many leading bytes are used to detect the format.
 const HEAD: u64 = 1 << 16;
-/// It is held in memory whole.
+/// The size limit for an XLA dump, which is read into memory whole.
 const LARGEST_DUMP: u64 = 256 << 20;
-/// This makes /dev/zero end.
+/// The limit on skipped zero bytes, so that reading /dev/zero terminates.
 const LONGEST_HOLE: u64 = 1 << 30;
-/// More zeros than any file that we read starts with.
+/// A prefix that marks a sparse file's hole: no supported format starts with this many zeros.
 const HOLE: &[u8] = &[0; 8];
 const HOLE_BUFFER: usize = 1 << 20;
 
+/// What a loaded file contained: a memory history, or the text of a script.
 pub enum Loaded {
     History(History),
     /// Text that `is_ours` claimed: a script or a lesson.
     Text(String),
 }
 
+/// A file's bytes, possibly behind a decompressor or a text decoder.
 type Input<'a> = Box<dyn Read + 'a>;
 
-/// The first bytes, and the whole input again.
+/// Returns the first bytes, and a stream that still starts from the beginning.
 fn peek(mut input: Input) -> io::Result<(Vec<u8>, Input)> {
     let mut head = Vec::new();
     input.by_ref().take(HEAD).read_to_end(&mut head)?;
     Ok((head.clone(), Box::new(Cursor::new(head).chain(input))))
 }
 
-/// A log that was rotated under its writer starts with a hole of zeros.
+/// Skips leading zeros. A log that was truncated by rotation while its writer had it open starts
+/// with them.
 fn past_zeros(input: Input) -> io::Result<Input> {
     let mut input = BufReader::with_capacity(HOLE_BUFFER, input);
     let mut skipped = 0;
@@ -64,7 +67,8 @@ fn whole_text(input: Input, most: u64) -> Result<String> {
     Ok(String::from_utf8_lossy(&whole(input, most)?).into())
 }
 
-/// As `load`, but a recording with more events than the budget is read in place.
+/// Loads a file by path. A recording with more events than `budget` is read in place; anything else
+/// goes through `load`.
 pub fn load_file(
     path: &Path,
     budget: Budget,
@@ -85,7 +89,8 @@ pub fn load_file(
     load(file, progress, is_ours)
 }
 
-/// A file of a kind that is not read gives an error that downcasts to `Unsupported`.
+/// Detects a stream's format and reads it. `is_ours` recognises a script or lesson from its first
+/// text. An unsupported format gives an error that downcasts to `UnsupportedFormat`.
 pub fn load<'a>(
     input: impl Read + 'a,
     progress: &Progress,
@@ -122,7 +127,7 @@ fn load_binary(head: &[u8], input: Input) -> Result<History> {
     if !detect::may_be_profile(head) {
         bail!(foreign::UNKNOWN_BINARY);
     }
-    // Text can start as a profile does: with a new line, or with the 2 of a date.
+    // Text can begin with the same byte as a pprof profile: a newline, or the 2 of a date.
     whole(input, jax_profile::LARGEST).and_then(|bytes| jax_profile::read(&bytes)).map_err(
         |error| anyhow!("this is binary data, and no sound JAX profile ({error:#}). {ENCODINGS}"),
     )

@@ -1,4 +1,5 @@
-//! The page that `torch.cuda._memory_viz` writes, which holds a snapshot's pickle in base64.
+//! Reads the HTML page that `torch.cuda._memory_viz` writes, which embeds a snapshot pickle in
+//! base64.
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::sync::LazyLock;
@@ -14,9 +15,11 @@ use super::{detect, torch};
 use crate::pattern::pattern;
 
 const BUFFER: usize = 1 << 16;
-/// PyTorch writes one. The page takes a list, which people fill with the ranks of a job.
+/// PyTorch embeds one snapshot, but the page accepts a list, which users fill with the ranks of a
+/// job.
 const MOST_SNAPSHOTS: usize = 64;
-/// For all that is not a snapshot. A browser that saves the page adds what it has drawn.
+/// The limit on the bytes outside the snapshots. A page saved from a browser also contains what was
+/// drawn.
 const MOST_MARKUP: u64 = 256 << 20;
 const KEY: &[u8] = b"base64\"";
 
@@ -31,7 +34,7 @@ pub fn recognises(start: &str) -> bool {
     start.starts_with('<') && FILE_LIST.is_match(start)
 }
 
-/// The text up to the next quote.
+/// A reader that ends at the next double quote.
 struct Quoted<R>(R);
 
 impl<R: BufRead> Read for Quoted<R> {
@@ -48,7 +51,7 @@ impl<R: BufRead> Read for Quoted<R> {
     }
 }
 
-/// Moves into the value of the next `"base64"`. Says whether there is one.
+/// Advances into the string value of the next `"base64"` key, and returns whether there is one.
 fn find_snapshot(page: &mut impl BufRead) -> Result<bool> {
     let mut markup = page.take(MOST_MARKUP);
     while markup.skip_until(b'"')? > 0 {
@@ -67,7 +70,8 @@ fn find_snapshot(page: &mut impl BufRead) -> Result<bool> {
     Ok(false)
 }
 
-/// `profile_plot` spans one segment over all the addresses, and gives its frames no file.
+/// Whether the track came from `profile_plot`, which invents one segment covering all addresses and
+/// gives its frames no file.
 fn is_of_a_profile(track: &Track) -> bool {
     let stacks = track.names.stacks();
     !stacks.is_empty() && stacks.iter().all(|node| track.names.text(node.frame.file) == "none")

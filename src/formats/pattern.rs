@@ -1,4 +1,5 @@
-//! Compiles the regular expressions that are written into this crate, all of which tests compile.
+//! Compiles this crate's hard-coded regular expressions. An invalid one panics, and tests compile
+//! all of them.
 
 use regex::{Regex, bytes};
 

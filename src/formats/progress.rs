@@ -1,10 +1,10 @@
-//! Lets whoever waits for a load see how far it is, and stop it.
+//! Reports the progress of loading a file, and lets another thread cancel it.
 
 use std::io::{self, Read, Seek, SeekFrom};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-/// Its clones share their state.
+/// A byte counter and cancellation flag for a file load. Clones share the same state.
 #[derive(Clone, Default)]
 pub struct Progress {
     bytes_read: Arc<AtomicU64>,
@@ -24,11 +24,13 @@ impl Progress {
         self.is_cancelled.load(Ordering::Relaxed)
     }
 
+    /// Wraps a reader so that it updates this counter and obeys cancellation.
     pub fn count<R>(&self, input: R) -> Counted<R> {
         Counted { input, progress: self.clone() }
     }
 }
 
+/// A reader that counts its bytes in a `LoadProgress`, and fails once the load is cancelled.
 pub struct Counted<R> {
     input: R,
     progress: Progress,

@@ -9,16 +9,18 @@ use anyhow::{Context, Result, anyhow, ensure};
 use gpumem_core::model::{Bytes, Record, text};
 use gpumem_core::store::recording::Writer;
 
-// Shares of `--record-limit`. The rest is left for the frames under way, the checkpoints and the
-// index. A file that cannot be made much smaller would be rewritten all the time.
+// These are fractions of `--record-limit`. At `FULL_SHARE` the file is abridged to
+// `ABRIDGED_SHARE`; the headroom is for pending frames, checkpoints and the index. If it stays
+// above `MAX_ABRIDGED_SHARE`, the limit is raised, or the file would be rewritten constantly.
 const FULL_SHARE: f64 = 0.85;
 const ABRIDGED_SHARE: f64 = 0.5;
 const MOST_ABRIDGED_SHARE: f64 = 0.75;
 
+/// A recording file that is being written, with its size limit.
 struct Recording {
     path: PathBuf,
     writer: Writer<File>,
-    /// `--record-limit`, or more if that has proved too little.
+    /// The value of `--record-limit`, raised if the file could not be kept under it.
     limit: Option<Bytes>,
     has_passed_limit: bool,
 }
@@ -31,7 +33,7 @@ impl Recording {
                 && self.writer.length() >= limit.scaled(FULL_SHARE)
             {
                 self.writer = self.writer.abridge(&self.path, limit.scaled(ABRIDGED_SHARE))?;
-                // To stop would lose the end, which is what a recording is for.
+                // Exceed the limit rather than stop, because the end of a run matters most.
                 if self.writer.length() > limit.scaled(MOST_ABRIDGED_SHARE) {
                     self.limit = Some(limit.max(self.writer.length() * 2));
                     self.has_passed_limit = true;
@@ -43,8 +45,11 @@ impl Recording {
     }
 }
 
-/// Writes `--record` as it goes, and finishes the file when it is dropped. After a panic or a
-/// failure, such as a full disk, what it wrote stays readable, as a cut file.
+/// Writes the `--record` file incrementally, and finishes it on drop. The default value records
+/// nothing.
+///
+/// After a panic or an error such as a full disk, what was written stays readable as a truncated
+/// recording.
 #[derive(Default)]
 pub struct Recorder(Arc<Mutex<Option<Recording>>>);
 
@@ -60,7 +65,8 @@ impl Recorder {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The same recording, for another thread. Dropping either finishes it.
+    /// Returns a handle to the same recording for another thread. Dropping either handle finishes
+    /// it.
     pub fn shared(&self) -> Self {
         Self(Arc::clone(&self.0))
     }
@@ -79,7 +85,7 @@ impl Recorder {
     }
 
     pub fn write(&self, records: &[Record]) -> Result<()> {
-        // It is put back only if all goes well.
+        // The recording is put back only on success, so an error stops it for good.
         let mut slot = self.recording();
         let Some(recording) = slot.take() else { return Ok(()) };
         let path = recording.path.clone();

@@ -1,4 +1,4 @@
-//! A terminal screen as an SVG picture, and a series of them as an asciinema cast.
+//! Renders a terminal screen as an SVG picture, and a series of screens as an asciinema cast.
 
 use std::fmt::Write;
 use std::time::Duration;
@@ -7,34 +7,38 @@ use gpumem_core::model::text;
 use serde_json::json;
 use unicode_width::UnicodeWidthStr;
 
+/// A colour as red, green and blue.
 pub type Rgb = [u8; 3];
 
+/// One character cell of a screenshot, with its resolved colours.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cell {
-    /// Empty in the second column of a wide character.
+    /// The cell's glyph. It is empty in the second column of a wide character.
     pub text: String,
     pub colour: Rgb,
     pub background: Rgb,
     pub bold: bool,
 }
 
+/// A captured terminal screen, as a grid of coloured cells.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Screen {
     pub rows: Vec<Vec<Cell>>,
     pub background: Rgb,
 }
 
-// A cell, in pixels. The paths in `stroke` are drawn for this size.
+// The size of a cell, in pixels. The paths in `stroke` are drawn for this size.
 const WIDTH: f32 = 9.0;
 const HEIGHT: f32 = 18.0;
 const MARGIN: f32 = 12.0;
-/// From a cell's top to the line that its letter stands on.
+/// The distance in pixels from a cell's top to the text baseline.
 const BASELINE: f32 = 14.0;
 fn hex([red, green, blue]: Rgb) -> String {
     format!("#{red:02x}{green:02x}{blue:02x}")
 }
 
-/// A block glyph, in fractions of a cell. It is drawn as a shape, since fonts leave seams.
+/// A Unicode block character, measured in fractions of a cell. It is drawn as a rectangle, since
+/// fonts leave seams.
 #[derive(Clone, Copy)]
 struct Block {
     width: f32,
@@ -59,7 +63,7 @@ impl Block {
     }
 }
 
-/// A box-drawing character as a path from its cell's corner.
+/// Returns the SVG path of a box-drawing character, relative to its cell's top left corner.
 fn stroke(glyph: &str) -> Option<&'static str> {
     Some(match glyph {
         "─" => "m0 9.5h9",
@@ -107,7 +111,7 @@ impl Screen {
         )
     }
 
-    /// The rows that differ from `before`, with the codes that draw them.
+    /// Returns the escape sequences that redraw the rows which differ from `before`.
     fn terminal_codes(&self, before: Option<&Self>) -> String {
         let mut codes = String::new();
         for (number, row) in self.rows.iter().enumerate() {
@@ -139,7 +143,7 @@ impl Cell {
     }
 }
 
-/// Equal cells side by side, and where they lie in the picture.
+/// A horizontal run of identical cells, and its location in the SVG in pixels.
 #[derive(Clone, Copy)]
 struct Run<'a> {
     cell: &'a Cell,
@@ -159,7 +163,7 @@ impl Run<'_> {
     }
 }
 
-/// The picture's elements. Letters lie over shapes.
+/// The SVG elements of a screenshot, in two layers. Letters are drawn over shapes.
 #[derive(Default)]
 struct Layers {
     shapes: String,
@@ -229,7 +233,7 @@ impl Layers {
     }
 }
 
-/// An asciicast, version 2. Each screen stays for its duration.
+/// Renders an asciicast (version 2) that shows each screenshot for its duration.
 pub fn cast(title: &str, frames: &[(Screen, Duration)]) -> String {
     const HIDE_CURSOR_AND_CLEAR: &str = "\x1b[?25l\x1b[2J";
     const RESET_AND_SHOW_CURSOR: &str = "\x1b[0m\x1b[?25h";

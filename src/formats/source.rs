@@ -1,4 +1,4 @@
-//! The files of code that stacks name.
+//! Reads the source files that stack frames refer to.
 
 use std::fs::File;
 use std::path::Path;
@@ -8,10 +8,11 @@ use super::text::read_text;
 /// A recording may come from anyone and name any path, so only code is read.
 const ENDINGS: [&str; 10] = ["py", "pyx", "c", "cc", "cpp", "cu", "cuh", "h", "hpp", "rs"];
 
-/// `None` if the file is not at hand, which is usual for a run on another machine.
+/// Returns a source file's text, or `None` if it is unavailable, as is usual for a run on another
+/// machine.
 pub fn source_text(path: &Path) -> Option<String> {
     let is_code = ENDINGS.contains(&path.extension()?.to_str()?);
-    // Windows would log in to the host that such a path names.
+    // Opening a UNC path would make Windows authenticate to that host.
     let is_remote = path.to_str()?.chars().take(2).all(|c| c == '/' || c == '\\');
     // Opening a pipe or a device could wait for ever.
     if !is_code || is_remote || !path.is_file() {

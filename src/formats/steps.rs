@@ -6,7 +6,7 @@ use gpumem_core::model::{Bytes, EventId, Finding, Pool, PoolKind, Step, Verdict}
 use gpumem_core::store::{Moment, Track};
 use serde_json::{Map, Value, json};
 
-/// The row for the track's latest step.
+/// Returns the JSON row for the track's latest step.
 pub fn step_row(track: &Track, verdict: Option<&Verdict>, findings: &[Finding]) -> Value {
     let moment = track.latest();
     let Some(step) = moment.step() else { return Value::Null };
@@ -15,7 +15,7 @@ pub fn step_row(track: &Track, verdict: Option<&Verdict>, findings: &[Finding]) 
     row(track, step, pools, events, verdict, findings)
 }
 
-/// The row for a moment of a recording, which no call led to.
+/// Returns the JSON row for a moment in a recording, where no command was run.
 pub fn moment_row(command: &str, moment: Moment) -> Value {
     let step = Step { command: command.into(), reading: moment.reading(), ..Step::default() };
     let pools = moment.pool_totals().into_iter().map(|(pool, totals)| {
@@ -25,7 +25,7 @@ pub fn moment_row(command: &str, moment: Moment) -> Value {
     row(moment.track, &step, pools, Range::default(), None, &[])
 }
 
-/// Each pool comes with what it has reserved.
+/// Builds a JSON row. `all_pools` pairs each pool with its reserved bytes.
 fn row(
     track: &Track,
     step: &Step,

@@ -1,23 +1,25 @@
-//! How the bytes of a text file become UTF-8.
+//! Decodes text files to UTF-8.
 
 use std::io::Read;
 
 use anyhow::{Result, bail};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-/// For a script or a lesson. It is meant to be far above any that is written by hand.
+/// The size limit for a script or a lesson, far above any written by hand.
 pub(super) const LARGEST_TEXT: u64 = 16 << 20;
 
-/// UTF-16 with no byte order mark is binary data to us.
+/// Advice for a file that looks binary, as UTF-16 without a byte order mark does.
 pub(super) const ENCODINGS: &str =
     "If it is text, save it as UTF-8, or as UTF-16 with a byte order mark (BOM)";
 
-/// UTF-16 with a byte order mark is converted. All else passes unchanged, but for UTF-8's mark.
+/// Converts UTF-16 with a byte order mark to UTF-8, and strips a UTF-8 mark. Anything else passes
+/// through unchanged.
 pub(super) fn decoded(input: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
 }
 
-/// A script or a lesson. A comment in another encoding does no harm.
+/// Reads a script or a lesson. Invalid UTF-8 is replaced, so that a comment in another encoding
+/// does no harm.
 pub fn read_text(input: impl Read) -> Result<String> {
     let mut bytes = Vec::new();
     decoded(input).take(LARGEST_TEXT + 1).read_to_end(&mut bytes)?;

@@ -1,4 +1,4 @@
-//! XLA's plan for one executable: `…-buffer-assignment.txt`, or the coarser
+//! Reads XLA's memory plan for one executable: `…-buffer-assignment.txt`, or the coarser
 //! `…-memory-usage-report.txt`.
 
 use std::cmp::Reverse;
@@ -9,22 +9,24 @@ use gpumem_core::model::{
 };
 use gpumem_core::store::{History, Journal};
 
-/// Values beyond the largest this many of an allocation are not listed apart, since each is
-/// compared with all the others.
+/// Only this many of an allocation's largest values are listed separately, since the overlap check
+/// is quadratic.
 const MOST_VALUES: usize = 2000;
-/// Of allocations and values together. Each may become a block, which takes some hundred bytes.
+/// The limit on allocations and values together. Each may become a block, which takes a few hundred
+/// bytes.
 const MOST_ENTRIES: usize = 1_000_000;
-/// A tuple's shape can run to pages.
+/// Longer shapes are truncated, since a tuple's shape can run to pages.
 const LONGEST_SHAPE: usize = 80;
 
-/// What XLA says an allocation is for.
+/// An attribute that says what an XLA allocation is for, with our label and role for it.
 struct Purpose {
     attribute: &'static str,
     word: &'static str,
     role: Option<Role>,
 }
 
-/// A donated argument is a parameter and an output at once, and counts as the first that it has.
+/// The known purposes, in order of priority. A donated argument is both a parameter and an output,
+/// and the first match wins.
 const PURPOSES: [Purpose; 5] = [
     Purpose { attribute: "preallocated-temp", word: "temporary", role: Some(Role::Temporary) },
     Purpose { attribute: "parameter", word: "parameter", role: Some(Role::Parameter) },
@@ -34,17 +36,19 @@ const PURPOSES: [Purpose; 5] = [
 ];
 const NO_PURPOSE: Purpose = Purpose { attribute: "", word: "buffer", role: None };
 
+/// An HLO value in an XLA dump, with its offset and size inside its allocation.
 struct Value<'a> {
     place: Extent,
-    /// As XLA writes it: `f32[8,128]{1,0}`.
+    /// The shape as XLA writes it, such as `f32[8,128]{1,0}`.
     shape: &'a str,
     operation: &'a str,
 }
 
+/// A buffer allocation in an XLA dump, with the values assigned to it.
 struct Allocation<'a> {
     purpose: &'static Purpose,
     size: Bytes,
-    /// They overlap where their lifetimes differ.
+    /// Values with disjoint lifetimes may overlap.
     values: Vec<Value<'a>>,
 }
 
@@ -98,8 +102,8 @@ fn assignment(dump: &str) -> Result<Vec<Allocation<'_>>> {
     Ok(allocations)
 }
 
-/// The size and the shape in a row of the report. Later releases have a row for each value, and
-/// earlier ones for each allocation.
+/// Parses the size and shape in a row of the usage report. Newer releases have a row per value, and
+/// older ones a row per allocation.
 fn report_row(line: &str) -> Option<(Bytes, &str)> {
     let columns: Vec<_> = line.splitn(6, ';').map(str::trim).collect();
     let (size, shape) = match columns[..] {
@@ -114,7 +118,7 @@ fn report_row(line: &str) -> Option<(Bytes, &str)> {
     Some((size.parse().ok()?, shape))
 }
 
-/// The report's sizes are rounded, and only its totals are exact.
+/// Parses a memory usage report. Its sizes are rounded, and only its totals are exact.
 fn usage_report(report: &str) -> Result<Vec<Allocation<'_>>> {
     let mut spaces = Vec::<Allocation>::new();
     let mut entries = 0;
@@ -140,7 +144,7 @@ fn usage_report(report: &str) -> Result<Vec<Allocation<'_>>> {
     Ok(spaces)
 }
 
-/// The type and dimensions of one array. A tuple or a list of shapes has none.
+/// Parses the dtype and dimensions of one array. Returns `None` for a tuple or a list of shapes.
 fn type_and_dimensions(shape: &str) -> Option<(&str, Box<[u64]>)> {
     // The usage report counts the values that have a shape: `2×f32[8]`.
     let shape = shape.split_once('×').map_or(shape, |(_, shape)| shape);
@@ -167,7 +171,8 @@ fn add_block(journal: &mut Journal, purpose: &Purpose, origin: OriginId, value: 
     journal.annotate(&block, annotation);
 }
 
-/// The largest values that do not overlap stand for the allocation, so that the parts add up to it.
+/// Adds an allocation as blocks: its largest non-overlapping values, plus a remainder so that the
+/// sizes add up.
 fn add_allocation(journal: &mut Journal, number: usize, allocation: Allocation) {
     let Allocation { purpose, size, mut values } = allocation;
     let origin = journal.origin(&format!("allocation {number}"), Vec::new());

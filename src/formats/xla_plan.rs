@@ -1,5 +1,5 @@
-//! The plans of live executables, as XLA's profiler gives them: an XSpace that holds an HloProto
-//! for each. Only the fields that name a buffer are read.
+//! Reads the buffer assignments of live executables from XLA's profiler, whose `XSpace` holds one
+//! `HloProto` per executable. Only the fields needed to describe a buffer are decoded.
 
 use std::cmp::Reverse;
 
@@ -7,11 +7,12 @@ use gpumem_core::model::{Address, Bytes, Extent, FastMap};
 use prost::Message;
 use serde::{Deserialize, Deserializer};
 
-/// A plan's stacks are trees, unless it is damaged.
+/// Bounds the walk up a stack, since damaged data could contain a cycle.
 const DEEPEST_STACK: usize = 128;
-/// The values of an allocation that are compared with each other.
+/// Only this many of an allocation's largest values are examined, since the overlap check is
+/// quadratic.
 const MOST_VALUES: usize = 2000;
-/// `PrimitiveType`, from 1 on.
+/// The names of XLA's `PrimitiveType` values, starting from 1.
 const TYPES: [&str; 18] = [
     "bool",
     "int8",
@@ -33,37 +34,42 @@ const TYPES: [&str; 18] = [
     "complex128",
 ];
 
+/// The XLA profiler's top-level `XSpace` message.
 #[derive(Message)]
 struct Space {
     #[prost(message, repeated, tag = 1)]
     planes: Vec<Plane>,
 }
 
+/// The XLA profiler's `XPlane` message, of which only the event metadata is read.
 #[derive(Message)]
 struct Plane {
     #[prost(message, repeated, tag = 4)]
     kinds: Vec<KindEntry>,
 }
 
-/// An entry of a map.
+/// One entry of an `XPlane`'s `event_metadata` map.
 #[derive(Message)]
 struct KindEntry {
     #[prost(message, required, tag = 2)]
     value: EventKind,
 }
 
+/// The XLA profiler's `XEventMetadata` message, whose stats may hold an `HloProto`.
 #[derive(Message)]
 struct EventKind {
     #[prost(message, repeated, tag = 5)]
     stats: Vec<Stat>,
 }
 
+/// The XLA profiler's `XStat` message, of which only the bytes value is read.
 #[derive(Message)]
 struct Stat {
     #[prost(bytes, tag = 6)]
     bytes: Vec<u8>,
 }
 
+/// XLA's `HloProto` message: a compiled module and its buffer assignment.
 #[derive(Message)]
 struct Plan {
     #[prost(message, required, tag = 1)]
@@ -72,6 +78,7 @@ struct Plan {
     assignment: Assignment,
 }
 
+/// XLA's `HloModuleProto` message: one executable's computations and stack frames.
 #[derive(Message)]
 struct Module {
     #[prost(string, tag = 1)]
@@ -82,6 +89,7 @@ struct Module {
     stacks: Stacks,
 }
 
+/// XLA's `HloComputationProto` message: a list of instructions, such as a fusion's body.
 #[derive(Message)]
 struct Computation {
     #[prost(message, repeated, tag = 2)]
@@ -90,6 +98,7 @@ struct Computation {
     id: i64,
 }
 
+/// XLA's `HloInstructionProto` message: one operation, with its result shape and source location.
 #[derive(Message)]
 struct Instruction {
     #[prost(string, tag = 2)]
@@ -104,6 +113,7 @@ struct Instruction {
     calls: Vec<i64>,
 }
 
+/// XLA's `ShapeProto` message: an array's element type and dimensions, or a tuple of shapes.
 #[derive(Message)]
 struct Shape {
     #[prost(uint32, tag = 2)]
@@ -114,9 +124,10 @@ struct Shape {
     parts: Vec<Shape>,
 }
 
+/// XLA's `OpMetadata` message: the JAX operation and source location of an instruction.
 #[derive(Message)]
 struct Source {
-    /// As in `jit(step)/mul`.
+    /// The operation's name, such as `jit(step)/mul`.
     #[prost(string, tag = 2)]
     operation: String,
     #[prost(string, tag = 3)]
@@ -127,7 +138,7 @@ struct Source {
     frame: u32,
 }
 
-/// Its ids count from 1.
+/// XLA's `StackFrameIndexProto` message: the tables of a module's Python stacks. Ids count from 1.
 #[derive(Message)]
 struct Stacks {
     #[prost(string, repeated, tag = 1)]
@@ -140,6 +151,7 @@ struct Stacks {
     frames: Vec<Frame>,
 }
 
+/// A source location in a `StackFrameIndexProto`: file id, function id and line.
 #[derive(Message)]
 struct Place {
     #[prost(uint32, tag = 1)]
@@ -150,6 +162,7 @@ struct Place {
     line: i64,
 }
 
+/// A frame in a `StackFrameIndexProto`: the ids of its location and its caller.
 #[derive(Message)]
 struct Frame {
     #[prost(uint32, tag = 1)]
@@ -158,6 +171,7 @@ struct Frame {
     caller: u32,
 }
 
+/// XLA's `BufferAssignmentProto` message: which logical buffers lie in which allocations.
 #[derive(Message)]
 struct Assignment {
     #[prost(message, repeated, tag = 1)]
@@ -166,6 +180,7 @@ struct Assignment {
     allocations: Vec<Allocation>,
 }
 
+/// XLA's `LogicalBufferProto` message: one value that needs memory.
 #[derive(Message)]
 struct Buffer {
     #[prost(int64, tag = 1)]
@@ -174,6 +189,8 @@ struct Buffer {
     defined_at: Definition,
 }
 
+/// The instruction that defines a logical buffer, and the buffer's index within that instruction's
+/// tuple shape.
 #[derive(Message)]
 struct Definition {
     #[prost(uint32, repeated, tag = 3)]
@@ -182,6 +199,7 @@ struct Definition {
     instruction: i64,
 }
 
+/// XLA's `BufferAllocationProto` message: one device allocation and the buffers assigned to it.
 #[derive(Message)]
 struct Allocation {
     #[prost(uint64, tag = 2)]
@@ -192,6 +210,7 @@ struct Allocation {
     slices: Vec<Slice>,
 }
 
+/// A logical buffer's offset and size within a `BufferAllocationProto`.
 #[derive(Message)]
 struct Slice {
     #[prost(int64, tag = 1)]
@@ -210,7 +229,7 @@ pub struct RawFrame {
     pub line: i64,
 }
 
-/// A mistaken shape can have more bytes than 64 bits count, so the size is read as a float.
+/// Deserializes a size through a float, because a mistaken shape can overflow 64 bits.
 fn saturating_size<'de, D: Deserializer<'de>>(input: D) -> Result<Bytes, D::Error> {
     f64::deserialize(input).map(|size| Bytes(size as u64))
 }
@@ -227,12 +246,14 @@ pub struct PlannedValue {
     pub stack: Vec<RawFrame>,
 }
 
+/// Looks up an id that counts from 1.
 fn numbered<T>(list: &[T], id: u32) -> Option<&T> {
     list.get((id as usize).checked_sub(1)?)
 }
 
 impl Module {
-    /// A fusion may have no source of its own, and then has that of its last part with one.
+    /// Returns an instruction's source location. A fusion without one takes that of its last fused
+    /// instruction that has one.
     fn source_of<'a>(&'a self, instruction: &'a Instruction) -> &'a Source {
         let called = self.computations.iter().filter(|it| instruction.calls.contains(&it.id));
         let parts = called.flat_map(|computation| computation.instructions.iter().rev());
@@ -290,7 +311,8 @@ impl Plan {
         self.assignment.allocations.iter().find(|it| it.size == size.0 && !it.is_parameter)
     }
 
-    /// The largest first. Values that take turns in one place count once, so the sizes add up.
+    /// Returns an allocation's values, largest first. Values that reuse the same bytes count once,
+    /// so the sizes add up.
     fn values_in(&self, allocation: &Allocation) -> Vec<PlannedValue> {
         let instructions = self.module.computations.iter().flat_map(|it| &it.instructions);
         let instructions: FastMap<_, _> = instructions.map(|it| (it.id, it)).collect();
@@ -314,10 +336,11 @@ impl Plan {
     }
 }
 
-/// What lies in the allocation of that size, the largest first. There are none unless one
-/// executable alone has such an allocation, or is named in the error's message.
+/// Returns the values planned in the XLA allocation of size `request`, largest first. The result is
+/// empty unless exactly one executable has such an allocation, or the error `message` names one of
+/// those that do.
 pub fn values_planned_in(space: &[u8], request: Bytes, message: &str) -> Vec<PlannedValue> {
-    // The profiler ends its data with a zero byte, which is no field.
+    // The profiler appends a zero byte, which is not valid protobuf.
     let space = Space::decode(space).or_else(|error| match space {
         [whole @ .., 0] => Space::decode(whole),
         _ => Err(error),

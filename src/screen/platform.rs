@@ -1,8 +1,8 @@
-//! What the screen needs of the operating system, with the same interface on each.
+//! The operating-system services that the screen needs, with one interface for all systems.
 
 pub use system::*;
 
-/// A signal that the screen answers.
+/// A signal that the screen handles: a request to exit or to suspend.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Signal {
     /// The signal with this number asks the process to end.
@@ -10,8 +10,8 @@ pub enum Signal {
     Suspend,
 }
 
-/// Makes the calling thread give way to those that answer keys. Only Linux can do that for one
-/// thread, and where it is refused, nothing is lost.
+/// Lowers the calling thread's priority, so that the threads that handle keys come first. Only
+/// Linux can do that for one thread, and a failure is harmless.
 pub fn lower_thread_priority() {
     // At this niceness a thread gets about a tenth of a core that it shares with another.
     #[cfg(target_os = "linux")]
@@ -31,7 +31,7 @@ mod system {
     /// A listener for signals, which then no longer have their default effect.
     pub struct Signals(Vec<(i32, unix::Signal)>);
 
-    /// Besides the usual ones, these are the signals with which a scheduler ends a job.
+    /// Returns the usual termination signals, and those with which a scheduler ends a job.
     fn ending() -> impl Iterator<Item = i32> {
         let of_schedulers = [libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM, libc::SIGXCPU];
         gpumem_core::signal::ENDING.into_iter().chain(of_schedulers)
@@ -68,13 +68,14 @@ mod system {
         }
     }
 
-    /// Returns when the shell continues us. The whole group stops, so that `cargo run` gives the
-    /// prompt back too.
+    /// Stops the process, and returns when the shell continues it. The whole process group stops,
+    /// so that `cargo run` also returns to the prompt.
     pub fn suspend() {
         let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(0), nix::sys::signal::SIGSTOP);
     }
 
-    /// Clicks, drags and the wheel only: reports of every movement would keep a slow link busy.
+    /// Enables reports of clicks, drags and the wheel only. Reporting every movement would keep a
+    /// slow connection busy.
     pub const ENABLE_MOUSE: crossterm::style::Print<&str> =
         crossterm::style::Print("\x1b[?1000h\x1b[?1002h\x1b[?1006h");
 }

@@ -1,4 +1,4 @@
-//! Evidence that names the blocks behind a failure.
+//! Evidence that names the blocks and allocation sites that held the memory at an OOM.
 
 use gpumem_core::model::{
     Bytes, Cause, Evidence, FastMap, Kind, Resource, Symbol, Topic, format_duration, text,
@@ -8,7 +8,7 @@ use gpumem_core::store::Moment;
 use crate::oom::Case;
 use crate::query::{Grouping, Holder, Index, Key, Ranking, SegmentIndex, Site, Study};
 
-/// As many as a sentence of two or three lines can hold.
+/// The most sites to name, which is what fits in a sentence of two or three lines.
 const HOLDERS_NAMED: usize = 6;
 const PINS_NAMED: usize = 4;
 
@@ -17,12 +17,13 @@ const PINS_NAMED: usize = 4;
 #[derive(Default)]
 pub struct HolderIndex {
     pub segments: SegmentIndex,
-    /// The sites of one kind of object, either all under the default symbol or by their pools.
+    /// Rankings of allocation sites. The key is the kind of object, and whether the rankings are
+    /// per pool; if not, there is one, under the default symbol.
     sites: FastMap<(Kind, bool), Index<FastMap<Symbol, Ranking<Key>>>>,
 }
 
 impl HolderIndex {
-    /// Names the blocks that have to do with this cause.
+    /// Returns evidence that names the blocks relevant to `cause`.
     pub fn evidence(&mut self, cause: Cause, case: &Case, study: &Study) -> Option<Evidence> {
         let moment = case.moment?;
         if case.resource == Resource::Device && moment.has_polled_pool() {
@@ -76,13 +77,13 @@ fn first_of(count: usize, mut items: impl Iterator<Item = String>, most: usize) 
     (count > 0).then(|| text::list((0..count).map(|_| items.next().unwrap_or_default()), most))
 }
 
-/// Segments with idle memory that blocks from one site keep from being given back.
+/// A group of segments whose idle memory cannot be freed because of live blocks from one site.
 struct Pin<'a> {
-    /// Of a segment's smallest block.
+    /// The site of each segment's smallest block.
     site: Site<'a>,
-    /// How many more blocks each segment has.
+    /// How many other blocks each segment has.
     companions: usize,
-    /// In the first segment.
+    /// The bytes used in the first segment.
     used: Bytes,
     idle: Bytes,
     segments: usize,
@@ -102,14 +103,14 @@ impl Pin<'_> {
     }
 }
 
-/// Names the blocks that keep the idlest segments from being given back.
+/// Names the blocks that keep the segments with the most idle memory from being freed.
 fn pins(index: &mut SegmentIndex, moment: Moment, study: &Study, pool: Symbol) -> Option<Evidence> {
     let track = moment.track;
     // A name is used again only once its block is freed, so then no two segments share a site.
     let are_sites_unique = track.info.covers.has_user_names() && moment.pending_in(pool).is_zero();
     let segments = index.partly_used(moment, pool);
     let mut count = segments.len();
-    // Many segments are often pinned from one site, which is then named once.
+    // Blocks from one site often retain many segments, and the site is then named once.
     let mut named: Vec<Pin> = Vec::new();
     for (born, segment) in segments.take(if are_sites_unique { PINS_NAMED } else { count }) {
         let site = study.site(track, moment.object(track.object_at(born)?.id)?);
@@ -128,7 +129,8 @@ fn pins(index: &mut SegmentIndex, moment: Moment, study: &Study, pool: Symbol) -
     Some(format!("A segment stays while any block in it is in use: {listed}.").into())
 }
 
-/// The windows of pools are what uses up addresses, however little memory is behind them.
+/// Cites the pools' reserved ranges, which use up virtual address space however little memory backs
+/// them.
 fn windows(index: &mut SegmentIndex, moment: Moment) -> Option<Evidence> {
     let (count, reserved) = index.windows(moment);
     let hold = match count {

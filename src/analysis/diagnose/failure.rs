@@ -1,4 +1,5 @@
-//! The verdict on one refusal, with the detail that only a history can add.
+//! The full diagnosis of one OOM: the rules' verdict, with the advice and evidence that only a
+//! history can add.
 
 use gpumem_core::model::{
     Account, Cause, EventId, Gaps, Gauge, OriginId, Refusal, Temporary, Trial, Verdict,
@@ -12,6 +13,7 @@ use super::gauge::gauge;
 use crate::oom::{Case, decide, is_survived, with_case};
 use crate::query::{Site, Study};
 
+/// The diagnosis of one OOM: its verdict, and the figures that a report draws beside it.
 pub struct Failure {
     pub verdict: Verdict,
     pub gauge: Option<Gauge>,
@@ -24,13 +26,15 @@ pub fn shortage_at(track: &Track, id: EventId) -> Option<Gauge> {
     with_case(track, id, |case| gauge(&case, &decide(&case)))?
 }
 
+/// Returns a sentence that names the site of the failed request.
 fn asked_for(track: &Track, study: &Study, id: EventId, origin: OriginId) -> Option<String> {
     let whence = study.whence_refused(track, id, origin)?;
     let preposition = if matches!(whence.site, Site::Backward(_)) { "by the" } else { "at" };
     Some(format!("Asked for {preposition} {whence}."))
 }
 
-/// The line that calls a compiled function says little of what in it is large.
+/// Describes the largest temporary in the request, because the line that calls a compiled function
+/// does not show what in it is large.
 fn largest_temporary(track: &Track, refusal: &Refusal) -> Option<String> {
     let largest = refusal.temporaries.iter().rev().max_by_key(|value| value.size)?;
     let Temporary { size, shape, dtype, operation, origin } = largest;

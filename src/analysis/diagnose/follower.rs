@@ -1,5 +1,5 @@
-//! The diagnosis of a lab's run while it goes on. It keeps what it has worked out, so that a step's
-//! verdict and findings do not go through everything that is alive.
+//! Incremental diagnosis of a running script, so that a step's verdict and findings do not scan
+//! every live object.
 
 use gpumem_core::model::{EventId, Finding, Trial, Verdict};
 use gpumem_core::store::{History, Track};
@@ -12,7 +12,8 @@ use crate::oom::with_case;
 use crate::query::Study;
 use crate::whatif;
 
-/// Keeps, from step to step of one run, the indexes that a file's diagnosis builds and drops.
+/// The incremental diagnosis of one running script. It keeps, from step to step, the indexes that
+/// the diagnosis of a file builds once and drops.
 #[derive(Default)]
 pub struct Follower {
     growth: GrowthIndex,
@@ -20,10 +21,11 @@ pub struct Follower {
 }
 
 impl Follower {
-    /// Each trial replays the whole script, so one that fails again and again gets only so many.
+    /// The most OOMs of one script for which other settings are tried, because each trial replays
+    /// the whole script.
     pub const MOST_TRIALS: usize = 32;
 
-    /// At the track's end.
+    /// Returns the findings at the end of the track.
     pub fn findings(&mut self, track: &Track) -> Vec<Finding> {
         self.growth.findings(track.latest())
     }

@@ -1,4 +1,4 @@
-//! The idle pieces or holes that were each too small for a request.
+//! Lists the idle pieces or address-space holes that were each too small for a failed request.
 
 use std::cmp::Reverse;
 
@@ -9,10 +9,10 @@ use crate::oom::Case;
 use crate::query::Study;
 use crate::query::atlas::{Atlas, Content, Piece};
 
-/// More than a tall screen has rows for beside the rest of a report.
+/// The most gaps to list, which is more than a tall screen can show beside the rest of a report.
 const MOST_LISTED: usize = 16;
 
-/// Whether the request failed for want of one unbroken piece, whatever there was in all.
+/// Whether the request failed because no contiguous piece was large enough, whatever the total.
 pub fn lacks_one_piece(case: &Case, cause: Cause) -> bool {
     let left = case.address_limit.zip(case.addresses_used).map(|(limit, used)| limit.beyond(used));
     let lacks_a_hole = case
@@ -22,7 +22,7 @@ pub fn lacks_one_piece(case: &Case, cause: Cause) -> bool {
     cause == Cause::Fragmentation || (cause == Cause::AddressSpace && lacks_a_hole)
 }
 
-/// The smaller of the blocks on either side of a piece, in the same segment.
+/// Returns the smaller of the blocks on either side of a piece, in the same segment.
 fn obstacle(atlas: &Atlas, index: usize, moment: Moment, study: &Study) -> Option<Obstacle> {
     let pieces = atlas.pieces();
     let beside = [index.checked_sub(1), Some(index + 1)].into_iter().flatten();
@@ -37,6 +37,7 @@ fn obstacle(atlas: &Atlas, index: usize, moment: Moment, study: &Study) -> Optio
     })
 }
 
+/// Returns the largest idle pieces or holes, and how many there are in all.
 fn listed(moment: Moment, study: &Study, case: &Case, share: Share) -> (Vec<Gap>, usize) {
     let atlas = Atlas::of(moment);
     let could_serve = |home: &Object| {
@@ -62,7 +63,8 @@ fn listed(moment: Moment, study: &Study, case: &Case, share: Share) -> (Vec<Gap>
 }
 
 pub fn gaps(case: &Case, cause: Cause, moment: Option<Moment>, study: &Study) -> Option<Gaps> {
-    // Beside a piece of another stream, the request would be drawn as if it fitted.
+    // A piece in another stream's cache is large enough, so the picture would show the request
+    // fitting.
     if !lacks_one_piece(case, cause) || case.apart.on_other_stream.is_some() {
         return None;
     }

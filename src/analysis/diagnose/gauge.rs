@@ -1,11 +1,12 @@
-//! Which bar shows a failure best: the card, the allocator's limit, the addresses or the host.
+//! Builds the bar that shows what ran out at an OOM: the GPU, the allocator's limit, virtual
+//! address space, or host memory.
 
 use gpumem_core::model::{Bound, Bytes, Cause, Gauge, Part, Resource, Share, Verdict};
 
 use super::gaps::lacks_one_piece;
 use crate::oom::Case;
 
-/// The request lies on what was taken.
+/// Builds a gauge in which the request starts where the taken parts end.
 fn of_parts(bound: Bound, total: Bytes, parts: Vec<Part>, request: Option<Bytes>) -> Gauge {
     let gauge = Gauge { bound, total, parts, request, reach: Bytes::ZERO..Bytes::ZERO };
     Gauge { reach: gauge.taken()..gauge.taken() + request.unwrap_or_default(), ..gauge }
@@ -68,8 +69,8 @@ fn of_card(case: &Case) -> Option<Gauge> {
     Some(of_parts(bound, total, parts, case.requested))
 }
 
-/// Makes what sticks out the shortfall. That may count idle memory as room, or count the whole
-/// segment that the allocator would have needed.
+/// Moves the request so that the part beyond the bar's end equals the shortfall. The shortfall may
+/// count idle memory as room, or count the whole segment that the allocator needed.
 fn place_request(gauge: &mut Gauge, case: &Case, shortfall: Bytes) {
     let is_device = gauge.is_of_card() || gauge.bound == Bound::Limit;
     let Some(request) = gauge.request else { return };

@@ -1,4 +1,4 @@
-//! Whose bytes were there at a failure or at the peak.
+//! Works out who held the memory at an OOM or at the peak: by role, site, module and block.
 
 use std::collections::BTreeMap;
 
@@ -14,8 +14,8 @@ use crate::query::{self, Band, Bands, Grouping, Holder, Site, Whence, holders};
 
 pub const MOST_SITES: usize = 8;
 const MOST_BLOCKS: usize = 10;
-/// PyTorch pins a few bytes to read a scalar back, and XLA 2 MiB, which is not what users mean by
-/// pinning memory.
+/// Less pinned memory than this is not reported. PyTorch pins a few bytes to read a scalar back,
+/// and XLA pins 2 MiB, without the user asking.
 const LEAST_PINNED: Bytes = Bytes::mib(3);
 
 fn roles(focus: &Focus) -> Option<BTreeMap<Role, RoleFigures>> {
@@ -72,7 +72,8 @@ fn temporaries(focus: &Focus) -> Vec<LargeBlock> {
     failure.into_iter().flat_map(|refusal| &refusal.temporaries).map(block).collect()
 }
 
-/// The live blocks by one field of their annotations, where it is known. The largest first.
+/// Groups the live blocks by one field of their annotations, where it is known, largest group
+/// first.
 fn by_note(moment: Moment, field: fn(&Annotation) -> Symbol) -> Vec<Holder<Symbol>> {
     let key = |block: Alive| {
         let note = moment.track.annotation(block.object.id)?;
@@ -83,9 +84,10 @@ fn by_note(moment: Moment, field: fn(&Annotation) -> Symbol) -> Vec<Holder<Symbo
     holders
 }
 
+/// Groups the live blocks by what the heap scan found to be holding them.
 fn keepers(moment: Moment) -> Vec<Keeper> {
     let names = &moment.track.names;
-    // Its blocks can have many sites, of which the one with the most bytes speaks for them.
+    // One holder's blocks can have many sites. The site with the most bytes is shown.
     let main_site = |holder: &Holder<Symbol>| {
         let site = |block: Alive| {
             let note = moment.track.annotation(block.object.id)?;
@@ -103,7 +105,7 @@ fn keepers(moment: Moment) -> Vec<Keeper> {
     by_note(moment, |note| note.held_because).into_iter().map(keeper).collect()
 }
 
-/// The largest first.
+/// Groups the live device blocks by allocation site, largest group first.
 pub fn sites<'a>(focus: &Focus<'a>, moment: Moment<'a>) -> Vec<Holder<'a, Site<'a>>> {
     let site = |block: Alive<'_>| {
         (block.object.kind == Kind::Block).then(|| focus.study.site(focus.track, block))
@@ -137,7 +139,7 @@ pub fn holdings(focus: &Focus) -> Holdings {
         ..Holdings::default()
     };
     if let Some(moment) = focus.moment {
-        // A pool that is only polled stands for its blocks as one, so the largest are not known.
+        // A pool that is only polled is recorded as one block, so its largest blocks are not known.
         if !moment.has_polled_pool() {
             let largest = query::largest_blocks(moment).into_iter().take(MOST_BLOCKS);
             holdings.largest = largest.map(|block| large_block(focus, block)).collect();

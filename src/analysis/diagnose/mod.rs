@@ -1,4 +1,5 @@
-//! One diagnosis for the lab, traces, files and logs: evidence in, verdict out.
+//! Turns a history into verdicts, findings and reports. The same diagnosis serves the sandbox,
+//! traces, files and logs.
 
 mod advice;
 mod blame;

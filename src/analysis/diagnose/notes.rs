@@ -1,30 +1,33 @@
-//! What a history cannot tell, and what a report leaves out.
+//! A report's notes, which say what the history cannot tell and what the report leaves out.
 
 use gpumem_core::model::{Ending, EventId, Exit, text};
 use gpumem_core::store::{History, Track};
 
 use super::focus::Focus;
 
-/// As many as a line can hold.
+/// The most tracks to name in one note, which is what fits on a line.
 const TRACKS_NAMED: usize = 4;
 
 const READ_IN_PLACE: &str = "This long recording was read in detail only at its start, its peak, \
     its first failure and its end. The figures are of all of it; roles and replays are of those \
     parts. --whole reads every event, and counts the iterations.";
 
-/// The list of failures says where the others were.
+/// Names the track of the reported OOM, if the history has several. The list of failures names the
+/// other tracks.
 pub fn where_it_failed(history: &History, reported: &Track) -> Option<String> {
     let is_one_of_several = history.tracks.len() > 1 && !reported.info.label.is_empty();
     is_one_of_several.then(|| format!("This failure was in {}.", reported.info.title()))
 }
 
-/// A launcher or a helper that was seen to take no memory has no part in the report.
+/// Whether the track is a launcher or helper that was seen to allocate nothing. The report leaves
+/// it out.
 fn is_bystander(track: &Track) -> bool {
     let covers = track.info.covers;
     covers.blocks && covers.samples && track.all().is_empty()
 }
 
-/// Each note once. One that is not about the reported track says which others it is about.
+/// Returns the notes of all tracks, without duplicates. A note that is not about the reported track
+/// names the tracks that it is about.
 pub fn of_history(history: &History, reported: &Track) -> Vec<String> {
     let mut notes = of_track(reported);
     let mut elsewhere = Vec::<(String, Vec<String>)>::new();

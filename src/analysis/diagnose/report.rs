@@ -18,7 +18,8 @@ use crate::whatif;
 const PASS_THE_MESSAGE: &str =
     "If it printed an out-of-memory message, pass that to `gpumem-tui explain`.";
 
-/// Where XLA's buffers are seen, so are its refusals. But one that seemed harmless may not have been.
+/// Whether the program crashed and XLA may have had a fatal OOM. XLA's OOMs are traced only where
+/// its buffers are, and one that seemed harmless may not have been.
 fn has_crashed_with_xla(track: &Track) -> bool {
     let may_hide_one = |pool: &Pool| {
         pool.is_polled() || track.tally(pool.name).allocations == 0 || track.has_refusals()
@@ -27,7 +28,7 @@ fn has_crashed_with_xla(track: &Track) -> bool {
         && track.latest().pools().any(|pool| pool.kind == PoolKind::Xla && may_hide_one(pool))
 }
 
-/// A snapshot that was taken with recording off.
+/// Whether the track is a snapshot that was taken with history recording off.
 fn has_only_its_final_state(track: &Track) -> bool {
     let covers = track.info.covers;
     covers.has_time() && !covers.samples && track.newest_detail().is_empty()
@@ -83,7 +84,8 @@ fn without_failure(tracks: &[Track]) -> Verdict {
     }
 }
 
-/// What holds for the whole history, whichever track and moment the report is about.
+/// Builds the parts of a report that cover the whole history, whichever track and moment it is
+/// about.
 fn overall(history: &History, verdict: Verdict) -> Report {
     Report {
         verdict,
@@ -151,6 +153,7 @@ pub fn report_on(
     report
 }
 
+/// Builds the report on the history's main track: on its main OOM, or else on its peak.
 pub fn report(history: &History) -> Report {
     let Some(run) = subject(history) else { return overall(history, without_failure(&[])) };
     let track = &history.tracks[run];

@@ -1,4 +1,4 @@
-//! Every distinct failure of a history, in order.
+//! Lists every distinct OOM of a history, in order.
 
 use gpumem_core::model::{Bytes, Cause, FailureCount, FastMap, OriginId, Table, TableRow, text};
 use gpumem_core::store::{History, Track};
@@ -8,9 +8,10 @@ use itertools::Itertools;
 use super::focus::Focus;
 use crate::oom::{cause_at, cause_without_history, first_unsurvived};
 
-/// Judging a failure by the state at its moment takes a seek. Further ones go by their own figures.
+/// The most OOMs that are diagnosed from the track's state, which takes a seek each. The rest are
+/// diagnosed from their own figures.
 const MOST_SEEKS: usize = 64;
-/// A seek costs as much as there are objects alive, so a track with very many gets fewer.
+/// A seek's cost grows with the number of live objects, so a track with very many gets fewer seeks.
 const MOST_OBJECTS_SOUGHT: usize = 2_000_000;
 const FEWEST_SEEKS: usize = 4;
 const MOST_ROWS: usize = 6;
@@ -18,7 +19,8 @@ const MOST_ROWS: usize = 6;
 fn of_track(track: &Track) -> Vec<FailureCount> {
     let unsurvived = first_unsurvived(track);
     let seeks = (MOST_OBJECTS_SOUGHT / track.most_alive().max(1)).clamp(FEWEST_SEEKS, MOST_SEEKS);
-    // Failures that look alike by themselves are taken to be alike in their history too.
+    // OOMs that match in their own figures are assumed to have the same cause, so only one is
+    // diagnosed.
     let mut judged = FastMap::<(Cause, Option<Bytes>, OriginId, bool), Cause>::default();
     let mut counts = IndexMap::<_, u64>::new();
     for (id, refusal) in track.failures(track.all()) {
@@ -43,10 +45,10 @@ fn of_track(track: &Track) -> Vec<FailureCount> {
     counts.into_iter().map(entry).collect()
 }
 
-/// Track by track, starting with the one that failed first.
+/// Lists the OOMs track by track, starting with the track that failed first.
 pub fn failures(history: &History) -> Vec<FailureCount> {
     let mut tracks: Vec<_> = history.tracks.iter().collect();
-    // Each simulated run has its own clock, so the lab's runs keep their order.
+    // Each simulated run has its own clock, so the sandbox's tracks keep their order.
     tracks.sort_by_key(|track| {
         let first = track.first_failure().filter(|_| track.info.covers.shares_clock());
         first.map(|(id, _)| track.time_of(id))
@@ -54,7 +56,8 @@ pub fn failures(history: &History) -> Vec<FailureCount> {
     tracks.into_iter().flat_map(of_track).collect()
 }
 
-/// One failure needs no list. Of many, the first and the last are shown.
+/// Builds the table of OOMs, or `None` if there are fewer than two. A long list shows the first few
+/// and the last.
 pub fn table(failures: &[FailureCount], focus: &Focus) -> Option<Table> {
     let total: u64 = failures.iter().map(|failure| failure.count).sum();
     let row = |failure: &FailureCount| {

@@ -8,12 +8,14 @@ use super::growth::{growth, plateau};
 use super::ranks;
 use crate::query::Study;
 
+/// The results that cover every track of a history: the growth findings and the table of ranks.
+/// They are computed once and shared by the reports on each track.
 pub struct Survey {
     pub findings: Vec<Finding>,
     pub ranks: Option<Ranks>,
 }
 
-/// What there is to say about a whole track, beside its failures.
+/// Returns a whole track's growth and plateau findings.
 fn findings(track: &Track, study: &Study) -> Vec<Finding> {
     let mut findings = growth(track.latest(), study);
     let mut failures = track.failures(track.all());
@@ -24,8 +26,8 @@ fn findings(track: &Track, study: &Study) -> Vec<Finding> {
     findings
 }
 
-/// Ranks that run one program leak alike. So the largest of like findings speaks for them all, and
-/// each says which track it is about.
+/// Merges similar findings, since ranks that run one program leak alike. The largest stands for its
+/// group, and each finding names its track.
 fn told_apart(found: Vec<(&Track, Finding)>) -> Vec<Finding> {
     let likeness = |(track, finding): &(&Track, Finding)| {
         let alone = track.info.rank.is_none().then_some(std::ptr::from_ref(*track));
@@ -52,7 +54,8 @@ fn told_apart(found: Vec<(&Track, Finding)>) -> Vec<Finding> {
 }
 
 impl Survey {
-    /// `study` is that of the track numbered `run`, which the caller has at hand.
+    /// Examines every track in parallel. The caller passes the `TrackIndex` that it already has for
+    /// one of them.
     pub fn of(history: &History, run: usize, study: &Study) -> Self {
         let is_job = ranks::is_job(history);
         let period = ranks::period(history);

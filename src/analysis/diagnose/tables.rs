@@ -1,4 +1,4 @@
-//! The holdings in words, as tables that every renderer prints alike.
+//! Formats a report's `Holdings` as tables that every renderer prints alike.
 
 use std::cmp::Reverse;
 use std::fmt::Display;
@@ -29,7 +29,7 @@ fn part(size: Bytes, label: impl ToString) -> TableRow {
     TableRow { is_part: true, ..row(size, label, "") }
 }
 
-/// "at the failure in cuda:1".
+/// Names the report's moment for a table's title, such as "at the failure in cuda:1".
 fn when(focus: &Focus) -> String {
     let info = &focus.track.info;
     let moment = match (focus.failure, info.covers.time) {
@@ -50,7 +50,8 @@ fn notable(holders: &[Holder<impl Display>], all: Bytes) -> Vec<TableRow> {
     notable.take(MOST_PARTS).map(|holder| part(holder.size, &holder.key)).collect()
 }
 
-/// What a role's bytes are: its largest sites, or for `other` the reasons why they have no role.
+/// Breaks a role down into its largest sites, or for `other` into the reasons why its blocks have
+/// no role.
 fn parts_of_role(focus: &Focus, moment: Moment, role: Role) -> Vec<TableRow> {
     let Focus { track, study, .. } = *focus;
     let has_role = |block: Alive| study.role(track, block) == Some(role);
@@ -131,7 +132,7 @@ fn block_row(alike: &[LargeBlock], is_cut_short: bool) -> TableRow {
     row(block.bytes, label + &count, remark)
 }
 
-/// Blocks that differ only in which layer's or variable's they are make one row.
+/// Whether two blocks differ only in their module or variable name, and so share a row.
 fn are_alike(one: &LargeBlock, other: &LargeBlock) -> bool {
     let plain = |block: &LargeBlock| LargeBlock { module: None, name: None, ..block.clone() };
     plain(one) == plain(other)
@@ -172,7 +173,7 @@ fn keepers(keepers: &[Keeper], all: Bytes) -> Table {
     Table { title: "Held by".into(), rows: rows.collect() }
 }
 
-/// The request that failed, which would have been one of them.
+/// Returns a row for the failed request, to list among the largest blocks.
 fn refused_row(focus: &Focus) -> Option<TableRow> {
     let refusal = focus.track.failure(focus.event)?;
     let size = refusal.requested.filter(|_| refusal.resource == Resource::Device)?;
@@ -180,7 +181,8 @@ fn refused_row(focus: &Focus) -> Option<TableRow> {
     Some(row(size, "refused", place.map_or_else(String::new, |place| place.to_string())))
 }
 
-/// Where each site is one block, as in the lab, the list of sites has said it all.
+/// Builds the table of the largest blocks. Returns `None` if each site is one block, as in the
+/// sandbox, because the list of sites already shows them.
 fn largest(focus: &Focus, moment: Moment, holdings: &Holdings) -> Option<Table> {
     let blocks = moment.objects().filter(|alive| alive.object.kind == Kind::Block).count();
     let has_names = holdings.largest.iter().any(|block| block.name.is_some());
@@ -243,13 +245,13 @@ fn host(focus: &Focus, figures: &HostFigures) -> Table {
     Table { title: format!("Host memory {}", when(focus)), rows }
 }
 
-/// What ran out comes first.
+/// Builds a report's tables, starting with the resource that ran out.
 pub fn tables(focus: &Focus, holdings: &Holdings) -> Vec<Table> {
     let mut tables = vec![temporaries(&holdings.temporaries)];
     if let Some(list) = &holdings.reservations {
         tables.push(reservations(focus, list));
     }
-    // Where addresses ran out, device blocks are beside the point.
+    // Device blocks are irrelevant when virtual address space ran out.
     if let Some(moment) = focus.moment.filter(|_| holdings.reservations.is_none()) {
         tables.push(alive(focus, moment, holdings));
         tables.push(keepers(&holdings.keepers, moment.totals().used));

@@ -1,4 +1,5 @@
-//! The largest size and the safe one, with all that is said about them.
+//! Computes the answer of `fit`: the largest size that fits, a safe size, and the details that are
+//! reported with them.
 
 use gpumem_core::model::{Alternative, Bytes, Estimate, Fit, MIB, Point, Prediction, Provenance};
 use itertools::Itertools;
@@ -10,30 +11,31 @@ use super::remarks::NOTABLE_DOUBT;
 use super::room::Room;
 use super::search::{self, MOST_SIZE, Onset, Try};
 
-/// The requests that may be replayed in looking below a boundary: a fifth of a second's worth.
+/// The most requests to replay while searching below a boundary: a fifth of a second's worth.
 const SCAN_BUDGET: usize = 1_000_000;
-/// A size that commits less than this share of the room has no neighbour that fails.
+/// If a size commits less than this share of the budget, no nearby size fails.
 const EASY_SHARE: f64 = 0.85;
-/// However long a run is, so many sizes below the boundary are tried.
+/// The fewest sizes that are tried below the boundary, however long the run is.
 const FEWEST_TRIES: usize = 4;
-/// So many sizes above the largest are tried at most.
+/// The most sizes that are tried above the largest.
 const MOST_LUCKY_TRIES: usize = 32;
-/// Near the limit the cache is emptied again and again, and each time its layout is another. The
-/// safe size must last this many more iterations.
+/// The number of extra iterations that the safe size must survive. Near the limit the cache is
+/// emptied again and again, and its layout differs each time.
 const LONG_RUN: usize = 10;
-/// Any block of another size than predicted changes the layout after it. That has cost real
-/// networks up to half this share of their room.
+/// The share of the budget kept free for changes of layout. Any mispredicted block changes the
+/// layout after it, which has cost real networks up to half this share.
 const LAYOUT_SHARE: f64 = 0.025;
-/// At so many times the recorded size, most networks use some workspace that no small run had.
+/// At this many times the recorded size, most networks use some workspace that no small run had.
 const FAR: u64 = 8;
 /// A block that follows no rule may be larger than predicted by this share. XLA's was by a third.
 const ERROR_SHARE: f64 = 1.0 / 3.0;
-/// Kernels are written for multiples of this, so programs are run at one.
+/// Kernels are tuned for multiples of this, so extra runs use such a size.
 const ROUND_SIZE: u64 = 8;
-/// Each is a replay. A chart that is wider repeats them.
+/// The most points in the chart. Each costs a replay, so a wider chart repeats them.
 const MOST_POINTS: u64 = 40;
-/// The chart goes this far beyond the largest size, or without a limit beyond the recorded ones.
+/// The chart extends to this multiple of the largest size that fits.
 const CHART_REACH: f64 = 1.25;
+/// Without a limit, the chart extends to this multiple of the largest recorded size.
 const CHART_REACH_WITHOUT_LIMIT: u64 = 8;
 
 impl Forecast {
@@ -41,7 +43,8 @@ impl Forecast {
         self.replay(plan, room, size, outlook).is_some_and(|outcome| outcome.fits)
     }
 
-    /// The last size whose requests alone have room. No layout makes a larger one fit.
+    /// Returns the largest size whose requested bytes alone fit in the budget. No layout can make a
+    /// larger one fit.
     fn full(&self, room: &Room) -> u64 {
         let ceiling = room.ceiling(self.plan.most_outside()).unwrap_or_default();
         let needed = |it: &Planned, size| match self.plan.is_optional(it) {
@@ -53,12 +56,14 @@ impl Forecast {
         })
     }
 
-    /// `full` is quick to find, and the answer lies not far below.
+    /// Finds a size that fits by searching down from `size_upper_bound`, which is quick to compute
+    /// and not far above the answer.
     fn boundary(&self, room: &Room, outlook: Outlook) -> u64 {
         search::boundary_below(self.full(room), |size| self.fits(&self.plan, room, size, outlook))
     }
 
-    /// The sizes above the largest that fit all the same, of the nearest few and of `at`.
+    /// Returns the sizes above `largest` that fit all the same, among the nearest few and those in
+    /// `at`.
     fn lucky(&self, largest: u64, at: &[u64]) -> Vec<u64> {
         let nearest =
             (largest + 1..=self.full(&self.room)).take(self.most_tries().min(MOST_LUCKY_TRIES));
@@ -81,7 +86,8 @@ impl Forecast {
         search::onset(self.boundary(room, Outlook::Likely), most_tries, attempt)
     }
 
-    /// What to keep free at this size for the blocks that could not be paired, or follow no rule.
+    /// Returns the memory to keep free at this size for blocks that could not be paired, or follow
+    /// no rule.
     fn margin(&self, size: u64) -> Bytes {
         // The most that such blocks hold at once, beyond what they were seen to hold.
         let extended = |counts: &dyn Fn(&Planned) -> bool| {
@@ -90,7 +96,8 @@ impl Forecast {
             self.plan.peak(|it| if is_counted(it) { unseen(it) } else { Bytes::ZERO }).bytes
         };
         let for_layout = self.limit().unwrap_or_default().scaled(LAYOUT_SHARE);
-        // Tuning, or the time before a history, has left segments in the cache that no replay has.
+        // Autotuning, or work before the history began, has left segments in the cache that no
+        // replay has.
         let run = self.run();
         let is_layout_unknown = (run.has_tuned && !run.is_xla()) || run.begins_late();
         let disturbing = if is_layout_unknown { for_layout } else { extended(&|_| true) };
@@ -101,7 +108,8 @@ impl Forecast {
         disturbing.min(for_layout).max(for_unseen).max(needed.scaled(error)).round_down(MIB)
     }
 
-    /// `None` if no size is. A leak fills any room in the end.
+    /// Returns the largest size that fits with a margin and over a long run, or `None` if there is
+    /// none. With a leak no size is safe.
     fn safe(&self, room: &Room, largest: u64) -> Option<u64> {
         if self.leak.is_some() {
             return None;
@@ -109,7 +117,7 @@ impl Forecast {
         let tight = room.less(self.margin(largest));
         let fits_tightly = |size| self.fits(&self.plan, &tight, size, Outlook::Most);
         let long = self.plan.prolonged(self.run(), LONG_RUN);
-        // More room can give a worse layout, so the real room is tried too.
+        // More memory can give a worse layout, so the real budget is tried too.
         let lasts = |size| {
             let mut plans = std::iter::once(&self.plan).chain(&long);
             fits_tightly(size) && plans.all(|plan| self.fits(plan, room, size, Outlook::Likely))
@@ -118,14 +126,15 @@ impl Forecast {
         Some(search::boundary_below(cautious, lasts)).filter(|&size| size > 0)
     }
 
-    /// The upper end of an estimate: with the least growth, and a lucky layout.
+    /// Returns the upper end of an estimate, assuming the least growth and a lucky layout.
     fn highest(&self, largest: u64) -> u64 {
         let lucky = self.boundary(&self.room, Outlook::Least) as f64 * (1.0 + LAYOUT_SHARE);
         let below_failure = self.room.fails_from.map_or(MOST_SIZE, |failed| failed - 1);
         (lucky as u64).min(below_failure).min(self.full(&self.room)).max(largest)
     }
 
-    /// Expandable segments waste next to nothing, so their failures have no holes to look for.
+    /// Returns the answer with expandable segments. They waste almost nothing, so there are no
+    /// unlucky sizes to search for.
     fn expandable(&self) -> Option<Alternative> {
         let (conf, room) = self.room.expandable()?;
         let largest = self.onset(&room, FEWEST_TRIES).largest;
@@ -146,7 +155,7 @@ impl Forecast {
         }
     }
 
-    /// With predictions for the sizes `at` too. It has no curve.
+    /// Computes the answer, including predictions for the sizes in `at`. Its `curve` is left empty.
     pub fn answer(&self, at: &[u64]) -> Fit {
         let limit = self.limit();
         let is_estimate = self.runs.len() == 1;
@@ -205,7 +214,8 @@ impl Forecast {
         }
     }
 
-    /// For one more run, if the answer rests too much on blocks that follow no rule.
+    /// Returns a size for one more real run, if the answer depends too much on blocks that follow
+    /// no rule.
     pub fn size_that_would_settle_doubt(&self) -> Option<u64> {
         self.limit()?;
         let largest = self.boundary(&self.room, Outlook::Likely);

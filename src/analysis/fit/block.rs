@@ -1,4 +1,5 @@
-//! The blocks of a recorded run, and the rounds that they fall in.
+//! The blocks of a recorded run, and the rounds (the set-up and each iteration) that they belong
+//! to.
 
 use std::ops::Range;
 
@@ -7,34 +8,38 @@ use gpumem_core::model::{Bytes, EventId, OriginId, Phase, Role};
 use crate::query::Key;
 use crate::whatif::Route;
 
-/// One allocation of a run.
+/// One allocation in a recorded run, with what is needed to match it in a run of another size and
+/// to replay it.
 #[derive(Clone, Copy)]
 pub struct Block {
-    /// The event that made it.
+    /// The event that allocated the block.
     pub born: EventId,
     pub origin: OriginId,
-    /// The same for the same stack in any run. The default is for no stack.
+    /// A hash of the stack that is the same in every run. The default value means no stack.
     pub stack: Key,
     pub size: Bytes,
     pub route: Route,
     pub role: Option<Role>,
     pub phase: Option<Phase>,
-    /// Positions among the workload's requests.
+    /// The index of the allocation among the workload's requests.
     pub made: usize,
+    /// The index of the free among the workload's requests, if the block was freed.
     pub freed: Option<usize>,
-    /// It is freed before the next block is made, as a kernel's workspace is.
+    /// Whether the block is freed before the next one is allocated, as a kernel's workspace is.
     pub is_scratch: bool,
 }
 
-/// The set-up, or one iteration.
+/// The blocks of a recorded run that belong to its set-up, or to one iteration of its loop.
 #[derive(Clone)]
 pub struct Round {
     pub blocks: Range<usize>,
     pub is_iteration: bool,
+    /// Whether the round is an iteration with a backward pass.
     pub trains: bool,
 }
 
-/// A block's bytes in one run.
+/// One data point for extrapolating a block: the size that a run was given, such as its batch size,
+/// and the block's bytes in that run.
 #[derive(Clone, Copy, Debug)]
 pub struct Sighting {
     pub size: f64,

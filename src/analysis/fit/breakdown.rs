@@ -1,4 +1,4 @@
-//! What is fixed and what grows at a predicted peak, by role and by site.
+//! Breaks a predicted peak down into its fixed and growing parts, by role and by site.
 
 use std::cmp::Reverse;
 use std::hash::Hash;
@@ -75,7 +75,8 @@ impl Forecast {
         roles
     }
 
-    /// The most of the peak whose growth may be in doubt, but for kernels' workspaces.
+    /// Returns the largest share of the peak whose growth may be uncertain, not counting kernels'
+    /// workspaces.
     pub(super) fn doubtful_share(&self, size: u64) -> f64 {
         let peak = self.plan.peak_at(size, Outlook::Most);
         let is_workspace = |it: &Planned| it.block.is_scratch && !self.run().is_xla();

@@ -1,4 +1,5 @@
-//! Which sizes to run, for a prediction and then for its check.
+//! Chooses the sizes at which to run the real program: first to build a prediction, and then to
+//! verify it.
 
 use anyhow::{Result, bail};
 use gpumem_core::model::{Fit, Verification};
@@ -8,38 +9,43 @@ use super::Forecast;
 use crate::query::figures;
 use crate::whatif::Question;
 
-/// Small enough for nearly any card. At 1 and 2, libraries take ways that they take at no other size.
+/// The default sizes, which are small enough for nearly any GPU. At 1 and 2, libraries take code
+/// paths that they take at no other size.
 const USUAL_SIZES: [u64; 2] = [4, 8];
-/// A JAX program may need them all, since its temporaries grow steadily only at larger sizes.
+/// The most runs that are made for a prediction. A JAX program may need them all, since its
+/// temporaries grow steadily only at larger sizes.
 const MOST_RUNS: usize = 6;
-/// After so many failures, the prediction is of no use.
+/// The most verification runs. After this many failures, the prediction is of no use.
 const MOST_CHECKS: usize = 3;
 /// Once the safe size has failed too, each further check is lower by one part in this many.
 const STEP_DOWN: u64 = 10;
 
-/// The outcome of running the program at one size.
+/// The result of running the user's program at one size: its recorded history, and whether it
+/// fitted in memory.
 pub struct Ran {
     pub history: History,
     pub fits: bool,
 }
 
-/// Runs the user's program at the sizes that the search chooses.
+/// Runs the user's program at the sizes that `fit` chooses.
 pub trait Runner {
-    /// `settings` are a variable and its value.
+    /// Runs the program once. `settings` is an environment variable and its value.
     fn run(&mut self, size: u64, settings: Option<(&str, &str)>) -> Result<Ran>;
-    /// Tells the user of a run that is done without, or hands back a problem that must end it all.
+    /// Tells the user that a run failed and is skipped, or returns the problem if it must end the
+    /// whole search.
     fn go_on_after(&self, problem: anyhow::Error) -> Result<()>;
 }
 
+/// The histories of the real runs made so far, each with its size.
 #[derive(Default)]
 struct Runs {
     fitting: Vec<(u64, History)>,
-    /// The smallest.
+    /// The smallest run that ran out of memory.
     failed: Option<(u64, History)>,
 }
 
 impl Runs {
-    /// Says whether it fitted.
+    /// Runs the program at `size`, and returns whether it fitted.
     fn add(&mut self, runner: &mut dyn Runner, size: u64) -> Result<bool> {
         let Ran { history, fits } = runner.run(size, None)?;
         if fits {
@@ -59,7 +65,9 @@ impl Runs {
     }
 }
 
-/// With no sizes `asked` for, it goes lower if the usual ones fail, and higher if they leave doubt.
+/// Runs the program at the sizes `asked` for, and builds a predictor. If there are none, it starts
+/// with the default sizes, goes lower if they fail, and goes higher if they leave the growth
+/// uncertain.
 pub fn survey(runner: &mut dyn Runner, asked: &[u64], question: &Question) -> Result<Forecast> {
     let mut sizes = if asked.is_empty() { USUAL_SIZES.to_vec() } else { asked.to_vec() };
     sizes.sort_unstable();
@@ -100,8 +108,10 @@ pub fn survey(runner: &mut dyn Runner, asked: &[u64], question: &Question) -> Re
     Ok(forecast)
 }
 
-/// Runs the largest size. If it fits, the next is run too; if not, smaller ones until one does.
-/// `fit.verified` starts empty, and keeps the runs that were made before an error.
+/// Checks the prediction by running the largest predicted size. If that fits, the next size is run
+/// too; if not, smaller sizes are run until one fits.
+///
+/// `fit.verified` must start empty, and keeps the runs that were made before an error.
 pub fn verify(
     runner: &mut dyn Runner,
     forecast: &Forecast,

@@ -1,7 +1,9 @@
-//! Why no size can be predicted. Each run is named by its size.
+//! The errors of `fit`.
 
 use crate::whatif::WhatIfError;
 
+/// The reason why memory use at other sizes cannot be predicted from the given runs. Each run is
+/// identified by its size.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum FitError {
     #[error("there is no run to predict from")]

@@ -1,4 +1,5 @@
-//! Gives each block of a lone run its growth, from its role, and adds what the run did not reach.
+//! Estimates each block's growth from its role when there is only one run, and adds the blocks that
+//! a failed run did not reach.
 
 use gpumem_core::model::{Bytes, FastMap, Phase, Role};
 
@@ -10,11 +11,13 @@ use super::reduction::{self, Reduction};
 use super::run::Run;
 use super::weights::Weights;
 
-/// How much more than at the failure the pass would have held at its peak: as is likely, and at
-/// most. A backward pass begins near its peak, but a forward pass may fail anywhere.
+/// How much more a failed pass would have held at its peak than at the failure, as a share: the
+/// likely value and the maximum. A backward pass begins near its peak, but a forward pass may fail
+/// anywhere.
 const REST_OF_FORWARD: (f64, f64) = (0.3, 1.0);
 const REST_OF_BACKWARD: (f64, f64) = (0.0, 0.25);
-/// A pass that is computed again has a weight's cast, and the gradient at two widths.
+/// The most weight-sized copies in a backward pass. Recomputation makes a cast of the weight, and
+/// the gradient exists at two precisions.
 const COPIES_IN_BACKWARD: f64 = 3.0;
 /// Adam keeps two averages of each parameter.
 const STATES: f64 = 2.0;
@@ -53,7 +56,8 @@ pub fn growths(run: &Run) -> Result<Vec<Growth>, FitError> {
                 _ if !may_grow(block) => Growth::certain(flat),
                 (Some(reduction), _) => Growth::of_reduction(reduction),
                 (_, 1..) if !is_multiple => Growth::certain(flat),
-                // Mixed precision casts each weight once a pass. Any more blocks are the batch's.
+                // Mixed precision casts each weight once per pass. Any further blocks of that size
+                // scale with the batch.
                 (_, like @ 1..) => {
                     let copied = like as f64 / counts[&block.size] as f64;
                     let is_backward = block.phase == Some(Phase::Backward);
@@ -72,7 +76,8 @@ pub fn growths(run: &Run) -> Result<Vec<Growth>, FitError> {
     Ok(growths)
 }
 
-/// What a run that failed in its first iteration, or in new work, would have gone on to hold. `planned` are its own.
+/// Guesses the blocks that a run would have gone on to allocate, had it not failed in its first
+/// iteration or in new work. `planned` holds the run's own blocks.
 pub fn unreached(run: &Run, planned: &[Planned]) -> Vec<Planned> {
     let is_cut_short = run.unfinished.is_some() || (run.ends_in_new_work && run.has_failed());
     let Some(last) = planned.last().filter(|_| is_cut_short) else { return Vec::new() };

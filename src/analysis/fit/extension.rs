@@ -1,4 +1,4 @@
-//! Gives each block of the main run its growth, from its partners in the other runs.
+//! Derives the growth of each block of the main run from the matching blocks in the other runs.
 
 use gpumem_core::model::{Bytes, Phase, Role};
 
@@ -13,19 +13,25 @@ use super::weights::Weights;
 
 /// Iterations whose bytes differ by more than this share had inputs of different shapes.
 const NOTABLE_SPREAD: f64 = 0.02;
-/// Workspaces that shrink are under a hundredth of a real network's blocks.
+/// The largest share of blocks that may shrink as the size grows. Workspaces that shrink are under
+/// a hundredth of a real network's blocks.
 const MOST_SHRUNK: f64 = 0.05;
 
+/// The result of comparing runs of several sizes: how each block of the main run grows with the
+/// size.
 pub struct Extension {
-    /// For each block of the main run.
+    /// The growth of each block of the main run.
     pub growths: Vec<Growth>,
-    /// How much more the largest forward pass of a run asks for than its smallest, as a share.
+    /// How much more the largest forward pass of a run allocates than its smallest, as a share, if
+    /// that is notable.
     pub spread: Option<f64>,
-    /// Some tensors grow with a higher power of the size.
+    /// Whether some tensors grow with a higher power of the size.
     pub bends: bool,
 }
 
-/// The first iteration is left out where it can be, since libraries set themselves up in it.
+/// Returns how much more the largest forward pass allocates than the smallest, as a share, if that
+/// is notable. The first iteration is left out where possible, since libraries initialise
+/// themselves in it.
 pub fn spread(run: &Run) -> Option<f64> {
     let forward_bytes = |round| -> Bytes {
         let blocks = run.blocks_in(round).iter().filter(|it| it.phase == Some(Phase::Forward));
@@ -37,24 +43,24 @@ pub fn spread(run: &Run) -> Option<f64> {
     (spread > NOTABLE_SPREAD).then_some(spread)
 }
 
-/// What is known of the whole run when one block is judged.
+/// The facts about a whole run that are needed to choose one block's growth curve.
 #[derive(Clone, Copy)]
 struct Setting<'a> {
     weights: &'a Weights,
-    /// That of the latest tensor that grew. A workspace follows the tensors that it is for.
+    /// The power of the latest tensor that grew. A workspace grows like the tensors that it serves.
     power: i32,
     bends: bool,
     convolves: bool,
     shapes_vary: bool,
 }
 
-/// Of a block that does not simply follow a power of the size.
+/// Chooses the growth of a block that does not simply follow a power of the size.
 fn irregular(seen: &[Sighting], setting: Setting) -> Option<Growth> {
     let [.., smaller, larger] = *seen else { return None };
     let in_proportion = Curve::in_proportion(larger, setting.power);
     let line = Curve::through(smaller, larger, 1);
     if setting.shapes_vary {
-        // The runs happened on different shapes, and the largest is the one that has to fit.
+        // The runs happened to see different shapes, and the largest is the one that has to fit.
         let per_size = |it: &Sighting| it.bytes / it.size.powi(setting.power);
         let fullest = seen.iter().copied().max_by(|a, b| per_size(a).total_cmp(&per_size(b)))?;
         return Some(Growth::doubtful(Curve::in_proportion(fullest, setting.power)));
@@ -104,8 +110,9 @@ fn growth(block: &Block, columns: Option<u64>, seen: &[Sighting], setting: Setti
     irregular(seen, setting).unwrap_or(Growth::doubtful(flat))
 }
 
-/// Whether some tensors grow with a higher power. Three runs prove it. In two, a block may have been
-/// given another use, so there must be several in each forward pass.
+/// Returns whether some tensors grow with a higher power of the size. Three runs prove it. With
+/// two, a block may have had a different use in each, so there must be several in each forward
+/// pass.
 fn bends(main: &Run, seen: &[Vec<Sighting>]) -> bool {
     let mut unproven = 0;
     for (block, seen) in main.blocks.iter().zip(seen) {
@@ -119,7 +126,7 @@ fn bends(main: &Run, seen: &[Vec<Sighting>]) -> bool {
     unproven > main.whole_iterations().count()
 }
 
-/// Refuses two runs between which the blocks did not grow.
+/// Returns an error unless the blocks grew from the smaller run to the larger.
 fn check_growth(main: &Run, other: &Run, partners: &[Option<usize>]) -> Result<(), FitError> {
     let mut gained = Bytes::ZERO;
     let mut lost = Bytes::ZERO;
@@ -147,7 +154,8 @@ fn check_growth(main: &Run, other: &Run, partners: &[Option<usize>]) -> Result<(
     }
 }
 
-/// `runs` are in order of size, and `main` is among them.
+/// Derives the growth of every block of `main`. `runs` must be in order of size, and include
+/// `main`.
 pub fn extend(main: &Run, runs: &[Run]) -> Result<Extension, FitError> {
     let mut seen = vec![Vec::new(); main.blocks.len()];
     let columns_in =

@@ -1,18 +1,20 @@
-//! How one block's bytes follow from the size.
+//! Models how one block's bytes depend on the size of the run.
 
 use gpumem_core::model::Bytes;
 
 use super::block::Sighting;
 use super::reduction::Reduction;
 
-/// A tensor has the size in up to this many dimensions: attention over an image has four.
+/// The most dimensions of a tensor that can scale with the size. Attention over an image has four.
 const HIGHEST_POWER: i32 = 4;
-/// Padding, or a length less one, takes a tensor this far off its power, as a share of its bytes.
+/// How far padding, or a length less one, can take a tensor from an exact power of the size, as a
+/// share of its bytes.
 const NEARLY: f64 = 0.02;
-/// Less than this is a header or an alignment.
+/// A fixed part of up to this many bytes is a header or alignment.
 const TRIFLE: f64 = 1024.0;
 
-/// `fixed + linear × size + higher × size ^ power`.
+/// A block's bytes as a polynomial in the run's size: `fixed + linear × size + higher × size ^
+/// power`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Curve {
     fixed: f64,
@@ -26,20 +28,22 @@ impl Curve {
         Self { fixed: bytes, ..Self::default() }
     }
 
-    /// Through the origin.
+    /// Returns the curve of this power through the origin and one sample.
     pub fn in_proportion(seen: Sighting, power: i32) -> Self {
         Self::through(Sighting { size: 0.0, bytes: 0.0 }, seen, power)
     }
 
-    /// A fixed part, and one that grows with this power.
+    /// Returns the curve through two samples that has a fixed part and a part that grows with this
+    /// power.
     pub fn through(smaller: Sighting, larger: Sighting, power: i32) -> Self {
         let run = larger.size.powi(power) - smaller.size.powi(power);
         let higher = (larger.bytes - smaller.bytes) / run;
         Self { fixed: larger.bytes - higher * larger.size.powi(power), linear: 0.0, higher, power }
     }
 
-    /// `None` unless it bends upwards, and rises from near the start. A block that merely jumped
-    /// between two runs gives one that first falls.
+    /// Returns the parabola through three samples, or `None` unless it bends upwards and rises from
+    /// near the start. A block that merely jumped between two runs gives a parabola that falls
+    /// first.
     pub fn parabola([first, second, third]: [Sighting; 3]) -> Option<Self> {
         let slope = |a: Sighting, b: Sighting| (b.bytes - a.bytes) / (b.size - a.size);
         let higher = (slope(second, third) - slope(first, second)) / (third.size - first.size);
@@ -49,7 +53,8 @@ impl Curve {
         (higher > 0.0 && rises_early).then_some(Self { fixed, linear, higher, power: 2 })
     }
 
-    /// The power of the size that all of these follow with next to no fixed part, as a tensor does.
+    /// Finds a power of the size that all samples follow with almost no fixed part, as a tensor's
+    /// bytes do.
     pub fn of_tensor(seen: &[Sighting]) -> Option<Self> {
         let [.., smaller, larger] = *seen else { return None };
         let curves = (1..=HIGHEST_POWER).map(|power| Self::through(smaller, larger, power));
@@ -67,17 +72,18 @@ impl Curve {
         self.fixed.abs() >= 1.0
     }
 
-    /// 0 for one that does not grow.
+    /// Returns the power of the size that the curve grows with, or 0 if it does not grow.
     pub fn power(&self) -> i32 {
         if self.higher > 0.0 { self.power } else { 0 }
     }
 
-    /// Whether it rises, from a start that is not below zero.
+    /// Returns whether the curve never falls and starts at or above zero.
     pub fn is_plausible(&self) -> bool {
         self.higher >= 0.0 && self.fixed >= 0.0
     }
 
-    /// Through this sighting, with so large a share of it fixed and the rest in proportion.
+    /// Returns the line through a sample for which `share` of the bytes is fixed and the rest is
+    /// proportional to the size.
     pub fn partly_fixed(seen: Sighting, share: f64) -> Self {
         Self::through(Sighting { size: 0.0, bytes: seen.bytes * share }, seen, 1)
     }
@@ -96,6 +102,8 @@ impl Curve {
     }
 }
 
+/// The formula that gives a block's bytes from the run's size: a polynomial, or the special rule
+/// for a PyTorch reduction buffer.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Law {
     Curve(Curve),
@@ -111,7 +119,8 @@ impl Law {
     }
 }
 
-/// Which of its possible growths each block gets in a replay.
+/// Which estimate a replay uses for blocks whose growth with the size is uncertain: the likely, the
+/// smallest or the largest.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outlook {
     Likely,
@@ -119,12 +128,14 @@ pub enum Outlook {
     Most,
 }
 
+/// How one block's bytes are predicted to change with the run's size: the likely formula, and its
+/// uncertainty.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Growth {
     likely: Law,
-    /// It could not be paired, or its partners follow no rule.
+    /// Whether the block could not be paired with one in another run, or its sizes follow no rule.
     pub is_doubtful: bool,
-    /// The extremes that it could follow instead, where the runs leave that open.
+    /// The extreme curves that the block could follow instead, where the runs leave that open.
     rivals: Option<[Curve; 2]>,
 }
 

@@ -1,4 +1,4 @@
-//! Whether a run leaks, in which case no size is safe.
+//! Detects whether a run leaks memory, in which case no size is safe.
 
 use gpumem_core::model::{Bytes, FastMap, MemoryKind, OriginId, Role};
 use itertools::Itertools;
@@ -6,12 +6,13 @@ use itertools::Itertools;
 use super::block::Block;
 use super::run::Run;
 
-/// The search for leaks needs more iterations than this, which is what many runs have.
+/// Many runs have just this many iterations, which is too few for the general leak detection.
 const SHORT_RUN: usize = 3;
-/// Less than this an iteration may be the losses that a program logs.
+/// Growth of less than this per iteration may be the loss values that a program logs.
 const NOTABLE_LEFTOVER: Bytes = Bytes::mib(2);
 
-/// What one stack of a short training run leaves alive each time round, at the least.
+/// For a short training run, returns the most bytes that any one stack leaves live in every round,
+/// if that is notable.
 fn leftover(run: &Run) -> Option<Bytes> {
     if run.iterations != SHORT_RUN || !run.trains() {
         return None;
@@ -40,6 +41,7 @@ fn leftover(run: &Run) -> Option<Bytes> {
     always.filter_map(|each| each.into_iter().min()).max().filter(|&size| size >= NOTABLE_LEFTOVER)
 }
 
+/// Returns the warning for a run whose used memory keeps rising.
 pub fn warning(run: &Run) -> Option<String> {
     let findings = crate::diagnose::growth(run.track().latest(), &run.study);
     let detail = match findings.iter().find(|finding| finding.memory == MemoryKind::Device) {

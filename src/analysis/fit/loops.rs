@@ -1,4 +1,5 @@
-//! Whether a program has been round its loop, and whether a running one has shown enough of it.
+//! Detects a program's main loop, and decides whether a running program has shown enough iterations
+//! of it.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -9,23 +10,27 @@ use gpumem_core::store::Track;
 
 use crate::query::Study;
 
-/// How far back a loop is looked for, in requests.
+/// The most requests that are searched for a loop.
 const LONGEST_LOOK: usize = 100_000;
-/// Each is a scan, and the last request's stack seldom comes more often than this in one round.
+/// The most loop periods that are tried. Each costs a scan, and the last request's stack seldom
+/// occurs more often than this in one round.
 const MOST_PERIODS_TRIED: usize = 2_000;
-/// Forward passes may be an evaluation before the training, so more of them are awaited. So are
-/// more rounds of a loop that is known only by its stacks.
+/// The factor by which more iterations are awaited when only forward passes are seen, since they
+/// may be an evaluation before training. A loop that is known only by its stacks waits for half as
+/// many.
 const PATIENCE: usize = 5;
-/// A loop over layers or files is over sooner than this.
+/// How long a steady loop must last to count as the main loop. A loop over layers or files ends
+/// sooner.
 const STEADY_FOR: Duration = Duration::from_secs(2);
 /// A loop that keeps taking memory is a leak after this long, and no longer a model being built.
 const GROWING_FOR: Duration = Duration::from_secs(60);
-/// Frees that come late move a steady loop's peak by this share.
+/// The share by which late frees can move a steady loop's peak.
 const JITTER: f64 = 0.01;
-/// For an optimizer that has not been seen to step: few programs accumulate more gradients.
+/// The most backward passes to wait for an optimizer step. Few programs accumulate gradients over
+/// more.
 const MOST_BACKWARD_PASSES: usize = 256;
 
-/// For each length of round that could fit, how many of the last requests repeat in such rounds.
+/// Returns each candidate loop period, with how many of the last requests repeat with that period.
 fn repetitions(stacks: &[OriginId]) -> impl Iterator<Item = (usize, usize)> {
     let newest_first = move |skipped: usize| stacks.iter().rev().skip(skipped);
     let periods =
@@ -36,13 +41,15 @@ fn repetitions(stacks: &[OriginId]) -> impl Iterator<Item = (usize, usize)> {
     })
 }
 
-/// A program's main loop, in requests.
+/// A program's main loop, found from its repeating allocation stacks: the request at which it
+/// starts, and the number of requests per iteration.
 pub struct Loop {
     pub start: usize,
     pub period: usize,
 }
 
-/// The loop that these requests end in, if it has had two rounds. The last tenth may be clearing up.
+/// Finds the loop that these requests end in, if it has run at least twice. The last tenth is
+/// ignored, since it may be cleanup.
 pub fn main_loop(stacks: impl ExactSizeIterator<Item = OriginId>) -> Option<Loop> {
     let before_clearing_up = stacks.len() * 9 / 10;
     let stacks: Vec<_> = stacks.take(before_clearing_up.min(LONGEST_LOOK)).collect();
@@ -53,21 +60,25 @@ pub fn main_loop(stacks: impl ExactSizeIterator<Item = OriginId>) -> Option<Loop
     Some(Loop { start: stacks.len() - length, period })
 }
 
-/// Whether the later of two stretches of events asks for no more, give or take a little.
+/// Returns whether the peak of requested bytes in `later` is no higher than in `earlier`, within
+/// `JITTER`.
 pub fn is_steady(track: &Track, earlier: Range<EventId>, later: Range<EventId>) -> bool {
     let peak = |events| track.span(events).unwrap_or_default().high.requested;
     peak(later) <= peak(earlier).scaled(1.0 + JITTER)
 }
 
-/// How far a running program has got.
+/// How many iterations a running program has begun, and whether that is enough for `fit` to stop
+/// it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Headway {
-    /// Those that have begun. Unknown where there is no model whose passes could be counted.
+    /// The iterations that have begun, or `None` if there is no model whose passes could be
+    /// counted.
     pub iterations: Option<usize>,
     pub is_enough: bool,
 }
 
-/// The events of the stretch that a loop has filled up to now, if it has had so many rounds.
+/// Returns the events that the current loop has covered so far, if it has run at least `rounds`
+/// times.
 fn running_loop(track: &Track, rounds: usize) -> Option<Range<EventId>> {
     let blocks = track.births(track.all()).rev().filter(|it| it.object.kind == Kind::Block);
     let has_stack =
@@ -81,7 +92,8 @@ fn running_loop(track: &Track, rounds: usize) -> Option<Range<EventId>> {
     Some(births[births.len() - length]..births[births.len() - 1] + 1)
 }
 
-/// `wanted` is the number of whole iterations with a step of the optimizer.
+/// Measures a running program's progress. `wanted` is the number of complete iterations, each with
+/// an optimizer step, that are needed.
 pub fn headway(track: &Track, wanted: usize) -> Headway {
     let study = Study::of(track);
     let phases: Vec<_> = study.stages().map(|(stage, _)| stage.phase).collect();
@@ -97,7 +109,8 @@ pub fn headway(track: &Track, wanted: usize) -> Headway {
             let middle = events.start + (events.end - events.start) / 2;
             let is_steady = is_steady(track, events.start..middle, middle..events.end);
             let lasted = track.time_at(events.end) - track.time_at(events.start + 1);
-            // Where passes are counted, this is only for those that allocate nothing, as graphs.
+            // Where passes are counted, this is only needed for passes that allocate nothing, such
+            // as CUDA graph replays.
             lasted >= if is_steady && forward_passes == 0 { STEADY_FOR } else { GROWING_FOR }
         })
     };

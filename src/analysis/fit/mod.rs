@@ -1,4 +1,5 @@
-//! Predicts a run at other sizes: pairs the blocks of small runs, extends each, and replays them
+//! Predicts a program's memory use at other sizes, such as a larger batch size or sequence length.
+//! It pairs the blocks of small runs, extrapolates each block's bytes, and replays the requests
 //! through the allocator.
 
 mod answer;
@@ -38,26 +39,30 @@ use self::run::Run;
 pub use self::search::{MOST_SIZE, parse_size};
 use super::whatif::{LARGEST_REQUEST, Outcome, Question, Served, Stage};
 
-/// Where iterations cannot be told, runs that differ in length by more than this had different
-/// numbers of them.
+/// Where iterations cannot be identified, runs whose lengths differ by more than this factor had
+/// different numbers of them.
 const LIKE_LENGTH: f64 = 1.1;
 
-/// All that is needed to predict any size.
+/// A model of a program's memory use, built from recorded runs, that predicts whether it fits at
+/// any other size, such as a larger batch.
 pub struct Forecast {
-    /// In order of size.
+    /// The recorded runs, in order of size.
     runs: Vec<Run>,
-    /// The position of the one whose requests are replayed.
+    /// The index of the run whose requests are replayed.
     main: usize,
     plan: Plan,
     room: Room,
+    /// How much more the largest forward pass allocated than the smallest, as a share, if input
+    /// shapes vary between iterations.
     spread: Option<f64>,
+    /// Whether some tensors grow with a higher power of the size.
     bends: bool,
     /// The warning about a run whose used memory keeps rising.
     leak: Option<String>,
 }
 
-/// The largest has met most of what libraries do only at larger sizes. But the first iteration is
-/// not like the others, so a run that has more comes first.
+/// Chooses the run to replay. The largest has seen most of what libraries do only at larger sizes,
+/// but the first iteration is atypical, so a run with several iterations is preferred.
 fn main_run(runs: &[Run]) -> Option<usize> {
     runs.iter().position_max_by_key(|run| (run.iterations > 1, run.size))
 }
@@ -75,7 +80,7 @@ fn cut_to_like_lengths(runs: &mut [Run]) {
 }
 
 impl Forecast {
-    /// Each history comes with the size that it was run at.
+    /// Builds the predictor from recorded histories, each with the size that it was run at.
     pub fn new(histories: Vec<(u64, History)>, question: &Question) -> Result<Self, FitError> {
         if let Some(size) = histories.iter().map(|(size, _)| *size).duplicates().next() {
             return Err(FitError::SameSize(size));
@@ -83,12 +88,13 @@ impl Forecast {
         let runs = histories.into_iter().map(|(size, history)| Run::of(size, history));
         let mut runs: Vec<_> = runs.try_collect()?;
         runs.sort_by_key(|run| run.size);
-        // Beside runs that are enough by themselves, a failed one only says how much room there is.
+        // If two complete runs are available, one that failed early only shows how much memory is
+        // available.
         let is_mere_witness = |run: &mut Run| run.has_failed() && run.unfinished.is_some();
         let has_two_whole = runs.iter().filter(|run| run.unfinished.is_none()).count() > 1;
         let witnesses: Vec<_> =
             runs.extract_if(.., |run| has_two_whole && is_mere_witness(run)).collect();
-        // A failure is all that some users have, so by itself it will do.
+        // Some users have only a failed run, so that is accepted by itself.
         let is_alone = runs.len() == 1;
         for run in runs.iter().filter(|run| !(is_alone && run.has_failed())) {
             if let Some(reason) = run.unfinished {
@@ -129,7 +135,8 @@ impl Forecast {
         Ok(Self { runs, main, plan, room, spread, bends, leak })
     }
 
-    /// A run that failed shows how much room there is, whatever else it lacks.
+    /// Takes the memory budget from a run that ran out of memory, which shows the budget however
+    /// incomplete it is.
     pub fn learn_from_failure(
         &mut self,
         size: u64,
@@ -142,12 +149,13 @@ impl Forecast {
         Ok(())
     }
 
-    /// Whether a real run on the recorded card could have the room that is asked about.
+    /// Returns whether a real run on the recorded GPU could have the memory budget that is asked
+    /// about.
     pub fn is_within_card(&self) -> bool {
         self.room.bounds.card.is_some()
     }
 
-    /// The variable and its value that a real run needs, to be the one that is asked about.
+    /// Returns the environment variable and value that a real run needs to match `question`.
     pub fn settings_for(&self, question: &Question) -> Option<(String, String)> {
         let is_changed =
             question.asked.is_some() || question.limit.is_some() || question.share.is_some();
@@ -158,7 +166,7 @@ impl Forecast {
         &self.runs[self.main]
     }
 
-    /// `None` for a size that is beyond any card.
+    /// Replays the plan at `size`. Returns `None` for a size that is too large for any GPU.
     fn replay(&self, plan: &Plan, room: &Room, size: u64, outlook: Outlook) -> Option<Outcome> {
         self.replay_watched(plan, room, size, outlook, |_| {})
     }

@@ -1,4 +1,4 @@
-//! Finds each block of one run in another, by its stack, its size and its place in the order.
+//! Matches each block of one run with a block of another, by stack, size and order.
 
 use std::ops::Range;
 
@@ -10,15 +10,16 @@ use super::run::Run;
 use crate::query::Key;
 use crate::query::align::{GAP, align};
 
-/// How far two iterations may drift apart and come back, in blocks.
+/// How far two iterations may drift apart, in blocks, and still be aligned.
 const SLACK: usize = 200;
-/// With fewer of its stacks found again, a run is of another program. Libraries change their
-/// workspaces with the size, which costs real networks up to a tenth.
+/// If a smaller share of the blocks is paired, the runs are of different programs. Libraries change
+/// their workspaces with the size, which leaves up to a tenth unpaired in real networks.
 const FEWEST_PAIRED: f64 = 0.7;
-/// Likewise for the bytes of its parameters, which no library changes.
+/// The share of the parameters' bytes that must be paired. No library changes those.
 const FEWEST_PARAMETERS_PAIRED: f64 = 0.98;
 
-/// What it costs to take `smaller` for the block that `larger` was at `1 / ratio` of the size.
+/// Returns the cost of pairing two blocks from runs whose sizes differ by the factor `ratio`, or
+/// `None` if they cannot be paired.
 fn cost(smaller: &Block, larger: &Block, ratio: f64) -> Option<u32> {
     if smaller.stack != larger.stack || smaller.route.cache != larger.route.cache {
         return None;
@@ -41,7 +42,8 @@ fn counterpart<'a>(number: usize, round: &Round, other: &'a Run) -> Option<&'a R
     alike.min_by_key(|(position, _)| position.abs_diff(number)).map(|(_, round)| round)
 }
 
-/// Blocks from before a history began come in order of address, which says nothing.
+/// Returns the indexes of `blocks` in the order in which to align them. Blocks from before the
+/// history are listed by address, which means nothing, so they are sorted by stack and size.
 fn in_order(run: &Run, blocks: Range<usize>) -> Vec<usize> {
     let mut numbers: Vec<_> = blocks.collect();
     let restated = numbers.partition_point(|&it| run.blocks[it].made < run.workload.restated);
@@ -49,7 +51,7 @@ fn in_order(run: &Run, blocks: Range<usize>) -> Vec<usize> {
     numbers
 }
 
-/// For each block of `main`, its position among the blocks of `other`.
+/// Returns, for each block of `main`, the index of the matching block in `other`.
 pub fn partners(main: &Run, other: &Run) -> Result<Vec<Option<usize>>, FitError> {
     let sizes = (main.size.min(other.size), main.size.max(other.size));
     let unlike = |reason: String| FitError::OtherProgram { sizes, reason };
@@ -72,7 +74,7 @@ pub fn partners(main: &Run, other: &Run) -> Result<Vec<Option<usize>>, FitError>
         for (i, j) in pairs {
             partners[ours[i]] = Some(theirs[j]);
         }
-        // What an unfinished round did not reach had no chance.
+        // Blocks that an unfinished round did not reach could not have been paired.
         if !(main.ends_in_new_work && number + 1 == main.rounds.len()) {
             compared.extend(like.blocks.clone());
         }
@@ -83,7 +85,8 @@ pub fn partners(main: &Run, other: &Run) -> Result<Vec<Option<usize>>, FitError>
     }
 }
 
-/// The part of `weight` that lies in the blocks that have partners, if there is any weight.
+/// Returns the share of the total `weight` that is in paired blocks, or `None` if the total is
+/// zero.
 fn share_paired<'a>(
     blocks: impl Iterator<Item = (&'a Block, bool)>,
     weight: impl Fn(&Block) -> u64,
@@ -99,8 +102,8 @@ fn share_paired<'a>(
     (!all.is_zero()).then(|| paired.share_of(all))
 }
 
-/// What shows that two runs are not of one program, if anything does. `compared` are the blocks of
-/// `other` that had their chance.
+/// Returns the evidence that two runs are of different programs, if there is any. `compared` lists
+/// the blocks of `other` that could have been paired.
 fn difference(
     main: &Run,
     other: &Run,
@@ -134,7 +137,8 @@ fn difference(
     Some(format!("only {} of their parameters pair up", percent(parameters)))
 }
 
-/// A failed run that is too short to pair must at least have the others' model, and be larger.
+/// Checks a failed run that is too short to pair. It must have the same model as the other runs,
+/// and a larger size.
 pub fn check_witness(failed: &Run, runs: &[Run]) -> Result<(), FitError> {
     let Some(largest) = runs.last() else { return Ok(()) };
     let parameters = |run: &Run| -> Bytes {

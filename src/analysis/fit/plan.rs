@@ -1,4 +1,5 @@
-//! A run's requests with their sizes left open.
+//! A run's sequence of requests with each block's bytes left as a function of the size, ready to be
+//! replayed at any size.
 
 use gpumem_core::model::{Bytes, Role};
 
@@ -7,28 +8,32 @@ use super::growth::{Growth, Outlook};
 use super::run::Run;
 use crate::whatif::{Request, Workload};
 
+/// A block from a recorded run, with the rule that predicts its bytes at other sizes.
 #[derive(Clone, Copy)]
 pub struct Planned {
     pub block: Block,
     pub growth: Growth,
-    /// No run had it. It stands for what a failed one did not reach.
+    /// Whether no run had this block. It stands for allocations that a failed run did not reach.
     pub is_guess: bool,
 }
 
+/// A recorded run's allocations and frees, with each block's bytes as a function of the run's size.
+/// It produces the `Workload` to replay for any size.
 pub struct Plan {
-    /// In the order of their making. Each has its position here as its slot.
+    /// The blocks in order of allocation. A block's index here is its slot in the workload.
     pub blocks: Vec<Planned>,
-    /// With the recorded sizes.
+    /// The requests, with their recorded sizes.
     workload: Workload,
-    /// When cuDNN is refused a workspace, PyTorch goes on to an algorithm that needs less.
+    /// Whether the model has convolutions. If cuDNN's workspace cannot be allocated, PyTorch falls
+    /// back to an algorithm that needs less.
     convolves: bool,
 }
 
-/// The moment at which most is requested.
+/// The point in a predicted run at which the live blocks' requested bytes are highest.
 #[derive(Clone, Copy, Default)]
 pub struct Peak {
     pub bytes: Bytes,
-    /// Of the request that reaches it, as a block's `made` and `freed` count.
+    /// The request that reaches the peak, numbered like a block's `made` and `freed`.
     position: usize,
 }
 
@@ -38,7 +43,7 @@ impl Peak {
     }
 }
 
-/// The requests that are about no block, each with its position.
+/// Returns the requests that concern no block, such as emptying the cache, each with its index.
 fn interludes(run: &Run) -> impl Iterator<Item = (usize, Request)> {
     let requests = run.workload.requests.iter().copied().enumerate();
     let last = run.blocks.last().map_or(0, |block| block.made);
@@ -47,8 +52,8 @@ fn interludes(run: &Run) -> impl Iterator<Item = (usize, Request)> {
     })
 }
 
-/// The iteration to repeat. It had best be a later one, and have another after it to show when its
-/// blocks are freed.
+/// Chooses the iteration to repeat: preferably not the first, and one with a successor that shows
+/// when its blocks are freed.
 fn typical_iteration(run: &Run) -> Option<&Round> {
     let alike: Vec<_> = run.main_iterations().collect();
     match alike[..] {
@@ -81,7 +86,7 @@ impl Plan {
             slots: blocks.len(),
             ..Workload::default()
         };
-        // What was there before the history keeps its place only if none of it changes.
+        // Blocks from before the history keep their addresses only if none of them changes size.
         let earlier = blocks.iter().take_while(|it| it.block.made < workload.restated);
         if earlier.filter(|it| it.growth.power() == 0).count() < workload.restated {
             for cache in &mut workload.caches {
@@ -91,7 +96,8 @@ impl Plan {
         Self { blocks, workload, convolves: run.convolves() }
     }
 
-    /// With a typical iteration so many more times, in place of those after it.
+    /// Returns a longer workload, in which a typical iteration is repeated `times` more times in
+    /// place of the iterations after it.
     pub fn prolonged(&self, run: &Run, times: usize) -> Option<Self> {
         let typical = typical_iteration(run)?.blocks.clone();
         let last_made = self.blocks.last()?.block.made;
@@ -105,7 +111,7 @@ impl Plan {
             let lasts =
                 matches!(block.role, Some(Role::Parameter | Role::Optimizer | Role::Workspace));
             let outlives_loop = lasts || number < typical.start;
-            // The program frees all that it has when it ends, which a longer run puts off.
+            // The program frees everything when it exits, which a longer run postpones.
             block
                 .freed
                 .take_if(|&mut at| at >= start + 2 * period || (outlives_loop && at > last_made));
@@ -128,6 +134,7 @@ impl Plan {
         Some(Self::with_interludes(run, blocks, requests))
     }
 
+    /// Returns whether a block is likely a cuDNN workspace, which the program can do without.
     pub fn is_optional(&self, planned: &Planned) -> bool {
         self.convolves && planned.block.is_scratch && planned.growth.is_doubtful
     }
@@ -136,7 +143,7 @@ impl Plan {
         self.workload.requests.len()
     }
 
-    /// The most that is held outside the allocator.
+    /// Returns the most memory that is held outside the allocator at any time.
     pub fn most_outside(&self) -> Bytes {
         let held = |it: &Request| if let Request::Outside(held) = it { *held } else { Bytes::ZERO };
         self.workload.requests.iter().map(held).max().unwrap_or_default()

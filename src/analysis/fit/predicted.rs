@@ -1,4 +1,4 @@
-//! A predicted run as a history, so that every view can show it.
+//! Writes a predicted run as a history, so that every view can show it.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -19,15 +19,19 @@ use crate::whatif::{Request, Served, Setup};
 /// A prediction has no clock, so its events are evenly spaced.
 const TICK: Duration = Duration::from_micros(1);
 
+/// Records the replay of a predicted run as the events of a new history.
 struct Writer<'a> {
     forecast: &'a Forecast,
     history: History,
     now: Time,
     last_id: u32,
     pool: Symbol,
-    /// What the allocator holds from the driver, and its figures when that was last looked at.
+    /// The segments and reserved ranges that the allocator holds, keyed by address and by whether
+    /// each is a segment.
     holdings: BTreeMap<(Address, bool), Object>,
+    /// The allocator's committed bytes and retry count when `segments` was last updated.
     looked_at: (Bytes, u64),
+    /// The object id of the block in each workload slot.
     blocks: Vec<Option<ObjectId>>,
 }
 
@@ -49,7 +53,7 @@ impl Writer<'_> {
         object
     }
 
-    /// It has the main run's names, so that blocks keep their stacks.
+    /// Starts the track. It copies the main run's names, so that blocks keep their stacks.
     fn open(&mut self, size: u64) {
         let Forecast { room, plan, .. } = self.forecast;
         let recorded = self.forecast.run().track();
@@ -75,7 +79,8 @@ impl Writer<'_> {
         self.event(Change::Pool(Box::new(pool)));
     }
 
-    /// The outermost holding with this address in it: a window, or else a segment.
+    /// Returns the outermost object that contains this address: a reserved range, or else a
+    /// segment.
     fn home_of(&self, address: Address) -> Option<ObjectId> {
         let mut below = self.holdings.range(..=(address, true)).rev().map(|(_, holding)| holding);
         let home = below.find(|holding| holding.parent.is_none())?;
@@ -177,7 +182,8 @@ impl Writer<'_> {
 }
 
 impl Forecast {
-    /// Up to its failure, if it has one. `None` for a size that is beyond any card.
+    /// Returns the predicted history at `size`, up to its OOM if it has one. Returns `None` for a
+    /// size that is too large for any GPU.
     pub fn history_at(&self, size: u64) -> Option<History> {
         let mut writer = Writer {
             forecast: self,

@@ -1,40 +1,46 @@
-//! The buffer in which PyTorch's reductions gather partial sums, as for the gradient of a bias.
+//! Predicts the buffer in which PyTorch's reduction kernels gather partial sums, as for the
+//! gradient of a bias.
 //!
-//! It is the one workspace that misleads badly. It grows with the batch until the kernel has enough
-//! thread blocks to fill the card, at about 132 MiB, and then all but stops. A line through two small
-//! runs can put it at ten times that. The rules are those of `setReduceConfig`, in ATen's Reduce.cuh.
+//! It is the one workspace for which extrapolation is badly wrong. It grows with the batch until
+//! the kernel has enough thread blocks to fill the GPU, at about 132 MiB, and then almost stops. A
+//! line through two small runs can predict ten times that. The rules are those of `setReduceConfig`
+//! in ATen's Reduce.cuh.
 
 use gpumem_core::model::Bytes;
 
 use super::block::{Block, Sighting};
 
-/// On an H100 or H200. The buffer levels off sooner on a smaller card, so this errs on the safe side.
+/// The resident threads of an H100 or H200. The buffer levels off sooner on a smaller GPU, so this
+/// errs on the safe side.
 const RESIDENT_THREADS: u64 = 132 * 2048;
-/// Divided by the width of the kernel's vectors.
+/// The kernel's threads per block, before dividing by its vector width.
 const THREADS_PER_BLOCK: u64 = 512;
 const WARP: u64 = 32;
-/// The kernel takes the widest that divides its outputs.
+/// The kernel's vector widths. It uses the widest that divides its number of outputs.
 const VECTOR_WIDTHS: [u64; 3] = [4, 2, 1];
-/// Of a partial sum, and of a semaphore.
+/// The size in bytes of a partial sum, and of a semaphore.
 const WORD: u64 = 4;
 /// A reduction is split once each thread has this many values, and no thread is left with more.
 const MOST_VALUES: f64 = 256.0;
-/// It is split no finer than this.
+/// A reduction is not split further than this many values per thread.
 const FEWEST_VALUES: f64 = 16.0;
 
+/// A model of how the partial-sum buffer of a PyTorch reduction kernel grows with the run's size.
+/// It grows until the kernel's thread blocks fill the GPU, and then levels off.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Reduction {
-    /// What each split adds.
+    /// The bytes that each split of the reduction adds to the buffer.
     step: Bytes,
-    /// So many splits fill the card.
+    /// The number of splits that fills the GPU.
     filling: u64,
     /// The values for each thread before any split, at size 1.
     values: f64,
+    /// The power of the size with which `values` grows.
     power: i32,
 }
 
-/// The kernel asks for its buffer and then for a semaphore for each column of its grid, and frees
-/// both at once. Gives the number of columns.
+/// Returns the number of columns in the kernel's grid, if `buffer` looks like a reduction buffer.
+/// The kernel allocates its buffer, then one semaphore per column, and frees both together.
 pub fn columns(buffer: &Block, next: Option<&Block>) -> Option<u64> {
     let semaphores = next.filter(|next| next.is_scratch && next.stack == buffer.stack)?;
     let are_freed_together = buffer.freed?.abs_diff(semaphores.freed?) == 1;
@@ -42,7 +48,8 @@ pub fn columns(buffer: &Block, next: Option<&Block>) -> Option<u64> {
     (are_freed_together && count > 0 && semaphores.size.0.is_multiple_of(WORD)).then_some(count)
 }
 
-/// What each split adds to a buffer of this size, and how many fill the card.
+/// Returns the bytes that each split adds to a buffer of this size, and the number of splits that
+/// fills the GPU.
 fn layout(buffer: Bytes, columns: u64) -> Option<(Bytes, u64)> {
     VECTOR_WIDTHS.into_iter().find_map(|width| {
         let per_column = WARP * width;
@@ -58,8 +65,8 @@ fn layout(buffer: Bytes, columns: u64) -> Option<(Bytes, u64)> {
 }
 
 impl Reduction {
-    /// `seen` is in order of size, and `power` is that of the tensors round about. `None` if the
-    /// bytes are not those of a reduction that grows.
+    /// Fits the model to `seen`, which is in order of size. `power` is that of the neighbouring
+    /// tensors. Returns `None` if the bytes are not those of a growing reduction buffer.
     pub fn of(seen: &[Sighting], columns: u64, power: i32) -> Option<Self> {
         let (step, filling) = layout(Bytes(seen.last()?.bytes as u64), columns)?;
         let splits = |it: &Sighting| it.bytes / step.0 as f64;
@@ -68,7 +75,7 @@ impl Reduction {
         if has_stopped_early || seen.iter().any(|it| splits(it).fract() != 0.0) {
             return None;
         }
-        // While the splits just fill the card, they only show the least that there can be.
+        // While the splits exactly fill the GPU, they give only a lower bound on the values.
         let values = |it: &Sighting| {
             let each = if splits(it) > filling as f64 { MOST_VALUES } else { FEWEST_VALUES };
             (splits(it) * each).max(MOST_VALUES) / it.size.powi(power)

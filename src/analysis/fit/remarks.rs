@@ -1,4 +1,4 @@
-//! What a prediction cannot promise, and what it has left out.
+//! Writes a prediction's warnings and notes: what it cannot promise, and what it left out.
 
 use gpumem_core::model::{Phase, Prediction, Role, text};
 use itertools::Itertools;
@@ -7,7 +7,8 @@ use super::Forecast;
 use super::run::Run;
 use crate::whatif::Detail;
 
-/// With more of the peak in doubt, the answer may be off by as much.
+/// If the growth of at least this share of the peak is uncertain, the user is warned, since the
+/// answer may be off by as much.
 pub const NOTABLE_DOUBT: f64 = 0.05;
 const MOST_NAMED: usize = 6;
 

@@ -1,4 +1,4 @@
-//! How much memory the predicted runs get, and under which settings.
+//! Works out how much memory the predicted runs get, and under which allocator settings.
 
 use gpumem_core::model::{Bytes, ConfVariable, TorchSettings, XlaFraction, XlaSettings};
 use itertools::Itertools;
@@ -9,25 +9,26 @@ use crate::oom::DRIVER_SLACK;
 use crate::whatif::{Asked, Bounds, Detail, NOTABLE_OTHERS, Question, Setup, WhatIfError, xla};
 
 const EXPANDABLE: &str = "expandable_segments:True";
-/// A snapshot does not show what kernels and libraries add to a bare context. A Llama in training
-/// had 411 MiB of that on an H200.
+/// The allowance for what kernels and libraries add to a new context, which a snapshot does not
+/// show. Training a Llama added 411 MiB on an H200.
 const UNSEEN_LIBRARIES: Bytes = Bytes::mib(512);
-/// Enough for a fraction to name one page of any GPU.
+/// Enough decimal places for a memory fraction to resolve one page of any GPU.
 const DECIMALS: usize = 7;
 
+/// The device memory that a predicted run may use, and the allocator settings that it runs under.
 #[derive(Clone)]
 pub struct Room {
     pub setup: Setup,
     pub bounds: Bounds,
-    /// What sets the ceiling, as a noun.
+    /// A noun phrase for the user that says what sets the limit.
     pub origin: &'static str,
-    /// So much of the room may not be there.
+    /// How much of the budget may not really be available.
     pub doubt: Bytes,
-    /// A size that was seen to fail in it, which outweighs any replay.
+    /// A size that was seen to run out of memory within this budget, which overrides any replay.
     pub fails_from: Option<u64>,
-    /// The run met a ceiling that is not recorded, and that may be well above this one.
+    /// Whether the run hit a limit that is not recorded, and that may be well above this budget.
     pub is_lower_bound: bool,
-    /// The program's own changes to its limit still apply.
+    /// Whether the program's own changes to its limit still apply.
     pub keeps_limits: bool,
     pub notes: Vec<String>,
 }
@@ -38,7 +39,7 @@ fn setup(witness: &Run, question: &Question, bounds: Bounds) -> Result<Setup, Fi
         (Setup::Torch { conf, .. }, None | Some(Asked::Torch(_))) => {
             let conf = match &question.asked {
                 Some(Asked::Torch(asked)) => asked.clone(),
-                // Like the driver, they map pages and leave few holes.
+                // Like the driver, expandable segments map pages and leave few holes.
                 _ if recorded.detail == Detail::PlainRequests => EXPANDABLE.into(),
                 _ => conf.clone(),
             };
@@ -61,7 +62,8 @@ fn setup(witness: &Run, question: &Question, bounds: Bounds) -> Result<Setup, Fi
 }
 
 impl Room {
-    /// `witness` is the run that says most about the card.
+    /// Derives the budget from `witness`, the run that reveals most about the GPU's available
+    /// memory.
     pub fn of(witness: &Run, question: &Question) -> Result<Self, FitError> {
         let mut bounds = witness.workload.bounds;
         let question = &question.on_card(bounds.card)?;
@@ -152,7 +154,7 @@ impl Room {
         self.setup.limit()
     }
 
-    /// The most that the allocator can commit, beside so much that lies outside it.
+    /// Returns the most that the allocator can commit while `outside` bytes are held outside it.
     pub fn ceiling(&self, outside: Bytes) -> Option<Bytes> {
         self.bounds.room.map(|room| room.beyond(outside)).into_iter().chain(self.cap()).min()
     }
@@ -165,7 +167,7 @@ impl Room {
         smaller
     }
 
-    /// The variable and its value that give a real run this setup.
+    /// Returns the environment variable and value that give a real run these settings.
     pub fn assignment(&self, recorded: XlaSettings) -> Option<(String, String)> {
         let fraction = self.cap().zip(self.bounds.card).map(|(cap, card)| cap.share_of(card));
         let Setup::Torch { conf, .. } = &self.setup else {
@@ -185,7 +187,8 @@ impl Room {
         Some((ConfVariable::Cuda.to_string(), placing.into_iter().chain(capping).join(",")))
     }
 
-    /// The same with expandable segments, if it is PyTorch's and does not have them.
+    /// Returns the configuration string and the budget with expandable segments turned on, if the
+    /// allocator is PyTorch's and they are off.
     pub fn expandable(&self) -> Option<(String, Self)> {
         let Setup::Torch { conf, limit } = &self.setup else { return None };
         let other = TorchSettings::with_placing(conf, EXPANDABLE);

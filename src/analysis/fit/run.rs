@@ -1,4 +1,4 @@
-//! One recorded run as a list of blocks, in rounds.
+//! Turns a recorded history into a list of blocks, grouped into rounds.
 
 use gpumem_core::model::{Bytes, EventId, FastMap, Names, OriginId, Phase, Role};
 use gpumem_core::store::{Alive, History, Track};
@@ -14,29 +14,36 @@ use crate::whatif::{Check, Detail, Request, Setup, WhatIfError, Workload};
 /// Building a model leaves less than this share of the peak idle.
 const NOTABLE_IDLE: f64 = 0.1;
 
+/// One run of the program at a known size, such as a batch size, reduced to its blocks and
+/// iterations for extrapolation.
 pub struct Run {
+    /// The value of the scaled parameter, such as the batch size or the sequence length.
     pub size: u64,
     history: History,
+    /// The index of the track that is analysed.
     number: usize,
     pub study: Study,
     pub workload: Workload,
     pub tie_break: TieBreak,
-    /// A replay under the recorded settings does not match the recording.
+    /// Whether a replay under the recorded settings fails to match the recording.
     pub is_unfaithful: bool,
     pub blocks: Vec<Block>,
-    /// In order, and without gaps. A program whose iterations cannot be told has one.
+    /// The rounds, in order and without gaps. A program whose iterations cannot be identified has
+    /// one.
     pub rounds: Vec<Round>,
-    /// It stops in the middle of its first iteration, and why.
+    /// The reason why the run stops in the middle of its first iteration, if it does.
     pub unfinished: Option<&'static str>,
-    /// Its last round is unfinished, but is kept since no whole one shows that work.
+    /// Whether the last round is unfinished, but is kept because no complete round shows the same
+    /// work.
     pub ends_in_new_work: bool,
-    /// Whole iterations, before any were cut for length.
+    /// The number of complete iterations, before any were cut for length.
     pub iterations: usize,
-    /// A compiler's blocks for timing its kernels were left out.
+    /// Whether blocks that a compiler allocated to autotune its kernels were left out.
     pub has_tuned: bool,
 }
 
-/// Lines of the user's own code are left out, since a size is often changed by an edit.
+/// Hashes a stack so that it can be matched across runs. Line numbers in user code are left out,
+/// since the size is often changed by an edit.
 fn stack_key(names: &Names, origin: OriginId) -> Key {
     let telling = places(names, origin).filter(|(code, _)| *code != Code::Plumbing);
     telling.fold(Key::default(), |key, (code, place)| {
@@ -44,7 +51,7 @@ fn stack_key(names: &Names, origin: OriginId) -> Key {
     })
 }
 
-/// Up to the failure, whose request is the last.
+/// Lists the run's blocks. If the run failed, the last one is the request that failed.
 fn blocks_of(track: &Track, study: &Study, workload: &Workload) -> Vec<Block> {
     let mut stacks = FastMap::default();
     let mut blocks = Vec::<Block>::new();
@@ -157,7 +164,8 @@ impl Run {
         Ok(run)
     }
 
-    /// The peak of each other rank on its GPU that does about the same work, and so grows with it.
+    /// Returns the peak of each other rank on the same GPU that does about the same work, and so
+    /// grows with the size too.
     pub fn ranks_beside(&self) -> Vec<Bytes> {
         let peak = |track: &Track| track.highest().committed;
         let own = &self.track().info;
@@ -185,7 +193,7 @@ impl Run {
         self.workload.caches[0].setup.is_xla()
     }
 
-    /// Whether passes had been through the cache before the history began.
+    /// Returns whether passes had already used the allocator's cache before the history began.
     pub fn begins_late(&self) -> bool {
         let track = self.track();
         let idle = track.totals_at(track.newest_detail().start).idle();
@@ -210,7 +218,7 @@ impl Run {
         self.whole_iterations().any(|round| round.trains)
     }
 
-    /// The whole iterations, without the evaluations of a run that trains.
+    /// Returns the complete iterations, without the evaluation passes of a training run.
     pub fn main_iterations(&self) -> impl Iterator<Item = &Round> {
         let trains = self.trains();
         self.whole_iterations().filter(move |round| round.trains == trains)

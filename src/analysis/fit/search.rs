@@ -1,17 +1,21 @@
-//! Finds the size at which failure begins.
+//! Searches for the size at which a program begins to run out of memory.
 
-/// Beyond any batch or length, and small enough that sums of sizes cannot overflow.
+/// The largest size that is considered. It exceeds any batch size or length, and is small enough
+/// that sums cannot overflow.
 pub const MOST_SIZE: u64 = 1 << 40;
-/// A failure below so many sizes that fit is an accident of layout, and not where failure begins.
+/// A failure below this many consecutive sizes that fit is an accident of layout, and not where
+/// failure begins.
 const CLEAR_IN_A_ROW: u64 = 16;
+/// The search stops after this many consecutive sizes that fit easily.
 const EASY_IN_A_ROW: usize = 8;
 
-/// As a user types it.
+/// Parses a size that the user typed. It must be from 1 to `MAX_SIZE`.
 pub fn parse_size(text: &str) -> Option<u64> {
     text.trim().parse().ok().filter(|size| (1..=MOST_SIZE).contains(size))
 }
 
-/// A size that fits, or 0, beside a next one that does not. It doubles `start` and then bisects.
+/// Returns a size that fits, or 0, such that the next size does not. It doubles `start` and then
+/// bisects.
 pub fn boundary(start: u64, fits: impl Fn(u64) -> bool) -> u64 {
     let mut low = 0;
     let mut high = start.clamp(1, MOST_SIZE);
@@ -37,7 +41,8 @@ fn between(mut low: u64, mut high: u64, fits: impl Fn(u64) -> bool) -> u64 {
     low
 }
 
-/// As `boundary`, at or below `start`, with few tries if it is near.
+/// Returns a size at or below `start` that fits, or 0. It steps down in doubling strides and then
+/// bisects, so it needs few tries if the boundary is near.
 pub fn boundary_below(start: u64, fits: impl Fn(u64) -> bool) -> u64 {
     let mut high = start + 1;
     let mut stride = 1;
@@ -48,25 +53,25 @@ pub fn boundary_below(start: u64, fits: impl Fn(u64) -> bool) -> u64 {
     between(high.saturating_sub(stride), high, fits)
 }
 
-/// How one size went.
+/// The outcome of replaying a program at one size: it fails, barely fits, or fits easily.
 pub enum Try {
     Fails,
-    /// It comes near the limit, so a size nearby may fail by an unlucky layout.
+    /// The run comes near the limit, so a nearby size may fail because of an unlucky layout.
     Scrapes,
     FitsEasily,
 }
 
-/// Where failure begins.
+/// The size above which a program runs out of memory, and the isolated smaller sizes that fail too.
 #[derive(Debug, PartialEq)]
 pub struct Onset {
-    /// The last size before it.
+    /// The largest size below the threshold.
     pub largest: u64,
     /// Smaller sizes that fail although many above them fit, in order.
     pub unlucky: Vec<u64>,
 }
 
-/// Fitting is not monotonic, so this goes down from a boundary in search of more failures. It stops
-/// after a few sizes in a row that fit easily, or after `most_tries`.
+/// Searches down from `boundary` for more failures, since fitting is not monotonic in the size. It
+/// stops after a few consecutive sizes that fit easily, or after `most_tries`.
 pub fn onset(boundary: u64, most_tries: usize, attempt: impl Fn(u64) -> Try) -> Onset {
     let mut onset = Onset { largest: boundary, unlucky: Vec::new() };
     let mut easy = 0;

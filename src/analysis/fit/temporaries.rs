@@ -1,16 +1,17 @@
-//! The one block into which XLA packs all temporaries of a compiled function.
+//! Predicts the one block into which XLA packs all the temporaries of a compiled function.
 //!
-//! It is laid out anew for each size. While gradients fill it, activations find room between them,
-//! so at small sizes it may not grow at all, and later in full proportion.
+//! XLA lays it out anew for each size. While gradients dominate it, activations fit between them,
+//! so it may not grow at all at small sizes, and then grow in full proportion.
 
 use super::block::{Block, Sighting};
 use super::growth::{Curve, Growth};
 use super::run::Run;
 
-/// Runs that lie within this factor of each other were made to show a curve.
+/// Three runs whose sizes are within this factor are taken to have been chosen to reveal a curve.
 const CLOSE_SIZES: f64 = 4.0;
 
-/// A call asks for its results and then for this block, which alone is gone by its next call.
+/// Returns whether block `number` holds a function's temporaries. A call allocates its results and
+/// then this block, which is the only one freed before the next call.
 pub fn are_in(run: &Run, number: usize) -> bool {
     let block = &run.blocks[number];
     let mut later = run.blocks[number + 1..].iter();
@@ -24,7 +25,8 @@ pub fn are_in(run: &Run, number: usize) -> bool {
         })
 }
 
-/// `seen` is in order of size. Only the largest runs show how it goes on.
+/// Extrapolates the block from `seen`, which is in order of size. Only the largest runs show how it
+/// continues.
 pub fn growth(seen: &[Sighting]) -> Growth {
     let in_proportion = Curve::in_proportion(seen[seen.len() - 1], 1);
     let [.., smaller, larger] = *seen else { return Growth::doubtful(in_proportion) };

@@ -1,4 +1,4 @@
-//! Cuts a run to its whole iterations, and to a length that can be replayed often.
+//! Trims a run to its complete iterations, and to a length that can be replayed many times.
 
 use gpumem_core::model::{Bytes, Ending, Exit, FastMap, Phase, Role};
 
@@ -6,22 +6,25 @@ use super::block::{Block, Round};
 use super::loops::{self, Loop};
 use super::run::Run;
 
-/// A search replays a run some hundred times, so a longer one is cut soon after its peak.
+/// A search replays a run some hundred times, so a run with more blocks than this is cut soon after
+/// its peak.
 const AMPLE_BLOCKS: usize = 12_000;
-/// Even before its peak, as when it leaks.
+/// A run with more blocks than this is cut even before its peak, as when it leaks.
 const MOST_BLOCKS: usize = 200_000;
-/// The optimizer's state comes in the first iteration, and the cache settles in the next two.
+/// The fewest iterations to keep. The optimizer's state is allocated in the first, and the cache
+/// settles in the next two.
 const FEWEST_KEPT: usize = 4;
 /// A whole backward pass frees all but this share of the activations.
 const KEPT_AFTER_BACKWARD: f64 = 0.1;
 /// Only a pass that waits for its backward pass keeps more than this share of what it made.
 const KEPT_BY_INFERENCE: f64 = 1.0 / 3.0;
 
-/// An unfinished round is new work if this share of what it holds has no like in an earlier one.
+/// An unfinished round is new work if this share of its live bytes is in blocks larger than any
+/// earlier one from the same stack.
 const NEW_WORK: f64 = 0.1;
 
 impl Run {
-    /// Why it did not run to its end, if it did not.
+    /// Returns why the run did not reach its end, if it did not.
     pub fn interruption(&self) -> Option<&'static str> {
         let info = &self.track().info;
         match info.ended {
@@ -35,7 +38,8 @@ impl Run {
         }
     }
 
-    /// A snapshot does not say how its program ended, so its last iteration is judged by its looks.
+    /// Returns why the last iteration is unfinished, if it is. A snapshot does not say how its
+    /// program ended, so this also judges by the iteration's blocks.
     fn why_last_is_unfinished(&self) -> Option<&'static str> {
         let last = self.rounds.last()?;
         let count = |round: &Round, phase| {
@@ -63,8 +67,8 @@ impl Run {
         }
     }
 
-    /// Whether the last round, although unfinished, needs more than the whole ones show: an evaluation
-    /// or a larger input, which failed or made the peak.
+    /// Returns whether the last round, although unfinished, needs more memory than the complete
+    /// ones: an evaluation or a larger input that failed or set the peak.
     fn last_is_new_work(&self) -> bool {
         let Some(last) = self.rounds.last() else { return false };
         let (earlier, own) = self.blocks.split_at(last.blocks.start);
@@ -111,7 +115,8 @@ impl Run {
         loops::main_loop(self.blocks.iter().map(|block| block.origin))
     }
 
-    /// For a program that was stopped in a steady loop, the number of blocks in its first few rounds.
+    /// Returns the number of blocks up to the end of the first few rounds, for a program that was
+    /// stopped in a steady loop.
     fn first_steady_rounds(&self) -> Option<usize> {
         let Loop { start, period } = self.interruption().and_then(|_| self.main_loop())?;
         let count = start + (FEWEST_KEPT + 1) * period;
@@ -137,7 +142,7 @@ impl Run {
         }
     }
 
-    /// Keeps the first so many blocks.
+    /// Keeps only the first `count` blocks.
     pub fn cut_to(&mut self, count: usize) {
         let Some(end) = self.blocks.get(count).map(|block| block.made) else { return };
         self.ends_in_new_work &= self.rounds.last().is_some_and(|last| last.blocks.start < count);

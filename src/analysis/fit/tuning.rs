@@ -1,16 +1,17 @@
-//! Leaves out what compilers allocate to time their kernels. It differs from run to run, even at one
-//! size, so it cannot be paired.
+//! Leaves out the blocks that compilers allocate to autotune their kernels. They differ from run to
+//! run, even at the same size, so they cannot be paired.
 
 use gpumem_core::model::{Bytes, Phase, Role};
 
 use super::block::{Block, Round};
 use crate::query::Key;
 
-/// A first iteration was tuning if it has this many times the requests of the second, or their
-/// scratch memory. Libraries that only set themselves up add a handful.
+/// A first iteration was autotuning if it has this many times the second's requests or scratch
+/// memory. Libraries that only initialise themselves add a handful.
 const TUNING: f64 = 1.25;
 
-/// XLA tunes on its own threads, which have no stacks. Says whether it did.
+/// Removes XLA's autotuning blocks, and returns whether there were any. XLA autotunes on its own
+/// threads, which have no stacks.
 pub fn drop_xla_trials(blocks: &mut Vec<Block>) -> bool {
     let all = blocks.len();
     if blocks.iter().any(|block| block.stack != Key::default()) {
@@ -19,16 +20,18 @@ pub fn drop_xla_trials(blocks: &mut Vec<Block>) -> bool {
     blocks.len() < all
 }
 
-/// An iteration's forward and backward pass.
+/// Returns the blocks of an iteration's forward and backward passes.
 fn passes<'a>(blocks: &'a [Block], round: &Round) -> &'a [Block] {
     let blocks = &blocks[round.blocks.clone()];
     let is_in_pass = |it: &&Block| matches!(it.phase, Some(Phase::Forward | Phase::Backward));
     &blocks[..blocks.iter().take_while(is_in_pass).count()]
 }
 
-/// torch.compile and `cudnn.benchmark` tune in the middle of the first passes, under their stacks. So
-/// those of the second iteration take their place, beside what the first kept for good. Says whether
-/// they did.
+/// Replaces the first iteration's passes with the second's if the first was autotuning, and returns
+/// whether it did. Long-lived blocks of the first are kept.
+///
+/// torch.compile and `cudnn.benchmark` autotune in the middle of the first passes, under their
+/// stacks, so those blocks cannot be picked out.
 pub fn replace_first_passes(blocks: &mut Vec<Block>, rounds: &mut [Round]) -> bool {
     let Some(number) = rounds.iter().position(|round| round.is_iteration) else { return false };
     let [first, second, ..] = &rounds[number..] else { return false };

@@ -1,4 +1,4 @@
-//! Tells copies of weights, which stay as they are, from blocks of the batch.
+//! Distinguishes copies of weights, whose size is constant, from blocks that scale with the batch.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,8 @@ use super::run::Run;
 /// A compiler pads a matrix by up to this share, to suit its kernels.
 const PADDING: f64 = 0.002;
 
-/// How many weights have each size, at their own width or at half or twice that.
+/// The number of a model's weights that have each size in bytes, at their own precision or at half
+/// or twice that. It is used to recognise casts and copies of weights.
 pub struct Weights(BTreeMap<Bytes, usize>);
 
 impl Weights {
@@ -23,7 +24,7 @@ impl Weights {
         Self(copies)
     }
 
-    /// How many a block of this size could be a copy of.
+    /// Returns how many weights a block of this size could be a copy of.
     pub fn like(&self, size: Bytes) -> usize {
         self.0.range(size.beyond(size.scaled(PADDING))..=size).map(|(_, count)| count).sum()
     }

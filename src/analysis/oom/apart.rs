@@ -5,12 +5,17 @@ use gpumem_core::store::Moment;
 
 use crate::query::atlas::{Atlas, Content};
 
+/// The memory in PyTorch's cache that a failed request was not allowed to use, because it belongs
+/// to another private pool or another stream.
 #[derive(Clone, Copy, Default)]
 pub struct Apart {
-    /// What the pools of CUDA graphs and `MemPool`s hold, but for the request's own.
+    /// Memory committed by the private pools of CUDA graphs and `MemPool`s, excluding the request's
+    /// own pool.
     pub private_held: Bytes,
+    /// The idle part of `private_committed`.
     pub private_idle: Bytes,
-    /// An idle piece that would have served the request, had it been of the same stream.
+    /// The size of an idle piece that would have served the request if it had been on the request's
+    /// stream.
     pub on_other_stream: Option<Bytes>,
 }
 
@@ -28,7 +33,7 @@ impl Apart {
         };
         let mut apart = Self::default();
         let mut private_used = Bytes::ZERO;
-        // No command of the lab makes a private pool.
+        // No sandbox command creates a private pool, so a script's objects need not be scanned.
         let objects = (!moment.track.info.covers.is_rerunnable()).then(|| moment.objects());
         let objects = objects.into_iter().flatten().map(|alive| alive.object);
         for object in objects.filter(|object| object.pool == cache.pool) {
@@ -47,8 +52,11 @@ impl Apart {
     }
 }
 
-/// A large piece of the request's own stream would have been taken, unless `max_split_size_mb`
-/// forbade that. So the streams need be known only then.
+/// Returns the size of the largest idle piece in another stream's cache, if it could hold the
+/// request.
+///
+/// PyTorch would have used a large enough piece of the request's own stream unless
+/// `max_split_size_mb` forbade it, so streams are compared only when that option is set.
 fn on_other_stream(refusal: &Refusal, moment: Moment, pool: Symbol) -> Option<Bytes> {
     let circumstances = refusal.circumstances;
     let (settings, _) =

@@ -1,4 +1,4 @@
-//! A refusal with the figures that several rules derive from it.
+//! The input to the OOM rules: one out-of-memory error and the figures derived from it.
 
 use std::ops::Deref;
 
@@ -12,9 +12,11 @@ use gpumem_core::store::{Moment, Track};
 use super::apart::Apart;
 use crate::query::account_at_refusal;
 
-/// From this share of a card or a limit on, an amount is a cause and not ordinary slack.
+/// An amount counts as a cause of an OOM, rather than ordinary slack, from this share of the GPU or
+/// of a limit upwards.
 pub const REAL_SHARE: f64 = 0.10;
-/// About what a context takes on an H100 (527 MiB); a failed one does not say.
+/// The assumed size of a CUDA context, since a failed creation does not report one. On an H100 it
+/// is 527 MiB.
 const CONTEXT: Bytes = Bytes::mib(512);
 /// The driver needs some room beyond a request, for page tables and its own rounding.
 pub const DRIVER_SLACK: Bytes = Bytes::mib(64);
@@ -33,13 +35,16 @@ pub fn position_of_state(track: &Track, id: EventId) -> EventId {
     }
 }
 
+/// One out-of-memory error, with the allocator's state and the GPU's account at that moment. Every
+/// diagnosis rule reads one. It dereferences to the recorded `Oom`.
 pub struct Case<'a> {
     refusal: &'a Refusal,
-    /// Empty where the request went straight to the driver.
+    /// The state of the allocator that failed. It is empty if the request went straight to the
+    /// driver.
     pub pool: AllocatorState,
     pub account: Account,
     pub apart: Apart,
-    /// The track's state at the refusal, where that is known.
+    /// The track's state at the OOM, if it is known.
     pub moment: Option<Moment<'a>>,
 }
 
@@ -68,7 +73,8 @@ impl<'a> Case<'a> {
         Self { refusal, pool, account, apart, moment }
     }
 
-    /// Whether the user types the explorer's commands, and has no program to change.
+    /// Whether the OOM comes from sandbox commands, so that advice should name commands rather than
+    /// changes to a program.
     pub fn is_rerunnable(&self) -> bool {
         self.moment.is_some_and(|moment| moment.track.info.covers.is_rerunnable())
     }
@@ -84,7 +90,7 @@ impl<'a> Case<'a> {
         XlaSettings { preallocates, ..XlaSettings::recorded(&pool.settings) }
     }
 
-    /// The one that changes XLA's fraction and nothing else, where that is known.
+    /// Returns the variable that changes XLA's memory fraction and nothing else, if it is known.
     pub fn fraction_variable(&self) -> Option<FractionVariable> {
         let settings = self.xla_settings();
         if settings.grows() { Some(FractionVariable::Flag) } else { settings.variable }
@@ -99,7 +105,8 @@ impl<'a> Case<'a> {
                 || beyond_gpu.is_some_and(|(limit, total)| limit > total + DRIVER_SLACK))
     }
 
-    /// The card, or as much of it as is known.
+    /// The GPU's total memory. If that is not recorded, it is what the allocator holds plus what is
+    /// free.
     pub fn card(&self) -> Option<Bytes> {
         self.device_total.or_else(|| Some(self.held()? + self.device_free?))
     }
@@ -116,8 +123,8 @@ impl<'a> Case<'a> {
         self.pool.framework == Some(framework)
     }
 
-    /// A traced launch or module load failed, in a process that has its context already. The driver
-    /// does not say how much such a call needed.
+    /// Whether a traced kernel launch or module load failed in a process that already has its
+    /// context. The driver does not report how much such a call needed.
     pub fn is_of_unknown_size(&self) -> bool {
         self.resource == Resource::Context
             && self.basis == Basis::Exact
@@ -126,23 +133,24 @@ impl<'a> Case<'a> {
             && !self.is_rerunnable()
     }
 
-    /// What had to come from the driver.
+    /// The bytes that had to come from the driver to serve the request.
     pub fn needed(&self) -> Option<Bytes> {
         let context = (self.resource == Resource::Context).then_some(CONTEXT);
         self.pool.needed.or(self.requested).or(context)
     }
 
-    /// What the allocator held.
+    /// The allocator's committed bytes, or its used bytes if only those are known.
     pub fn held(&self) -> Option<Bytes> {
         self.pool.committed.or(self.pool.used)
     }
 
-    /// What is idle in other private pools is never the request's to use or to win back.
+    /// The allocator's idle bytes, excluding other private pools, whose memory the request can
+    /// neither use nor release.
     pub fn idle(&self) -> Bytes {
         self.pool.idle().unwrap_or_default().beyond(self.apart.private_idle)
     }
 
-    /// Whether the device plainly had room. A near miss does not count.
+    /// Whether the GPU clearly had enough free memory for the request. A near miss does not count.
     pub fn has_room(&self) -> Option<bool> {
         let needed = self.needed()?;
         let slack = match self.basis {
@@ -152,6 +160,7 @@ impl<'a> Case<'a> {
         Some(self.device_free? > needed + slack)
     }
 
+    /// Whether the request would have taken the allocator past its own limit.
     pub fn is_at_limit(&self) -> bool {
         let crosses = |limit| {
             self.held()
@@ -172,12 +181,14 @@ impl<'a> Case<'a> {
         (crosses && explains && !self.is_at_limit()).then_some(limit)
     }
 
-    /// What the process held that no traced allocation explains, if that is enough to be a cause.
+    /// The memory of this process that no traced allocation explains, if it is large enough to be a
+    /// cause.
     pub fn unattributed(&self) -> Option<Bytes> {
         let size = self.account.card.size_of(Share::Unattributed);
         (size.share_of(self.card()?) >= REAL_SHARE).then_some(size)
     }
 
+    /// Names the request as the subject of a sentence, such as "The request of 2 GiB".
     pub fn request_text(&self) -> String {
         match self.requested {
             Some(size) => format!("The request of {size}"),
@@ -187,7 +198,8 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// Where the allocator has handed out more than the GPU has.
+    /// Returns a sentence about spilling to system memory, if the allocator has handed out more
+    /// than the GPU has.
     pub fn spill(&self) -> Option<String> {
         let (used, total) = self.pool.used.zip(self.device_total)?;
         (self.is_about_device() && used > total).then(|| {
@@ -199,7 +211,7 @@ impl<'a> Case<'a> {
         })
     }
 
-    /// The card's memory as one line of sums, unless they cannot add up.
+    /// Returns the GPU's memory as a one-line sum, or `None` if the figures cannot add up.
     pub fn device_line(&self) -> Option<Evidence> {
         let card = &self.account.card;
         let total = card.total.filter(|_| self.spill().is_none())?;
@@ -214,7 +226,8 @@ impl<'a> Case<'a> {
         Some(Evidence { text, topic: Topic::Card })
     }
 
-    /// A verdict whose first evidence is the comparison that failed.
+    /// Builds a verdict whose first evidence is the shortfall: the bytes wanted against the bytes
+    /// available, each with its label.
     pub fn short(
         &self,
         cause: Cause,

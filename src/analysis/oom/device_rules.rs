@@ -4,21 +4,22 @@ use gpumem_core::model::{Basis, Bytes, Cause, GIB, Limit, PoolKind, Resource, Ve
 
 use super::case::{Case, REAL_SHARE};
 
-/// No single GPU has this much.
+/// More memory than any single GPU has.
 const BEYOND_ANY_CARD: Bytes = Bytes(450 * GIB.0);
 /// The least that a process holds outside its allocator: about a bare context.
 const LEAST_OVERHEAD: Bytes = Bytes::mib(512);
-/// Below this share of the card, idle memory is ordinary slack and the card is simply full.
+/// Below this share of the GPU, idle memory is ordinary slack and the GPU is simply full.
 const REAL_IDLE_SHARE: f64 = 0.04;
 /// About what expandable segments lose to partly used pages, as a share of a full card.
 const LEAST_WASTE_SHARE: f64 = 0.003;
 
-/// Whether it is more than all the rest of the card together.
+/// Whether `part` is more than half of the GPU.
 pub(super) fn is_most_of(part: Bytes, card: Bytes) -> bool {
     part > card.beyond(part)
 }
 
-/// Larger than the whole card or the allocator's whole limit: nothing that is freed can help.
+/// Applies if the request is larger than the whole GPU or the allocator's whole limit, so that
+/// freeing memory cannot help.
 pub fn oversized_request(case: &Case) -> Option<Verdict> {
     let request = case.requested.filter(|_| case.is_about_device())?;
     // The limit is what stood in the way only if the card itself could hold the request.
@@ -30,7 +31,8 @@ pub fn oversized_request(case: &Case) -> Option<Verdict> {
         (None, Some(total)) => (total, "the whole card".into()),
         (None, None) => return oversized_for_an_unknown_card(case, request),
     };
-    // An allocator that sizes itself by what is free has a small limit because of the others.
+    // An allocator that sizes its limit from free memory gets a small limit when other processes
+    // fill the GPU. They are then the cause.
     let is_crowded_out = case.others.zip(case.device_total).is_some_and(|(others, total)| {
         limit.is_some() && case.basis != Basis::Exact && is_most_of(others, total)
     });
@@ -79,7 +81,8 @@ fn oversized_for_an_unknown_card(case: &Case, request: Bytes) -> Option<Verdict>
     Some(Verdict { inferred: true, ..verdict })
 }
 
-/// A compiler's budget is most of the card, whose size is not given.
+/// Compares the need with a compiler's memory budget, which is most of the GPU, when the GPU's size
+/// is not given.
 fn beyond_the_budget(case: &Case, needed: Bytes) -> Option<Verdict> {
     let budget = case.pool.limit.known().filter(|&it| case.requested.is_none() && needed > it)?;
     let summary = format!("{needed} must be alive at once, against a budget of {budget}.");
@@ -87,7 +90,8 @@ fn beyond_the_budget(case: &Case, needed: Bytes) -> Option<Verdict> {
     Some(Verdict { inferred: true, ..verdict })
 }
 
-/// Where the message adds up what must be alive together, the card's size alone can decide.
+/// Applies if the error message totals what must be alive at once, and that is more than the GPU
+/// has.
 pub fn too_much_at_once(case: &Case) -> Option<Verdict> {
     let needed = case.needed_at_once?;
     let Some(card) = case.device_total else { return beyond_the_budget(case, needed) };
@@ -98,8 +102,8 @@ pub fn too_much_at_once(case: &Case) -> Option<Verdict> {
     Some(case.short(Cause::DeviceFull, summary, (needed, "at once"), (card, "card")))
 }
 
-/// The allocator stopped at its own ceiling. If it had the bytes, but not in one piece, that is
-/// fragmentation.
+/// Applies if the allocator stopped at its own limit. If it had enough bytes but not in one piece,
+/// the cause is fragmentation.
 pub fn at_allocator_limit(case: &Case) -> Option<Verdict> {
     if !case.is_about_device() || !case.is_at_limit() {
         return None;
@@ -127,13 +131,15 @@ pub fn at_allocator_limit(case: &Case) -> Option<Verdict> {
         return Some(verdict);
     }
     let needed = case.needed()?;
-    // PyTorch needs a whole new segment. The others could use their idle memory if they could grow.
+    // PyTorch needs a whole new segment. Other allocators can grow and combine that with their idle
+    // memory.
     let is_torch = case.is(PoolKind::Torch);
     let in_use = if is_torch { held } else { limit - spare };
     let reusable = if is_torch { Bytes::ZERO } else { case.idle() };
     let a_higher_limit_helps = match (case.device_free, case.device_total) {
         (Some(free), _) => {
-            // An allocator that sizes itself by what is free has its limit from the others.
+            // An allocator that sizes its limit from free memory has a low one because of other
+            // processes.
             let is_crowded_out = case.basis != Basis::Exact
                 && case.others.is_some_and(|others| others >= limit && free <= limit);
             free + reusable >= needed && !is_crowded_out
@@ -156,7 +162,7 @@ pub fn at_allocator_limit(case: &Case) -> Option<Verdict> {
     Some(verdict)
 }
 
-/// A snapshot does not record a limit, but a refusal on a card with room implies one.
+/// Infers a limit that was not recorded, as in a snapshot, from an OOM on a GPU that had room.
 pub fn unrecorded_limit(case: &Case) -> Option<Verdict> {
     let free = case.device_free?;
     let held = case.held()?;
@@ -206,7 +212,8 @@ fn fragmented(case: &Case, request: Bytes) -> Verdict {
     verdict
 }
 
-/// The allocator sits on enough idle memory, in segments that it can neither use nor give back.
+/// Applies if the allocator holds enough idle memory, but in segments that it can neither use nor
+/// release.
 pub fn fragmentation(case: &Case) -> Option<Verdict> {
     let free = case.device_free?;
     let request = case.requested?;
@@ -222,7 +229,8 @@ pub fn fragmentation(case: &Case) -> Option<Verdict> {
     applies.then(|| fragmented(case, request))
 }
 
-/// Where the card's free memory is not given: the most that the allocator's figures leave for it.
+/// Returns an upper bound on the memory that was left, from the allocator's figures. It is used
+/// when the GPU's free memory is not recorded.
 fn most_left(case: &Case, needed: Bytes) -> Option<Bytes> {
     if case.is_at_limit() {
         let in_use = case.pool.used.or(case.held())?;
@@ -232,8 +240,8 @@ fn most_left(case: &Case, needed: Bytes) -> Option<Bytes> {
     (left < needed).then_some(left)
 }
 
-/// A profiler's trace has no free memory. But the card cannot have had room for a new segment, and
-/// what lay idle would have been enough.
+/// Infers fragmentation in a profiler trace, which does not record free memory: the GPU cannot have
+/// had room for a new segment, and the idle memory would have been enough.
 pub fn fragmentation_by_totals(case: &Case) -> Option<Verdict> {
     let request = case.requested?;
     let applies = case.moment?.track.info.covers.lacks_segments()
@@ -243,6 +251,8 @@ pub fn fragmentation_by_totals(case: &Case) -> Option<Verdict> {
     applies.then(|| Verdict { inferred: true, ..fragmented(case, request) })
 }
 
+/// Applies if the GPU had too little free memory. It is the last rule, so every more specific cause
+/// has been ruled out.
 pub fn device_full(case: &Case) -> Option<Verdict> {
     let needed = case.needed().filter(|_| case.is_about_device())?;
     let inferred = case.device_free.is_none();
@@ -276,6 +286,7 @@ pub fn device_full(case: &Case) -> Option<Verdict> {
     Some(verdict)
 }
 
+/// Builds the verdict for when no rule applies. It lists the causes that remain possible.
 pub fn undetermined(case: &Case) -> Verdict {
     use Cause::{
         AddressSpace, AllocatorLimit, DeviceFull, Fragmentation, HostMemory, OtherProcess,

@@ -1,5 +1,5 @@
-//! The cause of an out-of-memory error, and whether the program got past it. `whatif`, `diagnose`
-//! and `fit` all build on this, and it needs only `query`.
+//! Finds the cause of an out-of-memory error (OOM), and whether the program survived it. `whatif`,
+//! `diagnose` and `fit` all build on this module, which needs only `query`.
 
 mod apart;
 mod case;

@@ -1,4 +1,4 @@
-//! One OOM of a track, joined with the state in which it happened.
+//! Diagnoses an OOM event of a track, using the track's state at that moment.
 
 use gpumem_core::model::{Cause, EventId, Refusal, Verdict};
 use gpumem_core::store::{Moment, Track};
@@ -7,7 +7,8 @@ use super::case::{Case, position_of_state};
 use super::rules::decide;
 use crate::query::attributed;
 
-/// The track may know the GPU, and who held it, better than the OOM's own record does.
+/// Fills in the GPU's size and who held its memory, which the track may know better than the OOM's
+/// own record does.
 fn completed(track: &Track, moment: Option<Moment>, refusal: &Refusal) -> Refusal {
     let device_total = refusal.device_total.or(track.info.device_total);
     let refusal = Refusal { device_total, ..refusal.clone() };
@@ -34,12 +35,12 @@ pub fn cause_at(track: &Track, id: EventId) -> Option<Cause> {
     Some(verdict_without_advice(track, id)?.cause)
 }
 
-/// The cause by the OOM's own figures alone, which takes no seek.
+/// Returns the cause from the OOM's own figures alone, which avoids rebuilding the track's state.
 pub fn cause_without_history(track: &Track, refusal: &Refusal) -> Cause {
     decide(&Case::new(&completed(track, None, refusal), None)).cause
 }
 
-/// Why a track's first failure happened, if it has one.
+/// Returns the cause of a track's first OOM, if it has one.
 pub fn first_cause(track: &Track) -> Option<Cause> {
     cause_at(track, track.first_failure()?.0)
 }

@@ -1,16 +1,18 @@
-//! Rules for the things that give CUDA's out-of-memory error without being device memory.
+//! Rules for out-of-memory errors that are not about device memory: virtual address space, host
+//! memory, pinned memory, and errors that only look like an OOM.
 
 use gpumem_core::model::{ADDRESS_STEP, Bytes, Cause, GIB, Occasion, Resource, Verdict};
 
 use super::case::Case;
 
-/// Starting CUDA takes many GiB of addresses, so with less than this left it cannot have had room.
+/// `cuInit` reserves many GiB of virtual address space, so it cannot succeed with less than this
+/// left.
 const FEWEST_ADDRESSES_TO_START: Bytes = GIB;
 
 /// Few machines have this much RAM.
 pub const BEYOND_MOST_HOSTS: Bytes = Bytes(4096 * GIB.0);
 
-/// Errors that speak of memory although none ran out.
+/// Applies to errors that mention memory although none ran out.
 pub fn lookalike(case: &Case) -> Option<Verdict> {
     let summary = match case.circumstances.occasion? {
         Occasion::OnChip => {
@@ -46,8 +48,8 @@ fn with_device_note(mut verdict: Verdict, case: &Case) -> Verdict {
     verdict
 }
 
-/// The process ran out of addresses: against its limit, or for want of one hole that is large
-/// enough.
+/// Applies if the process ran out of virtual address space: it reached its limit, or no hole was
+/// large enough.
 pub fn address_space(case: &Case) -> Option<Verdict> {
     if case.imposed || (case.resource == Resource::Device && case.has_room() == Some(false)) {
         return None;

@@ -1,11 +1,11 @@
-//! Evidence in, verdict out.
+//! The ordered list of OOM rules, which turns an `OomCase` into a `Verdict`.
 
 use gpumem_core::model::Verdict;
 
 use super::case::Case;
 use super::{device_rules, outside_rules, sharing_rules, unified_rules};
 
-/// The first rule that applies decides.
+/// The rules in order of priority. The first one that returns a verdict decides.
 const RULES: [fn(&Case) -> Option<Verdict>; 15] = [
     outside_rules::lookalike,
     unified_rules::at_unified_limit,
@@ -24,7 +24,7 @@ const RULES: [fn(&Case) -> Option<Verdict>; 15] = [
     device_rules::device_full,
 ];
 
-/// The cause and its evidence, without advice.
+/// Returns the cause of an OOM and its evidence, without advice.
 pub fn decide(case: &Case) -> Verdict {
     let by_rule = RULES.iter().find_map(|rule| rule(case));
     let mut verdict = by_rule.unwrap_or_else(|| device_rules::undetermined(case));

@@ -7,10 +7,11 @@ use super::device_rules::is_most_of;
 
 /// About what a context and the usual libraries take outside an allocator.
 const OVERHEAD: Bytes = GIB;
-/// More than this outside an allocator is hard to put down to the process's own libraries.
+/// More than this outside an allocator is unlikely to belong to the process's own libraries.
 const MOST_OVERHEAD: Bytes = Bytes(2 * OVERHEAD.0);
 
-/// MPS or a cgroup allows the process less than the GPU has.
+/// Applies if MPS or a cgroup limits the process to less than the GPU has, and the request crossed
+/// that limit.
 pub fn at_process_limit(case: &Case) -> Option<Verdict> {
     let limit = case.crossed_process_limit()?;
     let (held, needed) = (case.own? + limit.shared, case.needed()?);
@@ -30,15 +31,15 @@ pub fn at_process_limit(case: &Case) -> Option<Verdict> {
     Some(verdict)
 }
 
-/// Whether the request would have fitted without this holding, and idle memory is not the larger
-/// cause.
+/// Whether the request would have fitted if `holding` bytes had been free, and idle memory is not
+/// the larger cause.
 fn is_in_the_way(case: &Case, holding: Bytes) -> bool {
     let Some((free, needed)) = case.device_free.zip(case.needed()) else { return false };
     let idle_explains_it = case.idle() > holding && case.idle() + free >= needed;
     free + holding >= needed && !idle_explains_it
 }
 
-/// What other processes hold, if that is enough to blame them.
+/// Returns what other processes hold, if that is enough to blame them.
 fn large_holding_of_others(case: &Case, total: Bytes, free: Bytes) -> Option<Bytes> {
     let Some(others) = case.others else {
         // With no process list, all that is known is what lies outside the allocator.
@@ -55,7 +56,8 @@ fn large_holding_of_others(case: &Case, total: Bytes, free: Bytes) -> Option<Byt
     is_large.then_some(others)
 }
 
-/// Others hold much more than a context, and without them the request would fit.
+/// Applies if other processes hold much more than a context, and the request would fit without
+/// them.
 pub fn other_process(case: &Case) -> Option<Verdict> {
     if !case.is_about_device() || case.has_room()? {
         return None;
@@ -88,7 +90,7 @@ pub fn other_process(case: &Case) -> Option<Verdict> {
     Some(verdict)
 }
 
-/// A trace in which NVML did not say whose the memory was, as under WSL2.
+/// Applies to a trace in which NVML did not say which process held the memory, as under WSL2.
 pub fn unknown_owner(case: &Case) -> Option<Verdict> {
     let is_sampled = case.moment?.track.info.covers.samples;
     let unknown = case.account.card.size_of(Share::Unknown);

@@ -4,16 +4,16 @@ use gpumem_core::store::{History, Track};
 
 use super::survival::{failure_that_matters, fatal_failure};
 
-/// The track to speak of: the first to meet a failure that it did not get past, or else the first
-/// to fail at all, or else the one that used most.
+/// Returns the index of the track to report on: the first to have a fatal OOM, or else the first to
+/// have any OOM, or else the one with the highest peak.
 pub fn subject(history: &History) -> Option<usize> {
     subject_among(history, |_| true)
 }
 
-/// As `subject`, of the tracks whose numbers are allowed.
+/// Chooses a track as `main_track` does, among those whose index passes `is_allowed`.
 pub fn subject_among(history: &History, is_allowed: impl Fn(usize) -> bool) -> Option<usize> {
     let tracks = || history.tracks.iter().enumerate().filter(|&(number, _)| is_allowed(number));
-    // Each simulated run has its own clock, so the lab's runs go by their order.
+    // Each simulated run has its own clock, so the sandbox's tracks are compared by their order.
     let failed_at = |track: &Track| {
         let (id, _) = failure_that_matters(track)?;
         let time = track.info.covers.shares_clock().then(|| track.time_of(id));

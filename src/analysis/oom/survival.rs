@@ -1,12 +1,14 @@
-//! Which failures a program got past, and which one matters.
+//! Decides which OOMs a program survived, and which one to report.
 
 use gpumem_core::model::{Bytes, Ending, EventId, Exit, MIB, Refusal, Refusals, Resource};
 use gpumem_core::store::Track;
 
-/// So many allocations show a program at work, and not only cleaning up. So does one large one.
+/// This many allocations after an OOM show that the program is still working and not just cleaning
+/// up. So does one of `LARGE_ALLOCATION` bytes.
 const FEWEST_ALLOCATIONS: usize = 8;
 const LARGE_ALLOCATION: Bytes = MIB;
-/// Work that was already queued goes on for a while in a program that is dying.
+/// A program that later died needs this many allocations to count as having survived, because work
+/// that was already queued continues for a while.
 const FEWEST_BEFORE_DEATH: usize = 64;
 
 fn allocations_in(track: &Track, events: std::ops::Range<EventId>) -> impl Iterator<Item = Bytes> {
@@ -14,8 +16,8 @@ fn allocations_in(track: &Track, events: std::ops::Range<EventId>) -> impl Itera
     seen.filter(|it| it.object.kind.is_allocation()).map(|it| it.object.size)
 }
 
-/// The first of the failures after which the program did no more work. A script runs to its end
-/// whatever is refused, so it has none.
+/// Returns the first of the OOMs after which the program did no more work. A script has none,
+/// because it runs to its end whatever fails.
 pub fn fatal_failure(track: &Track) -> Option<(EventId, &Refusal)> {
     if !track.info.covers.can_stop_at_oom() {
         return None;
@@ -43,13 +45,14 @@ pub fn fatal_failure(track: &Track) -> Option<(EventId, &Refusal)> {
     fatal
 }
 
-/// Whether it was refused device memory, and did no more work.
+/// Whether the program ran out of device memory and did no more work.
 pub fn has_run_out(track: &Track) -> bool {
     fatal_failure(track).is_some_and(|(_, refusal)| refusal.resource == Resource::Device)
 }
 
-/// Whether it runs out again and again to the end, as a loop does that skips each batch too large.
-/// The failures that cuDNN catches while it chooses algorithms come only at the start.
+/// Whether the program keeps running out of device memory until its end, like a loop that skips
+/// each batch that is too large. The OOMs that cuDNN catches while it chooses algorithms do not
+/// count, because they come only at the start.
 pub fn keeps_running_out(track: &Track) -> bool {
     let of_device =
         |events| track.failures(events).filter(|(_, it)| it.resource == Resource::Device);
@@ -57,7 +60,7 @@ pub fn keeps_running_out(track: &Track) -> bool {
     of_device(track.all()).nth(1).is_some() && of_device(last_quarter).next().is_some()
 }
 
-/// The one that the program did not get past, or else the first.
+/// Returns the OOM to report: the fatal one, or else the first.
 pub fn failure_that_matters(track: &Track) -> Option<(EventId, &Refusal)> {
     fatal_failure(track).or_else(|| track.first_failure())
 }

@@ -4,7 +4,8 @@ use gpumem_core::model::{Cause, Verdict};
 
 use super::case::Case;
 
-/// Only the pool's own limit refuses: what the GPU cannot hold moves to the host.
+/// Applies if a unified-memory pool reached its own limit. The GPU's size does not matter, because
+/// pages that do not fit migrate to the host.
 pub fn at_unified_limit(case: &Case) -> Option<Verdict> {
     let request = case.requested.filter(|_| case.is_about_device() && case.is_unified())?;
     let name = &case.pool.name;
@@ -28,7 +29,7 @@ pub fn at_unified_limit(case: &Case) -> Option<Verdict> {
                 format!("{name} has {idle} left of its limit, but not {request} in one piece.");
             Verdict::new(Cause::Fragmentation, summary)
         }
-        // Below its limit it was the driver that refused, which the other rules explain.
+        // Below the pool's limit it was the driver that failed, which the other rules explain.
         Some(_) if case.held().is_some() => return None,
         _ => {
             let summary = format!("{} must have met {name}'s limit.", case.request_text());

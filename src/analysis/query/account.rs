@@ -1,4 +1,5 @@
-//! The one accounting of a card, a process's addresses and its host memory.
+//! Accounts for a GPU's memory, a process's virtual address space and its host memory. Every view
+//! uses this one accounting.
 
 use gpumem_core::model::{
     Account, AddressAccount, Basis, Bytes, CardAccount, HostAccount, Part, Reading, Refusal, Share,
@@ -12,19 +13,22 @@ use super::outside::{
     samples_taken,
 };
 
-/// Where parts exceed the GPU, what was sampled gives way to the allocations, which are exact.
+/// The order in which parts are cut when they add up to more than the GPU has. Sampled figures are
+/// cut before allocations, which are exact.
 const SAMPLED_FIRST: [Share; 6] =
     [Share::Unknown, Share::Unattributed, Share::Others, Share::Context, Share::Idle, Share::Used];
-/// In a message it is the allocator's figures that can count memory which is not on the GPU.
+/// The order in which parts read from an error message are cut. There, it is the allocator's
+/// figures that can count memory which is not on the GPU.
 const ALLOCATED_FIRST: [Share; 3] = [Share::Idle, Share::Used, Share::Others];
-/// A message gives several figures to a hundredth of a GiB, so this much is left by their rounding.
+/// The discrepancy that rounding can leave in an error message, which gives several figures to a
+/// hundredth of a GiB.
 const MESSAGE_ROUNDING: Bytes = Bytes::mib(64);
 
 fn own_parts(totals: Totals) -> Vec<Part> {
     vec![Part::new(Share::Used, "used", totals.used), Part::new(Share::Idle, "idle", totals.idle())]
 }
 
-/// Where allocations are not seen, there is only NVML's word.
+/// Divides used device memory by NVML's figures alone, for tracks whose allocations are not traced.
 pub(super) fn sampled_parts(reading: &Reading) -> Vec<Part> {
     let used = reading.device_used.unwrap_or_default();
     match reading.process_device {
@@ -39,8 +43,9 @@ pub(super) fn sampled_parts(reading: &Reading) -> Vec<Part> {
     }
 }
 
-/// After the lab's last step, the card's figure comes from the newest sample. After a traced
-/// program's end, it comes from the last one of its life.
+/// Returns the moment's reading with the most recent figure for used device memory. After the
+/// sandbox's last step that is the newest sample; after a traced program's end, it is the last
+/// sample of its life.
 fn freshest_reading(moment: Moment) -> Reading {
     let mut reading = moment.reading();
     if let Some(sample) = samples_taken(moment.track, moment.sampling_time()).last()
@@ -87,6 +92,7 @@ fn card(moment: Moment, reading: &Reading) -> CardAccount {
     card
 }
 
+/// Accounts for device memory, virtual address space and host memory at `moment`.
 pub fn account(moment: Moment) -> Account {
     let info = &moment.track.info;
     let reading = freshest_reading(moment);
@@ -120,7 +126,8 @@ fn card_at_refusal(moment: Option<Moment>, refusal: &Refusal) -> CardAccount {
         Some(totals) => own_parts(totals),
         None => vec![Part::new(Share::Used, "this process", own.unwrap_or_default())],
     };
-    // A tracer divides the GPU itself, even where it had to read a figure from a message.
+    // The tracer attributes the GPU's memory itself, even where it had to read a figure from a
+    // message.
     let is_divided = refusal.basis == Basis::Exact
         || moment.is_some_and(|moment| moment.track.info.covers.samples);
     let others = refusal.others.unwrap_or_default();
@@ -155,8 +162,8 @@ fn card_at_refusal(moment: Option<Moment>, refusal: &Refusal) -> CardAccount {
     card
 }
 
-/// A refusal has figures from its very instant, which are better than any sample. `moment` is the
-/// state then, if the history has it.
+/// Accounts for memory at an OOM. The OOM's own figures are from that very instant, so they take
+/// precedence over samples. `moment` is the state at the OOM, if the history has it.
 pub fn account_at_refusal(moment: Option<Moment>, refusal: &Refusal) -> Account {
     let around = moment.map(account).unwrap_or_default();
     let with_blocks = moment.filter(|moment| moment.track.info.covers.blocks);

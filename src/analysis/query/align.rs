@@ -1,10 +1,12 @@
-//! Pairs the items of two sequences in order, at the least cost.
+//! Banded sequence alignment: pairs the items of two sequences in order, at the least total cost.
 
-/// What it costs to leave an item without a partner.
+/// The cost of leaving an item unpaired.
 pub const GAP: u32 = 10;
-/// Each cell of the table takes a byte and a few nanoseconds.
+/// The size limit of the dynamic-programming table. Each cell takes a byte and a few nanoseconds.
 const MOST_CELLS: usize = 200_000_000;
 
+/// The choice recorded in a cell of the alignment table: pair two items, or skip one from either
+/// sequence.
 #[derive(Clone, Copy)]
 enum Move {
     Pair,
@@ -12,10 +14,11 @@ enum Move {
     SkipSecond,
 }
 
-/// The positions of each pair, in order. `cost` is `None` for items that cannot be partners.
+/// Aligns two sequences of the given lengths, and returns the indexes of each pair in order. `cost`
+/// returns `None` for items that cannot be paired.
 ///
-/// The sequences may drift apart by the difference of their lengths, and by `slack` more, which is
-/// at least 1. `None` means that they are too long, and too unlike in length, to be compared.
+/// The sequences may drift apart by the difference of their lengths plus `slack`, which must be at
+/// least 1. Returns `None` if they are too long, and too different in length, to be compared.
 pub fn align(
     (first, second): (usize, usize),
     slack: usize,

@@ -1,4 +1,5 @@
-//! A process's addresses at one moment, cut into pieces that each hold one thing.
+//! Divides a process's virtual address space at one moment into non-overlapping pieces: used
+//! blocks, idle memory, reserved ranges and holes. The memory maps are drawn from this layout.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -9,19 +10,22 @@ use gpumem_core::model::{
 };
 use gpumem_core::store::{Alive, Moment};
 
+/// What occupies a piece of the virtual address space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Content {
-    /// A block, or host memory that is resident.
+    /// A live block, or host memory that is resident.
     Used,
-    /// A block that was freed, and waits for a stream.
+    /// A block that was freed but cannot be reused until a stream finishes its work.
     Pending,
+    /// Committed memory that no block uses.
     Idle,
-    /// Committed, in a pool whose single blocks are not seen.
+    /// Committed memory in a pool whose individual blocks are not traced.
     Unseen,
-    /// Addresses of the program's with no memory behind them.
+    /// Address space that the program reserved, with no physical memory behind it.
     Reserved,
-    /// Addresses of the process itself, its libraries or the driver.
+    /// A mapping of the process itself, its libraries or the driver.
     Range,
+    /// Unmapped address space.
     Hole,
 }
 
@@ -31,7 +35,7 @@ impl Content {
     }
 }
 
-/// An object, with the event that made it.
+/// A live object as an `AddressLayout` stores it: an owned copy, with the event that created it.
 #[derive(Clone, Copy, Debug)]
 pub struct Placed {
     pub object: Object,
@@ -44,39 +48,48 @@ impl Placed {
     }
 }
 
-/// The allocation that a piece is.
+/// The allocation that occupies a `LayoutPiece`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tenant {
     pub id: ObjectId,
+    /// The event that created the allocation.
     pub born: EventId,
     pub kind: Kind,
-    /// The rest of the piece is rounding.
+    /// The bytes that the program requested. The rest of the piece is rounding.
     pub asked: Bytes,
 }
 
+/// A contiguous range of virtual addresses that holds one thing, such as a block, idle memory or a
+/// hole.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Piece {
-    /// It starts at null if its source gives no addresses.
+    /// The piece's addresses. They start at null if the source gives no addresses.
     pub extent: Extent,
     pub content: Content,
     pub block: Option<Tenant>,
-    /// Its place among the atlas's roots. A hole has none.
+    /// The index in `AddressLayout::roots` of the object that contains the piece, or `None` for a
+    /// hole.
     pub root: Option<usize>,
 }
 
+/// A process's virtual address space at one moment, divided into non-overlapping pieces. It also
+/// groups the live objects under their roots: the objects, such as segments and reserved ranges,
+/// that no other object contains.
 #[derive(Default)]
 pub struct Atlas {
-    /// What lies in nothing else, in order of address, and then what has no address.
+    /// The outermost objects in address order, followed by those that have no address.
     roots: Vec<Placed>,
+    /// The objects inside each root.
     children: FastMap<ObjectId, Vec<Placed>>,
     pieces: Vec<Piece>,
-    /// Where each root's pieces are.
+    /// The range of `pieces` that belongs to each root.
     spans: FastMap<ObjectId, Range<usize>>,
 }
 
-/// The parts of a root that have memory behind them. A CUDA pool, which commits in `chunk`s,
-/// reports only how much that is. So its place is inferred: under its blocks, then the lowest free
-/// addresses.
+/// Returns the parts of a root that are backed by physical memory.
+///
+/// A CUDA memory pool commits in `chunk`s and reports only the total, so the location is inferred:
+/// first under its blocks, then at the lowest free addresses.
 pub(super) fn backed<'a>(
     root: &Object,
     inside: impl Iterator<Item = &'a Object>,
@@ -97,7 +110,8 @@ pub(super) fn backed<'a>(
     coalesce(runs)
 }
 
-/// A plain block commits whole pages, which reach beyond its own size.
+/// Returns the addresses that an object occupies. A block that comes straight from the driver
+/// commits whole pages, which can extend beyond its size.
 pub(super) fn footprint(object: &Object) -> Extent {
     Extent::new(object.address, object.size.max(object.committed))
 }
@@ -112,7 +126,8 @@ fn block_piece(Placed { object, born }: &Placed, extent: Extent, root: usize) ->
     }
 }
 
-/// The outermost object that a child of this one lies in, unless its parent is gone.
+/// Returns the root that contains the children of `parent`, or `None` if `parent` is no longer
+/// live.
 fn outermost(parent: ObjectId, moment: Moment) -> Option<ObjectId> {
     let parent = moment.object(parent)?.object;
     let grandparent = parent.parent.filter(|&id| moment.object(id).is_some());
@@ -155,12 +170,12 @@ impl Atlas {
         &self.roots
     }
 
-    /// In order of address.
+    /// Returns the objects inside a root, in address order.
     pub fn children(&self, root: ObjectId) -> &[Placed] {
         self.children.get(&root).map_or(&[], Vec::as_slice)
     }
 
-    /// In the order of the roots. None is empty, and none overlaps another.
+    /// Returns all pieces, in the order of their roots. None is empty, and none overlaps another.
     pub fn pieces(&self) -> &[Piece] {
         &self.pieces
     }
@@ -169,7 +184,8 @@ impl Atlas {
         self.pieces.iter().filter(|piece| piece.content == Content::Hole).count()
     }
 
-    /// What plain blocks take beyond their sizes. The totals count it as idle.
+    /// Returns what blocks that come straight from the driver commit beyond their sizes. The totals
+    /// count this as idle.
     pub fn rounding(&self) -> Bytes {
         let plain = self.roots.iter().map(|root| &root.object).filter(|it| it.kind == Kind::Block);
         plain.map(|block| block.committed.beyond(block.size)).sum()
@@ -179,7 +195,7 @@ impl Atlas {
         self.roots.get(piece.root?)
     }
 
-    /// The allocation that a piece is.
+    /// Returns the allocation that occupies a piece, if any.
     pub fn block_of(&self, piece: &Piece) -> Option<&Object> {
         let id = piece.block?.id;
         let root = &self.root_of(piece)?.object;
@@ -190,12 +206,12 @@ impl Atlas {
         near.find(|object| object.id == id)
     }
 
-    /// Those of a root.
+    /// Returns the pieces inside a root.
     pub fn pieces_of(&self, root: ObjectId) -> &[Piece] {
         self.spans.get(&root).map_or(&[], |span| &self.pieces[span.clone()])
     }
 
-    /// The first piece that is this object, or lies in it.
+    /// Returns the index of the first piece that is this object or lies inside it.
     pub fn find(&self, id: ObjectId) -> Option<usize> {
         let is_it = |piece: &Piece| piece.block.is_some_and(|block| block.id == id);
         let of_root = self.spans.get(&id).map(|span| span.start);
@@ -240,7 +256,8 @@ impl Atlas {
         pieces
     }
 
-    /// `spare` is what its committed memory is where no block lies.
+    /// Appends the pieces of one root. `spare` is the kind for committed memory that no block
+    /// occupies.
     fn cut_root(
         &self,
         number: usize,
@@ -293,7 +310,8 @@ impl Atlas {
     }
 }
 
-/// One segment stands for all that is committed, and the blocks in it have pieces of their own.
+/// Shrinks the stand-in segment of a source that lacks segments to its idle part. That segment
+/// represents all committed memory, and the blocks in it already have pieces of their own.
 fn keep_only_the_idle_part(unplaced: &mut [Piece], moment: Moment) {
     for piece in unplaced.iter_mut().filter(|piece| piece.content == Content::Unseen) {
         piece.extent.size = moment.totals().idle();
@@ -301,7 +319,8 @@ fn keep_only_the_idle_part(unplaced: &mut [Piece], moment: Moment) {
     }
 }
 
-/// A polled pool has one block that stands for all that is in use, somewhere in its segments.
+/// Returns the piece for a root that has no address. A polled pool's one block only stands for the
+/// used part of its segments, so it gets none.
 fn unplaced_piece(root: &Placed, number: usize, is_polled: bool) -> Option<Piece> {
     let extent = root.object.extent();
     match root.object.kind {

@@ -1,5 +1,5 @@
-//! Used device memory by owner over a whole track. Each of the largest owners has a band, and so
-//! one colour in every panel and at every moment.
+//! Follows used device memory by owner over a whole track. Each of the largest owners gets a band,
+//! and so has one colour in every panel and at every moment.
 
 use std::cmp::Reverse;
 
@@ -10,23 +10,28 @@ use strum::{EnumCount, IntoEnumIterator};
 use super::owner::{Grouping, Key, Owner};
 use super::study::Study;
 
-/// One for each role. The last takes all the owners that have none of their own.
+/// The number of bands, which is one per role. The last band holds all the owners that have none of
+/// their own.
 pub const BANDS: usize = Role::COUNT;
-/// The sums are kept at every so many events: 72 bytes each, and a short replay for any position.
+/// The number of events between checkpoints of the band totals. A checkpoint takes 72 bytes, and
+/// any moment is a short replay from one.
 const SPACING: u64 = 256;
 
+/// One of the few colour slots that memory owners are assigned to. It is a layer in stacked charts,
+/// and has the same colour in every panel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Band(u8);
 
 impl Band {
     pub const FIRST: Self = Self(0);
+    /// The band that is shared by all owners without their own.
     pub const REST: Self = Self(BANDS as u8 - 1);
 
     pub fn of_role(role: Role) -> Self {
         Self(role as u8)
     }
 
-    /// Any but the last, in turn.
+    /// Returns the band for `number`, cycling through all bands except `REST`.
     pub fn nth(number: usize) -> Self {
         Self((number % Self::REST.index()) as u8)
     }
@@ -40,9 +45,11 @@ impl Band {
     }
 }
 
+/// The bytes held in each `OwnerBand`, indexed by `OwnerBand::index`.
 pub type Sums = [Bytes; BANDS];
 
-/// From the bottom of a stack up. Roles that hold still come first, so that they lie flat.
+/// Returns the roles in stacking order, from the bottom up. Those whose size rarely changes come
+/// first, so that they lie flat.
 pub fn stacked_roles() -> [Role; BANDS] {
     use Role::{
         Activation, Gradient, Input, Optimizer, Other, Output, Parameter, Temporary, Workspace,
@@ -50,7 +57,8 @@ pub fn stacked_roles() -> [Role; BANDS] {
     [Parameter, Optimizer, Workspace, Other, Input, Gradient, Activation, Output, Temporary]
 }
 
-/// Finding a site means walking a stack, and a few stacks make nearly all blocks.
+/// A cache of the owner key for each allocation stack. Finding a site means walking a stack, and a
+/// few stacks allocate nearly all blocks.
 #[derive(Default)]
 struct KnownSites(FastMap<(OriginId, Symbol, bool), Key>);
 
@@ -67,7 +75,8 @@ impl KnownSites {
     }
 }
 
-/// The device block that an event is about, and what it was and is charged.
+/// Returns the device block that an event concerns, with the bytes charged for it before and after
+/// the event.
 fn change(track: &Track, grouping: Grouping, id: EventId) -> Option<(&Object, Bytes, Bytes)> {
     let (old, new) = track.versions(id);
     let block = new.or(old).filter(|object| object.kind == Kind::Block)?;
@@ -75,8 +84,8 @@ fn change(track: &Track, grouping: Grouping, id: EventId) -> Option<(&Object, By
     Some((block, charge(old), charge(new)))
 }
 
-/// The owners that held most at some time, in the order in which they appear, so that a live
-/// track's colours hold still.
+/// Returns the owners with the highest peaks, in order of first appearance, so that a live track's
+/// colours stay stable.
 fn largest_owners(track: &Track, study: &Study, grouping: Grouping) -> Vec<(Key, String)> {
     struct Tally<'a> {
         first: Alive<'a>,
@@ -107,12 +116,15 @@ fn largest_owners(track: &Track, study: &Study, grouping: Grouping) -> Vec<(Key,
     ranked.into_iter().map(|(key, tally)| (key, label(tally))).collect()
 }
 
+/// The assignment of a track's owners to colour bands under one grouping, with the used device
+/// memory of each band at any moment.
 pub struct Bands {
     pub grouping: Grouping,
+    /// The key and label of each band's owner.
     owners: Vec<(Key, String)>,
-    /// The band of the block that each event is about.
+    /// For each event, the band of the block that it concerns.
     of_event: EventMap<Band>,
-    /// The sums at some positions, which are about `SPACING` events apart.
+    /// The band totals before every `SPACING`th event.
     checkpoints: Vec<(EventId, Sums)>,
     now: Sums,
     most: Sums,
@@ -128,7 +140,7 @@ impl Bands {
         Self::with_owners(track, study, grouping, owners)
     }
 
-    /// Another track in the same colours.
+    /// Builds the bands of another track, in which the same owners have the same colours.
     pub fn alike(&self, track: &Track, study: &Study) -> Self {
         Self::with_owners(track, study, self.grouping, self.owners.clone())
     }
@@ -152,7 +164,7 @@ impl Bands {
         bands
     }
 
-    /// An owner that is new gets a band if one is spare.
+    /// Returns a new block's band. A new owner gets its own band if one is unused.
     fn assign(&mut self, track: &Track, study: &Study, block: Alive) -> Band {
         if self.grouping == Grouping::Role {
             return study.role(track, block).map_or(Band::REST, Band::of_role);
@@ -166,7 +178,7 @@ impl Bands {
         place.map_or(Band::REST, |place| Band(place as u8))
     }
 
-    /// Takes in the events that the track has gained.
+    /// Processes the events that were appended to the track since the last call.
     pub fn catch_up(&mut self, track: &Track, study: &Study) {
         for id in track.ids(self.of_event.end()..track.end()) {
             if self.checkpoints.last().is_none_or(|&(last, _)| id - last >= SPACING) {
@@ -186,7 +198,7 @@ impl Bands {
         }
     }
 
-    /// From the bottom of a stack up.
+    /// Returns the bands in stacking order, from the bottom up.
     pub fn in_order(&self) -> [Band; BANDS] {
         match self.grouping {
             Grouping::Role => stacked_roles().map(Band::of_role),

@@ -1,18 +1,19 @@
-//! What lies in a window or a segment.
+//! Sums up the blocks inside a segment or a reserved range.
 
 use gpumem_core::model::{Bytes, Kind, Object, State};
 
 use super::atlas::Placed;
 
+/// The totals of the blocks inside one segment or reserved range.
 #[derive(Default)]
 pub struct Contents<'a> {
     pub committed: Bytes,
-    /// In the blocks that are in use.
+    /// The bytes in blocks that are in use.
     pub used: Bytes,
     pub blocks: usize,
-    /// In blocks that were freed, and wait for a stream.
+    /// The bytes in blocks that were freed but still wait for a stream.
     pub pending: Bytes,
-    /// The block, if there is just one.
+    /// The block in use, if there is exactly one.
     pub only: Option<&'a Object>,
 }
 

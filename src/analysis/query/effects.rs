@@ -1,4 +1,4 @@
-//! What a step changed, in a few words.
+//! Summarises what a sandbox step changed, in a few words.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -6,11 +6,11 @@ use std::ops::Range;
 use gpumem_core::model::{Bytes, EventId, Kind, Object, Step, Symbol, Totals, format_rate};
 use gpumem_core::store::Track;
 
-/// The driver takes addresses in steps of 32 MiB, so up to about two steps beyond the memory
-/// are its rounding and not a reservation.
+/// The driver reserves address space in units of 32 MiB, so up to about two units beyond the
+/// committed memory are rounding and not a reservation.
 const ADDRESS_ROUNDING: Bytes = Bytes::mib(62);
 
-/// One figure on both sides of a step.
+/// One memory figure, such as used or pinned bytes, before and after a sandbox step.
 struct Shift {
     word: &'static str,
     before: Bytes,
@@ -27,6 +27,8 @@ impl Shift {
     }
 }
 
+/// Returns short phrases that describe the effects of step `number`: transfer rates, changed
+/// figures and released memory.
 pub fn effects(track: &Track, number: usize) -> Vec<String> {
     let Some(step) = track.step(number) else { return Vec::new() };
     let mut effects = Vec::new();
@@ -53,7 +55,8 @@ pub fn effects(track: &Track, number: usize) -> Vec<String> {
     effects
 }
 
-/// A command on one pool can make another release memory, so each is named with its own.
+/// Returns a phrase for each pool that released memory. Each is named, since a command on one pool
+/// can make another release memory.
 fn given_back(track: &Track, events: Range<EventId>) -> Vec<String> {
     let mut pools = BTreeMap::<Symbol, (Bytes, Bytes)>::new();
     for id in track.ids(events) {
@@ -77,7 +80,8 @@ fn with_context(totals: Totals, step: &Step) -> Bytes {
     totals.committed + step.reading.context.unwrap_or_default()
 }
 
-/// At most one figure for the device, one for the host, and one for addresses.
+/// Chooses the changes to report: at most one each for the device, the host and virtual address
+/// space.
 fn notable_shifts(device: Shift, before: Totals, after: Totals) -> Vec<Shift> {
     let used = Shift { word: "used", before: before.used, after: after.used };
     let pinned = Shift { word: "pinned", before: before.pinned, after: after.pinned };
@@ -100,12 +104,14 @@ fn notable_shifts(device: Shift, before: Totals, after: Totals) -> Vec<Shift> {
     shifts
 }
 
+/// How a sandbox step changed the reserved ranges of virtual address space: it created one, or
+/// released some bytes of them.
 pub enum WindowChange<'a> {
     Made(&'a Object),
     Released(Bytes),
 }
 
-/// What a step did to the windows of addresses, if anything.
+/// Returns what step `number` did to reserved address ranges, if anything.
 pub fn window_change(track: &Track, number: usize) -> Option<WindowChange<'_>> {
     let mut released = Bytes::ZERO;
     for id in track.ids(track.step_events(number)) {

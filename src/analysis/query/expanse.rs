@@ -1,4 +1,4 @@
-//! All of a process's reservations side by side, for one bar.
+//! Summarises a process's virtual address space as one row of spans, for drawing as a single bar.
 
 use gpumem_core::model::{Bytes, GIB};
 use gpumem_core::store::Track;
@@ -6,10 +6,11 @@ use gpumem_core::store::Track;
 use super::atlas::{Atlas, Content};
 use super::sections::Family;
 
-/// Separates the holes that matter to a pool's reservation from the gaps between libraries.
+/// The smallest hole that the bar marks. Smaller ones are gaps between libraries, which do not
+/// matter to a pool's reservation.
 pub const SMALLEST_HOLE: Bytes = Bytes(16 * GIB.0);
-/// Separates the 1 TiB address spaces that reservations fill, as under Windows, from Linux's
-/// 128 TiB, beside which nothing would be visible.
+/// The largest virtual address space that is drawn to scale. Reservations can fill a 1 TiB space,
+/// as under Windows, but would be invisible in Linux's 128 TiB.
 const LARGEST_SMALL_SPACE: Bytes = Bytes(4096 * GIB.0);
 
 /// The size of the track's address space, if it is small enough to draw to scale.
@@ -17,15 +18,16 @@ pub fn small_space(track: &Track) -> Option<Bytes> {
     track.info.space.filter(|&space| space <= LARGEST_SMALL_SPACE)
 }
 
-/// Neighbouring pieces of one family, or a hole.
+/// One span of the bar of reserved address space: consecutive layout pieces that belong to the same
+/// `RootGroup`, or a hole.
 pub struct Stretch {
-    /// `None` for a hole.
+    /// The group that the pieces belong to, or `None` for a hole.
     pub family: Option<Family>,
-    /// Their places in the atlas.
+    /// Indexes into `AddressLayout::pieces`.
     pub pieces: Vec<usize>,
     pub size: Bytes,
     pub committed: Bytes,
-    /// It takes the room of a mark, whatever its size.
+    /// Whether the span is drawn as a fixed-width mark rather than to scale.
     pub is_folded: bool,
 }
 
@@ -45,9 +47,11 @@ impl Stretch {
     }
 }
 
-/// In order of address. Unless `keeps_holes`, the largest hole between two of the program's
-/// reservations is folded, the other holes are left out, and all ranges come last as one.
-/// `reserved` is the process's whole size, of which a trace sees only a part.
+/// Returns the bar's spans in address order.
+///
+/// Unless `keeps_holes` is set, the largest hole between two of the program's reservations is
+/// folded, the other holes are left out, and all `PieceKind::Range` pieces are merged into one last
+/// span. `reserved` is the process's total virtual size, of which a trace sees only a part.
 pub fn expanse(atlas: &Atlas, reserved: Option<Bytes>, keeps_holes: bool) -> Vec<Stretch> {
     let pieces = atlas.pieces();
     let is_own = |index: &usize| !matches!(pieces[*index].content, Content::Hole | Content::Range);
@@ -82,7 +86,7 @@ pub fn expanse(atlas: &Atlas, reserved: Option<Bytes>, keeps_holes: bool) -> Vec
     stretches
 }
 
-/// All that is reserved, and all that is committed.
+/// Returns the total reserved bytes and the total committed bytes. Holes count as neither.
 pub fn sums(stretches: &[Stretch]) -> (Bytes, Bytes) {
     let held = stretches.iter().filter(|stretch| stretch.family.is_some());
     (held.clone().map(|it| it.size).sum(), held.map(|it| it.committed).sum())

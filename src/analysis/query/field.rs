@@ -1,4 +1,5 @@
-//! Lays an atlas's sections out in rows of cells, each cell the same number of bytes.
+//! Lays out the memory map as a grid: the sections of an `AddressLayout` in rows of cells, with the
+//! same number of bytes in every cell.
 
 use std::ops::Range;
 
@@ -7,60 +8,66 @@ use gpumem_core::model::{Address, Bytes, ObjectId};
 use super::atlas::Atlas;
 use super::sections::{Scope, Section, sections};
 
-/// A block of 512 bytes is then 32 cells long.
+/// The fewest bytes that a cell can represent. A 512-byte block is then 32 cells long.
 pub const FINEST_CELL: Bytes = Bytes(16);
-/// Each step of magnification makes a cell this many bits smaller: a quarter.
+/// Each zoom step shifts the cell size right by this many bits, which quarters it.
 const BITS_PER_STEP: u32 = 2;
-/// A cell's size keeps this many bits, so that it reads well and wastes at most a ninth of the
-/// room.
+/// The cell size is rounded up to this many significant bits, so that it reads well and wastes at
+/// most a ninth of the grid.
 const CELL_BITS: u32 = 4;
-/// Room for "// 157.4 GiB reserved //" after a section.
+/// The width of the mark that stands for a section's out-of-scope memory, such as "// 157.4 GiB
+/// reserved //".
 pub const FOLD_CELLS: u64 = 26;
-/// With this many rows for each section, a blank one can separate them.
+/// Sections are separated by a blank row if there are at least this many rows per section.
 const ROWS_FOR_A_GAP: usize = 8;
 
-/// The cells that there are to draw in.
+/// The size of the memory map's drawing area, in terminal cells.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Frame {
     pub columns: usize,
     pub rows: usize,
 }
 
-/// What is looked at, and how closely.
+/// What the memory map shows, and at what zoom.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Lens {
     pub scope: Scope,
     pub magnification: u32,
-    /// One root alone.
+    /// The one segment or reserved range to show, or `None` for all.
     pub only: Option<ObjectId>,
 }
 
-/// A byte of a piece.
+/// A byte in the memory map, given as the index of a layout piece and an offset into that piece.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Spot {
     pub piece: usize,
     pub offset: Bytes,
 }
 
+/// The memory map laid out as rows of terminal cells, in which every cell represents the same
+/// number of bytes.
 pub struct Field<'a> {
     atlas: &'a Atlas,
     scope: Scope,
     columns: u64,
     sections: Vec<Section>,
-    /// Each section's rows.
+    /// The rows that each section occupies.
     rows: Vec<Range<u64>>,
+    /// The bytes per cell.
     pub cell: Bytes,
 }
 
-/// One row of a section.
+/// One row of the memory map's grid, with the layout pieces that fall on it.
 pub struct Row<'a> {
     pub section: &'a Section,
-    /// Its place among the section's rows, and how many those are.
+    /// The row's index among its section's rows.
     pub place: usize,
+    /// The number of rows in the section.
     pub of: usize,
-    /// Each piece's place in the atlas, and its cells. They may reach beyond the row at both ends.
+    /// Each piece's index in the layout, and its range in cells. The range may extend beyond either
+    /// end of the row.
     pub pieces: Vec<(usize, Range<f64>)>,
-    /// Where the mark for what is folded starts, if it is on this row.
+    /// The column at which the mark for folded memory starts, if it is on this row.
     pub fold: Option<usize>,
 }
 
@@ -69,7 +76,8 @@ fn rounded_up(cell: u64) -> Bytes {
     Bytes(cell).round_up(Bytes(step)).max(FINEST_CELL)
 }
 
-/// The cell at which the mark for what is folded starts. It is not split between rows.
+/// Returns the cell at which a section's mark for folded memory starts. The mark is never split
+/// between rows.
 fn fold_start(section: &Section, cell: Bytes, columns: u64) -> Option<u64> {
     let end = section.size.0.div_ceil(cell.0);
     let fits = end % columns + FOLD_CELLS.min(columns) <= columns;
@@ -89,7 +97,8 @@ fn lay_out(sections: &[Section], cell: Bytes, columns: u64, gap: u64) -> Vec<Ran
 }
 
 impl<'a> Field<'a> {
-    /// A fifth of the rows stay for the larger sections to spread over.
+    /// Divides the layout into sections, keeping a fifth of the rows for the larger sections to
+    /// spread over.
     pub fn sections(atlas: &Atlas, lens: Lens, rows: usize) -> Vec<Section> {
         sections(atlas, lens.scope, lens.only, rows - rows / 5)
     }
@@ -115,7 +124,7 @@ impl<'a> Field<'a> {
         Self { atlas, scope: lens.scope, columns, sections, rows, cell }
     }
 
-    /// Otherwise all of it is folded.
+    /// Returns whether anything is drawn to scale, rather than everything being folded.
     pub fn has_area(&self) -> bool {
         self.sections.iter().any(|section| !section.size.is_zero())
     }
@@ -124,13 +133,13 @@ impl<'a> Field<'a> {
         self.rows.last().map_or(0, |last| last.end)
     }
 
-    /// The room that a piece takes: none if it is folded.
+    /// Returns the bytes of the grid that a piece takes, which is zero if it is folded.
     fn length(&self, piece: usize) -> Bytes {
         let piece = &self.atlas.pieces()[piece];
         if self.scope.includes(piece.content) { piece.extent.size } else { Bytes::ZERO }
     }
 
-    /// `None` for a blank one.
+    /// Returns the contents of a row, or `None` for a blank one.
     pub fn row(&self, row: u64) -> Option<Row<'_>> {
         let place = self.rows.iter().position(|rows| rows.contains(&row))?;
         let (section, rows) = (&self.sections[place], &self.rows[place]);
@@ -167,7 +176,7 @@ impl<'a> Field<'a> {
         (start != Address::NULL || self.scope == Scope::Space).then(|| start + offset)
     }
 
-    /// The places of a piece's section, and of the piece among its members.
+    /// Returns the index of a piece's section, and the piece's index among that section's members.
     fn membership(&self, piece: usize) -> Option<(usize, usize)> {
         self.sections.iter().enumerate().find_map(|(place, section)| {
             let member = section.members.binary_search_by_key(&piece, |&(piece, _)| piece).ok()?;
@@ -175,7 +184,7 @@ impl<'a> Field<'a> {
         })
     }
 
-    /// Its row and column. A folded piece is at its section's mark.
+    /// Returns the row and column of a byte. A folded piece is located at its section's mark.
     pub fn locate(&self, spot: Spot) -> Option<(u64, usize)> {
         let (place, member) = self.membership(spot.piece)?;
         let section = &self.sections[place];
@@ -188,7 +197,7 @@ impl<'a> Field<'a> {
         Some((self.rows[place].start + cell / self.columns, (cell % self.columns) as usize))
     }
 
-    /// What is in the middle of that cell, or else nearest before it.
+    /// Returns the byte in the middle of a cell, or else the nearest byte before it.
     pub fn spot_at(&self, row: u64, column: usize) -> Option<Spot> {
         let place = self.rows.partition_point(|rows| rows.start <= row).checked_sub(1)?;
         let section = &self.sections[place];
@@ -204,7 +213,8 @@ impl<'a> Field<'a> {
         Some(Spot { piece, offset: offset - start })
     }
 
-    /// The piece so many further on in the picture. From one that is not in it, the first.
+    /// Returns the piece that is `by` pieces further on in the map. Starting from a piece that is
+    /// not shown, it returns the first.
     pub fn neighbour(&self, piece: usize, by: isize) -> Option<usize> {
         let before = |place: usize| -> usize {
             self.sections[..place].iter().map(|section| section.members.len()).sum()

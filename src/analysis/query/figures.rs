@@ -1,4 +1,4 @@
-//! The sums over a history's tracks.
+//! Computes a history's summary figures, such as peak and final memory, over all its tracks.
 
 use std::ops::Add;
 
@@ -7,7 +7,8 @@ use gpumem_core::store::{History, Track};
 
 use super::held::held;
 
-/// The pool of a real program's framework, if its blocks are seen. PyTorch's comes first.
+/// Returns the framework and the pool of a real program whose framework blocks are traced.
+/// PyTorch's pool is preferred.
 pub fn framework_pool(track: &Track) -> Option<(Framework, Symbol)> {
     let end = track.latest();
     let pools = end.pools().filter(|_| track.info.covers.sees_whole_program());
@@ -21,8 +22,8 @@ pub fn framework_pool(track: &Track) -> Option<(Framework, Symbol)> {
     known.max_by_key(|&(it, pool)| (it == Framework::PyTorch, track.tally(pool).allocations))
 }
 
-/// Where a framework's pool is seen, its blocks are the data buffers, and the libraries' own memory
-/// is left out.
+/// Returns one track's summary figures. If a framework's pool is traced, only its blocks count, and
+/// the libraries' own memory is left out.
 pub fn track_figures(track: &Track) -> Figures {
     let covers = track.info.covers;
     let end = track.latest();
@@ -56,7 +57,8 @@ pub fn track_figures(track: &Track) -> Figures {
     }
 }
 
-/// The sizes only. Allocations add up over all tracks, whenever they were alive.
+/// Combines the byte figures of `a` and `b`. Allocation counts are left out, since they add up over
+/// all tracks, whenever those were live.
 fn combined(a: &Figures, b: &Figures, combine: fn(Bytes, Bytes) -> Bytes) -> Figures {
     let both = |figure: fn(&Figures) -> Option<Bytes>| {
         figure(a).into_iter().chain(figure(b)).reduce(combine)
@@ -72,14 +74,15 @@ fn combined(a: &Figures, b: &Figures, combine: fn(Bytes, Bytes) -> Bytes) -> Fig
     }
 }
 
-/// A track's figures, and when it held its memory.
+/// A track's summary figures, with the time interval during which it held its memory.
 struct Life {
     start: Time,
     end: Time,
     figures: Figures,
 }
 
-/// The lab's runs follow one another, and a file's devices are all there at once.
+/// Returns each track's period, sorted by start. The sandbox's tracks follow one another, while a
+/// file's devices all exist at once.
 fn lives<'a>(tracks: impl Iterator<Item = &'a Track>) -> Vec<Life> {
     let mut lives = Vec::new();
     let mut run = 0;
@@ -103,7 +106,8 @@ pub fn figures(history: &History) -> Figures {
     figures_of(history.tracks.iter())
 }
 
-/// Sizes add up over tracks that were alive together, and the largest such sum counts.
+/// Combines the figures of several tracks. Sizes add up over tracks that were live at the same
+/// time, and the largest such sum counts.
 pub fn figures_of<'a>(tracks: impl Iterator<Item = &'a Track>) -> Figures {
     let lives = lives(tracks);
     let mut alive = Vec::new();

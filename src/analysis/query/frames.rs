@@ -1,4 +1,5 @@
-//! Whose code a frame is, and so which frames of a stack are worth a person's attention.
+//! Classifies stack frames as user, library or framework code, which decides the frames that are
+//! worth showing.
 
 mod native;
 mod place;
@@ -10,15 +11,18 @@ use gpumem_core::model::{Frame, Language, Names, OriginId};
 
 pub use self::place::{Code, Place};
 
-/// Snapshots do not mark a frame's language, and an unwinder may name any file for native code: an
-/// object file, or the interpreter itself. It has no line for those, which a Python frame has.
+/// Returns whether a frame is native code rather than Python.
+///
+/// Snapshots do not mark a frame's language, and an unwinder may name any file for native code,
+/// such as an object file or the interpreter itself. Such frames have no line number, while Python
+/// frames always do.
 pub fn is_native(names: &Names, frame: &Frame) -> bool {
     frame.language == Language::Native
         || (frame.line == 0 && !names.text(frame.file).ends_with(".py"))
         || names.text(frame.function).contains("::")
 }
 
-/// A stack's frames, innermost first.
+/// Returns a stack's frames, innermost first, each with the kind of code that it is in.
 pub fn places(names: &Names, origin: OriginId) -> impl Iterator<Item = (Code, Place<'_>)> + Clone {
     let stack = names.frames(origin).map(|it| (is_native(names, it), Place::of(names, it)));
     // Most stacks have no native frames, and most callers want only the first few.
@@ -33,7 +37,8 @@ pub fn places(names: &Names, origin: OriginId) -> impl Iterator<Item = (Code, Pl
     })
 }
 
-/// The autograd node that was running, where a stack has native frames: `AddmmBackward0`.
+/// Returns the autograd node that was running, such as `AddmmBackward0`, if the stack has native
+/// frames that show it.
 pub fn autograd_node(names: &Names, origin: OriginId) -> Option<&str> {
     let node = |frame: &Frame| {
         let (owner, _) = names.text(frame.function).split_once("::apply(")?;

@@ -1,4 +1,4 @@
-//! Which parts of the card some events made larger.
+//! Finds which parts of a GPU's memory grew over a range of events.
 
 use std::ops::Range;
 
@@ -8,7 +8,8 @@ use gpumem_core::store::Track;
 use super::bands::{Band, Bands};
 use super::slices::Holding;
 
-/// Each holding that grew, with how much. Memory that went back to the card makes `Free` grow.
+/// Returns each part that grew, with its increase. Memory that was released to the driver makes
+/// `Share::Free` grow.
 pub fn gains(track: &Track, bands: &Bands, events: Range<EventId>) -> Vec<(Holding, Bytes)> {
     if !track.has_detail(events.start) || !track.has_detail(events.end) {
         return Vec::new();

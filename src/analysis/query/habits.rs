@@ -1,13 +1,16 @@
-//! What the names in a program's stacks say of how it works.
+//! Infers how a program works from the file and function names in its stacks.
 
 use gpumem_core::model::{Names, OriginId};
 
 use super::frames::{Code, places};
 
-/// The ways of saving memory that a program already uses.
+/// The memory-saving techniques that a program already uses, judged by the files in its stacks.
 pub struct Habits {
+    /// Activation checkpointing.
     pub checkpoints: bool,
+    /// Sharding with FSDP or DeepSpeed ZeRO.
     pub shards: bool,
+    /// An optimizer with compact state: one from bitsandbytes or torchao, or Adafactor.
     pub has_8_bit_state: bool,
 }
 
@@ -25,12 +28,14 @@ impl Habits {
     }
 }
 
-/// What a stack was doing, where a remedy or a finding depends on that.
+/// What the program was doing in a call stack, for the cases in which a remedy or a finding depends
+/// on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     /// Building, loading or compiling.
     SettingUp,
-    /// The update of an optimizer that works on all tensors at once.
+    /// The update of a `foreach` optimizer, which works on all tensors at once. `can_fuse` says
+    /// whether it has a fused implementation.
     ForeachStep {
         can_fuse: bool,
     },
@@ -40,13 +45,13 @@ pub enum Purpose {
 
 const FUSED_OPTIMIZERS: [&str; 4] = ["adam", "adamw", "sgd", "adagrad"];
 const LOSSES: [&str; 4] = ["cross_entropy", "log_softmax", "nll_loss", "ForCausalLMLoss"];
-/// The first words of functions' names.
+/// The first words of the names of functions that set a program up.
 const SETTING_UP: [&str; 8] =
     ["init", "initialize", "load", "restore", "build", "compile", "warmup", "deserialize"];
 const EVALUATING: [&str; 8] =
     ["eval", "evaluate", "validate", "validation", "test", "infer", "inference", "predict"];
 
-/// The innermost frame that says anything decides.
+/// Returns a stack's purpose, decided by the innermost frame that shows one.
 pub fn purpose(names: &Names, origin: OriginId) -> Option<Purpose> {
     places(names, origin).find_map(|(code, place)| {
         let function = place.function;

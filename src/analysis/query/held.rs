@@ -1,10 +1,12 @@
-//! What a process's own allocations hold, where a pool knows that better than the events do.
+//! Computes the totals of a process's own allocations, corrected by the allocator's statistics
+//! where those are more accurate than the events.
 
 use gpumem_core::model::{AllocatorState, Bytes, PoolKind, Refusal, Totals};
 use gpumem_core::store::Moment;
 
-/// The track's totals. A pool that is known only by polling counts as it was last seen: XLA unmaps
-/// its memory at exit, after the last poll, which would leave buffers with nothing behind them.
+/// Returns the track's totals. A pool that is known only by polling counts as it was last seen: XLA
+/// unmaps its memory at exit, after the last poll, which would leave buffers with no committed
+/// memory behind them.
 pub(super) fn held(moment: Moment) -> Totals {
     let mut totals = moment.totals();
     for pool in moment.pools().filter(|pool| pool.is_polled() && pool.used > Some(Bytes::ZERO)) {
@@ -15,11 +17,13 @@ pub(super) fn held(moment: Moment) -> Totals {
     Totals { committed: totals.committed.max(totals.used), ..totals }
 }
 
+/// Returns the state of the allocator that ran out of memory, unless it is XLA's host allocator.
 pub(super) fn device_allocator(refusal: &Refusal) -> Option<&AllocatorState> {
     refusal.allocator.as_ref().filter(|state| state.kind != Some(PoolKind::XlaHost))
 }
 
-/// The track's totals, with the refusing allocator's own word for its part of what is used.
+/// Returns the track's totals at an OOM. The failing allocator's own figure replaces the traced one
+/// for its part of used memory.
 pub(super) fn held_at_refusal(moment: Moment, refusal: &Refusal) -> Totals {
     let totals = held(moment);
     let allocator = device_allocator(refusal);

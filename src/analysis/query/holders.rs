@@ -1,4 +1,4 @@
-//! What is alive at a moment, added up by any key.
+//! Adds up the live blocks at a moment by any key, and ranks the totals.
 
 use std::cmp::Reverse;
 use std::hash::Hash;
@@ -10,23 +10,27 @@ use super::index::Delta;
 use super::owner::Grouping;
 use super::ranked::{MinSet, Rank, RankedMap};
 
+/// The total size and number of the live blocks that share one key, such as an owner or an
+/// allocation site.
 #[derive(Clone, Copy)]
 pub struct Holder<'a, K> {
     pub key: K,
     pub size: Bytes,
     pub count: usize,
-    /// It speaks for the rest, as with its age. Among equals, the oldest.
+    /// The largest block, or the oldest among equals. It represents the rest, for example by its
+    /// age.
     pub largest: Alive<'a>,
 }
 
-/// The blocks that one holder has.
+/// The running total and the set of blocks of one owner in an `OwnerRanking`.
 #[derive(Default)]
 struct Holding {
     size: Bytes,
     blocks: MinSet<Rank>,
 }
 
-/// Blocks added up by their holders. It can be filled at once, or kept in an `Index`.
+/// Live blocks added up by an owner key `K`, which can be listed largest first. It can be filled at
+/// once, or kept up to date in an `IncrementalIndex`.
 pub struct Ranking<K>(RankedMap<K, Holding>);
 
 impl<K> Default for Ranking<K> {
@@ -36,7 +40,8 @@ impl<K> Default for Ranking<K> {
 }
 
 impl<K: Copy + Eq + Hash> Ranking<K> {
-    /// `grouping` says what the block counts for, and `key` which holder it is of, if any.
+    /// Adds or removes a block. `grouping` decides how many bytes it counts for, and `key` returns
+    /// its owner, or `None` to leave it out.
     pub fn fold<'a>(
         &mut self,
         delta: Delta,
@@ -54,8 +59,8 @@ impl<K: Copy + Eq + Hash> Ranking<K> {
         }
     }
 
-    /// How many holders there are, and each of them, the largest first. `moment` is the one whose
-    /// blocks were folded in.
+    /// Returns the number of owners, and their totals with the largest first. `moment` must be the
+    /// one whose blocks were folded in.
     pub fn holders<'a>(
         &mut self,
         moment: Moment<'a>,
@@ -70,7 +75,8 @@ impl<K: Copy + Eq + Hash> Ranking<K> {
     }
 }
 
-/// The `Ranking` of all that is alive at one moment.
+/// Adds up the blocks that are live at `moment` by `key`, and returns the totals with the largest
+/// first.
 pub fn holders<'a, K: Copy + Eq + Hash>(
     moment: Moment<'a>,
     grouping: Grouping,

@@ -1,10 +1,12 @@
-//! Indexes of the live objects. An index is built from any moment, and then follows its track at the
-//! cost of the events since, so that a file and a running script get their answers from one fold.
+//! Incrementally updated indexes of the live objects. An index is built at any moment and then
+//! follows its track at a cost proportional to the new events, so files and running scripts share
+//! one fold.
 
 use gpumem_core::model::{Bytes, EventId};
 use gpumem_core::store::{Alive, Moment, Revision};
 
-/// Whether an object enters an index or leaves it. A new version replaces the old by doing both.
+/// Whether an object is added to an index or removed from it. An update removes the old version and
+/// adds the new one.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Delta {
     Added,
@@ -12,13 +14,14 @@ pub enum Delta {
 }
 
 impl Delta {
-    /// Adds `size` to a sum, or takes it out again.
+    /// Adds `size` to `sum` or subtracts it, saturating at zero.
     pub fn apply(self, sum: &mut Bytes, size: Bytes) {
         *sum = if self == Self::Added { *sum + size } else { sum.beyond(size) };
     }
 }
 
-/// A `T` that has been told of each object that is alive at some moment of one track.
+/// An aggregate `T` over the objects that are live at one moment of a track. Moving it forward
+/// applies only the changes since the last moment.
 #[derive(Default)]
 pub struct Index<T> {
     state: T,
@@ -27,8 +30,9 @@ pub struct Index<T> {
 }
 
 impl<T: Default> Index<T> {
-    /// Brings the state to `moment`. It starts afresh if that is earlier than the last one, or if
-    /// the track has a new revision. `fold` must undo for a removed object just what it did on adding it.
+    /// Brings the aggregate up to `moment`. It is rebuilt if `moment` is earlier than the last one,
+    /// or if the track was thinned. For a removed object, `fold` must undo exactly what it did when
+    /// the object was added.
     pub fn at<'a>(
         &mut self,
         moment: Moment<'a>,

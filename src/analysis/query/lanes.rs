@@ -1,4 +1,5 @@
-//! The timeline's lanes: what each stacks in every column, what bounds it, and what it refused.
+//! Builds the timeline's lanes: the stacked values of every column, the limit lines, and the OOM
+//! markers.
 
 use std::time::Duration;
 
@@ -11,16 +12,19 @@ use super::outside::{outside, outside_the_lab};
 use super::series::{self, Column, Height};
 use super::slices::Holding;
 
-/// A pool's limit bounds the whole stack if the pool has held this share of all that was committed.
+/// A pool's limit is drawn as the whole lane's limit if the pool has held this share of all
+/// committed memory.
 const DOMINANT_SHARE: f64 = 0.9;
-/// A ceiling up to this many times the highest stack is drawn. A higher one would flatten the rest.
+/// A limit is drawn if it is at most this many times the highest column. A higher one would flatten
+/// the chart.
 const NEAR: u64 = 3;
 
+/// The quantity that one lane of the timeline plots, such as device memory or pinned host memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum Measure {
     Device,
-    /// What a monitor that polls would show of the device.
+    /// Device memory as a polling monitor would show it.
     #[strum(to_string = "a monitor")]
     Monitor,
     Pinned,
@@ -30,34 +34,37 @@ pub enum Measure {
     Others,
 }
 
-/// From the bottom up.
+/// The layers of one column of a stacked chart, from the bottom up, each with its owner and size.
 pub type Stack = Vec<(Holding, Bytes)>;
 
 fn top(stack: &Stack) -> Bytes {
     stack.iter().map(|&(_, size)| size).sum()
 }
 
+/// A labelled horizontal line in a timeline lane that marks a capacity or a limit.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Ceiling {
     pub word: &'static str,
     pub size: Bytes,
 }
 
-/// A refused request, where it would have gone.
+/// A request that failed with an OOM, as a timeline lane draws it: the range that it would have
+/// occupied.
 pub struct Refused {
     pub event: EventId,
     pub start: Bytes,
     pub end: Bytes,
     pub request: Bytes,
-    /// The ceiling that it had to stay under.
+    /// The limit that the request had to stay under.
     pub bound: Bytes,
 }
 
+/// One stacked chart in the timeline, with its limit lines and OOM markers.
 pub struct Lane {
     pub measure: Measure,
-    /// One for each column.
+    /// The layers of each column.
     pub stacks: Vec<Stack>,
-    /// The lowest first.
+    /// The limit lines, lowest first.
     pub ceilings: Vec<Ceiling>,
     pub refused: Vec<Refused>,
 }
@@ -75,7 +82,8 @@ impl Lane {
         self.stacks.iter().flatten().any(|&(held, size)| held == holding && !size.is_zero())
     }
 
-    /// The height that its axis must reach. A request that is out of all proportion is cut off.
+    /// Returns the value that the lane's axis must reach. A disproportionately large failed request
+    /// is cut off.
     pub fn reach(&self) -> Bytes {
         let highest = self.highest();
         let ceilings = self.ceilings.iter().map(|ceiling| ceiling.size);
@@ -85,15 +93,15 @@ impl Lane {
     }
 }
 
-/// What the lanes are made from.
+/// The data from which the timeline's lanes are built.
 pub struct Basis<'a> {
-    /// At the cursor, whose limits are the ones drawn.
+    /// The moment at the cursor, whose limits are drawn.
     pub moment: Moment<'a>,
     pub account: &'a Account,
     pub bands: Option<&'a Bands>,
     pub columns: &'a [Column],
     pub heights: &'a [Height],
-    /// What ran out at each failure, with its event.
+    /// The event of each OOM, with the gauge of the resource that ran out.
     pub shortages: &'a [(EventId, Gauge)],
 }
 
@@ -105,8 +113,8 @@ fn ceiling(word: &'static str, size: Option<Bytes>) -> Option<Ceiling> {
     size.map(|size| Ceiling { word, size })
 }
 
-/// What lies outside is known only from samples, which are of other instants than the column's
-/// peak. So it is what gives way where both together would be more than the card.
+/// Stacks `own` on top of `outside`, and trims `outside` if together they exceed the GPU's
+/// capacity. It is known only from samples, which are from other instants than the column's peak.
 fn within(card: Option<Bytes>, mut outside: Stack, own: Stack) -> Stack {
     let mut excess = card.map_or(Bytes::ZERO, |card| (top(&outside) + top(&own)).beyond(card));
     for (_, size) in &mut outside {
@@ -117,7 +125,8 @@ fn within(card: Option<Bytes>, mut outside: Stack, own: Stack) -> Stack {
     [outside, own].concat()
 }
 
-/// An allocator that is only polled may have used more at a refusal than it was last seen to.
+/// Corrects a column's used memory with the figure from an OOM. An allocator that is only polled
+/// may have used more at the OOM than at its last poll.
 fn restate_used(stack: &mut Stack, gauge: &Gauge) {
     let stated = gauge.parts.iter().filter(|part| part.share == Share::Used).map(|part| part.size);
     let seen = stack.iter().filter(|layer| matches!(layer.0, Holding::Band(_))).map(|it| it.1);
@@ -129,7 +138,8 @@ fn restate_used(stack: &mut Stack, gauge: &Gauge) {
     }
 }
 
-/// The limit of the allocator that holds nearly all of the track's memory, if it is below the card.
+/// Returns the limit of the allocator that holds nearly all of the track's memory, if that limit is
+/// below the GPU's capacity.
 pub fn allocator_limit(moment: Moment) -> Option<Bytes> {
     let track = moment.track;
     let all = track.highest().committed;
@@ -140,7 +150,7 @@ pub fn allocator_limit(moment: Moment) -> Option<Bytes> {
     moment.device_total().is_none_or(|card| limit < card).then_some(limit)
 }
 
-/// The size of all objects of a kind, after each event that changed it.
+/// Returns the total size of the objects of one kind after each event that changed it.
 fn size_over_time(track: &Track, kind: Kind) -> Vec<(EventId, Bytes)> {
     let mut held = Bytes::ZERO;
     let mut changes = Vec::new();
@@ -168,7 +178,8 @@ impl Basis<'_> {
             .collect()
     }
 
-    /// In the lab, that of the column's last step.
+    /// Returns the column's reading: that of its last step in the sandbox, or else the sample in
+    /// which `figure` is highest.
     fn reading(&self, column: &Column, figure: fn(&Reading) -> Option<Bytes>) -> Reading {
         let track = self.track();
         match track.step_before(column.events.end) {
@@ -177,7 +188,8 @@ impl Basis<'_> {
         }
     }
 
-    /// The owners at the column's peak, and then what is idle.
+    /// Returns the layers of this process's allocations: the owners at the column's peak, then idle
+    /// memory.
     fn own(&self, height: &Height) -> Stack {
         let track = self.track();
         let high = height.span.high;
@@ -194,7 +206,8 @@ impl Basis<'_> {
         stack
     }
 
-    /// Other processes, and then what this one holds beside its allocations.
+    /// Returns each column's layers of external memory: other processes, then what this process
+    /// holds beside its allocations.
     fn outside(&self) -> Vec<Stack> {
         let track = self.track();
         let is_exact = track.info.covers.has_exact_readings();
@@ -211,7 +224,7 @@ impl Basis<'_> {
                 let committed = track.totals_at(end).committed;
                 outside_the_lab(track, &reading, committed, size(&started), || size(&managed))
             } else {
-                // A tracer has left managed memory out of what it calls the others'.
+                // The tracer has already left managed memory out of its figure for other processes.
                 outside(track, Some(column.times.end), Bytes::default)
             };
             let [context, unattributed, others, unknown] = beside.parts();
@@ -240,7 +253,8 @@ impl Basis<'_> {
             let (mut start, mut end, mut bound) = (gauge.reach.start, gauge.reach.end, gauge.total);
             let is_drawn = lane.ceilings.iter().any(|ceiling| ceiling.size == bound);
             if !is_drawn && gauge.bound == Bound::Limit {
-                // The limit is that of one pool among several, whose memory lies on the others'.
+                // The limit belongs to one pool among several, whose memory is stacked on top of
+                // the others'.
                 let base = lane.top_at(column).beyond(gauge.taken());
                 [start, end, bound] = [start, end, bound].map(|height| height + base);
             } else if !is_drawn {
@@ -255,8 +269,8 @@ impl Basis<'_> {
         lane
     }
 
-    /// The device's lane has what lies outside the allocations where the card is what bounds them.
-    /// Otherwise other processes get a lane of their own.
+    /// Builds the device lane. It includes external memory if the GPU's capacity is the effective
+    /// limit; otherwise other processes get a lane of their own.
     fn device(&self) -> Vec<Lane> {
         let track = self.track();
         let card = self.account.card.total;
@@ -288,7 +302,8 @@ impl Basis<'_> {
         vec![self.lane(Measure::Device, own, &ceilings), self.lane(Measure::Others, others, &[])]
     }
 
-    /// Where allocations are not seen: this process, and the others.
+    /// Returns the layers of this process and of the others from samples alone, for tracks whose
+    /// allocations are not traced.
     fn sampled_device(&self) -> (Vec<Stack>, Vec<Stack>) {
         let stacks = self.each(|column, _| {
             let figure = |reading: &Reading| reading.process_device.or(reading.device_used);
@@ -332,7 +347,7 @@ impl Basis<'_> {
         self.lane(Measure::Addresses, stacks, &[bound])
     }
 
-    /// The device's first. Any may be empty.
+    /// Returns all lanes, starting with the device's. Any of them may be empty.
     pub fn lanes(&self) -> Vec<Lane> {
         let mut lanes = self.device();
         lanes.extend(self.host());
@@ -340,7 +355,8 @@ impl Basis<'_> {
         lanes
     }
 
-    /// What a monitor would show of the device that looks once in each period and holds the value.
+    /// Returns the lane that a monitor would show if it polled device memory once per `period` and
+    /// held each value.
     pub fn monitored(&self, period: Duration) -> Lane {
         let track = self.track();
         let stacks = self.each(|column, _| {

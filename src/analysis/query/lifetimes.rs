@@ -1,4 +1,4 @@
-//! When each allocation was made and when it ended.
+//! Finds when each allocation was made and freed, for the chart of lifetimes.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -6,27 +6,32 @@ use std::ops::Range;
 use gpumem_core::model::{EventId, Kind, Object};
 use gpumem_core::store::{Alive, Moment};
 
-/// With more events in view than this, their lives could not be told apart on a screen, and looking
-/// at them all would hold up a key press.
+/// The most events in view that are searched for allocations. More could not be told apart on
+/// screen, and scanning them would delay a key press.
 const MOST_EVENTS: usize = 20_000;
 
+/// An allocation, with the events that created and freed it.
 pub struct Life<'a> {
     pub made: Alive<'a>,
-    /// The event that ended it.
+    /// The event that freed it, if any did.
     pub end: Option<EventId>,
+    /// Whether it is live at the moment that was asked about.
     pub is_alive: bool,
 }
 
+/// The lifetimes of the largest allocations in the visible part of a track.
 pub struct Lifetimes<'a> {
-    /// The largest first.
+    /// The lifetimes, largest allocation first.
     pub lives: Vec<Life<'a>>,
-    /// With those that were not asked for.
+    /// The number of allocations found, including those beyond the requested maximum.
     pub count: usize,
-    /// Otherwise these are only what is alive at the moment.
+    /// Whether the events in view were searched. If there were too many, only allocations that are
+    /// live at the moment are listed.
     pub has_all_in_view: bool,
 }
 
-/// What is alive at the moment, and what was made among the events in view: the `most` largest.
+/// Returns the `most` largest of the allocations that are live at `moment` or were made by the
+/// events `in_view`.
 pub fn lifetimes<'a>(moment: Moment<'a>, in_view: Range<EventId>, most: usize) -> Lifetimes<'a> {
     let track = moment.track;
     let has_all_in_view = track.ids(in_view.clone()).nth(MOST_EVENTS).is_none();
@@ -34,7 +39,7 @@ pub fn lifetimes<'a>(moment: Moment<'a>, in_view: Range<EventId>, most: usize) -
     if has_all_in_view {
         objects.extend(track.births(in_view).filter(|it| moment.object(it.object.id).is_none()));
     }
-    // In the lab, pools and graphs are the user's own doing too.
+    // In the sandbox, the user creates pools and graphs too.
     let is_worth_showing = |object: &Object| match object.kind {
         Kind::Range | Kind::Segment | Kind::Stream => false,
         kind => kind.is_allocation() || track.info.covers.has_user_names(),

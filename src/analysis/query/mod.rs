@@ -1,4 +1,5 @@
-//! Answers about a history: who holds what, at a moment or over time.
+//! Queries over a recorded history: who holds which memory, at one moment or over time. The screen,
+//! the text output and the exports render these results and compute none themselves.
 
 mod account;
 pub mod align;

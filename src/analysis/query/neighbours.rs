@@ -1,4 +1,4 @@
-//! The other processes on a track's card.
+//! Finds the other processes that use a track's GPU.
 
 use std::cmp::Reverse;
 
@@ -7,13 +7,14 @@ use gpumem_core::store::{History, Moment};
 
 use super::owner::Grouping;
 
+/// Another process on the same GPU, with the device memory that it holds.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Neighbour {
     pub label: String,
     pub size: Bytes,
 }
 
-/// Those that the lab has started, the oldest first.
+/// Returns the other processes that the sandbox has started, oldest first.
 fn started(moment: Moment) -> Vec<Neighbour> {
     let mut others: Vec<_> =
         moment.objects().filter(|alive| alive.object.kind == Kind::Other).collect();
@@ -25,13 +26,15 @@ fn started(moment: Moment) -> Vec<Neighbour> {
         .collect()
 }
 
-/// `None` unless NVML lists the track's own process, which would else pass for its own neighbour.
+/// Returns the other processes that NVML lists on the track's GPU. Returns `None` unless NVML also
+/// lists the track's own process, which could otherwise be mistaken for another.
 fn listed(moment: Moment, census: &Census) -> Option<Vec<Neighbour>> {
     let info = &moment.track.info;
     let pid = info.nvml_pid.or(info.pid)?;
     let gpu = match &info.device_uuid {
         Some(uuid) => census.gpus.iter().find(|gpu| gpu.uuid == *uuid)?,
-        // The program's number for its GPU is not NVML's, so the GPU is told by what it holds.
+        // CUDA's device ordinal is not NVML's index, so choose the GPU whose used memory is closest
+        // to the track's reading.
         None => {
             let used = moment.reading().device_used.unwrap_or_default();
             let hosts = census.gpus.iter().filter(|gpu| gpu.share_of(pid).is_some());
@@ -47,7 +50,8 @@ fn listed(moment: Moment, census: &Census) -> Option<Vec<Neighbour>> {
     (!own.is_empty()).then(|| others.into_iter().filter_map(neighbour).collect())
 }
 
-/// Other processes are owners only under their own grouping.
+/// Returns the other processes under `Grouping::Process`. Under any other grouping they are not
+/// owners, so the list is empty.
 pub fn named_neighbours(history: &History, moment: Moment, grouping: Grouping) -> Vec<Neighbour> {
     match grouping {
         Grouping::Process => neighbours(moment, history.census(moment.sampling_time())),
@@ -55,7 +59,8 @@ pub fn named_neighbours(history: &History, moment: Moment, grouping: Grouping) -
     }
 }
 
-/// The largest first. `census` is the one in force at the moment.
+/// Returns the other processes on the track's GPU, largest first. The inventory must be the one
+/// that was current at `moment`.
 pub fn neighbours(moment: Moment, census: Option<&Census>) -> Vec<Neighbour> {
     let is_measured = moment.track.info.provenance == Provenance::Measured;
     let listed = census.filter(|_| is_measured).and_then(|census| listed(moment, census));
@@ -64,7 +69,7 @@ pub fn neighbours(moment: Moment, census: Option<&Census>) -> Vec<Neighbour> {
     neighbours
 }
 
-/// What NVML would list for a simulated card. Its own process comes first.
+/// Returns what NVML would report for a simulated GPU. The track's own process is listed first.
 pub fn simulated_gpu(moment: Moment) -> Gpu {
     let reading = moment.reading();
     let process = |name: String, device| GpuProcess {

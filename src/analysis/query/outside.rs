@@ -1,12 +1,13 @@
-//! Device memory beside a process's own allocations, and whose it is.
+//! Attributes the device memory that is in use outside a process's traced allocations: to its CUDA
+//! context, to the process otherwise, or to other processes.
 //!
 //! Memory counts as another process's only on evidence: NVML charges it to someone else, or it was
-//! in use before this process came. What NVML charges to this process is its own, whether or not a
-//! traced call explains it. The owner of anything else is unknown.
+//! in use before this process started. What NVML charges to this process is its own, whether or not
+//! a traced call explains it. The owner of anything else is unknown.
 //!
-//! Allocations change in microseconds and samples come ten times a second, so a sample says nothing
-//! about the moment itself. What it does say is how much lay outside the allocations at its own
-//! instant, and that changes slowly.
+//! Allocations change in microseconds and samples come ten times a second, so a sample does not
+//! describe any other moment. It does show how much lay outside the allocations at its own instant,
+//! and that changes slowly.
 
 use std::time::Duration;
 
@@ -19,35 +20,40 @@ use itertools::Itertools;
 
 use super::held::held_at_refusal;
 
-/// Less than this beyond what is accounted for is page tables and streams, not another process: a
-/// context alone takes hundreds of MiB.
+/// An unexplained amount below this is page tables and streams rather than another process, whose
+/// context alone would take hundreds of MiB.
 pub(super) const PAGE_TABLES: Bytes = Bytes::mib(16);
 /// The longest time between two samples of a traced program.
 const INTERVAL: Duration = Duration::from_millis(100);
-/// A sample that was taken during a call is off by that call's size. The median over so many
-/// intervals on either side of a moment drops two such.
+/// How many sample intervals on each side of a moment the median covers. A sample taken during a
+/// call is off by that call's size, and the median discards two such outliers.
 const REACH: u32 = 2;
-/// Ten seconds of samples. Further back, the context may have been another size.
+/// How many earlier samples are searched: ten seconds' worth. Before that, the context may have had
+/// another size.
 const LOOK_BACK: usize = 100;
-/// What loading kernels may add to a context. Llama's training added 283 MiB on an H200.
+/// How much loading kernels may add to a context. Training Llama added 283 MiB on an H200.
 const LOADED_KERNELS: Bytes = Bytes::mib(384);
-/// How far a figure for free memory may be from what a limit leaves, if that limit caused it.
+/// How far the reported free memory may be from what a process limit leaves, for the limit to count
+/// as the cause of an OOM.
 const LIMIT_SLACK: Bytes = Bytes(GIB.0 / 4);
 
+/// The device memory that is in use outside a process's traced allocations, divided by owner.
 #[derive(Clone, Copy, Default)]
 pub struct Outside {
+    /// This process's CUDA context, including loaded kernels.
     pub context: Bytes,
-    /// This process's, though no traced allocation explains it: local memory, migrated managed
+    /// This process's memory that no traced allocation explains: local memory, migrated managed
     /// memory, or what a graph has left behind.
     pub unattributed: Bytes,
+    /// Memory that other processes hold.
     pub others: Bytes,
-    /// This process's or another's.
+    /// Memory that could belong to this process or to another.
     pub unknown: Bytes,
 }
 
 impl Outside {
-    /// `own` is what the process holds beyond its allocations. Its context took `bare` when it was
-    /// new, and can have grown by `growth`.
+    /// Splits `own`, which the process holds beyond its allocations, into context and unattributed
+    /// memory. The context took `bare` when it was created, and can have grown by `growth`.
     fn of_own(own: Bytes, bare: Bytes, growth: Bytes) -> Self {
         let context = if own <= bare + growth { own } else { bare };
         Self { context, unattributed: own - context, ..Self::default() }
@@ -69,8 +75,9 @@ impl Outside {
         ]
     }
 
-    /// NVML charges managed memory to no process, so what has migrated to the GPU looks like
-    /// another's. `certain` is the part of `others` that cannot be that.
+    /// Moves migrated managed memory from `others` to this process. NVML charges managed memory to
+    /// no process, so it looks like another's. `certain` is the part of `others` that cannot be
+    /// managed memory.
     fn less_managed(mut self, certain: Bytes, managed: impl FnOnce() -> Bytes) -> Self {
         let doubtful = self.others.beyond(certain);
         if doubtful >= PAGE_TABLES {
@@ -85,13 +92,14 @@ impl Outside {
     }
 }
 
-/// A pass through the objects, so it is made only where it can matter.
+/// Returns the total size of the live managed allocations. This scans every object, so call it only
+/// where the result can matter.
 pub(super) fn managed(moment: Moment) -> Bytes {
     let objects = moment.objects().map(|alive| alive.object);
     objects.filter(|object| object.kind == Kind::Managed).map(|object| object.size).sum()
 }
 
-/// Those up to that time; with no time, all.
+/// Returns the samples taken up to `time`, or all of them if it is `None`.
 pub fn samples_taken(track: &Track, time: Option<Time>) -> &[Sample] {
     let samples = track.samples();
     &samples[..samples.partition_point(|sample| time.is_none_or(|time| sample.time <= time))]
@@ -114,13 +122,14 @@ fn most_committed_near(track: &Track, sample: &Sample) -> Bytes {
     track.totals_at(start).committed.max(during.unwrap_or_default().high.committed)
 }
 
-/// All that the process holds, if NVML has a figure for it.
+/// Returns all the device memory that the process holds, if NVML reports it.
 fn held_by_process(reading: &Reading) -> Option<Bytes> {
     let not_others = reading.device_used.zip(reading.others).map(|(all, them)| all.beyond(them));
     Some(reading.process_device?.max(not_others.unwrap_or_default()))
 }
 
-/// What was in use before the process allocated anything, unless its own context could explain it.
+/// Returns the device memory that was in use before the process allocated anything, or zero if its
+/// own context could explain that.
 fn found_in_use(track: &Track) -> Bytes {
     let first = track.samples().iter().find(|sample| sample.reading.device_used.is_some());
     let first = first.filter(|sample| track.position_at(sample.time) == EventId::FIRST);
@@ -128,13 +137,13 @@ fn found_in_use(track: &Track) -> Bytes {
     used.filter(|&used| used > LARGEST_CONTEXT).unwrap_or_default()
 }
 
-/// What a reading shows to be other processes'.
+/// Returns the device memory that a reading attributes to other processes.
 fn held_by_others(reading: &Reading) -> Option<Bytes> {
     reading.others.or_else(|| Some(reading.device_used?.beyond(reading.process_device?)))
 }
 
-/// What the context took when it was new. A sample may catch it half made, so the largest of those
-/// round the first allocation counts.
+/// Returns the size of the CUDA context when it was new. A sample may catch it half created, so the
+/// largest of the samples around the first allocation counts.
 fn bare_context(track: &Track) -> Bytes {
     let first = samples_taken(track, Some(track.time_of(EventId::FIRST))).len().saturating_sub(1);
     let sizes = track.samples()[first..].iter().take(1 + REACH as usize).filter_map(|sample| {
@@ -147,7 +156,7 @@ fn bare_context(track: &Track) -> Bytes {
 /// Divides what a process holds beyond its allocations into its context and the rest.
 pub(super) fn own_at(moment: Option<Moment>, own: Bytes) -> Outside {
     match moment.and_then(|moment| moment.reading().context) {
-        // The lab has measured its context, and loads no more kernels.
+        // The sandbox has measured its context, and loads no more kernels.
         Some(context) => Outside::of_own(own, context, PAGE_TABLES),
         None => {
             let bare = moment.map_or(USUAL_CONTEXT, |moment| bare_context(moment.track));
@@ -156,21 +165,22 @@ pub(super) fn own_at(moment: Option<Moment>, own: Bytes) -> Outside {
     }
 }
 
-/// The first sample from the event after a moment on, if it comes soon. The tracer takes one as soon
-/// as it hears of a failure.
+/// Returns the first sample at or after the event that follows `moment`, if it comes soon enough.
+/// The tracer takes a sample as soon as it learns of a failure.
 fn next_sample(moment: Moment<'_>) -> Option<&Sample> {
     let (samples, time) = (moment.track.samples(), moment.track.time_at(moment.position() + 1));
     let next = samples.get(samples.partition_point(|sample| sample.time < time));
     next.filter(|sample| sample.time - time <= INTERVAL * REACH)
 }
 
-/// The limit on the process at a failure, which may have come before any sample of its GPU.
+/// Returns the process's memory limit at a failure, which may have come before any sample of its
+/// GPU.
 pub(super) fn limit_at_failure(moment: Moment) -> Option<ProcessLimit> {
     next_sample(moment).and_then(|it| it.reading.process_limit).or(moment.reading().process_limit)
 }
 
-/// The sample in force at each interval round a time. One that would repeat the last is not stored,
-/// so this weighs each by how long it held.
+/// Returns the sample that was current at each interval around `time`. Unchanged samples are not
+/// stored, so this weights each one by how long it held.
 fn samples_round(track: &Track, time: Option<Time>) -> Vec<&Sample> {
     let Some(last) = track.samples().last() else { return Vec::new() };
     // The newest is outvoted until it has held for a while.
@@ -182,7 +192,7 @@ fn samples_round(track: &Track, time: Option<Time>) -> Vec<&Sample> {
     (0..=2 * REACH).filter_map(|step| track.sample_at(start + INTERVAL * step)).collect()
 }
 
-/// What the process held beyond its allocations, by the samples `near` a time.
+/// Estimates what the process held beyond its allocations, from the samples `near` a time.
 fn own_beyond_allocations(track: &Track, time: Option<Time>, near: &[&Sample]) -> Option<Bytes> {
     let seen = |sample: &Sample| {
         Some(held_by_process(&sample.reading)?.beyond(committed_at(track, sample)?))
@@ -194,15 +204,16 @@ fn own_beyond_allocations(track: &Track, time: Option<Time>, near: &[&Sample]) -
     if usual <= LARGEST_CONTEXT {
         return Some(usual);
     }
-    // While a program allocates fast, most samples are off. What they prove counts, and beyond that
-    // the last one round which nothing was allocated.
+    // While a program allocates fast, most samples are off. Use the lower bound that they prove, or
+    // the last sample around which nothing was allocated if that is higher.
     let proven = Bytes::median(near.iter().filter_map(|sample| least(sample))).unwrap_or_default();
     let mut recent = samples_taken(track, time).iter().rev().take(LOOK_BACK);
     let quiet = recent.find_map(|sample| seen(sample).filter(|&it| Some(it) == least(sample)));
     Some(usual.min(proven.max(quiet.unwrap_or(USUAL_CONTEXT))))
 }
 
-/// With no time, at the newest sample. `managed` gives the size of the process's managed memory.
+/// Estimates a traced program's external memory from the NVML samples around `time`, or around the
+/// newest sample if it is `None`. `managed` returns the size of the process's managed memory.
 pub fn outside(track: &Track, time: Option<Time>, managed: impl FnOnce() -> Bytes) -> Outside {
     let near = samples_round(track, time);
     let median = |figure: &dyn Fn(&Sample) -> Option<Bytes>| {
@@ -220,8 +231,9 @@ pub fn outside(track: &Track, time: Option<Time>, managed: impl FnOnce() -> Byte
     Outside { others: others.unwrap_or_default(), ..own }.less_managed(certain, managed)
 }
 
-/// In the lab each step reads the GPU just after its calls, so the figures belong together.
-/// `started` is what the processes hold that the lab has started.
+/// Computes the external memory of a sandbox track. Each step reads the GPU just after its calls,
+/// so its figures are consistent. `started` is the memory of the other processes that the sandbox
+/// has started.
 pub(super) fn outside_the_lab(
     track: &Track,
     reading: &Reading,
@@ -230,7 +242,7 @@ pub(super) fn outside_the_lab(
     managed: impl FnOnce() -> Bytes,
 ) -> Outside {
     let context = reading.context.unwrap_or_default();
-    // Under an imposed limit, only the processes that the lab started count.
+    // Under an imposed limit, only the processes that the sandbox started count.
     let Some(used) = reading.device_used.filter(|_| reading.device_limit.is_none()) else {
         return Outside { context, others: started, ..Outside::default() };
     };
@@ -241,7 +253,7 @@ pub(super) fn outside_the_lab(
         return Outside { others: certain, unknown: rest - certain, ..Outside::default() };
     }
     let charged = match track.info.provenance {
-        // No process comes to a simulated GPU unasked.
+        // A simulated GPU has no processes other than those that the script started.
         Provenance::Simulated => rest - certain,
         Provenance::Measured => {
             reading.process_device.unwrap_or_default().beyond(committed + context).min(rest)
@@ -251,7 +263,8 @@ pub(super) fn outside_the_lab(
     Outside { others: rest - charged, ..own }.less_managed(certain, managed)
 }
 
-/// The lab states its allocations and context as `own`, and all else that was not free as `rest`.
+/// Attributes the memory at a sandbox OOM. The sandbox reports its allocations and context as
+/// `own`, and everything else that was not free as `rest`.
 fn attributed_in_the_lab(moment: Moment, refusal: Refusal, own: Bytes, rest: Bytes) -> Refusal {
     let (committed, started) = (moment.totals().committed, moment.held_by_others());
     let mut reading = moment.reading();
@@ -266,8 +279,8 @@ fn attributed_in_the_lab(moment: Moment, refusal: Refusal, own: Bytes, rest: Byt
     Refusal { own: Some(own + more), others: Some(others), ..refusal }
 }
 
-/// Divides what was not free at a failure between the process and the others, by the samples round
-/// it. What neither gets has an unknown owner.
+/// Returns the OOM with the memory that was not free divided between this process and others, using
+/// the samples around it. The owner of any remainder is unknown.
 pub fn attributed(moment: Moment, refusal: Refusal) -> Refusal {
     let track = moment.track;
     let (Some(total), Some(free), Some(stated), Some(rest)) =
@@ -275,7 +288,7 @@ pub fn attributed(moment: Moment, refusal: Refusal) -> Refusal {
     else {
         return refusal;
     };
-    // A process that could not make its context held nothing.
+    // A process that could not create its context held nothing.
     if stated.is_zero() || !track.info.covers.samples {
         return refusal;
     }
@@ -284,7 +297,7 @@ pub fn attributed(moment: Moment, refusal: Refusal) -> Refusal {
     }
     let committed = held_at_refusal(moment, &refusal).committed;
     let rest = total.beyond(free + committed);
-    // A refusal's own time is that of the event after the moment.
+    // The OOM is the event that follows the moment.
     let time = track.time_at(moment.position() + 1);
     let before = outside(track, Some(time), || managed(moment));
     let later = outside(track, Some(time + INTERVAL * REACH), || managed(moment));
@@ -298,7 +311,8 @@ pub fn attributed(moment: Moment, refusal: Refusal) -> Refusal {
     let of_others = [before.others, later.others].into_iter();
     let of_others = of_others.chain(next.and_then(|sample| sample.reading.others));
     let (fewest, most) = of_others.minmax().into_option().unwrap_or_default();
-    // What others held throughout is the surest, and the process may have grown since the failure.
+    // What other processes held throughout is the most certain, and this process may have grown
+    // since the failure.
     let mut own = proven.min(rest.beyond(fewest));
     let mut others = most.min(rest - own);
     own = own.max(bare_context(track).min(rest - others));
@@ -312,10 +326,10 @@ pub fn attributed(moment: Moment, refusal: Refusal) -> Refusal {
     let have_others_changed = most - fewest >= PAGE_TABLES;
     let mut free = free;
     if is_at_limit {
-        // Under a limit on the process, CUDA calls free only what the limit leaves.
+        // Under a process limit, CUDA reports as free only what the limit leaves.
         free += unexplained;
     } else if unexplained <= LOADED_KERNELS || (is_listed && !have_others_changed && !is_not_own) {
-        // No process makes a context, takes memory and leaves again between two samples.
+        // No other process could create a context, take memory and exit between two samples.
         own += unexplained;
     } else if have_others_changed && own_next.is_some() {
         others += unexplained;

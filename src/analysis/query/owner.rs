@@ -1,4 +1,4 @@
-//! Whom a byte is charged to, under each grouping.
+//! Decides which owner a block's bytes are charged to, under each grouping.
 
 use std::fmt;
 use std::hash::{BuildHasher, Hash};
@@ -38,8 +38,8 @@ pub enum Grouping {
 }
 
 impl Grouping {
-    /// Those that would tell something about this track's blocks. There is always one. Neighbours
-    /// come and go, so `Process` is always among them, and last.
+    /// Returns the groupings that are informative for this track's blocks. Other processes come and
+    /// go, so `Process` is always included, and comes last.
     pub fn offered(track: &Track, study: &Study) -> Vec<Self> {
         let blocks = || {
             let objects = track.ids(track.all()).filter_map(|id| track.object_at(id));
@@ -60,8 +60,9 @@ impl Grouping {
         Self::iter().filter(is_telling).collect()
     }
 
-    /// The bytes of an object that its owner answers for. A role is measured as tensors are, before
-    /// the allocator's rounding. What the program has freed is nobody's, even while it is pending.
+    /// Returns the bytes of an object that are charged to its owner. Roles count requested bytes,
+    /// as tensors are measured, before the allocator's rounding. A freed block is charged to
+    /// nobody, even while the free is pending.
     pub fn charge(self, object: &Object) -> Bytes {
         match self {
             _ if object.state == State::Pending || !object.kind.is_allocation() => Bytes::ZERO,
@@ -71,6 +72,8 @@ impl Grouping {
     }
 }
 
+/// The role, module, site, pool, stream or process that a block's bytes are charged to under the
+/// current `Grouping`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Owner<'a> {
     Role(Role),
@@ -79,7 +82,7 @@ pub enum Owner<'a> {
     Pool(&'a str),
     Stream(u16),
     ThisProcess,
-    /// Memory that is not the device's is kept apart under every grouping.
+    /// Memory other than device blocks, which is kept apart by kind under every grouping.
     Memory(Kind),
 }
 
@@ -120,7 +123,8 @@ impl fmt::Display for Owner<'_> {
     }
 }
 
-/// Stands for an owner or a path of them where the track's text cannot be borrowed for long enough.
+/// A hash that identifies an owner, a tree path or a stack. It is used where the track's text
+/// cannot be borrowed for long enough.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key(u64);
 

@@ -1,4 +1,5 @@
-//! Where device blocks lay at each of a series of moments, on one axis of addresses.
+//! Finds where device blocks were at each of a series of moments, for the chart of addresses over
+//! time.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -8,37 +9,43 @@ use gpumem_core::store::{Alive, Moment};
 
 use super::atlas::{backed, footprint};
 
-/// About what can be read and drawn in a few milliseconds. Beyond it, columns share a moment.
+/// About how many objects can be read and drawn in a few milliseconds. Beyond that, adjacent
+/// columns share a moment.
 const MOST_OBJECTS: usize = 120_000;
-/// Over more events than this, columns have few blocks in common, and each costs a miss in the
-/// processor's cache. The picture is then only a sample anyway, and gets a sixth as many.
+/// Over more events than this, columns have few blocks in common, and each block costs a CPU cache
+/// miss. The chart is then only a sample anyway, and gets a sixth of the object budget.
 const MOST_EVENTS_IN_CACHE: u64 = 50_000;
 
+/// The device blocks and committed address ranges at one moment of the chart of addresses over
+/// time.
 pub struct Layer<'a> {
-    /// The columns that show it.
+    /// The chart columns that show this moment.
     pub columns: Range<usize>,
-    /// What was committed, in order of address.
+    /// The committed address ranges, in address order.
     pub backing: Vec<Extent>,
-    /// The part of it whose blocks are not seen.
+    /// The committed ranges whose individual blocks are not traced.
     pub unseen: Vec<Extent>,
     pub blocks: Vec<Alive<'a>>,
 }
 
 impl Layer<'_> {
-    /// The committed run that this address lies in.
+    /// Returns the committed range that contains `address`.
     pub fn under(&self, address: Address) -> Option<Extent> {
         let before = self.backing.partition_point(|run| run.start <= address);
         self.backing[..before].last().copied().filter(|run| run.contains(address))
     }
 }
 
+/// The data for the chart of addresses over time: where blocks were at each column's moment. Its
+/// address axis leaves out addresses that were never committed.
 pub struct Placement<'a> {
     pub layers: Vec<Layer<'a>>,
-    /// The addresses that were committed at any of the moments, each run with its height.
+    /// The address ranges that were committed at any of the moments, each with its offset on the
+    /// axis.
     runs: Vec<(Extent, Bytes)>,
     /// Where segments start, in order.
     starts: Vec<Address>,
-    /// Of all the runs together.
+    /// The length of the address axis: the total size of `extents`.
     pub size: Bytes,
     /// How many columns share each moment.
     pub stride: usize,
@@ -77,7 +84,7 @@ fn layer<'a>(moment: Moment<'a>, position: EventId, columns: Range<usize>) -> La
 }
 
 impl<'a> Placement<'a> {
-    /// One position for each column. `moment` is any of the track's.
+    /// Builds the chart from one moment per column. `moment` can be any moment of the track.
     pub fn of(moment: Moment<'a>, positions: &[EventId]) -> Self {
         let distinct = positions.chunk_by(|a, b| a == b).count();
         let fullest = moment.track.most_alive();
@@ -97,7 +104,7 @@ impl<'a> Placement<'a> {
             layers.iter().flat_map(|layer| &layer.backing).copied().collect();
         let mut starts: Vec<_> = backing.iter().map(|extent| extent.start).collect();
         starts.dedup();
-        // A compiler's plan has blocks and nothing round them.
+        // A compiler's memory plan has blocks but no segments around them.
         let bare = layers.iter().filter(|layer| layer.backing.is_empty());
         let bare = bare.flat_map(|layer| &layer.blocks).map(|block| block.object.extent());
         let mut size = Bytes::ZERO;
@@ -113,7 +120,8 @@ impl<'a> Placement<'a> {
         object.kind == Kind::Block && object.has_address()
     }
 
-    /// Where an extent lies on the axis, from which what was never committed is left out.
+    /// Returns where an extent lies on the axis, which leaves out addresses that were never
+    /// committed.
     pub fn heights(&self, extent: Extent) -> Range<Bytes> {
         let before = self.runs.partition_point(|(run, _)| run.start <= extent.start);
         let Some(&(run, height)) = self.runs[..before].last() else { return Default::default() };
@@ -127,7 +135,8 @@ impl<'a> Placement<'a> {
         self.runs[..before].last().map(|&(run, start)| run.start + (height - start))
     }
 
-    /// Its number from the bottom up, so that neighbours can be told apart.
+    /// Returns a segment's number, counted from the lowest address, so that adjacent segments can
+    /// be told apart.
     pub fn segment_number(&self, backing: Extent) -> usize {
         self.starts.partition_point(|&start| start < backing.start)
     }

@@ -1,4 +1,4 @@
-//! What waits on each stream: kernels, and the frees behind them.
+//! Lists the work that is pending on each CUDA stream: kernels, and the frees queued behind them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,18 +6,21 @@ use std::time::Duration;
 use gpumem_core::model::{FastMap, Kind, Queued, State};
 use gpumem_core::store::{Alive, Moment};
 
+/// An operation that is queued on a CUDA stream and has not completed.
 pub enum Work<'a> {
-    /// With the time that it had yet to run when the last command ended.
+    /// A kernel, with the time that it still had to run when the last command ended.
     Kernel {
         left: Duration,
     },
+    /// A stream-ordered free of this block.
     Free(Alive<'a>),
 }
 
+/// A CUDA stream's name, and the work that is pending on it.
 #[derive(Default)]
 pub struct Queue<'a> {
     pub name: String,
-    /// The next to finish first.
+    /// The pending operations, in the order in which they will finish.
     pub work: Vec<Work<'a>>,
 }
 
@@ -29,7 +32,8 @@ impl Queue<'_> {
     }
 }
 
-/// Each stream that the lab has made, and any other on which something waits.
+/// Returns the queue of each stream that the sandbox has created, and of any other stream with
+/// pending work.
 pub fn queues(moment: Moment<'_>) -> Vec<Queue<'_>> {
     let track = moment.track;
     let mut queues = BTreeMap::<u16, Queue>::new();
@@ -57,7 +61,8 @@ pub fn queues(moment: Moment<'_>) -> Vec<Queue<'_>> {
             queues.entry(stream).or_default().work.push(work);
         }
     }
-    // A trace does not say on which stream a block was freed, so its own stands in.
+    // A trace does not say on which stream a block was freed, so use the stream that it was
+    // allocated on.
     let mut rest: Vec<_> = pending.into_values().collect();
     rest.sort_by_key(|alive| alive.born);
     for alive in rest {

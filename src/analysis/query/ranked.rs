@@ -1,5 +1,5 @@
-//! Ordered collections for indexes. Filling one costs about what a hash map does, since the order
-//! is only worked out for what has changed when it is asked for.
+//! Ordered collections for incremental indexes. Filling one costs about as much as filling a hash
+//! map, since it is reordered only when read, and only for the entries that changed.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
@@ -9,14 +9,16 @@ use gpumem_core::model::{Bytes, EventId, FastMap};
 
 use super::index::Delta;
 
-/// Sorts the largest first, and among equals the oldest: a size, and the event that made a block.
+/// A sort key made of a size and the event that allocated a block. It sorts the largest first, and
+/// the oldest first among equals.
 pub type Rank = (Reverse<Bytes>, EventId);
 
-/// A collection of which only the length and the least item can be read.
+/// A set that supports insertion and removal, but of which only the length and the minimum can be
+/// read.
 #[derive(Default)]
 pub struct MinSet<T: Ord> {
     added: BinaryHeap<Reverse<T>>,
-    /// These stay in `added` until they are the least of it.
+    /// Removed items. Each stays in `added` until it becomes the minimum.
     removed: BinaryHeap<Reverse<T>>,
 }
 
@@ -41,15 +43,17 @@ impl<T: Ord + Copy> MinSet<T> {
     }
 }
 
+/// A value in a `RankedMap`, with its current sort key.
 #[derive(Default)]
 struct Entry<V> {
     value: V,
-    /// Its place in the order, if it has one.
+    /// The entry's key in `RankedMap::order`, if it is there.
     rank: Option<Rank>,
     is_changed: bool,
 }
 
-/// A map whose entries can be listed in order of a rank.
+/// A hash map whose entries can be listed in order of `SizeRank`. Only the entries edited since the
+/// last listing are sorted again.
 pub struct RankedMap<K, V> {
     entries: FastMap<K, Entry<V>>,
     order: BTreeMap<Rank, K>,
@@ -74,7 +78,8 @@ impl<K: Copy + Eq + Hash, V: Default> RankedMap<K, V> {
         &mut entry.value
     }
 
-    /// The entries that have a rank, in its order. No two may have the same one.
+    /// Returns the entries for which `rank` gives a sort key, in that order. No two entries may
+    /// have the same key.
     pub fn ranked(
         &mut self,
         rank: fn(&V) -> Option<Rank>,

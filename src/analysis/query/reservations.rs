@@ -1,4 +1,4 @@
-//! What a process has set its addresses aside for.
+//! Lists what a process has reserved its virtual address space for.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use gpumem_core::model::{Bytes, Kind, Reservation};
 use gpumem_core::store::Moment;
 
-/// The largest first. `reserved` is the process's whole size, of which a trace sees only a part.
+/// Groups the reservations that are live at `moment` by name and call, largest first. `reserved` is
+/// the process's total virtual size; the part that the trace did not see becomes one more entry.
 pub fn reservations(moment: Moment, reserved: Option<Bytes>) -> Vec<Reservation> {
     let names = &moment.track.names;
     let mut groups = BTreeMap::<(&str, &str), Vec<Bytes>>::new();

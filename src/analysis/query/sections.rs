@@ -1,10 +1,12 @@
-//! Sorts an atlas's pieces into sections: as many as a picture has room to tell apart.
+//! Groups the pieces of an `AddressLayout` into the sections of the memory map, as finely as there
+//! is room to show.
 
 use gpumem_core::model::{Bytes, FastMap, Kind, ObjectId, Symbol};
 
 use super::atlas::{Atlas, Content, Piece};
 
-/// Which pieces take room in a picture. Each has all that the one before has.
+/// How much of the virtual address space the memory map draws to scale. Each scope includes the
+/// previous one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum Scope {
     #[strum(to_string = "Committed memory")]
@@ -24,8 +26,9 @@ impl Scope {
         }
     }
 
-    /// Those that show something of their own, the narrowest first. From outside a process nothing
-    /// is known to be committed but what is pinned, so its `ranges` lead.
+    /// Returns the scopes that add something to the map, narrowest first. Set `ranges_lead` for a
+    /// process seen from outside, in which only pinned memory is known to be committed; the list
+    /// then starts with `Reserved`.
     pub fn offered(atlas: &Atlas, ranges_lead: bool) -> Vec<Self> {
         let has = |wanted: &[Content]| atlas.pieces().iter().any(|it| wanted.contains(&it.content));
         let mut scopes = Vec::new();
@@ -42,17 +45,18 @@ impl Scope {
     }
 }
 
-/// What a root belongs with.
+/// The group in which the memory map shows an outermost object, such as a segment or a reserved
+/// range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Family {
-    /// A private pool of PyTorch's counts as a pool of its own.
+    /// An allocator's pool. A PyTorch private pool counts as a pool of its own.
     Pool(Symbol),
-    /// A window that belongs to no pool, by its place among the roots.
+    /// A reserved range that belongs to no pool, given by its index among the layout's roots.
     Window(usize),
     /// Blocks that came straight from the driver, and the pages that small ones share.
     Plain,
     Host,
-    /// The process itself, its libraries and the driver.
+    /// The mappings of the process itself, its libraries and the driver.
     Ranges,
 }
 
@@ -72,26 +76,29 @@ impl Family {
     }
 }
 
-/// What a section holds.
+/// What one section of the memory map covers: a contiguous committed range, a whole `RootGroup`, or
+/// everything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Subject {
-    /// One unbroken run of a root's memory, by the root's place and the run's number in it.
+    /// One contiguous committed range inside a root, given by the root's index and a number that
+    /// tells its ranges apart.
     Run(usize, usize),
     Family(Family),
     All,
 }
 
+/// A group of layout pieces that the memory map draws together, starting on a new row.
 pub struct Section {
     pub subject: Subject,
-    /// Each piece's place in the atlas, and where in the section it starts.
+    /// Each piece's index in the layout, and its offset in the section.
     pub members: Vec<(usize, Bytes)>,
-    /// Of the members that are in scope.
+    /// The total size of the members that are in scope.
     pub size: Bytes,
-    /// Of the other members, which take no room.
+    /// The total size of the members that are out of scope, which are not drawn to scale.
     pub folded: Bytes,
 }
 
-/// `None` once there would be more than `most`.
+/// Groups the pieces by `subject`, or returns `None` if that gives more than `most` sections.
 fn divide(
     atlas: &Atlas,
     scope: Scope,
@@ -126,8 +133,8 @@ fn divide(
     Some(sections)
 }
 
-/// Committed memory goes by segment if that makes no more than `most` sections, and else by pool.
-/// With `only`, just that root's pieces count.
+/// Divides the layout into sections. Committed memory is divided by segment if that gives at most
+/// `most` sections, and otherwise by pool. With `only`, just that root's pieces are included.
 pub fn sections(atlas: &Atlas, scope: Scope, only: Option<ObjectId>, most: usize) -> Vec<Section> {
     let family = |piece: &Piece| piece.root.map_or(Family::Ranges, |root| Family::of(atlas, root));
     let mut runs = 0;

@@ -1,4 +1,4 @@
-//! Each pool's segments and reserved ranges, with the blocks that lie in them.
+//! Indexes each pool's segments and reserved ranges, with the blocks inside them.
 
 use std::cmp::Reverse;
 
@@ -8,10 +8,12 @@ use gpumem_core::store::{Alive, Moment, Track};
 use super::index::{Delta, Index};
 use super::ranked::{MinSet, Rank, RankedMap};
 
-/// A segment or reserved range, as far as its blocks keep its memory from being released.
+/// How much of one segment or reserved range its live blocks use. They keep the idle remainder from
+/// being released.
 #[derive(Default)]
 pub struct Segment {
-    /// `None` once it is gone, or if it is a private pool's, which emptying the cache leaves alone.
+    /// `None` once the segment is released, or if it belongs to a private pool, which emptying the
+    /// cache leaves alone.
     kind: Option<Kind>,
     committed: Bytes,
     /// Each block's size, and the event that made it.
@@ -43,15 +45,19 @@ impl Segment {
     }
 }
 
-/// The two sums that say what a pool could release.
+/// The two running totals from which a pool's releasable memory is computed: `unused` minus
+/// `in_reserved_ranges`.
 #[derive(Default)]
 struct Releasable {
-    /// Committed in segments that hold no block. The pages of an expandable segment are among them.
+    /// The bytes committed in segments that hold no block. The pages of an expandable segment count
+    /// among them.
     unused: Bytes,
-    /// In blocks that lie on such pages.
+    /// The bytes of blocks in reserved ranges, which occupy such pages.
     in_windows: Bytes,
 }
 
+/// The state of a `SegmentIndex`: each pool's segments, and the totals of the pools' reserved
+/// ranges.
 #[derive(Default)]
 struct Pools {
     segments: FastMap<Symbol, (RankedMap<ObjectId, Segment>, Releasable)>,
@@ -90,7 +96,8 @@ impl Pools {
     }
 }
 
-/// Answers what the pools' segments hold, at any moment of one track.
+/// An incrementally updated index of one track's segments. It finds the partly used segments of a
+/// pool, and how much the pool could release, at any moment.
 #[derive(Default)]
 pub struct SegmentIndex(Index<Pools>);
 
@@ -99,8 +106,8 @@ impl SegmentIndex {
         self.0.at(moment, |pools, delta, alive| pools.fold(moment.track, delta, alive))
     }
 
-    /// A pool's segments that have both blocks and idle memory, the idlest first. Each comes with
-    /// the event that made its smallest block.
+    /// Returns a pool's segments that have both live blocks and idle memory, those with the most
+    /// idle memory first. Each comes with the event that allocated its smallest block.
     pub fn partly_used(
         &mut self,
         moment: Moment,
@@ -110,13 +117,14 @@ impl SegmentIndex {
         segments.ranked(Segment::rank).map(|((_, born), _, segment)| (born, segment))
     }
 
-    /// What `empty_cache` would give back: whole segments with no block in them, or idle pages.
+    /// Returns what `empty_cache` would release: whole segments with no block in them, or idle
+    /// pages.
     pub fn releasable(&mut self, moment: Moment, pool: Symbol) -> Bytes {
         let (_, sums) = self.at(moment).segments.entry(pool).or_default();
         sums.unused.beyond(sums.in_windows)
     }
 
-    /// How many ranges the pools have reserved, and their size in all.
+    /// Returns the number of address ranges that the pools have reserved, and their total size.
     pub fn windows(&mut self, moment: Moment) -> (usize, Bytes) {
         let pools = self.at(moment);
         (pools.window_count, pools.window_size)

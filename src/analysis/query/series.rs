@@ -1,4 +1,5 @@
-//! What a column of a timeline shows, so that a spike survives any zoom and its bands add up.
+//! Computes the values for each column of the timeline. A column shows its moment of highest use,
+//! so that a spike survives any zoom and the bands add up.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -6,23 +7,26 @@ use std::time::Duration;
 use gpumem_core::model::{Bytes, EventId, Reading, Span, Time};
 use gpumem_core::store::Track;
 
-/// Up to this many of the lab's steps in a column, only the states between steps count.
+/// If a column has at most this many sandbox steps, only the states between steps count, and not
+/// the transient ones within a step.
 const FEW_STEPS: usize = 4;
 
-/// The part of a track that a column stands for.
+/// The events and the time interval that one screen column of the timeline covers.
 #[derive(Clone, PartialEq)]
 pub struct Column {
     pub events: Range<EventId>,
     pub times: Range<Time>,
-    /// The first step in it, in the lab.
+    /// The first sandbox step in the column. `None` outside the sandbox.
     pub step: Option<usize>,
 }
 
+/// The lowest and highest memory totals within one timeline column, and the moment of its peak.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Height {
-    /// The range of the totals over a column's events. If it has none, those that it follows.
+    /// The range of the totals over the column's events. A column with no events carries over the
+    /// preceding totals.
     pub span: Span,
-    /// The position at which most was used.
+    /// The moment at which used memory was highest.
     pub peak: EventId,
 }
 
@@ -35,7 +39,8 @@ fn height(track: &Track, column: &Column) -> Height {
     let (span, mut peak) = track.span_and_peak(|totals| totals.used, events.clone());
     let mut span = span.or_else(carried).unwrap_or_default();
     let steps = track.steps_before(events.start)..track.steps_before(events.end);
-    // The checks of the step before have no column, and would bring its state into this one.
+    // The previous step's checks have no column of their own, and would bring its state into this
+    // one.
     let steps = column.step.map(|first| first.max(steps.start)..steps.end);
     if let Some(steps) = steps.filter(|steps| steps.len() <= FEW_STEPS) {
         let ends = steps.map(|step| track.step_events(step).end);
@@ -51,7 +56,8 @@ pub fn heights(track: &Track, columns: &[Column]) -> Vec<Height> {
     alike.flat_map(|run| std::iter::repeat_n(height(track, &run[0]), run.len())).collect()
 }
 
-/// The reading in these times whose figure is highest. If they have none, the one before.
+/// Returns the sampled reading within `times` whose `figure` is highest, or the last earlier
+/// reading if there is none.
 pub fn sampled(
     track: &Track,
     times: &Range<Time>,
@@ -65,14 +71,16 @@ pub fn sampled(
     readings.max_by_key(|reading| figure(reading)).copied().unwrap_or_default()
 }
 
-/// When a monitor that looks once in each period last looked, at `time`.
+/// Returns the most recent time, up to `time`, at which a monitor that polls once per `period`
+/// would have polled.
 pub fn last_look(track: &Track, time: Time, period: Duration) -> Time {
     let start = track.period().start.0;
     let period = period.as_nanos().max(1) as u64;
     Time(start + time.0.saturating_sub(start) / period * period)
 }
 
-/// Where used device memory is highest. A track that uses none goes by its host memory.
+/// Returns the moment at which used device memory is highest. For a track that uses none, host
+/// memory decides.
 pub fn fullest_position(track: &Track) -> EventId {
     let highest = track.highest();
     match (highest.used, highest.host) {

@@ -1,4 +1,4 @@
-//! Where a block was asked for.
+//! Allocation sites: where in the program a block was requested.
 
 use std::fmt;
 
@@ -6,16 +6,19 @@ use gpumem_core::model::{Names, Object, OriginId};
 
 use super::frames::{Code, Place, places};
 
+/// Where a block was requested: a source line if one is known, or else the best available
+/// description.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Site<'a> {
     Line(Place<'a>),
-    /// One lambda often serves many callers, so it is told apart by its caller.
+    /// A lambda or comprehension. One often serves many callers, so the caller is part of the site.
     Lambda {
         caller: Place<'a>,
         body: Place<'a>,
     },
-    /// With its autograd node, where that is known.
+    /// The backward pass, with the autograd node if that is known.
     Backward(Option<&'a str>),
+    /// The object's own name.
     Named(&'a str),
     /// A driver call, with no stack.
     Call(&'a str),
@@ -31,7 +34,7 @@ impl<'a> Site<'a> {
         Some(caller.map_or(Self::Line(body), |caller| Self::Lambda { caller, body }))
     }
 
-    /// The line that made it: the innermost that is not the framework's own.
+    /// Returns the innermost line in user or library code, skipping the framework's own frames.
     pub fn making(names: &'a Names, origin: OriginId) -> Option<Self> {
         Self::innermost(names, origin, &[Code::Own, Code::Library])
     }
@@ -41,12 +44,14 @@ impl<'a> Site<'a> {
         Self::innermost(names, origin, &[Code::Own])
     }
 
-    /// For a stack that has neither of those, as on a framework's own thread.
+    /// Returns the innermost line in framework code, for a stack with no user or library frames, as
+    /// on a framework's own thread.
     pub fn in_framework(names: &'a Names, origin: OriginId) -> Option<Self> {
         Self::innermost(names, origin, &[Code::Framework])
     }
 
-    /// What is left to say of an object without a line of the user's or a library's.
+    /// Returns the site of an object that has no user or library frame: a framework line, its name,
+    /// or its driver call.
     pub fn fallback(names: &'a Names, object: &Object) -> Self {
         let line = Self::in_framework(names, object.origin);
         line.unwrap_or_else(|| match (names.text(object.name), names.call(object.origin)) {
@@ -56,7 +61,7 @@ impl<'a> Site<'a> {
         })
     }
 
-    /// The line that the user can change, or else the best that there is.
+    /// Returns the line that the user can change, or else the best available site.
     pub fn nearest_own(names: &'a Names, object: &Object) -> Self {
         let line = Self::own(names, object.origin).or_else(|| Self::making(names, object.origin));
         line.unwrap_or_else(|| Self::fallback(names, object))
@@ -77,7 +82,7 @@ impl fmt::Display for Site<'_> {
     }
 }
 
-/// A site with the user's own line that led to it, where that is another.
+/// An allocation site, with the line of user code that led to it if that is a different line.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Whence<'a> {
     pub site: Site<'a>,
@@ -85,8 +90,8 @@ pub struct Whence<'a> {
 }
 
 impl<'a> Whence<'a> {
-    /// The user's line that made an object, and the one that called that. What keeps a result is
-    /// more often the caller.
+    /// Returns the user's line that allocated a retained object, with that line's caller. It is
+    /// more often the caller that holds on to the result.
     pub fn of_kept(names: &'a Names, object: &Object) -> Self {
         let site = Site::nearest_own(names, object);
         let own = places(names, object.origin).filter(|(code, _)| *code == Code::Own);

@@ -1,4 +1,5 @@
-//! Device blocks and idle pieces by their size: whether what is idle suits what is asked for.
+//! Builds a histogram of device blocks and idle pieces by size, which shows whether the idle memory
+//! suits the sizes that are requested.
 
 use gpumem_core::model::{Address, Bytes, Kind, MIB};
 
@@ -8,11 +9,14 @@ use super::bands::{Bands, Sums};
 /// Each class's blocks are up to four times as large as those of the one before.
 const BITS_PER_CLASS: u32 = 2;
 
+/// One bucket of the histogram of sizes: the used device blocks and the idle pieces of up to
+/// `up_to` bytes that fit no smaller bucket.
 #[derive(Default)]
 pub struct SizeClass {
     pub up_to: Bytes,
     pub blocks: usize,
     pub used: Bytes,
+    /// The used bytes by owner.
     pub owners: Sums,
     pub idle_pieces: usize,
     pub idle: Bytes,
@@ -24,7 +28,8 @@ impl SizeClass {
     }
 }
 
-/// The smallest first. That ends at 1 MiB, where PyTorch's small blocks do.
+/// Returns the non-empty size classes, smallest first. The smallest class ends at 1 MiB, the limit
+/// of PyTorch's small blocks.
 pub fn size_classes(atlas: &Atlas, bands: &Bands) -> Vec<SizeClass> {
     let mut classes = Vec::<SizeClass>::new();
     for piece in atlas.pieces() {

@@ -1,4 +1,4 @@
-//! An account's parts, divided among their owners.
+//! Divides the parts of a memory account among their owners, as labelled slices of a bar.
 
 use gpumem_core::model::{Bytes, Part, Share};
 
@@ -6,18 +6,20 @@ use super::bands::{Band, Bands, Sums};
 use super::neighbours::Neighbour;
 use super::owner::Grouping;
 
+/// Whose memory a slice of a bar, or a layer of a stacked chart, represents. It decides the colour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Holding {
     /// Used by an owner in this process.
     Band(Band),
-    /// Held by another process, by its place among the neighbours.
+    /// Memory held by another process, given by its index in the list of other processes.
     Neighbour(usize),
-    /// Used, at a time of which only the totals are known.
+    /// Used memory at a time for which only the totals are known.
     Outlined,
-    /// Not divided.
+    /// A whole part of the account, such as idle memory or the context, not divided by owner.
     Share(Share),
 }
 
+/// One labelled part of a memory bar, with its owner and size.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Slice {
     pub holding: Holding,
@@ -41,8 +43,8 @@ impl From<Part> for Slice {
     }
 }
 
-/// They add up to `used`. An allocator's own figure can differ from the sum of its blocks; if it is
-/// less, they cannot be its parts.
+/// Divides `used` among the owners, so that the slices add up to it. An allocator's own figure can
+/// differ from the sum of its blocks; if it is smaller, it stays a single slice.
 pub fn used_slices(used: Bytes, bands: &Bands, sums: &Sums) -> Vec<Slice> {
     let owned: Bytes = sums.iter().copied().sum();
     if owned > used {
@@ -54,7 +56,7 @@ pub fn used_slices(used: Bytes, bands: &Bands, sums: &Sums) -> Vec<Slice> {
     }
     let mut slices: Vec<_> = bands.in_order().map(|band| Slice::of_band(band, bands, sums)).into();
     let word = if bands.grouping == Grouping::Role { "rounding" } else { "not seen as blocks" };
-    // It has the colour of the rest, so it lies beside that.
+    // The remainder has the colour of `OwnerBand::REST`, so it goes next to that band.
     let rest = bands.in_order().iter().position(|&band| band == Band::REST).unwrap_or(0);
     slices.insert(
         rest + 1,
@@ -64,8 +66,8 @@ pub fn used_slices(used: Bytes, bands: &Bands, sums: &Sums) -> Vec<Slice> {
     slices
 }
 
-/// Plain blocks' rounding is part of what is idle, but nothing can use it. It is named where it is
-/// a tenth of that or more.
+/// Mentions rounding in the idle slice's label if it is at least a tenth of that slice. The
+/// rounding of blocks that come straight from the driver counts as idle, but nothing can use it.
 pub fn name_rounding(slices: &mut [Slice], rounding: Bytes) {
     for idle in slices.iter_mut().filter(|slice| slice.holding == Holding::Share(Share::Idle)) {
         if rounding * 10 >= idle.size && !rounding.is_zero() {
@@ -74,8 +76,8 @@ pub fn name_rounding(slices: &mut [Slice], rounding: Bytes) {
     }
 }
 
-/// The list of processes is of another instant than the account, so one that does not fit in what
-/// the account leaves for others stays unnamed.
+/// Divides the other processes' part among them. The process list is from a different instant than
+/// the account, so a process that does not fit in the part stays unnamed.
 fn neighbour_slices(mut others: Part, neighbours: &[Neighbour]) -> Vec<Slice> {
     let mut slices = Vec::new();
     for (place, Neighbour { label, size }) in neighbours.iter().cloned().enumerate() {
@@ -89,7 +91,7 @@ fn neighbour_slices(mut others: Part, neighbours: &[Neighbour]) -> Vec<Slice> {
     slices
 }
 
-/// They add up to the parts.
+/// Divides an account's parts into slices with the same total.
 pub fn slices(
     parts: &[Part],
     owners: Option<(&Bands, Sums)>,

@@ -1,4 +1,5 @@
-//! What is worked out once for a whole track, and then asked about single blocks.
+//! Derives phases, roles and allocation sites once for a whole track, so that they can be looked up
+//! for single blocks.
 
 use std::ops::Range;
 
@@ -9,11 +10,12 @@ use super::frames::autograd_node;
 use super::site::{Site, Whence};
 use super::training::{Ground, NoRoles, Training};
 
-/// A live track is studied again once it has grown by this part, so that the work stays in
-/// proportion to the events. Newer blocks go by earlier ones from the same stack meanwhile.
+/// A live track is indexed again once it has grown by one part in this many, so that the work stays
+/// proportional to the events. Until then, a new block is classified like earlier ones from the
+/// same stack.
 const GROWTH_BEFORE_RENEWAL: u64 = 32;
 
-/// What decides whether a study still holds.
+/// The properties of a track that make its `TrackIndex` outdated as soon as they change.
 #[derive(Clone, Copy, PartialEq)]
 struct Basis {
     revision: Revision,
@@ -31,9 +33,11 @@ impl Basis {
     }
 }
 
+/// The iterations, phases and block roles inferred for one track. It is computed once, and then
+/// gives the role, allocation site and display name of any block.
 pub struct Study {
     training: Result<Training, NoRoles>,
-    /// The source itself gives some blocks a role.
+    /// Whether the source itself gives some blocks a role.
     states_roles: bool,
     /// The track's end when it was studied, and how many events it had in memory.
     end: EventId,
@@ -41,7 +45,8 @@ pub struct Study {
     basis: Basis,
 }
 
-/// An autograd node. A block's operation can also be the very call that made it, which is none.
+/// Returns the autograd node that an object's annotation names. An operation that merely repeats
+/// the allocating call is not a node.
 fn stated_operation<'a>(track: &'a Track, object: &Object) -> Option<&'a str> {
     let operation = track.names.text(track.annotation(object.id)?.operation);
     (!operation.is_empty() && operation != track.names.call(object.origin)).then_some(operation)
@@ -80,13 +85,14 @@ impl Study {
         self.training.as_ref().ok()?.stage_at(id)
     }
 
-    /// Each stage with its events, in order. One that meets evicted events runs on through them.
+    /// Returns each stage with its events, in order. A stage continues through any part of the
+    /// track whose events were not kept.
     pub fn stages(&self) -> impl Iterator<Item = (Stage, Range<EventId>)> {
         self.training.iter().flat_map(|training| training.stages(self.end))
     }
 
-    /// The phase that the stack of the request at `id` shows. `Between` is the program's own code,
-    /// which is all that there is without a model.
+    /// Returns the phase that the stack of the request at `index` shows. `Between` means the
+    /// program's own code, and is the only phase of a program without a model.
     pub fn phase_of(&self, track: &Track, id: EventId, origin: OriginId) -> Option<Phase> {
         match &self.training {
             Ok(training) => training.phase_of(&track.names, id, origin),
@@ -102,7 +108,8 @@ impl Study {
         if self.states_roles { track.annotation(object.id)?.role } else { None }
     }
 
-    /// What the source states comes before what is inferred. Only device blocks have roles.
+    /// Returns a block's role, preferring the one that the source states to the inferred one. Only
+    /// device blocks have roles.
     pub fn role(&self, track: &Track, block: Alive) -> Option<Role> {
         if !self.has_roles() || block.object.kind != Kind::Block {
             return None;
@@ -111,7 +118,7 @@ impl Study {
         Some(self.stated_role(track, block.object).or_else(inferred).unwrap_or(Role::Other))
     }
 
-    /// Why a block has its role, where that is inferred.
+    /// Explains why a block has its role, if the role was inferred.
     pub fn reason(&self, track: &Track, block: Alive) -> Option<&'static str> {
         let is_inferred =
             block.object.kind == Kind::Block && self.stated_role(track, block.object).is_none();
@@ -120,12 +127,14 @@ impl Study {
 
     pub fn is_from_backward(&self, track: &Track, block: Alive) -> bool {
         match self.ground(block) {
-            // An operation is an autograd node, but for the planned values of an XLA dump.
+            // An annotated operation is an autograd node, except for the planned values of an XLA
+            // dump.
             None | Some(Ground::OutsidePyTorch) => {
                 block.object.has_address() && stated_operation(track, block.object).is_some()
             }
             Some(ground) if track.is_restated(block.born) => ground == Ground::GradientBySize,
-            // Past the end of the study there is only the stack, and autograd's threads have none.
+            // For a block newer than the index there is only the stack, and autograd's threads have
+            // none.
             Some(_) if block.born >= self.end => {
                 track.names.frames(block.object.origin).next().is_none()
             }
@@ -149,7 +158,7 @@ impl Study {
         Site::own(&track.names, origin).or_else(|| Site::making(&track.names, origin))
     }
 
-    /// `None` for a block of which only its name or its call is known.
+    /// Returns a block's allocation site, or `None` if only its name or its driver call is known.
     pub fn known_site<'a>(&self, track: &'a Track, block: Alive) -> Option<Site<'a>> {
         let origin = block.object.origin;
         Site::making(&track.names, origin)
@@ -161,7 +170,7 @@ impl Study {
         self.known_site(track, block).unwrap_or_else(|| Site::fallback(&track.names, block.object))
     }
 
-    /// What to call an object: its own name, or else where it was asked for.
+    /// Returns an object's display name: its own name, or else its allocation site.
     pub fn name(&self, track: &Track, alive: Alive) -> String {
         let object = alive.object;
         let own = track.names.text(object.name);
@@ -205,7 +214,7 @@ impl Study {
         self.with_caller(track, self.site(track, block), block.born, block.object.origin)
     }
 
-    /// Where the request that was refused at `id` came from.
+    /// Returns the site of the request that failed with the OOM at `index`.
     pub fn whence_refused<'a>(
         &self,
         track: &'a Track,

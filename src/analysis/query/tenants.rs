@@ -1,4 +1,4 @@
-//! Who holds each GPU, census by census: processes, users or commands.
+//! Divides each GPU's memory by process, user or command, over a series of NVML inventories.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -10,6 +10,7 @@ use super::lanes::Stack;
 use super::owner::Key;
 use super::slices::{Holding, Slice};
 
+/// How the processes on a GPU are grouped into owners: one by one, by user, or by command.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum Tenancy {
@@ -51,35 +52,39 @@ impl Tenancy {
     }
 }
 
-/// Gives each tenant a colour, which it keeps, and has on every GPU.
+/// Assigns a colour band to each process, user or command that holds GPU memory. An owner keeps its
+/// colour over time and across GPUs.
 #[derive(Default)]
 pub struct Tenants {
     pub tenancy: Tenancy,
-    /// Each one's band, and its place in the order of arrival.
+    /// Each owner's band, and its number in order of arrival.
     known: FastMap<Key, (Band, usize)>,
     seen_until: Option<Time>,
 }
 
-/// A tenant of another time.
+/// A process, user or command that appears in a GPU's chart over time but is absent at the current
+/// moment.
 pub struct Absentee {
     pub band: Band,
     pub label: String,
-    /// From the first state of the GPU that has it to the last.
+    /// The chart's columns from the first in which the owner appears to the last.
     pub places: Range<usize>,
 }
 
-/// A census's entry for the same GPU. A MIG instance shares its index with its GPU.
+/// Finds the same GPU in another inventory. The UUID must match too, since a MIG instance shares
+/// its index with its GPU.
 pub fn same_gpu<'a>(census: &'a Census, gpu: &Gpu) -> Option<&'a Gpu> {
     census.gpus.iter().find(|other| other.uuid == gpu.uuid && other.index == gpu.index)
 }
 
-/// The one in force when these times begin, and those that fall among them.
+/// Returns the inventory that was current at the start of `times`, and those taken during them.
 pub fn censuses_in<'a>(censuses: &'a [Census], times: &Range<Time>) -> &'a [Census] {
     let start = censuses.partition_point(|census| census.time <= times.start).saturating_sub(1);
     &censuses[start..censuses.partition_point(|census| census.time <= times.end).max(start)]
 }
 
-/// The GPU at its fullest in these times. `None` if it was not seen in them.
+/// Returns the GPU's state with the most used memory during `times`, or `None` if it was not seen
+/// then.
 pub fn fullest_in<'a>(censuses: &'a [Census], gpu: &Gpu, times: &Range<Time>) -> Option<&'a Gpu> {
     let seen = censuses_in(censuses, times).iter().filter_map(|census| same_gpu(census, gpu));
     seen.filter(|gpu| gpu.used.is_some()).min_by_key(|gpu| Reverse(gpu.used))
@@ -90,7 +95,8 @@ impl Tenants {
         Self { tenancy, ..Self::default() }
     }
 
-    /// A newcomer gets the next colour that fewest of those present have.
+    /// Assigns a band to each new owner: the next colour in turn among those that the fewest
+    /// current processes have.
     pub fn admit(&mut self, census: &Census) {
         for process in census.processes() {
             let key = self.tenancy.key(process);
@@ -126,7 +132,8 @@ impl Tenants {
         self.standing(process).0
     }
 
-    /// Each tenant's first process and the memory of all of them, the longest there first.
+    /// Returns each owner's first process and the total memory of its processes, in order of
+    /// arrival.
     fn holders<'a>(&self, gpu: &'a Gpu) -> Vec<(&'a GpuProcess, Bytes)> {
         let mut listed: Vec<_> = gpu.processes.iter().flatten().collect();
         listed.sort_by_key(|process| self.standing(process).1);
@@ -134,7 +141,8 @@ impl Tenants {
         tenants.map(|all| (all[0], all.iter().filter_map(|it| it.device).sum())).collect()
     }
 
-    /// The tenants, and then what NVML counts as used and lists for no process.
+    /// Returns a layer for each owner, then one for what NVML counts as used but lists for no
+    /// process.
     pub fn stack(&self, gpu: &Gpu) -> Stack {
         let holders = self.holders(gpu).into_iter();
         let mut stack: Stack =
@@ -144,7 +152,7 @@ impl Tenants {
         stack
     }
 
-    /// The stack, with labels.
+    /// Returns the non-empty layers of `stack`, with labels.
     pub fn slices(&self, gpu: &Gpu) -> Vec<Slice> {
         let labels = self.holders(gpu).into_iter().map(|(process, _)| self.tenancy.label(process));
         let rest = if gpu.shares_host_memory() { "host" } else { "not listed" };
@@ -153,7 +161,7 @@ impl Tenants {
         slices.filter(|slice| !slice.size.is_zero()).collect()
     }
 
-    /// Those who hold memory in some of the states, and none in `now`.
+    /// Returns the owners that appear in some of `states` but not in `now`.
     pub fn absentees(&self, states: &[Option<&Gpu>], now: &Gpu) -> Vec<Absentee> {
         let key = |process| self.tenancy.key(process);
         let present: Vec<_> = now.processes.iter().flatten().map(key).collect();

@@ -1,6 +1,6 @@
-//! Whether a GPU's or a process's memory is rising, and how fast.
+//! Detects whether a GPU's or a process's memory use is rising, and how fast.
 //!
-//! It goes by the low points of even slices of time, and by their usual gains. So neither one
+//! It compares the minima of equal time slices and uses their typical increase. So neither a single
 //! jump, as when a job starts, nor the peaks of each iteration count as growth.
 
 use std::time::Duration;
@@ -13,13 +13,15 @@ use super::tenants::censuses_in;
 /// shows once a slice is as long as an iteration, so the steps between them are small.
 const PERIODS: [u64; 9] = [12, 24, 48, 120, 300, 600, 1800, 3600, 10_800];
 const SLICES: u32 = 6;
-/// Of the five gains from one slice to the next, so many must be above zero, the last among them.
+/// Of the five changes from one slice to the next, at least this many must be increases, including
+/// the last.
 const FEWEST_GAINS: usize = 4;
 const MINUTE: Duration = Duration::from_secs(60);
 
+/// Whether a GPU's or a process's memory use is steadily rising over time, and at what rate.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Trend {
-    /// It has not been watched for long enough.
+    /// The memory has not been observed for long enough.
     Unknown,
     NotRising,
     Rising {
@@ -29,14 +31,15 @@ pub enum Trend {
 }
 
 impl Trend {
-    /// At this rate.
+    /// Returns how long it would take to fill `free` at this rate, or `None` if memory is not
+    /// rising.
     pub fn time_to_fill(self, free: Bytes) -> Option<Duration> {
         let Self::Rising { per_minute, .. } = self else { return None };
         Duration::try_from_secs_f64(MINUTE.as_secs_f64() * free.share_of(per_minute)).ok()
     }
 }
 
-/// `None` if the figure is not known throughout.
+/// Returns the trend over the last `period`, or `None` if the figure is not known throughout it.
 fn over(
     period: Duration,
     censuses: &[Census],

@@ -1,4 +1,4 @@
-//! Puts the rows of a what-if in order, and says what they come to.
+//! Ranks the replays of a what-if, chooses one to recommend, and writes the conclusion.
 
 use gpumem_core::model::{Answer, Bytes, TorchSettings, Trial};
 
@@ -27,7 +27,7 @@ fn recorded_as_asked(workload: &Workload, question: &Question) -> Result<Setup, 
     }
 }
 
-/// The one setup that the question names, if it names one.
+/// Returns the setup that the question names, or `None` if the usual settings are to be compared.
 fn setup_asked(
     workload: &Workload,
     question: &Question,
@@ -52,13 +52,15 @@ fn setup_asked(
     }
 }
 
+/// The replays of one workload under several allocator setups, from which a what-if's answer is
+/// written.
 struct Comparison<'a> {
     check: Check<'a>,
-    /// The one that the question sets.
+    /// The GPU and limits that the question sets.
     stage: Stage<'a>,
-    /// The recorded settings on that stage.
+    /// The replay of the recorded settings in that environment.
     own: Row,
-    /// The best first.
+    /// The replays to show, best first.
     rows: Vec<Row>,
 }
 
@@ -76,8 +78,8 @@ impl Comparison<'_> {
         }
     }
 
-    /// Searches for the best row and the recorded one. Where none fits, the peaks are only where
-    /// each stopped and rank nothing, so it searches for all and ranks them by the result.
+    /// Finds the smallest limit for the best row and the recorded one. If no row fits, their peaks
+    /// only show where each stopped, so it finds every row's smallest limit and ranks them by it.
     fn find_smallest_limits(&mut self) {
         let none_fits = self.rows.iter().all(|row| !row.outcome.fits);
         for rank in 0..self.rows.len() {
@@ -96,6 +98,7 @@ impl Comparison<'_> {
         self.stage.workload.failed_cache() == Some(0)
     }
 
+    /// Returns a sentence on how much memory a row needs, if it is worth one.
     fn need_in_words(&self, row: &Row, is_best: bool) -> Option<String> {
         let workload = self.stage.workload;
         let least = row.smallest_limit?;
@@ -140,6 +143,7 @@ impl Comparison<'_> {
         Some(format!("{which} {does} {least}, plus the context{beside}.{excess}"))
     }
 
+    /// The most bytes that were alive at once, which no setting can go below.
     fn floor(&self) -> Bytes {
         self.stage.workload.caches[0].peak_requested.max(self.stage.workload.live_peak)
     }
@@ -174,8 +178,9 @@ impl Comparison<'_> {
         row.smallest_limit
     }
 
-    /// The first row that commits less than the recorded settings, by more than the replay's own
-    /// error. A cache that is short of room shrinks, so the row must also need no more than they do.
+    /// Returns the first row that commits less than the recorded settings, by more than the
+    /// replay's own error. A cache that is short of room shrinks, so the row's smallest limit must
+    /// also be no higher than theirs.
     fn first_saving(&mut self) -> Option<usize> {
         let most = self.own.outcome.peak_committed.beyond(self.check.error());
         let saves = |row: &Row| row.outcome.fits && row.outcome.peak_committed < most;
@@ -196,7 +201,7 @@ impl Comparison<'_> {
     fn recommended(&mut self, cures: &[Row]) -> Option<Row> {
         let best = self.rows.first().filter(|best| best.outcome.fits && !self.is_recorded(best));
         match self.stage.workload.detail {
-            // The share that holds so many bytes follows by arithmetic, and needs no history.
+            // The fraction that holds a given size follows by arithmetic, and needs no history.
             Detail::Sizes => best.filter(|best| best.smallest_limit.is_some()).cloned(),
             Detail::History if !self.check.reproduces() => None,
             Detail::History if self.own.outcome.fits => {
@@ -241,7 +246,8 @@ pub fn compare(workload: &Workload, question: &Question) -> Result<Answer, WhatI
 
     let recommended = comparison.recommended(&search.cures);
     let variant = |row: &Row| row.variant(stage, comparison.is_recorded(row));
-    // A smaller share for XLA saves nothing that the program wants.
+    // A smaller fraction for XLA is not reported as a saving, because the program gains nothing
+    // from it.
     let is_news = |best: &&Row| workload.failure.is_none() && !best.setup.is_xla();
     let saving = recommended.as_ref().filter(is_news);
     let mut caveats = workload.caveats.clone();

@@ -1,22 +1,25 @@
-//! The least driver that an allocator can run on: it counts bytes and hands out addresses.
+//! The minimal driver that allocators run on during a replay.
 
 use gpumem_core::model::{Address, Bytes, Extent, FastMap};
 use gpumem_driver::{Call, Driver, DriverError, PAGE};
 
 use super::workload::SegmentCall;
 
-/// Below any address that a real driver gives segments, with room for any replay.
+/// Where the replay's own segment addresses start descending. It is below any address that a real
+/// driver gives segments, with room for any replay.
 const TOP: Address = Address(1 << 46);
-/// Far above the segments, so that the two never meet.
+/// Where reservations start. It is far above the segments, so that the two never meet.
 const FIRST_RESERVATION: Address = Address(1 << 56);
 
+/// A minimal `Driver` for replays, which only counts free bytes and hands out addresses.
 pub struct BareCard<'a> {
     pub free: Bytes,
     segments: FastMap<Address, Bytes>,
     lowest: Address,
     next_reservation: Address,
-    /// PyTorch breaks ties by address. So the recorded addresses are used for as long as the replay
-    /// makes the recorded calls, and after that addresses descend, as the driver's mostly do.
+    /// The recorded driver calls that the replay has yet to repeat. PyTorch breaks ties by address,
+    /// so the recorded addresses are reused while the replay makes the same calls. After that
+    /// addresses descend, as the real driver's mostly do.
     recorded: &'a [SegmentCall],
 }
 

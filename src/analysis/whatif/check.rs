@@ -1,4 +1,4 @@
-//! Holds a replay under the recorded settings against the recording.
+//! Checks that a replay under the recorded settings reproduces the recording.
 
 use gpumem_core::model::{Bytes, TorchSettings};
 use gpumem_driver::allocators::TieBreak;
@@ -6,17 +6,22 @@ use gpumem_driver::allocators::TieBreak;
 use super::replay::{Outcome, Stage};
 use super::workload::{Detail, Setup, Workload};
 
-/// A replay whose peak is further than this share from the recorded one is of some other run.
+/// A replay does not reproduce the run if its peak differs from the recorded one by more than this
+/// share.
 const GREATEST_ERROR: f64 = 0.05;
 
+/// A replay under the recorded settings, compared with the recording to show whether replays of
+/// other settings can be trusted.
 #[derive(Clone, Copy)]
 pub struct Check<'a> {
     pub stage: Stage<'a>,
+    /// The outcome under the recorded settings.
     pub own: Outcome,
 }
 
 impl<'a> Check<'a> {
-    /// Files do not say which PyTorch wrote them, so each way of breaking ties gets its chance.
+    /// Replays the recorded settings. Files do not say which PyTorch version wrote them, so both
+    /// ways of breaking ties are tried, and the closer one is kept.
     pub fn of(workload: &'a Workload) -> Self {
         let setup = &workload.caches[0].setup;
         let with = |tie_break| {
@@ -50,7 +55,8 @@ impl<'a> Check<'a> {
         if self.stage.workload.failure.is_some() { self.own.repeats_failure } else { self.own.fits }
     }
 
-    /// Whether what the replay says of other settings can be believed.
+    /// Whether the replay ends as the run did and nearly matches its peak, so that replays of other
+    /// settings can be trusted.
     pub fn reproduces(&self) -> bool {
         let is_near = |recorded: Bytes| self.error() <= recorded.scaled(GREATEST_ERROR);
         self.ends_alike() && self.recorded_peak().is_some_and(is_near)

@@ -1,7 +1,8 @@
-//! Why a question cannot be answered.
+//! The errors of a what-if.
 
 use gpumem_core::model::{Bytes, ConfError, NotAnXlaFraction, SizeError};
 
+/// The reason why a what-if question cannot be parsed or answered.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum WhatIfError {
     #[error("there is nothing to replay")]

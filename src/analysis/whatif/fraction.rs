@@ -5,10 +5,12 @@ use gpumem_driver::PAGE;
 
 use super::workload::Setup;
 
-/// XLA's total is CUDA's, which is a little less than NVML's.
+/// A cap above this share counts as the whole GPU, because XLA uses CUDA's total, which is a little
+/// less than NVML's.
 const NEARLY_ALL: f64 = 0.985;
 
-/// `fraction` is the one in effect.
+/// Returns the setup of an XLA pool on a GPU of the given size. `fraction` must be the one in
+/// effect.
 pub fn with_fraction(card: Bytes, fraction: XlaFraction, preallocates: bool) -> Setup {
     let start = card.scaled(fraction.start).round_up(PAGE);
     let cap = card.scaled(fraction.cap).round_down(PAGE);

@@ -1,4 +1,4 @@
-//! Reads the requests out of a track's events.
+//! Extracts the allocation requests from a track's events, to build a `Workload`.
 
 use gpumem_core::model::{
     Bytes, Change, EventId, FastMap, Kind, Object, ObjectId, OriginId, Pool, Refusal, Resource,
@@ -10,41 +10,46 @@ use gpumem_driver::allocators::PrivatePool;
 
 use super::workload::{FirstSegment, Request, Route, SegmentCall, Setup, Workload, with_address};
 
-/// Bounds the search for the segment that takes over a block of the driver's.
+/// The most events to search for the segment that replaces a block first seen as the driver's.
 const LONGEST_HANDOVER: usize = 1 << 14;
 
+/// A live block, with the replay slot and the cache that it was given.
 struct Live {
     slot: u32,
     cache: u16,
     size: Bytes,
 }
 
+/// The bytes that one cache currently has requested and committed.
 #[derive(Clone, Copy, Default)]
 struct Level {
     requested: Bytes,
     committed: Bytes,
 }
 
+/// Reads a track's events in order, and appends the requests that they imply to a `Workload`.
 pub struct Gatherer<'a> {
     track: &'a Track,
     workload: &'a mut Workload,
-    /// The caches, by their pools. With none, every block goes to the first cache.
+    /// Maps each pool to its cache's index. If it is empty, every block goes to the first cache.
     caches: FastMap<Symbol, u16>,
     levels: Vec<Level>,
     live: FastMap<ObjectId, Live>,
     spare_slots: Vec<u32>,
-    /// The segments and windows that belong to private pools.
+    /// The segments and reserved ranges that belong to private pools.
     private_homes: FastMap<ObjectId, PrivatePool>,
+    /// The size of each object that lies outside the replayed caches.
     outside: FastMap<ObjectId, Bytes>,
     held_outside: Bytes,
-    /// What the requests so far say is held outside.
+    /// The amount in the last `ReplayRequest::Outside` that was emitted.
     told_outside: Bytes,
-    /// The cache whose segments have just gone, for a reason that the next request will show.
+    /// The cache whose segments were just released. The next request shows whether that was a retry
+    /// or an `empty_cache`.
     released: Option<u16>,
     retry_origin: Option<OriginId>,
-    /// The caches that the step under way has described.
+    /// The caches whose pool descriptions the current step has recorded.
     described: Vec<u16>,
-    /// An allocator had to empty its cache and try again.
+    /// Whether an allocator had to empty its cache and retry.
     pub saw_retry: bool,
     is_past_failure: bool,
 }
@@ -53,7 +58,8 @@ fn number_of(pool: Symbol) -> PrivatePool {
     (pool != Symbol::default()).then_some(pool.0)
 }
 
-/// A mapped run lies where its allocator put it, inside a reservation.
+/// Whether the driver chose the segment's address. A mapped range lies where its allocator put it,
+/// inside a reservation.
 fn is_placed_by_driver(segment: &Object) -> bool {
     segment.kind == Kind::Segment && segment.parent.is_none() && segment.has_address()
 }
@@ -100,7 +106,7 @@ impl<'a> Gatherer<'a> {
         cache.largest_request = cache.largest_request.max(size);
     }
 
-    /// Returns its slot.
+    /// Emits an allocation, and returns the slot that its block gets.
     pub fn alloc(&mut self, id: ObjectId, size: Bytes, route: Route) -> u32 {
         let slot = self.spare_slots.pop().unwrap_or(self.workload.slots as u32);
         self.workload.slots = self.workload.slots.max(slot as usize + 1);
@@ -119,6 +125,7 @@ impl<'a> Gatherer<'a> {
         }
     }
 
+    /// Emits the request that failed. `route` is `None` if it went straight to the driver.
     pub fn refuse(&mut self, size: Bytes, route: Option<Route>) {
         match route {
             Some(route) => self.count_request(route.cache, size),
@@ -135,8 +142,8 @@ impl<'a> Gatherer<'a> {
         Route { cache, stream: block.stream, pool }
     }
 
-    /// A framework's segment that was reported late is first seen as the driver's block, and one
-    /// that is mapped is first seen as memory with no address.
+    /// Whether a driver-level block is really a framework's segment. A segment that was reported
+    /// late is first seen as the driver's block, and a mapped one as memory with no address.
     fn is_handed_over(&self, block: &Object, born: EventId) -> bool {
         let Some(removal) = self.track.removal(born) else { return false };
         let time = self.track.time_of(removal);
@@ -170,7 +177,8 @@ impl<'a> Gatherer<'a> {
         }
     }
 
-    /// PyTorch logs no `empty_cache`. Segments that go for a request's own retry carry that
+    /// Emits an `EmptyCache` for segments that were just released, unless a retry released them.
+    /// PyTorch does not log `empty_cache`, but segments released for a retry carry the retried
     /// request's stack.
     fn settle_releases(&mut self, next_request: Option<OriginId>) {
         let retry_origin = self.retry_origin.take();
@@ -182,7 +190,7 @@ impl<'a> Gatherer<'a> {
         }
     }
 
-    /// A segment or a window has come, changed or gone.
+    /// Accounts for a segment or reserved range that was created, changed or released.
     fn change_holding(&mut self, cache: u16, old: Option<&Object>, new: Option<&Object>) {
         let committed = |object: Option<&Object>| object.map_or(Bytes::ZERO, |it| it.committed);
         let level = &mut self.levels[usize::from(cache)].committed;
@@ -251,7 +259,7 @@ impl<'a> Gatherer<'a> {
                 self.free(block.id);
             }
             (Kind::Segment | Kind::Window, ..) => {
-                // A tracer may learn only later whose a segment is.
+                // A tracer may learn only later which allocator owns a segment.
                 let was_outside = self.outside.contains_key(&object.id);
                 self.note_outside(object.id, None);
                 self.change_holding(cache, old.filter(|_| !was_outside), new);
@@ -304,13 +312,14 @@ impl<'a> Gatherer<'a> {
             Some(route) if self.track.info.covers.is_rerunnable() => {
                 self.push(Request::Attempt { size, route });
             }
-            // A probe was never alive, but it did empty the cache.
+            // A request that only probed for memory was never alive, but it did empty the cache.
             Some(Route { cache, .. }) => self.push(Request::EmptyCache { cache, pool: None }),
             None => {}
         }
     }
 
-    /// What was alive at `start`, the oldest first, with the layout of PyTorch's segments.
+    /// Emits the blocks that were alive at `start`, and records the layout of PyTorch's segments at
+    /// that moment.
     pub fn begin_at(&mut self, start: EventId) {
         let mut first: Vec<_> = self.track.alive_at(start).collect();
         first.sort_by_key(|alive| (alive.object.kind == Kind::Block, alive.object.address));

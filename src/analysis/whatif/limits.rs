@@ -1,4 +1,5 @@
-//! What bounded a recorded run: its allocators' own limits, and the room that the GPU had for them.
+//! Works out what bounded a recorded run: its allocators' own limits, and the room that the GPU had
+//! for them.
 
 use gpumem_core::model::{
     Bytes, EventId, Kind, Pool, PoolKind, ProcessLimit, Refusal, Share, TorchSettings,
@@ -10,8 +11,8 @@ use super::workload::{Beside, Bounds, Setup, Workload};
 use crate::oom::{Case, DRIVER_SLACK, position_of_state};
 use crate::query::account;
 
-/// The limit in force at the failure, or else at the peak. A program may change PyTorch's as it
-/// runs, and where the tracer did not see that, it shows only in the allocator's failures.
+/// Returns a pool's limit at the OOM, or else at the peak. A program may change PyTorch's limit as
+/// it runs, and if the tracer missed that, it shows only in the allocator's OOMs.
 pub fn limit_of(track: &Track, pool: &Pool, failure: Option<EventId>) -> Option<Bytes> {
     let position = failure.unwrap_or_else(|| track.peak_position());
     let ledger = track.seek(position);
@@ -22,7 +23,7 @@ pub fn limit_of(track: &Track, pool: &Pool, failure: Option<EventId>) -> Option<
     let stated = states.rfind(|state| state.pool == pool.name).and_then(|it| it.limit.known());
     match pool.kind {
         PoolKind::Torch => described.or(stated),
-        // XLA's never changes, but may be learnt late.
+        // XLA's limit never changes, but may be learnt late.
         _ => stated.or(pool.limit),
     }
 }
@@ -37,7 +38,7 @@ fn room_at(track: &Track, id: EventId, refusal: &Refusal, has_pools: bool) -> Op
     if !has_pools && !track.info.covers.blocks {
         held = stated?;
     }
-    // The driver keeps a little for itself, so it may refuse what seems just to fit.
+    // The driver keeps a little for itself, so a request that seems just to fit may fail.
     let case = Case::new(refusal, None);
     let free = refusal.device_free?;
     let was_near_miss =
@@ -45,8 +46,8 @@ fn room_at(track: &Track, id: EventId, refusal: &Refusal, has_pools: bool) -> Op
     Some(held + case.needed().filter(was_near_miss).map_or(free, |needed| needed.beyond(Bytes(1))))
 }
 
-/// `witness` is a failure, which shows the room to the byte. A script reads the GPU after each
-/// step, so it knows its room without one.
+/// Returns the GPU's size and the room on it. `witness` is an OOM, which shows the room to the
+/// byte. A script needs none, because it reads the GPU after each step.
 pub fn bounds(track: &Track, witness: Option<(EventId, &Refusal)>, has_pools: bool) -> Bounds {
     let room = witness.and_then(|(at, it)| room_at(track, at, it, has_pools));
     let of_witness = witness.and_then(|(_, it)| it.device_total);
@@ -71,8 +72,8 @@ fn beside(track: &Track, position: EventId) -> Option<Beside> {
 }
 
 impl Workload {
-    /// Where no failure shows the room, it is what the samples leave of the GPU. A limit on the
-    /// process, such as MPS's or a cgroup's, may lower it, but never below what the run held.
+    /// Sets the room from the samples, if no OOM shows it. A limit on the process, such as MPS's or
+    /// a cgroup's, may lower the room, but never below what the run held.
     pub(super) fn heed_samples(&mut self, track: &Track) {
         self.beside = beside(track, self.births.last().map_or(track.end(), |&it| it + 1));
         if track.info.covers.has_exact_readings() {
@@ -92,8 +93,8 @@ impl Workload {
         self.bounds.room = if self.has_process_limit { under_limit } else { room };
     }
 
-    /// PyTorch's limit under the question. The program's own call goes on setting it whatever the
-    /// environment says, and as a share of whichever GPU it has.
+    /// Returns PyTorch's limit under the question. A limit that the program sets by a call applies
+    /// whatever the environment says, as a share of whichever GPU it runs on.
     pub fn torch_limit(&self, question: &Question) -> Option<Bytes> {
         let has_fraction = |conf: &str| TorchSettings::recorded(conf).0.fraction.is_some();
         let Setup::Torch { conf, limit: Some(limit) } = &self.caches[0].setup else {

@@ -28,7 +28,8 @@ use self::search::Search;
 pub(super) use self::workload::{Bounds, Detail, Request, Route, Setup, Workload};
 use crate::oom::{Case, cause_at, failure_that_matters, is_survived, position_of_state, subject};
 
-/// A printed report waits for the replays that find a saving, which take up to 0.1 s at this length.
+/// The longest track for which a printed report searches for a saving. The replays take up to 0.1 s
+/// at this length.
 const MOST_EVENTS_FOR_SAVING: usize = 50_000;
 
 /// Whether the request would not fit even if no byte were idle or lost to rounding.
@@ -55,7 +56,8 @@ pub fn trial(track: &Track, id: EventId) -> Trial {
     }
 }
 
-/// A program that asks for the impossible and then goes on was only probing.
+/// Returns the OOM that a what-if should try to avoid. An impossible request that the program
+/// survived was only a probe, and is ignored.
 fn failure_to_get_past(track: &Track) -> Option<EventId> {
     let (id, refusal) = failure_that_matters(track)?;
     let is_probe = is_survived(track, id)
@@ -64,6 +66,7 @@ fn failure_to_get_past(track: &Track) -> Option<EventId> {
     (!is_probe).then_some(id)
 }
 
+/// Answers a what-if question about one track.
 pub fn answer(history: &History, run: usize, question: &Question) -> Result<Answer, WhatIfError> {
     let track = history.tracks.get(run).ok_or(WhatIfError::NoTrack)?;
     let mut workload = Workload::of(track, failure_to_get_past(track))?;
@@ -75,7 +78,7 @@ pub fn answer(history: &History, run: usize, question: &Question) -> Result<Answ
     }
     workload.caches[0].xla.variable = xla::settings(&workload, question).variable;
     let question = question.on_card(workload.bounds.card)?;
-    // A script has just been run on the card that is named, under its own ceilings.
+    // A script has just run on the named GPU, under its own limits, so its recorded bounds apply.
     let is_own = |card: &Card| {
         track.info.covers.is_rerunnable() && track.info.device_total == Some(card.total)
     };
@@ -83,7 +86,8 @@ pub fn answer(history: &History, run: usize, question: &Question) -> Result<Answ
     answer::compare(&workload, &Question { card, ..question })
 }
 
-/// What another setting saves the run that a report is about, if that is quickly found and notable.
+/// Describes what another setting would save the history's main track, if that is quick to find and
+/// notable.
 pub fn saving(history: &History) -> Option<String> {
     let run = subject(history)?;
     let track = &history.tracks[run];

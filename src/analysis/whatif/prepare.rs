@@ -1,4 +1,4 @@
-//! Makes a track into a workload: which allocators it had, and how much room.
+//! Turns a track into a `Workload`: which allocators it had, their settings, and how much room.
 
 use std::cmp::Reverse;
 use std::num::NonZeroU32;
@@ -18,15 +18,15 @@ use crate::oom::{Case, position_of_state, with_case};
 
 /// Beyond this a size is corrupt, and replaying it page by page would take too long.
 pub const LARGEST_REQUEST: Bytes = Bytes(4096 * GIB.0);
-/// Others that hold less than this have little more than a context, which needs no caveat.
+/// Other processes that hold less than this have little more than a context, which needs no caveat.
 pub const NOTABLE_OTHERS: Bytes = GIB;
 /// An XLA whose limit is above this share of the GPU, with no fraction set, has the growing default.
 const MORE_THAN_FIXED_DEFAULT: f64 = 0.95;
-/// For a block that stands for a total.
+/// The id of the placeholder block that represents a total.
 const STAND_IN: ObjectId = ObjectId(NonZeroU32::MAX);
 
-/// The frameworks' pools, each as it was last described. First comes the one that refused, and then
-/// those that were idlest at the failure, and then the busiest.
+/// Returns the frameworks' pools, each as it was last described. The pool that ran out comes first,
+/// then those with the most idle memory at the OOM, then those with the most allocations.
 fn framework_pools<'a>(track: &'a Track, failure: Option<(EventId, &Refusal)>) -> Vec<&'a Pool> {
     let mut latest = FastMap::<Symbol, &Pool>::default();
     for (_, event) in track.events(track.all()) {
@@ -48,7 +48,8 @@ fn framework_pools<'a>(track: &'a Track, failure: Option<(EventId, &Refusal)>) -
         let allocations = track.tally(pool.name).allocations;
         (Some(pool.name) != asked, Reverse((idle.get(&pool.name), allocations)), pool.name)
     });
-    // The others cannot be replayed, as XLA's pool for collectives, and count as outside.
+    // A pool that is polled or has no known limit, such as XLA's pool for collectives, cannot be
+    // replayed and counts as outside memory.
     let first = pools.first().map(|pool| pool.name);
     pools.retain(|pool| {
         let has_known_limit = pool.kind == PoolKind::Torch
@@ -106,7 +107,8 @@ fn cache_of(track: &Track, pool: &Pool, failure: Option<EventId>, card: Option<B
     }
 }
 
-/// For a track with no pool: the allocator that its file speaks of, or else PyTorch's.
+/// Returns the cache to assume for a track with no pool: the allocator that its file mentions, or
+/// else PyTorch's.
 fn supposed_cache(track: &Track, failure: Option<&Refusal>) -> Cache {
     let refuser = failure.and_then(|refusal| refusal.allocator.as_ref());
     let is_xla = refuser.is_some_and(|state| state.kind == Some(PoolKind::Xla))
@@ -119,9 +121,10 @@ fn supposed_cache(track: &Track, failure: Option<&Refusal>) -> Cache {
     })
 }
 
-/// The unbroken stretch of events that holds the failure, or else the last. Of a run that is
-/// kept mostly in outline it is the one with the peak, which is what must fit. A script's ends with
-/// its failure: after that it skips all that concerns the missing block, and so is another program.
+/// Returns the unbroken stretch of events to replay: the one with the OOM, or else the last. For a
+/// run that is kept mostly in outline it is the one with the peak, which is what must fit. A
+/// script's stretch ends at its OOM, because after that it skips every command on the missing
+/// block.
 fn stretch_of(track: &Track, failure: Option<EventId>) -> Range<EventId> {
     let with_failure = failure.and_then(|id| track.detailed_ranges().find(|it| it.contains(&id)));
     let with_failure = with_failure.zip(failure).map(|(stretch, id)| {
@@ -137,7 +140,7 @@ fn stretch_of(track: &Track, failure: Option<EventId>) -> Range<EventId> {
     with_failure.or_else(with_peak).unwrap_or(track.newest_detail())
 }
 
-/// Where only XLA's totals are known, they stand in as single blocks.
+/// Emits XLA's totals as single blocks, for when its buffers are not known.
 fn read_totals(gatherer: &mut Gatherer, peak: Option<Bytes>, failure: Option<&Refusal>) {
     if let Some(peak) = peak {
         gatherer.alloc(STAND_IN, peak, Route::default());
@@ -151,7 +154,8 @@ fn read_totals(gatherer: &mut Gatherer, peak: Option<Bytes>, failure: Option<&Re
     }
 }
 
-/// A dump shows an allocation value by value, but XLA asks for it whole.
+/// Emits the allocations of an XLA dump. The dump lists each one value by value, but XLA requests
+/// it whole.
 fn read_plan(gatherer: &mut Gatherer, track: &Track) {
     let values: Vec<_> = track.ids(track.all()).filter_map(|id| track.object_at(id)).collect();
     for allocation in values.chunk_by(|a, b| a.origin == b.origin) {
@@ -172,7 +176,7 @@ impl Workload {
         let failed = failure.and_then(|id| Some((id, track.failure(id)?))).filter(is_of_device);
         let (failure, refusal) = failed.unzip();
         let pools = framework_pools(track, failed);
-        // A probe that is left out still shows how much room there was.
+        // An OOM that is left out still shows how much room there was.
         let witness = failed.or_else(|| track.failures(track.all()).rfind(is_of_device));
         let bounds = limits::bounds(track, witness, !pools.is_empty());
         let mut caches: Vec<_> =
@@ -236,8 +240,8 @@ impl Workload {
         self.note_what_is_missing(track, stretch, refusal);
     }
 
-    /// PyTorch ran short although the card had room, or for all that is known. The lowest ceiling
-    /// that the run could have had is the most that it ever held.
+    /// Infers a limit if PyTorch ran short although the GPU had room, or its room is unknown. The
+    /// lowest limit that the run could have had is the most that it ever held.
     fn infer_limit(&mut self, refusal: Option<&Refusal>, has_retried: bool, peak: Bytes) {
         let is_unexplained = match refusal.map(|refusal| Case::new(refusal, None)) {
             Some(case) => case.pool.limit == Limit::Unrecorded && case.has_room() == Some(true),

@@ -1,4 +1,4 @@
-//! What can be asked.
+//! The question of a what-if, and the parsing of its settings and limit.
 
 use std::ops::RangeInclusive;
 use std::str::FromStr;
@@ -12,19 +12,20 @@ use super::error::WhatIfError;
 /// Fractions are shown with two decimals, so a smaller one would read as zero.
 const FRACTIONS: RangeInclusive<f64> = 0.01..=100.0;
 
-/// A card to replay on.
+/// A GPU to replay on in place of the recorded one.
 #[derive(Clone, Copy, Debug)]
 pub struct Card {
     pub total: Bytes,
-    /// What its context leaves of the total.
+    /// The total, less what a CUDA context takes.
     pub room: Bytes,
 }
 
-/// The settings to try.
+/// The allocator settings that the user asks a what-if to try.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Asked {
+    /// A value of `PYTORCH_CUDA_ALLOC_CONF`.
     Torch(String),
-    /// What is not given stays as it was recorded.
+    /// XLA's settings. Those that are not given stay as they were recorded.
     Xla(XlaSettings),
 }
 
@@ -74,11 +75,11 @@ impl FromStr for Asked {
     }
 }
 
-/// A cap on the allocator.
+/// A limit on the allocator as the user writes it: a size, or a share of the GPU.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cap {
     Size(Bytes),
-    /// Of the card.
+    /// A share of the GPU's total memory, above 0 and at most 1.
     Share(f64),
 }
 
@@ -100,13 +101,16 @@ impl FromStr for Cap {
     }
 }
 
+/// What a what-if should change: the allocator's settings, its limit or the GPU. The default
+/// compares the usual settings on the recorded GPU.
 #[derive(Clone, Debug, Default)]
 pub struct Question {
     pub asked: Option<Asked>,
     pub limit: Option<Bytes>,
-    /// A limit that waits for the card's size. `on_card` turns it into `limit`.
+    /// A limit given as a share of the GPU. `resolve_share` turns it into `limit` once the GPU's
+    /// size is known.
     pub share: Option<f64>,
-    /// In place of the recorded card.
+    /// The GPU to use in place of the recorded one.
     pub card: Option<Card>,
 }
 
@@ -118,7 +122,7 @@ impl Question {
         Ok(Self { limit: Some(limit), share: None, ..self.clone() })
     }
 
-    /// Whether it leaves the run the GPU and the limits that it had.
+    /// Whether the question keeps the recorded GPU and limits.
     pub fn keeps_limits(&self) -> bool {
         self.limit.is_none() && self.card.is_none()
     }

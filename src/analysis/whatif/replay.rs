@@ -1,4 +1,4 @@
-//! One replay: all of a workload's allocators on one card, with one of them set up anew.
+//! Replays a workload: all of its allocators run on one GPU, and one of them has a new setup.
 
 use gpumem_core::model::{Bytes, Extent, GIB, TorchSettings, XlaFraction};
 use gpumem_driver::allocators::{Allocator, Bfc, TieBreak, Torch};
@@ -7,45 +7,49 @@ use gpumem_driver::{DriverError, Handle, PAGE};
 use super::card::BareCard;
 use super::workload::{Bounds, Cache, FirstSegment, Request, Route, Setup, Workload, with_address};
 
-/// Only sizes an expandable segment's reservation when the card is not known.
+/// The GPU size to assume if it is not known. It sizes an expandable segment's reservation and
+/// XLA's default limit.
 const AMPLE: Bytes = Bytes(4096 * GIB.0);
 
-/// What stays the same while settings are compared.
+/// Everything that stays the same while allocator settings are compared: the workload, the GPU's
+/// bounds, and how PyTorch breaks ties.
 #[derive(Clone, Copy)]
 pub struct Stage<'a> {
     pub workload: &'a Workload,
     pub bounds: Bounds,
     pub tie_break: TieBreak,
-    /// A cache that has its recorded limit has it only from when the program set it.
+    /// Whether the recorded limits apply. If so, a cache gets its limit only from the moment at
+    /// which the program set it.
     pub keeps_limits: bool,
 }
 
-/// How a replay went. The figures are those of the cache that was set up anew.
+/// The result of one replay. The figures are those of the cache whose setup was varied.
 #[derive(Clone, Copy, Default)]
 pub struct Outcome {
     pub fits: bool,
     pub allocations: u64,
     pub retries: u64,
     pub peak_committed: Bytes,
-    /// It stopped at the failure in question.
+    /// Whether the replay failed at the same request as the recorded run.
     pub repeats_failure: bool,
-    /// What was left beside that request, if it was served.
+    /// The memory left after the request that failed in the recording, if the replay served it.
     pub spare: Option<Bytes>,
-    /// Every block was where the recorded one was.
+    /// Whether every block got its recorded address.
     pub is_placed_alike: bool,
 }
 
-/// A replay just after a request.
+/// The state of a replay just after one request, as passed to an observer.
 pub struct Served<'a> {
     pub request: Request,
     pub is_refused: bool,
-    /// Where each slot's block lies. That of a wish that was refused is empty.
+    /// Where each slot's block lies. The extent is empty for an `OptionalAlloc` that failed.
     pub slots: &'a [(Extent, Route)],
-    /// That of the cache that was set up anew.
+    /// The allocator whose setup was varied.
     pub allocator: &'a dyn Allocator,
     pub free: Bytes,
 }
 
+/// The model of PyTorch's or XLA's allocator that serves one cache in a replay.
 enum Engine {
     Torch(Box<Torch>),
     Xla(Bfc),
@@ -60,12 +64,13 @@ impl Engine {
     }
 }
 
+/// A replay in progress: the driver, the allocators, and their live blocks.
 struct Replay<'a> {
     card: BareCard<'a>,
     engines: Vec<Engine>,
     /// Where each live block is.
     slots: Vec<(Extent, Route)>,
-    /// For each cache, whether it heeds `Request::SetLimit`.
+    /// For each cache, whether it obeys `ReplayRequest::SetLimit`.
     heeds_program: Vec<bool>,
     outside: Bytes,
     checksum: u64,
@@ -86,7 +91,8 @@ impl Replay<'_> {
         allocator.free(&mut self.card, block.start, Handle(route.stream.into()))
     }
 
-    /// Gives what is left beside the request, once the cache has given back all that it can.
+    /// Tries the request that failed in the recording, and frees it again. Returns the memory left
+    /// beside it once the cache has released all that it can.
     fn serve_refused(&mut self, size: Bytes, route: Option<Route>) -> Result<Bytes, DriverError> {
         let Some(route) = route else {
             self.card.take(size)?;
@@ -161,8 +167,9 @@ impl Replay<'_> {
         Ok(())
     }
 
-    /// Lays a cache out as it was when the history began. Says whether it could. Under a lower limit
-    /// it would have released its idle segments by then, or else have had another layout.
+    /// Lays a cache out as it was when the history began, and returns whether it could. Under a
+    /// lower limit the cache would have released its idle segments by then, or else had another
+    /// layout.
     fn restore(&mut self, number: usize, cache: &Cache) -> Result<bool, DriverError> {
         let Engine::Torch(torch) = &mut self.engines[number] else { return Ok(false) };
         if torch.is_expandable() || cache.first_segments.is_empty() {
@@ -256,19 +263,20 @@ impl Stage<'_> {
         }
     }
 
-    /// Whether the first cache, set up so, could hold the most that it ever had alive. That peak may
-    /// lie among events that are not replayed.
+    /// Whether the first cache, with this setup, could hold the most that it ever had alive. That
+    /// peak may lie among events that are not replayed.
     fn holds_live_peak(&self, setup: &Setup) -> bool {
         let ceiling = setup.limit().into_iter().chain(self.bounds.room).min();
         self.keeps_limits || ceiling.is_none_or(|ceiling| self.workload.live_peak <= ceiling)
     }
 
-    /// With `setup` for the cache at `varied`, and their recorded setups for the others.
+    /// Replays the workload with `setup` for the cache at `varied`, and the recorded setups for the
+    /// others.
     pub fn replay(&self, varied: usize, setup: &Setup) -> Outcome {
         self.replay_watched(varied, setup, |_| {})
     }
 
-    /// As `replay`, with a look after each request.
+    /// Replays the workload as `replay` does, and calls `watch` after each request.
     pub fn replay_watched(
         &self,
         varied: usize,
@@ -295,7 +303,8 @@ impl Stage<'_> {
             && (varied != 0 || self.holds_live_peak(setup));
         Outcome {
             fits,
-            // A setting that fails at a later request, which the run was granted, has won nothing.
+            // A setting does not count as a fix if it fails at a later request that succeeded in
+            // the recording.
             spare: replay.outcome.spare.filter(|_| fits),
             retries: replay.engines[varied].allocator().retries(),
             is_placed_alike: replay.checksum == workload.checksum,

@@ -8,16 +8,19 @@ use super::fraction::{assignment, fraction_of};
 use super::replay::{Outcome, Stage};
 use super::workload::Setup;
 
+/// One row of a what-if's table: a setup of one cache, and the outcome of replaying the workload
+/// with it.
 #[derive(Clone)]
 pub struct Row {
-    /// A position among the workload's caches.
+    /// The index of the varied cache among the workload's caches.
     pub cache: usize,
     pub setup: Setup,
     pub outcome: Outcome,
+    /// The smallest limit under which this setup fits, if that has been searched for.
     pub smallest_limit: Option<Bytes>,
 }
 
-/// For a shell, quoted where it has to be.
+/// Quotes a value for a shell, if it needs quoting.
 fn quoted(value: &str) -> String {
     if value.chars().all(|c| c.is_ascii_alphanumeric() || "_:,.".contains(c)) {
         value.into()
@@ -31,7 +34,8 @@ impl Row {
         Self { cache, outcome: stage.replay(cache, &setup), setup, smallest_limit: None }
     }
 
-    /// Those that fit come first. After a failure, the best leaves most room beside that request.
+    /// Returns the sort key. Rows that fit come first, and after an OOM the best leaves the most
+    /// room beside the failed request.
     pub fn rank(&self) -> impl Ord + use<> {
         let Outcome { fits, spare, allocations, peak_committed, .. } = self.outcome;
         (!fits, Reverse(spare), Reverse(allocations), peak_committed)
@@ -45,8 +49,8 @@ impl Row {
         &stage.workload.caches[self.cache].setup
     }
 
-    /// What differs from the recorded setup, as a variable and its value. There is none where only
-    /// a limit differs that was set by a call.
+    /// Returns the environment variable and value that differ from the recorded setup. Returns
+    /// `None` if the only difference is a limit that the program set by a call.
     fn assignment(&self, stage: Stage) -> Option<(String, String)> {
         match (&self.setup, self.recorded(stage)) {
             (Setup::Torch { conf, .. }, Setup::Torch { conf: own, .. }) if conf == own => None,
@@ -79,7 +83,7 @@ impl Row {
         if let Setup::Torch { conf, .. } = &self.setup { Some(conf) } else { None }
     }
 
-    /// `None` unless it got past the failure.
+    /// Describes the row as a fix for the OOM, or returns `None` if it did not get past it.
     pub fn cure(&self, stage: Stage, rows: &[Row]) -> Option<Cure> {
         let spare = self.outcome.spare?;
         let mut change = match self.assignment(stage) {

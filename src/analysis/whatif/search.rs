@@ -1,4 +1,5 @@
-//! Tries the usual settings. Advice and `whatif` both come from what this finds.
+//! Replays a workload under the usual allocator settings. Both an OOM's advice and `whatif` use the
+//! results.
 
 use gpumem_core::model::{Bytes, TorchSettings, Trial};
 
@@ -8,13 +9,15 @@ use super::row::Row;
 use super::workload::{Detail, Setup};
 use super::{torch, xla};
 
-/// The cache that was asked and the idlest other one. More would seldom help, and each costs as much.
+/// The settings are varied for the cache that ran out and the other one with the most idle memory.
+/// More would seldom help, and each costs as much.
 const MOST_CACHES_VARIED: usize = 2;
 
-/// The rows that get past a failure are the best of their kinds, the first choice first.
+/// The results of replaying a workload under the usual allocator settings.
 #[derive(Default)]
 pub struct Search {
     pub rows: Vec<Row>,
+    /// The best rows of each kind that get past the OOM, first choice first.
     pub cures: Vec<Row>,
 }
 
@@ -23,7 +26,7 @@ fn gets_past(row: &Row) -> bool {
 }
 
 impl Search {
-    /// `first` is the setup to start from for the first cache.
+    /// Runs the search. `first` is the setup to start from for the first cache.
     pub fn on(stage: Stage, first: &Setup) -> Self {
         let workload = stage.workload;
         let mut search = Self::default();
@@ -47,7 +50,8 @@ impl Search {
             return;
         }
         let placings = torch::placings(stage, cache, conf, limit);
-        // The others get past one request by a lucky layout. Expandable segments also serve the next.
+        // Prefer expandable segments, which also serve later requests. Other settings get past one
+        // request by a lucky layout.
         let is_expandable =
             |row: &Row| row.conf().is_some_and(|conf| TorchSettings::recorded(conf).0.expandable);
         let passing = placings.iter().filter(|row| gets_past(row));
@@ -67,7 +71,7 @@ impl Search {
         if workload.failure.is_some() && workload.detail == Detail::History {
             let roomiest = smallest.as_ref().and_then(|smallest| shares.roomiest(smallest));
             let toggled = shares.other_preallocation();
-            // A share that is only just enough is the last resort.
+            // A fraction that is only just enough is the last resort.
             let choices = match &roomiest {
                 Some(roomiest) => [Some(roomiest), Some(&toggled)],
                 None => [Some(&toggled), smallest.as_ref()],
@@ -88,7 +92,8 @@ impl Search {
         Self::obstacle(check).unwrap_or_else(|| Trial::Made(cures()))
     }
 
-    /// Why no search can be believed, if none can.
+    /// Returns the result to report if replays cannot be trusted, because there is no history or it
+    /// is not reproduced.
     pub fn obstacle(check: Check) -> Option<Trial> {
         let workload = check.stage.workload;
         if workload.detail != Detail::History || workload.failure.is_none() {

@@ -16,23 +16,25 @@ const USUAL: [&str; 6] = [
     "max_split_size_mb:128",
     "max_split_size_mb:512",
 ];
-/// Each step of the search for a limit is a whole replay, so it stops within one part in this many.
+/// The search for a limit stops within 1% of the answer, because each step is a whole replay.
 const PRECISION_PARTS: u64 = 100;
-/// In a narrower gap the middle, rounded up to a page, could be the upper end, for ever.
+/// The search also stops at this gap. In a narrower one the midpoint, rounded up to a page, could
+/// equal the upper end, and the search would never finish.
 const NARROWEST_GAP: Bytes = Bytes(2 * PAGE.0);
 
 pub fn is_same(conf: &str, other: &str) -> bool {
     TorchSettings::recorded(conf).0 == TorchSettings::recorded(other).0
 }
 
-/// The usual ways to place blocks, each with the rest of the recorded settings and their limit.
+/// Replays each usual placement setting, combined with the rest of the recorded settings and their
+/// limit.
 pub fn placings(stage: Stage, cache: usize, conf: &str, limit: Option<Bytes>) -> Vec<Row> {
     let others = USUAL.iter().map(|placing| TorchSettings::with_placing(conf, placing));
     let others = others.filter(|other| !is_same(other, conf));
     others.map(|conf| Row::of(stage, cache, Setup::Torch { conf, limit })).collect()
 }
 
-/// The recorded settings without their limit, if they have one and the card's room is known.
+/// Replays the recorded settings without their limit, if they have one and the GPU's room is known.
 pub fn unlimited(stage: Stage, cache: usize, conf: &str, limit: Option<Bytes>) -> Option<Row> {
     let freer = TorchSettings::without_limits(conf);
     let conf = if is_same(&freer, conf) { limit.and(Some(conf.into()))? } else { freer };
@@ -40,7 +42,7 @@ pub fn unlimited(stage: Stage, cache: usize, conf: &str, limit: Option<Bytes>) -
     Some(Row::of(stage, cache, Setup::Torch { conf, limit: None }))
 }
 
-/// The most that the row's cache could commit on this stage.
+/// Returns the most that the row's cache could commit in this environment.
 fn ceiling(stage: Stage, row: &Row) -> Option<Bytes> {
     let fraction = TorchSettings::recorded(row.conf()?).0.fraction;
     let share = fraction.zip(stage.bounds.card).map(|(fraction, card)| card.scaled(fraction));
@@ -48,8 +50,9 @@ fn ceiling(stage: Stage, row: &Row) -> Option<Bytes> {
     row.limit().or(share).into_iter().chain(room).min()
 }
 
-/// Bisects. Fitting is not strictly monotonic, but the result was replayed and does fit, and it
-/// lies on the side of the row's own ceiling that the row's outcome shows.
+/// Finds by bisection the smallest limit under which a row fits. Fitting is not strictly monotonic
+/// in the limit, but the result was replayed and does fit, and it agrees with the row's outcome
+/// under its own ceiling.
 pub fn smallest_limit(stage: Stage, row: &Row) -> Option<Bytes> {
     let Setup::Torch { conf, .. } = &row.setup else { return None };
     let conf = TorchSettings::without_limits(conf);
@@ -69,7 +72,8 @@ pub fn smallest_limit(stage: Stage, row: &Row) -> Option<Bytes> {
     // The limit is tested against a whole segment even when fewer pages get mapped.
     let known = lower.into_iter().chain([unlimited, unlimited + cache.largest_request]);
     let mut high = known.into_iter().find(|&limit| fits(limit))?;
-    // A request outside the cache fails for want of a release, which a limit would have forced.
+    // If the request that failed was outside the cache, the ceiling is no lower bound: a limit
+    // would have forced the cache to release memory.
     let workload = stage.workload;
     let was_short = !row.outcome.fits
         && (workload.failure.is_none() || workload.failed_cache() == Some(row.cache));

@@ -1,18 +1,20 @@
-//! The requests in a track, apart from how they happened to be served.
+//! The input to a replay: a track's allocation requests, separated from how they happened to be
+//! served.
 
 use gpumem_core::model::{Address, Bytes, EventId, Extent, XlaSettings};
 use gpumem_driver::allocators::PrivatePool;
 
-/// Where a request goes.
+/// The cache, stream and private pool that a replayed request goes to.
 #[derive(Clone, Copy, Default)]
 pub struct Route {
-    /// A position among the workload's caches.
+    /// The index of the cache among the workload's caches.
     pub cache: u16,
     pub stream: u16,
     pub pool: PrivatePool,
 }
 
-/// A slot stands for a block while it lives, and then goes to another.
+/// One operation of a replay. A block is identified by a slot number, which is reused after the
+/// block is freed.
 #[derive(Clone, Copy)]
 pub enum Request {
     Alloc {
@@ -35,20 +37,21 @@ pub enum Request {
         cache: u16,
         limit: Option<Bytes>,
     },
-    /// From here on, so much of the card is held outside the caches.
+    /// From here on, this much of the GPU is held outside the caches.
     Outside(Bytes),
-    /// The failure in question, of a cache or else of the driver. It is tried and given back at
-    /// once, since nothing shows how long it would have lived.
+    /// The request that ran out of memory in the recording, made of a cache or, with no route, of
+    /// the driver. It is tried and freed at once, since nothing shows how long it would have lived.
     Refused {
         size: Bytes,
         route: Option<Route>,
     },
-    /// A script goes on whether or not this is served, and keeps what it gets.
+    /// Another failed request of a script. The replay goes on whether or not it is served, and
+    /// keeps the block if it is.
     Attempt {
         size: Bytes,
         route: Route,
     },
-    /// As `Alloc`, but the program does without it if it is refused.
+    /// An allocation that the program does without if it fails.
     Wish {
         slot: u32,
         size: Bytes,
@@ -56,14 +59,14 @@ pub enum Request {
     },
 }
 
-/// What a recorded PyTorch asked of the driver.
+/// A recorded call by which PyTorch allocated or released a segment.
 #[derive(Clone)]
 pub enum SegmentCall {
     Made(Extent),
     Released(Address),
 }
 
-/// A segment of PyTorch's as it stood when a history began late.
+/// A PyTorch segment that already existed when the history began, with its blocks.
 #[derive(Clone)]
 pub struct FirstSegment {
     pub extent: Extent,
@@ -72,14 +75,14 @@ pub struct FirstSegment {
     pub blocks: Vec<(u32, Extent)>,
 }
 
-/// An allocator with its settings.
+/// The kind of allocator to replay, PyTorch's or XLA's, with its settings and limit.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Setup {
     Torch {
         conf: String,
         limit: Option<Bytes>,
     },
-    /// With no limit, it takes its default share of the card.
+    /// XLA's pool. With no limit, it takes its default share of the GPU.
     Xla {
         limit: Option<Bytes>,
         /// What it preallocates, if it then grows in place up to its limit.
@@ -107,75 +110,84 @@ impl Setup {
     }
 }
 
-/// One of the framework allocators that shared the card.
+/// One of the framework allocators that shared the GPU in the recorded run, with its settings and
+/// peaks.
 #[derive(Clone)]
 pub struct Cache {
     pub setup: Setup,
-    /// Empty unless it is XLA's pool.
+    /// XLA's settings. They are empty for PyTorch's cache.
     pub xla: XlaSettings,
-    /// What a script calls it.
+    /// The pool's name, if a script created it.
     pub pool_name: Option<String>,
-    /// The most that it committed up to the failure, where a replay of the run ends. `None` where
-    /// no allocator's own history is known.
+    /// The most that it committed up to the OOM, where a replay ends. It is `None` if the
+    /// allocator's own history is not known.
     pub recorded_peak: Option<Bytes>,
-    /// Whether its descriptions say when the program set its limit.
+    /// Whether the track records when the program set this cache's limit.
     pub tells_limits: bool,
     pub peak_requested: Bytes,
     pub largest_request: Bytes,
     pub first_segments: Vec<FirstSegment>,
 }
 
-/// What the caches and all that lies outside them have to share. `None` is unknown.
+/// The memory available to a replay. A figure is `None` if it is unknown.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Bounds {
+    /// The bytes that the caches and the allocations outside them have to share.
     pub room: Option<Bytes>,
+    /// The GPU's total memory, which fractions refer to.
     pub card: Option<Bytes>,
 }
 
 /// How much a track shows of what its allocators did.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Detail {
+    /// Every request that a framework's allocator served.
     #[default]
     History,
     /// A history of requests that no framework's allocator served.
     PlainRequests,
     /// The final state of a history that was not recorded.
     FinalState,
-    /// Totals, a plan or a profile.
+    /// Only sizes: polled totals, a compiler's plan or a memory profile.
     Sizes,
 }
 
+/// A recorded run in the form that can be replayed: its allocators, their requests in order, and
+/// the memory that they had.
 #[derive(Clone, Default)]
 pub struct Workload {
     pub detail: Detail,
-    /// The one that a question is about comes first.
+    /// The run's allocators. The one that a question is about comes first.
     pub caches: Vec<Cache>,
     pub requests: Vec<Request>,
     /// In a history, for each `Alloc` in turn, the index of the event that made its block.
     pub births: Vec<EventId>,
-    /// So many requests only restate what was alive when the history began.
+    /// The number of leading requests that only recreate the blocks that were alive when the
+    /// history began.
     pub restated: usize,
     pub slots: usize,
     pub segment_calls: Vec<SegmentCall>,
-    /// Of the addresses that the blocks had. A replay with the same one has placed each alike.
+    /// A checksum of the recorded blocks' addresses. A replay with the same checksum placed every
+    /// block alike.
     pub checksum: u64,
     pub bounds: Bounds,
     pub beside: Option<Beside>,
-    /// The room is what a limit on the whole process leaves, and not what the GPU does.
+    /// Whether the room is set by a limit on the whole process rather than by the GPU.
     pub has_process_limit: bool,
     /// The most that the first cache had alive in the whole run, also outside the replayed events.
     pub live_peak: Bytes,
-    /// The index of the event that is replayed as `Request::Refused`.
+    /// The OOM that is replayed as `ReplayRequest::Oom`.
     pub failure: Option<EventId>,
     /// The most that was held or asked for outside the caches.
     pub most_outside: Bytes,
-    /// The first cache met a ceiling that is not recorded, so its limit is the most that it held.
+    /// Whether the first cache met a limit that is not recorded, so that its limit is taken to be
+    /// the most that it held.
     pub has_inferred_limit: bool,
     pub caveats: Vec<String>,
 }
 
 impl Workload {
-    /// The position of the cache whose request is the failure in question.
+    /// Returns the index of the cache that ran out of memory.
     pub fn failed_cache(&self) -> Option<usize> {
         self.requests.iter().find_map(|request| match request {
             Request::Refused { route, .. } => route.map(|route| route.cache.into()),
@@ -184,14 +196,16 @@ impl Workload {
     }
 }
 
+/// Adds a block's address to a placement checksum.
 pub fn with_address(checksum: u64, address: Address) -> u64 {
     checksum.rotate_left(1) ^ address.0
 }
 
-/// What lay beside a traced process's allocations, by the samples.
+/// The device memory that samples show beyond a traced process's allocations.
 #[derive(Clone, Copy)]
 pub struct Beside {
-    /// Its context, and all else that is or may be its own.
+    /// The process's context, and all other memory that is or may be its own.
     pub overhead: Bytes,
+    /// The memory of other processes.
     pub others: Bytes,
 }

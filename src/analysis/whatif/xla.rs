@@ -10,13 +10,15 @@ use super::replay::Stage;
 use super::row::Row;
 use super::workload::{Detail, Setup, Workload};
 
-/// A larger share of what there is leaves too little for the context and the libraries.
+/// The largest percentage of the room to advise. More leaves too little for the context and the
+/// libraries.
 const ROOMIEST_PERCENT: u32 = 95;
 /// Each try is a whole replay, so after this many single steps the search takes long ones.
 const FINE_STEPS: u32 = 10;
 const LONG_STEP: u32 = 5;
 
-/// Those that are asked about, and the recorded ones for the rest.
+/// Returns XLA's settings under the question: those that it gives, and the recorded ones for the
+/// rest.
 pub fn settings(workload: &Workload, question: &Question) -> XlaSettings {
     let recorded = workload.caches[0].xla;
     if let Some(Asked::Xla(asked)) = question.asked { asked.or(recorded) } else { recorded }
@@ -50,7 +52,8 @@ pub fn as_asked(workload: &Workload, question: &Question) -> Result<Setup, WhatI
     Ok(Setup::Xla { limit, start: start.filter(|&start| Some(start) < limit), preallocates })
 }
 
-/// One cache, set up in this way on a GPU of this size.
+/// The search for an XLA memory fraction under which a workload fits, for one cache on a GPU of a
+/// known size.
 #[derive(Clone, Copy)]
 pub struct Shares<'a> {
     pub stage: Stage<'a>,
@@ -64,7 +67,8 @@ impl Shares<'_> {
         self.stage.workload.caches[self.cache].xla
     }
 
-    /// A pool that grows keeps its cap, so only what it preallocates changes.
+    /// Replays with this percentage of the GPU. A pool that grows keeps its cap, so only what it
+    /// preallocates changes.
     fn row(&self, percent: u32) -> Row {
         let start = f64::from(percent) / 100.0;
         let own = fraction_of(self.own, self.card);
@@ -89,7 +93,7 @@ impl Shares<'_> {
         }
         let mut most = 100;
         if self.settings().is_unified() {
-            // With unified memory XLA takes a smaller fraction for 1.
+            // With unified memory, XLA treats any fraction below 1 as 1.
             least = least.max(100);
             most = least.saturating_add(100);
         }
@@ -101,7 +105,8 @@ impl Shares<'_> {
         Some(row)
     }
 
-    /// After a failure the next request is unknown, so a limit that must rise should rise far.
+    /// Returns the largest fraction that fits, if the limit has to rise. The request after an OOM
+    /// is unknown, so the limit should rise far.
     pub fn roomiest(&self, smallest: &Row) -> Option<Row> {
         let most = self.stage.bounds.room?.scaled(f64::from(ROOMIEST_PERCENT) / 100.0);
         let least = self.percent_of(smallest.limit().filter(|&it| Some(it) > self.own.limit())?);
@@ -109,7 +114,7 @@ impl Shares<'_> {
         percents.map(|percent| self.row(percent)).find(|row| row.outcome.fits)
     }
 
-    /// Under a policy of growth, preallocation also decides the cap.
+    /// Replays with preallocation toggled. Under a growth policy, that also changes the cap.
     pub fn other_preallocation(&self) -> Row {
         let preallocates = !self.own.preallocates();
         let toggled = XlaSettings { preallocates: Some(preallocates), ..self.settings() };

@@ -1,4 +1,4 @@
-//! `fit`: the largest size, from files or from runs that it makes itself.
+//! `fit`: finds the largest batch size or length that fits, from files or by running the program.
 
 mod print;
 
@@ -22,11 +22,11 @@ use super::output::Output;
 use super::usage::{SCRIPT_FLAGS, Usage};
 use super::{files, platform, whatif};
 
-/// What is known when all the runs are in.
+/// The result of `fit` once all its runs are complete.
 struct Outcome {
     forecast: Forecast,
     fit: Fit,
-    /// What kept `--verify` from its end. The answer is printed all the same.
+    /// The error that interrupted `--verify`. The answer is still printed.
     problem: Option<anyhow::Error>,
 }
 
@@ -40,7 +40,7 @@ fn sized_file(argument: &OsStr) -> Result<(u64, PathBuf)> {
     };
     let size = args::size(&size.to_string_lossy())
         .map_err(|problem| bad_input(format!("`{word}`: {problem}")))?;
-    // A shell leaves `~` alone after a number and a sign.
+    // A shell does not expand `~` after `8=`.
     let expanded = file.to_str().map(|file| PathBuf::from(&*shellexpand::tilde(file)));
     Ok((size, expanded.unwrap_or_else(|| file.into())))
 }

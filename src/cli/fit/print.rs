@@ -1,4 +1,4 @@
-//! The answer of `fit` as text, with its chart.
+//! Prints the answer of `fit` as text, with its chart.
 
 use std::io;
 
@@ -10,7 +10,7 @@ use crate::cli::args::FitArgs;
 use crate::cli::output::{Output, Tone};
 
 const CHART_ROWS: u16 = 15;
-/// A role with less of the peak than this is lost in the rounding of the others.
+/// Roles with a smaller share of the peak are not listed, since they are lost in rounding.
 const LEAST_LISTED: f64 = 0.0005;
 
 fn cell(size: Bytes, sign: &str) -> String {

@@ -1,4 +1,4 @@
-//! What only some systems can do: tracing a program, for `run`, `fit` and `doctor`.
+//! Platform-specific support for tracing a program, used by `run`, `fit` and `doctor`.
 
 #[cfg(target_os = "linux")]
 mod linux;

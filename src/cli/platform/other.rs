@@ -1,4 +1,4 @@
-//! A system without the tracer, where each command that needs it says what to do.
+//! Stubs for platforms without the tracer. Each command that needs it fails with advice.
 
 use std::process::ExitCode;
 

@@ -1,4 +1,5 @@
-//! Who holds a card, a process's addresses and its host memory at one moment. `None` is unknown.
+//! Breakdowns of a GPU's memory, a process's address space and its host memory at one moment, and
+//! the bars that show them. `None` means unknown.
 
 use std::ops::Range;
 
@@ -6,6 +7,8 @@ use serde::Serialize;
 
 use super::{Bytes, EventId, ProcessLimit, Totals};
 
+/// What a portion of a memory bar stands for, such as used, idle, the CUDA context or other
+/// processes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Share {
     Used,
@@ -14,15 +17,16 @@ pub enum Share {
     Pinned,
     Host,
     Context,
-    /// This process's, though no traced allocation explains it.
+    /// Memory of this process that no traced allocation explains.
     Unattributed,
+    /// Memory of other processes.
     Others,
     Unknown,
     Free,
 }
 
 impl Share {
-    /// Glyphs carry the meaning, so that it reads without colour.
+    /// Returns the character that draws this category, so that a bar can be read without colour.
     pub fn glyph(self) -> char {
         match self {
             Self::Used | Self::Pinned => '█',
@@ -36,6 +40,7 @@ impl Share {
     }
 }
 
+/// One portion of a memory bar: its category, its label and its size.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Part {
     pub share: Share,
@@ -49,20 +54,22 @@ impl Part {
     }
 }
 
+/// A breakdown of one GPU's memory at one moment into this process's parts, other processes' and
+/// free memory.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CardAccount {
-    /// The card's memory, or the ceiling that stands in for it.
+    /// The GPU's memory, or the limit that stands in for it.
     pub total: Option<Bytes>,
-    /// What is taken, this process's own first. No byte is in two, none is empty, and with `free`
-    /// they never exceed `total`.
+    /// The occupied parts, this process's first. No byte is in two parts, no part is empty, and
+    /// with `free` they never exceed `total`.
     pub parts: Vec<Part>,
     pub free: Option<Bytes>,
     /// What the process counts as allocated beyond what the GPU can be holding for it.
     pub not_resident: Bytes,
     pub limit: Option<ProcessLimit>,
-    /// NVML's figure for all processes, from the sample nearest before.
+    /// NVML's used memory for all processes, from the latest earlier sample.
     pub sampled: Option<Bytes>,
-    /// Nothing at all is known of what is taken.
+    /// Nothing at all is known about what is occupied.
     pub is_unknown: bool,
 }
 
@@ -75,8 +82,8 @@ impl CardAccount {
         self.parts.iter().filter(|part| part.share == share).map(|part| part.size).sum()
     }
 
-    /// Cuts the parts down to what the GPU can hold, from the first of `order` on. Figures from
-    /// different instants or sources can add up to more.
+    /// Shrinks the parts until they fit in the GPU, taking from the categories in `order` in turn.
+    /// Figures from different instants or sources can add up to more than the total.
     pub fn cut_to_total(&mut self, order: &[Share]) {
         if let Some(total) = self.total {
             self.free = self.free.map(|free| free.min(total));
@@ -96,18 +103,20 @@ impl CardAccount {
     }
 }
 
+/// How much virtual address space a process has reserved at one moment, and how much it may have.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct AddressAccount {
     pub reserved: Option<Bytes>,
-    /// `ulimit -v`.
+    /// The limit set by `ulimit -v`.
     pub limit: Option<Bytes>,
     /// The size of the whole address space.
     pub space: Option<Bytes>,
 }
 
+/// How much host memory a process holds at one moment, and how much it may have.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct HostAccount {
-    /// Pinned memory included.
+    /// The process's resident memory, including pinned memory.
     pub resident: Option<Bytes>,
     pub pinned: Option<Bytes>,
     pub pinned_limit: Option<Bytes>,
@@ -117,12 +126,13 @@ pub struct HostAccount {
 }
 
 impl HostAccount {
-    /// What is resident and not known to be pinned.
+    /// Returns the resident memory that is not known to be pinned.
     pub fn pageable(&self) -> Bytes {
         self.resident.unwrap_or_default().beyond(self.pinned.unwrap_or_default())
     }
 }
 
+/// A breakdown of a process's GPU memory, virtual address space and host memory at one moment.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Account {
     pub card: CardAccount,
@@ -131,7 +141,8 @@ pub struct Account {
 }
 
 impl Account {
-    /// Addresses and resident memory are sampled, so they can lag behind what was seen being taken.
+    /// Raises the reserved and resident figures to at least what the traced objects add up to. Both
+    /// are sampled, so they can lag behind.
     pub fn with_at_least(mut self, seen: Totals) -> Self {
         self.addresses.reserved = self.addresses.reserved.map(|it| it.max(seen.reserved));
         self.host.resident = self.host.resident.map(|it| it.max(seen.pinned));
@@ -139,64 +150,71 @@ impl Account {
     }
 }
 
-/// What a request had to fit in.
+/// The capacity that a failed request had to fit in, such as the GPU, an allocator's limit or the
+/// address space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub enum Bound {
     Card,
-    /// What was held or free, on a card of unknown size.
+    /// The memory that was held or free, on a GPU of unknown size.
     #[strum(to_string = "in reach")]
     InReach,
-    /// An allocator's own.
+    /// An allocator's own limit.
     Limit,
     Addresses,
     Pinned,
     Host,
 }
 
-/// What ran out as a bar, with the request to the same scale.
+/// The bar that explains an OOM: what filled the resource that ran out, with the failed request on
+/// the same scale.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gauge {
     pub bound: Bound,
     pub total: Bytes,
-    /// The last is what was left.
+    /// The portions of the bar. The last is the memory that was still available.
     pub parts: Vec<Part>,
     pub request: Option<Bytes>,
-    /// Where the request would have lain. What passes `total` is the verdict's shortfall.
+    /// The span of the bar that the request would have occupied. The part beyond `total` is the
+    /// verdict's shortfall.
     pub reach: Range<Bytes>,
 }
 
-/// A block beside an idle piece, which keeps that from growing or going back.
+/// A live block next to a piece of idle memory, which keeps that piece from growing or being
+/// released.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Obstacle {
     pub name: String,
     pub size: Bytes,
-    /// The position of the event that made it.
+    /// The event that allocated the block.
     pub born: EventId,
 }
 
+/// One contiguous piece of idle memory or free address space, with the live block that bounds it,
+/// if known.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gap {
     pub size: Bytes,
     pub obstacle: Option<Obstacle>,
 }
 
-/// The idle pieces or the holes, where a request needed one that was large enough.
+/// The pieces of idle memory or free address space at an OOM where the request needed a single
+/// piece that was large enough.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gaps {
-    /// `Idle`, or `Free` for holes between addresses.
+    /// `Idle` for an allocator's idle memory, or `Free` for holes in the address space.
     pub share: Share,
     pub request: Bytes,
-    /// The largest first. There is at least one.
+    /// The largest pieces, in descending order of size. There is at least one.
     pub largest: Vec<Gap>,
-    /// Of all together.
+    /// The size of all pieces together.
     pub total: Bytes,
-    /// Unknown where only the largest is.
+    /// The number of pieces, or `None` if only the largest is known.
     pub count: Option<usize>,
 }
 
 impl Gaps {
-    /// What all but so many of the largest add up to.
+    /// Returns the total size of all pieces but the `count` largest.
     pub fn rest_beyond(&self, count: usize) -> Bytes {
         self.total.beyond(self.largest.iter().take(count).map(|gap| gap.size).sum())
     }
@@ -211,7 +229,7 @@ impl Gauge {
         if self.is_of_card() { self.bound.into() } else { "limit" }
     }
 
-    /// All but what was left.
+    /// Returns the size of all parts except the last, which was still available.
     pub fn taken(&self) -> Bytes {
         self.parts.iter().rev().skip(1).map(|part| part.size).sum()
     }
@@ -220,15 +238,15 @@ impl Gauge {
         self.parts.iter().map(|part| part.size).collect()
     }
 
-    /// The size that the full width stands for.
+    /// Returns the size that the bar's full width stands for.
     pub fn scale(&self) -> Bytes {
         let parts = self.parts.iter().map(|part| part.size).sum();
         self.total.max(self.request.unwrap_or_default()).max(parts)
     }
 }
 
-/// Shares `width` cells among `sizes`, where `scale` fills them all. Whatever is not zero gets at
-/// least one.
+/// Divides `width` cells among `sizes`, where `scale` would fill them all. Every size that is not
+/// zero gets at least one cell.
 pub fn apportion(sizes: &[Bytes], scale: Bytes, width: usize) -> Vec<usize> {
     let mut counts = Vec::new();
     let mut sum = Bytes::ZERO;

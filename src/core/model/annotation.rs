@@ -1,11 +1,12 @@
-//! What is learnt about a block after its birth.
+//! Facts that are learnt about a block after it was allocated, such as its role and shape.
 
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumCount, EnumIter};
 
 use super::Symbol;
 
-/// What a block is for, in the order in which charts stack them: the steadiest at the bottom.
+/// What a block is for in training or inference. The variants are in the order in which charts
+/// stack them, with the steadiest at the bottom.
 #[derive(
     Clone,
     Copy,
@@ -35,19 +36,20 @@ pub enum Role {
     Other,
 }
 
-/// `None` and the empty symbol are unknown.
+/// What is learnt about a block after it was allocated: its role, module, shape and dtype, and what
+/// keeps it alive. `None` and the empty symbol mean unknown.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Annotation {
     pub role: Option<Role>,
     pub module: Symbol,
     pub shape: Option<Box<[u64]>>,
     pub dtype: Symbol,
-    /// The operation or autograd node that made it.
+    /// The operation or autograd node that allocated the block.
     pub operation: Symbol,
-    /// What keeps it alive: "a reference cycle".
+    /// What keeps the block alive, such as "a reference cycle".
     pub held_because: Symbol,
-    /// As the program would write it: `history[3]`.
+    /// The expression by which the program refers to the block, such as `history[3]`.
     pub name: Symbol,
-    /// The program cannot reach it, and Python's collector has yet to run.
+    /// The block is unreachable, but Python's garbage collector has not run yet.
     pub is_garbage: bool,
 }

@@ -1,36 +1,43 @@
-//! What a track can tell. Readers ask this, never which source made the track.
+//! What kinds of information a track contains. Readers ask this, never which source made the track.
 
+/// How much a track knows about virtual addresses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Addresses {
     None,
-    /// Only its blocks have addresses. Of the segments that hold them, only the sum is known.
+    /// Only blocks have addresses. Of the segments that hold them, only the total size is known.
     Blocks,
-    /// Its objects have addresses, and nothing is known of what lies between them.
+    /// The track's objects have addresses, but nothing is known about what lies between them.
     Own,
-    /// The process's map was measured, so the gaps are free.
+    /// The process's whole address map was measured, so the gaps between objects are free.
     Whole,
 }
 
+/// Whether a track describes a period of time, a single instant or a compiler's plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Timing {
-    /// Its events happened one after another.
+    /// The events happened one after another.
     History,
+    /// The events describe the state at one instant.
     Instant,
-    /// A compiler's plan, which need never have run.
+    /// The events are a compiler's plan, which may never have run.
     Plan,
 }
 
+/// Whether a track would show an out-of-memory error if one had happened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusals {
+    /// OOMs are observed directly.
     Seen,
-    /// One could have happened unseen.
+    /// An OOM could have happened without being seen.
     Missed,
-    /// Only as a message tells of one.
+    /// OOMs are known only from error messages.
     Quoted,
-    /// This kind of file has no place for one.
+    /// The file format cannot record an OOM.
     NotRecorded,
 }
 
+/// What kinds of information a track contains, such as single blocks, addresses, time, OOMs and
+/// stacks. It lets readers tell "none" from "unknown".
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Coverage {
     /// Allocations are seen, so zero used means none rather than unknown.
@@ -38,9 +45,10 @@ pub struct Coverage {
     pub addresses: Addresses,
     pub time: Timing,
     pub refusals: Refusals,
-    /// Its objects can have stacks.
+    /// Objects can have call stacks.
     pub stacks: bool,
-    /// It is driven by commands. Readers ask one of the methods that say what follows from that.
+    /// The track is driven by sandbox commands. Readers call one of the methods that say what
+    /// follows from that.
     pub steps: bool,
     /// Pinned and host allocations are seen.
     pub host: bool,
@@ -60,11 +68,11 @@ impl Coverage {
         samples: false,
     };
 
-    /// A running process that reports nothing itself.
+    /// The coverage of a running process that is sampled from outside and reports nothing itself.
     pub const SAMPLED: Self =
         Self { time: Timing::History, refusals: Refusals::Missed, samples: true, ..Self::NOTHING };
 
-    /// A running process that reports its calls or its tensors.
+    /// The coverage of a running process that reports its calls or its tensors.
     pub const TRACED: Self = Self {
         blocks: true,
         addresses: Addresses::Own,
@@ -78,53 +86,55 @@ impl Coverage {
         self.time == Timing::History
     }
 
-    /// Whether its time axis is commands. A command's events come in no particular order, and hold
-    /// together only at the `Step` that ends them.
+    /// Returns whether the time axis is commands. A command's events come in no particular order,
+    /// and the state is consistent only at the `Step` that ends them.
     pub fn advances_by_command(self) -> bool {
         self.steps
     }
 
-    /// Whether the GPU is read right after each change, so that the outside figures and the blocks
-    /// are of one instant. Otherwise they must be matched with samples.
+    /// Returns whether the GPU is read right after each change, so that readings and blocks
+    /// describe the same instant. Otherwise blocks must be matched with samples.
     pub fn has_exact_readings(self) -> bool {
         self.steps
     }
 
-    /// Whether the user asked for each block, pool and graph one by one, and gave it a name of its own.
+    /// Returns whether the user created and named each block, pool and graph individually.
     pub fn has_user_names(self) -> bool {
         self.steps
     }
 
-    /// Whether it comes from commands that the user can change and run again here, on any GPU and
-    /// with any settings. There is then no program or framework to give advice about.
+    /// Returns whether the track comes from commands that the user can change and run again here,
+    /// on any GPU and with any settings. There is then no program or framework to give advice
+    /// about.
     pub fn is_rerunnable(self) -> bool {
         self.steps
     }
 
-    /// Whether it ran beside the history's other tracks, on one clock. A script's runs follow one
-    /// another, and each has its own clock.
+    /// Returns whether the track ran concurrently with the history's other tracks, on one clock. A
+    /// script's runs follow one another, and each has its own clock.
     pub fn shares_clock(self) -> bool {
         !self.steps
     }
 
-    /// Whether an OOM can end its work. A script runs to its end whatever fails.
+    /// Returns whether an OOM can end the work. A script runs to its end whatever fails.
     pub fn can_stop_at_oom(self) -> bool {
         !self.steps
     }
 
-    /// Whether it shows the allocator's answers and not its workings: no segments, and sizes only
-    /// after rounding.
+    /// Returns whether the track shows only the blocks that the allocator returned, with no
+    /// segments and with sizes only after rounding.
     pub fn lacks_segments(self) -> bool {
         self.addresses == Addresses::Blocks
     }
 
-    /// Whether its objects are ranges of the process's map, with no allocation among them.
+    /// Returns whether the objects are just ranges of the process's address map, with no
+    /// allocations.
     pub fn is_map_only(self) -> bool {
         self.addresses == Addresses::Whole && !self.blocks
     }
 
-    /// Whether it sees all of a real program's allocations, on the host too, rather than one
-    /// allocator's share or what commands ask for.
+    /// Returns whether the track sees all of a real program's allocations, on the host too, rather
+    /// than one allocator's share or what commands ask for.
     pub fn sees_whole_program(self) -> bool {
         self.host && !self.steps
     }

@@ -5,7 +5,7 @@ use std::process::ExitStatus;
 
 use crate::signal::EXIT_CODE_BASE;
 
-/// From signal 1 on.
+/// The names of the signals, starting with signal 1.
 const SIGNAL_NAMES: [&str; 31] = [
     "SIGHUP",
     "SIGINT",
@@ -49,7 +49,7 @@ const SIGNAL_BITS: i32 = 0x7f;
 const CORE_BIT: i32 = 0x80;
 const CODE_SHIFT: u32 = 8;
 
-/// What a parent learns of its child's end.
+/// A child process's exit status: its exit code, or the signal that killed it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Code(i32),
@@ -100,28 +100,30 @@ impl fmt::Display for Exit {
     }
 }
 
+/// How a track's process ended, or why we stopped following it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum Ending {
     #[strum(to_string = "{0}")]
     Exited(Exit),
-    /// It exited with 0 after a signal that would have ended it, as a preempted job does.
+    /// The process exited with 0 after a signal that would have killed it, as a preempted job does.
     #[strum(to_string = "exit status: 0, after a signal")]
     Preempted,
-    /// It was not our child, so its status is not known.
+    /// The process was not our child, so its exit status is not known.
     #[strum(to_string = "the process has ended")]
     Gone,
-    /// It was still running when the main program ended.
+    /// The process was still running when the main program ended.
     #[strum(to_string = "the trace ended with the main program")]
     OutlivedMain,
-    /// `fit` started it, and killed it once it had shown enough.
+    /// `fit` started the process, and killed it once it had measured enough.
     #[strum(to_string = "fit ended the run")]
     Measured,
+    /// The sandbox's CUDA worker process died.
     #[strum(to_string = "the worker process died ({0})")]
     WorkerDied(Exit),
 }
 
 impl Ending {
-    /// Whether it ended badly, and not because someone stopped it.
+    /// Returns whether the program failed, rather than succeeding or being asked to stop.
     pub fn is_death(self) -> bool {
         match self {
             Self::Exited(Exit::Code(code)) => {
@@ -136,7 +138,8 @@ impl Ending {
         }
     }
 
-    /// Whether it aborted or faulted, as native code does when it cannot go on.
+    /// Returns whether the process died of SIGABRT or SIGSEGV, as native code does when it cannot
+    /// go on.
     pub fn is_crash(self) -> bool {
         match self {
             Self::Exited(exit) | Self::WorkerDied(exit) => {

@@ -1,4 +1,5 @@
-//! Events hold evidence, never verdicts, so that old recordings get better rules.
+//! The events of a track. They hold evidence, never verdicts, so that old recordings benefit from
+//! newer rules.
 
 use std::time::Duration;
 
@@ -6,18 +7,21 @@ use serde::Serialize;
 
 use super::{Address, Bytes, Object, ObjectId, Outline, Pool, Reading, Refusal, Symbol, Time};
 
-/// Its process, device and provenance are those of its track.
+/// One timestamped change in a track, such as an allocation, a free or an OOM. Its process, device
+/// and provenance are those of the track.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
     pub time: Time,
     pub change: Change,
 }
 
+/// What happened in an `Event`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Change {
     /// A new object, or a new version of a live one.
     Put(Object),
     Remove(ObjectId),
+    /// A new pool, or a new description of a live one.
     Pool(Box<Pool>),
     PoolGone(Symbol),
     Transfer(Transfer),
@@ -26,9 +30,9 @@ pub enum Change {
     Step(Box<Step>),
     /// Events were lost here; the count is not always known.
     Gap(Option<u64>),
-    /// The next so many events describe what existed before the track begins.
+    /// This many of the following events describe what existed before the track began.
     Baseline(u32),
-    /// Stands for an evicted page in a stream of records. A track never gives one out as an event.
+    /// A summary that stands in for events whose detail was dropped.
     Outline(Box<Outline>),
 }
 
@@ -42,6 +46,7 @@ impl Change {
     }
 }
 
+/// The direction of a memory copy between or within host and device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Direction {
@@ -64,11 +69,12 @@ impl Direction {
     }
 }
 
+/// One memory copy, with its direction, size and duration.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Transfer {
     pub direction: Direction,
     pub size: Bytes,
-    /// Unknown for an asynchronous copy, whose call returns before it ends.
+    /// The duration, or `None` for an asynchronous copy, whose call returns before the copy ends.
     pub duration: Option<Duration>,
 }
 
@@ -80,16 +86,17 @@ impl Transfer {
     }
 }
 
+/// How a sandbox command ended.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Outcome {
     #[default]
     Ok,
     Skipped,
-    /// By one of the tool's guards.
+    /// One of the tool's guards refused to run the command.
     Refused,
     /// An `expect` that did not hold.
     Failed,
-    /// The driver's name for the error.
+    /// A call failed, and this is the driver's name for the error.
     Error(String),
 }
 
@@ -105,7 +112,8 @@ impl Outcome {
     }
 }
 
-/// What sort of step it is: one for each command of the script language, and three more.
+/// Which command a `Step` ran. There is one variant for each command of the script language, and
+/// three for steps that have no known command.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum Verb {
@@ -122,6 +130,7 @@ pub enum Verb {
     Busy,
     Sync,
     Wait,
+    /// The memory of CUDA graphs' allocation nodes.
     Graph,
     Launch,
     Reserve,
@@ -145,25 +154,27 @@ pub enum Verb {
     Unknown,
 }
 
-/// What a step left waiting on a stream.
+/// The kernel or stream-ordered free that a sandbox command left waiting on a stream.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Queued {
     Kernel { stream: u16, length: Duration, ends: Time },
     Free { stream: u16, block: ObjectId },
 }
 
+/// The record of one sandbox command: the calls that it made, its outcome, and the memory reading
+/// taken after it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Step {
     pub verb: Verb,
-    /// As it was written.
+    /// The command as the user wrote it.
     pub command: String,
-    /// The driver calls that it made.
+    /// The driver calls that the command made.
     pub calls: String,
     pub outcome: Outcome,
     pub duration: Duration,
     pub address: Option<Address>,
     pub note: String,
-    /// Refused at a ceiling that the tool imposes, not by the driver.
+    /// The command ran out of memory at a limit that this tool imposes, not in the driver.
     pub imposed: bool,
     pub reading: Reading,
     pub queued: Option<Queued>,
@@ -174,7 +185,8 @@ impl Step {
         self.verb == Verb::Expect
     }
 
-    /// The first step of a run, which only reads the fresh process.
+    /// Returns whether this is the first step of a run, which only takes a reading of the fresh
+    /// process.
     pub fn is_opening(&self) -> bool {
         matches!(self.verb, Verb::Start | Verb::Restart)
     }

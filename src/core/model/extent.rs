@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Address, Bytes};
 
+/// A half-open range of virtual addresses, given by its start and size.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -24,7 +25,7 @@ impl Extent {
         Self { start, size }
     }
 
-    /// Empty if `end` is not above `start`.
+    /// Returns the extent from `start` to `end`, which is empty if `end` is not above `start`.
     pub fn between(start: Address, end: Address) -> Self {
         let size = if end > start { end - start } else { Bytes::ZERO };
         Self { start, size }
@@ -54,23 +55,23 @@ impl Extent {
         !self.overlap(other).size.is_zero()
     }
 
-    /// Whether they overlap, or one ends where the other starts.
+    /// Returns whether the extents overlap, or one ends where the other starts.
     pub fn touches(self, other: Self) -> bool {
         self.start <= other.end() && other.start <= self.end()
     }
 
-    /// The whole pages that this touches.
+    /// Returns the smallest page-aligned extent that contains this one.
     pub fn widened(self, page: Bytes) -> Self {
         Self::between(self.start.align_down(page), self.end().align_up(page))
     }
 
-    /// The whole pages that lie inside this.
+    /// Returns the largest page-aligned extent that lies inside this one.
     pub fn narrowed(self, page: Bytes) -> Self {
         Self::between(self.start.align_up(page), self.end().align_down(page))
     }
 }
 
-/// Sorts, and joins what touches or overlaps.
+/// Sorts the extents, merges those that touch or overlap, and drops empty ones.
 pub fn coalesce(extents: impl IntoIterator<Item = Extent>) -> Vec<Extent> {
     let mut extents: Vec<_> = extents.into_iter().filter(|extent| !extent.size.is_zero()).collect();
     extents.sort_unstable();
@@ -86,7 +87,7 @@ pub fn coalesce(extents: impl IntoIterator<Item = Extent>) -> Vec<Extent> {
     runs
 }
 
-/// The parts of `extent` outside `taken`, which must be sorted and disjoint.
+/// Returns the parts of `extent` outside `taken`, which must be sorted and disjoint.
 pub fn holes(extent: Extent, taken: &[Extent]) -> Vec<Extent> {
     let first = taken.partition_point(|cut| cut.end() <= extent.start);
     let mut start = extent.start;
@@ -103,7 +104,7 @@ pub fn holes(extent: Extent, taken: &[Extent]) -> Vec<Extent> {
     holes
 }
 
-/// The parts of `extents` outside `taken`, which must be sorted and disjoint.
+/// Returns the parts of `extents` outside `taken`, which must be sorted and disjoint.
 pub fn subtract(extents: &[Extent], taken: &[Extent]) -> Vec<Extent> {
     extents.iter().flat_map(|&extent| holes(extent, taken)).collect()
 }

@@ -1,27 +1,30 @@
-//! What `fit` says: the largest size that fits, and how memory grows on the way there.
+//! The result of the `fit` command: the largest problem size, such as a batch size, that fits in
+//! memory, and how memory grows with that size.
 
 use serde::Serialize;
 use strum::EnumCount;
 
 use super::{Bytes, ConfVariable, Provenance, Role, text};
 
-/// With a safe size below this share of the largest, the largest is no more than a guess.
+/// If the safe size is below this fraction of the largest, the largest is reported as uncertain.
 const FIRM: f64 = 0.8;
 const MOST_NAMED: usize = 4;
 
-/// One size, replayed.
+/// The predicted peak memory for one problem size, such as a batch size, from a replay at that
+/// size.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Prediction {
     pub size: u64,
-    /// Unknown without a limit.
+    /// Whether the size fits, or `None` if there is no limit to compare with.
     pub fits: Option<bool>,
-    /// Of the whole run, also where it would not fit.
+    /// The peak over the whole run, even if the run would not fit.
     pub peak_requested: Bytes,
-    /// Up to its failure, if it has one. Unknown for a size that is beyond any card.
+    /// The peak up to the OOM, if there is one. It is `None` for a size too large for any GPU.
     pub peak_committed: Option<Bytes>,
 }
 
-/// A column of the chart.
+/// One column of `fit`'s chart: the prediction for a problem size, with its peak broken down by
+/// role.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Point {
     pub prediction: Prediction,
@@ -29,18 +32,19 @@ pub struct Point {
     pub roles: [Bytes; Role::COUNT],
 }
 
-/// A role or a site, at the peak of one size.
+/// How the memory of one role or allocation site grows with the problem size, measured at the peak
+/// of one size.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Grower {
     pub owner: String,
     pub bytes: Bytes,
-    /// The part that it holds at any size.
+    /// The part of `bytes` that does not depend on the size.
     pub fixed: Bytes,
-    /// What the next size adds.
+    /// How much is added when the size goes up by one.
     pub per_unit: Bytes,
 }
 
-/// Settings under which more fits.
+/// Other PyTorch allocator settings under which a larger problem size fits, with that size.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Alternative {
     pub conf: String,
@@ -48,14 +52,14 @@ pub struct Alternative {
     pub safe: Option<u64>,
 }
 
-/// Where the largest size should lie, judged from one run.
+/// The range in which the largest problem size that fits should lie, estimated from a single run.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Estimate {
     pub low: u64,
     pub high: u64,
 }
 
-/// A size that was run for real, to check the answer.
+/// The result of really running the program at one problem size, to check `fit`'s prediction.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Verification {
     pub size: u64,
@@ -63,50 +67,55 @@ pub struct Verification {
     pub peak_committed: Option<Bytes>,
 }
 
+/// The result of the `fit` command: the largest problem size (such as a batch size) that fits in
+/// memory, a safe size to use, and what grows with the size.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Fit {
     /// What the allocator may commit.
     pub limit: Option<Bytes>,
-    /// Where that comes from, as a noun: "the recorded card".
+    /// Where the limit comes from, as a noun phrase such as "the recorded GPU".
     pub limit_from: Option<String>,
-    /// The last size before failure begins: 0 if none fits, and unknown without a limit.
+    /// The last size before OOMs begin. It is 0 if none fits, and `None` without a limit.
     pub largest: Option<u64>,
-    /// The size to use. `None` if no size is safe, and without a limit.
+    /// The recommended size. It is `None` if no size is safe, or without a limit.
     pub safe: Option<u64>,
-    /// Used memory keeps rising in a run, so that a long one fails at any size.
+    /// Used memory keeps rising during a run, so a long run fails at any size.
     pub leaks: bool,
     /// Sizes above the largest that were found to fit all the same.
     pub lucky: Vec<u64>,
     /// Sizes well below the largest that were found to fail all the same.
     pub unlucky: Vec<u64>,
-    /// What is uncertain at the largest size, and so kept free at the safe one.
+    /// The uncertainty of the prediction at the largest size, which is kept free at the safe size.
     pub margin: Option<Bytes>,
-    /// Only where there was a single run.
+    /// The range for the largest size, which is given only if there was a single run.
     pub estimate: Option<Estimate>,
+    /// The result with expandable segments, if more fits with them.
     pub expandable: Option<Alternative>,
-    /// In order of size.
+    /// The predictions in order of size.
     pub predictions: Vec<Prediction>,
     pub source: Provenance,
-    /// The sizes of the runs that it rests on.
+    /// The sizes of the recorded runs that the prediction is based on.
     pub recorded: Vec<u64>,
     /// The size that the roles and sites are given for.
     pub detailed: u64,
-    /// The largest first. Unknown where roles cannot be told.
+    /// The growth of each role, largest first, or `None` if roles cannot be inferred.
     pub roles: Option<Vec<Grower>>,
-    /// Those that grow fastest.
+    /// The allocation sites that grow fastest.
     pub sites: Vec<Grower>,
     /// The sum over all blocks.
     pub total: Grower,
     pub verified: Vec<Verification>,
     pub warnings: Vec<String>,
     pub notes: Vec<String>,
-    /// Evenly spaced sizes, from the first to somewhat beyond the largest.
+    /// The points of the chart, at evenly spaced sizes from the first to somewhat beyond the
+    /// largest.
     #[serde(skip)]
     pub curve: Vec<Point>,
 }
 
 impl Fit {
-    /// Real runs outweigh the prediction. The first of them is at its largest size.
+    /// Corrects the predicted sizes with the real runs, which outweigh them. The first real run is
+    /// at the largest predicted size.
     pub fn heed_real_runs(&mut self) {
         let fitting = self.verified.iter().filter(|run| run.fits).map(|run| run.size).max();
         if self.verified.first().is_some_and(|run| !run.fits) && self.largest > Some(0) {
@@ -121,7 +130,7 @@ impl Fit {
         }
     }
 
-    /// What the real runs say where they contradict the prediction.
+    /// Describes how the real runs contradict the prediction, if they do.
     fn contradiction(&self) -> Option<String> {
         let first = self.verified.first()?;
         let last = self.verified.last()?;
@@ -143,7 +152,7 @@ impl Fit {
         }
     }
 
-    /// "predicted from sizes 4 and 8".
+    /// Names the runs that the result is based on, as in "predicted from sizes 4 and 8".
     pub fn basis(&self) -> String {
         match &self.recorded[..] {
             [] => String::new(),
@@ -155,7 +164,7 @@ impl Fit {
         }
     }
 
-    /// The answer in a sentence or two.
+    /// Returns the result in a sentence or two.
     pub fn headline(&self) -> String {
         if let Some(contradiction) = self.contradiction() {
             return contradiction;
@@ -199,7 +208,7 @@ impl Fit {
         }
     }
 
-    /// The exceptions to the headline.
+    /// Describes the sizes above the largest that happen to fit, if there are any.
     pub fn about_luck(&self) -> Option<String> {
         let sizes = text::list(self.lucky.iter().map(u64::to_string), MOST_NAMED);
         (!self.lucky.is_empty()).then(|| {
@@ -207,7 +216,7 @@ impl Fit {
         })
     }
 
-    /// Why the safe size is what it is.
+    /// Explains why the safe size is safe.
     pub fn about_margin(&self) -> Option<String> {
         let safe = self.safe.filter(|_| self.estimate.is_none())?;
         let margin = match Some(self.margin?).filter(|margin| !margin.is_zero()) {
@@ -227,7 +236,7 @@ impl Fit {
         Some(format!("With {}={conf} instead, the largest is {largest}{safe}.", ConfVariable::Cuda))
     }
 
-    /// What the real runs showed.
+    /// Describes the results of the real runs, if there were any.
     pub fn about_verification(&self) -> Option<String> {
         let outcome = |run: &Verification| match (run.fits, run.peak_committed) {
             (true, Some(peak)) => format!("size {} ran, with {peak} committed at most", run.size),

@@ -1,7 +1,9 @@
-//! The libraries and servers that manage memory, and the settings of theirs that change a diagnosis.
+//! The libraries and servers that manage GPU memory, and those of their settings that change a
+//! diagnosis.
 
 use super::TorchSettings;
 
+/// A library or server that manages GPU memory, and whose allocator or error messages we recognise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Framework {
@@ -35,8 +37,8 @@ pub enum Framework {
     Nccl,
 }
 
-/// The variable that holds the settings of PyTorch's allocator. Every version for CUDA reads the
-/// first, and prefers it to the others.
+/// The environment variable that holds PyTorch's allocator settings. Every CUDA build reads
+/// `PYTORCH_CUDA_ALLOC_CONF`, and prefers it to the others.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display)]
 pub enum ConfVariable {
     #[default]
@@ -48,20 +50,21 @@ pub enum ConfVariable {
     General,
 }
 
-/// PyTorch's expandable segments.
+/// Whether PyTorch's `expandable_segments` setting is on, off, or unavailable to this program.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Expandable {
     #[default]
     Off,
     On,
-    /// PyTorch has said that its platform lacks them.
+    /// PyTorch has reported that its platform does not support expandable segments.
     Unsupported,
-    /// Its message has the wording of a version before 2.1.
+    /// The OOM message has the wording of a PyTorch before 2.1, which lacks the setting.
     TooOld,
-    /// vLLM does not start with them while it has a KV connector.
+    /// vLLM does not start with expandable segments while it has a KV connector.
     RejectedByServer,
 }
 
+/// The allocator settings that change the diagnosis of an OOM or the advice for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tuning {
     pub expandable: Expandable,
@@ -70,7 +73,7 @@ pub struct Tuning {
 }
 
 impl Tuning {
-    /// From `PYTORCH_CUDA_ALLOC_CONF`, which may also hold settings that we do not know.
+    /// Parses a value of `PYTORCH_CUDA_ALLOC_CONF`, ignoring settings that we do not know.
     pub fn of_torch_conf(conf: &str) -> Self {
         let is_on = TorchSettings::recorded(conf).0.expandable;
         Self { expandable: if is_on { Expandable::On } else { Expandable::Off }, ..Self::default() }

@@ -1,4 +1,4 @@
-//! What every source produces and every consumer reads. No I/O.
+//! The plain data types that every source produces and every consumer reads. Nothing here does I/O.
 
 mod account;
 mod annotation;
@@ -71,6 +71,7 @@ pub use verdict::{
 pub use what_if::{Answer, Cure, Trial, Variant};
 pub use xla_settings::{FractionVariable, NotAnXlaFraction, XlaFraction, XlaSettings};
 
+/// A hash map with a fast, non-cryptographic hasher.
 pub type FastMap<K, V> = foldhash::HashMap<K, V>;
 
 #[cfg(test)]

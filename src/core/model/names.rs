@@ -2,18 +2,20 @@
 
 use super::text;
 
-/// An index into a track's strings. The default is the empty string.
+/// An interned string: an index into a track's `NameTable`. The default is the empty string.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Symbol(pub u32);
 
-/// An index into a track's origins. The default is an unknown origin.
+/// The index of an `Origin` (an allocating call and its stack) in a track's `NameTable`. The
+/// default is an unknown origin.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct OriginId(pub u32);
 
-/// An index into a track's stacks. The default is the empty stack.
+/// The index of a call stack in a track's `NameTable`. The default is the empty stack.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct StackId(pub u32);
 
+/// Whether a stack frame is in Python or in native code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Language {
     Python,
@@ -21,8 +23,9 @@ pub enum Language {
 }
 
 impl Language {
-    /// For sources that mix both and mark neither. A Python script can have any name, so it is the
-    /// native files that are recognised. Unwinders give no file, or `??`, for code without symbols.
+    /// Guesses the language from a file name, for sources that mix both and mark neither. A Python
+    /// script can have any name, so native files are the ones recognised. Unwinders give no file,
+    /// or `??`, for code without symbols.
     pub fn of_file(file: &str) -> Self {
         const NATIVE: [&str; 14] = [
             "c", "cc", "cpp", "cxx", "cu", "h", "hpp", "cuh", "inl", "tcc", "S", "rs", "so", "dll",
@@ -36,6 +39,7 @@ impl Language {
     }
 }
 
+/// One frame of a call stack: a function, a file and a line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Frame {
     pub language: Language,
@@ -44,20 +48,22 @@ pub struct Frame {
     pub line: u32,
 }
 
-/// A stack, as its innermost frame and the stack that called it. Stacks share their outer frames.
+/// A call stack, stored as its innermost frame and the id of its caller's stack, so that stacks
+/// share their outer frames.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct StackNode {
     pub caller: StackId,
     pub frame: Frame,
 }
 
-/// What made an object: a call, and the stack that led to it.
+/// Where an object came from: the call that created it, and the stack that led to the call.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Origin {
     pub call: Symbol,
     pub stack: StackId,
 }
 
+/// A track's interned strings, call stacks and origins, which its events refer to by index.
 #[derive(Clone, Debug, Default)]
 pub struct Names {
     symbols: Vec<Box<str>>,
@@ -71,7 +77,8 @@ impl Names {
         Symbol(self.symbols.len() as u32)
     }
 
-    /// A caller that is not yet defined counts as none, so that a damaged file cannot make a cycle.
+    /// Adds a stack. A caller that is not yet defined counts as none, so that a damaged file cannot
+    /// create a cycle.
     pub fn add_stack(&mut self, mut node: StackNode) {
         if self.node(node.caller).is_none() {
             node.caller = StackId::default();
@@ -95,7 +102,7 @@ impl Names {
         &self.origins
     }
 
-    /// Stacks are numbered from 1 to this.
+    /// Returns the number of stacks, whose ids run from 1 to this number.
     pub fn stack_count(&self) -> usize {
         self.stacks.len()
     }
@@ -116,17 +123,17 @@ impl Names {
         self.origin(id).map(|origin| origin.stack).unwrap_or_default()
     }
 
-    /// `None` for the empty stack.
+    /// Looks up a stack, and returns `None` for the empty stack or an unknown id.
     pub fn node(&self, id: StackId) -> Option<&StackNode> {
         self.stacks.get((id.0 as usize).wrapping_sub(1))
     }
 
-    /// Innermost first.
+    /// Iterates over the frames of an origin's stack, innermost first.
     pub fn frames(&self, id: OriginId) -> impl Iterator<Item = &Frame> + Clone {
         self.frames_of_stack(self.stack(id))
     }
 
-    /// Innermost first.
+    /// Iterates over the frames of a stack, innermost first.
     pub fn frames_of_stack(&self, id: StackId) -> impl Iterator<Item = &Frame> + Clone {
         std::iter::successors(self.node(id), |node| self.node(node.caller)).map(|node| &node.frame)
     }

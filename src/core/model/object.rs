@@ -1,4 +1,4 @@
-//! The things that hold memory or addresses, and how they add up.
+//! Objects, such as blocks, segments and reserved ranges, and the totals that they add up to.
 
 use std::num::NonZeroU32;
 use std::ops::{Add, Sub};
@@ -7,25 +7,29 @@ use serde::Serialize;
 
 use super::{Address, Bytes, Extent, OriginId, Symbol};
 
-/// Objects have ids because addresses are reused.
+/// Identifies an object within its track. An address cannot do that, because addresses are reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectId(pub NonZeroU32);
 
+/// The kind of memory or CUDA resource that an `Object` stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
-    /// Addresses of the process whose contents are not known.
+    /// A range of the process's virtual address space whose contents are not known.
     Range,
-    /// Addresses set aside for a pool, for graphs or by `reserve`.
+    /// A virtual address range reserved for a pool, for graph memory or by the `reserve` command.
     Window,
-    /// Device memory that an allocator holds.
+    /// Device memory that an allocator got from the driver, and from which it cuts blocks.
     Segment,
     /// Device memory handed to the program.
     Block,
+    /// Pageable host memory.
     Host,
+    /// Page-locked host memory.
     Pinned,
-    /// A block inside a pinned pool's region.
+    /// A block inside a region of a pinned host pool, through which copies are staged.
     Staging,
+    /// Managed (unified) memory, as from `cuMemAllocManaged`.
     Managed,
     Stream,
     Graph,
@@ -50,26 +54,30 @@ impl Kind {
         }
     }
 
-    /// Whether the program asked for it as memory, rather than as addresses or bookkeeping.
+    /// Returns whether the program asked for objects of this kind as memory, rather than as address
+    /// space or metadata.
     pub fn is_allocation(self) -> bool {
         matches!(self, Self::Block | Self::Host | Self::Pinned | Self::Staging | Self::Managed)
     }
 }
 
+/// Whether an object is in ordinary use, or why it still holds its memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum State {
     Live,
-    /// Freed by the program, but a stream has yet to get there.
+    /// The program has freed it, but its stream has not reached the free yet.
     Pending,
-    /// A destroyed pool that still holds its window.
+    /// The object belongs to a destroyed pool that still holds its reserved range.
     Destroyed,
-    /// Held until the process ends.
+    /// The object is held until the process ends.
     Permanent,
+    /// The object is a stream that is running a kernel.
     Busy,
 }
 
 impl State {
+    /// Returns the note shown beside an object in this state. It is empty for a live one.
     pub fn remark(self) -> &'static str {
         match self {
             Self::Live => "",
@@ -81,27 +89,33 @@ impl State {
     }
 }
 
+/// Anything that a track follows from creation to release: a block, a segment, a reserved range, a
+/// host buffer, a stream or a graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Object {
     pub id: ObjectId,
-    /// The object whose addresses this lies in. Objects without one do not overlap.
+    /// The object whose address range contains this one. Objects without a parent do not overlap.
     pub parent: Option<ObjectId>,
     pub kind: Kind,
     pub state: State,
-    /// 0 is the default stream.
+    /// The number of the object's stream, where 0 is the default stream.
     pub stream: u16,
     pub name: Symbol,
     pub pool: Symbol,
+    /// The call and stack that created the object.
     pub origin: OriginId,
     pub address: Address,
+    /// The size after the allocator's rounding.
     pub size: Bytes,
+    /// The size that the program asked for.
     pub requested: Bytes,
-    /// Physical memory that this object holds itself: none for a block that lies in a segment.
+    /// The physical memory that this object holds itself. It is zero for a block inside a segment.
     pub committed: Bytes,
 }
 
 impl Object {
-    /// Its id is a placeholder until a journal adds it.
+    /// Creates a live object with nothing committed. Its id is a placeholder until a journal adds
+    /// it.
     pub fn new(kind: Kind, extent: Extent) -> Self {
         Self {
             id: ObjectId(NonZeroU32::MAX),
@@ -119,7 +133,7 @@ impl Object {
         }
     }
 
-    /// One with physical memory behind all of it.
+    /// Creates an object whose whole extent is backed by physical memory.
     pub fn backed(kind: Kind, extent: Extent) -> Self {
         Self { committed: extent.size, ..Self::new(kind, extent) }
     }
@@ -128,8 +142,8 @@ impl Object {
         Extent::new(self.address, self.size)
     }
 
-    /// Of a segment or window of PyTorch's cache, which bears the name of its private pool or else
-    /// the cache's own.
+    /// Returns the private pool that a PyTorch segment or reserved range belongs to, if any. Such
+    /// an object is named after its private pool, or else after the cache itself.
     pub fn private_pool(&self) -> Option<Symbol> {
         (self.name != self.pool && self.name != Symbol::default()).then_some(self.name)
     }
@@ -138,6 +152,7 @@ impl Object {
         self.address != Address::NULL
     }
 
+    /// Returns what this object contributes to its track's totals.
     #[inline]
     pub fn totals(&self) -> Totals {
         let mut totals = Totals::default();
@@ -162,13 +177,16 @@ impl Object {
     }
 }
 
-/// Sums over objects. Each byte counts once in each field.
+/// Memory totals summed over a set of objects. Each byte counts once in each field.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
+    /// Device memory handed to the program, after rounding and without pending frees.
     pub used: Bytes,
-    /// Device bytes asked for, before rounding, with frees that are pending.
+    /// Device bytes asked for, before rounding, including blocks whose free is pending.
     pub requested: Bytes,
+    /// Device memory backed by physical memory.
     pub committed: Bytes,
+    /// Virtual address space set aside, whether or not memory backs it.
     pub reserved: Bytes,
     pub pinned: Bytes,
     /// Resident host memory, pinned included.
@@ -176,10 +194,12 @@ pub struct Totals {
 }
 
 impl Totals {
+    /// Returns the device memory that is committed but not used.
     pub fn idle(&self) -> Bytes {
         self.committed.beyond(self.used)
     }
 
+    /// Combines two sets of totals field by field.
     #[inline]
     pub fn zip(self, other: Self, combine: impl Fn(Bytes, Bytes) -> Bytes) -> Self {
         Self {
@@ -192,6 +212,7 @@ impl Totals {
         }
     }
 
+    /// Updates the totals for an object that was added (no `old`), changed or removed (no `new`).
     #[inline]
     pub fn replace(&mut self, old: Option<&Object>, new: Option<&Object>) {
         if let Some(old) = old {

@@ -1,12 +1,12 @@
-//! Work on each of a job's files or tracks, side by side.
+//! Processes a job's files or tracks in parallel.
 
 use rayon::prelude::*;
 
-/// Each holds a file while it reads it, so more would cost memory for little gain.
+/// Each thread holds a file in memory while it reads it, so more would cost memory for little gain.
 const MOST_THREADS: usize = 16;
 
-/// In the order of the items. Where no thread can be started, as at a container's limit, this one
-/// does all the work.
+/// Applies `work` to each item in parallel, and returns the results in the items' order. If no
+/// thread can be started, as at a container's limit, the calling thread does all the work.
 pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let threads = items.len().min(cores).min(MOST_THREADS);

@@ -1,4 +1,5 @@
-//! Allocator settings as people paste them: from a shell, Python, a Dockerfile or our own advice.
+//! Extracts allocator settings from text that people paste from a shell, Python, a Dockerfile or
+//! our own advice.
 
 use std::sync::LazyLock;
 
@@ -6,8 +7,8 @@ use regex::Regex;
 
 const QUOTES: [char; 7] = ['"', '\'', '`', '“', '”', '‘', '’'];
 
-/// A variable of PyTorch's or XLA's allocator, whatever stands between it and its value, and the
-/// value. That has white space only round its colons and commas, and no full stop at its end.
+/// Matches a variable of PyTorch's or XLA's allocator, the separator after it, and its value. The
+/// value has white space only around its colons and commas, and does not end in a full stop.
 static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(
         r#"(?x)
@@ -20,9 +21,9 @@ static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
     .expect("the pattern is valid")
 });
 
-/// Each variable that the text sets, with its value, which is empty where it is unset.
+/// Returns each variable that the text sets, with its value. The value is empty for `unset`.
 pub fn assignments(pasted: &str) -> Vec<(String, String)> {
-    // The last variable needs something after it too.
+    // The pattern needs a separator after every variable, including one at the end of the text.
     let pasted = format!("{pasted} ");
     let assignment = |found: regex::Captures| {
         let value = if found.name("unset").is_some() { "" } else { &found["value"] };
@@ -36,8 +37,8 @@ pub fn unquoted(pasted: &str) -> &str {
     pasted.trim_matches(|c: char| c.is_whitespace() || QUOTES.contains(&c))
 }
 
-/// The value for PyTorch's variable, whether or not the text names that. As in a shell, the last
-/// assignment counts.
+/// Returns the value for `PYTORCH_CUDA_ALLOC_CONF`, whether or not the text names the variable. As
+/// in a shell, the last assignment wins.
 pub fn torch_conf(pasted: &str) -> String {
     let assigned = assignments(pasted).into_iter().rfind(|(name, _)| name.starts_with("PYTORCH"));
     assigned.map_or_else(|| unquoted(pasted).split_whitespace().collect(), |(_, value)| value)

@@ -8,11 +8,15 @@ use super::{Bytes, Symbol, Totals, Tuning};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum PoolKind {
+    /// A stream-ordered CUDA memory pool, as used by `cudaMallocAsync`.
     #[default]
     Cuda,
     Graph,
+    /// PyTorch's caching allocator.
     Torch,
+    /// XLA's BFC allocator for device memory.
     Xla,
+    /// XLA's BFC allocator for pinned host memory.
     XlaHost,
 }
 
@@ -36,14 +40,15 @@ pub struct Pool {
     pub limit: Option<Bytes>,
     /// The release threshold.
     pub keep: Option<Bytes>,
-    /// The step in which it commits memory, where that is fixed.
+    /// The granularity in which the pool commits memory, if that is fixed.
     pub chunk: Option<Bytes>,
-    /// As the user gave them. For PyTorch's cache that is the value of `PYTORCH_CUDA_ALLOC_CONF`,
-    /// and for a traced XLA the assignment of its fraction.
+    /// The settings as the user gave them. For PyTorch's cache this is the value of
+    /// `PYTORCH_CUDA_ALLOC_CONF`, and for a traced XLA it is the assignment of its memory fraction.
     pub settings: String,
     pub tuning: Tuning,
     pub destroyed: bool,
-    /// The allocator's own figures, where it was asked. Otherwise its objects give them.
+    /// This and the next two fields are the allocator's own figures, if it was queried. Otherwise
+    /// the pool's objects supply them.
     pub committed: Option<Bytes>,
     pub used: Option<Bytes>,
     pub peak_used: Option<Bytes>,
@@ -54,13 +59,14 @@ impl Pool {
         self.kind == PoolKind::XlaHost
     }
 
-    /// From the `sum` over its objects, and the allocator's own figures where it gave them.
+    /// Returns the pool's totals: the `sum` over its objects, overridden by the allocator's own
+    /// figures where it gave them.
     pub fn totals(&self, sum: Totals) -> Totals {
         let committed = self.committed.unwrap_or(sum.committed);
         Totals { committed, used: self.used.unwrap_or(sum.used), ..sum }
     }
 
-    /// Whether it is known only by totals that were polled, as XLA's is in a trace.
+    /// Returns whether the pool is known only from polled totals, as XLA's is in a trace.
     pub fn is_polled(&self) -> bool {
         self.peak_used.is_some()
     }

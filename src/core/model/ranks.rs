@@ -1,4 +1,4 @@
-//! The processes and devices of one job, side by side.
+//! The table that compares the processes and devices of one distributed job.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,13 +15,14 @@ const ROLE_COLUMNS: [(Role, &str); 4] = [
     (Role::Activation, "activ"),
 ];
 
-/// The one that a rank did not get past, or else its first.
+/// The OOM shown for one rank of a job: the one that stopped it, or else its first.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct RankFailure {
     pub cause: Cause,
     pub requested_bytes: Option<Bytes>,
-    /// Since the job's first event. Unknown where a file does not have the time of day.
+    /// The time since the job's first event. It is unknown if the file has no wall-clock times.
     pub seconds: Option<f64>,
+    /// Whether the rank kept running after this OOM.
     pub survived: bool,
 }
 
@@ -31,36 +32,41 @@ impl RankFailure {
     }
 }
 
+/// One row of the `RankTable`: the peak memory and the OOM, if any, of one process or device.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Rank {
-    /// The number of its track.
+    /// The index of the rank's track in the history.
     #[serde(skip)]
     pub run: usize,
+    /// The label of the rank's track.
     pub track: String,
     pub rank: Option<u32>,
     pub host: Option<String>,
     pub device: Option<u32>,
     pub peak_used: Option<Bytes>,
     pub peak_committed: Option<Bytes>,
-    /// Requested bytes at its peak.
+    /// The requested bytes of each role at the rank's peak.
     pub roles: Option<BTreeMap<Role, Bytes>>,
     pub failure: Option<RankFailure>,
-    /// Why it may have had a failure that is not known.
+    /// Why the rank may have had an OOM that was not recorded.
     pub doubt: Option<String>,
     pub failed_first: bool,
+    /// Whether the rank's peak is an outlier among the ranks.
     pub stands_out: bool,
-    /// The most that it used in each even slice of the job's time, while it ran.
+    /// The rank's highest used memory in each equal slice of the job's time, or `None` while it was
+    /// not running.
     #[serde(skip)]
     pub levels: Vec<Option<Bytes>>,
 }
 
 impl Rank {
-    /// "rank 3", or for want of a number its label.
+    /// Returns "rank 3", or the track's label if it has no rank number.
     pub fn name(&self) -> String {
         self.rank.map_or_else(|| self.track.clone(), |rank| format!("rank {rank}"))
     }
 
-    /// "at 41.2 s, device-full", or why nothing is known.
+    /// Returns the text of the failure column, such as "at 41.2 s, device-full", or why nothing is
+    /// known.
     pub fn outcome(&self) -> String {
         let Some(failure) = &self.failure else {
             return self.doubt.clone().unwrap_or_else(|| "none".into());
@@ -80,9 +86,10 @@ impl Rank {
     }
 }
 
-/// One column of the table, as text.
+/// One column of the `RankTable`, formatted as text.
 pub struct RankColumn {
     pub heading: &'static str,
+    /// Whether the cells are numbers rather than words.
     pub is_figure: bool,
     pub cells: Vec<String>,
 }
@@ -94,15 +101,17 @@ impl RankColumn {
     }
 }
 
+/// A comparison of all ranks of a distributed job, with one row for each process or device.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Ranks {
-    /// Which failed first, and which stands out.
+    /// Sentences that say which rank failed first and which is an outlier.
     pub summary: Vec<String>,
     pub rows: Vec<Rank>,
-    /// From the job's first event to its last.
+    /// The time from the job's first event to its last.
     #[serde(skip)]
     pub period: Option<Duration>,
-    /// The peaks leave out what libraries allocate beside the framework.
+    /// Whether the peaks are the framework allocator's, and so leave out what other libraries
+    /// allocate.
     #[serde(skip)]
     pub is_of_allocators: bool,
     /// The track with the median peak.
@@ -111,7 +120,7 @@ pub struct Ranks {
 }
 
 impl Ranks {
-    /// `None` if no row knows it.
+    /// Builds a column, or returns `None` if no row has a value for it.
     fn column(
         &self,
         heading: &'static str,
@@ -125,7 +134,7 @@ impl Ranks {
         })
     }
 
-    /// Which each is, and its peak.
+    /// Returns the columns that identify each rank and give its peak.
     pub fn leading_columns(&self) -> Vec<RankColumn> {
         let is_unnumbered = self.rows.iter().any(|row| row.rank.is_none());
         let peak = |row: &Rank| {
@@ -150,7 +159,7 @@ impl Ranks {
         RankColumn { heading: "failure", is_figure: false, cells }
     }
 
-    /// All of them, for a table without pictures.
+    /// Returns every column, for a table without charts.
     pub fn columns(&self) -> Vec<RankColumn> {
         let mut columns = self.leading_columns();
         for (role, heading) in ROLE_COLUMNS {

@@ -1,13 +1,14 @@
-//! Figures read from outside the allocators. `None` is unknown, or no limit.
+//! Memory figures read from outside the allocators, through the driver, NVML and the kernel.
 
 use super::{Bytes, GIB, Time};
 
-/// Stands in for a context that was not measured. A bare one takes 527 MiB on an H100 or H200, and
-/// loaded kernels add to that.
+/// The size assumed for a CUDA context that was not measured. A bare context takes 527 MiB on an
+/// H100 or H200, and loaded kernels add to that.
 pub const USUAL_CONTEXT: Bytes = Bytes::mib(600);
-/// More than this is not a new context alone.
+/// The most device memory that is attributed to a new CUDA context alone.
 pub const LARGEST_CONTEXT: Bytes = GIB;
 
+/// The mechanism that limits a process's device memory: CUDA MPS or the cgroup's dmem controller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum Limiter {
     #[strum(to_string = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT")]
@@ -26,12 +27,14 @@ pub struct ProcessLimit {
 }
 
 impl ProcessLimit {
-    /// The most that this process can hold.
+    /// Returns the most that this process can hold, given what the others under the limit hold.
     pub fn room(self) -> Bytes {
         self.size.beyond(self.shared)
     }
 }
 
+/// The device, host and address-space figures of one process and its GPU at one moment, read from
+/// outside the allocators. `None` means unknown or, for a limit, that there is none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Reading {
     /// NVML's used memory: all processes, without the driver's share.
@@ -40,21 +43,26 @@ pub struct Reading {
     pub device_total: Option<Bytes>,
     /// This process's device memory, its context included.
     pub process_device: Option<Bytes>,
-    /// What is known to be other processes'. The rest of `device_used` need not be this one's.
+    /// Device memory known to belong to other processes. The rest of `device_used` need not be this
+    /// process's.
     pub others: Option<Bytes>,
+    /// The device memory that the CUDA context takes.
     pub context: Option<Bytes>,
+    /// The virtual size of the process.
     pub address_space: Option<Bytes>,
     pub host_rss: Option<Bytes>,
     pub host_total: Option<Bytes>,
     pub pinned: Option<Bytes>,
+    /// The limit on virtual address space (`RLIMIT_AS`).
     pub address_limit: Option<Bytes>,
-    /// The total of the smaller GPU that the lab simulates.
+    /// The total memory of the smaller GPU that the sandbox simulates.
     pub device_limit: Option<Bytes>,
     pub process_limit: Option<ProcessLimit>,
     pub pinned_limit: Option<Bytes>,
     pub host_limit: Option<Bytes>,
 }
 
+/// A `Reading` with the time at which it was taken.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sample {
     pub time: Time,

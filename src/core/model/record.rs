@@ -1,17 +1,18 @@
-//! The one stream that every source writes.
+//! The stream of records that every source writes, and from which a history is built.
 
 use super::{
     Annotation, Census, Event, Exit, ObjectId, Origin, PoolKind, Sample, StackNode, Symbol, Totals,
     TrackInfo,
 };
 
-/// What sources send and recordings store.
+/// One message that a source sends and a recording stores, with the track that it belongs to.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
     pub track: u32,
     pub entry: Entry,
 }
 
+/// The contents of a `Record`: an event, a sample, a new name, or information about a track.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Entry {
     /// Opens the next track, or revises an open one.
@@ -25,10 +26,11 @@ pub enum Entry {
     Event(Event),
     /// All that is known about an object so far. It replaces any earlier annotation of it.
     Annotation(ObjectId, Box<Annotation>),
-    /// So many of the events before this are only outlined, and these are the counts with them.
+    /// The number of earlier events that survive only as outlines, and the counters with those
+    /// events included.
     Thinned(u64, Box<Counts>),
     Sample(Box<Sample>),
-    /// This and the following belong to no track.
+    /// The machine's GPUs and processes. This variant and those after it belong to no track.
     Census(Box<Census>),
     /// What a traced program wrote to its terminal.
     Output(Vec<u8>),
@@ -36,14 +38,17 @@ pub enum Entry {
     Exit(Exit),
 }
 
-/// What a track has added up so far, and its live objects cannot give back.
+/// A track's cumulative counters, which cannot be recomputed from its live objects.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Counts {
+    /// How many events are known to have been lost.
     pub lost: u64,
+    /// At how many places events were lost.
     pub gaps: u64,
     pub pools: Vec<PoolCount>,
 }
 
+/// One pool's cumulative counters: how many allocations it has served, and its peak totals.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct PoolCount {
     /// The empty name stands for the objects in no pool.

@@ -1,5 +1,5 @@
-//! All that there is to say about a history. The screen, the text, the JSON and the Markdown each
-//! render this, and work nothing out themselves.
+//! The report on a history. The screen, the text, the JSON and the Markdown all render it, and
+//! compute nothing themselves.
 
 use std::collections::BTreeMap;
 
@@ -10,19 +10,22 @@ use super::{
     Verdict, text,
 };
 
+/// A report's headline numbers: the count of allocations, and peak and final memory. `None` means
+/// unknown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Figures {
     pub allocations: Option<u64>,
     pub peak_requested: Option<Bytes>,
-    /// With the allocator's rounding, as it counts its own peak.
+    /// The peak with the allocator's rounding, which is how the allocator counts its own peak.
     pub peak_used: Option<Bytes>,
     pub peak_committed: Option<Bytes>,
     pub final_used: Option<Bytes>,
     pub final_committed: Option<Bytes>,
     pub final_pinned: Option<Bytes>,
-    /// How many devices, processes or runs have a part in them.
+    /// How many devices, processes or runs the figures cover.
     pub tracks: usize,
-    /// They are this framework's, and leave out what libraries allocate for themselves.
+    /// Set if the figures cover only this framework's allocator, and leave out what libraries
+    /// allocate for themselves.
     #[serde(skip)]
     pub only_of: Option<Framework>,
 }
@@ -39,13 +42,13 @@ impl Figures {
         }
     }
 
-    /// `None` if no figure is known.
+    /// Returns the known figures as a sentence, or `None` if none is known.
     pub fn sentence(&self) -> Option<String> {
         let phrases = self.phrases();
         (!phrases.is_empty()).then(|| format!("{}: {}", self.title(), phrases.join(", ")))
     }
 
-    /// Those that are known, each as a phrase.
+    /// Returns each known figure as a phrase.
     fn phrases(&self) -> Vec<String> {
         let sizes = [
             ("peak requested", self.peak_requested),
@@ -60,49 +63,52 @@ impl Figures {
     }
 }
 
-/// Requested bytes, before the allocator's rounding.
+/// How much memory one role holds, in requested bytes before the allocator's rounding.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct RoleFigures {
-    /// At the report's moment; unknown if that has been evicted.
+    /// The bytes at the report's moment, or `None` if that moment's detail was dropped.
     pub bytes: Option<Bytes>,
-    /// At any time.
+    /// The most bytes at any time.
     pub most: Bytes,
 }
 
+/// One of the largest blocks that a report lists, with its allocation site and what is known about
+/// its tensor.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct LargeBlock {
     pub bytes: Bytes,
     pub site: String,
-    /// The user's own line, where that is not the site.
+    /// The line in the user's own code, if the site is not that line.
     pub called_from: Option<String>,
     pub role: Option<Role>,
     pub module: Option<String>,
     pub shape: Option<Box<[u64]>>,
     pub dtype: Option<String>,
-    /// As the program would write it.
+    /// The expression by which the program refers to the block, such as `history[3]`.
     pub name: Option<String>,
     pub operation: Option<String>,
     pub held_by: Option<String>,
 }
 
 impl LargeBlock {
-    /// "float32[8, 128]".
+    /// Returns the dtype and shape, such as "float32[8, 128]", if the shape is known.
     pub fn array_type(&self) -> Option<String> {
         Some(format!("{}{:?}", self.dtype.as_deref().unwrap_or_default(), self.shape.as_ref()?))
     }
 }
 
-/// The blocks that one thing keeps alive.
+/// Something that keeps blocks alive, such as a variable or a reference cycle, with the total that
+/// it holds.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Keeper {
     pub held_by: String,
     pub bytes: Bytes,
     pub blocks: usize,
-    /// Where most of those bytes were asked for.
+    /// The site that allocated most of those bytes.
     pub site: String,
 }
 
-/// Like ranges of addresses, taken together.
+/// A group of similar reserved address ranges, with their count and total size.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Reservation {
     pub name: String,
@@ -111,6 +117,8 @@ pub struct Reservation {
     pub reserved: Bytes,
 }
 
+/// The host memory figures of a report: those at the report's moment, and the peak of pinned
+/// memory.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct HostFigures {
     #[serde(flatten)]
@@ -118,43 +126,47 @@ pub struct HostFigures {
     pub most_pinned: Option<Bytes>,
 }
 
-/// Whose bytes were there at the failure, or else at the peak.
+/// What held the memory at the OOM, or else at the peak, broken down by role, block, site, module
+/// and retainer.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Holdings {
-    /// The label of the track that these are of.
+    /// The label of the track that is described.
     pub track: Option<String>,
     pub iteration: Option<u32>,
     pub phase: Option<Phase>,
     pub roles: Option<BTreeMap<Role, RoleFigures>>,
     pub roles_inferred: bool,
     pub largest: Vec<LargeBlock>,
-    /// What a request that XLA refused was to hold.
+    /// The values that a failed XLA allocation was meant to hold.
     pub temporaries: Vec<LargeBlock>,
     pub sites: Vec<(String, Bytes)>,
     pub modules: Vec<(String, Bytes)>,
     pub keepers: Vec<Keeper>,
-    /// Only where addresses ran out.
+    /// The reserved address ranges, which are given only if the address space ran out.
     pub reservations: Option<Vec<Reservation>>,
-    /// Only where host memory ran out, or the run pins some.
+    /// The host figures, which are given only if host memory ran out or the run has pinned memory.
     pub host: Option<HostFigures>,
 }
 
+/// One row of a `ReportTable`: a size, a label and a remark.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TableRow {
     pub size: Option<Bytes>,
     pub label: String,
     pub remark: String,
-    /// It is a part of the row above.
+    /// Whether the row is a component of the row above.
     pub is_part: bool,
 }
 
-/// A piece of the holdings, in words.
+/// A titled table of a report, which presents one breakdown of `MemoryHolders` as text.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Table {
     pub title: String,
     pub rows: Vec<TableRow>,
 }
 
+/// Everything that `explain`, its exports and the Why view say about a history: the verdict,
+/// figures, findings and what held the memory.
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
     #[serde(flatten)]
@@ -162,7 +174,7 @@ pub struct Report {
     pub figures: Figures,
     pub findings: Vec<Finding>,
     pub failures: Vec<FailureCount>,
-    /// Where several processes or devices have a part.
+    /// The table of ranks, if the history has several processes or devices.
     pub ranks: Option<Ranks>,
     #[serde(flatten)]
     pub holdings: Holdings,
@@ -177,7 +189,7 @@ pub struct Report {
 }
 
 impl Report {
-    /// The verdict's evidence, less what the tables say better.
+    /// Returns the verdict's evidence, without the sentences that the tables already cover.
     pub fn evidence(&self) -> impl Iterator<Item = &str> {
         let facts = self.verdict.evidence.iter().filter(|fact| fact.topic != Topic::Holders);
         facts.map(|fact| fact.text.as_str())

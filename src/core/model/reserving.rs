@@ -1,8 +1,9 @@
-//! How the driver reserves addresses, as measured on an H100 and an H200.
+//! How the driver reserves virtual address space, as measured on an H100 and an H200.
 
 use super::Bytes;
 
-/// Plain allocations take addresses in these steps.
+/// `cuMemAlloc` reserves virtual address space in multiples of this size.
 pub const ADDRESS_STEP: Bytes = Bytes::mib(32);
-/// A pool reserves this many times its capacity, which is the card's memory unless it has a limit.
+/// A pool reserves this many times its capacity in virtual address space. Its capacity is the GPU's
+/// memory, unless it has a limit.
 pub const WINDOW_FACTOR: u64 = 2;

@@ -1,4 +1,4 @@
-//! Sizes as people type and paste them.
+//! Parses sizes as people type and paste them, such as `512`, `2MiB` or `1,024 bytes`.
 
 use std::str::FromStr;
 
@@ -10,6 +10,7 @@ const MOST_DIGITS: usize = 19;
 const MOST_EXPONENT_DIGITS: usize = 2;
 const DIGITS_IN_A_GROUP: usize = 3;
 
+/// Why a text could not be parsed as a size in bytes.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum SizeError {
     #[error("`{0}` is too large or has too many digits: sizes end below 16 EiB")]
@@ -22,10 +23,11 @@ pub enum SizeError {
     PartOfAByte(String),
 }
 
-/// In the form that parse-size takes: `1,024 bytes` as `1024 B`, and `.5G` as `0.5G`. A decimal
-/// comma stays and is refused, or `1,50G` and `1,500G` would be a thousand times apart.
+/// Rewrites a size into the form that parse-size accepts: `1,024 bytes` as `1024 b`, and `.5G` as
+/// `0.5g`. A decimal comma is kept, and so rejected, or `1,50G` and `1,500G` would be a thousand
+/// times apart.
 fn in_plain_form(text: &str) -> String {
-    // Pages and spreadsheets put spaces of other kinds into numbers.
+    // Web pages and spreadsheets put non-breaking and thin spaces into numbers.
     let text = text.trim().to_lowercase().replace(['\u{a0}', '\u{202f}', '\u{2009}'], " ");
     let text = text.replace("bytes", "b").replace("byte", "b");
     let whole = text.split(|c: char| !c.is_ascii_digit() && c != ',').next().unwrap_or_default();
@@ -52,7 +54,8 @@ impl FromStr for Bytes {
             return Err(SizeError::TooManyDigits(text.into()));
         }
         match parse_size::Config::new().with_binary().parse_size(&plain) {
-            // It would be rounded, though a unit or a share was surely meant.
+            // parse-size would round a fractional byte count, though a unit or a fraction was
+            // surely meant.
             Ok(_) if plain.parse::<f64>().is_ok_and(|bytes| bytes.fract() != 0.0) => {
                 Err(SizeError::PartOfAByte(text.into()))
             }

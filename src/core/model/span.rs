@@ -1,28 +1,31 @@
-//! The range that the totals took over some events.
+//! The lowest and highest memory totals over a run of events.
 
 use super::Totals;
 
+/// The lowest and highest value of each memory total over a run of events.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Span {
     pub low: Totals,
     pub high: Totals,
+    /// Whether any of the events was a memory copy.
     pub transfer: bool,
 }
 
-/// The summary of an evicted page: all that is left of events that are not in memory.
+/// The summary that remains of a run of events whose detail was dropped.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Outline {
     pub span: Span,
-    /// How many they were. It is 0 where a file does not say.
+    /// How many events were dropped, or 0 if the file does not say.
     pub events: u64,
 }
 
 impl Span {
+    /// Returns the range of totals that did not change.
     pub fn flat(totals: Totals) -> Self {
         Self { low: totals, high: totals, transfer: false }
     }
 
-    /// The one that covers them all.
+    /// Returns the smallest range that covers all the given ones.
     #[inline]
     pub fn over(spans: impl IntoIterator<Item = Option<Self>>) -> Option<Self> {
         let mut whole = None;
@@ -32,6 +35,7 @@ impl Span {
         whole
     }
 
+    /// Extends `span` to cover `other`.
     #[inline]
     pub fn widen(span: &mut Option<Self>, other: Option<Self>) {
         match (span.as_mut(), other) {

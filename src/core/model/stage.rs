@@ -4,10 +4,11 @@ use std::fmt;
 
 use serde::Serialize;
 
+/// The part of a training or inference iteration that a program is in, such as the forward pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Phase {
-    /// Building or loading a model.
+    /// The program is building or loading a model.
     Setup,
     Forward,
     Backward,
@@ -16,10 +17,11 @@ pub enum Phase {
     Between,
 }
 
+/// Where a moment lies in a training or inference loop: the iteration, and the phase within it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stage {
-    /// Counts forward passes from 1, within the history. `None` before the first, and where part of
-    /// events were evicted.
+    /// The number of the forward pass within the history, from 1. It is `None` before the first,
+    /// and where part of the history was thinned.
     pub iteration: Option<u32>,
     pub phase: Phase,
 }

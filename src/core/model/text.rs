@@ -1,20 +1,22 @@
-//! Text from files, drivers and other programs must stay text.
+//! Text helpers: making untrusted text safe for a terminal, spelling suggestions, plurals, lists
+//! and ASCII fallbacks.
 
 use std::borrow::Cow;
 
 /// Only this much of a word is compared, since the cost grows with its length.
 const LONGEST_COMPARED: usize = 64;
-/// With more edits than this, a word is another word and not a slip.
+/// The largest edit distance at which a word still counts as a typo of another.
 const MOST_SLIPS: usize = 2;
 
-/// Controls can start escape sequences, and direction overrides can reorder a line.
+/// Returns whether a character is unsafe to print. Control characters can start escape sequences,
+/// and direction overrides can reorder a line.
 pub fn is_unsafe(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{2028}' | '\u{2029}')
         || matches!(c, '\u{fffe}' | '\u{ffff}')
 }
 
-/// One line, with each unsafe character replaced by a visible one.
+/// Returns the text as one line, with each unsafe character replaced by a harmless one.
 pub fn clean(text: &str) -> Cow<'_, str> {
     if !text.contains(is_unsafe) {
         return text.into();
@@ -27,7 +29,7 @@ pub fn clean(text: &str) -> Cow<'_, str> {
     text.chars().map(visible).collect::<String>().into()
 }
 
-/// The start of `text`, for quoting input in a message.
+/// Returns the start of `text`, with an ellipsis if it was cut, for quoting input in a message.
 pub fn excerpt(text: &str, characters: usize) -> String {
     match text.char_indices().nth(characters) {
         Some((end, _)) => format!("{}…", &text[..end]),
@@ -35,7 +37,7 @@ pub fn excerpt(text: &str, characters: usize) -> String {
     }
 }
 
-/// "; did you mean `x`?" if a candidate is close to `word`, else nothing.
+/// Returns "; did you mean `x`?" if a candidate is close to `word`, and otherwise an empty string.
 pub fn suggestion<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     let word = excerpt(word, LONGEST_COMPARED).to_lowercase();
     // A short word is close to anything, so at most half of it may differ.
@@ -51,7 +53,7 @@ pub fn suggestion<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>)
     }
 }
 
-/// "1 block", "2 blocks", "2 processes".
+/// Formats a number with its noun: "1 block", "2 blocks", "2 processes".
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     match number.try_into().unwrap_or(u64::MAX) {
         1 => format!("1 {noun}"),
@@ -60,7 +62,7 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     }
 }
 
-/// "a, b, and 3 more", naming at most `most`.
+/// Joins up to `most` items and counts the rest: "a, b, and 3 more".
 pub fn list(items: impl ExactSizeIterator<Item = String>, most: usize) -> String {
     let all = items.len();
     let mut named: Vec<_> = items.take(most).collect();
@@ -70,7 +72,7 @@ pub fn list(items: impl ExactSizeIterator<Item = String>, most: usize) -> String
     named.join(", ")
 }
 
-/// One ASCII character for each glyph that we draw, for locales that are not UTF-8.
+/// Returns the ASCII substitute for a glyph that we draw, for locales that are not UTF-8.
 pub fn ascii(c: char) -> char {
     match c {
         _ if c.is_ascii() => c,

@@ -10,7 +10,7 @@ const SLOTS: usize = 16;
 const DEFAULT_LARGE_SEGMENT: Bytes = Bytes::mib(20);
 /// The largest block that the small pool serves.
 const LARGEST_SMALL: Bytes = MIB;
-/// From this size on, a request gets a segment made to measure.
+/// From this size on, a request gets a segment of its own size.
 const OWN_SEGMENT_FROM: Bytes = Bytes::mib(10);
 const KEYS: [&str; 8] = [
     "expandable_segments",
@@ -22,15 +22,16 @@ const KEYS: [&str; 8] = [
     "large_segment_size_mb",
     "throw_on_cudamalloc_oom",
 ];
-/// These decide where blocks go and nothing else, so a replay may swap them for others.
+/// The settings that only affect where blocks are placed, so a replay may swap them for others.
 const PLACING: [&str; 4] = [
     "expandable_segments:",
     "max_split_size_mb:",
     "roundup_power2_divisions:",
     "max_non_split_rounding_mb:",
 ];
+/// The settings that can fail a request for which the GPU has room.
 const LIMITING: [&str; 2] = ["per_process_memory_fraction:", "throw_on_cudamalloc_oom:"];
-/// PyTorch accepts these, and they do not move device blocks.
+/// Prefixes of settings that PyTorch accepts but that do not affect device blocks.
 const IGNORED: [&str; 4] = [
     "release_lock_on_",
     "graph_capture_record_stream_reuse",
@@ -38,6 +39,7 @@ const IGNORED: [&str; 4] = [
     "expandable_segments_reserve",
 ];
 
+/// Why a value of `PYTORCH_CUDA_ALLOC_CONF` is invalid or cannot be modelled.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum ConfError {
     #[error("`{text}` needs the form {form}")]
@@ -60,6 +62,7 @@ pub enum ConfError {
     SplitTooSmall { least_mib: u64 },
 }
 
+/// The settings of PyTorch's caching allocator, parsed from `PYTORCH_CUDA_ALLOC_CONF`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TorchSettings {
     pub expandable: bool,
@@ -67,11 +70,12 @@ pub struct TorchSettings {
     pub max_split: Bytes,
     pub max_non_split_rounding: Bytes,
     pub collection_threshold: Option<f64>,
+    /// The value of `per_process_memory_fraction`, if it is below 1.
     pub fraction: Option<f64>,
-    /// A request that would pass the card's size fails at once, without emptying the cache. Under a
-    /// fraction this does nothing.
+    /// A request that would exceed the GPU's memory fails at once, without emptying the cache. This
+    /// has no effect under a memory fraction.
     pub rejects_early: bool,
-    /// By power of two, from 1 MiB up.
+    /// The value of `roundup_power2_divisions` for each power of two, from 1 MiB up.
     pub divisions: [u64; SLOTS],
 }
 
@@ -94,8 +98,8 @@ impl TorchSettings {
     pub const MIN_BLOCK: Bytes = Bytes(512);
     pub const SMALL_SEGMENT: Bytes = Bytes::mib(2);
 
-    /// For settings that a PyTorch has accepted, perhaps a later one than we know. It also gives
-    /// those that it had to leave out.
+    /// Parses settings that a real PyTorch has accepted, perhaps a later version than we know. Also
+    /// returns the settings that had to be left out.
     pub fn recorded(conf: &str) -> (Self, Vec<String>) {
         // Whether a split is too small depends on another setting.
         let is_known = |setting: &String| {
@@ -108,7 +112,7 @@ impl TorchSettings {
         }
     }
 
-    /// `conf` with `placing` instead of its own rules for placing blocks.
+    /// Returns `conf` with its block placement settings replaced by those in `placement`.
     pub fn with_placing(conf: &str, placing: &str) -> String {
         let mut settings = each_setting(conf);
         settings.retain(|setting| !PLACING.iter().any(|key| setting.starts_with(key)));
@@ -116,13 +120,14 @@ impl TorchSettings {
         settings.join(",")
     }
 
-    /// `conf` without the settings that refuse a request for which the card has room.
+    /// Returns `conf` without the settings that can fail a request for which the GPU has room.
     pub fn without_limits(conf: &str) -> String {
         let mut settings = each_setting(conf);
         settings.retain(|setting| !LIMITING.iter().any(|key| setting.starts_with(key)));
         settings.join(",")
     }
 
+    /// Rounds a request up to a block size, as PyTorch's `round_size` does.
     #[inline]
     pub fn round(&self, requested: Bytes) -> Bytes {
         let power = requested.0.max(1).ilog2();
@@ -135,10 +140,12 @@ impl TorchSettings {
         requested.round_up(Self::MIN_BLOCK).max(Self::MIN_BLOCK)
     }
 
+    /// Returns whether a block of this rounded size comes from the small pool.
     pub fn is_small(rounded: Bytes) -> bool {
         rounded <= LARGEST_SMALL
     }
 
+    /// Returns the size of the segment that is allocated when no idle block fits this rounded size.
     pub fn segment_size(&self, rounded: Bytes) -> Bytes {
         if Self::is_small(rounded) {
             Self::SMALL_SEGMENT
@@ -149,7 +156,7 @@ impl TorchSettings {
         }
     }
 
-    /// Whether what a block leaves of an idle piece becomes a piece of its own.
+    /// Returns whether the remainder of an idle block is split off, as in PyTorch's `should_split`.
     #[inline]
     pub fn splits(&self, rounded: Bytes, remainder: Bytes) -> bool {
         if Self::is_small(rounded) || self.expandable {
@@ -160,7 +167,8 @@ impl TorchSettings {
     }
 }
 
-/// As PyTorch reads them: white space counts for nothing, and a list in brackets is one value.
+/// Splits a value into settings as PyTorch does: white space is ignored, and a list in brackets is
+/// one value.
 fn each_setting(conf: &str) -> Vec<String> {
     let conf: String = conf.split_whitespace().collect();
     let mut in_list = false;
@@ -213,7 +221,7 @@ impl FromStr for TorchSettings {
                 }
                 ("per_process_memory_fraction", _) => {
                     let fraction = share(|x| (0.0..=1.0).contains(&x))?;
-                    // The whole card is no limit.
+                    // A fraction of 1 is no limit.
                     settings.fraction = (fraction < 1.0).then_some(fraction);
                 }
                 ("roundup_power2_divisions", _) => settings.divisions = parse_divisions(value)?,
@@ -239,7 +247,8 @@ impl FromStr for TorchSettings {
     }
 }
 
-/// One number for all sizes, or a list such as `[256:1,512:2,>:4]`.
+/// Parses `roundup_power2_divisions`: one number for all sizes, or a list such as
+/// `[256:1,512:2,>:4]`.
 fn parse_divisions(value: &str) -> Result<[u64; SLOTS], ConfError> {
     let power_of_two = |word: &str| {
         let number =

@@ -5,6 +5,7 @@ use strum::Display;
 
 use super::{Addresses, Bytes, Coverage, Ending, Framework, Refusals, Timing};
 
+/// Whether figures were measured on a real GPU or simulated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -14,26 +15,31 @@ pub enum Provenance {
     Simulated,
 }
 
-/// Names what made a track, for people. Code that reads a track asks its `Coverage` instead.
+/// The command or kind of file that a track came from. It is for display: code that reads a track
+/// asks its `Coverage` instead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum Source {
+    /// The sandbox.
     Lab,
+    /// A program traced by `run`.
     Trace,
+    /// A process sampled from outside.
     Watch,
+    /// A PyTorch memory snapshot.
     Snapshot,
-    /// Live arrays at one instant, without addresses.
+    /// A JAX memory profile, which lists the live arrays at one instant, without addresses.
     Profile,
-    /// A compiler's plan for one executable.
+    /// An XLA dump, which holds the compiler's plan for one executable.
     Dump,
     Log,
-    /// A trace of torch.profiler's.
+    /// A trace written by torch.profiler.
     #[strum(to_string = "profiler trace")]
     Profiler,
 }
 
 impl Source {
-    /// The name of its kind of file, if another tool wrote it.
+    /// Returns the screen's label for this kind of file, if another tool wrote it.
     pub fn badge(self) -> Option<&'static str> {
         match self {
             Self::Lab | Self::Trace | Self::Watch => None,
@@ -45,7 +51,8 @@ impl Source {
         }
     }
 
-    /// What its tracks cover when they open. A trace covers more once the program reports.
+    /// Returns what this source's tracks cover when they open. A trace covers more once the program
+    /// reports.
     fn coverage(self) -> Coverage {
         match self {
             Self::Lab => Coverage {
@@ -66,7 +73,7 @@ impl Source {
         }
     }
 
-    /// The framework that writes this kind of file.
+    /// Returns the framework that writes this kind of file.
     fn framework(self) -> Option<Framework> {
         match self {
             Self::Snapshot | Self::Profiler => Some(Framework::PyTorch),
@@ -76,6 +83,8 @@ impl Source {
     }
 }
 
+/// The metadata of a track, which is the history of one process on one device: its source, process,
+/// GPU and coverage, and how it ended.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TrackInfo {
     pub label: String,
@@ -86,22 +95,23 @@ pub struct TrackInfo {
     pub framework: Option<Framework>,
     /// The process's number in a distributed job.
     pub rank: Option<u32>,
-    /// The name of the machine that it ran on.
+    /// The name of the machine that the process ran on.
     pub host: Option<String>,
     pub pid: Option<u32>,
-    /// The PID that NVML lists it under, where that is another: in a container, the host's.
+    /// The PID under which NVML lists the process, if that differs from `pid`. In a container it is
+    /// the host's PID.
     pub nvml_pid: Option<u32>,
-    /// As the program numbers it, which need not be NVML's index.
+    /// The device's ordinal in the program, which need not be NVML's index.
     pub device: Option<u32>,
-    /// Of its GPU or MIG instance, as NVML spells it.
+    /// The UUID of the GPU or MIG instance, as NVML spells it.
     pub device_uuid: Option<String>,
     pub device_name: String,
     pub device_total: Option<Bytes>,
     /// The size of the process's whole address space.
     pub space: Option<Bytes>,
-    /// A simulator profile that rests on reports rather than on measurement.
+    /// The simulator's profile is based on others' reports rather than on measurement.
     pub unmeasured: bool,
-    /// Its recording ends early, or is damaged.
+    /// The track's recording ends early or is damaged.
     pub is_cut_off: bool,
     /// What this track cannot tell, and why.
     pub notes: Vec<String>,
@@ -109,7 +119,8 @@ pub struct TrackInfo {
 }
 
 impl TrackInfo {
-    /// Its label, and for one rank of a job, which one and where: "python 812, rank 1 on gpu7".
+    /// Returns the label, with the rank and host for one rank of a job: "python 812, rank 1 on
+    /// gpu7".
     pub fn title(&self) -> String {
         match (self.rank, &self.host) {
             (Some(rank), Some(host)) => format!("{}, rank {rank} on {host}", self.label),
@@ -118,7 +129,8 @@ impl TrackInfo {
         }
     }
 
-    /// A replay knows what a snapshot does: one allocator's blocks and segments, with their stacks.
+    /// Creates the metadata of a simulated replay. It covers what a snapshot does: one allocator's
+    /// blocks and segments, with their stacks.
     pub fn of_prediction() -> Self {
         Self { provenance: Provenance::Simulated, ..Self::new(Source::Snapshot) }
     }

@@ -1,4 +1,5 @@
-//! Quantities. Their arithmetic saturates, because files and drivers can supply any number.
+//! Sizes, addresses and times. Their arithmetic saturates, because files and drivers can supply any
+//! number.
 
 use std::fmt;
 use std::iter::Sum;
@@ -7,6 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+/// A size in bytes. Its arithmetic saturates, and it is displayed in binary units.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -34,7 +36,7 @@ impl Bytes {
         self.0 == 0
     }
 
-    /// How much this exceeds `other` by: zero if it does not, as when two figures were read at
+    /// Subtracts `other`, giving zero if it is larger, as can happen when two figures were read at
     /// different instants.
     pub fn beyond(self, other: Self) -> Self {
         Self(self.0.saturating_sub(other.0))
@@ -44,7 +46,7 @@ impl Bytes {
         Self(self.0.abs_diff(other.0))
     }
 
-    /// Of an even number of sizes, the lower of the middle two.
+    /// Returns the median size. For an even number of sizes it is the lower of the middle two.
     pub fn median(sizes: impl Iterator<Item = Self>) -> Option<Self> {
         let mut sizes: Vec<_> = sizes.collect();
         sizes.sort();
@@ -67,11 +69,12 @@ impl Bytes {
         Self((self.0 as f64 * factor) as u64)
     }
 
+    /// Returns this size divided by `whole`. A `whole` of zero counts as one byte.
     pub fn share_of(self, whole: Self) -> f64 {
         self.0 as f64 / whole.0.max(1) as f64
     }
 
-    /// The position in `UNITS` of the largest unit that it fills.
+    /// Returns the index in `UNITS` of the largest unit that does not exceed this size.
     fn unit(self) -> usize {
         self.0.max(1).ilog2() as usize / BITS_PER_UNIT
     }
@@ -85,7 +88,7 @@ impl Bytes {
         format!("{count:.decimals$} {}", UNITS[unit])
     }
 
-    /// Both sizes, with enough digits that different ones do not read as equal.
+    /// Formats both sizes with enough digits that different ones do not read as equal.
     pub fn apart(self, other: Self) -> (String, String) {
         if self == other || self.with_decimals(1) != other.with_decimals(1) {
             return (self.to_string(), other.to_string());
@@ -96,12 +99,12 @@ impl Bytes {
             .unwrap_or_else(|| (format!("{} B", self.0), format!("{} B", other.0)))
     }
 
-    /// The change since `before`, with its sign.
+    /// Formats the change since `before`, with its sign.
     pub fn since(self, before: Self) -> String {
         if self >= before { format!("+{}", self - before) } else { format!("-{}", before - self) }
     }
 
-    /// The exact size as a script would write it.
+    /// Formats the exact size as a script would write it.
     pub fn literal(self) -> String {
         let unit = self.0.trailing_zeros() as usize / BITS_PER_UNIT;
         if unit == 0 || self.is_zero() {
@@ -110,11 +113,12 @@ impl Bytes {
         format!("{}{}", self.0 >> (BITS_PER_UNIT * unit), UNITS[unit])
     }
 
-    /// As it is displayed, less a decimal that is zero.
+    /// Formats the size as `Display` does, but without a trailing ".0".
     pub fn brief(self) -> String {
         self.to_string().replace(".0 ", " ")
     }
 
+    /// Formats a size, or "unknown" for `None`.
     pub fn or_unknown(size: Option<Self>) -> String {
         size.map_or_else(|| "unknown".into(), |size| size.to_string())
     }
@@ -177,13 +181,14 @@ impl Sum for Bytes {
     }
 }
 
+/// A virtual address in the observed process.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
 pub struct Address(pub u64);
 
 impl Address {
-    /// Where a source gives no address, as a JAX profile does not.
+    /// The address used where a source gives none, as in a JAX memory profile.
     pub const NULL: Self = Self(0);
 
     pub fn align_up(self, step: Bytes) -> Self {
@@ -226,7 +231,8 @@ impl Sub for Address {
     }
 }
 
-/// Nanoseconds: since the Unix epoch when measured, since the start when simulated.
+/// A point in time in nanoseconds: since the Unix epoch when measured, and since the start when
+/// simulated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Time(pub u64);
 
@@ -261,7 +267,7 @@ pub fn format_duration(span: Duration) -> String {
     }
 }
 
-/// In GB/s, with at least two digits and no more decimals than that takes.
+/// Formats a rate in GB/s, with one decimal below 10 and none from there on.
 pub fn format_rate(rate: f64) -> String {
     let decimals = usize::from(rate < 10.0);
     format!("{rate:.decimals$} GB/s")

@@ -1,10 +1,12 @@
-//! What diagnosis concludes. Derived on reading, and never stored.
+//! The conclusions of diagnosis: verdicts on OOMs, and findings such as leaks. They are derived on
+//! reading and never stored.
 
 use serde::Serialize;
 use strum::{Display, EnumCount, IntoStaticStr, VariantArray};
 
 use super::Bytes;
 
+/// The root cause that a verdict gives for an OOM. `None` means that there was no OOM.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, EnumCount, IntoStaticStr, VariantArray, Serialize,
 )]
@@ -31,12 +33,12 @@ impl Cause {
     }
 }
 
-/// What a piece of evidence is about.
+/// What a sentence of a verdict's evidence is about, so that a view can omit what it already shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Topic {
     /// The comparison that failed.
     Shortfall,
-    /// The card's memory as a sum, which a gauge also shows.
+    /// The breakdown of the GPU's memory, which an `OomGauge` also shows.
     Card,
     /// Who held the memory, which a report's tables also show.
     Holders,
@@ -64,17 +66,19 @@ impl From<&str> for Evidence {
     }
 }
 
+/// The diagnosis of one OOM: its cause, the evidence for that, and advice.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Verdict {
     pub cause: Cause,
     pub requested_bytes: Option<Bytes>,
+    /// How many more bytes the request needed than were available.
     pub shortfall_bytes: Option<Bytes>,
     /// The cause is deduced from what the evidence leaves out.
     pub inferred: bool,
     pub summary: String,
     pub evidence: Vec<Evidence>,
     pub advice: Vec<String>,
-    /// Where the message's own advice would not help.
+    /// Warnings that the error message's own advice would not help.
     pub warnings: Vec<String>,
     /// The causes that an undetermined verdict leaves open.
     pub possible: Vec<Cause>,
@@ -95,33 +99,34 @@ impl Verdict {
         }
     }
 
-    /// Adds to the evidence.
     pub fn cite(&mut self, facts: impl IntoIterator<Item: Into<Evidence>>) {
         self.evidence.extend(facts.into_iter().map(Into::into));
     }
 
-    /// "device-full (inferred)".
+    /// Returns the cause as a heading, such as "device-full (inferred)".
     pub fn heading(&self) -> String {
         format!("{}{}", self.cause.word(), if self.inferred { " (inferred)" } else { "" })
     }
 
-    /// The causes that are left open, as a phrase.
+    /// Returns the causes that remain possible as a comma-separated list, if there are any.
     pub fn still_possible(&self) -> Option<String> {
         let words: Vec<_> = self.possible.iter().map(|cause| cause.word()).collect();
         (!words.is_empty()).then(|| words.join(", "))
     }
 }
 
+/// The pattern of memory use over time that a `Finding` reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, IntoStaticStr, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum FindingKind {
-    /// It keeps rising, as a leak does.
+    /// Memory use keeps rising, as with a leak.
     Growth,
-    /// It rose, levelled off and stayed.
+    /// Memory use rose, levelled off and stayed there.
     Plateau,
 }
 
+/// The kind of memory that a `Finding` is about: device, pinned or host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum MemoryKind {
@@ -130,6 +135,8 @@ pub enum MemoryKind {
     Host,
 }
 
+/// A leak or a lasting rise in a program's memory use, which is reported whether or not there was
+/// an OOM.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Finding {
     pub kind: FindingKind,
@@ -137,9 +144,9 @@ pub struct Finding {
     pub bytes: Bytes,
     pub site: Option<String>,
     pub summary: String,
-    /// Where iterations can be told.
+    /// The growth in each iteration, if iterations can be detected.
     pub bytes_per_iteration: Option<Bytes>,
-    /// Until the memory is full, at this rate.
+    /// How many iterations remain until the memory is full, at this rate.
     pub iterations_left: Option<u64>,
     pub seconds_left: Option<u64>,
     pub advice: Option<String>,
@@ -161,13 +168,13 @@ impl Finding {
     }
 }
 
-/// Failures of one cause and size.
+/// The number of OOMs that had the same cause and request size.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct FailureCount {
     pub cause: Cause,
     pub requested_bytes: Option<Bytes>,
     pub count: u64,
-    /// The program went on working, or ended well.
+    /// The program went on working, or exited successfully.
     pub survived: bool,
     pub track: Option<String>,
 }

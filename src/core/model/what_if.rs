@@ -1,26 +1,27 @@
-//! What replays under other allocator settings gave.
+//! The results of replaying a program's allocations under other allocator settings.
 
 use serde::Serialize;
 
 use super::{Bytes, EventId};
 
-/// A smaller share of the peak is not worth changing a setting for.
+/// A saving below this fraction of the peak is not worth changing a setting for.
 const NOTABLE_SAVING: f64 = 0.05;
 
-/// One replay: its settings and how it went.
+/// One replay of a program's allocations: the allocator settings that were tried, and the result.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Variant {
     pub conf: String,
     pub limit: Option<Bytes>,
     pub fits: bool,
-    /// Served before it stopped.
+    /// How many allocations were served before the replay stopped.
     pub allocations: u64,
     pub retries: u64,
     pub peak_committed: Bytes,
-    /// What was left beside the request that failed, if it got past that.
+    /// The memory left over after the request that originally failed, if the replay got past it.
     pub spare: Option<Bytes>,
     /// The smallest limit found to fit, where one was searched for.
     pub smallest_limit: Option<Bytes>,
+    /// Whether these are the settings that the program really ran with.
     pub recorded: bool,
     /// The pool whose settings these are, in a script that has several.
     pub pool: Option<String>,
@@ -35,7 +36,8 @@ impl Variant {
         Self::columns(["predicted peak", "fits", "served", "retries", "settings"])
     }
 
-    /// One sentence, if this one does notably better than `own`.
+    /// Returns a sentence about the saving, if this variant's peak is notably below that of
+    /// `baseline`.
     pub fn gain_over(&self, own: &Self) -> Option<String> {
         let conf = if self.conf.is_empty() { "the default setting" } else { &self.conf };
         let saved = own.peak_committed.beyond(self.peak_committed);
@@ -68,45 +70,49 @@ impl Variant {
     }
 }
 
-/// A change of settings that got past a failure in a replay.
+/// A change of allocator settings that avoided an OOM in a replay.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cure {
-    /// As an instruction, without its full stop.
+    /// The change as an instruction, without a full stop.
     pub change: String,
-    /// What was left beside the request.
+    /// The memory left over after the request that originally failed.
     pub spare: Bytes,
-    /// The other settings that got past it.
+    /// The other settings that also avoided the OOM.
     pub alternatives: Vec<String>,
     /// The allocator had no limit in its replay.
     pub has_no_limit: bool,
 }
 
-/// What came of trying the usual settings on a failure.
+/// The result of replaying an OOM under the usual alternative settings, in search of one that
+/// avoids it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Trial {
     /// There are no requests to replay, or no allocator that has settings.
     NoHistory,
-    /// It would have held up the screen or a script.
+    /// The replays were skipped, because they would have held up the screen or a script.
     NotMade,
     /// Under the recorded settings, the replay did not fail as the run did.
     NotReproduced,
-    /// The first choice comes first.
+    /// The replays ran and found these fixes, best first.
     Made(Vec<Cure>),
 }
 
+/// The result of `whatif`: how a program's allocations fare under each set of allocator settings,
+/// and what to change.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Answer {
     /// How well the replay under the recorded settings matches the recording.
     pub fidelity: String,
-    /// Best first.
+    /// The replays, best first.
     pub variants: Vec<Variant>,
     pub conclusion: Vec<String>,
     pub line_to_paste: Option<String>,
-    /// What the best variant saves a run that did not fail, if that is worth telling unasked.
+    /// What the best variant saves in a run that had no OOM, if that is worth mentioning
+    /// unprompted.
     pub saving: Option<String>,
-    /// With the failure that was replayed.
+    /// The index of the OOM that was replayed, and the result of the search for a fix.
     pub trial: Option<(EventId, Trial)>,
-    /// The most that was alive at once, below which no variant can go.
+    /// The most memory that was live at once, below which no variant can go.
     pub floor: Bytes,
     pub caveats: Vec<String>,
 }

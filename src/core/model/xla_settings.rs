@@ -3,37 +3,41 @@
 use std::fmt;
 use std::str::FromStr;
 
-/// Where XLA's memory fraction is set.
+/// The environment variable or flag that sets XLA's memory fraction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
 pub enum FractionVariable {
-    /// Deprecated, but the only one that every JAX reads. None starts with both this and `Client`.
+    /// This variable is deprecated, but it is the only one that every JAX reads. No JAX starts with
+    /// both this and `Client` set.
     #[default]
     #[strum(to_string = "XLA_PYTHON_CLIENT_MEM_FRACTION")]
     Python,
     #[strum(to_string = "XLA_CLIENT_MEM_FRACTION")]
     Client,
-    /// In `XLA_FLAGS`, from JAX 0.12.1 on. It overrides the others, and only it takes a range.
+    /// This flag goes in `XLA_FLAGS`, from JAX 0.12.1 on. It overrides the variables, and only it
+    /// takes a range.
     #[strum(to_string = "--xla_gpu_memory_fraction_policy")]
     Flag,
 }
 
-/// Shares of the GPU's memory, written `0.75`, `0.75+` or `0.75-0.85`.
+/// The fraction of the GPU's memory that XLA's pool starts with and may grow to, written `0.75`,
+/// `0.75+` or `0.75-0.85`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct XlaFraction {
-    /// What is preallocated. Without preallocation it is the cap too.
+    /// The fraction that is preallocated. Without preallocation it is also the cap.
     pub start: f64,
     /// What a preallocated pool may grow to.
     pub cap: f64,
 }
 
+/// The error for a text that cannot be parsed as an `XlaFraction`.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("`{0}` is not a memory fraction; write it like 0.75, 0.75+ or 0.75-0.85")]
 pub struct NotAnXlaFraction(pub String);
 
 impl XlaFraction {
-    /// What JAX takes up to 0.12.0 when nothing is set.
+    /// The default up to JAX 0.12.0.
     pub const FIXED_DEFAULT: Self = Self::fixed(0.75);
-    /// What it takes from 0.12.1 on.
+    /// The default from JAX 0.12.1 on.
     pub const GROWING_DEFAULT: Self = Self { start: 0.75, cap: 1.0 };
 
     pub const fn fixed(share: f64) -> Self {
@@ -72,11 +76,12 @@ impl fmt::Display for XlaFraction {
     }
 }
 
-/// `None` is not set, or not known.
+/// The settings that size XLA's device pool. `None` means not set or not known.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct XlaSettings {
     pub fraction: Option<XlaFraction>,
-    /// The one to change: that which is set, or else the one that this JAX prefers.
+    /// The variable that advice should change: the one that is set, or else the one that this JAX
+    /// prefers.
     pub variable: Option<FractionVariable>,
     pub preallocates: Option<bool>,
     /// The pool is managed memory, so it may be larger than the GPU.
@@ -88,7 +93,8 @@ impl XlaSettings {
     pub const UNIFIED: &str = "TF_FORCE_UNIFIED_MEMORY";
     pub const FLAGS: &str = "XLA_FLAGS";
 
-    /// From a pool's `settings`: assignments with spaces between, of which the last counts.
+    /// Parses a pool's recorded `settings`, which are assignments separated by spaces. The last one
+    /// wins.
     pub fn recorded(text: &str) -> Self {
         let mut settings = Self::default();
         for (name, value) in text.split_whitespace().filter_map(|it| it.split_once('=')) {
@@ -110,7 +116,7 @@ impl XlaSettings {
         settings
     }
 
-    /// With `other` for whatever these leave open.
+    /// Fills in the settings that are `None` from `other`.
     pub fn or(self, other: Self) -> Self {
         Self {
             fraction: self.fraction.or(other.fraction),
@@ -124,7 +130,7 @@ impl XlaSettings {
         self.unified == Some(true)
     }
 
-    /// The fraction as XLA applies it. Only a preallocated pool of device memory grows.
+    /// Returns the fraction as XLA applies it. Only a preallocated pool of device memory grows.
     pub fn in_effect(self) -> Option<XlaFraction> {
         match self.fraction {
             _ if self.is_unified() => {
@@ -139,7 +145,8 @@ impl XlaSettings {
         self.in_effect().is_some_and(XlaFraction::grows)
     }
 
-    /// Whether only the GPU's size stops the pool, so that any fixed fraction is a lower cap.
+    /// Returns whether only the GPU's size limits the pool, so that any fixed fraction would be a
+    /// lower cap.
     pub fn is_uncapped(self) -> bool {
         self.in_effect().is_some_and(|it| it.grows() && it.cap >= 1.0)
     }

@@ -7,21 +7,21 @@ use itertools::Either;
 
 use crate::model::{Change, Event, FastMap, ObjectId, Symbol};
 
-/// The slots of an object's first and latest events in its track.
+/// The events that created a live object and that last changed it.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Versions {
     pub first: u32,
     pub latest: u32,
 }
 
-/// What is alive at one position of a track, which `Track::moment` reads. It holds slots and copies
-/// no object, so it is cheap to save. It is good for one `Revision` of its track.
+/// The objects and pools that are alive at one moment of a track. It refers to their events and
+/// copies no object, so checkpoints of it are cheap.
 #[derive(Clone, Debug, Default)]
 pub struct Ledger {
     objects: FastMap<ObjectId, Versions>,
     pools: BTreeMap<Symbol, u32>,
     slots: usize,
-    /// The objects by their births, once that has been asked for.
+    /// The objects in order of creation, once `sort_for_iteration` has been called.
     in_order: OnceLock<Vec<Versions>>,
 }
 
@@ -31,7 +31,7 @@ impl Ledger {
         self.slots
     }
 
-    /// In no particular order.
+    /// Iterates over the live objects, in no guaranteed order.
     pub(super) fn objects(&self) -> impl Iterator<Item = Versions> {
         match self.in_order.get() {
             Some(sorted) => Either::Left(sorted.iter().copied()),
@@ -39,8 +39,8 @@ impl Ledger {
         }
     }
 
-    /// Worth its cost before several passes over many objects, each of which then reads their events
-    /// in order, and not with a miss in the processor's cache for each.
+    /// Sorts the objects by creation. Call it before several passes over many objects, so that each
+    /// pass reads their events in order and avoids a CPU cache miss for each.
     pub(super) fn prepare_for_passes(&self) {
         self.in_order.get_or_init(|| {
             let mut all: Vec<_> = self.objects.values().copied().collect();
@@ -57,12 +57,12 @@ impl Ledger {
         self.objects.get(&id).copied()
     }
 
-    /// The slot of each pool's latest description.
+    /// Iterates over the event that holds each live pool's latest description.
     pub(super) fn pools(&self) -> impl Iterator<Item = u32> {
         self.pools.values().copied()
     }
 
-    /// How many objects it has room for, which is what a copy of it costs.
+    /// Returns how many objects the table has room for, which determines the cost of a clone.
     pub(super) fn capacity(&self) -> usize {
         self.objects.capacity()
     }

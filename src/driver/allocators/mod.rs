@@ -1,5 +1,5 @@
-//! The frameworks' allocators, written once over `Driver`: they run on a real GPU, on the simulator
-//! and in replays.
+//! Reimplementations of PyTorch's and XLA's allocators on top of `Driver`, so that the same code
+//! runs on a real GPU, on the simulator and in replays.
 
 mod bfc;
 mod torch;
@@ -10,30 +10,33 @@ pub use torch::{PrivatePool, TieBreak, Torch};
 
 use crate::{Driver, Handle, Result};
 
+/// A framework's memory allocator, which gets memory from a `Driver` and hands out blocks of it.
 pub trait Allocator {
-    /// A request of 0 bytes gives a null block.
+    /// Allocates a block on `stream`. A request of 0 bytes returns a null block.
     fn allocate(&mut self, driver: &mut dyn Driver, size: Bytes, stream: Handle) -> Result<Extent>;
-    /// `stream` is the last stream to use the block.
+    /// Frees a block. `stream` is the last stream that used it.
     fn free(&mut self, driver: &mut dyn Driver, address: Address, stream: Handle) -> Result<()>;
-    /// Gives idle memory back, if this allocator ever does.
+    /// Releases idle memory to the driver, if this allocator ever does.
     fn trim(&mut self, driver: &mut dyn Driver) -> Result<()>;
-    /// Gives everything back, as when the framework shuts down.
+    /// Releases all memory to the driver, as when the framework shuts down.
     fn shut_down(&mut self, driver: &mut dyn Driver) -> Result<()>;
-    /// Whether a freed block still waits for a stream.
+    /// Returns whether a freed block still waits for a stream.
     fn is_waiting(&self, address: Address) -> bool;
-    /// What it holds from the driver: windows, segments, or pinned regions and their indexes.
+    /// Returns what the allocator holds from the driver: reserved ranges, segments, or pinned
+    /// regions and their metadata.
     fn holdings(&self) -> Vec<(Kind, Extent)> {
         self.holdings_touching(Extent::EVERYWHERE)
     }
-    /// Those of them that overlap or adjoin `place`.
+    /// Returns the holdings that overlap or adjoin `place`.
     fn holdings_touching(&self, place: Extent) -> Vec<(Kind, Extent)>;
     fn committed(&self) -> Bytes;
     fn used(&self) -> Bytes;
-    /// How often it has emptied its cache to try again.
+    /// Returns how many times the allocator has emptied its cache to retry a request.
     fn retries(&self) -> u64;
-    /// What it would first ask the driver for, to serve a request, if that is above `least`.
+    /// Returns how much the allocator would first ask the driver for to serve `request`, if that is
+    /// more than `least`.
     fn growth_above(&self, least: Bytes, request: Bytes) -> Option<Bytes>;
-    /// Its side of the evidence about a request.
+    /// Returns the allocator's figures for the diagnosis of an OOM on `request`.
     fn state(&self, request: Bytes) -> AllocatorState;
 }
 

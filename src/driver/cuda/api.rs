@@ -1,4 +1,4 @@
-//! Loads the driver and calls it by name.
+//! Loads the CUDA driver library and calls its functions by name.
 //!
 //! cudarc supplies the structures and the search for the library. Its wrappers are not used: they
 //! panic on a missing symbol, and return a closed enum for which a newer driver's error code is
@@ -20,13 +20,15 @@ const STUB_LIBRARY: u32 = 34;
 /// The longest device name that is read. Its buffer has one more byte, which stays NUL.
 const LONGEST_NAME: usize = 255;
 
+/// The loaded CUDA driver library (libcuda), whose functions are looked up by name.
 pub struct Api {
     library: &'static Library,
-    /// 1000 × major + 10 × minor.
+    /// The driver's CUDA version, as 1000 × major + 10 × minor.
     pub version: c_int,
 }
 
-/// Calls a driver function and gives its raw result. The types must be those of its C declaration.
+/// Calls a driver function and returns its raw `CUresult`. The types must be those of its C
+/// declaration.
 macro_rules! raw {
     ($api:expr, $name:ident($($argument:expr => $type:ty),*)) => {
         $api.function::<unsafe extern "C" fn($($type),*) -> u32>(stringify!($name))
@@ -34,7 +36,7 @@ macro_rules! raw {
     };
 }
 
-/// As `raw`, with failure as an error.
+/// Calls a driver function like `raw!`, and converts a failing `CUresult` to a `DriverError`.
 macro_rules! cu {
     ($api:expr, $($call:tt)*) => {
         $crate::cuda::api::raw!($api, $($call)*).and_then(|code| $api.check(code))
@@ -45,8 +47,8 @@ pub(super) use {cu, raw};
 
 impl Api {
     pub fn load() -> Result<Self, LoadError> {
-        // SAFETY: loading runs the driver's initialisers, which ask nothing of us. `culib` panics
-        // only if no library loads, which `is_culib_present` has just ruled out.
+        // SAFETY: loading runs the driver's initialisers, which have no preconditions. `culib`
+        // panics only if no library loads, which `is_culib_present` has just ruled out.
         let library: &'static Library = unsafe {
             // cudarc tries `libcuda.so` first, which lets a toolkit's stub hide the real driver.
             match Library::new("libcuda.so.1") {
@@ -57,7 +59,7 @@ impl Api {
         };
         let mut api = Self { library, version: 0 };
         let mut version = 0;
-        // SAFETY: matches cuda.h, and the pointer is to a live integer.
+        // SAFETY: the signature matches cuda.h, and `version` is a local that outlives the call.
         let code = unsafe { raw!(api, cuDriverGetVersion(&mut version => *mut c_int)) };
         let code = code.map_err(LoadError::MissingFunction)?;
         if code == STUB_LIBRARY {
@@ -88,7 +90,8 @@ impl Api {
 
     fn error_name(&self, code: u32) -> Option<String> {
         let mut name: *const c_char = std::ptr::null();
-        // SAFETY: matches cuda.h. On success the driver points `name` at a static C string.
+        // SAFETY: the signature matches cuda.h, and `name` outlives the call. On success the driver
+        // points it at a static C string, and it is checked for null before it is read.
         unsafe {
             let found = raw!(self, cuGetErrorName(code => u32, &mut name => *mut *const c_char));
             if found != Ok(SUCCESS) || name.is_null() {
@@ -98,10 +101,11 @@ impl Api {
         }
     }
 
-    /// UUID and name of each device that CUDA can see, in its order. Makes no context.
+    /// Returns the UUID and name of each device that CUDA can see, in CUDA's order. It creates no
+    /// context.
     pub fn devices(&self) -> Result<Vec<(String, String)>> {
         let mut count = 0;
-        // SAFETY: the declarations match cuda.h, and the pointer is to a live integer.
+        // SAFETY: the signatures match cuda.h, and `count` is a local that outlives the call.
         unsafe {
             cu!(self, cuInit(0 => u32))?;
             cu!(self, cuDeviceGetCount(&mut count => *mut c_int))?;
@@ -113,8 +117,8 @@ impl Api {
         let mut device = 0;
         let mut uuid = [0u8; 16];
         let mut name = [0u8; LONGEST_NAME + 1];
-        // SAFETY: the declarations match cuda.h, and each pointer is to a live buffer of the size
-        // that the call expects.
+        // SAFETY: the signatures match cuda.h, and each pointer is to a local buffer that outlives
+        // the call and has the size that the call expects.
         unsafe {
             cu!(self, cuDeviceGet(&mut device => *mut c_int, ordinal => c_int))?;
             // Only the newer call gives a MIG instance's own UUID.

@@ -1,4 +1,4 @@
-//! Which GPU `--gpu` means.
+//! Resolves the `--gpu` option to one of the GPUs that CUDA can see.
 
 use super::StartError;
 use super::link::{Interrupt, Link};
@@ -6,16 +6,18 @@ use super::worker::{Reply, Request};
 use crate::DriverError;
 use crate::observe::GPUS;
 
+/// A GPU that CUDA can see, and that the `--gpu` option can select.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Card {
-    /// Counted within `CUDA_VISIBLE_DEVICES`.
+    /// CUDA's ordinal for the GPU, counted within `CUDA_VISIBLE_DEVICES`.
     pub index: u32,
     pub uuid: String,
     pub name: String,
 }
 
 impl Card {
-    /// A UUID may be given with or without its `GPU-` or `MIG-`.
+    /// Returns whether `wanted` is this GPU's index or the start of its UUID, with or without the
+    /// `GPU-` or `MIG-`.
     fn is_meant_by(&self, wanted: &str) -> bool {
         if let Ok(index) = wanted.parse::<u32>() {
             return self.index == index;
@@ -25,8 +27,8 @@ impl Card {
     }
 }
 
-/// Why no GPU was chosen. `setting` is the value of `CUDA_VISIBLE_DEVICES`, and `listing` describes
-/// the visible cards.
+/// Why `--gpu` selected no GPU. `setting` is the value of `CUDA_VISIBLE_DEVICES`, and `listing`
+/// describes the visible GPUs.
 #[derive(Debug, thiserror::Error)]
 pub enum ChoiceError {
     #[error(transparent)]
@@ -50,13 +52,14 @@ fn within(setting: &Option<String>) -> String {
     }
 }
 
-/// 1000 × major + 10 × minor, or why the driver does not load.
+/// Returns the driver's CUDA version as 1000 × major + 10 × minor, or why the driver does not load.
 pub fn driver_version() -> Result<i32, StartError> {
     Link::spawn(None, Interrupt::default()).map(|link| link.driver_version)
 }
 
-/// CUDA's order can differ from NVML's, so only CUDA can say what a number means. Asking takes a
-/// `cuInit` in a passing process, which one lone GPU does not need.
+/// Returns the UUID and name of each visible GPU, in CUDA's order, which can differ from NVML's.
+/// Finding that order takes a `cuInit` in a short-lived worker, which is skipped if there is only
+/// one GPU.
 fn visible_cards() -> Result<Vec<(String, String)>, ChoiceError> {
     let mut link = Link::spawn(None, Interrupt::default())?;
     let setting = std::env::var("CUDA_VISIBLE_DEVICES").ok();
@@ -71,7 +74,7 @@ fn visible_cards() -> Result<Vec<(String, String)>, ChoiceError> {
     }
 }
 
-/// `wanted` is a number, or a UUID or the start of one.
+/// Selects the GPU that `wanted` names: by its number, its UUID or the start of its UUID.
 pub fn choose(wanted: &str) -> Result<Card, ChoiceError> {
     let mut cards = Vec::new();
     for (index, (uuid, name)) in (0..).zip(visible_cards()?) {

@@ -1,4 +1,5 @@
-//! Each `Call` as driver calls. This runs only in the worker, on its one thread.
+//! Executes each `Call` with the real CUDA driver. This runs only in the worker process, on its one
+//! thread.
 #![allow(unsafe_code)]
 
 use std::collections::HashMap;
@@ -23,16 +24,17 @@ const DEVICE: c_int = 0;
 const NOT_READY: u32 = 600;
 /// CUDA 12.2 gave pools their `maxSize`.
 const FIRST_WITH_MAX_SIZE: c_int = 12020;
-/// The smallest page that a host has, so that a step of this size misses none.
+/// The smallest page size of any host, so that stepping by it touches every page.
 const HOST_PAGE: usize = 4096;
-// The tables are made large enough for most experiments beforehand, because growing one needs
-// addresses, and an experiment may have left none.
+// The tables are preallocated for most experiments, because growing one needs virtual address
+// space, and an experiment may have left none.
 const EXPECTED_GRAPHS: usize = 64;
 const EXPECTED_HOST_BUFFERS: usize = 256;
 const LOCATION: sys::CUmemLocation =
     sys::CUmemLocation { type_: sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE, id: DEVICE };
 
-/// Spins for the given nanoseconds. The driver compiles it, so no toolkit is needed.
+/// The PTX of a kernel that spins for the given nanoseconds. The driver compiles it, so no toolkit
+/// is needed.
 const SPIN: &CStr = c".version 6.0
 .target sm_50
 .address_size 64
@@ -49,18 +51,22 @@ again:
     ret;
 }";
 
-/// Handles and device addresses are pointer-sized integers on the 64-bit hosts that CUDA supports.
+/// A CUDA handle, device address or size. All are pointer-sized integers on the 64-bit hosts that
+/// CUDA supports.
 type Word = u64;
 
+/// The driver's handles for one CUDA graph: its `CUgraph` and its `CUgraphExec`.
 struct Graph {
     graph: Word,
-    /// Made at the first launch.
+    /// The executable graph, which is instantiated at the first launch.
     instance: Option<Word>,
 }
 
+/// Executes `Call`s on a real GPU inside the worker process, and owns the graphs and host buffers
+/// that they create.
 pub struct Device {
     pub api: Api,
-    /// The kernel, once it has been loaded.
+    /// The spin kernel, once it has been loaded.
     spin: Option<Word>,
     graphs: HashMap<Address, Graph>,
     host: HashMap<Address, MmapMut>,
@@ -76,11 +82,12 @@ impl Device {
         }
     }
 
-    /// 1 if the GPU has no memory of its own. It needs `cuInit`, and no context.
+    /// Returns 1 if the GPU is integrated and has no memory of its own. This needs `cuInit`, but no
+    /// context.
     pub fn is_integrated(&self) -> Result<u64> {
         let attribute = sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED as u32;
         let mut value = 0;
-        // SAFETY: the declaration matches cuda.h, and the pointer is to a live integer.
+        // SAFETY: the signature matches cuda.h, and `value` is a local that outlives the call.
         unsafe {
             cu!(self.api, cuDeviceGetAttribute(
                 &mut value => *mut c_int, attribute => u32, DEVICE => c_int
@@ -94,9 +101,9 @@ impl Device {
         // What the call returns, which stays 0 if it returns nothing.
         let mut out: Word = 0;
         let mut unwanted: Word = 0;
-        // SAFETY: each declaration matches cuda.h, and output pointers are to live locals. Handles
-        // and addresses are ones that this process returned and the lab has not released; the lab
-        // also keeps copies and touches inside their buffers.
+        // SAFETY: each signature matches cuda.h, and output pointers are to locals that outlive the
+        // call. The sandbox passes only handles and addresses that this process returned and that
+        // it has not released, and keeps copies and touches inside their buffers.
         unsafe {
             match call {
                 Call::Init => cu!(api, cuInit(0 => u32))?,
@@ -188,7 +195,7 @@ impl Device {
 
                 Call::HostAlloc(size) => out = self.allocate_host(size)?,
                 Call::HostFree(address) => {
-                    // Dropping it unmaps it.
+                    // Dropping the `MmapMut` unmaps the buffer.
                     self.host.remove(&address).ok_or(DriverError::INVALID_VALUE)?;
                 }
                 Call::Touch(extent) => {
@@ -228,7 +235,8 @@ impl Device {
 
     fn pool_figure(&self, pool: Handle, attribute: sys::CUmemPool_attribute) -> Result<u64> {
         let mut figure = 0;
-        // SAFETY: matches cuda.h, the pool is alive, and no attribute is wider than 64 bits.
+        // SAFETY: the signature matches cuda.h, and the sandbox passes only live pools. `figure`
+        // outlives the call, and no attribute is wider than its 64 bits.
         unsafe {
             cu!(self.api, cuMemPoolGetAttribute(
                 pool.0 => Word, attribute as u32 => u32, &mut figure => *mut Word
@@ -240,7 +248,8 @@ impl Device {
     fn record_event(&self, stream: Handle) -> Result<Handle> {
         let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
         let mut event = 0;
-        // SAFETY: the declarations match cuda.h, the stream is alive, and so is the local.
+        // SAFETY: the signatures match cuda.h, the sandbox passes only live streams, and `event` is
+        // a local that outlives the calls.
         unsafe {
             cu!(self.api, cuEventCreate(&mut event => *mut Word, flags => u32))?;
             cu!(self.api, cuEventRecord(event => Word, stream.0 => Word))?;
@@ -248,10 +257,12 @@ impl Device {
         Ok(Handle(event))
     }
 
-    /// Destroys the event unless it is still pending.
+    /// Returns whether the event has completed, after waiting for it if `wait` is set. It is
+    /// destroyed unless it is still pending.
     fn event_done(&self, event: Handle, wait: bool) -> Result<bool> {
         let api = &self.api;
-        // SAFETY: the declarations match cuda.h, and no event is asked about once it is done.
+        // SAFETY: the signatures match cuda.h, and callers never pass an event again once it has
+        // completed and been destroyed here.
         unsafe {
             let code = if wait {
                 raw!(api, cuEventSynchronize(event.0 => Word))?
@@ -364,13 +375,15 @@ impl Device {
     fn destroy_graph(&mut self, address: Address) -> Result<()> {
         let Graph { graph, instance } =
             self.graphs.remove(&address).ok_or(DriverError::INVALID_VALUE)?;
-        // SAFETY: the declarations match cuda.h, and both were alive while they were in the table.
+        // SAFETY: the signatures match cuda.h. Both handles stay valid while they are in `graphs`,
+        // from which they were just removed.
         unsafe {
             let instance_result = match instance {
                 Some(instance) => cu!(self.api, cuGraphExecDestroy(instance => Word)),
                 None => Ok(()),
             };
-            // Tried whatever became of the instance, since nothing could reach the graph later.
+            // The graph is destroyed even if destroying its instance failed, since nothing could
+            // reach it later.
             let graph_result = cu!(self.api, cuGraphDestroy(graph => Word));
             instance_result.and(graph_result)
         }
@@ -392,7 +405,8 @@ impl Device {
         }
     }
 
-    /// The handle is released at once, so that unmapping is all it takes to free the memory.
+    /// Creates physical memory and maps it at `extent`. Its handle is released at once, so that
+    /// unmapping alone frees the memory.
     fn map(&self, extent: Extent) -> Result<()> {
         let api = &self.api;
         let start = extent.start.0;
@@ -426,7 +440,8 @@ impl Device {
                     let _ = cu!(api, cuMemUnmap(start => Word, size => Word));
                 }
             }
-            // Released after a failure too, or the memory would be lost. The first error counts.
+            // The handle is released after a failure too, or the memory would leak. The first error
+            // is returned.
             let released = cu!(api, cuMemRelease(memory => Word));
             mapped.and(released)
         }

@@ -1,4 +1,4 @@
-//! Why there is no worker to make calls in.
+//! The errors of starting the worker process and loading the CUDA driver in it.
 
 use std::io;
 
@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::DriverError;
 
-/// Why the worker could not load the driver. It reaches the parent through the pipe.
+/// Why the worker process could not load the CUDA driver. It is sent to the parent through the
+/// pipe.
 #[derive(Debug, Serialize, Deserialize, thiserror::Error)]
 pub enum LoadError {
     #[error("the CUDA driver library (libcuda.so.1) was not found")]
@@ -19,6 +20,7 @@ pub enum LoadError {
     NoVersion(DriverError),
 }
 
+/// Why the CUDA worker process could not be started.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error("the worker process did not start: {0}")]

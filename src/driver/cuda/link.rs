@@ -1,4 +1,4 @@
-//! The parent's end of a worker.
+//! Starts a worker process and exchanges requests and replies with it, from the parent's side.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
@@ -13,10 +13,10 @@ use super::StartError;
 use super::worker::{Reply, Request, SUBCOMMAND};
 use crate::{Call, DriverError, Result, platform};
 
-/// How often a wait looks for an interrupt: soon enough to feel immediate.
+/// How often a wait checks for an interrupt. It is short enough to feel immediate.
 pub(super) const POLL: Duration = Duration::from_millis(50);
 
-/// Lets another thread abandon a worker that is stuck in a call.
+/// A shared flag with which another thread can abandon a CUDA worker that is stuck in a call.
 #[derive(Clone, Default)]
 pub struct Interrupt(Arc<AtomicBool>);
 
@@ -30,7 +30,8 @@ impl Interrupt {
     }
 }
 
-/// Passes replies on until either end closes. Any other line is something that a library printed.
+/// Forwards the worker's replies until either end closes. Other lines were printed by a library,
+/// and are skipped.
 fn forward_replies(output: ChildStdout, sender: &Sender<Reply>) {
     for line in BufReader::new(output).split(b'\n').map_while(Result::ok) {
         let Ok(reply) = serde_json::from_slice(&line) else { continue };
@@ -40,6 +41,7 @@ fn forward_replies(output: ChildStdout, sender: &Sender<Reply>) {
     }
 }
 
+/// The parent's handle to a CUDA worker process. Dropping it kills the worker.
 pub(super) struct Link {
     child: Child,
     replies: Receiver<Reply>,
@@ -49,7 +51,8 @@ pub(super) struct Link {
 }
 
 impl Link {
-    /// The worker dies when the calling *thread* ends, so call this from one that lasts.
+    /// Starts a worker. It dies when the calling *thread* ends, so call this from a long-lived
+    /// thread.
     pub fn spawn(visible: Option<&str>, interrupt: Interrupt) -> Result<Self, StartError> {
         let program = platform::own_program().map_err(StartError::Spawn)?;
         let mut command = Command::new(program);
@@ -82,13 +85,15 @@ impl Link {
         self.child.try_wait().ok().flatten().map(|status| Ending::WorkerDied(status.into()))
     }
 
+    /// Stops the worker, and returns the error that says how it ended.
     fn gone(&mut self) -> DriverError {
         self.stop();
         let reason = self.death().map(|death| death.to_string());
         DriverError::WorkerGone(reason.unwrap_or_else(|| "the worker process died".into()))
     }
 
-    /// Reaping matters: in exclusive mode the next worker cannot start until this one is gone.
+    /// Kills and reaps the worker. In exclusive compute mode the next worker cannot start until
+    /// this one is gone.
     fn stop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
@@ -112,6 +117,7 @@ impl Link {
         }
     }
 
+    /// Sends a request whose reply is a number, and adds its duration to `call_time`.
     pub fn perform(&mut self, request: &Request) -> Result<u64> {
         let Reply::Done(result, duration) = self.ask(request)? else { return Err(self.gone()) };
         self.call_time += duration;

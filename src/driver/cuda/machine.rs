@@ -1,4 +1,5 @@
-//! A worker on a real GPU, seen from outside through NVML and the kernel.
+//! Implements `Driver` and `Machine` for a real GPU, through a worker process that is observed with
+//! NVML and /proc.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -12,13 +13,15 @@ use crate::observe::shared_memory::room_above_margin;
 use crate::observe::{self, GPUS, Host, Patient, process};
 use crate::{Call, Driver, DriverError, Handle, Machine, PoolRules, Result, platform};
 
-/// An idle GPU can show a few MiB in use; more than this is somebody's.
+/// The most used memory that an idle GPU shows. Anything more belongs to some process.
 const NOBODY: Bytes = Bytes::mib(64);
 
-/// As measured on an H100 and an H200, under Linux.
+/// The pool sizing rules measured on an H100 and an H200, under Linux.
 const POOL_RULES: PoolRules =
     PoolRules { chunk: Bytes::mib(32), window_factor: 2, smallest_window: Bytes::ZERO };
 
+/// The back end for a real GPU. It sends CUDA calls to a worker process, and reads that process's
+/// memory through NVML and /proc.
 pub struct RealGpu {
     card: Card,
     worker: Link,
@@ -26,6 +29,7 @@ pub struct RealGpu {
     host: Host,
     has_context: bool,
     nvml: Patient,
+    /// NVML's reading of the GPU before the worker made any call.
     at_start: Option<Gpu>,
     is_exclusive: bool,
     shares_host_memory: bool,
@@ -61,7 +65,8 @@ impl Driver for RealGpu {
     fn call(&mut self, call: Call) -> Result<u64> {
         let result = self.worker.call(call)?;
         match call {
-            // CUDA also knows the GPUs that NVML lacks or that have a new name.
+            // CUDA also recognises integrated GPUs that NVML does not list or whose names we do not
+            // know.
             Call::Init => {
                 self.shares_host_memory |= self.worker.perform(&Request::IsIntegrated) == Ok(1);
             }
@@ -172,8 +177,8 @@ impl Machine for RealGpu {
         self.others.remove(&other);
     }
 
-    /// By count rather than by PID, since in a container NVML's PIDs are not ours. Where NVML hides
-    /// other processes, memory that was in use before we began gives them away.
+    /// Compares process counts rather than PIDs, since in a container NVML's PIDs are not ours. If
+    /// NVML hides other processes, memory that was in use before we began reveals them.
     fn is_shared(&mut self) -> bool {
         let listed = self
             .nvml

@@ -1,5 +1,6 @@
-//! The real GPU. Calls run in a worker process: some reservations are never returned, `RLIMIT_AS`
-//! and a driver crash must not hit the screen, and the map should hold CUDA's ranges, not ours.
+//! The back end for a real GPU. Calls run in a worker process, because some reservations are never
+//! released, because `RLIMIT_AS` or a driver crash must not affect the screen, and so that the
+//! address map holds CUDA's ranges rather than ours.
 
 mod api;
 mod choice;

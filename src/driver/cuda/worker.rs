@@ -1,7 +1,8 @@
-//! The worker process: this binary started again, answering one line of JSON with another.
+//! The worker process that makes CUDA calls. It is this binary started again, and answers each line
+//! of JSON with another.
 //!
-//! It starts no thread and allocates little, because under a tight address limit either would abort
-//! it.
+//! It starts no thread and allocates little, because under a tight address-space limit either would
+//! abort it.
 
 use std::io::{BufRead, Write};
 use std::time::{Duration, Instant};
@@ -16,9 +17,10 @@ use crate::platform::{belong_to, limit_addresses};
 use crate::{Call, Result};
 
 pub const SUBCOMMAND: &str = "__worker";
-/// Longer than any request, so that reading one allocates nothing.
+/// The line buffer is longer than any request, so that reading one allocates nothing.
 const LINE_CAPACITY: usize = 512;
 
+/// A message from the parent to the CUDA worker process.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Request {
     Call(Call),
@@ -27,14 +29,16 @@ pub(super) enum Request {
     IsIntegrated,
 }
 
+/// A message from the CUDA worker process to its parent.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Reply {
-    /// The driver's version, or why it did not load. Sent unasked, first.
+    /// The driver's version, or why it did not load. The worker sends this first, unprompted.
     Loaded(Result<i32, LoadError>),
     Done(Result<u64>, Duration),
     Devices(Result<Vec<(String, String)>>),
 }
 
+/// Runs the worker: loads the driver, and answers requests on standard input until that closes.
 pub fn serve(parent: u32) -> std::io::Result<()> {
     belong_to(parent)?;
     let mut output = std::io::stdout().lock();

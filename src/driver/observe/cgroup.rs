@@ -7,11 +7,12 @@ use gpumem_core::model::Bytes;
 
 use super::numbering::PciAddress;
 
+/// The paths and keys of the memory controller's files in one version of cgroups.
 struct Files {
     root: &'static str,
     limit: &'static str,
-    /// The keys in `memory.stat` of what the kernel cannot drop, in a group and all those below
-    /// it. Pinned memory counts as shared.
+    /// The keys in `memory.stat` for memory that the kernel cannot reclaim, in a group and its
+    /// descendants. Pinned memory counts as shmem.
     held: [&'static str; 2],
     events: &'static str,
 }
@@ -29,28 +30,32 @@ const VERSION_2: Files = Files {
     events: "memory.events",
 };
 
+/// The control group of a process, from which its memory limits and OOM kills are read.
 pub struct Cgroup {
     files: &'static Files,
     root: PathBuf,
     folder: PathBuf,
 }
 
-/// A limit of the dmem controller on one GPU, which NVIDIA's driver enforces from version 615 on.
+/// A limit of the cgroup dmem controller on one GPU's memory, which NVIDIA's driver enforces from
+/// version 615 on.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct DeviceLimit {
     pub gpu: PciAddress,
     pub size: Bytes,
-    /// By all processes of the group that has the limit.
+    /// The memory used by all processes of the group that has the limit.
     pub used: Bytes,
 }
 
+/// Reads the number on the line `KEY NUMBER` of a kernel statistics file.
 pub(super) fn figure(folder: &Path, file: &str, key: &str) -> Option<u64> {
     let text = fs::read_to_string(folder.join(file)).ok()?;
     text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
 }
 
 impl Cgroup {
-    /// A line of /proc/PID/cgroup reads `ID:CONTROLLERS:PATH`. Other systems have no such file.
+    /// Finds a process's cgroup from /proc/PID/cgroup, whose lines read `ID:CONTROLLERS:PATH`. Only
+    /// Linux has that file.
     pub fn of(pid: u32) -> Option<Self> {
         let text = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
         let mut groups = text.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
@@ -63,7 +68,8 @@ impl Cgroup {
         Some(Self { files, root, folder })
     }
 
-    /// What is left under the tightest limit. A parent's limit is shared with its other children.
+    /// Returns the host memory left under the tightest limit. A parent's limit is shared with its
+    /// other children.
     pub fn room(&self) -> Option<Bytes> {
         let room_in = |folder: &Path| {
             let limit = fs::read_to_string(folder.join(self.files.limit)).ok()?;
@@ -73,12 +79,12 @@ impl Cgroup {
         self.groups().filter_map(room_in).min()
     }
 
-    /// Its own folder, and then its parents'.
+    /// Iterates over the group's own folder and then its ancestors'.
     fn groups(&self) -> impl Iterator<Item = &Path> {
         self.folder.ancestors().take_while(|folder| folder.starts_with(&self.root))
     }
 
-    /// Those of the group and of its parents. A line of `dmem.max` reads
+    /// Returns the dmem limits of the group and its ancestors. A line of `dmem.max` reads
     /// `nvidia/00000000:01:00.0/vidmem 8589934592`, or has `max` for no limit.
     pub fn device_limits(&self) -> Vec<DeviceLimit> {
         let mut limits = Vec::new();
@@ -96,7 +102,7 @@ impl Cgroup {
         limits
     }
 
-    /// How many of its processes the kernel has killed for memory.
+    /// Returns how many of the group's processes the kernel's OOM killer has killed.
     pub fn kills(&self) -> Option<u64> {
         figure(&self.folder, self.files.events, "oom_kill")
     }

@@ -9,13 +9,15 @@ use serde::Serialize;
 
 use super::{GPUS, Host, Patient, in_container, is_wsl, process};
 
-/// CUDA 12.2, which brought a pool's `maxSize`.
+/// The version number of CUDA 12.2, which added a pool's `maxSize`.
 const FIRST_WITH_POOL_LIMITS: i32 = 12020;
 // The smallest screen that has room for every panel.
 const LEAST_COLUMNS: u16 = 80;
 const LEAST_ROWS: u16 = 24;
 const ELF_MAGIC: [u8; 4] = *b"\x7fELF";
 
+/// One line of `doctor`'s output: what was checked, what was found, and advice if that is a
+/// problem.
 #[derive(Serialize)]
 pub struct Check {
     pub check: &'static str,
@@ -24,27 +26,30 @@ pub struct Check {
     pub advice: Option<String>,
 }
 
-/// What came of loading the driver and choosing a GPU. A version is 1000 × major + 10 × minor.
+/// The result of loading the CUDA driver and choosing a GPU, for `doctor`. A version is 1000 ×
+/// major + 10 × minor.
 pub enum DriverFacts {
     NotLoaded { reason: String },
     NoGpu { version: i32, reason: String },
     Ready { version: i32, name: String, uuid: String },
 }
 
-/// What `run` would find.
+/// What `doctor` needs to know about whether `run` can trace a program on this machine.
 pub struct TracerFacts {
-    /// Why it could not make its private folder.
+    /// Why `run` could not create its private folder.
     pub folder_problem: Option<io::Error>,
+    /// Whether another tool has set `CUDA_INJECTION64_PATH`.
     pub is_injection_taken: bool,
-    /// The candidates, the likeliest first.
+    /// The paths where libcupti may be, the likeliest first.
     pub cupti: Vec<PathBuf>,
     pub how_to_install: &'static str,
 }
 
+/// The terminal's size, colour depth and character set, for `doctor`.
 pub struct TerminalFacts {
     pub columns: u16,
     pub rows: u16,
-    /// In words.
+    /// The colour depth, in words.
     pub colours: &'static str,
     pub is_ascii: bool,
     /// The user asked for ASCII, so the locale is not to blame.
@@ -203,7 +208,8 @@ fn screen(facts: Option<TerminalFacts>) -> Check {
     }
 }
 
-/// `tracer` is `None` on a system that cannot trace, and `terminal` where output is not one.
+/// Runs all of `doctor`'s checks. `tracer` is `None` on a system that cannot trace, and `terminal`
+/// is `None` if the output is not a terminal.
 pub fn checks(
     ask_driver: impl FnOnce() -> DriverFacts,
     tracer: Option<TracerFacts>,
@@ -212,7 +218,7 @@ pub fn checks(
     let census = Patient::default().census();
     let card = census.as_ref().and_then(|census| census.gpus.first()?.usable());
     let mut checks = Vec::new();
-    // Choosing a GPU asks NVML, and would hang with it.
+    // Choosing a GPU queries NVML, so it would hang if NVML does.
     if census.is_some() {
         checks.push(driver(ask_driver()));
     }

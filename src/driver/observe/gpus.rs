@@ -1,4 +1,5 @@
-//! NVML. A figure that it lacks is unknown, with the reason, and the rest still works.
+//! Reads GPUs and their processes through NVML. A figure that NVML lacks is reported as unknown,
+//! with the reason, and the rest still works.
 
 use std::sync::OnceLock;
 
@@ -13,10 +14,11 @@ use super::{Host, in_container, is_wsl};
 
 /// `NVML_DEVICE_MIG_ENABLE`.
 const MIG_ENABLED: u32 = 1;
-/// How often a GPU is read again if its use changed while its processes were listed.
+/// How many times a GPU is read again if its used memory changed while its processes were listed.
 const REREADS: usize = 2;
 
-/// A GPU or a MIG instance. An instance has the index of the GPU that it is part of.
+/// NVML's handle for a GPU or MIG instance, with its identifiers. An instance has the index of the
+/// GPU that it is part of.
 struct Known {
     device: Device<'static>,
     index: u32,
@@ -24,10 +26,12 @@ struct Known {
     name: String,
     pci_address: Option<PciAddress>,
     is_instance: bool,
-    /// For an instance, as drivers before 470 named it: `MIG-GPU-<uuid>/<gi>/<ci>`.
+    /// A MIG instance's name as drivers before 470 spelt it: `MIG-GPU-<uuid>/<gi>/<ci>`.
     older_name: Option<String>,
 }
 
+/// A connection to NVML, with the GPUs and MIG instances that it lists. It is empty if NVML did not
+/// start.
 pub struct Gpus {
     known: Vec<Known>,
     pub driver_version: Option<String>,
@@ -35,6 +39,7 @@ pub struct Gpus {
     pub problem: Option<String>,
 }
 
+/// Why NVML could not be initialised.
 #[derive(Debug, thiserror::Error)]
 enum InitError {
     #[error("NVML was not found, so no NVIDIA driver is installed")]
@@ -62,7 +67,8 @@ fn mig_instances(device: &Device<'static>) -> Vec<Device<'static>> {
 
 impl Gpus {
     pub(super) fn open() -> Self {
-        // Devices borrow the library, and shutting it down at exit could hang with it.
+        // The library is static because devices borrow it, and because shutting it down at exit
+        // could hang.
         static NVML: OnceLock<Result<Nvml, InitError>> = OnceLock::new();
         let nvml = match NVML.get_or_init(start_nvml) {
             Ok(nvml) => nvml,
@@ -89,29 +95,31 @@ impl Gpus {
         Self { known, driver_version: nvml.sys_driver_version().ok(), problem }
     }
 
-    /// UUID and name of each GPU and MIG instance, in NVML's order.
+    /// Returns the UUID and name of each GPU and MIG instance, in NVML's order.
     pub fn identities(&self) -> Vec<(String, String)> {
         self.known.iter().map(|known| (known.uuid.clone(), known.name.clone())).collect()
     }
 
-    /// CUDA gives a MIG instance's UUID without NVML's `MIG-` prefix, so only the digits count.
+    /// Finds a device by the digits of its UUID, because CUDA gives a MIG instance's UUID without
+    /// NVML's `MIG-` prefix.
     fn find(&self, uuid: &str) -> Option<&Known> {
         let digits = uuid.get(PREFIX_LENGTH..)?;
         self.known.iter().find(|known| known.uuid.get(PREFIX_LENGTH..) == Some(digits))
     }
 
-    /// The UUID as NVML spells it.
+    /// Returns the UUID as NVML spells it.
     pub fn spelling(&self, uuid: &str) -> Option<&str> {
         self.find(uuid).map(|known| known.uuid.as_str())
     }
 
-    /// The UUID of the MIG instance that has this older name. Any other name stays as it is.
+    /// Converts a MIG instance's legacy name to its UUID. Any other name is returned unchanged.
     pub fn modern_name<'a>(&'a self, name: &'a str) -> &'a str {
         let instance = self.known.iter().find(|known| known.older_name.as_deref() == Some(name));
         instance.map_or(name, |known| &known.uuid)
     }
 
-    /// What a process can mean by a device's ordinal. `uuid` is CUDA's for it, if that is known.
+    /// Returns the GPUs that a process's device ordinal may refer to. `uuid` is CUDA's UUID for the
+    /// device, if known.
     pub fn possible(&self, mut numbering: Numbering, ordinal: u16, uuid: Option<&str>) -> Possible {
         let modern = |setting: String| {
             let entries = setting.split(',').map(|entry| self.modern_name(entry.trim()));
@@ -132,6 +140,7 @@ impl Gpus {
         numbering::possible(&gpus, &numbering, ordinal, uuid)
     }
 
+    /// Returns whether the GPU is in an exclusive compute mode.
     pub fn is_exclusive(&self, uuid: &str) -> bool {
         use nvml_wrapper::enum_wrappers::device::ComputeMode::{ExclusiveProcess, ExclusiveThread};
         self.find(uuid).is_some_and(|known| {
@@ -139,15 +148,18 @@ impl Gpus {
         })
     }
 
-    /// One GPU's figures; listing its processes costs ten times the rest.
+    /// Reads one GPU's figures. Listing its processes costs ten times as much as the rest.
     pub fn read(&self, uuid: &str, with_processes: bool) -> Option<Gpu> {
         self.find(uuid).map(|known| known.read(with_processes))
     }
 
+    /// Reads the used memory of each GPU, without listing processes.
     pub fn used(&self) -> impl Iterator<Item = Option<Bytes>> {
         self.known.iter().map(|known| known.read(false).used)
     }
 
+    /// Reads every GPU and its processes, and adds what the operating system knows about each
+    /// process.
     pub fn census(&self, host: &mut Host) -> Census {
         let mut gpus: Vec<Gpu> = self.known.iter().map(|known| known.read(true)).collect();
         for gpu in &mut gpus {
@@ -181,8 +193,8 @@ impl Known {
         Self { device, index, uuid, name, pci_address, is_instance: false, older_name: None }
     }
 
-    /// Memory that is freed between reading the total and listing the processes would seem to be a
-    /// hidden process's.
+    /// Reads the GPU, and again if its used memory changed meanwhile. Memory freed between reading
+    /// the total and listing the processes would seem to belong to a hidden process.
     fn read(&self, with_processes: bool) -> Gpu {
         let mut gpu = self.read_memory();
         if !with_processes {

@@ -1,4 +1,4 @@
-//! Host memory and processes, through sysinfo.
+//! Reads the host's memory and processes through sysinfo.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -12,29 +12,32 @@ use sysinfo::{
 use super::cgroup::Cgroup;
 use crate::platform::{REPORTS_ADDRESS_SPACE, user_name};
 
-/// The endings by which an argument is known to be a script.
+/// The file extensions by which an argument is recognised as a script.
 const SCRIPTS: [&str; 6] = [".py", ".sh", ".jl", ".R", ".js", ".lua"];
 
+/// Reads the host's memory figures and information about its processes from the operating system.
 pub struct Host {
     system: Option<System>,
-    /// By their numbers. Looking one up may ask a directory server.
+    /// User names, cached by numeric id because a lookup may query a directory server.
     users: FastMap<String, String>,
 }
 
+/// The total and available RAM of the machine, or of a process's cgroup.
 #[derive(Clone, Copy, Debug)]
 pub struct HostMemory {
     pub total: Bytes,
     pub available: Bytes,
-    /// A cgroup's limit is what makes the total.
+    /// Whether `total` is a cgroup's limit rather than the machine's RAM.
     pub in_cgroup: bool,
 }
 
+/// The name, memory and start time of a running process, as the operating system reports them.
 pub struct SeenProcess {
     pub name: String,
-    /// These two are unknown while it exits.
+    /// The resident size. This and `address_space` are unknown while the process exits.
     pub resident: Option<Bytes>,
     pub address_space: Option<Bytes>,
-    /// With the PID, this tells a process from a later one.
+    /// The start time, which tells the process from a later one with the same PID.
     pub started: u64,
 }
 
@@ -44,7 +47,8 @@ impl Default for Host {
     }
 }
 
-/// "python train.py" or "python -m vllm". The other arguments may hold secrets.
+/// Shortens a command line to "python train.py" or "python -m vllm". The other arguments may hold
+/// secrets.
 fn short_command(words: &[OsString]) -> Option<String> {
     let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
     // A process that renames itself puts its whole title in the first word.
@@ -76,8 +80,8 @@ impl Host {
     }
 
     pub fn process(&mut self, pid: u32) -> Option<SeenProcess> {
-        // The kernel drops a process's memory before it closes its files, which takes a GPU's driver
-        // a while, and gives zeros until then.
+        // An exiting process reports zeros: the kernel drops its memory before it closes its files,
+        // and closing the GPU driver's takes a while.
         let known = |size| (size > 0).then_some(Bytes(size));
         self.refreshed(pid).map(|process| SeenProcess {
             name: process.name().to_string_lossy().into(),
@@ -87,7 +91,7 @@ impl Host {
         })
     }
 
-    /// The user and the command of a process that `process` has just seen.
+    /// Returns the user and the short command of a process that `process` has just looked up.
     pub fn identity(&mut self, pid: u32) -> (Option<String>, Option<String>) {
         let process = self.system.as_ref().and_then(|system| system.process(Pid::from_u32(pid)));
         let Some(process) = process else { return (None, None) };
@@ -98,7 +102,7 @@ impl Host {
         (user, short_command(process.cmd()))
     }
 
-    /// Whatever the cgroups allow.
+    /// Returns the whole machine's memory, regardless of cgroup limits.
     pub fn machine_memory(&mut self) -> Option<HostMemory> {
         let system = self.system.as_mut()?;
         system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
@@ -108,7 +112,7 @@ impl Host {
         (!total.is_zero()).then_some(HostMemory { total, available, in_cgroup: false })
     }
 
-    /// What the process can have, within its cgroup's limits.
+    /// Returns the memory that the process can have, within its cgroup's limits.
     pub fn memory(&mut self, pid: u32) -> Option<HostMemory> {
         let machine @ HostMemory { total, available, .. } = self.machine_memory()?;
         let cgroup = self.refreshed(pid).and_then(|process| process.cgroup_limits());

@@ -1,5 +1,5 @@
-//! Read-only sampling: NVML, process maps, host and cgroup limits.
-//! Nothing here makes a CUDA context.
+//! Read-only sampling of NVML, process address maps, and host and cgroup limits. Nothing here
+//! creates a CUDA context.
 
 mod cgroup;
 pub mod doctor;
@@ -25,14 +25,14 @@ pub use patient::Patient;
 pub use sampler::{Sampler, census_changed};
 pub use watcher::Watcher;
 
-/// One NVML session for the process: starting one can take seconds.
+/// The process's one NVML session, which is shared because starting one can take seconds.
 pub static GPUS: LazyLock<Gpus> = LazyLock::new(Gpus::open);
 
 pub fn now() -> Time {
     Time(0) + SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
 }
 
-/// A UUID as NVML and `CUDA_VISIBLE_DEVICES` spell it.
+/// Formats a UUID as NVML and `CUDA_VISIBLE_DEVICES` spell it.
 pub fn uuid_text(uuid: [u8; 16]) -> String {
     let digits = format!("{:032x}", u128::from_be_bytes(uuid));
     let groups = [0..8, 8..12, 12..16, 16..20, 20..32].map(|group| &digits[group]);

@@ -1,12 +1,12 @@
-//! Which of NVML's GPUs a program can mean by a number. By default CUDA counts the fastest first,
-//! and NVML counts by PCI address, so only a UUID is certain.
+//! Maps a program's CUDA device ordinal to NVML's GPUs. By default CUDA numbers the fastest GPU
+//! first, and NVML numbers by PCI address, so only a UUID is certain.
 
 use std::str::FromStr;
 
-/// A UUID begins with `GPU-` or `MIG-`.
+/// The length of the `GPU-` or `MIG-` that begins a UUID.
 pub(super) const PREFIX_LENGTH: usize = "GPU-".len();
 
-/// Domain, bus, device and function.
+/// A GPU's PCI address: its domain, bus, device and function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PciAddress([u32; 4]);
 
@@ -21,13 +21,14 @@ impl FromStr for PciAddress {
     }
 }
 
+/// The UUID and PCI address that identify a GPU or MIG instance.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct GpuName {
     pub uuid: String,
     pub pci_address: Option<PciAddress>,
 }
 
-/// A whole GPU, with its MIG instances if it is partitioned.
+/// A physical GPU, with its MIG instances if it is partitioned.
 pub(super) struct Physical {
     pub name: GpuName,
     pub model: String,
@@ -35,13 +36,15 @@ pub(super) struct Physical {
 }
 
 impl Physical {
-    /// A program runs on an instance, never on the GPU that is partitioned.
+    /// Returns what a program can run on: the MIG instances of a partitioned GPU, or else the GPU
+    /// itself.
     fn usable(&self) -> &[GpuName] {
         if self.instances.is_empty() { std::slice::from_ref(&self.name) } else { &self.instances }
     }
 }
 
-/// A process's `CUDA_VISIBLE_DEVICES` and `CUDA_DEVICE_ORDER`.
+/// A process's `CUDA_VISIBLE_DEVICES` and `CUDA_DEVICE_ORDER`, which decide what its device
+/// ordinals mean.
 #[derive(Clone, Default)]
 pub struct Numbering {
     pub visible: Option<String>,
@@ -57,24 +60,27 @@ impl Numbering {
     }
 }
 
-/// The GPUs or MIG instances that a device may be.
+/// The GPUs or MIG instances that a program's device ordinal may refer to.
 #[derive(Clone, Debug, Default)]
 pub struct Possible {
     pub gpus: Vec<GpuName>,
-    /// It is the first, unless NVML shows the process elsewhere.
+    /// Whether the device can be taken to be the first candidate, unless NVML shows the process
+    /// elsewhere.
     pub is_first_likely: bool,
 }
 
-/// The instance or the GPU whose UUID `is_it`, as what a program can run on.
+/// Finds the MIG instance or GPU whose UUID satisfies `is_wanted`. A partitioned GPU yields its
+/// instances.
 fn named(gpus: &[Physical], is_it: impl Fn(&str) -> bool) -> Option<Vec<GpuName>> {
     let instance = gpus.iter().flat_map(|gpu| &gpu.instances).find(|it| is_it(&it.uuid));
     let whole = || gpus.iter().find(|gpu| is_it(&gpu.name.uuid)).map(|gpu| gpu.usable().to_vec());
     instance.map(|instance| vec![instance.clone()]).or_else(whole)
 }
 
-/// `gpus` are in the order of their PCI addresses. `uuid` is the device's, if the program was seen
-/// to ask for it: the older `cuDeviceGetUuid` gives a MIG instance's parent, and neither gives NVML's
-/// `MIG-` prefix.
+/// Returns the GPUs that a device ordinal may refer to. `gpus` must be in order of PCI address.
+///
+/// `uuid` is the device's UUID, if the program was seen to query it. The older `cuDeviceGetUuid`
+/// gives a MIG instance's parent, and neither version gives NVML's `MIG-` prefix.
 pub(super) fn possible(
     gpus: &[Physical],
     numbering: &Numbering,

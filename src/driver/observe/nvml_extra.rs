@@ -7,11 +7,13 @@ use nvml_wrapper::Device;
 /// `NVML_SUCCESS`.
 const SUCCESS: u32 = 0;
 
-/// Total, used and free. Drivers before 510 have only this call, which counts the driver's own
-/// share as used or leaves it out of the total.
+/// Returns total, used and free memory from the original `nvmlDeviceGetMemoryInfo`. Drivers before
+/// 510 have only this call, which counts the driver's own memory as used or leaves it out of the
+/// total.
 pub fn older_memory_info(device: &Device) -> Option<[Bytes; 3]> {
     let call = device.nvml().lib().nvmlDeviceGetMemoryInfo.as_ref().ok()?;
-    // SAFETY: the handle is a live device's, and the structure is three integers.
+    // SAFETY: the borrow of `device` keeps its handle valid during the call. `memory` is a local
+    // structure of three integers, for which zero is valid.
     let memory = unsafe {
         let mut memory = std::mem::zeroed();
         (call(device.handle(), &mut memory) == SUCCESS).then_some(memory)?
@@ -19,13 +21,14 @@ pub fn older_memory_info(device: &Device) -> Option<[Bytes; 3]> {
     Some([memory.total, memory.used, memory.free].map(Bytes))
 }
 
-/// The numbers of a MIG device's GPU instance and compute instance.
+/// Returns the ids of a MIG device's GPU instance and compute instance.
 pub fn instance_numbers(device: &Device) -> Option<(u32, u32)> {
     let library = device.nvml().lib();
     let of_gpu = library.nvmlDeviceGetGpuInstanceId.as_ref().ok()?;
     let of_compute = library.nvmlDeviceGetComputeInstanceId.as_ref().ok()?;
     let (mut gpu, mut compute) = (0, 0);
-    // SAFETY: the handle is a live device's, and the pointers are to live integers.
+    // SAFETY: the borrow of `device` keeps its handle valid during the calls, and both output
+    // pointers are to local integers that outlive them.
     let results =
         unsafe { [of_gpu(device.handle(), &mut gpu), of_compute(device.handle(), &mut compute)] };
     (results == [SUCCESS; 2]).then_some((gpu, compute))

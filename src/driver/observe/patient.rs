@@ -1,4 +1,4 @@
-//! NVML on a thread of its own, so that a hang there costs its figures and nothing else.
+//! Runs NVML on its own thread, so that a hang in NVML loses only its figures.
 
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::time::Duration;
@@ -7,19 +7,22 @@ use gpumem_core::model::{Census, Gpu};
 
 use super::{GPUS, Host, Numbering, Possible};
 
-/// Without persistence mode NVML takes seconds to start.
+/// How long to wait for an answer. Without persistence mode NVML takes seconds to start.
 const PATIENCE: Duration = Duration::from_secs(3);
 
+/// One query to run on the NVML thread.
 type Job = Box<dyn FnOnce(&mut Host) + Send>;
 
+/// Runs NVML queries on a background thread with a timeout, so that a hung NVML cannot block the
+/// caller.
 #[derive(Default)]
 pub struct Patient {
     jobs: Option<Sender<Job>>,
-    /// Closes when a job that took too long has ended after all.
+    /// A channel that closes when a query that timed out finally ends.
     overdue: Option<Receiver<()>>,
 }
 
-/// If the thread cannot start, the channel closes and every question goes unanswered.
+/// Starts the NVML thread. If it cannot start, the channel closes and every query returns `None`.
 fn start_thread() -> Sender<Job> {
     let (sender, jobs) = mpsc::channel::<Job>();
     let _ = std::thread::Builder::new().spawn(move || {
@@ -40,7 +43,7 @@ impl Patient {
         &mut self,
         question: impl FnOnce(&mut Host) -> T + Send + 'static,
     ) -> Option<T> {
-        // Each question behind a hung one would cost the caller another full wait.
+        // Each query queued behind a hung one would cost the caller another full timeout.
         if self.is_stuck() {
             return None;
         }
@@ -65,7 +68,7 @@ impl Patient {
         self.ask(move |_| GPUS.read(&uuid, with_processes))?
     }
 
-    /// See `Gpus::possible`.
+    /// Calls `NvmlSession::candidates`, and returns no candidates on a timeout.
     pub fn possible(
         &mut self,
         numbering: Numbering,
@@ -75,7 +78,8 @@ impl Patient {
         self.ask(move |_| GPUS.possible(numbering, ordinal, uuid.as_deref())).unwrap_or_default()
     }
 
-    /// `wanted` is the start of a UUID, or a MIG instance's older name.
+    /// Returns the full UUID for `wanted`, which is the start of a UUID or a MIG instance's legacy
+    /// name.
     pub fn uuid_meant_by(&mut self, wanted: &str) -> Option<String> {
         let wanted = wanted.to_owned();
         self.ask(move |_| {

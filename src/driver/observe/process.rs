@@ -5,7 +5,8 @@ use std::path::Path;
 use super::cgroup::{Cgroup, figure};
 pub use crate::platform::{Mapping, MapsError, SPACE, address_limit, maps, own_program};
 
-/// The innermost launcher's variables come first, since a process inherits the outer ones' too.
+/// The variables in which launchers give a process its rank. The innermost launcher's come first,
+/// since a process inherits the outer ones' too.
 const RANK_VARIABLES: [&str; 7] = [
     "RANK",
     "OMPI_COMM_WORLD_RANK",
@@ -16,7 +17,8 @@ const RANK_VARIABLES: [&str; 7] = [
     "JSM_NAMESPACE_RANK",
 ];
 
-/// Whether this process ignores a signal, as `nohup` has it ignore SIGHUP. Only Linux tells.
+/// Returns whether this process ignores a signal, as it does SIGHUP under `nohup`. This is known
+/// only on Linux.
 pub fn is_signal_ignored(number: i32) -> bool {
     let status = std::fs::read("/proc/self/status").unwrap_or_default();
     let status = String::from_utf8_lossy(&status);
@@ -25,17 +27,20 @@ pub fn is_signal_ignored(number: i32) -> bool {
     mask.is_some_and(|mask| mask >> (number - 1) & 1 == 1)
 }
 
-/// A process's number in a distributed job, from the variables that its launcher has set.
+/// Returns a process's rank in a distributed job, from the environment variables that its launcher
+/// set.
 pub fn rank_from(variable: impl Fn(&str) -> Option<String>) -> Option<u32> {
     let number = |name: &str| variable(name)?.parse::<u32>().ok();
     let (slurm, local) = (number("SLURM_PROCID"), number("LOCAL_RANK"));
-    // A batch script and a lone task have `SLURM_PROCID=0` too, and so has all that they start.
+    // A batch script and a lone task also have `SLURM_PROCID=0`, as does everything that they
+    // start.
     let is_one_of_many = slurm.is_some_and(|rank| rank > 0);
     let last_resort = if is_one_of_many { slurm } else { local.or(slurm) };
     RANK_VARIABLES.into_iter().find_map(number).or(last_resort)
 }
 
-/// How many processes the kernel has killed for memory in this one's cgroup, or else on the machine.
+/// Returns how many processes the kernel's OOM killer has killed in this process's cgroup, or else
+/// on the machine.
 pub fn oom_kills(pid: u32) -> Option<u64> {
     let on_machine = || figure(Path::new("/proc"), "vmstat", "oom_kill");
     Cgroup::of(pid).and_then(|cgroup| cgroup.kills()).or_else(on_machine)

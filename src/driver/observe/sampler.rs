@@ -1,4 +1,4 @@
-//! Takes the census cheaply enough for ten times a second.
+//! Samples the GPU inventory cheaply enough to do so ten times a second.
 
 use std::time::Duration;
 
@@ -9,13 +9,16 @@ use super::{GPUS, Host, now};
 
 /// Processes are listed when used memory changes, and otherwise this often.
 const LIST_EVERY: Duration = Duration::from_secs(2);
-/// The host's memory changes all the time, so a GPU that shares it is read by the clock.
+/// How often a GPU that shares the host's memory is read. That memory changes all the time, so a
+/// change cannot be the trigger.
 const HOST_EVERY: Duration = Duration::from_millis(500);
 
 pub fn census_changed(before: &Census, after: &Census) -> bool {
     before.gpus != after.gpus || before.problem != after.problem
 }
 
+/// Polls NVML for the machine's GPUs and processes, and reports the inventory only when it has
+/// changed.
 #[derive(Default)]
 pub struct Sampler {
     host: Host,
@@ -23,7 +26,7 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    /// The census, if it differs from the last.
+    /// Returns the inventory, if it differs from the last one.
     pub fn sample(&mut self) -> Option<Census> {
         let is_current = |last: &Census| {
             if last.gpus.iter().any(Gpu::shares_host_memory) {
@@ -37,7 +40,7 @@ impl Sampler {
         let mut census = GPUS.census(&mut self.host);
         add_host_budget(&mut census, &mut self.host);
         let has_changed = self.last.as_ref().is_none_or(|last| census_changed(last, &census));
-        // Kept even if it is the same, because its time says when the next listing is due.
+        // An unchanged inventory is stored too, because its time says when the next listing is due.
         self.last = Some(census.clone());
         has_changed.then_some(census)
     }

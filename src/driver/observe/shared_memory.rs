@@ -1,17 +1,17 @@
-//! GPUs that have no memory of their own, such as GB10 (DGX Spark), and take the host's.
+//! Integrated GPUs, such as GB10 (DGX Spark), which have no memory of their own and use the host's.
 
 use gpumem_core::model::{Bytes, Census, GIB};
 
 use super::Host;
 
-/// The sandbox leaves one part in this many of the machine's memory alone, and at least the least.
+/// The sandbox leaves the machine's memory divided by this untouched, and at least `MIN_MARGIN`.
 const MARGIN_PARTS: u64 = 16;
 const LEAST_MARGIN: Bytes = GIB;
 
 const NOTE: &str = "Shared with the host: used and free are of the machine's RAM (MemAvailable).";
 
-/// Gives each such GPU the machine's figures, for display. They count every process's host memory
-/// too, so they must not go into an account of who holds a GPU.
+/// Gives each integrated GPU the machine's RAM figures, for display. They include every process's
+/// host memory, so they must not be used in a `GpuAccount`.
 pub fn add_host_budget(census: &mut Census, host: &mut Host) {
     for gpu in census.gpus.iter_mut().filter(|gpu| gpu.shares_host_memory()) {
         // A cgroup's limit does not apply to CUDA's memory.
@@ -24,8 +24,8 @@ pub fn add_host_budget(census: &mut Census, host: &mut Host) {
     }
 }
 
-/// What may still be allocated beside such a GPU, whose exhaustion can freeze the machine. It is
-/// nothing where the machine's figures cannot be read.
+/// Returns how much may still be allocated on a machine with an integrated GPU, where running out
+/// can freeze the machine. It is zero if the machine's figures cannot be read.
 pub fn room_above_margin(host: &mut Host) -> Bytes {
     host.machine_memory().map_or(Bytes::ZERO, |memory| room(memory.total, memory.available))
 }

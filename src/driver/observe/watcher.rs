@@ -1,4 +1,4 @@
-//! Follows one process from outside.
+//! Samples one running process from outside, through /proc and NVML.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,10 +13,11 @@ use super::{Host, now};
 
 /// Maps are read when the process's size changes, but no more often than this.
 const MAPS_INTERVAL: Duration = Duration::from_millis(900);
-/// An inaccessible range this large is put down to CUDA. The C library's own, such as a thread's
-/// 64 MiB arena, are smaller.
+/// An inaccessible range of at least this size is attributed to CUDA. The C library's own, such as
+/// a thread's 64 MiB arena, are smaller.
 const SMALLEST_CUDA_RANGE: Bytes = Bytes::mib(128);
 
+/// What a range of a process's address map probably holds, inferred from its path and permissions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
 enum Sort {
     #[strum(to_string = "heap")]
@@ -39,7 +40,7 @@ enum Sort {
     Files,
 }
 
-/// What a mapping is likely to be. The kernel does not say, so all of this is inferred.
+/// Infers what a mapping holds, since the kernel does not say.
 fn guess(mapping: &Mapping, uses_cuda: bool) -> Sort {
     match mapping.path.as_str() {
         "[heap]" => Sort::Heap,
@@ -56,7 +57,7 @@ fn guess(mapping: &Mapping, uses_cuda: bool) -> Sort {
     }
 }
 
-/// Names each mapping, and joins neighbours of the same sort.
+/// Classifies each mapping, and merges adjacent ones of the same kind.
 fn describe_ranges(mappings: &[Mapping]) -> Vec<(Extent, Sort)> {
     let uses_cuda = mappings.iter().any(|mapping| mapping.path.contains("/libcuda.so"));
     let mut ranges: Vec<(Extent, Sort)> = Vec::new();
@@ -72,13 +73,14 @@ fn describe_ranges(mappings: &[Mapping]) -> Vec<(Extent, Sort)> {
     ranges
 }
 
-/// When the maps were last read, and how large the process was then.
+/// When a watched process's address map was last read, and its virtual size at that time.
 #[derive(Clone, Copy)]
 struct MapsRead {
     time: Time,
     address_space: Option<Bytes>,
 }
 
+/// The error for a PID that cannot be watched because no such process is visible.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "there is no process {pid} here; in a container, NVML's PIDs are the host's and differ from \
@@ -88,14 +90,16 @@ pub struct NoSuchProcess {
     pid: u32,
 }
 
+/// Samples one running process from outside, and turns its address map and memory figures into a
+/// track's records.
 pub struct Watcher {
     pub pid: u32,
-    /// Tells the process from a later one with the same PID.
+    /// The process's start time, which tells it from a later process with the same PID.
     started: u64,
     journal: Journal,
     ranges: Mirror<(Extent, Sort)>,
     maps_read: Option<MapsRead>,
-    /// The figures that are read only with the maps.
+    /// The figures that are refreshed only when the address map is read.
     slow: Reading,
 }
 
@@ -128,11 +132,12 @@ impl Watcher {
         self.journal.info().ended.is_some()
     }
 
+    /// Takes one sample of the process, and returns the records that it produced.
     pub fn sample(&mut self, census: &Census, host: &mut Host) -> Vec<Record> {
         self.journal.now = now();
         match host.process(self.pid).filter(|seen| seen.started == self.started) {
             None => self.journal.revise(|info| info.ended = Some(Ending::Gone)),
-            // It is exiting, and its empty map would read as everything having been freed.
+            // The process is exiting, and its empty map would read as everything having been freed.
             Some(seen) if seen.resident.is_none() && self.maps_read.is_some() => {}
             Some(seen) => {
                 let time = self.journal.now;
@@ -168,7 +173,7 @@ impl Watcher {
         reading.device_free = gpu.free;
         reading.device_total = gpu.usable();
         if gpu.shares_host_memory() {
-            // What the host takes is no GPU process's, so it comes off the total.
+            // Memory that the host uses belongs to no GPU process, so it is left out of the total.
             reading.device_used =
                 gpu.processes.as_ref().and_then(|all| all.iter().map(|it| it.device).sum());
             reading.device_total =

@@ -11,7 +11,8 @@ use procfs::{FromBufRead, ProcError};
 use super::mapping::{Mapping, MapsError, SPACE};
 use crate::{DriverError, Result};
 
-/// procfs alone gives up on the whole map at one path that is not UTF-8.
+/// Reads /proc/PID/maps with lossy decoding, because procfs would fail on the whole map at one path
+/// that is not UTF-8.
 fn read_maps(pid: u32) -> Result<MemoryMaps, ProcError> {
     let bytes = std::fs::read(format!("/proc/{pid}/maps"))?;
     MemoryMaps::from_buf_read(String::from_utf8_lossy(&bytes).as_bytes())
@@ -24,7 +25,7 @@ pub fn maps(pid: u32) -> Result<Vec<Mapping>, MapsError> {
         other => MapsError::Unreadable(other.to_string()),
     })?;
     let access = MMPermissions::READ | MMPermissions::WRITE | MMPermissions::EXECUTE;
-    // [vsyscall] is listed too, though it lies in the kernel's addresses.
+    // [vsyscall] is listed too, though it lies in the kernel's part of the address space.
     let mappings = maps.into_iter().filter(|map| map.address.1 <= SPACE.0).map(|map| Mapping {
         extent: Extent::between(Address(map.address.0), Address(map.address.1)),
         inaccessible: !map.perms.intersects(access),
@@ -39,6 +40,7 @@ pub fn maps(pid: u32) -> Result<Vec<Mapping>, MapsError> {
     Ok(mappings.collect())
 }
 
+/// Returns a process's soft `RLIMIT_AS`, or `None` if it is unlimited or unreadable.
 pub fn address_limit(pid: u32) -> Option<Bytes> {
     match Process::new(pid as i32).ok()?.limits().ok()?.max_address_space.soft_limit {
         LimitValue::Value(limit) => Some(Bytes(limit)),
@@ -46,11 +48,11 @@ pub fn address_limit(pid: u32) -> Option<Bytes> {
     }
 }
 
-/// Takes a name that says whose process this is, and dies with that one.
+/// Names this process `gpumem-worker`, and has the kernel kill it when its parent dies.
 pub fn belong_to(parent: u32) -> io::Result<()> {
-    // It is started as /proc/self/exe, and monitors would list it as `exe`.
+    // The worker is started as /proc/self/exe, so process monitors would list it as `exe`.
     nix::sys::prctl::set_name(c"gpumem-worker")?;
-    // End of input covers an idle worker; the signal covers one that is inside a call.
+    // An idle worker exits at the end of its input; the signal covers one that is inside a call.
     nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
     if std::os::unix::process::parent_id() != parent {
         return Err(io::Error::other("the parent has already gone"));
@@ -58,7 +60,7 @@ pub fn belong_to(parent: u32) -> io::Result<()> {
     Ok(())
 }
 
-/// Only the soft limit, so that it can be raised again.
+/// Sets this process's `RLIMIT_AS`. Only the soft limit changes, so that it can be raised again.
 pub fn limit_addresses(limit: Bytes) -> Result<()> {
     use nix::sys::resource::{Resource, getrlimit, setrlimit};
     getrlimit(Resource::RLIMIT_AS)
@@ -70,7 +72,8 @@ pub fn limit_addresses(limit: Bytes) -> Result<()> {
         })
 }
 
-/// A child inherits the personality of the thread that starts it. The error is a whole message.
+/// Runs `spawn` with ASLR turned off for the children that it starts, which inherit the calling
+/// thread's personality. The error is a complete message.
 pub fn without_aslr<T>(spawn: impl FnOnce() -> T) -> Result<T, String> {
     let denied = |error| format!("this system does not let a process turn ASLR off: {error}");
     let usual = personality::get().map_err(denied)?;
@@ -80,7 +83,8 @@ pub fn without_aslr<T>(spawn: impl FnOnce() -> T) -> Result<T, String> {
     Ok(spawned)
 }
 
-/// The path of this program's file, which works even after an upgrade has replaced the file.
+/// Returns a path to this program's executable that works even after an upgrade has replaced the
+/// file.
 pub fn own_program() -> io::Result<PathBuf> {
     Ok("/proc/self/exe".into())
 }

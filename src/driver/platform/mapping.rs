@@ -2,20 +2,21 @@
 
 use gpumem_core::model::{Bytes, Extent};
 
-/// User addresses on Linux, unless a program asks for more.
+/// The size of a process's user address space on Linux, unless the program asks for more.
 pub const SPACE: Bytes = Bytes(if cfg!(target_arch = "aarch64") { 1 << 48 } else { 1 << 47 });
 
 /// One line of a process's /proc/PID/maps.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mapping {
     pub extent: Extent,
-    /// No access from the host: device memory, or a bare reservation.
+    /// The host cannot access the range (`PROT_NONE`), so it is device memory or a bare
+    /// reservation.
     pub inaccessible: bool,
     pub shared: bool,
     pub path: String,
 }
 
-/// Why a process's map cannot be read.
+/// Why a process's address map cannot be read.
 #[derive(Debug, thiserror::Error)]
 pub enum MapsError {
     #[error("it belongs to another user")]

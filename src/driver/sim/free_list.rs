@@ -1,4 +1,4 @@
-//! A pool's free addresses, and which of its chunks have memory behind them.
+//! A simulated pool's free address ranges, and which of its chunks are backed by memory.
 
 use std::collections::BTreeSet;
 
@@ -7,21 +7,25 @@ use gpumem_core::model::{Address, Bytes, Extent};
 use super::holes::{Holes, Serial};
 use crate::ExtentSet;
 
-/// Holes with memory behind all of them are kept apart from the rest, because a pool tries them
-/// first. The two kinds merge only in `gather`.
+/// The free address ranges (holes) of a simulated pool, and which of its chunks are backed by
+/// memory.
+///
+/// Fully backed holes are kept apart from the rest, because a pool tries them first. The two kinds
+/// merge only in `merge_adjacent`.
 #[derive(Default)]
 pub struct FreeList {
     chunk: Bytes,
     backed: Holes,
     unbacked: Holes,
-    /// Whole chunks.
+    /// The addresses that are backed by memory, in whole chunks.
     mapped: ExtentSet,
     /// The mapped chunks that lie wholly in a hole.
     idle: ExtentSet,
-    /// Where backed holes have started since the last gathering. No other touches an unbacked one.
+    /// The starts of the backed holes added since the last `merge_adjacent`. No other backed hole
+    /// touches an unbacked one.
     recent: BTreeSet<Address>,
-    /// Added to a backed hole's serial, this places it among the unbacked: as of the last
-    /// gathering, it is newer than all of those.
+    /// The offset that converts a backed hole's serial to one among the unbacked holes. As of the
+    /// last `merge_adjacent`, it makes the hole newer than all of those.
     head_start: Serial,
 }
 
@@ -29,7 +33,7 @@ fn total(runs: &[Extent]) -> Bytes {
     runs.iter().map(|run| run.size).sum()
 }
 
-/// Up to `wanted` bytes from these runs in turn, each from its top.
+/// Selects up to `wanted` bytes from these ranges in turn, each from its high end.
 fn draw(runs: impl IntoIterator<Item = Extent>, mut wanted: Bytes) -> Vec<Extent> {
     let mut drawn = Vec::new();
     for run in runs {
@@ -52,7 +56,7 @@ impl FreeList {
         self.mapped.size()
     }
 
-    /// Takes back addresses that have memory behind them.
+    /// Adds a freed range that is backed by memory.
     pub fn give(&mut self, part: Extent) {
         let hole = self.backed.give(part);
         self.recent.insert(hole.start);
@@ -69,7 +73,7 @@ impl FreeList {
         Some(block.start)
     }
 
-    /// `part` has joined `hole`, which may leave chunks around it idle.
+    /// Marks the chunks that became idle when `part` merged into `hole`.
     fn note_idle(&mut self, part: Extent, hole: Extent) {
         let chunks = part.widened(self.chunk).overlap(hole.narrowed(self.chunk));
         for run in self.mapped.present_in(chunks) {
@@ -77,7 +81,7 @@ impl FreeList {
         }
     }
 
-    /// Counts the backed hole around `address`, if there is one, as unbacked.
+    /// Moves the backed hole that contains `address`, if there is one, to the unbacked list.
     fn demote(&mut self, address: Address) {
         let Some(hole) = self.backed.around(address) else { return };
         let serial = self.head_start + self.backed.serial_of(hole);
@@ -86,7 +90,7 @@ impl FreeList {
         self.note_idle(hole, merged);
     }
 
-    /// Merges the holes of both kinds that touch.
+    /// Merges backed holes into the unbacked holes that they touch.
     fn gather(&mut self) {
         self.head_start = self.unbacked.pass_over(&self.backed);
         let recent = std::mem::take(&mut self.recent);
@@ -99,7 +103,7 @@ impl FreeList {
         }
     }
 
-    /// Among all holes. It counts as unbacked afterwards.
+    /// Returns the best fit among all holes, after moving it to the unbacked list if necessary.
     fn best_fit(&mut self, size: Bytes) -> Option<Extent> {
         if let Some(hole) = self.backed.best_fit(size) {
             let rank = (hole.size, self.head_start + self.backed.serial_of(hole));
@@ -111,8 +115,8 @@ impl FreeList {
         self.unbacked.best_fit(size)
     }
 
-    /// Takes the best fit among all holes, and backs it. `grant` is told how much new memory that
-    /// needs. If it gives less, the request fails and the pool keeps what it got.
+    /// Takes the best fit among all holes, and backs it with memory. `grant` is told how much new
+    /// memory that needs. If it grants less, the request fails and the pool keeps what it got.
     pub fn take_any(&mut self, size: Bytes, grant: impl FnOnce(Bytes) -> Bytes) -> Option<Extent> {
         self.gather();
         let hole = self.best_fit(size)?;
@@ -139,8 +143,8 @@ impl FreeList {
         }
     }
 
-    /// Moves the highest idle chunks behind a block, and then adds new ones.
-    /// Says whether that was enough.
+    /// Backs a block with memory, first by remapping the highest idle chunks and then with new
+    /// ones. Returns whether that was enough.
     fn back(&mut self, block: Extent, grant: impl FnOnce(Bytes) -> Bytes) -> bool {
         let missing = self.mapped.missing_from(block.widened(self.chunk));
         let needed = total(&missing);

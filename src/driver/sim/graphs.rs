@@ -1,4 +1,5 @@
-//! Graph memory: one window for good, memory at launch, and release only by a trim.
+//! Simulates CUDA graph memory. Its address range is reserved once and never released, memory is
+//! committed at launch, and only a trim releases it.
 
 use gpumem_core::model::{Address, Bytes, Extent};
 
@@ -14,7 +15,7 @@ impl Simulator {
         }
         let rules = self.profile.pool_rules();
         if self.graphs.free.is_none() {
-            // The first node reserves a full window, whatever its `maxSize`.
+            // The first allocation node reserves a full-size address range, whatever its `maxSize`.
             let full = rules.window(Bytes::ZERO, self.profile.constants.total);
             self.graphs.free = Some(Holes::of(self.space.window(full)?));
         }
@@ -33,7 +34,7 @@ impl Simulator {
         let share = self.graphs.by_stream.get(&stream).map_or(Bytes::ZERO, |share| share.size);
         let needed = in_use + size.beyond(share);
         self.make_room(needed.beyond(self.graphs.committed));
-        // Making room may have trimmed the graphs' own memory, so the shortfall is taken afresh.
+        // `make_room` may have trimmed the graphs' own memory, so the shortfall is computed again.
         let room = self.available().round_down(self.profile.constants.pool_chunk);
         let growth = needed.beyond(self.graphs.committed).min(room);
         self.commit(growth)?;

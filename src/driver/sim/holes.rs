@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpumem_core::model::{Address, Bytes, Extent};
 
-/// Of two holes, the one with the lower is the older.
+/// A hole's place in the order of creation. Of two holes, the one with the lower serial is the
+/// older.
 pub type Serial = i64;
 
-/// The order of the fields is the order of preference.
+/// A free address range in a `BestFitList`. The fields are in the order in which they decide which
+/// hole is preferred.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Hole {
     size: Bytes,
@@ -23,14 +25,16 @@ impl Hole {
     }
 }
 
+/// A best-fit free list of address ranges (holes). Among holes of equal size the oldest wins, as in
+/// the CUDA driver.
 #[derive(Default)]
 pub struct Holes {
     by_address: BTreeMap<Address, Hole>,
     by_size: BTreeSet<Hole>,
-    /// The lowest and the highest that were handed out.
+    /// This and `last_serial` are the lowest and highest serials assigned so far.
     first_serial: Serial,
     last_serial: Serial,
-    /// Whether the higher serial is the older instead.
+    /// Whether the age order is reversed, so that the higher serial is the older.
     is_reversed: bool,
 }
 
@@ -45,13 +49,13 @@ impl Holes {
         self.by_address.is_empty()
     }
 
-    /// Oldest first.
+    /// Returns every hole, oldest first.
     #[cfg(test)]
     pub fn all(&self) -> Vec<Extent> {
         self.oldest_first(self.by_size.iter().collect())
     }
 
-    /// Those that overlap any of `extents`, oldest first.
+    /// Returns the holes that overlap any of `extents`, oldest first.
     pub fn overlapping(&self, extents: impl Iterator<Item = Extent>) -> Vec<Extent> {
         let under = |extent: Extent| {
             let below = self.by_address.range(..extent.end()).rev().map(|(_, hole)| hole);
@@ -69,7 +73,7 @@ impl Holes {
         holes.into_iter().map(Hole::extent).collect()
     }
 
-    /// Makes the newest hole the oldest, and so on.
+    /// Reverses the age order of the holes.
     pub fn reverse(&mut self) {
         self.is_reversed = !self.is_reversed;
     }
@@ -79,25 +83,25 @@ impl Holes {
         Some(hole.extent()).filter(|hole| hole.contains(address))
     }
 
-    /// Whether a hole lies right before or after `extent`.
+    /// Returns whether a hole lies directly before or after `extent`.
     pub fn adjoins(&self, extent: Extent) -> bool {
         self.around(extent.start.back(Bytes(1))).is_some() || self.around(extent.end()).is_some()
     }
 
-    /// `hole` must be one of these.
+    /// Returns the serial of `hole`, which must be in this list.
     pub fn serial_of(&self, hole: Extent) -> Serial {
         self.by_address[&hole.start].serial
     }
 
-    /// Leaves out as many serials as `other` has used, so that its holes can be given later and
-    /// keep their order. Returns what must be added to theirs.
+    /// Skips as many serials as `other` has used, so that its holes can be inserted later and keep
+    /// their order. Returns the offset to add to their serials.
     pub fn pass_over(&mut self, other: &Self) -> Serial {
         let offset = self.last_serial;
         self.last_serial += other.last_serial;
         offset
     }
 
-    /// The oldest of the smallest holes that have at least `size`.
+    /// Returns the oldest of the smallest holes that have at least `size`.
     fn first_from(&self, size: Bytes) -> Option<&Hole> {
         let least = Hole { size, serial: Serial::MIN, offset: Bytes::ZERO, start: Address::NULL };
         let first = self.by_size.range(least..).next()?;
@@ -107,7 +111,7 @@ impl Holes {
         Some(first)
     }
 
-    /// The next in the order of preference.
+    /// Returns the hole that follows `hole` in the order of preference.
     fn after(&self, hole: &Hole) -> Option<&Hole> {
         let neighbour = if self.is_reversed {
             self.by_size.range(..hole).next_back()
@@ -118,7 +122,7 @@ impl Holes {
         equal.or_else(|| self.first_from(hole.size + Bytes(1)))
     }
 
-    /// The holes that are large enough, best first.
+    /// Iterates over the holes that are large enough, best first.
     pub fn fits(&self, size: Bytes) -> impl Iterator<Item = Extent> {
         std::iter::successors(self.first_from(size), |hole| self.after(hole)).map(Hole::extent)
     }
@@ -127,7 +131,7 @@ impl Holes {
         self.first_from(size).map(Hole::extent)
     }
 
-    /// Takes `size` from the low end of a hole that `best_fit` gave.
+    /// Takes `size` from the low end of a hole that `best_fit` returned.
     pub fn take(&mut self, hole: Extent, size: Bytes) -> Address {
         self.remove(hole.start);
         self.insert(Extent::between(hole.start + size, hole.end()));
@@ -146,7 +150,8 @@ impl Holes {
         Some(hole.size)
     }
 
-    /// Leaves only these parts of a hole. They take its place in the order, the lowest as the oldest.
+    /// Replaces a hole with these parts of it. They keep its place in the age order, with the
+    /// lowest as the oldest.
     pub fn cut_down(&mut self, hole: Extent, parts: &[Extent]) {
         let Hole { serial, offset, .. } = self.by_address[&hole.start];
         self.remove(hole.start);
@@ -180,11 +185,12 @@ impl Holes {
         }
     }
 
+    /// Adds a hole, merges it with its neighbours, and returns the merged hole.
     pub fn give(&mut self, extent: Extent) -> Extent {
         self.give_within(extent, Extent::EVERYWHERE)
     }
 
-    /// As `give`, with a serial that `pass_over` has left out.
+    /// Adds and merges a hole, using a serial that `reserve_serials_for` skipped.
     pub fn give_as_of(&mut self, extent: Extent, serial: Serial) -> Extent {
         let hole = self.absorb_neighbours(extent, Extent::EVERYWHERE);
         self.insert_as_of(hole, serial, Bytes::ZERO);

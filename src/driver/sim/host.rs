@@ -1,4 +1,4 @@
-//! Pageable, pinned and managed memory, and copies.
+//! Simulates pageable, pinned and managed memory, and copies.
 
 use gpumem_core::model::{Address, Bytes, Extent, KIB};
 
@@ -50,7 +50,7 @@ impl Simulator {
         if self.pinned + more > ceiling { Err(DriverError::OUT_OF_MEMORY) } else { Ok(()) }
     }
 
-    /// Pinned memory is resident at once.
+    /// Page-locks a buffer, which makes all of it resident at once.
     fn lock(&mut self, address: Address, sort: Sort) -> Result<()> {
         let free = self.free();
         let buffer = self.host.get_mut(&address).ok_or(DriverError::INVALID_VALUE)?;
@@ -130,7 +130,7 @@ impl Simulator {
         Ok(())
     }
 
-    /// A copy cannot use the parts of a reservation that have no memory behind them.
+    /// Fails if a copy would use a part of a reservation that has no memory mapped.
     fn check_mapped(&self, extent: Extent) -> Result<()> {
         let mapped: Bytes =
             self.mapped_in(extent).iter().map(|mapping| mapping.overlap(extent).size).sum();

@@ -1,4 +1,5 @@
-//! What NVML and the kernel would show of the simulated process.
+//! Implements `Machine` for the simulator: what NVML and the kernel would show of the simulated
+//! process.
 
 use std::time::Duration;
 
@@ -78,7 +79,8 @@ impl Machine for Simulator {
         Ok(())
     }
 
-    /// It pays for a context of its own, and cannot take idle memory from our pools.
+    /// The second process needs memory for its own context, and cannot reclaim idle memory from our
+    /// pools.
     fn start_other(&mut self, size: Bytes) -> Result<Handle> {
         let constants = self.profile.constants;
         let held = constants.context_device + size.round_up(PAGE);

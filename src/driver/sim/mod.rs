@@ -1,4 +1,5 @@
-//! A model of the driver's mechanisms, with a card's constants in a profile, on a virtual clock.
+//! A simulator of the CUDA driver's memory management. It takes a GPU's constants from a profile,
+//! and runs on a virtual clock.
 
 mod free_list;
 mod graphs;
@@ -25,9 +26,11 @@ use self::space::Space;
 use self::state::{Graphs, HostBuffer, Plain, Pool, PoolIndex};
 use crate::{Call, Driver, DriverError, Handle, PAGE, Result};
 
-/// What a call takes when it does no real work.
+/// The simulated duration of a call that does no real work.
 const CALL_TIME: Duration = Duration::from_micros(20);
 
+/// How far the simulated process has initialised CUDA: not at all, through `cuInit`, or with a
+/// context.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Stage {
     Started,
@@ -35,6 +38,8 @@ enum Stage {
     HasContext,
 }
 
+/// A simulated CUDA driver and GPU, which answers the same calls as a real one and runs on a
+/// virtual clock.
 pub struct Simulator {
     profile: Profile,
     stage: Stage,
@@ -47,29 +52,29 @@ pub struct Simulator {
     pools: BTreeMap<Handle, Pool>,
     pool_index: PoolIndex,
     default_pool: Option<Handle>,
-    /// When each stream runs out of work.
+    /// The time at which each stream finishes its queued work.
     streams: BTreeMap<Handle, Time>,
-    /// When the last of them does.
+    /// The time at which the last stream finishes.
     all_idle_at: Time,
     turns: BTreeMap<Handle, Turn>,
-    /// When each event's stream reaches it.
+    /// The time at which each event's stream reaches it.
     events: BTreeMap<Handle, Time>,
     graphs: Graphs,
     reservations: BTreeMap<Address, Bytes>,
     mappings: BTreeMap<Address, Bytes>,
     host: BTreeMap<Address, HostBuffer>,
-    /// Of all host buffers together.
+    /// The resident memory of all host buffers together.
     resident: Bytes,
     pinned: Bytes,
     /// The device memory that each other process holds.
     others: BTreeMap<Handle, Bytes>,
-    /// The first copy of managed memory costs device memory, once.
+    /// Whether managed memory has been copied yet. The first such copy costs device memory.
     has_migrated: bool,
     last_handle: u64,
 }
 
 impl Simulator {
-    /// `seed` lays out the address space; without one, ASLR is off.
+    /// Creates a simulator. `seed` randomises the address space layout; without one, ASLR is off.
     pub fn new(profile: Profile, seed: Option<u64>) -> Self {
         Self {
             space: Space::new(&profile.constants, seed),
@@ -103,6 +108,7 @@ impl Simulator {
         Handle(self.last_handle)
     }
 
+    /// Advances the clock by time spent inside a driver call.
     fn spend(&mut self, duration: Duration) {
         self.now = self.now + duration;
         self.call_time = self.call_time.saturating_add(duration);
@@ -118,13 +124,13 @@ impl Simulator {
         self.profile.constants.total.beyond(self.used)
     }
 
-    /// The last page is never handed out.
+    /// Returns the device memory that can be allocated, which excludes the last free page.
     fn available(&self) -> Bytes {
         self.free().beyond(PAGE)
     }
 
-    /// When the card is short, the driver takes idle chunks from pools and graphs, but not frees
-    /// that await a synchronise.
+    /// Reclaims idle chunks from pools and graphs if `size` does not fit, as the driver does. Frees
+    /// that await a synchronise are not reclaimed.
     fn make_room(&mut self, size: Bytes) {
         if size > self.available() {
             self.reclaim_idle_chunks();
@@ -209,7 +215,7 @@ impl Driver for Simulator {
         if call.function().is_some() {
             self.spend(CALL_TIME);
         }
-        // The result of a call that returns no address, handle or figure.
+        // Maps the result of a call that returns no address, handle or number.
         let nothing = |()| 0;
         match call {
             Call::Init => self.init().map(nothing),

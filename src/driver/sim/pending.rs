@@ -1,4 +1,5 @@
-//! A pool's frees that have not joined its free list, stream by stream.
+//! A simulated pool's stream-ordered frees that have not reached its free list yet, kept for each
+//! stream.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -8,24 +9,25 @@ use rangemap::RangeMap;
 use super::free_list::FreeList;
 use super::holes::Holes;
 
-/// A stream's place in the order in which streams first used any pool, which is how the driver
-/// goes through them.
+/// A stream's place in the order in which streams first used any pool. The driver visits streams in
+/// this order.
 pub type Turn = usize;
 
-/// One stream's frees.
+/// The frees that are pending on one stream in one simulated pool.
 #[derive(Default)]
 struct Queue {
     holes: Holes,
-    /// When the latest free of each address runs.
+    /// The time at which the latest free of each address completes.
     runs_at: RangeMap<Address, Time>,
-    /// Those not yet handed over, with when they run, which is in order. Some may have been reused.
+    /// The frees not yet moved to the free list, in order of their completion times. Some may have
+    /// been reused.
     frees: VecDeque<(Time, Extent)>,
-    /// As `Pending::is_flipped` was when `holes` was last brought into its order.
+    /// The value of `PoolPendingFrees::is_flipped` when `holes` was last brought into that order.
     is_flipped: bool,
 }
 
 impl Queue {
-    /// Until then, every one of them waits behind a kernel.
+    /// Returns when the first free completes. Until then, all of them wait behind a kernel.
     fn first_runs_at(&self) -> Time {
         self.frees.front().map_or(Time(0), |&(time, _)| time)
     }
@@ -34,6 +36,7 @@ impl Queue {
         self.frees.partition_point(|&(time, _)| time <= now)
     }
 
+    /// Reverses the age order of the holes if it does not match `is_flipped`.
     fn follow(&mut self, is_flipped: bool) {
         if std::mem::replace(&mut self.is_flipped, is_flipped) != is_flipped {
             self.holes.reverse();
@@ -45,10 +48,10 @@ impl Queue {
         frees.map(move |(free, _)| Extent::between(free.start, free.end).overlap(hole))
     }
 
-    /// Moves the frees that have run by `now` to `free`, oldest hole first.
+    /// Moves the frees that have completed by `now` to `free`, oldest hole first.
     fn hand_over(&mut self, free: &mut FreeList, now: Time) {
         let have_run = self.frees.drain(..self.count_run_by(now)).map(|(_, block)| block);
-        // Neighbouring frees have merged, so one hole may have parts of both kinds.
+        // Adjacent frees have merged, so one hole may have both completed and waiting parts.
         for hole in self.holes.overlapping(have_run) {
             let waiting = coalesce(self.waiting_in(hole, now));
             self.holes.cut_down(hole, &waiting);
@@ -59,11 +62,13 @@ impl Queue {
         }
     }
 
-    /// What another stream may have: the best fit among the frees that have run by `now`.
+    /// Allocates for another stream, from the best fit among the frees that have completed by
+    /// `now`.
     fn take_finished(&mut self, size: Bytes, now: Time) -> Option<Address> {
         let serves =
             |&hole: &Extent| hole.size >= size && self.waiting_in(hole, now).next().is_none();
-        // If few have run, it is quicker to go through those than through all that would fit.
+        // If few frees have completed, it is quicker to search those than all the holes that would
+        // fit.
         let count = self.count_run_by(now);
         let mut fits = self.holes.fits(size);
         let mut found = fits.by_ref().take(count).find(serves);
@@ -76,15 +81,17 @@ impl Queue {
     }
 }
 
+/// The `cuMemFreeAsync` calls of a simulated pool whose memory has not reached its free list yet,
+/// grouped by stream.
 #[derive(Default)]
 pub struct Pending {
-    /// None is empty.
+    /// The pending frees of each stream that has any.
     queues: BTreeMap<Turn, Queue>,
-    /// Each queue is in one of these: those with a free that was seen to have run, and the others
-    /// by when their first will.
+    /// The streams with a free that is known to have completed. Every other stream with a queue is
+    /// in `unstarted`, ordered by when its first free completes.
     started: BTreeSet<Turn>,
     unstarted: BTreeSet<(Time, Turn)>,
-    /// Changes whenever all queues are reversed. Each follows when it is next used.
+    /// Toggled to reverse the age order of all queues. Each queue catches up when it is next used.
     is_flipped: bool,
 }
 
@@ -97,7 +104,7 @@ impl Pending {
         self.queues.contains_key(&stream)
     }
 
-    /// Changes a stream's queue, and files it anew.
+    /// Changes a stream's queue, and updates `started` and `unstarted` to match.
     fn edit<T>(&mut self, stream: Turn, change: impl FnOnce(&mut Queue) -> T) -> T {
         let queue = self.queues.entry(stream).or_default();
         self.started.remove(&stream);
@@ -125,8 +132,8 @@ impl Pending {
         self.started.extend(due.map(|(_, stream)| stream));
     }
 
-    /// Moves the frees that have run, on one stream or on all, to the free list. That goes through
-    /// a stream's holes from the newest, and leaves those that stay in that order.
+    /// Moves the completed frees of one stream, or of all, to the free list. This visits a stream's
+    /// holes from the newest, and leaves the remaining ones in that reversed order.
     pub fn join(&mut self, only: Option<Turn>, free: &mut FreeList, now: Time) {
         if let Some(stream) = only {
             return self.edit(stream, |queue| {
@@ -141,13 +148,14 @@ impl Pending {
         }
     }
 
-    /// A stream's own frees need not have run: it reaches them before it uses the new block.
+    /// Allocates from a stream's own frees. They need not have completed, because the stream
+    /// reaches them before it uses the new block.
     pub fn take_own(&mut self, stream: Turn, size: Bytes) -> Option<Address> {
         self.queues.get(&stream)?.holes.best_fit(size)?;
         self.edit(stream, |queue| queue.holes.take_best(size))
     }
 
-    /// From the first stream that has a large enough free which has run by `now`.
+    /// Allocates from the first stream that has a large enough free which has completed by `now`.
     pub fn take_finished(&mut self, size: Bytes, now: Time) -> Option<Address> {
         self.note_started(now);
         let (stream, start) = self.started.iter().find_map(|stream| {
@@ -155,7 +163,7 @@ impl Pending {
             queue.follow(self.is_flipped);
             Some((*stream, queue.take_finished(size, now)?))
         })?;
-        // That may have been its last.
+        // The stream's queue may now be empty, in which case this removes it.
         self.edit(stream, |_| ());
         Some(start)
     }

@@ -1,5 +1,5 @@
-//! `cuMemAlloc`: small blocks share pages, larger ones take whole pages, and pages lie in
-//! arenas of addresses.
+//! Simulates `cuMemAlloc`: small blocks share pages, larger ones take whole pages, and pages lie in
+//! arenas of virtual address space.
 
 use gpumem_core::model::{Address, Bytes, Extent};
 
@@ -7,7 +7,7 @@ use super::Simulator;
 use crate::{ALIGNMENT, DriverError, PAGE, Result};
 
 impl Simulator {
-    /// Addresses for whole pages, in an arena that has room or else in a new one.
+    /// Finds addresses for whole pages, in an arena that has room or else in a new one.
     pub(super) fn take_pages(&mut self, size: Bytes) -> Result<Address> {
         if self.plain.free_pages.best_fit(size).is_none() {
             let step = self.profile.constants.address_step;
@@ -61,7 +61,7 @@ impl Simulator {
         let block = Extent::new(address, size);
         let pages = block.widened(PAGE);
         if block.size <= PAGE {
-            // A shared page goes back only when it is empty.
+            // A shared page is released only when it is empty.
             let is_empty = self.plain.inside_pages.give_within(block, pages) == pages;
             if !is_empty {
                 return Ok(());

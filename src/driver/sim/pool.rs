@@ -1,4 +1,5 @@
-//! Stream-ordered pools.
+//! Simulates stream-ordered memory pools (`cuMemPoolCreate`, `cuMemAllocFromPoolAsync`,
+//! `cuMemFreeAsync`).
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +11,7 @@ use super::pending::{Pending, Turn};
 use super::state::Pool;
 use crate::{ALIGNMENT, DriverError, Handle, Result};
 
-/// The turn of a stream that has used no pool. No free is filed under it.
+/// The order of a stream that has used no pool. No free is stored under it.
 const NO_TURN: Turn = Turn::MAX;
 
 impl Simulator {
@@ -54,7 +55,7 @@ impl Simulator {
         if let Some(handle) = self.default_pool {
             return Ok(handle);
         }
-        // Merely looking it up reserves its window, for good.
+        // Merely looking up the default pool reserves its address range, permanently.
         let handle = self.create_pool(Bytes::ZERO)?;
         self.default_pool = Some(handle);
         Ok(handle)
@@ -90,11 +91,13 @@ impl Simulator {
     }
 
     fn grow_pool(&mut self, handle: Handle, size: Bytes) -> Result<Address> {
-        // Out of the table, so that making room cannot take this pool's own idle chunks.
+        // The pool is taken out of the table, so that `make_room` cannot reclaim its own idle
+        // chunks.
         let mut pool = self.pools.remove(&handle).ok_or(DriverError::INVALID_VALUE)?;
         pool.join(None, self.now);
         let room = pool.capacity.beyond(pool.committed());
-        // It commits chunk by chunk until it is stopped, and then goes back to its threshold.
+        // The driver commits chunk by chunk until it runs out, and on failure trims the pool to its
+        // release threshold.
         let block = pool.free.take_any(size, |wanted| {
             self.make_room(wanted.min(room));
             let granted = wanted.min(room).min(self.available()).round_down(pool.chunk);
@@ -145,8 +148,8 @@ impl Simulator {
         Ok(())
     }
 
-    /// A destroyed pool keeps its window until its blocks are freed and the host has seen the
-    /// frees run.
+    /// Removes a destroyed pool and releases its address range, once its blocks are freed and the
+    /// host has seen the frees complete.
     fn retire_if_finished(&mut self, handle: Handle) {
         let is_finished = |_: &Handle, pool: &mut Pool| {
             pool.destroyed && pool.blocks.is_empty() && pool.pending.is_empty()
@@ -158,7 +161,7 @@ impl Simulator {
         }
     }
 
-    /// The pools that have frees pending on one stream, or on any.
+    /// Returns the pools that have frees pending on one stream, or on any.
     fn pools_with_frees(&mut self, only: Option<Turn>) -> BTreeSet<Handle> {
         let with_frees = &mut self.pool_index.with_frees;
         let streams = only.map_or_else(|| with_frees.keys().copied().collect(), |only| vec![only]);
@@ -176,7 +179,8 @@ impl Simulator {
         found
     }
 
-    /// A synchronise that has no free to collect, in any pool, releases nothing.
+    /// Collects completed frees and trims pools to their release thresholds, as a synchronise does.
+    /// If no pool has a free to collect, nothing is released.
     pub(super) fn settle_pools(&mut self, stream: Option<Handle>) {
         let stream = stream.map(|stream| self.turns.get(&stream).copied().unwrap_or(NO_TURN));
         let with_frees = self.pools_with_frees(stream);
@@ -186,8 +190,8 @@ impl Simulator {
         let unsettled = std::mem::take(&mut self.pool_index.unsettled);
         for &handle in with_frees.union(&unsettled) {
             let Some(pool) = self.pools.get_mut(&handle) else { continue };
-            // Collecting frees merges the pool's holes even if no chunk is to go, and that moves
-            // later blocks. `Pool::release` would skip the merging.
+            // Collecting frees merges the pool's holes even if no chunk is released, which changes
+            // where later blocks go. `SimulatedPool::release` would skip the merging.
             self.used -= if with_frees.contains(&handle) {
                 pool.join(stream, self.now);
                 pool.free.release(pool.threshold)

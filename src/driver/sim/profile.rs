@@ -1,4 +1,5 @@
-//! A card's constants, each filed under how it is known.
+//! Simulator profiles: TOML files with a GPU's constants, each marked as measured, reported or
+//! assumed.
 
 use std::io::{self, Read};
 
@@ -21,9 +22,10 @@ const BUILT_IN: [(&str, &str); 7] =
 const FORMAT: u32 = 1;
 /// A profile is about a kilobyte. This only keeps a wrong file from being read whole.
 const LARGEST_FILE: Bytes = MIB;
-/// The simulator places nothing in the lowest 8 GiB, so a space must be well above that.
+/// The simulator places nothing in the lowest 8 GiB, so the address space must be well above that.
 const SMALLEST_SPACE: Bytes = Bytes(16 * GIB.0);
 
+/// Why a simulator profile could not be loaded.
 #[derive(Debug, thiserror::Error)]
 pub enum ProfileError {
     #[error(
@@ -58,7 +60,8 @@ pub enum ProfileError {
     OutOfRange { key: String, allowed: &'static str },
 }
 
-/// Rates are GB/s. The manual's page on the simulator describes the constants.
+/// The sizes, times and rates that describe a simulated GPU and its host. Rates are in GB/s. The
+/// manual's page on the simulator describes each constant.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Constants {
@@ -97,6 +100,7 @@ pub struct Constants {
     pub on_host_rate: f64,
 }
 
+/// A simulator profile as written in TOML, with its constants grouped by how they are known.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
@@ -114,7 +118,7 @@ struct File {
     assumed: Table,
 }
 
-/// How many constants are known in each way.
+/// How many of a profile's constants were measured, reported by others, or assumed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Counts {
     measured: usize,
@@ -122,6 +126,7 @@ struct Counts {
     assumed: usize,
 }
 
+/// The description of a GPU for the simulator: its name, its constants and where they come from.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Profile {
     pub name: String,
@@ -132,7 +137,7 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// A built-in profile's name, or a file.
+    /// Loads a built-in profile by name, or else the file at that path.
     pub fn load(name: &str) -> Result<Self, ProfileError> {
         if let Some(text) = built_in(name) {
             return Self::parse(text);
@@ -147,8 +152,8 @@ impl Profile {
         Self::parse(&text).map_err(in_file)
     }
 
-    /// As `load`, for a script's profile. That is read more than once and while a screen waits, so
-    /// it cannot come from a pipe or a device.
+    /// Loads a script's profile, rejecting pipes and devices, because it is read more than once and
+    /// while the screen waits.
     pub fn load_repeatably(name: &str) -> Result<Self, ProfileError> {
         if built_in(name).is_none() && std::fs::metadata(name).is_ok_and(|it| !it.is_file()) {
             return Err(ProfileError::NotAFile(name.into()));
@@ -161,7 +166,7 @@ impl Profile {
         let table = merged(&file)?;
         let measured = file.measured.len();
         let reported = file.reported.len();
-        // What the base supplies counts as assumed, however the base came by it.
+        // Constants inherited from the base count as assumed, even if the base measured them.
         let counts = Counts { measured, reported, assumed: table.len() - measured - reported };
         let constants: Constants = table.try_into().map_err(ProfileError::Constants)?;
         check(&constants)?;
@@ -178,6 +183,7 @@ impl Profile {
         self.total_is_measured
     }
 
+    /// Returns the note that tells the user how many constants were measured, and their source.
     pub fn basis(&self) -> String {
         let Counts { measured, reported, assumed } = self.counts;
         format!(
@@ -218,7 +224,7 @@ fn read(text: &str) -> Result<File, ProfileError> {
     }
 }
 
-/// All constants in one table, with sizes as numbers.
+/// Merges a profile's constants and its base's into one table, with sizes converted to numbers.
 fn merged(file: &File) -> Result<Table, ProfileError> {
     let mut own = Table::new();
     for (key, value) in file.measured.iter().chain(&file.reported).chain(&file.assumed) {

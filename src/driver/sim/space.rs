@@ -1,5 +1,5 @@
-//! The process's address space. Windows go upwards from a base, and everything else down from the
-//! top.
+//! The simulated process's virtual address space. Large reservations, such as pools', grow upwards
+//! from a base, and everything else grows down from the top.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use gpumem_core::model::{Address, Bytes, Extent};
 use super::profile::Constants;
 use crate::{DriverError, ExtentSet, FreeSpace, MapPart, PAGE, Result};
 
-/// Where the driver puts two of its ranges, in every process.
+/// The driver maps one range at this address and one at `FIXED_RANGE`, in every process.
 const LOW_RANGE: Address = Address(0x2_0000_0000);
 const FIXED_RANGE: Extent = Extent { start: Address(0x100_0000_0000), size: Bytes::mib(64) };
 /// The part of the context's addresses that the first small allocations land in.
@@ -20,15 +20,16 @@ const SLIDE_DIVISOR: u64 = 128;
 /// The least that Linux leaves for the stack above its mappings.
 const STACK_GAP: Bytes = Bytes::mib(128);
 
+/// The virtual address space of the simulated process, with its ASLR layout and its `RLIMIT_AS`.
 pub struct Space {
     ranges: BTreeMap<Address, Bytes>,
     free: FreeSpace,
-    /// What was claimed or released since `take_changes`.
+    /// The addresses claimed or released since the last `take_changes`.
     changed: ExtentSet,
-    /// Where the ranges that go downwards begin.
+    /// The address below which top-down mappings are placed.
     top: Address,
     step: Bytes,
-    /// All ranges together, which is what `RLIMIT_AS` limits.
+    /// The size of all ranges together, which is what `RLIMIT_AS` limits.
     pub size: Bytes,
     pub limit: Option<Bytes>,
 }
@@ -38,9 +39,9 @@ impl Space {
         let mut random = seed.map(fastrand::Rng::with_seed);
         let end = Address(constants.space.0);
         let longest_slide = constants.space.0 / SLIDE_DIVISOR;
-        // Drawn even if unused: the layout that a seed stands for depends on every draw.
+        // The number is drawn even if unused, because a seed's layout depends on every draw.
         let slide = random.as_mut().map_or(0, |random| random.u64(..=longest_slide));
-        // A bounded space has no room to slide; its libraries land anywhere instead.
+        // A small address space has no room to slide, so its libraries are scattered instead.
         let slide = if constants.aslr_fragments == 0 { Bytes(slide) } else { Bytes::ZERO };
         let top = end.back(slide + STACK_GAP).align_down(PAGE);
         let mut space = Self {
@@ -66,6 +67,7 @@ impl Space {
         space
     }
 
+    /// Reserves the ranges that `cuInit` does.
     pub fn initialise(&mut self, constants: &Constants) -> Result<()> {
         self.check_limit(constants.init_low_addresses + constants.init_high_addresses)?;
         self.above(LOW_RANGE, constants.init_low_addresses)?;
@@ -73,7 +75,8 @@ impl Space {
         Ok(())
     }
 
-    /// Returns addresses that the context holds in reserve for allocations.
+    /// Reserves a context's ranges, and returns the part that the context keeps for the first
+    /// allocations.
     pub fn add_context(&mut self, constants: &Constants) -> Result<Extent> {
         self.check_limit(constants.context_addresses)?;
         let fixed = if FIXED_RANGE.end() < self.top {
@@ -94,7 +97,8 @@ impl Space {
         }
     }
 
-    /// `start` is `None` where no hole fits.
+    /// Claims `size` bytes at `start`. A `start` of `None` means that no hole fits, which is an
+    /// OOM.
     fn claim(&mut self, start: Option<Address>, size: Bytes) -> Result<Extent> {
         let range = Extent::new(start.ok_or(DriverError::OUT_OF_MEMORY)?, size);
         self.check_limit(size)?;
@@ -112,6 +116,8 @@ impl Space {
         self.claim(self.free.lowest_fit(floor, size, self.step), size)
     }
 
+    /// Claims the lowest hole that fits, as the driver does for a pool's range or
+    /// `cuMemAddressReserve`.
     pub fn window(&mut self, size: Bytes) -> Result<Extent> {
         self.above(LOW_RANGE, size)
     }

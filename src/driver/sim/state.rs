@@ -10,21 +10,23 @@ use super::holes::Holes;
 use super::pending::{Pending, Turn};
 use crate::Handle;
 
-/// What one stream's launches need. They cannot overlap, so they share memory.
+/// The graph memory that one stream's launches need, and when they end. Launches on one stream
+/// cannot overlap, so they share it.
 pub struct Share {
     pub size: Bytes,
     pub until: Time,
 }
 
-/// A launch that fails keeps all that it got, even through a trim.
+/// A graph launch that ran out of memory. It keeps all that it had committed, even through a trim.
 pub struct FailedLaunch {
     pub graph: Address,
     pub held: Bytes,
 }
 
+/// The simulator's state for the memory of CUDA graphs' allocation nodes.
 #[derive(Default)]
 pub struct Graphs {
-    /// The free addresses of the window, once there is one.
+    /// The free parts of the address range reserved for graphs, once that exists.
     pub free: Option<Holes>,
     pub nodes: BTreeMap<Address, Bytes>,
     pub by_stream: BTreeMap<Handle, Share>,
@@ -33,7 +35,8 @@ pub struct Graphs {
 }
 
 impl Graphs {
-    /// What a trim must leave. Forgets the launches that have ended by `now`.
+    /// Returns the memory that a trim must leave, and forgets the launches that have ended by
+    /// `now`.
     pub fn in_use(&mut self, now: Time) -> Bytes {
         self.by_stream.retain(|_, share| share.until > now);
         let running: Bytes = self.by_stream.values().map(|share| share.size).sum();
@@ -47,7 +50,7 @@ impl Graphs {
     }
 }
 
-/// The kind of host memory that a buffer is.
+/// The kind of a simulated host buffer: pageable, registered, pinned or managed.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Sort {
     Pageable,
@@ -57,11 +60,12 @@ pub enum Sort {
     Managed,
 }
 
+/// A simulated allocation of pageable, pinned or managed memory.
 pub struct HostBuffer {
     pub sort: Sort,
     pub size: Bytes,
     pub resident: Bytes,
-    /// The device memory that pinning it took.
+    /// The device memory taken by the GPU's page tables for the buffer, while it is pinned.
     pub page_tables: Bytes,
 }
 
@@ -71,13 +75,15 @@ impl Sort {
     }
 }
 
+/// The simulator's state for `cuMemAlloc`: its address arenas, their free pages and the live
+/// blocks.
 #[derive(Default)]
 pub struct Plain {
     pub arenas: BTreeMap<Address, Bytes>,
     /// An arena that belongs to the context, and so is never returned.
     pub context_arena: Option<Address>,
     pub free_pages: Holes,
-    /// The room left in the pages that small blocks share.
+    /// The free space in the pages that small blocks share.
     pub inside_pages: Holes,
     pub blocks: BTreeMap<Address, Bytes>,
 }
@@ -94,28 +100,31 @@ impl Plain {
     }
 }
 
-/// Which pools a call concerns, so that none goes through all of them.
+/// Indexes over the simulator's pools, so that a call visits only the pools that it affects.
 #[derive(Default)]
 pub struct PoolIndex {
+    /// Each pool, by the start of its reserved range.
     pub by_window: BTreeMap<Address, Handle>,
-    /// Those that may have frees pending on each stream.
+    /// For each stream, the pools that may have frees pending on it.
     pub with_frees: BTreeMap<Turn, BTreeSet<Handle>>,
-    /// Those that were used since a synchronise last brought them down to their thresholds.
+    /// The pools that were used since a synchronise last trimmed them to their release thresholds.
     pub unsettled: BTreeSet<Handle>,
-    /// Those whose figures may have changed since the machine was last asked.
+    /// The pools whose figures may have changed since the last `take_changed_pools`.
     pub changed: BTreeSet<Handle>,
 }
 
+/// A simulated stream-ordered memory pool (`CUmemoryPool`).
 pub struct Pool {
+    /// The pool's reserved range of virtual addresses.
     pub window: Extent,
     pub capacity: Bytes,
     pub chunk: Bytes,
-    /// How much a synchronise leaves committed.
+    /// The release threshold, which is how much a synchronise leaves committed.
     pub threshold: Bytes,
     pub used: Bytes,
     pub free: FreeList,
     pub pending: Pending,
-    /// The bytes asked for, by address.
+    /// The requested size of each live block, by address.
     pub blocks: BTreeMap<Address, Bytes>,
     pub destroyed: bool,
 }
@@ -130,8 +139,9 @@ impl Pool {
         self.pending.join(only, &mut self.free, now);
     }
 
-    /// The best fit in the first of these that has one: the stream's own pending frees, the holes
-    /// that have memory behind them, and each other stream's frees that have run.
+    /// Allocates without new memory, if possible. It tries the stream's own pending frees, then the
+    /// holes backed by memory, then other streams' completed frees, and takes the best fit in the
+    /// first that has one.
     pub fn reuse(&mut self, size: Bytes, stream: Turn, now: Time) -> Option<Address> {
         self.pending
             .take_own(stream, size)
@@ -139,7 +149,8 @@ impl Pool {
             .or_else(|| self.pending.take_finished(size, now))
     }
 
-    /// Releases idle chunks down to `keep`, and returns their size. Pending frees keep theirs.
+    /// Releases idle chunks down to `keep`, and returns their size. Chunks under pending frees
+    /// stay.
     pub fn release(&mut self, keep: Bytes) -> Bytes {
         if self.committed() > keep.round_up(self.chunk) {
             self.free.release(keep)

@@ -1,4 +1,4 @@
-//! Streams and events: each is just the time at which its work ends.
+//! Simulates streams and events. Each is represented only by the time at which its work ends.
 
 use std::time::Duration;
 
@@ -16,7 +16,8 @@ impl Simulator {
         stream
     }
 
-    /// Its work goes on, so it stays in the table for a synchronise to wait for.
+    /// Destroys a stream. Its queued work continues, so it stays in the table for a synchronise to
+    /// wait for.
     pub(super) fn destroy_stream(&mut self, stream: Handle) -> Result<()> {
         if stream == Handle::default() {
             return Err(INVALID_HANDLE);
@@ -30,7 +31,7 @@ impl Simulator {
         if self.streams.contains_key(&stream) { Ok(()) } else { Err(INVALID_HANDLE) }
     }
 
-    /// When work that is queued now would start.
+    /// Returns when work that is queued on the stream now would start.
     pub(super) fn idle_at(&self, stream: Handle) -> Result<Time> {
         self.streams.get(&stream).map(|&time| time.max(self.now)).ok_or(INVALID_HANDLE)
     }

@@ -1,4 +1,5 @@
-//! Reserving addresses and mapping memory into them.
+//! Simulates CUDA's virtual memory management: `cuMemAddressReserve`, `cuMemMap` and their
+//! inverses.
 
 use gpumem_core::model::{Address, Bytes, Extent};
 
@@ -14,7 +15,7 @@ fn whole_pages(size: Bytes) -> Result<()> {
 }
 
 impl Simulator {
-    /// Small reservations share the arenas of `cuMemAlloc`.
+    /// Returns whether a reservation is small enough to be placed in `cuMemAlloc`'s arenas.
     fn shares_an_arena(&self, size: Bytes) -> bool {
         size < self.profile.constants.address_step
     }
@@ -45,7 +46,7 @@ impl Simulator {
         Ok(())
     }
 
-    /// The mappings that overlap `extent`.
+    /// Returns the mappings that overlap `extent`.
     pub(super) fn mapped_in(&self, extent: Extent) -> Vec<Extent> {
         let earlier = self
             .mappings
@@ -61,12 +62,13 @@ impl Simulator {
         reservation.contains(address).then_some(reservation)
     }
 
-    /// The driver checks only where a mapping starts.
+    /// Returns whether `extent` starts on a page inside a reservation. The driver checks only where
+    /// a mapping starts.
     fn is_reserved(&self, extent: Extent) -> bool {
         extent.start.align_down(PAGE) == extent.start && self.reservation_at(extent.start).is_some()
     }
 
-    /// Memory is created before it is mapped, so a shortage is reported before a bad address.
+    /// Creates and maps memory. Creation comes first, so an OOM is reported before a bad address.
     pub(super) fn map(&mut self, extent: Extent) -> Result<()> {
         whole_pages(extent.size)?;
         self.commit(extent.size)?;

@@ -1,15 +1,15 @@
-//! The parts that a document is a sequence of. Their text may come from outside, so each rendering
-//! escapes all of it.
+//! The blocks that make up a document. Their text may be untrusted, so every renderer escapes all
+//! of it.
 
 use gpumem_core::model::{Gaps, Gauge};
 
 use super::table::Table;
 use super::tone::Tone;
 
-/// Prose that is wrapped to the width at hand.
+/// A paragraph of prose, wrapped to the available width.
 pub struct Paragraph {
     pub tone: Tone,
-    /// This goes before the first line, as "Note: " does, and as much space before the others.
+    /// A prefix for the first line, such as "Note: ". Later lines are indented by its width.
     pub lead: String,
     pub text: String,
 }
@@ -20,7 +20,7 @@ impl Paragraph {
     }
 }
 
-/// One part of a document.
+/// One part of a document: a headline, paragraph, list, table or picture.
 pub enum Block<'a> {
     /// The document's title, and the sentence that sums it up.
     Headline {
@@ -28,14 +28,15 @@ pub enum Block<'a> {
         summary: Paragraph,
     },
     Paragraph(Paragraph),
-    /// Markdown has the heading above the items. Where rows are scarce, their leads stand for it.
+    /// A list of items. Markdown prints the heading; plain text saves a row by relying on each
+    /// item's `lead`.
     List {
         heading: &'static str,
         items: Vec<Paragraph>,
     },
     Table(Table),
-    /// A picture of the memory that a failed request had to fit in. Only the screen draws the gaps,
-    /// whose figures are in the evidence too.
+    /// A picture of the memory that a failed allocation had to fit in. Only the screen draws
+    /// `gaps`; their sizes also appear in the evidence list.
     Shortage {
         gauge: Option<&'a Gauge>,
         gaps: Option<&'a Gaps>,

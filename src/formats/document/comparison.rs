@@ -1,4 +1,4 @@
-//! The document of a comparison of two runs.
+//! Lays out the comparison of two runs as a document.
 
 use gpumem_analysis::query::compare::Comparison;
 
@@ -6,7 +6,7 @@ use super::block::{Block, Paragraph};
 use super::table::{Row, Table};
 use super::tone::Tone;
 
-/// So many changes are listed under each grouping. The JSON and the screen have all.
+/// How many changes are listed under each grouping. The JSON and the screen show all of them.
 const MOST_CHANGES: usize = 8;
 
 pub fn of_comparison(comparison: &Comparison) -> Vec<Block<'static>> {

@@ -10,7 +10,7 @@ use super::tone::Tone;
 /// A code block of this width fits in a comment without scrolling.
 const PICTURE_WIDTH: usize = 90;
 
-/// Leaves no way to make markup, a link, a mention or a table cell.
+/// Escapes untrusted text so that it cannot create markup, a link, a mention or a table cell.
 fn literal(outside: &str) -> String {
     let mut safe = String::new();
     for c in text::clean(outside).chars() {
@@ -21,7 +21,8 @@ fn literal(outside: &str) -> String {
             '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '#' | '!' | '~' | '$' => {
                 safe.extend(['\\', c])
             }
-            // Trackers find mentions after escapes are undone, so only a joiner between stops them.
+            // Bug trackers detect mentions after unescaping, so only a word joiner (U+2060)
+            // prevents one.
             '@' => safe.push_str("@\u{2060}"),
             c => safe.push(c),
         }
@@ -48,7 +49,7 @@ fn table(table: &Table) -> String {
     lines.join("\n")
 }
 
-/// This is `None` for a block that has nothing to show.
+/// Renders one block, or returns `None` if it has nothing to show.
 fn block(block: &Block) -> Option<String> {
     Some(match block {
         Block::Headline { title, summary } => {

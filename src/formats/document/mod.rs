@@ -1,5 +1,7 @@
-//! An answer laid out once, as blocks that say what they mean. Text for a terminal, Markdown and
-//! the screen's cells are renderings of those blocks, so all have the same content in one order.
+//! A renderer-independent layout for reports and comparisons.
+//!
+//! Plain text, Markdown and the screen all render the same blocks, so they show the same content in
+//! the same order.
 
 mod block;
 mod comparison;

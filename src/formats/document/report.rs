@@ -1,4 +1,5 @@
-//! The document of a report: what `explain` prints, `export` writes and the Why view shows.
+//! Lays out a `Report` as a document: what `explain` prints, `export` writes and the Why view
+//! shows.
 
 use gpumem_core::model::{Cause, Finding, Report, Verdict};
 
@@ -40,7 +41,7 @@ fn reasoning<'a>(
     ]
 }
 
-/// A verdict by itself, as it follows a script's step.
+/// Lays out a verdict alone, as printed after a script step.
 pub fn of_verdict(verdict: &Verdict) -> Vec<Block<'static>> {
     let evidence = verdict.evidence.iter().map(|fact| fact.text.as_str());
     [headline(verdict)].into_iter().chain(reasoning(verdict, evidence, None)).collect()
@@ -51,7 +52,7 @@ pub fn of_findings(findings: &[Finding]) -> Block<'static> {
     list("Findings", findings.iter().map(item).collect())
 }
 
-/// `saving` says what another allocator setting saved in a replay.
+/// Lays out a whole report. `saving` describes what another allocator setting saved in a replay.
 pub fn of_report<'a>(report: &'a Report, saving: Option<&str>) -> Vec<Block<'a>> {
     let verdict = &report.verdict;
     let mut blocks = vec![headline(verdict)];

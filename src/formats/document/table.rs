@@ -11,7 +11,7 @@ const GAP: &str = "  ";
 /// A column's heading and alignment.
 pub(super) struct Column {
     pub heading: String,
-    /// Figures are aligned to the right in at least this width. It is `None` for words.
+    /// The minimum width of a right-aligned numeric column, or `None` for a text column.
     pub figure_width: Option<usize>,
 }
 
@@ -21,7 +21,7 @@ impl Column {
     }
 }
 
-/// A row of a table, with a cell for each column.
+/// A row of a document table, with one cell per column.
 pub struct Row {
     pub(super) tone: Tone,
     pub(super) cells: Vec<String>,
@@ -35,28 +35,28 @@ impl Row {
     }
 }
 
-/// What stands above a table's rows in plain text.
+/// What plain text prints above a table's rows.
 pub(super) enum Header {
-    /// The columns' headings stand there.
+    /// Every column's heading.
     Headings,
-    /// Only the heading of the names stands there, since the other columns explain themselves.
+    /// Only the heading of the name column, because the other columns explain themselves.
     NamesHeading,
-    /// This title stands there, and then the columns' headings.
+    /// This title, followed by every column's heading.
     Titled(String),
 }
 
-/// Rows of figures and words under headings.
+/// A table of numbers and text in a document.
 pub struct Table {
     pub(super) header: Header,
     pub(super) columns: Vec<Column>,
-    /// The column that names each row. Markdown has it first; plain text has it after the figures,
-    /// where a long name cannot push them out of sight.
+    /// The index of the column that names each row. Markdown puts it first. Plain text puts it
+    /// after the numbers, where a long name cannot push them out of sight.
     pub(super) names: usize,
     pub(super) rows: Vec<Row>,
 }
 
 impl Table {
-    /// A table of three figures and then a name.
+    /// Creates a table with three numeric columns followed by a name column.
     pub fn of_figures([first, second, third, name]: [&str; 4], rows: Vec<Row>) -> Self {
         let columns = vec![
             Column::new(first, Some(SIZE_WIDTH)),
@@ -104,7 +104,7 @@ impl Table {
         }
     }
 
-    /// The header and the rows, in aligned columns.
+    /// Renders the header and rows as aligned plain text.
     pub(super) fn lines(&self) -> Vec<(Tone, String)> {
         let headings = Vec::from_iter(self.columns.iter().map(|column| column.heading.clone()));
         let (title, headings) = match &self.header {
@@ -114,7 +114,7 @@ impl Table {
         };
         let rows = || headings.iter().chain(&self.rows);
         let width = |(place, column): (usize, &Column)| {
-            // Words that end their row have nothing after them to keep in line.
+            // The last text cell of a row needs no padding, so it does not widen its column.
             let is_padded = |row: &&Row| {
                 column.figure_width.is_some()
                     || row.cells[place + 1..].iter().any(|it| !it.is_empty())

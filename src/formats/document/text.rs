@@ -35,7 +35,8 @@ fn gauge_lines(gauge: &Gauge, width: usize) -> Vec<(Tone, String)> {
 }
 
 impl Paragraph {
-    /// A word that is too long for a line stays whole, so that a path or a setting can be copied.
+    /// Wraps the paragraph. A word that is too long for a line stays whole, so that a path or a
+    /// setting can be copied.
     fn lines(&self, width: usize) -> Vec<(Tone, String)> {
         let indent = " ".repeat(self.lead.chars().count());
         let layout = textwrap::Options::new(width)
@@ -49,8 +50,8 @@ impl Paragraph {
 }
 
 impl Block<'_> {
-    /// Prose and pictures keep to `width`, and tables take what they need. The caller must make
-    /// each line safe for its terminal.
+    /// Renders the block as plain text. Prose and pictures fit in `width`; tables may exceed it.
+    /// The caller must strip control characters before printing.
     pub fn lines(&self, width: usize) -> Vec<(Tone, String)> {
         match self {
             Self::Headline { title, summary: Paragraph { tone, lead, text } } => {

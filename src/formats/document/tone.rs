@@ -1,6 +1,6 @@
 //! The styles of a document.
 
-/// What a piece of text means to its reader. Each rendering chooses a colour or a weight for it.
+/// The semantic style of a piece of text. Each renderer maps it to a colour or a font weight.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tone {
     Plain,

@@ -1,4 +1,4 @@
-//! The device memory alive at each track's peak, as folded stacks.
+//! Exports the blocks that are live at each track's peak as folded stacks, for flame graphs.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -7,7 +7,7 @@ use gpumem_analysis::query::{Site, Study, largest_blocks, places};
 use gpumem_core::model::{Bytes, text};
 use gpumem_core::store::{Alive, History, Track};
 
-/// Outermost first.
+/// Returns the frames of a block's allocation stack, outermost first.
 fn frames(track: &Track, study: &Study, block: Alive) -> Vec<String> {
     let names = &track.names;
     let mut frames: Vec<_> =

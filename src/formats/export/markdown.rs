@@ -1,4 +1,4 @@
-//! A report to paste into a bug tracker, and a comparison for a pull request.
+//! Exports Markdown: a report for a bug tracker, or a comparison for a pull request.
 
 use gpumem_analysis::query::compare::Comparison;
 use gpumem_analysis::whatif;

@@ -1,4 +1,4 @@
-//! Other tools' formats. Names and paths from outside stay text in each.
+//! Exports a history in other tools' formats. Each exporter escapes untrusted names and paths.
 
 mod folded;
 mod markdown;
@@ -13,6 +13,7 @@ use gpumem_core::store::recording;
 
 pub use self::markdown::comparison_page;
 
+/// An output format of `export --to`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     /// Trace JSON, for ui.perfetto.dev
@@ -32,6 +33,7 @@ pub enum Format {
     Recording,
 }
 
+/// Writes `history` in `format`. `report` is called only for Markdown.
 pub fn export(
     history: &History,
     report: impl FnOnce() -> Report,

@@ -1,4 +1,4 @@
-//! The trace-event JSON that Perfetto and chrome://tracing open.
+//! Exports the trace-event JSON that Perfetto and chrome://tracing open.
 
 use std::io::{self, Write};
 
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::table::{Row, RowEvent, each_row};
 
-// The format's letters for the sorts of event, which it calls phases.
+// The format's event types, which it calls phases (`ph`).
 const METADATA: &str = "M";
 const COUNTER: &str = "C";
 const SPAN_BEGIN: &str = "b";
@@ -43,18 +43,20 @@ fn pid(track: usize) -> usize {
     track + 1
 }
 
+/// The value of a Perfetto counter on one track.
 #[derive(PartialEq)]
 struct Level {
     track: usize,
     size: Bytes,
 }
 
+/// Converts export rows to trace events and writes them as JSON.
 struct Writer<'a, W> {
     output: &'a mut W,
     start: Time,
     /// What goes before the next event.
     separator: &'static str,
-    /// The last level written for each counter. Only changes are written.
+    /// The last value written for each counter. Only changes are written.
     shown: FastMap<&'static str, Level>,
 }
 
@@ -65,7 +67,7 @@ impl<W: Write> Writer<'_, W> {
         Ok(())
     }
 
-    /// Microseconds since the start. A row from before it is put at the start.
+    /// Returns the row's time in microseconds since the start of the history, clamped to 0.
     fn timestamp(&self, row: &Row) -> f64 {
         row.time_ns.saturating_sub(self.start.0) as f64 / 1e3
     }
@@ -106,7 +108,7 @@ impl<W: Write> Writer<'_, W> {
         }
     }
 
-    /// An object's life is a span.
+    /// Writes the begin or end event of the async span that shows an object's lifetime.
     fn span_edge(&mut self, row: &Row, phase: &str) -> io::Result<()> {
         let Some(kind) = row.kind.filter(|&kind| kind != Kind::Range) else { return Ok(()) };
         let name = best_name(row).unwrap_or(kind.noun());

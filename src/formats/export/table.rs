@@ -1,4 +1,4 @@
-//! One row for each event, as JSON Lines or CSV.
+//! Exports one row per event, as JSON Lines or CSV.
 
 use std::io::{self, Write};
 
@@ -10,6 +10,7 @@ use gpumem_core::model::{
 use gpumem_core::store::{Alive, History, Track};
 use serde::Serialize;
 
+/// The value of an exported row's `event` column.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -26,6 +27,7 @@ pub(super) enum RowEvent {
     Sample,
 }
 
+/// One event or sample, flattened for export. The field names are the CSV columns and JSON keys.
 #[derive(Default, Serialize)]
 pub(super) struct Row {
     pub track: usize,
@@ -56,17 +58,18 @@ pub(super) struct Row {
     pub phase: Option<Phase>,
 }
 
-/// Makes one track's rows.
+/// Converts one track's events to export rows, keeping running totals.
 struct Rows<'a> {
     number: usize,
     track: &'a Track,
     study: Study,
-    /// The event that made each live object.
+    /// The event that created each live object.
     births: FastMap<ObjectId, EventId>,
     totals: Totals,
 }
 
-/// A name or a call has a column of its own.
+/// Formats the `site` column. It is empty for a site that is only a name or a call, since those
+/// have their own columns.
 fn site_cell(site: Site) -> String {
     match site {
         Site::Named(_) | Site::Call(_) | Site::Unknown => String::new(),
@@ -112,7 +115,7 @@ impl Rows<'_> {
         }
     }
 
-    /// `None` for an event that only keeps the books.
+    /// Returns the row for an event, or `None` for a metadata event that is not exported.
     fn of_event(&mut self, at: EventId, event: &Event) -> Option<Row> {
         let track = self.track;
         let (old, new) = track.versions(at);
@@ -188,7 +191,8 @@ pub fn write_json_lines(history: &History, output: &mut impl Write) -> io::Resul
     each_row(history, |row| writeln!(output, "{}", text::clean(&serde_json::to_string(&row)?)))
 }
 
-/// A spreadsheet runs a cell that starts like a formula, unless an apostrophe marks it as text.
+/// Prevents CSV injection: a spreadsheet evaluates a cell that starts like a formula, unless an
+/// apostrophe marks it as text.
 fn defuse(cell: &mut String) {
     *cell = text::clean(cell).into();
     if cell.trim_start().starts_with(['=', '+', '-', '@']) {

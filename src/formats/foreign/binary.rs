@@ -1,4 +1,4 @@
-//! Binary files, told by their first bytes.
+//! Recognises unsupported binary files by their first bytes.
 
 use std::sync::LazyLock;
 
@@ -12,7 +12,7 @@ const UNPACK: &str = "Unpack it, and open what is inside; only gzip is read as i
 const CHECKPOINT: Unsupported =
     kind("a model checkpoint from torch.save, which holds no history of memory", RECORD_A_RUN);
 
-/// The formats of this field, which no library of file types knows.
+/// Signatures of machine-learning and profiler formats, which the `infer` crate does not know.
 const SIGNATURES: [(&str, Unsupported); 13] = [
     (r"^PK\x03\x04.{0,512}data\.pkl", CHECKPOINT),
     // Before 1.6, torch.save began with a pickle of this number.
@@ -21,13 +21,13 @@ const SIGNATURES: [(&str, Unsupported); 13] = [
         r"^(?:\(dp0\n|\}q\x00\()",
         kind("a pickle of protocol 0 or 1", "Save it again with protocol 2 or later"),
     ),
-    // It starts with the length of its JSON header, in 64 bits.
+    // A safetensors file starts with the length of its JSON header, in 64 bits.
     (r"^.{4}\x00{4}\{", kind("a safetensors model", RECORD_A_RUN)),
     (r"^GGUF[\x00-\x09]", kind("a GGUF model", RECORD_A_RUN)),
     (r"^\x89HDF", kind("an HDF5 file, probably a model", RECORD_A_RUN)),
     (r"^\x93NUMPY", kind("a NumPy array", RECORD_A_RUN)),
     (r"^PK\x03\x04.{26,256}\.npy", kind("an archive of NumPy arrays", RECORD_A_RUN)),
-    // The first plane's length, its id if it has one, and its name.
+    // This matches the first XPlane's length, its optional id, and its name.
     (
         r"^\n.{1,5}(?:\x08.{1,10})?\x12.(?:/host:|/device:|Task Environment)",
         kind(
@@ -50,11 +50,12 @@ static PATTERNS: LazyLock<RegexSet> = LazyLock::new(|| {
     RegexSet::new(patterns).expect("the patterns are valid")
 });
 
+/// Recognises model, array and profiler formats.
 pub fn by_signature(head: &[u8]) -> Option<Unsupported> {
     PATTERNS.matches(head).iter().next().map(|index| SIGNATURES[index].1)
 }
 
-/// The formats that any program may meet.
+/// Recognises general formats, such as archives, images and executables.
 pub fn by_magic(head: &[u8]) -> Option<Unsupported> {
     let found = infer::get(head)?;
     Some(match (found.extension(), found.matcher_type()) {
@@ -68,7 +69,8 @@ pub fn by_magic(head: &[u8]) -> Option<Unsupported> {
         ("pdf", _) => kind("a PDF document", PASTE_AS_TEXT),
         ("png" | "jpg", _) => kind("a picture", PASTE_AS_TEXT),
         ("elf", _) => kind("a program, or its core dump", RECORD_A_RUN),
-        // Some of the others have a magic of two letters, with which a log can start too.
+        // Some of the remaining formats have a two-letter magic number that a log could also start
+        // with.
         _ if !is_binary(head) => return None,
         ("sqlite", _) => kind("an SQLite database", RECORD_A_RUN),
         (_, MatcherType::Archive) => kind("an archive", UNPACK),

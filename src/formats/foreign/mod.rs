@@ -1,4 +1,4 @@
-//! Files that people mistake for those that we read, and how to get one that works.
+//! Recognises files that users mistake for supported formats, and says how to get one that works.
 
 mod binary;
 #[cfg(test)]
@@ -8,13 +8,14 @@ mod textual;
 pub(super) use binary::{by_magic, by_signature};
 pub(super) use textual::{never_a_log, unless_it_holds_an_error};
 
-/// The file is sound, but of a kind that is not read. Any other error is about a file that is
-/// damaged, too large or unreadable.
+/// The error for a valid file in a format that we do not read. Any other load error means that the
+/// file is damaged, too large or unreadable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("this is {what}. {remedy}")]
 pub struct Unsupported {
-    /// With its article: "a zip archive".
+    /// The format's name with its article, such as "a zip archive".
     pub what: &'static str,
+    /// What the user should do instead.
     pub remedy: &'static str,
 }
 

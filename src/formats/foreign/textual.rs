@@ -1,4 +1,4 @@
-//! Text that would pass for a log in which nothing failed.
+//! Recognises unsupported text files, which would otherwise be read as a log with no OOM in it.
 
 use std::sync::LazyLock;
 
@@ -18,13 +18,14 @@ const WATCH: &str = "`gpumem-tui watch --record gpus.rec` records the same figur
 const TIMELINE: Unsupported =
     kind("from torch.profiler's export_memory_timeline, which has no blocks", EXPORT_THE_TRACE);
 
-/// These may quote an error, or name a function after one, and are still not logs.
+/// Patterns for text that is never a log, even if it quotes an OOM or names a function after one.
 const NEVER_LOGS: [(&str, Unsupported); 12] = [
     (
         r"^version\ https://git-lfs\.",
         kind("a Git LFS pointer, and not the file itself", "Fetch that with `git lfs pull`"),
     ),
-    // Two of the columns. Other tools put a few lines before them, or change their order.
+    // This matches two of the columns. Other tools may add a few lines before them, or reorder
+    // them.
     (
         r#"^(?:.*\n){0,3} .* (?: "time_ns": .* "total_pinned": | "total_pinned": .* "time_ns": )"#,
         kind("gpumem-tui's JSON Lines export", OPEN_THE_SOURCE),
@@ -41,13 +42,15 @@ const NEVER_LOGS: [(&str, Unsupported); 12] = [
         r"^\#\#\ GPU\ memory (?s:.*) by\ gpumem-tui",
         kind("gpumem-tui's Markdown report", OPEN_THE_SOURCE),
     ),
-    // Within a program's log it is only a part, and the program's own error is there too.
+    // This matches only at the start: a program's log that includes our report also has the
+    // program's own error.
     (
         r"^(?:--\ gpumem-tui\ --\s+)?
         (?:CAUSES) (?:\ \(inferred\))? :\ [A-Z0-9]",
         kind("a report that gpumem-tui has printed", "Open the file that it was made from"),
     ),
-    // Those of explain, script and open, whatif, fit, compare, doctor, lesson and watch.
+    // These are the JSON outputs of explain, script and open, whatif, fit, compare, doctor, lesson
+    // and watch.
     (
         r#"^\{ \s* (?:
             "cause": [^,]*, \s* "requested_bytes":
@@ -81,19 +84,21 @@ const NEVER_LOGS: [(&str, Unsupported); 12] = [
     ),
 ];
 
-/// Text with a mark somewhere, whose lines are all of one form.
+/// An unsupported text format, recognised when `mark` matches somewhere and `each_line` matches
+/// every line.
 struct Lookalike {
     mark: &'static str,
     each_line: &'static str,
     kind: Unsupported,
 }
 
-/// Of Markdown, round what was copied from an issue or a chat.
+/// A Markdown code fence, which often surrounds text copied from an issue or a chat.
 const FENCE: &str = "```";
 const ANY_LINE: &str = "";
 
-/// People paste an error into these, or after them. Jobs also print some of them as they start, and
-/// a log that goes on after one is still a log.
+/// Formats that are rejected only if they contain no OOM, because users paste errors into or after
+/// them. Jobs also print some of them at start-up, and a log that continues after one is still a
+/// log.
 const PERHAPS_LOGS: [Lookalike; 9] = [
     Lookalike {
         mark: r"^(?:<\?xml [^>]* > \s*)? (?:<!DOCTYPE\ svg | <svg)",
@@ -113,7 +118,7 @@ const PERHAPS_LOGS: [Lookalike; 9] = [
         each_line: r"^[|+] | \d\d:\d\d:\d\d\ \d{4}$ | nvidia-smi | \$$",
         kind: kind("nvidia-smi's table", WATCH),
     },
-    // Its heading, or else a row with units.
+    // This matches the CSV header, or else a row with units.
     Lookalike {
         mark: r#"(?im) ^.* (?: memory\.(?:used|free|total) | utilization\.gpu | used_(?:gpu_)?memory )
             (?: \ \[ | [,;"\t] | \s*\n )
@@ -141,7 +146,7 @@ const PERHAPS_LOGS: [Lookalike; 9] = [
         each_line: ANY_LINE,
         kind: kind("an XLA module", "Of a dump, open a file that ends in -buffer-assignment.txt"),
     },
-    // Two frames, or what a stack of one frame can be.
+    // This matches two frames joined by `;`, or one of the forms of a single-frame stack.
     Lookalike {
         mark: r"(?m) [^\s;];[^\s;]
             | ^(?: \S+:\d+\ \S+ | \w+::\w+ | cuMem\w+ | backward\ pass | no\ stack\ recorded )\ \d+\r?$",
@@ -150,24 +155,26 @@ const PERHAPS_LOGS: [Lookalike; 9] = [
     },
 ];
 
-/// `CAUSES` in a pattern stands for the word of any cause.
+/// Compiles a verbose-mode pattern, in which `CAUSES` matches the name of any cause.
 fn compiled(source: &str) -> Regex {
     let source = source.replace("CAUSES", &Cause::ALL.map(Cause::word).join("|"));
     pattern(&format!("(?x){source}"))
 }
 
-/// `start` is the beginning of the text, without the white space before it.
+/// Recognises a format that is never a log. `start` is the beginning of the text, with leading
+/// white space removed.
 pub fn never_a_log(start: &str) -> Option<Unsupported> {
     static PATTERNS: LazyLock<Vec<Regex>> =
         LazyLock::new(|| NEVER_LOGS.iter().map(|(pattern, _)| compiled(pattern)).collect());
     PATTERNS.iter().position(|pattern| pattern.is_match(start)).map(|index| NEVER_LOGS[index].1)
 }
 
+/// Recognises a format that should be rejected only if no OOM was found in it.
 pub fn unless_it_holds_an_error(start: &str) -> Option<Unsupported> {
     static PATTERNS: LazyLock<Vec<[Regex; 2]>> = LazyLock::new(|| {
         PERHAPS_LOGS.iter().map(|it| [compiled(it.mark), compiled(it.each_line)]).collect()
     });
-    // The last line may go on beyond the start.
+    // The last line of `start` may be truncated.
     let whole_lines = start.rsplit_once('\n').map_or(start, |(whole, _)| whole);
     let lines = || {
         whole_lines

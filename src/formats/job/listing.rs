@@ -1,4 +1,4 @@
-//! The files that a folder or a pattern stands for.
+//! Expands a folder or a glob pattern into a list of files.
 
 use std::fs::DirEntry;
 use std::path::{Component, Path, PathBuf};
@@ -7,27 +7,29 @@ use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
 const WILDCARDS: [char; 3] = ['*', '?', '['];
-/// `--record` fills these in with the host's name, the rank and the PID, in this order.
+/// The placeholders of `--record`, which act as wildcards here.
 pub const PLACEHOLDERS: [&str; 3] = ["{host}", "{rank}", "{pid}"];
-/// How the names of the files with a history usually end, before any `.gz`.
+/// The usual extensions of files that contain a memory history, before any `.gz`.
 const USUAL_ENDINGS: [&str; 8] = ["rec", "pickle", "pkl", "json", "html", "prof", "pb", "pprof"];
 const XLA_DUMP_ENDING: &str = "-buffer-assignment.txt";
 
-/// Whether it may stand for several files. A file that bears the very name is only itself.
+/// Whether the path is a folder or a glob pattern. An existing file with wildcards in its name is
+/// not a pattern.
 pub fn is_collective(path: &Path) -> bool {
     let text = path.to_string_lossy();
     let has_wildcard = text.contains(WILDCARDS) || PLACEHOLDERS.iter().any(|it| text.contains(it));
     path.is_dir() || (has_wildcard && !path.exists())
 }
 
-/// A folder that cannot be read has none.
+/// Lists a folder. An unreadable folder is treated as empty.
 fn entries(folder: &Path, with_hidden: bool) -> Vec<DirEntry> {
     let folder = if folder == "" { Path::new(".") } else { folder };
     let all = folder.read_dir().into_iter().flatten().flatten();
     all.filter(|it| with_hidden || !it.file_name().as_encoded_bytes().starts_with(b".")).collect()
 }
 
-/// The folder and all below it, as `**` stands for. Links are not followed, since they can loop.
+/// Returns the folder and all its subfolders, as `**` does. Symlinks are not followed, since they
+/// can loop.
 fn descendants(folder: PathBuf) -> Vec<PathBuf> {
     let inside = entries(&folder, false).into_iter();
     let inside = inside.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
@@ -35,7 +37,8 @@ fn descendants(folder: PathBuf) -> Vec<PathBuf> {
     below.chain([folder.clone()]).collect()
 }
 
-/// The glob crate's own walk panics on a name that is not UTF-8, or passes over it.
+/// Expands a glob pattern. The glob crate's own walker panics on names that are not UTF-8, or skips
+/// them.
 fn expand(pattern: &Path) -> Result<Vec<PathBuf>> {
     let mut found = vec![PathBuf::new()];
     for part in pattern.components() {
@@ -61,7 +64,8 @@ fn expand(pattern: &Path) -> Result<Vec<PathBuf>> {
     Ok(found)
 }
 
-/// The plain files that match, with rank 2 before rank 10. Hidden ones are left out.
+/// Returns the regular files in a folder or matching a pattern, sorted so that rank 2 precedes rank
+/// 10. Hidden files are left out.
 pub fn matches(path: &Path) -> Result<Vec<PathBuf>> {
     let mut files = if path.is_dir() {
         // A folder that is named must be readable.
@@ -81,8 +85,8 @@ fn has_usual_ending(file: &Path) -> bool {
     USUAL_ENDINGS.contains(&ending)
 }
 
-/// First the files that are likely to be a job's, and then the others, which need reading only if
-/// those are not: beside a job's files lie its logs, its data and its checkpoints.
+/// Returns two lists: the files likely to contain a history, and the rest. The rest are usually
+/// logs, data and checkpoints, and are read only if the first list yields no history.
 pub fn candidates(path: &Path) -> Result<[Vec<PathBuf>; 2]> {
     let files = matches(path)?;
     if !path.is_dir() {

@@ -1,4 +1,4 @@
-//! Opens a job's files together, side by side.
+//! Loads the files of a multi-process job as the tracks of one history.
 
 mod listing;
 mod naming;
@@ -18,8 +18,10 @@ use super::foreign::Unsupported;
 use super::load::{Loaded, load, load_file};
 use super::progress::Progress;
 
+/// How many skipped or unreadable files a note lists by name.
 const MOST_NAMED: usize = 3;
 
+/// Returns a path as shown in messages, where `-` is "standard input".
 pub fn name(path: &Path) -> String {
     if path == "-" { "standard input".into() } else { path.display().to_string() }
 }
@@ -44,13 +46,13 @@ fn load_each(paths: &[PathBuf], budget: Budget, progress: &Progress) -> Vec<Resu
     })
 }
 
-/// Any text reads as a log.
+/// Whether the history came from a log, which is how any unrecognised text is read.
 fn is_log(history: &History) -> bool {
     history.tracks.first().is_some_and(|track| track.info.covers.refusals == Refusals::Quoted)
 }
 
-/// The job is not known to have gone well while one rank's file cannot be read. So that rank gets a
-/// track, with nothing in it.
+/// Creates an empty, cut-off track for a rank whose file cannot be read, so that the job is not
+/// reported as healthy.
 fn stand_in(like: &History, problem: &str) -> History {
     let source = like.tracks.first().map_or(Source::Trace, |track| track.info.source);
     let info = TrackInfo {
@@ -64,13 +66,13 @@ fn stand_in(like: &History, problem: &str) -> History {
     history
 }
 
-/// What a folder or a pattern has given so far.
+/// The files loaded so far from a folder or a pattern, grouped by what they contained.
 #[derive(Default)]
 struct Findings {
     histories: Vec<(PathBuf, History)>,
-    /// Those that tell of a failure.
+    /// The logs that contain an OOM.
     logs: Vec<(PathBuf, History)>,
-    /// Each with its problem, unless it is text that tells of no failure.
+    /// The remaining files, each with its load error, or `None` for a log without an OOM.
     others: Vec<(PathBuf, Option<anyhow::Error>)>,
 }
 
@@ -87,7 +89,8 @@ impl Findings {
         }
     }
 
-    /// For the files that are named like one that has a history, but for their numbers.
+    /// Adds a placeholder track for each unusable file whose name differs from a loaded history's
+    /// only in its digits.
     fn stand_in_for_ranks(&mut self) {
         let shape = |file: &Path| name(file).replace(|c: char| c.is_ascii_digit(), "");
         for (file, problem) in std::mem::take(&mut self.others) {
@@ -103,7 +106,8 @@ impl Findings {
     }
 }
 
-/// A log only quotes a failure that a history has itself, so logs count where there is nothing else.
+/// Loads the files of a folder or pattern. Logs are used only if there is no history, since a
+/// history already contains the OOM that a log quotes.
 fn gather(
     [likely, mut passed_over]: [Vec<PathBuf>; 2],
     budget: Budget,
@@ -143,14 +147,14 @@ fn gather(
         let names = passed_over.iter().map(|file| name(file));
         notes.push(format!("Passed over: {}.", text::list(names, MOST_NAMED)));
     }
-    // On every track, so that they are not taken to be about one.
+    // The notes go on every track, so that they do not seem to be about a single one.
     for track in histories.iter_mut().flat_map(|(_, history)| &mut history.tracks) {
         track.info.notes.extend(notes.iter().map(|note| text::clean(note).into_owned()));
     }
     Ok(histories)
 }
 
-/// Each file, folder or pattern adds its tracks. A file that is named must be readable.
+/// Loads files, folders and patterns into one history. An explicitly named file must be readable.
 pub fn load_all(paths: &[PathBuf], budget: Budget, progress: &Progress) -> Result<Loaded> {
     let (collective, named): (Vec<_>, Vec<_>) =
         paths.iter().cloned().partition(|it| is_collective(it));

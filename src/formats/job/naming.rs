@@ -1,4 +1,5 @@
-//! What the names of files that open together tell: a label for each, and often its rank.
+//! Derives track labels, and where possible ranks, from the names of files that are opened
+//! together.
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -11,7 +12,7 @@ use regex::Regex;
 static RANK: LazyLock<Regex> = LazyLock::new(|| pattern("(?i)rank[-_=. ]?([0-9]+)"));
 const RANK_FROM_NAME: &str = "Ranks are taken from the files' names.";
 
-/// Their names, and where two are the same, their paths from the folder that they share.
+/// Returns the file names or, if two are equal, the paths relative to the common folder.
 fn labels(paths: &[&Path]) -> Vec<String> {
     let names: Vec<_> = paths.iter().map(|path| path.file_name().unwrap_or_default()).collect();
     if names.iter().all_unique() {
@@ -25,8 +26,8 @@ fn labels(paths: &[&Path]) -> Vec<String> {
         .collect()
 }
 
-/// The number after the word, or else the one that counts the files from 0. Any other may be a
-/// batch size or a step.
+/// Infers each file's rank: the number after "rank", or else the number that runs from 0 to N-1
+/// across the files. Any other number may be a batch size or a step.
 fn ranks(labels: &[String]) -> Vec<Option<u32>> {
     let stated = |label: &String| RANK.captures_iter(label).last()?[1].parse().ok();
     if labels.iter().any(|label| stated(label).is_some()) {
@@ -43,14 +44,14 @@ fn ranks(labels: &[String]) -> Vec<Option<u32>> {
     places.find(counts_them).unwrap_or_else(|| vec![None; labels.len()])
 }
 
-/// One history, in which each track bears its file's name if there are several.
+/// Merges the files' histories. If there are several, each track is labelled with its file's name.
 pub fn joined(files: Vec<(PathBuf, History)>) -> History {
     let (paths, mut histories): (Vec<_>, Vec<_>) = files.into_iter().unzip();
     if paths.len() > 1 {
         let labels = labels(&paths.iter().map(PathBuf::as_path).collect_vec());
         let named = labels.iter().zip(ranks(&labels));
         for (history, (file, rank)) in histories.iter_mut().zip(named) {
-            // Beside processes that know their ranks, one that has none is their launcher.
+            // If some processes in a file report their ranks, one without a rank is their launcher.
             let rank = rank.filter(|_| history.tracks.iter().all(|it| it.info.rank.is_none()));
             for info in history.tracks.iter_mut().map(|track| &mut track.info) {
                 info.label = if info.label.is_empty() {

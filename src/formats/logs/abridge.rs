@@ -1,4 +1,4 @@
-//! Cuts a log of any length down to the parts that may matter, in bounded memory.
+//! Reduces a log of any length to the parts that may describe an OOM, in bounded memory.
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
@@ -9,19 +9,22 @@ use regex::bytes::Regex;
 use super::signs;
 use crate::pattern::byte_pattern;
 
-/// A log is kept or dropped in blocks of this size. A block with a sign keeps its neighbours too,
-/// for a traceback before and for the work after.
+/// A log is kept or dropped in blocks of this many bytes. A block with an OOM keyword also keeps
+/// its neighbours, for the traceback before it and the progress after it.
 const BLOCK: usize = 1 << 15;
-/// So many blocks at each end are always kept.
+/// This many blocks are always kept at each end of the log.
 const BLOCKS_AT_ENDS: usize = 8;
-/// Of more than twice this many, the middle goes. A BFC dump has a line for every chunk of memory.
+/// If more than twice this many blocks are kept, the middle ones are dropped. The limit is generous
+/// because a BFC dump has a line for every chunk.
 const MOST_BLOCKS: usize = 512;
-/// Blocks are searched with this much of the one before, for a sign that straddles the two.
+/// Each search includes this many bytes of the previous block, to find a keyword that straddles the
+/// boundary.
 const OVERLAP: usize = 64;
 /// Bounds the start-up lines that are kept, in a log that repeats them without end.
 const MOST_START_UP: usize = 1 << 16;
 
-/// Lines that name the card or the settings come at start-up, long before the failure.
+/// Matches lines that name the GPU or the allocator settings. They come at start-up, long before
+/// the OOM.
 static START_UP: LazyLock<Regex> = LazyLock::new(|| {
     byte_pattern(concat!(
         "(?-u)MB memory|totalMemory:|Total memory:|Free memory:|using device |ulimit -S?v|",
@@ -29,10 +32,12 @@ static START_UP: LazyLock<Regex> = LazyLock::new(|| {
     ))
 });
 
+/// The log blocks selected so far: at most `MAX_BLOCKS` from the start, and as many from the end.
 #[derive(Default)]
 struct Kept {
     first: Vec<Vec<u8>>,
     last: VecDeque<Vec<u8>>,
+    /// The bytes of start-up lines kept so far.
     start_up: usize,
     has_overflowed: bool,
 }
@@ -61,7 +66,8 @@ impl Kept {
     }
 }
 
-/// Lines are joined first, so that it does not matter where they were wrapped.
+/// Whether a block contains an OOM keyword. Lines are joined first, so that wrapping does not
+/// matter.
 fn has_sign(before: &[u8], block: &[u8]) -> bool {
     let mut joined = Vec::with_capacity(before.len() + block.len());
     for line in [before, block].into_iter().flat_map(|part| part.split(|&byte| byte == b'\n')) {
@@ -70,15 +76,17 @@ fn has_sign(before: &[u8], block: &[u8]) -> bool {
     signs::AS_WRITTEN.is_match(&joined)
 }
 
+/// The parts of a log that were kept for parsing.
 pub struct Abridged {
     pub text: String,
-    /// It had so many signs that some in its middle were passed over.
+    /// Whether there were so many keyword matches that some in the middle were dropped.
     pub has_overflowed: bool,
 }
 
 pub fn abridge(mut input: impl Read) -> io::Result<Abridged> {
     let mut kept = Kept::default();
-    // Each with whether it is to be kept. They wait until it is known that they are not the last.
+    // Blocks wait here, each with its keep flag, until they are known not to be among the last of
+    // the log.
     let mut waiting = VecDeque::<(Vec<u8>, bool)>::new();
     let mut to_keep = BLOCKS_AT_ENDS;
     loop {

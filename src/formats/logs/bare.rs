@@ -1,4 +1,4 @@
-//! CUDA errors that come without the state of the card.
+//! Parses plain CUDA errors, which say nothing about the GPU's memory state.
 
 use gpumem_core::model::{Occasion, Refusal, Resource};
 
@@ -6,15 +6,15 @@ use super::found::{Found, Rank};
 use super::squeezed::Squeezed;
 use super::table;
 
-/// Before an error: room for a traceback's last frame and its line of source.
+/// How far to search before an error for a traceback's last frame and its source line.
 const LAST_FRAME: usize = 400;
-/// After an error: room for the rest of its message, where some name the call or a size.
+/// How far to search after an error for the call or size that some messages name.
 const REST_OF_MESSAGE: usize = 250;
-/// Before an error: room for the start of its own line, where some give the size.
+/// How far to search before an error for a size given earlier on the same line.
 const START_OF_LINE: usize = 100;
-/// After an error: room for the words that show it to be about on-chip memory.
+/// How far to search after an error for words showing that it is about on-chip memory.
 const LOOKALIKE: usize = 80;
-/// Bounds the search in a log that is full of errors that are not ours.
+/// Bounds the search in a log that is full of unrelated errors.
 const MOST_ERRORS: usize = 100;
 
 const OUT_OF_MEMORY: &str = r"
@@ -28,7 +28,7 @@ const OUT_OF_MEMORY: &str = r"
     | resource_exhausted: error allocating device buffer | error 2: out of memory
     | resource_exhausted .{0,60}? memory | outofmemoryerror
     | (?:cu|cuda)[a-z_]* (?:failed|\(.{0,80}?\)):? out of memory";
-/// A library's status, which it also gives once a kernel has failed.
+/// Matches a CUDA library's `ALLOC_FAILED` status, which it also returns after a kernel has failed.
 const LIBRARY_STATUS: &str = "_alloc(?:ation)?_failed";
 const KERNEL_FAILED: &str =
     r"thread: \[[0-9,]+\] assertion | device-side assert triggered | illegal memory access was";
@@ -38,6 +38,7 @@ const PINNING: &str = r"
 const STARTING: &str = "
     primaryctxretain | cuctxcreate | cuinit | cudagetdevicecount | cudasetdevice | cudamemgetinfo";
 
+/// A CUDA call that may be named near an error, and the resource that it allocates.
 struct KnownCall {
     pattern: &'static str,
     name: &'static str,
@@ -48,7 +49,7 @@ const fn call(pattern: &'static str, name: &'static str, resource: Resource) -> 
     KnownCall { pattern, name, resource }
 }
 
-/// The call next to an error can tell what it asked for.
+/// The calls that reveal which resource ran out. The first match wins.
 const CALLS: [KnownCall; 8] = [
     call("cumemaddressreserve", "cuMemAddressReserve", Resource::Addresses),
     call(
@@ -64,13 +65,15 @@ const CALLS: [KnownCall; 8] = [
     call("cudamalloc | cumemalloc", "cudaMalloc", Resource::Device),
 ];
 
-/// Only the innermost frame of a traceback is the one that failed.
+/// Returns the text before an error, starting at the innermost traceback frame, which is the one
+/// that failed.
 fn before(error: Squeezed) -> Squeezed {
     error.preceding(LAST_FRAME).since(r#"file " [^"]* ", line"#)
 }
 
+/// Parses a generic CUDA or HIP out-of-memory error.
 pub fn cuda_error(text: Squeezed) -> Option<Found> {
-    // Pinning also fails as an invalid argument.
+    // Pinning host memory can also fail with "invalid argument".
     let failed_pinning = || {
         let mut errors = text.all("cuda error: invalid argument").take(MOST_ERRORS);
         errors.find(|error| before(error.span).has(PINNING))

@@ -1,4 +1,4 @@
-//! What the text round a message says: which server ran, and what the memory was for.
+//! Infers from the text around an OOM message which server was running and what the memory was for.
 
 use gpumem_core::model::{Expandable, Framework, Occasion, PoolKind};
 
@@ -6,15 +6,17 @@ use super::found::{Found, Rank};
 use super::squeezed::Squeezed;
 use super::{pytorch, xla};
 
-/// Before a message: room for its traceback, and for the innermost few frames of that.
+/// How far to search before a message for its traceback. `LAST_FRAMES` covers the innermost few
+/// frames.
 const TRACEBACK: usize = 12_000;
 const LAST_FRAMES: usize = 600;
-/// Before a request's size: room for the exception's name and the first words of its text.
+/// How far before the requested size the exception's name and first words can start.
 const OWN_NAME: usize = 80;
-/// After a message: room for the lines in which a server passes the error on.
+/// How far to search after a message for the lines in which a server reports the error.
 const AFTERMATH: usize = 3000;
 
-/// A package's name alone may be that of an environment, so each is known by more.
+/// Patterns that identify an inference server. A package name alone is not enough, since it may
+/// only name a virtual environment.
 const SERVERS: [(Framework, &str); 3] = [
     (Framework::Sglang, "sglang/srt/ | mem.fraction.static"),
     (
@@ -25,11 +27,12 @@ const SERVERS: [(Framework, &str); 3] = [
     (Framework::Ollama, r"ollama | llama runner (?:process)? (?:has)? terminated"),
 ];
 
-/// In vLLM's arguments, its configuration or its log. Its files of that name run without one too.
+/// Matches a KV connector in vLLM's arguments, configuration or log. Source files named after it
+/// are not evidence, since they run without one too.
 const KV_CONNECTOR: &str =
     r#"kv_connector \\? ["']? [=:] \\? ["'] [a-z] | creating v1 connector with name"#;
 
-/// The first that shows in the traceback counts.
+/// Traceback patterns that show what the program was doing. The first match wins.
 const IN_TRACEBACK: [(Occasion, &str); 3] = [
     (Occasion::ForeachStep, "in _multi_tensor_(?:adam|sgd|adagrad)"),
     (Occasion::GraphCapture, "in capture_model | in capture_one_batch"),
@@ -51,7 +54,8 @@ fn first_in<T: Copy>(text: Squeezed, choices: &[(T, &'static str)]) -> Option<T>
     choices.iter().find(|(_, pattern)| text.has(pattern)).map(|&(choice, _)| choice)
 }
 
-/// An error without figures may be anyone's fault, so its line says nothing of what filled the card.
+/// Infers what the program was doing at the OOM. A PyTorch error without memory statistics gets no
+/// answer, because its source line says nothing about what filled the GPU.
 fn occasion(found: &Found, message: Squeezed) -> Option<Occasion> {
     let allocator = found.refusal.allocator.as_ref()?;
     if allocator.framework == Some(Framework::LlamaCpp) {
@@ -72,6 +76,7 @@ fn occasion(found: &Found, message: Squeezed) -> Option<Occasion> {
     first_in(traceback, &IN_TRACEBACK).or(is_loss.then_some(Occasion::Loss))
 }
 
+/// Adds the server, the activity and related notes from the surrounding text to a parsed message.
 pub fn add_to(found: &mut Found, episode: Squeezed) {
     let message = episode.point(found.at);
     let occasion = occasion(found, message);

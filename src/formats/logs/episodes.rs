@@ -1,5 +1,5 @@
-//! Divides a log where the program is seen to go on. All the messages of one episode are about one
-//! failure, or about a cascade that one began.
+//! Splits a log into episodes wherever the program is seen to continue after an error. All messages
+//! of one episode describe one OOM, or the cascade of errors that it caused.
 
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -11,12 +11,13 @@ use super::signs;
 use super::squeeze::Text;
 use crate::pattern::pattern;
 
-/// A dying program may still print its progress bar or a summary, a few times over. So a count must
-/// go up through this many lines, or else there must be that many.
+/// A dying program may still print its progress bar or a summary a few times. Progress therefore
+/// counts only once a counter has risen on this many lines, or has appeared on `MIN_LINES`.
 const FEWEST_RISING: usize = 3;
 const FEWEST_LINES: usize = 20;
 
-/// A mark of progress has a word and a count. The others say outright that the program goes on.
+/// Matches a progress counter, such as "step 12", or a message that says outright that the program
+/// continues.
 static GOING_ON: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r#"(?<word>step|epoch|iteration|iter|batch|loss)['"]?[:=#\[]?(?<count>[0-9]+(?:\.[0-9]+)?)"#,
@@ -26,7 +27,7 @@ static GOING_ON: LazyLock<Regex> = LazyLock::new(|| {
     ))
 });
 
-/// The marks of one kind since the last sign of trouble.
+/// The occurrences of one progress counter, such as "step", since the last OOM keyword.
 #[derive(Default)]
 struct Marks {
     lines: usize,
@@ -35,7 +36,7 @@ struct Marks {
 }
 
 impl Marks {
-    /// Says whether they now show progress.
+    /// Records one occurrence, and returns whether the counter now shows real progress.
     fn add(&mut self, count: &str) -> bool {
         let count = count.parse().ok();
         self.lines += 1;
@@ -45,12 +46,14 @@ impl Marks {
     }
 }
 
+/// A span of the normalized log that describes at most one OOM.
 pub struct Episode {
     pub span: Range<usize>,
+    /// Whether the program made progress after the error.
     pub is_followed_by_work: bool,
 }
 
-/// They cover the whole text, and there is at least one.
+/// Splits the text into episodes. They cover all of it, and there is at least one.
 pub fn episodes(text: &Text) -> Vec<Episode> {
     // The other ranks' lines were moved to the end, so their progress shows nothing.
     let own = &text.lower[..text.other_ranks_from];

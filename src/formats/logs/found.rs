@@ -1,31 +1,35 @@
-//! What a format makes of one message.
+//! The result of parsing one error message.
 
 use gpumem_core::model::Refusal;
 
 use super::squeezed::Squeezed;
 
-/// How much a message tells. One failure often leaves several messages, and the fullest speaks
-/// for it.
+/// How informative an error message is, best first. One OOM often produces several messages, and
+/// the best one is reported.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Rank {
+    /// The message gives all the figures that its format has.
     #[default]
     Full,
+    /// The message gives only some figures, such as the requested size.
     Partial,
+    /// The message gives little more than the error.
     Bare,
-    /// Not about the GPU at all, or not yet a failure.
+    /// The message is not about the GPU, or does not prove a failure.
     Hint,
-    /// It only sounds like running out of memory.
+    /// The message only sounds like an OOM.
     Lookalike,
-    /// The program went on.
+    /// The program continued after the message.
     Warning,
 }
 
+/// An OOM parsed from one log message, with the message's location and quality.
 pub struct Found {
     pub rank: Rank,
-    /// Where it starts in the squeezed text.
+    /// The message's offset in the normalized text.
     pub at: usize,
-    /// It is no failure if the program goes on.
+    /// Whether the message is only a warning, provided that the program continues.
     pub only_warns: bool,
     pub refusal: Refusal,
 }

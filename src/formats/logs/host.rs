@@ -1,15 +1,17 @@
-//! The host's own failures: kills by the kernel or a scheduler, and failed allocations.
+//! Parses host memory failures: OOM kills by the kernel or a scheduler, and failed host
+//! allocations.
 
 use gpumem_core::model::{Bytes, KIB, Occasion, Refusal, Resource};
 
 use super::found::{Found, Rank};
 use super::squeezed::Squeezed;
 
-/// After a word about a kill: room for what takes it back, as in `"OOMKilled": false`.
+/// How far to search after a kill keyword for a negation, as in `"OOMKilled": false`.
 const DENIAL: usize = 16;
-/// The kernel's report of a kill lists memory statistics and every task before it names the victim.
+/// How far to search after a kill message. The kernel lists memory statistics and every task before
+/// it names the victim.
 const KERNEL_REPORT: usize = 20_000;
-/// After an exception's name: room for the first words of its text.
+/// How far to search after an exception's name for the first words of its text.
 const EXCEPTION_TEXT: usize = 40;
 
 const KILL: &str = r"
@@ -51,7 +53,8 @@ pub fn kill(text: Squeezed) -> Option<Found> {
     Found::at(rank, found.span, refusal)
 }
 
-/// An address limit gives these too, so they rank below any message that says more.
+/// Parses `MemoryError`, `std::bad_alloc` and similar errors. An address-space limit causes these
+/// too, so any more specific message takes priority.
 pub fn allocation_error(text: Squeezed) -> Option<Found> {
     // RMM and Thrust wrap the GPU's errors in the same exceptions.
     let is_wrapped = |span: Squeezed| span.following(EXCEPTION_TEXT).has("cuda | rmm");
@@ -84,6 +87,7 @@ pub fn slurm_warning(text: Squeezed) -> Option<Found> {
     ))
 }
 
+/// Returns the virtual address space limit (`ulimit -v`), if the log shows it.
 pub fn address_limit(text: Squeezed) -> Option<Bytes> {
     text.size(r"ulimit -s?v ([0-9]+) | virtual memory \(kbytes, -v\) ([0-9]+)")
         .map(|kibibytes| KIB * kibibytes.0)

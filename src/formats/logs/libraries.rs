@@ -1,17 +1,18 @@
-//! CuPy, llama.cpp, vLLM, RMM and ONNX Runtime.
+//! Parses the OOM messages of CuPy, llama.cpp, vLLM, RMM and ONNX Runtime.
 
 use gpumem_core::model::{AllocatorState, Basis, Bytes, Framework, Limit, Refusal, Resource};
 
 use super::found::{Found, Rank};
 use super::squeezed::Squeezed;
 
-/// After ggml's first line about a failure: room for the next, which has the exact size.
+/// How far to search after ggml's first error line for the next one, which has the exact size.
 const GGML_NEXT_LINE: usize = 300;
-/// After the words that mark one of vLLM's errors: room for the rest of the sentence.
+/// How far to search after the key words of a vLLM error for the rest of the sentence.
 const VLLM_SENTENCE: usize = 100;
-/// Before RMM's error: room for its log line about the size that it asked the driver for.
+/// How far to search before RMM's error for its log line with the size requested from the driver.
 const RMM_UPSTREAM: usize = 60;
-/// After the start of RMM's error: room for its nested reason, source path and all.
+/// How far to search after the start of RMM's error for its nested reason, which includes a source
+/// path.
 const RMM_MESSAGE: usize = 600;
 
 fn on_device(allocator: AllocatorState, requested: Option<Bytes>) -> Refusal {
@@ -26,7 +27,8 @@ fn stopped(allocator: AllocatorState, requested: Option<Bytes>, note: Option<Str
     }
 }
 
-/// Its "allocated so far" includes the cache, and the older "total" includes the request.
+/// Parses CuPy's `OutOfMemoryError`. Its "allocated so far" includes cached memory, and the older
+/// "total" includes the failed request.
 pub fn cupy(text: Squeezed) -> Option<Found> {
     let found = text.find(
         r"out of memory (?:allocating|to allocate) SIZE
@@ -69,7 +71,7 @@ pub fn ggml(text: Squeezed) -> Option<Found> {
     let free_at_start =
         of_device(r"using device (?:cuda|rocm)([0-9]+) \(.{0,120}? - SIZE free").last();
     let buffers = AllocatorState {
-        // A log that shows its start and lists no buffer had none.
+        // If the log shows start-up but lists no buffer, none was allocated.
         committed: committed.or(free_at_start.map(|_| Bytes::ZERO)),
         limit: Limit::Absent,
         ..AllocatorState::of(Framework::LlamaCpp)
@@ -117,7 +119,7 @@ fn vllm_at_start(text: Squeezed) -> Option<Found> {
     Found::at(Rank::Full, found.span, refusal)
 }
 
-/// vLLM checks its budget before it allocates.
+/// Parses vLLM's errors from checking its memory budget, which it does before allocating.
 pub fn vllm(text: Squeezed) -> Option<Found> {
     vllm_at_start(text).or_else(|| vllm_kv_cache(text))
 }
@@ -137,7 +139,8 @@ fn vllm_kv_cache(text: Squeezed) -> Option<Found> {
     Found::at(Rank::Full, found.span, with_vllm_budget(refusal, found.span.all_before()))
 }
 
-/// Its profile of the model, a few lines earlier, shows what the KV cache was left with.
+/// Adds the budget from vLLM's memory profile of the model, which is logged a few lines before the
+/// error.
 fn with_vllm_budget(mut refusal: Refusal, before: Squeezed) -> Refusal {
     let budget =
         before.find(r"total_gpu_memory \(SIZE\) x gpu_memory_utilization \([0-9.]+\) = SIZE");
@@ -155,7 +158,8 @@ fn with_vllm_budget(mut refusal: Refusal, before: Squeezed) -> Refusal {
     refusal
 }
 
-/// It prints "Maximum pool size exceeded" when the driver refuses, too.
+/// Parses RMM's errors. It also prints "Maximum pool size exceeded" when the driver is out of
+/// memory.
 pub fn rmm(text: Squeezed) -> Option<Found> {
     let found = text.find(
         r"maximum pool size exceeded | limiting_resource_adaptor .{0,24}? exceeded memory limit

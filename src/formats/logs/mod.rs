@@ -1,5 +1,5 @@
-//! Error messages, as people paste them. Each format only extracts figures; `diagnose` does the
-//! reasoning.
+//! Parses OOM messages from logs and pasted text. The parsers only extract figures; `diagnose`
+//! interprets them.
 
 mod abridge;
 mod bare;
@@ -31,10 +31,11 @@ pub(super) use self::table::patterns_without;
 
 /// Messages this close together are taken to be about one failure.
 const SAME_FAILURE: usize = 150;
-/// Each episode searches all the text before it, so only this many are read at each end of a log.
+/// How many episodes are parsed at each end of a log. It is limited because each episode searches
+/// all the text before it.
 const EPISODES_AT_ENDS: usize = 25;
 
-/// The messages that take more than a pattern. The others are in messages.toml.
+/// Parsers for the messages that need more than a regex. The others are described in messages.toml.
 const FORMATS: [fn(Squeezed) -> Option<Found>; 19] = [
     pytorch::caching_allocator,
     pytorch::async_allocator,
@@ -57,7 +58,7 @@ const FORMATS: [fn(Squeezed) -> Option<Found>; 19] = [
     host::slurm_warning,
 ];
 
-/// The fullest message of an episode, and among equals the first.
+/// Returns the most informative message of an episode. Ties go to the earliest.
 fn search(text: &Text, episode: &Episode) -> Option<Found> {
     let span = Squeezed::new(text, episode.span.clone());
     let all: Vec<_> =
@@ -80,7 +81,7 @@ fn search(text: &Text, episode: &Episode) -> Option<Found> {
     Some(found)
 }
 
-/// The failure that a short text describes.
+/// Returns the OOM that a short text describes, if any.
 pub fn refusal_in(message: &str) -> Option<Refusal> {
     let text = squeeze(message);
     let whole = Episode { span: 0..text.lower.len(), is_followed_by_work: false };
@@ -88,7 +89,7 @@ pub fn refusal_in(message: &str) -> Option<Refusal> {
     Some(found.refusal)
 }
 
-/// One for each episode that has any. It also says whether episodes were passed over.
+/// Returns at most one OOM per episode, and whether any episodes were skipped.
 fn refusals(raw: &str) -> (Vec<Refusal>, bool) {
     let text = squeeze(raw);
     let whole = Squeezed::new(&text, 0..text.lower.len());
@@ -110,6 +111,7 @@ fn refusals(raw: &str) -> (Vec<Refusal>, bool) {
     (all.into_iter().map(|found| Refusal { address_limit, ..found.refusal }).collect(), is_cut)
 }
 
+/// Reads a log as a history with one track, whose events are the log's OOMs.
 pub fn read(input: impl Read) -> Result<History> {
     let log = abridge::abridge(input)
         .map_err(|error| anyhow!("it cannot be read to its end: {error}"))?;

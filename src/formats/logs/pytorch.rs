@@ -1,4 +1,4 @@
-//! PyTorch's messages, from 1.0 on.
+//! Parses PyTorch's OOM messages, from version 1.0 on.
 
 use gpumem_core::model::{
     AllocatorState, Basis, Bytes, Circumstances, ConfVariable, Expandable, Framework, GIB, Limit,
@@ -8,21 +8,23 @@ use gpumem_core::model::{
 use super::found::{Found, Rank};
 use super::squeezed::{Match, Squeezed};
 
-/// How much more than its cache a process may hold and still be taken for this one.
+/// The most device memory that a PyTorch process normally holds outside its caching allocator.
 const LARGEST_OVERHEAD: Bytes = Bytes(3 * GIB.0);
-/// The least that a process with a context holds.
+/// The least device memory that a process with a CUDA context holds.
 const SMALLEST_CONTEXT: Bytes = Bytes::mib(200);
-/// Figures of one message that differ by less than this agree: they are rounded, and read in turn.
+/// Figures in one message that differ by less than this are consistent, since they are rounded and
+/// not read atomically.
 const AGREEMENT: Bytes = Bytes::mib(64);
-/// After the request's size: room for the card's total, which a message that was cut off lacks.
+/// How far to search after the requested size for the GPU's total capacity, which a truncated
+/// message lacks.
 const UP_TO_TOTAL: usize = 80;
-/// Before the request's size: room for the words that name the kind of device.
+/// How far to search before the requested size for the device type, such as XPU.
 const OPENING_WORDS: usize = 20;
-/// Room for the longest message, which lists every process on the card.
+/// The length of the longest message, which lists every process on the GPU.
 const WHOLE_MESSAGE: usize = 4000;
-/// Room for the figures of the `cudaMallocAsync` back end, with a prefix left on each line.
+/// The length of a `cudaMallocAsync` back end's message, allowing for a prefix on each line.
 const ASYNC_MESSAGE: usize = 1500;
-/// After the CPU allocator's error: room for the sentence with the size.
+/// How far to search after the CPU allocator's error for the requested size.
 const HOST_MESSAGE: usize = 100;
 /// Bounds the search in a log that is full of messages that were cut off.
 const MOST_OPENINGS: usize = 1000;
@@ -39,7 +41,8 @@ fn allocator(limit: Limit, used: Option<Bytes>, committed: Option<Bytes>) -> All
     }
 }
 
-/// What a message and the text before it say about expandable segments, other than as advice.
+/// Infers from a message and the text before it whether expandable segments are on. Advice to set
+/// them does not count.
 fn expandable_in(before: Squeezed, message: Squeezed) -> Expandable {
     let mut mentions = before.all(
         r#"(?:pytorch_(?:cuda_|hip_)?)? alloc_conf ["'\]]{0,2} [=:,] [a-z0-9_:.,"'\[\]>]{0,80}?
@@ -61,7 +64,8 @@ fn expandable_in(before: Squeezed, message: Squeezed) -> Expandable {
     }
 }
 
-/// The first complete message, or else the first. "You tried to allocate" is the CPU allocator's.
+/// Finds "tried to allocate" in the first complete message, or else in the first message. "You
+/// tried to allocate" comes from the CPU allocator and is skipped.
 fn first_opening(text: Squeezed) -> Option<Match> {
     let is_complete =
         |opening: &Match| opening.span.following(UP_TO_TOTAL).until(OPENING).has("total capa");
@@ -70,14 +74,15 @@ fn first_opening(text: Squeezed) -> Option<Match> {
     openings().find(is_complete).or_else(|| openings().next())
 }
 
-/// A message's figures, which need not agree with one another.
+/// The memory figures in a PyTorch OOM message. They may contradict each other.
 struct Figures {
     total: Option<Bytes>,
     free: Option<Bytes>,
     used: Option<Bytes>,
     committed: Option<Bytes>,
-    /// The process's own, as NVML gives it.
+    /// The device memory of the whole process, according to NVML.
     own: Option<Bytes>,
+    /// The largest error that rounding in the message can cause.
     rounding: Bytes,
     notes: Vec<String>,
 }
@@ -87,13 +92,14 @@ impl Figures {
         self.committed.or(self.used)
     }
 
-    /// By all processes together.
+    /// Returns the device memory used by all processes together.
     fn taken(&self) -> Option<Bytes> {
         Some(self.total?.beyond(self.free?))
     }
 
-    /// From inside a container the process itself is listed by the host's PID, so it is told by its
-    /// size. It must be in the list, unless the list leaves room for it.
+    /// Finds this process's memory among the `listed` sizes. In a container it is listed under its
+    /// host PID, so it has to be matched by size. It is assumed to be in the list unless enough
+    /// memory is unaccounted for.
     fn own_among(&self, listed: &[Bytes]) -> Option<Bytes> {
         let held = self.held()?;
         let large_enough = listed.iter().copied().filter(|&size| size + self.rounding >= held);
@@ -109,15 +115,17 @@ impl Figures {
         }
     }
 
-    /// A process cannot hold less than its allocator. Of the two figures, the one to believe is the
-    /// one that the GPU's figures bear out. `listed` are the processes that are named by their PIDs.
+    /// Resolves a message in which the process holds less than its allocator, which is impossible,
+    /// by dropping the figure that the GPU's totals contradict. `listed` has the sizes of the
+    /// processes named by PID.
     fn reconcile(&mut self, listed: &[Bytes]) {
         let Some(held) = self.held() else { return };
         let own = self.own.filter(|own| !own.is_zero());
         if own.is_some_and(|own| own + AGREEMENT >= held) {
             return;
         }
-        // It has at most what the others leave, unless it is listed among them by the host's PID.
+        // The process holds at most what the others leave, unless it is listed among them under its
+        // host PID.
         let unlisted = self.taken().map(|taken| taken.beyond(listed.iter().copied().sum()));
         let may_be_ours = |size: &Bytes| own.is_none() || size.distance(held) < LARGEST_OVERHEAD;
         let most =
@@ -177,8 +185,8 @@ impl Figures {
     }
 }
 
-/// The one that the log shows to be set, since that would hide the others, or else the one that the
-/// message names.
+/// Returns the `*_ALLOC_CONF` variable to recommend: the one that the log shows to be set, since it
+/// would override the others, or else the one that the message names.
 fn variable_in(before: Squeezed, message: Squeezed) -> ConfVariable {
     if before.has("pytorch_cuda_alloc_conf =") {
         ConfVariable::Cuda
@@ -191,7 +199,8 @@ fn variable_in(before: Squeezed, message: Squeezed) -> ConfVariable {
     }
 }
 
-/// What a process holds beyond its cache and the usual overhead, which depends on its server.
+/// Returns a note if the process holds much more than PyTorch's cache and the usual overhead. The
+/// likely owner depends on the server.
 pub fn note_on_outside(refusal: &Refusal) -> Option<String> {
     let state = refusal.allocator.as_ref().filter(|it| it.kind == Some(PoolKind::Torch))?;
     let outside = refusal.own?.beyond(state.committed?);
@@ -217,6 +226,7 @@ fn remedy_in(message: Squeezed) -> Option<Remedy> {
     }
 }
 
+/// Parses the native caching allocator's "CUDA out of memory. Tried to allocate" message.
 pub fn caching_allocator(text: Squeezed) -> Option<Found> {
     let opening = first_opening(text)?;
     let message = opening.span.following(WHOLE_MESSAGE).until(OPENING);

@@ -1,12 +1,12 @@
-//! The words that show where a long log is worth a close look.
+//! Keywords that mark the parts of a long log that may describe an OOM.
 
 use std::sync::LazyLock;
 
 use crate::pattern::{byte_pattern, pattern};
 use regex::{Regex, bytes};
 
-/// Each message has several of these, since a prefix on a wrapped line may break one. Healthy logs seldom
-/// have any. Case does not matter.
+/// Case-insensitive fragments of OOM messages, which are rare in healthy logs. Each message matches
+/// several, since a prefix on a wrapped line may break one.
 const SIGNS: &str = r"
     t of memory | out of mem | out of [a-z]+ mem | outofmem | amount of gpu | out of gpu
     | outofdevice | allocation of size
@@ -29,11 +29,13 @@ fn alternatives() -> String {
     SIGNS.split(" | ").map(str::trim).collect::<Vec<_>>().join("|")
 }
 
-/// For a log as it was written. "OOM" is part of too many words to go without its edges.
+/// Matches the keywords in raw log text. Lower-case "oom" needs word boundaries, since many words
+/// contain it.
 pub static AS_WRITTEN: LazyLock<bytes::Regex> =
     LazyLock::new(|| byte_pattern(&format!(r"(?i-u){}|\boom\b|(?-i:OOM)", alternatives())));
 
-/// For squeezed text, with the lines that a failure's report goes on in.
+/// Matches the keywords in normalized text, and also the traceback and BFC dump lines that continue
+/// an error report.
 pub static SQUEEZED: LazyLock<Regex> = LazyLock::new(|| {
     let signs = alternatives().replace(" ?", "").replace(' ', "");
     pattern(&format!(r#"{signs}|file"|(?:inuse|free)at[0-9]"#))

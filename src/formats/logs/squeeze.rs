@@ -1,5 +1,5 @@
-//! Pasted text in one canonical form: no colour codes, escapes or line prefixes, in lower case, and
-//! without any white space, so that it no longer matters where a line was wrapped.
+//! Normalizes log text for matching. It removes colour codes, escapes, line prefixes and all white
+//! space, and converts to lower case, so that line wrapping no longer matters.
 
 use std::sync::LazyLock;
 
@@ -9,12 +9,13 @@ use regex::{Captures, Regex};
 use super::signs;
 use crate::pattern::pattern;
 
-/// Keeps a number that ends one line from running into one that starts the next.
+/// A separator that keeps a number at the end of one line from merging with a number at the start
+/// of the next.
 const BREAK: char = '~';
 /// A prefix with a time of day in it is at least this long.
 const SHORTEST_STAMP: usize = "00:00:00".len();
-/// Lines wrapped at one width differ by less than this in bytes, through their prefixes and wide
-/// characters.
+/// Lines wrapped at the same width differ by fewer bytes than this, because of prefixes and
+/// multi-byte characters.
 const WIDTH_SLACK: usize = 16;
 
 static COLOUR: LazyLock<Regex> = LazyLock::new(|| {
@@ -23,7 +24,8 @@ static COLOUR: LazyLock<Regex> = LazyLock::new(|| {
         r"|\[[0-9;]{1,12}m",
     ))
 });
-/// A notebook stores a traceback as a JSON list of strings.
+/// Matches JSON, HTML and Markdown escaping. A notebook, for example, stores a traceback as a JSON
+/// list of strings.
 static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r#"(?m)\{"log": ?"|", ?"stream": ?"std[a-z]+", ?"time": ?"[^"]*"\}"#,
@@ -48,21 +50,25 @@ static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
     ))
 });
 
-/// A program's printed arguments would read as the call that failed.
+/// Matches argparse's `Namespace(...)`. It is removed because an argument could be mistaken for the
+/// call that failed.
 static ARGUMENTS: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i-u:namespace)\([^()]*\)"));
 static RANK: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[> ]*\[(?:rank|default)([0-9]+)\]"));
 
+/// A log with its white space, colour codes, escapes and line prefixes removed.
 pub struct Text {
+    /// The text in lower case, which patterns are matched against.
     pub lower: String,
-    /// The same in its own case, for quoting names.
+    /// The text in its original case, for quoting names.
     pub cased: String,
-    /// Where the lines begin that are not of the first rank to fail.
+    /// The offset of the other ranks' lines, which are moved after those of the first rank to fail.
     pub other_ranks_from: usize,
+    /// Whether an error was found on a line with a rank prefix.
     pub has_ranks: bool,
 }
 
-/// Ranks that fail together interleave their lines. This puts the others' after those of the first
-/// to fail, and says how many those are, if a rank failed.
+/// Separates the interleaved lines of ranks that fail together. The first failing rank's lines are
+/// moved to the front, and their count is returned if a rank failed.
 fn one_rank_first<'a>(lines: impl Iterator<Item = &'a str>) -> (Vec<&'a str>, Option<usize>) {
     let mut rank = None;
     let mut ranked = Vec::new();
@@ -95,10 +101,10 @@ fn unescape(escape: &Captures) -> &'static str {
     }
 }
 
-/// A line without its prefixes.
+/// A log line with its prefixes, such as timestamp, rank and log level, removed.
 struct Line<'a> {
     rest: &'a str,
-    /// One of the prefixes held a time.
+    /// Whether one of the removed prefixes was a timestamp.
     is_stamped: bool,
 }
 
@@ -113,8 +119,8 @@ impl<'a> Line<'a> {
         Self { rest, is_stamped }
     }
 
-    /// Whether it starts with a number of its own. Only a line of the full width can have been
-    /// wrapped inside a number.
+    /// Whether the line starts with a new number, rather than the rest of one that was wrapped.
+    /// Only a full-width line can have been wrapped inside a number.
     fn starts_a_number(&self, follows_full_line: bool) -> bool {
         if !self.rest.starts_with(|c: char| c.is_ascii_digit()) {
             return false;

@@ -1,4 +1,4 @@
-//! Searching a squeezed text for messages and their figures.
+//! Searches spans of a normalized log for messages and their sizes.
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -12,14 +12,16 @@ use crate::pattern::pattern;
 
 const SIZE: &str = r"([0-9]+(?:,[0-9]+)*(?:\.[0-9]+)?(?:bytes|[kmgtpe]i?b|b))";
 
-/// 2⁶⁴ stands for "not available". Printed in a large unit it can come out a little less.
+/// Sizes from here up mean "not available". The driver reports 2⁶⁴, which can come out a little
+/// less when printed in a large unit.
 const NOT_AVAILABLE: Bytes = Bytes(u64::MAX - (1 << 40));
-/// A comma before exactly this many digits separates thousands, and any other is a decimal one.
+/// A comma followed by exactly this many digits is a thousands separator. Any other is a decimal
+/// comma.
 const THOUSANDS: usize = 3;
-/// Beyond this many decimals no unit's rounding comes to a byte.
+/// With more decimals than this, the rounding error is under a byte in every unit.
 const MOST_DECIMALS: usize = 20;
 
-/// A size with the most that its rounding can hide.
+/// Parses a size such as "1.50gib", and returns it with its largest possible rounding error.
 pub fn parse_size(word: &str) -> Option<(Bytes, Bytes)> {
     let (number, unit) =
         word.split_at(word.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(word.len()));
@@ -34,8 +36,10 @@ pub fn parse_size(word: &str) -> Option<(Bytes, Bytes)> {
     Some((size, unit.scaled(0.5 / 10f64.powi(decimals as i32))))
 }
 
-/// Part of a squeezed text. Patterns are written with spaces and line breaks, which are ignored,
-/// and `SIZE` for a size with its unit. Lengths count the characters that are left after squeezing.
+/// A span of a normalized log, with regex search methods.
+///
+/// Spaces and line breaks in patterns are ignored, and `SIZE` captures a size with its unit.
+/// Lengths count characters of the normalized text.
 #[derive(Clone, Copy)]
 pub struct Squeezed<'a> {
     whole: &'a str,
@@ -44,12 +48,14 @@ pub struct Squeezed<'a> {
     pub end: usize,
 }
 
+/// A regex match in a normalized log, with its capture groups.
 pub struct Match<'a> {
     pub span: Squeezed<'a>,
     groups: Vec<Option<&'a str>>,
 }
 
 impl<'a> Match<'a> {
+    /// Returns a capture group's text, or an empty string if it did not match.
     pub fn word(&self, group: usize) -> &'a str {
         self.groups.get(group).copied().flatten().unwrap_or("")
     }
@@ -58,11 +64,12 @@ impl<'a> Match<'a> {
         parse_size(self.word(group)).map(|(size, _)| size)
     }
 
-    /// Of the first group that matched, for a pattern with alternatives.
+    /// Parses the first capture group that matched as a size, for patterns with alternatives.
     pub fn first_size(&self) -> Option<Bytes> {
         self.size(self.groups.iter().skip(1).position(Option::is_some)? + 1)
     }
 
+    /// Returns the largest possible rounding error of the first captured size.
     pub fn rounding(&self) -> Bytes {
         self.groups
             .iter()
@@ -94,11 +101,12 @@ impl<'a> Squeezed<'a> {
         &self.whole[self.start..self.end]
     }
 
-    /// In the case in which it was written.
+    /// Returns the span in its original case.
     pub fn as_written(self) -> &'a str {
         &self.cased[self.start..self.end]
     }
 
+    /// Returns an empty span at an offset in the whole text.
     pub fn point(self, at: usize) -> Self {
         self.between(at, at)
     }
@@ -131,12 +139,14 @@ impl<'a> Squeezed<'a> {
         self.between(self.start.saturating_sub(before), self.end.saturating_add(after))
     }
 
-    /// Up to where `source` first matches.
+    /// Returns the part of the span before the first match of `source`, or all of it if there is
+    /// none.
     pub fn until(self, source: &'static str) -> Self {
         self.between(self.start, self.find(source).map_or(self.end, |found| found.span.start))
     }
 
-    /// From where `source` last matches.
+    /// Returns the part of the span from the last match of `source` on, or all of it if there is
+    /// none.
     pub fn since(self, source: &'static str) -> Self {
         self.between(self.all(source).last().map_or(self.start, |found| found.span.start), self.end)
     }
@@ -165,7 +175,7 @@ impl<'a> Squeezed<'a> {
         self.find(source).is_some()
     }
 
-    /// Whether `word` stands right before it.
+    /// Whether `word` immediately precedes the span.
     pub fn comes_after(self, word: &str) -> bool {
         self.whole[..self.start].ends_with(word)
     }

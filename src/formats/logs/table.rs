@@ -1,4 +1,4 @@
-//! Reads the messages that messages.toml describes.
+//! Parses the OOM messages that are described by patterns in messages.toml.
 
 use std::sync::LazyLock;
 
@@ -17,33 +17,35 @@ const NUMBER: &str = r"[0-9]+(?:,[0-9]{3})*(?:\.[0-9]+)?";
 /// TPUs print a unit as one letter.
 const UNIT: &str = "(?:bytes|[kmgtpe]i?b|[bkmgt])";
 
+/// The contents of messages.toml.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Table {
     message: Vec<Message>,
 }
 
+/// One entry of messages.toml: the patterns of an error message, and what it implies about the OOM.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Message {
-    /// Where the wording was checked.
+    /// The program in which the wording was checked. It is for maintainers only.
     #[serde(rename = "printed_by")]
     _printed_by: String,
     #[serde(deserialize_with = "compile")]
     patterns: Vec<Regex>,
     #[serde(default)]
     rank: Rank,
-    /// It is no failure if the program goes on.
+    /// Whether the message is only a warning, provided that the program continues.
     #[serde(default)]
     only_warns: bool,
-    /// By default, the device.
+    /// The resource that ran out. The default is device memory.
     resource: Option<Resource>,
     call: Option<String>,
-    /// Whose allocator refused.
+    /// The framework whose allocator failed.
     framework: Option<Framework>,
     server: Option<Framework>,
     occasion: Option<Occasion>,
-    /// It says so without figures.
+    /// Whether the message says, without figures, that the allocator reached its own limit.
     #[serde(default)]
     is_at_limit: bool,
     /// No other process can be using the device.
@@ -70,18 +72,18 @@ static MESSAGES: LazyLock<Vec<Message>> = LazyLock::new(|| {
     toml::from_str::<Table>(include_str!("messages.toml")).expect("the table is valid").message
 });
 
-/// What a pattern's groups hold.
+/// The sizes captured by a pattern in messages.toml. Each field is named after its placeholder.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Figures {
     request: Option<Bytes>,
-    /// All that must be alive together.
+    /// The total that must be live at the same time.
     at_once: Option<Bytes>,
-    /// Of the whole device: its size, what all processes hold, and what is left.
+    /// The device's capacity. `taken` is what all processes hold, and `free` is what is left.
     total: Option<Bytes>,
     taken: Option<Bytes>,
     free: Option<Bytes>,
-    /// Of the allocator. `beside` is what else counts against its limit.
+    /// The allocator's used memory. `beside` is other memory that counts against its `limit`.
     used: Option<Bytes>,
     committed: Option<Bytes>,
     beside: Option<Bytes>,
@@ -130,7 +132,7 @@ impl Message {
         if figures.limit.is_none() && figures.free.or(figures.taken).is_some() {
             state.limit = Limit::Absent;
         }
-        // PyTorch reserves addresses for nothing else.
+        // PyTorch reserves virtual address space only for expandable segments.
         if self.resource == Some(Resource::Addresses) {
             state.tuning.expandable = Expandable::On;
         }
@@ -172,16 +174,17 @@ impl Message {
     }
 }
 
-/// The first of each message in the text.
+/// Returns the first occurrence of each message format in the text.
 pub fn messages(text: Squeezed) -> impl Iterator<Item = Found> {
     MESSAGES.iter().filter_map(move |message| message.find(text))
 }
 
+/// Whether the text contains a message that only sounds like an OOM.
 pub fn has_lookalike(text: Squeezed) -> bool {
     MESSAGES.iter().any(|message| message.rank == Rank::Lookalike && message.find(text).is_some())
 }
 
-/// The patterns that none of these texts matches.
+/// Returns the patterns that match none of the examples.
 #[cfg(test)]
 pub fn patterns_without(examples: &[&str]) -> Vec<&'static str> {
     let texts: Vec<_> = examples.iter().map(|example| super::squeeze::squeeze(example)).collect();

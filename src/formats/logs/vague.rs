@@ -1,4 +1,4 @@
-//! Text that speaks of running out of memory, or of a death, in words that no format knows.
+//! Fallback parsers for text that mentions running out of memory, or a crash, in no known format.
 
 use std::sync::LazyLock;
 
@@ -9,7 +9,7 @@ use super::found::{Found, Rank};
 use super::squeezed::Squeezed;
 use crate::pattern::pattern;
 
-/// Round the words: room for what makes them advice or a denial, and for a size.
+/// How far to search before a mention for a size, or for words that make it advice or a negation.
 const BEFORE: usize = 24;
 const AFTER: usize = 100;
 /// Bounds the search in a text that is about memory throughout.
@@ -22,14 +22,15 @@ const RUNNING_OUT: &str = "
     | (?:failed to | unable to | cannot | can.?t | could not | couldn.?t) allocate [a-z0-9.,]{0,24}?
       (?:memory | buffer | bytes | [kmgt]i?b)
     | alloc(?:ation)? [_-]? fail | memory allocation of [0-9]+ bytes failed";
-/// As in "if you run out of memory", or "to avoid OOM".
+/// Matches a lead-in that makes a mention hypothetical or negated, as in "if you run out of memory"
+/// or "to avoid OOM".
 const ONLY_TALK: &str =
     "(?: if | avoid | prevent | in case of | may | might ) [a-z]{0,18} $ | (?: no | without ) $
     | (?:^|[^0-9.]) 0 [a-z]{0,16} $";
 const DEATH: &str = r"\(core dumped\) | segmentation fault";
 
-/// Squeezed text has no words' edges, so this is sought in the text as it was written. A group
-/// marks one that is only talk, part of a longer word, or a count of none.
+/// Matches the word "OOM" in the raw text, since normalized text has no word boundaries. If a group
+/// matches, the mention is hypothetical, part of a longer word, or a count of zero.
 static OOM: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?i-u)(\b(?:if|avoid|prevent|no|without|may|might)\b[a-z ]{0,24})?\boom\b(-[a-z]|[a-z ]{0,12}[:=] ?(?:0|false)\b)?",
@@ -51,7 +52,7 @@ pub fn running_out(text: Squeezed) -> Option<Found> {
     unknown(words.start, Refusal::new("", Resource::Unknown, requested), UNKNOWN_WORDS)
 }
 
-/// The last resort, for a text in which nothing else was found.
+/// Looks for the word "OOM" or a crash, in a text where nothing else was found.
 pub fn anything(raw: &str, text: Squeezed) -> Option<Found> {
     if OOM.captures_iter(raw).any(|found| found.get(1).or(found.get(2)).is_none()) {
         return unknown(0, Refusal::default(), UNKNOWN_WORDS);

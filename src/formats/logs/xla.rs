@@ -1,4 +1,4 @@
-//! The messages of JAX, XLA and TensorFlow.
+//! Parses the OOM messages of JAX, XLA and TensorFlow.
 
 use gpumem_core::model::{
     AllocatorState, Basis, Bytes, Framework, Limit, Occasion, PoolKind, Refusal, Remedy, Resource,
@@ -10,17 +10,18 @@ use super::squeezed::{Match, Squeezed};
 /// The compiler's budget is most of the card, so a request of more than this many times the budget
 /// is beyond any limit.
 const BEYOND_BUDGET: u64 = 2;
-/// After a refusal: room for the lines that end with TensorFlow's advice.
+/// How far to search after an OOM for TensorFlow's advice.
 const UP_TO_ADVICE: usize = 600;
-/// After a refusal: room for the rest of its line, which names the allocator or calls it harmless.
+/// How far to search after an OOM for the rest of its line, which names the allocator or says that
+/// it is not a failure.
 const REST_OF_LINE: usize = 120;
-/// After a rounded size: room for the exact one in brackets.
+/// How far to search after a rounded size for the exact one in brackets.
 const EXACT_SIZE: usize = 30;
-/// After a refusal by `cuda_malloc_async`: room for its statistics.
+/// How far to search after a `cuda_malloc_async` OOM for its statistics.
 const ASYNC_STATISTICS: usize = 1000;
-/// After a refusal: room for a traceback and for the summary of the executable's buffers.
+/// How far to search after an OOM, past a traceback, for the summary of the executable's buffers.
 pub const UP_TO_BUFFERS: usize = 6000;
-/// Room for one buffer, with the long name of its operation.
+/// The length of one buffer's summary, including the long name of its operation.
 const BUFFER_SUMMARY: usize = 2000;
 
 const TENSORFLOW: &str = "
@@ -33,7 +34,7 @@ const BFC_OPENING: &str = r"
 /// The letter before it tells `InUse` from `MaxInUse` and the like.
 const IN_USE: &str = "[^xs] inuse: ([0-9]+)";
 
-/// What an allocator hands out, going by the name that XLA prints for it.
+/// Infers an allocator's resource from the name that XLA prints for it.
 fn resource_of(allocator: &str) -> Resource {
     if allocator.contains("host") || allocator.contains("pinned") {
         Resource::Pinned
@@ -44,7 +45,7 @@ fn resource_of(allocator: &str) -> Resource {
     }
 }
 
-/// A refusal by the allocator of `resource`, with what the lines before it say about the card.
+/// Builds an OOM for the allocator of `resource`, adding what earlier lines say about the GPU.
 fn refusal(text: Squeezed, at: Squeezed, resource: Resource, requested: Option<Bytes>) -> Refusal {
     let so_far = text.widened(usize::MAX, 0);
     let is_tensorflow = so_far.has(TENSORFLOW) && !so_far.has("jax | pjrt");
@@ -85,7 +86,7 @@ fn refusal(text: Squeezed, at: Squeezed, resource: Resource, requested: Option<B
     Refusal { allocator: Some(state), ..refusal }
 }
 
-/// "f32[8,128] (4.0 KiB), from model.py:7".
+/// Describes the executable's largest buffer, as in "f32[8,128] (4.0 KiB), from model.py:7".
 fn largest_buffer(text: Squeezed) -> Option<String> {
     let found =
         text.find("(?:buffer 1: | allocations in hbm: 1\\.) size: ([0-9.]+ [kmgt]?) i? b?")?;
@@ -99,7 +100,7 @@ fn largest_buffer(text: Squeezed) -> Option<String> {
     Some(words)
 }
 
-/// What follows a refusal may list the buffers of the function that was to run.
+/// Adds the executable's total and largest buffer, if the text after the OOM lists them.
 pub fn add_the_executable(refusal: &mut Refusal, after: Squeezed) {
     if let Some(total) = after.size("total allocation: SIZE") {
         refusal.needed_at_once = Some(total);
@@ -139,7 +140,8 @@ fn read_dump(dump: Squeezed, pool: &mut AllocatorState) {
     pool.largest_idle = holes.into_iter().max();
 }
 
-/// Works out the card's figures from the pool's and from what was free at the start.
+/// Derives the GPU's free memory and other processes' use from the pool's size and the free memory
+/// at start-up.
 fn add_card(refusal: &mut Refusal, before: Squeezed) {
     let Some(pool) = &refusal.allocator else { return };
     if let Some(free) = before.size("free memory: SIZE") {
@@ -155,6 +157,7 @@ fn add_card(refusal: &mut Refusal, before: Squeezed) {
     }
 }
 
+/// Parses the BFC allocator's "ran out of memory" message and the dump that follows it.
 pub fn bfc_dump(text: Squeezed) -> Option<Found> {
     let is_fatal =
         |opening: &Match| !opening.span.following(REST_OF_LINE).has("this is not a failure");
@@ -170,7 +173,8 @@ pub fn bfc_dump(text: Squeezed) -> Option<Found> {
     Found::at(Rank::Full, opening.span, refusal)
 }
 
-/// With `cuda_malloc_async` there is no BFC, and the limit that it prints is not enforced.
+/// Parses an OOM of `cuda_malloc_async`. That allocator does not use BFC, and does not enforce the
+/// limit that it prints.
 pub fn async_allocator(text: Squeezed) -> Option<Found> {
     let opening = text.find("cumemallocasync failed to allocate ([0-9]+) bytes")?;
     let message = opening.span.following(ASYNC_STATISTICS);
@@ -185,7 +189,8 @@ pub fn async_allocator(text: Squeezed) -> Option<Found> {
     Found::at(Rank::Full, opening.span, refusal)
 }
 
-/// Each further line is the same request, a tenth smaller.
+/// Parses the first of a series of failed pinned allocations. Each later line retries the same
+/// request at 10% less.
 pub fn pinned_ladder(text: Squeezed) -> Option<Found> {
     let first = text.find(
         "failed to alloc ([0-9]+) bytes on host
@@ -210,7 +215,7 @@ fn tensor_size(shape: &str, element: &str) -> Option<Bytes> {
     shape.split(',').try_fold(Bytes(width), |size, extent| Some(size * extent.parse().ok()?))
 }
 
-/// The message that tells of a request, and the request's size.
+/// Finds a message that names a failed request, and returns it with the requested size.
 fn request_in(text: Squeezed) -> Option<(Squeezed, Option<Bytes>)> {
     if let Some(opening) = text.find(
         "out of (?:host|device)? memory while trying to allocate SIZE
@@ -226,6 +231,7 @@ fn request_in(text: Squeezed) -> Option<(Squeezed, Option<Bytes>)> {
     Some((opening.span, tensor_size(opening.word(1), opening.word(2))))
 }
 
+/// Parses an OOM that gives the requested size but no allocator statistics.
 pub fn request_only(text: Squeezed) -> Option<Found> {
     let (opening, requested) = request_in(text)?;
     let allocator = opening
@@ -238,6 +244,7 @@ pub fn request_only(text: Squeezed) -> Option<Found> {
     Found::at(Rank::Partial, opening, refusal)
 }
 
+/// Parses the first of BFC's failed attempts to allocate a region from the driver.
 pub fn device_ladder(text: Squeezed) -> Option<Found> {
     let first =
         text.find(r"failed to allocate [0-9.]+ [kmgt]?i?b? \(([0-9]+) bytes\) from device")?;

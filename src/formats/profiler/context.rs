@@ -1,4 +1,5 @@
-//! What each thread was doing when it allocated, from the spans that enclose that instant.
+//! Finds the Python stack, operator and module of each allocation, from the profiler spans that
+//! enclose it on its thread.
 
 use std::cmp::Reverse;
 
@@ -11,10 +12,12 @@ use super::raw::Thread;
 const DEEPEST: usize = 1000;
 const AUTOGRAD_NODE: &str = "autograd::engine::evaluate_function: ";
 const MODULE: &str = "nn.Module: ";
-/// It encloses everything, under a new name for each step.
+/// The label that encloses a whole profiler step. It is ignored, since its name differs for every
+/// step.
 const STEP_LABEL: &str = "ProfilerStep#";
 
-/// Each is the name of a span, but for the stack, which is a place among the calls.
+/// The spans that enclose an allocation. `stack` is an index into the interned Python calls, and
+/// the other fields are indexes into the span names.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 struct Context {
     stack: Option<u32>,
@@ -24,28 +27,31 @@ struct Context {
     module: Option<u32>,
 }
 
+/// A node in the prefix tree of Python stacks: a span name and its caller's index.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Call {
     caller: Option<u32>,
     name: u32,
 }
 
-/// A span that a thread is inside.
+/// A profiler span that a thread has entered and not yet left.
 struct Open {
     end: u64,
     context: Context,
 }
 
-/// Each text is empty where there is no such thing.
+/// The names of the operator, autograd node and module that made an allocation. A name is empty if
+/// there was none.
 pub struct Doing<'a> {
-    /// Or else the label from `record_function`.
+    /// The operator or, if there is none, the `record_function` label.
     pub operator: &'a str,
-    /// Of the backward pass.
+    /// The autograd node, during the backward pass.
     pub node: &'a str,
-    /// Its class and a number: `Linear_0`.
+    /// The module's class and instance number, such as `Linear_0`.
     pub module: &'a str,
 }
 
+/// A Python stack frame, parsed from the name of a `python_function` span.
 pub struct PythonFrame<'a> {
     pub file: &'a str,
     pub line: u32,
@@ -53,7 +59,7 @@ pub struct PythonFrame<'a> {
 }
 
 impl<'a> PythonFrame<'a> {
-    /// From `train.py(12): step`.
+    /// Parses a name such as `train.py(12): step`.
     fn parse(name: &'a str) -> Option<Self> {
         let (place, function) = name.rsplit_once("): ")?;
         let (file, line) = place.rsplit_once('(')?;
@@ -61,6 +67,7 @@ impl<'a> PythonFrame<'a> {
     }
 }
 
+/// The interned contexts of all allocations in a profiler trace.
 pub struct Contexts {
     names: SpanNames,
     calls: Interned<Call>,
@@ -68,7 +75,7 @@ pub struct Contexts {
 }
 
 impl Contexts {
-    /// Gives each request its context. `changes` must be in order of time.
+    /// Sets the context of each allocation and OOM in `changes`, which must be sorted by time.
     pub fn assign(changes: &mut [MemoryChange], mut spans: Vec<Span>, names: SpanNames) -> Self {
         let mut this = Self { names, calls: Interned::default(), contexts: Interned::default() };
         // Of two that start together, the longer encloses the other. Callers are written first.
@@ -77,7 +84,7 @@ impl Contexts {
         let mut threads = FastMap::<Thread, Vec<Open>>::default();
         for change in changes.iter_mut().filter(|change| change.action != Action::Free) {
             while let Some(span) = spans.next_if(|span| span.start <= change.time) {
-                // One that is over encloses neither this request nor a later one.
+                // A span that has ended encloses neither this request nor a later one.
                 if span.end >= change.time {
                     this.enter(threads.entry(span.thread).or_default(), &span, change.time);
                 }
@@ -136,7 +143,7 @@ impl Contexts {
         }
     }
 
-    /// Innermost first.
+    /// Returns a context's Python frames, innermost first.
     pub fn frames(&self, context: u32) -> impl Iterator<Item = PythonFrame<'_>> {
         let call = |stack: Option<u32>| Some(self.calls[stack? as usize]);
         let innermost = call(self.contexts[context as usize].stack);
@@ -145,7 +152,7 @@ impl Contexts {
     }
 }
 
-/// Leaves the spans that have ended.
+/// Pops the spans that ended before `now`, and returns the innermost remaining context.
 fn context_at(open: &mut Vec<Open>, now: u64) -> Context {
     while open.pop_if(|span| span.end < now).is_some() {}
     open.last().map(|span| span.context).unwrap_or_default()

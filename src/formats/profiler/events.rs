@@ -1,4 +1,5 @@
-//! The events that matter, kept compactly until all have been read, since they come in no order.
+//! Collects a profiler trace's memory events and spans in compact form. The file is unordered, so
+//! all must be read before any is used.
 
 use std::fmt;
 
@@ -8,23 +9,24 @@ use indexmap::IndexSet;
 
 use super::raw::{RawEvent, Thread};
 
-/// At about 300 bytes an event in the file, these two allow for traces of several gigabytes, and
-/// keep what is held under one.
+/// At about 300 bytes per event in the file, this limit and `MAX_SPANS` allow traces of several
+/// gigabytes while keeping memory use under one.
 const MOST_CHANGES: usize = 8_000_000;
 const MOST_SPANS: usize = 16_000_000;
 const MOST_NAMES: usize = 500_000;
-/// Enough for a long path with its function. More is cut off.
+/// Longer span names are truncated. This is enough for a long path and its function.
 const LONGEST_NAME: usize = 512;
-/// In `c10::DeviceType`.
+/// The value of `c10::DeviceType::CPU`.
 const CPU: u8 = 0;
 
+/// A set that gives each distinct value a stable index.
 pub type Interned<T> = IndexSet<T, foldhash::fast::RandomState>;
 
-/// As one process sees it. Traces that were merged have several processes.
+/// A device as numbered by one process. A merged trace can have several processes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Device {
     pub pid: u32,
-    /// In `c10::DeviceType`.
+    /// The `c10::DeviceType` value.
     kind: u8,
     pub index: u32,
 }
@@ -42,6 +44,7 @@ impl fmt::Display for Device {
     }
 }
 
+/// What a profiler memory event reports: an allocation, a free or an OOM.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Action {
     Alloc,
@@ -49,7 +52,8 @@ pub enum Action {
     Refuse,
 }
 
-/// A `[memory]` or `[OutOfMemory]` event. The totals are those after it.
+/// A `[memory]` or `[OutOfMemory]` event of a profiler trace. `used` and `committed` are the
+/// allocator's totals after it.
 pub struct MemoryChange {
     /// Nanoseconds since the trace's base time.
     pub time: u64,
@@ -60,33 +64,37 @@ pub struct MemoryChange {
     pub size: Bytes,
     pub used: Bytes,
     pub committed: Bytes,
-    /// Its place among the `Contexts`, once they are assigned.
+    /// The index into `SpanContexts`, valid after `SpanContexts::assign`.
     pub context: u32,
 }
 
+/// The category of a profiler span.
 #[derive(Clone, Copy, PartialEq)]
 pub enum SpanKind {
     Operator,
     Python,
-    /// From `record_function`.
+    /// A `record_function` label.
     Label,
 }
 
-/// Something that a thread was doing for a while, in nanoseconds since the base time.
+/// An operator, Python call or label that ran on a thread. Its times are nanoseconds since the
+/// trace's base time.
 pub struct Span {
     pub thread: Thread,
     pub start: u64,
     pub end: u64,
     pub kind: SpanKind,
-    /// Its place among the names.
+    /// The index into `SpanNames`.
     pub name: u32,
 }
 
+/// The interned names of a trace's spans.
 pub type SpanNames = Interned<Box<str>>;
 
+/// The memory events and spans collected from a profiler trace, in file order.
 #[derive(Default)]
 pub struct Events {
-    /// Those of devices other than the CPU.
+    /// The memory events of all devices except the CPU.
     pub changes: Vec<MemoryChange>,
     pub spans: Vec<Span>,
     pub names: SpanNames,
@@ -104,7 +112,8 @@ impl Events {
         match (&*event.cat, &*event.name) {
             (_, b"[memory]" | b"[OutOfMemory]") => self.add_change(event),
             (b"cpu_op" | b"Operator", _) => self.add_span(event, SpanKind::Operator),
-            // A C function has no file, and is named after an address that differs each time.
+            // C functions are skipped: they have no file, and their names contain an address that
+            // differs each time.
             (b"python_function", name) if name.starts_with(b"<built-in") => Ok(()),
             (b"python_function", _) => self.add_span(event, SpanKind::Python),
             (b"user_annotation", _) => self.add_span(event, SpanKind::Label),

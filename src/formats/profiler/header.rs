@@ -1,4 +1,4 @@
-//! What a trace says of its process and its machine.
+//! Reads a profiler trace's metadata: its GPUs, rank, host and base time.
 
 use gpumem_core::model::{Bytes, Time, text};
 use serde::Deserialize;
@@ -6,9 +6,10 @@ use serde::de::DeserializeOwned;
 
 use crate::pattern::byte_pattern;
 
-/// The most that DNS allows.
+/// The longest host name that DNS allows.
 const LONGEST_HOST: usize = 253;
 
+/// One GPU in a profiler trace's `deviceProperties` list.
 #[derive(Deserialize)]
 pub struct Card {
     pub id: u32,
@@ -17,16 +18,19 @@ pub struct Card {
     pub total: Option<Bytes>,
 }
 
+/// A profiler trace's `distributedInfo` object.
 #[derive(Deserialize)]
 struct Distributed {
     rank: u32,
 }
 
+/// The metadata outside a profiler trace's list of events.
 pub struct Header {
     pub cards: Vec<Card>,
     pub rank: Option<u32>,
     pub host: Option<String>,
-    /// Events count from this. Older traces have none, and count from the Unix epoch.
+    /// The time that event timestamps count from. Older traces have none, and count from the Unix
+    /// epoch.
     pub base_time: Time,
 }
 
@@ -38,7 +42,8 @@ fn value_of<T: DeserializeOwned>(key: &str, text: &[u8]) -> Option<T> {
 }
 
 impl Header {
-    /// From the text round the events. Releases differ in which keys come after them.
+    /// Parses the text before and after the event list. PyTorch releases differ in which keys come
+    /// after it.
     pub fn of(outside: &[u8]) -> Self {
         let host = value_of::<String>("host_name", outside).filter(|host| !host.is_empty());
         Self {

@@ -1,7 +1,8 @@
-//! Turns one device's memory events into a track.
+//! Converts one device's profiler memory events into a track.
 //!
-//! The blocks lie in no segment. One segment without an address stands for all that PyTorch has
-//! committed, and one such block for what is in use beyond the blocks that the trace shows.
+//! The trace has no segments. One synthetic segment without an address represents all committed
+//! memory, and one synthetic block represents the used memory that the trace's blocks do not
+//! explain.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -18,13 +19,14 @@ use super::events::{Action, MemoryChange};
 const EARLIER: &str = "allocated before the profile";
 const UNSEEN: &str = "all blocks from outside the profile";
 
-/// What the requests from one context share.
+/// The interned stack and annotation shared by all allocations from one span context.
 #[derive(Clone)]
 struct Maker {
     origin: OriginId,
     annotation: Annotation,
 }
 
+/// Replays one device's profiler memory events into a journal.
 struct Importer<'a> {
     journal: Journal,
     contexts: &'a Contexts,
@@ -33,12 +35,14 @@ struct Importer<'a> {
     blocks: BTreeMap<Address, Object>,
     /// The sum of `blocks`.
     in_blocks: Bytes,
+    /// The synthetic block for used memory that the trace's blocks do not explain.
     unseen: Option<Object>,
+    /// The synthetic segment for all committed memory.
     committed: Option<Object>,
     has_missed_frees: bool,
 }
 
-/// `changes` are in order of time, and there is at least one.
+/// Appends one device's track to `history`. `changes` must be non-empty and sorted by time.
 pub fn import(
     mut journal: Journal,
     changes: &[MemoryChange],
@@ -78,7 +82,8 @@ fn used_before(change: &MemoryChange) -> Bytes {
     }
 }
 
-/// The blocks that were there at the start and are freed later, which is all that shows them.
+/// Returns the blocks that were allocated before profiling began. They are known only from their
+/// frees.
 fn earlier_blocks(changes: &[MemoryChange]) -> Vec<Extent> {
     let mut unexplained = used_before(&changes[0]);
     let mut met = foldhash::HashSet::default();
@@ -94,7 +99,8 @@ fn earlier_blocks(changes: &[MemoryChange]) -> Vec<Extent> {
     blocks
 }
 
-/// Keeps an object that stands for a total at that size. There is none while the total is zero.
+/// Creates, resizes or removes a synthetic object to match `wanted`. No object exists while the
+/// size is zero.
 fn resize(journal: &mut Journal, current: &mut Option<Object>, wanted: Object) {
     match current {
         Some(object) if wanted.size.is_zero() => {
@@ -177,7 +183,7 @@ impl Importer<'_> {
 
     fn allocate(&mut self, change: &MemoryChange) {
         let extent = Extent::new(change.address, change.size);
-        // Blocks that are in the way were freed unseen.
+        // Any overlapping blocks must have been freed without an event.
         self.remove_block(extent.start);
         while let Some((&address, block)) = self.blocks.range(..extent.end()).next_back()
             && block.extent().end() > extent.start

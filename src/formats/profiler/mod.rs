@@ -25,7 +25,8 @@ use self::scan::Scanned;
 use super::foreign::Unsupported;
 use crate::pattern::pattern;
 
-/// More than one process sees. Each device costs a track, with its own copy of the stacks.
+/// A sanity limit, above what one process sees. Each device becomes a track with its own copy of
+/// the stacks.
 const MOST_DEVICES: usize = 64;
 
 const NO_MEMORY_EVENTS: Unsupported = Unsupported {
@@ -50,8 +51,8 @@ const LINES_OF_FUNCTIONS: &str =
 const NO_STACKS: &str =
     "Blocks are named by their operators. with_stack=True adds the Python code.";
 
-/// The list of events; or the header's first keys, if it is long or a line was put before it; or a
-/// bare list, which the format also allows.
+/// Matches the start of a trace: the `traceEvents` list; the header's first keys, if the header is
+/// long or follows an extra line; or a bare event list, which the format also allows.
 static OPENING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r#"(?sx)
@@ -71,7 +72,7 @@ pub fn read(input: impl Read) -> Result<History> {
     ensure_memory_events(&events, &scanned)?;
     let header = Header::of(&scanned.outside);
     let Events { mut changes, spans, names, .. } = events;
-    // They are written thread by thread. Those of one instant keep their order.
+    // The file groups events by thread. The stable sort keeps simultaneous events in order.
     changes.sort_by_key(|change| change.time);
     let contexts = Contexts::assign(&mut changes, spans, names);
     changes.sort_by_key(|change| change.device);

@@ -1,4 +1,4 @@
-//! The few fields of a trace's event that matter, as they are written.
+//! Deserializes the fields that we need from one profiler trace event.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -6,7 +6,8 @@ use std::fmt;
 use gpumem_core::model::Bytes;
 use serde::{Deserialize, Deserializer, de};
 
-/// A time or an id. Some releases write them in quotes, and a few ids are words, which count as 0.
+/// A timestamp or id in a profiler trace. Some releases quote numbers, and a few ids are words,
+/// which are read as 0.
 #[derive(Clone, Copy, Default)]
 pub struct Number(f64);
 
@@ -41,19 +42,21 @@ impl<'de> Deserialize<'de> for Number {
 }
 
 impl Number {
-    /// From microseconds. The whole ones go apart, or a time since the epoch would lose digits.
+    /// Converts from microseconds. The integer part is converted separately, or a time since the
+    /// epoch would lose digits.
     pub fn nanoseconds(self) -> u64 {
         let fraction = (self.0.fract() * 1e3).round() as u64;
         (self.0 as u64).saturating_mul(1000).saturating_add(fraction)
     }
 }
 
+/// The `args` object of a profiler memory event.
 #[derive(Default, Deserialize)]
 pub struct Arguments {
-    /// Signed or not, by release.
+    /// The address, which is signed in some releases and unsigned in others.
     #[serde(rename = "Addr")]
     pub address: Option<i128>,
-    /// Negative for a free.
+    /// The size, which is negative for a free.
     #[serde(rename = "Bytes")]
     pub bytes: Option<i64>,
     #[serde(rename = "Total Allocated")]
@@ -66,7 +69,8 @@ pub struct Arguments {
     pub device_index: Option<i32>,
 }
 
-/// Its texts are bytes, because names are not always UTF-8.
+/// One entry of a profiler trace's `traceEvents` list. Strings are kept as bytes, because names are
+/// not always UTF-8.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct RawEvent<'a> {
@@ -84,7 +88,8 @@ pub struct RawEvent<'a> {
 }
 
 impl RawEvent<'_> {
-    /// Every event has one, and no object inside an event does.
+    /// Whether the object has a `ph` field. Every event does, and no object nested in an event
+    /// does.
     pub fn has_phase(&self) -> bool {
         !self.ph.is_empty()
     }
@@ -94,6 +99,7 @@ impl RawEvent<'_> {
     }
 }
 
+/// The process and thread ids of a profiler event.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Thread {
     pub pid: u32,

@@ -1,7 +1,7 @@
-//! Parses a trace one event at a time.
+//! Parses a profiler trace one event at a time, recovering from damage.
 //!
-//! The profiler writes its JSON by hand, and several releases leave quotes or backslashes in names
-//! unescaped. A job that is killed leaves half a file. Neither should cost the sound events.
+//! The profiler does not use a JSON library, and several releases leave quotes or backslashes in
+//! names unescaped. A killed job leaves a truncated file. The valid events are read in both cases.
 
 use std::io::{self, Read};
 use std::sync::LazyLock;
@@ -13,12 +13,14 @@ use super::raw::RawEvent;
 use crate::pattern::byte_pattern;
 
 const CHUNK: usize = 1 << 20;
-/// For one event, and for the text before and after the list of them.
+/// The size limit for one event, and for the text before or after the event list.
 const LARGEST_PART: usize = 16 << 20;
 
 static LIST_START: LazyLock<Regex> =
     LazyLock::new(|| byte_pattern(r#"(?-u)^\s*\[|"traceEvents"\s*:\s*\["#));
 
+/// What remains after a profiler trace's events are visited: its metadata text, and any damage
+/// found.
 #[derive(Default)]
 pub struct Scanned {
     /// The text before and after the list of events.
@@ -28,7 +30,7 @@ pub struct Scanned {
     pub is_cut_off: bool,
 }
 
-/// The part of the input that has been read and not yet used.
+/// A sliding buffer over the input, holding the bytes that are read but not yet parsed.
 struct Window<R> {
     input: R,
     buffer: Vec<u8>,
@@ -40,7 +42,7 @@ impl<R: Read> Window<R> {
         &self.buffer[self.used..]
     }
 
-    /// Says whether there was more.
+    /// Reads another chunk, and returns whether there was any more input.
     fn widen(&mut self) -> Result<bool> {
         self.buffer.drain(..self.used);
         self.used = 0;
@@ -51,14 +53,14 @@ impl<R: Read> Window<R> {
             LARGEST_PART >> 20
         );
         match self.input.by_ref().take(CHUNK as u64).read_to_end(&mut self.buffer) {
-            // That is gzip data which is cut off.
+            // Truncated gzip data gives this error.
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
             read => drop(read.context("it cannot be read to its end")?),
         }
         Ok(self.buffer.len() > before)
     }
 
-    /// Moves to the next byte that is wanted, and gives it.
+    /// Advances to the next byte that satisfies `is_wanted`, and returns it.
     fn skip_to(&mut self, is_wanted: impl Fn(u8) -> bool) -> Result<Option<u8>> {
         loop {
             if let Some(distance) = self.rest().iter().position(|&byte| is_wanted(byte)) {
@@ -80,7 +82,7 @@ fn offset_of(error: &serde_json::Error, text: &[u8]) -> usize {
     lines_before.map(<[u8]>::len).sum::<usize>() + error.column()
 }
 
-/// Visits each event of the list that the window starts in. Says whether the list has an end.
+/// Visits each event of the list that the buffer starts in. Returns false if the list is truncated.
 fn scan_list(
     window: &mut Window<impl Read>,
     damaged: &mut u64,

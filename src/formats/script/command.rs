@@ -6,7 +6,7 @@ use gpumem_core::model::{Verb, XlaFraction};
 
 use super::{Ceiling, Expectation, Size};
 
-/// Each command's form and purpose, for messages, completion and help.
+/// The syntax and purpose of each command, for error messages, completion and help.
 pub const GRAMMAR: [(&str, &str); 26] = [
     ("alloc NAME SIZE [pool=POOL] [stream=S]", "device memory, from the driver or from a pool"),
     ("free NAME [stream=S]", "give it back"),
@@ -39,6 +39,8 @@ pub const GRAMMAR: [(&str, &str); 26] = [
     ("context", "retain the primary context"),
 ];
 
+/// The kind and options of the pool that a `pool` command creates. `keep` is CUDA's release
+/// threshold.
 #[derive(Clone, Debug, PartialEq)]
 pub enum PoolSpec {
     Default { keep: Option<Size> },
@@ -48,6 +50,7 @@ pub enum PoolSpec {
     XlaHost { max: Option<Size> },
 }
 
+/// The options of a `restart` command: `sim=`, `seed=`, `aslr=` and `as=`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Restart {
     pub profile: Option<String>,
@@ -56,6 +59,7 @@ pub struct Restart {
     pub label: Option<String>,
 }
 
+/// One parsed command of the script language. `GRAMMAR` gives the syntax of each.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Command {
     Init,
@@ -119,7 +123,8 @@ impl Command {
         }
     }
 
-    /// The name that it gives to something new.
+    /// Returns the name of the buffer, pool, stream, graph or process that the command creates, if
+    /// any.
     pub fn defines(&self) -> Option<&str> {
         match self {
             Self::Alloc { name, .. }
@@ -135,11 +140,12 @@ impl Command {
     }
 }
 
+/// A parsed script command, with its source text and line number.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Line {
-    /// As written, without its comment, words one space apart.
+    /// The source text, without its comment and with single spaces between words.
     pub text: String,
-    /// Its line in the file; 0 if it was typed or implied.
+    /// The line number in the file, or 0 if the command was typed or implied.
     pub number: usize,
     pub command: Command,
 }
@@ -153,6 +159,7 @@ impl Line {
         Self::unnumbered("restart", Command::Restart(Restart::default()))
     }
 
+    /// Returns the `init` and `context` lines that are inserted when a script has no `init`.
     pub(super) fn implied() -> [Self; 2] {
         [Self::unnumbered("init", Command::Init), Self::unnumbered("context", Command::Context)]
     }

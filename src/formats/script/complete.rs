@@ -1,11 +1,11 @@
-//! Completion at the prompt.
+//! Tab completion for script commands at the prompt.
 
 use gpumem_core::model::Cause;
 use strum::VariantNames;
 
 use super::{Ceiling, Class, DEFAULT, GRAMMAR, Scope};
 
-/// The form and purpose of the command that starts with `verb`.
+/// Returns the syntax and purpose of the command that starts with `verb`.
 pub fn usage(verb: &str) -> Option<(&'static str, &'static str)> {
     GRAMMAR.into_iter().find(|(form, _)| form.split(' ').next() == Some(verb))
 }
@@ -16,7 +16,7 @@ pub(super) fn verbs() -> impl Iterator<Item = &'static str> {
     commands.chain(["repeat", "end"])
 }
 
-/// What the last word of `line` could become.
+/// Returns the possible completions of the last word of `line`, sorted.
 pub fn complete(line: &str, scope: &Scope) -> Vec<String> {
     let statement = line.rsplit(';').next().unwrap_or_default().trim_start();
     let (before, word) = statement.rsplit_once(' ').unwrap_or(("", statement));

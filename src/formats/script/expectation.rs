@@ -1,4 +1,4 @@
-//! `expect`, and the figures that it and lesson texts can name.
+//! Parses `expect` assertions, and the figures that they and lesson texts can refer to.
 
 use gpumem_core::model::text::suggestion;
 use gpumem_core::model::{Bytes, Cause, FindingKind};
@@ -7,7 +7,8 @@ use strum::{EnumIter, EnumMessage, EnumString, IntoEnumIterator, VariantNames};
 use super::Size;
 use super::word::{WordError, parse_size};
 
-/// Scripts and lessons spell these in snake case, so renaming one changes the language.
+/// A measurement that a script or lesson can refer to. The snake-case variant names are part of the
+/// script language.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, VariantNames)]
 #[strum(serialize_all = "snake_case")]
 pub enum Quantity {
@@ -39,18 +40,19 @@ pub enum Quantity {
 }
 
 impl Quantity {
-    /// Whether a pool or a buffer has one of its own.
+    /// Whether the quantity can be qualified by a pool or buffer name, as in `p.used`.
     fn takes_a_name(self) -> bool {
         matches!(self, Self::Used | Self::Idle | Self::Committed | Self::Reserved)
             || self.needs_a_name()
     }
 
-    /// Whether the process as a whole has none.
+    /// Whether the quantity exists only for a pool or buffer, and not for the whole process.
     fn needs_a_name(self) -> bool {
         matches!(self, Self::Limit | Self::Size)
     }
 }
 
+/// The reason why a word is not a valid `Figure`.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum FigureError {
     #[error(
@@ -64,11 +66,13 @@ pub enum FigureError {
     TakesNoName { quantity: String, of: String },
 }
 
-/// `[change.][NAME.]QUANTITY`
+/// A reference to a measurement in an `expect` command or a lesson's text, written
+/// `[change.][NAME.]QUANTITY`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Figure {
-    /// The difference that the last command made.
+    /// Whether this means the change made by the last command, rather than the current value.
     pub change: bool,
+    /// The pool or buffer that is measured, or `None` for the whole process.
     pub of: Option<String>,
     pub quantity: Quantity,
 }
@@ -97,14 +101,16 @@ impl Figure {
     }
 }
 
+/// The assertion of an `expect` command.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Expectation {
-    /// The last command's result.
+    /// The last command had this result.
     Result(String),
+    /// The verdict names this cause.
     Cause(Cause),
-    /// `None` expects no finding.
+    /// There is a finding of this kind or, for `None`, no finding.
     Finding(Option<FindingKind>),
-    /// That this name exists.
+    /// This name exists.
     Live(String),
     Figure {
         figure: Figure,
@@ -114,6 +120,7 @@ pub enum Expectation {
     },
 }
 
+/// A comparison operator in `expect FIGURE OP VALUE`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter, EnumMessage, EnumString)]
 pub enum Operator {
     #[strum(serialize = "=", serialize = "==")]
@@ -138,6 +145,7 @@ impl Operator {
     }
 }
 
+/// The right-hand side of `expect FIGURE OP VALUE`, without its sign.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Value {
     Number(f64),
@@ -146,6 +154,7 @@ pub enum Value {
 
 const RESULTS: [&str; 4] = ["ok", "oom", "skipped", "refused"];
 
+/// The reason why an `expect` command cannot be parsed.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum ExpectationError {
     #[error(

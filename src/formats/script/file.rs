@@ -1,4 +1,5 @@
-//! Whole scripts: comments, loops, and the implied `init` and `context`.
+//! Parses whole scripts: strips comments, unrolls loops, and inserts the implied `init` and
+//! `context`.
 
 use std::fmt::Display;
 
@@ -9,12 +10,12 @@ use super::{Command, Line, Scope, parse_line};
 const MOST_COMMANDS: usize = 1_000_000;
 const DEEPEST_LOOP: usize = 8;
 const LONGEST_STATEMENT: usize = 1000;
-/// Rounds are counted too, or an empty loop would never be stopped. Nested loops have more rounds
-/// than commands, so this many are allowed for each command.
+/// Loop iterations are limited too, or an empty loop would never be stopped. Nested loops have more
+/// iterations than commands, so this many are allowed per command.
 const ROUNDS_PER_COMMAND: usize = 2;
 
-/// What is wrong with a script or a lesson, and where. It holds text, because other folders find
-/// mistakes too, each with errors of its own.
+/// An error in a script or a lesson, with its line number. The message is a string because several
+/// modules, each with its own error type, report these.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{line}: {message}")]
 pub struct Mistake {
@@ -47,13 +48,13 @@ enum UnrollError {
     StatementTooLong,
 }
 
-/// The statements of one line: `#` starts a comment and `;` separates.
+/// Splits a line into statements: `#` starts a comment and `;` is the separator.
 pub fn statements(line: &str) -> impl Iterator<Item = &str> {
     let code = line.split('#').next().unwrap_or_default();
     code.split(';').map(str::trim).filter(|statement| !statement.is_empty())
 }
 
-/// A line ends with LF, CR LF or a bare CR.
+/// Splits text into lines at LF, CR LF or a bare CR.
 pub fn lines(text: &str) -> impl Iterator<Item = &str> {
     text.strip_suffix('\r').unwrap_or(text).lines().flat_map(|line| line.split('\r'))
 }
@@ -80,16 +81,17 @@ pub fn expand(statements: &[(usize, &str)], scope: &mut Scope) -> Result<Vec<Lin
     Ok(unroller.lines)
 }
 
+/// Expands `repeat` loops into a flat list of parsed, name-checked commands.
 struct Unroller<'a> {
     scope: &'a mut Scope,
-    /// Each open loop's counter, such as `$i`, and its round. Outermost first.
+    /// The counter of each enclosing loop, such as `$i`, with its current value, outermost first.
     counters: Vec<(String, usize)>,
     lines: Vec<Line>,
     rounds: usize,
 }
 
 impl Unroller<'_> {
-    /// Where two loops use one letter, the inner one wins.
+    /// Substitutes the loop counters. If two loops use the same letter, the inner one wins.
     fn with_counters_filled_in(&self, statement: &str) -> String {
         let mut text = statement.to_owned();
         for (counter, round) in self.counters.iter().rev() {

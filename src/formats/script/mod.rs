@@ -16,6 +16,7 @@ pub use parse::parse_line;
 pub use scope::{Class, Scope};
 pub use word::{Ceiling, Size, parse_duration};
 
+/// The name of the default pool and of the default stream.
 pub const DEFAULT: &str = "default";
 
 #[cfg(test)]

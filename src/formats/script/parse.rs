@@ -1,4 +1,4 @@
-//! One line to one command.
+//! Parses one statement of the script language into a command.
 
 use std::collections::VecDeque;
 
@@ -70,12 +70,12 @@ fn is_bare_unit(word: &str) -> bool {
     is_unit && !word.contains(|c: char| c.is_ascii_digit())
 }
 
-/// A command's words, taken one by one so that whatever is left over can be reported.
+/// Parses one command's arguments, consuming them one by one so that leftovers can be reported.
 struct Words<'a> {
     verb: &'a str,
     positional: VecDeque<String>,
     options: Vec<(&'a str, String)>,
-    /// The keys asked for so far, from which a misspelt one gets its suggestion.
+    /// The option keys looked up so far, used to suggest a correction for a misspelt one.
     known_options: Vec<&'static str>,
 }
 

@@ -1,4 +1,4 @@
-//! Finds mistakes with names before anything runs.
+//! Checks a script's use of names before anything runs.
 
 use std::collections::BTreeMap;
 
@@ -6,6 +6,7 @@ use gpumem_core::model::text::suggestion;
 
 use super::{Command, DEFAULT, Expectation, PoolSpec};
 
+/// The kind of thing that a name in a script refers to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
     Device,
@@ -14,6 +15,7 @@ pub enum Class {
     Pinned,
     Managed,
     Reservation,
+    /// Another process that holds device memory.
     Other,
     Pool,
     HostPool,
@@ -22,7 +24,7 @@ pub enum Class {
 }
 
 impl Class {
-    /// All that can be freed is memory, except the other process, which comes last.
+    /// The kinds that are memory: all of `FREEABLE` except its last entry, the other process.
     pub const BUFFERS: &[Self] = Self::FREEABLE.split_last().unwrap().1;
     pub const FREEABLE: &[Self] = &[
         Self::Device,
@@ -53,14 +55,15 @@ impl Class {
         }
     }
 
-    /// Memory, pools, streams and graphs each have their own names.
+    /// Whether two kinds are in the same namespace. Memory, pools, streams and graphs each have
+    /// their own.
     fn shares_names_with(self, other: Self) -> bool {
         let are_both_in = |group: &[Self]| group.contains(&self) && group.contains(&other);
         self == other || are_both_in(Self::FREEABLE) || are_both_in(Self::POOLS)
     }
 }
 
-/// A command cannot use a name as it tries to.
+/// An error in a command's use of a name: it is undefined, already freed, or of the wrong kind.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum NameError {
     #[error("`{name}` was never defined{hint}")]
@@ -75,14 +78,15 @@ pub enum NameError {
     StreamNamedDefault,
 }
 
-/// One thing that a name stands for. A pool and a stream, say, can have the same name.
+/// One thing that a script name refers to. A name can have several, such as a pool and a stream.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Meaning {
     class: Class,
     is_live: bool,
 }
 
-/// The names of one run so far, and whether each is still there.
+/// The symbol table of a script: the names defined since the last `restart`, and whether each is
+/// still live.
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
     names: BTreeMap<String, Vec<Meaning>>,
@@ -95,7 +99,7 @@ impl Scope {
         fitting.map(|(name, _)| name.as_str())
     }
 
-    /// `stem` with the lowest number that this run has not used.
+    /// Returns a fresh name: `stem` followed by the lowest number that is not yet taken.
     pub fn unused(&self, stem: &str) -> String {
         Self::unused_in(&[self], stem)
     }
@@ -117,7 +121,8 @@ impl Scope {
         NameError::NeverDefined { name: name.into(), hint: suggestion(name, self.live(classes)) }
     }
 
-    /// The first of `classes` in which the name is live. `wanted` describes them for the message.
+    /// Returns the first of `classes` in which the name is live. `wanted` describes them for the
+    /// error message.
     fn find(
         &self,
         name: &str,
@@ -165,7 +170,7 @@ impl Scope {
         }
     }
 
-    /// Checks the names that a command uses, and notes those that it defines or ends.
+    /// Checks the names that a command uses, and records those that it defines or frees.
     pub fn admit(&mut self, command: &Command) -> Result<(), NameError> {
         match command {
             Command::Alloc { name, pool: None, .. } => self.define(name, Class::Device),
@@ -184,8 +189,8 @@ impl Scope {
                 if stream.is_some() && class != Class::PoolBlock {
                     return Err(NameError::FreedOnStream { name: name.clone(), class });
                 }
-                // The driver refuses to free a reservation that is still mapped, so its name may
-                // live on.
+                // Freeing a reservation that is still mapped fails in the driver, so its name may
+                // stay live.
                 if class != Class::Reservation {
                     self.end(name, class);
                 }

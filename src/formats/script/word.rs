@@ -1,4 +1,4 @@
-//! One word to one value: a size, a duration, a name.
+//! Parses single arguments of script commands: sizes, durations, names and so on.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use gpumem_core::model::text::{excerpt, suggestion};
 use gpumem_core::model::{Bytes, ConfError, SizeError, TorchSettings, XlaFraction, pasted};
 use strum::{EnumString, VariantNames};
 
-/// The unit of the driver's mappings.
+/// The granularity of the driver's mappings.
 const PAGE: Bytes = Bytes::mib(2);
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 pub(super) const LONGEST_NAME: usize = 64;
@@ -17,12 +17,13 @@ pub(super) const LONGEST_QUOTE: usize = 40;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Size {
     Exact(Bytes),
-    /// Of the card, from 0 to 1 or beyond.
+    /// A fraction of the GPU's total memory, which may exceed 1.
     Share(f64),
 }
 
 impl Size {
-    /// A share is rounded down to whole pages, so that it also suits `reserve` and `map`.
+    /// Resolves the size for a GPU with the given total memory. A fraction is rounded down to whole
+    /// pages, so that it also suits `reserve` and `map`.
     pub fn of(self, card: Bytes) -> Bytes {
         match self {
             Self::Exact(size) => size,
@@ -34,7 +35,7 @@ impl Size {
     }
 }
 
-/// A resource on which `limit` can put a ceiling.
+/// A resource that the `limit` command can cap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, VariantNames)]
 #[strum(serialize_all = "lowercase")]
 pub enum Ceiling {
@@ -44,7 +45,7 @@ pub enum Ceiling {
     Host,
 }
 
-/// A word is not what its place asks for.
+/// The reason why one argument of a script command is invalid.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum WordError {
     #[error(transparent)]
@@ -85,7 +86,7 @@ pub(super) fn quoted(word: &str) -> String {
     format!("`{}`", excerpt(word, LONGEST_QUOTE))
 }
 
-/// In bytes with a unit, or as a share of the card.
+/// Parses a size with a unit, or a percentage of the GPU's memory.
 pub(super) fn parse_size(word: &str) -> Result<Size, WordError> {
     let Some(percent) = word.strip_suffix('%') else {
         return Ok(Size::Exact(word.parse()?));
@@ -96,7 +97,7 @@ pub(super) fn parse_size(word: &str) -> Result<Size, WordError> {
     }
 }
 
-/// A pool's release threshold.
+/// Parses a pool's release threshold: a size, or `all`.
 pub(super) fn parse_threshold(word: &str) -> Result<Size, WordError> {
     if word.eq_ignore_ascii_case("all") { Ok(Size::Exact(Bytes::MAX)) } else { parse_size(word) }
 }
@@ -145,7 +146,8 @@ pub(super) fn parse_ceiling(word: &str) -> Result<Ceiling, WordError> {
     word.parse().map_err(|_| WordError::NotACeiling { word: word.into() })
 }
 
-/// PyTorch's settings, checked. They are often pasted from a shell, with its quotes or its variable.
+/// Validates PyTorch allocator settings. Shell quotes and the variable's name are stripped, since
+/// settings are often pasted.
 pub(super) fn parse_conf(word: &str) -> Result<String, WordError> {
     let conf = pasted::torch_conf(word);
     conf.parse::<TorchSettings>()?;

@@ -1,4 +1,5 @@
-//! Follows PyTorch's allocator through its trace entries, and turns them into events.
+//! Mirrors the state of PyTorch's caching allocator from its trace entries, and turns them into
+//! events.
 
 mod reconcile;
 mod unmapped;
@@ -14,28 +15,33 @@ use super::entry::{Action, PoolId, TraceEntry};
 use super::idle::Idle;
 use super::placed::Placed;
 
-/// A block takes at least this much room, so that even an empty one has a place of its own.
+/// The minimum size of a block, so that even an empty one occupies its own address.
 const LEAST_BLOCK: Bytes = Bytes(1);
 
+/// The segments and blocks of PyTorch's caching allocator on one device, reconstructed from its
+/// trace entries. Each change is written to a journal as an event.
 pub struct Cache {
     pool: Symbol,
     description: Pool,
     settings: TorchSettings,
     blocks: Placed,
-    /// Ordinary segments, and the mapped runs of expandable ones.
+    /// Ordinary segments, and the mapped ranges of expandable segments.
     segments: Placed,
-    /// A trace does not show an expandable segment's reservation, so this is the span of what it
-    /// has mapped.
+    /// The reserved range of each expandable segment. A trace does not show the reservation, so
+    /// unless a tracer saw it this is the span of what was mapped.
     windows: Placed,
     unmapped: Vec<Unmapped>,
     idle: Idle,
-    /// The stack of the releases just before, if it is known to be that of their cause.
+    /// The stack of the immediately preceding segment releases, if it is known to be the stack that
+    /// caused them.
     releasing: Option<OriginId>,
-    /// Unless PyTorch records every stack, `empty_cache` gives each segment the one that made it.
+    /// Whether a release may carry the stack that allocated the segment. `empty_cache` does that
+    /// unless PyTorch records every stack.
     may_repeat_births: bool,
 }
 
-/// A segment whose memory was unmapped behind PyTorch's back, with the blocks that it holds.
+/// A segment that was unmapped without PyTorch's knowledge, as in vLLM's sleep mode, with the
+/// blocks that it holds.
 struct Unmapped {
     segment: Object,
     blocks: Vec<Object>,
@@ -76,13 +82,14 @@ impl Cache {
         }
     }
 
-    /// The program has set a memory fraction, or has lifted it.
+    /// Records that the program set or removed a per-process memory fraction.
     pub fn set_limit(&mut self, journal: &mut Journal, limit: Option<Bytes>) {
         self.description.limit = limit;
         journal.event(Change::Pool(Box::new(self.description.clone())));
     }
 
-    /// For a history in which frees bear the stacks of their allocations.
+    /// Declares that free entries in this history carry the stack of the allocation, not of the
+    /// free.
     pub fn expect_stacks_of_births(&mut self) {
         self.may_repeat_births = true;
     }
@@ -91,14 +98,15 @@ impl Cache {
         Object { pool: self.pool, origin: entry.origin, stream: entry.stream, ..object }
     }
 
-    /// Takes over a reservation that a tracer saw being made.
+    /// Takes over a virtual address reservation that the tracer observed, as an expandable
+    /// segment's range.
     pub fn adopt_window(
         &mut self,
         journal: &mut Journal,
         mut window: Object,
         of: PoolId,
     ) -> Object {
-        // A history that is read late may not know the pool that an earlier entry has named.
+        // A history that is read late may lack the pool id, so keep the name from an earlier entry.
         let known = Some(window.name).filter(|_| window.pool == self.pool);
         let name = name_of(journal, of).or(known).unwrap_or(self.pool);
         journal.update(&mut window, |window| {
@@ -117,7 +125,8 @@ impl Cache {
         self.windows.remove(start);
     }
 
-    /// A failure is returned rather than recorded, so that the caller can add what it knows.
+    /// Applies one trace entry. An OOM is returned rather than recorded, so that the caller can add
+    /// what it knows.
     #[inline]
     pub fn apply(&mut self, journal: &mut Journal, entry: &TraceEntry) -> Option<Refusal> {
         if !self.unmapped.is_empty() && self.apply_to_unmapped(entry) {
@@ -132,7 +141,8 @@ impl Cache {
             }
             Action::FreeCompleted => self.remove_block(journal, start),
             Action::SegmentAlloc | Action::SegmentMap => {
-                // Segments released under the stack of the request that follows were its retry.
+                // If segments were just released under this request's stack, the allocator freed
+                // its cache and succeeded on retry.
                 if releasing == Some(entry.origin) {
                     let retry = Refusal::new("PyTorch", Resource::Device, Some(entry.extent.size));
                     journal.event(Change::Refusal(Box::new(Refusal {
@@ -158,7 +168,7 @@ impl Cache {
         let Extent { start, size: requested } = entry.extent;
         let [below, next] = self.blocks.neighbours(start);
         let next = next.map(|next| next.address);
-        // Blocks that are in the way were freed without a trace entry.
+        // Any overlapping blocks must have been freed without a trace entry.
         if below.is_some_and(|below| below.extent().contains(start))
             || next.is_some_and(|next| next < start + requested.max(LEAST_BLOCK))
         {
@@ -178,8 +188,9 @@ impl Cache {
         self.blocks.insert(journal.add(block));
     }
 
-    /// An entry has only the size asked for. The hole's size and the rule for splitting give the
-    /// block's. The hole ends at the next block, or with the block's home.
+    /// Infers a block's real size, since a trace entry has only the requested size. It follows from
+    /// PyTorch's splitting rule and the free gap, which ends at the next block or at the end of the
+    /// segment or reserved range.
     #[inline]
     fn inferred_size(
         &self,
@@ -227,7 +238,8 @@ impl Cache {
         self.segments.insert(journal.add(segment));
     }
 
-    /// The window that a mapped run lies in or adjoins, stretched to hold it, or else a new one.
+    /// Returns the reserved range that contains or adjoins a mapped range, growing it to fit.
+    /// Creates one if there is none.
     fn window_for(&mut self, journal: &mut Journal, run: Object) -> ObjectId {
         if let Some(&window) = self.windows.at_or_below(run.address)
             && window.extent().end() >= run.address
@@ -247,7 +259,7 @@ impl Cache {
         for segment in self.segments.overlapping(extent) {
             self.segments.remove(segment.address);
             journal.remove(&segment);
-            // Only a mapped run can be released in part.
+            // Only an expandable segment's mapped range can be released in part.
             if segment.parent.is_none() {
                 self.idle.outdate(segment.extent());
                 continue;
@@ -265,6 +277,7 @@ impl Cache {
         }
     }
 
+    /// Builds the OOM for an `oom` trace entry, with the allocator's current state.
     pub fn refusal(&mut self, journal: &mut Journal, entry: &TraceEntry) -> Refusal {
         let used = self.blocks.total();
         let allocator = AllocatorState {

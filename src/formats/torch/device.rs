@@ -1,4 +1,5 @@
-//! One device's part of a snapshot, and what must be known of it before its trace is followed.
+//! One device's data in a snapshot, and the facts that must be derived before its trace is
+//! replayed.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +11,8 @@ use super::traces::Trace;
 /// Bounds the search of the final state, which may be made for every free.
 const LONGEST_SEARCH: usize = 1024;
 
-/// Until a journal has interned it, an origin is a stack's number in `Fields`.
+/// One allocator's trace and final state in a snapshot. Until a journal interns them, the origins
+/// are stack numbers in `SnapshotTables`.
 #[derive(Default)]
 pub struct Memory {
     pub trace: Trace,
@@ -18,21 +20,26 @@ pub struct Memory {
     pub last: Vec<Held>,
 }
 
+/// The part of a snapshot that becomes one track: a device's allocator and, for the first device,
+/// the pinned host allocator.
 #[derive(Default)]
 pub struct Device {
+    /// The device's caching allocator.
     pub own: Memory,
     /// Pinned memory, which PyTorch records from 2.16 on, and only if asked to.
     pub host: Memory,
 }
 
 impl Memory {
+    /// Whether the block of this free request is still waiting to be freed in the final state.
     pub fn ends_with_pending(&self, free: &TraceEntry) -> bool {
         let mut searched = self.last.iter().take(LONGEST_SEARCH);
         searched.any(|held| held.pending && held.entry.extent == free.extent)
     }
 
-    /// Older entries have no pool, so a segment's is known only if it lasts to the final state.
-    /// These are the pools of such segments, by the positions of the entries that made them.
+    /// Returns the private pools of segments that survive to the final state, keyed by the index of
+    /// the entry that created them. Older PyTorch versions put no pool id in trace entries, so this
+    /// is the only source.
     pub fn final_pools(&self) -> FastMap<usize, PoolId> {
         let is_private = |held: &&Held| {
             held.entry.action != Action::Alloc && held.entry.pool != PoolId::default()
@@ -56,7 +63,8 @@ impl Memory {
     }
 }
 
-/// With `context="all"` a free has the stack that freed the block; otherwise, the one that made it.
+/// Whether free entries carry the stack that freed the block, as with `context="all"`. Otherwise
+/// they repeat the stack that allocated it.
 pub fn frees_have_own_stacks(trace: impl Iterator<Item = TraceEntry>) -> bool {
     /// Enough for a few iterations' worth of blocks to come and go.
     const ENTRIES_COMPARED: usize = 10_000;

@@ -14,7 +14,8 @@ use super::pickle::limits::{boxed, make_room, out_of_memory};
 use super::pickle::{Condenser, Heap, Sort, Value};
 use super::traces::{Entries, RawEntry};
 
-/// Interned first, so that the constants below are their indexes.
+/// The dict keys that we read. They are interned first, so that the constants below are their
+/// indexes.
 pub const WORDS: [&str; 11] = [
     "action",
     "addr",
@@ -40,11 +41,12 @@ const NAME: usize = 8;
 const LINE: usize = 9;
 const POOL_ID: usize = 10;
 
-/// What the heap is charged, by the room that they take.
+/// This and `ITEMS_PER_RUN` convert table sizes to the unit of the heap's item limit, which is one
+/// `PickleValue`.
 const FRAMES_PER_ITEM: usize = size_of::<Value>() / size_of::<u32>();
 const ITEMS_PER_RUN: usize = size_of::<Range<usize>>() / size_of::<Value>();
 
-/// The function and the file are indexes of texts in the heap.
+/// A stack frame in a snapshot. `function` and `file` are indexes of strings in the pickle heap.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct RawFrame {
     pub function: u32,
@@ -52,14 +54,18 @@ pub struct RawFrame {
     pub line: u32,
 }
 
+/// A set that gives each distinct frame, stack or pool id a stable index.
 type Table<T> = IndexSet<T, RandomState>;
-/// A trace, as runs of positions among the entries. PyTorch's own have one run each.
+/// A trace, as ranges of indexes into the file's entries. A trace that PyTorch wrote is a single
+/// range.
 type Runs = Vec<Range<usize>>;
 
+/// Compact tables of a snapshot's trace entries, frames, stacks and pools, filled while the pickle
+/// is parsed.
 #[derive(Default)]
 pub struct Fields {
     pub entries: Entries,
-    /// By position among the entries, of which few have one.
+    /// The private pool of each entry that has one, keyed by entry index. Few do.
     pub private_pools: FastMap<usize, PoolId>,
     pub frames: Table<RawFrame>,
     pub stacks: Table<Box<[u32]>>,
@@ -68,12 +74,13 @@ pub struct Fields {
     traces: Vec<Runs>,
     pools: Table<PoolId>,
     streams: FastMap<u64, u16>,
-    /// What each of the heap's first texts means as an action.
+    /// A cache of the action that each heap string names, by string index.
     actions: Vec<Option<Action>>,
+    /// A reusable buffer for building a stack.
     scratch: Vec<u32>,
 }
 
-/// The index of `item`, which is added if it is new.
+/// Returns the index of `item`, adding it if it is new.
 fn intern<T: Hash + Eq>(table: &mut Table<T>, item: T, heap: &mut Heap) -> Result<usize> {
     if let Some(index) = table.get_index_of(&item) {
         return Ok(index);
@@ -83,7 +90,7 @@ fn intern<T: Hash + Eq>(table: &mut Table<T>, item: T, heap: &mut Heap) -> Resul
     Ok(table.insert_full(item).0)
 }
 
-/// Items that are no entries are passed over.
+/// Appends the trace entries among `items` to the ranges, and ignores other values.
 fn extend_runs(runs: &mut Runs, items: &[Value]) -> Result<()> {
     for position in items.iter().filter_map(|item| item.index(Sort::Entry)) {
         match runs.last_mut() {
@@ -98,7 +105,7 @@ fn extend_runs(runs: &mut Runs, items: &[Value]) -> Result<()> {
 }
 
 impl Fields {
-    /// The entries in a list, whether or not it was condensed.
+    /// Returns the entries in a list, whether or not the list was condensed.
     pub fn runs(&self, list: Value, heap: &Heap) -> Result<Cow<'_, [Range<usize>]>> {
         if let Some(index) = list.index(Sort::Trace) {
             return Ok(Cow::from(&self.traces[index]));
@@ -108,7 +115,7 @@ impl Fields {
         Ok(runs.into())
     }
 
-    /// A condensed stack's position among `stacks` plus one, or 0 for no stack.
+    /// Returns a condensed stack's index in `stacks` plus one, or 0 for no stack.
     pub fn stack(value: Value) -> u32 {
         value.index(Sort::Stack).map_or(0, |index| index as u32 + 1)
     }
@@ -117,8 +124,8 @@ impl Fields {
         value.index(Sort::Pool).map(|index| self.pools[index]).unwrap_or_default()
     }
 
-    /// Streams are raw handles; they are numbered as they appear, with 0 the default. Those beyond
-    /// the last number share it.
+    /// Maps a raw stream handle to a small number, in order of first appearance. The default stream
+    /// is 0, and any streams beyond `u16::MAX` share that number.
     #[inline]
     pub fn stream(&mut self, value: Value) -> u16 {
         match (value.number(), u16::try_from(self.streams.len() + 1)) {
@@ -210,7 +217,7 @@ impl Condenser for Fields {
         }
     }
 
-    /// Only a trace grows, so a stack keeps its innermost thousand frames.
+    /// Extends a trace. Stacks are not extended, so each keeps only its innermost 1,000 frames.
     fn extend(&mut self, condensed: Value, items: &[Value], heap: &mut Heap) -> Result<()> {
         let Some(index) = condensed.index(Sort::Trace) else { return Ok(()) };
         let runs = &mut self.traces[index];

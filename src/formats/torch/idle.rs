@@ -1,7 +1,7 @@
-//! The idle pieces of a cache, brought up to date only when a failure asks for the largest.
+//! Tracks the largest idle range in PyTorch's cache, updated lazily when an OOM asks for it.
 //!
-//! A run that never fails pays nothing for them, and one that fails again and again pays for what
-//! has changed in between.
+//! A run without OOMs pays nothing, and one with repeated OOMs pays only for what changed between
+//! them.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -11,15 +11,18 @@ use rangemap::RangeMap;
 
 use super::placed::Placed;
 
+/// A lazily updated index of the idle ranges inside PyTorch's segments.
 #[derive(Default)]
 pub struct Idle {
-    /// Each with the segment that bounds it, so that those of two segments stay apart.
+    /// The idle ranges. Each is tagged with the segment that bounds it, so that ranges of adjacent
+    /// segments do not merge.
     pieces: RangeMap<Address, Option<ObjectId>>,
     by_size: BTreeSet<(Bytes, Address)>,
     are_segments_joined: bool,
-    /// Where blocks or segments have changed since. `None` is anywhere.
+    /// The ranges that changed since the last query. `None` means that everything must be
+    /// recomputed.
     outdated: Option<Vec<Extent>>,
-    /// After more changes than this, starting afresh costs no more than following them.
+    /// Beyond this many changes, a full recomputation is no more expensive than an incremental one.
     most_outdated: usize,
 }
 
@@ -33,7 +36,8 @@ impl Idle {
         }
     }
 
-    /// With `are_segments_joined`, a piece runs on from one segment into another that adjoins it.
+    /// Returns the size of the largest idle range. With `are_segments_joined`, a range may span
+    /// adjacent segments.
     pub fn largest(
         &mut self,
         segments: &Placed,

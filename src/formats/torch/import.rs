@@ -19,17 +19,19 @@ use super::undo::undo;
 const BATCH: usize = 4096;
 const NANOS_PER_MICRO: u64 = 1000;
 
+/// Replays one device's snapshot trace into a journal, and sends the records to the thread that
+/// builds the history.
 pub struct Importer<'a> {
     journal: Journal,
     outbox: &'a Outbox<Record>,
     heap: &'a Heap,
     fields: &'a Fields,
-    /// By stack number, for the stacks that the journal has interned.
+    /// The journal's id for each stack number, filled in on first use.
     origins: Vec<Option<OriginId>>,
-    /// Likewise, by position among the frames.
+    /// The journal's frame for each snapshot frame index, filled in on first use.
     frames: Vec<Option<Frame>>,
     pinned: Pinned,
-    /// The entries of the host's trace that the device's has yet to reach.
+    /// The pinned host entries that are later than the device entries replayed so far.
     later_on_host: VecDeque<RawEntry>,
 }
 
@@ -95,9 +97,11 @@ impl<'a> Importer<'a> {
         self.journal.now = Time(micros.saturating_mul(NANOS_PER_MICRO));
     }
 
+    /// Reconstructs the allocator's state before the first trace entry.
     fn first_state(&mut self, device: &Memory, has_own_stacks: bool) -> Vec<Held> {
         let entries = || device.trace.iter().filter_map(RawEntry::entry);
-        // A block from before the trace is known only by its free, whose stack may not be its own.
+        // A block allocated before the trace is known only from its free, whose stack may not be
+        // the allocation's.
         let without_stack_of_free = |entry: TraceEntry| match entry.action {
             Action::FreeRequested | Action::FreeCompleted if has_own_stacks => {
                 TraceEntry { origin: OriginId::default(), ..entry }
@@ -114,7 +118,8 @@ impl<'a> Importer<'a> {
         for held in on_host {
             self.pinned.apply(&mut self.journal, &held.entry);
         }
-        // The baseline says how many events it has, so it is made after them and stored before.
+        // The baseline event counts the events that follow it, so it is created after them but sent
+        // first.
         let mut records = std::mem::take(self.journal.unsent());
         let events = records.iter().filter(|record| matches!(record.entry, Entry::Event(_)));
         self.journal.event(Change::Baseline(events.count() as u32));
@@ -144,11 +149,12 @@ impl<'a> Importer<'a> {
         }
     }
 
-    /// Uses the trace up, so that its entries and their events are never all held at once.
+    /// Replays the trace, consuming it, so that all its entries and all their events are never in
+    /// memory together.
     fn follow_trace(&mut self, cache: &mut Cache, device: &mut Memory, is_timed: bool) {
         let is_completion = |raw: &RawEntry| raw.action == Some(Action::FreeCompleted);
-        // `skip_actions` can drop the completions, and then the request is all that there is of a
-        // free.
+        // `skip_actions` can drop `free_completed` entries, and then `free_requested` is the only
+        // record of a free.
         let has_completions = device.trace.iter().any(is_completion);
         let final_pools = device.final_pools();
         let mut followed = 0;

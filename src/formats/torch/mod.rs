@@ -1,5 +1,5 @@
-//! PyTorch's memory history: the snapshot file, and the allocator's trace that a traced program
-//! also sends.
+//! Reads PyTorch's memory history, from a snapshot file or from the allocator trace that a traced
+//! program sends.
 
 mod cache;
 mod device;

@@ -1,17 +1,20 @@
-//! A map in order of address, as sorted arrays of bounded length.
+//! A map sorted by address, stored as sorted arrays of bounded length.
 //!
-//! Following a trace is mostly searching for blocks. `BTreeMap` scans its nodes with branches that
-//! the CPU cannot predict, and takes a search for each of a key's two neighbours.
+//! Replaying a trace is mostly block lookups. `BTreeMap` is slower for this: it scans its nodes
+//! with unpredictable branches, and needs a separate search for each of a key's two neighbours.
 
 use gpumem_core::model::Address;
 
-/// Short enough to shift at every change, and long enough that there are few of them.
+/// The length at which a leaf is split: short enough to shift on every change, and long enough that
+/// there are few leaves.
 const LONGEST_LEAF: usize = 64;
 
+/// A key and its value in a `SortedAddressMap`.
 type Pair = (Address, u32);
 
+/// A sorted map from an address to a `u32` slot number, with a fast lookup of both neighbours.
 pub struct Ordered {
-    /// None is empty, unless it is the only one.
+    /// The sorted leaves. A leaf is empty only if it is the only one.
     leaves: Vec<Vec<Pair>>,
     /// The lowest key that belongs in each leaf after the first.
     bounds: Vec<Address>,
@@ -24,7 +27,8 @@ impl Default for Ordered {
 }
 
 impl Ordered {
-    /// The leaf that `key` belongs in, and how many there are below it.
+    /// Returns the index of the leaf that `key` belongs in, and the number of smaller keys in that
+    /// leaf.
     #[inline]
     fn find(&self, key: Address) -> (usize, usize) {
         let leaf = self.bounds.partition_point(|&bound| bound <= key);
@@ -36,7 +40,7 @@ impl Ordered {
         self.leaves[leaf].get(at).filter(|pair| pair.0 == key).map(|pair| pair.1)
     }
 
-    /// The last pair below `key`, and the first that is not.
+    /// Returns the last entry below `key`, and the first at or above it.
     #[inline]
     pub fn neighbours(&self, key: Address) -> [Option<&Pair>; 2] {
         let (leaf, at) = self.find(key);
@@ -51,13 +55,13 @@ impl Ordered {
         self.leaves.iter().flatten()
     }
 
-    /// From the top down.
+    /// Iterates over the entries below `key`, highest first.
     pub fn below(&self, key: Address) -> impl Iterator<Item = &Pair> {
         let (leaf, at) = self.find(key);
         self.leaves[..leaf].iter().flatten().chain(&self.leaves[leaf][..at]).rev()
     }
 
-    /// Returns the value that it replaces.
+    /// Inserts a value, and returns the one that it replaces.
     #[inline]
     pub fn insert(&mut self, key: Address, value: u32) -> Option<u32> {
         let (leaf, at) = self.find(key);

@@ -5,6 +5,8 @@ use gpumem_core::store::Journal;
 
 use super::entry::{Action, TraceEntry};
 
+/// The segments and blocks of PyTorch's pinned host allocator, reconstructed from its trace
+/// entries.
 #[derive(Default)]
 pub struct Pinned {
     segments: FastMap<Address, Object>,

@@ -1,13 +1,14 @@
-//! Objects that do not overlap, in order of address.
+//! A collection of non-overlapping objects, sorted by address.
 
 use gpumem_core::model::{Address, Bytes, Extent, Object};
 use gpumem_core::store::Journal;
 
 use super::ordered::Ordered;
 
+/// Non-overlapping blocks or segments, indexed by start address, with their total size.
 #[derive(Default)]
 pub struct Placed {
-    /// Positions among `objects`.
+    /// Maps each start address to an index into `objects`.
     slots: Ordered,
     objects: Vec<Object>,
     spare_slots: Vec<u32>,
@@ -23,7 +24,7 @@ impl Placed {
         self.len() == 0
     }
 
-    /// The sum of their sizes.
+    /// Returns the sum of the objects' sizes.
     pub fn total(&self) -> Bytes {
         self.total
     }
@@ -51,19 +52,20 @@ impl Placed {
         self.at_or_below(address).filter(|object| object.extent().contains(address))
     }
 
-    /// The last that starts below `address`, and the first that does not.
+    /// Returns the last object that starts below `address`, and the first that starts at or above
+    /// it.
     #[inline]
     pub fn neighbours(&self, address: Address) -> [Option<&Object>; 2] {
         self.slots.neighbours(address).map(|pair| Some(self.object(pair?.1)))
     }
 
-    /// From the top down.
+    /// Returns the objects that overlap `extent`, highest address first.
     pub fn overlapping(&self, extent: Extent) -> Vec<Object> {
         let lower = self.slots.below(extent.end()).map(|&(_, slot)| *self.object(slot));
         lower.take_while(|object| object.extent().end() > extent.start).collect()
     }
 
-    /// It replaces any object with the same start.
+    /// Inserts an object, replacing any with the same start address.
     #[inline]
     pub fn insert(&mut self, object: Object) {
         let slot = self.spare_slots.pop().unwrap_or(self.objects.len() as u32);
@@ -91,7 +93,8 @@ impl Placed {
         object
     }
 
-    /// Makes and records a change to the object that starts there, which must not move it.
+    /// Changes the object at `start` and records that in the journal. `change` must not alter its
+    /// address.
     pub fn update(
         &mut self,
         journal: &mut Journal,

@@ -1,28 +1,30 @@
-//! Two threads in a row, so that one stage of reading overlaps the next.
+//! A two-thread producer and consumer pipeline, so that the stages of reading a snapshot overlap.
 
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread;
 
 use anyhow::{Context, Result};
 
-/// Enough waiting batches to even out the two paces, and few enough to stay in the CPU's cache.
+/// The channel's capacity in batches: enough to smooth out the two threads' speeds, and few enough
+/// to stay in the CPU's cache.
 const MOST_WAITING: usize = 4;
 
+/// The producer's end of a pipeline. It sends full batches and reuses the buffers that come back.
 pub struct Outbox<T> {
     full: SyncSender<Vec<T>>,
     emptied: Receiver<Vec<T>>,
 }
 
 impl<T> Outbox<T> {
-    /// Swaps `batch` for an empty one. Says whether more are wanted.
+    /// Sends `batch` and replaces it with an empty one. Returns false if the consumer has stopped.
     pub fn send(&self, batch: &mut Vec<T>) -> bool {
         let empty = self.emptied.try_recv().unwrap_or_default();
         self.full.send(std::mem::replace(batch, empty)).is_ok()
     }
 }
 
-/// Runs `produce` here, and gives each batch that it sends to `consume` on another thread, for as
-/// long as that says that it wants more.
+/// Runs `produce` on this thread, and passes each batch to `consume` on another thread until
+/// `consume` returns false.
 pub fn relay<T: Send, R>(
     produce: impl FnOnce(&Outbox<T>) -> R,
     mut consume: impl FnMut(&mut Vec<T>) -> bool + Send,

@@ -1,4 +1,4 @@
-//! The file that `torch.cuda.memory._dump_snapshot` writes, from PyTorch 2.0 on.
+//! Reads the pickle that `torch.cuda.memory._dump_snapshot` writes, from PyTorch 2.0 on.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -20,10 +20,10 @@ use super::traces::{SharedEntries, Trace};
 
 /// Bytes go to the parser in batches of this size, which a core's own cache holds.
 const BATCH: usize = 256 << 10;
-/// Far more than a machine has. Each device costs a track.
+/// A sanity limit, far above any real machine, since each device becomes a track.
 const MOST_DEVICES: usize = 1024;
-/// The values of `max_split_size`, in MiB, that someone set. PyTorch takes none below its large
-/// segment of 20 MiB, and one beyond any card means no limit.
+/// The values of `max_split_size`, in MiB, that mean the user set it. PyTorch accepts none below
+/// its 20 MiB large segment, and one larger than any GPU means no limit.
 const SET_MAX_SPLIT_MIB: Range<u64> = 20..1 << 30;
 
 pub fn read_snapshot(input: impl Read) -> Result<History> {
@@ -56,7 +56,8 @@ pub fn read_snapshot(input: impl Read) -> Result<History> {
     Ok(history)
 }
 
-/// Returns the pickle's top value. The input is read, and so unpacked, while the machine runs.
+/// Returns the pickle's top-level value. The input is read and decompressed on one thread while
+/// another parses it.
 fn parse(mut input: impl Read, machine: &mut Machine<Fields>) -> Result<Value> {
     let read = |outbox: &Outbox<u8>| {
         let mut batch = Vec::new();
@@ -81,7 +82,8 @@ fn parse(mut input: impl Read, machine: &mut Machine<Fields>) -> Result<Value> {
     reading.and(Err(anyhow!("the pickle is cut off")))
 }
 
-/// How many more objects may be visited. A hostile file could list a shared one over and over.
+/// The number of pickle objects that may still be visited. It stops a hostile file that lists one
+/// shared object over and over.
 struct Budget(usize);
 
 impl Budget {
@@ -92,7 +94,7 @@ impl Budget {
     }
 }
 
-/// At least one, by index.
+/// Returns each device's data, keyed by device index. There is always at least one.
 fn read_devices(
     top: Value,
     heap: &Heap,
@@ -182,7 +184,7 @@ fn read_segment(segment: Value, heap: &Heap, fields: &mut Fields, state: &mut Ve
             let entry = TraceEntry {
                 action: Action::Alloc,
                 extent: Extent::new(at, requested),
-                // Whichever has a stack, since no stack is 0.
+                // A missing stack is 0, so `max` picks the one that is present.
                 origin: stack(block).max(stack(past)),
                 ..entry
             };
@@ -196,8 +198,8 @@ fn read_segment(segment: Value, heap: &Heap, fields: &mut Fields, state: &mut Ve
     }
 }
 
-/// The settings as a string. Those set at run time show only in the separate fields, and before 2.2
-/// not at all.
+/// Returns the allocator settings as a `PYTORCH_CUDA_ALLOC_CONF` string. Settings changed at run
+/// time appear only in separate fields, and not at all before PyTorch 2.2.
 fn conf(heap: &Heap, settings: Value, is_expandable: bool) -> String {
     let field = |key| heap.get(settings, key);
     let text = &heap.text(field("PYTORCH_CUDA_ALLOC_CONF"));

@@ -11,24 +11,26 @@ use gpumem_core::store::History;
 use super::entry::{Action, PoolId, TraceEntry};
 use super::pickle::limits::{Limit, make_room};
 
-/// Entries in a chunk: 4 MiB, which allocators give straight back to the system.
+/// The number of entries per chunk. That is 4 MiB, which `malloc` returns to the OS as soon as it
+/// is freed.
 pub const CHUNK: usize = 1 << 17;
 
+/// A trace entry as stored in a snapshot, before its stack and pool are resolved.
 #[derive(Clone, Copy)]
 pub struct RawEntry {
     pub action: Option<Action>,
     pub stream: u16,
-    /// 0 is no stack.
+    /// The stack's number, or 0 for no stack.
     pub stack: u32,
-    /// For `oom`, the device's free memory.
+    /// The address or, for an `oom` entry, the device's free memory.
     pub address: u64,
     pub size: u64,
     pub time_us: u64,
 }
 
 impl RawEntry {
-    /// Its origin is still its stack's number, and it lacks its pool. An action that is not known
-    /// gives nothing.
+    /// Converts to a `TraceEntry` whose origin is still the stack number and whose pool is unset.
+    /// Returns `None` for an unknown action.
     #[inline]
     pub fn entry(&self) -> Option<TraceEntry> {
         Some(TraceEntry {
@@ -41,7 +43,7 @@ impl RawEntry {
     }
 }
 
-/// Every entry of a file, in the order in which it was read.
+/// All trace entries of a snapshot, in file order, stored in fixed-size chunks.
 #[derive(Default)]
 pub struct Entries {
     chunks: Vec<Vec<RawEntry>>,
@@ -49,7 +51,7 @@ pub struct Entries {
 }
 
 impl Entries {
-    /// Returns its position.
+    /// Appends an entry and returns its index.
     #[inline]
     pub fn push(&mut self, entry: RawEntry) -> Result<usize> {
         let position = self.count;
@@ -69,11 +71,12 @@ impl Entries {
     }
 }
 
-/// Once this is dropped, a chunk lasts only as long as a trace has a piece of it.
+/// Reference-counted chunks of trace entries. Once this is dropped, a chunk lives only while a
+/// trace refers to it.
 pub struct SharedEntries(Vec<Rc<Vec<RawEntry>>>);
 
 impl SharedEntries {
-    /// The entries at these runs of positions.
+    /// Builds a trace from ranges of entry indexes.
     pub fn trace(&self, runs: &[Range<usize>]) -> Result<Trace> {
         let mut pieces = Vec::new();
         for run in runs {
@@ -89,10 +92,10 @@ impl SharedEntries {
     }
 }
 
-/// Entries that follow each other in one chunk. There is at least one.
+/// One or more consecutive trace entries within a single chunk.
 pub struct Piece {
     chunk: Rc<Vec<RawEntry>>,
-    /// Among all the entries of the file.
+    /// The entries' indexes in the whole file.
     pub positions: Range<usize>,
 }
 
@@ -102,6 +105,7 @@ impl Piece {
     }
 }
 
+/// One allocator's trace in a snapshot. Its memory is freed as it is consumed from the front.
 #[derive(Default)]
 pub struct Trace {
     pieces: VecDeque<Piece>,

@@ -10,7 +10,7 @@ fn restored(entry: TraceEntry, action: Action) -> Held {
     Held { entry: TraceEntry { action, ..entry }, size: None, pending: false }
 }
 
-/// The state before the trace: the final state with every entry undone.
+/// Returns the allocator's state before the trace, by undoing every entry from the final state.
 pub fn undo(last: &[Held], trace: impl Iterator<Item = TraceEntry>) -> Vec<Held> {
     let keyed = |held: &Held| (held.entry.extent.start, *held);
     let mut blocks: FastMap<_, _> =
@@ -18,8 +18,8 @@ pub fn undo(last: &[Held], trace: impl Iterator<Item = TraceEntry>) -> Vec<Held>
     let mut segments: BTreeMap<_, _> =
         last.iter().filter(|held| held.entry.action != Action::Alloc).map(keyed).collect();
 
-    // The first block to come or go at an address settles what was there before, whatever follows.
-    // Addresses are reused all the time, so that leaves few entries to undo one by one.
+    // The first allocation or completed free at an address determines what was there before the
+    // trace. Addresses are reused constantly, so few entries remain to be undone one by one.
     let mut settled = foldhash::HashSet::default();
     let mut others = Vec::new();
     for entry in trace {

@@ -1,4 +1,4 @@
-//! The process's map as it was measured, each range with the call that made it.
+//! Tracks the process's virtual address map, and the call that created each range.
 
 use std::collections::BTreeMap;
 
@@ -6,14 +6,16 @@ use gpumem_core::model::{Address, Bytes, Extent, OriginId, holes, subtract};
 use gpumem_core::store::Journal;
 use gpumem_driver::{Backend, ExtentSet, FreeSpace, MapPart};
 
+/// The process's virtual address map as last measured, with each range labelled by the call that
+/// created it.
 #[derive(Default)]
 pub(super) struct AddressMap {
     mapped: ExtentSet,
-    /// What `mapped` leaves of the address space, if its size is known.
+    /// The unmapped part of the address space, if the space's size is known.
     free: Option<FreeSpace>,
     /// The ranges that were mapped at the last `label`. Two that touch stay apart.
     labels: BTreeMap<Address, (Bytes, OriginId)>,
-    /// Where `mapped` has changed since then.
+    /// The regions where `mapped` has changed since the last `label`.
     unlabelled: ExtentSet,
     is_measured: bool,
 }
@@ -32,7 +34,8 @@ impl AddressMap {
         self.mapped.missing_from(extent).is_empty()
     }
 
-    /// Returns what is new since the last measurement, if the map can be read.
+    /// Reads the map again. Returns the ranges that are new since the last measurement, or `None`
+    /// if the map cannot be read.
     pub fn measure(&mut self, backend: &mut dyn Backend) -> Option<Vec<Extent>> {
         let mut all_new = Vec::new();
         for MapPart { region, ranges } in backend.take_changed_maps()? {

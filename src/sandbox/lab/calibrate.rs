@@ -10,20 +10,24 @@ const ROUNDS: usize = 3;
 /// Separates what `cuInit` reserves at the bottom of the address space from what it maps near the
 /// top.
 const LOW_ADDRESSES: Bytes = Bytes(16 * GIB.0);
-/// A pool's `maxSize` that is well above the smallest window reported, which is 1 GiB.
+/// A pool's `maxSize` that is well above the smallest reserved range reported for a pool, which is
+/// 1 GiB.
 const PROBE_POOL: Bytes = Bytes(4 * GIB.0);
 /// A call that took no measurable time counts as a nanosecond.
 const SHORTEST_SECONDS: f64 = 1e-9;
-/// In GB/s: the least that does not print as zero.
+/// The lowest rate to write, in GB/s. A lower one would print as zero.
 const SLOWEST_RATE: f64 = 0.1;
 const NOT_SUPPORTED: DriverError = DriverError::named("CUDA_ERROR_NOT_SUPPORTED");
 
+/// Makes test calls on a back end, and collects the results as the text of a simulator profile.
 struct Probe<'a> {
     backend: &'a mut dyn Backend,
+    /// The TOML lines of the profile's `[measured]` table.
     measured: String,
 }
 
-/// What one call did.
+/// The measured effects of one driver call: its result, its time, and the memory and address ranges
+/// that it added.
 struct Trial {
     value: u64,
     seconds: f64,
@@ -32,7 +36,7 @@ struct Trial {
     new_ranges: Option<Vec<Extent>>,
 }
 
-/// A fall, which another process can cause, is no rise.
+/// Returns how much a figure rose. A fall, which another process can cause, counts as zero.
 fn rise(before: Option<Bytes>, after: Option<Bytes>) -> Option<Bytes> {
     Some(after?.max(before?) - before?)
 }
@@ -67,7 +71,8 @@ impl Probe<'_> {
         })
     }
 
-    /// What could not be measured is left out, and so is assumed from the base profile.
+    /// Writes one key of the profile. A value that could not be measured is left out, so the base
+    /// profile supplies it.
     fn number(&mut self, key: &str, value: Option<impl std::fmt::Display>) {
         if let Some(value) = value {
             self.measured += &format!("{key} = {value}\n");
@@ -154,7 +159,8 @@ impl Probe<'_> {
     }
 }
 
-/// The text of a profile. The back end must be fresh, and is spent afterwards.
+/// Measures a back end and returns the text of its profile. The back end must be fresh, and cannot
+/// be reused afterwards.
 pub fn calibrate(backend: &mut dyn Backend) -> Result<String, DriverError> {
     let identity = backend.identity();
     let shared = if backend.is_shared() {

@@ -1,9 +1,10 @@
-//! Which addresses lie under any of some extents, which may overlap.
+//! A set of address ranges that may overlap.
 
 use gpumem_core::model::{Address, Extent};
 use rangemap::RangeMap;
 
-/// How many extents lie over each address.
+/// A set of address ranges that may overlap, stored as the number of ranges that cover each
+/// address.
 #[derive(Default)]
 pub(super) struct Cover(RangeMap<Address, u32>);
 
@@ -24,7 +25,7 @@ impl Cover {
         !self.layers_in(extent).is_empty()
     }
 
-    /// Returns the parts that were bare.
+    /// Adds a range, and returns the parts of it that were not covered before.
     pub fn add(&mut self, extent: Extent) -> Vec<Extent> {
         let bare = self.bare_in(extent);
         for (part, count) in self.layers_in(extent) {
@@ -36,7 +37,7 @@ impl Cover {
         bare
     }
 
-    /// Returns the parts that are now bare.
+    /// Removes a range, and returns the parts of it that are no longer covered.
     pub fn remove(&mut self, extent: Extent) -> Vec<Extent> {
         for (part, count) in self.layers_in(extent) {
             if count == 1 {

@@ -1,4 +1,5 @@
-//! The state at a position, indexed so that a figure is read without going through all objects.
+//! Indexes a track's state at one moment, so that a figure can be read without scanning every
+//! object.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,14 +13,14 @@ use gpumem_driver::FreeSpace;
 
 use super::cover::Cover;
 
-/// The live objects by their names, and their sums.
+/// The live objects indexed by name, with their totals by pool and by parent.
 #[derive(Default)]
 pub(super) struct Objects {
-    /// Each name's objects, with where they were made.
+    /// The objects that have each name, with the events that created them.
     named: FastMap<String, BTreeSet<(EventId, ObjectId)>>,
     sums: FastMap<Symbol, Totals>,
     pub committed_inside: FastMap<ObjectId, Bytes>,
-    /// What the processes hold that the lab has started.
+    /// The memory held by the processes that `other` commands started.
     pub others: Bytes,
 }
 
@@ -45,6 +46,8 @@ impl Objects {
     }
 }
 
+/// A track's state at one moment, indexed to look up objects and pools by name and to find the
+/// largest address hole. It can be advanced to a later moment.
 #[derive(Default)]
 pub(super) struct Directory {
     ledger: Ledger,
@@ -65,7 +68,7 @@ impl Directory {
         Self { ledger, ..directory }
     }
 
-    /// `position` must not be an earlier one.
+    /// Moves forward to `position`, which must not be earlier than the current moment.
     pub fn advance(&mut self, track: &Track, position: EventId) {
         let start = self.moment(track).position();
         track.advance(&mut self.ledger, position);
@@ -98,7 +101,7 @@ impl Directory {
         track.moment(&self.ledger)
     }
 
-    /// The newest that has the name.
+    /// Returns the newest live object with this name.
     pub fn object(&mut self, track: &Track, name: &str) -> Option<Object> {
         let &(_, id) = self.objects(track).named.get(name)?.last()?;
         Some(*self.moment(track).object(id)?.object)
@@ -111,7 +114,7 @@ impl Directory {
         Some((pool.totals(sum), pool.limit))
     }
 
-    /// Zero where there are no graphs.
+    /// The memory committed for CUDA graphs, which is zero if there are none.
     pub fn graph_committed(&self) -> Option<Bytes> {
         self.graph_pools.values().next().map_or(Some(Bytes::ZERO), |&committed| committed)
     }

@@ -1,4 +1,4 @@
-//! The state at the instant of a refusal.
+//! Builds the record of a command's out-of-memory error from the state at that instant.
 
 use gpumem_core::model::{
     ADDRESS_STEP, AllocatorState, Bytes, Circumstances, Limit, PoolKind, Reading, Refusal, Resource,
@@ -25,14 +25,14 @@ impl Lab {
         let (resource, addresses_needed) = match denial {
             Some(Denial { resource: Some(resource), .. }) => (resource, None),
             Some(denial) => self.demand_of(denial.call, reading),
-            // The allocator refused by itself.
+            // The allocator failed by itself, with no failed driver call.
             None if is_pinned_pool => (Resource::Pinned, None),
             None => (Resource::Device, None),
         };
         let imposed = denial.is_some_and(|denial| denial.imposed);
         let card = self.journal.info().device_total;
-        // A card that is acted out stays the card when something else runs out, unless the real one
-        // has less room.
+        // A simulated smaller GPU is still reported as the GPU when something else runs out, unless
+        // the real one has less room.
         let acted_free = reading.device_limit.and_then(|_| self.meter.device_free());
         let (total, free) = match acted_free {
             Some(free) if imposed || Some(free) < reading.device_free => {
@@ -41,7 +41,8 @@ impl Lab {
             _ => (card, reading.device_free),
         };
         let free = free.or_else(|| Some(total?.beyond(reading.device_used?)));
-        // CUDA's free figure there is the host's, and would be cited as room that the request had.
+        // On a GPU that shares the host's memory, CUDA's free figure is the host's, and would be
+        // cited as room that the request had.
         let is_at_margin =
             denial.is_some_and(|it| it.by_host_guard) && self.meter.backend.shares_host_memory();
         let free = free.filter(|_| !is_at_margin);
@@ -73,7 +74,7 @@ impl Lab {
         }
     }
 
-    /// What a call asks for, and how many addresses in one piece.
+    /// Returns the resource that a call asks for, and how much contiguous address space it needs.
     fn demand_of(&self, call: Call, reading: &Reading) -> (Resource, Option<Bytes>) {
         let window = |max| {
             self.journal

@@ -12,13 +12,13 @@ use super::standpoint::{Standpoint, last_command_between};
 /// The share by which `~` lets a figure differ. It is part of the script language.
 const ABOUT: f64 = 0.05;
 
-/// The number of the last step up to `position` that did something, which is what `expect` speaks
-/// of.
+/// Returns the number of the last step up to `position` that is not an `expect`. That is the step
+/// that an `expect` checks.
 pub fn last_command(track: &Track, position: EventId) -> Option<usize> {
     last_command_between(track, EventId::FIRST, position)
 }
 
-/// The unbroken series of runs, ending at `run`, that bear its label.
+/// Returns the given track and those directly before it that have the same label.
 fn like_runs(history: &History, run: usize) -> impl Iterator<Item = &Track> {
     history.tracks[..=run]
         .iter()
@@ -26,11 +26,12 @@ fn like_runs(history: &History, run: usize) -> impl Iterator<Item = &Track> {
         .take_while(move |track| track.info.label == history.tracks[run].info.label)
 }
 
-/// Reads one run's figures, at positions that never go back.
+/// Evaluates the figures of one track, for `expect` and for lessons. The moments that it is asked
+/// about must never go backwards.
 #[derive(Default)]
 pub(super) struct Reader {
     now: Standpoint,
-    /// Before the last command.
+    /// The state before the last command, for figures that measure a change.
     before: Standpoint,
 }
 
@@ -81,7 +82,8 @@ impl Reader {
     ) -> (bool, String) {
         let Some(track) = history.tracks.last() else { return (false, "nothing has run".into()) };
         self.now.move_to(track, track.end());
-        // Until this step is recorded, the state at a refusal is the track's own, and takes no seek.
+        // Until this step is recorded, the state at an OOM is the track's latest, and needs no
+        // seek.
         let cause = self.now.verdict(track).map_or(Cause::None, |verdict| verdict.cause);
         let found_to_be = |holds: bool, found: &str| (holds, format!("it is {found}"));
         match expectation {
@@ -137,7 +139,7 @@ fn show(figure: &Figure, value: f64) -> String {
     }
 }
 
-/// A figure in words, without its sign.
+/// Formats a figure's value at one moment, without its sign.
 pub fn describe_figure(
     history: &History,
     run: usize,

@@ -1,4 +1,4 @@
-//! Blocks that were freed, and stay in sight until their streams get there.
+//! Tracks stream-ordered frees, whose blocks stay visible until their streams reach them.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -8,9 +8,11 @@ use gpumem_driver::Handle;
 
 use super::held::Wait;
 
-/// A free's place in the order in which they were made.
+/// The sequence number of a pending free.
 type Serial = u64;
 
+/// The blocks that were freed on a stream that has not yet reached the free.
+///
 /// `by_time` and `by_allocator` may still list a free that was completed in another way.
 #[derive(Default)]
 pub(super) struct Frees {
@@ -18,15 +20,15 @@ pub(super) struct Frees {
     last_serial: Serial,
     by_address: BTreeMap<Address, Serial>,
     by_time: BTreeSet<(Time, Serial)>,
-    /// For each pool and stream. An allocator completes them in this order.
+    /// The frees of each pool and stream, in the order in which the allocator completes them.
     by_allocator: FastMap<Symbol, BTreeMap<Handle, VecDeque<Serial>>>,
-    /// Those that wait no longer, until that is recorded.
+    /// The frees that have completed but are not yet recorded.
     due: BTreeSet<Serial>,
     size_by_pool: FastMap<Symbol, Bytes>,
 }
 
 impl Frees {
-    /// At most one for each step.
+    /// Adds a pending free. A step may add at most one.
     pub fn add(&mut self, block: Object, wait: Wait) {
         self.last_serial += 1;
         let serial = self.last_serial;
@@ -52,6 +54,7 @@ impl Frees {
         self.blocks.values()
     }
 
+    /// Completes the frees that were waiting until `time` or earlier.
     pub fn caught_up_to(&mut self, time: Time) {
         let due = self.by_time.extract_if(..=(time, Serial::MAX), |_| true);
         self.due.extend(due.map(|(_, serial)| serial));
@@ -71,7 +74,7 @@ impl Frees {
         });
     }
 
-    /// A block whose addresses have been handed out again waits no longer.
+    /// Completes the frees of blocks whose addresses have been handed out again.
     pub fn note_reuse(&mut self, extent: Extent) {
         let below = self.by_address.range(..extent.end()).rev().map(|(_, &serial)| serial);
         self.due.extend(below.take_while(|serial| self.blocks[serial].extent().overlaps(extent)));

@@ -1,4 +1,4 @@
-//! Commands on graphs.
+//! The commands that create and launch CUDA graphs.
 
 use gpumem_core::model::{Address, Bytes, Extent, Kind, Object, Pool, PoolKind, Resource, State};
 use gpumem_driver::{Call, Driver};

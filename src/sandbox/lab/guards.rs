@@ -9,8 +9,8 @@ use super::stop::{Stop, refused};
 
 pub(super) const EXCLUSIVE: &str =
     "This GPU is in exclusive mode: a context here locks everyone else out.";
-/// On a shared GPU a command needs confirming if it takes more than one such part of what is free.
-/// The help for `--yes` promises half.
+/// On a shared GPU a command needs confirming if it takes more than the free memory divided by
+/// this. The help for `--yes` promises half.
 const FAIR_PARTS: u64 = 2;
 
 impl Lab {
@@ -60,10 +60,12 @@ impl Lab {
         demand.filter(|&demand| demand > least)
     }
 
-    /// Why the command needs confirming, if it would crowd other people's processes.
+    /// Returns a warning to confirm, if the command would take much of the free memory of a GPU
+    /// that other people use.
     pub(super) fn crowding(&mut self, command: &Command) -> Option<String> {
         use Command::{Alloc, Launch, Managed, Map, Other};
-        // Reading the card takes calls, which other commands are spared.
+        // Reading the GPU takes driver calls, so skip it for commands that allocate no device
+        // memory.
         if !matches!(
             command,
             Alloc { .. } | Launch { .. } | Managed { .. } | Map { .. } | Other { .. }
@@ -84,7 +86,7 @@ impl Lab {
         ))
     }
 
-    /// What to ask a person before the command runs.
+    /// Returns the warning that the user must confirm before the command runs, if there is one.
     pub(super) fn caution(&mut self, command: &Command) -> Option<String> {
         if *command == Command::Context && self.meter.backend.is_exclusive() {
             return Some(EXCLUSIVE.into());

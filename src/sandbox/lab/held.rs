@@ -1,4 +1,4 @@
-//! What the lab holds under a name.
+//! The buffers, pools and streams that a script creates and refers to by name.
 
 use std::collections::BTreeSet;
 
@@ -6,9 +6,12 @@ use gpumem_core::model::{Extent, Object, Pool, Time};
 use gpumem_driver::Handle;
 use gpumem_driver::allocators::Allocator;
 
+/// How a script's buffer was allocated, which decides how it is freed.
 pub(super) enum Sort {
+    /// Device memory from `cuMemAlloc`.
     Plain,
-    /// The pool and the stream may since have been destroyed, and their names given to others.
+    /// A block of a pool. The pool and the stream may since have been destroyed, and their names
+    /// reused.
     InPool {
         pool: String,
         stream: String,
@@ -17,12 +20,15 @@ pub(super) enum Sort {
     Pageable,
     Pinned,
     Managed,
+    /// A reserved range of virtual addresses, with the parts of it that are mapped.
     Reservation {
         mappings: BTreeSet<Extent>,
     },
+    /// The memory of a second process, which the `other` command started.
     Other(Handle),
 }
 
+/// An allocation or reservation that a script has created under a name.
 pub(super) struct Buffer {
     pub sort: Sort,
     pub object: Object,
@@ -34,27 +40,33 @@ impl Buffer {
         Extent::new(self.object.address, self.object.requested)
     }
 
+    /// Whether it is a small `cuMemAlloc` block, which the driver packs into a shared page.
     pub fn shares_a_page(&self) -> bool {
         matches!(self.sort, Sort::Plain) && self.object.committed.is_zero()
     }
 
-    /// Whether it lies inside another object, so that the scene holds it apart from the roots.
+    /// Whether it lies inside a pool or a shared page, and so is not one of the `RecordedObjects`
+    /// roots.
     pub fn is_inner(&self) -> bool {
         self.shares_a_page() || matches!(self.sort, Sort::InPool { .. })
     }
 }
 
+/// What implements a script's pool: the CUDA driver, the driver's graph memory, or a model of a
+/// framework's allocator.
 pub(super) enum Engine {
-    /// The driver's own, with its window.
+    /// A CUDA memory pool, with its reserved range.
     Cuda(Handle, Object),
+    /// The driver's pool for graph allocations, with its reserved range.
     Graphs(Object),
     Framework(Box<dyn Allocator>),
 }
 
+/// A memory pool that a script has created, with its current description.
 pub(super) struct LabPool {
     pub description: Pool,
     pub engine: Engine,
-    /// The description that the track has.
+    /// The description that was last recorded in the track.
     pub recorded: Option<Pool>,
 }
 
@@ -71,18 +83,20 @@ impl LabPool {
     }
 }
 
+/// A CUDA stream that a script has created, or the default stream.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Stream {
     pub handle: Handle,
     pub number: u16,
-    /// From the kernels' lengths. Asking the driver would count as a synchronise.
+    /// When the queued work ends, computed from the kernels' durations. Asking the driver would
+    /// count as a synchronisation.
     pub busy_until: Time,
 }
 
-/// What a freed block waits for.
+/// What a stream-ordered free waits for before it completes.
 #[derive(Clone, Copy)]
 pub(super) enum Wait {
     Until(Time),
-    /// A framework's allocator, which waits for this stream.
+    /// The free completes when a framework's allocator, which waits for this stream, says so.
     Allocator(Handle),
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use gpumem_core::model::{Address, Bytes, Extent};
 use gpumem_driver::Call;
 
+/// One host or managed allocation, with how much of it is resident and whether it is pinned.
 #[derive(Clone, Copy)]
 pub struct HostBuffer {
     pub size: Bytes,
@@ -12,6 +13,8 @@ pub struct HostBuffer {
     pub pinned: bool,
 }
 
+/// The host and managed allocations that driver calls have made, by address. The guards use it to
+/// predict how much RAM a call will take.
 #[derive(Default)]
 pub struct HostBuffers {
     by_start: BTreeMap<Address, HostBuffer>,
@@ -23,12 +26,12 @@ impl HostBuffers {
         self.by_start.get(&start)
     }
 
-    /// Of all buffers together.
+    /// The pinned bytes of all buffers together.
     pub fn pinned(&self) -> Bytes {
         self.pinned
     }
 
-    /// With its start.
+    /// Returns the buffer that contains `address`, and its start address.
     fn buffer_at(&self, address: Address) -> Option<(Address, HostBuffer)> {
         let (&start, &buffer) = self.by_start.range(..=address).next_back()?;
         Extent::new(start, buffer.size).contains(address).then_some((start, buffer))

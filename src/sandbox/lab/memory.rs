@@ -27,7 +27,7 @@ impl Lab {
     pub(super) fn alloc(&mut self, name: &str, size: Size) -> Result<(), Stop> {
         let requested = self.request(size);
         self.make(name, Sort::Plain, Call::Alloc(requested), |start| {
-            // Up to a page, a block lies in a shared one, which the scene accounts for.
+            // A block of up to a page lies in a shared page, which is counted as committed instead.
             let committed = if requested > PAGE { requested.round_up(PAGE) } else { Bytes::ZERO };
             Object {
                 requested,

@@ -1,5 +1,5 @@
-//! Every call passes through here, the allocators' too: it imposes ceilings, guards host memory and
-//! keeps a log.
+//! Every driver call passes through here, including the allocators' calls. This imposes the
+//! script's limits, guards host memory and logs the calls.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -13,16 +13,22 @@ use super::host_buffers::HostBuffers;
 /// and other processes go on allocating.
 const HOST_MARGIN: f64 = 0.95;
 
-/// The last call that was denied memory.
+/// A driver call that failed for lack of memory, and whether the driver, a script's limit or the
+/// host guard failed it.
 #[derive(Clone, Copy)]
 pub struct Denial {
     pub call: Call,
-    /// Known only when the tool itself said no.
+    /// The resource that ran out. It is known only if the sandbox, rather than the driver, failed
+    /// the call.
     pub resource: Option<Resource>,
+    /// Whether a limit set by the `limit` command failed the call.
     pub imposed: bool,
+    /// Whether the guard against exhausting the host's RAM stopped the call.
     pub by_host_guard: bool,
 }
 
+/// The driver calls that one command made: how often each function was called, their total time,
+/// and the last call that was denied memory.
 #[derive(Default)]
 pub struct Log {
     calls: Vec<(&'static str, u64)>,
@@ -50,7 +56,8 @@ impl Log {
     }
 }
 
-/// The pages that a call has mapped or unmapped, or the first byte of what it has made or freed.
+/// Returns the pages that a call mapped or unmapped, or the first byte of what it allocated or
+/// freed.
 fn place_of(call: Call, result: Address) -> Option<Extent> {
     let start = match call {
         Call::Map(pages) | Call::Unmap(pages) => return Some(pages),
@@ -62,6 +69,8 @@ fn place_of(call: Call, result: Address) -> Option<Extent> {
     Some(Extent::new(start, Bytes(1)))
 }
 
+/// A wrapper around a back end that enforces the limits set by `limit`, stops calls that would
+/// exhaust the host's RAM, and logs every call.
 pub struct Meter {
     pub backend: Box<dyn Backend>,
     pub log: Log,
@@ -69,7 +78,7 @@ pub struct Meter {
     pub pinned_limit: Option<Bytes>,
     pub host_limit: Option<Bytes>,
     pub host: HostBuffers,
-    /// Where calls have made, mapped or given back memory or addresses, since `take_places`.
+    /// The extents that calls have allocated, mapped or freed since `take_touched_extents`.
     places: Vec<Extent>,
     pools: BTreeSet<Handle>,
     has_context: bool,
@@ -135,10 +144,12 @@ impl Meter {
         Some(total.beyond(free + self.foreign.unwrap_or_default()))
     }
 
+    /// The GPU's free memory, ignoring any imposed limit.
     pub fn real_free(&mut self) -> Option<Bytes> {
         self.query(Call::FreeMemory)
     }
 
+    /// The free device memory under the imposed limit, if there is one.
     pub fn device_free(&mut self) -> Option<Bytes> {
         let free = self.real_free()?;
         Some(match self.device_limit {
@@ -147,14 +158,14 @@ impl Meter {
         })
     }
 
-    /// Refuses a call at the ceiling that the tool imposes on `resource`.
+    /// Fails a call with an out-of-memory error, because of the limit imposed on `resource`.
     pub fn deny(&mut self, call: Call, resource: Resource) -> DriverError {
         self.log.denial =
             Some(Denial { call, resource: Some(resource), imposed: true, by_host_guard: false });
         DriverError::OUT_OF_MEMORY
     }
 
-    /// The driver itself had no memory for the call.
+    /// Notes that the driver itself had no memory for the call.
     pub fn note_refusal(&mut self, call: Call) {
         self.log.denial =
             Some(Denial { call, resource: None, imposed: false, by_host_guard: false });
@@ -196,14 +207,15 @@ impl Meter {
         }
     }
 
-    /// For device memory whose size the call itself does not tell.
+    /// Checks that the host has room for `size`, if the GPU shares the host's memory. It is for
+    /// calls that do not state their own size.
     pub fn check_shared_room(&mut self, call: Call, size: Bytes) -> Result<(), DriverError> {
         if self.backend.shares_host_memory() { self.check_host_room(call, size) } else { Ok(()) }
     }
 
     fn check_host_room(&mut self, call: Call, wanted: Bytes) -> Result<(), DriverError> {
         let is_shared = self.backend.shares_host_memory();
-        // There the margin is already left out.
+        // On a GPU that shares the host's memory, the available figure already excludes the margin.
         let share = if is_shared { 1.0 } else { HOST_MARGIN };
         if !wanted.is_zero()
             && let Some(available) =
@@ -227,8 +239,8 @@ impl Meter {
         Ok(())
     }
 
-    /// Whether `size` fits under the imposed limit, after taking the pools' idle memory as a short
-    /// card's driver does.
+    /// Whether `size` fits under the imposed device limit. If it does not at first, the pools are
+    /// trimmed, as the driver does on a full GPU.
     pub fn fits_imposed(&mut self, size: Bytes) -> bool {
         let Some(limit) = self.device_limit else { return true };
         let fits = |meter: &mut Self| meter.device_in_use().is_none_or(|used| used + size <= limit);
@@ -244,8 +256,8 @@ impl Meter {
         }
     }
 
-    /// How much device memory a call takes shows only afterwards, so it is checked before and
-    /// after.
+    /// Makes a call under the imposed device limit. Its real cost shows only afterwards, so the
+    /// limit is checked before and after, and the call is undone if it went over.
     fn call_under_limit(&mut self, call: Call) -> Result<u64, DriverError> {
         let at_least = match call {
             Call::Alloc(size) => size.round_down(PAGE),
@@ -293,8 +305,8 @@ impl Meter {
         }
     }
 
-    /// The driver does not report what `cuInit` and the context cost, so NVML's change stands for
-    /// it.
+    /// Makes a call and adds NVML's change in used memory to the context's size, because the driver
+    /// does not report what `cuInit` and the context cost.
     fn call_and_charge_context(&mut self, call: Call) -> Result<u64, DriverError> {
         let before = self.backend.reading().device_used;
         let result = self.backend.call(call)?;

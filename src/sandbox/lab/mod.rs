@@ -1,12 +1,12 @@
-//! Runs commands on a driver, keeps names, applies guards and emits events. It never asks which
-//! back end it has.
+//! Runs script commands on a driver, keeps their names, applies guards and emits events. It works
+//! the same on the real GPU and on the simulator.
 //!
 //! `session` gives each line to `steps`, which has it checked by `guards`, carried out by `memory`,
-//! `pools`, `work`, `graphs` or `transfers`, and recorded by `redraw` and `evidence`. They all work
-//! on `state`.
+//! `pools`, `stream_commands`, `graphs` or `transfers`, and recorded by `record_changes` and
+//! `oom_record`. They all work on the `Interpreter` in `state`.
 //!
 //! A step costs the same however much is alive: a command notes what it has touched, and only that
-//! is stated to the `scene` again.
+//! is updated in `recorded_objects`.
 
 mod address_map;
 mod calibrate;

@@ -1,4 +1,4 @@
-//! Commands on pools.
+//! The commands that create, use, trim and destroy memory pools.
 
 use gpumem_core::model::{
     Address, Bytes, Change, Extent, Kind, Object, Pool, PoolKind, Queued, State, Time,
@@ -12,13 +12,14 @@ use super::held::{Engine, LabPool, Sort, Wait};
 use super::state::Lab;
 use super::stop::{Stop, missing};
 
-/// A new range may be this many times smaller than the window expected, since a real driver's
-/// rules are only inferred. It separates a window from the small ranges that a call also maps.
+/// A new range counts as a pool's reserved range if it is at least the expected size divided by
+/// this, since a real driver's rules are only inferred. That excludes the small ranges that a call
+/// also maps.
 const WINDOW_SLACK: u64 = 4;
 
 impl Lab {
-    /// Makes a call that reserves a window, and finds the window by comparing the maps before and
-    /// after.
+    /// Makes a call that reserves a pool's address range, and finds that range by comparing the
+    /// address maps before and after.
     pub(super) fn call_with_window(
         &mut self,
         call: Call,
@@ -113,7 +114,8 @@ impl Lab {
         Ok(())
     }
 
-    /// Using the default pool looks it up, which is what reserves its window.
+    /// Checks that a pool exists. The first use of the default pool looks it up, which reserves its
+    /// address range.
     fn ensure_pool(&mut self, name: &str) -> Result<(), Stop> {
         if self.pools.contains_key(name) {
             Ok(())
@@ -179,8 +181,8 @@ impl Lab {
         Ok(())
     }
 
-    /// `pool` is `None` for one that has been destroyed. For a framework's pool, this says what the
-    /// block waits for.
+    /// Frees a block to its pool, which is `None` if it has been destroyed. For a framework's pool,
+    /// it returns what the free waits for.
     pub(super) fn return_to_pool(
         &mut self,
         pool: Option<&str>,
@@ -218,7 +220,8 @@ impl Lab {
         match &mut pool.engine {
             Engine::Framework(allocator) => {
                 allocator.trim(&mut self.meter)?;
-                // Even if nothing went, a replay under other settings must know whose turn it was.
+                // Record the pool even if nothing was released, so that a replay under other
+                // settings knows which pool was trimmed.
                 let committed = Some(allocator.committed());
                 let trimmed = Pool { committed, ..pool.description.clone() };
                 self.journal.event(Change::Pool(Box::new(trimmed)));
@@ -270,7 +273,8 @@ impl Lab {
             self.lingering.insert(key, pool);
             return Ok(());
         }
-        // What it has failed to give back is still in the map, and shows as a range from now on.
+        // Memory that the allocator failed to release is still in the address map, and shows as a
+        // plain range from now on.
         if let Engine::Framework(allocator) = &pool.engine {
             for (_, extent) in allocator.holdings() {
                 self.scene.withdraw_pool_at(extent, symbol);

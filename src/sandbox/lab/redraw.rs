@@ -1,4 +1,4 @@
-//! After each command, turns what it has touched into the objects of the scene.
+//! After each command, records the changes to the objects that it touched.
 
 use gpumem_core::model::{
     Address, Change, Extent, Kind, Object, Pool, PoolKind, State, Symbol, coalesce,
@@ -15,7 +15,8 @@ pub(super) fn labelled(journal: &mut Journal, name: &str, call: &str, object: Ob
     Object { name: journal.symbol(name), origin: journal.origin(call, Vec::new()), ..object }
 }
 
-/// A destroyed pool cannot be asked, so it keeps its last figure for what it has committed.
+/// Updates a pool's committed and used figures. A destroyed pool cannot be queried, so it keeps its
+/// last committed figure.
 fn read_figures(LabPool { description, engine, .. }: &mut LabPool, backend: &mut dyn Backend) {
     match engine {
         _ if description.destroyed => description.used = None,
@@ -31,7 +32,7 @@ fn read_figures(LabPool { description, engine, .. }: &mut LabPool, backend: &mut
     }
 }
 
-/// Records a pool's figures if they have changed, and states its window if it has one.
+/// Records a pool's figures if they have changed, and updates its reserved range if it has one.
 fn describe(
     pool: &mut LabPool,
     backend: &mut dyn Backend,
@@ -49,7 +50,7 @@ fn describe(
     }
 }
 
-/// States what an allocator now holds at a place where it has called the driver.
+/// Updates the objects that an allocator now holds at an extent where it has called the driver.
 fn state_holdings(
     allocator: &dyn Allocator,
     pool: &Pool,
@@ -83,7 +84,8 @@ fn state_holdings(
 }
 
 impl Lab {
-    /// `call` is the one that any new range of the map is credited to.
+    /// Records everything that the last command changed. Any new range of the address map is
+    /// credited to `call`.
     pub(super) fn redraw_scene(&mut self, call: &str) {
         let arriving = self.touched.arriving.take();
         if let Some(name) = &arriving {
@@ -104,7 +106,7 @@ impl Lab {
         }
     }
 
-    /// Records the end of everything.
+    /// Records the removal of every object and pool.
     pub(super) fn clear_scene(&mut self) {
         for (name, buffer) in std::mem::take(&mut self.buffers) {
             if buffer.is_inner() && self.touched.arriving != Some(name) {
@@ -122,7 +124,8 @@ impl Lab {
         }
     }
 
-    /// If the command has used a framework's pool, takes in what that has done.
+    /// Takes in the segments and completed frees of a framework's allocator, if the command used
+    /// one.
     pub(super) fn follow_allocator(&mut self) {
         let places = coalesce(self.meter.take_places());
         let pool = self.touched.pool.as_ref().and_then(|name| self.pools.get(name));
@@ -138,7 +141,8 @@ impl Lab {
         }
     }
 
-    /// A destroyed pool is gone once its window is, or without a map, once its blocks are.
+    /// Removes each destroyed pool whose reserved range is unmapped or, if there is no address map,
+    /// whose blocks are all freed.
     fn drop_released_pools(&mut self, remapped: &[Extent]) {
         let up_to = |address: Address| self.lingering.range(..=(address, Symbol(u32::MAX)));
         let mut released = Vec::new();
@@ -165,7 +169,8 @@ impl Lab {
         }
     }
 
-    /// A command on one pool can make the driver take memory from others.
+    /// Records the figures of every pool that may have changed. A command on one pool can make the
+    /// driver take memory from others.
     fn read_pools(&mut self) {
         let Self { meter, journal, scene, .. } = self;
         let backend = meter.backend.as_mut();
@@ -214,7 +219,8 @@ impl Lab {
         }
     }
 
-    /// The default stream shows only while it is busy.
+    /// Updates the objects of the streams that changed. The default stream is shown only while it
+    /// is busy.
     fn state_streams(&mut self) {
         for name in self.streams.take_changed(self.journal.now) {
             let stream = self.streams.get(&name).unwrap_or_default();

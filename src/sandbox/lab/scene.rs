@@ -1,4 +1,5 @@
-//! What the lab has told its track. A step states only the objects that it may have changed.
+//! The objects that the sandbox has recorded in its track. A step updates only those that it may
+//! have changed.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +9,7 @@ use gpumem_core::store::{Journal, Mirror};
 use super::address_map::AddressMap;
 use super::cover::Cover;
 
-/// What makes an object the same from one step to the next. Those without an address are told
+/// The identity of a recorded object from one step to the next. Objects without an address are told
 /// apart by name.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Key {
@@ -25,11 +26,12 @@ impl Key {
     }
 }
 
-/// Objects that lie side by side.
+/// A set of recorded objects at one level of nesting, with the changes that the current step has
+/// yet to record.
 #[derive(Default)]
 pub(super) struct Layer {
     shown: Mirror<Key>,
-    /// As they should be after this step. `None` is for one that should be gone.
+    /// The changed objects as they should be after this step. `None` marks one to remove.
     stated: BTreeMap<Key, Option<Object>>,
 }
 
@@ -42,14 +44,15 @@ impl Layer {
         self.stated.insert(Key::of(object), None);
     }
 
-    /// Those shown that start at or below `address`, highest first.
+    /// Returns the recorded objects that start at or below `address`, highest first.
     fn down_from(&self, address: Address) -> impl Iterator<Item = &Object> {
         let beyond = Key { address: address + Bytes(1), ..Key::default() };
         let below = self.shown.objects().range(..beyond).rev().map(|(_, object)| object);
         below.take_while(|object| object.has_address())
     }
 
-    /// Withdraws the chosen ones among those shown that touch `place`. Returns their extents.
+    /// Stages the removal of the recorded objects that touch `place` and pass `chosen`. Returns
+    /// their extents.
     fn withdraw_at(&mut self, place: Extent, chosen: impl Fn(&Object) -> bool) -> Vec<Extent> {
         let touching = self.down_from(place.end()).take_while(|it| it.extent().touches(place));
         let objects: Vec<_> = touching.filter(|object| chosen(object)).copied().collect();
@@ -59,19 +62,23 @@ impl Layer {
         objects.iter().map(Object::extent).collect()
     }
 
-    /// Each stated object, as it is shown and as it should be.
+    /// Returns each staged object, as it is recorded and as it should be.
     fn changes(&self) -> impl Iterator<Item = (Option<&Object>, Option<&Object>)> {
         self.stated.iter().map(|(key, new)| (self.shown.objects().get(key), new.as_ref()))
     }
 }
 
-/// Blocks that lie inside these are recorded one by one, as they come and go.
+/// The top-level objects and mapped ranges that the sandbox has recorded in its track, kept so that
+/// a step emits only the differences. Blocks inside pools and shared pages are recorded separately,
+/// as they come and go.
 #[derive(Default)]
 pub(super) struct Scene {
+    /// The objects that have no parent.
     pub roots: Layer,
-    /// Mapped runs and graphs' nodes, which lie in roots.
+    /// The mapped ranges and graph allocation nodes, which lie inside roots.
     pub runs: Layer,
-    /// The addresses of the roots that the lab knows, as against mere ranges of the map.
+    /// The addresses of the roots that commands created, as opposed to plain ranges of the address
+    /// map.
     known: Cover,
     committed: Bytes,
 }
@@ -85,21 +92,21 @@ impl Scene {
         self.committed
     }
 
-    /// `object` as a part of the root that it lies in.
+    /// Returns `object` with its parent set to the root that contains it.
     pub fn in_root(&self, object: Object) -> Object {
         let before = self.roots.down_from(object.address).next();
         let root = before.filter(|root| root.extent().contains(object.address));
         Object { parent: root.map(|root| root.id), ..object }
     }
 
-    /// Withdraws a pool's roots and runs that touch `place`.
+    /// Stages the removal of a pool's roots and mappings that touch `place`.
     pub fn withdraw_pool_at(&mut self, place: Extent, pool: Symbol) {
         for layer in [&mut self.roots, &mut self.runs] {
             layer.withdraw_at(place, |object| object.pool == pool);
         }
     }
 
-    /// Brings `known` up to date with the stated roots. Returns the regions where it has changed.
+    /// Updates `known` from the staged roots. Returns the regions where it has changed.
     fn cover_roots(&mut self) -> Vec<Extent> {
         let extent = |root: Option<&Object>| root.filter(|it| it.has_address()).map(Object::extent);
         let mut regions = Vec::new();
@@ -117,7 +124,8 @@ impl Scene {
         regions
     }
 
-    /// States what the map holds beyond the lab's objects, so that the roots add up to the process.
+    /// Stages the parts of the address map that no known object covers as plain ranges, so that the
+    /// roots add up to the whole process.
     fn restate_ranges(&mut self, journal: &mut Journal, map: &AddressMap, changed: Vec<Extent>) {
         // A range that touches a change may be cut or joined, so it is worked out again whole.
         let mut regions = coalesce(changed);
@@ -136,8 +144,8 @@ impl Scene {
         }
     }
 
-    /// Records what was stated. `remapped` is where the map has changed. Runs go before their roots
-    /// do and come after them, so that none is ever without its parent.
+    /// Records the staged changes. `remapped` is where the address map has changed. Mappings are
+    /// removed before their roots and added after them, so that none is ever without its parent.
     pub fn show(&mut self, journal: &mut Journal, map: &AddressMap, mut remapped: Vec<Extent>) {
         remapped.extend(self.cover_roots());
         self.restate_ranges(journal, map, remapped);
@@ -157,7 +165,7 @@ impl Scene {
         self.runs.shown.grow(journal, runs);
     }
 
-    /// Records the end of everything.
+    /// Records the removal of every object.
     pub fn clear(mut self, journal: &mut Journal) {
         self.runs.shown.set(journal, BTreeMap::new());
         self.roots.shown.set(journal, BTreeMap::new());

@@ -1,4 +1,5 @@
-//! A series of runs. Each has its own process and its own track.
+//! The sandbox's entry point: a session runs script lines, and starts a new process and track at
+//! each `restart`.
 
 use std::collections::BTreeSet;
 
@@ -16,6 +17,7 @@ use super::state::Lab;
 /// `restart sim=off` goes back to what the session began with.
 const OWN_TARGET: &str = "off";
 
+/// What a session runs its commands on: a real GPU, or the simulator with a profile.
 #[derive(Clone, Debug)]
 pub enum Target {
     Gpu(Card),
@@ -44,7 +46,7 @@ pub fn check_profile(name: &str) -> Result<(), SessionError> {
     Ok(())
 }
 
-/// Finds a bad profile before anything runs.
+/// Checks the profile of every `restart` line, so that a bad one is reported before anything runs.
 pub fn check_profiles(lines: &[Line]) -> Result<(), Mistake> {
     let mut checked = BTreeSet::from([OWN_TARGET]);
     for line in lines {
@@ -57,6 +59,8 @@ pub fn check_profiles(lines: &[Line]) -> Result<(), Mistake> {
     Ok(())
 }
 
+/// A sandbox session, which runs script lines on a GPU or the simulator and keeps their history.
+/// Each `restart` begins a new process and a new track.
 pub struct Session {
     own_target: Target,
     target: Target,
@@ -65,14 +69,16 @@ pub struct Session {
     interrupt: Interrupt,
     lab: Option<Lab>,
     history: History,
-    /// These two are of the last run.
+    /// `reader` and `diagnosis` hold state about the last track only.
     reader: Reader,
     follower: Follower,
+    /// The records that `take_records` has not yet returned.
     unsent: Vec<Record>,
 }
 
 impl Session {
-    /// On a real GPU this starts the worker, so call it from a thread that lasts.
+    /// Starts a session. On a real GPU this starts the worker process, so call it from a thread
+    /// that outlives the session.
     pub fn start(
         target: Target,
         seed: u64,
@@ -103,7 +109,7 @@ impl Session {
         &self.history.tracks[self.history.tracks.len() - 1]
     }
 
-    /// On what the last step was refused, if anything.
+    /// The diagnosis of the last command's OOM, if it had one.
     pub fn verdict(&mut self) -> Option<Verdict> {
         self.follower.verdict(&self.history)
     }
@@ -164,13 +170,13 @@ impl Session {
         self.interrupt.is_raised()
     }
 
-    /// What to ask a person before `line` runs.
+    /// Returns the warning that the user must confirm before `line` runs, if there is one.
     pub fn caution(&mut self, line: &Line) -> Option<String> {
         self.lab.as_mut()?.caution(&line.command)
     }
 
-    /// Runs a line as one step. A refusal is a result; an error means that there is no process to
-    /// run in.
+    /// Runs a line as one step. A command that fails is recorded as a result; an error means that
+    /// there is no process to run in.
     pub fn run(&mut self, line: &Line, confirmed: bool) -> Result<(), SessionError> {
         if let Command::Restart(options) = &line.command {
             return self.restart(options, Verb::Restart, &line.text);

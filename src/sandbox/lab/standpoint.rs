@@ -1,4 +1,5 @@
-//! The sizes at one position of a track, which moves on as a script runs.
+//! Reads the sizes that scripts and lessons can name, at a moment that moves forward through a
+//! track.
 
 use gpumem_analysis::diagnose;
 use gpumem_core::model::{Bytes, EventId, Object, Totals, Verdict};
@@ -7,14 +8,15 @@ use gpumem_formats::script::{Figure, Quantity};
 
 use super::directory::Directory;
 
-/// The last of the steps between two positions that did something.
+/// Returns the last step between two moments that is not an `expect`.
 pub(super) fn last_command_between(track: &Track, start: EventId, end: EventId) -> Option<usize> {
     (track.steps_before(start)..track.steps_before(end))
         .rev()
         .find(|&number| track.step(number).is_some_and(|step| !step.is_expectation()))
 }
 
-/// What is costly is worked out when it is first asked for, and then kept up to date.
+/// A moment in a track at which figures are read, and which only moves forward. Its index and
+/// verdict are computed on first use, and then kept up to date.
 #[derive(Default)]
 pub(super) struct Standpoint {
     position: EventId,
@@ -25,13 +27,13 @@ pub(super) struct Standpoint {
 }
 
 impl Standpoint {
-    /// `position` must not be an earlier one.
+    /// Moves forward to `position`, which must not be earlier than the current moment.
     pub fn move_to(&mut self, track: &Track, position: EventId) {
         self.command = last_command_between(track, self.position, position).or(self.command);
         self.position = position;
     }
 
-    /// The number of the last step that did something.
+    /// The number of the last step that is not an `expect`.
     pub fn command(&self) -> Option<usize> {
         self.command
     }

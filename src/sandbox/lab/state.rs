@@ -1,4 +1,4 @@
-//! One process, and the names that its commands have made.
+//! The interpreter's state: one process, and the names that its commands have created.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,32 +15,36 @@ use super::scene::Scene;
 use super::stop::{Stop, missing};
 use super::streams::Streams;
 
-/// What the running command has to report.
+/// What the running command has done or asked for, collected for the record of its step.
 #[derive(Default)]
 pub(super) struct Effects {
     pub address: Option<Address>,
     pub note: String,
     pub transfer: Option<Transfer>,
     pub queued: Option<Queued>,
-    /// What it asked for and of which pool, in case it is refused.
+    /// The size that the command requested. With `pool` and `stream`, it describes the OOM if the
+    /// command fails.
     pub requested: Option<Bytes>,
     pub pool: Option<String>,
     pub stream: Option<u16>,
 }
 
-/// What the running command may have changed, to be stated to the scene when it ends.
+/// The objects that the running command may have changed. Only these are recorded again when it
+/// ends.
 #[derive(Default)]
 pub(super) struct Touched {
     pub buffer: Option<String>,
     /// A new block, to be recorded once the object around it is.
     pub arriving: Option<String>,
-    /// One that small blocks share.
+    /// The start of a page that small blocks share.
     pub page: Option<Address>,
     pub pool: Option<String>,
-    /// A pool that has begun to linger.
+    /// The key in `destroyed_pools` of a pool that the command destroyed.
     pub destroyed: Option<(Address, Symbol)>,
 }
 
+/// Runs script commands in one process. It holds the named buffers, pools, streams and graphs, and
+/// records each change as events.
 pub(super) struct Lab {
     pub meter: Meter,
     pub journal: Journal,
@@ -53,13 +57,13 @@ pub(super) struct Lab {
     blocks: FastMap<Symbol, BTreeSet<String>>,
     /// How many small blocks share each page.
     pub shared_pages: BTreeMap<Address, u32>,
-    /// Of all managed buffers together.
+    /// The size of all managed buffers together.
     pub managed: Bytes,
     pub frees: Frees,
     pub pools: BTreeMap<String, LabPool>,
-    /// The names of those that are the driver's own.
+    /// The name of each CUDA memory pool, by its handle.
     pub cuda_pools: BTreeMap<Handle, String>,
-    /// Destroyed pools that may still hold their windows, by where those start.
+    /// Destroyed pools that may still hold their reserved ranges, by the start of that range.
     pub lingering: BTreeMap<(Address, Symbol), LabPool>,
     pub streams: Streams,
     pub graphs: BTreeMap<String, Object>,
@@ -90,7 +94,7 @@ impl Lab {
         }
     }
 
-    /// The card's memory as commands see it.
+    /// The GPU's size as commands see it: the imposed limit, or else the real total.
     pub(super) fn card(&self) -> Bytes {
         self.meter.device_limit.or(self.journal.info().device_total).unwrap_or_default()
     }
@@ -99,7 +103,7 @@ impl Lab {
         size.of(self.card())
     }
 
-    /// As `size`, noting it as the request.
+    /// Resolves `size` to bytes, and notes it as the command's request.
     pub(super) fn request(&mut self, size: Size) -> Bytes {
         *self.effects.requested.insert(size.of(self.card()))
     }
@@ -145,7 +149,7 @@ impl Lab {
         self.buffers.insert(name.into(), buffer);
     }
 
-    /// Drops a name. A block that has to wait stays in sight as a pending free.
+    /// Removes a named buffer. With `wait`, its block stays visible as a pending free.
     pub(super) fn forget(&mut self, name: &str, wait: Option<Wait>) {
         let Some(buffer) = self.buffers.remove(name) else { return };
         self.journal.now = self.meter.backend.now();

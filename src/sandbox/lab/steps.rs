@@ -57,7 +57,7 @@ impl Lab {
         }
     }
 
-    /// A command that is one call and no more.
+    /// Runs a command that is a single driver call.
     fn call(&mut self, call: Call) -> Result<(), Stop> {
         self.meter.call(call)?;
         Ok(())
@@ -106,7 +106,7 @@ impl Lab {
         Ok(())
     }
 
-    /// Records what the command changed, its refusal if any, and the step itself.
+    /// Records what the command changed, its OOM if it had one, and the step itself.
     pub(super) fn conclude(&mut self, verb: Verb, command: &str, result: Result<(), Stop>) {
         let log = self.meter.take_log();
         self.journal.now = self.meter.backend.now();
@@ -162,7 +162,7 @@ impl Lab {
         self.journal.event(Change::Step(Box::new(step)));
     }
 
-    /// Says whether the worker is dead. Its memory went with it, so its objects do too.
+    /// Returns whether the worker is dead. If it is, this records the removal of all its objects.
     fn notice_death(&mut self) -> bool {
         let Some(death) = self.meter.backend.death() else { return false };
         self.clear_scene();

@@ -1,9 +1,11 @@
-//! Why a command did not succeed.
+//! The error type of script commands.
 
 use gpumem_driver::DriverError;
 
+/// The reason why a script command did not succeed.
 pub(super) enum Stop {
-    /// It names something whose creation failed.
+    /// The command was skipped, because it names something that does not exist, usually because its
+    /// creation failed.
     Skipped(String),
     Driver(DriverError),
 }
@@ -14,6 +16,7 @@ impl From<DriverError> for Stop {
     }
 }
 
+/// Returns the error for a command that one of the sandbox's guards refuses to run.
 pub(super) fn refused<T>(reason: impl Into<String>) -> Result<T, Stop> {
     Err(DriverError::Refused(reason.into()).into())
 }

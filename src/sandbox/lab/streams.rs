@@ -8,11 +8,12 @@ use gpumem_formats::script::DEFAULT;
 
 use super::held::Stream;
 
+/// A script's CUDA streams by name, with which of them are busy and which have changed.
 pub(super) struct Streams {
     by_name: BTreeMap<String, Stream>,
-    /// How many were ever made, so that no number is used twice.
+    /// How many streams were ever created, so that no number is used twice.
     count: u16,
-    /// Those that were last seen busy, by when they run out of work.
+    /// The streams that were last seen busy, ordered by when their work ends.
     busy: BTreeSet<(Time, String)>,
     changed: BTreeSet<String>,
 }
@@ -43,7 +44,7 @@ impl Streams {
         self.by_name.remove(name);
     }
 
-    /// Returns the time that this replaces.
+    /// Sets when a stream's work ends, and returns the previous time.
     pub fn set_busy_until(&mut self, name: &str, time: Time) -> Time {
         let Some(stream) = self.by_name.get_mut(name) else { return Time(0) };
         let before = std::mem::replace(&mut stream.busy_until, time);
@@ -55,7 +56,7 @@ impl Streams {
         before
     }
 
-    /// Takes one stream, or all, to be idle. Returns when the last of their work was to end.
+    /// Marks one stream, or all, as idle. Returns when the last of their work was due to end.
     pub fn finish(&mut self, only: Option<&str>) -> Time {
         let names: Vec<String> = match only {
             Some(name) => vec![name.into()],
@@ -64,7 +65,8 @@ impl Streams {
         names.iter().map(|name| self.set_busy_until(name, Time(0))).max().unwrap_or_default()
     }
 
-    /// Those that were made, destroyed, given work or done with it since this was last asked.
+    /// Returns the streams that were created, destroyed, given work or became idle since the last
+    /// call.
     pub fn take_changed(&mut self, now: Time) -> BTreeSet<String> {
         while self.busy.first().is_some_and(|(ends, _)| *ends <= now) {
             self.changed.extend(self.busy.pop_first().map(|(_, name)| name));

@@ -10,7 +10,7 @@ use super::held::{Buffer, Sort};
 use super::state::Lab;
 use super::stop::{Stop, refused};
 
-/// Where one end of a copy lies.
+/// The kind of memory at one end of a copy.
 #[derive(Clone, Copy, PartialEq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 enum Place {

@@ -5,7 +5,7 @@ use gpumem_analysis::query::{Study, fullest_position};
 use gpumem_core::model::{EventId, Phase};
 use gpumem_core::store::Track;
 
-/// What follows `at>`.
+/// The moment in a lesson's recording that a step jumps to, as written after `at>`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Destination {
     Start,

@@ -20,7 +20,7 @@ use crate::lab::{check_profile, check_profiles};
 const FORMAT: u32 = 2;
 const HEADERS: [&str; 9] =
     ["format", "title", "about", "minutes", "profile", "gpu-needs", "no-gpu", "recording", "fit"];
-/// What format 1 did not know was prose there, and stays so.
+/// The settings of format 1. Later settings and prompts are still plain text in a format 1 file.
 const FIRST_SETTINGS: &[&str] = &["show", "light", "zoom", "scale", "axis", "monitor"];
 const SETTINGS: &[&str] = &["show", "light", "zoom", "axis", "monitor", "group", "lane"];
 const FIRST_PROMPTS: &[&str] = &["", "goal", "solution"];
@@ -33,8 +33,8 @@ const MOST_ANSWERS: usize = 9;
 const SHORTEST_SETTING: usize = 4;
 
 impl Lesson {
-    /// The lesson as it plays on a real GPU or on the simulator. Mistakes in the other form are
-    /// reported too.
+    /// Parses a lesson as it plays on a real GPU or on the simulator. Mistakes in the other variant
+    /// are reported too.
     pub fn parse(text: &str, on_gpu: bool) -> Result<Self, Mistake> {
         let simulated = Parser::new(false).read(text)?;
         if simulated.no_gpu.is_some() {
@@ -45,16 +45,18 @@ impl Lesson {
     }
 }
 
-/// A name in a lesson's text or settings.
+/// A use of a buffer's, pool's or role's name in a lesson's text or settings, kept to check that
+/// the name exists.
 struct Mention {
     line: usize,
     name: String,
 }
 
+/// The state of parsing a `.lesson` file, for either a real GPU or the simulator.
 struct Parser<'a> {
     on_gpu: bool,
     lesson: Lesson,
-    /// Each with its line.
+    /// The script statements, each with its line number.
     statements: Vec<(usize, &'a str)>,
     goal_lines: Vec<usize>,
     set_up_lines: Vec<usize>,
@@ -104,7 +106,7 @@ impl<'a> Parser<'a> {
             if slide.panels.contains(&Panel::Fit) && self.lesson.fitting.is_none() {
                 return Err(Mistake::new(slide.line, "the panel `fit` needs `fit:` in the header"));
             }
-            // In format 1 this panel had a bar for each.
+            // In format 1 the memory panel also had bars for addresses and the host.
             if self.lesson.format == 1 && slide.panels.contains(&Panel::Memory) {
                 slide.panels.extend([Panel::Addresses, Panel::Host]);
             }
@@ -112,8 +114,8 @@ impl<'a> Parser<'a> {
         Ok(self.lesson)
     }
 
-    /// Between fences every line is text as it stands, even one that looks like a comment or a
-    /// figure.
+    /// Adds the line as text if it is part of a fenced code block, and returns whether it was. Such
+    /// a line is taken literally, even if it looks like a comment or a figure.
     fn take_as_code(&mut self, line: &str, number: usize) -> bool {
         let is_fence = self.lesson.format >= 2 && line.trim_start().starts_with("```");
         let slide = self.lesson.slides.last_mut().filter(|_| is_fence || self.fence.is_some());
@@ -127,7 +129,7 @@ impl<'a> Parser<'a> {
         true
     }
 
-    /// What the text and the settings name must be something that the lesson makes.
+    /// Checks that every name in the text and the settings is one that the lesson creates.
     fn check_mentions(&self, lines: &[Line]) -> Result<(), Mistake> {
         let roles: Vec<_> = Role::iter().map(|role| role.to_string()).collect();
         let roles = roles.iter().map(String::as_str).filter(|_| self.lesson.recording.is_some());
@@ -240,7 +242,7 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    /// A line with a prompt: commands, or a place in the recording.
+    /// Parses a line that has a prompt, followed by commands or by a moment in the recording.
     fn prompted(&mut self, prompt: &str, rest: &'a str, number: usize) -> anyhow::Result<()> {
         let has_recording = self.lesson.recording.is_some();
         let Some(slide) = self.lesson.slides.last_mut() else { return Ok(()) };
@@ -371,7 +373,7 @@ fn set(slide: &mut Slide, key: &str, value: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A line of a question, of its answers, or of the text before or after the commands.
+/// Adds a line to a slide's question, its answers, or the text before or after its commands.
 fn add_text(slide: &mut Slide, line: &str, has_commands: bool) -> anyhow::Result<()> {
     if let Some(text) = line.strip_prefix("? ") {
         ensure!(!has_commands, "a question goes before its step's commands");

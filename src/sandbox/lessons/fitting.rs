@@ -6,6 +6,7 @@ use gpumem_analysis::whatif::Question;
 use gpumem_core::model::{Bytes, Fit};
 use gpumem_core::store::History;
 
+/// A function that formats one figure of a `fit` answer for a lesson's text.
 type Reading = fn(&Fit) -> Option<String>;
 
 const FIGURES: [(&str, Reading); 5] = [
@@ -24,7 +25,8 @@ pub fn figure(fit: &Fit, name: &str) -> Option<String> {
     FIGURES.iter().find(|(known, _)| *known == name).and_then(|(_, value)| value(fit))
 }
 
-/// Runs by their sizes and files, and the memory that they have to fit.
+/// A lesson's `fit:` line: the recorded runs with their batch sizes, and the memory limit that a
+/// batch has to fit in.
 #[derive(Clone, Debug, Default)]
 pub struct Fitting {
     runs: Vec<(u64, String)>,

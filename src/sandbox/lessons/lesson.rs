@@ -10,6 +10,7 @@ use gpumem_formats::script::{Figure, Line};
 use super::destination::Destination;
 use super::fitting::Fitting;
 
+/// A panel that a lesson can put on the screen with `show:`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
 #[strum(serialize_all = "lowercase")]
 pub enum Panel {
@@ -28,7 +29,7 @@ pub enum Panel {
     Host,
     /// The map as a list.
     Table,
-    /// Addresses up, and time across.
+    /// A chart of blocks with addresses on the vertical axis and time on the horizontal.
     Placement,
     Streams,
     Transfers,
@@ -38,53 +39,61 @@ pub enum Panel {
     Fit,
 }
 
+/// A multiple-choice question that a lesson asks before a step's commands run.
 #[derive(Clone, Debug, Default)]
 pub struct Question {
     pub text: String,
     pub answers: Vec<String>,
+    /// The index of the right answer.
     pub right: Option<usize>,
 }
 
-/// One step of a lesson.
+/// One step of a lesson: its text, its panels, and the commands that it runs.
 #[derive(Clone, Debug, Default)]
 pub struct Slide {
     pub title: String,
-    /// Of its heading, in the file.
+    /// The line number of the step's heading in the file.
     pub(super) line: usize,
     pub panels: Vec<Panel>,
+    /// The names to highlight.
     pub light: Vec<String>,
     pub zoom: Option<String>,
     pub grouping: Option<Grouping>,
+    /// Whether the timeline's axis is time rather than steps.
     pub by_clock: bool,
     /// The timeline's only lane.
     pub lane: Option<Measure>,
-    /// Shows what a monitor that looks this seldom would see.
+    /// The sampling period of a monitor whose view the timeline also shows.
     pub monitor: Option<Duration>,
-    /// As `prose` reads them.
+    /// The text shown before the commands run, in the markup that `prose` parses.
     pub before: String,
+    /// The text shown after the commands have run.
     pub after: String,
     pub question: Option<Question>,
-    /// Its set-up first. For a task, then its solution and its goal.
+    /// The script lines to run: first the set-up and then, for a task, the solution and the goal.
     pub lines: Vec<Line>,
     /// How many of the lines run unseen, before the step is shown.
     pub set_up: usize,
-    /// Where it goes in the lesson's recording, and the line that says so.
+    /// The moment in the lesson's recording that the step jumps to, and the line number of its
+    /// `at>`.
     pub destination: Option<(Destination, usize)>,
     /// The commands as written, with loops rolled up and without `expect`.
     pub preview: Vec<String>,
-    /// What a learner's own attempt must satisfy. Only a task has any.
+    /// The `expect` lines that a learner's own attempt must satisfy. It is empty unless the step is
+    /// a task.
     pub goal: Vec<Line>,
     pub(super) has_solution: bool,
 }
 
 impl Slide {
-    /// Whether it has a before and an after.
+    /// Whether the step runs commands or moves in the recording, so that it has a before and an
+    /// after.
     pub fn acts(&self) -> bool {
         self.lines.len() > self.set_up || self.destination.is_some()
     }
 }
 
-/// A `let`: a name for what a figure was at that line of the lesson.
+/// A lesson's `let` line, which names the value that a figure had at that line.
 #[derive(Clone, Debug)]
 pub struct Definition {
     pub name: String,
@@ -92,6 +101,7 @@ pub struct Definition {
     pub figure: Figure,
 }
 
+/// A parsed `.lesson` file: its header and its steps.
 #[derive(Clone, Debug, Default)]
 pub struct Lesson {
     pub format: u32,
@@ -100,18 +110,19 @@ pub struct Lesson {
     pub minutes: u32,
     pub profile: String,
     pub gpu_needs: Option<Bytes>,
-    /// Why it cannot run on a real GPU.
+    /// The reason why the lesson cannot run on a real GPU, if it cannot.
     pub no_gpu: Option<String>,
-    /// The file that it walks through, in place of running commands.
+    /// The recording that the lesson walks through instead of running commands.
     pub recording: Option<String>,
-    /// The runs that its chart and its figures of `fit` come from.
+    /// The runs behind the lesson's `fit` chart and figures.
     pub fitting: Option<Fitting>,
     pub slides: Vec<Slide>,
     pub values: Vec<Definition>,
 }
 
 impl Lesson {
-    /// Why it cannot run on a GPU with this much free memory.
+    /// Returns the reason why the lesson cannot run on a GPU with this much free memory, if there
+    /// is one.
     pub fn obstacle(&self, free: Option<Bytes>) -> Option<String> {
         if self.no_gpu.is_some() {
             return self.no_gpu.clone();

@@ -1,4 +1,5 @@
-//! Where a learner is in a lesson. It says which commands to run, and is told when they have.
+//! Steps a learner through a lesson. The player says which commands to run, and is told when they
+//! have run.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -14,44 +15,50 @@ use super::recording::{Place, Tour};
 use super::template;
 use crate::lab::describe_figure;
 
+/// Whether a lesson's step is shown before or after its commands have run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     Before,
     After,
 }
 
+/// The script lines that a lesson's player has handed out and is waiting on.
 #[derive(Clone, Copy, PartialEq)]
 enum Awaited {
-    /// The opening and the lesson's lines, up to that phase of the current step.
+    /// A restart and all the lesson's lines, up to this phase of the current step.
     Replay(Phase),
-    /// Those of them that have yet to run.
+    /// Only the lines that have yet to run to reach this phase of the current step.
     Lines(Phase),
+    /// The `expect` lines that check the learner's attempt at a task.
     Goal,
 }
 
+/// A learner's progress through a lesson. It runs nothing itself: it returns the script lines to
+/// run, and is told when they have finished.
 pub struct Player {
     pub lesson: Lesson,
+    /// The index of the current step.
     pub at: usize,
     pub phase: Phase,
     pub answers: Vec<Option<usize>>,
-    /// The learner has run commands of their own since the lesson's last.
+    /// Whether the learner has run their own commands since the lesson's last one.
     pub detour: bool,
-    /// What the last check of a task found wanting.
+    /// The goal that the learner's last attempt at a task did not meet.
     pub shortcoming: Option<String>,
     /// The answer to the lesson's `fit:` line.
     pub fit: Option<Arc<Fit>>,
-    /// The `restart` that gives the lesson its machine.
+    /// The `restart` line that starts the lesson on its GPU or profile.
     opening: Line,
-    /// The place after the opening, and after each of the lesson's lines that has run.
+    /// The moment after the opening restart, and after each of the lesson's lines that has run.
     places: Vec<Place>,
-    /// In place of all commands, for a lesson with a recording.
+    /// The moments that the steps show, for a lesson that has a recording instead of commands.
     tour: Option<Tour>,
     awaited: Option<Awaited>,
     /// Where the learner's own solution to the current task ended.
     solved_at: Option<Place>,
 }
 
-/// The places after the last `count` steps. Each line makes exactly one step.
+/// Returns the moments after the last `count` steps. Each script line makes exactly one step.
 fn last_places(history: &History, count: usize) -> Vec<Place> {
     let runs = history.tracks.iter().enumerate().rev();
     let mut places: Vec<_> = runs
@@ -82,14 +89,14 @@ impl Player {
         }
     }
 
-    /// The player, and the lines that bring the machine to the start of step `first`.
+    /// Returns a player, and the lines that bring the sandbox to the start of step `first`.
     pub fn start(lesson: Lesson, opening: Line, first: usize) -> (Self, Vec<Line>) {
         let mut player = Self::new(lesson, opening, first);
         let lines = player.replay(Phase::Before);
         (player, lines)
     }
 
-    /// `history` is that of the lesson's recording.
+    /// Returns a player for a lesson that walks through the recording in `history`.
     pub fn on_recording(
         lesson: Lesson,
         history: &History,
@@ -166,7 +173,7 @@ impl Player {
             && (self.phase == Phase::After || !self.slide().acts())
     }
 
-    /// Goes on, and returns what has to run for that.
+    /// Moves forward, and returns the lines that have to run for that.
     pub fn advance(&mut self) -> Vec<Line> {
         match self.phase {
             _ if self.is_busy() || self.is_over() => Vec::new(),
@@ -189,12 +196,12 @@ impl Player {
         self.reach(Phase::After)
     }
 
-    /// Undoes a detour by playing the lesson afresh up to here.
+    /// Undoes the learner's own commands, by returning the lines that replay the lesson up to here.
     pub fn rejoin(&mut self) -> Vec<Line> {
         if self.is_busy() { Vec::new() } else { self.reach(self.phase) }
     }
 
-    /// Only moves the cursor.
+    /// Moves back one step or phase. Only the cursor moves; nothing is undone.
     pub fn back(&mut self) {
         match self.phase {
             _ if self.is_busy() => {}
@@ -209,7 +216,8 @@ impl Player {
         self.shortcoming = None;
     }
 
-    /// The lines have run. If they did not all, the next move starts afresh.
+    /// Tells the player that its lines have run. If `whole` is false, some did not, and the next
+    /// move replays the lesson from the start.
     pub fn finished(&mut self, history: &History, whole: bool) {
         self.shortcoming = None;
         match self.awaited.take() {
@@ -249,14 +257,15 @@ impl Player {
         self.place_in(self.phase)
     }
 
-    /// The places after the `setup>` lines that have run.
+    /// Returns the moments after the `setup>` lines that have run.
     pub fn set_up_places(&self) -> impl Iterator<Item = Place> {
         let slides = self.lesson.slides.iter();
         let is_set_up = slides.flat_map(|it| (0..it.lines.len()).map(|line| line < it.set_up));
         self.places.iter().skip(1).zip(is_set_up).filter(|(_, is)| *is).map(|(&place, _)| place)
     }
 
-    /// An `expect` of this step that did not hold, in which case the step's words may not either.
+    /// Describes a `setup>` or `expect` line of this step that failed, in which case the step's
+    /// text may be wrong too.
     pub fn surprise(&self, history: &History) -> Option<String> {
         if self.was_solved_by_hand() {
             return None;
@@ -265,7 +274,8 @@ impl Player {
         self.failed_set_up(history).or_else(|| failed_among(history, self.places.get(own)?))
     }
 
-    /// No one sees a `setup>` line run, so it has to succeed.
+    /// Describes a `setup>` line of this step that failed. Those lines run unseen, so a failure has
+    /// to be reported.
     pub fn failed_set_up(&self, history: &History) -> Option<String> {
         let first = 1 + self.lines_in(self.at);
         let mut steps = steps_at(history, self.places.get(first..first + self.slide().set_up)?);
@@ -274,7 +284,7 @@ impl Player {
         Some(format!("`setup> {}` failed: {}", failed.command, failed.outcome.word()))
     }
 
-    /// A text of that phase of the step, with its figures filled in from the run.
+    /// Turns a step's text into paragraphs, with its figures filled in as they are in `phase`.
     pub fn read(&self, text: &str, phase: Phase, history: &History) -> Vec<Paragraph> {
         let unknown = if self.is_busy() { "…" } else { "(unknown)" };
         let Ok(filled) = template::fill(text, |name| {
@@ -299,7 +309,7 @@ impl Player {
         }
     }
 
-    /// The place after the last command or move above a line of the lesson's file.
+    /// Returns the moment after the last command or `at>` above a line of the lesson's file.
     fn place_at_line(&self, number: usize) -> Option<Place> {
         if let Some(tour) = &self.tour {
             let is_above = |slide: &Slide| slide.destination.is_some_and(|(_, line)| line < number);
@@ -317,12 +327,12 @@ impl Player {
     }
 }
 
-/// The steps that end at these places.
+/// Returns the steps that end at these moments.
 fn steps_at<'a>(history: &'a History, places: &[Place]) -> impl Iterator<Item = &'a Step> {
     places.iter().filter_map(|&(run, position)| history.tracks[run].step_before(position))
 }
 
-/// The first `expect` among them that did not hold.
+/// Describes the first `expect` that failed among the steps that end at these moments.
 fn failed_among(history: &History, places: &[Place]) -> Option<String> {
     let failed = steps_at(history, places).find(|step| step.outcome == Outcome::Failed)?;
     Some(format!("`{}` does not hold: {}", failed.command, failed.note))

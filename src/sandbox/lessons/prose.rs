@@ -1,7 +1,8 @@
-//! A lesson's text as paragraphs and list items, with what is stressed or set off as code.
+//! Parses a lesson's text into paragraphs and list items, with emphasis and code marked.
 
 use pulldown_cmark::{Event, Parser, Tag, TagEnd};
 
+/// The style of a span of a lesson's text: plain, strong or code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stress {
     None,
@@ -9,17 +10,18 @@ pub enum Stress {
     Code,
 }
 
+/// One paragraph, list item or line of code in a lesson's text, as styled spans.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Paragraph {
     /// A list item's bullet or number, with a space after it.
     pub marker: String,
     pub spans: Vec<(Stress, String)>,
-    /// A line of a block of code. Its indentation is its marker.
+    /// Whether this is a line of a code block. If so, `marker` holds its indentation.
     pub is_listing: bool,
 }
 
 impl Paragraph {
-    /// For where there are no styles, so code keeps its backticks.
+    /// Returns the text without styles. Code keeps its backticks.
     pub fn plain(&self) -> String {
         let span = |(stress, words): &(Stress, String)| match stress {
             Stress::Code => format!("`{words}`"),

@@ -9,19 +9,20 @@ use strum::IntoEnumIterator;
 
 use super::lesson::Lesson;
 
-/// A run, and a position in it.
+/// A moment in a history: a track's index, and a moment in that track.
 pub type Place = (usize, EventId);
 
-/// The stops of a lesson in its recording.
+/// The moments that a lesson's steps show in its recording, with the roles' sizes for the lesson's
+/// figures.
 pub(super) struct Tour {
     run: usize,
-    /// Before the first step, and after each.
+    /// The moment before the first step, and the moment after each step.
     positions: Vec<EventId>,
     roles: Option<Bands>,
 }
 
 impl Tour {
-    /// It goes through the track that `explain` would speak of.
+    /// Resolves each step's `at>` in the track that `explain` would report on.
     pub fn plan(lesson: &Lesson, history: &History) -> Result<Self, Mistake> {
         let run = diagnose::subject(history)
             .ok_or_else(|| Mistake::new(1, "its recording holds no process"))?;
@@ -44,7 +45,8 @@ impl Tour {
         (self.run, self.positions[slides])
     }
 
-    /// For a figure such as `activation.used`.
+    /// Returns the value of a role's figure, such as `activation.used`, or `None` for any other
+    /// figure.
     pub fn role_figure(
         &self,
         history: &History,

@@ -1,4 +1,5 @@
-//! `{figure}` in a lesson's text, so that the words never contradict the screen.
+//! Fills in `{figure}` placeholders in a lesson's text, so that the words never contradict the
+//! screen.
 
 use gpumem_formats::script::Figure;
 
@@ -25,7 +26,7 @@ pub fn fill<E>(text: &str, mut value: impl FnMut(&str) -> Result<String, E>) -> 
     Ok(filled + rest)
 }
 
-/// Checks the text's figures, and returns the names that they are of.
+/// Checks the figures in a text, and returns the names of the objects that they refer to.
 pub fn names(text: &str, values: &[Definition], has_fit: bool) -> anyhow::Result<Vec<String>> {
     let mut names = Vec::new();
     fill(text, |word| {

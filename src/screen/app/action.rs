@@ -1,8 +1,10 @@
-//! What a key or a click asks for.
+//! The actions that keys and the mouse can request.
 
 use super::view::View;
 use gpumem_core::model::EventId;
 
+/// A user command that the key table or the mouse produces and `App` carries out. A signed argument
+/// is a distance or a direction.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Action {
     View(View),
@@ -11,20 +13,23 @@ pub enum Action {
     Select(isize),
     SelectRow(usize),
     Open,
-    /// Closes the branch of the tree that the chosen row is in.
+    /// Closes the tree branch that contains the selected row.
     Leave,
     Regroup,
+    /// Switches the tree between caller-first and callee-first order.
     TurnOver,
     Sort,
     ZoomIn,
     ZoomOut,
-    /// The other form of the map or of the timeline.
+    /// Switches the map between picture and table, or the timeline between owners and addresses.
     Switch,
-    /// To another piece of the map.
+    /// Moves the map's selection by this many pieces, in address order.
     Across(isize),
     Mouse(Gesture),
     Search,
+    /// Moves the cursor by this many stops.
     Step(isize),
+    /// Moves the cursor by this many strides. A stride depends on the timeline's zoom.
     Move(isize),
     Seek(EventId),
     First,
@@ -35,18 +40,21 @@ pub enum Action {
     Mark,
     Clock,
     Run(isize),
-    /// The rank on show with another.
+    /// Compares the current rank with the marked one, or else with a typical one.
     Compare,
-    /// To another predicted run: by so many sizes, or leaps of them.
+    /// Changes the size whose run `fit` predicts, by this amount.
     Resize(i64),
+    /// Changes the size whose run `fit` predicts, by this many tenths of the largest.
     LeapInSize(i64),
     Form(Purpose),
     Prompt,
+    /// Frees or destroys the object that is selected in the map.
     End,
     Undo,
     Reset,
     Lessons,
     Lesson(Turn),
+    /// Sends the keys that follow to the traced program.
     Type,
     Help,
     Quit,
@@ -59,7 +67,7 @@ impl Action {
     }
 }
 
-/// What the mouse does to a picture.
+/// A mouse click, drag or wheel movement on the map or the timeline.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Gesture {
     Map {
@@ -67,15 +75,16 @@ pub enum Gesture {
         column: usize,
         deed: Deed,
     },
-    /// About a place, as a share of the width.
+    /// Zooms around `place`, which is a fraction of the chart's width.
     ZoomTimeline {
         place: f64,
         is_inwards: bool,
     },
-    /// By a share of the width.
+    /// Pans by a fraction of the chart's width.
     PanTimeline(f64),
 }
 
+/// What the mouse did: a click, a drag or a turn of the wheel.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Deed {
     Click,
@@ -83,7 +92,7 @@ pub enum Deed {
     Zoom { is_inwards: bool },
 }
 
-/// What a form is for.
+/// Which form to open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     Alloc,
@@ -94,12 +103,14 @@ pub enum Purpose {
     SaveScreen,
 }
 
-/// A learner's move in a lesson.
+/// A learner's command to the lesson player.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Turn {
     Advance,
     Retreat,
     Answer(usize),
+    /// Runs the solution to the current task.
     Solve,
+    /// Returns to the lesson's own commands after the learner has run others.
     Rejoin,
 }

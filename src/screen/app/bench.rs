@@ -1,4 +1,5 @@
-//! The app's side of the lab: what has run, what is running, and which lines a request comes to.
+//! The app's side of the sandbox. It tracks the commands that have run or are running, and turns
+//! requests such as undo and branch into script lines.
 
 use std::collections::VecDeque;
 
@@ -14,30 +15,32 @@ use super::outbox::Outbox;
 
 /// How many typed commands ↑ can recall.
 const REMEMBERED_COMMANDS: usize = 500;
-/// `restart sim=off` goes back to the machine that the session began with.
+/// The profile name in `restart sim=off`, which returns to the machine that the session began with.
 pub(super) const OWN_MACHINE: &str = "off";
 pub(super) const WAIT: &str = "Wait for the running command, or press R.";
 const STARTING: &str = "the lab is still starting";
 
-/// Where a typed command runs.
+/// The state in which a typed command runs: the latest one, or the one at the cursor.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Start {
     Latest,
-    /// In a fresh process that has replayed the steps up to the cursor.
+    /// Runs it in a fresh process that has replayed the steps up to the cursor.
     Branch,
 }
 
+/// The app's view of the sandbox, which runs on another thread: the commands in flight, the log of
+/// finished ones, the prompt's history, and any opened script.
 #[derive(Default)]
 pub struct Bench {
-    /// The `restart` that gives a saved script the simulator which was asked for.
+    /// The `restart` line that makes a saved script use the simulator that the user asked for.
     pub machine: Option<Line>,
     is_ready: bool,
     fallback: Option<String>,
-    /// The batches sent and not yet done, each by its last command.
+    /// The last command of each batch that has been sent and has not finished.
     running: VecDeque<Line>,
     log: Log,
     typed: Vec<String>,
-    /// A script that was opened, and how many of its lines have been sent.
+    /// The lines of an opened script. The first `sent` of them have been sent.
     script: Vec<Line>,
     sent: usize,
 }
@@ -47,12 +50,12 @@ fn is_expectation(line: &Line) -> bool {
 }
 
 impl Bench {
-    /// Why this is the simulator, if that was not asked for.
+    /// Explains why the simulator is in use, if the user did not ask for it.
     pub fn fallback(&self) -> Option<&str> {
         self.fallback.as_deref()
     }
 
-    /// The command that is being waited for.
+    /// Returns the last command of the batch that is running now.
     pub fn running(&self) -> Option<&Line> {
         self.running.front()
     }
@@ -82,7 +85,7 @@ impl Bench {
         &self.log
     }
 
-    /// What the user has typed, oldest first.
+    /// Returns the commands that the user has typed, oldest first.
     pub(super) fn typed(&self) -> &[String] {
         &self.typed
     }
@@ -112,7 +115,8 @@ impl Bench {
         self.running.pop_front();
     }
 
-    /// Checks what the user typed against the names at the cursor, and remembers it.
+    /// Checks typed text against the names defined at the cursor, and adds it to the prompt's
+    /// history.
     pub(super) fn accept(&mut self, text: &str, cursor: &Cursor, history: &History) -> Result<()> {
         if !self.is_ready {
             bail!(STARTING);
@@ -129,7 +133,7 @@ impl Bench {
         Ok(())
     }
 
-    /// The lines that carry out what the user typed.
+    /// Returns the lines to send for typed text, including the replay that a branch needs.
     pub(super) fn lines_for(
         &self,
         text: &str,
@@ -144,7 +148,7 @@ impl Bench {
         };
         let typed = match script::parse_script(text, &mut self.log.scope_with_failed(run, steps)) {
             Ok(typed) => typed,
-            // Commands that are still queued may define the names, so only the lab can tell.
+            // Queued commands may define the missing names, so only the sandbox can check them.
             Err(mistake) if self.is_busy() => script::statements(text)
                 .map(|statement| script::parse_line(statement, 0))
                 .collect::<Result<_, _>>()
@@ -160,7 +164,8 @@ impl Bench {
         Ok(lines)
     }
 
-    /// The lines that replay the last run without its last command. It says what they undo.
+    /// Returns the lines that replay the last run without its last command, and posts a notice that
+    /// says what is undone.
     pub(super) fn undo(&mut self, history: &History, outbox: &mut Outbox) -> Vec<Line> {
         let Some(track) = history.tracks.last().filter(|_| !self.is_busy()) else {
             outbox.say(WAIT);
@@ -185,7 +190,8 @@ impl Bench {
         lines
     }
 
-    /// Abandons what is running, rewinds the script, and gives the line for a fresh process.
+    /// Interrupts any running command, rewinds the script, and returns the `restart` line for a
+    /// fresh process.
     pub(super) fn reset(&mut self, keeps_machine: bool, outbox: &mut Outbox) -> Line {
         if self.is_busy() {
             outbox.push(Effect::Interrupt);
@@ -202,7 +208,7 @@ impl Bench {
         }
     }
 
-    /// Takes up to `count` lines of the script, if the lab is free to run them.
+    /// Takes the next `count` lines of the script at most. Returns none unless the sandbox is idle.
     pub(super) fn take_script(&mut self, count: usize) -> Vec<Line> {
         if !self.is_idle() {
             return Vec::new();
@@ -212,6 +218,7 @@ impl Bench {
         lines
     }
 
+    /// Returns a track's commands as the text of a script file.
     pub(super) fn script_text(&self, run: usize, track: &Track) -> String {
         let mut lines = if self.log.is_empty() {
             recorded_lines(track)

@@ -1,4 +1,5 @@
-//! Which track is on show, and where in it. Stepping back changes nothing but the cursor.
+//! The cursor: the current track and the moment in it. Stepping back changes nothing but the
+//! cursor.
 
 use std::ops::Range;
 
@@ -14,23 +15,26 @@ pub struct Place {
     pub position: EventId,
 }
 
-/// Which of the places that the cursor can be in it is in: steps in the lab, else events.
+/// Which stop the cursor is at, out of how many. A stop is a moment that the cursor can rest on: a
+/// step in the sandbox, and an event elsewhere.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Stop {
     pub index: usize,
     pub count: usize,
 }
 
+/// The current track and moment, the mark to compare with, and the ledger of the objects that are
+/// alive at that moment.
 #[derive(Default)]
 pub struct Cursor {
     run: usize,
-    /// `None` follows the track's end.
+    /// The moment that the cursor stays at. With `None`, it follows the end of the track.
     held_at: Option<EventId>,
     mark: Option<Place>,
-    /// Whether the user has chosen the track, so that a better one must not replace it.
+    /// Whether the user chose the track, which prevents switching automatically to a busier one.
     is_run_chosen: bool,
     steps: Vec<usize>,
-    /// Where the steps end that only set a lesson up.
+    /// The end of each step that only prepares a lesson.
     set_up: Vec<Place>,
     ledger: Ledger,
     /// The place that `steps` and `ledger` are for, and the revision of its track.
@@ -46,7 +50,7 @@ pub(super) fn stop_of(track: &Track, position: EventId) -> usize {
 }
 
 impl Cursor {
-    /// The number of the track on show.
+    /// Returns the number of the current track in the history.
     pub fn run(&self) -> usize {
         self.run
     }
@@ -64,8 +68,8 @@ impl Cursor {
         self.mark.filter(|mark| mark.run != self.run())
     }
 
-    /// The steps that the cursor stops at: all but the expectations that held, and of those that
-    /// set a lesson up, only the last.
+    /// Returns the steps that the cursor stops at. These exclude `expect` lines that passed, and
+    /// all but the last of a lesson's set-up steps.
     pub fn steps(&self) -> &[usize] {
         &self.steps
     }
@@ -107,7 +111,8 @@ impl Cursor {
         self.track(history).map_or(0, |track| track.steps_before(self.position(history)))
     }
 
-    /// The failure that the cursor is on: in the lab, the current step's; else the last so far.
+    /// Returns the OOM at the cursor. In the sandbox it is the current step's. Elsewhere it is the
+    /// event just before the cursor, or the latest OOM if the cursor follows the end.
     pub(super) fn failure<'a>(&self, history: &'a History) -> Option<(EventId, &'a Refusal)> {
         let track = self.track(history)?;
         let position = self.position(history);
@@ -121,14 +126,14 @@ impl Cursor {
         track.failures(from..position).next_back()
     }
 
-    /// The position just after the next failure, or else after the first.
+    /// Returns the moment just after the next OOM, wrapping round to the first.
     pub(super) fn next_failure(&self, history: &History) -> Option<EventId> {
         let track = self.track(history)?;
         let later = track.failures(self.position(history)..track.end()).next();
         later.or_else(|| track.first_failure()).map(|(id, _)| id + 1)
     }
 
-    /// The events that have just happened.
+    /// Returns the events of the step or event that the cursor has just passed.
     pub(super) fn latest_events(&self, history: &History) -> Range<EventId> {
         let position = self.position(history);
         if let Some(track) = self.track(history)
@@ -164,16 +169,16 @@ impl Cursor {
         }
     }
 
-    /// Whether it is at the last stop of the last run.
+    /// Whether the cursor is at the last stop of the last track.
     pub(super) fn is_at_latest(&self, history: &History) -> bool {
         let stop = self.stop(history);
         self.run + 1 == history.tracks.len() && stop.index + 1 >= stop.count
     }
 
-    /// With no position, or one at the end, the cursor follows the end.
+    /// Moves to a moment in a track. With no moment, or the last one, the cursor follows the end.
     pub(super) fn go_to(&mut self, history: &History, run: usize, position: Option<EventId>) {
         let Some(track) = history.tracks.get(run) else { return };
-        // In the lab the cursor rests only between steps.
+        // In the sandbox the cursor rests only between steps.
         let settled = |position: EventId| match track.step_count() {
             0 => track.detail_from(position),
             _ => track.step_events(track.steps_before(position - 1)).end,
@@ -182,7 +187,7 @@ impl Cursor {
         self.run = run;
     }
 
-    /// Moves within the track on show.
+    /// Moves within the current track.
     pub(super) fn seek(&mut self, history: &History, position: Option<EventId>) {
         self.go_to(history, self.run, position);
     }
@@ -192,13 +197,13 @@ impl Cursor {
         self.seek(history, position);
     }
 
-    /// Keeps `busiest_run` from choosing another track.
+    /// Prevents `busiest_track` from choosing another track.
     pub(super) fn keep_to_run(&mut self) {
         self.is_run_chosen = true;
     }
 
-    /// The track that failed or holds most, but the one on show while another is only slightly
-    /// ahead. There is none once the user has chosen a track or a moment.
+    /// Returns a track to switch to, because it has an OOM or commits clearly more than the current
+    /// one. Returns `None` once the user has chosen a track or a moment.
     pub(super) fn busiest_run(&self, history: &History) -> Option<usize> {
         if self.is_run_chosen || !self.follows_end() {
             return None;
@@ -216,7 +221,7 @@ impl Cursor {
         self.mark = if self.mark == here { None } else { here };
     }
 
-    /// In the track on show.
+    /// Marks a moment in the current track.
     pub(super) fn set_mark(&mut self, position: EventId) {
         self.mark = Some(Place { run: self.run, position });
     }
@@ -227,7 +232,7 @@ impl Cursor {
         mark.into_iter().chain(self.held_at.filter(|_| self.run == run)).collect()
     }
 
-    /// Brings the stops and the ledger up to date, and says whether the cursor has moved.
+    /// Updates the stops and the ledger. Returns whether the cursor has moved.
     pub(super) fn refresh(&mut self, history: &History) -> bool {
         let Some(track) = self.track(history) else { return false };
         // Only a damaged or replaced file takes away the detail that is being viewed.

@@ -1,5 +1,5 @@
-//! Moves into a part of a long recording that was read only in outline. Its events are read behind
-//! the screen, and the cursor goes there when they have come.
+//! Loads a part of a long recording that is known only in outline. The events are read in the
+//! background, and the cursor moves there when they arrive.
 
 use gpumem_analysis::query::{Bands, Study};
 use gpumem_core::model::{EventId, Time};
@@ -26,20 +26,21 @@ impl Destination {
     }
 }
 
-/// The track again, with what the screen needs to show it.
+/// A track that has been read again with other parts in detail, and the indexes needed to draw it.
 pub(super) struct Detailed {
     pub track: Track,
     pub study: Study,
     pub bands: Bands,
 }
 
-/// Where the cursor is to go once the events there have been read.
+/// The background load of a recording's events, and where the cursor and the mark go when it
+/// finishes.
 pub struct Detail {
-    /// The latest that the user has asked for.
+    /// The target that the user asked for most recently.
     pub wanted: Option<Destination>,
-    /// The event that was marked while the cursor was on its way there.
+    /// The event that the user marked while it was still loading.
     pub(super) to_mark: Option<EventId>,
-    /// How much of the recording one reading keeps.
+    /// How much of the recording one load keeps in memory.
     pub(super) budget: Budget,
     pub(super) reading: JobSlot<Destination, anyhow::Result<Detailed>>,
 }
@@ -49,7 +50,7 @@ impl Detail {
         Self { wanted: None, to_mark: None, budget: Budget::USUAL, reading: JobSlot::default() }
     }
 
-    /// Says whether there was anything to give up.
+    /// Cancels the pending move and its load. Returns whether a move was pending.
     pub(super) fn give_up(&mut self) -> bool {
         self.to_mark = None;
         self.reading.cancel();

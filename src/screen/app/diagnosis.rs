@@ -1,4 +1,4 @@
-//! What diagnosis says of the place on show. It is kept here, so that drawing only reads it.
+//! Caches the diagnosis of the current moment, so that drawing only has to read it.
 
 use std::collections::BTreeMap;
 
@@ -9,17 +9,18 @@ use gpumem_core::store::{History, Moment, Revision, Track};
 
 use super::job::Workload;
 
-/// A report on a live history is made again once that has grown by this part. Making one reads all
-/// events, which must not happen for every batch of a long run.
+/// A live history's report is recomputed once the history has grown by one part in this many. A
+/// report reads all events, which is too slow to do for every batch of a long run.
 const GROWTH_BEFORE_RENEWAL: usize = 256;
 
-/// The timeline draws the requests of so many failures, and marks the rest. Each takes a seek.
+/// The timeline draws the requests of this many OOMs, and only marks the rest, because each takes a
+/// seek.
 const MOST_SHORTAGES: usize = 32;
 
-/// How far a history has got.
+/// A measure of how much a history contains, used to decide when a cached diagnosis is out of date.
 #[derive(Clone, Copy, Default)]
 struct Progress {
-    /// Events and samples.
+    /// The number of events and samples.
     bulk: usize,
     /// Tracks, steps, notes and endings. Any change in these counts.
     milestones: usize,
@@ -46,7 +47,7 @@ impl Progress {
     }
 }
 
-/// What is asked, and of which place.
+/// The moment to diagnose, and which results the current view needs.
 pub(super) struct Question<'a> {
     pub run: usize,
     pub moment: Moment<'a>,
@@ -58,7 +59,8 @@ pub(super) struct Question<'a> {
 }
 
 impl Question<'_> {
-    /// A report also looks back, and then ahead, for a failure to speak of.
+    /// Returns the OOM for the report to explain: the one at the cursor, else the last one before
+    /// it, else the track's main one.
     fn nearest_failure(&self) -> Option<EventId> {
         let track = self.moment.track;
         let earlier = track.failures(EventId::FIRST..self.moment.position()).next_back();
@@ -67,21 +69,24 @@ impl Question<'_> {
     }
 }
 
+/// The cached diagnosis of the current track: the OOM at the cursor, the report, leak findings and
+/// what ran out.
 #[derive(Default)]
 pub struct Diagnosis {
-    /// The run and the progress that `failure` and `report` are of.
+    /// The track that the cached results describe.
     run: usize,
     progress: Progress,
     failure: Option<(EventId, Failure)>,
     report: Option<(Option<EventId>, Report)>,
-    /// With the position that it was judged at.
+    /// The leak findings, with the moment that they were computed for.
     growth: Option<(EventId, Vec<Finding>)>,
     shortages: Vec<(EventId, Gauge)>,
-    /// How many of the track's first failures are among the shortages, if they have figures.
+    /// How many of the track's first OOMs have been examined for `shortages`.
     judged: usize,
+    /// The cause of each track's first OOM.
     first_causes: Vec<Option<Cause>>,
     trials: BTreeMap<EventId, Trial>,
-    /// It is the same for every run.
+    /// The part of the report that is the same for every track.
     survey: Option<Survey>,
 }
 
@@ -96,7 +101,8 @@ impl Diagnosis {
         self.report.as_ref().map(|(id, report)| (*id, report))
     }
 
-    /// What has kept growing: in the lab up to the cursor, and elsewhere over the whole track.
+    /// Returns the findings about memory that keeps growing: up to the cursor in the sandbox, and
+    /// over the whole track elsewhere.
     pub fn growth(&self) -> &[Finding] {
         self.growth.as_ref().map_or(&[], |(_, findings)| findings)
     }
@@ -140,7 +146,8 @@ impl Diagnosis {
         *self = Self { run, progress, first_causes, trials, survey, ..Self::default() };
     }
 
-    /// Goes on with the history as it now stands.
+    /// Drops the results that a change to the history may have invalidated, and records its new
+    /// size.
     pub(super) fn carry_over(&mut self, history: &History) {
         self.forget_positions();
         self.progress = Progress::of(history);
@@ -150,7 +157,7 @@ impl Diagnosis {
         *self.first_causes.get(run)?
     }
 
-    /// What the what-if has found out about a failure of the track on show.
+    /// Stores the what-if replay's result for an OOM of the current track.
     pub(super) fn receive_trial(&mut self, id: EventId, trial: Trial) {
         if self.trials.get(&id) == Some(&Trial::NotMade) {
             self.failure = None;

@@ -1,4 +1,4 @@
-//! A form's fields: one that is typed in, and one that turns through choices.
+//! The fields of a form: text fields and choice fields.
 
 use std::fmt::Display;
 
@@ -6,31 +6,35 @@ use crossterm::event::{Event, KeyCode, KeyEvent};
 use tui_input::Input;
 use tui_input::backend::crossterm::EventHandler;
 
-/// In bytes. It separates a few commands from a script that was pasted by mistake.
+/// The longest text that can be entered. It allows a few commands, but not a script pasted by
+/// mistake.
 pub(super) const LONGEST_INPUT: usize = 4000;
 
+/// Applies a key to a text input, unless it would add a character beyond `MAX_INPUT_BYTES`.
 pub(super) fn edit(input: &mut Input, key: KeyEvent) {
     if input.value().len() < LONGEST_INPUT || !matches!(key.code, KeyCode::Char(_)) {
         input.handle_event(&Event::Key(key));
     }
 }
 
+/// One labelled input of a form.
 pub trait Field {
     fn label(&self) -> &'static str;
     fn text(&self) -> String;
     fn press(&mut self, key: KeyEvent);
 
-    /// What it is for, where the label does not say.
+    /// Returns an explanation to show under the field, or an empty string.
     fn hint(&self) -> &'static str {
         ""
     }
 
-    /// For a field that is typed in.
+    /// Returns the text input, if this is a text field.
     fn input(&self) -> Option<&Input> {
         None
     }
 
-    /// As `input`, but cleared of a default that has not been touched.
+    /// Returns the text input for editing, if this is a text field. An untouched default is cleared
+    /// first.
     fn input_to_type_in(&mut self) -> Option<&mut Input> {
         None
     }
@@ -40,6 +44,7 @@ pub trait Field {
     }
 }
 
+/// A form field for free text, which starts with a default.
 pub(super) struct Typed {
     label: &'static str,
     hint: &'static str,
@@ -95,6 +100,7 @@ impl Field for Typed {
     }
 }
 
+/// A form field that cycles through a fixed list of choices.
 pub(super) struct Chosen<T> {
     label: &'static str,
     choices: Vec<T>,
@@ -102,7 +108,7 @@ pub(super) struct Chosen<T> {
 }
 
 impl<T> Chosen<T> {
-    /// There must be a choice. The first is the default.
+    /// `choices` must not be empty. The first is the default.
     pub fn new(label: &'static str, choices: Vec<T>) -> Self {
         Self { label, choices, index: 0 }
     }

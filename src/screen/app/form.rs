@@ -1,4 +1,5 @@
-//! Small forms whose defaults work, and which show the command that they will run.
+//! Dialog forms that build a sandbox command or ask for a file name. Each has working defaults, and
+//! shows the command that it will run.
 
 use std::cmp::Reverse;
 
@@ -13,10 +14,11 @@ use super::action::Purpose;
 use super::field::{Chosen, Field, Typed};
 use super::reply::{Choice, Reply};
 
-/// The size that is offered is at most this part of the card: plain to see, with room for more.
+/// The default allocation size is at most the GPU's memory divided by this, so that it is easy to
+/// see and leaves room for more.
 const OFFERED_PART: u64 = 8;
 
-/// Where an allocation comes from.
+/// The allocator that the Allocate form takes memory from.
 #[derive(Clone, PartialEq, strum::Display)]
 enum Supply {
     #[strum(to_string = "the driver")]
@@ -40,7 +42,8 @@ impl Supply {
     }
 }
 
-/// One end of a transfer.
+/// The source or destination of a copy in the Transfer form: an existing buffer, or one to
+/// allocate.
 #[derive(Clone, strum::Display)]
 enum End {
     #[strum(to_string = "{name}")]
@@ -54,7 +57,7 @@ enum End {
 }
 
 impl End {
-    /// Adds the commands that make it, if it is new, and gives its name.
+    /// Returns the buffer's name. For a new buffer, it also appends the commands that allocate it.
     fn prepare(&self, new_name: String, size: &str, commands: &mut Vec<String>) -> String {
         match self {
             Self::Existing { name } => return name.clone(),
@@ -70,6 +73,7 @@ impl End {
     }
 }
 
+/// A kind of pool that the New pool form can create.
 #[derive(Clone, Copy, strum::Display, VariantArray)]
 enum PoolSort {
     #[strum(to_string = "CUDA pool")]
@@ -101,6 +105,7 @@ impl PoolSort {
     }
 }
 
+/// The fields of each kind of form.
 enum Fields {
     Alloc { size: Typed, from: Chosen<Supply>, name: Typed },
     Free { which: Chosen<String> },
@@ -110,25 +115,27 @@ enum Fields {
     SaveScreen { file: Typed },
 }
 
+/// The error from opening the Free form when nothing is allocated.
 #[derive(Debug, thiserror::Error)]
 #[error("There is nothing to free. Press a to allocate.")]
 pub(super) struct NothingToFree;
 
+/// An open dialog form, with its fields, the focused field's index and any validation error.
 pub struct Form {
     pub focus: usize,
     pub problem: Option<String>,
     fields: Fields,
-    /// For the two ends of a transfer, if they are new.
+    /// The names to give a transfer's source and destination, if they have to be allocated.
     new_names: [String; 2],
 }
 
-/// A power of two, which is easy to add up in one's head.
+/// Returns the default allocation size. It is a power of two, which is easy to add up mentally.
 pub(super) fn offered_size(moment: Option<Moment>) -> Bytes {
     let part = moment.and_then(|moment| moment.device_total()).map(|card| card / OFFERED_PART);
     part.map_or(GIB, |part| Bytes(1 << part.0.max(1).ilog2()))
 }
 
-/// The live names of these classes, newest first.
+/// Returns the names of the live objects of these classes, newest first.
 fn newest(classes: &[Class], scope: &Scope, moment: Option<Moment>) -> Vec<String> {
     let Some(moment) = moment else { return Vec::new() };
     let born: FastMap<&str, EventId> = moment
@@ -140,7 +147,7 @@ fn newest(classes: &[Class], scope: &Scope, moment: Option<Moment>) -> Vec<Strin
     names.into_iter().map(Into::into).collect()
 }
 
-/// Every supply, starting from `first_pool` if there is one of that name.
+/// Lists every allocation source, starting with `first_pool` if that pool exists.
 fn supplies(scope: &Scope, first_pool: Option<&str>) -> Vec<Supply> {
     let pool = |name: &str| Supply::Pool { name: name.into() };
     let mut supplies = vec![Supply::Driver];
@@ -153,7 +160,7 @@ fn supplies(scope: &Scope, first_pool: Option<&str>) -> Vec<Supply> {
     supplies
 }
 
-/// By default it goes from the host to the device.
+/// Builds the Transfer form's fields, which default to a host-to-device copy.
 fn transfer(scope: &Scope, moment: Option<Moment>) -> Fields {
     let existing = |classes| -> Vec<End> {
         newest(classes, scope, moment).into_iter().map(|name| End::Existing { name }).collect()
@@ -170,8 +177,8 @@ fn transfer(scope: &Scope, moment: Option<Moment>) -> Fields {
 }
 
 impl Form {
-    /// `chosen_pool` is that of the map's chosen row. A command may run at the cursor or at the
-    /// `latest` step, so the names that are offered are new to both.
+    /// `chosen_pool` is the pool of the row selected in the map. A command may run at the cursor or
+    /// at the latest step, so default names are unused in both `scope` and `latest`.
     pub(super) fn new(
         purpose: Purpose,
         scope: &Scope,
@@ -245,7 +252,7 @@ impl Form {
         self.focused().input_to_type_in()
     }
 
-    /// What Enter will run, if this form runs anything.
+    /// Returns the command that Enter will run, or `None` for a form that saves a file.
     pub fn command(&self) -> Option<String> {
         if let Choice::Command(command) = self.choice() { Some(command) } else { None }
     }

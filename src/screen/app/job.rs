@@ -1,4 +1,4 @@
-//! The one way to do slow work or to read a file: as a job on a thread of its own.
+//! Runs slow work and file reads as background jobs, each on its own thread.
 //!
 //! To add a kind of job, give a part of the app a `JobSlot`, call `start` on it, and take its
 //! result in `App::collect_jobs`.
@@ -10,7 +10,8 @@ use gpumem_formats::Progress;
 use super::message::Effect;
 use super::outbox::Outbox;
 
-/// How much a piece of work has to go through.
+/// How many events or live objects a computation has to process, which decides whether it needs a
+/// background job.
 #[derive(Clone, Copy)]
 pub(super) enum Workload {
     Events(usize),
@@ -27,14 +28,16 @@ impl Workload {
     }
 }
 
+/// A background job in progress: its key, its cancellation handle and the channel for its result.
 struct Running<K, T> {
     key: K,
     progress: Progress,
     result: mpsc::Receiver<T>,
 }
 
-/// Room for one job at a time, with a key `K` that says what was asked and a result `T`. A part
-/// asks again when its slot is free, so requests that come faster than the work are skipped.
+/// Holds at most one background job, with a key `K` that identifies the request and a result `T`.
+/// The owner asks again when the slot is free, so requests that arrive faster than the work are
+/// skipped.
 pub(super) struct JobSlot<K, T>(Option<Running<K, T>>);
 
 impl<K, T> Default for JobSlot<K, T> {
@@ -44,7 +47,7 @@ impl<K, T> Default for JobSlot<K, T> {
 }
 
 impl<K, T: Send + 'static> JobSlot<K, T> {
-    /// The key of the job under way. A job that was cancelled keeps the slot until it has ended.
+    /// Returns the key of the running job. A cancelled job keeps the slot until it has ended.
     pub(super) fn running(&self) -> Option<&K> {
         self.0.as_ref().map(|running| &running.key)
     }
@@ -71,14 +74,14 @@ impl<K, T: Send + 'static> JobSlot<K, T> {
         outbox.push(Effect::Job(Box::new(move || drop(sender.send(work(&progress))))));
     }
 
-    /// Asks the job under way to stop, and has its result thrown away.
+    /// Asks the running job to stop, and discards its result.
     pub(super) fn cancel(&self) {
         if let Some(running) = &self.0 {
             running.progress.cancel();
         }
     }
 
-    /// Frees the slot if its job has ended, and gives the result unless it was cancelled.
+    /// Frees the slot if its job has ended, and returns the result unless the job was cancelled.
     pub(super) fn take(&mut self) -> Option<(K, T)> {
         let result = self.0.as_ref()?.result.try_recv().ok()?;
         let Running { key, progress, .. } = self.0.take()?;

@@ -1,4 +1,5 @@
-//! One table drives dispatch, the footer and help. The first binding that applies wins.
+//! The key bindings. One table drives dispatch, the footer and help, and the first binding that
+//! applies wins.
 
 use crossterm::event::KeyCode::{
     self, BackTab, Backspace, Char, Down, End, Enter, Esc, Home, Left, PageDown, PageUp, Right,
@@ -14,24 +15,27 @@ use super::view::{Mode, View};
 /// The rows that PageUp and PageDown move by.
 const PAGE: isize = 10;
 
+/// The keys of a binding, each with its action.
 type Keys = &'static [(KeyCode, Action)];
 
-/// A binding's word in the footer.
+/// Whether a key binding appears in the footer, and with which word.
 #[derive(Clone, Copy)]
 enum Footer {
     Absent,
-    /// Where there is room.
+    /// Appears if there is room.
     Shown(&'static str),
-    /// Not in a lesson, because it would take the learner off the path.
+    /// Appears except during a lesson, where the key would lead the learner away from it.
     Distracting(&'static str),
-    /// However narrow the screen is.
+    /// Appears however narrow the screen is.
     Essential(&'static str),
 }
 
+/// One entry of the key table: its keys and actions, its help text, and the condition under which
+/// it applies.
 pub struct Binding {
     pub label: &'static str,
     pub help: &'static str,
-    /// Each key with its action. Those of the label come first, in its order.
+    /// Each key with its action. The keys named in `label` come first, in the same order.
     keys: Keys,
     footer: Footer,
     when: fn(&App) -> bool,
@@ -67,7 +71,7 @@ fn has_time(app: &App) -> bool {
     app.track().is_some_and(|track| track.info.covers.has_time())
 }
 
-/// A trace or a file, in which finding the failure and the peak is the main task.
+/// Whether the screen shows a trace or a file, where the main task is to find the OOM and the peak.
 fn investigating(app: &App) -> bool {
     has_time(app) && !exploring(app) && !teaching(app) && app.mode != Mode::Watch
 }
@@ -313,7 +317,7 @@ pub(super) fn action_for(app: &App, code: KeyCode) -> Option<Action> {
     }
 }
 
-/// The bindings that apply, less those whose main key an earlier one has taken.
+/// Returns the bindings that apply now, except those whose main key an earlier binding has taken.
 pub fn available(app: &App) -> Vec<&'static Binding> {
     let mut shown: Vec<&Binding> = Vec::new();
     for binding in applicable(app) {
@@ -325,12 +329,12 @@ pub fn available(app: &App) -> Vec<&'static Binding> {
     shown
 }
 
-/// A key in the footer.
+/// One entry of the footer: one or more keys, and a word for what they do.
 pub struct Hint {
     /// Each key's label, with what a click on it does.
     pub keys: Vec<(&'static str, Action)>,
     pub word: &'static str,
-    /// It stays when others have to go for want of room.
+    /// Whether the hint stays when the footer is too narrow for all of them.
     pub is_essential: bool,
 }
 

@@ -1,9 +1,9 @@
-//! The lines that have run in each of the lab's runs.
+//! The log of the script lines that the sandbox has run, by track and step.
 
 use gpumem_core::model::Outcome;
 use gpumem_formats::script::{Command, Line, Restart, Scope};
 
-/// A line, and the step that it made.
+/// A script line that the sandbox has run, with the step that it produced and its outcome.
 pub struct Ran {
     pub(super) line: Line,
     pub(super) run: usize,
@@ -11,9 +11,10 @@ pub struct Ran {
     pub(super) outcome: Outcome,
 }
 
+/// Every line that the sandbox has run. Undo, branching and saving a script replay it.
 #[derive(Default)]
 pub(super) struct Log {
-    /// In order of run and step.
+    /// The lines, sorted by track and then by step.
     entries: Vec<Ran>,
 }
 
@@ -22,7 +23,7 @@ impl Log {
         self.entries.extend(ran);
     }
 
-    /// What ran in a run's first steps.
+    /// Returns the entries for a track's first `steps` steps.
     fn first(&self, run: usize, steps: usize) -> &[Ran] {
         let before = |step| self.entries.partition_point(|ran| (ran.run, ran.step) < (run, step));
         &self.entries[before(0)..before(steps)]
@@ -32,17 +33,18 @@ impl Log {
         self.entries.is_empty()
     }
 
-    /// The lines that repeat a run's first steps, from a `restart` on.
+    /// Returns the lines that repeat a track's first `steps` steps, beginning with a `restart`.
     pub fn lines(&self, run: usize, steps: usize) -> Vec<Line> {
         with_opening(self.first(run, steps).iter().map(|ran| ran.line.clone()).collect())
     }
 
-    /// The names after a run's first steps.
+    /// Returns the names that are defined after a track's first `steps` steps.
     pub fn scope(&self, run: usize, steps: usize) -> Scope {
         scope_of(self.first(run, steps).iter().filter(|ran| ran.outcome == Outcome::Ok))
     }
 
-    /// Also the names whose creation failed: a command that uses one is skipped, not a mistake.
+    /// Returns the defined names together with those whose creation failed. A command that uses one
+    /// of the latter is skipped instead of rejected.
     pub fn scope_with_failed(&self, run: usize, steps: usize) -> Scope {
         scope_of(self.first(run, steps).iter().filter(|ran| match ran.outcome {
             Outcome::Ok => true,
@@ -60,7 +62,8 @@ impl Log {
     }
 }
 
-/// A session's first run begins with no line, so a plain `restart` stands in for its start.
+/// Prepends a plain `restart` unless the lines begin with one. A session's first track starts
+/// without it.
 pub(super) fn with_opening(mut lines: Vec<Line>) -> Vec<Line> {
     if !lines.first().is_some_and(Line::is_restart) {
         lines.insert(0, Line::restart());
@@ -71,7 +74,7 @@ pub(super) fn with_opening(mut lines: Vec<Line>) -> Vec<Line> {
 fn scope_of<'a>(entries: impl Iterator<Item = &'a Ran>) -> Scope {
     let mut scope = Scope::default();
     for ran in entries {
-        // The lab has accepted the line, so an objection to it has no one to go to.
+        // The sandbox has already accepted the line, so an error here can be ignored.
         scope.admit(&ran.line.command).ok();
     }
     scope

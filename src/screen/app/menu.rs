@@ -1,4 +1,4 @@
-//! A question with a key for each answer.
+//! Menus: dialogs that offer a list of choices, each with its own key.
 
 use crossterm::event::KeyCode;
 use gpumem_formats::script::Line;
@@ -9,17 +9,19 @@ use super::message::Saving;
 use super::offers::Offer;
 use super::reply::{Choice, Reply};
 
+/// One choice in a menu, with its key and its label.
 struct Item {
     key: char,
     label: String,
     choice: Choice,
 }
 
+/// A dialog that offers a list of choices, each with its own key.
 #[derive(Default)]
 pub struct Menu {
     pub title: String,
     pub text: Option<String>,
-    /// Shows the chosen row's details in place of a title and a text.
+    /// Whether to show the details of the selected map row instead of `title` and `text`.
     pub is_about_row: bool,
     pub selected: usize,
     items: Vec<Item>,
@@ -49,7 +51,7 @@ impl Menu {
         menu
     }
 
-    /// Asks whether to run the first of `lines`, and so the rest.
+    /// Builds the menu that asks whether to run the first of `lines`, and with it the rest.
     pub(super) fn caution(question: String, lines: Vec<Line>) -> Self {
         let label = format!("run `{}`", lines.first().map_or("", |line| &line.text));
         let mut menu = Self::new("Are you sure?", Some(question));
@@ -82,7 +84,8 @@ impl Menu {
         self.items.iter().map(|item| (item.key, item.label.as_str()))
     }
 
-    /// Whether the lab waits for its answer. Closing it unanswered counts as no.
+    /// Whether the sandbox is waiting for this menu's answer. Closing such a menu counts as
+    /// declining.
     pub(super) fn is_caution(&self) -> bool {
         self.items.iter().any(|item| matches!(item.choice, Choice::Decline))
     }

@@ -1,4 +1,4 @@
-//! What comes in to the app, and what it asks to have done.
+//! The app's inputs (`Message`) and the side effects that it requests (`Effect`).
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use gpumem_formats::script::Line;
 use super::action::Action;
 use super::log::Ran;
 
+/// A status or error message that is shown at the bottom of the screen until the next key.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Notice {
     pub text: String,
@@ -27,65 +28,73 @@ impl Notice {
     }
 }
 
-/// A real GPU that was asked for by name, which lessons then use.
+/// A real GPU that the user asked for by name. Lessons use it instead of the simulator.
 #[derive(Clone, Copy, Debug)]
 pub struct NamedGpu {
     pub free: Option<Bytes>,
 }
 
-/// What only drawing can tell.
+/// The sizes that are known only after a frame is drawn, which the app needs for scrolling and
+/// zooming.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Measures {
-    /// How many rows of the view's page, and of an overlay's, did not fit.
+    /// How many rows of the view's scrolling page did not fit, if it has one.
     pub page_hidden: Option<usize>,
+    /// How many rows of the overlay did not fit.
     pub overlay_hidden: usize,
     pub map: Option<Frame>,
 }
 
+/// An input to `App::update`, from the terminal, a timer or another thread.
 pub enum Message {
     Key(KeyEvent),
     Paste(String),
-    /// From the mouse.
+    /// An action that the mouse produced.
     Act(Action),
-    /// A tenth of a second, while the app wants them.
+    /// A tenth of a second has passed. It is sent only while something is animated.
     Tick,
-    /// The GPUs were still as last reported at this time.
+    /// A sample at this time found the GPUs unchanged since the last report.
     Unchanged(Time),
-    /// The rows and columns of a traced program's pane.
+    /// The traced program's pane now has this many rows and columns.
     Resized(u16, u16),
     Records(Vec<Record>),
+    /// A file is loading: the bytes read so far, and the total if it is known.
     Loading(Bytes, Option<Bytes>),
     Loaded(Box<History>),
-    /// A recording that is followed has been written anew. All its records will come again.
+    /// A followed recording has been overwritten. All its records will be sent again.
     Replaced,
     /// An `Effect::Job` has ended, and its result waits in its slot.
     JobEnded,
-    /// The file was a script.
+    /// The opened file turned out to be a script.
     Script(Vec<Line>),
-    /// The lab has started. `notice` says why on the simulator, if that was not asked for.
+    /// The sandbox has started. `notice` explains why it uses the simulator, if that was not asked
+    /// for.
     Ready {
         notice: Option<String>,
         gpu: Option<NamedGpu>,
     },
-    /// The first of `lines` needs confirming, so the lab has stopped before it.
+    /// The sandbox has stopped before the first of `lines`, which the user must confirm.
     Caution {
         question: String,
         lines: Vec<Line>,
     },
-    /// What the user typed names a profile that cannot be loaded, so none of it has run.
+    /// The typed text names a profile that cannot be loaded, so none of it has run.
     Rejected {
         typed: String,
         problem: String,
     },
-    /// A line has run. Its records follow.
+    /// These lines have run. Their records follow.
     Ran(Vec<Ran>),
+    /// The sandbox has finished a batch, or stopped it with an error.
     Done(anyhow::Result<()>),
     Notice(Notice),
-    /// The file is there already, and was left alone.
+    /// A save was skipped, because the file already exists.
     Exists(Saving),
+    /// NVML has stopped answering (`true`), or answers again (`false`).
     Stale(bool),
-    /// The old track and the new one.
+    /// The result of `compare`: a history with the old track and the new one, and their comparison.
     Compared(Box<History>, Box<Comparison>),
+    /// The result of `fit`, and the model that predicts a run of any size.
     Fitted(Arc<Forecast>, Box<Fit>),
 }
 
@@ -99,21 +108,23 @@ impl From<Update> for Message {
     }
 }
 
+/// A request to write a script or a screenshot to a file.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Saving {
     pub path: PathBuf,
-    /// `None` saves the screen.
+    /// The file's contents. `None` saves the screen as SVG.
     pub text: Option<String>,
     pub may_overwrite: bool,
 }
 
-/// Lines for the lab to run in order.
+/// Script lines for the sandbox to run in order.
 #[derive(Default)]
 pub struct Batch {
     pub lines: Vec<Line>,
     /// The user has confirmed the first line.
     pub confirmed: bool,
-    /// What the user typed for these lines, if the profiles that it names are yet to be checked.
+    /// The text that the user typed for these lines, if the profiles that it names still need
+    /// checking.
     pub typed: Option<String>,
 }
 
@@ -123,15 +134,17 @@ impl From<Vec<Line>> for Batch {
     }
 }
 
+/// A side effect that the app asks its event loop to perform, since the app does no I/O itself.
 pub enum Effect {
     Run(Batch),
-    /// Abandon the running command.
+    /// Abandons the sandbox's running command.
     Interrupt,
     Save(Saving),
-    /// Work for another thread, which is to be followed by `Message::JobEnded`.
+    /// Runs the work on another thread, and then sends `AppMessage::JobEnded`.
     Job(Box<dyn FnOnce() + Send>),
+    /// Starts sampling the process with this PID.
     Watch(u32),
-    /// For a traced program's terminal.
+    /// Writes these bytes to the traced program's terminal.
     Type(Vec<u8>),
     ResizeOutput(u16, u16),
     Suspend,

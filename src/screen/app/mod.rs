@@ -1,7 +1,7 @@
-//! The screen's state, and how messages change it. No drawing and no I/O: what must be done comes
-//! back as effects.
+//! The screen's state, and how messages change it. This module does no drawing and no I/O: it
+//! returns effects for the caller to perform.
 //!
-//! `App` is made of parts that know nothing of it. Only `routing` moves things between them.
+//! `App` is made of parts that know nothing of it. Only `routing` passes data between them.
 
 mod action;
 mod bench;

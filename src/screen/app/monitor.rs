@@ -1,4 +1,5 @@
-//! What the view of all GPUs keeps: who has which colour, how much time it shows, and the trends.
+//! The state of the Processes view, which monitors all GPUs: its colours, its time span and its
+//! trends.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -8,26 +9,28 @@ use gpumem_core::model::{Census, FastMap, Gpu, GpuProcess, Time};
 
 use super::Mode;
 
-/// In seconds, from half a minute to a week.
+/// The time spans that the charts can show, in seconds, from half a minute to a week.
 const PERIODS: [u64; 11] = [30, 60, 120, 300, 600, 1800, 3600, 10_800, 21_600, 86_400, 604_800];
-/// Left alone, the view grows with the time watched up to ten minutes, and then scrolls.
+/// An index into `PERIODS`. Unless the user zooms, the charts grow to ten minutes and then scroll.
 const LONGEST_USUAL: usize = 4;
-/// Finding the trends reads every census, and they change slowly.
+/// How often trends are recomputed. That reads every inventory, and trends change slowly.
 const TRENDS_EVERY: Duration = Duration::from_secs(1);
 
+/// The state of the Processes view: each process's colour, the time span of the charts, and the
+/// growth trend of each GPU and process.
 #[derive(Default)]
 pub struct Monitor {
     pub tenants: Tenants,
-    /// The user's choice among the periods.
+    /// The index into `PERIODS` that the user has zoomed to.
     period: Option<usize>,
     watched: Range<Time>,
-    /// By a GPU's UUID, and a PID on it unless it is the whole GPU's.
+    /// The trends, keyed by GPU UUID and PID. The PID is `None` for the whole GPU.
     trends: FastMap<(String, Option<u32>), Trend>,
     trends_at: Option<Time>,
 }
 
 impl Monitor {
-    /// The latest time at which the GPUs are known to be as last seen.
+    /// Returns the latest time for which the state of the GPUs is known.
     pub fn now(&self) -> Time {
         self.watched.end
     }
@@ -38,7 +41,8 @@ impl Monitor {
         self.period.unwrap_or(enough.min(LONGEST_USUAL))
     }
 
-    /// A recording fills the charts, since nothing more will come.
+    /// Returns the time span of the charts. By default a recording fills them, since it will not
+    /// grow.
     pub fn period(&self, mode: Mode) -> Duration {
         if mode == Mode::Replay && self.period.is_none() {
             return (self.watched.end - self.watched.start).max(Duration::from_secs(1));
@@ -64,7 +68,8 @@ impl Monitor {
         self.watched.end = self.watched.end.max(now);
     }
 
-    /// `at` is the cursor's time, unless it follows the end.
+    /// Updates the colours and the trends. `at` is the cursor's time, or `None` if it follows the
+    /// end.
     pub(super) fn refresh(&mut self, censuses: &[Census], at: Option<Time>) {
         self.tenants.catch_up(censuses);
         let Some((first, last)) = censuses.first().zip(censuses.last()) else { return };

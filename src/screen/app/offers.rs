@@ -1,4 +1,4 @@
-//! The commands that apply to an object of the map.
+//! Lists the sandbox commands that apply to an object in the map.
 
 use gpumem_core::model::{Kind, Object, PoolKind, State, Symbol};
 use gpumem_core::store::Moment;
@@ -6,10 +6,10 @@ use gpumem_formats::script::{Class, Scope};
 
 use super::form::offered_size;
 
-/// A command that applies to an object, as the user would type it.
+/// A sandbox command that a menu offers for the selected object, as the user would type it.
 pub(super) struct Offer {
     pub text: String,
-    /// The user has to type the rest of the command.
+    /// Whether the user has to type the rest of the command.
     pub needs_more_words: bool,
     pub ends_the_object: bool,
 }
@@ -20,13 +20,15 @@ impl From<String> for Offer {
     }
 }
 
-/// The window that `reserve` made and that this object is mapped into. Other windows are pools'.
+/// Returns the range made by `reserve` that this object is mapped into. A pool's reserved range
+/// does not count.
 fn reservation_of<'a>(object: &Object, moment: Moment<'a>) -> Option<&'a Object> {
     let parent = moment.object(object.parent?)?.object;
     (parent.kind == Kind::Window && parent.pool == Symbol::default()).then_some(parent)
 }
 
-/// `scope` has the names at the cursor, and a new name is one that `latest` does not have.
+/// Lists the commands that apply to an object. `scope` has the names at the cursor, and new names
+/// avoid those in `latest`.
 pub(super) fn offers(object: &Object, moment: Moment, scope: &Scope, latest: &Scope) -> Vec<Offer> {
     let names = &moment.track.names;
     if let Some(reservation) = reservation_of(object, moment) {

@@ -1,7 +1,8 @@
-//! What the app has to tell: effects for its caller, and a notice for the user.
+//! Collects the app's output: effects for the event loop, and a notice for the user.
 
 use super::message::{Effect, Notice};
 
+/// The effects that the app has requested while handling a message, and the notice to show.
 #[derive(Default)]
 pub struct Outbox {
     effects: Vec<Effect>,
@@ -9,7 +10,7 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    /// It stays until the next key.
+    /// Returns the current notice, which stays until the next key.
     pub fn notice(&self) -> Option<&Notice> {
         self.notice.as_ref()
     }

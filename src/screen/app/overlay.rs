@@ -1,4 +1,5 @@
-//! What takes the keyboard for a while: the prompt, a form, a menu, a page to read.
+//! Overlays, which take the keyboard while they are open: the prompt, forms, menus and scrolling
+//! pages.
 
 use anyhow::{Result, ensure};
 use crossterm::event::{KeyCode, KeyEvent};
@@ -12,10 +13,11 @@ use super::menu::Menu;
 use super::prompt::Prompt;
 use super::reply::Reply;
 
-/// The rows that a key scrolls a page by: half of what the smallest screen shows.
+/// How many rows a key scrolls a page by: half of what the smallest screen shows.
 const STRIDE: usize = 4;
 
-/// How far a page is scrolled. Only the drawing knows how far it can be.
+/// The scroll offset of an overlay's page. It is clamped after drawing, when the page's length is
+/// known.
 #[derive(Clone, Copy, Default)]
 pub struct Scroll {
     pub top: usize,
@@ -32,17 +34,19 @@ impl Scroll {
     }
 }
 
+/// A dialog or prompt that is drawn over the view and takes the keyboard while it is open.
 pub enum Overlay {
     Prompt(Prompt),
     Form(Box<Form>),
     Menu(Menu),
     Help(Scroll),
-    /// The block that is chosen in the tree, with its whole stack.
+    /// The details and the whole stack of the block that is selected in the tree.
     Block(Scroll),
 }
 
 impl Overlay {
-    /// The prompt recalls the `earlier` commands, and completes the names in `scope`.
+    /// Handles a key. The prompt recalls the `earlier` commands, and completes the names in
+    /// `scope`.
     pub(super) fn press(
         &mut self,
         key: KeyEvent,
@@ -57,7 +61,7 @@ impl Overlay {
         }
     }
 
-    /// Where it shows what is wrong with the user's input, if it can.
+    /// Returns the place for a validation error, if this overlay can show one.
     pub(super) fn problem(&mut self) -> Option<&mut Option<String>> {
         match self {
             Self::Prompt(prompt) => Some(&mut prompt.problem),
@@ -66,7 +70,7 @@ impl Overlay {
         }
     }
 
-    /// Puts the text where the user is typing, as one line.
+    /// Inserts pasted text into the focused input, joined into one line.
     pub(super) fn paste(&mut self, pasted: &str) -> Result<()> {
         let input = match self {
             Self::Prompt(prompt) => Some(&mut prompt.input),

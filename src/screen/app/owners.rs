@@ -1,4 +1,4 @@
-//! The grouping in force, and who owns what under it in the track on show.
+//! The current grouping, and the owner that it assigns to each block of the current track.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,19 +10,22 @@ use gpumem_core::store::{History, Track};
 use super::job::{JobSlot, Workload};
 use super::outbox::Outbox;
 
+/// The current grouping (by role, site, pool and so on), and the cached indexes that give each
+/// block its owner and colour.
 #[derive(Default)]
 pub struct Owners {
-    /// The user's choice. It holds for each track that has it.
+    /// The grouping that the user chose. It applies to every track that supports it.
     chosen: Option<Grouping>,
-    /// Of the track on show and of the marked one, by their numbers.
+    /// The `TrackIndex` of the current track and of the marked one, keyed by track number.
     studies: BTreeMap<usize, Arc<Study>>,
-    /// With the number of their track.
+    /// The current track's number and its owners' colour bands.
     bands: Option<(usize, Bands)>,
-    /// Of a marked track that is not on show, with its number and the edition that they match.
+    /// The marked track's number, the `generation` that its bands match, and those bands. It is
+    /// `None` unless the mark is in another track.
     marked_bands: Option<(usize, u64, Bands)>,
     /// The groupings of the track that has the bands, and its end when they were found.
     offered: (EventId, Vec<Grouping>),
-    /// The key is the study that the new bands are made from.
+    /// The job that computes new bands. Its key is the index that it reads.
     regrouping: JobSlot<Arc<Study>, Bands>,
     edition: u64,
 }
@@ -48,17 +51,17 @@ impl Owners {
         self.bands().map_or(Grouping::Name, |bands| bands.grouping)
     }
 
-    /// The one that is being worked out, and will take the place of `grouping`.
+    /// Returns the grouping that a background job is computing to replace the current one.
     pub fn coming(&self) -> Option<Grouping> {
         self.chosen.filter(|&chosen| self.regrouping.is_busy() && chosen != self.grouping())
     }
 
-    /// It changes whenever blocks may have changed their owners.
+    /// Returns a counter that changes whenever blocks may have changed owners.
     pub(super) fn edition(&self) -> u64 {
         self.edition
     }
 
-    /// Goes on to the next grouping that the track has, and returns all that it has.
+    /// Switches to the next grouping that the track supports, and returns all that it supports.
     pub(super) fn regroup(
         &mut self,
         track: &Track,
@@ -80,8 +83,8 @@ impl Owners {
         offered
     }
 
-    /// Starts the regrouping that the user's choice still calls for. It reads every event, and the
-    /// old colours stay meanwhile.
+    /// Starts a background job if the chosen grouping is not the one shown. The job reads every
+    /// event, and the old colours stay until it ends.
     pub(super) fn start_regrouping(&mut self, history: &Arc<History>, outbox: &mut Outbox) {
         let Some((run, shown)) = self.bands.as_ref().map(|(run, it)| (*run, it.grouping)) else {
             return;
@@ -95,7 +98,8 @@ impl Owners {
         }
     }
 
-    /// The result is dropped if the track on show, its study or the choice has changed meanwhile.
+    /// Takes the job's result, but drops it if the current track, its index or the user's choice
+    /// has changed meanwhile.
     pub(super) fn collect(&mut self) {
         if let Some((asked, regrouped)) = self.regrouping.take()
             && let Some((run, bands)) = &mut self.bands
@@ -107,7 +111,7 @@ impl Owners {
         }
     }
 
-    /// `None` leaves it to the track.
+    /// Sets the grouping. `None` selects the track's default.
     pub(super) fn choose(&mut self, grouping: Option<Grouping>) {
         if self.chosen != grouping {
             self.chosen = grouping;
@@ -115,13 +119,13 @@ impl Owners {
         }
     }
 
-    /// For another history, whose tracks have the same numbers.
+    /// Clears the caches when the history is replaced, since the new one reuses the track numbers.
     pub(super) fn forget(&mut self) {
         self.studies.clear();
         self.bands = None;
     }
 
-    /// Of a track that has been read again.
+    /// Installs the index and the bands of a track that has been reloaded.
     pub(super) fn adopt(&mut self, run: usize, study: Study, bands: Bands) {
         self.studies.insert(run, Arc::new(study));
         self.bands = Some((run, bands));

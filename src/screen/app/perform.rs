@@ -1,4 +1,4 @@
-//! The lab's side of the bench: it runs a batch, on whatever thread has the session.
+//! Runs a batch of commands in the sandbox, on the thread that owns the session.
 
 use anyhow::anyhow;
 use gpumem_sandbox::lab::{Session, check_profiles};
@@ -6,7 +6,7 @@ use gpumem_sandbox::lab::{Session, check_profiles};
 use super::log::Ran;
 use super::message::{Batch, Message};
 
-/// Runs a batch, and sends what came of each line.
+/// Runs a batch, and sends the outcome and the records of each line.
 pub fn perform(
     session: &mut Session,
     Batch { lines, confirmed, typed }: Batch,
@@ -30,7 +30,7 @@ pub fn perform(
         let before = latest_step(session);
         let result = session.run(line, true);
         let (run, step) = latest_step(session);
-        // A line that found no process to run in made no step.
+        // A line that had no process to run in produces no step.
         if (run, step) != before
             && let Some(made) = session.track().step(step)
         {
@@ -45,8 +45,8 @@ pub fn perform(
     send(Message::Done(Ok(())));
 }
 
-/// Joins the messages of steps that follow each other. The app works out its views again after each
-/// message, at the cost of all that is alive.
+/// Merges the messages of consecutive steps. The app recomputes its views after each message, which
+/// takes time in proportion to the number of live objects.
 pub fn joined(messages: impl IntoIterator<Item = Message>) -> Vec<Message> {
     let mut joined = Vec::new();
     for message in messages {
@@ -59,7 +59,7 @@ pub fn joined(messages: impl IntoIterator<Item = Message>) -> Vec<Message> {
     joined
 }
 
-/// The numbers of the last run and of its last step. A session always has both.
+/// Returns the numbers of the last track and of its last step. A session always has both.
 fn latest_step(session: &Session) -> (usize, usize) {
     (session.history().tracks.len() - 1, session.track().step_count() - 1)
 }

@@ -1,18 +1,20 @@
-//! What moves by itself: play, and the light on what has just changed.
+//! Animation: automatic playback, and the brief highlight on what has just changed.
 
 use std::time::Duration;
 
 pub const TICK: Duration = Duration::from_millis(100);
-/// How long what has just changed stays lit.
+/// How many ticks a change stays highlighted.
 const FLASH_TICKS: u8 = 12;
-/// Play stays on a step of the lab long enough to read its line.
+/// Playback stays on a sandbox step for this many ticks, long enough to read its line.
 const TICKS_PER_STEP: u32 = 8;
 
+/// The timers for automatic playback and for the brief highlight on what has just changed.
 #[derive(Default)]
 pub struct Playback {
     is_playing: bool,
-    /// Since play began, or since a lesson's screen did.
+    /// The ticks since playback began, or since the lesson's current screen appeared.
     ticks: u32,
+    /// The ticks left until the highlight ends.
     flash: u8,
 }
 

@@ -1,37 +1,39 @@
-//! What the panels show and leave out. They ask this, and need not know who set it.
+//! The display options that panels consult, so that they need not know whether a lesson is playing.
 
 use std::time::Duration;
 
 use gpumem_analysis::query::lanes::Measure;
 
+/// What the panels show and hide. Exploring shows everything, and a lesson shows only what its text
+/// is about.
 #[derive(Clone, Copy, Debug)]
 pub struct Presentation<'a> {
     /// Steps, events and runs after the cursor are left out.
     pub hides_future: bool,
-    /// The chosen row and the panel in focus are marked.
+    /// The selected row and the focused panel are marked.
     pub marks_selection: bool,
-    /// Runs and steps have the history's numbers. Otherwise only those on show are counted.
+    /// Runs and steps are numbered as in the history. Otherwise only the visible ones are counted.
     pub uses_history_numbers: bool,
     /// Runs that are part of no labelled series are listed too.
     pub lists_every_run: bool,
     /// Panels say which keys do more.
     pub hints_at_keys: bool,
-    /// A verdict comes with what to try.
+    /// A verdict is followed by advice.
     pub gives_advice: bool,
-    /// A wide map has the chosen row's details beside it.
+    /// A wide map has the selected row's details beside it.
     pub shows_details: bool,
-    /// Whether what has just changed is lit, if not just for a moment.
+    /// Forces the highlight on recent changes on or off. With `None`, it shows briefly.
     pub lights_changes: Option<bool>,
-    /// Objects and pools to light, in place of those that have just changed.
+    /// The objects and pools to highlight, instead of those that have just changed.
     pub lit_names: &'a [String],
-    /// The timeline adds what a monitor that looks this seldom would see.
+    /// The timeline adds a lane for what a monitor would see if it sampled at this interval.
     pub monitor_period: Option<Duration>,
-    /// The timeline has this lane alone.
+    /// The timeline shows only this lane.
     pub only_lane: Option<Measure>,
 }
 
 impl Presentation<'_> {
-    /// Everything, for someone who explores.
+    /// The options for exploring, which show everything.
     pub(super) const FULL: Self = Self {
         hides_future: false,
         marks_selection: true,
@@ -46,7 +48,7 @@ impl Presentation<'_> {
         only_lane: None,
     };
 
-    /// Only what a text beside the panels speaks of.
+    /// The options for a lesson, which show only what its text is about.
     pub(super) const GUIDED: Self = Self {
         hides_future: true,
         marks_selection: false,

@@ -9,14 +9,17 @@ use super::message::Effect;
 
 /// Lines of output that can be scrolled back to.
 const SCROLLBACK: usize = 2000;
-/// The emulator needs room for a wide character and for scrolling.
+/// The least number of rows and columns. The emulator needs room for a wide character and for
+/// scrolling.
 const SMALLEST: NonZeroU16 = NonZeroU16::new(4).expect("4 is not 0");
 /// A terminal sends Ctrl and a letter as the letter's low five bits.
 const CONTROL_BITS: u8 = 0x1f;
 
+/// The emulated terminal of a traced program, with the program's exit status and whether it has the
+/// keyboard.
 pub struct Program {
     pub terminal: vt100::Parser,
-    /// How it ended, once it has.
+    /// The program's exit status, once it has ended.
     pub status: Option<Exit>,
     has_keyboard: bool,
 }
@@ -47,7 +50,7 @@ impl Program {
         self.has_keyboard = true;
     }
 
-    /// Passes a key on, unless it is Ctrl-], which gives the keyboard back.
+    /// Forwards a key to the program, except Ctrl-], which returns the keyboard to the screen.
     pub(super) fn press(&mut self, key: KeyEvent) -> Option<Effect> {
         // Terminals send Ctrl-] as Ctrl-5.
         if key.modifiers.contains(KeyModifiers::CONTROL)
@@ -64,14 +67,14 @@ impl Program {
         Effect::ResizeOutput(side(rows).get(), side(columns).get())
     }
 
-    /// Positive is back in time.
+    /// Scrolls the output. A positive count goes back to older lines.
     pub(super) fn scroll(&mut self, rows: isize) {
         let screen = self.terminal.screen_mut();
         screen.set_scrollback(screen.scrollback().saturating_add_signed(rows));
     }
 }
 
-/// What a terminal would send for a key.
+/// Returns the bytes that a terminal would send for a key.
 fn bytes_for(key: KeyEvent) -> Vec<u8> {
     let sequence = match key.code {
         KeyCode::Char(c) if key.modifiers.contains(KeyModifiers::CONTROL) && c.is_ascii() => {

@@ -1,4 +1,4 @@
-//! The line at the bottom, for a command or a search.
+//! The input line at the bottom of the screen, for a command or a search.
 
 use crossterm::event::{KeyCode, KeyEvent};
 use gpumem_formats::script::{self, Scope};
@@ -7,14 +7,15 @@ use tui_input::Input;
 use super::field::edit;
 use super::reply::{Choice, Reply};
 
+/// The input line for a sandbox command or a search. Commands have history and Tab completion.
 #[derive(Default)]
 pub struct Prompt {
     pub is_search: bool,
     pub input: Input,
     pub problem: Option<String>,
-    /// What Tab could not choose between.
+    /// The completions to list when Tab finds more than one.
     pub candidates: Vec<String>,
-    /// How far back among the earlier commands.
+    /// How many entries back in the command history the input is.
     recalled: usize,
 }
 

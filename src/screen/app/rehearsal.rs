@@ -1,4 +1,5 @@
-//! The app and a session in one thread, for writing a lesson's screens without a terminal.
+//! Runs the app and a sandbox session in one thread, to render a lesson's screens without a
+//! terminal.
 
 use gpumem_sandbox::lab::Session;
 
@@ -7,6 +8,8 @@ use super::perform::{joined, perform};
 use super::state::App;
 use super::view::Mode;
 
+/// An app wired directly to a sandbox session, with no terminal or threads. Commands run
+/// synchronously.
 pub struct Rehearsal {
     pub app: App,
     session: Session,

@@ -1,4 +1,4 @@
-//! What an overlay answers a key with.
+//! The results that an overlay returns for a key.
 
 use std::sync::Arc;
 
@@ -10,13 +10,16 @@ use gpumem_sandbox::lessons::Lesson;
 use super::bench::Start;
 use super::message::Saving;
 
+/// What happens to an overlay after a key: it stays open, closes, or submits a choice.
 pub(super) enum Reply {
     Stay,
     Close,
-    /// Closes the overlay, unless there is a problem that it can show.
+    /// Carries out the choice and closes the overlay, unless that fails with an error that the
+    /// overlay can show.
     Choose(Choice),
 }
 
+/// What the user submitted in a prompt, a form or a menu.
 #[derive(Clone)]
 pub(super) enum Choice {
     Command(String),
@@ -25,7 +28,7 @@ pub(super) enum Choice {
     SaveScreen(String),
     /// Opens the prompt with the start of a command.
     Begin(String),
-    /// A command that was typed with the cursor in the past.
+    /// Runs a command that was typed while the cursor was in the past.
     Typed(String, Start),
     Confirm(Vec<Line>),
     Decline,
@@ -36,15 +39,17 @@ pub(super) enum Choice {
     LeaveLesson,
 }
 
+/// A request to start a lesson at a step. The lesson is parsed both for the simulator and for a
+/// real GPU, since the choice is made later.
 #[derive(Clone)]
 pub(super) struct LessonRequest {
     pub simulated: Box<Lesson>,
     pub on_gpu: Box<Lesson>,
     pub step: usize,
     pub may_use_gpu: bool,
-    /// A teacher's own, which the app cannot read for itself.
+    /// The recording that a lesson file names. The caller loads it, because the app does no I/O.
     pub recording: Option<Arc<History>>,
-    /// Likewise.
+    /// The result of the lesson's `fit:` line, which the caller also supplies.
     pub fit: Option<Arc<Fit>>,
 }
 

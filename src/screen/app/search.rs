@@ -6,14 +6,15 @@ use gpumem_analysis::query::places;
 use gpumem_core::model::{Address, Object};
 use gpumem_core::store::Moment;
 
+/// How well an object matches a search. Better matches sort first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Fit {
-    /// The whole name, or the innermost thing at the address.
+    /// The whole name matches, or the object is the innermost one at the address.
     Close,
     Loose,
 }
 
-/// The closest match; among equals the largest, and then the oldest.
+/// Returns the best match for a query. Ties go to the largest object, and then to the oldest.
 pub(super) fn find(moment: Moment, query: &str) -> Option<Object> {
     let names = &moment.track.names;
     let words = query.to_lowercase();

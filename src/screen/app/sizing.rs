@@ -1,4 +1,4 @@
-//! An answer of `fit`, and the size whose predicted run is on show.
+//! The result of `fit`, and the size whose predicted run is shown.
 
 use std::sync::Arc;
 
@@ -9,17 +9,19 @@ use gpumem_core::store::History;
 use super::job::JobSlot;
 use super::outbox::Outbox;
 
-/// A leap changes the size by one part in this many of the largest.
+/// A jump changes the size by the largest size divided by this.
 const LEAP: u64 = 10;
 
+/// The state of the screen for `fit`: its result, the size that the user has selected, and the
+/// predicted run that is shown.
 pub struct Sizing {
     pub forecast: Arc<Forecast>,
     pub fit: Fit,
     /// The size that the user has chosen.
     size: u64,
-    /// The run on show, which is of another size while the next is being predicted.
+    /// The prediction that is shown. It lags behind `size` while the next one is computed.
     pub shown: Option<Point>,
-    /// The key is the size. One that is beyond any GPU has no run.
+    /// The job that predicts a run, keyed by size. A size too large for any GPU gets no history.
     pub(super) prediction: JobSlot<u64, (Point, Option<History>)>,
 }
 
@@ -28,7 +30,7 @@ impl Sizing {
         Self { forecast, size: fit.detailed, fit, shown: None, prediction: JobSlot::default() }
     }
 
-    /// Starts to predict the chosen size, unless it is on show.
+    /// Starts predicting the selected size, unless it is already shown.
     pub(super) fn predict(&mut self, outbox: &mut Outbox) {
         let (forecast, size) = (Arc::clone(&self.forecast), self.size);
         if self.shown.as_ref().is_none_or(|point| point.prediction.size != size) {

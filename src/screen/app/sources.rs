@@ -1,4 +1,4 @@
-//! The text of the files that stacks name, where they are at hand.
+//! Loads the source files that stack frames refer to, if they exist on this machine.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -8,23 +8,24 @@ use gpumem_analysis::query::Place;
 use super::job::JobSlot;
 use super::outbox::Outbox;
 
-/// The source files that have been asked for.
+/// A cache of the source files that stack frames refer to, read in the background.
 #[derive(Default)]
 pub struct Sources {
-    /// Each file's lines. One that cannot be read has none.
+    /// Each file's lines. A file that cannot be read has none.
     lines: BTreeMap<String, Vec<String>>,
-    /// The key is the file's name.
+    /// The job that reads a file, keyed by its name.
     pub(super) reading: JobSlot<String, Option<String>>,
 }
 
 impl Sources {
-    /// As the file is now, which need not be as it was when the program ran.
+    /// Returns a frame's source line from the file as it is now, which may differ from when the
+    /// program ran.
     pub fn line(&self, place: Place) -> Option<&str> {
         let line = self.lines.get(place.file)?.get((place.line as usize).checked_sub(1)?)?;
         Some(line.trim()).filter(|line| !line.is_empty())
     }
 
-    /// Each file is read once.
+    /// Starts reading a file, unless it has been read already.
     pub(super) fn ask_for(&mut self, file: &str, outbox: &mut Outbox) {
         if !self.lines.contains_key(file) {
             let path = PathBuf::from(file);

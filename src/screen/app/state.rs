@@ -1,4 +1,4 @@
-//! The parts of the screen's state, and the questions that need more than one of them.
+//! `App`, which holds all of the screen's state, and the queries that combine several of its parts.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -33,9 +33,11 @@ use super::what_if::WhatIf;
 
 /// Events kept of all the live tracks before the older half is evicted: about 150 MiB.
 pub const LIVE_EVENTS: usize = 2_000_000;
-/// For each of many tracks: of a traced program, whose report is made from them, and of recordings
-/// that are followed, which have the rest.
+/// The events that each track of a traced program keeps, however many tracks there are. Its report
+/// is made from them.
 const LEAST_TRACED_EVENTS: usize = 500_000;
+/// The events that each track of a followed recording keeps. It can be fewer, because the file has
+/// the rest.
 const LEAST_FOLLOWED_EVENTS: usize = 125_000;
 
 pub(super) fn live_history(mode: Mode) -> History {
@@ -46,7 +48,7 @@ pub(super) fn live_history(mode: Mode) -> History {
     }
 }
 
-/// An allocation, with all that can tell about it.
+/// A reference to one allocation, with the track and the index needed to describe it.
 #[derive(Clone, Copy)]
 pub struct Block<'a> {
     pub run: usize,
@@ -55,18 +57,20 @@ pub struct Block<'a> {
     pub alive: Alive<'a>,
 }
 
+/// All state of the terminal interface. `update` changes it in response to messages, and `ui` draws
+/// it.
 pub struct App {
     pub mode: Mode,
     pub view: View,
-    /// The chosen row of a view that is a list, or the first row of one that scrolls.
+    /// The selected row of a list view, or the first visible row of a scrolling one.
     pub row: usize,
-    /// Bytes read and in all, while a file loads.
+    /// The bytes read so far and the total, while a file loads.
     pub loading: Option<(Bytes, Option<Bytes>)>,
-    /// NVML has stopped answering.
+    /// Whether NVML has stopped answering.
     pub stale: bool,
 
     pub history: Arc<History>,
-    /// The lab's, while a lesson shows a recording in its place.
+    /// The sandbox's history, set aside while a lesson shows a recording.
     pub(super) shelved: Option<Arc<History>>,
     pub cursor: Cursor,
     pub detail: Detail,
@@ -76,13 +80,14 @@ pub struct App {
     pub monitor: Monitor,
     pub owners: Owners,
     pub tree: Tree,
-    /// The overview's: each owner with the lines that made its blocks, whatever is done to `tree`.
+    /// The overview's tree of owners and call sites. Sorting, searching or expanding `tree` does
+    /// not affect it.
     pub outline: Tree,
     pub sources: Sources,
     pub diagnosis: Diagnosis,
     pub what_if: WhatIf,
     pub sizing: Option<Sizing>,
-    /// Of the history's two tracks.
+    /// The comparison of the history's two tracks, if the screen was opened by `compare`.
     pub comparison: Option<Comparison>,
     pub overlay: Option<Overlay>,
     pub bench: Bench,
@@ -137,17 +142,17 @@ impl App {
             || !tracks.iter().all(|track| Workload::LiveObjects(track.most_alive()).is_quick())
     }
 
-    /// Whether its tracks are the processes and devices of one job.
+    /// Whether the history's tracks are the processes and GPUs of one job.
     pub fn is_job(&self) -> bool {
         self.comparison.is_none() && gpumem_analysis::diagnose::is_job(&self.history)
     }
 
-    /// While they are on show.
+    /// Returns the table of ranks, but only while its view is open.
     pub fn ranks(&self) -> Option<&Ranks> {
         self.diagnosis.ranks().filter(|_| self.view == View::Runs && self.comparison.is_none())
     }
 
-    /// Of the track on show.
+    /// Returns the `TrackIndex` of the current track.
     pub fn study(&self) -> Option<&Study> {
         self.owners.study(self.cursor.run())
     }
@@ -173,7 +178,7 @@ impl App {
         self.cursor.failure(&self.history)
     }
 
-    /// The stop that the cursor is on its way to, while the events there are read.
+    /// Returns the stop that the cursor will move to once its events are loaded.
     pub fn coming_stop(&self) -> Option<usize> {
         Some(stop_of(self.track()?, self.detail.wanted?.position))
     }
@@ -182,7 +187,7 @@ impl App {
         self.cursor.stop(&self.history)
     }
 
-    /// The timeline's axis.
+    /// Returns the length of the timeline's axis and the cursor's place on it.
     pub fn ruler(&self) -> Ruler {
         let Some(track) = self.track() else { return Ruler::default() };
         let hides_future = self.presentation().hides_future;
@@ -202,7 +207,7 @@ impl App {
         }
     }
 
-    /// What to call an object of the track on show.
+    /// Returns the display name of an object in the current track.
     pub fn name(&self, alive: Alive) -> String {
         self.study()
             .zip(self.track())
@@ -210,32 +215,33 @@ impl App {
             .unwrap_or_default()
     }
 
-    /// Whether what has just changed is lit.
+    /// Whether recent changes are highlighted now.
     pub fn shows_changes(&self) -> bool {
         let presentation = self.presentation();
         presentation.lit_names.is_empty()
             && presentation.lights_changes.unwrap_or(self.playback.is_flashing())
     }
 
-    /// The events that have just happened.
+    /// Returns the events of the step or event that the cursor has just passed.
     pub fn latest_events(&self) -> Range<EventId> {
         self.cursor.latest_events(&self.history)
     }
 
-    /// The failure that has only just happened at the moment on show.
+    /// Returns the diagnosis of the OOM at the cursor, but only if it has just happened.
     pub fn fresh_failure(&self) -> Option<&Failure> {
         let (id, failure) = self.diagnosis.failure()?;
         (self.track()?.info.covers.steps || self.position() == id + 1).then_some(failure)
     }
 
-    /// Right at a failure it is the verdict's own, so that the panels agree.
+    /// Returns the memory accounting at a moment. Right at an OOM it is the verdict's own, so that
+    /// the panels agree.
     pub fn account(&self, moment: Moment) -> Account {
         self.fresh_failure()
             .map_or_else(|| query::account(moment), |failure| failure.account.clone())
             .with_at_least(moment.totals())
     }
 
-    /// What gives blocks their colours, where blocks are seen.
+    /// Returns the owners' colour bands, if the track records individual blocks.
     pub fn bands(&self) -> Option<&Bands> {
         let has_blocks = self.track()?.info.covers.blocks;
         self.owners.bands().filter(|_| has_blocks)
@@ -264,20 +270,22 @@ impl App {
         query::named_neighbours(&self.history, moment, self.owners.grouping())
     }
 
-    /// What the event at `born` made, in the run on show or the marked one.
+    /// Returns the block that the event at `born` allocated, in the current track or the marked
+    /// one.
     pub fn block(&self, run: usize, born: EventId) -> Option<Block<'_>> {
         let track = self.history.tracks.get(run)?;
         let alive = Alive { object: track.object_at(born)?, born };
         Some(Block { run, track, study: self.owners.study(run)?, alive })
     }
 
-    /// The largest block of the tree's chosen row.
+    /// Returns the largest block of the tree's selected row.
     pub fn chosen_block(&self) -> Option<Block<'_>> {
         let id = self.tree.chosen()?.largest?;
         self.block(id.run, id.born)
     }
 
-    /// A message has nothing else to show, so its overview is the report too.
+    /// Whether the view is the report. An input that is only an error message has nothing else to
+    /// show, so its overview is the report too.
     pub fn shows_report(&self) -> bool {
         let is_quoted =
             self.track().is_some_and(|track| track.info.covers.refusals == Refusals::Quoted);
@@ -289,7 +297,8 @@ impl App {
     }
 
     pub fn offers(&self, view: View) -> bool {
-        // A program that has yet to report keeps both of these, so that the tabs do not move.
+        // A program that has not reported yet keeps Sites and What-if, so that the tabs do not
+        // move.
         let covers =
             self.track().map(|track| track.info.covers).filter(|covers| !covers.is_map_only());
         match view {
@@ -301,17 +310,17 @@ impl App {
         }
     }
 
-    /// The names at the cursor.
+    /// Returns the script names that are defined at the cursor.
     pub(super) fn scope(&self) -> Scope {
         self.bench.log().scope(self.cursor.run(), self.cursor.steps_done(&self.history))
     }
 
-    /// The names after the latest step.
+    /// Returns the script names that are defined after the latest step.
     pub(super) fn latest_scope(&self) -> Scope {
         self.bench.log().scope_with_failed(self.history.tracks.len().saturating_sub(1), usize::MAX)
     }
 
-    /// The run on show as a script.
+    /// Returns the current track's commands as a script.
     pub(super) fn script_text(&self) -> String {
         let text = |track| self.bench.script_text(self.cursor.run(), track);
         self.track().map(text).unwrap_or_default()

@@ -1,4 +1,5 @@
-//! What is worth room on the screen beside the device: addresses, host memory, a leak, a saving.
+//! Decides what deserves screen space besides device memory: virtual address space, host memory, a
+//! leak or a saving.
 
 use gpumem_analysis::query::expanse::small_space;
 use gpumem_analysis::query::lanes::Measure;
@@ -6,10 +7,11 @@ use gpumem_core::model::{Bound, Bytes, Cause, Finding, GIB, MemoryKind, Totals};
 
 use super::state::App;
 
-/// Addresses tell something once they pass twice the memory by more than this, which is about what
-/// the driver reserves for itself.
+/// Roughly the virtual address space that the driver reserves for itself. Reservations are notable
+/// once they exceed twice the memory plus this.
 const DRIVERS_ADDRESSES: Bytes = Bytes(16 * GIB.0);
-/// Every program pins a little. It counts from this part of its device memory on.
+/// Every program pins a little memory. It is notable once it exceeds the program's device memory
+/// divided by this.
 const NOTABLE_PINNED_PART: u64 = 4;
 
 fn fills(memory: MemoryKind, bound: Bound) -> bool {
@@ -22,8 +24,8 @@ fn fills(memory: MemoryKind, bound: Bound) -> bool {
 }
 
 impl App {
-    /// The highest totals that the pictures are scaled for. They hold still as the cursor moves,
-    /// unless that would give away what is to come.
+    /// Returns the peak totals that the charts are scaled for. They cover the whole track, so that
+    /// scales stay fixed as the cursor moves, unless a lesson hides the future.
     pub fn highest(&self) -> Totals {
         let Some(track) = self.track() else { return Totals::default() };
         let is_secret = self.presentation().hides_future && track.info.covers.steps;
@@ -31,13 +33,13 @@ impl App {
         whole.zip(track.totals_at(self.position()), Ord::max)
     }
 
-    /// What a replay has found to do better.
+    /// Describes a setting that the what-if replay found to do better, if there is one.
     pub fn saving(&self) -> Option<&str> {
         self.what_if.answer()?.saving.as_deref()
     }
 
     pub fn has_run_out_of(&self, bound: Bound) -> bool {
-        // Where the ceiling on host memory is not known, a failure has a cause but no gauge.
+        // If the limit on host memory is unknown, an OOM has a cause but no gauge.
         let of_cause = match self.diagnosis.first_cause(self.cursor.run()) {
             Some(Cause::PinnedHost) => Some(Bound::Pinned),
             Some(Cause::HostMemory) => Some(Bound::Host),
@@ -47,7 +49,8 @@ impl App {
             || self.diagnosis.shortages().iter().any(|(_, gauge)| gauge.bound == bound)
     }
 
-    /// Where something ran out, only growth of that memory is news.
+    /// Returns the leak findings. After an OOM, only those about the kind of memory that ran out
+    /// are included.
     pub fn leaks(&self) -> impl Iterator<Item = &Finding> {
         let shortages = self.diagnosis.shortages();
         self.diagnosis.growth().iter().filter(move |found| {
@@ -65,6 +68,7 @@ impl App {
         self.leaks().any(|found| found.memory == memory)
     }
 
+    /// Whether this quantity is worth a panel or a timeline lane for the current track.
     pub fn is_story(&self, measure: Measure) -> bool {
         let Some(moment) = self.moment() else { return false };
         let covers = moment.track.info.covers;

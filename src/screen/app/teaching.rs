@@ -15,39 +15,40 @@ use super::message::NamedGpu;
 use super::presentation::Presentation;
 use super::reply::{Choice, LessonRequest};
 
-/// Self-running play stays on a screen this long, plus the time to read it.
+/// Automatic playback stays on a screen this long, plus the time to read it.
 const PAUSE: Duration = Duration::from_millis(1500);
-/// About 215 words a minute.
+/// The reading time per word, which is about 215 words a minute.
 const PER_WORD: Duration = Duration::from_millis(280);
 /// A question and its answers count as this many words.
 const WORDS_PER_QUESTION: usize = 25;
 
-/// What comes of asking for a lesson.
+/// The outcome of starting a lesson.
 pub(super) enum Opening {
-    /// It has begun, and these lines bring the machine to its step.
+    /// The lesson has started, and these lines bring the sandbox to the requested step.
     Begun(Vec<Line>),
-    /// It has begun, and is about this history.
+    /// The lesson has started, and shows this recording.
     Recorded(Arc<History>),
-    /// The GPU cannot hold it, and this offers the simulator.
+    /// The lesson cannot run on the GPU, and this menu offers the simulator.
     Hindered(Menu),
 }
 
+/// The lesson that is playing or waiting to start, if any, and the machine that lessons run on.
 #[derive(Default)]
 pub struct Teaching {
     player: Option<Player>,
-    /// To begin once the lab is ready.
+    /// The lesson to start once the sandbox is ready.
     first: Option<Result<LessonRequest, Mistake>>,
     gpu: Option<NamedGpu>,
     keeps_machine: bool,
 }
 
 impl Teaching {
-    /// Has a lesson begin, at this step counted from 0, once the lab is ready.
+    /// Queues a lesson to start once the sandbox is ready. `step` counts from 0.
     pub fn open_with(&mut self, text: &str, step: usize) {
         self.first = Some(LessonRequest::new(text, step));
     }
 
-    /// The file that this first lesson names as its recording, and the answer to its `fit:` line.
+    /// Gives the queued lesson the recording that it names, and the result of its `fit:` line.
     pub fn supply_recording(&mut self, recording: Arc<History>, fit: Option<Arc<Fit>>) {
         if let Some(Ok(request)) = &mut self.first {
             request.recording = Some(recording);
@@ -55,7 +56,7 @@ impl Teaching {
         }
     }
 
-    /// `--sim` chose the machine, so lessons do not choose their own.
+    /// Stops lessons from choosing their own simulated machine, because `--sim` chose one.
     pub fn keep_machine(&mut self) {
         self.keeps_machine = true;
     }
@@ -64,7 +65,7 @@ impl Teaching {
         self.player.as_ref()
     }
 
-    /// As "step 2 of 7".
+    /// Returns text such as "step 2 of 7".
     pub fn progress(&self) -> Option<String> {
         let player = self.player()?;
         Some(format!("step {} of {}", player.at + 1, player.lesson.slides.len()))
@@ -114,7 +115,7 @@ impl Teaching {
         menu
     }
 
-    /// The lab has started. Gives the lesson that was waiting for it.
+    /// Notes that the sandbox has started, and returns the lesson that was waiting for it.
     pub(super) fn become_ready(
         &mut self,
         gpu: Option<NamedGpu>,
@@ -160,7 +161,7 @@ impl Teaching {
         self.player = None;
     }
 
-    /// The learner has sent commands of their own.
+    /// Notes that the learner has run commands of their own.
     pub(super) fn note_detour(&mut self) {
         if let Some(player) = &mut self.player {
             player.detour = true;
@@ -168,7 +169,8 @@ impl Teaching {
         }
     }
 
-    /// Makes the move if it is possible, and gives the lines that have to run for it.
+    /// Applies the learner's action, and returns the lines to run for it. Returns `None` if the
+    /// action is not possible.
     pub(super) fn take_turn(&mut self, turn: Turn) -> Option<Vec<Line>> {
         let player = self.player.as_mut()?;
         Some(match turn {
@@ -189,7 +191,8 @@ impl Teaching {
         })
     }
 
-    /// Lines have run, all of them if `whole`. Says whether the lesson was waiting for them.
+    /// Tells the lesson that a batch has ended, with all its lines run if `whole`. Returns whether
+    /// the lesson was waiting for it.
     pub(super) fn finish(&mut self, history: &History, whole: bool) -> bool {
         let Some(player) = self.player.as_mut().filter(|player| player.is_busy()) else {
             return false;

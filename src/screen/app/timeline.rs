@@ -1,45 +1,48 @@
-//! How the timeline is set: its axis, the part of it that is in view, and whether it has the keys.
+//! The timeline's settings: its axis, its visible range, and whether it has the keyboard focus.
 //!
-//! Its unit is the stop, or by the clock the nanosecond since the track began.
+//! The axis counts cursor stops, or in clock mode nanoseconds since the track began.
 
 use std::ops::Range;
 
-/// A key press moves this small a part of the visible stops.
+/// An arrow key moves by the number of visible stops divided by this.
 const STRIDES: u64 = 100;
 /// Zooming ends before fewer stops than this are in view, so that the cursor has neighbours.
 const FEWEST_STOPS: u64 = 4;
-/// By the clock it ends at 32 µs, before time has no detail left.
+/// In clock mode zooming ends at 32 µs, before the timestamps run out of detail.
 const FEWEST_NANOSECONDS: u64 = 32_000;
 /// A live source shows its last minute, and scrolls.
 const RECENT: u64 = 60_000_000_000;
 
-/// The axis as it is now.
+/// The full length of the timeline's axis and the cursor's offset on it, in stops or in
+/// nanoseconds.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Ruler {
     pub length: u64,
     pub cursor: u64,
-    /// It grows as the clock runs.
+    /// Whether the axis grows with the clock.
     pub is_live: bool,
 }
 
+/// How much of the timeline's axis is visible.
 #[derive(Clone, Copy, Default)]
 enum Zoom {
-    /// The recent part of a live source, and all of any other.
+    /// Shows the last minute of a live source, and all of any other.
     #[default]
     Usual,
     Whole,
     Length(u64),
 }
 
+/// The timeline's axis mode, zoom, scroll offset and keyboard focus.
 #[derive(Default)]
 pub struct Timeline {
     by_clock: bool,
     zoom: Zoom,
     start: u64,
-    /// The mouse has moved the view, which then does not chase the end of a live source.
+    /// Whether the mouse has moved the view, which then stops following the cursor.
     is_panned: bool,
     has_focus: bool,
-    /// Addresses go up, in place of stacked owners.
+    /// Whether the vertical axis shows addresses instead of stacked owners.
     pub shows_placement: bool,
 }
 
@@ -54,7 +57,7 @@ impl Timeline {
         self.has_focus
     }
 
-    /// Never empty.
+    /// Returns the visible range of the axis, which is never empty.
     pub fn in_view(&self, ruler: Ruler) -> Range<u64> {
         let length = match self.zoom {
             Zoom::Usual if ruler.is_live => RECENT,
@@ -84,7 +87,7 @@ impl Timeline {
         !matches!(self.zoom, Zoom::Usual)
     }
 
-    /// By two. What is at `place`, a share of the width, stays there; without one, the cursor does.
+    /// Zooms by a factor of two around `place`, a fraction of the width, or else around the cursor.
     pub(super) fn zoom(&mut self, ruler: Ruler, is_inwards: bool, place: Option<f64>) {
         let view = self.in_view(ruler);
         let before = view.end - view.start;
@@ -100,7 +103,7 @@ impl Timeline {
         self.is_panned = place.is_some();
     }
 
-    /// By a share of the width.
+    /// Pans by a fraction of the width.
     pub(super) fn pan(&mut self, ruler: Ruler, share: f64) {
         let view = self.in_view(ruler);
         let distance = ((view.end - view.start) as f64 * share).round() as i64;
@@ -108,7 +111,7 @@ impl Timeline {
         self.is_panned = true;
     }
 
-    /// Lets the view go with the cursor again.
+    /// Makes the view follow the cursor again after a pan.
     pub(super) fn release(&mut self) {
         self.is_panned = false;
     }

@@ -1,4 +1,4 @@
-//! The tree of owners and call sites: how it is laid out, what is open and what is chosen.
+//! The state of the tree of owners and call sites: its layout, its expanded rows and its selection.
 
 use gpumem_analysis::query::tree::{Fold, Frames, Layout, Order, Row};
 use gpumem_analysis::query::{Grouping, Key};
@@ -7,12 +7,13 @@ use strum::IntoEnumIterator;
 use super::job::JobSlot;
 use super::tree_work::{Basis, TreeWork};
 
+/// The tree of owners and call sites: its layout options, its computed rows and the selected row.
 #[derive(Default)]
 pub struct Tree {
     layout: Layout,
     rows: Vec<Row>,
     selected: usize,
-    /// `None` while the rows are behind.
+    /// The inputs that `rows` were computed from, or `None` while the rows are out of date.
     basis: Option<Basis>,
     /// A row that has just been opened. The selection moves to its first child.
     entered: Option<Key>,
@@ -49,7 +50,8 @@ impl Tree {
         &mut self.layout
     }
 
-    /// For a layout in which the rows are others than before.
+    /// Clears the rows, the selection and the expansions, for a layout change that produces
+    /// different rows.
     fn start_over(&mut self) -> &mut Layout {
         self.rows.clear();
         self.selected = 0;
@@ -73,7 +75,7 @@ impl Tree {
         }
     }
 
-    /// Goes to the row that the chosen one lies in, and closes it.
+    /// Selects the parent of the selected row, and closes it.
     pub(super) fn leave(&mut self) {
         let Some(depth) = self.chosen().map(|row| row.depth) else { return };
         if let Some(parent) = self.rows[..self.selected].iter().rposition(|row| row.depth < depth) {
@@ -100,7 +102,7 @@ impl Tree {
         layout.order = later.unwrap_or_default();
     }
 
-    /// Empty text shows all blocks again.
+    /// Filters the tree by text. Empty text shows all blocks again.
     pub(super) fn search(&mut self, text: &str) {
         self.start_over().search = text.into();
     }
@@ -109,12 +111,12 @@ impl Tree {
         self.basis.as_ref() == Some(basis)
     }
 
-    /// Whether its rows are those of another moment or layout, and new ones are on their way.
+    /// Whether the rows are out of date and a background job is computing new ones.
     pub fn is_behind(&self) -> bool {
         self.basis.is_none() && self.building.is_busy()
     }
 
-    /// Gives the layout that new rows are to have.
+    /// Marks the rows as out of date, and returns the layout for the new ones.
     pub(super) fn fall_behind(&mut self, grouping: Grouping) -> Layout {
         if grouping != self.layout.grouping {
             self.start_over().grouping = grouping;
@@ -122,14 +124,15 @@ impl Tree {
         self.change_layout().clone()
     }
 
-    /// If the cursor has moved on, a job's rows are still nearer to the truth than the old ones.
+    /// Takes a finished job's rows. Even if the cursor has moved on, they are more recent than the
+    /// old ones.
     pub(super) fn collect(&mut self) {
         if let Some((work, rows)) = self.building.take().filter(|_| self.basis.is_none()) {
             self.receive(work, rows);
         }
     }
 
-    /// Rows for a layout that has changed since are dropped.
+    /// Installs new rows, unless the layout has changed since they were requested.
     pub(super) fn receive(&mut self, work: TreeWork, rows: Vec<Row>) {
         if work.layout != self.layout {
             return;

@@ -1,5 +1,5 @@
-//! Working out a tree's rows. With very many blocks alive that is done behind the screen, which
-//! keeps the old rows and its keys meanwhile.
+//! Computes the tree's rows. With very many live blocks this runs in the background, while the
+//! screen keeps the old rows and still answers keys.
 
 use std::sync::Arc;
 
@@ -9,7 +9,8 @@ use gpumem_core::store::{History, Moment};
 
 use super::cursor::Place;
 
-/// All that the rows depend on, beside their layout.
+/// Everything that the tree's rows depend on apart from the layout. The rows are rebuilt when it
+/// changes.
 #[derive(Clone, PartialEq)]
 pub(super) struct Basis {
     pub place: Place,
@@ -18,6 +19,7 @@ pub(super) struct Basis {
     pub neighbours: Vec<Neighbour>,
 }
 
+/// A self-contained request to compute the tree's rows, which can run on another thread.
 #[derive(Clone)]
 pub(super) struct TreeWork {
     pub(super) basis: Basis,
@@ -27,7 +29,7 @@ pub(super) struct TreeWork {
 }
 
 impl TreeWork {
-    /// `moment` is the one at its place.
+    /// Computes the rows. `moment` must be the one that the inputs name.
     pub(super) fn rows(&self, history: &History, moment: Moment) -> Vec<Row> {
         let Basis { place, mark, neighbours, .. } = &self.basis;
         let now = Side { run: place.run, moment, study: &self.study, neighbours };
@@ -42,7 +44,8 @@ impl TreeWork {
         tree::rows(now, Some(marked), &self.layout)
     }
 
-    /// Finds the moment itself, for a job, which does not have the cursor's.
+    /// Rebuilds the moment and computes the rows. A background job needs this, because it cannot
+    /// borrow the cursor's ledger.
     pub(super) fn seek_rows(&self, history: &History) -> Vec<Row> {
         let track = &history.tracks[self.basis.place.run];
         let ledger = track.seek(self.basis.place.position);

@@ -1,5 +1,6 @@
-//! The screen's pages, and what it was opened for.
+//! The screen's views, and the mode that it was opened in.
 
+/// One of the screen's tabs, which the digit keys select.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum View {
     Overview,
@@ -29,17 +30,23 @@ impl View {
         ('0', Self::Output, "Output"),
     ];
 
-    /// Whether it has the map with its cursor.
+    /// Whether the view includes the map with its selection.
     pub fn has_map(self) -> bool {
         matches!(self, Self::Overview | Self::Map)
     }
 }
 
+/// Where the screen's data comes from, which decides the keys and panels that it offers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
+    /// The user runs commands in the sandbox.
     Explore,
+    /// A file is shown, and will not grow.
     Replay,
+    /// A recording is shown while it is being written.
     Follow,
+    /// GPUs and a process are sampled from outside.
     Watch,
+    /// A program is traced while it runs.
     Run,
 }

@@ -1,4 +1,4 @@
-//! The what-if replay of the track on show.
+//! Replays the current track under other allocator settings, in the background.
 
 use std::sync::Arc;
 
@@ -9,11 +9,11 @@ use gpumem_core::store::History;
 use super::job::JobSlot;
 use super::outbox::Outbox;
 
-/// What is asked of each run, and how far the answer has got.
+/// The state of the What-if view: the settings to try, the background replay and its result.
 #[derive(Default)]
 pub struct WhatIf {
     pub question: Question,
-    /// `None` before a replay, and during one.
+    /// The result, which is `None` until a replay has finished.
     pub result: Option<Result<Answer, WhatIfError>>,
     pub(super) replay: JobSlot<(), Result<Answer, WhatIfError>>,
 }

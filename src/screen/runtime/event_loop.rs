@@ -23,27 +23,29 @@ use crate::ui::{self, Pointer, Theme};
 
 /// A flood of records is drawn no faster than this. Keys are drawn at once.
 const FRAME: Duration = Duration::from_millis(40);
-/// How often a screen on which nothing moves looks whether NVML still answers.
+/// How often an idle screen checks whether NVML still answers.
 const IDLE_TICK: Duration = Duration::from_secs(1);
 /// Tokio's timers round up to a millisecond, so only a time this far back is due at once.
 const OVERDUE: Duration = Duration::from_millis(2);
 /// A terminal that cannot be read or written has hung up, which ends the screen as SIGHUP does.
 const HUNG_UP: Next = Next::End(Some(1));
-/// A loop that has not answered a signal after this is stuck, as on a recording's full pipe.
+/// A loop that has not handled a signal after this long is stuck, for example on a recording's full
+/// pipe.
 const STUCK: Duration = Duration::from_secs(5);
 
-/// What the command line decides about a screen.
+/// The command-line options that configure the screen.
 pub struct Settings {
     pub theme: Theme,
-    /// Saving overwrites a file without asking.
+    /// Whether saving overwrites a file without asking.
     pub force: bool,
-    /// What the what-if view asks of each run.
+    /// The allocator settings that the What-if view tries.
     pub question: Question,
-    /// It gets every record that is fed to the screen.
+    /// The recorder, which receives every record that is sent to the screen.
     pub recorder: Recorder,
 }
 
-/// An app with its event loop.
+/// The interactive screen's event loop. It owns the app, delivers input and messages to it, draws
+/// it and performs its effects.
 pub struct Screen {
     pub app: App,
     pub feed: Feed,
@@ -55,6 +57,8 @@ pub struct Screen {
     size: (u16, u16),
 }
 
+/// What the event loop does next: continue, suspend the process, or exit, with the signal's number
+/// if one caused it.
 enum Next {
     Carry,
     Suspend,
@@ -77,8 +81,8 @@ impl Screen {
         }
     }
 
-    /// Shows the screen until the user quits, or until a signal, whose number it then returns.
-    /// `handle` gets the effects that depend on what is being shown.
+    /// Shows the screen until the user quits or a signal ends it, and returns the signal's number
+    /// in that case. `handle` receives the effects that depend on the data source.
     pub fn run(&mut self, mut handle: impl FnMut(Effect)) -> Result<Option<i32>> {
         let _running = self.exit_if_stuck()?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -102,7 +106,8 @@ impl Screen {
         ending
     }
 
-    /// Ends the process after a signal, unless what this returns is dropped soon enough.
+    /// Starts a watchdog that ends the process after a signal, unless the returned guard is dropped
+    /// in time.
     fn exit_if_stuck(&self) -> Result<impl Sized + use<>> {
         let (running, ended) = std::sync::mpsc::channel::<()>();
         let recorder = self.recorder.shared();
@@ -220,7 +225,7 @@ impl Screen {
         stage: &mut Stage<'_>,
         handle: &mut impl FnMut(Effect),
     ) -> Next {
-        // A key that is held down must not fall behind.
+        // Queued cursor keys are handled together, so that a held key does not build a backlog.
         while let Message::Key(key) = message
             && self.app.only_moves(key)
             && let Some(next) = stage.next_key_if(|next| self.app.only_moves(next))
@@ -249,7 +254,7 @@ impl Screen {
     }
 }
 
-/// What a shell expects of a program that a signal ended.
+/// Returns success, or the exit code that a shell expects of a program ended by this signal.
 pub fn exit_code(signal: Option<i32>) -> std::process::ExitCode {
     signal.map_or(0, gpumem_core::signal::exit_code).into()
 }

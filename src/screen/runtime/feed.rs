@@ -1,4 +1,4 @@
-//! The way to the screen from other threads.
+//! The channel through which other threads send messages to the screen.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -10,29 +10,30 @@ use tokio::time::Instant;
 
 use crate::app::{Message, Notice};
 
-/// Separates a slow answer from NVML from one that is not coming.
+/// NVML counts as not answering once a call has taken this long.
 const NVML_PATIENCE: Duration = Duration::from_secs(4);
-/// Messages that may wait for the screen before their senders have to.
+/// How many messages can be queued before senders block.
 const BACKLOG: usize = 32;
 
-/// For the threads that feed the screen. Sending waits while the screen is behind.
+/// A handle that other threads use to send messages to the screen. Sending blocks while the
+/// screen's queue is full.
 #[derive(Clone)]
 pub struct Feed {
     messages: mpsc::Sender<Result<Message>>,
     recorder: Arc<Recorder>,
-    /// When the sampler entered NVML, while it is in there.
+    /// The time at which the sampler's current NVML call began.
     in_nvml_since: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Feed {
-    /// With the screen's end of it.
+    /// Creates the sender, and the receiver for the event loop.
     pub(super) fn new(recorder: Recorder) -> (Self, mpsc::Receiver<Result<Message>>) {
         let (messages, receiver) = mpsc::channel(BACKLOG);
         (Self { messages, recorder: recorder.into(), in_nvml_since: Arc::default() }, receiver)
     }
 
-    /// Records are also written to the recording, on the sender's thread. Returns false once the
-    /// screen has gone.
+    /// Sends a message. Records are also written to the recording, on the calling thread. Returns
+    /// false once the screen has closed.
     pub fn send(&self, message: Message) -> bool {
         if let Message::Records(records) = &message
             && let Err(problem) = self.recorder.write(records)
@@ -42,7 +43,7 @@ impl Feed {
         self.messages.blocking_send(Ok(message)).is_ok()
     }
 
-    /// Runs `work` on a thread. Its error closes the screen.
+    /// Runs `work` on a new thread. If it returns an error, the screen closes with that error.
     pub fn spawn(&self, work: impl FnOnce(&Self) -> Result<()> + Send + 'static) {
         let feed = self.clone();
         std::thread::spawn(move || {
@@ -53,7 +54,7 @@ impl Feed {
         });
     }
 
-    /// Runs `work` on a thread that gives way to those that answer keys, and sends its message.
+    /// Runs `work` on a low-priority thread, and sends the message that it returns.
     pub(super) fn spawn_behind(&self, work: impl FnOnce() -> Message + Send + 'static) {
         self.spawn(|feed| {
             crate::platform::lower_thread_priority();
@@ -62,6 +63,7 @@ impl Feed {
         });
     }
 
+    /// Runs an NVML call and notes when it began, so that the screen can tell if NVML hangs.
     pub fn while_in_nvml<T>(&self, call: impl FnOnce() -> T) -> T {
         let mark = |since| {
             if let Ok(mut slot) = self.in_nvml_since.lock() {

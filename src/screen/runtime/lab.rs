@@ -1,5 +1,5 @@
-//! The lab's thread. It lasts as long as the screen, because the worker dies with the thread that
-//! started it.
+//! The sandbox's thread. It lives as long as the screen, because the worker process dies with the
+//! thread that started it.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, mpsc};
@@ -16,37 +16,38 @@ use crate::app::{Batch, Effect, Message, NamedGpu, joined, perform};
 
 /// How soon a worker that dies between commands is noticed.
 const POLL: Duration = Duration::from_millis(250);
-/// Separates a worker that is ending from one that hangs in the driver.
+/// How long to wait for the worker to exit before assuming that it hangs in the driver.
 const REAPING: Duration = Duration::from_secs(2);
-/// While a batch runs, the screen is left alone for as long as the batch has taken, up to this. So
-/// it hears at once of a few steps, and a long replay is not drawn again after each.
+/// While a batch runs, updates to the screen are spaced by the time that the batch has taken, up to
+/// this limit. A few steps then show at once, and a long replay is not redrawn after each step.
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
-/// The current run is simulated, so the card's samples belong to no track.
+/// The track number that stands for a simulated run, to which the real GPU's samples do not belong.
 const NO_TRACK: u32 = u32::MAX;
 
-/// The screen's end.
+/// The screen's handle to the sandbox thread, which sends it batches, interrupts it and stops it.
 pub struct Controls {
     batches: mpsc::Sender<Batch>,
     interrupt: Interrupt,
     stopped: mpsc::Receiver<()>,
 }
 
-/// How the lab runs its commands.
+/// The command-line options that configure the sandbox.
 pub struct Settings {
     pub target: Target,
     /// Why the target is the simulator, if that was not asked for.
     pub notice: Option<String>,
-    /// The GPU was asked for by name, so lessons use it.
+    /// Whether the user asked for the GPU by name, in which case lessons use it.
     pub is_gpu_named: bool,
     pub seed: u64,
     pub aslr: bool,
     /// The time between two samples of a real GPU.
     pub interval: Duration,
-    /// No command waits for confirmation.
+    /// Whether to run commands without asking for confirmation.
     pub always_yes: bool,
 }
 
-/// The lab's end of the connection to the screen.
+/// The sandbox thread's end of the connection to the screen. It receives batches and runs them in a
+/// session.
 pub struct Engine {
     batches: mpsc::Receiver<Batch>,
     interrupt: Interrupt,
@@ -66,7 +67,7 @@ pub fn connect() -> (Controls, Engine) {
 impl Controls {
     pub fn handle(&self, effect: Effect) {
         match effect {
-            // If the lab has gone, its error is already on its way to the screen.
+            // If the sandbox thread has ended, its error is already on its way to the screen.
             Effect::Run(batch) => drop(self.batches.send(batch)),
             Effect::Interrupt => self.interrupt.set(true),
             _ => {}
@@ -95,7 +96,8 @@ fn sample(feed: &Feed, uuid: &str, track: &AtomicU32, interval: Duration) {
     loop {
         if let Some(census) = feed.while_in_nvml(|| sampler.sample()) {
             let gpu = census.gpus.iter().find(|gpu| gpu.uuid == uuid);
-            // The host's figures would count its processes as the GPU's.
+            // On a GPU that shares host memory, the figures would include the host's other
+            // processes.
             let gpu = gpu.filter(|gpu| !gpu.shares_host_memory());
             let reading = gpu.map(|gpu| Reading {
                 device_used: gpu.used,
@@ -121,8 +123,8 @@ fn sample(feed: &Feed, uuid: &str, track: &AtomicU32, interval: Duration) {
     }
 }
 
-/// Passes a batch's messages on to the screen. It has a thread of its own, since the lab's may be
-/// waiting in a driver call when they are due.
+/// Forwards a batch's messages to the screen. It has its own thread, since the sandbox's may be
+/// blocked in a driver call when they are due.
 fn relay(messages: &mpsc::Receiver<Message>, finished: &mpsc::Receiver<()>, feed: &Feed) {
     let started = Instant::now();
     while let Ok(first) = messages.recv() {

@@ -1,4 +1,4 @@
-//! The screen as a picture, for SVG files and casts.
+//! Captures the screen as coloured cells, for SVG files and terminal casts.
 
 use gpumem_formats::screen::{Cell, Screen};
 use ratatui::buffer::Buffer;
@@ -9,7 +9,7 @@ use unicode_width::UnicodeWidthStr;
 use crate::app::App;
 use crate::ui::{self, Depth, Theme};
 
-/// Always in true colour, whatever the terminal has.
+/// Draws the app at the given size, always in true colour, whatever the terminal supports.
 pub fn picture(app: &App, theme: &Theme, (width, height): (u16, u16)) -> Screen {
     let theme = Theme { depth: Depth::True, ..*theme };
     let mut buffer = Buffer::empty(Rect::new(0, 0, width, height));

@@ -6,7 +6,8 @@ use std::sync::mpsc;
 use super::feed::Feed;
 use crate::app::{Message, Notice, Saving};
 
-/// Starts saves, and can wait for those under way, so that `q` cannot cut a file.
+/// Writes files in the background, and can wait for unfinished writes, so that quitting cannot
+/// truncate a file.
 pub struct Saver {
     force: bool,
     /// Each save holds a clone of the sender while it writes.

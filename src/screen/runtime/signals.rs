@@ -8,11 +8,11 @@ use gpumem_formats::Recorder;
 
 use crate::platform::{Signal, Signals};
 
-/// The time allowed for work before an exit. A pipe that nobody reads could block it for ever.
+/// The time allowed for cleanup before an exit. A pipe that nobody reads could block it for ever.
 const LAST_WORK: Duration = Duration::from_secs(3);
 
-/// Calls `answer` on a thread of its own, with the number of the first signal that ends a program.
-/// It works while the calling thread is stuck. Those signals no longer end this process.
+/// Calls `answer` on its own thread with the number of the first termination signal, even if the
+/// calling thread is stuck. Those signals no longer end the process by themselves.
 pub fn on_end(answer: impl FnOnce(i32) + Send + 'static) -> std::io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let mut signals = runtime.block_on(async { Signals::ending() })?;
@@ -24,7 +24,7 @@ pub fn on_end(answer: impl FnOnce(i32) + Send + 'static) -> std::io::Result<()> 
     Ok(())
 }
 
-/// Does `work`, unless that takes too long, and exits for the signal.
+/// Runs `work` for at most `CLEANUP_TIMEOUT`, and then exits with the signal's exit code.
 pub fn exit_after(number: i32, work: impl FnOnce() + Send + 'static) -> ! {
     let (working, done) = mpsc::channel::<()>();
     let _ = std::thread::Builder::new().spawn(move || {
@@ -35,7 +35,7 @@ pub fn exit_after(number: i32, work: impl FnOnce() + Send + 'static) -> ! {
     std::process::exit(exit_code(number).into())
 }
 
-/// Has a signal finish the recording before it ends a command that has no screen.
+/// Makes a termination signal finish the recording before it ends a command that has no screen.
 pub fn finish_on_signal(recorder: &Recorder) -> std::io::Result<()> {
     if recorder.is_recording() {
         let recorder = recorder.shared();

@@ -1,4 +1,4 @@
-//! The terminal while the screen has it: what it shows, and what has been typed at it.
+//! Terminal input and output for the event loop. It keeps reading keys while the app is busy.
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
@@ -14,20 +14,22 @@ use super::terminal::Terminal;
 use crate::app::{App, TICK};
 use crate::ui::{self, Theme};
 
-/// A key that has had no frame after this gets a sign that it was heard, within a display's refresh.
+/// If a key has produced no frame after this long, a spinner appears, within one display refresh.
 const PATIENCE: Duration = Duration::from_millis(8);
-/// From this on, the wait is told in words, and Esc is about the keys that wait.
+/// After this long, a message explains the wait, and Esc discards the queued keys.
 const LONG_WAIT: Duration = Duration::from_millis(300);
 
+/// The terminal's input and output: it sends frames, queues keys that arrive while the app is busy,
+/// and shows a spinner meanwhile.
 pub struct Stage<'a> {
     terminal: &'a mut Terminal,
     theme: Theme,
     events: EventStream,
-    /// What the terminal has.
+    /// The frame that the terminal is showing.
     shown: Buffer,
-    /// What came while the app was busy.
+    /// The input events that arrived while the app was busy.
     typed_ahead: VecDeque<Event>,
-    /// When the oldest input came that no frame has answered.
+    /// The arrival time of the oldest input that no frame has answered yet.
     awaited_since: Option<Instant>,
     has_hung_up: bool,
 }
@@ -52,7 +54,7 @@ impl<'a> Stage<'a> {
         event
     }
 
-    /// `None` once the terminal has hung up.
+    /// Returns the next input event, or `None` once the terminal has hung up.
     pub async fn next_event(&mut self) -> Option<Event> {
         match self.typed_ahead.pop_front() {
             None if !self.has_hung_up => self.read().await,
@@ -60,7 +62,7 @@ impl<'a> Stage<'a> {
         }
     }
 
-    /// Takes the next key that was typed ahead, if it is such a one.
+    /// Takes the next queued event if it is a key that satisfies `is_wanted`.
     pub fn next_key_if(&mut self, is_wanted: impl Fn(KeyEvent) -> bool) -> Option<KeyEvent> {
         let key = self.typed_ahead.front()?.as_key_press_event().filter(|&key| is_wanted(key))?;
         self.typed_ahead.pop_front();
@@ -71,7 +73,7 @@ impl<'a> Stage<'a> {
         self.awaited_since.get_or_insert_with(Instant::now);
     }
 
-    /// An empty one of the terminal's present size.
+    /// Returns an empty frame of the terminal's current size.
     pub fn blank_frame(&mut self) -> io::Result<Buffer> {
         self.terminal.autoresize()?;
         Ok(Buffer::empty(self.terminal.current_buffer_mut().area))
@@ -117,8 +119,8 @@ impl<'a> Stage<'a> {
         self.typed_ahead.push_back(event);
     }
 
-    /// Does `work` with the app. If that may be slow it is done on another thread, and this one keeps
-    /// reading keys and shows that it is under way.
+    /// Calls `work` on the app. If that may be slow, it runs on another thread while this one keeps
+    /// reading keys and shows a spinner.
     pub async fn work<T: Send + 'static>(
         &mut self,
         app: &mut App,

@@ -1,4 +1,4 @@
-//! Takes the terminal over, and gives it back on exit, error, panic and suspension.
+//! Puts the terminal in full-screen raw mode, and restores it on exit, error, panic and suspension.
 
 use std::io::{self, BufWriter, Stdout};
 
@@ -13,12 +13,14 @@ use crate::platform::ENABLE_MOUSE;
 
 /// What Rust itself exits with after a panic.
 const PANIC_EXIT_CODE: i32 = 101;
-/// Room for a usual frame, so that the terminal gets it in one write and does not flicker.
+/// The size of the output buffer. A typical frame fits, so the terminal gets it in one write and
+/// does not flicker.
 const FRAME_BUFFER: usize = 1 << 16;
 
+/// The ratatui terminal that draws to buffered standard output.
 pub type Terminal = ratatui::Terminal<CrosstermBackend<BufWriter<Stdout>>>;
 
-/// Tries every step, whatever became of the one before.
+/// Restores the terminal's normal state. Every step is tried, even if an earlier one fails.
 pub fn restore() {
     let _ = execute!(io::stdout(), DisableMouseCapture);
     let _ = execute!(io::stdout(), DisableBracketedPaste);
@@ -26,6 +28,7 @@ pub fn restore() {
     let _ = disable_raw_mode();
 }
 
+/// Keeps the terminal in full-screen raw mode, and restores it when dropped.
 pub struct Guard(());
 
 impl Guard {
@@ -33,8 +36,8 @@ impl Guard {
         static HOOK: std::sync::Once = std::sync::Once::new();
         HOOK.call_once(|| {
             let report = std::panic::take_hook();
-            // A panic on any thread ends the program, since the screen would be left without a
-            // part of itself.
+            // A panic on any thread ends the program, since the screen cannot work properly without
+            // that thread.
             std::panic::set_hook(Box::new(move |panic| {
                 restore();
                 report(panic);

@@ -10,7 +10,7 @@ use gpumem_driver::observe::{Host, Sampler, Watcher};
 use super::feed::Feed;
 use crate::app::{Effect, Message, Notice};
 
-/// While nothing changes, the charts move on this often.
+/// How often the charts advance while nothing changes.
 const TELL_EVERY: Duration = Duration::from_secs(1);
 
 /// Starts sampling the GPU whose UUID is `only`, or all of them. It returns the handler of the
@@ -34,7 +34,8 @@ pub fn start(
     }
 }
 
-/// The census of the GPU whose UUID is `only`, or of all, and the same as a record.
+/// Filters an inventory to the GPU whose UUID is `only`, if given, and returns it both as it is and
+/// as a record.
 pub fn census_record(mut census: Census, only: Option<&String>) -> (Census, Record) {
     census.gpus.retain(|gpu| only.is_none_or(|uuid| *uuid == gpu.uuid));
     (census.clone(), Record { track: 0, entry: Entry::Census(Box::new(census)) })

@@ -1,4 +1,4 @@
-//! Bars of slices to scale, with their names and sizes on them.
+//! Horizontal stacked bars, drawn to scale and labelled with each slice's name and size.
 
 use std::ops::Range;
 
@@ -9,10 +9,10 @@ use super::canvas::{Line, fit_site};
 use super::paint::{Blend, Fill, Ribbon, Shade, Stuff};
 use super::theme::Tone;
 
-/// A name that is cut shorter than this tells nothing.
+/// A name is never shortened below this width, where it would be unrecognisable.
 const SHORTEST_NAME: usize = 6;
 
-/// Bytes to cells.
+/// A scale that converts bytes to terminal cells.
 #[derive(Clone, Copy)]
 pub struct Measure {
     cells: f64,
@@ -20,7 +20,7 @@ pub struct Measure {
 }
 
 impl Measure {
-    /// So many bytes take so many cells.
+    /// Creates a scale on which `bytes` take `cells` cells.
     pub fn new(bytes: Bytes, cells: usize) -> Self {
         Self { cells: cells as f64, bytes }
     }
@@ -33,7 +33,7 @@ impl Measure {
         self.cells(sizes.start)..self.cells(sizes.end)
     }
 
-    /// "1 cell = 48.0 MiB".
+    /// Describes the scale, as in "1 cell = 48.0 MiB".
     pub fn in_words(self) -> String {
         format!("1 cell = {}", self.bytes / self.cells as u64)
     }
@@ -43,31 +43,33 @@ pub fn plain_slice(share: Share, label: &str, size: Bytes) -> Slice {
     Slice { holding: Holding::Share(share), label: label.into(), size }
 }
 
-/// One fill, with no words.
+/// Returns an unlabelled bar of one colour, whose full width stands for `scale`.
 pub fn simple(size: Bytes, scale: Bytes, width: usize, fill: impl Into<Fill>) -> Line {
     Ribbon::filled(width, Measure::new(scale, width).cells(size), fill).line()
 }
 
-/// A bar of slices with nothing lit, whose whole width stands for `scale`.
+/// Returns a stacked bar with no highlights, whose full width stands for `scale`.
 pub fn lines(slices: &[Slice], scale: Bytes, width: usize, rows: usize) -> Vec<Line> {
     Bar::new(slices, Measure::new(scale, width), width, rows, Light::default()).lines()
 }
 
-/// What to light in a bar.
+/// The parts of a stacked bar to highlight: recent growth, and slices with the given names.
 #[derive(Clone, Copy, Default)]
 pub struct Light<'a> {
-    /// How much of each holding is new.
+    /// How many bytes of each slice are new.
     pub gains: &'a [(Holding, Bytes)],
     pub names: &'a [String],
 }
 
+/// A rendered horizontal bar of labelled slices, one or more rows high.
 pub struct Bar<'a> {
     pub rows: Vec<Ribbon>,
     /// The slices whose name and size did not both fit on them.
     pub unnamed: Vec<&'a Slice>,
 }
 
-/// The name and the size, on two rows if there are two. Says whether both are whole.
+/// Writes a slice's name and size on it, on two rows if the bar has two. Returns whether both fit
+/// in full.
 fn name(rows: &mut [Ribbon], cells: Range<f64>, slice: &Slice, is_lit: bool) -> bool {
     let tone = if is_lit { Tone::Lit } else { Tone::Strong };
     let room = (cells.end.floor() - cells.start.ceil()).max(0.0) as usize;
@@ -107,7 +109,7 @@ impl<'a> Bar<'a> {
             let stuff = Stuff::from(slice.holding);
             let follows_its_like = number > 0 && slices[number - 1].holding == slice.holding;
             let usual = stuff.shaded(if follows_its_like { Shade::Deep } else { Shade::Usual });
-            // What is free grows at its start, and all else at its end.
+            // Free memory grows at its start, and everything else at its end.
             let (lit, rest) = match stuff {
                 Stuff::Free => (start..start + gain, start + gain..end),
                 _ => (end - gain..end, start..end - gain),

@@ -1,4 +1,4 @@
-//! What is known of one block: what it is for, when it was made, and its stack.
+//! Describes one block: its role, when it was allocated, and its stack.
 
 use gpumem_analysis::query::{Code, places};
 use gpumem_core::model::{Symbol, text};
@@ -9,15 +9,17 @@ use super::paint::Stuff;
 use super::theme::Ink;
 use crate::app::{App, Block};
 
-/// A damaged file or a runaway recursion can have any number. CPython stops at this depth.
+/// The most frames to show. A damaged file or a runaway recursion can have any number, and CPython
+/// stops at this depth.
 const MOST_FRAMES: usize = 1000;
-/// For the word before each fact.
+/// The width of the label before each fact.
 const WORD_WIDTH: usize = 10;
 
+/// Which frames of a block's stack to show.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stack {
     Whole,
-    /// Without dispatch, decorators and generated code.
+    /// Omits dispatch, decorators and generated code.
     Telling,
 }
 
@@ -29,7 +31,8 @@ fn fact(word: &str, words: &str, width: usize) -> Vec<Line> {
     lines
 }
 
-/// Its role with the reason, the stage that made it, and whatever the source says of it.
+/// Returns lines for the block's role and its reason, the phase that allocated it, and its
+/// annotations.
 pub fn facts(block: Block, width: usize) -> Vec<Line> {
     let Block { track, study, alive, .. } = block;
     let mut lines = Vec::new();
@@ -59,7 +62,7 @@ pub fn facts(block: Block, width: usize) -> Vec<Line> {
     lines
 }
 
-/// Its size, and where it lies.
+/// Returns the line with the block's size, address, pool and stream.
 fn heading(app: &App, block: Block) -> Line {
     let object = block.alive.object;
     let mut remarks = Vec::new();
@@ -89,7 +92,8 @@ fn heading(app: &App, block: Block) -> Line {
     ]
 }
 
-/// Innermost first, the user's own frames stressed, each with its source if that is at hand.
+/// Returns the block's stack, innermost frame first. The user's own frames are bold, and each has
+/// its source line if that is available.
 pub fn stack(app: &App, block: Block, extent: Stack, width: usize) -> Vec<Line> {
     let Block { track, study, alive, .. } = block;
     let all = places(&track.names, alive.object.origin);
@@ -127,7 +131,7 @@ pub fn stack(app: &App, block: Block, extent: Stack, width: usize) -> Vec<Line> 
     lines
 }
 
-/// All of the above.
+/// Returns the block's full description: heading, facts, allocating call and stack.
 pub fn lines(app: &App, block: Block, extent: Stack, width: usize) -> Vec<Line> {
     let mut lines = vec![heading(app, block)];
     lines.extend(facts(block, width));

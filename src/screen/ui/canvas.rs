@@ -1,4 +1,5 @@
-//! The drawing operations that panels use. All clip, and none lets a control character through.
+//! The drawing operations that panels use. All of them clip to their area and filter out control
+//! characters.
 
 use gpumem_core::model::text;
 use ratatui::buffer::Buffer;
@@ -13,12 +14,15 @@ use crate::app::{Action, App, Measures};
 /// The columns left clear on each side of the panels.
 pub const MARGIN: u16 = 1;
 
+/// A run of text in one style.
 pub type Piece = (Ink, String);
+/// One row of the screen, as runs of styled text.
 pub type Line = Vec<Piece>;
 
-/// Between the parts of a remark, which are dropped from the end where there is no room.
+/// The separator between the parts of a panel's caption. Parts that do not fit are dropped from the
+/// end.
 pub const AND: &str = " · ";
-/// What a dialog's box takes: a border all round, and a space inside it on the left and the right.
+/// The columns that a dialog's box takes: a border and a space on each side.
 pub const BOX_COLUMNS: u16 = 4;
 pub const BOX_ROWS: u16 = 2;
 
@@ -40,7 +44,7 @@ pub fn width(line: &[Piece]) -> usize {
     line.iter().map(|(_, text)| text.width()).sum()
 }
 
-/// Padded or shortened to exactly `columns`.
+/// Pads or truncates text to exactly `columns` columns.
 pub fn fit(text: &str, columns: usize) -> String {
     let text = text::clean(text);
     let mut fitted = String::new();
@@ -60,7 +64,7 @@ pub fn fit(text: &str, columns: usize) -> String {
     fitted + &" ".repeat(columns.saturating_sub(used))
 }
 
-/// Shortened in the middle, since a call site's two ends tell most.
+/// Fits text to `columns` by cutting out its middle, since the two ends of a call site say most.
 pub fn fit_ends(text: &str, columns: usize) -> String {
     if text.width() <= columns {
         return fit(text, columns);
@@ -76,8 +80,8 @@ pub fn fit_ends(text: &str, columns: usize) -> String {
     fit(text, columns.saturating_sub(end.width())) + &end
 }
 
-/// As `fit`, but call sites keep their lines, and first lose their functions' names and a file that
-/// is repeated.
+/// Fits text to `columns`. A call site keeps its line numbers, and first loses its function names
+/// and repeated file names.
 pub fn fit_site(text: &str, columns: usize) -> String {
     let places: Vec<_> =
         text.split(" → ").map(|site| site.split(' ').next()?.rsplit_once(':')).collect();
@@ -92,7 +96,7 @@ pub fn fit_site(text: &str, columns: usize) -> String {
     fit_ends(&words.join("→"), columns)
 }
 
-/// A paragraph, with `lead` before its first line and as much space before the others.
+/// Wraps a paragraph, with `lead` before its first line and an equal indent before the others.
 pub fn wrap(ink: Ink, lead: &str, words: &str, columns: usize) -> Vec<Line> {
     let layout = textwrap::Options::new(columns.saturating_sub(lead.width()).max(1))
         .word_splitter(textwrap::WordSplitter::NoHyphenation);
@@ -106,12 +110,14 @@ pub fn wrap(ink: Ink, lead: &str, words: &str, columns: usize) -> Vec<Line> {
         .collect()
 }
 
-/// The rows to show of a list, with the chosen one in the middle where that is possible.
+/// Returns the range of a list's rows to show, with the selected one in the middle where possible.
 pub fn window(count: usize, chosen: usize, rows: usize) -> std::ops::Range<usize> {
     let first = chosen.saturating_sub(rows / 2).min(count.saturating_sub(rows));
     first..(first + rows).min(count)
 }
 
+/// The frame being drawn, with the app and theme to draw from. It also collects mouse targets and
+/// sizes for the event loop.
 pub struct Canvas<'a> {
     pub app: &'a App,
     pub theme: &'a Theme,
@@ -174,7 +180,7 @@ impl<'a> Canvas<'a> {
         self.lines(area, &wrap(ink, "", words, area.width.into()));
     }
 
-    /// A page that scrolls. Says how many of its lines do not fit.
+    /// Draws lines as a page, scrolled to `App::row`. Returns how many lines do not fit.
     pub fn page(&mut self, area: Rect, lines: &[Line]) -> usize {
         let hidden = lines.len().saturating_sub(area.height.into());
         self.lines(area, &lines[self.app.row.min(hidden)..]);
@@ -197,10 +203,10 @@ impl<'a> Canvas<'a> {
         area.inner(Margin::new(2, 1))
     }
 
-    /// Draws a rule with a title, and with as many of the remark's parts as fit. Returns what is
-    /// below it.
+    /// Draws a horizontal rule with a title, and as many of the caption's parts as fit. Returns the
+    /// area below it.
     pub fn rule(&mut self, area: Rect, title: &[Piece], remark: &str) -> Rect {
-        /// A space on each side of a short piece of the rule.
+        /// The least width of the rule: one cell with a space on each side.
         const LEAST_RULE: usize = 3;
         let room = usize::from(area.width).saturating_sub(width(title));
         let mut remark = remark;
@@ -218,7 +224,7 @@ impl<'a> Canvas<'a> {
         self.rule(area, &[piece(Ink::Strong, title)], remark)
     }
 
-    /// A panel that only says why it has nothing to show.
+    /// Draws a panel that only says why it has nothing to show.
     pub fn empty_panel(&mut self, area: Rect, title: &str, reason: &str) {
         let inside = self.panel(area, title, "");
         self.paragraph(inside, Ink::Faint, reason);
@@ -238,19 +244,19 @@ impl<'a> Canvas<'a> {
     }
 }
 
-/// So many rows, or all if there are fewer, and the rest.
+/// Splits an area into its first `rows` rows, or all if it has fewer, and the rest.
 pub fn split_top(area: Rect, rows: usize) -> (Rect, Rect) {
     let height = rows.min(area.height.into()) as u16;
     (Rect { height, ..area }, Rect { y: area.y + height, height: area.height - height, ..area })
 }
 
-/// So many columns, or all if there are fewer, and the rest.
+/// Splits an area into its first `columns` columns, or all if it has fewer, and the rest.
 pub fn split_left(area: Rect, columns: usize) -> (Rect, Rect) {
     let width = columns.min(area.width.into()) as u16;
     (Rect { width, ..area }, Rect { x: area.x + width, width: area.width - width, ..area })
 }
 
-/// "3-9 of 20" for a list's rows that are shown, or nothing if all are.
+/// Describes a list's visible rows, as in "3-9 of 20". The text is empty if all are visible.
 pub fn part_shown(shown: &std::ops::Range<usize>, all: usize) -> String {
     if shown.len() < all {
         format!("{}-{} of {all}", shown.start + 1, shown.end)
@@ -259,7 +265,7 @@ pub fn part_shown(shown: &std::ops::Range<usize>, all: usize) -> String {
     }
 }
 
-/// A remark of these parts, less the empty ones.
+/// Joins the non-empty parts into a panel's caption.
 pub fn remark(parts: impl IntoIterator<Item: AsRef<str>>) -> String {
     let parts: Vec<_> = parts.into_iter().collect();
     let parts = parts.iter().map(AsRef::as_ref).filter(|part| !part.is_empty());

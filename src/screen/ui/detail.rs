@@ -1,4 +1,4 @@
-//! All that is known about the chosen row of the map.
+//! Describes the selected row of the address map.
 
 use gpumem_analysis::query::Contents;
 use gpumem_core::model::{
@@ -50,7 +50,7 @@ fn explanation(alive: Alive, pool: Option<PoolKind>) -> &'static str {
     }
 }
 
-/// "made at step 5 by cuMemAlloc".
+/// Says when and how an object was allocated, as in "made at step 5 by cuMemAlloc".
 fn making(moment: Moment, alive: Alive) -> String {
     let object = alive.object;
     let track = moment.track;
@@ -127,7 +127,7 @@ fn describe(app: &App, moment: Moment, alive: Alive, width: usize) -> Vec<Line> 
     lines
 }
 
-/// A title and lines.
+/// Returns the title and the lines of the selected row's details.
 pub(super) fn lines(app: &App, moment: Moment, width: usize) -> (String, Vec<Line>) {
     let Some(row) = app.map.chosen() else { return ("Details".into(), Vec::new()) };
     let words = match row.kind {
@@ -159,7 +159,7 @@ pub(super) fn lines(app: &App, moment: Moment, width: usize) -> (String, Vec<Lin
     (label(&row, app, moment), lines)
 }
 
-/// What the map's cursor is on, in one line.
+/// Describes the map's selection in one line.
 pub fn summary(app: &App, moment: Moment) -> Line {
     let Some(row) = app.map.chosen() else { return Line::new() };
     let subject = row.subject().and_then(|object| moment.object(object.id));

@@ -11,7 +11,7 @@ use super::stack::{HEIGHT_FOR_GAPS, Slot, ranked_stack};
 use super::theme::Ink;
 use crate::app::Sizing;
 
-/// The words take no more than one part in this many of the height.
+/// The text takes at most the view's height divided by this.
 const WORDS_PART: usize = 5;
 
 fn words(fit: &Fit, width: usize, most: usize) -> Vec<Line> {

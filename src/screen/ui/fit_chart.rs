@@ -1,4 +1,4 @@
-//! Memory against size: each column is the peak of the run at one size.
+//! The chart of `fit`: each column is the peak memory of the run at one size.
 
 use std::ops::Range;
 
@@ -17,13 +17,14 @@ use crate::ui::timeline::{LEGEND_WIDTH, WIDTH_FOR_LEGEND, legend_lines};
 
 /// Room for a size under the chart, with a gap after it.
 const COLUMNS_PER_TICK: u64 = 8;
-/// The row of marks above the chart, and that of sizes below it.
+/// The rows outside the chart: the marks above it and the sizes below it.
 const ROWS_BESIDE: usize = 2;
-/// A role with less of the peak than this cannot be seen in the chart.
+/// A role with a smaller fraction of the peak is invisible in the chart, and is left out of the
+/// legend.
 const LEAST_NAMED: f64 = 0.002;
 
-/// What a size holds at its peak, from the bottom up. One that fails below the limit does so
-/// because what is left is in pieces.
+/// Returns what a run holds at its peak, from the bottom up. A run that fails below the limit does
+/// so because the rest is fragmented.
 fn slices(fit: &Fit, point: &Point) -> Vec<Slice> {
     let peak = point.prediction.peak_requested;
     let of_role = |role: Role| Slice {
@@ -53,7 +54,7 @@ fn layers(fit: &Fit, point: &Point) -> Layers {
     slices(fit, point).into_iter().map(layer).collect()
 }
 
-/// Which columns show which sizes.
+/// The horizontal axis of the `fit` chart, which maps columns to sizes.
 struct Axis<'a> {
     points: &'a [Point],
     width: usize,
@@ -79,7 +80,8 @@ impl Axis<'_> {
         (0.0..1.0).contains(&share).then_some((share * self.width as f64) as usize)
     }
 
-    /// The sizes that were run, and then round ones.
+    /// Returns the axis labels: the sizes that were really run, and round sizes where there is
+    /// room.
     fn labels(&self, recorded: &[u64]) -> Ribbon {
         let mut ribbon = Ribbon::blank(self.width);
         let end = self.sizes().end as u64;
@@ -122,7 +124,8 @@ impl Axis<'_> {
     }
 }
 
-/// `chosen` is the size that is marked and has its figures beside the chart; by default the largest.
+/// Draws the chart. `chosen` is the size to mark and to show figures for, which defaults to the
+/// largest.
 pub fn draw(canvas: &mut Canvas, area: Rect, fit: &Fit, chosen: Option<&Point>) {
     let failing = if fit.curve.iter().any(fails) { "✕ fails" } else { "" };
     let inside = canvas.panel(area, "Peak by size", &remark([&fit.basis(), "● was run", failing]));

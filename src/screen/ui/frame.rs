@@ -1,4 +1,4 @@
-//! The top line and the bottom line.
+//! Draws the header, with its badge and tabs, and the footer, with its key hints and notices.
 
 use std::time::Duration;
 
@@ -10,14 +10,14 @@ use super::pointer::Target;
 use super::theme::Ink;
 use crate::app::{Action, App, Hint, Mode, TICK, View, hints};
 
-/// A notice covers no more of the panels than this.
+/// The most rows that a notice may cover.
 const MOST_NOTICE_ROWS: usize = 4;
-/// The tabs give up their names before the subject is cut shorter than this.
+/// Tabs lose their names before the title is shortened below this width.
 const LEAST_SUBJECT: usize = 10;
-/// They stand further apart if that leaves it this much.
+/// Tabs are spaced further apart if that leaves the title this width.
 const ROOMY_SUBJECT: usize = 22;
 
-/// Where only some tabs have room for a name, the first of these get one.
+/// The order in which tabs get their names when not all of them fit.
 const FIRST_NAMED: [View; 10] = [
     View::Overview,
     View::Map,
@@ -31,7 +31,7 @@ const FIRST_NAMED: [View; 10] = [
     View::Output,
 ];
 
-/// Where the figures come from.
+/// Returns the badge that says where the figures come from, such as LIVE or SIMULATED.
 fn badge(app: &App) -> Option<Piece> {
     let real = |word: &str| piece(Ink::Badge(true), format!(" {word} "));
     let caution = |word: &str| piece(Ink::Badge(false), format!(" {word} "));
@@ -116,7 +116,7 @@ pub fn header(canvas: &mut Canvas, area: Rect) {
         Some(tabs(named, gap)).filter(|tabs| total(tabs) + kept + subject + 2 <= room)
     };
     let all = FIRST_NAMED.len();
-    // Once names have to go, the subject keeps its room.
+    // Once tab names have to be dropped, the title keeps its full width.
     let mut tabs = fitting(all, " ", ROOMY_SUBJECT)
         .or_else(|| fitting(all, "", LEAST_SUBJECT))
         .or_else(|| (1..all).rev().find_map(|named| fitting(named, "", subject.chars().count())))
@@ -191,8 +191,8 @@ pub fn footer(canvas: &mut Canvas, area: Rect) {
     canvas.line(area, 0, &line);
 }
 
-/// Over the last frame, while the next is worked out. A short wait gets only a turning mark, since
-/// words that came and went with each key would flicker.
+/// Draws a spinner over the last frame while the next is computed. Only a long wait gets a message,
+/// since one that appeared with each key would flicker.
 pub fn waiting(canvas: &mut Canvas, area: Rect, waited: Duration, is_long: bool) {
     const MARKS: [&str; 4] = ["|", "/", "-", "\\"];
     let mark = MARKS[(waited.as_millis() / TICK.as_millis()) as usize % MARKS.len()];

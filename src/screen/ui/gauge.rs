@@ -1,4 +1,4 @@
-//! The card, and the host's memory, as bars.
+//! The Device and Host panels, which show GPU memory and host memory as stacked bars.
 
 use gpumem_analysis::query::lanes::allocator_limit;
 use gpumem_analysis::query::{Holding, Slice, gains};
@@ -14,17 +14,18 @@ use super::legend;
 use super::theme::Ink;
 use crate::app::App;
 
-/// For "card" and for "×1024".
+/// The width of the label beside a bar, such as "GPU" or "×1024".
 const GUTTER: usize = 6;
-/// A program that never takes this part of the card is magnified beneath it. In the lab, the point
-/// is to see the card fill.
+/// If the GPU's memory is more than this many times the program's peak, a magnified bar is added.
+/// The sandbox's ratio is higher, because its purpose is to show the GPU filling up.
 const SMALL_PART: u64 = 4;
 const SMALL_PART_IN_LAB: u64 = 12;
-/// A magnified bar in the lab is at least four pages long.
+/// A magnified bar in the sandbox stands for at least four 2 MiB pages.
 const LEAST_MAGNIFIED: Bytes = Bytes::mib(8);
 const LEAST_HOST_SCALE: Bytes = GIB;
 
-/// A power of four times the least, so that a bar moves as memory grows and its scale seldom does.
+/// Returns `least` times the first power of four that takes it above `highest`, so that the scale
+/// seldom changes as memory grows.
 fn steady_scale(least: Bytes, highest: Bytes) -> Bytes {
     let mut scale = least;
     while scale <= highest && scale < Bytes::MAX {
@@ -37,8 +38,8 @@ fn is_own(slice: &Slice) -> bool {
     matches!(slice.holding, Holding::Band(_) | Holding::Share(Share::Used | Share::Idle))
 }
 
-/// What lies outside the allocations comes first, as in the timeline. A view of PyTorch's data
-/// gives PyTorch's word for what is idle.
+/// Orders slices as in the timeline, with memory outside the program's allocations first. For
+/// PyTorch data, idle memory is also labelled "cached".
 pub fn arranged(mut slices: Vec<Slice>, moment: Option<Moment>) -> Vec<Slice> {
     let is_torch = moment.is_some_and(|moment| {
         !moment.track.info.covers.has_user_names()
@@ -56,7 +57,7 @@ pub fn arranged(mut slices: Vec<Slice>, moment: Option<Moment>) -> Vec<Slice> {
     slices
 }
 
-/// Where the figures come from.
+/// Says whether the figures are measured, inferred or simulated.
 fn basis(app: &App, moment: Moment) -> &'static str {
     let info = &moment.track.info;
     match info.provenance {
@@ -84,7 +85,7 @@ fn figures(app: &App, moment: Moment, card: &CardAccount) -> String {
     let limit = limit.or(card.limit.map(|limit| format!("the process's limit is {}", limit.size)));
     let sampled = match card.sampled {
         _ if is_imposed || info.provenance == Provenance::Simulated => None,
-        // The last sample is older than the refusal's own figures, and may be far from them.
+        // The last sample is older than the OOM's own figures, and may be far from them.
         Some(_) if app.fresh_failure().is_some() && !info.covers.has_exact_readings() => None,
         Some(used) => Some(format!("NVML {} MiB", used.0.div_ceil(MIB.0))),
         None => info.covers.samples.then(|| "NVML unknown".into()),
@@ -93,7 +94,7 @@ fn figures(app: &App, moment: Moment, card: &CardAccount) -> String {
     remark([Some(taken), not_resident, free, sampled, limit, basis].iter().flatten())
 }
 
-/// With the latest step's gain in words: an owner's, or else the largest.
+/// Returns the panel's title with the latest step's largest gain, preferring an owner's.
 fn title(gains: &[(Holding, Bytes)], slices: &[Slice]) -> Line {
     let mut title = vec![piece(Ink::Strong, "Device")];
     if let Some((holding, gain)) =
@@ -105,7 +106,7 @@ fn title(gains: &[(Holding, Bytes)], slices: &[Slice]) -> Line {
     title
 }
 
-/// How much a bar that ends at `scale` is magnified.
+/// Returns the magnification of a bar that ends at `scale`, as in "×16".
 fn times(whole: Bytes, scale: Bytes) -> String {
     let times = whole.share_of(scale);
     format!("×{times:.0$}", usize::from(times < 3.0))
@@ -118,14 +119,14 @@ fn with_gutter(word: &str, bar: &Bar) -> Vec<Line> {
     words.zip(bar.lines()).map(line).collect()
 }
 
-/// The other two things that can run out.
+/// Returns the figures for virtual address space and host memory, which can also run out.
 fn addresses_and_host(account: &Account) -> Line {
     let figures = [("addresses", account.addresses.reserved), ("host", account.host.resident)];
     let known = figures.into_iter().filter_map(|(word, size)| Some(format!("{word} {}", size?)));
     vec![piece(Ink::Faint, remark(known))]
 }
 
-/// A rule, the bar, and a row for what could not be named on it.
+/// Draws the Device panel: a title, the bar, and a legend for the slices too small to label.
 pub fn draw_device(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let app = canvas.app;
     let account = app.account(moment);
@@ -179,7 +180,7 @@ pub fn draw_device(canvas: &mut Canvas, area: Rect, moment: Moment) {
     }
 }
 
-/// Pinned memory has a ceiling of its own on some systems, which is then the scale.
+/// Draws the Host panel. On systems that limit pinned memory, that limit is the bar's scale.
 pub fn draw_host(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let app = canvas.app;
     let covers = moment.track.info.covers;
@@ -202,7 +203,8 @@ pub fn draw_host(canvas: &mut Canvas, area: Rect, moment: Moment) {
             slices.push(plain_slice(Share::Host, "pageable", host.pageable()));
             let steady = steady_scale(LEAST_HOST_SCALE, resident.max(app.highest().host));
             let scale = host.total.map_or(steady, |total| total.min(steady));
-            // A magnified bar has no end, or it would read as all that the host has.
+            // A magnified bar shows no free part, which would be mistaken for all that the host has
+            // left.
             if host.total == Some(scale) {
                 let rest = scale.beyond(resident);
                 slices.push(plain_slice(Share::Free, "free, or held by others", rest));

@@ -1,4 +1,4 @@
-//! What the words, the colours and the marks of the screen stand for.
+//! The glossary in the help, which explains the screen's words, colours and marks.
 
 use gpumem_analysis::query::Band;
 
@@ -8,10 +8,11 @@ use super::paint::Stuff;
 use super::theme::Ink;
 use crate::app::View;
 
-/// The longest word, and a gap.
+/// The width of the longest term, plus a gap.
 const WORD_WIDTH: usize = 10;
 
-/// A lesson that sets one of these off as code gets its colour beside it.
+/// The terms that have a colour, with their meanings. A lesson that writes one of them as code gets
+/// a swatch beside it.
 pub const STUFFS: [(&str, Stuff, &str); 12] = [
     (
         "used",

@@ -1,4 +1,4 @@
-//! Which panels a view has.
+//! Chooses the panels of each view, and divides the screen among them.
 
 use gpumem_analysis::query::lanes::Measure;
 use gpumem_analysis::query::queues;
@@ -16,16 +16,17 @@ use super::{
 };
 use crate::app::{App, Mode, View};
 
-/// A rule, and three of the program's lines.
+/// The least height of the output pane: a title and three of the program's lines.
 const LEAST_OUTPUT: usize = 4;
 /// From this width, the map and the owners stand side by side.
 const WIDTH_FOR_TWO: u16 = 110;
-/// A page that leaves this many rows has pictures under it.
+/// A page that leaves this many rows free gets charts under it.
 const LEAST_FOR_PICTURES: u16 = 8;
-/// From this height, the tree has pictures under it, and the lab's timeline its copies.
+/// From this height, the tree has charts under it, and the sandbox's timeline has the Transfers
+/// panel.
 const TALL: u16 = 36;
-/// From this height the timeline has the gauge above it, and a program's copies, which seldom have
-/// rates, below it.
+/// From this height, the timeline has the Device panel above it and a program's transfers, which
+/// seldom have rates, below it.
 const VERY_TALL: u16 = 48;
 const TREE_STEP: usize = 4;
 
@@ -53,7 +54,7 @@ fn has_copies(moment: Moment) -> bool {
     moment.track.transfers(EventId::FIRST..moment.position()).next().is_some()
 }
 
-/// Each panel with its rank: where there is no room for all, the lowest numbers stay.
+/// Returns the overview's panels with their priorities. If not all fit, the lowest numbers stay.
 fn overview(app: &App, moment: Moment, width: u16) -> Vec<(usize, Slot)> {
     use Panel::{Addresses, Host, Map, Memory, Sites, Steps, Streams, Timeline, Transfers, Why};
     let covers = moment.track.info.covers;
@@ -74,7 +75,7 @@ fn overview(app: &App, moment: Moment, width: u16) -> Vec<(usize, Slot)> {
         unless_failed(5),
         Slot::One(Addresses),
     );
-    // In the lab, what the last command was about comes before the rest.
+    // In the sandbox, the panel that the last command affects takes priority.
     let verb = moment.step().map(|step| step.verb);
     let is_about_host =
         matches!(verb, None | Some(Verb::Host | Verb::Touch | Verb::Pin | Verb::Unpin));
@@ -105,7 +106,7 @@ fn overview(app: &App, moment: Moment, width: u16) -> Vec<(usize, Slot)> {
     slots
 }
 
-/// Under a page that has left room: the history, and the memory at the cursor.
+/// Fills the space under a page with the timeline and the memory at the cursor.
 fn pictures(canvas: &mut Canvas, area: Rect, moment: Moment, with_gauge: bool) {
     let covers = moment.track.info.covers;
     let panels = [
@@ -159,7 +160,7 @@ fn map_view(canvas: &mut Canvas, area: Rect, moment: Moment) {
     canvas.lines(below, &key);
 }
 
-/// The tree of what differs between two runs, under their timelines.
+/// Draws the timelines of two runs, and under them the tree of their differences.
 fn comparison_view(canvas: &mut Canvas, area: Rect) {
     let app = canvas.app;
     let gap = usize::from(canvas.buffer.area.height >= HEIGHT_FOR_GAPS);
@@ -179,7 +180,7 @@ fn comparison_view(canvas: &mut Canvas, area: Rect) {
 
 fn tree_view(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let height = usize::from(area.height);
-    // It grows in steps, so that opening a row seldom moves anything.
+    // The tree's height grows in steps, so that opening a row seldom moves the panels below.
     let wanted = (canvas.app.tree.rows().len() + 2).next_multiple_of(TREE_STEP).max(3 * TREE_STEP);
     let rows = match if area.width >= sites::WIDE { wanted } else { wanted * 5 / 3 } {
         rows if area.height < TALL || rows + usize::from(LEAST_FOR_PICTURES) >= height => height,

@@ -1,4 +1,4 @@
-//! What the colours stand for.
+//! Builds the legends that explain a chart's colours.
 
 use std::cmp::Reverse;
 
@@ -9,9 +9,9 @@ use super::paint::{Patch, Stuff};
 use super::theme::Ink;
 use crate::app::App;
 
-/// Enough for a file, its line and the start of a function's name.
+/// The widest label, which fits a file name, a line number and the start of a function name.
 const MOST_LABEL_WIDTH: usize = 30;
-/// For "+9 more".
+/// The width of "+9 more".
 const MORE_WIDTH: usize = 7;
 const GAP: &str = "  ";
 
@@ -19,7 +19,7 @@ pub fn infers_roles(app: &App) -> bool {
     app.study().is_some_and(|study| study.infers_roles())
 }
 
-/// "by role (inferred)".
+/// Describes the current grouping, as in "by role (inferred)".
 pub fn grouping(app: &App) -> String {
     let grouping = app.owners.grouping();
     let is_inferred = grouping == Grouping::Role && infers_roles(app);
@@ -43,7 +43,7 @@ pub fn word_entry(stuff: Stuff, words: &str) -> Line {
     ]
 }
 
-/// An entry for each slice with its size, the largest first.
+/// Returns a legend entry with the size for each slice, largest first.
 pub fn entries<'a>(slices: impl IntoIterator<Item = &'a Slice>) -> Vec<Line> {
     let mut slices: Vec<_> = slices.into_iter().collect();
     slices.sort_by_key(|slice| Reverse(slice.size));
@@ -55,7 +55,8 @@ pub fn entries<'a>(slices: impl IntoIterator<Item = &'a Slice>) -> Vec<Line> {
     slices.into_iter().map(entry).collect()
 }
 
-/// As many as fit in at most so many rows, and a count of the rest.
+/// Lays entries out in at most `rows` rows of `room` columns, ending with a count of those that do
+/// not fit.
 pub fn flowed(entries: Vec<Line>, room: usize, rows: usize) -> Vec<Line> {
     let mut entries = entries.into_iter().peekable();
     let mut lines = Vec::new();

@@ -1,4 +1,4 @@
-//! A lesson's step: its words on top, and below them only the panels that it is about.
+//! Draws a lesson's slide: its text on top, and below it only the panels that it is about.
 
 use gpumem_core::store::Moment;
 use gpumem_sandbox::lessons::{Panel, Phase, Player, Question};
@@ -13,6 +13,7 @@ use crate::app::App;
 /// Longer lines are hard to follow, however wide the screen.
 const MEASURE: usize = 110;
 
+/// Formats the text of a lesson's current slide as wrapped lines.
 struct Writer<'a> {
     app: &'a App,
     player: &'a Player,
@@ -33,7 +34,8 @@ impl Writer<'_> {
         wrap(Ink::Accent, lead, &commands, self.width)
     }
 
-    /// A question's commands would give its answer away, and so would a task's.
+    /// Returns the text shown before the slide runs. The commands of a question or a task are
+    /// hidden, since they would reveal the answer.
     fn before(&self) -> Vec<Line> {
         let slide = self.player.slide();
         let mut lines = self.say(&slide.before, Phase::Before, Ink::Plain, (Ink::Accent, ""));
@@ -57,7 +59,7 @@ impl Writer<'_> {
         lines
     }
 
-    /// The question again, what the learner chose if that was wrong, and the answer.
+    /// Repeats the question, with the learner's choice if it was wrong, and the right answer.
     fn answered(&self, question: &Question, right: usize) -> Vec<Line> {
         let say = |text: &str, ink, lead| self.say(text, Phase::Before, ink, (ink, lead));
         let mut lines = say(&question.text, Ink::Plain, "");
@@ -74,7 +76,8 @@ impl Writer<'_> {
         lines
     }
 
-    /// What came of it. The step's first words and its commands stay if all fits in `rows`.
+    /// Returns the text shown after the slide has run. The opening text and the commands stay if
+    /// everything fits in `rows`.
     fn after(&self, rows: usize) -> Vec<Line> {
         let player = self.player;
         let slide = player.slide();
@@ -109,9 +112,9 @@ impl Writer<'_> {
     }
 }
 
-/// The lines for the step as it is now, and the rows that it keeps for them. Those are enough for
-/// both of its phases, so that the pictures hold still, unless they would leave too little.
-/// `height` is that of the screen's body.
+/// Returns the slide's current lines, and the number of rows to reserve for them. That is enough
+/// for the text both before and after it runs, so that the panels do not move, unless it would
+/// leave them too little. `height` is the height of the screen's body.
 pub(super) fn words(app: &App, player: &Player, width: usize, height: usize) -> (Vec<Line>, usize) {
     let writer = Writer { app, player, width: width.min(MEASURE) };
     let most = height * 2 / 5 + 1;

@@ -1,4 +1,4 @@
-//! Draws an `App`. One file for each panel.
+//! Draws an `App`. Each panel has its own file.
 
 mod bar;
 mod block;
@@ -52,12 +52,13 @@ use self::pointer::Target;
 use self::theme::Ink;
 use crate::app::{App, Measures, Mode};
 
-/// The least that the header, one panel and the footer, or a form, can be read in.
+/// The smallest screen on which the header, one panel and the footer, or a form, are readable.
 const LEAST_WIDTH: u16 = 40;
 const LEAST_HEIGHT: u16 = 10;
 
+/// What drawing a frame reports back to the event loop: the mouse targets and the measured sizes.
 pub struct Drawn {
-    /// What the mouse can reach.
+    /// The areas that respond to the mouse.
     pub targets: Vec<(Rect, Target)>,
     pub measures: Measures,
 }
@@ -85,7 +86,7 @@ pub fn draw(buffer: &mut Buffer, app: &App, theme: &Theme) -> Drawn {
     drawn
 }
 
-/// Marks the last frame as one that the user is waiting to see replaced.
+/// Draws the busy indicator over the last frame.
 pub fn draw_waiting(buffer: &mut Buffer, theme: &Theme, waited: Duration, is_long: bool) {
     let area = buffer.area;
     let footer = Rect { y: area.bottom().saturating_sub(1), height: area.height.min(1), ..area };
@@ -93,7 +94,7 @@ pub fn draw_waiting(buffer: &mut Buffer, theme: &Theme, waited: Duration, is_lon
     frame::waiting(&mut Canvas::new(buffer, &app, theme), footer, waited, is_long);
 }
 
-/// Memory against size by itself, to be printed.
+/// Draws the `fit` chart alone, for printing.
 pub fn fit_chart(answer: &Fit, theme: &Theme, (width, height): (u16, u16)) -> Buffer {
     let area = Rect::new(0, 0, width, height);
     let mut buffer = Buffer::empty(area);

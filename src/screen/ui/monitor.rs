@@ -1,4 +1,4 @@
-//! Every GPU with its history, stacked by process, user or command.
+//! Draws each GPU's memory over time, stacked by process, user or command.
 
 use std::time::Duration;
 
@@ -16,18 +16,18 @@ use super::timeline::chart::{Chart, draw_cursor, layers};
 use super::timeline::ticks::{self, GUTTER, Scale, round_time_from, time_label};
 use crate::app::{App, Mode};
 
-/// A chart that is narrower, or lower with its rule, shows too little.
+/// The smallest useful chart. The height includes its title.
 const LEAST_WIDTH: u16 = 38;
 const LEAST_HEIGHT: usize = 3;
-/// From this height a GPU has a bar, and labels under its chart. Charts go side by side to reach
-/// it.
+/// From this height a GPU gets a bar, and labels under its chart. Charts are placed side by side to
+/// reach it.
 const ROOMY_HEIGHT: usize = 9;
-/// From this width a GPU's rule has its name.
+/// From this width a GPU's title includes its model name.
 const WIDTH_FOR_NAME: u16 = 76;
 const COLUMNS_PER_TICK: usize = 14;
 
-/// Each column's times. They are multiples of its length, so that the chart scrolls and does not
-/// shimmer.
+/// The time axis of a GPU's chart. Column edges are multiples of a column's duration, so that the
+/// chart scrolls without flickering.
 struct Times {
     end: Time,
     each: u64,
@@ -47,7 +47,7 @@ impl Times {
         edge(column)..edge(column + 1)
     }
 
-    /// How long ago, at round times.
+    /// Returns the axis labels, which say how long ago at round times.
     fn labels(&self, is_live: bool) -> Line {
         let mut ribbon = Ribbon::blank(self.columns);
         let latest = if is_live { "now╵" } else { "end╵" };
@@ -103,7 +103,8 @@ fn figures(app: &App, gpu: &Gpu) -> String {
     remark([taken].into_iter().chain(growth).chain(nvml).chain(driver))
 }
 
-/// The table has only those who are there now. Where the whole label has no room, its first word.
+/// Labels the band of a process that has left the GPU, since the table lists only current ones. If
+/// the label does not fit, its first word is used.
 fn name_on_its_band(rows: &mut [Ribbon], absentee: &Absentee) {
     let Absentee { band, label, places } = absentee;
     for words in [label, label.split(' ').next().unwrap_or_default()] {
@@ -150,7 +151,7 @@ fn history(canvas: &mut Canvas, area: Rect, gpu: &Gpu, card: Bytes, has_labels: 
     canvas.targets.push((area, Target::Monitor));
 }
 
-/// Its rule, and its bar in so many rows. Returns what is below.
+/// Draws a GPU's title and its current usage as a bar of `rows` rows. Returns the area below.
 pub fn draw_now(canvas: &mut Canvas, area: Rect, gpu: &Gpu, rows: usize) -> Rect {
     let app = canvas.app;
     let inside = canvas.rule(area, &title(app, gpu, area.width), &figures(app, gpu));
@@ -174,7 +175,7 @@ fn draw_gpu(canvas: &mut Canvas, area: Rect, gpu: &Gpu, is_lowest: bool) {
     }
 }
 
-/// Where not all have room, those round the chosen process's GPU.
+/// Draws a chart for each GPU. If not all fit, it draws those around the selected process's GPU.
 pub fn draw(canvas: &mut Canvas, area: Rect, gpus: &[Gpu]) {
     // The lowest charts have one more row, for the labels.
     let height = usize::from(area.height).saturating_sub(1);

@@ -1,4 +1,4 @@
-//! What the overview tells unasked: a leak, or a setting that does better.
+//! The overview's one-line alerts: a possible leak, or an allocator setting that does better.
 
 use gpumem_core::model::Finding;
 
@@ -6,7 +6,7 @@ use super::canvas::{Line, fit, piece};
 use super::theme::Ink;
 use crate::app::App;
 
-/// One line each, which ends with the key that tells more.
+/// Returns one line for each alert, ending with the key that shows more.
 pub fn lines(app: &App, room: usize) -> Vec<Line> {
     let line = |ink, lead: &str, words: &str, key: &str| {
         let key = format!("  {key}: more");
@@ -20,7 +20,7 @@ pub fn lines(app: &App, room: usize) -> Vec<Line> {
         line(Ink::Warning, "Leak? ", &words, "6")
     };
     let saving = app.saving().map(|words| line(Ink::Good, "Tried: ", words, "8"));
-    // In the lab, memory that rises is what the user has just asked for.
+    // In the sandbox, memory rises because the user asked for it.
     let has_user_names = app.track().is_some_and(|track| track.info.covers.has_user_names());
     app.leaks().filter(|_| !has_user_names).map(leak).chain(saving).collect()
 }

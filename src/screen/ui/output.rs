@@ -1,4 +1,4 @@
-//! A traced program's own output.
+//! Draws the pane with a traced program's terminal output.
 
 use gpumem_core::model::{Exit, text};
 use ratatui::layout::Rect;
@@ -31,7 +31,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
     let ink = if program.has_keyboard() { Ink::Accent } else { Ink::Strong };
     let inside = canvas.rule(area, &[piece(ink, "Output")], &remark);
     let screen = program.terminal.screen();
-    // A low pane shows the rows that end with the last one written.
+    // A short pane shows the rows that end with the last one written.
     let is_written = |&row: &u16| {
         (0..inside.width)
             .any(|column| screen.cell(row, column).is_some_and(vt100::Cell::has_contents))

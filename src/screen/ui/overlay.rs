@@ -1,4 +1,4 @@
-//! The prompt, forms, menus, help and a block's whole stack.
+//! Draws the overlays: the prompt, forms, menus, help and a block's whole stack.
 
 use gpumem_formats::script;
 use ratatui::layout::{Constraint, Rect};
@@ -12,26 +12,26 @@ use super::glossary;
 use super::theme::Ink;
 use crate::app::{Form, Menu, Overlay, Prompt, View, available};
 
-/// A form's longest label, and a gap.
+/// The width of a form's longest label, plus a gap.
 const LABEL_WIDTH: usize = 10;
 /// A form leaves some of an 80-column screen in sight; a menu needs nearly all for its lessons.
 const FORM_WIDTH: u16 = 66;
 const MENU_WIDTH: u16 = 78;
-/// Enough for a frame and the folder of an installed package.
+/// The width of the stack dialog, which fits a frame and the folder of an installed package.
 const STACK_WIDTH: u16 = 130;
 /// The prompt's hint covers no more of the panels than this.
 const MOST_HINT_ROWS: usize = 4;
 /// Help has two columns in an 80-column screen, and they grow until the longest entry fits.
 const LEAST_HELP_COLUMN: usize = 38;
 const MOST_HELP_COLUMN: usize = 44;
-/// The longest label of a key.
+/// The width of the longest key label.
 const KEY_WIDTH: usize = 5;
 
 const TREE_HINT: &str = "Part of an owner, a name, a file or a function";
 const SEARCH_HINT: &str = "A name, part of a call site, or an address like 0x302000000";
 const COMMAND_HINT: &str = "Tab completes, ↑ recalls, ; separates commands, Esc cancels";
 
-/// The text with its cursor, scrolled so that the cursor is in view.
+/// Returns an input's text with its cursor, scrolled so that the cursor is visible.
 fn edited(input: &Input, width: usize) -> Line {
     let characters: Vec<char> = input.value().chars().chain([' ']).collect();
     let cursor = input.cursor().min(characters.len() - 1);
@@ -82,7 +82,7 @@ fn dialog(canvas: &mut Canvas, screen: Rect, width: u16, title: &str, keys: &str
     canvas.lines(inside, lines);
 }
 
-/// A dialog that is only read, scrolled to `top`.
+/// Draws a read-only dialog, scrolled to `top`.
 fn page(canvas: &mut Canvas, screen: Rect, width: u16, title: &str, top: usize, lines: &[Line]) {
     let hidden = lines.len().saturating_sub(inner_height(screen.height));
     canvas.measures.overlay_hidden = hidden;

@@ -1,4 +1,5 @@
-//! What the mouse is over, and what its buttons, its wheel and a drag do there.
+//! Translates mouse clicks, drags and the wheel into actions, according to what is under the
+//! pointer.
 
 use crossterm::event::{MouseButton, MouseEvent, MouseEventKind};
 use ratatui::layout::{Position, Rect};
@@ -6,23 +7,25 @@ use ratatui::layout::{Position, Rect};
 use crate::app::{Action, Deed, Gesture};
 use gpumem_core::model::EventId;
 
+/// What an area of the screen does in response to the mouse.
 #[derive(Clone)]
 pub enum Target {
     Button(Action),
-    /// Covers one that lies beneath.
+    /// Ignores the mouse, and hides any target beneath it.
     Nothing,
     Map,
-    /// A chart, with the position that each of its columns stands for.
+    /// The timeline's chart, with the moment that each column stands for.
     Timeline(Vec<EventId>),
-    /// The labels under it.
+    /// The labels under the timeline, which pan it when dragged.
     TimeAxis,
-    /// A chart that the wheel zooms as the keys do.
+    /// A GPU's chart in the Processes view, which the wheel zooms.
     Monitor,
 }
 
+/// Turns mouse events into actions. It holds the last frame's targets and any drag in progress.
 #[derive(Default)]
 pub struct Pointer {
-    /// Of the last frame. A later one lies on top.
+    /// The targets of the last frame. Later ones lie on top.
     targets: Vec<(Rect, Target)>,
     /// Where the button went down, and the column that the drag has reached.
     held: Option<(Position, u16)>,

@@ -1,4 +1,5 @@
-//! Each pool: what it reserves, commits and uses, and how it is set up.
+//! The Pools panel, which shows each pool's settings and its reserved, committed, used and idle
+//! memory.
 
 use gpumem_analysis::query::used_slices;
 use gpumem_core::model::{Bytes, Pool, PoolKind, Share, Totals};
@@ -11,19 +12,19 @@ use super::paint::Stuff;
 use super::theme::Ink;
 use crate::app::{Action, App, View};
 
-/// The marker, and four sizes of 11 columns.
+/// The width of the marker and four sizes of 11 columns.
 const FIGURES_WIDTH: usize = 45;
-/// A pool's figures, and one row of its bar.
+/// A pool takes at least a row of figures and a row for its bar.
 const LEAST_ROWS_EACH: usize = 2;
 const MOST_ROWS_EACH: usize = 3;
 
-/// The least and the most.
+/// Returns the least and the most rows that the panel can use.
 pub fn rows(moment: Moment) -> (usize, usize) {
     let count = moment.pools().count();
     (1 + LEAST_ROWS_EACH * count.min(1), 1 + MOST_ROWS_EACH * count)
 }
 
-/// A pinned pool also ends where the system lets no more be pinned.
+/// Returns a pool's limit. A pinned pool is also bounded by the system's limit on pinned memory.
 fn limit(pool: &Pool, moment: Moment) -> Option<Bytes> {
     let ceiling = moment.reading().pinned_limit.filter(|_| pool.is_on_host());
     pool.limit.into_iter().chain(ceiling).min()
@@ -49,7 +50,8 @@ fn setup(pool: &Pool, moment: Moment) -> String {
         .join(", ")
 }
 
-/// The pool to keep in sight: the chosen one, one that is lit, or else the newest.
+/// Returns the index of the pool to keep visible: the selected one, a highlighted one, or else the
+/// newest.
 fn focus(app: &App, moment: Moment, pools: &[(&Pool, Totals)]) -> usize {
     let lit = app.presentation().lit_names;
     let is_lit = |(pool, _): &(&Pool, Totals)| {

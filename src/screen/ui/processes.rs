@@ -11,12 +11,12 @@ use super::paint::Stuff;
 use super::theme::Ink;
 use crate::app::{Action, App, Mode, View};
 
-/// The marker, the colour, the GPU's number and the PID, with their gaps.
+/// The width of the marker, the swatch, the GPU's number and the PID, with their gaps.
 const LEAD_WIDTH: usize = 15;
 const USER_WIDTH: usize = 9;
 const SIZE_WIDTH: usize = 11;
 const GROWTH_WIDTH: usize = 16;
-/// Enough for an interpreter and a script's name.
+/// The widest command, which fits an interpreter and a script's name.
 const MOST_COMMAND_WIDTH: usize = 28;
 /// From this width there is room for host memory and addresses.
 const WIDTH_FOR_HOST: usize = 96;
@@ -25,7 +25,7 @@ pub fn is_simulated(app: &App) -> bool {
     app.track().is_some_and(|track| track.info.provenance == Provenance::Simulated)
 }
 
-/// As they were at the cursor, or why there are none.
+/// Returns the GPUs as they were at the cursor, or a message that says why there are none.
 pub fn gpus(app: &App) -> Result<Vec<Gpu>, String> {
     match (app.moment().filter(|_| is_simulated(app)), app.census()) {
         (Some(moment), _) => Ok(vec![simulated_gpu(moment)]),
@@ -41,7 +41,7 @@ pub fn gpus(app: &App) -> Result<Vec<Gpu>, String> {
     }
 }
 
-/// In the order of their rows.
+/// Returns every process with its GPU, in row order.
 pub fn listed(gpus: &[Gpu]) -> Vec<(&Gpu, &GpuProcess)> {
     gpus.iter().flat_map(|gpu| gpu.processes.iter().flatten().map(move |it| (gpu, it))).collect()
 }
@@ -53,7 +53,7 @@ fn notes(gpus: &[Gpu], width: usize) -> Vec<Line> {
     notes.into_iter().flat_map(|note| wrap(Ink::Warning, "", note, width)).collect()
 }
 
-/// The rows that all of it takes, below its rule.
+/// Returns how many rows the table needs below its title.
 pub fn rows(app: &App, width: usize) -> usize {
     match gpus(app) {
         Ok(gpus) => 1 + listed(&gpus).len() + notes(&gpus, width).len(),
@@ -61,6 +61,7 @@ pub fn rows(app: &App, width: usize) -> usize {
     }
 }
 
+/// The column widths of the process table.
 struct Columns {
     command: usize,
     bar: usize,

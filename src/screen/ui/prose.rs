@@ -1,5 +1,5 @@
-//! A lesson's paragraphs as lines. A name that is set off as code has the colour that it has in the
-//! pictures.
+//! Wraps a lesson's paragraphs into lines. A name written as code gets the colour that it has in
+//! the charts.
 
 use gpumem_analysis::query::Band;
 use gpumem_sandbox::lessons::{Paragraph, Stress};
@@ -13,7 +13,7 @@ use super::theme::Ink;
 use super::{glossary, runs};
 use crate::app::App;
 
-/// The pieces between two spaces.
+/// The styled text between two spaces, which is the unit of line wrapping.
 #[derive(Debug, Default)]
 struct Word(Line);
 
@@ -31,7 +31,7 @@ impl Fragment for Word {
     }
 }
 
-/// Lessons of format 1 quote the glyphs that the pictures once had.
+/// Returns the fill for a glyph that lessons in format 1 use to refer to a colour.
 fn stuff_of_glyph(code: &str) -> Option<Stuff> {
     Some(match code {
         "█" => Stuff::Band(Band::FIRST),
@@ -45,7 +45,7 @@ fn stuff_of_glyph(code: &str) -> Option<Stuff> {
 
 fn stuff_named(app: &App, name: &str) -> Option<Stuff> {
     let owner = app.bands().and_then(|bands| Band::all().find(|&band| bands.label(band) == name));
-    // What is used has many colours, so the word has none.
+    // Used memory has many colours, so the word "used" gets none.
     let kind = glossary::STUFFS.iter().skip(1).find(|(word, ..)| *word == name);
     let libraries = (name == "libraries").then_some(runs::LIBRARIES);
     owner.map(Stuff::Band).or(kind.map(|&(_, stuff, _)| stuff)).or(libraries)
@@ -78,8 +78,8 @@ fn words(app: &App, paragraph: &Paragraph, plain: Ink) -> Vec<Word> {
     words
 }
 
-/// `lead` goes before the first line, after the paragraph's own marker, and as much space before
-/// the others.
+/// Wraps paragraphs to `room` columns. Each starts with `lead` and its own marker, and its other
+/// lines are indented to match.
 pub fn lines(
     app: &App,
     paragraphs: &[Paragraph],

@@ -1,4 +1,5 @@
-//! A job's ranks, a row each: the roles at its peak, its memory on the job's clock, and its failure.
+//! The table of a job's ranks. Each row shows the roles at the rank's peak, its memory over the
+//! job's time, and its OOM.
 
 use gpumem_analysis::query::{Band, stacked_roles};
 use gpumem_core::model::{Bytes, Rank, RankColumn, Ranks, format_duration};
@@ -15,27 +16,27 @@ use super::theme::Ink;
 use crate::app::{Action, App};
 
 const GAP: &str = "  ";
-/// For the marks of the chosen row and of the marked one.
+/// The width of the markers for the selected row and the marked one.
 const MARKS_WIDTH: usize = 2;
-/// A longer label or host is shortened in the middle, to at most this share of the width.
+/// A label or host name is shortened in the middle to at most the width divided by this.
 const NAME_PART: usize = 6;
 const FAILURE_PART: usize = 3;
-/// With room for two pictures of this width, the second shows time.
+/// If two charts of this width fit, the second shows memory over time.
 const LEAST_PICTURE: usize = 16;
 const LEVELS: [char; 7] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇'];
-/// The rule, the headings and the legend.
+/// The rows taken by the title, the headings and the legend.
 const OTHER_ROWS: usize = 3;
 
 fn summary(ranks: &Ranks, width: usize) -> Vec<Line> {
     ranks.summary.iter().flat_map(|sentence| wrap(Ink::Strong, "", sentence, width)).collect()
 }
 
-/// What it takes to show them all.
+/// Returns how many rows it takes to show every rank.
 pub fn rows(ranks: &Ranks, width: usize) -> usize {
     summary(ranks, width).len() + OTHER_ROWS + ranks.rows.len()
 }
 
-/// Its peak, by role where that is known.
+/// Returns a bar of a rank's peak, divided by role if roles are known.
 fn peak_bar(row: &Rank, measure: Measure, width: usize, shade: Shade) -> Line {
     let mut blend = Blend::row(width);
     let mut start = Bytes::ZERO;
@@ -84,7 +85,7 @@ fn legend(ranks: &Ranks) -> Vec<Line> {
     entries
 }
 
-/// How the width is divided.
+/// The columns of the table of ranks, with their widths.
 struct Columns {
     leading: Vec<(RankColumn, usize)>,
     failure: RankColumn,
@@ -109,7 +110,7 @@ impl Columns {
         Self { leading, failure, bar: room - if has_time { time + GAP.len() } else { 0 }, time }
     }
 
-    /// Those before the pictures: the headings, or a row's cells.
+    /// Returns the text columns before the charts: a row's cells, or the headings for `None`.
     fn words(&self, row: Option<usize>) -> String {
         let cell = |(column, width): &(RankColumn, usize)| {
             let words = row.map_or(column.heading, |row| &column.cells[row]);

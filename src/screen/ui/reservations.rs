@@ -1,4 +1,4 @@
-//! A table of what each call did to the address space.
+//! The Reservations panel, a table of what each command did to the virtual address space.
 
 use gpumem_analysis::query::{WindowChange, window_change};
 use gpumem_core::model::{Bytes, Outcome, State, Verb};
@@ -9,9 +9,9 @@ use super::canvas::{Canvas, Line, fit, piece};
 use super::paint::Stuff;
 use super::theme::Ink;
 
-/// A size and its fate, of which "out of memory" is the longest.
+/// The width of a size and its outcome, of which "out of memory" is the longest.
 const FIGURES_WIDTH: usize = 27;
-/// Enough for a driver call's name.
+/// The width of a driver call's name.
 const CALL_WIDTH: usize = 25;
 
 pub fn lines(moment: Moment, width: usize) -> Vec<Line> {

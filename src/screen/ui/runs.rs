@@ -11,16 +11,16 @@ use super::paint::{Blend, Ribbon, Shade, Stuff};
 use super::theme::Ink;
 use crate::app::{Action, App};
 
-/// More would leave strips too short to compare in 80 columns.
+/// The most columns. With more, the strips would be too short to compare on an 80-column screen.
 const MOST_COLUMNS: usize = 3;
 /// A column wider than this names a failure's cause.
 const WIDTH_FOR_CAUSE: u16 = 60;
 /// The room for " ✕ " and a cause, or for " ✕ fail".
 const CAUSE_WIDTH: usize = 20;
 const OUTCOME_WIDTH: usize = 7;
-/// The marker, the run's number and a gap.
+/// The width of the marker, the run's number and a gap.
 const NUMBER_WIDTH: usize = 4;
-/// For a peak, and the name of a rank.
+/// The width of a peak and a rank's name.
 const PEAK_WIDTH: usize = 52;
 pub const LIBRARIES: Stuff = Stuff::Kernel;
 
@@ -28,7 +28,7 @@ fn peak(track: &Track) -> Bytes {
     track.highest().committed
 }
 
-/// Its peak as a bar, where `highest` fills it.
+/// Returns a track's peak as text and a bar, whose full width stands for `highest`.
 fn peak_line(track: &Track, highest: Bytes, width: usize) -> Line {
     let info = &track.info;
     let name = if info.label.is_empty() { info.device_name.clone() } else { info.title() };
@@ -42,7 +42,8 @@ fn peak_line(track: &Track, highest: Bytes, width: usize) -> Line {
     [vec![piece(Ink::Plain, words)], bar].concat()
 }
 
-/// The small ranges that cut the space up are the point, so they are bright.
+/// Returns a strip of a track's address space. The small ranges that fragment it are what matters,
+/// so they are bright.
 fn strip(track: &Track, space: Bytes, width: usize, shade: Shade) -> Line {
     let measure = Measure::new(space, width);
     let mut blend = Blend::row(width);

@@ -1,5 +1,5 @@
-//! Pictures of a failure: the request sticking out of what it had to fit in, or beside the pieces
-//! that were each too small.
+//! Charts of an OOM: the request sticking out of the memory that it had to fit in, or beside the
+//! free pieces that were each too small.
 
 use gpumem_core::model::{Bytes, EventId, Gaps, Gauge, Kind, Obstacle, Share, text};
 
@@ -11,17 +11,19 @@ use super::paint::{Blend, Ribbon, Shade, Stuff};
 use super::theme::{Ink, Tone};
 use crate::app::App;
 
-/// Kept on the right for "◂ addresses 1024.0 GiB", or for the shortfall.
+/// The columns kept on the right for "◂ addresses 1024.0 GiB", or for the shortfall.
 const MARGIN: usize = 20;
-/// A request of more than so many times the room is cut off, or the room would not show.
+/// A request of more than this many times the capacity is cut off, so that the capacity stays
+/// visible.
 const MOST_TIMES: u64 = 4;
-/// The room ends on the edge of a cell, so that the least shortfall shows beyond it.
+/// Returns a scale on which `room` ends at a cell's edge, so that even the smallest shortfall shows
+/// beyond it.
 fn measure_for(room: Bytes, end: Bytes, width: usize) -> Measure {
     let whole = end.clamp(room, room * MOST_TIMES);
     Measure::new(room, ((room.share_of(whole) * width as f64) as usize).max(1))
 }
 
-/// The request from `start` to `end`, of which what is beyond `room` is the shortfall.
+/// Draws the request from `start` to `end`. The part beyond `room` is the shortfall.
 fn request_row(
     measure: Measure,
     width: usize,
@@ -52,8 +54,8 @@ fn request_row(
     ribbon
 }
 
-/// The bar in so many rows, the request under it if `with_request`, and a legend. `position` is
-/// just after the failure.
+/// Returns a bar of what ran out in `rows` rows, the request under it if `with_request`, and a
+/// legend. `position` is the moment just after the OOM.
 pub fn gauge_lines(
     app: &App,
     gauge: &Gauge,
@@ -92,7 +94,8 @@ pub fn gauge_lines(
     lines
 }
 
-/// As many of the largest pieces as fit in so many rows, and the request under them.
+/// Returns bars for as many of the largest free pieces as fit in `rows` rows, and the request under
+/// them.
 pub fn gap_lines(app: &App, gaps: &Gaps, width: usize, rows: usize) -> Vec<Line> {
     let (word, noun) =
         if gaps.share == Share::Idle { ("idle", "idle piece") } else { ("hole", "hole") };

@@ -1,4 +1,5 @@
-//! What is alive at the cursor as a tree of owners and call sites; with a mark, what has changed.
+//! Draws the live blocks as a tree of owners and call sites. With a mark, it shows what has changed
+//! since then.
 
 use std::cmp::Reverse;
 
@@ -28,18 +29,19 @@ const LEAST_LABEL_WIDTH: usize = 36;
 const MOST_INDENTED: usize = 12;
 /// An owner with less than this share of the largest has a bar that can hardly be seen.
 const LEAST_NOTABLE_SHARE: f64 = 0.01;
-/// Beside another panel, the labels need the room more.
+/// Below this width the age column is dropped, because the labels need the room more.
 const WIDTH_FOR_AGE: usize = 70;
-/// From this width, the chosen block is beside the tree and not beneath it.
+/// From this width, the selected block's details are beside the tree instead of beneath it.
 pub const WIDE: u16 = 170;
 
+/// The column widths and the bar scale of the tree of owners and call sites.
 struct Columns {
     label: usize,
     bar: usize,
     /// The size that a full bar stands for.
     scale: Bytes,
     has_age: bool,
-    /// Keeps the telling part of a label that is too long.
+    /// Shortens a label that is too long, keeping its most useful part.
     shorten: fn(&str, usize) -> String,
 }
 
@@ -92,7 +94,7 @@ fn stuff(app: &App, row: &Row) -> Stuff {
         return place.map_or(Stuff::Others, |place| Holding::Neighbour(place).into());
     };
     match app.block(id.run, id.born) {
-        // What has shrunk since the mark is quiet, so that what has grown stands out.
+        // What has shrunk since the mark is muted, so that what has grown stands out.
         Some(block) if row.now > row.before && id.run == app.cursor.run() => {
             Stuff::of_object(block.alive.object.kind, block.alive.born, app.bands())
         }
@@ -171,7 +173,8 @@ fn say_why_empty(canvas: &mut Canvas, area: Rect, tree: &Tree) {
     canvas.paragraph(area, Ink::Faint, words);
 }
 
-/// As many as fit, in their order: the owners that matter, and then whatever is largest.
+/// Returns at most `room` rows in their original order, preferring notable owners and then the
+/// largest rows.
 fn largest(rows: &[Row], room: usize) -> Vec<&Row> {
     let most = rows.iter().map(Row::amount).max().unwrap_or_default();
     let matters = |row: &Row| row.depth == 0 && row.amount().share_of(most) >= LEAST_NOTABLE_SHARE;
@@ -182,7 +185,7 @@ fn largest(rows: &[Row], room: usize) -> Vec<&Row> {
     ranked.into_iter().map(|(_, row)| row).collect()
 }
 
-/// As one panel among others.
+/// Draws the overview's compact tree, as one panel among others.
 pub fn draw(canvas: &mut Canvas, area: Rect) {
     let app = canvas.app;
     let rows = app.outline.rows();
@@ -202,7 +205,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
     }
     let columns = Columns::new(app, &app.outline, &shown, inside.width.into());
     for (place, &row) in shown.iter().enumerate() {
-        // A row none of whose children has room looks closed.
+        // A row looks closed if none of its children fit.
         let shows_child = shown.get(place + 1).is_some_and(|next| next.depth > row.depth);
         let fold = if row.fold == Fold::Open && !shows_child { Fold::Closed } else { row.fold };
         canvas.line(inside, place, &row_line(app, &Row { fold, ..row.clone() }, false, &columns));
@@ -235,7 +238,8 @@ fn is_at_cursor(app: &App, block: Block) -> bool {
     block.run == app.cursor.run() && app.moment().is_some_and(is_alive)
 }
 
-/// A row may stand for many stacks, so the title says whose this is.
+/// Draws the selected row's largest block. A row may stand for many blocks, so the title says which
+/// one this is.
 fn chosen_block(canvas: &mut Canvas, area: Rect) {
     let app = canvas.app;
     let (title, hint) = match app.tree.chosen() {
@@ -257,12 +261,12 @@ fn chosen_block(canvas: &mut Canvas, area: Rect) {
     }
 }
 
-/// Under two timelines, where the chosen block has room only beside it.
+/// Draws the tree under two timelines, where the selected block fits only beside it.
 pub fn draw_differences(canvas: &mut Canvas, area: Rect) {
     if area.width >= WIDE { draw_with_block(canvas, area) } else { tree(canvas, area) }
 }
 
-/// As a view of its own.
+/// Draws the tree and the selected block's details.
 pub fn draw_with_block(canvas: &mut Canvas, area: Rect) {
     let shares = [Constraint::Fill(1), Constraint::Percentage(38)];
     let [main, beside] = if area.width >= WIDE {

@@ -1,4 +1,4 @@
-//! Blocks and idle pieces by size.
+//! A histogram of blocks and idle pieces by size.
 
 use gpumem_analysis::query::{SizeClass, size_classes, used_slices};
 use gpumem_core::model::{Share, text};
@@ -9,7 +9,7 @@ use super::canvas::{Canvas, piece};
 use super::theme::Ink;
 use crate::app::App;
 
-/// For "up to 256 MiB", and for two counts.
+/// The width of a size class's label, such as "up to 256 MiB".
 const CLASS_WIDTH: usize = 14;
 const COUNTS_WIDTH: usize = 31;
 

@@ -1,4 +1,4 @@
-//! Panels one above another, and how they share the height.
+//! Stacks panels vertically, and divides the height among them.
 
 use gpumem_analysis::query::queues;
 use gpumem_core::store::Moment;
@@ -18,34 +18,36 @@ use crate::app::View;
 pub const HEIGHT_FOR_GAPS: u16 = 34;
 /// From this width, details sit beside the map's table.
 const WIDTH_FOR_DETAILS: u16 = 116;
-/// They take three tenths of the width, and enough for a figure with its remark.
+/// The details take three tenths of the width, but at least enough for a figure with its remark.
 const LEAST_DETAIL_WIDTH: u16 = 40;
 /// The first of two panels side by side takes this many hundredths of the width.
 const LEFT_PERCENT: u16 = 57;
-/// A slot of this rank or more is shown only where all others have the rows that they want.
+/// A slot with this priority number or a higher one is shown only if all the others have the rows
+/// that they want.
 pub const EXTRA: usize = 10;
 
+/// One horizontal band of a view: a panel, two panels side by side, or the alerts.
 #[derive(Clone, Copy)]
 pub enum Slot {
     One(Panel),
-    /// Side by side.
+    /// Two panels side by side.
     Two(Panel, Panel),
-    /// What the overview tells unasked.
+    /// The overview's one-line alerts.
     News,
 }
 
-/// Rows, with the panel's rule.
+/// How many rows a panel needs and how many it can use, including its title.
 #[derive(Clone, Copy)]
 struct Need {
     least: usize,
     wanted: usize,
-    /// Its share of the rows that are left once all have what they want.
+    /// The panel's weight when sharing the rows that remain once all panels have what they want.
     stretch: usize,
-    /// What it can use where no panel stretches.
+    /// The most rows that the panel can use if no panel stretches.
     most: usize,
 }
 
-/// The numbers are judged by eye.
+/// Returns a panel's height requirements. The numbers were chosen by eye.
 fn need(canvas: &Canvas, panel: Panel, moment: Moment, area: Rect) -> Need {
     let app = canvas.app;
     let width = usize::from(area.width);
@@ -54,7 +56,7 @@ fn need(canvas: &Canvas, panel: Panel, moment: Moment, area: Rect) -> Need {
     let listed = |least: usize, rows: usize| (least.min(rows.max(1)), rows.max(1), 0);
     let between = |(least, wanted)| (least, wanted, 0);
     let is_own_view = app.view == View::Timeline;
-    // There the timeline only says when, and the map shows what the page speaks of.
+    // Under a page the timeline only shows when, while the map shows what the page is about.
     let is_under_page = matches!(app.view, View::Why | View::Sites | View::WhatIf);
     let (least, wanted, stretch) = match panel {
         Panel::Memory => (3, bar_rows + 1, 0),
@@ -139,14 +141,15 @@ fn draw(canvas: &mut Canvas, panel: Panel, moment: Moment, area: Rect) {
     }
 }
 
-/// A slot's part of the height.
+/// A panel slot with its height requirements and the rows given to it so far.
 struct Allotment {
     slot: Slot,
     need: Need,
     given: usize,
 }
 
-/// Which gets a spare row: the earliest that has least of what it wants, else one that stretches.
+/// Returns the slot that gets the next spare row: the least grown of those that want more, or else
+/// one that stretches.
 fn next_to_grow(allotments: &mut [Allotment]) -> Option<&mut Allotment> {
     if allotments.iter().any(|part| part.given < part.need.wanted) {
         let wanting = allotments.iter_mut().filter(|part| part.given < part.need.wanted);
@@ -160,7 +163,8 @@ fn next_to_grow(allotments: &mut [Allotment]) -> Option<&mut Allotment> {
     stretching.min_by_key(|part| part.given * 100 / part.need.stretch)
 }
 
-/// Each slot comes with its rank. Where not all fit, those of the highest numbers are dropped.
+/// Draws slots from top to bottom. Each has a priority number, and if not all fit, the highest
+/// numbers are dropped.
 pub fn ranked_stack(canvas: &mut Canvas, area: Rect, moment: Moment, slots: &[(usize, Slot)]) {
     let gap = usize::from(canvas.buffer.area.height >= HEIGHT_FOR_GAPS);
     let mut spare = usize::from(area.height) + gap;
@@ -203,7 +207,7 @@ pub fn ranked_stack(canvas: &mut Canvas, area: Rect, moment: Moment, slots: &[(u
     }
 }
 
-/// Slots that do not fit are dropped from the end.
+/// Draws slots from top to bottom, dropping the last ones if not all fit.
 pub fn stack(canvas: &mut Canvas, area: Rect, moment: Moment, slots: &[Slot]) {
     ranked_stack(canvas, area, moment, &Vec::from_iter(slots.iter().copied().enumerate()));
 }

@@ -1,4 +1,5 @@
-//! Every action teaches: the command, its calls, its result and time, and what it changed.
+//! The Steps panel, which lists each command with its driver calls, its result, its duration and
+//! what it changed.
 
 use gpumem_analysis::query::effects;
 use gpumem_core::model::{Outcome, format_duration};
@@ -11,18 +12,18 @@ use crate::app::{Action, App, Mode};
 
 const INVITATION: &str =
     "Press a to allocate, p for a pool, t for a transfer, or L for the lessons.";
-/// Room for the invitation, and for why this is the simulator.
+/// The rows for the start hint, and for the reason that the simulator is in use.
 const INVITATION_ROWS: usize = 4;
 /// From this width, every step has its calls beside it.
 const WIDTH_FOR_CALLS: usize = 104;
-/// The marker and the number; the longest single call; "ok" and a time.
+/// The width of the marker and the step's number.
 const NUMBER_WIDTH: usize = 5;
 const CALLS_WIDTH: usize = 26;
 const RESULT_WIDTH: usize = 12;
-/// Enough for an allocation with its pool and its stream.
+/// The widest command, which fits an allocation with its pool and its stream.
 const MOST_COMMAND_WIDTH: usize = 40;
 
-/// The steps to list. A run's opening is not among them, nor a lesson's set-up.
+/// Returns the steps to list, which exclude a run's initial step and a lesson's set-up.
 fn listed(app: &App) -> Vec<usize> {
     let steps = app.cursor.steps();
     let count = if app.presentation().hides_future { app.stop().index + 1 } else { steps.len() };
@@ -37,7 +38,8 @@ pub fn rows(app: &App) -> usize {
     }
 }
 
-/// The `expect` lines that held are not listed, which leaves gaps in the history's numbers.
+/// Returns the number to display for a step. `expect` lines that passed are not listed, so a lesson
+/// renumbers the steps to avoid gaps.
 pub fn shown_number(app: &App, number: usize) -> usize {
     if app.presentation().uses_history_numbers {
         number
@@ -46,8 +48,8 @@ pub fn shown_number(app: &App, number: usize) -> usize {
     }
 }
 
-/// A step as one line, whose columns go by the width alone. The current one has a second line for
-/// what does not fit.
+/// Formats a step as one line, whose column widths depend only on `room`. The current step gets
+/// more lines for what does not fit.
 fn step_lines(app: &App, track: &Track, number: usize, ink: Ink, room: usize) -> Vec<Line> {
     let Some(step) = track.step(number) else { return Vec::new() };
     let is_current = ink == Ink::Strong;

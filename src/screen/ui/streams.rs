@@ -1,4 +1,5 @@
-//! Each stream as a queue: its kernels as long as they have yet to run, and the frees behind them.
+//! Draws each CUDA stream as a queue: its kernels, scaled by their remaining time, and the frees
+//! that wait behind them.
 
 use std::time::Duration;
 

@@ -1,9 +1,10 @@
-//! Styles are asked for by meaning, and degrade from true colour to none.
+//! Maps meanings to terminal styles, at every colour depth from true colour to none.
 
 use ratatui::style::{Color, Modifier, Style};
 
 use super::paint::{Class, Fill, Hue, Patch, Stuff, hue, hues, text_hue};
 
+/// How many colours the terminal supports: none, 16, 256 or 24-bit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Depth {
     None,
@@ -12,7 +13,7 @@ pub enum Depth {
     True,
 }
 
-/// Of words on a fill.
+/// The emphasis of a label that is drawn on a coloured block.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tone {
     Plain,
@@ -21,6 +22,7 @@ pub enum Tone {
     Lit,
 }
 
+/// The meaning of a piece of text, from which the theme chooses its colour and emphasis.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Ink {
     Plain,
@@ -31,19 +33,22 @@ pub enum Ink {
     Good,
     Bad,
     Warning,
-    /// The chosen row, tab or field.
+    /// The selected row, tab or field.
     Chosen,
     /// What has just changed, or what a lesson points at.
     Lit,
-    /// A label that must not be missed.
+    /// A badge in the header. It is green for `true`, and amber, as a warning, for `false`.
     Badge(bool),
-    /// Words about a stuff, in its colour.
+    /// Text in the colour of the fill that it refers to.
     Of(Stuff),
+    /// A label drawn on top of a fill.
     On(Fill, Tone),
-    /// Each character stands for a cell like this.
+    /// Chart cells instead of text: each character stands for one such cell.
     Paint(Patch),
 }
 
+/// The terminal's colour depth, whether its background is light, and whether output is limited to
+/// ASCII.
 #[derive(Clone, Copy, Debug)]
 pub struct Theme {
     pub depth: Depth,
@@ -51,7 +56,7 @@ pub struct Theme {
     pub ascii: bool,
 }
 
-/// By the eighths that are filled, from the left and from below.
+/// The block characters for each number of filled eighths, from the left and from the bottom.
 const PARTLY_FULL: [[char; 8]; 2] =
     [[' ', '▏', '▎', '▍', '▌', '▋', '▊', '▉'], [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇']];
 /// A thin line across a row, and along one, where an edge cannot be drawn in its place.
@@ -60,7 +65,8 @@ const DARK_LETTERS: [u8; 3] = [0x13, 0x16, 0x1d];
 const LIGHT_LETTERS: [u8; 3] = [0xf4, 0xf6, 0xfa];
 
 impl Theme {
-    /// The text and background for a picture of the screen, where a terminal has its own.
+    /// Returns the default text and background colours for a screenshot. On a terminal, its own are
+    /// used.
     pub fn page(&self) -> ([u8; 3], [u8; 3]) {
         if self.light {
             ([0x1f, 0x24, 0x2e], [0xfc, 0xfc, 0xfa])
@@ -79,8 +85,9 @@ impl Theme {
         }
     }
 
-    /// The colour that covers a cell of this fill. Sixteen colours have one quiet one, which is for
-    /// idle memory. For the rest a pattern stands in, as it does without colour.
+    /// Returns the colour that covers a cell of this fill, or `None` if a pattern stands in. With
+    /// sixteen colours the only muted one is used for idle memory, and other muted fills get
+    /// patterns.
     fn ground(&self, fill: Fill) -> Option<Color> {
         let hue = hue(fill);
         let is_patterned = match self.depth {
@@ -92,7 +99,8 @@ impl Theme {
         (!is_patterned && fill.stuff != Stuff::Nothing).then(|| self.colour(hue))
     }
 
-    /// A glyph in its ground's colour cannot be seen, but tells the fills apart in copied text.
+    /// Renders a cell with one fill. A glyph in the background's colour is invisible, but tells the
+    /// fills apart in copied text.
     fn whole(&self, fill: Fill) -> (char, Style) {
         let pattern = fill.stuff.pattern(self.ascii);
         let Some(ground) = self.ground(fill) else {
@@ -111,7 +119,8 @@ impl Theme {
         (glyph, Style::reset().fg(ground).bg(ground))
     }
 
-    /// With no eighth blocks or no second colour: the larger fill, or a line for what must show.
+    /// Renders a split cell without eighth blocks or a second colour: as the larger fill, or as a
+    /// thin line for a sliver that must show.
     fn rough(&self, patch: Patch) -> (char, Style) {
         let is_second_larger = patch.eighths > 4;
         let (larger, smaller) = if is_second_larger {

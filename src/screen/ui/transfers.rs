@@ -1,4 +1,4 @@
-//! The latest copies, as bars of their rates.
+//! The Transfers panel, which shows the latest copies as bars of their bandwidth.
 
 use gpumem_core::model::{Direction, EventId, Transfer, format_duration, format_rate};
 use gpumem_core::store::Moment;
@@ -9,11 +9,12 @@ use super::paint::{Ribbon, Shade, Stuff};
 use super::theme::{Ink, Tone};
 use crate::app::Action;
 
-/// For "pageable → staging → device", and for a size, a rate and a time.
+/// The widest route, which fits "pageable → staging → device".
 const MOST_ROUTE_WIDTH: usize = 27;
+/// The width of a rate, a size and a duration.
 const FIGURES_WIDTH: usize = 31;
-/// A copy within the card is tens of times as fast as one over the link, and would leave nothing of
-/// those bars. So its own is cut off at this many times the fastest of them.
+/// A copy within the GPU is tens of times as fast as one over PCIe, and would dwarf those bars. Its
+/// bar is therefore cut off at this many times the fastest PCIe copy.
 const MOST_TIMES_LINK: f64 = 1.5;
 
 pub fn count(moment: Moment, most: usize) -> usize {
@@ -56,7 +57,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
         return canvas.paragraph(inside, Ink::Faint, "Nothing has been copied yet.");
     }
     let largest = copies.iter().map(|(_, copy)| copy.size).max().unwrap_or_default();
-    // The lab knows which kind of host memory it was.
+    // A sandbox step's note says which kind of host memory was involved.
     let route = |&(id, copy): &(EventId, &Transfer)| {
         track.step(track.steps_before(id)).map_or(copy.direction.label(), |step| &step.note)
     };

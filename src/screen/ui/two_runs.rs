@@ -1,4 +1,4 @@
-//! The marked run and the one on show as two timelines, on one scale and in the same colours.
+//! Draws the marked run and the current one as two timelines, on one scale and in the same colours.
 
 use gpumem_analysis::query::Bands;
 use gpumem_analysis::query::series::{Column, Height, heights};
@@ -14,11 +14,12 @@ use super::timeline::chart::{Chart, Layers, draw_cursor};
 use super::timeline::ticks::{GUTTER, Scale};
 use crate::app::App;
 
-/// From this width they stand side by side, which leaves each the whole height.
+/// From this width the timelines are side by side, which gives each the full height.
 const WIDTH_FOR_TWO: u16 = 72;
-/// An owner with less of the height than this cannot be seen.
+/// An owner with a smaller fraction of the height is invisible, and is left out of the legend.
 const LEAST_NAMED: f64 = 0.005;
 
+/// One of the two runs being compared: its track, its owners' colours and the moment to mark.
 #[derive(Clone, Copy)]
 struct Run<'a> {
     number: usize,
@@ -42,7 +43,7 @@ pub fn are_there(app: &App) -> bool {
     runs(app).is_some()
 }
 
-/// Each column is the moment of its highest use.
+/// Returns the chart's columns. Each shows the moment of highest use among its events.
 fn columns(Run { track, bands, .. }: Run, width: usize) -> Vec<Layers> {
     let events = u128::from(track.end().0);
     let edge = |column: usize| EventId((events * column as u128 / width as u128) as u64);
@@ -85,7 +86,8 @@ fn timeline(canvas: &mut Canvas, area: Rect, run: Run, reach: Bytes) {
     let mut marks = Ribbon::blank(GUTTER + width);
     let is_marked = run.number != canvas.app.cursor.run();
     marks.overwrite(GUTTER + column, Ink::Strong, if is_marked { "◆" } else { "▼" });
-    // At its peak it has the headline's figure, which leaves out what libraries hold for themselves.
+    // At the peak, the label repeats the headline's figure, which leaves out what libraries hold
+    // for themselves.
     let side =
         canvas.app.comparison.as_ref().map(|it| if run.number == 0 { &it.old } else { &it.new });
     let peak = side.filter(|side| side.position == run.position && side.figures.tracks == 1);

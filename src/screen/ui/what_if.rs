@@ -1,4 +1,4 @@
-//! The same requests under other allocator settings.
+//! The What-if view, which shows how the same requests fare under other allocator settings.
 
 use gpumem_analysis::query::Slice;
 use gpumem_core::model::{Answer, Share, Variant};
@@ -8,10 +8,11 @@ use super::bar::{self, plain_slice};
 use super::canvas::{Canvas, Line, piece, split_top, wrap};
 use super::theme::Ink;
 
-/// From this many rows of the screen for each variant, its bar has two.
+/// Bars are two rows high if the screen has this many rows for each variant.
 const ROWS_FOR_THICK_BARS: usize = 7;
 
-/// What must be alive at once, and what this variant holds beyond that.
+/// Splits a variant's peak into the memory that must be live at once and the idle memory beyond
+/// that.
 fn slices(answer: &Answer, variant: &Variant) -> Vec<Slice> {
     let floor = answer.floor.min(variant.peak_committed);
     match variant.fits {
@@ -47,7 +48,7 @@ fn lines(answer: &Answer, width: usize, height: usize) -> Vec<Line> {
     lines
 }
 
-/// Returns the part of the area that it had no need of.
+/// Draws the view, and returns the part of the area that it did not use.
 pub fn draw(canvas: &mut Canvas, area: Rect) -> Rect {
     let inside = split_top(area, 1).1;
     let width = usize::from(inside.width);

@@ -1,4 +1,5 @@
-//! The report that `explain` prints, and its verdict in brief beside other panels.
+//! Draws the report that `explain` prints, and a short form of its verdict to go beside other
+//! panels.
 
 use gpumem_core::model::{Cause, EventId, Gaps, Gauge, Report, Topic, Verdict, text};
 use gpumem_core::store::Track;
@@ -13,24 +14,25 @@ use crate::app::App;
 const PRIMER: &str = "Five things can run out, and CUDA's error is the same for all: device \
     memory, an allocator's own limit, address space, pinned host memory and host memory. When a \
     request is refused, this page names the one that did.";
-/// From this width, the words are in two columns.
+/// From this width, the text is in two columns.
 const WIDTH_FOR_TWO_COLUMNS: usize = 170;
 const COLUMN_GAP: usize = 4;
-/// The rows of a picture: a bar of one row, the request and a legend; and the most that are useful.
+/// The least height of an OOM's chart: a bar of one row, the request and a legend.
 const LEAST_PICTURE_ROWS: usize = 3;
 const MOST_BAR_ROWS: usize = 3;
 const MOST_GAP_ROWS: usize = 10;
-/// Beside other panels, the picture and each fact are kept short.
+/// Beside other panels, the chart and each fact are kept short.
 const MOST_BRIEF_PICTURE_ROWS: usize = 6;
 const MOST_BRIEF_FACT_ROWS: usize = 2;
 /// Longer lines of prose are hard to follow.
 const MOST_PROSE_WIDTH: usize = 140;
-/// As much of a command as a title has room for.
+/// The most characters of a command that a title quotes.
 const QUOTED_COMMAND: usize = 36;
 /// Counting every failure of a program that retries in a loop would hold up each frame.
 const MOST_FAILURES_COUNTED: usize = 1000;
 
-/// The pieces where the request lacked one, and otherwise the gauge.
+/// Draws the free pieces if none was large enough for the request, and otherwise the gauge of what
+/// ran out.
 fn picture(
     app: &App,
     (gauge, gaps): (Option<&Gauge>, Option<&Gaps>),
@@ -70,7 +72,8 @@ fn paragraph_lines(Paragraph { tone, lead, text }: &Paragraph, room: usize) -> V
 /// Renders any block of a document as cells. Unlike plain text, it breaks a word that is too long.
 fn block_lines(block: &Block, room: usize) -> Vec<Line> {
     match block {
-        // The title is in the panel's rule, which has the colour of a failure.
+        // The headline's title is in the panel's title bar, which already has the colour of a
+        // failure.
         Block::Headline { summary: Paragraph { tone: Tone::Bad, text, .. }, .. } => {
             wrap(Ink::Strong, "", text, room)
         }
@@ -96,7 +99,7 @@ fn joined(mut sections: Vec<Vec<Line>>) -> Vec<Line> {
     sections.join(&Line::new())
 }
 
-/// The sections in order, down the left column and then the right, as evenly as they divide.
+/// Lays the sections out down the left column and then the right, as evenly as they divide.
 fn in_columns(mut sections: Vec<Vec<Line>>, column: usize) -> Vec<Line> {
     sections.retain(|section| !section.is_empty());
     let height = |part: &[Vec<Line>]| part.iter().map(|section| section.len() + 1).sum::<usize>();
@@ -116,7 +119,8 @@ fn in_columns(mut sections: Vec<Vec<Line>>, column: usize) -> Vec<Line> {
     (0..left.len().max(right.len())).map(row).collect()
 }
 
-/// The report's document, and the first advice in it. `body` is the size of the screen's body.
+/// Returns the lines of the report, and those of its first piece of advice. `body` is the area of
+/// the screen's body.
 fn report_lines(
     app: &App,
     report: &Report,
@@ -172,7 +176,7 @@ fn title(track: &Track, failure: Option<EventId>, verdict: &Verdict) -> String {
     format!("Why {step} failed: {}", verdict.heading())
 }
 
-/// Returns the part of the area that it had no need of.
+/// Draws the report, and returns the part of the area that it did not use.
 pub fn draw_report(canvas: &mut Canvas, area: Rect, track: &Track) -> Rect {
     let app = canvas.app;
     let Some((failure, report)) = app.diagnosis.report() else { return area };
@@ -199,14 +203,16 @@ pub fn draw_report(canvas: &mut Canvas, area: Rect, track: &Track) -> Rect {
     split_top(inside, lines.len() + 1).1
 }
 
-/// Whether the verdict in brief has the card as its picture, which then needs no panel of its own.
+/// Whether the short verdict already charts the GPU's memory, which makes the Device panel
+/// unnecessary.
 pub fn shows_card(app: &App) -> bool {
     app.diagnosis.failure().is_some_and(|(_, failure)| {
         failure.gaps.is_none() && failure.gauge.as_ref().is_some_and(Gauge::is_of_card)
     })
 }
 
-/// The summary and the least of the picture always, and then what fits in so many rows.
+/// Returns the short verdict: always its summary and a minimal chart, and then whatever fits in
+/// `rows` rows.
 fn brief_lines(app: &App, room: usize, rows: usize) -> Vec<Line> {
     let Some((id, failure)) = app.diagnosis.failure() else {
         return match app.diagnosis.growth() {
@@ -227,7 +233,8 @@ fn brief_lines(app: &App, room: usize, rows: usize) -> Vec<Line> {
         .clamp(LEAST_PICTURE_ROWS + 1, MOST_BRIEF_PICTURE_ROWS);
     let drawn =
         picture(app, (failure.gauge.as_ref(), failure.gaps.as_ref()), id, room, for_picture);
-    // The picture has the shortfall and the card, and what the history adds comes last.
+    // The chart already shows the shortfall and the GPU. The facts that the history adds are last
+    // in the list.
     let is_pictured = |topic| !drawn.is_empty() && matches!(topic, Topic::Card | Topic::Shortfall);
     let facts = verdict.evidence.iter().rev().filter(|fact| !is_pictured(fact.topic));
     let facts = facts.take(2).map(|fact| wrap(Ink::Faint, "", &fact.text, room));
@@ -244,7 +251,7 @@ fn brief_lines(app: &App, room: usize, rows: usize) -> Vec<Line> {
     lines
 }
 
-/// The least and the most rows that it takes on a shared screen.
+/// Returns the least and the most rows that the short verdict can use.
 pub fn brief_rows(app: &App, room: usize) -> (usize, usize) {
     (brief_lines(app, room, 0).len(), brief_lines(app, room, usize::MAX).len())
 }

@@ -1,4 +1,5 @@
-//! What to try where it is not device memory that ran out, or not known to be.
+//! Advice for when address space, pinned memory or host memory ran out, or the cause is
+//! undetermined.
 
 use gpumem_core::model::{Cause, Expandable, Framework, Occasion, PoolKind, Refusals, Resource};
 

@@ -1,14 +1,16 @@
-//! What every kind of advice works from, and the remedy that it gives.
+//! The input and the output that all kinds of advice share: `AdviceContext` and `Remedy`.
 
 use gpumem_core::model::{Bytes, EventId, Kind, State, Trial};
 use gpumem_core::store::{Alive, History, Moment};
 
 use crate::query::Study;
 
-/// An owner that holds less than this share of what the program has is not what filled the card.
+/// An owner that holds less than this share of the program's memory is too small to have caused the
+/// OOM.
 pub const NOTABLE_SHARE: f64 = 0.10;
 
-/// What surrounds a failure.
+/// What advice needs to know beyond the OOM itself: the history around it, and the result of
+/// replaying it under other allocator settings.
 pub struct Scene<'a> {
     pub history: &'a History,
     pub study: &'a Study,
@@ -17,13 +19,13 @@ pub struct Scene<'a> {
     pub trial: &'a Trial,
 }
 
-/// A remedy, with the most that it can win.
+/// A suggested change, with the most memory that it could free.
 pub struct Lever {
     pub stake: Bytes,
     pub advice: String,
 }
 
-/// The device blocks that the program has not freed.
+/// Returns the device blocks that the program has not freed.
 pub fn blocks(moment: Moment<'_>) -> impl Iterator<Item = Alive<'_>> {
     moment.objects().filter(|it| it.object.kind == Kind::Block && it.object.state != State::Pending)
 }

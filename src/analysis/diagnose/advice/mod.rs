@@ -1,4 +1,5 @@
-//! What to try. What suits the cause comes first, and then the remedies with most bytes at stake.
+//! Chooses and orders the advice for an OOM. Advice that is specific to the cause comes first,
+//! followed by the remedies that could free the most memory.
 
 mod elsewhere;
 mod lever;
@@ -19,9 +20,9 @@ pub use self::lever::Scene;
 use crate::oom::Case;
 use crate::query::SegmentIndex;
 
-/// More than this many would bury the best.
+/// The most pieces of advice to give. More would bury the best ones.
 const MOST_PIECES: usize = 4;
-/// With less than this share of the card idle, winning it all back may not be enough.
+/// With less than this share of the GPU idle, recovering all of it may not be enough.
 const LITTLE_IDLE: f64 = 0.10;
 const HOLD_LESS: &str = "Hold less at once: lower the batch size if it is above 1, shrink the \
     inputs, use narrower types, or free intermediates sooner.";
@@ -29,7 +30,7 @@ const HOLD_LESS_IN_THE_LAB: &str = "Hold less at once: free something first, or 
 const ONE_BUFFER: &str =
     "Make that one buffer smaller: split the work, or look for a broadcast or a wrong shape.";
 
-/// The levers that would cover the shortfall, the strongest first.
+/// Returns the advice of the remedies that would cover the shortfall, largest first.
 fn strong_enough(mut levers: Vec<Lever>, verdict: &Verdict) -> Vec<String> {
     let shortfall = verdict.shortfall_bytes.unwrap_or_default();
     levers.retain(|lever| !lever.stake.is_zero() && lever.stake >= shortfall);
@@ -61,7 +62,8 @@ fn for_the_device(
         advice.extend(occasions::to_see_the_shapes(case));
         return advice;
     }
-    // Any other remedy only puts off the failure that a leak or an unfinished step brings.
+    // A leak or an unfinished optimizer step comes first, because any other remedy would only
+    // postpone the OOM.
     let unattributed = neighbours::unattributed(case).filter(|_| cause != Cause::AllocatorLimit);
     let roots = owners::leak(case, scene).into_iter().chain(unattributed);
     advice.extend(strong_enough(roots.collect(), verdict));
@@ -78,7 +80,7 @@ fn for_the_device(
     let names_a_culprit = !occasion.is_empty() || !owners.is_empty();
     advice.extend(occasion);
     advice.extend(strong_enough(stores.into_iter().chain(lesser).chain(owners).collect(), verdict));
-    // What was tried is told, however many remedies come before it.
+    // Leave room for the settings that a replay has tested, however many remedies come before them.
     advice.truncate(MOST_PIECES.saturating_sub(settings.narrow.len()));
     advice.extend(settings.narrow);
     let is_nearly_full = case.card().is_some_and(|card| case.idle().share_of(card) < LITTLE_IDLE);

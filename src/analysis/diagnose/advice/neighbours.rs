@@ -1,5 +1,5 @@
-//! What lies outside the program's allocations: other processes, which may be the job's own, limits
-//! on a shared GPU, and memory that no traced call explains.
+//! Advice about memory outside the program's allocations: other processes, which may belong to the
+//! same job, limits on a shared GPU, and memory that no traced call explains.
 
 use gpumem_core::model::{Bytes, Framework, Limiter, ProcessLimit, Verdict, text};
 use gpumem_core::store::{Moment, Track};
@@ -7,15 +7,16 @@ use gpumem_core::store::{Moment, Track};
 use super::lever::{Lever, Scene};
 use crate::oom::Case;
 
-/// Two processes on one card are sampled together, but at a failure its use changes fast.
+/// Two processes count as being on one GPU if their NVML readings differ by at most this share of
+/// it. They are sampled together, but usage changes quickly around an OOM.
 const SAME_READING: f64 = 0.05;
 const NAMED: usize = 3;
 const OWN_CARD_EACH: &str = "Give each rank a GPU of its own: call \
     torch.cuda.set_device(LOCAL_RANK) first, load checkpoints with map_location, and start no more \
     ranks than there are GPUs.";
 
-/// What another traced process held of the same card. Each may know the card by another number, so
-/// it is told by its UUID, or else by what NVML said of it.
+/// Returns what another traced process had committed on the same GPU. Device numbers can differ
+/// between processes, so the GPU is matched by UUID, or else by its NVML readings.
 fn held_by(other: &Track, moment: Moment, others: Bytes) -> Option<Bytes> {
     let (ours, theirs) = (&moment.track.info, &other.info);
     if theirs.pid == ours.pid || theirs.host != ours.host || other.period().end < moment.time() {
@@ -34,7 +35,8 @@ fn held_by(other: &Track, moment: Moment, others: Bytes) -> Option<Bytes> {
     (is_same_card && !held.is_zero()).then_some(held)
 }
 
-/// The job's other processes on this card, if they hold most of what others do.
+/// Lists the job's other processes on this GPU, if they account for most of what other processes
+/// hold.
 fn own_job(case: &Case, scene: &Scene) -> Option<String> {
     let (moment, others) = case.moment.zip(case.others)?;
     let tracks = scene.history.tracks.iter();

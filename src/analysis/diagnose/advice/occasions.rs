@@ -1,10 +1,12 @@
-//! Remedies that follow from what the memory was for, and from the server that wanted it.
+//! Advice that depends on what the memory was for (its `Occasion`), and on the inference server
+//! that asked for it.
 
 use gpumem_core::model::{Cause, Expandable, Framework, Occasion, PoolKind};
 
 use crate::oom::Case;
 
-/// From 0.36 on, vLLM sets PyTorch's memory fraction after it has sized its KV cache.
+/// Whether vLLM itself limited PyTorch. From version 0.36 on, it sets PyTorch's memory fraction
+/// after sizing its KV cache.
 pub fn is_capped_by_vllm(case: &Case) -> bool {
     let has_limit = case.pool.limit.known().is_some() || case.has_room() == Some(true);
     server(case) == Some(Framework::Vllm) && case.is(PoolKind::Torch) && has_limit
@@ -128,7 +130,8 @@ fn of_occasion(occasion: Occasion, case: &Case) -> Option<&'static str> {
     })
 }
 
-/// A traced program shows its server in its stacks.
+/// Returns the inference server that the message names or the traced stack shows, or else the
+/// allocator's framework.
 pub fn server(case: &Case) -> Option<Framework> {
     let in_stack = || {
         let names = &case.moment?.track.names;

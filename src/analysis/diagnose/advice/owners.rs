@@ -1,4 +1,5 @@
-//! Changes to the program, by whose bytes filled the card.
+//! Remedies that change the program, chosen by what filled the GPU: leaks, garbage, temporaries and
+//! undonated arguments.
 
 use gpumem_core::model::{Bytes, EventId, FastMap, Kind, MemoryKind, PoolKind, Role};
 use gpumem_core::store::{Alive, Moment};
@@ -9,7 +10,8 @@ use crate::diagnose::growth::growth_up_to;
 use crate::oom::Case;
 use crate::query::{Purpose, purpose};
 
-/// One result that is as large as some older array is chance.
+/// Donation is advised only if this many results match older arrays in size. One match may be
+/// chance.
 const FEWEST_DONATED: usize = 2;
 
 fn garbage(moment: Moment) -> Option<Lever> {
@@ -24,7 +26,7 @@ fn garbage(moment: Moment) -> Option<Lever> {
     (stake.share_of(moment.totals().used) >= NOTABLE_SHARE).then_some(Lever { stake, advice })
 }
 
-/// Garbage, or else what has piled up from one iteration to the next.
+/// Returns a remedy for uncollected garbage, or else for memory that accumulates across iterations.
 pub fn leak(case: &Case, scene: &Scene) -> Option<Lever> {
     let moment = case.moment.filter(|_| !case.is_rerunnable())?;
     garbage(moment).or_else(|| {
@@ -36,8 +38,8 @@ pub fn leak(case: &Case, scene: &Scene) -> Option<Lever> {
     })
 }
 
-/// A step that works on all parameters at once ends by holding a temporary copy of each, so it
-/// would go on to ask for more than this request.
+/// Advises on an OOM in a foreach optimizer step. Such a step ends up holding a temporary copy of
+/// every parameter, so it would go on to need more than this request.
 pub fn optimizer_step(case: &Case, scene: &Scene) -> Option<String> {
     let moment = case.moment?;
     let track = moment.track;
@@ -54,7 +56,7 @@ pub fn optimizer_step(case: &Case, scene: &Scene) -> Option<String> {
     ))
 }
 
-/// The request was for the intermediates of one compiled function.
+/// Returns a remedy if the request was for the temporaries of one compiled function.
 fn temporaries(case: &Case) -> Option<Lever> {
     let stake = case.requested.filter(|_| case.temporaries.len() > 1)?;
     let advice = format!(
@@ -68,8 +70,8 @@ pub fn for_one_request(case: &Case) -> Option<String> {
     temporaries(case).map(|lever| lever.advice)
 }
 
-/// A jitted call was making results as large as arrays that were still alive, as a training step
-/// does with its state. Had those been donated, it would not have asked.
+/// Advises buffer donation if a jitted call was creating results of the same sizes as live arrays,
+/// as a training step does with its state. Donating those arrays would have avoided the requests.
 fn donation(case: &Case, moment: Moment, at: EventId) -> Option<Lever> {
     let track = moment.track;
     let is_this_calls = |&at: &EventId| match track.versions(at) {

@@ -10,13 +10,17 @@ use super::occasions;
 use crate::oom::{Case, REAL_SHARE};
 use crate::query::SegmentIndex;
 
-/// Less than this is ordinary slack, unless it would have served the request.
+/// An amount below this is ordinary slack and is not mentioned, unless it would have served the
+/// request.
 const WORTH_A_WORD: Bytes = Bytes::mib(64);
 /// A context and the usual libraries take less than this.
 const MOST_OVERHEAD: Bytes = Bytes(3 * GIB.0);
 
+/// Device memory that was held but not in use at an OOM, such as pending frees or another pool's
+/// idle memory.
 struct Store {
     size: Bytes,
+    /// The sentence that the verdict cites as evidence.
     fact: String,
     lever: Option<Lever>,
 }
@@ -62,7 +66,7 @@ fn idle_in(
         PoolKind::Xla => {
             let variable = case.fraction_variable().unwrap_or_default();
             let advice = format!("Give XLA less, with a lower {variable}.");
-            // With a history, its settings are tried instead.
+            // If there is a history, XLA's settings are tested by replay instead.
             (
                 "which XLA never gives back",
                 lever(size, advice).filter(|_| *scene.trial == Trial::NoHistory),
@@ -96,9 +100,10 @@ fn stores(
     stores
 }
 
-/// A message can show that the process holds far more than its allocator does.
+/// Returns a remedy if an error message shows that the process holds far more than its allocator
+/// does.
 fn other_library(case: &Case) -> Option<Lever> {
-    // Under vLLM that is the KV cache, which its own flags size.
+    // Under vLLM the difference is the KV cache, which vLLM's own flags size.
     if occasions::server(case) == Some(Framework::Vllm) {
         return None;
     }
@@ -112,7 +117,8 @@ fn other_library(case: &Case) -> Option<Lever> {
     (is_large && case.basis != Basis::Exact).then_some(Lever { stake, advice })
 }
 
-/// It also cites each store, even one that is too small to help.
+/// Returns the remedies that recover unused memory. It also cites each amount in the verdict, even
+/// one that is too small to help.
 pub fn levers(
     verdict: &mut Verdict,
     case: &Case,

@@ -1,4 +1,4 @@
-//! Changes to a PyTorch program, by the role that holds most.
+//! Remedies for a PyTorch training program, chosen by the role that holds the most memory.
 
 use gpumem_core::model::{Bytes, Kind, Phase, Role};
 use gpumem_core::store::{Alive, Moment};
@@ -7,11 +7,11 @@ use super::lever::{Lever, NOTABLE_SHARE, Scene, blocks};
 use crate::oom::Case;
 use crate::query::{Habits, Purpose, purpose};
 
-/// A pass that keeps fewer of its blocks than this is not saving them for autograd.
+/// A forward pass that keeps less than this share of its blocks is not saving them for autograd.
 const SAVED_SHARE: f64 = 0.15;
 const FEWEST_SAVED: usize = 8;
 
-/// A PyTorch program at its failure, with its blocks' roles.
+/// A PyTorch training program at the moment of its OOM, with its phase and the roles of its blocks.
 struct Training<'a> {
     case: &'a Case<'a>,
     moment: Moment<'a>,
@@ -46,7 +46,7 @@ impl<'a> Training<'a> {
         size.share_of(self.moment.totals().committed + self.request)
     }
 
-    /// `None` for a stake too small to be the cause.
+    /// Builds a remedy, or returns `None` if `stake` is too small to be the cause.
     fn lever(&self, stake: Bytes, advice: String) -> Option<Lever> {
         (self.share(stake) >= NOTABLE_SHARE).then_some(Lever { stake, advice })
     }
@@ -55,7 +55,8 @@ impl<'a> Training<'a> {
         purpose(&self.moment.track.names, self.case.origin)
     }
 
-    /// The logits and their gradients all have one size.
+    /// Returns a remedy for the loss's copies of the logits, which are recognised by all having one
+    /// size.
     fn loss(&self) -> Option<Lever> {
         let names = &self.moment.track.names;
         let is_loss = |block: &Alive| purpose(names, block.object.origin) == Some(Purpose::Loss);
@@ -112,7 +113,7 @@ impl<'a> Training<'a> {
         advice.into_iter().map(|advice| self.lever(stake, advice)).collect()
     }
 
-    /// The first extent of the inputs, where their shapes are known.
+    /// Whether the inputs' first dimension is 1. It is false if their shapes are unknown.
     fn is_batch_of_one(&self) -> bool {
         let shapes = self.of_role(Role::Input).filter_map(|block| {
             self.moment.track.annotation(block.object.id)?.shape.as_ref()?.first().copied()
@@ -120,14 +121,15 @@ impl<'a> Training<'a> {
         shapes.max() == Some(1)
     }
 
-    /// All that grows with the input, the request included.
+    /// Returns the bytes that scale with the input, including the failed request.
     fn growing(&self) -> Option<Bytes> {
         let roles = [Role::Activation, Role::Temporary, Role::Input];
         let held = || roles.into_iter().map(|role| self.held_by(role)).sum::<Bytes>();
         matches!(self.phase, Phase::Forward | Phase::Backward).then(|| held() + self.request)
     }
 
-    /// It changes the training, so it ranks below what does not.
+    /// Returns the remedy of a smaller input. Its bytes are halved so that it ranks below remedies
+    /// that do not change the training.
     fn inputs(&self) -> Option<Lever> {
         let all = self.growing()?;
         let how = if self.is_batch_of_one() {
@@ -149,7 +151,8 @@ impl<'a> Training<'a> {
         self.lever(held, format!("The optimizer's state holds {held}: {}.", ways.join(", or ")))
     }
 
-    /// Halving their width is the most that can be counted on.
+    /// Returns a remedy for parameters and gradients. It counts half their bytes, the most that a
+    /// narrower type is sure to save.
     fn weights(&self) -> Option<Lever> {
         let held = self.held_by(Role::Parameter) + self.held_by(Role::Gradient);
         let track = self.moment.track;
@@ -167,7 +170,7 @@ impl<'a> Training<'a> {
     }
 }
 
-/// Where most of what is held grows with the input.
+/// Suggests `gpumem-tui fit` if most of the memory scales with the batch size.
 pub fn to_find_the_size(case: &Case, scene: &Scene) -> Option<String> {
     let training = Training::of(case, case.moment?, scene)?;
     let advice = "To find the largest batch that fits: gpumem-tui fit -- python train.py --batch {}. \

@@ -1,5 +1,5 @@
-//! An allocator's settings. With a history they are advised only after a replay, and without one
-//! by what the figures allow.
+//! Advice on an allocator's settings. With a history, a setting is advised only after a replay has
+//! tested it. Without one, the advice follows from the OOM's figures.
 
 use gpumem_core::model::{
     Bytes, Cause, Cure, Expandable, FractionVariable, Framework, PoolKind, Remedy, Trial, Verdict,
@@ -8,22 +8,25 @@ use gpumem_core::model::{
 use super::occasions::is_capped_by_vllm;
 use crate::oom::Case;
 
-/// A larger share of the card would leave too little for the context and the libraries.
+/// The largest memory fraction to advise. More would leave too little for the context and the
+/// libraries.
 const LARGEST_FRACTION: f64 = 0.98;
-/// A setting that leaves less than this share of the card will hardly last.
+/// A setting that leaves less than this share of the GPU spare is likely to fail again soon.
 const LASTING_SPARE: f64 = 0.05;
-/// As a share of the card.
+/// The share of the GPU from which idle memory counts as large.
 const MUCH_IDLE: f64 = 0.04;
 const NONE_HELPS: &str = "In a replay, none of the usual settings gets past this request.";
 const ORDER_OF_MAKING: &str = "Make what lives long before the large temporaries, so that it does \
     not come to lie among them.";
 
+/// Advice on allocator settings, split by where it goes among the changes to the program.
 #[derive(Default)]
 pub struct Advice {
-    /// It comes before the changes to the program.
+    /// Advice that comes before the changes to the program.
     pub leading: Vec<String>,
-    /// Settings that only just get past the request. They come after those changes.
+    /// Settings that only just get past the request. They come after the changes to the program.
     pub narrow: Vec<String>,
+    /// Advice that comes last.
     pub trailing: Vec<String>,
 }
 
@@ -35,7 +38,8 @@ fn fitting_fraction(case: &Case) -> Option<f64> {
     (is_a_rise && (fraction <= LARGEST_FRACTION || case.is_unified())).then_some(fraction)
 }
 
-/// `None` for a pool that may take the whole GPU already, which any fraction would cap.
+/// Advises a higher XLA memory fraction. Returns `None` if the pool may already take the whole GPU,
+/// because any fraction would then cap it.
 fn raise_the_fraction(case: &Case) -> Option<String> {
     let settings = case.xla_settings();
     let share = case.pool.limit.known().zip(case.device_total).map(|(it, card)| it.share_of(card));
@@ -70,7 +74,8 @@ fn raise_the_fraction(case: &Case) -> Option<String> {
     ))
 }
 
-/// A server's limit is among its own flags.
+/// Advises how to raise the allocator's limit. Returns `None` for an inference server, whose own
+/// flags are advised in `occasions`.
 fn raise_the_limit(case: &Case) -> Option<String> {
     let advice = match (case.pool.kind, case.pool.framework) {
         _ if is_capped_by_vllm(case) => return None,
@@ -187,7 +192,8 @@ pub fn advice(verdict: &mut Verdict, case: &Case, trial: &Trial) -> Advice {
         advice.leading.extend(raise_the_limit(case));
     }
     if !is_fragmented {
-        // Much idle memory makes a reader reach for a setting, whatever the cause.
+        // With much idle memory a reader will try a setting whatever the cause, so say if none
+        // helps.
         let has_much_idle = case.card().is_some_and(|card| case.idle() >= card.scaled(MUCH_IDLE));
         let is_past_help = matches!(trial, Trial::Made(cures) if cures.is_empty());
         verdict.cite((has_settings && has_much_idle && is_past_help).then_some(NONE_HELPS));
@@ -212,7 +218,8 @@ pub fn advice(verdict: &mut Verdict, case: &Case, trial: &Trial) -> Advice {
     advice
 }
 
-/// Frameworks print their fragmentation advice whatever the cause.
+/// Warns if the setting that the framework's error message suggests would not help. Frameworks
+/// print their fragmentation advice whatever the cause.
 pub fn against_the_message(cause: Cause, case: &Case) -> Option<String> {
     let recommended = case.recommends?;
     let idle = case.idle();

@@ -1,5 +1,6 @@
-//! Growth by the low points of even slices, which a cache's growth and passing peaks leave alone.
-//! It serves where there are no stacks to tell iterations by: in scripts, totals and samples.
+//! Detects growth from floors: the lowest usage in each of several equal slices of a run. A growing
+//! cache and passing peaks do not move them. It is used where there are no stacks to identify
+//! iterations: in scripts, polled totals and samples.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -22,17 +23,19 @@ const FEWEST_ALLOCATIONS: usize = 8;
 /// A rise that is over sooner than this may be start-up alone.
 const SHORTEST_POLLING: Duration = Duration::from_secs(3);
 
-/// A leak climbs from slice to slice at least this often. A cache grows in a jump or two.
+/// A leak's floor climbs between at least this many pairs of slices. A cache grows in a jump or
+/// two.
 const FEWEST_CLIMBS: usize = 4;
-/// A climb gains more than one part in this many of the rise. Less is noise.
+/// A step counts as a climb if it exceeds the total rise divided by this. Less is noise.
 const CLIMB_PARTS: u64 = 50;
-/// A leak still goes on: its last two slices gain one part in this many of the rise, and its
-/// second half one in that many. An even rise would give a quarter and a half.
+/// A leak must still be growing: its last two slices gain at least 1/20 of the rise, and its second
+/// half at least 1/4. An even rise would give a quarter and a half.
 const LAST_SLICES_PARTS: u64 = 20;
 const SECOND_HALF_PARTS: u64 = 4;
-/// Blocks explain a rise if they hold one part in this many of it.
+/// Blocks explain a rise if they hold at least the rise divided by this.
 const BLAME_PARTS: u64 = 4;
-/// A site's blocks pile up from this many on. Two may be one iteration's and the next one's.
+/// A site is blamed only if it has this many live blocks. Two may be one iteration's and the next
+/// one's.
 const FEWEST_IN_A_PILE: usize = 3;
 
 pub fn slice(whole: &Range<usize>, number: usize) -> Range<usize> {
@@ -40,7 +43,8 @@ pub fn slice(whole: &Range<usize>, number: usize) -> Range<usize> {
     edge(number)..edge(number + 1)
 }
 
-/// The rise, if the floors climb in many steps and still do at the end. The first slice is warm-up.
+/// Returns the total rise, if the floors climb in many steps and still do at the end. The first
+/// slice is ignored as warm-up.
 pub fn steady_rise(floors: &[Bytes], least: Bytes) -> Option<Bytes> {
     if floors.len() != SLICES {
         return None;
@@ -58,13 +62,14 @@ pub fn steady_rise(floors: &[Bytes], least: Bytes) -> Option<Bytes> {
     (rise >= least && is_gradual && never_sinks && goes_on).then_some(rise)
 }
 
-/// Over the whole period or, for a leak that began late, over its second half.
+/// Returns the ranges to examine: the whole period and, for a leak that began late, its second
+/// half.
 pub fn windows(whole: Range<usize>) -> impl Iterator<Item = Range<usize>> {
     let second_half = whole.start + whole.len() / 2..whole.end;
     [whole, second_half].into_iter()
 }
 
-/// A figure for each of `MEMORIES`.
+/// One size for each kind of memory, in the order of `MEMORIES`.
 type Amounts = [Bytes; MEMORIES.len()];
 
 /// As `slice`, of a range of events.
@@ -76,15 +81,15 @@ fn slice_of_events(whole: &Range<EventId>, number: usize) -> Range<EventId> {
 /// A range of events, with the floor of each of its slices.
 type Window = (Range<EventId>, Vec<Amounts>);
 
-/// Reads a track's floors, and remembers what it has read for when the track has grown.
+/// A cache of a track's floors (its lowest usage over ranges of events), reused as the track grows.
 #[derive(Default)]
 struct Floors {
     revision: Revision,
     /// The first few events that allocate, before `scanned`.
     allocations: Vec<EventId>,
     scanned: EventId,
-    /// The low points of runs of events that are aligned to their length, a power of two. The key is
-    /// the sum of a run's ends.
+    /// The low points of ranges of events whose length is a power of two and whose start is a
+    /// multiple of it. The key is the sum of a range's ends.
     lows: FastMap<u64, Option<Amounts>>,
 }
 
@@ -104,7 +109,8 @@ impl Floors {
         lows.reduce(|one, other| std::array::from_fn(|memory| one[memory].min(other[memory])))
     }
 
-    /// The windows from the first allocation to `end`, if there are enough to show a trend.
+    /// Returns the trend ranges from the first allocation to `end`, with their floors. It is empty
+    /// if there are too few allocations to show a trend.
     fn up_to(&mut self, track: &Track, end: EventId) -> Vec<Window> {
         if self.revision != track.revision() || end < self.scanned {
             *self = Self { revision: track.revision(), ..Self::default() };
@@ -141,7 +147,7 @@ fn finding(memory: &Memory, rise: Bytes, blame: &str) -> Finding {
     Finding::new(FindingKind::Growth, memory.name, rise, summary)
 }
 
-/// For a pool of which only the total in use was polled.
+/// Finds growth in a pool for which only the total in use was polled.
 pub fn in_totals(moment: Moment, memory: usize) -> Option<Finding> {
     let track = moment.track;
     let windows = Floors::default().up_to(track, last_allocation(track, moment.position())? + 1);
@@ -150,8 +156,8 @@ pub fn in_totals(moment: Moment, memory: usize) -> Option<Finding> {
     (period >= SHORTEST_POLLING).then(|| finding(&MEMORIES[memory], rise, ""))
 }
 
-/// For a long run whose last stretch in detail holds too few iterations. Its outline still has the
-/// low points, though only times can divide it evenly.
+/// Finds growth in a long run whose last detailed stretch holds too few iterations. The outline
+/// still has the low points, but it can be divided evenly only by time.
 pub fn in_outline(moment: Moment, memory: &Memory) -> Option<Finding> {
     let track = moment.track;
     let last = last_allocation(track, moment.position())?;
@@ -162,8 +168,9 @@ pub fn in_outline(moment: Moment, memory: &Memory) -> Option<Finding> {
     let floors: Vec<_> = spans.map(|span| (memory.of_totals)(&span.low)).collect();
     let rise = steady_rise(&floors, SMALLEST_RISE)?;
 
-    // What was made in the outlined time and outlived all the detail since has piled up. Of the
-    // sites that hold about as much as the rise, a leak has the most blocks.
+    // Blocks that were created in the outlined part and outlived all the detail since have
+    // accumulated. Among the sites that hold about as much as the rise, the leak is the one with
+    // the most blocks.
     let ledger = track.seek(track.detail_from(last));
     let first_evicted = track.first_evicted().unwrap_or_default();
     let site = |block: Alive<'_>| {
@@ -180,7 +187,7 @@ pub fn in_outline(moment: Moment, memory: &Memory) -> Option<Finding> {
     })
 }
 
-/// The finding where one site's blocks explain the rise.
+/// Builds the finding for a rise that one site's blocks explain.
 fn blaming<K>(memory: &Memory, rise: Bytes, site: Site, pile: &Holder<K>) -> Finding {
     let blocks = text::count(pile.count, "block");
     let blame = format!(" {site} still holds {} in {blocks}.", pile.size);
@@ -232,13 +239,13 @@ impl Survivors {
 #[derive(Default)]
 pub struct GrowthIndex {
     floors: Floors,
-    /// For each kind of object and each of the two windows, where the warm-up ends, and what has
-    /// survived since.
+    /// The end of the warm-up and the objects that have survived since. The key is the kind of
+    /// object, and whether the range is the whole period or its second half.
     survivors: FastMap<(Kind, bool), (EventId, Index<Survivors>)>,
 }
 
 impl GrowthIndex {
-    /// The moments must be of one track.
+    /// Returns the growth findings up to `moment`. Every call must pass a moment of the same track.
     pub fn findings(&mut self, moment: Moment) -> Vec<Finding> {
         let track = moment.track;
         let windows = self.floors.up_to(track, moment.position());
@@ -257,7 +264,8 @@ impl GrowthIndex {
                     survivors.fold(track, memory.kind, delta, alive);
                 }
             });
-            // The warm-up is a share of the window, so it has since taken in more events.
+            // The warm-up is a share of the range, so it has grown since the last call. Remove the
+            // objects that now fall inside it.
             for born in track.ids(std::mem::replace(counted_since, since)..since) {
                 let alive = track.object_at(born).and_then(|object| moment.object(object.id));
                 if let Some(alive) = alive.filter(|alive| alive.born == born) {

@@ -1,4 +1,4 @@
-//! A leak is memory that survives iterations. This says how much, how fast, and what to do.
+//! Describes a leak, which is memory that survives iterations: how much, how fast, and what to do.
 
 use std::time::Duration;
 
@@ -14,14 +14,16 @@ use super::piles::{Finder, Pile};
 use super::rounds::Rounds;
 use crate::query::{Site, Study, Whence, account};
 
-/// Events that had no times are shown a microsecond apart, and no real iteration is that quick.
+/// Iterations quicker than this are not real: events without times are placed a microsecond apart.
 const SHORTEST_ITERATION: Duration = Duration::from_micros(200);
-/// So many of the gaps between rounds show how long one usually is.
+/// How many gaps between rounds are sampled to find the usual gap.
 const GAPS_SEEN: usize = 9;
-/// The results of a forward pass are a few blocks, and its graph is many.
+/// This many forward-pass blocks kept per round suggest a retained autograd graph, rather than just
+/// the results.
 const FEWEST_IN_A_GRAPH: usize = 3;
 
-/// The positions at which to look for survivors: where the work ends, and where training did.
+/// Returns the two moments at which to look for surviving blocks: the end of the program's work,
+/// and the end of its last backward pass.
 fn ends(moment: Moment, study: &Study, failure: Option<EventId>) -> [Option<EventId>; 2] {
     let track = moment.track;
     let position = failure.unwrap_or(moment.position());
@@ -35,13 +37,15 @@ fn ends(moment: Moment, study: &Study, failure: Option<EventId>) -> [Option<Even
     [of_work, passes.last().map(|(_, events)| events.end)]
 }
 
-/// A leak shows only between losses of events, and the stretch after the last may be too short.
+/// Returns the end of the longest stretch with no lost events. A leak shows only within such a
+/// stretch, and the last one may be too short.
 fn end_of_longest_without_loss(track: &Track, end: EventId) -> Option<EventId> {
     let edges = std::iter::once(EventId::FIRST).chain(track.losses(EventId::FIRST..end));
     edges.tuple_windows().max_by_key(|&(start, end)| end - start).map(|(_, end)| end)
 }
 
-/// What the memory can rise to: the allocator's limit, or what was free beside it.
+/// Returns the most that usage can rise to: the allocator's limit, or what is committed plus what
+/// is free.
 fn capacity(track: &Track, pile: &Pile) -> Option<Bytes> {
     let ledger = track.seek(pile.events().end);
     let moment = track.moment(&ledger);
@@ -51,12 +55,15 @@ fn capacity(track: &Track, pile: &Pile) -> Option<Bytes> {
     on_the_card.into_iter().chain(pool.and_then(|pool| pool.limit)).min()
 }
 
+/// A detected leak: the groups of blocks that accumulate, and the loop in which they do.
 struct Leak<'a> {
     rounds: Rounds<'a>,
-    /// The largest first.
+    /// The leaking groups of blocks, largest gain first.
     piles: Vec<Pile<'a>>,
+    /// Blocks from the same stacks that are older than the examined events.
     earlier: Vec<&'a Object>,
-    /// Nothing shows the loop to be one of iterations, and not one over layers.
+    /// Whether the loop may run over a model's layers, because nothing shows that it runs over
+    /// iterations.
     may_be_layers: bool,
 }
 
@@ -73,14 +80,14 @@ impl Leak<'_> {
         self.gain() + self.earlier.iter().map(|block| block.size).sum()
     }
 
-    /// Those over which it has gained.
+    /// Returns the number of iterations over which the leak has grown.
     fn iterations(&self) -> u64 {
         let main = self.main();
         let rounds = main.repeats().unwrap_or(usize::MAX).min(main.rounds.len()) - 1;
         if self.rounds.backward_passes(main.events()) <= 1 {
             return rounds.max(1) as u64;
         }
-        // A full card stops a leak while the loop goes on, so it is the usual gap that counts.
+        // A full GPU stops a leak while the loop goes on, so count by the usual gap between rounds.
         let gaps = main.rounds.windows(2).step_by(main.rounds.len().div_ceil(GAPS_SEEN));
         let passes: Vec<_> =
             gaps.map(|gap| self.rounds.backward_passes(gap[0]..gap[1])).sorted().collect();
@@ -90,7 +97,7 @@ impl Leak<'_> {
         }
     }
 
-    /// Until an iteration's peak no longer fits.
+    /// Returns the iterations and the time left until an iteration's peak no longer fits.
     fn left(&self, per_iteration: Bytes) -> Option<(u64, Option<Duration>)> {
         let track = self.rounds.track;
         let main = self.main();
@@ -103,8 +110,8 @@ impl Leak<'_> {
         Some((iterations, time.filter(|_| each >= SHORTEST_ITERATION)))
     }
 
-    /// What a look at the program found to hold the oldest block that it knew. The newest may
-    /// still be in use.
+    /// Returns what the heap scan found to be holding the oldest block that it knew, and whether
+    /// that block is garbage. The newest block may still be in use.
     fn keeper(&self) -> Option<(&str, bool)> {
         let track = self.rounds.track;
         let notes = self.main().blocks.iter().filter_map(|it| track.annotation(it.object.id));
@@ -218,7 +225,8 @@ pub fn find(
             if track.evicted() > 0 && !leak.gain().is_zero() { leak.leaked() } else { leak.gain() };
         (seen >= SMALLEST_RISE).then_some(leak)
     };
-    // What was freed among lost events seems to stay, so the same stack must leave more after them.
+    // A block freed among lost events appears to survive, so the same stack must also leave blocks
+    // after the loss.
     let before_a_loss = || {
         let end = of_work.filter(|&end| track.has_detail(end))?;
         let last_loss = track.losses(EventId::FIRST..end).next_back()?;

@@ -1,16 +1,17 @@
-//! The kinds of memory in which growth is sought, and the bounds that every search shares.
+//! The kinds of memory that are checked for growth, and the thresholds that all the checks share.
 
 use gpumem_core::model::{Bytes, EventId, Finding, Kind, MemoryKind, Reading, Totals};
 use gpumem_core::store::Track;
 
 /// A smaller rise is not worth a finding.
 pub const SMALLEST_RISE: Bytes = Bytes::mib(4);
-/// Bounds each search through events, so that the screen can afford this.
+/// The most events that one search may read, so that it is quick enough for the screen.
 pub const LONGEST_SCAN: usize = 100_000;
 
 /// One kind of memory that can grow, and how its size is read.
 pub struct Memory {
     pub name: MemoryKind,
+    /// The start of a finding's sentence, such as "Pinned host".
     pub words: &'static str,
     pub kind: Kind,
     pub of_totals: fn(&Totals) -> Bytes,
@@ -53,12 +54,14 @@ pub fn allocates(track: &Track, id: EventId) -> bool {
     }
 }
 
-/// The last event before `position` that allocates. What follows it is the program's exit.
+/// Returns the last event before `position` that allocates. The events after it are the program's
+/// exit.
 pub fn last_allocation(track: &Track, position: EventId) -> Option<EventId> {
     track.ids(EventId::FIRST..position).rev().take(LONGEST_SCAN).find(|&id| allocates(track, id))
 }
 
-/// What `find` says of each memory. It is also given the memory's place in `MEMORIES`.
+/// Collects the finding of `find` for each kind of memory. `find` also gets the kind's index in
+/// `MEMORIES`.
 pub fn each_memory(mut find: impl FnMut(usize, &Memory) -> Option<Finding>) -> Vec<Finding> {
     let mut findings: Vec<Finding> = Vec::new();
     for (number, memory) in MEMORIES.iter().enumerate() {

@@ -1,4 +1,5 @@
-//! Tells a leak from a cache that levels off, and from work that is still under way.
+//! Finds memory that keeps growing, and tells a leak from a cache that levels off or work that is
+//! still under way.
 
 mod floors;
 mod leak;
@@ -39,7 +40,7 @@ pub fn growth(moment: Moment, study: &Study) -> Vec<Finding> {
     findings(moment, study, failure.filter(|&id| id <= moment.position()))
 }
 
-/// For a caller that has no study of the track.
+/// Finds growth up to the end of the track, for a caller that has no `TrackIndex` of it.
 pub fn growth_so_far(track: &Track) -> Vec<Finding> {
     growth(track.latest(), &Study::of(track))
 }

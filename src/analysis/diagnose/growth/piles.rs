@@ -1,4 +1,5 @@
-//! The blocks that one stack leaves behind, round after round.
+//! Finds leak candidates, the blocks that one stack leaves behind in each round of a loop, and
+//! tests whether they are leaks.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -12,38 +13,44 @@ use itertools::Itertools;
 use super::memory::{LONGEST_SCAN, Memory, SMALLEST_RISE};
 use super::rounds::Rounds;
 
-/// The first round is warm-up. Rounds that backward passes divide are surely iterations, and with
-/// less evidence it takes more of them.
+/// The rounds needed to call a candidate a leak, including the first, which is warm-up. Rounds
+/// separated by backward passes are certainly iterations. With less evidence, or no stacks, more
+/// are needed.
 const FEWEST_TRAINING_ROUNDS: usize = 4;
 const FEWEST_ROUNDS: usize = 6;
 const FEWEST_BLIND_ROUNDS: usize = 8;
-/// A data loader pins batches ahead, and its buffers take some iterations to reach their number.
+/// Pinned memory must grow for this many iterations, because a data loader's prefetch queue takes
+/// some iterations to fill.
 const LONGEST_QUEUE: usize = 16;
-/// Without stacks, a pile must also be this share of the peak. Compiled functions leave small ones.
+/// Without stacks, a candidate must also be this share of the peak. Compiled functions leave small
+/// ones.
 const BLIND_SHARE: f64 = 0.05;
 /// Without stacks, anything quicker than this may be one forward pass.
 const LONGEST_PASS: Duration = Duration::from_secs(3);
 /// A leak repeats a few sizes. More than this many suggest a model's tensors.
 const MOST_LEAKED_SIZES: usize = 3;
-/// A pile has stopped growing once the program has gone on for this many of its longest rounds.
+/// A candidate has stopped growing once the program has gone on for this many of its longest
+/// rounds.
 const ROUNDS_MISSED: u64 = 3;
 /// A loop that has ended may have been building a model, unless it went round this often.
 const MORE_THAN_ANY_LAYERS: usize = 150;
-/// So many of the largest stacks and single blocks are looked at.
+/// How many of the largest stacks, and of the largest single blocks, are examined.
 const MOST_STACKS: usize = 128;
 const MOST_SINGLE_BLOCKS: usize = 8;
 
+/// A possible leak: the live blocks that one stack allocated over several rounds of a loop, or one
+/// block that each round replaces with a larger one.
 pub struct Pile<'a> {
-    /// The oldest first.
+    /// The live blocks, oldest first.
     pub blocks: Vec<Alive<'a>>,
-    /// The event that begins each round. These are like points of the loop.
+    /// The event that begins each round. All are at the same point of the loop.
     pub rounds: Vec<EventId>,
-    /// What it has gained since its first round.
+    /// The bytes gained since the first round.
     pub gain: Bytes,
 }
 
 impl Pile<'_> {
-    /// From its first round to its last.
+    /// The events from the start of the first round to the start of the last.
     pub fn events(&self) -> Range<EventId> {
         self.rounds[0]..self.rounds[self.rounds.len() - 1]
     }
@@ -52,7 +59,8 @@ impl Pile<'_> {
         self.rounds[self.rounds.len() - 2]..self.events().end
     }
 
-    /// How often its commonest size comes, if it has only a few. One call may give several results.
+    /// Returns how often the commonest block size occurs, if there are only a few sizes. One call
+    /// may allocate several results.
     pub fn repeats(&self) -> Option<usize> {
         let counts = self.blocks.iter().map(|block| block.object.requested).counts();
         let is_regular = counts.len() <= MOST_LEAKED_SIZES && self.blocks.len() > 1;
@@ -60,12 +68,13 @@ impl Pile<'_> {
     }
 }
 
-/// Blocks without a stack are told apart by their sizes.
+/// Returns the key that groups blocks: their stack, and also their size if they have no stack.
 fn key_of(track: &Track, object: &Object) -> (OriginId, Option<Bytes>) {
     let is_blind = track.names.frames(object.origin).next().is_none();
     (object.origin, is_blind.then_some(object.requested))
 }
 
+/// Returns the blocks allocated during `events` that have the same kind and key as `like`.
 fn births<'a>(
     track: &'a Track,
     events: Range<EventId>,
@@ -78,7 +87,8 @@ fn births<'a>(
     })
 }
 
-/// The most blocks that the same stack had built up before, and has let go.
+/// Returns the most blocks that the same stack had alive at once before the candidate's first
+/// round.
 fn released_before(track: &Track, pile: &Pile) -> usize {
     let start = pile.rounds[0];
     let earlier = births(track, start - LONGEST_SCAN as u64..start, pile.blocks[0].object);
@@ -91,10 +101,11 @@ fn released_before(track: &Track, pile: &Pile) -> usize {
     counts.max().unwrap_or(0).unsigned_abs()
 }
 
+/// The search of one track for leaks of one kind of memory.
 pub struct Finder<'a> {
     pub rounds: Rounds<'a>,
     pub memory: &'a Memory,
-    /// The position at which the program's work ends.
+    /// The moment at which the program's work ends.
     pub end: EventId,
 }
 
@@ -127,7 +138,8 @@ impl<'a> Finder<'a> {
                 && !is_earlier(block)
         };
         let survivors = track.alive_at(self.end).filter(counts).sorted_by_key(|block| block.born);
-        // A pinned pool grows with each larger copy, as a cache does. Only new pools pile up.
+        // A pinned pool grows with each larger copy, as a cache does, so count one block for each
+        // pool.
         let own_pool = |block: &Alive| match track.pool_kind(block.object.pool) {
             Some(PoolKind::XlaHost) => Ok(block.object.pool),
             _ => Err(block.born),
@@ -138,7 +150,8 @@ impl<'a> Finder<'a> {
     fn pile_of(&mut self, blocks: Vec<Alive<'a>>) -> Pile<'a> {
         let track = self.track();
         let pairs = || blocks.iter().map(|block| block.born).tuple_windows();
-        // One call can give many results in a row. In a loop that does nothing else, they all do.
+        // One call can allocate many results in a row, so rounds need other work between them,
+        // unless the loop does nothing else.
         let origin = blocks[0].object.origin;
         let is_other_work = |id| match track.versions(id) {
             (None, Some(new)) => new.kind.is_allocation() && new.origin != origin,
@@ -159,14 +172,15 @@ impl<'a> Finder<'a> {
             }
             sizes[rounds.len() - 1] += block.object.size;
         }
-        // The last two rounds also have what would soon have been replaced.
+        // The last two rounds also hold blocks that would soon have been replaced, so cap each
+        // round at the usual size.
         let settled = sizes.get(1..sizes.len().saturating_sub(2)).unwrap_or_default();
         let usual = settled.iter().copied().max().unwrap_or_default();
         let gain = sizes.into_iter().skip(1).map(|size| size.min(usual)).sum();
         Pile { blocks, rounds, gain }
     }
 
-    /// One block that each round replaces by a larger one, as `torch.cat` does.
+    /// Finds a block that each round replaces with a larger one, as `torch.cat` does.
     fn swelling(&mut self, last: Alive<'a>) -> Option<Pile<'a>> {
         let track = self.track();
         if self.rounds.phase_at(last.born) != Some(Phase::Between) {
@@ -199,7 +213,7 @@ impl<'a> Finder<'a> {
             let Range { start, end } = pile.events();
             let iterations = match iteration(end) {
                 Some(last) => last.saturating_sub(iteration(start).unwrap_or(0)) as usize,
-                // After an outline they have no numbers.
+                // Iterations after an outline have no numbers.
                 None => self.rounds.backward_passes(start..end),
             };
             return rounds.min(iterations) >= LONGEST_QUEUE;
@@ -222,7 +236,7 @@ impl<'a> Finder<'a> {
         events.any(|id| matches!(self.track().versions(id), (Some(_), None)))
     }
 
-    /// Many sizes, with no work done on them.
+    /// Whether the candidate looks like a model being loaded: many sizes, and no work done on them.
     fn is_loading(&self, pile: &Pile) -> bool {
         let stage = self.rounds.study.stage_at(pile.events().end);
         let is_before_the_loop = stage.is_some_and(|stage| stage.phase == Phase::Setup);
@@ -230,7 +244,8 @@ impl<'a> Finder<'a> {
         has_many_sizes && (is_before_the_loop || !self.frees_meanwhile(pile))
     }
 
-    /// Whether the program has since turned to other work, which takes about as much as a round.
+    /// Whether the program has since turned to other work, which allocates at least as much as one
+    /// round gains.
     fn has_moved_on(&self, pile: &Pile) -> bool {
         let track = self.track();
         let made = |events| track.births(events).map(|it| it.object);
@@ -242,7 +257,8 @@ impl<'a> Finder<'a> {
         unfamiliar.map(|block| block.size).sum::<Bytes>() >= pile.gain / pile.rounds.len() as u64
     }
 
-    /// A cache fills and then stops while the loop goes on, and a list is built and then used.
+    /// Whether the candidate was still growing at the end. That excludes a cache that fills and
+    /// stops, and a list that is built and then used.
     fn goes_on(&self, pile: &Pile) -> bool {
         let rounds = pile.rounds.iter().tuple_windows().map(|(&one, &next)| next - one);
         let is_recent =
@@ -255,15 +271,17 @@ impl<'a> Finder<'a> {
             && self.end - pile.events().end <= pile.events().end - pile.events().start
     }
 
-    /// Memory that only moves from one owner to another is no leak.
+    /// Whether the lowest total usage rose with the candidate. Memory that only moves between
+    /// owners is not a leak.
     fn raises_the_floor(&self, pile: &Pile) -> bool {
         let floor = |events| self.track().span(events).map(|it| (self.memory.of_totals)(&it.low));
         let floors = floor(pile.rounds[0]..pile.rounds[1]).zip(floor(pile.last_round()));
         floors.is_some_and(|(first, last)| last.beyond(first) >= pile.gain / 2)
     }
 
-    /// Across iterations, a sawtooth or a full queue gets no higher than it was. Within one, any pile
-    /// that went before shows the steps of a pass, as of an unrolled loop.
+    /// Whether the same stack has built up blocks and freed them before. Across iterations, that
+    /// shows a sawtooth or a full queue, which gets no higher than it was. Within one iteration, it
+    /// shows the steps of a pass, such as an unrolled loop.
     fn is_let_go_again(&self, pile: &Pile) -> bool {
         let released = released_before(self.track(), pile);
         if self.rounds.backward_passes(pile.events()) > 1 {
@@ -281,7 +299,8 @@ impl<'a> Finder<'a> {
             && (pile.blocks.len() == 1 || !self.is_let_go_again(pile))
     }
 
-    /// What the piles' stacks had left before the history, or its last stretch in detail, began.
+    /// Returns the live blocks that the candidates' stacks allocated before the history, or its
+    /// last detailed stretch, began.
     pub fn earlier_blocks(&self, piles: &[Pile]) -> Vec<&'a Object> {
         let track = self.track();
         let keys: HashSet<_> =
@@ -295,7 +314,7 @@ impl<'a> Finder<'a> {
             .collect()
     }
 
-    /// The largest gain first.
+    /// Returns the candidates that are leaks, largest gain first.
     pub fn leaking(&mut self) -> Vec<Pile<'a>> {
         let track = self.track();
         let by_stack =

@@ -5,12 +5,12 @@ use gpumem_core::store::Track;
 
 use super::memory::{LONGEST_SCAN, allocates};
 
-/// A plateau holds through the last of this many parts of a program's work.
+/// Usage must hold through the last quarter of the program's work to count as a plateau.
 const PLATEAU_PARTS: u64 = 4;
 /// Less pinned memory than this is not worth a finding.
 const SMALLEST_PLATEAU: Bytes = Bytes::mib(64);
 
-/// Pinned memory that a traced program took early and then kept without adding to it.
+/// Reports pinned memory that a traced program allocated early and then kept without adding to it.
 pub fn plateau(track: &Track) -> Option<Finding> {
     if !(track.info.covers.sees_whole_program() && track.info.covers.samples) {
         return None;

@@ -1,4 +1,4 @@
-//! Whether two requests from one stack were made in different rounds of the program's loop.
+//! Decides whether two requests from one stack were made in different rounds of the program's loop.
 
 use std::ops::Range;
 
@@ -8,9 +8,12 @@ use gpumem_core::store::Track;
 use super::memory::LONGEST_SCAN;
 use crate::query::{Purpose, Study, purpose};
 
+/// Divides a track's allocations into rounds of the program's loop, using the phase of each
+/// allocation.
 pub struct Rounds<'a> {
     pub track: &'a Track,
     pub study: &'a Study,
+    /// A cache of whether each stack belongs to set-up code.
     sets_up: FastMap<OriginId, bool>,
 }
 
@@ -19,7 +22,8 @@ impl<'a> Rounds<'a> {
         Self { track, study, sets_up: FastMap::default() }
     }
 
-    /// `None` for an event that is no request, or whose stack says nothing.
+    /// Returns the phase of the allocation at `index`, or `None` if the event is not an allocation
+    /// or its stack shows no phase.
     pub fn phase_at(&mut self, id: EventId) -> Option<Phase> {
         let (None, Some(new)) = self.track.versions(id) else { return None };
         let phase = self.study.phase_of(self.track, id, new.origin);
@@ -32,8 +36,9 @@ impl<'a> Rounds<'a> {
         }
     }
 
-    /// The layers of one pass repeat a stack, and so do the tensors of a model that is being built.
-    /// So other work must lie between. In the program's own code, each time round counts.
+    /// Whether two allocations from one stack are in different rounds. The layers of one pass
+    /// repeat a stack, and so do the tensors of a model that is being built, so work of another
+    /// phase must lie between. In the program's own code, every repetition is a new round.
     pub fn are_apart(&mut self, first: EventId, second: EventId) -> bool {
         let phase = self.phase_at(first).unwrap_or(Phase::Between);
         let is_other_work = |other: Phase| match phase {

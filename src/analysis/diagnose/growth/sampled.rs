@@ -1,4 +1,4 @@
-//! Growth of a figure that is only sampled from outside.
+//! Detects growth in a figure that is only sampled from outside the process.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -17,7 +17,7 @@ const SHORTEST_SAMPLING: Duration = Duration::from_secs(30);
 const SMALLEST_RISE: Bytes = Bytes::mib(64);
 /// A run is cut into this many parts, to find those in which its loop ran.
 const PARTS: u32 = 20;
-/// So many of a part's events are looked at: an iteration of a large model.
+/// How many events of each part are examined: about one iteration of a large model.
 const EVENTS_SEEN: usize = 20_000;
 /// In a loop, at least this share of the requests come from stacks that were seen before.
 const FAMILIAR_SHARE: f64 = 0.9;
@@ -41,7 +41,7 @@ fn is_looping(track: &Track, events: Range<EventId>, known: &mut HashSet<OriginI
     has_freed && repeats
 }
 
-/// The longest time for which the program ran one loop without a pause.
+/// Returns the longest period in which the program ran one loop without a pause.
 fn looping(track: &Track, whole: Range<Time>) -> Option<Range<Time>> {
     let edge = |part: u32| whole.start + (whole.end - whole.start) / PARTS * part;
     let mut known = HashSet::default();
@@ -62,7 +62,8 @@ fn room_left(reading: &Reading, memory: &Memory) -> Option<Bytes> {
     }
 }
 
-/// Where a program's requests are seen, only those samples count that were taken in its loop.
+/// Returns the samples to examine. If the program's allocations are traced, they are only those
+/// taken during its loop.
 fn samples_to_judge<'a>(moment: Moment<'a>) -> Option<&'a [Sample]> {
     let track = moment.track;
     let mut samples = track.samples();
@@ -80,8 +81,8 @@ fn samples_to_judge<'a>(moment: Moment<'a>) -> Option<&'a [Sample]> {
     Some(&samples[position(start)..position(end)])
 }
 
-/// A program gives its memory back as it exits, and one such sample would be the last low point. The
-/// fall is sought only in the last slice, since a longer one is part of the run.
+/// Drops the samples taken while the program frees its memory at exit, which would otherwise be the
+/// last floor. Only the last slice is searched, because a longer fall is part of the run.
 fn before_the_exit<'a>(samples: &'a [Sample], memory: &Memory) -> &'a [Sample] {
     let figure = |index: usize| (memory.of_reading)(&samples[index].reading);
     let last_slice = slice(&(0..samples.len()), SLICES - 1);

@@ -1,4 +1,4 @@
-//! A job's ranks side by side, on one clock.
+//! Builds the table that compares a job's ranks on one clock.
 
 mod remarks;
 
@@ -11,17 +11,19 @@ use gpumem_core::store::{Alive, History, Track};
 use crate::oom::{cause_at, failure_that_matters, first_unsurvived};
 use crate::query::{self, Grouping, Study, holders};
 
-/// In 2001. A file with earlier times counts from its own start, or has none.
+/// The earliest time taken for a wall-clock time; it is in 2001. A file with earlier times counts
+/// from its own start, or has no times.
 const EARLIEST_TIME_OF_DAY: Time = Time(1_000_000_000_000_000_000);
-/// More than the columns that a row has for its picture of time.
+/// The number of slices in a rank's usage over time, which is more than a row has columns to draw.
 const SLICES: u32 = 120;
 
-/// It stands for a file of the job that could not be read.
+/// Whether the track is a placeholder for a file of the job that could not be read.
 fn is_unread(track: &Track) -> bool {
     track.info.is_cut_off && track.all().is_empty() && !track.info.covers.samples
 }
 
-/// A launcher or a data loader takes no memory, and the lab's runs follow one another.
+/// Whether the track gets a row. A launcher or data loader that allocates nothing does not, nor do
+/// the sandbox's runs, which follow one another.
 pub fn is_member(track: &Track) -> bool {
     let covers = track.info.covers;
     let has_blocks =
@@ -33,7 +35,7 @@ pub fn is_member(track: &Track) -> bool {
             || has_blocks())
 }
 
-/// Whether a table of its tracks would tell something.
+/// Whether the history has several ranks that are worth comparing in a table.
 pub fn is_job(history: &History) -> bool {
     let members = || history.tracks.iter().filter(|track| is_member(track));
     members().nth(1).is_some()
@@ -46,13 +48,15 @@ fn period_by_the_day(track: &Track) -> Option<Range<Time>> {
     (start >= EARLIEST_TIME_OF_DAY).then(|| start..track.time_at(track.end()))
 }
 
-/// From the first event of any member to the last.
+/// Returns the period from the first event of any rank to the last.
 pub fn period(history: &History) -> Option<Range<Time>> {
     let members = history.tracks.iter().filter(|track| is_member(track));
     let periods = members.filter_map(period_by_the_day);
     periods.reduce(|all, one| all.start.min(one.start)..all.end.max(one.end))
 }
 
+/// Returns the peak usage in each slice of the job's period, or `None` where the track was not
+/// running.
 fn levels(track: &Track, job: &Range<Time>) -> Vec<Option<Bytes>> {
     let Some(own) = period_by_the_day(track) else { return Vec::new() };
     let edge = |slice: u32| match slice {
@@ -73,7 +77,7 @@ fn roles_at_peak(track: &Track, study: &Study) -> Option<BTreeMap<Role, Bytes>> 
     let peak =
         Some(track.peak_position()).filter(|&it| study.has_roles() && track.has_detail(it))?;
     let ledger = track.ledger_at(peak);
-    // As the peak's figure does, they leave out what libraries allocate for themselves.
+    // Like the peak figure, the roles leave out what libraries allocate for themselves.
     let only = query::framework_pool(track).map(|(_, pool)| pool);
     let counts = |block: Alive| only.is_none_or(|pool| block.object.pool == pool);
     let role = |block: Alive| study.role(track, block).filter(|_| counts(block));
@@ -92,6 +96,7 @@ fn failure(track: &Track, job: Option<&Range<Time>>) -> Option<RankFailure> {
     })
 }
 
+/// Returns the reason why an OOM of this rank could have been missed, if there is one.
 fn doubt(track: &Track) -> Option<String> {
     let info = &track.info;
     match info.ended.filter(|ending| ending.is_death()) {

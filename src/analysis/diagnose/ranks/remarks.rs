@@ -1,4 +1,4 @@
-//! Which rank failed first, and which stands out.
+//! The summary under the table of ranks: which rank failed first, and whose peak stands out.
 
 use std::cmp::Reverse;
 use std::time::Duration;
@@ -6,13 +6,14 @@ use std::time::Duration;
 use gpumem_core::model::{Bytes, Rank, Ranks, Role, format_duration, text};
 use itertools::Itertools;
 
-/// Ranks that do the same work differ by a few hundredths, with the lengths of their batches.
+/// A peak stands out if it is this far from the median. Ranks that do the same work differ by a few
+/// percent, with the lengths of their batches.
 const NOTABLE_PERCENT: u64 = 10;
 /// Hosts that keep time by NTP agree to within about this.
 const CLOCK_ERROR: Duration = Duration::from_millis(100);
 const MOST_NAMED: usize = 4;
 
-/// "rank 3 (node2, GPU 1)".
+/// Names a rank with its host and GPU, such as "rank 3 (node2, GPU 1)".
 fn in_full(row: &Rank) -> String {
     let device = row.device.filter(|_| row.rank.is_some()).map(|device| format!("GPU {device}"));
     match row.host.clone().into_iter().chain(device).join(", ") {
@@ -25,7 +26,8 @@ fn names<'a>(rows: impl IntoIterator<Item = &'a Rank>) -> String {
     text::list(rows.into_iter().map(Rank::name).collect::<Vec<_>>().into_iter(), MOST_NAMED)
 }
 
-/// A failure that the rank got past counts only if none was fatal, as in the verdict.
+/// Adds a sentence on which rank failed first, and marks its row. As in the verdict, an OOM that a
+/// rank survived counts only if none was fatal.
 pub fn tell_which_failed_first(ranks: &mut Ranks) {
     let rows = &ranks.rows;
     let failed =
@@ -67,7 +69,7 @@ pub fn tell_which_failed_first(ranks: &mut Ranks) {
     ranks.summary.push(sentence);
 }
 
-/// A sentence on where the difference lies.
+/// Returns a sentence on the role in which a rank differs most from the typical one.
 fn by_role(row: &Rank, typical: &Rank) -> Option<String> {
     let (own, usual) = row.roles.as_ref().zip(typical.roles.as_ref())?;
     let sizes = |role: &Role| [own, usual].map(|all| all.get(role).copied().unwrap_or_default());
@@ -81,7 +83,8 @@ fn by_role(row: &Rank, typical: &Rank) -> Option<String> {
     ))
 }
 
-/// Of two, the lower is taken for the usual.
+/// Adds a sentence on which rank's peak stands out, and marks its row. With two ranks, the lower
+/// peak is taken as typical.
 pub fn tell_which_stands_out(ranks: &mut Ranks) {
     let rows = &ranks.rows;
     let with_peak = (0..rows.len()).filter_map(|place| Some((rows[place].peak_used?, place)));
@@ -94,7 +97,7 @@ pub fn tell_which_stands_out(ranks: &mut Ranks) {
     notable.sort_by_key(|&(peak, _)| Reverse(peak.distance(median)));
     let sentence = match notable[..] {
         [] => format!("None stands out: each peak is within {NOTABLE_PERCENT}% of {median}."),
-        // As the stages of a pipeline do.
+        // Most ranks differ from the median, as the stages of a pipeline do.
         _ if notable.len() * 2 > peaks.len() => {
             notable = vec![(highest, fullest)];
             format!(

@@ -7,10 +7,14 @@ use serde::Serialize;
 
 use crate::query::figures::track_figures;
 
-/// A history that starts with less than this share of its peak committed has only scalars before it.
+/// If less than this share of the peak is committed when a history starts, only scalars were
+/// allocated before it.
 const NEARLY_EMPTY: f64 = 0.01;
 
-/// In order of precedence. A gate can excuse the last four, by what the old run shows.
+/// A reason why a run's real peak memory may be higher than the recorded one.
+///
+/// The variants are in order of precedence. The regression gate can excuse the last four if the old
+/// run has them too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 pub enum Incomplete {
@@ -40,7 +44,7 @@ pub enum Incomplete {
     BeginsLate,
 }
 
-/// Whether it has device memory at all, which a launcher or a data loader has not.
+/// Returns whether a track has any device memory. A launcher or a data loader has none.
 pub fn uses_the_gpu(track: &Track) -> bool {
     let figures = track_figures(track);
     let sampled = track.samples().iter().filter_map(|sample| sample.reading.process_device).max();
@@ -48,7 +52,7 @@ pub fn uses_the_gpu(track: &Track) -> bool {
     figures.peak_requested.max(figures.final_used).max(sampled) > Some(Bytes::ZERO)
 }
 
-/// The position at which the history starts, if real work came before that.
+/// Returns the moment at which the history starts, if real work came before it.
 fn late_start(track: &Track) -> Option<EventId> {
     // An evicted page keeps the peak of its events, so it is no late start.
     let start = track.detail_from(EventId::FIRST);
@@ -57,8 +61,9 @@ fn late_start(track: &Track) -> Option<EventId> {
     (is_late && track.totals_at(start).committed >= least).then_some(start)
 }
 
-/// PyTorch gives a block or a segment a stack only while it records. So an earlier one that has a stack was in the
-/// history once.
+/// Returns whether PyTorch was already recording before the history's start. It gives a block or a
+/// segment a stack only while it records, so an earlier one that has a stack was once in the
+/// history.
 fn was_recording_before(track: &Track, start: EventId) -> bool {
     // A segment that was released is known only by that release, whose stack is not its own.
     let has_own_stack =
@@ -82,7 +87,7 @@ fn of_track(track: &Track) -> impl Iterator<Item = Incomplete> {
     let has_history = figures.peak_used.or(figures.peak_requested).is_some();
     let is_on_gpu = uses_the_gpu(track);
     let start = late_start(track).filter(|_| has_history);
-    // Such a pool shows as one block of the driver's, whatever is in it.
+    // Such a pool appears as a single driver allocation, whatever is in it.
     let is_opaque = |pool: &Pool| {
         pool.kind == PoolKind::Xla && !pool.is_polled() && track.tally(pool.name).allocations == 0
     };
@@ -105,14 +110,14 @@ fn of_track(track: &Track) -> impl Iterator<Item = Incomplete> {
         .chain(of_ending(track))
 }
 
-/// All that hold for any of its tracks, in order of precedence.
+/// Returns every reason that applies to any track of the history, in order of precedence.
 pub fn reasons(history: &History, ran_out: bool) -> Vec<Incomplete> {
     let of_tracks = history.tracks.iter().flat_map(of_track);
     of_tracks.chain(ran_out.then_some(Incomplete::RanOut)).sorted().dedup().collect()
 }
 
-/// What the allocator's cache held when a late history began. Short of an `empty_cache()`, no
-/// earlier peak was higher.
+/// Returns what the allocator had committed when a late-starting history began. Unless
+/// `empty_cache()` was called, no earlier peak was higher.
 pub fn committed_before(track: &Track) -> Option<Bytes> {
     Some(track.totals_at(late_start(track)?).committed)
 }

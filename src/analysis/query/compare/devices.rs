@@ -10,33 +10,33 @@ use serde::Serialize;
 use super::completeness::{committed_before, uses_the_gpu};
 use crate::query::figures::{figures_of, track_figures};
 
-/// What one rank, or all processes that have none, used of one GPU.
+/// The peak memory that one rank used on one GPU. Processes that have no rank count together.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct DevicePeak {
     pub rank: Option<u32>,
     pub device: Option<u32>,
     pub peak: Bytes,
-    /// With what was allocated outside the framework's allocator, where that is seen.
+    /// The peak including allocations outside the framework's allocator, where those are traced.
     #[serde(skip)]
     pub in_all: Option<Bytes>,
-    /// The allocator whose blocks the peak is of. `None` is the driver.
+    /// The framework whose blocks `peak` counts. `None` means that it counts driver allocations.
     #[serde(skip)]
     pub framework: Option<Framework>,
     #[serde(skip)]
     pub processes: usize,
     #[serde(skip)]
     pub peak_committed: Bytes,
-    /// What was committed when a late history began.
+    /// What was committed when a late-starting history began.
     #[serde(skip)]
     pub committed_before: Bytes,
 }
 
-/// Of used memory, or the nearest to it that the file has.
+/// Returns the peak of used memory, or the nearest figure to it that the file has.
 pub fn peak_of(figures: &Figures) -> Option<Bytes> {
     figures.peak_used.or(figures.peak_requested).or(figures.final_used)
 }
 
-/// By how much the blocks outside its framework's allocator raise a track's peak.
+/// Returns how much the blocks outside the framework's allocator add to a track's peak.
 fn beside_framework(track: &Track) -> Option<Bytes> {
     let own = track_figures(track).peak_used.filter(|_| track.info.covers.sees_whole_program())?;
     if track.latest().has_polled_pool() {
@@ -66,7 +66,7 @@ impl DevicePeak {
         }
     }
 
-    /// As in "rank 1, GPU 3".
+    /// Returns a label such as "rank 1, GPU 3".
     pub fn name(&self) -> String {
         let rank = self.rank.map(|rank| format!("rank {rank}"));
         let device = self.device.map(|device| format!("GPU {device}"));
@@ -77,7 +77,7 @@ impl DevicePeak {
     }
 }
 
-/// In order of rank and then of GPU.
+/// Returns the peak of each rank on each GPU, sorted by rank and then by GPU.
 pub fn device_peaks(history: &History) -> Vec<DevicePeak> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for track in history.tracks.iter().filter(|track| uses_the_gpu(track)) {
@@ -89,8 +89,8 @@ pub fn device_peaks(history: &History) -> Vec<DevicePeak> {
         .collect()
 }
 
-/// The old counterpart of each new one. Runs with equally many pair up in order, since a scheduler
-/// may hand out other GPUs each time.
+/// Pairs each new peak with its old counterpart. If the runs have equally many, they pair up in
+/// order, since a scheduler may assign different GPUs each time.
 pub fn counterparts<'a>(
     old: &'a [DevicePeak],
     new: &'a [DevicePeak],

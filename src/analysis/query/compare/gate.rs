@@ -1,4 +1,5 @@
-//! Passes a new run only if its peak is known not to have risen too far, on any GPU.
+//! The regression gate: a new run passes only if its peak is known not to have risen too far on any
+//! GPU.
 
 use std::fmt;
 use std::str::FromStr;
@@ -10,12 +11,16 @@ use serde::Serialize;
 use super::devices::{DevicePeak, counterparts};
 use super::{Comparison, Incomplete, Side};
 
+/// How far peak memory may rise before the regression gate fails: a size, or a percentage of the
+/// old peak.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Allowance {
     Size(Bytes),
     Percent(f64),
 }
 
+/// The error for text that is neither a size nor a non-negative percentage, and so not an
+/// `AllowedIncrease`.
 #[derive(Debug, thiserror::Error)]
 #[error("write a size or a percentage that is not negative, as in 200MiB or 5%")]
 pub struct NotAnAllowance;
@@ -42,8 +47,11 @@ impl fmt::Display for Allowance {
     }
 }
 
+/// The result of the regression gate, which checks that a new run's peak memory has not risen too
+/// far above an old run's.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Gate {
+    /// The increase that was allowed.
     pub allowed: Bytes,
     pub passes: bool,
     pub summary: String,
@@ -57,12 +65,12 @@ impl Allowance {
         }
     }
 
-    /// `size` is what it comes to, as text.
+    /// Formats the allowed increase. `size` is its value in bytes, already formatted.
     fn in_words(self, size: String) -> String {
         if let Self::Percent(_) = self { format!("{self} ({size})") } else { size }
     }
 
-    /// What to say if `subject` rose by too much.
+    /// Returns the failure message if `subject` rose by more than is allowed.
     fn excess(self, subject: &str, old: Bytes, new: Bytes) -> Option<String> {
         let (rise, allowed) = (new.beyond(old), self.above(old));
         let (risen, most) = rise.apart(allowed);
@@ -75,7 +83,7 @@ impl Allowance {
 fn is_shared(reason: Incomplete, old: &Side, new: &Side) -> bool {
     let old_has = |reason| old.reasons.contains(&reason);
     match reason {
-        // A probe or a library's trial of a workspace fails alike in every run.
+        // A probe, or a library's trial of a workspace, fails the same way in every run.
         Incomplete::CaughtOom => {
             let before = old.failed_requests.iter().counts();
             let mut after = new.failed_requests.iter().counts().into_iter();
@@ -90,7 +98,8 @@ fn is_shared(reason: Incomplete, old: &Side, new: &Side) -> bool {
     }
 }
 
-/// An old run that is incomplete needs no such check: its low peak only makes the gate stricter.
+/// Returns a failure if the new run's real peak is unknown. An incomplete old run needs no such
+/// check, since its low peak only makes the gate stricter.
 fn unknown_peak(old: &Side, new: &Side) -> Option<String> {
     let reason = new.reasons.iter().find(|&&reason| !is_shared(reason, old, new))?;
     Some(format!("the new run {reason}, so its real peak is unknown"))
@@ -120,7 +129,8 @@ fn other_measure(old: Option<&DevicePeak>, new: &DevicePeak) -> Option<String> {
     ))
 }
 
-/// `place` names the GPU, with a space before it, or is empty.
+/// Returns a failure if one GPU's peak rose too far. `place` is empty, or names the GPU with a
+/// leading space.
 fn rise_on(
     place: &str,
     old: &DevicePeak,
@@ -144,7 +154,8 @@ fn rise_on(
 }
 
 impl Gate {
-    /// It goes by used memory. What is committed depends on what the cache went through before.
+    /// Applies the gate to used memory. Committed memory is not compared, since it depends on the
+    /// cache's earlier history.
     pub fn of(Comparison { old, new, .. }: &Comparison, allowance: Allowance) -> Self {
         let pairs = || counterparts(&old.devices, &new.devices);
         let on_device = |(before, after): (Option<&DevicePeak>, &DevicePeak)| {

@@ -11,10 +11,11 @@ use crate::query::frames::Place;
 
 /// How many lines that allocate may have been added to a function, and as many removed.
 const SLACK: usize = 64;
-/// After the file of a line that is gone, where another line has taken its number.
+/// The suffix for the file name of a deleted line whose number another line has taken.
 const GONE: &str = " (old)";
 
-/// What was allocated under a line, by which it is known again.
+/// A summary of the allocations made under one source line, by which the line is recognised in
+/// another version of the program.
 #[derive(Default)]
 struct Conduct<'a> {
     callees: BTreeSet<&'a str>,
@@ -22,7 +23,8 @@ struct Conduct<'a> {
     largest: Bytes,
 }
 
-/// By file and function, each line under which something was allocated.
+/// The fingerprint of every line under which something was allocated, keyed by file and function,
+/// and then by line number.
 type Functions<'a> = BTreeMap<(&'a str, &'a str), BTreeMap<u32, Conduct<'a>>>;
 
 fn functions(track: &Track) -> Functions<'_> {
@@ -49,7 +51,8 @@ fn functions(track: &Track) -> Functions<'_> {
     functions
 }
 
-/// The file whose path ends most like this one's. Checkouts and environments lie in other folders.
+/// Returns the file that shares the longest path suffix with `file`. Checkouts and environments may
+/// be in different folders.
 fn like_file<'a>(file: &str, files: &BTreeSet<&'a str>) -> Option<&'a str> {
     let shared = |other: &str| {
         file.rsplit(['/', '\\']).zip(other.rsplit(['/', '\\'])).take_while(|(a, b)| a == b).count()
@@ -58,7 +61,8 @@ fn like_file<'a>(file: &str, files: &BTreeSet<&'a str>) -> Option<&'a str> {
     likest.filter(|other| shared(other) > 0)
 }
 
-/// Lines that differ in every way cost more than leaving both unmatched.
+/// Returns the cost of pairing two lines. Lines that differ in every way cost more than leaving
+/// both unpaired.
 fn cost((old_line, old): (&u32, &Conduct), (new_line, new): (&u32, &Conduct)) -> u32 {
     let differences = [
         (old.callees.is_disjoint(&new.callees), GAP * 14 / 10),
@@ -69,7 +73,7 @@ fn cost((old_line, old): (&u32, &Conduct), (new_line, new): (&u32, &Conduct)) ->
     differences.into_iter().filter(|&(differs, _)| differs).map(|(_, cost)| cost).sum()
 }
 
-/// For each place of the old track, the file and the line that it has in the new one.
+/// Maps each source location of the old track to its file and line in the new one.
 fn moves<'a>(old: &'a Track, new: &Track) -> FastMap<Place<'a>, (String, u32)> {
     let new = functions(new);
     let files = new.keys().map(|&(file, _)| file).collect();

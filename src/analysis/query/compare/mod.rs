@@ -1,4 +1,4 @@
-//! What differs between the peaks of two runs.
+//! Compares the peak memory of two runs, and finds the owners whose memory changed.
 
 mod completeness;
 mod devices;
@@ -23,22 +23,25 @@ use super::study::Study;
 
 const GROUPINGS: [Grouping; 4] = [Grouping::Role, Grouping::Module, Grouping::Site, Grouping::Name];
 
-/// One of the two runs.
+/// One of the two runs to compare, as it was loaded.
 pub struct Contender {
     pub name: String,
     pub history: History,
-    /// The one whose owners are compared.
+    /// The track whose owners are compared.
     pub track: usize,
+    /// Whether the run ran out of memory.
     pub ran_out: bool,
 }
 
+/// One run's half of a comparison: its peak memory, overall and per GPU, and whether that peak can
+/// be trusted.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Side {
     pub name: String,
     pub figures: Figures,
-    /// Of used memory, or the nearest to it that the file has.
+    /// The peak of used memory, or the nearest figure to it that the file has.
     pub peak: Bytes,
-    /// The first of the reasons why its real peak may be higher.
+    /// The first of the reasons why the real peak may be higher.
     pub incomplete: Option<Incomplete>,
     pub devices: Vec<DevicePeak>,
     #[serde(skip)]
@@ -46,13 +49,16 @@ pub struct Side {
     /// The size of each request that ran out of memory, where that is known.
     #[serde(skip)]
     failed_requests: Vec<Option<Bytes>>,
+    /// The moment of the peak.
     #[serde(skip)]
     pub position: EventId,
+    /// The iteration and phase of the peak.
     #[serde(skip)]
     pub stage: Option<Stage>,
 }
 
-/// The bytes that an owner's blocks asked for, at each peak.
+/// How one owner's memory differs between two runs: the bytes that its blocks requested at the old
+/// peak and at the new one.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Change {
     pub owner: String,
@@ -61,16 +67,19 @@ pub struct Change {
     pub new: Bytes,
 }
 
+/// The result of comparing the peak memory of an old run and a new run.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Comparison {
     pub old: Side,
     pub new: Side,
-    /// Under each grouping that both runs have, the largest first.
+    /// The changes under every grouping that both runs support, largest first.
     pub changes: Vec<Change>,
     pub gate: Option<Gate>,
     pub notes: Vec<String>,
 }
 
+/// The error for a run that has no device allocations, and so no peak to compare. It holds the
+/// run's name.
 #[derive(Debug, thiserror::Error)]
 #[error("{0} shows no device allocations, so it has no peak to compare")]
 pub struct NoPeak(String);
@@ -101,16 +110,18 @@ impl Contender {
     }
 }
 
-/// A model's layers change alike, so they make one row: `layers.*.mlp`.
+/// Replaces the layer numbers in a module path with `*`, as in `layers.*.mlp`. A model's layers
+/// change alike, so they share one row.
 fn without_layer_numbers(module: &str) -> String {
     module.split('.').map(|part| if part.parse::<u32>().is_ok() { "*" } else { part }).join(".")
 }
 
 fn owners(track: &Track, study: &Study, side: &Side, grouping: Grouping) -> Vec<(String, Bytes)> {
     let ledger = track.seek(side.position);
-    // As the figures do, a framework's owners leave out what libraries hold for themselves.
+    // Like the summary figures, a framework's owners leave out what libraries hold for themselves.
     let counts = |pool| side.figures.only_of.is_none() || pool != Symbol::default();
-    // What was asked for, since the allocator's rounding depends on what its cache happened to hold.
+    // Compare requested bytes, since the allocator's rounding depends on what its cache happened to
+    // hold.
     let held = holders(track.moment(&ledger), Grouping::Role, |block| {
         (block.object.kind == Kind::Block && counts(block.object.pool))
             .then(|| Owner::of(track, study, grouping, block))
@@ -155,8 +166,8 @@ fn notes(old: &Side, new: &Side) -> Vec<String> {
     notes
 }
 
-/// With it comes a history of just the two tracks. There, the old one's stacks have the new one's
-/// files and lines.
+/// Compares two runs. It also returns a history of just the two compared tracks, in which the old
+/// track's stacks use the new one's file names and line numbers.
 pub fn compare(mut old: Contender, mut new: Contender) -> Result<(Comparison, History), NoPeak> {
     let old_study = Study::of(old.track()?);
     let new_study = Study::of(new.track()?);
@@ -183,7 +194,7 @@ pub fn compare(mut old: Contender, mut new: Contender) -> Result<(Comparison, Hi
     Ok((Comparison { notes: notes(&old, &new), old, new, changes: all, gate: None }, both))
 }
 
-/// A line of a table: its name, the old figure, the new one and the change.
+/// A row of a comparison table, as text: the name, the old figure, the new figure and the change.
 pub type TableLine = [String; 4];
 
 fn line(name: &str, old: Option<Bytes>, new: Option<Bytes>) -> TableLine {
@@ -206,7 +217,7 @@ impl Comparison {
         }
     }
 
-    /// The figures, and then the `most` largest changes under each grouping. Each has a title.
+    /// Returns titled tables: first the peaks, then the `most` largest changes under each grouping.
     pub fn tables(&self, most: usize) -> Vec<(String, Vec<TableLine>)> {
         let figure = |name, of: fn(&Figures) -> Option<Bytes>| {
             line(name, of(&self.old.figures), of(&self.new.figures))

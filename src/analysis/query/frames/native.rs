@@ -1,30 +1,33 @@
-//! Whose code a native frame is. A line number does not make it the program's, since interpreters
-//! and C libraries come with debugging data too. So the rest of its stack decides.
+//! Classifies native stack frames. A line number does not prove that a frame is the program's,
+//! since interpreters and C libraries ship debug information too, so the rest of the stack decides.
 
 use super::place::{Code, Place};
 
 const FRAMEWORK_NAMESPACES: [&str; 5] = ["torch::", "c10::", "at::", "std::", "__"];
-/// The headers of the system and of CUDA, such as Thrust's.
+/// Path fragments of system and CUDA headers, such as Thrust's.
 const HEADERS: [&str; 4] = ["/usr/include/", "/include/c++/", "/thrust/", "/cub/"];
-/// What runs before `main` or a thread's function: glibc's and GCC's source trees, and the entry
-/// points themselves for unwinders that give no folder.
+/// Folders in glibc's and GCC's sources that hold the code which runs before `main` or a thread's
+/// function.
 const RUNTIME_TREES: [&str; 5] = ["csu", "nptl", "sysdeps", "libstdc++-v3", "libgomp"];
+/// Process and thread entry points, for unwinders that give no folder.
 const ENTRY_POINTS: [&str; 3] = ["_start", "start_thread", "execute_native_thread_routine"];
-/// The top of CPython's source tree.
+/// The top-level folders of CPython's source tree.
 const INTERPRETER_TREES: [&str; 5] = ["Include", "Modules", "Objects", "Programs", "Python"];
-/// How the names of nvcc's intermediate files begin.
+/// The prefix of nvcc's intermediate file names.
 const NVCC_TEMPORARY: &str = "tmpxft_";
 
-/// What a stack says about all its native frames.
+/// The facts about a whole stack that are needed to classify any native frame in it.
 #[derive(Clone, Copy)]
 pub struct Context {
-    /// Python frames or an autograd node name the request, as they do where no native frames were
-    /// recorded.
+    /// Whether Python frames or an autograd node already identify the allocation site, as they do
+    /// when no native frames are recorded.
     has_better_site: bool,
+    /// Whether the stack has Python frames or calls to CPython's C API.
     is_in_interpreter: bool,
 }
 
-/// Without its return type, template arguments and parameters, whose namespaces are not its own.
+/// Strips a C++ signature of its return type, template arguments and parameters, which may name
+/// other namespaces than the function's own.
 fn qualified_name(function: &str) -> String {
     let mut depth = 0_usize;
     let mut name = String::new();
@@ -40,7 +43,8 @@ fn qualified_name(function: &str) -> String {
     name
 }
 
-/// As `PyObject_Call` and `_Py_Dealloc` are, and `Pyramid::build` is not.
+/// Returns whether a function belongs to CPython's C API: true for `PyObject_Call` and
+/// `_Py_Dealloc`, false for `Pyramid::build`.
 fn is_python_api(function: &str) -> bool {
     let rest = function.trim_start_matches('_').strip_prefix("Py");
     rest.is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_uppercase() || c == '_'))
@@ -51,7 +55,7 @@ fn lies_in(file: &str, trees: &[&str]) -> bool {
 }
 
 impl Context {
-    /// Each frame comes with whether it is native.
+    /// Examines a stack, given as `(is_native, location)` pairs.
     pub fn of<'a>(stack: impl Iterator<Item = (bool, Place<'a>)>) -> Self {
         let mut context = Self { has_better_site: false, is_in_interpreter: false };
         for (is_native, Place { function, .. }) in stack {

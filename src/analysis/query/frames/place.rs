@@ -1,16 +1,18 @@
-//! A line of code, and whose code it is.
+//! Source locations, and the kinds of code that they can be in.
 
 use std::fmt;
 
 use gpumem_core::model::{Frame, Names};
 
+/// Whose code a stack frame is in: the user's, a library's or a framework's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Code {
-    /// The user's own.
+    /// The user's own program.
     Own,
-    /// An installed package that decides what to allocate, such as a model's.
+    /// An installed package that decides what to allocate, such as a model library.
     Library,
-    /// Tensor operations and layers, and Python's own library: they allocate what they are told.
+    /// Tensor operations, layers and Python's standard library, which allocate only what their
+    /// callers ask for.
     Framework,
     /// Dispatch, decorators and generated code, which say nothing about a block.
     Plumbing,
@@ -20,7 +22,8 @@ pub fn file_name(path: &str) -> &str {
     path.rsplit(['/', '\\']).next().unwrap_or_default()
 }
 
-/// A line of code. It holds text rather than symbols, so that two tracks can be compared.
+/// The file, line and function of a stack frame. It holds text rather than interned symbols, so
+/// that frames from two tracks can be compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Place<'a> {
     pub file: &'a str,
@@ -41,12 +44,12 @@ impl<'a> Place<'a> {
         &self.file[..self.file.len() - file_name(self.file).len()]
     }
 
-    /// Without its function.
+    /// Returns `file:line`, without the folder or the function.
     pub fn brief(&self) -> String {
         format!("{}:{}", file_name(self.file), self.line)
     }
 
-    /// A lambda or a comprehension.
+    /// Returns whether the function is a lambda or a comprehension.
     pub fn is_anonymous(&self) -> bool {
         self.function.starts_with('<') && self.function != "<module>"
     }

@@ -1,4 +1,5 @@
-//! What backward passes make: gradients, recomputed activations, and temporaries.
+//! Classifies the blocks that backward passes allocate: gradients, recomputed activations and
+//! temporaries.
 
 use gpumem_core::model::{Bytes, EventId, Phase};
 
@@ -21,7 +22,7 @@ fn return_of(run: Run, pass: usize, knows_weights: bool) -> Option<EventId> {
     }
 }
 
-/// Gives every block the ground that it has unless it turns out to be a gradient.
+/// Gives every block of a pass the evidence that applies unless it turns out to be a gradient.
 fn judge_short_lived(members: &[Request], grounds: &mut Grounds) {
     let mut next_use = members.last().map_or(EventId::FIRST, |last| last.born);
     for block in members.iter().rev() {
@@ -37,12 +38,13 @@ fn judge_short_lived(members: &[Request], grounds: &mut Grounds) {
     }
 }
 
-/// Of the blocks that a finished pass left behind, tells gradients from cuBLAS's workspace.
+/// Classifies the blocks that a finished pass left live as gradients or as cuBLAS's workspace.
 fn judge_finished(run: Run, left: &[&Request], mut weights: Sizes, grounds: &mut Grounds) {
     let kept = left.iter().filter(|block| run.keeps(block)).count();
     let gradients_get_freed = kept < left.len() - kept;
     let knows_weights = !weights.is_empty();
-    // The workspace comes with the first product, so the later blocks have first claim on a size.
+    // The workspace is allocated at the first matrix product, so later blocks have first claim on a
+    // weight's size.
     for block in left.iter().rev() {
         let may_be_workspace = run.keeps(block) && is_blas_workspace(block.size);
         let is_workspace = may_be_workspace
@@ -51,7 +53,8 @@ fn judge_finished(run: Run, left: &[&Request], mut weights: Sizes, grounds: &mut
     }
 }
 
-/// In a pass that was cut short, a gradient is a block with the size of a weight that has none yet.
+/// Classifies the blocks of a pass that was cut short. A block is a gradient if it has the size of
+/// a weight that has no gradient yet.
 fn judge_unfinished(left: &[&Request], mut weights: Sizes, grounds: &mut Grounds) {
     for block in left {
         let ground =
@@ -60,7 +63,8 @@ fn judge_unfinished(left: &[&Request], mut weights: Sizes, grounds: &mut Grounds
     }
 }
 
-/// Returns the sizes of the fullest set of gradients that a finished pass left.
+/// Classifies the blocks of all backward passes, and returns the sizes of the largest set of
+/// gradients that a finished pass left.
 pub fn judge(run: Run, weights: &Sizes, grounds: &mut Grounds) -> Sizes {
     let mut gradients: Vec<&Request> = Vec::new();
     let mut fullest = Sizes::default();
@@ -73,7 +77,7 @@ pub fn judge(run: Run, weights: &Sizes, grounds: &mut Grounds) -> Sizes {
         };
         let left: Vec<_> = members.iter().filter(is_left).collect();
 
-        // While gradients accumulate, those of earlier passes are still there.
+        // With gradient accumulation, the gradients of earlier passes are still live.
         gradients.retain(|gradient| gradient.outlives(end));
         let mut without_gradient = weights.clone();
         for gradient in &gradients {

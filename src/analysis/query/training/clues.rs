@@ -1,19 +1,21 @@
-//! What a stack says about the work that PyTorch was doing, from the names of its own functions.
+//! Works out what PyTorch was doing at an allocation from the function names in its stack.
 
 use gpumem_core::model::{FastMap, Frame, Names, OriginId, StackId};
 
 use crate::query::frames::is_native;
 
-/// The part of a training step that a stack lies in.
+/// The part of a training step that a call stack is in, judged from that stack alone.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Work {
-    /// Autograd's threads run no Python, so this is most often the backward pass.
+    /// No stack was recorded. Autograd's threads run no Python, so this is most often the backward
+    /// pass.
     #[default]
     NoStack,
     /// The program's own code, outside any module.
     Loop,
     Forward,
-    /// The gradient of the loss itself. `backward()` makes it first and frees it on returning.
+    /// The initial gradient of the loss, which `backward()` allocates first and frees when it
+    /// returns.
     Seed,
     Backward,
     /// A forward pass that checkpointing runs again during the backward pass.
@@ -21,31 +23,33 @@ pub enum Work {
     Optimizer,
 }
 
-/// Code whose allocations have a known purpose.
+/// The kind of code that made an allocation, where that reveals the allocation's purpose.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Maker {
     #[default]
     Unknown,
-    /// Some `__init__`: a model's, but perhaps a data set's.
+    /// An `__init__` method: usually a model's, but possibly a data set's.
     Constructor,
     /// One of PyTorch's layers being built, moved or loaded.
     Layer,
     OptimizerState,
-    /// The arithmetic of one of PyTorch's optimizers that makes its state elsewhere.
+    /// The update arithmetic of a PyTorch optimizer that allocates its state elsewhere.
     OptimizerUpdate,
-    /// DistributedDataParallel's flat copies of the gradients.
+    /// DistributedDataParallel allocating its gradient buckets.
     Buckets,
-    /// FSDP's copies of weights that it gathers for a pass.
+    /// FSDP all-gathering weights for a pass.
     Gather,
 }
 
+/// What a call stack reveals about an allocation: the part of the training step, and the kind of
+/// code that made it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Clue {
     pub work: Work,
     pub maker: Maker,
 }
 
-/// What one frame adds to the clue of its callers.
+/// What one stack frame adds to the `StackClue` of its callers.
 #[derive(Clone, Copy)]
 enum Sign {
     Nothing,
@@ -57,7 +61,7 @@ enum Sign {
     Optimizer(Maker),
 }
 
-/// Where weights are read onto the card. Some loaders do that on threads of their own.
+/// Files that load weights onto the GPU. Some loaders do that on threads of their own.
 const LOADERS: [&str; 4] = [
     "torch/nn/parameter.py",
     "model_loading.py",
@@ -72,7 +76,7 @@ fn sign_in_optim(file: &str, function: &str) -> Sign {
         _ if file.ends_with("swa_utils.py") || file.ends_with("lr_scheduler.py") => Sign::Nothing,
         "__init__" | "load_state_dict" => Sign::Makes(Maker::OptimizerState),
         "_init_group" => Sign::Optimizer(Maker::OptimizerState),
-        // SGD alone makes its state, the momentum, in the middle of its update.
+        // Only SGD allocates its state, the momentum buffer, in the middle of its update.
         _ if is_update && !file.ends_with("sgd.py") => Sign::Optimizer(Maker::OptimizerUpdate),
         _ => Sign::Enters(Work::Optimizer),
     }
@@ -89,7 +93,7 @@ fn python_sign(file: &str, function: &str) -> Sign {
             Sign::Enters(Work::Recompute)
         }
         "backward" | "_engine_run_backward" => Sign::Enters(Work::Backward),
-        // Lightning and L-BFGS run the whole step inside the optimizer's.
+        // Lightning and L-BFGS run the whole training step inside the optimizer's `step`.
         "closure" | "training_step" => Sign::Enters(Work::Loop),
         // Other optimizers derive from PyTorch's, whose wrapper is then on the stack.
         "step" if is_in("deepspeed/runtime/") => Sign::Enters(Work::Optimizer),
@@ -119,7 +123,7 @@ fn sign(names: &Names, frame: &Frame) -> Sign {
 }
 
 impl Clue {
-    /// The clue of a stack that goes one frame deeper.
+    /// Returns the clue of this stack with one more callee frame.
     fn then(self, sign: Sign) -> Self {
         let work = if self.work == Work::NoStack { Work::Loop } else { self.work };
         let is_backward = matches!(work, Work::Backward | Work::Recompute);
@@ -141,7 +145,7 @@ impl Clue {
     }
 }
 
-/// The clue of every stack of a track.
+/// The `StackClue` of every stack in a track, indexed by `StackId`.
 pub struct Clues(Vec<Clue>);
 
 impl Clues {

@@ -1,4 +1,5 @@
-//! Blocks from before the history begins. Their stacks speak for them, or else only their sizes.
+//! Classifies blocks that were allocated before the history begins, by their stacks or else by
+//! their sizes alone.
 
 use gpumem_core::model::{Bytes, FastMap};
 
@@ -15,7 +16,8 @@ const MOST_STATES: usize = 3;
 /// The program's own thread and autograd's each have a workspace.
 const BLAS_THREADS: usize = 2;
 
-/// How many further copies of most gradients' bytes are kept, beside the weight itself.
+/// Returns the number of optimizer states per weight: how many retained blocks, beside the weight
+/// itself, match each gradient's size. Sizes vote in proportion to their bytes.
 fn states_for_each_weight(kept: &Sizes, gradients: &Sizes) -> usize {
     let mut votes = FastMap::<usize, Bytes>::default();
     for (size, count) in gradients.iter() {
@@ -28,8 +30,9 @@ fn states_for_each_weight(kept: &Sizes, gradients: &Sizes) -> usize {
     }
 }
 
-/// Recording was turned on in mid-run, so nothing from before has a stack. Blocks of one size
-/// cannot be told apart: each role gets the right number of them.
+/// Classifies blocks by the gradients' sizes, for a recording that was turned on mid-run, so that
+/// no earlier block has a stack. Blocks of one size cannot be told apart, but each role gets the
+/// right number of them.
 fn judge_by_gradients(run: Run, blocks: &[&Request], gradients: &Sizes, grounds: &mut Grounds) {
     let kept = Sizes::of(blocks.iter().copied().filter(|block| run.keeps(block)));
     let states = states_for_each_weight(&kept, gradients);
@@ -55,7 +58,8 @@ fn judge_by_gradients(run: Run, blocks: &[&Request], gradients: &Sizes, grounds:
     }
 }
 
-/// Recording was on and its start was dropped, so what has no stack came from a backward pass.
+/// Classifies blocks by the weights' sizes, for a recording whose start was dropped. Recording was
+/// on, so a block without a stack came from a backward pass.
 fn judge_by_weights(run: Run, blocks: &[&Request], weights: &Sizes, grounds: &mut Grounds) {
     let mut without_gradient = weights.clone();
     for block in blocks {
@@ -77,7 +81,7 @@ fn judge_by_stack(run: Run, block: &Request, grounds: &Grounds) -> Ground {
         (Work::Optimizer, _) if outlasts_iterations => Ground::State,
         (Work::Optimizer, _) => optimizer::guess(block, grounds),
         (Work::Forward, _) if outlasts_iterations && is_blas_workspace(block.size) => Ground::Blas,
-        // It was made in an outlined part of the loop.
+        // The block was allocated in a part of the loop whose events were not kept.
         (Work::Forward | Work::Loop, _)
             if outlasts_iterations && block.born > run.requests[0].born =>
         {
@@ -91,7 +95,7 @@ fn judge_by_stack(run: Run, block: &Request, grounds: &Grounds) -> Ground {
     }
 }
 
-/// `earlier` is what one baseline restates, and is not empty.
+/// Classifies `earlier`, the blocks that one baseline restates. It must not be empty.
 pub fn judge(
     run: Run,
     earlier: &[Request],

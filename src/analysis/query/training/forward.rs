@@ -1,4 +1,5 @@
-//! What forward passes make: activations, temporaries, and a few things that stay for good.
+//! Classifies the blocks that forward passes allocate: activations, temporaries, and a few that are
+//! never freed.
 
 use gpumem_core::model::{Bytes, FastMap, OriginId, Phase};
 
@@ -8,11 +9,13 @@ use super::judge::{Grounds, Run};
 use super::requests::Request;
 use super::sizes::is_blas_workspace;
 
-/// Blocks that outlast their iteration: made once, they are a workspace or a cache, and made
-/// again and again, they are activations that the program holds on to.
+/// Tracks the forward-pass blocks that outlive their iteration. One that is allocated once is a
+/// workspace or a cache; those allocated in every iteration are activations that the program
+/// retains.
 struct Survivors {
-    /// The first and last pass from which each stack has one.
+    /// For each origin, the first and the last pass in which it allocated such a block.
     passes: FastMap<OriginId, (usize, usize)>,
+    /// The cuBLAS workspace sizes that have already been matched to a block.
     workspaces: Vec<Bytes>,
 }
 
@@ -42,7 +45,8 @@ impl Survivors {
             return Some(Ground::Blas);
         }
         let was_made_once = self.passes.get(&block.origin) == Some(&(pass, pass));
-        // The second iteration is the first that could repeat it, and that shows only in a third.
+        // The second iteration is the first that could repeat the allocation, and only a third
+        // shows whether that block was kept.
         let could_recur =
             run.next_forward(pass).is_some_and(|next| !run.is_in_last_iteration(next));
         (was_made_once && could_recur).then_some(Ground::Kept)

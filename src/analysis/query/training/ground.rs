@@ -1,7 +1,9 @@
-//! The grounds on which a block gets its role. Each implies the role, and can be told to a user.
+//! The kinds of evidence from which a block's role is inferred.
 
 use gpumem_core::model::Role;
 
+/// The evidence for a block's inferred role, such as "allocated by a backward pass and live when it
+/// returned". Each variant implies one `Role` and has an explanation for the user.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Ground {
     Weight,
@@ -51,6 +53,7 @@ impl Ground {
         }
     }
 
+    /// Returns the explanation that is shown to the user.
     pub fn reason(self) -> &'static str {
         match self {
             Self::Weight => "made as the model was built or loaded, and kept",

@@ -1,4 +1,5 @@
-//! What the rules for each phase share: the run's outline, and the grounds found so far.
+//! The state that the role rules of all phases share: the run's passes, and the evidence found so
+//! far.
 
 use gpumem_core::model::{EventId, FastMap, OriginId, Phase};
 
@@ -8,7 +9,7 @@ use super::ground::Ground;
 use super::passes::Pass;
 use super::requests::Request;
 
-/// A run's requests and passes.
+/// A borrowed view of a PyTorch run's allocation requests and the passes that they are split into.
 #[derive(Clone, Copy)]
 pub struct Run<'a> {
     pub requests: &'a [Request],
@@ -16,7 +17,7 @@ pub struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    /// Each pass of that phase, with its number.
+    /// Returns the number and the requests of each pass in that phase.
     pub fn passes_of(self, phase: Phase) -> impl Iterator<Item = (usize, &'a [Request])> {
         let chosen =
             (0..self.passes.len()).filter(move |&number| self.passes[number].phase == phase);
@@ -47,17 +48,19 @@ impl<'a> Run<'a> {
         self.passes.last().is_some_and(|last| last.iteration == self.passes[pass].iteration)
     }
 
-    /// Whether a block was still there at the last request. What a program frees as it exits or
-    /// unwinds comes after that, and says nothing about the block.
+    /// Returns whether a block was still live at the last request. Frees after that come from the
+    /// program exiting or unwinding, and say nothing about the block.
     pub fn keeps(self, block: &Request) -> bool {
         self.requests.last().is_none_or(|last| block.outlives(last.born))
     }
 }
 
+/// The `RoleEvidence` assigned to each block so far, while roles are being inferred.
 pub struct Grounds {
-    /// By the event that made the block.
+    /// The evidence for each block, indexed by the event that allocated it.
     pub by_birth: EventMap<Ground>,
-    /// What became of the blocks from each stack, for those whose own fate is not in the history.
+    /// The evidence that earlier blocks from each origin had. It is used for blocks whose full
+    /// lifetime is not in the history.
     pub precedents: FastMap<OriginId, Ground>,
 }
 
@@ -73,8 +76,9 @@ impl Grounds {
         self.by_birth[block.born] = ground;
     }
 
-    /// For a block whose whole life was seen. One line can make blocks that are kept and blocks
-    /// that are not, as in a stack of layers, and then the kept ones are the precedent.
+    /// Sets the evidence for a block whose whole lifetime was seen, and records it as the precedent
+    /// for its origin. One line can allocate both long-lived and short-lived blocks, as in a stack
+    /// of layers; the long-lived ones are then the precedent.
     pub fn establish(&mut self, block: &Request, ground: Ground) {
         self.set(block, ground);
         let precedent = self.precedents.entry(block.origin).or_insert(ground);

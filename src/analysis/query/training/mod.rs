@@ -1,7 +1,8 @@
-//! A PyTorch run's iterations, phases and roles, inferred with no help from the program.
+//! Infers a PyTorch run's iterations, phases and block roles with no help from the program.
 //!
-//! Stacks give the phases. Roles then follow from which phase made a block and which it outlived,
-//! and from sizes where the history ends too soon or begins too late for that.
+//! Stacks give the phases. A block's role then follows from the phase that allocated it and the
+//! phases that it outlived, or from its size where the history begins too late or ends too soon for
+//! that.
 
 mod backward;
 mod clues;
@@ -27,7 +28,8 @@ use self::judge::{Grounds, Run};
 use self::requests::{Request, Requests};
 use self::sizes::Sizes;
 
-/// Why a track has no roles.
+/// The reason why roles (parameter, gradient, activation and so on) could not be inferred for a
+/// track's blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum NoRoles {
     #[strum(to_string = "they are inferred for PyTorch's tensors, and none was seen")]
@@ -45,16 +47,20 @@ impl NoRoles {
     }
 }
 
-/// Where a stage begins.
+/// The event at which a stage, meaning one phase of one iteration, begins.
 struct Start {
     id: EventId,
     stage: Stage,
-    /// Of its first request.
+    /// The origin of the stage's first request.
     origin: OriginId,
 }
 
+/// The structure that was inferred for a PyTorch run: where each phase of each iteration begins,
+/// and the evidence for each block's role.
 pub struct Training {
+    /// The evidence for each block, indexed by the event that allocated it.
     grounds: EventMap<Ground>,
+    /// The evidence that earlier blocks from each origin had.
     precedents: FastMap<OriginId, Ground>,
     stages: Vec<Start>,
     clues: Clues,
@@ -87,7 +93,7 @@ impl Training {
         forward::judge(run, &mut grounds);
         optimizer::judge(run, &mut grounds);
         let gradients = backward::judge(run, &weights, &mut grounds);
-        // Each stretch that was kept begins with its own gradients and activations.
+        // Each retained part of the history begins with its own gradients and activations.
         let seen_before = |block: &Request| seen.partition_point(|it| it.born < block.born);
         for blocks in earlier.chunk_by(|a, b| seen_before(a) == seen_before(b)) {
             earlier::judge(run, blocks, &weights, &gradients, &mut grounds);
@@ -111,7 +117,8 @@ impl Training {
         Ok(Self { grounds: grounds.by_birth, precedents: grounds.precedents, stages, clues })
     }
 
-    /// A block that is newer than this inference goes by the others from its stack.
+    /// Returns the evidence for the role of the block allocated at `born`. A block that is newer
+    /// than this analysis takes that of earlier blocks from the same stack.
     pub fn ground(&self, born: EventId, origin: OriginId) -> Ground {
         let by_precedent = || self.precedents.get(&origin).copied().unwrap_or(Ground::TooRecent);
         self.grounds.get(born).copied().unwrap_or_else(by_precedent)
@@ -126,14 +133,14 @@ impl Training {
         Some(self.start_before(id)?.stage)
     }
 
-    /// Each stage with its events. The last ends at `end`.
+    /// Returns each stage with its events. The last one ends at `end`.
     pub fn stages(&self, end: EventId) -> impl Iterator<Item = (Stage, Range<EventId>)> {
         let ends = self.stages.iter().skip(1).map(|next| next.id).chain([end]);
         self.stages.iter().zip(ends).map(|(start, end)| (start.stage, start.id..end))
     }
 
-    /// The phase of the request at `id` by its own stack. Unlike a stage, this tells the
-    /// program's own code from a module's within one forward pass. `None` if it has no stack.
+    /// Returns the phase that the request's own stack shows, or `None` if it has no stack. Unlike a
+    /// stage, this distinguishes the program's code from a module's within one forward pass.
     pub fn phase_of(&self, names: &Names, id: EventId, origin: OriginId) -> Option<Phase> {
         let stage = self.stage_at(id).map(|stage| stage.phase);
         let clue = self.clues.get(names, origin);
@@ -153,7 +160,8 @@ impl Training {
     }
 }
 
-/// With `gradient_as_bucket_view`, backward passes leave next to nothing of their own.
+/// Reclassifies DDP's buckets as gradients if backward passes leave almost no gradients of their
+/// own, as with `gradient_as_bucket_view`.
 fn judge_buckets(run: Run, earlier: &[Request], gradients: &Sizes, grounds: &mut Grounds) {
     let all = run.requests.iter().chain(earlier);
     let buckets: Vec<_> = all.filter(|b| grounds.by_birth[b.born] == Ground::Buckets).collect();
@@ -167,7 +175,8 @@ fn judge_buckets(run: Run, earlier: &[Request], gradients: &Sizes, grounds: &mut
     }
 }
 
-/// Iterations cannot be counted across evicted events.
+/// Lists where each stage begins. Iterations are not numbered from `first_outline` on, since they
+/// cannot be counted across missing events.
 fn stages(run: Run, grounds: &Grounds, first_evicted: EventId) -> Vec<Start> {
     let mut stages = Vec::new();
     for (number, pass) in run.passes.iter().enumerate() {
@@ -177,7 +186,8 @@ fn stages(run: Run, grounds: &Grounds, first_evicted: EventId) -> Vec<Start> {
         let stage = Stage { iteration, phase: pass.phase };
         stages.push(Start { id: members[0].born, stage, origin: members[0].origin });
 
-        // A step that allocates nothing, as SGD's, shows only as the gradients being freed.
+        // An optimizer step that allocates nothing, such as SGD's, shows only as the gradients
+        // being freed.
         let next_phase = run.passes.get(number + 1).map(|next| next.phase);
         if pass.phase == Phase::Backward && next_phase != Some(Phase::Optimizer) {
             let is_gradient = |block: &&Request| grounds.by_birth[block.born] == Ground::Gradient;

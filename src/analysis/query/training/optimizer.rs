@@ -1,4 +1,4 @@
-//! What an optimizer's step makes: its state, and temporaries.
+//! Classifies the blocks that an optimizer step allocates as optimizer state or temporaries.
 
 use gpumem_core::model::Phase;
 
@@ -7,7 +7,8 @@ use super::ground::Ground;
 use super::judge::{Grounds, Run};
 use super::requests::Request;
 
-/// For a block of a step that failed, or after which nothing more was asked for.
+/// Guesses the evidence for a block whose lifetime is inconclusive, because its step failed or no
+/// request followed.
 pub fn guess(block: &Request, grounds: &Grounds) -> Ground {
     match (block.clue.maker, grounds.precedent(block)) {
         (Maker::OptimizerState, _) => Ground::State,
@@ -21,7 +22,7 @@ pub fn judge(run: Run, grounds: &mut Grounds) {
     for (pass, members) in run.passes_of(Phase::Optimizer) {
         let last = run.last_of(pass);
         let next_start = run.start_of(pass + 1).filter(|_| !last.was_refused());
-        // If something stays to the very end, the program did not exit, and so its frees count.
+        // If some block is never freed, the program did not exit, so its frees are real evidence.
         let frees_count = !last.was_refused() && !members.iter().all(Request::is_ever_freed);
         for block in members {
             match next_start {

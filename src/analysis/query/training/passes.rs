@@ -1,4 +1,4 @@
-//! Cuts a run's requests into passes: stretches that lie in one phase of one iteration.
+//! Splits a run's requests into passes: consecutive requests in one phase of one iteration.
 
 use std::ops::Range;
 
@@ -7,16 +7,18 @@ use gpumem_core::model::{EventId, Phase};
 use super::clues::{Maker, Work};
 use super::requests::Request;
 
+/// A series of consecutive allocation requests in one phase (such as forward, backward or
+/// optimizer) of one iteration.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pass {
     pub phase: Phase,
-    /// From 1; 0 is before the loop.
+    /// The iteration's number, from 1. Zero means before the training loop.
     pub iteration: u32,
-    /// Its part of the requests, which is never empty.
+    /// The pass's range in the run's list of requests. It is never empty.
     pub requests: Range<usize>,
 }
 
-/// The phase that a request belongs to, given that of the one before.
+/// Returns a request's phase, given the phase of the previous request.
 fn phase_after(current: Phase, request: &Request) -> Phase {
     match (request.clue.work, current) {
         (Work::Forward, _) => Phase::Forward,
@@ -41,7 +43,8 @@ fn runs(phases: &[Phase]) -> Vec<Range<usize>> {
     phases.chunk_by(PartialEq::eq).map(range).collect()
 }
 
-/// Gives the program's own code the phase that it evidently served.
+/// Reassigns requests from the program's own code, outside any module, to the phase that they
+/// evidently served.
 fn absorb_loop_code(phases: &mut [Phase], requests: &[Request]) {
     for run in runs(phases) {
         let Some(next) = requests.get(run.end) else { break };
@@ -51,7 +54,8 @@ fn absorb_loop_code(phases: &mut [Phase], requests: &[Request]) {
         let before = run.start.checked_sub(1).map(|index| phases[index]);
         let after = phases[run.end];
         if next.clue.work == Work::Seed {
-            // A model without modules: its pass begins with the first thing that backward frees.
+            // In a model without modules, the forward pass begins with the first block that the
+            // backward pass frees.
             let is_saved = |&index: &usize| {
                 requests[index].outlives(next.born) && !requests[index].outlives(next.died)
             };
@@ -64,8 +68,8 @@ fn absorb_loop_code(phases: &mut [Phase], requests: &[Request]) {
     }
 }
 
-/// With no backward pass to end them, forward passes are told apart by the program's own code
-/// followed by the stack that the first pass began with.
+/// Separates the forward passes of a run that has no backward pass. A new pass begins where the
+/// program's own code is followed by the stack that the first pass began with.
 fn split_inference(phases: &mut [Phase], requests: &[Request]) {
     for run in runs(phases) {
         if phases[run.start] != Phase::Forward {
@@ -82,11 +86,13 @@ fn split_inference(phases: &mut [Phase], requests: &[Request]) {
     }
 }
 
-/// `begins_late` says that the program was already under way at the first request.
+/// Splits the requests into passes. `begins_late` says that the program was already running before
+/// the first request.
 pub fn passes(requests: &[Request], begins_late: bool) -> Vec<Pass> {
     let mut current = if begins_late { Phase::Between } else { Phase::Setup };
     let mut phases = Vec::with_capacity(requests.len());
-    // Until `backward()` frees its seed, all that happens is its work, hooks included.
+    // Until `backward()` frees its initial gradient, every request belongs to it, including those
+    // from hooks.
     let mut backward_until = EventId::FIRST;
     for request in requests {
         current = if request.born < backward_until {

@@ -1,4 +1,5 @@
-//! Weights that an update replaces, as `p.data = p.data - step` does, and does not change in place.
+//! Recognises weights that an update replaces, as in `p.data = p.data - step`, instead of changing
+//! them in place.
 
 use std::collections::BTreeMap;
 
@@ -9,13 +10,15 @@ use super::ground::Ground;
 use super::judge::{Grounds, Run};
 use super::requests::Request;
 
-/// Whether the model goes on without being built or moved again, and so must still have weights.
+/// Returns whether the model runs again without being rebuilt or moved, and so must still have
+/// weights.
 fn keeps_its_model(run: Run, pass: usize) -> bool {
     let mut later = run.passes[pass + 1..].iter().map(|later| later.phase);
     later.find(|phase| matches!(phase, Phase::Setup | Phase::Forward)) != Some(Phase::Setup)
 }
 
-/// The successor of a weight that an update frees is the newest block of its size that lasts.
+/// Marks the replacement of each weight that an update frees: the newest block of the same size
+/// that outlives the pass.
 pub fn judge(run: Run, candidates: &[&Request], grounds: &mut Grounds) {
     let Some(last) = run.requests.last() else { return };
     let is_freed_weight =

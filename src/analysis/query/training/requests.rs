@@ -1,16 +1,17 @@
-//! What PyTorch's allocator was asked for, with how long each block lived.
+//! Collects the requests made to PyTorch's caching allocator, with the lifetime of each block.
 
 use gpumem_core::model::{Bytes, Change, EventId, Kind, OriginId, PoolKind};
 use gpumem_core::store::Track;
 
 use super::clues::{Clue, Clues};
 
-/// A block, or a request that was refused and so has no size or life.
+/// One request to PyTorch's caching allocator: a block with its lifetime, or an OOM, which has zero
+/// size and no lifetime.
 #[derive(Clone, Copy, Debug)]
 pub struct Request {
-    /// The event that made it.
+    /// The event of the allocation or the OOM.
     pub born: EventId,
-    /// The event that freed it; `EventId::NEVER` if none did.
+    /// The event that freed the block, or `usize::MAX` if none did. For an OOM it equals `born`.
     pub died: EventId,
     pub size: Bytes,
     pub origin: OriginId,
@@ -22,7 +23,7 @@ impl Request {
         self.died == self.born
     }
 
-    /// Whether it is still there after the event at `id`.
+    /// Returns whether the block is still live after the event at `index`.
     pub fn outlives(&self, id: EventId) -> bool {
         self.died > id
     }
@@ -32,11 +33,12 @@ impl Request {
     }
 }
 
+/// All of a track's requests to PyTorch's caching allocator.
 #[derive(Default)]
 pub struct Requests {
-    /// In the order in which they were made.
+    /// The requests that the history records, in order.
     pub seen: Vec<Request>,
-    /// Blocks that were already there when the history, or a kept part of it, begins.
+    /// Blocks that already existed when the history, or a retained part of it, begins.
     pub earlier: Vec<Request>,
 }
 

@@ -1,4 +1,5 @@
-//! What is made outside the passes: the model before the loop, and batches between iterations.
+//! Classifies the blocks allocated outside the passes: the model before the loop, and batches
+//! between iterations.
 
 use std::collections::BTreeSet;
 
@@ -10,11 +11,12 @@ use super::judge::{Grounds, Run};
 use super::requests::Request;
 use super::sizes::Sizes;
 
-/// A normalisation layer's running statistics have one number a channel, and 16,384 channels of
-/// four bytes are more than such layers have.
+/// The largest size of a normalisation layer's running statistics. They have one four-byte value
+/// per channel, and such layers have fewer than 16,384 channels.
 const LARGEST_STATISTICS: Bytes = Bytes(64 * KIB.0);
-/// With gradients for this share of its layers, a model is trained whole, and so what has none is
-/// a buffer. With less, as under LoRA, what has none is taken for frozen weights.
+/// If this share of a model's layer bytes has gradients, the whole model is trained, so a block
+/// without a gradient is a buffer. Below it, as with LoRA, such a block is taken for a frozen
+/// weight.
 const WHOLLY_TRAINED: f64 = 0.9;
 
 fn outside_passes(run: Run<'_>) -> impl Iterator<Item = (usize, &[Request])> {
@@ -31,7 +33,8 @@ fn is_of_model(block: &Request) -> bool {
     matches!(block.clue.maker, Maker::Layer | Maker::Constructor)
 }
 
-/// The blocks that may be weights, before gradients are known: those of the model first.
+/// Returns the blocks that may be weights, before gradients are known. Those allocated by model
+/// code come first.
 pub fn candidates<'a>(run: Run<'a>, earlier: &'a [Request]) -> Vec<&'a Request> {
     let mut candidates: Vec<_> = earlier.iter().filter(|block| is_of_model(block)).collect();
     for (pass, members) in run.passes_of(Phase::Setup) {
@@ -44,8 +47,9 @@ pub fn candidates<'a>(run: Run<'a>, earlier: &'a [Request]) -> Vec<&'a Request> 
     candidates
 }
 
-/// Takes out the candidates that `Module.to` moved as buffers. Its `_apply` moves parameters on one
-/// line and buffers on a later one, in every version, so two lines in use tell them apart.
+/// Removes and returns the candidates that `Module.to` moved as buffers. In every version, its
+/// `_apply` moves parameters on one line and buffers on a later one, so the line number tells them
+/// apart if both occur.
 pub fn take_moved_buffers<'a>(
     names: &Names,
     candidates: &mut Vec<&'a Request>,
@@ -62,13 +66,13 @@ pub fn take_moved_buffers<'a>(
         .collect()
 }
 
-/// The sizes that gradients are to be expected in.
+/// Returns the sizes of the likely weights, which are the sizes to expect of gradients.
 pub fn weight_sizes(candidates: &[&Request]) -> Sizes {
     let has_model = candidates.iter().any(|block| is_of_model(block));
     Sizes::of(candidates.iter().copied().filter(|block| is_of_model(block) || !has_model))
 }
 
-/// Judges all that is made outside the passes as if none of it were a weight.
+/// Classifies every block allocated outside the passes, assuming for now that none is a weight.
 pub fn judge_data(run: Run, grounds: &mut Grounds) {
     for (pass, members) in outside_passes(run) {
         let first_use = first_use(run, pass);
@@ -96,7 +100,7 @@ pub fn judge_data(run: Run, grounds: &mut Grounds) {
     }
 }
 
-/// Tells the weights among the candidates, now that the gradients' sizes are known.
+/// Picks out the weights among the candidates, now that the gradients' sizes are known.
 pub fn judge_weights(run: Run, candidates: &[&Request], gradients: &Sizes, grounds: &mut Grounds) {
     let mut unclaimed = gradients.clone();
     let has_gradient: Vec<bool> =
@@ -119,8 +123,8 @@ pub fn judge_weights(run: Run, candidates: &[&Request], gradients: &Sizes, groun
     }
 }
 
-/// A model that is built after the loop has begun, in an `__init__` of the user's. Any class may
-/// allocate there, so a weight must also get a gradient and last into a further iteration.
+/// Finds the weights of a model that a user's `__init__` builds after the loop has begun. Any class
+/// may allocate there, so a weight must also get a gradient and last into a further iteration.
 pub fn judge_later_weights(run: Run, grounds: &mut Grounds) {
     for (pass, members) in run.passes_of(Phase::Between) {
         if !members.iter().any(is_of_model) {

@@ -1,18 +1,19 @@
-//! Blocks counted by size. A weight, its gradient and its optimizer state have the same size, which
+//! Counts blocks by size. A weight, its gradient and its optimizer state have the same size, which
 //! is often all that links them.
 
 use gpumem_core::model::{Bytes, FastMap, KIB};
 
 use super::requests::Request;
 
-/// What PyTorch sets aside for cuBLAS on each thread and stream: from Hopper on, before Hopper,
-/// and for cuBLASLt (CublasHandlePool.cpp in PyTorch).
+/// The workspace sizes that PyTorch allocates per thread and stream: for cuBLAS from Hopper on, for
+/// cuBLAS before Hopper, and for cuBLASLt (see PyTorch's CublasHandlePool.cpp).
 const BLAS_WORKSPACES: [Bytes; 3] = [Bytes::mib(32), Bytes(8320 * KIB.0), Bytes::mib(1)];
 
 pub fn is_blas_workspace(size: Bytes) -> bool {
     BLAS_WORKSPACES.contains(&size)
 }
 
+/// A multiset of block sizes: how many blocks there are of each size.
 #[derive(Clone, Debug, Default)]
 pub struct Sizes(FastMap<Bytes, usize>);
 
@@ -29,7 +30,7 @@ impl Sizes {
         self.0.get(&size).copied().unwrap_or(0)
     }
 
-    /// Uses up one of that size, if one is left.
+    /// Removes one block of that size, and returns whether there was one.
     pub fn take(&mut self, size: Bytes) -> bool {
         match self.0.get_mut(&size) {
             Some(count) if *count > 0 => {

@@ -1,4 +1,4 @@
-//! The blocks of one or two moments, gathered by their path through the tree.
+//! Groups the blocks of one or two moments by their path in the allocation tree.
 
 use std::time::Duration;
 
@@ -9,22 +9,28 @@ use super::layout::{BlockId, Layout, Side};
 use super::path::{Step, path};
 use crate::query::frames::places;
 
+/// One block in the allocation tree, with its size at the cursor and at the mark (the moment that
+/// it is compared with).
 #[derive(Clone, Copy)]
 pub struct Block {
     pub id: BlockId,
+    /// The bytes at the cursor.
     pub now: Bytes,
-    /// At the mark.
+    /// The bytes at the mark.
     pub before: Bytes,
-    /// `None` where it is gone, or where the track has no clock.
+    /// The block's age at the cursor. `None` if it has been freed, predates the history, or the
+    /// track has no clock.
     pub age: Option<Duration>,
 }
 
+/// Blocks that share one path from the root of the allocation tree.
 pub struct Bundle<'a> {
     pub path: Vec<Step<'a>>,
     pub blocks: Vec<Block>,
 }
 
-/// All that a block's path depends on.
+/// Everything that a block's tree path depends on. Blocks with equal keys share a path, which is
+/// computed once.
 #[derive(PartialEq, Eq, Hash)]
 struct Likeness {
     kind: Kind,
@@ -34,7 +40,7 @@ struct Likeness {
     stream: u16,
     role: Option<Role>,
     is_from_backward: bool,
-    /// An annotation can set a block apart from all others.
+    /// The block's own id if it has an annotation, which can give it a path of its own.
     annotated: Option<ObjectId>,
 }
 
@@ -55,7 +61,8 @@ impl Likeness {
     }
 }
 
-/// A search looks at the whole stack, also at the frames that the tree leaves out.
+/// Returns whether a block matches the search. The whole stack is searched, including frames that
+/// the tree leaves out.
 fn is_found(side: Side, block: Alive, path: &[Step], words: &str) -> bool {
     let names = &side.moment.track.names;
     let mut texts = (path.iter().map(Step::to_string))
@@ -67,7 +74,7 @@ fn is_found(side: Side, block: Alive, path: &[Step], words: &str) -> bool {
     texts.any(|text| text.to_lowercase().contains(words))
 }
 
-/// `account` says what a block counts for, or that it is to be left out.
+/// Groups one moment's blocks. `account` returns a block's entry, or `None` to leave it out.
 fn gather<'a>(
     side: Side<'a>,
     layout: &Layout,
@@ -91,7 +98,8 @@ fn gather<'a>(
     bundles.into_values().flatten()
 }
 
-/// A loop frees blocks and makes their like again. A pair of one size on one path is no change.
+/// Cancels each freed block against a new one of the same size and path. A loop replaces its blocks
+/// all the time, and that is no change.
 fn without_replacements(bundles: Vec<Bundle>) -> Vec<Bundle> {
     let mut by_path = FastMap::<Vec<Step>, Vec<Block>>::default();
     for Bundle { path, blocks } in bundles {
@@ -112,7 +120,8 @@ fn without_replacements(bundles: Vec<Bundle>) -> Vec<Bundle> {
     bundles
 }
 
-/// With a mark, a block that is the same at both moments is left out.
+/// Groups the live blocks by path. With a mark, blocks that are the same at both moments are left
+/// out.
 pub fn bundles<'a>(now: Side<'a>, mark: Option<Side<'a>>, layout: &Layout) -> Vec<Bundle<'a>> {
     let charge_in = |side: Side, other: Side, block: Alive| {
         let same = side.moment.object(block.object.id).filter(|_| side.run == other.run);

@@ -1,4 +1,4 @@
-//! What a tree is asked to show, and how it is arranged.
+//! The inputs of the allocation tree: the moments that it shows, and its display options.
 
 use std::collections::BTreeSet;
 
@@ -9,24 +9,26 @@ use crate::query::neighbours::Neighbour;
 use crate::query::owner::{Grouping, Key};
 use crate::query::study::Study;
 
-/// One of the moments that a tree shows.
+/// A moment that the allocation tree shows, either the cursor or the mark that it is compared with,
+/// and the data needed to describe its blocks.
 #[derive(Clone, Copy)]
 pub struct Side<'a> {
-    /// The number of the moment's track.
+    /// The index of the moment's track in the history.
     pub run: usize,
     pub moment: Moment<'a>,
     pub study: &'a Study,
-    /// Each gets a row beside this process's.
+    /// The other processes on the GPU. Each gets a top-level row.
     pub neighbours: &'a [Neighbour],
 }
 
-/// A block, by its track and the event that made it.
+/// Identifies a block across tracks, by its track and the event that allocated it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BlockId {
     pub run: usize,
     pub born: EventId,
 }
 
+/// The key by which sibling rows of the allocation tree are sorted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumIter)]
 #[strum(serialize_all = "lowercase")]
 pub enum Order {
@@ -37,7 +39,8 @@ pub enum Order {
     Name,
 }
 
-/// Which of a block's frames lie between it and its owner.
+/// Which stack frames the allocation tree shows between an owner and its blocks, and in which
+/// order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display)]
 pub enum Frames {
     #[default]
@@ -49,13 +52,15 @@ pub enum Frames {
     SiteOnly,
 }
 
+/// The user's options for the allocation tree: grouping, frames, sort order, search and expanded
+/// rows.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Layout {
     pub grouping: Grouping,
     pub frames: Frames,
     pub order: Order,
-    /// Only blocks with this text in their owner, name or stack; all, if it is empty.
+    /// Only blocks with this text in their owner, name or stack are shown. Empty text matches all.
     pub search: String,
-    /// The rows that the user has opened, or closed if they begin open.
+    /// The rows that the user has expanded, or collapsed if they start expanded.
     pub toggled: BTreeSet<Key>,
 }

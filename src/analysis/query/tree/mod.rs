@@ -1,5 +1,5 @@
-//! What is alive as a tree: owners, then call sites, down to single blocks. With a mark, it holds
-//! what differs between two moments, which may be of different runs.
+//! The allocation tree: live memory by owner, then by call site, down to single blocks. With a
+//! mark, it shows what differs between two moments, which may be from different tracks.
 
 mod bundle;
 mod layout;
@@ -16,32 +16,37 @@ use self::path::Step;
 use super::neighbours::Neighbour;
 use super::owner::Key;
 
+/// Whether a row of the allocation tree is expanded, collapsed, or has no children.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fold {
     Open,
     Closed,
-    /// A single block.
+    /// A single block or another process, which cannot be expanded.
     Leaf,
 }
 
+/// One visible row of the allocation tree: an owner, a call site or a block, with its totals.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Row {
-    /// The same at any moment, so that a row stays open and chosen while the cursor moves.
+    /// Identifies the row at every moment, so that it stays expanded and selected while the cursor
+    /// moves.
     pub key: Key,
     pub depth: usize,
     pub label: String,
     pub fold: Fold,
+    /// The bytes at the cursor.
     pub now: Bytes,
+    /// The bytes at the mark, or zero if there is no mark.
     pub before: Bytes,
     pub blocks: usize,
-    /// The largest block speaks for the row: its age, its colour and its details. Another process
-    /// has none.
+    /// The largest block, which gives the row its age, colour and details. `None` for another
+    /// process's row.
     pub largest: Option<BlockId>,
     pub age: Option<Duration>,
 }
 
 impl Row {
-    /// Its size, or with a mark the size of its change.
+    /// Returns the row's size or, with a mark, the size of its change.
     pub fn amount(&self) -> Bytes {
         self.now.distance(self.before)
     }
@@ -67,15 +72,16 @@ impl Row {
     }
 }
 
-/// A row with what lies beneath it.
+/// A row of the allocation tree together with the blocks beneath it.
 struct Branch<'b, 'a> {
     row: Row,
     bundles: Vec<&'b Bundle<'a>>,
-    /// How many steps of their paths the row and its ancestors account for.
+    /// How many path elements the row and its ancestors cover.
     steps: usize,
 }
 
-/// Where the row that begins at step `first` ends. An owner keeps a row to itself.
+/// Returns the end of the path elements that share a row with element `first`. An owner always has
+/// a row to itself.
 fn end_of_row(bundles: &[&Bundle], first: usize) -> usize {
     let path = &bundles[0].path;
     if matches!(path[first], Step::Owner(_)) {
@@ -157,14 +163,15 @@ fn neighbour_rows(now: Side, mark: Option<Side>, search: &str) -> Vec<Row> {
     rows
 }
 
-/// The rows that show: those of closed branches are not worked out.
+/// Returns the visible rows, from top to bottom. The children of collapsed rows are not computed.
 pub fn rows(now: Side, mark: Option<Side>, layout: &Layout) -> Vec<Row> {
     let bundles = bundle::bundles(now, mark, layout);
     let all = bundles.iter().flat_map(|bundle| &bundle.blocks);
     let neighbours = neighbour_rows(now, mark, &layout.search);
     let Some(row) = Row::of(Key::default(), 0, all) else { return neighbours };
     let root = Branch { row, bundles: bundles.iter().collect(), steps: 0 };
-    // A stack of its own, since a file decides how deep the tree is.
+    // Use an explicit stack rather than recursion, since the input file decides how deep the tree
+    // is.
     let mut waiting = children(&root, 0, layout);
     waiting.reverse();
     let mut rows = Vec::new();

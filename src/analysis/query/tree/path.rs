@@ -1,4 +1,4 @@
-//! The way from the top of the tree down to a block.
+//! Builds the path from the root of the allocation tree down to a block.
 
 use std::fmt;
 
@@ -10,6 +10,8 @@ use crate::query::owner::{Grouping, Owner};
 use crate::query::site::Site;
 use crate::query::study::Study;
 
+/// One level in a block's path through the allocation tree: its owner, its allocation site, a stack
+/// frame or an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Step<'a> {
     Owner(Owner<'a>),
@@ -43,8 +45,9 @@ impl Step<'_> {
     }
 }
 
-/// Steps that do not branch make one row. It is named by its first step and by the most telling of
-/// the others: the line that made the blocks, or the user's own line that led there.
+/// Returns the label of a row that merges non-branching path elements. It names the first element
+/// and the most informative of the others: the line that allocated the blocks, or the user's line
+/// that led there.
 pub fn label(steps: &[Step], frames: Frames) -> String {
     let [first, rest @ ..] = steps else { return String::new() };
     let Some(last) = rest.last() else { return first.to_string() };
@@ -57,7 +60,7 @@ pub fn label(steps: &[Step], frames: Frames) -> String {
     }
 }
 
-/// From the user's own line down through the libraries.
+/// Returns the path from the user's own line down through the libraries.
 fn caller_first<'a>(track: &'a Track, study: &Study, block: Alive) -> Vec<Step<'a>> {
     let names = &track.names;
     let origin = block.object.origin;
@@ -76,7 +79,7 @@ fn caller_first<'a>(track: &'a Track, study: &Study, block: Alive) -> Vec<Step<'
     steps
 }
 
-/// From the line that made the block up through its callers.
+/// Returns the path from the line that allocated the block up through its callers.
 fn callee_first<'a>(track: &'a Track, study: &Study, block: Alive) -> Vec<Step<'a>> {
     let site = study.site(track, block);
     let callers = places(&track.names, block.object.origin)

@@ -20,14 +20,15 @@ use super::supervise;
 use crate::cli::args::{RunArgs, SUPERVISOR};
 use crate::cli::output::Output;
 
-/// Output that the screen has shown is printed again when it closes: at least this much of it.
+/// At least this many bytes of the program's latest output are printed again when the screen
+/// closes.
 const REPRINTED: usize = 1 << 20;
-/// Only beyond this is it cut back, so that it is not moved at every write.
+/// The buffer is trimmed only beyond this size, so that it is not shifted on every write.
 const MOST_UNPRINTED: usize = 2 * REPRINTED;
-/// Columns and rows, for a terminal that does not tell its size.
+/// The columns and rows assumed for a terminal that does not report its size.
 const USUAL_SIZE: (u16, u16) = (80, 24);
 
-/// The program's output that has not yet reached the real terminal.
+/// The traced program's output that has not yet been written to the real terminal.
 #[derive(Clone, Default)]
 struct Unprinted(Arc<Mutex<Vec<u8>>>);
 
@@ -48,7 +49,8 @@ impl Unprinted {
     }
 }
 
-/// The way to the supervisor. A thread does the writing, so that the screen never waits for it.
+/// Sends keys, resizes and signals to the supervisor process. A thread does the writing, so that
+/// the screen never blocks.
 #[derive(Clone)]
 struct Controls(mpsc::Sender<ScreenRequest>);
 
@@ -67,12 +69,12 @@ impl Controls {
         Self(sender)
     }
 
-    /// A supervisor that has ended has no use for it.
+    /// Sends a control message. It is dropped if the supervisor has exited.
     fn send(&self, control: ScreenRequest) {
         let _ = self.0.send(control);
     }
 
-    /// Signals that mean nothing to the screen go to the program, and the screen stays.
+    /// Forwards the signals that the screen does not handle to the program. The screen stays open.
     fn pass_signals_on(&self) -> io::Result<()> {
         let (controls, pending) =
             (self.clone(), PendingSignals::new(BlockedSignals::ForTheProgram)?);
@@ -106,7 +108,8 @@ fn spawn_supervisor(pane: TerminalSize) -> io::Result<Child> {
         .spawn()
 }
 
-/// `own_pane` is the rows and columns of the program's terminal, if this process is the supervisor.
+/// Runs the `run` command. `own_pane` is the rows and columns of the program's terminal, if this
+/// process is the supervisor.
 pub fn trace(
     arguments: &RunArgs,
     own_pane: Option<(u16, u16)>,
@@ -175,8 +178,8 @@ fn status_in(app: &App) -> Option<ExitStatus> {
     Some(ExitStatus::from_raw(exit.wait_status()))
 }
 
-/// After the screen closes, the program has the terminal until it ends. `None` means that the
-/// terminal was lost.
+/// Hands the terminal to the program after the screen closes, and returns its exit status. `None`
+/// means that the terminal was lost.
 fn wind_down(
     screen: &mut Screen,
     unprinted: &Unprinted,
@@ -205,7 +208,7 @@ fn wind_down(
     ended
 }
 
-/// Passes signals in and output out, until the program ends or the terminal is lost.
+/// Forwards signals to the program and prints its output, until it exits or the terminal is lost.
 async fn relay(
     screen: &mut Screen,
     unprinted: &Unprinted,

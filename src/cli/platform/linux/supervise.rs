@@ -1,5 +1,6 @@
-//! Wires the tracer to `--record` and the report. Without a terminal it runs in this process; with
-//! one it runs in a process of its own, and the screen follows what it writes.
+//! Runs the tracer for `run`, writing the recording and the final report. Without a screen this
+//! happens in the main process. With one it happens in a supervisor process, whose output the
+//! screen follows.
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -29,16 +30,19 @@ fn print_report(history: &History, flags: PrintFlags) -> io::Result<()> {
     output.flush()
 }
 
-/// A standard error that cannot be written must not change the program's exit status.
+/// Prints the report to standard error. Write errors are ignored, since they must not change the
+/// program's exit status.
 pub fn report(history: &History, flags: PrintFlags) {
     let _ = print_report(history, flags);
 }
 
+/// The destinations of a traced run's results: the `--record` file and the final report.
 struct Results {
     flags: PrintFlags,
-    /// `None` once it is closed.
+    /// The recorder, or `None` once it is closed.
     recorder: Option<Recorder>,
-    /// Why the recording stopped. It is said at the end, apart from the program's own output.
+    /// The error that stopped the recording. It is printed at the end, so that it does not mix with
+    /// the program's output.
     problem: Option<String>,
 }
 
@@ -62,7 +66,7 @@ impl TraceOutput for Results {
     }
 }
 
-/// `pane` is the size of the program's own terminal, if a screen is to show it.
+/// Traces the program until it exits. `pane` is the size of its terminal, if a screen shows it.
 pub fn run(
     arguments: &RunArgs,
     terminal_size: Option<TerminalSize>,

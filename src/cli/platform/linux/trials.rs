@@ -1,4 +1,4 @@
-//! Runs the user's program at one size, and tells how it is getting on.
+//! Runs the user's program at each size that `fit` asks for, and prints its progress.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -22,10 +22,11 @@ use crate::cli::errors::{Signalled, bad_input};
 use crate::cli::files::{self, ERASE_LINE};
 
 const PLACEHOLDER: &[u8] = b"{}";
-/// Of a failed program's output, enough for a traceback's end.
+/// How many lines of a failed program's output are shown: enough for the end of a traceback.
 const LAST_LINES: usize = 15;
 const LAST_BYTES: u64 = 16 << 10;
-/// How long a second optimizer is waited for, as a GAN's generator is, in steps of the first.
+/// How many steps of the first optimizer to wait for a second one to step, such as a GAN's
+/// generator.
 const MOST_STEPS_AWAITED: usize = 64;
 
 fn has_placeholder(word: &OsStr) -> bool {
@@ -54,6 +55,7 @@ fn print_end_of(log: &mut File) -> io::Result<()> {
     Ok(())
 }
 
+/// Watches one trial run of `fit`: records it, prints its progress, and decides when to stop it.
 struct Progress {
     size: u64,
     wanted: usize,
@@ -61,12 +63,13 @@ struct Progress {
     recorder: Recorder,
     /// Why the recording stopped.
     problem: Option<anyhow::Error>,
-    /// The file that the user was last told of.
+    /// The file that the user was last told the program is saving.
     awaited: Option<PathBuf>,
 }
 
 impl Progress {
-    /// On a terminal, the next words take the place of these unless they are the `last`.
+    /// Prints a status line. On a terminal the next one overwrites it, unless `last` is set.
+    /// Elsewhere only `last` lines are printed.
     fn tell(&self, words: &str, last: bool) {
         let line = format!("size {}: {words}, {} s", self.size, self.began.elapsed().as_secs());
         let _ = match (io::stderr().is_terminal(), last) {
@@ -112,7 +115,7 @@ impl TrialObserver for Progress {
     }
 }
 
-/// Makes the runs that `fit` asks for, under the tracer.
+/// Runs the user's program under the tracer, once for each size that `fit` asks for.
 struct Trials<'a> {
     arguments: &'a FitArgs,
     done: Vec<u64>,
@@ -131,7 +134,7 @@ pub fn fit_runner(arguments: &FitArgs) -> Result<Box<dyn Runner + '_>> {
 }
 
 impl Trials<'_> {
-    /// A size that is run again keeps its first recording.
+    /// Creates the recorder for a run. A size that is run again keeps its first recording.
     fn recorder(&mut self, size: u64) -> Result<Recorder> {
         if self.done.contains(&size) {
             return Ok(Recorder::default());

@@ -5,6 +5,8 @@ use gpumem_core::model::{Address, Bytes, Extent, Kind};
 use super::sizes::backed_off;
 use crate::{Call, Driver, PAGE, Result};
 
+/// The memory of an XLA BFC pool that grows in place: one reserved address range, which is mapped
+/// from its start upwards.
 #[derive(Default)]
 pub struct Arena {
     /// The pool's virtual address range, which is reserved at the first request.
@@ -22,8 +24,8 @@ impl Arena {
         self.mappings.iter().map(|mapping| mapping.size).sum()
     }
 
-    /// Maps `size` more, or as much less as the driver allows, down to `least`. Gives the base and
-    /// what was added.
+    /// Maps `size` more bytes, backing off after each OOM down to `least`. Returns the arena's base
+    /// and the extent that was added.
     pub fn extend(
         &mut self,
         driver: &mut dyn Driver,

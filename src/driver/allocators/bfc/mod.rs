@@ -17,13 +17,15 @@ use crate::{Call, Driver, DriverError, Handle, PAGE, Result};
 // These are XLA's own constants.
 /// Without preallocation, regions start at this size and double.
 const FIRST_REGION: Bytes = Bytes::mib(2);
-/// A chunk is split if the rest would be as large as the request, or as this.
+/// A chunk is split if the remainder would be at least as large as the request, or at least this
+/// large.
 const LARGEST_WASTE: Bytes = Bytes::mib(128);
 /// The default of `XLA_PJRT_GPU_HOST_MEMORY_LIMIT_GB`.
 const DEFAULT_HOST_LIMIT: Bytes = Bytes(64 * GIB.0);
-/// A region's index takes 8 bytes of host memory for each grain.
+/// A region's chunk index takes 8 bytes of host memory for every 256 bytes of the region.
 const INDEX_RATIO: u64 = 32;
 
+/// A used or idle piece of a region in XLA's BFC allocator.
 #[derive(Clone, Copy)]
 struct Chunk {
     size: Bytes,
@@ -31,12 +33,16 @@ struct Chunk {
     used: bool,
 }
 
+/// One piece of device or pinned memory that XLA's BFC allocator got from the driver, and that it
+/// splits into chunks.
 struct Region {
     extent: Extent,
+    /// The host memory that holds a pinned region's chunk index. It is `None` for a device region.
     index: Option<Extent>,
 }
 
-/// Where a later call fails, the earlier ones are undone, and the first error is the one returned.
+/// If a call fails in these constructors, the earlier calls are undone and the first error is
+/// returned.
 impl Region {
     fn on_device(driver: &mut dyn Driver, size: Bytes) -> Result<Self> {
         let size = size.round_up(PAGE);
@@ -80,25 +86,28 @@ impl Region {
     }
 }
 
+/// A reimplementation of XLA's best-fit-with-coalescing (BFC) allocator, for device or pinned host
+/// memory.
 #[derive(Default)]
 pub struct Bfc {
     pinned: bool,
     limit: Bytes,
-    /// Its limit is the whole GPU, and so none of its own.
+    /// Whether `limit` is the whole GPU, so that the pool has no limit of its own.
     is_uncapped: bool,
     /// The size of the next region.
     next: Bytes,
     regions: Vec<Region>,
-    /// A pool that grows in place has this instead of regions.
+    /// The memory of a pool that grows in place, which then has no `regions`.
     arena: Option<Arena>,
     chunks: BTreeMap<Address, Chunk>,
-    /// By size and then by address, which is the order of best fit.
+    /// The idle chunks by size and then by address, which is the order of best fit.
     idle: BTreeSet<(Bytes, Address)>,
     used: Bytes,
 }
 
 impl Bfc {
-    /// Without preallocation a pool does not grow beyond the start of its fraction.
+    /// Creates the device pool for a memory fraction. Without preallocation the pool does not grow
+    /// beyond the fraction's start.
     pub fn device(card: Bytes, fraction: XlaFraction, preallocate: bool) -> Self {
         let start = card.scaled(fraction.start);
         if preallocate && fraction.grows() {
@@ -109,18 +118,19 @@ impl Bfc {
         Self::fixed(start, preallocate)
     }
 
+    /// Creates a device pool with a fixed limit.
     pub fn fixed(limit: Bytes, preallocate: bool) -> Self {
         let limit = limit.round_up(PAGE);
         Self::new(false, limit, if preallocate { limit } else { FIRST_REGION })
     }
 
-    /// A pool that preallocates `start` bytes, and maps more after them, up to `cap`.
+    /// Creates a pool that preallocates `start` bytes, and maps more after them, up to `cap`.
     pub fn growing(start: Bytes, cap: Bytes) -> Self {
         let pool = Self::new(false, cap.round_down(PAGE), start.round_up(PAGE));
         Self { arena: Some(Arena::default()), ..pool }
     }
 
-    /// The pinned pool through which copies are staged.
+    /// Creates the pinned host pool through which copies are staged.
     pub fn host(limit: Option<Bytes>) -> Self {
         Self::new(true, limit.unwrap_or(DEFAULT_HOST_LIMIT), FIRST_REGION)
     }
@@ -138,7 +148,7 @@ impl Bfc {
         if self.pinned { Region::pinned(driver, size) } else { Region::on_device(driver, size) }
     }
 
-    /// The next region's size, doubled until it holds the request.
+    /// Returns the next region's size, doubled until it holds the request.
     fn next_for(&self, rounded: Bytes) -> Bytes {
         let mut size = self.next;
         while size < rounded {
@@ -147,7 +157,8 @@ impl Bfc {
         size
     }
 
-    /// The least that growth must add. In an arena, new memory joins the idle chunk at its end.
+    /// Returns the least memory that must be added to serve a request. In an arena, new memory
+    /// merges with the idle chunk at its end.
     fn lacking(&self, rounded: Bytes) -> Bytes {
         let last =
             self.chunks.last_key_value().filter(|(_, last)| self.arena.is_some() && !last.used);
@@ -191,7 +202,8 @@ impl Bfc {
         Err(DriverError::OUT_OF_MEMORY)
     }
 
-    /// Makes an extent that is no chunk idle, together with its idle neighbours in the region.
+    /// Adds an extent that is not in `chunks` as an idle chunk, merged with its idle neighbours in
+    /// the region.
     fn put_merged(&mut self, mut merged: Extent, region: Address) {
         let copied = |(&start, &chunk): (&Address, &Chunk)| (start, chunk);
         let below = self.chunks.range(..merged.start).next_back().map(copied);
@@ -211,8 +223,8 @@ impl Bfc {
         self.idle.insert((extent.size, extent.start));
     }
 
-    /// An arena keeps its low end for collectives. So the gap there comes last, and of equal holes
-    /// the highest first.
+    /// Finds the smallest idle chunk that fits. An arena keeps its low end for collectives, so the
+    /// chunk there is tried last, and the highest of equal chunks wins.
     fn best_fit(&self, size: Bytes) -> Option<(Bytes, Address)> {
         let mut fitting = self.idle.range((size, Address::NULL)..).copied();
         let Some(base) = self.arena.as_ref().and_then(Arena::base) else { return fitting.next() };
@@ -242,7 +254,7 @@ impl Allocator for Bfc {
         let region = self.chunks[&start].region;
         let splits = whole - rounded >= rounded.min(LARGEST_WASTE);
         let size = if splits { rounded } else { whole };
-        // An arena is cut from its high end.
+        // An arena allocates from the high end of a chunk.
         let (start, rest) = match self.arena {
             Some(_) => (start + (whole - size), start),
             None => (start, start + size),

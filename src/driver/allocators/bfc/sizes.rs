@@ -2,14 +2,15 @@
 
 use gpumem_core::model::Bytes;
 
-/// Every size is a multiple of this.
+/// XLA rounds every size up to a multiple of this.
 pub const GRAIN: Bytes = Bytes(256);
-/// A region that the driver refuses is asked for again at this share of its size.
+/// After an OOM, a region is requested again at this fraction of its size.
 const BACK_OFF: f32 = 0.9;
 
-/// XLA does this in single precision, which shows in the sizes that it logs.
+/// Returns the smaller size to try after an OOM. XLA computes it in single precision, which shows
+/// in the sizes that it logs.
 pub fn backed_off(size: Bytes) -> Bytes {
     let smaller = Bytes((size.0 as f32 * BACK_OFF) as u64).round_up(GRAIN);
-    // Rounding up can undo the cut, so it is at least a grain.
+    // Rounding up can undo the reduction, so the size shrinks by at least `MIN_ALLOCATION`.
     smaller.min(size.beyond(GRAIN))
 }

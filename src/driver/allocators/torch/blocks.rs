@@ -1,4 +1,5 @@
-//! Every block by address, and the idle ones in the order in which PyTorch searches them.
+//! The PyTorch allocator's blocks, indexed by address and, for idle ones, in the order in which
+//! PyTorch searches them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,11 +7,12 @@ use gpumem_core::model::{Address, Bytes, Extent, FastMap};
 
 use crate::Handle;
 
-/// The number of a CUDA graph's pool or a `MemPool`, or `None` for the ordinary cache.
+/// The id of a PyTorch private pool (a CUDA graph's or a `MemPool`), or `None` for the ordinary
+/// cache.
 pub type PrivatePool = Option<u32>;
 
-/// A block stays in its pool, in its size class and on its stream for life.
-/// Large sorts first, as it is released first.
+/// The private pool, size class and stream that a PyTorch block belongs to for life. A request is
+/// served only from its own group. Large groups sort first, because they are released first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Group {
     pub pool: PrivatePool,
@@ -18,23 +20,26 @@ pub struct Group {
     pub stream: Handle,
 }
 
+/// Whether a block of the PyTorch allocator is used, waiting for a stream, idle or unmapped.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Status {
     Used,
-    /// Freed, but another stream may still be using it.
+    /// The block was freed, but another stream may still be using it.
     Waiting,
     Idle,
     /// Addresses of an expandable segment that have no memory behind them.
     Unmapped,
 }
 
+/// A contiguous piece of a segment in the PyTorch allocator. Its start address is its key in
+/// `BlockTable`.
 #[derive(Clone, Copy)]
 pub struct Block {
     pub size: Bytes,
     pub segment: Address,
     pub group: Group,
     pub status: Status,
-    /// The number of searches when it last became idle.
+    /// The value of `BlockTable::searches` when the block last became idle.
     pub idle_since: u64,
 }
 
@@ -44,17 +49,19 @@ impl Block {
     }
 }
 
-/// Blocks tile their segments, so neighbours are found by hashing where one starts or ends.
+/// All blocks of the PyTorch allocator, with indexes of the idle and unmapped ones. Blocks tile
+/// their segments, so neighbours are found by hashing where a block starts or ends.
 #[derive(Default)]
 pub struct Blocks {
     by_start: FastMap<Address, Block>,
     start_by_end: FastMap<Address, Address>,
     idle: BTreeMap<Group, BTreeSet<(Bytes, Address)>>,
     unmapped: BTreeSet<(Group, Address)>,
-    /// Where blocks have become idle since `take_newly_idle`. It is given up as `None` when it gets
-    /// longer than a list of all blocks.
+    /// The starts of the blocks that became idle since `take_newly_idle`. It becomes `None`,
+    /// meaning all idle blocks, once it is longer than a list of all blocks.
     newly_idle: Option<Vec<Address>>,
-    /// The clock by which garbage collection ages idle blocks.
+    /// The number of searches so far, which is the clock by which garbage collection ages idle
+    /// blocks.
     pub searches: u64,
 }
 
@@ -63,7 +70,7 @@ impl Blocks {
         self.by_start.get(&start).copied()
     }
 
-    /// An empty block is left out, so that a split need not check for a remainder.
+    /// Inserts a block. An empty one is ignored, so that a split need not check for a remainder.
     pub fn put(&mut self, start: Address, block: Block) {
         if block.size.is_zero() {
             return;
@@ -100,7 +107,8 @@ impl Blocks {
         Some(block)
     }
 
-    /// Segments can touch, but a block has neighbours only inside its own.
+    /// Returns the block that ends at `start` in the same segment. Segments can touch, but blocks
+    /// of different segments are never neighbours.
     pub fn before(&self, start: Address, segment: Address) -> Option<(Address, Block)> {
         if start <= segment {
             return None;
@@ -113,8 +121,8 @@ impl Blocks {
         self.get(start + block.size).filter(|next| next.segment == block.segment)
     }
 
-    /// Gives a block a new status and merges it with neighbours that have the same.
-    /// Returns its start.
+    /// Gives a block a new status, merges it with neighbours of that status, and returns the merged
+    /// block's start.
     pub fn merge_as(&mut self, mut start: Address, status: Status) -> Address {
         let Some(mut block) = self.take(start) else { return start };
         if let Some(next) = self.after(start, block)
@@ -134,7 +142,8 @@ impl Blocks {
         start
     }
 
-    /// The group's idle blocks of at least `size`, smallest first, ties to the lowest address.
+    /// Iterates over the group's idle blocks of at least `size`, smallest first and then by lowest
+    /// address.
     pub fn idle_from(&self, group: Group, size: Bytes) -> impl Iterator<Item = Extent> {
         let large_enough = self.idle.get(&group).map(|idle| idle.range((size, Address::NULL)..));
         large_enough.unwrap_or_default().map(|&(size, start)| Extent::new(start, size))
@@ -146,7 +155,8 @@ impl Blocks {
             .flat_map(|&group| self.idle_from(group, Bytes::ZERO).map(move |idle| (group, idle)))
     }
 
-    /// A pool's idle blocks, in the order of `idle`. It may leave out those that it gave before.
+    /// Returns a pool's idle blocks, in the order of `idle`. It may omit those that an earlier call
+    /// returned.
     pub fn take_newly_idle(&mut self, pool: PrivatePool) -> Vec<Extent> {
         let mut idle: Vec<_> = match self.newly_idle.take() {
             Some(starts) => {
@@ -163,7 +173,7 @@ impl Blocks {
         idle.into_iter().map(|(_, size, start)| Extent::new(start, size)).collect()
     }
 
-    /// Makes the next `take_newly_idle` leave out nothing.
+    /// Makes the next `take_newly_idle` return every idle block.
     pub fn count_all_as_newly_idle(&mut self) {
         self.newly_idle = None;
     }
@@ -173,13 +183,13 @@ impl Blocks {
         of_groups.map(|&(size, _)| size).max().unwrap_or_default()
     }
 
-    /// Lowest first.
+    /// Iterates over the group's unmapped blocks, lowest first.
     pub fn unmapped(&self, group: Group) -> impl Iterator<Item = (Address, Block)> {
         let starts = self.unmapped.range((group, Address::NULL)..=(group, Address(u64::MAX)));
         starts.filter_map(|&(_, start)| Some((start, self.get(start)?)))
     }
 
-    /// `extent` must begin where a block does.
+    /// Iterates over the blocks that start in `extent`, which must begin where a block does.
     pub fn within(&self, extent: Extent) -> impl Iterator<Item = (Address, Block)> {
         let block_at = move |start: Address| {
             if start >= extent.end() {

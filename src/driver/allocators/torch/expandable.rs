@@ -1,4 +1,5 @@
-//! Expandable segments: one large reservation for each group, mapped page by page.
+//! PyTorch's expandable segments: one large reserved address range for each block group, mapped
+//! page by page.
 
 use gpumem_core::model::{Address, Bytes, Extent, TorchSettings};
 
@@ -6,14 +7,15 @@ use super::blocks::{Block, Group, Status};
 use super::{Torch, unless_full};
 use crate::{Call, Driver, DriverError, Result};
 
-/// PyTorch reserves the card's size for each segment, and this fraction of it again: an eighth.
+/// PyTorch reserves the GPU's size plus an eighth for each expandable segment.
 const HEADROOM_DIVISOR: u64 = 8;
 
 fn pages(run: Extent, page: Bytes) -> impl Iterator<Item = Extent> {
     (0..run.size.0 / page.0).map(move |number| Extent::new(run.start + page * number, page))
 }
 
-/// Each page is a mapping of its own, and a mapping can only be unmapped whole.
+/// Unmaps a range page by page, because each page is a separate mapping and can only be unmapped
+/// whole.
 fn unmap_pages(driver: &mut dyn Driver, run: Extent, page: Bytes) -> Result<()> {
     for mapping in pages(run, page) {
         driver.call(Call::Unmap(mapping))?;
@@ -26,7 +28,7 @@ impl Torch {
         if group.small { TorchSettings::SMALL_SEGMENT } else { self.settings.large_segment }
     }
 
-    /// An idle block's size, with the unmapped addresses that follow it.
+    /// Returns an idle block's size plus that of the unmapped block that follows it, if any.
     pub(super) fn reach(&self, idle: Extent) -> Bytes {
         let next =
             self.blocks.get(idle.start).and_then(|block| self.blocks.after(idle.start, block));
@@ -36,7 +38,7 @@ impl Torch {
         }
     }
 
-    /// Whether idle and unmapped blocks of one segment cover all of `wanted`.
+    /// Returns whether idle and unmapped blocks of one segment cover all of `wanted`.
     fn is_open(&self, wanted: Extent, segment: Address) -> bool {
         let open = self.blocks.within(wanted).take_while(|(_, block)| {
             block.segment == segment && matches!(block.status, Status::Idle | Status::Unmapped)
@@ -44,8 +46,8 @@ impl Torch {
         open.map(|(_, block)| block.size).sum::<Bytes>() >= wanted.size
     }
 
-    /// The lowest place that has unmapped addresses, and from which idle and unmapped blocks add
-    /// up to `size`.
+    /// Returns the lowest address from which idle and unmapped blocks, including an unmapped one,
+    /// add up to `size`.
     fn find_room(&self, group: Group, size: Bytes) -> Option<Address> {
         for (unmapped_start, unmapped) in self.blocks.unmapped(group) {
             // Starting in an idle block just before it leaves less to map.
@@ -60,8 +62,8 @@ impl Torch {
         None
     }
 
-    /// Maps pages until an idle block holds `size`, and gives its start. If the card fills up on
-    /// the way, the runs that were completed stay mapped, as in PyTorch.
+    /// Maps pages until an idle block holds `size`, and returns its start. If the GPU fills up on
+    /// the way, the ranges that were completed stay mapped, as in PyTorch.
     pub(super) fn expand(
         &mut self,
         driver: &mut dyn Driver,
@@ -96,8 +98,8 @@ impl Torch {
         }
     }
 
-    /// Maps up to `shortfall` at the start of an unmapped block. Returns the idle block that it
-    /// joins, or `None`, with the run rolled back, if the card is full.
+    /// Maps up to `shortfall` at the start of an unmapped block, and returns the start of the
+    /// merged idle block. If the GPU is full, it rolls back and returns `None`.
     fn map_run(
         &mut self,
         driver: &mut dyn Driver,
@@ -140,7 +142,7 @@ impl Torch {
         self.blocks.put(run.end(), Block { size: idle.end() - run.end(), ..block });
         self.blocks.put(run.start, Block { size: run.size, status: Status::Unmapped, ..block });
         self.blocks.merge_as(run.start, Status::Unmapped);
-        // A segment with nothing mapped gives up its addresses.
+        // A segment with nothing mapped releases its address range.
         let window = Extent::new(block.segment, self.segments[&block.segment]);
         if self.blocks.get(window.start).is_some_and(|whole| whole.size == window.size) {
             driver.call(Call::Unreserve(window))?;

@@ -16,23 +16,25 @@ use self::blocks::{Block, Blocks, Group, Status};
 use super::Allocator;
 use crate::{Call, Driver, DriverError, ExtentSet, Handle, Result};
 
-/// A freed block that becomes idle once `event` has passed.
+/// A PyTorch block that was freed after use on another stream, and that becomes idle once `event`
+/// has completed.
 #[derive(Clone, Copy)]
 struct WaitingFree {
     event: Handle,
     address: Address,
 }
 
-/// Which of two idle blocks of one size serves a request.
+/// How PyTorch chooses between idle blocks of equal size, which depends on its version.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum TieBreak {
-    /// Up to 2.11 at least.
+    /// The rule up to at least PyTorch 2.11.
     #[default]
     LowestAddress,
-    /// In 2.16.
+    /// The rule in PyTorch 2.16.
     OldestSegment,
 }
 
+/// A reimplementation of PyTorch's CUDA caching allocator.
 #[derive(Default)]
 pub struct Torch {
     settings: TorchSettings,
@@ -41,9 +43,9 @@ pub struct Torch {
     cap: Option<Bytes>,
     blocks: Blocks,
     segments: BTreeMap<Address, Bytes>,
-    /// The parts of expandable segments that have memory behind them.
+    /// The parts of expandable segments that are backed by memory.
     mapped: ExtentSet,
-    /// For each address, how many segments had been made before the latest one there.
+    /// The creation order of the latest segment at each address.
     births: FastMap<Address, u64>,
     segments_made: u64,
     /// Blocks freed after use on another stream, each behind an event on that stream.
@@ -53,7 +55,7 @@ pub struct Torch {
     retries: u64,
 }
 
-/// Turns running out of memory into `None`, so that the next step can be tried.
+/// Turns an OOM into `None`, so that the next fallback can be tried.
 fn unless_full<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if error.is_out_of_memory() => Ok(None),
@@ -62,7 +64,8 @@ fn unless_full<T>(result: Result<T>) -> Result<Option<T>> {
 }
 
 impl Torch {
-    /// `cap` bounds committed memory, as `per_process_memory_fraction` does.
+    /// Creates an empty allocator. `cap` limits committed memory, as `per_process_memory_fraction`
+    /// does.
     pub fn new(settings: TorchSettings, card: Bytes, cap: Option<Bytes>) -> Self {
         let cap = cap.or(settings.fraction.map(|fraction| card.scaled(fraction)));
         Self { settings, card, cap, ..Self::default() }
@@ -76,7 +79,7 @@ impl Torch {
         self.cap
     }
 
-    /// As `set_per_process_memory_fraction`, which releases nothing by itself.
+    /// Changes the cap. Like `set_per_process_memory_fraction`, this releases nothing by itself.
     pub fn set_cap(&mut self, cap: Option<Bytes>) {
         self.cap = cap.or(self.settings.fraction.map(|fraction| self.card.scaled(fraction)));
     }
@@ -94,7 +97,8 @@ impl Torch {
         self.blocks.put(start, Block::new(size, start, group, Status::Idle));
     }
 
-    /// Takes over a segment as it stood when a history began. `used` is in order of address.
+    /// Adopts a segment that already existed when a history began. `used` lists its live blocks in
+    /// order of address.
     pub fn restore(&mut self, segment: Extent, used: &[Extent], stream: Handle, pool: PrivatePool) {
         let group = Group { pool, small: segment.size == TorchSettings::SMALL_SEGMENT, stream };
         self.add_segment(segment, group);
@@ -110,6 +114,7 @@ impl Torch {
         self.births.get(&self.blocks.get(idle.start)?.segment).copied()
     }
 
+    /// Finds the idle block that serves a request, as PyTorch's `get_free_block` does.
     fn search(&mut self, group: Group, rounded: Bytes) -> Option<Address> {
         if !group.small && self.collects_garbage() {
             self.blocks.searches += 1;
@@ -117,7 +122,7 @@ impl Torch {
         let mut candidates = self.blocks.idle_from(group, rounded);
         let mut found = candidates.next()?;
         if self.settings.expandable {
-            // Spare the block at the growing end.
+            // Prefer a block that cannot expand, to keep the one at the segment's growing end.
             for next in candidates {
                 if self.reach(next) >= self.reach(found) {
                     break;
@@ -137,7 +142,8 @@ impl Torch {
         (found.size < too_large).then_some(found.start)
     }
 
-    /// New memory from the driver, as an idle block.
+    /// Gets new memory from the driver as an idle block. Returns `None` if the cap or the GPU has
+    /// no room.
     fn grow(
         &mut self,
         driver: &mut dyn Driver,
@@ -178,7 +184,7 @@ impl Torch {
         {
             return Ok(start);
         }
-        // Nothing may be given back while a graph is captured or a `MemPool` is in use.
+        // Nothing may be released while a graph is being captured or a `MemPool` is in use.
         if group.pool.is_some() {
             return Err(DriverError::OUT_OF_MEMORY);
         }
@@ -187,6 +193,7 @@ impl Torch {
         self.grow(driver, group, rounded)?.ok_or(DriverError::OUT_OF_MEMORY)
     }
 
+    /// Allocates a block in a private pool, or in the ordinary cache if `pool` is `None`.
     pub fn allocate_in(
         &mut self,
         driver: &mut dyn Driver,
@@ -279,7 +286,8 @@ impl Allocator for Torch {
                 holdings.push((Kind::Segment, segment));
                 continue;
             }
-            // A run that fills one window to its end goes on in the next, if they touch.
+            // A mapped range that reaches the end of one segment continues into the next, if they
+            // touch.
             let runs = self.mapped.touching(segment.overlap(place)).into_iter();
             let runs = runs.map(|run| run.overlap(segment)).filter(|run| !run.size.is_zero());
             holdings.extend(runs.map(|run| (Kind::Segment, run)));

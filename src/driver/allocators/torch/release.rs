@@ -1,4 +1,5 @@
-//! The three ways in which PyTorch gives memory back to the driver.
+//! The three ways in which PyTorch releases memory to the driver: `empty_cache`, releasing oversize
+//! blocks, and garbage collection.
 
 use gpumem_core::model::{Bytes, Extent};
 
@@ -19,9 +20,10 @@ impl Torch {
         Ok(())
     }
 
-    /// `empty_cache`, for one pool. A private one keeps its memory for as long as it has a user.
+    /// Releases one pool's idle memory, as `empty_cache` does. A private pool keeps its memory for
+    /// as long as it has a user.
     pub fn release_idle(&mut self, driver: &mut dyn Driver, pool: PrivatePool) -> Result<()> {
-        // A block that the last release has left, and that has not changed, has nothing to give.
+        // A block that survived the last release and has not changed since has nothing to release.
         for idle in self.blocks.take_newly_idle(pool) {
             let result = if self.settings.expandable {
                 self.unmap_idle(driver, idle)
@@ -35,8 +37,8 @@ impl Torch {
         Ok(())
     }
 
-    /// With `max_split_size_mb`, a few oversize blocks go before the whole cache does.
-    /// Says whether enough went.
+    /// Releases a few idle blocks above `max_split_size_mb`, which PyTorch tries before it empties
+    /// the whole cache. Returns whether enough was released.
     pub(super) fn release_oversize(
         &mut self,
         driver: &mut dyn Driver,
@@ -49,7 +51,7 @@ impl Torch {
             .idle_from(group, self.settings.max_split)
             .filter(|&idle| self.is_whole_segment(idle))
             .collect();
-        // The smallest that is enough alone, or else the largest ones.
+        // Release the smallest block that is enough by itself, or else the largest ones.
         if let Some(&enough) = oversize.iter().find(|idle| idle.size >= goal) {
             self.release_segment(driver, enough)?;
             return Ok(true);
@@ -64,17 +66,17 @@ impl Torch {
         Ok(released >= goal)
     }
 
-    /// The threshold does nothing without a cap.
+    /// Returns whether garbage collection is on. Its threshold has no effect without a cap.
     pub(super) fn collects_garbage(&self) -> bool {
         self.cap.is_some() && self.settings.collection_threshold.is_some()
     }
 
-    /// How many searches have passed over an idle block.
+    /// Returns how many searches have happened since a block became idle.
     fn age(&self, idle: Extent) -> u64 {
         self.blocks.get(idle.start).map_or(0, |block| self.blocks.searches - block.idle_since)
     }
 
-    /// The wholly idle large segments whose age is at least their mean age.
+    /// Returns the wholly idle large segments whose age is at least the mean of such segments.
     fn older_segments(&self) -> Vec<Extent> {
         let mut segments = Vec::new();
         for (group, idle) in self.blocks.idle() {
@@ -84,12 +86,13 @@ impl Torch {
         }
         let count = segments.len() as u64;
         let total_age: u64 = segments.iter().map(|&segment| self.age(segment)).sum();
-        // Multiplied out, because a division would round the mean down.
+        // The comparison is multiplied out, because a division would round the mean down.
         segments.retain(|&segment| self.age(segment) * count >= total_age);
         segments
     }
 
-    /// As in PyTorch, a round releases all the older segments, even past the threshold.
+    /// Releases old idle segments while committed memory is above the threshold. As in PyTorch,
+    /// each round releases all the older segments, even if fewer would do.
     pub(super) fn collect_garbage(&mut self, driver: &mut dyn Driver) -> Result<()> {
         let Some((cap, threshold)) = self.cap.zip(self.settings.collection_threshold) else {
             return Ok(());

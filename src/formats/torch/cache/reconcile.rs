@@ -1,4 +1,4 @@
-//! Brings a cache to a state that PyTorch has stated whole.
+//! Synchronises the mirrored allocator with a complete state reported by PyTorch.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,8 @@ use super::{Cache, Idle};
 use crate::torch::{Action, Held, TraceEntry};
 
 impl Cache {
-    /// Makes the state equal to `stated`. Says whether anything was missing or left over.
+    /// Adds and removes segments and blocks to match `stated`. Returns whether any were missing or
+    /// left over.
     pub fn reconcile(&mut self, journal: &mut Journal, stated: &[Held]) -> bool {
         let mapped = stated.iter().filter(|held| !self.is_unmapped(held.entry.extent.start));
         let (mut blocks, segments): (Vec<&Held>, Vec<&Held>) =

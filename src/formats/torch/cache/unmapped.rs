@@ -1,5 +1,5 @@
-//! Segments whose memory was unmapped behind PyTorch's back, as in vLLM's sleep mode. PyTorch goes
-//! on counting them and their blocks, but they hold nothing until they are mapped again.
+//! Handles segments that are unmapped without PyTorch's knowledge, as in vLLM's sleep mode. PyTorch
+//! still counts them and their blocks, but they hold no memory until they are mapped again.
 
 use gpumem_core::model::{Address, Extent, Kind, Object};
 use gpumem_core::store::Journal;
@@ -8,8 +8,9 @@ use super::{Cache, Unmapped};
 use crate::torch::{Action, TraceEntry};
 
 impl Cache {
-    /// Takes the segments in `extent` out of the track. Says whether any lies there. An expandable
-    /// segment is left alone, since PyTorch unmaps those itself and then reports it.
+    /// Removes the segments in `extent` from the track, and returns whether an unmapped segment now
+    /// lies there. Expandable segments are left alone, since PyTorch unmaps and reports those
+    /// itself.
     pub fn unmap(&mut self, journal: &mut Journal, extent: Extent) -> bool {
         for segment in self.segments.overlapping(extent) {
             if segment.parent.is_none() {
@@ -21,7 +22,8 @@ impl Cache {
         self.unmapped.iter().any(|it| it.segment.extent().overlaps(extent))
     }
 
-    /// Puts back the segments in `extent`. Says whether the mapping backs a segment.
+    /// Restores the unmapped segments in `extent`. Returns whether the mapping backs an ordinary
+    /// segment.
     pub fn map_again(&mut self, journal: &mut Journal, extent: Extent) -> bool {
         let is_mapped = |it: &mut Unmapped| it.segment.extent().overlaps(extent);
         for Unmapped { segment, blocks } in self.unmapped.extract_if(.., is_mapped) {
@@ -39,7 +41,8 @@ impl Cache {
         self.unmapped.iter().any(|it| it.segment.extent().contains(address))
     }
 
-    /// Follows an entry about an unmapped segment, and says whether it was one.
+    /// Applies an entry that falls inside an unmapped segment. Returns whether the entry was fully
+    /// handled.
     pub(super) fn apply_to_unmapped(&mut self, entry: &TraceEntry) -> bool {
         let start = entry.extent.start;
         let is_its_home = |it: &Unmapped| it.segment.extent().contains(start);
@@ -53,7 +56,7 @@ impl Cache {
             Action::FreeRequested => {}
             Action::FreeCompleted => self.unmapped[index].blocks.retain(|it| it.address != start),
             Action::OutOfMemory => return false,
-            // It is gone, whether or not its addresses now have another use.
+            // The segment is gone, whether or not its addresses have been reused.
             _ => {
                 self.unmapped.swap_remove(index);
                 return false;

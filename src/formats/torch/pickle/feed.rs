@@ -1,4 +1,4 @@
-//! Gives the machine a pickle in pieces, which may end anywhere.
+//! Feeds a pickle to the unpickler in chunks, which may end in the middle of an instruction.
 
 use std::ops::ControlFlow::{Break, Continue};
 
@@ -8,7 +8,7 @@ use super::limits::make_room;
 use super::{Condenser, Machine, Value};
 
 impl<C: Condenser> Machine<C> {
-    /// Runs the pickle's next bytes. Gives its top value if they end it.
+    /// Processes the next chunk. Returns the pickle's top-level value once it is complete.
     pub fn feed(&mut self, mut bytes: &[u8]) -> Result<Option<Value>> {
         let mut unread = std::mem::take(&mut self.unread);
         // Only as much is copied as it takes to finish an instruction that was cut in two.

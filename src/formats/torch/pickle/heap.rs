@@ -1,4 +1,5 @@
-//! What a pickle holds. Containers are indexes, so sharing costs nothing and nothing recurses.
+//! Storage for a pickle's strings and containers. Containers are referred to by index, so sharing
+//! is free and nothing recurses.
 
 use std::borrow::Cow;
 
@@ -11,28 +12,34 @@ use super::limits::{
 };
 use super::value::{Sort, Value};
 
-/// What a string and a container are charged beyond their contents, so that many small ones count.
+/// The overhead that each string and container counts towards the limits, so that many small ones
+/// add up.
 const BYTES_PER_STRING: u64 = 64;
 const ITEMS_PER_CONTAINER: usize = 6;
 /// No dict that we read has more keys, so a search stops here.
 const MOST_KEYS: usize = 64;
 
-/// Shrinks the containers that make up nearly all of a file, as they are read. It is offered the
-/// first items that each gets, and charges the heap for what it keeps of them.
+/// A hook that replaces dicts and lists by compact values while a pickle is parsed.
+///
+/// It is offered the first batch of items of each container, and returns `None` to leave the
+/// container as it is. It must count what it keeps against the heap's limits.
 pub trait Condenser {
     fn dict(&mut self, pairs: &[Value], heap: &mut Heap) -> Result<Option<Value>>;
     fn list(&mut self, items: &[Value], heap: &mut Heap) -> Result<Option<Value>>;
-    /// Python fills a container a thousand items at a time. These are the later ones.
+    /// Adds later items to a condensed container. Python pickles containers in batches of 1,000
+    /// items.
     fn extend(&mut self, condensed: Value, items: &[Value], heap: &mut Heap) -> Result<()>;
 }
 
+/// A list or dict in the pickle heap.
 struct Container {
-    /// For a dict, keys and values in turn.
+    /// The items. For a dict, keys and values alternate.
     items: Vec<Value>,
-    /// How many levels it has, its own included.
+    /// The nesting depth, counting this container.
     depth: usize,
 }
 
+/// The interned strings and the containers of a parsed pickle, with limits on their total size.
 #[derive(Default)]
 pub struct Heap {
     texts: IndexSet<Box<[u8]>, RandomState>,
@@ -42,7 +49,7 @@ pub struct Heap {
 }
 
 impl Heap {
-    /// Each of `words` gets its position as its index, so that keys compare as integers.
+    /// Creates a heap in which `words[i]` has index `i`, so that dict keys compare as integers.
     pub fn with_words(words: &[&str]) -> Self {
         Self { texts: words.iter().map(|word| word.as_bytes().into()).collect(), ..Self::default() }
     }
@@ -91,6 +98,7 @@ impl Heap {
         }
     }
 
+    /// Counts `items` towards the limit on the heap's size, and fails if it is exceeded.
     pub fn charge(&mut self, items: usize) -> Result<()> {
         self.items += items;
         ensure!(self.items <= MOST_ITEMS, Limit::Items.passed());
@@ -105,7 +113,7 @@ impl Heap {
         value.index(Sort::Text).map_or(&[], |index| &self.texts[index])
     }
 
-    /// Empty for anything but text.
+    /// Returns a string's text, or an empty string for any other value.
     pub fn text(&self, value: Value) -> Cow<'_, str> {
         String::from_utf8_lossy(self.bytes(value))
     }
@@ -118,7 +126,7 @@ impl Heap {
         self.items(value, Sort::List)
     }
 
-    /// A dict's value, or `Value::NONE`.
+    /// Looks up a key in a dict. Returns `PickleValue::NONE` if it is absent.
     pub fn get(&self, dict: Value, key: &str) -> Value {
         self.items(dict, Sort::Dict)
             .chunks_exact(2)

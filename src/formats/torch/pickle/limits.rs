@@ -1,4 +1,4 @@
-//! What bounds the memory that a damaged or hostile pickle can take. Each limit is met within 2 GB,
+//! Limits on the memory that a damaged or hostile pickle can consume. Each is reached within 2 GB,
 //! and assets/manual/files.md lists them.
 
 use anyhow::{Error, Result, anyhow};
@@ -10,16 +10,18 @@ pub const LATEST_PROTOCOL: usize = 5;
 pub const DEEPEST: usize = 100;
 pub const LONGEST_STRING: Bytes = Bytes::mib(16);
 pub const MOST_STRING_BYTES: Bytes = GIB;
-/// Strings and containers. PyTorch writes up to five for each event.
+/// The limit on strings and containers. PyTorch writes up to five per event.
 pub const MOST_OBJECTS: usize = 5 * History::MOST_EVENTS;
-/// What containers keep, in units of one `Value`. Traces and repeated stacks keep next to nothing.
+/// The limit on stored container items, in units of one `PickleValue`. Traces and repeated stacks
+/// use almost none.
 pub const MOST_ITEMS: usize = 100 * MILLION;
 
 const MILLION: usize = 1_000_000;
-/// Tables grow by this part of their length. Doubling could reserve twice what a limit allows.
+/// Tables grow by their length divided by this. Doubling could reserve twice what a limit allows.
 const GROWTH_PARTS: usize = 4;
 const LEAST_GROWTH: usize = 4;
 
+/// A limit on a pickle's size or version that a file can exceed.
 #[derive(Clone, Copy, Debug)]
 pub enum Limit {
     Protocol,
@@ -32,6 +34,7 @@ pub enum Limit {
 }
 
 impl Limit {
+    /// Returns the error for a file that exceeds this limit.
     #[cold]
     pub fn passed(self) -> Error {
         let most = match self {
@@ -59,7 +62,8 @@ pub fn out_of_memory<Cause>(_: Cause) -> Error {
     anyhow!("there is not enough memory to read it")
 }
 
-/// Grows a table whose length the file decides, and fails where `Vec` itself would abort.
+/// Reserves room for `extra` more items. It returns an error if allocation fails, where
+/// `Vec::reserve` would abort.
 #[inline]
 pub fn make_room<T>(table: &mut Vec<T>, extra: usize) -> Result<()> {
     if table.capacity() - table.len() >= extra {
@@ -69,7 +73,8 @@ pub fn make_room<T>(table: &mut Vec<T>, extra: usize) -> Result<()> {
     table.try_reserve_exact(growth).map_err(out_of_memory)
 }
 
-/// As `Box::from`, but it fails where that would abort.
+/// Copies a slice into a box. It returns an error if allocation fails, where `Box::from` would
+/// abort.
 pub fn boxed<T: Copy>(items: &[T]) -> Result<Box<[T]>> {
     let mut copy = Vec::new();
     copy.try_reserve_exact(items.len()).map_err(out_of_memory)?;

@@ -1,7 +1,7 @@
-//! The stack machine that a pickle is a program for.
+//! The stack machine that executes pickle opcodes.
 //!
-//! A container is a plain value here, which changes when it gets its first items. Only one that
-//! contains itself is recalled before then, and it finds itself empty.
+//! A container is a plain value that is replaced when it receives its first items. Only a
+//! self-referential container is fetched from the memo before then, and that reference stays empty.
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
@@ -34,6 +34,7 @@ fn unknown(opcode: u8) -> Error {
     anyhow!("the pickle is damaged, or is not plain data (opcode {opcode:#04x})")
 }
 
+/// A streaming pickle parser for plain data. It never builds or runs Python objects.
 pub struct Machine<C> {
     pub heap: Heap,
     pub condenser: C,
@@ -60,7 +61,8 @@ impl<C: Condenser> Machine<C> {
         }
     }
 
-    /// Gives the pickle's top value, or else the bytes of an instruction that is not whole.
+    /// Executes instructions. Returns the top-level value if the pickle ends, or else the bytes of
+    /// an incomplete instruction.
     pub(super) fn run<'a>(&mut self, mut bytes: &'a [u8]) -> Result<ControlFlow<Value, &'a [u8]>> {
         loop {
             bytes = push_plain(bytes, &self.memo, &mut self.stack);

@@ -55,7 +55,7 @@ pub const TUPLE1: u8 = 0x85;
 pub const TUPLE2: u8 = 0x86;
 pub const TUPLE3: u8 = 0x87;
 
-// Those that name a Python object.
+// Opcodes that name a Python object, which are rejected.
 pub const GLOBAL: u8 = b'c';
 pub const INST: u8 = b'i';
 pub const STACK_GLOBAL: u8 = 0x93;

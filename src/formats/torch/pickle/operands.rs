@@ -1,16 +1,17 @@
-//! Reads what follows an opcode, from as much of the pickle as has arrived.
+//! Reads an opcode's operands from the part of the pickle that has arrived.
 
 use super::limits::{LONGEST_STRING, Limit};
 use super::value::Value;
 
-/// Lines hold only names, and are read only to be quoted in an error.
+/// The limit on a newline-terminated operand. These hold only names, and are read only to be quoted
+/// in an error.
 const LONGEST_LINE: usize = 200;
 
-/// Why the machine does not go on to the next opcode.
+/// The reason why the unpickler stops before the next opcode.
 pub enum Halt {
     /// The bytes end in the middle of an instruction, which has had no effect.
     Starved,
-    /// With the pickle's top value.
+    /// The pickle ended with this top-level value.
     Finished(Value),
     Failed(anyhow::Error),
 }
@@ -21,6 +22,7 @@ impl From<anyhow::Error> for Halt {
     }
 }
 
+/// A cursor over the bytes that follow a pickle opcode.
 #[derive(Clone, Copy)]
 pub struct Operands<'a>(pub &'a [u8]);
 
@@ -32,7 +34,7 @@ impl<'a> Operands<'a> {
         Ok(*array)
     }
 
-    /// A little-endian number of `N` bytes.
+    /// Reads a little-endian number of `N` bytes.
     #[inline(always)]
     pub fn unsigned<const N: usize>(&mut self) -> Result<usize, Halt> {
         let mut word = [0; size_of::<u64>()];
@@ -40,7 +42,7 @@ impl<'a> Operands<'a> {
         Ok(u64::from_le_bytes(word).try_into().unwrap_or(usize::MAX))
     }
 
-    /// Bytes whose count comes first, in `N` bytes.
+    /// Reads a byte string with an `N`-byte length prefix.
     #[inline(always)]
     pub fn counted<const N: usize>(&mut self) -> Result<&'a [u8], Halt> {
         let count = self.unsigned::<N>()?;
@@ -52,7 +54,8 @@ impl<'a> Operands<'a> {
         Ok(bytes)
     }
 
-    /// A counted little-endian integer in two's complement. Beyond 64 bits it saturates.
+    /// Reads a length-prefixed little-endian integer in two's complement. It saturates beyond 64
+    /// bits.
     pub fn long<const N: usize>(&mut self) -> Result<i64, Halt> {
         let bytes = self.counted::<N>()?;
         let is_negative = bytes.last().is_some_and(|top| top.cast_signed() < 0);
@@ -64,7 +67,7 @@ impl<'a> Operands<'a> {
         Ok(number)
     }
 
-    /// The module and the name, a line each, with which an old pickle names a Python object.
+    /// Reads the two lines, module and name, with which `GLOBAL` and `INST` name a Python object.
     pub fn names(self) -> Result<[String; 2], Halt> {
         let bytes = &self.0[..self.0.len().min(2 * LONGEST_LINE)];
         let text = String::from_utf8_lossy(bytes);

@@ -1,15 +1,15 @@
-//! A short cut through the opcodes that only push a number or something from the memo.
+//! A fast path for the opcodes that only push a number or a memoised value.
 //!
-//! Keys, actions and frames are all recalled, so these are four in five of a snapshot's opcodes. A
-//! loop that knows nothing else keeps its state in registers, and needs no jump table.
+//! Keys, actions and frames all come from the memo, so these are 80% of a snapshot's opcodes. A
+//! dedicated loop keeps its state in registers and needs no jump table.
 
 use super::opcode as op;
 use super::value::{Packed, Value};
 
-/// An opcode, a length, and the bytes of a 64-bit number.
+/// The longest instruction handled here: an opcode, a length byte and a 64-bit number.
 const LONGEST: usize = 10;
 
-/// By opcode, the bytes of a number that has a fixed width, or else 0.
+/// The operand width in bytes of each fixed-width integer opcode, and 0 for other opcodes.
 const WIDTHS: [u8; 256] = {
     let mut widths = [0; 256];
     widths[op::BININT1 as usize] = 1;
@@ -35,15 +35,15 @@ fn decode(bytes: &[u8; LONGEST], memo: &[Packed]) -> Option<(Value, usize)> {
         _ => {
             let width @ 1.. = WIDTHS[usize::from(opcode)] else { return None };
             let spare_bits = u32::BITS - u8::BITS * u32::from(width);
-            // Only the widest has a sign.
+            // Only the 4-byte `BININT` is signed.
             let number = (operand << spare_bits >> spare_bits).cast_signed();
             Some((Value::of_number(number.into()), 1 + usize::from(width)))
         }
     }
 }
 
-/// Returns the bytes from the first instruction that it leaves to the machine: any other opcode,
-/// anything wrong, and whatever is near the end of the bytes or of the stack's room.
+/// Executes instructions until one needs the full unpickler, and returns the remaining bytes. It
+/// stops at any other opcode, at an error, near the end of the input, and when the stack is full.
 #[inline(always)]
 pub fn push_plain<'a>(mut bytes: &'a [u8], memo: &[Packed], stack: &mut Vec<Value>) -> &'a [u8] {
     let mut local = std::mem::take(stack);

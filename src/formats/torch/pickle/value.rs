@@ -1,11 +1,11 @@
 //! A pickle's values, each in one machine word, since a large file has tens of millions.
 
-/// What a value is, unless it is a number. Tuples and sets are read as lists.
+/// The type tag of a pickle value that is not a number. Tuples and sets are read as lists.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sort {
     Constant,
     Text,
-    /// The index of these two is the slot of the memo that must learn what they are filled with.
+    /// For this and `EmptyDict`, the index is the memo slot to update when the container is filled.
     EmptyList,
     EmptyDict,
     List,
@@ -18,11 +18,12 @@ pub enum Sort {
     Pool,
 }
 
-/// A number below 2^63, or else a sort and an index into the table of that sort.
+/// A pickle value in 64 bits: a number below 2^63, or a type tag and an index into that type's
+/// table.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Value(u64);
 
-/// A value that is no number, in half the room.
+/// A string or container value packed into 32 bits, as stored in the pickle memo.
 #[derive(Clone, Copy)]
 pub(super) struct Packed(u32);
 
@@ -54,13 +55,13 @@ impl Value {
         self.0 < NO_NUMBER
     }
 
-    /// Anything else reads as 0.
+    /// Returns the number, or 0 for any other value.
     #[inline]
     pub fn number(self) -> u64 {
         if self.is_number() { self.0 } else { 0 }
     }
 
-    /// `None` if it is of another sort.
+    /// Returns the value's table index, or `None` if it has another tag.
     #[inline]
     pub fn index(self, sort: Sort) -> Option<usize> {
         let index = self.0.wrapping_sub(Self::new(sort, 0).0);
@@ -76,7 +77,7 @@ impl Value {
         self.0 >= Self::new(Sort::Entry, 0).0
     }
 
-    /// `None` unless it is a string or a container.
+    /// Packs the value for the memo. Returns `None` unless it is a string or a container.
     #[inline]
     pub(super) fn packed(self) -> Option<Packed> {
         (self.0 >= Self::new(Sort::Text, 0).0).then_some(Packed(self.0 as u32))

@@ -1,4 +1,4 @@
-//! The address map at the cursor, as a picture or as a table, and what is chosen in it.
+//! The state of the address map at the cursor, which is shown as a picture or as a table.
 
 mod table;
 mod viewport;
@@ -13,22 +13,25 @@ pub use table::{Row, RowKind, Zoom};
 use self::table::Table;
 use self::viewport::Viewport;
 
+/// The state of the address map: the address layout at the cursor, and the zoom and selection of
+/// both its picture and its table.
 #[derive(Default)]
 pub struct Map {
     pub atlas: Atlas,
     pub is_table: bool,
     pub table: Table,
     pub viewport: Viewport,
-    /// What the latest step touched, with what holds it.
+    /// The objects that the latest step changed, and their parents.
     pub changed: Vec<ObjectId>,
-    /// The selection moves to what changes until the user moves it.
+    /// Whether the selection jumps to what changes. It does so until the user moves it.
     follows_changes: bool,
     is_stale: bool,
+    /// The object to select at the next rebuild.
     wanted: Option<ObjectId>,
 }
 
 impl Map {
-    /// The table's row, or the picture's piece as a row.
+    /// Returns the selected table row, or the picture's selected piece as a row.
     pub fn chosen(&self) -> Option<Row> {
         if self.is_table {
             return self.table.chosen().copied();
@@ -36,7 +39,7 @@ impl Map {
         Row::of_piece(&self.atlas, self.atlas.pieces().get(self.viewport.spot().piece)?)
     }
 
-    /// The object that the chosen row is, or lies in.
+    /// Returns the selected object, or the object that contains the selected gap.
     pub(super) fn chosen_object(&self) -> Option<Object> {
         self.chosen()?.subject().copied()
     }
@@ -45,7 +48,7 @@ impl Map {
         self.is_stale
     }
 
-    /// For a move of the user's.
+    /// Applies a user's move to the viewport, and stops the selection from following changes.
     pub(super) fn steer(&mut self, change: impl FnOnce(&mut Viewport, &Atlas)) {
         change(&mut self.viewport, &self.atlas);
         self.follows_changes = false;
@@ -62,7 +65,7 @@ impl Map {
         self.follows_changes = false;
     }
 
-    /// What was chosen stays so, if the other form has it.
+    /// Switches between picture and table, keeping the selection if the other one can show it.
     pub(super) fn switch_form(&mut self) {
         let chosen = self.chosen_object();
         self.is_table = !self.is_table;
@@ -82,7 +85,7 @@ impl Map {
         self.is_stale = true;
     }
 
-    /// Shows the whole, with or without what is not the program's.
+    /// Resets the zoom, and sets whether the table hides what the program did not allocate.
     pub(super) fn set_plain(&mut self, plain: bool) {
         self.table.is_plain = plain;
         self.show_whole();
@@ -94,7 +97,7 @@ impl Map {
         self.is_stale = true;
     }
 
-    /// Chooses it, and zooms until it can be seen.
+    /// Selects an object, and zooms until it is visible.
     pub(super) fn reveal(&mut self, object: &Object) {
         self.table.zoom_to(object);
         match self.atlas.find(object.id) {
@@ -115,7 +118,7 @@ impl Map {
         }
     }
 
-    /// Until what is chosen fills much of the panel.
+    /// Zooms until the selection fills much of the panel.
     pub(super) fn zoom_to_chosen(&mut self) {
         if self.is_table { self.zoom_in() } else { self.steer(Viewport::zoom_to_spot) }
     }
@@ -129,7 +132,8 @@ impl Map {
         }
     }
 
-    /// One level in the table, and all the way in the picture. Says whether there was any to undo.
+    /// Zooms out: one level in the table, or all the way in the picture. Returns whether it was
+    /// zoomed in.
     pub(super) fn go_back(&mut self) -> bool {
         let was_zoomed =
             if self.is_table { !self.table.zoom.is_empty() } else { self.viewport.is_zoomed() };

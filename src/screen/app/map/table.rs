@@ -1,33 +1,36 @@
-//! The address map as rows: the whole space, or the inside of one thing.
+//! The address map as table rows, for the whole virtual address space or the inside of one object.
 
 use gpumem_analysis::query::atlas::{Atlas, Content, Piece};
 use gpumem_analysis::query::expanse::{SMALLEST_HOLE, small_space};
 use gpumem_core::model::{Address, Addresses, Bytes, Extent, Kind, Object, ObjectId, Share, State};
 use gpumem_core::store::Moment;
 
-/// Ranges that belong to nothing of the program's get a row of their own from this size.
+/// An address range that the program did not allocate gets its own row from this size up.
 const SMALL_RANGE: Bytes = Bytes::mib(64);
 
+/// What the map's table has zoomed into: one object, or a group of address ranges.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Zoom {
     Object(ObjectId),
     Ranges(Extent),
 }
 
+/// What a row of the map's table stands for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RowKind {
     Object(Object),
-    /// Several ranges as one: the largest of them, how many, and their span.
+    /// Several address ranges merged into one row: the largest of them, their count and their span.
     Ranges(Object, usize, Extent),
-    /// A part of that object which holds no block: idle, reserved only, or not seen.
+    /// A part of the given object that holds no block: idle, only reserved, or not visible to us.
     Gap(Share, Object),
-    /// Free addresses, with nothing between them that is worth a row.
+    /// Unmapped ranges of the address space, merged because nothing between them deserves a row.
     Holes {
         count: usize,
         largest: Bytes,
     },
 }
 
+/// One row of the address map's table, with the addresses that it covers.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Row {
     pub kind: RowKind,
@@ -60,18 +63,19 @@ impl Row {
         if let RowKind::Object(object) = &self.kind { Some(object) } else { None }
     }
 
-    /// What commands on this row are about: its object, or the one that it is a part of.
+    /// Returns the object that commands on this row apply to: its own, or the one that contains it.
     pub fn subject(&self) -> Option<&Object> {
         if let RowKind::Gap(_, whole) = &self.kind { Some(whole) } else { self.object() }
     }
 }
 
+/// The address map as a table: its rows, its zoom path and the selected row.
 #[derive(Default)]
 pub struct Table {
     pub zoom: Vec<Zoom>,
     pub rows: Vec<Row>,
     pub selected: usize,
-    /// Hides what is not the program's, for a projector.
+    /// Whether to hide what the program did not allocate, as lessons do.
     pub(super) is_plain: bool,
 }
 
@@ -89,7 +93,7 @@ impl Table {
         self.selected = 0;
     }
 
-    /// To the level at which this object has a row.
+    /// Zooms to the level at which this object has a row.
     pub(super) fn zoom_to(&mut self, object: &Object) {
         let outside = if object.kind == Kind::Range {
             Some(Zoom::Ranges(object.extent()))
@@ -111,12 +115,13 @@ impl Table {
         }
     }
 
-    /// Gives the object that it has left.
+    /// Zooms out one level, and returns the object that was zoomed into.
     pub(super) fn zoom_out(&mut self) -> Option<ObjectId> {
         if let Some(Zoom::Object(id)) = self.zoom.pop() { Some(id) } else { None }
     }
 
-    /// Chooses the first of `wishes` that has a row, or else what was chosen.
+    /// Rebuilds the rows, and selects the first of `preferred` that has one, or else keeps the
+    /// selection.
     pub(super) fn rebuild(&mut self, atlas: &Atlas, moment: Moment, wishes: &[ObjectId]) {
         let before = self.chosen().and_then(Row::object).map(|object| object.id);
         self.zoom.retain(|zoom| {
@@ -147,7 +152,8 @@ fn inside(atlas: &Atlas, whole: &Object) -> Vec<Row> {
     if rows.is_empty() { vec![Row::of(whole)] } else { rows }
 }
 
-/// A row for each root that has an address, with small and like ranges as one, and for large holes.
+/// Returns a row for each top-level object that has an address, and for each large hole. Adjacent
+/// ranges that are small or alike share a row.
 fn placed(atlas: &Atlas, moment: Moment) -> Vec<Row> {
     let info = &moment.track.info;
     let mut rows = Vec::<Row>::new();
@@ -185,7 +191,7 @@ fn placed(atlas: &Atlas, moment: Moment) -> Vec<Row> {
     rows
 }
 
-/// Makes `later` a part of `earlier`, if both are holes.
+/// Merges `later` into `earlier` if both are holes, and returns whether it did.
 fn join_holes(later: &mut Row, earlier: &mut Row) -> bool {
     let (RowKind::Holes { count, largest }, RowKind::Holes { .. }) =
         (&mut earlier.kind, later.kind)

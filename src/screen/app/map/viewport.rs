@@ -1,4 +1,4 @@
-//! What part of the map's picture is on show, how closely, and where its cursor is.
+//! The scrolling, zoom and selection of the map's picture.
 
 use gpumem_analysis::query::atlas::{Atlas, Content, Piece};
 use gpumem_analysis::query::field::{FINEST_CELL, Field, Frame, Lens, Spot};
@@ -6,19 +6,21 @@ use gpumem_analysis::query::sections::Scope;
 use gpumem_core::model::{Bytes, ObjectId};
 use gpumem_core::store::Moment;
 
-/// What is searched for is magnified until it has this many cells: enough to see, and to name it.
+/// A search result is magnified until it covers this many cells, enough to see it and label it.
 const CELLS_TO_SEE: u64 = 8;
-/// The panel of an 80×24 screen, until one has been drawn.
+/// The panel's size on an 80×24 screen, assumed until the first frame is drawn.
 const USUAL_FRAME: Frame = Frame { columns: 66, rows: 14 };
 
+/// The visible part of the address map's picture, its zoom level and its selected byte.
 pub struct Viewport {
-    /// Steps of magnification, or below zero, steps out to wider scopes.
+    /// The number of magnification steps. A negative value selects a wider scope instead.
     level: i32,
-    /// The narrowest first.
+    /// The available scopes, narrowest first.
     scopes: Vec<Scope>,
+    /// The only top-level object to show, if the view is restricted to one.
     only: Option<ObjectId>,
     spot: Spot,
-    /// The panel's row that the cursor is on, so that zooming leaves it there.
+    /// The panel row that the selection is on, so that zooming can keep it there.
     anchor: u64,
     frame: Frame,
 }
@@ -54,7 +56,7 @@ impl Viewport {
         self.level != 0 || self.only.is_some()
     }
 
-    /// The first of the field's rows that a panel with so many shows.
+    /// Returns the first visible row of the picture, for a panel with `rows` rows.
     pub fn first_row(&self, field: &Field, rows: usize) -> u64 {
         let cursor = field.locate(self.spot).map_or(0, |(row, _)| row);
         let anchor = self.anchor.min(rows.saturating_sub(1) as u64);
@@ -69,7 +71,7 @@ impl Viewport {
         Field::new(atlas, self.lens(), self.frame)
     }
 
-    /// Pans no further than it takes to have the spot in view.
+    /// Selects a spot, and pans just far enough to keep it in view.
     fn go_to(&mut self, field: &Field, spot: Option<Spot>) {
         let first = self.first_row(field, self.frame.rows);
         self.spot = spot.unwrap_or(self.spot);
@@ -77,7 +79,7 @@ impl Viewport {
         self.anchor = row.saturating_sub(first).min(self.frame.rows.saturating_sub(1) as u64);
     }
 
-    /// To the piece so many further on.
+    /// Moves the selection by this many pieces.
     pub(in crate::app) fn step(&mut self, atlas: &Atlas, pieces: isize) {
         let field = self.field(atlas);
         let piece = field.neighbour(self.spot.piece, pieces);
@@ -95,14 +97,15 @@ impl Viewport {
         self.go_to(&field, field.spot_at(target, column));
     }
 
-    /// To a cell of the panel.
+    /// Selects what is drawn in a cell of the panel.
     pub(in crate::app) fn point(&mut self, atlas: &Atlas, row: usize, column: usize) {
         let field = self.field(atlas);
         let row = self.first_row(&field, self.frame.rows) + row as u64;
         self.go_to(&field, field.spot_at(row, column));
     }
 
-    /// Drags the picture by its cursor, or where all of it is on show, the cursor alone.
+    /// Drags the picture by its selection. If the whole picture is visible, only the selection
+    /// moves.
     pub(in crate::app) fn drag(&mut self, atlas: &Atlas, row: usize, column: usize) {
         if self.field(atlas).row_count() > self.frame.rows as u64 {
             self.anchor = row as u64;
@@ -111,8 +114,8 @@ impl Viewport {
         }
     }
 
-    /// The cursor stays on its row of the panel. If what it was on has no place at the new level,
-    /// it goes to the nearest piece that has.
+    /// Changes the zoom, keeping the selection on the same panel row. If the selected piece is
+    /// hidden at the new level, the nearest visible one is selected.
     fn set_level(&mut self, atlas: &Atlas, level: i32) {
         self.go_to(&self.field(atlas), None);
         self.level = level;
@@ -149,7 +152,8 @@ impl Viewport {
         }
     }
 
-    /// Magnifies until the cursor's piece has so many cells, in the narrowest scope that has it.
+    /// Magnifies until the selected piece covers `cells` cells, in the narrowest scope that
+    /// includes it.
     fn magnify(&mut self, atlas: &Atlas, cells: u64) {
         let Some(piece) = atlas.pieces().get(self.spot.piece) else { return };
         let wider = self.scopes.iter().position(|scope| scope.includes(piece.content));
@@ -184,8 +188,8 @@ impl Viewport {
         self.only = Some(root);
     }
 
-    /// The cursor goes to the first of `wishes` that has a piece. Otherwise it stays on its block,
-    /// or at its address; and at first it is on the largest block.
+    /// Adapts to a new layout. It selects the first of `preferred` that is drawn, else the same
+    /// block as before, else the same address, else the largest block.
     pub(super) fn rebuild(
         &mut self,
         atlas: &Atlas,

@@ -1,4 +1,4 @@
-//! What keys, clicks and ticks do.
+//! Carries out the actions of keys and clicks, and advances playback on each tick.
 
 use gpumem_analysis::query::fullest_position;
 use gpumem_analysis::query::tree::Fold;
@@ -107,14 +107,14 @@ impl App {
         }
         self.view = view;
         self.row = 0;
-        // A file's answer stays true, and any other history may have grown.
+        // A file's what-if result stays valid, but any other history may have grown.
         let is_due = self.mode != Mode::Replay || self.what_if.answer().is_none();
         if view == View::WhatIf && self.sizing.is_none() && is_due {
             self.what_if.ask(&self.history, self.cursor.run(), &mut self.outbox);
         }
     }
 
-    /// Goes through the overview's map and timeline, and then through the views.
+    /// Moves the focus between the overview's map and timeline, and then through the views.
     fn move_focus(&mut self, direction: isize) {
         let is_forward = direction > 0;
         if self.view == View::Overview && self.timeline.has_focus() != is_forward {
@@ -146,7 +146,7 @@ impl App {
         }
     }
 
-    /// The processes that NVML lists, in the order of their rows.
+    /// Returns the PIDs that NVML lists, in row order.
     fn pids(&self) -> Vec<u32> {
         let Some(census) = self.census() else { return Vec::new() };
         let processes = census.processes();
@@ -159,7 +159,7 @@ impl App {
             (View::Processes, _) => self.pids().len(),
             (View::Pools, Some(moment)) => moment.pools().count(),
 
-            // A page, whose length only the drawing knows.
+            // This view is a scrolling page, whose length is known only after drawing.
             _ => usize::MAX,
         };
         self.row = row.min(count.saturating_sub(1));
@@ -238,7 +238,8 @@ impl App {
         self.timeline.stride(self.ruler(), self.stop().count)
     }
 
-    /// Beyond the last stop, it runs the next line of an opened script.
+    /// Moves the cursor by `stops`. Beyond the last stop, it runs the next line of an opened
+    /// script.
     fn step(&mut self, stops: isize) {
         let stop = self.stop();
         let target = stop.index.saturating_add_signed(stops);

@@ -1,4 +1,4 @@
-//! Sends the user's commands to the bench, and shows what came of them.
+//! Sends the user's commands to the sandbox, and shows their results.
 
 use anyhow::Result;
 use gpumem_core::model::{Kind, Outcome};
@@ -13,7 +13,8 @@ use crate::app::state::App;
 use crate::app::view::View;
 
 impl App {
-    /// Checks what the user typed and runs it. From the past, it first asks where.
+    /// Validates typed text and runs it. If the cursor is in the past, it first asks whether to
+    /// branch.
     pub(super) fn submit(&mut self, text: &str) -> Result<()> {
         self.bench.accept(text, &self.cursor, &self.history)?;
         if self.cursor.is_at_latest(&self.history) || self.bench.is_busy() {
@@ -29,7 +30,7 @@ impl App {
         Ok(())
     }
 
-    /// Gives a command that the lab would not start back to the prompt, to be corrected.
+    /// Puts a command that the sandbox rejected back in the prompt, so that it can be corrected.
     pub(super) fn reject(&mut self, typed: &str, problem: String) {
         self.bench.finish_batch();
         if self.overlay.is_some() {
@@ -40,7 +41,7 @@ impl App {
         self.overlay = Some(Overlay::Prompt(prompt));
     }
 
-    /// Sends the user's own commands, which take a lesson off its path.
+    /// Sends the user's own commands, which count as a detour from a lesson.
     fn send_own(&mut self, batch: Batch) {
         if !batch.lines.is_empty() {
             self.lesson.note_detour();
@@ -48,7 +49,7 @@ impl App {
         }
     }
 
-    /// The commands that apply to what is chosen in the map.
+    /// Returns the commands that apply to the object selected in the map.
     pub(super) fn chosen_offers(&self) -> Vec<Offer> {
         let Some((object, moment)) = self.map.chosen_object().zip(self.moment()) else {
             return Vec::new();
@@ -73,7 +74,8 @@ impl App {
         self.send_own(lines.into());
     }
 
-    /// A lesson keeps its machine; otherwise this also ends any `restart sim=…`.
+    /// Restarts the sandbox in a fresh process. Outside a lesson, this also ends any `restart
+    /// sim=…`.
     pub(super) fn reset(&mut self) {
         if self.bench.is_ready() {
             self.playback.set_playing(false);

@@ -1,4 +1,4 @@
-//! Who gets a key or a paste: a traced program, an overlay, or the table of keys.
+//! Routes keys and pasted text to a traced program, an overlay or the key table.
 
 use anyhow::{Result, anyhow, ensure};
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
@@ -17,7 +17,7 @@ use crate::app::view::Mode;
 /// What a terminal sends for Ctrl-C.
 const INTERRUPT: u8 = 3;
 
-/// The name is taken as a shell would take it: with `~`, and perhaps in quotes.
+/// Builds the effect that saves a file. As in a shell, the name may be quoted or start with `~`.
 fn save(name: &str, text: Option<String>) -> Result<Effect> {
     let unquoted = |quote| name.strip_prefix(quote)?.strip_suffix(quote);
     let name = unquoted('"').or(unquoted('\'')).unwrap_or(name);
@@ -62,13 +62,13 @@ impl App {
             && action_for(self, key.code).is_some_and(Action::moves_in_time)
     }
 
-    /// For a key that only moves, when another such is waiting: nothing is worked out for a moment
-    /// that will never be drawn.
+    /// Handles a cursor key when another one is already queued. It skips the refresh, because this
+    /// moment will never be drawn.
     pub fn move_past(&mut self, key: KeyEvent) {
         self.press(key);
     }
 
-    /// Pasted text is never run by itself: it waits in the prompt.
+    /// Handles pasted text. It is never run automatically: it waits in the prompt.
     pub(super) fn paste(&mut self, pasted: &str) {
         if self.program.as_ref().is_some_and(Program::has_keyboard) {
             return self.outbox.push(Effect::Type(pasted.into()));
@@ -99,7 +99,8 @@ impl App {
         }
     }
 
-    /// Opens a menu that no key asked for. One that is open already is dismissed.
+    /// Opens a menu in response to a message. It replaces any open overlay, and declines a pending
+    /// confirmation.
     pub(super) fn interrupt_with(&mut self, menu: Menu) {
         let earlier = self.overlay.replace(Overlay::Menu(menu));
         if matches!(earlier, Some(Overlay::Menu(menu)) if menu.is_caution()) {

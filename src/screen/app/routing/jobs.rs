@@ -1,4 +1,4 @@
-//! Starts the jobs that the app's state calls for, and takes each result to its part.
+//! Starts the background jobs that the app's state needs, and delivers their results.
 
 use std::sync::Arc;
 
@@ -8,8 +8,8 @@ use gpumem_core::store::Track;
 use crate::app::state::App;
 use crate::app::view::{Mode, View};
 
-/// Up to this many events, a finished track is replayed unasked, so that the overview can tell of a
-/// saving. That takes a second or two of another core.
+/// A finished track with at most this many events is replayed automatically, so that the overview
+/// can report a saving. That takes a second or two on another core.
 const MOST_EVENTS_TO_REPLAY: usize = 1_000_000;
 
 impl App {
@@ -49,12 +49,13 @@ impl App {
             }
             self.what_if.result = Some(result);
         } else if was_replaying && self.view == View::WhatIf {
-            // A replay that was cancelled makes way for one of the history now on show.
+            // The last replay was cancelled, so start one for the current history.
             self.what_if.ask(&self.history, self.cursor.run(), &mut self.outbox);
         }
     }
 
-    /// The view stays as it is, so that sizes can be compared in any.
+    /// Shows a newly predicted run. The view does not change, so that sizes can be compared in any
+    /// view.
     fn collect_prediction(&mut self) {
         let Some(sizing) = &mut self.sizing else { return };
         let Some((_, (point, history))) = sizing.prediction.take() else { return };

@@ -1,4 +1,4 @@
-//! Begins a lesson, takes its turns, and sets the screen for each of its steps.
+//! Starts and leaves lessons, applies the learner's actions, and sets up the screen for each slide.
 
 use std::sync::Arc;
 
@@ -70,7 +70,7 @@ impl App {
         }
     }
 
-    /// Puts the cursor, the zoom, the axis and the grouping where the lesson's step wants them.
+    /// Sets the cursor, the zoom, the time axis and the grouping as the current slide specifies.
     pub(super) fn stage_slide(&mut self) {
         let Some(player) = self.lesson.player() else { return };
         let slide = player.slide().clone();
@@ -91,7 +91,8 @@ impl App {
         if let Some(object) = zoomed {
             self.map.show_inside(object.parent.unwrap_or(object.id));
         }
-        // What is chosen is kept in sight. Unless the table is zoomed, a block's row is its pool's.
+        // Selecting the object keeps it visible. Unless the table is zoomed, a block is listed
+        // under its pool's row.
         if let Some(object) = lit {
             self.map.select(object.parent.filter(|_| zoomed.is_none()).unwrap_or(object.id));
         }

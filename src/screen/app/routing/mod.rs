@@ -1,4 +1,4 @@
-//! Takes each message to the parts that it concerns.
+//! Dispatches each message to the parts of the app that it concerns.
 
 mod actions;
 mod commands;
@@ -25,6 +25,7 @@ use super::state::{App, live_history};
 use super::view::{Mode, View};
 
 impl App {
+    /// Handles one message, refreshes the derived state, and returns the effects to perform.
     pub fn update(&mut self, message: Message) -> Vec<Effect> {
         match message {
             Message::Key(key) => self.press(key),
@@ -76,7 +77,7 @@ impl App {
         self.outbox.take_effects()
     }
 
-    /// Moves the cursor, and drops what was about another track.
+    /// Moves the cursor. If the track changes, this resets the state that belonged to the old one.
     fn go_to(&mut self, run: usize, position: Option<EventId>) {
         let before = self.cursor.run();
         self.cursor.go_to(&self.history, run, position);
@@ -88,7 +89,7 @@ impl App {
         }
     }
 
-    /// Drops all that was about the one before.
+    /// Switches to another history, and resets all state that was derived from the old one.
     fn replace_history(&mut self, history: Arc<History>) {
         self.history = history;
         self.cursor = Cursor::default();
@@ -154,7 +155,7 @@ impl App {
         self.outbox.say("A recording was replaced, so this shows the new one from its start.");
     }
 
-    /// A file opens at the failure that matters, or else at its peak.
+    /// Shows a loaded file, with the cursor at its main OOM or else at its peak.
     fn show_loaded(&mut self, history: History) {
         self.replace_history(Arc::new(history));
         self.loading = None;

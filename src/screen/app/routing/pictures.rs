@@ -1,4 +1,4 @@
-//! What keys and the mouse do to the map, the timeline and the monitor.
+//! Zooming, panning and selection in the map, the timeline and the GPU monitor.
 
 use crate::app::action::{Deed, Gesture};
 use crate::app::message::Measures;
@@ -23,7 +23,7 @@ impl App {
         }
     }
 
-    /// Says whether there was a zoom to undo.
+    /// Undoes the focused panel's zoom. Returns whether it was zoomed in.
     pub(super) fn undo_zoom(&mut self) -> bool {
         if self.is_timeline_in_focus() {
             let was_zoomed = self.timeline.is_zoomed();
@@ -42,7 +42,8 @@ impl App {
         }
     }
 
-    /// Where the arrows to the sides move in time, those up and down go from piece to piece.
+    /// Handles Up and Down in the map. In the overview, where Left and Right move in time, they
+    /// move from piece to piece.
     pub(super) fn move_in_map(&mut self, by: isize) {
         if self.map.is_table {
             self.map.select_row(self.map.table.selected.saturating_add_signed(by));
@@ -73,7 +74,8 @@ impl App {
         }
     }
 
-    /// Takes note of how the last frame came out. It changes nothing that the frame showed.
+    /// Clamps the scroll offsets and records the map's size after a frame is drawn. Nothing that
+    /// the frame showed changes.
     pub fn note_drawn(&mut self, measures: Measures) {
         if let Some(hidden) = measures.page_hidden {
             self.row = self.row.min(hidden);

@@ -1,4 +1,4 @@
-//! Choosing among a history's tracks, and comparing two of a job's.
+//! Selects among a history's tracks, and compares two ranks of a job.
 
 use gpumem_analysis::diagnose::{failure_that_matters, growth};
 use gpumem_analysis::query::{Study, fullest_position};
@@ -9,7 +9,7 @@ use crate::app::cursor::Place;
 use crate::app::state::App;
 use crate::app::view::{Mode, View};
 
-/// The device's peak, unless it is pinned memory alone that leaks.
+/// Returns the moment of peak device memory, or of peak pinned memory if only pinned memory leaks.
 fn telling_peak(track: &Track, study: Option<&Study>) -> EventId {
     let Some(study) = study.filter(|_| track.info.covers.host) else {
         return fullest_position(track);
@@ -23,7 +23,7 @@ fn telling_peak(track: &Track, study: Option<&Study>) -> EventId {
 }
 
 impl App {
-    /// To the failure that matters, or else to the peak. Gives the word for which it is.
+    /// Moves to a track's main OOM, or else to its peak. Returns "failure" or "peak" accordingly.
     pub(super) fn go_to_telling_moment(&mut self, run: usize) -> &'static str {
         let track = &self.history.tracks[run];
         let covers = track.info.covers;
@@ -50,7 +50,7 @@ impl App {
         }
     }
 
-    /// So many rows down the table of ranks, or else the list of runs.
+    /// Moves `by` rows down the table of ranks, or else the list of runs.
     pub(super) fn move_among_runs(&mut self, by: isize) {
         let run = self.cursor.run();
         let Some(rows) = self.ranks().map(|ranks| &ranks.rows) else {
@@ -61,8 +61,8 @@ impl App {
         self.choose_run(rows[row.min(rows.len() - 1)].run);
     }
 
-    /// The marked rank, or else the one with the usual peak, against the one on show. Both are taken
-    /// at their peaks.
+    /// Compares the current rank with the marked one, or else with the one whose peak is typical.
+    /// Both are taken at their peaks.
     pub(super) fn compare_ranks(&mut self) {
         let chosen = self.cursor.run();
         let Some(ranks) = self.ranks() else { return };
@@ -75,12 +75,14 @@ impl App {
         self.show_difference(peak(other), peak(chosen));
     }
 
-    /// The mark is at the first and the cursor at the second, so the tree is their difference.
+    /// Puts the mark at `old` and the cursor at `new`, and opens the tree, which then shows their
+    /// difference.
     pub(super) fn show_difference(&mut self, old: Place, new: Place) {
         self.go_to(old.run, Some(old.position));
         self.cursor.set_mark(self.position());
         self.go_to(new.run, Some(new.position));
-        // Callee first, a site that is only reached by another way cancels out.
+        // With callees first, a site cancels out even if the two runs reach it through different
+        // callers.
         self.tree.put_callee_first();
         self.view = View::Sites;
     }

@@ -1,4 +1,4 @@
-//! Brings all that is derived from the cursor up to date, after each message.
+//! Updates everything that is derived from the cursor, after each message.
 
 use std::sync::Arc;
 
@@ -85,7 +85,7 @@ impl App {
             marked_study: basis.mark.and_then(|mark| self.owners.shared_study(mark.run)),
             basis,
         };
-        // A history that grows would have to be copied for work elsewhere.
+        // A growing history would have to be copied for a background job, so it is processed here.
         if self.mode != Mode::Replay || Workload::LiveObjects(moment.object_count()).is_quick() {
             let rows = work.rows(&self.history, moment);
             tree.receive(work, rows);

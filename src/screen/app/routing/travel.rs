@@ -1,4 +1,4 @@
-//! Moves the cursor through a track of which only parts are known in detail.
+//! Moves the cursor through a track that is only partly loaded in detail.
 
 use std::sync::Arc;
 
@@ -25,7 +25,8 @@ impl App {
         self.land_near(position);
     }
 
-    /// Where the state is not known, the cursor goes on to where it is.
+    /// Moves to a moment. If its state is unknown, the cursor continues in the same direction to
+    /// the next known one.
     fn land_near(&mut self, position: EventId) {
         let Some(track) = self.cursor.track(&self.history) else { return };
         if track.evicted_span(position).is_some() {
@@ -40,7 +41,8 @@ impl App {
         self.travel(position, None);
     }
 
-    /// By so many stops. Keys that come while events are read go on from where those lie.
+    /// Moves by `stops` events. While a load is pending, the move is relative to that load's
+    /// target.
     pub(super) fn travel_by(&mut self, stops: isize) {
         let here = self.detail.wanted.map_or(self.position(), |it| it.position);
         self.travel(EventId(here.0.saturating_add_signed(stops as i64)), None);
@@ -77,7 +79,8 @@ impl App {
         });
     }
 
-    /// The cursor goes on from what was read to what is wanted by now.
+    /// Installs a finished load, and then continues to the user's latest target if that has
+    /// changed.
     pub(super) fn collect_detail(&mut self) {
         let Some((read, result)) = self.detail.reading.take() else { return };
         let Some(wanted) = self.detail.wanted.take_if(|wanted| wanted.run == read.run) else {
@@ -99,7 +102,8 @@ impl App {
         self.outbox.complain(problem);
     }
 
-    /// Says whether it was still the same track.
+    /// Replaces a track with its reloaded version. Returns false if the file has changed since it
+    /// was opened.
     fn take_in(&mut self, destination: Destination, detailed: Detailed) -> bool {
         let Detailed { mut track, study, bands } = detailed;
         let run = destination.run;
@@ -109,7 +113,7 @@ impl App {
             self.fail_to_read("The recording has been replaced or cut since it was opened.");
             return false;
         }
-        // It has been given a label, a rank or a card since it was read.
+        // Keep the label, rank and GPU that the track was given after it was first read.
         track.info = old.info.clone();
         let position = destination.position_in(&track);
         if let Some(marked) = self.detail.to_mark.take_if(|marked| track.has_detail(*marked)) {

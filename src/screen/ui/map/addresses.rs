@@ -1,4 +1,5 @@
-//! All reservations to scale, beside the size of the card.
+//! The Addresses panel, which shows all reserved virtual address space to scale, beside the size of
+//! the GPU's memory.
 
 use std::ops::Range;
 
@@ -16,14 +17,15 @@ use crate::ui::canvas::{Canvas, remark};
 use crate::ui::paint::{Blend, Ribbon, Stuff};
 use crate::ui::theme::{Ink, Tone};
 
-/// For "//126.3 TiB//".
+/// The width of a hole that is not drawn to scale, which fits "//126.3 TiB//".
 const FOLD_WIDTH: usize = 13;
 
+/// The rendered bar of the Addresses panel, before it is labelled.
 struct Strip {
     rows: Vec<Ribbon>,
-    /// Each stretch's cells.
+    /// The cells that each stretch of the address space covers.
     places: Vec<Range<f64>>,
-    /// Where the map's cursor is.
+    /// The cell of the map's selection.
     cursor: Option<f64>,
 }
 
@@ -59,7 +61,7 @@ fn strip(app: &App, stretches: &[Stretch], measure: Measure, width: usize, rows:
     Strip { rows: vec![Ribbon::new(blend.take()); rows], places, cursor }
 }
 
-/// Says whether it has its name on it.
+/// Labels a stretch of the bar, and returns whether the label fit.
 fn label(rows: &mut [Ribbon], cells: &Range<f64>, stretch: &Stretch, name: &str) -> bool {
     let Stretch { size, committed, .. } = stretch;
     let (tone, names, figures) = match stretch.family {
@@ -99,7 +101,7 @@ fn label(rows: &mut [Ribbon], cells: &Range<f64>, stretch: &Stretch, name: &str)
     }
 }
 
-/// "└── the card, 79.2 GiB ──┘", as long as the card is.
+/// Draws a bracket as long as the GPU's memory, such as "└── the GPU, 79.2 GiB ──┘".
 fn bracket(ruler: &mut Ribbon, cells: f64, words: &str) {
     let length = (cells.round() as usize).min(ruler.width());
     let padded = format!(" {words} ");

@@ -1,4 +1,5 @@
-//! Memory as a wrapped field, each cell the same number of bytes, with labels in place.
+//! Draws the map's picture: memory in address order, wrapped into rows of cells that each stand for
+//! the same number of bytes.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -19,24 +20,28 @@ use crate::ui::pointer::Target;
 use crate::ui::theme::{Ink, Tone};
 use crate::ui::{detail, legend};
 
-/// For a section's name, and from that width on in the map's own view, for an address.
+/// The least width of the left margin that holds a section's name.
 const LEAST_NAME_GUTTER: usize = 11;
+/// The width of a left margin that holds addresses.
 const ADDRESS_GUTTER: usize = 17;
+/// From this screen width, the Map view has addresses in its margin.
 const WIDTH_FOR_ADDRESSES: u16 = 100;
-/// A shorter piece has no room for a word, so none is worked out.
+/// A piece with fewer cells has no room for a label, so none is computed.
 const SHORTEST_LABELLED: f64 = 2.0;
-/// Among more pieces than this in a row, pointing at the small ones would hide the rest.
+/// In a row with more pieces than this, small ones get no label beside them, since it would hide
+/// the others.
 const MOST_POINTED_AT: usize = 12;
 
+/// Draws the rows of the map's picture, and remembers which pieces it has already labelled.
 struct Painter<'a> {
     app: &'a App,
     moment: Moment<'a>,
     columns: usize,
-    /// The pieces that have their label.
+    /// The pieces that have been labelled.
     labelled: BTreeSet<usize>,
-    /// Those whose rounding has its label.
+    /// The pieces whose rounding has been labelled.
     rounding_labelled: BTreeSet<usize>,
-    /// The piece that the cursor is on, if it is marked, or else the block chosen in the tree.
+    /// The piece to highlight: the map's selection, or the block selected in the tree.
     chosen: Option<usize>,
 }
 
@@ -46,7 +51,7 @@ impl Painter<'_> {
         block.is_some_and(|block| is_lit(self.app, block, self.moment))
     }
 
-    /// The longest first.
+    /// Returns the possible labels for a piece, longest first.
     fn wordings(&self, piece: &Piece) -> Vec<String> {
         let app = self.app;
         let size = piece.block.map_or(piece.extent.size, |block| block.asked);
@@ -94,7 +99,8 @@ impl Painter<'_> {
         }
     }
 
-    /// A block too small for its name gets it on the quiet cells after it, or before it.
+    /// Labels a block that is too small for its name on the unused cells after or before it.
+    /// Returns whether there was room.
     fn point_at(&self, ribbon: &mut Ribbon, piece: &Piece, cells: &Range<f64>) -> bool {
         let Some(words) = self.wordings(piece).into_iter().rev().nth(1) else { return false };
         let tone = if self.is_lit(piece) { Tone::Lit } else { Tone::Plain };
@@ -155,7 +161,7 @@ impl Painter<'_> {
             let wordings = [format!("╱╱ {folded} reserved ╱╱"), format!("╱ {folded} ╱")];
             ribbon.label(start as f64..(start as u64 + FOLD_CELLS) as f64, Tone::Faint, &wordings);
         }
-        // Blocks come first, so that the label of what is idle makes room for those beside it.
+        // Blocks are labelled first, so that the labels of idle memory move aside for them.
         painted.sort_by_key(|(index, _)| pieces[*index].block.is_none());
         for (index, [cells, rounding]) in painted {
             let piece = &pieces[index];
@@ -194,8 +200,8 @@ impl Painter<'_> {
         }
     }
 
-    /// Where there is no gutter, a short section in which nothing has a label gets its name after
-    /// it.
+    /// Writes a short section's name after it, if nothing in it is labelled. This is used when
+    /// there is no margin for names.
     fn name_short_section(&self, ribbon: &mut Ribbon, row: &Row) {
         let is_unlabelled = row.pieces.iter().all(|(index, _)| !self.labelled.contains(index));
         if let Some((_, cells)) = row.pieces.last().filter(|_| row.place == 0 && is_unlabelled)
@@ -217,7 +223,8 @@ impl Painter<'_> {
         }
     }
 
-    /// A section's name at its first rows, and if there is room, an address at the others.
+    /// Returns a row's left margin: the section's name on its first rows, and an address on the
+    /// others if there is room.
     fn gutter(&self, field: &Field, row: &Row, number: u64, width: usize) -> Words {
         if let Some(name) = self.part_of_name(row, width - 1) {
             let is_lit = self.root_of(row).is_some_and(|root| {
@@ -236,7 +243,8 @@ impl Painter<'_> {
     }
 }
 
-/// It keeps off an edge if it can, since that may be all that shows of a small block.
+/// Draws the selection's mark. It avoids a cell with an edge if it can, since that may be all that
+/// shows of a small block.
 fn mark_cursor(ribbon: &mut Ribbon, column: usize) {
     if !ribbon.write(column, Tone::Strong, "◆") && !ribbon.write(column + 1, Tone::Strong, "◆")
     {

@@ -1,4 +1,5 @@
-//! The address map: all reservations as one bar, committed memory as a field, and both as a table.
+//! Draws the address map: all reservations as one bar, committed memory as a grid, and both as a
+//! table.
 
 pub mod addresses;
 pub mod field;
@@ -17,10 +18,11 @@ use super::legend;
 use super::paint::{Blend, Fill, Shade, Stuff};
 use crate::app::{App, View};
 
-/// In cells. A cell shows eighths.
+/// The width in cells below which a piece gets no alternate shade. A cell can show eighths.
 const THINNEST_SHADED: f64 = 1.0 / 8.0;
 
-/// Whether a lesson points at it, it has just changed, or it is the block chosen in the tree.
+/// Whether an object is highlighted, because a lesson names it, it has just changed, or it is
+/// selected in the tree.
 pub(super) fn is_lit(app: &App, object: &Object, moment: Moment) -> bool {
     if app.view == View::Sites {
         return app.chosen_block().is_some_and(|block| block.alive.object.id == object.id);
@@ -30,7 +32,7 @@ pub(super) fn is_lit(app: &App, object: &Object, moment: Moment) -> bool {
         || (app.shows_changes() && app.map.changed.contains(&object.id))
 }
 
-/// The colours of the atlas's pieces.
+/// Chooses the colour and shade of each piece of the address layout.
 #[derive(Clone, Copy)]
 struct Fills<'a> {
     atlas: &'a Atlas,
@@ -50,7 +52,8 @@ impl<'a> Fills<'a> {
             (Content::Idle, _) => Stuff::Idle,
             (Content::Reserved, _) => Stuff::Reserved,
             (Content::Hole, _) => Stuff::Free,
-            // From outside a process, ranges are all there is, so each sort has a colour.
+            // A process that is watched from outside shows only address ranges, so each kind of
+            // range gets a colour.
             (Content::Range, _) if self.bands.is_none() => {
                 let sort = self.atlas.root_of(piece).map_or(0, |root| root.object.name.0);
                 Stuff::Band(Band::nth(sort as usize))
@@ -60,8 +63,9 @@ impl<'a> Fills<'a> {
         }
     }
 
-    /// Blocks of one owner side by side differ in shade, and so does the idle memory of two
-    /// segments. Pieces too thin for a cell to show have the plain shade, and so add up.
+    /// Returns a piece's fill. Adjacent blocks of one owner alternate in shade, as does the idle
+    /// memory of adjacent segments. Pieces too thin to show keep the normal shade, so that they add
+    /// up.
     #[inline]
     fn of(self, index: usize, cells: &Range<f64>) -> Fill {
         let pieces = self.atlas.pieces();
@@ -77,7 +81,7 @@ impl<'a> Fills<'a> {
     }
 }
 
-/// Returns the cells of what was asked for, and those of its rounding.
+/// Paints a piece, and returns the cells of its requested size and the cells of its rounding.
 #[inline]
 fn paint(blend: &mut Blend, piece: &Piece, cells: Range<f64>, fill: Fill) -> [Range<f64>; 2] {
     let asked = piece.block.filter(|block| block.asked < piece.extent.size);
@@ -106,7 +110,8 @@ fn family_name(app: &App, moment: Moment, family: Family) -> String {
     }
 }
 
-/// An entry for each owner at the moment, and for each other kind of piece that there is.
+/// Returns a legend entry for each owner at the moment, and for each other kind of piece in the
+/// map.
 pub fn key(app: &App, moment: Moment) -> Vec<Line> {
     let mut entries = Vec::new();
     if let Some(bands) = app.bands() {

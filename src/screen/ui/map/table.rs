@@ -1,4 +1,4 @@
-//! The map as a table: one row for each thing, with its address, its size and a bar to scale.
+//! Draws the map as a table, with an address, a size and a bar to scale in each row.
 
 use gpumem_analysis::query::Contents;
 use gpumem_core::model::{Address, Bytes, EventId, Kind, Object, State, Symbol, text};
@@ -14,19 +14,20 @@ use crate::ui::detail::label;
 use crate::ui::paint::{Blend, Ribbon, Stuff};
 use crate::ui::theme::Ink;
 
-/// An address or a size in its column, with the gap beside it.
+/// The width of the address column, including its gap.
 const ADDRESS_WIDTH: usize = 17;
 const SIZE_WIDTH: usize = 11;
-/// The marker, and the spaces after the name and before the remark.
+/// The columns taken by the marker, and by the spaces after the name and before the remark.
 const GAPS: usize = 4;
-/// So that the bars do not move as short names come and go.
+/// The name column is at least this wide, so that the bars do not move as short names come and go.
 const LEAST_NAME_WIDTH: usize = 12;
-/// Enough for a driver call's name.
+/// The widest remark, which fits a driver call's name.
 const MOST_REMARK_WIDTH: usize = 24;
 /// From this width, addresses and remarks together still leave a useful bar.
 const WIDTH_FOR_ADDRESSES: usize = 76;
 
-/// The most telling thing about a row: its state, else what is in it, else the call that made it.
+/// Returns the most useful fact about a row: its state, else its contents, else the call that
+/// allocated it.
 fn remark_on(object: &Object, app: &App, moment: Moment) -> (Ink, String) {
     let names = &moment.track.names;
     let Contents { used, blocks, pending, only, .. } =
@@ -51,6 +52,7 @@ fn remark_on(object: &Object, app: &App, moment: Moment) -> (Ink, String) {
     }
 }
 
+/// The column widths and the bar scale of the map's table.
 struct Columns {
     has_address: bool,
     name: usize,
@@ -60,7 +62,7 @@ struct Columns {
     scale: Bytes,
 }
 
-/// An object with what lies in it.
+/// Returns an object's bar, which shows the blocks inside it.
 fn object_bar(object: &Object, columns: &Columns, app: &App, moment: Moment) -> Line {
     let atlas = &app.map.atlas;
     let Some(first) = atlas.find(object.id).filter(|_| object.parent.is_none()) else {

@@ -1,26 +1,27 @@
-//! A cell has two colours and eight places for the edge between them. This chooses all three.
+//! Turns fractional ranges into terminal cells. A cell has two colours and eight places for the
+//! edge between them, and this module chooses all three.
 //!
-//! The edge between two classes comes before any within one, so that totals stay exact while thin
-//! bands give way. What is used, or stands alone, gets at least an eighth, and never more than its
-//! due beyond that.
+//! An edge between two fill classes takes priority over edges within a class, so that totals stay
+//! exact while thin bands are dropped. Used memory, and anything drawn on an empty background, gets
+//! at least an eighth of a cell, but is not otherwise enlarged.
 
 use std::ops::Range;
 
 use super::fill::{Class, Fill, Stuff};
 
-/// Less of a cell than this is what floating-point sums leave over.
+/// A smaller fraction of a cell than this is floating-point error.
 const DUST: f64 = 1e-13;
 
-/// One cell of a picture.
+/// One terminal cell of a chart or bar: up to two fills, and where the edge between them lies.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Patch {
-    /// On the left, or below.
+    /// The fill on the left, or at the bottom.
     pub first: Fill,
     pub second: Fill,
-    /// Those of `second`, so 0 is a cell with one fill.
+    /// How many eighths of the cell `second` covers. 0 means that the cell has one fill.
     pub eighths: u8,
     pub is_upright: bool,
-    /// Whether the smaller fill's class ends in this cell both ways, so that no other cell shows
+    /// Whether the smaller fill's class begins and ends in this cell, so that no neighbour shows
     /// it.
     pub is_sliver: bool,
 }
@@ -31,18 +32,18 @@ impl Patch {
         Self { first: fill, second: fill, eighths: 0, is_upright: false, is_sliver: false }
     }
 
-    /// Its fill, if it has just one.
+    /// Returns the cell's fill, if it has only one.
     pub fn only(self) -> Option<Fill> {
         (self.eighths == 0).then_some(self.first)
     }
 }
 
-/// How much of a cell something takes.
+/// The fraction of one cell that a fill covers, and where in the cell it lies.
 #[derive(Clone, Copy)]
 struct Portion {
     fill: Fill,
     amount: f64,
-    /// The amount times where its middle lies.
+    /// `amount` times the offset of the portion's middle, so that portions can be merged by adding.
     moment: f64,
 }
 
@@ -52,13 +53,14 @@ impl Portion {
     }
 }
 
-/// A row or a column of cells. Places in it are counted in cells, and may be fractions.
+/// Accumulates coloured ranges over a row or a column of cells, and then reduces each cell to two
+/// fills. Ranges are measured in cells, and may be fractional.
 pub struct Blend {
     cells: Vec<Vec<Portion>>,
     is_upright: bool,
 }
 
-/// The portions of each class as one, with the fill of the largest.
+/// Merges the portions of each class into one, which keeps the fill of the largest.
 fn by_class(portions: &[Portion]) -> Vec<Portion> {
     let mut classes = Vec::<Portion>::new();
     for portion in portions {
@@ -74,8 +76,8 @@ fn by_class(portions: &[Portion]) -> Vec<Portion> {
     classes
 }
 
-/// The two that the cell shows, in order, and the first's share of it. `portions` come largest
-/// first.
+/// Returns the two fills that a cell shows, in order, and the first one's fraction. `portions` must
+/// be sorted largest first.
 fn chosen_pair(portions: &[Portion]) -> (Fill, Fill, f64) {
     let mut sides = by_class(portions);
     if sides.len() == 1 {
@@ -86,7 +88,8 @@ fn chosen_pair(portions: &[Portion]) -> (Fill, Fill, f64) {
     if first.middle() > second.middle() {
         std::mem::swap(&mut first, &mut second);
     }
-    // What is left out goes to the side that it lies on, and from between them, to the first.
+    // An omitted portion counts towards the side that it lies on, or towards the first if it lies
+    // between them.
     let before =
         sides.iter().filter(|side| side.fill != second.fill && side.middle() <= second.middle());
     (first.fill, second.fill, before.map(|side| side.amount).sum())
@@ -119,7 +122,7 @@ impl Blend {
         Self { cells: vec![Vec::new(); cells], is_upright: false }
     }
 
-    /// From the bottom up.
+    /// Creates a column of cells, counted from the bottom up.
     pub fn column(cells: usize) -> Self {
         Self { is_upright: true, ..Self::row(cells) }
     }
@@ -145,17 +148,17 @@ impl Blend {
         }
     }
 
-    /// It must not overlap what is there. What lies beyond the ends is cut off.
+    /// Paints a range, which must not overlap earlier ones. Anything beyond the ends is clipped.
     pub fn add(&mut self, range: Range<f64>, fill: impl Into<Fill>) {
         self.tally(range, fill.into(), 1.0);
     }
 
-    /// Takes back a part of what was added, to make room for something on top.
+    /// Erases part of an earlier range, so that something else can be painted there.
     pub fn remove(&mut self, range: Range<f64>, fill: impl Into<Fill>) {
         self.tally(range, fill.into(), -1.0);
     }
 
-    /// One after another from the start. Returns where they end.
+    /// Paints lengths end to end from the start, and returns where they end.
     pub fn stack(&mut self, lengths: impl IntoIterator<Item = (Fill, f64)>) -> f64 {
         let mut end = 0.0;
         for (fill, length) in lengths {
@@ -186,7 +189,7 @@ impl Blend {
         }
     }
 
-    /// It is empty again afterwards.
+    /// Returns the finished cells, and clears the rasterizer for reuse.
     pub fn take(&mut self) -> Vec<Patch> {
         let patch = |portions: &mut Vec<Portion>| {
             let patch = Self::patch(portions, self.is_upright);

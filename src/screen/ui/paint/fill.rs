@@ -1,16 +1,19 @@
-//! What an area of a picture stands for.
+//! The meanings that an area of a chart can have, which decide its colour and pattern.
 
 use gpumem_analysis::query::{BANDS, Band, Bands, Holding};
 use gpumem_core::model::{EventId, Kind, Phase, Share};
 
+/// What an area of a chart stands for, such as an owner's used memory or idle memory. The theme
+/// maps it to a colour or a pattern.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Stuff {
     #[default]
     Nothing,
     Free,
-    /// Used, by an owner. It has this colour in every panel.
+    /// Memory used by one owner, which has the same colour in every panel.
     Band(Band),
-    /// Used, by owners that are not known.
+    /// Used memory whose owners are unknown, because that part of the track is kept only in
+    /// outline.
     Outlined,
     Idle,
     Pending,
@@ -21,37 +24,41 @@ pub enum Stuff {
     Unknown,
     Pinned,
     Host,
-    /// The part of a refused request that there was room for, and the rest.
+    /// The part of a failed allocation that there was room for.
     Request,
+    /// The part of a failed allocation that did not fit.
     Shortfall,
     Kernel,
     Phase(Phase),
 }
 
+/// A lighter or darker variant of a fill's colour.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Shade {
     #[default]
     Usual,
-    /// For every other neighbour, so that they can be told apart.
+    /// The shade of every second neighbour, so that adjacent areas can be told apart.
     Deep,
-    /// What is chosen, or has just changed.
+    /// The shade of what is selected, or has just changed.
     Lit,
 }
 
 impl Shade {
-    /// For neighbours by their numbers.
+    /// Returns the normal shade for even numbers, and the alternate one for odd numbers.
     pub fn in_turn(number: usize) -> Self {
         if number % 2 == 1 { Self::Deep } else { Self::Usual }
     }
 }
 
+/// How an area of a chart is painted: what it stands for, and in which shade.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Fill {
     pub stuff: Stuff,
     pub shade: Shade,
 }
 
-/// An edge between two of these is that of a total, and is kept where a cell has several edges.
+/// A broad group of fill kinds, such as used or idle. An edge between two classes marks a total, so
+/// it is the one kept when a cell contains several edges.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
     Used,
@@ -62,7 +69,7 @@ pub enum Class {
     Empty,
 }
 
-/// Without colour, each band has a pattern: in Unicode, and in ASCII.
+/// The Unicode and ASCII pattern of each band, for terminals without colour.
 const BAND_PATTERNS: [(char, char); BANDS] = [
     ('█', '#'),
     ('▓', '@'),
@@ -76,7 +83,8 @@ const BAND_PATTERNS: [(char, char); BANDS] = [
 ];
 
 impl Stuff {
-    /// The colour of an allocation: its owner's on the device, and elsewhere that of its memory.
+    /// Returns an allocation's fill: its owner's colour in device memory, and otherwise the colour
+    /// of its kind of memory.
     pub fn of_object(kind: Kind, born: EventId, bands: Option<&Bands>) -> Self {
         match kind {
             Kind::Block => Self::Band(bands.map_or(Band::FIRST, |bands| bands.of_block(born))),
@@ -107,7 +115,7 @@ impl Stuff {
         self.class() == Class::Used
     }
 
-    /// What tells it from the others where colour cannot.
+    /// Returns the character that identifies this fill where colour cannot.
     pub fn pattern(self, is_ascii: bool) -> char {
         let (unicode, ascii) = match self {
             Self::Nothing => (' ', ' '),

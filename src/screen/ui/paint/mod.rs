@@ -1,4 +1,4 @@
-//! Turns amounts into cells: what they are filled with, where their edges fall, and labels on them.
+//! Turns amounts into terminal cells: their fills, the edges between them, and their labels.
 
 mod blend;
 mod fill;

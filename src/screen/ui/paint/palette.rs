@@ -1,4 +1,5 @@
-//! The colours. What is used is bright, and all else is quiet, so that it stands out.
+//! The colour palette. Used memory is bright and everything else is muted, so that used memory
+//! stands out.
 
 use gpumem_analysis::query::BANDS;
 use gpumem_core::model::Phase;
@@ -6,13 +7,16 @@ use ratatui::style::Color;
 
 use super::fill::{Fill, Shade, Stuff};
 
+/// One colour of the palette, with its values for dark and light backgrounds and for each colour
+/// depth.
 #[derive(Clone, Copy)]
 pub struct Hue {
-    /// On a dark background, and on a light one.
+    /// The RGB values for a dark background and for a light one.
     rgb: [u32; 2],
-    /// The same among xterm's 256, where the nearest would be grey or loud.
+    /// The xterm 256-colour indexes for both backgrounds, where the nearest ones would be too grey
+    /// or too bright.
     indexes: Option<[u8; 2]>,
-    /// Among sixteen.
+    /// The colour for a 16-colour terminal.
     pub basic: Color,
 }
 
@@ -24,7 +28,7 @@ const fn quiet(dark: u32, light: u32, indexes: [u8; 2], basic: Color) -> Hue {
     Hue { rgb: [dark, light], indexes: Some(indexes), basic }
 }
 
-/// For text.
+/// The colours of text.
 pub mod hues {
     use super::{Color, Hue, bright, quiet};
 
@@ -36,7 +40,8 @@ pub mod hues {
     pub const RED: Hue = bright(0xff6e74, 0xc91d2e, Color::LightRed);
 }
 
-/// In the order of the roles. The first is also the colour of used memory that has no owner shown.
+/// The owners' colours, in the order of the roles. The first is also the colour of used memory that
+/// has no owner shown.
 const BAND_HUES: [Hue; BANDS] = [
     bright(0x4f9df7, 0x2f7de1, Color::LightBlue),
     bright(0x9d7fea, 0x8662dd, Color::Magenta),
@@ -75,7 +80,7 @@ fn usual(stuff: Stuff) -> Hue {
     }
 }
 
-/// So many sixteenths of the way to black, or to white.
+/// Moves a colour `sixteenths` of the way to white or to black.
 fn towards(rgb: u32, is_white: bool, sixteenths: u16) -> u32 {
     let darken = |channel: u8| channel - (u16::from(channel) * sixteenths / 16) as u8;
     let darkened = |rgb: u32| u32::from_be_bytes(rgb.to_be_bytes().map(darken));
@@ -95,7 +100,7 @@ pub fn hue(fill: Fill) -> Hue {
     Hue { rgb, ..usual }
 }
 
-/// For words about a stuff. A quiet colour would not be legible.
+/// Returns the colour for text about a fill kind. Muted colours are adjusted to be legible.
 pub fn text_hue(stuff: Stuff) -> Hue {
     let usual = usual(stuff);
     let [dark, light] = usual.rgb;
@@ -122,7 +127,8 @@ impl Hue {
         self.indexes.is_some()
     }
 
-    /// Whether dark letters read better on it than light ones, by the usual weights of brightness.
+    /// Whether dark text is more legible on this colour than light text, by the standard luma
+    /// weights.
     pub fn is_pale(self, is_light: bool) -> bool {
         let [red, green, blue] = self.channels(is_light).map(f32::from);
         0.299 * red + 0.587 * green + 0.114 * blue > 125.0

@@ -1,4 +1,5 @@
-//! One row of a picture, and the words on it. Words never cover an edge, or each other.
+//! One row of a chart with its labels. A label never covers an edge between fills, or another
+//! label.
 
 use std::ops::Range;
 
@@ -10,14 +11,16 @@ use super::fill::{Fill, Stuff};
 use crate::ui::canvas::{Line, piece};
 use crate::ui::theme::{Ink, Tone};
 
+/// What one cell of a chart's row holds: fills, or part of a label.
 #[derive(Clone)]
 enum Slot {
     Patch(Patch),
     Words(Ink, String),
-    /// By the words that start before it.
+    /// The cell is covered by text that starts in an earlier cell.
     Covered,
 }
 
+/// One row of a chart or bar: painted cells, on which labels can be placed without overlapping.
 #[derive(Clone)]
 pub struct Ribbon {
     slots: Vec<Slot>,
@@ -32,14 +35,14 @@ impl Ribbon {
         Self::new(vec![Patch::whole(Stuff::Nothing); width])
     }
 
-    /// One fill from the start, for so many cells.
+    /// Creates a row whose first `cells` cells have one fill.
     pub fn filled(width: usize, cells: f64, fill: impl Into<Fill>) -> Self {
         let mut blend = Blend::row(width);
         blend.add(0.0..cells, fill);
         Self::new(blend.take())
     }
 
-    /// The rows, from the top down, of columns that run from the bottom up.
+    /// Transposes columns, which run from the bottom up, into rows from the top down.
     pub fn of_columns(columns: &[Vec<Patch>], rows: usize) -> Vec<Self> {
         (0..rows).rev().map(|row| Self::new(columns.iter().map(|column| column[row]))).collect()
     }
@@ -48,12 +51,12 @@ impl Ribbon {
         self.slots.len()
     }
 
-    /// The fill of a cell that has no edge and no words.
+    /// Returns the fill of a cell that has no edge and no text.
     pub fn plain_at(&self, column: usize) -> Option<Fill> {
         if let Slot::Patch(patch) = self.slots.get(column)? { patch.only() } else { None }
     }
 
-    /// Whatever is there, as long as it is not words. Says whether there was room.
+    /// Writes text over any fills, but not over other text. Returns whether there was room.
     pub fn overwrite(&mut self, column: usize, ink: Ink, words: &str) -> bool {
         let words = text::clean(words);
         let slots = self.slots.get_mut(column..column + words.width()).unwrap_or_default();
@@ -65,14 +68,15 @@ impl Ribbon {
         true
     }
 
-    /// Just there, if all of those cells have the same plain fill.
+    /// Writes text at a column, if all the cells under it have the same solid fill. Returns whether
+    /// it did.
     pub fn write(&mut self, column: usize, tone: Tone, words: &str) -> bool {
         let Some(fill) = self.plain_at(column) else { return false };
         let is_even = (column..column + words.width()).all(|at| self.plain_at(at) == Some(fill));
         is_even && self.overwrite(column, Ink::On(fill, tone), words)
     }
 
-    /// Whether words in these cells would run on from others, or into them.
+    /// Whether text in these cells would touch other text with no space between.
     fn touches_words(&self, cells: Range<usize>) -> bool {
         let before = self.slots[..cells.start].iter().rfind(|slot| !matches!(slot, Slot::Covered));
         let after = self.slots.get(cells.end);
@@ -80,8 +84,8 @@ impl Ribbon {
             || matches!(after, Some(Slot::Words(_, words)) if !words.starts_with(' '))
     }
 
-    /// The first of the wordings that fits, at the first place among these cells where it does. It
-    /// has a space on each side if there is room. Returns which it was.
+    /// Writes the first of `wordings` that fits within these cells, as far left as possible, with a
+    /// space on each side if there is room. Returns its index.
     pub fn label(&mut self, cells: Range<f64>, tone: Tone, wordings: &[String]) -> Option<usize> {
         let start = cells.start.max(0.0).round() as usize;
         let end = (cells.end.round() as usize).min(self.width());
@@ -100,7 +104,7 @@ impl Ribbon {
         None
     }
 
-    /// A mark's words go after it, or else before it.
+    /// Writes text after the mark at `column`, or else before it. Returns whether there was room.
     pub fn annotate(&mut self, column: usize, ink: Ink, words: &str) -> bool {
         let before = column.checked_sub(words.width() + 2);
         let words = format!(" {words} ");

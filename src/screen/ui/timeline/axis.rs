@@ -8,6 +8,7 @@ use gpumem_core::store::Track;
 
 use crate::app::App;
 
+/// What the timeline's horizontal axis counts: steps, events or clock time.
 #[derive(Clone, Copy, PartialEq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum Unit {
@@ -16,12 +17,13 @@ pub enum Unit {
     Clock,
 }
 
+/// The timeline's horizontal axis for one frame, with the events and times that each column covers.
 pub struct Axis {
     pub columns: Vec<Column>,
     pub unit: Unit,
-    /// In stops, or in nanoseconds since the track began.
+    /// The visible range, in cursor stops or in nanoseconds since the track began.
     pub in_view: Range<u64>,
-    /// How many times as long the whole is.
+    /// The length of the whole axis divided by that of the visible range.
     pub magnification: f64,
     /// The cursor's column, if it is in view.
     pub cursor: Option<usize>,
@@ -32,7 +34,8 @@ fn part(whole: &Range<u64>, index: usize, count: usize) -> u64 {
 }
 
 fn by_order(app: &App, track: &Track, in_view: &Range<u64>, width: usize) -> Vec<Column> {
-    // An edge between two columns may move by an eighth of one, to where it costs least.
+    // An edge between two columns may move by an eighth of a column, to a moment that is cheaper to
+    // look up.
     let is_by_event = app.cursor.steps().is_empty();
     let slack = if is_by_event { (in_view.end - in_view.start) / width as u64 / 8 } else { 0 };
     let edge = |position, index: usize| {
@@ -71,7 +74,8 @@ fn by_clock(track: &Track, in_view: &Range<u64>, limit: EventId, width: usize) -
     (0..width).map(column).collect()
 }
 
-/// Scrolls by whole columns, so that each keeps the moments that it has and nothing shimmers.
+/// Aligns the range to whole columns, so that each column keeps its moments as the chart scrolls
+/// and nothing flickers.
 fn aligned(in_view: Range<u64>, width: usize) -> Range<u64> {
     let each = (in_view.end - in_view.start).div_ceil(width as u64);
     let end = in_view.end.div_ceil(each).saturating_mul(each);
@@ -121,7 +125,7 @@ impl Axis {
         first..first + alike.count()
     }
 
-    /// The middle one of those.
+    /// Returns the middle of the columns that show the state after `position` events.
     pub fn column_of(&self, position: EventId) -> Option<usize> {
         let columns = self.columns_of(position);
         (!columns.is_empty()).then(|| columns.start + columns.len() / 2)

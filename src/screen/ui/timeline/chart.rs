@@ -1,4 +1,4 @@
-//! Stacks as a chart, with lines across it for ceilings and down it for the cursor.
+//! A stacked area chart, with horizontal lines for limits and a vertical line for the cursor.
 
 use std::ops::Range;
 
@@ -11,15 +11,15 @@ use crate::ui::canvas::Line;
 use crate::ui::paint::{Blend, Fill, Ribbon, Shade, Stuff};
 use crate::ui::theme::{Ink, Tone};
 
-/// One column's fills from the bottom up.
+/// The fills and sizes stacked in one column of a chart, from the bottom up.
 pub type Layers = Vec<(Fill, Bytes)>;
 
 pub fn layers(stack: &Stack, shade: Shade) -> Layers {
     stack.iter().map(|&(holding, size)| (Stuff::from(holding).shaded(shade), size)).collect()
 }
 
-/// The stack up to where the request would have started, and then the request. What lies between
-/// them was held by someone whom the history does not show.
+/// Returns a column's layers up to where a failed request would have started, and then the request.
+/// Any gap between them was held by something that the history does not show.
 pub fn with_request(stack: &Stack, refused: &Refused) -> Layers {
     let mut room = refused.start;
     let mut layers = Layers::new();
@@ -33,14 +33,16 @@ pub fn with_request(stack: &Stack, refused: &Refused) -> Layers {
     layers
 }
 
+/// A rendered stacked area chart of memory, with its vertical scale.
 pub struct Chart {
-    /// From the top down.
+    /// The chart's rows, from the top down.
     pub rows: Vec<Ribbon>,
     scale: Scale,
 }
 
 impl Chart {
-    /// What is free lies on each column that has layers, up to `ceiling` rows.
+    /// Renders the columns. Each one that has layers is topped up with free memory to a height of
+    /// `ceiling` rows.
     pub fn new(columns: &[Layers], scale: Scale, rows: usize, ceiling: f64) -> Self {
         let measure = scale.measure();
         let mut blend = Blend::column(rows);
@@ -55,7 +57,8 @@ impl Chart {
         Self { rows: Ribbon::of_columns(&patches, rows), scale }
     }
 
-    /// The row that a height lies in, and how far up in it. `None` above the top.
+    /// Returns the row that a size falls in and the fraction of the way up that row, or `None`
+    /// above the top.
     fn row_at(&self, size: Bytes) -> Option<(usize, f64)> {
         let height = self.scale.measure().cells(size);
         let from_bottom = (height.ceil() as usize).max(1);
@@ -73,7 +76,7 @@ impl Chart {
         }
     }
 
-    /// Says whether it is in view.
+    /// Draws a limit as a labelled line. Returns false if it lies above the chart.
     pub fn draw_ceiling(&mut self, ceiling: Ceiling) -> bool {
         let Some((row, height)) = self.row_at(ceiling.size) else { return false };
         let ribbon = &mut self.rows[row];
@@ -93,7 +96,7 @@ impl Chart {
         true
     }
 
-    /// Each row with its tick.
+    /// Returns the rows, each with its axis label.
     pub fn lines(&self) -> Vec<Line> {
         let line = |(row, ribbon): (usize, &Ribbon)| {
             [self.scale.label(self.rows.len() - row), ribbon.line()].concat()
@@ -102,7 +105,7 @@ impl Chart {
     }
 }
 
-/// It leaves out the cells that have an edge.
+/// Draws the cursor as a vertical line, skipping the cells that contain an edge.
 pub fn draw_cursor(rows: &mut [Ribbon], column: usize) {
     for ribbon in rows {
         ribbon.write(column, Tone::Plain, "│");

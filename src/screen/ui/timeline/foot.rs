@@ -1,4 +1,4 @@
-//! What runs under the charts: the program's phases, and the labels of the axis.
+//! The rows under the timeline's charts: the training phases and the axis labels.
 
 use gpumem_analysis::query::series::Height;
 use gpumem_core::model::{Outcome, Phase, Stage, Step, Verb};
@@ -15,9 +15,9 @@ use crate::ui::theme::{Ink, Tone};
 /// Room for a tick's label, with a gap after it.
 const COLUMNS_PER_TICK: usize = 9;
 const MILLION: u64 = 1_000_000;
-/// Narrower than this, a step cannot have a label of its own.
+/// A step needs this many columns to have its own label.
 const LEAST_STEP: usize = 5;
-/// Three columns for each of its phases.
+/// An iteration needs this many columns to show its phases: three for each.
 const LEAST_ITERATION: usize = 9;
 
 fn stage_wordings(stage: Stage) -> Vec<String> {
@@ -39,7 +39,7 @@ fn stage_wordings(stage: Stage) -> Vec<String> {
     }
 }
 
-/// Each run of equal items, with its columns.
+/// Groups consecutive equal items, and returns each item with its range of columns.
 fn runs<T: PartialEq + Copy>(items: &[T]) -> Vec<(T, std::ops::Range<f64>)> {
     let mut start = 0;
     let mut runs = Vec::new();
@@ -50,7 +50,7 @@ fn runs<T: PartialEq + Copy>(items: &[T]) -> Vec<(T, std::ops::Range<f64>)> {
     runs
 }
 
-/// Where phases are too short to see, round numbers of iterations stand in for them.
+/// Returns a row of iteration numbers, for when phases are too short to see.
 fn iterations(stages: &[Option<Stage>], count: u32) -> Ribbon {
     let per_label =
         round_count_from((count as usize * COLUMNS_PER_TICK).div_ceil(stages.len()) as u64);
@@ -74,7 +74,7 @@ fn iterations(stages: &[Option<Stage>], count: u32) -> Ribbon {
     ribbon
 }
 
-/// The stage of each column's moment. `None` if the track has no stages.
+/// Returns a row with each column's training phase, or `None` if the track has no phases.
 pub fn phases(app: &App, heights: &[Height]) -> Option<Ribbon> {
     let study = app.study().filter(|study| study.stages().next().is_some())?;
     let track = app.track()?;
@@ -101,7 +101,8 @@ pub fn phases(app: &App, heights: &[Height]) -> Option<Ribbon> {
     Some(ribbon)
 }
 
-/// "+a" for a step that makes `a`, "-a" for one that ends it, and otherwise its verb.
+/// Returns a step's short label: "+a" if it allocates `a`, "-a" if it frees it, and otherwise its
+/// verb.
 fn step_in_brief(step: &Step) -> String {
     let name = step.command.split(' ').nth(1).unwrap_or_default();
     match step.verb {
@@ -114,7 +115,7 @@ fn step_in_brief(step: &Step) -> String {
     }
 }
 
-/// Each step under its columns. `None` where they are too narrow.
+/// Returns a row with each step's label under its columns, or `None` if steps are too narrow.
 fn steps(app: &App, track: &Track, axis: &Axis) -> Option<Ribbon> {
     let numbers: Vec<_> = axis.columns.iter().map(|column| column.step).collect();
     let mut ribbon = Ribbon::blank(numbers.len());
@@ -143,7 +144,7 @@ pub fn labels(app: &App, track: &Track, axis: &Axis) -> Ribbon {
     let step =
         if axis.unit == Unit::Clock { round_time_from(least) } else { round_count_from(least) };
     let mut ribbon = Ribbon::blank(width);
-    // The upright axis has a zero there already.
+    // Zero is skipped, because the vertical axis already has one there.
     let ticks =
         (axis.in_view.start.div_ceil(step).max(1)..).map_while(|number| number.checked_mul(step));
     for (tick, column) in ticks.map_while(|tick| Some((tick, axis.column_at(tick)?))) {

@@ -1,4 +1,5 @@
-//! One bar for each allocation, from its making to its end, on the timeline's axis.
+//! The Lifetimes panel, which draws a bar from each block's allocation to its free, on the
+//! timeline's axis.
 
 use gpumem_analysis::query::{Life, lifetimes};
 use gpumem_core::model::EventId;
@@ -21,7 +22,7 @@ fn bar(life: &Life, axis: &Axis, stuff: Stuff) -> Ribbon {
     let end = columns_before(life.end.unwrap_or(EventId::NEVER)).max(start + 1);
     let mut ribbon = Ribbon::blank(width);
     ribbon.overwrite(start, Ink::Of(stuff), &"━".repeat(end - start));
-    // It leads the eye to the name.
+    // A dotted line leads the eye to the name.
     ribbon.overwrite(end, Ink::Border, &"┄".repeat(width - end));
     ribbon
 }
@@ -32,7 +33,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let (bars, names) = columns_of(app, inside);
     let axis = Axis::new(app, moment.track, usize::from(bars.width).max(1));
     let rows = usize::from(inside.height);
-    // Elsewhere it scrolls to one that is lit, which may be any.
+    // Other views scroll to the highlighted block, which may be anywhere in the list.
     let most = if app.view == View::Timeline { app.row.saturating_add(rows) } else { usize::MAX };
     let found = lifetimes(moment, axis.events(), most);
     let all = found.count;

@@ -26,21 +26,22 @@ use super::pointer::Target;
 use super::theme::Ink;
 use crate::app::{App, View};
 
-/// Enough for a role or a short name, and a size. It grows on a wide screen, and more for call
-/// sites.
+/// The legend's least width, which fits a role or a short name, and a size. It grows on a wide
+/// screen, and more for call sites.
 pub const LEGEND_WIDTH: usize = 23;
 /// Below this width there is no legend.
 pub const WIDTH_FOR_LEGEND: usize = 64;
 /// With fewer rows, the phases take the place of the axis's labels.
 const ROWS_FOR_BOTH_FEET: usize = 10;
 
+/// What the timeline's vertical axis shows: bytes stacked by owner, or blocks at their addresses.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Form {
     Stacked,
     Placement,
 }
 
-/// The charts' own columns, and the legend's beside them.
+/// Splits the panel into the area of the charts and that of the legend.
 fn columns_of(app: &App, area: Rect) -> (Rect, Rect) {
     let width = usize::from(area.width);
     let names_blocks = app.view == View::Timeline && app.timeline.shows_placement;

@@ -1,4 +1,5 @@
-//! Addresses up and time across: each allocation is a rectangle, on the idle memory of its segment.
+//! The timeline with addresses on its vertical axis. Each allocation is a rectangle on the idle
+//! memory of its segment.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -16,11 +17,12 @@ use crate::ui::legend::swatch;
 use crate::ui::paint::{Blend, Fill, Patch, Ribbon, Shade, Stuff};
 use crate::ui::theme::{Ink, Tone};
 
-/// For a size beside a name.
+/// The width of a size beside a name.
 const SIZE_WIDTH: usize = 10;
-/// A block lower than this part of a row cannot hold a label.
+/// A block less than this many rows high gets no label.
 const LEAST_LABELLED: f64 = 1.0;
 
+/// Draws blocks as rectangles of address against time, with their labels and legend.
 struct Painter<'a> {
     plot: &'a Plot<'a>,
     placement: &'a Placement<'a>,
@@ -40,8 +42,9 @@ impl Painter<'_> {
         }
     }
 
-    /// A block's shade must not change in its life, so it goes by the block and not by its place.
-    /// Neighbours' ids often differ by a fixed even number, which their last bit would not show.
+    /// Returns a block's fill. The shade must not change during its life, so it depends on its id
+    /// instead of its place. Neighbours' ids often differ by an even number, so the parity of all
+    /// bits is used.
     fn block_fill(&self, block: Alive) -> Fill {
         let is_deep = !self.plot.moment.track.info.covers.has_user_names()
             && block.object.id.0.count_ones().get() % 2 == 1;
@@ -66,7 +69,7 @@ impl Painter<'_> {
         blend.take()
     }
 
-    /// Each block that is high and long enough has its name in the middle of its rectangle.
+    /// Writes each block's name in the middle of its rectangle, if that is large enough.
     fn label(&self, ribbons: &mut [Ribbon], layers: &[Layer]) {
         let mut rectangles = FastMap::<EventId, (Alive, Range<usize>)>::default();
         let least = self.placement.size.scaled(LEAST_LABELLED / self.rows as f64);
@@ -92,7 +95,8 @@ impl Painter<'_> {
         }
     }
 
-    /// For each row, the largest block whose middle is in it at the cursor.
+    /// Returns a legend that names, for each row, the largest block whose middle lies in it at the
+    /// cursor.
     fn legend(&self, width: usize) -> Vec<Line> {
         let rank = |block: Alive| (block.object.size, Reverse(block.born));
         let mut largest = vec![None::<Alive>; self.rows];
@@ -126,7 +130,7 @@ impl Painter<'_> {
     }
 }
 
-/// With the scale in words.
+/// Renders the chart, and returns it with a caption for its scale.
 pub fn rows(plot: &Plot, rows: usize, legend_width: usize) -> (Rows, String) {
     let positions: Vec<_> = plot.heights.iter().map(|height| height.peak).collect();
     let placement = Placement::of(plot.moment, &positions);

@@ -1,4 +1,4 @@
-//! What the timeline's two forms share: the columns of one frame, and the marks above them.
+//! What both kinds of timeline share: the columns of one frame, and the marks above them.
 
 use gpumem_analysis::query::series::Height;
 use gpumem_core::model::{Bytes, Share};
@@ -11,21 +11,23 @@ use crate::ui::legend;
 use crate::ui::paint::{Ribbon, Stuff};
 use crate::ui::theme::Ink;
 
-/// What the charts of one frame have in common.
+/// The inputs that all the timeline's charts share in one frame: the axis, each column's peak and
+/// the cursor.
 pub struct Plot<'a> {
     pub app: &'a App,
     pub moment: Moment<'a>,
     pub axis: &'a Axis,
     pub heights: &'a [Height],
-    /// Where the cursor's line is drawn.
+    /// The column of the cursor's line, if it is drawn.
     pub cursor: Option<usize>,
-    /// The first column that is dimmed, as the lab's future is.
+    /// The first dimmed column. In the sandbox, steps after the cursor are dimmed.
     pub future: usize,
 }
 
+/// The rendered lines of the timeline's charts, and of the legend beside them.
 #[derive(Default)]
 pub struct Rows {
-    /// With their gutters.
+    /// The charts' rows, including their axis labels.
     pub pictures: Vec<Line>,
     pub legend: Vec<Line>,
 }
@@ -41,14 +43,14 @@ impl Plot<'_> {
         self.axis.column_of(mark.position)
     }
 
-    /// Copies are steps in the lab. A program makes too many to mark, but in the timeline's own
-    /// view.
+    /// Whether to mark a copy in this column. A traced program makes too many, so they are marked
+    /// only in the Timeline view.
     fn has_copy(&self, column: usize) -> bool {
         let marks_copies = self.moment.track.info.covers.steps || self.app.view == View::Timeline;
         marks_copies && self.heights[column].span.transfer
     }
 
-    /// How much is used at the cursor, for a chart of the device.
+    /// Returns a label for the device memory that is used at the cursor.
     pub fn used_in_words(&self) -> Option<String> {
         self.app.bands()?;
         let parts = self.app.account(self.moment).card.parts;
@@ -58,7 +60,7 @@ impl Plot<'_> {
         Some(if is_peak { format!("peak: {used} used") } else { format!("{used} used") })
     }
 
-    /// The row above the first chart: the cursor with its figure, and the marks.
+    /// Returns the row above the first chart, with the cursor, its figure and the marks.
     pub fn marks(&self, figure: Option<String>) -> Ribbon {
         let mut ribbon = Ribbon::blank(self.axis.columns.len());
         let columns = &self.axis.columns;
@@ -68,7 +70,7 @@ impl Plot<'_> {
         for column in distinct().filter(|&column| self.has_failure(column)) {
             ribbon.overwrite(column, Ink::Bad, "✕");
         }
-        // What is written first stays, and the cursor has its line as well.
+        // Earlier marks are not overwritten. OOMs come first, since the cursor also has its line.
         if let Some(column) = self.cursor {
             ribbon.overwrite(column, Ink::Strong, "▼");
         }
@@ -87,7 +89,7 @@ impl Plot<'_> {
         ribbon
     }
 
-    /// What the marks that are in view stand for.
+    /// Returns a legend for the marks that are in view.
     pub fn key_to_marks(&self) -> String {
         let keys = [
             ((0..self.heights.len()).any(|column| self.has_failure(column)), "✕ refused"),

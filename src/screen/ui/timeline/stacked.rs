@@ -1,4 +1,5 @@
-//! The lanes: each a chart of stacks on its own axis, with its figures at the cursor beside it.
+//! The stacked timeline. Each lane is a chart with its own vertical axis, and its figures at the
+//! cursor beside it.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -19,16 +20,16 @@ use crate::ui::legend::{swatch, word_entry};
 use crate::ui::paint::{Ribbon, Shade, Stuff};
 use crate::ui::theme::Ink;
 
-/// A lane's name, and two rows of chart.
+/// A lane needs a row for its name and two for its chart.
 const LEAST_LANE_ROWS: usize = 3;
-/// The first lane's share of the height. Each other has 1.
+/// The first lane's weight when sharing the height. Each other lane has a weight of 1.
 const LEADING_WEIGHT: usize = 4;
-/// For a size in the legend.
+/// The width of a size in the legend.
 const SIZE_WIDTH: usize = 10;
 /// The height of a lane that has held nothing, and has no ceiling.
 const EMPTY_REACH: Bytes = GIB;
 
-/// Those that have room, the most telling first. What ran out leads, or a leak, or else the device.
+/// Returns the lanes that fit, most relevant first: what ran out, else a leak, else device memory.
 fn chosen_lanes(plot: &Plot, account: &Account, rows: usize) -> Vec<Lane> {
     let Plot { app, moment, axis, heights, .. } = *plot;
     let shortages = app.diagnosis.shortages();
@@ -45,8 +46,8 @@ fn chosen_lanes(plot: &Plot, account: &Account, rows: usize) -> Vec<Lane> {
         return lanes;
     }
     lanes.retain(|lane| lane.measure == Measure::Device || !lane.reach().is_zero());
-    // The bar of addresses tells their story, unless they ran out. The host's lane includes what is
-    // pinned, so one of the two is often enough.
+    // The Addresses panel already covers address space, unless it ran out. The host lane includes
+    // pinned memory, so one of those two is often enough.
     let has_pageable = lanes.iter().any(|lane| lane.has(Holding::Share(Share::Host)));
     lanes.retain(|lane| match lane.measure {
         _ if !lane.refused.is_empty() => true,
@@ -66,7 +67,8 @@ fn chosen_lanes(plot: &Plot, account: &Account, rows: usize) -> Vec<Lane> {
     lanes
 }
 
-/// The rows of each lane, its name's included. A monitor's lane is as high as the truth beside it.
+/// Returns each lane's height, including its name. A monitor's lane is as high as the real usage
+/// that it is compared with.
 fn share_rows(lanes: &[Lane], rows: usize) -> Vec<usize> {
     if lanes.iter().any(|lane| lane.measure == Measure::Monitor) {
         return vec![rows / lanes.len(); lanes.len()];
@@ -112,7 +114,8 @@ fn figures(plot: &Plot, lane: &Lane, account: &Account) -> Vec<Slice> {
     slices
 }
 
-/// Spread over the rows. Where they are too many, the smallest go.
+/// Returns a legend spread over `rows` rows. If there are too many slices, the smallest are
+/// dropped.
 pub fn legend(mut slices: Vec<Slice>, width: usize, rows: usize) -> Vec<Line> {
     while slices.len() > rows
         && let Some(smallest) = (0..slices.len()).min_by_key(|&index| slices[index].size)
@@ -133,7 +136,8 @@ pub fn legend(mut slices: Vec<Slice>, width: usize, rows: usize) -> Vec<Line> {
     lines
 }
 
-/// Among a step's many columns, the later half, so that the state before it shows too.
+/// Returns the columns for a failed request: the later half of its step's columns, so that the
+/// state before it shows too.
 fn request_columns(plot: &Plot, refused: &Refused) -> Range<usize> {
     let columns = plot.axis.columns_of(refused.event + 1);
     columns.start + columns.len() / 2..columns.end
@@ -175,8 +179,8 @@ fn chart(plot: &Plot, lane: &Lane, reach: Bytes, rows: usize) -> (Chart, Vec<Str
     (chart, above)
 }
 
-/// The height that a lane's axis must reach. A device and its monitor share one. A card that is
-/// acted out is small on purpose, so all of it shows from the start.
+/// Returns the size that a lane's axis must reach. The device lane and its monitor share one. A
+/// simulated GPU size is small on purpose, so all of it shows from the start.
 fn reach(plot: &Plot, lane: &Lane, lanes: &[Lane]) -> Bytes {
     let lane = if lane.measure == Measure::Monitor { &lanes[0] } else { lane };
     let ceiling = lane.ceilings.first().map(|ceiling| ceiling.size);
@@ -187,7 +191,7 @@ fn reach(plot: &Plot, lane: &Lane, lanes: &[Lane]) -> Bytes {
     }
 }
 
-/// When a monitor with this period looked.
+/// Marks the times at which a monitor with this period took a sample.
 fn mark_looks(heading: &mut Ribbon, plot: &Plot, period: Duration) {
     let mut last = None;
     for (number, column) in plot.axis.columns.iter().enumerate() {
@@ -208,8 +212,8 @@ pub fn rows(plot: &Plot, rows: usize, legend_width: usize) -> Rows {
     let spare = vec![Line::new(); rows.saturating_sub(shares.iter().sum())];
     let mut all = Rows { pictures: spare.clone(), legend: spare };
     for (number, (lane, rows)) in lanes.iter().zip(shares).enumerate() {
-        // A low panel needs its every row for the chart, and its title tells what that is of. A
-        // lesson has no cursor to put there.
+        // A short panel needs every row for the chart, and its title already names it. A lesson has
+        // no cursor to show in a heading.
         let has_heading = lanes.len() > 1
             || lane.measure != Measure::Device
             || (rows > 4 && app.presentation().marks_selection)

@@ -1,4 +1,4 @@
-//! Round values for the axes.
+//! Chooses and formats round values for the ticks of chart axes.
 
 use gpumem_core::model::{Bytes, KIB};
 
@@ -6,20 +6,21 @@ use crate::ui::bar::Measure;
 use crate::ui::canvas::{Line, fit, piece};
 use crate::ui::theme::Ink;
 
-/// For "1200 MiB" and its tick.
+/// The width of the vertical axis, which fits "1200 MiB" and its tick.
 pub const GUTTER: usize = 9;
-/// In any of the binary units.
+/// The round tick intervals, as multiples of any binary unit.
 const ROUND_SIZES: [u64; 24] = [
     1, 2, 3, 4, 5, 6, 8, 10, 15, 20, 25, 30, 40, 50, 60, 75, 80, 100, 128, 150, 200, 256, 400, 512,
 ];
 /// Ticks are no further apart than this many rows.
 const MOST_ROWS_APART: usize = 12;
 const SECOND: u64 = 1_000_000_000;
-/// From ten seconds on, in seconds, since a clock's round numbers are not powers of ten.
+/// The round tick intervals from ten seconds up, in seconds, since a clock's round numbers are not
+/// powers of ten.
 const ROUND_TIMES: [u64; 14] =
     [10, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21_600, 43_200, 86_400, 604_800];
 
-/// An upright axis whose ticks fall exactly on the upper edges of rows.
+/// A chart's vertical axis of bytes, whose ticks fall exactly on the upper edges of rows.
 #[derive(Clone, Copy)]
 pub struct Scale {
     step: Bytes,
@@ -27,8 +28,8 @@ pub struct Scale {
     apart: usize,
 }
 
-/// Ticks that go on into the next unit must meet its whole numbers, so they are a power of two
-/// apart.
+/// Returns the first round size of at least `least`. If the axis reaches the next unit, it is a
+/// power of two, so that ticks meet that unit's whole numbers.
 fn round_size_from(least: Bytes, reach: Bytes) -> Bytes {
     let units = std::iter::successors(Some(1u64), |unit| unit.checked_mul(KIB.0));
     let mut sizes = units.flat_map(|unit| {
@@ -40,7 +41,7 @@ fn round_size_from(least: Bytes, reach: Bytes) -> Bytes {
     sizes.find(|&size| size >= least).unwrap_or(Bytes::MAX)
 }
 
-/// With no decimals that are zero, and in a smaller unit where the larger would round it.
+/// Formats a size without trailing zeros, in a smaller unit if the larger would round it.
 fn exact(size: Bytes) -> String {
     let usual = size.brief();
     if usual.parse() == Ok(size) && usual.len() < GUTTER {
@@ -52,8 +53,8 @@ fn exact(size: Bytes) -> String {
 }
 
 impl Scale {
-    /// The one that wastes least of the height. Close ticks are worth a little of it: each row
-    /// between them counts as 4% wasted, or as half a row if that is less.
+    /// Chooses the axis that reaches `reach` and wastes the least height. Close ticks are
+    /// preferred: each row between them counts as 4% wasted, or as half a row if that is less.
     pub fn new(reach: Bytes, rows: usize) -> Self {
         let closest = match rows {
             ..=3 => 1,
@@ -72,12 +73,12 @@ impl Scale {
         (closest..=furthest).map(with).min_by_key(cost).unwrap_or(with(1))
     }
 
-    /// Bytes to rows.
+    /// Returns the scale from bytes to rows.
     pub fn measure(self) -> Measure {
         Measure::new(self.step, self.apart)
     }
 
-    /// For the row so many from the bottom, counted from 1.
+    /// Returns the axis label of a row, counted from 1 at the bottom.
     pub fn label(self, row: usize) -> Line {
         if !row.is_multiple_of(self.apart) {
             return vec![piece(Ink::Plain, " ".repeat(GUTTER))];
@@ -93,26 +94,26 @@ fn tick(words: &str) -> Line {
     )]
 }
 
-/// For the row under a chart.
+/// Returns the "0" label for the row under a chart.
 pub fn zero() -> Line {
     tick("0")
 }
 
-/// The least of 1, 2, 5, 10, 20 and so on that is no less.
+/// Returns the first of 1, 2, 5, 10, 20 and so on that is at least `least`.
 pub fn round_count_from(least: u64) -> u64 {
     let powers = std::iter::successors(Some(1u64), |power| power.checked_mul(10));
     let mut counts = powers.flat_map(|power| [1, 2, 5].map(|digit| power.saturating_mul(digit)));
     counts.find(|&count| count >= least).unwrap_or(u64::MAX)
 }
 
-/// In nanoseconds.
+/// Returns the first round duration that is at least `least`. Both are in nanoseconds.
 pub fn round_time_from(least: u64) -> u64 {
     let count = round_count_from(least);
     let mut times = ROUND_TIMES.into_iter().map(|seconds| seconds * SECOND);
     times.find(|&time| count >= 10 * SECOND && time >= least).unwrap_or(count)
 }
 
-/// With the digits that ticks `step` apart need. Both are in nanoseconds.
+/// Formats a time with the precision that ticks `step` apart need. Both are in nanoseconds.
 pub fn time_label(time: u64, step: u64) -> String {
     let units = [(3600 * SECOND, "h"), (60 * SECOND, "min")];
     if let Some((unit, word)) =
