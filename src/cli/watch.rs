@@ -194,7 +194,7 @@ fn summarise(census: &Census, track: Option<&Track>, output: &mut Output) -> std
         Tone::Plain,
         "  ",
         &format!(
-            "device {device}, addresses {addresses} ({limit}), host {host} of {memory}, \
+            "device {device}, address space {addresses} ({limit}), host {host} of {memory}, \
              pinned {pinned} (inferred)"
         ),
     )?;

@@ -129,7 +129,7 @@ fn load_binary(head: &[u8], input: Input) -> Result<History> {
     }
     // Text can begin with the same byte as a pprof profile: a newline, or the 2 of a date.
     whole(input, jax_profile::LARGEST).and_then(|bytes| jax_profile::read(&bytes)).map_err(
-        |error| anyhow!("this is binary data, and no sound JAX profile ({error:#}). {ENCODINGS}"),
+        |error| anyhow!("this is binary data, and not a valid JAX profile ({error:#}). {ENCODINGS}"),
     )
 }
 

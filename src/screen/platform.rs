@@ -87,9 +87,9 @@ mod system {
     use super::Signal;
 
     /// A listener for Ctrl-C.
-    pub struct Signals;
+    pub struct SignalListener;
 
-    impl Signals {
+    impl SignalListener {
         pub fn new() -> io::Result<Self> {
             Ok(Self)
         }

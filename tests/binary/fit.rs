@@ -49,7 +49,7 @@ fn a_workspace_that_cudnn_can_do_without_does_not_end_a_replay() {
     let vgg = answer("vgg-{}.pickle", &[4, 8], &TEN_GIB);
     assert!((170..=178).contains(&size(&vgg, "safe")), "{vgg}");
 
-    let is_noted = |answer: &Value| answer["notes"].to_string().contains("refused its workspace");
+    let is_noted = |answer: &Value| answer["notes"].to_string().contains("could not get its workspace");
     assert!(is_noted(&answer("benchmarked-{}.rec", &[4, 8], &TEN_GIB)) && !is_noted(&vgg));
 }
 

@@ -97,8 +97,8 @@ impl Pin<'_> {
             _ => format!("{site} and {companions} more"),
         };
         match segments {
-            1 => format!("{blocks} ({used}) pins {idle}"),
-            _ => format!("{blocks} ({used} each) pins {idle} in {segments} segments"),
+            1 => format!("{blocks} ({used}) keeps {idle} from being freed"),
+            _ => format!("{blocks} ({used} each) keeps {idle} in {segments} segments from being freed"),
         }
     }
 }
@@ -135,9 +135,9 @@ fn windows(index: &mut SegmentIndex, moment: Moment) -> Option<Evidence> {
     let (count, reserved) = index.windows(moment);
     let hold = match count {
         0 => return None,
-        1 => "One pool's window holds".into(),
-        count => format!("{count} pools' windows hold"),
+        1 => "One pool has reserved".into(),
+        count => format!("{count} pools have reserved"),
     };
     let used = moment.totals().used;
-    Some(format!("{hold} {reserved} of addresses, while {used} of device memory is in use.").into())
+    Some(format!("{hold} {reserved} of address space, while {used} of device memory is in use.").into())
 }

@@ -87,5 +87,5 @@ pub fn of_focus(focus: &Focus) -> Option<String> {
     }
     let has_blocks = track.info.covers.blocks;
     let reason = focus.study.why_no_roles().filter(|it| has_blocks && it.is_about_pytorch())?;
-    Some(format!("Roles cannot be told: {reason}."))
+    Some(format!("Roles cannot be inferred: {reason}."))
 }

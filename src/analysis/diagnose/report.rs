@@ -37,7 +37,7 @@ fn has_only_its_final_state(track: &Track) -> bool {
 fn died_unexplained(tracks: &[Track]) -> Option<Verdict> {
     let ending = tracks.iter().find_map(|track| track.info.ended.filter(|it| it.is_death()))?;
     let summary = format!(
-        "The program failed ({ending}), and no refused request was seen. The cause may be \
+        "The program failed ({ending}), and no out-of-memory error was seen. The cause may be \
          something else, or a limit inside a library."
     );
     Some(Verdict {
@@ -53,18 +53,18 @@ fn without_failure(tracks: &[Track]) -> Verdict {
     match tracks.first().map(|track| track.info.covers.refusals) {
         Some(Refusals::Quoted) => none("No out-of-memory failure was found in this text."),
         _ if tracks.iter().all(is_blind) => undetermined(
-            "The program was not traced, so a refused request would not have been seen.",
+            "The program was not traced, so a failed request would not have been seen.",
         ),
         _ if tracks.iter().any(has_crashed_with_xla) => Verdict {
             advice: vec![PASS_THE_MESSAGE.into()],
             ..undetermined(
-                "The program crashed, and a refusal inside XLA is known to be fatal only once it \
+                "The program crashed, and an OOM inside XLA is known to be fatal only once it \
                  reaches Python.",
             )
         },
         Some(Refusals::NotRecorded) => none("This kind of file records no failure."),
         _ if tracks.iter().any(|track| track.info.is_cut_off) => undetermined(
-            "The recording is not whole. No request was refused in what it holds, but one may have \
+            "The recording is not whole. No request failed in what it holds, but one may have \
              been in the rest.",
         ),
         _ if let Some(verdict) = died_unexplained(tracks) => verdict,
@@ -72,15 +72,15 @@ fn without_failure(tracks: &[Track]) -> Verdict {
             "This snapshot has no history, so it cannot tell whether a request failed.",
         ),
         _ if tracks.iter().any(Track::has_refusals) => {
-            none("Memory ran short, but each refused request was served when tried again.")
+            none("Memory ran short, but each failed request succeeded on retry.")
         }
         _ if tracks
             .iter()
             .any(|track| track.newest_detail().start > EventId::FIRST && track.evicted() == 0) =>
         {
-            none("No request was refused in the part of the run that is recorded.")
+            none("No request failed in the part of the run that is recorded.")
         }
-        _ => none("No request was refused."),
+        _ => none("No request failed."),
     }
 }
 

@@ -161,7 +161,7 @@ fn temporaries(values: &[LargeBlock]) -> Table {
         )
     };
     let rows = groups.into_iter().take(MOST_VALUE_ROWS).map(value_row).collect();
-    Table { title: "What the refused request was for".into(), rows }
+    Table { title: "What the failed request was for".into(), rows }
 }
 
 fn keepers(keepers: &[Keeper], all: Bytes) -> Table {
@@ -178,7 +178,7 @@ fn refused_row(focus: &Focus) -> Option<TableRow> {
     let refusal = focus.track.failure(focus.event)?;
     let size = refusal.requested.filter(|_| refusal.resource == Resource::Device)?;
     let place = focus.study.whence_refused(focus.track, focus.event, refusal.origin);
-    Some(row(size, "refused", place.map_or_else(String::new, |place| place.to_string())))
+    Some(row(size, "failed", place.map_or_else(String::new, |place| place.to_string())))
 }
 
 /// Builds the table of the largest blocks. Returns `None` if each site is one block, as in the
@@ -215,7 +215,7 @@ fn reservations(focus: &Focus, reservations: &[Reservation]) -> Table {
         let size = rest.iter().map(|reservation| reservation.reserved).sum();
         rows.push(row(size, format!("{} smaller ones", rest.len()), ""));
     }
-    Table { title: format!("Addresses reserved {}", when(focus)), rows }
+    Table { title: format!("Address space reserved {}", when(focus)), rows }
 }
 
 fn host(focus: &Focus, figures: &HostFigures) -> Table {

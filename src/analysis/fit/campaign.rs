@@ -128,7 +128,7 @@ pub fn verify(
         Ok(Verification { size, fits, peak_committed: figures(&history).peak_committed })
     };
     let Some(largest) = fit.largest else {
-        bail!("the card's room was not seen, so there is no answer to verify; pass --limit");
+        bail!("the card's capacity was not seen, so there is no answer to verify; pass --limit");
     };
     let safe = fit.safe;
     let verified = &mut fit.verified;

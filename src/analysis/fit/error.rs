@@ -33,13 +33,13 @@ pub enum FitError {
     #[error("the run at size {1} is smaller than that at size {0}; are they the wrong way round?")]
     Shrank(u64, u64),
     #[error(
-        "one run can be extended only by its roles, and it has none: {0}. Give two runs at \
+        "one run can be extrapolated only by its roles, and it has none: {0}. Give two runs at \
          different sizes"
     )]
     NoRoles(String),
     #[error("nothing in the run at size {0} has the role of an activation, so nothing would grow")]
     NoActivations(u64),
-    #[error("size {failed} failed where size {fitted} ran, so the two did not have the same room")]
+    #[error("size {failed} failed where size {fitted} ran, so the two did not have the same memory")]
     OtherRoom { failed: u64, fitted: u64 },
     #[error("only one of the runs at sizes {0} and {1} has stacks; record both in the same way")]
     StacksInOneOnly(u64, u64),

@@ -49,7 +49,7 @@ pub fn warning(run: &Run) -> Option<String> {
         None => format!(", by {} in each of its {SHORT_RUN} iterations", leftover(run)?),
     };
     Some(format!(
-        "Used memory keeps rising in the run at size {}{detail}. Until that leak is mended, a long \
+        "Used memory keeps rising in the run at size {}{detail}. Until that leak is fixed, a long \
          run fails at any size.",
         run.size
     ))

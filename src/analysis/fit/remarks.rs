@@ -84,7 +84,7 @@ impl Forecast {
         warnings.extend(self.about_growth(size));
         warnings.extend(self.leak.clone());
         if self.room.is_lower_bound {
-            let warning = "The failed run met a ceiling that is not recorded, so more may fit. \
+            let warning = "The failed run hit a limit that is not recorded, so more may fit. \
                            --limit sets the real one.";
             warnings.push(warning.into());
         }
@@ -158,7 +158,7 @@ impl Forecast {
             |it: &Prediction| it.fits == Some(true) && Some(it.peak_requested) > it.peak_committed;
         note(
             run.convolves() && predictions.iter().any(goes_without),
-            "Where a size fits with more requested than committed, a convolution was refused its \
+            "Where a size fits with more requested than committed, a convolution could not get its \
              workspace. cuDNN then takes another algorithm, which may be slower.",
         );
         note(run.has_other_tracks(), "Of several devices or processes, this is the fullest.");

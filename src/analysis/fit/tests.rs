@@ -183,7 +183,7 @@ fn a_failed_run_beside_whole_ones_says_how_much_room_there_is() {
     assert_eq!(largest(&[2, 4, 900]), Some(usual().largest()));
 
     let with = |size, failed| refusal([runs(&[2, 4]), vec![(size, failed)]].concat());
-    assert!(with(3, usual().history(900)).ends_with("did not have the same room"));
+    assert!(with(3, usual().history(900)).ends_with("did not have the same memory"));
     let other = MadeUpTraining::of(&[(300, 20)]).history(900);
     assert!(with(900, other).contains("not of the same program"));
 }

@@ -170,7 +170,7 @@ pub fn unrecorded_limit(case: &Case) -> Option<Verdict> {
         return None;
     }
     let summary = format!(
-        "{} was refused with {free} free, so {} must have had a limit.",
+        "{} failed with {free} free, so {} must have had a limit.",
         case.request_text(),
         case.pool.name
     );
@@ -190,7 +190,7 @@ fn fragmented(case: &Case, request: Bytes) -> Verdict {
         ),
         (None, Some(free)) => {
             format!(
-                "{name} cannot give back {idle} of idle memory. With the {free} free, {request} \
+                "{name} cannot release {idle} of idle memory. With the {free} free, {request} \
                  would fit."
             )
         }
@@ -303,7 +303,7 @@ pub fn undetermined(case: &Case) -> Verdict {
         ),
         (_, Some(true), Some(free)) => (
             format!(
-                "{} was refused with {free} free and no limit that is known, so the device is not \
+                "{} failed with {free} free and no limit that is known, so the device is not \
                  what ran out.",
                 case.request_text()
             ),
@@ -321,7 +321,7 @@ pub fn undetermined(case: &Case) -> Verdict {
             vec![OtherProcess, AddressSpace, HostMemory],
         ),
         (Resource::Device, ..) => (
-            format!("{} was refused, but what the card held is not given.", case.request_text()),
+            format!("{} failed, but what the card held is not given.", case.request_text()),
             vec![DeviceFull, OtherProcess, AllocatorLimit, Fragmentation, OversizedRequest],
         ),
         _ => (

@@ -36,7 +36,7 @@ fn host_summary(case: &Case) -> String {
         (Some(Occasion::PagingFile), _) => {
             "Windows reached its limit on RAM and the paging file together, not the GPU's.".into()
         }
-        (_, Some(request)) => format!("A request for {request} of host memory was refused."),
+        (_, Some(request)) => format!("A request for {request} of host memory failed."),
         (_, None) => "Host memory ran out, not the GPU's.".into(),
     }
 }
@@ -62,13 +62,13 @@ pub fn address_space(case: &Case) -> Option<Verdict> {
     let mut verdict = match (case.addresses_needed, headroom, case.largest_hole) {
         (Some(needed), Some(left), _) if needed > left => {
             let summary = format!(
-                "{call} needs {needed} of addresses, and the process may take only {left} more."
+                "{call} needs {needed} of address space, and the process may take only {left} more."
             );
             case.short(Cause::AddressSpace, summary, (needed, "needed"), (left, "left"))
         }
         (Some(needed), _, Some(hole)) if needed > hole => {
             let summary = format!(
-                "{call} needs {needed} of addresses in one piece, and the largest hole is {hole}."
+                "{call} needs {needed} of address space in one piece, and the largest hole is {hole}."
             );
             let mut verdict = case.short(
                 Cause::AddressSpace,
@@ -77,16 +77,16 @@ pub fn address_space(case: &Case) -> Option<Verdict> {
                 (hole, "largest hole"),
             );
             verdict.cite(
-                case.addresses_free.map(|free| format!("{free} of addresses are free in all.")),
+                case.addresses_free.map(|free| format!("{free} of address space is free in all.")),
             );
             verdict
         }
         _ if case.resource == Resource::Addresses => Verdict::new(
             Cause::AddressSpace,
-            format!("{call} failed, and what it asks for is addresses, not memory."),
+            format!("{call} failed, and what it asks for is virtual address space, not memory."),
         ),
         (None, Some(left), _) if left < fewest => {
-            let summary = format!("{call} failed with only {left} of addresses left.");
+            let summary = format!("{call} failed with only {left} of address space left.");
             Verdict { inferred: true, ..Verdict::new(Cause::AddressSpace, summary) }
         }
         (None, None, _)
@@ -94,7 +94,7 @@ pub fn address_space(case: &Case) -> Option<Verdict> {
                 && matches!(case.resource, Resource::Unknown | Resource::Context) =>
         {
             let summary = format!(
-                "The process may take only {} of addresses, and CUDA reserves far more than it \
+                "The process may take only {} of address space, and CUDA reserves far more than it \
                  uses.",
                 case.address_limit?
             );
@@ -104,7 +104,7 @@ pub fn address_space(case: &Case) -> Option<Verdict> {
     };
     if let Some((limit, used)) = limit_and_use {
         verdict.cite([format!(
-            "The process has {used} of addresses, and its limit (ulimit -v) is {limit}."
+            "The process has {used} of address space, and its limit (ulimit -v) is {limit}."
         )]);
     }
     Some(with_device_note(verdict, case))
@@ -151,7 +151,7 @@ pub fn pinned_host(case: &Case) -> Option<Verdict> {
             );
             let mut verdict = Verdict::new(Cause::PinnedHost, summary);
             if let Some(pinned) = case.pinned {
-                verdict.cite([format!("{pinned} was pinned, and the driver refused nothing.")]);
+                verdict.cite([format!("{pinned} was pinned, and no driver call failed.")]);
             }
             verdict
         }

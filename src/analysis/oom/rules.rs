@@ -32,7 +32,7 @@ pub fn decide(case: &Case) -> Verdict {
     verdict.cite(case.spill());
     verdict.cite(case.notes.iter().cloned());
     if case.imposed {
-        verdict.cite(["That ceiling is imposed by `limit`, to act out a smaller machine."]);
+        verdict.cite(["That ceiling is imposed by `limit`, to simulate a smaller machine."]);
     }
     if case.sampled && case.device_free.is_some() {
         verdict.cite(["Free device memory is inferred from samples around the failure."]);

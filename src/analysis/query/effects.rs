@@ -71,7 +71,7 @@ fn given_back(track: &Track, events: Range<EventId>) -> Vec<String> {
     }
     pools.retain(|_, (before, after)| after < before);
     let words = |(pool, (before, after)): (Symbol, (Bytes, Bytes))| {
-        format!("{} gave back {}", track.names.text(pool), before - after)
+        format!("{} released {}", track.names.text(pool), before - after)
     };
     pools.into_iter().map(words).collect()
 }

@@ -136,7 +136,7 @@ impl Comparison<'_> {
         let excess = match row.outcome.fits {
             true => "",
             false if had_room && !self.was_refused_by_the_cache() => {
-                " It had that much, but nothing made the cache give back its idle memory."
+                " It had that much, but nothing made the cache release its idle memory."
             }
             false => " That is more than it had.",
         };
@@ -156,7 +156,7 @@ impl Comparison<'_> {
         let mut sentences: Vec<_> = needs.collect();
         let floor = self.floor();
         let with_refused =
-            if self.was_refused_by_the_cache() { ", with the refused request" } else { "" };
+            if self.was_refused_by_the_cache() { ", with the failed request" } else { "" };
         match (&self.own.setup, self.stage.bounds.card) {
             _ if workload.detail == Detail::FinalState => {}
             (Setup::Xla { .. }, Some(card)) if is_survey && sentences.is_empty() => {

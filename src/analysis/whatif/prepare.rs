@@ -308,7 +308,7 @@ impl Workload {
                  asked for next is unknown.",
             );
         } else if track.first_failure().is_some() {
-            caveat("A refused request that was never alive is left out.");
+            caveat("A failed request that was never alive is left out.");
         }
         let others = self.failure.and_then(|id| with_case(track, id, |case| case.others)?);
         let had_neighbours = others > Some(NOTABLE_OTHERS);

@@ -155,7 +155,7 @@ impl Account {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub enum Bound {
-    Card,
+    #[strum(to_string = "GPU")] Card,
     /// The memory that was held or free, on a GPU of unknown size.
     #[strum(to_string = "in reach")]
     InReach,

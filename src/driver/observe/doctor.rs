@@ -169,7 +169,7 @@ fn address_limit(card: Option<Bytes>) -> Check {
         None => "twice the card".into(),
     };
     let advice = format!(
-        "CUDA takes about 13 GiB of addresses to start, and {window} for each pool. Run \
+        "CUDA takes about 13 GiB of address space to start, and {window} for each pool. Run \
          `ulimit -v unlimited`."
     );
     problem("address limit", format!("ulimit -v is {limit}"), advice)

@@ -62,7 +62,7 @@ pub fn allocation_error(text: Squeezed) -> Option<Found> {
         r"(?:^|[^f]) memoryerror | std::bad_alloc | cannot allocate memory | : bad allocation",
     );
     let found = errors.find(|found| !is_wrapped(found.span))?;
-    let note = "This is the host's own error, and names no size. A limit on addresses \
+    let note = "This is the host's own error, and names no size. An address-space limit \
                 (ulimit -v) can cause it too.";
     Some(hint(found.span, Resource::Host, note))
 }

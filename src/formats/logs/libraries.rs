@@ -189,7 +189,7 @@ pub fn rmm(text: Squeezed) -> Option<Found> {
             on_device(AllocatorState { limit: Limit::Absent, ..pool }, requested)
         }
         None => {
-            let note = "RMM says the same when its pool is fragmented, or when the driver refuses \
+            let note = "RMM says the same when its pool is fragmented, or when the driver fails \
                 to grow it.";
             stopped(pool, requested, Some(note.into()))
         }

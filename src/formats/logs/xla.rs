@@ -152,7 +152,7 @@ fn add_card(refusal: &mut Refusal, before: Squeezed) {
         && let Some((held, request)) = pool.committed.zip(refusal.requested)
         && held + request <= limit
     {
-        let note = "The pool was still below its limit, so it was the driver that refused.";
+        let note = "The pool was still below its limit, so it was the driver that failed.";
         refusal.notes.push(note.into());
     }
 }

@@ -9,7 +9,7 @@ use super::{Ceiling, Expectation, Size};
 /// The syntax and purpose of each command, for error messages, completion and help.
 pub const GRAMMAR: [(&str, &str); 26] = [
     ("alloc NAME SIZE [pool=POOL] [stream=S]", "device memory, from the driver or from a pool"),
-    ("free NAME [stream=S]", "give it back"),
+    ("free NAME [stream=S]", "free it"),
     (
         "pool NAME [max=SIZE] [keep=SIZE|all] [kind=torch|xla|xla-host]",
         "a pool; `pool default` looks up the default one",
@@ -27,9 +27,9 @@ pub const GRAMMAR: [(&str, &str); 26] = [
     ("wait DURATION", "sleep"),
     ("graph NAME SIZE [max=SIZE]", "a graph of one allocation and its free"),
     ("launch NAME [stream=S]", "run a graph"),
-    ("reserve NAME SIZE", "addresses, with no memory behind them"),
-    ("map NAME OFFSET SIZE", "put memory behind reserved addresses"),
-    ("unmap NAME OFFSET SIZE", "take it away again"),
+    ("reserve NAME SIZE", "virtual address space, with no memory mapped"),
+    ("map NAME OFFSET SIZE", "map physical memory into a reserved range"),
+    ("unmap NAME OFFSET SIZE", "unmap it again"),
     ("managed NAME SIZE", "memory that moves between host and device"),
     ("other NAME SIZE", "a second process that holds device memory"),
     ("limit address|device|pinned|host SIZE", "a ceiling; +SIZE is on top of what is in use"),

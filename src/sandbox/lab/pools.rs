@@ -141,7 +141,7 @@ impl Lab {
                 let had_idle = allocator.used() < committed;
                 let block = allocator.allocate(&mut self.meter, size, stream);
                 if allocator.retries() > retries && !had_idle {
-                    self.effects.note = "it had nothing idle to give back, and tried again".into();
+                    self.effects.note = "it had nothing idle to release, and tried again".into();
                 } else if allocator.retries() > retries {
                     self.effects.note = "it emptied its cache and tried again".into();
                 } else if block.is_ok() && allocator.committed() == committed {
@@ -232,7 +232,7 @@ impl Lab {
             Engine::Graphs(_) => {}
         }
         if matches!(pool.description.kind, PoolKind::Xla | PoolKind::XlaHost) {
-            self.effects.note = "XLA never gives memory back".into();
+            self.effects.note = "XLA never releases memory".into();
         }
         Ok(())
     }

@@ -92,7 +92,7 @@ impl Lab {
             Ceiling::Address => self.meter.backend.limit_addresses(limit)?,
             Ceiling::Device if limit > card => {
                 return refused(format!(
-                    "the card has only {card}, so it cannot act as one of {limit}"
+                    "the card has only {card}, so it cannot simulate one of {limit}"
                 ));
             }
             Ceiling::Device => self.meter.device_limit = Some(limit),

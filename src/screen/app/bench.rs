@@ -18,7 +18,7 @@ const REMEMBERED_COMMANDS: usize = 500;
 /// The profile name in `restart sim=off`, which returns to the machine that the session began with.
 pub(super) const OWN_MACHINE: &str = "off";
 pub(super) const WAIT: &str = "Wait for the running command, or press R.";
-const STARTING: &str = "the lab is still starting";
+const STARTING: &str = "the sandbox is still starting";
 
 /// The state in which a typed command runs: the latest one, or the one at the cursor.
 #[derive(Clone, Copy, PartialEq, Eq)]

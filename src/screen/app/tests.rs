@@ -229,7 +229,7 @@ fn memory_that_comes_back_is_credited_to_the_pool_that_held_it() {
     let session = played("h100", script);
     let effects =
         gpumem_analysis::query::effects(session.track(), session.track().step_count() - 1);
-    assert!(effects.contains(&"p gave back 8.0 GiB".into()), "{effects:?}");
+    assert!(effects.contains(&"p released 8.0 GiB".into()), "{effects:?}");
     assert!(effects.iter().all(|effect| !effect.contains("cache")), "{effects:?}");
 }
 

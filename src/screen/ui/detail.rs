@@ -26,15 +26,15 @@ fn explanation(alive: Alive, pool: Option<PoolKind>) -> &'static str {
             "Freed, but a stream has not got there yet. Only that stream can reuse it."
         }
         (_, State::Destroyed, _) => {
-            "Its addresses return once its blocks are freed and the host synchronises."
+            "Its range is released once its blocks are freed and the host synchronises."
         }
         (_, State::Permanent, _) => {
-            "These addresses are never returned. Which chunks are backed is inferred."
+            "This address range is never released. Which chunks are backed is inferred."
         }
         (Kind::Window, _, Some(PoolKind::Cuda)) => {
-            "Addresses return when it is destroyed. Which chunks are backed is inferred."
+            "Destroying it releases its address range. Which chunks are backed is inferred."
         }
-        (Kind::Window, ..) => "Addresses cost no memory until something is mapped there.",
+        (Kind::Window, ..) => "Virtual addresses cost no memory until something is mapped there.",
         (Kind::Segment, _, Some(PoolKind::Torch)) => {
             "It can go back to the driver only when no block in it is in use."
         }

@@ -39,7 +39,7 @@ fn slices(fit: &Fit, point: &Point) -> Vec<Slice> {
         slices.push(plain_slice(Share::Idle, "idle", committed.beyond(peak)));
     }
     if let Some(limit) = fit.limit.filter(|_| fails(point)) {
-        slices.push(plain_slice(Share::Idle, "in pieces", limit.beyond(peak)));
+        slices.push(plain_slice(Share::Idle, "fragmented", limit.beyond(peak)));
     }
     slices
 }

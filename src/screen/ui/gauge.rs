@@ -74,7 +74,7 @@ fn figures(app: &App, moment: Moment, card: &CardAccount) -> String {
     let info = &moment.track.info;
     let is_imposed = moment.reading().device_limit.is_some();
     let taken = match card.total {
-        Some(total) if is_imposed => format!("{} of {total}, acted out", card.taken()),
+        Some(total) if is_imposed => format!("{} of {total}, simulated", card.taken()),
         Some(total) => format!("{} of {total}", card.taken()),
         None => format!("{} committed, on a card of unknown size", card.taken()),
     };

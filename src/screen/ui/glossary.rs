@@ -20,7 +20,7 @@ pub const STUFFS: [(&str, Stuff, &str); 12] = [
         "handed to the program. Each owner has a colour, and blocks side by side differ in shade",
     ),
     ("idle", Stuff::Idle, "committed, and kept by an allocator for later: PyTorch's \"cached\""),
-    ("reserved", Stuff::Reserved, "addresses set aside, with no memory behind them"),
+    ("reserved", Stuff::Reserved, "virtual addresses set aside, with no memory behind them"),
     ("pending", Stuff::Pending, "freed, but a stream has yet to get there"),
     ("rounding", Stuff::Rounding, "what a block takes beyond what was asked for"),
     (
@@ -37,21 +37,21 @@ pub const STUFFS: [(&str, Stuff, &str); 12] = [
     (
         "pinned",
         Stuff::Pinned,
-        "host memory that the system may not move, and the GPU can copy directly",
+        "page-locked host memory, which the GPU can copy directly",
     ),
     ("pageable", Stuff::Host, "ordinary host memory"),
-    ("request", Stuff::Request, "a refused request, where it would have gone"),
+    ("request", Stuff::Request, "a failed allocation, where it would have gone"),
     ("short", Stuff::Shortfall, "the part of it that did not fit"),
 ];
 
 const WORDS: [(&str, &str); 8] = [
     ("committed", "backed by memory: used or idle. PyTorch calls it \"reserved\""),
-    ("pool", "a store that keeps freed memory for the next request"),
-    ("segment", "a piece that a pool took from the driver. It can go back only when all idle"),
+    ("pool", "an allocator that keeps freed memory for the next request"),
+    ("segment", "memory that a pool took from the driver. It is released only when all idle"),
     ("stream", "a queue of work for the GPU"),
     ("╱╱", "folded: the size is given, and not drawn to scale"),
     ("▼ ◆", "the cursor; in the timeline, ◆ is the moment marked with m"),
-    ("✕ ⇅", "a refused request, and a copy"),
+    ("✕ ⇅", "an out-of-memory error, and a copy"),
     (
         "mouse",
         "click or drag to move a cursor, and turn the wheel to zoom. Drag the timeline's labels \

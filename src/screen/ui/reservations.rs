@@ -41,7 +41,7 @@ pub fn lines(moment: Moment, width: usize) -> Vec<Line> {
                 (window.size.since(Bytes::ZERO), ink, fate)
             }
             _ if matches!(step.outcome, Outcome::Error(_)) => {
-                ("refused".into(), Ink::Bad, "out of memory")
+                ("failed".into(), Ink::Bad, "out of memory")
             }
             Some(WindowChange::Released(size)) => (Bytes::ZERO.since(size), Ink::Plain, ""),
             None if matches!(step.verb, Verb::Graph | Verb::Alloc | Verb::Destroy | Verb::Wait) => {

@@ -82,7 +82,7 @@ pub fn gauge_lines(
     let mut lines = bar.lines();
     if request.is_some() {
         let outcome = match gauge.reach.end.beyond(gauge.total) {
-            Bytes::ZERO => "refused anyway".into(),
+            Bytes::ZERO => "failed anyway".into(),
             shortfall => format!("{shortfall} short"),
         };
         let places = [gauge.reach.start, gauge.reach.end, gauge.total];
@@ -141,7 +141,7 @@ pub fn gap_lines(app: &App, gaps: &Gaps, width: usize, rows: usize) -> Vec<Line>
     }
     // A larger piece may belong to another stream, or be one that the settings keep whole.
     let outcome = match gaps.request.beyond(largest) {
-        Bytes::ZERO => "refused anyway".into(),
+        Bytes::ZERO => "failed anyway".into(),
         excess => format!("{excess} too long"),
     };
     let words = [format!("request {}", gaps.request), outcome];

@@ -13,7 +13,7 @@ use crate::app::App;
 
 const PRIMER: &str = "Five things can run out, and CUDA's error is the same for all: device \
     memory, an allocator's own limit, address space, pinned host memory and host memory. When a \
-    request is refused, this page names the one that did.";
+    request fails, this page names the one that did.";
 /// From this width, the text is in two columns.
 const WIDTH_FOR_TWO_COLUMNS: usize = 170;
 const COLUMN_GAP: usize = 4;
@@ -216,7 +216,7 @@ pub fn shows_card(app: &App) -> bool {
 fn brief_lines(app: &App, room: usize, rows: usize) -> Vec<Line> {
     let Some((id, failure)) = app.diagnosis.failure() else {
         return match app.diagnosis.growth() {
-            [] => wrap(Ink::Good, "", "Nothing was refused, and nothing keeps growing.", room),
+            [] => wrap(Ink::Good, "", "Nothing ran out of memory, and nothing keeps growing.", room),
             findings => block_lines(&document::of_findings(findings), room),
         };
     };

@@ -11,7 +11,7 @@ fn owned(advice: Vec<&str>) -> Vec<String> {
 }
 
 pub fn for_addresses(case: &Case) -> Vec<String> {
-    let raise_the_limit = "Raise or remove `ulimit -v`: it limits addresses, not memory. Use a cgroup to limit memory.";
+    let raise_the_limit = "Raise or remove `ulimit -v`: it limits virtual address space, not memory. Use a cgroup to limit memory.";
     owned(if case.is(PoolKind::Torch) && case.pool.tuning.expandable == Expandable::On {
         vec![
             raise_the_limit,
@@ -57,7 +57,7 @@ pub fn for_host_memory(case: &Case) -> Vec<String> {
     let circumstances = case.circumstances;
     owned(vec![match (circumstances.occasion, circumstances.server) {
         _ if case.requested >= Some(BEYOND_MOST_HOSTS) => {
-            "More RAM will not cure a request of that size. Look for a broadcast or a wrong shape."
+            "More RAM will not help a request of that size. Look for a broadcast or a wrong shape."
         }
         (Some(Occasion::SharedMemory), _) => {
             "Give /dev/shm more room: Docker's --shm-size or --ipc=host, or in Kubernetes an \

@@ -104,8 +104,8 @@ fn of_occasion(occasion: Occasion, case: &Case) -> Option<&'static str> {
              maximum shapes."
         }
         Occasion::Workspace => {
-            "The library takes its memory from the driver, not from your framework's cache. Give \
-             that back first: torch.cuda.empty_cache(), or CuPy's free_all_blocks()."
+            "The library takes its memory from the driver, not from your framework's cache. Release \
+             the cache first: torch.cuda.empty_cache(), or CuPy's free_all_blocks()."
         }
         Occasion::CompiledFunction => {
             "Make the compiled function need less: work through it in chunks (jax.lax.map, scan), \
@@ -116,7 +116,7 @@ fn of_occasion(occasion: Occasion, case: &Case) -> Option<&'static str> {
              this and goes on has only passed over one of its choices."
         }
         Occasion::AfterAssert => {
-            "Mend the first error, most often an index or a label that is out of range. Running on \
+            "Fix the first error, most often an index or a label that is out of range. Running on \
              the CPU, or with CUDA_LAUNCH_BLOCKING=1, shows its line."
         }
         Occasion::Killed => {

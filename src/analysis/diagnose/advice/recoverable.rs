@@ -60,7 +60,7 @@ fn idle_in(
                 false => "torch.cuda.empty_cache()".into(),
             };
             let advice =
-                format!("Empty PyTorch's cache first, with {how}: that gives back up to {stake}.");
+                format!("Empty PyTorch's cache first, with {how}: that releases up to {stake}.");
             ("which only PyTorch can use", lever(stake, advice))
         }
         PoolKind::Xla => {
@@ -68,7 +68,7 @@ fn idle_in(
             let advice = format!("Give XLA less, with a lower {variable}.");
             // If there is a history, XLA's settings are tested by replay instead.
             (
-                "which XLA never gives back",
+                "which XLA never releases",
                 lever(size, advice).filter(|_| *scene.trial == Trial::NoHistory),
             )
         }

@@ -69,7 +69,7 @@ fn raise_the_fraction(case: &Case) -> Option<String> {
     }
     Some(format!(
         "{advice} (the default is 0.75). If you set XLA_CLIENT_MEM_FRACTION, its newer name, change \
-         that instead: JAX refuses to start with both. From JAX 0.12.1 on, set neither: a \
+         that instead: JAX will not start with both. From JAX 0.12.1 on, set neither: a \
          preallocated pool then grows to the whole GPU."
     ))
 }
@@ -109,7 +109,7 @@ fn untried_against_fragmentation(case: &Case) -> Option<String> {
     let tuning = case.pool.tuning;
     let advice = match (case.pool.kind?, tuning.expandable) {
         (PoolKind::Torch, Expandable::On) => {
-            "Expandable segments are already on. Free the small blocks that pin pages, or use \
+            "Expandable segments are already on. Free the small blocks that keep pages mapped, or use \
              fewer streams."
         }
         (PoolKind::Torch, Expandable::Unsupported) => {
@@ -118,13 +118,13 @@ fn untried_against_fragmentation(case: &Case) -> Option<String> {
         }
         (PoolKind::Torch, Expandable::RejectedByServer) => return None,
         (PoolKind::Torch, Expandable::TooOld) => {
-            "Upgrade to PyTorch 2.1 or later for expandable_segments, which this version refuses. \
+            "Upgrade to PyTorch 2.1 or later for expandable_segments, which this version rejects. \
              Until then, from 1.10 on, PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb:128 may help."
         }
         (PoolKind::Torch, Expandable::Off) => {
             return Some(format!(
                 "Set {}=expandable_segments:True, so that idle pages can be \
-                 given back. A message has no history, so this is untried.",
+                 released. A message has no history, so this is untried.",
                 case.circumstances.variable
             ));
         }
@@ -241,7 +241,7 @@ pub fn against_the_message(cause: Cause, case: &Case) -> Option<String> {
         }
         Cause::Fragmentation => None,
         _ if idle_would_do => Some(format!(
-            "The message suggests {recommended}. At best it wins back {idle} of idle \
+            "The message suggests {recommended}. At best it recovers {idle} of idle \
                 memory."
         )),
         _ => Some(format!(

@@ -136,7 +136,7 @@ impl Leak<'_> {
         } else if !matches!(site, Site::Line(_) | Site::Lambda { .. }) {
             "Free what each iteration leaves behind.".into()
         } else if memory.kind != Kind::Block {
-            format!("Reuse one pinned buffer at {site}, or let each go after its copy.")
+            format!("Reuse one pinned buffer at {site}, or free each after its copy.")
         } else if self.keeps_graphs() {
             format!(
                 "Stop keeping the autograd graph of {site}: keep its result's .item() or \

@@ -40,7 +40,7 @@ pub fn tell_which_failed_first(ranks: &mut Ranks) {
         [] => return,
         [(time, only)] => {
             let time = time.map(|time| format!(", {} into the job", format_duration(time)));
-            let others_did = if failed().count() > 1 { " for good" } else { "" };
+            let others_did = if failed().count() > 1 { " fatally" } else { "" };
             format!("Only {} failed{others_did}{}.", in_full(&rows[only]), time.unwrap_or_default())
         }
         [(Some(time), first), (Some(next_time), next), ..] => {

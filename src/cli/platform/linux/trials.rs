@@ -187,7 +187,7 @@ impl Runner for Trials<'_> {
             (TrialEnd::Interrupted(signal), _) => Err(Signalled(signal).into()),
             _ if !fits => Ok("out of memory".into()),
             (TrialEnd::Exited(status), _) if !status.success() => Err(anyhow!(
-                "at size {size} the program failed ({}), and not for want of device memory",
+                "at size {size} the program failed ({}), but did not run out of device memory",
                 Exit::from(status)
             )),
             (_, None) => Err(anyhow!(

@@ -63,7 +63,7 @@ impl App {
         let Some(history) = history else {
             return self
                 .outbox
-                .say("That size is beyond any card, so the run on show is another's.");
+                .say("That size is too large for any GPU, so this shows another size's run.");
         };
         self.replace_history(Arc::new(history));
         let telling = |track: &Track| {

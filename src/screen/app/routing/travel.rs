@@ -57,7 +57,7 @@ impl App {
             }
             // The state then has been evicted, but the verdict is still there.
             Some(_) => self.show(View::Why),
-            None => self.outbox.say("Nothing was refused in this run."),
+            None => self.outbox.say("This run has no out-of-memory error."),
         }
     }
 

@@ -92,7 +92,7 @@ impl Plot<'_> {
     /// Returns a legend for the marks that are in view.
     pub fn key_to_marks(&self) -> String {
         let keys = [
-            ((0..self.heights.len()).any(|column| self.has_failure(column)), "✕ refused"),
+            ((0..self.heights.len()).any(|column| self.has_failure(column)), "✕ OOM"),
             ((0..self.heights.len()).any(|column| self.has_copy(column)), "⇅ copy"),
             (self.mark().is_some(), "◆ mark"),
         ];

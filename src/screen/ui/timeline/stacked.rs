@@ -196,7 +196,7 @@ fn mark_looks(heading: &mut Ribbon, plot: &Plot, period: Duration) {
     let mut last = None;
     for (number, column) in plot.axis.columns.iter().enumerate() {
         let look = Some(last_look(plot.moment.track, column.times.end, period));
-        if look != last && !heading.overwrite(number, Ink::Warning, "▾ looks") {
+        if look != last && !heading.overwrite(number, Ink::Warning, "▾ polls") {
             heading.overwrite(number, Ink::Warning, "▾");
         }
         last = look;
