@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
-use gpumem_analysis::fit::{MOST_SIZE, parse_size};
-use gpumem_analysis::query::compare::Allowance;
-use gpumem_analysis::whatif::Cap;
-use gpumem_formats::export::Format;
+use gpumem_analysis::fit::{MAX_SIZE, parse_size};
+use gpumem_analysis::query::compare::AllowedIncrease;
+use gpumem_analysis::whatif::AskedLimit;
+use gpumem_formats::export::ExportFormat;
 
 use super::flags::{
     FileFlags, LiveFlags, PrintFlags, RecordFlags, ScreenFlags, StyleFlags, WholeFlag,
@@ -17,7 +17,7 @@ use super::sandbox::SandboxFlags;
 /// The first argument of the process that `run` starts to supervise the program.
 pub const SUPERVISOR: &str = "__supervise";
 /// The limit on `--size`, in cells. It exceeds any real terminal, and bounds the size of a picture.
-const LONGEST_SIDE: u16 = 500;
+const MAX_SCREEN_SIDE: u16 = 500;
 const FIT_USAGE: &str = "gpumem-tui fit [OPTIONS] SIZE=FILE...
        gpumem-tui fit [OPTIONS] -- PROGRAM... {} ...";
 
@@ -31,7 +31,7 @@ const FIT_USAGE: &str = "gpumem-tui fit [OPTIONS] SIZE=FILE...
 #[command(after_help = "Example: gpumem-tui --sim t4")]
 pub struct Cli {
     #[command(subcommand)]
-    pub command: Option<Command>,
+    pub command: Option<CliCommand>,
     #[command(flatten)]
     pub explorer: ExplorerArgs,
 }
@@ -109,8 +109,8 @@ pub struct WhatIfArgs {
     #[arg(long, value_name = "SETTINGS")]
     pub conf: Option<String>,
     /// Cap the allocator, as per_process_memory_fraction does: 24GiB, or 50% or 0.5 of the card
-    #[arg(long, value_name = "SIZE", value_parser = str::parse::<Cap>)]
-    pub limit: Option<Cap>,
+    #[arg(long, value_name = "SIZE", value_parser = str::parse::<AskedLimit>)]
+    pub limit: Option<AskedLimit>,
     /// Of a file with several devices, ranks or runs, the one to replay, from 1; --gpu N
     /// chooses by device
     #[arg(long, value_name = "N")]
@@ -128,7 +128,7 @@ pub struct WhatIfArgs {
 pub struct ExportArgs {
     pub file: PathBuf,
     #[arg(long, value_name = "FORMAT")]
-    pub to: Format,
+    pub to: ExportFormat,
     #[command(flatten)]
     pub whole: WholeFlag,
     #[command(flatten)]
@@ -138,7 +138,7 @@ pub struct ExportArgs {
 }
 
 fn screen_size(text: &str) -> anyhow::Result<(u16, u16)> {
-    let side = |side: &str| side.parse().ok().filter(|side| (1..=LONGEST_SIDE).contains(side));
+    let side = |side: &str| side.parse().ok().filter(|side| (1..=MAX_SCREEN_SIDE).contains(side));
     text.split_once('x')
         .and_then(|(width, height)| side(width).zip(side(height)))
         .ok_or_else(|| anyhow::anyhow!("write it like 80x24"))
@@ -195,7 +195,7 @@ pub struct RunArgs {
 
 pub fn size(text: &str) -> anyhow::Result<u64> {
     parse_size(text)
-        .ok_or_else(|| anyhow::anyhow!("a size is a whole number from 1 to {MOST_SIZE}, such as 8"))
+        .ok_or_else(|| anyhow::anyhow!("a size is a whole number from 1 to {MAX_SIZE}, such as 8"))
 }
 
 /// The arguments of `fit`.
@@ -206,8 +206,8 @@ pub struct FitArgs {
     #[arg(required_unless_present = "program")]
     pub runs: Vec<OsString>,
     /// Cap the allocator, as per_process_memory_fraction does: 24GiB, or 50% or 0.5 of the card
-    #[arg(long, value_name = "SIZE", value_parser = str::parse::<Cap>)]
-    pub limit: Option<Cap>,
+    #[arg(long, value_name = "SIZE", value_parser = str::parse::<AskedLimit>)]
+    pub limit: Option<AskedLimit>,
     /// As in PYTORCH_CUDA_ALLOC_CONF, or XLA_PYTHON_CLIENT_MEM_FRACTION=F
     #[arg(long, value_name = "SETTINGS")]
     pub conf: Option<String>,
@@ -245,8 +245,8 @@ pub struct CompareArgs {
     pub old: PathBuf,
     pub new: PathBuf,
     /// Exit with 1 if the peak of used memory rose by more, such as 200MiB or 5%
-    #[arg(long, value_name = "SIZE|PERCENT", value_parser = str::parse::<Allowance>)]
-    pub fail_above: Option<Allowance>,
+    #[arg(long, value_name = "SIZE|PERCENT", value_parser = str::parse::<AllowedIncrease>)]
+    pub fail_above: Option<AllowedIncrease>,
     /// Print Markdown, for a pull request
     #[arg(long, conflicts_with = "json")]
     pub markdown: bool,
@@ -260,7 +260,7 @@ pub struct CompareArgs {
 
 /// A subcommand with its arguments.
 #[derive(Subcommand)]
-pub enum Command {
+pub enum CliCommand {
     /// Run a script without a screen
     #[command(after_help = "Example: gpumem-tui script pools.gpumem --sim t4")]
     Script(ScriptArgs),

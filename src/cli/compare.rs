@@ -4,31 +4,31 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use gpumem_analysis::diagnose::{has_run_out, subject};
-use gpumem_analysis::query::compare::{Contender, Gate, compare};
+use gpumem_analysis::diagnose::{has_run_out, main_track};
+use gpumem_analysis::query::compare::{ComparedRun, GateResult, compare};
 use gpumem_formats::document;
 use gpumem_formats::export::comparison_page;
-use gpumem_screen::app::{App, Message, Mode};
-use gpumem_screen::runtime::{Screen, exit_code};
+use gpumem_screen::app::{App, AppMessage, AppMode};
+use gpumem_screen::runtime::{EventLoop, exit_code};
 
 use super::args::CompareArgs;
 use super::errors::bad_input;
-use super::files::{self, Input};
+use super::files::{self, InputFile};
 use super::output::Output;
 use super::sandbox::SandboxFlags;
-use super::usage::{SCRIPT_FLAGS, Usage};
+use super::usage::{Invocation, SCRIPT_FLAGS};
 
-fn contender(path: &Path, input: Input, sandbox: &SandboxFlags) -> Result<Contender> {
+fn load_side(path: &Path, input: InputFile, sandbox: &SandboxFlags) -> Result<ComparedRun> {
     let history = sandbox.history(input)?;
-    Ok(Contender {
+    Ok(ComparedRun {
         name: files::name(path),
-        track: subject(&history).unwrap_or(0),
+        track: main_track(&history).unwrap_or(0),
         ran_out: history.tracks.iter().any(has_run_out),
         history,
     })
 }
 
-pub fn run(arguments: &CompareArgs, usage: &Usage, output: &mut Output) -> Result<ExitCode> {
+pub fn run(arguments: &CompareArgs, usage: &Invocation, output: &mut Output) -> Result<ExitCode> {
     let CompareArgs { old, new, sandbox, screen, .. } = arguments;
     // `--fail-above` never opens the screen, since CI often has a terminal and would wait for a
     // key.
@@ -40,20 +40,20 @@ pub fn run(arguments: &CompareArgs, usage: &Usage, output: &mut Output) -> Resul
         usage.check_inputs(&inputs, "--sim")?;
     }
     let [old_input, new_input] = inputs;
-    let (old, new) = (contender(old, old_input, sandbox)?, contender(new, new_input, sandbox)?);
+    let (old, new) = (load_side(old, old_input, sandbox)?, load_side(new, new_input, sandbox)?);
     let (mut comparison, both) = compare(old, new).map_err(bad_input)?;
-    comparison.gate = arguments.fail_above.map(|allowance| Gate::of(&comparison, allowance));
+    comparison.gate = arguments.fail_above.map(|allowance| GateResult::of(&comparison, allowance));
     let passes = comparison.gate.as_ref().is_none_or(|gate| gate.passes);
     if output.is_json {
         output.json(&comparison)?;
     } else if arguments.markdown {
-        output.trusted(comparison_page(&comparison).as_bytes())?;
+        output.write_raw(comparison_page(&comparison).as_bytes())?;
     } else if !shows_screen {
         output.document(&document::of_comparison(&comparison))?;
     } else {
         let mut screen =
-            Screen::new(App::new(Mode::Replay), screen.settings(sandbox.sim.as_deref())?);
-        screen.feed.send(Message::Compared(Box::new(both), Box::new(comparison)));
+            EventLoop::new(App::new(AppMode::Replay), screen.settings(sandbox.sim.as_deref())?);
+        screen.feed.send(AppMessage::Compared(Box::new(both), Box::new(comparison)));
         return screen.run(drop).map(exit_code);
     }
     Ok(if passes { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -4,9 +4,9 @@
 use std::io::{self, IsTerminal};
 
 use anyhow::Result;
-use gpumem_driver::cuda::{choose, driver_version};
-use gpumem_driver::observe::doctor::{Check, DriverFacts, TerminalFacts, checks};
-use gpumem_screen::ui::Depth;
+use gpumem_driver::cuda::{driver_version, select_gpu};
+use gpumem_driver::observe::doctor::{DoctorCheck, DriverFacts, TerminalFacts, checks};
+use gpumem_screen::ui::ColourDepth;
 
 use super::flags::StyleFlags;
 use super::output::{Output, Tone};
@@ -17,8 +17,8 @@ fn driver_facts(gpu: &str) -> DriverFacts {
         Ok(version) => version,
         Err(error) => return DriverFacts::NotLoaded { reason: error.to_string() },
     };
-    match choose(gpu) {
-        Ok(card) => DriverFacts::Ready { version, name: card.name, uuid: card.uuid },
+    match select_gpu(gpu) {
+        Ok(gpu) => DriverFacts::Ready { version, name: gpu.name, uuid: gpu.uuid },
         Err(error) => DriverFacts::NoGpu { version, reason: error.to_string() },
     }
 }
@@ -29,10 +29,10 @@ fn terminal_facts(style: StyleFlags) -> Option<TerminalFacts> {
     }
     let (columns, rows) = crossterm::terminal::size().ok()?;
     let colours = match style.colour_depth() {
-        Depth::True => "true colour",
-        Depth::Palette => "256 colours",
-        Depth::Sixteen => "16 colours",
-        Depth::None => "no colour",
+        ColourDepth::True => "true colour",
+        ColourDepth::Palette => "256 colours",
+        ColourDepth::Sixteen => "16 colours",
+        ColourDepth::None => "no colour",
     };
     Some(TerminalFacts {
         columns,
@@ -43,7 +43,7 @@ fn terminal_facts(style: StyleFlags) -> Option<TerminalFacts> {
     })
 }
 
-fn print(check: &Check, output: &mut Output) -> io::Result<()> {
+fn print(check: &DoctorCheck, output: &mut Output) -> io::Result<()> {
     let (tone, mark) = if check.ok { (Tone::Plain, "ok") } else { (Tone::Warning, "!!") };
     let lead = format!("{mark} {:<14}", check.check);
     output.paragraph(tone, &lead, &check.found)?;

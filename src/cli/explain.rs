@@ -8,15 +8,15 @@ use anyhow::Result;
 use super::args::ExplainArgs;
 use super::files;
 use super::output::Output;
-use super::usage::{SCRIPT_FLAGS, Usage};
+use super::usage::{Invocation, SCRIPT_FLAGS};
 
-pub fn run(arguments: &ExplainArgs, usage: &Usage, output: &mut Output) -> Result<()> {
+pub fn run(arguments: &ExplainArgs, usage: &Invocation, output: &mut Output) -> Result<()> {
     let standard_input = [PathBuf::from("-")];
     let paths = if arguments.files.is_empty() { &standard_input } else { &arguments.files[..] };
     if arguments.files.is_empty() && io::stdin().is_terminal() {
-        output.remark("paste the error, then press Ctrl-D");
+        output.print_stderr("paste the error, then press Ctrl-D");
     }
     let input = files::load_with_progress(paths, arguments.whole.budget())?;
-    let history = arguments.sandbox.history_with_card(usage.checked(input, SCRIPT_FLAGS)?)?;
+    let history = arguments.sandbox.history_with_capacity(usage.checked(input, SCRIPT_FLAGS)?)?;
     Ok(output.report(&history)?)
 }

@@ -5,22 +5,22 @@ use std::process::ExitCode;
 use anyhow::Result;
 use gpumem_core::model::Bytes;
 use gpumem_formats::step_row;
-use gpumem_sandbox::lab::Target;
-use gpumem_screen::app::{App, Mode};
-use gpumem_screen::runtime::{Screen, exit_code, lab};
+use gpumem_sandbox::interpreter::SessionTarget;
+use gpumem_screen::app::{App, AppMode};
+use gpumem_screen::runtime::{EventLoop, exit_code, sandbox_thread};
 
 use super::args::{ExplorerArgs, WatchArgs};
 use super::output::{Output, Tone};
-use super::usage::Usage;
+use super::usage::Invocation;
 use super::watch;
 
-pub fn run(arguments: &ExplorerArgs, usage: &Usage, output: &mut Output) -> Result<ExitCode> {
+pub fn run(arguments: &ExplorerArgs, usage: &Invocation, output: &mut Output) -> Result<ExitCode> {
     let ExplorerArgs { sandbox, live } = arguments;
     if live.screen.is_wanted() {
-        return show(App::new(Mode::Explore), arguments);
+        return show(App::new(AppMode::Explore), arguments);
     }
     let (target, reason) = sandbox.target()?;
-    if let Target::Gpu(_) = target {
+    if let SessionTarget::Gpu(_) = target {
         usage.reject("--seed --no-aslr", "on a GPU without a screen")?;
         let mut reading = WatchArgs { pid: None, gpu: sandbox.gpu.clone(), live: live.clone() };
         reading.live.screen.once = true;
@@ -28,7 +28,7 @@ pub fn run(arguments: &ExplorerArgs, usage: &Usage, output: &mut Output) -> Resu
     }
     usage.reject("--record --record-limit", "on the simulator without a screen")?;
     if let Some(reason) = &reason {
-        output.remark(reason);
+        output.print_stderr(reason);
     }
     let session = sandbox.start(target)?;
     let info = &session.track().info;
@@ -36,7 +36,7 @@ pub fn run(arguments: &ExplorerArgs, usage: &Usage, output: &mut Output) -> Resu
     if output.is_json {
         output.json(&step_row(session.track(), None, &[]))?;
     } else {
-        output.toned(Tone::Strong, &format!("{} (simulated)", info.device_name))?;
+        output.styled_line(Tone::Strong, &format!("{} (simulated)", info.device_name))?;
         output.line(&format!(
             "  device memory: {} used of {}",
             Bytes::or_unknown(reading.device_used),
@@ -54,10 +54,10 @@ pub fn run(arguments: &ExplorerArgs, usage: &Usage, output: &mut Output) -> Resu
 
 pub fn show(mut app: App, arguments: &ExplorerArgs) -> Result<ExitCode> {
     let ExplorerArgs { sandbox, live } = arguments.clone();
-    app.bench.machine = sandbox.restart_line();
-    let mut screen = Screen::new(app, live.settings(sandbox.sim.as_deref())?);
-    let (controls, engine) = lab::connect();
-    screen.feed.spawn(move |feed| engine.serve(sandbox.lab(live.interval)?, feed));
+    app.sandbox.machine = sandbox.restart_line();
+    let mut screen = EventLoop::new(app, live.settings(sandbox.sim.as_deref())?);
+    let (controls, engine) = sandbox_thread::connect();
+    screen.feed.spawn(move |feed| engine.serve(sandbox.interpreter_settings(live.interval)?, feed));
     let signal = screen.run(|effect| controls.handle(effect));
     drop(screen);
     controls.stop();

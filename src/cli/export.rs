@@ -5,27 +5,29 @@ use std::io::{BufWriter, IsTerminal, Write};
 use anyhow::Result;
 use gpumem_analysis::diagnose;
 use gpumem_core::store::recording::Budget;
-use gpumem_formats::export::{Format, export};
+use gpumem_formats::export::{ExportFormat, export};
 
 use super::args::ExportArgs;
 use super::errors::bad_input;
 use super::files;
 use super::output::Output;
-use super::usage::{SCRIPT_FLAGS, Usage};
+use super::usage::{Invocation, SCRIPT_FLAGS};
 
-pub fn run(arguments: &ExportArgs, usage: &Usage, messages: &Output) -> Result<()> {
+pub fn run(arguments: &ExportArgs, usage: &Invocation, messages: &Output) -> Result<()> {
     let (format, to) = (arguments.to, arguments.to_file.output.as_deref());
-    if format == Format::Recording && to.is_none() && std::io::stdout().is_terminal() {
+    if format == ExportFormat::Recording && to.is_none() && std::io::stdout().is_terminal() {
         return Err(bad_input("a recording is binary; name a file with --output"));
     }
-    let has_each_event = !matches!(format, Format::Folded | Format::Markdown);
+    let has_each_event = !matches!(format, ExportFormat::Folded | ExportFormat::Markdown);
     let budget = if has_each_event { Budget::WHOLE } else { arguments.whole.budget() };
     let input = files::load_with_progress(std::slice::from_ref(&arguments.file), budget)?;
-    let history = arguments.sandbox.history_with_card(usage.checked(input, SCRIPT_FLAGS)?)?;
+    let history = arguments.sandbox.history_with_capacity(usage.checked(input, SCRIPT_FLAGS)?)?;
     let left_out: u64 =
         history.tracks.iter().map(|track| track.evicted()).fold(0, u64::saturating_add);
     if has_each_event && left_out > 0 {
-        messages.remark(&format!("{left_out} events are known only in outline, and are left out"));
+        messages.print_stderr(&format!(
+            "{left_out} events are known only in outline, and are left out"
+        ));
     }
     let mut output = BufWriter::new(files::create_or_stdout(to, arguments.to_file.force)?);
     export(&history, || diagnose::report(&history), format, &mut output)?;

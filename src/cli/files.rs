@@ -11,12 +11,12 @@ use clap_lex::OsStrExt;
 use gpumem_core::model::Bytes;
 use gpumem_core::store::recording::Budget;
 use gpumem_core::store::{History, Track};
-use gpumem_driver::observe::Host;
+use gpumem_driver::observe::HostMonitor;
 use gpumem_driver::observe::process::rank_from;
 pub use gpumem_formats::job::name;
-use gpumem_formats::script::{self, Line, Scope};
-use gpumem_formats::{self as formats, Loaded, Progress, Recorder, job};
-use gpumem_sandbox::lab::check_profiles;
+use gpumem_formats::script::{self, ScriptLine, ScriptScope};
+use gpumem_formats::{self as formats, FileContents, LoadProgress, Recorder, job};
+use gpumem_sandbox::interpreter::check_profiles;
 
 use super::errors::bad_input;
 
@@ -39,8 +39,8 @@ pub fn read_text(path: &Path) -> Result<String> {
     formats::read_text(open(path)?).map_err(|error| bad_input(format!("{}: {error}", name(path))))
 }
 
-pub fn parse_script(path: &Path, text: &str) -> Result<Vec<Line>> {
-    let lines = script::parse_script(text, &mut Scope::default())
+pub fn parse_script(path: &Path, text: &str) -> Result<Vec<ScriptLine>> {
+    let lines = script::parse_script(text, &mut ScriptScope::default())
         .and_then(|lines| check_profiles(&lines).map(|()| lines));
     lines
         .map(|lines| script::with_implied(lines, false))
@@ -48,16 +48,16 @@ pub fn parse_script(path: &Path, text: &str) -> Result<Vec<Line>> {
 }
 
 /// The contents of an input file: a memory history, or a parsed script.
-pub enum Input {
+pub enum InputFile {
     History(History),
-    Script(Vec<Line>),
+    Script(Vec<ScriptLine>),
 }
 
 /// Loads the files together, each as its own tracks.
-fn load(paths: &[PathBuf], budget: Budget, progress: &Progress) -> Result<Input> {
+fn load(paths: &[PathBuf], budget: Budget, progress: &LoadProgress) -> Result<InputFile> {
     match job::load_all(paths, budget, progress).map_err(|error| bad_input(format!("{error:#}")))? {
-        Loaded::Text(text) => parse_script(&paths[0], &text).map(Input::Script),
-        Loaded::History(history) => Ok(Input::History(history)),
+        FileContents::Text(text) => parse_script(&paths[0], &text).map(InputFile::Script),
+        FileContents::History(history) => Ok(InputFile::History(history)),
     }
 }
 
@@ -75,10 +75,10 @@ fn total_size(paths: &[PathBuf]) -> Option<Bytes> {
 pub fn load_reporting(
     paths: &[PathBuf],
     budget: Budget,
-    progress: &Progress,
+    progress: &LoadProgress,
     period: Duration,
     mut report: impl FnMut(Bytes, Option<Bytes>) + Send,
-) -> Result<Input> {
+) -> Result<InputFile> {
     let total = total_size(paths);
     std::thread::scope(|scope| {
         // The reports end when this closure returns, and drops the sender.
@@ -93,9 +93,9 @@ pub fn load_reporting(
 }
 
 /// Loads the files, showing a progress line if standard error is a terminal.
-pub fn load_with_progress(paths: &[PathBuf], budget: Budget) -> Result<Input> {
-    let progress = Progress::default();
-    let is_from_files = paths.iter().all(|path| path.is_file() || job::is_collective(path));
+pub fn load_with_progress(paths: &[PathBuf], budget: Budget) -> Result<InputFile> {
+    let progress = LoadProgress::default();
+    let is_from_files = paths.iter().all(|path| path.is_file() || job::is_dir_or_glob(path));
     if !is_from_files || !io::stderr().is_terminal() {
         return load(paths, budget, &progress);
     }
@@ -114,7 +114,7 @@ pub fn load_with_progress(paths: &[PathBuf], budget: Budget) -> Result<Input> {
 /// Reloads a partly loaded track from its recording, with all its events.
 pub fn read_whole(track: &mut Track) -> Result<()> {
     let Some(stored_at) = track.stored_at.clone() else { return Ok(()) };
-    let mut whole = formats::read_again(&stored_at, Budget::WHOLE, &[], &Progress::default())
+    let mut whole = formats::read_again(&stored_at, Budget::WHOLE, &[], &LoadProgress::default())
         .map_err(bad_input)?;
     whole.info = track.info.clone();
     *track = whole;
@@ -136,7 +136,7 @@ pub fn create_or_stdout(path: Option<&Path>, force: bool) -> Result<Box<dyn Writ
 /// The `--record` path with its placeholders filled in.
 fn record_path(pattern: &Path) -> PathBuf {
     let rank = rank_from(|name| std::env::var(name).ok()).unwrap_or(0);
-    let values = [Host::name(), rank.to_string(), std::process::id().to_string()];
+    let values = [HostMonitor::name(), rank.to_string(), std::process::id().to_string()];
     let mut filled = pattern.as_os_str().to_owned();
     for (placeholder, value) in job::PLACEHOLDERS.into_iter().zip(values) {
         filled = filled.split(placeholder).collect::<Vec<_>>().join(value.as_ref());

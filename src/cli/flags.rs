@@ -6,19 +6,19 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::{Args, ColorChoice, ValueEnum};
-use gpumem_analysis::whatif::Question;
+use gpumem_analysis::whatif::WhatIfQuestion;
 use gpumem_core::model::Bytes;
 use gpumem_core::store::recording::Budget;
 use gpumem_formats::Recorder;
-use gpumem_screen::runtime::Settings;
-use gpumem_screen::ui::{Depth, Theme};
+use gpumem_screen::runtime::ScreenSettings;
+use gpumem_screen::ui::{ColourDepth, Theme};
 
 use super::{files, sandbox};
 
 /// Listing a GPU's processes can take half a millisecond, which must stay a small share of this.
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
+const MIN_INTERVAL: Duration = Duration::from_millis(10);
 /// A track's stacks, samples and outline alone can take half of this.
-const LEAST_RECORD_LIMIT: Bytes = Bytes::mib(1);
+const MIN_RECORD_LIMIT: Bytes = Bytes::mib(1);
 
 fn is_dumb_terminal() -> bool {
     std::env::var_os("TERM").is_some_and(|term| term == "dumb")
@@ -53,14 +53,14 @@ impl StyleFlags {
             || (self.color == ColorChoice::Auto && is_terminal && !is_declined)
     }
 
-    pub fn colour_depth(self) -> Depth {
+    pub fn colour_depth(self) -> ColourDepth {
         let support = supports_color::on(supports_color::Stream::Stdout);
         match support.map(|level| (level.has_16m, level.has_256)) {
-            _ if !self.wants_colour(true) => Depth::None,
-            Some((true, _)) => Depth::True,
-            Some((_, true)) => Depth::Palette,
-            None if self.color != ColorChoice::Always => Depth::None,
-            _ => Depth::Sixteen,
+            _ if !self.wants_colour(true) => ColourDepth::None,
+            Some((true, _)) => ColourDepth::True,
+            Some((_, true)) => ColourDepth::Palette,
+            None if self.color != ColorChoice::Always => ColourDepth::None,
+            _ => ColourDepth::Sixteen,
         }
     }
 }
@@ -119,9 +119,10 @@ impl ScreenFlags {
     }
 
     /// The settings of a screen that records nothing. Its What-if view replays on the profile `sim`.
-    pub fn settings(self, sim: Option<&str>) -> Result<Settings> {
-        let question = Question { card: sandbox::card(sim)?, ..Question::default() };
-        Ok(Settings {
+    pub fn settings(self, sim: Option<&str>) -> Result<ScreenSettings> {
+        let question =
+            WhatIfQuestion { gpu: sandbox::replay_gpu(sim)?, ..WhatIfQuestion::default() };
+        Ok(ScreenSettings {
             theme: self.theme(),
             force: self.force,
             question,
@@ -150,7 +151,7 @@ impl RecordFlags {
 
 fn record_limit(text: &str) -> Result<Bytes> {
     let limit: Bytes = text.parse()?;
-    ensure!(limit >= LEAST_RECORD_LIMIT, "the least limit is {LEAST_RECORD_LIMIT}");
+    ensure!(limit >= MIN_RECORD_LIMIT, "the least limit is {MIN_RECORD_LIMIT}");
     Ok(limit)
 }
 
@@ -173,15 +174,15 @@ impl LiveFlags {
     }
 
     /// The settings of a screen that obeys `--record`.
-    pub fn settings(&self, sim: Option<&str>) -> Result<Settings> {
+    pub fn settings(&self, sim: Option<&str>) -> Result<ScreenSettings> {
         let settings = self.screen.settings(sim)?;
-        Ok(Settings { recorder: self.recorder()?, ..settings })
+        Ok(ScreenSettings { recorder: self.recorder()?, ..settings })
     }
 }
 
 fn interval(text: &str) -> Result<Duration> {
     let interval = gpumem_formats::script::parse_duration(text)?;
-    ensure!(interval >= SHORTEST_INTERVAL, "the shortest interval is {SHORTEST_INTERVAL:?}");
+    ensure!(interval >= MIN_INTERVAL, "the shortest interval is {MIN_INTERVAL:?}");
     Ok(interval)
 }
 

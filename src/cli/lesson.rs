@@ -10,10 +10,10 @@ use anyhow::{Result, bail};
 use gpumem_core::model::text::suggestion;
 use gpumem_core::store::History;
 use gpumem_core::store::recording::Budget;
-use gpumem_formats::screen::cast;
-use gpumem_sandbox::lessons::{CLASS, COURSE, Lesson, Player, built_in, built_in_recording};
-use gpumem_screen::app::{Action, App, Message, Mode, Rehearsal, Turn};
-use gpumem_screen::runtime::{lab, picture};
+use gpumem_formats::screenshot::cast;
+use gpumem_sandbox::lessons::{CLASS, COURSE, Lesson, LessonPlayer, built_in, built_in_recording};
+use gpumem_screen::app::{App, AppMessage, AppMode, HeadlessApp, LessonAction, UserAction};
+use gpumem_screen::runtime::{sandbox_thread, screenshot};
 use serde_json::json;
 
 use super::args::{ExplorerArgs, LessonArgs};
@@ -21,8 +21,8 @@ use super::errors::bad_input;
 use super::narration::{narrate, narrate_recording};
 use super::output::{Output, Tone};
 use super::sandbox::SandboxFlags;
-use super::script::Runner;
-use super::usage::Usage;
+use super::script::ScriptRunner;
+use super::usage::Invocation;
 use super::{explore, files};
 
 fn list(output: &mut Output) -> Result<()> {
@@ -93,7 +93,7 @@ fn recording(lesson_name: &str, name: &str, sandbox: &SandboxFlags) -> Result<Hi
     }
 }
 
-pub fn run(arguments: &LessonArgs, usage: &Usage, output: &mut Output) -> Result<ExitCode> {
+pub fn run(arguments: &LessonArgs, usage: &Invocation, output: &mut Output) -> Result<ExitCode> {
     let Some(name) = &arguments.name else {
         return list(output).map(|()| ExitCode::SUCCESS);
     };
@@ -115,7 +115,7 @@ pub fn run(arguments: &LessonArgs, usage: &Usage, output: &mut Output) -> Result
         )));
     }
     let load = |file: &str| recording(name, file, &sandbox);
-    let fit = lesson.fitting.as_ref().map(|fitting| fitting.answer(load)).transpose();
+    let fit = lesson.fit_spec.as_ref().map(|fitting| fitting.answer(load)).transpose();
     let fit = fit.map_err(|problem| bad_input(format!("{name}: {problem:#}")))?.map(Arc::new);
     let recording = lesson.recording.as_ref().map(|file| load(file));
     let recording = recording.transpose()?.map(Arc::new);
@@ -128,7 +128,7 @@ pub fn run(arguments: &LessonArgs, usage: &Usage, output: &mut Output) -> Result
         usage.reject("--theme", "with --once")?;
     }
     if let Some(history) = &recording {
-        let player = Player::on_recording(lesson.clone(), history, fit.clone(), 0)
+        let player = LessonPlayer::on_recording(lesson.clone(), history, fit.clone(), 0)
             .map_err(|mistake| bad_input(format!("{name}:{mistake}")))?;
         if narrates {
             usage.reject("--record --record-limit", "in a lesson that only shows a recording")?;
@@ -149,28 +149,29 @@ pub fn run(arguments: &LessonArgs, usage: &Usage, output: &mut Output) -> Result
         }
     };
     if live.screen.is_wanted() && !makes_pictures {
-        let mut app = App::new(Mode::Explore);
+        let mut app = App::new(AppMode::Explore);
         prepare(&mut app);
         app.playback.set_playing(arguments.play);
         return explore::show(app, &ExplorerArgs { sandbox, live });
     }
     let (on, _) = sandbox.target()?;
-    let gpu = lab::named_gpu(&on, sandbox.gpu.is_some());
-    if let Some(obstacle) = gpu.and_then(|gpu| lesson.obstacle(gpu.free)) {
+    let gpu = sandbox_thread::named_gpu(&on, sandbox.gpu.is_some());
+    if let Some(obstacle) = gpu.and_then(|gpu| lesson.why_not_on_gpu(gpu.free)) {
         bail!(
             "{name} cannot run on this GPU. {obstacle} Leave out --gpu to play it on the simulator"
         );
     }
     let session = sandbox.start(on)?;
     if narrates {
-        let runner = Runner::new(session, name.into(), sandbox.yes, live.recorder()?, output)?;
+        let runner =
+            ScriptRunner::new(session, name.into(), sandbox.yes, live.recorder()?, output)?;
         return narrate(lesson, runner, name, output);
     }
-    write_pictures(Rehearsal::new(session, gpu, sandbox.yes, prepare), &lesson.title, arguments)
+    write_pictures(HeadlessApp::new(session, gpu, sandbox.yes, prepare), &lesson.title, arguments)
         .map(|()| ExitCode::SUCCESS)
 }
 
-fn write_pictures(mut rehearsal: Rehearsal, title: &str, arguments: &LessonArgs) -> Result<()> {
+fn write_pictures(mut rehearsal: HeadlessApp, title: &str, arguments: &LessonArgs) -> Result<()> {
     let flags = arguments.explorer.live.screen;
     let theme = gpumem_screen::ui::Theme { ascii: flags.print.style.ascii, ..flags.theme() };
     let mut frames = Vec::new();
@@ -184,11 +185,11 @@ fn write_pictures(mut rehearsal: Rehearsal, title: &str, arguments: &LessonArgs)
                     .map_or("a command needs confirming; pass --yes", |notice| &notice.text)
             );
         }
-        frames.push((picture(app, &theme, arguments.size), app.lesson.reading_time()));
-        if app.lesson.player().is_none_or(Player::is_over) {
+        frames.push((screenshot(app, &theme, arguments.size), app.lesson.reading_time()));
+        if app.lesson.player().is_none_or(LessonPlayer::is_over) {
             break;
         }
-        rehearsal.send(Message::Act(Action::Lesson(Turn::Advance)));
+        rehearsal.send(AppMessage::Act(UserAction::Lesson(LessonAction::Advance)));
     }
     if let Some(path) = &arguments.cast {
         files::create_or_stdout(Some(path), flags.force)?

@@ -73,7 +73,7 @@ fn man_page() -> io::Result<Vec<u8>> {
 
 pub fn run(topic: Option<&str>, man: bool, as_markdown: bool, output: &mut Output) -> Result<()> {
     if man {
-        return Ok(output.trusted(&man_page()?)?);
+        return Ok(output.write_raw(&man_page()?)?);
     }
     let Some(topic) = topic else {
         output.line("gpumem-tui manual TOPIC")?;
@@ -90,7 +90,7 @@ pub fn run(topic: Option<&str>, man: bool, as_markdown: bool, output: &mut Outpu
         )));
     };
     if as_markdown {
-        return Ok(output.trusted(page.as_bytes())?);
+        return Ok(output.write_raw(page.as_bytes())?);
     }
     Ok(super::markdown::print(page, output)?)
 }
@@ -98,5 +98,5 @@ pub fn run(topic: Option<&str>, man: bool, as_markdown: bool, output: &mut Outpu
 pub fn completions(shell: clap_complete::Shell, output: &mut Output) -> Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), env!("CARGO_PKG_NAME"), &mut script);
-    Ok(output.trusted(&script)?)
+    Ok(output.write_raw(&script)?)
 }

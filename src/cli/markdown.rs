@@ -9,7 +9,7 @@ use super::output::{Output, Tone};
 
 /// The state of printing a Markdown page to the terminal, between parser events.
 #[derive(Default)]
-struct Page {
+struct MarkdownPrinter {
     /// The text of the current paragraph, heading, list item, table cell or code block.
     text: String,
     cells: Vec<String>,
@@ -29,12 +29,12 @@ fn print_table(rows: Vec<Vec<String>>, output: &mut Output) -> io::Result<()> {
     table.set_header(rows.next().unwrap_or_default()).add_rows(rows);
     for line in table.lines() {
         let is_rule = line.chars().all(|c| "-=".contains(c));
-        output.toned(if is_rule { Tone::Faint } else { Tone::Plain }, &line)?;
+        output.styled_line(if is_rule { Tone::Faint } else { Tone::Plain }, &line)?;
     }
     Ok(())
 }
 
-impl Page {
+impl MarkdownPrinter {
     /// A link to another page becomes the command that prints it.
     fn end_link(&mut self) {
         let file = self.link.split('#').next().unwrap_or_default();
@@ -69,11 +69,11 @@ impl Page {
         let text = std::mem::take(&mut self.text);
         match tag {
             TagEnd::Paragraph => output.paragraph(Tone::Plain, "", &text)?,
-            TagEnd::Heading(_) => output.toned(Tone::Strong, &text)?,
+            TagEnd::Heading(_) => output.styled_line(Tone::Strong, &text)?,
             TagEnd::Table => print_table(std::mem::take(&mut self.rows), output)?,
             _ => {
                 for line in text.lines() {
-                    output.toned(Tone::Good, &format!("    {line}"))?;
+                    output.styled_line(Tone::Good, &format!("    {line}"))?;
                 }
             }
         }
@@ -82,7 +82,7 @@ impl Page {
 }
 
 pub fn print(markdown: &str, output: &mut Output) -> io::Result<()> {
-    let mut page = Page::default();
+    let mut page = MarkdownPrinter::default();
     for event in Parser::new_ext(markdown, Options::ENABLE_TABLES) {
         match event {
             Event::Text(text) | Event::Code(text) => page.text += &text,

@@ -33,10 +33,10 @@ use clap::{CommandFactory, FromArgMatches};
 use gpumem_analysis::fit::FitError;
 use gpumem_driver::cuda::worker;
 
-use self::args::{Cli, Command, SUPERVISOR};
+use self::args::{Cli, CliCommand, SUPERVISOR};
 use self::errors::{BadInput, Signalled};
 use self::output::Output;
-use self::usage::Usage;
+use self::usage::Invocation;
 
 fn word(words: &[OsString], index: usize) -> &str {
     words.get(index).and_then(|word| word.to_str()).unwrap_or_default()
@@ -44,7 +44,7 @@ fn word(words: &[OsString], index: usize) -> &str {
 
 /// If this process is a supervisor, removes its leading arguments and returns the rows and columns
 /// of the program's terminal. What remains is the user's original command line.
-fn take_pane(words: &mut Vec<OsString>) -> Option<(u16, u16)> {
+fn take_supervisor_args(words: &mut Vec<OsString>) -> Option<(u16, u16)> {
     if word(words, 1) != SUPERVISOR {
         return None;
     }
@@ -58,12 +58,12 @@ fn is_broken_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
-fn parse(mut words: Vec<OsString>) -> Result<(Cli, Usage), clap::Error> {
+fn parse(mut words: Vec<OsString>) -> Result<(Cli, Invocation), clap::Error> {
     let program = Cli::command();
     usage::put_command_first(&program, &mut words);
     let matches = program.clone().try_get_matches_from(&words);
     let matches = matches.map_err(|error| usage::reword(error, &program, word(&words, 1)))?;
-    Ok((Cli::from_arg_matches(&matches)?, Usage::new(&program, &matches)))
+    Ok((Cli::from_arg_matches(&matches)?, Invocation::new(&program, &matches)))
 }
 
 pub fn main() -> ExitCode {
@@ -77,7 +77,7 @@ pub fn main() -> ExitCode {
     if let Some(code) = platform::run_helper_process(word(&words, 1), word(&words, 2)) {
         return code.into();
     }
-    let pane = take_pane(&mut words);
+    let pane = take_supervisor_args(&mut words);
     let (cli, usage) = parse(words).unwrap_or_else(|error| error.exit());
     let mut output = Output::new(usage.print);
     let result = dispatch(&cli, &usage, pane, &mut output).and_then(|code| {
@@ -90,7 +90,7 @@ pub fn main() -> ExitCode {
         Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             let _ = output.flush();
-            output.remark(&format!("{error:#}"));
+            output.print_stderr(&format!("{error:#}"));
             match error.downcast_ref() {
                 Some(&Signalled(number)) => gpumem_core::signal::exit_code(number).into(),
                 None if error.is::<BadInput>() || error.is::<FitError>() => {
@@ -104,29 +104,29 @@ pub fn main() -> ExitCode {
 
 fn dispatch(
     cli: &Cli,
-    usage: &Usage,
+    usage: &Invocation,
     pane: Option<(u16, u16)>,
     output: &mut Output,
 ) -> Result<ExitCode> {
     usage.check()?;
     let Some(command) = &cli.command else { return explore::run(&cli.explorer, usage, output) };
     match command {
-        Command::Script(arguments) => return script::run(arguments, usage, output),
-        Command::Open(arguments) => return open::run(arguments, usage, output),
-        Command::Lesson(arguments) => return lesson::run(arguments, usage, output),
-        Command::Watch(arguments) => return watch::run(arguments, output),
-        Command::Run(arguments) => return platform::trace(arguments, pane, output),
-        Command::Fit(arguments) => return fit::run(arguments, usage, output),
-        Command::Compare(arguments) => return compare::run(arguments, usage, output),
-        Command::Explain(arguments) => explain::run(arguments, usage, output),
-        Command::Whatif(arguments) => whatif::run(arguments, usage, output),
-        Command::Export(arguments) => export::run(arguments, usage, output),
-        Command::Doctor { gpu, print } => doctor::run(gpu, print.style, output),
-        Command::Calibrate { gpu, file } => calibrate::run(gpu, file, output),
-        Command::Manual { topic, man, markdown, .. } => {
+        CliCommand::Script(arguments) => return script::run(arguments, usage, output),
+        CliCommand::Open(arguments) => return open::run(arguments, usage, output),
+        CliCommand::Lesson(arguments) => return lesson::run(arguments, usage, output),
+        CliCommand::Watch(arguments) => return watch::run(arguments, output),
+        CliCommand::Run(arguments) => return platform::trace(arguments, pane, output),
+        CliCommand::Fit(arguments) => return fit::run(arguments, usage, output),
+        CliCommand::Compare(arguments) => return compare::run(arguments, usage, output),
+        CliCommand::Explain(arguments) => explain::run(arguments, usage, output),
+        CliCommand::Whatif(arguments) => whatif::run(arguments, usage, output),
+        CliCommand::Export(arguments) => export::run(arguments, usage, output),
+        CliCommand::Doctor { gpu, print } => doctor::run(gpu, print.style, output),
+        CliCommand::Calibrate { gpu, file } => calibrate::run(gpu, file, output),
+        CliCommand::Manual { topic, man, markdown, .. } => {
             manual::run(topic.as_deref(), *man, *markdown, output)
         }
-        Command::Completions { shell } => manual::completions(*shell, output),
+        CliCommand::Completions { shell } => manual::completions(*shell, output),
     }?;
     Ok(ExitCode::SUCCESS)
 }

@@ -5,20 +5,21 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use gpumem_core::store::History;
 use gpumem_formats::moment_row;
-use gpumem_formats::script::Line;
-use gpumem_sandbox::lessons::{Lesson, Phase, Player};
+use gpumem_formats::script::ScriptLine;
+use gpumem_sandbox::lessons::{Lesson, LessonPlayer, SlidePhase};
 
 use super::output::{Output, Tone};
-use super::script::Runner;
+use super::script::ScriptRunner;
 
-fn print_words(player: &Player, history: &History, output: &mut Output) -> Result<()> {
+fn print_words(player: &LessonPlayer, history: &History, output: &mut Output) -> Result<()> {
     let slide = player.slide();
     let read = |text: &str| player.read(text, player.phase, history);
     let mut paragraphs =
-        read(if player.phase == Phase::After { &slide.after } else { &slide.before });
-    if player.phase == Phase::Before {
+        read(if player.phase == SlidePhase::After { &slide.after } else { &slide.before });
+    if player.phase == SlidePhase::Before {
         output.line("")?;
-        output.toned(Tone::Strong, &format!("{}. {}", player.at + 1, slide.title))?;
+        output
+            .styled_line(Tone::Strong, &format!("{}. {}", player.slide_index + 1, slide.title))?;
         if let Some(question) = &slide.question {
             paragraphs.extend(read(&format!("Predict: {}", question.text)));
         }
@@ -31,11 +32,11 @@ fn print_words(player: &Player, history: &History, output: &mut Output) -> Resul
 
 pub fn narrate(
     lesson: Lesson,
-    mut runner: Runner,
+    mut runner: ScriptRunner,
     name: &str,
     output: &mut Output,
 ) -> Result<ExitCode> {
-    let (mut player, mut lines) = Player::start(lesson, Line::restart(), 0);
+    let (mut player, mut lines) = LessonPlayer::start(lesson, ScriptLine::restart(), 0);
     // The session has just started, so the lesson's opening `restart` is skipped.
     lines.remove(0);
     loop {
@@ -44,7 +45,7 @@ pub fn narrate(
         }
         player.finished(runner.session.history(), true);
         if let Some(problem) = player.failed_set_up(runner.session.history()) {
-            bail!("{name}, step {}: {problem}", player.at + 1);
+            bail!("{name}, step {}: {problem}", player.slide_index + 1);
         }
         if !output.is_json {
             print_words(&player, runner.session.history(), output)?;
@@ -58,15 +59,19 @@ pub fn narrate(
 
 /// Plays a lesson that steps through a recording. The JSON has one line for the start and one for
 /// each move.
-pub fn narrate_recording(mut player: Player, history: &History, output: &mut Output) -> Result<()> {
+pub fn narrate_recording(
+    mut player: LessonPlayer,
+    history: &History,
+    output: &mut Output,
+) -> Result<()> {
     loop {
-        let is_start = player.at == 0 && player.phase == Phase::Before;
+        let is_start = player.slide_index == 0 && player.phase == SlidePhase::Before;
         if !output.is_json {
             print_words(&player, history, output)?;
-        } else if let Some((run, position)) = player.place()
-            && (is_start || player.phase == Phase::After)
+        } else if let Some((track_number, position)) = player.moment()
+            && (is_start || player.phase == SlidePhase::After)
         {
-            let track = &history.tracks[run];
+            let track = &history.tracks[track_number];
             let command =
                 if is_start { "start".into() } else { format!("at event {}", position.0) };
             output.json(&moment_row(&command, track.moment(&track.seek(position))))?;

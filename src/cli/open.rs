@@ -5,22 +5,22 @@ use std::time::Duration;
 
 use anyhow::Result;
 use gpumem_core::model::Bytes;
-use gpumem_formats::Progress;
-use gpumem_formats::follow::Following;
-use gpumem_screen::app::{App, Message, Mode};
-use gpumem_screen::runtime::{Screen, exit_code, lab};
+use gpumem_formats::LoadProgress;
+use gpumem_formats::follow::RecordingFollower;
+use gpumem_screen::app::{App, AppMessage, AppMode};
+use gpumem_screen::runtime::{EventLoop, exit_code, sandbox_thread};
 
 use super::args::{ExplorerArgs, OpenArgs};
 use super::errors::bad_input;
-use super::files::{self, Input};
+use super::files::{self, InputFile};
 use super::output::Output;
 use super::script;
-use super::usage::{SCRIPT_FLAGS, Usage};
+use super::usage::{Invocation, SCRIPT_FLAGS};
 
 /// The interval between progress updates, equal to the screen's tick.
 const REPORT_EVERY: Duration = Duration::from_millis(100);
 
-pub fn run(arguments: &OpenArgs, usage: &Usage, output: &mut Output) -> Result<ExitCode> {
+pub fn run(arguments: &OpenArgs, usage: &Invocation, output: &mut Output) -> Result<ExitCode> {
     let OpenArgs { files: paths, follow, whole, explorer } = arguments.clone();
     let ExplorerArgs { sandbox, live } = explorer;
     let budget = whole.budget();
@@ -28,40 +28,40 @@ pub fn run(arguments: &OpenArgs, usage: &Usage, output: &mut Output) -> Result<E
     if !live.screen.is_wanted() {
         usage.reject("--follow", "without a screen")?;
         match usage.checked(files::load_with_progress(&paths, budget)?, &for_scripts)? {
-            Input::Script(lines) => {
+            InputFile::Script(lines) => {
                 return script::run_lines(&lines, &paths[0], &sandbox, || live.recorder(), output);
             }
-            input => output.report(&sandbox.history_with_card(input)?)?,
+            input => output.report(&sandbox.history_with_capacity(input)?)?,
         }
         return Ok(ExitCode::SUCCESS);
     }
     let sim = sandbox.sim.as_deref();
     if follow {
-        let following = Following::begin(paths).map_err(bad_input)?;
-        let mut screen = Screen::new(App::new(Mode::Follow), live.screen.settings(sim)?);
-        screen.feed.spawn(|feed| {
-            following.carry_on(&|update| feed.send(update.into())).map_err(bad_input)
-        });
+        let following = RecordingFollower::new(paths).map_err(bad_input)?;
+        let mut screen = EventLoop::new(App::new(AppMode::Follow), live.screen.settings(sim)?);
+        screen
+            .feed
+            .spawn(|feed| following.run(&|update| feed.send(update.into())).map_err(bad_input));
         return screen.run(drop).map(exit_code);
     }
-    let mut screen = Screen::new(App::new(Mode::Replay), live.settings(sim)?);
-    let (controls, engine) = lab::connect();
-    let progress = Progress::default();
+    let mut screen = EventLoop::new(App::new(AppMode::Replay), live.settings(sim)?);
+    let (controls, engine) = sandbox_thread::connect();
+    let progress = LoadProgress::default();
     screen.app.loading = Some((Bytes::ZERO, None));
-    screen.app.bench.machine = sandbox.restart_line();
+    screen.app.sandbox.machine = sandbox.restart_line();
     let usage = usage.clone();
     let watched = progress.clone();
     screen.feed.spawn(move |feed| {
         let input =
             files::load_reporting(&paths, budget, &watched, REPORT_EVERY, |read, total| {
-                feed.send(Message::Loading(read, total));
+                feed.send(AppMessage::Loading(read, total));
             })?;
-        if let Input::Script(lines) = input {
-            feed.send(Message::Script(lines));
-            return engine.serve(sandbox.lab(live.interval)?, feed);
+        if let InputFile::Script(lines) = input {
+            feed.send(AppMessage::Script(lines));
+            return engine.serve(sandbox.interpreter_settings(live.interval)?, feed);
         }
         let input = usage.checked(input, &for_scripts)?;
-        feed.send(Message::Loaded(Box::new(sandbox.history_with_card(input)?)));
+        feed.send(AppMessage::Loaded(Box::new(sandbox.history_with_capacity(input)?)));
         Ok(())
     });
     let signal = screen.run(|effect| controls.handle(effect));

@@ -7,7 +7,7 @@ use gpumem_analysis::{diagnose, whatif};
 use gpumem_core::model::text;
 use gpumem_core::store::History;
 pub use gpumem_formats::document::Tone;
-use gpumem_formats::document::{self, Block, Paragraph};
+use gpumem_formats::document::{self, DocBlock, DocParagraph};
 use ratatui::backend::IntoCrossterm;
 use ratatui::buffer::{Buffer, Cell};
 use serde::Serialize;
@@ -15,9 +15,9 @@ use serde::Serialize;
 use super::flags::PrintFlags;
 
 /// Longer lines of prose are hard to read.
-const WIDEST: usize = 100;
+const MAX_WIDTH: usize = 100;
 /// A terminal that claims fewer columns is taken not to know its size, as a fresh pty does not.
-const NARROWEST: usize = 40;
+const MIN_WIDTH: usize = 40;
 
 /// A stream that answers are printed to, in the style that the flags and the terminal ask for.
 pub struct Output {
@@ -40,8 +40,8 @@ impl Output {
             .and_then(Result::ok)
             .map(|(columns, _)| usize::from(columns));
         let width = columns
-            .filter(|&columns| columns >= NARROWEST)
-            .map_or(WIDEST, |columns| columns.min(WIDEST));
+            .filter(|&columns| columns >= MIN_WIDTH)
+            .map_or(MAX_WIDTH, |columns| columns.min(MAX_WIDTH));
         Self {
             writer: BufWriter::new(writer),
             ascii: flags.style.wants_ascii(),
@@ -51,11 +51,11 @@ impl Output {
         }
     }
 
-    fn safe(&self, line: &str) -> String {
+    fn sanitize(&self, line: &str) -> String {
         text::clean(line).chars().map(|c| if self.ascii { text::ascii(c) } else { c }).collect()
     }
 
-    pub fn toned(&mut self, tone: Tone, line: &str) -> io::Result<()> {
+    pub fn styled_line(&mut self, tone: Tone, line: &str) -> io::Result<()> {
         let code = match tone {
             Tone::Plain => "",
             Tone::Strong => "1",
@@ -64,7 +64,7 @@ impl Output {
             Tone::Warning => "33",
             Tone::Faint => "2",
         };
-        let line = self.safe(line.trim_end());
+        let line = self.sanitize(line.trim_end());
         if self.colour && !code.is_empty() {
             writeln!(self.writer, "\x1b[{code}m{line}\x1b[0m")
         } else {
@@ -73,23 +73,23 @@ impl Output {
     }
 
     pub fn line(&mut self, line: &str) -> io::Result<()> {
-        self.toned(Tone::Plain, line)
+        self.styled_line(Tone::Plain, line)
     }
 
     /// Prints a wrapped paragraph, with `lead` before the first line and a matching indent on the
     /// rest.
     pub fn paragraph(&mut self, tone: Tone, lead: &str, words: &str) -> io::Result<()> {
-        self.document(&[Block::Paragraph(Paragraph::new(tone, lead, words))])
+        self.document(&[DocBlock::Paragraph(DocParagraph::new(tone, lead, words))])
     }
 
-    pub fn document(&mut self, blocks: &[Block]) -> io::Result<()> {
+    pub fn document(&mut self, blocks: &[DocBlock]) -> io::Result<()> {
         self.indented(0, blocks)
     }
 
-    pub fn indented(&mut self, indent: usize, blocks: &[Block]) -> io::Result<()> {
+    pub fn indented(&mut self, indent: usize, blocks: &[DocBlock]) -> io::Result<()> {
         let width = self.width - indent;
         for (tone, line) in blocks.iter().flat_map(|block| block.lines(width)) {
-            self.toned(tone, &format!("{:indent$}{line}", ""))?;
+            self.styled_line(tone, &format!("{:indent$}{line}", ""))?;
         }
         Ok(())
     }
@@ -124,7 +124,7 @@ impl Output {
     }
 
     /// Writes bytes without sanitizing them. Use it only for text that we generated.
-    pub fn trusted(&mut self, text: &[u8]) -> io::Result<()> {
+    pub fn write_raw(&mut self, text: &[u8]) -> io::Result<()> {
         self.writer.write_all(text)
     }
 
@@ -133,7 +133,7 @@ impl Output {
     }
 
     /// Prints a message to standard error, after the program's name.
-    pub fn remark(&self, message: &str) {
-        let _ = writeln!(io::stderr(), "gpumem-tui: {}", self.safe(message));
+    pub fn print_stderr(&self, message: &str) {
+        let _ = writeln!(io::stderr(), "gpumem-tui: {}", self.sanitize(message));
     }
 }

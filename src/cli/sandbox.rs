@@ -4,28 +4,28 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use clap::Args;
-use gpumem_analysis::whatif::Card;
+use gpumem_analysis::whatif::TargetGpu;
 use gpumem_core::store::History;
-use gpumem_driver::cuda::choose;
-use gpumem_driver::sim::Profile;
-use gpumem_formats::script::{Line, parse_line};
-use gpumem_sandbox::lab::{Session, Target};
-use gpumem_screen::runtime::lab;
+use gpumem_driver::cuda::select_gpu;
+use gpumem_driver::sim::GpuProfile;
+use gpumem_formats::script::{ScriptLine, parse_line};
+use gpumem_sandbox::interpreter::{Session, SessionTarget};
+use gpumem_screen::runtime::sandbox_thread;
 
 use super::errors::bad_input;
-use super::files::Input;
+use super::files::InputFile;
 
 const DEFAULT_PROFILE: &str = "h100";
 
-fn profile(name: &str) -> Result<Profile> {
-    Profile::load(name).map_err(bad_input)
+fn profile(name: &str) -> Result<GpuProfile> {
+    GpuProfile::load(name).map_err(bad_input)
 }
 
 /// Returns the capacity of the GPU that `--sim` names, for a replay.
-pub fn card(sim: Option<&str>) -> Result<Option<Card>> {
-    let Some(Profile { constants, .. }) = sim.map(profile).transpose()? else { return Ok(None) };
-    let room = constants.total.beyond(constants.init_device + constants.context_device);
-    Ok(Some(Card { total: constants.total, room }))
+pub fn replay_gpu(sim: Option<&str>) -> Result<Option<TargetGpu>> {
+    let Some(GpuProfile { constants, .. }) = sim.map(profile).transpose()? else { return Ok(None) };
+    let room = constants.total.saturating_sub(constants.init_device + constants.context_device);
+    Ok(Some(TargetGpu { total: constants.total, room }))
 }
 
 /// The flags of a command that can run a script.
@@ -50,18 +50,20 @@ pub struct SandboxFlags {
 }
 
 impl SandboxFlags {
-    fn simulator(&self) -> Result<Target> {
-        Ok(Target::Simulator(Box::new(profile(self.sim.as_deref().unwrap_or(DEFAULT_PROFILE))?)))
+    fn simulator(&self) -> Result<SessionTarget> {
+        Ok(SessionTarget::Simulator(Box::new(profile(
+            self.sim.as_deref().unwrap_or(DEFAULT_PROFILE),
+        )?)))
     }
 
     /// Chooses the real or simulated GPU. If it falls back to the simulator, it also returns the
     /// reason.
-    pub fn target(&self) -> Result<(Target, Option<String>)> {
+    pub fn target(&self) -> Result<(SessionTarget, Option<String>)> {
         if self.sim.is_some() {
             return Ok((self.simulator()?, None));
         }
-        match (choose(self.gpu.as_deref().unwrap_or("0")), &self.gpu) {
-            (Ok(card), _) => Ok((Target::Gpu(card), None)),
+        match (select_gpu(self.gpu.as_deref().unwrap_or("0")), &self.gpu) {
+            (Ok(gpu), _) => Ok((SessionTarget::Gpu(gpu), None)),
             (Err(problem), Some(gpu)) => Err(anyhow!("--gpu {gpu}: {problem}")),
             (Err(problem), None) => {
                 let reason = format!("No GPU, so this is the simulator: {problem}.");
@@ -70,15 +72,18 @@ impl SandboxFlags {
         }
     }
 
-    pub fn start(&self, target: Target) -> Result<Session> {
+    pub fn start(&self, target: SessionTarget) -> Result<Session> {
         Ok(Session::start(target, self.seed, !self.no_aslr, Default::default())?)
     }
 
     /// Builds the sandbox's settings. This queries the driver, so it must not be called on the
     /// screen's thread.
-    pub fn lab(&self, interval: Duration) -> Result<lab::Settings> {
+    pub fn interpreter_settings(
+        &self,
+        interval: Duration,
+    ) -> Result<sandbox_thread::SandboxSettings> {
         let (target, notice) = self.target()?;
-        Ok(lab::Settings {
+        Ok(sandbox_thread::SandboxSettings {
             target,
             notice,
             is_gpu_named: self.gpu.is_some(),
@@ -90,17 +95,17 @@ impl SandboxFlags {
     }
 
     /// Returns the `restart` command equivalent to these flags, or `None` without `--sim`.
-    pub fn restart_line(&self) -> Option<Line> {
+    pub fn restart_line(&self) -> Option<ScriptLine> {
         let aslr = if self.no_aslr { " aslr=off" } else { "" };
         parse_line(&format!("restart sim={} seed={}{aslr}", self.sim.as_ref()?, self.seed), 0).ok()
     }
 
     /// Returns the input's history. A script is run to produce one, on the simulator unless `--gpu`
     /// is given.
-    pub fn history(&self, input: Input) -> Result<History> {
+    pub fn history(&self, input: InputFile) -> Result<History> {
         let lines = match input {
-            Input::History(history) => return Ok(history),
-            Input::Script(lines) => lines,
+            InputFile::History(history) => return Ok(history),
+            InputFile::Script(lines) => lines,
         };
         let target = if self.gpu.is_some() { self.target()?.0 } else { self.simulator()? };
         let mut session = self.start(target)?;
@@ -112,9 +117,9 @@ impl SandboxFlags {
 
     /// Returns the input's history, taking the GPU's capacity from `--sim` for tracks that do not
     /// record it.
-    pub fn history_with_card(&self, input: Input) -> Result<History> {
+    pub fn history_with_capacity(&self, input: InputFile) -> Result<History> {
         let mut history = self.history(input)?;
-        if let Some(Profile { name, constants, .. }) =
+        if let Some(GpuProfile { name, constants, .. }) =
             self.sim.as_deref().map(profile).transpose()?
         {
             let total = constants.total;

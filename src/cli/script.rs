@@ -6,24 +6,24 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow};
 use gpumem_analysis::diagnose;
 use gpumem_analysis::query;
-use gpumem_core::model::{Outcome, Provenance, Step, Verdict, format_duration};
+use gpumem_core::model::{Provenance, Step, StepOutcome, Verdict, format_duration};
 use gpumem_core::store::Track;
 use gpumem_formats::Recorder;
-use gpumem_formats::script::{Command, Line};
+use gpumem_formats::script::{Command, ScriptLine};
 use gpumem_formats::{document, step_row};
-use gpumem_sandbox::lab::Session;
+use gpumem_sandbox::interpreter::Session;
 
 use super::args::ScriptArgs;
 use super::files;
 use super::output::{Output, Tone};
 use super::sandbox::SandboxFlags;
-use super::usage::Usage;
+use super::usage::Invocation;
 
 /// The indent that aligns a verdict with its step's command.
 const VERDICT_INDENT: usize = 5;
 
 /// Runs script lines in a sandbox session, printing and recording each step as it ends.
-pub struct Runner {
+pub struct ScriptRunner {
     pub session: Session,
     /// Whether `--yes` was given, so that no command needs confirmation.
     always_yes: bool,
@@ -32,7 +32,7 @@ pub struct Runner {
     has_failed: bool,
 }
 
-impl Runner {
+impl ScriptRunner {
     pub fn new(
         session: Session,
         file: String,
@@ -46,18 +46,18 @@ impl Runner {
         Ok(runner)
     }
 
-    pub fn run(&mut self, line: &Line, output: &mut Output) -> Result<()> {
+    pub fn run(&mut self, line: &ScriptLine, output: &mut Output) -> Result<()> {
         if line.command == Command::Context
-            && let Some(caution) = self.session.caution(line)
+            && let Some(caution) = self.session.warning_to_confirm(line)
         {
-            output.remark(&caution);
+            output.print_stderr(&caution);
         }
         let result = self.session.run(line, self.always_yes);
         self.report(output)?;
         if let Some(step) =
-            self.session.track().latest().step().filter(|step| step.outcome == Outcome::Failed)
+            self.session.track().latest().step().filter(|step| step.outcome == StepOutcome::Failed)
         {
-            output.remark(&format!(
+            output.print_stderr(&format!(
                 "{}:{}: `{}` does not hold: {}",
                 self.file, line.number, step.command, step.note
             ));
@@ -76,7 +76,7 @@ impl Runner {
             return Ok(());
         }
         if let Err(error) = self.recorder.write(&records) {
-            output.remark(&error.to_string());
+            output.print_stderr(&error.to_string());
             self.has_failed = true;
         }
         let verdict = self.session.verdict();
@@ -102,7 +102,7 @@ fn print_opening(track: &Track, step: &Step, output: &mut Output) -> Result<()> 
         Provenance::Simulated => "simulated",
     };
     let line = format!("{}: {} ({basis})", step.command, track.info.device_name);
-    Ok(output.toned(Tone::Strong, &line)?)
+    Ok(output.styled_line(Tone::Strong, &line)?)
 }
 
 fn print_step(
@@ -113,19 +113,19 @@ fn print_step(
     output: &mut Output,
 ) -> Result<()> {
     let Step { command, calls, outcome, duration, .. } = step;
-    let tone = if *outcome == Outcome::Ok { Tone::Plain } else { Tone::Bad };
+    let tone = if *outcome == StepOutcome::Ok { Tone::Plain } else { Tone::Bad };
     let outcome = outcome.word();
     let time = if calls.is_empty() { String::new() } else { format_duration(*duration) };
     let effects = query::effects(track, number).join(", ");
     let line = format!("{number:>3}  {command:<30} {calls:<24} {outcome:<3} {time:>7}  {effects}");
-    output.toned(tone, &line)?;
+    output.styled_line(tone, &line)?;
     if let Some(verdict) = verdict {
         output.indented(VERDICT_INDENT, &document::of_verdict(verdict))?;
     }
     Ok(())
 }
 
-pub fn run(arguments: &ScriptArgs, usage: &Usage, output: &mut Output) -> Result<ExitCode> {
+pub fn run(arguments: &ScriptArgs, usage: &Invocation, output: &mut Output) -> Result<ExitCode> {
     let ScriptArgs { file, sandbox, recording, force, .. } = arguments;
     let lines = files::parse_script(file, &files::read_text(file)?)?;
     usage.check_script(&lines)?;
@@ -134,7 +134,7 @@ pub fn run(arguments: &ScriptArgs, usage: &Usage, output: &mut Output) -> Result
 
 /// `recorder` is called once the session has started, so that a failure to start leaves no file.
 pub fn run_lines(
-    lines: &[Line],
+    lines: &[ScriptLine],
     file: &Path,
     sandbox: &SandboxFlags,
     recorder: impl FnOnce() -> Result<Recorder>,
@@ -142,10 +142,11 @@ pub fn run_lines(
 ) -> Result<ExitCode> {
     let (target, reason) = sandbox.target()?;
     if let Some(reason) = reason {
-        output.remark(&reason);
+        output.print_stderr(&reason);
     }
     let session = sandbox.start(target)?;
-    let mut runner = Runner::new(session, files::name(file), sandbox.yes, recorder()?, output)?;
+    let mut runner =
+        ScriptRunner::new(session, files::name(file), sandbox.yes, recorder()?, output)?;
     for line in lines {
         runner.run(line, output)?;
     }

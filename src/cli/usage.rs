@@ -7,10 +7,10 @@ use anyhow::Result;
 use clap::error::{ContextKind, ErrorKind};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command};
-use gpumem_formats::script::{self, Line};
+use gpumem_formats::script::{self, ScriptLine};
 
 use super::errors::bad_input;
-use super::files::Input;
+use super::files::InputFile;
 use super::flags::{PrintFlags, StyleFlags};
 
 /// The name used for the default command, which has no subcommand word.
@@ -102,14 +102,14 @@ pub fn reword(error: clap::Error, program: &Command, first_word: &str) -> clap::
 /// The subcommand that the user ran and the arguments given explicitly, used to reject flags that
 /// would be ignored.
 #[derive(Clone)]
-pub struct Usage {
+pub struct Invocation {
     command: String,
     given: Vec<String>,
     /// The output flags. Any that the subcommand does not have are at their defaults.
     pub print: PrintFlags,
 }
 
-impl Usage {
+impl Invocation {
     pub fn new(program: &Command, matches: &ArgMatches) -> Self {
         let named =
             matches.subcommand().and_then(|(name, it)| Some((program.find_subcommand(name)?, it)));
@@ -160,18 +160,18 @@ impl Usage {
 
     /// Rejects flags that the loaded files make pointless. `for_scripts` lists the flags that this
     /// command uses only when it runs a script.
-    pub fn check_inputs(&self, inputs: &[Input], for_scripts: &str) -> Result<()> {
-        if inputs.iter().all(|input| matches!(input, Input::History(_))) {
+    pub fn check_inputs(&self, inputs: &[InputFile], for_scripts: &str) -> Result<()> {
+        if inputs.iter().all(|input| matches!(input, InputFile::History(_))) {
             return self.reject(for_scripts, "on a file that is not a script");
         }
         match inputs {
-            [Input::Script(lines)] => self.check_script(lines),
+            [InputFile::Script(lines)] => self.check_script(lines),
             _ => Ok(()),
         }
     }
 
-    pub fn check_script(&self, lines: &[Line]) -> Result<()> {
-        let names_profile = |line: &Line| matches!(&line.command, script::Command::Restart(restart) if restart.profile.is_some());
+    pub fn check_script(&self, lines: &[ScriptLine]) -> Result<()> {
+        let names_profile = |line: &ScriptLine| matches!(&line.command, script::Command::Restart(restart) if restart.profile.is_some());
         if self.first_given("--gpu").is_some() && !lines.iter().any(names_profile) {
             self.reject("--seed", "with --gpu, unless the script restarts on the simulator")?;
         }
@@ -179,7 +179,7 @@ impl Usage {
     }
 
     /// Runs `check_inputs` on one input, and returns that input.
-    pub fn checked(&self, input: Input, for_scripts: &str) -> Result<Input> {
+    pub fn checked(&self, input: InputFile, for_scripts: &str) -> Result<InputFile> {
         self.check_inputs(std::slice::from_ref(&input), for_scripts).map(|()| input)
     }
 }

@@ -4,13 +4,13 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use gpumem_analysis::diagnose;
-use gpumem_core::model::{Bytes, Census, Extent, Gpu, MIB};
+use gpumem_core::model::{Bytes, Extent, GpuInventory, GpuStatus, MIB};
 use gpumem_core::store::{History, Track};
 use gpumem_driver::cuda;
-use gpumem_driver::observe::shared_memory::add_host_budget;
-use gpumem_driver::observe::{Host, Numbering, Patient, Watcher};
-use gpumem_screen::app::{App, Mode, View};
-use gpumem_screen::runtime::{Screen, exit_code, finish_on_signal, watch};
+use gpumem_driver::observe::integrated_gpu::fill_from_host_memory;
+use gpumem_driver::observe::{DeviceOrder, HostMonitor, NvmlThread, ProcessWatcher};
+use gpumem_screen::app::{App, AppMode, View};
+use gpumem_screen::runtime::{EventLoop, exit_code, finish_on_signal, watch};
 use serde_json::json;
 
 use super::args::WatchArgs;
@@ -23,13 +23,14 @@ use super::output::{Output, Tone};
 const LISTED_RANGES: usize = 12;
 
 pub fn run(WatchArgs { pid, gpu, live }: &WatchArgs, output: &mut Output) -> Result<ExitCode> {
-    let mut host = Host::default();
-    let watcher = pid.map(|pid| Watcher::new(0, pid, &mut host)).transpose().map_err(bad_input)?;
+    let mut host = HostMonitor::default();
+    let watcher =
+        pid.map(|pid| ProcessWatcher::new(0, pid, &mut host)).transpose().map_err(bad_input)?;
     let only = gpu.as_deref().map(chosen_uuid).transpose()?;
     if !live.screen.is_wanted() {
         return print(watcher, only, live, output).map(|()| ExitCode::SUCCESS);
     }
-    let mut screen = Screen::new(App::new(Mode::Watch), live.settings(None)?);
+    let mut screen = EventLoop::new(App::new(AppMode::Watch), live.settings(None)?);
     screen.app.view = if pid.is_some() { View::Overview } else { View::Processes };
     let handle = watch::start(&screen.feed, watcher, only, live.interval);
     screen.run(handle).map(exit_code)
@@ -38,23 +39,23 @@ pub fn run(WatchArgs { pid, gpu, live }: &WatchArgs, output: &mut Output) -> Res
 /// Resolves `--gpu` to a UUID. A number is a CUDA ordinal, but CUDA is queried only if its order
 /// may differ from NVML's.
 fn chosen_uuid(wanted: &str) -> Result<String> {
-    let mut nvml = Patient::default();
+    let mut nvml = NvmlThread::default();
     let missing = || format!("--gpu {wanted}: NVML lists no such GPU");
     let Ok(ordinal) = wanted.parse() else {
-        return nvml.uuid_meant_by(wanted).with_context(missing);
+        return nvml.resolve_uuid(wanted).with_context(missing);
     };
-    let numbering = Numbering::read(|name| std::env::var(name).ok());
-    let possible = nvml.possible(numbering, ordinal, None);
+    let numbering = DeviceOrder::read(|name| std::env::var(name).ok());
+    let possible = nvml.candidates(numbering, ordinal, None);
     match possible.gpus.into_iter().next().with_context(missing)? {
         first if possible.is_first_likely => Ok(first.uuid),
-        _ => Ok(cuda::choose(wanted).with_context(|| format!("--gpu {wanted}"))?.uuid),
+        _ => Ok(cuda::select_gpu(wanted).with_context(|| format!("--gpu {wanted}"))?.uuid),
     }
 }
 
 /// Prints one sample. With `--json` or `--record`, and without `--once`, it keeps sampling until
 /// the watched process exits.
 fn print(
-    mut watcher: Option<Watcher>,
+    mut watcher: Option<ProcessWatcher>,
     only: Option<String>,
     live: &LiveFlags,
     output: &mut Output,
@@ -62,22 +63,24 @@ fn print(
     let recorder = live.recorder()?;
     finish_on_signal(&recorder)?;
     let mut history = History::bounded(gpumem_screen::app::LIVE_EVENTS);
-    let mut host = Host::default();
-    let mut nvml = Patient::default();
+    let mut host = HostMonitor::default();
+    let mut nvml = NvmlThread::default();
     for round in 0u64.. {
-        let silent = || Census {
+        let silent = || GpuInventory {
             time: gpumem_driver::observe::now(),
             problem: Some("NVML is not answering".into()),
             gpus: Vec::new(),
         };
-        let mut census = nvml.census().unwrap_or_else(silent);
-        add_host_budget(&mut census, &mut host);
-        let (census, record) = watch::census_record(census, only.as_ref());
-        let mut records =
-            watcher.as_mut().map(|watcher| watcher.sample(&census, &mut host)).unwrap_or_default();
+        let mut inventory = nvml.inventory().unwrap_or_else(silent);
+        fill_from_host_memory(&mut inventory, &mut host);
+        let (inventory, record) = watch::inventory_record(inventory, only.as_ref());
+        let mut records = watcher
+            .as_mut()
+            .map(|watcher| watcher.sample(&inventory, &mut host))
+            .unwrap_or_default();
         if history
-            .census(None)
-            .is_none_or(|last| gpumem_driver::observe::census_changed(last, &census))
+            .inventory(None)
+            .is_none_or(|last| gpumem_driver::observe::inventory_changed(last, &inventory))
         {
             records.push(record);
         }
@@ -86,19 +89,19 @@ fn print(
         let track = history.tracks.first();
         if output.is_json {
             output.json(&json!({
-                "time_ns": census.time,
+                "time_ns": inventory.time,
                 "source": "measured",
-                "gpus": census.gpus.iter().map(gpu_json).collect::<Vec<_>>(),
-                "problem": census.problem,
+                "gpus": inventory.gpus.iter().map(gpu_json).collect::<Vec<_>>(),
+                "problem": inventory.problem,
                 "process": track.map(|track| process_json(track, live.screen.once)),
             }))?;
         } else if round == 0 {
-            summarise(&census, track, output)?;
+            summarise(&inventory, track, output)?;
         }
         output.flush()?;
         if live.screen.once
             || !(output.is_json || live.recording.record.is_some())
-            || watcher.as_ref().is_some_and(Watcher::has_ended)
+            || watcher.as_ref().is_some_and(ProcessWatcher::has_ended)
         {
             break;
         }
@@ -107,7 +110,7 @@ fn print(
     Ok(())
 }
 
-fn gpu_json(gpu: &Gpu) -> serde_json::Value {
+fn gpu_json(gpu: &GpuStatus) -> serde_json::Value {
     let mut object = json!(gpu);
     object["shares_host_memory"] = gpu.shares_host_memory().into();
     object
@@ -126,11 +129,11 @@ fn ranges(track: &Track) -> Vec<(Extent, &str)> {
 fn process_json(track: &Track, with_ranges: bool) -> serde_json::Value {
     let reading =
         if track.info.ended.is_some() { Default::default() } else { track.latest().reading() };
-    let range = |(extent, sort): (Extent, &str)| {
+    let range = |(extent, kind): (Extent, &str)| {
         json!({
             "address": extent.start.hex(),
             "size": extent.size,
-            "inferred": sort,
+            "inferred": kind,
         })
     };
     json!({
@@ -147,15 +150,19 @@ fn process_json(track: &Track, with_ranges: bool) -> serde_json::Value {
     })
 }
 
-fn summarise(census: &Census, track: Option<&Track>, output: &mut Output) -> std::io::Result<()> {
-    if let Some(problem) = &census.problem {
+fn summarise(
+    inventory: &GpuInventory,
+    track: Option<&Track>,
+    output: &mut Output,
+) -> std::io::Result<()> {
+    if let Some(problem) = &inventory.problem {
         output.line(&format!("No GPU: {problem}."))?;
     }
-    for gpu in &census.gpus {
+    for gpu in &inventory.gpus {
         let used = gpu
             .used
             .map_or_else(|| "unknown".into(), |used| format!("{} MiB", used.0.div_ceil(MIB.0)));
-        output.toned(
+        output.styled_line(
             Tone::Strong,
             &format!(
                 "GPU {}  {}: {used} used of {}{} (measured)",
@@ -189,7 +196,7 @@ fn summarise(census: &Census, track: Option<&Track>, output: &mut Output) -> std
     .map(Bytes::or_unknown);
     let limit =
         reading.address_limit.map_or_else(|| "no limit".into(), |limit| format!("limit {limit}"));
-    output.toned(Tone::Strong, &track.info.label)?;
+    output.styled_line(Tone::Strong, &track.info.label)?;
     output.paragraph(
         Tone::Plain,
         "  ",
@@ -202,8 +209,8 @@ fn summarise(census: &Census, track: Option<&Track>, output: &mut Output) -> std
     largest.sort_by_key(|(extent, _)| std::cmp::Reverse(extent.size));
     largest.truncate(LISTED_RANGES);
     largest.sort();
-    for (extent, sort) in largest {
-        output.line(&format!("  {}  {:>10}  {sort}", extent.start, extent.size))?;
+    for (extent, kind) in largest {
+        output.line(&format!("  {}  {:>10}  {kind}", extent.start, extent.size))?;
     }
     for note in &track.info.notes {
         output.paragraph(Tone::Faint, "Note: ", note)?;

@@ -4,39 +4,42 @@ use std::fmt::Display;
 use std::io;
 
 use anyhow::{Result, bail};
-use gpumem_analysis::diagnose::subject_among;
-use gpumem_analysis::whatif::{self, Asked, Cap, Question};
-use gpumem_core::model::{Answer, Bytes, MIB, TrackInfo, Variant, text};
+use gpumem_analysis::diagnose::main_track_among;
+use gpumem_analysis::whatif::{self, AskedLimit, AskedSettings, WhatIfQuestion};
+use gpumem_core::model::{Bytes, MIB, TrackInfo, WhatIfReport, WhatIfVariant, text};
 use gpumem_core::store::History;
 use itertools::Itertools;
 
 use super::args::WhatIfArgs;
 use super::errors::bad_input;
 use super::output::{Output, Tone};
-use super::usage::Usage;
+use super::usage::Invocation;
 use super::{files, sandbox};
 
 /// How many tracks a message lists: about two lines' worth.
-const TRACKS_NAMED: usize = 8;
+const MAX_TRACKS_LISTED: usize = 8;
 
 /// Builds the replay's parameters from `--conf`, `--limit` and `--sim`.
 pub fn question(
     conf: Option<&str>,
-    cap: Option<Cap>,
+    cap: Option<AskedLimit>,
     sim: Option<&str>,
     output: &Output,
-) -> Result<Question> {
-    let asked = conf.map(str::parse::<Asked>).transpose();
+) -> Result<WhatIfQuestion> {
+    let asked = conf.map(str::parse::<AskedSettings>).transpose();
     let asked = asked.map_err(|problem| bad_input(format!("--conf: {problem}")))?;
-    let mut question = Question { asked, card: sandbox::card(sim)?, ..Question::default() };
+    let mut question =
+        WhatIfQuestion { asked, gpu: sandbox::replay_gpu(sim)?, ..WhatIfQuestion::default() };
     match cap {
-        Some(Cap::Size(size)) => question.limit = Some(size),
-        Some(Cap::Share(share)) => question.share = Some(share),
+        Some(AskedLimit::Size(size)) => question.limit = Some(size),
+        Some(AskedLimit::Share(share)) => question.share = Some(share),
         None => {}
     }
     // `--limit 24` is in bytes, which is seldom what was meant.
     if let Some(Bytes(bytes)) = question.limit.filter(|&limit| limit < MIB && !limit.is_zero()) {
-        output.remark(&format!("--limit is {bytes} bytes; a larger one needs a unit, as in 24GiB"));
+        output.print_stderr(&format!(
+            "--limit is {bytes} bytes; a larger one needs a unit, as in 24GiB"
+        ));
     }
     Ok(question)
 }
@@ -44,7 +47,7 @@ pub fn question(
 fn list_of_tracks(history: &History) -> String {
     let tracks = history.tracks.iter().enumerate();
     let named = tracks.map(|(index, track)| format!("{} {}", index + 1, track.info.title()));
-    text::list(named.map(|name| name.trim_end().into()), TRACKS_NAMED)
+    text::list(named.map(|name| name.trim_end().into()), MAX_TRACKS_LISTED)
 }
 
 /// Chooses the track that `explain` would report on, among those that `--track` and `--gpu` allow.
@@ -56,11 +59,11 @@ fn chosen_track(history: &History, number: Option<usize>, gpu: Option<&str>) -> 
         let is_on = |gpu: &str| is_script || info.device.is_some_and(|it| gpu.parse() == Ok(it));
         number.is_none_or(|number| number == index + 1) && gpu.is_none_or(is_on)
     };
-    let chosen = subject_among(history, is_allowed);
+    let chosen = main_track_among(history, is_allowed);
     if chosen.is_none() && !history.tracks.is_empty() {
         let device = |info: &TrackInfo| Some(info.device?.to_string());
         let devices = history.tracks.iter().filter_map(|track| device(&track.info)).unique();
-        let devices = text::list(devices.collect_vec().into_iter(), TRACKS_NAMED);
+        let devices = text::list(devices.collect_vec().into_iter(), MAX_TRACKS_LISTED);
         bail!(match gpu {
             Some(_) if devices.is_empty() => "it names no device, so --gpu does not apply".into(),
             Some(gpu) if number.is_none() => format!("it has no GPU {gpu}, only {devices}"),
@@ -70,21 +73,22 @@ fn chosen_track(history: &History, number: Option<usize>, gpu: Option<&str>) -> 
     Ok(chosen.unwrap_or(0))
 }
 
-pub fn run(arguments: &WhatIfArgs, usage: &Usage, output: &mut Output) -> Result<()> {
+pub fn run(arguments: &WhatIfArgs, usage: &Invocation, output: &mut Output) -> Result<()> {
     let WhatIfArgs { file, conf, limit, track, sandbox, .. } = arguments;
     // A mistake in the settings is reported before a large file is read.
     let question = question(conf.as_deref(), *limit, sandbox.sim.as_deref(), output)?;
     let input = files::load_with_progress(std::slice::from_ref(file), arguments.whole.budget())?;
     let mut history = sandbox.history(usage.checked(input, "--seed --no-aslr --yes")?)?;
     let in_file = |problem: &dyn Display| bad_input(format!("{}: {problem}", files::name(file)));
-    let run = chosen_track(&history, *track, sandbox.gpu.as_deref())
+    let track_number = chosen_track(&history, *track, sandbox.gpu.as_deref())
         .map_err(|problem| in_file(&problem))?;
-    if let Some(track) = history.tracks.get_mut(run) {
+    if let Some(track) = history.tracks.get_mut(track_number) {
         files::read_whole(track)?;
     }
-    let answer = whatif::answer(&history, run, &question).map_err(|problem| in_file(&problem))?;
+    let answer =
+        whatif::answer(&history, track_number, &question).map_err(|problem| in_file(&problem))?;
     if output.is_json {
-        return print_json(&answer, run, &history.tracks[run].info, output);
+        return print_json(&answer, track_number, &history.tracks[track_number].info, output);
     }
     print_table(&answer, output)?;
     if history.tracks.len() > 1 {
@@ -94,11 +98,16 @@ pub fn run(arguments: &WhatIfArgs, usage: &Usage, output: &mut Output) -> Result
     Ok(())
 }
 
-fn print_json(answer: &Answer, run: usize, info: &TrackInfo, output: &mut Output) -> Result<()> {
+fn print_json(
+    answer: &WhatIfReport,
+    track: usize,
+    info: &TrackInfo,
+    output: &mut Output,
+) -> Result<()> {
     for variant in &answer.variants {
         let mut row = serde_json::to_value(variant)?;
         row["source"] = "simulated".into();
-        row["track"] = (run + 1).into();
+        row["track"] = (track + 1).into();
         row["device"] = info.device.into();
         row["fidelity"] = answer.fidelity.clone().into();
         row["caveats"] = answer.caveats.clone().into();
@@ -107,20 +116,20 @@ fn print_json(answer: &Answer, run: usize, info: &TrackInfo, output: &mut Output
     Ok(())
 }
 
-fn print_table(answer: &Answer, output: &mut Output) -> io::Result<()> {
+fn print_table(answer: &WhatIfReport, output: &mut Output) -> io::Result<()> {
     output.paragraph(Tone::Plain, "", &answer.fidelity)?;
     output.line("")?;
-    output.toned(Tone::Strong, &Variant::heading())?;
+    output.styled_line(Tone::Strong, &WhatIfVariant::heading())?;
     for variant in &answer.variants {
         let tone = if variant.fits { Tone::Plain } else { Tone::Bad };
-        output.toned(tone, &variant.row())?;
+        output.styled_line(tone, &variant.row())?;
     }
     output.line("")?;
     for sentence in &answer.conclusion {
         output.paragraph(Tone::Plain, "", sentence)?;
     }
     if let Some(line) = &answer.line_to_paste {
-        output.toned(Tone::Good, &format!("    {line}"))?;
+        output.styled_line(Tone::Good, &format!("    {line}"))?;
     }
     for caveat in &answer.caveats {
         output.paragraph(Tone::Faint, "Note: ", caveat)?;

@@ -2,7 +2,7 @@
 
 /// SIGHUP, SIGINT, SIGQUIT and SIGTERM, which end any program on a terminal. Their numbers are the
 /// same on every Unix.
-pub const ENDING: [i32; 4] = [1, 2, 3, 15];
+pub const TERMINATING: [i32; 4] = [1, 2, 3, 15];
 /// A shell reports a death by signal as this plus the signal's number.
 pub const EXIT_CODE_BASE: i32 = 128;
 

@@ -6,7 +6,7 @@ mod random;
 use proptest::test_runner::{Config, RngSeed};
 
 pub use self::random::{Plot, history_of, random_records};
-use crate::model::{Change, Refusal, Source, TrackInfo};
+use crate::model::{Change, Oom, TrackInfo, TrackSource};
 use crate::store::{History, Journal};
 
 /// The folder of the files that tests read.
@@ -18,9 +18,9 @@ pub fn seeded(cases: u32) -> Config {
 }
 
 /// The history of a log that tells of this refusal.
-pub fn quoting(refusal: &Refusal) -> History {
-    let mut journal = Journal::new(0, TrackInfo::new(Source::Log));
-    journal.event(Change::Refusal(Box::new(refusal.clone())));
+pub fn quoting(oom: &Oom) -> History {
+    let mut journal = Journal::new(0, TrackInfo::new(TrackSource::Log));
+    journal.event(Change::Oom(Box::new(oom.clone())));
     let mut history = History::default();
     history.extend(journal.drain());
     history

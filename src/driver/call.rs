@@ -98,7 +98,7 @@ pub enum Call {
 impl Call {
     /// Returns the name of the function that implements the call, or `None` for a query that
     /// changes nothing.
-    pub fn function(&self) -> Option<&'static str> {
+    pub fn function_name(&self) -> Option<&'static str> {
         Some(match self {
             Self::FreeMemory | Self::TotalMemory | Self::PoolCommitted(_) | Self::PoolUsed(_) => {
                 return None;

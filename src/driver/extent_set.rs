@@ -9,7 +9,7 @@ use rangemap::RangeSet;
 /// `RangeSet` would panic, change nothing.
 #[derive(Default)]
 pub struct ExtentSet {
-    runs: RangeSet<Address>,
+    ranges: RangeSet<Address>,
     size: Bytes,
 }
 
@@ -20,15 +20,15 @@ fn extent_of(range: &Range<Address>) -> Extent {
 impl ExtentSet {
     pub fn insert(&mut self, extent: Extent) {
         if !extent.range().is_empty() {
-            self.size += self.runs.gaps(&extent.range()).map(|gap| gap.end - gap.start).sum();
-            self.runs.insert(extent.range());
+            self.size += self.ranges.gaps(&extent.range()).map(|gap| gap.end - gap.start).sum();
+            self.ranges.insert(extent.range());
         }
     }
 
     pub fn remove(&mut self, extent: Extent) {
         if !extent.range().is_empty() {
             self.size -= self.present_in(extent).map(|part| part.size).sum();
-            self.runs.remove(extent.range());
+            self.ranges.remove(extent.range());
         }
     }
 
@@ -37,24 +37,24 @@ impl ExtentSet {
     }
 
     /// Iterates over the ranges, lowest first.
-    pub fn runs(&self) -> impl DoubleEndedIterator<Item = Extent> {
-        self.runs.iter().map(extent_of)
+    pub fn ranges(&self) -> impl DoubleEndedIterator<Item = Extent> {
+        self.ranges.iter().map(extent_of)
     }
 
     /// Returns the whole ranges that overlap or adjoin `extent`, lowest first.
     pub fn touching(&self, extent: Extent) -> Vec<Extent> {
-        let around = extent.start.back(Bytes(1))..extent.end() + Bytes(1);
-        self.runs.overlapping(around).map(extent_of).collect()
+        let around = extent.start.saturating_sub(Bytes(1))..extent.end() + Bytes(1);
+        self.ranges.overlapping(around).map(extent_of).collect()
     }
 
     /// Iterates over the parts of `extent` that are in the set, lowest first.
     pub fn present_in(&self, extent: Extent) -> impl Iterator<Item = Extent> {
-        let runs = self.runs.overlapping(extent.range());
-        runs.map(move |run| extent_of(run).overlap(extent)).filter(|part| !part.size.is_zero())
+        let runs = self.ranges.overlapping(extent.range());
+        runs.map(move |run| extent_of(run).intersection(extent)).filter(|part| !part.size.is_zero())
     }
 
     /// Returns the parts of `extent` that are not in the set, lowest first.
     pub fn missing_from(&self, extent: Extent) -> Vec<Extent> {
-        self.runs.gaps(&extent.range()).map(|gap| extent_of(&gap)).collect()
+        self.ranges.gaps(&extent.range()).map(|gap| extent_of(&gap)).collect()
     }
 }

@@ -12,12 +12,12 @@ const DOWNWARDS: [usize; 2] = [1, 0];
 /// A node of a binary trie over the start addresses of holes. It records the largest hole below it,
 /// and the next address bit selects a child.
 #[derive(Default)]
-struct Branch {
+struct TrieNode {
     largest: Bytes,
-    halves: [Option<Box<Branch>>; 2],
+    children: [Option<Box<TrieNode>>; 2],
 }
 
-impl Branch {
+impl TrieNode {
     /// Sets the size of the hole at `start`, or removes it if `size` is zero. `bit` is the address
     /// bit that selects this node's child.
     fn set(&mut self, start: Address, bit: u64, size: Bytes) {
@@ -25,14 +25,14 @@ impl Branch {
             self.largest = size;
             return;
         }
-        let slot = &mut self.halves[usize::from(start.0 & bit != 0)];
+        let slot = &mut self.children[usize::from(start.0 & bit != 0)];
         slot.get_or_insert_default().set(start, bit >> 1, size);
         slot.take_if(|half| half.largest.is_zero());
-        let sizes = self.halves.iter().flatten().map(|half| half.largest);
+        let sizes = self.children.iter().flatten().map(|half| half.largest);
         self.largest = sizes.max().unwrap_or_default();
     }
 
-    fn find(&self, leading_bits: u64, bit: u64, search: &Search) -> Option<Address> {
+    fn find(&self, leading_bits: u64, bit: u64, search: &HoleSearch) -> Option<Address> {
         if self.largest < search.size {
             return None;
         }
@@ -40,13 +40,13 @@ impl Branch {
             return (search.place)(Extent::new(Address(leading_bits), self.largest));
         }
         search.order.into_iter().find_map(|side| {
-            self.halves[side].as_ref()?.find(leading_bits + bit * side as u64, bit >> 1, search)
+            self.children[side].as_ref()?.find(leading_bits + bit * side as u64, bit >> 1, search)
         })
     }
 }
 
 /// The parameters of a search for a hole: the size wanted, the direction, and a placement rule.
-struct Search<'a> {
+struct HoleSearch<'a> {
     size: Bytes,
     order: [usize; 2],
     /// Returns where the request would start in a hole, or `None` if it cannot go there.
@@ -58,15 +58,15 @@ struct Search<'a> {
 pub struct FreeSpace {
     bounds: Extent,
     holes: ExtentSet,
-    index: Branch,
+    index: TrieNode,
 }
 
 impl FreeSpace {
     /// Creates a space in which everything inside `bounds` is free. Addresses outside them are
     /// never free.
     pub fn new(bounds: Extent) -> Self {
-        let mut space = Self { bounds, holes: ExtentSet::default(), index: Branch::default() };
-        space.give(bounds);
+        let mut space = Self { bounds, holes: ExtentSet::default(), index: TrieNode::default() };
+        space.release(bounds);
         space
     }
 
@@ -80,15 +80,15 @@ impl FreeSpace {
 
     /// Returns the occupied parts of `extent`, merged and lowest first.
     pub fn taken_in(&self, extent: Extent) -> Vec<Extent> {
-        self.holes.missing_from(extent.overlap(self.bounds))
+        self.holes.missing_from(extent.intersection(self.bounds))
     }
 
-    pub fn take(&mut self, extent: Extent) {
+    pub fn occupy(&mut self, extent: Extent) {
         self.edit(extent, ExtentSet::remove);
     }
 
-    pub fn give(&mut self, extent: Extent) {
-        self.edit(extent.overlap(self.bounds), ExtentSet::insert);
+    pub fn release(&mut self, extent: Extent) {
+        self.edit(extent.intersection(self.bounds), ExtentSet::insert);
     }
 
     fn edit(&mut self, extent: Extent, change: fn(&mut ExtentSet, Extent)) {
@@ -111,17 +111,17 @@ impl FreeSpace {
             let start = hole.start.max(floor).align_up(alignment);
             (start + size <= hole.end()).then_some(start)
         };
-        self.index.find(0, TOP_BIT, &Search { size, order: UPWARDS, place })
+        self.index.find(0, TOP_BIT, &HoleSearch { size, order: UPWARDS, place })
     }
 
     /// Returns the highest aligned address where `size` fits and ends at or below `ceiling`.
     pub fn highest_fit(&self, ceiling: Address, size: Bytes, alignment: Bytes) -> Option<Address> {
         let place = &|hole: Extent| {
             let end = hole.end().min(ceiling);
-            let start = end.back(size).align_down(alignment);
+            let start = end.saturating_sub(size).align_down(alignment);
             Extent::between(hole.start, end).covers(Extent::new(start, size)).then_some(start)
         };
-        self.index.find(0, TOP_BIT, &Search { size, order: DOWNWARDS, place })
+        self.index.find(0, TOP_BIT, &HoleSearch { size, order: DOWNWARDS, place })
     }
 }
 

@@ -19,7 +19,7 @@ pub use error::DriverError;
 use error::Result;
 pub use extent_set::ExtentSet;
 pub use free_space::FreeSpace;
-use gpumem_core::model::{Address, Bytes, Ending, Extent, Reading, Time, TrackInfo};
+use gpumem_core::model::{Address, Bytes, Extent, ProcessEnd, Reading, Time, TrackInfo};
 
 /// The granularity of device memory and of virtual-memory mappings.
 pub const PAGE: Bytes = Bytes::mib(2);
@@ -52,26 +52,26 @@ pub struct PoolRules {
     /// The granularity in which a pool commits memory.
     pub chunk: Bytes,
     /// A pool reserves this many times its capacity in virtual address space.
-    pub window_factor: u64,
-    pub smallest_window: Bytes,
+    pub reservation_factor: u64,
+    pub min_reservation: Bytes,
 }
 
 impl PoolRules {
     /// Returns the most that a pool can commit. A `max` of zero is CUDA's way to ask for no limit.
-    pub fn capacity(&self, max: Bytes, card: Bytes) -> Bytes {
-        let size = if max.is_zero() { card } else { max };
+    pub fn capacity(&self, max: Bytes, gpu_total: Bytes) -> Bytes {
+        let size = if max.is_zero() { gpu_total } else { max };
         size.round_up(self.chunk)
     }
 
     /// Returns how much virtual address space a pool reserves.
-    pub fn window(&self, max: Bytes, card: Bytes) -> Bytes {
-        (self.capacity(max, card) * self.window_factor).max(self.smallest_window)
+    pub fn reservation_size(&self, max: Bytes, gpu_total: Bytes) -> Bytes {
+        (self.capacity(max, gpu_total) * self.reservation_factor).max(self.min_reservation)
     }
 }
 
 /// An update to part of a process's address map: a region, and the ranges now mapped in it, sorted
 /// and merged.
-pub struct MapPart {
+pub struct AddressMapUpdate {
     pub region: Extent,
     pub ranges: Vec<Extent>,
 }
@@ -89,8 +89,8 @@ pub trait Machine {
     /// Returns the process's mapped address ranges, sorted and merged.
     fn maps(&mut self) -> Option<Vec<Extent>>;
     /// Returns the parts of `maps` that may have changed since the last call.
-    fn take_changed_maps(&mut self) -> Option<Vec<MapPart>> {
-        Some(vec![MapPart { region: Extent::EVERYWHERE, ranges: self.maps()? }])
+    fn take_changed_maps(&mut self) -> Option<Vec<AddressMapUpdate>> {
+        Some(vec![AddressMapUpdate { region: Extent::EVERYWHERE, ranges: self.maps()? }])
     }
     /// Returns the pools whose figures may have changed since the last call, or `None` if any may
     /// have.
@@ -118,7 +118,7 @@ pub trait Machine {
     /// processes out.
     fn is_exclusive(&self) -> bool;
     /// Returns how the process ended, if it has.
-    fn death(&mut self) -> Option<Ending>;
+    fn death(&mut self) -> Option<ProcessEnd>;
 }
 
 /// A real or simulated GPU for the sandbox to run on: both a `Driver` and a `Machine`.

@@ -10,7 +10,7 @@ use gpumem_core::store::Track;
 use gpumem_core::store::recording::{Budget, StoredAt};
 
 use crate::job::name;
-use crate::progress::Progress;
+use crate::progress::LoadProgress;
 
 /// Creates an output file. An existing regular file is overwritten only with `force`; a device or a
 /// pipe is always accepted.
@@ -31,7 +31,7 @@ pub fn read_again(
     stored_at: &StoredAt,
     budget: Budget,
     viewed: &[EventId],
-    progress: &Progress,
+    progress: &LoadProgress,
 ) -> Result<Track> {
     let read = || {
         let file = progress.count(File::open(&stored_at.path)?);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use gpumem_core::model::{Entry, Record, TrackInfo};
+use gpumem_core::model::{Record, RecordEntry, TrackInfo};
 use gpumem_core::store::History;
 use gpumem_core::store::recording::{self, Budget, MAGIC, Reader};
 use itertools::Itertools;
@@ -16,35 +16,35 @@ use crate::job;
 
 /// How long to sleep when no file has new data. It equals the screen's frame interval under heavy
 /// load.
-const PAUSE: Duration = Duration::from_millis(40);
+const IDLE_SLEEP: Duration = Duration::from_millis(40);
 /// How often to check for new and replaced files. Each check costs a shared file system a few
 /// requests per file.
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const RESCAN_INTERVAL: Duration = Duration::from_secs(1);
 /// How many bytes identify a recording. This many always include times, addresses or a checksum,
 /// which no other recording has at the same offset.
-const FINGERPRINT: u64 = 64;
+const FINGERPRINT_LEN: u64 = 64;
 /// How many of a file's existing records are sent in one update.
 const BATCH: usize = 16_384;
 
 fn bytes_at(mut file: &File, offset: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     file.seek(SeekFrom::Start(offset))?;
-    file.take(FINGERPRINT).read_to_end(&mut bytes)?;
+    file.take(FINGERPRINT_LEN).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
 /// A file's handle and last bytes, used to tell a file that only grew from one that was replaced or
 /// overwritten.
-struct Identity {
+struct FileFingerprint {
     handle: Handle,
     /// The file's last bytes at the time of the check. They start at `offset`.
     tail: Vec<u8>,
     offset: u64,
 }
 
-impl Identity {
+impl FileFingerprint {
     fn of(file: File) -> io::Result<Self> {
-        let offset = file.metadata()?.len().saturating_sub(FINGERPRINT);
+        let offset = file.metadata()?.len().saturating_sub(FINGERPRINT_LEN);
         Ok(Self { tail: bytes_at(&file, offset)?, offset, handle: Handle::from_file(file)? })
     }
 
@@ -56,48 +56,48 @@ impl Identity {
 
 /// Maps one file's track numbers to those of the combined history, since each file counts from 0.
 #[derive(Default)]
-struct Numbers {
+struct TrackRenumbering {
     /// The combined number of each of the file's tracks.
-    of_tracks: Vec<u32>,
+    combined: Vec<u32>,
     /// The latest info of the file's first track, which carries the note about skipped records.
     first_info: Option<Box<TrackInfo>>,
 }
 
-impl Numbers {
+impl TrackRenumbering {
     /// Gives a record its combined track number. `tracks` is the number of tracks in all files so
     /// far.
     fn renumber(&mut self, record: Record, tracks: &mut u32) -> Record {
-        if let Entry::Info(info) = &record.entry {
-            if record.track as usize == self.of_tracks.len() {
-                self.of_tracks.push(*tracks);
+        if let RecordEntry::Info(info) = &record.entry {
+            if record.track as usize == self.combined.len() {
+                self.combined.push(*tracks);
                 *tracks += 1;
             }
             if record.track == 0 {
                 self.first_info = Some(info.clone());
             }
         }
-        let track = self.of_tracks.get(record.track as usize).copied().unwrap_or(u32::MAX);
+        let track = self.combined.get(record.track as usize).copied().unwrap_or(u32::MAX);
         Record { track, ..record }
     }
 }
 
 /// One growing recording and its open reader.
-struct Followed {
+struct FollowedFile {
     path: PathBuf,
     /// `None` for a pipe.
-    identity: Option<Identity>,
+    fingerprint: Option<FileFingerprint>,
     reader: Reader<File>,
-    numbers: Numbers,
+    renumbering: TrackRenumbering,
     /// A damaged file is no longer read, only watched for replacement.
-    is_given_up: bool,
+    is_damaged: bool,
 }
 
-impl Followed {
+impl FollowedFile {
     /// Opens a recording, and also returns the history that a long file already contains.
     fn open(path: &Path, budget: Budget) -> io::Result<(Self, History)> {
         let file = File::open(path)?;
         let (identity, (history, reader)) = if file.metadata()?.is_file() {
-            let identity = Identity::of(File::open(path)?)?;
+            let identity = FileFingerprint::of(File::open(path)?)?;
             (Some(identity), recording::catch_up(file, budget)?)
         } else {
             (None, (History::default(), Reader::new(file)))
@@ -105,10 +105,10 @@ impl Followed {
         Ok((
             Self {
                 path: path.into(),
-                identity,
+                fingerprint: identity,
                 reader,
-                numbers: Numbers::default(),
-                is_given_up: false,
+                renumbering: TrackRenumbering::default(),
+                is_damaged: false,
             },
             history,
         ))
@@ -117,8 +117,8 @@ impl Followed {
     /// Whether the file was replaced since the last check, by a restarted job or by
     /// `--record-limit`. A deleted file does not count.
     fn is_replaced(&mut self) -> bool {
-        let Some(earlier) = &mut self.identity else { return false };
-        let Ok(now) = File::open(&self.path).and_then(Identity::of) else { return false };
+        let Some(earlier) = &mut self.fingerprint else { return false };
+        let Ok(now) = File::open(&self.path).and_then(FileFingerprint::of) else { return false };
         let is_replaced = !now.has_grown_from(earlier);
         *earlier = now;
         is_replaced
@@ -126,7 +126,7 @@ impl Followed {
 
     /// Appends the next frame's records, and returns whether a frame was available.
     fn read_frame(&mut self, tracks: &mut u32, records: &mut Vec<Record>) -> io::Result<bool> {
-        let numbers = &mut self.numbers;
+        let numbers = &mut self.renumbering;
         let has_frame =
             self.reader.next_frame(&mut |record| records.push(numbers.renumber(record, tracks)))?;
         if has_frame
@@ -134,14 +134,14 @@ impl Followed {
             && let Some(mut info) = numbers.first_info.clone()
         {
             info.notes.push(note);
-            records.push(Record { track: numbers.of_tracks[0], entry: Entry::Info(info) });
+            records.push(Record { track: numbers.combined[0], entry: RecordEntry::Info(info) });
         }
         Ok(has_frame)
     }
 }
 
 /// A change in the recordings that `open --follow` is reading.
-pub enum Update {
+pub enum FollowUpdate {
     Records(Vec<Record>),
     /// A file was written anew, so the records of all the files will come again.
     Replaced,
@@ -151,10 +151,10 @@ pub enum Update {
 
 /// Reads a set of growing recordings, like `tail -f`, and merges them into the tracks of one
 /// history.
-pub struct Following {
+pub struct RecordingFollower {
     /// The files, folders and glob patterns from the command line.
     paths: Vec<PathBuf>,
-    files: Vec<Followed>,
+    files: Vec<FollowedFile>,
     tracks: u32,
 }
 
@@ -162,17 +162,17 @@ fn problem(path: &Path, error: impl std::fmt::Display) -> anyhow::Error {
     anyhow!("{}: {error}", path.display())
 }
 
-impl Following {
+impl RecordingFollower {
     /// Checks that each explicitly named file exists. Files in a folder or matching a pattern may
     /// appear later.
-    pub fn begin(paths: Vec<PathBuf>) -> Result<Self> {
-        for path in paths.iter().filter(|path| !job::is_collective(path)) {
+    pub fn new(paths: Vec<PathBuf>) -> Result<Self> {
+        for path in paths.iter().filter(|path| !job::is_dir_or_glob(path)) {
             path.metadata().map_err(|error| problem(path, error))?;
         }
         Ok(Self { paths, files: Vec::new(), tracks: 0 })
     }
 
-    fn listed(&self) -> Result<Vec<PathBuf>> {
+    fn list_files(&self) -> Result<Vec<PathBuf>> {
         let is_recording = |path: &PathBuf| {
             let head = File::open(path).and_then(|file| bytes_at(&file, 0));
             head.is_ok_and(|head| head.starts_with(MAGIC))
@@ -180,7 +180,7 @@ impl Following {
         let is_known = |file: &PathBuf| self.files.iter().any(|known| known.path == *file);
         let mut listed = Vec::new();
         for path in &self.paths {
-            if job::is_collective(path) {
+            if job::is_dir_or_glob(path) {
                 let files = job::matches(path).map_err(|error| problem(path, error))?;
                 listed.extend(files.into_iter().filter(|it| is_known(it) || is_recording(it)));
             } else if path.exists() {
@@ -191,39 +191,40 @@ impl Following {
     }
 
     /// Opens any new files. If one was replaced, reopens all of them.
-    fn look(&mut self, send: &dyn Fn(Update) -> bool) -> Result<()> {
-        if self.files.iter_mut().any(Followed::is_replaced) {
+    fn rescan(&mut self, send: &dyn Fn(FollowUpdate) -> bool) -> Result<()> {
+        if self.files.iter_mut().any(FollowedFile::is_replaced) {
             self.start_over(send);
         }
-        let mut listed = self.listed()?;
+        let mut listed = self.list_files()?;
         let budget = Budget::USUAL.shared_by(listed.len());
         listed.retain(|path| self.files.iter().all(|known| known.path != *path));
         for path in listed {
-            let (mut file, so_far) = match Followed::open(&path, budget) {
+            let (mut file, so_far) = match FollowedFile::open(&path, budget) {
                 Ok(opened) => opened,
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 Err(error) => return Err(problem(&path, error)),
             };
-            let records = so_far.records().map(|it| file.numbers.renumber(it, &mut self.tracks));
+            let records =
+                so_far.records().map(|it| file.renumbering.renumber(it, &mut self.tracks));
             for batch in &records.chunks(BATCH) {
-                send(Update::Records(batch.collect()));
+                send(FollowUpdate::Records(batch.collect()));
             }
             self.files.push(file);
         }
         Ok(())
     }
 
-    fn start_over(&mut self, send: &dyn Fn(Update) -> bool) {
+    fn start_over(&mut self, send: &dyn Fn(FollowUpdate) -> bool) {
         self.files.clear();
         self.tracks = 0;
-        send(Update::Replaced);
+        send(FollowUpdate::Replaced);
     }
 
     /// Reads one frame from each file that has one. Returns `None` if none has.
-    fn read_round(&mut self, send: &dyn Fn(Update) -> bool) -> Result<Option<Vec<Record>>> {
+    fn read_round(&mut self, send: &dyn Fn(FollowUpdate) -> bool) -> Result<Option<Vec<Record>>> {
         let mut records = Vec::new();
         let mut has_read = false;
-        for file in self.files.iter_mut().filter(|file| !file.is_given_up) {
+        for file in self.files.iter_mut().filter(|file| !file.is_damaged) {
             match file.read_frame(&mut self.tracks, &mut records) {
                 Ok(has_frame) => has_read |= has_frame,
                 // Overwriting a file in place looks like damage to its reader.
@@ -236,10 +237,10 @@ impl Following {
                 }
                 // The other ranks are still worth watching.
                 Err(error) => {
-                    file.is_given_up = true;
+                    file.is_damaged = true;
                     let text =
                         format!("{}. It is followed no further.", problem(&file.path, error));
-                    send(Update::Damaged(text));
+                    send(FollowUpdate::Damaged(text));
                 }
             }
         }
@@ -247,18 +248,18 @@ impl Following {
     }
 
     /// Reads until `send` returns false.
-    pub fn carry_on(mut self, send: &dyn Fn(Update) -> bool) -> Result<()> {
+    pub fn run(mut self, send: &dyn Fn(FollowUpdate) -> bool) -> Result<()> {
         let mut look_at = Instant::now();
         loop {
             if Instant::now() >= look_at {
-                self.look(send)?;
-                look_at = Instant::now() + LOOK_EVERY;
+                self.rescan(send)?;
+                look_at = Instant::now() + RESCAN_INTERVAL;
             }
             match self.read_round(send)? {
-                None => std::thread::sleep(PAUSE),
+                None => std::thread::sleep(IDLE_SLEEP),
                 Some(records) if records.is_empty() => {}
                 Some(records) => {
-                    if !send(Update::Records(records)) {
+                    if !send(FollowUpdate::Records(records)) {
                         return Ok(());
                     }
                 }

@@ -10,20 +10,20 @@ use base64::read::DecoderReader;
 use gpumem_core::store::{History, Track};
 use regex::Regex;
 
-use super::foreign::Unsupported;
+use super::unsupported::UnsupportedFormat;
 use super::{detect, torch};
 use crate::pattern::pattern;
 
 const BUFFER: usize = 1 << 16;
 /// PyTorch embeds one snapshot, but the page accepts a list, which users fill with the ranks of a
 /// job.
-const MOST_SNAPSHOTS: usize = 64;
+const MAX_SNAPSHOTS: usize = 64;
 /// The limit on the bytes outside the snapshots. A page saved from a browser also contains what was
 /// drawn.
-const MOST_MARKUP: u64 = 256 << 20;
+const MAX_MARKUP: u64 = 256 << 20;
 const KEY: &[u8] = b"base64\"";
 
-const OF_A_PROFILE: Unsupported = Unsupported {
+const PROFILE_PLOT: UnsupportedFormat = UnsupportedFormat {
     what: "a page from profile_plot, whose segments are made up",
     remedy: "Open the same profile's export_chrome_trace instead",
 };
@@ -35,9 +35,9 @@ pub fn recognises(start: &str) -> bool {
 }
 
 /// A reader that ends at the next double quote.
-struct Quoted<R>(R);
+struct UntilQuote<R>(R);
 
-impl<R: BufRead> Read for Quoted<R> {
+impl<R: BufRead> Read for UntilQuote<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let available = self.0.fill_buf()?;
         if available.is_empty() {
@@ -53,7 +53,7 @@ impl<R: BufRead> Read for Quoted<R> {
 
 /// Advances into the string value of the next `"base64"` key, and returns whether there is one.
 fn find_snapshot(page: &mut impl BufRead) -> Result<bool> {
-    let mut markup = page.take(MOST_MARKUP);
+    let mut markup = page.take(MAX_MARKUP);
     while markup.skip_until(b'"')? > 0 {
         let mut matched = 0;
         while matched < KEY.len() && markup.fill_buf()?.first() == Some(&KEY[matched]) {
@@ -65,14 +65,14 @@ fn find_snapshot(page: &mut impl BufRead) -> Result<bool> {
             return Ok(true);
         }
     }
-    let most = MOST_MARKUP >> 20;
+    let most = MAX_MARKUP >> 20;
     ensure!(markup.limit() > 0, "a page may have at most {most} MiB beside its snapshots");
     Ok(false)
 }
 
 /// Whether the track came from `profile_plot`, which invents one segment covering all addresses and
 /// gives its frames no file.
-fn is_of_a_profile(track: &Track) -> bool {
+fn is_from_profile_plot(track: &Track) -> bool {
     let stacks = track.names.stacks();
     !stacks.is_empty() && stacks.iter().all(|node| track.names.text(node.frame.file) == "none")
 }
@@ -83,14 +83,14 @@ pub fn read(input: impl Read) -> Result<History> {
     let mut snapshots = 0;
     while find_snapshot(&mut page)? {
         snapshots += 1;
-        ensure!(snapshots <= MOST_SNAPSHOTS, "a page may hold at most {MOST_SNAPSHOTS} snapshots");
-        let mut pickle = BufReader::new(DecoderReader::new(Quoted(&mut page), &STANDARD));
+        ensure!(snapshots <= MAX_SNAPSHOTS, "a page may hold at most {MAX_SNAPSHOTS} snapshots");
+        let mut pickle = BufReader::new(DecoderReader::new(UntilQuote(&mut page), &STANDARD));
         ensure!(detect::is_pickle(pickle.fill_buf()?), "what this page holds is not a pickle");
         history.append(torch::read_snapshot(pickle)?);
     }
     ensure!(snapshots > 0, "this page of memory_viz holds no snapshot");
-    if history.tracks.iter().any(is_of_a_profile) {
-        bail!(OF_A_PROFILE);
+    if history.tracks.iter().any(is_from_profile_plot) {
+        bail!(PROFILE_PLOT);
     }
     Ok(history)
 }

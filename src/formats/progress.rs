@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 /// A byte counter and cancellation flag for a file load. Clones share the same state.
 #[derive(Clone, Default)]
-pub struct Progress {
+pub struct LoadProgress {
     bytes_read: Arc<AtomicU64>,
     is_cancelled: Arc<AtomicBool>,
 }
 
-impl Progress {
+impl LoadProgress {
     pub fn bytes_read(&self) -> u64 {
         self.bytes_read.load(Ordering::Relaxed)
     }
@@ -25,18 +25,18 @@ impl Progress {
     }
 
     /// Wraps a reader so that it updates this counter and obeys cancellation.
-    pub fn count<R>(&self, input: R) -> Counted<R> {
-        Counted { input, progress: self.clone() }
+    pub fn count<R>(&self, input: R) -> ProgressReader<R> {
+        ProgressReader { input, progress: self.clone() }
     }
 }
 
 /// A reader that counts its bytes in a `LoadProgress`, and fails once the load is cancelled.
-pub struct Counted<R> {
+pub struct ProgressReader<R> {
     input: R,
-    progress: Progress,
+    progress: LoadProgress,
 }
 
-impl<R: Read> Read for Counted<R> {
+impl<R: Read> Read for ProgressReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.progress.is_cancelled() {
             return Err(io::Error::other("cancelled"));
@@ -47,7 +47,7 @@ impl<R: Read> Read for Counted<R> {
     }
 }
 
-impl<R: Seek> Seek for Counted<R> {
+impl<R: Seek> Seek for ProgressReader<R> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         self.input.seek(to)
     }

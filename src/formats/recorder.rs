@@ -14,10 +14,10 @@ use gpumem_core::store::recording::Writer;
 // above `MAX_ABRIDGED_SHARE`, the limit is raised, or the file would be rewritten constantly.
 const FULL_SHARE: f64 = 0.85;
 const ABRIDGED_SHARE: f64 = 0.5;
-const MOST_ABRIDGED_SHARE: f64 = 0.75;
+const MAX_ABRIDGED_SHARE: f64 = 0.75;
 
 /// A recording file that is being written, with its size limit.
-struct Recording {
+struct OpenRecording {
     path: PathBuf,
     writer: Writer<File>,
     /// The value of `--record-limit`, raised if the file could not be kept under it.
@@ -25,7 +25,7 @@ struct Recording {
     has_passed_limit: bool,
 }
 
-impl Recording {
+impl OpenRecording {
     fn write(mut self, records: &[Record]) -> io::Result<Self> {
         for record in records {
             self.writer.write(record)?;
@@ -34,7 +34,7 @@ impl Recording {
             {
                 self.writer = self.writer.abridge(&self.path, limit.scaled(ABRIDGED_SHARE))?;
                 // Exceed the limit rather than stop, because the end of a run matters most.
-                if self.writer.length() > limit.scaled(MOST_ABRIDGED_SHARE) {
+                if self.writer.length() > limit.scaled(MAX_ABRIDGED_SHARE) {
                     self.limit = Some(limit.max(self.writer.length() * 2));
                     self.has_passed_limit = true;
                 }
@@ -51,17 +51,17 @@ impl Recording {
 /// After a panic or an error such as a full disk, what was written stays readable as a truncated
 /// recording.
 #[derive(Default)]
-pub struct Recorder(Arc<Mutex<Option<Recording>>>);
+pub struct Recorder(Arc<Mutex<Option<OpenRecording>>>);
 
 impl Recorder {
     /// `file` is open at `path`, which must be a plain file if there is a limit on its size.
     pub fn new(file: File, path: PathBuf, limit: Option<Bytes>) -> Result<Self> {
         let writer = Writer::new(file).with_context(|| path.display().to_string())?;
-        let recording = Recording { path, writer, limit, has_passed_limit: false };
+        let recording = OpenRecording { path, writer, limit, has_passed_limit: false };
         Ok(Self(Arc::new(Mutex::new(Some(recording)))))
     }
 
-    fn recording(&self) -> MutexGuard<'_, Option<Recording>> {
+    fn recording(&self) -> MutexGuard<'_, Option<OpenRecording>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -77,7 +77,7 @@ impl Recorder {
 
     /// Removes a recording that never got anything to record.
     pub fn discard(&mut self) {
-        if let Some(Recording { path, .. }) = self.recording().take()
+        if let Some(OpenRecording { path, .. }) = self.recording().take()
             && path.is_file()
         {
             let _ = std::fs::remove_file(path);
@@ -98,7 +98,7 @@ impl Recorder {
     pub fn finish(&mut self) -> Result<()> {
         // The lock is held to the end, so that no other thread exits in the middle.
         let mut slot = self.recording();
-        let Some(Recording { path, writer, has_passed_limit, .. }) = slot.take() else {
+        let Some(OpenRecording { path, writer, has_passed_limit, .. }) = slot.take() else {
             return Ok(());
         };
         let path = path.display();

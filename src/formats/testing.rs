@@ -8,11 +8,11 @@ use gpumem_core::testing::fixture;
 
 pub use self::made_up_training::{Layer, MadeUpTraining};
 pub use self::torch_run::TorchRun;
-use crate::{Loaded, Progress, load};
+use crate::{FileContents, LoadProgress, load};
 
 pub fn fixture_history(name: &str) -> History {
-    match load(&fixture(name)[..], &Progress::default(), |_| false).unwrap() {
-        Loaded::History(history) => history,
+    match load(&fixture(name)[..], &LoadProgress::default(), |_| false).unwrap() {
+        FileContents::History(history) => history,
         _ => panic!("{name} is not a history"),
     }
 }

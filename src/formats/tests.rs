@@ -14,13 +14,13 @@ use gpumem_core::testing::fixture;
 use gpumem_sandbox::testing::played;
 
 use self::logs::{MESSAGES, diagnosis};
-use super::export::{Format, export};
+use super::export::{ExportFormat, export};
 use super::*;
 
 pub(super) fn read(bytes: &[u8]) -> anyhow::Result<History> {
-    match load(bytes, &Progress::default(), |_| false)? {
-        Loaded::History(history) => Ok(history),
-        Loaded::Text(_) => unreachable!("no text is claimed"),
+    match load(bytes, &LoadProgress::default(), |_| false)? {
+        FileContents::History(history) => Ok(history),
+        FileContents::Text(_) => unreachable!("no text is claimed"),
     }
 }
 
@@ -33,7 +33,7 @@ pub(super) fn unpacked(name: &str) -> Vec<u8> {
 
 fn recorded(history: &History) -> Vec<u8> {
     let mut bytes = Vec::new();
-    export(history, || unreachable!(), Format::Recording, &mut bytes).unwrap();
+    export(history, || unreachable!(), ExportFormat::Recording, &mut bytes).unwrap();
     bytes
 }
 
@@ -95,7 +95,7 @@ fn a_usage_report_with_a_row_for_each_allocation_is_read() {
 
 #[test]
 fn a_cancelled_load_stops() {
-    let progress = Progress::default();
+    let progress = LoadProgress::default();
     progress.cancel();
     assert!(
         load(&b"text"[..], &progress, |_| false)

@@ -5,21 +5,22 @@ use std::cmp::Reverse;
 
 use anyhow::{Context, Result, bail, ensure};
 use gpumem_core::model::{
-    Address, Annotation, Bytes, Extent, Kind, Object, OriginId, Role, Source, TrackInfo, text,
+    Address, Annotation, Bytes, Extent, Object, ObjectKind, OriginId, Role, TrackInfo, TrackSource,
+    text,
 };
 use gpumem_core::store::{History, Journal};
 
 /// Only this many of an allocation's largest values are listed separately, since the overlap check
 /// is quadratic.
-const MOST_VALUES: usize = 2000;
+const MAX_VALUES: usize = 2000;
 /// The limit on allocations and values together. Each may become a block, which takes a few hundred
 /// bytes.
-const MOST_ENTRIES: usize = 1_000_000;
+const MAX_ENTRIES: usize = 1_000_000;
 /// Longer shapes are truncated, since a tuple's shape can run to pages.
-const LONGEST_SHAPE: usize = 80;
+const MAX_SHAPE_LEN: usize = 80;
 
 /// An attribute that says what an XLA allocation is for, with our label and role for it.
-struct Purpose {
+struct AllocationPurpose {
     attribute: &'static str,
     word: &'static str,
     role: Option<Role>,
@@ -27,17 +28,26 @@ struct Purpose {
 
 /// The known purposes, in order of priority. A donated argument is both a parameter and an output,
 /// and the first match wins.
-const PURPOSES: [Purpose; 5] = [
-    Purpose { attribute: "preallocated-temp", word: "temporary", role: Some(Role::Temporary) },
-    Purpose { attribute: "parameter", word: "parameter", role: Some(Role::Parameter) },
-    Purpose { attribute: "maybe-live-out", word: "output", role: Some(Role::Output) },
-    Purpose { attribute: "constant", word: "constant", role: Some(Role::Other) },
-    Purpose { attribute: "thread-local", word: "thread-local", role: Some(Role::Temporary) },
+const PURPOSES: [AllocationPurpose; 5] = [
+    AllocationPurpose {
+        attribute: "preallocated-temp",
+        word: "temporary",
+        role: Some(Role::Temporary),
+    },
+    AllocationPurpose { attribute: "parameter", word: "parameter", role: Some(Role::Parameter) },
+    AllocationPurpose { attribute: "maybe-live-out", word: "output", role: Some(Role::Output) },
+    AllocationPurpose { attribute: "constant", word: "constant", role: Some(Role::Other) },
+    AllocationPurpose {
+        attribute: "thread-local",
+        word: "thread-local",
+        role: Some(Role::Temporary),
+    },
 ];
-const NO_PURPOSE: Purpose = Purpose { attribute: "", word: "buffer", role: None };
+const NO_PURPOSE: AllocationPurpose =
+    AllocationPurpose { attribute: "", word: "buffer", role: None };
 
 /// An HLO value in an XLA dump, with its offset and size inside its allocation.
-struct Value<'a> {
+struct DumpValue<'a> {
     place: Extent,
     /// The shape as XLA writes it, such as `f32[8,128]{1,0}`.
     shape: &'a str,
@@ -45,11 +55,11 @@ struct Value<'a> {
 }
 
 /// A buffer allocation in an XLA dump, with the values assigned to it.
-struct Allocation<'a> {
-    purpose: &'static Purpose,
+struct DumpAllocation<'a> {
+    purpose: &'static AllocationPurpose,
     size: Bytes,
     /// Values with disjoint lifetimes may overlap.
-    values: Vec<Value<'a>>,
+    values: Vec<DumpValue<'a>>,
 }
 
 pub fn recognises(start: &str) -> bool {
@@ -65,14 +75,14 @@ fn number_after(line: &str, marker: &str) -> Option<u64> {
 fn count_entry(entries: &mut usize) -> Result<()> {
     *entries += 1;
     ensure!(
-        *entries <= MOST_ENTRIES,
-        "a dump may list at most {MOST_ENTRIES} allocations and values"
+        *entries <= MAX_ENTRIES,
+        "a dump may list at most {MAX_ENTRIES} allocations and values"
     );
     Ok(())
 }
 
-fn assignment(dump: &str) -> Result<Vec<Allocation<'_>>> {
-    let mut allocations: Vec<Allocation> = Vec::new();
+fn parse_buffer_assignment(dump: &str) -> Result<Vec<DumpAllocation<'_>>> {
+    let mut allocations: Vec<DumpAllocation> = Vec::new();
     let mut entries = 0;
     for (line, number) in dump.lines().map(str::trim).zip(1..) {
         let figure = |marker| {
@@ -86,13 +96,13 @@ fn assignment(dump: &str) -> Result<Vec<Allocation<'_>>> {
             let purpose = PURPOSES.iter().find(|purpose| line.contains(purpose.attribute));
             let purpose = purpose.unwrap_or(&NO_PURPOSE);
             let size = Bytes(figure("size ")?);
-            allocations.push(Allocation { purpose, size, values: Vec::new() });
+            allocations.push(DumpAllocation { purpose, size, values: Vec::new() });
         } else if line.starts_with("value:")
             && let Some(allocation) = allocations.last_mut()
         {
             count_entry(&mut entries)?;
             // value: <27 fusion.5 @0> (size=1600000000,offset=0): f32[20000,20000]{1,0}
-            allocation.values.push(Value {
+            allocation.values.push(DumpValue {
                 place: Extent::new(Address(figure("offset=")?), Bytes(figure("(size=")?)),
                 shape: line.split_once("): ").map_or("", |(_, shape)| shape),
                 operation: line.split(' ').nth(2).unwrap_or_default(),
@@ -119,15 +129,15 @@ fn report_row(line: &str) -> Option<(Bytes, &str)> {
 }
 
 /// Parses a memory usage report. Its sizes are rounded, and only its totals are exact.
-fn usage_report(report: &str) -> Result<Vec<Allocation<'_>>> {
-    let mut spaces = Vec::<Allocation>::new();
+fn parse_usage_report(report: &str) -> Result<Vec<DumpAllocation<'_>>> {
+    let mut spaces = Vec::<DumpAllocation>::new();
     let mut entries = 0;
     for line in report.lines().map(str::trim) {
         let total =
             number_after(line, "Total bytes:").or_else(|| number_after(line, "Total bytes used:"));
         if let Some(total) = total {
             count_entry(&mut entries)?;
-            spaces.push(Allocation {
+            spaces.push(DumpAllocation {
                 purpose: &NO_PURPOSE,
                 size: Bytes(total),
                 values: Vec::new(),
@@ -137,7 +147,7 @@ fn usage_report(report: &str) -> Result<Vec<Allocation<'_>>> {
         {
             count_entry(&mut entries)?;
             let start = space.values.last().map_or(Address::NULL, |value| value.place.end());
-            space.values.push(Value { place: Extent::new(start, size), shape, operation: "" });
+            space.values.push(DumpValue { place: Extent::new(start, size), shape, operation: "" });
         }
     }
     spaces.retain(|space| !space.values.is_empty());
@@ -154,11 +164,16 @@ fn type_and_dimensions(shape: &str) -> Option<(&str, Box<[u64]>)> {
     Some((dtype, dimensions.collect::<Option<_>>()?)).filter(|_| is_a_word)
 }
 
-fn add_block(journal: &mut Journal, purpose: &Purpose, origin: OriginId, value: &Value) {
+fn add_block(
+    journal: &mut Journal,
+    purpose: &AllocationPurpose,
+    origin: OriginId,
+    value: &DumpValue,
+) {
     let without_layout = value.shape.split('{').next().unwrap_or_default();
     let shape = if value.shape.starts_with('(') { value.shape } else { without_layout };
-    let name = journal.symbol(&format!("{} {}", purpose.word, text::excerpt(shape, LONGEST_SHAPE)));
-    let block = Object::backed(Kind::Block, Extent::new(Address::NULL, value.place.size));
+    let name = journal.symbol(&format!("{} {}", purpose.word, text::excerpt(shape, MAX_SHAPE_LEN)));
+    let block = Object::backed(ObjectKind::Block, Extent::new(Address::NULL, value.place.size));
     let block = journal.add(Object { name, origin, ..block });
     let (dtype, shape) = type_and_dimensions(shape).unzip();
     let annotation = Annotation {
@@ -173,13 +188,13 @@ fn add_block(journal: &mut Journal, purpose: &Purpose, origin: OriginId, value: 
 
 /// Adds an allocation as blocks: its largest non-overlapping values, plus a remainder so that the
 /// sizes add up.
-fn add_allocation(journal: &mut Journal, number: usize, allocation: Allocation) {
-    let Allocation { purpose, size, mut values } = allocation;
+fn add_allocation(journal: &mut Journal, number: usize, allocation: DumpAllocation) {
+    let DumpAllocation { purpose, size, mut values } = allocation;
     let origin = journal.origin(&format!("allocation {number}"), Vec::new());
     values.sort_by_key(|value| Reverse(value.place.size));
     let mut placed = Vec::<Extent>::new();
     let mut rest = size;
-    for mut value in values.into_iter().take(MOST_VALUES) {
+    for mut value in values.into_iter().take(MAX_VALUES) {
         if !rest.is_zero() && !placed.iter().any(|other| other.overlaps(value.place)) {
             placed.push(value.place);
             value.place.size = value.place.size.min(rest);
@@ -189,21 +204,22 @@ fn add_allocation(journal: &mut Journal, number: usize, allocation: Allocation) 
     }
     if !rest.is_zero() {
         let place = Extent::new(Address::NULL, rest);
-        let padding = Value { place, shape: "padding and smaller values", operation: "" };
+        let padding = DumpValue { place, shape: "padding and smaller values", operation: "" };
         add_block(journal, purpose, origin, &padding);
     }
 }
 
 pub fn read(dump: &str) -> Result<History> {
     let is_exact = dump.trim_start().starts_with("BufferAssignment:");
-    let allocations = if is_exact { assignment(dump)? } else { usage_report(dump)? };
+    let allocations =
+        if is_exact { parse_buffer_assignment(dump)? } else { parse_usage_report(dump)? };
     if allocations.is_empty() {
         bail!(
             "this XLA dump lists no allocations; open the one whose name ends in \
              -buffer-assignment.txt"
         );
     }
-    let info = TrackInfo { label: "XLA executable".into(), ..TrackInfo::new(Source::Dump) };
+    let info = TrackInfo { label: "XLA executable".into(), ..TrackInfo::new(TrackSource::Dump) };
     let mut journal = Journal::new(0, info);
     journal.note(
         "This is the compiler's plan for one executable. Its temporaries are asked for as one \

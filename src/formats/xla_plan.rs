@@ -8,10 +8,10 @@ use prost::Message;
 use serde::{Deserialize, Deserializer};
 
 /// Bounds the walk up a stack, since damaged data could contain a cycle.
-const DEEPEST_STACK: usize = 128;
+const MAX_STACK_DEPTH: usize = 128;
 /// Only this many of an allocation's largest values are examined, since the overlap check is
 /// quadratic.
-const MOST_VALUES: usize = 2000;
+const MAX_VALUES: usize = 2000;
 /// The names of XLA's `PrimitiveType` values, starting from 1.
 const TYPES: [&str; 18] = [
     "bool",
@@ -36,77 +36,77 @@ const TYPES: [&str; 18] = [
 
 /// The XLA profiler's top-level `XSpace` message.
 #[derive(Message)]
-struct Space {
+struct XSpace {
     #[prost(message, repeated, tag = 1)]
-    planes: Vec<Plane>,
+    planes: Vec<XPlane>,
 }
 
 /// The XLA profiler's `XPlane` message, of which only the event metadata is read.
 #[derive(Message)]
-struct Plane {
+struct XPlane {
     #[prost(message, repeated, tag = 4)]
-    kinds: Vec<KindEntry>,
+    kinds: Vec<XEventMetadataEntry>,
 }
 
 /// One entry of an `XPlane`'s `event_metadata` map.
 #[derive(Message)]
-struct KindEntry {
+struct XEventMetadataEntry {
     #[prost(message, required, tag = 2)]
-    value: EventKind,
+    value: XEventMetadata,
 }
 
 /// The XLA profiler's `XEventMetadata` message, whose stats may hold an `HloProto`.
 #[derive(Message)]
-struct EventKind {
+struct XEventMetadata {
     #[prost(message, repeated, tag = 5)]
-    stats: Vec<Stat>,
+    stats: Vec<XStat>,
 }
 
 /// The XLA profiler's `XStat` message, of which only the bytes value is read.
 #[derive(Message)]
-struct Stat {
+struct XStat {
     #[prost(bytes, tag = 6)]
     bytes: Vec<u8>,
 }
 
 /// XLA's `HloProto` message: a compiled module and its buffer assignment.
 #[derive(Message)]
-struct Plan {
+struct HloProto {
     #[prost(message, required, tag = 1)]
-    module: Module,
+    module: HloModuleProto,
     #[prost(message, required, tag = 3)]
-    assignment: Assignment,
+    assignment: BufferAssignmentProto,
 }
 
 /// XLA's `HloModuleProto` message: one executable's computations and stack frames.
 #[derive(Message)]
-struct Module {
+struct HloModuleProto {
     #[prost(string, tag = 1)]
     name: String,
     #[prost(message, repeated, tag = 3)]
-    computations: Vec<Computation>,
+    computations: Vec<HloComputationProto>,
     #[prost(message, required, tag = 17)]
-    stacks: Stacks,
+    stacks: StackFrameIndexProto,
 }
 
 /// XLA's `HloComputationProto` message: a list of instructions, such as a fusion's body.
 #[derive(Message)]
-struct Computation {
+struct HloComputationProto {
     #[prost(message, repeated, tag = 2)]
-    instructions: Vec<Instruction>,
+    instructions: Vec<HloInstructionProto>,
     #[prost(int64, tag = 5)]
     id: i64,
 }
 
 /// XLA's `HloInstructionProto` message: one operation, with its result shape and source location.
 #[derive(Message)]
-struct Instruction {
+struct HloInstructionProto {
     #[prost(string, tag = 2)]
     opcode: String,
     #[prost(message, required, tag = 3)]
-    shape: Shape,
+    shape: ShapeProto,
     #[prost(message, required, tag = 7)]
-    source: Source,
+    source: OpMetadata,
     #[prost(int64, tag = 35)]
     id: i64,
     #[prost(int64, repeated, tag = 38)]
@@ -115,18 +115,18 @@ struct Instruction {
 
 /// XLA's `ShapeProto` message: an array's element type and dimensions, or a tuple of shapes.
 #[derive(Message)]
-struct Shape {
+struct ShapeProto {
     #[prost(uint32, tag = 2)]
     element: u32,
     #[prost(uint64, repeated, tag = 3)]
     dimensions: Vec<u64>,
     #[prost(message, repeated, tag = 4)]
-    parts: Vec<Shape>,
+    parts: Vec<ShapeProto>,
 }
 
 /// XLA's `OpMetadata` message: the JAX operation and source location of an instruction.
 #[derive(Message)]
-struct Source {
+struct OpMetadata {
     /// The operation's name, such as `jit(step)/mul`.
     #[prost(string, tag = 2)]
     operation: String,
@@ -140,20 +140,20 @@ struct Source {
 
 /// XLA's `StackFrameIndexProto` message: the tables of a module's Python stacks. Ids count from 1.
 #[derive(Message)]
-struct Stacks {
+struct StackFrameIndexProto {
     #[prost(string, repeated, tag = 1)]
     files: Vec<String>,
     #[prost(string, repeated, tag = 2)]
     functions: Vec<String>,
     #[prost(message, repeated, tag = 3)]
-    places: Vec<Place>,
+    places: Vec<HloFileLocation>,
     #[prost(message, repeated, tag = 4)]
-    frames: Vec<Frame>,
+    frames: Vec<HloStackFrame>,
 }
 
 /// A source location in a `StackFrameIndexProto`: file id, function id and line.
 #[derive(Message)]
-struct Place {
+struct HloFileLocation {
     #[prost(uint32, tag = 1)]
     file: u32,
     #[prost(uint32, tag = 2)]
@@ -164,7 +164,7 @@ struct Place {
 
 /// A frame in a `StackFrameIndexProto`: the ids of its location and its caller.
 #[derive(Message)]
-struct Frame {
+struct HloStackFrame {
     #[prost(uint32, tag = 1)]
     place: u32,
     #[prost(uint32, tag = 2)]
@@ -173,26 +173,26 @@ struct Frame {
 
 /// XLA's `BufferAssignmentProto` message: which logical buffers lie in which allocations.
 #[derive(Message)]
-struct Assignment {
+struct BufferAssignmentProto {
     #[prost(message, repeated, tag = 1)]
-    buffers: Vec<Buffer>,
+    buffers: Vec<LogicalBufferProto>,
     #[prost(message, repeated, tag = 3)]
-    allocations: Vec<Allocation>,
+    allocations: Vec<BufferAllocationProto>,
 }
 
 /// XLA's `LogicalBufferProto` message: one value that needs memory.
 #[derive(Message)]
-struct Buffer {
+struct LogicalBufferProto {
     #[prost(int64, tag = 1)]
     id: i64,
     #[prost(message, required, tag = 3)]
-    defined_at: Definition,
+    defined_at: LogicalBufferLocation,
 }
 
 /// The instruction that defines a logical buffer, and the buffer's index within that instruction's
 /// tuple shape.
 #[derive(Message)]
-struct Definition {
+struct LogicalBufferLocation {
     #[prost(uint32, repeated, tag = 3)]
     part: Vec<u32>,
     #[prost(int64, tag = 4)]
@@ -201,18 +201,18 @@ struct Definition {
 
 /// XLA's `BufferAllocationProto` message: one device allocation and the buffers assigned to it.
 #[derive(Message)]
-struct Allocation {
+struct BufferAllocationProto {
     #[prost(uint64, tag = 2)]
     size: u64,
     #[prost(bool, tag = 5)]
     is_parameter: bool,
     #[prost(message, repeated, tag = 9)]
-    slices: Vec<Slice>,
+    slices: Vec<AssignedBuffer>,
 }
 
 /// A logical buffer's offset and size within a `BufferAllocationProto`.
 #[derive(Message)]
-struct Slice {
+struct AssignedBuffer {
     #[prost(int64, tag = 1)]
     buffer: i64,
     #[prost(uint64, tag = 2)]
@@ -223,7 +223,7 @@ struct Slice {
 
 /// A stack frame with its names as text, before a track has interned them.
 #[derive(Clone, Deserialize)]
-pub struct RawFrame {
+pub struct TextFrame {
     pub function: String,
     pub file: String,
     pub line: i64,
@@ -243,42 +243,42 @@ pub struct PlannedValue {
     pub dtype: String,
     pub operation: String,
     /// The frames inside the compiled function, innermost first.
-    pub stack: Vec<RawFrame>,
+    pub stack: Vec<TextFrame>,
 }
 
 /// Looks up an id that counts from 1.
-fn numbered<T>(list: &[T], id: u32) -> Option<&T> {
+fn by_id<T>(list: &[T], id: u32) -> Option<&T> {
     list.get((id as usize).checked_sub(1)?)
 }
 
-impl Module {
+impl HloModuleProto {
     /// Returns an instruction's source location. A fusion without one takes that of its last fused
     /// instruction that has one.
-    fn source_of<'a>(&'a self, instruction: &'a Instruction) -> &'a Source {
+    fn source_of<'a>(&'a self, instruction: &'a HloInstructionProto) -> &'a OpMetadata {
         let called = self.computations.iter().filter(|it| instruction.calls.contains(&it.id));
         let parts = called.flat_map(|computation| computation.instructions.iter().rev());
         let mut sources = std::iter::once(instruction).chain(parts).map(|it| &it.source);
         sources.find(|it| it.frame != 0 || it.line != 0).unwrap_or(&instruction.source)
     }
 
-    fn frames_of(&self, source: &Source) -> Vec<RawFrame> {
+    fn frames_of(&self, source: &OpMetadata) -> Vec<TextFrame> {
         let stacks = &self.stacks;
-        let first = numbered(&stacks.frames, source.frame);
+        let first = by_id(&stacks.frames, source.frame);
         if first.is_none() && source.line != 0 {
-            return vec![RawFrame {
+            return vec![TextFrame {
                 function: String::new(),
                 file: source.file.clone(),
                 line: source.line,
             }];
         }
-        let describe = |frame: &Frame| {
-            let place = numbered(&stacks.places, frame.place)?;
-            let function = numbered(&stacks.functions, place.function)?.rsplit('.').next()?;
-            let file = numbered(&stacks.files, place.file)?.clone();
-            Some(RawFrame { function: function.into(), file, line: place.line })
+        let describe = |frame: &HloStackFrame| {
+            let place = by_id(&stacks.places, frame.place)?;
+            let function = by_id(&stacks.functions, place.function)?.rsplit('.').next()?;
+            let file = by_id(&stacks.files, place.file)?.clone();
+            Some(TextFrame { function: function.into(), file, line: place.line })
         };
-        let outwards = std::iter::successors(first, |it| numbered(&stacks.frames, it.caller));
-        let mut frames: Vec<_> = outwards.take(DEEPEST_STACK).filter_map(describe).collect();
+        let outwards = std::iter::successors(first, |it| by_id(&stacks.frames, it.caller));
+        let mut frames: Vec<_> = outwards.take(MAX_STACK_DEPTH).filter_map(describe).collect();
         let compiled = self.name.trim_start_matches("jit_");
         if let Some(last) = frames.iter().rposition(|frame| frame.function == compiled) {
             frames.truncate(last + 1);
@@ -288,7 +288,7 @@ impl Module {
 
     fn describe(
         &self,
-        instruction: &Instruction,
+        instruction: &HloInstructionProto,
         part: &[u32],
         size: Bytes,
     ) -> Option<PlannedValue> {
@@ -299,21 +299,21 @@ impl Module {
         Some(PlannedValue {
             size,
             shape: shape.dimensions.as_slice().into(),
-            dtype: numbered(&TYPES, shape.element).copied().unwrap_or_default().into(),
+            dtype: by_id(&TYPES, shape.element).copied().unwrap_or_default().into(),
             operation: operation.unwrap_or(&instruction.opcode).into(),
             stack: self.frames_of(source),
         })
     }
 }
 
-impl Plan {
-    fn allocation_of(&self, size: Bytes) -> Option<&Allocation> {
+impl HloProto {
+    fn allocation_of(&self, size: Bytes) -> Option<&BufferAllocationProto> {
         self.assignment.allocations.iter().find(|it| it.size == size.0 && !it.is_parameter)
     }
 
     /// Returns an allocation's values, largest first. Values that reuse the same bytes count once,
     /// so the sizes add up.
-    fn values_in(&self, allocation: &Allocation) -> Vec<PlannedValue> {
+    fn values_in(&self, allocation: &BufferAllocationProto) -> Vec<PlannedValue> {
         let instructions = self.module.computations.iter().flat_map(|it| &it.instructions);
         let instructions: FastMap<_, _> = instructions.map(|it| (it.id, it)).collect();
         let buffers = self.assignment.buffers.iter();
@@ -322,7 +322,7 @@ impl Plan {
         slices.sort_by_key(|slice| Reverse(slice.size));
         let mut placed = Vec::<Extent>::new();
         let mut values = Vec::new();
-        for slice in slices.into_iter().take(MOST_VALUES) {
+        for slice in slices.into_iter().take(MAX_VALUES) {
             let place = Extent::new(Address(slice.offset), Bytes(slice.size));
             if !placed.iter().any(|other| other.overlaps(place))
                 && let Some(defined) = buffers.get(&slice.buffer)
@@ -341,13 +341,13 @@ impl Plan {
 /// those that do.
 pub fn values_planned_in(space: &[u8], request: Bytes, message: &str) -> Vec<PlannedValue> {
     // The profiler appends a zero byte, which is not valid protobuf.
-    let space = Space::decode(space).or_else(|error| match space {
-        [whole @ .., 0] => Space::decode(whole),
+    let space = XSpace::decode(space).or_else(|error| match space {
+        [whole @ .., 0] => XSpace::decode(whole),
         _ => Err(error),
     });
     let kinds = space.unwrap_or_default().planes.into_iter().flat_map(|plane| plane.kinds);
     let stats = kinds.flat_map(|kind| kind.value.stats);
-    let plans = stats.filter_map(|stat| Plan::decode(stat.bytes.as_slice()).ok());
+    let plans = stats.filter_map(|stat| HloProto::decode(stat.bytes.as_slice()).ok());
     let mut plans: Vec<_> = plans.filter(|plan| plan.allocation_of(request).is_some()).collect();
     let words = || message.split(|c: char| !c.is_alphanumeric() && c != '_');
     if plans.len() > 1 {

@@ -29,15 +29,15 @@ mod system {
     use super::Signal;
 
     /// A listener for signals, which then no longer have their default effect.
-    pub struct Signals(Vec<(i32, unix::Signal)>);
+    pub struct SignalListener(Vec<(i32, unix::Signal)>);
 
     /// Returns the usual termination signals, and those with which a scheduler ends a job.
     fn ending() -> impl Iterator<Item = i32> {
         let of_schedulers = [libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM, libc::SIGXCPU];
-        gpumem_core::signal::ENDING.into_iter().chain(of_schedulers)
+        gpumem_core::signal::TERMINATING.into_iter().chain(of_schedulers)
     }
 
-    impl Signals {
+    impl SignalListener {
         fn of(numbers: impl Iterator<Item = i32>) -> io::Result<Self> {
             let listen = |number| Ok((number, unix::signal(SignalKind::from_raw(number))?));
             numbers.map(listen).collect::<Result<_, _>>().map(Self)

@@ -6,12 +6,12 @@ use gpumem_sandbox::testing::simulator;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
-use crate::app::{Action, App, Effect, Message, Mode, Rehearsal, View};
-use crate::ui::{self, Depth, Drawn, Theme};
+use crate::app::{App, AppMessage, AppMode, Effect, HeadlessApp, UserAction, View};
+use crate::ui::{self, ColourDepth, DrawResult, Theme};
 
-pub const TRUE_COLOUR: Theme = Theme { depth: Depth::True, light: false, ascii: false };
+pub const TRUE_COLOUR: Theme = Theme { depth: ColourDepth::True, light: false, ascii: false };
 
-pub fn drawn(app: &App, theme: &Theme, width: u16, height: u16) -> (Buffer, Drawn) {
+pub fn drawn(app: &App, theme: &Theme, width: u16, height: u16) -> (Buffer, DrawResult) {
     let mut buffer = Buffer::empty(Rect::new(0, 0, width, height));
     let drawn = ui::draw(&mut buffer, app, theme);
     (buffer, drawn)
@@ -19,8 +19,8 @@ pub fn drawn(app: &App, theme: &Theme, width: u16, height: u16) -> (Buffer, Draw
 
 /// Draws it as the event loop does, which tells the app how the frame came out.
 pub fn show(app: &mut App, width: u16, height: u16) -> String {
-    let measures = drawn(app, &TRUE_COLOUR, width, height).1.measures;
-    app.note_drawn(measures);
+    let measures = drawn(app, &TRUE_COLOUR, width, height).1.metrics;
+    app.apply_draw_metrics(measures);
     screen_text(app, width, height)
 }
 
@@ -36,8 +36,8 @@ pub fn text_of(buffer: &Buffer) -> String {
 }
 
 pub fn opened(history: History) -> App {
-    let mut app = App::new(Mode::Replay);
-    app.update(Message::Loaded(Box::new(history)));
+    let mut app = App::new(AppMode::Replay);
+    app.update(AppMessage::Loaded(Box::new(history)));
     app
 }
 
@@ -47,7 +47,7 @@ pub fn run_jobs(app: &mut App, effects: Vec<Effect>) -> Vec<Effect> {
     for effect in effects {
         if let Effect::Job(job) = effect {
             job();
-            later.extend(app.update(Message::JobEnded));
+            later.extend(app.update(AppMessage::JobEnded));
         }
     }
     later
@@ -63,23 +63,28 @@ pub fn finish_jobs(app: &mut App, mut effects: Vec<Effect>) {
 pub fn draw_every_view(history: History) {
     let mut app = opened(history);
     for (_, view, _) in View::ALL {
-        for action in [Action::View(view), Action::Clock, Action::ZoomIn, Action::Regroup] {
-            app.update(Message::Act(action));
+        for action in [
+            UserAction::View(view),
+            UserAction::ToggleClock,
+            UserAction::ZoomIn,
+            UserAction::Regroup,
+        ] {
+            app.update(AppMessage::Act(action));
         }
         assert!(screen_text(&app, 120, 24).starts_with(" gpumem-tui"));
         if matches!(view, View::Map | View::Timeline) {
-            app.update(Message::Act(Action::Switch));
+            app.update(AppMessage::Act(UserAction::ToggleDisplay));
             assert!(screen_text(&app, 120, 24).starts_with(" gpumem-tui"));
         }
     }
 }
 
 /// The explorer on the simulator.
-pub fn explorer(prepare: impl FnOnce(&mut App)) -> Rehearsal {
-    Rehearsal::new(simulator("h100"), None, false, prepare)
+pub fn explorer(prepare: impl FnOnce(&mut App)) -> HeadlessApp {
+    HeadlessApp::new(simulator("h100"), None, false, prepare)
 }
 
-fn key(c: char) -> Message {
+fn key(c: char) -> AppMessage {
     let code = match c {
         '\n' => KeyCode::Enter,
         '\t' => KeyCode::Tab,
@@ -90,11 +95,11 @@ fn key(c: char) -> Message {
         '→' => KeyCode::Right,
         c => KeyCode::Char(c),
     };
-    Message::Key(code.into())
+    AppMessage::Key(code.into())
 }
 
 /// Presses each character's key. Returns the effects other than commands.
-pub fn press(rehearsal: &mut Rehearsal, keys: &str) -> Vec<Effect> {
+pub fn press(rehearsal: &mut HeadlessApp, keys: &str) -> Vec<Effect> {
     keys.chars().flat_map(|c| rehearsal.send(key(c))).collect()
 }
 

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpumem_core::model::{Address, Bytes, Extent, FastMap, Kind, Object, ObjectId, Symbol};
+use gpumem_core::model::{Address, Bytes, Extent, FastMap, Object, ObjectId, ObjectKind, Symbol};
 use gpumem_core::store::Journal;
 use gpumem_protocol::record::op;
 
@@ -29,12 +29,12 @@ pub enum Requester {
 
 impl Requester {
     /// Memory that a pool holds is committed but not used.
-    fn memory(self, kind: Kind, extent: Extent) -> Option<Object> {
+    fn memory(self, kind: ObjectKind, extent: Extent) -> Option<Object> {
         match self {
             Self::Program => Some(Object::backed(kind, extent)),
             Self::Torch => None,
             Self::Xla(pool) => {
-                let kind = if kind == Kind::Block { Kind::Segment } else { kind };
+                let kind = if kind == ObjectKind::Block { ObjectKind::Segment } else { kind };
                 Some(Object { name: pool, pool, ..Object::backed(kind, extent) })
             }
         }
@@ -42,9 +42,11 @@ impl Requester {
 
     fn mapping(self, mapped: MappingKind, extent: Extent) -> Option<Object> {
         match mapped {
-            MappingKind::Device => self.memory(Kind::Block, extent),
-            MappingKind::Host => self.memory(Kind::Pinned, extent),
-            MappingKind::Alias => (self != Self::Torch).then(|| Object::new(Kind::Range, extent)),
+            MappingKind::Device => self.memory(ObjectKind::Block, extent),
+            MappingKind::Host => self.memory(ObjectKind::Pinned, extent),
+            MappingKind::Alias => {
+                (self != Self::Torch).then(|| Object::new(ObjectKind::Range, extent))
+            }
         }
     }
 }
@@ -119,15 +121,17 @@ impl Allocations {
     /// taken to be it.
     pub fn give_to_xla(&mut self, journal: &mut Journal, pool: Symbol, mut growth: Bytes) {
         let objects = self.objects.values_mut().map(|held| &mut held.object);
-        let is_plain =
-            |object: &&mut Object| object.kind == Kind::Block && object.pool == Symbol::default();
+        let is_plain = |object: &&mut Object| {
+            object.kind == ObjectKind::Block && object.pool == Symbol::default()
+        };
         let mut blocks: Vec<_> = objects.filter(is_plain).collect();
         blocks.sort_by_key(|block| Reverse(block.size));
         for block in blocks {
             if !growth.is_zero() && block.size <= growth.round_up(PAGE) {
                 growth -= block.size.min(growth);
                 journal.remove(block);
-                *block = journal.add(Object { kind: Kind::Segment, name: pool, pool, ..*block });
+                *block =
+                    journal.add(Object { kind: ObjectKind::Segment, name: pool, pool, ..*block });
             }
         }
     }
@@ -158,7 +162,7 @@ impl Allocations {
 
     pub fn managed(&self) -> Bytes {
         let objects = self.objects.values().map(|held| &held.object);
-        objects.filter(|object| object.kind == Kind::Managed).map(|object| object.size).sum()
+        objects.filter(|object| object.kind == ObjectKind::Managed).map(|object| object.size).sum()
     }
 
     /// One call can end several mappings. With `Requester::Torch`, PyTorch's segments there no longer
@@ -194,7 +198,7 @@ impl Allocations {
     }
 
     fn reserve(&mut self, journal: &mut TrackWriter, call: &Call, owner: Requester) {
-        let mut window = Object::new(Kind::Window, call.extent());
+        let mut window = Object::new(ObjectKind::Window, call.extent());
         window.origin = journal.origin_of(call);
         window.name = journal.symbol("reservation");
         if let Requester::Xla(pool) = owner {
@@ -205,7 +209,7 @@ impl Allocations {
 
     fn add_array(&mut self, journal: &mut TrackWriter, call: &Call) {
         journal.note(ARRAY_NOTE);
-        let array = Object::backed(Kind::Block, Extent::new(Address::NULL, call.size()));
+        let array = Object::backed(ObjectKind::Block, Extent::new(Address::NULL, call.size()));
         let array = Object { origin: journal.origin_of(call), ..array };
         self.arrays.insert(
             call.handle(),
@@ -251,9 +255,11 @@ impl Allocations {
     pub fn apply(&mut self, journal: &mut TrackWriter, call: &Call, owner: Requester) {
         let extent = call.extent();
         let made = match call.op {
-            op::ALLOC => owner.memory(Kind::Block, Extent::new(extent.start, call.whole_size())),
-            op::MANAGED => Some(Object::new(Kind::Managed, extent)),
-            op::PINNED => owner.memory(Kind::Pinned, extent),
+            op::ALLOC => {
+                owner.memory(ObjectKind::Block, Extent::new(extent.start, call.whole_size()))
+            }
+            op::MANAGED => Some(Object::new(ObjectKind::Managed, extent)),
+            op::PINNED => owner.memory(ObjectKind::Pinned, extent),
             op::MAP => {
                 if owner == Requester::Torch {
                     self.torch_mappings.insert(extent.start);
@@ -265,7 +271,7 @@ impl Allocations {
                 journal.note(IMPORT_NOTE);
                 // The call does not tell its size.
                 let name = journal.symbol("another process's memory");
-                Some(Object { name, ..Object::new(Kind::Range, extent) })
+                Some(Object { name, ..Object::new(ObjectKind::Range, extent) })
             }
             _ => {
                 self.apply_to_holdings(journal, call, owner);

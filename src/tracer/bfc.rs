@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use gpumem_core::model::{
-    Address, AllocatorState, Bytes, Extent, Framework, Kind, Object, Pool, PoolKind, Refusal,
-    Resource, XlaSettings, coalesce, subtract,
+    Address, AllocatorState, Bytes, Extent, Framework, Object, ObjectKind, Oom, Pool, PoolKind,
+    RequestedResource, XlaSettings, coalesce, subtract,
 };
 use gpumem_core::store::Journal;
 
@@ -36,7 +36,7 @@ pub struct BfcAllocator {
     pub pool: Pool,
     blocks: BTreeMap<Address, Object>,
     /// This is the driver's latest OOM while the allocator has been trying to grow for one request.
-    pub failed_growth: Option<Refusal>,
+    pub failed_growth: Option<Oom>,
 }
 
 impl BfcAllocator {
@@ -57,7 +57,7 @@ impl BfcAllocator {
         {
             self.free(journal, start);
         }
-        let kind = if self.pool.is_on_host() { Kind::Staging } else { Kind::Block };
+        let kind = if self.pool.is_on_host() { ObjectKind::Staging } else { ObjectKind::Block };
         let block = Object {
             parent: driver.container_of(extent.start),
             pool: self.pool.name,
@@ -78,7 +78,9 @@ impl BfcAllocator {
     pub fn state(&self, driver: &Allocations) -> AllocatorState {
         let taken = coalesce(self.blocks.values().map(Object::extent));
         let mut regions: Vec<_> = driver.regions_of(self.pool.name).collect();
-        if XlaSettings::recorded(&self.pool.settings).grows() && !self.pool.tuning.grows_on_demand {
+        if XlaSettings::parse_lenient(&self.pool.settings).grows()
+            && !self.pool.tuning.grows_on_demand
+        {
             // Each growth is mapped behind the last, and its idle memory merges with that one's.
             regions = coalesce(regions);
         }
@@ -102,19 +104,18 @@ impl BfcAllocator {
     }
 
     /// Turns the OOM of a failed request into one that carries this allocator's state.
-    pub fn oom(
-        &mut self,
-        of_call: Refusal,
-        driver: &Allocations,
-        is_driver_traced: bool,
-    ) -> Refusal {
+    pub fn oom(&mut self, of_call: Oom, driver: &Allocations, is_driver_traced: bool) -> Oom {
         let mut state = self.state(driver);
         let growth = self.failed_growth.take();
         // XLA does not report the pinned pool's limit. If no driver call failed, that limit stopped
         // the request.
         state.stopped_at_limit = self.pool.is_on_host() && is_driver_traced && growth.is_none();
-        let own = if self.pool.is_on_host() { Resource::Pinned } else { Resource::Device };
-        Refusal {
+        let own = if self.pool.is_on_host() {
+            RequestedResource::Pinned
+        } else {
+            RequestedResource::Device
+        };
+        Oom {
             call: growth.as_ref().map_or_else(|| state.name.clone(), |it| it.call.clone()),
             resource: growth.as_ref().map_or(own, |growth| growth.resource),
             addresses_needed: growth.and_then(|growth| growth.addresses_needed),

@@ -5,9 +5,9 @@ use std::ops::{Deref, RangeInclusive};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use gpumem_core::model::{Address, Bytes, Direction, Extent, Time, Transfer};
+use gpumem_core::model::{Address, Bytes, CopyDirection, Extent, Time, Transfer};
 use gpumem_driver::observe;
-use gpumem_formats::torch::Action;
+use gpumem_formats::torch::TraceAction;
 use gpumem_protocol::functions;
 use gpumem_protocol::record::{CU_MEM_ALLOCATION_TYPE_MANAGED, RawCall, TORCH_ACTIONS, op};
 
@@ -16,15 +16,15 @@ use super::clock;
 /// These values of `CUmemLocationType` stand for the host and its NUMA nodes.
 const ON_HOST: RangeInclusive<u32> = 2..=4;
 /// The order matches the numbers in `functions::copy_direction`.
-const DIRECTIONS: [Direction; 5] = [
-    Direction::Unknown,
-    Direction::ToDevice,
-    Direction::ToHost,
-    Direction::OnDevice,
-    Direction::OnHost,
+const DIRECTIONS: [CopyDirection; 5] = [
+    CopyDirection::Unknown,
+    CopyDirection::ToDevice,
+    CopyDirection::ToHost,
+    CopyDirection::OnDevice,
+    CopyDirection::OnHost,
 ];
-static ACTIONS: LazyLock<[Option<Action>; TORCH_ACTIONS.len()]> =
-    LazyLock::new(|| TORCH_ACTIONS.map(Action::named));
+static ACTIONS: LazyLock<[Option<TraceAction>; TORCH_ACTIONS.len()]> =
+    LazyLock::new(|| TORCH_ACTIONS.map(TraceAction::named));
 
 /// The traced process's address space and resident memory, as the library read them at an OOM.
 #[derive(Clone, Copy, Default)]
@@ -61,7 +61,7 @@ impl Call {
         if self.is_driver_call() { functions::title(self.function) } else { "" }
     }
 
-    pub fn torch_action(&self) -> Option<Action> {
+    pub fn torch_action(&self) -> Option<TraceAction> {
         match self.op {
             op::TORCH => *ACTIONS.get(usize::from(self.function))?,
             _ => None,
@@ -69,7 +69,7 @@ impl Call {
     }
 
     pub fn has_failed(&self) -> bool {
-        self.result != 0 || self.torch_action() == Some(Action::OutOfMemory)
+        self.result != 0 || self.torch_action() == Some(TraceAction::OutOfMemory)
     }
 
     pub fn is_for_device_memory(&self) -> bool {
@@ -178,7 +178,10 @@ impl Call {
     pub fn transfer(&self) -> Transfer {
         let [direction, _, nanoseconds, _] = self.arguments;
         Transfer {
-            direction: DIRECTIONS.get(direction as usize).copied().unwrap_or(Direction::Unknown),
+            direction: DIRECTIONS
+                .get(direction as usize)
+                .copied()
+                .unwrap_or(CopyDirection::Unknown),
             size: self.size(),
             duration: (nanoseconds > 0).then(|| Duration::from_nanos(nanoseconds)),
         }

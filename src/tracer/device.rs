@@ -5,7 +5,8 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use gpumem_core::model::{
-    Annotation, Bytes, Change, Framework, Kind, PoolKind, Reading, Refusal, Time, Totals, TrackInfo,
+    Annotation, Bytes, Change, Framework, ObjectKind, Oom, PoolKind, Reading, Time, Totals,
+    TrackInfo,
 };
 use gpumem_core::store::Journal;
 use gpumem_protocol::record::op;
@@ -97,8 +98,9 @@ impl DeviceTrack {
         let end = sink.history().tracks[self.track].latest();
         let mut objects: Vec<_> = end.objects().collect();
         // What lies inside another object goes before that does.
-        objects
-            .sort_by_key(|it| (it.object.kind != Kind::Block, it.object.parent.is_none(), it.born));
+        objects.sort_by_key(|it| {
+            (it.object.kind != ObjectKind::Block, it.object.parent.is_none(), it.born)
+        });
         for alive in objects {
             self.writer.remove(alive.object);
         }
@@ -119,7 +121,7 @@ impl DeviceTrack {
             let committed = self.totals(sink).committed;
             let reading = self.samples.read(&observation, committed, || self.driver.managed());
             self.describe_gpu();
-            self.writer.sample(observation.census.time, reading);
+            self.writer.sample(observation.inventory.time, reading);
             self.usage.observe(&reading, committed);
         }
     }
@@ -238,22 +240,22 @@ impl DeviceTrack {
     /// Records a host OOM, for a program that failed while the kernel's OOM killer was active.
     pub fn record_kills(&mut self, kills: u64, now: Time) {
         self.writer.now = now;
-        self.writer.event(Change::Refusal(Box::new(self.usage.of_kills(kills))));
+        self.writer.event(Change::Oom(Box::new(self.usage.of_kills(kills))));
     }
 
-    fn record_oom(&mut self, oom: Refusal, after: Option<&Reading>, sink: &mut Sink) {
+    fn record_oom(&mut self, oom: Oom, after: Option<&Reading>, sink: &mut Sink) {
         let totals = self.totals(sink);
         let gpu_total = self.writer.info().device_total;
         let oom = self.usage.with_gpu_usage(oom, totals, gpu_total, after);
-        self.writer.event(Change::Refusal(Box::new(oom)));
+        self.writer.event(Change::Oom(Box::new(oom)));
     }
 
     /// Builds the OOM of a failed driver call or of a failed BFC request.
-    fn oom_of_call(&mut self, call: &Call) -> Refusal {
+    fn oom_of_call(&mut self, call: &Call) -> Oom {
         let is_driver_traced = self.writer.process.borrow().is_driver_traced;
         let journal = &mut self.writer;
         let of_call = self.usage.of_call(call, &self.driver.pools, journal.info().device_total);
-        let mut oom = Refusal { origin: journal.origin_of(call), ..of_call };
+        let mut oom = Oom { origin: journal.origin_of(call), ..of_call };
         if call.allocator == 0 {
             return oom;
         }
@@ -314,7 +316,7 @@ impl DeviceTrack {
             self.record_oom(oom, after.as_ref(), sink);
         } else {
             // With no calls there is nothing to add to the message's own figures.
-            self.writer.event(Change::Refusal(Box::new(oom)));
+            self.writer.event(Change::Oom(Box::new(oom)));
         }
     }
 }

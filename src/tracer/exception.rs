@@ -1,7 +1,7 @@
 //! Reads a Python exception that reports an OOM, and adds its details to the OOM event.
 
-use gpumem_core::model::{Bytes, Framework, Refusal, Temporary};
-use gpumem_formats::{PlannedValue, refusal_in, values_planned_in};
+use gpumem_core::model::{Bytes, Framework, Oom, XlaTemporary};
+use gpumem_formats::{PlannedValue, parse_oom, values_planned_in};
 
 use super::message::PythonException;
 use super::track_writer::TrackWriter;
@@ -19,14 +19,14 @@ const FROM_JAXPR: &str = "XLA was still compiling, and trying kernels out on buf
 /// A Python exception whose message was recognised as an out-of-memory error.
 pub struct OomException {
     /// This holds the figures that were parsed from the message.
-    pub oom: Refusal,
+    pub oom: Oom,
     pub exception: PythonException,
 }
 
 impl OomException {
     /// Returns `None` if the exception is about something else, such as a quota.
     pub fn of(exception: PythonException) -> Option<Self> {
-        Some(Self { oom: refusal_in(&exception.message)?, exception })
+        Some(Self { oom: parse_oom(&exception.message)?, exception })
     }
 
     pub fn is_from(&self, framework: Framework) -> bool {
@@ -42,18 +42,18 @@ impl OomException {
 
     fn planned(&self, request: Bytes) -> Vec<PlannedValue> {
         let mut values = values_planned_in(&self.exception.plans, request, &self.exception.message);
-        values.retain(|value| value.size.share_of(request) >= NOTABLE_SHARE);
+        values.retain(|value| value.size.fraction_of(request) >= NOTABLE_SHARE);
         values
     }
 
     fn traced(&self, request: Bytes) -> Vec<PlannedValue> {
-        let sizes = request.beyond(REDZONES + Bytes::mib(1)).max(request / 2)..=request;
+        let sizes = request.saturating_sub(REDZONES + Bytes::mib(1)).max(request / 2)..=request;
         self.exception.values.iter().filter(|value| sizes.contains(&value.size)).cloned().collect()
     }
 
     /// Adds the values that the request was for, and the exception's stack if the OOM came on a
     /// thread without Python.
-    pub fn complete(&self, journal: &mut TrackWriter, oom: &mut Refusal, has_stack: bool) {
+    pub fn complete(&self, journal: &mut TrackWriter, oom: &mut Oom, has_stack: bool) {
         if !has_stack {
             oom.origin = journal.python_origin(&self.exception.stack);
         }
@@ -67,7 +67,7 @@ impl OomException {
             // A plan's outer frames are those of the call that compiled it, not the one that
             // failed.
             let origin = journal.python_origin(stack.iter().chain(&self.exception.stack));
-            Temporary { size, shape, dtype, operation, origin }
+            XlaTemporary { size, shape, dtype, operation, origin }
         };
         oom.temporaries = values.into_iter().take(MOST_TEMPORARIES).map(temporary).collect();
     }

@@ -1,7 +1,7 @@
 //! Reads the settings that decide which GPUs a process sees, and how much of each it may hold.
 
-use gpumem_core::model::{Bytes, Limiter, ProcessLimit};
-use gpumem_driver::observe::{DeviceLimit, GpuName, Numbering};
+use gpumem_core::model::{Bytes, ProcessLimit, ProcessLimitSource};
+use gpumem_driver::observe::{DeviceOrder, DmemLimit, GpuIdentity};
 
 /// A cgroup's use and NVML's figure are read apart, so a difference below this is no other process.
 const LEAST_SHARED: Bytes = Bytes::mib(256);
@@ -10,7 +10,7 @@ const LEAST_SHARED: Bytes = Bytes::mib(256);
 /// MPS.
 #[derive(Clone, Default)]
 pub struct GpuEnvironment {
-    pub numbering: Numbering,
+    pub numbering: DeviceOrder,
     mps_limits: String,
 }
 
@@ -21,13 +21,13 @@ impl GpuEnvironment {
             entries.split('\0').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))
         };
         Self {
-            numbering: Numbering::read(|name| value(name).map(String::from)),
+            numbering: DeviceOrder::read(|name| value(name).map(String::from)),
             mps_limits: value("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT").unwrap_or_default().into(),
         }
     }
 
     /// MPS takes entries such as `0=1G,1=512MB`, with an ordinal or the start of a UUID.
-    pub fn mps_limit(&self, ordinal: u16, gpu: Option<&GpuName>) -> Option<ProcessLimit> {
+    pub fn mps_limit(&self, ordinal: u16, gpu: Option<&GpuIdentity>) -> Option<ProcessLimit> {
         let names_it = |device: &str| match device.parse::<u16>() {
             Ok(number) => number == ordinal,
             Err(_) => {
@@ -37,7 +37,7 @@ impl GpuEnvironment {
         let mut entries = self.mps_limits.split(',').filter_map(|entry| entry.split_once('='));
         let (_, size) = entries.find(|(device, _)| names_it(device.trim()))?;
         Some(ProcessLimit {
-            by: Limiter::Mps,
+            by: ProcessLimitSource::Mps,
             size: size.trim().parse().ok()?,
             shared: Bytes::ZERO,
         })
@@ -47,13 +47,18 @@ impl GpuEnvironment {
 /// Returns the tightest of a cgroup's limits on a GPU. `held` is what the process holds there, if
 /// known.
 pub fn cgroup_limit(
-    limits: &[DeviceLimit],
-    gpu: &GpuName,
+    limits: &[DmemLimit],
+    gpu: &GpuIdentity,
     held: Option<Bytes>,
 ) -> Option<ProcessLimit> {
-    let of_process = |limit: &DeviceLimit| {
-        let shared = held.map(|held| limit.used.beyond(held)).filter(|&it| it >= LEAST_SHARED);
-        ProcessLimit { by: Limiter::Cgroup, size: limit.size, shared: shared.unwrap_or_default() }
+    let of_process = |limit: &DmemLimit| {
+        let shared =
+            held.map(|held| limit.used.saturating_sub(held)).filter(|&it| it >= LEAST_SHARED);
+        ProcessLimit {
+            by: ProcessLimitSource::Cgroup,
+            size: limit.size,
+            shared: shared.unwrap_or_default(),
+        }
     };
     let on_it = limits.iter().filter(|limit| Some(limit.gpu) == gpu.pci_address);
     on_it.map(of_process).min_by_key(|limit| limit.room())

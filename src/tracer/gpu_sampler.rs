@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
-use gpumem_core::model::{Census, FastMap, Reading, Time};
-use gpumem_driver::observe::{Cgroup, Patient};
+use gpumem_core::model::{FastMap, GpuInventory, Reading, Time};
+use gpumem_driver::observe::{Cgroup, NvmlThread};
 use gpumem_protocol::record::op;
 
 use super::call::Call;
@@ -18,9 +18,9 @@ use super::gpu_samples::GpuSample;
 use super::nvml_identity::GpuBaseline;
 
 /// This is enough to reach back past a call that is read a few rounds late.
-const KEPT_CENSUSES: usize = 4;
+const KEPT_INVENTORIES: usize = 4;
 /// A census has the time at which it began, and is taken to be over within this.
-const CENSUS_LENGTH: Duration = Duration::from_millis(10);
+const INVENTORY_LENGTH: Duration = Duration::from_millis(10);
 
 /// Distributes NVML samples to the tracks of one process, and keeps the earlier ones that identify
 /// its GPUs.
@@ -34,9 +34,9 @@ pub struct GpuSampler {
     /// These are the times of the process's first record, and of its first use of each device.
     started: Option<Time>,
     first_uses: FastMap<u16, Time>,
-    recent: VecDeque<Rc<Census>>,
+    recent: VecDeque<Rc<GpuInventory>>,
     /// This census was taken before the process's first record.
-    untouched: Option<Rc<Census>>,
+    untouched: Option<Rc<GpuInventory>>,
     host: Reading,
 }
 
@@ -60,26 +60,26 @@ impl GpuSampler {
         self.first_uses.entry(ordinal).or_insert(time);
     }
 
-    fn census_before(&self, time: Time) -> Option<Rc<Census>> {
-        self.recent.iter().rev().find(|census| census.time + CENSUS_LENGTH < time).cloned()
+    fn inventory_before(&self, time: Time) -> Option<Rc<GpuInventory>> {
+        self.recent.iter().rev().find(|inventory| inventory.time + INVENTORY_LENGTH < time).cloned()
     }
 
-    fn remember(&mut self, census: Rc<Census>) {
-        self.recent.insert(self.recent.partition_point(|it| it.time <= census.time), census);
+    fn remember(&mut self, inventory: Rc<GpuInventory>) {
+        self.recent.insert(self.recent.partition_point(|it| it.time <= inventory.time), inventory);
         if self.untouched.is_none() {
-            self.untouched = self.started.and_then(|time| self.census_before(time));
+            self.untouched = self.started.and_then(|time| self.inventory_before(time));
         }
-        if self.recent.len() > KEPT_CENSUSES {
+        if self.recent.len() > KEPT_INVENTORIES {
             self.recent.pop_front();
         }
     }
 
-    pub fn sample(&mut self, census: Census, host: Reading, devices: &mut DeviceTracks) {
-        let census = Rc::new(census);
-        self.remember(Rc::clone(&census));
+    pub fn sample(&mut self, inventory: GpuInventory, host: Reading, devices: &mut DeviceTracks) {
+        let inventory = Rc::new(inventory);
+        self.remember(Rc::clone(&inventory));
         self.host = host;
         let cgroup_limits = self.cgroup.as_ref().map(Cgroup::device_limits).unwrap_or_default();
-        let observation = Rc::new(GpuSample { census, host, cgroup_limits });
+        let observation = Rc::new(GpuSample { inventory, host, cgroup_limits });
         for device in devices.by_ordinal.values_mut() {
             device.samples.receive(Rc::clone(&observation));
         }
@@ -87,17 +87,31 @@ impl GpuSampler {
 
     /// Takes a sample unless every track has one since `failed`, so one sample serves a burst of
     /// OOMs.
-    pub fn sample_after(&mut self, failed: Time, nvml: &mut Patient, devices: &mut DeviceTracks) {
+    pub fn sample_after(
+        &mut self,
+        failed: Time,
+        nvml: &mut NvmlThread,
+        devices: &mut DeviceTracks,
+    ) {
         let is_served = |device: &DeviceTrack| device.samples.has_sample_since(failed);
         if !devices.by_ordinal.values().all(is_served) {
             let time = clock::now();
-            self.sample(Census { time, ..nvml.census().unwrap_or_default() }, self.host, devices);
+            self.sample(
+                GpuInventory { time, ..nvml.inventory().unwrap_or_default() },
+                self.host,
+                devices,
+            );
         }
     }
 
     /// Tells each new track which GPUs it may be on. `latest` is the supervisor's last census,
     /// which a process that is new to the supervisor has not had.
-    pub fn introduce(&mut self, latest: &Census, nvml: &mut Patient, devices: &mut DeviceTracks) {
+    pub fn introduce(
+        &mut self,
+        latest: &GpuInventory,
+        nvml: &mut NvmlThread,
+        devices: &mut DeviceTracks,
+    ) {
         if !latest.gpus.is_empty() && self.recent.iter().all(|it| it.time != latest.time) {
             self.remember(Rc::new(latest.clone()));
         }
@@ -105,10 +119,10 @@ impl GpuSampler {
         for (&ordinal, device) in &mut devices.by_ordinal {
             let Some(ordinal) = ordinal.filter(|_| !device.samples.has_device()) else { continue };
             let uuid = self.uuids.get(&ordinal).cloned();
-            let possible = nvml.possible(self.settings.numbering.clone(), ordinal, uuid);
+            let possible = nvml.candidates(self.settings.numbering.clone(), ordinal, uuid);
             let earlier = GpuBaseline {
-                untouched: self.untouched.clone().or_else(|| self.census_before(self.started?)),
-                latest: self.first_uses.get(&ordinal).and_then(|&time| self.census_before(time)),
+                untouched: self.untouched.clone().or_else(|| self.inventory_before(self.started?)),
+                latest: self.first_uses.get(&ordinal).and_then(|&time| self.inventory_before(time)),
             };
             device.samples.set_device((ordinal, self.settings.clone()), possible, earlier);
             is_any_new = true;

@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
-use gpumem_core::model::{Bytes, Census, Reading, Time, TrackInfo, USUAL_CONTEXT};
-use gpumem_driver::observe::{DeviceLimit, Possible};
+use gpumem_core::model::{Bytes, GpuInventory, Reading, Time, TrackInfo, USUAL_CONTEXT};
+use gpumem_driver::observe::{DmemLimit, GpuCandidates};
 
 use super::gpu_environment::{GpuEnvironment, cgroup_limit};
 use super::nvml_identity::{GpuBaseline, NvmlIdentity, NvmlMatches};
@@ -16,9 +16,9 @@ const SOON: Duration = Duration::from_millis(200);
 
 /// One sample of all the GPUs, and of a process's host memory and cgroup limits.
 pub struct GpuSample {
-    pub census: Rc<Census>,
+    pub inventory: Rc<GpuInventory>,
     pub host: Reading,
-    pub cgroup_limits: Vec<DeviceLimit>,
+    pub cgroup_limits: Vec<DmemLimit>,
 }
 
 /// The NVML samples that wait to be applied to one track, and the means to find its GPU in them.
@@ -30,7 +30,7 @@ pub struct GpuSamples {
     /// These samples wait until the calls that came before them have been applied.
     waiting: VecDeque<Rc<GpuSample>>,
     /// This is the latest census that listed any GPU.
-    last: Option<Rc<Census>>,
+    last: Option<Rc<GpuInventory>>,
     /// The process has held more than MPS's variable allows, so no MPS daemon is enforcing it.
     is_mps_absent: bool,
 }
@@ -48,7 +48,7 @@ impl GpuSamples {
     pub fn set_device(
         &mut self,
         device: (u16, GpuEnvironment),
-        possible: Possible,
+        possible: GpuCandidates,
         earlier: GpuBaseline,
     ) {
         self.device = Some(device);
@@ -57,24 +57,24 @@ impl GpuSamples {
     }
 
     pub fn receive(&mut self, observation: Rc<GpuSample>) {
-        if !observation.census.gpus.is_empty() {
-            self.last = Some(Rc::clone(&observation.census));
+        if !observation.inventory.gpus.is_empty() {
+            self.last = Some(Rc::clone(&observation.inventory));
         }
         self.waiting.push_back(observation);
     }
 
     pub fn has_sample_since(&self, time: Time) -> bool {
-        self.waiting.back().is_some_and(|last| last.census.time >= time)
+        self.waiting.back().is_some_and(|last| last.inventory.time >= time)
     }
 
     pub fn pop_before(&mut self, time: Time) -> Option<Rc<GpuSample>> {
-        self.waiting.pop_front_if(|observation| observation.census.time < time)
+        self.waiting.pop_front_if(|observation| observation.inventory.time < time)
     }
 
     /// Returns the first sample that follows an OOM at that time. Earlier samples must have been
     /// taken already.
     pub fn soon_after(&self, time: Time) -> Option<Rc<GpuSample>> {
-        self.waiting.front().filter(|next| next.census.time <= time + SOON).cloned()
+        self.waiting.front().filter(|next| next.inventory.time <= time + SOON).cloned()
     }
 
     /// `committed` and `managed` are the track's when the observation was made.
@@ -84,7 +84,7 @@ impl GpuSamples {
         committed: Bytes,
         managed: impl FnOnce() -> Bytes,
     ) -> Reading {
-        let device = self.identity.read(&observation.census, committed, managed);
+        let device = self.identity.read(&observation.inventory, committed, managed);
         let (gpu, held) = (self.identity.gpu(), device.process_device);
         let mps = self.device.as_ref().and_then(|(ordinal, it)| it.mps_limit(*ordinal, gpu));
         self.is_mps_absent |=
@@ -109,8 +109,8 @@ impl GpuSamples {
     pub fn describe(&self, info: &mut TrackInfo) {
         info.device = self.device.as_ref().map(|(ordinal, _)| u32::from(*ordinal));
         info.nvml_pid = self.identity.nvml_pid();
-        let census = self.last.as_ref().filter(|_| self.identity.gpu().is_some());
-        if let Some(gpu) = census.and_then(|census| self.identity.entry(census)) {
+        let inventory = self.last.as_ref().filter(|_| self.identity.gpu().is_some());
+        if let Some(gpu) = inventory.and_then(|inventory| self.identity.entry(inventory)) {
             info.device_uuid = Some(gpu.uuid.clone());
             info.device_name = gpu.name.clone();
             info.device_total = info.device_total.or(gpu.usable());

@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use gpumem_core::model::{Bytes, Reading, Refusal, USUAL_CONTEXT};
+use gpumem_core::model::{Bytes, Oom, Reading, USUAL_CONTEXT};
 
 /// Three is the fewest values whose median drops an outlier.
 const KEPT_VALUES: usize = 3;
@@ -44,7 +44,7 @@ impl GpuUsage {
     pub fn observe(&mut self, reading: &Reading, committed: Bytes) {
         let own = reading.process_device.unwrap_or(committed + USUAL_CONTEXT);
         if let Some(used) = reading.device_used {
-            self.outside.add(used.beyond(own).max(reading.others.unwrap_or_default()));
+            self.outside.add(used.saturating_sub(own).max(reading.others.unwrap_or_default()));
         }
         // A smaller share means that the sample came before the context or in the middle of a free.
         if reading.process_device.is_some() && own > committed + USUAL_CONTEXT / 8 {
@@ -63,25 +63,26 @@ impl GpuUsage {
     /// the NVML reading that followed it.
     pub fn complete(
         &self,
-        oom: Refusal,
+        oom: Oom,
         own: Bytes,
         total: Option<Bytes>,
         after: Option<&Reading>,
-    ) -> Refusal {
+    ) -> Oom {
         let total = total.or(after.and_then(|reading| reading.device_total));
         let others = self.last.others.max(after.and_then(|reading| reading.others));
         let outside = self.outside.median().max(after.and_then(|reading| reading.others));
-        let left = total.zip(outside).map(|(total, outside)| total.beyond(own + outside));
+        let left = total.zip(outside).map(|(total, outside)| total.saturating_sub(own + outside));
         let limit = after.unwrap_or(&self.last).process_limit.filter(|_| left.is_some());
         // Like `cuMemGetInfo`, this counts as free only what a limit on the process leaves.
-        let allowed =
-            limit.filter(|it| own <= it.size + USUAL_CONTEXT).map(|it| it.room().beyond(own));
+        let allowed = limit
+            .filter(|it| own <= it.size + USUAL_CONTEXT)
+            .map(|it| it.room().saturating_sub(own));
         let estimates = [left, allowed, after.and_then(|reading| reading.device_free)];
         let free = oom.device_free.or(estimates.into_iter().flatten().min());
-        let rest = total.zip(free).map(|(total, free)| total.beyond(free + own));
+        let rest = total.zip(free).map(|(total, free)| total.saturating_sub(free + own));
         // Before its context, nothing on the GPU can be the process's.
         let others = if own.is_zero() { rest } else { rest.min(others.or(Some(Bytes::ZERO))) };
-        Refusal {
+        Oom {
             sampled: oom.device_free.is_none(),
             device_total: oom.device_total.or(total),
             device_free: free,

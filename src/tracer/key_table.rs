@@ -1,7 +1,7 @@
 //! Stores the stacks, frames and names that one process has defined in its ring.
 
 use gpumem_core::model::{FastMap, Language};
-use gpumem_formats::RawFrame;
+use gpumem_formats::TextFrame;
 use gpumem_protocol::record::{Definition, op};
 
 use super::symbolizer::{Symbolizer, demangled};
@@ -11,7 +11,7 @@ const MOST_MODULES: usize = 200_000;
 
 /// A stack frame as the library defined it. A native one is symbolized only when a stack needs it.
 enum FrameDefinition {
-    Python(RawFrame),
+    Python(TextFrame),
     Native { file: String, address: u64 },
 }
 
@@ -60,7 +60,7 @@ impl KeyTable {
                 let (function, file) = (function.into(), file.into());
                 self.frame_definitions.insert(
                     key,
-                    FrameDefinition::Python(RawFrame { function, file, line: number as i64 }),
+                    FrameDefinition::Python(TextFrame { function, file, line: number as i64 }),
                 );
             }
             op::NATIVE_FRAME => {
@@ -99,7 +99,7 @@ impl KeyTable {
     }
 
     /// Returns a stack's frames, innermost first.
-    pub fn frames(&mut self, stack: u64) -> Vec<(Language, RawFrame)> {
+    pub fn frames(&mut self, stack: u64) -> Vec<(Language, TextFrame)> {
         let mut frames = Vec::new();
         for key in self.stacks.get(&stack).into_iter().flatten() {
             match self.frame_definitions.get(key) {

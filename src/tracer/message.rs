@@ -3,8 +3,8 @@
 //! the order of their fields.
 
 use gpumem_core::model::{Address, Bytes, Role};
-use gpumem_formats::torch::Action;
-use gpumem_formats::{PlannedValue, RawFrame};
+use gpumem_formats::torch::TraceAction;
+use gpumem_formats::{PlannedValue, TextFrame};
 use serde::{Deserialize, Deserializer};
 
 /// One message from the Python hook. The variants' names in snake case are the kinds that the hook
@@ -54,7 +54,7 @@ impl Message {
 }
 
 /// A Python stack, with the innermost frame first.
-pub type Stack = Vec<RawFrame>;
+pub type Stack = Vec<TextFrame>;
 
 /// The figures that PyTorch gives to its out-of-memory observers.
 #[derive(Deserialize)]
@@ -95,7 +95,7 @@ pub struct TorchDevice {
 pub struct RawEntry {
     /// This is `None` for an action that we do not know.
     #[serde(deserialize_with = "action_named")]
-    pub action: Option<Action>,
+    pub action: Option<TraceAction>,
     pub address: Address,
     pub size: Bytes,
     pub stream: i128,
@@ -103,8 +103,8 @@ pub struct RawEntry {
     pub stack: Option<usize>,
 }
 
-fn action_named<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Action>, D::Error> {
-    String::deserialize(input).map(|name| Action::named(&name))
+fn action_named<'de, D: Deserializer<'de>>(input: D) -> Result<Option<TraceAction>, D::Error> {
+    String::deserialize(input).map(|name| TraceAction::named(&name))
 }
 
 /// A segment or block that PyTorch holds, as the entry that would make it.

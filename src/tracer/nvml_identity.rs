@@ -8,9 +8,9 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use gpumem_core::model::{
-    Bytes, Census, GIB, Gpu, GpuProcess, LARGEST_CONTEXT, Reading, USUAL_CONTEXT,
+    Bytes, GIB, GpuInventory, GpuProcess, GpuStatus, LARGEST_CONTEXT, Reading, USUAL_CONTEXT,
 };
-use gpumem_driver::observe::{GpuName, Possible};
+use gpumem_driver::observe::{GpuCandidates, GpuIdentity};
 
 /// A process is expected to hold at most this much beyond its traced allocations.
 const MOST_OVERHEAD: Bytes = Bytes(2 * GIB.0);
@@ -29,30 +29,30 @@ pub struct NvmlMatches {
 #[derive(Clone, Default)]
 pub struct GpuBaseline {
     /// This census was taken before the process initialised CUDA.
-    pub untouched: Option<Rc<Census>>,
+    pub untouched: Option<Rc<GpuInventory>>,
     /// This census was taken before the first call to this device, when the process held a context
     /// at most.
-    pub latest: Option<Rc<Census>>,
+    pub latest: Option<Rc<GpuInventory>>,
 }
 
-fn find<'a>(census: &'a Census, uuid: &str) -> Option<&'a Gpu> {
-    census.gpus.iter().find(|gpu| gpu.uuid == uuid)
+fn find<'a>(inventory: &'a GpuInventory, uuid: &str) -> Option<&'a GpuStatus> {
+    inventory.gpus.iter().find(|gpu| gpu.uuid == uuid)
 }
 
-fn listed(gpu: &Gpu) -> impl Iterator<Item = &GpuProcess> {
+fn listed(gpu: &GpuStatus) -> impl Iterator<Item = &GpuProcess> {
     gpu.processes.iter().flatten()
 }
 
 impl GpuBaseline {
-    fn states(&self, uuid: &str) -> [Option<&Gpu>; 2] {
-        [&self.untouched, &self.latest].map(|census| find(census.as_ref()?, uuid))
+    fn states(&self, uuid: &str) -> [Option<&GpuStatus>; 2] {
+        [&self.untouched, &self.latest].map(|inventory| find(inventory.as_ref()?, uuid))
     }
 
     /// Returns whether that process was there too early to be the traced one.
     fn had(&self, uuid: &str, pid: u32) -> bool {
         let [untouched, latest] = self.states(uuid);
         untouched.is_some_and(|gpu| listed(gpu).any(|process| process.pid == pid))
-            || latest.and_then(|gpu| gpu.share_of(pid)) > Some(MOST_OVERHEAD)
+            || latest.and_then(|gpu| gpu.memory_of_process(pid)) > Some(MOST_OVERHEAD)
     }
 
     /// Returns what other processes held. `pid` is the traced process's.
@@ -62,9 +62,9 @@ impl GpuBaseline {
         let Some((gpu, used)) = latest.and_then(|gpu| Some((gpu, gpu.used?))) else {
             return untouched;
         };
-        match gpu.share_of(pid) {
-            Some(own) => used.beyond(own),
-            None => untouched.max(used.beyond(LARGEST_CONTEXT)).min(used),
+        match gpu.memory_of_process(pid) {
+            Some(own) => used.saturating_sub(own),
+            None => untouched.max(used.saturating_sub(LARGEST_CONTEXT)).min(used),
         }
     }
 
@@ -73,7 +73,7 @@ impl GpuBaseline {
     fn hidden(&self, uuid: &str, pid: u32) -> Bytes {
         let [untouched, latest] = self.states(uuid);
         let others = latest.or(untouched).into_iter().flat_map(listed).filter(|it| it.pid != pid);
-        self.used(uuid, pid).beyond(others.filter_map(|process| process.device).sum())
+        self.used(uuid, pid).saturating_sub(others.filter_map(|process| process.device).sum())
     }
 }
 
@@ -90,13 +90,13 @@ struct Candidate {
 pub struct NvmlIdentity {
     pid: u32,
     found: Rc<RefCell<NvmlMatches>>,
-    possible: Possible,
+    possible: GpuCandidates,
     earlier: GpuBaseline,
     /// The program has used the device, so NVML must be showing it.
     has_context: bool,
     /// Once there are candidates no more are added, because a later arrival is another program.
     candidates: Vec<Candidate>,
-    gpu: Option<GpuName>,
+    gpu: Option<GpuIdentity>,
 }
 
 impl NvmlIdentity {
@@ -106,7 +106,7 @@ impl NvmlIdentity {
     }
 
     /// Starts the search, once the device's ordinal is known.
-    pub fn choose_among(&mut self, possible: Possible, earlier: GpuBaseline) {
+    pub fn choose_among(&mut self, possible: GpuCandidates, earlier: GpuBaseline) {
         (self.possible, self.earlier) = (possible, earlier);
         if let [only] = &self.possible.gpus[..] {
             self.settle_on(&only.uuid.clone());
@@ -117,7 +117,7 @@ impl NvmlIdentity {
         self.has_context = true;
     }
 
-    pub fn gpu(&self) -> Option<&GpuName> {
+    pub fn gpu(&self) -> Option<&GpuIdentity> {
         self.gpu.as_ref()
     }
 
@@ -141,29 +141,29 @@ impl NvmlIdentity {
     }
 
     /// Returns the GPUs that the track may still be on.
-    fn open_gpus<'a>(&self, census: &'a Census) -> Vec<&'a Gpu> {
+    fn open_gpus<'a>(&self, inventory: &'a GpuInventory) -> Vec<&'a GpuStatus> {
         let found = self.found.borrow();
-        let is_open = |name: &&GpuName| match &self.gpu {
+        let is_open = |name: &&GpuIdentity| match &self.gpu {
             Some(gpu) => gpu.uuid == name.uuid,
             None => !found.gpus.contains(&name.uuid),
         };
         let open = self.possible.gpus.iter().filter(is_open);
-        open.filter_map(|name| find(census, &name.uuid)).collect()
+        open.filter_map(|name| find(inventory, &name.uuid)).collect()
     }
 
-    fn size_of(&self, candidate: &Candidate, census: &Census) -> Option<Bytes> {
-        let gpu = find(census, &candidate.uuid)?;
+    fn size_of(&self, candidate: &Candidate, inventory: &GpuInventory) -> Option<Bytes> {
+        let gpu = find(inventory, &candidate.uuid)?;
         match candidate.pid {
-            Some(pid) => gpu.share_of(pid),
-            None => Some(gpu.used?.beyond(self.earlier.used(&gpu.uuid, self.pid))),
+            Some(pid) => gpu.memory_of_process(pid),
+            None => Some(gpu.used?.saturating_sub(self.earlier.used(&gpu.uuid, self.pid))),
         }
     }
 
     /// Looks for the process under its own PID, then for new processes, then for GPUs whose use has
     /// risen.
-    fn new_candidates(&self, census: &Census, committed: Bytes) -> Vec<Candidate> {
-        let gpus = self.open_gpus(census);
-        let processes = |keep: &dyn Fn(&Gpu, &GpuProcess) -> bool| -> Vec<_> {
+    fn new_candidates(&self, inventory: &GpuInventory, committed: Bytes) -> Vec<Candidate> {
+        let gpus = self.open_gpus(inventory);
+        let processes = |keep: &dyn Fn(&GpuStatus, &GpuProcess) -> bool| -> Vec<_> {
             let all = gpus.iter().flat_map(|&gpu| listed(gpu).map(move |it| (gpu, it)));
             let kept = all.filter(|(gpu, process)| keep(gpu, process));
             kept.map(|(gpu, it)| Candidate { uuid: gpu.uuid.clone(), pid: Some(it.pid) }).collect()
@@ -186,31 +186,31 @@ impl NvmlIdentity {
             return new_processes;
         }
         let rises = gpus.iter().map(|gpu| Candidate { uuid: gpu.uuid.clone(), pid: None });
-        rises.filter(|rise| self.size_of(rise, census) >= Some(LEAST_CONTEXT)).collect()
+        rises.filter(|rise| self.size_of(rise, inventory) >= Some(LEAST_CONTEXT)).collect()
     }
 
     /// Returns the candidates whose size suits the process's allocations, the closest first.
-    fn fitting(&self, census: &Census, committed: Bytes) -> Vec<Candidate> {
+    fn fitting(&self, inventory: &GpuInventory, committed: Bytes) -> Vec<Candidate> {
         let mut fitting = self.candidates.clone();
-        fitting.retain(|it| fits(self.size_of(it, census), committed));
+        fitting.retain(|it| fits(self.size_of(it, inventory), committed));
         let expected = committed + USUAL_CONTEXT;
-        fitting.sort_by_key(|it| self.size_of(it, census).map(|size| size.distance(expected)));
+        fitting.sort_by_key(|it| self.size_of(it, inventory).map(|size| size.abs_diff(expected)));
         fitting
     }
 
     /// Narrows the choice. `committed` is what the track held when the census was taken.
-    fn observe(&mut self, census: &Census, committed: Bytes) {
+    fn observe(&mut self, inventory: &GpuInventory, committed: Bytes) {
         if !self.has_context || (self.gpu.is_some() && self.found.borrow().nvml_pid.is_some()) {
             return;
         }
         if self.candidates.iter().all(|candidate| candidate.pid.is_none()) {
-            self.candidates = self.new_candidates(census, committed);
+            self.candidates = self.new_candidates(inventory, committed);
         }
-        let fitting = self.fitting(census, committed);
+        let fitting = self.fitting(inventory, committed);
         if fitting.len() == 1 && committed > LEAST_CONTEXT {
             self.candidates = fitting;
         }
-        if self.gpu.is_none() && !census.gpus.is_empty() {
+        if self.gpu.is_none() && !inventory.gpus.is_empty() {
             let likely = self.possible.gpus.first().map(|gpu| &gpu.uuid);
             match self.candidates.first().map(|first| first.uuid.clone()) {
                 Some(uuid) if self.candidates.iter().all(|it| it.uuid == uuid) => {
@@ -229,7 +229,7 @@ impl NvmlIdentity {
     /// to no process, so up to `managed` of what it does not list may be the traced one's.
     fn others(
         &self,
-        gpu: &Gpu,
+        gpu: &GpuStatus,
         pid: Option<u32>,
         committed: Bytes,
         managed: impl FnOnce() -> Bytes,
@@ -248,25 +248,28 @@ impl NvmlIdentity {
                 true => self.earlier.hidden(&gpu.uuid, own_pid),
                 false => self.earlier.used(&gpu.uuid, own_pid),
             };
-            return Some((named + before.min(used.beyond(committed + named))).min(used));
+            return Some((named + before.min(used.saturating_sub(committed + named))).min(used));
         };
-        let unlisted = used.beyond(own.max(committed) + named);
+        let unlisted = used.saturating_sub(own.max(committed) + named);
         let before = self.earlier.hidden(&gpu.uuid, own_pid).min(unlisted);
-        let since =
-            if unlisted > before { (unlisted - before).beyond(managed()) } else { Bytes::ZERO };
+        let since = if unlisted > before {
+            (unlisted - before).saturating_sub(managed())
+        } else {
+            Bytes::ZERO
+        };
         Some((named + before + since).min(used))
     }
 
     /// Finds the GPU's entry in a census. Until the program names a device, that is the GPU which
     /// lists the process, or the only one.
-    pub fn entry<'a>(&self, census: &'a Census) -> Option<&'a Gpu> {
-        match (&self.gpu, &census.gpus[..]) {
-            (Some(gpu), _) => find(census, &gpu.uuid),
+    pub fn entry<'a>(&self, inventory: &'a GpuInventory) -> Option<&'a GpuStatus> {
+        match (&self.gpu, &inventory.gpus[..]) {
+            (Some(gpu), _) => find(inventory, &gpu.uuid),
             (None, _) if !self.possible.gpus.is_empty() => None,
             (None, [only]) => Some(only),
             (None, all) => {
-                let hosts = all.iter().filter(|gpu| gpu.share_of(self.pid).is_some());
-                hosts.max_by_key(|gpu| gpu.share_of(self.pid))
+                let hosts = all.iter().filter(|gpu| gpu.memory_of_process(self.pid).is_some());
+                hosts.max_by_key(|gpu| gpu.memory_of_process(self.pid))
             }
         }
     }
@@ -274,16 +277,16 @@ impl NvmlIdentity {
     /// Reads the GPU's figures from a census, which also serves to narrow the choice.
     pub fn read(
         &mut self,
-        census: &Census,
+        inventory: &GpuInventory,
         committed: Bytes,
         managed: impl FnOnce() -> Bytes,
     ) -> Reading {
-        self.observe(census, committed);
-        let Some(gpu) = self.entry(census) else { return Reading::default() };
+        self.observe(inventory, committed);
+        let Some(gpu) = self.entry(inventory) else { return Reading::default() };
         let known = self.found.borrow().nvml_pid;
         let pid = known
             .or(listed(gpu).any(|process| process.pid == self.pid).then_some(self.pid))
-            .or_else(|| self.fitting(census, committed).first()?.pid);
+            .or_else(|| self.fitting(inventory, committed).first()?.pid);
         let is_chosen = self.gpu.is_some() || pid.is_some();
         Reading {
             device_used: gpu.used,
@@ -297,8 +300,8 @@ impl NvmlIdentity {
 }
 
 /// A process with a context holds something, so a share of zero is no figure.
-fn share_of(gpu: &Gpu, pid: u32) -> Option<Bytes> {
-    gpu.share_of(pid).filter(|share| !share.is_zero())
+fn share_of(gpu: &GpuStatus, pid: u32) -> Option<Bytes> {
+    gpu.memory_of_process(pid).filter(|share| !share.is_zero())
 }
 
 fn fits(size: Option<Bytes>, committed: Bytes) -> bool {

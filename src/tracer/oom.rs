@@ -1,9 +1,9 @@
 //! Builds an OOM event from a failed call and from what is known of the process and its GPU.
 
 use gpumem_core::model::{
-    ADDRESS_STEP, Address, Bytes, PoolKind, Reading, Refusal, Resource, Totals, text,
+    ADDRESS_STEP, Address, Bytes, Oom, PoolKind, Reading, RequestedResource, Totals, text,
 };
-use gpumem_driver::observe::process::SPACE;
+use gpumem_driver::observe::process::USER_ADDRESS_SPACE;
 use gpumem_protocol::record::op;
 
 use super::call::Call;
@@ -12,7 +12,7 @@ use super::pools::{MemPools, window_for};
 
 /// The resource that a driver call needs, and how much of it.
 struct ResourceRequest {
-    resource: Resource,
+    resource: RequestedResource,
     requested: Option<Bytes>,
     /// The call needs this much contiguous virtual address space.
     addresses: Option<Bytes>,
@@ -21,8 +21,11 @@ struct ResourceRequest {
 impl ResourceRequest {
     fn of(call: &Call, pools: &MemPools, gpu_total: Option<Bytes>) -> Self {
         let size = call.size();
-        let addresses =
-            |requested, addresses| Self { resource: Resource::Addresses, requested, addresses };
+        let addresses = |requested, addresses| Self {
+            resource: RequestedResource::Addresses,
+            requested,
+            addresses,
+        };
         let memory = |resource| Self { resource, requested: Some(size), addresses: None };
         // The first use of the default pool or of graph memory has to reserve its address range.
         let is_first_use = match call.op {
@@ -39,22 +42,22 @@ impl ResourceRequest {
             op::DEFAULT_POOL | op::POOL_CREATE => addresses(None, gpu_total.map(window_for)),
             op::RESERVE => addresses(Some(size), Some(size)),
             op::ALLOC | op::MANAGED => Self {
-                resource: Resource::Device,
+                resource: RequestedResource::Device,
                 requested: Some(call.whole_size()),
                 addresses: stepped,
             },
             // Registering memory names its address, and needs no more addresses.
-            op::PINNED if call.address() != Address::NULL => memory(Resource::Pinned),
-            op::PINNED => Self { addresses: stepped, ..memory(Resource::Pinned) },
-            op::CREATE if call.is_located_on_host() => memory(Resource::Pinned),
+            op::PINNED if call.address() != Address::NULL => memory(RequestedResource::Pinned),
+            op::PINNED => Self { addresses: stepped, ..memory(RequestedResource::Pinned) },
+            op::CREATE if call.is_located_on_host() => memory(RequestedResource::Pinned),
             op::POOL_ALLOC if call.named_pool().is_some_and(|pool| pools.is_on_host(pool)) => {
-                memory(Resource::Pinned)
+                memory(RequestedResource::Pinned)
             }
             op::CREATE | op::POOL_ALLOC | op::GRAPH_NODE | op::ARRAY | op::BFC_ALLOC => {
-                memory(Resource::Device)
+                memory(RequestedResource::Device)
             }
             // These take device memory too, and do not say how much.
-            _ => Self { resource: Resource::Context, requested: None, addresses: None },
+            _ => Self { resource: RequestedResource::Context, requested: None, addresses: None },
         }
     }
 }
@@ -63,42 +66,43 @@ impl GpuUsage {
     /// Returns how much more the process held just after an OOM than its calls account for.
     pub fn unexplained(&self, committed: Bytes, after: Option<&Reading>) -> Bytes {
         let share = after.and_then(|reading| reading.process_device);
-        share.unwrap_or_default().beyond(self.own(committed))
+        share.unwrap_or_default().saturating_sub(self.own(committed))
     }
 
     /// Builds the OOM of a failed call, without NVML's figures. `gpu_total` is the GPU's total
     /// memory.
-    pub fn of_call(&self, call: &Call, pools: &MemPools, gpu_total: Option<Bytes>) -> Refusal {
+    pub fn of_call(&self, call: &Call, pools: &MemPools, gpu_total: Option<Bytes>) -> Oom {
         let request = ResourceRequest::of(call, pools, gpu_total);
         let state = call.process_state();
-        let is_from_pool = call.op == op::POOL_ALLOC && request.resource != Resource::Pinned;
+        let is_from_pool =
+            call.op == op::POOL_ALLOC && request.resource != RequestedResource::Pinned;
         let host = self.last.host_total.zip(state.resident);
-        Refusal {
+        Oom {
             allocator: if is_from_pool { pools.state_for(call) } else { None },
             addresses_needed: request.addresses,
             addresses_used: state.addresses_used,
             address_limit: state.address_limit,
-            addresses_free: state.addresses_used.map(|used| SPACE - used),
+            addresses_free: state.addresses_used.map(|used| USER_ADDRESS_SPACE - used),
             largest_hole: state.largest_hole,
             // A process that cannot make its context holds nothing.
             own: (call.op == op::CONTEXT).then_some(Bytes::ZERO),
             host_used: state.resident,
             host_available: host.map(|(total, resident)| total - resident.min(total)),
-            ..Refusal::new(call.function_name(), request.resource, request.requested)
+            ..Oom::new(call.function_name(), request.resource, request.requested)
         }
     }
 
     /// Builds the host OOM for that many kills by the kernel's OOM killer while the program ran.
-    pub fn of_kills(&self, kills: u64) -> Refusal {
+    pub fn of_kills(&self, kills: u64) -> Oom {
         let note = format!(
             "The program failed, and the kernel killed {} for host memory while it ran.",
             text::count(kills, "process")
         );
-        Refusal {
+        Oom {
             host_used: self.last.host_rss,
             host_limit: self.last.host_total,
             notes: vec![note],
-            ..Refusal::new("", Resource::Host, None)
+            ..Oom::new("", RequestedResource::Host, None)
         }
     }
 
@@ -106,11 +110,11 @@ impl GpuUsage {
     /// that followed the OOM.
     pub fn with_gpu_usage(
         &self,
-        oom: Refusal,
+        oom: Oom,
         totals: Totals,
         gpu_total: Option<Bytes>,
         after: Option<&Reading>,
-    ) -> Refusal {
+    ) -> Oom {
         // What a CUDA pool holds is only inferred, so there NVML's word for the process is better.
         let is_from_pool = oom.allocator.as_ref().and_then(|it| it.kind) == Some(PoolKind::Cuda);
         let share = after.and_then(|reading| reading.process_device);
@@ -118,6 +122,6 @@ impl GpuUsage {
         // A share above the allocations was read before the process had freed much.
         let share = share.filter(|&it| it > totals.committed && (is_from_pool || it < expected));
         let own = oom.own.or(share).unwrap_or(expected);
-        self.complete(Refusal { pinned: Some(totals.pinned), ..oom }, own, gpu_total, after)
+        self.complete(Oom { pinned: Some(totals.pinned), ..oom }, own, gpu_total, after)
     }
 }

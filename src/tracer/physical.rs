@@ -1,7 +1,7 @@
 //! Tracks physical memory from `cuMemCreate`, which lasts until its handle is released and its last
 //! mapping is gone.
 
-use gpumem_core::model::{Address, Extent, FastMap, Kind, Object};
+use gpumem_core::model::{Address, Extent, FastMap, Object, ObjectKind};
 use gpumem_core::store::Journal;
 
 use super::call::Call;
@@ -30,7 +30,7 @@ impl PhysicalAllocation {
     fn kind_at(&self, address: Address) -> MappingKind {
         match self.mappings.first() {
             Some(&first) if first != address => MappingKind::Alias,
-            _ if self.unmapped.kind == Kind::Pinned => MappingKind::Host,
+            _ if self.unmapped.kind == ObjectKind::Pinned => MappingKind::Host,
             _ => MappingKind::Device,
         }
     }
@@ -70,7 +70,7 @@ impl PhysicalAllocations {
     pub fn create(&mut self, journal: &mut TrackWriter, call: &Call) {
         let handle = call.handle();
         let backing = Extent::new(Address::NULL, call.size());
-        let kind = if call.is_located_on_host() { Kind::Pinned } else { Kind::Segment };
+        let kind = if call.is_located_on_host() { ObjectKind::Pinned } else { ObjectKind::Segment };
         let unmapped = Object { origin: journal.origin_of(call), ..Object::backed(kind, backing) };
         let mut memory = PhysicalAllocation {
             handle,

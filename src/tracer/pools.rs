@@ -3,8 +3,8 @@
 //! released down to the threshold at a synchronise.
 
 use gpumem_core::model::{
-    Address, AllocatorState, Bytes, Change, Kind, Limit, Object, Pool, PoolKind, State,
-    WINDOW_FACTOR,
+    Address, AllocatorLimit, AllocatorState, Bytes, Change, Object, ObjectKind, ObjectState,
+    POOL_RESERVATION_FACTOR, Pool, PoolKind,
 };
 use gpumem_core::store::Journal;
 use gpumem_protocol::record::op;
@@ -19,7 +19,7 @@ const NOTE: &str = "What CUDA's pools and graphs have committed is inferred from
 /// Returns the virtual address space that a pool reserves. Its capacity is its `maxSize`, or else
 /// the GPU's memory.
 pub fn window_for(capacity: Bytes) -> Bytes {
-    capacity.round_up(CHUNK) * WINDOW_FACTOR
+    capacity.round_up(CHUNK) * POOL_RESERVATION_FACTOR
 }
 
 /// How a CUDA pool came to exist, and what kind of memory it hands out.
@@ -64,7 +64,7 @@ impl TracedPool {
         self.description.destroyed = true;
         self.description.keep = Some(Bytes::ZERO);
         self.announce(journal);
-        journal.update(&mut self.window, |window| window.state = State::Destroyed);
+        journal.update(&mut self.window, |window| window.state = ObjectState::Destroyed);
     }
 }
 
@@ -127,7 +127,7 @@ impl MemPools {
             name: "the pool".into(),
             kind: Some(PoolKind::Cuda),
             pool: pool.description.name,
-            limit: Limit::or_absent(pool.description.limit),
+            limit: AllocatorLimit::or_absent(pool.description.limit),
             committed: Some(pool.window.committed),
             used: Some(pool.used),
             needed: Some(call.size().round_up(CHUNK)),
@@ -177,9 +177,13 @@ impl MemPools {
         let window = Object {
             name,
             pool: name,
-            state: if call.op == op::POOL_CREATE { State::Live } else { State::Permanent },
+            state: if call.op == op::POOL_CREATE {
+                ObjectState::Live
+            } else {
+                ObjectState::Permanent
+            },
             origin: journal.origin_of(call),
-            ..Object::new(Kind::Window, call.reserved_window().unwrap_or_default())
+            ..Object::new(ObjectKind::Window, call.reserved_window().unwrap_or_default())
         };
         let window = journal.add(window);
         let (used, chunks) = Default::default();
@@ -213,21 +217,21 @@ impl MemPools {
         let unplaced = named.filter(|&index| !self.all[index].window.has_address());
         let is_managed = |index: usize| self.all[index].role == PoolRole::Managed;
         if self.holding(extent.start).is_none() && named.is_some_and(is_managed) {
-            return Object { stream, ..Object::new(Kind::Managed, extent) };
+            return Object { stream, ..Object::new(ObjectKind::Managed, extent) };
         }
         let Some(index) = self.holding(extent.start).or(unplaced) else {
-            return Object { stream, ..Object::backed(Kind::Block, extent) };
+            return Object { stream, ..Object::backed(ObjectKind::Block, extent) };
         };
         let pool = &mut self.all[index];
         pool.used += extent.size;
         let block = if pool.role == PoolRole::OnHost {
-            Object::backed(Kind::Pinned, extent)
+            Object::backed(ObjectKind::Pinned, extent)
         } else if pool.role == PoolRole::Managed {
-            Object::new(Kind::Managed, extent)
+            Object::new(ObjectKind::Managed, extent)
         } else {
             pool.chunks.add(extent);
             pool.commit(journal, pool.window.committed.max(pool.chunks.size()));
-            Object::new(Kind::Block, extent)
+            Object::new(ObjectKind::Block, extent)
         };
         Object { parent: Some(pool.window.id), pool: pool.window.pool, stream, ..block }
     }

@@ -4,8 +4,10 @@ use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use gpumem_core::model::{Bytes, Census, Coverage, Ending, Exit, Reading, Source, Time, TrackInfo};
-use gpumem_driver::observe::{Host, Patient, SeenProcess, process};
+use gpumem_core::model::{
+    Bytes, Coverage, GpuInventory, ProcessEnd, ProcessExit, Reading, Time, TrackInfo, TrackSource,
+};
+use gpumem_driver::observe::{HostMonitor, NvmlThread, ProcessStats, process};
 use gpumem_protocol::record::{self, Decoded, op};
 use gpumem_protocol::ring::Ring;
 
@@ -61,15 +63,15 @@ fn read_rank(pid: u32) -> Option<Option<u32>> {
 }
 
 impl TracedProcess {
-    pub fn new(pid: u32, folder: &Path, host: &mut Host, sink: &mut Sink) -> Self {
+    pub fn new(pid: u32, folder: &Path, host: &mut HostMonitor, sink: &mut Sink) -> Self {
         let seen = host.process(pid);
         let info = TrackInfo {
             label: format!("{} {pid}", seen.as_ref().map_or("process", |seen| &seen.name)),
             host: sysinfo::System::host_name().ok(),
             rank: read_rank(pid).flatten(),
             pid: Some(pid),
-            space: Some(process::SPACE),
-            ..TrackInfo::new(Source::Trace)
+            space: Some(process::USER_ADDRESS_SPACE),
+            ..TrackInfo::new(TrackSource::Trace)
         };
         Self {
             pid,
@@ -98,11 +100,11 @@ impl TracedProcess {
     }
 
     /// Returns how a process that is not our child has ended, as far as that is known.
-    pub fn ending(&self, host: &mut Host) -> Ending {
+    pub fn ending(&self, host: &mut HostMonitor) -> ProcessEnd {
         match self.exit_code {
-            Some(code) => Ending::Exited(Exit::Code(code)),
-            None if self.has_ended || self.look_up(host).is_none() => Ending::Gone,
-            None => Ending::OutlivedMain,
+            Some(code) => ProcessEnd::Exited(ProcessExit::Code(code)),
+            None if self.has_ended || self.look_up(host).is_none() => ProcessEnd::Gone,
+            None => ProcessEnd::OutlivedMain,
         }
     }
 
@@ -238,7 +240,7 @@ impl TracedProcess {
         self.queue.push(time, Item::Message(Box::new(message)));
     }
 
-    fn receive(&mut self, call: Call, nvml: &mut Patient, sink: &mut Sink) {
+    fn receive(&mut self, call: Call, nvml: &mut NvmlThread, sink: &mut Sink) {
         self.gpus.note_call(&call);
         match call.op {
             op::HELLO => return self.hello(&call),
@@ -268,7 +270,7 @@ impl TracedProcess {
     }
 
     /// Returns how many records there were.
-    pub fn read_ring(&mut self, nvml: &mut Patient, sink: &mut Sink) -> usize {
+    pub fn read_ring(&mut self, nvml: &mut NvmlThread, sink: &mut Sink) -> usize {
         let Some(mapped) = self.ring.take() else { return 0 };
         let has_ended = self.has_ended;
         let mut count = 0;
@@ -291,7 +293,7 @@ impl TracedProcess {
     }
 
     /// Tells each new track which GPUs it may be on. `latest` is the supervisor's last census.
-    pub fn identify_devices(&mut self, latest: &Census, nvml: &mut Patient) {
+    pub fn identify_devices(&mut self, latest: &GpuInventory, nvml: &mut NvmlThread) {
         self.gpus.introduce(latest, nvml, &mut self.devices);
     }
 
@@ -307,12 +309,12 @@ impl TracedProcess {
     }
 
     /// Returns `None` once the process has ended, even if another has its PID by now.
-    fn look_up(&self, host: &mut Host) -> Option<SeenProcess> {
+    fn look_up(&self, host: &mut HostMonitor) -> Option<ProcessStats> {
         host.process(self.pid).filter(|seen| self.started.is_none_or(|it| it == seen.started))
     }
 
     /// Takes a sample, which is also how the end of the process is noticed.
-    pub fn sample(&mut self, census: &Census, host: &mut Host) {
+    pub fn sample(&mut self, inventory: &GpuInventory, host: &mut HostMonitor) {
         let Some(seen) = self.look_up(host) else {
             self.has_ended = true;
             return;
@@ -328,10 +330,10 @@ impl TracedProcess {
             ..Reading::default()
         };
         if self.has_left_ring(seen.address_space) {
-            self.left_ring = Some(census.time);
+            self.left_ring = Some(inventory.time);
         }
         self.address_space = seen.address_space;
-        self.gpus.sample(census.clone(), of_the_host, &mut self.devices);
+        self.gpus.sample(inventory.clone(), of_the_host, &mut self.devices);
     }
 
     fn release_items(&mut self, now: Option<Time>, sink: &mut Sink) {
@@ -357,7 +359,7 @@ impl TracedProcess {
         }
     }
 
-    pub fn close(mut self, how: Ending, sink: &mut Sink) {
+    pub fn close(mut self, how: ProcessEnd, sink: &mut Sink) {
         if self.owes_history {
             self.note("It ended without Python's exit handlers, so its last tensors are missing.");
         }

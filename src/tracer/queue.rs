@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use gpumem_core::model::{Bytes, Extent, Framework, Time};
-use gpumem_formats::torch::Action;
+use gpumem_formats::torch::TraceAction;
 use gpumem_protocol::record::op;
 
 use super::call::Call;
@@ -117,12 +117,14 @@ impl DelayQueue {
         self.last_call = self.last_call.max(call.time);
         call.0.time = self.last_call;
         match call.torch_action() {
-            Some(Action::SegmentAlloc | Action::SegmentMap) => self.claim_for_torch(call.extent()),
+            Some(TraceAction::SegmentAlloc | TraceAction::SegmentMap) => {
+                self.claim_for_torch(call.extent())
+            }
             // A free that completes at once is one event.
-            Some(Action::FreeCompleted) => {
+            Some(TraceAction::FreeCompleted) => {
                 let is_its_request = |(_, last): &mut (Time, Item)| {
                     last.call().is_some_and(|last| {
-                        last.torch_action() == Some(Action::FreeRequested)
+                        last.torch_action() == Some(TraceAction::FreeRequested)
                             && last.address() == call.address()
                     })
                 };

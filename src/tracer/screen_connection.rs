@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 
-use gpumem_core::model::{Entry, Record, TrackInfo};
+use gpumem_core::model::{Record, RecordEntry, TrackInfo};
 use gpumem_core::store::History;
 use gpumem_core::store::recording::Writer;
 use serde::{Deserialize, Serialize};
@@ -112,7 +112,7 @@ impl ScreenConnection {
             for (number, track) in (0..).zip(&history.tracks) {
                 let mut info = TrackInfo { is_cut_off: true, ..track.info.clone() };
                 info.notes.push(FELL_BEHIND.into());
-                self.write(&[Record { track: number, entry: Entry::Info(Box::new(info)) }]);
+                self.write(&[Record { track: number, entry: RecordEntry::Info(Box::new(info)) }]);
             }
         }
     }
@@ -136,11 +136,11 @@ impl ScreenConnection {
     pub fn show_program(&mut self, status: Option<ExitStatus>) {
         let is_due = status.is_some() || self.backlog.load(Relaxed) < BUSY_BACKLOG;
         if is_due && !self.output.is_empty() {
-            let entry = Entry::Output(self.take_output());
+            let entry = RecordEntry::Output(self.take_output());
             self.write(&[Record { track: 0, entry }]);
         }
         if let Some(status) = status {
-            self.write(&[Record { track: 0, entry: Entry::Exit(status.into()) }]);
+            self.write(&[Record { track: 0, entry: RecordEntry::Exit(status.into()) }]);
         }
     }
 

@@ -12,7 +12,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use gpumem_core::signal::ENDING;
+use gpumem_core::signal::TERMINATING;
 use gpumem_driver::observe::process::is_signal_ignored;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{self, SigHandler, SigSet, SigmaskHow, Signal};
@@ -64,7 +64,7 @@ impl BlockedSignals {
                 all_but(Signal::iterator().filter(is_ignored).chain(STOPS).chain(HARMLESS))
             }
             Self::ForTheProgram => {
-                let ending = Signal::iterator().filter(|&it| ENDING.contains(&(it as i32)));
+                let ending = Signal::iterator().filter(|&it| TERMINATING.contains(&(it as i32)));
                 all_but(ending.chain(HANDLED_BY_SCREEN).chain(STOPS))
             }
         }

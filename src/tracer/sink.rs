@@ -1,7 +1,7 @@
 //! Applies records to the supervisor's own history, and keeps them for the recording and the
 //! screen.
 
-use gpumem_core::model::{Census, Entry, Record};
+use gpumem_core::model::{GpuInventory, Record, RecordEntry};
 use gpumem_core::store::{History, Journal};
 
 /// Each track keeps this many events before its older half is thinned. The recording keeps them
@@ -34,8 +34,8 @@ impl Sink {
     }
 
     /// The supervisor's own history has no use for a census.
-    pub fn pass_on(&mut self, census: Census) {
-        self.unsent.push(Record { track: 0, entry: Entry::Census(Box::new(census)) });
+    pub fn pass_on(&mut self, inventory: GpuInventory) {
+        self.unsent.push(Record { track: 0, entry: RecordEntry::Inventory(Box::new(inventory)) });
     }
 
     pub fn take_unsent(&mut self) -> Vec<Record> {

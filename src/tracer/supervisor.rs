@@ -8,9 +8,9 @@ use std::process::ExitStatus;
 use std::time::Duration;
 use std::{fs, io};
 
-use gpumem_core::model::{Census, Ending, Record, Time};
+use gpumem_core::model::{GpuInventory, ProcessEnd, Record, Time};
 use gpumem_core::store::History;
-use gpumem_driver::observe::{self, Host, Patient, process};
+use gpumem_driver::observe::{self, HostMonitor, NvmlThread, process};
 use gpumem_protocol::ring::HaltAt;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -48,10 +48,10 @@ pub struct Supervisor {
     root: u32,
     processes: BTreeMap<u32, TracedProcess>,
     sink: Sink,
-    host: Host,
-    nvml: Patient,
+    host: HostMonitor,
+    nvml: NvmlThread,
     interval: Duration,
-    census: Census,
+    inventory: GpuInventory,
     looked_at: Time,
     kills_before: Option<u64>,
     was_traced: bool,
@@ -59,7 +59,7 @@ pub struct Supervisor {
 
 impl Supervisor {
     pub fn new(folder: io::Result<RunFolder>, root: u32, interval: Duration) -> Self {
-        let mut host = Host::default();
+        let mut host = HostMonitor::default();
         let mut sink = Sink::default();
         let path = folder.as_ref().map_or(Path::new(""), RunFolder::path);
         let mut first = TracedProcess::new(root, path, &mut host, &mut sink);
@@ -76,9 +76,9 @@ impl Supervisor {
             processes: BTreeMap::from([(root, first)]),
             sink,
             host,
-            nvml: Patient::default(),
+            nvml: NvmlThread::default(),
             interval,
-            census: Census::default(),
+            inventory: GpuInventory::default(),
             looked_at: Time(0),
             kills_before: process::oom_kills(std::process::id()),
             was_traced: false,
@@ -115,14 +115,14 @@ impl Supervisor {
     }
 
     /// A child that was started with a cleared environment makes no ring, but NVML lists it.
-    fn adopt_untraced(&mut self, census: &Census) {
-        let pids_in = |census: &Census| -> BTreeSet<u32> {
-            let listed = census.gpus.iter().flat_map(|gpu| gpu.processes.iter().flatten());
+    fn adopt_untraced(&mut self, inventory: &GpuInventory) {
+        let pids_in = |inventory: &GpuInventory| -> BTreeSet<u32> {
+            let listed = inventory.gpus.iter().flat_map(|gpu| gpu.processes.iter().flatten());
             listed.map(|process| process.pid).collect()
         };
         let parent = |&pid: &u32| Some(stat_of(pid)?.ppid as u32).filter(|&parent| parent > 1);
         let folder = self.folder.as_ref().map_or(Path::new(""), RunFolder::path);
-        for &pid in pids_in(census).difference(&pids_in(&self.census)) {
+        for &pid in pids_in(inventory).difference(&pids_in(&self.inventory)) {
             if std::iter::successors(Some(pid), parent).any(|ancestor| ancestor == self.root) {
                 let new = || TracedProcess::new(pid, folder, &mut self.host, &mut self.sink);
                 self.processes.entry(pid).or_insert_with(new);
@@ -131,7 +131,7 @@ impl Supervisor {
     }
 
     /// Closes the tracks of any process other than the root.
-    fn close(&mut self, mut process: TracedProcess, ending: Option<Ending>) {
+    fn close(&mut self, mut process: TracedProcess, ending: Option<ProcessEnd>) {
         if !process.has_reported() {
             process.note(NO_ENVIRONMENT);
         }
@@ -140,22 +140,22 @@ impl Supervisor {
     }
 
     fn sample(&mut self, now: Time) {
-        let census = Census { time: now, ..self.nvml.census().unwrap_or_default() };
-        self.adopt_untraced(&census);
+        let inventory = GpuInventory { time: now, ..self.nvml.inventory().unwrap_or_default() };
+        self.adopt_untraced(&inventory);
         for process in self.processes.values_mut() {
-            process.sample(&census, &mut self.host);
+            process.sample(&inventory, &mut self.host);
         }
-        if observe::census_changed(&self.census, &census) {
-            self.sink.pass_on(census.clone());
+        if observe::inventory_changed(&self.inventory, &inventory) {
+            self.sink.pass_on(inventory.clone());
         }
-        self.census = census;
+        self.inventory = inventory;
     }
 
     /// Collects what there is. Returns whether there was much, so that the next round comes at
     /// once.
     pub fn poll(&mut self) -> bool {
         let now = clock::now();
-        let is_sample_due = now >= self.census.time + self.interval;
+        let is_sample_due = now >= self.inventory.time + self.interval;
         // A process that has ended is read once more before it is closed.
         let has_one_ended = self.processes.values().any(TracedProcess::has_ended);
         if now >= self.looked_at + LOOK_FOR_FILES_EVERY || is_sample_due || has_one_ended {
@@ -180,7 +180,7 @@ impl Supervisor {
         let mut calls = 0;
         for process in self.processes.values_mut() {
             calls += process.read_ring(&mut self.nvml, &mut self.sink);
-            process.identify_devices(&self.census, &mut self.nvml);
+            process.identify_devices(&self.inventory, &mut self.nvml);
             process.release(now, &mut self.sink);
             self.was_traced |= process.has_reported();
         }
@@ -256,16 +256,22 @@ impl Supervisor {
         };
         let kills = self.kills().filter(|_| fits_a_kill);
         let is_preempted = was_signalled && status.success();
-        let ending = if is_preempted { Ending::Preempted } else { Ending::Exited(status.into()) };
+        let ending =
+            if is_preempted { ProcessEnd::Preempted } else { ProcessEnd::Exited(status.into()) };
         self.close_with(kills, ending, None);
     }
 
     /// Closes the tracks of a measuring run, all of whose processes we have killed.
     pub fn finish_measured(&mut self) {
-        self.close_with(None, Ending::Measured, Some(Ending::Measured));
+        self.close_with(None, ProcessEnd::Measured, Some(ProcessEnd::Measured));
     }
 
-    fn close_with(&mut self, kills: Option<u64>, of_root: Ending, of_others: Option<Ending>) {
+    fn close_with(
+        &mut self,
+        kills: Option<u64>,
+        of_root: ProcessEnd,
+        of_others: Option<ProcessEnd>,
+    ) {
         if let Some(root) = self.processes.get_mut(&self.root) {
             root.note_end();
         }

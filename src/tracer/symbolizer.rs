@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use addr2line::Loader;
 use cpp_demangle::{DemangleOptions, Symbol};
 use gpumem_core::model::FastMap;
-use gpumem_formats::RawFrame;
+use gpumem_formats::TextFrame;
 
 /// The frames of these libraries say nothing about a block. Some are hundreds of megabytes, which
 /// would take a second to index.
@@ -59,7 +59,7 @@ pub struct Symbolizer {
 
 /// Returns several frames, innermost first, where functions were inlined, and none without
 /// debugging data.
-fn with_lines(file: &Loader, address: u64) -> Vec<RawFrame> {
+fn with_lines(file: &Loader, address: u64) -> Vec<TextFrame> {
     let mut frames = Vec::new();
     let Ok(mut found) = file.find_frames(address) else { return frames };
     while let Ok(Some(frame)) = found.next() {
@@ -69,7 +69,7 @@ fn with_lines(file: &Loader, address: u64) -> Vec<RawFrame> {
             && let Some((file, line)) = place.file.zip(place.line)
         {
             let function = demangled(function.unwrap_or_default()).into();
-            frames.push(RawFrame { function, file: file.into(), line: line.into() });
+            frames.push(TextFrame { function, file: file.into(), line: line.into() });
         }
     }
     frames
@@ -77,7 +77,7 @@ fn with_lines(file: &Loader, address: u64) -> Vec<RawFrame> {
 
 impl Symbolizer {
     /// Returns the frames at an address in a file, innermost first.
-    pub fn frames_at(&mut self, path: &str, address: u64) -> Vec<RawFrame> {
+    pub fn frames_at(&mut self, path: &str, address: u64) -> Vec<TextFrame> {
         if is_internal(path) {
             return Vec::new();
         }
@@ -87,7 +87,7 @@ impl Symbolizer {
         if frames.is_empty()
             && let Some(symbol) = file.find_symbol(address)
         {
-            frames.push(RawFrame {
+            frames.push(TextFrame {
                 function: demangled(symbol).into(),
                 file: path.into(),
                 line: 0,

@@ -5,7 +5,7 @@ mod sharing;
 use std::mem::offset_of;
 
 use cudarc::driver::sys;
-use gpumem_core::model::{Bytes, GIB, Reading, Refusal, Resource};
+use gpumem_core::model::{Bytes, GIB, Oom, Reading, RequestedResource};
 use gpumem_protocol::functions::{self, FUNCTIONS};
 
 use super::gpu_usage::GpuUsage;
@@ -59,7 +59,7 @@ fn only_captures_that_cu_stream_end_capture_ends_are_followed() {
 fn free_at_failure(usage: &GpuUsage, committed: Bytes, free_after: Bytes) -> Option<Bytes> {
     let others = Some(GIB * 80 - free_after);
     let after = Reading { device_free: Some(free_after), others, ..Reading::default() };
-    let oom = Refusal::new("cuMemAlloc", Resource::Device, Some(GIB * 8));
+    let oom = Oom::new("cuMemAlloc", RequestedResource::Device, Some(GIB * 8));
     usage.complete(oom, usage.own(committed), Some(GIB * 80), Some(&after)).device_free
 }
 

@@ -1,10 +1,10 @@
 //! Follows PyTorch's caching allocator on one GPU, from its trace entries.
 
 use gpumem_core::model::{
-    Address, AllocatorState, Basis, Bytes, Change, Extent, Limit, Object, Refusal,
+    Address, AllocatorLimit, AllocatorState, Bytes, Change, Extent, Object, Oom, OomBasis,
 };
 use gpumem_core::store::Journal;
-use gpumem_formats::torch::{Action, Cache, Held, PoolId, TraceEntry};
+use gpumem_formats::torch::{PoolId, StateEntry, TorchCacheMirror, TraceAction, TraceEntry};
 use gpumem_protocol::record::op;
 
 use super::allocations::Allocations;
@@ -15,14 +15,14 @@ use super::track_writer::TrackWriter;
 
 /// The segments and blocks of PyTorch's caching allocator on one GPU of a traced process.
 pub struct TorchCache {
-    cache: Cache,
+    cache: TorchCacheMirror,
     forward: ForwardModules,
     /// This is the last OOM entry in PyTorch's own history, which the hook reports separately.
     last_oom: Option<TraceEntry>,
 }
 
-fn entry_of(journal: &mut TrackWriter, call: &Call, action: Action) -> TraceEntry {
-    let is_free = matches!(action, Action::FreeRequested | Action::FreeCompleted);
+fn entry_of(journal: &mut TrackWriter, call: &Call, action: TraceAction) -> TraceEntry {
+    let is_free = matches!(action, TraceAction::FreeRequested | TraceAction::FreeCompleted);
     let origin = if is_free { Default::default() } else { journal.origin_of(call) };
     let (first, second) = call.private_pool();
     let stream = journal.stream(call.stream());
@@ -32,7 +32,7 @@ fn entry_of(journal: &mut TrackWriter, call: &Call, action: Action) -> TraceEntr
 impl TorchCache {
     pub fn new(journal: &mut Journal, conf: &str) -> Self {
         Self {
-            cache: Cache::new(journal, conf),
+            cache: TorchCacheMirror::new(journal, conf),
             forward: ForwardModules::default(),
             last_oom: None,
         }
@@ -43,7 +43,7 @@ impl TorchCache {
     }
 
     pub fn forget_window(&mut self, start: Address) {
-        self.cache.forget_window(start);
+        self.cache.forget_reserved_range(start);
     }
 
     /// Follows a mapping or an unmapping that PyTorch did not make. Returns whether it is of a
@@ -68,10 +68,10 @@ impl TorchCache {
         segment: &TraceEntry,
     ) {
         driver.give_to_torch(journal, segment.extent);
-        if segment.action == Action::SegmentMap
+        if segment.action == TraceAction::SegmentMap
             && let Some(window) = driver.reservation_at(segment.extent.start)
         {
-            *window = self.cache.adopt_window(journal, *window, segment.pool);
+            *window = self.cache.adopt_reserved_range(journal, *window, segment.pool);
         }
     }
 
@@ -82,8 +82,10 @@ impl TorchCache {
         entry: &TraceEntry,
     ) {
         match entry.action {
-            Action::SegmentAlloc | Action::SegmentMap => self.adopt_segment(journal, driver, entry),
-            Action::OutOfMemory => {
+            TraceAction::SegmentAlloc | TraceAction::SegmentMap => {
+                self.adopt_segment(journal, driver, entry)
+            }
+            TraceAction::OutOfMemory => {
                 self.last_oom = Some(*entry);
                 return;
             }
@@ -97,7 +99,7 @@ impl TorchCache {
         let Some(action) = call.torch_action() else { return };
         let entry = entry_of(journal, call, action);
         self.apply_entry(journal, driver, &entry);
-        if action == Action::Alloc {
+        if action == TraceAction::Alloc {
             self.forward.annotate(journal, call, self.cache.block_at(call.address()));
         }
     }
@@ -107,10 +109,10 @@ impl TorchCache {
         &mut self,
         journal: &mut Journal,
         driver: &mut Allocations,
-        state: &[Held],
+        state: &[StateEntry],
         lost: u64,
     ) {
-        for held in state.iter().filter(|held| held.entry.action != Action::Alloc) {
+        for held in state.iter().filter(|held| held.entry.action != TraceAction::Alloc) {
             self.adopt_segment(journal, driver, &held.entry);
         }
         let has_changed = self.cache.reconcile(journal, state);
@@ -124,19 +126,20 @@ impl TorchCache {
         journal: &mut Journal,
         entry: &TraceEntry,
         reported: Option<&TorchOom>,
-    ) -> Refusal {
-        let oom = self.cache.refusal(journal, entry);
+    ) -> Oom {
+        let oom = self.cache.oom(journal, entry);
         let Some(reported) = reported else { return oom };
-        let limit =
-            Limit::or_absent((reported.allowed < reported.total).then_some(reported.allowed));
+        let limit = AllocatorLimit::or_absent(
+            (reported.allowed < reported.total).then_some(reported.allowed),
+        );
         let allocator = oom.allocator.map(|state| AllocatorState {
             limit,
             needed: Some(reported.needed),
             stopped_at_limit: state.stopped_at_limit || reported.rounding.is_some(),
             ..state
         });
-        let basis = reported.rounding.map_or(oom.basis, |rounding| Basis::Message { rounding });
-        Refusal {
+        let basis = reported.rounding.map_or(oom.basis, |rounding| OomBasis::Message { rounding });
+        Oom {
             device_total: Some(reported.total),
             device_free: reported.free,
             allocator,
@@ -151,8 +154,8 @@ impl TorchCache {
         journal: &mut TrackWriter,
         call: &Call,
         reported: Option<&TorchOom>,
-    ) -> Refusal {
-        let entry = entry_of(journal, call, Action::OutOfMemory);
+    ) -> Oom {
+        let entry = entry_of(journal, call, TraceAction::OutOfMemory);
         let mut oom = self.oom_of_entry(journal, &entry, reported);
         let keys = &journal.process.borrow().keys;
         let module = self.forward.module_of(call, keys);
@@ -166,10 +169,10 @@ impl TorchCache {
     }
 
     /// Builds the event for an OOM that only the hook saw.
-    pub fn oom_from_hook(&mut self, journal: &mut TrackWriter, reported: &TorchOom) -> Refusal {
+    pub fn oom_from_hook(&mut self, journal: &mut TrackWriter, reported: &TorchOom) -> Oom {
         let seen = self.last_oom.take();
         let entry = TraceEntry {
-            action: Action::OutOfMemory,
+            action: TraceAction::OutOfMemory,
             extent: Extent::new(Address::NULL, seen.map_or(reported.needed, |it| it.extent.size)),
             stream: seen.map_or(0, |it| it.stream),
             origin: journal.python_origin(&reported.stack),

@@ -1,7 +1,7 @@
 //! Replays PyTorch's own memory history, for versions whose allocator the library cannot track.
 
 use gpumem_core::model::{Extent, OriginId};
-use gpumem_formats::torch::{Action, Held, PoolId, TraceEntry, undo};
+use gpumem_formats::torch::{PoolId, StateEntry, TraceAction, TraceEntry, state_before_trace};
 
 use super::allocations::Allocations;
 use super::message::{RawEntry, Stack, TorchDevice};
@@ -34,11 +34,11 @@ impl EntryReader<'_> {
 /// A free that completes at once is one entry.
 fn join_frees(entries: &mut Vec<TraceEntry>) {
     entries.dedup_by(|next, request| {
-        let completes = request.action == Action::FreeRequested
-            && next.action == Action::FreeCompleted
+        let completes = request.action == TraceAction::FreeRequested
+            && next.action == TraceAction::FreeCompleted
             && request.extent.start == next.extent.start;
         if completes {
-            request.action = Action::FreeCompleted;
+            request.action = TraceAction::FreeCompleted;
         }
         completes
     });
@@ -58,11 +58,16 @@ pub fn replay(
     let mut state = Vec::new();
     for raw in &part.state {
         if let Some(entry) = reader.entry(journal, &raw.entry) {
-            state.push(Held { entry, size: raw.true_size, pending: raw.is_pending });
+            state.push(StateEntry { entry, size: raw.true_size, pending: raw.is_pending });
         }
     }
     if part.lost > 0 {
-        torch.reconcile(journal, driver, &undo(&state, entries.iter().copied()), part.lost as u64);
+        torch.reconcile(
+            journal,
+            driver,
+            &state_before_trace(&state, entries.iter().copied()),
+            part.lost as u64,
+        );
     }
     for entry in &entries {
         torch.apply_entry(journal, driver, entry);

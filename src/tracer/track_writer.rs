@@ -4,9 +4,9 @@ use std::cell::RefCell;
 use std::ops::{Deref, DerefMut, RangeInclusive};
 use std::rc::Rc;
 
-use gpumem_core::model::{FastMap, Frame, Language, OriginId};
+use gpumem_core::model::{FastMap, Language, OriginId, StackFrame};
 use gpumem_core::store::Journal;
-use gpumem_formats::RawFrame;
+use gpumem_formats::TextFrame;
 
 use super::call::Call;
 use super::key_table::KeyTable;
@@ -47,8 +47,8 @@ impl DerefMut for TrackWriter {
     }
 }
 
-fn frame(journal: &mut Journal, language: Language, raw: &RawFrame) -> Frame {
-    Frame { language, ..journal.frame(&raw.function, &raw.file, raw.line.max(0) as u32) }
+fn frame(journal: &mut Journal, language: Language, raw: &TextFrame) -> StackFrame {
+    StackFrame { language, ..journal.frame(&raw.function, &raw.file, raw.line.max(0) as u32) }
 }
 
 impl TrackWriter {
@@ -70,7 +70,10 @@ impl TrackWriter {
         })
     }
 
-    pub fn python_origin<'s>(&mut self, stack: impl IntoIterator<Item = &'s RawFrame>) -> OriginId {
+    pub fn python_origin<'s>(
+        &mut self,
+        stack: impl IntoIterator<Item = &'s TextFrame>,
+    ) -> OriginId {
         let frames = stack.into_iter().map(|raw| frame(&mut self.journal, Language::Python, raw));
         let frames = frames.collect();
         self.journal.origin("", frames)

@@ -2,8 +2,9 @@
 //! totals.
 
 use gpumem_core::model::{
-    Address, AllocatorState, Basis, Bytes, Change, Extent, FastMap, Framework, Kind, Limit, Object,
-    Pool, PoolKind, Refusal, Resource, Tuning, XlaSettings, text,
+    Address, AllocatorLimit, AllocatorState, AllocatorTuning, Bytes, Change, Extent, FastMap,
+    Framework, Object, ObjectKind, Oom, OomBasis, Pool, PoolKind, RequestedResource, XlaSettings,
+    text,
 };
 use gpumem_core::store::Journal;
 
@@ -44,7 +45,7 @@ pub struct XlaPools {
     /// The limit, tuning and fraction belong to the main pool, and are known ahead of the queued
     /// events.
     limit: Option<Bytes>,
-    tuning: Tuning,
+    tuning: AllocatorTuning,
     /// This is in the form that `XlaSettings::recorded` reads.
     fraction: String,
     figures: Option<XlaFigures>,
@@ -63,13 +64,17 @@ impl XlaPools {
 
     fn settings(&self) -> XlaSettings {
         let preallocates = Some(!self.tuning.grows_on_demand);
-        XlaSettings { preallocates, ..XlaSettings::recorded(&self.fraction) }
+        XlaSettings { preallocates, ..XlaSettings::parse_lenient(&self.fraction) }
     }
 
     /// A pool that may grow to the whole GPU reports that as its limit, but it is the driver that
     /// stops it.
-    fn own_limit(&self, reported: Bytes) -> Limit {
-        if self.settings().is_uncapped() { Limit::Absent } else { Limit::Known(reported) }
+    fn own_limit(&self, reported: Bytes) -> AllocatorLimit {
+        if self.settings().is_uncapped() {
+            AllocatorLimit::Absent
+        } else {
+            AllocatorLimit::Known(reported)
+        }
     }
 
     pub fn knows(&self, key: u64) -> bool {
@@ -126,7 +131,7 @@ impl XlaPools {
                 return;
             }
             journal.note(ONLY_TOTALS);
-            driver.give_to_xla(journal, name, committed.beyond(seen(driver)));
+            driver.give_to_xla(journal, name, committed.saturating_sub(seen(driver)));
             pool.used = Some(figures.bytes_in_use);
             pool.committed = figures.pool_bytes;
             pool.peak_used = figures.peak_bytes_in_use;
@@ -135,27 +140,30 @@ impl XlaPools {
         // A count that is read while the pool grows is ahead of the calls, so it is used only if
         // none were seen.
         let is_unseen = self.main.is_none() || seen(driver).is_zero();
-        let unseen = if is_unseen { committed.beyond(seen(driver)) } else { Bytes::ZERO };
-        let unseen = Object::backed(Kind::Segment, Extent::new(Address::NULL, unseen));
+        let unseen = if is_unseen { committed.saturating_sub(seen(driver)) } else { Bytes::ZERO };
+        let unseen = Object::backed(ObjectKind::Segment, Extent::new(Address::NULL, unseen));
         self.unseen.set(journal, Object { name, pool: name, ..unseen });
         if self.main.is_none() {
             let buffers = journal.symbol("XLA's buffers");
-            let in_use = Object::new(Kind::Block, Extent::new(Address::NULL, figures.bytes_in_use));
+            let in_use =
+                Object::new(ObjectKind::Block, Extent::new(Address::NULL, figures.bytes_in_use));
             self.in_use.set(journal, Object { name: buffers, pool: name, ..in_use });
         }
     }
 
     /// Adds the pool's limit to an OOM of the main allocator.
-    pub fn add_limit(&self, key: u64, oom: &mut Refusal) {
+    pub fn add_limit(&self, key: u64, oom: &mut Oom) {
         if let Some(state) = oom.allocator.as_mut().filter(|_| self.main == Some(key)) {
-            state.limit = self.limit.map_or(Limit::Unrecorded, |limit| self.own_limit(limit));
+            state.limit =
+                self.limit.map_or(AllocatorLimit::Unrecorded, |limit| self.own_limit(limit));
             state.committed = state.committed.or(self.figures.and_then(|it| it.pool_bytes));
         }
     }
 
     /// Adds the pool's last counters to an OOM that only an exception reported.
-    pub fn complete(&self, journal: &mut Journal, mut oom: Refusal) -> Refusal {
-        let Some(figures) = self.figures.filter(|_| oom.resource == Resource::Device) else {
+    pub fn complete(&self, journal: &mut Journal, mut oom: Oom) -> Oom {
+        let Some(figures) = self.figures.filter(|_| oom.resource == RequestedResource::Device)
+        else {
             return oom;
         };
         let request = oom.requested.unwrap_or_default();
@@ -180,6 +188,6 @@ impl XlaPools {
             largest_idle,
             ..AllocatorState::of(Framework::Xla)
         };
-        Refusal { allocator: Some(state), basis: Basis::Exact, ..oom }
+        Oom { allocator: Some(state), basis: OomBasis::Exact, ..oom }
     }
 }

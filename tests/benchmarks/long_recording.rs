@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use gpumem_core::model::{
-    Address, Bytes, Change, Entry, Event, EventId, Extent, FastMap, GIB, KIB, Kind, Object,
-    ObjectId, Record, Refusal, Resource, Sample, Time,
+    Address, Bytes, Change, Event, EventId, Extent, FastMap, GIB, KIB, Object, ObjectId,
+    ObjectKind, Oom, Record, RecordEntry, RequestedResource, Sample, Time,
 };
 use gpumem_core::store::Track;
 use gpumem_core::store::recording::{self, Writer};
@@ -25,7 +25,7 @@ const MORE_LIVE_BLOCKS: u64 = 5000;
 /// As often as the supervisor writes, and as it samples.
 const FLUSH_EVERY: Duration = Duration::from_millis(10);
 const SAMPLE_EVERY: Duration = Duration::from_millis(500);
-const CARD: Bytes = Bytes(80 << 30);
+const GPU: Bytes = Bytes(80 << 30);
 const RANKS_ON_A_HOST: u32 = 8;
 /// This rank's spike is higher, and it fails first.
 const ODD_RANK: u32 = 5;
@@ -60,16 +60,16 @@ struct Output {
 }
 
 impl Output {
-    fn write(&mut self, entry: Entry) -> Result<()> {
+    fn write(&mut self, entry: RecordEntry) -> Result<()> {
         Ok(self.writer.write(&Record { track: 0, entry })?)
     }
 
     fn event(&mut self, change: Change) -> Result<()> {
         self.events += 1;
-        self.write(Entry::Event(Event { time: self.now, change }))?;
+        self.write(RecordEntry::Event(Event { time: self.now, change }))?;
         if self.now - self.sample.time >= SAMPLE_EVERY {
             self.sample.time = self.now;
-            self.write(Entry::Sample(self.sample.into()))?;
+            self.write(RecordEntry::Sample(self.sample.into()))?;
         }
         if self.now - self.flushed_at >= FLUSH_EVERY {
             self.flushed_at = self.now;
@@ -137,24 +137,27 @@ fn main() -> Result<()> {
     for record in source.records() {
         if matches!(
             record.entry,
-            Entry::Info(_) | Entry::Symbol(_) | Entry::Stack(_) | Entry::Origin(_)
+            RecordEntry::Info(_)
+                | RecordEntry::Symbol(_)
+                | RecordEntry::Stack(_)
+                | RecordEntry::Origin(_)
         ) {
             output.write(record.entry)?;
         }
     }
     for (_, event) in track.events(EventId::FIRST..iteration.start) {
-        output.write(Entry::Event(event.clone()))?;
+        output.write(RecordEntry::Event(event.clone()))?;
     }
     let plain = |offset: Bytes, size| {
-        Object::backed(Kind::Block, Extent::new(SPARE_ADDRESSES + offset, size))
+        Object::backed(ObjectKind::Block, Extent::new(SPARE_ADDRESSES + offset, size))
     };
     for number in 0..MORE_LIVE_BLOCKS {
         output.add(plain(KIB * 4 * number, KIB * 4))?;
     }
 
     let is_odd = rank == Some(ODD_RANK);
-    let ledger = track.seek(iteration.start);
-    let blocks = track.moment(&ledger).objects().filter(|it| it.object.kind == Kind::Block);
+    let live_set = track.seek(iteration.start);
+    let blocks = track.moment(&live_set).objects().filter(|it| it.object.kind == ObjectKind::Block);
     let newest = *blocks.max_by_key(|it| it.born).context("the source has no blocks")?.object;
     let mut ids = FastMap::default();
     for until in [events * 2 / 5, events - if is_odd { events / 50 } else { 0 }] {
@@ -167,12 +170,12 @@ fn main() -> Result<()> {
             output.event(Change::Remove(spike))?;
         }
     }
-    let refusal = Refusal {
-        device_total: Some(CARD),
-        device_free: Some(CARD - track.highest().committed),
+    let oom = Oom {
+        device_total: Some(GPU),
+        device_free: Some(GPU - track.highest().committed),
         origin: newest.origin,
-        ..Refusal::new("cuMemAlloc", Resource::Device, Some(CARD - GIB))
+        ..Oom::new("cuMemAlloc", RequestedResource::Device, Some(GPU - GIB))
     };
-    output.event(Change::Refusal(refusal.into()))?;
+    output.event(Change::Oom(oom.into()))?;
     Ok(output.writer.finish()?)
 }

@@ -230,7 +230,7 @@ fn whatif_takes_the_lines_that_it_prints() {
 }
 
 #[test]
-fn a_limit_can_be_a_share_of_a_card_that_is_known() {
+fn a_limit_can_be_a_share_of_a_gpu_that_is_known() {
     let place = Place::new();
     let file = fixture("torch/one-step.pickle");
     let total = &place.feed(&["script", "-", "--sim", "t4", "--json"], "init\ncontext").last()["device_total"];

@@ -49,12 +49,13 @@ fn a_workspace_that_cudnn_can_do_without_does_not_end_a_replay() {
     let vgg = answer("vgg-{}.pickle", &[4, 8], &TEN_GIB);
     assert!((170..=178).contains(&size(&vgg, "safe")), "{vgg}");
 
-    let is_noted = |answer: &Value| answer["notes"].to_string().contains("could not get its workspace");
+    let is_noted =
+        |answer: &Value| answer["notes"].to_string().contains("could not get its workspace");
     assert!(is_noted(&answer("benchmarked-{}.rec", &[4, 8], &TEN_GIB)) && !is_noted(&vgg));
 }
 
 #[test]
-fn a_recording_knows_its_card_and_a_snapshot_says_that_it_does_not() {
+fn a_recording_knows_its_gpu_and_a_snapshot_says_that_it_does_not() {
     let recorded = answer("llama-{}.rec", &[4, 8], &["--at", "30"]);
     assert_eq!(json!([recorded["largest"], recorded["source"]]), json!([20, "simulated"]));
     let beyond = recorded["predictions"].as_array().unwrap().last().unwrap();

@@ -57,7 +57,7 @@ fn a_calibrated_simulator_predicts_fresh_pool_walks() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn every_lesson_holds_on_a_real_card() {
+fn every_lesson_holds_on_a_real_gpu() {
     let place = Place::with_real_gpu();
     for lesson in place.run(&["lesson", "--json"]).rows() {
         assert_eq!(

@@ -10,23 +10,23 @@ fn simulate(profile: &str, script: &str) -> Outcome {
 
 /// Each line of the file is a script with what a real card gave at each of its steps.
 #[test]
-fn the_simulator_matches_real_cards_step_for_step() {
-    for card in ["h100", "h200"] {
+fn the_simulator_matches_real_gpus_step_for_step() {
+    for gpu in ["h100", "h200"] {
         let mut text = String::new();
         flate2::read::GzDecoder::new(
-            std::fs::File::open(fixture(&format!("real/{card}.jsonl.gz"))).unwrap(),
+            std::fs::File::open(fixture(&format!("real/{gpu}.jsonl.gz"))).unwrap(),
         )
         .read_to_string(&mut text)
         .unwrap();
         for case in text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()) {
-            let mut rows = simulate(card, case["script"].as_str().unwrap()).rows();
+            let mut rows = simulate(gpu, case["script"].as_str().unwrap()).rows();
             rows.retain(|row| {
                 !matches!(row["command"].as_str(), Some("start" | "init" | "context"))
             });
             let steps = case["steps"].as_array().unwrap();
             assert_eq!(rows.len(), steps.len());
             for (real, row) in steps.iter().zip(&rows) {
-                let place = format!("{card} {}: {real}", case["name"]);
+                let place = format!("{gpu} {}: {real}", case["name"]);
                 assert_eq!(
                     (&row["command"], &row["result"]),
                     (&real["command"], &real["result"]),

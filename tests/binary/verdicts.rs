@@ -137,7 +137,7 @@ fn a_setting_is_advised_only_if_a_replay_gets_past_the_failure() {
 }
 
 #[test]
-fn a_full_card_with_much_idle_memory_is_told_that_no_setting_helps() {
+fn a_full_gpu_with_much_idle_memory_is_told_that_no_setting_helps() {
     let evidence = as_recorded("traces/llama-batch-21.rec.gz")["evidence"].to_string();
     assert!(evidence.contains("none of the usual settings"), "{evidence}");
 }

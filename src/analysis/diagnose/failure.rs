@@ -2,43 +2,50 @@
 //! history can add.
 
 use gpumem_core::model::{
-    Account, Cause, EventId, Gaps, Gauge, OriginId, Refusal, Temporary, Trial, Verdict,
+    EventId, FixSearch, FreeFragments, MemoryAccount, Oom, OomCause, OomGauge, OriginId, Verdict,
+    XlaTemporary,
 };
 use gpumem_core::store::{History, Track};
 
-use super::advice::{self, Scene};
-use super::blame::HolderIndex;
+use super::advice::{self, AdviceContext};
 use super::gaps::gaps;
 use super::gauge::gauge;
-use crate::oom::{Case, decide, is_survived, with_case};
-use crate::query::{Site, Study};
+use super::holder_index::HolderIndex;
+use crate::oom::{OomCase, decide, is_survived, with_case};
+use crate::query::{Site, TrackAnalysis};
 
 /// The diagnosis of one OOM: its verdict, and the figures that a report draws beside it.
-pub struct Failure {
+pub struct OomDiagnosis {
     pub verdict: Verdict,
-    pub gauge: Option<Gauge>,
-    pub gaps: Option<Gaps>,
-    pub account: Account,
+    pub gauge: Option<OomGauge>,
+    pub gaps: Option<FreeFragments>,
+    pub account: MemoryAccount,
 }
 
 /// What ran out at the failure at `id`, where there are figures for that.
-pub fn shortage_at(track: &Track, id: EventId) -> Option<Gauge> {
+pub fn shortage_at(track: &Track, id: EventId) -> Option<OomGauge> {
     with_case(track, id, |case| gauge(&case, &decide(&case)))?
 }
 
 /// Returns a sentence that names the site of the failed request.
-fn asked_for(track: &Track, study: &Study, id: EventId, origin: OriginId) -> Option<String> {
-    let whence = study.whence_refused(track, id, origin)?;
-    let preposition = if matches!(whence.site, Site::Backward(_)) { "by the" } else { "at" };
-    Some(format!("Asked for {preposition} {whence}."))
+fn asked_for(
+    track: &Track,
+    analysis: &TrackAnalysis,
+    id: EventId,
+    origin: OriginId,
+) -> Option<String> {
+    let site_with_caller = analysis.oom_site(track, id, origin)?;
+    let preposition =
+        if matches!(site_with_caller.site, Site::Backward(_)) { "by the" } else { "at" };
+    Some(format!("Asked for {preposition} {site_with_caller}."))
 }
 
 /// Describes the largest temporary in the request, because the line that calls a compiled function
 /// does not show what in it is large.
-fn largest_temporary(track: &Track, refusal: &Refusal) -> Option<String> {
-    let largest = refusal.temporaries.iter().rev().max_by_key(|value| value.size)?;
-    let Temporary { size, shape, dtype, operation, origin } = largest;
-    let site = Site::making(&track.names, *origin).unwrap_or(Site::Unknown);
+fn largest_temporary(track: &Track, oom: &Oom) -> Option<String> {
+    let largest = oom.temporaries.iter().rev().max_by_key(|value| value.size)?;
+    let XlaTemporary { size, shape, dtype, operation, origin } = largest;
+    let site = Site::allocating_line(&track.names, *origin).unwrap_or(Site::Unknown);
     Some(format!(
         "The request's largest part is {dtype}{shape:?} ({size}), from {operation} at {site}."
     ))
@@ -47,17 +54,17 @@ fn largest_temporary(track: &Track, refusal: &Refusal) -> Option<String> {
 /// The rules' verdict with its advice, and with the evidence of who held the memory.
 pub(super) fn full_verdict(
     track: &Track,
-    case: &Case,
-    scene: &Scene,
+    case: &OomCase,
+    context: &AdviceContext,
     holders: &mut HolderIndex,
 ) -> Verdict {
     let mut verdict = decide(case);
-    advice::advise(&mut verdict, case, scene, &mut holders.segments);
-    verdict.cite(holders.evidence(verdict.cause, case, scene.study));
-    verdict.cite(largest_temporary(track, case));
-    verdict.cite(asked_for(track, scene.study, scene.event, case.origin));
-    if verdict.cause != Cause::None && is_survived(track, scene.event) {
-        verdict.cite(["The program went on working after this."]);
+    advice::advise(&mut verdict, case, context, &mut holders.segments);
+    verdict.add_evidence(holders.evidence(verdict.cause, case, context.analysis));
+    verdict.add_evidence(largest_temporary(track, case));
+    verdict.add_evidence(asked_for(track, context.analysis, context.event, case.origin));
+    if verdict.cause != OomCause::None && is_survived(track, context.event) {
+        verdict.add_evidence(["The program went on working after this."]);
     }
     verdict
 }
@@ -66,15 +73,15 @@ pub(super) fn full_verdict(
 pub fn failure_at(
     history: &History,
     run: usize,
-    study: &Study,
+    analysis: &TrackAnalysis,
     id: EventId,
-    trial: &Trial,
-) -> Option<Failure> {
+    trial: &FixSearch,
+) -> Option<OomDiagnosis> {
     let track = history.tracks.get(run)?;
     with_case(track, id, |case| {
-        let scene = Scene { history, study, event: id, trial };
-        let verdict = full_verdict(track, &case, &scene, &mut HolderIndex::default());
-        let gaps = gaps(&case, verdict.cause, case.moment, study);
-        Failure { gauge: gauge(&case, &verdict), gaps, account: case.account, verdict }
+        let context = AdviceContext { history, analysis, event: id, trial };
+        let verdict = full_verdict(track, &case, &context, &mut HolderIndex::default());
+        let gaps = gaps(&case, verdict.cause, case.moment, analysis);
+        OomDiagnosis { gauge: gauge(&case, &verdict), gaps, account: case.account, verdict }
     })
 }

@@ -1,104 +1,124 @@
 //! Builds the bar that shows what ran out at an OOM: the GPU, the allocator's limit, virtual
 //! address space, or host memory.
 
-use gpumem_core::model::{Bound, Bytes, Cause, Gauge, Part, Resource, Share, Verdict};
+use gpumem_core::model::{
+    Bytes, CapacityKind, OomCause, OomGauge, RequestedResource, UsageCategory, UsagePart, Verdict,
+};
 
 use super::gaps::lacks_one_piece;
-use crate::oom::Case;
+use crate::oom::OomCase;
 
 /// Builds a gauge in which the request starts where the taken parts end.
-fn of_parts(bound: Bound, total: Bytes, parts: Vec<Part>, request: Option<Bytes>) -> Gauge {
-    let gauge = Gauge { bound, total, parts, request, reach: Bytes::ZERO..Bytes::ZERO };
-    Gauge { reach: gauge.taken()..gauge.taken() + request.unwrap_or_default(), ..gauge }
+fn of_parts(
+    bound: CapacityKind,
+    total: Bytes,
+    parts: Vec<UsagePart>,
+    request: Option<Bytes>,
+) -> OomGauge {
+    let gauge =
+        OomGauge { capacity: bound, total, parts, request, request_span: Bytes::ZERO..Bytes::ZERO };
+    OomGauge { request_span: gauge.taken()..gauge.taken() + request.unwrap_or_default(), ..gauge }
 }
 
-fn filled(bound: Bound, taken: Part, total: Bytes, request: Option<Bytes>) -> Gauge {
-    let left = Part::new(Share::Free, "left", total.beyond(taken.size));
+fn filled(bound: CapacityKind, taken: UsagePart, total: Bytes, request: Option<Bytes>) -> OomGauge {
+    let left = UsagePart::new(UsageCategory::Free, "left", total.saturating_sub(taken.size));
     of_parts(bound, total, vec![taken, left], request)
 }
 
-fn of_addresses(case: &Case) -> Option<Gauge> {
+fn of_addresses(case: &OomCase) -> Option<OomGauge> {
     let reserved = case.addresses_used?;
     let total = case.address_limit.or_else(|| Some(reserved + case.addresses_free?))?;
-    let taken = Part::new(Share::Reserved, "reserved", reserved);
-    Some(filled(Bound::Addresses, taken, total, case.addresses_needed))
+    let taken = UsagePart::new(UsageCategory::Reserved, "reserved", reserved);
+    Some(filled(CapacityKind::Addresses, taken, total, case.addresses_needed))
 }
 
-fn of_pinned(case: &Case) -> Option<Gauge> {
-    let taken = Part::new(Share::Pinned, "pinned", case.pinned?);
-    Some(filled(Bound::Pinned, taken, case.pinned_limit?, case.requested))
+fn of_pinned(case: &OomCase) -> Option<OomGauge> {
+    let taken = UsagePart::new(UsageCategory::Pinned, "pinned", case.pinned?);
+    Some(filled(CapacityKind::Pinned, taken, case.pinned_limit?, case.requested))
 }
 
-fn of_host(case: &Case) -> Option<Gauge> {
+fn of_host(case: &OomCase) -> Option<OomGauge> {
     let resident = case.host_used?;
     let total = case.host_limit.or_else(|| Some(resident + case.host_available?))?;
-    Some(filled(Bound::Host, Part::new(Share::Host, "resident", resident), total, case.requested))
+    Some(filled(
+        CapacityKind::Host,
+        UsagePart::new(UsageCategory::Host, "resident", resident),
+        total,
+        case.requested,
+    ))
 }
 
-fn of_limit(case: &Case, limit: Bytes) -> Gauge {
+fn of_limit(case: &OomCase, limit: Bytes) -> OomGauge {
     let held = case.held().or(case.own).unwrap_or_default();
     let mut parts = match case.pool.used {
         Some(used) => {
             vec![
-                Part::new(Share::Used, "used", used),
-                Part::new(Share::Idle, "idle in private pools", case.apart.private_idle),
-                Part::new(Share::Idle, "idle", case.idle()),
+                UsagePart::new(UsageCategory::Used, "used", used),
+                UsagePart::new(
+                    UsageCategory::Idle,
+                    "idle in private pools",
+                    case.unavailable.private_idle,
+                ),
+                UsagePart::new(UsageCategory::Idle, "idle", case.idle()),
             ]
         }
-        None => vec![Part::new(Share::Used, "held", held)],
+        None => vec![UsagePart::new(UsageCategory::Used, "held", held)],
     };
-    let rest = limit.beyond(parts.iter().map(|part| part.size).sum());
+    let rest = limit.saturating_sub(parts.iter().map(|part| part.size).sum());
     parts.push(match case.held() {
-        Some(_) => Part::new(Share::Free, "left", rest),
-        None => Part::new(Share::Unknown, "not known", rest),
+        Some(_) => UsagePart::new(UsageCategory::Free, "left", rest),
+        None => UsagePart::new(UsageCategory::Unknown, "not known", rest),
     });
-    of_parts(Bound::Limit, limit, parts, case.requested)
+    of_parts(CapacityKind::Limit, limit, parts, case.requested)
 }
 
-fn of_card(case: &Case) -> Option<Gauge> {
-    let card = &case.account.card;
-    let (bound, total) = match card.total {
-        Some(total) => (Bound::Card, total),
-        None => (Bound::InReach, card.taken() + card.free?),
+fn of_gpu(case: &OomCase) -> Option<OomGauge> {
+    let gpu = &case.account.gpu;
+    let (bound, total) = match gpu.total {
+        Some(total) => (CapacityKind::Gpu, total),
+        None => (CapacityKind::InReach, gpu.taken() + gpu.free?),
     };
-    let mut parts = card.parts.clone();
-    parts.push(match card.free {
-        Some(free) => Part::new(Share::Free, "free", free),
-        None => Part::new(Share::Unknown, "not known", total.beyond(card.taken())),
+    let mut parts = gpu.parts.clone();
+    parts.push(match gpu.free {
+        Some(free) => UsagePart::new(UsageCategory::Free, "free", free),
+        None => {
+            UsagePart::new(UsageCategory::Unknown, "not known", total.saturating_sub(gpu.taken()))
+        }
     });
     Some(of_parts(bound, total, parts, case.requested))
 }
 
 /// Moves the request so that the part beyond the bar's end equals the shortfall. The shortfall may
 /// count idle memory as room, or count the whole segment that the allocator needed.
-fn place_request(gauge: &mut Gauge, case: &Case, shortfall: Bytes) {
-    let is_device = gauge.is_of_card() || gauge.bound == Bound::Limit;
+fn place_request(gauge: &mut OomGauge, case: &OomCase, shortfall: Bytes) {
+    let is_device = gauge.is_device_memory() || gauge.capacity == CapacityKind::Limit;
     let Some(request) = gauge.request else { return };
     let needed = case.needed().filter(|_| is_device).unwrap_or(request).max(request);
     let end = gauge.total + shortfall;
-    gauge.reach = gauge.taken().clamp(end.beyond(needed), end.beyond(request))..end;
+    gauge.request_span =
+        gauge.taken().clamp(end.saturating_sub(needed), end.saturating_sub(request))..end;
 }
 
-pub fn gauge(case: &Case, verdict: &Verdict) -> Option<Gauge> {
+pub fn gauge(case: &OomCase, verdict: &Verdict) -> Option<OomGauge> {
     let cause = verdict.cause;
-    let is_beyond_card = case.requested.zip(case.device_total).is_some_and(|(it, card)| it > card);
-    let is_card_to_blame =
-        is_beyond_card || matches!(cause, Cause::DeviceFull | Cause::OtherProcess);
+    let is_beyond_gpu = case.requested.zip(case.device_total).is_some_and(|(it, gpu)| it > gpu);
+    let is_gpu_to_blame =
+        is_beyond_gpu || matches!(cause, OomCause::DeviceFull | OomCause::OtherProcess);
     let is_the_bound =
-        |&limit: &Bytes| case.device_total.is_none_or(|card| !is_card_to_blame && limit < card);
+        |&limit: &Bytes| case.device_total.is_none_or(|gpu| !is_gpu_to_blame && limit < gpu);
     let mut gauge = match (cause, case.pool.limit.known().filter(is_the_bound)) {
-        (Cause::AddressSpace, _) => of_addresses(case)?,
-        (Cause::PinnedHost, _) => of_pinned(case)?,
-        (Cause::HostMemory, _) => of_host(case)?,
-        (Cause::None, _) => return None,
-        _ if case.resource == Resource::Unknown => return None,
-        (Cause::AllocatorLimit, _) if case.crossed_process_limit().is_some() => {
+        (OomCause::AddressSpace, _) => of_addresses(case)?,
+        (OomCause::PinnedHost, _) => of_pinned(case)?,
+        (OomCause::HostMemory, _) => of_host(case)?,
+        (OomCause::None, _) => return None,
+        _ if case.resource == RequestedResource::Unknown => return None,
+        (OomCause::AllocatorLimit, _) if case.crossed_process_limit().is_some() => {
             let limit = case.crossed_process_limit()?;
-            let held = Part::new(Share::Used, "held", case.own? + limit.shared);
-            filled(Bound::Limit, held, limit.size, case.requested)
+            let held = UsagePart::new(UsageCategory::Used, "held", case.own? + limit.shared);
+            filled(CapacityKind::Limit, held, limit.size, case.requested)
         }
         (_, Some(limit)) => of_limit(case, limit),
-        (_, None) => of_card(case)?,
+        (_, None) => of_gpu(case)?,
     };
     if let Some(shortfall) = verdict.shortfall_bytes.filter(|_| !lacks_one_piece(case, cause)) {
         place_request(&mut gauge, case, shortfall);

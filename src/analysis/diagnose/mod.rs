@@ -2,30 +2,30 @@
 //! traces, files and logs.
 
 mod advice;
-mod blame;
 mod failure;
-mod focus;
-mod follower;
+mod failure_list;
 mod gaps;
 mod gauge;
 mod growth;
+mod holder_index;
 mod holdings;
+mod live;
 mod notes;
+mod overview;
 mod ranks;
 mod report;
-mod roster;
-mod survey;
+mod report_moment;
 mod tables;
 
-pub use failure::{Failure, failure_at, shortage_at};
-pub use follower::Follower;
+pub use failure::{OomDiagnosis, failure_at, shortage_at};
 pub use growth::{growth, growth_so_far};
+pub use live::LiveDiagnosis;
+pub use overview::HistoryOverview;
 pub use ranks::is_job;
 pub use report::{report, report_on};
-pub use survey::Survey;
 
 pub use crate::oom::{
-    failure_that_matters, first_cause, has_run_out, keeps_running_out, subject, subject_among,
+    first_cause, has_run_out, keeps_running_out, main_failure, main_track, main_track_among,
     verdict_without_advice,
 };
 

@@ -1,9 +1,9 @@
 //! A report's notes, which say what the history cannot tell and what the report leaves out.
 
-use gpumem_core::model::{Ending, EventId, Exit, text};
+use gpumem_core::model::{EventId, ProcessEnd, ProcessExit, text};
 use gpumem_core::store::{History, Track};
 
-use super::focus::Focus;
+use super::report_moment::ReportMoment;
 
 /// The most tracks to name in one note, which is what fits on a line.
 const TRACKS_NAMED: usize = 4;
@@ -21,7 +21,7 @@ pub fn where_it_failed(history: &History, reported: &Track) -> Option<String> {
 
 /// Whether the track is a launcher or helper that was seen to allocate nothing. The report leaves
 /// it out.
-fn is_bystander(track: &Track) -> bool {
+fn allocates_nothing(track: &Track) -> bool {
     let covers = track.info.covers;
     covers.blocks && covers.samples && track.all().is_empty()
 }
@@ -31,7 +31,7 @@ fn is_bystander(track: &Track) -> bool {
 pub fn of_history(history: &History, reported: &Track) -> Vec<String> {
     let mut notes = of_track(reported);
     let mut elsewhere = Vec::<(String, Vec<String>)>::new();
-    for track in history.tracks.iter().filter(|track| !is_bystander(track)) {
+    for track in history.tracks.iter().filter(|track| !allocates_nothing(track)) {
         let is_named = !track.info.label.is_empty() && track.info.covers.shares_clock();
         let rank = track.info.rank.map(|rank| format!("rank {rank}"));
         let title = is_named.then(|| rank.unwrap_or_else(|| track.info.title()));
@@ -69,23 +69,23 @@ fn of_track(track: &Track) -> Vec<String> {
     } else if track.evicted() > 0 {
         notes.push(format!("{} older events are kept only in outline.", track.evicted()));
     }
-    if let Some(Ending::Exited(how @ Exit::Signal { .. })) = track.info.ended {
+    if let Some(ProcessEnd::Exited(how @ ProcessExit::Signal { .. })) = track.info.ended {
         notes.push(format!("The program ended by {how}."));
     }
     notes
 }
 
-pub fn of_focus(focus: &Focus) -> Option<String> {
+pub fn of_moment(focus: &ReportMoment) -> Option<String> {
     let track = focus.track;
     if focus.moment.is_none() {
         return Some("The blocks of that moment were not kept, so they cannot be listed.".into());
     }
-    if focus.study.stage_at(focus.event).is_some_and(|stage| stage.iteration.is_some()) {
+    if focus.analysis.stage_at(focus.event).is_some_and(|stage| stage.iteration.is_some()) {
         let began_late = track.newest_detail().start > EventId::FIRST && track.evicted() == 0
             || !track.has_detail(EventId::FIRST);
         return began_late.then(|| "Iterations are counted from where the trace begins.".into());
     }
     let has_blocks = track.info.covers.blocks;
-    let reason = focus.study.why_no_roles().filter(|it| has_blocks && it.is_about_pytorch())?;
+    let reason = focus.analysis.why_no_roles().filter(|it| has_blocks && it.is_about_pytorch())?;
     Some(format!("Roles cannot be inferred: {reason}."))
 }

@@ -1,18 +1,19 @@
 //! The report on a history: the one that `explain`, the exports and the Why view all render.
 
 use gpumem_core::model::{
-    Cause, Ending, EventId, Holdings, Pool, PoolKind, Refusals, Report, Trial, Verdict,
+    EventId, FixSearch, MemoryHolders, OomCause, OomCoverage, Pool, PoolKind, ProcessEnd, Report,
+    Verdict,
 };
 use gpumem_core::store::{History, Track};
 
-use super::failure::{Failure, failure_at};
-use super::focus::Focus;
+use super::failure::{OomDiagnosis, failure_at};
 use super::holdings::holdings;
-use super::survey::Survey;
+use super::overview::HistoryOverview;
+use super::report_moment::ReportMoment;
 use super::tables::tables;
-use super::{notes, roster};
-use crate::oom::{failure_that_matters, subject};
-use crate::query::{self, Study};
+use super::{failure_list, notes};
+use crate::oom::{main_failure, main_track};
+use crate::query::{self, TrackAnalysis};
 use crate::whatif;
 
 const PASS_THE_MESSAGE: &str =
@@ -22,9 +23,9 @@ const PASS_THE_MESSAGE: &str =
 /// its buffers are, and one that seemed harmless may not have been.
 fn has_crashed_with_xla(track: &Track) -> bool {
     let may_hide_one = |pool: &Pool| {
-        pool.is_polled() || track.tally(pool.name).allocations == 0 || track.has_refusals()
+        pool.is_polled() || track.tally(pool.name).allocations == 0 || track.has_ooms()
     };
-    track.info.ended.is_some_and(Ending::is_crash)
+    track.info.ended.is_some_and(ProcessEnd::is_crash)
         && track.latest().pools().any(|pool| pool.kind == PoolKind::Xla && may_hide_one(pool))
 }
 
@@ -35,23 +36,23 @@ fn has_only_its_final_state(track: &Track) -> bool {
 }
 
 fn died_unexplained(tracks: &[Track]) -> Option<Verdict> {
-    let ending = tracks.iter().find_map(|track| track.info.ended.filter(|it| it.is_death()))?;
+    let ending = tracks.iter().find_map(|track| track.info.ended.filter(|it| it.is_failure()))?;
     let summary = format!(
         "The program failed ({ending}), and no out-of-memory error was seen. The cause may be \
          something else, or a limit inside a library."
     );
     Some(Verdict {
         advice: vec![PASS_THE_MESSAGE.into()],
-        ..Verdict::new(Cause::Undetermined, summary)
+        ..Verdict::new(OomCause::Undetermined, summary)
     })
 }
 
 fn without_failure(tracks: &[Track]) -> Verdict {
-    let undetermined = |summary: &str| Verdict::new(Cause::Undetermined, summary.into());
-    let none = |summary: &str| Verdict::new(Cause::None, summary.into());
-    let is_blind = |track: &Track| track.info.covers.refusals == Refusals::Missed;
-    match tracks.first().map(|track| track.info.covers.refusals) {
-        Some(Refusals::Quoted) => none("No out-of-memory failure was found in this text."),
+    let undetermined = |summary: &str| Verdict::new(OomCause::Undetermined, summary.into());
+    let none = |summary: &str| Verdict::new(OomCause::None, summary.into());
+    let is_blind = |track: &Track| track.info.covers.ooms == OomCoverage::Missed;
+    match tracks.first().map(|track| track.info.covers.ooms) {
+        Some(OomCoverage::Quoted) => none("No out-of-memory failure was found in this text."),
         _ if tracks.iter().all(is_blind) => undetermined(
             "The program was not traced, so a failed request would not have been seen.",
         ),
@@ -62,7 +63,7 @@ fn without_failure(tracks: &[Track]) -> Verdict {
                  reaches Python.",
             )
         },
-        Some(Refusals::NotRecorded) => none("This kind of file records no failure."),
+        Some(OomCoverage::NotRecorded) => none("This kind of file records no failure."),
         _ if tracks.iter().any(|track| track.info.is_cut_off) => undetermined(
             "The recording is not whole. No request failed in what it holds, but one may have \
              been in the rest.",
@@ -71,7 +72,7 @@ fn without_failure(tracks: &[Track]) -> Verdict {
         Some(_) if tracks.iter().all(has_only_its_final_state) => undetermined(
             "This snapshot has no history, so it cannot tell whether a request failed.",
         ),
-        _ if tracks.iter().any(Track::has_refusals) => {
+        _ if tracks.iter().any(Track::has_ooms) => {
             none("Memory ran short, but each failed request succeeded on retry.")
         }
         _ if tracks
@@ -91,9 +92,9 @@ fn overall(history: &History, verdict: Verdict) -> Report {
         verdict,
         figures: query::figures(history),
         findings: Vec::new(),
-        failures: roster::failures(history),
+        failures: failure_list::failures(history),
         ranks: None,
-        holdings: Holdings::default(),
+        holdings: MemoryHolders::default(),
         notes: Vec::new(),
         gauge: None,
         gaps: None,
@@ -105,22 +106,22 @@ fn overall(history: &History, verdict: Verdict) -> Report {
 pub fn report_on(
     history: &History,
     run: usize,
-    study: &Study,
-    survey: &Survey,
-    failure: Option<(EventId, &Trial)>,
+    analysis: &TrackAnalysis,
+    overview: &HistoryOverview,
+    failure: Option<(EventId, &FixSearch)>,
 ) -> Report {
     let track = &history.tracks[run];
     let failure =
-        failure.and_then(|(id, trial)| Some((id, failure_at(history, run, study, id, trial)?)));
+        failure.and_then(|(id, trial)| Some((id, failure_at(history, run, analysis, id, trial)?)));
     let position = failure.as_ref().map_or_else(|| track.peak_position(), |&(id, _)| id + 1);
-    let ledger = track.has_detail(position).then(|| track.seek(position));
-    let moment = ledger.as_ref().map(|ledger| track.moment(ledger));
+    let live_set = track.has_detail(position).then(|| track.seek(position));
+    let moment = live_set.as_ref().map(|live_set| track.moment(live_set));
     if let Some(moment) = moment {
         moment.prepare_for_passes();
     }
-    let mut focus = Focus {
+    let mut focus = ReportMoment {
         track,
-        study,
+        analysis,
         event: position - 1,
         moment,
         account: moment.map(query::account).unwrap_or_default(),
@@ -129,7 +130,7 @@ pub fn report_on(
     };
     let has_any_failed = history.tracks.iter().any(|track| track.first_failure().is_some());
     let mut report = match failure {
-        Some((_, Failure { verdict, gauge, gaps, account })) => {
+        Some((_, OomDiagnosis { verdict, gauge, gaps, account })) => {
             focus.failure = Some(verdict.cause);
             focus.account = account;
             Report { gauge, gaps, ..overall(history, verdict) }
@@ -137,8 +138,8 @@ pub fn report_on(
         None if has_any_failed => overall(history, without_failure(std::slice::from_ref(track))),
         None => overall(history, without_failure(&history.tracks)),
     };
-    report.findings = survey.findings.clone();
-    report.ranks = survey.ranks.clone();
+    report.findings = overview.findings.clone();
+    report.ranks = overview.ranks.clone();
     for advice in report.findings.iter().filter_map(|finding| finding.advice.as_ref()) {
         if focus.failure.is_none() && !report.verdict.advice.contains(advice) {
             report.verdict.advice.push(advice.clone());
@@ -146,19 +147,19 @@ pub fn report_on(
     }
     report.notes.extend(focus.failure.and_then(|_| notes::where_it_failed(history, track)));
     report.notes.extend(notes::of_history(history, track));
-    report.notes.extend(notes::of_focus(&focus));
+    report.notes.extend(notes::of_moment(&focus));
     report.holdings = holdings(&focus);
     report.tables = tables(&focus, &report.holdings);
-    report.tables.extend(roster::table(&report.failures, &focus));
+    report.tables.extend(failure_list::table(&report.failures, &focus));
     report
 }
 
 /// Builds the report on the history's main track: on its main OOM, or else on its peak.
 pub fn report(history: &History) -> Report {
-    let Some(run) = subject(history) else { return overall(history, without_failure(&[])) };
+    let Some(run) = main_track(history) else { return overall(history, without_failure(&[])) };
     let track = &history.tracks[run];
-    let failure = failure_that_matters(track).map(|(id, _)| (id, whatif::trial(track, id)));
-    let study = Study::of(track);
-    let survey = Survey::of(history, run, &study);
-    report_on(history, run, &study, &survey, failure.as_ref().map(|(id, it)| (*id, it)))
+    let failure = main_failure(track).map(|(id, _)| (id, whatif::trial(track, id)));
+    let analysis = TrackAnalysis::of(track);
+    let overview = HistoryOverview::of(history, run, &analysis);
+    report_on(history, run, &analysis, &overview, failure.as_ref().map(|(id, it)| (*id, it)))
 }

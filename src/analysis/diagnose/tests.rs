@@ -1,6 +1,6 @@
 use gpumem_core::model::{
-    AllocatorState, Bytes, Cause, Framework, GIB, Limit, PoolKind, Refusal, Remedy, Resource,
-    Verdict,
+    AllocatorLimit, AllocatorState, Bytes, Framework, GIB, Oom, OomCause, PoolKind,
+    RequestedResource, SuggestedSetting, Verdict,
 };
 use gpumem_core::testing::quoting;
 
@@ -11,12 +11,12 @@ mod owners;
 mod reruns;
 
 /// On a refusal's own figures, with no history round it.
-fn verdict(refusal: &Refusal) -> Verdict {
-    super::report(&quoting(refusal)).verdict
+fn verdict(oom: &Oom) -> Verdict {
+    super::report(&quoting(oom)).verdict
 }
 
 /// A PyTorch refusal on an 80 GiB card; sizes in GiB.
-fn torch(request: u64, used: u64, idle: u64, free: u64, limit: Limit) -> Refusal {
+fn torch(request: u64, used: u64, idle: u64, free: u64, limit: AllocatorLimit) -> Oom {
     let (committed, used) = (Some(GIB * (used + idle)), Some(GIB * used));
     let allocator = AllocatorState {
         name: "PyTorch".into(),
@@ -27,31 +27,31 @@ fn torch(request: u64, used: u64, idle: u64, free: u64, limit: Limit) -> Refusal
         used,
         ..Default::default()
     };
-    let refusal = Refusal::new("", Resource::Device, Some(GIB * request));
-    Refusal {
+    let oom = Oom::new("", RequestedResource::Device, Some(GIB * request));
+    Oom {
         device_total: Some(GIB * 80),
         device_free: Some(GIB * free),
         allocator: Some(allocator),
-        ..refusal
+        ..oom
     }
 }
 
 #[test]
 fn the_same_error_has_different_causes() {
-    let capped = Limit::Known(GIB * 20);
-    for (refusal, cause) in [
-        (torch(90, 1, 0, 78, Limit::Absent), Cause::OversizedRequest),
-        (torch(30, 1, 0, 78, capped), Cause::OversizedRequest),
-        (torch(4, 18, 0, 61, capped), Cause::AllocatorLimit),
-        (torch(4, 10, 9, 60, capped), Cause::Fragmentation),
-        (torch(4, 18, 0, 1, capped), Cause::OtherProcess),
-        (torch(4, 18, 0, 61, Limit::Unrecorded), Cause::AllocatorLimit),
-        (torch(4, 18, 0, 61, Limit::Absent), Cause::Undetermined),
-        (torch(4, 10, 0, 1, Limit::Absent), Cause::OtherProcess),
-        (torch(4, 40, 38, 1, Limit::Absent), Cause::Fragmentation),
-        (torch(4, 77, 1, 1, Limit::Absent), Cause::DeviceFull),
+    let capped = AllocatorLimit::Known(GIB * 20);
+    for (oom, cause) in [
+        (torch(90, 1, 0, 78, AllocatorLimit::Absent), OomCause::OversizedRequest),
+        (torch(30, 1, 0, 78, capped), OomCause::OversizedRequest),
+        (torch(4, 18, 0, 61, capped), OomCause::AllocatorLimit),
+        (torch(4, 10, 9, 60, capped), OomCause::Fragmentation),
+        (torch(4, 18, 0, 1, capped), OomCause::OtherProcess),
+        (torch(4, 18, 0, 61, AllocatorLimit::Unrecorded), OomCause::AllocatorLimit),
+        (torch(4, 18, 0, 61, AllocatorLimit::Absent), OomCause::Undetermined),
+        (torch(4, 10, 0, 1, AllocatorLimit::Absent), OomCause::OtherProcess),
+        (torch(4, 40, 38, 1, AllocatorLimit::Absent), OomCause::Fragmentation),
+        (torch(4, 77, 1, 1, AllocatorLimit::Absent), OomCause::DeviceFull),
     ] {
-        let verdict = verdict(&refusal);
+        let verdict = verdict(&oom);
         assert_eq!(verdict.cause, cause, "{verdict:?}");
         assert!(!verdict.advice.is_empty());
     }
@@ -59,38 +59,35 @@ fn the_same_error_has_different_causes() {
 
 #[test]
 fn a_near_miss_prints_its_shortfall_and_the_fraction_that_fits() {
-    let limit = Limit::Known(Bytes(4_829_478_912));
+    let limit = AllocatorLimit::Known(Bytes(4_829_478_912));
     let allocator = AllocatorState {
         name: "XLA".into(),
         kind: Some(PoolKind::Xla),
         limit,
         ..Default::default()
     };
-    let refusal = Refusal::new("", Resource::Device, Some(Bytes(4_843_897_104)));
-    let verdict = verdict(&Refusal {
-        allocator: Some(allocator),
-        device_total: Some(Bytes::mib(6141)),
-        ..refusal
-    });
+    let oom = Oom::new("", RequestedResource::Device, Some(Bytes(4_843_897_104)));
+    let verdict =
+        verdict(&Oom { allocator: Some(allocator), device_total: Some(Bytes::mib(6141)), ..oom });
     assert_eq!(verdict.evidence[0].text, "4.51 GiB asked - 4.50 GiB limit = 13.8 MiB short.");
     assert!(verdict.advice[0].contains("=0.76"));
 }
 
 #[test]
 fn the_messages_advice_is_contradicted_only_when_it_is_wrong() {
-    let advised = |refusal| {
-        verdict(&Refusal { recommends: Some(Remedy::ExpandableSegments), ..refusal }).warnings
+    let advised = |oom| {
+        verdict(&Oom { recommends: Some(SuggestedSetting::ExpandableSegments), ..oom }).warnings
     };
-    assert!(advised(torch(4, 78, 0, 1, Limit::Absent))[0].contains("would not help"));
-    assert!(advised(torch(4, 40, 38, 1, Limit::Absent)).is_empty());
+    assert!(advised(torch(4, 78, 0, 1, AllocatorLimit::Absent))[0].contains("would not help"));
+    assert!(advised(torch(4, 40, 38, 1, AllocatorLimit::Absent)).is_empty());
 }
 
 #[test]
 fn a_bare_error_lists_what_is_possible() {
-    let verdict = verdict(&Refusal::default());
-    assert_eq!(verdict.cause, Cause::Undetermined);
+    let verdict = verdict(&Oom::default());
+    assert_eq!(verdict.cause, OomCause::Undetermined);
     assert!(
-        verdict.possible.contains(&Cause::AddressSpace)
+        verdict.possible.contains(&OomCause::AddressSpace)
             && verdict.advice[1].contains("gpumem-tui run")
     );
 }
@@ -115,7 +112,7 @@ fn memory_that_can_be_won_back_leads_the_advice() {
     ] {
         let verdict = reported(script).verdict;
         assert!(
-            verdict.cause == Cause::DeviceFull && verdict.advice[0].starts_with(remedy),
+            verdict.cause == OomCause::DeviceFull && verdict.advice[0].starts_with(remedy),
             "{verdict:?}"
         );
     }

@@ -1,15 +1,17 @@
 //! Computes the answer of `fit`: the largest size that fits, a safe size, and the details that are
 //! reported with them.
 
-use gpumem_core::model::{Alternative, Bytes, Estimate, Fit, MIB, Point, Prediction, Provenance};
+use gpumem_core::model::{
+    Bytes, FitAlternative, FitCurvePoint, FitEstimate, FitReport, MIB, Provenance, SizePrediction,
+};
 use itertools::Itertools;
 
-use super::Forecast;
-use super::growth::Outlook;
-use super::plan::{Plan, Planned};
+use super::SizePredictor;
+use super::budget::MemoryBudget;
+use super::growth::GrowthScenario;
+use super::plan::{ScalableBlock, ScalableWorkload};
 use super::remarks::NOTABLE_DOUBT;
-use super::room::Room;
-use super::search::{self, MOST_SIZE, Onset, Try};
+use super::search::{self, FailureThreshold, MAX_SIZE, SizeOutcome};
 
 /// The most requests to replay while searching below a boundary: a fifth of a second's worth.
 const SCAN_BUDGET: usize = 1_000_000;
@@ -38,18 +40,24 @@ const CHART_REACH: f64 = 1.25;
 /// Without a limit, the chart extends to this multiple of the largest recorded size.
 const CHART_REACH_WITHOUT_LIMIT: u64 = 8;
 
-impl Forecast {
-    fn fits(&self, plan: &Plan, room: &Room, size: u64, outlook: Outlook) -> bool {
-        self.replay(plan, room, size, outlook).is_some_and(|outcome| outcome.fits)
+impl SizePredictor {
+    fn fits(
+        &self,
+        plan: &ScalableWorkload,
+        budget: &MemoryBudget,
+        size: u64,
+        scenario: GrowthScenario,
+    ) -> bool {
+        self.replay(plan, budget, size, scenario).is_some_and(|outcome| outcome.fits)
     }
 
     /// Returns the largest size whose requested bytes alone fit in the budget. No layout can make a
     /// larger one fit.
-    fn full(&self, room: &Room) -> u64 {
-        let ceiling = room.ceiling(self.plan.most_outside()).unwrap_or_default();
-        let needed = |it: &Planned, size| match self.plan.is_optional(it) {
+    fn size_upper_bound(&self, budget: &MemoryBudget) -> u64 {
+        let ceiling = budget.max_committed(self.plan.most_outside()).unwrap_or_default();
+        let needed = |it: &ScalableBlock, size| match self.plan.is_optional(it) {
             true => Bytes::ZERO,
-            false => it.growth.at(size, Outlook::Least),
+            false => it.growth.at(size, GrowthScenario::Least),
         };
         search::boundary(self.run().size, |size| {
             self.plan.peak(|it| needed(it, size)).bytes <= ceiling
@@ -58,17 +66,19 @@ impl Forecast {
 
     /// Finds a size that fits by searching down from `size_upper_bound`, which is quick to compute
     /// and not far above the answer.
-    fn boundary(&self, room: &Room, outlook: Outlook) -> u64 {
-        search::boundary_below(self.full(room), |size| self.fits(&self.plan, room, size, outlook))
+    fn boundary(&self, budget: &MemoryBudget, scenario: GrowthScenario) -> u64 {
+        search::boundary_below(self.size_upper_bound(budget), |size| {
+            self.fits(&self.plan, budget, size, scenario)
+        })
     }
 
     /// Returns the sizes above `largest` that fit all the same, among the nearest few and those in
     /// `at`.
-    fn lucky(&self, largest: u64, at: &[u64]) -> Vec<u64> {
-        let nearest =
-            (largest + 1..=self.full(&self.room)).take(self.most_tries().min(MOST_LUCKY_TRIES));
+    fn lucky_sizes(&self, largest: u64, at: &[u64]) -> Vec<u64> {
+        let nearest = (largest + 1..=self.size_upper_bound(&self.budget))
+            .take(self.most_tries().min(MOST_LUCKY_TRIES));
         let sizes = nearest.chain(at.iter().copied().filter(|&size| size > largest));
-        let fits = |&size: &u64| self.fits(&self.plan, &self.room, size, Outlook::Likely);
+        let fits = |&size: &u64| self.fits(&self.plan, &self.budget, size, GrowthScenario::Likely);
         sizes.sorted().dedup().filter(fits).collect()
     }
 
@@ -76,33 +86,42 @@ impl Forecast {
         (SCAN_BUDGET / self.plan.len()).max(FEWEST_TRIES)
     }
 
-    fn onset(&self, room: &Room, most_tries: usize) -> Onset {
-        let easy = room.ceiling(self.plan.most_outside()).unwrap_or_default().scaled(EASY_SHARE);
-        let attempt = |size| match self.replay(&self.plan, room, size, Outlook::Likely) {
-            Some(it) if it.fits && it.retries == 0 && it.peak_committed <= easy => Try::FitsEasily,
-            Some(outcome) if outcome.fits => Try::Scrapes,
-            _ => Try::Fails,
+    fn failure_threshold(&self, budget: &MemoryBudget, most_tries: usize) -> FailureThreshold {
+        let easy =
+            budget.max_committed(self.plan.most_outside()).unwrap_or_default().scaled(EASY_SHARE);
+        let attempt = |size| match self.replay(&self.plan, budget, size, GrowthScenario::Likely) {
+            Some(it) if it.fits && it.retries == 0 && it.peak_committed <= easy => {
+                SizeOutcome::FitsEasily
+            }
+            Some(outcome) if outcome.fits => SizeOutcome::BarelyFits,
+            _ => SizeOutcome::Fails,
         };
-        search::onset(self.boundary(room, Outlook::Likely), most_tries, attempt)
+        search::failure_threshold(
+            self.boundary(budget, GrowthScenario::Likely),
+            most_tries,
+            attempt,
+        )
     }
 
     /// Returns the memory to keep free at this size for blocks that could not be paired, or follow
     /// no rule.
     fn margin(&self, size: u64) -> Bytes {
         // The most that such blocks hold at once, beyond what they were seen to hold.
-        let extended = |counts: &dyn Fn(&Planned) -> bool| {
-            let unseen = |it: &Planned| it.growth.at(size, Outlook::Likely).distance(it.block.size);
-            let is_counted = |it: &Planned| it.growth.is_doubtful && counts(it);
+        let extended = |counts: &dyn Fn(&ScalableBlock) -> bool| {
+            let unseen = |it: &ScalableBlock| {
+                it.growth.at(size, GrowthScenario::Likely).abs_diff(it.block.size)
+            };
+            let is_counted = |it: &ScalableBlock| it.growth.is_doubtful && counts(it);
             self.plan.peak(|it| if is_counted(it) { unseen(it) } else { Bytes::ZERO }).bytes
         };
         let for_layout = self.limit().unwrap_or_default().scaled(LAYOUT_SHARE);
         // Autotuning, or work before the history began, has left segments in the cache that no
         // replay has.
         let run = self.run();
-        let is_layout_unknown = (run.has_tuned && !run.is_xla()) || run.begins_late();
+        let is_layout_unknown = (run.has_autotuned && !run.is_xla()) || run.begins_late();
         let disturbing = if is_layout_unknown { for_layout } else { extended(&|_| true) };
         let needed = extended(&|it| !self.plan.is_optional(it));
-        let error = self.spread.map_or(ERROR_SHARE, |spread| spread.min(ERROR_SHARE));
+        let error = self.shape_variation.map_or(ERROR_SHARE, |spread| spread.min(ERROR_SHARE));
         let is_far = size >= run.size * FAR && !run.is_xla();
         let for_unseen = if is_far { for_layout / 2 } else { Bytes::ZERO };
         disturbing.min(for_layout).max(for_unseen).max(needed.scaled(error)).round_down(MIB)
@@ -110,17 +129,18 @@ impl Forecast {
 
     /// Returns the largest size that fits with a margin and over a long run, or `None` if there is
     /// none. With a leak no size is safe.
-    fn safe(&self, room: &Room, largest: u64) -> Option<u64> {
+    fn safe_size(&self, budget: &MemoryBudget, largest: u64) -> Option<u64> {
         if self.leak.is_some() {
             return None;
         }
-        let tight = room.less(self.margin(largest));
-        let fits_tightly = |size| self.fits(&self.plan, &tight, size, Outlook::Most);
+        let tight = budget.reduced_by(self.margin(largest));
+        let fits_tightly = |size| self.fits(&self.plan, &tight, size, GrowthScenario::Most);
         let long = self.plan.prolonged(self.run(), LONG_RUN);
         // More memory can give a worse layout, so the real budget is tried too.
         let lasts = |size| {
             let mut plans = std::iter::once(&self.plan).chain(&long);
-            fits_tightly(size) && plans.all(|plan| self.fits(plan, room, size, Outlook::Likely))
+            fits_tightly(size)
+                && plans.all(|plan| self.fits(plan, budget, size, GrowthScenario::Likely))
         };
         let cautious = search::boundary_below(largest, fits_tightly);
         Some(search::boundary_below(cautious, lasts)).filter(|&size| size > 0)
@@ -128,40 +148,41 @@ impl Forecast {
 
     /// Returns the upper end of an estimate, assuming the least growth and a lucky layout.
     fn highest(&self, largest: u64) -> u64 {
-        let lucky = self.boundary(&self.room, Outlook::Least) as f64 * (1.0 + LAYOUT_SHARE);
-        let below_failure = self.room.fails_from.map_or(MOST_SIZE, |failed| failed - 1);
-        (lucky as u64).min(below_failure).min(self.full(&self.room)).max(largest)
+        let lucky =
+            self.boundary(&self.budget, GrowthScenario::Least) as f64 * (1.0 + LAYOUT_SHARE);
+        let below_failure = self.budget.fails_from.map_or(MAX_SIZE, |failed| failed - 1);
+        (lucky as u64).min(below_failure).min(self.size_upper_bound(&self.budget)).max(largest)
     }
 
     /// Returns the answer with expandable segments. They waste almost nothing, so there are no
     /// unlucky sizes to search for.
-    fn expandable(&self) -> Option<Alternative> {
-        let (conf, room) = self.room.expandable()?;
-        let largest = self.onset(&room, FEWEST_TRIES).largest;
-        Some(Alternative { conf, largest, safe: self.safe(&room, largest) })
+    fn expandable(&self) -> Option<FitAlternative> {
+        let (conf, room) = self.budget.expandable()?;
+        let largest = self.failure_threshold(&room, FEWEST_TRIES).largest;
+        Some(FitAlternative { conf, largest, safe: self.safe_size(&room, largest) })
     }
 
     fn limit(&self) -> Option<Bytes> {
-        self.room.ceiling(self.plan.most_outside())
+        self.budget.max_committed(self.plan.most_outside())
     }
 
-    fn prediction(&self, size: u64) -> Prediction {
-        let outcome = self.replay(&self.plan, &self.room, size, Outlook::Likely);
-        Prediction {
+    fn prediction(&self, size: u64) -> SizePrediction {
+        let outcome = self.replay(&self.plan, &self.budget, size, GrowthScenario::Likely);
+        SizePrediction {
             size,
             fits: self.limit().map(|_| outcome.is_some_and(|outcome| outcome.fits)),
-            peak_requested: self.plan.peak_at(size, Outlook::Likely).bytes,
+            peak_requested: self.plan.peak_at(size, GrowthScenario::Likely).bytes,
             peak_committed: outcome.map(|outcome| outcome.peak_committed),
         }
     }
 
     /// Computes the answer, including predictions for the sizes in `at`. Its `curve` is left empty.
-    pub fn answer(&self, at: &[u64]) -> Fit {
+    pub fn answer(&self, at: &[u64]) -> FitReport {
         let limit = self.limit();
         let is_estimate = self.runs.len() == 1;
         let own = || {
-            let onset = self.onset(&self.room, self.most_tries());
-            (self.safe(&self.room, onset.largest), onset)
+            let onset = self.failure_threshold(&self.budget, self.most_tries());
+            (self.safe_size(&self.budget, onset.largest), onset)
         };
         let other = || {
             limit.filter(|_| !is_estimate && self.leak.is_none()).and_then(|_| self.expandable())
@@ -176,33 +197,33 @@ impl Forecast {
         // From one run, the layout is not known well enough to name single sizes.
         let unlucky = onset.filter(|_| !is_estimate).map(|it| it.unlucky).unwrap_or_default();
         let lucky =
-            largest.filter(|_| !is_estimate).map(|it| self.lucky(it, at)).unwrap_or_default();
+            largest.filter(|_| !is_estimate).map(|it| self.lucky_sizes(it, at)).unwrap_or_default();
         let estimate = largest.filter(|_| is_estimate).map(|largest| {
-            let cautious = || self.boundary(&self.room, Outlook::Most).min(largest);
-            Estimate { low: safe.unwrap_or_else(cautious), high: self.highest(largest) }
+            let cautious = || self.boundary(&self.budget, GrowthScenario::Most).min(largest);
+            FitEstimate { low: safe.unwrap_or_else(cautious), high: self.highest(largest) }
         });
         let recorded: Vec<_> = self.runs.iter().map(|run| run.size).collect();
         let notable = [safe, largest, largest.map(|largest| largest + 1)].into_iter().flatten();
         let mut sizes: Vec<_> = notable.chain(recorded.iter().chain(at).copied()).collect();
-        sizes.retain(|size| (1..=MOST_SIZE).contains(size));
+        sizes.retain(|size| (1..=MAX_SIZE).contains(size));
         sizes.sort_unstable();
         sizes.dedup();
         let predictions: Vec<_> = sizes.into_iter().map(|size| self.prediction(size)).collect();
         let detailed = largest.unwrap_or(self.run().size).max(1);
-        Fit {
+        FitReport {
             limit,
-            limit_from: limit.map(|_| self.room.origin.into()),
+            limit_from: limit.map(|_| self.budget.origin.into()),
             largest,
             safe,
-            margin: largest.map(|largest| self.margin(largest) + self.room.doubt),
+            margin: largest.map(|largest| self.margin(largest) + self.budget.uncertainty),
             estimate,
             expandable: expandable.filter(|it| Some(it.largest) > largest),
             source: Provenance::Simulated,
             recorded,
             detailed,
             roles: self.by_role(detailed),
-            sites: self.fastest_sites(detailed),
-            total: self.in_all(detailed),
+            sites: self.fastest_growing_sites(detailed),
+            total: self.total_growth(detailed),
             verified: Vec::new(),
             warnings: self.warnings(detailed, &unlucky),
             unlucky,
@@ -218,26 +239,26 @@ impl Forecast {
     /// no rule.
     pub fn size_that_would_settle_doubt(&self) -> Option<u64> {
         self.limit()?;
-        let largest = self.boundary(&self.room, Outlook::Likely);
-        let is_unproven = self.bends && self.runs.len() == 2;
+        let largest = self.boundary(&self.budget, GrowthScenario::Likely);
+        let is_unproven = self.is_superlinear && self.runs.len() == 2;
         let is_in_doubt = is_unproven || self.doubtful_share(largest) >= NOTABLE_DOUBT;
         // With varying shapes, more runs would only happen on other shapes again.
-        if !is_in_doubt || self.spread.is_some() {
+        if !is_in_doubt || self.shape_variation.is_some() {
             return None;
         }
-        let cautious = self.boundary(&self.room, Outlook::Most);
+        let cautious = self.boundary(&self.budget, GrowthScenario::Most);
         let sizes = [cautious / 4, cautious / 2];
         let recorded = self.runs.last()?.size;
         let mut sizes = sizes.into_iter().map(|size| size - size % ROUND_SIZE);
         sizes.find(|&size| size > recorded + recorded / 4)
     }
 
-    pub fn point(&self, size: u64) -> Point {
-        Point { prediction: self.prediction(size), roles: self.roles_at_peak(size) }
+    pub fn point(&self, size: u64) -> FitCurvePoint {
+        FitCurvePoint { prediction: self.prediction(size), roles: self.roles_at_peak(size) }
     }
 
     /// The points of a chart of this answer. The largest size is one of them.
-    pub fn curve(&self, fit: &Fit) -> Vec<Point> {
+    pub fn curve(&self, fit: &FitReport) -> Vec<FitCurvePoint> {
         let recorded = fit.recorded.iter().copied().max().unwrap_or(1);
         let highest = fit.estimate.map(|estimate| estimate.high).or(fit.largest);
         let reach = match highest {

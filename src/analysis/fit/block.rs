@@ -5,20 +5,20 @@ use std::ops::Range;
 
 use gpumem_core::model::{Bytes, EventId, OriginId, Phase, Role};
 
-use crate::query::Key;
-use crate::whatif::Route;
+use crate::query::OwnerKey;
+use crate::whatif::RequestRoute;
 
 /// One allocation in a recorded run, with what is needed to match it in a run of another size and
 /// to replay it.
 #[derive(Clone, Copy)]
-pub struct Block {
+pub struct RecordedBlock {
     /// The event that allocated the block.
     pub born: EventId,
     pub origin: OriginId,
     /// A hash of the stack that is the same in every run. The default value means no stack.
-    pub stack: Key,
+    pub stack: OwnerKey,
     pub size: Bytes,
-    pub route: Route,
+    pub route: RequestRoute,
     pub role: Option<Role>,
     pub phase: Option<Phase>,
     /// The index of the allocation among the workload's requests.
@@ -41,12 +41,12 @@ pub struct Round {
 /// One data point for extrapolating a block: the size that a run was given, such as its batch size,
 /// and the block's bytes in that run.
 #[derive(Clone, Copy, Debug)]
-pub struct Sighting {
+pub struct SizeSample {
     pub size: f64,
     pub bytes: f64,
 }
 
-impl Sighting {
+impl SizeSample {
     pub fn new(size: u64, bytes: Bytes) -> Self {
         Self { size: size as f64, bytes: bytes.0 as f64 }
     }

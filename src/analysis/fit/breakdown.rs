@@ -3,62 +3,64 @@
 use std::cmp::Reverse;
 use std::hash::Hash;
 
-use gpumem_core::model::{Bytes, FastMap, Grower, Role};
+use gpumem_core::model::{Bytes, FastMap, OwnerGrowth, Role};
 use gpumem_core::store::Alive;
 use strum::EnumCount;
 
-use super::Forecast;
-use super::growth::Outlook;
-use super::plan::Planned;
+use super::SizePredictor;
+use super::growth::GrowthScenario;
+use super::plan::ScalableBlock;
 use crate::query::Site;
 
 const MOST_SITES: usize = 5;
 
-impl Forecast {
-    fn at_peak(&self, size: u64) -> impl Iterator<Item = &Planned> {
-        let peak = self.plan.peak_at(size, Outlook::Likely);
-        self.plan.blocks.iter().filter(move |planned| peak.has(&planned.block))
+impl SizePredictor {
+    fn at_peak(&self, size: u64) -> impl Iterator<Item = &ScalableBlock> {
+        let peak = self.plan.peak_at(size, GrowthScenario::Likely);
+        self.plan.blocks.iter().filter(move |planned| peak.includes(&planned.block))
     }
 
     fn growers<K: Eq + Hash + ToString>(
         &self,
         size: u64,
-        key: impl Fn(&Planned) -> Option<K>,
-    ) -> Vec<Grower> {
+        key: impl Fn(&ScalableBlock) -> Option<K>,
+    ) -> Vec<OwnerGrowth> {
         let mut sums = FastMap::<K, [Bytes; 3]>::default();
         for planned in self.at_peak(size) {
             let Some(key) = key(planned) else { continue };
             for (sum, size) in sums.entry(key).or_default().iter_mut().zip([0, size, size + 1]) {
-                *sum += planned.growth.at(size, Outlook::Likely);
+                *sum += planned.growth.at(size, GrowthScenario::Likely);
             }
         }
-        let grower = |(key, [fixed, bytes, next]): (K, [Bytes; 3])| Grower {
+        let grower = |(key, [fixed, bytes, next]): (K, [Bytes; 3])| OwnerGrowth {
             owner: key.to_string(),
             bytes,
             fixed: fixed.min(bytes),
-            per_unit: next.beyond(bytes),
+            per_unit: next.saturating_sub(bytes),
         };
         sums.into_iter().map(grower).collect()
     }
 
-    pub(super) fn in_all(&self, size: u64) -> Grower {
+    pub(super) fn total_growth(&self, size: u64) -> OwnerGrowth {
         self.growers(size, |_| Some("in all")).pop().unwrap_or_default()
     }
 
-    pub(super) fn by_role(&self, size: u64) -> Option<Vec<Grower>> {
+    pub(super) fn by_role(&self, size: u64) -> Option<Vec<OwnerGrowth>> {
         let mut roles = self.growers(size, |planned| planned.block.role);
         roles.retain(|role| !role.bytes.is_zero());
         roles.sort_by_key(|role| (Reverse(role.bytes), role.owner.clone()));
-        self.run().study.has_roles().then_some(roles)
+        self.run().analysis.has_roles().then_some(roles)
     }
 
-    pub(super) fn fastest_sites(&self, size: u64) -> Vec<Grower> {
+    pub(super) fn fastest_growing_sites(&self, size: u64) -> Vec<OwnerGrowth> {
         let run = self.run();
         let track = run.track();
-        let site = |&Planned { block, is_guess, .. }: &Planned| match track.object_at(block.born) {
+        let site = |&ScalableBlock { block, is_guess, .. }: &ScalableBlock| match track
+            .object_at(block.born)
+        {
             _ if is_guess => Some(Site::Named("the rest of the pass, guessed")),
-            Some(object) => Some(run.study.site(track, Alive { object, born: block.born })),
-            None => run.study.whence_refused(track, block.born, block.origin).map(|it| it.site),
+            Some(object) => Some(run.analysis.site(track, Alive { object, born: block.born })),
+            None => run.analysis.oom_site(track, block.born, block.origin).map(|it| it.site),
         };
         let mut sites = self.growers(size, site);
         sites.retain(|site| !site.per_unit.is_zero());
@@ -69,8 +71,9 @@ impl Forecast {
 
     pub(super) fn roles_at_peak(&self, size: u64) -> [Bytes; Role::COUNT] {
         let mut roles = [Bytes::ZERO; Role::COUNT];
-        for Planned { block, growth, .. } in self.at_peak(size) {
-            roles[block.role.unwrap_or(Role::Other) as usize] += growth.at(size, Outlook::Likely);
+        for ScalableBlock { block, growth, .. } in self.at_peak(size) {
+            roles[block.role.unwrap_or(Role::Other) as usize] +=
+                growth.at(size, GrowthScenario::Likely);
         }
         roles
     }
@@ -78,11 +81,15 @@ impl Forecast {
     /// Returns the largest share of the peak whose growth may be uncertain, not counting kernels'
     /// workspaces.
     pub(super) fn doubtful_share(&self, size: u64) -> f64 {
-        let peak = self.plan.peak_at(size, Outlook::Most);
-        let is_workspace = |it: &Planned| it.block.is_scratch && !self.run().is_xla();
-        let counts =
-            |it: &&Planned| peak.has(&it.block) && it.growth.is_doubtful && !is_workspace(it);
+        let peak = self.plan.peak_at(size, GrowthScenario::Most);
+        let is_workspace = |it: &ScalableBlock| it.block.is_scratch && !self.run().is_xla();
+        let counts = |it: &&ScalableBlock| {
+            peak.includes(&it.block) && it.growth.is_doubtful && !is_workspace(it)
+        };
         let doubtful = self.plan.blocks.iter().filter(counts);
-        doubtful.map(|it| it.growth.at(size, Outlook::Most)).sum::<Bytes>().share_of(peak.bytes)
+        doubtful
+            .map(|it| it.growth.at(size, GrowthScenario::Most))
+            .sum::<Bytes>()
+            .fraction_of(peak.bytes)
     }
 }

@@ -39,8 +39,10 @@ pub enum FitError {
     NoRoles(String),
     #[error("nothing in the run at size {0} has the role of an activation, so nothing would grow")]
     NoActivations(u64),
-    #[error("size {failed} failed where size {fitted} ran, so the two did not have the same memory")]
-    OtherRoom { failed: u64, fitted: u64 },
+    #[error(
+        "size {failed} failed where size {fitted} ran, so the two did not have the same memory"
+    )]
+    DifferentBudgets { failed: u64, fitted: u64 },
     #[error("only one of the runs at sizes {0} and {1} has stacks; record both in the same way")]
     StacksInOneOnly(u64, u64),
     #[error("--conf: these are not settings of the allocator that served the runs")]

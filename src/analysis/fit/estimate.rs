@@ -3,13 +3,13 @@
 
 use gpumem_core::model::{Bytes, FastMap, Phase, Role};
 
-use super::block::{Block, Sighting};
+use super::block::{RecordedBlock, SizeSample};
 use super::error::FitError;
-use super::growth::{Curve, Growth};
-use super::plan::Planned;
-use super::reduction::{self, Reduction};
-use super::run::Run;
-use super::weights::Weights;
+use super::growth::{BlockGrowth, GrowthCurve};
+use super::plan::ScalableBlock;
+use super::reduction::{self, ReductionBuffer};
+use super::run::RecordedRun;
+use super::weights::WeightSizes;
 
 /// How much more a failed pass would have held at its peak than at the failure, as a share: the
 /// likely value and the maximum. A backward pass begins near its peak, but a forward pass may fail
@@ -22,7 +22,7 @@ const COPIES_IN_BACKWARD: f64 = 3.0;
 /// Adam keeps two averages of each parameter.
 const STATES: f64 = 2.0;
 
-fn may_grow(block: &Block) -> bool {
+fn may_grow(block: &RecordedBlock) -> bool {
     let is_in_a_pass = matches!(block.phase, Some(Phase::Forward | Phase::Backward));
     match block.role {
         Some(Role::Activation | Role::Input | Role::Output) => true,
@@ -31,14 +31,14 @@ fn may_grow(block: &Block) -> bool {
     }
 }
 
-pub fn growths(run: &Run) -> Result<Vec<Growth>, FitError> {
-    if let Some(reason) = run.study.why_no_roles() {
+pub fn growths(run: &RecordedRun) -> Result<Vec<BlockGrowth>, FitError> {
+    if let Some(reason) = run.analysis.why_no_roles() {
         return Err(FitError::NoRoles(reason.to_string()));
     }
     if !run.blocks.iter().any(may_grow) {
         return Err(FitError::NoActivations(run.size));
     }
-    let weights = Weights::of(run);
+    let weights = WeightSizes::of(run);
     let mut growths = Vec::new();
     for pass in run.blocks.chunk_by(|a, b| a.phase == b.phase) {
         let mut counts = FastMap::<Bytes, usize>::default();
@@ -46,16 +46,16 @@ pub fn growths(run: &Run) -> Result<Vec<Growth>, FitError> {
             *counts.entry(block.size).or_default() += 1;
         }
         for (number, block) in pass.iter().enumerate() {
-            let seen = Sighting::new(run.size, block.size);
-            let flat = Curve::flat(seen.bytes);
-            let growing = Curve::in_proportion(seen, 1);
+            let seen = SizeSample::new(run.size, block.size);
+            let flat = GrowthCurve::flat(seen.bytes);
+            let growing = GrowthCurve::in_proportion(seen, 1);
             let columns = reduction::columns(block, pass.get(number + 1));
-            let reduction = columns.and_then(|columns| Reduction::of(&[seen], columns, 1));
+            let reduction = columns.and_then(|columns| ReductionBuffer::of(&[seen], columns, 1));
             let is_multiple = block.size.0.is_multiple_of(run.size);
-            growths.push(match (reduction, weights.like(block.size)) {
-                _ if !may_grow(block) => Growth::certain(flat),
-                (Some(reduction), _) => Growth::of_reduction(reduction),
-                (_, 1..) if !is_multiple => Growth::certain(flat),
+            growths.push(match (reduction, weights.count_matching(block.size)) {
+                _ if !may_grow(block) => BlockGrowth::certain(flat),
+                (Some(reduction), _) => BlockGrowth::of_reduction(reduction),
+                (_, 1..) if !is_multiple => BlockGrowth::certain(flat),
                 // Mixed precision casts each weight once per pass. Any further blocks of that size
                 // scale with the batch.
                 (_, like @ 1..) => {
@@ -64,12 +64,14 @@ pub fn growths(run: &Run) -> Result<Vec<Growth>, FitError> {
                     let most_copied =
                         if is_backward { copied * COPIES_IN_BACKWARD } else { copied };
                     let likely = if copied >= 1.0 { flat } else { growing };
-                    let extremes = [Curve::partly_fixed(seen, most_copied.min(1.0)), growing];
-                    Growth::certain(likely).or_between(extremes)
+                    let extremes = [GrowthCurve::partly_fixed(seen, most_copied.min(1.0)), growing];
+                    BlockGrowth::certain(likely).or_between(extremes)
                 }
-                (_, 0) if is_multiple && !block.is_scratch => Growth::certain(growing),
-                (_, 0) if block.is_scratch => Growth::doubtful(growing).or_between([flat, growing]),
-                (_, 0) => Growth::certain(flat).or_between([flat, growing]),
+                (_, 0) if is_multiple && !block.is_scratch => BlockGrowth::certain(growing),
+                (_, 0) if block.is_scratch => {
+                    BlockGrowth::doubtful(growing).or_between([flat, growing])
+                }
+                (_, 0) => BlockGrowth::certain(flat).or_between([flat, growing]),
             });
         }
     }
@@ -78,7 +80,7 @@ pub fn growths(run: &Run) -> Result<Vec<Growth>, FitError> {
 
 /// Guesses the blocks that a run would have gone on to allocate, had it not failed in its first
 /// iteration or in new work. `planned` holds the run's own blocks.
-pub fn unreached(run: &Run, planned: &[Planned]) -> Vec<Planned> {
+pub fn unreached(run: &RecordedRun, planned: &[ScalableBlock]) -> Vec<ScalableBlock> {
     let is_cut_short = run.unfinished.is_some() || (run.ends_in_new_work && run.has_failed());
     let Some(last) = planned.last().filter(|_| is_cut_short) else { return Vec::new() };
     let alive = || planned.iter().filter(|it| it.block.freed.is_none());
@@ -86,21 +88,26 @@ pub fn unreached(run: &Run, planned: &[Planned]) -> Vec<Planned> {
         alive().filter(|it| it.block.role == Some(role)).map(|it| it.block.size.0 as f64).sum()
     };
     let mut added = Vec::new();
-    let mut add = |role, likely: Curve, most: Curve| {
+    let mut add = |role, likely: GrowthCurve, most: GrowthCurve| {
         let made = last.block.made + 1 + added.len();
-        let block = Block { role: Some(role), made, freed: None, is_scratch: false, ..last.block };
-        let growth = Growth::certain(likely).or_between([Curve::flat(0.0), most]);
-        added.push(Planned { block, growth, is_guess: true });
+        let block =
+            RecordedBlock { role: Some(role), made, freed: None, is_scratch: false, ..last.block };
+        let growth = BlockGrowth::certain(likely).or_between([GrowthCurve::flat(0.0), most]);
+        added.push(ScalableBlock { block, growth, is_guess: true });
     };
     if run.unfinished.is_some() {
         let weights = held_by(Role::Parameter);
-        let states = Curve::flat(weights * STATES - held_by(Role::Optimizer));
+        let states = GrowthCurve::flat(weights * STATES - held_by(Role::Optimizer));
         add(Role::Optimizer, states, states);
         // Gradients mostly take the place of activations, unless they are accumulated.
-        add(Role::Gradient, Curve::flat(0.0), Curve::flat(weights - held_by(Role::Gradient)));
+        add(
+            Role::Gradient,
+            GrowthCurve::flat(0.0),
+            GrowthCurve::flat(weights - held_by(Role::Gradient)),
+        );
     }
     let growing = alive().filter(|it| it.growth.power() > 0).map(|it| it.block.size).sum();
-    let growing = Curve::in_proportion(Sighting::new(run.size, growing), 1);
+    let growing = GrowthCurve::in_proportion(SizeSample::new(run.size, growing), 1);
     let (likely, most) = match last.block.phase {
         Some(Phase::Backward) => REST_OF_BACKWARD,
         Some(Phase::Optimizer) => (0.0, 0.0),

@@ -2,40 +2,40 @@
 
 use gpumem_core::model::Bytes;
 
-use super::block::Sighting;
-use super::reduction::Reduction;
+use super::block::SizeSample;
+use super::reduction::ReductionBuffer;
 
 /// The most dimensions of a tensor that can scale with the size. Attention over an image has four.
 const HIGHEST_POWER: i32 = 4;
 /// How far padding, or a length less one, can take a tensor from an exact power of the size, as a
 /// share of its bytes.
-const NEARLY: f64 = 0.02;
+const POWER_TOLERANCE: f64 = 0.02;
 /// A fixed part of up to this many bytes is a header or alignment.
-const TRIFLE: f64 = 1024.0;
+const NEGLIGIBLE_BYTES: f64 = 1024.0;
 
 /// A block's bytes as a polynomial in the run's size: `fixed + linear × size + higher × size ^
 /// power`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Curve {
+pub struct GrowthCurve {
     fixed: f64,
     linear: f64,
     higher: f64,
     power: i32,
 }
 
-impl Curve {
+impl GrowthCurve {
     pub fn flat(bytes: f64) -> Self {
         Self { fixed: bytes, ..Self::default() }
     }
 
     /// Returns the curve of this power through the origin and one sample.
-    pub fn in_proportion(seen: Sighting, power: i32) -> Self {
-        Self::through(Sighting { size: 0.0, bytes: 0.0 }, seen, power)
+    pub fn in_proportion(seen: SizeSample, power: i32) -> Self {
+        Self::through(SizeSample { size: 0.0, bytes: 0.0 }, seen, power)
     }
 
     /// Returns the curve through two samples that has a fixed part and a part that grows with this
     /// power.
-    pub fn through(smaller: Sighting, larger: Sighting, power: i32) -> Self {
+    pub fn through(smaller: SizeSample, larger: SizeSample, power: i32) -> Self {
         let run = larger.size.powi(power) - smaller.size.powi(power);
         let higher = (larger.bytes - smaller.bytes) / run;
         Self { fixed: larger.bytes - higher * larger.size.powi(power), linear: 0.0, higher, power }
@@ -44,8 +44,8 @@ impl Curve {
     /// Returns the parabola through three samples, or `None` unless it bends upwards and rises from
     /// near the start. A block that merely jumped between two runs gives a parabola that falls
     /// first.
-    pub fn parabola([first, second, third]: [Sighting; 3]) -> Option<Self> {
-        let slope = |a: Sighting, b: Sighting| (b.bytes - a.bytes) / (b.size - a.size);
+    pub fn parabola([first, second, third]: [SizeSample; 3]) -> Option<Self> {
+        let slope = |a: SizeSample, b: SizeSample| (b.bytes - a.bytes) / (b.size - a.size);
         let higher = (slope(second, third) - slope(first, second)) / (third.size - first.size);
         let linear = slope(first, second) - higher * (first.size + second.size);
         let fixed = first.bytes - (linear + higher * first.size) * first.size;
@@ -55,16 +55,16 @@ impl Curve {
 
     /// Finds a power of the size that all samples follow with almost no fixed part, as a tensor's
     /// bytes do.
-    pub fn of_tensor(seen: &[Sighting]) -> Option<Self> {
+    pub fn of_tensor(seen: &[SizeSample]) -> Option<Self> {
         let [.., smaller, larger] = *seen else { return None };
         let curves = (1..=HIGHEST_POWER).map(|power| Self::through(smaller, larger, power));
         let fitting = curves.filter(|curve| curve.higher > 0.0 && curve.passes_through(seen));
         let best = fitting.min_by(|a, b| a.fixed.abs().total_cmp(&b.fixed.abs()))?;
-        let trifle = if best.power == 1 { TRIFLE } else { 0.0 };
-        (best.fixed.abs() <= (smaller.bytes * NEARLY).max(trifle)).then_some(best)
+        let trifle = if best.power == 1 { NEGLIGIBLE_BYTES } else { 0.0 };
+        (best.fixed.abs() <= (smaller.bytes * POWER_TOLERANCE).max(trifle)).then_some(best)
     }
 
-    pub fn passes_through(&self, seen: &[Sighting]) -> bool {
+    pub fn passes_through(&self, seen: &[SizeSample]) -> bool {
         seen.iter().all(|it| (self.exactly_at(it.size) - it.bytes).abs() < 1.0)
     }
 
@@ -84,8 +84,8 @@ impl Curve {
 
     /// Returns the line through a sample for which `share` of the bytes is fixed and the rest is
     /// proportional to the size.
-    pub fn partly_fixed(seen: Sighting, share: f64) -> Self {
-        Self::through(Sighting { size: 0.0, bytes: seen.bytes * share }, seen, 1)
+    pub fn partly_fixed(seen: SizeSample, share: f64) -> Self {
+        Self::through(SizeSample { size: 0.0, bytes: seen.bytes * share }, seen, 1)
     }
 
     pub fn scaled(self, factor: f64) -> Self {
@@ -105,12 +105,12 @@ impl Curve {
 /// The formula that gives a block's bytes from the run's size: a polynomial, or the special rule
 /// for a PyTorch reduction buffer.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Law {
-    Curve(Curve),
-    Reduction(Reduction),
+enum GrowthFormula {
+    Curve(GrowthCurve),
+    Reduction(ReductionBuffer),
 }
 
-impl Law {
+impl GrowthFormula {
     fn at(&self, size: u64) -> Bytes {
         match self {
             Self::Curve(curve) => curve.at(size),
@@ -122,7 +122,7 @@ impl Law {
 /// Which estimate a replay uses for blocks whose growth with the size is uncertain: the likely, the
 /// smallest or the largest.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Outlook {
+pub enum GrowthScenario {
     Likely,
     Least,
     Most,
@@ -131,45 +131,45 @@ pub enum Outlook {
 /// How one block's bytes are predicted to change with the run's size: the likely formula, and its
 /// uncertainty.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Growth {
-    likely: Law,
+pub struct BlockGrowth {
+    likely: GrowthFormula,
     /// Whether the block could not be paired with one in another run, or its sizes follow no rule.
     pub is_doubtful: bool,
     /// The extreme curves that the block could follow instead, where the runs leave that open.
-    rivals: Option<[Curve; 2]>,
+    extremes: Option<[GrowthCurve; 2]>,
 }
 
-impl Growth {
-    pub fn certain(curve: Curve) -> Self {
-        Self { likely: Law::Curve(curve), is_doubtful: false, rivals: None }
+impl BlockGrowth {
+    pub fn certain(curve: GrowthCurve) -> Self {
+        Self { likely: GrowthFormula::Curve(curve), is_doubtful: false, extremes: None }
     }
 
-    pub fn doubtful(curve: Curve) -> Self {
+    pub fn doubtful(curve: GrowthCurve) -> Self {
         Self { is_doubtful: true, ..Self::certain(curve) }
     }
 
-    pub fn of_reduction(reduction: Reduction) -> Self {
-        Self { likely: Law::Reduction(reduction), is_doubtful: false, rivals: None }
+    pub fn of_reduction(reduction: ReductionBuffer) -> Self {
+        Self { likely: GrowthFormula::Reduction(reduction), is_doubtful: false, extremes: None }
     }
 
-    pub fn or_between(self, rivals: [Curve; 2]) -> Self {
-        Self { rivals: Some(rivals), ..self }
+    pub fn or_between(self, extremes: [GrowthCurve; 2]) -> Self {
+        Self { extremes: Some(extremes), ..self }
     }
 
     pub fn power(&self) -> i32 {
         match self.likely {
-            Law::Curve(curve) => curve.power(),
-            Law::Reduction(_) => 0,
+            GrowthFormula::Curve(curve) => curve.power(),
+            GrowthFormula::Reduction(_) => 0,
         }
     }
 
-    pub fn at(&self, size: u64, outlook: Outlook) -> Bytes {
+    pub fn at(&self, size: u64, scenario: GrowthScenario) -> Bytes {
         let likely = self.likely.at(size);
-        let rivals = self.rivals.iter().flatten().map(|rival| rival.at(size));
-        match outlook {
-            Outlook::Likely => likely,
-            Outlook::Least => rivals.fold(likely, Ord::min),
-            Outlook::Most => rivals.fold(likely, Ord::max),
+        let extremes = self.extremes.iter().flatten().map(|rival| rival.at(size));
+        match scenario {
+            GrowthScenario::Likely => likely,
+            GrowthScenario::Least => extremes.fold(likely, Ord::min),
+            GrowthScenario::Most => extremes.fold(likely, Ord::max),
         }
     }
 }

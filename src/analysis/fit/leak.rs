@@ -3,8 +3,8 @@
 use gpumem_core::model::{Bytes, FastMap, MemoryKind, OriginId, Role};
 use itertools::Itertools;
 
-use super::block::Block;
-use super::run::Run;
+use super::block::RecordedBlock;
+use super::run::RecordedRun;
 
 /// Many runs have just this many iterations, which is too few for the general leak detection.
 const SHORT_RUN: usize = 3;
@@ -13,13 +13,13 @@ const NOTABLE_LEFTOVER: Bytes = Bytes::mib(2);
 
 /// For a short training run, returns the most bytes that any one stack leaves live in every round,
 /// if that is notable.
-fn leftover(run: &Run) -> Option<Bytes> {
+fn leftover(run: &RecordedRun) -> Option<Bytes> {
     if run.iterations != SHORT_RUN || !run.trains() {
         return None;
     }
     // A program frees everything as it exits.
     let end = run.blocks.last()?.made;
-    let is_left = |block: &&Block| {
+    let is_left = |block: &&RecordedBlock| {
         !matches!(block.role, Some(Role::Parameter | Role::Optimizer | Role::Workspace))
             && block.freed.is_none_or(|freed| freed > end)
     };
@@ -42,8 +42,8 @@ fn leftover(run: &Run) -> Option<Bytes> {
 }
 
 /// Returns the warning for a run whose used memory keeps rising.
-pub fn warning(run: &Run) -> Option<String> {
-    let findings = crate::diagnose::growth(run.track().latest(), &run.study);
+pub fn warning(run: &RecordedRun) -> Option<String> {
+    let findings = crate::diagnose::growth(run.track().latest(), &run.analysis);
     let detail = match findings.iter().find(|finding| finding.memory == MemoryKind::Device) {
         Some(leak) => leak.site.as_ref().map(|site| format!(", from {site}")).unwrap_or_default(),
         None => format!(", by {} in each of its {SHORT_RUN} iterations", leftover(run)?),

@@ -5,13 +5,13 @@ use std::cmp::Reverse;
 use std::ops::Range;
 use std::time::Duration;
 
-use gpumem_core::model::{EventId, Kind, OriginId, Phase};
+use gpumem_core::model::{EventId, ObjectKind, OriginId, Phase};
 use gpumem_core::store::Track;
 
-use crate::query::Study;
+use crate::query::TrackAnalysis;
 
 /// The most requests that are searched for a loop.
-const LONGEST_LOOK: usize = 100_000;
+const MAX_REQUESTS_SEARCHED: usize = 100_000;
 /// The most loop periods that are tried. Each costs a scan, and the last request's stack seldom
 /// occurs more often than this in one round.
 const MOST_PERIODS_TRIED: usize = 2_000;
@@ -43,21 +43,21 @@ fn repetitions(stacks: &[OriginId]) -> impl Iterator<Item = (usize, usize)> {
 
 /// A program's main loop, found from its repeating allocation stacks: the request at which it
 /// starts, and the number of requests per iteration.
-pub struct Loop {
+pub struct MainLoop {
     pub start: usize,
     pub period: usize,
 }
 
 /// Finds the loop that these requests end in, if it has run at least twice. The last tenth is
 /// ignored, since it may be cleanup.
-pub fn main_loop(stacks: impl ExactSizeIterator<Item = OriginId>) -> Option<Loop> {
+pub fn main_loop(stacks: impl ExactSizeIterator<Item = OriginId>) -> Option<MainLoop> {
     let before_clearing_up = stacks.len() * 9 / 10;
-    let stacks: Vec<_> = stacks.take(before_clearing_up.min(LONGEST_LOOK)).collect();
+    let stacks: Vec<_> = stacks.take(before_clearing_up.min(MAX_REQUESTS_SEARCHED)).collect();
     // A line that makes many blocks in a row repeats too, but then little else does.
     let is_main = |&(period, length): &_| length >= 2 * period && 4 * length >= stacks.len();
     let loops = repetitions(&stacks).filter(is_main);
     let (period, length) = loops.min_by_key(|&(period, length)| (Reverse(length), period))?;
-    Some(Loop { start: stacks.len() - length, period })
+    Some(MainLoop { start: stacks.len() - length, period })
 }
 
 /// Returns whether the peak of requested bytes in `later` is no higher than in `earlier`, within
@@ -70,7 +70,7 @@ pub fn is_steady(track: &Track, earlier: Range<EventId>, later: Range<EventId>) 
 /// How many iterations a running program has begun, and whether that is enough for `fit` to stop
 /// it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Headway {
+pub struct LoopProgress {
     /// The iterations that have begun, or `None` if there is no model whose passes could be
     /// counted.
     pub iterations: Option<usize>,
@@ -80,11 +80,11 @@ pub struct Headway {
 /// Returns the events that the current loop has covered so far, if it has run at least `rounds`
 /// times.
 fn running_loop(track: &Track, rounds: usize) -> Option<Range<EventId>> {
-    let blocks = track.births(track.all()).rev().filter(|it| it.object.kind == Kind::Block);
+    let blocks = track.births(track.all()).rev().filter(|it| it.object.kind == ObjectKind::Block);
     let has_stack =
         |&(_, origin): &(EventId, OriginId)| track.names.frames(origin).next().is_some();
     let requests = blocks.map(|it| (it.born, it.object.origin)).filter(has_stack);
-    let mut requests: Vec<_> = requests.take(LONGEST_LOOK).collect();
+    let mut requests: Vec<_> = requests.take(MAX_REQUESTS_SEARCHED).collect();
     requests.reverse();
     let (births, stacks): (Vec<_>, Vec<_>) = requests.into_iter().unzip();
     let loops = repetitions(&stacks).filter(|&(period, length)| length >= rounds * period);
@@ -94,9 +94,9 @@ fn running_loop(track: &Track, rounds: usize) -> Option<Range<EventId>> {
 
 /// Measures a running program's progress. `wanted` is the number of complete iterations, each with
 /// an optimizer step, that are needed.
-pub fn headway(track: &Track, wanted: usize) -> Headway {
-    let study = Study::of(track);
-    let phases: Vec<_> = study.stages().map(|(stage, _)| stage.phase).collect();
+pub fn loop_progress(track: &Track, wanted: usize) -> LoopProgress {
+    let analysis = TrackAnalysis::of(track);
+    let phases: Vec<_> = analysis.stages().map(|(stage, _)| stage.phase).collect();
     let forward_passes = phases.iter().filter(|&&phase| phase == Phase::Forward).count();
     let finished = &phases[..phases.iter().rposition(|&it| it == Phase::Forward).unwrap_or(0)];
     let count = |phase| finished.iter().filter(|&&it| it == phase).count();
@@ -114,8 +114,8 @@ pub fn headway(track: &Track, wanted: usize) -> Headway {
             lasted >= if is_steady && forward_passes == 0 { STEADY_FOR } else { GROWING_FOR }
         })
     };
-    Headway {
-        iterations: study.infers_roles().then_some(forward_passes),
+    LoopProgress {
+        iterations: analysis.infers_roles().then_some(forward_passes),
         is_enough: has_counted_enough || has_looped_enough(),
     }
 }

@@ -3,41 +3,43 @@
 //! through the allocator.
 
 mod answer;
+mod autotuning;
 mod block;
 mod breakdown;
-mod campaign;
+mod budget;
 mod error;
 mod estimate;
-mod extension;
+mod extrapolation;
 mod growth;
 mod leak;
 mod loops;
 mod pairing;
 mod plan;
 mod predicted;
+mod real_runs;
 mod reduction;
 mod remarks;
-mod room;
 mod run;
 mod search;
-mod temporaries;
 mod trimming;
-mod tuning;
 mod weights;
+mod xla_temporaries;
 
 use gpumem_core::store::History;
 use itertools::Itertools;
 
-pub use self::campaign::{Ran, Runner, survey, verify};
+use self::budget::MemoryBudget;
 pub use self::error::FitError;
-use self::extension::Extension;
-use self::growth::Outlook;
-pub use self::loops::{Headway, headway};
-use self::plan::{Plan, Planned};
-use self::room::Room;
-use self::run::Run;
-pub use self::search::{MOST_SIZE, parse_size};
-use super::whatif::{LARGEST_REQUEST, Outcome, Question, Served, Stage};
+use self::extrapolation::Extrapolation;
+use self::growth::GrowthScenario;
+pub use self::loops::{LoopProgress, loop_progress};
+use self::plan::{ScalableBlock, ScalableWorkload};
+pub use self::real_runs::{ProgramRunner, SizedRunResult, run_and_predict, verify};
+use self::run::RecordedRun;
+pub use self::search::{MAX_SIZE, parse_size};
+use super::whatif::{
+    LARGEST_REQUEST, ReplayEnvironment, ReplayOutcome, ReplayStep, WhatIfQuestion,
+};
 
 /// Where iterations cannot be identified, runs whose lengths differ by more than this factor had
 /// different numbers of them.
@@ -45,29 +47,29 @@ const LIKE_LENGTH: f64 = 1.1;
 
 /// A model of a program's memory use, built from recorded runs, that predicts whether it fits at
 /// any other size, such as a larger batch.
-pub struct Forecast {
+pub struct SizePredictor {
     /// The recorded runs, in order of size.
-    runs: Vec<Run>,
+    runs: Vec<RecordedRun>,
     /// The index of the run whose requests are replayed.
     main: usize,
-    plan: Plan,
-    room: Room,
+    plan: ScalableWorkload,
+    budget: MemoryBudget,
     /// How much more the largest forward pass allocated than the smallest, as a share, if input
     /// shapes vary between iterations.
-    spread: Option<f64>,
+    shape_variation: Option<f64>,
     /// Whether some tensors grow with a higher power of the size.
-    bends: bool,
+    is_superlinear: bool,
     /// The warning about a run whose used memory keeps rising.
     leak: Option<String>,
 }
 
 /// Chooses the run to replay. The largest has seen most of what libraries do only at larger sizes,
 /// but the first iteration is atypical, so a run with several iterations is preferred.
-fn main_run(runs: &[Run]) -> Option<usize> {
+fn main_run(runs: &[RecordedRun]) -> Option<usize> {
     runs.iter().position_max_by_key(|run| (run.iterations > 1, run.size))
 }
 
-fn cut_to_like_lengths(runs: &mut [Run]) {
+fn cut_to_like_lengths(runs: &mut [RecordedRun]) {
     let lengths = || runs.iter().map(|run| run.blocks.len());
     let Some((shortest, longest)) = lengths().minmax().into_option() else { return };
     let was_stopped = runs.iter().any(|run| run.interruption().is_some());
@@ -79,18 +81,21 @@ fn cut_to_like_lengths(runs: &mut [Run]) {
     }
 }
 
-impl Forecast {
+impl SizePredictor {
     /// Builds the predictor from recorded histories, each with the size that it was run at.
-    pub fn new(histories: Vec<(u64, History)>, question: &Question) -> Result<Self, FitError> {
+    pub fn new(
+        histories: Vec<(u64, History)>,
+        question: &WhatIfQuestion,
+    ) -> Result<Self, FitError> {
         if let Some(size) = histories.iter().map(|(size, _)| *size).duplicates().next() {
             return Err(FitError::SameSize(size));
         }
-        let runs = histories.into_iter().map(|(size, history)| Run::of(size, history));
+        let runs = histories.into_iter().map(|(size, history)| RecordedRun::of(size, history));
         let mut runs: Vec<_> = runs.try_collect()?;
         runs.sort_by_key(|run| run.size);
         // If two complete runs are available, one that failed early only shows how much memory is
         // available.
-        let is_mere_witness = |run: &mut Run| run.has_failed() && run.unfinished.is_some();
+        let is_mere_witness = |run: &mut RecordedRun| run.has_failed() && run.unfinished.is_some();
         let has_two_whole = runs.iter().filter(|run| run.unfinished.is_none()).count() > 1;
         let witnesses: Vec<_> =
             runs.extract_if(.., |run| has_two_whole && is_mere_witness(run)).collect();
@@ -104,35 +109,36 @@ impl Forecast {
         cut_to_like_lengths(&mut runs);
         let main = main_run(&runs).ok_or(FitError::NoRuns)?;
         let run = &runs[main];
-        let Extension { growths, spread, bends } = if is_alone {
-            Extension {
+        let Extrapolation { growths, shape_variation: spread, is_superlinear: bends } = if is_alone
+        {
+            Extrapolation {
                 growths: estimate::growths(run)?,
-                spread: extension::spread(run),
-                bends: false,
+                shape_variation: extrapolation::shape_variation(run),
+                is_superlinear: false,
             }
         } else {
-            extension::extend(run, &runs)?
+            extrapolation::extrapolate(run, &runs)?
         };
-        let planned = |(&block, growth)| Planned { block, growth, is_guess: false };
+        let planned = |(&block, growth)| ScalableBlock { block, growth, is_guess: false };
         let mut blocks: Vec<_> = run.blocks.iter().zip(growths).map(planned).collect();
         blocks.extend(estimate::unreached(run, &blocks));
-        let mut plan = Plan::of(run, blocks);
+        let mut plan = ScalableWorkload::of(run, blocks);
         // The peak comes in the second iteration, on top of the optimizer's state.
         if run.iterations == 1 && !run.ends_in_new_work {
             plan = plan.prolonged(run, 2).unwrap_or(plan);
         }
-        let witness = runs
+        let reference = runs
             .iter()
             .chain(&witnesses)
             .filter(|run| run.has_failed())
             .min_by_key(|run| run.size)
             .unwrap_or(run);
-        if witnesses.iter().any(|it| it.size == witness.size) {
-            pairing::check_witness(witness, &runs)?;
+        if witnesses.iter().any(|it| it.size == reference.size) {
+            pairing::check_failed_run(reference, &runs)?;
         }
-        let room = Room::of(witness, question)?;
+        let budget = MemoryBudget::of(reference, question)?;
         let leak = runs.iter().chain(&witnesses).find_map(leak::warning);
-        Ok(Self { runs, main, plan, room, spread, bends, leak })
+        Ok(Self { runs, main, plan, budget, shape_variation: spread, is_superlinear: bends, leak })
     }
 
     /// Takes the memory budget from a run that ran out of memory, which shows the budget however
@@ -141,57 +147,63 @@ impl Forecast {
         &mut self,
         size: u64,
         history: History,
-        question: &Question,
+        question: &WhatIfQuestion,
     ) -> Result<(), FitError> {
-        let run = Run::of(size, history)?;
-        self.room = Room::of(&run, question)?;
+        let run = RecordedRun::of(size, history)?;
+        self.budget = MemoryBudget::of(&run, question)?;
         self.leak = self.leak.take().or_else(|| leak::warning(&run));
         Ok(())
     }
 
     /// Returns whether a real run on the recorded GPU could have the memory budget that is asked
     /// about.
-    pub fn is_within_card(&self) -> bool {
-        self.room.bounds.card.is_some()
+    pub fn is_within_recorded_gpu(&self) -> bool {
+        self.budget.bounds.gpu.is_some()
     }
 
     /// Returns the environment variable and value that a real run needs to match `question`.
-    pub fn settings_for(&self, question: &Question) -> Option<(String, String)> {
+    pub fn settings_for(&self, question: &WhatIfQuestion) -> Option<(String, String)> {
         let is_changed =
             question.asked.is_some() || question.limit.is_some() || question.share.is_some();
-        self.room.assignment(self.run().workload.caches[0].xla).filter(|_| is_changed)
+        self.budget.assignment(self.run().workload.caches[0].xla).filter(|_| is_changed)
     }
 
-    fn run(&self) -> &Run {
+    fn run(&self) -> &RecordedRun {
         &self.runs[self.main]
     }
 
     /// Replays the plan at `size`. Returns `None` for a size that is too large for any GPU.
-    fn replay(&self, plan: &Plan, room: &Room, size: u64, outlook: Outlook) -> Option<Outcome> {
-        self.replay_watched(plan, room, size, outlook, |_| {})
+    fn replay(
+        &self,
+        plan: &ScalableWorkload,
+        budget: &MemoryBudget,
+        size: u64,
+        scenario: GrowthScenario,
+    ) -> Option<ReplayOutcome> {
+        self.replay_watched(plan, budget, size, scenario, |_| {})
     }
 
     fn replay_watched(
         &self,
-        plan: &Plan,
-        room: &Room,
+        plan: &ScalableWorkload,
+        budget: &MemoryBudget,
         size: u64,
-        outlook: Outlook,
-        watch: impl FnMut(Served),
-    ) -> Option<Outcome> {
-        if plan.peak_at(size, outlook).bytes > LARGEST_REQUEST {
+        scenario: GrowthScenario,
+        watch: impl FnMut(ReplayStep),
+    ) -> Option<ReplayOutcome> {
+        if plan.peak_at(size, scenario).bytes > LARGEST_REQUEST {
             return None;
         }
-        let workload = plan.workload_at(size, outlook);
-        let stage = Stage {
+        let workload = plan.workload_at(size, scenario);
+        let stage = ReplayEnvironment {
             workload: &workload,
-            bounds: room.bounds,
+            bounds: budget.bounds,
             tie_break: self.run().tie_break,
-            keeps_limits: room.keeps_limits,
+            keeps_limits: budget.keeps_limits,
         };
-        let outcome = stage.replay_watched(0, &room.setup, watch);
-        let has_failed = room.fails_from.is_some_and(|failed| failed <= size);
-        Some(Outcome { fits: outcome.fits && !has_failed, ..outcome })
+        let outcome = stage.replay_watched(0, &budget.setup, watch);
+        let has_failed = budget.fails_from.is_some_and(|failed| failed <= size);
+        Some(ReplayOutcome { fits: outcome.fits && !has_failed, ..outcome })
     }
 }
 

@@ -3,58 +3,63 @@
 
 use gpumem_core::model::{Bytes, Role};
 
-use super::block::{Block, Round};
-use super::growth::{Growth, Outlook};
-use super::run::Run;
-use crate::whatif::{Request, Workload};
+use super::block::{RecordedBlock, Round};
+use super::growth::{BlockGrowth, GrowthScenario};
+use super::run::RecordedRun;
+use crate::whatif::{ReplayRequest, Workload};
 
 /// A block from a recorded run, with the rule that predicts its bytes at other sizes.
 #[derive(Clone, Copy)]
-pub struct Planned {
-    pub block: Block,
-    pub growth: Growth,
+pub struct ScalableBlock {
+    pub block: RecordedBlock,
+    pub growth: BlockGrowth,
     /// Whether no run had this block. It stands for allocations that a failed run did not reach.
     pub is_guess: bool,
 }
 
 /// A recorded run's allocations and frees, with each block's bytes as a function of the run's size.
 /// It produces the `Workload` to replay for any size.
-pub struct Plan {
+pub struct ScalableWorkload {
     /// The blocks in order of allocation. A block's index here is its slot in the workload.
-    pub blocks: Vec<Planned>,
+    pub blocks: Vec<ScalableBlock>,
     /// The requests, with their recorded sizes.
     workload: Workload,
     /// Whether the model has convolutions. If cuDNN's workspace cannot be allocated, PyTorch falls
     /// back to an algorithm that needs less.
-    convolves: bool,
+    uses_convolutions: bool,
 }
 
 /// The point in a predicted run at which the live blocks' requested bytes are highest.
 #[derive(Clone, Copy, Default)]
-pub struct Peak {
+pub struct RequestedPeak {
     pub bytes: Bytes,
     /// The request that reaches the peak, numbered like a block's `made` and `freed`.
     position: usize,
 }
 
-impl Peak {
-    pub fn has(self, block: &Block) -> bool {
+impl RequestedPeak {
+    pub fn includes(self, block: &RecordedBlock) -> bool {
         block.made <= self.position && block.freed.is_none_or(|freed| freed > self.position)
     }
 }
 
 /// Returns the requests that concern no block, such as emptying the cache, each with its index.
-fn interludes(run: &Run) -> impl Iterator<Item = (usize, Request)> {
+fn non_block_requests(run: &RecordedRun) -> impl Iterator<Item = (usize, ReplayRequest)> {
     let requests = run.workload.requests.iter().copied().enumerate();
     let last = run.blocks.last().map_or(0, |block| block.made);
     requests.take(last).filter(|(_, it)| {
-        matches!(it, Request::EmptyCache { .. } | Request::Outside(_) | Request::SetLimit { .. })
+        matches!(
+            it,
+            ReplayRequest::EmptyCache { .. }
+                | ReplayRequest::Outside(_)
+                | ReplayRequest::SetLimit { .. }
+        )
     })
 }
 
 /// Chooses the iteration to repeat: preferably not the first, and one with a successor that shows
 /// when its blocks are freed.
-fn typical_iteration(run: &Run) -> Option<&Round> {
+fn typical_iteration(run: &RecordedRun) -> Option<&Round> {
     let alike: Vec<_> = run.main_iterations().collect();
     match alike[..] {
         [_, .., typical, _] | [.., typical] => Some(typical),
@@ -62,20 +67,22 @@ fn typical_iteration(run: &Run) -> Option<&Round> {
     }
 }
 
-impl Plan {
-    pub fn of(run: &Run, blocks: Vec<Planned>) -> Self {
-        Self::with_interludes(run, blocks, interludes(run).collect())
+impl ScalableWorkload {
+    pub fn of(run: &RecordedRun, blocks: Vec<ScalableBlock>) -> Self {
+        Self::with_non_block_requests(run, blocks, non_block_requests(run).collect())
     }
 
-    fn with_interludes(
-        run: &Run,
-        blocks: Vec<Planned>,
-        mut requests: Vec<(usize, Request)>,
+    fn with_non_block_requests(
+        run: &RecordedRun,
+        blocks: Vec<ScalableBlock>,
+        mut requests: Vec<(usize, ReplayRequest)>,
     ) -> Self {
-        for (&Planned { block, .. }, slot) in blocks.iter().zip(0..) {
-            requests
-                .push((block.made, Request::Alloc { slot, size: block.size, route: block.route }));
-            requests.extend(block.freed.map(|freed| (freed, Request::Free { slot })));
+        for (&ScalableBlock { block, .. }, slot) in blocks.iter().zip(0..) {
+            requests.push((
+                block.made,
+                ReplayRequest::Alloc { slot, size: block.size, route: block.route },
+            ));
+            requests.extend(block.freed.map(|freed| (freed, ReplayRequest::Free { slot })));
         }
         requests.sort_by_key(|&(position, _)| position);
         let mut workload = Workload {
@@ -90,15 +97,15 @@ impl Plan {
         let earlier = blocks.iter().take_while(|it| it.block.made < workload.restated);
         if earlier.filter(|it| it.growth.power() == 0).count() < workload.restated {
             for cache in &mut workload.caches {
-                cache.first_segments.clear();
+                cache.initial_segments.clear();
             }
         }
-        Self { blocks, workload, convolves: run.convolves() }
+        Self { blocks, workload, uses_convolutions: run.uses_convolutions() }
     }
 
     /// Returns a longer workload, in which a typical iteration is repeated `times` more times in
     /// place of the iterations after it.
-    pub fn prolonged(&self, run: &Run, times: usize) -> Option<Self> {
+    pub fn prolonged(&self, run: &RecordedRun, times: usize) -> Option<Self> {
         let typical = typical_iteration(run)?.blocks.clone();
         let last_made = self.blocks.last()?.block.made;
         let start = self.blocks[typical.start].block.made;
@@ -107,7 +114,7 @@ impl Plan {
         let period = next.unwrap_or_else(|| last_made.max(last_freed()) + 1) - start;
 
         let mut blocks = self.blocks[..typical.end].to_vec();
-        for (number, Planned { block, .. }) in blocks.iter_mut().enumerate() {
+        for (number, ScalableBlock { block, .. }) in blocks.iter_mut().enumerate() {
             let lasts =
                 matches!(block.role, Some(Role::Parameter | Role::Optimizer | Role::Workspace));
             let outlives_loop = lasts || number < typical.start;
@@ -116,9 +123,10 @@ impl Plan {
                 .freed
                 .take_if(|&mut at| at >= start + 2 * period || (outlives_loop && at > last_made));
         }
-        let mut requests: Vec<_> = interludes(run).filter(|&(at, _)| at < start + period).collect();
-        let is_habit = |&&(at, it): &&(usize, Request)| {
-            at >= start && matches!(it, Request::EmptyCache { .. })
+        let mut requests: Vec<_> =
+            non_block_requests(run).filter(|&(at, _)| at < start + period).collect();
+        let is_habit = |&&(at, it): &&(usize, ReplayRequest)| {
+            at >= start && matches!(it, ReplayRequest::EmptyCache { .. })
         };
         let habits: Vec<_> = requests.iter().filter(is_habit).copied().collect();
         for shift in (1..=times).map(|time| time * period) {
@@ -126,17 +134,17 @@ impl Plan {
                 let planned = blocks[number];
                 let Some(freed) = planned.block.freed else { continue };
                 let made = planned.block.made + shift;
-                let block = Block { made, freed: Some(freed + shift), ..planned.block };
-                blocks.push(Planned { block, ..planned });
+                let block = RecordedBlock { made, freed: Some(freed + shift), ..planned.block };
+                blocks.push(ScalableBlock { block, ..planned });
             }
             requests.extend(habits.iter().map(|&(at, request)| (at + shift, request)));
         }
-        Some(Self::with_interludes(run, blocks, requests))
+        Some(Self::with_non_block_requests(run, blocks, requests))
     }
 
     /// Returns whether a block is likely a cuDNN workspace, which the program can do without.
-    pub fn is_optional(&self, planned: &Planned) -> bool {
-        self.convolves && planned.block.is_scratch && planned.growth.is_doubtful
+    pub fn is_optional(&self, planned: &ScalableBlock) -> bool {
+        self.uses_convolutions && planned.block.is_scratch && planned.growth.is_doubtful
     }
 
     pub fn len(&self) -> usize {
@@ -145,43 +153,47 @@ impl Plan {
 
     /// Returns the most memory that is held outside the allocator at any time.
     pub fn most_outside(&self) -> Bytes {
-        let held = |it: &Request| if let Request::Outside(held) = it { *held } else { Bytes::ZERO };
+        let held = |it: &ReplayRequest| {
+            if let ReplayRequest::Outside(held) = it { *held } else { Bytes::ZERO }
+        };
         self.workload.requests.iter().map(held).max().unwrap_or_default()
     }
 
-    pub fn peak(&self, bytes_of: impl Fn(&Planned) -> Bytes) -> Peak {
+    pub fn peak(&self, bytes_of: impl Fn(&ScalableBlock) -> Bytes) -> RequestedPeak {
         let sizes: Vec<_> = self.blocks.iter().map(bytes_of).collect();
         let mut level = Bytes::ZERO;
-        let mut peak = Peak::default();
+        let mut peak = RequestedPeak::default();
         for request in &self.workload.requests {
             match *request {
-                Request::Alloc { slot, .. } => {
+                ReplayRequest::Alloc { slot, .. } => {
                     level += sizes[slot as usize];
                     if level > peak.bytes {
-                        peak =
-                            Peak { bytes: level, position: self.blocks[slot as usize].block.made };
+                        peak = RequestedPeak {
+                            bytes: level,
+                            position: self.blocks[slot as usize].block.made,
+                        };
                     }
                 }
-                Request::Free { slot } => level -= sizes[slot as usize],
+                ReplayRequest::Free { slot } => level -= sizes[slot as usize],
                 _ => {}
             }
         }
         peak
     }
 
-    pub fn peak_at(&self, size: u64, outlook: Outlook) -> Peak {
-        self.peak(|planned| planned.growth.at(size, outlook))
+    pub fn peak_at(&self, size: u64, scenario: GrowthScenario) -> RequestedPeak {
+        self.peak(|planned| planned.growth.at(size, scenario))
     }
 
-    pub fn workload_at(&self, at: u64, outlook: Outlook) -> Workload {
+    pub fn workload_at(&self, at: u64, scenario: GrowthScenario) -> Workload {
         let mut workload = self.workload.clone();
         for request in &mut workload.requests {
-            if let Request::Alloc { slot, route, .. } = *request {
+            if let ReplayRequest::Alloc { slot, route, .. } = *request {
                 let planned = &self.blocks[slot as usize];
-                let size = planned.growth.at(at, outlook);
+                let size = planned.growth.at(at, scenario);
                 *request = match self.is_optional(planned) {
-                    true => Request::Wish { slot, size, route },
-                    false => Request::Alloc { slot, size, route },
+                    true => ReplayRequest::OptionalAlloc { slot, size, route },
+                    false => ReplayRequest::Alloc { slot, size, route },
                 };
             }
         }

@@ -8,7 +8,7 @@
 
 use gpumem_core::model::Bytes;
 
-use super::block::{Block, Sighting};
+use super::block::{RecordedBlock, SizeSample};
 
 /// The resident threads of an H100 or H200. The buffer levels off sooner on a smaller GPU, so this
 /// errs on the safe side.
@@ -28,7 +28,7 @@ const FEWEST_VALUES: f64 = 16.0;
 /// A model of how the partial-sum buffer of a PyTorch reduction kernel grows with the run's size.
 /// It grows until the kernel's thread blocks fill the GPU, and then levels off.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Reduction {
+pub struct ReductionBuffer {
     /// The bytes that each split of the reduction adds to the buffer.
     step: Bytes,
     /// The number of splits that fills the GPU.
@@ -41,7 +41,7 @@ pub struct Reduction {
 
 /// Returns the number of columns in the kernel's grid, if `buffer` looks like a reduction buffer.
 /// The kernel allocates its buffer, then one semaphore per column, and frees both together.
-pub fn columns(buffer: &Block, next: Option<&Block>) -> Option<u64> {
+pub fn columns(buffer: &RecordedBlock, next: Option<&RecordedBlock>) -> Option<u64> {
     let semaphores = next.filter(|next| next.is_scratch && next.stack == buffer.stack)?;
     let are_freed_together = buffer.freed?.abs_diff(semaphores.freed?) == 1;
     let count = semaphores.size.0 / WORD;
@@ -64,19 +64,19 @@ fn layout(buffer: Bytes, columns: u64) -> Option<(Bytes, u64)> {
     })
 }
 
-impl Reduction {
+impl ReductionBuffer {
     /// Fits the model to `seen`, which is in order of size. `power` is that of the neighbouring
     /// tensors. Returns `None` if the bytes are not those of a growing reduction buffer.
-    pub fn of(seen: &[Sighting], columns: u64, power: i32) -> Option<Self> {
+    pub fn of(seen: &[SizeSample], columns: u64, power: i32) -> Option<Self> {
         let (step, filling) = layout(Bytes(seen.last()?.bytes as u64), columns)?;
-        let splits = |it: &Sighting| it.bytes / step.0 as f64;
+        let splits = |it: &SizeSample| it.bytes / step.0 as f64;
         let has_stopped_early = seen.len() > 1
             && seen.iter().all(|it| it.bytes == seen[0].bytes && splits(it) != filling as f64);
         if has_stopped_early || seen.iter().any(|it| splits(it).fract() != 0.0) {
             return None;
         }
         // While the splits exactly fill the GPU, they give only a lower bound on the values.
-        let values = |it: &Sighting| {
+        let values = |it: &SizeSample| {
             let each = if splits(it) > filling as f64 { MOST_VALUES } else { FEWEST_VALUES };
             (splits(it) * each).max(MOST_VALUES) / it.size.powi(power)
         };

@@ -1,11 +1,11 @@
 //! Writes a prediction's warnings and notes: what it cannot promise, and what it left out.
 
-use gpumem_core::model::{Phase, Prediction, Role, text};
+use gpumem_core::model::{Phase, Role, SizePrediction, text};
 use itertools::Itertools;
 
-use super::Forecast;
-use super::run::Run;
-use crate::whatif::Detail;
+use super::SizePredictor;
+use super::run::RecordedRun;
+use crate::whatif::WorkloadDetail;
 
 /// If the growth of at least this share of the peak is uncertain, the user is warned, since the
 /// answer may be off by as much.
@@ -16,7 +16,7 @@ fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
 }
 
-fn about_lone_run(run: &Run) -> Vec<String> {
+fn about_lone_run(run: &RecordedRun) -> Vec<String> {
     let mut warnings = vec![
         "One run cannot show how anything grows. Activations, inputs and temporaries are taken to \
          grow in proportion, as with a batch but not with a length or a resolution. Two small runs \
@@ -41,7 +41,7 @@ fn about_lone_run(run: &Run) -> Vec<String> {
     warnings
 }
 
-impl Forecast {
+impl SizePredictor {
     fn about_growth(&self, size: u64) -> Option<String> {
         let doubtful = self.doubtful_share(size);
         let share = percent(doubtful);
@@ -51,8 +51,8 @@ impl Forecast {
         };
         match self.runs.len() {
             1 => None,
-            _ if self.spread.is_some() => None,
-            2 if self.bends => Some(
+            _ if self.shape_variation.is_some() => None,
+            2 if self.is_superlinear => Some(
                 "Two runs cannot show whether growth is linear, and here it seems not: some \
                  tensors grew with a higher power of the size, and are taken to go on so. A third \
                  run would confirm it."
@@ -73,7 +73,7 @@ impl Forecast {
     pub(super) fn warnings(&self, size: u64, unlucky: &[u64]) -> Vec<String> {
         let run = self.run();
         let mut warnings = if self.runs.len() == 1 { about_lone_run(run) } else { Vec::new() };
-        warnings.extend(self.spread.map(|spread| {
+        warnings.extend(self.shape_variation.map(|spread| {
             format!(
                 "Shapes vary between iterations: one forward pass kept {} more than another. The \
                  answer holds for the largest inputs that were seen, so put the largest of all \
@@ -83,12 +83,12 @@ impl Forecast {
         }));
         warnings.extend(self.about_growth(size));
         warnings.extend(self.leak.clone());
-        if self.room.is_lower_bound {
+        if self.budget.is_lower_bound {
             let warning = "The failed run hit a limit that is not recorded, so more may fit. \
                            --limit sets the real one.";
             warnings.push(warning.into());
         }
-        let has_stepped = run.study.stages().any(|(stage, _)| stage.phase == Phase::Optimizer);
+        let has_stepped = run.analysis.stages().any(|(stage, _)| stage.phase == Phase::Optimizer);
         if run.trains() && !has_stepped {
             let warning = "No step of an optimizer was seen, so its state is not counted. Record \
                            a longer run.";
@@ -106,7 +106,9 @@ impl Forecast {
                            size. If they should not, the runs are of different models.";
             warnings.push(warning.into());
         }
-        if let Some(run) = self.runs.iter().find(|run| run.is_unfaithful && !run.has_tuned) {
+        if let Some(run) =
+            self.runs.iter().find(|run| run.has_replay_mismatch && !run.has_autotuned)
+        {
             warnings.push(format!(
                 "A replay of the run at size {} does not match its recording, so the replays of \
                  other sizes may be off too.",
@@ -120,9 +122,9 @@ impl Forecast {
         warnings
     }
 
-    pub(super) fn notes(&self, predictions: &[Prediction]) -> Vec<String> {
+    pub(super) fn notes(&self, predictions: &[SizePrediction]) -> Vec<String> {
         let run = self.run();
-        let mut notes = self.room.notes.clone();
+        let mut notes = self.budget.notes.clone();
         let kept = run.whole_iterations().count();
         if run.iterations == 1 {
             notes.push("Only one iteration is whole, so the replay repeats it.".into());
@@ -140,7 +142,7 @@ impl Forecast {
             "No backward pass was seen, so this is the size for inference.",
         );
         note(
-            run.workload.detail == Detail::PlainRequests,
+            run.workload.detail == WorkloadDetail::PlainRequests,
             "No framework's allocator served these requests. Expandable segments stand in for the \
              driver.",
         );
@@ -153,11 +155,15 @@ impl Forecast {
             run.begins_late(),
             "The history begins late, so the replay starts from the cache as that run had left it.",
         );
-        note(run.has_tuned, "What a compiler or cuDNN allocates to time its kernels is left out.");
-        let goes_without =
-            |it: &Prediction| it.fits == Some(true) && Some(it.peak_requested) > it.peak_committed;
         note(
-            run.convolves() && predictions.iter().any(goes_without),
+            run.has_autotuned,
+            "What a compiler or cuDNN allocates to time its kernels is left out.",
+        );
+        let goes_without = |it: &SizePrediction| {
+            it.fits == Some(true) && Some(it.peak_requested) > it.peak_committed
+        };
+        note(
+            run.uses_convolutions() && predictions.iter().any(goes_without),
             "Where a size fits with more requested than committed, a convolution could not get its \
              workspace. cuDNN then takes another algorithm, which may be slower.",
         );

@@ -1,33 +1,35 @@
 //! Turns a recorded history into a list of blocks, grouped into rounds.
 
-use gpumem_core::model::{Bytes, EventId, FastMap, Names, OriginId, Phase, Role};
+use gpumem_core::model::{Bytes, EventId, FastMap, NameTable, OriginId, Phase, Role};
 use gpumem_core::store::{Alive, History, Track};
 use gpumem_driver::allocators::TieBreak;
 
-use super::block::{Block, Round};
+use super::autotuning;
+use super::block::{RecordedBlock, Round};
 use super::error::FitError;
-use super::tuning;
-use crate::oom::{fatal_failure, subject};
-use crate::query::{Code, Key, Study, places};
-use crate::whatif::{Check, Detail, Request, Setup, WhatIfError, Workload};
+use crate::oom::{fatal_failure, main_track};
+use crate::query::{CodeKind, OwnerKey, TrackAnalysis, classified_frames};
+use crate::whatif::{
+    AllocatorSetup, ReplayCheck, ReplayRequest, WhatIfError, Workload, WorkloadDetail,
+};
 
 /// Building a model leaves less than this share of the peak idle.
 const NOTABLE_IDLE: f64 = 0.1;
 
 /// One run of the program at a known size, such as a batch size, reduced to its blocks and
 /// iterations for extrapolation.
-pub struct Run {
+pub struct RecordedRun {
     /// The value of the scaled parameter, such as the batch size or the sequence length.
     pub size: u64,
     history: History,
     /// The index of the track that is analysed.
-    number: usize,
-    pub study: Study,
+    track: usize,
+    pub analysis: TrackAnalysis,
     pub workload: Workload,
     pub tie_break: TieBreak,
     /// Whether a replay under the recorded settings fails to match the recording.
-    pub is_unfaithful: bool,
-    pub blocks: Vec<Block>,
+    pub has_replay_mismatch: bool,
+    pub blocks: Vec<RecordedBlock>,
     /// The rounds, in order and without gaps. A program whose iterations cannot be identified has
     /// one.
     pub rounds: Vec<Round>,
@@ -39,54 +41,57 @@ pub struct Run {
     /// The number of complete iterations, before any were cut for length.
     pub iterations: usize,
     /// Whether blocks that a compiler allocated to autotune its kernels were left out.
-    pub has_tuned: bool,
+    pub has_autotuned: bool,
 }
 
 /// Hashes a stack so that it can be matched across runs. Line numbers in user code are left out,
 /// since the size is often changed by an edit.
-fn stack_key(names: &Names, origin: OriginId) -> Key {
-    let telling = places(names, origin).filter(|(code, _)| *code != Code::Plumbing);
-    telling.fold(Key::default(), |key, (code, place)| {
-        Key::of((key, place.function, if code == Code::Own { 0 } else { place.line }))
+fn stack_key(names: &NameTable, origin: OriginId) -> OwnerKey {
+    let telling = classified_frames(names, origin).filter(|(code, _)| *code != CodeKind::Plumbing);
+    telling.fold(OwnerKey::default(), |key, (code, place)| {
+        OwnerKey::of((key, place.function, if code == CodeKind::User { 0 } else { place.line }))
     })
 }
 
 /// Lists the run's blocks. If the run failed, the last one is the request that failed.
-fn blocks_of(track: &Track, study: &Study, workload: &Workload) -> Vec<Block> {
+fn blocks_of(track: &Track, analysis: &TrackAnalysis, workload: &Workload) -> Vec<RecordedBlock> {
     let mut stacks = FastMap::default();
-    let mut blocks = Vec::<Block>::new();
+    let mut blocks = Vec::<RecordedBlock>::new();
     let mut holders = vec![0; workload.slots];
-    let mut births = workload.births.iter().copied();
-    let mut block = |born: EventId, origin, size, route, made| Block {
+    let mut births = workload.alloc_events.iter().copied();
+    let mut block = |born: EventId, origin, size, route, made| RecordedBlock {
         born,
         origin,
         stack: *stacks.entry(origin).or_insert_with(|| stack_key(&track.names, origin)),
         size,
         route,
-        role: track.object_at(born).and_then(|object| study.role(track, Alive { object, born })),
-        phase: study.stage_at(born).map(|stage| stage.phase),
+        role: track.object_at(born).and_then(|object| analysis.role(track, Alive { object, born })),
+        phase: analysis.stage_at(born).map(|stage| stage.phase),
         made,
         freed: None,
         is_scratch: false,
     };
     for (position, &request) in workload.requests.iter().enumerate() {
         match request {
-            Request::Alloc { slot, size, route } => {
+            ReplayRequest::Alloc { slot, size, route } => {
                 let born = births.next().unwrap_or_default();
                 let origin = track.object_at(born).map(|object| object.origin).unwrap_or_default();
                 holders[slot as usize] = blocks.len();
                 blocks.push(block(born, origin, size, route, position));
             }
-            Request::Free { slot } => {
+            ReplayRequest::Free { slot } => {
                 let number = holders[slot as usize];
                 blocks[number].freed = Some(position);
                 blocks[number].is_scratch = number + 1 == blocks.len();
             }
-            Request::Refused { size, route } => {
+            ReplayRequest::Oom { size, route } => {
                 let failure = workload.failure.and_then(|id| Some((id, track.failure(id)?)));
-                if let Some(((id, refusal), route)) = failure.zip(route) {
-                    let role = study.has_roles().then_some(Role::Temporary);
-                    blocks.push(Block { role, ..block(id, refusal.origin, size, route, position) });
+                if let Some(((id, oom), route)) = failure.zip(route) {
+                    let role = analysis.has_roles().then_some(Role::Temporary);
+                    blocks.push(RecordedBlock {
+                        role,
+                        ..block(id, oom.origin, size, route, position)
+                    });
                 }
                 break;
             }
@@ -96,11 +101,11 @@ fn blocks_of(track: &Track, study: &Study, workload: &Workload) -> Vec<Block> {
     blocks
 }
 
-fn rounds_of(blocks: &[Block], study: &Study) -> Vec<Round> {
+fn rounds_of(blocks: &[RecordedBlock], analysis: &TrackAnalysis) -> Vec<Round> {
     let mut rounds = Vec::<Round>::new();
     let mut current = None;
     for (number, block) in blocks.iter().enumerate() {
-        let iteration = study.stage_at(block.born).and_then(|stage| stage.iteration).or(current);
+        let iteration = analysis.stage_at(block.born).and_then(|stage| stage.iteration).or(current);
         if rounds.is_empty() || iteration != current {
             let is_iteration = iteration.is_some();
             rounds.push(Round { blocks: number..number, is_iteration, trains: false });
@@ -114,9 +119,9 @@ fn rounds_of(blocks: &[Block], study: &Study) -> Vec<Round> {
     rounds
 }
 
-impl Run {
+impl RecordedRun {
     pub fn of(size: u64, history: History) -> Result<Self, FitError> {
-        let number = subject(&history).ok_or(FitError::NoHistory(size))?;
+        let number = main_track(&history).ok_or(FitError::NoHistory(size))?;
         let track = &history.tracks[number];
         let failure = fatal_failure(track).map(|(id, _)| id);
         let mut workload = Workload::of(track, failure).map_err(|problem| match problem {
@@ -124,34 +129,36 @@ impl Run {
             problem => FitError::Unreadable(size, problem),
         })?;
         match workload.detail {
-            Detail::History | Detail::PlainRequests if !workload.births.is_empty() => {}
+            WorkloadDetail::History | WorkloadDetail::PlainRequests
+                if !workload.alloc_events.is_empty() => {}
             _ if track.latest().has_polled_pool() => return Err(FitError::OnlyTotals(size)),
             _ => return Err(FitError::NoHistory(size)),
         }
         // Without a failure, a seeming retry is more often `cudnn.benchmark` emptying the cache.
-        if let Setup::Torch { limit, .. } = &mut workload.caches[0].setup
+        if let AllocatorSetup::Torch { limit, .. } = &mut workload.caches[0].setup
             && workload.has_inferred_limit
             && workload.failure.is_none()
         {
             *limit = None;
             workload.has_inferred_limit = false;
         }
-        let check = Check::of(&workload);
-        let tie_break = check.stage.tie_break;
-        let is_unfaithful = workload.detail == Detail::History && !check.reproduces();
-        let study = Study::of(track);
-        let mut blocks = blocks_of(track, &study, &workload);
-        let has_tuned = workload.caches[0].setup.is_xla() && tuning::drop_xla_trials(&mut blocks);
+        let check = ReplayCheck::of(&workload);
+        let tie_break = check.environment.tie_break;
+        let is_unfaithful = workload.detail == WorkloadDetail::History && !check.reproduces();
+        let analysis = TrackAnalysis::of(track);
+        let mut blocks = blocks_of(track, &analysis, &workload);
+        let has_tuned =
+            workload.caches[0].setup.is_xla() && autotuning::drop_xla_trials(&mut blocks);
         let mut run = Self {
-            has_tuned,
-            rounds: rounds_of(&blocks, &study),
+            has_autotuned: has_tuned,
+            rounds: rounds_of(&blocks, &analysis),
             size,
             history,
-            number,
-            study,
+            track: number,
+            analysis,
             workload,
             tie_break,
-            is_unfaithful,
+            has_replay_mismatch: is_unfaithful,
             blocks,
             unfinished: None,
             ends_in_new_work: false,
@@ -160,13 +167,13 @@ impl Run {
         run.drop_unfinished_iteration();
         run.iterations = run.whole_iterations().count();
         run.cut_for_length();
-        run.has_tuned |= tuning::replace_first_passes(&mut run.blocks, &mut run.rounds);
+        run.has_autotuned |= autotuning::replace_first_passes(&mut run.blocks, &mut run.rounds);
         Ok(run)
     }
 
     /// Returns the peak of each other rank on the same GPU that does about the same work, and so
     /// grows with the size too.
-    pub fn ranks_beside(&self) -> Vec<Bytes> {
+    pub fn peer_rank_peaks(&self) -> Vec<Bytes> {
         let peak = |track: &Track| track.highest().committed;
         let own = &self.track().info;
         let ranks = self.history.tracks.iter().filter(|Track { info, .. }| {
@@ -178,7 +185,7 @@ impl Run {
     }
 
     pub fn track(&self) -> &Track {
-        &self.history.tracks[self.number]
+        &self.history.tracks[self.track]
     }
 
     pub fn has_other_tracks(&self) -> bool {
@@ -197,14 +204,14 @@ impl Run {
     pub fn begins_late(&self) -> bool {
         let track = self.track();
         let idle = track.totals_at(track.newest_detail().start).idle();
-        idle.share_of(track.highest().committed) > NOTABLE_IDLE
+        idle.fraction_of(track.highest().committed) > NOTABLE_IDLE
     }
 
     pub fn has_stacks(&self) -> bool {
-        self.blocks.iter().any(|block| block.stack != Key::default())
+        self.blocks.iter().any(|block| block.stack != OwnerKey::default())
     }
 
-    pub fn convolves(&self) -> bool {
+    pub fn uses_convolutions(&self) -> bool {
         let mut files = self.track().names.symbols().iter();
         files.any(|file| file.replace('\\', "/").ends_with("nn/modules/conv.py"))
     }
@@ -224,7 +231,7 @@ impl Run {
         self.whole_iterations().filter(move |round| round.trains == trains)
     }
 
-    pub fn blocks_in(&self, round: &Round) -> &[Block] {
+    pub fn blocks_in(&self, round: &Round) -> &[RecordedBlock] {
         &self.blocks[round.blocks.clone()]
     }
 }

@@ -2,7 +2,7 @@
 
 /// The largest size that is considered. It exceeds any batch size or length, and is small enough
 /// that sums cannot overflow.
-pub const MOST_SIZE: u64 = 1 << 40;
+pub const MAX_SIZE: u64 = 1 << 40;
 /// A failure below this many consecutive sizes that fit is an accident of layout, and not where
 /// failure begins.
 const CLEAR_IN_A_ROW: u64 = 16;
@@ -11,25 +11,25 @@ const EASY_IN_A_ROW: usize = 8;
 
 /// Parses a size that the user typed. It must be from 1 to `MAX_SIZE`.
 pub fn parse_size(text: &str) -> Option<u64> {
-    text.trim().parse().ok().filter(|size| (1..=MOST_SIZE).contains(size))
+    text.trim().parse().ok().filter(|size| (1..=MAX_SIZE).contains(size))
 }
 
 /// Returns a size that fits, or 0, such that the next size does not. It doubles `start` and then
 /// bisects.
 pub fn boundary(start: u64, fits: impl Fn(u64) -> bool) -> u64 {
     let mut low = 0;
-    let mut high = start.clamp(1, MOST_SIZE);
+    let mut high = start.clamp(1, MAX_SIZE);
     while fits(high) {
-        if high == MOST_SIZE {
+        if high == MAX_SIZE {
             return high;
         }
         low = high;
-        high = (high * 2).min(MOST_SIZE);
+        high = (high * 2).min(MAX_SIZE);
     }
-    between(low, high, fits)
+    bisect(low, high, fits)
 }
 
-fn between(mut low: u64, mut high: u64, fits: impl Fn(u64) -> bool) -> u64 {
+fn bisect(mut low: u64, mut high: u64, fits: impl Fn(u64) -> bool) -> u64 {
     while high - low > 1 {
         let middle = low.midpoint(high);
         if fits(middle) {
@@ -50,20 +50,20 @@ pub fn boundary_below(start: u64, fits: impl Fn(u64) -> bool) -> u64 {
         high -= stride;
         stride *= 2;
     }
-    between(high.saturating_sub(stride), high, fits)
+    bisect(high.saturating_sub(stride), high, fits)
 }
 
 /// The outcome of replaying a program at one size: it fails, barely fits, or fits easily.
-pub enum Try {
+pub enum SizeOutcome {
     Fails,
     /// The run comes near the limit, so a nearby size may fail because of an unlucky layout.
-    Scrapes,
+    BarelyFits,
     FitsEasily,
 }
 
 /// The size above which a program runs out of memory, and the isolated smaller sizes that fail too.
 #[derive(Debug, PartialEq)]
-pub struct Onset {
+pub struct FailureThreshold {
     /// The largest size below the threshold.
     pub largest: u64,
     /// Smaller sizes that fail although many above them fit, in order.
@@ -72,15 +72,19 @@ pub struct Onset {
 
 /// Searches down from `boundary` for more failures, since fitting is not monotonic in the size. It
 /// stops after a few consecutive sizes that fit easily, or after `most_tries`.
-pub fn onset(boundary: u64, most_tries: usize, attempt: impl Fn(u64) -> Try) -> Onset {
-    let mut onset = Onset { largest: boundary, unlucky: Vec::new() };
+pub fn failure_threshold(
+    boundary: u64,
+    most_tries: usize,
+    attempt: impl Fn(u64) -> SizeOutcome,
+) -> FailureThreshold {
+    let mut onset = FailureThreshold { largest: boundary, unlucky: Vec::new() };
     let mut easy = 0;
     for size in (1..boundary).rev().take(most_tries) {
         let outcome = attempt(size);
-        easy = if let Try::FitsEasily = outcome { easy + 1 } else { 0 };
+        easy = if let SizeOutcome::FitsEasily = outcome { easy + 1 } else { 0 };
         match outcome {
-            Try::Fails if onset.largest - size < CLEAR_IN_A_ROW => onset.largest = size - 1,
-            Try::Fails => onset.unlucky.insert(0, size),
+            SizeOutcome::Fails if onset.largest - size < CLEAR_IN_A_ROW => onset.largest = size - 1,
+            SizeOutcome::Fails => onset.unlucky.insert(0, size),
             _ if easy == EASY_IN_A_ROW => break,
             _ => {}
         }

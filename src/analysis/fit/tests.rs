@@ -1,37 +1,40 @@
 mod safety;
 
-use gpumem_core::model::{Bytes, Entry, EventId, Fit, Phase};
+use gpumem_core::model::{Bytes, EventId, FitReport, Phase, RecordEntry};
 use gpumem_core::testing::seeded;
 use gpumem_formats::testing::{Layer, MadeUpTraining, TorchRun};
 use gpumem_screen::testing::draw_every_view;
 use proptest::prelude::*;
 
 use super::*;
-use crate::query::{Study, figures};
+use crate::query::{TrackAnalysis, figures};
 
 fn usual() -> MadeUpTraining {
     MadeUpTraining::of(&[(37, 15), (53, 31), (23, 19), (41, 13)])
 }
 
-fn forecast(program: &MadeUpTraining, sizes: &[u64]) -> Result<Forecast, FitError> {
+fn forecast(program: &MadeUpTraining, sizes: &[u64]) -> Result<SizePredictor, FitError> {
     let runs = sizes.iter().map(|&size| (size, program.history(size))).collect();
-    Forecast::new(runs, &Question { limit: Some(program.card), ..Question::default() })
+    SizePredictor::new(
+        runs,
+        &WhatIfQuestion { limit: Some(program.gpu), ..WhatIfQuestion::default() },
+    )
 }
 
-fn answer(program: &MadeUpTraining, sizes: &[u64]) -> Fit {
+fn answer(program: &MadeUpTraining, sizes: &[u64]) -> FitReport {
     forecast(program, sizes).unwrap().answer(&[])
 }
 
 /// The last size before any that fails, as trial finds it.
-fn all_fit_up_to(fit: &Fit) -> Option<u64> {
+fn all_fit_up_to(fit: &FitReport) -> Option<u64> {
     fit.unlucky.first().map(|size| size - 1).or(fit.largest)
 }
 
-fn refusal(runs: Vec<(u64, History)>) -> String {
-    Forecast::new(runs, &Question::default()).err().unwrap().to_string()
+fn oom(runs: Vec<(u64, History)>) -> String {
+    SizePredictor::new(runs, &WhatIfQuestion::default()).err().unwrap().to_string()
 }
 
-fn warns(fit: &Fit, words: &str) -> bool {
+fn warns(fit: &FitReport, words: &str) -> bool {
     fit.warnings.iter().any(|warning| warning.contains(words))
 }
 
@@ -77,7 +80,7 @@ fn a_history_that_stops_in_its_first_passes_has_no_whole_iteration() {
         let mut left = end.0;
         let mut history = History::default();
         history.extend(usual().history(4).records().take_while(|record| {
-            if matches!(record.entry, Entry::Event(_)) {
+            if matches!(record.entry, RecordEntry::Event(_)) {
                 left -= 1;
             }
             left > 0
@@ -85,12 +88,13 @@ fn a_history_that_stops_in_its_first_passes_has_no_whole_iteration() {
         vec![(2, usual().history(2)), (4, history)]
     };
     let whole = usual().history(4);
-    let study = Study::of(&whole.tracks[0]);
-    let (_, backward) = study.stages().find(|(stage, _)| stage.phase == Phase::Backward).unwrap();
-    assert!(refusal(cut_after(backward.start)).ends_with("before the first backward pass"));
-    assert!(refusal(cut_after(backward.start + 8)).ends_with("in the first backward pass"));
-    let question = Question { limit: Some(usual().card), ..Question::default() };
-    let fit = Forecast::new(cut_after(backward.end + 1), &question).unwrap().answer(&[]);
+    let analysis = TrackAnalysis::of(&whole.tracks[0]);
+    let (_, backward) =
+        analysis.stages().find(|(stage, _)| stage.phase == Phase::Backward).unwrap();
+    assert!(oom(cut_after(backward.start)).ends_with("before the first backward pass"));
+    assert!(oom(cut_after(backward.start + 8)).ends_with("in the first backward pass"));
+    let question = WhatIfQuestion { limit: Some(usual().gpu), ..WhatIfQuestion::default() };
+    let fit = SizePredictor::new(cut_after(backward.end + 1), &question).unwrap().answer(&[]);
     assert_eq!((fit.largest, fit.warnings), (Some(usual().largest()), Vec::new()));
 }
 
@@ -120,26 +124,26 @@ fn a_run_of_one_iteration_is_repeated_on_top_of_the_optimizers_state() {
 fn runs_of_different_lengths_and_with_moved_lines_still_pair() {
     let longer = MadeUpTraining { extras: vec![0; 7], first_line: 31, ..usual() };
     let runs = vec![(2, longer.history(2)), (4, usual().history(4))];
-    let question = Question { limit: Some(longer.card), ..Question::default() };
-    let fit = Forecast::new(runs, &question).unwrap().answer(&[]);
+    let question = WhatIfQuestion { limit: Some(longer.gpu), ..WhatIfQuestion::default() };
+    let fit = SizePredictor::new(runs, &question).unwrap().answer(&[]);
     assert_eq!(fit.largest, Some(usual().largest()));
 }
 
 #[test]
 fn runs_that_cannot_show_growth_are_refused_with_the_reason() {
     let at = |size| usual().history(size);
-    assert!(refusal(vec![(2, at(2)), (4, at(2))]).starts_with("no allocation grew"));
-    assert!(refusal(vec![(2, at(4)), (4, at(2))]).ends_with("the wrong way round?"));
-    assert!(refusal(vec![(2, at(2)), (2, at(4))]).starts_with("size 2 is given twice"));
-    let failed = refusal(vec![(2, at(2)), (900, at(900))]);
+    assert!(oom(vec![(2, at(2)), (4, at(2))]).starts_with("no allocation grew"));
+    assert!(oom(vec![(2, at(4)), (4, at(2))]).ends_with("the wrong way round?"));
+    assert!(oom(vec![(2, at(2)), (2, at(4))]).starts_with("size 2 is given twice"));
+    let failed = oom(vec![(2, at(2)), (900, at(900))]);
     assert!(failed.starts_with("the run at size 900 has no whole iteration"), "{failed}");
 
     let mut deeper = usual();
     deeper.layers.push(deeper.layers[0].clone());
-    let unlike = refusal(vec![(2, at(2)), (4, deeper.history(4))]);
+    let unlike = oom(vec![(2, at(2)), (4, deeper.history(4))]);
     assert!(unlike.contains("not of the same program"), "{unlike}");
     let only_built = MadeUpTraining { extras: Vec::new(), ..usual() }.history(4);
-    assert!(refusal(vec![(2, at(2)), (4, only_built)]).ends_with("in its history"));
+    assert!(oom(vec![(2, at(2)), (4, only_built)]).ends_with("in its history"));
 }
 
 #[test]
@@ -157,7 +161,7 @@ fn varying_shapes_and_unproven_growth_are_warned_of() {
     assert_eq!(answer(&square, &[2, 4, 6]).warnings, [""; 0]);
 
     let mislabelled = vec![(2, usual().history(2)), (8, usual().history(4))];
-    let fit = Forecast::new(mislabelled, &Question::default()).unwrap().answer(&[]);
+    let fit = SizePredictor::new(mislabelled, &WhatIfQuestion::default()).unwrap().answer(&[]);
     assert!(warns(&fit, "whether growth is linear"));
 }
 
@@ -177,12 +181,13 @@ fn a_failed_run_beside_whole_ones_says_how_much_room_there_is() {
     let runs = |sizes: &[u64]| -> Vec<_> {
         sizes.iter().map(|&size| (size, usual().history(size))).collect()
     };
-    let largest =
-        |sizes| Forecast::new(runs(sizes), &Question::default()).unwrap().answer(&[]).largest;
+    let largest = |sizes| {
+        SizePredictor::new(runs(sizes), &WhatIfQuestion::default()).unwrap().answer(&[]).largest
+    };
     assert_eq!(largest(&[2, 4]), None);
     assert_eq!(largest(&[2, 4, 900]), Some(usual().largest()));
 
-    let with = |size, failed| refusal([runs(&[2, 4]), vec![(size, failed)]].concat());
+    let with = |size, failed| oom([runs(&[2, 4]), vec![(size, failed)]].concat());
     assert!(with(3, usual().history(900)).ends_with("did not have the same memory"));
     let other = MadeUpTraining::of(&[(300, 20)]).history(900);
     assert!(with(900, other).contains("not of the same program"));
@@ -199,17 +204,17 @@ fn a_predicted_run_has_the_figures_of_a_real_one_and_can_be_drawn() {
         assert_eq!(predicted.tracks[0].first_failure().is_some(), size > program.largest());
         draw_every_view(predicted);
     }
-    assert!(forecast.history_at(MOST_SIZE).is_none());
+    assert!(forecast.history_at(MAX_SIZE).is_none());
 }
 
 #[test]
 fn a_running_program_has_shown_enough_once_its_last_wanted_iteration_is_over() {
     let after = |iterations| {
         let history = MadeUpTraining { extras: vec![0; iterations], ..usual() }.history(2);
-        headway(&history.tracks[0], 3)
+        loop_progress(&history.tracks[0], 3)
     };
-    assert_eq!(after(3), Headway { iterations: Some(3), is_enough: false });
-    assert_eq!(after(4), Headway { iterations: Some(4), is_enough: true });
+    assert_eq!(after(3), LoopProgress { iterations: Some(3), is_enough: false });
+    assert_eq!(after(4), LoopProgress { iterations: Some(4), is_enough: true });
 }
 
 #[test]
@@ -221,7 +226,7 @@ fn without_a_model_it_takes_a_loop_that_is_steady_for_a_while() {
             let blocks = [run.alloc("a.py:1 f", 2), run.alloc("a.py:2 f", 4)];
             run.free(blocks.into_iter().flatten().filter(|_| frees));
         }
-        headway(&run.history().tracks[0], 3).is_enough
+        loop_progress(&run.history().tracks[0], 3).is_enough
     };
     assert!(has_shown_enough(1000, true));
     assert!(!has_shown_enough(20, true));

@@ -1,10 +1,10 @@
 //! Trims a run to its complete iterations, and to a length that can be replayed many times.
 
-use gpumem_core::model::{Bytes, Ending, Exit, FastMap, Phase, Role};
+use gpumem_core::model::{Bytes, FastMap, Phase, ProcessEnd, ProcessExit, Role};
 
-use super::block::{Block, Round};
-use super::loops::{self, Loop};
-use super::run::Run;
+use super::block::{RecordedBlock, Round};
+use super::loops::{self, MainLoop};
+use super::run::RecordedRun;
 
 /// A search replays a run some hundred times, so a run with more blocks than this is cut soon after
 /// its peak.
@@ -23,15 +23,15 @@ const KEPT_BY_INFERENCE: f64 = 1.0 / 3.0;
 /// earlier one from the same stack.
 const NEW_WORK: f64 = 0.1;
 
-impl Run {
+impl RecordedRun {
     /// Returns why the run did not reach its end, if it did not.
     pub fn interruption(&self) -> Option<&'static str> {
         let info = &self.track().info;
         match info.ended {
             _ if self.has_failed() => Some("it ran out of memory before the end of the first"),
             _ if info.is_cut_off => Some("its recording is cut off"),
-            Some(Ending::Exited(Exit::Code(0))) => None,
-            Some(Ending::Exited(_) | Ending::Preempted | Ending::Measured) => {
+            Some(ProcessEnd::Exited(ProcessExit::Code(0))) => None,
+            Some(ProcessEnd::Exited(_) | ProcessEnd::Preempted | ProcessEnd::Measured) => {
                 Some("it was stopped before the end of the first")
             }
             _ => None,
@@ -52,11 +52,11 @@ impl Run {
                 .iter()
                 .any(|&it| 2 * count(last, it) < count(like, it))
         };
-        let share_kept = |counts: &dyn Fn(&&Block) -> bool| {
+        let share_kept = |counts: &dyn Fn(&&RecordedBlock) -> bool| {
             let blocks = || self.blocks_in(last).iter().filter(counts);
             blocks().filter(|block| block.freed.is_none()).count() as f64 / blocks().count() as f64
         };
-        let is_activation = |block: &&Block| block.role == Some(Role::Activation);
+        let is_activation = |block: &&RecordedBlock| block.role == Some(Role::Activation);
         match (self.interruption(), like) {
             (Some(reason), _) => Some(reason),
             (None, Some(like)) => is_short(like).then_some("it ends in the middle of one"),
@@ -85,13 +85,13 @@ impl Run {
         let end = own.last().map(|block| block.made);
         let held = || own.iter().filter(|block| block.freed.is_none() || block.freed > end);
         let new = held().filter(|block| largest.get(&block.origin) < Some(&block.size));
-        new.map(|it| it.size).sum::<Bytes>().share_of(held().map(|it| it.size).sum()) > NEW_WORK
+        new.map(|it| it.size).sum::<Bytes>().fraction_of(held().map(|it| it.size).sum()) > NEW_WORK
     }
 
     pub(super) fn drop_unfinished_iteration(&mut self) {
         let iterations = self.rounds.iter().filter(|round| round.is_iteration).count();
         if iterations == 0 {
-            let only_builds = self.study.infers_roles() && self.track().evicted() == 0;
+            let only_builds = self.analysis.infers_roles() && self.track().evicted() == 0;
             self.unfinished = match self.interruption() {
                 _ if only_builds => Some("no forward pass is in its history"),
                 // A loop that fills the card is a leak, or one pass through many layers.
@@ -111,14 +111,14 @@ impl Run {
         }
     }
 
-    fn main_loop(&self) -> Option<Loop> {
+    fn main_loop(&self) -> Option<MainLoop> {
         loops::main_loop(self.blocks.iter().map(|block| block.origin))
     }
 
     /// Returns the number of blocks up to the end of the first few rounds, for a program that was
     /// stopped in a steady loop.
     fn first_steady_rounds(&self) -> Option<usize> {
-        let Loop { start, period } = self.interruption().and_then(|_| self.main_loop())?;
+        let MainLoop { start, period } = self.interruption().and_then(|_| self.main_loop())?;
         let count = start + (FEWEST_KEPT + 1) * period;
         let cut = self.blocks.get(count)?.born;
         let track = self.track();

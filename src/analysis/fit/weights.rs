@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 
 use gpumem_core::model::{Bytes, Role};
 
-use super::run::Run;
+use super::run::RecordedRun;
 
 /// A compiler pads a matrix by up to this share, to suit its kernels.
 const PADDING: f64 = 0.002;
 
 /// The number of a model's weights that have each size in bytes, at their own precision or at half
 /// or twice that. It is used to recognise casts and copies of weights.
-pub struct Weights(BTreeMap<Bytes, usize>);
+pub struct WeightSizes(BTreeMap<Bytes, usize>);
 
-impl Weights {
-    pub fn of(run: &Run) -> Self {
+impl WeightSizes {
+    pub fn of(run: &RecordedRun) -> Self {
         let mut copies = BTreeMap::new();
         for weight in run.blocks.iter().filter(|block| block.role == Some(Role::Parameter)) {
             for size in [weight.size / 2, weight.size, weight.size * 2] {
@@ -25,7 +25,7 @@ impl Weights {
     }
 
     /// Returns how many weights a block of this size could be a copy of.
-    pub fn like(&self, size: Bytes) -> usize {
-        self.0.range(size.beyond(size.scaled(PADDING))..=size).map(|(_, count)| count).sum()
+    pub fn count_matching(&self, size: Bytes) -> usize {
+        self.0.range(size.saturating_sub(size.scaled(PADDING))..=size).map(|(_, count)| count).sum()
     }
 }

@@ -3,21 +3,21 @@
 use std::ops::Deref;
 
 use gpumem_core::model::{
-    Account, AllocatorState, Basis, Bytes, Cause, EventId, Evidence, FractionVariable, Framework,
-    Limit, Occasion, Part, PoolKind, ProcessLimit, Refusal, Resource, Share, Topic, Verdict,
-    XlaSettings,
+    AllocatorLimit, AllocatorState, Bytes, EventId, Evidence, EvidenceTopic, FractionVariable,
+    Framework, MemoryAccount, Oom, OomBasis, OomCause, OomScenario, PoolKind, ProcessLimit,
+    RequestedResource, UsageCategory, UsagePart, Verdict, XlaSettings,
 };
 use gpumem_core::store::{Moment, Track};
 
-use super::apart::Apart;
-use crate::query::account_at_refusal;
+use super::unavailable_cache::UnavailableCache;
+use crate::query::account_at_oom;
 
 /// An amount counts as a cause of an OOM, rather than ordinary slack, from this share of the GPU or
 /// of a limit upwards.
-pub const REAL_SHARE: f64 = 0.10;
+pub const SIGNIFICANT_SHARE: f64 = 0.10;
 /// The assumed size of a CUDA context, since a failed creation does not report one. On an H100 it
 /// is 527 MiB.
-const CONTEXT: Bytes = Bytes::mib(512);
+const CONTEXT_SIZE: Bytes = Bytes::mib(512);
 /// The driver needs some room beyond a request, for page tables and its own rounding.
 pub const DRIVER_SLACK: Bytes = Bytes::mib(64);
 /// A message's figures are rounded and were read after the failure, so they need a wider margin:
@@ -37,40 +37,41 @@ pub fn position_of_state(track: &Track, id: EventId) -> EventId {
 
 /// One out-of-memory error, with the allocator's state and the GPU's account at that moment. Every
 /// diagnosis rule reads one. It dereferences to the recorded `Oom`.
-pub struct Case<'a> {
-    refusal: &'a Refusal,
+pub struct OomCase<'a> {
+    oom: &'a Oom,
     /// The state of the allocator that failed. It is empty if the request went straight to the
     /// driver.
     pub pool: AllocatorState,
-    pub account: Account,
-    pub apart: Apart,
+    pub account: MemoryAccount,
+    pub unavailable: UnavailableCache,
     /// The track's state at the OOM, if it is known.
     pub moment: Option<Moment<'a>>,
 }
 
-impl Deref for Case<'_> {
-    type Target = Refusal;
-    fn deref(&self) -> &Refusal {
-        self.refusal
+impl Deref for OomCase<'_> {
+    type Target = Oom;
+    fn deref(&self) -> &Oom {
+        self.oom
     }
 }
 
-impl<'a> Case<'a> {
-    pub fn new(refusal: &'a Refusal, moment: Option<Moment<'a>>) -> Self {
-        let direct = || AllocatorState { limit: Limit::Absent, ..AllocatorState::default() };
-        let pool = refusal.allocator.clone().unwrap_or_else(direct);
-        let apart = Apart::of(refusal, moment);
-        let mut account = account_at_refusal(moment, refusal);
-        let parts = &mut account.card.parts;
-        if let Some(at) = parts.iter().position(|part| part.share == Share::Idle)
+impl<'a> OomCase<'a> {
+    pub fn new(oom: &'a Oom, moment: Option<Moment<'a>>) -> Self {
+        let direct =
+            || AllocatorState { limit: AllocatorLimit::Absent, ..AllocatorState::default() };
+        let pool = oom.allocator.clone().unwrap_or_else(direct);
+        let apart = UnavailableCache::of(oom, moment);
+        let mut account = account_at_oom(moment, oom);
+        let parts = &mut account.gpu.parts;
+        if let Some(at) = parts.iter().position(|part| part.category == UsageCategory::Idle)
             && !apart.private_idle.is_zero()
         {
             let private = apart.private_idle.min(parts[at].size);
             parts[at].size -= private;
-            parts.insert(at, Part::new(Share::Idle, "idle in private pools", private));
+            parts.insert(at, UsagePart::new(UsageCategory::Idle, "idle in private pools", private));
             parts.retain(|part| !part.size.is_zero());
         }
-        Self { refusal, pool, account, apart, moment }
+        Self { oom, pool, account, unavailable: apart, moment }
     }
 
     /// Whether the OOM comes from sandbox commands, so that advice should name commands rather than
@@ -87,7 +88,7 @@ impl<'a> Case<'a> {
             return XlaSettings::default();
         };
         let preallocates = Some(!pool.tuning.grows_on_demand);
-        XlaSettings { preallocates, ..XlaSettings::recorded(&pool.settings) }
+        XlaSettings { preallocates, ..XlaSettings::parse_lenient(&pool.settings) }
     }
 
     /// Returns the variable that changes XLA's memory fraction and nothing else, if it is known.
@@ -100,19 +101,19 @@ impl<'a> Case<'a> {
     pub fn is_unified(&self) -> bool {
         let beyond_gpu = self.pool.limit.known().zip(self.device_total);
         self.is(PoolKind::Xla)
-            && (self.circumstances.occasion == Some(Occasion::UnifiedMemory)
+            && (self.circumstances.occasion == Some(OomScenario::UnifiedMemory)
                 || self.xla_settings().is_unified()
                 || beyond_gpu.is_some_and(|(limit, total)| limit > total + DRIVER_SLACK))
     }
 
     /// The GPU's total memory. If that is not recorded, it is what the allocator holds plus what is
     /// free.
-    pub fn card(&self) -> Option<Bytes> {
+    pub fn gpu_size(&self) -> Option<Bytes> {
         self.device_total.or_else(|| Some(self.held()? + self.device_free?))
     }
 
     pub fn is_about_device(&self) -> bool {
-        matches!(self.resource, Resource::Device | Resource::Context)
+        matches!(self.resource, RequestedResource::Device | RequestedResource::Context)
     }
 
     pub fn is(&self, kind: PoolKind) -> bool {
@@ -126,8 +127,8 @@ impl<'a> Case<'a> {
     /// Whether a traced kernel launch or module load failed in a process that already has its
     /// context. The driver does not report how much such a call needed.
     pub fn is_of_unknown_size(&self) -> bool {
-        self.resource == Resource::Context
-            && self.basis == Basis::Exact
+        self.resource == RequestedResource::Context
+            && self.basis == OomBasis::Exact
             && self.own > Some(Bytes::ZERO)
             && !self.call.is_empty()
             && !self.is_rerunnable()
@@ -135,7 +136,7 @@ impl<'a> Case<'a> {
 
     /// The bytes that had to come from the driver to serve the request.
     pub fn needed(&self) -> Option<Bytes> {
-        let context = (self.resource == Resource::Context).then_some(CONTEXT);
+        let context = (self.resource == RequestedResource::Context).then_some(CONTEXT_SIZE);
         self.pool.needed.or(self.requested).or(context)
     }
 
@@ -147,15 +148,15 @@ impl<'a> Case<'a> {
     /// The allocator's idle bytes, excluding other private pools, whose memory the request can
     /// neither use nor release.
     pub fn idle(&self) -> Bytes {
-        self.pool.idle().unwrap_or_default().beyond(self.apart.private_idle)
+        self.pool.idle().unwrap_or_default().saturating_sub(self.unavailable.private_idle)
     }
 
     /// Whether the GPU clearly had enough free memory for the request. A near miss does not count.
     pub fn has_room(&self) -> Option<bool> {
         let needed = self.needed()?;
         let slack = match self.basis {
-            Basis::Exact => DRIVER_SLACK,
-            Basis::Message { .. } => MESSAGE_SLACK.max(needed.scaled(MESSAGE_SLACK_SHARE)),
+            OomBasis::Exact => DRIVER_SLACK,
+            OomBasis::Message { .. } => MESSAGE_SLACK.max(needed.scaled(MESSAGE_SLACK_SHARE)),
         };
         Some(self.device_free? > needed + slack)
     }
@@ -173,10 +174,11 @@ impl<'a> Case<'a> {
     /// The limit on the whole process, if that is what the request crossed. MPS's variable does
     /// nothing without its daemon, so a limit counts only where a full GPU cannot explain the failure.
     pub fn crossed_process_limit(&self) -> Option<ProcessLimit> {
-        let limit = self.account.card.limit.filter(|_| self.is_about_device())?;
+        let limit = self.account.gpu.limit.filter(|_| self.is_about_device())?;
         let crosses = self.own? + self.needed()? + DRIVER_SLACK > limit.room();
         // Inside a cgroup, NVML may give the limit as the GPU's size.
-        let is_the_total = self.device_total.is_some_and(|it| it.distance(limit.size) <= CONTEXT);
+        let is_the_total =
+            self.device_total.is_some_and(|it| it.abs_diff(limit.size) <= CONTEXT_SIZE);
         let explains = self.has_room() != Some(false) || is_the_total;
         (crosses && explains && !self.is_at_limit()).then_some(limit)
     }
@@ -184,8 +186,8 @@ impl<'a> Case<'a> {
     /// The memory of this process that no traced allocation explains, if it is large enough to be a
     /// cause.
     pub fn unattributed(&self) -> Option<Bytes> {
-        let size = self.account.card.size_of(Share::Unattributed);
-        (size.share_of(self.card()?) >= REAL_SHARE).then_some(size)
+        let size = self.account.gpu.size_of(UsageCategory::Unattributed);
+        (size.fraction_of(self.gpu_size()?) >= SIGNIFICANT_SHARE).then_some(size)
     }
 
     /// Names the request as the subject of a sentence, such as "The request of 2 GiB".
@@ -193,14 +195,14 @@ impl<'a> Case<'a> {
         match self.requested {
             Some(size) => format!("The request of {size}"),
             None if self.is_of_unknown_size() => format!("The memory for {}", self.call),
-            None if self.resource == Resource::Context => "A new context".into(),
+            None if self.resource == RequestedResource::Context => "A new context".into(),
             None => "The request".into(),
         }
     }
 
     /// Returns a sentence about spilling to system memory, if the allocator has handed out more
     /// than the GPU has.
-    pub fn spill(&self) -> Option<String> {
+    pub fn spill_note(&self) -> Option<String> {
         let (used, total) = self.pool.used.zip(self.device_total)?;
         (self.is_about_device() && used > total).then(|| {
             format!(
@@ -213,44 +215,44 @@ impl<'a> Case<'a> {
 
     /// Returns the GPU's memory as a one-line sum, or `None` if the figures cannot add up.
     pub fn device_line(&self) -> Option<Evidence> {
-        let card = &self.account.card;
-        let total = card.total.filter(|_| self.spill().is_none())?;
+        let gpu = &self.account.gpu;
+        let total = gpu.total.filter(|_| self.spill_note().is_none())?;
         let mut terms: Vec<_> =
-            card.parts.iter().map(|part| format!("{} {}", part.size, part.word)).collect();
-        terms.push(format!("{} free", card.free?));
+            gpu.parts.iter().map(|part| format!("{} {}", part.size, part.label)).collect();
+        terms.push(format!("{} free", gpu.free?));
         let mut text = format!("Card: {total} = {}.", terms.join(" + "));
-        if card.not_resident > DRIVER_SLACK {
-            let size = card.not_resident;
+        if gpu.not_resident > DRIVER_SLACK {
+            let size = gpu.not_resident;
             text += &format!(" Another {size} counts as allocated, but is not on the GPU.");
         }
-        Some(Evidence { text, topic: Topic::Card })
+        Some(Evidence { text, topic: EvidenceTopic::Gpu })
     }
 
     /// Builds a verdict whose first evidence is the shortfall: the bytes wanted against the bytes
     /// available, each with its label.
-    pub fn short(
+    pub fn shortfall_verdict(
         &self,
-        cause: Cause,
+        cause: OomCause,
         summary: String,
         (wanted, want): (Bytes, &str),
-        (there, have): (Bytes, &str),
+        (available, have): (Bytes, &str),
     ) -> Verdict {
         let mut verdict = Verdict::new(cause, summary);
         if self.is_of_unknown_size() {
             let text =
-                format!("The driver does not say how much it needed, against {there} {have}.");
-            verdict.evidence.push(Evidence { text, topic: Topic::Shortfall });
+                format!("The driver does not say how much it needed, against {available} {have}.");
+            verdict.evidence.push(Evidence { text, topic: EvidenceTopic::Shortfall });
             return verdict;
         }
-        let (left, right) = wanted.apart(there);
-        verdict.shortfall_bytes = (wanted > there).then(|| wanted - there);
+        let (left, right) = wanted.format_distinct(available);
+        verdict.shortfall_bytes = (wanted > available).then(|| wanted - available);
         let text = match verdict.shortfall_bytes {
             Some(shortfall) => format!("{left} {want} - {right} {have} = {shortfall} short."),
             None => {
                 format!("{left} {want} against {right} {have}: too close to fit after rounding.")
             }
         };
-        verdict.evidence.push(Evidence { text, topic: Topic::Shortfall });
+        verdict.evidence.push(Evidence { text, topic: EvidenceTopic::Shortfall });
         verdict
     }
 }

@@ -1,26 +1,28 @@
 //! Rules about device memory and the allocators that hand it out.
 
-use gpumem_core::model::{Basis, Bytes, Cause, GIB, Limit, PoolKind, Resource, Verdict};
+use gpumem_core::model::{
+    self, AllocatorLimit, Bytes, GIB, OomBasis, OomCause, PoolKind, RequestedResource, Verdict,
+};
 
-use super::case::{Case, REAL_SHARE};
+use super::case::{OomCase, SIGNIFICANT_SHARE};
 
 /// More memory than any single GPU has.
-const BEYOND_ANY_CARD: Bytes = Bytes(450 * GIB.0);
+const BEYOND_ANY_GPU: Bytes = Bytes(450 * GIB.0);
 /// The least that a process holds outside its allocator: about a bare context.
 const LEAST_OVERHEAD: Bytes = Bytes::mib(512);
 /// Below this share of the GPU, idle memory is ordinary slack and the GPU is simply full.
-const REAL_IDLE_SHARE: f64 = 0.04;
+const SIGNIFICANT_IDLE_SHARE: f64 = 0.04;
 /// About what expandable segments lose to partly used pages, as a share of a full card.
 const LEAST_WASTE_SHARE: f64 = 0.003;
 
 /// Whether `part` is more than half of the GPU.
-pub(super) fn is_most_of(part: Bytes, card: Bytes) -> bool {
-    part > card.beyond(part)
+pub(super) fn is_most_of(part: Bytes, gpu: Bytes) -> bool {
+    part > gpu.saturating_sub(part)
 }
 
 /// Applies if the request is larger than the whole GPU or the allocator's whole limit, so that
 /// freeing memory cannot help.
-pub fn oversized_request(case: &Case) -> Option<Verdict> {
+pub fn oversized_request(case: &OomCase) -> Option<Verdict> {
     let request = case.requested.filter(|_| case.is_about_device())?;
     // The limit is what stood in the way only if the card itself could hold the request.
     let binds =
@@ -29,48 +31,52 @@ pub fn oversized_request(case: &Case) -> Option<Verdict> {
     let (bound, what) = match (limit, case.device_total) {
         (Some(limit), _) => (limit, format!("{}'s whole limit", case.pool.name)),
         (None, Some(total)) => (total, "the whole card".into()),
-        (None, None) => return oversized_for_an_unknown_card(case, request),
+        (None, None) => return oversized_for_an_unknown_gpu(case, request),
     };
     // An allocator that sizes its limit from free memory gets a small limit when other processes
     // fill the GPU. They are then the cause.
     let is_crowded_out = case.others.zip(case.device_total).is_some_and(|(others, total)| {
-        limit.is_some() && case.basis != Basis::Exact && is_most_of(others, total)
+        limit.is_some() && case.basis != OomBasis::Exact && is_most_of(others, total)
     });
     if request <= bound || is_crowded_out {
         return None;
     }
-    let (left, right) = request.apart(bound);
+    let (left, right) = request.format_distinct(bound);
     let summary = format!("One request of {left} is larger than {what} of {right}.");
     let have = if limit.is_some() { "limit" } else { "card" };
-    let mut verdict =
-        case.short(Cause::OversizedRequest, summary, (request, "asked"), (bound, have));
+    let mut verdict = case.shortfall_verdict(
+        OomCause::OversizedRequest,
+        summary,
+        (request, "asked"),
+        (bound, have),
+    );
     if limit.is_some()
         && let Some(total) = case.device_total
     {
-        verdict.cite([format!("The card itself has {total}.")]);
+        verdict.add_evidence([format!("The card itself has {total}.")]);
     }
     Some(verdict)
 }
 
-fn oversized_for_an_unknown_card(case: &Case, request: Bytes) -> Option<Verdict> {
+fn oversized_for_an_unknown_gpu(case: &OomCase, request: Bytes) -> Option<Verdict> {
     let verdict = match case.device_free.zip(case.held()).map(|(free, held)| free + held) {
         Some(within_reach) if request > within_reach => {
             let summary =
                 format!("One request of {request} is larger than all the memory within reach.");
-            let mut verdict = case.short(
-                Cause::OversizedRequest,
+            let mut verdict = case.shortfall_verdict(
+                OomCause::OversizedRequest,
                 summary,
                 (request, "asked"),
                 (within_reach, "free or already held"),
             );
-            verdict.cite([
+            verdict.add_evidence([
                 "The card's size is not recorded. If it is larger, another process holds the \
                  rest; --sim names the card.",
             ]);
             verdict
         }
-        _ if request > BEYOND_ANY_CARD => Verdict::new(
-            Cause::OversizedRequest,
+        _ if request > BEYOND_ANY_GPU => Verdict::new(
+            OomCause::OversizedRequest,
             format!(
                 "The request of {request} is larger than any GPU, so a shape or size is probably \
                  wrong."
@@ -83,28 +89,33 @@ fn oversized_for_an_unknown_card(case: &Case, request: Bytes) -> Option<Verdict>
 
 /// Compares the need with a compiler's memory budget, which is most of the GPU, when the GPU's size
 /// is not given.
-fn beyond_the_budget(case: &Case, needed: Bytes) -> Option<Verdict> {
+fn beyond_the_budget(case: &OomCase, needed: Bytes) -> Option<Verdict> {
     let budget = case.pool.limit.known().filter(|&it| case.requested.is_none() && needed > it)?;
     let summary = format!("{needed} must be alive at once, against a budget of {budget}.");
-    let verdict = case.short(Cause::DeviceFull, summary, (needed, "at once"), (budget, "budget"));
+    let verdict = case.shortfall_verdict(
+        OomCause::DeviceFull,
+        summary,
+        (needed, "at once"),
+        (budget, "budget"),
+    );
     Some(Verdict { inferred: true, ..verdict })
 }
 
 /// Applies if the error message totals what must be alive at once, and that is more than the GPU
 /// has.
-pub fn too_much_at_once(case: &Case) -> Option<Verdict> {
+pub fn too_much_at_once(case: &OomCase) -> Option<Verdict> {
     let needed = case.needed_at_once?;
-    let Some(card) = case.device_total else { return beyond_the_budget(case, needed) };
-    if needed <= card {
+    let Some(gpu) = case.device_total else { return beyond_the_budget(case, needed) };
+    if needed <= gpu {
         return None;
     }
     let summary = format!("{needed} must be alive at once, which is more than the whole card.");
-    Some(case.short(Cause::DeviceFull, summary, (needed, "at once"), (card, "card")))
+    Some(case.shortfall_verdict(OomCause::DeviceFull, summary, (needed, "at once"), (gpu, "card")))
 }
 
 /// Applies if the allocator stopped at its own limit. If it had enough bytes but not in one piece,
 /// the cause is fragmentation.
-pub fn at_allocator_limit(case: &Case) -> Option<Verdict> {
+pub fn at_allocator_limit(case: &OomCase) -> Option<Verdict> {
     if !case.is_about_device() || !case.is_at_limit() {
         return None;
     }
@@ -114,20 +125,21 @@ pub fn at_allocator_limit(case: &Case) -> Option<Verdict> {
         (pool.limit.known(), case.held(), case.requested)
     else {
         let mut verdict = Verdict::new(
-            Cause::AllocatorLimit,
+            OomCause::AllocatorLimit,
             format!("{name} says that it stopped at its own limit."),
         );
-        verdict.cite(pool.limit.known().map(|limit| format!("The limit is {limit}.")));
+        verdict.add_evidence(pool.limit.known().map(|limit| format!("The limit is {limit}.")));
         return Some(verdict);
     };
-    let spare = limit.beyond(pool.used.unwrap_or(held));
+    let spare = limit.saturating_sub(pool.used.unwrap_or(held));
     let in_pieces = match pool.kind {
         Some(PoolKind::Xla | PoolKind::Cuda) => pool.idle().is_some() && spare >= request,
-        _ => case.idle() >= request && case.idle().share_of(limit) >= REAL_SHARE,
+        _ => case.idle() >= request && case.idle().fraction_of(limit) >= SIGNIFICANT_SHARE,
     };
     if in_pieces {
-        let mut verdict = fragmented(case, request);
-        verdict.cite([format!("{name} cannot grow: it holds {held} of its {limit} limit.")]);
+        let mut verdict = fragmentation_verdict(case, request);
+        verdict
+            .add_evidence([format!("{name} cannot grow: it holds {held} of its {limit} limit.")]);
         return Some(verdict);
     }
     let needed = case.needed()?;
@@ -140,11 +152,13 @@ pub fn at_allocator_limit(case: &Case) -> Option<Verdict> {
         (Some(free), _) => {
             // An allocator that sizes its limit from free memory has a low one because of other
             // processes.
-            let is_crowded_out = case.basis != Basis::Exact
+            let is_crowded_out = case.basis != OomBasis::Exact
                 && case.others.is_some_and(|others| others >= limit && free <= limit);
             free + reusable >= needed && !is_crowded_out
         }
-        (None, Some(total)) => limit.share_of(total) < 1.0 - REAL_SHARE && in_use + needed < total,
+        (None, Some(total)) => {
+            limit.fraction_of(total) < 1.0 - SIGNIFICANT_SHARE && in_use + needed < total
+        }
         (None, None) => true,
     };
     if !a_higher_limit_helps {
@@ -157,16 +171,21 @@ pub fn at_allocator_limit(case: &Case) -> Option<Verdict> {
         format!("{} would take {name} past its limit of {limit}{room}.", case.request_text());
     let wanted = in_use + if is_torch { needed } else { request };
     let want = format!("({in_use} held + {} more)", wanted - in_use);
-    let mut verdict = case.short(Cause::AllocatorLimit, summary, (wanted, &want), (limit, "limit"));
-    verdict.cite(case.device_line());
+    let mut verdict = case.shortfall_verdict(
+        OomCause::AllocatorLimit,
+        summary,
+        (wanted, &want),
+        (limit, "limit"),
+    );
+    verdict.add_evidence(case.device_line());
     Some(verdict)
 }
 
 /// Infers a limit that was not recorded, as in a snapshot, from an OOM on a GPU that had room.
-pub fn unrecorded_limit(case: &Case) -> Option<Verdict> {
+pub fn unrecorded_limit(case: &OomCase) -> Option<Verdict> {
     let free = case.device_free?;
     let held = case.held()?;
-    if case.pool.limit != Limit::Unrecorded || !case.has_room()? {
+    if case.pool.limit != AllocatorLimit::Unrecorded || !case.has_room()? {
         return None;
     }
     let summary = format!(
@@ -174,93 +193,98 @@ pub fn unrecorded_limit(case: &Case) -> Option<Verdict> {
         case.request_text(),
         case.pool.name
     );
-    let mut verdict = Verdict { inferred: true, ..Verdict::new(Cause::AllocatorLimit, summary) };
+    let mut verdict = Verdict { inferred: true, ..Verdict::new(OomCause::AllocatorLimit, summary) };
     let most = held + case.needed().unwrap_or_default();
-    verdict.cite([format!("The limit is not recorded. It lies between {held} and {most}.")]);
+    verdict
+        .add_evidence([format!("The limit is not recorded. It lies between {held} and {most}.")]);
     Some(verdict)
 }
 
-fn fragmented(case: &Case, request: Bytes) -> Verdict {
+fn fragmentation_verdict(case: &OomCase, request: Bytes) -> Verdict {
     let name = &case.pool.name;
     let idle = case.idle();
-    let summary = match (case.apart.on_other_stream, case.device_free.filter(|_| idle < request)) {
-        (Some(piece), _) => format!(
-            "{name} holds an idle piece of {piece}, but in another stream's cache, which the \
+    let summary =
+        match (case.unavailable.on_other_stream, case.device_free.filter(|_| idle < request)) {
+            (Some(piece), _) => format!(
+                "{name} holds an idle piece of {piece}, but in another stream's cache, which the \
              request of {request} may not use."
-        ),
-        (None, Some(free)) => {
-            format!(
-                "{name} cannot release {idle} of idle memory. With the {free} free, {request} \
+            ),
+            (None, Some(free)) => {
+                format!(
+                    "{name} cannot release {idle} of idle memory. With the {free} free, {request} \
                  would fit."
-            )
-        }
-        (None, None) => {
-            format!("{name} holds {idle} of idle memory, but not {request} in one piece.")
-        }
-    };
+                )
+            }
+            (None, None) => {
+                format!("{name} holds {idle} of idle memory, but not {request} in one piece.")
+            }
+        };
     let asked = (request, "asked");
     let mut verdict = match (case.pool.largest_idle, case.device_free) {
-        (Some(largest), _) if largest < request => {
-            case.short(Cause::Fragmentation, summary, asked, (largest, "largest idle piece"))
-        }
+        (Some(largest), _) if largest < request => case.shortfall_verdict(
+            OomCause::Fragmentation,
+            summary,
+            asked,
+            (largest, "largest idle piece"),
+        ),
         (_, Some(free)) if free < request => {
-            case.short(Cause::Fragmentation, summary, asked, (free, "free"))
+            case.shortfall_verdict(OomCause::Fragmentation, summary, asked, (free, "free"))
         }
-        _ => Verdict::new(Cause::Fragmentation, summary),
+        _ => Verdict::new(OomCause::Fragmentation, summary),
     };
-    verdict.cite(case.device_line());
+    verdict.add_evidence(case.device_line());
     verdict
 }
 
 /// Applies if the allocator holds enough idle memory, but in segments that it can neither use nor
 /// release.
-pub fn fragmentation(case: &Case) -> Option<Verdict> {
+pub fn fragmentation(case: &OomCase) -> Option<Verdict> {
     let free = case.device_free?;
     let request = case.requested?;
     let idle = case.pool.idle().map(|_| case.idle())?;
-    let card = case.card()?;
+    let gpu = case.gpu_size()?;
     // Exact figures that only just add up show a full card, since no allocator wastes nothing.
-    let is_close = idle < request && case.basis == Basis::Exact;
-    let waste = if is_close { card.scaled(LEAST_WASTE_SHARE) } else { Bytes::ZERO };
+    let is_close = idle < request && case.basis == OomBasis::Exact;
+    let waste = if is_close { gpu.scaled(LEAST_WASTE_SHARE) } else { Bytes::ZERO };
     let applies = case.is_about_device()
         && !case.has_room()?
         && idle + free >= request + waste
-        && idle.share_of(card) >= REAL_IDLE_SHARE;
-    applies.then(|| fragmented(case, request))
+        && idle.fraction_of(gpu) >= SIGNIFICANT_IDLE_SHARE;
+    applies.then(|| fragmentation_verdict(case, request))
 }
 
 /// Returns an upper bound on the memory that was left, from the allocator's figures. It is used
 /// when the GPU's free memory is not recorded.
-fn most_left(case: &Case, needed: Bytes) -> Option<Bytes> {
+fn free_upper_bound(case: &OomCase, needed: Bytes) -> Option<Bytes> {
     if case.is_at_limit() {
         let in_use = case.pool.used.or(case.held())?;
-        return Some(case.pool.limit.known()?.beyond(in_use));
+        return Some(case.pool.limit.known()?.saturating_sub(in_use));
     }
-    let left = case.device_total?.beyond(case.held()? + LEAST_OVERHEAD);
+    let left = case.device_total?.saturating_sub(case.held()? + LEAST_OVERHEAD);
     (left < needed).then_some(left)
 }
 
 /// Infers fragmentation in a profiler trace, which does not record free memory: the GPU cannot have
 /// had room for a new segment, and the idle memory would have been enough.
-pub fn fragmentation_by_totals(case: &Case) -> Option<Verdict> {
+pub fn fragmentation_by_totals(case: &OomCase) -> Option<Verdict> {
     let request = case.requested?;
     let applies = case.moment?.track.info.covers.lacks_segments()
-        && most_left(case, case.needed()?).is_some()
+        && free_upper_bound(case, case.needed()?).is_some()
         && case.idle() >= request
-        && case.idle().share_of(case.device_total?) >= REAL_IDLE_SHARE;
-    applies.then(|| Verdict { inferred: true, ..fragmented(case, request) })
+        && case.idle().fraction_of(case.device_total?) >= SIGNIFICANT_IDLE_SHARE;
+    applies.then(|| Verdict { inferred: true, ..fragmentation_verdict(case, request) })
 }
 
 /// Applies if the GPU had too little free memory. It is the last rule, so every more specific cause
 /// has been ruled out.
-pub fn device_full(case: &Case) -> Option<Verdict> {
+pub fn device_full(case: &OomCase) -> Option<Verdict> {
     let needed = case.needed().filter(|_| case.is_about_device())?;
     let inferred = case.device_free.is_none();
     let free = match case.device_free {
         // A message that is cut short may not say who holds the rest.
         Some(_) if case.held().or(case.own).or(case.others).is_none() => return None,
         Some(free) => free,
-        None => most_left(case, needed)?,
+        None => free_upper_bound(case, needed)?,
     };
     if case.has_room() == Some(true) {
         return None;
@@ -268,8 +292,8 @@ pub fn device_full(case: &Case) -> Option<Verdict> {
     let left = if inferred { "left at most" } else { "free" };
     let mut summary =
         format!("{} does not fit: the card has only {free} {left}.", case.request_text());
-    let private = case.apart.private_held;
-    if case.card().is_some_and(|card| private.share_of(card) >= REAL_SHARE) {
+    let private = case.unavailable.private_committed;
+    if case.gpu_size().is_some_and(|gpu| private.fraction_of(gpu) >= SIGNIFICANT_SHARE) {
         summary += &format!(" The private pools of CUDA graphs or MemPools hold {private}.");
     }
     if let Some(unattributed) = case.unattributed() {
@@ -277,18 +301,18 @@ pub fn device_full(case: &Case) -> Option<Verdict> {
     }
     let mut verdict = Verdict {
         inferred,
-        ..case.short(Cause::DeviceFull, summary, (needed, "needed"), (free, left))
+        ..case.shortfall_verdict(OomCause::DeviceFull, summary, (needed, "needed"), (free, left))
     };
-    verdict.cite(case.device_line());
+    verdict.add_evidence(case.device_line());
     if inferred && let Some((held, total)) = case.held().zip(case.device_total) {
-        verdict.cite([format!("{} holds {held} of a {total} card.", case.pool.name)]);
+        verdict.add_evidence([format!("{} holds {held} of a {total} card.", case.pool.name)]);
     }
     Some(verdict)
 }
 
 /// Builds the verdict for when no rule applies. It lists the causes that remain possible.
-pub fn undetermined(case: &Case) -> Verdict {
-    use Cause::{
+pub fn undetermined(case: &OomCase) -> Verdict {
+    use OomCause::{
         AddressSpace, AllocatorLimit, DeviceFull, Fragmentation, HostMemory, OtherProcess,
         OversizedRequest, PinnedHost,
     };
@@ -309,18 +333,18 @@ pub fn undetermined(case: &Case) -> Verdict {
             ),
             vec![AddressSpace, HostMemory, PinnedHost],
         ),
-        (Resource::Device, Some(false), Some(free)) => (
+        (RequestedResource::Device, Some(false), Some(free)) => (
             format!(
                 "{} does not fit in the {free} that is free, but who held the rest is not given.",
                 case.request_text()
             ),
             vec![DeviceFull, OtherProcess, Fragmentation],
         ),
-        (Resource::Context, ..) => (
+        (RequestedResource::Context, ..) => (
             "No context could be made, so the program's own data is not the cause.".into(),
             vec![OtherProcess, AddressSpace, HostMemory],
         ),
-        (Resource::Device, ..) => (
+        (RequestedResource::Device, ..) => (
             format!("{} failed, but what the card held is not given.", case.request_text()),
             vec![DeviceFull, OtherProcess, AllocatorLimit, Fragmentation, OversizedRequest],
         ),
@@ -330,21 +354,23 @@ pub fn undetermined(case: &Case) -> Verdict {
         ),
     };
     possible.retain(|&cause| match cause {
-        OversizedRequest => case.device_total.is_none() || case.pool.limit == Limit::Unrecorded,
-        AllocatorLimit => case.pool.limit == Limit::Unrecorded,
+        OversizedRequest => {
+            case.device_total.is_none() || case.pool.limit == model::AllocatorLimit::Unrecorded
+        }
+        AllocatorLimit => case.pool.limit == model::AllocatorLimit::Unrecorded,
         Fragmentation => {
-            case.resource == Resource::Unknown
+            case.resource == RequestedResource::Unknown
                 || (case.allocator.is_some()
                     && case.pool.idle().is_none_or(|idle| Some(idle) >= case.requested))
         }
         _ => true,
     });
-    let mut verdict = Verdict { possible, ..Verdict::new(Cause::Undetermined, summary) };
-    verdict.cite(case.device_line());
+    let mut verdict = Verdict { possible, ..Verdict::new(OomCause::Undetermined, summary) };
+    verdict.add_evidence(case.device_line());
     if case.device_free.is_none()
         && let Some(held) = case.held()
     {
-        verdict.cite([format!("{} held {held}.", case.pool.name)]);
+        verdict.add_evidence([format!("{} held {held}.", case.pool.name)]);
     }
     verdict
 }

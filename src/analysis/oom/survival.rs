@@ -1,15 +1,17 @@
 //! Decides which OOMs a program survived, and which one to report.
 
-use gpumem_core::model::{Bytes, Ending, EventId, Exit, MIB, Refusal, Refusals, Resource};
+use gpumem_core::model::{
+    Bytes, EventId, MIB, Oom, OomCoverage, ProcessEnd, ProcessExit, RequestedResource,
+};
 use gpumem_core::store::Track;
 
 /// This many allocations after an OOM show that the program is still working and not just cleaning
 /// up. So does one of `LARGE_ALLOCATION` bytes.
-const FEWEST_ALLOCATIONS: usize = 8;
+const MIN_ALLOCATIONS: usize = 8;
 const LARGE_ALLOCATION: Bytes = MIB;
 /// A program that later died needs this many allocations to count as having survived, because work
 /// that was already queued continues for a while.
-const FEWEST_BEFORE_DEATH: usize = 64;
+const MIN_ALLOCATIONS_BEFORE_DEATH: usize = 64;
 
 fn allocations_in(track: &Track, events: std::ops::Range<EventId>) -> impl Iterator<Item = Bytes> {
     let seen = track.births(events).filter(|it| !track.is_restated(it.born));
@@ -18,36 +20,36 @@ fn allocations_in(track: &Track, events: std::ops::Range<EventId>) -> impl Itera
 
 /// Returns the first of the OOMs after which the program did no more work. A script has none,
 /// because it runs to its end whatever fails.
-pub fn fatal_failure(track: &Track) -> Option<(EventId, &Refusal)> {
+pub fn fatal_failure(track: &Track) -> Option<(EventId, &Oom)> {
     if !track.info.covers.can_stop_at_oom() {
         return None;
     }
-    let has_died = track.info.ended.is_some_and(Ending::is_death);
+    let has_died = track.info.ended.is_some_and(ProcessEnd::is_failure);
     let mut fatal = None;
-    for (id, refusal) in track.failures(track.all()).rev() {
+    for (id, oom) in track.failures(track.all()).rev() {
         let end = fatal.map_or(track.end(), |(later, _)| later);
         let after = || allocations_in(track, id..end);
-        let has_gone_on = if track.info.covers.refusals == Refusals::Quoted {
-            refusal.circumstances.is_followed_by_work
+        let has_gone_on = if track.info.covers.ooms == OomCoverage::Quoted {
+            oom.circumstances.is_followed_by_work
         } else if has_died && fatal.is_none() {
-            after().nth(FEWEST_BEFORE_DEATH - 1).is_some()
+            after().nth(MIN_ALLOCATIONS_BEFORE_DEATH - 1).is_some()
         } else {
             after()
                 .zip(1..)
-                .any(|(size, count)| size >= LARGE_ALLOCATION || count >= FEWEST_ALLOCATIONS)
+                .any(|(size, count)| size >= LARGE_ALLOCATION || count >= MIN_ALLOCATIONS)
         };
         // What was evicted is long past.
         if has_gone_on || !track.has_detail(id) {
             break;
         }
-        fatal = Some((id, refusal));
+        fatal = Some((id, oom));
     }
     fatal
 }
 
 /// Whether the program ran out of device memory and did no more work.
 pub fn has_run_out(track: &Track) -> bool {
-    fatal_failure(track).is_some_and(|(_, refusal)| refusal.resource == Resource::Device)
+    fatal_failure(track).is_some_and(|(_, oom)| oom.resource == RequestedResource::Device)
 }
 
 /// Whether the program keeps running out of device memory until its end, like a loop that skips
@@ -55,13 +57,13 @@ pub fn has_run_out(track: &Track) -> bool {
 /// count, because they come only at the start.
 pub fn keeps_running_out(track: &Track) -> bool {
     let of_device =
-        |events| track.failures(events).filter(|(_, it)| it.resource == Resource::Device);
+        |events| track.failures(events).filter(|(_, it)| it.resource == RequestedResource::Device);
     let last_quarter = EventId(track.end().0 / 4 * 3)..track.end();
     of_device(track.all()).nth(1).is_some() && of_device(last_quarter).next().is_some()
 }
 
 /// Returns the OOM to report: the fatal one, or else the first.
-pub fn failure_that_matters(track: &Track) -> Option<(EventId, &Refusal)> {
+pub fn main_failure(track: &Track) -> Option<(EventId, &Oom)> {
     fatal_failure(track).or_else(|| track.first_failure())
 }
 
@@ -74,7 +76,9 @@ pub fn is_survived(track: &Track, id: EventId) -> bool {
 /// From this event on, failures were not survived. A program that ends well has survived them all,
 /// even if it did nothing more.
 pub fn first_unsurvived(track: &Track) -> EventId {
-    let has_ended_well =
-        matches!(track.info.ended, Some(Ending::Exited(Exit::Code(0)) | Ending::Preempted));
+    let has_ended_well = matches!(
+        track.info.ended,
+        Some(ProcessEnd::Exited(ProcessExit::Code(0)) | ProcessEnd::Preempted)
+    );
     fatal_failure(track).filter(|_| !has_ended_well).map_or(EventId::NEVER, |(id, _)| id)
 }

@@ -2,44 +2,58 @@
 //! uses this one accounting.
 
 use gpumem_core::model::{
-    Account, AddressAccount, Basis, Bytes, CardAccount, HostAccount, Part, Reading, Refusal, Share,
-    Totals,
+    AddressAccount, Bytes, GpuAccount, HostAccount, MemoryAccount, Oom, OomBasis, Reading, Totals,
+    UsageCategory, UsagePart,
 };
 use gpumem_core::store::Moment;
 
-use super::held::{device_allocator, held, held_at_refusal};
-use super::outside::{
-    Outside, PAGE_TABLES, limit_at_failure, managed, outside, outside_the_lab, own_at,
-    samples_taken,
+use super::external_memory::{
+    ExternalMemory, PAGE_TABLES, limit_at_failure, managed_bytes, sampled_external_memory,
+    samples_taken, sandbox_external_memory, split_own_overhead,
 };
+use super::process_totals::{device_allocator, process_totals, process_totals_at_oom};
 
 /// The order in which parts are cut when they add up to more than the GPU has. Sampled figures are
 /// cut before allocations, which are exact.
-const SAMPLED_FIRST: [Share; 6] =
-    [Share::Unknown, Share::Unattributed, Share::Others, Share::Context, Share::Idle, Share::Used];
+const SAMPLED_FIRST: [UsageCategory; 6] = [
+    UsageCategory::Unknown,
+    UsageCategory::Unattributed,
+    UsageCategory::Others,
+    UsageCategory::Context,
+    UsageCategory::Idle,
+    UsageCategory::Used,
+];
 /// The order in which parts read from an error message are cut. There, it is the allocator's
 /// figures that can count memory which is not on the GPU.
-const ALLOCATED_FIRST: [Share; 3] = [Share::Idle, Share::Used, Share::Others];
+const ALLOCATED_FIRST: [UsageCategory; 3] =
+    [UsageCategory::Idle, UsageCategory::Used, UsageCategory::Others];
 /// The discrepancy that rounding can leave in an error message, which gives several figures to a
 /// hundredth of a GiB.
 const MESSAGE_ROUNDING: Bytes = Bytes::mib(64);
 
-fn own_parts(totals: Totals) -> Vec<Part> {
-    vec![Part::new(Share::Used, "used", totals.used), Part::new(Share::Idle, "idle", totals.idle())]
+fn own_parts(totals: Totals) -> Vec<UsagePart> {
+    vec![
+        UsagePart::new(UsageCategory::Used, "used", totals.used),
+        UsagePart::new(UsageCategory::Idle, "idle", totals.idle()),
+    ]
 }
 
 /// Divides used device memory by NVML's figures alone, for tracks whose allocations are not traced.
-pub(super) fn sampled_parts(reading: &Reading) -> Vec<Part> {
+pub(super) fn sampled_parts(reading: &Reading) -> Vec<UsagePart> {
     let used = reading.device_used.unwrap_or_default();
     match reading.process_device {
         Some(own) => {
-            let others = reading.others.unwrap_or(used.beyond(own));
+            let others = reading.others.unwrap_or(used.saturating_sub(own));
             vec![
-                Part::new(Share::Used, "this process", own.max(used.beyond(others))),
-                Part::new(Share::Others, "other processes", others),
+                UsagePart::new(
+                    UsageCategory::Used,
+                    "this process",
+                    own.max(used.saturating_sub(others)),
+                ),
+                UsagePart::new(UsageCategory::Others, "other processes", others),
             ]
         }
-        None => vec![Part::new(Share::Unknown, "all processes", used)],
+        None => vec![UsagePart::new(UsageCategory::Unknown, "all processes", used)],
     }
 }
 
@@ -56,17 +70,17 @@ fn freshest_reading(moment: Moment) -> Reading {
     reading
 }
 
-fn card(moment: Moment, reading: &Reading) -> CardAccount {
+fn gpu_account(moment: Moment, reading: &Reading) -> GpuAccount {
     let info = &moment.track.info;
     let mut parts = sampled_parts(reading);
     if info.covers.blocks {
-        let totals = held(moment);
-        let managed = || managed(moment);
+        let totals = process_totals(moment);
+        let managed = || managed_bytes(moment);
         let mut beside = if info.covers.has_exact_readings() {
             let started = moment.held_by_others();
-            outside_the_lab(moment.track, reading, totals.committed, started, managed)
+            sandbox_external_memory(moment.track, reading, totals.committed, started, managed)
         } else {
-            outside(moment.track, moment.sampling_time(), managed)
+            sampled_external_memory(moment.track, moment.sampling_time(), managed)
         };
         if info.covers.has_exact_readings()
             && info.ended.is_some()
@@ -77,28 +91,28 @@ fn card(moment: Moment, reading: &Reading) -> CardAccount {
         parts = own_parts(totals);
         parts.extend(beside.parts());
     }
-    let mut card = CardAccount {
+    let mut gpu = GpuAccount {
         total: moment.device_total(),
         parts,
         limit: reading.process_limit,
         sampled: reading.device_used,
         is_unknown: !info.covers.blocks && reading.device_used.is_none(),
-        ..CardAccount::default()
+        ..GpuAccount::default()
     };
-    card.cut_to_total(&SAMPLED_FIRST);
+    gpu.cut_to_total(&SAMPLED_FIRST);
     if reading.device_used.is_some() {
-        card.free = card.total.map(|total| total.beyond(card.taken()));
+        gpu.free = gpu.total.map(|total| total.saturating_sub(gpu.taken()));
     }
-    card
+    gpu
 }
 
 /// Accounts for device memory, virtual address space and host memory at `moment`.
-pub fn account(moment: Moment) -> Account {
+pub fn account(moment: Moment) -> MemoryAccount {
     let info = &moment.track.info;
     let reading = freshest_reading(moment);
     let is_pinning_traced = info.covers.sees_whole_program();
-    Account {
-        card: card(moment, &reading),
+    MemoryAccount {
+        gpu: gpu_account(moment, &reading),
         addresses: AddressAccount {
             reserved: reading.address_space,
             limit: reading.address_limit,
@@ -114,83 +128,81 @@ pub fn account(moment: Moment) -> Account {
     }
 }
 
-fn card_at_refusal(moment: Option<Moment>, refusal: &Refusal) -> CardAccount {
-    let allocator = device_allocator(refusal);
+fn gpu_account_at_oom(moment: Option<Moment>, oom: &Oom) -> GpuAccount {
+    let allocator = device_allocator(oom);
     let stated = allocator.and_then(|state| {
         let used = state.used?;
         Some(Totals { used, committed: state.committed.unwrap_or(used), ..Totals::default() })
     });
-    let totals = moment.map(|moment| held_at_refusal(moment, refusal)).or(stated);
-    let own = refusal.own.or(allocator.and_then(|state| state.committed));
+    let totals = moment.map(|moment| process_totals_at_oom(moment, oom)).or(stated);
+    let own = oom.own.or(allocator.and_then(|state| state.committed));
     let mut parts = match totals {
         Some(totals) => own_parts(totals),
-        None => vec![Part::new(Share::Used, "this process", own.unwrap_or_default())],
+        None => vec![UsagePart::new(UsageCategory::Used, "this process", own.unwrap_or_default())],
     };
     // The tracer attributes the GPU's memory itself, even where it had to read a figure from a
     // message.
-    let is_divided = refusal.basis == Basis::Exact
+    let is_divided = oom.basis == OomBasis::Exact
         || moment.is_some_and(|moment| moment.track.info.covers.samples);
-    let others = refusal.others.unwrap_or_default();
+    let others = oom.others.unwrap_or_default();
     if is_divided {
-        let beyond = refusal.own.zip(totals).map(|(own, totals)| own.beyond(totals.committed));
-        let beside = own_at(moment, beyond.unwrap_or_default());
-        parts.extend(Outside { others, ..beside }.parts());
+        let beyond = oom.own.zip(totals).map(|(own, totals)| own.saturating_sub(totals.committed));
+        let beside = split_own_overhead(moment, beyond.unwrap_or_default());
+        parts.extend(ExternalMemory { others, ..beside }.parts());
     } else if others > MESSAGE_ROUNDING {
-        parts.push(Part::new(Share::Others, "other processes", others));
+        parts.push(UsagePart::new(UsageCategory::Others, "other processes", others));
     }
-    let mut card = CardAccount {
-        total: refusal.device_total,
+    let mut gpu = GpuAccount {
+        total: oom.device_total,
         parts,
-        free: refusal.device_free,
-        is_unknown: totals.is_none() && own.is_none() && refusal.device_free.is_none(),
-        ..CardAccount::default()
+        free: oom.device_free,
+        is_unknown: totals.is_none() && own.is_none() && oom.device_free.is_none(),
+        ..GpuAccount::default()
     };
-    card.parts.retain(|part| !part.size.is_zero());
-    let Some(total) = card.total else { return card };
-    let stated = card.taken() + card.free.unwrap_or_default();
+    gpu.parts.retain(|part| !part.size.is_zero());
+    let Some(total) = gpu.total else { return gpu };
+    let stated = gpu.taken() + gpu.free.unwrap_or_default();
     if is_divided {
-        card.cut_to_total(&SAMPLED_FIRST);
+        gpu.cut_to_total(&SAMPLED_FIRST);
     } else if stated > total + MESSAGE_ROUNDING {
-        card.cut_to_total(&ALLOCATED_FIRST);
+        gpu.cut_to_total(&ALLOCATED_FIRST);
     }
     let noise = if is_divided { PAGE_TABLES } else { MESSAGE_ROUNDING };
-    if card.free.is_some() && total > stated + noise {
-        let is_owner_unknown = is_divided && refusal.own.is_some();
+    if gpu.free.is_some() && total > stated + noise {
+        let is_owner_unknown = is_divided && oom.own.is_some();
         let word = if is_owner_unknown { "this process or others" } else { "elsewhere" };
-        card.parts.push(Part::new(Share::Unknown, word, total - stated));
+        gpu.parts.push(UsagePart::new(UsageCategory::Unknown, word, total - stated));
     }
-    card
+    gpu
 }
 
 /// Accounts for memory at an OOM. The OOM's own figures are from that very instant, so they take
 /// precedence over samples. `moment` is the state at the OOM, if the history has it.
-pub fn account_at_refusal(moment: Option<Moment>, refusal: &Refusal) -> Account {
+pub fn account_at_oom(moment: Option<Moment>, oom: &Oom) -> MemoryAccount {
     let around = moment.map(account).unwrap_or_default();
     let with_blocks = moment.filter(|moment| moment.track.info.covers.blocks);
-    let card = match moment {
-        Some(moment) if moment.track.info.covers.samples && refusal.device_free.is_none() => {
-            around.card
-        }
-        _ => CardAccount {
-            sampled: around.card.sampled,
+    let gpu = match moment {
+        Some(moment) if moment.track.info.covers.samples && oom.device_free.is_none() => around.gpu,
+        _ => GpuAccount {
+            sampled: around.gpu.sampled,
             limit: moment.and_then(limit_at_failure),
-            ..card_at_refusal(with_blocks, refusal)
+            ..gpu_account_at_oom(with_blocks, oom)
         },
     };
-    let space = refusal.addresses_used.zip(refusal.addresses_free).map(|(used, free)| used + free);
-    Account {
-        card,
+    let space = oom.addresses_used.zip(oom.addresses_free).map(|(used, free)| used + free);
+    MemoryAccount {
+        gpu,
         addresses: AddressAccount {
-            reserved: refusal.addresses_used.or(around.addresses.reserved),
-            limit: refusal.address_limit.or(around.addresses.limit),
+            reserved: oom.addresses_used.or(around.addresses.reserved),
+            limit: oom.address_limit.or(around.addresses.limit),
             space: around.addresses.space.or(space),
         },
         host: HostAccount {
-            resident: refusal.host_used.or(around.host.resident),
-            pinned: refusal.pinned.or(around.host.pinned),
-            pinned_limit: refusal.pinned_limit.or(around.host.pinned_limit),
-            total: refusal.host_limit.or(around.host.total),
-            available: refusal.host_available,
+            resident: oom.host_used.or(around.host.resident),
+            pinned: oom.pinned.or(around.host.pinned),
+            pinned_limit: oom.pinned_limit.or(around.host.pinned_limit),
+            total: oom.host_limit.or(around.host.total),
+            available: oom.host_available,
         },
     }
 }

@@ -1,14 +1,14 @@
 //! Banded sequence alignment: pairs the items of two sequences in order, at the least total cost.
 
 /// The cost of leaving an item unpaired.
-pub const GAP: u32 = 10;
+pub const GAP_COST: u32 = 10;
 /// The size limit of the dynamic-programming table. Each cell takes a byte and a few nanoseconds.
 const MOST_CELLS: usize = 200_000_000;
 
 /// The choice recorded in a cell of the alignment table: pair two items, or skip one from either
 /// sequence.
 #[derive(Clone, Copy)]
-enum Move {
+enum AlignmentMove {
     Pair,
     SkipFirst,
     SkipSecond,
@@ -32,24 +32,25 @@ pub fn align(
     let cell = |row: usize, column: usize| row * width + column - band(row).start;
 
     // Each total is the least cost of the first `row` and the first `column` items.
-    let mut moves = vec![Move::SkipSecond; cells];
-    let mut above: Vec<u64> = (0..=second as u64).map(|skipped| skipped * u64::from(GAP)).collect();
+    let mut moves = vec![AlignmentMove::SkipSecond; cells];
+    let mut above: Vec<u64> =
+        (0..=second as u64).map(|skipped| skipped * u64::from(GAP_COST)).collect();
     let mut totals = above.clone();
     for row in 1..=first {
         let reached = band(row - 1);
         let columns = band(row);
         for column in columns.clone() {
-            let mut best = (u64::MAX, Move::Pair);
+            let mut best = (u64::MAX, AlignmentMove::Pair);
             if column > reached.start
                 && let Some(cost) = cost(row - 1, column - 1)
             {
                 best.0 = above[column - 1] + u64::from(cost);
             }
-            if column < reached.end && above[column] + u64::from(GAP) < best.0 {
-                best = (above[column] + u64::from(GAP), Move::SkipFirst);
+            if column < reached.end && above[column] + u64::from(GAP_COST) < best.0 {
+                best = (above[column] + u64::from(GAP_COST), AlignmentMove::SkipFirst);
             }
-            if column > columns.start && totals[column - 1] + u64::from(GAP) < best.0 {
-                best = (totals[column - 1] + u64::from(GAP), Move::SkipSecond);
+            if column > columns.start && totals[column - 1] + u64::from(GAP_COST) < best.0 {
+                best = (totals[column - 1] + u64::from(GAP_COST), AlignmentMove::SkipSecond);
             }
             (totals[column], moves[cell(row, column)]) = best;
         }
@@ -61,13 +62,13 @@ pub fn align(
     let mut column = second;
     while row > 0 && column > 0 {
         match moves[cell(row, column)] {
-            Move::Pair => {
+            AlignmentMove::Pair => {
                 row -= 1;
                 column -= 1;
                 pairs.push((row, column));
             }
-            Move::SkipFirst => row -= 1,
-            Move::SkipSecond => column -= 1,
+            AlignmentMove::SkipFirst => row -= 1,
+            AlignmentMove::SkipSecond => column -= 1,
         }
     }
     pairs.reverse();

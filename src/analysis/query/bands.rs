@@ -3,12 +3,14 @@
 
 use std::cmp::Reverse;
 
-use gpumem_core::model::{Bytes, EventId, FastMap, Kind, Object, ObjectId, OriginId, Role, Symbol};
+use gpumem_core::model::{
+    Bytes, EventId, FastMap, Object, ObjectId, ObjectKind, OriginId, Role, Symbol,
+};
 use gpumem_core::store::{Alive, EventMap, Moment, Track};
 use strum::{EnumCount, IntoEnumIterator};
 
-use super::owner::{Grouping, Key, Owner};
-use super::study::Study;
+use super::owner::{Grouping, Owner, OwnerKey};
+use super::track_analysis::TrackAnalysis;
 
 /// The number of bands, which is one per role. The last band holds all the owners that have none of
 /// their own.
@@ -20,9 +22,9 @@ const SPACING: u64 = 256;
 /// One of the few colour slots that memory owners are assigned to. It is a layer in stacked charts,
 /// and has the same colour in every panel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Band(u8);
+pub struct OwnerBand(u8);
 
-impl Band {
+impl OwnerBand {
     pub const FIRST: Self = Self(0);
     /// The band that is shared by all owners without their own.
     pub const REST: Self = Self(BANDS as u8 - 1);
@@ -46,7 +48,7 @@ impl Band {
 }
 
 /// The bytes held in each `OwnerBand`, indexed by `OwnerBand::index`.
-pub type Sums = [Bytes; BANDS];
+pub type BandTotals = [Bytes; BANDS];
 
 /// Returns the roles in stacking order, from the bottom up. Those whose size rarely changes come
 /// first, so that they lie flat.
@@ -60,17 +62,24 @@ pub fn stacked_roles() -> [Role; BANDS] {
 /// A cache of the owner key for each allocation stack. Finding a site means walking a stack, and a
 /// few stacks allocate nearly all blocks.
 #[derive(Default)]
-struct KnownSites(FastMap<(OriginId, Symbol, bool), Key>);
+struct SiteKeyCache(FastMap<(OriginId, Symbol, bool), OwnerKey>);
 
-impl KnownSites {
-    fn key(&mut self, track: &Track, study: &Study, grouping: Grouping, block: Alive) -> Key {
-        let key = || Key::of(Owner::of(track, study, grouping, block));
+impl SiteKeyCache {
+    fn key(
+        &mut self,
+        track: &Track,
+        analysis: &TrackAnalysis,
+        grouping: Grouping,
+        block: Alive,
+    ) -> OwnerKey {
+        let key = || OwnerKey::of(Owner::of(track, analysis, grouping, block));
         let is_by_stack = matches!(grouping, Grouping::Site | Grouping::Name)
             && track.annotation(block.object.id).is_none();
         if !is_by_stack {
             return key();
         }
-        let source = (block.object.origin, block.object.name, study.is_from_backward(track, block));
+        let source =
+            (block.object.origin, block.object.name, analysis.is_from_backward(track, block));
         *self.0.entry(source).or_insert_with(key)
     }
 }
@@ -79,27 +88,31 @@ impl KnownSites {
 /// the event.
 fn change(track: &Track, grouping: Grouping, id: EventId) -> Option<(&Object, Bytes, Bytes)> {
     let (old, new) = track.versions(id);
-    let block = new.or(old).filter(|object| object.kind == Kind::Block)?;
+    let block = new.or(old).filter(|object| object.kind == ObjectKind::Block)?;
     let charge = |version: Option<&Object>| version.map_or(Bytes::ZERO, |v| grouping.charge(v));
     Some((block, charge(old), charge(new)))
 }
 
 /// Returns the owners with the highest peaks, in order of first appearance, so that a live track's
 /// colours stay stable.
-fn largest_owners(track: &Track, study: &Study, grouping: Grouping) -> Vec<(Key, String)> {
+fn largest_owners(
+    track: &Track,
+    analysis: &TrackAnalysis,
+    grouping: Grouping,
+) -> Vec<(OwnerKey, String)> {
     struct Tally<'a> {
         first: Alive<'a>,
         now: Bytes,
         most: Bytes,
     }
-    let mut sites = KnownSites::default();
-    let mut owners = FastMap::<ObjectId, Key>::default();
-    let mut tallies = FastMap::<Key, Tally>::default();
+    let mut sites = SiteKeyCache::default();
+    let mut owners = FastMap::<ObjectId, OwnerKey>::default();
+    let mut tallies = FastMap::<OwnerKey, Tally>::default();
     for id in track.ids(track.all()) {
         let Some((object, old, new)) = change(track, grouping, id) else { continue };
         let first = Alive { object, born: id };
         let key =
-            *owners.entry(object.id).or_insert_with(|| sites.key(track, study, grouping, first));
+            *owners.entry(object.id).or_insert_with(|| sites.key(track, analysis, grouping, first));
         let tally =
             tallies.entry(key).or_insert(Tally { first, now: Bytes::ZERO, most: Bytes::ZERO });
         tally.now = tally.now - old + new;
@@ -110,113 +123,115 @@ fn largest_owners(track: &Track, study: &Study, grouping: Grouping) -> Vec<(Key,
     }
     let mut ranked: Vec<_> = tallies.into_iter().collect();
     ranked.sort_by_key(|(_, tally)| (Reverse(tally.most), tally.first.born));
-    ranked.truncate(Band::REST.index());
+    ranked.truncate(OwnerBand::REST.index());
     ranked.sort_by_key(|(_, tally)| tally.first.born);
-    let label = |tally: Tally| Owner::of(track, study, grouping, tally.first).to_string();
+    let label = |tally: Tally| Owner::of(track, analysis, grouping, tally.first).to_string();
     ranked.into_iter().map(|(key, tally)| (key, label(tally))).collect()
 }
 
 /// The assignment of a track's owners to colour bands under one grouping, with the used device
 /// memory of each band at any moment.
-pub struct Bands {
+pub struct OwnerBands {
     pub grouping: Grouping,
     /// The key and label of each band's owner.
-    owners: Vec<(Key, String)>,
+    owners: Vec<(OwnerKey, String)>,
     /// For each event, the band of the block that it concerns.
-    of_event: EventMap<Band>,
+    of_event: EventMap<OwnerBand>,
     /// The band totals before every `SPACING`th event.
-    checkpoints: Vec<(EventId, Sums)>,
-    now: Sums,
-    most: Sums,
-    sites: KnownSites,
+    checkpoints: Vec<(EventId, BandTotals)>,
+    now: BandTotals,
+    peaks: BandTotals,
+    sites: SiteKeyCache,
 }
 
-impl Bands {
-    pub fn of(track: &Track, study: &Study, grouping: Grouping) -> Self {
+impl OwnerBands {
+    pub fn of(track: &Track, analysis: &TrackAnalysis, grouping: Grouping) -> Self {
         let owners = match grouping {
-            Grouping::Role => Role::iter().map(|role| (Key::default(), role.to_string())).collect(),
-            _ => largest_owners(track, study, grouping),
+            Grouping::Role => {
+                Role::iter().map(|role| (OwnerKey::default(), role.to_string())).collect()
+            }
+            _ => largest_owners(track, analysis, grouping),
         };
-        Self::with_owners(track, study, grouping, owners)
+        Self::with_owners(track, analysis, grouping, owners)
     }
 
     /// Builds the bands of another track, in which the same owners have the same colours.
-    pub fn alike(&self, track: &Track, study: &Study) -> Self {
-        Self::with_owners(track, study, self.grouping, self.owners.clone())
+    pub fn for_other_track(&self, track: &Track, analysis: &TrackAnalysis) -> Self {
+        Self::with_owners(track, analysis, self.grouping, self.owners.clone())
     }
 
     fn with_owners(
         track: &Track,
-        study: &Study,
+        analysis: &TrackAnalysis,
         grouping: Grouping,
-        owners: Vec<(Key, String)>,
+        owners: Vec<(OwnerKey, String)>,
     ) -> Self {
         let mut bands = Self {
             grouping,
             owners,
             of_event: EventMap::default(),
             checkpoints: Vec::new(),
-            now: Sums::default(),
-            most: Sums::default(),
-            sites: KnownSites::default(),
+            now: BandTotals::default(),
+            peaks: BandTotals::default(),
+            sites: SiteKeyCache::default(),
         };
-        bands.catch_up(track, study);
+        bands.catch_up(track, analysis);
         bands
     }
 
     /// Returns a new block's band. A new owner gets its own band if one is unused.
-    fn assign(&mut self, track: &Track, study: &Study, block: Alive) -> Band {
+    fn assign(&mut self, track: &Track, analysis: &TrackAnalysis, block: Alive) -> OwnerBand {
         if self.grouping == Grouping::Role {
-            return study.role(track, block).map_or(Band::REST, Band::of_role);
+            return analysis.role(track, block).map_or(OwnerBand::REST, OwnerBand::of_role);
         }
-        let key = self.sites.key(track, study, self.grouping, block);
+        let key = self.sites.key(track, analysis, self.grouping, block);
         let place = self.owners.iter().position(|(known, _)| *known == key);
-        if place.is_none() && self.owners.len() < Band::REST.index() {
-            self.owners.push((key, Owner::of(track, study, self.grouping, block).to_string()));
-            return Band(self.owners.len() as u8 - 1);
+        if place.is_none() && self.owners.len() < OwnerBand::REST.index() {
+            self.owners.push((key, Owner::of(track, analysis, self.grouping, block).to_string()));
+            return OwnerBand(self.owners.len() as u8 - 1);
         }
-        place.map_or(Band::REST, |place| Band(place as u8))
+        place.map_or(OwnerBand::REST, |place| OwnerBand(place as u8))
     }
 
     /// Processes the events that were appended to the track since the last call.
-    pub fn catch_up(&mut self, track: &Track, study: &Study) {
+    pub fn catch_up(&mut self, track: &Track, analysis: &TrackAnalysis) {
         for id in track.ids(self.of_event.end()..track.end()) {
             if self.checkpoints.last().is_none_or(|&(last, _)| id - last >= SPACING) {
                 self.checkpoints.push((id, self.now));
             }
             let Some((object, old, new)) = change(track, self.grouping, id) else {
-                self.of_event.push(id, Band::REST);
+                self.of_event.push(id, OwnerBand::REST);
                 continue;
             };
             let known = track.previous(id).map(|previous| self.of_block(previous));
             let band =
-                known.unwrap_or_else(|| self.assign(track, study, Alive { object, born: id }));
+                known.unwrap_or_else(|| self.assign(track, analysis, Alive { object, born: id }));
             self.of_event.push(id, band);
             let sum = &mut self.now[band.index()];
             *sum = *sum - old + new;
-            self.most[band.index()] = self.most[band.index()].max(*sum);
+            self.peaks[band.index()] = self.peaks[band.index()].max(*sum);
         }
     }
 
     /// Returns the bands in stacking order, from the bottom up.
-    pub fn in_order(&self) -> [Band; BANDS] {
+    pub fn in_order(&self) -> [OwnerBand; BANDS] {
         match self.grouping {
-            Grouping::Role => stacked_roles().map(Band::of_role),
-            _ => std::array::from_fn(|index| Band(index as u8)),
+            Grouping::Role => stacked_roles().map(OwnerBand::of_role),
+            _ => std::array::from_fn(|index| OwnerBand(index as u8)),
         }
     }
 
     /// The band of the block that the event at `born` made.
-    pub fn of_block(&self, born: EventId) -> Band {
-        self.of_event.get(born).copied().unwrap_or(Band::REST)
+    pub fn of_block(&self, born: EventId) -> OwnerBand {
+        self.of_event.get(born).copied().unwrap_or(OwnerBand::REST)
     }
 
-    pub fn label(&self, band: Band) -> &str {
+    pub fn label(&self, band: OwnerBand) -> &str {
         self.owners.get(band.index()).map_or("the rest", |(_, label)| label)
     }
 
     /// What each band held at a position.
-    pub fn at(&self, track: &Track, position: EventId) -> Sums {
+    pub fn at(&self, track: &Track, position: EventId) -> BandTotals {
         if position >= self.of_event.end() {
             return self.now;
         }
@@ -232,9 +247,9 @@ impl Bands {
     }
 
     /// What each band holds in each pool.
-    pub fn by_pool(&self, moment: Moment) -> FastMap<Symbol, Sums> {
-        let mut pools = FastMap::<Symbol, Sums>::default();
-        for block in moment.objects().filter(|alive| alive.object.kind == Kind::Block) {
+    pub fn by_pool(&self, moment: Moment) -> FastMap<Symbol, BandTotals> {
+        let mut pools = FastMap::<Symbol, BandTotals>::default();
+        for block in moment.objects().filter(|alive| alive.object.kind == ObjectKind::Block) {
             let sums = pools.entry(block.object.pool).or_default();
             sums[self.of_block(block.born).index()] += self.grouping.charge(block.object);
         }
@@ -242,7 +257,7 @@ impl Bands {
     }
 
     /// The most that a band held at any time.
-    pub fn most(&self, band: Band) -> Bytes {
-        self.most[band.index()]
+    pub fn peak(&self, band: OwnerBand) -> Bytes {
+        self.peaks[band.index()]
     }
 }

@@ -1,12 +1,12 @@
 //! Sums up the blocks inside a segment or a reserved range.
 
-use gpumem_core::model::{Bytes, Kind, Object, State};
+use gpumem_core::model::{Bytes, Object, ObjectKind, ObjectState};
 
-use super::atlas::Placed;
+use super::address_layout::LayoutObject;
 
 /// The totals of the blocks inside one segment or reserved range.
 #[derive(Default)]
-pub struct Contents<'a> {
+pub struct SegmentContents<'a> {
     pub committed: Bytes,
     /// The bytes in blocks that are in use.
     pub used: Bytes,
@@ -17,14 +17,14 @@ pub struct Contents<'a> {
     pub only: Option<&'a Object>,
 }
 
-impl<'a> Contents<'a> {
-    pub fn of(whole: &Object, children: &'a [Placed]) -> Self {
+impl<'a> SegmentContents<'a> {
+    pub fn of(whole: &Object, children: &'a [LayoutObject]) -> Self {
         let mut contents = Self { committed: whole.committed, ..Self::default() };
         for child in children.iter().map(|child| &child.object) {
             contents.committed += child.committed;
             match (child.kind, child.state) {
-                (Kind::Segment, _) => {}
-                (_, State::Pending) => contents.pending += child.size,
+                (ObjectKind::Segment, _) => {}
+                (_, ObjectState::Pending) => contents.pending += child.size,
                 _ => {
                     contents.used += child.size;
                     contents.blocks += 1;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use gpumem_core::model::{Bytes, EventId, Kind, Object, Step, Symbol, Totals, format_rate};
+use gpumem_core::model::{Bytes, EventId, Object, ObjectKind, Step, Symbol, Totals, format_rate};
 use gpumem_core::store::Track;
 
 /// The driver reserves address space in units of 32 MiB, so up to about two units beyond the
@@ -11,19 +11,19 @@ use gpumem_core::store::Track;
 const ADDRESS_ROUNDING: Bytes = Bytes::mib(62);
 
 /// One memory figure, such as used or pinned bytes, before and after a sandbox step.
-struct Shift {
-    word: &'static str,
+struct FigureChange {
+    label: &'static str,
     before: Bytes,
     after: Bytes,
 }
 
-impl Shift {
+impl FigureChange {
     fn size(&self) -> Bytes {
-        self.before.distance(self.after)
+        self.before.abs_diff(self.after)
     }
 
     fn text(&self) -> String {
-        format!("{} {}", self.word, self.after.since(self.before))
+        format!("{} {}", self.label, self.after.format_change(self.before))
     }
 }
 
@@ -41,13 +41,13 @@ pub fn effects(track: &Track, number: usize) -> Vec<String> {
     {
         let before = track.totals_at(events.start);
         let after = track.totals_at(events.end);
-        let device = Shift {
-            word: "device",
+        let device = FigureChange {
+            label: "device",
             before: with_context(before, earlier),
             after: with_context(after, step),
         };
-        effects.extend(notable_shifts(device, before, after).iter().map(Shift::text));
-        effects.extend(given_back(track, events));
+        effects.extend(notable_changes(device, before, after).iter().map(FigureChange::text));
+        effects.extend(released_by_pool(track, events));
     }
     if !step.note.is_empty() {
         effects.push(step.note.clone());
@@ -57,7 +57,7 @@ pub fn effects(track: &Track, number: usize) -> Vec<String> {
 
 /// Returns a phrase for each pool that released memory. Each is named, since a command on one pool
 /// can make another release memory.
-fn given_back(track: &Track, events: Range<EventId>) -> Vec<String> {
+fn released_by_pool(track: &Track, events: Range<EventId>) -> Vec<String> {
     let mut pools = BTreeMap::<Symbol, (Bytes, Bytes)>::new();
     for id in track.ids(events) {
         let (old, new) = track.versions(id);
@@ -82,11 +82,12 @@ fn with_context(totals: Totals, step: &Step) -> Bytes {
 
 /// Chooses the changes to report: at most one each for the device, the host and virtual address
 /// space.
-fn notable_shifts(device: Shift, before: Totals, after: Totals) -> Vec<Shift> {
-    let used = Shift { word: "used", before: before.used, after: after.used };
-    let pinned = Shift { word: "pinned", before: before.pinned, after: after.pinned };
-    let host = Shift { word: "host", before: before.host, after: after.host };
-    let addresses = Shift { word: "addresses", before: before.reserved, after: after.reserved };
+fn notable_changes(device: FigureChange, before: Totals, after: Totals) -> Vec<FigureChange> {
+    let used = FigureChange { label: "used", before: before.used, after: after.used };
+    let pinned = FigureChange { label: "pinned", before: before.pinned, after: after.pinned };
+    let host = FigureChange { label: "host", before: before.host, after: after.host };
+    let addresses =
+        FigureChange { label: "addresses", before: before.reserved, after: after.reserved };
     // Memory needs addresses too, so they are worth a mention only where they go well beyond it.
     let expected_addresses = device.size().max(host.size()) + ADDRESS_ROUNDING;
 
@@ -106,20 +107,22 @@ fn notable_shifts(device: Shift, before: Totals, after: Totals) -> Vec<Shift> {
 
 /// How a sandbox step changed the reserved ranges of virtual address space: it created one, or
 /// released some bytes of them.
-pub enum WindowChange<'a> {
+pub enum ReservedRangeChange<'a> {
     Made(&'a Object),
     Released(Bytes),
 }
 
 /// Returns what step `number` did to reserved address ranges, if anything.
-pub fn window_change(track: &Track, number: usize) -> Option<WindowChange<'_>> {
+pub fn reserved_range_change(track: &Track, number: usize) -> Option<ReservedRangeChange<'_>> {
     let mut released = Bytes::ZERO;
     for id in track.ids(track.step_events(number)) {
         match track.versions(id) {
-            (None, Some(new)) if new.kind == Kind::Window => return Some(WindowChange::Made(new)),
-            (Some(old), None) if old.kind == Kind::Window => released += old.size,
+            (None, Some(new)) if new.kind == ObjectKind::Window => {
+                return Some(ReservedRangeChange::Made(new));
+            }
+            (Some(old), None) if old.kind == ObjectKind::Window => released += old.size,
             _ => {}
         }
     }
-    (!released.is_zero()).then_some(WindowChange::Released(released))
+    (!released.is_zero()).then_some(ReservedRangeChange::Released(released))
 }

@@ -2,10 +2,12 @@
 
 use std::ops::Add;
 
-use gpumem_core::model::{Bytes, Figures, Framework, PoolKind, Symbol, Time, Timing, Verb};
+use gpumem_core::model::{
+    Bytes, CommandVerb, Framework, PoolKind, SummaryFigures, Symbol, Time, TimeCoverage,
+};
 use gpumem_core::store::{History, Track};
 
-use super::held::held;
+use super::process_totals::process_totals;
 
 /// Returns the framework and the pool of a real program whose framework blocks are traced.
 /// PyTorch's pool is preferred.
@@ -24,26 +26,26 @@ pub fn framework_pool(track: &Track) -> Option<(Framework, Symbol)> {
 
 /// Returns one track's summary figures. If a framework's pool is traced, only its blocks count, and
 /// the libraries' own memory is left out.
-pub fn track_figures(track: &Track) -> Figures {
+pub fn track_figures(track: &Track) -> SummaryFigures {
     let covers = track.info.covers;
     let end = track.latest();
     if !covers.blocks {
-        return Figures::default();
+        return SummaryFigures::default();
     }
     let (only_of, pool) = framework_pool(track).unzip();
     let cache = pool.map(|pool| track.tally(pool));
     let allocations = cache.map_or(track.allocations(), |cache| cache.allocations);
     let peak = cache.map_or_else(|| track.highest(), |cache| cache.peak);
-    let last = cache.map_or_else(|| held(end), |cache| cache.now);
+    let last = cache.map_or_else(|| process_totals(end), |cache| cache.now);
     let polled_peak = end.pools().find_map(|pool| pool.peak_used);
     // A snapshot that was taken with recording off says only what was there at its end.
     let is_final_state_only = covers.has_time()
         && !covers.samples
         && track.evicted() == 0
         && track.end().previous().is_some_and(|last| track.is_restated(last));
-    let has_requests = covers.time != Timing::Instant && !covers.lacks_segments();
-    Figures {
-        only_of,
+    let has_requests = covers.time != TimeCoverage::Instant && !covers.lacks_segments();
+    SummaryFigures {
+        only_framework: only_of,
         allocations: (polled_peak.is_none() && !is_final_state_only).then_some(allocations),
         peak_requested: (has_requests && !is_final_state_only)
             .then_some(peak.requested.max(polled_peak.unwrap_or_default())),
@@ -59,36 +61,40 @@ pub fn track_figures(track: &Track) -> Figures {
 
 /// Combines the byte figures of `a` and `b`. Allocation counts are left out, since they add up over
 /// all tracks, whenever those were live.
-fn combined(a: &Figures, b: &Figures, combine: fn(Bytes, Bytes) -> Bytes) -> Figures {
-    let both = |figure: fn(&Figures) -> Option<Bytes>| {
+fn combined(
+    a: &SummaryFigures,
+    b: &SummaryFigures,
+    combine: fn(Bytes, Bytes) -> Bytes,
+) -> SummaryFigures {
+    let both = |figure: fn(&SummaryFigures) -> Option<Bytes>| {
         figure(a).into_iter().chain(figure(b)).reduce(combine)
     };
-    Figures {
+    SummaryFigures {
         peak_requested: both(|figures| figures.peak_requested),
         peak_used: both(|figures| figures.peak_used),
         peak_committed: both(|figures| figures.peak_committed),
         final_used: both(|figures| figures.final_used),
         final_committed: both(|figures| figures.final_committed),
         final_pinned: both(|figures| figures.final_pinned),
-        ..Figures::default()
+        ..SummaryFigures::default()
     }
 }
 
 /// A track's summary figures, with the time interval during which it held its memory.
-struct Life {
+struct TrackPeriod {
     start: Time,
     end: Time,
-    figures: Figures,
+    figures: SummaryFigures,
 }
 
 /// Returns each track's period, sorted by start. The sandbox's tracks follow one another, while a
 /// file's devices all exist at once.
-fn lives<'a>(tracks: impl Iterator<Item = &'a Track>) -> Vec<Life> {
+fn track_periods<'a>(tracks: impl Iterator<Item = &'a Track>) -> Vec<TrackPeriod> {
     let mut lives = Vec::new();
     let mut run = 0;
     for track in tracks {
         let period = if !track.info.covers.shares_clock() {
-            let is_first = track.step(0).is_some_and(|step| step.verb == Verb::Start);
+            let is_first = track.step(0).is_some_and(|step| step.verb == CommandVerb::Start);
             run = if is_first { 0 } else { run + 1 };
             Time(run)..Time(run)
         } else if track.info.covers.samples {
@@ -96,41 +102,47 @@ fn lives<'a>(tracks: impl Iterator<Item = &'a Track>) -> Vec<Life> {
         } else {
             Time(0)..Time(u64::MAX)
         };
-        lives.push(Life { start: period.start, end: period.end, figures: track_figures(track) });
+        lives.push(TrackPeriod {
+            start: period.start,
+            end: period.end,
+            figures: track_figures(track),
+        });
     }
     lives.sort_by_key(|life| (life.start, life.end));
     lives
 }
 
-pub fn figures(history: &History) -> Figures {
+pub fn figures(history: &History) -> SummaryFigures {
     figures_of(history.tracks.iter())
 }
 
 /// Combines the figures of several tracks. Sizes add up over tracks that were live at the same
 /// time, and the largest such sum counts.
-pub fn figures_of<'a>(tracks: impl Iterator<Item = &'a Track>) -> Figures {
-    let lives = lives(tracks);
+pub fn figures_of<'a>(tracks: impl Iterator<Item = &'a Track>) -> SummaryFigures {
+    let lives = track_periods(tracks);
     let mut alive = Vec::new();
     let mut first_end = Time(u64::MAX);
-    let mut largest = Figures::default();
+    let mut largest = SummaryFigures::default();
     for (index, life) in lives.iter().enumerate() {
         alive.push(life);
         first_end = first_end.min(life.end);
         let next_start = lives.get(index + 1).map(|next| next.start);
         if next_start.is_none_or(|start| start > first_end) {
-            let add = |sum, life: &&Life| combined(&sum, &life.figures, Add::add);
-            largest = combined(&largest, &alive.iter().fold(Figures::default(), add), Ord::max);
+            let add = |sum, life: &&TrackPeriod| combined(&sum, &life.figures, Add::add);
+            largest =
+                combined(&largest, &alive.iter().fold(SummaryFigures::default(), add), Ord::max);
             alive.retain(|life| Some(life.end) >= next_start);
             first_end = alive.iter().map(|life| life.end).min().unwrap_or(Time(u64::MAX));
         }
     }
     let all = || lives.iter().map(|life| life.figures);
-    let has_a_part =
-        |figures: &Figures| figures.peak_requested.max(figures.final_used) > Some(Bytes::ZERO);
-    Figures {
+    let has_a_part = |figures: &SummaryFigures| {
+        figures.peak_requested.max(figures.final_used) > Some(Bytes::ZERO)
+    };
+    SummaryFigures {
         allocations: all().filter_map(|figures| figures.allocations).reduce(u64::saturating_add),
         tracks: all().filter(has_a_part).count(),
-        only_of: all().find_map(|figures| figures.only_of),
+        only_framework: all().find_map(|figures| figures.only_framework),
         ..largest
     }
 }

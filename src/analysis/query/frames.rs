@@ -1,37 +1,43 @@
 //! Classifies stack frames as user, library or framework code, which decides the frames that are
 //! worth showing.
 
+mod location;
 mod native;
-mod place;
 mod python;
 #[cfg(test)]
 mod tests;
 
-use gpumem_core::model::{Frame, Language, Names, OriginId};
+use gpumem_core::model::{Language, NameTable, OriginId, StackFrame};
 
-pub use self::place::{Code, Place};
+pub use self::location::{CodeKind, SourceLocation};
 
 /// Returns whether a frame is native code rather than Python.
 ///
 /// Snapshots do not mark a frame's language, and an unwinder may name any file for native code,
 /// such as an object file or the interpreter itself. Such frames have no line number, while Python
 /// frames always do.
-pub fn is_native(names: &Names, frame: &Frame) -> bool {
+pub fn is_native(names: &NameTable, frame: &StackFrame) -> bool {
     frame.language == Language::Native
         || (frame.line == 0 && !names.text(frame.file).ends_with(".py"))
         || names.text(frame.function).contains("::")
 }
 
 /// Returns a stack's frames, innermost first, each with the kind of code that it is in.
-pub fn places(names: &Names, origin: OriginId) -> impl Iterator<Item = (Code, Place<'_>)> + Clone {
-    let stack = names.frames(origin).map(|it| (is_native(names, it), Place::of(names, it)));
+pub fn classified_frames(
+    names: &NameTable,
+    origin: OriginId,
+) -> impl Iterator<Item = (CodeKind, SourceLocation<'_>)> + Clone {
+    let stack =
+        names.frames(origin).map(|it| (is_native(names, it), SourceLocation::of(names, it)));
     // Most stacks have no native frames, and most callers want only the first few.
     let mut context = None;
     stack.clone().map(move |(is_native, place)| {
         let code = if is_native {
-            context.get_or_insert_with(|| native::Context::of(stack.clone())).code(place)
+            context
+                .get_or_insert_with(|| native::NativeStackContext::of(stack.clone()))
+                .classify(place)
         } else {
-            python::code(place, stack.clone().filter(|it| !it.0).map(|(_, place)| place))
+            python::classify(place, stack.clone().filter(|it| !it.0).map(|(_, place)| place))
         };
         (code, place)
     })
@@ -39,8 +45,8 @@ pub fn places(names: &Names, origin: OriginId) -> impl Iterator<Item = (Code, Pl
 
 /// Returns the autograd node that was running, such as `AddmmBackward0`, if the stack has native
 /// frames that show it.
-pub fn autograd_node(names: &Names, origin: OriginId) -> Option<&str> {
-    let node = |frame: &Frame| {
+pub fn autograd_node(names: &NameTable, origin: OriginId) -> Option<&str> {
+    let node = |frame: &StackFrame| {
         let (owner, _) = names.text(frame.function).split_once("::apply(")?;
         owner.strip_prefix("torch::autograd::")?.rsplit("::").next()
     };

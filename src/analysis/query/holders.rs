@@ -3,17 +3,17 @@
 use std::cmp::Reverse;
 use std::hash::Hash;
 
-use gpumem_core::model::{Bytes, Kind};
+use gpumem_core::model::{Bytes, ObjectKind};
 use gpumem_core::store::{Alive, Moment};
 
 use super::index::Delta;
 use super::owner::Grouping;
-use super::ranked::{MinSet, Rank, RankedMap};
+use super::ranked::{MinSet, RankedMap, SizeRank};
 
 /// The total size and number of the live blocks that share one key, such as an owner or an
 /// allocation site.
 #[derive(Clone, Copy)]
-pub struct Holder<'a, K> {
+pub struct OwnerTotal<'a, K> {
     pub key: K,
     pub size: Bytes,
     pub count: usize,
@@ -24,22 +24,22 @@ pub struct Holder<'a, K> {
 
 /// The running total and the set of blocks of one owner in an `OwnerRanking`.
 #[derive(Default)]
-struct Holding {
+struct OwnerBlocks {
     size: Bytes,
-    blocks: MinSet<Rank>,
+    blocks: MinSet<SizeRank>,
 }
 
 /// Live blocks added up by an owner key `K`, which can be listed largest first. It can be filled at
 /// once, or kept up to date in an `IncrementalIndex`.
-pub struct Ranking<K>(RankedMap<K, Holding>);
+pub struct OwnerRanking<K>(RankedMap<K, OwnerBlocks>);
 
-impl<K> Default for Ranking<K> {
+impl<K> Default for OwnerRanking<K> {
     fn default() -> Self {
         Self(RankedMap::default())
     }
 }
 
-impl<K: Copy + Eq + Hash> Ranking<K> {
+impl<K: Copy + Eq + Hash> OwnerRanking<K> {
     /// Adds or removes a block. `grouping` decides how many bytes it counts for, and `key` returns
     /// its owner, or `None` to leave it out.
     pub fn fold<'a>(
@@ -64,12 +64,12 @@ impl<K: Copy + Eq + Hash> Ranking<K> {
     pub fn holders<'a>(
         &mut self,
         moment: Moment<'a>,
-    ) -> (usize, impl Iterator<Item = Holder<'a, K>> + Clone) {
+    ) -> (usize, impl Iterator<Item = OwnerTotal<'a, K>> + Clone) {
         let ranked = self.0.ranked(|it| Some((Reverse(it.size), it.blocks.least()?.1)));
         let count = ranked.len();
         let holders = ranked.filter_map(move |((_, born), key, holding)| {
             let largest = moment.object(moment.track.object_at(born)?.id)?;
-            Some(Holder { key, size: holding.size, count: holding.blocks.count(), largest })
+            Some(OwnerTotal { key, size: holding.size, count: holding.blocks.count(), largest })
         });
         (count, holders)
     }
@@ -81,8 +81,8 @@ pub fn holders<'a, K: Copy + Eq + Hash>(
     moment: Moment<'a>,
     grouping: Grouping,
     mut key: impl FnMut(Alive<'a>) -> Option<K>,
-) -> Vec<Holder<'a, K>> {
-    let mut ranking = Ranking::default();
+) -> Vec<OwnerTotal<'a, K>> {
+    let mut ranking = OwnerRanking::default();
     moment.objects().for_each(|block| ranking.fold(Delta::Added, block, grouping, &mut key));
     ranking.holders(moment).1.collect()
 }
@@ -90,7 +90,7 @@ pub fn holders<'a, K: Copy + Eq + Hash>(
 /// The device blocks in use, the largest request first.
 pub fn largest_blocks(moment: Moment<'_>) -> Vec<Alive<'_>> {
     let size = |block: &Alive| Grouping::Role.charge(block.object);
-    let in_use = |block: &Alive| block.object.kind == Kind::Block && !size(block).is_zero();
+    let in_use = |block: &Alive| block.object.kind == ObjectKind::Block && !size(block).is_zero();
     let mut blocks: Vec<_> = moment.objects().filter(in_use).collect();
     blocks.sort_unstable_by_key(|block| (Reverse(size(block)), block.born));
     blocks

@@ -16,20 +16,20 @@ pub enum Delta {
 impl Delta {
     /// Adds `size` to `sum` or subtracts it, saturating at zero.
     pub fn apply(self, sum: &mut Bytes, size: Bytes) {
-        *sum = if self == Self::Added { *sum + size } else { sum.beyond(size) };
+        *sum = if self == Self::Added { *sum + size } else { sum.saturating_sub(size) };
     }
 }
 
 /// An aggregate `T` over the objects that are live at one moment of a track. Moving it forward
 /// applies only the changes since the last moment.
 #[derive(Default)]
-pub struct Index<T> {
+pub struct IncrementalIndex<T> {
     state: T,
     position: EventId,
     revision: Revision,
 }
 
-impl<T: Default> Index<T> {
+impl<T: Default> IncrementalIndex<T> {
     /// Brings the aggregate up to `moment`. It is rebuilt if `moment` is earlier than the last one,
     /// or if the track was thinned. For a removed object, `fold` must undo exactly what it did when
     /// the object was added.

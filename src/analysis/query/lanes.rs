@@ -3,14 +3,16 @@
 
 use std::time::Duration;
 
-use gpumem_core::model::{Account, Bound, Bytes, EventId, Gauge, Kind, Reading, Share};
+use gpumem_core::model::{
+    Bytes, CapacityKind, EventId, MemoryAccount, ObjectKind, OomGauge, Reading, UsageCategory,
+};
 use gpumem_core::store::{Moment, Track};
 
 use super::account::sampled_parts;
-use super::bands::{Band, Bands};
-use super::outside::{outside, outside_the_lab};
-use super::series::{self, Column, Height};
-use super::slices::Holding;
+use super::bands::{OwnerBand, OwnerBands};
+use super::external_memory::{sampled_external_memory, sandbox_external_memory};
+use super::series::{self, ColumnTotals, TimelineColumn};
+use super::slices::SliceOwner;
 
 /// A pool's limit is drawn as the whole lane's limit if the pool has held this share of all
 /// committed memory.
@@ -22,7 +24,7 @@ const NEAR: u64 = 3;
 /// The quantity that one lane of the timeline plots, such as device memory or pinned host memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
-pub enum Measure {
+pub enum LaneKind {
     Device,
     /// Device memory as a polling monitor would show it.
     #[strum(to_string = "a monitor")]
@@ -35,22 +37,22 @@ pub enum Measure {
 }
 
 /// The layers of one column of a stacked chart, from the bottom up, each with its owner and size.
-pub type Stack = Vec<(Holding, Bytes)>;
+pub type StackedColumn = Vec<(SliceOwner, Bytes)>;
 
-fn top(stack: &Stack) -> Bytes {
+fn top(stack: &StackedColumn) -> Bytes {
     stack.iter().map(|&(_, size)| size).sum()
 }
 
 /// A labelled horizontal line in a timeline lane that marks a capacity or a limit.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Ceiling {
-    pub word: &'static str,
+pub struct LimitLine {
+    pub label: &'static str,
     pub size: Bytes,
 }
 
 /// A request that failed with an OOM, as a timeline lane draws it: the range that it would have
 /// occupied.
-pub struct Refused {
+pub struct OomMarker {
     pub event: EventId,
     pub start: Bytes,
     pub end: Bytes,
@@ -61,12 +63,12 @@ pub struct Refused {
 
 /// One stacked chart in the timeline, with its limit lines and OOM markers.
 pub struct Lane {
-    pub measure: Measure,
+    pub measure: LaneKind,
     /// The layers of each column.
-    pub stacks: Vec<Stack>,
+    pub stacks: Vec<StackedColumn>,
     /// The limit lines, lowest first.
-    pub ceilings: Vec<Ceiling>,
-    pub refused: Vec<Refused>,
+    pub limits: Vec<LimitLine>,
+    pub ooms: Vec<OomMarker>,
 }
 
 impl Lane {
@@ -78,45 +80,49 @@ impl Lane {
         top(&self.stacks[column])
     }
 
-    pub fn has(&self, holding: Holding) -> bool {
+    pub fn has(&self, holding: SliceOwner) -> bool {
         self.stacks.iter().flatten().any(|&(held, size)| held == holding && !size.is_zero())
     }
 
     /// Returns the value that the lane's axis must reach. A disproportionately large failed request
     /// is cut off.
-    pub fn reach(&self) -> Bytes {
+    pub fn axis_max(&self) -> Bytes {
         let highest = self.highest();
-        let ceilings = self.ceilings.iter().map(|ceiling| ceiling.size);
+        let ceilings = self.limits.iter().map(|ceiling| ceiling.size);
         let nearest = ceilings.min().filter(|&size| size <= highest * NEAR);
-        let requests = self.refused.iter().map(|it| it.end.min(it.bound + it.bound / 2));
+        let requests = self.ooms.iter().map(|it| it.end.min(it.bound + it.bound / 2));
         requests.chain(nearest).fold(highest, Ord::max)
     }
 }
 
 /// The data from which the timeline's lanes are built.
-pub struct Basis<'a> {
+pub struct LaneInputs<'a> {
     /// The moment at the cursor, whose limits are drawn.
     pub moment: Moment<'a>,
-    pub account: &'a Account,
-    pub bands: Option<&'a Bands>,
-    pub columns: &'a [Column],
-    pub heights: &'a [Height],
+    pub account: &'a MemoryAccount,
+    pub bands: Option<&'a OwnerBands>,
+    pub columns: &'a [TimelineColumn],
+    pub totals: &'a [ColumnTotals],
     /// The event of each OOM, with the gauge of the resource that ran out.
-    pub shortages: &'a [(EventId, Gauge)],
+    pub oom_gauges: &'a [(EventId, OomGauge)],
 }
 
-fn share(share: Share, size: Option<Bytes>) -> (Holding, Bytes) {
-    (Holding::Share(share), size.unwrap_or_default())
+fn share(share: UsageCategory, size: Option<Bytes>) -> (SliceOwner, Bytes) {
+    (SliceOwner::Share(share), size.unwrap_or_default())
 }
 
-fn ceiling(word: &'static str, size: Option<Bytes>) -> Option<Ceiling> {
-    size.map(|size| Ceiling { word, size })
+fn limit_line(word: &'static str, size: Option<Bytes>) -> Option<LimitLine> {
+    size.map(|size| LimitLine { label: word, size })
 }
 
 /// Stacks `own` on top of `outside`, and trims `outside` if together they exceed the GPU's
 /// capacity. It is known only from samples, which are from other instants than the column's peak.
-fn within(card: Option<Bytes>, mut outside: Stack, own: Stack) -> Stack {
-    let mut excess = card.map_or(Bytes::ZERO, |card| (top(&outside) + top(&own)).beyond(card));
+fn stack_within_capacity(
+    gpu: Option<Bytes>,
+    mut outside: StackedColumn,
+    own: StackedColumn,
+) -> StackedColumn {
+    let mut excess = gpu.map_or(Bytes::ZERO, |gpu| (top(&outside) + top(&own)).saturating_sub(gpu));
     for (_, size) in &mut outside {
         let cut = excess.min(*size);
         *size -= cut;
@@ -127,14 +133,20 @@ fn within(card: Option<Bytes>, mut outside: Stack, own: Stack) -> Stack {
 
 /// Corrects a column's used memory with the figure from an OOM. An allocator that is only polled
 /// may have used more at the OOM than at its last poll.
-fn restate_used(stack: &mut Stack, gauge: &Gauge) {
-    let stated = gauge.parts.iter().filter(|part| part.share == Share::Used).map(|part| part.size);
-    let seen = stack.iter().filter(|layer| matches!(layer.0, Holding::Band(_))).map(|it| it.1);
-    let missed = stated.sum::<Bytes>().beyond(seen.sum());
-    if let Some(idle) = stack.iter().position(|layer| layer.0 == Holding::Share(Share::Idle)) {
+fn restate_used(stack: &mut StackedColumn, gauge: &OomGauge) {
+    let stated = gauge
+        .parts
+        .iter()
+        .filter(|part| part.category == UsageCategory::Used)
+        .map(|part| part.size);
+    let seen = stack.iter().filter(|layer| matches!(layer.0, SliceOwner::Band(_))).map(|it| it.1);
+    let missed = stated.sum::<Bytes>().saturating_sub(seen.sum());
+    if let Some(idle) =
+        stack.iter().position(|layer| layer.0 == SliceOwner::Share(UsageCategory::Idle))
+    {
         let missed = missed.min(stack[idle].1);
         stack[idle].1 -= missed;
-        stack.insert(idle, (Holding::Band(Band::REST), missed));
+        stack.insert(idle, (SliceOwner::Band(OwnerBand::REST), missed));
     }
 }
 
@@ -147,11 +159,11 @@ pub fn allocator_limit(moment: Moment) -> Option<Bytes> {
         .pools()
         .filter(|pool| track.tally(pool.name).peak.committed >= all.scaled(DOMINANT_SHARE));
     let limit = dominant.find_map(|pool| pool.limit.filter(|_| !pool.is_on_host()))?;
-    moment.device_total().is_none_or(|card| limit < card).then_some(limit)
+    moment.device_total().is_none_or(|gpu| limit < gpu).then_some(limit)
 }
 
 /// Returns the total size of the objects of one kind after each event that changed it.
-fn size_over_time(track: &Track, kind: Kind) -> Vec<(EventId, Bytes)> {
+fn size_over_time(track: &Track, kind: ObjectKind) -> Vec<(EventId, Bytes)> {
     let mut held = Bytes::ZERO;
     let mut changes = Vec::new();
     for id in track.ids(track.all()) {
@@ -165,54 +177,56 @@ fn size_over_time(track: &Track, kind: Kind) -> Vec<(EventId, Bytes)> {
     changes
 }
 
-impl Basis<'_> {
+impl LaneInputs<'_> {
     fn track(&self) -> &Track {
         self.moment.track
     }
 
-    fn each(&self, stack: impl Fn(&Column, &Height) -> Stack) -> Vec<Stack> {
-        self.columns
-            .iter()
-            .zip(self.heights)
-            .map(|(column, height)| stack(column, height))
-            .collect()
+    fn each(
+        &self,
+        stack: impl Fn(&TimelineColumn, &ColumnTotals) -> StackedColumn,
+    ) -> Vec<StackedColumn> {
+        self.columns.iter().zip(self.totals).map(|(column, height)| stack(column, height)).collect()
     }
 
     /// Returns the column's reading: that of its last step in the sandbox, or else the sample in
     /// which `figure` is highest.
-    fn reading(&self, column: &Column, figure: fn(&Reading) -> Option<Bytes>) -> Reading {
+    fn reading(&self, column: &TimelineColumn, figure: fn(&Reading) -> Option<Bytes>) -> Reading {
         let track = self.track();
         match track.step_before(column.events.end) {
             Some(step) => step.reading,
-            None => series::sampled(track, &column.times, figure),
+            None => series::highest_reading(track, &column.times, figure),
         }
     }
 
     /// Returns the layers of this process's allocations: the owners at the column's peak, then idle
     /// memory.
-    fn own(&self, height: &Height) -> Stack {
+    fn own(&self, height: &ColumnTotals) -> StackedColumn {
         let track = self.track();
         let high = height.span.high;
         if !track.has_detail(height.peak) {
-            return vec![(Holding::Outlined, high.used), share(Share::Idle, Some(high.idle()))];
+            return vec![
+                (SliceOwner::Outlined, high.used),
+                share(UsageCategory::Idle, Some(high.idle())),
+            ];
         }
         let mut sums = self.bands.map(|bands| bands.at(track, height.peak)).unwrap_or_default();
-        let unowned = high.used.beyond(sums.into_iter().sum());
-        sums[Band::REST.index()] += unowned;
-        let order = self.bands.into_iter().flat_map(Bands::in_order);
-        let mut stack: Stack =
-            order.map(|band| (Holding::Band(band), sums[band.index()])).collect();
-        stack.push(share(Share::Idle, Some(high.idle())));
+        let unowned = high.used.saturating_sub(sums.into_iter().sum());
+        sums[OwnerBand::REST.index()] += unowned;
+        let order = self.bands.into_iter().flat_map(OwnerBands::in_order);
+        let mut stack: StackedColumn =
+            order.map(|band| (SliceOwner::Band(band), sums[band.index()])).collect();
+        stack.push(share(UsageCategory::Idle, Some(high.idle())));
         stack
     }
 
     /// Returns each column's layers of external memory: other processes, then what this process
     /// holds beside its allocations.
-    fn outside(&self) -> Vec<Stack> {
+    fn external(&self) -> Vec<StackedColumn> {
         let track = self.track();
         let is_exact = track.info.covers.has_exact_readings();
         let over_time = |kind| if is_exact { size_over_time(track, kind) } else { Vec::new() };
-        let [started, managed] = [Kind::Other, Kind::Managed].map(over_time);
+        let [started, managed] = [ObjectKind::Other, ObjectKind::Managed].map(over_time);
         self.each(|column, _| {
             let end = column.events.end;
             let size = |changes: &[(EventId, Bytes)]| {
@@ -222,50 +236,58 @@ impl Basis<'_> {
             let beside = if is_exact {
                 let reading = self.reading(column, |reading| reading.device_used);
                 let committed = track.totals_at(end).committed;
-                outside_the_lab(track, &reading, committed, size(&started), || size(&managed))
+                sandbox_external_memory(track, &reading, committed, size(&started), || {
+                    size(&managed)
+                })
             } else {
                 // The tracer has already left managed memory out of its figure for other processes.
-                outside(track, Some(column.times.end), Bytes::default)
+                sampled_external_memory(track, Some(column.times.end), Bytes::default)
             };
             let [context, unattributed, others, unknown] = beside.parts();
             let layers = [others, unknown, context, unattributed];
-            layers.map(|part| share(part.share, Some(part.size))).into()
+            layers.map(|part| share(part.category, Some(part.size))).into()
         })
     }
 
-    fn lane(&self, measure: Measure, stacks: Vec<Stack>, ceilings: &[Option<Ceiling>]) -> Lane {
+    fn lane(
+        &self,
+        measure: LaneKind,
+        stacks: Vec<StackedColumn>,
+        ceilings: &[Option<LimitLine>],
+    ) -> Lane {
         let mut lane = Lane {
             measure,
             stacks,
-            ceilings: ceilings.iter().flatten().copied().collect(),
-            refused: Vec::new(),
+            limits: ceilings.iter().flatten().copied().collect(),
+            ooms: Vec::new(),
         };
-        for (id, gauge) in self.shortages {
+        for (id, gauge) in self.oom_gauges {
             let column = self.columns.iter().position(|column| column.events.contains(id));
             let Some(column) = column else { continue };
-            let belongs = match gauge.bound {
-                Bound::Card | Bound::InReach | Bound::Limit => Measure::Device,
-                Bound::Addresses => Measure::Addresses,
-                Bound::Pinned => Measure::Pinned,
-                Bound::Host => Measure::Host,
+            let belongs = match gauge.capacity {
+                CapacityKind::Gpu | CapacityKind::InReach | CapacityKind::Limit => LaneKind::Device,
+                CapacityKind::Addresses => LaneKind::Addresses,
+                CapacityKind::Pinned => LaneKind::Pinned,
+                CapacityKind::Host => LaneKind::Host,
             };
             let Some(request) = gauge.request.filter(|_| belongs == measure) else { continue };
-            let (mut start, mut end, mut bound) = (gauge.reach.start, gauge.reach.end, gauge.total);
-            let is_drawn = lane.ceilings.iter().any(|ceiling| ceiling.size == bound);
-            if !is_drawn && gauge.bound == Bound::Limit {
+            let (mut start, mut end, mut bound) =
+                (gauge.request_span.start, gauge.request_span.end, gauge.total);
+            let is_drawn = lane.limits.iter().any(|ceiling| ceiling.size == bound);
+            if !is_drawn && gauge.capacity == CapacityKind::Limit {
                 // The limit belongs to one pool among several, whose memory is stacked on top of
                 // the others'.
-                let base = lane.top_at(column).beyond(gauge.taken());
+                let base = lane.top_at(column).saturating_sub(gauge.taken());
                 [start, end, bound] = [start, end, bound].map(|height| height + base);
             } else if !is_drawn {
-                lane.ceilings.push(Ceiling { word: gauge.word_for_total(), size: bound });
+                lane.limits.push(LimitLine { label: gauge.total_label(), size: bound });
             }
-            if measure == Measure::Device {
+            if measure == LaneKind::Device {
                 restate_used(&mut lane.stacks[column], gauge);
             }
-            lane.refused.push(Refused { event: *id, start, end, request, bound });
+            lane.ooms.push(OomMarker { event: *id, start, end, request, bound });
         }
-        lane.ceilings.sort_by_key(|ceiling| ceiling.size);
+        lane.limits.sort_by_key(|ceiling| ceiling.size);
         lane
     }
 
@@ -273,51 +295,58 @@ impl Basis<'_> {
     /// limit; otherwise other processes get a lane of their own.
     fn device(&self) -> Vec<Lane> {
         let track = self.track();
-        let card = self.account.card.total;
+        let gpu = self.account.gpu.total;
         let (own, outside) = if track.info.covers.blocks {
-            (self.each(|_, height| self.own(height)), self.outside())
+            (self.each(|_, height| self.own(height)), self.external())
         } else {
             self.sampled_device()
         };
-        let stated = self.shortages.iter().find(|(_, gauge)| gauge.bound == Bound::Limit);
+        let stated =
+            self.oom_gauges.iter().find(|(_, gauge)| gauge.capacity == CapacityKind::Limit);
         let stated = stated
             .map(|(_, gauge)| gauge.total)
             .filter(|_| !track.info.covers.has_exact_readings());
-        let has_filled_card = self.shortages.iter().any(|(_, gauge)| gauge.bound == Bound::Card);
+        let has_filled_gpu =
+            self.oom_gauges.iter().any(|(_, gauge)| gauge.capacity == CapacityKind::Gpu);
         let limit = allocator_limit(self.moment).or(stated);
-        let ceilings = [ceiling("limit", limit), ceiling("card", card)];
+        let ceilings = [limit_line("limit", limit), limit_line("card", gpu)];
         let highest = own.iter().map(top).max().unwrap_or_default();
-        let is_near_card = card.is_some_and(|card| card <= highest * NEAR);
-        if has_filled_card
-            || (limit.is_none() && (is_near_card || track.info.covers.is_rerunnable()))
+        let is_near_gpu = gpu.is_some_and(|gpu| gpu <= highest * NEAR);
+        if has_filled_gpu || (limit.is_none() && (is_near_gpu || track.info.covers.is_rerunnable()))
         {
-            let stacks = outside.into_iter().zip(own).map(|(below, own)| within(card, below, own));
-            return vec![self.lane(Measure::Device, stacks.collect(), &ceilings[1..])];
+            let stacks = outside
+                .into_iter()
+                .zip(own)
+                .map(|(below, own)| stack_within_capacity(gpu, below, own));
+            return vec![self.lane(LaneKind::Device, stacks.collect(), &ceilings[1..])];
         }
         let (mut own, mut others) = (own, outside);
         for (own, others) in own.iter_mut().zip(&mut others) {
-            others.retain(|&(holding, _)| holding != Holding::Share(Share::Context));
-            own.extend(others.pop_if(|layer| layer.0 == Holding::Share(Share::Unattributed)));
+            others.retain(|&(holding, _)| holding != SliceOwner::Share(UsageCategory::Context));
+            own.extend(
+                others.pop_if(|layer| layer.0 == SliceOwner::Share(UsageCategory::Unattributed)),
+            );
         }
-        vec![self.lane(Measure::Device, own, &ceilings), self.lane(Measure::Others, others, &[])]
+        vec![self.lane(LaneKind::Device, own, &ceilings), self.lane(LaneKind::Others, others, &[])]
     }
 
     /// Returns the layers of this process and of the others from samples alone, for tracks whose
     /// allocations are not traced.
-    fn sampled_device(&self) -> (Vec<Stack>, Vec<Stack>) {
+    fn sampled_device(&self) -> (Vec<StackedColumn>, Vec<StackedColumn>) {
         let stacks = self.each(|column, _| {
             let figure = |reading: &Reading| reading.process_device.or(reading.device_used);
             let parts = sampled_parts(&self.reading(column, figure));
-            parts.into_iter().map(|part| share(part.share, Some(part.size))).collect()
+            parts.into_iter().map(|part| share(part.category, Some(part.size))).collect()
         });
-        let is_own = |layer: &(Holding, Bytes)| layer.0 != Holding::Share(Share::Others);
+        let is_own =
+            |layer: &(SliceOwner, Bytes)| layer.0 != SliceOwner::Share(UsageCategory::Others);
         stacks.into_iter().map(|stack| stack.into_iter().partition(is_own)).unzip()
     }
 
     fn host(&self) -> [Lane; 2] {
         let host = self.account.host;
         let covers = self.track().info.covers;
-        let pinned = |column: &Column, height: &Height| match covers.host {
+        let pinned = |column: &TimelineColumn, height: &ColumnTotals| match covers.host {
             true => Some(height.span.high.pinned),
             false => self.reading(column, |reading| reading.pinned).pinned,
         };
@@ -325,13 +354,14 @@ impl Basis<'_> {
             let pinned = pinned(column, height);
             let sampled = self.reading(column, |reading| reading.host_rss).host_rss;
             let all = height.span.high.host.max(sampled.unwrap_or_default());
-            let pageable = all.beyond(pinned.unwrap_or_default());
-            vec![share(Share::Pinned, pinned), share(Share::Host, Some(pageable))]
+            let pageable = all.saturating_sub(pinned.unwrap_or_default());
+            vec![share(UsageCategory::Pinned, pinned), share(UsageCategory::Host, Some(pageable))]
         });
-        let pinned = self.each(|column, height| vec![share(Share::Pinned, pinned(column, height))]);
+        let pinned =
+            self.each(|column, height| vec![share(UsageCategory::Pinned, pinned(column, height))]);
         [
-            self.lane(Measure::Pinned, pinned, &[ceiling("limit", host.pinned_limit)]),
-            self.lane(Measure::Host, resident, &[ceiling("host", host.total)]),
+            self.lane(LaneKind::Pinned, pinned, &[limit_line("limit", host.pinned_limit)]),
+            self.lane(LaneKind::Host, resident, &[limit_line("host", host.total)]),
         ]
     }
 
@@ -340,11 +370,15 @@ impl Basis<'_> {
             let sampled = self.reading(column, |reading| reading.address_space).address_space;
             let seen = height.span.high.reserved;
             let is_known = self.track().info.covers.samples;
-            vec![share(Share::Reserved, is_known.then(|| seen.max(sampled.unwrap_or_default())))]
+            vec![share(
+                UsageCategory::Reserved,
+                is_known.then(|| seen.max(sampled.unwrap_or_default())),
+            )]
         });
         let addresses = self.account.addresses;
-        let bound = ceiling("limit", addresses.limit).or(ceiling("all addresses", addresses.space));
-        self.lane(Measure::Addresses, stacks, &[bound])
+        let bound =
+            limit_line("limit", addresses.limit).or(limit_line("all addresses", addresses.space));
+        self.lane(LaneKind::Addresses, stacks, &[bound])
     }
 
     /// Returns all lanes, starting with the device's. Any of them may be empty.
@@ -360,11 +394,12 @@ impl Basis<'_> {
     pub fn monitored(&self, period: Duration) -> Lane {
         let track = self.track();
         let stacks = self.each(|column, _| {
-            let position = track.position_at(series::last_look(track, column.times.end, period));
+            let position =
+                track.position_at(series::last_poll_time(track, column.times.end, period));
             let step = track.step_before(position);
             let context = step.and_then(|step| step.reading.context).unwrap_or_default();
-            vec![share(Share::Unknown, Some(context + track.totals_at(position).committed))]
+            vec![share(UsageCategory::Unknown, Some(context + track.totals_at(position).committed))]
         });
-        self.lane(Measure::Monitor, stacks, &[ceiling("card", self.account.card.total)])
+        self.lane(LaneKind::Monitor, stacks, &[limit_line("card", self.account.gpu.total)])
     }
 }

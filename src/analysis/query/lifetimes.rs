@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use gpumem_core::model::{EventId, Kind, Object};
+use gpumem_core::model::{EventId, Object, ObjectKind};
 use gpumem_core::store::{Alive, Moment};
 
 /// The most events in view that are searched for allocations. More could not be told apart on
@@ -11,7 +11,7 @@ use gpumem_core::store::{Alive, Moment};
 const MOST_EVENTS: usize = 20_000;
 
 /// An allocation, with the events that created and freed it.
-pub struct Life<'a> {
+pub struct BlockLifetime<'a> {
     pub made: Alive<'a>,
     /// The event that freed it, if any did.
     pub end: Option<EventId>,
@@ -22,7 +22,7 @@ pub struct Life<'a> {
 /// The lifetimes of the largest allocations in the visible part of a track.
 pub struct Lifetimes<'a> {
     /// The lifetimes, largest allocation first.
-    pub lives: Vec<Life<'a>>,
+    pub lifetimes: Vec<BlockLifetime<'a>>,
     /// The number of allocations found, including those beyond the requested maximum.
     pub count: usize,
     /// Whether the events in view were searched. If there were too many, only allocations that are
@@ -41,7 +41,7 @@ pub fn lifetimes<'a>(moment: Moment<'a>, in_view: Range<EventId>, most: usize) -
     }
     // In the sandbox, the user creates pools and graphs too.
     let is_worth_showing = |object: &Object| match object.kind {
-        Kind::Range | Kind::Segment | Kind::Stream => false,
+        ObjectKind::Range | ObjectKind::Segment | ObjectKind::Stream => false,
         kind => kind.is_allocation() || track.info.covers.has_user_names(),
     };
     objects.retain(|made| is_worth_showing(made.object));
@@ -52,10 +52,10 @@ pub fn lifetimes<'a>(moment: Moment<'a>, in_view: Range<EventId>, most: usize) -
         objects.truncate(most);
     }
     objects.sort_unstable_by_key(rank);
-    let life = |made: Alive<'a>| Life {
+    let life = |made: Alive<'a>| BlockLifetime {
         made,
         end: track.removal(made.born),
         is_alive: moment.object(made.object.id).is_some(),
     };
-    Lifetimes { lives: objects.into_iter().map(life).collect(), count, has_all_in_view }
+    Lifetimes { lifetimes: objects.into_iter().map(life).collect(), count, has_all_in_view }
 }

@@ -3,12 +3,12 @@
 use std::fmt;
 use std::hash::{BuildHasher, Hash};
 
-use gpumem_core::model::{Bytes, Kind, Object, Role, State, Symbol};
+use gpumem_core::model::{Bytes, Object, ObjectKind, ObjectState, Role, Symbol};
 use gpumem_core::store::{Alive, Track};
 use strum::IntoEnumIterator;
 
 use super::site::Site;
-use super::study::Study;
+use super::track_analysis::TrackAnalysis;
 
 /// In the order of preference.
 #[derive(
@@ -40,14 +40,14 @@ pub enum Grouping {
 impl Grouping {
     /// Returns the groupings that are informative for this track's blocks. Other processes come and
     /// go, so `Process` is always included, and comes last.
-    pub fn offered(track: &Track, study: &Study) -> Vec<Self> {
+    pub fn offered(track: &Track, analysis: &TrackAnalysis) -> Vec<Self> {
         let blocks = || {
             let objects = track.ids(track.all()).filter_map(|id| track.object_at(id));
-            objects.filter(|object| object.kind == Kind::Block)
+            objects.filter(|object| object.kind == ObjectKind::Block)
         };
         let has_stacks = track.names.stack_count() > 0;
         let is_telling = |grouping: &Self| match grouping {
-            Self::Role => study.has_roles(),
+            Self::Role => analysis.has_roles(),
             Self::Module => track.annotations().any(|(_, note)| note.module != Symbol::default()),
             Self::Site => track.info.covers.stacks || has_stacks,
             Self::Name => {
@@ -65,8 +65,10 @@ impl Grouping {
     /// nobody, even while the free is pending.
     pub fn charge(self, object: &Object) -> Bytes {
         match self {
-            _ if object.state == State::Pending || !object.kind.is_allocation() => Bytes::ZERO,
-            Self::Role if object.kind == Kind::Block => object.requested,
+            _ if object.state == ObjectState::Pending || !object.kind.is_allocation() => {
+                Bytes::ZERO
+            }
+            Self::Role if object.kind == ObjectKind::Block => object.requested,
             _ => object.size,
         }
     }
@@ -83,23 +85,28 @@ pub enum Owner<'a> {
     Stream(u16),
     ThisProcess,
     /// Memory other than device blocks, which is kept apart by kind under every grouping.
-    Memory(Kind),
+    Memory(ObjectKind),
 }
 
 impl<'a> Owner<'a> {
-    pub fn of(track: &'a Track, study: &Study, grouping: Grouping, block: Alive) -> Self {
+    pub fn of(
+        track: &'a Track,
+        analysis: &TrackAnalysis,
+        grouping: Grouping,
+        block: Alive,
+    ) -> Self {
         let names = &track.names;
         let object = block.object;
         match grouping {
-            _ if object.kind != Kind::Block => Self::Memory(object.kind),
-            Grouping::Role => Self::Role(study.role(track, block).unwrap_or(Role::Other)),
+            _ if object.kind != ObjectKind::Block => Self::Memory(object.kind),
+            Grouping::Role => Self::Role(analysis.role(track, block).unwrap_or(Role::Other)),
             Grouping::Module => {
                 Self::Module(track.annotation(object.id).map_or("", |note| names.text(note.module)))
             }
             Grouping::Name if object.name != Symbol::default() => {
                 Self::Site(Site::Named(names.text(object.name)))
             }
-            Grouping::Name | Grouping::Site => Self::Site(study.site(track, block)),
+            Grouping::Name | Grouping::Site => Self::Site(analysis.site(track, block)),
             Grouping::Pool => Self::Pool(names.text(object.pool)),
             Grouping::Stream => Self::Stream(object.stream),
             Grouping::Process => Self::ThisProcess,
@@ -126,9 +133,9 @@ impl fmt::Display for Owner<'_> {
 /// A hash that identifies an owner, a tree path or a stack. It is used where the track's text
 /// cannot be borrowed for long enough.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key(u64);
+pub struct OwnerKey(u64);
 
-impl Key {
+impl OwnerKey {
     pub fn of(value: impl Hash) -> Self {
         Self(foldhash::quality::FixedState::default().hash_one(value))
     }

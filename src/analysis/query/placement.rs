@@ -4,10 +4,10 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use gpumem_core::model::{Address, Bytes, EventId, Extent, Kind, Object, coalesce};
+use gpumem_core::model::{Address, Bytes, EventId, Extent, Object, ObjectKind, coalesce};
 use gpumem_core::store::{Alive, Moment};
 
-use super::atlas::{backed, footprint};
+use super::address_layout::{committed_extents, footprint};
 
 /// About how many objects can be read and drawn in a few milliseconds. Beyond that, adjacent
 /// columns share a moment.
@@ -18,7 +18,7 @@ const MOST_EVENTS_IN_CACHE: u64 = 50_000;
 
 /// The device blocks and committed address ranges at one moment of the chart of addresses over
 /// time.
-pub struct Layer<'a> {
+pub struct PlacementSnapshot<'a> {
     /// The chart columns that show this moment.
     pub columns: Range<usize>,
     /// The committed address ranges, in address order.
@@ -28,9 +28,9 @@ pub struct Layer<'a> {
     pub blocks: Vec<Alive<'a>>,
 }
 
-impl Layer<'_> {
+impl PlacementSnapshot<'_> {
     /// Returns the committed range that contains `address`.
-    pub fn under(&self, address: Address) -> Option<Extent> {
+    pub fn committed_extent_at(&self, address: Address) -> Option<Extent> {
         let before = self.backing.partition_point(|run| run.start <= address);
         self.backing[..before].last().copied().filter(|run| run.contains(address))
     }
@@ -38,11 +38,11 @@ impl Layer<'_> {
 
 /// The data for the chart of addresses over time: where blocks were at each column's moment. Its
 /// address axis leaves out addresses that were never committed.
-pub struct Placement<'a> {
-    pub layers: Vec<Layer<'a>>,
+pub struct PlacementOverTime<'a> {
+    pub snapshots: Vec<PlacementSnapshot<'a>>,
     /// The address ranges that were committed at any of the moments, each with its offset on the
     /// axis.
-    runs: Vec<(Extent, Bytes)>,
+    extents: Vec<(Extent, Bytes)>,
     /// Where segments start, in order.
     starts: Vec<Address>,
     /// The length of the address axis: the total size of `extents`.
@@ -51,9 +51,14 @@ pub struct Placement<'a> {
     pub stride: usize,
 }
 
-fn layer<'a>(moment: Moment<'a>, position: EventId, columns: Range<usize>) -> Layer<'a> {
+fn snapshot_at<'a>(
+    moment: Moment<'a>,
+    position: EventId,
+    columns: Range<usize>,
+) -> PlacementSnapshot<'a> {
     let track = moment.track;
-    let mut layer = Layer { columns, backing: Vec::new(), unseen: Vec::new(), blocks: Vec::new() };
+    let mut layer =
+        PlacementSnapshot { columns, backing: Vec::new(), unseen: Vec::new(), blocks: Vec::new() };
     if !track.has_detail(position) {
         return layer;
     }
@@ -62,13 +67,15 @@ fn layer<'a>(moment: Moment<'a>, position: EventId, columns: Range<usize>) -> La
     for alive in track.alive_at(position).filter(|alive| alive.object.has_address()) {
         let object = alive.object;
         match object.kind {
-            Kind::Block => layer.blocks.push(alive),
-            Kind::Window if !object.committed.is_zero() => pools.push(object),
+            ObjectKind::Block => layer.blocks.push(alive),
+            ObjectKind::Window if !object.committed.is_zero() => pools.push(object),
             _ => {}
         }
-        if matches!(object.kind, Kind::Block | Kind::Segment) && !object.committed.is_zero() {
+        if matches!(object.kind, ObjectKind::Block | ObjectKind::Segment)
+            && !object.committed.is_zero()
+        {
             layer.backing.push(footprint(object));
-            if object.kind == Kind::Segment && polled.contains(&object.pool) {
+            if object.kind == ObjectKind::Segment && polled.contains(&object.pool) {
                 layer.unseen.push(footprint(object));
             }
         }
@@ -77,13 +84,13 @@ fn layer<'a>(moment: Moment<'a>, position: EventId, columns: Range<usize>) -> La
         let blocks = layer.blocks.iter().map(|block| block.object);
         let inside = blocks.filter(|block| block.parent == Some(window.id));
         let chunk = moment.pools().find(|pool| pool.name == window.pool).and_then(|it| it.chunk);
-        layer.backing.extend(backed(window, inside, chunk.or(Some(Bytes(1)))));
+        layer.backing.extend(committed_extents(window, inside, chunk.or(Some(Bytes(1)))));
     }
     layer.backing.sort_unstable();
     layer
 }
 
-impl<'a> Placement<'a> {
+impl<'a> PlacementOverTime<'a> {
     /// Builds the chart from one moment per column. `moment` can be any moment of the track.
     pub fn of(moment: Moment<'a>, positions: &[EventId]) -> Self {
         let distinct = positions.chunk_by(|a, b| a == b).count();
@@ -96,7 +103,7 @@ impl<'a> Placement<'a> {
         let mut layers = Vec::new();
         let mut column = 0;
         for alike in shared.chunk_by(|a, b| a == b) {
-            layers.push(layer(moment, alike[0], column..column + alike.len()));
+            layers.push(snapshot_at(moment, alike[0], column..column + alike.len()));
             column += alike.len();
         }
 
@@ -113,26 +120,26 @@ impl<'a> Placement<'a> {
             runs.push((run, size));
             size += run.size;
         }
-        Self { layers, runs, starts, size, stride }
+        Self { snapshots: layers, extents: runs, starts, size, stride }
     }
 
     pub fn shows(&self, object: &Object) -> bool {
-        object.kind == Kind::Block && object.has_address()
+        object.kind == ObjectKind::Block && object.has_address()
     }
 
     /// Returns where an extent lies on the axis, which leaves out addresses that were never
     /// committed.
     pub fn heights(&self, extent: Extent) -> Range<Bytes> {
-        let before = self.runs.partition_point(|(run, _)| run.start <= extent.start);
-        let Some(&(run, height)) = self.runs[..before].last() else { return Default::default() };
-        let inside = run.overlap(extent);
+        let before = self.extents.partition_point(|(run, _)| run.start <= extent.start);
+        let Some(&(run, height)) = self.extents[..before].last() else { return Default::default() };
+        let inside = run.intersection(extent);
         let start = height + (inside.start - run.start);
         start..start + inside.size
     }
 
     pub fn address_at(&self, height: Bytes) -> Option<Address> {
-        let before = self.runs.partition_point(|&(_, start)| start <= height);
-        self.runs[..before].last().map(|&(run, start)| run.start + (height - start))
+        let before = self.extents.partition_point(|&(_, start)| start <= height);
+        self.extents[..before].last().map(|&(run, start)| run.start + (height - start))
     }
 
     /// Returns a segment's number, counted from the lowest address, so that adjacent segments can

@@ -3,59 +3,60 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use gpumem_core::model::{FastMap, Kind, Queued, State};
+use gpumem_core::model::{FastMap, ObjectKind, ObjectState, QueuedWork};
 use gpumem_core::store::{Alive, Moment};
 
 /// An operation that is queued on a CUDA stream and has not completed.
-pub enum Work<'a> {
+pub enum PendingWork<'a> {
     /// A kernel, with the time that it still had to run when the last command ended.
-    Kernel {
-        left: Duration,
-    },
+    Kernel { left: Duration },
     /// A stream-ordered free of this block.
     Free(Alive<'a>),
 }
 
 /// A CUDA stream's name, and the work that is pending on it.
 #[derive(Default)]
-pub struct Queue<'a> {
+pub struct StreamQueue<'a> {
     pub name: String,
     /// The pending operations, in the order in which they will finish.
-    pub work: Vec<Work<'a>>,
+    pub work: Vec<PendingWork<'a>>,
 }
 
-impl Queue<'_> {
+impl StreamQueue<'_> {
     pub fn time_left(&self) -> Duration {
-        let left =
-            |work: &Work| if let Work::Kernel { left } = work { *left } else { Duration::ZERO };
+        let left = |work: &PendingWork| {
+            if let PendingWork::Kernel { left } = work { *left } else { Duration::ZERO }
+        };
         self.work.iter().map(left).fold(Duration::ZERO, Duration::saturating_add)
     }
 }
 
 /// Returns the queue of each stream that the sandbox has created, and of any other stream with
 /// pending work.
-pub fn queues(moment: Moment<'_>) -> Vec<Queue<'_>> {
+pub fn queues(moment: Moment<'_>) -> Vec<StreamQueue<'_>> {
     let track = moment.track;
-    let mut queues = BTreeMap::<u16, Queue>::new();
+    let mut queues = BTreeMap::<u16, StreamQueue>::new();
     let mut pending = FastMap::default();
     for alive in moment.objects() {
         let object = alive.object;
-        if object.kind == Kind::Stream {
+        if object.kind == ObjectKind::Stream {
             queues.entry(object.stream).or_default().name = track.names.text(object.name).into();
-        } else if object.state == State::Pending {
+        } else if object.state == ObjectState::Pending {
             pending.insert(object.id, alive);
         }
     }
     let steps = (0..track.steps_before(moment.position())).filter_map(|number| track.step(number));
     for queued in steps.filter_map(|step| step.queued) {
         let (stream, work) = match queued {
-            Queued::Kernel { stream, length, ends }
+            QueuedWork::Kernel { stream, length, ends }
                 if ends > moment.time() && !length.is_zero() =>
             {
-                (stream, Some(Work::Kernel { left: (ends - moment.time()).min(length) }))
+                (stream, Some(PendingWork::Kernel { left: (ends - moment.time()).min(length) }))
             }
-            Queued::Kernel { stream, .. } => (stream, None),
-            Queued::Free { stream, block } => (stream, pending.remove(&block).map(Work::Free)),
+            QueuedWork::Kernel { stream, .. } => (stream, None),
+            QueuedWork::Free { stream, block } => {
+                (stream, pending.remove(&block).map(PendingWork::Free))
+            }
         };
         if let Some(work) = work {
             queues.entry(stream).or_default().work.push(work);
@@ -66,7 +67,7 @@ pub fn queues(moment: Moment<'_>) -> Vec<Queue<'_>> {
     let mut rest: Vec<_> = pending.into_values().collect();
     rest.sort_by_key(|alive| alive.born);
     for alive in rest {
-        queues.entry(alive.object.stream).or_default().work.push(Work::Free(alive));
+        queues.entry(alive.object.stream).or_default().work.push(PendingWork::Free(alive));
     }
     for (number, queue) in queues.iter_mut().filter(|(_, queue)| queue.name.is_empty()) {
         queue.name = if *number == 0 { "default".into() } else { format!("stream {number}") };

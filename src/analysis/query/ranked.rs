@@ -11,7 +11,7 @@ use super::index::Delta;
 
 /// A sort key made of a size and the event that allocated a block. It sorts the largest first, and
 /// the oldest first among equals.
-pub type Rank = (Reverse<Bytes>, EventId);
+pub type SizeRank = (Reverse<Bytes>, EventId);
 
 /// A set that supports insertion and removal, but of which only the length and the minimum can be
 /// read.
@@ -45,18 +45,18 @@ impl<T: Ord + Copy> MinSet<T> {
 
 /// A value in a `RankedMap`, with its current sort key.
 #[derive(Default)]
-struct Entry<V> {
+struct RankedEntry<V> {
     value: V,
     /// The entry's key in `RankedMap::order`, if it is there.
-    rank: Option<Rank>,
+    rank: Option<SizeRank>,
     is_changed: bool,
 }
 
 /// A hash map whose entries can be listed in order of `SizeRank`. Only the entries edited since the
 /// last listing are sorted again.
 pub struct RankedMap<K, V> {
-    entries: FastMap<K, Entry<V>>,
-    order: BTreeMap<Rank, K>,
+    entries: FastMap<K, RankedEntry<V>>,
+    order: BTreeMap<SizeRank, K>,
     changed: Vec<K>,
 }
 
@@ -82,8 +82,8 @@ impl<K: Copy + Eq + Hash, V: Default> RankedMap<K, V> {
     /// have the same key.
     pub fn ranked(
         &mut self,
-        rank: fn(&V) -> Option<Rank>,
-    ) -> impl ExactSizeIterator<Item = (Rank, K, &V)> + Clone {
+        rank: fn(&V) -> Option<SizeRank>,
+    ) -> impl ExactSizeIterator<Item = (SizeRank, K, &V)> + Clone {
         for key in self.changed.drain(..) {
             let entry = self.entries.entry(key).or_default();
             entry.is_changed = false;

@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use gpumem_core::model::{Bytes, Kind, Reservation};
+use gpumem_core::model::{Bytes, ObjectKind, ReservationGroup};
 use gpumem_core::store::Moment;
 
 /// Groups the reservations that are live at `moment` by name and call, largest first. `reserved` is
 /// the process's total virtual size; the part that the trace did not see becomes one more entry.
-pub fn reservations(moment: Moment, reserved: Option<Bytes>) -> Vec<Reservation> {
+pub fn reservations(moment: Moment, reserved: Option<Bytes>) -> Vec<ReservationGroup> {
     let names = &moment.track.names;
     let mut groups = BTreeMap::<(&str, &str), Vec<Bytes>>::new();
     for object in moment.objects().map(|alive| alive.object) {
@@ -20,12 +20,12 @@ pub fn reservations(moment: Moment, reserved: Option<Bytes>) -> Vec<Reservation>
             name => name,
         };
         // The driver's own ranges come from many calls, and are one thing to the user.
-        let call = if object.kind == Kind::Range { "" } else { names.call(object.origin) };
+        let call = if object.kind == ObjectKind::Range { "" } else { names.call(object.origin) };
         groups.entry((name, call)).or_default().push(object.size);
     }
     let mut reservations = Vec::new();
     for ((name, call), sizes) in groups {
-        reservations.push(Reservation {
+        reservations.push(ReservationGroup {
             name: name.into(),
             call: (!call.is_empty()).then(|| call.into()),
             count: sizes.len(),
@@ -35,7 +35,12 @@ pub fn reservations(moment: Moment, reserved: Option<Bytes>) -> Vec<Reservation>
     let seen = moment.totals().reserved;
     if let Some(reserved) = reserved.filter(|&reserved| reserved > seen) {
         let name = "the program, its libraries and the driver's own ranges".into();
-        reservations.push(Reservation { name, call: None, count: 1, reserved: reserved - seen });
+        reservations.push(ReservationGroup {
+            name,
+            call: None,
+            count: 1,
+            reserved: reserved - seen,
+        });
     }
     reservations.sort_by_key(|reservation| Reverse(reservation.reserved));
     reservations

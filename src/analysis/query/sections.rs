@@ -1,14 +1,14 @@
 //! Groups the pieces of an `AddressLayout` into the sections of the memory map, as finely as there
 //! is room to show.
 
-use gpumem_core::model::{Bytes, FastMap, Kind, ObjectId, Symbol};
+use gpumem_core::model::{Bytes, FastMap, ObjectId, ObjectKind, Symbol};
 
-use super::atlas::{Atlas, Content, Piece};
+use super::address_layout::{AddressLayout, LayoutPiece, PieceKind};
 
 /// How much of the virtual address space the memory map draws to scale. Each scope includes the
 /// previous one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
-pub enum Scope {
+pub enum MapScope {
     #[strum(to_string = "Committed memory")]
     Committed,
     #[strum(to_string = "Reserved addresses")]
@@ -17,11 +17,11 @@ pub enum Scope {
     Space,
 }
 
-impl Scope {
-    pub fn includes(self, content: Content) -> bool {
+impl MapScope {
+    pub fn includes(self, content: PieceKind) -> bool {
         match self {
             Self::Committed => content.is_committed(),
-            Self::Reserved => content != Content::Hole,
+            Self::Reserved => content != PieceKind::Hole,
             Self::Space => true,
         }
     }
@@ -29,16 +29,17 @@ impl Scope {
     /// Returns the scopes that add something to the map, narrowest first. Set `ranges_lead` for a
     /// process seen from outside, in which only pinned memory is known to be committed; the list
     /// then starts with `Reserved`.
-    pub fn offered(atlas: &Atlas, ranges_lead: bool) -> Vec<Self> {
-        let has = |wanted: &[Content]| atlas.pieces().iter().any(|it| wanted.contains(&it.content));
+    pub fn offered(layout: &AddressLayout, ranges_lead: bool) -> Vec<Self> {
+        let has =
+            |wanted: &[PieceKind]| layout.pieces().iter().any(|it| wanted.contains(&it.content));
         let mut scopes = Vec::new();
         if !ranges_lead {
             scopes.push(Self::Committed);
         }
-        if ranges_lead || has(&[Content::Reserved, Content::Range]) {
+        if ranges_lead || has(&[PieceKind::Reserved, PieceKind::Range]) {
             scopes.push(Self::Reserved);
         }
-        if has(&[Content::Hole]) {
+        if has(&[PieceKind::Hole]) {
             scopes.push(Self::Space);
         }
         scopes
@@ -48,7 +49,7 @@ impl Scope {
 /// The group in which the memory map shows an outermost object, such as a segment or a reserved
 /// range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Family {
+pub enum RootGroup {
     /// An allocator's pool. A PyTorch private pool counts as a pool of its own.
     Pool(Symbol),
     /// A reserved range that belongs to no pool, given by its index among the layout's roots.
@@ -60,17 +61,17 @@ pub enum Family {
     Ranges,
 }
 
-impl Family {
-    pub fn of(atlas: &Atlas, root: usize) -> Self {
-        let object = &atlas.roots()[root].object;
+impl RootGroup {
+    pub fn of(layout: &AddressLayout, root: usize) -> Self {
+        let object = &layout.roots()[root].object;
         match object.kind {
-            Kind::Range => Self::Ranges,
-            Kind::Segment | Kind::Window if object.pool != Symbol::default() => {
+            ObjectKind::Range => Self::Ranges,
+            ObjectKind::Segment | ObjectKind::Window if object.pool != Symbol::default() => {
                 Self::Pool(object.private_pool().unwrap_or(object.pool))
             }
             _ if object.pool != Symbol::default() => Self::Pool(object.pool),
-            Kind::Window => Self::Window(root),
-            Kind::Host | Kind::Pinned | Kind::Managed => Self::Host,
+            ObjectKind::Window => Self::Window(root),
+            ObjectKind::Host | ObjectKind::Pinned | ObjectKind::Managed => Self::Host,
             _ => Self::Plain,
         }
     }
@@ -79,17 +80,17 @@ impl Family {
 /// What one section of the memory map covers: a contiguous committed range, a whole `RootGroup`, or
 /// everything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Subject {
+pub enum SectionKind {
     /// One contiguous committed range inside a root, given by the root's index and a number that
     /// tells its ranges apart.
     Run(usize, usize),
-    Family(Family),
+    Family(RootGroup),
     All,
 }
 
 /// A group of layout pieces that the memory map draws together, starting on a new row.
-pub struct Section {
-    pub subject: Subject,
+pub struct MapSection {
+    pub kind: SectionKind,
     /// Each piece's index in the layout, and its offset in the section.
     pub members: Vec<(usize, Bytes)>,
     /// The total size of the members that are in scope.
@@ -100,31 +101,31 @@ pub struct Section {
 
 /// Groups the pieces by `subject`, or returns `None` if that gives more than `most` sections.
 fn divide(
-    atlas: &Atlas,
-    scope: Scope,
+    layout: &AddressLayout,
+    scope: MapScope,
     only: Option<ObjectId>,
     most: usize,
-    mut subject: impl FnMut(&Piece) -> Subject,
-) -> Option<Vec<Section>> {
-    let mut sections = Vec::<Section>::new();
-    let mut places = FastMap::<Subject, usize>::default();
+    mut subject: impl FnMut(&LayoutPiece) -> SectionKind,
+) -> Option<Vec<MapSection>> {
+    let mut sections = Vec::<MapSection>::new();
+    let mut places = FastMap::<SectionKind, usize>::default();
     let mut place = 0;
-    for (index, piece) in atlas.pieces().iter().enumerate() {
+    for (index, piece) in layout.pieces().iter().enumerate() {
         let is_in_scope = scope.includes(piece.content);
-        let is_wanted = only.is_none() || atlas.root_of(piece).map(|root| root.object.id) == only;
-        if !is_wanted || !(is_in_scope || piece.content == Content::Reserved) {
+        let is_wanted = only.is_none() || layout.root_of(piece).map(|root| root.object.id) == only;
+        if !is_wanted || !(is_in_scope || piece.content == PieceKind::Reserved) {
             continue;
         }
         let subject = subject(piece);
         // Most pieces go where the one before did.
-        if sections.get(place).is_none_or(|section| section.subject != subject) {
+        if sections.get(place).is_none_or(|section| section.kind != subject) {
             place = *places.entry(subject).or_insert(sections.len());
         }
         if place == most {
             return None;
         } else if place == sections.len() {
             let (size, folded) = Default::default();
-            sections.push(Section { subject, members: Vec::new(), size, folded });
+            sections.push(MapSection { kind: subject, members: Vec::new(), size, folded });
         }
         let section = &mut sections[place];
         section.members.push((index, section.size));
@@ -135,23 +136,32 @@ fn divide(
 
 /// Divides the layout into sections. Committed memory is divided by segment if that gives at most
 /// `most` sections, and otherwise by pool. With `only`, just that root's pieces are included.
-pub fn sections(atlas: &Atlas, scope: Scope, only: Option<ObjectId>, most: usize) -> Vec<Section> {
-    let family = |piece: &Piece| piece.root.map_or(Family::Ranges, |root| Family::of(atlas, root));
+pub fn sections(
+    layout: &AddressLayout,
+    scope: MapScope,
+    only: Option<ObjectId>,
+    most: usize,
+) -> Vec<MapSection> {
+    let family = |piece: &LayoutPiece| {
+        piece.root.map_or(RootGroup::Ranges, |root| RootGroup::of(layout, root))
+    };
     let mut runs = 0;
     let mut follows_fold = false;
-    let by_run = |piece: &Piece| {
+    let by_run = |piece: &LayoutPiece| {
         if follows_fold && piece.content.is_committed() {
             runs += 1;
         }
-        follows_fold = piece.content == Content::Reserved;
+        follows_fold = piece.content == PieceKind::Reserved;
         match piece.root {
-            Some(root) if family(piece) != Family::Plain => Subject::Run(root, runs),
-            _ => Subject::Family(Family::Plain),
+            Some(root) if family(piece) != RootGroup::Plain => SectionKind::Run(root, runs),
+            _ => SectionKind::Family(RootGroup::Plain),
         }
     };
-    let most_fine = if scope == Scope::Committed { most } else { 0 };
-    divide(atlas, scope, only, most_fine, by_run)
-        .or_else(|| divide(atlas, scope, only, most_fine, |piece| Subject::Family(family(piece))))
-        .or_else(|| divide(atlas, scope, only, 1, |_| Subject::All))
+    let most_fine = if scope == MapScope::Committed { most } else { 0 };
+    divide(layout, scope, only, most_fine, by_run)
+        .or_else(|| {
+            divide(layout, scope, only, most_fine, |piece| SectionKind::Family(family(piece)))
+        })
+        .or_else(|| divide(layout, scope, only, 1, |_| SectionKind::All))
         .unwrap_or_default()
 }

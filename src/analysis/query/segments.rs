@@ -2,28 +2,28 @@
 
 use std::cmp::Reverse;
 
-use gpumem_core::model::{Bytes, EventId, FastMap, Kind, ObjectId, PoolKind, Symbol};
+use gpumem_core::model::{Bytes, EventId, FastMap, ObjectId, ObjectKind, PoolKind, Symbol};
 use gpumem_core::store::{Alive, Moment, Track};
 
-use super::index::{Delta, Index};
-use super::ranked::{MinSet, Rank, RankedMap};
+use super::index::{Delta, IncrementalIndex};
+use super::ranked::{MinSet, RankedMap, SizeRank};
 
 /// How much of one segment or reserved range its live blocks use. They keep the idle remainder from
 /// being released.
 #[derive(Default)]
-pub struct Segment {
+pub struct SegmentUsage {
     /// `None` once the segment is released, or if it belongs to a private pool, which emptying the
     /// cache leaves alone.
-    kind: Option<Kind>,
+    kind: Option<ObjectKind>,
     committed: Bytes,
     /// Each block's size, and the event that made it.
     blocks: MinSet<(Bytes, EventId)>,
     pub used: Bytes,
 }
 
-impl Segment {
+impl SegmentUsage {
     pub fn idle(&self) -> Bytes {
-        self.committed.beyond(self.used)
+        self.committed.saturating_sub(self.used)
     }
 
     pub fn block_count(&self) -> usize {
@@ -31,14 +31,14 @@ impl Segment {
     }
 
     /// `None` unless live blocks keep this segment's idle memory from being released.
-    fn rank(&self) -> Option<Rank> {
+    fn rank(&self) -> Option<SizeRank> {
         let (_, born) = self.blocks.least().filter(|_| !self.idle().is_zero())?;
         Some((Reverse(self.idle()), born))
     }
 
-    fn tally(&self, delta: Delta, sums: &mut Releasable) {
+    fn tally(&self, delta: Delta, sums: &mut ReleasableSums) {
         match self.kind {
-            Some(Kind::Window) => delta.apply(&mut sums.in_windows, self.used),
+            Some(ObjectKind::Window) => delta.apply(&mut sums.in_reserved_ranges, self.used),
             Some(_) if self.block_count() == 0 => delta.apply(&mut sums.unused, self.committed),
             _ => {}
         }
@@ -48,41 +48,41 @@ impl Segment {
 /// The two running totals from which a pool's releasable memory is computed: `unused` minus
 /// `in_reserved_ranges`.
 #[derive(Default)]
-struct Releasable {
+struct ReleasableSums {
     /// The bytes committed in segments that hold no block. The pages of an expandable segment count
     /// among them.
     unused: Bytes,
     /// The bytes of blocks in reserved ranges, which occupy such pages.
-    in_windows: Bytes,
+    in_reserved_ranges: Bytes,
 }
 
 /// The state of a `SegmentIndex`: each pool's segments, and the totals of the pools' reserved
 /// ranges.
 #[derive(Default)]
-struct Pools {
-    segments: FastMap<Symbol, (RankedMap<ObjectId, Segment>, Releasable)>,
-    window_count: usize,
-    window_size: Bytes,
+struct SegmentsByPool {
+    segments: FastMap<Symbol, (RankedMap<ObjectId, SegmentUsage>, ReleasableSums)>,
+    reserved_range_count: usize,
+    reserved_range_size: Bytes,
 }
 
-impl Pools {
+impl SegmentsByPool {
     fn fold(&mut self, track: &Track, delta: Delta, Alive { object, born }: Alive) {
         let id = match (object.kind, object.parent) {
-            (Kind::Block, Some(parent)) => parent,
-            (Kind::Window | Kind::Segment, _) => object.id,
+            (ObjectKind::Block, Some(parent)) => parent,
+            (ObjectKind::Window | ObjectKind::Segment, _) => object.id,
             _ => return,
         };
-        if object.kind == Kind::Window && object.pool != Symbol::default() {
-            delta.apply(&mut self.window_size, object.size);
+        if object.kind == ObjectKind::Window && object.pool != Symbol::default() {
+            delta.apply(&mut self.reserved_range_size, object.size);
             match delta {
-                Delta::Added => self.window_count += 1,
-                Delta::Removed => self.window_count -= 1,
+                Delta::Added => self.reserved_range_count += 1,
+                Delta::Removed => self.reserved_range_count -= 1,
             }
         }
         let (segments, sums) = self.segments.entry(object.pool).or_default();
         let segment = segments.edit(id);
         segment.tally(Delta::Removed, sums);
-        if object.kind == Kind::Block {
+        if object.kind == ObjectKind::Block {
             segment.blocks.apply(delta, (object.size, born));
             delta.apply(&mut segment.used, object.size);
         } else {
@@ -99,10 +99,10 @@ impl Pools {
 /// An incrementally updated index of one track's segments. It finds the partly used segments of a
 /// pool, and how much the pool could release, at any moment.
 #[derive(Default)]
-pub struct SegmentIndex(Index<Pools>);
+pub struct SegmentIndex(IncrementalIndex<SegmentsByPool>);
 
 impl SegmentIndex {
-    fn at(&mut self, moment: Moment) -> &mut Pools {
+    fn at(&mut self, moment: Moment) -> &mut SegmentsByPool {
         self.0.at(moment, |pools, delta, alive| pools.fold(moment.track, delta, alive))
     }
 
@@ -112,21 +112,21 @@ impl SegmentIndex {
         &mut self,
         moment: Moment,
         pool: Symbol,
-    ) -> impl ExactSizeIterator<Item = (EventId, &Segment)> {
+    ) -> impl ExactSizeIterator<Item = (EventId, &SegmentUsage)> {
         let (segments, _) = self.at(moment).segments.entry(pool).or_default();
-        segments.ranked(Segment::rank).map(|((_, born), _, segment)| (born, segment))
+        segments.ranked(SegmentUsage::rank).map(|((_, born), _, segment)| (born, segment))
     }
 
     /// Returns what `empty_cache` would release: whole segments with no block in them, or idle
     /// pages.
     pub fn releasable(&mut self, moment: Moment, pool: Symbol) -> Bytes {
         let (_, sums) = self.at(moment).segments.entry(pool).or_default();
-        sums.unused.beyond(sums.in_windows)
+        sums.unused.saturating_sub(sums.in_reserved_ranges)
     }
 
     /// Returns the number of address ranges that the pools have reserved, and their total size.
-    pub fn windows(&mut self, moment: Moment) -> (usize, Bytes) {
+    pub fn reserved_ranges(&mut self, moment: Moment) -> (usize, Bytes) {
         let pools = self.at(moment);
-        (pools.window_count, pools.window_size)
+        (pools.reserved_range_count, pools.reserved_range_size)
     }
 }

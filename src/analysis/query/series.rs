@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use gpumem_core::model::{Bytes, EventId, Reading, Span, Time};
+use gpumem_core::model::{Bytes, EventId, Reading, Time, TotalsRange};
 use gpumem_core::store::Track;
 
 /// If a column has at most this many sandbox steps, only the states between steps count, and not
@@ -13,7 +13,7 @@ const FEW_STEPS: usize = 4;
 
 /// The events and the time interval that one screen column of the timeline covers.
 #[derive(Clone, PartialEq)]
-pub struct Column {
+pub struct TimelineColumn {
     pub events: Range<EventId>,
     pub times: Range<Time>,
     /// The first sandbox step in the column. `None` outside the sandbox.
@@ -22,18 +22,18 @@ pub struct Column {
 
 /// The lowest and highest memory totals within one timeline column, and the moment of its peak.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Height {
+pub struct ColumnTotals {
     /// The range of the totals over the column's events. A column with no events carries over the
     /// preceding totals.
-    pub span: Span,
+    pub span: TotalsRange,
     /// The moment at which used memory was highest.
     pub peak: EventId,
 }
 
-fn height(track: &Track, column: &Column) -> Height {
+fn totals_of_column(track: &Track, column: &TimelineColumn) -> ColumnTotals {
     let events = column.events.clone();
     let carried = || match track.has_detail(events.end) {
-        true => Some(Span::flat(track.totals_at(events.end))),
+        true => Some(TotalsRange::flat(track.totals_at(events.end))),
         false => track.evicted_span(events.end),
     };
     let (span, mut peak) = track.span_and_peak(|totals| totals.used, events.clone());
@@ -48,17 +48,17 @@ fn height(track: &Track, column: &Column) -> Height {
         span.high = totals.reduce(|a, b| a.zip(b, Ord::max)).unwrap_or(span.high);
         peak = ends.max_by_key(|&end| track.totals_at(end).used).unwrap_or(peak);
     }
-    Height { span, peak }
+    ColumnTotals { span, peak }
 }
 
-pub fn heights(track: &Track, columns: &[Column]) -> Vec<Height> {
+pub fn column_totals(track: &Track, columns: &[TimelineColumn]) -> Vec<ColumnTotals> {
     let alike = columns.chunk_by(|a, b| a.events == b.events);
-    alike.flat_map(|run| std::iter::repeat_n(height(track, &run[0]), run.len())).collect()
+    alike.flat_map(|run| std::iter::repeat_n(totals_of_column(track, &run[0]), run.len())).collect()
 }
 
 /// Returns the sampled reading within `times` whose `figure` is highest, or the last earlier
 /// reading if there is none.
-pub fn sampled(
+pub fn highest_reading(
     track: &Track,
     times: &Range<Time>,
     figure: fn(&Reading) -> Option<Bytes>,
@@ -73,7 +73,7 @@ pub fn sampled(
 
 /// Returns the most recent time, up to `time`, at which a monitor that polls once per `period`
 /// would have polled.
-pub fn last_look(track: &Track, time: Time, period: Duration) -> Time {
+pub fn last_poll_time(track: &Track, time: Time, period: Duration) -> Time {
     let start = track.period().start.0;
     let period = period.as_nanos().max(1) as u64;
     Time(start + time.0.saturating_sub(start) / period * period)

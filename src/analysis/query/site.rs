@@ -2,19 +2,19 @@
 
 use std::fmt;
 
-use gpumem_core::model::{Names, Object, OriginId};
+use gpumem_core::model::{NameTable, Object, OriginId};
 
-use super::frames::{Code, Place, places};
+use super::frames::{CodeKind, SourceLocation, classified_frames};
 
 /// Where a block was requested: a source line if one is known, or else the best available
 /// description.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Site<'a> {
-    Line(Place<'a>),
+    Line(SourceLocation<'a>),
     /// A lambda or comprehension. One often serves many callers, so the caller is part of the site.
     Lambda {
-        caller: Place<'a>,
-        body: Place<'a>,
+        caller: SourceLocation<'a>,
+        body: SourceLocation<'a>,
     },
     /// The backward pass, with the autograd node if that is known.
     Backward(Option<&'a str>),
@@ -26,8 +26,8 @@ pub enum Site<'a> {
 }
 
 impl<'a> Site<'a> {
-    fn innermost(names: &'a Names, origin: OriginId, wanted: &[Code]) -> Option<Self> {
-        let chosen = places(names, origin).filter(|(code, _)| wanted.contains(code));
+    fn innermost(names: &'a NameTable, origin: OriginId, wanted: &[CodeKind]) -> Option<Self> {
+        let chosen = classified_frames(names, origin).filter(|(code, _)| wanted.contains(code));
         let mut chosen = chosen.map(|(_, place)| place);
         let body = chosen.next()?;
         let caller = if body.is_anonymous() { chosen.next() } else { None };
@@ -35,24 +35,24 @@ impl<'a> Site<'a> {
     }
 
     /// Returns the innermost line in user or library code, skipping the framework's own frames.
-    pub fn making(names: &'a Names, origin: OriginId) -> Option<Self> {
-        Self::innermost(names, origin, &[Code::Own, Code::Library])
+    pub fn allocating_line(names: &'a NameTable, origin: OriginId) -> Option<Self> {
+        Self::innermost(names, origin, &[CodeKind::User, CodeKind::Library])
     }
 
     /// The innermost line of the user's own code.
-    pub fn own(names: &'a Names, origin: OriginId) -> Option<Self> {
-        Self::innermost(names, origin, &[Code::Own])
+    pub fn user_line(names: &'a NameTable, origin: OriginId) -> Option<Self> {
+        Self::innermost(names, origin, &[CodeKind::User])
     }
 
     /// Returns the innermost line in framework code, for a stack with no user or library frames, as
     /// on a framework's own thread.
-    pub fn in_framework(names: &'a Names, origin: OriginId) -> Option<Self> {
-        Self::innermost(names, origin, &[Code::Framework])
+    pub fn in_framework(names: &'a NameTable, origin: OriginId) -> Option<Self> {
+        Self::innermost(names, origin, &[CodeKind::Framework])
     }
 
     /// Returns the site of an object that has no user or library frame: a framework line, its name,
     /// or its driver call.
-    pub fn fallback(names: &'a Names, object: &Object) -> Self {
+    pub fn fallback(names: &'a NameTable, object: &Object) -> Self {
         let line = Self::in_framework(names, object.origin);
         line.unwrap_or_else(|| match (names.text(object.name), names.call(object.origin)) {
             ("", "") => Self::Unknown,
@@ -62,8 +62,9 @@ impl<'a> Site<'a> {
     }
 
     /// Returns the line that the user can change, or else the best available site.
-    pub fn nearest_own(names: &'a Names, object: &Object) -> Self {
-        let line = Self::own(names, object.origin).or_else(|| Self::making(names, object.origin));
+    pub fn nearest_user_line(names: &'a NameTable, object: &Object) -> Self {
+        let line = Self::user_line(names, object.origin)
+            .or_else(|| Self::allocating_line(names, object.origin));
         line.unwrap_or_else(|| Self::fallback(names, object))
     }
 }
@@ -84,23 +85,24 @@ impl fmt::Display for Site<'_> {
 
 /// An allocation site, with the line of user code that led to it if that is a different line.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Whence<'a> {
+pub struct SiteWithCaller<'a> {
     pub site: Site<'a>,
     pub caller: Option<Site<'a>>,
 }
 
-impl<'a> Whence<'a> {
+impl<'a> SiteWithCaller<'a> {
     /// Returns the user's line that allocated a retained object, with that line's caller. It is
     /// more often the caller that holds on to the result.
-    pub fn of_kept(names: &'a Names, object: &Object) -> Self {
-        let site = Site::nearest_own(names, object);
-        let own = places(names, object.origin).filter(|(code, _)| *code == Code::Own);
+    pub fn of_retained(names: &'a NameTable, object: &Object) -> Self {
+        let site = Site::nearest_user_line(names, object);
+        let own =
+            classified_frames(names, object.origin).filter(|(code, _)| *code == CodeKind::User);
         let caller = own.map(|(_, place)| Site::Line(place)).nth(1);
         Self { site, caller: caller.filter(|_| matches!(site, Site::Line(_))) }
     }
 }
 
-impl fmt::Display for Whence<'_> {
+impl fmt::Display for SiteWithCaller<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.caller {
             Some(caller) => write!(f, "{}, from {caller}", self.site),

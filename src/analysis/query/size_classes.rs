@@ -1,10 +1,10 @@
 //! Builds a histogram of device blocks and idle pieces by size, which shows whether the idle memory
 //! suits the sizes that are requested.
 
-use gpumem_core::model::{Address, Bytes, Kind, MIB};
+use gpumem_core::model::{Address, Bytes, MIB, ObjectKind};
 
-use super::atlas::{Atlas, Content};
-use super::bands::{Bands, Sums};
+use super::address_layout::{AddressLayout, PieceKind};
+use super::bands::{BandTotals, OwnerBands};
 
 /// Each class's blocks are up to four times as large as those of the one before.
 const BITS_PER_CLASS: u32 = 2;
@@ -17,7 +17,7 @@ pub struct SizeClass {
     pub blocks: usize,
     pub used: Bytes,
     /// The used bytes by owner.
-    pub owners: Sums,
+    pub owners: BandTotals,
     pub idle_pieces: usize,
     pub idle: Bytes,
 }
@@ -30,13 +30,14 @@ impl SizeClass {
 
 /// Returns the non-empty size classes, smallest first. The smallest class ends at 1 MiB, the limit
 /// of PyTorch's small blocks.
-pub fn size_classes(atlas: &Atlas, bands: &Bands) -> Vec<SizeClass> {
+pub fn size_classes(layout: &AddressLayout, bands: &OwnerBands) -> Vec<SizeClass> {
     let mut classes = Vec::<SizeClass>::new();
-    for piece in atlas.pieces() {
-        let block =
-            piece.block.filter(|it| it.kind == Kind::Block && piece.content == Content::Used);
+    for piece in layout.pieces() {
+        let block = piece
+            .block
+            .filter(|it| it.kind == ObjectKind::Block && piece.content == PieceKind::Used);
         // Idle memory without an address is a sum of pieces whose sizes are not known.
-        let is_idle_piece = piece.content == Content::Idle && piece.extent.start != Address::NULL;
+        let is_idle_piece = piece.content == PieceKind::Idle && piece.extent.start != Address::NULL;
         if block.is_none() && !is_idle_piece {
             continue;
         }

@@ -5,7 +5,7 @@ mod layout;
 mod owners;
 mod trends;
 
-use gpumem_core::model::{Bytes, EventId, Share};
+use gpumem_core::model::{Bytes, EventId, UsageCategory};
 use gpumem_core::store::Track;
 use gpumem_sandbox::testing::played;
 
@@ -24,12 +24,18 @@ fn scripted() -> Track {
 fn an_account_divides_the_whole_gpu() {
     let session = played("h100", &format!("limit device 2GiB; {SCRIPT}"));
     let moment = session.track().latest();
-    let card = account(moment).card;
+    let gpu = account(moment).gpu;
     let context = moment.reading().context.unwrap();
-    assert_eq!(card.total, Some(Bytes::mib(2048)));
-    assert_eq!([Share::Used, Share::Idle].map(|it| card.size_of(it)), [74, 10].map(Bytes::mib));
-    assert_eq!((card.size_of(Share::Context), card.size_of(Share::Others)), (context, Bytes::ZERO));
-    assert_eq!(card.free, Some(Bytes::mib(2048 - 84) - context));
+    assert_eq!(gpu.total, Some(Bytes::mib(2048)));
+    assert_eq!(
+        [UsageCategory::Used, UsageCategory::Idle].map(|it| gpu.size_of(it)),
+        [74, 10].map(Bytes::mib)
+    );
+    assert_eq!(
+        (gpu.size_of(UsageCategory::Context), gpu.size_of(UsageCategory::Others)),
+        (context, Bytes::ZERO)
+    );
+    assert_eq!(gpu.free, Some(Bytes::mib(2048 - 84) - context));
 }
 
 #[test]
@@ -45,7 +51,7 @@ fn lifetimes_have_freed_blocks_only_if_they_were_made_in_view() {
     let track = scripted();
     let listed = |in_view, most| {
         let found = lifetimes(track.latest(), in_view, most);
-        let lives = found.lives.iter().map(|life| {
+        let lives = found.lifetimes.iter().map(|life| {
             assert_eq!(life.is_alive, life.end.is_none());
             (track.names.text(life.made.object.name), life.is_alive)
         });

@@ -5,9 +5,9 @@
 
 use std::time::Duration;
 
-use gpumem_core::model::{Bytes, Census, Time};
+use gpumem_core::model::{Bytes, GpuInventory, Time};
 
-use super::tenants::censuses_in;
+use super::gpu_owners::inventories_in;
 
 /// The periods that are tried, in seconds. The shortest that shows a rise gives the rate. A rise
 /// shows once a slice is as long as an iteration, so the steps between them are small.
@@ -35,28 +35,28 @@ impl Trend {
     /// rising.
     pub fn time_to_fill(self, free: Bytes) -> Option<Duration> {
         let Self::Rising { per_minute, .. } = self else { return None };
-        Duration::try_from_secs_f64(MINUTE.as_secs_f64() * free.share_of(per_minute)).ok()
+        Duration::try_from_secs_f64(MINUTE.as_secs_f64() * free.fraction_of(per_minute)).ok()
     }
 }
 
 /// Returns the trend over the last `period`, or `None` if the figure is not known throughout it.
-fn over(
+fn trend_over(
     period: Duration,
-    censuses: &[Census],
+    inventories: &[GpuInventory],
     now: Time,
-    figure: &impl Fn(&Census) -> Option<Bytes>,
+    figure: &impl Fn(&GpuInventory) -> Option<Bytes>,
 ) -> Option<Trend> {
     let start = Time(now.0.checked_sub(period.as_nanos() as u64)?);
-    if censuses.first()?.time > start {
+    if inventories.first()?.time > start {
         return None;
     }
     let slice = period / SLICES;
     let floor = |number: u32| {
         let times = start + slice * number..start + slice * (number + 1);
-        censuses_in(censuses, &times).iter().map(figure).min().flatten()
+        inventories_in(inventories, &times).iter().map(figure).min().flatten()
     };
     let floors: Vec<Bytes> = (0..SLICES).map(floor).collect::<Option<_>>()?;
-    let gains: Vec<Bytes> = floors.windows(2).map(|pair| pair[1].beyond(pair[0])).collect();
+    let gains: Vec<Bytes> = floors.windows(2).map(|pair| pair[1].saturating_sub(pair[0])).collect();
     let climbs = gains.iter().filter(|gain| !gain.is_zero()).count();
     let never_sinks = floors.is_sorted();
     if climbs < FEWEST_GAINS || gains.last()?.is_zero() || !never_sinks {
@@ -71,10 +71,14 @@ fn over(
     Some(Trend::Rising { per_minute, over: period })
 }
 
-pub fn trend(censuses: &[Census], now: Time, figure: impl Fn(&Census) -> Option<Bytes>) -> Trend {
+pub fn trend(
+    inventories: &[GpuInventory],
+    now: Time,
+    figure: impl Fn(&GpuInventory) -> Option<Bytes>,
+) -> Trend {
     let mut trend = Trend::Unknown;
     for period in PERIODS.map(Duration::from_secs) {
-        match over(period, censuses, now, &figure) {
+        match trend_over(period, inventories, now, &figure) {
             Some(Trend::NotRising) => trend = Trend::NotRising,
             Some(rising) => return rising,
             None => break,

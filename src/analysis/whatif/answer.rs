@@ -1,14 +1,14 @@
 //! Ranks the replays of a what-if, chooses one to recommend, and writes the conclusion.
 
-use gpumem_core::model::{Answer, Bytes, TorchSettings, Trial};
+use gpumem_core::model::{Bytes, FixSearch, TorchSettings, WhatIfReport};
 
-use super::check::Check;
+use super::check::ReplayCheck;
 use super::error::WhatIfError;
-use super::question::{Asked, Question};
-use super::replay::Stage;
-use super::row::Row;
-use super::search::Search;
-use super::workload::{Bounds, Detail, Setup, Workload};
+use super::question::{AskedSettings, WhatIfQuestion};
+use super::replay::ReplayEnvironment;
+use super::row::WhatIfRow;
+use super::search::SettingsSearch;
+use super::workload::{AllocatorSetup, MemoryBounds, Workload, WorkloadDetail};
 use super::{torch, xla};
 
 /// Less than this outside the allocator is no more than a library's scratch memory.
@@ -18,62 +18,70 @@ const GROWS_BY_DEFAULT: &str = "From JAX 0.12.1 on, set none: the pool then grow
     whole GPU, and any fraction caps it.";
 
 /// The recorded settings under the question's limit and GPU.
-fn recorded_as_asked(workload: &Workload, question: &Question) -> Result<Setup, WhatIfError> {
+fn recorded_as_asked(
+    workload: &Workload,
+    question: &WhatIfQuestion,
+) -> Result<AllocatorSetup, WhatIfError> {
     match workload.caches[0].setup.clone() {
-        Setup::Torch { conf, .. } => {
-            Ok(Setup::Torch { conf, limit: workload.torch_limit(question) })
+        AllocatorSetup::Torch { conf, .. } => {
+            Ok(AllocatorSetup::Torch { conf, limit: workload.torch_limit(question) })
         }
-        Setup::Xla { .. } => xla::as_asked(workload, &Question { asked: None, ..question.clone() }),
+        AllocatorSetup::Xla { .. } => {
+            xla::as_asked(workload, &WhatIfQuestion { asked: None, ..question.clone() })
+        }
     }
 }
 
 /// Returns the setup that the question names, or `None` if the usual settings are to be compared.
 fn setup_asked(
     workload: &Workload,
-    question: &Question,
-    bounds: Bounds,
-) -> Result<Option<Setup>, WhatIfError> {
-    let card = bounds.card.ok_or(WhatIfError::XlaNeedsCard);
+    question: &WhatIfQuestion,
+    bounds: MemoryBounds,
+) -> Result<Option<AllocatorSetup>, WhatIfError> {
+    let gpu = bounds.gpu.ok_or(WhatIfError::XlaNeedsGpu);
     match &question.asked {
-        Some(Asked::Torch(conf)) => {
-            let has_fraction = TorchSettings::recorded(conf).0.fraction.is_some();
-            if has_fraction && bounds.card.or(bounds.room).or(question.limit).is_none() {
-                return Err(WhatIfError::TorchNeedsCard);
+        Some(AskedSettings::Torch(conf)) => {
+            let has_fraction = TorchSettings::parse_lenient(conf).0.fraction.is_some();
+            if has_fraction && bounds.gpu.or(bounds.room).or(question.limit).is_none() {
+                return Err(WhatIfError::TorchNeedsGpu);
             }
-            Ok(Some(Setup::Torch { conf: conf.clone(), limit: workload.torch_limit(question) }))
+            Ok(Some(AllocatorSetup::Torch {
+                conf: conf.clone(),
+                limit: workload.torch_limit(question),
+            }))
         }
         None if !workload.caches[0].setup.is_xla() => Ok(None),
-        None if question.limit.is_none() => card.map(|_| None),
+        None if question.limit.is_none() => gpu.map(|_| None),
         _ => {
             let setup = xla::as_asked(workload, question)?;
             let is_sized = question.limit.is_none() && setup.limit().is_some();
-            if is_sized { Ok(Some(setup)) } else { card.map(|_| Some(setup)) }
+            if is_sized { Ok(Some(setup)) } else { gpu.map(|_| Some(setup)) }
         }
     }
 }
 
 /// The replays of one workload under several allocator setups, from which a what-if's answer is
 /// written.
-struct Comparison<'a> {
-    check: Check<'a>,
+struct SetupComparison<'a> {
+    check: ReplayCheck<'a>,
     /// The GPU and limits that the question sets.
-    stage: Stage<'a>,
+    environment: ReplayEnvironment<'a>,
     /// The replay of the recorded settings in that environment.
-    own: Row,
+    baseline: WhatIfRow,
     /// The replays to show, best first.
-    rows: Vec<Row>,
+    rows: Vec<WhatIfRow>,
 }
 
-impl Comparison<'_> {
-    fn is_recorded(&self, row: &Row) -> bool {
-        let workload = self.stage.workload;
+impl SetupComparison<'_> {
+    fn is_recorded(&self, row: &WhatIfRow) -> bool {
+        let workload = self.environment.workload;
         let own = &workload.caches[row.cache].setup;
         match (&row.setup, own) {
-            _ if workload.detail == Detail::PlainRequests => false,
-            (Setup::Torch { conf, limit }, Setup::Torch { conf: own, .. }) => {
-                torch::is_same(conf, own) && *limit == self.own.limit()
+            _ if workload.detail == WorkloadDetail::PlainRequests => false,
+            (AllocatorSetup::Torch { conf, limit }, AllocatorSetup::Torch { conf: own, .. }) => {
+                torch::is_same(conf, own) && *limit == self.baseline.limit()
             }
-            (setup, Setup::Xla { limit, .. }) => limit.is_some() && setup == own,
+            (setup, AllocatorSetup::Xla { limit, .. }) => limit.is_some() && setup == own,
             _ => false,
         }
     }
@@ -85,7 +93,7 @@ impl Comparison<'_> {
         for rank in 0..self.rows.len() {
             let row = &self.rows[rank];
             if rank == 0 || none_fits || self.is_recorded(row) {
-                let found = torch::smallest_limit(self.stage, row);
+                let found = torch::smallest_limit(self.environment, row);
                 self.rows[rank].smallest_limit = found.or(row.smallest_limit);
             }
         }
@@ -94,17 +102,17 @@ impl Comparison<'_> {
         }
     }
 
-    fn was_refused_by_the_cache(&self) -> bool {
-        self.stage.workload.failed_cache() == Some(0)
+    fn failed_in_main_cache(&self) -> bool {
+        self.environment.workload.failed_cache() == Some(0)
     }
 
     /// Returns a sentence on how much memory a row needs, if it is worth one.
-    fn need_in_words(&self, row: &Row, is_best: bool) -> Option<String> {
-        let workload = self.stage.workload;
+    fn need_in_words(&self, row: &WhatIfRow, is_best: bool) -> Option<String> {
+        let workload = self.environment.workload;
         let least = row.smallest_limit?;
         let has_failed = workload.failure.is_some();
-        let Setup::Torch { conf, .. } = &row.setup else {
-            let fraction = xla::fraction_of(&row.setup, self.stage.bounds.card?);
+        let AllocatorSetup::Torch { conf, .. } = &row.setup else {
+            let fraction = xla::fraction_of(&row.setup, self.environment.bounds.gpu?);
             let does = if has_failed { "gets past the failure" } else { "fits" };
             if fraction.grows() {
                 let limit = row.limit()?;
@@ -131,11 +139,12 @@ impl Comparison<'_> {
             outside if outside >= NOTABLE_OUTSIDE => format!(" and {outside} outside the cache"),
             _ => String::new(),
         };
-        let had_room = self.stage.bounds.room.is_some_and(|it| least + workload.most_outside <= it)
-            && row.limit().is_none_or(|limit| least <= limit);
+        let had_room =
+            self.environment.bounds.room.is_some_and(|it| least + workload.most_outside <= it)
+                && row.limit().is_none_or(|limit| least <= limit);
         let excess = match row.outcome.fits {
             true => "",
-            false if had_room && !self.was_refused_by_the_cache() => {
+            false if had_room && !self.failed_in_main_cache() => {
                 " It had that much, but nothing made the cache release its idle memory."
             }
             false => " That is more than it had.",
@@ -145,28 +154,28 @@ impl Comparison<'_> {
 
     /// The most bytes that were alive at once, which no setting can go below.
     fn floor(&self) -> Bytes {
-        self.stage.workload.caches[0].peak_requested.max(self.stage.workload.live_peak)
+        self.environment.workload.caches[0].peak_requested.max(self.environment.workload.live_peak)
     }
 
-    fn conclusion(&self, is_survey: bool, recommended: Option<&Row>) -> Vec<String> {
-        let workload = self.stage.workload;
+    fn conclusion(&self, is_survey: bool, recommended: Option<&WhatIfRow>) -> Vec<String> {
+        let workload = self.environment.workload;
         let best = recommended.or(self.rows.first()).map(|best| (best.cache, &best.setup));
-        let is_best = |row: &Row| Some((row.cache, &row.setup)) == best;
+        let is_best = |row: &WhatIfRow| Some((row.cache, &row.setup)) == best;
         let needs = self.rows.iter().filter_map(|row| self.need_in_words(row, is_best(row)));
         let mut sentences: Vec<_> = needs.collect();
         let floor = self.floor();
-        let with_refused =
-            if self.was_refused_by_the_cache() { ", with the failed request" } else { "" };
-        match (&self.own.setup, self.stage.bounds.card) {
-            _ if workload.detail == Detail::FinalState => {}
-            (Setup::Xla { .. }, Some(card)) if is_survey && sentences.is_empty() => {
+        let with_failed =
+            if self.failed_in_main_cache() { ", with the failed request" } else { "" };
+        match (&self.baseline.setup, self.environment.bounds.gpu) {
+            _ if workload.detail == WorkloadDetail::FinalState => {}
+            (AllocatorSetup::Xla { .. }, Some(gpu)) if is_survey && sentences.is_empty() => {
                 sentences.push(format!(
-                    "No fraction fits: {floor} is alive at once{with_refused}, on a card of {card}."
+                    "No fraction fits: {floor} is alive at once{with_failed}, on a card of {gpu}."
                 ));
             }
-            (Setup::Xla { .. }, _) => {}
-            (Setup::Torch { .. }, _) => sentences.push(format!(
-                "No setting can go below {floor}, the most that was alive at once{with_refused}."
+            (AllocatorSetup::Xla { .. }, _) => {}
+            (AllocatorSetup::Torch { .. }, _) => sentences.push(format!(
+                "No setting can go below {floor}, the most that was alive at once{with_failed}."
             )),
         }
         sentences
@@ -174,7 +183,8 @@ impl Comparison<'_> {
 
     fn smallest_limit(&mut self, rank: usize) -> Option<Bytes> {
         let row = &mut self.rows[rank];
-        row.smallest_limit = row.smallest_limit.or_else(|| torch::smallest_limit(self.stage, row));
+        row.smallest_limit =
+            row.smallest_limit.or_else(|| torch::smallest_limit(self.environment, row));
         row.smallest_limit
     }
 
@@ -182,8 +192,8 @@ impl Comparison<'_> {
     /// replay's own error. A cache that is short of room shrinks, so the row's smallest limit must
     /// also be no higher than theirs.
     fn first_saving(&mut self) -> Option<usize> {
-        let most = self.own.outcome.peak_committed.beyond(self.check.error());
-        let saves = |row: &Row| row.outcome.fits && row.outcome.peak_committed < most;
+        let most = self.baseline.outcome.peak_committed.saturating_sub(self.check.error());
+        let saves = |row: &WhatIfRow| row.outcome.fits && row.outcome.peak_committed < most;
         let ranks = 0..self.rows.len();
         let saving: Vec<_> = ranks
             .filter(|&it| saves(&self.rows[it]) && !self.is_recorded(&self.rows[it]))
@@ -191,91 +201,103 @@ impl Comparison<'_> {
         saving.first()?;
         let recorded = self.rows.iter().find(|row| self.is_recorded(row));
         let known = recorded.filter(|row| !row.setup.is_xla()).and_then(|row| row.smallest_limit);
-        let Some(own_need) = known.or_else(|| torch::smallest_limit(self.stage, &self.own)) else {
+        let Some(own_need) =
+            known.or_else(|| torch::smallest_limit(self.environment, &self.baseline))
+        else {
             return saving.first().copied();
         };
         saving.into_iter().find(|&rank| self.smallest_limit(rank).is_some_and(|it| it <= own_need))
     }
 
     /// The row to recommend. It must do better than the recorded settings.
-    fn recommended(&mut self, cures: &[Row]) -> Option<Row> {
+    fn recommended(&mut self, fixes: &[WhatIfRow]) -> Option<WhatIfRow> {
         let best = self.rows.first().filter(|best| best.outcome.fits && !self.is_recorded(best));
-        match self.stage.workload.detail {
+        match self.environment.workload.detail {
             // The fraction that holds a given size follows by arithmetic, and needs no history.
-            Detail::Sizes => best.filter(|best| best.smallest_limit.is_some()).cloned(),
-            Detail::History if !self.check.reproduces() => None,
-            Detail::History if self.own.outcome.fits => {
+            WorkloadDetail::Sizes => best.filter(|best| best.smallest_limit.is_some()).cloned(),
+            WorkloadDetail::History if !self.check.reproduces() => None,
+            WorkloadDetail::History if self.baseline.outcome.fits => {
                 self.first_saving().map(|rank| self.rows[rank].clone())
             }
-            Detail::History => cures.first().or(best).cloned(),
+            WorkloadDetail::History => fixes.first().or(best).cloned(),
             _ => None,
         }
     }
 }
 
-pub fn compare(workload: &Workload, question: &Question) -> Result<Answer, WhatIfError> {
-    let check = Check::of(workload);
-    let card = question.card.map(|card| Bounds { room: Some(card.room), card: Some(card.total) });
-    let mut bounds = card.unwrap_or(workload.bounds);
+pub fn compare(
+    workload: &Workload,
+    question: &WhatIfQuestion,
+) -> Result<WhatIfReport, WhatIfError> {
+    let check = ReplayCheck::of(workload);
+    let gpu = question.gpu.map(|gpu| MemoryBounds { room: Some(gpu.room), gpu: Some(gpu.total) });
+    let mut bounds = gpu.unwrap_or(workload.bounds);
     bounds.room.take_if(|_| xla::settings(workload, question).is_unified());
-    let stage = Stage { bounds, keeps_limits: question.keeps_limits(), ..check.stage };
-    let asked = setup_asked(workload, question, stage.bounds)?;
+    let environment =
+        ReplayEnvironment { bounds, keeps_limits: question.keeps_limits(), ..check.environment };
+    let asked = setup_asked(workload, question, environment.bounds)?;
     let base = recorded_as_asked(workload, question)?;
-    let is_same_run =
-        stage.keeps_limits && stage.bounds == workload.bounds && base == workload.caches[0].setup;
-    let outcome = if is_same_run { check.own } else { stage.replay(0, &base) };
-    let own = Row { cache: 0, setup: base, outcome, smallest_limit: None };
+    let is_same_run = environment.keeps_limits
+        && environment.bounds == workload.bounds
+        && base == workload.caches[0].setup;
+    let outcome = if is_same_run { check.baseline } else { environment.replay(0, &base) };
+    let own = WhatIfRow { cache: 0, setup: base, outcome, smallest_limit: None };
 
     let is_survey = asked.is_none();
-    let mut search = if is_survey { Search::on(stage, &own.setup) } else { Search::default() };
-    let trial = if is_survey && is_same_run { search.trial(check) } else { Trial::NotMade };
+    let mut search = if is_survey {
+        SettingsSearch::on(environment, &own.setup)
+    } else {
+        SettingsSearch::default()
+    };
+    let trial = if is_survey && is_same_run { search.trial(check) } else { FixSearch::Skipped };
     let mut rows = std::mem::take(&mut search.rows);
     match asked {
-        Some(setup) => rows.push(Row::of(stage, 0, setup)),
+        Some(setup) => rows.push(WhatIfRow::of(environment, 0, setup)),
         None if rows.iter().any(|row| row.cache == 0 && row.setup == own.setup) => {}
         // Totals can seem to fit where the run failed.
-        None if workload.detail == Detail::Sizes && own.outcome.spare.is_some() => {}
+        None if workload.detail == WorkloadDetail::Sizes && own.outcome.spare.is_some() => {}
         None => rows.insert(0, own.clone()),
     }
-    let first_choice = search.cures.first().map(|cure| (cure.cache, &cure.setup));
+    let first_choice = search.fixes.first().map(|cure| (cure.cache, &cure.setup));
     rows.sort_by_key(|row| (Some((row.cache, &row.setup)) != first_choice, row.rank()));
-    let mut comparison = Comparison { check, stage, own, rows };
-    if is_survey && workload.detail != Detail::FinalState {
+    let mut comparison = SetupComparison { check, environment, baseline: own, rows };
+    if is_survey && workload.detail != WorkloadDetail::FinalState {
         comparison.find_smallest_limits();
     }
 
-    let recommended = comparison.recommended(&search.cures);
-    let variant = |row: &Row| row.variant(stage, comparison.is_recorded(row));
+    let recommended = comparison.recommended(&search.fixes);
+    let variant = |row: &WhatIfRow| row.variant(environment, comparison.is_recorded(row));
     // A smaller fraction for XLA is not reported as a saving, because the program gains nothing
     // from it.
-    let is_news = |best: &&Row| workload.failure.is_none() && !best.setup.is_xla();
+    let is_news = |best: &&WhatIfRow| workload.failure.is_none() && !best.setup.is_xla();
     let saving = recommended.as_ref().filter(is_news);
     let mut caveats = workload.caveats.clone();
-    if workload.detail == Detail::History && !check.reproduces() {
+    if workload.detail == WorkloadDetail::History && !check.reproduces() {
         caveats.push("The replay does not reproduce the run, so no setting is advised.".into());
     }
-    if let Setup::Torch { limit: Some(limit), .. } = workload.caches[0].setup
-        && comparison.own.limit().is_none()
+    if let AllocatorSetup::Torch { limit: Some(limit), .. } = workload.caches[0].setup
+        && comparison.baseline.limit().is_none()
     {
         caveats.push(format!(
             "The run had a limit of {limit}, and this replay has none. Add --limit {} to keep it.",
             limit.literal()
         ));
     }
-    let is_torch = |row: &Row| matches!(row.setup, Setup::Torch { .. });
-    let was_torch = is_torch(&comparison.own) && workload.detail != Detail::PlainRequests;
+    let is_torch = |row: &WhatIfRow| matches!(row.setup, AllocatorSetup::Torch { .. });
+    let was_torch =
+        is_torch(&comparison.baseline) && workload.detail != WorkloadDetail::PlainRequests;
     if !was_torch && comparison.rows.iter().any(|row| row.cache == 0 && is_torch(row)) {
         let caveat = "PyTorch did not serve these requests. The rows show what its cache would \
                       make of them.";
         caveats.push(caveat.into());
     }
-    Ok(Answer {
+    Ok(WhatIfReport {
         fidelity: check.in_words(),
         variants: comparison.rows.iter().map(variant).collect(),
         conclusion: comparison.conclusion(is_survey, recommended.as_ref()),
-        line_to_paste: recommended.as_ref().and_then(|row| row.line_to_paste(stage)),
-        saving: saving.and_then(|best| variant(best).gain_over(&variant(&comparison.own))),
-        trial: workload.failure.map(|index| (index, trial)),
+        line_to_paste: recommended.as_ref().and_then(|row| row.line_to_paste(environment)),
+        saving: saving.and_then(|best| variant(best).gain_over(&variant(&comparison.baseline))),
+        fix_search: workload.failure.map(|index| (index, trial)),
         floor: comparison.floor(),
         caveats,
     })

@@ -1,6 +1,6 @@
 //! The errors of a what-if.
 
-use gpumem_core::model::{Bytes, ConfError, NotAnXlaFraction, SizeError};
+use gpumem_core::model::{AllocConfError, Bytes, NotAnXlaFraction, ParseSizeError};
 
 /// The reason why a what-if question cannot be parsed or answered.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -18,9 +18,9 @@ pub enum WhatIfError {
     )]
     NoSegments,
     #[error("{0} is alive at once, which no setting can fit on any card")]
-    BeyondAnyCard(Bytes),
+    BeyondAnyGpu(Bytes),
     #[error(transparent)]
-    Conf(#[from] ConfError),
+    Conf(#[from] AllocConfError),
     #[error(
         "`{0}` is not a fraction from 0.01 to 1, or to 100 with unified memory; a range such as \
          0.75+ goes in XLA_FLAGS=--xla_gpu_memory_fraction_policy"
@@ -35,21 +35,21 @@ pub enum WhatIfError {
     #[error("{0} is not a setting of XLA's that can be replayed")]
     OtherVariable(String),
     #[error(transparent)]
-    Size(#[from] SizeError),
+    Size(#[from] ParseSizeError),
     #[error("`{0}` is neither a size, such as 24GiB, nor a share of the card, such as 50% or 0.5")]
     NotAShare(String),
     #[error(
         "--limit is a share of the card, which this file does not name: pass --sim PROFILE, or \
          give a size"
     )]
-    ShareNeedsCard,
+    ShareNeedsGpu,
     #[error(
         "per_process_memory_fraction needs the card's size, which is not recorded: pass --sim \
          PROFILE or --limit"
     )]
-    TorchNeedsCard,
+    TorchNeedsGpu,
     #[error(
         "XLA's limit is a share of the card, which this file does not name: pass --sim PROFILE"
     )]
-    XlaNeedsCard,
+    XlaNeedsGpu,
 }

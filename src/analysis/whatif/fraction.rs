@@ -3,7 +3,7 @@
 use gpumem_core::model::{Bytes, FractionVariable, XlaFraction, XlaSettings};
 use gpumem_driver::PAGE;
 
-use super::workload::Setup;
+use super::workload::AllocatorSetup;
 
 /// A cap above this share counts as the whole GPU, because XLA uses CUDA's total, which is a little
 /// less than NVML's.
@@ -11,18 +11,22 @@ const NEARLY_ALL: f64 = 0.985;
 
 /// Returns the setup of an XLA pool on a GPU of the given size. `fraction` must be the one in
 /// effect.
-pub fn with_fraction(card: Bytes, fraction: XlaFraction, preallocates: bool) -> Setup {
-    let start = card.scaled(fraction.start).round_up(PAGE);
-    let cap = card.scaled(fraction.cap).round_down(PAGE);
-    Setup::Xla { limit: Some(start.max(cap)), start: (start < cap).then_some(start), preallocates }
+pub fn with_fraction(gpu: Bytes, fraction: XlaFraction, preallocates: bool) -> AllocatorSetup {
+    let start = gpu.scaled(fraction.start).round_up(PAGE);
+    let cap = gpu.scaled(fraction.cap).round_down(PAGE);
+    AllocatorSetup::Xla {
+        limit: Some(start.max(cap)),
+        start: (start < cap).then_some(start),
+        preallocates,
+    }
 }
 
 /// The inverse of `with_fraction`. It aims half a page lower, since XLA rounds up.
-pub fn fraction_of(setup: &Setup, card: Bytes) -> XlaFraction {
-    let share = |size: Bytes| size.beyond(PAGE / 2).share_of(card);
+pub fn fraction_of(setup: &AllocatorSetup, gpu: Bytes) -> XlaFraction {
+    let share = |size: Bytes| size.saturating_sub(PAGE / 2).fraction_of(gpu);
     match *setup {
-        Setup::Xla { limit: Some(limit), start: Some(start), .. } => {
-            let cap = limit.share_of(card);
+        AllocatorSetup::Xla { limit: Some(limit), start: Some(start), .. } => {
+            let cap = limit.fraction_of(gpu);
             XlaFraction { start: share(start), cap: if cap > NEARLY_ALL { 1.0 } else { cap } }
         }
         _ => setup.limit().map(share).map_or(XlaFraction::FIXED_DEFAULT, XlaFraction::fixed),

@@ -2,21 +2,21 @@
 //! for them.
 
 use gpumem_core::model::{
-    Bytes, EventId, Kind, Pool, PoolKind, ProcessLimit, Refusal, Share, TorchSettings,
+    Bytes, EventId, ObjectKind, Oom, Pool, PoolKind, ProcessLimit, TorchSettings, UsageCategory,
 };
 use gpumem_core::store::Track;
 
-use super::question::{Asked, Question};
-use super::workload::{Beside, Bounds, Setup, Workload};
-use crate::oom::{Case, DRIVER_SLACK, position_of_state};
+use super::question::{AskedSettings, WhatIfQuestion};
+use super::workload::{AllocatorSetup, MemoryBounds, SampledOverhead, Workload};
+use crate::oom::{DRIVER_SLACK, OomCase, position_of_state};
 use crate::query::account;
 
 /// Returns a pool's limit at the OOM, or else at the peak. A program may change PyTorch's limit as
 /// it runs, and if the tracer missed that, it shows only in the allocator's OOMs.
 pub fn limit_of(track: &Track, pool: &Pool, failure: Option<EventId>) -> Option<Bytes> {
     let position = failure.unwrap_or_else(|| track.peak_position());
-    let ledger = track.seek(position);
-    let then = track.moment(&ledger).pools().find(|it| it.name == pool.name);
+    let live_set = track.seek(position);
+    let then = track.moment(&live_set).pools().find(|it| it.name == pool.name);
     let described = then.map_or(pool.limit, |then| then.limit);
     let failures = track.failures(EventId::FIRST..failure.map_or(track.end(), |id| id + 1));
     let mut states = failures.filter_map(|(_, it)| it.allocator.as_ref());
@@ -29,64 +29,75 @@ pub fn limit_of(track: &Track, pool: &Pool, failure: Option<EventId>) -> Option<
 }
 
 /// What the process's allocations had to share at the failure at `id`.
-fn room_at(track: &Track, id: EventId, refusal: &Refusal, has_pools: bool) -> Option<Bytes> {
+fn room_at(track: &Track, id: EventId, oom: &Oom, has_pools: bool) -> Option<Bytes> {
     let position = position_of_state(track, id);
-    let stated = refusal.allocator.as_ref().and_then(|state| state.committed);
+    let stated = oom.allocator.as_ref().and_then(|state| state.committed);
     let mut held = track.totals_at(position).committed.max(stated.unwrap_or_default());
-    let others = track.alive_at(position).filter(|alive| alive.object.kind == Kind::Other);
+    let others = track.alive_at(position).filter(|alive| alive.object.kind == ObjectKind::Other);
     held += others.map(|other| other.object.size).sum();
     if !has_pools && !track.info.covers.blocks {
         held = stated?;
     }
     // The driver keeps a little for itself, so a request that seems just to fit may fail.
-    let case = Case::new(refusal, None);
-    let free = refusal.device_free?;
+    let case = OomCase::new(oom, None);
+    let free = oom.device_free?;
     let was_near_miss =
         |needed: &Bytes| !case.is_at_limit() && (*needed..*needed + DRIVER_SLACK).contains(&free);
-    Some(held + case.needed().filter(was_near_miss).map_or(free, |needed| needed.beyond(Bytes(1))))
+    Some(
+        held + case
+            .needed()
+            .filter(was_near_miss)
+            .map_or(free, |needed| needed.saturating_sub(Bytes(1))),
+    )
 }
 
 /// Returns the GPU's size and the room on it. `witness` is an OOM, which shows the room to the
 /// byte. A script needs none, because it reads the GPU after each step.
-pub fn bounds(track: &Track, witness: Option<(EventId, &Refusal)>, has_pools: bool) -> Bounds {
+pub fn bounds(track: &Track, witness: Option<(EventId, &Oom)>, has_pools: bool) -> MemoryBounds {
     let room = witness.and_then(|(at, it)| room_at(track, at, it, has_pools));
     let of_witness = witness.and_then(|(_, it)| it.device_total);
     if !track.info.covers.has_exact_readings() {
         // A limit on the process does not change what a framework's fraction refers to.
         let sampled = track.latest().reading().device_total;
-        return Bounds { room, card: sampled.or(track.info.device_total).or(of_witness) };
+        return MemoryBounds { room, gpu: sampled.or(track.info.device_total).or(of_witness) };
     }
-    let ledger =
-        track.ledger_at(witness.map_or(track.end(), |(at, _)| position_of_state(track, at)));
-    let moment = track.moment(&ledger);
-    let card = moment.device_total().or(of_witness);
-    Bounds { room: room.or_else(|| Some(card?.beyond(moment.step()?.reading.context?))), card }
+    let live_set =
+        track.live_set_at(witness.map_or(track.end(), |(at, _)| position_of_state(track, at)));
+    let moment = track.moment(&live_set);
+    let gpu = moment.device_total().or(of_witness);
+    MemoryBounds {
+        room: room.or_else(|| Some(gpu?.saturating_sub(moment.step()?.reading.context?))),
+        gpu,
+    }
 }
 
-fn beside(track: &Track, position: EventId) -> Option<Beside> {
-    let ledger = track.seek(position);
-    let card = account(track.moment(&ledger)).card;
-    let [others, used, idle] = [Share::Others, Share::Used, Share::Idle].map(|it| card.size_of(it));
-    let overhead = card.taken().beyond(others + used + idle);
-    card.sampled.map(|_| Beside { overhead, others })
+fn sampled_overhead(track: &Track, position: EventId) -> Option<SampledOverhead> {
+    let live_set = track.seek(position);
+    let gpu = account(track.moment(&live_set)).gpu;
+    let [others, used, idle] =
+        [UsageCategory::Others, UsageCategory::Used, UsageCategory::Idle].map(|it| gpu.size_of(it));
+    let overhead = gpu.taken().saturating_sub(others + used + idle);
+    gpu.sampled.map(|_| SampledOverhead { overhead, others })
 }
 
 impl Workload {
     /// Sets the room from the samples, if no OOM shows it. A limit on the process, such as MPS's or
     /// a cgroup's, may lower the room, but never below what the run held.
-    pub(super) fn heed_samples(&mut self, track: &Track) {
-        self.beside = beside(track, self.births.last().map_or(track.end(), |&it| it + 1));
+    pub(super) fn apply_samples(&mut self, track: &Track) {
+        self.sampled_overhead =
+            sampled_overhead(track, self.alloc_events.last().map_or(track.end(), |&it| it + 1));
         if track.info.covers.has_exact_readings() {
             return;
         }
         let held = track.highest().committed;
-        let left_of = |total: Bytes, taken: Bytes| total.beyond(taken + DRIVER_SLACK).max(held);
-        let on_gpu = self.bounds.card.zip(self.beside);
-        let on_gpu = on_gpu.map(|(card, it)| left_of(card, it.overhead + it.others));
+        let left_of =
+            |total: Bytes, taken: Bytes| total.saturating_sub(taken + DRIVER_SLACK).max(held);
+        let on_gpu = self.bounds.gpu.zip(self.sampled_overhead);
+        let on_gpu = on_gpu.map(|(gpu, it)| left_of(gpu, it.overhead + it.others));
         // A limit that the run went on to exceed is dropped from later samples.
         let limit = track.samples().last().and_then(|last| last.reading.process_limit);
         let limit = limit.map(ProcessLimit::room);
-        let overhead = self.beside.map(|it| it.overhead).unwrap_or_default();
+        let overhead = self.sampled_overhead.map(|it| it.overhead).unwrap_or_default();
         let under_limit = limit.map(|limit| left_of(limit, overhead));
         let room = self.bounds.room.or(on_gpu);
         self.has_process_limit = under_limit.is_some_and(|it| room.is_none_or(|room| it < room));
@@ -95,20 +106,22 @@ impl Workload {
 
     /// Returns PyTorch's limit under the question. A limit that the program sets by a call applies
     /// whatever the environment says, as a share of whichever GPU it runs on.
-    pub fn torch_limit(&self, question: &Question) -> Option<Bytes> {
-        let has_fraction = |conf: &str| TorchSettings::recorded(conf).0.fraction.is_some();
-        let Setup::Torch { conf, limit: Some(limit) } = &self.caches[0].setup else {
+    pub fn torch_limit(&self, question: &WhatIfQuestion) -> Option<Bytes> {
+        let has_fraction = |conf: &str| TorchSettings::parse_lenient(conf).0.fraction.is_some();
+        let AllocatorSetup::Torch { conf, limit: Some(limit) } = &self.caches[0].setup else {
             return question.limit;
         };
         let is_of_a_call =
             !has_fraction(conf) && (!self.has_inferred_limit || self.failure.is_some());
-        let carried = match (&question.asked, question.card) {
+        let carried = match (&question.asked, question.gpu) {
             (None, None) => Some(*limit),
             _ if !is_of_a_call => None,
-            (Some(Asked::Torch(asked)), _) if has_fraction(asked) => None,
+            (Some(AskedSettings::Torch(asked)), _) if has_fraction(asked) => None,
             (_, None) => Some(*limit),
             (_, Some(_)) if self.has_inferred_limit => None,
-            (_, Some(other)) => self.bounds.card.map(|own| other.total.scaled(limit.share_of(own))),
+            (_, Some(other)) => {
+                self.bounds.gpu.map(|own| other.total.scaled(limit.fraction_of(own)))
+            }
         };
         question.limit.or(carried)
     }

@@ -5,16 +5,17 @@ use std::num::NonZeroU32;
 use std::ops::Range;
 
 use gpumem_core::model::{
-    Bytes, Change, EventId, FastMap, Framework, GIB, Limit, ObjectId, Pool, PoolKind, Refusal,
-    Refusals, Resource, Symbol, Timing, TorchSettings, XlaFraction, XlaSettings, text,
+    AllocatorLimit, Bytes, Change, EventId, FastMap, Framework, GIB, ObjectId, Oom, OomCoverage,
+    Pool, PoolKind, RequestedResource, Symbol, TimeCoverage, TorchSettings, XlaFraction,
+    XlaSettings, text,
 };
 use gpumem_core::store::Track;
 
+use super::builder::WorkloadBuilder;
 use super::error::WhatIfError;
-use super::gather::Gatherer;
-use super::workload::{Cache, Detail, Route, Setup, Workload};
+use super::workload::{AllocatorSetup, RecordedCache, RequestRoute, Workload, WorkloadDetail};
 use super::{limits, xla};
-use crate::oom::{Case, position_of_state, with_case};
+use crate::oom::{OomCase, position_of_state, with_case};
 
 /// Beyond this a size is corrupt, and replaying it page by page would take too long.
 pub const LARGEST_REQUEST: Bytes = Bytes(4096 * GIB.0);
@@ -27,7 +28,7 @@ const STAND_IN: ObjectId = ObjectId(NonZeroU32::MAX);
 
 /// Returns the frameworks' pools, each as it was last described. The pool that ran out comes first,
 /// then those with the most idle memory at the OOM, then those with the most allocations.
-fn framework_pools<'a>(track: &'a Track, failure: Option<(EventId, &Refusal)>) -> Vec<&'a Pool> {
+fn framework_pools<'a>(track: &'a Track, failure: Option<(EventId, &Oom)>) -> Vec<&'a Pool> {
     let mut latest = FastMap::<Symbol, &Pool>::default();
     for (_, event) in track.events(track.all()) {
         if let Change::Pool(pool) = &event.change
@@ -38,11 +39,11 @@ fn framework_pools<'a>(track: &'a Track, failure: Option<(EventId, &Refusal)>) -
     }
     let mut idle = FastMap::default();
     if let Some((id, _)) = failure.filter(|_| latest.len() > 1) {
-        let ledger = track.seek(position_of_state(track, id));
-        let totals = track.moment(&ledger).pool_totals().into_iter();
+        let live_set = track.seek(position_of_state(track, id));
+        let totals = track.moment(&live_set).pool_totals().into_iter();
         idle.extend(totals.map(|(pool, totals)| (pool.name, totals.idle())));
     }
-    let asked = failure.and_then(|(_, refusal)| Some(refusal.allocator.as_ref()?.pool));
+    let asked = failure.and_then(|(_, oom)| Some(oom.allocator.as_ref()?.pool));
     let mut pools: Vec<_> = latest.into_values().collect();
     pools.sort_by_key(|pool| {
         let allocations = track.tally(pool.name).allocations;
@@ -54,53 +55,60 @@ fn framework_pools<'a>(track: &'a Track, failure: Option<(EventId, &Refusal)>) -
     pools.retain(|pool| {
         let has_known_limit = pool.kind == PoolKind::Torch
             || pool.limit.is_some()
-            || XlaSettings::recorded(&pool.settings).fraction.is_some();
+            || XlaSettings::parse_lenient(&pool.settings).fraction.is_some();
         Some(pool.name) == first || (has_known_limit && !pool.is_polled())
     });
     pools.truncate(u16::MAX.into());
     pools
 }
 
-fn cache(setup: Setup) -> Cache {
-    Cache {
+fn cache(setup: AllocatorSetup) -> RecordedCache {
+    RecordedCache {
         setup,
         xla: XlaSettings::default(),
         pool_name: None,
         recorded_peak: None,
-        tells_limits: false,
+        records_limit_changes: false,
         peak_requested: Bytes::ZERO,
         largest_request: Bytes::ZERO,
-        first_segments: Vec::new(),
+        initial_segments: Vec::new(),
     }
 }
 
-fn xla_cache(pool: &Pool, limit: Option<Bytes>, card: Option<Bytes>) -> Cache {
+fn xla_cache(pool: &Pool, limit: Option<Bytes>, gpu: Option<Bytes>) -> RecordedCache {
     let preallocates = !pool.tuning.grows_on_demand;
-    let mut xla =
-        XlaSettings { preallocates: Some(preallocates), ..XlaSettings::recorded(&pool.settings) };
-    let share = limit.zip(card).map(|(limit, card)| limit.share_of(card));
+    let mut xla = XlaSettings {
+        preallocates: Some(preallocates),
+        ..XlaSettings::parse_lenient(&pool.settings)
+    };
+    let share = limit.zip(gpu).map(|(limit, gpu)| limit.fraction_of(gpu));
     if share > Some(MORE_THAN_FIXED_DEFAULT) {
         xla.fraction.get_or_insert(XlaFraction::GROWING_DEFAULT);
     }
-    let growing = xla.in_effect().filter(|it| it.grows()).zip(card);
-    let growing = growing.map(|(fraction, card)| xla::with_fraction(card, fraction, preallocates));
+    let growing = xla.effective_fraction().filter(|it| it.grows()).zip(gpu);
+    let growing = growing.map(|(fraction, gpu)| xla::with_fraction(gpu, fraction, preallocates));
     let limit = limit.or_else(|| growing.as_ref()?.limit());
     let start = growing.and_then(|it| it.start()).filter(|&start| Some(start) < limit);
-    Cache { xla, ..cache(Setup::Xla { limit, start, preallocates }) }
+    RecordedCache { xla, ..cache(AllocatorSetup::Xla { limit, start, preallocates }) }
 }
 
-fn cache_of(track: &Track, pool: &Pool, failure: Option<EventId>, card: Option<Bytes>) -> Cache {
+fn cache_of(
+    track: &Track,
+    pool: &Pool,
+    failure: Option<EventId>,
+    gpu: Option<Bytes>,
+) -> RecordedCache {
     let limit = limits::limit_of(track, pool, failure);
     let sets_limit = |change: &Change| matches!(change, Change::Pool(it) if it.name == pool.name && it.limit.is_some());
     let cache = match pool.kind {
-        PoolKind::Xla => xla_cache(pool, limit, card),
-        _ => Cache {
-            tells_limits: !track.info.covers.has_exact_readings()
+        PoolKind::Xla => xla_cache(pool, limit, gpu),
+        _ => RecordedCache {
+            records_limit_changes: !track.info.covers.has_exact_readings()
                 && track.events(track.all()).any(|(_, event)| sets_limit(&event.change)),
-            ..cache(Setup::Torch { conf: pool.settings.clone(), limit })
+            ..cache(AllocatorSetup::Torch { conf: pool.settings.clone(), limit })
         },
     };
-    Cache {
+    RecordedCache {
         pool_name: track.info.covers.has_user_names().then(|| track.names.text(pool.name).into()),
         recorded_peak: (!pool.is_polled()).then_some(Bytes::ZERO),
         ..cache
@@ -109,15 +117,15 @@ fn cache_of(track: &Track, pool: &Pool, failure: Option<EventId>, card: Option<B
 
 /// Returns the cache to assume for a track with no pool: the allocator that its file mentions, or
 /// else PyTorch's.
-fn supposed_cache(track: &Track, failure: Option<&Refusal>) -> Cache {
-    let refuser = failure.and_then(|refusal| refusal.allocator.as_ref());
-    let is_xla = refuser.is_some_and(|state| state.kind == Some(PoolKind::Xla))
+fn assumed_cache(track: &Track, failure: Option<&Oom>) -> RecordedCache {
+    let allocator = failure.and_then(|oom| oom.allocator.as_ref());
+    let is_xla = allocator.is_some_and(|state| state.kind == Some(PoolKind::Xla))
         || track.info.framework == Some(Framework::Xla);
-    let limit = refuser.and_then(|state| state.limit.known());
+    let limit = allocator.and_then(|state| state.limit.known());
     cache(if is_xla {
-        Setup::Xla { limit, start: None, preallocates: true }
+        AllocatorSetup::Xla { limit, start: None, preallocates: true }
     } else {
-        Setup::Torch { conf: String::new(), limit }
+        AllocatorSetup::Torch { conf: String::new(), limit }
     })
 }
 
@@ -141,26 +149,26 @@ fn stretch_of(track: &Track, failure: Option<EventId>) -> Range<EventId> {
 }
 
 /// Emits XLA's totals as single blocks, for when its buffers are not known.
-fn read_totals(gatherer: &mut Gatherer, peak: Option<Bytes>, failure: Option<&Refusal>) {
+fn read_totals(builder: &mut WorkloadBuilder, peak: Option<Bytes>, failure: Option<&Oom>) {
     if let Some(peak) = peak {
-        gatherer.alloc(STAND_IN, peak, Route::default());
-        gatherer.free(STAND_IN);
+        builder.alloc(STAND_IN, peak, RequestRoute::default());
+        builder.free(STAND_IN);
     }
-    if let Some(refusal) = failure
-        && let Some(size) = refusal.requested
+    if let Some(oom) = failure
+        && let Some(size) = oom.requested
     {
-        let in_use = refusal.allocator.as_ref().and_then(|state| state.used);
-        gatherer.refuse(in_use.unwrap_or_default() + size, Some(Route::default()));
+        let in_use = oom.allocator.as_ref().and_then(|state| state.used);
+        builder.add_oom(in_use.unwrap_or_default() + size, Some(RequestRoute::default()));
     }
 }
 
 /// Emits the allocations of an XLA dump. The dump lists each one value by value, but XLA requests
 /// it whole.
-fn read_plan(gatherer: &mut Gatherer, track: &Track) {
+fn read_plan(builder: &mut WorkloadBuilder, track: &Track) {
     let values: Vec<_> = track.ids(track.all()).filter_map(|id| track.object_at(id)).collect();
     for allocation in values.chunk_by(|a, b| a.origin == b.origin) {
         let size = allocation.iter().map(|value| value.size).sum();
-        gatherer.alloc(allocation[0].id, size, Route::default());
+        builder.alloc(allocation[0].id, size, RequestRoute::default());
     }
 }
 
@@ -170,89 +178,95 @@ impl Workload {
         if track.info.covers.lacks_segments() {
             return Err(WhatIfError::NoSegments);
         }
-        let is_of_device = |(_, refusal): &(EventId, &Refusal)| {
-            refusal.resource == Resource::Device && refusal.requested.is_some()
+        let is_of_device = |(_, oom): &(EventId, &Oom)| {
+            oom.resource == RequestedResource::Device && oom.requested.is_some()
         };
         let failed = failure.and_then(|id| Some((id, track.failure(id)?))).filter(is_of_device);
-        let (failure, refusal) = failed.unzip();
+        let (failure, oom) = failed.unzip();
         let pools = framework_pools(track, failed);
         // An OOM that is left out still shows how much room there was.
         let witness = failed.or_else(|| track.failures(track.all()).rfind(is_of_device));
         let bounds = limits::bounds(track, witness, !pools.is_empty());
         let mut caches: Vec<_> =
-            pools.iter().map(|pool| cache_of(track, pool, failure, bounds.card)).collect();
+            pools.iter().map(|pool| cache_of(track, pool, failure, bounds.gpu)).collect();
         if caches.is_empty() {
-            caches.push(supposed_cache(track, refusal));
+            caches.push(assumed_cache(track, oom));
         }
         let mut workload = Self { caches, bounds, failure, ..Self::default() };
-        workload.gather(track, &pools, refusal);
-        workload.heed_samples(track);
+        workload.gather(track, &pools, oom);
+        workload.apply_samples(track);
         if workload.caches[0].xla.is_unified() {
             workload.bounds.room = None;
         }
         let peak = workload.caches.iter().map(|cache| cache.peak_requested).max();
         match peak.unwrap_or_default() {
             Bytes::ZERO => Err(WhatIfError::NoAllocations),
-            peak if peak > LARGEST_REQUEST => Err(WhatIfError::BeyondAnyCard(peak)),
+            peak if peak > LARGEST_REQUEST => Err(WhatIfError::BeyondAnyGpu(peak)),
             _ => Ok(workload),
         }
     }
 
-    fn gather(&mut self, track: &Track, pools: &[&Pool], refusal: Option<&Refusal>) {
+    fn gather(&mut self, track: &Track, pools: &[&Pool], oom: Option<&Oom>) {
         let covers = track.info.covers;
         let polled_peak = pools.first().and_then(|pool| pool.peak_used);
-        let is_quoted = covers.refusals == Refusals::Quoted;
+        let is_quoted = covers.ooms == OomCoverage::Quoted;
         let is_xla = self.caches[0].setup.is_xla();
         let stretch = stretch_of(track, self.failure);
         self.detail = match covers.time {
-            Timing::Plan | Timing::Instant => Detail::Sizes,
-            Timing::History if polled_peak.is_some() => Detail::Sizes,
-            Timing::History if pools.is_empty() => Detail::PlainRequests,
-            Timing::History if stretch.is_empty() => Detail::FinalState,
-            Timing::History => Detail::History,
+            TimeCoverage::Plan | TimeCoverage::Instant => WorkloadDetail::Sizes,
+            TimeCoverage::History if polled_peak.is_some() => WorkloadDetail::Sizes,
+            TimeCoverage::History if pools.is_empty() => WorkloadDetail::PlainRequests,
+            TimeCoverage::History if stretch.is_empty() => WorkloadDetail::FinalState,
+            TimeCoverage::History => WorkloadDetail::History,
         };
-        if self.detail == Detail::Sizes {
+        if self.detail == WorkloadDetail::Sizes {
             self.caches.truncate(1);
         }
         let names: Vec<_> = pools.iter().take(self.caches.len()).map(|pool| pool.name).collect();
-        let mut gatherer = Gatherer::new(track, self, &names);
+        let mut builder = WorkloadBuilder::new(track, self, &names);
         let has_only_totals = polled_peak.is_some() || (is_quoted && is_xla);
         if has_only_totals {
-            read_totals(&mut gatherer, polled_peak, refusal);
-        } else if covers.time == Timing::Plan {
-            read_plan(&mut gatherer, track);
+            read_totals(&mut builder, polled_peak, oom);
+        } else if covers.time == TimeCoverage::Plan {
+            read_plan(&mut builder, track);
         } else if !is_quoted {
-            gatherer.begin_at(stretch.start);
-            gatherer.read(stretch.clone());
+            builder.begin_at(stretch.start);
+            builder.read(stretch.clone());
         }
-        let has_retried = gatherer.saw_retry;
+        let has_retried = builder.saw_retry;
         let whole_run = names.first().map(|&pool| track.tally(pool).peak);
         let whole_run = whole_run.unwrap_or_else(|| track.highest());
-        if matches!(self.detail, Detail::History | Detail::PlainRequests) {
+        if matches!(self.detail, WorkloadDetail::History | WorkloadDetail::PlainRequests) {
             self.live_peak = whole_run.requested;
         }
-        self.infer_limit(refusal, has_retried, whole_run.committed);
+        self.infer_limit(oom, has_retried, whole_run.committed);
         if has_only_totals {
             let caveat = "Only totals are known, not single buffers, so fragmentation may need \
                           more than this.";
             self.caveats.push(caveat.into());
         }
-        self.note_what_is_missing(track, stretch, refusal);
+        self.note_what_is_missing(track, stretch, oom);
     }
 
     /// Infers a limit if PyTorch ran short although the GPU had room, or its room is unknown. The
     /// lowest limit that the run could have had is the most that it ever held.
-    fn infer_limit(&mut self, refusal: Option<&Refusal>, has_retried: bool, peak: Bytes) {
-        let is_unexplained = match refusal.map(|refusal| Case::new(refusal, None)) {
-            Some(case) => case.pool.limit == Limit::Unrecorded && case.has_room() == Some(true),
+    fn infer_limit(&mut self, oom: Option<&Oom>, has_retried: bool, peak: Bytes) {
+        let is_unexplained = match oom.map(|oom| OomCase::new(oom, None)) {
+            Some(case) => {
+                case.pool.limit == AllocatorLimit::Unrecorded && case.has_room() == Some(true)
+            }
             None => has_retried && self.bounds.room.is_none(),
         };
-        let Cache { setup: Setup::Torch { conf, limit }, recorded_peak: Some(_), .. } =
-            &mut self.caches[0]
+        let RecordedCache {
+            setup: AllocatorSetup::Torch { conf, limit },
+            recorded_peak: Some(_),
+            ..
+        } = &mut self.caches[0]
         else {
             return;
         };
-        let is_stated = TorchSettings::recorded(conf).0.fraction.and(self.bounds.card).is_some();
+        let is_stated =
+            TorchSettings::parse_lenient(conf).0.fraction.and(self.bounds.gpu).is_some();
         if is_unexplained && limit.is_none() && !is_stated {
             *limit = Some(peak);
             self.has_inferred_limit = true;
@@ -263,15 +277,10 @@ impl Workload {
         }
     }
 
-    fn note_what_is_missing(
-        &mut self,
-        track: &Track,
-        read: Range<EventId>,
-        failure: Option<&Refusal>,
-    ) {
+    fn note_what_is_missing(&mut self, track: &Track, read: Range<EventId>, failure: Option<&Oom>) {
         let covers = track.info.covers;
         let mut caveat = |text: &str| self.caveats.push(text.into());
-        if self.detail == Detail::FinalState {
+        if self.detail == WorkloadDetail::FinalState {
             caveat("This snapshot has no history, so settings cannot be ranked.");
         } else if track.evicted() > 0 {
             let landmark = if failure.is_some() { "failure" } else { "peak" };
@@ -318,10 +327,10 @@ impl Workload {
                  gives it a whole card.",
             );
         }
-        if covers.blocks && covers.time == Timing::Instant {
+        if covers.blocks && covers.time == TimeCoverage::Instant {
             caveat("A profile lists live arrays only. Temporaries need more.");
         }
-        if covers.time == Timing::Plan {
+        if covers.time == TimeCoverage::Plan {
             caveat("A dump covers one executable. Other live arrays need more.");
         }
     }

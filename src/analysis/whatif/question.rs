@@ -4,7 +4,8 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use gpumem_core::model::{
-    Bytes, FractionVariable, SizeError, TorchSettings, XlaFraction, XlaSettings, pasted,
+    Bytes, FractionVariable, ParseSizeError, TorchSettings, XlaFraction, XlaSettings,
+    pasted_settings,
 };
 
 use super::error::WhatIfError;
@@ -14,7 +15,7 @@ const FRACTIONS: RangeInclusive<f64> = 0.01..=100.0;
 
 /// A GPU to replay on in place of the recorded one.
 #[derive(Clone, Copy, Debug)]
-pub struct Card {
+pub struct TargetGpu {
     pub total: Bytes,
     /// The total, less what a CUDA context takes.
     pub room: Bytes,
@@ -22,7 +23,7 @@ pub struct Card {
 
 /// The allocator settings that the user asks a what-if to try.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Asked {
+pub enum AskedSettings {
     /// A value of `PYTORCH_CUDA_ALLOC_CONF`.
     Torch(String),
     /// XLA's settings. Those that are not given stay as they were recorded.
@@ -48,13 +49,13 @@ fn xla_switch(value: &str, default: bool) -> Result<Option<bool>, WhatIfError> {
     }
 }
 
-impl FromStr for Asked {
+impl FromStr for AskedSettings {
     type Err = WhatIfError;
 
     fn from_str(text: &str) -> Result<Self, WhatIfError> {
-        let assignments = pasted::assignments(text);
+        let assignments = pasted_settings::assignments(text);
         if assignments.iter().all(|(name, _)| name.starts_with("PYTORCH")) {
-            let conf = pasted::torch_conf(text);
+            let conf = pasted_settings::torch_conf(text);
             conf.parse::<TorchSettings>()?;
             return Ok(Self::Torch(conf));
         }
@@ -77,22 +78,22 @@ impl FromStr for Asked {
 
 /// A limit on the allocator as the user writes it: a size, or a share of the GPU.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Cap {
+pub enum AskedLimit {
     Size(Bytes),
     /// A share of the GPU's total memory, above 0 and at most 1.
     Share(f64),
 }
 
-impl FromStr for Cap {
+impl FromStr for AskedLimit {
     type Err = WhatIfError;
 
     /// A number with a point and no unit is a share, as it is to `per_process_memory_fraction`.
     fn from_str(text: &str) -> Result<Self, WhatIfError> {
-        let text = pasted::unquoted(text);
+        let text = pasted_settings::unquoted(text);
         let number = |text: &str| text.trim().parse::<f64>().ok();
         let share = match (text.strip_suffix('%'), text.parse::<Bytes>()) {
             (Some(percent), _) => number(percent).map(|percent| percent / 100.0),
-            (None, Err(SizeError::PartOfAByte(_))) => number(text),
+            (None, Err(ParseSizeError::PartOfAByte(_))) => number(text),
             (None, Ok(Bytes(1))) if text.contains('.') => number(text),
             (None, size) => return Ok(Self::Size(size?)),
         };
@@ -104,27 +105,27 @@ impl FromStr for Cap {
 /// What a what-if should change: the allocator's settings, its limit or the GPU. The default
 /// compares the usual settings on the recorded GPU.
 #[derive(Clone, Debug, Default)]
-pub struct Question {
-    pub asked: Option<Asked>,
+pub struct WhatIfQuestion {
+    pub asked: Option<AskedSettings>,
     pub limit: Option<Bytes>,
     /// A limit given as a share of the GPU. `resolve_share` turns it into `limit` once the GPU's
     /// size is known.
     pub share: Option<f64>,
     /// The GPU to use in place of the recorded one.
-    pub card: Option<Card>,
+    pub gpu: Option<TargetGpu>,
 }
 
-impl Question {
-    pub fn on_card(&self, recorded: Option<Bytes>) -> Result<Self, WhatIfError> {
+impl WhatIfQuestion {
+    pub fn resolve_share(&self, recorded: Option<Bytes>) -> Result<Self, WhatIfError> {
         let Some(share) = self.share else { return Ok(self.clone()) };
-        let total = self.card.map(|card| card.total).or(recorded);
-        let limit = total.ok_or(WhatIfError::ShareNeedsCard)?.scaled(share);
+        let total = self.gpu.map(|gpu| gpu.total).or(recorded);
+        let limit = total.ok_or(WhatIfError::ShareNeedsGpu)?.scaled(share);
         Ok(Self { limit: Some(limit), share: None, ..self.clone() })
     }
 
     /// Whether the question keeps the recorded GPU and limits.
     pub fn keeps_limits(&self) -> bool {
-        self.limit.is_none() && self.card.is_none()
+        self.limit.is_none() && self.gpu.is_none()
     }
 }
 

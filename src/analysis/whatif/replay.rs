@@ -1,22 +1,25 @@
 //! Replays a workload: all of its allocators run on one GPU, and one of them has a new setup.
 
 use gpumem_core::model::{Bytes, Extent, GIB, TorchSettings, XlaFraction};
-use gpumem_driver::allocators::{Allocator, Bfc, TieBreak, Torch};
+use gpumem_driver::allocators::{Allocator, BfcAllocator, TieBreak, TorchAllocator};
 use gpumem_driver::{DriverError, Handle, PAGE};
 
-use super::card::BareCard;
-use super::workload::{Bounds, Cache, FirstSegment, Request, Route, Setup, Workload, with_address};
+use super::replay_driver::ReplayDriver;
+use super::workload::{
+    AllocatorSetup, InitialSegment, MemoryBounds, RecordedCache, ReplayRequest, RequestRoute,
+    Workload, with_address,
+};
 
 /// The GPU size to assume if it is not known. It sizes an expandable segment's reservation and
 /// XLA's default limit.
-const AMPLE: Bytes = Bytes(4096 * GIB.0);
+const FALLBACK_GPU_SIZE: Bytes = Bytes(4096 * GIB.0);
 
 /// Everything that stays the same while allocator settings are compared: the workload, the GPU's
 /// bounds, and how PyTorch breaks ties.
 #[derive(Clone, Copy)]
-pub struct Stage<'a> {
+pub struct ReplayEnvironment<'a> {
     pub workload: &'a Workload,
-    pub bounds: Bounds,
+    pub bounds: MemoryBounds,
     pub tie_break: TieBreak,
     /// Whether the recorded limits apply. If so, a cache gets its limit only from the moment at
     /// which the program set it.
@@ -25,7 +28,7 @@ pub struct Stage<'a> {
 
 /// The result of one replay. The figures are those of the cache whose setup was varied.
 #[derive(Clone, Copy, Default)]
-pub struct Outcome {
+pub struct ReplayOutcome {
     pub fits: bool,
     pub allocations: u64,
     pub retries: u64,
@@ -35,27 +38,27 @@ pub struct Outcome {
     /// The memory left after the request that failed in the recording, if the replay served it.
     pub spare: Option<Bytes>,
     /// Whether every block got its recorded address.
-    pub is_placed_alike: bool,
+    pub has_recorded_addresses: bool,
 }
 
 /// The state of a replay just after one request, as passed to an observer.
-pub struct Served<'a> {
-    pub request: Request,
-    pub is_refused: bool,
+pub struct ReplayStep<'a> {
+    pub request: ReplayRequest,
+    pub has_failed: bool,
     /// Where each slot's block lies. The extent is empty for an `OptionalAlloc` that failed.
-    pub slots: &'a [(Extent, Route)],
+    pub slots: &'a [(Extent, RequestRoute)],
     /// The allocator whose setup was varied.
     pub allocator: &'a dyn Allocator,
     pub free: Bytes,
 }
 
 /// The model of PyTorch's or XLA's allocator that serves one cache in a replay.
-enum Engine {
-    Torch(Box<Torch>),
-    Xla(Bfc),
+enum ReplayAllocator {
+    Torch(Box<TorchAllocator>),
+    Xla(BfcAllocator),
 }
 
-impl Engine {
+impl ReplayAllocator {
     fn allocator(&mut self) -> &mut dyn Allocator {
         match self {
             Self::Torch(cache) => cache.as_mut(),
@@ -65,90 +68,96 @@ impl Engine {
 }
 
 /// A replay in progress: the driver, the allocators, and their live blocks.
-struct Replay<'a> {
-    card: BareCard<'a>,
-    engines: Vec<Engine>,
+struct ReplayState<'a> {
+    driver: ReplayDriver<'a>,
+    allocators: Vec<ReplayAllocator>,
     /// Where each live block is.
-    slots: Vec<(Extent, Route)>,
+    slots: Vec<(Extent, RequestRoute)>,
     /// For each cache, whether it obeys `ReplayRequest::SetLimit`.
-    heeds_program: Vec<bool>,
+    obeys_set_limit: Vec<bool>,
     outside: Bytes,
     checksum: u64,
-    outcome: Outcome,
+    outcome: ReplayOutcome,
 }
 
-impl Replay<'_> {
-    fn allocate(&mut self, size: Bytes, route: Route) -> Result<Extent, DriverError> {
+impl ReplayState<'_> {
+    fn allocate(&mut self, size: Bytes, route: RequestRoute) -> Result<Extent, DriverError> {
         let stream = Handle(route.stream.into());
-        match &mut self.engines[usize::from(route.cache)] {
-            Engine::Torch(cache) => cache.allocate_in(&mut self.card, size, stream, route.pool),
-            Engine::Xla(pool) => pool.allocate(&mut self.card, size, stream),
+        match &mut self.allocators[usize::from(route.cache)] {
+            ReplayAllocator::Torch(cache) => {
+                cache.allocate_in(&mut self.driver, size, stream, route.pool)
+            }
+            ReplayAllocator::Xla(pool) => pool.allocate(&mut self.driver, size, stream),
         }
     }
 
-    fn free(&mut self, block: Extent, route: Route) -> Result<(), DriverError> {
-        let allocator = self.engines[usize::from(route.cache)].allocator();
-        allocator.free(&mut self.card, block.start, Handle(route.stream.into()))
+    fn free(&mut self, block: Extent, route: RequestRoute) -> Result<(), DriverError> {
+        let allocator = self.allocators[usize::from(route.cache)].allocator();
+        allocator.free(&mut self.driver, block.start, Handle(route.stream.into()))
     }
 
     /// Tries the request that failed in the recording, and frees it again. Returns the memory left
     /// beside it once the cache has released all that it can.
-    fn serve_refused(&mut self, size: Bytes, route: Option<Route>) -> Result<Bytes, DriverError> {
+    fn serve_oom_request(
+        &mut self,
+        size: Bytes,
+        route: Option<RequestRoute>,
+    ) -> Result<Bytes, DriverError> {
         let Some(route) = route else {
-            self.card.take(size)?;
-            let spare = self.card.free;
-            self.card.free += size;
+            self.driver.take(size)?;
+            let spare = self.driver.free;
+            self.driver.free += size;
             return Ok(spare);
         };
         let block = self.allocate(size, route)?;
-        let allocator = self.engines[usize::from(route.cache)].allocator();
+        let allocator = self.allocators[usize::from(route.cache)].allocator();
         self.outcome.peak_committed = self.outcome.peak_committed.max(allocator.committed());
-        allocator.trim(&mut self.card)?;
+        allocator.trim(&mut self.driver)?;
         let state = allocator.state(size);
-        let within_reach = self.card.free + allocator.committed();
+        let within_reach = self.driver.free + allocator.committed();
         let ceiling = state.limit.known().map_or(within_reach, |limit| limit.min(within_reach));
-        let taken = match self.engines[usize::from(route.cache)] {
-            Engine::Torch(_) => state.committed,
-            Engine::Xla(_) => state.used,
+        let taken = match self.allocators[usize::from(route.cache)] {
+            ReplayAllocator::Torch(_) => state.committed,
+            ReplayAllocator::Xla(_) => state.used,
         };
         self.free(block, route)?;
-        Ok(ceiling.beyond(taken.unwrap_or_default()))
+        Ok(ceiling.saturating_sub(taken.unwrap_or_default()))
     }
 
-    fn serve(&mut self, request: Request, varied: u16) -> Result<(), DriverError> {
+    fn serve(&mut self, request: ReplayRequest, varied: u16) -> Result<(), DriverError> {
         match request {
-            Request::Alloc { slot, size, route } => {
+            ReplayRequest::Alloc { slot, size, route } => {
                 let block = self.allocate(size, route)?;
                 self.slots[slot as usize] = (block, route);
                 self.checksum = with_address(self.checksum, block.start);
                 self.outcome.allocations += u64::from(route.cache == varied);
             }
-            Request::Free { slot } => {
+            ReplayRequest::Free { slot } => {
                 let (block, route) = self.slots[slot as usize];
                 self.free(block, route)?;
             }
-            Request::EmptyCache { cache, pool } => {
-                if let Engine::Torch(cache) = &mut self.engines[usize::from(cache)] {
-                    cache.release_idle(&mut self.card, pool)?;
+            ReplayRequest::EmptyCache { cache, pool } => {
+                if let ReplayAllocator::Torch(cache) = &mut self.allocators[usize::from(cache)] {
+                    cache.release_idle(&mut self.driver, pool)?;
                 }
             }
-            Request::ShutDown { cache } => {
-                self.engines[usize::from(cache)].allocator().shut_down(&mut self.card)?;
+            ReplayRequest::ShutDown { cache } => {
+                self.allocators[usize::from(cache)].allocator().shut_down(&mut self.driver)?;
             }
-            Request::SetLimit { cache, limit } => {
-                if let Engine::Torch(torch) = &mut self.engines[usize::from(cache)]
-                    && self.heeds_program[usize::from(cache)]
+            ReplayRequest::SetLimit { cache, limit } => {
+                if let ReplayAllocator::Torch(torch) = &mut self.allocators[usize::from(cache)]
+                    && self.obeys_set_limit[usize::from(cache)]
                 {
                     torch.set_cap(limit);
                 }
             }
-            Request::Outside(held) => {
-                self.card.free += std::mem::replace(&mut self.outside, held);
-                self.card.take(held)?;
+            ReplayRequest::Outside(held) => {
+                self.driver.free += std::mem::replace(&mut self.outside, held);
+                self.driver.take(held)?;
             }
-            Request::Refused { size, route } => {
+            ReplayRequest::Oom { size, route } => {
                 let peak_before = self.outcome.peak_committed;
-                self.outcome.spare = self.serve_refused(size, route).ok();
+                self.outcome.spare = self.serve_oom_request(size, route).ok();
                 if route.is_none_or(|route| route.cache != varied) {
                     self.outcome.peak_committed = peak_before;
                 } else {
@@ -157,10 +166,10 @@ impl Replay<'_> {
                 self.outcome.repeats_failure = self.outcome.spare.is_none();
                 self.outcome.spare.ok_or(DriverError::OUT_OF_MEMORY)?;
             }
-            Request::Attempt { size, route } => {
+            ReplayRequest::Attempt { size, route } => {
                 let _ = self.allocate(size, route);
             }
-            Request::Wish { slot, size, route } => {
+            ReplayRequest::OptionalAlloc { slot, size, route } => {
                 self.slots[slot as usize] = (self.allocate(size, route).unwrap_or_default(), route);
             }
         }
@@ -170,15 +179,15 @@ impl Replay<'_> {
     /// Lays a cache out as it was when the history began, and returns whether it could. Under a
     /// lower limit the cache would have released its idle segments by then, or else had another
     /// layout.
-    fn restore(&mut self, number: usize, cache: &Cache) -> Result<bool, DriverError> {
-        let Engine::Torch(torch) = &mut self.engines[number] else { return Ok(false) };
-        if torch.is_expandable() || cache.first_segments.is_empty() {
+    fn restore(&mut self, number: usize, cache: &RecordedCache) -> Result<bool, DriverError> {
+        let ReplayAllocator::Torch(torch) = &mut self.allocators[number] else { return Ok(false) };
+        if torch.is_expandable() || cache.initial_segments.is_empty() {
             return Ok(false);
         }
-        let ceiling = torch.cap().map_or(self.card.free, |cap| cap.min(self.card.free));
-        let mut segments: Vec<_> = cache.first_segments.iter().collect();
+        let ceiling = torch.cap().map_or(self.driver.free, |cap| cap.min(self.driver.free));
+        let mut segments: Vec<_> = cache.initial_segments.iter().collect();
         let fit =
-            |all: &[&FirstSegment]| all.iter().map(|it| it.extent.size).sum::<Bytes>() <= ceiling;
+            |all: &[&InitialSegment]| all.iter().map(|it| it.extent.size).sum::<Bytes>() <= ceiling;
         if !fit(&segments) {
             segments.retain(|segment| !segment.blocks.is_empty() || segment.route.pool.is_some());
         }
@@ -186,9 +195,9 @@ impl Replay<'_> {
             return Ok(false);
         }
         for segment in segments {
-            let Route { stream, pool, .. } = segment.route;
+            let RequestRoute { stream, pool, .. } = segment.route;
             let used: Vec<_> = segment.blocks.iter().map(|&(_, block)| block).collect();
-            self.card.restore(segment.extent)?;
+            self.driver.restore(segment.extent)?;
             torch.restore(segment.extent, &used, Handle(stream.into()), pool);
             for &(slot, block) in &segment.blocks {
                 self.slots[slot as usize] = (block, segment.route);
@@ -201,7 +210,7 @@ impl Replay<'_> {
         &mut self,
         workload: &Workload,
         varied: u16,
-        mut watch: impl FnMut(Served),
+        mut watch: impl FnMut(ReplayStep),
     ) -> Result<(), DriverError> {
         let mut is_restored = Vec::new();
         for (number, cache) in workload.caches.iter().enumerate() {
@@ -212,7 +221,7 @@ impl Replay<'_> {
                 self.checksum = 0;
             }
             let served = match request {
-                Request::Alloc { route, .. }
+                ReplayRequest::Alloc { route, .. }
                     if number < workload.restated && is_restored[usize::from(route.cache)] =>
                 {
                     self.outcome.allocations += u64::from(route.cache == varied);
@@ -221,15 +230,15 @@ impl Replay<'_> {
                 _ => self.serve(request, varied),
             };
             // A request that fails may still have raised the peak.
-            let allocator = self.engines[usize::from(varied)].allocator();
+            let allocator = self.allocators[usize::from(varied)].allocator();
             self.outcome.peak_committed = self.outcome.peak_committed.max(allocator.committed());
-            let is_refused = served.is_err();
-            watch(Served {
+            let has_failed = served.is_err();
+            watch(ReplayStep {
                 request,
-                is_refused,
+                has_failed,
                 slots: &self.slots,
                 allocator,
-                free: self.card.free,
+                free: self.driver.free,
             });
             served?;
         }
@@ -237,42 +246,47 @@ impl Replay<'_> {
     }
 }
 
-impl Stage<'_> {
-    fn engine(&self, setup: &Setup) -> Engine {
-        let Bounds { room, card } = self.bounds;
+impl ReplayEnvironment<'_> {
+    fn new_allocator(&self, setup: &AllocatorSetup) -> ReplayAllocator {
+        let MemoryBounds { room, gpu } = self.bounds;
         match setup {
-            Setup::Torch { conf, limit } => {
-                let (settings, _) = TorchSettings::recorded(conf);
-                let cache = Torch::new(settings, card.or(room).unwrap_or(AMPLE), *limit);
-                Engine::Torch(Box::new(cache.with_tie_break(self.tie_break)))
+            AllocatorSetup::Torch { conf, limit } => {
+                let (settings, _) = TorchSettings::parse_lenient(conf);
+                let cache = TorchAllocator::new(
+                    settings,
+                    gpu.or(room).unwrap_or(FALLBACK_GPU_SIZE),
+                    *limit,
+                );
+                ReplayAllocator::Torch(Box::new(cache.with_tie_break(self.tie_break)))
             }
-            &Setup::Xla { limit: Some(limit), start: Some(start), .. } => {
-                Engine::Xla(Bfc::growing(start, limit))
+            &AllocatorSetup::Xla { limit: Some(limit), start: Some(start), .. } => {
+                ReplayAllocator::Xla(BfcAllocator::growing(start, limit))
             }
-            &Setup::Xla { limit, preallocates, .. } => {
-                let default = || card.unwrap_or(AMPLE).scaled(XlaFraction::FIXED_DEFAULT.cap);
+            &AllocatorSetup::Xla { limit, preallocates, .. } => {
+                let default =
+                    || gpu.unwrap_or(FALLBACK_GPU_SIZE).scaled(XlaFraction::FIXED_DEFAULT.cap);
                 // An older XLA's own limit is no whole number of pages, and the nearest stands in
                 // for it. One that the question sets is never exceeded.
                 let in_pages = |limit: Bytes| match self.keeps_limits {
-                    true => limit.beyond(PAGE / 2),
+                    true => limit.saturating_sub(PAGE / 2),
                     false => limit.round_down(PAGE),
                 };
                 let limit = limit.map_or_else(default, in_pages);
-                Engine::Xla(Bfc::fixed(limit, preallocates))
+                ReplayAllocator::Xla(BfcAllocator::fixed(limit, preallocates))
             }
         }
     }
 
     /// Whether the first cache, with this setup, could hold the most that it ever had alive. That
     /// peak may lie among events that are not replayed.
-    fn holds_live_peak(&self, setup: &Setup) -> bool {
+    fn holds_live_peak(&self, setup: &AllocatorSetup) -> bool {
         let ceiling = setup.limit().into_iter().chain(self.bounds.room).min();
         self.keeps_limits || ceiling.is_none_or(|ceiling| self.workload.live_peak <= ceiling)
     }
 
     /// Replays the workload with `setup` for the cache at `varied`, and the recorded setups for the
     /// others.
-    pub fn replay(&self, varied: usize, setup: &Setup) -> Outcome {
+    pub fn replay(&self, varied: usize, setup: &AllocatorSetup) -> ReplayOutcome {
         self.replay_watched(varied, setup, |_| {})
     }
 
@@ -280,9 +294,9 @@ impl Stage<'_> {
     pub fn replay_watched(
         &self,
         varied: usize,
-        setup: &Setup,
-        watch: impl FnMut(Served),
-    ) -> Outcome {
+        setup: &AllocatorSetup,
+        watch: impl FnMut(ReplayStep),
+    ) -> ReplayOutcome {
         let workload = self.workload;
         let caches = workload.caches.iter().enumerate();
         let setups = caches.map(|(number, it)| if number == varied { setup } else { &it.setup });
@@ -290,24 +304,24 @@ impl Stage<'_> {
             .clone()
             .zip(&workload.caches)
             .map(|(setup, cache)| self.keeps_limits && setup.limit() == cache.setup.limit());
-        let mut replay = Replay {
-            card: BareCard::new(self.bounds.room, &workload.segment_calls),
-            heeds_program: heeds_program.collect(),
-            engines: setups.map(|setup| self.engine(setup)).collect(),
+        let mut replay = ReplayState {
+            driver: ReplayDriver::new(self.bounds.room, &workload.segment_calls),
+            obeys_set_limit: heeds_program.collect(),
+            allocators: setups.map(|setup| self.new_allocator(setup)).collect(),
             slots: vec![Default::default(); workload.slots],
             outside: Bytes::ZERO,
             checksum: 0,
-            outcome: Outcome::default(),
+            outcome: ReplayOutcome::default(),
         };
         let fits = replay.serve_all(workload, varied as u16, watch).is_ok()
             && (varied != 0 || self.holds_live_peak(setup));
-        Outcome {
+        ReplayOutcome {
             fits,
             // A setting does not count as a fix if it fails at a later request that succeeded in
             // the recording.
             spare: replay.outcome.spare.filter(|_| fits),
-            retries: replay.engines[varied].allocator().retries(),
-            is_placed_alike: replay.checksum == workload.checksum,
+            retries: replay.allocators[varied].allocator().retries(),
+            has_recorded_addresses: replay.checksum == workload.checksum,
             ..replay.outcome
         }
     }

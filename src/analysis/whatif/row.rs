@@ -2,20 +2,20 @@
 
 use std::cmp::Reverse;
 
-use gpumem_core::model::{Bytes, ConfVariable, Cure, Variant, XlaSettings};
+use gpumem_core::model::{AllocConfVariable, Bytes, SettingsFix, WhatIfVariant, XlaSettings};
 
 use super::fraction::{assignment, fraction_of};
-use super::replay::{Outcome, Stage};
-use super::workload::Setup;
+use super::replay::{ReplayEnvironment, ReplayOutcome};
+use super::workload::AllocatorSetup;
 
 /// One row of a what-if's table: a setup of one cache, and the outcome of replaying the workload
 /// with it.
 #[derive(Clone)]
-pub struct Row {
+pub struct WhatIfRow {
     /// The index of the varied cache among the workload's caches.
     pub cache: usize,
-    pub setup: Setup,
-    pub outcome: Outcome,
+    pub setup: AllocatorSetup,
+    pub outcome: ReplayOutcome,
     /// The smallest limit under which this setup fits, if that has been searched for.
     pub smallest_limit: Option<Bytes>,
 }
@@ -29,15 +29,15 @@ fn quoted(value: &str) -> String {
     }
 }
 
-impl Row {
-    pub fn of(stage: Stage, cache: usize, setup: Setup) -> Self {
-        Self { cache, outcome: stage.replay(cache, &setup), setup, smallest_limit: None }
+impl WhatIfRow {
+    pub fn of(environment: ReplayEnvironment, cache: usize, setup: AllocatorSetup) -> Self {
+        Self { cache, outcome: environment.replay(cache, &setup), setup, smallest_limit: None }
     }
 
     /// Returns the sort key. Rows that fit come first, and after an OOM the best leaves the most
     /// room beside the failed request.
     pub fn rank(&self) -> impl Ord + use<> {
-        let Outcome { fits, spare, allocations, peak_committed, .. } = self.outcome;
+        let ReplayOutcome { fits, spare, allocations, peak_committed, .. } = self.outcome;
         (!fits, Reverse(spare), Reverse(allocations), peak_committed)
     }
 
@@ -45,31 +45,39 @@ impl Row {
         self.setup.limit()
     }
 
-    fn recorded<'a>(&self, stage: Stage<'a>) -> &'a Setup {
-        &stage.workload.caches[self.cache].setup
+    fn recorded<'a>(&self, environment: ReplayEnvironment<'a>) -> &'a AllocatorSetup {
+        &environment.workload.caches[self.cache].setup
     }
 
     /// Returns the environment variable and value that differ from the recorded setup. Returns
     /// `None` if the only difference is a limit that the program set by a call.
-    fn assignment(&self, stage: Stage) -> Option<(String, String)> {
-        match (&self.setup, self.recorded(stage)) {
-            (Setup::Torch { conf, .. }, Setup::Torch { conf: own, .. }) if conf == own => None,
-            (Setup::Torch { conf, .. }, _) => Some((ConfVariable::Cuda.to_string(), conf.clone())),
-            (Setup::Xla { preallocates, .. }, Setup::Xla { preallocates: own, .. })
-                if preallocates != own =>
+    fn assignment(&self, environment: ReplayEnvironment) -> Option<(String, String)> {
+        match (&self.setup, self.recorded(environment)) {
+            (AllocatorSetup::Torch { conf, .. }, AllocatorSetup::Torch { conf: own, .. })
+                if conf == own =>
             {
+                None
+            }
+            (AllocatorSetup::Torch { conf, .. }, _) => {
+                Some((AllocConfVariable::Cuda.to_string(), conf.clone()))
+            }
+            (
+                AllocatorSetup::Xla { preallocates, .. },
+                AllocatorSetup::Xla { preallocates: own, .. },
+            ) if preallocates != own => {
                 Some((XlaSettings::PREALLOCATE.into(), preallocates.to_string()))
             }
-            (Setup::Xla { .. }, _) => {
-                let variable = stage.workload.caches[self.cache].xla.variable.unwrap_or_default();
-                let fraction = fraction_of(&self.setup, stage.bounds.card?);
+            (AllocatorSetup::Xla { .. }, _) => {
+                let variable =
+                    environment.workload.caches[self.cache].xla.variable.unwrap_or_default();
+                let fraction = fraction_of(&self.setup, environment.bounds.gpu?);
                 Some(assignment(fraction, variable, 2))
             }
         }
     }
 
-    pub fn line_to_paste(&self, stage: Stage) -> Option<String> {
-        let (variable, value) = self.assignment(stage)?;
+    pub fn line_to_paste(&self, environment: ReplayEnvironment) -> Option<String> {
+        let (variable, value) = self.assignment(environment)?;
         Some(match value.as_str() {
             "" => format!("unset {variable}"),
             flag if variable == XlaSettings::FLAGS => {
@@ -80,13 +88,17 @@ impl Row {
     }
 
     pub fn conf(&self) -> Option<&str> {
-        if let Setup::Torch { conf, .. } = &self.setup { Some(conf) } else { None }
+        if let AllocatorSetup::Torch { conf, .. } = &self.setup { Some(conf) } else { None }
     }
 
     /// Describes the row as a fix for the OOM, or returns `None` if it did not get past it.
-    pub fn cure(&self, stage: Stage, rows: &[Row]) -> Option<Cure> {
+    pub fn as_fix(
+        &self,
+        environment: ReplayEnvironment,
+        rows: &[WhatIfRow],
+    ) -> Option<SettingsFix> {
         let spare = self.outcome.spare?;
-        let mut change = match self.assignment(stage) {
+        let mut change = match self.assignment(environment) {
             Some((variable, value)) if value.is_empty() => format!("Unset {variable}"),
             Some((variable, flag)) if variable == XlaSettings::FLAGS => {
                 format!("Add {flag} to {variable}")
@@ -94,30 +106,30 @@ impl Row {
             Some((variable, value)) => format!("Set {variable}={}", quoted(&value)),
             None => "Raise or remove the limit of set_per_process_memory_fraction".into(),
         };
-        if let Some(pool) = &stage.workload.caches[self.cache].pool_name {
+        if let Some(pool) = &environment.workload.caches[self.cache].pool_name {
             change += &format!(" (here, an option of `pool {pool}`)");
         }
-        let is_alternative = |row: &&Row| {
+        let is_alternative = |row: &&WhatIfRow| {
             (row.cache, row.limit()) == (self.cache, self.limit())
                 && row.setup != self.setup
                 && row.outcome.spare.is_some()
         };
-        let confs = rows.iter().filter(is_alternative).filter_map(Row::conf);
+        let confs = rows.iter().filter(is_alternative).filter_map(WhatIfRow::conf);
         let named = confs.map(|conf| if conf.is_empty() { "the default settings" } else { conf });
         let alternatives = named.map(String::from).collect();
-        Some(Cure { change, spare, alternatives, has_no_limit: self.limit().is_none() })
+        Some(SettingsFix { change, spare, alternatives, has_no_limit: self.limit().is_none() })
     }
 
-    pub fn variant(&self, stage: Stage, recorded: bool) -> Variant {
-        let Outcome { fits, allocations, retries, peak_committed, spare, .. } = self.outcome;
+    pub fn variant(&self, environment: ReplayEnvironment, recorded: bool) -> WhatIfVariant {
+        let ReplayOutcome { fits, allocations, retries, peak_committed, spare, .. } = self.outcome;
         let conf = match &self.setup {
-            Setup::Torch { conf, .. } => conf.clone(),
-            Setup::Xla { .. } => self
-                .assignment(stage)
+            AllocatorSetup::Torch { conf, .. } => conf.clone(),
+            AllocatorSetup::Xla { .. } => self
+                .assignment(environment)
                 .map_or_else(String::new, |(variable, value)| format!("{variable}={value}")),
         };
-        let caches = &stage.workload.caches;
-        Variant {
+        let caches = &environment.workload.caches;
+        WhatIfVariant {
             conf,
             limit: self.limit(),
             fits,

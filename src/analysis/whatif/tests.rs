@@ -3,29 +3,33 @@
 mod limits;
 mod xla;
 
-use gpumem_core::model::{Bytes, EventId, Variant};
+use gpumem_core::model::{Bytes, EventId, WhatIfVariant};
 use gpumem_core::testing::edits::{LateStart, begun_at};
 use gpumem_formats::testing::TorchRun;
-use gpumem_formats::{Loaded, Progress, load};
+use gpumem_formats::{FileContents, LoadProgress, load};
 
 use super::*;
-use crate::diagnose::{report, subject};
+use crate::diagnose::{main_track, report};
 use crate::query::track_figures;
 
 const RANDOM_HISTORIES: u64 = 60;
 
-fn ask(history: &History, conf: Option<&str>, limit: Option<Bytes>) -> Result<Answer, WhatIfError> {
+fn ask(
+    history: &History,
+    conf: Option<&str>,
+    limit: Option<Bytes>,
+) -> Result<WhatIfReport, WhatIfError> {
     let asked = conf.map(str::parse).transpose()?;
     answer(
         history,
-        subject(history).unwrap_or(0),
-        &Question { asked, limit, ..Question::default() },
+        main_track(history).unwrap_or(0),
+        &WhatIfQuestion { asked, limit, ..WhatIfQuestion::default() },
     )
 }
 
 /// `survey` is the answer with no question.
-fn assert_nothing_fits_below_the_live_peak(history: &History, survey: &Answer, name: &str) {
-    let track = &history.tracks[subject(history).unwrap()];
+fn assert_nothing_fits_below_the_live_peak(history: &History, survey: &WhatIfReport, name: &str) {
+    let track = &history.tracks[main_track(history).unwrap()];
     let Some(peak) = track_figures(track).peak_requested else { return };
     // The figures are those of all of a script's pools together.
     if survey.variants[0].pool.is_some() {
@@ -38,8 +42,10 @@ fn assert_nothing_fits_below_the_live_peak(history: &History, survey: &Answer, n
         ["", "expandable_segments:True"]
     };
     for conf in confs {
-        let variant =
-            ask(history, Some(conf), Some(peak.beyond(Bytes(1)))).unwrap().variants.remove(0);
+        let variant = ask(history, Some(conf), Some(peak.saturating_sub(Bytes(1))))
+            .unwrap()
+            .variants
+            .remove(0);
         assert!(!variant.fits, "{name}: {variant:?}");
     }
     for variant in &survey.variants {
@@ -48,12 +54,12 @@ fn assert_nothing_fits_below_the_live_peak(history: &History, survey: &Answer, n
 }
 
 /// The row of the line to paste, as asking about that line gives it.
-fn advised(history: &History, answer: &Answer) -> Option<Variant> {
+fn advised(history: &History, answer: &WhatIfReport) -> Option<WhatIfVariant> {
     ask(history, Some(answer.line_to_paste.as_deref()?), None).unwrap().variants.pop()
 }
 
 /// Says whether anything was advised.
-fn assert_advice_does_better(history: &History, answer: &Answer, name: &str) -> bool {
+fn assert_advice_does_better(history: &History, answer: &WhatIfReport, name: &str) -> bool {
     let Some(advised) = advised(history, answer) else { return false };
     assert!(advised.fits, "{name}: {advised:?}");
     let Some(own) = answer.variants.iter().find(|it| it.recorded) else { return true };
@@ -67,10 +73,12 @@ fn assert_advice_does_better(history: &History, answer: &Answer, name: &str) -> 
     true
 }
 
-fn assert_explain_agrees(history: &History, answer: &Answer, name: &str) {
-    let Some((index, Trial::Made(cures))) = &answer.trial else { return };
-    let track = &history.tracks[subject(history).unwrap()];
-    let Trial::Made(explained) = trial(track, *index) else { panic!("{name} was not tried") };
+fn assert_explain_agrees(history: &History, answer: &WhatIfReport, name: &str) {
+    let Some((index, FixSearch::Completed(cures))) = &answer.fix_search else { return };
+    let track = &history.tracks[main_track(history).unwrap()];
+    let FixSearch::Completed(explained) = trial(track, *index) else {
+        panic!("{name} was not tried")
+    };
     assert_eq!(&explained, cures, "{name}");
     assert_eq!(answer.variants.iter().any(|it| it.fits), !cures.is_empty(), "{name}");
     if let Some(line) = &answer.line_to_paste {
@@ -94,8 +102,9 @@ fn assert_invariants_of_fixtures(folders: &[&str]) {
         let pattern = format!("{}/{folder}/*", gpumem_core::testing::FIXTURES);
         for path in glob::glob(&pattern).unwrap().flatten() {
             let bytes = std::fs::read(&path).unwrap();
-            if let Ok(Loaded::History(history)) = load(&bytes[..], &Progress::default(), |_| false)
-                && subject(&history)
+            if let Ok(FileContents::History(history)) =
+                load(&bytes[..], &LoadProgress::default(), |_| false)
+                && main_track(&history)
                     .is_some_and(|run| Workload::of(&history.tracks[run], None).is_ok())
             {
                 assert_invariants(&history, &path.display().to_string());

@@ -6,7 +6,7 @@ use gpumem_driver::allocators::PrivatePool;
 
 /// The cache, stream and private pool that a replayed request goes to.
 #[derive(Clone, Copy, Default)]
-pub struct Route {
+pub struct RequestRoute {
     /// The index of the cache among the workload's caches.
     pub cache: u16,
     pub stream: u16,
@@ -16,11 +16,11 @@ pub struct Route {
 /// One operation of a replay. A block is identified by a slot number, which is reused after the
 /// block is freed.
 #[derive(Clone, Copy)]
-pub enum Request {
+pub enum ReplayRequest {
     Alloc {
         slot: u32,
         size: Bytes,
-        route: Route,
+        route: RequestRoute,
     },
     Free {
         slot: u32,
@@ -41,21 +41,21 @@ pub enum Request {
     Outside(Bytes),
     /// The request that ran out of memory in the recording, made of a cache or, with no route, of
     /// the driver. It is tried and freed at once, since nothing shows how long it would have lived.
-    Refused {
+    Oom {
         size: Bytes,
-        route: Option<Route>,
+        route: Option<RequestRoute>,
     },
     /// Another failed request of a script. The replay goes on whether or not it is served, and
     /// keeps the block if it is.
     Attempt {
         size: Bytes,
-        route: Route,
+        route: RequestRoute,
     },
     /// An allocation that the program does without if it fails.
-    Wish {
+    OptionalAlloc {
         slot: u32,
         size: Bytes,
-        route: Route,
+        route: RequestRoute,
     },
 }
 
@@ -68,16 +68,16 @@ pub enum SegmentCall {
 
 /// A PyTorch segment that already existed when the history began, with its blocks.
 #[derive(Clone)]
-pub struct FirstSegment {
+pub struct InitialSegment {
     pub extent: Extent,
-    pub route: Route,
+    pub route: RequestRoute,
     /// Each block's slot and place, in order of address.
     pub blocks: Vec<(u32, Extent)>,
 }
 
 /// The kind of allocator to replay, PyTorch's or XLA's, with its settings and limit.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Setup {
+pub enum AllocatorSetup {
     Torch {
         conf: String,
         limit: Option<Bytes>,
@@ -91,7 +91,7 @@ pub enum Setup {
     },
 }
 
-impl Setup {
+impl AllocatorSetup {
     pub fn limit(&self) -> Option<Bytes> {
         let (Self::Torch { limit, .. } | Self::Xla { limit, .. }) = *self;
         limit
@@ -113,8 +113,8 @@ impl Setup {
 /// One of the framework allocators that shared the GPU in the recorded run, with its settings and
 /// peaks.
 #[derive(Clone)]
-pub struct Cache {
-    pub setup: Setup,
+pub struct RecordedCache {
+    pub setup: AllocatorSetup,
     /// XLA's settings. They are empty for PyTorch's cache.
     pub xla: XlaSettings,
     /// The pool's name, if a script created it.
@@ -123,24 +123,24 @@ pub struct Cache {
     /// allocator's own history is not known.
     pub recorded_peak: Option<Bytes>,
     /// Whether the track records when the program set this cache's limit.
-    pub tells_limits: bool,
+    pub records_limit_changes: bool,
     pub peak_requested: Bytes,
     pub largest_request: Bytes,
-    pub first_segments: Vec<FirstSegment>,
+    pub initial_segments: Vec<InitialSegment>,
 }
 
 /// The memory available to a replay. A figure is `None` if it is unknown.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub struct Bounds {
+pub struct MemoryBounds {
     /// The bytes that the caches and the allocations outside them have to share.
     pub room: Option<Bytes>,
     /// The GPU's total memory, which fractions refer to.
-    pub card: Option<Bytes>,
+    pub gpu: Option<Bytes>,
 }
 
 /// How much a track shows of what its allocators did.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub enum Detail {
+pub enum WorkloadDetail {
     /// Every request that a framework's allocator served.
     #[default]
     History,
@@ -156,12 +156,12 @@ pub enum Detail {
 /// the memory that they had.
 #[derive(Clone, Default)]
 pub struct Workload {
-    pub detail: Detail,
+    pub detail: WorkloadDetail,
     /// The run's allocators. The one that a question is about comes first.
-    pub caches: Vec<Cache>,
-    pub requests: Vec<Request>,
+    pub caches: Vec<RecordedCache>,
+    pub requests: Vec<ReplayRequest>,
     /// In a history, for each `Alloc` in turn, the index of the event that made its block.
-    pub births: Vec<EventId>,
+    pub alloc_events: Vec<EventId>,
     /// The number of leading requests that only recreate the blocks that were alive when the
     /// history began.
     pub restated: usize,
@@ -170,8 +170,8 @@ pub struct Workload {
     /// A checksum of the recorded blocks' addresses. A replay with the same checksum placed every
     /// block alike.
     pub checksum: u64,
-    pub bounds: Bounds,
-    pub beside: Option<Beside>,
+    pub bounds: MemoryBounds,
+    pub sampled_overhead: Option<SampledOverhead>,
     /// Whether the room is set by a limit on the whole process rather than by the GPU.
     pub has_process_limit: bool,
     /// The most that the first cache had alive in the whole run, also outside the replayed events.
@@ -190,7 +190,7 @@ impl Workload {
     /// Returns the index of the cache that ran out of memory.
     pub fn failed_cache(&self) -> Option<usize> {
         self.requests.iter().find_map(|request| match request {
-            Request::Refused { route, .. } => route.map(|route| route.cache.into()),
+            ReplayRequest::Oom { route, .. } => route.map(|route| route.cache.into()),
             _ => None,
         })
     }
@@ -203,7 +203,7 @@ pub fn with_address(checksum: u64, address: Address) -> u64 {
 
 /// The device memory that samples show beyond a traced process's allocations.
 #[derive(Clone, Copy)]
-pub struct Beside {
+pub struct SampledOverhead {
     /// The process's context, and all other memory that is or may be its own.
     pub overhead: Bytes,
     /// The memory of other processes.

@@ -5,10 +5,10 @@ use gpumem_driver::PAGE;
 
 use super::error::WhatIfError;
 pub use super::fraction::{assignment, fraction_of, with_fraction};
-use super::question::{Asked, Question};
-use super::replay::Stage;
-use super::row::Row;
-use super::workload::{Detail, Setup, Workload};
+use super::question::{AskedSettings, WhatIfQuestion};
+use super::replay::ReplayEnvironment;
+use super::row::WhatIfRow;
+use super::workload::{AllocatorSetup, Workload, WorkloadDetail};
 
 /// The largest percentage of the room to advise. More leaves too little for the context and the
 /// libraries.
@@ -19,75 +19,86 @@ const LONG_STEP: u32 = 5;
 
 /// Returns XLA's settings under the question: those that it gives, and the recorded ones for the
 /// rest.
-pub fn settings(workload: &Workload, question: &Question) -> XlaSettings {
+pub fn settings(workload: &Workload, question: &WhatIfQuestion) -> XlaSettings {
     let recorded = workload.caches[0].xla;
-    if let Some(Asked::Xla(asked)) = question.asked { asked.or(recorded) } else { recorded }
+    if let Some(AskedSettings::Xla(asked)) = question.asked { asked.or(recorded) } else { recorded }
 }
 
 /// The first cache as XLA's pool, under the question's settings, GPU and limit.
-pub fn as_asked(workload: &Workload, question: &Question) -> Result<Setup, WhatIfError> {
+pub fn as_asked(
+    workload: &Workload,
+    question: &WhatIfQuestion,
+) -> Result<AllocatorSetup, WhatIfError> {
     let cache = &workload.caches[0];
     let settings = settings(workload, question);
     let preallocates = settings.preallocates != Some(false);
-    let card = question.card.map(|card| card.total).or(workload.bounds.card);
+    let gpu = question.gpu.map(|gpu| gpu.total).or(workload.bounds.gpu);
     let recorded = Some(&cache.setup).filter(|setup| setup.is_xla() && setup.limit().is_some());
-    let fraction = settings.in_effect();
+    let fraction = settings.effective_fraction();
     if let Some(fraction) = fraction.filter(|it| it.cap > 1.0 && !settings.is_unified()) {
         return Err(WhatIfError::BeyondTheGpu(fraction.cap));
     }
-    let is_resized = question.card.is_some() || fraction != cache.xla.in_effect();
-    let share = || Some(fraction_of(recorded?, workload.bounds.card?));
+    let is_resized = question.gpu.is_some() || fraction != cache.xla.effective_fraction();
+    let share = || Some(fraction_of(recorded?, workload.bounds.gpu?));
     let (limit, start) = match recorded {
         Some(recorded) if !is_resized => (recorded.limit(), recorded.start()),
-        _ if let Some(fraction) = fraction.or_else(share) => match card {
-            Some(card) => {
-                let setup = with_fraction(card, fraction, preallocates);
+        _ if let Some(fraction) = fraction.or_else(share) => match gpu {
+            Some(gpu) => {
+                let setup = with_fraction(gpu, fraction, preallocates);
                 (setup.limit(), setup.start())
             }
-            None => (Some(question.limit.ok_or(WhatIfError::XlaNeedsCard)?), None),
+            None => (Some(question.limit.ok_or(WhatIfError::XlaNeedsGpu)?), None),
         },
         _ => (None, None),
     };
     let limit = question.limit.or(limit);
-    Ok(Setup::Xla { limit, start: start.filter(|&start| Some(start) < limit), preallocates })
+    Ok(AllocatorSetup::Xla {
+        limit,
+        start: start.filter(|&start| Some(start) < limit),
+        preallocates,
+    })
 }
 
 /// The search for an XLA memory fraction under which a workload fits, for one cache on a GPU of a
 /// known size.
 #[derive(Clone, Copy)]
-pub struct Shares<'a> {
-    pub stage: Stage<'a>,
+pub struct FractionSearch<'a> {
+    pub environment: ReplayEnvironment<'a>,
     pub cache: usize,
-    pub card: Bytes,
-    pub own: &'a Setup,
+    pub gpu: Bytes,
+    pub baseline: &'a AllocatorSetup,
 }
 
-impl Shares<'_> {
+impl FractionSearch<'_> {
     fn settings(&self) -> XlaSettings {
-        self.stage.workload.caches[self.cache].xla
+        self.environment.workload.caches[self.cache].xla
     }
 
     /// Replays with this percentage of the GPU. A pool that grows keeps its cap, so only what it
     /// preallocates changes.
-    fn row(&self, percent: u32) -> Row {
+    fn row(&self, percent: u32) -> WhatIfRow {
         let start = f64::from(percent) / 100.0;
-        let own = fraction_of(self.own, self.card);
+        let own = fraction_of(self.baseline, self.gpu);
         let fraction =
             XlaFraction { start, cap: if own.grows() { own.cap.max(start) } else { start } };
-        Row::of(self.stage, self.cache, with_fraction(self.card, fraction, self.own.preallocates()))
+        WhatIfRow::of(
+            self.environment,
+            self.cache,
+            with_fraction(self.gpu, fraction, self.baseline.preallocates()),
+        )
     }
 
     fn percent_of(&self, size: Bytes) -> u32 {
-        (size.share_of(self.card) * 100.0) as u32
+        (size.fraction_of(self.gpu) * 100.0) as u32
     }
 
-    pub fn smallest(&self) -> Option<Row> {
-        let workload = self.stage.workload;
+    pub fn smallest(&self) -> Option<WhatIfRow> {
+        let workload = self.environment.workload;
         let cache = &workload.caches[self.cache];
         let mut least = self.percent_of(cache.peak_requested).max(1);
         // Totals hide fragmentation, but the limit that failed is known to be too small.
         if let Some(failed) = workload.failure.and(cache.setup.limit())
-            && workload.detail == Detail::Sizes
+            && workload.detail == WorkloadDetail::Sizes
         {
             least = least.max(self.percent_of(failed + PAGE).saturating_add(1));
         }
@@ -107,22 +118,25 @@ impl Shares<'_> {
 
     /// Returns the largest fraction that fits, if the limit has to rise. The request after an OOM
     /// is unknown, so the limit should rise far.
-    pub fn roomiest(&self, smallest: &Row) -> Option<Row> {
-        let most = self.stage.bounds.room?.scaled(f64::from(ROOMIEST_PERCENT) / 100.0);
-        let least = self.percent_of(smallest.limit().filter(|&it| Some(it) > self.own.limit())?);
+    pub fn roomiest(&self, smallest: &WhatIfRow) -> Option<WhatIfRow> {
+        let most = self.environment.bounds.room?.scaled(f64::from(ROOMIEST_PERCENT) / 100.0);
+        let least =
+            self.percent_of(smallest.limit().filter(|&it| Some(it) > self.baseline.limit())?);
         let percents = (least + 1..=self.percent_of(most)).rev().step_by(LONG_STEP as usize);
         percents.map(|percent| self.row(percent)).find(|row| row.outcome.fits)
     }
 
     /// Replays with preallocation toggled. Under a growth policy, that also changes the cap.
-    pub fn other_preallocation(&self) -> Row {
-        let preallocates = !self.own.preallocates();
+    pub fn other_preallocation(&self) -> WhatIfRow {
+        let preallocates = !self.baseline.preallocates();
         let toggled = XlaSettings { preallocates: Some(preallocates), ..self.settings() };
-        let setup = match toggled.in_effect().filter(|_| toggled.grows() != self.settings().grows())
+        let setup = match toggled
+            .effective_fraction()
+            .filter(|_| toggled.grows() != self.settings().grows())
         {
-            Some(fraction) => with_fraction(self.card, fraction, preallocates),
-            None => Setup::Xla { limit: self.own.limit(), start: None, preallocates },
+            Some(fraction) => with_fraction(self.gpu, fraction, preallocates),
+            None => AllocatorSetup::Xla { limit: self.baseline.limit(), start: None, preallocates },
         };
-        Row::of(self.stage, self.cache, setup)
+        WhatIfRow::of(self.environment, self.cache, setup)
     }
 }

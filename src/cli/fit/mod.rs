@@ -9,28 +9,28 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use clap_lex::OsStrExt;
-use gpumem_analysis::fit::{self, Forecast};
-use gpumem_analysis::whatif::Question;
-use gpumem_core::model::Fit;
+use gpumem_analysis::fit::{self, SizePredictor};
+use gpumem_analysis::whatif::WhatIfQuestion;
+use gpumem_core::model::FitReport;
 use gpumem_core::store::recording::Budget;
-use gpumem_screen::app::{App, Message, Mode};
-use gpumem_screen::runtime::{Screen, exit_code};
+use gpumem_screen::app::{App, AppMessage, AppMode};
+use gpumem_screen::runtime::{EventLoop, exit_code};
 
 use super::args::{self, FitArgs};
 use super::errors::bad_input;
 use super::output::Output;
-use super::usage::{SCRIPT_FLAGS, Usage};
+use super::usage::{Invocation, SCRIPT_FLAGS};
 use super::{files, platform, whatif};
 
 /// The result of `fit` once all its runs are complete.
-struct Outcome {
-    forecast: Forecast,
-    fit: Fit,
+struct FitResult {
+    forecast: SizePredictor,
+    fit: FitReport,
     /// The error that interrupted `--verify`. The answer is still printed.
     problem: Option<anyhow::Error>,
 }
 
-fn sized_file(argument: &OsStr) -> Result<(u64, PathBuf)> {
+fn parse_size_and_file(argument: &OsStr) -> Result<(u64, PathBuf)> {
     let word = argument.display();
     let Some((size, file)) = argument.split_once("=").filter(|(_, file)| !file.is_empty()) else {
         return Err(bad_input(format!(
@@ -45,9 +45,13 @@ fn sized_file(argument: &OsStr) -> Result<(u64, PathBuf)> {
     Ok((size, expanded.unwrap_or_else(|| file.into())))
 }
 
-fn from_files(arguments: &FitArgs, question: &Question, usage: &Usage) -> Result<Outcome> {
+fn from_files(
+    arguments: &FitArgs,
+    question: &WhatIfQuestion,
+    usage: &Invocation,
+) -> Result<FitResult> {
     let (sizes, paths): (Vec<_>, Vec<_>) =
-        arguments.runs.iter().map(|word| sized_file(word)).collect::<Result<_>>()?;
+        arguments.runs.iter().map(|word| parse_size_and_file(word)).collect::<Result<_>>()?;
     let load = |path| files::load_with_progress(&[path], Budget::WHOLE);
     let inputs: Vec<_> = paths.into_iter().map(load).collect::<Result<_>>()?;
     usage.check_inputs(&inputs, SCRIPT_FLAGS)?;
@@ -55,35 +59,35 @@ fn from_files(arguments: &FitArgs, question: &Question, usage: &Usage) -> Result
     for (size, input) in sizes.into_iter().zip(inputs) {
         histories.push((size, arguments.sandbox.history(input)?));
     }
-    let forecast = Forecast::new(histories, question)?;
-    Ok(Outcome { fit: forecast.answer(&arguments.at), forecast, problem: None })
+    let forecast = SizePredictor::new(histories, question)?;
+    Ok(FitResult { fit: forecast.answer(&arguments.at), forecast, problem: None })
 }
 
-fn from_program(arguments: &FitArgs, question: &Question) -> Result<Outcome> {
+fn from_program(arguments: &FitArgs, question: &WhatIfQuestion) -> Result<FitResult> {
     let mut runner = platform::fit_runner(arguments)?;
-    let forecast = fit::survey(&mut *runner, &arguments.tries, question)?;
+    let forecast = fit::run_and_predict(&mut *runner, &arguments.tries, question)?;
     let mut fit = forecast.answer(&arguments.at);
     let verify = || fit::verify(&mut *runner, &forecast, question, &mut fit);
     let problem = arguments.verify.then(verify).and_then(Result::err);
-    fit.heed_real_runs();
-    Ok(Outcome { forecast, fit, problem })
+    fit.apply_verification();
+    Ok(FitResult { forecast, fit, problem })
 }
 
 /// Returns the signal that ended the screen, if one did.
-fn show(forecast: Forecast, fit: &Fit, arguments: &FitArgs) -> Result<Option<i32>> {
+fn show(forecast: SizePredictor, fit: &FitReport, arguments: &FitArgs) -> Result<Option<i32>> {
     let settings = arguments.screen.settings(arguments.sandbox.sim.as_deref())?;
-    let mut screen = Screen::new(App::new(Mode::Replay), settings);
-    screen.feed.send(Message::Fitted(Arc::new(forecast), Box::new(fit.clone())));
+    let mut screen = EventLoop::new(App::new(AppMode::Replay), settings);
+    screen.feed.send(AppMessage::Fitted(Arc::new(forecast), Box::new(fit.clone())));
     screen.run(drop)
 }
 
-pub fn run(arguments: &FitArgs, usage: &Usage, output: &mut Output) -> Result<ExitCode> {
+pub fn run(arguments: &FitArgs, usage: &Invocation, output: &mut Output) -> Result<ExitCode> {
     let sim = arguments.sandbox.sim.as_deref();
     let question = whatif::question(arguments.conf.as_deref(), arguments.limit, sim, output)?;
     if arguments.open && !arguments.screen.is_wanted() {
         return Err(bad_input("--open needs a terminal"));
     }
-    let Outcome { forecast, mut fit, problem } = match arguments.program.is_empty() {
+    let FitResult { forecast, mut fit, problem } = match arguments.program.is_empty() {
         true => from_files(arguments, &question, usage)?,
         false => from_program(arguments, &question)?,
     };

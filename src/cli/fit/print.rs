@@ -2,8 +2,8 @@
 
 use std::io;
 
-use gpumem_core::model::{Bytes, Fit, Grower, Prediction};
-use gpumem_formats::document::{Block, Row, Table};
+use gpumem_core::model::{Bytes, FitReport, OwnerGrowth, SizePrediction};
+use gpumem_formats::document::{DocBlock, DocRow, DocTable};
 use gpumem_screen::ui;
 
 use crate::cli::args::FitArgs;
@@ -11,26 +11,30 @@ use crate::cli::output::{Output, Tone};
 
 const CHART_ROWS: u16 = 15;
 /// Roles with a smaller share of the peak are not listed, since they are lost in rounding.
-const LEAST_LISTED: f64 = 0.0005;
+const MIN_LISTED_SHARE: f64 = 0.0005;
 
 fn cell(size: Bytes, sign: &str) -> String {
     if size.is_zero() { "-".into() } else { format!("{sign}{size}") }
 }
 
-fn growers<'a>(title: &str, growers: impl IntoIterator<Item = &'a Grower>, size: u64) -> Table {
-    let row = |Grower { owner, bytes, fixed, per_unit }: &Grower| {
-        Row::new(
+fn growth_table<'a>(
+    title: &str,
+    growers: impl IntoIterator<Item = &'a OwnerGrowth>,
+    size: u64,
+) -> DocTable {
+    let row = |OwnerGrowth { owner, bytes, fixed, per_unit }: &OwnerGrowth| {
+        DocRow::new(
             Tone::Plain,
             [bytes.to_string(), cell(*fixed, ""), cell(*per_unit, "+"), owner.clone()],
         )
     };
     let rows = growers.into_iter().map(row).collect();
-    Table::of_figures([&format!("at size {size}"), "fixed", "one more", title], rows)
+    DocTable::of_figures([&format!("at size {size}"), "fixed", "one more", title], rows)
 }
 
-fn predictions(fit: &Fit) -> Table {
+fn predictions(fit: &FitReport) -> DocTable {
     let mut rows = Vec::new();
-    for &Prediction { size, fits, peak_requested, peak_committed } in &fit.predictions {
+    for &SizePrediction { size, fits, peak_requested, peak_committed } in &fit.predictions {
         let measured = fit.verified.iter().find(|run| run.size == size).map(|run| run.fits);
         let (tone, outcome) = match fits {
             Some(true) if measured == Some(false) => (Tone::Bad, "fits, but did not for real"),
@@ -44,19 +48,19 @@ fn predictions(fit: &Fit) -> Table {
         };
         let committed = peak_committed.filter(|_| fits != Some(false));
         let committed = committed.map_or_else(|| "-".into(), |size| size.to_string());
-        rows.push(Row::new(
+        rows.push(DocRow::new(
             tone,
             [size.to_string(), peak_requested.to_string(), committed, outcome.into()],
         ));
     }
-    Table::of_figures(["size", "requested", "committed", "at the peak, in a replay"], rows)
+    DocTable::of_figures(["size", "requested", "committed", "at the peak, in a replay"], rows)
 }
 
-pub fn answer(fit: &Fit, arguments: &FitArgs, output: &mut Output) -> io::Result<()> {
+pub fn answer(fit: &FitReport, arguments: &FitArgs, output: &mut Output) -> io::Result<()> {
     let tone = if fit.safe.is_some() { Tone::Good } else { Tone::Warning };
     output.paragraph(tone, "", &fit.headline())?;
     for sentence in
-        [fit.about_luck(), fit.about_verification(), fit.about_alternative(), fit.about_margin()]
+        [fit.lucky_sizes_note(), fit.verification_note(), fit.alternative_note(), fit.margin_note()]
             .iter()
             .flatten()
     {
@@ -71,19 +75,20 @@ pub fn answer(fit: &Fit, arguments: &FitArgs, output: &mut Output) -> io::Result
         let size = (output.width as u16, CHART_ROWS);
         output.picture(&ui::fit_chart(fit, &arguments.screen.theme(), size))?;
     }
-    let is_notable = |role: &&Grower| role.bytes.share_of(fit.total.bytes) >= LEAST_LISTED;
+    let is_notable =
+        |role: &&OwnerGrowth| role.bytes.fraction_of(fit.total.bytes) >= MIN_LISTED_SHARE;
     let roles = fit.roles.iter().flatten().filter(is_notable).chain([&fit.total]);
     let title = if fit.roles.is_some() { "by role (inferred), at the peak" } else { "at the peak" };
-    let sites = growers("the sites that grow fastest", &fit.sites, fit.detailed);
-    for table in [growers(title, roles, fit.detailed), sites, predictions(fit)] {
-        output.document(&[Block::Break, Block::Table(table)])?;
+    let sites = growth_table("the sites that grow fastest", &fit.sites, fit.detailed);
+    for table in [growth_table(title, roles, fit.detailed), sites, predictions(fit)] {
+        output.document(&[DocBlock::Break, DocBlock::Table(table)])?;
     }
     output.line("")?;
     for note in &fit.notes {
         output.paragraph(Tone::Faint, "Note: ", note)?;
     }
     if arguments.screen.is_wanted() && !arguments.open {
-        output.toned(
+        output.styled_line(
             Tone::Faint,
             "With --open, keys change the size and a timeline shows that run.",
         )?;

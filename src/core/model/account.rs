@@ -10,7 +10,7 @@ use super::{Bytes, EventId, ProcessLimit, Totals};
 /// What a portion of a memory bar stands for, such as used, idle, the CUDA context or other
 /// processes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Share {
+pub enum UsageCategory {
     Used,
     Idle,
     Reserved,
@@ -25,7 +25,7 @@ pub enum Share {
     Free,
 }
 
-impl Share {
+impl UsageCategory {
     /// Returns the character that draws this category, so that a bar can be read without colour.
     pub fn glyph(self) -> char {
         match self {
@@ -42,27 +42,27 @@ impl Share {
 
 /// One portion of a memory bar: its category, its label and its size.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Part {
-    pub share: Share,
-    pub word: &'static str,
+pub struct UsagePart {
+    pub category: UsageCategory,
+    pub label: &'static str,
     pub size: Bytes,
 }
 
-impl Part {
-    pub fn new(share: Share, word: &'static str, size: Bytes) -> Self {
-        Self { share, word, size }
+impl UsagePart {
+    pub fn new(category: UsageCategory, label: &'static str, size: Bytes) -> Self {
+        Self { category, label, size }
     }
 }
 
 /// A breakdown of one GPU's memory at one moment into this process's parts, other processes' and
 /// free memory.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct CardAccount {
+pub struct GpuAccount {
     /// The GPU's memory, or the limit that stands in for it.
     pub total: Option<Bytes>,
     /// The occupied parts, this process's first. No byte is in two parts, no part is empty, and
     /// with `free` they never exceed `total`.
-    pub parts: Vec<Part>,
+    pub parts: Vec<UsagePart>,
     pub free: Option<Bytes>,
     /// What the process counts as allocated beyond what the GPU can be holding for it.
     pub not_resident: Bytes,
@@ -73,27 +73,27 @@ pub struct CardAccount {
     pub is_unknown: bool,
 }
 
-impl CardAccount {
+impl GpuAccount {
     pub fn taken(&self) -> Bytes {
         self.parts.iter().map(|part| part.size).sum()
     }
 
-    pub fn size_of(&self, share: Share) -> Bytes {
-        self.parts.iter().filter(|part| part.share == share).map(|part| part.size).sum()
+    pub fn size_of(&self, share: UsageCategory) -> Bytes {
+        self.parts.iter().filter(|part| part.category == share).map(|part| part.size).sum()
     }
 
     /// Shrinks the parts until they fit in the GPU, taking from the categories in `order` in turn.
     /// Figures from different instants or sources can add up to more than the total.
-    pub fn cut_to_total(&mut self, order: &[Share]) {
+    pub fn cut_to_total(&mut self, order: &[UsageCategory]) {
         if let Some(total) = self.total {
             self.free = self.free.map(|free| free.min(total));
-            let mut excess = self.taken().beyond(total - self.free.unwrap_or_default());
+            let mut excess = self.taken().saturating_sub(total - self.free.unwrap_or_default());
             for &share in order {
-                for part in self.parts.iter_mut().filter(|part| part.share == share) {
+                for part in self.parts.iter_mut().filter(|part| part.category == share) {
                     let cut = excess.min(part.size);
                     part.size -= cut;
                     excess -= cut;
-                    if matches!(share, Share::Used | Share::Idle) {
+                    if matches!(share, UsageCategory::Used | UsageCategory::Idle) {
                         self.not_resident += cut;
                     }
                 }
@@ -128,19 +128,19 @@ pub struct HostAccount {
 impl HostAccount {
     /// Returns the resident memory that is not known to be pinned.
     pub fn pageable(&self) -> Bytes {
-        self.resident.unwrap_or_default().beyond(self.pinned.unwrap_or_default())
+        self.resident.unwrap_or_default().saturating_sub(self.pinned.unwrap_or_default())
     }
 }
 
 /// A breakdown of a process's GPU memory, virtual address space and host memory at one moment.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Account {
-    pub card: CardAccount,
+pub struct MemoryAccount {
+    pub gpu: GpuAccount,
     pub addresses: AddressAccount,
     pub host: HostAccount,
 }
 
-impl Account {
+impl MemoryAccount {
     /// Raises the reserved and resident figures to at least what the traced objects add up to. Both
     /// are sampled, so they can lag behind.
     pub fn with_at_least(mut self, seen: Totals) -> Self {
@@ -154,8 +154,9 @@ impl Account {
 /// address space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
-pub enum Bound {
-    #[strum(to_string = "GPU")] Card,
+pub enum CapacityKind {
+    #[strum(to_string = "GPU")]
+    Gpu,
     /// The memory that was held or free, on a GPU of unknown size.
     #[strum(to_string = "in reach")]
     InReach,
@@ -169,64 +170,64 @@ pub enum Bound {
 /// The bar that explains an OOM: what filled the resource that ran out, with the failed request on
 /// the same scale.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Gauge {
-    pub bound: Bound,
+pub struct OomGauge {
+    pub capacity: CapacityKind,
     pub total: Bytes,
     /// The portions of the bar. The last is the memory that was still available.
-    pub parts: Vec<Part>,
+    pub parts: Vec<UsagePart>,
     pub request: Option<Bytes>,
     /// The span of the bar that the request would have occupied. The part beyond `total` is the
     /// verdict's shortfall.
-    pub reach: Range<Bytes>,
+    pub request_span: Range<Bytes>,
 }
 
 /// A live block next to a piece of idle memory, which keeps that piece from growing or being
 /// released.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Obstacle {
+pub struct BlockingAllocation {
     pub name: String,
     pub size: Bytes,
     /// The event that allocated the block.
-    pub born: EventId,
+    pub allocated_at: EventId,
 }
 
 /// One contiguous piece of idle memory or free address space, with the live block that bounds it,
 /// if known.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Gap {
+pub struct FreeFragment {
     pub size: Bytes,
-    pub obstacle: Option<Obstacle>,
+    pub blocked_by: Option<BlockingAllocation>,
 }
 
 /// The pieces of idle memory or free address space at an OOM where the request needed a single
 /// piece that was large enough.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Gaps {
-    /// `Idle` for an allocator's idle memory, or `Free` for holes in the address space.
-    pub share: Share,
+pub struct FreeFragments {
+    /// `IdleRanges` for an allocator's idle memory, or `Free` for holes in the address space.
+    pub category: UsageCategory,
     pub request: Bytes,
     /// The largest pieces, in descending order of size. There is at least one.
-    pub largest: Vec<Gap>,
+    pub largest: Vec<FreeFragment>,
     /// The size of all pieces together.
     pub total: Bytes,
     /// The number of pieces, or `None` if only the largest is known.
     pub count: Option<usize>,
 }
 
-impl Gaps {
+impl FreeFragments {
     /// Returns the total size of all pieces but the `count` largest.
-    pub fn rest_beyond(&self, count: usize) -> Bytes {
-        self.total.beyond(self.largest.iter().take(count).map(|gap| gap.size).sum())
+    pub fn size_after_largest(&self, count: usize) -> Bytes {
+        self.total.saturating_sub(self.largest.iter().take(count).map(|gap| gap.size).sum())
     }
 }
 
-impl Gauge {
-    pub fn is_of_card(&self) -> bool {
-        matches!(self.bound, Bound::Card | Bound::InReach)
+impl OomGauge {
+    pub fn is_device_memory(&self) -> bool {
+        matches!(self.capacity, CapacityKind::Gpu | CapacityKind::InReach)
     }
 
-    pub fn word_for_total(&self) -> &'static str {
-        if self.is_of_card() { self.bound.into() } else { "limit" }
+    pub fn total_label(&self) -> &'static str {
+        if self.is_device_memory() { self.capacity.into() } else { "limit" }
     }
 
     /// Returns the size of all parts except the last, which was still available.
@@ -254,7 +255,7 @@ pub fn apportion(sizes: &[Bytes], scale: Bytes, width: usize) -> Vec<usize> {
     for (index, &size) in sizes.iter().enumerate() {
         sum += size;
         let still_to_come = sizes[index + 1..].iter().filter(|size| !size.is_zero()).count();
-        let ideal_end = (sum.share_of(scale) * width as f64).round() as usize;
+        let ideal_end = (sum.fraction_of(scale) * width as f64).round() as usize;
         let new_end = ideal_end.max(end + 1).min(width.saturating_sub(still_to_come));
         let count = if size.is_zero() { 0 } else { new_end.saturating_sub(end) };
         counts.push(count);

@@ -2,7 +2,7 @@
 
 /// How much a track knows about virtual addresses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Addresses {
+pub enum AddressCoverage {
     None,
     /// Only blocks have addresses. Of the segments that hold them, only the total size is known.
     Blocks,
@@ -14,7 +14,7 @@ pub enum Addresses {
 
 /// Whether a track describes a period of time, a single instant or a compiler's plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Timing {
+pub enum TimeCoverage {
     /// The events happened one after another.
     History,
     /// The events describe the state at one instant.
@@ -25,7 +25,7 @@ pub enum Timing {
 
 /// Whether a track would show an out-of-memory error if one had happened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusals {
+pub enum OomCoverage {
     /// OOMs are observed directly.
     Seen,
     /// An OOM could have happened without being seen.
@@ -42,9 +42,9 @@ pub enum Refusals {
 pub struct Coverage {
     /// Allocations are seen, so zero used means none rather than unknown.
     pub blocks: bool,
-    pub addresses: Addresses,
-    pub time: Timing,
-    pub refusals: Refusals,
+    pub addresses: AddressCoverage,
+    pub time: TimeCoverage,
+    pub ooms: OomCoverage,
     /// Objects can have call stacks.
     pub stacks: bool,
     /// The track is driven by sandbox commands. Readers call one of the methods that say what
@@ -59,9 +59,9 @@ pub struct Coverage {
 impl Coverage {
     pub const NOTHING: Self = Self {
         blocks: false,
-        addresses: Addresses::None,
-        time: Timing::Instant,
-        refusals: Refusals::NotRecorded,
+        addresses: AddressCoverage::None,
+        time: TimeCoverage::Instant,
+        ooms: OomCoverage::NotRecorded,
         stacks: false,
         steps: false,
         host: false,
@@ -69,21 +69,25 @@ impl Coverage {
     };
 
     /// The coverage of a running process that is sampled from outside and reports nothing itself.
-    pub const SAMPLED: Self =
-        Self { time: Timing::History, refusals: Refusals::Missed, samples: true, ..Self::NOTHING };
+    pub const SAMPLED: Self = Self {
+        time: TimeCoverage::History,
+        ooms: OomCoverage::Missed,
+        samples: true,
+        ..Self::NOTHING
+    };
 
     /// The coverage of a running process that reports its calls or its tensors.
     pub const TRACED: Self = Self {
         blocks: true,
-        addresses: Addresses::Own,
-        refusals: Refusals::Seen,
+        addresses: AddressCoverage::Own,
+        ooms: OomCoverage::Seen,
         stacks: true,
         host: true,
         ..Self::SAMPLED
     };
 
     pub fn has_time(self) -> bool {
-        self.time == Timing::History
+        self.time == TimeCoverage::History
     }
 
     /// Returns whether the time axis is commands. A command's events come in no particular order,
@@ -124,13 +128,13 @@ impl Coverage {
     /// Returns whether the track shows only the blocks that the allocator returned, with no
     /// segments and with sizes only after rounding.
     pub fn lacks_segments(self) -> bool {
-        self.addresses == Addresses::Blocks
+        self.addresses == AddressCoverage::Blocks
     }
 
     /// Returns whether the objects are just ranges of the process's address map, with no
     /// allocations.
     pub fn is_map_only(self) -> bool {
-        self.addresses == Addresses::Whole && !self.blocks
+        self.addresses == AddressCoverage::Whole && !self.blocks
     }
 
     /// Returns whether the track sees all of a real program's allocations, on the host too, rather

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Address, Bytes, Object, ObjectId, Outline, Pool, Reading, Refusal, Symbol, Time};
+use super::{Address, Bytes, Object, ObjectId, Oom, Outline, Pool, Reading, Symbol, Time};
 
 /// One timestamped change in a track, such as an allocation, a free or an OOM. Its process, device
 /// and provenance are those of the track.
@@ -25,7 +25,7 @@ pub enum Change {
     Pool(Box<Pool>),
     PoolGone(Symbol),
     Transfer(Transfer),
-    Refusal(Box<Refusal>),
+    Oom(Box<Oom>),
     /// A command ended. Its other events come before this one.
     Step(Box<Step>),
     /// Events were lost here; the count is not always known.
@@ -38,9 +38,9 @@ pub enum Change {
 
 impl Change {
     /// The out-of-memory error that this is, unless it succeeded on retry.
-    pub fn failure(&self) -> Option<&Refusal> {
+    pub fn failure(&self) -> Option<&Oom> {
         match self {
-            Self::Refusal(refusal) if !refusal.recovered => Some(refusal),
+            Self::Oom(oom) if !oom.recovered => Some(oom),
             _ => None,
         }
     }
@@ -49,7 +49,7 @@ impl Change {
 /// The direction of a memory copy between or within host and device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Direction {
+pub enum CopyDirection {
     ToDevice,
     ToHost,
     OnDevice,
@@ -57,7 +57,7 @@ pub enum Direction {
     Unknown,
 }
 
-impl Direction {
+impl CopyDirection {
     pub fn label(self) -> &'static str {
         match self {
             Self::ToDevice => "host → device",
@@ -72,7 +72,7 @@ impl Direction {
 /// One memory copy, with its direction, size and duration.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Transfer {
-    pub direction: Direction,
+    pub direction: CopyDirection,
     pub size: Bytes,
     /// The duration, or `None` for an asynchronous copy, whose call returns before the copy ends.
     pub duration: Option<Duration>,
@@ -88,7 +88,7 @@ impl Transfer {
 
 /// How a sandbox command ended.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Outcome {
+pub enum StepOutcome {
     #[default]
     Ok,
     Skipped,
@@ -100,7 +100,7 @@ pub enum Outcome {
     Error(String),
 }
 
-impl Outcome {
+impl StepOutcome {
     pub fn word(&self) -> &str {
         match self {
             Self::Ok => "ok",
@@ -116,7 +116,7 @@ impl Outcome {
 /// three for steps that have no known command.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
-pub enum Verb {
+pub enum CommandVerb {
     /// The first step of a session.
     Start,
     Init,
@@ -156,7 +156,7 @@ pub enum Verb {
 
 /// The kernel or stream-ordered free that a sandbox command left waiting on a stream.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Queued {
+pub enum QueuedWork {
     Kernel { stream: u16, length: Duration, ends: Time },
     Free { stream: u16, block: ObjectId },
 }
@@ -165,29 +165,29 @@ pub enum Queued {
 /// taken after it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Step {
-    pub verb: Verb,
+    pub verb: CommandVerb,
     /// The command as the user wrote it.
     pub command: String,
     /// The driver calls that the command made.
     pub calls: String,
-    pub outcome: Outcome,
+    pub outcome: StepOutcome,
     pub duration: Duration,
     pub address: Option<Address>,
     pub note: String,
     /// The command ran out of memory at a limit that this tool imposes, not in the driver.
     pub imposed: bool,
     pub reading: Reading,
-    pub queued: Option<Queued>,
+    pub queued: Option<QueuedWork>,
 }
 
 impl Step {
     pub fn is_expectation(&self) -> bool {
-        self.verb == Verb::Expect
+        self.verb == CommandVerb::Expect
     }
 
     /// Returns whether this is the first step of a run, which only takes a reading of the fresh
     /// process.
     pub fn is_opening(&self) -> bool {
-        matches!(self.verb, Verb::Start | Verb::Restart)
+        matches!(self.verb, CommandVerb::Start | CommandVerb::Restart)
     }
 }

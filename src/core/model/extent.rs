@@ -47,12 +47,12 @@ impl Extent {
         self.start <= inner.start && inner.end() <= self.end()
     }
 
-    pub fn overlap(self, other: Self) -> Self {
+    pub fn intersection(self, other: Self) -> Self {
         Self::between(self.start.max(other.start), self.end().min(other.end()))
     }
 
     pub fn overlaps(self, other: Self) -> bool {
-        !self.overlap(other).size.is_zero()
+        !self.intersection(other).size.is_zero()
     }
 
     /// Returns whether the extents overlap, or one ends where the other starts.

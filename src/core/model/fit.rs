@@ -4,16 +4,16 @@
 use serde::Serialize;
 use strum::EnumCount;
 
-use super::{Bytes, ConfVariable, Provenance, Role, text};
+use super::{AllocConfVariable, Bytes, Provenance, Role, text};
 
 /// If the safe size is below this fraction of the largest, the largest is reported as uncertain.
-const FIRM: f64 = 0.8;
-const MOST_NAMED: usize = 4;
+const CONFIDENT_RATIO: f64 = 0.8;
+const MAX_LISTED_SIZES: usize = 4;
 
 /// The predicted peak memory for one problem size, such as a batch size, from a replay at that
 /// size.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Prediction {
+pub struct SizePrediction {
     pub size: u64,
     /// Whether the size fits, or `None` if there is no limit to compare with.
     pub fits: Option<bool>,
@@ -26,8 +26,8 @@ pub struct Prediction {
 /// One column of `fit`'s chart: the prediction for a problem size, with its peak broken down by
 /// role.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Point {
-    pub prediction: Prediction,
+pub struct FitCurvePoint {
+    pub prediction: SizePrediction,
     /// What each role holds at the peak. Blocks without a role count as `Other`.
     pub roles: [Bytes; Role::COUNT],
 }
@@ -35,7 +35,7 @@ pub struct Point {
 /// How the memory of one role or allocation site grows with the problem size, measured at the peak
 /// of one size.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Grower {
+pub struct OwnerGrowth {
     pub owner: String,
     pub bytes: Bytes,
     /// The part of `bytes` that does not depend on the size.
@@ -46,7 +46,7 @@ pub struct Grower {
 
 /// Other PyTorch allocator settings under which a larger problem size fits, with that size.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Alternative {
+pub struct FitAlternative {
     pub conf: String,
     pub largest: u64,
     pub safe: Option<u64>,
@@ -54,14 +54,14 @@ pub struct Alternative {
 
 /// The range in which the largest problem size that fits should lie, estimated from a single run.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Estimate {
+pub struct FitEstimate {
     pub low: u64,
     pub high: u64,
 }
 
 /// The result of really running the program at one problem size, to check `fit`'s prediction.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Verification {
+pub struct VerificationRun {
     pub size: u64,
     pub fits: bool,
     pub peak_committed: Option<Bytes>,
@@ -70,7 +70,7 @@ pub struct Verification {
 /// The result of the `fit` command: the largest problem size (such as a batch size) that fits in
 /// memory, a safe size to use, and what grows with the size.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Fit {
+pub struct FitReport {
     /// What the allocator may commit.
     pub limit: Option<Bytes>,
     /// Where the limit comes from, as a noun phrase such as "the recorded GPU".
@@ -88,35 +88,35 @@ pub struct Fit {
     /// The uncertainty of the prediction at the largest size, which is kept free at the safe size.
     pub margin: Option<Bytes>,
     /// The range for the largest size, which is given only if there was a single run.
-    pub estimate: Option<Estimate>,
+    pub estimate: Option<FitEstimate>,
     /// The result with expandable segments, if more fits with them.
-    pub expandable: Option<Alternative>,
+    pub expandable: Option<FitAlternative>,
     /// The predictions in order of size.
-    pub predictions: Vec<Prediction>,
+    pub predictions: Vec<SizePrediction>,
     pub source: Provenance,
     /// The sizes of the recorded runs that the prediction is based on.
     pub recorded: Vec<u64>,
     /// The size that the roles and sites are given for.
     pub detailed: u64,
     /// The growth of each role, largest first, or `None` if roles cannot be inferred.
-    pub roles: Option<Vec<Grower>>,
+    pub roles: Option<Vec<OwnerGrowth>>,
     /// The allocation sites that grow fastest.
-    pub sites: Vec<Grower>,
+    pub sites: Vec<OwnerGrowth>,
     /// The sum over all blocks.
-    pub total: Grower,
-    pub verified: Vec<Verification>,
+    pub total: OwnerGrowth,
+    pub verified: Vec<VerificationRun>,
     pub warnings: Vec<String>,
     pub notes: Vec<String>,
     /// The points of the chart, at evenly spaced sizes from the first to somewhat beyond the
     /// largest.
     #[serde(skip)]
-    pub curve: Vec<Point>,
+    pub curve: Vec<FitCurvePoint>,
 }
 
-impl Fit {
+impl FitReport {
     /// Corrects the predicted sizes with the real runs, which outweigh them. The first real run is
     /// at the largest predicted size.
-    pub fn heed_real_runs(&mut self) {
+    pub fn apply_verification(&mut self) {
         let fitting = self.verified.iter().filter(|run| run.fits).map(|run| run.size).max();
         if self.verified.first().is_some_and(|run| !run.fits) && self.largest > Some(0) {
             self.largest = fitting;
@@ -177,17 +177,17 @@ impl Fit {
         let room =
             format!("in {}, {}", limit.brief(), self.limit_from.as_deref().unwrap_or_default());
         let fitting = match (self.estimate, self.safe) {
-            (Some(Estimate { high: 0, .. }), _) => {
+            (Some(FitEstimate { high: 0, .. }), _) => {
                 return format!("Estimate: not even size 1 fits {room}.");
             }
-            (Some(Estimate { low, high }), _) if low == high => {
+            (Some(FitEstimate { low, high }), _) if low == high => {
                 format!("Estimate: about {low} is the largest size that fits {room}.")
             }
-            (Some(Estimate { low, high }), _) => {
+            (Some(FitEstimate { low, high }), _) => {
                 format!("Estimate: {low} to {high} is the largest size that fits {room}.")
             }
             _ if largest == 0 => return format!("Not even size 1 fits {room}."),
-            (_, Some(safe)) if (safe as f64) < largest as f64 * FIRM => {
+            (_, Some(safe)) if (safe as f64) < largest as f64 * CONFIDENT_RATIO => {
                 format!("The largest size that fits {room}, is uncertain: {safe} to {largest}.")
             }
             _ if self.lucky.is_empty() => {
@@ -209,15 +209,15 @@ impl Fit {
     }
 
     /// Describes the sizes above the largest that happen to fit, if there are any.
-    pub fn about_luck(&self) -> Option<String> {
-        let sizes = text::list(self.lucky.iter().map(u64::to_string), MOST_NAMED);
+    pub fn lucky_sizes_note(&self) -> Option<String> {
+        let sizes = text::list(self.lucky.iter().map(u64::to_string), MAX_LISTED_SIZES);
         (!self.lucky.is_empty()).then(|| {
             format!("Above that, a replay gets through only by a lucky layout, at {sizes}.")
         })
     }
 
     /// Explains why the safe size is safe.
-    pub fn about_margin(&self) -> Option<String> {
+    pub fn margin_note(&self) -> Option<String> {
         let safe = self.safe.filter(|_| self.estimate.is_none())?;
         let margin = match Some(self.margin?).filter(|margin| !margin.is_zero()) {
             Some(margin) => format!("{margin} is kept free for what could not be predicted"),
@@ -226,19 +226,22 @@ impl Fit {
         Some(format!("Size {safe} is safe: its replay lasts a longer run, and {margin}."))
     }
 
-    pub fn about_alternative(&self) -> Option<String> {
-        let Alternative { conf, largest, safe } = self.expandable.as_ref()?;
+    pub fn alternative_note(&self) -> Option<String> {
+        let FitAlternative { conf, largest, safe } = self.expandable.as_ref()?;
         let safe = match safe {
             Some(safe) if safe == largest => String::new(),
             Some(safe) => format!(" (safe: {safe})"),
             None => " (no size is safe)".into(),
         };
-        Some(format!("With {}={conf} instead, the largest is {largest}{safe}.", ConfVariable::Cuda))
+        Some(format!(
+            "With {}={conf} instead, the largest is {largest}{safe}.",
+            AllocConfVariable::Cuda
+        ))
     }
 
     /// Describes the results of the real runs, if there were any.
-    pub fn about_verification(&self) -> Option<String> {
-        let outcome = |run: &Verification| match (run.fits, run.peak_committed) {
+    pub fn verification_note(&self) -> Option<String> {
+        let outcome = |run: &VerificationRun| match (run.fits, run.peak_committed) {
             (true, Some(peak)) => format!("size {} ran, with {peak} committed at most", run.size),
             (true, None) => format!("size {} ran", run.size),
             (false, _) => format!("size {} ran out of memory", run.size),

@@ -40,7 +40,7 @@ pub enum Framework {
 /// The environment variable that holds PyTorch's allocator settings. Every CUDA build reads
 /// `PYTORCH_CUDA_ALLOC_CONF`, and prefers it to the others.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display)]
-pub enum ConfVariable {
+pub enum AllocConfVariable {
     #[default]
     #[strum(to_string = "PYTORCH_CUDA_ALLOC_CONF")]
     Cuda,
@@ -52,7 +52,7 @@ pub enum ConfVariable {
 
 /// Whether PyTorch's `expandable_segments` setting is on, off, or unavailable to this program.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Expandable {
+pub enum ExpandableSegments {
     #[default]
     Off,
     On,
@@ -66,16 +66,19 @@ pub enum Expandable {
 
 /// The allocator settings that change the diagnosis of an OOM or the advice for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tuning {
-    pub expandable: Expandable,
+pub struct AllocatorTuning {
+    pub expandable: ExpandableSegments,
     /// XLA's preallocation is off, so its pool grows by regions.
     pub grows_on_demand: bool,
 }
 
-impl Tuning {
+impl AllocatorTuning {
     /// Parses a value of `PYTORCH_CUDA_ALLOC_CONF`, ignoring settings that we do not know.
-    pub fn of_torch_conf(conf: &str) -> Self {
-        let is_on = TorchSettings::recorded(conf).0.expandable;
-        Self { expandable: if is_on { Expandable::On } else { Expandable::Off }, ..Self::default() }
+    pub fn from_torch_conf(conf: &str) -> Self {
+        let is_on = TorchSettings::parse_lenient(conf).0.expandable;
+        Self {
+            expandable: if is_on { ExpandableSegments::On } else { ExpandableSegments::Off },
+            ..Self::default()
+        }
     }
 }

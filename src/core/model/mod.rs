@@ -1,31 +1,31 @@
 //! The plain data types that every source produces and every consumer reads. Nothing here does I/O.
 
 mod account;
+mod address_reservation;
 mod annotation;
-mod census;
 mod coverage;
-mod ending;
 mod event;
 mod event_id;
 mod extent;
 mod fit;
 mod framework;
-mod names;
+mod gpu_inventory;
+mod loop_stage;
+mod name_table;
 mod object;
+mod oom;
 pub mod parallel;
-pub mod pasted;
+pub mod pasted_settings;
 mod pool;
+mod process_end;
 mod ranks;
 mod reading;
 mod record;
-mod refusal;
 mod report;
-mod reserving;
 mod size_parsing;
-mod span;
-mod stage;
 pub mod text;
 mod torch_settings;
+mod totals_range;
 mod track_info;
 mod units;
 mod verdict;
@@ -33,42 +33,52 @@ mod what_if;
 mod xla_settings;
 
 pub use account::{
-    Account, AddressAccount, Bound, CardAccount, Gap, Gaps, Gauge, HostAccount, Obstacle, Part,
-    Share, apportion,
+    AddressAccount, BlockingAllocation, CapacityKind, FreeFragment, FreeFragments, GpuAccount,
+    HostAccount, MemoryAccount, OomGauge, UsageCategory, UsagePart, apportion,
 };
+pub use address_reservation::{ADDRESS_STEP, POOL_RESERVATION_FACTOR};
 pub use annotation::{Annotation, Role};
-pub use census::{Census, Gpu, GpuProcess};
-pub use coverage::{Addresses, Coverage, Refusals, Timing};
-pub use ending::{Ending, Exit};
-pub use event::{Change, Direction, Event, Outcome, Queued, Step, Transfer, Verb};
+pub use coverage::{AddressCoverage, Coverage, OomCoverage, TimeCoverage};
+pub use event::{
+    Change, CommandVerb, CopyDirection, Event, QueuedWork, Step, StepOutcome, Transfer,
+};
 pub use event_id::EventId;
 pub use extent::{Extent, coalesce, holes, subtract};
-pub use fit::{Alternative, Estimate, Fit, Grower, Point, Prediction, Verification};
-pub use framework::{ConfVariable, Expandable, Framework, Tuning};
-pub use names::{Frame, Language, Names, Origin, OriginId, StackId, StackNode, Symbol};
-pub use object::{Kind, Object, ObjectId, State, Totals};
+pub use fit::{
+    FitAlternative, FitCurvePoint, FitEstimate, FitReport, OwnerGrowth, SizePrediction,
+    VerificationRun,
+};
+pub use framework::{AllocConfVariable, AllocatorTuning, ExpandableSegments, Framework};
+pub use gpu_inventory::{GpuInventory, GpuProcess, GpuStatus};
+pub use loop_stage::{LoopStage, Phase};
+pub use name_table::{
+    Language, NameTable, Origin, OriginId, StackFrame, StackId, StackNode, Symbol,
+};
+pub use object::{Object, ObjectId, ObjectKind, ObjectState, Totals};
+pub use oom::{
+    AllocatorLimit, AllocatorState, Oom, OomBasis, OomCircumstances, OomScenario,
+    RequestedResource, SuggestedSetting, XlaTemporary,
+};
 pub use pool::{Pool, PoolKind};
-pub use ranks::{Rank, RankColumn, RankFailure, Ranks};
-pub use reading::{LARGEST_CONTEXT, Limiter, ProcessLimit, Reading, Sample, USUAL_CONTEXT};
-pub use record::{Counts, Entry, PoolCount, Record};
-pub use refusal::{
-    AllocatorState, Basis, Circumstances, Limit, Occasion, Refusal, Remedy, Resource, Temporary,
+pub use process_end::{ProcessEnd, ProcessExit};
+pub use ranks::{RankColumn, RankFailure, RankSummary, RankTable};
+pub use reading::{
+    LARGEST_CONTEXT, ProcessLimit, ProcessLimitSource, Reading, Sample, USUAL_CONTEXT,
 };
+pub use record::{PoolCounters, Record, RecordEntry, TrackCounters};
 pub use report::{
-    Figures, Holdings, HostFigures, Keeper, LargeBlock, Report, Reservation, RoleFigures, Table,
-    TableRow,
+    HostFigures, LargeBlock, MemoryHolders, Report, ReportRow, ReportTable, ReservationGroup,
+    Retainer, RoleFigures, SummaryFigures,
 };
-pub use reserving::{ADDRESS_STEP, WINDOW_FACTOR};
-pub use size_parsing::SizeError;
-pub use span::{Outline, Span};
-pub use stage::{Phase, Stage};
-pub use torch_settings::{ConfError, TorchSettings};
-pub use track_info::{Provenance, Source, TrackInfo};
+pub use size_parsing::ParseSizeError;
+pub use torch_settings::{AllocConfError, TorchSettings};
+pub use totals_range::{Outline, TotalsRange};
+pub use track_info::{Provenance, TrackInfo, TrackSource};
 pub use units::{Address, Bytes, GIB, KIB, MIB, Time, format_duration, format_rate};
 pub use verdict::{
-    Cause, Evidence, FailureCount, Finding, FindingKind, MemoryKind, Topic, Verdict,
+    Evidence, EvidenceTopic, FailureCount, Finding, FindingKind, MemoryKind, OomCause, Verdict,
 };
-pub use what_if::{Answer, Cure, Trial, Variant};
+pub use what_if::{FixSearch, SettingsFix, WhatIfReport, WhatIfVariant};
 pub use xla_settings::{FractionVariable, NotAnXlaFraction, XlaFraction, XlaSettings};
 
 /// A hash map with a fast, non-cryptographic hasher.

@@ -14,7 +14,7 @@ pub struct ObjectId(pub NonZeroU32);
 /// The kind of memory or CUDA resource that an `Object` stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Kind {
+pub enum ObjectKind {
     /// A range of the process's virtual address space whose contents are not known.
     Range,
     /// A virtual address range reserved for a pool, for graph memory or by the `reserve` command.
@@ -37,7 +37,7 @@ pub enum Kind {
     Other,
 }
 
-impl Kind {
+impl ObjectKind {
     pub fn noun(self) -> &'static str {
         match self {
             Self::Range => "range",
@@ -64,7 +64,7 @@ impl Kind {
 /// Whether an object is in ordinary use, or why it still holds its memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum State {
+pub enum ObjectState {
     Live,
     /// The program has freed it, but its stream has not reached the free yet.
     Pending,
@@ -76,7 +76,7 @@ pub enum State {
     Busy,
 }
 
-impl State {
+impl ObjectState {
     /// Returns the note shown beside an object in this state. It is empty for a live one.
     pub fn remark(self) -> &'static str {
         match self {
@@ -96,8 +96,8 @@ pub struct Object {
     pub id: ObjectId,
     /// The object whose address range contains this one. Objects without a parent do not overlap.
     pub parent: Option<ObjectId>,
-    pub kind: Kind,
-    pub state: State,
+    pub kind: ObjectKind,
+    pub state: ObjectState,
     /// The number of the object's stream, where 0 is the default stream.
     pub stream: u16,
     pub name: Symbol,
@@ -116,12 +116,12 @@ pub struct Object {
 impl Object {
     /// Creates a live object with nothing committed. Its id is a placeholder until a journal adds
     /// it.
-    pub fn new(kind: Kind, extent: Extent) -> Self {
+    pub fn new(kind: ObjectKind, extent: Extent) -> Self {
         Self {
             id: ObjectId(NonZeroU32::MAX),
             parent: None,
             kind,
-            state: State::Live,
+            state: ObjectState::Live,
             stream: 0,
             name: Symbol::default(),
             pool: Symbol::default(),
@@ -134,7 +134,7 @@ impl Object {
     }
 
     /// Creates an object whose whole extent is backed by physical memory.
-    pub fn backed(kind: Kind, extent: Extent) -> Self {
+    pub fn backed(kind: ObjectKind, extent: Extent) -> Self {
         Self { committed: extent.size, ..Self::new(kind, extent) }
     }
 
@@ -160,18 +160,23 @@ impl Object {
             totals.reserved = self.size;
         }
         match self.kind {
-            Kind::Window | Kind::Segment => totals.committed = self.committed,
-            Kind::Block => {
+            ObjectKind::Window | ObjectKind::Segment => totals.committed = self.committed,
+            ObjectKind::Block => {
                 totals.committed = self.committed;
                 totals.requested = self.requested;
-                totals.used = if self.state == State::Pending { Bytes::ZERO } else { self.size };
+                totals.used =
+                    if self.state == ObjectState::Pending { Bytes::ZERO } else { self.size };
             }
-            Kind::Host | Kind::Managed => totals.host = self.committed,
-            Kind::Pinned => {
+            ObjectKind::Host | ObjectKind::Managed => totals.host = self.committed,
+            ObjectKind::Pinned => {
                 totals.host = self.committed;
                 totals.pinned = self.committed;
             }
-            Kind::Range | Kind::Staging | Kind::Stream | Kind::Graph | Kind::Other => {}
+            ObjectKind::Range
+            | ObjectKind::Staging
+            | ObjectKind::Stream
+            | ObjectKind::Graph
+            | ObjectKind::Other => {}
         }
         totals
     }
@@ -196,7 +201,7 @@ pub struct Totals {
 impl Totals {
     /// Returns the device memory that is committed but not used.
     pub fn idle(&self) -> Bytes {
-        self.committed.beyond(self.used)
+        self.committed.saturating_sub(self.used)
     }
 
     /// Combines two sets of totals field by field.

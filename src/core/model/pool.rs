@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Bytes, Symbol, Totals, Tuning};
+use super::{AllocatorTuning, Bytes, Symbol, Totals};
 
 /// Which allocator runs a pool.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -45,7 +45,7 @@ pub struct Pool {
     /// The settings as the user gave them. For PyTorch's cache this is the value of
     /// `PYTORCH_CUDA_ALLOC_CONF`, and for a traced XLA it is the assignment of its memory fraction.
     pub settings: String,
-    pub tuning: Tuning,
+    pub tuning: AllocatorTuning,
     pub destroyed: bool,
     /// This and the next two fields are the allocator's own figures, if it was queried. Otherwise
     /// the pool's objects supply them.

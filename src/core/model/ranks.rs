@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Bytes, Cause, Role, format_duration};
+use super::{Bytes, OomCause, Role, format_duration};
 
 /// The roles that have a column of their own, with its heading.
 const ROLE_COLUMNS: [(Role, &str); 4] = [
@@ -18,7 +18,7 @@ const ROLE_COLUMNS: [(Role, &str); 4] = [
 /// The OOM shown for one rank of a job: the one that stopped it, or else its first.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct RankFailure {
-    pub cause: Cause,
+    pub cause: OomCause,
     pub requested_bytes: Option<Bytes>,
     /// The time since the job's first event. It is unknown if the file has no wall-clock times.
     pub seconds: Option<f64>,
@@ -34,10 +34,10 @@ impl RankFailure {
 
 /// One row of the `RankTable`: the peak memory and the OOM, if any, of one process or device.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Rank {
+pub struct RankSummary {
     /// The index of the rank's track in the history.
     #[serde(skip)]
-    pub run: usize,
+    pub track_number: usize,
     /// The label of the rank's track.
     pub track: String,
     pub rank: Option<u32>,
@@ -56,10 +56,10 @@ pub struct Rank {
     /// The rank's highest used memory in each equal slice of the job's time, or `None` while it was
     /// not running.
     #[serde(skip)]
-    pub levels: Vec<Option<Bytes>>,
+    pub used_over_time: Vec<Option<Bytes>>,
 }
 
-impl Rank {
+impl RankSummary {
     /// Returns "rank 3", or the track's label if it has no rank number.
     pub fn name(&self) -> String {
         self.rank.map_or_else(|| self.track.clone(), |rank| format!("rank {rank}"))
@@ -90,7 +90,7 @@ impl Rank {
 pub struct RankColumn {
     pub heading: &'static str,
     /// Whether the cells are numbers rather than words.
-    pub is_figure: bool,
+    pub is_numeric: bool,
     pub cells: Vec<String>,
 }
 
@@ -103,41 +103,41 @@ impl RankColumn {
 
 /// A comparison of all ranks of a distributed job, with one row for each process or device.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Ranks {
+pub struct RankTable {
     /// Sentences that say which rank failed first and which is an outlier.
     pub summary: Vec<String>,
-    pub rows: Vec<Rank>,
+    pub rows: Vec<RankSummary>,
     /// The time from the job's first event to its last.
     #[serde(skip)]
     pub period: Option<Duration>,
     /// Whether the peaks are the framework allocator's, and so leave out what other libraries
     /// allocate.
     #[serde(skip)]
-    pub is_of_allocators: bool,
+    pub is_allocator_only: bool,
     /// The track with the median peak.
     #[serde(skip)]
     pub typical: Option<usize>,
 }
 
-impl Ranks {
+impl RankTable {
     /// Builds a column, or returns `None` if no row has a value for it.
     fn column(
         &self,
         heading: &'static str,
         is_figure: bool,
-        cell: impl Fn(&Rank) -> Option<String>,
+        cell: impl Fn(&RankSummary) -> Option<String>,
     ) -> Option<RankColumn> {
         let cells: Vec<_> = self.rows.iter().map(cell).collect();
         cells.iter().any(Option::is_some).then(|| {
             let cells = cells.into_iter().map(|cell| cell.unwrap_or_else(|| "?".into())).collect();
-            RankColumn { heading, is_figure, cells }
+            RankColumn { heading, is_numeric: is_figure, cells }
         })
     }
 
     /// Returns the columns that identify each rank and give its peak.
     pub fn leading_columns(&self) -> Vec<RankColumn> {
         let is_unnumbered = self.rows.iter().any(|row| row.rank.is_none());
-        let peak = |row: &Rank| {
+        let peak = |row: &RankSummary| {
             Some(format!("{}{}", if row.stands_out { "▲ " } else { "" }, row.peak_used?))
         };
         let columns = [
@@ -146,7 +146,7 @@ impl Ranks {
             self.column("host", false, |row| row.host.clone()),
             self.column("GPU", true, |row| Some(row.device?.to_string())),
             self.column(
-                if self.is_of_allocators { "allocator's peak" } else { "peak used" },
+                if self.is_allocator_only { "allocator's peak" } else { "peak used" },
                 true,
                 peak,
             ),
@@ -155,8 +155,8 @@ impl Ranks {
     }
 
     pub fn failure_column(&self) -> RankColumn {
-        let cells = self.rows.iter().map(Rank::outcome).collect();
-        RankColumn { heading: "failure", is_figure: false, cells }
+        let cells = self.rows.iter().map(RankSummary::outcome).collect();
+        RankColumn { heading: "failure", is_numeric: false, cells }
     }
 
     /// Returns every column, for a table without charts.

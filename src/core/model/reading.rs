@@ -10,7 +10,7 @@ pub const LARGEST_CONTEXT: Bytes = GIB;
 
 /// The mechanism that limits a process's device memory: CUDA MPS or the cgroup's dmem controller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
-pub enum Limiter {
+pub enum ProcessLimitSource {
     #[strum(to_string = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT")]
     Mps,
     #[strum(to_string = "the cgroup's dmem.max")]
@@ -20,7 +20,7 @@ pub enum Limiter {
 /// A limit that the driver puts on all of a process's device memory, its context included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ProcessLimit {
-    pub by: Limiter,
+    pub by: ProcessLimitSource,
     pub size: Bytes,
     /// What the other processes under the same limit hold.
     pub shared: Bytes,
@@ -29,7 +29,7 @@ pub struct ProcessLimit {
 impl ProcessLimit {
     /// Returns the most that this process can hold, given what the others under the limit hold.
     pub fn room(self) -> Bytes {
-        self.size.beyond(self.shared)
+        self.size.saturating_sub(self.shared)
     }
 }
 

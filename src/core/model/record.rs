@@ -1,20 +1,20 @@
 //! The stream of records that every source writes, and from which a history is built.
 
 use super::{
-    Annotation, Census, Event, Exit, ObjectId, Origin, PoolKind, Sample, StackNode, Symbol, Totals,
-    TrackInfo,
+    Annotation, Event, GpuInventory, ObjectId, Origin, PoolKind, ProcessExit, Sample, StackNode,
+    Symbol, Totals, TrackInfo,
 };
 
 /// One message that a source sends and a recording stores, with the track that it belongs to.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
     pub track: u32,
-    pub entry: Entry,
+    pub entry: RecordEntry,
 }
 
 /// The contents of a `Record`: an event, a sample, a new name, or information about a track.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Entry {
+pub enum RecordEntry {
     /// Opens the next track, or revises an open one.
     Info(Box<TrackInfo>),
     /// Defines the track's next symbol.
@@ -28,29 +28,29 @@ pub enum Entry {
     Annotation(ObjectId, Box<Annotation>),
     /// The number of earlier events that survive only as outlines, and the counters with those
     /// events included.
-    Thinned(u64, Box<Counts>),
+    Thinned(u64, Box<TrackCounters>),
     Sample(Box<Sample>),
     /// The machine's GPUs and processes. This variant and those after it belong to no track.
-    Census(Box<Census>),
+    Inventory(Box<GpuInventory>),
     /// What a traced program wrote to its terminal.
     Output(Vec<u8>),
     /// A traced program ended.
-    Exit(Exit),
+    Exit(ProcessExit),
 }
 
 /// A track's cumulative counters, which cannot be recomputed from its live objects.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Counts {
+pub struct TrackCounters {
     /// How many events are known to have been lost.
     pub lost: u64,
     /// At how many places events were lost.
     pub gaps: u64,
-    pub pools: Vec<PoolCount>,
+    pub pools: Vec<PoolCounters>,
 }
 
 /// One pool's cumulative counters: how many allocations it has served, and its peak totals.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct PoolCount {
+pub struct PoolCounters {
     /// The empty name stands for the objects in no pool.
     pub name: Symbol,
     pub kind: Option<PoolKind>,

@@ -6,14 +6,14 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::{
-    Bytes, FailureCount, Finding, Framework, Gaps, Gauge, HostAccount, Phase, Ranks, Role, Topic,
-    Verdict, text,
+    Bytes, EvidenceTopic, FailureCount, Finding, Framework, FreeFragments, HostAccount, OomGauge,
+    Phase, RankTable, Role, Verdict, text,
 };
 
 /// A report's headline numbers: the count of allocations, and peak and final memory. `None` means
 /// unknown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-pub struct Figures {
+pub struct SummaryFigures {
     pub allocations: Option<u64>,
     pub peak_requested: Option<Bytes>,
     /// The peak with the allocator's rounding, which is how the allocator counts its own peak.
@@ -27,12 +27,12 @@ pub struct Figures {
     /// Set if the figures cover only this framework's allocator, and leave out what libraries
     /// allocate for themselves.
     #[serde(skip)]
-    pub only_of: Option<Framework>,
+    pub only_framework: Option<Framework>,
 }
 
-impl Figures {
+impl SummaryFigures {
     fn title(&self) -> String {
-        let title = match self.only_of {
+        let title = match self.only_framework {
             Some(framework) => format!("Figures for {framework}'s allocator"),
             None => "Figures".into(),
         };
@@ -100,7 +100,7 @@ impl LargeBlock {
 /// Something that keeps blocks alive, such as a variable or a reference cycle, with the total that
 /// it holds.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Keeper {
+pub struct Retainer {
     pub held_by: String,
     pub bytes: Bytes,
     pub blocks: usize,
@@ -110,7 +110,7 @@ pub struct Keeper {
 
 /// A group of similar reserved address ranges, with their count and total size.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Reservation {
+pub struct ReservationGroup {
     pub name: String,
     pub call: Option<String>,
     pub count: usize,
@@ -129,7 +129,7 @@ pub struct HostFigures {
 /// What held the memory at the OOM, or else at the peak, broken down by role, block, site, module
 /// and retainer.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Holdings {
+pub struct MemoryHolders {
     /// The label of the track that is described.
     pub track: Option<String>,
     pub iteration: Option<u32>,
@@ -141,16 +141,16 @@ pub struct Holdings {
     pub temporaries: Vec<LargeBlock>,
     pub sites: Vec<(String, Bytes)>,
     pub modules: Vec<(String, Bytes)>,
-    pub keepers: Vec<Keeper>,
+    pub keepers: Vec<Retainer>,
     /// The reserved address ranges, which are given only if the address space ran out.
-    pub reservations: Option<Vec<Reservation>>,
+    pub reservations: Option<Vec<ReservationGroup>>,
     /// The host figures, which are given only if host memory ran out or the run has pinned memory.
     pub host: Option<HostFigures>,
 }
 
 /// One row of a `ReportTable`: a size, a label and a remark.
 #[derive(Clone, Debug, PartialEq)]
-pub struct TableRow {
+pub struct ReportRow {
     pub size: Option<Bytes>,
     pub label: String,
     pub remark: String,
@@ -160,9 +160,9 @@ pub struct TableRow {
 
 /// A titled table of a report, which presents one breakdown of `MemoryHolders` as text.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Table {
+pub struct ReportTable {
     pub title: String,
-    pub rows: Vec<TableRow>,
+    pub rows: Vec<ReportRow>,
 }
 
 /// Everything that `explain`, its exports and the Why view say about a history: the verdict,
@@ -171,27 +171,28 @@ pub struct Table {
 pub struct Report {
     #[serde(flatten)]
     pub verdict: Verdict,
-    pub figures: Figures,
+    pub figures: SummaryFigures,
     pub findings: Vec<Finding>,
     pub failures: Vec<FailureCount>,
     /// The table of ranks, if the history has several processes or devices.
-    pub ranks: Option<Ranks>,
+    pub ranks: Option<RankTable>,
     #[serde(flatten)]
-    pub holdings: Holdings,
+    pub holdings: MemoryHolders,
     /// What the source cannot tell.
     pub notes: Vec<String>,
     #[serde(skip)]
-    pub gauge: Option<Gauge>,
+    pub gauge: Option<OomGauge>,
     #[serde(skip)]
-    pub gaps: Option<Gaps>,
+    pub gaps: Option<FreeFragments>,
     #[serde(skip)]
-    pub tables: Vec<Table>,
+    pub tables: Vec<ReportTable>,
 }
 
 impl Report {
     /// Returns the verdict's evidence, without the sentences that the tables already cover.
     pub fn evidence(&self) -> impl Iterator<Item = &str> {
-        let facts = self.verdict.evidence.iter().filter(|fact| fact.topic != Topic::Holders);
+        let facts =
+            self.verdict.evidence.iter().filter(|fact| fact.topic != EvidenceTopic::Holders);
         facts.map(|fact| fact.text.as_str())
     }
 }

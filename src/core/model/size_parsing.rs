@@ -5,14 +5,14 @@ use std::str::FromStr;
 use super::Bytes;
 
 /// Every number of this many digits fits in 64 bits.
-const MOST_DIGITS: usize = 19;
+const MAX_DIGITS: usize = 19;
 /// A longer exponent is far beyond any size.
-const MOST_EXPONENT_DIGITS: usize = 2;
+const MAX_EXPONENT_DIGITS: usize = 2;
 const DIGITS_IN_A_GROUP: usize = 3;
 
 /// Why a text could not be parsed as a size in bytes.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum SizeError {
+pub enum ParseSizeError {
     #[error("`{0}` is too large or has too many digits: sizes end below 16 EiB")]
     TooManyDigits(String),
     #[error("`{0}` is too large: sizes end below 16 EiB")]
@@ -26,7 +26,7 @@ pub enum SizeError {
 /// Rewrites a size into the form that parse-size accepts: `1,024 bytes` as `1024 b`, and `.5G` as
 /// `0.5g`. A decimal comma is kept, and so rejected, or `1,50G` and `1,500G` would be a thousand
 /// times apart.
-fn in_plain_form(text: &str) -> String {
+fn normalise(text: &str) -> String {
     // Web pages and spreadsheets put non-breaking and thin spaces into numbers.
     let text = text.trim().to_lowercase().replace(['\u{a0}', '\u{202f}', '\u{2009}'], " ");
     let text = text.replace("bytes", "b").replace("byte", "b");
@@ -42,26 +42,26 @@ fn in_plain_form(text: &str) -> String {
 }
 
 impl FromStr for Bytes {
-    type Err = SizeError;
+    type Err = ParseSizeError;
 
-    fn from_str(text: &str) -> Result<Self, SizeError> {
-        let plain = in_plain_form(text);
+    fn from_str(text: &str) -> Result<Self, ParseSizeError> {
+        let plain = normalise(text);
         // parse-size overflows on some numbers of twenty digits, and on long exponents.
         let exponent = plain.split_once('e').map_or("", |(_, rest)| rest);
         let digits = |part: &str| part.bytes().filter(u8::is_ascii_digit).count();
-        let is_too_long = digits(&plain) > MOST_DIGITS && plain.parse::<u64>().is_err();
-        if is_too_long || digits(exponent) > MOST_EXPONENT_DIGITS {
-            return Err(SizeError::TooManyDigits(text.into()));
+        let is_too_long = digits(&plain) > MAX_DIGITS && plain.parse::<u64>().is_err();
+        if is_too_long || digits(exponent) > MAX_EXPONENT_DIGITS {
+            return Err(ParseSizeError::TooManyDigits(text.into()));
         }
         match parse_size::Config::new().with_binary().parse_size(&plain) {
             // parse-size would round a fractional byte count, though a unit or a fraction was
             // surely meant.
             Ok(_) if plain.parse::<f64>().is_ok_and(|bytes| bytes.fract() != 0.0) => {
-                Err(SizeError::PartOfAByte(text.into()))
+                Err(ParseSizeError::PartOfAByte(text.into()))
             }
             Ok(size) => Ok(Self(size)),
-            Err(parse_size::Error::PosOverflow) => Err(SizeError::TooLarge(text.into())),
-            Err(_) => Err(SizeError::NotASize(text.into())),
+            Err(parse_size::Error::PosOverflow) => Err(ParseSizeError::TooLarge(text.into())),
+            Err(_) => Err(ParseSizeError::NotASize(text.into())),
         }
     }
 }

@@ -12,10 +12,13 @@ fn an_event_fits_in_64_bytes() {
 #[test]
 fn close_sizes_never_read_as_equal() {
     assert_eq!(
-        Bytes(4_843_897_104).apart(Bytes(4_829_478_912)),
+        Bytes(4_843_897_104).format_distinct(Bytes(4_829_478_912)),
         ("4.51 GiB".into(), "4.50 GiB".into())
     );
-    assert_eq!((GIB + Bytes(1)).apart(GIB), ("1073741825 B".into(), "1073741824 B".into()));
+    assert_eq!(
+        (GIB + Bytes(1)).format_distinct(GIB),
+        ("1073741825 B".into(), "1073741824 B".into())
+    );
 }
 
 #[test]
@@ -35,8 +38,9 @@ fn torch_settings_round_as_documented() {
 
 #[test]
 fn a_stack_cannot_call_itself_or_a_later_one() {
-    let frame = Frame { language: Language::Python, function: Symbol(0), file: Symbol(0), line: 1 };
-    let mut names = Names::default();
+    let frame =
+        StackFrame { language: Language::Python, function: Symbol(0), file: Symbol(0), line: 1 };
+    let mut names = NameTable::default();
     for caller in [2, 1, 3] {
         names.add_stack(StackNode { caller: StackId(caller), frame });
     }
@@ -61,7 +65,7 @@ fn an_exit_reads_as_the_system_words_it() {
     let dumped_core = 0x80;
     for raw in (0..=64).chain([11 | dumped_core, 255 << 8]) {
         let status = std::process::ExitStatus::from_raw(raw);
-        let exit = Exit::from(status);
+        let exit = ProcessExit::from(status);
         assert_eq!((exit.to_string(), exit.wait_status()), (status.to_string(), raw));
     }
 }
@@ -74,9 +78,9 @@ fn sizes_are_read_as_people_type_them() {
     for half in [".5G", "536,870,912 bytes", "536_870_912", "524,288.0K"] {
         assert_eq!(half.parse(), Ok(GIB / 2), "{half}");
     }
-    assert_eq!("0.5".parse::<Bytes>(), Err(SizeError::PartOfAByte("0.5".into())));
+    assert_eq!("0.5".parse::<Bytes>(), Err(ParseSizeError::PartOfAByte("0.5".into())));
     for word in [".", ".G", "1,5G", "0,500G", "1.024,5M", "G", "-1G"] {
-        assert_eq!(word.parse::<Bytes>(), Err(SizeError::NotASize(word.into())));
+        assert_eq!(word.parse::<Bytes>(), Err(ParseSizeError::NotASize(word.into())));
     }
 }
 
@@ -97,6 +101,6 @@ proptest! {
         let extent = |(start, size)| Extent::new(Address(start), Bytes(size));
         let taken = coalesce(cuts.into_iter().map(extent));
         let free: Bytes = holes(whole, &taken).iter().map(|hole| hole.size).sum();
-        prop_assert_eq!(free + taken.iter().map(|cut| cut.overlap(whole).size).sum(), whole.size);
+        prop_assert_eq!(free + taken.iter().map(|cut| cut.intersection(whole).size).sum(), whole.size);
     }
 }

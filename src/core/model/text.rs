@@ -4,9 +4,9 @@
 use std::borrow::Cow;
 
 /// Only this much of a word is compared, since the cost grows with its length.
-const LONGEST_COMPARED: usize = 64;
+const MAX_COMPARED_CHARS: usize = 64;
 /// The largest edit distance at which a word still counts as a typo of another.
-const MOST_SLIPS: usize = 2;
+const MAX_EDIT_DISTANCE: usize = 2;
 
 /// Returns whether a character is unsafe to print. Control characters can start escape sequences,
 /// and direction overrides can reorder a line.
@@ -39,9 +39,9 @@ pub fn excerpt(text: &str, characters: usize) -> String {
 
 /// Returns "; did you mean `x`?" if a candidate is close to `word`, and otherwise an empty string.
 pub fn suggestion<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
-    let word = excerpt(word, LONGEST_COMPARED).to_lowercase();
+    let word = excerpt(word, MAX_COMPARED_CHARS).to_lowercase();
     // A short word is close to anything, so at most half of it may differ.
-    let allowed = MOST_SLIPS.min(word.len().div_ceil(2));
+    let allowed = MAX_EDIT_DISTANCE.min(word.len().div_ceil(2));
     let closest = candidates
         .into_iter()
         .map(|candidate| (strsim::damerau_levenshtein(&word, &candidate.to_lowercase()), candidate))

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use super::{Bytes, MIB, text};
 
 /// PyTorch keeps `roundup_power2_divisions` for this many powers of two, from 1 MiB up.
-const SLOTS: usize = 16;
+const DIVISION_SLOTS: usize = 16;
 const DEFAULT_LARGE_SEGMENT: Bytes = Bytes::mib(20);
 /// The largest block that the small pool serves.
 const LARGEST_SMALL: Bytes = MIB;
@@ -23,16 +23,16 @@ const KEYS: [&str; 8] = [
     "throw_on_cudamalloc_oom",
 ];
 /// The settings that only affect where blocks are placed, so a replay may swap them for others.
-const PLACING: [&str; 4] = [
+const PLACEMENT_KEYS: [&str; 4] = [
     "expandable_segments:",
     "max_split_size_mb:",
     "roundup_power2_divisions:",
     "max_non_split_rounding_mb:",
 ];
 /// The settings that can fail a request for which the GPU has room.
-const LIMITING: [&str; 2] = ["per_process_memory_fraction:", "throw_on_cudamalloc_oom:"];
+const LIMIT_KEYS: [&str; 2] = ["per_process_memory_fraction:", "throw_on_cudamalloc_oom:"];
 /// Prefixes of settings that PyTorch accepts but that do not affect device blocks.
-const IGNORED: [&str; 4] = [
+const IGNORED_KEYS: [&str; 4] = [
     "release_lock_on_",
     "graph_capture_record_stream_reuse",
     "pinned_",
@@ -41,7 +41,7 @@ const IGNORED: [&str; 4] = [
 
 /// Why a value of `PYTORCH_CUDA_ALLOC_CONF` is invalid or cannot be modelled.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum ConfError {
+pub enum AllocConfError {
     #[error("`{text}` needs the form {form}")]
     Form { text: String, form: &'static str },
     #[error("{key} needs a whole number, not `{value}`")]
@@ -69,14 +69,14 @@ pub struct TorchSettings {
     pub large_segment: Bytes,
     pub max_split: Bytes,
     pub max_non_split_rounding: Bytes,
-    pub collection_threshold: Option<f64>,
+    pub garbage_collection_threshold: Option<f64>,
     /// The value of `per_process_memory_fraction`, if it is below 1.
     pub fraction: Option<f64>,
     /// A request that would exceed the GPU's memory fails at once, without emptying the cache. This
     /// has no effect under a memory fraction.
-    pub rejects_early: bool,
+    pub throw_on_cudamalloc_oom: bool,
     /// The value of `roundup_power2_divisions` for each power of two, from 1 MiB up.
-    pub divisions: [u64; SLOTS],
+    pub divisions: [u64; DIVISION_SLOTS],
 }
 
 impl Default for TorchSettings {
@@ -86,10 +86,10 @@ impl Default for TorchSettings {
             large_segment: DEFAULT_LARGE_SEGMENT,
             max_split: Bytes::MAX,
             max_non_split_rounding: DEFAULT_LARGE_SEGMENT,
-            collection_threshold: None,
+            garbage_collection_threshold: None,
             fraction: None,
-            rejects_early: false,
-            divisions: [0; SLOTS],
+            throw_on_cudamalloc_oom: false,
+            divisions: [0; DIVISION_SLOTS],
         }
     }
 }
@@ -100,30 +100,31 @@ impl TorchSettings {
 
     /// Parses settings that a real PyTorch has accepted, perhaps a later version than we know. Also
     /// returns the settings that had to be left out.
-    pub fn recorded(conf: &str) -> (Self, Vec<String>) {
+    pub fn parse_lenient(conf: &str) -> (Self, Vec<String>) {
         // Whether a split is too small depends on another setting.
         let is_known = |setting: &String| {
-            matches!(setting.parse::<Self>(), Ok(_) | Err(ConfError::SplitTooSmall { .. }))
+            matches!(setting.parse::<Self>(), Ok(_) | Err(AllocConfError::SplitTooSmall { .. }))
         };
-        let (known, unknown): (Vec<_>, Vec<_>) = each_setting(conf).into_iter().partition(is_known);
+        let (known, unknown): (Vec<_>, Vec<_>) =
+            split_settings(conf).into_iter().partition(is_known);
         match known.join(",").parse() {
             Ok(settings) => (settings, unknown),
-            Err(_) => (Self::default(), each_setting(conf)),
+            Err(_) => (Self::default(), split_settings(conf)),
         }
     }
 
     /// Returns `conf` with its block placement settings replaced by those in `placement`.
-    pub fn with_placing(conf: &str, placing: &str) -> String {
-        let mut settings = each_setting(conf);
-        settings.retain(|setting| !PLACING.iter().any(|key| setting.starts_with(key)));
-        settings.extend(each_setting(placing));
+    pub fn with_placement(conf: &str, placement: &str) -> String {
+        let mut settings = split_settings(conf);
+        settings.retain(|setting| !PLACEMENT_KEYS.iter().any(|key| setting.starts_with(key)));
+        settings.extend(split_settings(placement));
         settings.join(",")
     }
 
     /// Returns `conf` without the settings that can fail a request for which the GPU has room.
     pub fn without_limits(conf: &str) -> String {
-        let mut settings = each_setting(conf);
-        settings.retain(|setting| !LIMITING.iter().any(|key| setting.starts_with(key)));
+        let mut settings = split_settings(conf);
+        settings.retain(|setting| !LIMIT_KEYS.iter().any(|key| setting.starts_with(key)));
         settings.join(",")
     }
 
@@ -133,7 +134,7 @@ impl TorchSettings {
         let power = requested.0.max(1).ilog2();
         // Sizes below 1 MiB share the first slot, and the largest sizes the last.
         let slot = power.saturating_sub(MIB.0.ilog2()) as usize;
-        let divisions = self.divisions[slot.min(SLOTS - 1)];
+        let divisions = self.divisions[slot.min(DIVISION_SLOTS - 1)];
         if divisions > 1 && requested > Self::MIN_BLOCK * divisions {
             return requested.round_up(Bytes(1 << power) / divisions);
         }
@@ -158,7 +159,7 @@ impl TorchSettings {
 
     /// Returns whether the remainder of an idle block is split off, as in PyTorch's `should_split`.
     #[inline]
-    pub fn splits(&self, rounded: Bytes, remainder: Bytes) -> bool {
+    pub fn should_split(&self, rounded: Bytes, remainder: Bytes) -> bool {
         if Self::is_small(rounded) || self.expandable {
             remainder >= Self::MIN_BLOCK
         } else {
@@ -169,7 +170,7 @@ impl TorchSettings {
 
 /// Splits a value into settings as PyTorch does: white space is ignored, and a list in brackets is
 /// one value.
-fn each_setting(conf: &str) -> Vec<String> {
+fn split_settings(conf: &str) -> Vec<String> {
     let conf: String = conf.split_whitespace().collect();
     let mut in_list = false;
     let between_settings = |c| {
@@ -184,40 +185,38 @@ fn each_setting(conf: &str) -> Vec<String> {
 }
 
 impl FromStr for TorchSettings {
-    type Err = ConfError;
+    type Err = AllocConfError;
 
-    fn from_str(conf: &str) -> Result<Self, ConfError> {
+    fn from_str(conf: &str) -> Result<Self, AllocConfError> {
         let mut settings = Self::default();
         let mut rounding = None;
-        for setting in &each_setting(conf) {
+        for setting in &split_settings(conf) {
             let (key, value) = setting
                 .split_once(':')
-                .ok_or_else(|| ConfError::Form { text: setting.into(), form: "key:value" })?;
+                .ok_or_else(|| AllocConfError::Form { text: setting.into(), form: "key:value" })?;
             let megabytes = || {
                 value
                     .parse()
                     .map(Bytes::mib)
-                    .map_err(|_| ConfError::NotWhole { key: key.into(), value: value.into() })
+                    .map_err(|_| AllocConfError::NotWhole { key: key.into(), value: value.into() })
             };
             let share = |allowed: fn(f64) -> bool| {
-                value
-                    .parse()
-                    .ok()
-                    .filter(|&x| allowed(x))
-                    .ok_or_else(|| ConfError::NotAShare { key: key.into(), value: value.into() })
+                value.parse().ok().filter(|&x| allowed(x)).ok_or_else(|| {
+                    AllocConfError::NotAShare { key: key.into(), value: value.into() }
+                })
             };
             let switch = || match value {
                 "True" | "False" => Ok(value == "True"),
-                _ => Err(ConfError::NotASwitch { key: key.into(), value: value.into() }),
+                _ => Err(AllocConfError::NotASwitch { key: key.into(), value: value.into() }),
             };
             match (key, value) {
                 ("expandable_segments", _) => settings.expandable = switch()?,
-                ("throw_on_cudamalloc_oom", _) => settings.rejects_early = switch()?,
+                ("throw_on_cudamalloc_oom", _) => settings.throw_on_cudamalloc_oom = switch()?,
                 ("large_segment_size_mb", _) => settings.large_segment = megabytes()?,
                 ("max_split_size_mb", _) => settings.max_split = megabytes()?,
                 ("max_non_split_rounding_mb", _) => rounding = Some(megabytes()?),
                 ("garbage_collection_threshold", _) => {
-                    settings.collection_threshold = Some(share(|x| x > 0.0 && x < 1.0)?)
+                    settings.garbage_collection_threshold = Some(share(|x| x > 0.0 && x < 1.0)?)
                 }
                 ("per_process_memory_fraction", _) => {
                     let fraction = share(|x| (0.0..=1.0).contains(&x))?;
@@ -227,21 +226,21 @@ impl FromStr for TorchSettings {
                 ("roundup_power2_divisions", _) => settings.divisions = parse_divisions(value)?,
                 ("backend", "native") => {}
                 ("backend", _) => {
-                    return Err(ConfError::OtherBackend(value.into()));
+                    return Err(AllocConfError::OtherBackend(value.into()));
                 }
-                _ if IGNORED.iter().any(|ignored| key.starts_with(ignored)) => {}
+                _ if IGNORED_KEYS.iter().any(|ignored| key.starts_with(ignored)) => {}
                 _ => {
-                    return Err(ConfError::UnknownKey { key: key.into() });
+                    return Err(AllocConfError::UnknownKey { key: key.into() });
                 }
             }
         }
         settings.max_non_split_rounding = rounding.unwrap_or(settings.large_segment);
         if settings.large_segment <= OWN_SEGMENT_FROM {
-            return Err(ConfError::SegmentTooSmall);
+            return Err(AllocConfError::SegmentTooSmall);
         }
         if settings.max_split.min(settings.max_non_split_rounding) < settings.large_segment {
             let least_mib = settings.large_segment.0 / MIB.0;
-            return Err(ConfError::SplitTooSmall { least_mib });
+            return Err(AllocConfError::SplitTooSmall { least_mib });
         }
         Ok(settings)
     }
@@ -249,27 +248,27 @@ impl FromStr for TorchSettings {
 
 /// Parses `roundup_power2_divisions`: one number for all sizes, or a list such as
 /// `[256:1,512:2,>:4]`.
-fn parse_divisions(value: &str) -> Result<[u64; SLOTS], ConfError> {
+fn parse_divisions(value: &str) -> Result<[u64; DIVISION_SLOTS], AllocConfError> {
     let power_of_two = |word: &str| {
         let number =
             word.parse::<u64>().ok().filter(|number| *number == 0 || number.is_power_of_two());
-        number.ok_or_else(|| ConfError::NotAPowerOfTwo(word.into()))
+        number.ok_or_else(|| AllocConfError::NotAPowerOfTwo(word.into()))
     };
     let Some(list) = value.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) else {
-        return Ok([power_of_two(value)?; SLOTS]);
+        return Ok([power_of_two(value)?; DIVISION_SLOTS]);
     };
-    let mut slots = [0; SLOTS];
+    let mut slots = [0; DIVISION_SLOTS];
     let mut next = 0;
     for entry in list.split(',') {
         let (size, divisions) = entry
             .split_once(':')
-            .ok_or_else(|| ConfError::Form { text: entry.into(), form: "MiB:divisions" })?;
+            .ok_or_else(|| AllocConfError::Form { text: entry.into(), form: "MiB:divisions" })?;
         let divisions = power_of_two(divisions)?;
         if size == ">" {
             slots[next..].fill(divisions);
             continue;
         }
-        let slot = (power_of_two(size)?.max(1).ilog2() as usize).min(SLOTS - 1);
+        let slot = (power_of_two(size)?.max(1).ilog2() as usize).min(DIVISION_SLOTS - 1);
         // The first entry also covers every smaller size.
         let first = if next == 0 { 0 } else { slot };
         slots[first..=slot].fill(divisions);

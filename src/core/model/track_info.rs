@@ -3,7 +3,7 @@
 use serde::Serialize;
 use strum::Display;
 
-use super::{Addresses, Bytes, Coverage, Ending, Framework, Refusals, Timing};
+use super::{AddressCoverage, Bytes, Coverage, Framework, OomCoverage, ProcessEnd, TimeCoverage};
 
 /// Whether figures were measured on a real GPU or simulated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, Serialize)]
@@ -19,9 +19,10 @@ pub enum Provenance {
 /// asks its `Coverage` instead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
 #[strum(serialize_all = "lowercase")]
-pub enum Source {
+pub enum TrackSource {
     /// The sandbox.
-    Lab,
+    #[strum(to_string = "lab")]
+    Sandbox,
     /// A program traced by `run`.
     Trace,
     /// A process sampled from outside.
@@ -38,11 +39,11 @@ pub enum Source {
     Profiler,
 }
 
-impl Source {
+impl TrackSource {
     /// Returns the screen's label for this kind of file, if another tool wrote it.
     pub fn badge(self) -> Option<&'static str> {
         match self {
-            Self::Lab | Self::Trace | Self::Watch => None,
+            Self::Sandbox | Self::Trace | Self::Watch => None,
             Self::Snapshot => Some("SNAPSHOT"),
             Self::Profile => Some("JAX PROFILE"),
             Self::Dump => Some("XLA DUMP"),
@@ -55,21 +56,21 @@ impl Source {
     /// reports.
     fn coverage(self) -> Coverage {
         match self {
-            Self::Lab => Coverage {
-                addresses: Addresses::Whole,
+            Self::Sandbox => Coverage {
+                addresses: AddressCoverage::Whole,
                 stacks: false,
                 steps: true,
                 ..Coverage::TRACED
             },
             Self::Trace => Coverage::SAMPLED,
-            Self::Watch => Coverage { addresses: Addresses::Whole, ..Coverage::SAMPLED },
+            Self::Watch => Coverage { addresses: AddressCoverage::Whole, ..Coverage::SAMPLED },
             Self::Snapshot => Coverage { host: false, samples: false, ..Coverage::TRACED },
             Self::Profiler => {
-                Coverage { addresses: Addresses::Blocks, ..Self::Snapshot.coverage() }
+                Coverage { addresses: AddressCoverage::Blocks, ..Self::Snapshot.coverage() }
             }
             Self::Profile => Coverage { blocks: true, stacks: true, ..Coverage::NOTHING },
-            Self::Dump => Coverage { blocks: true, time: Timing::Plan, ..Coverage::NOTHING },
-            Self::Log => Coverage { refusals: Refusals::Quoted, ..Coverage::NOTHING },
+            Self::Dump => Coverage { blocks: true, time: TimeCoverage::Plan, ..Coverage::NOTHING },
+            Self::Log => Coverage { ooms: OomCoverage::Quoted, ..Coverage::NOTHING },
         }
     }
 
@@ -78,7 +79,7 @@ impl Source {
         match self {
             Self::Snapshot | Self::Profiler => Some(Framework::PyTorch),
             Self::Profile | Self::Dump => Some(Framework::Xla),
-            Self::Lab | Self::Trace | Self::Watch | Self::Log => None,
+            Self::Sandbox | Self::Trace | Self::Watch | Self::Log => None,
         }
     }
 }
@@ -88,7 +89,7 @@ impl Source {
 #[derive(Clone, Debug, PartialEq)]
 pub struct TrackInfo {
     pub label: String,
-    pub source: Source,
+    pub source: TrackSource,
     pub covers: Coverage,
     pub provenance: Provenance,
     /// The framework whose memory this is, where the track holds nothing else.
@@ -115,7 +116,7 @@ pub struct TrackInfo {
     pub is_cut_off: bool,
     /// What this track cannot tell, and why.
     pub notes: Vec<String>,
-    pub ended: Option<Ending>,
+    pub ended: Option<ProcessEnd>,
 }
 
 impl TrackInfo {
@@ -131,11 +132,11 @@ impl TrackInfo {
 
     /// Creates the metadata of a simulated replay. It covers what a snapshot does: one allocator's
     /// blocks and segments, with their stacks.
-    pub fn of_prediction() -> Self {
-        Self { provenance: Provenance::Simulated, ..Self::new(Source::Snapshot) }
+    pub fn for_prediction() -> Self {
+        Self { provenance: Provenance::Simulated, ..Self::new(TrackSource::Snapshot) }
     }
 
-    pub fn new(source: Source) -> Self {
+    pub fn new(source: TrackSource) -> Self {
         Self {
             label: String::new(),
             source,
@@ -161,6 +162,6 @@ impl TrackInfo {
 
 impl Default for TrackInfo {
     fn default() -> Self {
-        Self::new(Source::Lab)
+        Self::new(TrackSource::Sandbox)
     }
 }

@@ -22,7 +22,7 @@ const UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 /// Each unit is 2^10 times the one before.
 const BITS_PER_UNIT: usize = 10;
 /// Sizes that still read as equal with this many decimals are given in bytes.
-const MOST_DECIMALS: usize = 4;
+const MAX_DECIMALS: usize = 4;
 
 impl Bytes {
     pub const ZERO: Self = Self(0);
@@ -38,11 +38,11 @@ impl Bytes {
 
     /// Subtracts `other`, giving zero if it is larger, as can happen when two figures were read at
     /// different instants.
-    pub fn beyond(self, other: Self) -> Self {
+    pub fn saturating_sub(self, other: Self) -> Self {
         Self(self.0.saturating_sub(other.0))
     }
 
-    pub fn distance(self, other: Self) -> Self {
+    pub fn abs_diff(self, other: Self) -> Self {
         Self(self.0.abs_diff(other.0))
     }
 
@@ -70,7 +70,7 @@ impl Bytes {
     }
 
     /// Returns this size divided by `whole`. A `whole` of zero counts as one byte.
-    pub fn share_of(self, whole: Self) -> f64 {
+    pub fn fraction_of(self, whole: Self) -> f64 {
         self.0 as f64 / whole.0.max(1) as f64
     }
 
@@ -84,23 +84,23 @@ impl Bytes {
         if unit == 0 {
             return format!("{} B", self.0);
         }
-        let count = self.share_of(Self(1 << (BITS_PER_UNIT * unit)));
+        let count = self.fraction_of(Self(1 << (BITS_PER_UNIT * unit)));
         format!("{count:.decimals$} {}", UNITS[unit])
     }
 
     /// Formats both sizes with enough digits that different ones do not read as equal.
-    pub fn apart(self, other: Self) -> (String, String) {
+    pub fn format_distinct(self, other: Self) -> (String, String) {
         if self == other || self.with_decimals(1) != other.with_decimals(1) {
             return (self.to_string(), other.to_string());
         }
-        (2..=MOST_DECIMALS)
+        (2..=MAX_DECIMALS)
             .map(|decimals| (self.with_decimals(decimals), other.with_decimals(decimals)))
             .find(|(a, b)| a != b)
             .unwrap_or_else(|| (format!("{} B", self.0), format!("{} B", other.0)))
     }
 
     /// Formats the change since `before`, with its sign.
-    pub fn since(self, before: Self) -> String {
+    pub fn format_change(self, before: Self) -> String {
         if self >= before { format!("+{}", self - before) } else { format!("-{}", before - self) }
     }
 
@@ -199,7 +199,7 @@ impl Address {
         Self(Bytes(self.0).round_down(step).0)
     }
 
-    pub fn back(self, distance: Bytes) -> Self {
+    pub fn saturating_sub(self, distance: Bytes) -> Self {
         Self(self.0.saturating_sub(distance.0))
     }
 

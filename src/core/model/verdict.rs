@@ -12,7 +12,7 @@ use super::Bytes;
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
-pub enum Cause {
+pub enum OomCause {
     OversizedRequest,
     DeviceFull,
     OtherProcess,
@@ -25,7 +25,7 @@ pub enum Cause {
     None,
 }
 
-impl Cause {
+impl OomCause {
     pub const ALL: [Self; Self::COUNT] = *Self::VARIANTS.first_chunk().expect("COUNT counts them");
 
     pub fn word(self) -> &'static str {
@@ -35,11 +35,11 @@ impl Cause {
 
 /// What a sentence of a verdict's evidence is about, so that a view can omit what it already shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Topic {
+pub enum EvidenceTopic {
     /// The comparison that failed.
     Shortfall,
     /// The breakdown of the GPU's memory, which an `OomGauge` also shows.
-    Card,
+    Gpu,
     /// Who held the memory, which a report's tables also show.
     Holders,
     Detail,
@@ -51,12 +51,12 @@ pub enum Topic {
 pub struct Evidence {
     pub text: String,
     #[serde(skip)]
-    pub topic: Topic,
+    pub topic: EvidenceTopic,
 }
 
 impl From<String> for Evidence {
     fn from(text: String) -> Self {
-        Self { text, topic: Topic::Detail }
+        Self { text, topic: EvidenceTopic::Detail }
     }
 }
 
@@ -69,7 +69,7 @@ impl From<&str> for Evidence {
 /// The diagnosis of one OOM: its cause, the evidence for that, and advice.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Verdict {
-    pub cause: Cause,
+    pub cause: OomCause,
     pub requested_bytes: Option<Bytes>,
     /// How many more bytes the request needed than were available.
     pub shortfall_bytes: Option<Bytes>,
@@ -81,11 +81,11 @@ pub struct Verdict {
     /// Warnings that the error message's own advice would not help.
     pub warnings: Vec<String>,
     /// The causes that an undetermined verdict leaves open.
-    pub possible: Vec<Cause>,
+    pub possible: Vec<OomCause>,
 }
 
 impl Verdict {
-    pub fn new(cause: Cause, summary: String) -> Self {
+    pub fn new(cause: OomCause, summary: String) -> Self {
         Self {
             cause,
             requested_bytes: None,
@@ -99,7 +99,7 @@ impl Verdict {
         }
     }
 
-    pub fn cite(&mut self, facts: impl IntoIterator<Item: Into<Evidence>>) {
+    pub fn add_evidence(&mut self, facts: impl IntoIterator<Item: Into<Evidence>>) {
         self.evidence.extend(facts.into_iter().map(Into::into));
     }
 
@@ -171,7 +171,7 @@ impl Finding {
 /// The number of OOMs that had the same cause and request size.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct FailureCount {
-    pub cause: Cause,
+    pub cause: OomCause,
     pub requested_bytes: Option<Bytes>,
     pub count: u64,
     /// The program went on working, or exited successfully.

@@ -9,7 +9,7 @@ const NOTABLE_SAVING: f64 = 0.05;
 
 /// One replay of a program's allocations: the allocator settings that were tried, and the result.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Variant {
+pub struct WhatIfVariant {
     pub conf: String,
     pub limit: Option<Bytes>,
     pub fits: bool,
@@ -27,7 +27,7 @@ pub struct Variant {
     pub pool: Option<String>,
 }
 
-impl Variant {
+impl WhatIfVariant {
     fn columns([peak, fits, served, retries, settings]: [&str; 5]) -> String {
         format!("{peak:>14}  {fits:<4} {served:>9} {retries:>7}  {settings}")
     }
@@ -38,11 +38,11 @@ impl Variant {
 
     /// Returns a sentence about the saving, if this variant's peak is notably below that of
     /// `baseline`.
-    pub fn gain_over(&self, own: &Self) -> Option<String> {
+    pub fn gain_over(&self, baseline: &Self) -> Option<String> {
         let conf = if self.conf.is_empty() { "the default setting" } else { &self.conf };
-        let saved = own.peak_committed.beyond(self.peak_committed);
-        (own.fits && saved.share_of(own.peak_committed) >= NOTABLE_SAVING)
-            .then(|| format!("{conf} saves {saved} of {} in a replay.", own.peak_committed))
+        let saved = baseline.peak_committed.saturating_sub(self.peak_committed);
+        (baseline.fits && saved.fraction_of(baseline.peak_committed) >= NOTABLE_SAVING)
+            .then(|| format!("{conf} saves {saved} of {} in a replay.", baseline.peak_committed))
     }
 
     pub fn settings(&self) -> String {
@@ -72,7 +72,7 @@ impl Variant {
 
 /// A change of allocator settings that avoided an OOM in a replay.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Cure {
+pub struct SettingsFix {
     /// The change as an instruction, without a full stop.
     pub change: String,
     /// The memory left over after the request that originally failed.
@@ -86,32 +86,32 @@ pub struct Cure {
 /// The result of replaying an OOM under the usual alternative settings, in search of one that
 /// avoids it.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Trial {
+pub enum FixSearch {
     /// There are no requests to replay, or no allocator that has settings.
     NoHistory,
     /// The replays were skipped, because they would have held up the screen or a script.
-    NotMade,
+    Skipped,
     /// Under the recorded settings, the replay did not fail as the run did.
     NotReproduced,
     /// The replays ran and found these fixes, best first.
-    Made(Vec<Cure>),
+    Completed(Vec<SettingsFix>),
 }
 
 /// The result of `whatif`: how a program's allocations fare under each set of allocator settings,
 /// and what to change.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Answer {
+pub struct WhatIfReport {
     /// How well the replay under the recorded settings matches the recording.
     pub fidelity: String,
     /// The replays, best first.
-    pub variants: Vec<Variant>,
+    pub variants: Vec<WhatIfVariant>,
     pub conclusion: Vec<String>,
     pub line_to_paste: Option<String>,
     /// What the best variant saves in a run that had no OOM, if that is worth mentioning
     /// unprompted.
     pub saving: Option<String>,
     /// The index of the OOM that was replayed, and the result of the search for a fix.
-    pub trial: Option<(EventId, Trial)>,
+    pub fix_search: Option<(EventId, FixSearch)>,
     /// The most memory that was live at once, below which no variant can go.
     pub floor: Bytes,
     pub caveats: Vec<String>,

@@ -95,7 +95,7 @@ impl XlaSettings {
 
     /// Parses a pool's recorded `settings`, which are assignments separated by spaces. The last one
     /// wins.
-    pub fn recorded(text: &str) -> Self {
+    pub fn parse_lenient(text: &str) -> Self {
         let mut settings = Self::default();
         for (name, value) in text.split_whitespace().filter_map(|it| it.split_once('=')) {
             let fraction: Option<XlaFraction> = value.parse().ok();
@@ -131,7 +131,7 @@ impl XlaSettings {
     }
 
     /// Returns the fraction as XLA applies it. Only a preallocated pool of device memory grows.
-    pub fn in_effect(self) -> Option<XlaFraction> {
+    pub fn effective_fraction(self) -> Option<XlaFraction> {
         match self.fraction {
             _ if self.is_unified() => {
                 Some(XlaFraction::fixed(self.fraction.map_or(1.0, |it| it.start.max(1.0))))
@@ -142,13 +142,13 @@ impl XlaSettings {
     }
 
     pub fn grows(self) -> bool {
-        self.in_effect().is_some_and(XlaFraction::grows)
+        self.effective_fraction().is_some_and(XlaFraction::grows)
     }
 
     /// Returns whether only the GPU's size limits the pool, so that any fixed fraction would be a
     /// lower cap.
     pub fn is_uncapped(self) -> bool {
-        self.in_effect().is_some_and(|it| it.grows() && it.cap >= 1.0)
+        self.effective_fraction().is_some_and(|it| it.grows() && it.cap >= 1.0)
     }
 }
 

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use crate::model::{Change, Span, Totals};
+use crate::model::{Change, Totals, TotalsRange};
 
 /// Stands for the slot of an event that has yet to come.
 const TO_COME: usize = usize::MAX;
@@ -74,12 +74,14 @@ impl Breaks {
     /// What a timeline shows for an event, given the totals after it. Inside a break those are the
     /// totals of no moment, being stale or half restated.
     #[inline]
-    pub fn shown(&self, slot: usize, change: &Change, totals: &Totals) -> Option<Span> {
+    pub fn shown(&self, slot: usize, change: &Change, totals: &Totals) -> Option<TotalsRange> {
         match change {
             Change::Outline(outline) => Some(outline.span),
             _ if self.next(slot + 1).is_some_and(|next| next.start <= slot) => None,
-            Change::Transfer(_) => Some(Span { transfer: true, ..Span::flat(*totals) }),
-            _ => Some(Span::flat(*totals)),
+            Change::Transfer(_) => {
+                Some(TotalsRange { transfer: true, ..TotalsRange::flat(*totals) })
+            }
+            _ => Some(TotalsRange::flat(*totals)),
         }
     }
 

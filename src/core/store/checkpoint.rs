@@ -11,9 +11,9 @@ use crate::model::{Change, Event, FastMap, Time};
 impl Track {
     /// The latest `Put` or `Pool` of everything alive after so many slots, oldest first.
     pub(super) fn state_after(&self, slots: usize) -> Vec<Change> {
-        let ledger = self.ledger_after(slots);
-        let objects = ledger.objects().map(|versions| versions.latest);
-        let latest = objects.chain(ledger.pools()).sorted_unstable();
+        let live_set = self.live_set_after(slots);
+        let objects = live_set.objects().map(|versions| versions.latest);
+        let latest = objects.chain(live_set.pools()).sorted_unstable();
         latest.map(|slot| self.slots[slot as usize].change.clone()).collect()
     }
 

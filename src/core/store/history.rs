@@ -2,15 +2,15 @@
 
 use std::io;
 
-use super::series::push_census;
+use super::series::push_inventory;
 use super::track::Track;
-use crate::model::{Census, Entry, Record, Time};
+use crate::model::{GpuInventory, Record, RecordEntry, Time};
 
 /// The tracks of a session or a file, with the censuses of the GPUs that they ran on.
 #[derive(Clone, Debug)]
 pub struct History {
     pub tracks: Vec<Track>,
-    censuses: Vec<Census>,
+    inventories: Vec<GpuInventory>,
     /// For all the long tracks together, and the least that each of them gets.
     most_events: usize,
     least_share: usize,
@@ -37,7 +37,7 @@ impl History {
     pub fn shared(most_events: usize, least_share: usize) -> Self {
         Self {
             tracks: Vec::new(),
-            censuses: Vec::new(),
+            inventories: Vec::new(),
             most_events,
             least_share,
             share: most_events,
@@ -54,11 +54,11 @@ impl History {
     #[inline]
     pub fn apply(&mut self, record: Record) {
         let index = record.track as usize;
-        if index == self.tracks.len() && matches!(record.entry, Entry::Info(_)) {
+        if index == self.tracks.len() && matches!(record.entry, RecordEntry::Info(_)) {
             self.tracks.push(Track::default());
         }
         match (record.entry, self.tracks.get_mut(index)) {
-            (Entry::Event(event), Some(track)) => {
+            (RecordEntry::Event(event), Some(track)) => {
                 track.push(event);
                 if track.slots.len() - track.slots_before_newest > self.share {
                     track.evict(self.share);
@@ -66,21 +66,23 @@ impl History {
                     self.divide_again();
                 }
             }
-            (Entry::Info(info), Some(track)) => track.info = *info,
-            (Entry::Symbol(text), Some(track)) => {
+            (RecordEntry::Info(info), Some(track)) => track.info = *info,
+            (RecordEntry::Symbol(text), Some(track)) => {
                 track.names.add_symbol(&text);
             }
-            (Entry::Stack(node), Some(track)) => track.names.add_stack(node),
-            (Entry::Annotation(id, annotation), Some(track)) => {
+            (RecordEntry::Stack(node), Some(track)) => track.names.add_stack(node),
+            (RecordEntry::Annotation(id, annotation), Some(track)) => {
                 track.annotations.insert(id, *annotation);
             }
-            (Entry::Thinned(events, counts), Some(track)) => {
+            (RecordEntry::Thinned(events, counts), Some(track)) => {
                 track.evicted = track.evicted.saturating_add(events);
                 track.restore(&counts);
             }
-            (Entry::Origin(origin), Some(track)) => track.names.add_origin(origin),
-            (Entry::Sample(sample), Some(track)) => track.push_sample(*sample),
-            (Entry::Census(census), _) => push_census(&mut self.censuses, *census),
+            (RecordEntry::Origin(origin), Some(track)) => track.names.add_origin(origin),
+            (RecordEntry::Sample(sample), Some(track)) => track.push_sample(*sample),
+            (RecordEntry::Inventory(inventory), _) => {
+                push_inventory(&mut self.inventories, *inventory)
+            }
             _ => {}
         }
     }
@@ -111,22 +113,23 @@ impl History {
     /// Adds another file's tracks, as when several ranks open together.
     pub fn append(&mut self, other: Self) {
         self.tracks.extend(other.tracks);
-        if self.censuses.is_empty() {
-            self.censuses = other.censuses;
+        if self.inventories.is_empty() {
+            self.inventories = other.inventories;
         }
     }
 
     /// In order of time. Each is in force until the next.
-    pub fn censuses(&self) -> &[Census] {
-        &self.censuses
+    pub fn inventories(&self) -> &[GpuInventory] {
+        &self.inventories
     }
 
     /// The census in force at `time`; with no time, the latest.
-    pub fn census(&self, time: Option<Time>) -> Option<&Census> {
-        let known =
-            self.censuses.partition_point(|census| time.is_none_or(|time| census.time <= time));
+    pub fn inventory(&self, time: Option<Time>) -> Option<&GpuInventory> {
+        let known = self
+            .inventories
+            .partition_point(|inventory| time.is_none_or(|time| inventory.time <= time));
         // Before the first, that one stands in.
-        self.censuses.get(known.saturating_sub(1))
+        self.inventories.get(known.saturating_sub(1))
     }
 
     /// Records that rebuild this history.
@@ -134,21 +137,24 @@ impl History {
         let of_tracks = self.tracks.iter().zip(0..).flat_map(|(track, number)| {
             let annotations = track
                 .annotations()
-                .map(|(id, annotation)| Entry::Annotation(id, Box::new(annotation.clone())));
+                .map(|(id, annotation)| RecordEntry::Annotation(id, Box::new(annotation.clone())));
             let thinned = Some(track.evicted)
                 .filter(|&events| events > 0)
-                .map(|events| Entry::Thinned(events, Box::new(track.counts())));
-            std::iter::once(Entry::Info(Box::new(track.info.clone())))
-                .chain(track.names.symbols().iter().cloned().map(Entry::Symbol))
-                .chain(track.names.stacks().iter().copied().map(Entry::Stack))
-                .chain(track.names.origins().iter().copied().map(Entry::Origin))
-                .chain(track.slots.iter().cloned().map(Entry::Event))
+                .map(|events| RecordEntry::Thinned(events, Box::new(track.counts())));
+            std::iter::once(RecordEntry::Info(Box::new(track.info.clone())))
+                .chain(track.names.symbols().iter().cloned().map(RecordEntry::Symbol))
+                .chain(track.names.stacks().iter().copied().map(RecordEntry::Stack))
+                .chain(track.names.origins().iter().copied().map(RecordEntry::Origin))
+                .chain(track.slots.iter().cloned().map(RecordEntry::Event))
                 .chain(thinned)
                 .chain(annotations)
-                .chain(track.samples().iter().map(|&sample| Entry::Sample(Box::new(sample))))
+                .chain(track.samples().iter().map(|&sample| RecordEntry::Sample(Box::new(sample))))
                 .map(move |entry| Record { track: number, entry })
         });
-        let censuses = self.censuses.iter().map(|census| Entry::Census(Box::new(census.clone())));
-        of_tracks.chain(censuses.map(|entry| Record { track: 0, entry }))
+        let inventories = self
+            .inventories
+            .iter()
+            .map(|inventory| RecordEntry::Inventory(Box::new(inventory.clone())));
+        of_tracks.chain(inventories.map(|entry| Record { track: 0, entry }))
     }
 }

@@ -4,8 +4,8 @@ use std::num::NonZeroU32;
 
 use super::stacks::Stacks;
 use crate::model::{
-    Annotation, Change, Entry, Event, FastMap, Frame, Language, Object, ObjectId, Origin, OriginId,
-    Reading, Record, Sample, Symbol, Time, TrackInfo,
+    Annotation, Change, Event, FastMap, Language, Object, ObjectId, Origin, OriginId, Reading,
+    Record, RecordEntry, Sample, StackFrame, Symbol, Time, TrackInfo,
 };
 
 /// An unchanged reading is repeated this often, so that a quiet track's period still grows.
@@ -31,7 +31,7 @@ impl Journal {
         Self {
             now: Time(0),
             track,
-            records: vec![Record { track, entry: Entry::Info(Box::new(info.clone())) }],
+            records: vec![Record { track, entry: RecordEntry::Info(Box::new(info.clone())) }],
             info,
             symbols: FastMap::default(),
             symbol_count: 0,
@@ -50,7 +50,7 @@ impl Journal {
         let before = self.info.clone();
         change(&mut self.info);
         if self.info != before {
-            self.push(Entry::Info(Box::new(self.info.clone())));
+            self.push(RecordEntry::Info(Box::new(self.info.clone())));
         }
     }
 
@@ -62,7 +62,7 @@ impl Journal {
     }
 
     #[inline]
-    fn push(&mut self, entry: Entry) {
+    fn push(&mut self, entry: RecordEntry) {
         self.records.push(Record { track: self.track, entry });
     }
 
@@ -89,13 +89,13 @@ impl Journal {
 
     /// A symbol unlike any other, for a pool whose name a destroyed one may still bear.
     pub fn fresh_symbol(&mut self, text: &str) -> Symbol {
-        self.push(Entry::Symbol(text.into()));
+        self.push(RecordEntry::Symbol(text.into()));
         self.symbol_count += 1;
         Symbol(self.symbol_count)
     }
 
-    pub fn frame(&mut self, function: &str, file: &str, line: u32) -> Frame {
-        Frame {
+    pub fn frame(&mut self, function: &str, file: &str, line: u32) -> StackFrame {
+        StackFrame {
             language: Language::of_file(file),
             function: self.symbol(function),
             file: self.symbol(file),
@@ -104,23 +104,23 @@ impl Journal {
     }
 
     /// `frames` has the innermost first.
-    pub fn origin(&mut self, call: &str, frames: Vec<Frame>) -> OriginId {
+    pub fn origin(&mut self, call: &str, frames: Vec<StackFrame>) -> OriginId {
         let stack = self.stacks.intern(&frames, |node| {
-            self.records.push(Record { track: self.track, entry: Entry::Stack(node) });
+            self.records.push(Record { track: self.track, entry: RecordEntry::Stack(node) });
         });
         let origin = Origin { call: self.symbol(call), stack };
         if let Some(&id) = self.origins.get(&origin) {
             return id;
         }
         let id = OriginId(self.origins.len() as u32 + 1);
-        self.push(Entry::Origin(origin));
+        self.push(RecordEntry::Origin(origin));
         self.origins.insert(origin, id);
         id
     }
 
     #[inline]
     pub fn event(&mut self, change: Change) {
-        self.push(Entry::Event(Event { time: self.now, change }));
+        self.push(RecordEntry::Event(Event { time: self.now, change }));
     }
 
     /// Records a new object, and returns it with its id.
@@ -148,7 +148,7 @@ impl Journal {
 
     /// Replaces what is known about a live object.
     pub fn annotate(&mut self, object: &Object, annotation: Annotation) {
-        self.push(Entry::Annotation(object.id, Box::new(annotation)));
+        self.push(RecordEntry::Annotation(object.id, Box::new(annotation)));
     }
 
     /// A reading that repeats the last one is left out, but for a sign of life now and then.
@@ -158,7 +158,7 @@ impl Journal {
             .is_none_or(|last| last.reading != reading || time - last.time >= SIGN_OF_LIFE)
         {
             self.last_sample = Some(Sample { time, reading });
-            self.push(Entry::Sample(Box::new(Sample { time, reading })));
+            self.push(RecordEntry::Sample(Box::new(Sample { time, reading })));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Minima and maxima of the totals at two resolutions, so that a timeline costs what is visible.
 
-use crate::model::{Span, Totals};
+use crate::model::{Totals, TotalsRange};
 
 /// Events in a run. A span folds at most two fine runs' events, and reads the rest from the levels.
 pub(super) const FINE: usize = 64;
@@ -11,16 +11,16 @@ pub(super) const COARSE: usize = 64 * FINE;
 pub(super) struct Levels {
     /// The totals before each run of `FINE` events.
     pub starts: Vec<Totals>,
-    pub fine: Vec<Option<Span>>,
+    pub fine: Vec<Option<TotalsRange>>,
     /// Whole runs of `COARSE` events only.
-    pub coarse: Vec<Option<Span>>,
+    pub coarse: Vec<Option<TotalsRange>>,
 }
 
 impl Levels {
     #[inline]
-    pub fn push(&mut self, index: usize, before: &Totals, span: Option<Span>) {
+    pub fn push(&mut self, index: usize, before: &Totals, span: Option<TotalsRange>) {
         match self.fine.last_mut() {
-            Some(last) if !index.is_multiple_of(FINE) => Span::widen(last, span),
+            Some(last) if !index.is_multiple_of(FINE) => TotalsRange::widen(last, span),
             _ => {
                 self.starts.push(*before);
                 self.fine.push(span);
@@ -28,7 +28,7 @@ impl Levels {
         }
         if (index + 1).is_multiple_of(COARSE) {
             let parts = &self.fine[self.fine.len() - COARSE / FINE..];
-            self.coarse.push(Span::over(parts.iter().copied()));
+            self.coarse.push(TotalsRange::union(parts.iter().copied()));
         }
     }
 }

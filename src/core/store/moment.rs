@@ -3,18 +3,18 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use super::ledger::{Ledger, Versions};
+use super::live_set::{LiveSet, ObjectEvents};
 use super::track::{Alive, Track};
 use crate::model::{
-    Bytes, Change, EventId, FastMap, Kind, Object, ObjectId, Pool, Reading, State, Step, Symbol,
-    Time, Totals,
+    Bytes, Change, EventId, FastMap, Object, ObjectId, ObjectKind, ObjectState, Pool, Reading,
+    Step, Symbol, Time, Totals,
 };
 
 /// A track as it stood at one position.
 #[derive(Clone, Copy)]
 pub struct Moment<'a> {
     pub track: &'a Track,
-    ledger: &'a Ledger,
+    live_set: &'a LiveSet,
 }
 
 impl Track {
@@ -23,7 +23,7 @@ impl Track {
     }
 
     /// As `seek`, without a copy at the track's end.
-    pub fn ledger_at(&self, position: EventId) -> Cow<'_, Ledger> {
+    pub fn live_set_at(&self, position: EventId) -> Cow<'_, LiveSet> {
         if position >= self.end() {
             Cow::Borrowed(&self.head)
         } else {
@@ -31,19 +31,19 @@ impl Track {
         }
     }
 
-    /// `ledger` must come from this track's `seek`.
-    pub fn moment<'a>(&'a self, ledger: &'a Ledger) -> Moment<'a> {
-        Moment { track: self, ledger }
+    /// `live_set` must come from this track's `seek`.
+    pub fn moment<'a>(&'a self, live_set: &'a LiveSet) -> Moment<'a> {
+        Moment { track: self, live_set }
     }
 }
 
 impl<'a> Moment<'a> {
     pub fn position(&self) -> EventId {
-        self.track.position_after(self.ledger.slots())
+        self.track.position_after(self.live_set.slots())
     }
 
     pub fn time(&self) -> Time {
-        self.track.time_after(self.ledger.slots())
+        self.track.time_after(self.live_set.slots())
     }
 
     /// The time whose outside figures belong to this moment; `None` for the newest. What is sampled
@@ -59,7 +59,7 @@ impl<'a> Moment<'a> {
     }
 
     #[inline]
-    fn alive(&self, versions: Versions) -> Option<Alive<'a>> {
+    fn alive(&self, versions: ObjectEvents) -> Option<Alive<'a>> {
         Some(Alive {
             object: self.track.object_in(versions.latest as usize)?,
             born: self.track.pages.id_of(versions.first as usize),
@@ -68,25 +68,26 @@ impl<'a> Moment<'a> {
 
     /// In no particular order.
     pub fn objects(self) -> impl Iterator<Item = Alive<'a>> {
-        self.ledger.objects().filter_map(move |versions| self.alive(versions))
+        self.live_set.objects().filter_map(move |versions| self.alive(versions))
     }
 
     pub fn object_count(&self) -> usize {
-        self.ledger.object_count()
+        self.live_set.object_count()
     }
 
-    /// See `Ledger::prepare_for_passes`.
+    /// See `LiveSet::prepare_for_passes`.
     pub fn prepare_for_passes(&self) {
-        self.ledger.prepare_for_passes();
+        self.live_set.sort_for_iteration();
     }
 
     pub fn object(&self, id: ObjectId) -> Option<Alive<'a>> {
-        self.alive(self.ledger.object(id)?)
+        self.alive(self.live_set.object(id)?)
     }
 
     pub fn named(self, name: &str) -> Option<Alive<'a>> {
         let matches = |alive: &Alive| {
-            alive.object.kind != Kind::Range && self.track.names.text(alive.object.name) == name
+            alive.object.kind != ObjectKind::Range
+                && self.track.names.text(alive.object.name) == name
         };
         self.objects().filter(matches).max_by_key(|alive| alive.born)
     }
@@ -96,9 +97,11 @@ impl<'a> Moment<'a> {
     }
 
     pub fn pools(self) -> impl Iterator<Item = &'a Pool> {
-        self.ledger.pools().filter_map(move |slot| match &self.track.slots[slot as usize].change {
-            Change::Pool(pool) => Some(&**pool),
-            _ => None,
+        self.live_set.pools().filter_map(move |slot| {
+            match &self.track.slots[slot as usize].change {
+                Change::Pool(pool) => Some(&**pool),
+                _ => None,
+            }
         })
     }
 
@@ -108,7 +111,7 @@ impl<'a> Moment<'a> {
 
     /// There, the track's running figures spare a pass through the objects.
     fn is_at_end(&self) -> bool {
-        self.ledger.slots() == self.track.slots.len()
+        self.live_set.slots() == self.track.slots.len()
     }
 
     fn size_of(self, counts: impl Fn(&Object) -> bool) -> Bytes {
@@ -120,7 +123,7 @@ impl<'a> Moment<'a> {
         if self.is_at_end() {
             return self.track.tallies.others;
         }
-        self.size_of(|object| object.kind == Kind::Other)
+        self.size_of(|object| object.kind == ObjectKind::Other)
     }
 
     /// The size of a pool's blocks whose frees are pending.
@@ -128,7 +131,7 @@ impl<'a> Moment<'a> {
         if self.is_at_end() {
             return self.track.tally(pool).pending;
         }
-        self.size_of(|object| object.state == State::Pending && object.pool == pool)
+        self.size_of(|object| object.state == ObjectState::Pending && object.pool == pool)
     }
 
     /// The size of a pool's blocks that are in use.

@@ -1,7 +1,7 @@
 //! Keeps samples and censuses bounded, by lowering the resolution of the older ones.
 
 use super::track::Track;
-use crate::model::{Bytes, Census, Reading, Sample};
+use crate::model::{Bytes, GpuInventory, Reading, Sample};
 
 /// Several for each column of the widest timeline.
 const MOST_SAMPLES: usize = 2048;
@@ -10,21 +10,23 @@ const OLDER_SAMPLES: usize = MOST_SAMPLES * 3 / 4;
 const SLICES: u64 = MOST_SAMPLES as u64 / 4;
 
 /// Half as many, since each lists every process.
-const MOST_CENSUSES: usize = MOST_SAMPLES / 2;
-const OLDER_CENSUSES: usize = MOST_CENSUSES * 3 / 4;
+const MOST_INVENTORIES: usize = MOST_SAMPLES / 2;
+const OLDER_INVENTORIES: usize = MOST_INVENTORIES * 3 / 4;
 /// Each keeps two censuses.
-const CENSUS_SLICES: u64 = MOST_CENSUSES as u64 / 4;
+const INVENTORY_SLICES: u64 = MOST_INVENTORIES as u64 / 4;
 
 /// Of each even slice of the older time, a full series keeps the fullest census, so that a spike
 /// survives, and the last, which stays in force until the next.
-pub(super) fn push_census(censuses: &mut Vec<Census>, mut census: Census) {
-    if censuses.len() >= MOST_CENSUSES {
-        let start = censuses[0].time.0;
-        let slice = (censuses[OLDER_CENSUSES].time.0 - start) / CENSUS_SLICES + 1;
-        let slice_of = |census: &Census| (census.time.0 - start) / slice;
-        let used = |census: &Census| census.gpus.iter().filter_map(|gpu| gpu.used).sum::<Bytes>();
+pub(super) fn push_inventory(inventories: &mut Vec<GpuInventory>, mut inventory: GpuInventory) {
+    if inventories.len() >= MOST_INVENTORIES {
+        let start = inventories[0].time.0;
+        let slice = (inventories[OLDER_INVENTORIES].time.0 - start) / INVENTORY_SLICES + 1;
+        let slice_of = |inventory: &GpuInventory| (inventory.time.0 - start) / slice;
+        let used = |inventory: &GpuInventory| {
+            inventory.gpus.iter().filter_map(|gpu| gpu.used).sum::<Bytes>()
+        };
         let mut stays = Vec::new();
-        for alike in censuses[..OLDER_CENSUSES].chunk_by(|a, b| slice_of(a) == slice_of(b)) {
+        for alike in inventories[..OLDER_INVENTORIES].chunk_by(|a, b| slice_of(a) == slice_of(b)) {
             let fullest = (0..alike.len()).max_by_key(|&index| used(&alike[index]));
             let last = alike.len() - 1;
             stays.extend((0..=last).map(|index| index == last || Some(index) == fullest));
@@ -32,10 +34,11 @@ pub(super) fn push_census(censuses: &mut Vec<Census>, mut census: Census) {
         // The first says when watching began.
         stays[0] = true;
         let mut stays = stays.into_iter();
-        censuses.retain(|_| stays.next().unwrap_or(true));
+        inventories.retain(|_| stays.next().unwrap_or(true));
     }
-    census.time = census.time.max(censuses.last().map(|last| last.time).unwrap_or_default());
-    censuses.push(census);
+    inventory.time =
+        inventory.time.max(inventories.last().map(|last| last.time).unwrap_or_default());
+    inventories.push(inventory);
 }
 
 /// One sample to stand for two. It keeps the higher use, so that a spike survives thinning.

@@ -1,6 +1,6 @@
 //! Builds a track's prefix tree of stacks from whole lists of frames.
 
-use crate::model::{FastMap, Frame, StackId, StackNode};
+use crate::model::{FastMap, StackFrame, StackId, StackNode};
 
 /// The stacks that a track has defined so far, so that each is defined once.
 #[derive(Default)]
@@ -14,7 +14,7 @@ pub(super) struct Stacks {
 
 impl Stacks {
     /// `frames` has the innermost first. `define` gets each new node, callers before callees.
-    pub fn intern(&mut self, frames: &[Frame], mut define: impl FnMut(StackNode)) -> StackId {
+    pub fn intern(&mut self, frames: &[StackFrame], mut define: impl FnMut(StackNode)) -> StackId {
         let mut caller = StackId::default();
         for &frame in frames.iter().rev() {
             let node = StackNode { caller, frame };

@@ -6,7 +6,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
 use crate::model::{
-    Bytes, FastMap, Kind, Object, Pool, PoolCount, PoolKind, State, Symbol, Totals,
+    Bytes, FastMap, Object, ObjectKind, ObjectState, Pool, PoolCounters, PoolKind, Symbol, Totals,
 };
 
 /// One pool's running figures.
@@ -50,9 +50,9 @@ impl Tallies {
             self.totals = self.totals - part;
             let tally = self.tally_mut(old.pool);
             tally.now = tally.now - part;
-            if old.state == State::Pending {
+            if old.state == ObjectState::Pending {
                 tally.pending -= old.size;
-            } else if old.kind == Kind::Other {
+            } else if old.kind == ObjectKind::Other {
                 self.others -= old.size;
             }
         }
@@ -62,12 +62,12 @@ impl Tallies {
             let tally = self.tally_mut(new.pool);
             tally.now = tally.now + part;
             tally.peak = tally.peak.zip(tally.now, Ord::max);
-            if old.is_none() && new.kind == Kind::Block && !is_restated {
+            if old.is_none() && new.kind == ObjectKind::Block && !is_restated {
                 tally.allocations = tally.allocations.saturating_add(1);
             }
-            if new.state == State::Pending {
+            if new.state == ObjectState::Pending {
                 tally.pending += new.size;
-            } else if new.kind == Kind::Other {
+            } else if new.kind == ObjectKind::Other {
                 self.others += new.size;
             }
         }
@@ -94,16 +94,16 @@ impl Tallies {
     }
 
     /// What the live objects cannot give back, in order of name.
-    pub fn save(&self) -> Vec<PoolCount> {
+    pub fn save(&self) -> Vec<PoolCounters> {
         let names: BTreeSet<Symbol> = self.pools.keys().chain(self.kinds.keys()).copied().collect();
         let count = |name| {
             let Tally { allocations, peak, .. } = self.of(name);
-            PoolCount { name, kind: self.kind(name), allocations, peak }
+            PoolCounters { name, kind: self.kind(name), allocations, peak }
         };
         names.into_iter().map(count).collect()
     }
 
-    pub fn restore(&mut self, counts: &[PoolCount]) {
+    pub fn restore(&mut self, counts: &[PoolCounters]) {
         for count in counts {
             let tally = self.tally_mut(count.name);
             tally.allocations = count.allocations;

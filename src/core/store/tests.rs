@@ -1,12 +1,12 @@
 use super::*;
 use crate::model::{
-    Address, Annotation, Bytes, Change, Event, EventId, Extent, GIB, Kind, MIB, Object, Outline,
-    Pool, Reading, Role, Span, Time, Totals, TrackInfo,
+    Address, Annotation, Bytes, Change, Event, EventId, Extent, GIB, MIB, Object, ObjectKind,
+    Outline, Pool, Reading, Role, Time, Totals, TotalsRange, TrackInfo,
 };
 use crate::testing::{Plot, fixture, history_of, random_records};
 
 fn block(size: Bytes) -> Object {
-    Object::backed(Kind::Block, Extent::new(Address::NULL, size))
+    Object::backed(ObjectKind::Block, Extent::new(Address::NULL, size))
 }
 
 fn random_track(seed: u64, ticks: usize, plot: Plot, most_events: usize) -> Track {
@@ -15,8 +15,8 @@ fn random_track(seed: u64, ticks: usize, plot: Plot, most_events: usize) -> Trac
 
 /// The objects in order of id, and the pools.
 fn state(track: &Track, position: EventId) -> (Vec<Object>, Vec<Pool>) {
-    let ledger = track.seek(position);
-    let moment = track.moment(&ledger);
+    let live_set = track.seek(position);
+    let moment = track.moment(&live_set);
     let mut objects: Vec<_> = moment.objects().map(|alive| *alive.object).collect();
     objects.sort_by_key(|object| object.id);
     (objects, moment.pools().cloned().collect())
@@ -155,7 +155,7 @@ fn a_page_that_claims_any_number_of_events_costs_nothing_to_pass_over() {
     for events in [0, 1, 100_000_000, u64::MAX] {
         let mut journal = Journal::new(0, TrackInfo::default());
         journal.add(block(MIB));
-        journal.event(Change::Outline(Outline { span: Span::default(), events }.into()));
+        journal.event(Change::Outline(Outline { span: TotalsRange::default(), events }.into()));
         journal.event(Change::Baseline(3));
         for _ in 0..4 {
             journal.add(block(MIB));
@@ -245,7 +245,7 @@ fn positions_have_detail_between_breaks_and_baselines_remove_first() {
 fn a_peak_has_no_detail_where_only_an_evicted_page_has_it() {
     for (later, has_detail) in [(MIB, false), (GIB, true)] {
         let mut journal = Journal::new(0, TrackInfo::default());
-        let outline = Span::flat(Totals { used: GIB, ..Totals::default() });
+        let outline = TotalsRange::flat(Totals { used: GIB, ..Totals::default() });
         journal.event(Change::Outline(Outline { span: outline, events: 0 }.into()));
         journal.event(Change::Baseline(0));
         for _ in 0..100 {
@@ -271,7 +271,7 @@ fn reading_the_links_finds_what_folding_the_events_does() {
         for track in &history.unwrap().tracks {
             let end = track.end().0;
             for position in (0..end).step_by(end as usize / 40 + 1).chain([end]).map(EventId) {
-                let ledger = track.seek(position);
+                let live_set = track.seek(position);
                 let sorted = |all: &mut dyn Iterator<Item = Alive>| {
                     let mut all: Vec<_> = all.map(|alive| (alive.born, *alive.object)).collect();
                     all.sort_by_key(|(born, _)| *born);
@@ -279,7 +279,7 @@ fn reading_the_links_finds_what_folding_the_events_does() {
                 };
                 assert_eq!(
                     sorted(&mut track.alive_at(position)),
-                    sorted(&mut track.moment(&ledger).objects())
+                    sorted(&mut track.moment(&live_set).objects())
                 );
             }
         }

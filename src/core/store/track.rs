@@ -8,18 +8,18 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::breaks::Breaks;
-use super::ledger::Ledger;
 use super::levels::Levels;
+use super::live_set::LiveSet;
 use super::pages::PageTable;
 use super::tallies::{Tallies, Tally};
 use crate::model::{
-    Annotation, Change, Counts, Event, EventId, FastMap, Names, Object, ObjectId, PoolKind,
-    Refusal, Sample, Span, Step, Symbol, Time, TrackInfo, Transfer,
+    Annotation, Change, Event, EventId, FastMap, NameTable, Object, ObjectId, Oom, PoolKind,
+    Sample, Step, Symbol, Time, TotalsRange, TrackCounters, TrackInfo, Transfer,
 };
 
 const NO_LINK: u32 = u32::MAX;
 /// The fewest events between two saved ledgers, and so about what a seek folds.
-const LEDGER_SPACING: usize = 8192;
+const LIVE_SET_SPACING: usize = 8192;
 /// Spacing grows with the live set, so that saved ledgers stay a small share of the events' memory.
 const EVENTS_PER_OBJECT: usize = 2;
 
@@ -60,7 +60,7 @@ pub struct StoredAt {
 #[derive(Clone, Debug, Default)]
 pub struct Track {
     pub info: TrackInfo,
-    pub names: Names,
+    pub names: NameTable,
     /// The resident events, and what stands for the evicted ones. `pages` gives their ids.
     pub(super) slots: Vec<Event>,
     /// From an object's first slot forward to its removal; from its later slots back to the version
@@ -69,12 +69,12 @@ pub struct Track {
     pub(super) pages: PageTable,
     pub(super) breaks: Breaks,
     revision: Revision,
-    pub(super) head: Ledger,
+    pub(super) head: LiveSet,
     most_alive: usize,
-    ledgers: Vec<Ledger>,
+    live_sets: Vec<LiveSet>,
     levels: Levels,
     steps: Vec<u32>,
-    refusals: Vec<u32>,
+    ooms: Vec<u32>,
     transfers: Vec<u32>,
     losses: Vec<u32>,
     /// The slots that give a live object a new version.
@@ -113,9 +113,9 @@ fn among<K: Ord>(
 impl Track {
     pub(super) fn push(&mut self, mut event: Event) {
         let slot = self.slots.len();
-        let since_saved = slot - self.ledgers.last().map_or(0, Ledger::slots);
-        if since_saved >= LEDGER_SPACING.max(EVENTS_PER_OBJECT * self.head.capacity()) {
-            self.ledgers.push(self.head.clone());
+        let since_saved = slot - self.live_sets.last().map_or(0, LiveSet::slots);
+        if since_saved >= LIVE_SET_SPACING.max(EVENTS_PER_OBJECT * self.head.capacity()) {
+            self.live_sets.push(self.head.clone());
         }
         event.time = event.time.max(self.slots.last().map_or(Time(0), |last| last.time));
         let replaced = self.head.fold(&event);
@@ -135,7 +135,7 @@ impl Track {
             Change::Put(_) if replaced.is_some() => self.updates.push(slot as u32),
             Change::Step(_) => self.steps.push(slot as u32),
             Change::Transfer(_) => self.transfers.push(slot as u32),
-            Change::Refusal(_) => self.refusals.push(slot as u32),
+            Change::Oom(_) => self.ooms.push(slot as u32),
             Change::Gap(lost) => {
                 // A source that restates its blocks does so at the instant of the gap.
                 let is_restated = self.slots.last().is_some_and(|last| last.time == event.time);
@@ -230,7 +230,7 @@ impl Track {
     }
 
     /// The range of the totals over the evicted page that a position lies in, if it lies in one.
-    pub fn evicted_span(&self, position: EventId) -> Option<Span> {
+    pub fn evicted_span(&self, position: EventId) -> Option<TotalsRange> {
         let slot = self.pages.summary_of(position - 1).filter(|_| !self.has_detail(position))?;
         self.span_of_slots(slot..slot + 1)
     }
@@ -315,40 +315,41 @@ impl Track {
     }
 
     /// The state at a position. It is true only where the track `has_detail`.
-    pub fn seek(&self, position: EventId) -> Ledger {
-        self.ledger_after(self.pages.slots_before(position))
+    pub fn seek(&self, position: EventId) -> LiveSet {
+        self.live_set_after(self.pages.slots_before(position))
     }
 
-    pub(super) fn ledger_after(&self, slots: usize) -> Ledger {
+    pub(super) fn live_set_after(&self, slots: usize) -> LiveSet {
         if slots >= self.slots.len() {
             return self.head.clone();
         }
-        let mut ledger = self.saved_ledger(slots).cloned().unwrap_or_default();
-        ledger.fold_all(&self.slots[..slots]);
-        ledger
+        let mut live_set = self.saved_live_set(slots).cloned().unwrap_or_default();
+        live_set.fold_all(&self.slots[..slots]);
+        live_set
     }
 
     /// Moves a ledger of this revision on to a later position, at the cost of the events between.
-    pub fn advance(&self, ledger: &mut Ledger, position: EventId) {
-        ledger.fold_all(&self.slots[..self.pages.slots_before(position)]);
+    pub fn advance(&self, live_set: &mut LiveSet, position: EventId) {
+        live_set.fold_all(&self.slots[..self.pages.slots_before(position)]);
     }
 
     /// The last that has folded no more than so many slots.
-    fn saved_ledger(&self, slots: usize) -> Option<&Ledger> {
-        self.ledgers[..self.ledgers.partition_point(|ledger| ledger.slots() <= slots)].last()
+    fn saved_live_set(&self, slots: usize) -> Option<&LiveSet> {
+        self.live_sets[..self.live_sets.partition_point(|live_set| live_set.slots() <= slots)]
+            .last()
     }
 
     /// What is alive at a position, in no particular order. It reads links and folds nothing, so a
     /// picture can afford it for each of its columns.
     pub fn alive_at(&self, position: EventId) -> impl Iterator<Item = Alive<'_>> {
         let end = self.pages.slots_before(position);
-        let saved = self.saved_ledger(end);
-        let since = saved.map_or(0, Ledger::slots)..end;
+        let saved = self.saved_live_set(end);
+        let since = saved.map_or(0, LiveSet::slots)..end;
         let updated: FastMap<ObjectId, &Object> = among(&self.updates, since.clone(), |slot| slot)
             .filter_map(|slot| self.object_in(slot))
             .map(|object| (object.id, object))
             .collect();
-        let older = saved.into_iter().flat_map(Ledger::objects);
+        let older = saved.into_iter().flat_map(LiveSet::objects);
         let older = older.map(|versions| (versions.first as usize, versions.latest as usize));
         let candidates = older.chain(since.map(|slot| (slot, slot)));
         let survivors = candidates.filter(move |&(first, _)| self.links[first] as usize >= end);
@@ -379,7 +380,7 @@ impl Track {
     #[inline]
     pub fn time_of(&self, id: EventId) -> Time {
         let resident = self.pages.slot_of(id).filter(|_| self.pages.summary_of(id).is_none());
-        let failure = || among(&self.refusals, id..id + 1, |slot| self.pages.id_of(slot)).next();
+        let failure = || among(&self.ooms, id..id + 1, |slot| self.pages.id_of(slot)).next();
         let slot = resident.or_else(failure).or_else(|| self.pages.slot_of(id));
         slot.map_or_else(|| self.time_at(id + 1), |slot| self.slots[slot].time)
     }
@@ -444,12 +445,12 @@ impl Track {
     pub fn failures(
         &self,
         ids: Range<EventId>,
-    ) -> impl DoubleEndedIterator<Item = (EventId, &Refusal)> {
-        self.listed(&self.refusals, ids).filter_map(|(id, change)| Some((id, change.failure()?)))
+    ) -> impl DoubleEndedIterator<Item = (EventId, &Oom)> {
+        self.listed(&self.ooms, ids).filter_map(|(id, change)| Some((id, change.failure()?)))
     }
 
     pub(super) fn failure_slots(&self) -> impl Iterator<Item = usize> {
-        let slots = self.refusals.iter().map(|&slot| slot as usize);
+        let slots = self.ooms.iter().map(|&slot| slot as usize);
         slots.filter(|&slot| self.slots[slot].change.failure().is_some())
     }
 
@@ -471,16 +472,16 @@ impl Track {
     }
 
     /// Whether any request failed, even one that then succeeded on retry.
-    pub fn has_refusals(&self) -> bool {
-        !self.refusals.is_empty()
+    pub fn has_ooms(&self) -> bool {
+        !self.ooms.is_empty()
     }
 
     /// None unless the event is one of `failures`.
-    pub fn failure(&self, id: EventId) -> Option<&Refusal> {
+    pub fn failure(&self, id: EventId) -> Option<&Oom> {
         Some(self.failures(id..id + 1).next()?.1)
     }
 
-    pub fn first_failure(&self) -> Option<(EventId, &Refusal)> {
+    pub fn first_failure(&self) -> Option<(EventId, &Oom)> {
         self.failures(self.all()).next()
     }
 
@@ -506,11 +507,11 @@ impl Track {
         self.tallies.allocations()
     }
 
-    pub(super) fn counts(&self) -> Counts {
-        Counts { lost: self.lost, gaps: self.gaps, pools: self.tallies.save() }
+    pub(super) fn counts(&self) -> TrackCounters {
+        TrackCounters { lost: self.lost, gaps: self.gaps, pools: self.tallies.save() }
     }
 
-    pub(super) fn restore(&mut self, counts: &Counts) {
+    pub(super) fn restore(&mut self, counts: &TrackCounters) {
         self.lost = counts.lost;
         self.gaps = counts.gaps;
         self.tallies.restore(&counts.pools);

@@ -1,7 +1,7 @@
 //! Variants of a history, as if it had been recorded in another way.
 
 use crate::model::{
-    Change, Entry, Event, EventId, Kind, Object, OriginId, Record, Time, TrackInfo,
+    Change, Event, EventId, Object, ObjectKind, OriginId, Record, RecordEntry, Time, TrackInfo,
 };
 use crate::store::History;
 
@@ -23,10 +23,10 @@ fn history_of(records: impl IntoIterator<Item = Record>) -> History {
 /// A history of one track, without its events before `position`.
 pub fn begun_at(history: &History, position: EventId, how: LateStart) -> History {
     let track = &history.tracks[0];
-    let ledger = track.seek(position);
-    let moment = track.moment(&ledger);
+    let live_set = track.seek(position);
+    let moment = track.moment(&live_set);
     let mut objects: Vec<_> = moment.objects().map(|alive| *alive.object).collect();
-    objects.sort_by_key(|object| (object.kind == Kind::Block, object.address));
+    objects.sort_by_key(|object| (object.kind == ObjectKind::Block, object.address));
     let restated = objects.into_iter().map(|object| match how {
         LateStart::AfterWarmUp => Object { origin: OriginId::default(), ..object },
         LateStart::ByMaxEntries => object,
@@ -36,16 +36,19 @@ pub fn begun_at(history: &History, position: EventId, how: LateStart) -> History
     let first = pools.chain(baseline).chain(restated.map(Change::Put));
     let first = first.map(|change| Event { time: Time(0), change });
     let events = first.chain(track.events(position..track.end()).map(|(_, event)| event.clone()));
-    let others = history.records().filter(|record| !matches!(record.entry, Entry::Event(_)));
-    history_of(others.chain(events.map(|event| Record { track: 0, entry: Entry::Event(event) })))
+    let others = history.records().filter(|record| !matches!(record.entry, RecordEntry::Event(_)));
+    history_of(
+        others.chain(events.map(|event| Record { track: 0, entry: RecordEntry::Event(event) })),
+    )
 }
 
 /// With one more event in its first track, before the one at `position`.
 pub fn with_event(history: &History, position: usize, change: Change) -> History {
     let mut records: Vec<_> = history.records().collect();
-    let first = records.iter().position(|record| matches!(record.entry, Entry::Event(_))).unwrap();
+    let first =
+        records.iter().position(|record| matches!(record.entry, RecordEntry::Event(_))).unwrap();
     let event = Event { time: Time(0), change };
-    records.insert(first + position, Record { track: 0, entry: Entry::Event(event) });
+    records.insert(first + position, Record { track: 0, entry: RecordEntry::Event(event) });
     history_of(records)
 }
 

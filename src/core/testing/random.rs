@@ -1,13 +1,13 @@
 //! Long histories of random allocations.
 
 use crate::model::{
-    Address, Bytes, Change, Extent, GIB, Kind, Object, Pool, Record, Refusal, Resource, Time,
-    TrackInfo,
+    Address, Bytes, Change, Extent, GIB, Object, ObjectKind, Oom, Pool, Record, RequestedResource,
+    Time, TrackInfo,
 };
 use crate::store::{History, Journal};
 
 fn block(size: Bytes) -> Object {
-    Object::backed(Kind::Block, Extent::new(Address::NULL, size))
+    Object::backed(ObjectKind::Block, Extent::new(Address::NULL, size))
 }
 
 /// Where `random_records` has something happen. Each is the number of a tick.
@@ -33,8 +33,8 @@ pub fn random_records(track: u32, seed: u64, ticks: usize, plot: Plot) -> Vec<Re
             _ if plot.spike == Some(tick) => spike = Some(journal.add(block(GIB * 600))),
             _ if spike.is_some() => journal.remove(&spike.take().unwrap()),
             _ if fails => {
-                let refusal = Refusal::new("cuMemAlloc", Resource::Device, Some(size));
-                journal.event(Change::Refusal(Box::new(refusal)));
+                let oom = Oom::new("cuMemAlloc", RequestedResource::Device, Some(size));
+                journal.event(Change::Oom(Box::new(oom)));
             }
             0 => {
                 let pool = Pool { name: pool, keep: Some(size), ..Pool::default() };

@@ -4,9 +4,9 @@
 mod bfc;
 mod torch;
 
-pub use bfc::Bfc;
-use gpumem_core::model::{Address, AllocatorState, Bytes, Extent, Kind};
-pub use torch::{PrivatePool, TieBreak, Torch};
+pub use bfc::BfcAllocator;
+use gpumem_core::model::{Address, AllocatorState, Bytes, Extent, ObjectKind};
+pub use torch::{PrivatePool, TieBreak, TorchAllocator};
 
 use crate::{Driver, Handle, Result};
 
@@ -24,11 +24,11 @@ pub trait Allocator {
     fn is_waiting(&self, address: Address) -> bool;
     /// Returns what the allocator holds from the driver: reserved ranges, segments, or pinned
     /// regions and their metadata.
-    fn holdings(&self) -> Vec<(Kind, Extent)> {
+    fn holdings(&self) -> Vec<(ObjectKind, Extent)> {
         self.holdings_touching(Extent::EVERYWHERE)
     }
     /// Returns the holdings that overlap or adjoin `place`.
-    fn holdings_touching(&self, place: Extent) -> Vec<(Kind, Extent)>;
+    fn holdings_touching(&self, place: Extent) -> Vec<(ObjectKind, Extent)>;
     fn committed(&self) -> Bytes;
     fn used(&self) -> Bytes;
     /// Returns how many times the allocator has emptied its cache to retry a request.

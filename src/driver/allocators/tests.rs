@@ -4,20 +4,20 @@ use gpumem_core::model::{GIB, MIB, TorchSettings, XlaFraction, coalesce};
 use proptest::prelude::*;
 
 use super::*;
-use crate::sim::{Profile, Simulator};
+use crate::sim::{GpuProfile, Simulator};
 use crate::{Call, Machine};
 
 const DEFAULT: Handle = Handle(0);
 
-fn card() -> Simulator {
-    let mut card = Simulator::new(Profile::load("t4").unwrap(), Some(1));
-    card.call(Call::Init).unwrap();
-    card.call(Call::Context).unwrap();
-    card
+fn gpu() -> Simulator {
+    let mut gpu = Simulator::new(GpuProfile::load("t4").unwrap(), Some(1));
+    gpu.call(Call::Init).unwrap();
+    gpu.call(Call::Context).unwrap();
+    gpu
 }
 
-fn torch(conf: &str) -> Torch {
-    Torch::new(conf.parse::<TorchSettings>().unwrap(), GIB * 15, None)
+fn torch(conf: &str) -> TorchAllocator {
+    TorchAllocator::new(conf.parse::<TorchSettings>().unwrap(), GIB * 15, None)
 }
 
 #[test]
@@ -31,35 +31,35 @@ fn a_first_torch_allocation_commits_what_the_rules_say() {
         ("expandable_segments:True", MIB * 21, MIB * 40, MIB * 21),
     ] {
         let mut cache = torch(conf);
-        cache.allocate(&mut card(), size, DEFAULT).unwrap();
+        cache.allocate(&mut gpu(), size, DEFAULT).unwrap();
         assert_eq!((cache.committed(), cache.used()), (committed, used), "{conf} {size}");
     }
 }
 
 #[test]
 fn a_block_used_on_another_stream_waits_for_it() {
-    let mut card = card();
+    let mut gpu = gpu();
     let mut cache = torch("");
-    let stream = card.handle(Call::StreamCreate).unwrap();
-    let first = cache.allocate(&mut card, GIB, DEFAULT).unwrap();
-    card.call(Call::Busy { stream, duration: Duration::from_secs(1) }).unwrap();
-    cache.free(&mut card, first.start, stream).unwrap();
-    assert_ne!(cache.allocate(&mut card, GIB, DEFAULT).unwrap(), first);
-    card.sleep(Duration::from_secs(2));
-    assert_eq!(cache.allocate(&mut card, GIB, DEFAULT).unwrap(), first);
+    let stream = gpu.handle(Call::StreamCreate).unwrap();
+    let first = cache.allocate(&mut gpu, GIB, DEFAULT).unwrap();
+    gpu.call(Call::Busy { stream, duration: Duration::from_secs(1) }).unwrap();
+    cache.free(&mut gpu, first.start, stream).unwrap();
+    assert_ne!(cache.allocate(&mut gpu, GIB, DEFAULT).unwrap(), first);
+    gpu.sleep(Duration::from_secs(2));
+    assert_eq!(cache.allocate(&mut gpu, GIB, DEFAULT).unwrap(), first);
 }
 
 #[test]
 fn each_emptying_releases_what_has_become_whole_since_the_last() {
     for conf in ["", "expandable_segments:True"] {
-        let mut card = card();
+        let mut gpu = gpu();
         let mut cache = torch(conf);
         // Four to a segment, or to a page.
         let blocks: Vec<_> =
-            (0..12).map(|_| cache.allocate(&mut card, MIB * 5, DEFAULT).unwrap()).collect();
+            (0..12).map(|_| cache.allocate(&mut gpu, MIB * 5, DEFAULT).unwrap()).collect();
         for (freed, block) in (1..).zip(blocks) {
-            cache.free(&mut card, block.start, DEFAULT).unwrap();
-            cache.release_idle(&mut card, None).unwrap();
+            cache.free(&mut gpu, block.start, DEFAULT).unwrap();
+            cache.release_idle(&mut gpu, None).unwrap();
             assert_eq!(cache.committed(), MIB * 20 * (3 - freed / 4), "{conf} {freed}");
         }
     }
@@ -68,11 +68,11 @@ fn each_emptying_releases_what_has_become_whole_since_the_last() {
 #[test]
 fn garbage_collection_needs_a_cap_and_takes_the_older_segments() {
     let committed = |conf| {
-        let mut card = card();
+        let mut gpu = gpu();
         let mut cache = torch(conf);
         for size in [1000, 1100, 1200, 1300] {
-            let block = cache.allocate(&mut card, MIB * size, DEFAULT).unwrap();
-            cache.free(&mut card, block.start, DEFAULT).unwrap();
+            let block = cache.allocate(&mut gpu, MIB * size, DEFAULT).unwrap();
+            cache.free(&mut gpu, block.start, DEFAULT).unwrap();
         }
         cache.committed()
     };
@@ -91,20 +91,20 @@ fn bfc_backs_off_through_the_sizes_that_xla_logs() {
 }
 
 #[test]
-fn preallocation_settles_for_less_on_a_busy_card() {
-    let mut card = card();
-    let mut pool = Bfc::device(GIB * 15, XlaFraction::FIXED_DEFAULT, true);
-    card.start_other(GIB * 10).unwrap();
-    pool.allocate(&mut card, MIB, DEFAULT).unwrap();
+fn preallocation_settles_for_less_on_a_busy_gpu() {
+    let mut gpu = gpu();
+    let mut pool = BfcAllocator::device(GIB * 15, XlaFraction::FIXED_DEFAULT, true);
+    gpu.start_other(GIB * 10).unwrap();
+    pool.allocate(&mut gpu, MIB, DEFAULT).unwrap();
     assert!((GIB * 4..GIB * 5).contains(&pool.committed()));
 }
 
 #[test]
 fn a_growing_pool_maps_more_behind_its_start_and_a_fixed_one_does_not() {
     let serves = |fraction: &str, preallocate, sizes: &[u64]| {
-        let mut card = card();
-        let mut pool = Bfc::device(GIB * 12, fraction.parse().unwrap(), preallocate);
-        sizes.iter().all(|&size| pool.allocate(&mut card, Bytes::mib(size), DEFAULT).is_ok())
+        let mut gpu = gpu();
+        let mut pool = BfcAllocator::device(GIB * 12, fraction.parse().unwrap(), preallocate);
+        sizes.iter().all(|&size| pool.allocate(&mut gpu, Bytes::mib(size), DEFAULT).is_ok())
     };
     assert!(serves("0.75+", true, &[8000, 3000]));
     assert!(serves("0.75+", true, &[11000]));
@@ -120,10 +120,10 @@ const XLA_CHOICES: usize = 4;
 
 fn any_allocator(choice: usize) -> Box<dyn Allocator> {
     match choice {
-        0 => Box::new(Bfc::device(GIB * 15, XlaFraction::fixed(0.5), true)),
-        1 => Box::new(Bfc::device(GIB * 15, XlaFraction::fixed(1.0), false)),
-        2 => Box::new(Bfc::host(Some(GIB * 4))),
-        3 => Box::new(Bfc::device(GIB * 15, XlaFraction { start: 0.1, cap: 1.0 }, true)),
+        0 => Box::new(BfcAllocator::device(GIB * 15, XlaFraction::fixed(0.5), true)),
+        1 => Box::new(BfcAllocator::device(GIB * 15, XlaFraction::fixed(1.0), false)),
+        2 => Box::new(BfcAllocator::host(Some(GIB * 4))),
+        3 => Box::new(BfcAllocator::device(GIB * 15, XlaFraction { start: 0.1, cap: 1.0 }, true)),
         4 => Box::new(torch("")),
         5 => Box::new(torch("expandable_segments:True")),
         6 => Box::new(torch("max_split_size_mb:64,roundup_power2_divisions:2")),
@@ -153,8 +153,9 @@ fn total(extents: &[Extent]) -> Bytes {
 
 fn assert_accounts_add_up(pool: &dyn Allocator, live: &[Extent]) {
     let holdings = pool.holdings();
-    let with_memory =
-        holdings.iter().filter(|(kind, _)| matches!(kind, Kind::Segment | Kind::Pinned));
+    let with_memory = holdings
+        .iter()
+        .filter(|(kind, _)| matches!(kind, ObjectKind::Segment | ObjectKind::Pinned));
     let backed = coalesce(with_memory.map(|&(_, extent)| extent));
     let reserved = coalesce(holdings.iter().map(|&(_, extent)| extent));
     assert!(live.iter().all(|&block| backed.iter().any(|run| run.covers(block))));
@@ -171,27 +172,27 @@ proptest! {
         choice in 0..8usize,
         steps in prop::collection::vec(any_step(), 1..120),
     ) {
-        let mut card = card();
+        let mut gpu = gpu();
         let mut pool = any_allocator(choice);
-        let streams = [DEFAULT, card.handle(Call::StreamCreate).unwrap()];
-        let before = card.reading();
+        let streams = [DEFAULT, gpu.handle(Call::StreamCreate).unwrap()];
+        let before = gpu.reading();
         let mut live = Vec::<Extent>::new();
         for step in steps {
             match step {
                 Step::Trim => {
-                    pool.trim(&mut card).unwrap();
+                    pool.trim(&mut gpu).unwrap();
                     for (kind, held) in pool.holdings() {
                         let is_in_use = live.iter().any(|block| block.overlaps(held));
-                        prop_assert!(is_in_use || kind != Kind::Segment || choice < XLA_CHOICES);
+                        prop_assert!(is_in_use || kind != ObjectKind::Segment || choice < XLA_CHOICES);
                     }
                 }
                 Step::Free { .. } if live.is_empty() => {}
                 Step::Free { which, stream } => {
                     let block = live.swap_remove(which.index(live.len()));
-                    pool.free(&mut card, block.start, streams[stream]).unwrap();
+                    pool.free(&mut gpu, block.start, streams[stream]).unwrap();
                 }
                 Step::Allocate { size, stream } => {
-                    match pool.allocate(&mut card, size, streams[stream]) {
+                    match pool.allocate(&mut gpu, size, streams[stream]) {
                         Ok(block) => {
                             prop_assert!(block.size >= size);
                             prop_assert!(live.iter().all(|other| !other.overlaps(block)));
@@ -204,15 +205,15 @@ proptest! {
             assert_accounts_add_up(pool.as_ref(), &live);
         }
         for block in live {
-            pool.free(&mut card, block.start, DEFAULT).unwrap();
+            pool.free(&mut gpu, block.start, DEFAULT).unwrap();
         }
         if choice < XLA_CHOICES {
             // XLA gives nothing back before it shuts down.
-            pool.shut_down(&mut card).unwrap();
+            pool.shut_down(&mut gpu).unwrap();
         } else {
-            pool.trim(&mut card).unwrap();
+            pool.trim(&mut gpu).unwrap();
         }
-        prop_assert_eq!(card.reading().device_used, before.device_used);
-        prop_assert_eq!(card.reading().host_rss, before.host_rss);
+        prop_assert_eq!(gpu.reading().device_used, before.device_used);
+        prop_assert_eq!(gpu.reading().host_rss, before.host_rss);
     }
 }

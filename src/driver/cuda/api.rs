@@ -10,7 +10,7 @@ use std::ffi::{CStr, c_char, c_int};
 use cudarc::driver::sys;
 use libloading::Library;
 
-use super::error::LoadError;
+use super::error::DriverLoadError;
 use crate::{DriverError, Result};
 
 /// `CUDA_SUCCESS`.
@@ -21,7 +21,7 @@ const STUB_LIBRARY: u32 = 34;
 const LONGEST_NAME: usize = 255;
 
 /// The loaded CUDA driver library (libcuda), whose functions are looked up by name.
-pub struct Api {
+pub struct CudaLibrary {
     library: &'static Library,
     /// The driver's CUDA version, as 1000 × major + 10 × minor.
     pub version: c_int,
@@ -45,8 +45,8 @@ macro_rules! cu {
 
 pub(super) use {cu, raw};
 
-impl Api {
-    pub fn load() -> Result<Self, LoadError> {
+impl CudaLibrary {
+    pub fn load() -> Result<Self, DriverLoadError> {
         // SAFETY: loading runs the driver's initialisers, which have no preconditions. `culib`
         // panics only if no library loads, which `is_culib_present` has just ruled out.
         let library: &'static Library = unsafe {
@@ -54,18 +54,18 @@ impl Api {
             match Library::new("libcuda.so.1") {
                 Ok(library) => Box::leak(Box::new(library)),
                 Err(_) if sys::is_culib_present() => sys::culib(),
-                Err(_) => return Err(LoadError::NotFound),
+                Err(_) => return Err(DriverLoadError::NotFound),
             }
         };
         let mut api = Self { library, version: 0 };
         let mut version = 0;
         // SAFETY: the signature matches cuda.h, and `version` is a local that outlives the call.
         let code = unsafe { raw!(api, cuDriverGetVersion(&mut version => *mut c_int)) };
-        let code = code.map_err(LoadError::MissingFunction)?;
+        let code = code.map_err(DriverLoadError::MissingFunction)?;
         if code == STUB_LIBRARY {
-            return Err(LoadError::Stub);
+            return Err(DriverLoadError::Stub);
         }
-        api.check(code).map_err(LoadError::NoVersion)?;
+        api.check(code).map_err(DriverLoadError::NoVersion)?;
         api.version = version;
         Ok(api)
     }

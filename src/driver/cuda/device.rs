@@ -15,7 +15,7 @@ use cudarc::driver::sys::CUmemPool_attribute::{
 use gpumem_core::model::{Address, Bytes, Extent};
 use memmap2::MmapMut;
 
-use super::api::{Api, cu, raw};
+use super::api::{CudaLibrary, cu, raw};
 use crate::{Call, DriverError, Handle, Result};
 
 /// The worker is started with only its own GPU visible.
@@ -35,7 +35,7 @@ const LOCATION: sys::CUmemLocation =
 
 /// The PTX of a kernel that spins for the given nanoseconds. The driver compiles it, so no toolkit
 /// is needed.
-const SPIN: &CStr = c".version 6.0
+const SPIN_PTX: &CStr = c".version 6.0
 .target sm_50
 .address_size 64
 .visible .entry spin(.param .u64 nanoseconds) {
@@ -56,7 +56,7 @@ again:
 type Word = u64;
 
 /// The driver's handles for one CUDA graph: its `CUgraph` and its `CUgraphExec`.
-struct Graph {
+struct GraphHandles {
     graph: Word,
     /// The executable graph, which is instantiated at the first launch.
     instance: Option<Word>,
@@ -64,16 +64,16 @@ struct Graph {
 
 /// Executes `Call`s on a real GPU inside the worker process, and owns the graphs and host buffers
 /// that they create.
-pub struct Device {
-    pub api: Api,
+pub struct CallExecutor {
+    pub api: CudaLibrary,
     /// The spin kernel, once it has been loaded.
     spin: Option<Word>,
-    graphs: HashMap<Address, Graph>,
+    graphs: HashMap<Address, GraphHandles>,
     host: HashMap<Address, MmapMut>,
 }
 
-impl Device {
-    pub fn new(api: Api) -> Self {
+impl CallExecutor {
+    pub fn new(api: CudaLibrary) -> Self {
         Self {
             api,
             spin: None,
@@ -151,10 +151,10 @@ impl Device {
                 }
                 Call::PoolDestroy(pool) => cu!(api, cuMemPoolDestroy(pool.0 => Word))?,
                 Call::PoolCommitted(pool) => {
-                    out = self.pool_figure(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)?;
+                    out = self.pool_attribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)?;
                 }
                 Call::PoolUsed(pool) => {
-                    out = self.pool_figure(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?;
+                    out = self.pool_attribute(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?;
                 }
 
                 Call::StreamCreate => {
@@ -233,7 +233,7 @@ impl Device {
         Ok(out)
     }
 
-    fn pool_figure(&self, pool: Handle, attribute: sys::CUmemPool_attribute) -> Result<u64> {
+    fn pool_attribute(&self, pool: Handle, attribute: sys::CUmemPool_attribute) -> Result<u64> {
         let mut figure = 0;
         // SAFETY: the signature matches cuda.h, and the sandbox passes only live pools. `figure`
         // outlives the call, and no attribute is wider than its 64 bits.
@@ -316,7 +316,7 @@ impl Device {
             if self.spin.is_none() {
                 let mut module = 0;
                 cu!(api, cuModuleLoadData(
-                    &mut module => *mut Word, SPIN.as_ptr() => *const c_char
+                    &mut module => *mut Word, SPIN_PTX.as_ptr() => *const c_char
                 ))?;
                 cu!(api, cuModuleGetFunction(
                     &mut kernel => *mut Word, module => Word, c"spin".as_ptr() => *const c_char
@@ -368,12 +368,12 @@ impl Device {
                 return Err(error);
             }
         }
-        self.graphs.insert(Address(parameters.dptr), Graph { graph, instance: None });
+        self.graphs.insert(Address(parameters.dptr), GraphHandles { graph, instance: None });
         Ok(parameters.dptr)
     }
 
     fn destroy_graph(&mut self, address: Address) -> Result<()> {
-        let Graph { graph, instance } =
+        let GraphHandles { graph, instance } =
             self.graphs.remove(&address).ok_or(DriverError::INVALID_VALUE)?;
         // SAFETY: the signatures match cuda.h. Both handles stay valid while they are in `graphs`,
         // from which they were just removed.

@@ -9,7 +9,7 @@ use crate::DriverError;
 /// Why the worker process could not load the CUDA driver. It is sent to the parent through the
 /// pipe.
 #[derive(Debug, Serialize, Deserialize, thiserror::Error)]
-pub enum LoadError {
+pub enum DriverLoadError {
     #[error("the CUDA driver library (libcuda.so.1) was not found")]
     NotFound,
     #[error("the CUDA library is the toolkit's stub; take its `stubs` folder off the library path")]
@@ -22,11 +22,11 @@ pub enum LoadError {
 
 /// Why the CUDA worker process could not be started.
 #[derive(Debug, thiserror::Error)]
-pub enum StartError {
+pub enum WorkerStartError {
     #[error("the worker process did not start: {0}")]
     Spawn(io::Error),
     #[error(transparent)]
-    Load(#[from] LoadError),
+    Load(#[from] DriverLoadError),
     #[error(transparent)]
     WorkerGone(DriverError),
     #[error("the worker process gave an unexpected answer")]

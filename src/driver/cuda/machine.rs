@@ -4,57 +4,63 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use gpumem_core::model::{Bytes, Ending, Extent, Gpu, Reading, Time, TrackInfo, coalesce};
+use gpumem_core::model::{
+    Bytes, Extent, GpuStatus, ProcessEnd, Reading, Time, TrackInfo, coalesce,
+};
 
-use super::link::{Interrupt, Link, POLL};
-use super::worker::Request;
-use super::{Card, StartError};
-use crate::observe::shared_memory::room_above_margin;
-use crate::observe::{self, GPUS, Host, Patient, process};
+use super::worker::WorkerRequest;
+use super::worker_process::{Interrupt, POLL_INTERVAL, WorkerProcess};
+use super::{VisibleGpu, WorkerStartError};
+use crate::observe::integrated_gpu::room_above_margin;
+use crate::observe::{self, GPUS, HostMonitor, NvmlThread, process};
 use crate::{Call, Driver, DriverError, Handle, Machine, PoolRules, Result, platform};
 
 /// The most used memory that an idle GPU shows. Anything more belongs to some process.
-const NOBODY: Bytes = Bytes::mib(64);
+const MAX_IDLE_USED: Bytes = Bytes::mib(64);
 
 /// The pool sizing rules measured on an H100 and an H200, under Linux.
 const POOL_RULES: PoolRules =
-    PoolRules { chunk: Bytes::mib(32), window_factor: 2, smallest_window: Bytes::ZERO };
+    PoolRules { chunk: Bytes::mib(32), reservation_factor: 2, min_reservation: Bytes::ZERO };
 
 /// The back end for a real GPU. It sends CUDA calls to a worker process, and reads that process's
 /// memory through NVML and /proc.
 pub struct RealGpu {
-    card: Card,
-    worker: Link,
-    others: BTreeMap<Handle, Link>,
-    host: Host,
+    selected: VisibleGpu,
+    worker: WorkerProcess,
+    others: BTreeMap<Handle, WorkerProcess>,
+    host: HostMonitor,
     has_context: bool,
-    nvml: Patient,
+    nvml: NvmlThread,
     /// NVML's reading of the GPU before the worker made any call.
-    at_start: Option<Gpu>,
+    at_start: Option<GpuStatus>,
     is_exclusive: bool,
     shares_host_memory: bool,
 }
 
 impl RealGpu {
     /// Starts a worker, which loads the driver but calls nothing yet.
-    pub fn start(card: &Card, aslr: bool, interrupt: Interrupt) -> Result<Self, StartError> {
-        let spawn = || Link::spawn(Some(&card.uuid), interrupt);
+    pub fn start(
+        gpu: &VisibleGpu,
+        aslr: bool,
+        interrupt: Interrupt,
+    ) -> Result<Self, WorkerStartError> {
+        let spawn = || WorkerProcess::spawn(Some(&gpu.uuid), interrupt);
         let worker = if aslr {
             spawn()?
         } else {
-            platform::without_aslr(spawn).map_err(StartError::Aslr)??
+            platform::without_aslr(spawn).map_err(WorkerStartError::Aslr)??
         };
-        let mut nvml = Patient::default();
-        let at_start = nvml.read(&card.uuid, false);
-        let is_exclusive = at_start.is_some() && GPUS.is_exclusive(&card.uuid);
+        let mut nvml = NvmlThread::default();
+        let at_start = nvml.read(&gpu.uuid, false);
+        let is_exclusive = at_start.is_some() && GPUS.is_exclusive(&gpu.uuid);
         Ok(Self {
-            card: card.clone(),
+            selected: gpu.clone(),
             worker,
             others: BTreeMap::new(),
-            host: Host::default(),
+            host: HostMonitor::default(),
             has_context: false,
             nvml,
-            shares_host_memory: at_start.as_ref().is_some_and(Gpu::shares_host_memory),
+            shares_host_memory: at_start.as_ref().is_some_and(GpuStatus::shares_host_memory),
             at_start,
             is_exclusive,
         })
@@ -68,7 +74,8 @@ impl Driver for RealGpu {
             // CUDA also recognises integrated GPUs that NVML does not list or whose names we do not
             // know.
             Call::Init => {
-                self.shares_host_memory |= self.worker.perform(&Request::IsIntegrated) == Ok(1);
+                self.shares_host_memory |=
+                    self.worker.perform(&WorkerRequest::IsIntegrated) == Ok(1);
             }
             Call::Context => self.has_context = true,
             _ => {}
@@ -88,11 +95,11 @@ impl Machine for RealGpu {
         };
         TrackInfo {
             pid: Some(self.worker.pid()),
-            device: Some(self.card.index),
-            device_uuid: Some(self.card.uuid.clone()),
-            device_name: self.card.name.clone(),
-            device_total: self.at_start.as_ref().and_then(Gpu::usable),
-            space: platform::HAS_MAPS.then_some(process::SPACE),
+            device: Some(self.selected.index),
+            device_uuid: Some(self.selected.uuid.clone()),
+            device_name: self.selected.name.clone(),
+            device_total: self.at_start.as_ref().and_then(GpuStatus::usable),
+            space: platform::HAS_MAPS.then_some(process::USER_ADDRESS_SPACE),
             notes,
             ..TrackInfo::default()
         }
@@ -112,7 +119,7 @@ impl Machine for RealGpu {
             && !self.worker.interrupt.is_raised()
             && self.death().is_none()
         {
-            std::thread::sleep(duration.saturating_sub(start.elapsed()).min(POLL));
+            std::thread::sleep(duration.saturating_sub(start.elapsed()).min(POLL_INTERVAL));
         }
     }
 
@@ -128,10 +135,10 @@ impl Machine for RealGpu {
 
     fn reading(&mut self) -> Reading {
         let pid = self.worker.pid();
-        let gpu = self.nvml.read(&self.card.uuid, self.has_context);
+        let gpu = self.nvml.read(&self.selected.uuid, self.has_context);
         let seen = self.host.process(pid);
         Reading {
-            process_device: gpu.as_ref().and_then(|gpu| gpu.share_of(pid)),
+            process_device: gpu.as_ref().and_then(|gpu| gpu.memory_of_process(pid)),
             device_used: gpu.and_then(|gpu| gpu.used),
             address_space: seen.as_ref().and_then(|seen| seen.address_space),
             host_rss: seen.and_then(|seen| seen.resident),
@@ -152,13 +159,14 @@ impl Machine for RealGpu {
     }
 
     fn limit_addresses(&mut self, limit: Bytes) -> Result<()> {
-        self.worker.perform(&Request::LimitAddresses(limit))?;
+        self.worker.perform(&WorkerRequest::LimitAddresses(limit))?;
         Ok(())
     }
 
     fn start_other(&mut self, size: Bytes) -> Result<Handle> {
-        let mut other = Link::spawn(Some(&self.card.uuid), self.worker.interrupt.clone())
-            .map_err(|error| DriverError::Refused(error.to_string()))?;
+        let mut other =
+            WorkerProcess::spawn(Some(&self.selected.uuid), self.worker.interrupt.clone())
+                .map_err(|error| DriverError::Refused(error.to_string()))?;
         for call in [Call::Init, Call::Context, Call::Alloc(size)] {
             other.call(call).map_err(|error| match error {
                 DriverError::WorkerGone(_) => {
@@ -182,7 +190,7 @@ impl Machine for RealGpu {
     fn is_shared(&mut self) -> bool {
         let listed = self
             .nvml
-            .read(&self.card.uuid, true)
+            .read(&self.selected.uuid, true)
             .and_then(|gpu| gpu.processes)
             .map_or(0, |processes| processes.len());
         let mut ours = self.others.len();
@@ -190,14 +198,14 @@ impl Machine for RealGpu {
             ours += 1;
         }
         let used_at_start = self.at_start.as_ref().and_then(|gpu| gpu.used);
-        listed > ours || used_at_start.is_some_and(|used| used > NOBODY)
+        listed > ours || used_at_start.is_some_and(|used| used > MAX_IDLE_USED)
     }
 
     fn is_exclusive(&self) -> bool {
         self.is_exclusive
     }
 
-    fn death(&mut self) -> Option<Ending> {
-        self.worker.death()
+    fn death(&mut self) -> Option<ProcessEnd> {
+        self.worker.exit_status()
     }
 }

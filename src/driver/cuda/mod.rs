@@ -3,14 +3,14 @@
 //! address map holds CUDA's ranges rather than ours.
 
 mod api;
-mod choice;
 mod device;
 mod error;
-mod link;
+mod gpu_selection;
 mod machine;
 pub mod worker;
+mod worker_process;
 
-pub use choice::{Card, choose, driver_version};
-pub use error::StartError;
-pub use link::Interrupt;
+pub use error::WorkerStartError;
+pub use gpu_selection::{VisibleGpu, driver_version, select_gpu};
 pub use machine::RealGpu;
+pub use worker_process::Interrupt;

@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 use gpumem_core::model::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::api::Api;
-use super::device::Device;
-use super::error::LoadError;
+use super::api::CudaLibrary;
+use super::device::CallExecutor;
+use super::error::DriverLoadError;
 use crate::platform::{belong_to, limit_addresses};
 use crate::{Call, Result};
 
@@ -22,7 +22,7 @@ const LINE_CAPACITY: usize = 512;
 
 /// A message from the parent to the CUDA worker process.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Request {
+pub(super) enum WorkerRequest {
     Call(Call),
     LimitAddresses(Bytes),
     ListDevices,
@@ -31,9 +31,9 @@ pub(super) enum Request {
 
 /// A message from the CUDA worker process to its parent.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Reply {
+pub(super) enum WorkerReply {
     /// The driver's version, or why it did not load. The worker sends this first, unprompted.
-    Loaded(Result<i32, LoadError>),
+    Loaded(Result<i32, DriverLoadError>),
     Done(Result<u64>, Duration),
     Devices(Result<Vec<(String, String)>>),
 }
@@ -42,30 +42,32 @@ pub(super) enum Reply {
 pub fn serve(parent: u32) -> std::io::Result<()> {
     belong_to(parent)?;
     let mut output = std::io::stdout().lock();
-    let mut reply = |reply: &Reply| {
+    let mut reply = |reply: &WorkerReply| {
         // The leading newline ends anything that a library has printed.
         output.write_all(b"\n")?;
         serde_json::to_writer(&mut output, reply)?;
         output.write_all(b"\n")?;
         output.flush()
     };
-    let mut device = match Api::load() {
-        Ok(api) => Device::new(api),
-        Err(problem) => return reply(&Reply::Loaded(Err(problem))),
+    let mut device = match CudaLibrary::load() {
+        Ok(api) => CallExecutor::new(api),
+        Err(problem) => return reply(&WorkerReply::Loaded(Err(problem))),
     };
-    reply(&Reply::Loaded(Ok(device.api.version)))?;
+    reply(&WorkerReply::Loaded(Ok(device.api.version)))?;
     let mut input = std::io::stdin().lock();
     let mut line = String::with_capacity(LINE_CAPACITY);
     while input.read_line(&mut line)? > 0 {
         let request = serde_json::from_str(&line)?;
         let start = Instant::now();
         let answer = match request {
-            Request::Call(call) => Reply::Done(device.call(call), start.elapsed()),
-            Request::LimitAddresses(limit) => {
-                Reply::Done(limit_addresses(limit).map(|()| 0), start.elapsed())
+            WorkerRequest::Call(call) => WorkerReply::Done(device.call(call), start.elapsed()),
+            WorkerRequest::LimitAddresses(limit) => {
+                WorkerReply::Done(limit_addresses(limit).map(|()| 0), start.elapsed())
             }
-            Request::IsIntegrated => Reply::Done(device.is_integrated(), Duration::ZERO),
-            Request::ListDevices => Reply::Devices(device.api.devices()),
+            WorkerRequest::IsIntegrated => {
+                WorkerReply::Done(device.is_integrated(), Duration::ZERO)
+            }
+            WorkerRequest::ListDevices => WorkerReply::Devices(device.api.devices()),
         };
         reply(&answer)?;
         line.clear();

@@ -12,12 +12,12 @@ fn it_finds_what_trying_every_address_finds() {
     for _ in 0..2000 {
         let extent = Extent::new(Address(random.u64(..SIZE)), Bytes(random.u64(..20)));
         let takes = random.bool();
-        let inside = extent.overlap(bounds);
+        let inside = extent.intersection(bounds);
         is_taken[inside.start.0 as usize..inside.end().0 as usize].fill(takes);
         if takes {
-            space.take(extent);
+            space.occupy(extent);
         } else {
-            space.give(extent);
+            space.release(extent);
         }
         let bytes = (0..SIZE).filter(|&byte| is_taken[byte as usize]);
         let taken = coalesce(bytes.map(|byte| Extent::new(Address(byte), Bytes(1))));

@@ -5,34 +5,34 @@ use std::path::{Path, PathBuf};
 
 use gpumem_core::model::Bytes;
 
-use super::numbering::PciAddress;
+use super::device_order::PciAddress;
 
 /// The paths and keys of the memory controller's files in one version of cgroups.
-struct Files {
+struct CgroupFiles {
     root: &'static str,
     limit: &'static str,
     /// The keys in `memory.stat` for memory that the kernel cannot reclaim, in a group and its
     /// descendants. Pinned memory counts as shmem.
-    held: [&'static str; 2],
+    unreclaimable: [&'static str; 2],
     events: &'static str,
 }
 
-const VERSION_1: Files = Files {
+const VERSION_1: CgroupFiles = CgroupFiles {
     root: "/sys/fs/cgroup/memory",
     limit: "memory.limit_in_bytes",
-    held: ["total_rss", "total_shmem"],
+    unreclaimable: ["total_rss", "total_shmem"],
     events: "memory.oom_control",
 };
-const VERSION_2: Files = Files {
+const VERSION_2: CgroupFiles = CgroupFiles {
     root: "/sys/fs/cgroup",
     limit: "memory.max",
-    held: ["anon", "shmem"],
+    unreclaimable: ["anon", "shmem"],
     events: "memory.events",
 };
 
 /// The control group of a process, from which its memory limits and OOM kills are read.
 pub struct Cgroup {
-    files: &'static Files,
+    files: &'static CgroupFiles,
     root: PathBuf,
     folder: PathBuf,
 }
@@ -40,7 +40,7 @@ pub struct Cgroup {
 /// A limit of the cgroup dmem controller on one GPU's memory, which NVIDIA's driver enforces from
 /// version 615 on.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct DeviceLimit {
+pub struct DmemLimit {
     pub gpu: PciAddress,
     pub size: Bytes,
     /// The memory used by all processes of the group that has the limit.
@@ -48,7 +48,7 @@ pub struct DeviceLimit {
 }
 
 /// Reads the number on the line `KEY NUMBER` of a kernel statistics file.
-pub(super) fn figure(folder: &Path, file: &str, key: &str) -> Option<u64> {
+pub(super) fn read_stat(folder: &Path, file: &str, key: &str) -> Option<u64> {
     let text = fs::read_to_string(folder.join(file)).ok()?;
     text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
 }
@@ -73,8 +73,11 @@ impl Cgroup {
     pub fn room(&self) -> Option<Bytes> {
         let room_in = |folder: &Path| {
             let limit = fs::read_to_string(folder.join(self.files.limit)).ok()?;
-            let held = self.files.held.map(|key| figure(folder, "memory.stat", key).map(Bytes));
-            Some(Bytes(limit.trim().parse().ok()?).beyond(held.into_iter().flatten().sum()))
+            let held = self
+                .files
+                .unreclaimable
+                .map(|key| read_stat(folder, "memory.stat", key).map(Bytes));
+            Some(Bytes(limit.trim().parse().ok()?).saturating_sub(held.into_iter().flatten().sum()))
         };
         self.groups().filter_map(room_in).min()
     }
@@ -86,16 +89,16 @@ impl Cgroup {
 
     /// Returns the dmem limits of the group and its ancestors. A line of `dmem.max` reads
     /// `nvidia/00000000:01:00.0/vidmem 8589934592`, or has `max` for no limit.
-    pub fn device_limits(&self) -> Vec<DeviceLimit> {
+    pub fn device_limits(&self) -> Vec<DmemLimit> {
         let mut limits = Vec::new();
         for folder in self.groups() {
             let text = fs::read_to_string(folder.join("dmem.max")).unwrap_or_default();
             limits.extend(text.lines().filter_map(|line| {
                 let (region, size) = line.split_once(' ')?;
-                Some(DeviceLimit {
+                Some(DmemLimit {
                     gpu: region.strip_prefix("nvidia/")?.strip_suffix("/vidmem")?.parse().ok()?,
                     size: Bytes(size.trim().parse().ok()?),
-                    used: Bytes(figure(folder, "dmem.current", region).unwrap_or(0)),
+                    used: Bytes(read_stat(folder, "dmem.current", region).unwrap_or(0)),
                 })
             }));
         }
@@ -103,8 +106,8 @@ impl Cgroup {
     }
 
     /// Returns how many of the group's processes the kernel's OOM killer has killed.
-    pub fn kills(&self) -> Option<u64> {
-        figure(&self.folder, self.files.events, "oom_kill")
+    pub fn oom_kills(&self) -> Option<u64> {
+        read_stat(&self.folder, self.files.events, "oom_kill")
     }
 }
 

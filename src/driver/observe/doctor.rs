@@ -4,22 +4,22 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use gpumem_core::model::{Bytes, Census, WINDOW_FACTOR, text};
+use gpumem_core::model::{Bytes, GpuInventory, POOL_RESERVATION_FACTOR, text};
 use serde::Serialize;
 
-use super::{GPUS, Host, Patient, in_container, is_wsl, process};
+use super::{GPUS, HostMonitor, NvmlThread, in_container, is_wsl, process};
 
 /// The version number of CUDA 12.2, which added a pool's `maxSize`.
 const FIRST_WITH_POOL_LIMITS: i32 = 12020;
 // The smallest screen that has room for every panel.
-const LEAST_COLUMNS: u16 = 80;
-const LEAST_ROWS: u16 = 24;
+const MIN_COLUMNS: u16 = 80;
+const MIN_ROWS: u16 = 24;
 const ELF_MAGIC: [u8; 4] = *b"\x7fELF";
 
 /// One line of `doctor`'s output: what was checked, what was found, and advice if that is a
 /// problem.
 #[derive(Serialize)]
-pub struct Check {
+pub struct DoctorCheck {
     pub check: &'static str,
     pub ok: bool,
     pub found: String,
@@ -56,15 +56,19 @@ pub struct TerminalFacts {
     pub wants_ascii: bool,
 }
 
-fn fine(check: &'static str, found: impl Into<String>) -> Check {
-    Check { check, ok: true, found: found.into(), advice: None }
+fn passed(check: &'static str, found: impl Into<String>) -> DoctorCheck {
+    DoctorCheck { check, ok: true, found: found.into(), advice: None }
 }
 
-fn problem(check: &'static str, found: impl Into<String>, advice: impl Into<String>) -> Check {
-    Check { check, ok: false, found: found.into(), advice: Some(advice.into()) }
+fn problem(
+    check: &'static str,
+    found: impl Into<String>,
+    advice: impl Into<String>,
+) -> DoctorCheck {
+    DoctorCheck { check, ok: false, found: found.into(), advice: Some(advice.into()) }
 }
 
-fn driver(facts: DriverFacts) -> Check {
+fn check_driver(facts: DriverFacts) -> DoctorCheck {
     const WITHOUT: &str = "The simulator, lessons, open, explain and whatif work without one.";
     let cuda = |version: i32| format!("CUDA {}.{}", version / 1000, version % 1000 / 10);
     match facts {
@@ -89,25 +93,25 @@ fn driver(facts: DriverFacts) -> Check {
             "A context here locks other users out, and `other` cannot run.",
         ),
         DriverFacts::Ready { version, name, .. } => {
-            fine("driver", format!("{}, {name}", cuda(version)))
+            passed("driver", format!("{}, {name}", cuda(version)))
         }
     }
 }
 
-fn nvml(census: Option<&Census>) -> Check {
-    let Some(census) = census else {
+fn check_nvml(inventory: Option<&GpuInventory>) -> DoctorCheck {
+    let Some(inventory) = inventory else {
         let advice = "See whether `nvidia-smi` hangs too; persistence mode makes it start faster.";
         return problem("NVML", "it does not answer", advice);
     };
-    if let Some(reason) = &census.problem {
+    if let Some(reason) = &inventory.problem {
         let advice = "It comes with the driver. Without it, live device figures are unknown.";
         return problem("NVML", reason, advice);
     }
-    if let Some(note) = census.gpus.iter().find_map(|gpu| gpu.notes.first()) {
+    if let Some(note) = inventory.gpus.iter().find_map(|gpu| gpu.notes.first()) {
         return problem("NVML", note, "Those figures show as unknown, and the rest works.");
     }
     let version = GPUS.driver_version.as_deref().unwrap_or("unknown");
-    fine("NVML", format!("driver {version}, {}", text::count(census.gpus.len(), "GPU")))
+    passed("NVML", format!("driver {version}, {}", text::count(inventory.gpus.len(), "GPU")))
 }
 
 fn is_library(path: &Path) -> bool {
@@ -115,7 +119,7 @@ fn is_library(path: &Path) -> bool {
     File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == ELF_MAGIC
 }
 
-fn tracing(facts: Option<TracerFacts>) -> Check {
+fn check_tracing(facts: Option<TracerFacts>) -> DoctorCheck {
     let Some(facts) = facts else {
         let advice = "Record on a Linux machine, or under WSL2, and open the recording here.";
         return problem("CUPTI", "`run` needs Linux", advice);
@@ -138,34 +142,34 @@ fn tracing(facts: Option<TracerFacts>) -> Check {
             format!("{} is not a library", path.display()),
             "Name libcupti.so itself in GPUMEM_CUPTI.",
         ),
-        Some(path) => fine("CUPTI", path.display().to_string()),
+        Some(path) => passed("CUPTI", path.display().to_string()),
     }
 }
 
-fn wsl() -> Check {
+fn check_wsl() -> DoctorCheck {
     if !is_wsl() {
-        return fine("WSL2", "no");
+        return passed("WSL2", "no");
     }
     let advice = "Pinned memory may end at 0.5 to 1 GB, and NVML has no figures per process. \
                   Copy in pieces.";
     problem("WSL2", "yes", advice)
 }
 
-fn container() -> Check {
+fn check_container() -> DoctorCheck {
     if !in_container() {
-        return fine("container", "no sign of one");
+        return passed("container", "no sign of one");
     }
     let advice =
         "NVML may list the host's PIDs; start it with --pid=host to match them to processes.";
     problem("container", "yes", advice)
 }
 
-fn address_limit(card: Option<Bytes>) -> Check {
+fn check_address_limit(gpu_total: Option<Bytes>) -> DoctorCheck {
     let Some(limit) = process::address_limit(std::process::id()) else {
-        return fine("address limit", "none");
+        return passed("address limit", "none");
     };
-    let window = match card {
-        Some(card) => (card * WINDOW_FACTOR).to_string(),
+    let window = match gpu_total {
+        Some(gpu_total) => (gpu_total * POOL_RESERVATION_FACTOR).to_string(),
         None => "twice the card".into(),
     };
     let advice = format!(
@@ -175,8 +179,8 @@ fn address_limit(card: Option<Bytes>) -> Check {
     problem("address limit", format!("ulimit -v is {limit}"), advice)
 }
 
-fn host_memory() -> Check {
-    let Some(memory) = Host::default().memory(std::process::id()) else {
+fn check_host_memory() -> DoctorCheck {
+    let Some(memory) = HostMonitor::default().memory(std::process::id()) else {
         let advice = "Large host allocations cannot be checked before they are touched.";
         return problem("host memory", "unknown", advice);
     };
@@ -188,23 +192,23 @@ fn host_memory() -> Check {
         return problem("host memory", found, advice);
     }
     let found = format!("{} available of {}, with no cgroup limit", memory.available, memory.total);
-    fine("host memory", found)
+    passed("host memory", found)
 }
 
-fn screen(facts: Option<TerminalFacts>) -> Check {
+fn check_terminal(facts: Option<TerminalFacts>) -> DoctorCheck {
     let Some(TerminalFacts { columns, rows, colours, is_ascii, wants_ascii }) = facts else {
         let advice = "Over SSH, use `ssh -t` for the screens.";
         return problem("terminal", "none, so commands print plain text", advice);
     };
     let characters = if is_ascii { "ASCII" } else { "UTF-8" };
     let found = format!("{columns}×{rows}, {colours}, {characters}");
-    if columns < LEAST_COLUMNS || rows < LEAST_ROWS {
-        let advice = format!("Some panels are left out below {LEAST_COLUMNS}×{LEAST_ROWS}.");
+    if columns < MIN_COLUMNS || rows < MIN_ROWS {
+        let advice = format!("Some panels are left out below {MIN_COLUMNS}×{MIN_ROWS}.");
         problem("terminal", found, advice)
     } else if is_ascii && !wants_ascii {
         problem("terminal", found, "Set LANG=C.UTF-8 for block characters.")
     } else {
-        fine("terminal", found)
+        passed("terminal", found)
     }
 }
 
@@ -214,22 +218,22 @@ pub fn checks(
     ask_driver: impl FnOnce() -> DriverFacts,
     tracer: Option<TracerFacts>,
     terminal: Option<TerminalFacts>,
-) -> Vec<Check> {
-    let census = Patient::default().census();
-    let card = census.as_ref().and_then(|census| census.gpus.first()?.usable());
+) -> Vec<DoctorCheck> {
+    let inventory = NvmlThread::default().inventory();
+    let gpu_total = inventory.as_ref().and_then(|inventory| inventory.gpus.first()?.usable());
     let mut checks = Vec::new();
     // Choosing a GPU queries NVML, so it would hang if NVML does.
-    if census.is_some() {
-        checks.push(driver(ask_driver()));
+    if inventory.is_some() {
+        checks.push(check_driver(ask_driver()));
     }
     checks.extend([
-        nvml(census.as_ref()),
-        tracing(tracer),
-        wsl(),
-        container(),
-        address_limit(card),
-        host_memory(),
-        screen(terminal),
+        check_nvml(inventory.as_ref()),
+        check_tracing(tracer),
+        check_wsl(),
+        check_container(),
+        check_address_limit(gpu_total),
+        check_host_memory(),
+        check_terminal(terminal),
     ]);
     checks
 }

@@ -13,10 +13,10 @@ use super::cgroup::Cgroup;
 use crate::platform::{REPORTS_ADDRESS_SPACE, user_name};
 
 /// The file extensions by which an argument is recognised as a script.
-const SCRIPTS: [&str; 6] = [".py", ".sh", ".jl", ".R", ".js", ".lua"];
+const SCRIPT_EXTENSIONS: [&str; 6] = [".py", ".sh", ".jl", ".R", ".js", ".lua"];
 
 /// Reads the host's memory figures and information about its processes from the operating system.
-pub struct Host {
+pub struct HostMonitor {
     system: Option<System>,
     /// User names, cached by numeric id because a lookup may query a directory server.
     users: FastMap<String, String>,
@@ -32,7 +32,7 @@ pub struct HostMemory {
 }
 
 /// The name, memory and start time of a running process, as the operating system reports them.
-pub struct SeenProcess {
+pub struct ProcessStats {
     pub name: String,
     /// The resident size. This and `address_space` are unknown while the process exits.
     pub resident: Option<Bytes>,
@@ -41,7 +41,7 @@ pub struct SeenProcess {
     pub started: u64,
 }
 
-impl Default for Host {
+impl Default for HostMonitor {
     fn default() -> Self {
         Self { system: System::new().ok(), users: FastMap::default() }
     }
@@ -59,14 +59,14 @@ fn short_command(words: &[OsString]) -> Option<String> {
         if word == "-m" && program.starts_with("python") {
             return Some(format!("{program} -m {}", words.next()?));
         }
-        if SCRIPTS.iter().any(|ending| word.ends_with(ending)) {
+        if SCRIPT_EXTENSIONS.iter().any(|ending| word.ends_with(ending)) {
             return Some(format!("{program} {}", file(word)));
         }
     }
     Some(program)
 }
 
-impl Host {
+impl HostMonitor {
     fn refreshed(&mut self, pid: u32) -> Option<&sysinfo::Process> {
         let system = self.system.as_mut()?;
         let pid = Pid::from_u32(pid);
@@ -79,11 +79,11 @@ impl Host {
         system.process(pid).filter(|process| process.status() != ProcessStatus::Zombie)
     }
 
-    pub fn process(&mut self, pid: u32) -> Option<SeenProcess> {
+    pub fn process(&mut self, pid: u32) -> Option<ProcessStats> {
         // An exiting process reports zeros: the kernel drops its memory before it closes its files,
         // and closing the GPU driver's takes a while.
         let known = |size| (size > 0).then_some(Bytes(size));
-        self.refreshed(pid).map(|process| SeenProcess {
+        self.refreshed(pid).map(|process| ProcessStats {
             name: process.name().to_string_lossy().into(),
             resident: known(process.memory()),
             address_space: known(process.virtual_memory()).filter(|_| REPORTS_ADDRESS_SPACE),
@@ -92,7 +92,7 @@ impl Host {
     }
 
     /// Returns the user and the short command of a process that `process` has just looked up.
-    pub fn identity(&mut self, pid: u32) -> (Option<String>, Option<String>) {
+    pub fn user_and_command(&mut self, pid: u32) -> (Option<String>, Option<String>) {
         let process = self.system.as_ref().and_then(|system| system.process(Pid::from_u32(pid)));
         let Some(process) = process else { return (None, None) };
         let user = process.user_id().map(|id| {
@@ -123,7 +123,7 @@ impl Host {
             // drop it.
             let limit = Bytes(cgroup.total_memory);
             let room = Cgroup::of(pid).and_then(|cgroup| cgroup.room());
-            let available = available.min(room.unwrap_or(limit.beyond(Bytes(cgroup.rss))));
+            let available = available.min(room.unwrap_or(limit.saturating_sub(Bytes(cgroup.rss))));
             return Some(HostMemory { total: limit, available, in_cgroup: true });
         }
         Some(machine)

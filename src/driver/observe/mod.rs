@@ -2,31 +2,31 @@
 //! creates a CUDA context.
 
 mod cgroup;
+mod device_order;
 pub mod doctor;
-mod gpus;
 mod host;
-mod numbering;
+pub mod integrated_gpu;
+mod nvml;
 mod nvml_extra;
-mod patient;
+mod nvml_thread;
 pub mod process;
 mod sampler;
-pub mod shared_memory;
 mod watcher;
 
 use std::sync::LazyLock;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-pub use cgroup::{Cgroup, DeviceLimit};
+pub use cgroup::{Cgroup, DmemLimit};
+pub use device_order::{DeviceOrder, GpuCandidates, GpuIdentity};
 use gpumem_core::model::Time;
-pub use gpus::Gpus;
-pub use host::{Host, SeenProcess, in_container, is_wsl};
-pub use numbering::{GpuName, Numbering, Possible};
-pub use patient::Patient;
-pub use sampler::{Sampler, census_changed};
-pub use watcher::Watcher;
+pub use host::{HostMonitor, ProcessStats, in_container, is_wsl};
+pub use nvml::NvmlSession;
+pub use nvml_thread::NvmlThread;
+pub use sampler::{InventorySampler, inventory_changed};
+pub use watcher::ProcessWatcher;
 
 /// The process's one NVML session, which is shared because starting one can take seconds.
-pub static GPUS: LazyLock<Gpus> = LazyLock::new(Gpus::open);
+pub static GPUS: LazyLock<NvmlSession> = LazyLock::new(NvmlSession::open);
 
 pub fn now() -> Time {
     Time(0) + SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()

@@ -10,7 +10,7 @@ const SUCCESS: u32 = 0;
 /// Returns total, used and free memory from the original `nvmlDeviceGetMemoryInfo`. Drivers before
 /// 510 have only this call, which counts the driver's own memory as used or leaves it out of the
 /// total.
-pub fn older_memory_info(device: &Device) -> Option<[Bytes; 3]> {
+pub fn memory_info_v1(device: &Device) -> Option<[Bytes; 3]> {
     let call = device.nvml().lib().nvmlDeviceGetMemoryInfo.as_ref().ok()?;
     // SAFETY: the borrow of `device` keeps its handle valid during the call. `memory` is a local
     // structure of three integers, for which zero is valid.
@@ -22,7 +22,7 @@ pub fn older_memory_info(device: &Device) -> Option<[Bytes; 3]> {
 }
 
 /// Returns the ids of a MIG device's GPU instance and compute instance.
-pub fn instance_numbers(device: &Device) -> Option<(u32, u32)> {
+pub fn mig_instance_ids(device: &Device) -> Option<(u32, u32)> {
     let library = device.nvml().lib();
     let of_gpu = library.nvmlDeviceGetGpuInstanceId.as_ref().ok()?;
     let of_compute = library.nvmlDeviceGetComputeInstanceId.as_ref().ok()?;

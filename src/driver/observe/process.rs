@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
-use super::cgroup::{Cgroup, figure};
-pub use crate::platform::{Mapping, MapsError, SPACE, address_limit, maps, own_program};
+use super::cgroup::{Cgroup, read_stat};
+pub use crate::platform::{
+    Mapping, MapsError, USER_ADDRESS_SPACE, address_limit, maps, own_program,
+};
 
 /// The variables in which launchers give a process its rank. The innermost launcher's come first,
 /// since a process inherits the outer ones' too.
@@ -42,6 +44,6 @@ pub fn rank_from(variable: impl Fn(&str) -> Option<String>) -> Option<u32> {
 /// Returns how many processes the kernel's OOM killer has killed in this process's cgroup, or else
 /// on the machine.
 pub fn oom_kills(pid: u32) -> Option<u64> {
-    let on_machine = || figure(Path::new("/proc"), "vmstat", "oom_kill");
-    Cgroup::of(pid).and_then(|cgroup| cgroup.kills()).or_else(on_machine)
+    let on_machine = || read_stat(Path::new("/proc"), "vmstat", "oom_kill");
+    Cgroup::of(pid).and_then(|cgroup| cgroup.oom_kills()).or_else(on_machine)
 }

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use gpumem_core::model::{
-    Bytes, Census, Ending, Extent, Kind, Object, Reading, Record, Source, Time, TrackInfo,
+    Bytes, Extent, GpuInventory, Object, ObjectKind, ProcessEnd, Reading, Record, Time, TrackInfo,
+    TrackSource,
 };
 use gpumem_core::store::{Journal, Mirror};
 
 use super::process::{self, Mapping};
-use super::{Host, now};
+use super::{HostMonitor, now};
 
 /// Maps are read when the process's size changes, but no more often than this.
 const MAPS_INTERVAL: Duration = Duration::from_millis(900);
@@ -19,7 +20,7 @@ const SMALLEST_CUDA_RANGE: Bytes = Bytes::mib(128);
 
 /// What a range of a process's address map probably holds, inferred from its path and permissions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
-enum Sort {
+enum MappingKind {
     #[strum(to_string = "heap")]
     Heap,
     #[strum(to_string = "stack")]
@@ -41,33 +42,33 @@ enum Sort {
 }
 
 /// Infers what a mapping holds, since the kernel does not say.
-fn guess(mapping: &Mapping, uses_cuda: bool) -> Sort {
+fn classify(mapping: &Mapping, uses_cuda: bool) -> MappingKind {
     match mapping.path.as_str() {
-        "[heap]" => Sort::Heap,
-        "[stack]" => Sort::Stack,
-        path if path.starts_with("/dev/nvidia-uvm") => Sort::ManagedOrDriver,
-        path if path.starts_with("/dev/nvidia") || path == "/dev/dxg" => Sort::Driver,
-        "/dev/zero (deleted)" if mapping.shared && uses_cuda => Sort::Pinned,
+        "[heap]" => MappingKind::Heap,
+        "[stack]" => MappingKind::Stack,
+        path if path.starts_with("/dev/nvidia-uvm") => MappingKind::ManagedOrDriver,
+        path if path.starts_with("/dev/nvidia") || path == "/dev/dxg" => MappingKind::Driver,
+        "/dev/zero (deleted)" if mapping.shared && uses_cuda => MappingKind::Pinned,
         "" if mapping.inaccessible && uses_cuda && mapping.extent.size >= SMALLEST_CUDA_RANGE => {
-            Sort::DeviceOrReserved
+            MappingKind::DeviceOrReserved
         }
-        "" if mapping.inaccessible => Sort::Reserved,
-        "" => Sort::Anonymous,
-        _ => Sort::Files,
+        "" if mapping.inaccessible => MappingKind::Reserved,
+        "" => MappingKind::Anonymous,
+        _ => MappingKind::Files,
     }
 }
 
 /// Classifies each mapping, and merges adjacent ones of the same kind.
-fn describe_ranges(mappings: &[Mapping]) -> Vec<(Extent, Sort)> {
+fn describe_ranges(mappings: &[Mapping]) -> Vec<(Extent, MappingKind)> {
     let uses_cuda = mappings.iter().any(|mapping| mapping.path.contains("/libcuda.so"));
-    let mut ranges: Vec<(Extent, Sort)> = Vec::new();
+    let mut ranges: Vec<(Extent, MappingKind)> = Vec::new();
     for mapping in mappings {
-        let sort = guess(mapping, uses_cuda);
+        let kind = classify(mapping, uses_cuda);
         match ranges.last_mut() {
-            Some((last, last_sort)) if *last_sort == sort && last.end() == mapping.extent.start => {
+            Some((last, last_kind)) if *last_kind == kind && last.end() == mapping.extent.start => {
                 last.size += mapping.extent.size;
             }
-            _ => ranges.push((mapping.extent, sort)),
+            _ => ranges.push((mapping.extent, kind)),
         }
     }
     ranges
@@ -75,7 +76,7 @@ fn describe_ranges(mappings: &[Mapping]) -> Vec<(Extent, Sort)> {
 
 /// When a watched process's address map was last read, and its virtual size at that time.
 #[derive(Clone, Copy)]
-struct MapsRead {
+struct LastMapsRead {
     time: Time,
     address_space: Option<Bytes>,
 }
@@ -92,30 +93,30 @@ pub struct NoSuchProcess {
 
 /// Samples one running process from outside, and turns its address map and memory figures into a
 /// track's records.
-pub struct Watcher {
+pub struct ProcessWatcher {
     pub pid: u32,
     /// The process's start time, which tells it from a later process with the same PID.
     started: u64,
     journal: Journal,
-    ranges: Mirror<(Extent, Sort)>,
-    maps_read: Option<MapsRead>,
+    ranges: Mirror<(Extent, MappingKind)>,
+    maps_read: Option<LastMapsRead>,
     /// The figures that are refreshed only when the address map is read.
-    slow: Reading,
+    maps_reading: Reading,
 }
 
-impl Watcher {
-    pub fn new(track: u32, pid: u32, host: &mut Host) -> Result<Self, NoSuchProcess> {
+impl ProcessWatcher {
+    pub fn new(track: u32, pid: u32, host: &mut HostMonitor) -> Result<Self, NoSuchProcess> {
         let seen = host.process(pid).ok_or(NoSuchProcess { pid })?;
         let info = TrackInfo {
             label: format!("{} {pid}", seen.name),
             pid: Some(pid),
-            space: Some(process::SPACE),
+            space: Some(process::USER_ADDRESS_SPACE),
             notes: vec![
                 "Sizes are measured. What each range holds, and the pinned total, are inferred \
                  from its permissions."
                     .into(),
             ],
-            ..TrackInfo::new(Source::Watch)
+            ..TrackInfo::new(TrackSource::Watch)
         };
         let journal = Journal::new(track, info);
         Ok(Self {
@@ -124,7 +125,7 @@ impl Watcher {
             journal,
             ranges: Mirror::default(),
             maps_read: None,
-            slow: Reading::default(),
+            maps_reading: Reading::default(),
         })
     }
 
@@ -133,42 +134,42 @@ impl Watcher {
     }
 
     /// Takes one sample of the process, and returns the records that it produced.
-    pub fn sample(&mut self, census: &Census, host: &mut Host) -> Vec<Record> {
+    pub fn sample(&mut self, inventory: &GpuInventory, host: &mut HostMonitor) -> Vec<Record> {
         self.journal.now = now();
         match host.process(self.pid).filter(|seen| seen.started == self.started) {
-            None => self.journal.revise(|info| info.ended = Some(Ending::Gone)),
+            None => self.journal.revise(|info| info.ended = Some(ProcessEnd::Gone)),
             // The process is exiting, and its empty map would read as everything having been freed.
             Some(seen) if seen.resident.is_none() && self.maps_read.is_some() => {}
             Some(seen) => {
                 let time = self.journal.now;
-                let is_stale = |last: MapsRead| {
+                let is_stale = |last: LastMapsRead| {
                     last.address_space != seen.address_space && time - last.time >= MAPS_INTERVAL
                 };
                 if self.maps_read.is_none_or(is_stale) {
-                    self.maps_read = Some(MapsRead { time, address_space: seen.address_space });
+                    self.maps_read = Some(LastMapsRead { time, address_space: seen.address_space });
                     self.read_maps(host);
                 }
                 let mut reading = Reading {
                     host_rss: seen.resident,
                     address_space: seen.address_space,
-                    ..self.slow
+                    ..self.maps_reading
                 };
-                self.read_device(census, &mut reading);
+                self.read_device(inventory, &mut reading);
                 self.journal.sample(self.journal.now, reading);
             }
         }
         self.journal.drain().collect()
     }
 
-    fn read_device(&mut self, census: &Census, reading: &mut Reading) {
-        let holdings = census
+    fn read_device(&mut self, inventory: &GpuInventory, reading: &mut Reading) {
+        let holdings = inventory
             .gpus
             .iter()
             .flat_map(|gpu| gpu.processes.iter().flatten().map(move |process| (gpu, process)));
         let own = holdings
             .filter(|(_, process)| process.pid == self.pid)
             .max_by_key(|(_, process)| process.device);
-        let Some(gpu) = own.map(|(gpu, _)| gpu).or(census.gpus.first()) else { return };
+        let Some(gpu) = own.map(|(gpu, _)| gpu).or(inventory.gpus.first()) else { return };
         reading.device_used = gpu.used;
         reading.device_free = gpu.free;
         reading.device_total = gpu.usable();
@@ -195,9 +196,9 @@ impl Watcher {
         }
     }
 
-    fn read_maps(&mut self, host: &mut Host) {
-        self.slow.address_limit = process::address_limit(self.pid);
-        self.slow.host_total = host.memory(self.pid).map(|memory| memory.total);
+    fn read_maps(&mut self, host: &mut HostMonitor) {
+        self.maps_reading.address_limit = process::address_limit(self.pid);
+        self.maps_reading.host_total = host.memory(self.pid).map(|memory| memory.total);
         let ranges = match process::maps(self.pid) {
             Ok(mappings) => describe_ranges(&mappings),
             Err(reason) => {
@@ -205,17 +206,17 @@ impl Watcher {
                 return;
             }
         };
-        let pinned = ranges.iter().filter(|(_, sort)| *sort == Sort::Pinned);
-        self.slow.pinned = Some(pinned.map(|(extent, _)| extent.size).sum());
+        let pinned = ranges.iter().filter(|(_, kind)| *kind == MappingKind::Pinned);
+        self.maps_reading.pinned = Some(pinned.map(|(extent, _)| extent.size).sum());
         let mut wanted = BTreeMap::new();
-        for (extent, sort) in ranges {
-            let object = if sort == Sort::Pinned {
-                Object::backed(Kind::Pinned, extent)
+        for (extent, kind) in ranges {
+            let object = if kind == MappingKind::Pinned {
+                Object::backed(ObjectKind::Pinned, extent)
             } else {
-                Object::new(Kind::Range, extent)
+                Object::new(ObjectKind::Range, extent)
             };
-            let name = self.journal.symbol(sort.into());
-            wanted.insert((extent, sort), Object { name, ..object });
+            let name = self.journal.symbol(kind.into());
+            wanted.insert((extent, kind), Object { name, ..object });
         }
         self.ranges.set(&mut self.journal, wanted);
     }

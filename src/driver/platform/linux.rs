@@ -8,7 +8,7 @@ use nix::sys::personality::{self, Persona};
 use procfs::process::{LimitValue, MMPermissions, MMapPath, MemoryMaps, Process};
 use procfs::{FromBufRead, ProcError};
 
-use super::mapping::{Mapping, MapsError, SPACE};
+use super::mapping::{Mapping, MapsError, USER_ADDRESS_SPACE};
 use crate::{DriverError, Result};
 
 /// Reads /proc/PID/maps with lossy decoding, because procfs would fail on the whole map at one path
@@ -26,17 +26,18 @@ pub fn maps(pid: u32) -> Result<Vec<Mapping>, MapsError> {
     })?;
     let access = MMPermissions::READ | MMPermissions::WRITE | MMPermissions::EXECUTE;
     // [vsyscall] is listed too, though it lies in the kernel's part of the address space.
-    let mappings = maps.into_iter().filter(|map| map.address.1 <= SPACE.0).map(|map| Mapping {
-        extent: Extent::between(Address(map.address.0), Address(map.address.1)),
-        inaccessible: !map.perms.intersects(access),
-        shared: map.perms.contains(MMPermissions::SHARED),
-        path: match map.pathname {
-            MMapPath::Path(path) => path.to_string_lossy().into(),
-            MMapPath::Heap => "[heap]".into(),
-            MMapPath::Stack => "[stack]".into(),
-            _ => String::new(),
-        },
-    });
+    let mappings =
+        maps.into_iter().filter(|map| map.address.1 <= USER_ADDRESS_SPACE.0).map(|map| Mapping {
+            extent: Extent::between(Address(map.address.0), Address(map.address.1)),
+            inaccessible: !map.perms.intersects(access),
+            shared: map.perms.contains(MMPermissions::SHARED),
+            path: match map.pathname {
+                MMapPath::Path(path) => path.to_string_lossy().into(),
+                MMapPath::Heap => "[heap]".into(),
+                MMapPath::Stack => "[stack]".into(),
+                _ => String::new(),
+            },
+        });
     Ok(mappings.collect())
 }
 

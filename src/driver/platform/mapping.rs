@@ -3,7 +3,8 @@
 use gpumem_core::model::{Bytes, Extent};
 
 /// The size of a process's user address space on Linux, unless the program asks for more.
-pub const SPACE: Bytes = Bytes(if cfg!(target_arch = "aarch64") { 1 << 48 } else { 1 << 47 });
+pub const USER_ADDRESS_SPACE: Bytes =
+    Bytes(if cfg!(target_arch = "aarch64") { 1 << 48 } else { 1 << 47 });
 
 /// One line of a process's /proc/PID/maps.
 #[derive(Clone, Debug, PartialEq)]

@@ -8,7 +8,7 @@ mod other;
 
 #[cfg(target_os = "linux")]
 pub use linux::*;
-pub use mapping::{Mapping, MapsError, SPACE};
+pub use mapping::{Mapping, MapsError, USER_ADDRESS_SPACE};
 #[cfg(not(target_os = "linux"))]
 pub use other::*;
 

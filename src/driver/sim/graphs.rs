@@ -4,8 +4,8 @@
 use gpumem_core::model::{Address, Bytes, Extent};
 
 use super::Simulator;
-use super::holes::Holes;
-use super::state::{FailedLaunch, Share};
+use super::best_fit::BestFitList;
+use super::state::{FailedLaunch, StreamGraphMemory};
 use crate::{DriverError, Handle, Result};
 
 impl Simulator {
@@ -16,8 +16,8 @@ impl Simulator {
         let rules = self.profile.pool_rules();
         if self.graphs.free.is_none() {
             // The first allocation node reserves a full-size address range, whatever its `maxSize`.
-            let full = rules.window(Bytes::ZERO, self.profile.constants.total);
-            self.graphs.free = Some(Holes::of(self.space.window(full)?));
+            let full = rules.reservation_size(Bytes::ZERO, self.profile.constants.total);
+            self.graphs.free = Some(BestFitList::of(self.space.reserve(full)?));
         }
         let free = self.graphs.free.get_or_insert_default();
         let size = size.round_up(rules.chunk);
@@ -32,31 +32,33 @@ impl Simulator {
         self.graphs.forget_failure_of(graph);
         let in_use = self.graphs.in_use(self.now);
         let share = self.graphs.by_stream.get(&stream).map_or(Bytes::ZERO, |share| share.size);
-        let needed = in_use + size.beyond(share);
-        self.make_room(needed.beyond(self.graphs.committed));
+        let needed = in_use + size.saturating_sub(share);
+        self.make_room(needed.saturating_sub(self.graphs.committed));
         // `make_room` may have trimmed the graphs' own memory, so the shortfall is computed again.
         let room = self.available().round_down(self.profile.constants.pool_chunk);
-        let growth = needed.beyond(self.graphs.committed).min(room);
+        let growth = needed.saturating_sub(self.graphs.committed).min(room);
         self.commit(growth)?;
         self.graphs.committed += growth;
         if self.graphs.committed < needed {
-            let held = self.graphs.committed.beyond(in_use);
+            let held = self.graphs.committed.saturating_sub(in_use);
             self.graphs.failed = Some(FailedLaunch { graph, held });
             return Err(DriverError::OUT_OF_MEMORY);
         }
-        self.graphs.by_stream.insert(stream, Share { size: share.max(size), until: ends });
+        self.graphs
+            .by_stream
+            .insert(stream, StreamGraphMemory { size: share.max(size), until: ends });
         Ok(())
     }
 
     pub(super) fn destroy_graph(&mut self, graph: Address) -> Result<()> {
         let size = self.graphs.nodes.remove(&graph).ok_or(DriverError::INVALID_VALUE)?;
         self.graphs.forget_failure_of(graph);
-        self.graphs.free.get_or_insert_default().give(Extent::new(graph, size));
+        self.graphs.free.get_or_insert_default().add(Extent::new(graph, size));
         Ok(())
     }
 
     pub(super) fn trim_graphs(&mut self) {
-        let released = self.graphs.committed.beyond(self.graphs.in_use(self.now));
+        let released = self.graphs.committed.saturating_sub(self.graphs.in_use(self.now));
         self.graphs.committed -= released;
         self.used -= released;
     }

@@ -3,7 +3,7 @@
 use gpumem_core::model::{Address, Bytes, Extent, KIB};
 
 use super::Simulator;
-use super::state::{HostBuffer, Sort};
+use super::state::{HostBuffer, HostBufferKind};
 use crate::{DriverError, Handle, PAGE, Result};
 
 const HOST_PAGE: Bytes = Bytes(4 * KIB.0);
@@ -11,27 +11,29 @@ const HOST_PAGE: Bytes = Bytes(4 * KIB.0);
 const PAGE_TABLE_RATIO: u64 = 512;
 
 impl Simulator {
-    fn add_buffer(&mut self, sort: Sort, size: Bytes) -> Result<Address> {
+    fn add_buffer(&mut self, kind: HostBufferKind, size: Bytes) -> Result<Address> {
         if size.is_zero() {
             return Err(DriverError::INVALID_VALUE);
         }
-        let start = match sort {
-            Sort::Pageable => self.space.below_top(size.round_up(HOST_PAGE), HOST_PAGE)?.start,
+        let start = match kind {
+            HostBufferKind::Pageable => {
+                self.space.claim_from_top(size.round_up(HOST_PAGE), HOST_PAGE)?.start
+            }
             _ => self.take_pages(size.round_up(PAGE))?,
         };
         self.host.insert(
             start,
-            HostBuffer { sort, size, resident: Bytes::ZERO, page_tables: Bytes::ZERO },
+            HostBuffer { kind, size, resident: Bytes::ZERO, page_tables: Bytes::ZERO },
         );
         Ok(start)
     }
 
     pub(super) fn alloc_pageable(&mut self, size: Bytes) -> Result<Address> {
-        self.add_buffer(Sort::Pageable, size)
+        self.add_buffer(HostBufferKind::Pageable, size)
     }
 
     pub(super) fn alloc_managed(&mut self, size: Bytes) -> Result<Address> {
-        self.add_buffer(Sort::Managed, size)
+        self.add_buffer(HostBufferKind::Managed, size)
     }
 
     pub(super) fn alloc_pinned(&mut self, size: Bytes) -> Result<Address> {
@@ -39,8 +41,8 @@ impl Simulator {
             return Ok(Address::NULL);
         }
         self.check_pinned_ceiling(size)?;
-        let address = self.add_buffer(Sort::Pinned, size)?;
-        self.lock(address, Sort::Pinned)?;
+        let address = self.add_buffer(HostBufferKind::Pinned, size)?;
+        self.page_lock(address, HostBufferKind::Pinned)?;
         Ok(address)
     }
 
@@ -51,14 +53,14 @@ impl Simulator {
     }
 
     /// Page-locks a buffer, which makes all of it resident at once.
-    fn lock(&mut self, address: Address, sort: Sort) -> Result<()> {
+    fn page_lock(&mut self, address: Address, kind: HostBufferKind) -> Result<()> {
         let free = self.free();
         let buffer = self.host.get_mut(&address).ok_or(DriverError::INVALID_VALUE)?;
         let size = buffer.size;
-        self.resident += size.beyond(buffer.resident);
+        self.resident += size.saturating_sub(buffer.resident);
         self.pinned += size;
         *buffer = HostBuffer {
-            sort,
+            kind,
             size,
             resident: size,
             page_tables: (size / PAGE_TABLE_RATIO).min(free).round_down(PAGE),
@@ -70,30 +72,32 @@ impl Simulator {
 
     pub(super) fn pin(&mut self, address: Address) -> Result<()> {
         let buffer = self.host.get(&address).ok_or(DriverError::INVALID_VALUE)?;
-        match buffer.sort {
-            Sort::Pageable => {
+        match buffer.kind {
+            HostBufferKind::Pageable => {
                 self.check_pinned_ceiling(buffer.size)?;
-                self.lock(address, Sort::Registered)
+                self.page_lock(address, HostBufferKind::Registered)
             }
-            Sort::Registered => {
+            HostBufferKind::Registered => {
                 Err(DriverError::named("CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED"))
             }
-            Sort::Pinned | Sort::Managed => Err(DriverError::INVALID_VALUE),
+            HostBufferKind::Pinned | HostBufferKind::Managed => Err(DriverError::INVALID_VALUE),
         }
     }
 
     pub(super) fn unpin(&mut self, address: Address) -> Result<()> {
         let buffer = self.host.get_mut(&address).ok_or(DriverError::INVALID_VALUE)?;
-        match buffer.sort {
-            Sort::Registered => {
-                buffer.sort = Sort::Pageable;
+        match buffer.kind {
+            HostBufferKind::Registered => {
+                buffer.kind = HostBufferKind::Pageable;
                 self.pinned -= buffer.size;
                 self.used -= buffer.page_tables;
                 buffer.page_tables = Bytes::ZERO;
                 Ok(())
             }
-            Sort::Pageable => Err(DriverError::named("CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED")),
-            Sort::Pinned | Sort::Managed => Err(DriverError::INVALID_VALUE),
+            HostBufferKind::Pageable => {
+                Err(DriverError::named("CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED"))
+            }
+            HostBufferKind::Pinned | HostBufferKind::Managed => Err(DriverError::INVALID_VALUE),
         }
     }
 
@@ -104,12 +108,12 @@ impl Simulator {
         let buffer = self.host.remove(&address).ok_or(DriverError::INVALID_VALUE)?;
         self.used -= buffer.page_tables;
         self.resident -= buffer.resident;
-        if buffer.sort.is_pinned() {
+        if buffer.kind.is_pinned() {
             self.pinned -= buffer.size;
         }
-        match buffer.sort {
-            Sort::Pageable | Sort::Registered => self.space.release(address),
-            Sort::Pinned | Sort::Managed => {
+        match buffer.kind {
+            HostBufferKind::Pageable | HostBufferKind::Registered => self.space.release(address),
+            HostBufferKind::Pinned | HostBufferKind::Managed => {
                 self.return_pages(Extent::new(address, buffer.size.round_up(PAGE)))
             }
         }
@@ -123,7 +127,7 @@ impl Simulator {
 
     pub(super) fn touch(&mut self, extent: Extent) -> Result<()> {
         let buffer = self.buffer_at(extent.start).ok_or(DriverError::INVALID_VALUE)?;
-        let fresh = extent.size.beyond(buffer.resident);
+        let fresh = extent.size.saturating_sub(buffer.resident);
         buffer.resident += fresh;
         self.resident += fresh;
         self.spend_on(fresh, self.profile.constants.touch_rate);
@@ -133,7 +137,7 @@ impl Simulator {
     /// Fails if a copy would use a part of a reservation that has no memory mapped.
     fn check_mapped(&self, extent: Extent) -> Result<()> {
         let mapped: Bytes =
-            self.mapped_in(extent).iter().map(|mapping| mapping.overlap(extent).size).sum();
+            self.mapped_in(extent).iter().map(|mapping| mapping.intersection(extent).size).sum();
         if self.reservation_at(extent.start).is_some() && mapped < extent.size {
             return Err(DriverError::INVALID_VALUE);
         }
@@ -145,9 +149,10 @@ impl Simulator {
         self.check_mapped(Extent::new(from, size))?;
         let constants = self.profile.constants;
         // `None` is device memory.
-        let source = self.buffer_at(from).map(|buffer| buffer.sort);
-        let target = self.buffer_at(to).map(|buffer| buffer.sort);
-        let migrates = source == Some(Sort::Managed) || target == Some(Sort::Managed);
+        let source = self.buffer_at(from).map(|buffer| buffer.kind);
+        let target = self.buffer_at(to).map(|buffer| buffer.kind);
+        let migrates =
+            source == Some(HostBufferKind::Managed) || target == Some(HostBufferKind::Managed);
         if migrates && !self.has_migrated {
             self.has_migrated = true;
             self.used += constants.managed_device.min(self.available());

@@ -3,16 +3,16 @@
 
 use std::time::Duration;
 
-use gpumem_core::model::{Bytes, Ending, Extent, Provenance, Reading, Time, TrackInfo};
+use gpumem_core::model::{Bytes, Extent, ProcessEnd, Provenance, Reading, Time, TrackInfo};
 
-use super::{Simulator, Stage};
-use crate::{DriverError, Handle, Machine, MapPart, PAGE, PoolRules, Result};
+use super::{InitStage, Simulator};
+use crate::{AddressMapUpdate, DriverError, Handle, Machine, PAGE, PoolRules, Result};
 
 impl Simulator {
     fn host_rss(&self) -> Bytes {
         let constants = &self.profile.constants;
         let context =
-            if self.stage == Stage::HasContext { constants.context_host } else { Bytes::ZERO };
+            if self.stage == InitStage::HasContext { constants.context_host } else { Bytes::ZERO };
         constants.process_host + context + self.resident
     }
 }
@@ -25,7 +25,7 @@ impl Machine for Simulator {
             device_total: Some(self.profile.constants.total),
             space: Some(self.profile.constants.space),
             unmeasured: !self.profile.is_measured(),
-            notes: vec![self.profile.basis()],
+            notes: vec![self.profile.provenance_note()],
             ..TrackInfo::default()
         }
     }
@@ -50,7 +50,7 @@ impl Machine for Simulator {
         Some(self.space.maps())
     }
 
-    fn take_changed_maps(&mut self) -> Option<Vec<MapPart>> {
+    fn take_changed_maps(&mut self) -> Option<Vec<AddressMapUpdate>> {
         Some(self.space.take_changes())
     }
 
@@ -71,7 +71,7 @@ impl Machine for Simulator {
     }
 
     fn host_available(&mut self) -> Option<Bytes> {
-        Some(self.profile.constants.host_total.beyond(self.host_rss()))
+        Some(self.profile.constants.host_total.saturating_sub(self.host_rss()))
     }
 
     fn limit_addresses(&mut self, limit: Bytes) -> Result<()> {
@@ -111,7 +111,7 @@ impl Machine for Simulator {
         false
     }
 
-    fn death(&mut self) -> Option<Ending> {
+    fn death(&mut self) -> Option<ProcessEnd> {
         None
     }
 }

@@ -1,16 +1,16 @@
 //! A simulator of the CUDA driver's memory management. It takes a GPU's constants from a profile,
 //! and runs on a virtual clock.
 
+mod address_space;
+mod best_fit;
 mod free_list;
 mod graphs;
-mod holes;
 mod host;
 mod machine;
+mod mem_alloc;
 mod pending;
-mod plain;
 mod pool;
 mod profile;
-mod space;
 mod state;
 mod streams;
 mod virtual_memory;
@@ -19,11 +19,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use gpumem_core::model::{Address, Bytes, Time};
-pub use profile::{Profile, ProfileError};
+pub use profile::{GpuProfile, ProfileError};
 
-use self::pending::Turn;
-use self::space::Space;
-use self::state::{Graphs, HostBuffer, Plain, Pool, PoolIndex};
+use self::address_space::SimulatedAddressSpace;
+use self::pending::StreamOrder;
+use self::state::{GraphMemory, HostBuffer, MemAllocState, PoolIndex, SimulatedPool};
 use crate::{Call, Driver, DriverError, Handle, PAGE, Result};
 
 /// The simulated duration of a call that does no real work.
@@ -32,7 +32,7 @@ const CALL_TIME: Duration = Duration::from_micros(20);
 /// How far the simulated process has initialised CUDA: not at all, through `cuInit`, or with a
 /// context.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Stage {
+enum InitStage {
     Started,
     Initialised,
     HasContext,
@@ -41,25 +41,25 @@ enum Stage {
 /// A simulated CUDA driver and GPU, which answers the same calls as a real one and runs on a
 /// virtual clock.
 pub struct Simulator {
-    profile: Profile,
-    stage: Stage,
+    profile: GpuProfile,
+    stage: InitStage,
     now: Time,
     call_time: Duration,
-    space: Space,
+    space: SimulatedAddressSpace,
     /// Device memory in use by every process.
     used: Bytes,
-    plain: Plain,
-    pools: BTreeMap<Handle, Pool>,
+    mem_alloc: MemAllocState,
+    pools: BTreeMap<Handle, SimulatedPool>,
     pool_index: PoolIndex,
     default_pool: Option<Handle>,
     /// The time at which each stream finishes its queued work.
     streams: BTreeMap<Handle, Time>,
     /// The time at which the last stream finishes.
     all_idle_at: Time,
-    turns: BTreeMap<Handle, Turn>,
+    stream_orders: BTreeMap<Handle, StreamOrder>,
     /// The time at which each event's stream reaches it.
     events: BTreeMap<Handle, Time>,
-    graphs: Graphs,
+    graphs: GraphMemory,
     reservations: BTreeMap<Address, Bytes>,
     mappings: BTreeMap<Address, Bytes>,
     host: BTreeMap<Address, HostBuffer>,
@@ -75,23 +75,23 @@ pub struct Simulator {
 
 impl Simulator {
     /// Creates a simulator. `seed` randomises the address space layout; without one, ASLR is off.
-    pub fn new(profile: Profile, seed: Option<u64>) -> Self {
+    pub fn new(profile: GpuProfile, seed: Option<u64>) -> Self {
         Self {
-            space: Space::new(&profile.constants, seed),
+            space: SimulatedAddressSpace::new(&profile.constants, seed),
             used: profile.constants.neighbour,
             profile,
-            stage: Stage::Started,
+            stage: InitStage::Started,
             now: Time(0),
             call_time: Duration::ZERO,
-            plain: Plain::default(),
+            mem_alloc: MemAllocState::default(),
             pools: BTreeMap::new(),
             pool_index: PoolIndex::default(),
             default_pool: None,
             streams: BTreeMap::from([(Handle::default(), Time(0))]),
             all_idle_at: Time(0),
-            turns: BTreeMap::new(),
+            stream_orders: BTreeMap::new(),
             events: BTreeMap::new(),
-            graphs: Graphs::default(),
+            graphs: GraphMemory::default(),
             reservations: BTreeMap::new(),
             mappings: BTreeMap::new(),
             host: BTreeMap::new(),
@@ -121,12 +121,12 @@ impl Simulator {
     }
 
     fn free(&self) -> Bytes {
-        self.profile.constants.total.beyond(self.used)
+        self.profile.constants.total.saturating_sub(self.used)
     }
 
     /// Returns the device memory that can be allocated, which excludes the last free page.
     fn available(&self) -> Bytes {
-        self.free().beyond(PAGE)
+        self.free().saturating_sub(PAGE)
     }
 
     /// Reclaims idle chunks from pools and graphs if `size` does not fit, as the driver does. Frees
@@ -149,26 +149,26 @@ impl Simulator {
     }
 
     fn init(&mut self) -> Result<()> {
-        if self.stage == Stage::Started {
+        if self.stage == InitStage::Started {
             self.space.initialise(&self.profile.constants)?;
             self.used += self.profile.constants.init_device.min(self.free());
             self.spend(Duration::from_millis(self.profile.constants.init_ms));
-            self.stage = Stage::Initialised;
+            self.stage = InitStage::Initialised;
         }
         Ok(())
     }
 
     fn context(&mut self) -> Result<()> {
-        if self.stage == Stage::Initialised {
+        if self.stage == InitStage::Initialised {
             let constants = self.profile.constants;
             if constants.context_device > self.free() {
                 return Err(DriverError::OUT_OF_MEMORY);
             }
             let spare = self.space.add_context(&constants)?;
-            self.plain.adopt(spare);
+            self.mem_alloc.add_context_arena(spare);
             self.used += constants.context_device;
             self.spend(Duration::from_millis(constants.context_ms));
-            self.stage = Stage::HasContext;
+            self.stage = InitStage::HasContext;
         }
         Ok(())
     }
@@ -176,7 +176,7 @@ impl Simulator {
     fn check_stage(&self, call: Call) -> Result<()> {
         if self.stage >= stage_needed_for(call) {
             Ok(())
-        } else if self.stage == Stage::Started {
+        } else if self.stage == InitStage::Started {
             Err(DriverError::named("CUDA_ERROR_NOT_INITIALIZED"))
         } else {
             Err(DriverError::named("CUDA_ERROR_INVALID_CONTEXT"))
@@ -184,10 +184,10 @@ impl Simulator {
     }
 }
 
-fn stage_needed_for(call: Call) -> Stage {
+fn stage_needed_for(call: Call) -> InitStage {
     match call {
         // Pageable memory comes from the kernel, not from CUDA.
-        Call::Init | Call::HostAlloc(_) | Call::HostFree(_) | Call::Touch(_) => Stage::Started,
+        Call::Init | Call::HostAlloc(_) | Call::HostFree(_) | Call::Touch(_) => InitStage::Started,
         // Pools, virtual memory and graphs belong to the device, not to a context.
         Call::Context
         | Call::DefaultPool
@@ -204,15 +204,15 @@ fn stage_needed_for(call: Call) -> Stage {
         | Call::GraphCreate { .. }
         | Call::GraphDestroy(_)
         | Call::GraphTrim
-        | Call::GraphCommitted => Stage::Initialised,
-        _ => Stage::HasContext,
+        | Call::GraphCommitted => InitStage::Initialised,
+        _ => InitStage::HasContext,
     }
 }
 
 impl Driver for Simulator {
     fn call(&mut self, call: Call) -> Result<u64> {
         self.check_stage(call)?;
-        if call.function().is_some() {
+        if call.function_name().is_some() {
             self.spend(CALL_TIME);
         }
         // Maps the result of a call that returns no address, handle or number.
@@ -222,12 +222,12 @@ impl Driver for Simulator {
             Call::Context => self.context().map(nothing),
             Call::FreeMemory => Ok(self.free().0),
             Call::TotalMemory => Ok(self.profile.constants.total.0),
-            Call::Alloc(size) => self.alloc(size).map(|address| address.0),
+            Call::Alloc(size) => self.mem_alloc(size).map(|address| address.0),
             // `cuMemFree` is also how managed memory is freed.
             Call::Free(address) if self.host.contains_key(&address) => {
                 self.free_host(address).map(nothing)
             }
-            Call::Free(address) => self.free_plain(address).map(nothing),
+            Call::Free(address) => self.mem_free(address).map(nothing),
             Call::DefaultPool => self.look_up_default_pool().map(|pool| pool.0),
             Call::PoolCreate(max) => self.create_pool(max).map(|pool| pool.0),
             Call::PoolKeep { pool, threshold } => {

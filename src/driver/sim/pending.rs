@@ -6,17 +6,17 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use gpumem_core::model::{Address, Bytes, Extent, Time, coalesce, holes};
 use rangemap::RangeMap;
 
-use super::free_list::FreeList;
-use super::holes::Holes;
+use super::best_fit::BestFitList;
+use super::free_list::PoolFreeList;
 
 /// A stream's place in the order in which streams first used any pool. The driver visits streams in
 /// this order.
-pub type Turn = usize;
+pub type StreamOrder = usize;
 
 /// The frees that are pending on one stream in one simulated pool.
 #[derive(Default)]
-struct Queue {
-    holes: Holes,
+struct StreamFrees {
+    holes: BestFitList,
     /// The time at which the latest free of each address completes.
     runs_at: RangeMap<Address, Time>,
     /// The frees not yet moved to the free list, in order of their completion times. Some may have
@@ -26,18 +26,18 @@ struct Queue {
     is_flipped: bool,
 }
 
-impl Queue {
+impl StreamFrees {
     /// Returns when the first free completes. Until then, all of them wait behind a kernel.
     fn first_runs_at(&self) -> Time {
         self.frees.front().map_or(Time(0), |&(time, _)| time)
     }
 
-    fn count_run_by(&self, now: Time) -> usize {
+    fn count_completed(&self, now: Time) -> usize {
         self.frees.partition_point(|&(time, _)| time <= now)
     }
 
     /// Reverses the age order of the holes if it does not match `is_flipped`.
-    fn follow(&mut self, is_flipped: bool) {
+    fn match_order(&mut self, is_flipped: bool) {
         if std::mem::replace(&mut self.is_flipped, is_flipped) != is_flipped {
             self.holes.reverse();
         }
@@ -45,19 +45,19 @@ impl Queue {
 
     fn waiting_in(&self, hole: Extent, now: Time) -> impl Iterator<Item = Extent> {
         let frees = self.runs_at.overlapping(hole.range()).filter(move |&(_, &time)| time > now);
-        frees.map(move |(free, _)| Extent::between(free.start, free.end).overlap(hole))
+        frees.map(move |(free, _)| Extent::between(free.start, free.end).intersection(hole))
     }
 
     /// Moves the frees that have completed by `now` to `free`, oldest hole first.
-    fn hand_over(&mut self, free: &mut FreeList, now: Time) {
-        let have_run = self.frees.drain(..self.count_run_by(now)).map(|(_, block)| block);
+    fn move_completed(&mut self, free: &mut PoolFreeList, now: Time) {
+        let have_run = self.frees.drain(..self.count_completed(now)).map(|(_, block)| block);
         // Adjacent frees have merged, so one hole may have both completed and waiting parts.
         for hole in self.holes.overlapping(have_run) {
             let waiting = coalesce(self.waiting_in(hole, now));
-            self.holes.cut_down(hole, &waiting);
+            self.holes.shrink_to(hole, &waiting);
             for part in holes(hole, &waiting) {
                 self.runs_at.remove(part.range());
-                free.give(part);
+                free.add_backed(part);
             }
         }
     }
@@ -69,7 +69,7 @@ impl Queue {
             |&hole: &Extent| hole.size >= size && self.waiting_in(hole, now).next().is_none();
         // If few frees have completed, it is quicker to search those than all the holes that would
         // fit.
-        let count = self.count_run_by(now);
+        let count = self.count_completed(now);
         let mut fits = self.holes.fits(size);
         let mut found = fits.by_ref().take(count).find(serves);
         if found.is_none() && fits.next().is_some() {
@@ -84,32 +84,32 @@ impl Queue {
 /// The `cuMemFreeAsync` calls of a simulated pool whose memory has not reached its free list yet,
 /// grouped by stream.
 #[derive(Default)]
-pub struct Pending {
+pub struct PoolPendingFrees {
     /// The pending frees of each stream that has any.
-    queues: BTreeMap<Turn, Queue>,
+    queues: BTreeMap<StreamOrder, StreamFrees>,
     /// The streams with a free that is known to have completed. Every other stream with a queue is
     /// in `unstarted`, ordered by when its first free completes.
-    started: BTreeSet<Turn>,
-    unstarted: BTreeSet<(Time, Turn)>,
+    started: BTreeSet<StreamOrder>,
+    unstarted: BTreeSet<(Time, StreamOrder)>,
     /// Toggled to reverse the age order of all queues. Each queue catches up when it is next used.
     is_flipped: bool,
 }
 
-impl Pending {
+impl PoolPendingFrees {
     pub fn is_empty(&self) -> bool {
         self.queues.is_empty()
     }
 
-    pub fn has_frees_on(&self, stream: Turn) -> bool {
+    pub fn has_frees_on(&self, stream: StreamOrder) -> bool {
         self.queues.contains_key(&stream)
     }
 
     /// Changes a stream's queue, and updates `started` and `unstarted` to match.
-    fn edit<T>(&mut self, stream: Turn, change: impl FnOnce(&mut Queue) -> T) -> T {
+    fn edit<T>(&mut self, stream: StreamOrder, change: impl FnOnce(&mut StreamFrees) -> T) -> T {
         let queue = self.queues.entry(stream).or_default();
         self.started.remove(&stream);
         self.unstarted.remove(&(queue.first_runs_at(), stream));
-        queue.follow(self.is_flipped);
+        queue.match_order(self.is_flipped);
         let result = change(queue);
         if queue.holes.is_empty() {
             self.queues.remove(&stream);
@@ -119,38 +119,38 @@ impl Pending {
         result
     }
 
-    pub fn add(&mut self, stream: Turn, block: Extent, runs_at: Time) {
+    pub fn add(&mut self, stream: StreamOrder, block: Extent, runs_at: Time) {
         self.edit(stream, |queue| {
-            queue.holes.give(block);
+            queue.holes.add(block);
             queue.runs_at.insert(block.range(), runs_at);
             queue.frees.push_back((runs_at, block));
         });
     }
 
     fn note_started(&mut self, now: Time) {
-        let due = self.unstarted.extract_if(..=(now, Turn::MAX), |_| true);
+        let due = self.unstarted.extract_if(..=(now, StreamOrder::MAX), |_| true);
         self.started.extend(due.map(|(_, stream)| stream));
     }
 
     /// Moves the completed frees of one stream, or of all, to the free list. This visits a stream's
     /// holes from the newest, and leaves the remaining ones in that reversed order.
-    pub fn join(&mut self, only: Option<Turn>, free: &mut FreeList, now: Time) {
+    pub fn collect_into(&mut self, only: Option<StreamOrder>, free: &mut PoolFreeList, now: Time) {
         if let Some(stream) = only {
             return self.edit(stream, |queue| {
                 queue.holes.reverse();
-                queue.hand_over(free, now);
+                queue.move_completed(free, now);
             });
         }
         self.is_flipped = !self.is_flipped;
         self.note_started(now);
         for stream in std::mem::take(&mut self.started) {
-            self.edit(stream, |queue| queue.hand_over(free, now));
+            self.edit(stream, |queue| queue.move_completed(free, now));
         }
     }
 
     /// Allocates from a stream's own frees. They need not have completed, because the stream
     /// reaches them before it uses the new block.
-    pub fn take_own(&mut self, stream: Turn, size: Bytes) -> Option<Address> {
+    pub fn take_own(&mut self, stream: StreamOrder, size: Bytes) -> Option<Address> {
         self.queues.get(&stream)?.holes.best_fit(size)?;
         self.edit(stream, |queue| queue.holes.take_best(size))
     }
@@ -160,7 +160,7 @@ impl Pending {
         self.note_started(now);
         let (stream, start) = self.started.iter().find_map(|stream| {
             let queue = self.queues.get_mut(stream)?;
-            queue.follow(self.is_flipped);
+            queue.match_order(self.is_flipped);
             Some((*stream, queue.take_finished(size, now)?))
         })?;
         // The stream's queue may now be empty, in which case this removes it.

@@ -6,48 +6,48 @@ use std::collections::{BTreeMap, BTreeSet};
 use gpumem_core::model::{Address, Bytes, Extent};
 
 use super::Simulator;
-use super::free_list::FreeList;
-use super::pending::{Pending, Turn};
-use super::state::Pool;
+use super::free_list::PoolFreeList;
+use super::pending::{PoolPendingFrees, StreamOrder};
+use super::state::SimulatedPool;
 use crate::{ALIGNMENT, DriverError, Handle, Result};
 
 /// The order of a stream that has used no pool. No free is stored under it.
-const NO_TURN: Turn = Turn::MAX;
+const UNUSED_STREAM: StreamOrder = StreamOrder::MAX;
 
 impl Simulator {
-    pub(super) fn read_pool(&self, handle: Handle) -> Result<&Pool> {
+    pub(super) fn read_pool(&self, handle: Handle) -> Result<&SimulatedPool> {
         self.pools.get(&handle).filter(|pool| !pool.destroyed).ok_or(DriverError::INVALID_VALUE)
     }
 
-    pub(super) fn pool(&mut self, handle: Handle) -> Result<&mut Pool> {
+    pub(super) fn pool(&mut self, handle: Handle) -> Result<&mut SimulatedPool> {
         self.read_pool(handle)?;
         self.pool_even_if_destroyed(handle)
     }
 
-    fn pool_even_if_destroyed(&mut self, handle: Handle) -> Result<&mut Pool> {
-        self.pool_index.unsettled.insert(handle);
+    fn pool_even_if_destroyed(&mut self, handle: Handle) -> Result<&mut SimulatedPool> {
+        self.pool_index.used_since_sync.insert(handle);
         self.pool_index.changed.insert(handle);
         self.pools.get_mut(&handle).ok_or(DriverError::INVALID_VALUE)
     }
 
     pub(super) fn create_pool(&mut self, max: Bytes) -> Result<Handle> {
         let rules = self.profile.pool_rules();
-        let card = self.profile.constants.total;
-        let window = self.space.window(rules.window(max, card))?;
-        let pool = Pool {
-            window,
-            capacity: rules.capacity(max, card),
+        let gpu_total = self.profile.constants.total;
+        let window = self.space.reserve(rules.reservation_size(max, gpu_total))?;
+        let pool = SimulatedPool {
+            reservation: window,
+            capacity: rules.capacity(max, gpu_total),
             chunk: rules.chunk,
             threshold: Bytes::ZERO,
             used: Bytes::ZERO,
-            free: FreeList::new(window, rules.chunk),
-            pending: Pending::default(),
+            free: PoolFreeList::new(window, rules.chunk),
+            pending: PoolPendingFrees::default(),
             blocks: BTreeMap::new(),
             destroyed: false,
         };
         let handle = self.new_handle();
         self.pools.insert(handle, pool);
-        self.pool_index.by_window.insert(window.start, handle);
+        self.pool_index.by_address.insert(window.start, handle);
         Ok(handle)
     }
 
@@ -61,9 +61,9 @@ impl Simulator {
         Ok(handle)
     }
 
-    fn turn_of(&mut self, stream: Handle) -> Turn {
-        let next = self.turns.len();
-        *self.turns.entry(stream).or_insert(next)
+    fn order_of(&mut self, stream: Handle) -> StreamOrder {
+        let next = self.stream_orders.len();
+        *self.stream_orders.entry(stream).or_insert(next)
     }
 
     pub(super) fn pool_alloc(
@@ -74,13 +74,13 @@ impl Simulator {
     ) -> Result<Address> {
         self.check_stream(stream)?;
         let size = requested.round_up(ALIGNMENT);
-        let turn = self.turn_of(stream);
+        let order = self.order_of(stream);
         let now = self.now;
         let pool = self.pool(handle)?;
         if size.is_zero() {
             return Ok(Address::NULL);
         }
-        let start = match pool.reuse(size, turn, now) {
+        let start = match pool.reuse(size, order, now) {
             Some(start) => start,
             None => self.grow_pool(handle, size)?,
         };
@@ -94,8 +94,8 @@ impl Simulator {
         // The pool is taken out of the table, so that `make_room` cannot reclaim its own idle
         // chunks.
         let mut pool = self.pools.remove(&handle).ok_or(DriverError::INVALID_VALUE)?;
-        pool.join(None, self.now);
-        let room = pool.capacity.beyond(pool.committed());
+        pool.collect_frees(None, self.now);
+        let room = pool.capacity.saturating_sub(pool.committed());
         // The driver commits chunk by chunk until it runs out, and on failure trims the pool to its
         // release threshold.
         let block = pool.free.take_any(size, |wanted| {
@@ -112,18 +112,18 @@ impl Simulator {
 
     pub(super) fn pool_free(&mut self, address: Address, stream: Handle) -> Result<()> {
         let runs_at = self.idle_at(stream)?;
-        let turn = self.turn_of(stream);
+        let order = self.order_of(stream);
         if address == Address::NULL {
             return Ok(());
         }
-        let mut windows_below = self.pool_index.by_window.range(..=address);
+        let mut windows_below = self.pool_index.by_address.range(..=address);
         let (_, &handle) = windows_below.next_back().ok_or(DriverError::INVALID_VALUE)?;
         let pool = self.pool_even_if_destroyed(handle)?;
         let requested = pool.blocks.remove(&address).ok_or(DriverError::INVALID_VALUE)?;
         let block = Extent::new(address, requested.round_up(ALIGNMENT));
         pool.used -= requested;
-        pool.pending.add(turn, block, runs_at);
-        self.pool_index.with_frees.entry(turn).or_default().insert(handle);
+        pool.pending.add(order, block, runs_at);
+        self.pool_index.with_frees.entry(order).or_default().insert(handle);
         Ok(())
     }
 
@@ -141,7 +141,7 @@ impl Simulator {
         let pool = self.pool(handle)?;
         pool.destroyed = true;
         pool.threshold = Bytes::ZERO;
-        pool.join(None, now);
+        pool.collect_frees(None, now);
         let released = pool.release(Bytes::ZERO);
         self.used -= released;
         self.retire_if_finished(handle);
@@ -151,18 +151,18 @@ impl Simulator {
     /// Removes a destroyed pool and releases its address range, once its blocks are freed and the
     /// host has seen the frees complete.
     fn retire_if_finished(&mut self, handle: Handle) {
-        let is_finished = |_: &Handle, pool: &mut Pool| {
+        let is_finished = |_: &Handle, pool: &mut SimulatedPool| {
             pool.destroyed && pool.blocks.is_empty() && pool.pending.is_empty()
         };
         for (_, pool) in self.pools.extract_if(handle..=handle, is_finished) {
             self.used -= pool.committed();
-            self.space.release(pool.window.start);
-            self.pool_index.by_window.remove(&pool.window.start);
+            self.space.release(pool.reservation.start);
+            self.pool_index.by_address.remove(&pool.reservation.start);
         }
     }
 
     /// Returns the pools that have frees pending on one stream, or on any.
-    fn pools_with_frees(&mut self, only: Option<Turn>) -> BTreeSet<Handle> {
+    fn pools_with_frees(&mut self, only: Option<StreamOrder>) -> BTreeSet<Handle> {
         let with_frees = &mut self.pool_index.with_frees;
         let streams = only.map_or_else(|| with_frees.keys().copied().collect(), |only| vec![only]);
         let mut found = BTreeSet::new();
@@ -181,19 +181,20 @@ impl Simulator {
 
     /// Collects completed frees and trims pools to their release thresholds, as a synchronise does.
     /// If no pool has a free to collect, nothing is released.
-    pub(super) fn settle_pools(&mut self, stream: Option<Handle>) {
-        let stream = stream.map(|stream| self.turns.get(&stream).copied().unwrap_or(NO_TURN));
+    pub(super) fn release_on_sync(&mut self, stream: Option<Handle>) {
+        let stream =
+            stream.map(|stream| self.stream_orders.get(&stream).copied().unwrap_or(UNUSED_STREAM));
         let with_frees = self.pools_with_frees(stream);
         if with_frees.is_empty() {
             return;
         }
-        let unsettled = std::mem::take(&mut self.pool_index.unsettled);
+        let unsettled = std::mem::take(&mut self.pool_index.used_since_sync);
         for &handle in with_frees.union(&unsettled) {
             let Some(pool) = self.pools.get_mut(&handle) else { continue };
             // Collecting frees merges the pool's holes even if no chunk is released, which changes
             // where later blocks go. `SimulatedPool::release` would skip the merging.
             self.used -= if with_frees.contains(&handle) {
-                pool.join(stream, self.now);
+                pool.collect_frees(stream, self.now);
                 pool.free.release(pool.threshold)
             } else {
                 pool.release(pool.threshold)

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 
 use encoding_rs_io::DecodeReaderBytes;
 use gpumem_core::model::text::suggestion;
-use gpumem_core::model::{Bytes, GIB, MIB, SizeError};
+use gpumem_core::model::{Bytes, GIB, MIB, ParseSizeError};
 use serde::Deserialize;
 use toml::{Table, Value};
 
@@ -53,7 +53,7 @@ pub enum ProfileError {
     #[error("{0} is given twice")]
     Repeated(String),
     #[error("{key}: {problem}")]
-    BadSize { key: String, problem: SizeError },
+    BadSize { key: String, problem: ParseSizeError },
     #[error("{0} is too large")]
     TooLarge(String),
     #[error("{key} must be {allowed}")]
@@ -64,7 +64,7 @@ pub enum ProfileError {
 /// manual's page on the simulator describes each constant.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Constants {
+pub struct ProfileConstants {
     pub total: Bytes,
     pub init_device: Bytes,
     pub context_device: Bytes,
@@ -103,7 +103,7 @@ pub struct Constants {
 /// A simulator profile as written in TOML, with its constants grouped by how they are known.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct File {
+struct ProfileFile {
     format: Option<u32>,
     name: String,
     #[serde(default)]
@@ -120,7 +120,7 @@ struct File {
 
 /// How many of a profile's constants were measured, reported by others, or assumed.
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Counts {
+struct ConstantCounts {
     measured: usize,
     reported: usize,
     assumed: usize,
@@ -128,15 +128,15 @@ struct Counts {
 
 /// The description of a GPU for the simulator: its name, its constants and where they come from.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Profile {
+pub struct GpuProfile {
     pub name: String,
     source: String,
-    pub constants: Constants,
-    counts: Counts,
+    pub constants: ProfileConstants,
+    counts: ConstantCounts,
     total_is_measured: bool,
 }
 
-impl Profile {
+impl GpuProfile {
     /// Loads a built-in profile by name, or else the file at that path.
     pub fn load(name: &str) -> Result<Self, ProfileError> {
         if let Some(text) = built_in(name) {
@@ -163,12 +163,13 @@ impl Profile {
 
     pub fn parse(text: &str) -> Result<Self, ProfileError> {
         let file = read(text)?;
-        let table = merged(&file)?;
+        let table = merged_constants(&file)?;
         let measured = file.measured.len();
         let reported = file.reported.len();
         // Constants inherited from the base count as assumed, even if the base measured them.
-        let counts = Counts { measured, reported, assumed: table.len() - measured - reported };
-        let constants: Constants = table.try_into().map_err(ProfileError::Constants)?;
+        let counts =
+            ConstantCounts { measured, reported, assumed: table.len() - measured - reported };
+        let constants: ProfileConstants = table.try_into().map_err(ProfileError::Constants)?;
         check(&constants)?;
         Ok(Self {
             total_is_measured: file.measured.contains_key("total"),
@@ -184,8 +185,8 @@ impl Profile {
     }
 
     /// Returns the note that tells the user how many constants were measured, and their source.
-    pub fn basis(&self) -> String {
-        let Counts { measured, reported, assumed } = self.counts;
+    pub fn provenance_note(&self) -> String {
+        let ConstantCounts { measured, reported, assumed } = self.counts;
         format!(
             "Simulated. The profile's constants: {measured} measured, {reported} reported, \
              {assumed} assumed. {}",
@@ -194,8 +195,12 @@ impl Profile {
     }
 
     pub fn pool_rules(&self) -> PoolRules {
-        let Constants { pool_chunk, window_factor, smallest_window, .. } = self.constants;
-        PoolRules { chunk: pool_chunk, window_factor: window_factor.into(), smallest_window }
+        let ProfileConstants { pool_chunk, window_factor, smallest_window, .. } = self.constants;
+        PoolRules {
+            chunk: pool_chunk,
+            reservation_factor: window_factor.into(),
+            min_reservation: smallest_window,
+        }
     }
 }
 
@@ -211,8 +216,8 @@ fn built_in(name: &str) -> Option<&'static str> {
     BUILT_IN.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, text)| text)
 }
 
-fn read(text: &str) -> Result<File, ProfileError> {
-    let file: File = toml::from_str(text).map_err(|error| {
+fn read(text: &str) -> Result<ProfileFile, ProfileError> {
+    let file: ProfileFile = toml::from_str(text).map_err(|error| {
         let line = error.span().map_or(1, |span| {
             text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1
         });
@@ -225,7 +230,7 @@ fn read(text: &str) -> Result<File, ProfileError> {
 }
 
 /// Merges a profile's constants and its base's into one table, with sizes converted to numbers.
-fn merged(file: &File) -> Result<Table, ProfileError> {
+fn merged_constants(file: &ProfileFile) -> Result<Table, ProfileError> {
     let mut own = Table::new();
     for (key, value) in file.measured.iter().chain(&file.reported).chain(&file.assumed) {
         let value = match value {
@@ -246,12 +251,12 @@ fn merged(file: &File) -> Result<Table, ProfileError> {
     }
     let Some(base) = &file.base else { return Ok(own) };
     let text = built_in(base).ok_or_else(|| ProfileError::UnknownBase(base.clone()))?;
-    let mut table = merged(&read(text)?)?;
+    let mut table = merged_constants(&read(text)?)?;
     table.extend(own);
     Ok(table)
 }
 
-fn check(constants: &Constants) -> Result<(), ProfileError> {
+fn check(constants: &ProfileConstants) -> Result<(), ProfileError> {
     for (key, size) in
         [("pool_chunk", constants.pool_chunk), ("address_step", constants.address_step)]
     {

@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpumem_core::model::{Address, Bytes, Extent, Time};
 
-use super::free_list::FreeList;
-use super::holes::Holes;
-use super::pending::{Pending, Turn};
+use super::best_fit::BestFitList;
+use super::free_list::PoolFreeList;
+use super::pending::{PoolPendingFrees, StreamOrder};
 use crate::Handle;
 
 /// The graph memory that one stream's launches need, and when they end. Launches on one stream
 /// cannot overlap, so they share it.
-pub struct Share {
+pub struct StreamGraphMemory {
     pub size: Bytes,
     pub until: Time,
 }
@@ -25,16 +25,16 @@ pub struct FailedLaunch {
 
 /// The simulator's state for the memory of CUDA graphs' allocation nodes.
 #[derive(Default)]
-pub struct Graphs {
+pub struct GraphMemory {
     /// The free parts of the address range reserved for graphs, once that exists.
-    pub free: Option<Holes>,
+    pub free: Option<BestFitList>,
     pub nodes: BTreeMap<Address, Bytes>,
-    pub by_stream: BTreeMap<Handle, Share>,
+    pub by_stream: BTreeMap<Handle, StreamGraphMemory>,
     pub failed: Option<FailedLaunch>,
     pub committed: Bytes,
 }
 
-impl Graphs {
+impl GraphMemory {
     /// Returns the memory that a trim must leave, and forgets the launches that have ended by
     /// `now`.
     pub fn in_use(&mut self, now: Time) -> Bytes {
@@ -52,7 +52,7 @@ impl Graphs {
 
 /// The kind of a simulated host buffer: pageable, registered, pinned or managed.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Sort {
+pub enum HostBufferKind {
     Pageable,
     /// Pageable memory that was pinned afterwards.
     Registered,
@@ -62,14 +62,14 @@ pub enum Sort {
 
 /// A simulated allocation of pageable, pinned or managed memory.
 pub struct HostBuffer {
-    pub sort: Sort,
+    pub kind: HostBufferKind,
     pub size: Bytes,
     pub resident: Bytes,
     /// The device memory taken by the GPU's page tables for the buffer, while it is pinned.
     pub page_tables: Bytes,
 }
 
-impl Sort {
+impl HostBufferKind {
     pub fn is_pinned(self) -> bool {
         matches!(self, Self::Registered | Self::Pinned)
     }
@@ -78,25 +78,25 @@ impl Sort {
 /// The simulator's state for `cuMemAlloc`: its address arenas, their free pages and the live
 /// blocks.
 #[derive(Default)]
-pub struct Plain {
+pub struct MemAllocState {
     pub arenas: BTreeMap<Address, Bytes>,
     /// An arena that belongs to the context, and so is never returned.
     pub context_arena: Option<Address>,
-    pub free_pages: Holes,
+    pub free_pages: BestFitList,
     /// The free space in the pages that small blocks share.
-    pub inside_pages: Holes,
+    pub free_in_shared_pages: BestFitList,
     pub blocks: BTreeMap<Address, Bytes>,
 }
 
-impl Plain {
-    pub fn adopt(&mut self, arena: Extent) {
+impl MemAllocState {
+    pub fn add_context_arena(&mut self, arena: Extent) {
         self.context_arena = Some(arena.start);
         self.add_arena(arena);
     }
 
     pub fn add_arena(&mut self, arena: Extent) {
         self.arenas.insert(arena.start, arena.size);
-        self.free_pages.give_within(arena, arena);
+        self.free_pages.add_within(arena, arena);
     }
 }
 
@@ -104,45 +104,45 @@ impl Plain {
 #[derive(Default)]
 pub struct PoolIndex {
     /// Each pool, by the start of its reserved range.
-    pub by_window: BTreeMap<Address, Handle>,
+    pub by_address: BTreeMap<Address, Handle>,
     /// For each stream, the pools that may have frees pending on it.
-    pub with_frees: BTreeMap<Turn, BTreeSet<Handle>>,
+    pub with_frees: BTreeMap<StreamOrder, BTreeSet<Handle>>,
     /// The pools that were used since a synchronise last trimmed them to their release thresholds.
-    pub unsettled: BTreeSet<Handle>,
+    pub used_since_sync: BTreeSet<Handle>,
     /// The pools whose figures may have changed since the last `take_changed_pools`.
     pub changed: BTreeSet<Handle>,
 }
 
 /// A simulated stream-ordered memory pool (`CUmemoryPool`).
-pub struct Pool {
+pub struct SimulatedPool {
     /// The pool's reserved range of virtual addresses.
-    pub window: Extent,
+    pub reservation: Extent,
     pub capacity: Bytes,
     pub chunk: Bytes,
     /// The release threshold, which is how much a synchronise leaves committed.
     pub threshold: Bytes,
     pub used: Bytes,
-    pub free: FreeList,
-    pub pending: Pending,
+    pub free: PoolFreeList,
+    pub pending: PoolPendingFrees,
     /// The requested size of each live block, by address.
     pub blocks: BTreeMap<Address, Bytes>,
     pub destroyed: bool,
 }
 
-impl Pool {
+impl SimulatedPool {
     pub fn committed(&self) -> Bytes {
         self.free.committed()
     }
 
     /// Moves the frees that have run, on one stream or on all, to the free list.
-    pub fn join(&mut self, only: Option<Turn>, now: Time) {
-        self.pending.join(only, &mut self.free, now);
+    pub fn collect_frees(&mut self, only: Option<StreamOrder>, now: Time) {
+        self.pending.collect_into(only, &mut self.free, now);
     }
 
     /// Allocates without new memory, if possible. It tries the stream's own pending frees, then the
     /// holes backed by memory, then other streams' completed frees, and takes the best fit in the
     /// first that has one.
-    pub fn reuse(&mut self, size: Bytes, stream: Turn, now: Time) -> Option<Address> {
+    pub fn reuse(&mut self, size: Bytes, stream: StreamOrder, now: Time) -> Option<Address> {
         self.pending
             .take_own(stream, size)
             .or_else(|| self.free.take_backed(size))

@@ -23,7 +23,7 @@ impl Simulator {
             return Err(INVALID_HANDLE);
         }
         self.check_stream(stream)?;
-        self.settle_pools(Some(stream));
+        self.release_on_sync(Some(stream));
         Ok(())
     }
 
@@ -65,7 +65,7 @@ impl Simulator {
             self.check_stream(stream)?;
         }
         self.wait_for(stream);
-        self.settle_pools(stream);
+        self.release_on_sync(stream);
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use gpumem_core::model::{Address, Bytes, Extent};
 use super::Simulator;
 use crate::{DriverError, PAGE, Result};
 
-fn whole_pages(size: Bytes) -> Result<()> {
+fn check_whole_pages(size: Bytes) -> Result<()> {
     if !size.is_zero() && size.is_multiple_of(PAGE) {
         Ok(())
     } else {
@@ -21,11 +21,11 @@ impl Simulator {
     }
 
     pub(super) fn reserve(&mut self, size: Bytes) -> Result<Address> {
-        whole_pages(size)?;
+        check_whole_pages(size)?;
         let start = if self.shares_an_arena(size) {
             self.take_pages(size)?
         } else {
-            self.space.window(size.round_up(self.profile.constants.address_step))?.start
+            self.space.reserve(size.round_up(self.profile.constants.address_step))?.start
         };
         self.reservations.insert(start, size);
         Ok(start)
@@ -70,7 +70,7 @@ impl Simulator {
 
     /// Creates and maps memory. Creation comes first, so an OOM is reported before a bad address.
     pub(super) fn map(&mut self, extent: Extent) -> Result<()> {
-        whole_pages(extent.size)?;
+        check_whole_pages(extent.size)?;
         self.commit(extent.size)?;
         if !self.is_reserved(extent) || !self.mapped_in(extent).is_empty() {
             self.used -= extent.size;
@@ -81,7 +81,7 @@ impl Simulator {
     }
 
     pub(super) fn unmap(&mut self, extent: Extent) -> Result<()> {
-        whole_pages(extent.size)?;
+        check_whole_pages(extent.size)?;
         let mappings = self.mapped_in(extent);
         if !self.is_reserved(extent) || !mappings.iter().all(|&mapping| extent.covers(mapping)) {
             return Err(DriverError::INVALID_VALUE);

@@ -11,9 +11,9 @@ mod table;
 mod text;
 mod tone;
 
-pub use self::block::{Block, Paragraph};
+pub use self::block::{DocBlock, DocParagraph};
 pub use self::comparison::of_comparison;
 pub use self::markdown::markdown;
 pub use self::report::{ADVICE_HEADING, of_findings, of_report, of_verdict};
-pub use self::table::{Row, Table};
+pub use self::table::{DocRow, DocTable};
 pub use self::tone::Tone;

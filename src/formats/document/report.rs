@@ -1,28 +1,28 @@
 //! Lays out a `Report` as a document: what `explain` prints, `export` writes and the Why view
 //! shows.
 
-use gpumem_core::model::{Cause, Finding, Report, Verdict};
+use gpumem_core::model::{Finding, OomCause, Report, Verdict};
 
-use super::block::{Block, Paragraph};
-use super::table::Table;
+use super::block::{DocBlock, DocParagraph};
+use super::table::DocTable;
 use super::tone::Tone;
 
 /// The heading of the list that holds a verdict's advice.
 pub const ADVICE_HEADING: &str = "What to try";
 
-fn items(tone: Tone, lead: &str, texts: impl IntoIterator<Item: AsRef<str>>) -> Vec<Paragraph> {
-    texts.into_iter().map(|text| Paragraph::new(tone, lead, text.as_ref())).collect()
+fn items(tone: Tone, lead: &str, texts: impl IntoIterator<Item: AsRef<str>>) -> Vec<DocParagraph> {
+    texts.into_iter().map(|text| DocParagraph::new(tone, lead, text.as_ref())).collect()
 }
 
-fn list(heading: &'static str, items: Vec<Paragraph>) -> Block<'static> {
-    Block::List { heading, items }
+fn list(heading: &'static str, items: Vec<DocParagraph>) -> DocBlock<'static> {
+    DocBlock::List { heading, items }
 }
 
-fn headline(verdict: &Verdict) -> Block<'static> {
-    let tone = if verdict.cause == Cause::None { Tone::Good } else { Tone::Bad };
-    Block::Headline {
+fn headline(verdict: &Verdict) -> DocBlock<'static> {
+    let tone = if verdict.cause == OomCause::None { Tone::Good } else { Tone::Bad };
+    DocBlock::Headline {
         title: verdict.heading(),
-        summary: Paragraph::new(tone, "", &verdict.summary),
+        summary: DocParagraph::new(tone, "", &verdict.summary),
     }
 }
 
@@ -30,7 +30,7 @@ fn reasoning<'a>(
     verdict: &Verdict,
     evidence: impl Iterator<Item = &'a str>,
     saving: Option<&str>,
-) -> [Block<'static>; 4] {
+) -> [DocBlock<'static>; 4] {
     let mut advice = items(Tone::Good, "  Try: ", &verdict.advice);
     advice.extend(items(Tone::Good, "  Tried: ", saving));
     [
@@ -42,36 +42,38 @@ fn reasoning<'a>(
 }
 
 /// Lays out a verdict alone, as printed after a script step.
-pub fn of_verdict(verdict: &Verdict) -> Vec<Block<'static>> {
+pub fn of_verdict(verdict: &Verdict) -> Vec<DocBlock<'static>> {
     let evidence = verdict.evidence.iter().map(|fact| fact.text.as_str());
     [headline(verdict)].into_iter().chain(reasoning(verdict, evidence, None)).collect()
 }
 
-pub fn of_findings(findings: &[Finding]) -> Block<'static> {
-    let item = |it: &Finding| Paragraph::new(Tone::Warning, &format!("{}: ", it.kind), &it.summary);
+pub fn of_findings(findings: &[Finding]) -> DocBlock<'static> {
+    let item =
+        |it: &Finding| DocParagraph::new(Tone::Warning, &format!("{}: ", it.kind), &it.summary);
     list("Findings", findings.iter().map(item).collect())
 }
 
 /// Lays out a whole report. `saving` describes what another allocator setting saved in a replay.
-pub fn of_report<'a>(report: &'a Report, saving: Option<&str>) -> Vec<Block<'a>> {
+pub fn of_report<'a>(report: &'a Report, saving: Option<&str>) -> Vec<DocBlock<'a>> {
     let verdict = &report.verdict;
     let mut blocks = vec![headline(verdict)];
-    blocks.extend(report.gauge.as_ref().map(|_| Block::Break));
-    blocks.push(Block::Shortage { gauge: report.gauge.as_ref(), gaps: report.gaps.as_ref() });
+    blocks.extend(report.gauge.as_ref().map(|_| DocBlock::Break));
+    blocks.push(DocBlock::Shortage { gauge: report.gauge.as_ref(), gaps: report.gaps.as_ref() });
     if let Some(ranks) = &report.ranks {
-        blocks.extend([Block::Break, Block::Table(Table::of_ranks(ranks))]);
-        blocks.extend(items(Tone::Plain, "  ", &ranks.summary).into_iter().map(Block::Paragraph));
+        blocks.extend([DocBlock::Break, DocBlock::Table(DocTable::of_ranks(ranks))]);
+        blocks
+            .extend(items(Tone::Plain, "  ", &ranks.summary).into_iter().map(DocBlock::Paragraph));
     }
     for table in &report.tables {
-        blocks.extend([Block::Break, Block::Table(Table::of_holdings(table))]);
+        blocks.extend([DocBlock::Break, DocBlock::Table(DocTable::of_holdings(table))]);
     }
-    let has_pictures = blocks.iter().any(|block| matches!(block, Block::Break));
+    let has_pictures = blocks.iter().any(|block| matches!(block, DocBlock::Break));
     let has_news = !verdict.advice.is_empty() || !report.findings.is_empty() || saving.is_some();
-    blocks.extend((has_pictures && has_news).then_some(Block::Break));
+    blocks.extend((has_pictures && has_news).then_some(DocBlock::Break));
     blocks.extend(reasoning(verdict, report.evidence(), saving));
     blocks.push(of_findings(&report.findings));
     if let Some(figures) = report.figures.sentence() {
-        blocks.extend([Block::Break, list("The whole run", items(Tone::Plain, "", [figures]))]);
+        blocks.extend([DocBlock::Break, list("The whole run", items(Tone::Plain, "", [figures]))]);
     }
     blocks.push(list("Limits of the source", items(Tone::Faint, "Note: ", &report.notes)));
     blocks

@@ -1,6 +1,6 @@
 //! Tables, and their layout in columns of characters.
 
-use gpumem_core::model::{self, Bytes, Rank, Ranks};
+use gpumem_core::model::{self, Bytes, RankSummary, RankTable};
 
 use super::tone::Tone;
 
@@ -9,34 +9,34 @@ const SIZE_WIDTH: usize = 10;
 const GAP: &str = "  ";
 
 /// A column's heading and alignment.
-pub(super) struct Column {
+pub(super) struct TableColumn {
     pub heading: String,
     /// The minimum width of a right-aligned numeric column, or `None` for a text column.
     pub figure_width: Option<usize>,
 }
 
-impl Column {
+impl TableColumn {
     fn new(heading: &str, figure_width: Option<usize>) -> Self {
         Self { heading: heading.into(), figure_width }
     }
 }
 
 /// A row of a document table, with one cell per column.
-pub struct Row {
+pub struct DocRow {
     pub(super) tone: Tone,
     pub(super) cells: Vec<String>,
     /// The row is a part of the one above, and is indented under it.
     pub(super) is_part: bool,
 }
 
-impl Row {
+impl DocRow {
     pub fn new(tone: Tone, cells: impl Into<Vec<String>>) -> Self {
         Self { tone, cells: cells.into(), is_part: false }
     }
 }
 
 /// What plain text prints above a table's rows.
-pub(super) enum Header {
+pub(super) enum TableHeader {
     /// Every column's heading.
     Headings,
     /// Only the heading of the name column, because the other columns explain themselves.
@@ -46,60 +46,60 @@ pub(super) enum Header {
 }
 
 /// A table of numbers and text in a document.
-pub struct Table {
-    pub(super) header: Header,
-    pub(super) columns: Vec<Column>,
+pub struct DocTable {
+    pub(super) header: TableHeader,
+    pub(super) columns: Vec<TableColumn>,
     /// The index of the column that names each row. Markdown puts it first. Plain text puts it
     /// after the numbers, where a long name cannot push them out of sight.
-    pub(super) names: usize,
-    pub(super) rows: Vec<Row>,
+    pub(super) name_column: usize,
+    pub(super) rows: Vec<DocRow>,
 }
 
-impl Table {
+impl DocTable {
     /// Creates a table with three numeric columns followed by a name column.
-    pub fn of_figures([first, second, third, name]: [&str; 4], rows: Vec<Row>) -> Self {
+    pub fn of_figures([first, second, third, name]: [&str; 4], rows: Vec<DocRow>) -> Self {
         let columns = vec![
-            Column::new(first, Some(SIZE_WIDTH)),
+            TableColumn::new(first, Some(SIZE_WIDTH)),
             // These may have a sign.
-            Column::new(second, Some(SIZE_WIDTH + 1)),
-            Column::new(third, Some(SIZE_WIDTH + 1)),
-            Column::new(name, None),
+            TableColumn::new(second, Some(SIZE_WIDTH + 1)),
+            TableColumn::new(third, Some(SIZE_WIDTH + 1)),
+            TableColumn::new(name, None),
         ];
-        Self { header: Header::Headings, columns, names: 3, rows }
+        Self { header: TableHeader::Headings, columns, name_column: 3, rows }
     }
 
-    pub(super) fn of_holdings(table: &model::Table) -> Self {
-        let row = |row: &model::TableRow| Row {
+    pub(super) fn of_holdings(table: &model::ReportTable) -> Self {
+        let row = |row: &model::ReportRow| DocRow {
             tone: if row.is_part { Tone::Faint } else { Tone::Plain },
             cells: vec![Bytes::or_unknown(row.size), row.label.clone(), row.remark.clone()],
             is_part: row.is_part,
         };
         let columns = vec![
-            Column::new("Size", Some(SIZE_WIDTH)),
-            Column::new(&table.title, None),
-            Column::new("", None),
+            TableColumn::new("Size", Some(SIZE_WIDTH)),
+            TableColumn::new(&table.title, None),
+            TableColumn::new("", None),
         ];
         let rows = table.rows.iter().map(row).collect();
-        Self { header: Header::NamesHeading, columns, names: 1, rows }
+        Self { header: TableHeader::NamesHeading, columns, name_column: 1, rows }
     }
 
-    pub(super) fn of_ranks(ranks: &Ranks) -> Self {
+    pub(super) fn of_ranks(ranks: &RankTable) -> Self {
         let columns = ranks.columns();
-        let row = |(place, rank): (usize, &Rank)| {
+        let row = |(place, rank): (usize, &RankSummary)| {
             let tone = match rank {
-                Rank { failure: Some(_), .. } => Tone::Bad,
-                Rank { stands_out: true, .. } => Tone::Warning,
+                RankSummary { failure: Some(_), .. } => Tone::Bad,
+                RankSummary { stands_out: true, .. } => Tone::Warning,
                 _ => Tone::Plain,
             };
-            Row::new(tone, Vec::from_iter(columns.iter().map(|it| it.cells[place].clone())))
+            DocRow::new(tone, Vec::from_iter(columns.iter().map(|it| it.cells[place].clone())))
         };
         Self {
-            header: Header::Titled(ranks.title()),
+            header: TableHeader::Titled(ranks.title()),
             columns: columns
                 .iter()
-                .map(|column| Column::new(column.heading, column.is_figure.then_some(0)))
+                .map(|column| TableColumn::new(column.heading, column.is_numeric.then_some(0)))
                 .collect(),
-            names: 0,
+            name_column: 0,
             rows: ranks.rows.iter().enumerate().map(row).collect(),
         }
     }
@@ -108,14 +108,14 @@ impl Table {
     pub(super) fn lines(&self) -> Vec<(Tone, String)> {
         let headings = Vec::from_iter(self.columns.iter().map(|column| column.heading.clone()));
         let (title, headings) = match &self.header {
-            Header::Headings => (None, Some(Row::new(Tone::Strong, headings))),
-            Header::NamesHeading => (Some(&self.columns[self.names].heading), None),
-            Header::Titled(title) => (Some(title), Some(Row::new(Tone::Faint, headings))),
+            TableHeader::Headings => (None, Some(DocRow::new(Tone::Strong, headings))),
+            TableHeader::NamesHeading => (Some(&self.columns[self.name_column].heading), None),
+            TableHeader::Titled(title) => (Some(title), Some(DocRow::new(Tone::Faint, headings))),
         };
         let rows = || headings.iter().chain(&self.rows);
-        let width = |(place, column): (usize, &Column)| {
+        let width = |(place, column): (usize, &TableColumn)| {
             // The last text cell of a row needs no padding, so it does not widen its column.
-            let is_padded = |row: &&Row| {
+            let is_padded = |row: &&DocRow| {
                 column.figure_width.is_some()
                     || row.cells[place + 1..].iter().any(|it| !it.is_empty())
             };
@@ -123,7 +123,7 @@ impl Table {
             widths.fold(column.figure_width.unwrap_or(0), Ord::max)
         };
         let widths: Vec<_> = self.columns.iter().enumerate().map(width).collect();
-        let line = |row: &Row| {
+        let line = |row: &DocRow| {
             let mut line = " ".repeat(if row.is_part { GAP.len() + SIZE_WIDTH } else { 0 });
             for ((cell, column), &width) in row.cells.iter().zip(&self.columns).zip(&widths) {
                 line += &match column.figure_width {

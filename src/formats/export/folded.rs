@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use gpumem_analysis::query::{Site, Study, largest_blocks, places};
+use gpumem_analysis::query::{Site, TrackAnalysis, classified_frames, largest_blocks};
 use gpumem_core::model::{Bytes, text};
 use gpumem_core::store::{Alive, History, Track};
 
 /// Returns the frames of a block's allocation stack, outermost first.
-fn frames(track: &Track, study: &Study, block: Alive) -> Vec<String> {
+fn frames(track: &Track, analysis: &TrackAnalysis, block: Alive) -> Vec<String> {
     let names = &track.names;
     let mut frames: Vec<_> =
-        places(names, block.object.origin).map(|(_, place)| place.to_string()).collect();
-    if study.is_from_backward(track, block) {
+        classified_frames(names, block.object.origin).map(|(_, place)| place.to_string()).collect();
+    if analysis.is_from_backward(track, block) {
         frames.push(Site::Backward(None).to_string());
     }
     frames.reverse();
@@ -27,10 +27,10 @@ fn frames(track: &Track, study: &Study, block: Alive) -> Vec<String> {
 pub fn write(history: &History, output: &mut impl Write) -> io::Result<()> {
     let mut stacks = BTreeMap::<String, Bytes>::new();
     for track in history.tracks.iter().filter(|track| track.has_detail(track.peak_position())) {
-        let study = Study::of(track);
-        let ledger = track.seek(track.peak_position());
-        for block in largest_blocks(track.moment(&ledger)) {
-            let mut frames = frames(track, &study, block);
+        let analysis = TrackAnalysis::of(track);
+        let live_set = track.seek(track.peak_position());
+        for block in largest_blocks(track.moment(&live_set)) {
+            let mut frames = frames(track, &analysis, block);
             if history.tracks.len() > 1 {
                 frames.insert(0, text::clean(&track.info.label).into());
             }

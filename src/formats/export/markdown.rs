@@ -1,24 +1,26 @@
 //! Exports Markdown: a report for a bug tracker, or a comparison for a pull request.
 
-use gpumem_analysis::query::compare::Comparison;
+use gpumem_analysis::query::compare::PeakComparison;
 use gpumem_analysis::whatif;
 use gpumem_core::model::Report;
 use gpumem_core::store::History;
 
-use crate::document::{self, Block, Tone};
+use crate::document::{self, DocBlock, Tone};
 
-const MAKER: &str = concat!("gpumem-tui ", env!("CARGO_PKG_VERSION"));
+const PROGRAM_VERSION: &str = concat!("gpumem-tui ", env!("CARGO_PKG_VERSION"));
 
 pub fn report_page(history: &History, report: &Report) -> String {
     let mut blocks = document::of_report(report, whatif::saving(history).as_deref());
     let info = history.tracks.first().map(|track| track.info.clone()).unwrap_or_default();
-    let origin =
-        format!("From a {} {}, by {MAKER}. {}", info.provenance, info.source, info.device_name);
-    blocks.push(Block::paragraph(Tone::Faint, &origin));
+    let origin = format!(
+        "From a {} {}, by {PROGRAM_VERSION}. {}",
+        info.provenance, info.source, info.device_name
+    );
+    blocks.push(DocBlock::paragraph(Tone::Faint, &origin));
     document::markdown(&blocks)
 }
 
-pub fn comparison_page(comparison: &Comparison) -> String {
+pub fn comparison_page(comparison: &PeakComparison) -> String {
     let body = document::markdown(&document::of_comparison(comparison));
-    format!("## GPU memory\n\n{body}\nBy {MAKER}.\n")
+    format!("## GPU memory\n\n{body}\nBy {PROGRAM_VERSION}.\n")
 }

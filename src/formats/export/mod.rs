@@ -15,7 +15,7 @@ pub use self::markdown::comparison_page;
 
 /// An output format of `export --to`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
+pub enum ExportFormat {
     /// Trace JSON, for ui.perfetto.dev
     #[value(alias = "trace", alias = "chrome")]
     Perfetto,
@@ -37,16 +37,18 @@ pub enum Format {
 pub fn export(
     history: &History,
     report: impl FnOnce() -> Report,
-    format: Format,
+    format: ExportFormat,
     output: &mut impl Write,
 ) -> io::Result<()> {
     match format {
-        Format::Perfetto => perfetto::write(history, output),
-        Format::Jsonl => table::write_json_lines(history, output),
-        Format::Csv => table::write_csv(history, output),
-        Format::Folded => folded::write(history, output),
-        Format::Markdown => output.write_all(markdown::report_page(history, &report()).as_bytes()),
-        Format::Recording => {
+        ExportFormat::Perfetto => perfetto::write(history, output),
+        ExportFormat::Jsonl => table::write_json_lines(history, output),
+        ExportFormat::Csv => table::write_csv(history, output),
+        ExportFormat::Folded => folded::write(history, output),
+        ExportFormat::Markdown => {
+            output.write_all(markdown::report_page(history, &report()).as_bytes())
+        }
+        ExportFormat::Recording => {
             let mut writer = recording::Writer::new(output)?;
             for record in history.records() {
                 writer.write(&record)?;

@@ -2,12 +2,12 @@
 
 use std::io::{self, Write};
 
-use gpumem_core::model::{Bytes, FastMap, Kind, Time, text};
+use gpumem_core::model::{Bytes, FastMap, ObjectKind, Time, text};
 use gpumem_core::store::History;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::table::{Row, RowEvent, each_row};
+use super::table::{ExportRow, RowEvent, each_row};
 
 // The format's event types, which it calls phases (`ph`).
 const METADATA: &str = "M";
@@ -21,7 +21,8 @@ const PROCESS_SCOPE: &str = "p";
 pub fn write(history: &History, output: &mut impl Write) -> io::Result<()> {
     let start = history.tracks.iter().map(|track| track.period().start).min().unwrap_or_default();
     output.write_all(b"{\"displayTimeUnit\":\"ms\",\"traceEvents\":[")?;
-    let mut writer = Writer { output, start, separator: "", shown: FastMap::default() };
+    let mut writer =
+        PerfettoWriter { output, start, separator: "", last_values: FastMap::default() };
     for (number, track) in history.tracks.iter().enumerate() {
         let info = &track.info;
         let parts = [info.title(), info.device_name.clone(), format!("({:?})", info.provenance)];
@@ -45,22 +46,22 @@ fn pid(track: usize) -> usize {
 
 /// The value of a Perfetto counter on one track.
 #[derive(PartialEq)]
-struct Level {
+struct CounterValue {
     track: usize,
     size: Bytes,
 }
 
 /// Converts export rows to trace events and writes them as JSON.
-struct Writer<'a, W> {
+struct PerfettoWriter<'a, W> {
     output: &'a mut W,
     start: Time,
     /// What goes before the next event.
     separator: &'static str,
     /// The last value written for each counter. Only changes are written.
-    shown: FastMap<&'static str, Level>,
+    last_values: FastMap<&'static str, CounterValue>,
 }
 
-impl<W: Write> Writer<'_, W> {
+impl<W: Write> PerfettoWriter<'_, W> {
     fn emit(&mut self, event: Value) -> io::Result<()> {
         write!(self.output, "{}\n{}", self.separator, text::clean(&event.to_string()))?;
         self.separator = ",";
@@ -68,11 +69,11 @@ impl<W: Write> Writer<'_, W> {
     }
 
     /// Returns the row's time in microseconds since the start of the history, clamped to 0.
-    fn timestamp(&self, row: &Row) -> f64 {
+    fn timestamp(&self, row: &ExportRow) -> f64 {
         row.time_ns.saturating_sub(self.start.0) as f64 / 1e3
     }
 
-    fn counters(&mut self, row: &Row) -> io::Result<()> {
+    fn counters(&mut self, row: &ExportRow) -> io::Result<()> {
         let counters = [
             ("used", row.total_used),
             ("committed", row.total_committed),
@@ -82,11 +83,11 @@ impl<W: Write> Writer<'_, W> {
         ];
         for (name, size) in counters {
             let Some(size) = size else { continue };
-            let level = Level { track: row.track, size };
-            if self.shown.get(name) == Some(&level) {
+            let level = CounterValue { track: row.track, size };
+            if self.last_values.get(name) == Some(&level) {
                 continue;
             }
-            self.shown.insert(name, level);
+            self.last_values.insert(name, level);
             self.emit(json!({
                 "ph": COUNTER, "name": name, "pid": pid(row.track), "tid": 0,
                 "ts": self.timestamp(row), "args": {"bytes": size},
@@ -95,11 +96,11 @@ impl<W: Write> Writer<'_, W> {
         Ok(())
     }
 
-    fn event(&mut self, row: &Row) -> io::Result<()> {
+    fn event(&mut self, row: &ExportRow) -> io::Result<()> {
         match row.event {
             RowEvent::Create => self.span_edge(row, SPAN_BEGIN),
             RowEvent::Remove => self.span_edge(row, SPAN_END),
-            RowEvent::Refusal
+            RowEvent::Oom
             | RowEvent::Retry
             | RowEvent::Step
             | RowEvent::Transfer
@@ -109,8 +110,8 @@ impl<W: Write> Writer<'_, W> {
     }
 
     /// Writes the begin or end event of the async span that shows an object's lifetime.
-    fn span_edge(&mut self, row: &Row, phase: &str) -> io::Result<()> {
-        let Some(kind) = row.kind.filter(|&kind| kind != Kind::Range) else { return Ok(()) };
+    fn span_edge(&mut self, row: &ExportRow, phase: &str) -> io::Result<()> {
+        let Some(kind) = row.kind.filter(|&kind| kind != ObjectKind::Range) else { return Ok(()) };
         let name = best_name(row).unwrap_or(kind.noun());
         self.emit(json!({
             "ph": phase, "cat": kind, "id2": {"local": row.id}, "name": name,
@@ -118,7 +119,7 @@ impl<W: Write> Writer<'_, W> {
         }))
     }
 
-    fn instant(&mut self, row: &Row) -> io::Result<()> {
+    fn instant(&mut self, row: &ExportRow) -> io::Result<()> {
         let event: &str = row.event.into();
         let name = format!("{event}: {}", best_name(row).unwrap_or(event));
         self.emit(json!({
@@ -128,11 +129,11 @@ impl<W: Write> Writer<'_, W> {
     }
 }
 
-fn best_name(row: &Row) -> Option<&str> {
+fn best_name(row: &ExportRow) -> Option<&str> {
     [&row.site, &row.name, &row.call].into_iter().map(String::as_str).find(|text| !text.is_empty())
 }
 
-fn details(row: &Row) -> Value {
+fn details(row: &ExportRow) -> Value {
     json!({
         "size": row.size, "requested": row.requested, "address": row.address, "result": row.result,
     })

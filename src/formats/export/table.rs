@@ -2,10 +2,10 @@
 
 use std::io::{self, Write};
 
-use gpumem_analysis::query::{Site, Study};
+use gpumem_analysis::query::{Site, TrackAnalysis};
 use gpumem_core::model::{
-    Bytes, Change, Event, EventId, FastMap, Kind, Object, ObjectId, Phase, Provenance, Role, State,
-    Time, Totals, text,
+    Bytes, Change, Event, EventId, FastMap, Object, ObjectId, ObjectKind, ObjectState, Phase,
+    Provenance, Role, Time, Totals, text,
 };
 use gpumem_core::store::{Alive, History, Track};
 use serde::Serialize;
@@ -20,7 +20,7 @@ pub(super) enum RowEvent {
     Remove,
     Transfer,
     Retry,
-    Refusal,
+    Oom,
     Step,
     Gap,
     #[default]
@@ -29,7 +29,7 @@ pub(super) enum RowEvent {
 
 /// One event or sample, flattened for export. The field names are the CSV columns and JSON keys.
 #[derive(Default, Serialize)]
-pub(super) struct Row {
+pub(super) struct ExportRow {
     pub track: usize,
     pub pid: Option<u32>,
     pub device: Option<u32>,
@@ -37,8 +37,8 @@ pub(super) struct Row {
     pub time_ns: u64,
     pub event: RowEvent,
     pub id: Option<u32>,
-    pub kind: Option<Kind>,
-    pub state: Option<State>,
+    pub kind: Option<ObjectKind>,
+    pub state: Option<ObjectState>,
     pub name: String,
     pub pool: String,
     pub address: Option<String>,
@@ -59,12 +59,12 @@ pub(super) struct Row {
 }
 
 /// Converts one track's events to export rows, keeping running totals.
-struct Rows<'a> {
+struct RowBuilder<'a> {
     number: usize,
     track: &'a Track,
-    study: Study,
+    analysis: TrackAnalysis,
     /// The event that created each live object.
-    births: FastMap<ObjectId, EventId>,
+    created_at: FastMap<ObjectId, EventId>,
     totals: Totals,
 }
 
@@ -77,28 +77,28 @@ fn site_cell(site: Site) -> String {
     }
 }
 
-impl Rows<'_> {
-    fn blank(&self, event: RowEvent, time: Time) -> Row {
+impl RowBuilder<'_> {
+    fn blank(&self, event: RowEvent, time: Time) -> ExportRow {
         let info = &self.track.info;
-        Row {
+        ExportRow {
             track: self.number,
             pid: info.pid,
             device: info.device,
             source: info.provenance,
             time_ns: time.0,
             event,
-            ..Row::default()
+            ..ExportRow::default()
         }
     }
 
-    fn of_object(&mut self, object: &Object, at: EventId, blank: Row) -> Row {
-        let born = *self.births.entry(object.id).or_insert(at);
+    fn of_object(&mut self, object: &Object, at: EventId, blank: ExportRow) -> ExportRow {
+        let born = *self.created_at.entry(object.id).or_insert(at);
         if blank.event == RowEvent::Remove {
-            self.births.remove(&object.id);
+            self.created_at.remove(&object.id);
         }
         let names = &self.track.names;
         let alive = Alive { object, born };
-        Row {
+        ExportRow {
             id: Some(object.id.0.get()),
             kind: Some(object.kind),
             state: Some(object.state),
@@ -109,14 +109,14 @@ impl Rows<'_> {
             requested: Some(object.requested),
             stream: Some(object.stream),
             call: names.call(object.origin).into(),
-            site: site_cell(self.study.site(self.track, alive)),
-            role: self.study.role(self.track, alive),
+            site: site_cell(self.analysis.site(self.track, alive)),
+            role: self.analysis.role(self.track, alive),
             ..blank
         }
     }
 
     /// Returns the row for an event, or `None` for a metadata event that is not exported.
-    fn of_event(&mut self, at: EventId, event: &Event) -> Option<Row> {
+    fn of_event(&mut self, at: EventId, event: &Event) -> Option<ExportRow> {
         let track = self.track;
         let (old, new) = track.versions(at);
         self.totals.replace(old, new);
@@ -125,21 +125,23 @@ impl Rows<'_> {
             (_, None, Some(new)) => self.of_object(new, at, blank(RowEvent::Create)),
             (_, Some(_), Some(new)) => self.of_object(new, at, blank(RowEvent::Change)),
             (_, Some(old), None) => self.of_object(old, at, blank(RowEvent::Remove)),
-            (Change::Transfer(copy), ..) => Row {
+            (Change::Transfer(copy), ..) => ExportRow {
                 name: copy.direction.label().into(),
                 size: Some(copy.size),
                 ..blank(RowEvent::Transfer)
             },
-            (Change::Refusal(refusal), ..) => {
-                let whence = self.study.whence_refused(track, at, refusal.origin);
-                Row {
-                    requested: refusal.requested,
-                    call: refusal.call.clone(),
-                    site: whence.map_or_else(String::new, |whence| site_cell(whence.site)),
-                    ..blank(if refusal.recovered { RowEvent::Retry } else { RowEvent::Refusal })
+            (Change::Oom(oom), ..) => {
+                let site_with_caller = self.analysis.oom_site(track, at, oom.origin);
+                ExportRow {
+                    requested: oom.requested,
+                    call: oom.call.clone(),
+                    site: site_with_caller.map_or_else(String::new, |site_with_caller| {
+                        site_cell(site_with_caller.site)
+                    }),
+                    ..blank(if oom.recovered { RowEvent::Retry } else { RowEvent::Oom })
                 }
             }
-            (Change::Step(step), ..) => Row {
+            (Change::Step(step), ..) => ExportRow {
                 name: step.command.clone(),
                 call: step.calls.clone(),
                 result: step.outcome.word().into(),
@@ -151,8 +153,8 @@ impl Rows<'_> {
             _ => return None,
         };
         let totals = (track.info.covers.blocks && track.has_detail(at + 1)).then_some(self.totals);
-        let stage = self.study.stage_at(at);
-        Some(Row {
+        let stage = self.analysis.stage_at(at);
+        Some(ExportRow {
             total_used: totals.map(|totals| totals.used),
             total_committed: totals.map(|totals| totals.committed),
             total_pinned: totals.map(|totals| totals.pinned),
@@ -166,17 +168,22 @@ impl Rows<'_> {
 /// Visits each track's events, and then its samples.
 pub(super) fn each_row(
     history: &History,
-    mut visit: impl FnMut(Row) -> io::Result<()>,
+    mut visit: impl FnMut(ExportRow) -> io::Result<()>,
 ) -> io::Result<()> {
     for (number, track) in history.tracks.iter().enumerate() {
-        let study = Study::of(track);
-        let mut rows =
-            Rows { number, track, study, births: FastMap::default(), totals: Totals::default() };
+        let analysis = TrackAnalysis::of(track);
+        let mut rows = RowBuilder {
+            number,
+            track,
+            analysis,
+            created_at: FastMap::default(),
+            totals: Totals::default(),
+        };
         for row in track.events(track.all()).filter_map(|(at, event)| rows.of_event(at, event)) {
             visit(row)?;
         }
         for sample in track.samples() {
-            visit(Row {
+            visit(ExportRow {
                 device_used: sample.reading.device_used,
                 host_rss: sample.reading.host_rss,
                 total_pinned: sample.reading.pinned,
@@ -193,7 +200,7 @@ pub fn write_json_lines(history: &History, output: &mut impl Write) -> io::Resul
 
 /// Prevents CSV injection: a spreadsheet evaluates a cell that starts like a formula, unless an
 /// apostrophe marks it as text.
-fn defuse(cell: &mut String) {
+fn escape_formula(cell: &mut String) {
     *cell = text::clean(cell).into();
     if cell.trim_start().starts_with(['=', '+', '-', '@']) {
         cell.insert(0, '\'');
@@ -205,7 +212,7 @@ pub fn write_csv(history: &History, output: &mut impl Write) -> io::Result<()> {
         csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(output);
     each_row(history, |mut row| {
         for cell in [&mut row.name, &mut row.pool, &mut row.call, &mut row.site, &mut row.result] {
-            defuse(cell);
+            escape_formula(cell);
         }
         writer.serialize(row).map_err(|error| match error.into_kind() {
             csv::ErrorKind::Io(error) => error,

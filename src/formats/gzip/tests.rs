@@ -8,7 +8,7 @@ fn past_the_allowance_only_what_packs_like_a_real_file_is_unpacked() {
         let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
         encoder.write_all(bytes).unwrap();
         let packed = encoder.finish().unwrap();
-        let mut late = Unpacked { unpacked: ALLOWANCE, ..Unpacked::new(&packed[..]) };
+        let mut late = GzipReader { decompressed: ALLOWANCE, ..GzipReader::new(&packed[..]) };
         io::copy(&mut late, &mut io::sink())
     };
     let log: String = (0..20_000).map(|step| format!("step {step} loss 0.5\n")).collect();

@@ -10,12 +10,13 @@ const WILDCARDS: [char; 3] = ['*', '?', '['];
 /// The placeholders of `--record`, which act as wildcards here.
 pub const PLACEHOLDERS: [&str; 3] = ["{host}", "{rank}", "{pid}"];
 /// The usual extensions of files that contain a memory history, before any `.gz`.
-const USUAL_ENDINGS: [&str; 8] = ["rec", "pickle", "pkl", "json", "html", "prof", "pb", "pprof"];
+const HISTORY_EXTENSIONS: [&str; 8] =
+    ["rec", "pickle", "pkl", "json", "html", "prof", "pb", "pprof"];
 const XLA_DUMP_ENDING: &str = "-buffer-assignment.txt";
 
 /// Whether the path is a folder or a glob pattern. An existing file with wildcards in its name is
 /// not a pattern.
-pub fn is_collective(path: &Path) -> bool {
+pub fn is_dir_or_glob(path: &Path) -> bool {
     let text = path.to_string_lossy();
     let has_wildcard = text.contains(WILDCARDS) || PLACEHOLDERS.iter().any(|it| text.contains(it));
     path.is_dir() || (has_wildcard && !path.exists())
@@ -79,10 +80,10 @@ pub fn matches(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn has_usual_ending(file: &Path) -> bool {
+fn has_history_extension(file: &Path) -> bool {
     let name = file.to_string_lossy().to_lowercase();
     let ending = name.trim_end_matches(".gz").rsplit('.').next().unwrap_or_default();
-    USUAL_ENDINGS.contains(&ending)
+    HISTORY_EXTENSIONS.contains(&ending)
 }
 
 /// Returns two lists: the files likely to contain a history, and the rest. The rest are usually
@@ -97,6 +98,6 @@ pub fn candidates(path: &Path) -> Result<[Vec<PathBuf>; 2]> {
     if files.iter().any(|file| file.to_string_lossy().ends_with(XLA_DUMP_ENDING)) {
         bail!("the folder is an XLA dump; name a file in it that ends in {XLA_DUMP_ENDING}");
     }
-    let (likely, others) = files.into_iter().partition(|file| has_usual_ending(file));
+    let (likely, others) = files.into_iter().partition(|file| has_history_extension(file));
     Ok([likely, others])
 }

@@ -8,25 +8,25 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use gpumem_core::model::{Coverage, Refusals, Source, TrackInfo, parallel, text};
+use gpumem_core::model::{Coverage, OomCoverage, TrackInfo, TrackSource, parallel, text};
 use gpumem_core::store::recording::Budget;
 use gpumem_core::store::{History, Journal};
 
-pub use self::listing::{PLACEHOLDERS, is_collective, matches};
+pub use self::listing::{PLACEHOLDERS, is_dir_or_glob, matches};
 use super::detect::{is_lesson, is_script};
-use super::foreign::Unsupported;
-use super::load::{Loaded, load, load_file};
-use super::progress::Progress;
+use super::load::{FileContents, load, load_file};
+use super::progress::LoadProgress;
+use super::unsupported::UnsupportedFormat;
 
 /// How many skipped or unreadable files a note lists by name.
-const MOST_NAMED: usize = 3;
+const MAX_NAMED: usize = 3;
 
 /// Returns a path as shown in messages, where `-` is "standard input".
 pub fn name(path: &Path) -> String {
     if path == "-" { "standard input".into() } else { path.display().to_string() }
 }
 
-fn load_one(path: &Path, budget: Budget, progress: &Progress) -> Result<Loaded> {
+fn load_one(path: &Path, budget: Budget, progress: &LoadProgress) -> Result<FileContents> {
     if is_lesson(path) {
         bail!("{0} is a lesson; play it with `gpumem-tui lesson {0}`", name(path));
     }
@@ -38,25 +38,25 @@ fn load_one(path: &Path, budget: Budget, progress: &Progress) -> Result<Loaded> 
     loaded.with_context(|| name(path))
 }
 
-fn load_each(paths: &[PathBuf], budget: Budget, progress: &Progress) -> Vec<Result<History>> {
+fn load_each(paths: &[PathBuf], budget: Budget, progress: &LoadProgress) -> Vec<Result<History>> {
     let share = budget.shared_by(paths.len());
     parallel::map(paths, |path| match load_one(path, share, progress)? {
-        Loaded::History(history) => Ok(history),
-        Loaded::Text(_) => bail!("{}: a script opens alone", name(path)),
+        FileContents::History(history) => Ok(history),
+        FileContents::Text(_) => bail!("{}: a script opens alone", name(path)),
     })
 }
 
 /// Whether the history came from a log, which is how any unrecognised text is read.
 fn is_log(history: &History) -> bool {
-    history.tracks.first().is_some_and(|track| track.info.covers.refusals == Refusals::Quoted)
+    history.tracks.first().is_some_and(|track| track.info.covers.ooms == OomCoverage::Quoted)
 }
 
 /// Creates an empty, cut-off track for a rank whose file cannot be read, so that the job is not
 /// reported as healthy.
-fn stand_in(like: &History, problem: &str) -> History {
-    let source = like.tracks.first().map_or(Source::Trace, |track| track.info.source);
+fn placeholder_history(like: &History, problem: &str) -> History {
+    let source = like.tracks.first().map_or(TrackSource::Trace, |track| track.info.source);
     let info = TrackInfo {
-        covers: Coverage { refusals: Refusals::Seen, ..Coverage::NOTHING },
+        covers: Coverage { ooms: OomCoverage::Seen, ..Coverage::NOTHING },
         is_cut_off: true,
         notes: vec![format!("Not read: {}", text::clean(problem))],
         ..TrackInfo::new(source)
@@ -68,7 +68,7 @@ fn stand_in(like: &History, problem: &str) -> History {
 
 /// The files loaded so far from a folder or a pattern, grouped by what they contained.
 #[derive(Default)]
-struct Findings {
+struct LoadedFiles {
     histories: Vec<(PathBuf, History)>,
     /// The logs that contain an OOM.
     logs: Vec<(PathBuf, History)>,
@@ -76,8 +76,8 @@ struct Findings {
     others: Vec<(PathBuf, Option<anyhow::Error>)>,
 }
 
-impl Findings {
-    fn add(&mut self, files: Vec<PathBuf>, budget: Budget, progress: &Progress) {
+impl LoadedFiles {
+    fn add(&mut self, files: Vec<PathBuf>, budget: Budget, progress: &LoadProgress) {
         let has_failed = |log: &History| log.tracks.iter().any(|it| it.first_failure().is_some());
         for (outcome, file) in load_each(&files, budget, progress).into_iter().zip(files) {
             match outcome {
@@ -91,7 +91,7 @@ impl Findings {
 
     /// Adds a placeholder track for each unusable file whose name differs from a loaded history's
     /// only in its digits.
-    fn stand_in_for_ranks(&mut self) {
+    fn add_rank_placeholders(&mut self) {
         let shape = |file: &Path| name(file).replace(|c: char| c.is_ascii_digit(), "");
         for (file, problem) in std::mem::take(&mut self.others) {
             let Some((_, like)) = self.histories.iter().find(|(it, _)| shape(it) == shape(&file))
@@ -100,7 +100,8 @@ impl Findings {
                 continue;
             };
             let unknown = || format!("{}: it is not of the others' kind", name(&file));
-            let history = stand_in(like, &problem.map_or_else(unknown, |it| format!("{it:#}")));
+            let history =
+                placeholder_history(like, &problem.map_or_else(unknown, |it| format!("{it:#}")));
             self.histories.push((file, history));
         }
     }
@@ -108,18 +109,18 @@ impl Findings {
 
 /// Loads the files of a folder or pattern. Logs are used only if there is no history, since a
 /// history already contains the OOM that a log quotes.
-fn gather(
+fn load_candidates(
     [likely, mut passed_over]: [Vec<PathBuf>; 2],
     budget: Budget,
-    progress: &Progress,
+    progress: &LoadProgress,
 ) -> Result<Vec<(PathBuf, History)>> {
-    let mut found = Findings::default();
+    let mut found = LoadedFiles::default();
     found.add(likely, budget, progress);
     if found.histories.is_empty() {
         found.add(std::mem::take(&mut passed_over), budget, progress);
     }
-    found.stand_in_for_ranks();
-    let Findings { mut histories, mut logs, others } = found;
+    found.add_rank_placeholders();
+    let LoadedFiles { mut histories, mut logs, others } = found;
     if histories.is_empty() {
         histories.append(&mut logs);
     }
@@ -132,20 +133,20 @@ fn gather(
         }
     }
     // A damaged file matters more than one of another kind.
-    problems.sort_by_key(anyhow::Error::is::<Unsupported>);
+    problems.sort_by_key(anyhow::Error::is::<UnsupportedFormat>);
     if histories.is_empty() {
         let problem = problems.first().map(|problem| format!(". {problem:#}")).unwrap_or_default();
         bail!("no file there has a history or an out-of-memory error{problem}");
     }
 
     let mut notes: Vec<_> =
-        problems.iter().take(MOST_NAMED).map(|it| format!("Not read: {it:#}")).collect();
-    if problems.len() > MOST_NAMED {
-        notes.push(format!("{} more could not be read.", problems.len() - MOST_NAMED));
+        problems.iter().take(MAX_NAMED).map(|it| format!("Not read: {it:#}")).collect();
+    if problems.len() > MAX_NAMED {
+        notes.push(format!("{} more could not be read.", problems.len() - MAX_NAMED));
     }
     if !passed_over.is_empty() {
         let names = passed_over.iter().map(|file| name(file));
-        notes.push(format!("Passed over: {}.", text::list(names, MOST_NAMED)));
+        notes.push(format!("Passed over: {}.", text::list(names, MAX_NAMED)));
     }
     // The notes go on every track, so that they do not seem to be about a single one.
     for track in histories.iter_mut().flat_map(|(_, history)| &mut history.tracks) {
@@ -155,9 +156,13 @@ fn gather(
 }
 
 /// Loads files, folders and patterns into one history. An explicitly named file must be readable.
-pub fn load_all(paths: &[PathBuf], budget: Budget, progress: &Progress) -> Result<Loaded> {
+pub fn load_all(
+    paths: &[PathBuf],
+    budget: Budget,
+    progress: &LoadProgress,
+) -> Result<FileContents> {
     let (collective, named): (Vec<_>, Vec<_>) =
-        paths.iter().cloned().partition(|it| is_collective(it));
+        paths.iter().cloned().partition(|it| is_dir_or_glob(it));
     if let ([], [only]) = (&collective[..], &named[..]) {
         return load_one(only, budget, progress);
     }
@@ -175,8 +180,8 @@ pub fn load_all(paths: &[PathBuf], budget: Budget, progress: &Progress) -> Resul
         }
         if candidates.iter().any(|group| !group.is_empty()) {
             let share = budget.shared_by(paths.len());
-            files.extend(gather(candidates, share, progress).with_context(|| name(path))?);
+            files.extend(load_candidates(candidates, share, progress).with_context(|| name(path))?);
         }
     }
-    Ok(Loaded::History(naming::joined(files)))
+    Ok(FileContents::History(naming::merge_histories(files)))
 }

@@ -45,7 +45,7 @@ fn ranks(labels: &[String]) -> Vec<Option<u32>> {
 }
 
 /// Merges the files' histories. If there are several, each track is labelled with its file's name.
-pub fn joined(files: Vec<(PathBuf, History)>) -> History {
+pub fn merge_histories(files: Vec<(PathBuf, History)>) -> History {
     let (paths, mut histories): (Vec<_>, Vec<_>) = files.into_iter().unzip();
     if paths.len() > 1 {
         let labels = labels(&paths.iter().map(PathBuf::as_path).collect_vec());

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-use super::signs;
+use super::keywords;
 use crate::pattern::byte_pattern;
 
 /// A log is kept or dropped in blocks of this many bytes. A block with an OOM keyword also keeps
@@ -16,12 +16,12 @@ const BLOCK: usize = 1 << 15;
 const BLOCKS_AT_ENDS: usize = 8;
 /// If more than twice this many blocks are kept, the middle ones are dropped. The limit is generous
 /// because a BFC dump has a line for every chunk.
-const MOST_BLOCKS: usize = 512;
+const MAX_BLOCKS: usize = 512;
 /// Each search includes this many bytes of the previous block, to find a keyword that straddles the
 /// boundary.
 const OVERLAP: usize = 64;
 /// Bounds the start-up lines that are kept, in a log that repeats them without end.
-const MOST_START_UP: usize = 1 << 16;
+const MAX_START_UP: usize = 1 << 16;
 
 /// Matches lines that name the GPU or the allocator settings. They come at start-up, long before
 /// the OOM.
@@ -34,7 +34,7 @@ static START_UP: LazyLock<Regex> = LazyLock::new(|| {
 
 /// The log blocks selected so far: at most `MAX_BLOCKS` from the start, and as many from the end.
 #[derive(Default)]
-struct Kept {
+struct KeptBlocks {
     first: Vec<Vec<u8>>,
     last: VecDeque<Vec<u8>>,
     /// The bytes of start-up lines kept so far.
@@ -42,12 +42,12 @@ struct Kept {
     has_overflowed: bool,
 }
 
-impl Kept {
+impl KeptBlocks {
     fn keep(&mut self, block: Vec<u8>) {
-        if self.first.len() < MOST_BLOCKS {
+        if self.first.len() < MAX_BLOCKS {
             return self.first.push(block);
         }
-        if self.last.len() == MOST_BLOCKS {
+        if self.last.len() == MAX_BLOCKS {
             self.last.pop_front();
             self.has_overflowed = true;
         }
@@ -55,7 +55,7 @@ impl Kept {
     }
 
     fn keep_start_up_lines(&mut self, block: &[u8]) {
-        if self.start_up >= MOST_START_UP || !START_UP.is_match(block) {
+        if self.start_up >= MAX_START_UP || !START_UP.is_match(block) {
             return;
         }
         let lines = block.split_inclusive(|&byte| byte == b'\n');
@@ -68,23 +68,23 @@ impl Kept {
 
 /// Whether a block contains an OOM keyword. Lines are joined first, so that wrapping does not
 /// matter.
-fn has_sign(before: &[u8], block: &[u8]) -> bool {
+fn has_keyword(before: &[u8], block: &[u8]) -> bool {
     let mut joined = Vec::with_capacity(before.len() + block.len());
     for line in [before, block].into_iter().flat_map(|part| part.split(|&byte| byte == b'\n')) {
         joined.extend_from_slice(line.strip_suffix(b"\r").unwrap_or(line));
     }
-    signs::AS_WRITTEN.is_match(&joined)
+    keywords::IN_RAW_TEXT.is_match(&joined)
 }
 
 /// The parts of a log that were kept for parsing.
-pub struct Abridged {
+pub struct AbridgedLog {
     pub text: String,
     /// Whether there were so many keyword matches that some in the middle were dropped.
     pub has_overflowed: bool,
 }
 
-pub fn abridge(mut input: impl Read) -> io::Result<Abridged> {
-    let mut kept = Kept::default();
+pub fn abridge(mut input: impl Read) -> io::Result<AbridgedLog> {
+    let mut kept = KeptBlocks::default();
     // Blocks wait here, each with its keep flag, until they are known not to be among the last of
     // the log.
     let mut waiting = VecDeque::<(Vec<u8>, bool)>::new();
@@ -96,7 +96,7 @@ pub fn abridge(mut input: impl Read) -> io::Result<Abridged> {
         }
         let before =
             waiting.back().map_or(&[][..], |(it, _)| &it[it.len().saturating_sub(OVERLAP)..]);
-        if has_sign(before, &block) {
+        if has_keyword(before, &block) {
             to_keep = to_keep.max(2);
             if let Some((_, is_kept)) = waiting.back_mut() {
                 *is_kept = true;
@@ -115,5 +115,5 @@ pub fn abridge(mut input: impl Read) -> io::Result<Abridged> {
     let ends = waiting.into_iter().map(|(block, _)| block);
     let blocks: Vec<_> = kept.first.into_iter().chain(kept.last).chain(ends).collect();
     let text = String::from_utf8_lossy(&blocks.concat()).into_owned();
-    Ok(Abridged { text, has_overflowed: kept.has_overflowed })
+    Ok(AbridgedLog { text, has_overflowed: kept.has_overflowed })
 }

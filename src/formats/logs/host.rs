@@ -1,13 +1,13 @@
 //! Parses host memory failures: OOM kills by the kernel or a scheduler, and failed host
 //! allocations.
 
-use gpumem_core::model::{Bytes, KIB, Occasion, Refusal, Resource};
+use gpumem_core::model::{Bytes, KIB, Oom, OomScenario, RequestedResource};
 
-use super::found::{Found, Rank};
-use super::squeezed::Squeezed;
+use super::parsed_message::{MessageQuality, ParsedMessage};
+use super::span::LogSpan;
 
 /// How far to search after a kill keyword for a negation, as in `"OOMKilled": false`.
-const DENIAL: usize = 16;
+const NEGATION: usize = 16;
 /// How far to search after a kill message. The kernel lists memory statistics and every task before
 /// it names the victim.
 const KERNEL_REPORT: usize = 20_000;
@@ -20,14 +20,14 @@ const KILL: &str = r"
     | (?:job|step) [0-9.]+ exceeded memory limit | out_of_memory \|? 0:125 | out_of_me\+ | state[:=] out_of_memory
     | task [0-9]+: out of memory | is killed by signal: killed";
 
-fn hint(at: Squeezed, resource: Resource, note: &str) -> Found {
-    let refusal = Refusal { notes: vec![note.into()], ..Refusal::new("", resource, None) };
-    Found::new(Rank::Hint, at.start, refusal)
+fn hint(at: LogSpan, resource: RequestedResource, note: &str) -> ParsedMessage {
+    let oom = Oom { notes: vec![note.into()], ..Oom::new("", resource, None) };
+    ParsedMessage::new(MessageQuality::Hint, at.start, oom)
 }
 
-pub fn kill(text: Squeezed) -> Option<Found> {
+pub fn kill(text: LogSpan) -> Option<ParsedMessage> {
     let is_denied =
-        |span: Squeezed| span.following(DENIAL).has(r#"^ (?:"?[:=] false | at some point)"#);
+        |span: LogSpan| span.following(NEGATION).has(r#"^ (?:"?[:=] false | at some point)"#);
     let found = text.all(KILL).find(|found| !is_denied(found.span))?;
     let message = found.span.following(KERNEL_REPORT);
     let note = if text.has("constraint_memcg | memory cgroup out | oomkilled") {
@@ -43,52 +43,52 @@ pub fn kill(text: Squeezed) -> Option<Found> {
         .find("anon-rss: SIZE, file-rss: SIZE (?:, shmem-rss: SIZE)?")
         .map(|sizes| (1..=3).filter_map(|group| sizes.size(group)).sum());
     let host_limit = message.size("memory: usage [0-9]+ kb, limit SIZE");
-    let refusal = Refusal {
+    let oom = Oom {
         host_used: resident,
         host_limit,
         notes: vec![note.into()],
-        ..Refusal::new("", Resource::Host, None)
+        ..Oom::new("", RequestedResource::Host, None)
     };
-    let rank = if found.span.has("signal") { Rank::Bare } else { Rank::Full };
-    Found::at(rank, found.span, refusal)
+    let rank = if found.span.has("signal") { MessageQuality::Bare } else { MessageQuality::Full };
+    ParsedMessage::at(rank, found.span, oom)
 }
 
 /// Parses `MemoryError`, `std::bad_alloc` and similar errors. An address-space limit causes these
 /// too, so any more specific message takes priority.
-pub fn allocation_error(text: Squeezed) -> Option<Found> {
+pub fn allocation_error(text: LogSpan) -> Option<ParsedMessage> {
     // RMM and Thrust wrap the GPU's errors in the same exceptions.
-    let is_wrapped = |span: Squeezed| span.following(EXCEPTION_TEXT).has("cuda | rmm");
+    let is_wrapped = |span: LogSpan| span.following(EXCEPTION_TEXT).has("cuda | rmm");
     let mut errors = text.all(
         r"(?:^|[^f]) memoryerror | std::bad_alloc | cannot allocate memory | : bad allocation",
     );
     let found = errors.find(|found| !is_wrapped(found.span))?;
     let note = "This is the host's own error, and names no size. An address-space limit \
                 (ulimit -v) can cause it too.";
-    Some(hint(found.span, Resource::Host, note))
+    Some(hint(found.span, RequestedResource::Host, note))
 }
 
-pub fn sigkill(text: Squeezed) -> Option<Found> {
+pub fn sigkill(text: LogSpan) -> Option<ParsedMessage> {
     let found = text.find(
         r"(?:^|~|line [0-9]+: [0-9]+) killed | exitcode: -9 [^0-9] | signal 9 \(sigkill\)
               | exit(?:ed with)? (?:code|status):? 137 (?:[^0-9]|$)",
     )?;
     let note = "SIGKILL most often comes from the kernel, for host memory.";
-    let mut hint = hint(found.span, Resource::Unknown, note);
-    hint.refusal.circumstances.occasion = Some(Occasion::Killed);
+    let mut hint = hint(found.span, RequestedResource::Unknown, note);
+    hint.oom.circumstances.occasion = Some(OomScenario::Killed);
     Some(hint)
 }
 
-pub fn slurm_warning(text: Squeezed) -> Option<Found> {
+pub fn slurm_warning(text: LogSpan) -> Option<ParsedMessage> {
     let found = text.find("exceeded (?:job|step) memory limit at some point")?;
     Some(hint(
         found.span,
-        Resource::Host,
+        RequestedResource::Host,
         "Slurm saw the job reach its memory limit, which need not have ended it.",
     ))
 }
 
 /// Returns the virtual address space limit (`ulimit -v`), if the log shows it.
-pub fn address_limit(text: Squeezed) -> Option<Bytes> {
+pub fn address_limit(text: LogSpan) -> Option<Bytes> {
     text.size(r"ulimit -s?v ([0-9]+) | virtual memory \(kbytes, -v\) ([0-9]+)")
         .map(|kibibytes| KIB * kibibytes.0)
 }

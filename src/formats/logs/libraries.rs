@@ -1,9 +1,11 @@
 //! Parses the OOM messages of CuPy, llama.cpp, vLLM, RMM and ONNX Runtime.
 
-use gpumem_core::model::{AllocatorState, Basis, Bytes, Framework, Limit, Refusal, Resource};
+use gpumem_core::model::{
+    AllocatorLimit, AllocatorState, Bytes, Framework, Oom, OomBasis, RequestedResource,
+};
 
-use super::found::{Found, Rank};
-use super::squeezed::Squeezed;
+use super::parsed_message::{MessageQuality, ParsedMessage};
+use super::span::LogSpan;
 
 /// How far to search after ggml's first error line for the next one, which has the exact size.
 const GGML_NEXT_LINE: usize = 300;
@@ -15,21 +17,21 @@ const RMM_UPSTREAM: usize = 60;
 /// path.
 const RMM_MESSAGE: usize = 600;
 
-fn on_device(allocator: AllocatorState, requested: Option<Bytes>) -> Refusal {
-    let refusal = Refusal::new(&allocator.name, Resource::Device, requested);
-    Refusal { allocator: Some(allocator), basis: Basis::MESSAGE, ..refusal }
+fn device_oom(allocator: AllocatorState, requested: Option<Bytes>) -> Oom {
+    let oom = Oom::new(&allocator.name, RequestedResource::Device, requested);
+    Oom { allocator: Some(allocator), basis: OomBasis::MESSAGE, ..oom }
 }
 
-fn stopped(allocator: AllocatorState, requested: Option<Bytes>, note: Option<String>) -> Refusal {
-    Refusal {
+fn oom_at_limit(allocator: AllocatorState, requested: Option<Bytes>, note: Option<String>) -> Oom {
+    Oom {
         notes: note.into_iter().collect(),
-        ..on_device(AllocatorState { stopped_at_limit: true, ..allocator }, requested)
+        ..device_oom(AllocatorState { stopped_at_limit: true, ..allocator }, requested)
     }
 }
 
 /// Parses CuPy's `OutOfMemoryError`. Its "allocated so far" includes cached memory, and the older
 /// "total" includes the failed request.
-pub fn cupy(text: Squeezed) -> Option<Found> {
+pub fn cupy(text: LogSpan) -> Option<ParsedMessage> {
     let found = text.find(
         r"out of memory (?:allocating|to allocate) SIZE
           \((allocated so far:|total) SIZE (?:, limit set to:? SIZE)?",
@@ -37,22 +39,26 @@ pub fn cupy(text: Squeezed) -> Option<Found> {
     let requested = found.size(1);
     let included = if found.word(2) == "total" { requested } else { None };
     let pool = AllocatorState {
-        committed: found.size(3).map(|held| held.beyond(included.unwrap_or_default())),
-        limit: Limit::or_absent(found.size(4)),
+        committed: found.size(3).map(|held| held.saturating_sub(included.unwrap_or_default())),
+        limit: AllocatorLimit::or_absent(found.size(4)),
         ..AllocatorState::of(Framework::CuPy)
     };
-    Found::at(Rank::Full, found.span, on_device(pool, requested))
+    ParsedMessage::at(MessageQuality::Full, found.span, device_oom(pool, requested))
 }
 
-fn ggml_on_host(text: Squeezed) -> Option<Found> {
+fn ggml_on_host(text: LogSpan) -> Option<ParsedMessage> {
     let found = text.find(
         "failed to allocate cpu buffer (?:of size ([0-9]+))?
          | cpu_buffer_type_alloc_buffer: failed to allocate buffer of size ([0-9]+)",
     )?;
-    Found::at(Rank::Full, found.span, Refusal::new("ggml", Resource::Host, found.first_size()))
+    ParsedMessage::at(
+        MessageQuality::Full,
+        found.span,
+        Oom::new("ggml", RequestedResource::Host, found.first_size()),
+    )
 }
 
-pub fn ggml(text: Squeezed) -> Option<Found> {
+pub fn ggml(text: LogSpan) -> Option<ParsedMessage> {
     let Some(found) = text.find(
         "allocating SIZE on device ([0-9]+): cudamalloc failed
          | failed to allocate (?:cuda|rocm)([0-9]+) buffer",
@@ -73,31 +79,30 @@ pub fn ggml(text: Squeezed) -> Option<Found> {
     let buffers = AllocatorState {
         // If the log shows start-up but lists no buffer, none was allocated.
         committed: committed.or(free_at_start.map(|_| Bytes::ZERO)),
-        limit: Limit::Absent,
+        limit: AllocatorLimit::Absent,
         ..AllocatorState::of(Framework::LlamaCpp)
     };
-    let mut refusal = on_device(buffers, exact.or(found.size(1)));
-    refusal.device_total =
-        of_device("device ([0-9]+): .{0,120}? vram: SIZE").last().or(free_at_start);
+    let mut oom = device_oom(buffers, exact.or(found.size(1)));
+    oom.device_total = of_device("device ([0-9]+): .{0,120}? vram: SIZE").last().or(free_at_start);
     if let Some(free) = free_at_start {
-        refusal.notes.push(format!("{free} of the card was free when it started."));
+        oom.notes.push(format!("{free} of the card was free when it started."));
     }
-    Found::at(Rank::Full, found.span, refusal)
+    ParsedMessage::at(MessageQuality::Full, found.span, oom)
 }
 
-pub fn pinned_fallback(text: Squeezed) -> Option<Found> {
+pub fn pinned_fallback(text: LogSpan) -> Option<ParsedMessage> {
     let found = text.find(
         r"failed to allocate SIZE of pinned memory | pinned memory \(SIZE\) could not be allocated",
     )?;
     let notes = vec![
         "This is a warning: the library went on with pageable memory, which is slower.".into(),
     ];
-    let refusal =
-        Refusal { notes, ..Refusal::new("cudaMallocHost", Resource::Pinned, found.first_size()) };
-    Found::at(Rank::Bare, found.span, refusal)
+    let oom =
+        Oom { notes, ..Oom::new("cudaMallocHost", RequestedResource::Pinned, found.first_size()) };
+    ParsedMessage::at(MessageQuality::Bare, found.span, oom)
 }
 
-fn vllm_at_start(text: Squeezed) -> Option<Found> {
+fn vllm_at_start(text: LogSpan) -> Option<ParsedMessage> {
     let found = text.find(
         r"free memory on device (?:cuda:[0-9]+)? \(([0-9.]+)/([0-9.]+) gib\)
           on startup is less than",
@@ -105,26 +110,27 @@ fn vllm_at_start(text: Squeezed) -> Option<Found> {
     let gib = |group| format!("{}GiB", found.word(group)).parse::<Bytes>().ok();
     let free = gib(1);
     let total = gib(2);
-    let budget = AllocatorState { limit: Limit::Absent, ..AllocatorState::of(Framework::Vllm) };
+    let budget =
+        AllocatorState { limit: AllocatorLimit::Absent, ..AllocatorState::of(Framework::Vllm) };
     let note = "vLLM wants gpu_memory_utilization × the card to be free when it starts; a lower \
                 value also helps.";
-    let refusal = Refusal {
+    let oom = Oom {
         device_free: free,
         device_total: total,
         own: Some(Bytes::ZERO),
-        others: total.zip(free).map(|(total, free)| total.beyond(free)),
+        others: total.zip(free).map(|(total, free)| total.saturating_sub(free)),
         notes: vec![note.into()],
-        ..on_device(budget, found.span.following(VLLM_SENTENCE).size(r", SIZE\)"))
+        ..device_oom(budget, found.span.following(VLLM_SENTENCE).size(r", SIZE\)"))
     };
-    Found::at(Rank::Full, found.span, refusal)
+    ParsedMessage::at(MessageQuality::Full, found.span, oom)
 }
 
 /// Parses vLLM's errors from checking its memory budget, which it does before allocating.
-pub fn vllm(text: Squeezed) -> Option<Found> {
+pub fn vllm(text: LogSpan) -> Option<ParsedMessage> {
     vllm_at_start(text).or_else(|| vllm_kv_cache(text))
 }
 
-fn vllm_kv_cache(text: Squeezed) -> Option<Found> {
+fn vllm_kv_cache(text: LogSpan) -> Option<ParsedMessage> {
     let found = text.find(
         "SIZE kv cache is needed
          | is larger than the maximum number of tokens that can be stored in kv cache
@@ -132,35 +138,38 @@ fn vllm_kv_cache(text: Squeezed) -> Option<Found> {
     )?;
     let room = found.span.following(VLLM_SENTENCE).size(r"kv cache memory \(SIZE");
     let note = room.zip(found.size(1)).map(|(room, needed)| {
-        let short = needed.beyond(room);
+        let short = needed.saturating_sub(room);
         format!("{needed} of KV cache needed - {room} left in its budget = {short} short.")
     });
-    let refusal = stopped(AllocatorState::of(Framework::Vllm), found.size(1), note);
-    Found::at(Rank::Full, found.span, with_vllm_budget(refusal, found.span.all_before()))
+    let oom = oom_at_limit(AllocatorState::of(Framework::Vllm), found.size(1), note);
+    ParsedMessage::at(
+        MessageQuality::Full,
+        found.span,
+        with_vllm_budget(oom, found.span.all_before()),
+    )
 }
 
 /// Adds the budget from vLLM's memory profile of the model, which is logged a few lines before the
 /// error.
-fn with_vllm_budget(mut refusal: Refusal, before: Squeezed) -> Refusal {
+fn with_vllm_budget(mut oom: Oom, before: LogSpan) -> Oom {
     let budget =
         before.find(r"total_gpu_memory \(SIZE\) x gpu_memory_utilization \([0-9.]+\) = SIZE");
     let lacking = before.size("(?:reserved for kv cache is | available kv cache memory:) -SIZE");
     if let Some(size) = lacking {
         let note = format!("The model alone goes {size} past its budget, before any KV cache.");
-        refusal.notes.push(note);
+        oom.notes.push(note);
     }
-    if let Some((budget, state)) = budget.zip(refusal.allocator.as_mut()) {
-        refusal.device_total = budget.size(1);
-        state.limit = budget.size(2).map_or(Limit::Unrecorded, Limit::Known);
-        refusal.needed_at_once =
-            budget.size(2).zip(lacking).map(|(budget, lacking)| budget + lacking);
+    if let Some((budget, state)) = budget.zip(oom.allocator.as_mut()) {
+        oom.device_total = budget.size(1);
+        state.limit = budget.size(2).map_or(AllocatorLimit::Unrecorded, AllocatorLimit::Known);
+        oom.needed_at_once = budget.size(2).zip(lacking).map(|(budget, lacking)| budget + lacking);
     }
-    refusal
+    oom
 }
 
 /// Parses RMM's errors. It also prints "Maximum pool size exceeded" when the driver is out of
 /// memory.
-pub fn rmm(text: Squeezed) -> Option<Found> {
+pub fn rmm(text: LogSpan) -> Option<ParsedMessage> {
     let found = text.find(
         r"maximum pool size exceeded | limiting_resource_adaptor .{0,24}? exceeded memory limit
           | exceeded memory limit \(",
@@ -172,10 +181,10 @@ pub fn rmm(text: Squeezed) -> Option<Found> {
         .size("upstream SIZE")
         .or_else(|| message.size("failed to allocate SIZE"));
     let pool = AllocatorState::of(Framework::Rmm);
-    let refusal = match message.find("current/max/try size = SIZE, SIZE, SIZE") {
+    let oom = match message.find("current/max/try size = SIZE, SIZE, SIZE") {
         Some(sizes) => {
-            let limit = sizes.size(2).map_or(Limit::Unrecorded, Limit::Known);
-            on_device(
+            let limit = sizes.size(2).map_or(AllocatorLimit::Unrecorded, AllocatorLimit::Known);
+            device_oom(
                 AllocatorState { committed: sizes.size(1), limit, ..pool },
                 requested.or(sizes.size(3)),
             )
@@ -183,30 +192,34 @@ pub fn rmm(text: Squeezed) -> Option<Found> {
         None if !found.span.has("pool size") => {
             // It names no framework, since advice about RMM is about its pool's settings.
             let name = "RMM's limiting adaptor".into();
-            stopped(AllocatorState { name, ..AllocatorState::default() }, requested, None)
+            oom_at_limit(AllocatorState { name, ..AllocatorState::default() }, requested, None)
         }
         None if message.has("cudaerrormemoryallocation") => {
-            on_device(AllocatorState { limit: Limit::Absent, ..pool }, requested)
+            device_oom(AllocatorState { limit: AllocatorLimit::Absent, ..pool }, requested)
         }
         None => {
             let note = "RMM says the same when its pool is fragmented, or when the driver fails \
                 to grow it.";
-            stopped(pool, requested, Some(note.into()))
+            oom_at_limit(pool, requested, Some(note.into()))
         }
     };
-    Found::at(Rank::Full, found.span, refusal)
+    ParsedMessage::at(MessageQuality::Full, found.span, oom)
 }
 
-pub fn onnx_runtime(text: Squeezed) -> Option<Found> {
+pub fn onnx_runtime(text: LogSpan) -> Option<ParsedMessage> {
     let arena = AllocatorState::of(Framework::OnnxRuntime);
     if let Some(found) =
         text.find("available memory of ([0-9]+) is smaller than requested bytes of ([0-9]+)")
     {
         let note = found.size(1).map(|room| format!("Its arena may grow by only {room} more."));
-        return Found::at(Rank::Full, found.span, stopped(arena, found.size(2), note));
+        return ParsedMessage::at(
+            MessageQuality::Full,
+            found.span,
+            oom_at_limit(arena, found.size(2), note),
+        );
     }
     let found = text.find("failed to allocate memory for requested buffer of size ([0-9]+)")?;
     let notes = vec!["ONNX Runtime's CPU arena prints the same text.".into()];
-    let refusal = on_device(AllocatorState { limit: Limit::Absent, ..arena }, found.size(1));
-    Found::at(Rank::Full, found.span, Refusal { notes, ..refusal })
+    let oom = device_oom(AllocatorState { limit: AllocatorLimit::Absent, ..arena }, found.size(1));
+    ParsedMessage::at(MessageQuality::Full, found.span, Oom { notes, ..oom })
 }

@@ -2,30 +2,30 @@
 //! interprets them.
 
 mod abridge;
-mod bare;
 mod context;
+mod cuda_errors;
 mod episodes;
-mod found;
+mod fallback;
 mod host;
+mod keywords;
 mod libraries;
+mod normalize;
+mod parsed_message;
 mod pytorch;
-mod signs;
-mod squeeze;
-mod squeezed;
+mod span;
 mod table;
-mod vague;
 mod xla;
 
 use std::io::Read;
 
 use anyhow::{Result, anyhow};
-use gpumem_core::model::{Change, Refusal, Source, TrackInfo};
+use gpumem_core::model::{Change, Oom, TrackInfo, TrackSource};
 use gpumem_core::store::{History, Journal};
 
-use self::episodes::{Episode, episodes};
-use self::found::{Found, Rank};
-use self::squeeze::{Text, squeeze};
-use self::squeezed::Squeezed;
+use self::episodes::{LogEpisode, episodes};
+use self::normalize::{NormalizedLog, normalize};
+use self::parsed_message::{MessageQuality, ParsedMessage};
+use self::span::LogSpan;
 #[cfg(test)]
 pub(super) use self::table::patterns_without;
 
@@ -36,22 +36,22 @@ const SAME_FAILURE: usize = 150;
 const EPISODES_AT_ENDS: usize = 25;
 
 /// Parsers for the messages that need more than a regex. The others are described in messages.toml.
-const FORMATS: [fn(Squeezed) -> Option<Found>; 19] = [
+const PARSERS: [fn(LogSpan) -> Option<ParsedMessage>; 19] = [
     pytorch::caching_allocator,
     pytorch::async_allocator,
     pytorch::host_allocator,
     xla::bfc_dump,
     xla::async_allocator,
-    xla::pinned_ladder,
+    xla::pinned_retries,
     xla::request_only,
-    xla::device_ladder,
+    xla::device_retries,
     libraries::cupy,
     libraries::ggml,
     libraries::pinned_fallback,
     libraries::vllm,
     libraries::rmm,
     libraries::onnx_runtime,
-    bare::cuda_error,
+    cuda_errors::cuda_error,
     host::kill,
     host::allocation_error,
     host::sigkill,
@@ -59,74 +59,81 @@ const FORMATS: [fn(Squeezed) -> Option<Found>; 19] = [
 ];
 
 /// Returns the most informative message of an episode. Ties go to the earliest.
-fn search(text: &Text, episode: &Episode) -> Option<Found> {
-    let span = Squeezed::new(text, episode.span.clone());
+fn best_message(text: &NormalizedLog, episode: &LogEpisode) -> Option<ParsedMessage> {
+    let span = LogSpan::new(text, episode.span.clone());
     let all: Vec<_> =
-        FORMATS.iter().filter_map(|format| format(span)).chain(table::messages(span)).collect();
-    let first = all.iter().filter(|found| found.rank <= Rank::Bare).map(|found| found.at).min();
-    let best = all.into_iter().min_by_key(|found| (found.rank, found.at));
-    let mut found = best.or_else(|| vague::running_out(span))?;
+        PARSERS.iter().filter_map(|format| format(span)).chain(table::messages(span)).collect();
+    let first = all
+        .iter()
+        .filter(|found| found.quality <= MessageQuality::Bare)
+        .map(|found| found.at)
+        .min();
+    let best = all.into_iter().min_by_key(|found| (found.quality, found.at));
+    let mut found = best.or_else(|| fallback::running_out(span))?;
     if first.is_some_and(|first| first + SAME_FAILURE < found.at) {
-        found.refusal.notes.push(
+        found.oom.notes.push(
             "An earlier out-of-memory error in this text gives too little to go on, so this is \
              about a later one."
                 .into(),
         );
     }
     context::add_to(&mut found, span);
-    let refusal = &mut found.refusal;
-    refusal.recovered |= found.only_warns && episode.is_followed_by_work;
-    refusal.circumstances.is_followed_by_work = episode.is_followed_by_work;
-    refusal.circumstances.is_of_a_rank = text.has_ranks;
+    let oom = &mut found.oom;
+    oom.recovered |= found.only_warns && episode.is_followed_by_work;
+    oom.circumstances.is_followed_by_work = episode.is_followed_by_work;
+    oom.circumstances.is_of_a_rank = text.has_ranks;
     Some(found)
 }
 
 /// Returns the OOM that a short text describes, if any.
-pub fn refusal_in(message: &str) -> Option<Refusal> {
-    let text = squeeze(message);
-    let whole = Episode { span: 0..text.lower.len(), is_followed_by_work: false };
-    let found = search(&text, &whole).filter(|found| found.rank != Rank::Lookalike)?;
-    Some(found.refusal)
+pub fn parse_oom(message: &str) -> Option<Oom> {
+    let text = normalize(message);
+    let whole = LogEpisode { span: 0..text.lower.len(), is_followed_by_work: false };
+    let found =
+        best_message(&text, &whole).filter(|found| found.quality != MessageQuality::Lookalike)?;
+    Some(found.oom)
 }
 
 /// Returns at most one OOM per episode, and whether any episodes were skipped.
-fn refusals(raw: &str) -> (Vec<Refusal>, bool) {
-    let text = squeeze(raw);
-    let whole = Squeezed::new(&text, 0..text.lower.len());
+fn ooms(raw: &str) -> (Vec<Oom>, bool) {
+    let text = normalize(raw);
+    let whole = LogSpan::new(&text, 0..text.lower.len());
     let mut episodes = episodes(&text);
     let middle = EPISODES_AT_ENDS..episodes.len().saturating_sub(EPISODES_AT_ENDS);
     let is_cut = !middle.is_empty();
     if is_cut {
         episodes.drain(middle);
     }
-    let mut all: Vec<_> = episodes.iter().filter_map(|episode| search(&text, episode)).collect();
+    let mut all: Vec<_> =
+        episodes.iter().filter_map(|episode| best_message(&text, episode)).collect();
     if all.is_empty() {
-        all.extend(vague::anything(raw, whole));
+        all.extend(fallback::last_resort(raw, whole));
     }
     // An error that only looks like ours must not stand in for a real one.
-    if all.iter().any(|found| found.rank < Rank::Lookalike && !found.refusal.recovered) {
-        all.retain(|found| found.rank != Rank::Lookalike);
+    if all.iter().any(|found| found.quality < MessageQuality::Lookalike && !found.oom.recovered) {
+        all.retain(|found| found.quality != MessageQuality::Lookalike);
     }
     let address_limit = host::address_limit(whole);
-    (all.into_iter().map(|found| Refusal { address_limit, ..found.refusal }).collect(), is_cut)
+    (all.into_iter().map(|found| Oom { address_limit, ..found.oom }).collect(), is_cut)
 }
 
 /// Reads a log as a history with one track, whose events are the log's OOMs.
 pub fn read(input: impl Read) -> Result<History> {
     let log = abridge::abridge(input)
         .map_err(|error| anyhow!("it cannot be read to its end: {error}"))?;
-    let (refusals, is_cut) = refusals(&log.text);
-    let device_total = refusals.iter().rev().find_map(|refusal| refusal.device_total);
-    let mut journal = Journal::new(0, TrackInfo { device_total, ..TrackInfo::new(Source::Log) });
+    let (ooms, is_cut) = ooms(&log.text);
+    let device_total = ooms.iter().rev().find_map(|oom| oom.device_total);
+    let mut journal =
+        Journal::new(0, TrackInfo { device_total, ..TrackInfo::new(TrackSource::Log) });
     if is_cut || log.has_overflowed {
         journal.note("It has so many messages that only the first and the last were read.");
     }
-    for refusal in refusals {
+    for oom in ooms {
         // A warning gets no verdict, so its notes would otherwise not be shown.
-        for note in refusal.notes.iter().filter(|_| refusal.recovered) {
+        for note in oom.notes.iter().filter(|_| oom.recovered) {
             journal.note(note);
         }
-        journal.event(Change::Refusal(Box::new(refusal)));
+        journal.event(Change::Oom(Box::new(oom)));
     }
     let mut history = History::default();
     history.extend(journal.drain());

@@ -1,20 +1,20 @@
 //! Parses PyTorch's OOM messages, from version 1.0 on.
 
 use gpumem_core::model::{
-    AllocatorState, Basis, Bytes, Circumstances, ConfVariable, Expandable, Framework, GIB, Limit,
-    PoolKind, Refusal, Remedy, Resource, Tuning,
+    AllocConfVariable, AllocatorLimit, AllocatorState, AllocatorTuning, Bytes, ExpandableSegments,
+    Framework, GIB, Oom, OomBasis, OomCircumstances, PoolKind, RequestedResource, SuggestedSetting,
 };
 
-use super::found::{Found, Rank};
-use super::squeezed::{Match, Squeezed};
+use super::parsed_message::{MessageQuality, ParsedMessage};
+use super::span::{LogMatch, LogSpan};
 
 /// The most device memory that a PyTorch process normally holds outside its caching allocator.
-const LARGEST_OVERHEAD: Bytes = Bytes(3 * GIB.0);
+const MAX_OVERHEAD: Bytes = Bytes(3 * GIB.0);
 /// The least device memory that a process with a CUDA context holds.
-const SMALLEST_CONTEXT: Bytes = Bytes::mib(200);
+const MIN_CONTEXT_SIZE: Bytes = Bytes::mib(200);
 /// Figures in one message that differ by less than this are consistent, since they are rounded and
 /// not read atomically.
-const AGREEMENT: Bytes = Bytes::mib(64);
+const TOLERANCE: Bytes = Bytes::mib(64);
 /// How far to search after the requested size for the GPU's total capacity, which a truncated
 /// message lacks.
 const UP_TO_TOTAL: usize = 80;
@@ -27,11 +27,15 @@ const ASYNC_MESSAGE: usize = 1500;
 /// How far to search after the CPU allocator's error for the requested size.
 const HOST_MESSAGE: usize = 100;
 /// Bounds the search in a log that is full of messages that were cut off.
-const MOST_OPENINGS: usize = 1000;
+const MAX_OPENINGS: usize = 1000;
 
 const OPENING: &str = "tried to allocate (?:more than)? SIZE";
 
-fn allocator(limit: Limit, used: Option<Bytes>, committed: Option<Bytes>) -> AllocatorState {
+fn allocator(
+    limit: AllocatorLimit,
+    used: Option<Bytes>,
+    committed: Option<Bytes>,
+) -> AllocatorState {
     AllocatorState {
         kind: Some(PoolKind::Torch),
         limit,
@@ -43,39 +47,39 @@ fn allocator(limit: Limit, used: Option<Bytes>, committed: Option<Bytes>) -> All
 
 /// Infers from a message and the text before it whether expandable segments are on. Advice to set
 /// them does not count.
-fn expandable_in(before: Squeezed, message: Squeezed) -> Expandable {
+fn expandable_in(before: LogSpan, message: LogSpan) -> ExpandableSegments {
     let mut mentions = before.all(
         r#"(?:pytorch_(?:cuda_|hip_)?)? alloc_conf ["'\]]{0,2} [=:,] [a-z0-9_:.,"'\[\]>]{0,80}?
         expandable_segments:true"#,
     );
     if before.has("expandable_segments not supported") {
-        Expandable::Unsupported
+        ExpandableSegments::Unsupported
     } else if message.has("^ \\(gpu [0-9]+;") {
-        Expandable::TooOld
+        ExpandableSegments::TooOld
     } else if message.has("expandable_segments is enabled")
         || mentions.any(|mention| !mention.span.comes_after("setting"))
     {
-        Expandable::On
+        ExpandableSegments::On
     } else if before.widened(0, WHOLE_MESSAGE).has(r"\\lib\\+site-packages") {
         // That is a path on Windows.
-        Expandable::Unsupported
+        ExpandableSegments::Unsupported
     } else {
-        Expandable::Off
+        ExpandableSegments::Off
     }
 }
 
 /// Finds "tried to allocate" in the first complete message, or else in the first message. "You
 /// tried to allocate" comes from the CPU allocator and is skipped.
-fn first_opening(text: Squeezed) -> Option<Match> {
+fn first_opening(text: LogSpan) -> Option<LogMatch> {
     let is_complete =
-        |opening: &Match| opening.span.following(UP_TO_TOTAL).until(OPENING).has("total capa");
+        |opening: &LogMatch| opening.span.following(UP_TO_TOTAL).until(OPENING).has("total capa");
     let openings =
-        || text.all(OPENING).take(MOST_OPENINGS).filter(|opening| !opening.span.comes_after("you"));
+        || text.all(OPENING).take(MAX_OPENINGS).filter(|opening| !opening.span.comes_after("you"));
     openings().find(is_complete).or_else(|| openings().next())
 }
 
 /// The memory figures in a PyTorch OOM message. They may contradict each other.
-struct Figures {
+struct TorchOomFigures {
     total: Option<Bytes>,
     free: Option<Bytes>,
     used: Option<Bytes>,
@@ -87,14 +91,14 @@ struct Figures {
     notes: Vec<String>,
 }
 
-impl Figures {
+impl TorchOomFigures {
     fn held(&self) -> Option<Bytes> {
         self.committed.or(self.used)
     }
 
     /// Returns the device memory used by all processes together.
-    fn taken(&self) -> Option<Bytes> {
-        Some(self.total?.beyond(self.free?))
+    fn device_used(&self) -> Option<Bytes> {
+        Some(self.total?.saturating_sub(self.free?))
     }
 
     /// Finds this process's memory among the `listed` sizes. In a container it is listed under its
@@ -104,12 +108,12 @@ impl Figures {
         let held = self.held()?;
         let large_enough = listed.iter().copied().filter(|&size| size + self.rounding >= held);
         let least = large_enough.min();
-        if least.is_some_and(|least| least < held + LARGEST_OVERHEAD) {
+        if least.is_some_and(|least| least < held + MAX_OVERHEAD) {
             return least;
         }
-        let unlisted = self.taken()?.beyond(listed.iter().copied().sum());
+        let unlisted = self.device_used()?.saturating_sub(listed.iter().copied().sum());
         match listed {
-            _ if unlisted >= held + SMALLEST_CONTEXT => None,
+            _ if unlisted >= held + MIN_CONTEXT_SIZE => None,
             &[only] => Some(only),
             _ => least,
         }
@@ -121,17 +125,18 @@ impl Figures {
     fn reconcile(&mut self, listed: &[Bytes]) {
         let Some(held) = self.held() else { return };
         let own = self.own.filter(|own| !own.is_zero());
-        if own.is_some_and(|own| own + AGREEMENT >= held) {
+        if own.is_some_and(|own| own + TOLERANCE >= held) {
             return;
         }
         // The process holds at most what the others leave, unless it is listed among them under its
         // host PID.
-        let unlisted = self.taken().map(|taken| taken.beyond(listed.iter().copied().sum()));
-        let may_be_ours = |size: &Bytes| own.is_none() || size.distance(held) < LARGEST_OVERHEAD;
+        let unlisted =
+            self.device_used().map(|taken| taken.saturating_sub(listed.iter().copied().sum()));
+        let may_be_ours = |size: &Bytes| own.is_none() || size.abs_diff(held) < MAX_OVERHEAD;
         let most =
             unlisted.map(|it| listed.iter().copied().filter(may_be_ours).fold(it, Bytes::max));
         let has_figures = own.is_some() || !listed.is_empty();
-        if let Some(most) = most.filter(|&most| has_figures && most + AGREEMENT < held) {
+        if let Some(most) = most.filter(|&most| has_figures && most + TOLERANCE < held) {
             let holds = own.map_or_else(|| format!("at most {most}"), |own| format!("only {own}"));
             self.notes.push(format!(
                 "PyTorch counts {held}, but the process holds {holds}. It still counts memory that \
@@ -147,7 +152,7 @@ impl Figures {
         }
     }
 
-    fn of(message: Squeezed) -> (Self, Limit) {
+    fn of(message: LogSpan) -> (Self, AllocatorLimit) {
         let mut rounding = Bytes(1);
         let mut figure = |source| {
             let found = message.find(source)?;
@@ -181,34 +186,41 @@ impl Figures {
         }
         figures.reconcile(&listed);
         // Only a message with its figures would have shown a limit.
-        (figures, if used.is_some() { Limit::or_absent(limit) } else { Limit::Unrecorded })
+        (
+            figures,
+            if used.is_some() {
+                AllocatorLimit::or_absent(limit)
+            } else {
+                AllocatorLimit::Unrecorded
+            },
+        )
     }
 }
 
 /// Returns the `*_ALLOC_CONF` variable to recommend: the one that the log shows to be set, since it
 /// would override the others, or else the one that the message names.
-fn variable_in(before: Squeezed, message: Squeezed) -> ConfVariable {
+fn variable_in(before: LogSpan, message: LogSpan) -> AllocConfVariable {
     if before.has("pytorch_cuda_alloc_conf =") {
-        ConfVariable::Cuda
+        AllocConfVariable::Cuda
     } else if message.has("pytorch_hip_alloc_conf") {
-        ConfVariable::Hip
+        AllocConfVariable::Hip
     } else if message.has("pytorch_alloc_conf") || before.last(OPENING_WORDS).has("xpu out of") {
-        ConfVariable::General
+        AllocConfVariable::General
     } else {
-        ConfVariable::Cuda
+        AllocConfVariable::Cuda
     }
 }
 
 /// Returns a note if the process holds much more than PyTorch's cache and the usual overhead. The
 /// likely owner depends on the server.
-pub fn note_on_outside(refusal: &Refusal) -> Option<String> {
-    let state = refusal.allocator.as_ref().filter(|it| it.kind == Some(PoolKind::Torch))?;
-    let outside = refusal.own?.beyond(state.committed?);
-    let place = match refusal.circumstances.server {
+pub fn note_on_non_torch_memory(oom: &Oom) -> Option<String> {
+    let state = oom.allocator.as_ref().filter(|it| it.kind == Some(PoolKind::Torch))?;
+    let outside = oom.own?.saturating_sub(state.committed?);
+    let place = match oom.circumstances.server {
         Some(Framework::Vllm) => "vLLM's KV cache (from 0.36 on)",
         _ => "another library",
     };
-    (outside > LARGEST_OVERHEAD).then(|| {
+    (outside > MAX_OVERHEAD).then(|| {
         format!(
             "This process holds {outside} outside PyTorch's cache: in {place}, NCCL's buffers or \
              CUDA graphs."
@@ -216,59 +228,73 @@ pub fn note_on_outside(refusal: &Refusal) -> Option<String> {
     })
 }
 
-fn remedy_in(message: Squeezed) -> Option<Remedy> {
+fn suggested_setting_in(message: LogSpan) -> Option<SuggestedSetting> {
     if message.has("expandable_segments:true") {
-        Some(Remedy::ExpandableSegments)
+        Some(SuggestedSetting::ExpandableSegments)
     } else if message.has("max_split_size_mb") {
-        Some(Remedy::MaxSplitSize)
+        Some(SuggestedSetting::MaxSplitSize)
     } else {
         None
     }
 }
 
 /// Parses the native caching allocator's "CUDA out of memory. Tried to allocate" message.
-pub fn caching_allocator(text: Squeezed) -> Option<Found> {
+pub fn caching_allocator(text: LogSpan) -> Option<ParsedMessage> {
     let opening = first_opening(text)?;
     let message = opening.span.following(WHOLE_MESSAGE).until(OPENING);
     let before = opening.span.all_before();
-    let (Figures { total, free, used, committed, own, rounding, notes }, limit) =
-        Figures::of(message);
-    let tuning = Tuning { expandable: expandable_in(before, message), ..Tuning::default() };
-    let refusal = Refusal {
+    let (TorchOomFigures { total, free, used, committed, own, rounding, notes }, limit) =
+        TorchOomFigures::of(message);
+    let tuning = AllocatorTuning {
+        expandable: expandable_in(before, message),
+        ..AllocatorTuning::default()
+    };
+    let oom = Oom {
         device_total: total,
         device_free: free,
         own,
-        others: total.zip(free).zip(own).map(|((total, free), own)| total.beyond(free + own)),
+        others: total
+            .zip(free)
+            .zip(own)
+            .map(|((total, free), own)| total.saturating_sub(free + own)),
         allocator: Some(AllocatorState { tuning, ..allocator(limit, used, committed) }),
-        basis: Basis::Message { rounding },
-        recommends: remedy_in(message),
+        basis: OomBasis::Message { rounding },
+        recommends: suggested_setting_in(message),
         notes,
-        circumstances: Circumstances {
+        circumstances: OomCircumstances {
             in_private_pools: message.size("with SIZE allocated in private pools"),
             variable: variable_in(before, message),
-            ..Circumstances::default()
+            ..OomCircumstances::default()
         },
-        ..Refusal::new("PyTorch", Resource::Device, opening.size(1))
+        ..Oom::new("PyTorch", RequestedResource::Device, opening.size(1))
     };
-    Found::at(if total.is_some() { Rank::Full } else { Rank::Partial }, opening.span, refusal)
+    ParsedMessage::at(
+        if total.is_some() { MessageQuality::Full } else { MessageQuality::Partial },
+        opening.span,
+        oom,
+    )
 }
 
 /// The `cudaMallocAsync` back end says "would exceed allowed memory" whatever the cause.
-pub fn async_allocator(text: Squeezed) -> Option<Found> {
+pub fn async_allocator(text: LogSpan) -> Option<ParsedMessage> {
     let opening = text.find("currently allocated: SIZE")?;
     let message = opening.span.following(ASYNC_MESSAGE);
-    let limit = Limit::or_absent(message.size(r"memory fraction\).{0,120}?: SIZE"));
-    let refusal = Refusal {
+    let limit = AllocatorLimit::or_absent(message.size(r"memory fraction\).{0,120}?: SIZE"));
+    let oom = Oom {
         device_total: message.size("device limit: SIZE"),
         device_free: message.size(r"free \(according to cuda\): SIZE"),
         allocator: Some(allocator(limit, opening.size(1), None)),
-        basis: Basis::Message { rounding: opening.rounding() + Bytes(1) },
-        ..Refusal::new("cudaMallocAsync", Resource::Device, Some(message.size("requested: SIZE")?))
+        basis: OomBasis::Message { rounding: opening.rounding() + Bytes(1) },
+        ..Oom::new(
+            "cudaMallocAsync",
+            RequestedResource::Device,
+            Some(message.size("requested: SIZE")?),
+        )
     };
-    Found::at(Rank::Full, opening.span, refusal)
+    ParsedMessage::at(MessageQuality::Full, opening.span, oom)
 }
 
-pub fn host_allocator(text: Squeezed) -> Option<Found> {
+pub fn host_allocator(text: LogSpan) -> Option<ParsedMessage> {
     let opening = text.find(
         "defaultcpuallocator: (?:can.?t allocate|not enough) memory
          | unable to allocate [0-9.]+ [kmgtpe]ib for an array",
@@ -278,9 +304,9 @@ pub fn host_allocator(text: Squeezed) -> Option<Found> {
         .following(HOST_MESSAGE)
         .size("you tried to allocate SIZE")
         .or_else(|| opening.span.size("SIZE for"));
-    Found::at(
-        Rank::Full,
+    ParsedMessage::at(
+        MessageQuality::Full,
         opening.span,
-        Refusal::new("the CPU allocator", Resource::Host, requested),
+        Oom::new("the CPU allocator", RequestedResource::Host, requested),
     )
 }

@@ -3,14 +3,14 @@
 use std::sync::LazyLock;
 
 use gpumem_core::model::{
-    AllocatorState, Basis, Bytes, Circumstances, Expandable, Framework, Limit, Occasion, PoolKind,
-    Refusal, Resource,
+    AllocatorLimit, AllocatorState, Bytes, ExpandableSegments, Framework, Oom, OomBasis,
+    OomCircumstances, OomScenario, PoolKind, RequestedResource,
 };
 use regex::{Captures, Regex};
 use serde::Deserialize;
 
-use super::found::{Found, Rank};
-use super::squeezed::{Squeezed, parse_size};
+use super::parsed_message::{MessageQuality, ParsedMessage};
+use super::span::{LogSpan, parse_size};
 use crate::pattern::pattern;
 
 const NUMBER: &str = r"[0-9]+(?:,[0-9]{3})*(?:\.[0-9]+)?";
@@ -20,31 +20,31 @@ const UNIT: &str = "(?:bytes|[kmgtpe]i?b|[bkmgt])";
 /// The contents of messages.toml.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Table {
-    message: Vec<Message>,
+struct MessageTable {
+    message: Vec<MessageFormat>,
 }
 
 /// One entry of messages.toml: the patterns of an error message, and what it implies about the OOM.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Message {
+struct MessageFormat {
     /// The program in which the wording was checked. It is for maintainers only.
     #[serde(rename = "printed_by")]
     _printed_by: String,
     #[serde(deserialize_with = "compile")]
     patterns: Vec<Regex>,
     #[serde(default)]
-    rank: Rank,
+    rank: MessageQuality,
     /// Whether the message is only a warning, provided that the program continues.
     #[serde(default)]
     only_warns: bool,
     /// The resource that ran out. The default is device memory.
-    resource: Option<Resource>,
+    resource: Option<RequestedResource>,
     call: Option<String>,
     /// The framework whose allocator failed.
     framework: Option<Framework>,
     server: Option<Framework>,
-    occasion: Option<Occasion>,
+    occasion: Option<OomScenario>,
     /// Whether the message says, without figures, that the allocator reached its own limit.
     #[serde(default)]
     is_at_limit: bool,
@@ -68,14 +68,16 @@ fn compile<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Vec<Regex>, D::
     Ok(Vec::<String>::deserialize(input)?.into_iter().map(regex).collect())
 }
 
-static MESSAGES: LazyLock<Vec<Message>> = LazyLock::new(|| {
-    toml::from_str::<Table>(include_str!("messages.toml")).expect("the table is valid").message
+static MESSAGES: LazyLock<Vec<MessageFormat>> = LazyLock::new(|| {
+    toml::from_str::<MessageTable>(include_str!("messages.toml"))
+        .expect("the table is valid")
+        .message
 });
 
 /// The sizes captured by a pattern in messages.toml. Each field is named after its placeholder.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Figures {
+struct CapturedFigures {
     request: Option<Bytes>,
     /// The total that must be live at the same time.
     at_once: Option<Bytes>,
@@ -95,7 +97,7 @@ struct Figures {
     rounding: Bytes,
 }
 
-impl Figures {
+impl CapturedFigures {
     fn of(pattern: &Regex, found: &Captures) -> Self {
         let mut sizes = serde_json::Map::new();
         let mut rounding = Bytes(1);
@@ -113,8 +115,8 @@ impl Figures {
     }
 }
 
-impl Message {
-    fn allocator(&self, figures: &Figures) -> Option<AllocatorState> {
+impl MessageFormat {
+    fn allocator(&self, figures: &CapturedFigures) -> Option<AllocatorState> {
         let framework = self.framework?;
         let mut state = AllocatorState {
             kind: match framework {
@@ -122,7 +124,7 @@ impl Message {
                 Framework::Xla => Some(PoolKind::Xla),
                 _ => None,
             },
-            limit: figures.limit.map_or(Limit::Unrecorded, Limit::Known),
+            limit: figures.limit.map_or(AllocatorLimit::Unrecorded, AllocatorLimit::Known),
             stopped_at_limit: self.is_at_limit,
             used: figures.used,
             committed: figures.committed.map(|it| it + figures.beside.unwrap_or_default()),
@@ -130,64 +132,71 @@ impl Message {
         };
         // A message that gives the device's figures would have given a limit too.
         if figures.limit.is_none() && figures.free.or(figures.taken).is_some() {
-            state.limit = Limit::Absent;
+            state.limit = AllocatorLimit::Absent;
         }
         // PyTorch reserves virtual address space only for expandable segments.
-        if self.resource == Some(Resource::Addresses) {
-            state.tuning.expandable = Expandable::On;
+        if self.resource == Some(RequestedResource::Addresses) {
+            state.tuning.expandable = ExpandableSegments::On;
         }
         Some(state)
     }
 
-    fn refusal(&self, figures: Figures) -> Refusal {
+    fn oom(&self, figures: CapturedFigures) -> Oom {
         let allocator = self.allocator(&figures);
         let call = self.call.as_deref().or(allocator.as_ref().map(|state| state.name.as_str()));
-        let resource = self.resource.unwrap_or(Resource::Device);
-        let Figures { total, taken, free, .. } = figures;
-        Refusal {
+        let resource = self.resource.unwrap_or(RequestedResource::Device);
+        let CapturedFigures { total, taken, free, .. } = figures;
+        Oom {
             needed_at_once: figures.at_once,
-            recovered: self.rank == Rank::Warning,
+            recovered: self.rank == MessageQuality::Warning,
             device_total: total.or(taken.zip(free).map(|(taken, free)| taken + free)),
-            device_free: free.or(total.zip(taken).map(|(total, taken)| total.beyond(taken))),
+            device_free: free
+                .or(total.zip(taken).map(|(total, taken)| total.saturating_sub(taken))),
             others: self.is_alone.then_some(Bytes::ZERO),
             host_used: figures.host_used,
             host_limit: figures.host_limit,
             host_available: figures.host_available,
-            basis: Basis::Message { rounding: figures.rounding },
+            basis: OomBasis::Message { rounding: figures.rounding },
             notes: Vec::from_iter(self.note.clone()),
-            circumstances: Circumstances {
+            circumstances: OomCircumstances {
                 occasion: self.occasion,
                 server: self.server,
-                ..Circumstances::default()
+                ..OomCircumstances::default()
             },
             allocator: allocator.clone(),
-            ..Refusal::new(call.unwrap_or_default(), resource, figures.request)
+            ..Oom::new(call.unwrap_or_default(), resource, figures.request)
         }
     }
 
-    fn find(&self, text: Squeezed) -> Option<Found> {
+    fn find(&self, text: LogSpan) -> Option<ParsedMessage> {
         let matching = |pattern| Some((pattern, Regex::captures(pattern, text.as_str())?));
         let (pattern, found) = self.patterns.iter().find_map(matching)?;
         let at = text.start + found.get(0)?.start();
-        let refusal = self.refusal(Figures::of(pattern, &found));
-        Some(Found { only_warns: self.only_warns, ..Found::new(self.rank, at, refusal) })
+        let oom = self.oom(CapturedFigures::of(pattern, &found));
+        Some(ParsedMessage {
+            only_warns: self.only_warns,
+            ..ParsedMessage::new(self.rank, at, oom)
+        })
     }
 }
 
 /// Returns the first occurrence of each message format in the text.
-pub fn messages(text: Squeezed) -> impl Iterator<Item = Found> {
+pub fn messages(text: LogSpan) -> impl Iterator<Item = ParsedMessage> {
     MESSAGES.iter().filter_map(move |message| message.find(text))
 }
 
 /// Whether the text contains a message that only sounds like an OOM.
-pub fn has_lookalike(text: Squeezed) -> bool {
-    MESSAGES.iter().any(|message| message.rank == Rank::Lookalike && message.find(text).is_some())
+pub fn has_lookalike(text: LogSpan) -> bool {
+    MESSAGES
+        .iter()
+        .any(|message| message.rank == MessageQuality::Lookalike && message.find(text).is_some())
 }
 
 /// Returns the patterns that match none of the examples.
 #[cfg(test)]
 pub fn patterns_without(examples: &[&str]) -> Vec<&'static str> {
-    let texts: Vec<_> = examples.iter().map(|example| super::squeeze::squeeze(example)).collect();
+    let texts: Vec<_> =
+        examples.iter().map(|example| super::normalize::normalize(example)).collect();
     let patterns = MESSAGES.iter().flat_map(|message| &message.patterns);
     let is_untried = |pattern: &&Regex| !texts.iter().any(|it| pattern.is_match(&it.lower));
     patterns.filter(is_untried).map(Regex::as_str).collect()

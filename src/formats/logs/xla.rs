@@ -1,11 +1,12 @@
 //! Parses the OOM messages of JAX, XLA and TensorFlow.
 
 use gpumem_core::model::{
-    AllocatorState, Basis, Bytes, Framework, Limit, Occasion, PoolKind, Refusal, Remedy, Resource,
+    AllocatorLimit, AllocatorState, Bytes, Framework, Oom, OomBasis, OomScenario, PoolKind,
+    RequestedResource, SuggestedSetting,
 };
 
-use super::found::{Found, Rank};
-use super::squeezed::{Match, Squeezed};
+use super::parsed_message::{MessageQuality, ParsedMessage};
+use super::span::{LogMatch, LogSpan};
 
 /// The compiler's budget is most of the card, so a request of more than this many times the budget
 /// is beyond any limit.
@@ -35,59 +36,63 @@ const BFC_OPENING: &str = r"
 const IN_USE: &str = "[^xs] inuse: ([0-9]+)";
 
 /// Infers an allocator's resource from the name that XLA prints for it.
-fn resource_of(allocator: &str) -> Resource {
+fn resource_of(allocator: &str) -> RequestedResource {
     if allocator.contains("host") || allocator.contains("pinned") {
-        Resource::Pinned
+        RequestedResource::Pinned
     } else if allocator.contains("cpu") {
-        Resource::Host
+        RequestedResource::Host
     } else {
-        Resource::Device
+        RequestedResource::Device
     }
 }
 
 /// Builds an OOM for the allocator of `resource`, adding what earlier lines say about the GPU.
-fn refusal(text: Squeezed, at: Squeezed, resource: Resource, requested: Option<Bytes>) -> Refusal {
+fn oom(text: LogSpan, at: LogSpan, resource: RequestedResource, requested: Option<Bytes>) -> Oom {
     let so_far = text.widened(usize::MAX, 0);
     let is_tensorflow = so_far.has(TENSORFLOW) && !so_far.has("jax | pjrt");
     let framework = if is_tensorflow { Framework::TensorFlow } else { Framework::Xla };
     let mut state = match resource {
-        Resource::Host => return Refusal::new("the CPU allocator", Resource::Host, requested),
-        Resource::Pinned => AllocatorState {
+        RequestedResource::Host => {
+            return Oom::new("the CPU allocator", RequestedResource::Host, requested);
+        }
+        RequestedResource::Pinned => AllocatorState {
             name: "XLA's pinned pool".into(),
             kind: Some(PoolKind::XlaHost),
             ..AllocatorState::of(Framework::Xla)
         },
         _ => AllocatorState { kind: Some(PoolKind::Xla), ..AllocatorState::of(framework) },
     };
-    let mut refusal =
-        Refusal { basis: Basis::MESSAGE, ..Refusal::new(&state.name, resource, requested) };
-    if resource == Resource::Device {
+    let mut oom = Oom { basis: OomBasis::MESSAGE, ..Oom::new(&state.name, resource, requested) };
+    if resource == RequestedResource::Device {
         let before = at.all_before();
-        refusal.device_total =
-            before.size("total memory: SIZE | name: [^,]{0,40}?- ([0-9]{1,3}gb)");
-        state.limit = before.size("with SIZE memory").map_or(Limit::Unrecorded, Limit::Known);
+        oom.device_total = before.size("total memory: SIZE | name: [^,]{0,40}?- ([0-9]{1,3}gb)");
+        state.limit = before
+            .size("with SIZE memory")
+            .map_or(AllocatorLimit::Unrecorded, AllocatorLimit::Known);
         let budget = before.size(r"base limit \(([0-9]+)\) | can't reduce memory use below SIZE");
         if let Some(budget) = budget
-            && state.limit == Limit::Unrecorded
+            && state.limit == AllocatorLimit::Unrecorded
             && requested > Some(budget * BEYOND_BUDGET)
         {
-            state.limit = Limit::Known(budget);
-            refusal.notes.push(
+            state.limit = AllocatorLimit::Known(budget);
+            oom.notes.push(
                 "That limit is the compiler's budget, which is somewhat less than the card.".into(),
             );
         }
     }
-    refusal.recommends =
-        at.following(UP_TO_ADVICE).has("tf_gpu_allocator").then_some(Remedy::TensorFlowAsync);
-    add_the_executable(&mut refusal, at.following(UP_TO_BUFFERS));
-    if resource == Resource::Device && so_far.has(UNIFIED_MEMORY) {
-        refusal.circumstances.occasion = Some(Occasion::UnifiedMemory);
+    oom.recommends = at
+        .following(UP_TO_ADVICE)
+        .has("tf_gpu_allocator")
+        .then_some(SuggestedSetting::TensorFlowAsync);
+    add_executable_buffers(&mut oom, at.following(UP_TO_BUFFERS));
+    if resource == RequestedResource::Device && so_far.has(UNIFIED_MEMORY) {
+        oom.circumstances.occasion = Some(OomScenario::UnifiedMemory);
     }
-    Refusal { allocator: Some(state), ..refusal }
+    Oom { allocator: Some(state), ..oom }
 }
 
 /// Describes the executable's largest buffer, as in "f32[8,128] (4.0 KiB), from model.py:7".
-fn largest_buffer(text: Squeezed) -> Option<String> {
+fn largest_buffer(text: LogSpan) -> Option<String> {
     let found =
         text.find("(?:buffer 1: | allocations in hbm: 1\\.) size: ([0-9.]+ [kmgt]?) i? b?")?;
     let buffer = found.span.following(BUFFER_SUMMARY).until("buffer 2: | 2\\. size:");
@@ -101,34 +106,34 @@ fn largest_buffer(text: Squeezed) -> Option<String> {
 }
 
 /// Adds the executable's total and largest buffer, if the text after the OOM lists them.
-pub fn add_the_executable(refusal: &mut Refusal, after: Squeezed) {
+pub fn add_executable_buffers(oom: &mut Oom, after: LogSpan) {
     if let Some(total) = after.size("total allocation: SIZE") {
-        refusal.needed_at_once = Some(total);
-        refusal.notes.push(format!(
+        oom.needed_at_once = Some(total);
+        oom.notes.push(format!(
             "This one executable needs {total} at once. Its \"fragmentation\" is only the \
              compiler's packing."
         ));
     }
     if let Some(buffer) = largest_buffer(after) {
-        refusal.notes.push(format!("Its largest buffer is {buffer}."));
-        refusal.circumstances.occasion = Some(Occasion::CompiledFunction);
+        oom.notes.push(format!("Its largest buffer is {buffer}."));
+        oom.circumstances.occasion = Some(OomScenario::CompiledFunction);
     }
 }
 
-fn bfc_warning(text: Squeezed) -> Option<Found> {
+fn bfc_warning(text: LogSpan) -> Option<ParsedMessage> {
     let opening = text.find(BFC_OPENING)?;
     let note = "BFC ran short, but its caller said that this is not a failure and went on.";
-    let refusal = Refusal { recovered: true, notes: vec![note.into()], ..Refusal::default() };
-    Found::at(Rank::Warning, opening.span, refusal)
+    let oom = Oom { recovered: true, notes: vec![note.into()], ..Oom::default() };
+    ParsedMessage::at(MessageQuality::Warning, opening.span, oom)
 }
 
-fn read_dump(dump: Squeezed, pool: &mut AllocatorState) {
+fn read_dump(dump: LogSpan, pool: &mut AllocatorState) {
     let holes: Vec<_> = dump
         .all("free at [0-9a-fx]+? (?:next [0-9]+)? of size ([0-9]+)")
         .filter_map(|hole| hole.size(1))
         .collect();
     if let Some(limit) = dump.size("memory_limit_: ([0-9]+) | limit: ([0-9]+)") {
-        pool.limit = Limit::Known(limit);
+        pool.limit = AllocatorLimit::Known(limit);
     }
     pool.used = dump.size(IN_USE).or_else(|| dump.size("sum total of in-use chunks: SIZE"));
     let idle = holes.iter().copied().reduce(|a, b| a + b);
@@ -142,64 +147,65 @@ fn read_dump(dump: Squeezed, pool: &mut AllocatorState) {
 
 /// Derives the GPU's free memory and other processes' use from the pool's size and the free memory
 /// at start-up.
-fn add_card(refusal: &mut Refusal, before: Squeezed) {
-    let Some(pool) = &refusal.allocator else { return };
+fn add_device_figures(oom: &mut Oom, before: LogSpan) {
+    let Some(pool) = &oom.allocator else { return };
     if let Some(free) = before.size("free memory: SIZE") {
-        refusal.device_free = pool.committed.or(pool.limit.known()).map(|held| free.beyond(held));
-        refusal.others = refusal.device_total.map(|total| total.beyond(free));
+        oom.device_free =
+            pool.committed.or(pool.limit.known()).map(|held| free.saturating_sub(held));
+        oom.others = oom.device_total.map(|total| total.saturating_sub(free));
     }
-    if let Limit::Known(limit) = pool.limit
-        && let Some((held, request)) = pool.committed.zip(refusal.requested)
+    if let AllocatorLimit::Known(limit) = pool.limit
+        && let Some((held, request)) = pool.committed.zip(oom.requested)
         && held + request <= limit
     {
         let note = "The pool was still below its limit, so it was the driver that failed.";
-        refusal.notes.push(note.into());
+        oom.notes.push(note.into());
     }
 }
 
 /// Parses the BFC allocator's "ran out of memory" message and the dump that follows it.
-pub fn bfc_dump(text: Squeezed) -> Option<Found> {
+pub fn bfc_dump(text: LogSpan) -> Option<ParsedMessage> {
     let is_fatal =
-        |opening: &Match| !opening.span.following(REST_OF_LINE).has("this is not a failure");
+        |opening: &LogMatch| !opening.span.following(REST_OF_LINE).has("this is not a failure");
     let Some(opening) = text.all(BFC_OPENING).find(is_fatal) else { return bfc_warning(text) };
     let resource = resource_of(opening.word(1));
-    let mut refusal = refusal(text, opening.span, resource, opening.size(3).or(opening.size(2)));
-    if let Some(pool) = &mut refusal.allocator {
+    let mut oom = oom(text, opening.span, resource, opening.size(3).or(opening.size(2)));
+    if let Some(pool) = &mut oom.allocator {
         read_dump(opening.span.all_after().until(BFC_OPENING), pool);
     }
-    if resource == Resource::Device {
-        add_card(&mut refusal, opening.span.all_before());
+    if resource == RequestedResource::Device {
+        add_device_figures(&mut oom, opening.span.all_before());
     }
-    Found::at(Rank::Full, opening.span, refusal)
+    ParsedMessage::at(MessageQuality::Full, opening.span, oom)
 }
 
 /// Parses an OOM of `cuda_malloc_async`. That allocator does not use BFC, and does not enforce the
 /// limit that it prints.
-pub fn async_allocator(text: Squeezed) -> Option<Found> {
+pub fn async_allocator(text: LogSpan) -> Option<ParsedMessage> {
     let opening = text.find("cumemallocasync failed to allocate ([0-9]+) bytes")?;
     let message = opening.span.following(ASYNC_STATISTICS);
-    let card = message.find("free memory/total memory: ([0-9]+)/([0-9]+)")?;
-    let mut refusal = refusal(text, opening.span, Resource::Device, opening.size(1));
-    refusal.device_free = card.size(1);
-    refusal.device_total = card.size(2);
-    if let Some(state) = &mut refusal.allocator {
-        state.limit = Limit::Absent;
+    let gpu = message.find("free memory/total memory: ([0-9]+)/([0-9]+)")?;
+    let mut oom = oom(text, opening.span, RequestedResource::Device, opening.size(1));
+    oom.device_free = gpu.size(1);
+    oom.device_total = gpu.size(2);
+    if let Some(state) = &mut oom.allocator {
+        state.limit = AllocatorLimit::Absent;
         state.used = message.size(IN_USE);
     }
-    Found::at(Rank::Full, opening.span, refusal)
+    ParsedMessage::at(MessageQuality::Full, opening.span, oom)
 }
 
 /// Parses the first of a series of failed pinned allocations. Each later line retries the same
 /// request at 10% less.
-pub fn pinned_ladder(text: Squeezed) -> Option<Found> {
+pub fn pinned_retries(text: LogSpan) -> Option<ParsedMessage> {
     let first = text.find(
         "failed to alloc ([0-9]+) bytes on host
          | could not allocate pinned host memory of size: ([0-9]+)",
     )?;
-    Found::at(
-        Rank::Partial,
+    ParsedMessage::at(
+        MessageQuality::Partial,
         first.span,
-        refusal(text, first.span, Resource::Pinned, first.first_size()),
+        oom(text, first.span, RequestedResource::Pinned, first.first_size()),
     )
 }
 
@@ -216,7 +222,7 @@ fn tensor_size(shape: &str, element: &str) -> Option<Bytes> {
 }
 
 /// Finds a message that names a failed request, and returns it with the requested size.
-fn request_in(text: Squeezed) -> Option<(Squeezed, Option<Bytes>)> {
+fn request_in(text: LogSpan) -> Option<(LogSpan, Option<Bytes>)> {
     if let Some(opening) = text.find(
         "out of (?:host|device)? memory while trying to allocate SIZE
          | failed to allocate request for SIZE | resource_exhausted: out of memory allocating SIZE",
@@ -232,25 +238,28 @@ fn request_in(text: Squeezed) -> Option<(Squeezed, Option<Bytes>)> {
 }
 
 /// Parses an OOM that gives the requested size but no allocator statistics.
-pub fn request_only(text: Squeezed) -> Option<Found> {
+pub fn request_only(text: LogSpan) -> Option<ParsedMessage> {
     let (opening, requested) = request_in(text)?;
     let allocator = opening
         .following(REST_OF_LINE)
         .find("(?:with|by) allocator ([a-z0-9_]{1,16})")
         .map_or("", |name| name.word(1));
     let resource =
-        if opening.has("host memory") { Resource::Pinned } else { resource_of(allocator) };
-    let refusal = refusal(text, opening, resource, requested);
-    Found::at(Rank::Partial, opening, refusal)
+        if opening.has("host memory") { RequestedResource::Pinned } else { resource_of(allocator) };
+    let oom = oom(text, opening, resource, requested);
+    ParsedMessage::at(MessageQuality::Partial, opening, oom)
 }
 
 /// Parses the first of BFC's failed attempts to allocate a region from the driver.
-pub fn device_ladder(text: Squeezed) -> Option<Found> {
+pub fn device_retries(text: LogSpan) -> Option<ParsedMessage> {
     let first =
         text.find(r"failed to allocate [0-9.]+ [kmgt]?i?b? \(([0-9]+) bytes\) from device")?;
-    let mut refusal = refusal(text, first.span, Resource::Device, first.size(1));
-    refusal.notes.push(
+    let mut oom = oom(text, first.span, RequestedResource::Device, first.size(1));
+    oom.notes.push(
         "BFC retries with a tenth less each time, so these lines alone need not be fatal.".into(),
     );
-    Some(Found { only_warns: true, ..Found::new(Rank::Bare, first.span.start, refusal) })
+    Some(ParsedMessage {
+        only_warns: true,
+        ..ParsedMessage::new(MessageQuality::Bare, first.span.start, oom)
+    })
 }

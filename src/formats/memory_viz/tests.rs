@@ -48,7 +48,7 @@ fn a_page_without_a_sound_snapshot_says_what_is_wrong() {
         (page[..page.len() / 2].to_owned(), "cut off"),
         (page_of(&[]), "holds no snapshot"),
         (page_of(&[b"some text".to_vec()]), "not a pickle"),
-        (page_of(&vec![pickle; MOST_SNAPSHOTS + 1]), "at most 64"),
+        (page_of(&vec![pickle; MAX_SNAPSHOTS + 1]), "at most 64"),
         (page_of(&[of_a_profile]), "export_chrome_trace"),
     ] {
         let message = format!("{:#}", read(page.as_bytes()).unwrap_err());

@@ -5,11 +5,11 @@ use std::cmp::Reverse;
 
 use gpumem_core::model::FastMap;
 
-use super::events::{Action, Interned, MemoryChange, Span, SpanKind, SpanNames};
-use super::raw::Thread;
+use super::events::{InternSet, MemoryAction, MemoryEvent, ProfilerSpan, SpanKind, SpanNames};
+use super::raw::ProfiledThread;
 
 /// Python's default limit on recursion. Deeper spans are left out.
-const DEEPEST: usize = 1000;
+const MAX_DEPTH: usize = 1000;
 const AUTOGRAD_NODE: &str = "autograd::engine::evaluate_function: ";
 const MODULE: &str = "nn.Module: ";
 /// The label that encloses a whole profiler step. It is ignored, since its name differs for every
@@ -19,7 +19,7 @@ const STEP_LABEL: &str = "ProfilerStep#";
 /// The spans that enclose an allocation. `stack` is an index into the interned Python calls, and
 /// the other fields are indexes into the span names.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-struct Context {
+struct SpanContext {
     stack: Option<u32>,
     operator: Option<u32>,
     label: Option<u32>,
@@ -29,20 +29,20 @@ struct Context {
 
 /// A node in the prefix tree of Python stacks: a span name and its caller's index.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Call {
+struct PythonCall {
     caller: Option<u32>,
     name: u32,
 }
 
 /// A profiler span that a thread has entered and not yet left.
-struct Open {
+struct OpenSpan {
     end: u64,
-    context: Context,
+    context: SpanContext,
 }
 
 /// The names of the operator, autograd node and module that made an allocation. A name is empty if
 /// there was none.
-pub struct Doing<'a> {
+pub struct ContextNames<'a> {
     /// The operator or, if there is none, the `record_function` label.
     pub operator: &'a str,
     /// The autograd node, during the backward pass.
@@ -68,21 +68,25 @@ impl<'a> PythonFrame<'a> {
 }
 
 /// The interned contexts of all allocations in a profiler trace.
-pub struct Contexts {
+pub struct SpanContexts {
     names: SpanNames,
-    calls: Interned<Call>,
-    contexts: Interned<Context>,
+    calls: InternSet<PythonCall>,
+    contexts: InternSet<SpanContext>,
 }
 
-impl Contexts {
+impl SpanContexts {
     /// Sets the context of each allocation and OOM in `changes`, which must be sorted by time.
-    pub fn assign(changes: &mut [MemoryChange], mut spans: Vec<Span>, names: SpanNames) -> Self {
-        let mut this = Self { names, calls: Interned::default(), contexts: Interned::default() };
+    pub fn assign(
+        changes: &mut [MemoryEvent],
+        mut spans: Vec<ProfilerSpan>,
+        names: SpanNames,
+    ) -> Self {
+        let mut this = Self { names, calls: InternSet::default(), contexts: InternSet::default() };
         // Of two that start together, the longer encloses the other. Callers are written first.
         spans.sort_by_key(|span| (span.start, Reverse(span.end)));
         let mut spans = spans.into_iter().peekable();
-        let mut threads = FastMap::<Thread, Vec<Open>>::default();
-        for change in changes.iter_mut().filter(|change| change.action != Action::Free) {
+        let mut threads = FastMap::<ProfiledThread, Vec<OpenSpan>>::default();
+        for change in changes.iter_mut().filter(|change| change.action != MemoryAction::Free) {
             while let Some(span) = spans.next_if(|span| span.start <= change.time) {
                 // A span that has ended encloses neither this request nor a later one.
                 if span.end >= change.time {
@@ -95,32 +99,32 @@ impl Contexts {
         this
     }
 
-    fn enter(&mut self, open: &mut Vec<Open>, span: &Span, now: u64) {
+    fn enter(&mut self, open: &mut Vec<OpenSpan>, span: &ProfilerSpan, now: u64) {
         let outer = context_at(open, now);
-        if open.len() < DEEPEST {
-            open.push(Open { end: span.end, context: self.inside(outer, span) });
+        if open.len() < MAX_DEPTH {
+            open.push(OpenSpan { end: span.end, context: self.inside(outer, span) });
         }
     }
 
-    fn inside(&mut self, outer: Context, span: &Span) -> Context {
+    fn inside(&mut self, outer: SpanContext, span: &ProfilerSpan) -> SpanContext {
         let text = self.text(Some(span.name));
         let name = Some(span.name);
         match span.kind {
-            SpanKind::Python if text.starts_with(MODULE) => Context { module: name, ..outer },
+            SpanKind::Python if text.starts_with(MODULE) => SpanContext { module: name, ..outer },
             SpanKind::Python => {
                 let (stack, _) =
-                    self.calls.insert_full(Call { caller: outer.stack, name: span.name });
-                Context { stack: Some(stack as u32), operator: None, ..outer }
+                    self.calls.insert_full(PythonCall { caller: outer.stack, name: span.name });
+                SpanContext { stack: Some(stack as u32), operator: None, ..outer }
             }
             _ if text.starts_with(STEP_LABEL) => outer,
-            SpanKind::Label => Context { label: name, ..outer },
+            SpanKind::Label => SpanContext { label: name, ..outer },
             SpanKind::Operator if text.starts_with(AUTOGRAD_NODE) => {
-                Context { node: name, operator: None, ..outer }
+                SpanContext { node: name, operator: None, ..outer }
             }
             // The program called `aten::linear`, and not the `aten::empty` inside it. Only wrappers,
             // such as autograd's nodes and compiled regions, have no namespace.
             SpanKind::Operator if self.text(outer.operator).contains("::") => outer,
-            SpanKind::Operator => Context { operator: name, ..outer },
+            SpanKind::Operator => SpanContext { operator: name, ..outer },
         }
     }
 
@@ -132,11 +136,11 @@ impl Contexts {
         !self.calls.is_empty()
     }
 
-    pub fn doing(&self, context: u32) -> Doing<'_> {
-        let Context { operator, label, node, module, .. } = self.contexts[context as usize];
+    pub fn names_of(&self, context: u32) -> ContextNames<'_> {
+        let SpanContext { operator, label, node, module, .. } = self.contexts[context as usize];
         let node = self.text(node).trim_start_matches(AUTOGRAD_NODE);
         let operator = self.text(operator.or(label));
-        Doing {
+        ContextNames {
             operator: if operator == node { "" } else { operator },
             node,
             module: self.text(module).trim_start_matches(MODULE),
@@ -153,7 +157,7 @@ impl Contexts {
 }
 
 /// Pops the spans that ended before `now`, and returns the innermost remaining context.
-fn context_at(open: &mut Vec<Open>, now: u64) -> Context {
+fn context_at(open: &mut Vec<OpenSpan>, now: u64) -> SpanContext {
     while open.pop_if(|span| span.end < now).is_some() {}
     open.last().map(|span| span.context).unwrap_or_default()
 }

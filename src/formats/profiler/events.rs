@@ -7,31 +7,31 @@ use anyhow::{Result, ensure};
 use gpumem_core::model::{Address, Bytes};
 use indexmap::IndexSet;
 
-use super::raw::{RawEvent, Thread};
+use super::raw::{ProfiledThread, RawProfilerEvent};
 
 /// At about 300 bytes per event in the file, this limit and `MAX_SPANS` allow traces of several
 /// gigabytes while keeping memory use under one.
-const MOST_CHANGES: usize = 8_000_000;
-const MOST_SPANS: usize = 16_000_000;
-const MOST_NAMES: usize = 500_000;
+const MAX_CHANGES: usize = 8_000_000;
+const MAX_SPANS: usize = 16_000_000;
+const MAX_NAMES: usize = 500_000;
 /// Longer span names are truncated. This is enough for a long path and its function.
-const LONGEST_NAME: usize = 512;
+const MAX_NAME_LEN: usize = 512;
 /// The value of `c10::DeviceType::CPU`.
 const CPU: u8 = 0;
 
 /// A set that gives each distinct value a stable index.
-pub type Interned<T> = IndexSet<T, foldhash::fast::RandomState>;
+pub type InternSet<T> = IndexSet<T, foldhash::fast::RandomState>;
 
 /// A device as numbered by one process. A merged trace can have several processes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Device {
+pub struct ProfiledDevice {
     pub pid: u32,
     /// The `c10::DeviceType` value.
     kind: u8,
     pub index: u32,
 }
 
-impl fmt::Display for Device {
+impl fmt::Display for ProfiledDevice {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let kind = match self.kind {
             1 => "cuda",
@@ -46,20 +46,20 @@ impl fmt::Display for Device {
 
 /// What a profiler memory event reports: an allocation, a free or an OOM.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Action {
+pub enum MemoryAction {
     Alloc,
     Free,
-    Refuse,
+    OutOfMemory,
 }
 
 /// A `[memory]` or `[OutOfMemory]` event of a profiler trace. `used` and `committed` are the
 /// allocator's totals after it.
-pub struct MemoryChange {
+pub struct MemoryEvent {
     /// Nanoseconds since the trace's base time.
     pub time: u64,
-    pub thread: Thread,
-    pub device: Device,
-    pub action: Action,
+    pub thread: ProfiledThread,
+    pub device: ProfiledDevice,
+    pub action: MemoryAction,
     pub address: Address,
     pub size: Bytes,
     pub used: Bytes,
@@ -79,8 +79,8 @@ pub enum SpanKind {
 
 /// An operator, Python call or label that ran on a thread. Its times are nanoseconds since the
 /// trace's base time.
-pub struct Span {
-    pub thread: Thread,
+pub struct ProfilerSpan {
+    pub thread: ProfiledThread,
     pub start: u64,
     pub end: u64,
     pub kind: SpanKind,
@@ -89,14 +89,14 @@ pub struct Span {
 }
 
 /// The interned names of a trace's spans.
-pub type SpanNames = Interned<Box<str>>;
+pub type SpanNames = InternSet<Box<str>>;
 
 /// The memory events and spans collected from a profiler trace, in file order.
 #[derive(Default)]
-pub struct Events {
+pub struct ProfilerEvents {
     /// The memory events of all devices except the CPU.
-    pub changes: Vec<MemoryChange>,
-    pub spans: Vec<Span>,
+    pub changes: Vec<MemoryEvent>,
+    pub spans: Vec<ProfilerSpan>,
     pub names: SpanNames,
     pub has_changes_on_cpu: bool,
     pub has_incomplete_changes: bool,
@@ -107,8 +107,8 @@ fn ensure_room(count: usize, most: usize, what: &str) -> Result<()> {
     Ok(())
 }
 
-impl Events {
-    pub fn add(&mut self, event: &RawEvent) -> Result<()> {
+impl ProfilerEvents {
+    pub fn add(&mut self, event: &RawProfilerEvent) -> Result<()> {
         match (&*event.cat, &*event.name) {
             (_, b"[memory]" | b"[OutOfMemory]") => self.add_change(event),
             (b"cpu_op" | b"Operator", _) => self.add_span(event, SpanKind::Operator),
@@ -121,11 +121,11 @@ impl Events {
         }
     }
 
-    fn add_change(&mut self, event: &RawEvent) -> Result<()> {
+    fn add_change(&mut self, event: &RawProfilerEvent) -> Result<()> {
         if event.args.device_type == Some(CPU) {
             self.has_changes_on_cpu = true;
         } else if let Some(change) = memory_change(event) {
-            ensure_room(self.changes.len(), MOST_CHANGES, "memory events")?;
+            ensure_room(self.changes.len(), MAX_CHANGES, "memory events")?;
             self.changes.push(change);
         } else {
             self.has_incomplete_changes = true;
@@ -133,39 +133,45 @@ impl Events {
         Ok(())
     }
 
-    fn add_span(&mut self, event: &RawEvent, kind: SpanKind) -> Result<()> {
-        ensure_room(self.spans.len(), MOST_SPANS, "calls of operators and functions")?;
+    fn add_span(&mut self, event: &RawProfilerEvent, kind: SpanKind) -> Result<()> {
+        ensure_room(self.spans.len(), MAX_SPANS, "calls of operators and functions")?;
         let text = String::from_utf8_lossy(&event.name);
-        let text = &text[..text.floor_char_boundary(LONGEST_NAME)];
+        let text = &text[..text.floor_char_boundary(MAX_NAME_LEN)];
         let name = match self.names.get_index_of(text) {
             Some(known) => known,
             None => {
-                ensure_room(self.names.len(), MOST_NAMES, "different names")?;
+                ensure_room(self.names.len(), MAX_NAMES, "different names")?;
                 self.names.insert_full(text.into()).0
             }
         };
         let start = event.ts.nanoseconds();
         let end = start.saturating_add(event.dur.nanoseconds());
-        self.spans.push(Span { thread: event.thread(), start, end, kind, name: name as u32 });
+        self.spans.push(ProfilerSpan {
+            thread: event.thread(),
+            start,
+            end,
+            kind,
+            name: name as u32,
+        });
         Ok(())
     }
 }
 
-fn memory_change(event: &RawEvent) -> Option<MemoryChange> {
+fn memory_change(event: &RawProfilerEvent) -> Option<MemoryEvent> {
     let args = &event.args;
     let bytes = args.bytes?;
     let action = match &*event.name {
-        b"[OutOfMemory]" => Action::Refuse,
-        _ if bytes < 0 => Action::Free,
-        _ => Action::Alloc,
+        b"[OutOfMemory]" => MemoryAction::OutOfMemory,
+        _ if bytes < 0 => MemoryAction::Free,
+        _ => MemoryAction::Alloc,
     };
-    let address = if action == Action::Refuse { 0 } else { args.address? };
+    let address = if action == MemoryAction::OutOfMemory { 0 } else { args.address? };
     let thread = event.thread();
     let index = args.device_index?.max(0) as u32;
-    Some(MemoryChange {
+    Some(MemoryEvent {
         time: event.ts.nanoseconds(),
         thread,
-        device: Device { pid: thread.pid, kind: args.device_type?, index },
+        device: ProfiledDevice { pid: thread.pid, kind: args.device_type?, index },
         action,
         address: Address(address as u64),
         size: Bytes(bytes.unsigned_abs()),

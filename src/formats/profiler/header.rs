@@ -7,11 +7,11 @@ use serde::de::DeserializeOwned;
 use crate::pattern::byte_pattern;
 
 /// The longest host name that DNS allows.
-const LONGEST_HOST: usize = 253;
+const MAX_HOST_LEN: usize = 253;
 
 /// One GPU in a profiler trace's `deviceProperties` list.
 #[derive(Deserialize)]
-pub struct Card {
+pub struct DeviceProperties {
     pub id: u32,
     pub name: Option<String>,
     #[serde(rename = "totalGlobalMem")]
@@ -20,13 +20,13 @@ pub struct Card {
 
 /// A profiler trace's `distributedInfo` object.
 #[derive(Deserialize)]
-struct Distributed {
+struct DistributedInfo {
     rank: u32,
 }
 
 /// The metadata outside a profiler trace's list of events.
-pub struct Header {
-    pub cards: Vec<Card>,
+pub struct ProfilerHeader {
+    pub gpus: Vec<DeviceProperties>,
     pub rank: Option<u32>,
     pub host: Option<String>,
     /// The time that event timestamps count from. Older traces have none, and count from the Unix
@@ -41,15 +41,15 @@ fn value_of<T: DeserializeOwned>(key: &str, text: &[u8]) -> Option<T> {
     T::deserialize(&mut serde_json::Deserializer::from_slice(rest)).ok()
 }
 
-impl Header {
+impl ProfilerHeader {
     /// Parses the text before and after the event list. PyTorch releases differ in which keys come
     /// after it.
     pub fn of(outside: &[u8]) -> Self {
         let host = value_of::<String>("host_name", outside).filter(|host| !host.is_empty());
         Self {
-            cards: value_of("deviceProperties", outside).unwrap_or_default(),
-            rank: value_of::<Distributed>("distributedInfo", outside).map(|job| job.rank),
-            host: host.map(|host| text::excerpt(&text::clean(&host), LONGEST_HOST)),
+            gpus: value_of("deviceProperties", outside).unwrap_or_default(),
+            rank: value_of::<DistributedInfo>("distributedInfo", outside).map(|job| job.rank),
+            host: host.map(|host| text::excerpt(&text::clean(&host), MAX_HOST_LEN)),
             base_time: Time(value_of("baseTimeNanoseconds", outside).unwrap_or(0)),
         }
     }

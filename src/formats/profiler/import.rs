@@ -8,29 +8,30 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use gpumem_core::model::{
-    Address, AllocatorState, Annotation, Bytes, Change, Extent, FastMap, Framework, Kind, Object,
-    OriginId, Pool, PoolKind, Refusal, Resource, Symbol, Time, TorchSettings, text,
+    Address, AllocatorState, Annotation, Bytes, Change, Extent, FastMap, Framework, Object,
+    ObjectKind, Oom, OriginId, Pool, PoolKind, RequestedResource, Symbol, Time, TorchSettings,
+    text,
 };
 use gpumem_core::store::{History, Journal};
 
-use super::context::Contexts;
-use super::events::{Action, MemoryChange};
+use super::context::SpanContexts;
+use super::events::{MemoryAction, MemoryEvent};
 
 const EARLIER: &str = "allocated before the profile";
 const UNSEEN: &str = "all blocks from outside the profile";
 
 /// The interned stack and annotation shared by all allocations from one span context.
 #[derive(Clone)]
-struct Maker {
+struct ContextOrigin {
     origin: OriginId,
     annotation: Annotation,
 }
 
 /// Replays one device's profiler memory events into a journal.
-struct Importer<'a> {
+struct ProfilerImporter<'a> {
     journal: Journal,
-    contexts: &'a Contexts,
-    makers: FastMap<u32, Maker>,
+    contexts: &'a SpanContexts,
+    origins: FastMap<u32, ContextOrigin>,
     pool: Symbol,
     blocks: BTreeMap<Address, Object>,
     /// The sum of `blocks`.
@@ -45,20 +46,20 @@ struct Importer<'a> {
 /// Appends one device's track to `history`. `changes` must be non-empty and sorted by time.
 pub fn import(
     mut journal: Journal,
-    changes: &[MemoryChange],
-    contexts: &Contexts,
+    changes: &[MemoryEvent],
+    contexts: &SpanContexts,
     base_time: Time,
     history: &mut History,
 ) {
-    let time_of = |change: &MemoryChange| base_time + Duration::from_nanos(change.time);
+    let time_of = |change: &MemoryEvent| base_time + Duration::from_nanos(change.time);
     journal.now = time_of(&changes[0]);
     let pool = journal.symbol("PyTorch");
     let described = Pool { name: pool, kind: PoolKind::Torch, ..Pool::default() };
     journal.event(Change::Pool(Box::new(described)));
-    let mut importer = Importer {
+    let mut importer = ProfilerImporter {
         journal,
         contexts,
-        makers: FastMap::default(),
+        origins: FastMap::default(),
         pool,
         blocks: BTreeMap::new(),
         in_blocks: Bytes::ZERO,
@@ -74,24 +75,24 @@ pub fn import(
     }
 }
 
-fn used_before(change: &MemoryChange) -> Bytes {
+fn used_before(change: &MemoryEvent) -> Bytes {
     match change.action {
-        Action::Alloc => change.used.beyond(change.size),
-        Action::Free => change.used + change.size,
-        Action::Refuse => change.used,
+        MemoryAction::Alloc => change.used.saturating_sub(change.size),
+        MemoryAction::Free => change.used + change.size,
+        MemoryAction::OutOfMemory => change.used,
     }
 }
 
 /// Returns the blocks that were allocated before profiling began. They are known only from their
 /// frees.
-fn earlier_blocks(changes: &[MemoryChange]) -> Vec<Extent> {
+fn earlier_blocks(changes: &[MemoryEvent]) -> Vec<Extent> {
     let mut unexplained = used_before(&changes[0]);
     let mut met = foldhash::HashSet::default();
     let mut blocks = Vec::new();
-    for change in changes.iter().filter(|change| change.action != Action::Refuse) {
+    for change in changes.iter().filter(|change| change.action != MemoryAction::OutOfMemory) {
         let is_first = met.insert(change.address);
         // A thread that is not profiled can also make a block that another frees.
-        if is_first && change.action == Action::Free && change.size <= unexplained {
+        if is_first && change.action == MemoryAction::Free && change.size <= unexplained {
             unexplained -= change.size;
             blocks.push(Extent::new(change.address, change.size));
         }
@@ -113,38 +114,39 @@ fn resize(journal: &mut Journal, current: &mut Option<Object>, wanted: Object) {
     }
 }
 
-impl Importer<'_> {
-    fn begin(&mut self, changes: &[MemoryChange]) {
+impl ProfilerImporter<'_> {
+    fn begin(&mut self, changes: &[MemoryEvent]) {
         let first = &changes[0];
         let earlier = earlier_blocks(changes);
-        let unseen = used_before(first).beyond(earlier.iter().map(|block| block.size).sum());
+        let unseen =
+            used_before(first).saturating_sub(earlier.iter().map(|block| block.size).sum());
         let totals = [first.committed, unseen].into_iter().filter(|size| !size.is_zero());
         self.journal.event(Change::Baseline((earlier.len() + totals.count()) as u32));
         self.set_committed(first.committed);
         let name = self.journal.symbol(EARLIER);
         for extent in earlier {
-            self.add_block(Object { name, ..Object::new(Kind::Block, extent) });
+            self.add_block(Object { name, ..Object::new(ObjectKind::Block, extent) });
         }
         self.set_used(used_before(first));
     }
 
-    fn apply(&mut self, change: &MemoryChange) {
+    fn apply(&mut self, change: &MemoryEvent) {
         self.set_committed(change.committed);
         match change.action {
-            Action::Alloc => self.allocate(change),
-            Action::Free => {
+            MemoryAction::Alloc => self.allocate(change),
+            MemoryAction::Free => {
                 self.remove_block(change.address);
                 self.set_used(change.used);
             }
-            Action::Refuse => {
+            MemoryAction::OutOfMemory => {
                 self.set_used(change.used);
-                self.refuse(change);
+                self.record_oom(change);
             }
         }
     }
 
     fn set_committed(&mut self, committed: Bytes) {
-        let segment = Object::backed(Kind::Segment, Extent::new(Address::NULL, committed));
+        let segment = Object::backed(ObjectKind::Segment, Extent::new(Address::NULL, committed));
         let segment = Object { name: self.pool, pool: self.pool, ..segment };
         resize(&mut self.journal, &mut self.committed, segment);
     }
@@ -158,11 +160,11 @@ impl Importer<'_> {
                  memory is at times too high.",
             );
         }
-        let size = used.beyond(self.in_blocks);
+        let size = used.saturating_sub(self.in_blocks);
         if size == self.unseen.map_or(Bytes::ZERO, |unseen| unseen.size) {
             return;
         }
-        let block = Object::new(Kind::Block, Extent::new(Address::NULL, size));
+        let block = Object::new(ObjectKind::Block, Extent::new(Address::NULL, size));
         let block = Object { name: self.journal.symbol(UNSEEN), pool: self.pool, ..block };
         resize(&mut self.journal, &mut self.unseen, block);
     }
@@ -181,7 +183,7 @@ impl Importer<'_> {
         }
     }
 
-    fn allocate(&mut self, change: &MemoryChange) {
+    fn allocate(&mut self, change: &MemoryEvent) {
         let extent = Extent::new(change.address, change.size);
         // Any overlapping blocks must have been freed without an event.
         self.remove_block(extent.start);
@@ -191,14 +193,14 @@ impl Importer<'_> {
             self.remove_block(address);
         }
         self.set_used(used_before(change));
-        let Maker { origin, annotation } = self.maker(change.context);
-        let block = self.add_block(Object { origin, ..Object::new(Kind::Block, extent) });
+        let ContextOrigin { origin, annotation } = self.origin_of(change.context);
+        let block = self.add_block(Object { origin, ..Object::new(ObjectKind::Block, extent) });
         if annotation != Annotation::default() {
             self.journal.annotate(&block, annotation);
         }
     }
 
-    fn refuse(&mut self, change: &MemoryChange) {
+    fn record_oom(&mut self, change: &MemoryEvent) {
         let allocator = AllocatorState {
             kind: Some(PoolKind::Torch),
             pool: self.pool,
@@ -207,22 +209,22 @@ impl Importer<'_> {
             needed: Some(TorchSettings::default().segment_size(change.size)),
             ..AllocatorState::of(Framework::PyTorch)
         };
-        let operator = self.contexts.doing(change.context).operator;
+        let operator = self.contexts.names_of(change.context).operator;
         let note = (!operator.is_empty())
             .then(|| format!("The request came from {}.", text::clean(operator)));
-        let refusal = Refusal {
+        let oom = Oom {
             notes: Vec::from_iter(note),
-            origin: self.maker(change.context).origin,
+            origin: self.origin_of(change.context).origin,
             allocator: Some(allocator),
-            ..Refusal::new("PyTorch", Resource::Device, Some(change.size))
+            ..Oom::new("PyTorch", RequestedResource::Device, Some(change.size))
         };
-        self.journal.event(Change::Refusal(Box::new(refusal)));
+        self.journal.event(Change::Oom(Box::new(oom)));
     }
 
-    fn maker(&mut self, context: u32) -> Maker {
-        let Self { journal, contexts, makers, .. } = self;
+    fn origin_of(&mut self, context: u32) -> ContextOrigin {
+        let Self { journal, contexts, origins: makers, .. } = self;
         let make = || {
-            let doing = contexts.doing(context);
+            let doing = contexts.names_of(context);
             let frames = contexts.frames(context);
             let frames = frames.map(|it| journal.frame(it.function, it.file, it.line)).collect();
             let operation = if doing.node.is_empty() { doing.operator } else { doing.node };
@@ -231,7 +233,7 @@ impl Importer<'_> {
                 module: journal.symbol(doing.module),
                 ..Annotation::default()
             };
-            Maker { origin: journal.origin(doing.operator, frames), annotation }
+            ContextOrigin { origin: journal.origin(doing.operator, frames), annotation }
         };
         makers.entry(context).or_insert_with(make).clone()
     }

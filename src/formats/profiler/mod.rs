@@ -14,31 +14,31 @@ use std::io::Read;
 use std::sync::LazyLock;
 
 use anyhow::{Result, bail, ensure};
-use gpumem_core::model::{Source, TrackInfo, text};
+use gpumem_core::model::{TrackInfo, TrackSource, text};
 use gpumem_core::store::{History, Journal};
 use regex::Regex;
 
-use self::context::Contexts;
-use self::events::{Device, Events};
-use self::header::Header;
-use self::scan::Scanned;
-use super::foreign::Unsupported;
+use self::context::SpanContexts;
+use self::events::{ProfiledDevice, ProfilerEvents};
+use self::header::ProfilerHeader;
+use self::scan::ScanSummary;
+use super::unsupported::UnsupportedFormat;
 use crate::pattern::pattern;
 
 /// A sanity limit, above what one process sees. Each device becomes a track with its own copy of
 /// the stacks.
-const MOST_DEVICES: usize = 64;
+const MAX_DEVICES: usize = 64;
 
-const NO_MEMORY_EVENTS: Unsupported = Unsupported {
+const NO_MEMORY_EVENTS: UnsupportedFormat = UnsupportedFormat {
     what: "a trace without memory events",
     remedy: "Set profile_memory=True in torch.profiler.profile. For JAX, use \
              jax.profiler.save_device_memory_profile or `gpumem-tui run`",
 };
-const ONLY_THE_CPU: Unsupported = Unsupported {
+const ONLY_THE_CPU: UnsupportedFormat = UnsupportedFormat {
     what: "a profiler trace whose memory events are all of the CPU",
     remedy: "Profile steps that allocate on the GPU, with profile_memory=True",
 };
-const WITHOUT_TOTALS: Unsupported = Unsupported {
+const WITHOUT_TOTALS: UnsupportedFormat = UnsupportedFormat {
     what: "a profiler trace whose memory events lack addresses or totals, as the oldest do",
     remedy: "Make it again with a later PyTorch",
 };
@@ -67,18 +67,18 @@ pub fn recognises(start: &str) -> bool {
 }
 
 pub fn read(input: impl Read) -> Result<History> {
-    let mut events = Events::default();
+    let mut events = ProfilerEvents::default();
     let scanned = scan::scan(input, |event| events.add(event))?;
     ensure_memory_events(&events, &scanned)?;
-    let header = Header::of(&scanned.outside);
-    let Events { mut changes, spans, names, .. } = events;
+    let header = ProfilerHeader::of(&scanned.outside);
+    let ProfilerEvents { mut changes, spans, names, .. } = events;
     // The file groups events by thread. The stable sort keeps simultaneous events in order.
     changes.sort_by_key(|change| change.time);
-    let contexts = Contexts::assign(&mut changes, spans, names);
+    let contexts = SpanContexts::assign(&mut changes, spans, names);
     changes.sort_by_key(|change| change.device);
 
     let by_device = || changes.chunk_by(|a, b| a.device == b.device);
-    ensure!(by_device().count() <= MOST_DEVICES, "it names more than {MOST_DEVICES} devices");
+    ensure!(by_device().count() <= MAX_DEVICES, "it names more than {MAX_DEVICES} devices");
     let mut history = History::default();
     for (changes, track) in by_device().zip(0..) {
         let mut info = describe(changes[0].device, &header, &scanned);
@@ -89,7 +89,7 @@ pub fn read(input: impl Read) -> Result<History> {
     Ok(history)
 }
 
-fn ensure_memory_events(events: &Events, scanned: &Scanned) -> Result<()> {
+fn ensure_memory_events(events: &ProfilerEvents, scanned: &ScanSummary) -> Result<()> {
     if !events.changes.is_empty() {
         return Ok(());
     }
@@ -105,8 +105,8 @@ fn ensure_memory_events(events: &Events, scanned: &Scanned) -> Result<()> {
     bail!(if events.has_changes_on_cpu { ONLY_THE_CPU } else { NO_MEMORY_EVENTS })
 }
 
-fn describe(device: Device, header: &Header, scanned: &Scanned) -> TrackInfo {
-    let card = header.cards.iter().find(|card| card.id == device.index);
+fn describe(device: ProfiledDevice, header: &ProfilerHeader, scanned: &ScanSummary) -> TrackInfo {
+    let gpu = header.gpus.iter().find(|gpu| gpu.id == device.index);
     let mut notes = vec![NO_SEGMENTS.to_owned()];
     if scanned.is_cut_off {
         notes.push("The trace is cut off, so events of any thread or time may be missing.".into());
@@ -121,11 +121,11 @@ fn describe(device: Device, header: &Header, scanned: &Scanned) -> TrackInfo {
         host: header.host.clone(),
         pid: Some(device.pid).filter(|&pid| pid > 0),
         device: Some(device.index),
-        device_name: text::clean(card.and_then(|card| card.name.as_deref()).unwrap_or_default())
+        device_name: text::clean(gpu.and_then(|gpu| gpu.name.as_deref()).unwrap_or_default())
             .into(),
-        device_total: card.and_then(|card| card.total).filter(|total| !total.is_zero()),
+        device_total: gpu.and_then(|gpu| gpu.total).filter(|total| !total.is_zero()),
         is_cut_off: scanned.is_cut_off,
         notes,
-        ..TrackInfo::new(Source::Profiler)
+        ..TrackInfo::new(TrackSource::Profiler)
     }
 }

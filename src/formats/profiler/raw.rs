@@ -9,9 +9,9 @@ use serde::{Deserialize, Deserializer, de};
 /// A timestamp or id in a profiler trace. Some releases quote numbers, and a few ids are words,
 /// which are read as 0.
 #[derive(Clone, Copy, Default)]
-pub struct Number(f64);
+pub struct LenientNumber(f64);
 
-impl de::Visitor<'_> for Number {
+impl de::Visitor<'_> for LenientNumber {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -35,13 +35,13 @@ impl de::Visitor<'_> for Number {
     }
 }
 
-impl<'de> Deserialize<'de> for Number {
+impl<'de> Deserialize<'de> for LenientNumber {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(Self::default())
     }
 }
 
-impl Number {
+impl LenientNumber {
     /// Converts from microseconds. The integer part is converted separately, or a time since the
     /// epoch would lose digits.
     pub fn nanoseconds(self) -> u64 {
@@ -52,7 +52,7 @@ impl Number {
 
 /// The `args` object of a profiler memory event.
 #[derive(Default, Deserialize)]
-pub struct Arguments {
+pub struct MemoryEventArgs {
     /// The address, which is signed in some releases and unsigned in others.
     #[serde(rename = "Addr")]
     pub address: Option<i128>,
@@ -73,35 +73,35 @@ pub struct Arguments {
 /// not always UTF-8.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct RawEvent<'a> {
+pub struct RawProfilerEvent<'a> {
     #[serde(borrow)]
     ph: Cow<'a, [u8]>,
     #[serde(borrow)]
     pub cat: Cow<'a, [u8]>,
     #[serde(borrow)]
     pub name: Cow<'a, [u8]>,
-    pid: Number,
-    tid: Number,
-    pub ts: Number,
-    pub dur: Number,
-    pub args: Arguments,
+    pid: LenientNumber,
+    tid: LenientNumber,
+    pub ts: LenientNumber,
+    pub dur: LenientNumber,
+    pub args: MemoryEventArgs,
 }
 
-impl RawEvent<'_> {
+impl RawProfilerEvent<'_> {
     /// Whether the object has a `ph` field. Every event does, and no object nested in an event
     /// does.
     pub fn has_phase(&self) -> bool {
         !self.ph.is_empty()
     }
 
-    pub fn thread(&self) -> Thread {
-        Thread { pid: self.pid.0 as u32, tid: self.tid.0 as i64 as u32 }
+    pub fn thread(&self) -> ProfiledThread {
+        ProfiledThread { pid: self.pid.0 as u32, tid: self.tid.0 as i64 as u32 }
     }
 }
 
 /// The process and thread ids of a profiler event.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Thread {
+pub struct ProfiledThread {
     pub pid: u32,
     tid: u32,
 }

@@ -9,12 +9,12 @@ use std::sync::LazyLock;
 use anyhow::{Context, Result, ensure};
 use regex::bytes::Regex;
 
-use super::raw::RawEvent;
+use super::raw::RawProfilerEvent;
 use crate::pattern::byte_pattern;
 
 const CHUNK: usize = 1 << 20;
 /// The size limit for one event, and for the text before or after the event list.
-const LARGEST_PART: usize = 16 << 20;
+const MAX_PART_SIZE: usize = 16 << 20;
 
 static LIST_START: LazyLock<Regex> =
     LazyLock::new(|| byte_pattern(r#"(?-u)^\s*\[|"traceEvents"\s*:\s*\["#));
@@ -22,7 +22,7 @@ static LIST_START: LazyLock<Regex> =
 /// What remains after a profiler trace's events are visited: its metadata text, and any damage
 /// found.
 #[derive(Default)]
-pub struct Scanned {
+pub struct ScanSummary {
     /// The text before and after the list of events.
     pub outside: Vec<u8>,
     /// How many stretches could not be parsed.
@@ -31,26 +31,26 @@ pub struct Scanned {
 }
 
 /// A sliding buffer over the input, holding the bytes that are read but not yet parsed.
-struct Window<R> {
+struct ScanBuffer<R> {
     input: R,
     buffer: Vec<u8>,
-    used: usize,
+    consumed: usize,
 }
 
-impl<R: Read> Window<R> {
+impl<R: Read> ScanBuffer<R> {
     fn rest(&self) -> &[u8] {
-        &self.buffer[self.used..]
+        &self.buffer[self.consumed..]
     }
 
     /// Reads another chunk, and returns whether there was any more input.
-    fn widen(&mut self) -> Result<bool> {
-        self.buffer.drain(..self.used);
-        self.used = 0;
+    fn read_more(&mut self) -> Result<bool> {
+        self.buffer.drain(..self.consumed);
+        self.consumed = 0;
         let before = self.buffer.len();
         ensure!(
-            before <= LARGEST_PART,
+            before <= MAX_PART_SIZE,
             "a trace's header, and each of its events, may be at most {} MiB",
-            LARGEST_PART >> 20
+            MAX_PART_SIZE >> 20
         );
         match self.input.by_ref().take(CHUNK as u64).read_to_end(&mut self.buffer) {
             // Truncated gzip data gives this error.
@@ -64,11 +64,11 @@ impl<R: Read> Window<R> {
     fn skip_to(&mut self, is_wanted: impl Fn(u8) -> bool) -> Result<Option<u8>> {
         loop {
             if let Some(distance) = self.rest().iter().position(|&byte| is_wanted(byte)) {
-                self.used += distance;
-                return Ok(Some(self.buffer[self.used]));
+                self.consumed += distance;
+                return Ok(Some(self.buffer[self.consumed]));
             }
-            self.used = self.buffer.len();
-            if !self.widen()? {
+            self.consumed = self.buffer.len();
+            if !self.read_more()? {
                 return Ok(None);
             }
         }
@@ -84,9 +84,9 @@ fn offset_of(error: &serde_json::Error, text: &[u8]) -> usize {
 
 /// Visits each event of the list that the buffer starts in. Returns false if the list is truncated.
 fn scan_list(
-    window: &mut Window<impl Read>,
+    window: &mut ScanBuffer<impl Read>,
     damaged: &mut u64,
-    mut visit: impl FnMut(&RawEvent) -> Result<()>,
+    mut visit: impl FnMut(&RawProfilerEvent) -> Result<()>,
 ) -> Result<bool> {
     // In the remains of a damaged event, a bracket does not end the list.
     let mut is_lost = false;
@@ -97,12 +97,12 @@ fn scan_list(
             Some(_) => {}
         }
         let text = window.rest();
-        let mut parser = serde_json::Deserializer::from_slice(text).into_iter::<RawEvent>();
+        let mut parser = serde_json::Deserializer::from_slice(text).into_iter::<RawProfilerEvent>();
         match parser.next().context("an event is missing")? {
             Ok(event) => {
                 is_lost &= !event.has_phase();
                 visit(&event)?;
-                window.used += parser.byte_offset();
+                window.consumed += parser.byte_offset();
             }
             Err(error) => {
                 let offset = offset_of(&error, text);
@@ -110,8 +110,8 @@ fn scan_list(
                     *damaged += u64::from(!is_lost);
                     is_lost = true;
                     // The byte that was not expected may be the next event's first.
-                    window.used += offset.saturating_sub(1).max(1);
-                } else if !window.widen()? {
+                    window.consumed += offset.saturating_sub(1).max(1);
+                } else if !window.read_more()? {
                     return Ok(false);
                 }
             }
@@ -119,20 +119,23 @@ fn scan_list(
     }
 }
 
-pub fn scan(input: impl Read, visit: impl FnMut(&RawEvent) -> Result<()>) -> Result<Scanned> {
-    let mut window = Window { input, buffer: Vec::new(), used: 0 };
-    let mut scanned = Scanned::default();
+pub fn scan(
+    input: impl Read,
+    visit: impl FnMut(&RawProfilerEvent) -> Result<()>,
+) -> Result<ScanSummary> {
+    let mut window = ScanBuffer { input, buffer: Vec::new(), consumed: 0 };
+    let mut scanned = ScanSummary::default();
     let list = loop {
         if let Some(found) = LIST_START.find(window.rest()) {
             break found.range();
         }
-        ensure!(window.widen()?, "this trace is cut off before its events");
+        ensure!(window.read_more()?, "this trace is cut off before its events");
     };
     scanned.outside.extend(&window.rest()[..list.start]);
-    window.used = list.end;
+    window.consumed = list.end;
     scanned.is_cut_off = !scan_list(&mut window, &mut scanned.damaged, visit)?;
     if !scanned.is_cut_off {
-        while window.widen()? {}
+        while window.read_more()? {}
         scanned.outside.extend(window.rest());
     }
     Ok(scanned)

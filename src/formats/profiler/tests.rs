@@ -1,18 +1,18 @@
 //! Traces from a real profiler, and made-up ones whose truth is known.
 
 use gpumem_analysis::diagnose;
-use gpumem_analysis::query::atlas::Atlas;
+use gpumem_analysis::query::address_layout::AddressLayout;
 use gpumem_analysis::whatif;
-use gpumem_analysis::whatif::{Question, WhatIfError};
-use gpumem_core::model::{Bytes, Cause, GIB, MIB, Report, Role, Time};
+use gpumem_analysis::whatif::{WhatIfError, WhatIfQuestion};
+use gpumem_core::model::{Bytes, GIB, MIB, OomCause, Report, Role, Time};
 use gpumem_core::store::History;
 use gpumem_core::testing::seeded;
 use gpumem_screen::testing::draw_every_view;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use crate::foreign::Unsupported;
 use crate::tests::{read, unpacked};
+use crate::unsupported::UnsupportedFormat;
 
 /// Two steps of two layers with 4 MiB of weights each, and then a request for 4 GiB of 2.
 pub const REAL: &str = "torch/profiler.json.gz";
@@ -31,8 +31,8 @@ fn memory(ts: u64, address: u64, bytes: i64, used: u64, committed: u64) -> Value
 }
 
 fn trace_of(events: &[Value]) -> String {
-    let cards = json!([{"id": 0, "name": "A100", "totalGlobalMem": GIB * 40}]);
-    format!("{:#}", json!({"schemaVersion": 1, "deviceProperties": cards, "traceEvents": events}))
+    let gpus = json!([{"id": 0, "name": "A100", "totalGlobalMem": GIB * 40}]);
+    format!("{:#}", json!({"schemaVersion": 1, "deviceProperties": gpus, "traceEvents": events}))
 }
 
 fn history_of(events: &[Value]) -> History {
@@ -112,7 +112,7 @@ proptest! {
                 let block = end.objects().find(|it| it.object.address.0 == address).unwrap().object;
                 prop_assert_eq!((block.size.0, track.names.call(block.origin)), (size, operator));
             }
-            let on_the_map: Bytes = Atlas::of(end).pieces().iter().map(|it| it.extent.size).sum();
+            let on_the_map: Bytes = AddressLayout::of(end).pieces().iter().map(|it| it.extent.size).sum();
             prop_assert_eq!(on_the_map, end.totals().committed);
         }
     }
@@ -133,7 +133,7 @@ proptest! {
 fn a_real_trace_has_its_failure_lines_operators_and_roles() {
     let history = read(&unpacked(REAL)).unwrap();
     let report = diagnose::report(&history);
-    assert_eq!(report.verdict.cause, Cause::OversizedRequest);
+    assert_eq!(report.verdict.cause, OomCause::OversizedRequest);
     assert_eq!(report.verdict.requested_bytes, Some(GIB * 4));
     assert!(report.evidence().any(|line| line == "The request came from aten::empty."));
     assert_eq!(report.figures.peak_requested, None);
@@ -144,7 +144,7 @@ fn a_real_trace_has_its_failure_lines_operators_and_roles() {
     let state = report.holdings.largest.iter().find(|it| it.role == Some(Role::Optimizer)).unwrap();
     assert_eq!(state.site, "train.py:11 step");
     assert_eq!(state.operation.as_deref(), Some("aten::zeros_like"));
-    let replay = whatif::answer(&history, 0, &Question::default());
+    let replay = whatif::answer(&history, 0, &WhatIfQuestion::default());
     assert_eq!(replay.err(), Some(WhatIfError::NoSegments));
 }
 
@@ -177,16 +177,16 @@ fn without_stacks_a_block_is_named_by_its_operator_node_or_label() {
 }
 
 #[test]
-fn a_failure_is_judged_by_the_totals_and_the_card() {
+fn a_failure_is_judged_by_the_totals_and_the_gpu() {
     let cause = |used: Bytes, committed: Bytes| {
         let mut failure = memory(1, 0, (GIB * 2).0 as i64, used.0, committed.0);
         failure["name"] = "[OutOfMemory]".into();
         let verdict = diagnose::report(&history_of(&[failure])).verdict;
         (verdict.cause, verdict.inferred)
     };
-    assert_eq!(cause(GIB * 38, GIB * 39), (Cause::DeviceFull, true));
-    assert_eq!(cause(GIB * 25, GIB * 39), (Cause::Fragmentation, true));
-    assert_eq!(cause(GIB * 5, GIB * 10).0, Cause::Undetermined);
+    assert_eq!(cause(GIB * 38, GIB * 39), (OomCause::DeviceFull, true));
+    assert_eq!(cause(GIB * 25, GIB * 39), (OomCause::Fragmentation, true));
+    assert_eq!(cause(GIB * 5, GIB * 10).0, OomCause::Undetermined);
 }
 
 #[test]
@@ -242,7 +242,7 @@ fn a_trace_with_nothing_to_show_says_how_to_get_one() {
         (trace_of(&[old]), "later PyTorch"),
     ] {
         let error = read(trace.as_bytes()).unwrap_err();
-        assert!(error.is::<Unsupported>() && error.to_string().contains(words), "{error}");
+        assert!(error.is::<UnsupportedFormat>() && error.to_string().contains(words), "{error}");
     }
 }
 

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use gpumem_core::model::{Verb, XlaFraction};
+use gpumem_core::model::{CommandVerb, XlaFraction};
 
-use super::{Ceiling, Expectation, Size};
+use super::{Expectation, LimitKind, ScriptSize};
 
 /// The syntax and purpose of each command, for error messages, completion and help.
 pub const GRAMMAR: [(&str, &str); 26] = [
@@ -43,16 +43,16 @@ pub const GRAMMAR: [(&str, &str); 26] = [
 /// threshold.
 #[derive(Clone, Debug, PartialEq)]
 pub enum PoolSpec {
-    Default { keep: Option<Size> },
-    Cuda { max: Option<Size>, keep: Option<Size> },
+    Default { keep: Option<ScriptSize> },
+    Cuda { max: Option<ScriptSize>, keep: Option<ScriptSize> },
     Torch { conf: String },
     Xla { fraction: XlaFraction, preallocate: bool },
-    XlaHost { max: Option<Size> },
+    XlaHost { max: Option<ScriptSize> },
 }
 
 /// The options of a `restart` command: `sim=`, `seed=`, `aslr=` and `as=`.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Restart {
+pub struct RestartOptions {
     pub profile: Option<String>,
     pub seed: Option<u64>,
     pub aslr: Option<bool>,
@@ -64,62 +64,62 @@ pub struct Restart {
 pub enum Command {
     Init,
     Context,
-    Alloc { name: String, size: Size, pool: Option<String>, stream: Option<String> },
+    Alloc { name: String, size: ScriptSize, pool: Option<String>, stream: Option<String> },
     Free { name: String, stream: Option<String> },
     Pool { name: String, spec: PoolSpec },
-    Trim { pool: String, keep: Option<Size> },
+    Trim { pool: String, keep: Option<ScriptSize> },
     TrimGraphs,
     Destroy { name: String },
     Stream { name: String },
     Busy { stream: String, duration: Duration },
     Sync { stream: Option<String> },
     Wait { duration: Duration },
-    Graph { name: String, size: Size, max: Option<Size> },
+    Graph { name: String, size: ScriptSize, max: Option<ScriptSize> },
     Launch { name: String, stream: Option<String> },
-    Reserve { name: String, size: Size },
-    Map { name: String, offset: Size, size: Size },
-    Unmap { name: String, offset: Size, size: Size },
-    Host { name: String, size: Size, pinned: bool },
+    Reserve { name: String, size: ScriptSize },
+    Map { name: String, offset: ScriptSize, size: ScriptSize },
+    Unmap { name: String, offset: ScriptSize, size: ScriptSize },
+    Host { name: String, size: ScriptSize, pinned: bool },
     Touch { name: String },
     Pin { name: String },
     Unpin { name: String },
-    Managed { name: String, size: Size },
-    Copy { from: String, to: String, size: Option<Size>, via: Option<String> },
-    Other { name: String, size: Size },
-    Limit { ceiling: Ceiling, size: Size, on_top: bool },
-    Restart(Restart),
+    Managed { name: String, size: ScriptSize },
+    Copy { from: String, to: String, size: Option<ScriptSize>, via: Option<String> },
+    Other { name: String, size: ScriptSize },
+    Limit { ceiling: LimitKind, size: ScriptSize, on_top: bool },
+    Restart(RestartOptions),
     Expect(Expectation),
 }
 
 impl Command {
-    pub fn verb(&self) -> Verb {
+    pub fn verb(&self) -> CommandVerb {
         match self {
-            Self::Init => Verb::Init,
-            Self::Context => Verb::Context,
-            Self::Alloc { .. } => Verb::Alloc,
-            Self::Free { .. } => Verb::Free,
-            Self::Pool { .. } => Verb::Pool,
-            Self::Trim { .. } | Self::TrimGraphs => Verb::Trim,
-            Self::Destroy { .. } => Verb::Destroy,
-            Self::Stream { .. } => Verb::Stream,
-            Self::Busy { .. } => Verb::Busy,
-            Self::Sync { .. } => Verb::Sync,
-            Self::Wait { .. } => Verb::Wait,
-            Self::Graph { .. } => Verb::Graph,
-            Self::Launch { .. } => Verb::Launch,
-            Self::Reserve { .. } => Verb::Reserve,
-            Self::Map { .. } => Verb::Map,
-            Self::Unmap { .. } => Verb::Unmap,
-            Self::Host { .. } => Verb::Host,
-            Self::Touch { .. } => Verb::Touch,
-            Self::Pin { .. } => Verb::Pin,
-            Self::Unpin { .. } => Verb::Unpin,
-            Self::Managed { .. } => Verb::Managed,
-            Self::Copy { .. } => Verb::Copy,
-            Self::Other { .. } => Verb::Other,
-            Self::Limit { .. } => Verb::Limit,
-            Self::Restart(_) => Verb::Restart,
-            Self::Expect(_) => Verb::Expect,
+            Self::Init => CommandVerb::Init,
+            Self::Context => CommandVerb::Context,
+            Self::Alloc { .. } => CommandVerb::Alloc,
+            Self::Free { .. } => CommandVerb::Free,
+            Self::Pool { .. } => CommandVerb::Pool,
+            Self::Trim { .. } | Self::TrimGraphs => CommandVerb::Trim,
+            Self::Destroy { .. } => CommandVerb::Destroy,
+            Self::Stream { .. } => CommandVerb::Stream,
+            Self::Busy { .. } => CommandVerb::Busy,
+            Self::Sync { .. } => CommandVerb::Sync,
+            Self::Wait { .. } => CommandVerb::Wait,
+            Self::Graph { .. } => CommandVerb::Graph,
+            Self::Launch { .. } => CommandVerb::Launch,
+            Self::Reserve { .. } => CommandVerb::Reserve,
+            Self::Map { .. } => CommandVerb::Map,
+            Self::Unmap { .. } => CommandVerb::Unmap,
+            Self::Host { .. } => CommandVerb::Host,
+            Self::Touch { .. } => CommandVerb::Touch,
+            Self::Pin { .. } => CommandVerb::Pin,
+            Self::Unpin { .. } => CommandVerb::Unpin,
+            Self::Managed { .. } => CommandVerb::Managed,
+            Self::Copy { .. } => CommandVerb::Copy,
+            Self::Other { .. } => CommandVerb::Other,
+            Self::Limit { .. } => CommandVerb::Limit,
+            Self::Restart(_) => CommandVerb::Restart,
+            Self::Expect(_) => CommandVerb::Expect,
         }
     }
 
@@ -142,7 +142,7 @@ impl Command {
 
 /// A parsed script command, with its source text and line number.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Line {
+pub struct ScriptLine {
     /// The source text, without its comment and with single spaces between words.
     pub text: String,
     /// The line number in the file, or 0 if the command was typed or implied.
@@ -150,13 +150,13 @@ pub struct Line {
     pub command: Command,
 }
 
-impl Line {
+impl ScriptLine {
     fn unnumbered(text: &str, command: Command) -> Self {
         Self { text: text.into(), number: 0, command }
     }
 
     pub fn restart() -> Self {
-        Self::unnumbered("restart", Command::Restart(Restart::default()))
+        Self::unnumbered("restart", Command::Restart(RestartOptions::default()))
     }
 
     /// Returns the `init` and `context` lines that are inserted when a script has no `init`.

@@ -1,9 +1,9 @@
 //! Tab completion for script commands at the prompt.
 
-use gpumem_core::model::Cause;
+use gpumem_core::model::OomCause;
 use strum::VariantNames;
 
-use super::{Ceiling, Class, DEFAULT, GRAMMAR, Scope};
+use super::{DEFAULT, GRAMMAR, LimitKind, NameKind, ScriptScope};
 
 /// Returns the syntax and purpose of the command that starts with `verb`.
 pub fn usage(verb: &str) -> Option<(&'static str, &'static str)> {
@@ -17,28 +17,28 @@ pub(super) fn verbs() -> impl Iterator<Item = &'static str> {
 }
 
 /// Returns the possible completions of the last word of `line`, sorted.
-pub fn complete(line: &str, scope: &Scope) -> Vec<String> {
+pub fn complete(line: &str, scope: &ScriptScope) -> Vec<String> {
     let statement = line.rsplit(';').next().unwrap_or_default().trim_start();
     let (before, word) = statement.rsplit_once(' ').unwrap_or(("", statement));
-    let names = |prefix: &str, classes: &[Class]| {
+    let names = |prefix: &str, classes: &[NameKind]| {
         scope.live(classes).map(|name| format!("{prefix}{name}")).collect()
     };
     let words = |words: &[&str]| words.iter().map(|&word| word.to_owned()).collect::<Vec<_>>();
-    let streams = || names("stream=", &[Class::Stream]);
+    let streams = || names("stream=", &[NameKind::Stream]);
     let mut candidates: Vec<String> = match *before.split_whitespace().collect::<Vec<_>>() {
         [] => verbs().map(String::from).collect(),
-        ["free"] => names("", Class::FREEABLE),
-        ["destroy"] => names("", Class::DESTROYABLE),
-        ["trim"] => [names("", Class::POOLS), words(&["graphs"])].concat(),
-        ["busy" | "sync"] => names("", &[Class::Stream]),
-        ["launch"] => names("", &[Class::Graph]),
-        ["map" | "unmap"] => names("", &[Class::Reservation]),
-        ["touch" | "pin" | "unpin"] => names("", Class::TOUCHABLE),
-        ["copy"] | ["copy", _] => names("", Class::BUFFERS),
-        ["copy", ..] => names("via=", &[Class::HostPool]),
+        ["free"] => names("", NameKind::FREEABLE),
+        ["destroy"] => names("", NameKind::DESTROYABLE),
+        ["trim"] => [names("", NameKind::POOLS), words(&["graphs"])].concat(),
+        ["busy" | "sync"] => names("", &[NameKind::Stream]),
+        ["launch"] => names("", &[NameKind::Graph]),
+        ["map" | "unmap"] => names("", &[NameKind::Reservation]),
+        ["touch" | "pin" | "unpin"] => names("", NameKind::TOUCHABLE),
+        ["copy"] | ["copy", _] => names("", NameKind::BUFFERS),
+        ["copy", ..] => names("via=", &[NameKind::HostPool]),
         ["free" | "launch", _] => streams(),
         ["alloc", _, _, ..] => {
-            [names("pool=", Class::POOLS), vec![format!("pool={DEFAULT}")], streams()].concat()
+            [names("pool=", NameKind::POOLS), vec![format!("pool={DEFAULT}")], streams()].concat()
         }
         ["host", _, _] => words(&["pinned"]),
         ["pool"] => words(&[DEFAULT]),
@@ -47,10 +47,10 @@ pub fn complete(line: &str, scope: &Scope) -> Vec<String> {
         }
         ["pool", _, "kind=xla", ..] => words(&["fraction=", "preallocate=false"]),
         ["pool", ..] => words(&["max=", "keep=all", "kind=torch", "kind=xla", "kind=xla-host"]),
-        ["limit"] => words(Ceiling::VARIANTS),
+        ["limit"] => words(LimitKind::VARIANTS),
         ["restart", ..] => words(&["sim=", "seed=", "aslr=off", "as="]),
         ["expect"] => words(&["ok", "oom", "cause", "finding", "live"]),
-        ["expect", "cause"] => words(&Cause::ALL.map(Cause::word)),
+        ["expect", "cause"] => words(&OomCause::ALL.map(OomCause::word)),
         _ => Vec::new(),
     };
     candidates.retain(|candidate| candidate.starts_with(word));

@@ -1,10 +1,10 @@
 //! Parses `expect` assertions, and the figures that they and lesson texts can refer to.
 
 use gpumem_core::model::text::suggestion;
-use gpumem_core::model::{Bytes, Cause, FindingKind};
+use gpumem_core::model::{Bytes, FindingKind, OomCause};
 use strum::{EnumIter, EnumMessage, EnumString, IntoEnumIterator, VariantNames};
 
-use super::Size;
+use super::ScriptSize;
 use super::word::{WordError, parse_size};
 
 /// A measurement that a script or lesson can refer to. The snake-case variant names are part of the
@@ -107,7 +107,7 @@ pub enum Expectation {
     /// The last command had this result.
     Result(String),
     /// The verdict names this cause.
-    Cause(Cause),
+    Cause(OomCause),
     /// There is a finding of this kind or, for `None`, no finding.
     Finding(Option<FindingKind>),
     /// This name exists.
@@ -116,7 +116,7 @@ pub enum Expectation {
         figure: Figure,
         operator: Operator,
         negative: bool,
-        value: Value,
+        value: ExpectedValue,
     },
 }
 
@@ -147,9 +147,9 @@ impl Operator {
 
 /// The right-hand side of `expect FIGURE OP VALUE`, without its sign.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Value {
+pub enum ExpectedValue {
     Number(f64),
-    Size(Size),
+    Size(ScriptSize),
 }
 
 const RESULTS: [&str; 4] = ["ok", "oom", "skipped", "refused"];
@@ -163,7 +163,7 @@ pub enum ExpectationError {
     UnknownForm,
     #[error("`{0}` is not a result; there are ok, oom, skipped, refused and CUDA_ERROR_…")]
     NotAResult(String),
-    #[error("`{word}` is not a cause{}", suggestion(.word, Cause::ALL.map(Cause::word)))]
+    #[error("`{word}` is not a cause{}", suggestion(.word, OomCause::ALL.map(OomCause::word)))]
     NotACause { word: String },
     #[error("`{0}` is not a finding; there are growth and none")]
     NotAFinding(String),
@@ -192,15 +192,15 @@ impl Expectation {
                 figure: Figure::parse(figure)?,
                 operator: parse_operator(operator)?,
                 negative: value.starts_with('-'),
-                value: Value::parse(value.strip_prefix('-').unwrap_or(value))?,
+                value: ExpectedValue::parse(value.strip_prefix('-').unwrap_or(value))?,
             }),
             _ => Err(ExpectationError::UnknownForm),
         }
     }
 }
 
-fn parse_cause(word: &str) -> Result<Cause, ExpectationError> {
-    let cause = Cause::ALL.into_iter().find(|cause| cause.word() == word);
+fn parse_cause(word: &str) -> Result<OomCause, ExpectationError> {
+    let cause = OomCause::ALL.into_iter().find(|cause| cause.word() == word);
     cause.ok_or_else(|| ExpectationError::NotACause { word: word.into() })
 }
 
@@ -208,7 +208,7 @@ fn parse_operator(word: &str) -> Result<Operator, ExpectationError> {
     word.parse().map_err(|_| ExpectationError::NotAnOperator { word: word.into() })
 }
 
-impl Value {
+impl ExpectedValue {
     fn parse(word: &str) -> Result<Self, WordError> {
         match word.parse::<f64>() {
             Ok(number) if number.is_finite() => Ok(Self::Number(number)),
@@ -216,10 +216,10 @@ impl Value {
         }
     }
 
-    pub fn number(self, card: Bytes) -> f64 {
+    pub fn number(self, gpu: Bytes) -> f64 {
         match self {
             Self::Number(number) => number,
-            Self::Size(size) => size.of(card).0 as f64,
+            Self::Size(size) => size.of(gpu).0 as f64,
         }
     }
 }

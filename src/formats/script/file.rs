@@ -3,13 +3,13 @@
 
 use std::fmt::Display;
 
-use super::{Command, Line, Scope, parse_line};
+use super::{Command, ScriptLine, ScriptScope, parse_line};
 
 // Loops are unrolled before anything runs, so these bound the time, memory and stack that a
 // mistaken script can take. They are meant to lie well above what a lesson or experiment needs.
-const MOST_COMMANDS: usize = 1_000_000;
-const DEEPEST_LOOP: usize = 8;
-const LONGEST_STATEMENT: usize = 1000;
+const MAX_COMMANDS: usize = 1_000_000;
+const MAX_LOOP_DEPTH: usize = 8;
+const MAX_STATEMENT_LEN: usize = 1000;
 /// Loop iterations are limited too, or an empty loop would never be stopped. Nested loops have more
 /// iterations than commands, so this many are allowed per command.
 const ROUNDS_PER_COMMAND: usize = 2;
@@ -18,12 +18,12 @@ const ROUNDS_PER_COMMAND: usize = 2;
 /// modules, each with its own error type, report these.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{line}: {message}")]
-pub struct Mistake {
+pub struct ScriptError {
     pub line: usize,
     pub message: String,
 }
 
-impl Mistake {
+impl ScriptError {
     pub fn new(line: usize, problem: impl Display) -> Self {
         Self { line, message: problem.to_string() }
     }
@@ -40,11 +40,11 @@ enum UnrollError {
     NoEnd,
     #[error("this `end` has no `repeat`")]
     NoRepeat,
-    #[error("loops nest at most {DEEPEST_LOOP} deep")]
+    #[error("loops nest at most {MAX_LOOP_DEPTH} deep")]
     TooDeep,
-    #[error("a script runs at most {MOST_COMMANDS} commands")]
+    #[error("a script runs at most {MAX_COMMANDS} commands")]
     TooManyCommands,
-    #[error("a command has at most {LONGEST_STATEMENT} characters")]
+    #[error("a command has at most {MAX_STATEMENT_LEN} characters")]
     StatementTooLong,
 }
 
@@ -59,7 +59,7 @@ pub fn lines(text: &str) -> impl Iterator<Item = &str> {
     text.strip_suffix('\r').unwrap_or(text).lines().flat_map(|line| line.split('\r'))
 }
 
-pub fn parse_script(text: &str, scope: &mut Scope) -> Result<Vec<Line>, Mistake> {
+pub fn parse_script(text: &str, scope: &mut ScriptScope) -> Result<Vec<ScriptLine>, ScriptError> {
     let mut numbered = Vec::new();
     for (number, line) in (1..).zip(lines(text)) {
         for statement in statements(line) {
@@ -70,27 +70,30 @@ pub fn parse_script(text: &str, scope: &mut Scope) -> Result<Vec<Line>, Mistake>
 }
 
 /// Unrolls loops, parses, and checks names.
-pub fn expand(statements: &[(usize, &str)], scope: &mut Scope) -> Result<Vec<Line>, Mistake> {
+pub fn expand(
+    statements: &[(usize, &str)],
+    scope: &mut ScriptScope,
+) -> Result<Vec<ScriptLine>, ScriptError> {
     for &(line, statement) in statements {
-        if statement.len() > LONGEST_STATEMENT {
-            return Err(Mistake::new(line, UnrollError::StatementTooLong));
+        if statement.len() > MAX_STATEMENT_LEN {
+            return Err(ScriptError::new(line, UnrollError::StatementTooLong));
         }
     }
-    let mut unroller = Unroller { scope, counters: Vec::new(), lines: Vec::new(), rounds: 0 };
+    let mut unroller = LoopUnroller { scope, counters: Vec::new(), lines: Vec::new(), rounds: 0 };
     unroller.unroll(statements)?;
     Ok(unroller.lines)
 }
 
 /// Expands `repeat` loops into a flat list of parsed, name-checked commands.
-struct Unroller<'a> {
-    scope: &'a mut Scope,
+struct LoopUnroller<'a> {
+    scope: &'a mut ScriptScope,
     /// The counter of each enclosing loop, such as `$i`, with its current value, outermost first.
     counters: Vec<(String, usize)>,
-    lines: Vec<Line>,
+    lines: Vec<ScriptLine>,
     rounds: usize,
 }
 
-impl Unroller<'_> {
+impl LoopUnroller<'_> {
     /// Substitutes the loop counters. If two loops use the same letter, the inner one wins.
     fn with_counters_filled_in(&self, statement: &str) -> String {
         let mut text = statement.to_owned();
@@ -100,9 +103,9 @@ impl Unroller<'_> {
         text
     }
 
-    fn unroll(&mut self, mut rest: &[(usize, &str)]) -> Result<(), Mistake> {
+    fn unroll(&mut self, mut rest: &[(usize, &str)]) -> Result<(), ScriptError> {
         while let Some((&(number, statement), after)) = rest.split_first() {
-            let mistake = |problem: UnrollError| Mistake::new(number, problem);
+            let mistake = |problem: UnrollError| ScriptError::new(number, problem);
             let text = self.with_counters_filled_in(statement);
             rest = after;
             match *text.split_whitespace().collect::<Vec<_>>() {
@@ -114,9 +117,11 @@ impl Unroller<'_> {
                 }
                 ["end", ..] => return Err(mistake(UnrollError::NoRepeat)),
                 _ => {
-                    let line =
-                        parse_line(&text, number).map_err(|error| Mistake::new(number, error))?;
-                    self.scope.admit(&line.command).map_err(|error| Mistake::new(number, error))?;
+                    let line = parse_line(&text, number)
+                        .map_err(|error| ScriptError::new(number, error))?;
+                    self.scope
+                        .check_and_apply(&line.command)
+                        .map_err(|error| ScriptError::new(number, error))?;
                     self.lines.push(line);
                     self.check_length(number)?;
                 }
@@ -131,9 +136,9 @@ impl Unroller<'_> {
         count: usize,
         counter: String,
         body: &[(usize, &str)],
-    ) -> Result<(), Mistake> {
-        if self.counters.len() == DEEPEST_LOOP {
-            return Err(Mistake::new(line, UnrollError::TooDeep));
+    ) -> Result<(), ScriptError> {
+        if self.counters.len() == MAX_LOOP_DEPTH {
+            return Err(ScriptError::new(line, UnrollError::TooDeep));
         }
         for round in 1..=count {
             self.rounds += 1;
@@ -145,10 +150,10 @@ impl Unroller<'_> {
         Ok(())
     }
 
-    fn check_length(&self, line: usize) -> Result<(), Mistake> {
+    fn check_length(&self, line: usize) -> Result<(), ScriptError> {
         let length = self.lines.len().max(self.rounds / ROUNDS_PER_COMMAND);
-        if length > MOST_COMMANDS {
-            return Err(Mistake::new(line, UnrollError::TooManyCommands));
+        if length > MAX_COMMANDS {
+            return Err(ScriptError::new(line, UnrollError::TooManyCommands));
         }
         Ok(())
     }
@@ -184,12 +189,12 @@ fn body_length(statements: &[(usize, &str)]) -> Option<usize> {
 
 /// Puts `init` and `context` before the first command of each run that has no `init` of its own.
 /// `begun` says that the current run has already had commands.
-pub fn with_implied(lines: Vec<Line>, mut begun: bool) -> Vec<Line> {
+pub fn with_implied(lines: Vec<ScriptLine>, mut begun: bool) -> Vec<ScriptLine> {
     let mut complete = Vec::with_capacity(lines.len() + 2);
-    for run in lines.split_inclusive(Line::is_restart) {
+    for run in lines.split_inclusive(ScriptLine::is_restart) {
         let explicit = run.iter().any(|line| line.command == Command::Init);
         if !begun && !explicit && !run[0].is_restart() {
-            complete.extend(Line::implied());
+            complete.extend(ScriptLine::implied());
         }
         complete.extend_from_slice(run);
         begun = false;

@@ -8,13 +8,13 @@ mod parse;
 mod scope;
 mod word;
 
-pub use command::{Command, GRAMMAR, Line, PoolSpec, Restart};
+pub use command::{Command, GRAMMAR, PoolSpec, RestartOptions, ScriptLine};
 pub use complete::{complete, usage};
 pub use expectation::{Expectation, Figure, Operator, Quantity};
-pub use file::{Mistake, expand, lines, parse_script, statements, with_implied};
+pub use file::{ScriptError, expand, lines, parse_script, statements, with_implied};
 pub use parse::parse_line;
-pub use scope::{Class, Scope};
-pub use word::{Ceiling, Size, parse_duration};
+pub use scope::{NameKind, ScriptScope};
+pub use word::{LimitKind, ScriptSize, parse_duration};
 
 /// The name of the default pool and of the default stream.
 pub const DEFAULT: &str = "default";

@@ -8,10 +8,12 @@ use gpumem_core::model::{Bytes, XlaFraction};
 use super::complete::verbs;
 use super::expectation::ExpectationError;
 use super::word::{
-    LONGEST_NAME, LONGEST_QUOTE, WordError, parse_ceiling, parse_conf, parse_duration,
+    MAX_NAME_LEN, MAX_QUOTE_LEN, WordError, parse_ceiling, parse_conf, parse_duration,
     parse_fraction, parse_name, parse_size, parse_switch, parse_threshold, parse_whole, quoted,
 };
-use super::{Command, DEFAULT, Expectation, Line, PoolSpec, Restart, Size, usage};
+use super::{
+    Command, DEFAULT, Expectation, PoolSpec, RestartOptions, ScriptLine, ScriptSize, usage,
+};
 
 /// Why a line is not a command. `form` is the command's usage, such as `touch NAME`.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -30,7 +32,7 @@ pub enum LineError {
     BadOption { key: &'static str, problem: WordError },
     #[error("`{0}=` is given twice")]
     RepeatedOption(String),
-    #[error("`{}=` does not apply here{hint} ({form})", excerpt(.key, LONGEST_QUOTE))]
+    #[error("`{}=` does not apply here{hint} ({form})", excerpt(.key, MAX_QUOTE_LEN))]
     UnknownOption { key: String, hint: String, form: &'static str },
     #[error("`stream=` needs `pool=`: only pools allocate in stream order; try pool=default")]
     StreamWithoutPool,
@@ -44,19 +46,19 @@ pub enum LineError {
     Expectation(#[from] ExpectationError),
 }
 
-pub fn parse_line(text: &str, number: usize) -> Result<Line, LineError> {
+pub fn parse_line(text: &str, number: usize) -> Result<ScriptLine, LineError> {
     let words: Vec<&str> = text.split_whitespace().collect();
     let (&verb, rest) = words.split_first().ok_or(LineError::Empty)?;
     let command = match verb {
         "expect" => Command::Expect(Expectation::parse(rest)?),
         _ => {
-            let mut words = Words::new(verb, rest)?;
+            let mut words = CommandParser::new(verb, rest)?;
             let command = words.command()?;
             words.finish()?;
             command
         }
     };
-    Ok(Line { text: words.join(" "), number, command })
+    Ok(ScriptLine { text: words.join(" "), number, command })
 }
 
 fn is_bare_number(word: &str) -> bool {
@@ -71,7 +73,7 @@ fn is_bare_unit(word: &str) -> bool {
 }
 
 /// Parses one command's arguments, consuming them one by one so that leftovers can be reported.
-struct Words<'a> {
+struct CommandParser<'a> {
     verb: &'a str,
     positional: VecDeque<String>,
     options: Vec<(&'a str, String)>,
@@ -79,7 +81,7 @@ struct Words<'a> {
     known_options: Vec<&'static str>,
 }
 
-impl<'a> Words<'a> {
+impl<'a> CommandParser<'a> {
     fn new(verb: &'a str, rest: &[&'a str]) -> Result<Self, LineError> {
         let mut words = Self {
             verb,
@@ -143,7 +145,7 @@ impl<'a> Words<'a> {
         self.required("a name", parse_name)
     }
 
-    fn size(&mut self) -> Result<Size, LineError> {
+    fn size(&mut self) -> Result<ScriptSize, LineError> {
         self.required("a size", parse_size)
     }
 
@@ -219,11 +221,11 @@ impl<'a> Words<'a> {
             },
             "other" => Command::Other { name: self.name()?, size: self.size()? },
             "limit" => self.limit()?,
-            "restart" => Command::Restart(Restart {
+            "restart" => Command::Restart(RestartOptions {
                 profile: self.option("sim", |word| Ok(word.into()))?,
                 seed: self.option("seed", parse_whole)?,
                 aslr: self.option("aslr", parse_switch)?,
-                label: self.option("as", |word| Ok(excerpt(word, LONGEST_NAME)))?,
+                label: self.option("as", |word| Ok(excerpt(word, MAX_NAME_LEN)))?,
             }),
             unknown => return Err(LineError::UnknownVerb(unknown.into())),
         })

@@ -8,7 +8,7 @@ use super::{Command, DEFAULT, Expectation, PoolSpec};
 
 /// The kind of thing that a name in a script refers to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
+pub enum NameKind {
     Device,
     PoolBlock,
     Pageable,
@@ -23,7 +23,7 @@ pub enum Class {
     Graph,
 }
 
-impl Class {
+impl NameKind {
     /// The kinds that are memory: all of `FREEABLE` except its last entry, the other process.
     pub const BUFFERS: &[Self] = Self::FREEABLE.split_last().unwrap().1;
     pub const FREEABLE: &[Self] = &[
@@ -71,30 +71,30 @@ pub enum NameError {
     #[error("`{0}` was already freed or destroyed")]
     Ended(String),
     #[error("`{name}` is {}, and this needs {wanted}", .class.noun())]
-    WrongClass { name: String, class: Class, wanted: &'static str },
+    WrongClass { name: String, class: NameKind, wanted: &'static str },
     #[error("`{name}` is {}; only a pool's block is freed on a stream", .class.noun())]
-    FreedOnStream { name: String, class: Class },
+    FreedOnStream { name: String, class: NameKind },
     #[error("the default stream always exists")]
     StreamNamedDefault,
 }
 
 /// One thing that a script name refers to. A name can have several, such as a pool and a stream.
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Meaning {
-    class: Class,
+struct NameBinding {
+    class: NameKind,
     is_live: bool,
 }
 
 /// The symbol table of a script: the names defined since the last `restart`, and whether each is
 /// still live.
 #[derive(Clone, Debug, Default)]
-pub struct Scope {
-    names: BTreeMap<String, Vec<Meaning>>,
+pub struct ScriptScope {
+    names: BTreeMap<String, Vec<NameBinding>>,
 }
 
-impl Scope {
-    pub fn live<'a>(&'a self, classes: &'a [Class]) -> impl Iterator<Item = &'a str> {
-        let fits = |meaning: &Meaning| meaning.is_live && classes.contains(&meaning.class);
+impl ScriptScope {
+    pub fn live<'a>(&'a self, classes: &'a [NameKind]) -> impl Iterator<Item = &'a str> {
+        let fits = |meaning: &NameBinding| meaning.is_live && classes.contains(&meaning.class);
         let fitting = self.names.iter().filter(move |(_, meanings)| meanings.iter().any(fits));
         fitting.map(|(name, _)| name.as_str())
     }
@@ -111,13 +111,13 @@ impl Scope {
             .unwrap_or_default()
     }
 
-    fn define(&mut self, name: &str, class: Class) {
+    fn define(&mut self, name: &str, class: NameKind) {
         let meanings = self.names.entry(name.into()).or_default();
         meanings.retain(|earlier| !earlier.class.shares_names_with(class));
-        meanings.push(Meaning { class, is_live: true });
+        meanings.push(NameBinding { class, is_live: true });
     }
 
-    fn never_defined(&self, name: &str, classes: &[Class]) -> NameError {
+    fn never_defined(&self, name: &str, classes: &[NameKind]) -> NameError {
         NameError::NeverDefined { name: name.into(), hint: suggestion(name, self.live(classes)) }
     }
 
@@ -126,11 +126,11 @@ impl Scope {
     fn find(
         &self,
         name: &str,
-        classes: &[Class],
+        classes: &[NameKind],
         wanted: &'static str,
-    ) -> Result<Class, NameError> {
+    ) -> Result<NameKind, NameError> {
         // The default pool and the default stream exist without being defined.
-        for class in [Class::Pool, Class::Stream] {
+        for class in [NameKind::Pool, NameKind::Stream] {
             if name == DEFAULT && classes.contains(&class) {
                 return Ok(class);
             }
@@ -139,7 +139,7 @@ impl Scope {
             return Err(self.never_defined(name, classes));
         };
         for &class in classes {
-            if meanings.contains(&Meaning { class, is_live: true }) {
+            if meanings.contains(&NameBinding { class, is_live: true }) {
                 return Ok(class);
             }
         }
@@ -149,19 +149,19 @@ impl Scope {
         Err(NameError::WrongClass { name: name.into(), class: meanings[0].class, wanted })
     }
 
-    fn need(&self, name: &str, class: Class) -> Result<(), NameError> {
+    fn need(&self, name: &str, class: NameKind) -> Result<(), NameError> {
         self.find(name, &[class], class.noun())?;
         Ok(())
     }
 
     fn need_stream(&self, stream: &Option<String>) -> Result<(), NameError> {
         match stream {
-            Some(name) => self.need(name, Class::Stream),
+            Some(name) => self.need(name, NameKind::Stream),
             None => Ok(()),
         }
     }
 
-    fn end(&mut self, name: &str, class: Class) {
+    fn end(&mut self, name: &str, class: NameKind) {
         let Some(meanings) = self.names.get_mut(name) else { return };
         for meaning in meanings {
             if meaning.class == class {
@@ -171,41 +171,41 @@ impl Scope {
     }
 
     /// Checks the names that a command uses, and records those that it defines or frees.
-    pub fn admit(&mut self, command: &Command) -> Result<(), NameError> {
+    pub fn check_and_apply(&mut self, command: &Command) -> Result<(), NameError> {
         match command {
-            Command::Alloc { name, pool: None, .. } => self.define(name, Class::Device),
+            Command::Alloc { name, pool: None, .. } => self.define(name, NameKind::Device),
             Command::Alloc { name, pool: Some(pool), stream, .. } => {
-                self.find(pool, Class::POOLS, "a pool")?;
+                self.find(pool, NameKind::POOLS, "a pool")?;
                 self.need_stream(stream)?;
-                self.define(name, Class::PoolBlock);
+                self.define(name, NameKind::PoolBlock);
             }
             Command::Free { name, stream } => {
                 let class = self.find(
                     name,
-                    Class::FREEABLE,
+                    NameKind::FREEABLE,
                     "memory (pools, graphs and streams end with `destroy`)",
                 )?;
                 self.need_stream(stream)?;
-                if stream.is_some() && class != Class::PoolBlock {
+                if stream.is_some() && class != NameKind::PoolBlock {
                     return Err(NameError::FreedOnStream { name: name.clone(), class });
                 }
                 // Freeing a reservation that is still mapped fails in the driver, so its name may
                 // stay live.
-                if class != Class::Reservation {
+                if class != NameKind::Reservation {
                     self.end(name, class);
                 }
             }
             Command::Pool { name, spec: PoolSpec::XlaHost { .. } } => {
-                self.define(name, Class::HostPool)
+                self.define(name, NameKind::HostPool)
             }
-            Command::Pool { name, .. } => self.define(name, Class::Pool),
+            Command::Pool { name, .. } => self.define(name, NameKind::Pool),
             Command::Trim { pool, .. } => {
-                self.find(pool, Class::POOLS, "a pool")?;
+                self.find(pool, NameKind::POOLS, "a pool")?;
             }
             Command::Destroy { name } => {
                 let class = self.find(
                     name,
-                    Class::DESTROYABLE,
+                    NameKind::DESTROYABLE,
                     "a pool, graph or stream (memory ends with `free`)",
                 )?;
                 self.end(name, class);
@@ -213,35 +213,35 @@ impl Scope {
             Command::Stream { name } if name == DEFAULT => {
                 return Err(NameError::StreamNamedDefault);
             }
-            Command::Stream { name } => self.define(name, Class::Stream),
-            Command::Busy { stream, .. } => self.need(stream, Class::Stream)?,
+            Command::Stream { name } => self.define(name, NameKind::Stream),
+            Command::Busy { stream, .. } => self.need(stream, NameKind::Stream)?,
             Command::Sync { stream } => self.need_stream(stream)?,
-            Command::Graph { name, .. } => self.define(name, Class::Graph),
+            Command::Graph { name, .. } => self.define(name, NameKind::Graph),
             Command::Launch { name, stream } => {
-                self.need(name, Class::Graph)?;
+                self.need(name, NameKind::Graph)?;
                 self.need_stream(stream)?;
             }
-            Command::Reserve { name, .. } => self.define(name, Class::Reservation),
+            Command::Reserve { name, .. } => self.define(name, NameKind::Reservation),
             Command::Map { name, .. } | Command::Unmap { name, .. } => {
-                self.need(name, Class::Reservation)?
+                self.need(name, NameKind::Reservation)?
             }
-            Command::Host { name, pinned: true, .. } => self.define(name, Class::Pinned),
-            Command::Host { name, pinned: false, .. } => self.define(name, Class::Pageable),
+            Command::Host { name, pinned: true, .. } => self.define(name, NameKind::Pinned),
+            Command::Host { name, pinned: false, .. } => self.define(name, NameKind::Pageable),
             Command::Touch { name } => {
-                self.find(name, Class::TOUCHABLE, "host or managed memory")?;
+                self.find(name, NameKind::TOUCHABLE, "host or managed memory")?;
             }
             Command::Pin { name } | Command::Unpin { name } => {
-                self.find(name, &[Class::Pageable, Class::Pinned], "host memory")?;
+                self.find(name, &[NameKind::Pageable, NameKind::Pinned], "host memory")?;
             }
-            Command::Managed { name, .. } => self.define(name, Class::Managed),
+            Command::Managed { name, .. } => self.define(name, NameKind::Managed),
             Command::Copy { from, to, via, .. } => {
-                self.find(from, Class::BUFFERS, "memory")?;
-                self.find(to, Class::BUFFERS, "memory")?;
+                self.find(from, NameKind::BUFFERS, "memory")?;
+                self.find(to, NameKind::BUFFERS, "memory")?;
                 if let Some(pool) = via {
-                    self.need(pool, Class::HostPool)?;
+                    self.need(pool, NameKind::HostPool)?;
                 }
             }
-            Command::Other { name, .. } => self.define(name, Class::Other),
+            Command::Other { name, .. } => self.define(name, NameKind::Other),
             Command::Restart(_) => self.names.clear(),
             Command::Expect(Expectation::Figure { figure, .. }) => {
                 // A figure may be about something that has ended, so any earlier name will do.
@@ -249,7 +249,7 @@ impl Scope {
                     && !self.names.contains_key(name)
                     && !matches!(name.as_str(), DEFAULT | "graphs")
                 {
-                    return Err(self.never_defined(name, Class::POOLS));
+                    return Err(self.never_defined(name, NameKind::POOLS));
                 }
             }
             Command::Init | Command::Context | Command::TrimGraphs => {}

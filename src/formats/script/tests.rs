@@ -4,14 +4,14 @@ use proptest::prelude::*;
 use super::*;
 
 fn texts(script: &str) -> Vec<String> {
-    with_implied(parse_script(script, &mut Scope::default()).unwrap(), false)
+    with_implied(parse_script(script, &mut ScriptScope::default()).unwrap(), false)
         .into_iter()
         .map(|line| line.text)
         .collect()
 }
 
 fn mistake(script: &str) -> String {
-    parse_script(script, &mut Scope::default()).unwrap_err().to_string()
+    parse_script(script, &mut ScriptScope::default()).unwrap_err().to_string()
 }
 
 #[test]
@@ -69,7 +69,7 @@ fn sizes_take_units_shares_and_a_space() {
 
 #[test]
 fn completion_offers_live_names_of_the_right_class() {
-    let mut scope = Scope::default();
+    let mut scope = ScriptScope::default();
     parse_script("pool p; alloc pa 1; alloc pb 1; free pb", &mut scope).unwrap();
     assert_eq!(complete("free p", &scope), ["pa"]);
     assert_eq!(complete("alloc x 1 pool=", &scope), ["pool=default", "pool=p"]);
@@ -86,7 +86,7 @@ proptest! {
             "|kind=torch|conf=\\[|max=|\\+) ?\n?){0,12}",
         )
     ) {
-        match parse_script(&text, &mut Scope::default()) {
+        match parse_script(&text, &mut ScriptScope::default()) {
             Ok(lines) => {
                 for line in lines {
                     prop_assert_eq!(parse_line(&line.text, line.number), Ok(line));

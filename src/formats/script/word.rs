@@ -3,32 +3,34 @@
 use std::time::Duration;
 
 use gpumem_core::model::text::{excerpt, suggestion};
-use gpumem_core::model::{Bytes, ConfError, SizeError, TorchSettings, XlaFraction, pasted};
+use gpumem_core::model::{
+    AllocConfError, Bytes, ParseSizeError, TorchSettings, XlaFraction, pasted_settings,
+};
 use strum::{EnumString, VariantNames};
 
 /// The granularity of the driver's mappings.
 const PAGE: Bytes = Bytes::mib(2);
-const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
-pub(super) const LONGEST_NAME: usize = 64;
+const MAX_DURATION: Duration = Duration::from_secs(24 * 3600);
+pub(super) const MAX_NAME_LEN: usize = 64;
 /// How much of a bad word a message repeats, so that the advice after it stays in view.
-pub(super) const LONGEST_QUOTE: usize = 40;
+pub(super) const MAX_QUOTE_LEN: usize = 40;
 
 /// A size as a script gives it: in bytes, or relative to the GPU's memory.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Size {
+pub enum ScriptSize {
     Exact(Bytes),
     /// A fraction of the GPU's total memory, which may exceed 1.
     Share(f64),
 }
 
-impl Size {
+impl ScriptSize {
     /// Resolves the size for a GPU with the given total memory. A fraction is rounded down to whole
     /// pages, so that it also suits `reserve` and `map`.
-    pub fn of(self, card: Bytes) -> Bytes {
+    pub fn of(self, gpu: Bytes) -> Bytes {
         match self {
             Self::Exact(size) => size,
             Self::Share(share) => {
-                let size = card.scaled(share);
+                let size = gpu.scaled(share);
                 if size < PAGE { size } else { size.round_down(PAGE) }
             }
         }
@@ -38,7 +40,7 @@ impl Size {
 /// A resource that the `limit` command can cap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, VariantNames)]
 #[strum(serialize_all = "lowercase")]
-pub enum Ceiling {
+pub enum LimitKind {
     Address,
     Device,
     Pinned,
@@ -49,9 +51,9 @@ pub enum Ceiling {
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum WordError {
     #[error(transparent)]
-    Size(#[from] SizeError),
+    Size(#[from] ParseSizeError),
     #[error(transparent)]
-    Conf(#[from] ConfError),
+    Conf(#[from] AllocConfError),
     #[error("`{0}` is not a share of the card; write it like 30%")]
     NotAShare(String),
     #[error("`{0}` does not lie between 0 and 1; for a pool that grows, write 0.75+ or 0.75-0.85")]
@@ -69,7 +71,7 @@ pub enum WordError {
         quoted(.0)
     )]
     NotAName(String),
-    #[error("{} is too long: a name has at most {LONGEST_NAME} characters", quoted(.0))]
+    #[error("{} is too long: a name has at most {MAX_NAME_LEN} characters", quoted(.0))]
     NameTooLong(String),
     #[error("`{0}` uses a counter outside its `repeat`")]
     StrayCounter(String),
@@ -77,29 +79,35 @@ pub enum WordError {
     NotPinned { word: String },
     #[error(
         "`{word}` cannot be limited{}",
-        suggestion(.word, Ceiling::VARIANTS.iter().copied())
+        suggestion(.word, LimitKind::VARIANTS.iter().copied())
     )]
     NotACeiling { word: String },
 }
 
 pub(super) fn quoted(word: &str) -> String {
-    format!("`{}`", excerpt(word, LONGEST_QUOTE))
+    format!("`{}`", excerpt(word, MAX_QUOTE_LEN))
 }
 
 /// Parses a size with a unit, or a percentage of the GPU's memory.
-pub(super) fn parse_size(word: &str) -> Result<Size, WordError> {
+pub(super) fn parse_size(word: &str) -> Result<ScriptSize, WordError> {
     let Some(percent) = word.strip_suffix('%') else {
-        return Ok(Size::Exact(word.parse()?));
+        return Ok(ScriptSize::Exact(word.parse()?));
     };
     match percent.parse::<f64>() {
-        Ok(percent) if percent.is_finite() && percent >= 0.0 => Ok(Size::Share(percent / 100.0)),
+        Ok(percent) if percent.is_finite() && percent >= 0.0 => {
+            Ok(ScriptSize::Share(percent / 100.0))
+        }
         _ => Err(WordError::NotAShare(word.into())),
     }
 }
 
 /// Parses a pool's release threshold: a size, or `all`.
-pub(super) fn parse_threshold(word: &str) -> Result<Size, WordError> {
-    if word.eq_ignore_ascii_case("all") { Ok(Size::Exact(Bytes::MAX)) } else { parse_size(word) }
+pub(super) fn parse_threshold(word: &str) -> Result<ScriptSize, WordError> {
+    if word.eq_ignore_ascii_case("all") {
+        Ok(ScriptSize::Exact(Bytes::MAX))
+    } else {
+        parse_size(word)
+    }
 }
 
 pub(super) fn parse_fraction(word: &str) -> Result<XlaFraction, WordError> {
@@ -115,7 +123,7 @@ pub(super) fn parse_whole(word: &str) -> Result<u64, WordError> {
 
 pub fn parse_duration(word: &str) -> Result<Duration, WordError> {
     match humantime::parse_duration(word) {
-        Ok(duration) if duration <= LONGEST_WAIT => Ok(duration),
+        Ok(duration) if duration <= MAX_DURATION => Ok(duration),
         Ok(_) => Err(WordError::DurationTooLong(word.into())),
         Err(_) => Err(WordError::NotADuration(word.into())),
     }
@@ -135,21 +143,21 @@ pub(super) fn parse_name(word: &str) -> Result<String, WordError> {
         Err(WordError::StrayCounter(word.into()))
     } else if word.is_empty() || !word.chars().all(allowed) || word.parse::<Bytes>().is_ok() {
         Err(WordError::NotAName(word.into()))
-    } else if word.chars().count() > LONGEST_NAME {
+    } else if word.chars().count() > MAX_NAME_LEN {
         Err(WordError::NameTooLong(word.into()))
     } else {
         Ok(word.into())
     }
 }
 
-pub(super) fn parse_ceiling(word: &str) -> Result<Ceiling, WordError> {
+pub(super) fn parse_ceiling(word: &str) -> Result<LimitKind, WordError> {
     word.parse().map_err(|_| WordError::NotACeiling { word: word.into() })
 }
 
 /// Validates PyTorch allocator settings. Shell quotes and the variable's name are stripped, since
 /// settings are often pasted.
 pub(super) fn parse_conf(word: &str) -> Result<String, WordError> {
-    let conf = pasted::torch_conf(word);
+    let conf = pasted_settings::torch_conf(word);
     conf.parse::<TorchSettings>()?;
     Ok(conf)
 }

@@ -25,7 +25,7 @@ pub struct MadeUpTraining {
     pub extras: Vec<u64>,
     /// Of the first layer's call, in model.py.
     pub first_line: usize,
-    pub card: Bytes,
+    pub gpu: Bytes,
     /// So many MiB of each sample are never freed.
     pub kept: u64,
 }
@@ -35,7 +35,7 @@ impl MadeUpTraining {
     pub fn of(layers: &[(u64, u64)]) -> Self {
         let layer = |&(weight, per_sample)| Layer { weight, per_sample, per_sample_squared: 0 };
         let layers = layers.iter().map(layer).collect();
-        Self { layers, extras: vec![0; 3], first_line: 20, card: Bytes::mib(4096), kept: 0 }
+        Self { layers, extras: vec![0; 3], first_line: 20, gpu: Bytes::mib(4096), kept: 0 }
     }
 
     /// `None` once a request is refused.
@@ -71,14 +71,14 @@ impl MadeUpTraining {
     }
 
     pub fn history(&self, batch: u64) -> History {
-        let mut run = TorchRun::under(self.card);
+        let mut run = TorchRun::under(self.gpu);
         self.train(&mut run, batch);
         run.history()
     }
 
     /// By trial: the last batch before the first that fails.
     pub fn largest(&self) -> u64 {
-        (1..).find(|&batch| self.train(&mut TorchRun::under(self.card), batch).is_none()).unwrap()
+        (1..).find(|&batch| self.train(&mut TorchRun::under(self.gpu), batch).is_none()).unwrap()
             - 1
     }
 }

@@ -1,35 +1,37 @@
 //! Writes the history of a made-up PyTorch program, with our model of the allocator serving it.
 
 use gpumem_core::model::{
-    Address, Annotation, Bytes, Change, Extent, FastMap, OriginId, Source, TorchSettings, TrackInfo,
+    Address, Annotation, Bytes, Change, Extent, FastMap, OriginId, TorchSettings, TrackInfo,
+    TrackSource,
 };
 use gpumem_core::store::{History, Journal};
-use gpumem_driver::allocators::{Allocator, Torch};
+use gpumem_driver::allocators::{Allocator, TorchAllocator};
 use gpumem_driver::{Call, Driver, DriverError, Handle};
 
-use crate::torch::{Action, Cache, PoolId, TraceEntry};
+use crate::torch::{PoolId, TorchCacheMirror, TraceAction, TraceEntry};
 
 /// A driver that notes its segments as they come and go.
-struct Card {
+struct Gpu {
     free: Bytes,
     next: Address,
     segments: FastMap<Address, Bytes>,
-    calls: Vec<(Action, Extent)>,
+    calls: Vec<(TraceAction, Extent)>,
 }
 
-impl Driver for Card {
+impl Driver for Gpu {
     fn call(&mut self, call: Call) -> Result<u64, DriverError> {
         match call {
             Call::Alloc(size) if size > self.free => return Err(DriverError::OUT_OF_MEMORY),
             Call::Alloc(size) => {
                 self.free -= size;
-                self.next = self.next.back(size);
+                self.next = self.next.saturating_sub(size);
                 self.segments.insert(self.next, size);
-                self.calls.push((Action::SegmentAlloc, Extent::new(self.next, size)));
+                self.calls.push((TraceAction::SegmentAlloc, Extent::new(self.next, size)));
             }
             Call::Free(start) => {
                 self.free += self.segments[&start];
-                self.calls.push((Action::SegmentFree, Extent::new(start, self.segments[&start])));
+                self.calls
+                    .push((TraceAction::SegmentFree, Extent::new(start, self.segments[&start])));
             }
             _ => {}
         }
@@ -38,34 +40,34 @@ impl Driver for Card {
 }
 
 pub struct TorchRun {
-    card: Card,
-    allocator: Torch,
+    gpu: Gpu,
+    allocator: TorchAllocator,
     journal: Journal,
-    cache: Cache,
+    cache: TorchCacheMirror,
 }
 
 impl TorchRun {
-    pub fn under(card: Bytes) -> Self {
-        let info = TrackInfo { device_total: Some(card), ..TrackInfo::new(Source::Snapshot) };
+    pub fn under(gpu: Bytes) -> Self {
+        let info = TrackInfo { device_total: Some(gpu), ..TrackInfo::new(TrackSource::Snapshot) };
         let mut journal = Journal::new(0, info);
         Self {
-            card: Card {
-                free: card,
+            gpu: Gpu {
+                free: gpu,
                 next: Address(1 << 44),
                 segments: FastMap::default(),
                 calls: Vec::new(),
             },
-            allocator: Torch::new(TorchSettings::default(), card, None),
-            cache: Cache::new(&mut journal, ""),
+            allocator: TorchAllocator::new(TorchSettings::default(), gpu, None),
+            cache: TorchCacheMirror::new(&mut journal, ""),
             journal,
         }
     }
 
-    fn enter(&mut self, action: Action, extent: Extent, origin: OriginId) {
+    fn enter(&mut self, action: TraceAction, extent: Extent, origin: OriginId) {
         self.journal.now = self.journal.now + std::time::Duration::from_millis(1);
         let entry = TraceEntry { action, extent, stream: 0, origin, pool: PoolId::default() };
-        if let Some(refusal) = self.cache.apply(&mut self.journal, &entry) {
-            self.journal.event(Change::Refusal(Box::new(refusal)));
+        if let Some(oom) = self.cache.apply(&mut self.journal, &entry) {
+            self.journal.event(Change::Oom(Box::new(oom)));
         }
     }
 
@@ -79,13 +81,13 @@ impl TorchRun {
         let frames = frames.collect();
         let origin = self.journal.origin("", frames);
         let size = Bytes::mib(mebibytes);
-        let block = self.allocator.allocate(&mut self.card, size, Handle(0)).ok();
-        for (action, extent) in std::mem::take(&mut self.card.calls) {
+        let block = self.allocator.allocate(&mut self.gpu, size, Handle(0)).ok();
+        for (action, extent) in std::mem::take(&mut self.gpu.calls) {
             self.enter(action, extent, origin);
         }
         let (action, start) = match block {
-            Some(block) => (Action::Alloc, block.start),
-            None => (Action::OutOfMemory, Address(self.card.free.0)),
+            Some(block) => (TraceAction::Alloc, block.start),
+            None => (TraceAction::OutOfMemory, Address(self.gpu.free.0)),
         };
         self.enter(action, Extent::new(start, size), origin);
         block
@@ -93,8 +95,8 @@ impl TorchRun {
 
     pub fn free(&mut self, blocks: impl IntoIterator<Item = Extent>) {
         for block in blocks {
-            self.allocator.free(&mut self.card, block.start, Handle(0)).unwrap();
-            self.enter(Action::FreeCompleted, block, OriginId::default());
+            self.allocator.free(&mut self.gpu, block.start, Handle(0)).unwrap();
+            self.enter(TraceAction::FreeCompleted, block, OriginId::default());
         }
     }
 

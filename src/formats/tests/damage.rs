@@ -4,13 +4,13 @@ use std::io::Cursor;
 use std::time::{Duration, Instant};
 
 use gpumem_analysis::diagnose;
-use gpumem_core::model::{Cause, EventId};
+use gpumem_core::model::{EventId, OomCause};
 use gpumem_core::store::recording::testing::{self as frames, recorded_closely};
 use gpumem_core::store::recording::{Budget, StoredAt};
 use gpumem_core::store::{History, recording};
 use gpumem_core::testing::{fixture, mutate, seeded};
-use gpumem_driver::sim::Profile;
-use gpumem_sandbox::lab::{Session, Target};
+use gpumem_driver::sim::GpuProfile;
+use gpumem_sandbox::interpreter::{Session, SessionTarget};
 use gpumem_sandbox::lessons::Lesson;
 use gpumem_sandbox::testing::{run_script, simulator};
 use gpumem_screen::testing::draw_every_view;
@@ -18,7 +18,7 @@ use proptest::prelude::*;
 
 use super::logs::MESSAGES;
 use super::{read, unpacked};
-use crate::export::{Format, export};
+use crate::export::{ExportFormat, export};
 use crate::memory_viz::tests::page_of;
 use crate::profiler::tests as profiler;
 
@@ -114,8 +114,8 @@ fn damaged(reader: &str, random: &mut fastrand::Rng) -> Vec<u8> {
 }
 
 fn run_on_profile(text: &str, seed: u64) -> bool {
-    let Ok(profile) = Profile::parse(text) else { return false };
-    let target = Target::Simulator(Box::new(profile));
+    let Ok(profile) = GpuProfile::parse(text) else { return false };
+    let target = SessionTarget::Simulator(Box::new(profile));
     let session = Session::start(target, seed, true, Default::default()).unwrap();
     run_script(session, &String::from_utf8(fixture("versions/1/all.gpumem")).unwrap())
 }
@@ -137,16 +137,21 @@ fn use_history(history: History, random: &mut fastrand::Rng) {
     let report = diagnose::report(&history);
     let has_failure = history.tracks.iter().any(|track| track.first_failure().is_some());
     if has_failure {
-        assert_ne!(report.verdict.cause, Cause::None);
+        assert_ne!(report.verdict.cause, OomCause::None);
     } else {
-        assert!(matches!(report.verdict.cause, Cause::None | Cause::Undetermined));
+        assert!(matches!(report.verdict.cause, OomCause::None | OomCause::Undetermined));
         assert_eq!(report.gauge, None);
     }
     let question =
-        gpumem_analysis::whatif::Question { asked: "".parse().ok(), ..Default::default() };
+        gpumem_analysis::whatif::WhatIfQuestion { asked: "".parse().ok(), ..Default::default() };
     let _ = gpumem_analysis::whatif::answer(&history, 0, &question);
-    let formats =
-        [Format::Perfetto, Format::Csv, Format::Folded, Format::Markdown, Format::Recording];
+    let formats = [
+        ExportFormat::Perfetto,
+        ExportFormat::Csv,
+        ExportFormat::Folded,
+        ExportFormat::Markdown,
+        ExportFormat::Recording,
+    ];
     export(&history, || report, random.choice(formats).unwrap(), &mut std::io::sink()).unwrap();
     let mut thinned = History::bounded(FEW_EVENTS / 4);
     thinned.extend(history.records());

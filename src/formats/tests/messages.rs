@@ -1,7 +1,7 @@
 //! The messages of the table, what a log's other lines add, and figures that do not add up.
 
 use gpumem_analysis::diagnose;
-use gpumem_core::model::{Cause, Report};
+use gpumem_core::model::{OomCause, Report};
 
 use super::message_examples::EXAMPLES;
 use super::read;
@@ -27,7 +27,7 @@ fn pytorch(request: f64, free: f64, processes: &str, used: f64, idle: f64) -> St
     )
 }
 
-fn full_card() -> String {
+fn full_gpu() -> String {
     pytorch(2.0, 1.0, "", 78.0, 0.1)
 }
 
@@ -55,19 +55,23 @@ fn figures_that_do_not_add_up_are_left_aside() {
     };
     let own = "Including non-PyTorch memory, this process has 0 bytes memory in use.";
     for (log, cause, evidence) in [
-        (pytorch(2.0, 1.0, own, 75.0, 0.5), Cause::DeviceFull, "cannot be right"),
-        (pytorch(4.0, 2.0, own, 60.0, 17.0), Cause::Fragmentation, "cannot be right"),
-        (pytorch(2.0, 1.0, own, 10.0, 0.5), Cause::OtherProcess, "cannot be right"),
-        (pytorch(2.0, 1.0, &listed(&["79.00 GiB"]), 90.0, 0.5), Cause::DeviceFull, "unmapped"),
+        (pytorch(2.0, 1.0, own, 75.0, 0.5), OomCause::DeviceFull, "cannot be right"),
+        (pytorch(4.0, 2.0, own, 60.0, 17.0), OomCause::Fragmentation, "cannot be right"),
+        (pytorch(2.0, 1.0, own, 10.0, 0.5), OomCause::OtherProcess, "cannot be right"),
+        (pytorch(2.0, 1.0, &listed(&["79.00 GiB"]), 90.0, 0.5), OomCause::DeviceFull, "unmapped"),
         (
             pytorch(2.0, 1.0, &listed(&["79.00 GiB"]), 20.0, 0.5),
-            Cause::DeviceFull,
+            OomCause::DeviceFull,
             "another library",
         ),
-        (pytorch(2.0, 1.0, &listed(&["58.00 GiB"]), 20.0, 0.5), Cause::OtherProcess, "elsewhere"),
+        (
+            pytorch(2.0, 1.0, &listed(&["58.00 GiB"]), 20.0, 0.5),
+            OomCause::OtherProcess,
+            "elsewhere",
+        ),
         (
             pytorch(2.0, 1.0, &listed(&["58.00 GiB", "21.00 GiB"]), 20.0, 0.5),
-            Cause::OtherProcess,
+            OomCause::OtherProcess,
             "58.0 GiB other",
         ),
     ] {
@@ -90,7 +94,7 @@ fn the_traceback_says_what_the_memory_was_for() {
         ),
         ("envs/vllm/lib/train.py\", line 9, in step", "Hold less"),
     ] {
-        let advice = first_advice(&format!("  File \"{frame}\n{}", full_card()));
+        let advice = first_advice(&format!("  File \"{frame}\n{}", full_gpu()));
         assert!(advice.contains(words), "{frame}: {advice}");
     }
 }
@@ -98,7 +102,7 @@ fn the_traceback_says_what_the_memory_was_for() {
 #[test]
 fn private_pools_that_hold_most_lead_the_advice() {
     let with_pools = ", with 60.00 GiB allocated in private pools (e.g., CUDA Graphs), and";
-    let advice = first_advice(&full_card().replace(", and", with_pools));
+    let advice = first_advice(&full_gpu().replace(", and", with_pools));
     assert!(advice.contains("CUDA graphs") && advice.contains("60.0 GiB"), "{advice}");
 }
 
@@ -162,11 +166,14 @@ fn the_failure_that_matters_is_the_same_at_any_length() {
     for count in [3, 5000, 100_000] {
         let work = steps(count);
         let report =
-            report(&[autotuner, &work, &probe, &work, &probe, &work, &full_card()].concat());
+            report(&[autotuner, &work, &probe, &work, &probe, &work, &full_gpu()].concat());
         let listed: Vec<_> =
             report.failures.iter().map(|it| (it.cause, it.count, it.survived)).collect();
-        assert_eq!(listed, [(Cause::OversizedRequest, 2, true), (Cause::DeviceFull, 1, false)]);
-        assert_eq!(report.verdict.cause, Cause::DeviceFull);
+        assert_eq!(
+            listed,
+            [(OomCause::OversizedRequest, 2, true), (OomCause::DeviceFull, 1, false)]
+        );
+        assert_eq!(report.verdict.cause, OomCause::DeviceFull);
     }
 }
 
@@ -174,13 +181,13 @@ fn the_failure_that_matters_is_the_same_at_any_length() {
 fn a_warning_that_the_program_got_past_is_no_failure() {
     let warning =
         "Can't reduce memory use below 20.00GiB by rematerialization (only reduced to 21.00GiB)\n";
-    assert_eq!(report(warning).verdict.cause, Cause::DeviceFull);
-    assert_eq!(report(&[warning, &steps(3)].concat()).verdict.cause, Cause::None);
+    assert_eq!(report(warning).verdict.cause, OomCause::DeviceFull);
+    assert_eq!(report(&[warning, &steps(3)].concat()).verdict.cause, OomCause::None);
 }
 
 #[test]
 fn other_ranks_progress_does_not_show_that_a_rank_survived() {
-    let log = format!("{}[rank1]: {}", steps(9).replace("step", "[rank0]: step"), full_card());
+    let log = format!("{}[rank1]: {}", steps(9).replace("step", "[rank0]: step"), full_gpu());
     assert!(!report(&log).failures[0].survived);
 }
 
@@ -196,7 +203,7 @@ fn only_progress_after_a_failure_shows_that_it_was_survived() {
     ] {
         let lines: String =
             (1..5).map(|count| line.replace('N', &count.to_string()) + "\n").collect();
-        assert_eq!(report(&(full_card() + &lines)).failures[0].survived, is_progress, "{line}");
+        assert_eq!(report(&(full_gpu() + &lines)).failures[0].survived, is_progress, "{line}");
     }
 }
 
@@ -208,7 +215,7 @@ fn other_tracebacks_and_neighbours_do_not_change_the_advice() {
         "(ollama) $ python train.py\n",
     ] {
         assert!(
-            first_advice(&(before.to_owned() + &full_card())).starts_with("Hold less"),
+            first_advice(&(before.to_owned() + &full_gpu())).starts_with("Hold less"),
             "{before}"
         );
     }
@@ -217,8 +224,8 @@ fn other_tracebacks_and_neighbours_do_not_change_the_advice() {
 #[test]
 fn of_very_many_failures_the_last_is_still_found() {
     let skipped = pytorch(100.0, 79.0, "", 0.0, 0.0) + "skipping the batch\n";
-    let report = report(&(skipped.repeat(500) + &full_card()));
-    assert_eq!(report.verdict.cause, Cause::DeviceFull);
+    let report = report(&(skipped.repeat(500) + &full_gpu()));
+    assert_eq!(report.verdict.cause, OomCause::DeviceFull);
     assert!(report.notes[0].contains("only the first and the last"));
 }
 
@@ -228,7 +235,7 @@ fn a_count_that_the_process_has_no_room_for_is_not_resident() {
     let report_of = |processes, used| report(&pytorch(2.0, 1.0, processes, used, 0.5));
     for used in [40.0, 70.0] {
         let report = report_of(named, used);
-        assert_eq!(report.verdict.cause, Cause::OtherProcess);
+        assert_eq!(report.verdict.cause, OomCause::OtherProcess);
         assert!(report.verdict.summary.contains("49.0 GiB"), "{}", report.verdict.summary);
         assert!(report.evidence().any(|fact| fact.contains("holds only 30.0 GiB")));
     }
@@ -238,13 +245,13 @@ fn a_count_that_the_process_has_no_room_for_is_not_resident() {
 
 #[test]
 fn more_in_use_than_the_gpu_has_is_a_spill_whatever_the_cause() {
-    for (request, cause) in [(2.0, Cause::DeviceFull), (100.0, Cause::OversizedRequest)] {
+    for (request, cause) in [(2.0, OomCause::DeviceFull), (100.0, OomCause::OversizedRequest)] {
         let report = report(&pytorch(request, 0.0, "", 100.0, 0.0));
         assert_eq!(report.verdict.cause, cause);
         let spills = report.evidence().filter(|fact| fact.contains("20.0 GiB has spilled"));
         assert_eq!(spills.count(), 1);
     }
-    assert!(report(&full_card()).evidence().all(|fact| !fact.contains("spilled")));
+    assert!(report(&full_gpu()).evidence().all(|fact| !fact.contains("spilled")));
 }
 
 #[test]
@@ -253,8 +260,8 @@ fn an_assertion_about_nvml_is_an_oom_only_in_the_allocator() {
         let error = format!("NVML_SUCCESS == r INTERNAL ASSERT FAILED at \"c10/cuda/{file}\":9");
         report(&format!("{}RuntimeError: {error}\n{}", steps(50_000), steps(3))).verdict.cause
     };
-    assert_eq!(cause("CUDACachingAllocator.cpp"), Cause::Undetermined);
-    assert_eq!(cause("PeerToPeerAccess.cpp"), Cause::None);
+    assert_eq!(cause("CUDACachingAllocator.cpp"), OomCause::Undetermined);
+    assert_eq!(cause("PeerToPeerAccess.cpp"), OomCause::None);
 }
 
 const IN_VLLM: &str = "  File \"/env/vllm/v1/worker/gpu_worker.py\", line 9, in execute_model\n";

@@ -5,57 +5,57 @@ mod reconcile;
 mod unmapped;
 
 use gpumem_core::model::{
-    Address, AllocatorState, Bytes, Change, Circumstances, Extent, Framework, Kind, Limit, Object,
-    ObjectId, OriginId, Pool, PoolKind, Refusal, Resource, State, Symbol, TorchSettings, Tuning,
-    holes, text,
+    Address, AllocatorLimit, AllocatorState, AllocatorTuning, Bytes, Change, Extent, Framework,
+    Object, ObjectId, ObjectKind, ObjectState, Oom, OomCircumstances, OriginId, Pool, PoolKind,
+    RequestedResource, Symbol, TorchSettings, holes, text,
 };
 use gpumem_core::store::Journal;
 
-use super::entry::{Action, PoolId, TraceEntry};
-use super::idle::Idle;
-use super::placed::Placed;
+use super::entry::{PoolId, TraceAction, TraceEntry};
+use super::idle::IdleRanges;
+use super::object_map::ObjectsByAddress;
 
 /// The minimum size of a block, so that even an empty one occupies its own address.
-const LEAST_BLOCK: Bytes = Bytes(1);
+const MIN_BLOCK_SIZE: Bytes = Bytes(1);
 
 /// The segments and blocks of PyTorch's caching allocator on one device, reconstructed from its
 /// trace entries. Each change is written to a journal as an event.
-pub struct Cache {
+pub struct TorchCacheMirror {
     pool: Symbol,
     description: Pool,
     settings: TorchSettings,
-    blocks: Placed,
+    blocks: ObjectsByAddress,
     /// Ordinary segments, and the mapped ranges of expandable segments.
-    segments: Placed,
+    segments: ObjectsByAddress,
     /// The reserved range of each expandable segment. A trace does not show the reservation, so
     /// unless a tracer saw it this is the span of what was mapped.
-    windows: Placed,
-    unmapped: Vec<Unmapped>,
-    idle: Idle,
+    reserved_ranges: ObjectsByAddress,
+    unmapped: Vec<UnmappedSegment>,
+    idle: IdleRanges,
     /// The stack of the immediately preceding segment releases, if it is known to be the stack that
     /// caused them.
     releasing: Option<OriginId>,
     /// Whether a release may carry the stack that allocated the segment. `empty_cache` does that
     /// unless PyTorch records every stack.
-    may_repeat_births: bool,
+    frees_have_alloc_stacks: bool,
 }
 
 /// A segment that was unmapped without PyTorch's knowledge, as in vLLM's sleep mode, with the
 /// blocks that it holds.
-struct Unmapped {
+struct UnmappedSegment {
     segment: Object,
     blocks: Vec<Object>,
 }
 
-fn name_of(journal: &mut Journal, PoolId(first, second): PoolId) -> Option<Symbol> {
+fn private_pool_name(journal: &mut Journal, PoolId(first, second): PoolId) -> Option<Symbol> {
     let is_private = (first, second) != (0, 0);
     is_private.then(|| journal.symbol(&format!("private pool ({first}, {second})")))
 }
 
-impl Cache {
+impl TorchCacheMirror {
     pub fn new(journal: &mut Journal, conf: &str) -> Self {
         let pool = journal.symbol("PyTorch");
-        let (settings, unknown) = TorchSettings::recorded(conf);
+        let (settings, unknown) = TorchSettings::parse_lenient(conf);
         if !unknown.is_empty() {
             let unknown = text::clean(&unknown.join(", ")).into_owned();
             journal.note(&format!("What this setting does is not known here: {unknown}."));
@@ -64,7 +64,7 @@ impl Cache {
             name: pool,
             kind: PoolKind::Torch,
             settings: conf.into(),
-            tuning: Tuning::of_torch_conf(conf),
+            tuning: AllocatorTuning::from_torch_conf(conf),
             ..Pool::default()
         };
         journal.event(Change::Pool(Box::new(description.clone())));
@@ -72,13 +72,13 @@ impl Cache {
             pool,
             description,
             settings,
-            blocks: Placed::default(),
-            segments: Placed::default(),
-            windows: Placed::default(),
+            blocks: ObjectsByAddress::default(),
+            segments: ObjectsByAddress::default(),
+            reserved_ranges: ObjectsByAddress::default(),
             unmapped: Vec::new(),
-            idle: Idle::default(),
+            idle: IdleRanges::default(),
             releasing: None,
-            may_repeat_births: false,
+            frees_have_alloc_stacks: false,
         }
     }
 
@@ -90,8 +90,8 @@ impl Cache {
 
     /// Declares that free entries in this history carry the stack of the allocation, not of the
     /// free.
-    pub fn expect_stacks_of_births(&mut self) {
-        self.may_repeat_births = true;
+    pub fn expect_alloc_stacks_on_frees(&mut self) {
+        self.frees_have_alloc_stacks = true;
     }
 
     fn object(&self, object: Object, entry: &TraceEntry) -> Object {
@@ -100,7 +100,7 @@ impl Cache {
 
     /// Takes over a virtual address reservation that the tracer observed, as an expandable
     /// segment's range.
-    pub fn adopt_window(
+    pub fn adopt_reserved_range(
         &mut self,
         journal: &mut Journal,
         mut window: Object,
@@ -108,12 +108,12 @@ impl Cache {
     ) -> Object {
         // A history that is read late may lack the pool id, so keep the name from an earlier entry.
         let known = Some(window.name).filter(|_| window.pool == self.pool);
-        let name = name_of(journal, of).or(known).unwrap_or(self.pool);
+        let name = private_pool_name(journal, of).or(known).unwrap_or(self.pool);
         journal.update(&mut window, |window| {
             window.pool = self.pool;
             window.name = name;
         });
-        self.windows.insert(window);
+        self.reserved_ranges.insert(window);
         window
     }
 
@@ -121,31 +121,32 @@ impl Cache {
         self.blocks.get(start)
     }
 
-    pub fn forget_window(&mut self, start: Address) {
-        self.windows.remove(start);
+    pub fn forget_reserved_range(&mut self, start: Address) {
+        self.reserved_ranges.remove(start);
     }
 
     /// Applies one trace entry. An OOM is returned rather than recorded, so that the caller can add
     /// what it knows.
     #[inline]
-    pub fn apply(&mut self, journal: &mut Journal, entry: &TraceEntry) -> Option<Refusal> {
+    pub fn apply(&mut self, journal: &mut Journal, entry: &TraceEntry) -> Option<Oom> {
         if !self.unmapped.is_empty() && self.apply_to_unmapped(entry) {
             return None;
         }
         let start = entry.extent.start;
         let releasing = self.releasing.take();
         match entry.action {
-            Action::Alloc => self.add_block(journal, entry, None),
-            Action::FreeRequested => {
-                self.blocks.update(journal, start, |block| block.state = State::Pending);
+            TraceAction::Alloc => self.add_block(journal, entry, None),
+            TraceAction::FreeRequested => {
+                self.blocks.update(journal, start, |block| block.state = ObjectState::Pending);
             }
-            Action::FreeCompleted => self.remove_block(journal, start),
-            Action::SegmentAlloc | Action::SegmentMap => {
+            TraceAction::FreeCompleted => self.remove_block(journal, start),
+            TraceAction::SegmentAlloc | TraceAction::SegmentMap => {
                 // If segments were just released under this request's stack, the allocator freed
                 // its cache and succeeded on retry.
                 if releasing == Some(entry.origin) {
-                    let retry = Refusal::new("PyTorch", Resource::Device, Some(entry.extent.size));
-                    journal.event(Change::Refusal(Box::new(Refusal {
+                    let retry =
+                        Oom::new("PyTorch", RequestedResource::Device, Some(entry.extent.size));
+                    journal.event(Change::Oom(Box::new(Oom {
                         recovered: true,
                         origin: entry.origin,
                         ..retry
@@ -153,13 +154,13 @@ impl Cache {
                 }
                 self.add_segment(journal, entry);
             }
-            Action::SegmentFree | Action::SegmentUnmap => {
-                let birth = self.segments.around(start).map(|segment| segment.origin);
-                let is_its_own = !self.may_repeat_births || birth != Some(entry.origin);
+            TraceAction::SegmentFree | TraceAction::SegmentUnmap => {
+                let birth = self.segments.containing(start).map(|segment| segment.origin);
+                let is_its_own = !self.frees_have_alloc_stacks || birth != Some(entry.origin);
                 self.releasing = if is_its_own { Some(entry.origin) } else { releasing };
                 self.release(journal, entry.extent);
             }
-            Action::OutOfMemory => return Some(self.refusal(journal, entry)),
+            TraceAction::OutOfMemory => return Some(self.oom(journal, entry)),
         }
         None
     }
@@ -170,21 +171,24 @@ impl Cache {
         let next = next.map(|next| next.address);
         // Any overlapping blocks must have been freed without a trace entry.
         if below.is_some_and(|below| below.extent().contains(start))
-            || next.is_some_and(|next| next < start + requested.max(LEAST_BLOCK))
+            || next.is_some_and(|next| next < start + requested.max(MIN_BLOCK_SIZE))
         {
-            self.remove_blocks(journal, Extent::new(start, requested.max(LEAST_BLOCK)));
+            self.remove_blocks(journal, Extent::new(start, requested.max(MIN_BLOCK_SIZE)));
             self.add_block(journal, entry, size);
             return;
         }
-        let home = self.windows.around(start).or_else(|| self.segments.around(start));
+        let home =
+            self.reserved_ranges.containing(start).or_else(|| self.segments.containing(start));
         let size = size.unwrap_or_else(|| self.inferred_size(entry.extent, home, next));
-        let extent = Extent::new(start, size.max(LEAST_BLOCK));
+        let extent = Extent::new(start, size.max(MIN_BLOCK_SIZE));
         let block = match home {
-            Some(home) => Object { parent: Some(home.id), ..Object::new(Kind::Block, extent) },
-            None => Object::backed(Kind::Block, extent),
+            Some(home) => {
+                Object { parent: Some(home.id), ..Object::new(ObjectKind::Block, extent) }
+            }
+            None => Object::backed(ObjectKind::Block, extent),
         };
         let block = Object { requested, ..self.object(block, entry) };
-        self.idle.outdate(extent);
+        self.idle.invalidate(extent);
         self.blocks.insert(journal.add(block));
     }
 
@@ -202,15 +206,15 @@ impl Cache {
         let home_end = home.map(|home| home.extent().end());
         let Some(end) = next.into_iter().chain(home_end).min() else { return rounded };
         let hole = end - request.start;
-        let takes_whole_hole = home.is_some_and(|home| home.kind == Kind::Segment)
-            && !self.settings.splits(rounded, hole.beyond(rounded));
+        let takes_whole_hole = home.is_some_and(|home| home.kind == ObjectKind::Segment)
+            && !self.settings.should_split(rounded, hole.saturating_sub(rounded));
         if takes_whole_hole { hole } else { rounded.min(hole) }
     }
 
     #[inline]
     fn remove_block(&mut self, journal: &mut Journal, start: Address) {
         if let Some(block) = self.blocks.remove(start) {
-            self.idle.outdate(block.extent());
+            self.idle.invalidate(block.extent());
             journal.remove(&block);
         }
     }
@@ -229,39 +233,40 @@ impl Cache {
         }
         self.release(journal, entry.extent);
         let mut segment = Object {
-            name: name_of(journal, entry.pool).unwrap_or(self.pool),
-            ..self.object(Object::backed(Kind::Segment, entry.extent), entry)
+            name: private_pool_name(journal, entry.pool).unwrap_or(self.pool),
+            ..self.object(Object::backed(ObjectKind::Segment, entry.extent), entry)
         };
-        if entry.action == Action::SegmentMap {
-            segment.parent = Some(self.window_for(journal, segment));
+        if entry.action == TraceAction::SegmentMap {
+            segment.parent = Some(self.reserved_range_for(journal, segment));
         }
         self.segments.insert(journal.add(segment));
     }
 
     /// Returns the reserved range that contains or adjoins a mapped range, growing it to fit.
     /// Creates one if there is none.
-    fn window_for(&mut self, journal: &mut Journal, run: Object) -> ObjectId {
-        if let Some(&window) = self.windows.at_or_below(run.address)
-            && window.extent().end() >= run.address
+    fn reserved_range_for(&mut self, journal: &mut Journal, mapped: Object) -> ObjectId {
+        if let Some(&window) = self.reserved_ranges.at_or_below(mapped.address)
+            && window.extent().end() >= mapped.address
         {
-            let reach = run.extent().end() - window.address;
-            self.windows.update(journal, window.address, |it| it.size = it.size.max(reach));
+            let reach = mapped.extent().end() - window.address;
+            self.reserved_ranges.update(journal, window.address, |it| it.size = it.size.max(reach));
             return window.id;
         }
-        let window = journal.add(Object { kind: Kind::Window, committed: Bytes::ZERO, ..run });
-        self.windows.insert(window);
+        let window =
+            journal.add(Object { kind: ObjectKind::Window, committed: Bytes::ZERO, ..mapped });
+        self.reserved_ranges.insert(window);
         window.id
     }
 
     fn release(&mut self, journal: &mut Journal, extent: Extent) {
-        self.idle.outdate(extent);
+        self.idle.invalidate(extent);
         self.remove_blocks(journal, extent);
         for segment in self.segments.overlapping(extent) {
             self.segments.remove(segment.address);
             journal.remove(&segment);
             // Only an expandable segment's mapped range can be released in part.
             if segment.parent.is_none() {
-                self.idle.outdate(segment.extent());
+                self.idle.invalidate(segment.extent());
                 continue;
             }
             for rest in holes(segment.extent(), &[extent]) {
@@ -278,30 +283,34 @@ impl Cache {
     }
 
     /// Builds the OOM for an `oom` trace entry, with the allocator's current state.
-    pub fn refusal(&mut self, journal: &mut Journal, entry: &TraceEntry) -> Refusal {
+    pub fn oom(&mut self, journal: &mut Journal, entry: &TraceEntry) -> Oom {
         let used = self.blocks.total();
         let allocator = AllocatorState {
             kind: Some(PoolKind::Torch),
             pool: self.pool,
-            limit: Limit::Unrecorded,
+            limit: AllocatorLimit::Unrecorded,
             committed: Some(self.segments.total().max(used)),
             used: Some(used),
-            largest_idle: self.idle.largest(&self.segments, &self.blocks, !self.windows.is_empty()),
+            largest_idle: self.idle.largest(
+                &self.segments,
+                &self.blocks,
+                !self.reserved_ranges.is_empty(),
+            ),
             needed: Some(self.settings.segment_size(entry.extent.size)),
             tuning: self.description.tuning,
             ..AllocatorState::of(Framework::PyTorch)
         };
-        let refusal = Refusal::new("PyTorch", Resource::Device, Some(entry.extent.size));
-        Refusal {
+        let oom = Oom::new("PyTorch", RequestedResource::Device, Some(entry.extent.size));
+        Oom {
             origin: entry.origin,
             device_free: Some(Bytes(entry.extent.start.0)),
             allocator: Some(allocator),
-            circumstances: Circumstances {
+            circumstances: OomCircumstances {
                 stream: Some(entry.stream),
-                private_pool: name_of(journal, entry.pool).unwrap_or_default(),
-                ..Circumstances::default()
+                private_pool: private_pool_name(journal, entry.pool).unwrap_or_default(),
+                ..OomCircumstances::default()
             },
-            ..refusal
+            ..oom
         }
     }
 }

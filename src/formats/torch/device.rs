@@ -5,35 +5,35 @@ use std::collections::BTreeMap;
 
 use gpumem_core::model::{Address, FastMap};
 
-use super::entry::{Action, Held, PoolId, TraceEntry};
-use super::traces::Trace;
+use super::entry::{PoolId, StateEntry, TraceAction, TraceEntry};
+use super::traces::SnapshotTrace;
 
 /// Bounds the search of the final state, which may be made for every free.
-const LONGEST_SEARCH: usize = 1024;
+const MAX_SEARCH_LEN: usize = 1024;
 
 /// One allocator's trace and final state in a snapshot. Until a journal interns them, the origins
 /// are stack numbers in `SnapshotTables`.
 #[derive(Default)]
-pub struct Memory {
-    pub trace: Trace,
+pub struct AllocatorHistory {
+    pub trace: SnapshotTrace,
     /// The state when the snapshot was taken.
-    pub last: Vec<Held>,
+    pub final_state: Vec<StateEntry>,
 }
 
 /// The part of a snapshot that becomes one track: a device's allocator and, for the first device,
 /// the pinned host allocator.
 #[derive(Default)]
-pub struct Device {
+pub struct SnapshotDevice {
     /// The device's caching allocator.
-    pub own: Memory,
+    pub own: AllocatorHistory,
     /// Pinned memory, which PyTorch records from 2.16 on, and only if asked to.
-    pub host: Memory,
+    pub host: AllocatorHistory,
 }
 
-impl Memory {
+impl AllocatorHistory {
     /// Whether the block of this free request is still waiting to be freed in the final state.
     pub fn ends_with_pending(&self, free: &TraceEntry) -> bool {
-        let mut searched = self.last.iter().take(LONGEST_SEARCH);
+        let mut searched = self.final_state.iter().take(MAX_SEARCH_LEN);
         searched.any(|held| held.pending && held.entry.extent == free.extent)
     }
 
@@ -41,10 +41,10 @@ impl Memory {
     /// the entry that created them. Older PyTorch versions put no pool id in trace entries, so this
     /// is the only source.
     pub fn final_pools(&self) -> FastMap<usize, PoolId> {
-        let is_private = |held: &&Held| {
-            held.entry.action != Action::Alloc && held.entry.pool != PoolId::default()
+        let is_private = |held: &&StateEntry| {
+            held.entry.action != TraceAction::Alloc && held.entry.pool != PoolId::default()
         };
-        let private = self.last.iter().filter(is_private);
+        let private = self.final_state.iter().filter(is_private);
         let mut unmet: BTreeMap<_, _> =
             private.map(|held| (held.entry.extent.start, held.entry)).collect();
         let mut pools = FastMap::default();
@@ -52,9 +52,11 @@ impl Memory {
             let start = Address(raw.address);
             let last = match raw.action {
                 _ if unmet.is_empty() => break,
-                Some(Action::SegmentAlloc) => unmet.remove(&start),
+                Some(TraceAction::SegmentAlloc) => unmet.remove(&start),
                 // An expandable segment is mapped piece by piece, and keeps its addresses.
-                Some(Action::SegmentMap) => unmet.range(..=start).next_back().map(|(_, run)| *run),
+                Some(TraceAction::SegmentMap) => {
+                    unmet.range(..=start).next_back().map(|(_, run)| *run)
+                }
                 _ => None,
             };
             pools.extend(last.filter(|it| it.extent.contains(start)).map(|it| (index, it.pool)));
@@ -70,9 +72,9 @@ pub fn frees_have_own_stacks(trace: impl Iterator<Item = TraceEntry>) -> bool {
     const ENTRIES_COMPARED: usize = 10_000;
     let mut made_at = FastMap::default();
     for entry in trace.take(ENTRIES_COMPARED) {
-        if entry.action == Action::Alloc {
+        if entry.action == TraceAction::Alloc {
             made_at.insert(entry.extent.start, entry.origin);
-        } else if entry.action == Action::FreeRequested
+        } else if entry.action == TraceAction::FreeRequested
             && made_at.get(&entry.extent.start).is_some_and(|&origin| origin != entry.origin)
         {
             return true;

@@ -5,7 +5,7 @@ use gpumem_core::model::{Bytes, Extent, OriginId};
 /// The `action` of an entry in PyTorch's allocator trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString)]
 #[strum(serialize_all = "snake_case")]
-pub enum Action {
+pub enum TraceAction {
     Alloc,
     FreeRequested,
     #[strum(serialize = "free_completed", serialize = "free")]
@@ -18,7 +18,7 @@ pub enum Action {
     OutOfMemory,
 }
 
-impl Action {
+impl TraceAction {
     pub fn named(name: &str) -> Option<Self> {
         name.parse().ok()
     }
@@ -38,7 +38,7 @@ pub struct PoolId(pub u32, pub u32);
 /// One entry of PyTorch's allocator trace, as recorded by `_record_memory_history`.
 #[derive(Clone, Copy, Debug)]
 pub struct TraceEntry {
-    pub action: Action,
+    pub action: TraceAction,
     /// The address range. For a block, the size is the requested size. For an OOM, `start` holds
     /// the device's free memory.
     pub extent: Extent,
@@ -49,7 +49,7 @@ pub struct TraceEntry {
 
 /// A segment, mapped range or live block in a complete state of PyTorch's allocator.
 #[derive(Clone, Copy, Debug)]
-pub struct Held {
+pub struct StateEntry {
     /// The trace entry that would create it.
     pub entry: TraceEntry,
     /// A block's real size after rounding, if known.

@@ -9,11 +9,11 @@ use std::ops::Range;
 use gpumem_core::model::{Address, Bytes, Extent, Object, ObjectId, coalesce, holes};
 use rangemap::RangeMap;
 
-use super::placed::Placed;
+use super::object_map::ObjectsByAddress;
 
 /// A lazily updated index of the idle ranges inside PyTorch's segments.
 #[derive(Default)]
-pub struct Idle {
+pub struct IdleRanges {
     /// The idle ranges. Each is tagged with the segment that bounds it, so that ranges of adjacent
     /// segments do not merge.
     pieces: RangeMap<Address, Option<ObjectId>>,
@@ -23,14 +23,14 @@ pub struct Idle {
     /// recomputed.
     outdated: Option<Vec<Extent>>,
     /// Beyond this many changes, a full recomputation is no more expensive than an incremental one.
-    most_outdated: usize,
+    max_outdated: usize,
 }
 
-impl Idle {
+impl IdleRanges {
     #[inline]
-    pub fn outdate(&mut self, extent: Extent) {
+    pub fn invalidate(&mut self, extent: Extent) {
         match &mut self.outdated {
-            Some(outdated) if outdated.len() < self.most_outdated => outdated.push(extent),
+            Some(outdated) if outdated.len() < self.max_outdated => outdated.push(extent),
             Some(_) => self.outdated = None,
             None => {}
         }
@@ -40,8 +40,8 @@ impl Idle {
     /// adjacent segments.
     pub fn largest(
         &mut self,
-        segments: &Placed,
-        blocks: &Placed,
+        segments: &ObjectsByAddress,
+        blocks: &ObjectsByAddress,
         are_segments_joined: bool,
     ) -> Option<Bytes> {
         let outdated = match self.outdated.take() {
@@ -50,16 +50,21 @@ impl Idle {
         };
         self.are_segments_joined = are_segments_joined;
         for extent in outdated.into_iter().filter(|extent| !extent.range().is_empty()) {
-            self.renew(extent, segments, blocks);
+            self.recompute(extent, segments, blocks);
         }
         self.outdated = Some(Vec::new());
-        self.most_outdated = segments.len() + blocks.len();
+        self.max_outdated = segments.len() + blocks.len();
         self.by_size.last().map(|&(size, _)| size)
     }
 
-    fn renew(&mut self, extent: Extent, segments: &Placed, blocks: &Placed) {
+    fn recompute(
+        &mut self,
+        extent: Extent,
+        segments: &ObjectsByAddress,
+        blocks: &ObjectsByAddress,
+    ) {
         // Pieces that only touch the extent may join new ones in it.
-        let reach = extent.start.back(Bytes(1))..extent.end() + Bytes(1);
+        let reach = extent.start.saturating_sub(Bytes(1))..extent.end() + Bytes(1);
         let key = |piece: &Range<Address>| (piece.end - piece.start, piece.start);
         for (piece, _) in self.pieces.overlapping(&reach) {
             self.by_size.remove(&key(piece));
@@ -68,7 +73,7 @@ impl Idle {
         let taken = coalesce(blocks.overlapping(extent).iter().map(Object::extent));
         for segment in segments.overlapping(extent) {
             let is_bound = !self.are_segments_joined && segment.parent.is_none();
-            for hole in holes(segment.extent().overlap(extent), &taken) {
+            for hole in holes(segment.extent().intersection(extent), &taken) {
                 self.pieces.insert(hole.range(), is_bound.then_some(segment.id));
             }
         }

@@ -2,18 +2,18 @@
 
 use std::collections::VecDeque;
 
-use gpumem_core::model::{Change, Entry, Frame, OriginId, Record, Time};
+use gpumem_core::model::{Change, OriginId, Record, RecordEntry, StackFrame, Time};
 use gpumem_core::store::Journal;
 
-use super::cache::Cache;
-use super::device::{Device, Memory, frees_have_own_stacks};
-use super::entry::{Action, Held, TraceEntry};
-use super::fields::{Fields, RawFrame};
-use super::pickle::{Heap, Sort, Value};
-use super::pinned::Pinned;
-use super::relay::Outbox;
-use super::traces::RawEntry;
-use super::undo::undo;
+use super::cache::TorchCacheMirror;
+use super::device::{AllocatorHistory, SnapshotDevice, frees_have_own_stacks};
+use super::entry::{StateEntry, TraceAction, TraceEntry};
+use super::pickle::{PickleHeap, PickleValue, ValueTag};
+use super::pinned::PinnedCacheMirror;
+use super::pipeline::BatchSender;
+use super::tables::{SnapshotFrame, SnapshotTables};
+use super::traces::SnapshotEntry;
+use super::undo::state_before_trace;
 
 /// Records go to the history in batches of this many, so that the journal stays small.
 const BATCH: usize = 4096;
@@ -21,26 +21,26 @@ const NANOS_PER_MICRO: u64 = 1000;
 
 /// Replays one device's snapshot trace into a journal, and sends the records to the thread that
 /// builds the history.
-pub struct Importer<'a> {
+pub struct SnapshotImporter<'a> {
     journal: Journal,
-    outbox: &'a Outbox<Record>,
-    heap: &'a Heap,
-    fields: &'a Fields,
+    outbox: &'a BatchSender<Record>,
+    heap: &'a PickleHeap,
+    fields: &'a SnapshotTables,
     /// The journal's id for each stack number, filled in on first use.
     origins: Vec<Option<OriginId>>,
     /// The journal's frame for each snapshot frame index, filled in on first use.
-    frames: Vec<Option<Frame>>,
-    pinned: Pinned,
+    frames: Vec<Option<StackFrame>>,
+    pinned: PinnedCacheMirror,
     /// The pinned host entries that are later than the device entries replayed so far.
-    later_on_host: VecDeque<RawEntry>,
+    pending_host_entries: VecDeque<SnapshotEntry>,
 }
 
-impl<'a> Importer<'a> {
+impl<'a> SnapshotImporter<'a> {
     pub fn new(
         journal: Journal,
-        outbox: &'a Outbox<Record>,
-        heap: &'a Heap,
-        fields: &'a Fields,
+        outbox: &'a BatchSender<Record>,
+        heap: &'a PickleHeap,
+        fields: &'a SnapshotTables,
     ) -> Self {
         Self {
             journal,
@@ -49,26 +49,27 @@ impl<'a> Importer<'a> {
             fields,
             origins: vec![None; fields.stacks.len() + 1],
             frames: vec![None; fields.frames.len()],
-            pinned: Pinned::default(),
-            later_on_host: VecDeque::new(),
+            pinned: PinnedCacheMirror::default(),
+            pending_host_entries: VecDeque::new(),
         }
     }
 
-    pub fn run(mut self, Device { own: mut device, host }: Device, conf: &str) {
+    pub fn run(mut self, SnapshotDevice { own: mut device, host }: SnapshotDevice, conf: &str) {
         let is_timed = device.trace.iter().any(|raw| raw.time_us > 0);
         let starts = [&device, &host].map(|memory| memory.trace.first().map(|raw| raw.time_us));
         self.set_clock(starts.into_iter().flatten().min().unwrap_or(0));
-        let mut cache = Cache::new(&mut self.journal, conf);
-        let has_own_stacks = frees_have_own_stacks(device.trace.iter().filter_map(RawEntry::entry));
+        let mut cache = TorchCacheMirror::new(&mut self.journal, conf);
+        let has_own_stacks =
+            frees_have_own_stacks(device.trace.iter().filter_map(SnapshotEntry::entry));
         if !has_own_stacks {
-            cache.expect_stacks_of_births();
+            cache.expect_alloc_stacks_on_frees();
         }
-        if !host.last.is_empty() || !host.trace.is_empty() {
+        if !host.final_state.is_empty() || !host.trace.is_empty() {
             self.journal.revise(|info| info.covers.host = true);
-            self.later_on_host = host.trace.iter().copied().collect();
+            self.pending_host_entries = host.trace.iter().copied().collect();
         }
 
-        let first = [&device, &host].map(|memory| self.first_state(memory, has_own_stacks));
+        let first = [&device, &host].map(|memory| self.initial_state(memory, has_own_stacks));
         let has_no_history = device.trace.is_empty() && host.trace.is_empty();
         if has_no_history || first.iter().any(|held| !held.is_empty()) {
             self.begin_from(&mut cache, &first, device.trace.len());
@@ -79,7 +80,7 @@ impl<'a> Importer<'a> {
         }
         self.follow_trace(&mut cache, &mut device, is_timed);
         self.follow_host_until(u64::MAX);
-        let last = self.all_interned(device.last);
+        let last = self.all_interned(device.final_state);
         if cache.reconcile(&mut self.journal, &last) {
             self.journal.event(Change::Gap(None));
             self.journal
@@ -98,21 +99,30 @@ impl<'a> Importer<'a> {
     }
 
     /// Reconstructs the allocator's state before the first trace entry.
-    fn first_state(&mut self, device: &Memory, has_own_stacks: bool) -> Vec<Held> {
-        let entries = || device.trace.iter().filter_map(RawEntry::entry);
+    fn initial_state(
+        &mut self,
+        device: &AllocatorHistory,
+        has_own_stacks: bool,
+    ) -> Vec<StateEntry> {
+        let entries = || device.trace.iter().filter_map(SnapshotEntry::entry);
         // A block allocated before the trace is known only from its free, whose stack may not be
         // the allocation's.
         let without_stack_of_free = |entry: TraceEntry| match entry.action {
-            Action::FreeRequested | Action::FreeCompleted if has_own_stacks => {
+            TraceAction::FreeRequested | TraceAction::FreeCompleted if has_own_stacks => {
                 TraceEntry { origin: OriginId::default(), ..entry }
             }
             _ => entry,
         };
-        let first = undo(&device.last, entries().map(without_stack_of_free));
+        let first = state_before_trace(&device.final_state, entries().map(without_stack_of_free));
         self.all_interned(first)
     }
 
-    fn begin_from(&mut self, cache: &mut Cache, [first, on_host]: &[Vec<Held>; 2], entries: usize) {
+    fn begin_from(
+        &mut self,
+        cache: &mut TorchCacheMirror,
+        [first, on_host]: &[Vec<StateEntry>; 2],
+        entries: usize,
+    ) {
         self.send_records();
         cache.reconcile(&mut self.journal, first);
         for held in on_host {
@@ -121,7 +131,7 @@ impl<'a> Importer<'a> {
         // The baseline event counts the events that follow it, so it is created after them but sent
         // first.
         let mut records = std::mem::take(self.journal.unsent());
-        let events = records.iter().filter(|record| matches!(record.entry, Entry::Event(_)));
+        let events = records.iter().filter(|record| matches!(record.entry, RecordEntry::Event(_)));
         self.journal.event(Change::Baseline(events.count() as u32));
         self.send_records();
         self.outbox.send(&mut records);
@@ -141,7 +151,7 @@ impl<'a> Importer<'a> {
 
     #[inline]
     fn follow_host_until(&mut self, micros: u64) {
-        while let Some(raw) = self.later_on_host.pop_front_if(|raw| raw.time_us <= micros) {
+        while let Some(raw) = self.pending_host_entries.pop_front_if(|raw| raw.time_us <= micros) {
             let Some(mut entry) = raw.entry() else { continue };
             self.set_clock(raw.time_us);
             entry.origin = self.origin(entry.origin);
@@ -151,8 +161,13 @@ impl<'a> Importer<'a> {
 
     /// Replays the trace, consuming it, so that all its entries and all their events are never in
     /// memory together.
-    fn follow_trace(&mut self, cache: &mut Cache, device: &mut Memory, is_timed: bool) {
-        let is_completion = |raw: &RawEntry| raw.action == Some(Action::FreeCompleted);
+    fn follow_trace(
+        &mut self,
+        cache: &mut TorchCacheMirror,
+        device: &mut AllocatorHistory,
+        is_timed: bool,
+    ) {
+        let is_completion = |raw: &SnapshotEntry| raw.action == Some(TraceAction::FreeCompleted);
         // `skip_actions` can drop `free_completed` entries, and then `free_requested` is the only
         // record of a free.
         let has_completions = device.trace.iter().any(is_completion);
@@ -163,13 +178,13 @@ impl<'a> Importer<'a> {
             for (offset, raw) in entries.iter().enumerate() {
                 let Some(mut entry) = raw.entry() else { continue };
                 let index = followed + offset;
-                if entry.action == Action::FreeRequested {
+                if entry.action == TraceAction::FreeRequested {
                     let next = entries.get(offset + 1).or_else(|| device.trace.first());
                     if next.is_some_and(|next| is_completion(next) && next.address == raw.address) {
                         continue;
                     }
                     if !has_completions && !device.ends_with_pending(&entry) {
-                        entry.action = Action::FreeCompleted;
+                        entry.action = TraceAction::FreeCompleted;
                     }
                 }
                 if entry.action.needs_its_pool() {
@@ -186,9 +201,9 @@ impl<'a> Importer<'a> {
     }
 
     #[inline]
-    fn apply(&mut self, cache: &mut Cache, entry: &TraceEntry) {
-        if let Some(refusal) = cache.apply(&mut self.journal, entry) {
-            self.journal.event(Change::Refusal(Box::new(refusal)));
+    fn apply(&mut self, cache: &mut TorchCacheMirror, entry: &TraceEntry) {
+        if let Some(oom) = cache.apply(&mut self.journal, entry) {
+            self.journal.event(Change::Oom(Box::new(oom)));
         }
         if self.journal.unsent().len() >= BATCH {
             self.send_records();
@@ -214,15 +229,16 @@ impl<'a> Importer<'a> {
         origin
     }
 
-    fn frame(&mut self, position: usize) -> Frame {
+    fn frame(&mut self, position: usize) -> StackFrame {
         *self.frames[position].get_or_insert_with(|| {
-            let RawFrame { function, file, line } = self.fields.frames[position];
-            let text = |index: u32| self.heap.text(Value::new(Sort::Text, index as usize));
+            let SnapshotFrame { function, file, line } = self.fields.frames[position];
+            let text =
+                |index: u32| self.heap.text(PickleValue::new(ValueTag::Text, index as usize));
             self.journal.frame(&text(function), &text(file), line)
         })
     }
 
-    fn all_interned(&mut self, mut state: Vec<Held>) -> Vec<Held> {
+    fn all_interned(&mut self, mut state: Vec<StateEntry>) -> Vec<StateEntry> {
         for held in &mut state {
             held.entry.origin = self.origin(held.entry.origin);
         }

@@ -4,21 +4,21 @@
 mod cache;
 mod device;
 mod entry;
-mod fields;
 mod idle;
 mod import;
-mod ordered;
+mod object_map;
 mod pickle;
 mod pinned;
-mod placed;
-mod relay;
+mod pipeline;
 mod snapshot;
+mod sorted_map;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod traces;
 mod undo;
 
-pub use cache::Cache;
-pub use entry::{Action, Held, PoolId, TraceEntry};
+pub use cache::TorchCacheMirror;
+pub use entry::{PoolId, StateEntry, TraceAction, TraceEntry};
 pub use snapshot::read_snapshot;
-pub use undo::undo;
+pub use undo::state_before_trace;

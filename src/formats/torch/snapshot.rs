@@ -6,50 +6,51 @@ use std::ops::Range;
 
 use anyhow::{Result, anyhow, ensure};
 use gpumem_core::model::{
-    Address, Bytes, Extent, MIB, OriginId, Source, TorchSettings, TrackInfo, text,
+    Address, Bytes, Extent, MIB, OriginId, TorchSettings, TrackInfo, TrackSource, text,
 };
 use gpumem_core::store::{History, Journal};
 
-use super::device::Device;
-use super::entry::{Action, Held, TraceEntry};
-use super::fields::{Fields, WORDS};
-use super::import::Importer;
-use super::pickle::{Heap, Machine, Sort, Value};
-use super::relay::{Outbox, relay};
-use super::traces::{SharedEntries, Trace};
+use super::device::SnapshotDevice;
+use super::entry::{StateEntry, TraceAction, TraceEntry};
+use super::import::SnapshotImporter;
+use super::pickle::{PickleHeap, PickleValue, Unpickler, ValueTag};
+use super::pipeline::{BatchSender, run_pipeline};
+use super::tables::{KEYS, SnapshotTables};
+use super::traces::{SharedEntryChunks, SnapshotTrace};
 
 /// Bytes go to the parser in batches of this size, which a core's own cache holds.
 const BATCH: usize = 256 << 10;
 /// A sanity limit, far above any real machine, since each device becomes a track.
-const MOST_DEVICES: usize = 1024;
+const MAX_DEVICES: usize = 1024;
 /// The values of `max_split_size`, in MiB, that mean the user set it. PyTorch accepts none below
 /// its 20 MiB large segment, and one larger than any GPU means no limit.
 const SET_MAX_SPLIT_MIB: Range<u64> = 20..1 << 30;
 
 pub fn read_snapshot(input: impl Read) -> Result<History> {
-    let mut machine = Machine::new(Heap::with_words(&WORDS), Fields::default());
+    let mut machine = Unpickler::new(PickleHeap::with_strings(&KEYS), SnapshotTables::default());
     let top = parse(input, &mut machine)?;
-    let Machine { mut heap, condenser: mut fields, objects, .. } = machine;
-    let devices = read_devices(top, &heap, &mut fields, Budget(objects))?;
+    let Unpickler { mut heap, condenser: mut fields, objects, .. } = machine;
+    let devices = read_devices(top, &heap, &mut fields, VisitBudget(objects))?;
 
-    let mut final_state = devices.values().flat_map(|device| &device.own.last);
+    let mut final_state = devices.values().flat_map(|device| &device.own.final_state);
     let is_expandable =
-        fields.has_maps || final_state.any(|held| held.entry.action == Action::SegmentMap);
+        fields.has_maps || final_state.any(|held| held.entry.action == TraceAction::SegmentMap);
     let conf = conf(&heap, heap.get(top, "allocator_settings"), is_expandable);
     heap.keep_only_text();
 
-    let import = |outbox: &Outbox<_>| {
+    let import = |outbox: &BatchSender<_>| {
         for ((index, device), track) in devices.into_iter().zip(0..) {
             let info = TrackInfo {
                 label: format!("cuda:{index}"),
                 device: Some(index),
-                ..TrackInfo::new(Source::Snapshot)
+                ..TrackInfo::new(TrackSource::Snapshot)
             };
-            Importer::new(Journal::new(track, info), outbox, &heap, &fields).run(device, &conf);
+            SnapshotImporter::new(Journal::new(track, info), outbox, &heap, &fields)
+                .run(device, &conf);
         }
     };
     let mut history = History::default();
-    relay(import, |records| {
+    run_pipeline(import, |records| {
         history.extend(records.drain(..));
         true
     })?;
@@ -58,8 +59,8 @@ pub fn read_snapshot(input: impl Read) -> Result<History> {
 
 /// Returns the pickle's top-level value. The input is read and decompressed on one thread while
 /// another parses it.
-fn parse(mut input: impl Read, machine: &mut Machine<Fields>) -> Result<Value> {
-    let read = |outbox: &Outbox<u8>| {
+fn parse(mut input: impl Read, machine: &mut Unpickler<SnapshotTables>) -> Result<PickleValue> {
+    let read = |outbox: &BatchSender<u8>| {
         let mut batch = Vec::new();
         loop {
             batch.reserve_exact(BATCH);
@@ -71,7 +72,7 @@ fn parse(mut input: impl Read, machine: &mut Machine<Fields>) -> Result<Value> {
         }
     };
     let mut top = Ok(None);
-    let reading = relay(read, |bytes| {
+    let reading = run_pipeline(read, |bytes| {
         top = machine.feed(bytes);
         matches!(top, Ok(None))
     })?;
@@ -84,9 +85,9 @@ fn parse(mut input: impl Read, machine: &mut Machine<Fields>) -> Result<Value> {
 
 /// The number of pickle objects that may still be visited. It stops a hostile file that lists one
 /// shared object over and over.
-struct Budget(usize);
+struct VisitBudget(usize);
 
-impl Budget {
+impl VisitBudget {
     fn spend(&mut self, count: usize) -> Result<()> {
         ensure!(count <= self.0, "it repeats shared objects as no snapshot does");
         self.0 -= count;
@@ -96,25 +97,27 @@ impl Budget {
 
 /// Returns each device's data, keyed by device index. There is always at least one.
 fn read_devices(
-    top: Value,
-    heap: &Heap,
-    fields: &mut Fields,
-    mut budget: Budget,
-) -> Result<BTreeMap<u32, Device>> {
+    top: PickleValue,
+    heap: &PickleHeap,
+    fields: &mut SnapshotTables,
+    mut budget: VisitBudget,
+) -> Result<BTreeMap<u32, SnapshotDevice>> {
     // `torch.cuda.memory_snapshot()` gives the segments alone.
-    let is_bare =
-        heap.list(top).first().is_some_and(|&first| heap.get(first, "total_size") != Value::NONE);
+    let is_bare = heap
+        .list(top)
+        .first()
+        .is_some_and(|&first| heap.get(first, "total_size") != PickleValue::NONE);
     let segments = if is_bare { top } else { heap.get(top, "segments") };
     ensure!(
-        segments.is(Sort::List) || segments.is(Sort::EmptyList),
+        segments.is(ValueTag::List) || segments.is(ValueTag::EmptyList),
         "this pickle has no `segments`, so it is not a memory snapshot; a model checkpoint, perhaps"
     );
     let entries = std::mem::take(&mut fields.entries).share();
-    let mut devices = BTreeMap::<u32, Device>::new();
+    let mut devices = BTreeMap::<u32, SnapshotDevice>::new();
     for &segment in heap.list(segments) {
         budget.spend(1 + heap.list(heap.get(segment, "blocks")).len())?;
         let index = heap.get(segment, "device").number() as u32;
-        read_segment(segment, heap, fields, &mut device_at(&mut devices, index)?.own.last);
+        read_segment(segment, heap, fields, &mut device_at(&mut devices, index)?.own.final_state);
     }
     for (&list, index) in heap.list(heap.get(top, "device_traces")).iter().zip(0..) {
         let trace = read_trace(list, heap, fields, &entries, &mut budget)?;
@@ -128,42 +131,50 @@ fn read_devices(
     let host = &mut devices.entry(first).or_default().host;
     for &segment in heap.list(heap.get(top, "host_segments")) {
         budget.spend(1 + heap.list(heap.get(segment, "blocks")).len())?;
-        read_segment(segment, heap, fields, &mut host.last);
+        read_segment(segment, heap, fields, &mut host.final_state);
     }
     host.trace = read_trace(heap.get(top, "host_traces"), heap, fields, &entries, &mut budget)?;
     Ok(devices)
 }
 
-fn device_at(devices: &mut BTreeMap<u32, Device>, index: u32) -> Result<&mut Device> {
+fn device_at(
+    devices: &mut BTreeMap<u32, SnapshotDevice>,
+    index: u32,
+) -> Result<&mut SnapshotDevice> {
     ensure!(
-        devices.len() < MOST_DEVICES || devices.contains_key(&index),
-        "it has more than {MOST_DEVICES} devices, which is the limit for a snapshot"
+        devices.len() < MAX_DEVICES || devices.contains_key(&index),
+        "it has more than {MAX_DEVICES} devices, which is the limit for a snapshot"
     );
     Ok(devices.entry(index).or_default())
 }
 
 fn read_trace(
-    list: Value,
-    heap: &Heap,
-    fields: &Fields,
-    entries: &SharedEntries,
-    budget: &mut Budget,
-) -> Result<Trace> {
-    let runs = fields.runs(list, heap)?;
+    list: PickleValue,
+    heap: &PickleHeap,
+    fields: &SnapshotTables,
+    entries: &SharedEntryChunks,
+    budget: &mut VisitBudget,
+) -> Result<SnapshotTrace> {
+    let runs = fields.entry_ranges(list, heap)?;
     let count: usize = runs.iter().map(Range::len).sum();
     budget.spend(count.max(heap.list(list).len()))?;
     entries.trace(&runs)
 }
 
-fn read_segment(segment: Value, heap: &Heap, fields: &mut Fields, state: &mut Vec<Held>) {
+fn read_segment(
+    segment: PickleValue,
+    heap: &PickleHeap,
+    fields: &mut SnapshotTables,
+    state: &mut Vec<StateEntry>,
+) {
     let size = |object, key| Bytes(heap.get(object, key).number());
-    let stack = |object| OriginId(Fields::stack(heap.get(object, "frames")));
+    let stack = |object| OriginId(SnapshotTables::stack(heap.get(object, "frames")));
     let mut at = Address(heap.get(segment, "address").number());
     let stream = fields.stream(heap.get(segment, "stream"));
-    let action = if heap.get(segment, "is_expandable") == Value::TRUE {
-        Action::SegmentMap
+    let action = if heap.get(segment, "is_expandable") == PickleValue::TRUE {
+        TraceAction::SegmentMap
     } else {
-        Action::SegmentAlloc
+        TraceAction::SegmentAlloc
     };
     let entry = TraceEntry {
         action,
@@ -172,23 +183,24 @@ fn read_segment(segment: Value, heap: &Heap, fields: &mut Fields, state: &mut Ve
         origin: stack(segment),
         pool: fields.pool(heap.get(segment, "segment_pool_id")),
     };
-    state.push(Held { entry, size: None, pending: false });
+    state.push(StateEntry { entry, size: None, pending: false });
     for &block in heap.list(heap.get(segment, "blocks")) {
         // In 2.0 a block has no address, and its stack and request are in a list of their own.
-        let past = heap.list(heap.get(block, "history")).first().copied().unwrap_or(Value::NONE);
+        let past =
+            heap.list(heap.get(block, "history")).first().copied().unwrap_or(PickleValue::NONE);
         let status = heap.text(heap.get(block, "state"));
         if status.starts_with("active") {
             let sizes =
                 [size(block, "requested_size"), size(past, "real_size"), size(block, "size")];
             let requested = sizes.into_iter().find(|size| !size.is_zero()).unwrap_or_default();
             let entry = TraceEntry {
-                action: Action::Alloc,
+                action: TraceAction::Alloc,
                 extent: Extent::new(at, requested),
                 // A missing stack is 0, so `max` picks the one that is present.
                 origin: stack(block).max(stack(past)),
                 ..entry
             };
-            state.push(Held {
+            state.push(StateEntry {
                 entry,
                 size: Some(size(block, "size")),
                 pending: status != "active_allocated",
@@ -200,12 +212,12 @@ fn read_segment(segment: Value, heap: &Heap, fields: &mut Fields, state: &mut Ve
 
 /// Returns the allocator settings as a `PYTORCH_CUDA_ALLOC_CONF` string. Settings changed at run
 /// time appear only in separate fields, and not at all before PyTorch 2.2.
-fn conf(heap: &Heap, settings: Value, is_expandable: bool) -> String {
+fn conf(heap: &PickleHeap, settings: PickleValue, is_expandable: bool) -> String {
     let field = |key| heap.get(settings, key);
     let text = &heap.text(field("PYTORCH_CUDA_ALLOC_CONF"));
-    let (stated, _) = TorchSettings::recorded(text);
+    let (stated, _) = TorchSettings::parse_lenient(text);
     let mut parts = Vec::from_iter((!text.is_empty()).then(|| text::clean(text).into_owned()));
-    if (is_expandable || field("expandable_segments") == Value::TRUE) && !stated.expandable {
+    if (is_expandable || field("expandable_segments") == PickleValue::TRUE) && !stated.expandable {
         parts.push("expandable_segments:True".into());
     }
     let max_split = field("max_split_size").number() / MIB.0;

@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 use std::io::{self, Read};
 
 use gpumem_core::model::{
-    Address, Bytes, Extent, Kind, MIB, OriginId, Source, Time, TrackInfo, coalesce, subtract,
+    Address, Bytes, Extent, MIB, ObjectKind, OriginId, Time, TrackInfo, TrackSource, coalesce,
+    subtract,
 };
 use gpumem_core::store::{History, Journal};
 use gpumem_core::testing::{fixture, seeded};
 use proptest::prelude::*;
 
-use super::ordered::Ordered;
-use super::traces::{CHUNK, Entries, RawEntry};
-use super::{Action, Cache, PoolId, TraceEntry, read_snapshot};
+use super::sorted_map::SortedAddressMap;
+use super::traces::{CHUNK, EntryChunks, SnapshotEntry};
+use super::{PoolId, TorchCacheMirror, TraceAction, TraceEntry, read_snapshot};
 
 /// What is used, what is committed, and the largest idle piece.
 type Figures = (Option<Bytes>, Option<Bytes>, Option<Bytes>);
@@ -23,21 +24,21 @@ fn figures_from_scratch(history: &History) -> Figures {
         objects.filter(|object| object.kind == kind).map(|object| object.extent()).collect()
     };
     let total = |kind| extents(kind).iter().map(|extent| extent.size).sum::<Bytes>();
-    let mut runs = extents(Kind::Segment);
-    if !extents(Kind::Window).is_empty() {
+    let mut runs = extents(ObjectKind::Segment);
+    if !extents(ObjectKind::Window).is_empty() {
         runs = coalesce(runs);
     }
-    let idle = subtract(&runs, &coalesce(extents(Kind::Block)));
-    let used = total(Kind::Block);
-    (Some(used), Some(total(Kind::Segment).max(used)), idle.iter().map(|it| it.size).max())
+    let idle = subtract(&runs, &coalesce(extents(ObjectKind::Block)));
+    let used = total(ObjectKind::Block);
+    (Some(used), Some(total(ObjectKind::Segment).max(used)), idle.iter().map(|it| it.size).max())
 }
 
 fn random_entry(random: &mut fastrand::Rng, is_expandable: bool) -> TraceEntry {
-    use Action::{Alloc, FreeCompleted, FreeRequested, OutOfMemory};
+    use TraceAction::{Alloc, FreeCompleted, FreeRequested, OutOfMemory};
     let (grow, shrink) = if is_expandable {
-        (Action::SegmentMap, Action::SegmentUnmap)
+        (TraceAction::SegmentMap, TraceAction::SegmentUnmap)
     } else {
-        (Action::SegmentAlloc, Action::SegmentFree)
+        (TraceAction::SegmentAlloc, TraceAction::SegmentFree)
     };
     let actions = [Alloc, Alloc, FreeRequested, FreeCompleted, grow, grow, shrink, OutOfMemory];
     let start = Address::NULL + MIB * random.u64(1..80);
@@ -56,15 +57,15 @@ proptest! {
     #[test]
     fn each_failure_has_the_figures_of_its_moment(seed in any::<u64>()) {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut journal = Journal::new(0, TrackInfo::new(Source::Snapshot));
-        let mut cache = Cache::new(&mut journal, "");
+        let mut journal = Journal::new(0, TrackInfo::new(TrackSource::Snapshot));
+        let mut cache = TorchCacheMirror::new(&mut journal, "");
         let mut history = History::default();
         let expandable_from = random.usize(..600);
         for index in 0..400 {
             let entry = random_entry(&mut random, index >= expandable_from);
-            let Some(refusal) = cache.apply(&mut journal, &entry) else { continue };
+            let Some(oom) = cache.apply(&mut journal, &entry) else { continue };
             history.extend(journal.drain());
-            let state = refusal.allocator.unwrap();
+            let state = oom.allocator.unwrap();
             let figures = (state.used, state.committed, state.largest_idle);
             prop_assert_eq!(figures, figures_from_scratch(&history));
         }
@@ -74,7 +75,7 @@ proptest! {
 #[test]
 fn the_ordered_map_agrees_with_a_tree_as_it_fills_and_empties() {
     let mut random = fastrand::Rng::with_seed(1);
-    let mut ordered = Ordered::default();
+    let mut ordered = SortedAddressMap::default();
     let mut tree = BTreeMap::new();
     for value in 0..30_000 {
         let key = Address(random.u64(..600));
@@ -101,9 +102,10 @@ fn the_ordered_map_agrees_with_a_tree_as_it_fills_and_empties() {
 
 #[test]
 fn a_trace_runs_across_chunks_and_may_go_back() {
-    let mut entries = Entries::default();
+    let mut entries = EntryChunks::default();
     for address in 0..2 * CHUNK as u64 + 5 {
-        let entry = RawEntry { action: None, stream: 0, stack: 0, address, size: 0, time_us: 0 };
+        let entry =
+            SnapshotEntry { action: None, stream: 0, stack: 0, address, size: 0, time_us: 0 };
         entries.push(entry).unwrap();
     }
     let runs = [3..2 * CHUNK + 2, 1..4, CHUNK..CHUNK + 1];

@@ -8,8 +8,8 @@ use anyhow::{Result, ensure};
 use gpumem_core::model::{Address, Bytes, Extent, OriginId};
 use gpumem_core::store::History;
 
-use super::entry::{Action, PoolId, TraceEntry};
-use super::pickle::limits::{Limit, make_room};
+use super::entry::{PoolId, TraceAction, TraceEntry};
+use super::pickle::limits::{PickleLimit, try_grow};
 
 /// The number of entries per chunk. That is 4 MiB, which `malloc` returns to the OS as soon as it
 /// is freed.
@@ -17,8 +17,8 @@ pub const CHUNK: usize = 1 << 17;
 
 /// A trace entry as stored in a snapshot, before its stack and pool are resolved.
 #[derive(Clone, Copy)]
-pub struct RawEntry {
-    pub action: Option<Action>,
+pub struct SnapshotEntry {
+    pub action: Option<TraceAction>,
     pub stream: u16,
     /// The stack's number, or 0 for no stack.
     pub stack: u32,
@@ -28,7 +28,7 @@ pub struct RawEntry {
     pub time_us: u64,
 }
 
-impl RawEntry {
+impl SnapshotEntry {
     /// Converts to a `TraceEntry` whose origin is still the stack number and whose pool is unset.
     /// Returns `None` for an unknown action.
     #[inline]
@@ -45,20 +45,20 @@ impl RawEntry {
 
 /// All trace entries of a snapshot, in file order, stored in fixed-size chunks.
 #[derive(Default)]
-pub struct Entries {
-    chunks: Vec<Vec<RawEntry>>,
+pub struct EntryChunks {
+    chunks: Vec<Vec<SnapshotEntry>>,
     count: usize,
 }
 
-impl Entries {
+impl EntryChunks {
     /// Appends an entry and returns its index.
     #[inline]
-    pub fn push(&mut self, entry: RawEntry) -> Result<usize> {
+    pub fn push(&mut self, entry: SnapshotEntry) -> Result<usize> {
         let position = self.count;
-        ensure!(position < History::MOST_EVENTS, Limit::Events.passed());
+        ensure!(position < History::MOST_EVENTS, PickleLimit::Events.exceeded());
         if position.is_multiple_of(CHUNK) {
             let mut chunk = Vec::new();
-            make_room(&mut chunk, CHUNK)?;
+            try_grow(&mut chunk, CHUNK)?;
             self.chunks.push(chunk);
         }
         self.chunks[position / CHUNK].push(entry);
@@ -66,52 +66,55 @@ impl Entries {
         Ok(position)
     }
 
-    pub fn share(self) -> SharedEntries {
-        SharedEntries(self.chunks.into_iter().map(Rc::new).collect())
+    pub fn share(self) -> SharedEntryChunks {
+        SharedEntryChunks(self.chunks.into_iter().map(Rc::new).collect())
     }
 }
 
 /// Reference-counted chunks of trace entries. Once this is dropped, a chunk lives only while a
 /// trace refers to it.
-pub struct SharedEntries(Vec<Rc<Vec<RawEntry>>>);
+pub struct SharedEntryChunks(Vec<Rc<Vec<SnapshotEntry>>>);
 
-impl SharedEntries {
+impl SharedEntryChunks {
     /// Builds a trace from ranges of entry indexes.
-    pub fn trace(&self, runs: &[Range<usize>]) -> Result<Trace> {
+    pub fn trace(&self, runs: &[Range<usize>]) -> Result<SnapshotTrace> {
         let mut pieces = Vec::new();
         for run in runs {
             let mut start = run.start;
             while start < run.end {
                 let end = run.end.min((start + 1).next_multiple_of(CHUNK));
-                make_room(&mut pieces, 1)?;
-                pieces.push(Piece { chunk: self.0[start / CHUNK].clone(), positions: start..end });
+                try_grow(&mut pieces, 1)?;
+                pieces.push(TraceSlice {
+                    chunk: self.0[start / CHUNK].clone(),
+                    positions: start..end,
+                });
                 start = end;
             }
         }
-        Ok(Trace { pieces: pieces.into() })
+        Ok(SnapshotTrace { pieces: pieces.into() })
     }
 }
 
 /// One or more consecutive trace entries within a single chunk.
-pub struct Piece {
-    chunk: Rc<Vec<RawEntry>>,
+pub struct TraceSlice {
+    chunk: Rc<Vec<SnapshotEntry>>,
     /// The entries' indexes in the whole file.
     pub positions: Range<usize>,
 }
 
-impl Piece {
-    pub fn entries(&self) -> &[RawEntry] {
+impl TraceSlice {
+    pub fn entries(&self) -> &[SnapshotEntry] {
         &self.chunk[self.positions.start % CHUNK..][..self.positions.len()]
     }
 }
 
 /// One allocator's trace in a snapshot. Its memory is freed as it is consumed from the front.
 #[derive(Default)]
-pub struct Trace {
-    pieces: VecDeque<Piece>,
+pub struct SnapshotTrace {
+    pieces: VecDeque<TraceSlice>,
 }
 
-impl Trace {
+impl SnapshotTrace {
     pub fn len(&self) -> usize {
         self.pieces.iter().map(|piece| piece.positions.len()).sum()
     }
@@ -120,15 +123,15 @@ impl Trace {
         self.pieces.is_empty()
     }
 
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &RawEntry> {
-        self.pieces.iter().flat_map(Piece::entries)
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &SnapshotEntry> {
+        self.pieces.iter().flat_map(TraceSlice::entries)
     }
 
-    pub fn first(&self) -> Option<&RawEntry> {
+    pub fn first(&self) -> Option<&SnapshotEntry> {
         self.iter().next()
     }
 
-    pub fn take_first_piece(&mut self) -> Option<Piece> {
+    pub fn take_first_piece(&mut self) -> Option<TraceSlice> {
         self.pieces.pop_front()
     }
 }

@@ -4,19 +4,22 @@ use std::collections::BTreeMap;
 
 use gpumem_core::model::{Address, Extent, FastMap, holes};
 
-use super::entry::{Action, Held, TraceEntry};
+use super::entry::{StateEntry, TraceAction, TraceEntry};
 
-fn restored(entry: TraceEntry, action: Action) -> Held {
-    Held { entry: TraceEntry { action, ..entry }, size: None, pending: false }
+fn restored(entry: TraceEntry, action: TraceAction) -> StateEntry {
+    StateEntry { entry: TraceEntry { action, ..entry }, size: None, pending: false }
 }
 
 /// Returns the allocator's state before the trace, by undoing every entry from the final state.
-pub fn undo(last: &[Held], trace: impl Iterator<Item = TraceEntry>) -> Vec<Held> {
-    let keyed = |held: &Held| (held.entry.extent.start, *held);
+pub fn state_before_trace(
+    last: &[StateEntry],
+    trace: impl Iterator<Item = TraceEntry>,
+) -> Vec<StateEntry> {
+    let keyed = |held: &StateEntry| (held.entry.extent.start, *held);
     let mut blocks: FastMap<_, _> =
-        last.iter().filter(|held| held.entry.action == Action::Alloc).map(keyed).collect();
+        last.iter().filter(|held| held.entry.action == TraceAction::Alloc).map(keyed).collect();
     let mut segments: BTreeMap<_, _> =
-        last.iter().filter(|held| held.entry.action != Action::Alloc).map(keyed).collect();
+        last.iter().filter(|held| held.entry.action != TraceAction::Alloc).map(keyed).collect();
 
     // The first allocation or completed free at an address determines what was there before the
     // trace. Addresses are reused constantly, so few entries remain to be undone one by one.
@@ -25,15 +28,15 @@ pub fn undo(last: &[Held], trace: impl Iterator<Item = TraceEntry>) -> Vec<Held>
     for entry in trace {
         let start = entry.extent.start;
         match entry.action {
-            Action::Alloc | Action::FreeRequested | Action::FreeCompleted
+            TraceAction::Alloc | TraceAction::FreeRequested | TraceAction::FreeCompleted
                 if settled.contains(&start) => {}
-            Action::Alloc => {
+            TraceAction::Alloc => {
                 settled.insert(start);
                 blocks.remove(&start);
             }
-            Action::FreeCompleted => {
+            TraceAction::FreeCompleted => {
                 settled.insert(start);
-                blocks.insert(start, restored(entry, Action::Alloc));
+                blocks.insert(start, restored(entry, TraceAction::Alloc));
             }
             _ => others.push(entry),
         }
@@ -41,25 +44,28 @@ pub fn undo(last: &[Held], trace: impl Iterator<Item = TraceEntry>) -> Vec<Held>
     for entry in others.into_iter().rev() {
         let start = entry.extent.start;
         match entry.action {
-            Action::FreeRequested => {
-                let block = blocks.entry(start).or_insert_with(|| restored(entry, Action::Alloc));
+            TraceAction::FreeRequested => {
+                let block =
+                    blocks.entry(start).or_insert_with(|| restored(entry, TraceAction::Alloc));
                 block.pending = false;
             }
-            Action::SegmentFree => {
-                segments.insert(start, restored(entry, Action::SegmentAlloc));
+            TraceAction::SegmentFree => {
+                segments.insert(start, restored(entry, TraceAction::SegmentAlloc));
             }
-            Action::SegmentUnmap => {
-                segments.insert(start, restored(entry, Action::SegmentMap));
+            TraceAction::SegmentUnmap => {
+                segments.insert(start, restored(entry, TraceAction::SegmentMap));
             }
-            Action::SegmentAlloc | Action::SegmentMap => cut_out(&mut segments, entry.extent),
-            Action::Alloc | Action::FreeCompleted | Action::OutOfMemory => {}
+            TraceAction::SegmentAlloc | TraceAction::SegmentMap => {
+                cut_out(&mut segments, entry.extent)
+            }
+            TraceAction::Alloc | TraceAction::FreeCompleted | TraceAction::OutOfMemory => {}
         }
     }
     segments.into_values().chain(blocks.into_values()).collect()
 }
 
 /// Takes `cut` out of the segments, and keeps their parts on either side of it.
-fn cut_out(segments: &mut BTreeMap<Address, Held>, cut: Extent) {
+fn cut_out(segments: &mut BTreeMap<Address, StateEntry>, cut: Extent) {
     let overlapping: Vec<_> = segments
         .range(..cut.end())
         .rev()
@@ -70,7 +76,7 @@ fn cut_out(segments: &mut BTreeMap<Address, Held>, cut: Extent) {
         segments.remove(&held.entry.extent.start);
         for extent in holes(held.entry.extent, &[cut]) {
             let entry = TraceEntry { extent, ..held.entry };
-            segments.insert(extent.start, Held { entry, ..held });
+            segments.insert(extent.start, StateEntry { entry, ..held });
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The built-in lessons.
 
 use gpumem_core::store::History;
-use gpumem_formats::{Loaded, Progress, load};
+use gpumem_formats::{FileContents, LoadProgress, load};
 
 /// Pairs each name with the text of its file.
 macro_rules! course {
@@ -50,8 +50,8 @@ pub fn built_in_recording(name: &str) -> Option<History> {
         "training-4.rec.gz" => include_bytes!("../../../assets/lessons/training-4.rec.gz"),
         _ => return None,
     };
-    match load(bytes, &Progress::default(), |_| false) {
-        Ok(Loaded::History(history)) => Some(history),
+    match load(bytes, &LoadProgress::default(), |_| false) {
+        Ok(FileContents::History(history)) => Some(history),
         _ => None,
     }
 }

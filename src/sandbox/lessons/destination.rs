@@ -1,13 +1,13 @@
 //! Where a step goes in a lesson's recording.
 
 use anyhow::{Context, Result, anyhow, bail};
-use gpumem_analysis::query::{Study, fullest_position};
+use gpumem_analysis::query::{TrackAnalysis, fullest_position};
 use gpumem_core::model::{EventId, Phase};
 use gpumem_core::store::Track;
 
 /// The moment in a lesson's recording that a step jumps to, as written after `at>`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Destination {
+pub enum LessonDestination {
     Start,
     End,
     Peak,
@@ -19,7 +19,7 @@ pub enum Destination {
     Iteration(u32, Option<Phase>),
 }
 
-impl Destination {
+impl LessonDestination {
     pub(super) fn parse(text: &str) -> Result<Self> {
         let whole = |word: &str| anyhow!("`{word}` is not a whole number");
         let iteration =
@@ -42,14 +42,15 @@ impl Destination {
         }
     }
 
-    pub(super) fn position(self, track: &Track, study: &Study) -> Result<EventId> {
+    pub(super) fn position(self, track: &Track, analysis: &TrackAnalysis) -> Result<EventId> {
         let end_of = |iteration: Option<u32>, phase: Option<Phase>| {
-            let stages = study.stages().filter(|(stage, _)| {
+            let stages = analysis.stages().filter(|(stage, _)| {
                 stage.iteration == iteration && phase.is_none_or(|phase| phase == stage.phase)
             });
             stages.last().map(|(_, events)| events.end)
         };
-        let iterations = study.stages().filter_map(|(stage, _)| stage.iteration).max().unwrap_or(0);
+        let iterations =
+            analysis.stages().filter_map(|(stage, _)| stage.iteration).max().unwrap_or(0);
         match self {
             Self::Start => Ok(EventId::FIRST),
             Self::End => Ok(track.end()),

@@ -4,70 +4,70 @@ use std::time::Duration;
 
 use anyhow::{anyhow, bail, ensure};
 use gpumem_analysis::query::Grouping;
-use gpumem_analysis::query::lanes::Measure;
+use gpumem_analysis::query::lanes::LaneKind;
 use gpumem_core::model::Role;
 use gpumem_core::model::text::{clean, suggestion};
-use gpumem_formats::script::{self, Command, Figure, Line, Mistake, Scope};
+use gpumem_formats::script::{self, Command, Figure, ScriptError, ScriptLine, ScriptScope};
 use strum::{IntoEnumIterator, VariantNames};
 
-use super::destination::Destination;
-use super::fitting::Fitting;
-use super::lesson::{Definition, Lesson, Panel, Question, Slide};
+use super::destination::LessonDestination;
+use super::fit_spec::FitSpec;
+use super::lesson::{Lesson, LessonPanel, LetDefinition, QuizQuestion, Slide};
 use super::template;
-use crate::lab::{check_profile, check_profiles};
+use crate::interpreter::{check_profile, check_profiles};
 
 /// The newest version of the format that can be read.
 const FORMAT: u32 = 2;
 const HEADERS: [&str; 9] =
     ["format", "title", "about", "minutes", "profile", "gpu-needs", "no-gpu", "recording", "fit"];
 /// The settings of format 1. Later settings and prompts are still plain text in a format 1 file.
-const FIRST_SETTINGS: &[&str] = &["show", "light", "zoom", "scale", "axis", "monitor"];
+const FORMAT_1_SETTINGS: &[&str] = &["show", "light", "zoom", "scale", "axis", "monitor"];
 const SETTINGS: &[&str] = &["show", "light", "zoom", "axis", "monitor", "group", "lane"];
-const FIRST_PROMPTS: &[&str] = &["", "goal", "solution"];
+const FORMAT_1_PROMPTS: &[&str] = &["", "goal", "solution"];
 const PROMPTS: &[&str] = &["", "goal", "solution", "setup", "at"];
 /// Names that a lesson can mention without making them.
-const ALWAYS_THERE: [&str; 4] = [script::DEFAULT, "graphs", "driver", "process"];
+const BUILT_IN_NAMES: [&str; 4] = [script::DEFAULT, "graphs", "driver", "process"];
 /// An answer is chosen with one digit key.
-const MOST_ANSWERS: usize = 9;
+const MAX_ANSWERS: usize = 9;
 /// A shorter word before a colon is taken for prose, even if it resembles a setting.
 const SHORTEST_SETTING: usize = 4;
 
 impl Lesson {
     /// Parses a lesson as it plays on a real GPU or on the simulator. Mistakes in the other variant
     /// are reported too.
-    pub fn parse(text: &str, on_gpu: bool) -> Result<Self, Mistake> {
-        let simulated = Parser::new(false).read(text)?;
+    pub fn parse(text: &str, on_gpu: bool) -> Result<Self, ScriptError> {
+        let simulated = LessonParser::new(false).read(text)?;
         if simulated.no_gpu.is_some() {
             return Ok(simulated);
         }
-        let real = Parser::new(true).read(text)?;
+        let real = LessonParser::new(true).read(text)?;
         Ok(if on_gpu { real } else { simulated })
     }
 }
 
 /// A use of a buffer's, pool's or role's name in a lesson's text or settings, kept to check that
 /// the name exists.
-struct Mention {
+struct NameMention {
     line: usize,
     name: String,
 }
 
 /// The state of parsing a `.lesson` file, for either a real GPU or the simulator.
-struct Parser<'a> {
+struct LessonParser<'a> {
     on_gpu: bool,
     lesson: Lesson,
     /// The script statements, each with its line number.
     statements: Vec<(usize, &'a str)>,
     goal_lines: Vec<usize>,
     set_up_lines: Vec<usize>,
-    mentions: Vec<Mention>,
+    mentions: Vec<NameMention>,
     /// Whether the current step has had a command yet.
     has_commands: bool,
     /// The line that opened a block of code, until it is closed.
     fence: Option<usize>,
 }
 
-impl<'a> Parser<'a> {
+impl<'a> LessonParser<'a> {
     fn new(on_gpu: bool) -> Self {
         let lesson = Lesson { format: 1, profile: "h100".into(), ..Lesson::default() };
         Self {
@@ -82,33 +82,36 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn read(mut self, text: &'a str) -> Result<Lesson, Mistake> {
+    fn read(mut self, text: &'a str) -> Result<Lesson, ScriptError> {
         for (line, number) in script::lines(text).zip(1..) {
             if !self.take_as_code(line, number) {
-                self.line(line.trim(), number).map_err(|error| Mistake::new(number, error))?;
+                self.line(line.trim(), number).map_err(|error| ScriptError::new(number, error))?;
             }
         }
         if let Some(number) = self.fence {
-            return Err(Mistake::new(number, "this block of code is never closed with ```"));
+            return Err(ScriptError::new(number, "this block of code is never closed with ```"));
         }
         if self.lesson.title.is_empty() || self.lesson.slides.is_empty() {
-            return Err(Mistake::new(
+            return Err(ScriptError::new(
                 1,
                 "a lesson needs a `title:` line, and at least one step that starts with `## `",
             ));
         }
-        let lines = script::expand(&self.statements, &mut Scope::default())?;
+        let lines = script::expand(&self.statements, &mut ScriptScope::default())?;
         check_profiles(&lines)?;
         self.check_mentions(&lines)?;
-        self.deal(script::with_implied(lines, false));
+        self.assign_to_slides(script::with_implied(lines, false));
         for slide in &mut self.lesson.slides {
-            check(slide).map_err(|error| Mistake::new(slide.line, error))?;
-            if slide.panels.contains(&Panel::Fit) && self.lesson.fitting.is_none() {
-                return Err(Mistake::new(slide.line, "the panel `fit` needs `fit:` in the header"));
+            check(slide).map_err(|error| ScriptError::new(slide.line, error))?;
+            if slide.panels.contains(&LessonPanel::Fit) && self.lesson.fit_spec.is_none() {
+                return Err(ScriptError::new(
+                    slide.line,
+                    "the panel `fit` needs `fit:` in the header",
+                ));
             }
             // In format 1 the memory panel also had bars for addresses and the host.
-            if self.lesson.format == 1 && slide.panels.contains(&Panel::Memory) {
-                slide.panels.extend([Panel::Addresses, Panel::Host]);
+            if self.lesson.format == 1 && slide.panels.contains(&LessonPanel::Memory) {
+                slide.panels.extend([LessonPanel::Addresses, LessonPanel::Host]);
             }
         }
         Ok(self.lesson)
@@ -130,26 +133,26 @@ impl<'a> Parser<'a> {
     }
 
     /// Checks that every name in the text and the settings is one that the lesson creates.
-    fn check_mentions(&self, lines: &[Line]) -> Result<(), Mistake> {
+    fn check_mentions(&self, lines: &[ScriptLine]) -> Result<(), ScriptError> {
         let roles: Vec<_> = Role::iter().map(|role| role.to_string()).collect();
         let roles = roles.iter().map(String::as_str).filter(|_| self.lesson.recording.is_some());
         let made = lines.iter().filter_map(|line| line.command.defines());
-        let names = || made.clone().chain(ALWAYS_THERE).chain(roles.clone());
-        for Mention { line, name } in &self.mentions {
+        let names = || made.clone().chain(BUILT_IN_NAMES).chain(roles.clone());
+        for NameMention { line, name } in &self.mentions {
             if !names().any(|made| made == name) {
                 let hint = suggestion(name, names());
                 let problem = match self.lesson.recording {
                     Some(_) => format!("`{name}` is not a role{hint}"),
                     None => format!("no command makes `{name}`{hint}"),
                 };
-                return Err(Mistake::new(*line, problem));
+                return Err(ScriptError::new(*line, problem));
             }
         }
         Ok(())
     }
 
     /// Gives each command to its step. An implied one goes with the command that follows it.
-    fn deal(&mut self, lines: Vec<Line>) {
+    fn assign_to_slides(&mut self, lines: Vec<ScriptLine>) {
         let mut implied = Vec::new();
         for line in lines {
             let Some(slide) = self.lesson.slides.iter_mut().rfind(|slide| slide.line < line.number)
@@ -195,8 +198,10 @@ impl<'a> Parser<'a> {
     fn begin_slide(&mut self, title: &str, line: usize) {
         let panels = match self.lesson.slides.last() {
             Some(last) => last.panels.clone(),
-            None if self.lesson.recording.is_some() => vec![Panel::Memory, Panel::Timeline],
-            None => vec![Panel::Memory, Panel::Steps],
+            None if self.lesson.recording.is_some() => {
+                vec![LessonPanel::Memory, LessonPanel::Timeline]
+            }
+            None => vec![LessonPanel::Memory, LessonPanel::Steps],
         };
         let title = clean(title).into();
         self.lesson.slides.push(Slide { title, line, panels, ..Slide::default() });
@@ -229,7 +234,7 @@ impl<'a> Parser<'a> {
             }
             "fit" => {
                 ensure!(self.lesson.recording.is_some(), "`fit:` needs `recording:` above it");
-                self.lesson.fitting = Some(Fitting::parse(&value)?);
+                self.lesson.fit_spec = Some(FitSpec::parse(&value)?);
             }
             _ => {
                 bail!(
@@ -249,7 +254,7 @@ impl<'a> Parser<'a> {
         if prompt == "at" {
             ensure!(has_recording, "`at>` needs a `recording:` line in the header");
             ensure!(slide.destination.is_none(), "a step has one `at>` at most");
-            slide.destination = Some((Destination::parse(rest)?, number));
+            slide.destination = Some((LessonDestination::parse(rest)?, number));
             self.has_commands = true;
             return Ok(());
         }
@@ -280,23 +285,23 @@ impl<'a> Parser<'a> {
 
     fn body(&mut self, line: &'a str, number: usize) -> anyhow::Result<()> {
         let (prompts, settings) = if self.lesson.format == 1 {
-            (FIRST_PROMPTS, FIRST_SETTINGS)
+            (FORMAT_1_PROMPTS, FORMAT_1_SETTINGS)
         } else {
             (PROMPTS, SETTINGS)
         };
         if let Some((prompt, rest)) = line.split_once('>').filter(|(it, _)| prompts.contains(it)) {
             return self.prompted(prompt, rest, number);
         }
-        let Lesson { slides, values, fitting, .. } = &mut self.lesson;
+        let Lesson { slides, values, fit_spec: fitting, .. } = &mut self.lesson;
         let Some(slide) = slides.last_mut() else { return Ok(()) };
         if let Some((name, figure)) =
             line.strip_prefix("let ").and_then(|rest| rest.split_once('='))
         {
             let figure = Figure::parse(figure.trim())?;
             if let Some(name) = figure.of.clone() {
-                self.mentions.push(Mention { line: number, name });
+                self.mentions.push(NameMention { line: number, name });
             }
-            values.push(Definition { name: name.trim().into(), line: number, figure });
+            values.push(LetDefinition { name: name.trim().into(), line: number, figure });
             return Ok(());
         }
         if let Some((key, value)) = line.split_once(':')
@@ -304,7 +309,7 @@ impl<'a> Parser<'a> {
         {
             if matches!(key, "light" | "zoom") {
                 for name in words(value) {
-                    self.mentions.push(Mention { line: number, name: name.into() });
+                    self.mentions.push(NameMention { line: number, name: name.into() });
                 }
             }
             if settings.contains(&key) {
@@ -316,7 +321,7 @@ impl<'a> Parser<'a> {
             }
         }
         for name in template::names(line, values, fitting.is_some())? {
-            self.mentions.push(Mention { line: number, name });
+            self.mentions.push(NameMention { line: number, name });
         }
         add_text(slide, &clean(line), self.has_commands)
     }
@@ -332,9 +337,12 @@ fn words(list: &str) -> impl Iterator<Item = &str> {
     list.split([' ', ',']).filter(|word| !word.is_empty())
 }
 
-fn panel(word: &str) -> anyhow::Result<Panel> {
+fn panel(word: &str) -> anyhow::Result<LessonPanel> {
     word.parse().map_err(|_| {
-        anyhow!("`{word}` is not a panel{}", suggestion(word, Panel::VARIANTS.iter().copied()))
+        anyhow!(
+            "`{word}` is not a panel{}",
+            suggestion(word, LessonPanel::VARIANTS.iter().copied())
+        )
     })
 }
 
@@ -352,7 +360,7 @@ fn set(slide: &mut Slide, key: &str, value: &str) -> anyhow::Result<()> {
             slide.grouping = Some(grouping?);
         }
         ("lane", _) => {
-            let lanes = [Measure::Device, Measure::Pinned, Measure::Host, Measure::Addresses];
+            let lanes = [LaneKind::Device, LaneKind::Pinned, LaneKind::Host, LaneKind::Addresses];
             slide.lane = lanes.into_iter().find(|lane| lane.to_string() == value);
             ensure!(
                 slide.lane.is_some(),
@@ -378,7 +386,7 @@ fn add_text(slide: &mut Slide, line: &str, has_commands: bool) -> anyhow::Result
     if let Some(text) = line.strip_prefix("? ") {
         ensure!(!has_commands, "a question goes before its step's commands");
         ensure!(slide.question.is_none(), "a step has one question at most");
-        slide.question = Some(Question { text: text.into(), ..Question::default() });
+        slide.question = Some(QuizQuestion { text: text.into(), ..QuizQuestion::default() });
     } else if has_commands {
         add_prose(&mut slide.after, line);
     } else if let Some(question) = &mut slide.question
@@ -405,16 +413,16 @@ fn add_prose(text: &mut String, line: &str) {
 fn check(slide: &Slide) -> anyhow::Result<()> {
     if let Some(question) = &slide.question {
         ensure!(
-            question.right.is_some() && (2..=MOST_ANSWERS).contains(&question.answers.len()),
-            "this step's question needs 2 to {MOST_ANSWERS} answers: the right one after `* `, \
+            question.right.is_some() && (2..=MAX_ANSWERS).contains(&question.answers.len()),
+            "this step's question needs 2 to {MAX_ANSWERS} answers: the right one after `* `, \
              the others after `- `"
         );
-        ensure!(slide.acts(), "this step asks a question but runs no command to answer it");
+        ensure!(slide.has_action(), "this step asks a question but runs no command to answer it");
     }
     if slide.goal.is_empty() {
         ensure!(!slide.has_solution, "this task has a `solution>` but no `goal>`");
     } else {
-        let is_expectation = |line: &Line| matches!(line.command, Command::Expect(_));
+        let is_expectation = |line: &ScriptLine| matches!(line.command, Command::Expect(_));
         ensure!(slide.goal.iter().all(is_expectation), "`goal>` takes only `expect` lines");
         ensure!(!slide.preview.is_empty(), "this task has a `goal>` but no `solution>`");
     }

@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use gpumem_analysis::query::Grouping;
-use gpumem_analysis::query::lanes::Measure;
+use gpumem_analysis::query::lanes::LaneKind;
 use gpumem_core::model::Bytes;
-use gpumem_formats::script::{Figure, Line};
+use gpumem_formats::script::{Figure, ScriptLine};
 
-use super::destination::Destination;
-use super::fitting::Fitting;
+use super::destination::LessonDestination;
+use super::fit_spec::FitSpec;
 
 /// A panel that a lesson can put on the screen with `show:`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
 #[strum(serialize_all = "lowercase")]
-pub enum Panel {
+pub enum LessonPanel {
     Memory,
     Map,
     Timeline,
@@ -41,7 +41,7 @@ pub enum Panel {
 
 /// A multiple-choice question that a lesson asks before a step's commands run.
 #[derive(Clone, Debug, Default)]
-pub struct Question {
+pub struct QuizQuestion {
     pub text: String,
     pub answers: Vec<String>,
     /// The index of the right answer.
@@ -54,7 +54,7 @@ pub struct Slide {
     pub title: String,
     /// The line number of the step's heading in the file.
     pub(super) line: usize,
-    pub panels: Vec<Panel>,
+    pub panels: Vec<LessonPanel>,
     /// The names to highlight.
     pub light: Vec<String>,
     pub zoom: Option<String>,
@@ -62,40 +62,40 @@ pub struct Slide {
     /// Whether the timeline's axis is time rather than steps.
     pub by_clock: bool,
     /// The timeline's only lane.
-    pub lane: Option<Measure>,
+    pub lane: Option<LaneKind>,
     /// The sampling period of a monitor whose view the timeline also shows.
     pub monitor: Option<Duration>,
     /// The text shown before the commands run, in the markup that `prose` parses.
     pub before: String,
     /// The text shown after the commands have run.
     pub after: String,
-    pub question: Option<Question>,
+    pub question: Option<QuizQuestion>,
     /// The script lines to run: first the set-up and then, for a task, the solution and the goal.
-    pub lines: Vec<Line>,
+    pub lines: Vec<ScriptLine>,
     /// How many of the lines run unseen, before the step is shown.
     pub set_up: usize,
     /// The moment in the lesson's recording that the step jumps to, and the line number of its
     /// `at>`.
-    pub destination: Option<(Destination, usize)>,
+    pub destination: Option<(LessonDestination, usize)>,
     /// The commands as written, with loops rolled up and without `expect`.
     pub preview: Vec<String>,
     /// The `expect` lines that a learner's own attempt must satisfy. It is empty unless the step is
     /// a task.
-    pub goal: Vec<Line>,
+    pub goal: Vec<ScriptLine>,
     pub(super) has_solution: bool,
 }
 
 impl Slide {
     /// Whether the step runs commands or moves in the recording, so that it has a before and an
     /// after.
-    pub fn acts(&self) -> bool {
+    pub fn has_action(&self) -> bool {
         self.lines.len() > self.set_up || self.destination.is_some()
     }
 }
 
 /// A lesson's `let` line, which names the value that a figure had at that line.
 #[derive(Clone, Debug)]
-pub struct Definition {
+pub struct LetDefinition {
     pub name: String,
     pub line: usize,
     pub figure: Figure,
@@ -115,15 +115,15 @@ pub struct Lesson {
     /// The recording that the lesson walks through instead of running commands.
     pub recording: Option<String>,
     /// The runs behind the lesson's `fit` chart and figures.
-    pub fitting: Option<Fitting>,
+    pub fit_spec: Option<FitSpec>,
     pub slides: Vec<Slide>,
-    pub values: Vec<Definition>,
+    pub values: Vec<LetDefinition>,
 }
 
 impl Lesson {
     /// Returns the reason why the lesson cannot run on a GPU with this much free memory, if there
     /// is one.
-    pub fn obstacle(&self, free: Option<Bytes>) -> Option<String> {
+    pub fn why_not_on_gpu(&self, free: Option<Bytes>) -> Option<String> {
         if self.no_gpu.is_some() {
             return self.no_gpu.clone();
         }

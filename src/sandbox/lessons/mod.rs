@@ -3,7 +3,7 @@
 mod course;
 mod destination;
 mod file;
-mod fitting;
+mod fit_spec;
 mod lesson;
 mod player;
 mod prose;
@@ -11,9 +11,9 @@ mod recording;
 mod template;
 
 pub use course::{CLASS, COURSE, built_in, built_in_recording};
-pub use lesson::{Lesson, Panel, Question};
-pub use player::{Phase, Player};
-pub use prose::{Paragraph, Stress};
+pub use lesson::{Lesson, LessonPanel, QuizQuestion};
+pub use player::{LessonPlayer, SlidePhase};
+pub use prose::{Emphasis, LessonParagraph};
 
 #[cfg(test)]
 mod tests;

@@ -4,7 +4,7 @@ use pulldown_cmark::{Event, Parser, Tag, TagEnd};
 
 /// The style of a span of a lesson's text: plain, strong or code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stress {
+pub enum Emphasis {
     None,
     Strong,
     Code,
@@ -12,19 +12,19 @@ pub enum Stress {
 
 /// One paragraph, list item or line of code in a lesson's text, as styled spans.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Paragraph {
+pub struct LessonParagraph {
     /// A list item's bullet or number, with a space after it.
     pub marker: String,
-    pub spans: Vec<(Stress, String)>,
+    pub spans: Vec<(Emphasis, String)>,
     /// Whether this is a line of a code block. If so, `marker` holds its indentation.
     pub is_listing: bool,
 }
 
-impl Paragraph {
+impl LessonParagraph {
     /// Returns the text without styles. Code keeps its backticks.
     pub fn plain(&self) -> String {
-        let span = |(stress, words): &(Stress, String)| match stress {
-            Stress::Code => format!("`{words}`"),
+        let span = |(stress, words): &(Emphasis, String)| match stress {
+            Emphasis::Code => format!("`{words}`"),
             _ => words.clone(),
         };
         self.spans.iter().map(span).collect()
@@ -32,38 +32,38 @@ impl Paragraph {
 }
 
 /// Format 1 has paragraphs and backticks, and every other character stands for itself.
-fn without_markup(text: &str) -> Vec<Paragraph> {
+fn without_markup(text: &str) -> Vec<LessonParagraph> {
     let paragraph = |words: &str| {
-        let stresses = [Stress::None, Stress::Code].into_iter().cycle();
+        let stresses = [Emphasis::None, Emphasis::Code].into_iter().cycle();
         let words = words.trim_matches('\n').replace('\n', " ");
         let spans = stresses.zip(words.split('`').map(String::from)).collect();
-        Paragraph { spans, ..Paragraph::default() }
+        LessonParagraph { spans, ..LessonParagraph::default() }
     };
     text.split("\n\n").filter(|words| !words.trim().is_empty()).map(paragraph).collect()
 }
 
-fn listed(line: &str) -> Paragraph {
+fn code_line(line: &str) -> LessonParagraph {
     let code = line.trim_start();
     let marker = format!("  {}", &line[..line.len() - code.len()]);
-    Paragraph { marker, spans: vec![(Stress::None, code.into())], is_listing: true }
+    LessonParagraph { marker, spans: vec![(Emphasis::None, code.into())], is_listing: true }
 }
 
-fn from_markdown(text: &str) -> Vec<Paragraph> {
+fn from_markdown(text: &str) -> Vec<LessonParagraph> {
     let mut paragraphs = Vec::new();
-    let mut current = Paragraph::default();
+    let mut current = LessonParagraph::default();
     let mut next_number = None;
     let mut stressed = 0;
     let mut is_in_listing = false;
     for event in Parser::new(text) {
-        let stress = if stressed > 0 { Stress::Strong } else { Stress::None };
+        let stress = if stressed > 0 { Emphasis::Strong } else { Emphasis::None };
         match event {
             Event::Start(Tag::CodeBlock(_)) => is_in_listing = true,
             Event::End(TagEnd::CodeBlock) => is_in_listing = false,
-            Event::Text(code) if is_in_listing => paragraphs.extend(code.lines().map(listed)),
+            Event::Text(code) if is_in_listing => paragraphs.extend(code.lines().map(code_line)),
             Event::Text(words) | Event::InlineHtml(words) | Event::Html(words) => {
                 current.spans.push((stress, words.replace('\n', " ")));
             }
-            Event::Code(code) => current.spans.push((Stress::Code, code.into_string())),
+            Event::Code(code) => current.spans.push((Emphasis::Code, code.into_string())),
             Event::SoftBreak | Event::HardBreak => current.spans.push((stress, " ".into())),
             Event::Start(Tag::Emphasis | Tag::Strong) => stressed += 1,
             Event::End(TagEnd::Emphasis | TagEnd::Strong) => stressed -= 1,
@@ -82,6 +82,6 @@ fn from_markdown(text: &str) -> Vec<Paragraph> {
     paragraphs
 }
 
-pub fn paragraphs(text: &str, format: u32) -> Vec<Paragraph> {
+pub fn paragraphs(text: &str, format: u32) -> Vec<LessonParagraph> {
     if format < 2 { without_markup(text) } else { from_markdown(text) }
 }

@@ -3,8 +3,8 @@
 
 use gpumem_formats::script::Figure;
 
-use super::fitting;
-use super::lesson::Definition;
+use super::fit_spec;
+use super::lesson::LetDefinition;
 
 /// Replaces each `{name}` by what `value` gives. `{{` is a brace.
 pub fn fill<E>(text: &str, mut value: impl FnMut(&str) -> Result<String, E>) -> Result<String, E> {
@@ -27,11 +27,11 @@ pub fn fill<E>(text: &str, mut value: impl FnMut(&str) -> Result<String, E>) -> 
 }
 
 /// Checks the figures in a text, and returns the names of the objects that they refer to.
-pub fn names(text: &str, values: &[Definition], has_fit: bool) -> anyhow::Result<Vec<String>> {
+pub fn names(text: &str, values: &[LetDefinition], has_fit: bool) -> anyhow::Result<Vec<String>> {
     let mut names = Vec::new();
     fill(text, |word| {
         let is_defined = values.iter().any(|definition| definition.name == word)
-            || (has_fit && fitting::is_figure(word));
+            || (has_fit && fit_spec::is_figure(word));
         if !is_defined && let Some(name) = Figure::parse(word)?.of {
             names.push(name);
         }

@@ -39,7 +39,7 @@ fn a_lesson_on_a_recording_has_mistakes_of_its_own() {
         let lesson =
             Lesson::parse(&format!("format: 2\ntitle: T\nrecording: r\n## Step\n{body}"), false);
         lesson
-            .and_then(|lesson| Player::on_recording(lesson, &history, None, 0))
+            .and_then(|lesson| LessonPlayer::on_recording(lesson, &history, None, 0))
             .err()
             .unwrap()
             .to_string()
@@ -61,8 +61,9 @@ fn a_lesson_on_a_recording_has_mistakes_of_its_own() {
 fn a_block_of_code_stays_as_it_is_written() {
     let code = "```python\n# one {a}\nfor i in r:\n\tx = f(i)\n> y\n```";
     let lesson = Lesson::parse(&format!("format: 2\ntitle: T\n## Step\n{code}\nEnd."), false);
-    let (player, _) = Player::start(lesson.unwrap(), gpumem_formats::script::Line::restart(), 0);
-    let read = player.read(&player.slide().before, Phase::Before, &Default::default());
+    let (player, _) =
+        LessonPlayer::start(lesson.unwrap(), gpumem_formats::script::ScriptLine::restart(), 0);
+    let read = player.read(&player.slide().before, SlidePhase::Before, &Default::default());
     let lines: Vec<_> = read.iter().map(|line| line.marker.clone() + &line.plain()).collect();
     assert_eq!(lines, ["  # one {a}", "  for i in r:", "      x = f(i)", "  > y", "End."]);
 }

@@ -6,7 +6,7 @@ use gpumem_core::model::EventId;
 /// A user command that the key table or the mouse produces and `App` carries out. A signed argument
 /// is a distance or a direction.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Action {
+pub enum UserAction {
     View(View),
     Focus(isize),
     Back,
@@ -14,17 +14,17 @@ pub enum Action {
     SelectRow(usize),
     Open,
     /// Closes the tree branch that contains the selected row.
-    Leave,
+    CloseBranch,
     Regroup,
     /// Switches the tree between caller-first and callee-first order.
-    TurnOver,
+    InvertTree,
     Sort,
     ZoomIn,
     ZoomOut,
     /// Switches the map between picture and table, or the timeline between owners and addresses.
-    Switch,
+    ToggleDisplay,
     /// Moves the map's selection by this many pieces, in address order.
-    Across(isize),
+    SelectInMap(isize),
     Mouse(Gesture),
     Search,
     /// Moves the cursor by this many stops.
@@ -38,31 +38,31 @@ pub enum Action {
     NextFailure,
     Peak,
     Mark,
-    Clock,
-    Run(isize),
+    ToggleClock,
+    SwitchTrack(isize),
     /// Compares the current rank with the marked one, or else with a typical one.
     Compare,
     /// Changes the size whose run `fit` predicts, by this amount.
-    Resize(i64),
+    StepFitSize(i64),
     /// Changes the size whose run `fit` predicts, by this many tenths of the largest.
-    LeapInSize(i64),
-    Form(Purpose),
+    JumpFitSize(i64),
+    Form(FormKind),
     Prompt,
     /// Frees or destroys the object that is selected in the map.
-    End,
+    FreeSelected,
     Undo,
     Reset,
     Lessons,
-    Lesson(Turn),
+    Lesson(LessonAction),
     /// Sends the keys that follow to the traced program.
-    Type,
+    FocusProgram,
     Help,
     Quit,
 }
 
-impl Action {
+impl UserAction {
     pub(super) fn moves_in_time(self) -> bool {
-        use Action::{First, Latest, Move, NextFailure, Peak, Play, Step};
+        use UserAction::{First, Latest, Move, NextFailure, Peak, Play, Step};
         matches!(self, Step(_) | Move(_) | First | Latest | Play | NextFailure | Peak)
     }
 }
@@ -73,7 +73,7 @@ pub enum Gesture {
     Map {
         row: usize,
         column: usize,
-        deed: Deed,
+        input: MouseInput,
     },
     /// Zooms around `place`, which is a fraction of the chart's width.
     ZoomTimeline {
@@ -86,7 +86,7 @@ pub enum Gesture {
 
 /// What the mouse did: a click, a drag or a turn of the wheel.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Deed {
+pub enum MouseInput {
     Click,
     Drag,
     Zoom { is_inwards: bool },
@@ -94,7 +94,7 @@ pub enum Deed {
 
 /// Which form to open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Purpose {
+pub enum FormKind {
     Alloc,
     Free,
     Pool,
@@ -105,7 +105,7 @@ pub enum Purpose {
 
 /// A learner's command to the lesson player.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Turn {
+pub enum LessonAction {
     Advance,
     Retreat,
     Answer(usize),

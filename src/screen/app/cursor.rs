@@ -4,21 +4,21 @@
 use std::ops::Range;
 
 use gpumem_analysis::diagnose;
-use gpumem_core::model::{EventId, Outcome, Refusal, Time};
-use gpumem_core::store::{History, Ledger, Moment, Revision, Track};
-use gpumem_sandbox::lab::last_command;
+use gpumem_core::model::{EventId, Oom, StepOutcome, Time};
+use gpumem_core::store::{History, LiveSet, Moment, Revision, Track};
+use gpumem_sandbox::interpreter::last_command;
 
 /// A position in one of the history's tracks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Place {
-    pub run: usize,
+pub struct TrackMoment {
+    pub track: usize,
     pub position: EventId,
 }
 
 /// Which stop the cursor is at, out of how many. A stop is a moment that the cursor can rest on: a
 /// step in the sandbox, and an event elsewhere.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Stop {
+pub struct CursorStop {
     pub index: usize,
     pub count: usize,
 }
@@ -27,18 +27,18 @@ pub struct Stop {
 /// alive at that moment.
 #[derive(Default)]
 pub struct Cursor {
-    run: usize,
+    current_track: usize,
     /// The moment that the cursor stays at. With `None`, it follows the end of the track.
     held_at: Option<EventId>,
-    mark: Option<Place>,
+    mark: Option<TrackMoment>,
     /// Whether the user chose the track, which prevents switching automatically to a busier one.
-    is_run_chosen: bool,
+    is_track_chosen: bool,
     steps: Vec<usize>,
     /// The end of each step that only prepares a lesson.
-    set_up: Vec<Place>,
-    ledger: Ledger,
-    /// The place that `steps` and `ledger` are for, and the revision of its track.
-    shown: Option<(Place, Revision)>,
+    setup_ends: Vec<TrackMoment>,
+    live_set: LiveSet,
+    /// The place that `steps` and `live_set` are for, and the revision of its track.
+    refreshed_for: Option<(TrackMoment, Revision)>,
 }
 
 /// The stop at a position, in a track that has no steps. What was there before the track began is
@@ -51,8 +51,8 @@ pub(super) fn stop_of(track: &Track, position: EventId) -> usize {
 
 impl Cursor {
     /// Returns the number of the current track in the history.
-    pub fn run(&self) -> usize {
-        self.run
+    pub fn track_number(&self) -> usize {
+        self.current_track
     }
 
     pub fn follows_end(&self) -> bool {
@@ -60,12 +60,12 @@ impl Cursor {
     }
 
     /// The moment to compare with.
-    pub fn mark(&self) -> Option<Place> {
+    pub fn mark(&self) -> Option<TrackMoment> {
         self.mark
     }
 
-    pub fn mark_in_other_run(&self) -> Option<Place> {
-        self.mark.filter(|mark| mark.run != self.run())
+    pub fn mark_in_other_track(&self) -> Option<TrackMoment> {
+        self.mark.filter(|mark| mark.track != self.track_number())
     }
 
     /// Returns the steps that the cursor stops at. These exclude `expect` lines that passed, and
@@ -74,23 +74,23 @@ impl Cursor {
         &self.steps
     }
 
-    pub fn is_set_up(&self, track: &Track, step: usize) -> bool {
-        let end = Place { run: self.run, position: track.step_events(step).end };
-        step < track.step_count() && self.set_up.contains(&end)
+    pub fn is_setup_step(&self, track: &Track, step: usize) -> bool {
+        let end = TrackMoment { track: self.current_track, position: track.step_events(step).end };
+        step < track.step_count() && self.setup_ends.contains(&end)
     }
 
-    pub(super) fn note_set_up(&mut self, places: impl Iterator<Item = (usize, EventId)>) {
-        self.set_up = places.map(|(run, position)| Place { run, position }).collect();
-        self.shown = None;
+    pub(super) fn set_setup_ends(&mut self, places: impl Iterator<Item = (usize, EventId)>) {
+        self.setup_ends = places.map(|(track, position)| TrackMoment { track, position }).collect();
+        self.refreshed_for = None;
     }
 
     pub(super) fn track<'a>(&self, history: &'a History) -> Option<&'a Track> {
-        history.tracks.get(self.run)
+        history.tracks.get(self.current_track)
     }
 
     pub(super) fn moment<'a>(&'a self, history: &'a History) -> Option<Moment<'a>> {
         let track = self.track(history)?;
-        Some(if self.follows_end() { track.latest() } else { track.moment(&self.ledger) })
+        Some(if self.follows_end() { track.latest() } else { track.moment(&self.live_set) })
     }
 
     pub(super) fn position(&self, history: &History) -> EventId {
@@ -98,8 +98,8 @@ impl Cursor {
         self.held_at.map_or(end, |position| position.min(end))
     }
 
-    fn place(&self, history: &History) -> Place {
-        Place { run: self.run, position: self.position(history) }
+    fn place(&self, history: &History) -> TrackMoment {
+        TrackMoment { track: self.current_track, position: self.position(history) }
     }
 
     /// The cursor's time, unless it follows the end.
@@ -113,7 +113,7 @@ impl Cursor {
 
     /// Returns the OOM at the cursor. In the sandbox it is the current step's. Elsewhere it is the
     /// event just before the cursor, or the latest OOM if the cursor follows the end.
-    pub(super) fn failure<'a>(&self, history: &'a History) -> Option<(EventId, &'a Refusal)> {
+    pub(super) fn failure<'a>(&self, history: &'a History) -> Option<(EventId, &'a Oom)> {
         let track = self.track(history)?;
         let position = self.position(history);
         let from = if track.info.covers.advances_by_command() {
@@ -147,15 +147,18 @@ impl Cursor {
         }
     }
 
-    pub(super) fn stop(&self, history: &History) -> Stop {
-        let Some(track) = self.track(history) else { return Stop::default() };
+    pub(super) fn stop(&self, history: &History) -> CursorStop {
+        let Some(track) = self.track(history) else { return CursorStop::default() };
         if self.steps.is_empty() {
             let stop = |position| stop_of(track, position);
-            return Stop { index: stop(self.position(history)), count: stop(track.end()) + 1 };
+            return CursorStop {
+                index: stop(self.position(history)),
+                count: stop(track.end()) + 1,
+            };
         }
         let done = self.steps_done(history);
         let passed = self.steps.partition_point(|&step| step < done);
-        Stop { index: passed.saturating_sub(1), count: self.steps.len() }
+        CursorStop { index: passed.saturating_sub(1), count: self.steps.len() }
     }
 
     /// The position of a stop in `track`, which is the one on show. It may have no detail.
@@ -172,24 +175,29 @@ impl Cursor {
     /// Whether the cursor is at the last stop of the last track.
     pub(super) fn is_at_latest(&self, history: &History) -> bool {
         let stop = self.stop(history);
-        self.run + 1 == history.tracks.len() && stop.index + 1 >= stop.count
+        self.current_track + 1 == history.tracks.len() && stop.index + 1 >= stop.count
     }
 
     /// Moves to a moment in a track. With no moment, or the last one, the cursor follows the end.
-    pub(super) fn go_to(&mut self, history: &History, run: usize, position: Option<EventId>) {
-        let Some(track) = history.tracks.get(run) else { return };
+    pub(super) fn go_to(
+        &mut self,
+        history: &History,
+        track_number: usize,
+        position: Option<EventId>,
+    ) {
+        let Some(track) = history.tracks.get(track_number) else { return };
         // In the sandbox the cursor rests only between steps.
         let settled = |position: EventId| match track.step_count() {
             0 => track.detail_from(position),
             _ => track.step_events(track.steps_before(position - 1)).end,
         };
         self.held_at = position.map(settled).filter(|&position| position < track.end());
-        self.run = run;
+        self.current_track = track_number;
     }
 
     /// Moves within the current track.
     pub(super) fn seek(&mut self, history: &History, position: Option<EventId>) {
-        self.go_to(history, self.run, position);
+        self.go_to(history, self.current_track, position);
     }
 
     pub(super) fn seek_stop(&mut self, history: &History, stop: usize) {
@@ -198,22 +206,23 @@ impl Cursor {
     }
 
     /// Prevents `busiest_track` from choosing another track.
-    pub(super) fn keep_to_run(&mut self) {
-        self.is_run_chosen = true;
+    pub(super) fn keep_track(&mut self) {
+        self.is_track_chosen = true;
     }
 
     /// Returns a track to switch to, because it has an OOM or commits clearly more than the current
     /// one. Returns `None` once the user has chosen a track or a moment.
-    pub(super) fn busiest_run(&self, history: &History) -> Option<usize> {
-        if self.is_run_chosen || !self.follows_end() {
+    pub(super) fn busiest_track(&self, history: &History) -> Option<usize> {
+        if self.is_track_chosen || !self.follows_end() {
             return None;
         }
-        let weight = |run: usize| {
-            let track = history.tracks.get(run)?;
+        let weight = |track_number: usize| {
+            let track = history.tracks.get(track_number)?;
             let peak = track.span(track.all()).map_or(0, |span| span.high.committed.0);
             Some((track.first_failure().is_some(), peak.max(1).ilog2()))
         };
-        diagnose::subject(history).filter(|&run| weight(run) > weight(self.run))
+        diagnose::main_track(history)
+            .filter(|&track_number| weight(track_number) > weight(self.current_track))
     }
 
     pub(super) fn toggle_mark(&mut self, history: &History) {
@@ -223,13 +232,13 @@ impl Cursor {
 
     /// Marks a moment in the current track.
     pub(super) fn set_mark(&mut self, position: EventId) {
-        self.mark = Some(Place { run: self.run, position });
+        self.mark = Some(TrackMoment { track: self.current_track, position });
     }
 
     /// The positions in a track that must keep their detail, whatever is evicted or loaded.
     pub(super) fn viewed(&self, run: usize) -> Vec<EventId> {
-        let mark = self.mark.filter(|mark| mark.run == run).map(|mark| mark.position);
-        mark.into_iter().chain(self.held_at.filter(|_| self.run == run)).collect()
+        let mark = self.mark.filter(|mark| mark.track == run).map(|mark| mark.position);
+        mark.into_iter().chain(self.held_at.filter(|_| self.current_track == run)).collect()
     }
 
     /// Updates the stops and the ledger. Returns whether the cursor has moved.
@@ -238,26 +247,27 @@ impl Cursor {
         // Only a damaged or replaced file takes away the detail that is being viewed.
         self.held_at = self.held_at.map(|position| track.detail_from(position));
         self.mark
-            .take_if(|it| !history.tracks.get(it.run).is_some_and(|t| t.has_detail(it.position)));
+            .take_if(|it| !history.tracks.get(it.track).is_some_and(|t| t.has_detail(it.position)));
         let place = self.place(history);
         let shown = Some((place, track.revision()));
-        let has_moved = self.shown != shown;
-        self.shown = shown;
+        let has_moved = self.refreshed_for != shown;
+        self.refreshed_for = shown;
         if has_moved {
             let is_stop = |&number: &usize| {
                 let step = track.step(number);
                 let is_amid_set_up =
-                    self.is_set_up(track, number) && self.is_set_up(track, number + 1);
+                    self.is_setup_step(track, number) && self.is_setup_step(track, number + 1);
                 !is_amid_set_up
-                    && step
-                        .is_some_and(|step| !step.is_expectation() || step.outcome != Outcome::Ok)
+                    && step.is_some_and(|step| {
+                        !step.is_expectation() || step.outcome != StepOutcome::Ok
+                    })
             };
             self.steps = (0..track.step_count()).filter(is_stop).collect();
         }
         if !self.follows_end()
-            && (has_moved || track.moment(&self.ledger).position() != place.position)
+            && (has_moved || track.moment(&self.live_set).position() != place.position)
         {
-            self.ledger = track.seek(place.position);
+            self.live_set = track.seek(place.position);
         }
         has_moved
     }

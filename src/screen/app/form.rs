@@ -6,21 +6,21 @@ use std::cmp::Reverse;
 use crossterm::event::{KeyCode, KeyEvent};
 use gpumem_core::model::{Bytes, EventId, FastMap, GIB};
 use gpumem_core::store::Moment;
-use gpumem_formats::script::{Class, DEFAULT, Scope};
+use gpumem_formats::script::{DEFAULT, NameKind, ScriptScope};
 use strum::VariantArray;
 use tui_input::Input;
 
-use super::action::Purpose;
-use super::field::{Chosen, Field, Typed};
-use super::reply::{Choice, Reply};
+use super::action::FormKind;
+use super::form_field::{ChoiceField, FormField, TextField};
+use super::reply::{OverlayChoice, OverlayReply};
 
 /// The default allocation size is at most the GPU's memory divided by this, so that it is easy to
 /// see and leaves room for more.
-const OFFERED_PART: u64 = 8;
+const DEFAULT_SIZE_DIVISOR: u64 = 8;
 
 /// The allocator that the Allocate form takes memory from.
 #[derive(Clone, PartialEq, strum::Display)]
-enum Supply {
+enum AllocationSource {
     #[strum(to_string = "the driver")]
     Driver,
     #[strum(to_string = "pool {name}")]
@@ -31,7 +31,7 @@ enum Supply {
     Pinned,
 }
 
-impl Supply {
+impl AllocationSource {
     fn command(&self, name: &str, size: &str) -> String {
         match self {
             Self::Driver => format!("alloc {name} {size}"),
@@ -45,7 +45,7 @@ impl Supply {
 /// The source or destination of a copy in the Transfer form: an existing buffer, or one to
 /// allocate.
 #[derive(Clone, strum::Display)]
-enum End {
+enum TransferEndpoint {
     #[strum(to_string = "{name}")]
     Existing { name: String },
     #[strum(to_string = "new device memory")]
@@ -56,15 +56,15 @@ enum End {
     NewPinned,
 }
 
-impl End {
+impl TransferEndpoint {
     /// Returns the buffer's name. For a new buffer, it also appends the commands that allocate it.
     fn prepare(&self, new_name: String, size: &str, commands: &mut Vec<String>) -> String {
         match self {
             Self::Existing { name } => return name.clone(),
-            Self::NewDevice => commands.push(Supply::Driver.command(&new_name, size)),
-            Self::NewPinned => commands.push(Supply::Pinned.command(&new_name, size)),
+            Self::NewDevice => commands.push(AllocationSource::Driver.command(&new_name, size)),
+            Self::NewPinned => commands.push(AllocationSource::Pinned.command(&new_name, size)),
             Self::NewPageable => {
-                commands.push(Supply::Pageable.command(&new_name, size));
+                commands.push(AllocationSource::Pageable.command(&new_name, size));
                 // Untouched pages would make the first copy measure page faults.
                 commands.push(format!("touch {new_name}"));
             }
@@ -75,7 +75,7 @@ impl End {
 
 /// A kind of pool that the New pool form can create.
 #[derive(Clone, Copy, strum::Display, VariantArray)]
-enum PoolSort {
+enum PoolChoice {
     #[strum(to_string = "CUDA pool")]
     Cuda,
     #[strum(to_string = "CUDA's default pool")]
@@ -90,7 +90,7 @@ enum PoolSort {
     XlaHost,
 }
 
-impl PoolSort {
+impl PoolChoice {
     fn command(self, name: &str) -> String {
         match self {
             Self::Cuda => format!("pool {name}"),
@@ -106,13 +106,32 @@ impl PoolSort {
 }
 
 /// The fields of each kind of form.
-enum Fields {
-    Alloc { size: Typed, from: Chosen<Supply>, name: Typed },
-    Free { which: Chosen<String> },
-    Pool { kind: Chosen<PoolSort>, name: Typed, max: Typed, keep: Typed },
-    Transfer { from: Chosen<End>, to: Chosen<End>, size: Typed },
-    SaveScript { file: Typed },
-    SaveScreen { file: Typed },
+enum FormFields {
+    Alloc {
+        size: TextField,
+        from: ChoiceField<AllocationSource>,
+        name: TextField,
+    },
+    Free {
+        which: ChoiceField<String>,
+    },
+    Pool {
+        kind: ChoiceField<PoolChoice>,
+        name: TextField,
+        max: TextField,
+        keep: TextField,
+    },
+    Transfer {
+        from: ChoiceField<TransferEndpoint>,
+        to: ChoiceField<TransferEndpoint>,
+        size: TextField,
+    },
+    SaveScript {
+        file: TextField,
+    },
+    SaveScreen {
+        file: TextField,
+    },
 }
 
 /// The error from opening the Free form when nothing is allocated.
@@ -124,19 +143,24 @@ pub(super) struct NothingToFree;
 pub struct Form {
     pub focus: usize,
     pub problem: Option<String>,
-    fields: Fields,
+    fields: FormFields,
     /// The names to give a transfer's source and destination, if they have to be allocated.
     new_names: [String; 2],
 }
 
 /// Returns the default allocation size. It is a power of two, which is easy to add up mentally.
-pub(super) fn offered_size(moment: Option<Moment>) -> Bytes {
-    let part = moment.and_then(|moment| moment.device_total()).map(|card| card / OFFERED_PART);
+pub(super) fn default_size(moment: Option<Moment>) -> Bytes {
+    let part =
+        moment.and_then(|moment| moment.device_total()).map(|gpu| gpu / DEFAULT_SIZE_DIVISOR);
     part.map_or(GIB, |part| Bytes(1 << part.0.max(1).ilog2()))
 }
 
 /// Returns the names of the live objects of these classes, newest first.
-fn newest(classes: &[Class], scope: &Scope, moment: Option<Moment>) -> Vec<String> {
+fn live_names_newest_first(
+    classes: &[NameKind],
+    scope: &ScriptScope,
+    moment: Option<Moment>,
+) -> Vec<String> {
     let Some(moment) = moment else { return Vec::new() };
     let born: FastMap<&str, EventId> = moment
         .objects()
@@ -148,11 +172,11 @@ fn newest(classes: &[Class], scope: &Scope, moment: Option<Moment>) -> Vec<Strin
 }
 
 /// Lists every allocation source, starting with `first_pool` if that pool exists.
-fn supplies(scope: &Scope, first_pool: Option<&str>) -> Vec<Supply> {
-    let pool = |name: &str| Supply::Pool { name: name.into() };
-    let mut supplies = vec![Supply::Driver];
-    supplies.extend(scope.live(Class::POOLS).filter(|&name| name != DEFAULT).map(pool));
-    supplies.extend([pool(DEFAULT), Supply::Pageable, Supply::Pinned]);
+fn allocation_sources(scope: &ScriptScope, first_pool: Option<&str>) -> Vec<AllocationSource> {
+    let pool = |name: &str| AllocationSource::Pool { name: name.into() };
+    let mut supplies = vec![AllocationSource::Driver];
+    supplies.extend(scope.live(NameKind::POOLS).filter(|&name| name != DEFAULT).map(pool));
+    supplies.extend([pool(DEFAULT), AllocationSource::Pageable, AllocationSource::Pinned]);
     let wanted = first_pool.map(pool);
     if let Some(first) = supplies.iter().position(|supply| Some(supply) == wanted.as_ref()) {
         supplies.rotate_left(first);
@@ -161,18 +185,31 @@ fn supplies(scope: &Scope, first_pool: Option<&str>) -> Vec<Supply> {
 }
 
 /// Builds the Transfer form's fields, which default to a host-to-device copy.
-fn transfer(scope: &Scope, moment: Option<Moment>) -> Fields {
-    let existing = |classes| -> Vec<End> {
-        newest(classes, scope, moment).into_iter().map(|name| End::Existing { name }).collect()
+fn transfer(scope: &ScriptScope, moment: Option<Moment>) -> FormFields {
+    let existing = |classes| -> Vec<TransferEndpoint> {
+        live_names_newest_first(classes, scope, moment)
+            .into_iter()
+            .map(|name| TransferEndpoint::Existing { name })
+            .collect()
     };
-    let host = existing(&[Class::Pinned, Class::Pageable]);
-    let device = existing(&[Class::Device, Class::PoolBlock]);
-    let from = [&host[..], &[End::NewPinned, End::NewPageable, End::NewDevice], &device].concat();
-    let to = [&device[..], &[End::NewDevice, End::NewPinned, End::NewPageable], &host].concat();
-    Fields::Transfer {
-        from: Chosen::new("from", from),
-        to: Chosen::new("to", to),
-        size: Typed::new("new size", "1GiB"),
+    let host = existing(&[NameKind::Pinned, NameKind::Pageable]);
+    let device = existing(&[NameKind::Device, NameKind::PoolBlock]);
+    let from = [
+        &host[..],
+        &[TransferEndpoint::NewPinned, TransferEndpoint::NewPageable, TransferEndpoint::NewDevice],
+        &device,
+    ]
+    .concat();
+    let to = [
+        &device[..],
+        &[TransferEndpoint::NewDevice, TransferEndpoint::NewPinned, TransferEndpoint::NewPageable],
+        &host,
+    ]
+    .concat();
+    FormFields::Transfer {
+        from: ChoiceField::new("from", from),
+        to: ChoiceField::new("to", to),
+        size: TextField::new("new size", "1GiB"),
     }
 }
 
@@ -180,70 +217,74 @@ impl Form {
     /// `chosen_pool` is the pool of the row selected in the map. A command may run at the cursor or
     /// at the latest step, so default names are unused in both `scope` and `latest`.
     pub(super) fn new(
-        purpose: Purpose,
-        scope: &Scope,
-        latest: &Scope,
+        purpose: FormKind,
+        scope: &ScriptScope,
+        latest: &ScriptScope,
         moment: Option<Moment>,
         chosen_pool: Option<&str>,
     ) -> Result<Self, NothingToFree> {
-        let unused = |stem| Scope::unused_in(&[scope, latest], stem);
+        let unused = |stem| ScriptScope::unused_in(&[scope, latest], stem);
         let fields = match purpose {
-            Purpose::Alloc => Fields::Alloc {
-                size: Typed::new("size", &offered_size(moment).literal())
+            FormKind::Alloc => FormFields::Alloc {
+                size: TextField::new("size", &default_size(moment).literal())
                     .with_hint("as 512, 2MiB, 1.5G, or 30% of the card"),
-                from: Chosen::new("from", supplies(scope, chosen_pool)),
-                name: Typed::new("name", &unused("a")),
+                from: ChoiceField::new("from", allocation_sources(scope, chosen_pool)),
+                name: TextField::new("name", &unused("a")),
             },
-            Purpose::Free => {
-                let names = newest(Class::FREEABLE, scope, moment);
+            FormKind::Free => {
+                let names = live_names_newest_first(NameKind::FREEABLE, scope, moment);
                 if names.is_empty() {
                     return Err(NothingToFree);
                 }
-                Fields::Free { which: Chosen::new("which", names) }
+                FormFields::Free { which: ChoiceField::new("which", names) }
             }
-            Purpose::Pool => Fields::Pool {
-                kind: Chosen::new("kind", PoolSort::VARIANTS.to_vec()),
-                name: Typed::new("name", &unused("p")),
-                max: Typed::new("max", "")
+            FormKind::Pool => FormFields::Pool {
+                kind: ChoiceField::new("kind", PoolChoice::VARIANTS.to_vec()),
+                name: TextField::new("name", &unused("p")),
+                max: TextField::new("max", "")
                     .with_hint("the most that it may commit; empty for no cap"),
-                keep: Typed::new("keep", "")
+                keep: TextField::new("keep", "")
                     .with_hint("idle memory kept at a sync: a size, or all"),
             },
-            Purpose::Transfer => transfer(scope, moment),
-            Purpose::SaveScript => Fields::SaveScript { file: Typed::new("file", "steps.gpumem") },
-            Purpose::SaveScreen => Fields::SaveScreen { file: Typed::new("file", "screen.svg") },
+            FormKind::Transfer => transfer(scope, moment),
+            FormKind::SaveScript => {
+                FormFields::SaveScript { file: TextField::new("file", "steps.gpumem") }
+            }
+            FormKind::SaveScreen => {
+                FormFields::SaveScreen { file: TextField::new("file", "screen.svg") }
+            }
         };
         Ok(Self { focus: 0, problem: None, fields, new_names: ["from", "to"].map(unused) })
     }
 
     pub fn title(&self) -> &'static str {
         match self.fields {
-            Fields::Alloc { .. } => "Allocate",
-            Fields::Free { .. } => "Free",
-            Fields::Pool { .. } => "New pool",
-            Fields::Transfer { .. } => "Transfer",
-            Fields::SaveScript { .. } => "Save the steps as a script",
-            Fields::SaveScreen { .. } => "Save the screen as SVG",
+            FormFields::Alloc { .. } => "Allocate",
+            FormFields::Free { .. } => "Free",
+            FormFields::Pool { .. } => "New pool",
+            FormFields::Transfer { .. } => "Transfer",
+            FormFields::SaveScript { .. } => "Save the steps as a script",
+            FormFields::SaveScreen { .. } => "Save the screen as SVG",
         }
     }
 
-    pub fn fields(&self) -> Vec<&dyn Field> {
+    pub fn fields(&self) -> Vec<&dyn FormField> {
         match &self.fields {
-            Fields::Alloc { size, from, name } => vec![size, from, name],
-            Fields::Free { which } => vec![which],
-            Fields::Pool { kind, name, max, keep } => vec![kind, name, max, keep],
-            Fields::Transfer { from, to, size } => vec![from, to, size],
-            Fields::SaveScript { file } | Fields::SaveScreen { file } => vec![file],
+            FormFields::Alloc { size, from, name } => vec![size, from, name],
+            FormFields::Free { which } => vec![which],
+            FormFields::Pool { kind, name, max, keep } => vec![kind, name, max, keep],
+            FormFields::Transfer { from, to, size } => vec![from, to, size],
+            FormFields::SaveScript { file } | FormFields::SaveScreen { file } => vec![file],
         }
     }
 
-    fn focused(&mut self) -> &mut dyn Field {
-        let mut fields: Vec<&mut dyn Field> = match &mut self.fields {
-            Fields::Alloc { size, from, name } => vec![size, from, name],
-            Fields::Free { which } => vec![which],
-            Fields::Pool { kind, name, max, keep } => vec![kind, name, max, keep],
-            Fields::Transfer { from, to, size } => vec![from, to, size],
-            Fields::SaveScript { file } | Fields::SaveScreen { file } => vec![file],
+    fn focused(&mut self) -> &mut dyn FormField {
+        let mut fields: Vec<&mut dyn FormField> = match &mut self.fields {
+            FormFields::Alloc { size, from, name } => vec![size, from, name],
+            FormFields::Free { which } => vec![which],
+            FormFields::Pool { kind, name, max, keep } => vec![kind, name, max, keep],
+            FormFields::Transfer { from, to, size } => vec![from, to, size],
+            FormFields::SaveScript { file } | FormFields::SaveScreen { file } => vec![file],
         };
         fields.swap_remove(self.focus)
     }
@@ -254,14 +295,16 @@ impl Form {
 
     /// Returns the command that Enter will run, or `None` for a form that saves a file.
     pub fn command(&self) -> Option<String> {
-        if let Choice::Command(command) = self.choice() { Some(command) } else { None }
+        if let OverlayChoice::Command(command) = self.choice() { Some(command) } else { None }
     }
 
-    fn choice(&self) -> Choice {
+    fn choice(&self) -> OverlayChoice {
         let command = match &self.fields {
-            Fields::Alloc { size, from, name } => from.value().command(name.value(), size.value()),
-            Fields::Free { which } => format!("free {}", which.value()),
-            Fields::Pool { kind, name, max, keep } => {
+            FormFields::Alloc { size, from, name } => {
+                from.value().command(name.value(), size.value())
+            }
+            FormFields::Free { which } => format!("free {}", which.value()),
+            FormFields::Pool { kind, name, max, keep } => {
                 let mut command = kind.value().command(name.value());
                 for (option, value) in [("max", max.value()), ("keep", keep.value())] {
                     if !value.is_empty() {
@@ -270,7 +313,7 @@ impl Form {
                 }
                 command
             }
-            Fields::Transfer { from, to, size } => {
+            FormFields::Transfer { from, to, size } => {
                 let mut commands = Vec::new();
                 let size = size.value();
                 let [new_from, new_to] = self.new_names.clone();
@@ -279,24 +322,28 @@ impl Form {
                 commands.push(format!("copy {from} {to}"));
                 commands.join("; ")
             }
-            Fields::SaveScript { file } => return Choice::SaveScript(file.value().into()),
-            Fields::SaveScreen { file } => return Choice::SaveScreen(file.value().into()),
+            FormFields::SaveScript { file } => {
+                return OverlayChoice::SaveScript(file.value().into());
+            }
+            FormFields::SaveScreen { file } => {
+                return OverlayChoice::SaveScreen(file.value().into());
+            }
         };
-        Choice::Command(command)
+        OverlayChoice::Command(command)
     }
 
-    pub(super) fn press(&mut self, key: KeyEvent) -> Reply {
+    pub(super) fn press(&mut self, key: KeyEvent) -> OverlayReply {
         self.problem = None;
         let count = self.fields().len();
         let is_lone_choice = count == 1 && self.focused().choice_count() > 0;
         match key.code {
-            KeyCode::Esc => return Reply::Close,
-            KeyCode::Enter => return Reply::Choose(self.choice()),
+            KeyCode::Esc => return OverlayReply::Close,
+            KeyCode::Enter => return OverlayReply::Choose(self.choice()),
             KeyCode::Down | KeyCode::Up if is_lone_choice => self.focused().press(key),
             KeyCode::Tab | KeyCode::Down => self.focus = (self.focus + 1) % count,
             KeyCode::BackTab | KeyCode::Up => self.focus = (self.focus + count - 1) % count,
             _ => self.focused().press(key),
         }
-        Reply::Stay
+        OverlayReply::Stay
     }
 }

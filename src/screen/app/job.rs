@@ -5,20 +5,20 @@
 
 use std::sync::mpsc;
 
-use gpumem_formats::Progress;
+use gpumem_formats::LoadProgress;
 
 use super::message::Effect;
-use super::outbox::Outbox;
+use super::outbox::AppOutbox;
 
 /// How many events or live objects a computation has to process, which decides whether it needs a
 /// background job.
 #[derive(Clone, Copy)]
-pub(super) enum Workload {
+pub(super) enum WorkSize {
     Events(usize),
     LiveObjects(usize),
 }
 
-impl Workload {
+impl WorkSize {
     /// Whether the work takes about a frame's time at most, so that a key may wait for it.
     pub(super) fn is_quick(self) -> bool {
         match self {
@@ -29,16 +29,16 @@ impl Workload {
 }
 
 /// A background job in progress: its key, its cancellation handle and the channel for its result.
-struct Running<K, T> {
+struct RunningJob<K, T> {
     key: K,
-    progress: Progress,
+    progress: LoadProgress,
     result: mpsc::Receiver<T>,
 }
 
 /// Holds at most one background job, with a key `K` that identifies the request and a result `T`.
 /// The owner asks again when the slot is free, so requests that arrive faster than the work are
 /// skipped.
-pub(super) struct JobSlot<K, T>(Option<Running<K, T>>);
+pub(super) struct JobSlot<K, T>(Option<RunningJob<K, T>>);
 
 impl<K, T> Default for JobSlot<K, T> {
     fn default() -> Self {
@@ -60,15 +60,15 @@ impl<K, T: Send + 'static> JobSlot<K, T> {
     pub(super) fn start(
         &mut self,
         key: K,
-        outbox: &mut Outbox,
-        work: impl FnOnce(&Progress) -> T + Send + 'static,
+        outbox: &mut AppOutbox,
+        work: impl FnOnce(&LoadProgress) -> T + Send + 'static,
     ) {
         if self.is_busy() {
             return;
         }
         let (sender, result) = mpsc::channel();
-        let progress = Progress::default();
-        self.0 = Some(Running { key, progress: progress.clone(), result });
+        let progress = LoadProgress::default();
+        self.0 = Some(RunningJob { key, progress: progress.clone(), result });
         // The work drops what it holds before its result is sent. A history that was still shared
         // would be copied at its next change.
         outbox.push(Effect::Job(Box::new(move || drop(sender.send(work(&progress))))));
@@ -84,7 +84,7 @@ impl<K, T: Send + 'static> JobSlot<K, T> {
     /// Frees the slot if its job has ended, and returns the result unless the job was cancelled.
     pub(super) fn take(&mut self) -> Option<(K, T)> {
         let result = self.0.as_ref()?.result.try_recv().ok()?;
-        let Running { key, progress, .. } = self.0.take()?;
+        let RunningJob { key, progress, .. } = self.0.take()?;
         (!progress.is_cancelled()).then_some((key, result))
     }
 }

@@ -1,19 +1,19 @@
 //! Menus: dialogs that offer a list of choices, each with its own key.
 
 use crossterm::event::KeyCode;
-use gpumem_formats::script::Line;
+use gpumem_formats::script::ScriptLine;
 
-use super::bench::Start;
-use super::map::{Row, RowKind};
-use super::message::Saving;
-use super::offers::Offer;
-use super::reply::{Choice, Reply};
+use super::map::{MapRow, MapRowKind};
+use super::message::SaveRequest;
+use super::object_commands::ObjectCommand;
+use super::reply::{OverlayChoice, OverlayReply};
+use super::sandbox_client::RunFrom;
 
 /// One choice in a menu, with its key and its label.
-struct Item {
+struct MenuItem {
     key: char,
     label: String,
-    choice: Choice,
+    choice: OverlayChoice,
 }
 
 /// A dialog that offers a list of choices, each with its own key.
@@ -24,7 +24,7 @@ pub struct Menu {
     /// Whether to show the details of the selected map row instead of `title` and `text`.
     pub is_about_row: bool,
     pub selected: usize,
-    items: Vec<Item>,
+    items: Vec<MenuItem>,
 }
 
 impl Menu {
@@ -32,51 +32,57 @@ impl Menu {
         Self { title: title.into(), text, ..Self::default() }
     }
 
-    pub(super) fn add(&mut self, key: char, label: impl Into<String>, choice: Choice) {
-        self.items.push(Item { key, label: label.into(), choice });
+    pub(super) fn add(&mut self, key: char, label: impl Into<String>, choice: OverlayChoice) {
+        self.items.push(MenuItem { key, label: label.into(), choice });
     }
 
-    pub(super) fn for_row(row: &Row, offers: Vec<Offer>) -> Self {
+    pub(super) fn for_row(row: &MapRow, offers: Vec<ObjectCommand>) -> Self {
         let mut menu = Self { is_about_row: true, ..Self::default() };
-        if !matches!(row.kind, RowKind::Holes { .. }) {
-            menu.add('+', "zoom to it", Choice::ZoomIn);
+        if !matches!(row.kind, MapRowKind::Holes { .. }) {
+            menu.add('+', "zoom to it", OverlayChoice::ZoomIn);
         }
-        for (Offer { text, needs_more_words, .. }, key) in offers.into_iter().zip('1'..) {
+        for (ObjectCommand { text, is_incomplete: needs_more_words, .. }, key) in
+            offers.into_iter().zip('1'..)
+        {
             if needs_more_words {
-                menu.add(key, format!("{text} …"), Choice::Begin(format!("{text} ")));
+                menu.add(key, format!("{text} …"), OverlayChoice::OpenPrompt(format!("{text} ")));
             } else {
-                menu.add(key, text.clone(), Choice::Command(text));
+                menu.add(key, text.clone(), OverlayChoice::Command(text));
             }
         }
         menu
     }
 
     /// Builds the menu that asks whether to run the first of `lines`, and with it the rest.
-    pub(super) fn caution(question: String, lines: Vec<Line>) -> Self {
+    pub(super) fn confirmation(question: String, lines: Vec<ScriptLine>) -> Self {
         let label = format!("run `{}`", lines.first().map_or("", |line| &line.text));
         let mut menu = Self::new("Are you sure?", Some(question));
-        menu.add('n', "leave it", Choice::Decline);
-        menu.add('y', label, Choice::Confirm(lines));
+        menu.add('n', "leave it", OverlayChoice::Decline);
+        menu.add('y', label, OverlayChoice::Confirm(lines));
         menu
     }
 
-    pub(super) fn overwrite(saving: Saving) -> Self {
+    pub(super) fn overwrite(saving: SaveRequest) -> Self {
         let question = format!("{} exists.", saving.path.display());
         let mut menu = Self::new("Overwrite it?", Some(question));
-        menu.add('n', "leave it", Choice::Nothing);
-        menu.add('y', "overwrite it", Choice::Save(Saving { may_overwrite: true, ..saving }));
+        menu.add('n', "leave it", OverlayChoice::Nothing);
+        menu.add(
+            'y',
+            "overwrite it",
+            OverlayChoice::Save(SaveRequest { may_overwrite: true, ..saving }),
+        );
         menu
     }
 
     pub(super) fn where_to_run(text: &str) -> Self {
         let mut menu = Self::new("The cursor is in the past", Some(format!("`{text}`")));
-        let from = |start| Choice::Typed(text.into(), start);
+        let from = |start| OverlayChoice::Typed(text.into(), start);
         menu.add(
             'b',
             "branch: replay up to here in a fresh process, then run it",
-            from(Start::Branch),
+            from(RunFrom::Branch),
         );
-        menu.add('l', "run it at the latest step instead", from(Start::Latest));
+        menu.add('l', "run it at the latest step instead", from(RunFrom::Latest));
         menu
     }
 
@@ -86,22 +92,24 @@ impl Menu {
 
     /// Whether the sandbox is waiting for this menu's answer. Closing such a menu counts as
     /// declining.
-    pub(super) fn is_caution(&self) -> bool {
-        self.items.iter().any(|item| matches!(item.choice, Choice::Decline))
+    pub(super) fn is_confirmation(&self) -> bool {
+        self.items.iter().any(|item| matches!(item.choice, OverlayChoice::Decline))
     }
 
-    pub(super) fn press(&mut self, code: KeyCode) -> Reply {
-        let choose = |item: &Item| Reply::Choose(item.choice.clone());
+    pub(super) fn press(&mut self, code: KeyCode) -> OverlayReply {
+        let choose = |item: &MenuItem| OverlayReply::Choose(item.choice.clone());
         if let Some(item) = self.items.iter().find(|item| KeyCode::Char(item.key) == code) {
             return choose(item);
         }
         match code {
-            KeyCode::Enter => return self.items.get(self.selected).map_or(Reply::Close, choose),
+            KeyCode::Enter => {
+                return self.items.get(self.selected).map_or(OverlayReply::Close, choose);
+            }
             KeyCode::Esc | KeyCode::Char('q') => {
-                return if self.is_caution() {
-                    Reply::Choose(Choice::Decline)
+                return if self.is_confirmation() {
+                    OverlayReply::Choose(OverlayChoice::Decline)
                 } else {
-                    Reply::Close
+                    OverlayReply::Close
                 };
             }
             KeyCode::Down | KeyCode::Tab | KeyCode::Char('j') => {
@@ -112,6 +120,6 @@ impl Menu {
             }
             _ => {}
         }
-        Reply::Stay
+        OverlayReply::Stay
     }
 }

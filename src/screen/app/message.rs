@@ -4,16 +4,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use crossterm::event::KeyEvent;
-use gpumem_analysis::fit::Forecast;
-use gpumem_analysis::query::compare::Comparison;
-use gpumem_analysis::query::field::Frame;
-use gpumem_core::model::{Bytes, Fit, Record, Time};
+use gpumem_analysis::fit::SizePredictor;
+use gpumem_analysis::query::compare::PeakComparison;
+use gpumem_analysis::query::map_grid::GridSize;
+use gpumem_core::model::{Bytes, FitReport, Record, Time};
 use gpumem_core::store::History;
-use gpumem_formats::follow::Update;
-use gpumem_formats::script::Line;
+use gpumem_formats::follow::FollowUpdate;
+use gpumem_formats::script::ScriptLine;
 
-use super::action::Action;
-use super::log::Ran;
+use super::action::UserAction;
+use super::command_log::ExecutedLine;
 
 /// A status or error message that is shown at the bottom of the screen until the next key.
 #[derive(Clone, Debug, PartialEq)]
@@ -37,20 +37,20 @@ pub struct NamedGpu {
 /// The sizes that are known only after a frame is drawn, which the app needs for scrolling and
 /// zooming.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Measures {
+pub struct DrawMetrics {
     /// How many rows of the view's scrolling page did not fit, if it has one.
     pub page_hidden: Option<usize>,
     /// How many rows of the overlay did not fit.
     pub overlay_hidden: usize,
-    pub map: Option<Frame>,
+    pub map: Option<GridSize>,
 }
 
 /// An input to `App::update`, from the terminal, a timer or another thread.
-pub enum Message {
+pub enum AppMessage {
     Key(KeyEvent),
     Paste(String),
     /// An action that the mouse produced.
-    Act(Action),
+    Act(UserAction),
     /// A tenth of a second has passed. It is sent only while something is animated.
     Tick,
     /// A sample at this time found the GPUs unchanged since the last report.
@@ -66,7 +66,7 @@ pub enum Message {
     /// An `Effect::Job` has ended, and its result waits in its slot.
     JobEnded,
     /// The opened file turned out to be a script.
-    Script(Vec<Line>),
+    Script(Vec<ScriptLine>),
     /// The sandbox has started. `notice` explains why it uses the simulator, if that was not asked
     /// for.
     Ready {
@@ -74,9 +74,9 @@ pub enum Message {
         gpu: Option<NamedGpu>,
     },
     /// The sandbox has stopped before the first of `lines`, which the user must confirm.
-    Caution {
+    NeedsConfirmation {
         question: String,
-        lines: Vec<Line>,
+        lines: Vec<ScriptLine>,
     },
     /// The typed text names a profile that cannot be loaded, so none of it has run.
     Rejected {
@@ -84,33 +84,33 @@ pub enum Message {
         problem: String,
     },
     /// These lines have run. Their records follow.
-    Ran(Vec<Ran>),
+    Ran(Vec<ExecutedLine>),
     /// The sandbox has finished a batch, or stopped it with an error.
     Done(anyhow::Result<()>),
     Notice(Notice),
     /// A save was skipped, because the file already exists.
-    Exists(Saving),
+    FileExists(SaveRequest),
     /// NVML has stopped answering (`true`), or answers again (`false`).
-    Stale(bool),
+    NvmlStale(bool),
     /// The result of `compare`: a history with the old track and the new one, and their comparison.
-    Compared(Box<History>, Box<Comparison>),
+    Compared(Box<History>, Box<PeakComparison>),
     /// The result of `fit`, and the model that predicts a run of any size.
-    Fitted(Arc<Forecast>, Box<Fit>),
+    Fitted(Arc<SizePredictor>, Box<FitReport>),
 }
 
-impl From<Update> for Message {
-    fn from(update: Update) -> Self {
+impl From<FollowUpdate> for AppMessage {
+    fn from(update: FollowUpdate) -> Self {
         match update {
-            Update::Records(records) => Self::Records(records),
-            Update::Replaced => Self::Replaced,
-            Update::Damaged(text) => Self::Notice(Notice::problem(text)),
+            FollowUpdate::Records(records) => Self::Records(records),
+            FollowUpdate::Replaced => Self::Replaced,
+            FollowUpdate::Damaged(text) => Self::Notice(Notice::problem(text)),
         }
     }
 }
 
 /// A request to write a script or a screenshot to a file.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Saving {
+pub struct SaveRequest {
     pub path: PathBuf,
     /// The file's contents. `None` saves the screen as SVG.
     pub text: Option<String>,
@@ -119,8 +119,8 @@ pub struct Saving {
 
 /// Script lines for the sandbox to run in order.
 #[derive(Default)]
-pub struct Batch {
-    pub lines: Vec<Line>,
+pub struct CommandBatch {
+    pub lines: Vec<ScriptLine>,
     /// The user has confirmed the first line.
     pub confirmed: bool,
     /// The text that the user typed for these lines, if the profiles that it names still need
@@ -128,24 +128,24 @@ pub struct Batch {
     pub typed: Option<String>,
 }
 
-impl From<Vec<Line>> for Batch {
-    fn from(lines: Vec<Line>) -> Self {
+impl From<Vec<ScriptLine>> for CommandBatch {
+    fn from(lines: Vec<ScriptLine>) -> Self {
         Self { lines, ..Self::default() }
     }
 }
 
 /// A side effect that the app asks its event loop to perform, since the app does no I/O itself.
 pub enum Effect {
-    Run(Batch),
+    Run(CommandBatch),
     /// Abandons the sandbox's running command.
     Interrupt,
-    Save(Saving),
+    Save(SaveRequest),
     /// Runs the work on another thread, and then sends `AppMessage::JobEnded`.
     Job(Box<dyn FnOnce() + Send>),
     /// Starts sampling the process with this PID.
     Watch(u32),
     /// Writes these bytes to the traced program's terminal.
-    Type(Vec<u8>),
+    WriteToProgram(Vec<u8>),
     ResizeOutput(u16, u16),
     Suspend,
     Quit,

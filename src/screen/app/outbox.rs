@@ -4,12 +4,12 @@ use super::message::{Effect, Notice};
 
 /// The effects that the app has requested while handling a message, and the notice to show.
 #[derive(Default)]
-pub struct Outbox {
+pub struct AppOutbox {
     effects: Vec<Effect>,
     notice: Option<Notice>,
 }
 
-impl Outbox {
+impl AppOutbox {
     /// Returns the current notice, which stays until the next key.
     pub fn notice(&self) -> Option<&Notice> {
         self.notice.as_ref()
@@ -19,11 +19,11 @@ impl Outbox {
         self.notice = Some(notice);
     }
 
-    pub(super) fn say(&mut self, text: impl Into<String>) {
+    pub(super) fn inform(&mut self, text: impl Into<String>) {
         self.post(Notice { text: text.into(), is_problem: false });
     }
 
-    pub(super) fn complain(&mut self, problem: impl ToString) {
+    pub(super) fn show_error(&mut self, problem: impl ToString) {
         self.post(Notice::problem(problem));
     }
 

@@ -4,14 +4,14 @@
 use anyhow::{Result, ensure};
 use crossterm::event::{KeyCode, KeyEvent};
 use gpumem_core::model::text;
-use gpumem_formats::script::{self, Scope};
+use gpumem_formats::script::{self, ScriptScope};
 use tui_input::InputRequest;
 
-use super::field::LONGEST_INPUT;
 use super::form::Form;
+use super::form_field::MAX_INPUT_BYTES;
 use super::menu::Menu;
 use super::prompt::Prompt;
-use super::reply::Reply;
+use super::reply::OverlayReply;
 
 /// How many rows a key scrolls a page by: half of what the smallest screen shows.
 const STRIDE: usize = 4;
@@ -24,13 +24,13 @@ pub struct Scroll {
 }
 
 impl Scroll {
-    fn press(&mut self, code: KeyCode) -> Reply {
+    fn press(&mut self, code: KeyCode) -> OverlayReply {
         self.top = match code {
             KeyCode::Down | KeyCode::PageDown | KeyCode::Char('j' | ' ') => self.top + STRIDE,
             KeyCode::Up | KeyCode::PageUp | KeyCode::Char('k') => self.top.saturating_sub(STRIDE),
-            _ => return Reply::Close,
+            _ => return OverlayReply::Close,
         };
-        Reply::Stay
+        OverlayReply::Stay
     }
 }
 
@@ -51,8 +51,8 @@ impl Overlay {
         &mut self,
         key: KeyEvent,
         earlier: &[String],
-        scope: impl FnOnce() -> Scope,
-    ) -> Reply {
+        scope: impl FnOnce() -> ScriptScope,
+    ) -> OverlayReply {
         match self {
             Self::Prompt(prompt) => prompt.press(key, earlier, scope),
             Self::Form(form) => form.press(key),
@@ -81,7 +81,7 @@ impl Overlay {
         let statements: Vec<_> = pasted.split(['\n', '\r']).flat_map(script::statements).collect();
         let line = statements.join("; ");
         ensure!(
-            input.value().len() + line.len() <= LONGEST_INPUT,
+            input.value().len() + line.len() <= MAX_INPUT_BYTES,
             "That is too long to paste; save it as a script and open that."
         );
         for c in text::clean(&line).chars() {

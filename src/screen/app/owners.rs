@@ -3,47 +3,47 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gpumem_analysis::query::{Bands, Grouping, Study};
+use gpumem_analysis::query::{Grouping, OwnerBands, TrackAnalysis};
 use gpumem_core::model::EventId;
 use gpumem_core::store::{History, Track};
 
-use super::job::{JobSlot, Workload};
-use super::outbox::Outbox;
+use super::job::{JobSlot, WorkSize};
+use super::outbox::AppOutbox;
 
 /// The current grouping (by role, site, pool and so on), and the cached indexes that give each
 /// block its owner and colour.
 #[derive(Default)]
-pub struct Owners {
+pub struct OwnerState {
     /// The grouping that the user chose. It applies to every track that supports it.
     chosen: Option<Grouping>,
-    /// The `TrackIndex` of the current track and of the marked one, keyed by track number.
-    studies: BTreeMap<usize, Arc<Study>>,
+    /// The `TrackAnalysis` of the current track and of the marked one, keyed by track number.
+    analyses: BTreeMap<usize, Arc<TrackAnalysis>>,
     /// The current track's number and its owners' colour bands.
-    bands: Option<(usize, Bands)>,
+    bands: Option<(usize, OwnerBands)>,
     /// The marked track's number, the `generation` that its bands match, and those bands. It is
     /// `None` unless the mark is in another track.
-    marked_bands: Option<(usize, u64, Bands)>,
+    marked_bands: Option<(usize, u64, OwnerBands)>,
     /// The groupings of the track that has the bands, and its end when they were found.
     offered: (EventId, Vec<Grouping>),
     /// The job that computes new bands. Its key is the index that it reads.
-    regrouping: JobSlot<Arc<Study>, Bands>,
-    edition: u64,
+    regrouping: JobSlot<Arc<TrackAnalysis>, OwnerBands>,
+    generation: u64,
 }
 
-impl Owners {
-    pub fn study(&self, run: usize) -> Option<&Study> {
-        self.studies.get(&run).map(Arc::as_ref)
+impl OwnerState {
+    pub fn analysis(&self, track: usize) -> Option<&TrackAnalysis> {
+        self.analyses.get(&track).map(Arc::as_ref)
     }
 
-    pub(super) fn shared_study(&self, run: usize) -> Option<Arc<Study>> {
-        self.studies.get(&run).cloned()
+    pub(super) fn shared_analysis(&self, track: usize) -> Option<Arc<TrackAnalysis>> {
+        self.analyses.get(&track).cloned()
     }
 
-    pub(super) fn bands(&self) -> Option<&Bands> {
+    pub(super) fn bands(&self) -> Option<&OwnerBands> {
         self.bands.as_ref().map(|(_, bands)| bands)
     }
 
-    pub fn marked_bands(&self) -> Option<&Bands> {
+    pub fn marked_bands(&self) -> Option<&OwnerBands> {
         self.marked_bands.as_ref().map(|(.., bands)| bands)
     }
 
@@ -52,32 +52,32 @@ impl Owners {
     }
 
     /// Returns the grouping that a background job is computing to replace the current one.
-    pub fn coming(&self) -> Option<Grouping> {
+    pub fn pending_grouping(&self) -> Option<Grouping> {
         self.chosen.filter(|&chosen| self.regrouping.is_busy() && chosen != self.grouping())
     }
 
     /// Returns a counter that changes whenever blocks may have changed owners.
-    pub(super) fn edition(&self) -> u64 {
-        self.edition
+    pub(super) fn generation(&self) -> u64 {
+        self.generation
     }
 
     /// Switches to the next grouping that the track supports, and returns all that it supports.
     pub(super) fn regroup(
         &mut self,
         track: &Track,
-        run: usize,
-        shares_its_card: bool,
+        track_number: usize,
+        shares_its_gpu: bool,
     ) -> Vec<Grouping> {
-        let Some(study) = self.study(run) else { return Vec::new() };
+        let Some(analysis) = self.analysis(track_number) else { return Vec::new() };
         if self.offered.0 != track.end() {
-            self.offered = (track.end(), Grouping::offered(track, study));
+            self.offered = (track.end(), Grouping::offered(track, analysis));
         }
         let mut offered = self.offered.1.clone();
-        offered.retain(|&grouping| shares_its_card || grouping != Grouping::Process);
-        let present = self.coming().unwrap_or(self.grouping());
+        offered.retain(|&grouping| shares_its_gpu || grouping != Grouping::Process);
+        let present = self.pending_grouping().unwrap_or(self.grouping());
         let later = offered.iter().skip_while(|&&grouping| grouping != present);
         self.chosen = later.skip(1).chain(&offered).next().copied();
-        if Workload::Events(track.events_in_memory()).is_quick() {
+        if WorkSize::Events(track.events_in_memory()).is_quick() {
             self.bands = None;
         }
         offered
@@ -85,15 +85,16 @@ impl Owners {
 
     /// Starts a background job if the chosen grouping is not the one shown. The job reads every
     /// event, and the old colours stay until it ends.
-    pub(super) fn start_regrouping(&mut self, history: &Arc<History>, outbox: &mut Outbox) {
-        let Some((run, shown)) = self.bands.as_ref().map(|(run, it)| (*run, it.grouping)) else {
+    pub(super) fn start_regrouping(&mut self, history: &Arc<History>, outbox: &mut AppOutbox) {
+        let Some((track, shown)) = self.bands.as_ref().map(|(track, it)| (*track, it.grouping))
+        else {
             return;
         };
         let due = self.chosen.filter(|chosen| *chosen != shown && self.offered.1.contains(chosen));
-        if let Some((grouping, study)) = due.zip(self.shared_study(run)) {
+        if let Some((grouping, analysis)) = due.zip(self.shared_analysis(track)) {
             let history = Arc::clone(history);
-            self.regrouping.start(Arc::clone(&study), outbox, move |_| {
-                Bands::of(&history.tracks[run], &study, grouping)
+            self.regrouping.start(Arc::clone(&analysis), outbox, move |_| {
+                OwnerBands::of(&history.tracks[track], &analysis, grouping)
             });
         }
     }
@@ -102,12 +103,12 @@ impl Owners {
     /// has changed meanwhile.
     pub(super) fn collect(&mut self) {
         if let Some((asked, regrouped)) = self.regrouping.take()
-            && let Some((run, bands)) = &mut self.bands
-            && self.studies.get(run).is_some_and(|study| Arc::ptr_eq(study, &asked))
+            && let Some((track, bands)) = &mut self.bands
+            && self.analyses.get(track).is_some_and(|analysis| Arc::ptr_eq(analysis, &asked))
             && self.chosen == Some(regrouped.grouping)
         {
             *bands = regrouped;
-            self.edition += 1;
+            self.generation += 1;
         }
     }
 
@@ -121,59 +122,70 @@ impl Owners {
 
     /// Clears the caches when the history is replaced, since the new one reuses the track numbers.
     pub(super) fn forget(&mut self) {
-        self.studies.clear();
+        self.analyses.clear();
         self.bands = None;
     }
 
     /// Installs the index and the bands of a track that has been reloaded.
-    pub(super) fn adopt(&mut self, run: usize, study: Study, bands: Bands) {
-        self.studies.insert(run, Arc::new(study));
-        self.bands = Some((run, bands));
-        self.edition += 1;
+    pub(super) fn adopt(&mut self, track: usize, analysis: TrackAnalysis, bands: OwnerBands) {
+        self.analyses.insert(track, Arc::new(analysis));
+        self.bands = Some((track, bands));
+        self.generation += 1;
     }
 
-    pub(super) fn renew_study(&mut self, track: &Track, run: usize) {
-        if self.study(run).is_none_or(|study| study.is_outdated(track)) {
-            self.studies.insert(run, Arc::new(Study::of(track)));
-            self.bands.take_if(|(of, _)| *of == run);
-            self.edition += 1;
+    pub(super) fn update_analysis(&mut self, track: &Track, track_number: usize) {
+        if self.analysis(track_number).is_none_or(|analysis| analysis.is_outdated(track)) {
+            self.analyses.insert(track_number, Arc::new(TrackAnalysis::of(track)));
+            self.bands.take_if(|(of, _)| *of == track_number);
+            self.generation += 1;
         }
     }
 
-    pub(super) fn refresh(&mut self, history: &History, run: usize, marked: Option<usize>) {
-        let Some(track) = history.tracks.get(run) else { return };
-        self.studies.retain(|&of, _| of == run || Some(of) == marked);
-        self.renew_study(track, run);
+    pub(super) fn refresh(
+        &mut self,
+        history: &History,
+        track_number: usize,
+        marked: Option<usize>,
+    ) {
+        let Some(track) = history.tracks.get(track_number) else { return };
+        self.analyses.retain(|&of, _| of == track_number || Some(of) == marked);
+        self.update_analysis(track, track_number);
         if let Some(marked) = marked
             && let Some(track) = history.tracks.get(marked)
         {
-            self.renew_study(track, marked);
+            self.update_analysis(track, marked);
         }
-        let study = &self.studies[&run];
+        let analysis = &self.analyses[&track_number];
         match &mut self.bands {
-            Some((of, bands)) if *of == run => bands.catch_up(track, study),
+            Some((of, bands)) if *of == track_number => bands.catch_up(track, analysis),
             _ => {
-                let offered = Grouping::offered(track, study);
+                let offered = Grouping::offered(track, analysis);
                 let chosen = self.chosen.filter(|chosen| offered.contains(chosen));
-                self.bands = Some((run, Bands::of(track, study, chosen.unwrap_or(offered[0]))));
+                self.bands = Some((
+                    track_number,
+                    OwnerBands::of(track, analysis, chosen.unwrap_or(offered[0])),
+                ));
                 self.offered = (track.end(), offered);
-                self.edition += 1;
+                self.generation += 1;
             }
         }
-        self.refresh_marked_bands(history, marked.filter(|&marked| marked != run));
+        self.refresh_marked_bands(history, marked.filter(|&marked| marked != track_number));
     }
 
     fn refresh_marked_bands(&mut self, history: &History, marked: Option<usize>) {
         self.marked_bands
-            .take_if(|(of, edition, _)| (Some(*of), *edition) != (marked, self.edition));
-        let Some((run, track)) = marked.and_then(|run| Some((run, history.tracks.get(run)?)))
+            .take_if(|(of, edition, _)| (Some(*of), *edition) != (marked, self.generation));
+        let Some((track_number, track)) =
+            marked.and_then(|track_number| Some((track_number, history.tracks.get(track_number)?)))
         else {
             return;
         };
-        let Some((study, (_, shown))) = self.studies.get(&run).zip(self.bands.as_ref()) else {
+        let Some((analysis, (_, shown))) =
+            self.analyses.get(&track_number).zip(self.bands.as_ref())
+        else {
             return;
         };
-        let made = || (run, self.edition, shown.alike(track, study));
-        self.marked_bands.get_or_insert_with(made).2.catch_up(track, study);
+        let made = || (track_number, self.generation, shown.for_other_track(track, analysis));
+        self.marked_bands.get_or_insert_with(made).2.catch_up(track, analysis);
     }
 }

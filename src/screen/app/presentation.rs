@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use gpumem_analysis::query::lanes::Measure;
+use gpumem_analysis::query::lanes::LaneKind;
 
 /// What the panels show and hide. Exploring shows everything, and a lesson shows only what its text
 /// is about.
 #[derive(Clone, Copy, Debug)]
-pub struct Presentation<'a> {
+pub struct DisplayOptions<'a> {
     /// Steps, events and runs after the cursor are left out.
     pub hides_future: bool,
     /// The selected row and the focused panel are marked.
@@ -23,16 +23,16 @@ pub struct Presentation<'a> {
     /// A wide map has the selected row's details beside it.
     pub shows_details: bool,
     /// Forces the highlight on recent changes on or off. With `None`, it shows briefly.
-    pub lights_changes: Option<bool>,
+    pub highlights_changes: Option<bool>,
     /// The objects and pools to highlight, instead of those that have just changed.
-    pub lit_names: &'a [String],
+    pub highlighted_names: &'a [String],
     /// The timeline adds a lane for what a monitor would see if it sampled at this interval.
     pub monitor_period: Option<Duration>,
     /// The timeline shows only this lane.
-    pub only_lane: Option<Measure>,
+    pub only_lane: Option<LaneKind>,
 }
 
-impl Presentation<'_> {
+impl DisplayOptions<'_> {
     /// The options for exploring, which show everything.
     pub(super) const FULL: Self = Self {
         hides_future: false,
@@ -42,8 +42,8 @@ impl Presentation<'_> {
         hints_at_keys: true,
         gives_advice: true,
         shows_details: true,
-        lights_changes: None,
-        lit_names: &[],
+        highlights_changes: None,
+        highlighted_names: &[],
         monitor_period: None,
         only_lane: None,
     };

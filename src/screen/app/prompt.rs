@@ -1,11 +1,11 @@
 //! The input line at the bottom of the screen, for a command or a search.
 
 use crossterm::event::{KeyCode, KeyEvent};
-use gpumem_formats::script::{self, Scope};
+use gpumem_formats::script::{self, ScriptScope};
 use tui_input::Input;
 
-use super::field::edit;
-use super::reply::{Choice, Reply};
+use super::form_field::edit;
+use super::reply::{OverlayChoice, OverlayReply};
 
 /// The input line for a sandbox command or a search. Commands have history and Tab completion.
 #[derive(Default)]
@@ -32,25 +32,25 @@ impl Prompt {
         &mut self,
         key: KeyEvent,
         earlier: &[String],
-        scope: impl FnOnce() -> Scope,
-    ) -> Reply {
+        scope: impl FnOnce() -> ScriptScope,
+    ) -> OverlayReply {
         self.problem = None;
         self.candidates.clear();
         let text = self.input.value().trim();
         match key.code {
-            KeyCode::Esc => return Reply::Close,
-            KeyCode::Enter if text.is_empty() => return Reply::Close,
+            KeyCode::Esc => return OverlayReply::Close,
+            KeyCode::Enter if text.is_empty() => return OverlayReply::Close,
             KeyCode::Enter if self.is_search => {
-                return Reply::Choose(Choice::Search(text.into()));
+                return OverlayReply::Choose(OverlayChoice::Search(text.into()));
             }
-            KeyCode::Enter => return Reply::Choose(Choice::Command(text.into())),
+            KeyCode::Enter => return OverlayReply::Choose(OverlayChoice::Command(text.into())),
             _ if self.is_search => edit(&mut self.input, key),
             KeyCode::Tab => self.complete(&scope()),
             KeyCode::Up => self.recall(earlier, self.recalled + 1),
             KeyCode::Down => self.recall(earlier, self.recalled.saturating_sub(1)),
             _ => edit(&mut self.input, key),
         }
-        Reply::Stay
+        OverlayReply::Stay
     }
 
     fn recall(&mut self, earlier: &[String], back: usize) {
@@ -58,7 +58,7 @@ impl Prompt {
         self.input = earlier.get(earlier.len() - self.recalled).cloned().unwrap_or_default().into();
     }
 
-    fn complete(&mut self, scope: &Scope) {
+    fn complete(&mut self, scope: &ScriptScope) {
         let line = self.input.value();
         let candidates = script::complete(line, scope);
         let Some(first) = candidates.first() else { return };

@@ -2,37 +2,37 @@
 
 use std::sync::Arc;
 
-use gpumem_core::model::Fit;
+use gpumem_core::model::FitReport;
 use gpumem_core::store::History;
-use gpumem_formats::script::{Line, Mistake};
+use gpumem_formats::script::{ScriptError, ScriptLine};
 use gpumem_sandbox::lessons::Lesson;
 
-use super::bench::Start;
-use super::message::Saving;
+use super::message::SaveRequest;
+use super::sandbox_client::RunFrom;
 
 /// What happens to an overlay after a key: it stays open, closes, or submits a choice.
-pub(super) enum Reply {
+pub(super) enum OverlayReply {
     Stay,
     Close,
     /// Carries out the choice and closes the overlay, unless that fails with an error that the
     /// overlay can show.
-    Choose(Choice),
+    Choose(OverlayChoice),
 }
 
 /// What the user submitted in a prompt, a form or a menu.
 #[derive(Clone)]
-pub(super) enum Choice {
+pub(super) enum OverlayChoice {
     Command(String),
     Search(String),
     SaveScript(String),
     SaveScreen(String),
     /// Opens the prompt with the start of a command.
-    Begin(String),
+    OpenPrompt(String),
     /// Runs a command that was typed while the cursor was in the past.
-    Typed(String, Start),
-    Confirm(Vec<Line>),
+    Typed(String, RunFrom),
+    Confirm(Vec<ScriptLine>),
     Decline,
-    Save(Saving),
+    Save(SaveRequest),
     Nothing,
     ZoomIn,
     Lesson(LessonRequest),
@@ -50,13 +50,13 @@ pub(super) struct LessonRequest {
     /// The recording that a lesson file names. The caller loads it, because the app does no I/O.
     pub recording: Option<Arc<History>>,
     /// The result of the lesson's `fit:` line, which the caller also supplies.
-    pub fit: Option<Arc<Fit>>,
+    pub fit: Option<Arc<FitReport>>,
 }
 
 impl LessonRequest {
     /// Parsing reads the profiles that the lesson names, so a lesson from a file is parsed before
     /// the screen opens.
-    pub fn new(text: &str, step: usize) -> Result<Self, Mistake> {
+    pub fn new(text: &str, step: usize) -> Result<Self, ScriptError> {
         let (simulated, on_gpu) =
             (Lesson::parse(text, false)?.into(), Lesson::parse(text, true)?.into());
         Ok(Self { simulated, on_gpu, step, may_use_gpu: true, recording: None, fit: None })

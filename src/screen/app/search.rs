@@ -2,13 +2,13 @@
 
 use std::cmp::Reverse;
 
-use gpumem_analysis::query::places;
+use gpumem_analysis::query::classified_frames;
 use gpumem_core::model::{Address, Object};
 use gpumem_core::store::Moment;
 
 /// How well an object matches a search. Better matches sort first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Fit {
+enum MatchQuality {
     /// The whole name matches, or the object is the innermost one at the address.
     Close,
     Loose,
@@ -23,17 +23,19 @@ pub(super) fn find(moment: Moment, query: &str) -> Option<Object> {
         .and_then(|digits| u64::from_str_radix(&digits.replace('_', ""), 16).ok());
     let fit = |object: &Object| {
         if let Some(address) = address {
-            let fit = if object.parent.is_some() { Fit::Close } else { Fit::Loose };
+            let fit =
+                if object.parent.is_some() { MatchQuality::Close } else { MatchQuality::Loose };
             return object.extent().contains(Address(address)).then_some(fit);
         }
         let name = names.text(object.name).to_lowercase();
         if name == words {
-            return Some(Fit::Close);
+            return Some(MatchQuality::Close);
         }
-        let mut frames = places(names, object.origin).map(|(_, place)| place.to_string());
+        let mut frames =
+            classified_frames(names, object.origin).map(|(_, place)| place.to_string());
         let is_mentioned =
             name.contains(&words) || frames.any(|frame| frame.to_lowercase().contains(&words));
-        is_mentioned.then_some(Fit::Loose)
+        is_mentioned.then_some(MatchQuality::Loose)
     };
     let found = moment.objects().filter_map(|alive| {
         let rank = (fit(alive.object)?, Reverse(alive.object.size), alive.born);

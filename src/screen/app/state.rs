@@ -3,130 +3,134 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use gpumem_analysis::diagnose::Failure;
-use gpumem_analysis::query::compare::Comparison;
-use gpumem_analysis::query::{self, Bands, Neighbour, Slice, Study};
-use gpumem_core::model::{Account, Bytes, Census, EventId, Part, Ranks, Refusal, Refusals, Time};
+use gpumem_analysis::diagnose::OomDiagnosis;
+use gpumem_analysis::query::compare::PeakComparison;
+use gpumem_analysis::query::{self, BarSlice, OtherProcess, OwnerBands, TrackAnalysis};
+use gpumem_core::model::{
+    Bytes, EventId, GpuInventory, MemoryAccount, Oom, OomCoverage, RankTable, Time, UsagePart,
+};
 use gpumem_core::store::{Alive, History, Moment, Track};
-use gpumem_formats::script::Scope;
+use gpumem_formats::script::ScriptScope;
 
-use super::bench::Bench;
-use super::cursor::{Cursor, Stop, stop_of};
-use super::detail::Detail;
-use super::diagnosis::Diagnosis;
-use super::job::Workload;
-use super::map::Map;
-use super::monitor::Monitor;
-use super::outbox::Outbox;
+use super::cursor::{Cursor, CursorStop, stop_of};
+use super::detail_loader::DetailLoader;
+use super::diagnosis::DiagnosisCache;
+use super::fit_state::FitState;
+use super::job::WorkSize;
+use super::lesson_state::LessonState;
+use super::map::MapState;
+use super::monitor::MonitorState;
+use super::outbox::AppOutbox;
 use super::overlay::Overlay;
-use super::owners::Owners;
+use super::owners::OwnerState;
 use super::playback::Playback;
-use super::presentation::Presentation;
-use super::program::Program;
-use super::sizing::Sizing;
-use super::sources::Sources;
-use super::teaching::Teaching;
-use super::timeline::{Ruler, Timeline};
-use super::tree::Tree;
-use super::view::{Mode, View};
-use super::what_if::WhatIf;
+use super::presentation::DisplayOptions;
+use super::program_terminal::ProgramTerminal;
+use super::sandbox_client::SandboxClient;
+use super::sources::SourceFiles;
+use super::timeline::{TimelineExtent, TimelineState};
+use super::tree::TreeState;
+use super::view::{AppMode, View};
+use super::what_if::WhatIfState;
 
 /// Events kept of all the live tracks before the older half is evicted: about 150 MiB.
 pub const LIVE_EVENTS: usize = 2_000_000;
 /// The events that each track of a traced program keeps, however many tracks there are. Its report
 /// is made from them.
-const LEAST_TRACED_EVENTS: usize = 500_000;
+const MIN_TRACED_EVENTS: usize = 500_000;
 /// The events that each track of a followed recording keeps. It can be fewer, because the file has
 /// the rest.
-const LEAST_FOLLOWED_EVENTS: usize = 125_000;
+const MIN_FOLLOWED_EVENTS: usize = 125_000;
 
-pub(super) fn live_history(mode: Mode) -> History {
+pub(super) fn live_history(mode: AppMode) -> History {
     match mode {
-        Mode::Explore => History::default(),
-        Mode::Follow => History::shared(LIVE_EVENTS, LEAST_FOLLOWED_EVENTS),
-        Mode::Replay | Mode::Watch | Mode::Run => History::shared(LIVE_EVENTS, LEAST_TRACED_EVENTS),
+        AppMode::Explore => History::default(),
+        AppMode::Follow => History::shared(LIVE_EVENTS, MIN_FOLLOWED_EVENTS),
+        AppMode::Replay | AppMode::Watch | AppMode::Run => {
+            History::shared(LIVE_EVENTS, MIN_TRACED_EVENTS)
+        }
     }
 }
 
 /// A reference to one allocation, with the track and the index needed to describe it.
 #[derive(Clone, Copy)]
-pub struct Block<'a> {
-    pub run: usize,
+pub struct BlockRef<'a> {
+    pub track_number: usize,
     pub track: &'a Track,
-    pub study: &'a Study,
+    pub analysis: &'a TrackAnalysis,
     pub alive: Alive<'a>,
 }
 
 /// All state of the terminal interface. `update` changes it in response to messages, and `ui` draws
 /// it.
 pub struct App {
-    pub mode: Mode,
+    pub mode: AppMode,
     pub view: View,
     /// The selected row of a list view, or the first visible row of a scrolling one.
     pub row: usize,
     /// The bytes read so far and the total, while a file loads.
     pub loading: Option<(Bytes, Option<Bytes>)>,
     /// Whether NVML has stopped answering.
-    pub stale: bool,
+    pub is_nvml_stale: bool,
 
     pub history: Arc<History>,
     /// The sandbox's history, set aside while a lesson shows a recording.
-    pub(super) shelved: Option<Arc<History>>,
+    pub(super) sandbox_history: Option<Arc<History>>,
     pub cursor: Cursor,
-    pub detail: Detail,
+    pub detail_loader: DetailLoader,
     pub playback: Playback,
-    pub timeline: Timeline,
-    pub map: Map,
-    pub monitor: Monitor,
-    pub owners: Owners,
-    pub tree: Tree,
+    pub timeline: TimelineState,
+    pub map: MapState,
+    pub monitor: MonitorState,
+    pub owners: OwnerState,
+    pub tree: TreeState,
     /// The overview's tree of owners and call sites. Sorting, searching or expanding `tree` does
     /// not affect it.
-    pub outline: Tree,
-    pub sources: Sources,
-    pub diagnosis: Diagnosis,
-    pub what_if: WhatIf,
-    pub sizing: Option<Sizing>,
+    pub overview_tree: TreeState,
+    pub sources: SourceFiles,
+    pub diagnosis: DiagnosisCache,
+    pub what_if: WhatIfState,
+    pub fit: Option<FitState>,
     /// The comparison of the history's two tracks, if the screen was opened by `compare`.
-    pub comparison: Option<Comparison>,
+    pub comparison: Option<PeakComparison>,
     pub overlay: Option<Overlay>,
-    pub bench: Bench,
-    pub lesson: Teaching,
-    pub program: Option<Program>,
-    pub outbox: Outbox,
+    pub sandbox: SandboxClient,
+    pub lesson: LessonState,
+    pub program: Option<ProgramTerminal>,
+    pub outbox: AppOutbox,
 }
 
 impl App {
-    pub fn new(mode: Mode) -> Self {
-        let mut timeline = Timeline::default();
-        timeline.set_by_clock(matches!(mode, Mode::Watch | Mode::Run | Mode::Follow));
+    pub fn new(mode: AppMode) -> Self {
+        let mut timeline = TimelineState::default();
+        timeline.set_by_clock(matches!(mode, AppMode::Watch | AppMode::Run | AppMode::Follow));
         Self {
             mode,
             view: View::Overview,
             row: 0,
             loading: None,
-            stale: false,
+            is_nvml_stale: false,
             history: Arc::new(live_history(mode)),
-            shelved: None,
+            sandbox_history: None,
             cursor: Cursor::default(),
-            detail: Detail::new(),
+            detail_loader: DetailLoader::new(),
             playback: Playback::default(),
             timeline,
-            map: Map::default(),
-            monitor: Monitor::default(),
-            owners: Owners::default(),
-            tree: Tree::default(),
-            outline: Tree::of_sites_only(),
-            sources: Sources::default(),
-            diagnosis: Diagnosis::default(),
-            what_if: WhatIf::default(),
-            sizing: None,
+            map: MapState::default(),
+            monitor: MonitorState::default(),
+            owners: OwnerState::default(),
+            tree: TreeState::default(),
+            overview_tree: TreeState::of_sites_only(),
+            sources: SourceFiles::default(),
+            diagnosis: DiagnosisCache::default(),
+            what_if: WhatIfState::default(),
+            fit: None,
             comparison: None,
             overlay: None,
-            bench: Bench::default(),
-            lesson: Teaching::default(),
+            sandbox: SandboxClient::default(),
+            lesson: LessonState::default(),
             program: None,
-            outbox: Outbox::default(),
+            outbox: AppOutbox::default(),
         }
     }
 
@@ -138,8 +142,8 @@ impl App {
     pub fn may_be_slow(&self) -> bool {
         let tracks = &self.history.tracks;
         self.loading.is_some()
-            || !Workload::Events(tracks.iter().map(Track::events_in_memory).sum()).is_quick()
-            || !tracks.iter().all(|track| Workload::LiveObjects(track.most_alive()).is_quick())
+            || !WorkSize::Events(tracks.iter().map(Track::events_in_memory).sum()).is_quick()
+            || !tracks.iter().all(|track| WorkSize::LiveObjects(track.most_alive()).is_quick())
     }
 
     /// Whether the history's tracks are the processes and GPUs of one job.
@@ -148,13 +152,13 @@ impl App {
     }
 
     /// Returns the table of ranks, but only while its view is open.
-    pub fn ranks(&self) -> Option<&Ranks> {
+    pub fn ranks(&self) -> Option<&RankTable> {
         self.diagnosis.ranks().filter(|_| self.view == View::Runs && self.comparison.is_none())
     }
 
-    /// Returns the `TrackIndex` of the current track.
-    pub fn study(&self) -> Option<&Study> {
-        self.owners.study(self.cursor.run())
+    /// Returns the `TrackAnalysis` of the current track.
+    pub fn analysis(&self) -> Option<&TrackAnalysis> {
+        self.owners.analysis(self.cursor.track_number())
     }
 
     pub fn moment(&self) -> Option<Moment<'_>> {
@@ -170,37 +174,41 @@ impl App {
     }
 
     /// The GPUs and their processes at the cursor.
-    pub fn census(&self) -> Option<&Census> {
-        self.history.census(self.moment().and_then(|moment| moment.sampling_time()))
+    pub fn gpu_inventory(&self) -> Option<&GpuInventory> {
+        self.history.inventory(self.moment().and_then(|moment| moment.sampling_time()))
     }
 
-    pub fn failure(&self) -> Option<(EventId, &Refusal)> {
+    pub fn failure(&self) -> Option<(EventId, &Oom)> {
         self.cursor.failure(&self.history)
     }
 
     /// Returns the stop that the cursor will move to once its events are loaded.
-    pub fn coming_stop(&self) -> Option<usize> {
-        Some(stop_of(self.track()?, self.detail.wanted?.position))
+    pub fn pending_stop(&self) -> Option<usize> {
+        Some(stop_of(self.track()?, self.detail_loader.wanted?.position))
     }
 
-    pub fn stop(&self) -> Stop {
+    pub fn stop(&self) -> CursorStop {
         self.cursor.stop(&self.history)
     }
 
     /// Returns the length of the timeline's axis and the cursor's place on it.
-    pub fn ruler(&self) -> Ruler {
-        let Some(track) = self.track() else { return Ruler::default() };
-        let hides_future = self.presentation().hides_future;
+    pub fn timeline_extent(&self) -> TimelineExtent {
+        let Some(track) = self.track() else { return TimelineExtent::default() };
+        let hides_future = self.display_options().hides_future;
         if !self.timeline.by_clock() {
             let stop = self.stop();
             let length = if hides_future { stop.index + 1 } else { stop.count };
-            return Ruler { length: length as u64, cursor: stop.index as u64, is_live: false };
+            return TimelineExtent {
+                length: length as u64,
+                cursor: stop.index as u64,
+                is_live: false,
+            };
         }
         let period = track.period();
         let end = if hides_future { track.time_at(self.position()) } else { period.end };
         let offset = |time: Time| time.0.saturating_sub(period.start.0);
-        let is_running = matches!(self.mode, Mode::Watch | Mode::Run | Mode::Follow);
-        Ruler {
+        let is_running = matches!(self.mode, AppMode::Watch | AppMode::Run | AppMode::Follow);
+        TimelineExtent {
             length: offset(end).saturating_add(1),
             cursor: offset(self.cursor_time().unwrap_or(end)),
             is_live: is_running && track.info.ended.is_none(),
@@ -209,17 +217,17 @@ impl App {
 
     /// Returns the display name of an object in the current track.
     pub fn name(&self, alive: Alive) -> String {
-        self.study()
+        self.analysis()
             .zip(self.track())
-            .map(|(study, track)| study.name(track, alive))
+            .map(|(analysis, track)| analysis.name(track, alive))
             .unwrap_or_default()
     }
 
     /// Whether recent changes are highlighted now.
     pub fn shows_changes(&self) -> bool {
-        let presentation = self.presentation();
-        presentation.lit_names.is_empty()
-            && presentation.lights_changes.unwrap_or(self.playback.is_flashing())
+        let presentation = self.display_options();
+        presentation.highlighted_names.is_empty()
+            && presentation.highlights_changes.unwrap_or(self.playback.is_flashing())
     }
 
     /// Returns the events of the step or event that the cursor has just passed.
@@ -228,21 +236,21 @@ impl App {
     }
 
     /// Returns the diagnosis of the OOM at the cursor, but only if it has just happened.
-    pub fn fresh_failure(&self) -> Option<&Failure> {
+    pub fn fresh_failure(&self) -> Option<&OomDiagnosis> {
         let (id, failure) = self.diagnosis.failure()?;
         (self.track()?.info.covers.steps || self.position() == id + 1).then_some(failure)
     }
 
     /// Returns the memory accounting at a moment. Right at an OOM it is the verdict's own, so that
     /// the panels agree.
-    pub fn account(&self, moment: Moment) -> Account {
+    pub fn account(&self, moment: Moment) -> MemoryAccount {
         self.fresh_failure()
             .map_or_else(|| query::account(moment), |failure| failure.account.clone())
             .with_at_least(moment.totals())
     }
 
     /// Returns the owners' colour bands, if the track records individual blocks.
-    pub fn bands(&self) -> Option<&Bands> {
+    pub fn bands(&self) -> Option<&OwnerBands> {
         let has_blocks = self.track()?.info.covers.blocks;
         self.owners.bands().filter(|_| has_blocks)
     }
@@ -250,59 +258,59 @@ impl App {
     /// The parts of an account of the track on show at a position, by their owners.
     pub fn slices(
         &self,
-        parts: &[Part],
+        parts: &[UsagePart],
         position: EventId,
-        neighbours: &[Neighbour],
-    ) -> Vec<Slice> {
+        neighbours: &[OtherProcess],
+    ) -> Vec<BarSlice> {
         let track = self.track().filter(|track| track.has_detail(position));
         let owners =
             self.bands().zip(track).map(|(bands, track)| (bands, bands.at(track, position)));
         let mut slices = query::slices(parts, owners, neighbours);
-        query::name_rounding(&mut slices, self.map.atlas.rounding());
+        query::label_rounding(&mut slices, self.map.layout.rounding());
         slices
     }
 
-    pub(super) fn neighbours(&self, moment: Moment) -> Vec<Neighbour> {
-        query::neighbours(moment, self.history.census(moment.sampling_time()))
+    pub(super) fn neighbours(&self, moment: Moment) -> Vec<OtherProcess> {
+        query::other_processes(moment, self.history.inventory(moment.sampling_time()))
     }
 
-    pub fn named_neighbours(&self, moment: Moment) -> Vec<Neighbour> {
-        query::named_neighbours(&self.history, moment, self.owners.grouping())
+    pub fn named_neighbours(&self, moment: Moment) -> Vec<OtherProcess> {
+        query::other_processes_as_owners(&self.history, moment, self.owners.grouping())
     }
 
     /// Returns the block that the event at `born` allocated, in the current track or the marked
     /// one.
-    pub fn block(&self, run: usize, born: EventId) -> Option<Block<'_>> {
-        let track = self.history.tracks.get(run)?;
+    pub fn block(&self, track_number: usize, born: EventId) -> Option<BlockRef<'_>> {
+        let track = self.history.tracks.get(track_number)?;
         let alive = Alive { object: track.object_at(born)?, born };
-        Some(Block { run, track, study: self.owners.study(run)?, alive })
+        Some(BlockRef { track_number, track, analysis: self.owners.analysis(track_number)?, alive })
     }
 
     /// Returns the largest block of the tree's selected row.
-    pub fn chosen_block(&self) -> Option<Block<'_>> {
+    pub fn chosen_block(&self) -> Option<BlockRef<'_>> {
         let id = self.tree.chosen()?.largest?;
-        self.block(id.run, id.born)
+        self.block(id.track, id.born)
     }
 
     /// Whether the view is the report. An input that is only an error message has nothing else to
     /// show, so its overview is the report too.
     pub fn shows_report(&self) -> bool {
         let is_quoted =
-            self.track().is_some_and(|track| track.info.covers.refusals == Refusals::Quoted);
+            self.track().is_some_and(|track| track.info.covers.ooms == OomCoverage::Quoted);
         self.view == View::Why || (self.view == View::Overview && is_quoted)
     }
 
-    pub fn presentation(&self) -> Presentation<'_> {
-        self.lesson.presentation()
+    pub fn display_options(&self) -> DisplayOptions<'_> {
+        self.lesson.display_options()
     }
 
-    pub fn offers(&self, view: View) -> bool {
+    pub fn has_view(&self, view: View) -> bool {
         // A program that has not reported yet keeps Sites and What-if, so that the tabs do not
         // move.
         let covers =
             self.track().map(|track| track.info.covers).filter(|covers| !covers.is_map_only());
         match view {
-            View::Sites => covers.is_some_and(|covers| covers.refusals != Refusals::Quoted),
+            View::Sites => covers.is_some_and(|covers| covers.ooms != OomCoverage::Quoted),
             View::WhatIf => covers.is_some(),
             View::Runs => self.history.tracks.len() > 1,
             View::Output => self.program.is_some(),
@@ -311,18 +319,20 @@ impl App {
     }
 
     /// Returns the script names that are defined at the cursor.
-    pub(super) fn scope(&self) -> Scope {
-        self.bench.log().scope(self.cursor.run(), self.cursor.steps_done(&self.history))
+    pub(super) fn scope(&self) -> ScriptScope {
+        self.sandbox.log().scope(self.cursor.track_number(), self.cursor.steps_done(&self.history))
     }
 
     /// Returns the script names that are defined after the latest step.
-    pub(super) fn latest_scope(&self) -> Scope {
-        self.bench.log().scope_with_failed(self.history.tracks.len().saturating_sub(1), usize::MAX)
+    pub(super) fn latest_scope(&self) -> ScriptScope {
+        self.sandbox
+            .log()
+            .scope_with_failed(self.history.tracks.len().saturating_sub(1), usize::MAX)
     }
 
     /// Returns the current track's commands as a script.
     pub(super) fn script_text(&self) -> String {
-        let text = |track| self.bench.script_text(self.cursor.run(), track);
+        let text = |track| self.sandbox.script_text(self.cursor.track_number(), track);
         self.track().map(text).unwrap_or_default()
     }
 }

@@ -2,7 +2,7 @@ mod long;
 mod tree;
 
 use gpumem_core::model::Bytes;
-use gpumem_sandbox::lessons::{Phase, built_in};
+use gpumem_sandbox::lessons::{SlidePhase, built_in};
 use gpumem_sandbox::testing::played;
 
 use super::*;
@@ -58,7 +58,7 @@ fn stepping_back_only_moves_the_cursor_and_acting_there_branches() {
 #[test]
 fn a_paste_is_never_run_by_itself() {
     let mut explorer = explorer(|_| {});
-    explorer.send(Message::Paste("alloc a 1\nalloc b 2 # two\n".into()));
+    explorer.send(AppMessage::Paste("alloc a 1\nalloc b 2 # two\n".into()));
     assert!(commands(&explorer.app).is_empty());
     press(&mut explorer, "\n");
     assert_eq!(commands(&explorer.app), ["alloc a 1", "alloc b 2"]);
@@ -74,7 +74,7 @@ fn search_zooms_to_a_block_and_a_mark_gives_the_difference() {
     assert_eq!(labels, ["needle"]);
 }
 
-fn lesson(name: &str, step: usize) -> Rehearsal {
+fn lesson(name: &str, step: usize) -> HeadlessApp {
     explorer(|app| app.lesson.open_with(built_in(name).unwrap(), step))
 }
 
@@ -101,8 +101,12 @@ fn a_task_checks_the_learners_own_attempt() {
     assert!(screen_text(&explorer.app, 80, 24).contains("Solved"));
     press(&mut explorer, " ");
     assert_eq!(
-        explorer.app.lesson.player().map(|player| (player.at, player.phase, player.detour)),
-        Some((4, Phase::Before, false))
+        explorer.app.lesson.player().map(|player| (
+            player.slide_index,
+            player.phase,
+            player.has_diverged
+        )),
+        Some((4, SlidePhase::Before, false))
     );
 }
 
@@ -111,7 +115,7 @@ fn a_lesson_plays_by_itself_to_its_end() {
     let mut explorer = lesson("graphs", 0);
     press(&mut explorer, "P");
     for _ in 0..3000 {
-        explorer.send(Message::Tick);
+        explorer.send(AppMessage::Tick);
     }
     assert!(explorer.app.lesson.player().unwrap().is_over() && !explorer.app.playback.is_playing());
 }
@@ -119,7 +123,7 @@ fn a_lesson_plays_by_itself_to_its_end() {
 #[test]
 fn a_lesson_that_a_gpu_cannot_hold_offers_the_simulator() {
     let text = built_in("temporaries").unwrap().to_owned();
-    let mut explorer = Rehearsal::new(
+    let mut explorer = HeadlessApp::new(
         gpumem_sandbox::testing::simulator("t4"),
         Some(NamedGpu { free: Some(Bytes::mib(8192)) }),
         false,
@@ -140,7 +144,7 @@ fn a_name_whose_creation_failed_is_skipped_at_the_prompt_too() {
 #[test]
 fn a_saved_script_names_the_simulator_that_was_asked_for() {
     let mut explorer = explorer(|app| {
-        app.bench.machine = gpumem_formats::script::parse_line("restart sim=t4 seed=3", 0).ok()
+        app.sandbox.machine = gpumem_formats::script::parse_line("restart sim=t4 seed=3", 0).ok()
     });
     press(&mut explorer, ":sync\n");
     assert!(explorer.app.script_text().ends_with("\nrestart sim=t4 seed=3\ninit\ncontext\nsync\n"));
@@ -149,15 +153,17 @@ fn a_saved_script_names_the_simulator_that_was_asked_for() {
 #[test]
 fn an_interrupt_abandons_the_rest_of_a_batch_but_not_the_reset() {
     let interrupt = gpumem_driver::cuda::Interrupt::default();
-    let target = gpumem_sandbox::lab::Target::Simulator(Box::new(
-        gpumem_driver::sim::Profile::load("h100").unwrap(),
+    let target = gpumem_sandbox::interpreter::SessionTarget::Simulator(Box::new(
+        gpumem_driver::sim::GpuProfile::load("h100").unwrap(),
     ));
     let mut session =
-        gpumem_sandbox::lab::Session::start(target, 1, true, interrupt.clone()).unwrap();
+        gpumem_sandbox::interpreter::Session::start(target, 1, true, interrupt.clone()).unwrap();
     let lines = |text| gpumem_formats::script::parse_script(text, &mut Default::default()).unwrap();
-    perform(&mut session, lines("init; context; sync").into(), false, &mut |_| interrupt.set(true));
+    run_batch(&mut session, lines("init; context; sync").into(), false, &mut |_| {
+        interrupt.set(true)
+    });
     assert_eq!(session.track().step_count(), 2);
-    perform(&mut session, lines("restart; init").into(), false, &mut |_| {});
+    run_batch(&mut session, lines("restart; init").into(), false, &mut |_| {});
     assert_eq!((session.history().tracks.len(), session.track().step_count()), (2, 2));
 }
 
@@ -174,17 +180,17 @@ fn a_lesson_longer_than_the_screen_scrolls() {
 fn an_opened_recording_is_saved_as_a_script() {
     let session = played("h100", "restart sim=t4; alloc a 1GiB; expect ok; free a");
     let mut app = opened(session.history().clone());
-    app.update(Message::Act(Action::Run(1)));
-    app.update(Message::Key(crossterm::event::KeyCode::Char('w').into()));
-    let effects = app.update(Message::Key(crossterm::event::KeyCode::Enter.into()));
-    let [Effect::Save(Saving { text: Some(text), .. })] = effects.as_slice() else {
+    app.update(AppMessage::Act(UserAction::SwitchTrack(1)));
+    app.update(AppMessage::Key(crossterm::event::KeyCode::Char('w').into()));
+    let effects = app.update(AppMessage::Key(crossterm::event::KeyCode::Enter.into()));
+    let [Effect::Save(SaveRequest { text: Some(text), .. })] = effects.as_slice() else {
         panic!("nothing was saved")
     };
     assert!(text.ends_with(".\nrestart sim=t4\ninit\ncontext\nalloc a 1GiB\nexpect ok\nfree a\n"));
 }
 
 /// The commands in the menu of the row that a search finds.
-fn offered(explorer: &mut Rehearsal, name: &str) -> Vec<String> {
+fn offered(explorer: &mut HeadlessApp, name: &str) -> Vec<String> {
     press(explorer, &format!("/{name}\n\n"));
     let Some(Overlay::Menu(menu)) = &explorer.app.overlay else { panic!("{name} has no menu") };
     let labels = menu.labels().skip(1).map(|(_, label)| label.to_owned()).collect();
@@ -238,11 +244,13 @@ fn the_steps_of_a_batch_reach_the_app_together_and_can_be_undone() {
     let mut messages = Vec::new();
     let lines = ["stream s", "busy s 1s", "sync"]
         .map(|it| gpumem_formats::script::parse_line(it, 0).unwrap());
-    perform(&mut played("h100", "sync"), lines.to_vec().into(), false, &mut |it| messages.push(it));
-    let joined = joined(messages);
+    run_batch(&mut played("h100", "sync"), lines.to_vec().into(), false, &mut |it| {
+        messages.push(it)
+    });
+    let joined = coalesce_messages(messages);
     assert!(matches!(
         &joined[..],
-        [Message::Ran(ran), Message::Records(_), Message::Done(Ok(()))] if ran.len() == 3
+        [AppMessage::Ran(ran), AppMessage::Records(_), AppMessage::Done(Ok(()))] if ran.len() == 3
     ));
 
     let mut explorer = explorer(|_| {});
@@ -259,5 +267,5 @@ fn a_command_with_a_bad_profile_comes_back_to_the_prompt_and_none_of_it_runs() {
     assert_eq!(prompt.input.value(), "alloc a 1MiB; restart sim=nowhere");
     assert!(prompt.problem.as_ref().unwrap().contains("nowhere"));
     assert_eq!(explorer.app.track().unwrap().step_count(), steps);
-    assert!(explorer.app.bench.is_idle());
+    assert!(explorer.app.sandbox.is_idle());
 }

@@ -7,16 +7,16 @@ use std::ops::Range;
 /// An arrow key moves by the number of visible stops divided by this.
 const STRIDES: u64 = 100;
 /// Zooming ends before fewer stops than this are in view, so that the cursor has neighbours.
-const FEWEST_STOPS: u64 = 4;
+const MIN_VISIBLE_STOPS: u64 = 4;
 /// In clock mode zooming ends at 32 µs, before the timestamps run out of detail.
-const FEWEST_NANOSECONDS: u64 = 32_000;
+const MIN_VISIBLE_NANOSECONDS: u64 = 32_000;
 /// A live source shows its last minute, and scrolls.
-const RECENT: u64 = 60_000_000_000;
+const LIVE_SPAN_NANOSECONDS: u64 = 60_000_000_000;
 
 /// The full length of the timeline's axis and the cursor's offset on it, in stops or in
 /// nanoseconds.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Ruler {
+pub struct TimelineExtent {
     pub length: u64,
     pub cursor: u64,
     /// Whether the axis grows with the clock.
@@ -25,7 +25,7 @@ pub struct Ruler {
 
 /// How much of the timeline's axis is visible.
 #[derive(Clone, Copy, Default)]
-enum Zoom {
+enum TimelineZoom {
     /// Shows the last minute of a live source, and all of any other.
     #[default]
     Usual,
@@ -35,9 +35,9 @@ enum Zoom {
 
 /// The timeline's axis mode, zoom, scroll offset and keyboard focus.
 #[derive(Default)]
-pub struct Timeline {
+pub struct TimelineState {
     by_clock: bool,
-    zoom: Zoom,
+    zoom: TimelineZoom,
     start: u64,
     /// Whether the mouse has moved the view, which then stops following the cursor.
     is_panned: bool,
@@ -46,7 +46,7 @@ pub struct Timeline {
     pub shows_placement: bool,
 }
 
-impl Timeline {
+impl TimelineState {
     /// Whether the axis is time, rather than steps or events.
     pub fn by_clock(&self) -> bool {
         self.by_clock
@@ -58,11 +58,11 @@ impl Timeline {
     }
 
     /// Returns the visible range of the axis, which is never empty.
-    pub fn in_view(&self, ruler: Ruler) -> Range<u64> {
+    pub fn in_view(&self, ruler: TimelineExtent) -> Range<u64> {
         let length = match self.zoom {
-            Zoom::Usual if ruler.is_live => RECENT,
-            Zoom::Usual | Zoom::Whole => ruler.length,
-            Zoom::Length(length) => length,
+            TimelineZoom::Usual if ruler.is_live => LIVE_SPAN_NANOSECONDS,
+            TimelineZoom::Usual | TimelineZoom::Whole => ruler.length,
+            TimelineZoom::Length(length) => length,
         };
         let length = length.min(ruler.length).max(1);
         let start = self.start.min(ruler.length.saturating_sub(length));
@@ -71,27 +71,27 @@ impl Timeline {
 
     pub(super) fn set_by_clock(&mut self, by_clock: bool) {
         self.by_clock = by_clock;
-        self.show_whole();
+        self.reset_zoom();
     }
 
     pub(super) fn set_focus(&mut self, has_focus: bool) {
         self.has_focus = has_focus;
     }
 
-    pub(super) fn show_whole(&mut self) {
-        self.zoom = Zoom::Usual;
+    pub(super) fn reset_zoom(&mut self) {
+        self.zoom = TimelineZoom::Usual;
         self.is_panned = false;
     }
 
     pub(super) fn is_zoomed(&self) -> bool {
-        !matches!(self.zoom, Zoom::Usual)
+        !matches!(self.zoom, TimelineZoom::Usual)
     }
 
     /// Zooms by a factor of two around `place`, a fraction of the width, or else around the cursor.
-    pub(super) fn zoom(&mut self, ruler: Ruler, is_inwards: bool, place: Option<f64>) {
+    pub(super) fn zoom(&mut self, ruler: TimelineExtent, is_inwards: bool, place: Option<f64>) {
         let view = self.in_view(ruler);
         let before = view.end - view.start;
-        let least = if self.by_clock { FEWEST_NANOSECONDS } else { FEWEST_STOPS };
+        let least = if self.by_clock { MIN_VISIBLE_NANOSECONDS } else { MIN_VISIBLE_STOPS };
         let length = if is_inwards { (before / 2).max(least) } else { before.saturating_mul(2) };
         let fixed = match place {
             Some(place) => view.start + (before as f64 * place) as u64,
@@ -99,12 +99,13 @@ impl Timeline {
         };
         let share = (fixed.saturating_sub(view.start) as f64 / before as f64).min(1.0);
         self.start = fixed.saturating_sub((length as f64 * share) as u64);
-        self.zoom = if length < ruler.length { Zoom::Length(length) } else { Zoom::Whole };
+        self.zoom =
+            if length < ruler.length { TimelineZoom::Length(length) } else { TimelineZoom::Whole };
         self.is_panned = place.is_some();
     }
 
     /// Pans by a fraction of the width.
-    pub(super) fn pan(&mut self, ruler: Ruler, share: f64) {
+    pub(super) fn pan(&mut self, ruler: TimelineExtent, share: f64) {
         let view = self.in_view(ruler);
         let distance = ((view.end - view.start) as f64 * share).round() as i64;
         self.start = view.start.saturating_add_signed(distance);
@@ -112,12 +113,12 @@ impl Timeline {
     }
 
     /// Makes the view follow the cursor again after a pan.
-    pub(super) fn release(&mut self) {
+    pub(super) fn resume_following(&mut self) {
         self.is_panned = false;
     }
 
     /// Scrolls no further than it takes to have the cursor in view.
-    pub(super) fn follow(&mut self, ruler: Ruler) {
+    pub(super) fn follow(&mut self, ruler: TimelineExtent) {
         if !self.is_panned {
             let view = self.in_view(ruler);
             let least = ruler.cursor.saturating_sub(view.end - view.start - 1);
@@ -126,7 +127,7 @@ impl Timeline {
     }
 
     /// How many of the track's `stops` an arrow key moves by.
-    pub(super) fn stride(&self, ruler: Ruler, stops: usize) -> isize {
+    pub(super) fn stride(&self, ruler: TimelineExtent, stops: usize) -> isize {
         let view = self.in_view(ruler);
         let share = (view.end - view.start) as f64 / ruler.length.max(1) as f64;
         ((stops as f64 * share) as u64 / STRIDES).max(1) as isize

@@ -1,35 +1,38 @@
 //! The state of the tree of owners and call sites: its layout, its expanded rows and its selection.
 
-use gpumem_analysis::query::tree::{Fold, Frames, Layout, Order, Row};
-use gpumem_analysis::query::{Grouping, Key};
+use gpumem_analysis::query::tree::{FrameOrder, RowState, TreeOptions, TreeOrder, TreeRow};
+use gpumem_analysis::query::{Grouping, OwnerKey};
 use strum::IntoEnumIterator;
 
 use super::job::JobSlot;
-use super::tree_work::{Basis, TreeWork};
+use super::tree_job::{TreeInputs, TreeJob};
 
 /// The tree of owners and call sites: its layout options, its computed rows and the selected row.
 #[derive(Default)]
-pub struct Tree {
-    layout: Layout,
-    rows: Vec<Row>,
+pub struct TreeState {
+    layout: TreeOptions,
+    rows: Vec<TreeRow>,
     selected: usize,
     /// The inputs that `rows` were computed from, or `None` while the rows are out of date.
-    basis: Option<Basis>,
+    inputs: Option<TreeInputs>,
     /// A row that has just been opened. The selection moves to its first child.
-    entered: Option<Key>,
-    pub(super) building: JobSlot<TreeWork, Vec<Row>>,
+    entered: Option<OwnerKey>,
+    pub(super) building: JobSlot<TreeJob, Vec<TreeRow>>,
 }
 
-impl Tree {
+impl TreeState {
     pub(super) fn of_sites_only() -> Self {
-        Self { layout: Layout { frames: Frames::SiteOnly, ..Layout::default() }, ..Self::default() }
+        Self {
+            layout: TreeOptions { frames: FrameOrder::SiteOnly, ..TreeOptions::default() },
+            ..Self::default()
+        }
     }
 
-    pub fn layout(&self) -> &Layout {
+    pub fn layout(&self) -> &TreeOptions {
         &self.layout
     }
 
-    pub fn rows(&self) -> &[Row] {
+    pub fn rows(&self) -> &[TreeRow] {
         &self.rows
     }
 
@@ -37,7 +40,7 @@ impl Tree {
         self.selected
     }
 
-    pub fn chosen(&self) -> Option<&Row> {
+    pub fn chosen(&self) -> Option<&TreeRow> {
         self.rows.get(self.selected)
     }
 
@@ -45,21 +48,21 @@ impl Tree {
         self.selected = row.min(self.rows.len().saturating_sub(1));
     }
 
-    fn change_layout(&mut self) -> &mut Layout {
-        self.basis = None;
+    fn change_layout(&mut self) -> &mut TreeOptions {
+        self.inputs = None;
         &mut self.layout
     }
 
     /// Clears the rows, the selection and the expansions, for a layout change that produces
     /// different rows.
-    fn start_over(&mut self) -> &mut Layout {
+    fn start_over(&mut self) -> &mut TreeOptions {
         self.rows.clear();
         self.selected = 0;
         self.layout.toggled.clear();
         self.change_layout()
     }
 
-    fn toggle(&mut self, key: Key) {
+    fn toggle(&mut self, key: OwnerKey) {
         let toggled = &mut self.change_layout().toggled;
         if !toggled.remove(&key) {
             toggled.insert(key);
@@ -68,15 +71,15 @@ impl Tree {
 
     /// Opens the chosen row and steps into it, or closes it.
     pub(super) fn open_or_close(&mut self) {
-        let Some(&Row { key, fold, .. }) = self.chosen() else { return };
-        if fold != Fold::Leaf {
-            self.entered = (fold == Fold::Closed).then_some(key);
+        let Some(&TreeRow { key, state: fold, .. }) = self.chosen() else { return };
+        if fold != RowState::Leaf {
+            self.entered = (fold == RowState::Closed).then_some(key);
             self.toggle(key);
         }
     }
 
     /// Selects the parent of the selected row, and closes it.
-    pub(super) fn leave(&mut self) {
+    pub(super) fn close_branch(&mut self) {
         let Some(depth) = self.chosen().map(|row| row.depth) else { return };
         if let Some(parent) = self.rows[..self.selected].iter().rposition(|row| row.depth < depth) {
             self.selected = parent;
@@ -84,21 +87,21 @@ impl Tree {
         }
     }
 
-    pub(super) fn turn_over(&mut self) {
+    pub(super) fn invert(&mut self) {
         let layout = self.start_over();
         layout.frames = match layout.frames {
-            Frames::CallerFirst => Frames::CalleeFirst,
-            _ => Frames::CallerFirst,
+            FrameOrder::CallerFirst => FrameOrder::CalleeFirst,
+            _ => FrameOrder::CallerFirst,
         };
     }
 
     pub(super) fn put_callee_first(&mut self) {
-        self.start_over().frames = Frames::CalleeFirst;
+        self.start_over().frames = FrameOrder::CalleeFirst;
     }
 
     pub(super) fn next_order(&mut self) {
         let layout = self.change_layout();
-        let later = Order::iter().skip_while(|&order| order != layout.order).nth(1);
+        let later = TreeOrder::iter().skip_while(|&order| order != layout.order).nth(1);
         layout.order = later.unwrap_or_default();
     }
 
@@ -107,17 +110,17 @@ impl Tree {
         self.start_over().search = text.into();
     }
 
-    pub(super) fn is_built_on(&self, basis: &Basis) -> bool {
-        self.basis.as_ref() == Some(basis)
+    pub(super) fn is_built_on(&self, basis: &TreeInputs) -> bool {
+        self.inputs.as_ref() == Some(basis)
     }
 
     /// Whether the rows are out of date and a background job is computing new ones.
-    pub fn is_behind(&self) -> bool {
-        self.basis.is_none() && self.building.is_busy()
+    pub fn is_rebuilding(&self) -> bool {
+        self.inputs.is_none() && self.building.is_busy()
     }
 
     /// Marks the rows as out of date, and returns the layout for the new ones.
-    pub(super) fn fall_behind(&mut self, grouping: Grouping) -> Layout {
+    pub(super) fn invalidate(&mut self, grouping: Grouping) -> TreeOptions {
         if grouping != self.layout.grouping {
             self.start_over().grouping = grouping;
         }
@@ -127,19 +130,19 @@ impl Tree {
     /// Takes a finished job's rows. Even if the cursor has moved on, they are more recent than the
     /// old ones.
     pub(super) fn collect(&mut self) {
-        if let Some((work, rows)) = self.building.take().filter(|_| self.basis.is_none()) {
+        if let Some((work, rows)) = self.building.take().filter(|_| self.inputs.is_none()) {
             self.receive(work, rows);
         }
     }
 
     /// Installs new rows, unless the layout has changed since they were requested.
-    pub(super) fn receive(&mut self, work: TreeWork, rows: Vec<Row>) {
+    pub(super) fn receive(&mut self, work: TreeJob, rows: Vec<TreeRow>) {
         if work.layout != self.layout {
             return;
         }
         let chosen = self.chosen().map(|row| row.key);
         self.rows = rows;
-        self.basis = Some(work.basis);
+        self.inputs = Some(work.inputs);
         let place_of = |key| self.rows.iter().position(|row| row.key == key);
         let first_child = self.entered.take().and_then(place_of).map(|parent| parent + 1);
         self.select(first_child.or_else(|| place_of(chosen?)).unwrap_or(self.selected));

@@ -38,7 +38,7 @@ impl View {
 
 /// Where the screen's data comes from, which decides the keys and panels that it offers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
+pub enum AppMode {
     /// The user runs commands in the sandbox.
     Explore,
     /// A file is shown, and will not grow.

@@ -6,20 +6,20 @@ use std::time::Duration;
 
 use anyhow::Result;
 use crossterm::event::{Event, KeyEventKind};
-use gpumem_analysis::whatif::Question;
+use gpumem_analysis::whatif::WhatIfQuestion;
 use gpumem_formats::Recorder;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
-use super::feed::Feed;
-use super::picture::picture;
+use super::feed::ScreenSender;
 use super::saver::Saver;
+use super::screenshot::screenshot;
 use super::signals;
-use super::stage::Stage;
-use super::terminal::{self, Guard, Terminal};
-use crate::app::{App, Effect, Message, TICK};
-use crate::platform::{self, Signal, Signals};
-use crate::ui::{self, Pointer, Theme};
+use super::terminal::{self, BufferedTerminal, TerminalGuard};
+use super::terminal_io::TerminalIo;
+use crate::app::{App, AppMessage, Effect, TICK};
+use crate::platform::{self, Signal, SignalListener};
+use crate::ui::{self, MouseState, Theme};
 
 /// A flood of records is drawn no faster than this. Keys are drawn at once.
 const FRAME: Duration = Duration::from_millis(40);
@@ -28,47 +28,50 @@ const IDLE_TICK: Duration = Duration::from_secs(1);
 /// Tokio's timers round up to a millisecond, so only a time this far back is due at once.
 const OVERDUE: Duration = Duration::from_millis(2);
 /// A terminal that cannot be read or written has hung up, which ends the screen as SIGHUP does.
-const HUNG_UP: Next = Next::End(Some(1));
+const HUNG_UP: LoopControl = LoopControl::End(Some(1));
 /// A loop that has not handled a signal after this long is stuck, for example on a recording's full
 /// pipe.
 const STUCK: Duration = Duration::from_secs(5);
 
 /// The command-line options that configure the screen.
-pub struct Settings {
+pub struct ScreenSettings {
     pub theme: Theme,
     /// Whether saving overwrites a file without asking.
     pub force: bool,
     /// The allocator settings that the What-if view tries.
-    pub question: Question,
+    pub question: WhatIfQuestion,
     /// The recorder, which receives every record that is sent to the screen.
     pub recorder: Recorder,
 }
 
 /// The interactive screen's event loop. It owns the app, delivers input and messages to it, draws
 /// it and performs its effects.
-pub struct Screen {
+pub struct EventLoop {
     pub app: App,
-    pub feed: Feed,
-    pub messages: mpsc::Receiver<Result<Message>>,
+    pub feed: ScreenSender,
+    pub messages: mpsc::Receiver<Result<AppMessage>>,
     recorder: Recorder,
     theme: Theme,
     saver: Saver,
-    pointer: Pointer,
+    pointer: MouseState,
     size: (u16, u16),
 }
 
 /// What the event loop does next: continue, suspend the process, or exit, with the signal's number
 /// if one caused it.
-enum Next {
-    Carry,
+enum LoopControl {
+    Continue,
     Suspend,
     End(Option<i32>),
 }
 
-impl Screen {
-    pub fn new(mut app: App, Settings { theme, force, question, recorder }: Settings) -> Self {
+impl EventLoop {
+    pub fn new(
+        mut app: App,
+        ScreenSettings { theme, force, question, recorder }: ScreenSettings,
+    ) -> Self {
         app.what_if.question = question;
-        let (feed, messages) = Feed::new(recorder.shared());
+        let (feed, messages) = ScreenSender::new(recorder.shared());
         Self {
             app,
             feed,
@@ -76,7 +79,7 @@ impl Screen {
             recorder,
             theme,
             saver: Saver::new(force),
-            pointer: Pointer::default(),
+            pointer: MouseState::default(),
             size: (0, 0),
         }
     }
@@ -87,16 +90,16 @@ impl Screen {
         let _running = self.exit_if_stuck()?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let ending = runtime.block_on(async {
-            let mut signals = Signals::new()?;
+            let mut signals = SignalListener::new()?;
             loop {
-                let (guard, mut terminal) = Guard::enter()?;
+                let (guard, mut terminal) = TerminalGuard::enter()?;
                 let next = self.show(&mut terminal, &mut signals, &mut handle).await;
                 // ratatui would print to a terminal that may be gone, and panic.
                 std::mem::forget(terminal);
                 drop(guard);
                 match next? {
-                    Next::End(signal) => return Ok(signal),
-                    Next::Suspend | Next::Carry => platform::suspend(),
+                    LoopControl::End(signal) => return Ok(signal),
+                    LoopControl::Suspend | LoopControl::Continue => platform::suspend(),
                 }
             }
         });
@@ -111,7 +114,7 @@ impl Screen {
     fn exit_if_stuck(&self) -> Result<impl Sized + use<>> {
         let (running, ended) = std::sync::mpsc::channel::<()>();
         let recorder = self.recorder.shared();
-        signals::on_end(move |number| {
+        signals::on_termination(move |number| {
             if ended.recv_timeout(STUCK) == Err(RecvTimeoutError::Timeout) {
                 signals::exit_after(number, || {
                     terminal::restore();
@@ -124,11 +127,11 @@ impl Screen {
 
     async fn show(
         &mut self,
-        terminal: &mut Terminal,
-        signals: &mut Signals,
+        terminal: &mut BufferedTerminal,
+        signals: &mut SignalListener,
         handle: &mut impl FnMut(Effect),
-    ) -> Result<Next> {
-        let mut stage = Stage::new(terminal, self.theme);
+    ) -> Result<LoopControl> {
+        let mut terminal_io = TerminalIo::new(terminal, self.theme);
         let mut is_idle = true;
         let mut draw_at = Some(Instant::now());
         let mut drawn = Instant::now() - FRAME;
@@ -139,7 +142,7 @@ impl Screen {
                 .take_if(|time| std::mem::take(&mut is_idle) || *time + FRAME <= Instant::now())
                 .is_some()
             {
-                if self.draw(&mut stage).await.is_err() {
+                if self.draw(&mut terminal_io).await.is_err() {
                     return Ok(HUNG_UP);
                 }
                 drawn = Instant::now();
@@ -148,10 +151,10 @@ impl Screen {
             let message = tokio::select! {
                 biased;
                 signal = signals.next() => return Ok(match signal {
-                    Signal::End(number) => Next::End(Some(number)),
-                    _ => Next::Suspend,
+                    Signal::End(number) => LoopControl::End(Some(number)),
+                    _ => LoopControl::Suspend,
                 }),
-                event = stage.next_event() => {
+                event = terminal_io.next_event() => {
                     let Some(event) = event else { return Ok(HUNG_UP) };
                     is_urgent = true;
                     self.translate(event)
@@ -163,23 +166,23 @@ impl Screen {
                 () = sleep_until(tick_at) => {
                     let wants_ticks = self.app.playback.wants_ticks();
                     tick_at = Instant::now() + if wants_ticks { TICK } else { IDLE_TICK };
-                    let is_stale = self.feed.is_stale();
-                    if is_stale != self.app.stale {
-                        Some(Message::Stale(is_stale))
+                    let is_stale = self.feed.is_nvml_stale();
+                    if is_stale != self.app.is_nvml_stale {
+                        Some(AppMessage::NvmlStale(is_stale))
                     } else {
-                        wants_ticks.then_some(Message::Tick)
+                        wants_ticks.then_some(AppMessage::Tick)
                     }
                 }
                 message = self.messages.recv() => message.transpose()?,
             };
             let Some(message) = message else { continue };
             let only_fades =
-                matches!(message, Message::Tick) && self.app.playback.next_tick_is_unseen();
+                matches!(message, AppMessage::Tick) && self.app.playback.next_tick_is_unseen();
             if is_urgent {
-                stage.note_input();
+                terminal_io.note_input();
             }
-            match self.deliver(message, &mut stage, handle).await {
-                Next::Carry => {}
+            match self.deliver(message, &mut terminal_io, handle).await {
+                LoopControl::Continue => {}
                 next => return Ok(next),
             }
             if self.app.playback.wants_ticks() {
@@ -195,62 +198,62 @@ impl Screen {
         }
     }
 
-    async fn draw(&mut self, stage: &mut Stage<'_>) -> std::io::Result<()> {
-        let mut frame = stage.blank_frame()?;
+    async fn draw(&mut self, terminal_io: &mut TerminalIo<'_>) -> std::io::Result<()> {
+        let mut frame = terminal_io.blank_frame()?;
         let theme = self.theme;
         let draw = move |app: &mut App| (ui::draw(&mut frame, app, &theme), frame);
-        let (drawn, frame) = stage.work(&mut self.app, draw).await;
+        let (drawn, frame) = terminal_io.work(&mut self.app, draw).await;
         self.size = (frame.area.width, frame.area.height);
         self.pointer.set_targets(drawn.targets);
-        self.app.note_drawn(drawn.measures);
-        stage.show(frame)
+        self.app.apply_draw_metrics(drawn.metrics);
+        terminal_io.show(frame)
     }
 
-    fn translate(&mut self, event: Event) -> Option<Message> {
+    fn translate(&mut self, event: Event) -> Option<AppMessage> {
         Some(match event {
-            Event::Key(key) if key.kind != KeyEventKind::Release => Message::Key(key),
-            Event::Paste(text) => Message::Paste(text),
+            Event::Key(key) if key.kind != KeyEventKind::Release => AppMessage::Key(key),
+            Event::Paste(text) => AppMessage::Paste(text),
             Event::Resize(columns, rows) => {
                 let (rows, columns) = ui::pane_size(columns, rows);
-                Message::Resized(rows, columns)
+                AppMessage::Resized(rows, columns)
             }
-            Event::Mouse(mouse) => Message::Act(self.pointer.action(mouse)?),
+            Event::Mouse(mouse) => AppMessage::Act(self.pointer.action(mouse)?),
             _ => return None,
         })
     }
 
     async fn deliver(
         &mut self,
-        mut message: Message,
-        stage: &mut Stage<'_>,
+        mut message: AppMessage,
+        terminal_io: &mut TerminalIo<'_>,
         handle: &mut impl FnMut(Effect),
-    ) -> Next {
+    ) -> LoopControl {
         // Queued cursor keys are handled together, so that a held key does not build a backlog.
-        while let Message::Key(key) = message
-            && self.app.only_moves(key)
-            && let Some(next) = stage.next_key_if(|next| self.app.only_moves(next))
+        while let AppMessage::Key(key) = message
+            && self.app.only_moves_cursor(key)
+            && let Some(next) = terminal_io.next_key_if(|next| self.app.only_moves_cursor(next))
         {
-            self.app.move_past(key);
-            message = Message::Key(next);
+            self.app.press_without_refresh(key);
+            message = AppMessage::Key(next);
         }
-        let effects = stage.work(&mut self.app, |app| app.update(message)).await;
+        let effects = terminal_io.work(&mut self.app, |app| app.update(message)).await;
         for effect in effects {
             match effect {
-                Effect::Quit => return Next::End(None),
-                Effect::Suspend => return Next::Suspend,
+                Effect::Quit => return LoopControl::End(None),
+                Effect::Suspend => return LoopControl::Suspend,
                 Effect::Save(saving) => {
-                    let screen = || picture(&self.app, &self.theme, self.size).svg();
+                    let screen = || screenshot(&self.app, &self.theme, self.size).svg();
                     let text = saving.text.clone().unwrap_or_else(screen);
                     self.saver.save(saving, text, &self.feed);
                 }
-                Effect::Job(job) => self.feed.spawn_behind(|| {
+                Effect::Job(job) => self.feed.spawn_low_priority(|| {
                     job();
-                    Message::JobEnded
+                    AppMessage::JobEnded
                 }),
                 other => handle(other),
             }
         }
-        Next::Carry
+        LoopControl::Continue
     }
 }
 

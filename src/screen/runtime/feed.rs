@@ -8,57 +8,57 @@ use gpumem_formats::Recorder;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use crate::app::{Message, Notice};
+use crate::app::{AppMessage, Notice};
 
 /// NVML counts as not answering once a call has taken this long.
-const NVML_PATIENCE: Duration = Duration::from_secs(4);
+const NVML_TIMEOUT: Duration = Duration::from_secs(4);
 /// How many messages can be queued before senders block.
 const BACKLOG: usize = 32;
 
 /// A handle that other threads use to send messages to the screen. Sending blocks while the
 /// screen's queue is full.
 #[derive(Clone)]
-pub struct Feed {
-    messages: mpsc::Sender<Result<Message>>,
+pub struct ScreenSender {
+    messages: mpsc::Sender<Result<AppMessage>>,
     recorder: Arc<Recorder>,
     /// The time at which the sampler's current NVML call began.
     in_nvml_since: Arc<Mutex<Option<Instant>>>,
 }
 
-impl Feed {
+impl ScreenSender {
     /// Creates the sender, and the receiver for the event loop.
-    pub(super) fn new(recorder: Recorder) -> (Self, mpsc::Receiver<Result<Message>>) {
+    pub(super) fn new(recorder: Recorder) -> (Self, mpsc::Receiver<Result<AppMessage>>) {
         let (messages, receiver) = mpsc::channel(BACKLOG);
         (Self { messages, recorder: recorder.into(), in_nvml_since: Arc::default() }, receiver)
     }
 
     /// Sends a message. Records are also written to the recording, on the calling thread. Returns
     /// false once the screen has closed.
-    pub fn send(&self, message: Message) -> bool {
-        if let Message::Records(records) = &message
+    pub fn send(&self, message: AppMessage) -> bool {
+        if let AppMessage::Records(records) = &message
             && let Err(problem) = self.recorder.write(records)
         {
-            self.send(Message::Notice(Notice::problem(problem)));
+            self.send(AppMessage::Notice(Notice::problem(problem)));
         }
         self.messages.blocking_send(Ok(message)).is_ok()
     }
 
     /// Runs `work` on a new thread. If it returns an error, the screen closes with that error.
     pub fn spawn(&self, work: impl FnOnce(&Self) -> Result<()> + Send + 'static) {
-        let feed = self.clone();
+        let screen = self.clone();
         std::thread::spawn(move || {
-            if let Err(error) = work(&feed) {
+            if let Err(error) = work(&screen) {
                 // If the screen has gone, there is no one to tell.
-                feed.messages.blocking_send(Err(error)).ok();
+                screen.messages.blocking_send(Err(error)).ok();
             }
         });
     }
 
     /// Runs `work` on a low-priority thread, and sends the message that it returns.
-    pub(super) fn spawn_behind(&self, work: impl FnOnce() -> Message + Send + 'static) {
-        self.spawn(|feed| {
+    pub(super) fn spawn_low_priority(&self, work: impl FnOnce() -> AppMessage + Send + 'static) {
+        self.spawn(|screen| {
             crate::platform::lower_thread_priority();
-            feed.send(work());
+            screen.send(work());
             Ok(())
         });
     }
@@ -76,9 +76,9 @@ impl Feed {
         result
     }
 
-    pub(super) fn is_stale(&self) -> bool {
+    pub(super) fn is_nvml_stale(&self) -> bool {
         self.in_nvml_since
             .lock()
-            .is_ok_and(|since| since.is_some_and(|since| since.elapsed() > NVML_PATIENCE))
+            .is_ok_and(|since| since.is_some_and(|since| since.elapsed() > NVML_TIMEOUT))
     }
 }

@@ -2,17 +2,17 @@
 
 mod event_loop;
 mod feed;
-pub mod lab;
-mod picture;
+pub mod sandbox_thread;
 mod saver;
+mod screenshot;
 mod signals;
-mod stage;
 mod terminal;
+mod terminal_io;
 pub mod watch;
 
-pub use event_loop::{Screen, Settings, exit_code};
-pub use feed::Feed;
-pub use picture::picture;
+pub use event_loop::{EventLoop, ScreenSettings, exit_code};
+pub use feed::ScreenSender;
+pub use screenshot::screenshot;
 pub use signals::finish_on_signal;
 
-pub use crate::platform::{Signal, Signals};
+pub use crate::platform::{Signal, SignalListener};

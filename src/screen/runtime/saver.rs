@@ -3,8 +3,8 @@
 use std::io::Write;
 use std::sync::mpsc;
 
-use super::feed::Feed;
-use crate::app::{Message, Notice, Saving};
+use super::feed::ScreenSender;
+use crate::app::{AppMessage, Notice, SaveRequest};
 
 /// Writes files in the background, and can wait for unfinished writes, so that quitting cannot
 /// truncate a file.
@@ -20,19 +20,19 @@ impl Saver {
         Self { force, writing: mpsc::channel() }
     }
 
-    pub fn save(&self, saving: Saving, text: String, feed: &Feed) {
+    pub fn save(&self, saving: SaveRequest, text: String, screen: &ScreenSender) {
         let force = self.force || saving.may_overwrite;
         let writing = self.writing.0.clone();
-        feed.spawn_behind(move || {
+        screen.spawn_low_priority(move || {
             let path = &saving.path;
             if !force && path.is_file() {
-                return Message::Exists(saving);
+                return AppMessage::FileExists(saving);
             }
             // A pipe or a device may wait for its reader for ever, and must not hold up the exit.
             let _writing = (path.is_file() || !path.exists()).then_some(writing);
             let written = gpumem_formats::create(path, force)
                 .and_then(|mut file| Ok(file.write_all(text.as_bytes())?));
-            Message::Notice(match written {
+            AppMessage::Notice(match written {
                 Ok(()) => Notice { text: format!("Saved {}.", path.display()), is_problem: false },
                 Err(problem) => Notice::problem(problem),
             })

@@ -6,16 +6,16 @@ use std::time::Duration;
 use gpumem_core::signal::exit_code;
 use gpumem_formats::Recorder;
 
-use crate::platform::{Signal, Signals};
+use crate::platform::{Signal, SignalListener};
 
 /// The time allowed for cleanup before an exit. A pipe that nobody reads could block it for ever.
-const LAST_WORK: Duration = Duration::from_secs(3);
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Calls `answer` on its own thread with the number of the first termination signal, even if the
 /// calling thread is stuck. Those signals no longer end the process by themselves.
-pub fn on_end(answer: impl FnOnce(i32) + Send + 'static) -> std::io::Result<()> {
+pub fn on_termination(answer: impl FnOnce(i32) + Send + 'static) -> std::io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let mut signals = runtime.block_on(async { Signals::ending() })?;
+    let mut signals = runtime.block_on(async { SignalListener::ending() })?;
     std::thread::Builder::new().spawn(move || {
         if let Signal::End(number) = runtime.block_on(signals.next()) {
             answer(number);
@@ -31,7 +31,7 @@ pub fn exit_after(number: i32, work: impl FnOnce() + Send + 'static) -> ! {
         work();
         drop(working);
     });
-    let _ = done.recv_timeout(LAST_WORK);
+    let _ = done.recv_timeout(CLEANUP_TIMEOUT);
     std::process::exit(exit_code(number).into())
 }
 
@@ -39,7 +39,7 @@ pub fn exit_after(number: i32, work: impl FnOnce() + Send + 'static) -> ! {
 pub fn finish_on_signal(recorder: &Recorder) -> std::io::Result<()> {
     if recorder.is_recording() {
         let recorder = recorder.shared();
-        on_end(|number| exit_after(number, || drop(recorder)))?;
+        on_termination(|number| exit_after(number, || drop(recorder)))?;
     }
     Ok(())
 }

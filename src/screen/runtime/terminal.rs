@@ -18,7 +18,7 @@ const PANIC_EXIT_CODE: i32 = 101;
 const FRAME_BUFFER: usize = 1 << 16;
 
 /// The ratatui terminal that draws to buffered standard output.
-pub type Terminal = ratatui::Terminal<CrosstermBackend<BufWriter<Stdout>>>;
+pub type BufferedTerminal = ratatui::Terminal<CrosstermBackend<BufWriter<Stdout>>>;
 
 /// Restores the terminal's normal state. Every step is tried, even if an earlier one fails.
 pub fn restore() {
@@ -29,10 +29,10 @@ pub fn restore() {
 }
 
 /// Keeps the terminal in full-screen raw mode, and restores it when dropped.
-pub struct Guard(());
+pub struct TerminalGuard(());
 
-impl Guard {
-    pub fn enter() -> io::Result<(Self, Terminal)> {
+impl TerminalGuard {
+    pub fn enter() -> io::Result<(Self, BufferedTerminal)> {
         static HOOK: std::sync::Once = std::sync::Once::new();
         HOOK.call_once(|| {
             let report = std::panic::take_hook();
@@ -61,7 +61,7 @@ impl Guard {
     }
 }
 
-impl Drop for Guard {
+impl Drop for TerminalGuard {
     fn drop(&mut self) {
         restore();
     }

@@ -1,48 +1,48 @@
 //! Describes one block: its role, when it was allocated, and its stack.
 
-use gpumem_analysis::query::{Code, places};
+use gpumem_analysis::query::{CodeKind, classified_frames};
 use gpumem_core::model::{Symbol, text};
 
-use super::canvas::{self, Line, fit_ends, piece, wrap};
+use super::canvas::{self, StyledLine, fit_ends, styled, wrap};
 use super::legend::swatch;
-use super::paint::Stuff;
-use super::theme::Ink;
-use crate::app::{App, Block};
+use super::paint::FillKind;
+use super::theme::TextStyle;
+use crate::app::{App, BlockRef};
 
 /// The most frames to show. A damaged file or a runaway recursion can have any number, and CPython
 /// stops at this depth.
 const MOST_FRAMES: usize = 1000;
 /// The width of the label before each fact.
-const WORD_WIDTH: usize = 10;
+const LABEL_WIDTH: usize = 10;
 
 /// Which frames of a block's stack to show.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Stack {
+pub enum StackDetail {
     Whole,
     /// Omits dispatch, decorators and generated code.
-    Telling,
+    Relevant,
 }
 
-fn fact(word: &str, words: &str, width: usize) -> Vec<Line> {
-    let mut lines = wrap(Ink::Plain, &format!("{word:<WORD_WIDTH$}"), words, width);
+fn fact(word: &str, words: &str, width: usize) -> Vec<StyledLine> {
+    let mut lines = wrap(TextStyle::Plain, &format!("{word:<LABEL_WIDTH$}"), words, width);
     for line in &mut lines {
-        line[0].0 = Ink::Faint;
+        line[0].0 = TextStyle::Faint;
     }
     lines
 }
 
 /// Returns lines for the block's role and its reason, the phase that allocated it, and its
 /// annotations.
-pub fn facts(block: Block, width: usize) -> Vec<Line> {
-    let Block { track, study, alive, .. } = block;
+pub fn facts(block: BlockRef, width: usize) -> Vec<StyledLine> {
+    let BlockRef { track, analysis, alive, .. } = block;
     let mut lines = Vec::new();
     let mut add = |word: &str, words: &str| lines.extend(fact(word, words, width));
-    match (study.role(track, alive), study.reason(track, alive)) {
+    match (analysis.role(track, alive), analysis.role_reason(track, alive)) {
         (Some(role), Some(reason)) => add("role", &format!("{role} (inferred): {reason}")),
         (Some(role), None) => add("role", &role.to_string()),
         (None, _) => {}
     }
-    if let Some(stage) = study.stage_at(alive.born).filter(|_| !track.is_restated(alive.born)) {
+    if let Some(stage) = analysis.stage_at(alive.born).filter(|_| !track.is_restated(alive.born)) {
         add("made", &stage.to_string());
     }
     if let Some(note) = track.annotation(alive.object.id) {
@@ -63,11 +63,11 @@ pub fn facts(block: Block, width: usize) -> Vec<Line> {
 }
 
 /// Returns the line with the block's size, address, pool and stream.
-fn heading(app: &App, block: Block) -> Line {
+fn heading(app: &App, block: BlockRef) -> StyledLine {
     let object = block.alive.object;
     let mut remarks = Vec::new();
     if object.requested != object.size {
-        let (size, _) = object.size.apart(object.requested);
+        let (size, _) = object.size.format_distinct(object.requested);
         remarks.push(format!("{size} after rounding"));
     }
     if object.has_address() {
@@ -79,63 +79,64 @@ fn heading(app: &App, block: Block) -> Line {
     if object.stream > 0 {
         remarks.push(format!("stream {}", object.stream));
     }
-    let stuff = if block.run == app.cursor.run() {
-        Stuff::of_object(object.kind, block.alive.born, app.bands())
+    let fill_kind = if block.track_number == app.cursor.track_number() {
+        FillKind::of_object(object.kind, block.alive.born, app.bands())
     } else {
-        Stuff::Unknown
+        FillKind::Unknown
     };
     vec![
-        swatch(stuff),
-        piece(Ink::Faint, format!(" {:<1$} ", object.kind.noun(), WORD_WIDTH - 3)),
-        piece(Ink::Strong, object.requested.to_string()),
-        piece(Ink::Faint, format!("  {}", remarks.join(", "))),
+        swatch(fill_kind),
+        styled(TextStyle::Faint, format!(" {:<1$} ", object.kind.noun(), LABEL_WIDTH - 3)),
+        styled(TextStyle::Strong, object.requested.to_string()),
+        styled(TextStyle::Faint, format!("  {}", remarks.join(", "))),
     ]
 }
 
 /// Returns the block's stack, innermost frame first. The user's own frames are bold, and each has
 /// its source line if that is available.
-pub fn stack(app: &App, block: Block, extent: Stack, width: usize) -> Vec<Line> {
-    let Block { track, study, alive, .. } = block;
-    let all = places(&track.names, alive.object.origin);
-    let is_shown = |code| extent == Stack::Whole || matches!(code, Code::Own | Code::Library);
+pub fn stack(app: &App, block: BlockRef, extent: StackDetail, width: usize) -> Vec<StyledLine> {
+    let BlockRef { track, analysis, alive, .. } = block;
+    let all = classified_frames(&track.names, alive.object.origin);
+    let is_shown =
+        |code| extent == StackDetail::Whole || matches!(code, CodeKind::User | CodeKind::Library);
     let mut shown: Vec<_> = all.clone().filter(|&(code, _)| is_shown(code)).collect();
     if shown.is_empty() {
-        shown = all.filter(|&(code, _)| code != Code::Plumbing).collect();
+        shown = all.filter(|&(code, _)| code != CodeKind::Plumbing).collect();
     }
     let mut lines = Vec::new();
-    if let Some(backward) = study.backward_site(track, alive) {
-        let caller = study.whence(track, alive).caller;
+    if let Some(backward) = analysis.backward_site(track, alive) {
+        let caller = analysis.site_with_caller(track, alive).caller;
         let from = caller.map_or_else(String::new, |caller| format!(", from {caller}"));
-        lines.push(vec![piece(Ink::Plain, format!("{backward}{from}"))]);
+        lines.push(vec![styled(TextStyle::Plain, format!("{backward}{from}"))]);
     }
     for &(code, place) in shown.iter().take(MOST_FRAMES) {
-        let ink = match code {
-            Code::Own => Ink::Strong,
-            Code::Library => Ink::Plain,
-            Code::Framework | Code::Plumbing => Ink::Faint,
+        let style = match code {
+            CodeKind::User => TextStyle::Strong,
+            CodeKind::Library => TextStyle::Plain,
+            CodeKind::Framework | CodeKind::Plumbing => TextStyle::Faint,
         };
-        let mut line = vec![piece(ink, place.to_string())];
-        if extent == Stack::Whole {
+        let mut line = vec![styled(style, place.to_string())];
+        if extent == StackDetail::Whole {
             let room = width.saturating_sub(canvas::width(&line) + 2);
-            line.push(piece(Ink::Faint, format!("  {}", fit_ends(place.folder(), room))));
+            line.push(styled(TextStyle::Faint, format!("  {}", fit_ends(place.folder(), room))));
         }
         lines.push(line);
         if let Some(source) = app.sources.line(place) {
-            lines.push(vec![piece(Ink::Accent, format!("    {source}"))]);
+            lines.push(vec![styled(TextStyle::Accent, format!("    {source}"))]);
         }
     }
     if shown.len() > MOST_FRAMES {
         let rest = text::count(shown.len() - MOST_FRAMES, "more frame");
-        lines.push(vec![piece(Ink::Faint, format!("and {rest}"))]);
+        lines.push(vec![styled(TextStyle::Faint, format!("and {rest}"))]);
     }
     lines
 }
 
 /// Returns the block's full description: heading, facts, allocating call and stack.
-pub fn lines(app: &App, block: Block, extent: Stack, width: usize) -> Vec<Line> {
+pub fn lines(app: &App, block: BlockRef, extent: StackDetail, width: usize) -> Vec<StyledLine> {
     let mut lines = vec![heading(app, block)];
     lines.extend(facts(block, width));
-    let Block { track, alive, .. } = block;
+    let BlockRef { track, alive, .. } = block;
     let number = track.steps_before(alive.born);
     if let Some(step) = track.step(number) {
         lines.extend(fact("made", &format!("at step {number}, `{}`", step.command), width));
@@ -144,10 +145,11 @@ pub fn lines(app: &App, block: Block, extent: Stack, width: usize) -> Vec<Line> 
     if !call.is_empty() {
         lines.extend(fact("call", call, width));
     }
-    let stack = stack(app, block, extent, width.saturating_sub(WORD_WIDTH));
+    let stack = stack(app, block, extent, width.saturating_sub(LABEL_WIDTH));
     for (number, line) in stack.into_iter().enumerate() {
         let lead = if number == 0 { "stack" } else { "" };
-        lines.push([vec![piece(Ink::Faint, format!("{lead:<WORD_WIDTH$}"))], line].concat());
+        lines
+            .push([vec![styled(TextStyle::Faint, format!("{lead:<LABEL_WIDTH$}"))], line].concat());
     }
     lines
 }

@@ -7,21 +7,21 @@ use ratatui::layout::{Margin, Rect};
 use ratatui::widgets::{Block, BorderType, Clear, Widget};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use super::pointer::Target;
-use super::theme::{Ink, Theme};
-use crate::app::{Action, App, Measures};
+use super::mouse::MouseTarget;
+use super::theme::{TextStyle, Theme};
+use crate::app::{App, DrawMetrics, UserAction};
 
 /// The columns left clear on each side of the panels.
 pub const MARGIN: u16 = 1;
 
 /// A run of text in one style.
-pub type Piece = (Ink, String);
+pub type StyledText = (TextStyle, String);
 /// One row of the screen, as runs of styled text.
-pub type Line = Vec<Piece>;
+pub type StyledLine = Vec<StyledText>;
 
 /// The separator between the parts of a panel's caption. Parts that do not fit are dropped from the
 /// end.
-pub const AND: &str = " · ";
+pub const CAPTION_SEPARATOR: &str = " · ";
 /// The columns that a dialog's box takes: a border and a space on each side.
 pub const BOX_COLUMNS: u16 = 4;
 pub const BOX_ROWS: u16 = 2;
@@ -36,16 +36,16 @@ pub fn inner_height(height: u16) -> usize {
     height.saturating_sub(BOX_ROWS).into()
 }
 
-pub fn piece(ink: Ink, text: impl Into<String>) -> Piece {
-    (ink, text.into())
+pub fn styled(style: TextStyle, text: impl Into<String>) -> StyledText {
+    (style, text.into())
 }
 
-pub fn width(line: &[Piece]) -> usize {
+pub fn width(line: &[StyledText]) -> usize {
     line.iter().map(|(_, text)| text.width()).sum()
 }
 
 /// Pads or truncates text to exactly `columns` columns.
-pub fn fit(text: &str, columns: usize) -> String {
+pub fn fit_width(text: &str, columns: usize) -> String {
     let text = text::clean(text);
     let mut fitted = String::new();
     let mut used = 0;
@@ -67,7 +67,7 @@ pub fn fit(text: &str, columns: usize) -> String {
 /// Fits text to `columns` by cutting out its middle, since the two ends of a call site say most.
 pub fn fit_ends(text: &str, columns: usize) -> String {
     if text.width() <= columns {
-        return fit(text, columns);
+        return fit_width(text, columns);
     }
     let mut room = columns * 3 / 5;
     let fits = |c: &char| {
@@ -77,7 +77,7 @@ pub fn fit_ends(text: &str, columns: usize) -> String {
     let mut end: Vec<char> = text.chars().rev().take_while(fits).collect();
     end.reverse();
     let end = text::clean(&String::from_iter(end)).into_owned();
-    fit(text, columns.saturating_sub(end.width())) + &end
+    fit_width(text, columns.saturating_sub(end.width())) + &end
 }
 
 /// Fits text to `columns`. A call site keeps its line numbers, and first loses its function names
@@ -86,7 +86,9 @@ pub fn fit_site(text: &str, columns: usize) -> String {
     let places: Vec<_> =
         text.split(" → ").map(|site| site.split(' ').next()?.rsplit_once(':')).collect();
     let places: Option<Vec<_>> = places.into_iter().collect();
-    let Some(places) = places.filter(|_| text.width() > columns) else { return fit(text, columns) };
+    let Some(places) = places.filter(|_| text.width() > columns) else {
+        return fit_width(text, columns);
+    };
     let mut last_file = "";
     let mut words = Vec::new();
     for (file, line) in places {
@@ -97,7 +99,7 @@ pub fn fit_site(text: &str, columns: usize) -> String {
 }
 
 /// Wraps a paragraph, with `lead` before its first line and an equal indent before the others.
-pub fn wrap(ink: Ink, lead: &str, words: &str, columns: usize) -> Vec<Line> {
+pub fn wrap(style: TextStyle, lead: &str, words: &str, columns: usize) -> Vec<StyledLine> {
     let layout = textwrap::Options::new(columns.saturating_sub(lead.width()).max(1))
         .word_splitter(textwrap::WordSplitter::NoHyphenation);
     let words = text::clean(words);
@@ -105,13 +107,13 @@ pub fn wrap(ink: Ink, lead: &str, words: &str, columns: usize) -> Vec<Line> {
     let lines = textwrap::wrap(&words, layout).into_iter().enumerate();
     lines
         .map(|(number, line)| {
-            vec![piece(ink, if number == 0 { lead } else { &indent }), piece(ink, line)]
+            vec![styled(style, if number == 0 { lead } else { &indent }), styled(style, line)]
         })
         .collect()
 }
 
 /// Returns the range of a list's rows to show, with the selected one in the middle where possible.
-pub fn window(count: usize, chosen: usize, rows: usize) -> std::ops::Range<usize> {
+pub fn visible_rows(count: usize, chosen: usize, rows: usize) -> std::ops::Range<usize> {
     let first = chosen.saturating_sub(rows / 2).min(count.saturating_sub(rows));
     first..(first + rows).min(count)
 }
@@ -122,25 +124,25 @@ pub struct Canvas<'a> {
     pub app: &'a App,
     pub theme: &'a Theme,
     pub buffer: &'a mut Buffer,
-    pub targets: Vec<(Rect, Target)>,
-    pub measures: Measures,
+    pub targets: Vec<(Rect, MouseTarget)>,
+    pub metrics: DrawMetrics,
 }
 
 impl<'a> Canvas<'a> {
     pub fn new(buffer: &'a mut Buffer, app: &'a App, theme: &'a Theme) -> Self {
-        Self { app, theme, buffer, targets: Vec::new(), measures: Measures::default() }
+        Self { app, theme, buffer, targets: Vec::new(), metrics: DrawMetrics::default() }
     }
 
-    pub fn line(&mut self, area: Rect, row: usize, line: &[Piece]) {
+    pub fn line(&mut self, area: Rect, row: usize, line: &[StyledText]) {
         let area = area.intersection(self.buffer.area);
         if row >= area.height.into() {
             return;
         }
         let mut x = area.x;
         let y = area.y + row as u16;
-        for (ink, words) in line {
+        for (text_style, words) in line {
             let room = usize::from(area.right().saturating_sub(x));
-            if let Ink::Paint(patch) = ink {
+            if let TextStyle::Paint(patch) = text_style {
                 let (glyph, style) = self.theme.cell(*patch);
                 for _ in 0..words.len().min(room) {
                     self.buffer[(x, y)].set_char(glyph).set_style(style);
@@ -149,13 +151,13 @@ impl<'a> Canvas<'a> {
                 continue;
             }
             let words = text::clean(words);
-            let style = self.theme.style(*ink);
+            let style = self.theme.style(*text_style);
             if words.trim_end().width() > room {
                 let start = if room == 0 { x.saturating_sub(1).max(area.x) } else { x };
                 self.buffer.set_stringn(
                     start,
                     y,
-                    fit(&format!("{words} "), room.max(1)),
+                    fit_width(&format!("{words} "), room.max(1)),
                     usize::from(area.right() - start),
                     style,
                 );
@@ -165,26 +167,26 @@ impl<'a> Canvas<'a> {
         }
     }
 
-    pub fn lines(&mut self, area: Rect, lines: &[Line]) {
+    pub fn lines(&mut self, area: Rect, lines: &[StyledLine]) {
         for (row, line) in lines.iter().enumerate() {
             self.line(area, row, line);
         }
     }
 
-    pub fn right(&mut self, area: Rect, row: usize, line: &[Piece]) {
+    pub fn right_aligned(&mut self, area: Rect, row: usize, line: &[StyledText]) {
         let columns = width(line).min(area.width.into()) as u16;
         self.line(Rect { x: area.right() - columns, width: columns, ..area }, row, line);
     }
 
-    pub fn paragraph(&mut self, area: Rect, ink: Ink, words: &str) {
-        self.lines(area, &wrap(ink, "", words, area.width.into()));
+    pub fn paragraph(&mut self, area: Rect, style: TextStyle, words: &str) {
+        self.lines(area, &wrap(style, "", words, area.width.into()));
     }
 
     /// Draws lines as a page, scrolled to `App::row`. Returns how many lines do not fit.
-    pub fn page(&mut self, area: Rect, lines: &[Line]) -> usize {
+    pub fn page(&mut self, area: Rect, lines: &[StyledLine]) -> usize {
         let hidden = lines.len().saturating_sub(area.height.into());
         self.lines(area, &lines[self.app.row.min(hidden)..]);
-        self.measures.page_hidden = Some(hidden);
+        self.metrics.page_hidden = Some(hidden);
         hidden
     }
 
@@ -194,53 +196,54 @@ impl<'a> Canvas<'a> {
         Clear.render(area, self.buffer);
         Block::bordered()
             .border_type(BorderType::Rounded)
-            .border_style(self.theme.style(Ink::Accent))
+            .border_style(self.theme.style(TextStyle::Accent))
             .render(area, self.buffer);
         let edge = area.inner(Margin::new(1, 0));
-        self.line(edge, 0, &[piece(Ink::Accent, format!(" {title} "))]);
+        self.line(edge, 0, &[styled(TextStyle::Accent, format!(" {title} "))]);
         let last_row = usize::from(area.height).saturating_sub(1);
-        self.line(edge, last_row, &[piece(Ink::Faint, format!(" {keys} "))]);
+        self.line(edge, last_row, &[styled(TextStyle::Faint, format!(" {keys} "))]);
         area.inner(Margin::new(2, 1))
     }
 
     /// Draws a horizontal rule with a title, and as many of the caption's parts as fit. Returns the
     /// area below it.
-    pub fn rule(&mut self, area: Rect, title: &[Piece], remark: &str) -> Rect {
+    pub fn title_bar(&mut self, area: Rect, title: &[StyledText], remark: &str) -> Rect {
         /// The least width of the rule: one cell with a space on each side.
         const LEAST_RULE: usize = 3;
         let room = usize::from(area.width).saturating_sub(width(title));
         let mut remark = remark;
         while !remark.is_empty() && remark.width() + LEAST_RULE > room {
-            remark = remark.rsplit_once(AND).map_or("", |(kept, _)| kept);
+            remark = remark.rsplit_once(CAPTION_SEPARATOR).map_or("", |(kept, _)| kept);
         }
         let remark = if remark.is_empty() { String::new() } else { format!(" {remark}") };
         let rule = "─".repeat(room.saturating_sub(remark.width() + 1));
-        let rest = [piece(Ink::Border, format!(" {rule}")), piece(Ink::Faint, remark)];
+        let rest =
+            [styled(TextStyle::Border, format!(" {rule}")), styled(TextStyle::Faint, remark)];
         self.line(area, 0, &[title, &rest].concat());
         split_top(area, 1).1
     }
 
     pub fn panel(&mut self, area: Rect, title: &str, remark: &str) -> Rect {
-        self.rule(area, &[piece(Ink::Strong, title)], remark)
+        self.title_bar(area, &[styled(TextStyle::Strong, title)], remark)
     }
 
     /// Draws a panel that only says why it has nothing to show.
     pub fn empty_panel(&mut self, area: Rect, title: &str, reason: &str) {
         let inside = self.panel(area, title, "");
-        self.paragraph(inside, Ink::Faint, reason);
+        self.paragraph(inside, TextStyle::Faint, reason);
     }
 
     /// Draws the lines over whatever lies at the bottom of the area.
-    pub fn cover_bottom(&mut self, area: Rect, lines: &[Line]) {
+    pub fn cover_bottom(&mut self, area: Rect, lines: &[StyledLine]) {
         let place = split_top(area, usize::from(area.height).saturating_sub(lines.len())).1;
         Clear.render(place, self.buffer);
         self.lines(place, lines);
     }
 
     /// Makes a row clickable.
-    pub fn target(&mut self, area: Rect, row: usize, action: Action) {
+    pub fn target(&mut self, area: Rect, row: usize, action: UserAction) {
         let place = Rect { y: area.y + row as u16, height: 1, ..area };
-        self.targets.push((place, Target::Button(action)));
+        self.targets.push((place, MouseTarget::Button(action)));
     }
 }
 
@@ -266,8 +269,8 @@ pub fn part_shown(shown: &std::ops::Range<usize>, all: usize) -> String {
 }
 
 /// Joins the non-empty parts into a panel's caption.
-pub fn remark(parts: impl IntoIterator<Item: AsRef<str>>) -> String {
+pub fn join_caption(parts: impl IntoIterator<Item: AsRef<str>>) -> String {
     let parts: Vec<_> = parts.into_iter().collect();
     let parts = parts.iter().map(AsRef::as_ref).filter(|part| !part.is_empty());
-    parts.collect::<Vec<_>>().join(AND)
+    parts.collect::<Vec<_>>().join(CAPTION_SEPARATOR)
 }

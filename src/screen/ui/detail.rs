@@ -1,49 +1,55 @@
 //! Describes the selected row of the address map.
 
-use gpumem_analysis::query::Contents;
+use gpumem_analysis::query::SegmentContents;
 use gpumem_core::model::{
-    Address, Bytes, Kind, PoolKind, Share, State, Symbol, format_duration, text,
+    Address, Bytes, ObjectKind, ObjectState, PoolKind, Symbol, UsageCategory, format_duration, text,
 };
 use gpumem_core::store::{Alive, Moment};
 use ratatui::layout::Rect;
 
-use super::block::{self, Stack};
-use super::canvas::{Canvas, Line, piece, wrap};
-use super::theme::Ink;
-use crate::app::{App, Row, RowKind};
+use super::block::{self, StackDetail};
+use super::canvas::{Canvas, StyledLine, styled, wrap};
+use super::theme::TextStyle;
+use crate::app::{App, MapRow, MapRowKind};
 
-fn figure(word: &str, size: Bytes, remark: &str) -> Line {
+fn figure(word: &str, size: Bytes, remark: &str) -> StyledLine {
     vec![
-        piece(Ink::Faint, format!("{word:<10}")),
-        piece(Ink::Strong, format!("{size:>10}")),
-        piece(Ink::Faint, format!("  {remark}")),
+        styled(TextStyle::Faint, format!("{word:<10}")),
+        styled(TextStyle::Strong, format!("{size:>10}")),
+        styled(TextStyle::Faint, format!("  {remark}")),
     ]
 }
 
 fn explanation(alive: Alive, pool: Option<PoolKind>) -> &'static str {
     match (alive.object.kind, alive.object.state, pool) {
-        (_, State::Pending, _) => {
+        (_, ObjectState::Pending, _) => {
             "Freed, but a stream has not got there yet. Only that stream can reuse it."
         }
-        (_, State::Destroyed, _) => {
+        (_, ObjectState::Destroyed, _) => {
             "Its range is released once its blocks are freed and the host synchronises."
         }
-        (_, State::Permanent, _) => {
+        (_, ObjectState::Permanent, _) => {
             "This address range is never released. Which chunks are backed is inferred."
         }
-        (Kind::Window, _, Some(PoolKind::Cuda)) => {
+        (ObjectKind::Window, _, Some(PoolKind::Cuda)) => {
             "Destroying it releases its address range. Which chunks are backed is inferred."
         }
-        (Kind::Window, ..) => "Virtual addresses cost no memory until something is mapped there.",
-        (Kind::Segment, _, Some(PoolKind::Torch)) => {
+        (ObjectKind::Window, ..) => {
+            "Virtual addresses cost no memory until something is mapped there."
+        }
+        (ObjectKind::Segment, _, Some(PoolKind::Torch)) => {
             "It can go back to the driver only when no block in it is in use."
         }
-        (Kind::Segment, _, Some(_)) => "XLA keeps it until the process ends.",
-        (Kind::Segment, ..) => "Small blocks share this page. It returns when the last is freed.",
-        (Kind::Host, ..) => "A page takes memory only once it is written.",
-        (Kind::Pinned, ..) => "Resident at once, and the GPU can copy it directly.",
-        (Kind::Graph, ..) => "A graph commits memory at launch. Only `trim graphs` releases it.",
-        (Kind::Managed, ..) => {
+        (ObjectKind::Segment, _, Some(_)) => "XLA keeps it until the process ends.",
+        (ObjectKind::Segment, ..) => {
+            "Small blocks share this page. It returns when the last is freed."
+        }
+        (ObjectKind::Host, ..) => "A page takes memory only once it is written.",
+        (ObjectKind::Pinned, ..) => "Resident at once, and the GPU can copy it directly.",
+        (ObjectKind::Graph, ..) => {
+            "A graph commits memory at launch. Only `trim graphs` releases it."
+        }
+        (ObjectKind::Managed, ..) => {
             "It moves to whichever side touches it; where it is now is not known."
         }
         _ => "",
@@ -51,7 +57,7 @@ fn explanation(alive: Alive, pool: Option<PoolKind>) -> &'static str {
 }
 
 /// Says when and how an object was allocated, as in "made at step 5 by cuMemAlloc".
-fn making(moment: Moment, alive: Alive) -> String {
+fn allocation_note(moment: Moment, alive: Alive) -> String {
     let object = alive.object;
     let track = moment.track;
     let when = match track.step_count() {
@@ -69,34 +75,34 @@ fn making(moment: Moment, alive: Alive) -> String {
     if when.is_empty() && call.is_empty() { when } else { format!("made {when}{call}") }
 }
 
-fn describe(app: &App, moment: Moment, alive: Alive, width: usize) -> Vec<Line> {
+fn describe(app: &App, moment: Moment, alive: Alive, width: usize) -> Vec<StyledLine> {
     let object = alive.object;
-    let opening = format!("{} {}", object.kind.noun(), making(moment, alive));
-    let mut lines = wrap(Ink::Plain, "", &opening, width);
+    let opening = format!("{} {}", object.kind.noun(), allocation_note(moment, alive));
+    let mut lines = wrap(TextStyle::Plain, "", &opening, width);
     if object.has_address() {
-        lines.push(vec![piece(Ink::Faint, format!("{:<10}{}", "at", object.address))]);
+        lines.push(vec![styled(TextStyle::Faint, format!("{:<10}{}", "at", object.address))]);
     }
     let pool =
         moment.pools().find(|pool| pool.name == object.pool && object.pool != Symbol::default());
     match object.kind {
-        Kind::Segment if moment.track.info.covers.lacks_segments() => {
+        ObjectKind::Segment if moment.track.info.covers.lacks_segments() => {
             lines.push(figure("committed", object.size, "how it is divided is not recorded"));
         }
-        Kind::Window | Kind::Segment => {
-            let cards = moment
+        ObjectKind::Window | ObjectKind::Segment => {
+            let gpus = moment
                 .device_total()
-                .map(|card| object.size.share_of(card))
-                .filter(|&cards| cards > 1.0);
+                .map(|gpu| object.size.fraction_of(gpu))
+                .filter(|&gpus| gpus > 1.0);
             lines.push(figure(
                 "reserved",
                 object.size,
-                &cards.map_or_else(String::new, |cards| format!("{cards:.1} × the card")),
+                &gpus.map_or_else(String::new, |gpus| format!("{gpus:.1} × the card")),
             ));
-            let contents = Contents::of(object, app.map.atlas.children(object.id));
+            let contents = SegmentContents::of(object, app.map.layout.children(object.id));
             lines.push(figure("committed", contents.committed, ""));
             lines.push(figure("used", contents.used, &text::count(contents.blocks, "block")));
         }
-        Kind::Stream => {}
+        ObjectKind::Stream => {}
         _ => {
             if object.size == object.requested {
                 lines.push(figure("size", object.size, ""));
@@ -104,23 +110,24 @@ fn describe(app: &App, moment: Moment, alive: Alive, width: usize) -> Vec<Line> 
                 lines.push(figure("size", object.size, "after rounding"));
                 lines.push(figure("asked for", object.requested, ""));
             }
-            if object.parent.is_none() && object.kind != Kind::Range {
+            if object.parent.is_none() && object.kind != ObjectKind::Range {
                 lines.push(figure("committed", object.committed, ""));
             }
         }
     }
     if object.stream > 0 {
-        lines.push(vec![piece(Ink::Faint, format!("{:<10}{:>10}", "stream", object.stream))]);
+        lines
+            .push(vec![styled(TextStyle::Faint, format!("{:<10}{:>10}", "stream", object.stream))]);
     }
     let mut frames = Vec::new();
-    if let Some(block) = app.block(app.cursor.run(), alive.born) {
+    if let Some(block) = app.block(app.cursor.track_number(), alive.born) {
         if object.kind.is_allocation() {
             lines.extend(block::facts(block, width));
         }
-        frames = block::stack(app, block, Stack::Telling, width);
+        frames = block::stack(app, block, StackDetail::Relevant, width);
     }
     lines.extend(if frames.is_empty() {
-        wrap(Ink::Faint, "", explanation(alive, pool.map(|pool| pool.kind)), width)
+        wrap(TextStyle::Faint, "", explanation(alive, pool.map(|pool| pool.kind)), width)
     } else {
         frames
     });
@@ -128,31 +135,33 @@ fn describe(app: &App, moment: Moment, alive: Alive, width: usize) -> Vec<Line> 
 }
 
 /// Returns the title and the lines of the selected row's details.
-pub(super) fn lines(app: &App, moment: Moment, width: usize) -> (String, Vec<Line>) {
+pub(super) fn lines(app: &App, moment: Moment, width: usize) -> (String, Vec<StyledLine>) {
     let Some(row) = app.map.chosen() else { return ("Details".into(), Vec::new()) };
     let words = match row.kind {
-        RowKind::Object(_) => "",
-        RowKind::Ranges(..) => {
+        MapRowKind::Object(_) => "",
+        MapRowKind::Ranges(..) => {
             "Addresses of the process itself, its libraries and the driver. The map cannot tell \
              what is behind them."
         }
-        RowKind::Holes { .. } => {
+        MapRowKind::Holes { .. } => {
             "Free addresses. A reservation needs one hole that is large enough."
         }
-        RowKind::Gap(Share::Idle, _) => {
+        MapRowKind::Gap(UsageCategory::Idle, _) => {
             "Committed, and not in use. To other processes it is taken."
         }
-        RowKind::Gap(Share::Unknown, _) => "Committed. Only its pool's totals are known.",
-        RowKind::Gap(..) => "Addresses with no memory behind them.",
+        MapRowKind::Gap(UsageCategory::Unknown, _) => {
+            "Committed. Only its pool's totals are known."
+        }
+        MapRowKind::Gap(..) => "Addresses with no memory behind them.",
     };
     let mut lines = Vec::new();
     if !words.is_empty() {
         lines.push(figure("size", row.extent.size, ""));
-        lines.extend(wrap(Ink::Faint, "", words, width));
+        lines.extend(wrap(TextStyle::Faint, "", words, width));
     }
     if let Some(alive) = row.subject().and_then(|object| moment.object(object.id)) {
         if !lines.is_empty() {
-            lines.push(vec![piece(Ink::Strong, format!("In {}", app.name(alive)))]);
+            lines.push(vec![styled(TextStyle::Strong, format!("In {}", app.name(alive)))]);
         }
         lines.extend(describe(app, moment, alive, width));
     }
@@ -160,20 +169,20 @@ pub(super) fn lines(app: &App, moment: Moment, width: usize) -> (String, Vec<Lin
 }
 
 /// Describes the map's selection in one line.
-pub fn summary(app: &App, moment: Moment) -> Line {
-    let Some(row) = app.map.chosen() else { return Line::new() };
+pub fn summary(app: &App, moment: Moment) -> StyledLine {
+    let Some(row) = app.map.chosen() else { return StyledLine::new() };
     let subject = row.subject().and_then(|object| moment.object(object.id));
     let mut facts = Vec::new();
     let mut size = row.extent.size;
     match (row.kind, subject) {
-        (RowKind::Object(object), Some(alive)) => {
+        (MapRowKind::Object(object), Some(alive)) => {
             size = object.requested;
             let taken = object.size.max(object.committed);
             if taken > size {
                 facts.push(format!("rounded up by {}", taken - size));
             }
             facts.extend(
-                app.study().and_then(|it| it.role(moment.track, alive)).map(|it| it.to_string()),
+                app.analysis().and_then(|it| it.role(moment.track, alive)).map(|it| it.to_string()),
             );
         }
         (_, Some(whole)) => facts.push(format!("in {}", app.name(whole))),
@@ -185,12 +194,12 @@ pub fn summary(app: &App, moment: Moment) -> Line {
     if row.extent.start != Address::NULL {
         facts.push(format!("at {}", row.extent.start));
     }
-    facts.extend(subject.map(|alive| making(moment, alive)));
+    facts.extend(subject.map(|alive| allocation_note(moment, alive)));
     facts.retain(|fact| !fact.is_empty());
     vec![
-        piece(Ink::Accent, "◆ "),
-        piece(Ink::Strong, format!("{} {size}", label(&row, app, moment))),
-        piece(Ink::Faint, format!("  {}", facts.join(", "))),
+        styled(TextStyle::Accent, "◆ "),
+        styled(TextStyle::Strong, format!("{} {size}", label(&row, app, moment))),
+        styled(TextStyle::Faint, format!("  {}", facts.join(", "))),
     ]
 }
 
@@ -201,15 +210,15 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
 }
 
 /// The name of a row of the map.
-pub fn label(row: &Row, app: &App, moment: Moment) -> String {
+pub fn label(row: &MapRow, app: &App, moment: Moment) -> String {
     match row.kind {
-        RowKind::Object(object) | RowKind::Ranges(object, ..) => {
+        MapRowKind::Object(object) | MapRowKind::Ranges(object, ..) => {
             moment.object(object.id).map_or_else(String::new, |alive| app.name(alive))
         }
-        RowKind::Holes { count: 1, .. } => "hole".into(),
-        RowKind::Holes { count, .. } => format!("{count} holes"),
-        RowKind::Gap(Share::Idle, _) => "idle".into(),
-        RowKind::Gap(Share::Unknown, _) => "blocks not seen".into(),
-        RowKind::Gap(..) => "reserved only".into(),
+        MapRowKind::Holes { count: 1, .. } => "hole".into(),
+        MapRowKind::Holes { count, .. } => format!("{count} holes"),
+        MapRowKind::Gap(UsageCategory::Idle, _) => "idle".into(),
+        MapRowKind::Gap(UsageCategory::Unknown, _) => "blocks not seen".into(),
+        MapRowKind::Gap(..) => "reserved only".into(),
     }
 }

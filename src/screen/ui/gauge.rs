@@ -1,25 +1,26 @@
 //! The Device and Host panels, which show GPU memory and host memory as stacked bars.
 
 use gpumem_analysis::query::lanes::allocator_limit;
-use gpumem_analysis::query::{Holding, Slice, gains};
+use gpumem_analysis::query::{BarSlice, SliceOwner, gains};
 use gpumem_core::model::{
-    Account, Bound, Bytes, CardAccount, GIB, MIB, PoolKind, Provenance, Share, Timing,
+    Bytes, CapacityKind, GIB, GpuAccount, MIB, MemoryAccount, PoolKind, Provenance, TimeCoverage,
+    UsageCategory,
 };
 use gpumem_core::store::Moment;
 use ratatui::layout::Rect;
 
-use super::bar::{Bar, Light, Measure, plain_slice};
-use super::canvas::{Canvas, Line, fit, piece, remark, split_top, width};
+use super::bar::{BarHighlights, CellScale, StackedBar, plain_slice};
+use super::canvas::{Canvas, StyledLine, fit_width, join_caption, split_top, styled, width};
 use super::legend;
-use super::theme::Ink;
+use super::theme::TextStyle;
 use crate::app::App;
 
 /// The width of the label beside a bar, such as "GPU" or "×1024".
 const GUTTER: usize = 6;
 /// If the GPU's memory is more than this many times the program's peak, a magnified bar is added.
 /// The sandbox's ratio is higher, because its purpose is to show the GPU filling up.
-const SMALL_PART: u64 = 4;
-const SMALL_PART_IN_LAB: u64 = 12;
+const MAGNIFY_RATIO: u64 = 4;
+const MAGNIFY_RATIO_IN_SANDBOX: u64 = 12;
 /// A magnified bar in the sandbox stands for at least four 2 MiB pages.
 const LEAST_MAGNIFIED: Bytes = Bytes::mib(8);
 const LEAST_HOST_SCALE: Bytes = GIB;
@@ -34,13 +35,16 @@ fn steady_scale(least: Bytes, highest: Bytes) -> Bytes {
     scale
 }
 
-fn is_own(slice: &Slice) -> bool {
-    matches!(slice.holding, Holding::Band(_) | Holding::Share(Share::Used | Share::Idle))
+fn is_own(slice: &BarSlice) -> bool {
+    matches!(
+        slice.owner,
+        SliceOwner::Band(_) | SliceOwner::Share(UsageCategory::Used | UsageCategory::Idle)
+    )
 }
 
 /// Orders slices as in the timeline, with memory outside the program's allocations first. For
 /// PyTorch data, idle memory is also labelled "cached".
-pub fn arranged(mut slices: Vec<Slice>, moment: Option<Moment>) -> Vec<Slice> {
+pub fn arrange_slices(mut slices: Vec<BarSlice>, moment: Option<Moment>) -> Vec<BarSlice> {
     let is_torch = moment.is_some_and(|moment| {
         !moment.track.info.covers.has_user_names()
             && moment.pools().any(|pool| pool.kind == PoolKind::Torch)
@@ -48,135 +52,141 @@ pub fn arranged(mut slices: Vec<Slice>, moment: Option<Moment>) -> Vec<Slice> {
     for slice in slices.iter_mut().filter(|it| is_torch && it.label == "idle") {
         slice.label += " (cached)";
     }
-    slices.sort_by_key(|slice| match slice.holding {
-        Holding::Share(Share::Free) => 3,
+    slices.sort_by_key(|slice| match slice.owner {
+        SliceOwner::Share(UsageCategory::Free) => 3,
         _ if is_own(slice) => 2,
-        Holding::Share(Share::Context | Share::Unattributed) => 1,
+        SliceOwner::Share(UsageCategory::Context | UsageCategory::Unattributed) => 1,
         _ => 0,
     });
     slices
 }
 
 /// Says whether the figures are measured, inferred or simulated.
-fn basis(app: &App, moment: Moment) -> &'static str {
+fn provenance_note(app: &App, moment: Moment) -> &'static str {
     let info = &moment.track.info;
     match info.provenance {
         Provenance::Simulated if info.unmeasured => "simulated from reports, not measured",
         Provenance::Simulated => "simulated",
-        _ if info.covers.time == Timing::Plan => "the compiler's plan",
+        _ if info.covers.time == TimeCoverage::Plan => "the compiler's plan",
         _ if legend::infers_roles(app) => "blocks measured, the rest inferred",
         _ if info.covers.samples && info.covers.blocks => "measured; context and others inferred",
         _ => "measured",
     }
 }
 
-fn figures(app: &App, moment: Moment, card: &CardAccount) -> String {
+fn figures(app: &App, moment: Moment, gpu: &GpuAccount) -> String {
     let info = &moment.track.info;
     let is_imposed = moment.reading().device_limit.is_some();
-    let taken = match card.total {
-        Some(total) if is_imposed => format!("{} of {total}, simulated", card.taken()),
-        Some(total) => format!("{} of {total}", card.taken()),
-        None => format!("{} committed, on a card of unknown size", card.taken()),
+    let taken = match gpu.total {
+        Some(total) if is_imposed => format!("{} of {total}, simulated", gpu.taken()),
+        Some(total) => format!("{} of {total}", gpu.taken()),
+        None => format!("{} committed, on a card of unknown size", gpu.taken()),
     };
-    let free = card.free.map(|free| format!("{free} free"));
-    let not_resident = Some(card.not_resident).filter(|size| !size.is_zero());
+    let free = gpu.free.map(|free| format!("{free} free"));
+    let not_resident = Some(gpu.not_resident).filter(|size| !size.is_zero());
     let not_resident = not_resident.map(|size| format!("{size} more allocated"));
     let limit = allocator_limit(moment).map(|limit| format!("the allocator's limit is {limit}"));
-    let limit = limit.or(card.limit.map(|limit| format!("the process's limit is {}", limit.size)));
-    let sampled = match card.sampled {
+    let limit = limit.or(gpu.limit.map(|limit| format!("the process's limit is {}", limit.size)));
+    let sampled = match gpu.sampled {
         _ if is_imposed || info.provenance == Provenance::Simulated => None,
         // The last sample is older than the OOM's own figures, and may be far from them.
         Some(_) if app.fresh_failure().is_some() && !info.covers.has_exact_readings() => None,
         Some(used) => Some(format!("NVML {} MiB", used.0.div_ceil(MIB.0))),
         None => info.covers.samples.then(|| "NVML unknown".into()),
     };
-    let basis = Some(basis(app, moment).into());
-    remark([Some(taken), not_resident, free, sampled, limit, basis].iter().flatten())
+    let basis = Some(provenance_note(app, moment).into());
+    join_caption([Some(taken), not_resident, free, sampled, limit, basis].iter().flatten())
 }
 
 /// Returns the panel's title with the latest step's largest gain, preferring an owner's.
-fn title(gains: &[(Holding, Bytes)], slices: &[Slice]) -> Line {
-    let mut title = vec![piece(Ink::Strong, "Device")];
+fn title(gains: &[(SliceOwner, Bytes)], slices: &[BarSlice]) -> StyledLine {
+    let mut title = vec![styled(TextStyle::Strong, "Device")];
     if let Some((holding, gain)) =
-        gains.iter().max_by_key(|(holding, gain)| (matches!(holding, Holding::Band(_)), *gain))
-        && let Some(slice) = slices.iter().find(|slice| slice.holding == *holding)
+        gains.iter().max_by_key(|(holding, gain)| (matches!(holding, SliceOwner::Band(_)), *gain))
+        && let Some(slice) = slices.iter().find(|slice| slice.owner == *holding)
     {
-        title.push(piece(Ink::Warning, format!("  {} +{gain}", fit(&slice.label, 16).trim_end())));
+        title.push(styled(
+            TextStyle::Warning,
+            format!("  {} +{gain}", fit_width(&slice.label, 16).trim_end()),
+        ));
     }
     title
 }
 
 /// Returns the magnification of a bar that ends at `scale`, as in "×16".
-fn times(whole: Bytes, scale: Bytes) -> String {
-    let times = whole.share_of(scale);
+fn magnification_label(whole: Bytes, scale: Bytes) -> String {
+    let times = whole.fraction_of(scale);
     format!("×{times:.0$}", usize::from(times < 3.0))
 }
 
-fn with_gutter(word: &str, bar: &Bar) -> Vec<Line> {
+fn with_gutter(word: &str, bar: &StackedBar) -> Vec<StyledLine> {
     let words = [word].into_iter().chain(std::iter::repeat(""));
-    let line =
-        |(word, line): (&str, Line)| [vec![piece(Ink::Faint, fit(word, GUTTER))], line].concat();
+    let line = |(word, line): (&str, StyledLine)| {
+        [vec![styled(TextStyle::Faint, fit_width(word, GUTTER))], line].concat()
+    };
     words.zip(bar.lines()).map(line).collect()
 }
 
 /// Returns the figures for virtual address space and host memory, which can also run out.
-fn addresses_and_host(account: &Account) -> Line {
+fn addresses_and_host(account: &MemoryAccount) -> StyledLine {
     let figures = [("addresses", account.addresses.reserved), ("host", account.host.resident)];
     let known = figures.into_iter().filter_map(|(word, size)| Some(format!("{word} {}", size?)));
-    vec![piece(Ink::Faint, remark(known))]
+    vec![styled(TextStyle::Faint, join_caption(known))]
 }
 
 /// Draws the Device panel: a title, the bar, and a legend for the slices too small to label.
 pub fn draw_device(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let app = canvas.app;
     let account = app.account(moment);
-    let card = &account.card;
-    if card.is_unknown {
+    let gpu = &account.gpu;
+    if gpu.is_unknown {
         return canvas.empty_panel(area, "Device", "Unknown: NVML has no figure here.");
     }
-    let slices = app.slices(&card.parts, moment.position(), &app.named_neighbours(moment));
-    let mut slices = arranged(slices, Some(moment));
-    if let Some(free) = card.free {
-        slices.push(plain_slice(Share::Free, "free", free));
-    } else if let Some(total) = card.total {
-        let rest = total.beyond(card.taken());
-        slices.push(plain_slice(Share::Free, "free, or held by others", rest));
+    let slices = app.slices(&gpu.parts, moment.position(), &app.named_neighbours(moment));
+    let mut slices = arrange_slices(slices, Some(moment));
+    if let Some(free) = gpu.free {
+        slices.push(plain_slice(UsageCategory::Free, "free", free));
+    } else if let Some(total) = gpu.total {
+        let rest = total.saturating_sub(gpu.taken());
+        slices.push(plain_slice(UsageCategory::Free, "free, or held by others", rest));
     }
     let is_by_command = moment.track.info.covers.advances_by_command();
-    let shows_gains = is_by_command && app.presentation().lights_changes != Some(false);
+    let shows_gains = is_by_command && app.display_options().highlights_changes != Some(false);
     let bands = app.bands().filter(|_| shows_gains);
     let gains = bands.map_or_else(Vec::new, |it| gains(moment.track, it, app.latest_events()));
-    let inside = canvas.rule(area, &title(&gains, &slices), &figures(app, moment, card));
-    let light = Light {
+    let inside = canvas.title_bar(area, &title(&gains, &slices), &figures(app, moment, gpu));
+    let light = BarHighlights {
         gains: if app.shows_changes() { &gains } else { &[] },
-        names: app.presentation().lit_names,
+        names: app.display_options().highlighted_names,
     };
 
     let room = usize::from(inside.width);
     let rows = usize::from(inside.height).saturating_sub(1).max(1);
-    let highest = app.highest();
+    let highest = app.peak_totals();
     let highest = highest.committed.max(highest.used);
-    let whole = card.total.unwrap_or(highest).max(card.taken() + card.free.unwrap_or_default());
-    let small_part = if is_by_command { SMALL_PART_IN_LAB } else { SMALL_PART };
+    let whole = gpu.total.unwrap_or(highest).max(gpu.taken() + gpu.free.unwrap_or_default());
+    let small_part = if is_by_command { MAGNIFY_RATIO_IN_SANDBOX } else { MAGNIFY_RATIO };
     let own: Vec<_> = slices.iter().filter(|slice| is_own(slice)).cloned().collect();
     let (lines, unnamed) = if rows > 1 && !highest.is_zero() && highest * small_part < whole {
         let room = room - GUTTER;
         let scale = if is_by_command { steady_scale(LEAST_MAGNIFIED, highest) } else { highest };
-        let upper = Bar::new(&slices, Measure::new(whole, room), room, rows / 2, light);
-        let lower = Bar::new(&own, Measure::new(scale, room), room, rows - rows / 2, light);
+        let upper = StackedBar::new(&slices, CellScale::new(whole, room), room, rows / 2, light);
+        let lower =
+            StackedBar::new(&own, CellScale::new(scale, room), room, rows - rows / 2, light);
         let lines =
-            [with_gutter("card", &upper), with_gutter(&times(whole, scale), &lower)].concat();
+            [with_gutter("card", &upper), with_gutter(&magnification_label(whole, scale), &lower)]
+                .concat();
         (lines, upper.unnamed.into_iter().filter(|it| !is_own(it)).chain(lower.unnamed).collect())
     } else {
-        let bar = Bar::new(&slices, Measure::new(whole, room), room, rows, light);
+        let bar = StackedBar::new(&slices, CellScale::new(whole, room), room, rows, light);
         (bar.lines(), bar.unnamed)
     };
     canvas.lines(inside, &lines);
-    let legend = legend::flowed(legend::entries(unnamed), room, 1).pop().unwrap_or_default();
+    let legend = legend::flow_entries(legend::entries(unnamed), room, 1).pop().unwrap_or_default();
     canvas.line(inside, rows, &legend);
     let beside = addresses_and_host(&account);
-    if width(&legend) + width(&beside) <= room && app.presentation().hints_at_keys {
-        canvas.right(inside, rows, &beside);
+    if width(&legend) + width(&beside) <= room && app.display_options().hints_at_keys {
+        canvas.right_aligned(inside, rows, &beside);
     }
 }
 
@@ -191,23 +201,23 @@ pub fn draw_host(canvas: &mut Canvas, area: Rect, moment: Moment) {
         return canvas.empty_panel(area, "Host", &format!("Unknown: {reason}."));
     };
     let pinned = host.pinned.unwrap_or_default();
-    let mut slices = vec![plain_slice(Share::Pinned, "pinned", pinned)];
+    let mut slices = vec![plain_slice(UsageCategory::Pinned, "pinned", pinned)];
     let ceiling =
-        host.pinned_limit.filter(|_| !pinned.is_zero() || app.has_run_out_of(Bound::Pinned));
+        host.pinned_limit.filter(|_| !pinned.is_zero() || app.has_run_out_of(CapacityKind::Pinned));
     let (title, figures, scale) = match ceiling {
         Some(ceiling) => {
-            slices.push(plain_slice(Share::Free, "left", ceiling.beyond(pinned)));
+            slices.push(plain_slice(UsageCategory::Free, "left", ceiling.saturating_sub(pinned)));
             ("Pinned host memory", format!("{pinned} of at most {ceiling}"), ceiling.max(pinned))
         }
         None => {
-            slices.push(plain_slice(Share::Host, "pageable", host.pageable()));
-            let steady = steady_scale(LEAST_HOST_SCALE, resident.max(app.highest().host));
+            slices.push(plain_slice(UsageCategory::Host, "pageable", host.pageable()));
+            let steady = steady_scale(LEAST_HOST_SCALE, resident.max(app.peak_totals().host));
             let scale = host.total.map_or(steady, |total| total.min(steady));
             // A magnified bar shows no free part, which would be mistaken for all that the host has
             // left.
             if host.total == Some(scale) {
-                let rest = scale.beyond(resident);
-                slices.push(plain_slice(Share::Free, "free, or held by others", rest));
+                let rest = scale.saturating_sub(resident);
+                slices.push(plain_slice(UsageCategory::Free, "free, or held by others", rest));
             }
             (
                 "Host",
@@ -220,13 +230,17 @@ pub fn draw_host(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let whole = host.total.filter(|_| ceiling.is_none()).unwrap_or(scale);
     let is_magnified = whole > scale;
     let room = usize::from(area.width) - if is_magnified { GUTTER } else { 0 };
-    let measure = Measure::new(scale, room);
+    let cell_scale = CellScale::new(scale, room);
     let rows = usize::from(area.height).saturating_sub(1);
-    let bar = Bar::new(&slices, measure, room, rows, Light::default());
+    let bar = StackedBar::new(&slices, cell_scale, room, rows, BarHighlights::default());
     let unnamed = bar.unnamed.iter().map(|slice| format!("{} {}", slice.label, slice.size));
     let inferred = if covers.is_map_only() { "pinned is inferred" } else { "" };
-    let parts = [figures].into_iter().chain(unnamed).chain([measure.in_words(), inferred.into()]);
-    canvas.panel(area, title, &remark(parts));
-    let lines = if is_magnified { with_gutter(&times(whole, scale), &bar) } else { bar.lines() };
+    let parts = [figures].into_iter().chain(unnamed).chain([cell_scale.caption(), inferred.into()]);
+    canvas.panel(area, title, &join_caption(parts));
+    let lines = if is_magnified {
+        with_gutter(&magnification_label(whole, scale), &bar)
+    } else {
+        bar.lines()
+    };
     canvas.lines(split_top(area, 1).1, &lines);
 }

@@ -1,20 +1,20 @@
 //! Chooses the panels of each view, and divides the screen among them.
 
-use gpumem_analysis::query::lanes::Measure;
+use gpumem_analysis::query::lanes::LaneKind;
 use gpumem_analysis::query::queues;
-use gpumem_core::model::{Bound, EventId, Verb};
+use gpumem_core::model::{CapacityKind, CommandVerb, EventId};
 use gpumem_core::store::Moment;
-use gpumem_sandbox::lessons::Panel;
+use gpumem_sandbox::lessons::LessonPanel;
 use ratatui::layout::Rect;
 
 use super::canvas::{Canvas, split_top, wrap};
-use super::stack::{EXTRA, HEIGHT_FOR_GAPS, Slot, ranked_stack, stack};
-use super::theme::Ink;
+use super::panel_stack::{HEIGHT_FOR_GAPS, OPTIONAL_PRIORITY, PanelSlot, stack, stack_by_priority};
+use super::theme::TextStyle;
 use super::{
     fit, legend, lesson, map, monitor, output, processes, ranks, runs, sites, two_runs, what_if,
     why,
 };
-use crate::app::{App, Mode, View};
+use crate::app::{App, AppMode, View};
 
 /// The least height of the output pane: a title and three of the program's lines.
 const LEAST_OUTPUT: usize = 4;
@@ -39,9 +39,9 @@ fn waiting(canvas: &mut Canvas, area: Rect) {
                 total.map_or_else(String::new, |total| format!(" of {}", total.max(read)))
             ),
         ),
-        _ if canvas.app.sizing.is_some() => ("Predicting", "Replaying the run…".into()),
-        (_, Mode::Explore) => ("Starting", "Looking for a GPU…".into()),
-        (_, Mode::Follow) => ("Following", "Waiting for the recording's first events…".into()),
+        _ if canvas.app.fit.is_some() => ("Predicting", "Replaying the run…".into()),
+        (_, AppMode::Explore) => ("Starting", "Looking for a GPU…".into()),
+        (_, AppMode::Follow) => ("Following", "Waiting for the recording's first events…".into()),
         _ => (
             "No process",
             "No process is being shown. 5 lists the GPUs; Enter there watches a process.".into(),
@@ -55,70 +55,90 @@ fn has_copies(moment: Moment) -> bool {
 }
 
 /// Returns the overview's panels with their priorities. If not all fit, the lowest numbers stay.
-fn overview(app: &App, moment: Moment, width: u16) -> Vec<(usize, Slot)> {
-    use Panel::{Addresses, Host, Map, Memory, Sites, Steps, Streams, Timeline, Transfers, Why};
+fn overview(app: &App, moment: Moment, width: u16) -> Vec<(usize, PanelSlot)> {
+    use LessonPanel::{
+        Addresses, Host, Map, Memory, Sites, Steps, Streams, Timeline, Transfers, Why,
+    };
     let covers = moment.track.info.covers;
     let has_failed = app.failure().is_some();
-    let has_host = app.is_story(Measure::Host) || app.is_story(Measure::Pinned);
-    let unless_failed = |rank: usize| if has_failed { EXTRA + rank } else { rank };
+    let has_host = app.is_relevant(LaneKind::Host) || app.is_relevant(LaneKind::Pinned);
+    let unless_failed = |rank: usize| if has_failed { OPTIONAL_PRIORITY + rank } else { rank };
     let mut slots = Vec::new();
-    let mut add = |is_wanted: bool, rank: usize, slot: Slot| {
+    let mut add = |is_wanted: bool, rank: usize, slot: PanelSlot| {
         if is_wanted {
             slots.push((rank, slot));
         }
     };
-    add(!why::shows_card(app), 1, Slot::One(Memory));
-    add(has_failed, 0, Slot::One(Why));
-    add(true, 1, Slot::News);
+    add(!why::shows_gpu(app), 1, PanelSlot::One(Memory));
+    add(has_failed, 0, PanelSlot::One(Why));
+    add(true, 1, PanelSlot::Alerts);
     add(
-        app.is_story(Measure::Addresses) || covers.is_map_only(),
+        app.is_relevant(LaneKind::Addresses) || covers.is_map_only(),
         unless_failed(5),
-        Slot::One(Addresses),
+        PanelSlot::One(Addresses),
     );
     // In the sandbox, the panel that the last command affects takes priority.
     let verb = moment.step().map(|step| step.verb);
-    let is_about_host =
-        matches!(verb, None | Some(Verb::Host | Verb::Touch | Verb::Pin | Verb::Unpin));
-    add(has_host, if is_about_host { unless_failed(6) } else { EXTRA }, Slot::One(Host));
+    let is_about_host = matches!(
+        verb,
+        None | Some(CommandVerb::Host | CommandVerb::Touch | CommandVerb::Pin | CommandVerb::Unpin)
+    );
+    add(
+        has_host,
+        if is_about_host { unless_failed(6) } else { OPTIONAL_PRIORITY },
+        PanelSlot::One(Host),
+    );
     if covers.advances_by_command() {
         let queues = queues(moment);
         let is_waiting = queues.iter().any(|queue| !queue.work.is_empty());
-        add(true, unless_failed(3), Slot::One(Map));
-        add(true, 4, Slot::One(Timeline));
-        add(!queues.is_empty(), if is_waiting { 2 } else { EXTRA }, Slot::One(Streams));
+        add(true, unless_failed(3), PanelSlot::One(Map));
+        add(true, 4, PanelSlot::One(Timeline));
+        add(
+            !queues.is_empty(),
+            if is_waiting { 2 } else { OPTIONAL_PRIORITY },
+            PanelSlot::One(Streams),
+        );
         add(
             has_copies(moment),
-            if verb == Some(Verb::Copy) { 2 } else { EXTRA },
-            Slot::One(Transfers),
+            if verb == Some(CommandVerb::Copy) { 2 } else { OPTIONAL_PRIORITY },
+            PanelSlot::One(Transfers),
         );
-        add(true, 2, Slot::One(Steps));
+        add(true, 2, PanelSlot::One(Steps));
     } else {
         let has_map = covers.blocks || covers.is_map_only();
         let is_wide = width >= WIDTH_FOR_TWO && covers.blocks;
-        add(covers.has_time(), 2, Slot::One(Timeline));
+        add(covers.has_time(), 2, PanelSlot::One(Timeline));
         add(
             has_map,
             unless_failed(3),
-            if is_wide { Slot::Two(Map, Sites) } else { Slot::One(Map) },
+            if is_wide { PanelSlot::Two(Map, Sites) } else { PanelSlot::One(Map) },
         );
-        add(covers.blocks && !is_wide, if covers.has_time() { EXTRA } else { 2 }, Slot::One(Sites));
+        add(
+            covers.blocks && !is_wide,
+            if covers.has_time() { OPTIONAL_PRIORITY } else { 2 },
+            PanelSlot::One(Sites),
+        );
     }
     slots
 }
 
 /// Fills the space under a page with the timeline and the memory at the cursor.
-fn pictures(canvas: &mut Canvas, area: Rect, moment: Moment, with_gauge: bool) {
+fn fill_with_charts(canvas: &mut Canvas, area: Rect, moment: Moment, with_gauge: bool) {
     let covers = moment.track.info.covers;
     let panels = [
-        (with_gauge, EXTRA, Panel::Memory),
+        (with_gauge, OPTIONAL_PRIORITY, LessonPanel::Memory),
         // The map shows where the block that is chosen in the tree lies.
-        (covers.has_time(), if canvas.app.view == View::Sites { 2 } else { 0 }, Panel::Timeline),
-        (covers.blocks, 1, Panel::Map),
+        (
+            covers.has_time(),
+            if canvas.app.view == View::Sites { 2 } else { 0 },
+            LessonPanel::Timeline,
+        ),
+        (covers.blocks, 1, LessonPanel::Map),
     ];
     let wanted = panels.into_iter().filter(|it| it.0);
-    let slots: Vec<_> = wanted.map(|(_, rank, panel)| (rank, Slot::One(panel))).collect();
+    let slots: Vec<_> = wanted.map(|(_, rank, panel)| (rank, PanelSlot::One(panel))).collect();
     if area.height >= LEAST_FOR_PICTURES {
-        ranked_stack(canvas, area, moment, &slots);
+        stack_by_priority(canvas, area, moment, &slots);
     }
 }
 
@@ -140,23 +160,24 @@ fn gpus(canvas: &mut Canvas, area: Rect) {
     let (table, below) = split_top(rest, table_rows + 1);
     processes::draw(canvas, table);
     if let Some(moment) = app.moment() {
-        pictures(canvas, below, moment, false);
+        fill_with_charts(canvas, below, moment, false);
     }
 }
 
 fn map_view(canvas: &mut Canvas, area: Rect, moment: Moment) {
-    let key = legend::flowed(
-        map::key(canvas.app, moment),
+    let key = legend::flow_entries(
+        map::legend_entries(canvas.app, moment),
         area.width.into(),
         1 + usize::from(area.height / 30),
     );
     let (above, below) = split_top(area, usize::from(area.height) - key.len());
-    let mut slots = vec![(1, Slot::One(Panel::Addresses)), (0, Slot::One(Panel::Map))];
+    let mut slots =
+        vec![(1, PanelSlot::One(LessonPanel::Addresses)), (0, PanelSlot::One(LessonPanel::Map))];
     let gauge = canvas.app.fresh_failure().and_then(|failure| failure.gauge.as_ref());
-    if gauge.is_some_and(|gauge| gauge.bound == Bound::Addresses) {
-        slots.insert(1, (2, Slot::One(Panel::Why)));
+    if gauge.is_some_and(|gauge| gauge.capacity == CapacityKind::Addresses) {
+        slots.insert(1, (2, PanelSlot::One(LessonPanel::Why)));
     }
-    ranked_stack(canvas, above, moment, &slots);
+    stack_by_priority(canvas, above, moment, &slots);
     canvas.lines(below, &key);
 }
 
@@ -164,15 +185,17 @@ fn map_view(canvas: &mut Canvas, area: Rect, moment: Moment) {
 fn comparison_view(canvas: &mut Canvas, area: Rect) {
     let app = canvas.app;
     let gap = usize::from(canvas.buffer.area.height >= HEIGHT_FOR_GAPS);
-    let headline =
-        app.comparison.as_ref().map(|it| wrap(Ink::Strong, "", &it.headline(), area.width.into()));
+    let headline = app
+        .comparison
+        .as_ref()
+        .map(|it| wrap(TextStyle::Strong, "", &it.headline(), area.width.into()));
     let mut lines = headline.unwrap_or_default();
     let notes = app.comparison.iter().flat_map(|comparison| &comparison.notes);
-    lines.extend(notes.flat_map(|note| wrap(Ink::Warning, "", note, area.width.into())));
+    lines.extend(notes.flat_map(|note| wrap(TextStyle::Warning, "", note, area.width.into())));
     lines.truncate(usize::from(area.height) / 5);
     canvas.lines(area, &lines);
     let rest = split_top(area, lines.len()).1;
-    let rows = if two_runs::are_there(app) { usize::from(rest.height) * 9 / 20 } else { 0 };
+    let rows = if two_runs::is_available(app) { usize::from(rest.height) * 9 / 20 } else { 0 };
     let (timelines, tree) = split_top(rest, rows);
     two_runs::draw(canvas, timelines);
     sites::draw_differences(canvas, split_top(tree, gap).1);
@@ -188,11 +211,11 @@ fn tree_view(canvas: &mut Canvas, area: Rect, moment: Moment) {
     };
     let (tree, below) = split_top(area, rows);
     sites::draw_with_block(canvas, tree);
-    pictures(canvas, split_top(below, 1).1, moment, false);
+    fill_with_charts(canvas, split_top(below, 1).1, moment, false);
 }
 
 pub fn body(canvas: &mut Canvas, mut area: Rect) {
-    use Panel::{Lifetimes, Map, Memory, Pools, Runs, Sizes, Streams, Timeline, Transfers};
+    use LessonPanel::{Lifetimes, Map, Memory, Pools, Runs, Sizes, Streams, Timeline, Transfers};
     let app = canvas.app;
     let moment = match (app.view, app.moment()) {
         (View::Processes, _) => return gpus(canvas, area),
@@ -209,30 +232,30 @@ pub fn body(canvas: &mut Canvas, mut area: Rect) {
     }
     let covers = moment.track.info.covers;
     let has_lives = covers.has_time() && covers.blocks && !app.timeline.shows_placement;
-    let panels: &[(bool, Panel)] = match app.view {
+    let panels: &[(bool, LessonPanel)] = match app.view {
         View::Overview if app.lesson.is_on() => return lesson::draw(canvas, area, moment),
         _ if app.shows_report() => {
             let rest = why::draw_report(canvas, area, moment.track);
             let has_failure = moment.track.first_failure().is_some();
-            return pictures(canvas, rest, moment, covers.blocks && !has_failure);
+            return fill_with_charts(canvas, rest, moment, covers.blocks && !has_failure);
         }
-        View::WhatIf if let Some(sizing) = &app.sizing => {
-            return fit::draw(canvas, area, moment, sizing);
+        View::WhatIf if let Some(fit_state) = &app.fit => {
+            return fit::draw(canvas, area, moment, fit_state);
         }
         View::WhatIf => {
             let rest = what_if::draw(canvas, area);
-            return pictures(canvas, rest, moment, covers.blocks);
+            return fill_with_charts(canvas, rest, moment, covers.blocks);
         }
         View::Overview => {
-            return ranked_stack(canvas, area, moment, &overview(app, moment, area.width));
+            return stack_by_priority(canvas, area, moment, &overview(app, moment, area.width));
         }
         View::Runs if let Some(job) = app.ranks() => {
             let (table, below) = split_top(area, ranks::rows(job, area.width.into()));
             ranks::draw(canvas, table, job);
-            return pictures(canvas, split_top(below, 1).1, moment, false);
+            return fill_with_charts(canvas, split_top(below, 1).1, moment, false);
         }
         View::Map => return map_view(canvas, area, moment),
-        View::Sites if app.comparison.is_some() || two_runs::are_there(app) => {
+        View::Sites if app.comparison.is_some() || two_runs::is_available(app) => {
             return comparison_view(canvas, area);
         }
         View::Sites => return tree_view(canvas, area, moment),
@@ -261,6 +284,6 @@ pub fn body(canvas: &mut Canvas, mut area: Rect) {
         View::Why | View::Processes | View::Output => &[],
     };
     let slots: Vec<_> =
-        panels.iter().filter(|it| it.0).map(|&(_, panel)| Slot::One(panel)).collect();
+        panels.iter().filter(|it| it.0).map(|&(_, panel)| PanelSlot::One(panel)).collect();
     stack(canvas, area, moment, &slots);
 }

@@ -2,11 +2,11 @@
 
 use std::cmp::Reverse;
 
-use gpumem_analysis::query::{Grouping, Slice};
+use gpumem_analysis::query::{BarSlice, Grouping};
 
-use super::canvas::{Line, Piece, fit_site, piece, width};
-use super::paint::{Patch, Stuff};
-use super::theme::Ink;
+use super::canvas::{StyledLine, StyledText, fit_site, styled, width};
+use super::paint::{ChartCell, FillKind};
+use super::theme::TextStyle;
 use crate::app::App;
 
 /// The widest label, which fits a file name, a line number and the start of a function name.
@@ -16,7 +16,7 @@ const MORE_WIDTH: usize = 7;
 const GAP: &str = "  ";
 
 pub fn infers_roles(app: &App) -> bool {
-    app.study().is_some_and(|study| study.infers_roles())
+    app.analysis().is_some_and(|analysis| analysis.infers_roles())
 }
 
 /// Describes the current grouping, as in "by role (inferred)".
@@ -28,28 +28,28 @@ pub fn grouping(app: &App) -> String {
 
 /// The iteration and phase at the cursor, where those are known.
 pub fn stage(app: &App) -> String {
-    let stage = app.study().and_then(|study| study.stage_at(app.position().previous()?));
+    let stage = app.analysis().and_then(|analysis| analysis.stage_at(app.position().previous()?));
     stage.map(|stage| stage.to_string()).unwrap_or_default()
 }
 
-pub fn swatch(stuff: Stuff) -> Piece {
-    piece(Ink::Paint(Patch::whole(stuff)), " ")
+pub fn swatch(fill_kind: FillKind) -> StyledText {
+    styled(TextStyle::Paint(ChartCell::solid(fill_kind)), " ")
 }
 
-pub fn word_entry(stuff: Stuff, words: &str) -> Line {
+pub fn word_entry(fill_kind: FillKind, words: &str) -> StyledLine {
     vec![
-        swatch(stuff),
-        piece(Ink::Faint, format!(" {}", fit_site(words, MOST_LABEL_WIDTH).trim_end())),
+        swatch(fill_kind),
+        styled(TextStyle::Faint, format!(" {}", fit_site(words, MOST_LABEL_WIDTH).trim_end())),
     ]
 }
 
 /// Returns a legend entry with the size for each slice, largest first.
-pub fn entries<'a>(slices: impl IntoIterator<Item = &'a Slice>) -> Vec<Line> {
+pub fn entries<'a>(slices: impl IntoIterator<Item = &'a BarSlice>) -> Vec<StyledLine> {
     let mut slices: Vec<_> = slices.into_iter().collect();
     slices.sort_by_key(|slice| Reverse(slice.size));
-    let entry = |slice: &Slice| {
-        let mut line = word_entry(slice.holding.into(), &slice.label);
-        line.push(piece(Ink::Plain, format!(" {}", slice.size)));
+    let entry = |slice: &BarSlice| {
+        let mut line = word_entry(slice.owner.into(), &slice.label);
+        line.push(styled(TextStyle::Plain, format!(" {}", slice.size)));
         line
     };
     slices.into_iter().map(entry).collect()
@@ -57,21 +57,21 @@ pub fn entries<'a>(slices: impl IntoIterator<Item = &'a Slice>) -> Vec<Line> {
 
 /// Lays entries out in at most `rows` rows of `room` columns, ending with a count of those that do
 /// not fit.
-pub fn flowed(entries: Vec<Line>, room: usize, rows: usize) -> Vec<Line> {
+pub fn flow_entries(entries: Vec<StyledLine>, room: usize, rows: usize) -> Vec<StyledLine> {
     let mut entries = entries.into_iter().peekable();
     let mut lines = Vec::new();
     while entries.len() > 0 && lines.len() < rows {
         let is_last = lines.len() + 1 == rows;
         let kept = |left: usize| if is_last && left > 1 { MORE_WIDTH + GAP.len() } else { 0 };
-        let mut line = Line::new();
+        let mut line = StyledLine::new();
         while let taken = width(&line) + kept(entries.len())
             && let Some(entry) = entries.next_if(|it| line.is_empty() || taken + width(it) <= room)
         {
             line.extend(entry);
-            line.push(piece(Ink::Plain, GAP));
+            line.push(styled(TextStyle::Plain, GAP));
         }
         if is_last && entries.len() > 0 {
-            line.push(piece(Ink::Faint, format!("+{} more", entries.len())));
+            line.push(styled(TextStyle::Faint, format!("+{} more", entries.len())));
         }
         lines.push(line);
     }

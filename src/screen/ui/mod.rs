@@ -1,34 +1,34 @@
 //! Draws an `App`. Each panel has its own file.
 
+mod alerts;
 mod bar;
 mod block;
 mod canvas;
 mod detail;
 mod fit;
 mod fit_chart;
-mod frame;
 mod gauge;
 mod glossary;
+mod header_footer;
 mod layout;
 mod legend;
 mod lesson;
 mod map;
 mod monitor;
-mod news;
+mod mouse;
+mod oom_chart;
 mod output;
 mod overlay;
 mod paint;
-mod pointer;
+mod panel_stack;
 mod pools;
 mod processes;
 mod prose;
 mod ranks;
 mod reservations;
 mod runs;
-mod shortage;
 mod sites;
 mod sizes;
-mod stack;
 mod steps;
 mod streams;
 mod theme;
@@ -40,35 +40,35 @@ mod why;
 
 use std::time::Duration;
 
-use gpumem_core::model::{Fit, text};
+use gpumem_core::model::{FitReport, text};
+pub use mouse::MouseState;
 pub use output::pane_size;
-pub use pointer::Pointer;
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Margin, Rect};
-pub use theme::{Depth, Theme};
+pub use theme::{ColourDepth, Theme};
 
 use self::canvas::{Canvas, MARGIN};
-use self::pointer::Target;
-use self::theme::Ink;
-use crate::app::{App, Measures, Mode};
+use self::mouse::MouseTarget;
+use self::theme::TextStyle;
+use crate::app::{App, AppMode, DrawMetrics};
 
 /// The smallest screen on which the header, one panel and the footer, or a form, are readable.
 const LEAST_WIDTH: u16 = 40;
 const LEAST_HEIGHT: u16 = 10;
 
 /// What drawing a frame reports back to the event loop: the mouse targets and the measured sizes.
-pub struct Drawn {
+pub struct DrawResult {
     /// The areas that respond to the mouse.
-    pub targets: Vec<(Rect, Target)>,
-    pub measures: Measures,
+    pub targets: Vec<(Rect, MouseTarget)>,
+    pub metrics: DrawMetrics,
 }
 
-pub fn draw(buffer: &mut Buffer, app: &App, theme: &Theme) -> Drawn {
+pub fn draw(buffer: &mut Buffer, app: &App, theme: &Theme) -> DrawResult {
     let area = buffer.area;
     let mut canvas = Canvas::new(buffer, app, theme);
     if area.width < LEAST_WIDTH || area.height < LEAST_HEIGHT {
         let lines = canvas::wrap(
-            Ink::Plain,
+            TextStyle::Plain,
             "",
             "This window is too small: 80×24 shows everything. q quits.",
             area.width.into(),
@@ -76,12 +76,12 @@ pub fn draw(buffer: &mut Buffer, app: &App, theme: &Theme) -> Drawn {
         canvas.lines(area, &lines);
     } else {
         let body = area.inner(Margin::new(MARGIN, 1));
-        frame::header(&mut canvas, Rect { height: 1, ..area });
+        header_footer::header(&mut canvas, Rect { height: 1, ..area });
         layout::body(&mut canvas, body);
-        frame::footer(&mut canvas, Rect { y: area.bottom() - 1, height: 1, ..area });
+        header_footer::footer(&mut canvas, Rect { y: area.bottom() - 1, height: 1, ..area });
         overlay::draw(&mut canvas, area);
     }
-    let drawn = Drawn { targets: canvas.targets, measures: canvas.measures };
+    let drawn = DrawResult { targets: canvas.targets, metrics: canvas.metrics };
     keep_to_ascii_if_asked(buffer, theme);
     drawn
 }
@@ -90,15 +90,15 @@ pub fn draw(buffer: &mut Buffer, app: &App, theme: &Theme) -> Drawn {
 pub fn draw_waiting(buffer: &mut Buffer, theme: &Theme, waited: Duration, is_long: bool) {
     let area = buffer.area;
     let footer = Rect { y: area.bottom().saturating_sub(1), height: area.height.min(1), ..area };
-    let app = App::new(Mode::Replay);
-    frame::waiting(&mut Canvas::new(buffer, &app, theme), footer, waited, is_long);
+    let app = App::new(AppMode::Replay);
+    header_footer::waiting(&mut Canvas::new(buffer, &app, theme), footer, waited, is_long);
 }
 
 /// Draws the `fit` chart alone, for printing.
-pub fn fit_chart(answer: &Fit, theme: &Theme, (width, height): (u16, u16)) -> Buffer {
+pub fn fit_chart(answer: &FitReport, theme: &Theme, (width, height): (u16, u16)) -> Buffer {
     let area = Rect::new(0, 0, width, height);
     let mut buffer = Buffer::empty(area);
-    let app = App::new(Mode::Replay);
+    let app = App::new(AppMode::Replay);
     fit_chart::draw(&mut Canvas::new(&mut buffer, &app, theme), area, answer, None);
     keep_to_ascii_if_asked(&mut buffer, theme);
     buffer

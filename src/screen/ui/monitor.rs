@@ -2,19 +2,21 @@
 
 use std::time::Duration;
 
-use gpumem_analysis::query::{Absentee, Trend, fullest_in};
-use gpumem_core::model::{Bytes, Gpu, MIB, Share, Time, format_duration};
+use gpumem_analysis::query::{AbsentOwner, Trend, fullest_in};
+use gpumem_core::model::{Bytes, GpuStatus, MIB, Time, UsageCategory, format_duration};
 use ratatui::layout::{Constraint, Layout, Rect};
 
 use super::bar::{self, plain_slice};
-use super::canvas::{Canvas, Line, piece, remark, split_left, split_top, window};
-use super::paint::{Ribbon, Shade, Stuff};
-use super::pointer::Target;
+use super::canvas::{
+    Canvas, StyledLine, join_caption, split_left, split_top, styled, visible_rows,
+};
+use super::mouse::MouseTarget;
+use super::paint::{CellRow, FillKind, Shade};
 use super::processes;
-use super::theme::{Ink, Tone};
-use super::timeline::chart::{Chart, draw_cursor, layers};
-use super::timeline::ticks::{self, GUTTER, Scale, round_time_from, time_label};
-use crate::app::{App, Mode};
+use super::theme::{LabelStyle, TextStyle};
+use super::timeline::chart::{StackedChart, draw_cursor, layers};
+use super::timeline::ticks::{self, ByteAxis, GUTTER, round_time_from, time_label};
+use crate::app::{App, AppMode};
 
 /// The smallest useful chart. The height includes its title.
 const LEAST_WIDTH: u16 = 38;
@@ -28,54 +30,61 @@ const COLUMNS_PER_TICK: usize = 14;
 
 /// The time axis of a GPU's chart. Column edges are multiples of a column's duration, so that the
 /// chart scrolls without flickering.
-struct Times {
+struct MonitorAxis {
     end: Time,
-    each: u64,
+    column_nanos: u64,
     columns: usize,
 }
 
-impl Times {
+impl MonitorAxis {
     fn new(app: &App, columns: usize) -> Self {
         let each = (app.monitor.period(app.mode).as_nanos() as u64 / columns.max(1) as u64).max(1);
-        Self { end: Time(app.monitor.now().0.div_ceil(each).saturating_mul(each)), each, columns }
+        Self {
+            end: Time(app.monitor.now().0.div_ceil(each).saturating_mul(each)),
+            column_nanos: each,
+            columns,
+        }
     }
 
     fn of(&self, column: usize) -> std::ops::Range<Time> {
         let edge = |column: usize| {
-            Time(self.end.0.saturating_sub((self.columns - column) as u64 * self.each))
+            Time(self.end.0.saturating_sub((self.columns - column) as u64 * self.column_nanos))
         };
         edge(column)..edge(column + 1)
     }
 
     /// Returns the axis labels, which say how long ago at round times.
-    fn labels(&self, is_live: bool) -> Line {
-        let mut ribbon = Ribbon::blank(self.columns);
+    fn labels(&self, is_live: bool) -> StyledLine {
+        let mut cell_row = CellRow::blank(self.columns);
         let latest = if is_live { "now╵" } else { "end╵" };
-        ribbon.overwrite(self.columns.saturating_sub(4), Ink::Faint, latest);
-        let step = round_time_from(self.each * COLUMNS_PER_TICK as u64);
+        cell_row.overwrite(self.columns.saturating_sub(4), TextStyle::Faint, latest);
+        let step = round_time_from(self.column_nanos * COLUMNS_PER_TICK as u64);
         for ago in (1..).map(|number| number * step) {
-            let Some(column) = self.columns.checked_sub((ago / self.each) as usize) else { break };
-            ribbon.overwrite(column, Ink::Faint, &format!("╵-{}", time_label(ago, step)));
+            let Some(column) = self.columns.checked_sub((ago / self.column_nanos) as usize) else {
+                break;
+            };
+            cell_row.overwrite(column, TextStyle::Faint, &format!("╵-{}", time_label(ago, step)));
         }
-        ribbon.line()
+        cell_row.line()
     }
 }
 
-fn title(app: &App, gpu: &Gpu, width: u16) -> Line {
-    let mut title = vec![piece(Ink::Strong, format!("GPU {}", gpu.index))];
+fn title(app: &App, gpu: &GpuStatus, width: u16) -> StyledLine {
+    let mut title = vec![styled(TextStyle::Strong, format!("GPU {}", gpu.index))];
     if width >= WIDTH_FOR_NAME {
-        title.push(piece(Ink::Faint, format!(" {}", gpu.name.trim_start_matches("NVIDIA "))));
+        title
+            .push(styled(TextStyle::Faint, format!(" {}", gpu.name.trim_start_matches("NVIDIA "))));
     }
     let trend = app.monitor.trend(gpu, None);
     if let Some(time) = gpu.free.and_then(|free| trend.time_to_fill(free)) {
         // It is an estimate, so it has no decimals of a second.
         let time = format_duration(Duration::from_secs(time.as_secs().max(1))).replace(".0 ", " ");
-        title.push(piece(Ink::Warning, format!("  full in {time}")));
+        title.push(styled(TextStyle::Warning, format!("  full in {time}")));
     }
     title
 }
 
-fn figures(app: &App, gpu: &Gpu) -> String {
+fn figures(app: &App, gpu: &GpuStatus) -> String {
     let Some((used, usable)) = gpu.used.zip(gpu.usable()) else { return "unknown".into() };
     let growth = match app.monitor.trend(gpu, None) {
         Trend::Rising { per_minute, over } => {
@@ -98,48 +107,52 @@ fn figures(app: &App, gpu: &Gpu) -> String {
     let taken =
         if gpu.shares_host_memory() { format!("{taken} shared with the host") } else { taken };
     // A history's own figures are of the very instant, and may be far from the sample.
-    let is_in_history = app.mode != Mode::Explore && app.bands().is_some();
+    let is_in_history = app.mode != AppMode::Explore && app.bands().is_some();
     let taken = if is_in_history { format!("{taken} when last sampled") } else { taken };
-    remark([taken].into_iter().chain(growth).chain(nvml).chain(driver))
+    join_caption([taken].into_iter().chain(growth).chain(nvml).chain(driver))
 }
 
 /// Labels the band of a process that has left the GPU, since the table lists only current ones. If
 /// the label does not fit, its first word is used.
-fn name_on_its_band(rows: &mut [Ribbon], absentee: &Absentee) {
-    let Absentee { band, label, places } = absentee;
+fn label_departed(rows: &mut [CellRow], absentee: &AbsentOwner) {
+    let AbsentOwner { band, label, columns: places } = absentee;
     for words in [label, label.split(' ').next().unwrap_or_default()] {
         for (row, column) in (0..rows.len()).flat_map(|row| places.clone().map(move |at| (row, at)))
         {
             let is_own =
-                rows[row].plain_at(column).is_some_and(|it| it.stuff == Stuff::Band(*band));
-            if is_own && rows[row].write(column, Tone::Strong, &format!(" {words}")) {
+                rows[row].solid_fill_at(column).is_some_and(|it| it.kind == FillKind::Band(*band));
+            if is_own && rows[row].write(column, LabelStyle::Strong, &format!(" {words}")) {
                 return;
             }
         }
     }
 }
 
-fn history(canvas: &mut Canvas, area: Rect, gpu: &Gpu, card: Bytes, has_labels: bool) {
+fn history(canvas: &mut Canvas, area: Rect, gpu: &GpuStatus, usable: Bytes, has_labels: bool) {
     let app = canvas.app;
     let rows = usize::from(area.height).saturating_sub(has_labels.into());
     let cells = split_left(area, GUTTER).1;
-    let times = Times::new(app, cells.width.into());
-    let tenants = &app.monitor.tenants;
+    let times = MonitorAxis::new(app, cells.width.into());
+    let gpu_owners = &app.monitor.gpu_owners;
     let states: Vec<_> = (0..times.columns)
-        .map(|column| fullest_in(app.history.censuses(), gpu, &times.of(column)))
+        .map(|column| fullest_in(app.history.inventories(), gpu, &times.of(column)))
         .collect();
-    let stacked = |state: &Gpu| layers(&tenants.stack(state), Shade::Usual);
+    let stacked = |state: &GpuStatus| layers(&gpu_owners.stack(state), Shade::Normal);
     let columns: Vec<_> =
         states.iter().map(|state| state.map(stacked).unwrap_or_default()).collect();
-    let scale = Scale::new(card, rows);
-    let mut chart = Chart::new(&columns, scale, rows, scale.measure().cells(card));
+    let scale = ByteAxis::new(usable, rows);
+    let mut chart = StackedChart::new(&columns, scale, rows, scale.cell_scale().cells(usable));
     let unwatched = columns.iter().take_while(|layers| layers.is_empty()).count();
     if let Some(middle) = chart.rows.get_mut(rows / 2) {
         let start = (unwatched / 2).saturating_sub(8);
-        middle.label(start as f64..unwatched as f64, Tone::Faint, &["before watching".into()]);
+        middle.label(
+            start as f64..unwatched as f64,
+            LabelStyle::Faint,
+            &["before watching".into()],
+        );
     }
-    for absentee in tenants.absentees(&states, gpu) {
-        name_on_its_band(&mut chart.rows, &absentee);
+    for absentee in gpu_owners.absent_owners(&states, gpu) {
+        label_departed(&mut chart.rows, &absentee);
     }
     let at_cursor =
         |&column: &usize| app.cursor_time().is_some_and(|time| times.of(column).contains(&time));
@@ -147,22 +160,22 @@ fn history(canvas: &mut Canvas, area: Rect, gpu: &Gpu, card: Bytes, has_labels: 
         draw_cursor(&mut chart.rows, column);
     }
     canvas.lines(area, &chart.lines());
-    canvas.line(area, rows, &[ticks::zero(), times.labels(app.mode != Mode::Replay)].concat());
-    canvas.targets.push((area, Target::Monitor));
+    canvas.line(area, rows, &[ticks::zero(), times.labels(app.mode != AppMode::Replay)].concat());
+    canvas.targets.push((area, MouseTarget::Monitor));
 }
 
 /// Draws a GPU's title and its current usage as a bar of `rows` rows. Returns the area below.
-pub fn draw_now(canvas: &mut Canvas, area: Rect, gpu: &Gpu, rows: usize) -> Rect {
+pub fn draw_now(canvas: &mut Canvas, area: Rect, gpu: &GpuStatus, rows: usize) -> Rect {
     let app = canvas.app;
-    let inside = canvas.rule(area, &title(app, gpu, area.width), &figures(app, gpu));
-    let Some(card) = gpu.usable() else { return inside };
-    let mut slices = app.monitor.tenants.slices(gpu);
-    slices.extend(gpu.free.map(|free| plain_slice(Share::Free, "free", free)));
-    canvas.lines(inside, &bar::lines(&slices, card, inside.width.into(), rows));
+    let inside = canvas.title_bar(area, &title(app, gpu, area.width), &figures(app, gpu));
+    let Some(usable) = gpu.usable() else { return inside };
+    let mut slices = app.monitor.gpu_owners.slices(gpu);
+    slices.extend(gpu.free.map(|free| plain_slice(UsageCategory::Free, "free", free)));
+    canvas.lines(inside, &bar::lines(&slices, usable, inside.width.into(), rows));
     split_top(inside, rows).1
 }
 
-fn draw_gpu(canvas: &mut Canvas, area: Rect, gpu: &Gpu, is_lowest: bool) {
+fn draw_gpu(canvas: &mut Canvas, area: Rect, gpu: &GpuStatus, is_lowest: bool) {
     let height = usize::from(area.height);
     let is_roomy = height.saturating_sub(is_lowest.into()) >= ROOMY_HEIGHT;
     let bar_rows = if is_roomy { (height / ROOMY_HEIGHT).min(3) } else { 0 };
@@ -170,13 +183,13 @@ fn draw_gpu(canvas: &mut Canvas, area: Rect, gpu: &Gpu, is_lowest: bool) {
     // A gap keeps the bar from reading as the top of the chart.
     let chart = split_top(below, is_roomy.into()).1;
     match gpu.usable() {
-        Some(card) => history(canvas, chart, gpu, card, is_roomy || is_lowest),
-        None => canvas.paragraph(below, Ink::Faint, "NVML has no figures for it."),
+        Some(usable) => history(canvas, chart, gpu, usable, is_roomy || is_lowest),
+        None => canvas.paragraph(below, TextStyle::Faint, "NVML has no figures for it."),
     }
 }
 
 /// Draws a chart for each GPU. If not all fit, it draws those around the selected process's GPU.
-pub fn draw(canvas: &mut Canvas, area: Rect, gpus: &[Gpu]) {
+pub fn draw(canvas: &mut Canvas, area: Rect, gpus: &[GpuStatus]) {
     // The lowest charts have one more row, for the labels.
     let height = usize::from(area.height).saturating_sub(1);
     let most_across = usize::from(area.width / LEAST_WIDTH).clamp(1, gpus.len().max(1));
@@ -190,7 +203,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, gpus: &[Gpu]) {
     let chosen = processes::listed(gpus).get(canvas.app.row).map(|(gpu, _)| *gpu);
     let chosen_line = lines.iter().position(|line| chosen.is_some_and(|gpu| line.contains(gpu)));
     let shown =
-        &lines[window(lines.len(), chosen_line.unwrap_or(0), (height / LEAST_HEIGHT).max(1))];
+        &lines[visible_rows(lines.len(), chosen_line.unwrap_or(0), (height / LEAST_HEIGHT).max(1))];
 
     let each = height / shown.len().max(1);
     let mut rest = area;

@@ -1,11 +1,11 @@
 //! Draws the pane with a traced program's terminal output.
 
-use gpumem_core::model::{Exit, text};
+use gpumem_core::model::{ProcessExit, text};
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Modifier, Style};
 
-use super::canvas::{Canvas, MARGIN, piece};
-use super::theme::{Depth, Ink};
+use super::canvas::{Canvas, MARGIN, styled};
+use super::theme::{ColourDepth, TextStyle};
 
 /// The rows and columns that a program has in a terminal of this size.
 pub fn pane_size(columns: u16, rows: u16) -> (u16, u16) {
@@ -25,11 +25,11 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
     let Some(program) = &canvas.app.program else { return };
     let remark = match program.status {
         None => "running".into(),
-        Some(Exit::Code(code)) => format!("exited with {code}; q leaves"),
-        Some(Exit::Signal { number, .. }) => format!("killed by signal {number}; q leaves"),
+        Some(ProcessExit::Code(code)) => format!("exited with {code}; q leaves"),
+        Some(ProcessExit::Signal { number, .. }) => format!("killed by signal {number}; q leaves"),
     };
-    let ink = if program.has_keyboard() { Ink::Accent } else { Ink::Strong };
-    let inside = canvas.rule(area, &[piece(ink, "Output")], &remark);
+    let text_style = if program.has_keyboard() { TextStyle::Accent } else { TextStyle::Strong };
+    let inside = canvas.title_bar(area, &[styled(text_style, "Output")], &remark);
     let screen = program.terminal.screen();
     // A short pane shows the rows that end with the last one written.
     let is_written = |&row: &u16| {
@@ -47,7 +47,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
             continue;
         };
         let mut style = Style::reset();
-        if canvas.theme.depth != Depth::None {
+        if canvas.theme.depth != ColourDepth::None {
             style = style.fg(colour(cell.fgcolor())).bg(colour(cell.bgcolor()));
         }
         if cell.bold() {

@@ -4,12 +4,13 @@ use gpumem_formats::script;
 use ratatui::layout::{Constraint, Rect};
 use tui_input::Input;
 
-use super::block::{self, Stack};
+use super::block::{self, StackDetail};
 use super::canvas::{
-    BOX_COLUMNS, BOX_ROWS, Canvas, Line, fit, inner_height, inner_width, piece, window, wrap,
+    BOX_COLUMNS, BOX_ROWS, Canvas, StyledLine, fit_width, inner_height, inner_width, styled,
+    visible_rows, wrap,
 };
 use super::glossary;
-use super::theme::Ink;
+use super::theme::TextStyle;
 use crate::app::{Form, Menu, Overlay, Prompt, View, available};
 
 /// The width of a form's longest label, plus a gap.
@@ -32,7 +33,7 @@ const SEARCH_HINT: &str = "A name, part of a call site, or an address like 0x302
 const COMMAND_HINT: &str = "Tab completes, ↑ recalls, ; separates commands, Esc cancels";
 
 /// Returns an input's text with its cursor, scrolled so that the cursor is visible.
-fn edited(input: &Input, width: usize) -> Line {
+fn edited(input: &Input, width: usize) -> StyledLine {
     let characters: Vec<char> = input.value().chars().chain([' ']).collect();
     let cursor = input.cursor().min(characters.len() - 1);
     let mut used = 0;
@@ -43,9 +44,9 @@ fn edited(input: &Input, width: usize) -> Line {
     let first = cursor - characters[..cursor].iter().rev().take_while(fits).count();
     let text = |characters: &[char]| characters.iter().collect::<String>();
     vec![
-        piece(Ink::Strong, text(&characters[first..cursor])),
-        piece(Ink::Chosen, characters[cursor]),
-        piece(Ink::Strong, text(&characters[cursor + 1..])),
+        styled(TextStyle::Strong, text(&characters[first..cursor])),
+        styled(TextStyle::Chosen, characters[cursor]),
+        styled(TextStyle::Strong, text(&characters[cursor + 1..])),
     ]
 }
 
@@ -58,22 +59,31 @@ fn prompt(canvas: &mut Canvas, screen: Rect, prompt: &Prompt) {
         .next()
         .and_then(|statement| statement.split_whitespace().next())
         .unwrap_or_default();
-    let (ink, hint) = match (&prompt.problem, script::usage(verb)) {
-        (Some(problem), _) => (Ink::Bad, problem.clone()),
-        _ if prompt.is_search && canvas.app.view == View::Sites => (Ink::Faint, TREE_HINT.into()),
-        _ if prompt.is_search => (Ink::Faint, SEARCH_HINT.into()),
-        _ if !prompt.candidates.is_empty() => (Ink::Accent, prompt.candidates.join("  ")),
-        (None, Some((form, purpose))) => (Ink::Faint, format!("{form}: {purpose}")),
-        (None, None) => (Ink::Faint, COMMAND_HINT.into()),
+    let (style, hint) = match (&prompt.problem, script::usage(verb)) {
+        (Some(problem), _) => (TextStyle::Bad, problem.clone()),
+        _ if prompt.is_search && canvas.app.view == View::Sites => {
+            (TextStyle::Faint, TREE_HINT.into())
+        }
+        _ if prompt.is_search => (TextStyle::Faint, SEARCH_HINT.into()),
+        _ if !prompt.candidates.is_empty() => (TextStyle::Accent, prompt.candidates.join("  ")),
+        (None, Some((form, purpose))) => (TextStyle::Faint, format!("{form}: {purpose}")),
+        (None, None) => (TextStyle::Faint, COMMAND_HINT.into()),
     };
-    let mut lines = wrap(ink, " ", &hint, width);
+    let mut lines = wrap(style, " ", &hint, width);
     lines.truncate(MOST_HINT_ROWS);
-    let sign = piece(Ink::Accent, if prompt.is_search { " /" } else { " :" });
+    let sign = styled(TextStyle::Accent, if prompt.is_search { " /" } else { " :" });
     lines.push([vec![sign], edited(&prompt.input, width - 2)].concat());
     canvas.cover_bottom(screen, &lines);
 }
 
-fn dialog(canvas: &mut Canvas, screen: Rect, width: u16, title: &str, keys: &str, lines: &[Line]) {
+fn dialog(
+    canvas: &mut Canvas,
+    screen: Rect,
+    width: u16,
+    title: &str,
+    keys: &str,
+    lines: &[StyledLine],
+) {
     let area = screen.centered(
         Constraint::Length(width),
         Constraint::Length((lines.len() as u16).saturating_add(BOX_ROWS)),
@@ -83,9 +93,16 @@ fn dialog(canvas: &mut Canvas, screen: Rect, width: u16, title: &str, keys: &str
 }
 
 /// Draws a read-only dialog, scrolled to `top`.
-fn page(canvas: &mut Canvas, screen: Rect, width: u16, title: &str, top: usize, lines: &[Line]) {
+fn page(
+    canvas: &mut Canvas,
+    screen: Rect,
+    width: u16,
+    title: &str,
+    top: usize,
+    lines: &[StyledLine],
+) {
     let hidden = lines.len().saturating_sub(inner_height(screen.height));
-    canvas.measures.overlay_hidden = hidden;
+    canvas.metrics.overlay_hidden = hidden;
     let keys = if hidden > top { "↓ scrolls · any other key closes" } else { "any key closes" };
     dialog(canvas, screen, width, title, keys, &lines[top.min(hidden)..]);
 }
@@ -96,27 +113,27 @@ fn form(canvas: &mut Canvas, screen: Rect, form: &Form) {
     let mut lines = Vec::new();
     for (index, field) in form.fields().into_iter().enumerate() {
         let has_focus = index == form.focus;
-        let ink = if has_focus { Ink::Accent } else { Ink::Faint };
-        let mut line = vec![piece(ink, fit(field.label(), LABEL_WIDTH))];
+        let style = if has_focus { TextStyle::Accent } else { TextStyle::Faint };
+        let mut line = vec![styled(style, fit_width(field.label(), LABEL_WIDTH))];
         if !has_focus {
-            line.push(piece(Ink::Plain, field.text()));
+            line.push(styled(TextStyle::Plain, field.text()));
         } else if let Some(input) = field.input() {
             line.extend(edited(input, room - LABEL_WIDTH));
         } else {
-            line.push(piece(Ink::Chosen, format!(" {} ", field.text())));
-            line.push(piece(Ink::Faint, format!("  ← → {} choices", field.choice_count())));
+            line.push(styled(TextStyle::Chosen, format!(" {} ", field.text())));
+            line.push(styled(TextStyle::Faint, format!("  ← → {} choices", field.choice_count())));
         }
         lines.push(line);
         if !field.hint().is_empty() {
-            lines.extend(wrap(Ink::Faint, &" ".repeat(LABEL_WIDTH), field.hint(), room));
+            lines.extend(wrap(TextStyle::Faint, &" ".repeat(LABEL_WIDTH), field.hint(), room));
         }
     }
     if let Some(command) = form.command() {
-        lines.push(Line::new());
-        lines.extend(wrap(Ink::Accent, "› ", &command, room));
+        lines.push(StyledLine::new());
+        lines.extend(wrap(TextStyle::Accent, "› ", &command, room));
     }
     if let Some(problem) = &form.problem {
-        lines.extend(wrap(Ink::Bad, "", problem, room));
+        lines.extend(wrap(TextStyle::Bad, "", problem, room));
     }
     let keys = "Enter does it · Tab next field · Esc cancels";
     dialog(canvas, screen, width, form.title(), keys, &lines);
@@ -130,21 +147,22 @@ fn menu(canvas: &mut Canvas, screen: Rect, menu: &Menu) {
         Some(moment) => super::detail::lines(canvas.app, moment, room),
         None => (
             menu.title.clone(),
-            menu.text.iter().flat_map(|words| wrap(Ink::Plain, "", words, room)).collect(),
+            menu.text.iter().flat_map(|words| wrap(TextStyle::Plain, "", words, room)).collect(),
         ),
     };
     lines.truncate(height.saturating_sub(menu.labels().len() + 1).max(2));
     if !lines.is_empty() {
-        lines.push(Line::new());
+        lines.push(StyledLine::new());
     }
-    let visible = window(menu.labels().len(), menu.selected, height.saturating_sub(lines.len()));
+    let visible =
+        visible_rows(menu.labels().len(), menu.selected, height.saturating_sub(lines.len()));
     for (index, (key, label)) in
         menu.labels().enumerate().filter(|(index, _)| visible.contains(index))
     {
         lines.push(vec![
-            piece(Ink::Accent, format!("{key} ")),
-            piece(
-                if index == menu.selected { Ink::Chosen } else { Ink::Plain },
+            styled(TextStyle::Accent, format!("{key} ")),
+            styled(
+                if index == menu.selected { TextStyle::Chosen } else { TextStyle::Plain },
                 format!(" {label} "),
             ),
         ]);
@@ -161,17 +179,17 @@ fn help(canvas: &mut Canvas, screen: Rect, top: usize) {
     let entry = |index: usize| {
         let binding = bindings.get(index)?;
         Some([
-            piece(Ink::Accent, format!("{:<KEY_WIDTH$} ", binding.label)),
-            piece(
-                Ink::Plain,
-                fit(
+            styled(TextStyle::Accent, format!("{:<KEY_WIDTH$} ", binding.label)),
+            styled(
+                TextStyle::Plain,
+                fit_width(
                     binding.help,
                     each.saturating_sub(binding.label.chars().count().max(KEY_WIDTH) + 1),
                 ),
             ),
         ])
     };
-    let mut lines: Vec<Line> = (0..rows)
+    let mut lines: Vec<StyledLine> = (0..rows)
         .map(|row| (0..columns).filter_map(|column| entry(column * rows + row)).flatten().collect())
         .collect();
     lines.extend(glossary::lines(each * columns));
@@ -181,8 +199,8 @@ fn help(canvas: &mut Canvas, screen: Rect, top: usize) {
 fn whole_block(canvas: &mut Canvas, screen: Rect, top: usize) {
     let width = screen.width.min(STACK_WIDTH);
     let lines = match canvas.app.chosen_block() {
-        Some(block) => block::lines(canvas.app, block, Stack::Whole, inner_width(width)),
-        None => vec![vec![piece(Ink::Faint, "It has been freed.")]],
+        Some(block) => block::lines(canvas.app, block, StackDetail::Whole, inner_width(width)),
+        None => vec![vec![styled(TextStyle::Faint, "It has been freed.")]],
     };
     page(canvas, screen, width, "Block, innermost frame first", top, &lines);
 }

@@ -2,15 +2,15 @@
 //! memory.
 
 use gpumem_analysis::query::used_slices;
-use gpumem_core::model::{Bytes, Pool, PoolKind, Share, Totals};
+use gpumem_core::model::{Bytes, Pool, PoolKind, Totals, UsageCategory};
 use gpumem_core::store::Moment;
 use ratatui::layout::Rect;
 
 use super::bar::{self, plain_slice};
-use super::canvas::{Canvas, fit, piece, remark, split_left, split_top, window};
-use super::paint::Stuff;
-use super::theme::Ink;
-use crate::app::{Action, App, View};
+use super::canvas::{Canvas, fit_width, join_caption, split_left, split_top, styled, visible_rows};
+use super::paint::FillKind;
+use super::theme::TextStyle;
+use crate::app::{App, UserAction, View};
 
 /// The width of the marker and four sizes of 11 columns.
 const FIGURES_WIDTH: usize = 45;
@@ -53,14 +53,14 @@ fn setup(pool: &Pool, moment: Moment) -> String {
 /// Returns the index of the pool to keep visible: the selected one, a highlighted one, or else the
 /// newest.
 fn focus(app: &App, moment: Moment, pools: &[(&Pool, Totals)]) -> usize {
-    let lit = app.presentation().lit_names;
-    let is_lit = |(pool, _): &(&Pool, Totals)| {
+    let lit = app.display_options().highlighted_names;
+    let highlighted = |(pool, _): &(&Pool, Totals)| {
         lit.iter().any(|name| name == moment.track.names.text(pool.name))
     };
     if app.view == View::Pools {
         app.row
     } else {
-        pools.iter().position(is_lit).unwrap_or(pools.len())
+        pools.iter().position(highlighted).unwrap_or(pools.len())
     }
 }
 
@@ -68,7 +68,7 @@ fn heading(pool: &Pool, moment: Moment) -> String {
     let name = moment.track.names.text(pool.name);
     let kind = pool.kind.title();
     let name = if kind.starts_with(&format!("{name} ")) { "" } else { name };
-    remark([name, kind, &setup(pool, moment)])
+    join_caption([name, kind, &setup(pool, moment)])
 }
 
 pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
@@ -78,7 +78,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     // The rule and the heading take a row each.
     let height = usize::from(area.height).saturating_sub(2);
     let each = (height / pools.len().max(1)).clamp(LEAST_ROWS_EACH, MOST_ROWS_EACH);
-    let shown = window(pools.len(), focus(app, moment, &pools), height / each);
+    let shown = visible_rows(pools.len(), focus(app, moment, &pools), height / each);
     let remark = match pools.len() - shown.len() {
         0 if has_torch => "PyTorch says reserved for committed, allocated for used".into(),
         0 => String::new(),
@@ -92,12 +92,12 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
             (_, true) => "No pool is seen at this moment.",
             _ => "Unknown: pools cannot be seen from outside. `gpumem-tui run` shows them.",
         };
-        return canvas.paragraph(inside, Ink::Faint, words);
+        return canvas.paragraph(inside, TextStyle::Faint, words);
     }
     let width = usize::from(inside.width);
     let name_width = width.saturating_sub(FIGURES_WIDTH);
     let words = ["reserved", "committed", "used", "idle"].map(|word| format!("{word:>11}"));
-    canvas.right(inside, 0, &[piece(Ink::Faint, words.concat())]);
+    canvas.right_aligned(inside, 0, &[styled(TextStyle::Faint, words.concat())]);
     let most = |(pool, totals): &(&Pool, Totals)| {
         totals.committed.max(totals.used).max(moment.track.tally(pool.name).peak.committed)
     };
@@ -108,34 +108,34 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     for (place, index) in shown.enumerate() {
         let (pool, totals) = pools[index];
         let row = 1 + place * each;
-        let size = |ink, size: Bytes| piece(ink, format!("{size:>11}"));
+        let size = |style, size: Bytes| styled(style, format!("{size:>11}"));
         let line = [
-            piece(Ink::Accent, if is_chosen(index) { "▸" } else { " " }),
-            piece(
-                if pool.destroyed { Ink::Warning } else { Ink::Plain },
-                fit(&heading(pool, moment), name_width),
+            styled(TextStyle::Accent, if is_chosen(index) { "▸" } else { " " }),
+            styled(
+                if pool.destroyed { TextStyle::Warning } else { TextStyle::Plain },
+                fit_width(&heading(pool, moment), name_width),
             ),
             if lacks_segments || (totals.reserved.is_zero() && !totals.committed.is_zero()) {
-                piece(Ink::Faint, "    unknown")
+                styled(TextStyle::Faint, "    unknown")
             } else {
-                size(Ink::Of(Stuff::Reserved), totals.reserved)
+                size(TextStyle::ColourOf(FillKind::Reserved), totals.reserved)
             },
-            size(Ink::Strong, totals.committed),
-            size(Ink::Plain, totals.used),
-            size(Ink::Of(Stuff::Idle), totals.idle()),
+            size(TextStyle::Strong, totals.committed),
+            size(TextStyle::Plain, totals.used),
+            size(TextStyle::ColourOf(FillKind::Idle), totals.idle()),
         ];
         canvas.line(inside, row, &line);
         let mut slices = match &owners {
             Some((bands, by_pool)) if by_pool.contains_key(&pool.name) => {
                 used_slices(totals.used, bands, &by_pool[&pool.name])
             }
-            _ if pool.is_on_host() => vec![plain_slice(Share::Pinned, "used", totals.used)],
-            _ => vec![plain_slice(Share::Used, "used", totals.used)],
+            _ if pool.is_on_host() => vec![plain_slice(UsageCategory::Pinned, "used", totals.used)],
+            _ => vec![plain_slice(UsageCategory::Used, "used", totals.used)],
         };
-        slices.push(plain_slice(Share::Idle, "idle", totals.idle()));
-        slices.push(plain_slice(Share::Free, "", scale.beyond(totals.committed)));
+        slices.push(plain_slice(UsageCategory::Idle, "idle", totals.idle()));
+        slices.push(plain_slice(UsageCategory::Free, "", scale.saturating_sub(totals.committed)));
         let lines = bar::lines(&slices, scale, width - 1, each - 1);
         canvas.lines(split_left(split_top(inside, row + 1).1, 1).1, &lines);
-        canvas.target(inside, row, Action::SelectRow(index));
+        canvas.target(inside, row, UserAction::SelectRow(index));
     }
 }

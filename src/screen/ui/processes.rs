@@ -1,15 +1,17 @@
 //! A table of the processes on every GPU.
 
 use gpumem_analysis::query::{Trend, simulated_gpu};
-use gpumem_core::model::{Bytes, Gpu, GpuProcess, Provenance};
+use gpumem_core::model::{Bytes, GpuProcess, GpuStatus, Provenance};
 use ratatui::layout::Rect;
 
 use super::bar;
-use super::canvas::{Canvas, Line, fit, part_shown, piece, remark, window, wrap};
+use super::canvas::{
+    Canvas, StyledLine, fit_width, join_caption, part_shown, styled, visible_rows, wrap,
+};
 use super::legend::swatch;
-use super::paint::Stuff;
-use super::theme::Ink;
-use crate::app::{Action, App, Mode, View};
+use super::paint::FillKind;
+use super::theme::TextStyle;
+use crate::app::{App, AppMode, UserAction, View};
 
 /// The width of the marker, the swatch, the GPU's number and the PID, with their gaps.
 const LEAD_WIDTH: usize = 15;
@@ -26,15 +28,15 @@ pub fn is_simulated(app: &App) -> bool {
 }
 
 /// Returns the GPUs as they were at the cursor, or a message that says why there are none.
-pub fn gpus(app: &App) -> Result<Vec<Gpu>, String> {
-    match (app.moment().filter(|_| is_simulated(app)), app.census()) {
+pub fn gpus(app: &App) -> Result<Vec<GpuStatus>, String> {
+    match (app.moment().filter(|_| is_simulated(app)), app.gpu_inventory()) {
         (Some(moment), _) => Ok(vec![simulated_gpu(moment)]),
-        (None, Some(census)) if census.gpus.is_empty() => Err(format!(
+        (None, Some(inventory)) if inventory.gpus.is_empty() => Err(format!(
             "There is no GPU to show: {}. `gpumem-tui watch PID` still maps a process.",
-            census.problem.as_deref().unwrap_or("none is listed")
+            inventory.problem.as_deref().unwrap_or("none is listed")
         )),
-        (None, Some(census)) => Ok(census.gpus.clone()),
-        (None, None) if app.mode == Mode::Replay => {
+        (None, Some(inventory)) => Ok(inventory.gpus.clone()),
+        (None, None) if app.mode == AppMode::Replay => {
             Err("This file does not list the GPU's processes.".into())
         }
         (None, None) => Err("Waiting for NVML…".into()),
@@ -42,33 +44,33 @@ pub fn gpus(app: &App) -> Result<Vec<Gpu>, String> {
 }
 
 /// Returns every process with its GPU, in row order.
-pub fn listed(gpus: &[Gpu]) -> Vec<(&Gpu, &GpuProcess)> {
+pub fn listed(gpus: &[GpuStatus]) -> Vec<(&GpuStatus, &GpuProcess)> {
     gpus.iter().flat_map(|gpu| gpu.processes.iter().flatten().map(move |it| (gpu, it))).collect()
 }
 
-fn notes(gpus: &[Gpu], width: usize) -> Vec<Line> {
+fn notes(gpus: &[GpuStatus], width: usize) -> Vec<StyledLine> {
     let mut notes: Vec<_> = gpus.iter().flat_map(|gpu| &gpu.notes).collect();
     notes.sort();
     notes.dedup();
-    notes.into_iter().flat_map(|note| wrap(Ink::Warning, "", note, width)).collect()
+    notes.into_iter().flat_map(|note| wrap(TextStyle::Warning, "", note, width)).collect()
 }
 
 /// Returns how many rows the table needs below its title.
 pub fn rows(app: &App, width: usize) -> usize {
     match gpus(app) {
         Ok(gpus) => 1 + listed(&gpus).len() + notes(&gpus, width).len(),
-        Err(reason) => wrap(Ink::Faint, "", &reason, width).len(),
+        Err(reason) => wrap(TextStyle::Faint, "", &reason, width).len(),
     }
 }
 
 /// The column widths of the process table.
-struct Columns {
+struct ProcessColumns {
     command: usize,
     bar: usize,
     has_host: bool,
 }
 
-impl Columns {
+impl ProcessColumns {
     fn new(width: usize) -> Self {
         let has_host = width >= WIDTH_FOR_HOST;
         let sizes = SIZE_WIDTH * if has_host { 3 } else { 1 };
@@ -77,7 +79,7 @@ impl Columns {
         Self { command, bar: room - command, has_host }
     }
 
-    fn heading(&self) -> Line {
+    fn heading(&self) -> StyledLine {
         let mut words = format!(
             "   GPU     PID {:USER_WIDTH$}{:2$}",
             "user",
@@ -88,38 +90,46 @@ impl Columns {
         if self.has_host {
             words += &format!("{:>SIZE_WIDTH$}{:>SIZE_WIDTH$}", "host", "addresses");
         }
-        vec![piece(Ink::Faint, words)]
+        vec![styled(TextStyle::Faint, words)]
     }
 
-    fn line(&self, app: &App, gpu: &Gpu, process: &GpuProcess, is_chosen: bool) -> Line {
-        let stuff = Stuff::Band(app.monitor.tenants.band(process));
+    fn line(
+        &self,
+        app: &App,
+        gpu: &GpuStatus,
+        process: &GpuProcess,
+        is_chosen: bool,
+    ) -> StyledLine {
+        let fill_kind = FillKind::Band(app.monitor.gpu_owners.band(process));
         let is_on_show = app.track().is_some_and(|track| track.info.pid == Some(process.pid));
         // The simulated card has no PIDs.
         let pid = if process.pid == 0 { String::new() } else { process.pid.to_string() };
-        let user = fit(process.user.as_deref().unwrap_or_default(), USER_WIDTH - 1);
-        let command = fit(process.title().unwrap_or("(not visible)"), self.command);
+        let user = fit_width(process.user.as_deref().unwrap_or_default(), USER_WIDTH - 1);
+        let command = fit_width(process.title().unwrap_or("(not visible)"), self.command);
         let mut line = vec![
-            piece(Ink::Accent, if is_chosen { "▸" } else { " " }),
-            swatch(stuff),
-            piece(Ink::Faint, format!("{:>4}{pid:>8} {user} ", gpu.index)),
-            piece(if is_on_show { Ink::Strong } else { Ink::Plain }, command),
+            styled(TextStyle::Accent, if is_chosen { "▸" } else { " " }),
+            swatch(fill_kind),
+            styled(TextStyle::Faint, format!("{:>4}{pid:>8} {user} ", gpu.index)),
+            styled(if is_on_show { TextStyle::Strong } else { TextStyle::Plain }, command),
         ];
-        let card = gpu.usable().unwrap_or(Bytes::MAX);
-        line.extend(bar::simple(process.device.unwrap_or_default(), card, self.bar, stuff));
-        let size = |ink, size: Option<Bytes>| {
-            let ink = if size.is_some() { ink } else { Ink::Faint };
-            piece(ink, format!("{:>SIZE_WIDTH$}", Bytes::or_unknown(size)))
+        let usable = gpu.usable().unwrap_or(Bytes::MAX);
+        line.extend(bar::simple(process.device.unwrap_or_default(), usable, self.bar, fill_kind));
+        let size = |style, size: Option<Bytes>| {
+            let style = if size.is_some() { style } else { TextStyle::Faint };
+            styled(style, format!("{:>SIZE_WIDTH$}", Bytes::or_unknown(size)))
         };
-        line.push(size(Ink::Strong, process.device));
-        let (ink, growth) = match app.monitor.trend(gpu, Some(process)) {
-            Trend::Rising { per_minute, .. } => (Ink::Warning, format!("+{per_minute}/min")),
-            Trend::NotRising => (Ink::Faint, "not rising".into()),
-            Trend::Unknown if is_simulated(app) => (Ink::Faint, String::new()),
-            Trend::Unknown => (Ink::Faint, "not known yet".into()),
+        line.push(size(TextStyle::Strong, process.device));
+        let (style, growth) = match app.monitor.trend(gpu, Some(process)) {
+            Trend::Rising { per_minute, .. } => (TextStyle::Warning, format!("+{per_minute}/min")),
+            Trend::NotRising => (TextStyle::Faint, "not rising".into()),
+            Trend::Unknown if is_simulated(app) => (TextStyle::Faint, String::new()),
+            Trend::Unknown => (TextStyle::Faint, "not known yet".into()),
         };
-        line.push(piece(ink, format!("{growth:>GROWTH_WIDTH$}")));
+        line.push(styled(style, format!("{growth:>GROWTH_WIDTH$}")));
         if self.has_host {
-            line.extend([process.host_rss, process.address_space].map(|it| size(Ink::Plain, it)));
+            line.extend(
+                [process.host_rss, process.address_space].map(|it| size(TextStyle::Plain, it)),
+            );
         }
         line
     }
@@ -138,18 +148,18 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
     let width = usize::from(area.width);
     let notes = notes(&gpus, width);
     let room = usize::from(area.height).saturating_sub(2 + notes.len()).max(1);
-    let shown = window(listed.len(), app.row, room);
-    let colours = format!("colours by {}", app.monitor.tenants.tenancy);
-    let caption = remark([part_shown(&shown, listed.len()), colours, basis.into()]);
+    let shown = visible_rows(listed.len(), app.row, room);
+    let colours = format!("colours by {}", app.monitor.gpu_owners.grouping);
+    let caption = join_caption([part_shown(&shown, listed.len()), colours, basis.into()]);
     let inside = canvas.panel(area, "Processes", &caption);
-    let columns = Columns::new(width);
+    let columns = ProcessColumns::new(width);
     let mut lines = vec![match listed.is_empty() {
-        true => vec![piece(Ink::Faint, "No process is listed.")],
+        true => vec![styled(TextStyle::Faint, "No process is listed.")],
         false => columns.heading(),
     }];
     for index in shown {
         let (gpu, process) = listed[index];
-        canvas.target(inside, lines.len(), Action::SelectRow(index));
+        canvas.target(inside, lines.len(), UserAction::SelectRow(index));
         lines.push(columns.line(
             app,
             gpu,

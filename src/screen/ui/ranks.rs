@@ -1,19 +1,20 @@
 //! The table of a job's ranks. Each row shows the roles at the rank's peak, its memory over the
 //! job's time, and its OOM.
 
-use gpumem_analysis::query::{Band, stacked_roles};
-use gpumem_core::model::{Bytes, Rank, RankColumn, Ranks, format_duration};
+use gpumem_analysis::query::{OwnerBand, stacked_roles};
+use gpumem_core::model::{Bytes, RankColumn, RankSummary, RankTable, format_duration};
 use itertools::Itertools;
 use ratatui::layout::Rect;
 
-use super::bar::Measure;
+use super::bar::CellScale;
 use super::canvas::{
-    Canvas, Line, fit, fit_ends, part_shown, piece, remark, split_top, window, wrap,
+    Canvas, StyledLine, fit_ends, fit_width, join_caption, part_shown, split_top, styled,
+    visible_rows, wrap,
 };
-use super::legend::{flowed, word_entry};
-use super::paint::{Blend, Ribbon, Shade, Stuff};
-use super::theme::Ink;
-use crate::app::{Action, App};
+use super::legend::{flow_entries, word_entry};
+use super::paint::{CellRow, FillKind, Rasterizer, Shade};
+use super::theme::TextStyle;
+use crate::app::{App, UserAction};
 
 const GAP: &str = "  ";
 /// The width of the markers for the selected row and the marked one.
@@ -27,76 +28,85 @@ const LEVELS: [char; 7] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇'];
 /// The rows taken by the title, the headings and the legend.
 const OTHER_ROWS: usize = 3;
 
-fn summary(ranks: &Ranks, width: usize) -> Vec<Line> {
-    ranks.summary.iter().flat_map(|sentence| wrap(Ink::Strong, "", sentence, width)).collect()
+fn summary(ranks: &RankTable, width: usize) -> Vec<StyledLine> {
+    ranks.summary.iter().flat_map(|sentence| wrap(TextStyle::Strong, "", sentence, width)).collect()
 }
 
 /// Returns how many rows it takes to show every rank.
-pub fn rows(ranks: &Ranks, width: usize) -> usize {
+pub fn rows(ranks: &RankTable, width: usize) -> usize {
     summary(ranks, width).len() + OTHER_ROWS + ranks.rows.len()
 }
 
 /// Returns a bar of a rank's peak, divided by role if roles are known.
-fn peak_bar(row: &Rank, measure: Measure, width: usize, shade: Shade) -> Line {
-    let mut blend = Blend::row(width);
+fn peak_bar(row: &RankSummary, cell_scale: CellScale, width: usize, shade: Shade) -> StyledLine {
+    let mut rasterizer = Rasterizer::row(width);
     let mut start = Bytes::ZERO;
     for role in stacked_roles() {
         let size = row.roles.as_ref().and_then(|roles| roles.get(&role)).copied();
         let end = start + size.unwrap_or_default();
-        blend.add(measure.range(start..end), Stuff::Band(Band::of_role(role)).shaded(shade));
+        rasterizer.add(
+            cell_scale.range(start..end),
+            FillKind::Band(OwnerBand::of_role(role)).shaded(shade),
+        );
         start = end;
     }
-    let rest = if row.roles.is_some() { Stuff::Rounding } else { Stuff::Outlined };
-    blend.add(
-        measure.range(start..row.peak_used.unwrap_or_default().max(start)),
+    let rest = if row.roles.is_some() { FillKind::Rounding } else { FillKind::Outlined };
+    rasterizer.add(
+        cell_scale.range(start..row.peak_used.unwrap_or_default().max(start)),
         rest.shaded(shade),
     );
-    Ribbon::new(blend.take()).line()
+    CellRow::new(rasterizer.take()).line()
 }
 
-fn over_time(ranks: &Ranks, row: &Rank, highest: Bytes, width: usize) -> Line {
+fn over_time(ranks: &RankTable, row: &RankSummary, highest: Bytes, width: usize) -> StyledLine {
     let failure = row.failure.as_ref().and_then(|failure| failure.time()).zip(ranks.period);
     let share = failure.map(|(time, period)| time.as_secs_f64() / period.as_secs_f64());
     let failed_at = share.map(|share| ((share * width as f64) as usize).min(width - 1));
     let cell = |column: usize| {
-        let edge = |column: usize| column * row.levels.len() / width;
-        let slices =
-            row.levels.iter().take(edge(column + 1).max(edge(column) + 1)).skip(edge(column));
+        let edge = |column: usize| column * row.used_over_time.len() / width;
+        let slices = row
+            .used_over_time
+            .iter()
+            .take(edge(column + 1).max(edge(column) + 1))
+            .skip(edge(column));
         match slices.flatten().max() {
-            _ if failed_at == Some(column) => piece(Ink::Bad, "✕"),
+            _ if failed_at == Some(column) => styled(TextStyle::Bad, "✕"),
             Some(level) => {
-                let step = (level.share_of(highest) * LEVELS.len() as f64).ceil() as usize;
-                piece(Ink::Of(Stuff::Outlined), LEVELS[step.clamp(1, LEVELS.len()) - 1])
+                let step = (level.fraction_of(highest) * LEVELS.len() as f64).ceil() as usize;
+                styled(
+                    TextStyle::ColourOf(FillKind::Outlined),
+                    LEVELS[step.clamp(1, LEVELS.len()) - 1],
+                )
             }
-            None => piece(Ink::Plain, " "),
+            None => styled(TextStyle::Plain, " "),
         }
     };
     (0..width).map(cell).collect()
 }
 
-fn legend(ranks: &Ranks) -> Vec<Line> {
+fn legend(ranks: &RankTable) -> Vec<StyledLine> {
     let holds = |role| ranks.rows.iter().flat_map(|row| &row.roles).any(|it| it.contains_key(role));
     let roles = stacked_roles();
-    let entry = |&role| word_entry(Stuff::Band(Band::of_role(role)), &role.to_string());
+    let entry = |&role| word_entry(FillKind::Band(OwnerBand::of_role(role)), &role.to_string());
     let mut entries = roles.iter().filter(|role| holds(role)).map(entry).collect_vec();
     if ranks.rows.iter().any(|row| row.roles.is_none() && row.peak_used.is_some()) {
-        entries.push(word_entry(Stuff::Outlined, "used, roles not known"));
+        entries.push(word_entry(FillKind::Outlined, "used, roles not known"));
     }
     entries
 }
 
 /// The columns of the table of ranks, with their widths.
-struct Columns {
+struct RankTableColumns {
     leading: Vec<(RankColumn, usize)>,
     failure: RankColumn,
     bar: usize,
     time: usize,
 }
 
-impl Columns {
-    fn new(ranks: &Ranks, width: usize) -> Self {
+impl RankTableColumns {
+    fn new(ranks: &RankTable, width: usize) -> Self {
         let sized = |column: RankColumn| {
-            let own = column.width().min(if column.is_figure { width } else { width / NAME_PART });
+            let own = column.width().min(if column.is_numeric { width } else { width / NAME_PART });
             (column, own)
         };
         let leading = ranks.leading_columns().into_iter().map(sized).collect_vec();
@@ -114,7 +124,7 @@ impl Columns {
     fn words(&self, row: Option<usize>) -> String {
         let cell = |(column, width): &(RankColumn, usize)| {
             let words = row.map_or(column.heading, |row| &column.cells[row]);
-            if column.is_figure {
+            if column.is_numeric {
                 format!("{words:>width$}{GAP}")
             } else {
                 fit_ends(words, *width) + GAP
@@ -123,51 +133,52 @@ impl Columns {
         self.leading.iter().map(cell).collect()
     }
 
-    fn headings(&self, ranks: &Ranks, highest: Bytes) -> String {
+    fn headings(&self, ranks: &RankTable, highest: Bytes) -> String {
         let mut line = " ".repeat(MARKS_WIDTH) + &self.words(None);
         if self.bar > 0 {
-            line += &(fit(&format!("0 to {highest}"), self.bar) + GAP);
+            line += &(fit_width(&format!("0 to {highest}"), self.bar) + GAP);
         }
         if let Some(period) = ranks.period.filter(|_| self.time > 0) {
-            line += &(fit(&format!("used over {}", format_duration(period)), self.time) + GAP);
+            line +=
+                &(fit_width(&format!("used over {}", format_duration(period)), self.time) + GAP);
         }
         line + self.failure.heading
     }
 
-    fn line(&self, app: &App, ranks: &Ranks, place: usize, highest: Bytes) -> Line {
+    fn line(&self, app: &App, ranks: &RankTable, place: usize, highest: Bytes) -> StyledLine {
         let row = &ranks.rows[place];
-        let is_chosen = row.run == app.cursor.run();
-        let is_marked = app.cursor.mark().is_some_and(|mark| mark.run == row.run);
-        let ink = match (is_chosen, row.stands_out) {
-            (true, _) => Ink::Strong,
-            (false, true) => Ink::Warning,
-            (false, false) => Ink::Plain,
+        let is_chosen = row.track_number == app.cursor.track_number();
+        let is_marked = app.cursor.mark().is_some_and(|mark| mark.track == row.track_number);
+        let style = match (is_chosen, row.stands_out) {
+            (true, _) => TextStyle::Strong,
+            (false, true) => TextStyle::Warning,
+            (false, false) => TextStyle::Plain,
         };
         let mut line = vec![
-            piece(Ink::Accent, if is_chosen { "▸" } else { " " }),
-            piece(Ink::Warning, if is_marked { "◆" } else { " " }),
-            piece(ink, self.words(Some(place))),
+            styled(TextStyle::Accent, if is_chosen { "▸" } else { " " }),
+            styled(TextStyle::Warning, if is_marked { "◆" } else { " " }),
+            styled(style, self.words(Some(place))),
         ];
         if self.bar > 0 {
             line.extend(peak_bar(
                 row,
-                Measure::new(highest, self.bar),
+                CellScale::new(highest, self.bar),
                 self.bar,
-                Shade::in_turn(place),
+                Shade::alternating(place),
             ));
-            line.push(piece(Ink::Plain, GAP));
+            line.push(styled(TextStyle::Plain, GAP));
         }
         if self.time > 0 {
             line.extend(over_time(ranks, row, highest, self.time));
-            line.push(piece(Ink::Plain, GAP));
+            line.push(styled(TextStyle::Plain, GAP));
         }
-        let ink = if row.failure.is_some() { Ink::Bad } else { Ink::Faint };
-        line.push(piece(ink, &self.failure.cells[place]));
+        let style = if row.failure.is_some() { TextStyle::Bad } else { TextStyle::Faint };
+        line.push(styled(style, &self.failure.cells[place]));
         line
     }
 }
 
-pub fn draw(canvas: &mut Canvas, area: Rect, ranks: &Ranks) {
+pub fn draw(canvas: &mut Canvas, area: Rect, ranks: &RankTable) {
     let app = canvas.app;
     let width = usize::from(area.width);
     let mut summary = summary(ranks, width);
@@ -176,21 +187,21 @@ pub fn draw(canvas: &mut Canvas, area: Rect, ranks: &Ranks) {
     let area = split_top(area, summary.len()).1;
 
     let room = usize::from(area.height).saturating_sub(OTHER_ROWS);
-    let chosen = ranks.rows.iter().position(|row| row.run == app.cursor.run());
-    let shown = window(ranks.rows.len(), chosen.unwrap_or(0), room);
+    let chosen = ranks.rows.iter().position(|row| row.track_number == app.cursor.track_number());
+    let shown = visible_rows(ranks.rows.len(), chosen.unwrap_or(0), room);
     let has_outliers = ranks.rows.iter().any(|row| row.stands_out);
     let remarks = [
         part_shown(&shown, ranks.rows.len()),
         if has_outliers { "▲ stands out" } else { "" }.into(),
     ];
-    let inside = canvas.panel(area, &ranks.title(), &remark(remarks));
-    let columns = Columns::new(ranks, width);
+    let inside = canvas.panel(area, &ranks.title(), &join_caption(remarks));
+    let columns = RankTableColumns::new(ranks, width);
     let highest = ranks.rows.iter().filter_map(|row| row.peak_used).max().unwrap_or_default();
-    canvas.line(inside, 0, &[piece(Ink::Faint, columns.headings(ranks, highest))]);
+    canvas.line(inside, 0, &[styled(TextStyle::Faint, columns.headings(ranks, highest))]);
     let (table, below) = split_top(split_top(inside, 1).1, shown.len());
     for (row, place) in shown.enumerate() {
         canvas.line(table, row, &columns.line(app, ranks, place, highest));
-        canvas.target(table, row, Action::SelectRow(ranks.rows[place].run));
+        canvas.target(table, row, UserAction::SelectRow(ranks.rows[place].track_number));
     }
-    canvas.lines(below, &flowed(legend(ranks), width, 1));
+    canvas.lines(below, &flow_entries(legend(ranks), width, 1));
 }

@@ -1,56 +1,62 @@
 //! The Reservations panel, a table of what each command did to the virtual address space.
 
-use gpumem_analysis::query::{WindowChange, window_change};
-use gpumem_core::model::{Bytes, Outcome, State, Verb};
+use gpumem_analysis::query::{ReservedRangeChange, reserved_range_change};
+use gpumem_core::model::{Bytes, CommandVerb, ObjectState, StepOutcome};
 use gpumem_core::store::Moment;
 use ratatui::layout::Rect;
 
-use super::canvas::{Canvas, Line, fit, piece};
-use super::paint::Stuff;
-use super::theme::Ink;
+use super::canvas::{Canvas, StyledLine, fit_width, styled};
+use super::paint::FillKind;
+use super::theme::TextStyle;
 
 /// The width of a size and its outcome, of which "out of memory" is the longest.
 const FIGURES_WIDTH: usize = 27;
 /// The width of a driver call's name.
 const CALL_WIDTH: usize = 25;
 
-pub fn lines(moment: Moment, width: usize) -> Vec<Line> {
+pub fn lines(moment: Moment, width: usize) -> Vec<StyledLine> {
     let track = moment.track;
     let name_width = width.saturating_sub(FIGURES_WIDTH);
-    let row = |inks: [Ink; 3], command: &str, call: &str, size: &str, fate: &str| {
-        let name = fit(command, name_width.saturating_sub(CALL_WIDTH + 1))
+    let row = |inks: [TextStyle; 3], command: &str, call: &str, size: &str, fate: &str| {
+        let name = fit_width(command, name_width.saturating_sub(CALL_WIDTH + 1))
             + " "
-            + &fit(call, CALL_WIDTH.min(name_width));
+            + &fit_width(call, CALL_WIDTH.min(name_width));
         vec![
-            piece(inks[0], name),
-            piece(inks[1], format!("{size:>12}")),
-            piece(inks[2], format!("  {fate}")),
+            styled(inks[0], name),
+            styled(inks[1], format!("{size:>12}")),
+            styled(inks[2], format!("  {fate}")),
         ]
     };
-    let mut lines = vec![row([Ink::Faint; 3], "command", "call", "addresses", "returned")];
+    let mut lines = vec![row([TextStyle::Faint; 3], "command", "call", "addresses", "returned")];
     for number in 1..track.steps_before(moment.position()) {
         let Some(step) = track.step(number) else { continue };
-        let (size, ink, fate) = match window_change(track, number) {
-            Some(WindowChange::Made(window)) => {
-                let (ink, fate) = match moment.object(window.id).map(|alive| alive.object.state) {
-                    Some(State::Permanent) => (Ink::Bad, "never"),
-                    Some(State::Destroyed) => (Ink::Warning, "not yet"),
-                    Some(_) => (Ink::Plain, "on destroy"),
-                    None => (Ink::Good, "returned"),
+        let (size, style, fate) = match reserved_range_change(track, number) {
+            Some(ReservedRangeChange::Made(window)) => {
+                let (style, fate) = match moment.object(window.id).map(|alive| alive.object.state) {
+                    Some(ObjectState::Permanent) => (TextStyle::Bad, "never"),
+                    Some(ObjectState::Destroyed) => (TextStyle::Warning, "not yet"),
+                    Some(_) => (TextStyle::Plain, "on destroy"),
+                    None => (TextStyle::Good, "returned"),
                 };
-                (window.size.since(Bytes::ZERO), ink, fate)
+                (window.size.format_change(Bytes::ZERO), style, fate)
             }
-            _ if matches!(step.outcome, Outcome::Error(_)) => {
-                ("failed".into(), Ink::Bad, "out of memory")
+            _ if matches!(step.outcome, StepOutcome::Error(_)) => {
+                ("failed".into(), TextStyle::Bad, "out of memory")
             }
-            Some(WindowChange::Released(size)) => (Bytes::ZERO.since(size), Ink::Plain, ""),
-            None if matches!(step.verb, Verb::Graph | Verb::Alloc | Verb::Destroy | Verb::Wait) => {
-                ("0".into(), Ink::Plain, "")
+            Some(ReservedRangeChange::Released(size)) => {
+                (Bytes::ZERO.format_change(size), TextStyle::Plain, "")
+            }
+            None if matches!(
+                step.verb,
+                CommandVerb::Graph | CommandVerb::Alloc | CommandVerb::Destroy | CommandVerb::Wait
+            ) =>
+            {
+                ("0".into(), TextStyle::Plain, "")
             }
             None => continue,
         };
         lines.push(row(
-            [Ink::Plain, Ink::Of(Stuff::Reserved), ink],
+            [TextStyle::Plain, TextStyle::ColourOf(FillKind::Reserved), style],
             &step.command,
             &step.calls,
             &size,

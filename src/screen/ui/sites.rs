@@ -3,20 +3,22 @@
 
 use std::cmp::Reverse;
 
-use gpumem_analysis::query::Holding;
-use gpumem_analysis::query::tree::{Fold, Frames, Order, Row};
+use gpumem_analysis::query::SliceOwner;
+use gpumem_analysis::query::tree::{FrameOrder, RowState, TreeOrder, TreeRow};
 use gpumem_core::model::{Bytes, format_duration, text};
 use gpumem_core::store::Moment;
 use ratatui::layout::{Constraint, Layout, Rect};
 use unicode_width::UnicodeWidthStr;
 
 use super::bar;
-use super::block::{self, Stack};
-use super::canvas::{Canvas, Line, fit, fit_site, part_shown, piece, remark, window};
+use super::block::{self, StackDetail};
+use super::canvas::{
+    Canvas, StyledLine, fit_site, fit_width, join_caption, part_shown, styled, visible_rows,
+};
 use super::legend;
-use super::paint::{Shade, Stuff};
-use super::theme::Ink;
-use crate::app::{Action, App, Block, Tree};
+use super::paint::{FillKind, Shade};
+use super::theme::TextStyle;
+use crate::app::{App, BlockRef, TreeState, UserAction};
 
 const SIZE_WIDTH: usize = 12;
 const COUNT_WIDTH: usize = 8;
@@ -35,7 +37,7 @@ const WIDTH_FOR_AGE: usize = 70;
 pub const WIDE: u16 = 170;
 
 /// The column widths and the bar scale of the tree of owners and call sites.
-struct Columns {
+struct TreeColumns {
     label: usize,
     bar: usize,
     /// The size that a full bar stands for.
@@ -45,8 +47,8 @@ struct Columns {
     shorten: fn(&str, usize) -> String,
 }
 
-impl Columns {
-    fn new(app: &App, tree: &Tree, shown: &[&Row], width: usize) -> Self {
+impl TreeColumns {
+    fn new(app: &App, tree: &TreeState, shown: &[&TreeRow], width: usize) -> Self {
         let has_age = width >= WIDTH_FOR_AGE
             && !is_between_runs(app)
             && app.track().is_some_and(|track| track.info.covers.has_time());
@@ -54,90 +56,92 @@ impl Columns {
         let room = width.saturating_sub(figures);
         let longest = shown.iter().map(|row| indent(row) + 2 + row.label.width()).max();
         let label = longest.unwrap_or(0).max(LEAST_LABEL_WIDTH).min(room - room / BAR_PART);
-        let scale = tree.rows().iter().map(Row::amount).max().unwrap_or_default();
-        let shorten = if tree.layout().frames == Frames::CalleeFirst { fit } else { fit_site };
+        let scale = tree.rows().iter().map(TreeRow::amount).max().unwrap_or_default();
+        let shorten =
+            if tree.layout().frames == FrameOrder::CalleeFirst { fit_width } else { fit_site };
         Self { label, bar: room - label, scale, has_age, shorten }
     }
 
-    fn heading(&self, app: &App) -> Line {
+    fn heading(&self, app: &App) -> StyledLine {
         let order = app.tree.layout().order;
-        let word = |of: Order, word: &str, width: usize| {
-            let (ink, mark) = if of == order { (Ink::Plain, "↓ ") } else { (Ink::Faint, "") };
-            piece(ink, format!("{:>width$}", format!("{mark}{word}")))
+        let word = |of: TreeOrder, word: &str, width: usize| {
+            let (style, mark) =
+                if of == order { (TextStyle::Plain, "↓ ") } else { (TextStyle::Faint, "") };
+            styled(style, format!("{:>width$}", format!("{mark}{word}")))
         };
         let has_mark = app.cursor.mark().is_some();
         let mut line = vec![
-            word(Order::Name, "name", 7),
-            piece(Ink::Plain, " ".repeat((self.label + self.bar).saturating_sub(5))),
-            word(Order::Size, if has_mark { "change" } else { "size" }, SIZE_WIDTH),
-            word(Order::Count, "count", COUNT_WIDTH),
+            word(TreeOrder::Name, "name", 7),
+            styled(TextStyle::Plain, " ".repeat((self.label + self.bar).saturating_sub(5))),
+            word(TreeOrder::Size, if has_mark { "change" } else { "size" }, SIZE_WIDTH),
+            word(TreeOrder::Count, "count", COUNT_WIDTH),
         ];
         if self.has_age {
-            line.push(word(Order::Age, "age", AGE_WIDTH));
+            line.push(word(TreeOrder::Age, "age", AGE_WIDTH));
         }
         line
     }
 }
 
 fn is_between_runs(app: &App) -> bool {
-    app.cursor.mark_in_other_run().is_some()
+    app.cursor.mark_in_other_track().is_some()
 }
 
-fn indent(row: &Row) -> usize {
+fn indent(row: &TreeRow) -> usize {
     row.depth.min(MOST_INDENTED)
 }
 
-fn stuff(app: &App, row: &Row) -> Stuff {
+fn row_fill(app: &App, row: &TreeRow) -> FillKind {
     let Some(id) = row.largest else {
         let neighbours = app.moment().map(|moment| app.named_neighbours(moment));
         let place = neighbours.iter().flatten().position(|other| other.label == row.label);
-        return place.map_or(Stuff::Others, |place| Holding::Neighbour(place).into());
+        return place.map_or(FillKind::Others, |place| SliceOwner::OtherProcess(place).into());
     };
-    match app.block(id.run, id.born) {
+    match app.block(id.track, id.born) {
         // What has shrunk since the mark is muted, so that what has grown stands out.
-        Some(block) if row.now > row.before && id.run == app.cursor.run() => {
-            Stuff::of_object(block.alive.object.kind, block.alive.born, app.bands())
+        Some(block) if row.now > row.before && id.track == app.cursor.track_number() => {
+            FillKind::of_object(block.alive.object.kind, block.alive.born, app.bands())
         }
-        _ => Stuff::Unknown,
+        _ => FillKind::Unknown,
     }
 }
 
-fn row_line(app: &App, row: &Row, is_chosen: bool, columns: &Columns) -> Line {
-    let stuff = stuff(app, row);
-    let fold = match row.fold {
-        Fold::Open => "▾",
-        Fold::Closed => "▸",
-        Fold::Leaf => "·",
+fn row_line(app: &App, row: &TreeRow, is_chosen: bool, columns: &TreeColumns) -> StyledLine {
+    let stuff = row_fill(app, row);
+    let fold = match row.state {
+        RowState::Open => "▾",
+        RowState::Closed => "▸",
+        RowState::Leaf => "·",
     };
     let label_ink = match row.depth {
-        _ if is_chosen => Ink::Chosen,
-        0 => Ink::Strong,
-        _ => Ink::Plain,
+        _ if is_chosen => TextStyle::Chosen,
+        0 => TextStyle::Strong,
+        _ => TextStyle::Plain,
     };
     let size = match app.cursor.mark() {
-        Some(_) => row.now.since(row.before),
+        Some(_) => row.now.format_change(row.before),
         None => row.now.to_string(),
     };
     let room = columns.label.saturating_sub(indent(row) + 2);
     let label = (columns.shorten)(&row.label, room);
     let count = if row.blocks > 0 { format!("{}×", row.blocks) } else { String::new() };
     let mut line = vec![
-        piece(Ink::Accent, if is_chosen { "›" } else { " " }),
-        piece(Ink::Of(stuff), format!("{}{fold} ", " ".repeat(indent(row)))),
-        piece(label_ink, label),
-        piece(Ink::Plain, " "),
+        styled(TextStyle::Accent, if is_chosen { "›" } else { " " }),
+        styled(TextStyle::ColourOf(stuff), format!("{}{fold} ", " ".repeat(indent(row)))),
+        styled(label_ink, label),
+        styled(TextStyle::Plain, " "),
     ];
-    let shade = if row.depth == 0 { Shade::Usual } else { Shade::Deep };
+    let shade = if row.depth == 0 { Shade::Normal } else { Shade::Alternate };
     line.extend(bar::simple(row.amount(), columns.scale, columns.bar, stuff.shaded(shade)));
-    line.push(piece(Ink::Strong, format!("{size:>SIZE_WIDTH$}")));
-    line.push(piece(Ink::Faint, format!("{count:>COUNT_WIDTH$}")));
+    line.push(styled(TextStyle::Strong, format!("{size:>SIZE_WIDTH$}")));
+    line.push(styled(TextStyle::Faint, format!("{count:>COUNT_WIDTH$}")));
     if let Some(age) = row.age.filter(|_| columns.has_age) {
-        line.push(piece(Ink::Faint, format!("{:>AGE_WIDTH$}", format_duration(age))));
+        line.push(styled(TextStyle::Faint, format!("{:>AGE_WIDTH$}", format_duration(age))));
     }
     line
 }
 
-fn title(app: &App, tree: &Tree) -> String {
+fn title(app: &App, tree: &TreeState) -> String {
     let layout = tree.layout();
     let what = match app.cursor.mark() {
         Some(_) if is_between_runs(app) => "Changed from ◆ to ▼",
@@ -145,7 +149,7 @@ fn title(app: &App, tree: &Tree) -> String {
         None => "Alive",
     };
     let mut title = format!("{what}, {}", legend::grouping(app));
-    if tree.is_behind() {
+    if tree.is_rebuilding() {
         title += ", being added up…";
     }
     if !layout.search.is_empty() {
@@ -154,10 +158,10 @@ fn title(app: &App, tree: &Tree) -> String {
     title
 }
 
-fn say_why_empty(canvas: &mut Canvas, area: Rect, tree: &Tree) {
+fn say_why_empty(canvas: &mut Canvas, area: Rect, tree: &TreeState) {
     let app = canvas.app;
     let has_search = !tree.layout().search.is_empty();
-    let words = if tree.is_behind() {
+    let words = if tree.is_rebuilding() {
         "There are many blocks to add up. The keys work meanwhile."
     } else if has_search && app.cursor.mark().is_some() {
         "No block with that text has changed since the mark. Esc shows all."
@@ -170,14 +174,15 @@ fn say_why_empty(canvas: &mut Canvas, area: Rect, tree: &Tree) {
     } else {
         "Nothing is alive at this moment."
     };
-    canvas.paragraph(area, Ink::Faint, words);
+    canvas.paragraph(area, TextStyle::Faint, words);
 }
 
 /// Returns at most `room` rows in their original order, preferring notable owners and then the
 /// largest rows.
-fn largest(rows: &[Row], room: usize) -> Vec<&Row> {
-    let most = rows.iter().map(Row::amount).max().unwrap_or_default();
-    let matters = |row: &Row| row.depth == 0 && row.amount().share_of(most) >= LEAST_NOTABLE_SHARE;
+fn largest(rows: &[TreeRow], room: usize) -> Vec<&TreeRow> {
+    let most = rows.iter().map(TreeRow::amount).max().unwrap_or_default();
+    let matters =
+        |row: &TreeRow| row.depth == 0 && row.amount().fraction_of(most) >= LEAST_NOTABLE_SHARE;
     let mut ranked: Vec<_> = rows.iter().enumerate().collect();
     ranked.sort_by_key(|(_, row)| Reverse((matters(row), row.amount())));
     ranked.truncate(room);
@@ -188,27 +193,32 @@ fn largest(rows: &[Row], room: usize) -> Vec<&Row> {
 /// Draws the overview's compact tree, as one panel among others.
 pub fn draw(canvas: &mut Canvas, area: Rect) {
     let app = canvas.app;
-    let rows = app.outline.rows();
+    let rows = app.overview_tree.rows();
     let shown = largest(rows, usize::from(area.height).saturating_sub(1));
-    let is_owner = |row: &&Row| row.depth == 0;
+    let is_owner = |row: &&TreeRow| row.depth == 0;
     let hidden =
         rows.iter().filter(is_owner).count() - shown.iter().copied().filter(is_owner).count();
-    let hint = match (hidden, app.presentation().hints_at_keys) {
+    let hint = match (hidden, app.display_options().hints_at_keys) {
         (0, false) => String::new(),
         (0, true) => "7: the tree".into(),
         (_, false) => format!("{hidden} more"),
         (_, true) => format!("{hidden} more · 7: the tree"),
     };
-    let inside = canvas.panel(area, &title(app, &app.outline), &hint);
+    let inside = canvas.panel(area, &title(app, &app.overview_tree), &hint);
     if shown.is_empty() {
-        say_why_empty(canvas, inside, &app.outline);
+        say_why_empty(canvas, inside, &app.overview_tree);
     }
-    let columns = Columns::new(app, &app.outline, &shown, inside.width.into());
+    let columns = TreeColumns::new(app, &app.overview_tree, &shown, inside.width.into());
     for (place, &row) in shown.iter().enumerate() {
         // A row looks closed if none of its children fit.
         let shows_child = shown.get(place + 1).is_some_and(|next| next.depth > row.depth);
-        let fold = if row.fold == Fold::Open && !shows_child { Fold::Closed } else { row.fold };
-        canvas.line(inside, place, &row_line(app, &Row { fold, ..row.clone() }, false, &columns));
+        let fold =
+            if row.state == RowState::Open && !shows_child { RowState::Closed } else { row.state };
+        canvas.line(
+            inside,
+            place,
+            &row_line(app, &TreeRow { state: fold, ..row.clone() }, false, &columns),
+        );
     }
 }
 
@@ -216,26 +226,29 @@ fn tree(canvas: &mut Canvas, area: Rect) {
     let app = canvas.app;
     let tree = &app.tree;
     // The rule and the heading take a row each.
-    let visible =
-        window(tree.rows().len(), tree.selected(), usize::from(area.height).saturating_sub(2));
+    let visible = visible_rows(
+        tree.rows().len(),
+        tree.selected(),
+        usize::from(area.height).saturating_sub(2),
+    );
     let part = part_shown(&visible, tree.rows().len());
-    let caption = remark([part, legend::stage(app), tree.layout().frames.to_string()]);
+    let caption = join_caption([part, legend::stage(app), tree.layout().frames.to_string()]);
     let inside = canvas.panel(area, &title(app, tree), &caption);
     if tree.rows().is_empty() {
         return say_why_empty(canvas, inside, tree);
     }
     let shown: Vec<_> = tree.rows()[visible.clone()].iter().collect();
-    let columns = Columns::new(app, tree, &shown, inside.width.into());
+    let columns = TreeColumns::new(app, tree, &shown, inside.width.into());
     canvas.line(inside, 0, &columns.heading(app));
     for (place, (index, row)) in (1..).zip(visible.clone().zip(shown)) {
         canvas.line(inside, place, &row_line(app, row, index == tree.selected(), &columns));
-        canvas.target(inside, place, Action::SelectRow(index));
+        canvas.target(inside, place, UserAction::SelectRow(index));
     }
 }
 
-fn is_at_cursor(app: &App, block: Block) -> bool {
+fn is_at_cursor(app: &App, block: BlockRef) -> bool {
     let is_alive = |moment: Moment| moment.object(block.alive.object.id).is_some();
-    block.run == app.cursor.run() && app.moment().is_some_and(is_alive)
+    block.track_number == app.cursor.track_number() && app.moment().is_some_and(is_alive)
 }
 
 /// Draws the selected row's largest block. A row may stand for many blocks, so the title says which
@@ -244,7 +257,7 @@ fn chosen_block(canvas: &mut Canvas, area: Rect) {
     let app = canvas.app;
     let (title, hint) = match app.tree.chosen() {
         Some(row) if row.blocks > 1 => (format!("The largest of its {} blocks", row.blocks), ""),
-        Some(row) if row.fold == Fold::Leaf && row.blocks == 1 => {
+        Some(row) if row.state == RowState::Leaf && row.blocks == 1 => {
             ("Block".into(), "Enter: whole stack")
         }
         _ => ("Block".into(), ""),
@@ -255,9 +268,13 @@ fn chosen_block(canvas: &mut Canvas, area: Rect) {
     };
     let inside = canvas.panel(area, &title, hint);
     if let Some(block) = app.chosen_block() {
-        canvas.lines(inside, &block::lines(app, block, Stack::Telling, area.width.into()));
+        canvas.lines(inside, &block::lines(app, block, StackDetail::Relevant, area.width.into()));
     } else if app.tree.chosen().is_some() {
-        canvas.paragraph(inside, Ink::Faint, "Another process's blocks cannot be seen from here.");
+        canvas.paragraph(
+            inside,
+            TextStyle::Faint,
+            "Another process's blocks cannot be seen from here.",
+        );
     }
 }
 

@@ -1,12 +1,12 @@
 //! A histogram of blocks and idle pieces by size.
 
 use gpumem_analysis::query::{SizeClass, size_classes, used_slices};
-use gpumem_core::model::{Share, text};
+use gpumem_core::model::{UsageCategory, text};
 use ratatui::layout::Rect;
 
-use super::bar::{self, Measure, plain_slice};
-use super::canvas::{Canvas, piece};
-use super::theme::Ink;
+use super::bar::{self, CellScale, plain_slice};
+use super::canvas::{Canvas, styled};
+use super::theme::TextStyle;
 use crate::app::App;
 
 /// The width of a size class's label, such as "up to 256 MiB".
@@ -14,7 +14,7 @@ const CLASS_WIDTH: usize = 14;
 const COUNTS_WIDTH: usize = 31;
 
 pub fn classes(app: &App) -> Vec<SizeClass> {
-    app.bands().map(|bands| size_classes(&app.map.atlas, bands)).unwrap_or_default()
+    app.bands().map(|bands| size_classes(&app.map.layout, bands)).unwrap_or_default()
 }
 
 pub fn draw(canvas: &mut Canvas, area: Rect) {
@@ -22,25 +22,25 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
     let classes = classes(app);
     let width = usize::from(area.width).saturating_sub(CLASS_WIDTH + COUNTS_WIDTH).max(1);
     let scale = classes.iter().map(SizeClass::total).max().unwrap_or_default();
-    let measure = Measure::new(scale, width);
-    let remark = if classes.is_empty() { String::new() } else { measure.in_words() };
+    let cell_scale = CellScale::new(scale, width);
+    let remark = if classes.is_empty() { String::new() } else { cell_scale.caption() };
     let inside = canvas.panel(area, "Blocks and idle pieces by size", &remark);
     let Some(bands) = app.bands().filter(|_| !classes.is_empty()) else {
-        return canvas.paragraph(inside, Ink::Faint, "There are none at this moment.");
+        return canvas.paragraph(inside, TextStyle::Faint, "There are none at this moment.");
     };
     // The largest matter most, so they come first.
     for (row, class) in classes.iter().rev().enumerate() {
         let mut slices = used_slices(class.used, bands, &class.owners);
-        slices.push(plain_slice(Share::Idle, "idle", class.idle));
+        slices.push(plain_slice(UsageCategory::Idle, "idle", class.idle));
         let up_to = format!("up to {}", class.up_to.brief());
         let counts = format!(
             "{:>13}{:>18}",
             text::count(class.blocks, "block"),
             text::count(class.idle_pieces, "idle piece")
         );
-        let mut line = vec![piece(Ink::Plain, format!("{up_to:<CLASS_WIDTH$}"))];
+        let mut line = vec![styled(TextStyle::Plain, format!("{up_to:<CLASS_WIDTH$}"))];
         line.extend(bar::lines(&slices, scale, width, 1).concat());
-        line.push(piece(Ink::Faint, counts));
+        line.push(styled(TextStyle::Faint, counts));
         canvas.line(inside, row, &line);
     }
 }

@@ -2,18 +2,18 @@
 //! what it changed.
 
 use gpumem_analysis::query::effects;
-use gpumem_core::model::{Outcome, format_duration};
+use gpumem_core::model::{StepOutcome, format_duration};
 use gpumem_core::store::{Moment, Track};
 use ratatui::layout::Rect;
 
-use super::canvas::{Canvas, Line, fit, piece, remark, width, wrap};
-use super::theme::Ink;
-use crate::app::{Action, App, Mode};
+use super::canvas::{Canvas, StyledLine, fit_width, join_caption, styled, width, wrap};
+use super::theme::TextStyle;
+use crate::app::{App, AppMode, UserAction};
 
-const INVITATION: &str =
+const START_HINT: &str =
     "Press a to allocate, p for a pool, t for a transfer, or L for the lessons.";
 /// The rows for the start hint, and for the reason that the simulator is in use.
-const INVITATION_ROWS: usize = 4;
+const START_HINT_ROWS: usize = 4;
 /// From this width, every step has its calls beside it.
 const WIDTH_FOR_CALLS: usize = 104;
 /// The width of the marker and the step's number.
@@ -26,14 +26,15 @@ const MOST_COMMAND_WIDTH: usize = 40;
 /// Returns the steps to list, which exclude a run's initial step and a lesson's set-up.
 fn listed(app: &App) -> Vec<usize> {
     let steps = app.cursor.steps();
-    let count = if app.presentation().hides_future { app.stop().index + 1 } else { steps.len() };
-    let is_set_up = |number| app.track().is_some_and(|track| app.cursor.is_set_up(track, number));
+    let count = if app.display_options().hides_future { app.stop().index + 1 } else { steps.len() };
+    let is_set_up =
+        |number| app.track().is_some_and(|track| app.cursor.is_setup_step(track, number));
     steps.iter().take(count).skip(1).copied().filter(|&number| !is_set_up(number)).collect()
 }
 
 pub fn rows(app: &App) -> usize {
-    match listed(app).len() + app.bench.to_come().len() {
-        0 if app.presentation().hints_at_keys => INVITATION_ROWS,
+    match listed(app).len() + app.sandbox.remaining_script().len() {
+        0 if app.display_options().hints_at_keys => START_HINT_ROWS,
         count => count + 1,
     }
 }
@@ -41,7 +42,7 @@ pub fn rows(app: &App) -> usize {
 /// Returns the number to display for a step. `expect` lines that passed are not listed, so a lesson
 /// renumbers the steps to avoid gaps.
 pub fn shown_number(app: &App, number: usize) -> usize {
-    if app.presentation().uses_history_numbers {
+    if app.display_options().uses_history_numbers {
         number
     } else {
         app.cursor.steps().partition_point(|&stop| stop < number)
@@ -50,37 +51,43 @@ pub fn shown_number(app: &App, number: usize) -> usize {
 
 /// Formats a step as one line, whose column widths depend only on `room`. The current step gets
 /// more lines for what does not fit.
-fn step_lines(app: &App, track: &Track, number: usize, ink: Ink, room: usize) -> Vec<Line> {
+fn step_lines(
+    app: &App,
+    track: &Track,
+    number: usize,
+    style: TextStyle,
+    room: usize,
+) -> Vec<StyledLine> {
     let Some(step) = track.step(number) else { return Vec::new() };
-    let is_current = ink == Ink::Strong;
+    let is_current = style == TextStyle::Strong;
     let mut effects = effects(track, number);
     let result = match &step.outcome {
-        Outcome::Ok if step.calls.is_empty() => (Ink::Faint, "ok".into()),
-        Outcome::Ok => (Ink::Faint, format!("ok {:>7}", format_duration(step.duration))),
-        Outcome::Error(name) => {
+        StepOutcome::Ok if step.calls.is_empty() => (TextStyle::Faint, "ok".into()),
+        StepOutcome::Ok => (TextStyle::Faint, format!("ok {:>7}", format_duration(step.duration))),
+        StepOutcome::Error(name) => {
             effects.insert(0, name.clone());
-            (Ink::Bad, "✕ failed".into())
+            (TextStyle::Bad, "✕ failed".into())
         }
-        Outcome::Skipped => (Ink::Warning, "skipped".into()),
-        outcome => (Ink::Bad, outcome.word().into()),
+        StepOutcome::Skipped => (TextStyle::Warning, "skipped".into()),
+        outcome => (TextStyle::Bad, outcome.word().into()),
     };
     let has_calls = room >= WIDTH_FOR_CALLS;
     let command_width = (room / 3).min(MOST_COMMAND_WIDTH);
     let marker = if is_current { "▸" } else { " " };
     let mut line = vec![
-        piece(Ink::Accent, format!("{marker}{:>3} ", shown_number(app, number))),
-        piece(ink, fit(&step.command, command_width) + "  "),
+        styled(TextStyle::Accent, format!("{marker}{:>3} ", shown_number(app, number))),
+        styled(style, fit_width(&step.command, command_width) + "  "),
     ];
     if has_calls {
-        line.push(piece(Ink::Faint, fit(&step.calls, CALLS_WIDTH - 2) + "  "));
+        line.push(styled(TextStyle::Faint, fit_width(&step.calls, CALLS_WIDTH - 2) + "  "));
     }
-    line.push(piece(result.0, fit(&result.1, RESULT_WIDTH)));
-    let effects_ink = if result.0 == Ink::Bad {
-        Ink::Bad
-    } else if ink == Ink::Faint {
-        ink
+    line.push(styled(result.0, fit_width(&result.1, RESULT_WIDTH)));
+    let effects_ink = if result.0 == TextStyle::Bad {
+        TextStyle::Bad
+    } else if style == TextStyle::Faint {
+        style
     } else {
-        Ink::Accent
+        TextStyle::Accent
     };
     let effects = effects.join(", ");
     let fits = width(&line) + effects.chars().count() <= room;
@@ -92,14 +99,14 @@ fn step_lines(app: &App, track: &Track, number: usize, ink: Ink, room: usize) ->
         left_over.push(&step.calls);
     }
     if fits || !is_current {
-        line.push(piece(effects_ink, &effects));
+        line.push(styled(effects_ink, &effects));
     } else {
         left_over.push(&effects);
     }
-    let left_over = remark(left_over);
+    let left_over = join_caption(left_over);
     let mut lines = vec![line];
     if is_current && !left_over.is_empty() {
-        lines.extend(wrap(Ink::Faint, &" ".repeat(NUMBER_WIDTH), &left_over, room));
+        lines.extend(wrap(TextStyle::Faint, &" ".repeat(NUMBER_WIDTH), &left_over, room));
     }
     lines
 }
@@ -107,7 +114,7 @@ fn step_lines(app: &App, track: &Track, number: usize, ink: Ink, room: usize) ->
 pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let app = canvas.app;
     let track = moment.track;
-    let to_come = app.bench.to_come();
+    let to_come = app.sandbox.remaining_script();
     let hint = if to_come.is_empty() {
         String::new()
     } else {
@@ -117,20 +124,21 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
         .info
         .ended
         .as_ref()
-        .filter(|_| app.mode == Mode::Explore)
+        .filter(|_| app.mode == AppMode::Explore)
         .map(|death| format!("Steps: {death}. R resets"));
-    let title = died.map_or(piece(Ink::Strong, "Steps"), |words| piece(Ink::Bad, words));
-    let inside = canvas.rule(area, &[title], &hint);
+    let title =
+        died.map_or(styled(TextStyle::Strong, "Steps"), |words| styled(TextStyle::Bad, words));
+    let inside = canvas.title_bar(area, &[title], &hint);
     let listed = listed(app);
     let room = usize::from(inside.width);
     let height = usize::from(inside.height);
     if listed.is_empty() && to_come.is_empty() {
-        if !app.presentation().hints_at_keys {
-            return canvas.paragraph(inside, Ink::Accent, "No command has run yet.");
+        if !app.display_options().hints_at_keys {
+            return canvas.paragraph(inside, TextStyle::Accent, "No command has run yet.");
         }
-        let reason = app.bench.fallback().unwrap_or("Nothing is allocated until you ask.");
-        let mut lines = wrap(Ink::Accent, "", INVITATION, room);
-        lines.extend(wrap(Ink::Faint, "", reason, room));
+        let reason = app.sandbox.fallback_reason().unwrap_or("Nothing is allocated until you ask.");
+        let mut lines = wrap(TextStyle::Accent, "", START_HINT, room);
+        lines.extend(wrap(TextStyle::Faint, "", reason, room));
         return canvas.lines(inside, &lines);
     }
     let current = listed.partition_point(|&number| number < track.steps_before(moment.position()));
@@ -139,15 +147,17 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let mut lines = Vec::new();
     let mut focus = 0;
     for &number in near {
-        let ink = match Some(number).cmp(&current_number) {
-            std::cmp::Ordering::Less => Ink::Plain,
-            std::cmp::Ordering::Equal => Ink::Strong,
-            std::cmp::Ordering::Greater => Ink::Faint,
+        let style = match Some(number).cmp(&current_number) {
+            std::cmp::Ordering::Less => TextStyle::Plain,
+            std::cmp::Ordering::Equal => TextStyle::Strong,
+            std::cmp::Ordering::Greater => TextStyle::Faint,
         };
         lines.extend(
-            step_lines(app, track, number, ink, room).into_iter().map(|line| (Some(number), line)),
+            step_lines(app, track, number, style, room)
+                .into_iter()
+                .map(|line| (Some(number), line)),
         );
-        if ink != Ink::Faint {
+        if style != TextStyle::Faint {
             focus = lines.len();
         }
     }
@@ -155,7 +165,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
         to_come
             .iter()
             .take(height)
-            .map(|line| (None, vec![piece(Ink::Faint, format!("   · {}", line.text))])),
+            .map(|line| (None, vec![styled(TextStyle::Faint, format!("   · {}", line.text))])),
     );
     // The current step sits in the middle, with what follows it below.
     let below = height.saturating_sub(1) / 2;
@@ -163,7 +173,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     for (row, (number, line)) in lines[end.saturating_sub(height)..end].iter().enumerate() {
         canvas.line(inside, row, line);
         if let Some(number) = *number {
-            canvas.target(inside, row, Action::Seek(track.step_events(number).end));
+            canvas.target(inside, row, UserAction::Seek(track.step_events(number).end));
         }
     }
 }

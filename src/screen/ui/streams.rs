@@ -3,42 +3,44 @@
 
 use std::time::Duration;
 
-use gpumem_analysis::query::{Queue, Work, queues};
+use gpumem_analysis::query::{PendingWork, StreamQueue, queues};
 use gpumem_core::model::format_duration;
 use gpumem_core::store::Moment;
 use ratatui::layout::Rect;
 
-use super::canvas::{Canvas, Line, fit, piece};
-use super::paint::{Ribbon, Shade, Stuff};
-use super::theme::{Ink, Tone};
+use super::canvas::{Canvas, StyledLine, fit_width, styled};
+use super::paint::{CellRow, FillKind, Shade};
+use super::theme::{LabelStyle, TextStyle};
 use crate::app::App;
 
 const NAME_WIDTH: usize = 11;
 /// The kernels of the longest queue take this share of the width, and the frees have the rest.
 const KERNELS_SHARE: f64 = 0.45;
 
-fn line(app: &App, queue: &Queue, longest: Duration, width: usize) -> Line {
-    let mut line =
-        vec![piece(Ink::Plain, fit(&queue.name, NAME_WIDTH - 2)), piece(Ink::Faint, "◂ ")];
+fn line(app: &App, queue: &StreamQueue, longest: Duration, width: usize) -> StyledLine {
+    let mut line = vec![
+        styled(TextStyle::Plain, fit_width(&queue.name, NAME_WIDTH - 2)),
+        styled(TextStyle::Faint, "◂ "),
+    ];
     if queue.work.is_empty() {
-        line.push(piece(Ink::Faint, "empty"));
+        line.push(styled(TextStyle::Faint, "empty"));
     }
     for (number, work) in queue.work.iter().enumerate().take(width) {
-        let (stuff, cells, wordings) = match work {
-            Work::Kernel { left, .. } => {
+        let (fill_kind, cells, labels) = match work {
+            PendingWork::Kernel { left, .. } => {
                 let cells = left.div_duration_f64(longest) * KERNELS_SHARE * width as f64;
                 let left = format_duration(*left);
-                (Stuff::Kernel, cells, vec![format!("kernel, {left} to run"), left])
+                (FillKind::Kernel, cells, vec![format!("kernel, {left} to run"), left])
             }
-            Work::Free(block) => {
+            PendingWork::Free(block) => {
                 let words = format!("free {} {}", app.name(*block), block.object.size);
-                (Stuff::Pending, words.chars().count() as f64 + 2.0, vec![words])
+                (FillKind::Pending, words.chars().count() as f64 + 2.0, vec![words])
             }
         };
-        let fill = stuff.shaded(Shade::in_turn(number));
-        let mut ribbon = Ribbon::filled(cells.ceil() as usize + 1, cells, fill);
-        ribbon.label(0.0..cells, Tone::Strong, &wordings);
-        line.extend(ribbon.line());
+        let fill = fill_kind.shaded(Shade::alternating(number));
+        let mut cell_row = CellRow::filled(cells.ceil() as usize + 1, cells, fill);
+        cell_row.label(0.0..cells, LabelStyle::Strong, &labels);
+        line.extend(cell_row.line());
     }
     line
 }
@@ -53,12 +55,12 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     };
     let inside = canvas.panel(area, "Streams", &remark);
     if queues.is_empty() {
-        return canvas.paragraph(inside, Ink::Faint, "Nothing waits on any stream.");
+        return canvas.paragraph(inside, TextStyle::Faint, "Nothing waits on any stream.");
     }
     if queues.len() > rows {
         queues.sort_by_key(|queue| queue.work.is_empty());
     }
-    let longest = queues.iter().map(Queue::time_left).max().unwrap_or_default();
+    let longest = queues.iter().map(StreamQueue::time_left).max().unwrap_or_default();
     let width = usize::from(inside.width).saturating_sub(NAME_WIDTH);
     let lines: Vec<_> =
         queues.iter().take(rows).map(|queue| line(app, queue, longest, width)).collect();

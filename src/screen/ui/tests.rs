@@ -9,7 +9,7 @@ mod views;
 use gpumem_formats::testing::fixture_history;
 
 use super::*;
-use crate::app::{Action, Message, Overlay, View};
+use crate::app::{AppMessage, Overlay, UserAction, View};
 use crate::testing::{TRUE_COLOUR, drawn, explorer, opened, press, screen_text, text_of};
 
 const SESSION: &str = ":alloc weights 14GiB; restart; host staging 1GiB pinned; alloc 重み 14GiB; \
@@ -18,7 +18,7 @@ const SESSION: &str = ":alloc weights 14GiB; restart; host staging 1GiB pinned; 
 
 /// Without colour, since there the glyphs carry it all.
 pub(super) fn snapshot(name: &str, app: &App) {
-    let plain = Theme { depth: Depth::None, ..TRUE_COLOUR };
+    let plain = Theme { depth: ColourDepth::None, ..TRUE_COLOUR };
     let screens = [(80, 24), (200, 60)]
         .map(|(width, height)| text_of(&drawn(app, &plain, width, height).0))
         .join("\n");
@@ -37,7 +37,7 @@ fn each_view_at_two_sizes() {
     snapshot("failure", &explorer.app);
     press(&mut explorer, "[");
     for (_, view, name) in View::ALL.into_iter().filter(|&(_, view, _)| view != View::Output) {
-        explorer.send(Message::Act(Action::View(view)));
+        explorer.send(AppMessage::Act(UserAction::View(view)));
         let answer = gpumem_analysis::whatif::answer(&explorer.app.history, 1, &Default::default());
         explorer.app.what_if.result = Some(answer);
         snapshot(&name.to_lowercase(), &explorer.app);
@@ -124,11 +124,12 @@ fn every_view_and_overlay_is_whole_at_any_size() {
 #[test]
 fn colours_degrade_to_what_the_terminal_has() {
     use ratatui::style::Color;
-    let colour = |depth, light| Theme { depth, light, ascii: false }.style(Ink::Bad).fg.unwrap();
+    let colour =
+        |depth, light| Theme { depth, light, ascii: false }.style(TextStyle::Bad).fg.unwrap();
     assert!(matches!(
-        [Depth::True, Depth::Palette, Depth::Sixteen, Depth::None]
+        [ColourDepth::True, ColourDepth::Palette, ColourDepth::Sixteen, ColourDepth::None]
             .map(|depth| colour(depth, false)),
         [Color::Rgb(..), Color::Indexed(16..), Color::LightRed, Color::Reset]
     ));
-    assert_ne!(colour(Depth::Palette, true), colour(Depth::Palette, false));
+    assert_ne!(colour(ColourDepth::Palette, true), colour(ColourDepth::Palette, false));
 }

@@ -1,13 +1,13 @@
 //! The Transfers panel, which shows the latest copies as bars of their bandwidth.
 
-use gpumem_core::model::{Direction, EventId, Transfer, format_duration, format_rate};
+use gpumem_core::model::{CopyDirection, EventId, Transfer, format_duration, format_rate};
 use gpumem_core::store::Moment;
 use ratatui::layout::Rect;
 
-use super::canvas::{Canvas, Line, fit, piece};
-use super::paint::{Ribbon, Shade, Stuff};
-use super::theme::{Ink, Tone};
-use crate::app::Action;
+use super::canvas::{Canvas, StyledLine, fit_width, styled};
+use super::paint::{CellRow, FillKind, Shade};
+use super::theme::{LabelStyle, TextStyle};
+use crate::app::UserAction;
 
 /// The widest route, which fits "pageable → staging → device".
 const MOST_ROUTE_WIDTH: usize = 27;
@@ -15,20 +15,20 @@ const MOST_ROUTE_WIDTH: usize = 27;
 const FIGURES_WIDTH: usize = 31;
 /// A copy within the GPU is tens of times as fast as one over PCIe, and would dwarf those bars. Its
 /// bar is therefore cut off at this many times the fastest PCIe copy.
-const MOST_TIMES_LINK: f64 = 1.5;
+const MAX_RATIO_TO_PCIE: f64 = 1.5;
 
 pub fn count(moment: Moment, most: usize) -> usize {
     moment.track.transfers(EventId::FIRST..moment.position()).rev().take(most).count()
 }
 
-fn bar(share: f64, width: usize, stuff: Stuff, shade: Shade) -> Line {
-    let mut ribbon = Ribbon::filled(width, share * width as f64, stuff.shaded(shade));
+fn bar(share: f64, width: usize, fill_kind: FillKind, shade: Shade) -> StyledLine {
+    let mut cell_row = CellRow::filled(width, share * width as f64, fill_kind.shaded(shade));
     if share > 1.0 {
         let words = format!(" ╱╱ {share:.0} times this ▶");
         let start = width.saturating_sub(words.chars().count() + 2);
-        ribbon.label(start as f64..width as f64, Tone::Strong, &[words]);
+        cell_row.label(start as f64..width as f64, LabelStyle::Strong, &[words]);
     }
-    ribbon.line()
+    cell_row.line()
 }
 
 pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
@@ -44,9 +44,9 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
             .filter_map(|(_, it)| it.gigabytes_per_second());
         rates.reduce(f64::max)
     };
-    let over_link = fastest(|copy| copy.direction != Direction::OnDevice);
-    let scale =
-        fastest(|_| true).map(|all| over_link.map_or(all, |link| all.min(link * MOST_TIMES_LINK)));
+    let over_pcie = fastest(|copy| copy.direction != CopyDirection::OnDevice);
+    let scale = fastest(|_| true)
+        .map(|all| over_pcie.map_or(all, |link| all.min(link * MAX_RATIO_TO_PCIE)));
     let remark = match scale {
         Some(scale) => format!("a full bar is {}", format_rate(scale)),
         None if copies.is_empty() => String::new(),
@@ -54,7 +54,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     };
     let inside = canvas.panel(area, "Transfers", &remark);
     if copies.is_empty() {
-        return canvas.paragraph(inside, Ink::Faint, "Nothing has been copied yet.");
+        return canvas.paragraph(inside, TextStyle::Faint, "Nothing has been copied yet.");
     }
     let largest = copies.iter().map(|(_, copy)| copy.size).max().unwrap_or_default();
     // A sandbox step's note says which kind of host memory was involved.
@@ -69,18 +69,21 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
         let rate = copy.gigabytes_per_second();
         let share = match scale {
             Some(scale) => rate.map_or(0.0, |rate| rate / scale),
-            None => copy.size.share_of(largest),
+            None => copy.size.fraction_of(largest),
         };
-        let stuff =
-            if copy.direction == Direction::OnDevice { Stuff::Kernel } else { Stuff::Pinned };
-        let shade = Shade::in_turn(row);
+        let fill_kind = if copy.direction == CopyDirection::OnDevice {
+            FillKind::Kernel
+        } else {
+            FillKind::Pinned
+        };
+        let shade = Shade::alternating(row);
         let rate = rate.map_or("rate unknown".into(), format_rate);
         let time = copy.duration.map(format_duration).unwrap_or_default();
-        let mut line = vec![piece(Ink::Plain, fit(route, route_width) + " ")];
-        line.extend(bar(share, width, stuff, shade));
-        line.push(piece(Ink::Strong, format!("{rate:>13}")));
-        line.push(piece(Ink::Faint, format!("{:>10}{time:>8}", copy.size)));
+        let mut line = vec![styled(TextStyle::Plain, fit_width(route, route_width) + " ")];
+        line.extend(bar(share, width, fill_kind, shade));
+        line.push(styled(TextStyle::Strong, format!("{rate:>13}")));
+        line.push(styled(TextStyle::Faint, format!("{:>10}{time:>8}", copy.size)));
         canvas.line(inside, row, &line);
-        canvas.target(inside, row, Action::Seek(id + 1));
+        canvas.target(inside, row, UserAction::Seek(id + 1));
     }
 }

@@ -1,17 +1,17 @@
 //! Draws the marked run and the current one as two timelines, on one scale and in the same colours.
 
-use gpumem_analysis::query::Bands;
-use gpumem_analysis::query::series::{Column, Height, heights};
+use gpumem_analysis::query::OwnerBands;
+use gpumem_analysis::query::series::{ColumnTotals, TimelineColumn, column_totals};
 use gpumem_core::model::{Bytes, EventId, Time};
 use gpumem_core::store::Track;
 use ratatui::layout::{Constraint, Layout, Rect};
 
-use super::canvas::{Canvas, fit_ends, remark, split_top};
-use super::legend::{flowed, word_entry};
-use super::paint::{Ribbon, Shade, Stuff};
-use super::theme::Ink;
-use super::timeline::chart::{Chart, Layers, draw_cursor};
-use super::timeline::ticks::{GUTTER, Scale};
+use super::canvas::{Canvas, fit_ends, join_caption, split_top};
+use super::legend::{flow_entries, word_entry};
+use super::paint::{CellRow, FillKind, Shade};
+use super::theme::TextStyle;
+use super::timeline::chart::{ColumnLayers, StackedChart, draw_cursor};
+use super::timeline::ticks::{ByteAxis, GUTTER};
 use crate::app::App;
 
 /// From this width the timelines are side by side, which gives each the full height.
@@ -21,71 +21,74 @@ const LEAST_NAMED: f64 = 0.005;
 
 /// One of the two runs being compared: its track, its owners' colours and the moment to mark.
 #[derive(Clone, Copy)]
-struct Run<'a> {
+struct RunTimeline<'a> {
     number: usize,
     track: &'a Track,
-    bands: &'a Bands,
+    bands: &'a OwnerBands,
     position: EventId,
 }
 
-fn runs(app: &App) -> Option<[Run<'_>; 2]> {
-    let mark = app.cursor.mark_in_other_run()?;
+fn runs(app: &App) -> Option<[RunTimeline<'_>; 2]> {
+    let mark = app.cursor.mark_in_other_track()?;
     let run = |number: usize, bands, position| {
         let track = app.history.tracks.get(number).filter(|it| it.info.covers.has_time())?;
-        Some(Run { number, track, bands, position })
+        Some(RunTimeline { number, track, bands, position })
     };
-    let marked = run(mark.run, app.owners.marked_bands()?, mark.position)?;
-    let shown = run(app.cursor.run(), app.bands()?, app.position())?;
+    let marked = run(mark.track, app.owners.marked_bands()?, mark.position)?;
+    let shown = run(app.cursor.track_number(), app.bands()?, app.position())?;
     Some([marked, shown])
 }
 
-pub fn are_there(app: &App) -> bool {
+pub fn is_available(app: &App) -> bool {
     runs(app).is_some()
 }
 
 /// Returns the chart's columns. Each shows the moment of highest use among its events.
-fn columns(Run { track, bands, .. }: Run, width: usize) -> Vec<Layers> {
+fn columns(RunTimeline { track, bands, .. }: RunTimeline, width: usize) -> Vec<ColumnLayers> {
     let events = u128::from(track.end().0);
     let edge = |column: usize| EventId((events * column as u128 / width as u128) as u64);
     let column =
-        |it| Column { events: edge(it)..edge(it + 1), times: Time(0)..Time(0), step: None };
-    let layers = |height: Height| {
+        |it| TimelineColumn { events: edge(it)..edge(it + 1), times: Time(0)..Time(0), step: None };
+    let layers = |height: ColumnTotals| {
         if track.evicted_span(height.peak).is_some() {
             let high = height.span.high;
-            return vec![(Stuff::Outlined.into(), high.used), (Stuff::Idle.into(), high.idle())];
+            return vec![
+                (FillKind::Outlined.into(), high.used),
+                (FillKind::Idle.into(), high.idle()),
+            ];
         }
         let position = track.detail_from(height.peak);
         let sums = bands.at(track, position);
-        let used = bands.in_order().map(|band| (Stuff::Band(band), sums[band.index()]));
-        let idle = track.totals_at(position).committed.beyond(sums.into_iter().sum());
-        let all = used.into_iter().chain([(Stuff::Idle, idle)]);
-        all.map(|(stuff, size)| (stuff.shaded(Shade::Usual), size)).collect()
+        let used = bands.in_order().map(|band| (FillKind::Band(band), sums[band.index()]));
+        let idle = track.totals_at(position).committed.saturating_sub(sums.into_iter().sum());
+        let all = used.into_iter().chain([(FillKind::Idle, idle)]);
+        all.map(|(fill_kind, size)| (fill_kind.shaded(Shade::Normal), size)).collect()
     };
     let columns: Vec<_> = (0..width).map(column).collect();
-    heights(track, &columns).into_iter().map(layers).collect()
+    column_totals(track, &columns).into_iter().map(layers).collect()
 }
 
-fn timeline(canvas: &mut Canvas, area: Rect, run: Run, reach: Bytes) {
+fn timeline(canvas: &mut Canvas, area: Rect, run: RunTimeline, reach: Bytes) {
     let info = &run.track.info;
     let title =
         if info.label.is_empty() { format!("Run {}", run.number + 1) } else { info.title() };
     let title = fit_ends(&title, usize::from(area.width) * 2 / 3);
     let stage =
-        canvas.app.owners.study(run.number).and_then(|it| it.stage_at(run.position.previous()?));
+        canvas.app.owners.analysis(run.number).and_then(|it| it.stage_at(run.position.previous()?));
     let inside = canvas.panel(area, title.trim_end(), "by event");
     let width = usize::from(inside.width).saturating_sub(GUTTER);
     let rows = usize::from(inside.height).saturating_sub(1);
     if width == 0 || rows == 0 {
         return;
     }
-    let mut chart = Chart::new(&columns(run, width), Scale::new(reach, rows), rows, 0.0);
+    let mut chart = StackedChart::new(&columns(run, width), ByteAxis::new(reach, rows), rows, 0.0);
     let [before, all] = [(run.position - 1).0, run.track.end().0];
     let column =
         ((u128::from(before) * width as u128 / u128::from(all.max(1))) as usize).min(width - 1);
     draw_cursor(&mut chart.rows, column);
-    let mut marks = Ribbon::blank(GUTTER + width);
-    let is_marked = run.number != canvas.app.cursor.run();
-    marks.overwrite(GUTTER + column, Ink::Strong, if is_marked { "◆" } else { "▼" });
+    let mut marks = CellRow::blank(GUTTER + width);
+    let is_marked = run.number != canvas.app.cursor.track_number();
+    marks.overwrite(GUTTER + column, TextStyle::Strong, if is_marked { "◆" } else { "▼" });
     // At the peak, the label repeats the headline's figure, which leaves out what libraries hold
     // for themselves.
     let side =
@@ -95,9 +98,10 @@ fn timeline(canvas: &mut Canvas, area: Rect, run: Run, reach: Bytes) {
         Some(side) => format!("peak: {}", side.peak),
         None => format!("{} used", run.track.totals_at(run.position).used),
     };
-    let with_stage = remark([used.clone(), stage.map(|it| it.to_string()).unwrap_or_default()]);
-    if !marks.annotate(GUTTER + column, Ink::Strong, &with_stage) {
-        marks.annotate(GUTTER + column, Ink::Strong, &used);
+    let with_stage =
+        join_caption([used.clone(), stage.map(|it| it.to_string()).unwrap_or_default()]);
+    if !marks.annotate(GUTTER + column, TextStyle::Strong, &with_stage) {
+        marks.annotate(GUTTER + column, TextStyle::Strong, &used);
     }
     canvas.line(inside, 0, &marks.line());
     canvas.lines(split_top(inside, 1).1, &chart.lines());
@@ -118,10 +122,12 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
     }
     let bands = runs[1].bands;
     let mut used = bands.in_order().to_vec();
-    used.retain(|&band| runs.iter().any(|run| run.bands.most(band).share_of(reach) >= LEAST_NAMED));
-    let entries = used.into_iter().map(|band| word_entry(Stuff::Band(band), bands.label(band)));
+    used.retain(|&band| {
+        runs.iter().any(|run| run.bands.peak(band).fraction_of(reach) >= LEAST_NAMED)
+    });
+    let entries = used.into_iter().map(|band| word_entry(FillKind::Band(band), bands.label(band)));
     let has_outlines = runs.iter().any(|run| run.track.evicted() > 0);
-    let outlined = has_outlines.then(|| word_entry(Stuff::Outlined, "used, in outline"));
-    let entries = entries.chain(outlined).chain([word_entry(Stuff::Idle, "idle")]).collect();
-    canvas.lines(key, &flowed(entries, key.width.into(), 1));
+    let outlined = has_outlines.then(|| word_entry(FillKind::Outlined, "used, in outline"));
+    let entries = entries.chain(outlined).chain([word_entry(FillKind::Idle, "idle")]).collect();
+    canvas.lines(key, &flow_entries(entries, key.width.into(), 1));
 }

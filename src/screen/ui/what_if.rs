@@ -1,50 +1,58 @@
 //! The What-if view, which shows how the same requests fare under other allocator settings.
 
-use gpumem_analysis::query::Slice;
-use gpumem_core::model::{Answer, Share, Variant};
+use gpumem_analysis::query::BarSlice;
+use gpumem_core::model::{UsageCategory, WhatIfReport, WhatIfVariant};
 use ratatui::layout::Rect;
 
 use super::bar::{self, plain_slice};
-use super::canvas::{Canvas, Line, piece, split_top, wrap};
-use super::theme::Ink;
+use super::canvas::{Canvas, StyledLine, split_top, styled, wrap};
+use super::theme::TextStyle;
 
 /// Bars are two rows high if the screen has this many rows for each variant.
 const ROWS_FOR_THICK_BARS: usize = 7;
 
 /// Splits a variant's peak into the memory that must be live at once and the idle memory beyond
 /// that.
-fn slices(answer: &Answer, variant: &Variant) -> Vec<Slice> {
+fn slices(answer: &WhatIfReport, variant: &WhatIfVariant) -> Vec<BarSlice> {
     let floor = answer.floor.min(variant.peak_committed);
     match variant.fits {
         true => vec![
-            plain_slice(Share::Used, "alive at once", floor),
-            plain_slice(Share::Idle, "idle", variant.peak_committed - floor),
+            plain_slice(UsageCategory::Used, "alive at once", floor),
+            plain_slice(UsageCategory::Idle, "idle", variant.peak_committed - floor),
         ],
-        false => vec![plain_slice(Share::Unknown, "held when it failed", variant.peak_committed)],
+        false => {
+            vec![plain_slice(UsageCategory::Unknown, "held when it failed", variant.peak_committed)]
+        }
     }
 }
 
-fn lines(answer: &Answer, width: usize, height: usize) -> Vec<Line> {
+fn lines(answer: &WhatIfReport, width: usize, height: usize) -> Vec<StyledLine> {
     let scale =
         answer.variants.iter().map(|variant| variant.peak_committed).max().unwrap_or_default();
     let rows = if height >= answer.variants.len() * ROWS_FOR_THICK_BARS { 2 } else { 1 };
-    let mut lines: Vec<_> =
-        answer.conclusion.iter().flat_map(|words| wrap(Ink::Plain, "", words, width)).collect();
-    lines.extend(answer.line_to_paste.iter().flat_map(|line| wrap(Ink::Good, "  ", line, width)));
-    lines.extend([Line::new(), vec![piece(Ink::Faint, Variant::heading())]]);
+    let mut lines: Vec<_> = answer
+        .conclusion
+        .iter()
+        .flat_map(|words| wrap(TextStyle::Plain, "", words, width))
+        .collect();
+    lines.extend(
+        answer.line_to_paste.iter().flat_map(|line| wrap(TextStyle::Good, "  ", line, width)),
+    );
+    lines.extend([StyledLine::new(), vec![styled(TextStyle::Faint, WhatIfVariant::heading())]]);
     for (rank, variant) in answer.variants.iter().enumerate() {
-        let ink = match variant.fits {
-            false => Ink::Bad,
-            true if rank == 0 => Ink::Strong,
-            true => Ink::Plain,
+        let style = match variant.fits {
+            false => TextStyle::Bad,
+            true if rank == 0 => TextStyle::Strong,
+            true => TextStyle::Plain,
         };
-        lines.push(vec![piece(ink, variant.row())]);
+        lines.push(vec![styled(style, variant.row())]);
         lines.extend(bar::lines(&slices(answer, variant), scale, width, rows));
     }
-    lines.push(Line::new());
-    lines.extend(wrap(Ink::Plain, "", &answer.fidelity, width));
-    lines
-        .extend(answer.caveats.iter().flat_map(|caveat| wrap(Ink::Faint, "Note: ", caveat, width)));
+    lines.push(StyledLine::new());
+    lines.extend(wrap(TextStyle::Plain, "", &answer.fidelity, width));
+    lines.extend(
+        answer.caveats.iter().flat_map(|caveat| wrap(TextStyle::Faint, "Note: ", caveat, width)),
+    );
     lines
 }
 
@@ -52,11 +60,11 @@ fn lines(answer: &Answer, width: usize, height: usize) -> Vec<Line> {
 pub fn draw(canvas: &mut Canvas, area: Rect) -> Rect {
     let inside = split_top(area, 1).1;
     let width = usize::from(inside.width);
-    let say = |words: &str| wrap(Ink::Faint, "", words, width);
+    let say = |words: &str| wrap(TextStyle::Faint, "", words, width);
     let lines = match &canvas.app.what_if.result {
         Some(Ok(answer)) => lines(answer, width, inside.height.into()),
         Some(Err(problem)) => say(&format!("Nothing to predict: {problem}.")),
-        None if canvas.app.what_if.is_unasked() => say("Press 8 to replay this run."),
+        None if canvas.app.what_if.is_not_started() => say("Press 8 to replay this run."),
         None => say("Replaying…"),
     };
     let scrolls = if canvas.page(inside, &lines) > canvas.app.row { "↓ scrolls · " } else { "" };

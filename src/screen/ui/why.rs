@@ -1,14 +1,16 @@
 //! Draws the report that `explain` prints, and a short form of its verdict to go beside other
 //! panels.
 
-use gpumem_core::model::{Cause, EventId, Gaps, Gauge, Report, Topic, Verdict, text};
+use gpumem_core::model::{
+    EventId, EvidenceTopic, FreeFragments, OomCause, OomGauge, Report, Verdict, text,
+};
 use gpumem_core::store::Track;
-use gpumem_formats::document::{self, ADVICE_HEADING, Block, Paragraph, Tone};
+use gpumem_formats::document::{self, ADVICE_HEADING, DocBlock, DocParagraph, Tone};
 use ratatui::layout::Rect;
 
-use super::canvas::{Canvas, Line, piece, split_top, width, wrap};
-use super::shortage::{gap_lines, gauge_lines};
-use super::theme::Ink;
+use super::canvas::{Canvas, StyledLine, split_top, styled, width, wrap};
+use super::oom_chart::{gap_lines, gauge_lines};
+use super::theme::TextStyle;
 use crate::app::App;
 
 const PRIMER: &str = "Five things can run out, and CUDA's error is the same for all: device \
@@ -33,13 +35,13 @@ const MOST_FAILURES_COUNTED: usize = 1000;
 
 /// Draws the free pieces if none was large enough for the request, and otherwise the gauge of what
 /// ran out.
-fn picture(
+fn oom_chart_lines(
     app: &App,
-    (gauge, gaps): (Option<&Gauge>, Option<&Gaps>),
+    (gauge, gaps): (Option<&OomGauge>, Option<&FreeFragments>),
     id: EventId,
     room: usize,
     rows: usize,
-) -> Vec<Line> {
+) -> Vec<StyledLine> {
     match (gaps, gauge) {
         (Some(gaps), _) => gap_lines(app, gaps, room, rows.min(MOST_GAP_ROWS)),
         (None, Some(gauge)) => gauge_lines(
@@ -54,63 +56,67 @@ fn picture(
     }
 }
 
-fn ink(tone: Tone) -> Ink {
+fn ink(tone: Tone) -> TextStyle {
     match tone {
-        Tone::Plain => Ink::Plain,
-        Tone::Strong => Ink::Strong,
-        Tone::Faint => Ink::Faint,
-        Tone::Good => Ink::Good,
-        Tone::Bad => Ink::Bad,
-        Tone::Warning => Ink::Warning,
+        Tone::Plain => TextStyle::Plain,
+        Tone::Strong => TextStyle::Strong,
+        Tone::Faint => TextStyle::Faint,
+        Tone::Good => TextStyle::Good,
+        Tone::Bad => TextStyle::Bad,
+        Tone::Warning => TextStyle::Warning,
     }
 }
 
-fn paragraph_lines(Paragraph { tone, lead, text }: &Paragraph, room: usize) -> Vec<Line> {
+fn paragraph_lines(
+    DocParagraph { tone, lead, text }: &DocParagraph,
+    room: usize,
+) -> Vec<StyledLine> {
     wrap(ink(*tone), lead.trim_start(), text, room)
 }
 
 /// Renders any block of a document as cells. Unlike plain text, it breaks a word that is too long.
-fn block_lines(block: &Block, room: usize) -> Vec<Line> {
+fn block_lines(block: &DocBlock, room: usize) -> Vec<StyledLine> {
     match block {
         // The headline's title is in the panel's title bar, which already has the colour of a
         // failure.
-        Block::Headline { summary: Paragraph { tone: Tone::Bad, text, .. }, .. } => {
-            wrap(Ink::Strong, "", text, room)
+        DocBlock::Headline { summary: DocParagraph { tone: Tone::Bad, text, .. }, .. } => {
+            wrap(TextStyle::Strong, "", text, room)
         }
-        Block::Headline { summary: words, .. } | Block::Paragraph(words) => {
+        DocBlock::Headline { summary: words, .. } | DocBlock::Paragraph(words) => {
             paragraph_lines(words, room)
         }
-        Block::List { items, .. } => {
+        DocBlock::List { items, .. } => {
             items.iter().flat_map(|item| paragraph_lines(item, room)).collect()
         }
-        Block::Break => Vec::new(),
-        Block::Table(_) | Block::Shortage { .. } => {
+        DocBlock::Break => Vec::new(),
+        DocBlock::Table(_) | DocBlock::Shortage { .. } => {
             let line = |(tone, line): (Tone, String)| match tone {
-                Tone::Strong => wrap(Ink::Strong, "", &line, room),
-                _ => vec![vec![piece(ink(tone), line)]],
+                Tone::Strong => wrap(TextStyle::Strong, "", &line, room),
+                _ => vec![vec![styled(ink(tone), line)]],
             };
             block.lines(room).into_iter().flat_map(line).collect()
         }
     }
 }
 
-fn joined(mut sections: Vec<Vec<Line>>) -> Vec<Line> {
+fn joined(mut sections: Vec<Vec<StyledLine>>) -> Vec<StyledLine> {
     sections.retain(|section| !section.is_empty());
-    sections.join(&Line::new())
+    sections.join(&StyledLine::new())
 }
 
 /// Lays the sections out down the left column and then the right, as evenly as they divide.
-fn in_columns(mut sections: Vec<Vec<Line>>, column: usize) -> Vec<Line> {
+fn in_columns(mut sections: Vec<Vec<StyledLine>>, column: usize) -> Vec<StyledLine> {
     sections.retain(|section| !section.is_empty());
-    let height = |part: &[Vec<Line>]| part.iter().map(|section| section.len() + 1).sum::<usize>();
+    let height =
+        |part: &[Vec<StyledLine>]| part.iter().map(|section| section.len() + 1).sum::<usize>();
     let taller = |&at: &usize| height(&sections[..at]).max(height(&sections[at..]));
     let middle = (1..=sections.len()).min_by_key(taller).unwrap_or(0);
     let right = joined(sections.split_off(middle));
     let left = joined(sections);
     let row = |row: usize| {
         let mut line = left.get(row).cloned().unwrap_or_default();
-        line.push(piece(
-            Ink::Plain,
+        line.push(styled(
+            TextStyle::Plain,
             " ".repeat((column + COLUMN_GAP).saturating_sub(width(&line))),
         ));
         line.extend(right.get(row).cloned().unwrap_or_default());
@@ -126,7 +132,7 @@ fn report_lines(
     report: &Report,
     failure: Option<EventId>,
     body: Rect,
-) -> [Vec<Line>; 2] {
+) -> [Vec<StyledLine>; 2] {
     let (room, height) = (usize::from(body.width), usize::from(body.height));
     // The table of ranks is too wide for a column.
     let has_columns =
@@ -135,22 +141,22 @@ fn report_lines(
     let (mut sections, mut words, mut advice) = (Vec::new(), Vec::new(), Vec::new());
     for block in document::of_report(report, app.saving()) {
         match (&block, failure) {
-            (Block::Headline { .. }, _) => {
+            (DocBlock::Headline { .. }, _) => {
                 sections.push(block_lines(&block, room));
                 let is_sandbox = app.track().is_some_and(|track| track.info.covers.is_rerunnable());
-                if is_sandbox && report.verdict.cause == Cause::None {
-                    sections.push(wrap(Ink::Faint, "", PRIMER, prose));
+                if is_sandbox && report.verdict.cause == OomCause::None {
+                    sections.push(wrap(TextStyle::Faint, "", PRIMER, prose));
                 }
             }
-            (&Block::Shortage { gauge, gaps }, Some(id)) => {
+            (&DocBlock::Shortage { gauge, gaps }, Some(id)) => {
                 if let Some(gauge) = gauge.filter(|_| gaps.is_some()) {
                     sections.push(gauge_lines(app, gauge, id + 1, room, 2, false));
                 }
-                sections.push(picture(app, (gauge, gaps), id, room, (height / 5).max(5)));
+                sections.push(oom_chart_lines(app, (gauge, gaps), id, room, (height / 5).max(5)));
             }
             _ => words.push(block_lines(&block, prose)),
         }
-        if let Block::List { heading: ADVICE_HEADING, items } = &block {
+        if let DocBlock::List { heading: ADVICE_HEADING, items } = &block {
             advice.extend(items.iter().take(1).flat_map(|item| paragraph_lines(item, prose)));
         }
     }
@@ -165,7 +171,7 @@ fn report_lines(
 fn title(track: &Track, failure: Option<EventId>, verdict: &Verdict) -> String {
     let Some(id) = failure else {
         return match verdict.cause {
-            Cause::None => "Why".into(),
+            OomCause::None => "Why".into(),
             _ => format!("Why: {}", verdict.heading()),
         };
     };
@@ -198,49 +204,60 @@ pub fn draw_report(canvas: &mut Canvas, area: Rect, track: &Track) -> Rect {
         (false, 2..) => format!("{failures} failures; ! goes to the next"),
         _ => String::new(),
     };
-    let ink = if failure.is_some() { Ink::Bad } else { Ink::Strong };
-    canvas.rule(area, &[piece(ink, title(track, failure, &report.verdict))], &remark);
+    let style = if failure.is_some() { TextStyle::Bad } else { TextStyle::Strong };
+    canvas.title_bar(area, &[styled(style, title(track, failure, &report.verdict))], &remark);
     split_top(inside, lines.len() + 1).1
 }
 
 /// Whether the short verdict already charts the GPU's memory, which makes the Device panel
 /// unnecessary.
-pub fn shows_card(app: &App) -> bool {
+pub fn shows_gpu(app: &App) -> bool {
     app.diagnosis.failure().is_some_and(|(_, failure)| {
-        failure.gaps.is_none() && failure.gauge.as_ref().is_some_and(Gauge::is_of_card)
+        failure.gaps.is_none() && failure.gauge.as_ref().is_some_and(OomGauge::is_device_memory)
     })
 }
 
 /// Returns the short verdict: always its summary and a minimal chart, and then whatever fits in
 /// `rows` rows.
-fn brief_lines(app: &App, room: usize, rows: usize) -> Vec<Line> {
+fn brief_lines(app: &App, room: usize, rows: usize) -> Vec<StyledLine> {
     let Some((id, failure)) = app.diagnosis.failure() else {
         return match app.diagnosis.growth() {
-            [] => wrap(Ink::Good, "", "Nothing ran out of memory, and nothing keeps growing.", room),
+            [] => wrap(
+                TextStyle::Good,
+                "",
+                "Nothing ran out of memory, and nothing keeps growing.",
+                room,
+            ),
             findings => block_lines(&document::of_findings(findings), room),
         };
     };
     let verdict = &failure.verdict;
-    let mut lines = wrap(Ink::Strong, "", &verdict.summary, room);
+    let mut lines = wrap(TextStyle::Strong, "", &verdict.summary, room);
     let possible = verdict.still_possible();
     let mut advice =
-        possible.map_or(Vec::new(), |it| wrap(Ink::Plain, "Still possible: ", &it, room));
-    if let Some(first) = verdict.advice.first().filter(|_| app.presentation().gives_advice) {
-        advice.extend(wrap(Ink::Good, "Try: ", first, room));
+        possible.map_or(Vec::new(), |it| wrap(TextStyle::Plain, "Still possible: ", &it, room));
+    if let Some(first) = verdict.advice.first().filter(|_| app.display_options().gives_advice) {
+        advice.extend(wrap(TextStyle::Good, "Try: ", first, room));
     }
     let for_picture = rows
         .saturating_sub(lines.len() + advice.len())
         .clamp(LEAST_PICTURE_ROWS + 1, MOST_BRIEF_PICTURE_ROWS);
-    let drawn =
-        picture(app, (failure.gauge.as_ref(), failure.gaps.as_ref()), id, room, for_picture);
+    let drawn = oom_chart_lines(
+        app,
+        (failure.gauge.as_ref(), failure.gaps.as_ref()),
+        id,
+        room,
+        for_picture,
+    );
     // The chart already shows the shortfall and the GPU. The facts that the history adds are last
     // in the list.
-    let is_pictured = |topic| !drawn.is_empty() && matches!(topic, Topic::Card | Topic::Shortfall);
+    let is_pictured =
+        |topic| !drawn.is_empty() && matches!(topic, EvidenceTopic::Gpu | EvidenceTopic::Shortfall);
     let facts = verdict.evidence.iter().rev().filter(|fact| !is_pictured(fact.topic));
-    let facts = facts.take(2).map(|fact| wrap(Ink::Faint, "", &fact.text, room));
+    let facts = facts.take(2).map(|fact| wrap(TextStyle::Faint, "", &fact.text, room));
     let facts: Vec<_> = facts.filter(|fact| fact.len() <= MOST_BRIEF_FACT_ROWS).collect();
     lines.extend(drawn);
-    for fact in facts.into_iter().filter(|_| app.presentation().gives_advice) {
+    for fact in facts.into_iter().filter(|_| app.display_options().gives_advice) {
         if lines.len() + fact.len() + advice.len() <= rows {
             lines.extend(fact);
         }
@@ -258,11 +275,13 @@ pub fn brief_rows(app: &App, room: usize) -> (usize, usize) {
 
 pub fn draw_brief(canvas: &mut Canvas, area: Rect, track: &Track) {
     let app = canvas.app;
-    let remark = if app.presentation().hints_at_keys { "6: more" } else { "" };
+    let remark = if app.display_options().hints_at_keys { "6: more" } else { "" };
     let inside = match app.diagnosis.failure() {
-        Some((id, failure)) => {
-            canvas.rule(area, &[piece(Ink::Bad, title(track, Some(id), &failure.verdict))], remark)
-        }
+        Some((id, failure)) => canvas.title_bar(
+            area,
+            &[styled(TextStyle::Bad, title(track, Some(id), &failure.verdict))],
+            remark,
+        ),
         None => canvas.panel(area, "Why", remark),
     };
     canvas.lines(inside, &brief_lines(app, inside.width.into(), inside.height.into()));

@@ -2,8 +2,8 @@ use gpumem_core::model::GIB;
 
 use super::*;
 
-fn gpu() -> GpuName {
-    GpuName { uuid: "GPU-7ce23cd8-5c91".into(), pci_address: "00000000:17:00.0".parse().ok() }
+fn gpu() -> GpuIdentity {
+    GpuIdentity { uuid: "GPU-7ce23cd8-5c91".into(), pci_address: "00000000:17:00.0".parse().ok() }
 }
 
 #[test]
@@ -21,7 +21,7 @@ fn an_mps_limit_names_its_gpu_by_ordinal_or_uuid() {
 
 #[test]
 fn a_cgroups_limit_is_found_by_pci_address_and_shared_with_its_other_processes() {
-    let limit = |address: &str, size, used| DeviceLimit {
+    let limit = |address: &str, size, used| DmemLimit {
         gpu: address.parse().unwrap(),
         size: GIB * size,
         used: GIB * used,

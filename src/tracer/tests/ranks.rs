@@ -1,8 +1,8 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 
-use gpumem_core::model::{Census, TrackInfo};
-use gpumem_driver::observe::Host;
+use gpumem_core::model::{GpuInventory, TrackInfo};
+use gpumem_driver::observe::HostMonitor;
 
 use crate::process::TracedProcess;
 use crate::sink::Sink;
@@ -11,7 +11,7 @@ use crate::sink::Sink;
 struct Launcher {
     shell: Child,
     process: TracedProcess,
-    host: Host,
+    host: HostMonitor,
     sink: Sink,
 }
 
@@ -30,7 +30,7 @@ impl Launcher {
         command.envs(variables.iter().copied()).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut shell = command.spawn().unwrap();
         tell(&mut shell, "echo ready");
-        let mut host = Host::default();
+        let mut host = HostMonitor::default();
         let mut sink = Sink::default();
         let process = TracedProcess::new(shell.id(), &std::env::temp_dir(), &mut host, &mut sink);
         Self { shell, process, host, sink }
@@ -42,7 +42,7 @@ impl Launcher {
     }
 
     fn sample(&mut self) {
-        self.process.sample(&Census::default(), &mut self.host);
+        self.process.sample(&GpuInventory::default(), &mut self.host);
     }
 
     fn end(&mut self) {
@@ -52,7 +52,7 @@ impl Launcher {
 
     fn tracks(mut self) -> Vec<TrackInfo> {
         self.end();
-        self.process.close(gpumem_core::model::Ending::Gone, &mut self.sink);
+        self.process.close(gpumem_core::model::ProcessEnd::Gone, &mut self.sink);
         self.sink.history().tracks.iter().map(|track| track.info.clone()).collect()
     }
 

@@ -2,8 +2,10 @@
 
 use std::rc::Rc;
 
-use gpumem_core::model::{Bytes, Census, GIB, Gpu, GpuProcess, Source, Time, TrackInfo};
-use gpumem_driver::observe::{GpuName, Possible};
+use gpumem_core::model::{
+    Bytes, GIB, GpuInventory, GpuProcess, GpuStatus, Time, TrackInfo, TrackSource,
+};
+use gpumem_driver::observe::{GpuCandidates, GpuIdentity};
 use gpumem_protocol::record::{RawCall, TORCH_ACTIONS, op};
 
 use crate::call::Call;
@@ -16,29 +18,30 @@ const PID: u32 = 7;
 const CONTEXT: Bytes = Bytes::mib(500);
 
 /// One GPU with these processes, and so much that NVML lists for none.
-fn census(processes: &[(u32, Bytes)], unlisted: Bytes) -> Census {
+fn inventory(processes: &[(u32, Bytes)], unlisted: Bytes) -> GpuInventory {
     let process = |&(pid, size)| GpuProcess { pid, device: Some(size), ..GpuProcess::default() };
     let used = processes.iter().map(|(_, size)| *size).sum::<Bytes>() + unlisted;
     let processes = Some(processes.iter().map(process).collect());
-    let gpu = Gpu { uuid: "GPU-aa".into(), used: Some(used), processes, ..Gpu::default() };
-    Census { gpus: vec![gpu], ..Census::default() }
+    let gpu =
+        GpuStatus { uuid: "GPU-aa".into(), used: Some(used), processes, ..GpuStatus::default() };
+    GpuInventory { gpus: vec![gpu], ..GpuInventory::default() }
 }
 
-fn identity(before: Census) -> NvmlIdentity {
+fn identity(before: GpuInventory) -> NvmlIdentity {
     let mut identity = NvmlIdentity::new(PID, Rc::default());
-    let gpus = vec![GpuName { uuid: "GPU-aa".into(), pci_address: None }];
+    let gpus = vec![GpuIdentity { uuid: "GPU-aa".into(), pci_address: None }];
     let earlier = GpuBaseline { untouched: Some(Rc::new(before)), latest: None };
-    identity.choose_among(Possible { gpus, is_first_likely: true }, earlier);
+    identity.choose_among(GpuCandidates { gpus, is_first_likely: true }, earlier);
     identity.note_context();
     identity
 }
 
 #[test]
 fn ranks_that_start_together_under_the_hosts_pids_are_told_apart_by_size() {
-    let mut identity = identity(census(&[(900, GIB * 9)], Bytes::ZERO));
+    let mut identity = identity(inventory(&[(900, GIB * 9)], Bytes::ZERO));
     let mut read = |ours, theirs| {
         let listed = [(900, GIB * 9), (901, theirs + CONTEXT), (902, ours + CONTEXT)];
-        let reading = identity.read(&census(&listed, Bytes::ZERO), ours, Bytes::default);
+        let reading = identity.read(&inventory(&listed, Bytes::ZERO), ours, Bytes::default);
         assert_eq!(reading.process_device, Some(ours + CONTEXT));
         assert_eq!(reading.others, Some(GIB * 9 + theirs + CONTEXT));
         identity.nvml_pid()
@@ -49,8 +52,8 @@ fn ranks_that_start_together_under_the_hosts_pids_are_told_apart_by_size() {
 
 #[test]
 fn migrated_managed_memory_is_not_taken_for_a_hidden_process() {
-    let mut identity = identity(census(&[], GIB * 3));
-    let now = census(&[(PID, CONTEXT), (8, GIB)], GIB * 13);
+    let mut identity = identity(inventory(&[], GIB * 3));
+    let now = inventory(&[(PID, CONTEXT), (8, GIB)], GIB * 13);
     assert_eq!(identity.read(&now, Bytes::ZERO, || GIB * 30).others, Some(GIB * 4));
     assert_eq!(identity.read(&now, Bytes::ZERO, || GIB * 4).others, Some(GIB * 10));
 }
@@ -60,7 +63,7 @@ fn a_segment_counts_once_while_it_is_mapped_and_not_at_all_while_it_is_not() {
     const START: u64 = 1 << 40;
     let size = (GIB * 3).0;
     let mut sink = Sink::default();
-    let mut devices = DeviceTracks::new(TrackInfo::new(Source::Trace), &mut sink);
+    let mut devices = DeviceTracks::new(TrackInfo::new(TrackSource::Trace), &mut sink);
     let mut apply = |calls: &[RawCall], is_torchs| {
         for &call in calls {
             devices.apply(Time(1), Item::Call { call: Call(call), is_torchs }, &mut sink);

@@ -55,9 +55,9 @@ fn mappings_come_and_go_with_their_addresses_sizes_and_places() {
 #[test]
 fn a_refused_cu_mem_create_gives_the_size_that_was_asked_for() {
     let events = case_events("create_too_much");
-    let refusal = events.iter().find(|event| event["event"] == "refusal").unwrap();
-    assert_eq!(refusal["call"], "cuMemCreate");
-    assert_eq!(refusal["requested"], 200 * 1024 * MIB);
+    let oom = events.iter().find(|event| event["event"] == "refusal").unwrap();
+    assert_eq!(oom["call"], "cuMemCreate");
+    assert_eq!(oom["requested"], 200 * 1024 * MIB);
 }
 
 /// What is still there at the end, as each object's kind and its size in MiB, sorted.
@@ -98,7 +98,7 @@ fn pitches_arrays_and_handles_count_as_the_memory_that_they_take() {
 }
 
 #[test]
-fn a_pool_on_the_host_takes_nothing_of_the_card() {
+fn a_pool_on_the_host_takes_nothing_of_the_gpu() {
     let report = case("host_pool");
     assert_eq!(report["figures"]["peak_committed"], 0, "{report}");
     assert_eq!(report["host"]["most_pinned"], 64 * MIB, "{report}");

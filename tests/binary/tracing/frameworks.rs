@@ -153,7 +153,7 @@ raise jax.errors.JaxRuntimeError('RESOURCE_EXHAUSTED: Quota exceeded for allocat
 }
 
 #[test]
-fn a_refusal_that_crashes_xla_is_still_explained() {
+fn an_oom_that_crashes_xla_is_still_explained() {
     let source = "import jax, os
 kept = jax.Array(1024)
 jax.backends['cuda'].plugin.standin_allocate(0, jax.c_uint64(9 * 2**30))
@@ -163,7 +163,7 @@ os.abort()";
 }
 
 #[test]
-fn a_crash_is_not_called_fine_where_refusals_cannot_be_seen() {
+fn a_crash_is_not_called_fine_where_ooms_cannot_be_seen() {
     let place = with_frameworks().with("STANDIN_XLA_CUDA", "12");
     let outcome =
         place.run(&["run", "--", "python3", "-c", "import jax, os; jax.Array(1); os.abort()"]);

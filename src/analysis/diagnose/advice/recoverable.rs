@@ -2,56 +2,58 @@
 
 use std::cmp::Reverse;
 
-use gpumem_core::model::{Basis, Bytes, Cause, Framework, GIB, Pool, PoolKind, Trial, Verdict};
+use gpumem_core::model::{
+    Bytes, FixSearch, Framework, GIB, OomBasis, OomCause, Pool, PoolKind, Verdict,
+};
 use gpumem_core::store::Moment;
 
-use super::lever::{Lever, Scene};
 use super::occasions;
-use crate::oom::{Case, REAL_SHARE};
+use super::remedy::{AdviceContext, Remedy};
+use crate::oom::{OomCase, SIGNIFICANT_SHARE};
 use crate::query::SegmentIndex;
 
 /// An amount below this is ordinary slack and is not mentioned, unless it would have served the
 /// request.
-const WORTH_A_WORD: Bytes = Bytes::mib(64);
+const MIN_NOTABLE: Bytes = Bytes::mib(64);
 /// A context and the usual libraries take less than this.
-const MOST_OVERHEAD: Bytes = Bytes(3 * GIB.0);
+const MAX_OVERHEAD: Bytes = Bytes(3 * GIB.0);
 
 /// Device memory that was held but not in use at an OOM, such as pending frees or another pool's
 /// idle memory.
-struct Store {
+struct RecoverableMemory {
     size: Bytes,
     /// The sentence that the verdict cites as evidence.
     fact: String,
-    lever: Option<Lever>,
+    remedy: Option<Remedy>,
 }
 
-fn pending_frees(size: Bytes) -> Store {
+fn pending_frees(size: Bytes) -> RecoverableMemory {
     let advice = "Synchronise that stream first, or allocate on it: a stream may reuse its own \
                   pending frees.";
-    Store {
+    RecoverableMemory {
         size,
         fact: format!(
             "{size} of what counts as used was freed on a stream that has not got there yet."
         ),
-        lever: Some(Lever { stake: size, advice: advice.into() }),
+        remedy: Some(Remedy { bytes_at_stake: size, advice: advice.into() }),
     }
 }
 
 fn idle_in(
-    case: &Case,
+    case: &OomCase,
     moment: Moment,
     pool: &Pool,
     size: Bytes,
-    scene: &Scene,
+    context: &AdviceContext,
     segments: &mut SegmentIndex,
-) -> Option<Store> {
+) -> Option<RecoverableMemory> {
     let name = moment.track.names.text(pool.name);
-    let lever = |stake, advice: String| Some(Lever { stake, advice });
-    let (reason, lever) = match pool.kind {
+    let remedy = |stake, advice: String| Some(Remedy { bytes_at_stake: stake, advice });
+    let (reason, remedy) = match pool.kind {
         PoolKind::Cuda if !pool.destroyed => {
             let how = if case.is_rerunnable() { "`sync`" } else { "cudaDeviceSynchronize" };
             let advice = format!("Synchronise first, with {how}.");
-            ("whose frees count only after a synchronise", lever(size, advice))
+            ("whose frees count only after a synchronise", remedy(size, advice))
         }
         PoolKind::Torch => {
             let stake = segments.releasable(moment, pool.name);
@@ -61,7 +63,7 @@ fn idle_in(
             };
             let advice =
                 format!("Empty PyTorch's cache first, with {how}: that releases up to {stake}.");
-            ("which only PyTorch can use", lever(stake, advice))
+            ("which only PyTorch can use", remedy(stake, advice))
         }
         PoolKind::Xla => {
             let variable = case.fraction_variable().unwrap_or_default();
@@ -69,77 +71,81 @@ fn idle_in(
             // If there is a history, XLA's settings are tested by replay instead.
             (
                 "which XLA never releases",
-                lever(size, advice).filter(|_| *scene.trial == Trial::NoHistory),
+                remedy(size, advice).filter(|_| *context.trial == FixSearch::NoHistory),
             )
         }
         _ => return None,
     };
-    Some(Store { size, fact: format!("Pool {name} holds {size} idle, {reason}."), lever })
+    Some(RecoverableMemory {
+        size,
+        fact: format!("Pool {name} holds {size} idle, {reason}."),
+        remedy,
+    })
 }
 
-fn stores(
-    case: &Case,
+fn recoverable_memory(
+    case: &OomCase,
     moment: Moment,
-    cause: Cause,
-    scene: &Scene,
+    cause: OomCause,
+    context: &AdviceContext,
     segments: &mut SegmentIndex,
-) -> Vec<Store> {
+) -> Vec<RecoverableMemory> {
     let asked = case.allocator.as_ref().map(|state| state.pool);
     let would_serve = |size: Bytes| !size.is_zero() && Some(size) >= case.requested;
-    let matters = |size: Bytes| size >= WORTH_A_WORD || would_serve(size);
+    let matters = |size: Bytes| size >= MIN_NOTABLE || would_serve(size);
     let pending = asked.map(|pool| moment.pending_in(pool)).filter(|&size| matters(size));
-    let mut stores = Vec::from_iter(pending.map(pending_frees));
-    if cause == Cause::DeviceFull {
+    let mut found = Vec::from_iter(pending.map(pending_frees));
+    if cause == OomCause::DeviceFull {
         for (pool, totals) in moment.pool_totals() {
             if Some(pool.name) != asked && matters(totals.idle()) {
-                stores.extend(idle_in(case, moment, pool, totals.idle(), scene, segments));
+                found.extend(idle_in(case, moment, pool, totals.idle(), context, segments));
             }
         }
     }
-    stores.sort_by_key(|store| Reverse(store.size));
-    stores
+    found.sort_by_key(|memory| Reverse(memory.size));
+    found
 }
 
 /// Returns a remedy if an error message shows that the process holds far more than its allocator
 /// does.
-fn other_library(case: &Case) -> Option<Lever> {
+fn other_library(case: &OomCase) -> Option<Remedy> {
     // Under vLLM the difference is the KV cache, which vLLM's own flags size.
     if occasions::server(case) == Some(Framework::Vllm) {
         return None;
     }
-    let stake = case.own?.beyond(case.held()?);
-    let is_large = stake > MOST_OVERHEAD && stake.share_of(case.card()?) >= REAL_SHARE;
+    let stake = case.own?.saturating_sub(case.held()?);
+    let is_large = stake > MAX_OVERHEAD && stake.fraction_of(case.gpu_size()?) >= SIGNIFICANT_SHARE;
     let advice = format!(
         "Find what else in this process uses the GPU: {stake} is at stake. TensorFlow and JAX take \
          most of the card as they start, unless TF_FORCE_GPU_ALLOW_GROWTH=true or \
          XLA_PYTHON_CLIENT_PREALLOCATE=false is set."
     );
-    (is_large && case.basis != Basis::Exact).then_some(Lever { stake, advice })
+    (is_large && case.basis != OomBasis::Exact).then_some(Remedy { bytes_at_stake: stake, advice })
 }
 
 /// Returns the remedies that recover unused memory. It also cites each amount in the verdict, even
 /// one that is too small to help.
-pub fn levers(
+pub fn remedies(
     verdict: &mut Verdict,
-    case: &Case,
-    scene: &Scene,
+    case: &OomCase,
+    context: &AdviceContext,
     segments: &mut SegmentIndex,
-) -> Vec<Lever> {
-    let mut levers = Vec::from_iter(other_library(case));
+) -> Vec<Remedy> {
+    let mut remedies = Vec::from_iter(other_library(case));
     if let Some(moment) = case.moment
-        && matches!(verdict.cause, Cause::DeviceFull | Cause::AllocatorLimit)
+        && matches!(verdict.cause, OomCause::DeviceFull | OomCause::AllocatorLimit)
     {
-        for store in stores(case, moment, verdict.cause, scene, segments) {
-            verdict.cite([store.fact]);
-            levers.extend(store.lever);
+        for memory in recoverable_memory(case, moment, verdict.cause, context, segments) {
+            verdict.add_evidence([memory.fact]);
+            remedies.extend(memory.remedy);
         }
     }
-    levers
+    remedies
 }
 
-pub fn private_pools(case: &Case) -> Option<Lever> {
-    let stake = case.apart.private_held;
-    if stake.share_of(case.card()?) < REAL_SHARE {
+pub fn private_pools(case: &OomCase) -> Option<Remedy> {
+    let stake = case.unavailable.private_committed;
+    if stake.fraction_of(case.gpu_size()?) < SIGNIFICANT_SHARE {
         return None;
     }
     let how = match occasions::server(case) {
@@ -151,5 +157,5 @@ pub fn private_pools(case: &Case) -> Option<Lever> {
         }
     };
     let advice = format!("{how}. Their private pools hold {stake}, which nothing else may use.");
-    Some(Lever { stake, advice })
+    Some(Remedy { bytes_at_stake: stake, advice })
 }

@@ -1,41 +1,42 @@
 //! Remedies for a PyTorch training program, chosen by the role that holds the most memory.
 
-use gpumem_core::model::{Bytes, Kind, Phase, Role};
+use gpumem_core::model::{Bytes, ObjectKind, Phase, Role};
 use gpumem_core::store::{Alive, Moment};
 
-use super::lever::{Lever, NOTABLE_SHARE, Scene, blocks};
-use crate::oom::Case;
-use crate::query::{Habits, Purpose, purpose};
+use super::remedy::{AdviceContext, NOTABLE_SHARE, Remedy, live_blocks};
+use crate::oom::OomCase;
+use crate::query::{MemorySavingTechniques, StackPurpose, stack_purpose};
 
 /// A forward pass that keeps less than this share of its blocks is not saving them for autograd.
 const SAVED_SHARE: f64 = 0.15;
-const FEWEST_SAVED: usize = 8;
+const MIN_SAVED: usize = 8;
 
 /// A PyTorch training program at the moment of its OOM, with its phase and the roles of its blocks.
-struct Training<'a> {
-    case: &'a Case<'a>,
+struct TrainingAtOom<'a> {
+    case: &'a OomCase<'a>,
     moment: Moment<'a>,
-    scene: &'a Scene<'a>,
-    habits: Habits,
+    context: &'a AdviceContext<'a>,
+    habits: MemorySavingTechniques,
     phase: Phase,
     request: Bytes,
 }
 
-impl<'a> Training<'a> {
-    fn of(case: &'a Case<'a>, moment: Moment<'a>, scene: &'a Scene<'a>) -> Option<Self> {
+impl<'a> TrainingAtOom<'a> {
+    fn of(case: &'a OomCase<'a>, moment: Moment<'a>, scene: &'a AdviceContext<'a>) -> Option<Self> {
         Some(Self {
             case,
             moment,
-            scene,
-            phase: scene.study.stage_at(scene.event)?.phase,
-            habits: Habits::of(&moment.track.names),
+            context: scene,
+            phase: scene.analysis.stage_at(scene.event)?.phase,
+            habits: MemorySavingTechniques::of(&moment.track.names),
             request: case.requested.unwrap_or_default(),
         })
     }
 
     fn of_role(&self, role: Role) -> impl Iterator<Item = Alive<'_>> {
         let track = self.moment.track;
-        blocks(self.moment).filter(move |&it| self.scene.study.role(track, it) == Some(role))
+        live_blocks(self.moment)
+            .filter(move |&it| self.context.analysis.role(track, it) == Some(role))
     }
 
     fn held_by(&self, role: Role) -> Bytes {
@@ -43,25 +44,26 @@ impl<'a> Training<'a> {
     }
 
     fn share(&self, size: Bytes) -> f64 {
-        size.share_of(self.moment.totals().committed + self.request)
+        size.fraction_of(self.moment.totals().committed + self.request)
     }
 
     /// Builds a remedy, or returns `None` if `stake` is too small to be the cause.
-    fn lever(&self, stake: Bytes, advice: String) -> Option<Lever> {
-        (self.share(stake) >= NOTABLE_SHARE).then_some(Lever { stake, advice })
+    fn remedy(&self, stake: Bytes, advice: String) -> Option<Remedy> {
+        (self.share(stake) >= NOTABLE_SHARE).then_some(Remedy { bytes_at_stake: stake, advice })
     }
 
-    fn purpose_of_request(&self) -> Option<Purpose> {
-        purpose(&self.moment.track.names, self.case.origin)
+    fn purpose_of_request(&self) -> Option<StackPurpose> {
+        stack_purpose(&self.moment.track.names, self.case.origin)
     }
 
     /// Returns a remedy for the loss's copies of the logits, which are recognised by all having one
     /// size.
-    fn loss(&self) -> Option<Lever> {
+    fn loss(&self) -> Option<Remedy> {
         let names = &self.moment.track.names;
-        let is_loss = |block: &Alive| purpose(names, block.object.origin) == Some(Purpose::Loss);
-        let made = blocks(self.moment).filter(is_loss).map(|block| block.object.requested);
-        let asked = (self.purpose_of_request() == Some(Purpose::Loss)).then_some(self.request);
+        let is_loss =
+            |block: &Alive| stack_purpose(names, block.object.origin) == Some(StackPurpose::Loss);
+        let made = live_blocks(self.moment).filter(is_loss).map(|block| block.object.requested);
+        let asked = (self.purpose_of_request() == Some(StackPurpose::Loss)).then_some(self.request);
         let logits = made.chain(asked).max()?;
         let passing = self.of_role(Role::Activation).chain(self.of_role(Role::Temporary));
         let sizes = passing.map(|block| block.object.requested).chain([self.request]);
@@ -70,33 +72,35 @@ impl<'a> Training<'a> {
             "Compute the loss in chunks, or with a fused linear cross-entropy: copies of the logits \
              take {stake}."
         );
-        self.lever(stake, advice)
+        self.remedy(stake, advice)
     }
 
     /// Whether the forward pass under way keeps its intermediates, as it does only for autograd.
     fn is_saving_for_backward(&self) -> bool {
-        let Scene { study, event, .. } = *self.scene;
+        let AdviceContext { analysis, event, .. } = *self.context;
         let track = self.moment.track;
-        let Some((_, pass)) = study.stages().find(|(_, events)| events.contains(&event)) else {
+        let Some((_, pass)) = analysis.stages().find(|(_, events)| events.contains(&event)) else {
             return false;
         };
-        let made =
-            track.births(pass.start..event).filter(|it| it.object.kind == Kind::Block).count();
-        let kept = blocks(self.moment).filter(|block| block.born >= pass.start).count();
-        kept >= FEWEST_SAVED && kept as f64 >= made as f64 * SAVED_SHARE
+        let made = track
+            .births(pass.start..event)
+            .filter(|it| it.object.kind == ObjectKind::Block)
+            .count();
+        let kept = live_blocks(self.moment).filter(|block| block.born >= pass.start).count();
+        kept >= MIN_SAVED && kept as f64 >= made as f64 * SAVED_SHARE
     }
 
-    fn activations(&self) -> Vec<Option<Lever>> {
+    fn activations(&self) -> Vec<Option<Remedy>> {
         let stake = self.held_by(Role::Activation);
         let hold = format!("Activations hold {stake} of the {} in use.", self.moment.totals().used);
         let is_saving = match self.phase {
             Phase::Forward => self.is_saving_for_backward(),
             phase => phase == Phase::Backward,
         };
-        let mut stages = self.scene.study.stages();
+        let mut stages = self.context.analysis.stages();
         let trains = stages.any(|(stage, _)| stage.phase == Phase::Backward);
-        let evaluates =
-            self.phase == Phase::Forward && self.purpose_of_request() == Some(Purpose::Evaluation);
+        let evaluates = self.phase == Phase::Forward
+            && self.purpose_of_request() == Some(StackPurpose::Evaluation);
         let no_grad = "under torch.no_grad(), so that they are not kept for a backward pass";
         let mut advice = Vec::new();
         if is_saving && evaluates {
@@ -110,7 +114,7 @@ impl<'a> Training<'a> {
         if is_saving && !evaluates && !trains {
             advice.push(format!("If this pass is not for training, run it {no_grad}."));
         }
-        advice.into_iter().map(|advice| self.lever(stake, advice)).collect()
+        advice.into_iter().map(|advice| self.remedy(stake, advice)).collect()
     }
 
     /// Whether the inputs' first dimension is 1. It is false if their shapes are unknown.
@@ -122,7 +126,7 @@ impl<'a> Training<'a> {
     }
 
     /// Returns the bytes that scale with the input, including the failed request.
-    fn growing(&self) -> Option<Bytes> {
+    fn input_dependent_bytes(&self) -> Option<Bytes> {
         let roles = [Role::Activation, Role::Temporary, Role::Input];
         let held = || roles.into_iter().map(|role| self.held_by(role)).sum::<Bytes>();
         matches!(self.phase, Phase::Forward | Phase::Backward).then(|| held() + self.request)
@@ -130,30 +134,30 @@ impl<'a> Training<'a> {
 
     /// Returns the remedy of a smaller input. Its bytes are halved so that it ranks below remedies
     /// that do not change the training.
-    fn inputs(&self) -> Option<Lever> {
-        let all = self.growing()?;
+    fn inputs(&self) -> Option<Remedy> {
+        let all = self.input_dependent_bytes()?;
         let how = if self.is_batch_of_one() {
             "The batch is 1 already, so shorten or shrink the input"
         } else {
             "Put less through at once, with fewer samples a step or shorter ones"
         };
-        let lever = self.lever(all, format!("{how}: {all} grows with it."))?;
-        Some(Lever { stake: all / 2, ..lever })
+        let remedy = self.remedy(all, format!("{how}: {all} grows with it."))?;
+        Some(Remedy { bytes_at_stake: all / 2, ..remedy })
     }
 
-    fn optimizer_state(&self) -> Option<Lever> {
+    fn optimizer_state(&self) -> Option<Remedy> {
         let held = self.held_by(Role::Optimizer);
         let mut ways = vec!["train fewer parameters (LoRA)"];
         ways.extend(
             (!self.habits.has_8_bit_state).then_some("use an 8-bit optimizer or Adafactor"),
         );
         ways.extend((!self.habits.shards).then_some("shard it over GPUs (FSDP, ZeRO)"));
-        self.lever(held, format!("The optimizer's state holds {held}: {}.", ways.join(", or ")))
+        self.remedy(held, format!("The optimizer's state holds {held}: {}.", ways.join(", or ")))
     }
 
     /// Returns a remedy for parameters and gradients. It counts half their bytes, the most that a
     /// narrower type is sure to save.
-    fn weights(&self) -> Option<Lever> {
+    fn weights(&self) -> Option<Remedy> {
         let held = self.held_by(Role::Parameter) + self.held_by(Role::Gradient);
         let track = self.moment.track;
         let is_wide = self.of_role(Role::Parameter).any(|block| {
@@ -166,23 +170,24 @@ impl<'a> Training<'a> {
         let advice = format!(
             "Parameters and their gradients hold {held}: {narrow}, {shard}, or use a smaller model."
         );
-        Some(Lever { stake: held / 2, ..self.lever(held, advice)? })
+        Some(Remedy { bytes_at_stake: held / 2, ..self.remedy(held, advice)? })
     }
 }
 
 /// Suggests `gpumem-tui fit` if most of the memory scales with the batch size.
-pub fn to_find_the_size(case: &Case, scene: &Scene) -> Option<String> {
-    let training = Training::of(case, case.moment?, scene)?;
+pub fn suggest_fit(case: &OomCase, context: &AdviceContext) -> Option<String> {
+    let training = TrainingAtOom::of(case, case.moment?, context)?;
     let advice = "To find the largest batch that fits: gpumem-tui fit -- python train.py --batch {}. \
                   Given this run, as BATCH=FILE, it makes an estimate.";
-    let is_mostly_batch = training.share(training.growing()?) > 0.5 && !training.is_batch_of_one();
+    let is_mostly_batch =
+        training.share(training.input_dependent_bytes()?) > 0.5 && !training.is_batch_of_one();
     is_mostly_batch.then(|| advice.into())
 }
 
-pub fn levers(case: &Case, moment: Moment, scene: &Scene) -> Vec<Option<Lever>> {
-    let Some(training) = Training::of(case, moment, scene) else { return Vec::new() };
-    let mut levers = training.activations();
-    levers.extend([training.loss(), training.inputs()]);
-    levers.extend([training.optimizer_state(), training.weights()]);
-    levers
+pub fn remedies(case: &OomCase, moment: Moment, context: &AdviceContext) -> Vec<Option<Remedy>> {
+    let Some(training) = TrainingAtOom::of(case, moment, context) else { return Vec::new() };
+    let mut remedies = training.activations();
+    remedies.extend([training.loss(), training.inputs()]);
+    remedies.extend([training.optimizer_state(), training.weights()]);
+    remedies
 }

@@ -2,11 +2,12 @@
 //! tested it. Without one, the advice follows from the OOM's figures.
 
 use gpumem_core::model::{
-    Bytes, Cause, Cure, Expandable, FractionVariable, Framework, PoolKind, Remedy, Trial, Verdict,
+    Bytes, ExpandableSegments, FixSearch, FractionVariable, Framework, OomCause, PoolKind,
+    SettingsFix, SuggestedSetting, Verdict,
 };
 
 use super::occasions::is_capped_by_vllm;
-use crate::oom::Case;
+use crate::oom::OomCase;
 
 /// The largest memory fraction to advise. More would leave too little for the context and the
 /// libraries.
@@ -21,28 +22,28 @@ const ORDER_OF_MAKING: &str = "Make what lives long before the large temporaries
 
 /// Advice on allocator settings, split by where it goes among the changes to the program.
 #[derive(Default)]
-pub struct Advice {
+pub struct SettingsAdvice {
     /// Advice that comes before the changes to the program.
     pub leading: Vec<String>,
     /// Settings that only just get past the request. They come after the changes to the program.
-    pub narrow: Vec<String>,
+    pub marginal: Vec<String>,
     /// Advice that comes last.
     pub trailing: Vec<String>,
 }
 
 /// The smallest whole percentage of the card that would hold what XLA had in use plus the request.
-fn fitting_fraction(case: &Case) -> Option<f64> {
+fn fitting_fraction(case: &OomCase) -> Option<f64> {
     let wanted = case.pool.used.unwrap_or_default() + case.requested?;
-    let fraction = (wanted.share_of(case.device_total?) * 100.0).ceil() / 100.0;
+    let fraction = (wanted.fraction_of(case.device_total?) * 100.0).ceil() / 100.0;
     let is_a_rise = case.pool.limit.known().is_none_or(|limit| wanted > limit);
     (is_a_rise && (fraction <= LARGEST_FRACTION || case.is_unified())).then_some(fraction)
 }
 
 /// Advises a higher XLA memory fraction. Returns `None` if the pool may already take the whole GPU,
 /// because any fraction would then cap it.
-fn raise_the_fraction(case: &Case) -> Option<String> {
+fn raise_the_fraction(case: &OomCase) -> Option<String> {
     let settings = case.xla_settings();
-    let share = case.pool.limit.known().zip(case.device_total).map(|(it, card)| it.share_of(card));
+    let share = case.pool.limit.known().zip(case.device_total).map(|(it, gpu)| it.fraction_of(gpu));
     if !case.is_unified() && (settings.is_uncapped() || share > Some(LARGEST_FRACTION)) {
         return None;
     }
@@ -76,7 +77,7 @@ fn raise_the_fraction(case: &Case) -> Option<String> {
 
 /// Advises how to raise the allocator's limit. Returns `None` for an inference server, whose own
 /// flags are advised in `occasions`.
-fn raise_the_limit(case: &Case) -> Option<String> {
+fn raise_the_limit(case: &OomCase) -> Option<String> {
     let advice = match (case.pool.kind, case.pool.framework) {
         _ if is_capped_by_vllm(case) => return None,
         (_, Some(Framework::Vllm | Framework::Sglang | Framework::XlaTpu)) => return None,
@@ -105,23 +106,23 @@ fn raise_the_limit(case: &Case) -> Option<String> {
     Some(advice.into())
 }
 
-fn untried_against_fragmentation(case: &Case) -> Option<String> {
+fn untried_against_fragmentation(case: &OomCase) -> Option<String> {
     let tuning = case.pool.tuning;
     let advice = match (case.pool.kind?, tuning.expandable) {
-        (PoolKind::Torch, Expandable::On) => {
+        (PoolKind::Torch, ExpandableSegments::On) => {
             "Expandable segments are already on. Free the small blocks that keep pages mapped, or use \
              fewer streams."
         }
-        (PoolKind::Torch, Expandable::Unsupported) => {
+        (PoolKind::Torch, ExpandableSegments::Unsupported) => {
             "PyTorch has no expandable segments here: on Windows, only versions from mid-2026 on \
              may. Call torch.cuda.empty_cache() between the stages of the work."
         }
-        (PoolKind::Torch, Expandable::RejectedByServer) => return None,
-        (PoolKind::Torch, Expandable::TooOld) => {
+        (PoolKind::Torch, ExpandableSegments::RejectedByServer) => return None,
+        (PoolKind::Torch, ExpandableSegments::TooOld) => {
             "Upgrade to PyTorch 2.1 or later for expandable_segments, which this version rejects. \
              Until then, from 1.10 on, PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb:128 may help."
         }
-        (PoolKind::Torch, Expandable::Off) => {
+        (PoolKind::Torch, ExpandableSegments::Off) => {
             return Some(format!(
                 "Set {}=expandable_segments:True, so that idle pages can be \
                  released. A message has no history, so this is untried.",
@@ -141,9 +142,9 @@ fn untried_against_fragmentation(case: &Case) -> Option<String> {
 }
 
 /// What the program can do about fragmentation, whatever the settings.
-fn in_the_program(case: &Case) -> &'static str {
+fn in_the_program(case: &OomCase) -> &'static str {
     match case.pool.kind {
-        _ if case.apart.on_other_stream.is_some() => {
+        _ if case.unavailable.on_other_stream.is_some() => {
             "Allocate on the stream that has the idle memory, or use fewer streams."
         }
         Some(PoolKind::Torch | PoolKind::Xla) => ORDER_OF_MAKING,
@@ -154,7 +155,7 @@ fn in_the_program(case: &Case) -> &'static str {
     }
 }
 
-fn in_words(Cure { change, spare, alternatives, .. }: &Cure) -> String {
+fn describe_setting(SettingsFix { change, spare, alternatives, .. }: &SettingsFix) -> String {
     let mut words =
         format!("{change} to get past this request: in a replay, that leaves {spare} to spare.");
     if !alternatives.is_empty() {
@@ -164,55 +165,59 @@ fn in_words(Cure { change, spare, alternatives, .. }: &Cure) -> String {
 }
 
 /// Whether the card could serve the request if the allocator's limit were higher.
-fn is_held_back(cause: Cause, case: &Case) -> bool {
-    let fits_the_card = case.is_unified()
-        || case.requested.zip(case.device_total).is_none_or(|(it, card)| it < card);
+fn higher_limit_helps(cause: OomCause, case: &OomCase) -> bool {
+    let fits_the_gpu =
+        case.is_unified() || case.requested.zip(case.device_total).is_none_or(|(it, gpu)| it < gpu);
     match cause {
-        Cause::AllocatorLimit => true,
-        Cause::OversizedRequest => case.pool.limit.known().is_some() && fits_the_card,
-        Cause::Fragmentation => case.is_at_limit() && case.has_room() == Some(true),
+        OomCause::AllocatorLimit => true,
+        OomCause::OversizedRequest => case.pool.limit.known().is_some() && fits_the_gpu,
+        OomCause::Fragmentation => case.is_at_limit() && case.has_room() == Some(true),
         _ => false,
     }
 }
 
-pub fn advice(verdict: &mut Verdict, case: &Case, trial: &Trial) -> Advice {
+pub fn advice(verdict: &mut Verdict, case: &OomCase, trial: &FixSearch) -> SettingsAdvice {
     let cause = verdict.cause;
-    let is_fragmented = cause == Cause::Fragmentation;
+    let is_fragmented = cause == OomCause::Fragmentation;
     let has_settings = case.is(PoolKind::Torch) || case.is(PoolKind::Xla);
-    let mut advice = Advice::default();
-    if let Trial::Made(cures) = trial {
-        let lasting = case.card().map_or(Bytes::ZERO, |card| card.scaled(LASTING_SPARE));
+    let mut advice = SettingsAdvice::default();
+    if let FixSearch::Completed(cures) = trial {
+        let lasting = case.gpu_size().map_or(Bytes::ZERO, |gpu| gpu.scaled(LASTING_SPARE));
         for cure in cures.iter().filter(|cure| !(cure.has_no_limit && is_capped_by_vllm(case))) {
             let leads = cure.spare >= lasting || case.is_rerunnable();
-            if leads { &mut advice.leading } else { &mut advice.narrow }.push(in_words(cure));
+            if leads { &mut advice.leading } else { &mut advice.marginal }
+                .push(describe_setting(cure));
         }
     }
     // That a higher limit helps follows from the figures, unless a replay has shown otherwise.
-    if is_held_back(cause, case) && !(has_settings && matches!(trial, Trial::Made(_))) {
+    if higher_limit_helps(cause, case)
+        && !(has_settings && matches!(trial, FixSearch::Completed(_)))
+    {
         advice.leading.extend(raise_the_limit(case));
     }
     if !is_fragmented {
         // With much idle memory a reader will try a setting whatever the cause, so say if none
         // helps.
-        let has_much_idle = case.card().is_some_and(|card| case.idle() >= card.scaled(MUCH_IDLE));
-        let is_past_help = matches!(trial, Trial::Made(cures) if cures.is_empty());
-        verdict.cite((has_settings && has_much_idle && is_past_help).then_some(NONE_HELPS));
+        let has_much_idle = case.gpu_size().is_some_and(|gpu| case.idle() >= gpu.scaled(MUCH_IDLE));
+        let is_past_help = matches!(trial, FixSearch::Completed(cures) if cures.is_empty());
+        verdict.add_evidence((has_settings && has_much_idle && is_past_help).then_some(NONE_HELPS));
         return advice;
     }
     let silence = match trial {
-        Trial::NoHistory => {
+        FixSearch::NoHistory => {
             advice.leading.extend(untried_against_fragmentation(case));
             None
         }
-        Trial::Made(cures) if cures.is_empty() => Some(NONE_HELPS),
-        Trial::Made(_) => None,
-        Trial::NotMade => Some("No setting has been tried here; `whatif` does that."),
-        Trial::NotReproduced => {
+        FixSearch::Completed(cures) if cures.is_empty() => Some(NONE_HELPS),
+        FixSearch::Completed(_) => None,
+        FixSearch::Skipped => Some("No setting has been tried here; `whatif` does that."),
+        FixSearch::NotReproduced => {
             Some("A replay does not reproduce this failure, so no setting could be tried.")
         }
     };
-    verdict.cite(silence.filter(|_| has_settings));
-    let is_foremost = case.apart.on_other_stream.is_some() || case.is_rerunnable() || !has_settings;
+    verdict.add_evidence(silence.filter(|_| has_settings));
+    let is_foremost =
+        case.unavailable.on_other_stream.is_some() || case.is_rerunnable() || !has_settings;
     let list = if is_foremost { &mut advice.leading } else { &mut advice.trailing };
     list.push(in_the_program(case).into());
     advice
@@ -220,26 +225,28 @@ pub fn advice(verdict: &mut Verdict, case: &Case, trial: &Trial) -> Advice {
 
 /// Warns if the setting that the framework's error message suggests would not help. Frameworks
 /// print their fragmentation advice whatever the cause.
-pub fn against_the_message(cause: Cause, case: &Case) -> Option<String> {
+pub fn warning_about_suggestion(cause: OomCause, case: &OomCase) -> Option<String> {
     let recommended = case.recommends?;
     let idle = case.idle();
     let idle_would_do = !idle.is_zero() && case.requested.is_none_or(|request| idle >= request);
     match cause {
-        _ if recommended == Remedy::TensorFlowAsync && !case.is_from(Framework::TensorFlow) => {
+        _ if recommended == SuggestedSetting::TensorFlowAsync
+            && !case.is_from(Framework::TensorFlow) =>
+        {
             Some("The message suggests TF_GPU_ALLOCATOR, which JAX never reads.".into())
         }
-        _ if recommended == Remedy::ExpandableSegments
-            && case.pool.tuning.expandable != Expandable::Off =>
+        _ if recommended == SuggestedSetting::ExpandableSegments
+            && case.pool.tuning.expandable != ExpandableSegments::Off =>
         {
             Some(format!("The message suggests {recommended} whatever is set or supported."))
         }
-        Cause::Fragmentation
-            if recommended == Remedy::MaxSplitSize
-                && case.pool.tuning.expandable == Expandable::Off =>
+        OomCause::Fragmentation
+            if recommended == SuggestedSetting::MaxSplitSize
+                && case.pool.tuning.expandable == ExpandableSegments::Off =>
         {
             Some("The message suggests max_split_size_mb, which can raise the peak instead.".into())
         }
-        Cause::Fragmentation => None,
+        OomCause::Fragmentation => None,
         _ if idle_would_do => Some(format!(
             "The message suggests {recommended}. At best it recovers {idle} of idle \
                 memory."

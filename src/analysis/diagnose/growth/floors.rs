@@ -6,37 +6,39 @@ use std::ops::Range;
 use std::time::Duration;
 
 use gpumem_core::model::{
-    Bytes, EventId, FastMap, Finding, FindingKind, Kind, PoolKind, Symbol, text,
+    Bytes, EventId, FastMap, Finding, FindingKind, ObjectKind, PoolKind, Symbol, text,
 };
 use gpumem_core::store::{Alive, Moment, Revision, Track};
 use itertools::Itertools;
 
 use super::memory::{
-    LONGEST_SCAN, MEMORIES, Memory, SMALLEST_RISE, allocates, each_memory, last_allocation,
+    LONGEST_SCAN, MEMORIES, MemoryMetric, SMALLEST_RISE, allocates, each_memory, last_allocation,
 };
-use crate::query::{Delta, Grouping, Holder, Index, Key, Ranking, Site, holders};
+use crate::query::{
+    Delta, Grouping, IncrementalIndex, OwnerKey, OwnerRanking, OwnerTotal, Site, holders,
+};
 
 /// A period is cut into this many slices, each with its own low point: its floor.
 pub const SLICES: usize = 10;
 /// Fewer allocations than this show no trend.
-const FEWEST_ALLOCATIONS: usize = 8;
+const MIN_ALLOCATIONS: usize = 8;
 /// A rise that is over sooner than this may be start-up alone.
 const SHORTEST_POLLING: Duration = Duration::from_secs(3);
 
 /// A leak's floor climbs between at least this many pairs of slices. A cache grows in a jump or
 /// two.
-const FEWEST_CLIMBS: usize = 4;
+const MIN_CLIMBS: usize = 4;
 /// A step counts as a climb if it exceeds the total rise divided by this. Less is noise.
-const CLIMB_PARTS: u64 = 50;
+const CLIMB_DIVISOR: u64 = 50;
 /// A leak must still be growing: its last two slices gain at least 1/20 of the rise, and its second
 /// half at least 1/4. An even rise would give a quarter and a half.
-const LAST_SLICES_PARTS: u64 = 20;
-const SECOND_HALF_PARTS: u64 = 4;
+const LAST_SLICES_DIVISOR: u64 = 20;
+const SECOND_HALF_DIVISOR: u64 = 4;
 /// Blocks explain a rise if they hold at least the rise divided by this.
-const BLAME_PARTS: u64 = 4;
+const BLAME_DIVISOR: u64 = 4;
 /// A site is blamed only if it has this many live blocks. Two may be one iteration's and the next
 /// one's.
-const FEWEST_IN_A_PILE: usize = 3;
+const MIN_BLAMED_BLOCKS: usize = 3;
 
 pub fn slice(whole: &Range<usize>, number: usize) -> Range<usize> {
     let edge = |number| whole.start + whole.len() * number / SLICES;
@@ -51,26 +53,27 @@ pub fn steady_rise(floors: &[Bytes], least: Bytes) -> Option<Bytes> {
     }
     let floors = &floors[1..];
     let last = floors.len() - 1;
-    let gain_since = |slice: usize| floors[last].beyond(floors[slice]);
+    let gain_since = |slice: usize| floors[last].saturating_sub(floors[slice]);
     let rise = gain_since(0);
-    let climbs = floors.windows(2).filter(|pair| pair[1].beyond(pair[0]) > rise / CLIMB_PARTS);
-    let is_gradual = climbs.count() >= FEWEST_CLIMBS;
+    let climbs =
+        floors.windows(2).filter(|pair| pair[1].saturating_sub(pair[0]) > rise / CLIMB_DIVISOR);
+    let is_gradual = climbs.count() >= MIN_CLIMBS;
     // A floor may dip below the one before it, but not below the one before that.
     let never_sinks = floors.windows(3).all(|three| three[2] >= three[0]);
-    let goes_on = gain_since(last - 2) >= rise / LAST_SLICES_PARTS
-        && gain_since(last / 2) >= rise / SECOND_HALF_PARTS;
+    let goes_on = gain_since(last - 2) >= rise / LAST_SLICES_DIVISOR
+        && gain_since(last / 2) >= rise / SECOND_HALF_DIVISOR;
     (rise >= least && is_gradual && never_sinks && goes_on).then_some(rise)
 }
 
 /// Returns the ranges to examine: the whole period and, for a leak that began late, its second
 /// half.
-pub fn windows(whole: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+pub fn trend_ranges(whole: Range<usize>) -> impl Iterator<Item = Range<usize>> {
     let second_half = whole.start + whole.len() / 2..whole.end;
     [whole, second_half].into_iter()
 }
 
 /// One size for each kind of memory, in the order of `MEMORIES`.
-type Amounts = [Bytes; MEMORIES.len()];
+type BytesPerMemory = [Bytes; MEMORIES.len()];
 
 /// As `slice`, of a range of events.
 fn slice_of_events(whole: &Range<EventId>, number: usize) -> Range<EventId> {
@@ -79,22 +82,22 @@ fn slice_of_events(whole: &Range<EventId>, number: usize) -> Range<EventId> {
 }
 
 /// A range of events, with the floor of each of its slices.
-type Window = (Range<EventId>, Vec<Amounts>);
+type RangeFloors = (Range<EventId>, Vec<BytesPerMemory>);
 
 /// A cache of a track's floors (its lowest usage over ranges of events), reused as the track grows.
 #[derive(Default)]
-struct Floors {
+struct FloorCache {
     revision: Revision,
     /// The first few events that allocate, before `scanned`.
     allocations: Vec<EventId>,
     scanned: EventId,
     /// The low points of ranges of events whose length is a power of two and whose start is a
     /// multiple of it. The key is the sum of a range's ends.
-    lows: FastMap<u64, Option<Amounts>>,
+    lows: FastMap<u64, Option<BytesPerMemory>>,
 }
 
-impl Floors {
-    fn low(&mut self, track: &Track, mut events: Range<EventId>) -> Option<Amounts> {
+impl FloorCache {
+    fn low(&mut self, track: &Track, mut events: Range<EventId>) -> Option<BytesPerMemory> {
         let runs = std::iter::from_fn(|| {
             let Range { start, end } = events;
             let length = 1 << (end - start).checked_ilog2()?.min(start.0.trailing_zeros());
@@ -111,18 +114,18 @@ impl Floors {
 
     /// Returns the trend ranges from the first allocation to `end`, with their floors. It is empty
     /// if there are too few allocations to show a trend.
-    fn up_to(&mut self, track: &Track, end: EventId) -> Vec<Window> {
+    fn up_to(&mut self, track: &Track, end: EventId) -> Vec<RangeFloors> {
         if self.revision != track.revision() || end < self.scanned {
             *self = Self { revision: track.revision(), ..Self::default() };
         }
         let limit = end.min(EventId(LONGEST_SCAN as u64));
         let unseen = track.ids(std::mem::replace(&mut self.scanned, end)..limit);
-        let missing = FEWEST_ALLOCATIONS - self.allocations.len();
+        let missing = MIN_ALLOCATIONS - self.allocations.len();
         self.allocations.extend(unseen.filter(|&id| allocates(track, id)).take(missing));
-        let Some(&[start, ..]) = self.allocations.get(..FEWEST_ALLOCATIONS) else {
+        let Some(&[start, ..]) = self.allocations.get(..MIN_ALLOCATIONS) else {
             return Vec::new();
         };
-        let with_floors = windows(0..(end - start) as usize).map(|part| {
+        let with_floors = trend_ranges(0..(end - start) as usize).map(|part| {
             let window = start + part.start as u64..end;
             let floors = (0..SLICES).filter_map(|it| self.low(track, slice_of_events(&window, it)));
             (window.clone(), floors.collect())
@@ -132,17 +135,17 @@ impl Floors {
 }
 
 /// The rise of one of `MEMORIES`, and the events over which it was seen.
-fn rise_in(windows: &[Window], memory: usize) -> Option<(Bytes, &Range<EventId>)> {
+fn rise_in(windows: &[RangeFloors], memory: usize) -> Option<(Bytes, &Range<EventId>)> {
     windows.iter().find_map(|(events, floors)| {
         let floors: Vec<_> = floors.iter().map(|amounts| amounts[memory]).collect();
         Some((steady_rise(&floors, SMALLEST_RISE)?, events))
     })
 }
 
-fn finding(memory: &Memory, rise: Bytes, blame: &str) -> Finding {
+fn finding(memory: &MemoryMetric, rise: Bytes, blame: &str) -> Finding {
     let summary = format!(
         "{} memory keeps rising: its low points gained {rise} and have not levelled off.{blame}",
-        memory.words
+        memory.label
     );
     Finding::new(FindingKind::Growth, memory.name, rise, summary)
 }
@@ -150,7 +153,8 @@ fn finding(memory: &Memory, rise: Bytes, blame: &str) -> Finding {
 /// Finds growth in a pool for which only the total in use was polled.
 pub fn in_totals(moment: Moment, memory: usize) -> Option<Finding> {
     let track = moment.track;
-    let windows = Floors::default().up_to(track, last_allocation(track, moment.position())? + 1);
+    let windows =
+        FloorCache::default().up_to(track, last_allocation(track, moment.position())? + 1);
     let (rise, window) = rise_in(&windows, memory)?;
     let period = track.time_at(window.end) - track.time_at(window.start + 1);
     (period >= SHORTEST_POLLING).then(|| finding(&MEMORIES[memory], rise, ""))
@@ -158,7 +162,7 @@ pub fn in_totals(moment: Moment, memory: usize) -> Option<Finding> {
 
 /// Finds growth in a long run whose last detailed stretch holds too few iterations. The outline
 /// still has the low points, but it can be divided evenly only by time.
-pub fn in_outline(moment: Moment, memory: &Memory) -> Option<Finding> {
+pub fn in_outline(moment: Moment, memory: &MemoryMetric) -> Option<Finding> {
     let track = moment.track;
     let last = last_allocation(track, moment.position())?;
     let start = track.time_of(EventId::FIRST);
@@ -171,16 +175,16 @@ pub fn in_outline(moment: Moment, memory: &Memory) -> Option<Finding> {
     // Blocks that were created in the outlined part and outlived all the detail since have
     // accumulated. Among the sites that hold about as much as the rise, the leak is the one with
     // the most blocks.
-    let ledger = track.seek(track.detail_from(last));
+    let live_set = track.seek(track.detail_from(last));
     let first_evicted = track.first_evicted().unwrap_or_default();
     let site = |block: Alive<'_>| {
         let is_old = block.born >= first_evicted && track.is_restated(block.born);
         (is_old && block.object.kind == memory.kind)
-            .then(|| Site::nearest_own(&track.names, block.object))
+            .then(|| Site::nearest_user_line(&track.names, block.object))
     };
-    let sites = holders(track.moment(&ledger), Grouping::Site, site).into_iter();
-    let explains = rise / BLAME_PARTS..rise * BLAME_PARTS;
-    let piles = sites.filter(|it| it.count >= FEWEST_IN_A_PILE && explains.contains(&it.size));
+    let sites = holders(track.moment(&live_set), Grouping::Site, site).into_iter();
+    let explains = rise / BLAME_DIVISOR..rise * BLAME_DIVISOR;
+    let piles = sites.filter(|it| it.count >= MIN_BLAMED_BLOCKS && explains.contains(&it.size));
     Some(match piles.max_by_key(|site| site.count) {
         Some(pile) => blaming(memory, rise, pile.key, &pile),
         None => finding(memory, rise, ""),
@@ -188,7 +192,7 @@ pub fn in_outline(moment: Moment, memory: &Memory) -> Option<Finding> {
 }
 
 /// Builds the finding for a rise that one site's blocks explain.
-fn blaming<K>(memory: &Memory, rise: Bytes, site: Site, pile: &Holder<K>) -> Finding {
+fn blaming<K>(memory: &MemoryMetric, rise: Bytes, site: Site, pile: &OwnerTotal<K>) -> Finding {
     let blocks = text::count(pile.count, "block");
     let blame = format!(" {site} still holds {} in {blocks}.", pile.size);
     Finding { site: Some(site.to_string()), ..finding(memory, rise, &blame) }
@@ -196,35 +200,37 @@ fn blaming<K>(memory: &Memory, rise: Bytes, site: Site, pile: &Holder<K>) -> Fin
 
 /// The objects that were made after a warm-up, and are still alive.
 #[derive(Default)]
-struct Survivors {
-    sites: Ranking<Key>,
+struct SurvivingObjects {
+    sites: OwnerRanking<OwnerKey>,
     size: Bytes,
     /// What the regions of each of XLA's pinned pools have committed.
     staging: FastMap<Symbol, Bytes>,
 }
 
-impl Survivors {
-    fn fold(&mut self, track: &Track, kind: Kind, delta: Delta, alive: Alive) {
+impl SurvivingObjects {
+    fn fold(&mut self, track: &Track, kind: ObjectKind, delta: Delta, alive: Alive) {
         let object = alive.object;
-        if kind != Kind::Block && track.pool_kind(object.pool) == Some(PoolKind::XlaHost) {
+        if kind != ObjectKind::Block && track.pool_kind(object.pool) == Some(PoolKind::XlaHost) {
             delta.apply(self.staging.entry(object.pool).or_default(), object.committed);
         }
         if object.kind == kind {
             delta.apply(&mut self.size, Grouping::Site.charge(object));
-            let site = |_| Some(Key::of(Site::nearest_own(&track.names, object)));
+            let site = |_| Some(OwnerKey::of(Site::nearest_user_line(&track.names, object)));
             self.sites.fold(delta, alive, Grouping::Site, site);
         }
     }
 
-    fn finding(&mut self, moment: Moment, memory: &Memory, rise: Bytes) -> Option<Finding> {
+    fn finding(&mut self, moment: Moment, memory: &MemoryMetric, rise: Bytes) -> Option<Finding> {
         // A pinned pool grows with each larger copy, as a cache does.
-        if self.staging.values().any(|&gain| gain > rise.beyond(gain)) {
+        if self.staging.values().any(|&gain| gain > rise.saturating_sub(gain)) {
             return None;
         }
-        let site = |it: Holder<Key>| Site::nearest_own(&moment.track.names, it.largest.object);
+        let site = |it: OwnerTotal<OwnerKey>| {
+            Site::nearest_user_line(&moment.track.names, it.largest.object)
+        };
         let (_, mut holders) = self.sites.holders(moment);
-        let mut large = holders.clone().take_while(|it| it.size >= rise / BLAME_PARTS);
-        if let Some(pile) = large.find(|it| it.count >= FEWEST_IN_A_PILE) {
+        let mut large = holders.clone().take_while(|it| it.size >= rise / BLAME_DIVISOR);
+        if let Some(pile) = large.find(|it| it.count >= MIN_BLAMED_BLOCKS) {
             return Some(blaming(memory, rise, site(pile), &pile));
         }
         let blame = holders.next_array().map(|[first, second, _]| {
@@ -238,10 +244,10 @@ impl Survivors {
 /// Finds growth in a script. Asking again at a later moment costs only the events in between.
 #[derive(Default)]
 pub struct GrowthIndex {
-    floors: Floors,
+    floors: FloorCache,
     /// The end of the warm-up and the objects that have survived since. The key is the kind of
     /// object, and whether the range is the whole period or its second half.
-    survivors: FastMap<(Kind, bool), (EventId, Index<Survivors>)>,
+    survivors: FastMap<(ObjectKind, bool), (EventId, IncrementalIndex<SurvivingObjects>)>,
 }
 
 impl GrowthIndex {
@@ -255,9 +261,9 @@ impl GrowthIndex {
             let (counted_since, index) = self
                 .survivors
                 .entry((memory.kind, *window == windows[0].0))
-                .or_insert_with(|| (since, Index::default()));
+                .or_insert_with(|| (since, IncrementalIndex::default()));
             if since < *counted_since {
-                (*counted_since, *index) = (since, Index::default());
+                (*counted_since, *index) = (since, IncrementalIndex::default());
             }
             let survivors = index.at(moment, |survivors, delta, alive| {
                 if alive.born >= *counted_since {

@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use gpumem_core::model::{
-    Bytes, Ending, EventId, Finding, FindingKind, Kind, Object, Phase, PoolKind, format_duration,
-    text,
+    Bytes, EventId, Finding, FindingKind, Object, ObjectKind, Phase, PoolKind, ProcessEnd,
+    format_duration, text,
 };
 use gpumem_core::store::{Moment, Track};
 use itertools::Itertools;
 
-use super::memory::{Memory, SMALLEST_RISE, last_allocation};
-use super::piles::{Finder, Pile};
-use super::rounds::Rounds;
-use crate::query::{Site, Study, Whence, account};
+use super::candidates::{LeakCandidate, LeakFinder};
+use super::memory::{MemoryMetric, SMALLEST_RISE, last_allocation};
+use super::rounds::LoopRounds;
+use crate::query::{Site, SiteWithCaller, TrackAnalysis, account};
 
 /// Iterations quicker than this are not real: events without times are placed a microsecond apart.
 const SHORTEST_ITERATION: Duration = Duration::from_micros(200);
@@ -20,11 +20,15 @@ const SHORTEST_ITERATION: Duration = Duration::from_micros(200);
 const GAPS_SEEN: usize = 9;
 /// This many forward-pass blocks kept per round suggest a retained autograd graph, rather than just
 /// the results.
-const FEWEST_IN_A_GRAPH: usize = 3;
+const MIN_GRAPH_BLOCKS: usize = 3;
 
 /// Returns the two moments at which to look for surviving blocks: the end of the program's work,
 /// and the end of its last backward pass.
-fn ends(moment: Moment, study: &Study, failure: Option<EventId>) -> [Option<EventId>; 2] {
+fn ends(
+    moment: Moment,
+    analysis: &TrackAnalysis,
+    failure: Option<EventId>,
+) -> [Option<EventId>; 2] {
     let track = moment.track;
     let position = failure.unwrap_or(moment.position());
     // A program frees everything as it exits, but a snapshot is taken while it lives.
@@ -32,8 +36,9 @@ fn ends(moment: Moment, study: &Study, failure: Option<EventId>) -> [Option<Even
         None if track.info.covers.samples => last_allocation(track, position).map(|id| id + 1),
         _ => Some(position),
     };
-    let passes =
-        study.stages().filter(|(it, events)| it.phase == Phase::Backward && events.end < position);
+    let passes = analysis
+        .stages()
+        .filter(|(it, events)| it.phase == Phase::Backward && events.end < position);
     [of_work, passes.last().map(|(_, events)| events.end)]
 }
 
@@ -46,20 +51,20 @@ fn end_of_longest_without_loss(track: &Track, end: EventId) -> Option<EventId> {
 
 /// Returns the most that usage can rise to: the allocator's limit, or what is committed plus what
 /// is free.
-fn capacity(track: &Track, pile: &Pile) -> Option<Bytes> {
-    let ledger = track.seek(pile.events().end);
-    let moment = track.moment(&ledger);
-    let card = account(moment).card;
-    let on_the_card = card.free.map(|free| free + moment.totals().committed).or(card.total);
-    let pool = moment.pools().find(|pool| pool.name == pile.blocks[0].object.pool);
-    on_the_card.into_iter().chain(pool.and_then(|pool| pool.limit)).min()
+fn capacity(track: &Track, candidate: &LeakCandidate) -> Option<Bytes> {
+    let live_set = track.seek(candidate.events().end);
+    let moment = track.moment(&live_set);
+    let gpu = account(moment).gpu;
+    let on_the_gpu = gpu.free.map(|free| free + moment.totals().committed).or(gpu.total);
+    let pool = moment.pools().find(|pool| pool.name == candidate.blocks[0].object.pool);
+    on_the_gpu.into_iter().chain(pool.and_then(|pool| pool.limit)).min()
 }
 
 /// A detected leak: the groups of blocks that accumulate, and the loop in which they do.
 struct Leak<'a> {
-    rounds: Rounds<'a>,
+    rounds: LoopRounds<'a>,
     /// The leaking groups of blocks, largest gain first.
-    piles: Vec<Pile<'a>>,
+    candidates: Vec<LeakCandidate<'a>>,
     /// Blocks from the same stacks that are older than the examined events.
     earlier: Vec<&'a Object>,
     /// Whether the loop may run over a model's layers, because nothing shows that it runs over
@@ -68,12 +73,12 @@ struct Leak<'a> {
 }
 
 impl Leak<'_> {
-    fn main(&self) -> &Pile<'_> {
-        &self.piles[0]
+    fn main(&self) -> &LeakCandidate<'_> {
+        &self.candidates[0]
     }
 
     fn gain(&self) -> Bytes {
-        self.piles.iter().map(|pile| pile.gain).sum()
+        self.candidates.iter().map(|pile| pile.gain).sum()
     }
 
     fn leaked(&self) -> Bytes {
@@ -101,7 +106,7 @@ impl Leak<'_> {
     fn left(&self, per_iteration: Bytes) -> Option<(u64, Option<Duration>)> {
         let track = self.rounds.track;
         let main = self.main();
-        let room = capacity(track, main)?.beyond(track.span(main.last_round())?.high.used);
+        let room = capacity(track, main)?.saturating_sub(track.span(main.last_round())?.high.used);
         let iterations = room.0.checked_div(per_iteration.0)?;
         // The first round may hold start-up.
         let period = track.time_at(main.events().end + 1) - track.time_at(main.rounds[1] + 1);
@@ -112,7 +117,7 @@ impl Leak<'_> {
 
     /// Returns what the heap scan found to be holding the oldest block that it knew, and whether
     /// that block is garbage. The newest block may still be in use.
-    fn keeper(&self) -> Option<(&str, bool)> {
+    fn held_by(&self) -> Option<(&str, bool)> {
         let track = self.rounds.track;
         let notes = self.main().blocks.iter().filter_map(|it| track.annotation(it.object.id));
         let mut keepers = notes.map(|note| (track.names.text(note.held_because), note.is_garbage));
@@ -120,22 +125,22 @@ impl Leak<'_> {
     }
 
     fn keeps_graphs(&mut self) -> bool {
-        let rounds = self.piles[0].rounds.len();
+        let rounds = self.candidates[0].rounds.len();
         let mut in_forward = 0;
-        for pile in &self.piles {
+        for pile in &self.candidates {
             if self.rounds.phase_at(pile.rounds[0]) == Some(Phase::Forward) {
                 in_forward += pile.blocks.len();
             }
         }
-        in_forward >= rounds * FEWEST_IN_A_GRAPH
+        in_forward >= rounds * MIN_GRAPH_BLOCKS
     }
 
-    fn advice(&mut self, site: Site, memory: &Memory) -> String {
-        if self.keeper().is_some_and(|(_, is_garbage)| is_garbage) {
+    fn advice(&mut self, site: Site, memory: &MemoryMetric) -> String {
+        if self.held_by().is_some_and(|(_, is_garbage)| is_garbage) {
             "Call gc.collect() in the loop, or break the reference cycle.".into()
         } else if !matches!(site, Site::Line(_) | Site::Lambda { .. }) {
             "Free what each iteration leaves behind.".into()
-        } else if memory.kind != Kind::Block {
+        } else if memory.kind != ObjectKind::Block {
             format!("Reuse one pinned buffer at {site}, or free each after its copy.")
         } else if self.keeps_graphs() {
             format!(
@@ -152,32 +157,33 @@ impl Leak<'_> {
         }
     }
 
-    fn finding(&mut self, memory: &Memory, has_failed: bool) -> Finding {
+    fn finding(&mut self, memory: &MemoryMetric, has_failed: bool) -> Finding {
         let names = &self.rounds.track.names;
-        let sample = self.piles[0].blocks[0].object;
+        let sample = self.candidates[0].blocks[0].object;
         // A leak is named by the user's own line, since that is what holds on to the blocks.
-        let site = Site::nearest_own(names, sample);
-        let whence = Whence::of_kept(names, sample);
+        let site = Site::nearest_user_line(names, sample);
+        let site_with_caller = SiteWithCaller::of_retained(names, sample);
         let advice = self.advice(site, memory);
-        let seen = self.piles.iter().flat_map(|pile| &pile.blocks).map(|block| block.object);
+        let seen = self.candidates.iter().flat_map(|pile| &pile.blocks).map(|block| block.object);
         let all = seen.chain(self.earlier.iter().copied());
-        let of_site: Vec<_> = all.filter(|it| Site::nearest_own(names, it) == site).collect();
+        let of_site: Vec<_> = all.filter(|it| Site::nearest_user_line(names, it) == site).collect();
         let held: Bytes = of_site.iter().map(|block| block.size).sum();
         let blocks = text::count(of_site.len(), "block");
         let leaked = self.leaked();
         let last = if self.rounds.track.evicted() > 0 { "the last " } else { "" };
         let per_iteration = self.gain() / self.iterations();
-        let comma = if whence.caller.is_some() { "," } else { "" };
+        let comma = if site_with_caller.caller.is_some() { "," } else { "" };
         let mut summary = format!(
             "{} memory keeps rising, by {per_iteration} an iteration for {last}{} iterations. \
-             {whence}{comma} still holds {held} in {blocks}.",
-            memory.words,
+             {site_with_caller}{comma} still holds {held} in {blocks}.",
+            memory.label,
             self.iterations()
         );
-        if let Some((keeper, _)) = self.keeper() {
+        if let Some((keeper, _)) = self.held_by() {
             summary += &format!(" They are kept alive by {keeper}.");
         }
-        let left = self.left(per_iteration).filter(|_| !has_failed && memory.kind == Kind::Block);
+        let left =
+            self.left(per_iteration).filter(|_| !has_failed && memory.kind == ObjectKind::Block);
         if let Some((iterations, time)) = left {
             let time = time.map(|time| format!(", or about {}", format_duration(time)));
             summary += &format!(
@@ -198,18 +204,18 @@ impl Leak<'_> {
 
 pub fn find(
     moment: Moment,
-    study: &Study,
-    memory: &Memory,
+    analysis: &TrackAnalysis,
+    memory: &MemoryMetric,
     failure: Option<EventId>,
 ) -> Option<Finding> {
     let track = moment.track;
     if (memory.of_totals)(&track.highest_up_to(moment.position())) < SMALLEST_RISE {
         return None;
     }
-    let [of_work, of_training] = ends(moment, study, failure);
+    let [of_work, of_training] = ends(moment, analysis, failure);
     let leak_at = |end: Option<EventId>, must_train: bool| {
         let end = end.filter(|&end| track.has_detail(end))?;
-        let mut finder = Finder { rounds: Rounds::new(track, study), memory, end };
+        let mut finder = LeakFinder { rounds: LoopRounds::new(track, analysis), memory, end };
         let mut piles = finder.leaking();
         piles.retain(|pile| !must_train || finder.rounds.backward_passes(pile.events()) > 1);
         let earlier = finder.earlier_blocks(&piles);
@@ -219,7 +225,7 @@ pub fn find(
             && finder.rounds.backward_passes(main.events()) == 0;
         let may_be_layers =
             main.blocks.len() > 1 && (is_cut_short || !finder.frees_meanwhile(main));
-        let leak = Leak { rounds: finder.rounds, piles, earlier, may_be_layers };
+        let leak = Leak { rounds: finder.rounds, candidates: piles, earlier, may_be_layers };
         // A slow leak gains little in the stretch that is kept, and much in the hours before it.
         let seen =
             if track.evicted() > 0 && !leak.gain().is_zero() { leak.leaked() } else { leak.gain() };
@@ -237,6 +243,6 @@ pub fn find(
     };
     let mut leak =
         leak_at(of_work, false).or_else(|| leak_at(of_training, true)).or_else(before_a_loss)?;
-    let has_failed = failure.is_some() || track.info.ended.is_some_and(Ending::is_death);
+    let has_failed = failure.is_some() || track.info.ended.is_some_and(ProcessEnd::is_failure);
     Some(leak.finding(memory, has_failed))
 }

@@ -1,6 +1,6 @@
 //! The kinds of memory that are checked for growth, and the thresholds that all the checks share.
 
-use gpumem_core::model::{Bytes, EventId, Finding, Kind, MemoryKind, Reading, Totals};
+use gpumem_core::model::{Bytes, EventId, Finding, MemoryKind, ObjectKind, Reading, Totals};
 use gpumem_core::store::Track;
 
 /// A smaller rise is not worth a finding.
@@ -9,36 +9,38 @@ pub const SMALLEST_RISE: Bytes = Bytes::mib(4);
 pub const LONGEST_SCAN: usize = 100_000;
 
 /// One kind of memory that can grow, and how its size is read.
-pub struct Memory {
+pub struct MemoryMetric {
     pub name: MemoryKind,
     /// The start of a finding's sentence, such as "Pinned host".
-    pub words: &'static str,
-    pub kind: Kind,
+    pub label: &'static str,
+    pub kind: ObjectKind,
     pub of_totals: fn(&Totals) -> Bytes,
     pub of_reading: fn(&Reading) -> Option<Bytes>,
 }
 
-pub const MEMORIES: [Memory; 3] = [
-    Memory {
+pub const MEMORIES: [MemoryMetric; 3] = [
+    MemoryMetric {
         name: MemoryKind::Device,
-        words: "Used device",
-        kind: Kind::Block,
+        label: "Used device",
+        kind: ObjectKind::Block,
         of_totals: |totals| totals.used,
         of_reading: |reading| reading.process_device,
     },
-    Memory {
+    MemoryMetric {
         name: MemoryKind::Pinned,
-        words: "Pinned host",
-        kind: Kind::Pinned,
+        label: "Pinned host",
+        kind: ObjectKind::Pinned,
         of_totals: |totals| totals.pinned,
         of_reading: |reading| reading.pinned,
     },
-    Memory {
+    MemoryMetric {
         name: MemoryKind::Host,
-        words: "Pageable host",
-        kind: Kind::Host,
+        label: "Pageable host",
+        kind: ObjectKind::Host,
         of_totals: |totals| totals.host,
-        of_reading: |reading| Some(reading.host_rss?.beyond(reading.pinned.unwrap_or_default())),
+        of_reading: |reading| {
+            Some(reading.host_rss?.saturating_sub(reading.pinned.unwrap_or_default()))
+        },
     },
 ];
 
@@ -62,11 +64,11 @@ pub fn last_allocation(track: &Track, position: EventId) -> Option<EventId> {
 
 /// Collects the finding of `find` for each kind of memory. `find` also gets the kind's index in
 /// `MEMORIES`.
-pub fn each_memory(mut find: impl FnMut(usize, &Memory) -> Option<Finding>) -> Vec<Finding> {
+pub fn each_memory(mut find: impl FnMut(usize, &MemoryMetric) -> Option<Finding>) -> Vec<Finding> {
     let mut findings: Vec<Finding> = Vec::new();
     for (number, memory) in MEMORIES.iter().enumerate() {
         // The host total includes pinned memory, so the same leak would show twice.
-        let repeats = memory.kind == Kind::Host
+        let repeats = memory.kind == ObjectKind::Host
             && findings.iter().any(|finding| finding.memory == MemoryKind::Pinned);
         if !repeats {
             findings.extend(find(number, memory));

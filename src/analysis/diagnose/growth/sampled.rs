@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use foldhash::HashSet;
 use gpumem_core::model::{
-    Bytes, EventId, Finding, FindingKind, Kind, OriginId, Reading, Sample, Time, format_duration,
+    Bytes, EventId, Finding, FindingKind, ObjectKind, OriginId, Reading, Sample, Time,
+    format_duration,
 };
 use gpumem_core::store::{Moment, Track};
 
-use super::floors::{SLICES, slice, steady_rise, windows};
-use super::memory::{Memory, last_allocation};
+use super::floors::{SLICES, slice, steady_rise, trend_ranges};
+use super::memory::{MemoryMetric, last_allocation};
 
 /// Start-up alone makes sampled figures climb, so they need time and a large rise.
 const SHORTEST_SAMPLING: Duration = Duration::from_secs(30);
@@ -55,10 +56,10 @@ fn looping(track: &Track, whole: Range<Time>) -> Option<Range<Time>> {
     Some(edge(longest[0].0)..edge(longest[longest.len() - 1].0 + 1))
 }
 
-fn room_left(reading: &Reading, memory: &Memory) -> Option<Bytes> {
+fn room_left(reading: &Reading, memory: &MemoryMetric) -> Option<Bytes> {
     match memory.kind {
-        Kind::Block => reading.device_free,
-        _ => Some(reading.host_limit.or(reading.host_total)?.beyond(reading.host_rss?)),
+        ObjectKind::Block => reading.device_free,
+        _ => Some(reading.host_limit.or(reading.host_total)?.saturating_sub(reading.host_rss?)),
     }
 }
 
@@ -83,7 +84,7 @@ fn samples_to_judge<'a>(moment: Moment<'a>) -> Option<&'a [Sample]> {
 
 /// Drops the samples taken while the program frees its memory at exit, which would otherwise be the
 /// last floor. Only the last slice is searched, because a longer fall is part of the run.
-fn before_the_exit<'a>(samples: &'a [Sample], memory: &Memory) -> &'a [Sample] {
+fn before_the_exit<'a>(samples: &'a [Sample], memory: &MemoryMetric) -> &'a [Sample] {
     let figure = |index: usize| (memory.of_reading)(&samples[index].reading);
     let last_slice = slice(&(0..samples.len()), SLICES - 1);
     let falling = last_slice.rev().take_while(|&it| it > 0 && figure(it) <= figure(it - 1));
@@ -91,12 +92,12 @@ fn before_the_exit<'a>(samples: &'a [Sample], memory: &Memory) -> &'a [Sample] {
     &samples[..first_fall.unwrap_or(samples.len())]
 }
 
-pub fn growth(moment: Moment, memory: &Memory) -> Option<Finding> {
+pub fn growth(moment: Moment, memory: &MemoryMetric) -> Option<Finding> {
     let mut samples = samples_to_judge(moment)?;
     if moment.track.info.ended.is_some() {
         samples = before_the_exit(samples, memory);
     }
-    let (rise, period) = windows(0..samples.len()).find_map(|window| {
+    let (rise, period) = trend_ranges(0..samples.len()).find_map(|window| {
         let period = samples[window.clone()].last()?.time - samples[window.start].time;
         if period < SHORTEST_SAMPLING {
             return None;
@@ -112,17 +113,17 @@ pub fn growth(moment: Moment, memory: &Memory) -> Option<Finding> {
     })?;
     let rate = rise.scaled(MINUTE.div_duration_f64(period));
     let mut summary = match memory.kind {
-        Kind::Block => format!(
+        ObjectKind::Block => format!(
             "The process's device memory keeps rising, by {rate} a minute. From outside, a growing \
              cache looks the same as a leak."
         ),
         _ => format!(
             "{} memory keeps rising: its sampled low points gained {rise}, or {rate} a minute.",
-            memory.words
+            memory.label
         ),
     };
     let left = room_left(&samples.last()?.reading, memory).and_then(|room| {
-        Duration::try_from_secs_f64(period.as_secs_f64() * room.share_of(rise)).ok()
+        Duration::try_from_secs_f64(period.as_secs_f64() * room.fraction_of(rise)).ok()
     });
     if let Some(left) = left {
         summary += &format!(" At that rate it is full in about {}.", format_duration(left));

@@ -5,11 +5,13 @@ mod remarks;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use gpumem_core::model::{Bytes, Cause, Rank, RankFailure, Ranks, Refusals, Role, Time};
+use gpumem_core::model::{
+    Bytes, OomCause, OomCoverage, RankFailure, RankSummary, RankTable, Role, Time,
+};
 use gpumem_core::store::{Alive, History, Track};
 
-use crate::oom::{cause_at, failure_that_matters, first_unsurvived};
-use crate::query::{self, Grouping, Study, holders};
+use crate::oom::{cause_at, first_unsurvived, main_failure};
+use crate::query::{self, Grouping, TrackAnalysis, holders};
 
 /// The earliest time taken for a wall-clock time; it is in 2001. A file with earlier times counts
 /// from its own start, or has no times.
@@ -30,7 +32,7 @@ pub fn is_member(track: &Track) -> bool {
         || covers.blocks && track.allocations() > 0 || !track.latest().totals().used.is_zero();
     covers.shares_clock()
         && (track.first_failure().is_some()
-            || covers.refusals == Refusals::Quoted
+            || covers.ooms == OomCoverage::Quoted
             || is_unread(track)
             || has_blocks())
 }
@@ -42,7 +44,7 @@ pub fn is_job(history: &History) -> bool {
         && members().any(|track| track.info.covers.blocks || track.info.rank.is_some())
 }
 
-fn period_by_the_day(track: &Track) -> Option<Range<Time>> {
+fn wall_clock_period(track: &Track) -> Option<Range<Time>> {
     // What was there before a snapshot's history began has no time.
     let start = track.time_at(track.position_at(EARLIEST_TIME_OF_DAY) + 1);
     (start >= EARLIEST_TIME_OF_DAY).then(|| start..track.time_at(track.end()))
@@ -51,14 +53,14 @@ fn period_by_the_day(track: &Track) -> Option<Range<Time>> {
 /// Returns the period from the first event of any rank to the last.
 pub fn period(history: &History) -> Option<Range<Time>> {
     let members = history.tracks.iter().filter(|track| is_member(track));
-    let periods = members.filter_map(period_by_the_day);
+    let periods = members.filter_map(wall_clock_period);
     periods.reduce(|all, one| all.start.min(one.start)..all.end.max(one.end))
 }
 
 /// Returns the peak usage in each slice of the job's period, or `None` where the track was not
 /// running.
 fn levels(track: &Track, job: &Range<Time>) -> Vec<Option<Bytes>> {
-    let Some(own) = period_by_the_day(track) else { return Vec::new() };
+    let Some(own) = wall_clock_period(track) else { return Vec::new() };
     let edge = |slice: u32| match slice {
         SLICES => job.end,
         _ => job.start + (job.end - job.start) / SLICES * slice,
@@ -73,24 +75,24 @@ fn levels(track: &Track, job: &Range<Time>) -> Vec<Option<Bytes>> {
     (0..SLICES).map(level).collect()
 }
 
-fn roles_at_peak(track: &Track, study: &Study) -> Option<BTreeMap<Role, Bytes>> {
+fn roles_at_peak(track: &Track, analysis: &TrackAnalysis) -> Option<BTreeMap<Role, Bytes>> {
     let peak =
-        Some(track.peak_position()).filter(|&it| study.has_roles() && track.has_detail(it))?;
-    let ledger = track.ledger_at(peak);
+        Some(track.peak_position()).filter(|&it| analysis.has_roles() && track.has_detail(it))?;
+    let live_set = track.live_set_at(peak);
     // Like the peak figure, the roles leave out what libraries allocate for themselves.
     let only = query::framework_pool(track).map(|(_, pool)| pool);
     let counts = |block: Alive| only.is_none_or(|pool| block.object.pool == pool);
-    let role = |block: Alive| study.role(track, block).filter(|_| counts(block));
-    let holders = holders(track.moment(&ledger), Grouping::Role, role);
+    let role = |block: Alive| analysis.role(track, block).filter(|_| counts(block));
+    let holders = holders(track.moment(&live_set), Grouping::Role, role);
     Some(holders.into_iter().map(|holder| (holder.key, holder.size)).collect())
 }
 
 fn failure(track: &Track, job: Option<&Range<Time>>) -> Option<RankFailure> {
-    let (id, refusal) = failure_that_matters(track)?;
+    let (id, oom) = main_failure(track)?;
     let time = Some(track.time_of(id)).filter(|&time| time >= EARLIEST_TIME_OF_DAY);
     Some(RankFailure {
-        cause: cause_at(track, id).filter(|&cause| cause != Cause::None)?,
-        requested_bytes: refusal.requested,
+        cause: cause_at(track, id).filter(|&cause| cause != OomCause::None)?,
+        requested_bytes: oom.requested,
         seconds: time.zip(job).map(|(time, job)| (time - job.start).as_secs_f64()),
         survived: id < first_unsurvived(track),
     })
@@ -99,8 +101,8 @@ fn failure(track: &Track, job: Option<&Range<Time>>) -> Option<RankFailure> {
 /// Returns the reason why an OOM of this rank could have been missed, if there is one.
 fn doubt(track: &Track) -> Option<String> {
     let info = &track.info;
-    match info.ended.filter(|ending| ending.is_death()) {
-        _ if matches!(info.covers.refusals, Refusals::Missed | Refusals::NotRecorded) => {
+    match info.ended.filter(|ending| ending.is_failure()) {
+        _ if matches!(info.covers.ooms, OomCoverage::Missed | OomCoverage::NotRecorded) => {
             Some("not recorded".into())
         }
         _ if is_unread(track) => Some("its file was not read".into()),
@@ -110,33 +112,39 @@ fn doubt(track: &Track) -> Option<String> {
     }
 }
 
-pub fn row(run: usize, track: &Track, study: &Study, job: Option<&Range<Time>>) -> Rank {
+pub fn row(
+    run: usize,
+    track: &Track,
+    analysis: &TrackAnalysis,
+    job: Option<&Range<Time>>,
+) -> RankSummary {
     let figures = query::track_figures(track);
     let failure = failure(track, job);
-    Rank {
-        run,
+    RankSummary {
+        track_number: run,
         track: track.info.label.clone(),
         rank: track.info.rank,
         host: track.info.host.clone(),
         device: track.info.device,
         peak_used: figures.peak_used,
         peak_committed: figures.peak_committed,
-        roles: roles_at_peak(track, study),
+        roles: roles_at_peak(track, analysis),
         doubt: doubt(track).filter(|_| failure.is_none()),
         failure,
         failed_first: false,
         stands_out: false,
-        levels: job.map(|job| levels(track, job)).unwrap_or_default(),
+        used_over_time: job.map(|job| levels(track, job)).unwrap_or_default(),
     }
 }
 
-pub fn table(history: &History, mut rows: Vec<Rank>, job: Option<Range<Time>>) -> Ranks {
-    rows.sort_by_key(|row| (row.rank.is_none(), row.rank, row.run));
+pub fn table(history: &History, mut rows: Vec<RankSummary>, job: Option<Range<Time>>) -> RankTable {
+    rows.sort_by_key(|row| (row.rank.is_none(), row.rank, row.track_number));
     let has_more =
         |track: &Track| track.info.covers.samples && query::framework_pool(track).is_some();
     let is_of_allocators = history.tracks.iter().any(has_more);
     let period = job.map(|job| job.end - job.start);
-    let mut ranks = Ranks { rows, period, is_of_allocators, ..Ranks::default() };
+    let mut ranks =
+        RankTable { rows, period, is_allocator_only: is_of_allocators, ..RankTable::default() };
     remarks::tell_which_failed_first(&mut ranks);
     remarks::tell_which_stands_out(&mut ranks);
     ranks

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use gpumem_core::model::{Bytes, Rank, Ranks, Role, format_duration, text};
+use gpumem_core::model::{Bytes, RankSummary, RankTable, Role, format_duration, text};
 use itertools::Itertools;
 
 /// A peak stands out if it is this far from the median. Ranks that do the same work differ by a few
@@ -11,10 +11,10 @@ use itertools::Itertools;
 const NOTABLE_PERCENT: u64 = 10;
 /// Hosts that keep time by NTP agree to within about this.
 const CLOCK_ERROR: Duration = Duration::from_millis(100);
-const MOST_NAMED: usize = 4;
+const MAX_NAMED: usize = 4;
 
 /// Names a rank with its host and GPU, such as "rank 3 (node2, GPU 1)".
-fn in_full(row: &Rank) -> String {
+fn full_name(row: &RankSummary) -> String {
     let device = row.device.filter(|_| row.rank.is_some()).map(|device| format!("GPU {device}"));
     match row.host.clone().into_iter().chain(device).join(", ") {
         place if place.is_empty() => row.name(),
@@ -22,13 +22,13 @@ fn in_full(row: &Rank) -> String {
     }
 }
 
-fn names<'a>(rows: impl IntoIterator<Item = &'a Rank>) -> String {
-    text::list(rows.into_iter().map(Rank::name).collect::<Vec<_>>().into_iter(), MOST_NAMED)
+fn names<'a>(rows: impl IntoIterator<Item = &'a RankSummary>) -> String {
+    text::list(rows.into_iter().map(RankSummary::name).collect::<Vec<_>>().into_iter(), MAX_NAMED)
 }
 
 /// Adds a sentence on which rank failed first, and marks its row. As in the verdict, an OOM that a
 /// rank survived counts only if none was fatal.
-pub fn tell_which_failed_first(ranks: &mut Ranks) {
+pub fn tell_which_failed_first(ranks: &mut RankTable) {
     let rows = &ranks.rows;
     let failed =
         || (0..rows.len()).filter_map(|place| Some((place, rows[place].failure.as_ref()?)));
@@ -41,14 +41,18 @@ pub fn tell_which_failed_first(ranks: &mut Ranks) {
         [(time, only)] => {
             let time = time.map(|time| format!(", {} into the job", format_duration(time)));
             let others_did = if failed().count() > 1 { " fatally" } else { "" };
-            format!("Only {} failed{others_did}{}.", in_full(&rows[only]), time.unwrap_or_default())
+            format!(
+                "Only {} failed{others_did}{}.",
+                full_name(&rows[only]),
+                time.unwrap_or_default()
+            )
         }
         [(Some(time), first), (Some(next_time), next), ..] => {
             let lead = next_time - time;
             let mut sentence = format!(
                 "Of {} that failed, {} was first, {} into the job and {} before {}.",
                 in_order.len(),
-                in_full(&rows[first]),
+                full_name(&rows[first]),
                 format_duration(time),
                 format_duration(lead),
                 rows[next].name()
@@ -70,31 +74,31 @@ pub fn tell_which_failed_first(ranks: &mut Ranks) {
 }
 
 /// Returns a sentence on the role in which a rank differs most from the typical one.
-fn by_role(row: &Rank, typical: &Rank) -> Option<String> {
+fn by_role(row: &RankSummary, typical: &RankSummary) -> Option<String> {
     let (own, usual) = row.roles.as_ref().zip(typical.roles.as_ref())?;
     let sizes = |role: &Role| [own, usual].map(|all| all.get(role).copied().unwrap_or_default());
-    let difference = |role: &&Role| sizes(role)[0].distance(sizes(role)[1]);
+    let difference = |role: &&Role| sizes(role)[0].abs_diff(sizes(role)[1]);
     let role = own.keys().chain(usual.keys()).max_by_key(difference)?;
     let [size, usual_size] = sizes(role);
     let word = if size > usual_size { "more" } else { "less" };
     Some(format!(
         " It differs most in the role `{role}`, with {} {word}.",
-        size.distance(usual_size)
+        size.abs_diff(usual_size)
     ))
 }
 
 /// Adds a sentence on which rank's peak stands out, and marks its row. With two ranks, the lower
 /// peak is taken as typical.
-pub fn tell_which_stands_out(ranks: &mut Ranks) {
+pub fn tell_which_stands_out(ranks: &mut RankTable) {
     let rows = &ranks.rows;
     let with_peak = (0..rows.len()).filter_map(|place| Some((rows[place].peak_used?, place)));
     let peaks: Vec<(Bytes, usize)> = with_peak.sorted().collect();
     let [(lowest, _), .., (highest, fullest)] = peaks[..] else { return };
     let (median, typical) = peaks[(peaks.len() - 1) / 2];
     let is_notable =
-        |&&(peak, _): &&(Bytes, usize)| peak.distance(median) > median / 100 * NOTABLE_PERCENT;
+        |&&(peak, _): &&(Bytes, usize)| peak.abs_diff(median) > median / 100 * NOTABLE_PERCENT;
     let mut notable: Vec<_> = peaks.iter().filter(is_notable).copied().collect();
-    notable.sort_by_key(|&(peak, _)| Reverse(peak.distance(median)));
+    notable.sort_by_key(|&(peak, _)| Reverse(peak.abs_diff(median)));
     let sentence = match notable[..] {
         [] => format!("None stands out: each peak is within {NOTABLE_PERCENT}% of {median}."),
         // Most ranks differ from the median, as the stages of a pipeline do.
@@ -102,13 +106,13 @@ pub fn tell_which_stands_out(ranks: &mut Ranks) {
             notable = vec![(highest, fullest)];
             format!(
                 "The peaks differ widely, from {lowest} to {highest} in {}.",
-                in_full(&rows[fullest])
+                full_name(&rows[fullest])
             )
         }
         [(peak, place), ref others @ ..] => {
             let mut sentence = format!(
                 "The peak of {} stands out: {peak}, where {} has the usual {median}.{}",
-                in_full(&rows[place]),
+                full_name(&rows[place]),
                 rows[typical].name(),
                 by_role(&rows[place], &rows[typical]).unwrap_or_default()
             );
@@ -119,7 +123,7 @@ pub fn tell_which_stands_out(ranks: &mut Ranks) {
             sentence
         }
     };
-    ranks.typical = Some(rows[typical].run);
+    ranks.typical = Some(rows[typical].analysis);
     ranks.summary.push(sentence);
     for (_, place) in notable {
         ranks.rows[place].stands_out = true;

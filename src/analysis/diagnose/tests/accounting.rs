@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use gpumem_core::model::{
-    Address, Basis, Bytes, CardAccount, Cause, Change, Coverage, Extent, GIB, Kind, Object,
-    Reading, Refusal, Resource, Share, Time, TrackInfo,
+    Address, Bytes, Change, Coverage, Extent, GIB, GpuAccount, Object, ObjectKind, Oom, OomBasis,
+    OomCause, Reading, RequestedResource, Time, TrackInfo, UsageCategory,
 };
 use gpumem_core::store::{History, Journal, Track};
 use gpumem_core::testing::seeded;
@@ -12,40 +12,40 @@ use gpumem_formats::testing::fixture_history;
 use gpumem_sandbox::testing::played;
 use proptest::prelude::*;
 
-use crate::oom::{Case, with_case};
+use crate::oom::{OomCase, with_case};
 use crate::query::account;
 
 /// What a message's rounding can leave over, and what page tables can.
 const MESSAGE_SLACK: Bytes = Bytes::mib(64);
 const EXACT_SLACK: Bytes = Bytes::mib(16);
 
-fn assert_adds_up(card: &CardAccount, is_exact: bool, place: &str) {
-    assert!(card.parts.iter().all(|part| !part.size.is_zero()), "{place}: {card:?}");
-    let Some(total) = card.total else { return };
-    let sum = card.taken() + card.free.unwrap_or_default();
+fn assert_adds_up(gpu: &GpuAccount, is_exact: bool, place: &str) {
+    assert!(gpu.parts.iter().all(|part| !part.size.is_zero()), "{place}: {gpu:?}");
+    let Some(total) = gpu.total else { return };
+    let sum = gpu.taken() + gpu.free.unwrap_or_default();
     let (over, under) =
         if is_exact { (Bytes::ZERO, EXACT_SLACK) } else { (MESSAGE_SLACK, MESSAGE_SLACK) };
-    assert!(sum <= total + over, "{place}: {card:?}");
-    assert!(card.free.is_none() || sum + under >= total, "{place}: {card:?}");
+    assert!(sum <= total + over, "{place}: {gpu:?}");
+    assert!(gpu.free.is_none() || sum + under >= total, "{place}: {gpu:?}");
 }
 
 /// The account at up to 200 positions and at each of the first 50 failures.
-fn for_each_account(track: &Track, mut check: impl FnMut(&CardAccount, Option<&Case>)) {
+fn for_each_account(track: &Track, mut check: impl FnMut(&GpuAccount, Option<&OomCase>)) {
     for position in
         track.ids(track.all()).step_by(track.events_in_memory() / 200 + 1).chain([track.end()])
     {
-        let ledger = track.ledger_at(track.detail_from(position));
-        check(&account(track.moment(&ledger)).card, None);
+        let live_set = track.live_set_at(track.detail_from(position));
+        check(&account(track.moment(&live_set)).gpu, None);
     }
     for (index, _) in track.failures(track.all()).take(50) {
-        with_case(track, index, |case| check(&case.account.card, Some(&case))).unwrap();
+        with_case(track, index, |case| check(&case.account.gpu, Some(&case))).unwrap();
     }
 }
 
 fn assert_all_add_up(history: &History, place: &str) {
     for track in &history.tracks {
-        for_each_account(track, |card, case| {
-            assert_adds_up(card, case.is_none_or(|case| case.basis == Basis::Exact), place);
+        for_each_account(track, |gpu, case| {
+            assert_adds_up(gpu, case.is_none_or(|case| case.basis == OomBasis::Exact), place);
         });
     }
 }
@@ -79,7 +79,7 @@ fn random_trace(seed: u64, neighbour: Bytes, is_garbled: bool) -> History {
     for step in 0..random.u64(5..80) {
         journal.now = journal.now.max(Time(1 << 40)) + Duration::from_millis(random.u64(1..150));
         let own = blocks.iter().map(|block| block.size).sum::<Bytes>() + untraced;
-        let free = total.beyond(own + neighbour);
+        let free = total.saturating_sub(own + neighbour);
         let size = Bytes::mib(random.u64(1..20_000));
         let mut figure = |truth: Bytes| match is_garbled && random.bool() {
             true => random.bool().then(|| Bytes::mib(random.u64(0..200_000))),
@@ -95,12 +95,12 @@ fn random_trace(seed: u64, neighbour: Bytes, is_garbled: bool) -> History {
         };
         // As a tracer may have stated it, with all that it could not explain given to others.
         let stated = own - untraced + Bytes::mib(600);
-        let refusal = Refusal {
+        let oom = Oom {
             device_total: figure(total),
             device_free: figure(free),
             own: figure(stated),
-            others: figure(total.beyond(free + stated)),
-            ..Refusal::new("cuMemAlloc", Resource::Device, Some(size))
+            others: figure(total.saturating_sub(free + stated)),
+            ..Oom::new("cuMemAlloc", RequestedResource::Device, Some(size))
         };
         match random.u8(0..8) {
             _ if step == 0 => {
@@ -112,9 +112,9 @@ fn random_trace(seed: u64, neighbour: Bytes, is_garbled: bool) -> History {
             4 if size <= free => untraced += size,
             _ if size <= free || (is_garbled && random.bool()) => {
                 let extent = Extent::new(Address((step + 1) << 40), size);
-                blocks.push(journal.add(Object::backed(Kind::Block, extent)));
+                blocks.push(journal.add(Object::backed(ObjectKind::Block, extent)));
             }
-            _ => journal.event(Change::Refusal(Box::new(refusal))),
+            _ => journal.event(Change::Oom(Box::new(oom))),
         }
     }
     let mut history = History::default();
@@ -134,18 +134,18 @@ proptest! {
 
     #[test]
     fn a_process_that_is_alone_blames_no_other(seed: u64) {
-        for_each_account(&random_trace(seed, Bytes::ZERO, false).tracks[0], |card, case| {
-            assert_eq!(card.size_of(Share::Others), Bytes::ZERO, "{card:?}");
-            assert!(card.size_of(Share::Context) < GIB * 3 / 2, "{card:?}");
+        for_each_account(&random_trace(seed, Bytes::ZERO, false).tracks[0], |gpu, case| {
+            assert_eq!(gpu.size_of(UsageCategory::Others), Bytes::ZERO, "{gpu:?}");
+            assert!(gpu.size_of(UsageCategory::Context) < GIB * 3 / 2, "{gpu:?}");
             let cause = case.map(|case| crate::oom::decide(case).cause);
-            assert_ne!(cause, Some(Cause::OtherProcess));
+            assert_ne!(cause, Some(OomCause::OtherProcess));
         });
     }
 
     #[test]
     fn a_neighbour_has_its_own_size_at_every_failure(seed: u64, gib in 2..60u64) {
-        for_each_account(&random_trace(seed, GIB * gib, false).tracks[0], |card, case| {
-            assert!(case.is_none() || card.size_of(Share::Others) == GIB * gib, "{card:?}");
+        for_each_account(&random_trace(seed, GIB * gib, false).tracks[0], |gpu, case| {
+            assert!(case.is_none() || gpu.size_of(UsageCategory::Others) == GIB * gib, "{gpu:?}");
         });
     }
 }
@@ -154,7 +154,7 @@ proptest! {
 fn local_memory_in_a_recording_from_an_h100_is_the_process_s_own() {
     let history = fixture_history("traces/local-memory-alone.rec.gz");
     let verdict = crate::diagnose::report(&history).verdict;
-    assert_eq!(verdict.cause, Cause::DeviceFull);
+    assert_eq!(verdict.cause, OomCause::DeviceFull);
     assert!(verdict.summary.ends_with("40.0 GiB is unattributed, in this process."), "{verdict:?}");
     assert!(verdict.advice[0].contains("local arrays"), "{verdict:?}");
 }
@@ -169,9 +169,9 @@ fn managed_memory_that_migrates_in_the_sandbox_is_no_neighbour() {
         let started = session.track().latest().held_by_others();
         assert_eq!(!started.is_zero(), has_other);
         let mut unattributed = Bytes::ZERO;
-        for_each_account(session.track(), |card, _| {
-            assert!(card.size_of(Share::Others) <= started, "{start}: {card:?}");
-            unattributed = card.size_of(Share::Unattributed);
+        for_each_account(session.track(), |gpu, _| {
+            assert!(gpu.size_of(UsageCategory::Others) <= started, "{start}: {gpu:?}");
+            unattributed = gpu.size_of(UsageCategory::Unattributed);
         });
         assert!(unattributed > Bytes::mib(100), "{start}");
     }
@@ -181,7 +181,7 @@ fn managed_memory_that_migrates_in_the_sandbox_is_no_neighbour() {
 fn a_graph_launch_that_fails_beside_unfreed_graph_memory_blames_no_neighbour_and_no_context() {
     let history = fixture_history("traces/unfreed-graph-memory.rec.gz");
     let verdict = crate::diagnose::report(&history).verdict;
-    assert_eq!((verdict.cause, verdict.shortfall_bytes), (Cause::DeviceFull, None));
+    assert_eq!((verdict.cause, verdict.shortfall_bytes), (OomCause::DeviceFull, None));
     assert!(verdict.summary.starts_with("The memory for cuGraphLaunch"), "{verdict:?}");
     assert!(verdict.summary.ends_with("74.5 GiB is unattributed, in this process."), "{verdict:?}");
 }

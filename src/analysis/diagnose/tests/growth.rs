@@ -18,8 +18,8 @@ fn many(run: &mut TorchRun, stack: &str, count: usize, mebibytes: u64) -> Vec<Ex
     (0..count).map_while(|_| run.alloc(stack, mebibytes)).collect()
 }
 
-pub fn with_a_model(card: Bytes) -> TorchRun {
-    let mut run = TorchRun::under(card);
+pub fn with_a_model(gpu: Bytes) -> TorchRun {
+    let mut run = TorchRun::under(gpu);
     many(&mut run, BUILD, 24, 4);
     run
 }

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use gpumem_core::model::{Bytes, Coverage, Ending, GIB, Reading, Report, Role, Time, TrackInfo};
+use gpumem_core::model::{
+    Bytes, Coverage, GIB, ProcessEnd, Reading, Report, Role, Time, TrackInfo,
+};
 use gpumem_core::store::{History, Journal};
 use gpumem_formats::testing::TorchRun;
 
@@ -56,7 +58,7 @@ fn watched(resident: impl Iterator<Item = u64>) -> History {
         let reading = Reading { host_rss: Some(Bytes::mib(mebibytes)), ..Reading::default() };
         journal.sample(Time(0) + Duration::from_secs(second), reading);
     }
-    journal.revise(|info| info.ended = Some(Ending::Gone));
+    journal.revise(|info| info.ended = Some(ProcessEnd::Gone));
     let mut history = History::default();
     history.extend(journal.drain());
     history

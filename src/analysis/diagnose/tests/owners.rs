@@ -27,7 +27,7 @@ fn activations_are_checkpointed_unless_they_already_are() {
 }
 
 #[test]
-fn a_card_that_the_batch_filled_points_to_fit() {
+fn a_gpu_that_the_batch_filled_points_to_fit() {
     assert!(advice_on(FORWARD, [8, 512]).contains("gpumem-tui fit"));
     assert!(!advice_on(FORWARD, [1, 512]).contains("gpumem-tui fit"));
 }

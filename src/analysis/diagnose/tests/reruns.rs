@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use gpumem_core::store::History;
-use gpumem_formats::script::{Scope, parse_script, with_implied};
+use gpumem_formats::script::{ScriptScope, parse_script, with_implied};
 use gpumem_sandbox::testing::simulator;
 
 use crate::diagnose::report;
@@ -51,7 +51,7 @@ fn run(conf: &str, commands: &[String]) -> (History, Option<usize>) {
     let option = if conf.is_empty() { String::new() } else { format!("conf={conf}") };
     let script =
         format!("limit device 8GiB; stream s; pool t kind=torch {option}; {}", commands.join("; "));
-    let lines = with_implied(parse_script(&script, &mut Scope::default()).unwrap(), false);
+    let lines = with_implied(parse_script(&script, &mut ScriptScope::default()).unwrap(), false);
     let mut session = simulator("h100");
     let failed = lines.iter().position(|line| {
         session.run(line, false).unwrap();
@@ -95,12 +95,12 @@ fn the_settings_that_are_advised_are_those_that_get_past_the_failure() {
 
 #[test]
 fn a_run_in_outline_is_replayed_round_its_peak_and_says_so() {
-    use gpumem_core::model::{Change, Entry, Event, Record, Time};
+    use gpumem_core::model::{Change, Event, Record, RecordEntry, Time};
     let whole = gpumem_formats::testing::fixture_history("traces/evaluation.rec.gz");
-    let is_failure = |record: &Record| matches!(&record.entry, Entry::Event(event) if matches!(event.change, Change::Refusal(_)));
+    let is_failure = |record: &Record| matches!(&record.entry, RecordEntry::Event(event) if matches!(event.change, Change::Oom(_)));
     let mut records: Vec<_> = whole.records().filter(|record| !is_failure(record)).collect();
     let idle = Event { time: Time(0), change: Change::PoolGone(Default::default()) };
-    records.extend(vec![Record { track: 0, entry: Entry::Event(idle) }; 5000]);
+    records.extend(vec![Record { track: 0, entry: RecordEntry::Event(idle) }; 5000]);
     let history = gpumem_core::testing::history_of(records, 1000);
     let answer = crate::whatif::answer(&history, 0, &Default::default()).unwrap();
     let peak = crate::query::figures(&whole).peak_requested.unwrap();

@@ -1,6 +1,8 @@
 //! Why a run's real peak may be higher than the recorded one.
 
-use gpumem_core::model::{Bytes, Ending, EventId, Exit, Kind, OriginId, Pool, PoolKind};
+use gpumem_core::model::{
+    Bytes, EventId, ObjectKind, OriginId, Pool, PoolKind, ProcessEnd, ProcessExit,
+};
 use gpumem_core::store::{Alive, History, Track};
 use itertools::Itertools;
 use serde::Serialize;
@@ -17,7 +19,7 @@ const NEARLY_EMPTY: f64 = 0.01;
 /// run has them too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
-pub enum Incomplete {
+pub enum IncompleteReason {
     #[strum(to_string = "ran out of memory")]
     RanOut,
     #[strum(to_string = "ended with an error")]
@@ -67,22 +69,22 @@ fn late_start(track: &Track) -> Option<EventId> {
 fn was_recording_before(track: &Track, start: EventId) -> bool {
     // A segment that was released is known only by that release, whose stack is not its own.
     let has_own_stack =
-        |it: &Alive| it.object.kind == Kind::Block || track.removal(it.born).is_none();
+        |it: &Alive| it.object.kind == ObjectKind::Block || track.removal(it.born).is_none();
     track.alive_at(start).filter(has_own_stack).any(|it| it.object.origin != OriginId::default())
 }
 
-fn of_ending(track: &Track) -> Option<Incomplete> {
+fn of_ending(track: &Track) -> Option<IncompleteReason> {
     match track.info.ended? {
-        Ending::Exited(Exit::Code(0)) => None,
-        Ending::Gone => uses_the_gpu(track).then_some(Incomplete::Vanished),
-        ending @ Ending::Exited(_) if !ending.is_death() => Some(Incomplete::Stopped),
-        Ending::Preempted | Ending::Measured => Some(Incomplete::Stopped),
-        Ending::Exited(_) | Ending::WorkerDied(_) => Some(Incomplete::Died),
-        Ending::OutlivedMain => uses_the_gpu(track).then_some(Incomplete::Unfinished),
+        ProcessEnd::Exited(ProcessExit::Code(0)) => None,
+        ProcessEnd::Gone => uses_the_gpu(track).then_some(IncompleteReason::Vanished),
+        ending @ ProcessEnd::Exited(_) if !ending.is_failure() => Some(IncompleteReason::Stopped),
+        ProcessEnd::Preempted | ProcessEnd::Measured => Some(IncompleteReason::Stopped),
+        ProcessEnd::Exited(_) | ProcessEnd::WorkerDied(_) => Some(IncompleteReason::Died),
+        ProcessEnd::OutlivedMain => uses_the_gpu(track).then_some(IncompleteReason::Unfinished),
     }
 }
 
-fn of_track(track: &Track) -> impl Iterator<Item = Incomplete> {
+fn of_track(track: &Track) -> impl Iterator<Item = IncompleteReason> {
     let figures = track_figures(track);
     let has_history = figures.peak_used.or(figures.peak_requested).is_some();
     let is_on_gpu = uses_the_gpu(track);
@@ -93,16 +95,19 @@ fn of_track(track: &Track) -> impl Iterator<Item = Incomplete> {
     };
     let covers = track.info.covers;
     let has_opaque_pool = covers.sees_whole_program()
-        && figures.only_of.is_none()
+        && figures.only_framework.is_none()
         && track.latest().pools().any(is_opaque);
     let reasons = [
-        (track.info.is_cut_off, Incomplete::CutOff),
-        (track.gaps > 0, Incomplete::LostEvents),
-        (is_on_gpu && (!covers.blocks || has_opaque_pool), Incomplete::Untraced),
-        (start.is_some_and(|start| was_recording_before(track, start)), Incomplete::Truncated),
-        (track.first_failure().is_some(), Incomplete::CaughtOom),
-        (is_on_gpu && !has_history, Incomplete::NoHistory),
-        (start.is_some(), Incomplete::BeginsLate),
+        (track.info.is_cut_off, IncompleteReason::CutOff),
+        (track.gaps > 0, IncompleteReason::LostEvents),
+        (is_on_gpu && (!covers.blocks || has_opaque_pool), IncompleteReason::Untraced),
+        (
+            start.is_some_and(|start| was_recording_before(track, start)),
+            IncompleteReason::Truncated,
+        ),
+        (track.first_failure().is_some(), IncompleteReason::CaughtOom),
+        (is_on_gpu && !has_history, IncompleteReason::NoHistory),
+        (start.is_some(), IncompleteReason::BeginsLate),
     ];
     reasons
         .into_iter()
@@ -111,9 +116,9 @@ fn of_track(track: &Track) -> impl Iterator<Item = Incomplete> {
 }
 
 /// Returns every reason that applies to any track of the history, in order of precedence.
-pub fn reasons(history: &History, ran_out: bool) -> Vec<Incomplete> {
+pub fn reasons(history: &History, ran_out: bool) -> Vec<IncompleteReason> {
     let of_tracks = history.tracks.iter().flat_map(of_track);
-    of_tracks.chain(ran_out.then_some(Incomplete::RanOut)).sorted().dedup().collect()
+    of_tracks.chain(ran_out.then_some(IncompleteReason::RanOut)).sorted().dedup().collect()
 }
 
 /// Returns what the allocator had committed when a late-starting history began. Unless

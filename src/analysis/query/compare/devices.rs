@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpumem_core::model::{Bytes, Figures, Framework};
+use gpumem_core::model::{Bytes, Framework, SummaryFigures};
 use gpumem_core::store::{History, Track};
 use itertools::Itertools;
 use serde::Serialize;
@@ -18,7 +18,7 @@ pub struct DevicePeak {
     pub peak: Bytes,
     /// The peak including allocations outside the framework's allocator, where those are traced.
     #[serde(skip)]
-    pub in_all: Option<Bytes>,
+    pub peak_with_other_allocations: Option<Bytes>,
     /// The framework whose blocks `peak` counts. `None` means that it counts driver allocations.
     #[serde(skip)]
     pub framework: Option<Framework>,
@@ -32,7 +32,7 @@ pub struct DevicePeak {
 }
 
 /// Returns the peak of used memory, or the nearest figure to it that the file has.
-pub fn peak_of(figures: &Figures) -> Option<Bytes> {
+pub fn peak_of(figures: &SummaryFigures) -> Option<Bytes> {
     figures.peak_used.or(figures.peak_requested).or(figures.final_used)
 }
 
@@ -43,7 +43,7 @@ fn beside_framework(track: &Track) -> Option<Bytes> {
         // Until it is polled, XLA's whole pool counts as blocks of the driver's.
         return None;
     }
-    Some(track.highest().used.beyond(own))
+    Some(track.highest().used.saturating_sub(own))
 }
 
 impl DevicePeak {
@@ -57,8 +57,11 @@ impl DevicePeak {
             rank,
             device,
             peak,
-            in_all: each().map(beside_framework).sum::<Option<Bytes>>().map(|more| peak + more),
-            framework: figures.only_of.or_else(of_file),
+            peak_with_other_allocations: each()
+                .map(beside_framework)
+                .sum::<Option<Bytes>>()
+                .map(|more| peak + more),
+            framework: figures.only_framework.or_else(of_file),
             // A script's restarts are one process after another, by design.
             processes: each().filter(|track| track.info.covers.shares_clock()).count().max(1),
             peak_committed: figures.peak_committed.or(figures.final_committed).unwrap_or(peak),

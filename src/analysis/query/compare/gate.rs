@@ -9,12 +9,12 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::devices::{DevicePeak, counterparts};
-use super::{Comparison, Incomplete, Side};
+use super::{IncompleteReason, PeakComparison, RunPeak};
 
 /// How far peak memory may rise before the regression gate fails: a size, or a percentage of the
 /// old peak.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Allowance {
+pub enum AllowedIncrease {
     Size(Bytes),
     Percent(f64),
 }
@@ -23,22 +23,22 @@ pub enum Allowance {
 /// `AllowedIncrease`.
 #[derive(Debug, thiserror::Error)]
 #[error("write a size or a percentage that is not negative, as in 200MiB or 5%")]
-pub struct NotAnAllowance;
+pub struct ParseIncreaseError;
 
-impl FromStr for Allowance {
-    type Err = NotAnAllowance;
+impl FromStr for AllowedIncrease {
+    type Err = ParseIncreaseError;
 
-    fn from_str(text: &str) -> Result<Self, NotAnAllowance> {
+    fn from_str(text: &str) -> Result<Self, ParseIncreaseError> {
         let text = text.trim().trim_start_matches('+');
         let Some(percent) = text.strip_suffix('%') else {
-            return text.parse().map(Self::Size).map_err(|_| NotAnAllowance);
+            return text.parse().map(Self::Size).map_err(|_| ParseIncreaseError);
         };
         let percent = percent.trim().parse().ok().filter(|it: &f64| it.is_finite() && *it >= 0.0);
-        percent.map(Self::Percent).ok_or(NotAnAllowance)
+        percent.map(Self::Percent).ok_or(ParseIncreaseError)
     }
 }
 
-impl fmt::Display for Allowance {
+impl fmt::Display for AllowedIncrease {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Size(size) => size.fmt(f),
@@ -50,14 +50,14 @@ impl fmt::Display for Allowance {
 /// The result of the regression gate, which checks that a new run's peak memory has not risen too
 /// far above an old run's.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Gate {
+pub struct GateResult {
     /// The increase that was allowed.
     pub allowed: Bytes,
     pub passes: bool,
     pub summary: String,
 }
 
-impl Allowance {
+impl AllowedIncrease {
     fn above(self, old: Bytes) -> Bytes {
         match self {
             Self::Size(size) => size,
@@ -72,41 +72,41 @@ impl Allowance {
 
     /// Returns the failure message if `subject` rose by more than is allowed.
     fn excess(self, subject: &str, old: Bytes, new: Bytes) -> Option<String> {
-        let (rise, allowed) = (new.beyond(old), self.above(old));
-        let (risen, most) = rise.apart(allowed);
+        let (rise, allowed) = (new.saturating_sub(old), self.above(old));
+        let (risen, most) = rise.format_distinct(allowed);
         let most = self.in_words(most);
         (rise > allowed).then(|| format!("{subject} rose by {risen}, and {most} is allowed"))
     }
 }
 
 /// Whether both runs leave out the same by design, so that what they do show can be compared.
-fn is_shared(reason: Incomplete, old: &Side, new: &Side) -> bool {
+fn is_shared(reason: IncompleteReason, old: &RunPeak, new: &RunPeak) -> bool {
     let old_has = |reason| old.reasons.contains(&reason);
     match reason {
         // A probe, or a library's trial of a workspace, fails the same way in every run.
-        Incomplete::CaughtOom => {
+        IncompleteReason::CaughtOom => {
             let before = old.failed_requests.iter().counts();
             let mut after = new.failed_requests.iter().counts().into_iter();
             old_has(reason)
-                && !old_has(Incomplete::RanOut)
+                && !old_has(IncompleteReason::RanOut)
                 && after.all(|(size, count)| Some(&count) <= before.get(size))
         }
         // A worker that multiprocessing has forked always ends with `_exit`.
-        Incomplete::Vanished | Incomplete::NoHistory => old_has(reason),
-        Incomplete::BeginsLate => old_has(reason) || old_has(Incomplete::NoHistory),
+        IncompleteReason::Vanished | IncompleteReason::NoHistory => old_has(reason),
+        IncompleteReason::BeginsLate => old_has(reason) || old_has(IncompleteReason::NoHistory),
         _ => false,
     }
 }
 
 /// Returns a failure if the new run's real peak is unknown. An incomplete old run needs no such
 /// check, since its low peak only makes the gate stricter.
-fn unknown_peak(old: &Side, new: &Side) -> Option<String> {
+fn unknown_peak(old: &RunPeak, new: &RunPeak) -> Option<String> {
     let reason = new.reasons.iter().find(|&&reason| !is_shared(reason, old, new))?;
     Some(format!("the new run {reason}, so its real peak is unknown"))
 }
 
-fn missing_process(old: &Side, new: &Side) -> Option<String> {
-    let count = |side: &Side| side.devices.iter().map(|it| it.processes).sum::<usize>();
+fn missing_process(old: &RunPeak, new: &RunPeak) -> Option<String> {
+    let count = |side: &RunPeak| side.devices.iter().map(|it| it.processes).sum::<usize>();
     let (before, after) = (count(old), count(new));
     (after < before).then(|| {
         format!(
@@ -116,7 +116,7 @@ fn missing_process(old: &Side, new: &Side) -> Option<String> {
     })
 }
 
-fn other_measure(old: Option<&DevicePeak>, new: &DevicePeak) -> Option<String> {
+fn different_allocators(old: Option<&DevicePeak>, new: &DevicePeak) -> Option<String> {
     let whose = |it: &DevicePeak| {
         let named = |framework: Framework| format!("{framework}'s blocks");
         it.framework.map_or_else(|| "the driver's allocations".into(), named)
@@ -135,11 +135,15 @@ fn rise_on(
     place: &str,
     old: &DevicePeak,
     new: &DevicePeak,
-    allowance: Allowance,
+    allowance: AllowedIncrease,
 ) -> Option<String> {
     let in_all = || {
         let subject = format!("with what lies outside the framework's allocator, the peak{place}");
-        allowance.excess(&subject, old.in_all?, new.in_all?)
+        allowance.excess(
+            &subject,
+            old.peak_with_other_allocations?,
+            new.peak_with_other_allocations?,
+        )
     };
     let before_history = || {
         let subject = format!(
@@ -153,10 +157,13 @@ fn rise_on(
     own.or_else(in_all).or_else(before_history)
 }
 
-impl Gate {
+impl GateResult {
     /// Applies the gate to used memory. Committed memory is not compared, since it depends on the
     /// cache's earlier history.
-    pub fn of(Comparison { old, new, .. }: &Comparison, allowance: Allowance) -> Self {
+    pub fn of(
+        PeakComparison { old, new, .. }: &PeakComparison,
+        allowance: AllowedIncrease,
+    ) -> Self {
         let pairs = || counterparts(&old.devices, &new.devices);
         let on_device = |(before, after): (Option<&DevicePeak>, &DevicePeak)| {
             let place =
@@ -165,7 +172,7 @@ impl Gate {
         };
         let failure = unknown_peak(old, new)
             .or_else(|| missing_process(old, new))
-            .or_else(|| pairs().find_map(|(before, after)| other_measure(before, after)))
+            .or_else(|| pairs().find_map(|(before, after)| different_allocators(before, after)))
             .or_else(|| allowance.excess("the peak", old.peak, new.peak))
             .or_else(|| pairs().find_map(on_device));
         let allowed = allowance.above(old.peak);

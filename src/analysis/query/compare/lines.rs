@@ -3,11 +3,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpumem_core::model::{Bytes, FastMap, Frame, Names, OriginId, StackNode};
+use gpumem_core::model::{Bytes, FastMap, NameTable, OriginId, StackFrame, StackNode};
 use gpumem_core::store::{Alive, Track};
 
-use crate::query::align::{GAP, align};
-use crate::query::frames::Place;
+use crate::query::align::{GAP_COST, align};
+use crate::query::frames::SourceLocation;
 
 /// How many lines that allocate may have been added to a function, and as many removed.
 const SLACK: usize = 64;
@@ -17,7 +17,7 @@ const GONE: &str = " (old)";
 /// A summary of the allocations made under one source line, by which the line is recognised in
 /// another version of the program.
 #[derive(Default)]
-struct Conduct<'a> {
+struct LineFingerprint<'a> {
     callees: BTreeSet<&'a str>,
     blocks: usize,
     largest: Bytes,
@@ -25,9 +25,9 @@ struct Conduct<'a> {
 
 /// The fingerprint of every line under which something was allocated, keyed by file and function,
 /// and then by line number.
-type Functions<'a> = BTreeMap<(&'a str, &'a str), BTreeMap<u32, Conduct<'a>>>;
+type LinesByFunction<'a> = BTreeMap<(&'a str, &'a str), BTreeMap<u32, LineFingerprint<'a>>>;
 
-fn functions(track: &Track) -> Functions<'_> {
+fn functions(track: &Track) -> LinesByFunction<'_> {
     let mut stacks = FastMap::<OriginId, (usize, Bytes)>::default();
     for Alive { object, .. } in
         track.births(track.all()).filter(|it| it.object.kind.is_allocation())
@@ -36,10 +36,11 @@ fn functions(track: &Track) -> Functions<'_> {
         *blocks += 1;
         *largest = object.requested.max(*largest);
     }
-    let mut functions = Functions::new();
+    let mut functions = LinesByFunction::new();
     for (origin, (blocks, largest)) in stacks {
         let mut callee = "";
-        for place in track.names.frames(origin).map(|frame| Place::of(&track.names, frame)) {
+        for place in track.names.frames(origin).map(|frame| SourceLocation::of(&track.names, frame))
+        {
             let lines = functions.entry((place.file, place.function)).or_default();
             let conduct = lines.entry(place.line).or_default();
             conduct.callees.insert(callee);
@@ -53,7 +54,7 @@ fn functions(track: &Track) -> Functions<'_> {
 
 /// Returns the file that shares the longest path suffix with `file`. Checkouts and environments may
 /// be in different folders.
-fn like_file<'a>(file: &str, files: &BTreeSet<&'a str>) -> Option<&'a str> {
+fn most_similar_file<'a>(file: &str, files: &BTreeSet<&'a str>) -> Option<&'a str> {
     let shared = |other: &str| {
         file.rsplit(['/', '\\']).zip(other.rsplit(['/', '\\'])).take_while(|(a, b)| a == b).count()
     };
@@ -63,23 +64,26 @@ fn like_file<'a>(file: &str, files: &BTreeSet<&'a str>) -> Option<&'a str> {
 
 /// Returns the cost of pairing two lines. Lines that differ in every way cost more than leaving
 /// both unpaired.
-fn cost((old_line, old): (&u32, &Conduct), (new_line, new): (&u32, &Conduct)) -> u32 {
+fn cost(
+    (old_line, old): (&u32, &LineFingerprint),
+    (new_line, new): (&u32, &LineFingerprint),
+) -> u32 {
     let differences = [
-        (old.callees.is_disjoint(&new.callees), GAP * 14 / 10),
-        (old.largest != new.largest, GAP * 4 / 10),
-        (old.blocks != new.blocks, GAP * 2 / 10),
-        (old_line != new_line, GAP / 10),
+        (old.callees.is_disjoint(&new.callees), GAP_COST * 14 / 10),
+        (old.largest != new.largest, GAP_COST * 4 / 10),
+        (old.blocks != new.blocks, GAP_COST * 2 / 10),
+        (old_line != new_line, GAP_COST / 10),
     ];
     differences.into_iter().filter(|&(differs, _)| differs).map(|(_, cost)| cost).sum()
 }
 
 /// Maps each source location of the old track to its file and line in the new one.
-fn moves<'a>(old: &'a Track, new: &Track) -> FastMap<Place<'a>, (String, u32)> {
+fn moves<'a>(old: &'a Track, new: &Track) -> FastMap<SourceLocation<'a>, (String, u32)> {
     let new = functions(new);
     let files = new.keys().map(|&(file, _)| file).collect();
     let mut moves = FastMap::default();
     for ((file, function), old_lines) in functions(old) {
-        let new_file = like_file(file, &files).unwrap_or(file);
+        let new_file = most_similar_file(file, &files).unwrap_or(file);
         let new_lines = new.get(&(new_file, function));
         let before = Vec::from_iter(&old_lines);
         let after = Vec::from_iter(new_lines.into_iter().flatten());
@@ -93,25 +97,25 @@ fn moves<'a>(old: &'a Track, new: &Track) -> FastMap<Place<'a>, (String, u32)> {
                 None if is_taken => (format!("{new_file}{GONE}"), line),
                 None => (new_file.into(), line),
             };
-            moves.insert(Place { file, line, function }, moved);
+            moves.insert(SourceLocation { file, line, function }, moved);
         }
     }
     moves
 }
 
 /// The old track's names, with the files and lines of its stacks as they are in the new one.
-pub fn renumbered(old: &Track, new: &Track) -> Names {
+pub fn renumbered(old: &Track, new: &Track) -> NameTable {
     let moves = moves(old, new);
-    let mut names = Names::default();
+    let mut names = NameTable::default();
     for symbol in old.names.symbols() {
         names.add_symbol(symbol);
     }
     let mut files = FastMap::default();
     for &node in old.names.stacks() {
         let mut frame = node.frame;
-        if let Some((file, line)) = moves.get(&Place::of(&old.names, &frame)) {
+        if let Some((file, line)) = moves.get(&SourceLocation::of(&old.names, &frame)) {
             let file = *files.entry(file).or_insert_with(|| names.add_symbol(file));
-            frame = Frame { file, line: *line, ..frame };
+            frame = StackFrame { file, line: *line, ..frame };
         }
         names.add_stack(StackNode { frame, ..node });
     }

@@ -8,23 +8,23 @@ mod lines;
 use std::cmp::{Ordering, Reverse};
 use std::collections::BTreeMap;
 
-use gpumem_core::model::{Bytes, EventId, Figures, Kind, Stage, Symbol};
+use gpumem_core::model::{Bytes, EventId, LoopStage, ObjectKind, SummaryFigures, Symbol};
 use gpumem_core::store::{History, Track};
 use itertools::Itertools;
 use serde::Serialize;
 
-pub use self::completeness::Incomplete;
+pub use self::completeness::IncompleteReason;
 use self::devices::{DevicePeak, device_peaks, peak_of};
-pub use self::gate::{Allowance, Gate};
+pub use self::gate::{AllowedIncrease, GateResult};
 use super::figures;
 use super::holders::holders;
 use super::owner::{Grouping, Owner};
-use super::study::Study;
+use super::track_analysis::TrackAnalysis;
 
 const GROUPINGS: [Grouping; 4] = [Grouping::Role, Grouping::Module, Grouping::Site, Grouping::Name];
 
 /// One of the two runs to compare, as it was loaded.
-pub struct Contender {
+pub struct ComparedRun {
     pub name: String,
     pub history: History,
     /// The track whose owners are compared.
@@ -36,16 +36,16 @@ pub struct Contender {
 /// One run's half of a comparison: its peak memory, overall and per GPU, and whether that peak can
 /// be trusted.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Side {
+pub struct RunPeak {
     pub name: String,
-    pub figures: Figures,
+    pub figures: SummaryFigures,
     /// The peak of used memory, or the nearest figure to it that the file has.
     pub peak: Bytes,
     /// The first of the reasons why the real peak may be higher.
-    pub incomplete: Option<Incomplete>,
+    pub incomplete: Option<IncompleteReason>,
     pub devices: Vec<DevicePeak>,
     #[serde(skip)]
-    reasons: Vec<Incomplete>,
+    reasons: Vec<IncompleteReason>,
     /// The size of each request that ran out of memory, where that is known.
     #[serde(skip)]
     failed_requests: Vec<Option<Bytes>>,
@@ -54,13 +54,13 @@ pub struct Side {
     pub position: EventId,
     /// The iteration and phase of the peak.
     #[serde(skip)]
-    pub stage: Option<Stage>,
+    pub stage: Option<LoopStage>,
 }
 
 /// How one owner's memory differs between two runs: the bytes that its blocks requested at the old
 /// peak and at the new one.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Change {
+pub struct OwnerChange {
     pub owner: String,
     pub by: Grouping,
     pub old: Bytes,
@@ -69,12 +69,12 @@ pub struct Change {
 
 /// The result of comparing the peak memory of an old run and a new run.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Comparison {
-    pub old: Side,
-    pub new: Side,
+pub struct PeakComparison {
+    pub old: RunPeak,
+    pub new: RunPeak,
     /// The changes under every grouping that both runs support, largest first.
-    pub changes: Vec<Change>,
-    pub gate: Option<Gate>,
+    pub changes: Vec<OwnerChange>,
+    pub gate: Option<GateResult>,
     pub notes: Vec<String>,
 }
 
@@ -82,30 +82,32 @@ pub struct Comparison {
 /// run's name.
 #[derive(Debug, thiserror::Error)]
 #[error("{0} shows no device allocations, so it has no peak to compare")]
-pub struct NoPeak(String);
+pub struct NoPeakError(String);
 
-impl Contender {
-    fn track(&self) -> Result<&Track, NoPeak> {
-        self.history.tracks.get(self.track).ok_or_else(|| NoPeak(self.name.clone()))
+impl ComparedRun {
+    fn track(&self) -> Result<&Track, NoPeakError> {
+        self.history.tracks.get(self.track).ok_or_else(|| NoPeakError(self.name.clone()))
     }
 
-    fn side(&self, study: &Study) -> Result<Side, NoPeak> {
+    fn peak_summary(&self, analysis: &TrackAnalysis) -> Result<RunPeak, NoPeakError> {
         let track = self.track()?;
         let figures = figures(&self.history);
         let peak = peak_of(&figures);
         let reasons = completeness::reasons(&self.history, self.ran_out);
         let failures = self.history.tracks.iter().flat_map(|it| it.failures(it.all()));
         let position = track.detail_from(track.peak_position());
-        Ok(Side {
+        Ok(RunPeak {
             name: self.name.clone(),
             figures,
-            peak: peak.filter(|peak| !peak.is_zero()).ok_or_else(|| NoPeak(self.name.clone()))?,
+            peak: peak
+                .filter(|peak| !peak.is_zero())
+                .ok_or_else(|| NoPeakError(self.name.clone()))?,
             incomplete: reasons.first().copied(),
             devices: device_peaks(&self.history),
             reasons,
             failed_requests: failures.map(|(_, failure)| failure.requested).collect(),
             position,
-            stage: position.previous().and_then(|id| study.stage_at(id)),
+            stage: position.previous().and_then(|id| analysis.stage_at(id)),
         })
     }
 }
@@ -116,15 +118,20 @@ fn without_layer_numbers(module: &str) -> String {
     module.split('.').map(|part| if part.parse::<u32>().is_ok() { "*" } else { part }).join(".")
 }
 
-fn owners(track: &Track, study: &Study, side: &Side, grouping: Grouping) -> Vec<(String, Bytes)> {
-    let ledger = track.seek(side.position);
+fn owners(
+    track: &Track,
+    analysis: &TrackAnalysis,
+    side: &RunPeak,
+    grouping: Grouping,
+) -> Vec<(String, Bytes)> {
+    let live_set = track.seek(side.position);
     // Like the summary figures, a framework's owners leave out what libraries hold for themselves.
-    let counts = |pool| side.figures.only_of.is_none() || pool != Symbol::default();
+    let counts = |pool| side.figures.only_framework.is_none() || pool != Symbol::default();
     // Compare requested bytes, since the allocator's rounding depends on what its cache happened to
     // hold.
-    let held = holders(track.moment(&ledger), Grouping::Role, |block| {
-        (block.object.kind == Kind::Block && counts(block.object.pool))
-            .then(|| Owner::of(track, study, grouping, block))
+    let held = holders(track.moment(&live_set), Grouping::Role, |block| {
+        (block.object.kind == ObjectKind::Block && counts(block.object.pool))
+            .then(|| Owner::of(track, analysis, grouping, block))
     });
     let label = |owner: Owner| match owner {
         Owner::Module(_) => without_layer_numbers(&owner.to_string()),
@@ -133,7 +140,10 @@ fn owners(track: &Track, study: &Study, side: &Side, grouping: Grouping) -> Vec<
     held.into_iter().map(|holder| (label(holder.key), holder.size)).collect()
 }
 
-fn changes(by: Grouping, [old, new]: [Vec<(String, Bytes)>; 2]) -> impl Iterator<Item = Change> {
+fn changes(
+    by: Grouping,
+    [old, new]: [Vec<(String, Bytes)>; 2],
+) -> impl Iterator<Item = OwnerChange> {
     let mut sums = BTreeMap::<String, [Bytes; 2]>::new();
     for (side, owners) in [old, new].into_iter().enumerate() {
         for (owner, size) in owners {
@@ -141,10 +151,10 @@ fn changes(by: Grouping, [old, new]: [Vec<(String, Bytes)>; 2]) -> impl Iterator
         }
     }
     let changed = sums.into_iter().filter(|(_, [old, new])| old != new);
-    changed.map(move |(owner, [old, new])| Change { owner, by, old, new })
+    changed.map(move |(owner, [old, new])| OwnerChange { owner, by, old, new })
 }
 
-fn notes(old: &Side, new: &Side) -> Vec<String> {
+fn notes(old: &RunPeak, new: &RunPeak) -> Vec<String> {
     let mut notes = Vec::new();
     if let Some((before, after)) = old.stage.zip(new.stage).filter(|(a, b)| a.phase != b.phase) {
         notes.push(format!(
@@ -168,10 +178,13 @@ fn notes(old: &Side, new: &Side) -> Vec<String> {
 
 /// Compares two runs. It also returns a history of just the two compared tracks, in which the old
 /// track's stacks use the new one's file names and line numbers.
-pub fn compare(mut old: Contender, mut new: Contender) -> Result<(Comparison, History), NoPeak> {
-    let old_study = Study::of(old.track()?);
-    let new_study = Study::of(new.track()?);
-    let sides = [old.side(&old_study)?, new.side(&new_study)?];
+pub fn compare(
+    mut old: ComparedRun,
+    mut new: ComparedRun,
+) -> Result<(PeakComparison, History), NoPeakError> {
+    let old_analysis = TrackAnalysis::of(old.track()?);
+    let new_analysis = TrackAnalysis::of(new.track()?);
+    let sides = [old.peak_summary(&old_analysis)?, new.peak_summary(&new_analysis)?];
     let mut both = History::default();
     for (contender, word) in [(&mut old, "old"), (&mut new, "new")] {
         let mut track = contender.history.tracks.swap_remove(contender.track);
@@ -180,36 +193,37 @@ pub fn compare(mut old: Contender, mut new: Contender) -> Result<(Comparison, Hi
     }
     both.tracks[0].names = lines::renumbered(&both.tracks[0], &both.tracks[1]);
 
-    let studies = [&old_study, &new_study];
-    let offered = [0, 1].map(|it| Grouping::offered(&both.tracks[it], studies[it]));
+    let analyses = [&old_analysis, &new_analysis];
+    let offered = [0, 1].map(|it| Grouping::offered(&both.tracks[it], analyses[it]));
     let mut all = Vec::new();
     for grouping in GROUPINGS {
         if offered.iter().all(|offered| offered.contains(&grouping)) {
-            let at_peak = |it: usize| owners(&both.tracks[it], studies[it], &sides[it], grouping);
+            let at_peak = |it: usize| owners(&both.tracks[it], analyses[it], &sides[it], grouping);
             all.extend(changes(grouping, [0, 1].map(at_peak)));
         }
     }
-    all.sort_by_key(|change| Reverse(change.new.distance(change.old)));
+    all.sort_by_key(|change| Reverse(change.new.abs_diff(change.old)));
     let [old, new] = sides;
-    Ok((Comparison { notes: notes(&old, &new), old, new, changes: all, gate: None }, both))
+    Ok((PeakComparison { notes: notes(&old, &new), old, new, changes: all, gate: None }, both))
 }
 
 /// A row of a comparison table, as text: the name, the old figure, the new figure and the change.
-pub type TableLine = [String; 4];
+pub type ComparisonRow = [String; 4];
 
-fn line(name: &str, old: Option<Bytes>, new: Option<Bytes>) -> TableLine {
-    let change = old.zip(new).filter(|(old, new)| old != new).map(|(old, new)| new.since(old));
+fn line(name: &str, old: Option<Bytes>, new: Option<Bytes>) -> ComparisonRow {
+    let change =
+        old.zip(new).filter(|(old, new)| old != new).map(|(old, new)| new.format_change(old));
     [name.into(), Bytes::or_unknown(old), Bytes::or_unknown(new), change.unwrap_or_default()]
 }
 
-impl Comparison {
+impl PeakComparison {
     pub fn headline(&self) -> String {
         let old = self.old.peak;
         let new = self.new.peak;
-        let only_of = self.new.figures.only_of.map(|framework| format!(" in {framework}"));
+        let only_of = self.new.figures.only_framework.map(|framework| format!(" in {framework}"));
         let peak = format!("The peak of used memory{}", only_of.unwrap_or_default());
-        let change = new.distance(old);
-        let percent = change.share_of(old) * 100.0;
+        let change = new.abs_diff(old);
+        let percent = change.fraction_of(old) * 100.0;
         match new.cmp(&old) {
             Ordering::Equal => format!("{peak} is unchanged, at {new}."),
             Ordering::Greater => format!("{peak} rose by {change} ({percent:.1}%), to {new}."),
@@ -218,8 +232,8 @@ impl Comparison {
     }
 
     /// Returns titled tables: first the peaks, then the `most` largest changes under each grouping.
-    pub fn tables(&self, most: usize) -> Vec<(String, Vec<TableLine>)> {
-        let figure = |name, of: fn(&Figures) -> Option<Bytes>| {
+    pub fn tables(&self, most: usize) -> Vec<(String, Vec<ComparisonRow>)> {
+        let figure = |name, of: fn(&SummaryFigures) -> Option<Bytes>| {
             line(name, of(&self.old.figures), of(&self.new.figures))
         };
         let mut peaks = vec![
@@ -230,7 +244,8 @@ impl Comparison {
         if self.new.devices.len() > 1 {
             let pairs = devices::counterparts(&self.old.devices, &self.new.devices);
             let pairs = pairs.map(|(old, new)| (old.map(|it| it.peak).unwrap_or_default(), new));
-            let risen_most = pairs.sorted_by_key(|&(old, new)| Reverse(new.peak.beyond(old)));
+            let risen_most =
+                pairs.sorted_by_key(|&(old, new)| Reverse(new.peak.saturating_sub(old)));
             peaks.extend(risen_most.take(most).map(|(old, new)| {
                 line(&format!("used by {}", new.name()), Some(old), Some(new.peak))
             }));
@@ -242,7 +257,7 @@ impl Comparison {
             let mut lines =
                 shown.iter().map(|it| line(&it.owner, Some(it.old), Some(it.new))).collect_vec();
             if !rest.is_empty() {
-                let sum = |of: fn(&Change) -> Bytes| Some(rest.iter().map(|it| of(it)).sum());
+                let sum = |of: fn(&OwnerChange) -> Bytes| Some(rest.iter().map(|it| of(it)).sum());
                 lines.push(line(
                     &format!("{} more", rest.len()),
                     sum(|it| it.old),

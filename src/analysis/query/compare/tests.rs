@@ -4,13 +4,13 @@ use gpumem_formats::testing::{Layer, MadeUpTraining, TorchRun};
 
 use super::*;
 
-fn compared(old: History, new: History) -> Comparison {
-    let contender = |history| Contender { name: "run".into(), history, track: 0, ran_out: false };
+fn compared(old: History, new: History) -> PeakComparison {
+    let contender = |history| ComparedRun { name: "run".into(), history, track: 0, ran_out: false };
     compare(contender(old), contender(new)).unwrap().0
 }
 
 /// In MiB.
-fn changes_by(comparison: &Comparison, by: Grouping) -> Vec<(&str, u64, u64)> {
+fn changes_by(comparison: &PeakComparison, by: Grouping) -> Vec<(&str, u64, u64)> {
     let changes = comparison.changes.iter().filter(|change| change.by == by);
     changes.map(|it| (it.owner.as_str(), it.old.0 >> 20, it.new.0 >> 20)).collect()
 }
@@ -36,7 +36,7 @@ fn lines_that_only_moved_are_no_change_and_one_that_was_added_is() {
         changes_by(&comparison, Grouping::Role),
         [("activation", 200, 270), ("optimizer", 12, 18), ("parameter", 12, 18)]
     );
-    assert!(comparison.changes.is_sorted_by_key(|it| Reverse(it.new.distance(it.old))));
+    assert!(comparison.changes.is_sorted_by_key(|it| Reverse(it.new.abs_diff(it.old))));
 }
 
 #[test]
@@ -55,8 +55,8 @@ fn the_gate_goes_by_used_memory() {
     }
     let comparison = compared(holding(&[("a.py:1 f", 100)]), warmed_up.history());
     assert_eq!(comparison.new.figures.peak_committed, Some(Bytes::mib(250)));
-    let passes = |comparison: &Comparison, allowance: &str| {
-        Gate::of(comparison, allowance.parse().unwrap()).passes
+    let passes = |comparison: &PeakComparison, allowance: &str| {
+        GateResult::of(comparison, allowance.parse().unwrap()).passes
     };
     for (allowance, is_enough) in
         [("10MiB", true), ("9.9MiB", false), ("10 %", true), ("9%", false)]
@@ -64,7 +64,7 @@ fn the_gate_goes_by_used_memory() {
         assert_eq!(passes(&comparison, allowance), is_enough, "{allowance}");
     }
     for wrong in ["-5%", "nan%", "%", "five"] {
-        assert!(wrong.parse::<Allowance>().is_err(), "{wrong}");
+        assert!(wrong.parse::<AllowedIncrease>().is_err(), "{wrong}");
     }
 }
 

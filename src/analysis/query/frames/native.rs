@@ -1,7 +1,7 @@
 //! Classifies native stack frames. A line number does not prove that a frame is the program's,
 //! since interpreters and C libraries ship debug information too, so the rest of the stack decides.
 
-use super::place::{Code, Place};
+use super::location::{CodeKind, SourceLocation};
 
 const FRAMEWORK_NAMESPACES: [&str; 5] = ["torch::", "c10::", "at::", "std::", "__"];
 /// Path fragments of system and CUDA headers, such as Thrust's.
@@ -18,7 +18,7 @@ const NVCC_TEMPORARY: &str = "tmpxft_";
 
 /// The facts about a whole stack that are needed to classify any native frame in it.
 #[derive(Clone, Copy)]
-pub struct Context {
+pub struct NativeStackContext {
     /// Whether Python frames or an autograd node already identify the allocation site, as they do
     /// when no native frames are recorded.
     has_better_site: bool,
@@ -54,11 +54,11 @@ fn lies_in(file: &str, trees: &[&str]) -> bool {
     file.split(['/', '\\']).any(|folder| trees.contains(&folder))
 }
 
-impl Context {
+impl NativeStackContext {
     /// Examines a stack, given as `(is_native, location)` pairs.
-    pub fn of<'a>(stack: impl Iterator<Item = (bool, Place<'a>)>) -> Self {
+    pub fn of<'a>(stack: impl Iterator<Item = (bool, SourceLocation<'a>)>) -> Self {
         let mut context = Self { has_better_site: false, is_in_interpreter: false };
-        for (is_native, Place { function, .. }) in stack {
+        for (is_native, SourceLocation { function, .. }) in stack {
             context.has_better_site |=
                 !is_native || function.starts_with("torch::autograd::Engine::");
             context.is_in_interpreter |= !is_native || is_python_api(function);
@@ -66,7 +66,7 @@ impl Context {
         context
     }
 
-    fn is_plumbing(self, Place { file, function, .. }: Place) -> bool {
+    fn is_plumbing(self, SourceLocation { file, function, .. }: SourceLocation) -> bool {
         let is_c = file.ends_with(".c") || file.ends_with(".h");
         let is_interpreter = self.is_in_interpreter
             && (is_c && lies_in(file, &INTERPRETER_TREES) || function.starts_with("ffi_call"));
@@ -79,16 +79,16 @@ impl Context {
         FRAMEWORK_NAMESPACES.iter().any(|namespace| name.starts_with(namespace))
     }
 
-    pub fn code(self, place: Place) -> Code {
-        let Place { file, function, line } = place;
+    pub fn classify(self, place: SourceLocation) -> CodeKind {
+        let SourceLocation { file, function, line } = place;
         match line {
             // Without a line, a function in a known file is still better than nothing.
-            0 if !file.starts_with('/') || function.is_empty() => Code::Plumbing,
-            _ if self.is_plumbing(place) => Code::Plumbing,
-            0 => Code::Framework,
-            _ if self.has_better_site => Code::Framework,
-            _ if HEADERS.iter().any(|path| file.contains(path)) => Code::Framework,
-            _ => Code::Library,
+            0 if !file.starts_with('/') || function.is_empty() => CodeKind::Plumbing,
+            _ if self.is_plumbing(place) => CodeKind::Plumbing,
+            0 => CodeKind::Framework,
+            _ if self.has_better_site => CodeKind::Framework,
+            _ if HEADERS.iter().any(|path| file.contains(path)) => CodeKind::Framework,
+            _ => CodeKind::Library,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Classifies Python stack frames as user, library, framework or plumbing code.
 
-use super::place::{Code, Place, file_name};
+use super::location::{CodeKind, SourceLocation, file_name};
 
 const INSTALLED: [&str; 2] = ["site-packages", "dist-packages"];
 const FRAMEWORKS: [&str; 13] = [
@@ -66,19 +66,19 @@ fn has_generated_name(file: &str) -> bool {
     file.starts_with("<eval_with_key>") || (name.len() == GENERATED_NAME_LENGTH && is_hash())
 }
 
-fn code_by_path(Place { file, function, .. }: Place) -> Code {
+fn classify_by_path(SourceLocation { file, function, .. }: SourceLocation) -> CodeKind {
     let installed = INSTALLED.iter().find_map(|folder| file.rsplit_once(folder));
     let package = installed.and_then(|(_, rest)| rest.split(['/', '\\']).nth(1));
     let code = match package {
-        _ if has_generated_name(file) => return Code::Plumbing,
-        Some(package) if FRAMEWORKS.contains(&package) => Code::Framework,
-        Some(_) => Code::Library,
+        _ if has_generated_name(file) => return CodeKind::Plumbing,
+        Some(package) if FRAMEWORKS.contains(&package) => CodeKind::Framework,
+        Some(_) => CodeKind::Library,
         // PyTorch's profiler cuts the folder of packages off its paths.
-        None if file.starts_with("torch/") => Code::Framework,
-        None if FRAMEWORK_PATHS.iter().any(|path| file.contains(path)) => Code::Framework,
-        None => return Code::Own,
+        None if file.starts_with("torch/") => CodeKind::Framework,
+        None if FRAMEWORK_PATHS.iter().any(|path| file.contains(path)) => CodeKind::Framework,
+        None => return CodeKind::User,
     };
-    if PASS_THROUGH.contains(&function) { Code::Plumbing } else { code }
+    if PASS_THROUGH.contains(&function) { CodeKind::Plumbing } else { code }
 }
 
 /// For a path inside a temporary folder, returns its first component below that folder.
@@ -94,28 +94,31 @@ fn temporary_entry(file: &str) -> Option<&str> {
 ///
 /// Programs and notebook cells can be in temporary folders too, but they are entered at their top
 /// level or from user code. Generated code is called by the library that wrote it.
-fn is_generated<'a>(entry: &str, stack: impl Iterator<Item = Place<'a>>) -> bool {
+fn is_generated<'a>(entry: &str, stack: impl Iterator<Item = SourceLocation<'a>>) -> bool {
     let stack: Vec<_> = stack.collect();
     let outermost = stack.iter().rposition(|place| temporary_entry(place.file) == Some(entry));
     let Some([entered, caller, ..]) = outermost.map(|index| &stack[index..]) else { return false };
     let is_top_level = entered.function == "<module>" || entered.function.starts_with("<cell");
     // A console script such as bin/pytest has no extension, and does not show where the program is.
-    let is_program_elsewhere = |place: &Place| {
+    let is_program_elsewhere = |place: &SourceLocation| {
         place.file.ends_with(".py")
             && temporary_entry(place.file).is_none()
-            && code_by_path(*place) == Code::Own
+            && classify_by_path(*place) == CodeKind::User
     };
     !is_top_level
-        && code_by_path(*caller) != Code::Own
+        && classify_by_path(*caller) != CodeKind::User
         && (GENERATED_WORDS.iter().any(|word| entry.contains(word))
             || stack.iter().any(is_program_elsewhere))
 }
 
 /// Classifies one Python frame. `stack` holds all the Python frames of its stack, innermost first.
-pub fn code<'a>(place: Place, stack: impl Iterator<Item = Place<'a>>) -> Code {
-    match code_by_path(place) {
-        Code::Own if temporary_entry(place.file).is_some_and(|it| is_generated(it, stack)) => {
-            Code::Plumbing
+pub fn classify<'a>(
+    place: SourceLocation,
+    stack: impl Iterator<Item = SourceLocation<'a>>,
+) -> CodeKind {
+    match classify_by_path(place) {
+        CodeKind::User if temporary_entry(place.file).is_some_and(|it| is_generated(it, stack)) => {
+            CodeKind::Plumbing
         }
         code => code,
     }

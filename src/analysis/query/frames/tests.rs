@@ -21,7 +21,7 @@ fn site(stack: &[&str]) -> Option<String> {
     let mut history = History::default();
     history.extend(journal.drain());
     let names = &history.tracks[0].names;
-    let site = Site::making(names, origin).or_else(|| Site::in_framework(names, origin));
+    let site = Site::allocating_line(names, origin).or_else(|| Site::in_framework(names, origin));
     site.map(|site| site.to_string())
 }
 

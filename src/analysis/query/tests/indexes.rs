@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use gpumem_core::model::{EventId, Kind};
+use gpumem_core::model::{EventId, ObjectKind};
 use gpumem_core::store::{Alive, Moment};
 use gpumem_core::testing::{Plot, history_of, random_records, seeded};
 use proptest::prelude::*;
 
-use crate::query::{Delta, Grouping, Holder, Index, Ranking, holders};
+use crate::query::{Delta, Grouping, IncrementalIndex, OwnerRanking, OwnerTotal, holders};
 
 /// Each object by the event that made it, and by where its present version is stored.
 type Versions = BTreeSet<(EventId, usize)>;
@@ -17,10 +17,10 @@ fn version(alive: Alive) -> (EventId, usize) {
 }
 
 fn key(alive: Alive) -> Option<usize> {
-    (alive.object.kind == Kind::Block).then_some(alive.born.0 as usize % 5)
+    (alive.object.kind == ObjectKind::Block).then_some(alive.born.0 as usize % 5)
 }
 
-fn check(index: &mut Index<(Versions, Ranking<usize>)>, moment: Moment) {
+fn check(index: &mut IncrementalIndex<(Versions, OwnerRanking<usize>)>, moment: Moment) {
     let (versions, ranking) = index.at(moment, |(versions, ranking), delta, alive| {
         match delta {
             Delta::Added => assert!(versions.insert(version(alive))),
@@ -29,7 +29,7 @@ fn check(index: &mut Index<(Versions, Ranking<usize>)>, moment: Moment) {
         ranking.fold(delta, alive, Grouping::Site, key);
     });
     assert_eq!(*versions, moment.objects().map(version).collect());
-    let row = |it: Holder<usize>| (it.key, it.size, it.count, it.largest.born);
+    let row = |it: OwnerTotal<usize>| (it.key, it.size, it.count, it.largest.born);
     let at_once: Vec<_> = holders(moment, Grouping::Site, key).into_iter().map(row).collect();
     let (count, advanced) = ranking.holders(moment);
     assert_eq!((count, advanced.map(row).collect()), (at_once.len(), at_once));
@@ -43,7 +43,7 @@ proptest! {
         let plot = Plot { spike: Some(100), failure: Some(200) };
         let history = history_of(random_records(0, seed, 300, plot), usize::MAX);
         let track = &history.tracks[0];
-        let mut index = Index::default();
+        let mut index = IncrementalIndex::default();
         for position in track.ids(track.all()).step_by(stride).chain([EventId(track.end().0 / 2), track.end()]) {
             check(&mut index, track.moment(&track.seek(position)));
         }

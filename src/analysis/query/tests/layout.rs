@@ -5,15 +5,16 @@ use gpumem_sandbox::testing::played;
 
 use super::{SCRIPT, scripted};
 use crate::query::SegmentIndex;
-use crate::query::atlas::{Atlas, Content};
+use crate::query::address_layout::{AddressLayout, PieceKind};
 
 #[test]
 fn a_segment_is_cut_into_its_blocks_and_the_idle_memory_between() {
     let track = scripted();
-    let atlas = Atlas::of(track.latest());
+    let layout = AddressLayout::of(track.latest());
     let segment = track.latest().named("a").unwrap().object.parent.unwrap();
-    let pieces = atlas.pieces_of(segment).iter().map(|it| (it.content, it.extent.size));
-    let wanted = [(Content::Used, 2), (Content::Idle, 4), (Content::Used, 8), (Content::Idle, 6)];
+    let pieces = layout.pieces_of(segment).iter().map(|it| (it.content, it.extent.size));
+    let wanted =
+        [(PieceKind::Used, 2), (PieceKind::Idle, 4), (PieceKind::Used, 8), (PieceKind::Idle, 6)];
     assert_eq!(pieces.collect::<Vec<_>>(), wanted.map(|(it, size)| (it, Bytes::mib(size))));
 }
 
@@ -21,7 +22,7 @@ fn a_segment_is_cut_into_its_blocks_and_the_idle_memory_between() {
 fn the_pieces_cover_the_address_space_once() {
     let track = scripted();
     let mut end = Address::NULL;
-    for piece in Atlas::of(track.latest()).pieces() {
+    for piece in AddressLayout::of(track.latest()).pieces() {
         assert_eq!(piece.extent.start, end);
         end = piece.extent.end();
     }

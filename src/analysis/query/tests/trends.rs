@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use gpumem_core::model::{Bytes, Census, Time};
+use gpumem_core::model::{Bytes, GpuInventory, Time};
 
 use crate::query::{Trend, trend};
 
 /// The trend of a figure, in MiB, that is sampled once a second.
 fn watched(seconds: u64, figure: fn(u64) -> u64) -> Trend {
     let time = |second| Time(0) + Duration::from_secs(second);
-    let census = |second| Census { time: time(second), gpus: Vec::new(), problem: None };
-    let censuses: Vec<_> = (0..=seconds).map(census).collect();
-    trend(&censuses, time(seconds), |it| Some(Bytes::mib(figure((it.time - Time(0)).as_secs()))))
+    let inventory = |second| GpuInventory { time: time(second), gpus: Vec::new(), problem: None };
+    let inventories: Vec<_> = (0..=seconds).map(inventory).collect();
+    trend(&inventories, time(seconds), |it| Some(Bytes::mib(figure((it.time - Time(0)).as_secs()))))
 }
 
 #[test]

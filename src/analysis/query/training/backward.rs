@@ -3,18 +3,18 @@
 
 use gpumem_core::model::{Bytes, EventId, Phase};
 
-use super::clues::{Maker, Work};
-use super::ground::Ground;
-use super::judge::{Grounds, Run};
-use super::requests::Request;
-use super::sizes::{Sizes, is_blas_workspace};
+use super::clues::{AllocatingCode, StackPhase};
+use super::evidence::RoleEvidence;
+use super::inference::{EvidenceTable, TrainingRun};
+use super::requests::TensorRequest;
+use super::sizes::{SizeCounts, is_blas_workspace};
 
 /// The event by which `backward()` had returned, if that is known.
-fn return_of(run: Run, pass: usize, knows_weights: bool) -> Option<EventId> {
+fn return_of(run: TrainingRun, pass: usize, knows_weights: bool) -> Option<EventId> {
     let last = run.last_of(pass);
-    let seed = run.members(pass).iter().rfind(|request| request.clue.work == Work::Seed);
+    let seed = run.members(pass).iter().rfind(|request| request.clue.phase == StackPhase::Seed);
     match seed {
-        _ if last.was_refused() => None,
+        _ if last.is_oom() => None,
         Some(seed) if seed.outlives(last.born) => seed.is_ever_freed().then_some(seed.died),
         // The gradients may be gone before the next pass, so their sizes are the better evidence.
         _ if knows_weights => None,
@@ -23,23 +23,28 @@ fn return_of(run: Run, pass: usize, knows_weights: bool) -> Option<EventId> {
 }
 
 /// Gives every block of a pass the evidence that applies unless it turns out to be a gradient.
-fn judge_short_lived(members: &[Request], grounds: &mut Grounds) {
+fn classify_short_lived(members: &[TensorRequest], evidence: &mut EvidenceTable) {
     let mut next_use = members.last().map_or(EventId::FIRST, |last| last.born);
     for block in members.iter().rev() {
-        let ground = match block.clue.work {
-            _ if block.clue.maker == Maker::Gather => Ground::Gathered,
-            Work::Recompute if block.outlives(next_use) => Ground::Recomputed,
-            _ => Ground::ShortLived,
+        let reason = match block.clue.phase {
+            _ if block.clue.code == AllocatingCode::Gather => RoleEvidence::Gathered,
+            StackPhase::Recompute if block.outlives(next_use) => RoleEvidence::Recomputed,
+            _ => RoleEvidence::ShortLived,
         };
-        grounds.set(block, ground);
-        if block.clue.work != Work::Recompute {
+        evidence.set(block, reason);
+        if block.clue.phase != StackPhase::Recompute {
             next_use = block.born;
         }
     }
 }
 
 /// Classifies the blocks that a finished pass left live as gradients or as cuBLAS's workspace.
-fn judge_finished(run: Run, left: &[&Request], mut weights: Sizes, grounds: &mut Grounds) {
+fn classify_finished(
+    run: TrainingRun,
+    left: &[&TensorRequest],
+    mut weights: SizeCounts,
+    evidence: &mut EvidenceTable,
+) {
     let kept = left.iter().filter(|block| run.keeps(block)).count();
     let gradients_get_freed = kept < left.len() - kept;
     let knows_weights = !weights.is_empty();
@@ -49,31 +54,45 @@ fn judge_finished(run: Run, left: &[&Request], mut weights: Sizes, grounds: &mut
         let may_be_workspace = run.keeps(block) && is_blas_workspace(block.size);
         let is_workspace = may_be_workspace
             && (gradients_get_freed || (knows_weights && !weights.take(block.size)));
-        grounds.set(block, if is_workspace { Ground::Blas } else { Ground::Gradient });
+        evidence.set(
+            block,
+            if is_workspace { RoleEvidence::BlasWorkspace } else { RoleEvidence::Gradient },
+        );
     }
 }
 
 /// Classifies the blocks of a pass that was cut short. A block is a gradient if it has the size of
 /// a weight that has no gradient yet.
-fn judge_unfinished(left: &[&Request], mut weights: Sizes, grounds: &mut Grounds) {
+fn classify_unfinished(
+    left: &[&TensorRequest],
+    mut weights: SizeCounts,
+    evidence: &mut EvidenceTable,
+) {
     for block in left {
-        let ground =
-            if weights.take(block.size) { Ground::GradientBySize } else { Ground::Unfinished };
-        grounds.set(block, ground);
+        let reason = if weights.take(block.size) {
+            RoleEvidence::GradientBySize
+        } else {
+            RoleEvidence::Unfinished
+        };
+        evidence.set(block, reason);
     }
 }
 
 /// Classifies the blocks of all backward passes, and returns the sizes of the largest set of
 /// gradients that a finished pass left.
-pub fn judge(run: Run, weights: &Sizes, grounds: &mut Grounds) -> Sizes {
-    let mut gradients: Vec<&Request> = Vec::new();
-    let mut fullest = Sizes::default();
+pub fn classify(
+    run: TrainingRun,
+    weights: &SizeCounts,
+    evidence: &mut EvidenceTable,
+) -> SizeCounts {
+    let mut gradients: Vec<&TensorRequest> = Vec::new();
+    let mut fullest = SizeCounts::default();
     for (pass, members) in run.passes_of(Phase::Backward) {
-        judge_short_lived(members, grounds);
+        classify_short_lived(members, evidence);
         let returned = return_of(run, pass, !weights.is_empty());
         let end = returned.unwrap_or(run.last_of(pass).born);
-        let is_left = |block: &&Request| {
-            block.outlives(end) && grounds.by_birth[block.born] == Ground::ShortLived
+        let is_left = |block: &&TensorRequest| {
+            block.outlives(end) && evidence.by_birth[block.born] == RoleEvidence::ShortLived
         };
         let left: Vec<_> = members.iter().filter(is_left).collect();
 
@@ -84,16 +103,19 @@ pub fn judge(run: Run, weights: &Sizes, grounds: &mut Grounds) -> Sizes {
             without_gradient.take(gradient.size);
         }
         match returned {
-            Some(_) => judge_finished(run, &left, without_gradient, grounds),
-            None => judge_unfinished(&left, without_gradient, grounds),
+            Some(_) => classify_finished(run, &left, without_gradient, evidence),
+            None => classify_unfinished(&left, without_gradient, evidence),
         }
-        let is_gradient = |block: &&Request| {
-            matches!(grounds.by_birth[block.born], Ground::Gradient | Ground::GradientBySize)
+        let is_gradient = |block: &&TensorRequest| {
+            matches!(
+                evidence.by_birth[block.born],
+                RoleEvidence::Gradient | RoleEvidence::GradientBySize
+            )
         };
         gradients.extend(left.into_iter().filter(is_gradient));
         let total: Bytes = gradients.iter().map(|gradient| gradient.size).sum();
-        if !run.last_of(pass).was_refused() && total > fullest.total() {
-            fullest = Sizes::of(gradients.iter().copied());
+        if !run.last_of(pass).is_oom() && total > fullest.total() {
+            fullest = SizeCounts::of(gradients.iter().copied());
         }
     }
     fullest

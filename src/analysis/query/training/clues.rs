@@ -1,12 +1,12 @@
 //! Works out what PyTorch was doing at an allocation from the function names in its stack.
 
-use gpumem_core::model::{FastMap, Frame, Names, OriginId, StackId};
+use gpumem_core::model::{FastMap, NameTable, OriginId, StackFrame, StackId};
 
 use crate::query::frames::is_native;
 
 /// The part of a training step that a call stack is in, judged from that stack alone.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Work {
+pub enum StackPhase {
     /// No stack was recorded. Autograd's threads run no Python, so this is most often the backward
     /// pass.
     #[default]
@@ -25,7 +25,7 @@ pub enum Work {
 
 /// The kind of code that made an allocation, where that reveals the allocation's purpose.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Maker {
+pub enum AllocatingCode {
     #[default]
     Unknown,
     /// An `__init__` method: usually a model's, but possibly a data set's.
@@ -44,21 +44,21 @@ pub enum Maker {
 /// What a call stack reveals about an allocation: the part of the training step, and the kind of
 /// code that made it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Clue {
-    pub work: Work,
-    pub maker: Maker,
+pub struct StackClue {
+    pub phase: StackPhase,
+    pub code: AllocatingCode,
 }
 
 /// What one stack frame adds to the `StackClue` of its callers.
 #[derive(Clone, Copy)]
-enum Sign {
+enum FrameClue {
     Nothing,
     ModuleCall,
     /// A function named `forward`. Inductor puts such frames into its backward stacks too.
     ForwardMethod,
-    Enters(Work),
-    Makes(Maker),
-    Optimizer(Maker),
+    Enters(StackPhase),
+    Makes(AllocatingCode),
+    Optimizer(AllocatingCode),
 }
 
 /// Files that load weights onto the GPU. Some loaders do that on threads of their own.
@@ -69,108 +69,120 @@ const LOADERS: [&str; 4] = [
     "bitsandbytes/nn/",
 ];
 
-fn sign_in_optim(file: &str, function: &str) -> Sign {
+fn optimizer_frame_clue(file: &str, function: &str) -> FrameClue {
     let is_update =
         function.starts_with("_multi_tensor_") || function.starts_with("_single_tensor_");
     match function {
-        _ if file.ends_with("swa_utils.py") || file.ends_with("lr_scheduler.py") => Sign::Nothing,
-        "__init__" | "load_state_dict" => Sign::Makes(Maker::OptimizerState),
-        "_init_group" => Sign::Optimizer(Maker::OptimizerState),
+        _ if file.ends_with("swa_utils.py") || file.ends_with("lr_scheduler.py") => {
+            FrameClue::Nothing
+        }
+        "__init__" | "load_state_dict" => FrameClue::Makes(AllocatingCode::OptimizerState),
+        "_init_group" => FrameClue::Optimizer(AllocatingCode::OptimizerState),
         // Only SGD allocates its state, the momentum buffer, in the middle of its update.
-        _ if is_update && !file.ends_with("sgd.py") => Sign::Optimizer(Maker::OptimizerUpdate),
-        _ => Sign::Enters(Work::Optimizer),
+        _ if is_update && !file.ends_with("sgd.py") => {
+            FrameClue::Optimizer(AllocatingCode::OptimizerUpdate)
+        }
+        _ => FrameClue::Enters(StackPhase::Optimizer),
     }
 }
 
-fn python_sign(file: &str, function: &str) -> Sign {
+fn python_frame_clue(file: &str, function: &str) -> FrameClue {
     let is_in = |part: &str| file.contains(part);
     match function {
-        _ if is_in("torch/optim/") => sign_in_optim(file, function),
-        "_call_impl" => Sign::ModuleCall,
-        "forward" => Sign::ForwardMethod,
-        "_make_grads" => Sign::Enters(Work::Seed),
+        _ if is_in("torch/optim/") => optimizer_frame_clue(file, function),
+        "_call_impl" => FrameClue::ModuleCall,
+        "forward" => FrameClue::ForwardMethod,
+        "_make_grads" => FrameClue::Enters(StackPhase::Seed),
         "backward" | "unpack_hook" | "recompute_fn" if is_in("torch/utils/checkpoint.py") => {
-            Sign::Enters(Work::Recompute)
+            FrameClue::Enters(StackPhase::Recompute)
         }
-        "backward" | "_engine_run_backward" => Sign::Enters(Work::Backward),
+        "backward" | "_engine_run_backward" => FrameClue::Enters(StackPhase::Backward),
         // Lightning and L-BFGS run the whole training step inside the optimizer's `step`.
-        "closure" | "training_step" => Sign::Enters(Work::Loop),
+        "closure" | "training_step" => FrameClue::Enters(StackPhase::Loop),
         // Other optimizers derive from PyTorch's, whose wrapper is then on the stack.
-        "step" if is_in("deepspeed/runtime/") => Sign::Enters(Work::Optimizer),
-        "unscale_" => Sign::Enters(Work::Optimizer),
-        _ if is_in("torch/nn/utils/clip_grad.py") => Sign::Enters(Work::Optimizer),
+        "step" if is_in("deepspeed/runtime/") => FrameClue::Enters(StackPhase::Optimizer),
+        "unscale_" => FrameClue::Enters(StackPhase::Optimizer),
+        _ if is_in("torch/nn/utils/clip_grad.py") => FrameClue::Enters(StackPhase::Optimizer),
         "_ddp_init_helper" | "_pre_forward" if is_in("parallel/distributed.py") => {
-            Sign::Makes(Maker::Buckets)
+            FrameClue::Makes(AllocatingCode::Buckets)
         }
-        "unshard" | "wait_for_unshard" if is_in("torch/distributed/") => Sign::Makes(Maker::Gather),
-        "__init__" if is_in("torch/distributed/fsdp/") => Sign::Makes(Maker::Layer),
-        "__init__" | "_apply" if is_in("torch/nn/modules/") => Sign::Makes(Maker::Layer),
-        _ if LOADERS.into_iter().any(is_in) => Sign::Makes(Maker::Layer),
-        "__init__" | "from_pretrained" => Sign::Makes(Maker::Constructor),
-        _ => Sign::Nothing,
+        "unshard" | "wait_for_unshard" if is_in("torch/distributed/") => {
+            FrameClue::Makes(AllocatingCode::Gather)
+        }
+        "__init__" if is_in("torch/distributed/fsdp/") => FrameClue::Makes(AllocatingCode::Layer),
+        "__init__" | "_apply" if is_in("torch/nn/modules/") => {
+            FrameClue::Makes(AllocatingCode::Layer)
+        }
+        _ if LOADERS.into_iter().any(is_in) => FrameClue::Makes(AllocatingCode::Layer),
+        "__init__" | "from_pretrained" => FrameClue::Makes(AllocatingCode::Constructor),
+        _ => FrameClue::Nothing,
     }
 }
 
-fn sign(names: &Names, frame: &Frame) -> Sign {
+fn frame_clue(names: &NameTable, frame: &StackFrame) -> FrameClue {
     let function = names.text(frame.function);
     if !is_native(names, frame) {
-        python_sign(&names.text(frame.file).replace('\\', "/"), function)
+        python_frame_clue(&names.text(frame.file).replace('\\', "/"), function)
     } else if function.starts_with("torch::autograd::Engine::evaluate_function") {
-        Sign::Enters(Work::Backward)
+        FrameClue::Enters(StackPhase::Backward)
     } else {
-        Sign::Nothing
+        FrameClue::Nothing
     }
 }
 
-impl Clue {
+impl StackClue {
     /// Returns the clue of this stack with one more callee frame.
-    fn then(self, sign: Sign) -> Self {
-        let work = if self.work == Work::NoStack { Work::Loop } else { self.work };
-        let is_backward = matches!(work, Work::Backward | Work::Recompute);
+    fn with_frame(self, sign: FrameClue) -> Self {
+        let work = if self.phase == StackPhase::NoStack { StackPhase::Loop } else { self.phase };
+        let is_backward = matches!(work, StackPhase::Backward | StackPhase::Recompute);
         match sign {
-            Sign::ModuleCall if is_backward => Self { work: Work::Recompute, ..self },
-            Sign::ForwardMethod if is_backward => self,
+            FrameClue::ModuleCall if is_backward => Self { phase: StackPhase::Recompute, ..self },
+            FrameClue::ForwardMethod if is_backward => self,
             // What a wrapper such as DDP was doing says nothing about the module that it calls.
-            Sign::ModuleCall | Sign::ForwardMethod => {
-                Self { work: Work::Forward, maker: Maker::Unknown }
+            FrameClue::ModuleCall | FrameClue::ForwardMethod => {
+                Self { phase: StackPhase::Forward, code: AllocatingCode::Unknown }
             }
-            Sign::Enters(work) => Self { work, ..self },
-            Sign::Optimizer(maker) => Self { work: Work::Optimizer, maker },
-            Sign::Makes(Maker::Constructor) if self.maker != Maker::Unknown => {
-                Self { work, ..self }
+            FrameClue::Enters(work) => Self { phase: work, ..self },
+            FrameClue::Optimizer(maker) => Self { phase: StackPhase::Optimizer, code: maker },
+            FrameClue::Makes(AllocatingCode::Constructor)
+                if self.code != AllocatingCode::Unknown =>
+            {
+                Self { phase: work, ..self }
             }
-            Sign::Makes(maker) => Self { work, maker },
-            Sign::Nothing => Self { work, ..self },
+            FrameClue::Makes(maker) => Self { phase: work, code: maker },
+            FrameClue::Nothing => Self { phase: work, ..self },
         }
     }
 }
 
 /// The `StackClue` of every stack in a track, indexed by `StackId`.
-pub struct Clues(Vec<Clue>);
+pub struct StackClues(Vec<StackClue>);
 
-impl Clues {
+impl StackClues {
     /// A caller's id is smaller than its callees', so one pass in order serves the whole tree.
-    pub fn of(names: &Names) -> Self {
+    pub fn of(names: &NameTable) -> Self {
         let mut signs = FastMap::default();
-        let mut clues = vec![Clue::default()];
+        let mut clues = vec![StackClue::default()];
         for node in (1..=names.stack_count() as u32).filter_map(|id| names.node(StackId(id))) {
             let frame = &node.frame;
-            let sign =
-                *signs.entry((frame.function, frame.file)).or_insert_with(|| sign(names, frame));
+            let sign = *signs
+                .entry((frame.function, frame.file))
+                .or_insert_with(|| frame_clue(names, frame));
             let caller = clues.get(node.caller.0 as usize).copied().unwrap_or_default();
-            clues.push(caller.then(sign));
+            clues.push(caller.with_frame(sign));
         }
         Self(clues)
     }
 
-    pub fn get(&self, names: &Names, origin: OriginId) -> Clue {
+    pub fn get(&self, names: &NameTable, origin: OriginId) -> StackClue {
         self.0.get(names.stack(origin).0 as usize).copied().unwrap_or_default()
     }
 
     /// Whether any stack shows a model being built, run or trained.
     pub fn show_a_model(&self) -> bool {
-        let is_telling = |clue: &Clue| {
-            clue.maker == Maker::Layer || !matches!(clue.work, Work::NoStack | Work::Loop)
+        let is_telling = |clue: &StackClue| {
+            clue.code == AllocatingCode::Layer
+                || !matches!(clue.phase, StackPhase::NoStack | StackPhase::Loop)
         };
         self.0.iter().any(is_telling)
     }

@@ -6,12 +6,12 @@
 
 mod backward;
 mod clues;
-mod earlier;
+mod evidence;
 mod forward;
-mod ground;
-mod judge;
+mod inference;
 mod optimizer;
 mod passes;
+mod preexisting;
 mod rebinding;
 mod requests;
 mod setup;
@@ -19,19 +19,19 @@ mod sizes;
 
 use std::ops::Range;
 
-use gpumem_core::model::{Bytes, EventId, FastMap, Names, OriginId, Phase, Stage};
+pub use evidence::RoleEvidence;
+use gpumem_core::model::{Bytes, EventId, FastMap, LoopStage, NameTable, OriginId, Phase};
 use gpumem_core::store::{EventMap, Track};
-pub use ground::Ground;
 
-use self::clues::{Clues, Maker, Work};
-use self::judge::{Grounds, Run};
-use self::requests::{Request, Requests};
-use self::sizes::Sizes;
+use self::clues::{AllocatingCode, StackClues, StackPhase};
+use self::inference::{EvidenceTable, TrainingRun};
+use self::requests::{TensorRequest, TensorRequests};
+use self::sizes::SizeCounts;
 
 /// The reason why roles (parameter, gradient, activation and so on) could not be inferred for a
 /// track's blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
-pub enum NoRoles {
+pub enum NoRolesReason {
     #[strum(to_string = "they are inferred for PyTorch's tensors, and none was seen")]
     NotPyTorch,
     #[strum(to_string = "no stacks were recorded")]
@@ -40,7 +40,7 @@ pub enum NoRoles {
     NoModel,
 }
 
-impl NoRoles {
+impl NoRolesReason {
     /// Whether the user had reason to expect roles.
     pub fn is_about_pytorch(self) -> bool {
         self != Self::NotPyTorch
@@ -48,110 +48,113 @@ impl NoRoles {
 }
 
 /// The event at which a stage, meaning one phase of one iteration, begins.
-struct Start {
+struct StageStart {
     id: EventId,
-    stage: Stage,
+    stage: LoopStage,
     /// The origin of the stage's first request.
     origin: OriginId,
 }
 
 /// The structure that was inferred for a PyTorch run: where each phase of each iteration begins,
 /// and the evidence for each block's role.
-pub struct Training {
+pub struct TrainingAnalysis {
     /// The evidence for each block, indexed by the event that allocated it.
-    grounds: EventMap<Ground>,
+    evidence: EventMap<RoleEvidence>,
     /// The evidence that earlier blocks from each origin had.
-    precedents: FastMap<OriginId, Ground>,
-    stages: Vec<Start>,
-    clues: Clues,
+    precedents: FastMap<OriginId, RoleEvidence>,
+    stages: Vec<StageStart>,
+    clues: StackClues,
 }
 
-impl Training {
-    pub fn infer(track: &Track) -> Result<Self, NoRoles> {
+impl TrainingAnalysis {
+    pub fn infer(track: &Track) -> Result<Self, NoRolesReason> {
         if track.info.covers.is_rerunnable() {
-            return Err(NoRoles::NotPyTorch);
+            return Err(NoRolesReason::NotPyTorch);
         }
-        let clues = Clues::of(&track.names);
-        let Requests { seen, earlier } = Requests::of(track, &clues);
+        let clues = StackClues::of(&track.names);
+        let TensorRequests { seen, earlier } = TensorRequests::of(track, &clues);
         if seen.is_empty() && earlier.is_empty() {
-            return Err(NoRoles::NotPyTorch);
+            return Err(NoRolesReason::NotPyTorch);
         }
         if !clues.show_a_model() {
             let has_stacks = track.names.stack_count() > 0;
-            return Err(if has_stacks { NoRoles::NoModel } else { NoRoles::NoStacks });
+            return Err(if has_stacks { NoRolesReason::NoModel } else { NoRolesReason::NoStacks });
         }
         let first_seen = seen.first().map_or(EventId::NEVER, |request| request.born);
         let begins_late = earlier.first().is_some_and(|block| block.born < first_seen);
         let passes = passes::passes(&seen, begins_late);
-        let run = Run { requests: &seen, passes: &passes };
-        let mut grounds = Grounds::new(track);
+        let run = TrainingRun { requests: &seen, passes: &passes };
+        let mut evidence = EvidenceTable::new(track);
 
-        let mut candidates = setup::candidates(run, &earlier);
+        let mut candidates = setup::weight_candidates(run, &earlier);
         let buffers = setup::take_moved_buffers(&track.names, &mut candidates);
         let weights = setup::weight_sizes(&candidates);
-        setup::judge_data(run, &mut grounds);
-        forward::judge(run, &mut grounds);
-        optimizer::judge(run, &mut grounds);
-        let gradients = backward::judge(run, &weights, &mut grounds);
+        setup::classify_data(run, &mut evidence);
+        forward::classify(run, &mut evidence);
+        optimizer::classify(run, &mut evidence);
+        let gradients = backward::classify(run, &weights, &mut evidence);
         // Each retained part of the history begins with its own gradients and activations.
-        let seen_before = |block: &Request| seen.partition_point(|it| it.born < block.born);
+        let seen_before = |block: &TensorRequest| seen.partition_point(|it| it.born < block.born);
         for blocks in earlier.chunk_by(|a, b| seen_before(a) == seen_before(b)) {
-            earlier::judge(run, blocks, &weights, &gradients, &mut grounds);
+            preexisting::classify(run, blocks, &weights, &gradients, &mut evidence);
         }
-        setup::judge_weights(run, &candidates, &gradients, &mut grounds);
-        setup::judge_later_weights(run, &mut grounds);
-        rebinding::judge(run, &candidates, &mut grounds);
+        setup::classify_weights(run, &candidates, &gradients, &mut evidence);
+        setup::classify_later_weights(run, &mut evidence);
+        rebinding::classify(run, &candidates, &mut evidence);
         for buffer in buffers {
-            grounds.set(buffer, Ground::Buffer);
+            evidence.set(buffer, RoleEvidence::Buffer);
         }
-        judge_buckets(run, &earlier, &gradients, &mut grounds);
+        classify_buckets(run, &earlier, &gradients, &mut evidence);
         if let Some(gap) = track.losses(track.all()).next_back() {
             for block in seen.iter().chain(&earlier).filter(|it| it.born < gap) {
-                if !block.is_ever_freed() && grounds.by_birth[block.born] == Ground::Kept {
-                    grounds.set(block, Ground::AcrossGap);
+                if !block.is_ever_freed() && evidence.by_birth[block.born] == RoleEvidence::Kept {
+                    evidence.set(block, RoleEvidence::AcrossGap);
                 }
             }
         }
 
-        let stages = stages(run, &grounds, track.first_evicted().unwrap_or(EventId::NEVER));
-        Ok(Self { grounds: grounds.by_birth, precedents: grounds.precedents, stages, clues })
+        let stages = stages(run, &evidence, track.first_evicted().unwrap_or(EventId::NEVER));
+        Ok(Self { evidence: evidence.by_birth, precedents: evidence.precedents, stages, clues })
     }
 
     /// Returns the evidence for the role of the block allocated at `born`. A block that is newer
     /// than this analysis takes that of earlier blocks from the same stack.
-    pub fn ground(&self, born: EventId, origin: OriginId) -> Ground {
-        let by_precedent = || self.precedents.get(&origin).copied().unwrap_or(Ground::TooRecent);
-        self.grounds.get(born).copied().unwrap_or_else(by_precedent)
+    pub fn role_evidence(&self, born: EventId, origin: OriginId) -> RoleEvidence {
+        let by_precedent =
+            || self.precedents.get(&origin).copied().unwrap_or(RoleEvidence::TooRecent);
+        self.evidence.get(born).copied().unwrap_or_else(by_precedent)
     }
 
-    fn start_before(&self, id: EventId) -> Option<&Start> {
+    fn start_before(&self, id: EventId) -> Option<&StageStart> {
         self.stages[..self.stages.partition_point(|start| start.id <= id)].last()
     }
 
     /// The stage that the event at `id` lies in.
-    pub fn stage_at(&self, id: EventId) -> Option<Stage> {
+    pub fn stage_at(&self, id: EventId) -> Option<LoopStage> {
         Some(self.start_before(id)?.stage)
     }
 
     /// Returns each stage with its events. The last one ends at `end`.
-    pub fn stages(&self, end: EventId) -> impl Iterator<Item = (Stage, Range<EventId>)> {
+    pub fn stages(&self, end: EventId) -> impl Iterator<Item = (LoopStage, Range<EventId>)> {
         let ends = self.stages.iter().skip(1).map(|next| next.id).chain([end]);
         self.stages.iter().zip(ends).map(|(start, end)| (start.stage, start.id..end))
     }
 
     /// Returns the phase that the request's own stack shows, or `None` if it has no stack. Unlike a
     /// stage, this distinguishes the program's code from a module's within one forward pass.
-    pub fn phase_of(&self, names: &Names, id: EventId, origin: OriginId) -> Option<Phase> {
+    pub fn phase_of(&self, names: &NameTable, id: EventId, origin: OriginId) -> Option<Phase> {
         let stage = self.stage_at(id).map(|stage| stage.phase);
         let clue = self.clues.get(names, origin);
-        match clue.work {
+        match clue.phase {
             _ if stage == Some(Phase::Backward) => stage,
-            Work::NoStack => None,
-            Work::Forward => Some(Phase::Forward),
-            Work::Seed | Work::Backward | Work::Recompute => Some(Phase::Backward),
-            Work::Optimizer => Some(Phase::Optimizer),
-            Work::Loop if clue.maker == Maker::Unknown => Some(Phase::Between),
-            Work::Loop => Some(Phase::Setup),
+            StackPhase::NoStack => None,
+            StackPhase::Forward => Some(Phase::Forward),
+            StackPhase::Seed | StackPhase::Backward | StackPhase::Recompute => {
+                Some(Phase::Backward)
+            }
+            StackPhase::Optimizer => Some(Phase::Optimizer),
+            StackPhase::Loop if clue.code == AllocatingCode::Unknown => Some(Phase::Between),
+            StackPhase::Loop => Some(Phase::Setup),
         }
     }
 
@@ -162,40 +165,47 @@ impl Training {
 
 /// Reclassifies DDP's buckets as gradients if backward passes leave almost no gradients of their
 /// own, as with `gradient_as_bucket_view`.
-fn judge_buckets(run: Run, earlier: &[Request], gradients: &Sizes, grounds: &mut Grounds) {
+fn classify_buckets(
+    run: TrainingRun,
+    earlier: &[TensorRequest],
+    gradients: &SizeCounts,
+    evidence: &mut EvidenceTable,
+) {
     let all = run.requests.iter().chain(earlier);
-    let buckets: Vec<_> = all.filter(|b| grounds.by_birth[b.born] == Ground::Buckets).collect();
+    let buckets: Vec<_> =
+        all.filter(|b| evidence.by_birth[b.born] == RoleEvidence::Buckets).collect();
     let held: Bytes = buckets.iter().filter(|b| run.keeps(b)).map(|bucket| bucket.size).sum();
     let mut backward_passes = run.passes_of(Phase::Backward);
-    let has_finished_one = backward_passes.any(|(pass, _)| !run.last_of(pass).was_refused());
+    let has_finished_one = backward_passes.any(|(pass, _)| !run.last_of(pass).is_oom());
     if has_finished_one && gradients.total() < held / 2 {
         for bucket in buckets {
-            grounds.set(bucket, Ground::GradientBuckets);
+            evidence.set(bucket, RoleEvidence::GradientBuckets);
         }
     }
 }
 
 /// Lists where each stage begins. Iterations are not numbered from `first_outline` on, since they
 /// cannot be counted across missing events.
-fn stages(run: Run, grounds: &Grounds, first_evicted: EventId) -> Vec<Start> {
+fn stages(run: TrainingRun, evidence: &EvidenceTable, first_evicted: EventId) -> Vec<StageStart> {
     let mut stages = Vec::new();
     for (number, pass) in run.passes.iter().enumerate() {
         let members = run.members(number);
         let can_count = members[0].born < first_evicted;
         let iteration = (can_count && pass.iteration > 0).then_some(pass.iteration);
-        let stage = Stage { iteration, phase: pass.phase };
-        stages.push(Start { id: members[0].born, stage, origin: members[0].origin });
+        let stage = LoopStage { iteration, phase: pass.phase };
+        stages.push(StageStart { id: members[0].born, stage, origin: members[0].origin });
 
         // An optimizer step that allocates nothing, such as SGD's, shows only as the gradients
         // being freed.
         let next_phase = run.passes.get(number + 1).map(|next| next.phase);
         if pass.phase == Phase::Backward && next_phase != Some(Phase::Optimizer) {
-            let is_gradient = |block: &&Request| grounds.by_birth[block.born] == Ground::Gradient;
+            let is_gradient =
+                |block: &&TensorRequest| evidence.by_birth[block.born] == RoleEvidence::Gradient;
             let first_free = members.iter().filter(is_gradient).map(|block| block.died).min();
             let next_start = run.start_of(number + 1).unwrap_or(EventId::NEVER);
             if let Some(id) = first_free.filter(|&id| id < next_start) {
-                let stage = Stage { iteration, phase: Phase::Optimizer };
-                stages.push(Start { id, stage, origin: OriginId::default() });
+                let stage = LoopStage { iteration, phase: Phase::Optimizer };
+                stages.push(StageStart { id, stage, origin: OriginId::default() });
             }
         }
     }

@@ -2,36 +2,38 @@
 
 use gpumem_core::model::Phase;
 
-use super::clues::Maker;
-use super::ground::Ground;
-use super::judge::{Grounds, Run};
-use super::requests::Request;
+use super::clues::AllocatingCode;
+use super::evidence::RoleEvidence;
+use super::inference::{EvidenceTable, TrainingRun};
+use super::requests::TensorRequest;
 
 /// Guesses the evidence for a block whose lifetime is inconclusive, because its step failed or no
 /// request followed.
-pub fn guess(block: &Request, grounds: &Grounds) -> Ground {
-    match (block.clue.maker, grounds.precedent(block)) {
-        (Maker::OptimizerState, _) => Ground::State,
+pub fn guess(block: &TensorRequest, evidence: &EvidenceTable) -> RoleEvidence {
+    match (block.clue.code, evidence.precedent(block)) {
+        (AllocatingCode::OptimizerState, _) => RoleEvidence::OptimizerState,
         (_, Some(precedent)) => precedent,
-        (Maker::OptimizerUpdate, None) => Ground::Unfinished,
-        (_, None) => Ground::State,
+        (AllocatingCode::OptimizerUpdate, None) => RoleEvidence::Unfinished,
+        (_, None) => RoleEvidence::OptimizerState,
     }
 }
 
-pub fn judge(run: Run, grounds: &mut Grounds) {
+pub fn classify(run: TrainingRun, evidence: &mut EvidenceTable) {
     for (pass, members) in run.passes_of(Phase::Optimizer) {
         let last = run.last_of(pass);
-        let next_start = run.start_of(pass + 1).filter(|_| !last.was_refused());
+        let next_start = run.start_of(pass + 1).filter(|_| !last.is_oom());
         // If some block is never freed, the program did not exit, so its frees are real evidence.
-        let frees_count = !last.was_refused() && !members.iter().all(Request::is_ever_freed);
+        let frees_count = !last.is_oom() && !members.iter().all(TensorRequest::is_ever_freed);
         for block in members {
             match next_start {
-                Some(start) if block.outlives(start) => grounds.establish(block, Ground::State),
-                Some(_) => grounds.establish(block, Ground::ShortLived),
-                None if !block.outlives(last.born) || (frees_count && block.is_ever_freed()) => {
-                    grounds.set(block, Ground::ShortLived);
+                Some(start) if block.outlives(start) => {
+                    evidence.set_with_precedent(block, RoleEvidence::OptimizerState)
                 }
-                None => grounds.set(block, guess(block, grounds)),
+                Some(_) => evidence.set_with_precedent(block, RoleEvidence::ShortLived),
+                None if !block.outlives(last.born) || (frees_count && block.is_ever_freed()) => {
+                    evidence.set(block, RoleEvidence::ShortLived);
+                }
+                None => evidence.set(block, guess(block, evidence)),
             }
         }
     }

@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use gpumem_core::model::{EventId, Phase};
 
-use super::clues::{Maker, Work};
-use super::requests::Request;
+use super::clues::{AllocatingCode, StackPhase};
+use super::requests::TensorRequest;
 
 /// A series of consecutive allocation requests in one phase (such as forward, backward or
 /// optimizer) of one iteration.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Pass {
+pub struct TrainingPass {
     pub phase: Phase,
     /// The iteration's number, from 1. Zero means before the training loop.
     pub iteration: u32,
@@ -19,22 +19,22 @@ pub struct Pass {
 }
 
 /// Returns a request's phase, given the phase of the previous request.
-fn phase_after(current: Phase, request: &Request) -> Phase {
-    match (request.clue.work, current) {
-        (Work::Forward, _) => Phase::Forward,
-        (Work::Seed | Work::Backward | Work::Recompute, _) => Phase::Backward,
-        (Work::NoStack, Phase::Setup) => Phase::Setup,
-        (Work::NoStack, _) => Phase::Backward,
-        (Work::Loop, _) if request.clue.maker == Maker::Layer => Phase::Setup,
+fn phase_after(current: Phase, request: &TensorRequest) -> Phase {
+    match (request.clue.phase, current) {
+        (StackPhase::Forward, _) => Phase::Forward,
+        (StackPhase::Seed | StackPhase::Backward | StackPhase::Recompute, _) => Phase::Backward,
+        (StackPhase::NoStack, Phase::Setup) => Phase::Setup,
+        (StackPhase::NoStack, _) => Phase::Backward,
+        (StackPhase::Loop, _) if request.clue.code == AllocatingCode::Layer => Phase::Setup,
         // The loss is computed outside any module, and in a closure even inside the optimizer.
-        (Work::Loop | Work::Optimizer, Phase::Forward) => Phase::Forward,
-        (Work::Optimizer, _) => Phase::Optimizer,
-        (Work::Loop, Phase::Setup) => Phase::Setup,
-        (Work::Loop, _) => Phase::Between,
+        (StackPhase::Loop | StackPhase::Optimizer, Phase::Forward) => Phase::Forward,
+        (StackPhase::Optimizer, _) => Phase::Optimizer,
+        (StackPhase::Loop, Phase::Setup) => Phase::Setup,
+        (StackPhase::Loop, _) => Phase::Between,
     }
 }
 
-fn runs(phases: &[Phase]) -> Vec<Range<usize>> {
+fn same_phase_ranges(phases: &[Phase]) -> Vec<Range<usize>> {
     let mut start = 0;
     let range = |run: &[Phase]| {
         start += run.len();
@@ -45,15 +45,15 @@ fn runs(phases: &[Phase]) -> Vec<Range<usize>> {
 
 /// Reassigns requests from the program's own code, outside any module, to the phase that they
 /// evidently served.
-fn absorb_loop_code(phases: &mut [Phase], requests: &[Request]) {
-    for run in runs(phases) {
+fn absorb_loop_code(phases: &mut [Phase], requests: &[TensorRequest]) {
+    for run in same_phase_ranges(phases) {
         let Some(next) = requests.get(run.end) else { break };
         if !matches!(phases[run.start], Phase::Setup | Phase::Between) {
             continue;
         }
         let before = run.start.checked_sub(1).map(|index| phases[index]);
         let after = phases[run.end];
-        if next.clue.work == Work::Seed {
+        if next.clue.phase == StackPhase::Seed {
             // In a model without modules, the forward pass begins with the first block that the
             // backward pass frees.
             let is_saved = |&index: &usize| {
@@ -70,14 +70,14 @@ fn absorb_loop_code(phases: &mut [Phase], requests: &[Request]) {
 
 /// Separates the forward passes of a run that has no backward pass. A new pass begins where the
 /// program's own code is followed by the stack that the first pass began with.
-fn split_inference(phases: &mut [Phase], requests: &[Request]) {
-    for run in runs(phases) {
+fn split_inference(phases: &mut [Phase], requests: &[TensorRequest]) {
+    for run in same_phase_ranges(phases) {
         if phases[run.start] != Phase::Forward {
             continue;
         }
         let entry = requests[run.start].origin;
         let mut last_in_module = run.start;
-        for index in run.filter(|&index| requests[index].clue.work == Work::Forward) {
+        for index in run.filter(|&index| requests[index].clue.phase == StackPhase::Forward) {
             if requests[index].origin == entry && index > last_in_module {
                 phases[last_in_module + 1..index].fill(Phase::Between);
             }
@@ -88,7 +88,7 @@ fn split_inference(phases: &mut [Phase], requests: &[Request]) {
 
 /// Splits the requests into passes. `begins_late` says that the program was already running before
 /// the first request.
-pub fn passes(requests: &[Request], begins_late: bool) -> Vec<Pass> {
+pub fn passes(requests: &[TensorRequest], begins_late: bool) -> Vec<TrainingPass> {
     let mut current = if begins_late { Phase::Between } else { Phase::Setup };
     let mut phases = Vec::with_capacity(requests.len());
     // Until `backward()` frees its initial gradient, every request belongs to it, including those
@@ -101,10 +101,10 @@ pub fn passes(requests: &[Request], begins_late: bool) -> Vec<Pass> {
             phase_after(current, request)
         };
         phases.push(current);
-        if request.was_refused() {
+        if request.is_oom() {
             // A traceback can keep the seed alive long after the pass was abandoned.
             backward_until = EventId::FIRST;
-        } else if request.clue.work == Work::Seed && request.is_ever_freed() {
+        } else if request.clue.phase == StackPhase::Seed && request.is_ever_freed() {
             backward_until = request.died;
         }
     }
@@ -119,7 +119,7 @@ pub fn passes(requests: &[Request], begins_late: bool) -> Vec<Pass> {
         if phase == Phase::Forward || is_under_way {
             iteration += 1;
         }
-        Pass { phase, iteration, requests }
+        TrainingPass { phase, iteration, requests }
     };
-    runs(&phases).into_iter().map(pass).collect()
+    same_phase_ranges(&phases).into_iter().map(pass).collect()
 }

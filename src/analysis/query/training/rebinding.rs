@@ -5,24 +5,25 @@ use std::collections::BTreeMap;
 
 use gpumem_core::model::{Bytes, EventId, FastMap, Phase};
 
-use super::clues::Maker;
-use super::ground::Ground;
-use super::judge::{Grounds, Run};
-use super::requests::Request;
+use super::clues::AllocatingCode;
+use super::evidence::RoleEvidence;
+use super::inference::{EvidenceTable, TrainingRun};
+use super::requests::TensorRequest;
 
 /// Returns whether the model runs again without being rebuilt or moved, and so must still have
 /// weights.
-fn keeps_its_model(run: Run, pass: usize) -> bool {
+fn keeps_its_model(run: TrainingRun, pass: usize) -> bool {
     let mut later = run.passes[pass + 1..].iter().map(|later| later.phase);
     later.find(|phase| matches!(phase, Phase::Setup | Phase::Forward)) != Some(Phase::Setup)
 }
 
 /// Marks the replacement of each weight that an update frees: the newest block of the same size
 /// that outlives the pass.
-pub fn judge(run: Run, candidates: &[&Request], grounds: &mut Grounds) {
+pub fn classify(run: TrainingRun, candidates: &[&TensorRequest], evidence: &mut EvidenceTable) {
     let Some(last) = run.requests.last() else { return };
-    let is_freed_weight =
-        |block: &&&Request| block.is_ever_freed() && grounds.by_birth[block.born] == Ground::Weight;
+    let is_freed_weight = |block: &&&TensorRequest| {
+        block.is_ever_freed() && evidence.by_birth[block.born] == RoleEvidence::Weight
+    };
     let freed = candidates.iter().filter(is_freed_weight);
     let mut sizes_by_free: BTreeMap<EventId, Bytes> = freed.map(|it| (it.died, it.size)).collect();
     for pass in 1..run.passes.len() {
@@ -35,20 +36,20 @@ pub fn judge(run: Run, candidates: &[&Request], grounds: &mut Grounds) {
             continue;
         }
         let mut unseen = members.iter().peekable();
-        let mut lasting = FastMap::<Bytes, Vec<&Request>>::default();
+        let mut lasting = FastMap::<Bytes, Vec<&TensorRequest>>::default();
         for (died, size) in frees {
             while let Some(block) = unseen.next_if(|block| block.born < died) {
                 let lasts = block.outlives(end.unwrap_or(last.born));
-                if lasts && block.clue.maker != Maker::OptimizerState {
+                if lasts && block.clue.code != AllocatingCode::OptimizerState {
                     lasting.entry(block.size).or_default().push(block);
                 }
             }
             // After the last request, a free may be the program's exit.
-            let is_successor = |block: &mut &Request| {
-                died < last.born || grounds.precedent(block) == Some(Ground::UpdatedWeight)
+            let is_successor = |block: &mut &TensorRequest| {
+                died < last.born || evidence.precedent(block) == Some(RoleEvidence::UpdatedWeight)
             };
             if let Some(block) = lasting.get_mut(&size).and_then(|it| it.pop_if(is_successor)) {
-                grounds.establish(block, Ground::UpdatedWeight);
+                evidence.set_with_precedent(block, RoleEvidence::UpdatedWeight);
                 if block.is_ever_freed() {
                     sizes_by_free.insert(block.died, size);
                 }

@@ -1,25 +1,25 @@
 //! Collects the requests made to PyTorch's caching allocator, with the lifetime of each block.
 
-use gpumem_core::model::{Bytes, Change, EventId, Kind, OriginId, PoolKind};
+use gpumem_core::model::{Bytes, Change, EventId, ObjectKind, OriginId, PoolKind};
 use gpumem_core::store::Track;
 
-use super::clues::{Clue, Clues};
+use super::clues::{StackClue, StackClues};
 
 /// One request to PyTorch's caching allocator: a block with its lifetime, or an OOM, which has zero
 /// size and no lifetime.
 #[derive(Clone, Copy, Debug)]
-pub struct Request {
+pub struct TensorRequest {
     /// The event of the allocation or the OOM.
     pub born: EventId,
     /// The event that freed the block, or `usize::MAX` if none did. For an OOM it equals `born`.
     pub died: EventId,
     pub size: Bytes,
     pub origin: OriginId,
-    pub clue: Clue,
+    pub clue: StackClue,
 }
 
-impl Request {
-    pub fn was_refused(&self) -> bool {
+impl TensorRequest {
+    pub fn is_oom(&self) -> bool {
         self.died == self.born
     }
 
@@ -35,21 +35,21 @@ impl Request {
 
 /// All of a track's requests to PyTorch's caching allocator.
 #[derive(Default)]
-pub struct Requests {
+pub struct TensorRequests {
     /// The requests that the history records, in order.
-    pub seen: Vec<Request>,
+    pub seen: Vec<TensorRequest>,
     /// Blocks that already existed when the history, or a retained part of it, begins.
-    pub earlier: Vec<Request>,
+    pub earlier: Vec<TensorRequest>,
 }
 
-impl Requests {
-    pub fn of(track: &Track, clues: &Clues) -> Self {
+impl TensorRequests {
+    pub fn of(track: &Track, clues: &StackClues) -> Self {
         let mut requests = Self::default();
         let mut caches = Vec::new();
         for (id, event) in track.events(track.all()) {
             let request = |origin, size, died| {
                 let clue = clues.get(&track.names, origin);
-                Request { born: id, died, size, origin, clue }
+                TensorRequest { born: id, died, size, origin, clue }
             };
             match &event.change {
                 Change::Pool(pool)
@@ -57,7 +57,9 @@ impl Requests {
                 {
                     caches.push(pool.name);
                 }
-                Change::Put(block) if block.kind == Kind::Block && caches.contains(&block.pool) => {
+                Change::Put(block)
+                    if block.kind == ObjectKind::Block && caches.contains(&block.pool) =>
+                {
                     if track.versions(id).0.is_some() {
                         continue;
                     }
@@ -69,10 +71,10 @@ impl Requests {
                     };
                     list.push(request(block.origin, block.requested, died));
                 }
-                Change::Refusal(refusal) if !refusal.recovered && track.has_detail(id) => {
-                    let kind = refusal.allocator.as_ref().and_then(|state| state.kind);
+                Change::Oom(oom) if !oom.recovered && track.has_detail(id) => {
+                    let kind = oom.allocator.as_ref().and_then(|state| state.kind);
                     if kind == Some(PoolKind::Torch) {
-                        requests.seen.push(request(refusal.origin, Bytes::ZERO, id));
+                        requests.seen.push(request(oom.origin, Bytes::ZERO, id));
                     }
                 }
                 _ => {}

@@ -3,13 +3,13 @@
 
 use std::collections::BTreeSet;
 
-use gpumem_core::model::{Bytes, EventId, Frame, KIB, Names, Phase, Role};
+use gpumem_core::model::{Bytes, EventId, KIB, NameTable, Phase, Role, StackFrame};
 
-use super::clues::Maker;
-use super::ground::Ground;
-use super::judge::{Grounds, Run};
-use super::requests::Request;
-use super::sizes::Sizes;
+use super::clues::AllocatingCode;
+use super::evidence::RoleEvidence;
+use super::inference::{EvidenceTable, TrainingRun};
+use super::requests::TensorRequest;
+use super::sizes::SizeCounts;
 
 /// The largest size of a normalisation layer's running statistics. They have one four-byte value
 /// per channel, and such layers have fewer than 16,384 channels.
@@ -19,31 +19,35 @@ const LARGEST_STATISTICS: Bytes = Bytes(64 * KIB.0);
 /// weight.
 const WHOLLY_TRAINED: f64 = 0.9;
 
-fn outside_passes(run: Run<'_>) -> impl Iterator<Item = (usize, &[Request])> {
+fn outside_passes(run: TrainingRun<'_>) -> impl Iterator<Item = (usize, &[TensorRequest])> {
     run.passes_of(Phase::Setup).chain(run.passes_of(Phase::Between))
 }
 
 /// The event that a block made in this pass must outlive to be of any use to the model.
-fn first_use(run: Run, pass: usize) -> EventId {
+fn first_use(run: TrainingRun, pass: usize) -> EventId {
     let forward = run.next_forward(pass).and_then(|forward| run.start_of(forward));
     forward.unwrap_or(run.last_of(pass).born)
 }
 
-fn is_of_model(block: &Request) -> bool {
-    matches!(block.clue.maker, Maker::Layer | Maker::Constructor)
+fn is_of_model(block: &TensorRequest) -> bool {
+    matches!(block.clue.code, AllocatingCode::Layer | AllocatingCode::Constructor)
 }
 
 /// Returns the blocks that may be weights, before gradients are known. Those allocated by model
 /// code come first.
-pub fn candidates<'a>(run: Run<'a>, earlier: &'a [Request]) -> Vec<&'a Request> {
+pub fn weight_candidates<'a>(
+    run: TrainingRun<'a>,
+    earlier: &'a [TensorRequest],
+) -> Vec<&'a TensorRequest> {
     let mut candidates: Vec<_> = earlier.iter().filter(|block| is_of_model(block)).collect();
     for (pass, members) in run.passes_of(Phase::Setup) {
         let first_use = first_use(run, pass);
-        let may_be_weight =
-            |block: &&Request| is_of_model(block) || block.clue.maker == Maker::Unknown;
+        let may_be_weight = |block: &&TensorRequest| {
+            is_of_model(block) || block.clue.code == AllocatingCode::Unknown
+        };
         candidates.extend(members.iter().filter(may_be_weight).filter(|b| b.outlives(first_use)));
     }
-    candidates.sort_by_key(|block| (block.clue.maker != Maker::Layer, !is_of_model(block)));
+    candidates.sort_by_key(|block| (block.clue.code != AllocatingCode::Layer, !is_of_model(block)));
     candidates
 }
 
@@ -51,11 +55,11 @@ pub fn candidates<'a>(run: Run<'a>, earlier: &'a [Request]) -> Vec<&'a Request> 
 /// `_apply` moves parameters on one line and buffers on a later one, so the line number tells them
 /// apart if both occur.
 pub fn take_moved_buffers<'a>(
-    names: &Names,
-    candidates: &mut Vec<&'a Request>,
-) -> Vec<&'a Request> {
-    let line = |block: &Request| {
-        let is_apply = |frame: &&Frame| names.text(frame.function) == "_apply";
+    names: &NameTable,
+    candidates: &mut Vec<&'a TensorRequest>,
+) -> Vec<&'a TensorRequest> {
+    let line = |block: &TensorRequest| {
+        let is_apply = |frame: &&StackFrame| names.text(frame.function) == "_apply";
         let frame = names.frames(block.origin).find(is_apply)?;
         names.text(frame.file).ends_with("module.py").then_some(frame.line)
     };
@@ -67,13 +71,13 @@ pub fn take_moved_buffers<'a>(
 }
 
 /// Returns the sizes of the likely weights, which are the sizes to expect of gradients.
-pub fn weight_sizes(candidates: &[&Request]) -> Sizes {
+pub fn weight_sizes(candidates: &[&TensorRequest]) -> SizeCounts {
     let has_model = candidates.iter().any(|block| is_of_model(block));
-    Sizes::of(candidates.iter().copied().filter(|block| is_of_model(block) || !has_model))
+    SizeCounts::of(candidates.iter().copied().filter(|block| is_of_model(block) || !has_model))
 }
 
 /// Classifies every block allocated outside the passes, assuming for now that none is a weight.
-pub fn judge_data(run: Run, grounds: &mut Grounds) {
+pub fn classify_data(run: TrainingRun, evidence: &mut EvidenceTable) {
     for (pass, members) in outside_passes(run) {
         let first_use = first_use(run, pass);
         let forward = run.next_forward(pass);
@@ -81,51 +85,56 @@ pub fn judge_data(run: Run, grounds: &mut Grounds) {
         let model_end = members.iter().rfind(|block| is_of_model(block)).map(|block| block.born);
         let is_setup = run.passes[pass].phase == Phase::Setup;
         for block in members {
-            let ground = match block.clue.maker {
-                _ if !block.outlives(first_use) => Ground::ShortLived,
-                Maker::OptimizerState => Ground::State,
-                Maker::Buckets => Ground::Buckets,
+            let reason = match block.clue.code {
+                _ if !block.outlives(first_use) => RoleEvidence::ShortLived,
+                AllocatingCode::OptimizerState => RoleEvidence::OptimizerState,
+                AllocatingCode::Buckets => RoleEvidence::Buckets,
                 _ if forward.is_some() && !run.keeps(block) => {
-                    grounds.establish(block, Ground::Batch);
+                    evidence.set_with_precedent(block, RoleEvidence::Batch);
                     continue;
                 }
-                _ if grounds.precedent(block) == Some(Ground::Batch) => Ground::Batch,
-                _ if is_last_batch && Some(block.born) > model_end => Ground::Batch,
-                _ if is_setup => Ground::KeptFromSetup,
-                _ if forward.is_none() && block.is_ever_freed() => Ground::ShortLived,
-                _ => Ground::Kept,
+                _ if evidence.precedent(block) == Some(RoleEvidence::Batch) => RoleEvidence::Batch,
+                _ if is_last_batch && Some(block.born) > model_end => RoleEvidence::Batch,
+                _ if is_setup => RoleEvidence::KeptFromSetup,
+                _ if forward.is_none() && block.is_ever_freed() => RoleEvidence::ShortLived,
+                _ => RoleEvidence::Kept,
             };
-            grounds.set(block, ground);
+            evidence.set(block, reason);
         }
     }
 }
 
 /// Picks out the weights among the candidates, now that the gradients' sizes are known.
-pub fn judge_weights(run: Run, candidates: &[&Request], gradients: &Sizes, grounds: &mut Grounds) {
+pub fn classify_weights(
+    run: TrainingRun,
+    candidates: &[&TensorRequest],
+    gradients: &SizeCounts,
+    evidence: &mut EvidenceTable,
+) {
     let mut unclaimed = gradients.clone();
     let has_gradient: Vec<bool> =
         candidates.iter().map(|block| unclaimed.take(block.size)).collect();
-    let layers = candidates.iter().filter(|block| block.clue.maker == Maker::Layer);
+    let layers = candidates.iter().filter(|block| block.clue.code == AllocatingCode::Layer);
     let layers: Bytes = layers.map(|block| block.size).sum();
     let is_wholly_trained =
-        !gradients.is_empty() && gradients.total().share_of(layers) >= WHOLLY_TRAINED;
+        !gradients.is_empty() && gradients.total().fraction_of(layers) >= WHOLLY_TRAINED;
     for (block, has_gradient) in candidates.iter().zip(has_gradient) {
         let is_like_buffer =
-            block.size <= LARGEST_STATISTICS || block.clue.maker == Maker::Constructor;
-        let ground = match (is_of_model(block), has_gradient) {
-            (true, false) if is_wholly_trained && is_like_buffer => Ground::Buffer,
-            (true, _) => Ground::Weight,
+            block.size <= LARGEST_STATISTICS || block.clue.code == AllocatingCode::Constructor;
+        let reason = match (is_of_model(block), has_gradient) {
+            (true, false) if is_wholly_trained && is_like_buffer => RoleEvidence::Buffer,
+            (true, _) => RoleEvidence::Weight,
             // An input can have a gradient too.
-            (false, true) if run.keeps(block) => Ground::WeightBySize,
+            (false, true) if run.keeps(block) => RoleEvidence::WeightBySize,
             (false, _) => continue,
         };
-        grounds.set(block, ground);
+        evidence.set(block, reason);
     }
 }
 
 /// Finds the weights of a model that a user's `__init__` builds after the loop has begun. Any class
 /// may allocate there, so a weight must also get a gradient and last into a further iteration.
-pub fn judge_later_weights(run: Run, grounds: &mut Grounds) {
+pub fn classify_later_weights(run: TrainingRun, evidence: &mut EvidenceTable) {
     for (pass, members) in run.passes_of(Phase::Between) {
         if !members.iter().any(is_of_model) {
             continue;
@@ -133,11 +142,12 @@ pub fn judge_later_weights(run: Run, grounds: &mut Grounds) {
         let Some(forward) = run.next_forward(pass) else { continue };
         let Some(next) = run.next_forward(forward) else { continue };
         let iteration = (forward..next).flat_map(|pass| run.members(pass));
-        let is_gradient = |block: &&Request| grounds.by_birth[block.born].role() == Role::Gradient;
-        let mut gradients = Sizes::of(iteration.filter(is_gradient));
+        let is_gradient =
+            |block: &&TensorRequest| evidence.by_birth[block.born].role() == Role::Gradient;
+        let mut gradients = SizeCounts::of(iteration.filter(is_gradient));
         for block in members.iter().filter(|block| is_of_model(block)) {
             if block.outlives(run.last_of(next).born) && gradients.take(block.size) {
-                grounds.set(block, Ground::Weight);
+                evidence.set(block, RoleEvidence::Weight);
             }
         }
     }

@@ -3,7 +3,7 @@
 
 use gpumem_core::model::{Bytes, FastMap, KIB};
 
-use super::requests::Request;
+use super::requests::TensorRequest;
 
 /// The workspace sizes that PyTorch allocates per thread and stream: for cuBLAS from Hopper on, for
 /// cuBLAS before Hopper, and for cuBLASLt (see PyTorch's CublasHandlePool.cpp).
@@ -15,10 +15,10 @@ pub fn is_blas_workspace(size: Bytes) -> bool {
 
 /// A multiset of block sizes: how many blocks there are of each size.
 #[derive(Clone, Debug, Default)]
-pub struct Sizes(FastMap<Bytes, usize>);
+pub struct SizeCounts(FastMap<Bytes, usize>);
 
-impl Sizes {
-    pub fn of<'a>(blocks: impl IntoIterator<Item = &'a Request>) -> Self {
+impl SizeCounts {
+    pub fn of<'a>(blocks: impl IntoIterator<Item = &'a TensorRequest>) -> Self {
         let mut sizes = Self::default();
         for block in blocks {
             *sizes.0.entry(block.size).or_default() += 1;

@@ -1,8 +1,8 @@
 //! The allocation tree: live memory by owner, then by call site, down to single blocks. With a
 //! mark, it shows what differs between two moments, which may be from different tracks.
 
-mod bundle;
-mod layout;
+mod group;
+mod options;
 mod path;
 
 use std::cmp::Reverse;
@@ -10,15 +10,15 @@ use std::time::Duration;
 
 use gpumem_core::model::{Bytes, FastMap};
 
-use self::bundle::{Block, Bundle};
-pub use self::layout::{BlockId, Frames, Layout, Order, Side};
-use self::path::Step;
-use super::neighbours::Neighbour;
-use super::owner::Key;
+use self::group::{PathGroup, TreeBlock};
+pub use self::options::{FrameOrder, TreeBlockId, TreeMoment, TreeOptions, TreeOrder};
+use self::path::PathElement;
+use super::other_processes::OtherProcess;
+use super::owner::OwnerKey;
 
 /// Whether a row of the allocation tree is expanded, collapsed, or has no children.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fold {
+pub enum RowState {
     Open,
     Closed,
     /// A single block or another process, which cannot be expanded.
@@ -27,13 +27,13 @@ pub enum Fold {
 
 /// One visible row of the allocation tree: an owner, a call site or a block, with its totals.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Row {
+pub struct TreeRow {
     /// Identifies the row at every moment, so that it stays expanded and selected while the cursor
     /// moves.
-    pub key: Key,
+    pub key: OwnerKey,
     pub depth: usize,
     pub label: String,
-    pub fold: Fold,
+    pub state: RowState,
     /// The bytes at the cursor.
     pub now: Bytes,
     /// The bytes at the mark, or zero if there is no mark.
@@ -41,28 +41,28 @@ pub struct Row {
     pub blocks: usize,
     /// The largest block, which gives the row its age, colour and details. `None` for another
     /// process's row.
-    pub largest: Option<BlockId>,
+    pub largest: Option<TreeBlockId>,
     pub age: Option<Duration>,
 }
 
-impl Row {
+impl TreeRow {
     /// Returns the row's size or, with a mark, the size of its change.
     pub fn amount(&self) -> Bytes {
-        self.now.distance(self.before)
+        self.now.abs_diff(self.before)
     }
 
     fn of<'b>(
-        key: Key,
+        key: OwnerKey,
         depth: usize,
-        blocks: impl Iterator<Item = &'b Block> + Clone,
+        blocks: impl Iterator<Item = &'b TreeBlock> + Clone,
     ) -> Option<Self> {
-        let weight = |block: &&Block| (block.now.distance(block.before), Reverse(block.id));
+        let weight = |block: &&TreeBlock| (block.now.abs_diff(block.before), Reverse(block.id));
         let largest = blocks.clone().max_by_key(weight)?;
         Some(Self {
             key,
             depth,
             label: String::new(),
-            fold: Fold::Leaf,
+            state: RowState::Leaf,
             now: blocks.clone().map(|block| block.now).sum(),
             before: blocks.clone().map(|block| block.before).sum(),
             blocks: blocks.count(),
@@ -73,18 +73,18 @@ impl Row {
 }
 
 /// A row of the allocation tree together with the blocks beneath it.
-struct Branch<'b, 'a> {
-    row: Row,
-    bundles: Vec<&'b Bundle<'a>>,
+struct Subtree<'b, 'a> {
+    row: TreeRow,
+    groups: Vec<&'b PathGroup<'a>>,
     /// How many path elements the row and its ancestors cover.
     steps: usize,
 }
 
 /// Returns the end of the path elements that share a row with element `first`. An owner always has
 /// a row to itself.
-fn end_of_row(bundles: &[&Bundle], first: usize) -> usize {
+fn end_of_row(bundles: &[&PathGroup], first: usize) -> usize {
     let path = &bundles[0].path;
-    if matches!(path[first], Step::Owner(_)) {
+    if matches!(path[first], PathElement::Owner(_)) {
         return first + 1;
     }
     let is_shared = |&at: &usize| bundles.iter().all(|bundle| bundle.path.get(at) == path.get(at));
@@ -92,63 +92,78 @@ fn end_of_row(bundles: &[&Bundle], first: usize) -> usize {
 }
 
 fn branch<'b, 'a>(
-    parent: &Branch,
-    bundles: Vec<&'b Bundle<'a>>,
+    parent: &Subtree,
+    bundles: Vec<&'b PathGroup<'a>>,
     depth: usize,
-    layout: &Layout,
-) -> Option<Branch<'b, 'a>> {
+    options: &TreeOptions,
+) -> Option<Subtree<'b, 'a>> {
     let end = end_of_row(&bundles, parent.steps);
     let steps = &bundles[0].path[parent.steps..end];
-    let key = Key::of((parent.row.key, steps[0]));
-    let mut row = Row::of(key, depth, bundles.iter().flat_map(|bundle| &bundle.blocks))?;
-    let is_owner = matches!(steps[0], Step::Owner(_));
+    let key = OwnerKey::of((parent.row.key, steps[0]));
+    let mut row = TreeRow::of(key, depth, bundles.iter().flat_map(|bundle| &bundle.blocks))?;
+    let is_owner = matches!(steps[0], PathElement::Owner(_));
     if row.blocks > 1 || is_owner {
         // A search has left few blocks, and they are what the user wants to see.
-        let begins_open = is_owner || !layout.search.is_empty();
-        row.fold =
-            if begins_open != layout.toggled.contains(&key) { Fold::Open } else { Fold::Closed };
+        let begins_open = is_owner || !options.search.is_empty();
+        row.state = if begins_open != options.toggled.contains(&key) {
+            RowState::Open
+        } else {
+            RowState::Closed
+        };
     }
-    row.label = path::label(steps, layout.frames);
-    Some(Branch { row, bundles, steps: end })
+    row.label = path::label(steps, options.frames);
+    Some(Subtree { row, groups: bundles, steps: end })
 }
 
-fn children<'b, 'a>(parent: &Branch<'b, 'a>, depth: usize, layout: &Layout) -> Vec<Branch<'b, 'a>> {
-    let mut groups = FastMap::<Step, Vec<&Bundle>>::default();
+fn children<'b, 'a>(
+    parent: &Subtree<'b, 'a>,
+    depth: usize,
+    options: &TreeOptions,
+) -> Vec<Subtree<'b, 'a>> {
+    let mut groups = FastMap::<PathElement, Vec<&PathGroup>>::default();
     let mut children = Vec::new();
-    for &bundle in &parent.bundles {
+    for &bundle in &parent.groups {
         if let Some(&step) = bundle.path.get(parent.steps) {
             groups.entry(step).or_default().push(bundle);
             continue;
         }
         for block in &bundle.blocks {
-            let row = Row::of(Key::of(block.id), depth, std::iter::once(block));
-            let row = row.map(|row| Row { label: "block".into(), ..row });
-            children.extend(row.map(|row| Branch { row, bundles: Vec::new(), steps: 0 }));
+            let row = TreeRow::of(OwnerKey::of(block.id), depth, std::iter::once(block));
+            let row = row.map(|row| TreeRow { label: "block".into(), ..row });
+            children.extend(row.map(|row| Subtree { row, groups: Vec::new(), steps: 0 }));
         }
     }
-    children.extend(groups.into_values().filter_map(|group| branch(parent, group, depth, layout)));
+    children.extend(groups.into_values().filter_map(|group| branch(parent, group, depth, options)));
     children.retain(|child| !child.row.amount().is_zero());
     children.sort_by_key(|child| (Reverse(child.row.amount()), child.row.largest));
-    match layout.order {
-        Order::Size => {}
-        Order::Count => children.sort_by_key(|child| Reverse(child.row.blocks)),
-        Order::Age => children.sort_by_key(|child| Reverse(child.row.age.unwrap_or(Duration::MAX))),
-        Order::Name => children.sort_by(|a, b| a.row.label.cmp(&b.row.label)),
+    match options.order {
+        TreeOrder::Size => {}
+        TreeOrder::Count => children.sort_by_key(|child| Reverse(child.row.blocks)),
+        TreeOrder::Age => {
+            children.sort_by_key(|child| Reverse(child.row.age.unwrap_or(Duration::MAX)))
+        }
+        TreeOrder::Name => children.sort_by(|a, b| a.row.label.cmp(&b.row.label)),
     }
     children
 }
 
-fn neighbour_rows(now: Side, mark: Option<Side>, search: &str) -> Vec<Row> {
-    let size_in = |side: Side, label: &str| {
-        side.neighbours.iter().filter(|other| other.label == label).map(|other| other.size).sum()
+fn other_process_rows(now: TreeMoment, mark: Option<TreeMoment>, search: &str) -> Vec<TreeRow> {
+    let size_in = |side: TreeMoment, label: &str| {
+        side.other_processes
+            .iter()
+            .filter(|other| other.label == label)
+            .map(|other| other.size)
+            .sum()
     };
-    let mut rows = Vec::<Row>::new();
-    for Neighbour { label, .. } in [now].into_iter().chain(mark).flat_map(|side| side.neighbours) {
-        let row = Row {
-            key: Key::of(label),
+    let mut rows = Vec::<TreeRow>::new();
+    for OtherProcess { label, .. } in
+        [now].into_iter().chain(mark).flat_map(|side| side.other_processes)
+    {
+        let row = TreeRow {
+            key: OwnerKey::of(label),
             depth: 0,
             label: label.clone(),
-            fold: Fold::Leaf,
+            state: RowState::Leaf,
             now: size_in(now, label),
             before: mark.map_or(Bytes::ZERO, |mark| size_in(mark, label)),
             blocks: 0,
@@ -164,23 +179,23 @@ fn neighbour_rows(now: Side, mark: Option<Side>, search: &str) -> Vec<Row> {
 }
 
 /// Returns the visible rows, from top to bottom. The children of collapsed rows are not computed.
-pub fn rows(now: Side, mark: Option<Side>, layout: &Layout) -> Vec<Row> {
-    let bundles = bundle::bundles(now, mark, layout);
+pub fn rows(now: TreeMoment, mark: Option<TreeMoment>, options: &TreeOptions) -> Vec<TreeRow> {
+    let bundles = group::path_groups(now, mark, options);
     let all = bundles.iter().flat_map(|bundle| &bundle.blocks);
-    let neighbours = neighbour_rows(now, mark, &layout.search);
-    let Some(row) = Row::of(Key::default(), 0, all) else { return neighbours };
-    let root = Branch { row, bundles: bundles.iter().collect(), steps: 0 };
+    let others = other_process_rows(now, mark, &options.search);
+    let Some(row) = TreeRow::of(OwnerKey::default(), 0, all) else { return others };
+    let root = Subtree { row, groups: bundles.iter().collect(), steps: 0 };
     // Use an explicit stack rather than recursion, since the input file decides how deep the tree
     // is.
-    let mut waiting = children(&root, 0, layout);
+    let mut waiting = children(&root, 0, options);
     waiting.reverse();
     let mut rows = Vec::new();
     while let Some(branch) = waiting.pop() {
-        if branch.row.fold == Fold::Open {
-            waiting.extend(children(&branch, branch.row.depth + 1, layout).into_iter().rev());
+        if branch.row.state == RowState::Open {
+            waiting.extend(children(&branch, branch.row.depth + 1, options).into_iter().rev());
         }
         rows.push(branch.row);
     }
-    rows.extend(neighbours);
+    rows.extend(others);
     rows
 }

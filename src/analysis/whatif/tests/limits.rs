@@ -1,7 +1,7 @@
 //! The limits that a replay must keep, and scripts that go on after an OOM.
 
 use gpumem_core::model::{
-    Change, Entry, GIB, Limiter, Pool, ProcessLimit, Reading, Record, Sample, Time,
+    Change, GIB, Pool, ProcessLimit, ProcessLimitSource, Reading, Record, RecordEntry, Sample, Time,
 };
 use gpumem_core::testing::edits::with_event;
 use gpumem_formats::testing::fixture_history;
@@ -9,7 +9,7 @@ use gpumem_sandbox::testing::played;
 
 use super::*;
 
-fn only(history: &History, conf: &str, limit: Option<u64>) -> Variant {
+fn only(history: &History, conf: &str, limit: Option<u64>) -> WhatIfVariant {
     ask(history, Some(conf), limit.map(Bytes::mib)).unwrap().variants.remove(0)
 }
 
@@ -54,7 +54,7 @@ fn the_programs_own_limit_holds_under_other_settings_from_when_it_was_set() {
 #[test]
 fn a_setting_that_overfills_the_gpu_or_the_processs_limit_does_not_fit() {
     let mut history = fixture_history("fit/llama-8.rec.gz");
-    let run = subject(&history).unwrap();
+    let run = main_track(&history).unwrap();
     let room = |history: &History| Workload::of(&history.tracks[run], None).unwrap().bounds.room;
     assert!((Some(GIB * 138)..Some(GIB * 140)).contains(&room(&history)));
     let rounding = "roundup_power2_divisions:2";
@@ -62,10 +62,11 @@ fn a_setting_that_overfills_the_gpu_or_the_processs_limit_does_not_fit() {
 
     let last = *history.tracks[run].samples().last().unwrap();
     let limit = track_figures(&history.tracks[run]).peak_committed.unwrap() + GIB;
-    let process_limit = Some(ProcessLimit { by: Limiter::Mps, size: limit, shared: Bytes::ZERO });
+    let process_limit =
+        Some(ProcessLimit { by: ProcessLimitSource::Mps, size: limit, shared: Bytes::ZERO });
     let reading = Reading { process_limit, ..last.reading };
     let sample = Sample { time: Time(last.time.0 + 1), reading };
-    history.apply(Record { track: run as u32, entry: Entry::Sample(Box::new(sample)) });
+    history.apply(Record { track: run as u32, entry: RecordEntry::Sample(Box::new(sample)) });
     assert!(room(&history) < Some(limit));
     assert!(only(&history, "", None).fits && !only(&history, rounding, None).fits);
 }

@@ -1,10 +1,11 @@
 //! XLA's fixed, growing and unified pools, in advice and in replays.
 
 use gpumem_core::model::{
-    AllocatorState, Change, Entry, Event, Framework, GIB, Limit, PoolKind, Record, Resource,
+    AllocatorLimit, AllocatorState, Change, Event, Framework, GIB, PoolKind, Record, RecordEntry,
+    RequestedResource,
 };
 use gpumem_core::testing::quoting;
-use gpumem_formats::refusal_in;
+use gpumem_formats::parse_oom;
 use gpumem_formats::testing::fixture_history;
 use gpumem_sandbox::testing::played;
 
@@ -25,7 +26,7 @@ fn a_pool_that_can_take_the_whole_gpu_is_never_told_to_set_a_fraction() {
     assert!(script("fraction=0.75+", commands).tracks[0].first_failure().is_none());
 
     let full = script("fraction=0.75+", "alloc a 10GiB pool=x; alloc b 6GiB pool=x");
-    assert_eq!(report(&full).verdict.cause, Cause::DeviceFull);
+    assert_eq!(report(&full).verdict.cause, OomCause::DeviceFull);
     assert!(!advice(&full).to_lowercase().contains("fraction"), "{}", advice(&full));
     assert_eq!(ask(&full, None, None).unwrap().line_to_paste, None);
 }
@@ -69,28 +70,28 @@ fn a_fraction_above_one_needs_unified_memory_and_then_exceeds_the_gpu() {
 fn a_unified_pool_is_stopped_by_its_limit_and_not_by_the_gpu() {
     let allocator = AllocatorState {
         kind: Some(PoolKind::Xla),
-        limit: Limit::Known(GIB * 160),
+        limit: AllocatorLimit::Known(GIB * 160),
         used: Some(GIB * 70),
         ..AllocatorState::of(Framework::Xla)
     };
-    let history = quoting(&Refusal {
+    let history = quoting(&Oom {
         allocator: Some(allocator),
         device_total: Some(GIB * 80),
-        ..Refusal::new("", Resource::Device, Some(GIB * 100))
+        ..Oom::new("", RequestedResource::Device, Some(GIB * 100))
     });
-    assert_eq!(report(&history).verdict.cause, Cause::AllocatorLimit);
+    assert_eq!(report(&history).verdict.cause, OomCause::AllocatorLimit);
     assert!(advice(&history).contains("MEM_FRACTION=2.13 or higher"), "{}", advice(&history));
 
     let log = "+ export TF_FORCE_UNIFIED_MEMORY=1\nRESOURCE_EXHAUSTED: Out of memory while trying \
                to allocate 107374182400 bytes.";
-    let quoted = Refusal { device_total: Some(GIB * 80), ..refusal_in(log).unwrap() };
-    assert_eq!(report(&quoting(&quoted)).verdict.cause, Cause::AllocatorLimit);
+    let quoted = Oom { device_total: Some(GIB * 80), ..parse_oom(log).unwrap() };
+    assert_eq!(report(&quoting(&quoted)).verdict.cause, OomCause::AllocatorLimit);
 }
 
 #[test]
 fn a_traced_unified_pool_is_advised_a_fraction_above_one() {
     let unify = |mut record: Record| {
-        if let Entry::Event(Event { change: Change::Pool(pool), .. }) = &mut record.entry {
+        if let RecordEntry::Event(Event { change: Change::Pool(pool), .. }) = &mut record.entry {
             pool.settings += " TF_FORCE_UNIFIED_MEMORY=1";
         }
         record

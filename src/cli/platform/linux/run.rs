@@ -6,11 +6,11 @@ use std::process::{Child, ChildStdin, ChildStdout, Command, ExitCode, ExitStatus
 use std::sync::{Arc, Mutex, mpsc};
 
 use anyhow::{Context, Result, bail};
-use gpumem_core::model::{Entry, Record};
+use gpumem_core::model::{Record, RecordEntry};
 use gpumem_core::store::recording::Reader;
 use gpumem_driver::observe::process::own_program;
-use gpumem_screen::app::{App, Effect, Message, Mode, Program};
-use gpumem_screen::runtime::{Feed, Screen, Signal, Signals, exit_code};
+use gpumem_screen::app::{App, AppMessage, AppMode, Effect, ProgramTerminal};
+use gpumem_screen::runtime::{EventLoop, ScreenSender, Signal, SignalListener, exit_code};
 use gpumem_tracer::{
     BlockedSignals, InheritedSignals, PendingSignals, RawSignal, ScreenRequest, TerminalSize,
     end_like,
@@ -24,18 +24,18 @@ use crate::cli::output::Output;
 /// closes.
 const REPRINTED: usize = 1 << 20;
 /// The buffer is trimmed only beyond this size, so that it is not shifted on every write.
-const MOST_UNPRINTED: usize = 2 * REPRINTED;
+const MAX_UNPRINTED: usize = 2 * REPRINTED;
 /// The columns and rows assumed for a terminal that does not report its size.
-const USUAL_SIZE: (u16, u16) = (80, 24);
+const DEFAULT_SIZE: (u16, u16) = (80, 24);
 
 /// The traced program's output that has not yet been written to the real terminal.
 #[derive(Clone, Default)]
-struct Unprinted(Arc<Mutex<Vec<u8>>>);
+struct PendingOutput(Arc<Mutex<Vec<u8>>>);
 
-impl Unprinted {
+impl PendingOutput {
     fn add(&self, bytes: &[u8]) {
         let Ok(mut kept) = self.0.lock() else { return };
-        if kept.len() > MOST_UNPRINTED {
+        if kept.len() > MAX_UNPRINTED {
             let surplus = kept.len() - REPRINTED;
             kept.drain(..surplus);
         }
@@ -52,9 +52,9 @@ impl Unprinted {
 /// Sends keys, resizes and signals to the supervisor process. A thread does the writing, so that
 /// the screen never blocks.
 #[derive(Clone)]
-struct Controls(mpsc::Sender<ScreenRequest>);
+struct SupervisorChannel(mpsc::Sender<ScreenRequest>);
 
-impl Controls {
+impl SupervisorChannel {
     fn new(input: Option<ChildStdin>) -> Self {
         let (sender, controls) = mpsc::channel();
         if let Some(mut input) = input {
@@ -75,7 +75,7 @@ impl Controls {
     }
 
     /// Forwards the signals that the screen does not handle to the program. The screen stays open.
-    fn pass_signals_on(&self) -> io::Result<()> {
+    fn forward_signals(&self) -> io::Result<()> {
         let (controls, pending) =
             (self.clone(), PendingSignals::new(BlockedSignals::ForTheProgram)?);
         std::thread::spawn(move || {
@@ -91,7 +91,7 @@ impl Controls {
 }
 
 fn pane() -> TerminalSize {
-    let (columns, rows) = crossterm::terminal::size().unwrap_or(USUAL_SIZE);
+    let (columns, rows) = crossterm::terminal::size().unwrap_or(DEFAULT_SIZE);
     let (rows, columns) = gpumem_screen::ui::pane_size(columns, rows);
     TerminalSize { rows, columns }
 }
@@ -129,15 +129,15 @@ pub fn trace(
     if reading.fill_buf()?.is_empty() {
         return Ok(end_like(supervisor.wait()?).into());
     }
-    let controls = Controls::new(supervisor.stdin.take());
-    controls.pass_signals_on()?;
-    let mut screen = Screen::new(App::new(Mode::Run), settings);
-    screen.app.program = Some(Program::new(pane.rows, pane.columns));
-    let unprinted = Unprinted::default();
+    let controls = SupervisorChannel::new(supervisor.stdin.take());
+    controls.forward_signals()?;
+    let mut screen = EventLoop::new(App::new(AppMode::Run), settings);
+    screen.app.program = Some(ProgramTerminal::new(pane.rows, pane.columns));
+    let unprinted = PendingOutput::default();
     let kept = unprinted.clone();
     screen.feed.spawn(move |feed| follow(reading, &kept, feed));
     let signal = screen.run(|effect| match effect {
-        Effect::Type(bytes) => controls.send(ScreenRequest::Type(bytes)),
+        Effect::WriteToProgram(bytes) => controls.send(ScreenRequest::Type(bytes)),
         Effect::ResizeOutput(rows, columns) => {
             controls.send(ScreenRequest::Resize(TerminalSize { rows, columns }));
         }
@@ -149,12 +149,16 @@ pub fn trace(
         Some(number) => controls.send(ScreenRequest::Signal(RawSignal::plain(number))),
         None => {}
     }
-    let status = wind_down(&mut screen, &unprinted, &controls, output)?;
+    let status = wait_for_program(&mut screen, &unprinted, &controls, output)?;
     supervise::report(&screen.app.history, flags.print);
     Ok(status.map_or(exit_code(Some(libc::SIGHUP)), |status| end_like(status).into()))
 }
 
-fn follow(from: BufReader<ChildStdout>, unprinted: &Unprinted, feed: &Feed) -> Result<()> {
+fn follow(
+    from: BufReader<ChildStdout>,
+    unprinted: &PendingOutput,
+    feed: &ScreenSender,
+) -> Result<()> {
     let mut reader = Reader::new(from);
     loop {
         let mut records = Vec::<Record>::new();
@@ -162,12 +166,12 @@ fn follow(from: BufReader<ChildStdout>, unprinted: &Unprinted, feed: &Feed) -> R
             bail!("the supervisor process died, so the trace ends here; the program runs on");
         }
         for record in &records {
-            if let Entry::Output(bytes) = &record.entry {
+            if let RecordEntry::Output(bytes) = &record.entry {
                 unprinted.add(bytes);
             }
         }
-        let is_last = records.iter().any(|record| matches!(record.entry, Entry::Exit(_)));
-        if !feed.send(Message::Records(records)) || is_last {
+        let is_last = records.iter().any(|record| matches!(record.entry, RecordEntry::Exit(_)));
+        if !feed.send(AppMessage::Records(records)) || is_last {
             return Ok(());
         }
     }
@@ -180,17 +184,17 @@ fn status_in(app: &App) -> Option<ExitStatus> {
 
 /// Hands the terminal to the program after the screen closes, and returns its exit status. `None`
 /// means that the terminal was lost.
-fn wind_down(
-    screen: &mut Screen,
-    unprinted: &Unprinted,
-    controls: &Controls,
+fn wait_for_program(
+    screen: &mut EventLoop,
+    unprinted: &PendingOutput,
+    controls: &SupervisorChannel,
     output: &Output,
 ) -> Result<Option<ExitStatus>> {
     unprinted.print()?;
     if let Some(status) = status_in(&screen.app) {
         return Ok(Some(status));
     }
-    output.remark("the program is still running and has the terminal; Ctrl-C interrupts it");
+    output.print_stderr("the program is still running and has the terminal; Ctrl-C interrupts it");
     if let Ok((columns, rows)) = crossterm::terminal::size() {
         controls.send(ScreenRequest::Resize(TerminalSize { rows, columns }));
     }
@@ -210,11 +214,11 @@ fn wind_down(
 
 /// Forwards signals to the program and prints its output, until it exits or the terminal is lost.
 async fn relay(
-    screen: &mut Screen,
-    unprinted: &Unprinted,
-    controls: &Controls,
+    screen: &mut EventLoop,
+    unprinted: &PendingOutput,
+    controls: &SupervisorChannel,
 ) -> Result<Option<ExitStatus>> {
-    let mut signals = Signals::new()?;
+    let mut signals = SignalListener::new()?;
     while status_in(&screen.app).is_none() {
         tokio::select! {
             signal = signals.next() => match signal {

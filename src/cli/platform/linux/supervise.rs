@@ -24,7 +24,7 @@ const NOT_EXECUTABLE: u8 = 126;
 fn print_report(history: &History, flags: PrintFlags) -> io::Result<()> {
     let mut output = Output::to(Box::new(io::stderr()), io::stderr().is_terminal(), flags);
     if !flags.json {
-        output.toned(Tone::Faint, "-- gpumem-tui --")?;
+        output.styled_line(Tone::Faint, "-- gpumem-tui --")?;
     }
     output.report(history)?;
     output.flush()
@@ -37,7 +37,7 @@ pub fn report(history: &History, flags: PrintFlags) {
 }
 
 /// The destinations of a traced run's results: the `--record` file and the final report.
-struct Results {
+struct RunOutputs {
     flags: PrintFlags,
     /// The recorder, or `None` once it is closed.
     recorder: Option<Recorder>,
@@ -46,7 +46,7 @@ struct Results {
     problem: Option<String>,
 }
 
-impl TraceOutput for Results {
+impl TraceOutput for RunOutputs {
     fn record(&mut self, records: &[Record]) {
         if let Some(recorder) = &mut self.recorder
             && let Err(problem) = recorder.write(records)
@@ -85,16 +85,16 @@ pub fn run(
         Ok(tracer) => tracer,
         Err(error) => {
             recorder.discard();
-            output.remark(&format!("{}: {error}", arguments.program[0].display()));
+            output.print_stderr(&format!("{}: {error}", arguments.program[0].display()));
             let is_missing = error.kind() == io::ErrorKind::NotFound;
             return Ok(ExitCode::from(if is_missing { NOT_FOUND } else { NOT_EXECUTABLE }));
         }
     };
     let mut results =
-        Results { flags: arguments.live.screen.print, recorder: Some(recorder), problem: None };
+        RunOutputs { flags: arguments.live.screen.print, recorder: Some(recorder), problem: None };
     let status = tracer.follow(&mut results)?;
     if let Some(problem) = &results.problem {
-        output.remark(problem);
+        output.print_stderr(problem);
     }
     Ok(end_like(status).into())
 }

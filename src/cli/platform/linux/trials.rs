@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Result, anyhow, bail};
-use gpumem_analysis::diagnose::{has_run_out, keeps_running_out, subject};
-use gpumem_analysis::fit::{Headway, Ran, Runner, headway};
+use gpumem_analysis::diagnose::{has_run_out, keeps_running_out, main_track};
+use gpumem_analysis::fit::{LoopProgress, ProgramRunner, SizedRunResult, loop_progress};
 use gpumem_analysis::query::figures;
-use gpumem_core::model::{Exit, Record, XlaSettings, text};
+use gpumem_core::model::{ProcessExit, Record, XlaSettings, text};
 use gpumem_core::store::History;
 use gpumem_formats::Recorder;
 use gpumem_tracer::{Trial, TrialEnd, TrialObserver};
@@ -27,13 +27,13 @@ const LAST_LINES: usize = 15;
 const LAST_BYTES: u64 = 16 << 10;
 /// How many steps of the first optimizer to wait for a second one to step, such as a GAN's
 /// generator.
-const MOST_STEPS_AWAITED: usize = 64;
+const MAX_STEPS_AWAITED: usize = 64;
 
 fn has_placeholder(word: &OsStr) -> bool {
     memchr::memmem::find(word.as_bytes(), PLACEHOLDER).is_some()
 }
 
-fn filled(word: &OsStr, size: u64) -> OsString {
+fn fill_placeholder(word: &OsStr, size: u64) -> OsString {
     let mut filled = Vec::new();
     let mut rest = word.as_bytes();
     while let Some(at) = memchr::memmem::find(rest, PLACEHOLDER) {
@@ -56,9 +56,9 @@ fn print_end_of(log: &mut File) -> io::Result<()> {
 }
 
 /// Watches one trial run of `fit`: records it, prints its progress, and decides when to stop it.
-struct Progress {
+struct TrialMonitor {
     size: u64,
-    wanted: usize,
+    wanted_iterations: usize,
     began: Instant,
     recorder: Recorder,
     /// Why the recording stopped.
@@ -67,10 +67,10 @@ struct Progress {
     awaited: Option<PathBuf>,
 }
 
-impl Progress {
+impl TrialMonitor {
     /// Prints a status line. On a terminal the next one overwrites it, unless `last` is set.
     /// Elsewhere only `last` lines are printed.
-    fn tell(&self, words: &str, last: bool) {
+    fn print_status(&self, words: &str, last: bool) {
         let line = format!("size {}: {words}, {} s", self.size, self.began.elapsed().as_secs());
         let _ = match (io::stderr().is_terminal(), last) {
             (true, false) => write!(io::stderr(), "{ERASE_LINE}{line}"),
@@ -81,7 +81,7 @@ impl Progress {
     }
 }
 
-impl TrialObserver for Progress {
+impl TrialObserver for TrialMonitor {
     fn record(&mut self, records: &[Record]) {
         if let Err(problem) = self.recorder.write(records) {
             self.problem = Some(problem);
@@ -89,11 +89,14 @@ impl TrialObserver for Progress {
     }
 
     fn has_seen_enough(&mut self, history: &History, awaits_optimizer: bool) -> bool {
-        let wanted =
-            if awaits_optimizer { self.wanted.max(MOST_STEPS_AWAITED) } else { self.wanted };
-        let track = subject(history).map(|number| &history.tracks[number]);
-        let Headway { iterations, is_enough } =
-            track.map(|track| headway(track, wanted)).unwrap_or_default();
+        let wanted = if awaits_optimizer {
+            self.wanted_iterations.max(MAX_STEPS_AWAITED)
+        } else {
+            self.wanted_iterations
+        };
+        let track = main_track(history).map(|number| &history.tracks[number]);
+        let LoopProgress { iterations, is_enough } =
+            track.map(|track| loop_progress(track, wanted)).unwrap_or_default();
         let used = track.map(|track| track.totals_at(track.end()).used).unwrap_or_default();
         let words = match iterations {
             _ if is_enough => "stopping it".into(),
@@ -102,7 +105,7 @@ impl TrialObserver for Progress {
             Some(number) => format!("iteration {number}, {used} used"),
             None => format!("waiting for a steady loop, {used} used"),
         };
-        self.tell(&words, false);
+        self.print_status(&words, false);
         is_enough
     }
 
@@ -111,17 +114,17 @@ impl TrialObserver for Progress {
         let words =
             format!("waiting for it to save {}; Ctrl-C twice ends it at once", text::clean(&name));
         let is_new = self.awaited.replace(saving.into()).as_deref() != Some(saving);
-        self.tell(&words, is_new && !io::stderr().is_terminal());
+        self.print_status(&words, is_new && !io::stderr().is_terminal());
     }
 }
 
 /// Runs the user's program under the tracer, once for each size that `fit` asks for.
-struct Trials<'a> {
+struct TrialRunner<'a> {
     arguments: &'a FitArgs,
     done: Vec<u64>,
 }
 
-pub fn fit_runner(arguments: &FitArgs) -> Result<Box<dyn Runner + '_>> {
+pub fn fit_runner(arguments: &FitArgs) -> Result<Box<dyn ProgramRunner + '_>> {
     if !arguments.program.iter().any(|word| has_placeholder(word)) {
         return Err(bad_input(
             "put {} where the size goes, as in `gpumem-tui fit -- python train.py --batch {}`",
@@ -130,10 +133,10 @@ pub fn fit_runner(arguments: &FitArgs) -> Result<Box<dyn Runner + '_>> {
     if arguments.recording.record.as_ref().is_some_and(|path| !has_placeholder(path.as_os_str())) {
         return Err(bad_input("--record: each run needs a name of its own, as in run-{}.rec"));
     }
-    Ok(Box::new(Trials { arguments, done: Vec::new() }))
+    Ok(Box::new(TrialRunner { arguments, done: Vec::new() }))
 }
 
-impl Trials<'_> {
+impl TrialRunner<'_> {
     /// Creates the recorder for a run. A size that is run again keeps its first recording.
     fn recorder(&mut self, size: u64) -> Result<Recorder> {
         if self.done.contains(&size) {
@@ -141,12 +144,15 @@ impl Trials<'_> {
         }
         self.done.push(size);
         let FitArgs { recording, screen, .. } = self.arguments;
-        let path = recording.record.as_ref().map(|it| PathBuf::from(filled(it.as_os_str(), size)));
+        let path = recording
+            .record
+            .as_ref()
+            .map(|it| PathBuf::from(fill_placeholder(it.as_os_str(), size)));
         files::recorder(path.as_deref(), recording.record_limit, screen.force)
     }
 }
 
-impl Runner for Trials<'_> {
+impl ProgramRunner for TrialRunner<'_> {
     fn go_on_after(&self, problem: anyhow::Error) -> Result<()> {
         if problem.is::<Signalled>() {
             return Err(problem);
@@ -156,8 +162,9 @@ impl Runner for Trials<'_> {
         Ok(())
     }
 
-    fn run(&mut self, size: u64, settings: Option<(&str, &str)>) -> Result<Ran> {
-        let words = self.arguments.program.iter().map(|word| filled(word, size)).collect_vec();
+    fn run(&mut self, size: u64, settings: Option<(&str, &str)>) -> Result<SizedRunResult> {
+        let words =
+            self.arguments.program.iter().map(|word| fill_placeholder(word, size)).collect_vec();
         // XLA has all its flags in one variable, and the user's own must stay.
         let value = settings.map(|(variable, value)| match std::env::var(variable) {
             Ok(others) if variable == XlaSettings::FLAGS => format!("{others} {value}"),
@@ -165,9 +172,9 @@ impl Runner for Trials<'_> {
         });
         let settings = settings.map(|(variable, _)| variable).zip(value.as_deref());
         let mut log = tempfile::tempfile()?;
-        let mut progress = Progress {
+        let mut progress = TrialMonitor {
             size,
-            wanted: self.arguments.iterations.into(),
+            wanted_iterations: self.arguments.iterations.into(),
             began: Instant::now(),
             recorder: self.recorder(size)?,
             problem: None,
@@ -188,14 +195,14 @@ impl Runner for Trials<'_> {
             _ if !fits => Ok("out of memory".into()),
             (TrialEnd::Exited(status), _) if !status.success() => Err(anyhow!(
                 "at size {size} the program failed ({}), but did not run out of device memory",
-                Exit::from(status)
+                ProcessExit::from(status)
             )),
             (_, None) => Err(anyhow!(
                 "at size {size} no device memory was seen; `gpumem-tui doctor` says what can be traced"
             )),
             (_, Some(peak)) => Ok(format!("{peak} used at the peak")),
         };
-        progress.tell(outcome.as_deref().unwrap_or("ended"), true);
+        progress.print_status(outcome.as_deref().unwrap_or("ended"), true);
         if outcome.is_err() && !matches!(end, TrialEnd::Interrupted(_)) {
             print_end_of(&mut log)?;
         }
@@ -203,6 +210,6 @@ impl Runner for Trials<'_> {
         if let Some(problem) = progress.problem {
             bail!(problem);
         }
-        Ok(Ran { history, fits })
+        Ok(SizedRunResult { history, fits })
     }
 }

@@ -15,13 +15,14 @@ fn a_fraction_is_fixed_or_a_range_and_prints_as_it_was_written() {
 
 #[test]
 fn only_a_preallocated_pool_of_device_memory_grows() {
-    let default = XlaSettings::recorded("memory_fraction_policy=0.75+");
+    let default = XlaSettings::parse_lenient("memory_fraction_policy=0.75+");
     assert!(default.is_uncapped() && default.variable == Some(FractionVariable::Client));
     let on_demand = XlaSettings { preallocates: Some(false), ..default };
-    assert_eq!(on_demand.in_effect(), Some(XlaFraction::FIXED_DEFAULT));
-    let unified = XlaSettings::recorded("memory_fraction_policy=0.75+ TF_FORCE_UNIFIED_MEMORY=1");
-    assert_eq!(unified.in_effect(), Some(XlaFraction::fixed(1.0)));
-    let flagged = XlaSettings::recorded(
+    assert_eq!(on_demand.effective_fraction(), Some(XlaFraction::FIXED_DEFAULT));
+    let unified =
+        XlaSettings::parse_lenient("memory_fraction_policy=0.75+ TF_FORCE_UNIFIED_MEMORY=1");
+    assert_eq!(unified.effective_fraction(), Some(XlaFraction::fixed(1.0)));
+    let flagged = XlaSettings::parse_lenient(
         "XLA_CLIENT_MEM_FRACTION=0.5 --xla_gpu_memory_fraction_policy=0.6-0.8",
     );
     assert!(flagged.grows() && flagged.variable == Some(FractionVariable::Flag));

@@ -16,7 +16,7 @@ use super::v2::decoder::{Decoded, Decoder, Resumption};
 use super::v2::frame::{self, FrameKind, Next};
 use super::v2::index::{self, Ending, Index};
 use super::v2::records::SMALLEST_EVENT;
-use crate::model::{Entry, EventId, Record};
+use crate::model::{EventId, Record, RecordEntry};
 use crate::store::history::History;
 
 /// Why a file is not read in place.
@@ -248,7 +248,7 @@ fn apply(
 ) {
     for Record { track, entry } in decoded.records.drain(..) {
         match (loaders.get_mut(&track), entry) {
-            (_, Entry::Output(_) | Entry::Exit(_)) => {}
+            (_, RecordEntry::Output(_) | RecordEntry::Exit(_)) => {}
             (Some(loader), entry) => loader.take(entry, &mut history.tracks[track as usize]),
             (None, entry) => history.apply(Record { track, entry }),
         }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::summarizer::Summarizer;
 use super::summary::{Checkpoint, Summary};
-use crate::model::{Change, Entry, Event, text};
+use crate::model::{Change, Event, RecordEntry, text};
 use crate::store::track::Track;
 
 /// Decides for each event of one track in a file whether it is loaded or goes into an evicted page.
@@ -33,8 +33,8 @@ impl PageLoader {
     }
 
     /// The next of what a frame of events has for this track.
-    pub fn take(&mut self, entry: Entry, track: &mut Track) {
-        if let Entry::Event(event) = &entry {
+    pub fn take(&mut self, entry: RecordEntry, track: &mut Track) {
+        if let RecordEntry::Event(event) = &entry {
             self.cross_edge(event, track);
         }
         self.summarizer.follow(&entry);
@@ -49,11 +49,11 @@ impl PageLoader {
             return;
         }
         match entry {
-            Entry::Event(event) => track.push(event),
-            Entry::Annotation(id, annotation) => {
+            RecordEntry::Event(event) => track.push(event),
+            RecordEntry::Annotation(id, annotation) => {
                 track.annotations.insert(id, *annotation);
             }
-            Entry::Thinned(_, counts) => track.restore(&counts),
+            RecordEntry::Thinned(_, counts) => track.restore(&counts),
             _ => {}
         }
     }

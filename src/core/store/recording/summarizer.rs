@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::summary::{Checkpoint, Summary};
 use crate::model::{
-    Annotation, Change, Counts, Entry, Event, FastMap, Object, ObjectId, Pool, Span, Symbol, Time,
+    Annotation, Change, Event, FastMap, Object, ObjectId, Pool, RecordEntry, Symbol, Time,
+    TotalsRange, TrackCounters,
 };
 use crate::store::breaks::Breaks;
 use crate::store::retention::FAILURES_KEPT;
@@ -50,18 +51,18 @@ impl Summarizer {
         self.restore(&checkpoint.counts);
     }
 
-    fn restore(&mut self, counts: &Counts) {
+    fn restore(&mut self, counts: &TrackCounters) {
         self.lost = counts.lost;
         self.gaps = counts.gaps;
         self.tallies.restore(&counts.pools);
     }
 
     /// Gives the next number to the name that this entry defines, if it defines one.
-    pub fn number(&mut self, entry: &Entry) -> Option<u32> {
+    pub fn number(&mut self, entry: &RecordEntry) -> Option<u32> {
         let count = match entry {
-            Entry::Symbol(_) => &mut self.symbols,
-            Entry::Stack(_) => &mut self.stacks,
-            Entry::Origin(_) => &mut self.origins,
+            RecordEntry::Symbol(_) => &mut self.symbols,
+            RecordEntry::Stack(_) => &mut self.stacks,
+            RecordEntry::Origin(_) => &mut self.origins,
             _ => return None,
         };
         *count += 1;
@@ -69,19 +70,19 @@ impl Summarizer {
     }
 
     /// Says whether the entry is one that summaries and checkpoints stand for.
-    pub fn follow(&mut self, entry: &Entry) -> bool {
+    pub fn follow(&mut self, entry: &RecordEntry) -> bool {
         match entry {
-            Entry::Event(event) => {
+            RecordEntry::Event(event) => {
                 self.fold(&event.change);
                 self.summarise(event);
                 self.position = self.position.saturating_add(1);
             }
-            Entry::Annotation(id, annotation) => {
+            RecordEntry::Annotation(id, annotation) => {
                 if self.objects.contains_key(id) {
                     self.annotations.insert(*id, (**annotation).clone());
                 }
             }
-            Entry::Thinned(_, counts) => self.restore(counts),
+            RecordEntry::Thinned(_, counts) => self.restore(counts),
             _ => return false,
         }
         // Even with no events in it, a summary tells a reader that the stretch has this track.
@@ -132,12 +133,12 @@ impl Summarizer {
         summary.stands_for = summary.stands_for.saturating_add(weight);
         summary.last_time = self.time;
         let shown = self.breaks.shown(self.position, &event.change, &self.tallies.totals);
-        Span::widen(&mut summary.span, shown);
-        if let Some(refusal) = event.change.failure() {
+        TotalsRange::widen(&mut summary.span, shown);
+        if let Some(oom) = event.change.failure() {
             summary.failures += 1;
             self.failures += 1;
             if self.failures <= FAILURES_KEPT {
-                summary.kept_failures.push((self.time, refusal.clone()));
+                summary.kept_failures.push((self.time, oom.clone()));
             }
         }
     }
@@ -162,7 +163,7 @@ impl Summarizer {
             time: self.time,
             state: state.into_iter().map(|(_, change)| change).collect(),
             annotations: self.annotations.clone().into_iter().collect(),
-            counts: Counts { lost: self.lost, gaps: self.gaps, pools: self.tallies.save() },
+            counts: TrackCounters { lost: self.lost, gaps: self.gaps, pools: self.tallies.save() },
         }
     }
 }

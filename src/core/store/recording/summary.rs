@@ -1,6 +1,8 @@
 //! What lets a reader pass over events: a summary of them, and a checkpoint to go on from.
 
-use crate::model::{Annotation, Change, Counts, Event, ObjectId, Outline, Refusal, Span, Time};
+use crate::model::{
+    Annotation, Change, Event, ObjectId, Oom, Outline, Time, TotalsRange, TrackCounters,
+};
 use crate::store::track::Track;
 
 /// The count, the times, the range of the totals and the failures of consecutive events of a track.
@@ -13,10 +15,10 @@ pub struct Summary {
     pub stands_for: u64,
     pub first_time: Time,
     pub last_time: Time,
-    pub span: Option<Span>,
+    pub span: Option<TotalsRange>,
     pub failures: u64,
     /// Those of its failures that an evicted page keeps.
-    pub kept_failures: Vec<(Time, Refusal)>,
+    pub kept_failures: Vec<(Time, Oom)>,
 }
 
 /// A track as it stood at the end of a stretch.
@@ -26,7 +28,7 @@ pub struct Checkpoint {
     /// The latest `Put` or `Pool` of everything alive, oldest first.
     pub state: Vec<Change>,
     pub annotations: Vec<(ObjectId, Annotation)>,
-    pub counts: Counts,
+    pub counts: TrackCounters,
 }
 
 impl Summary {
@@ -44,7 +46,7 @@ impl Summary {
         self.last_time = self.last_time.max(later.last_time);
         self.events = self.events.saturating_add(later.events);
         self.stands_for = self.stands_for.saturating_add(later.stands_for);
-        Span::widen(&mut self.span, later.span);
+        TotalsRange::widen(&mut self.span, later.span);
         self.failures = self.failures.saturating_add(later.failures);
         self.kept_failures.extend(later.kept_failures);
     }
@@ -55,8 +57,8 @@ impl Summary {
             let outline = Outline { span, events: self.stands_for };
             track.push(Event { time: self.first_time, change: Change::Outline(outline.into()) });
         }
-        for (time, refusal) in self.kept_failures {
-            track.push(Event { time, change: Change::Refusal(Box::new(refusal)) });
+        for (time, oom) in self.kept_failures {
+            track.push(Event { time, change: Change::Oom(Box::new(oom)) });
         }
         track.evicted = track.evicted.saturating_add(self.stands_for);
     }

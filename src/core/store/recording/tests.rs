@@ -6,7 +6,7 @@ use super::v2::frame::FrameKind;
 use super::v2::records::{self, Tag};
 use super::writer::Spacing;
 use super::*;
-use crate::model::{Address, Extent, Kind, MIB, Object, Record, TrackInfo};
+use crate::model::{Address, Extent, MIB, Object, ObjectKind, Record, TrackInfo};
 use crate::store::tests::{assert_true_where_detailed, events_of};
 use crate::store::{Journal, Track};
 use crate::testing::fixture;
@@ -150,7 +150,7 @@ fn an_unknown_code_does_not_end_the_reading() {
     /// After the time, the id and the parent.
     const KIND: usize = 3;
     let mut journal = Journal::new(0, TrackInfo::default());
-    let object = journal.add(Object::new(Kind::Range, Extent::new(Address::NULL, MIB)));
+    let object = journal.add(Object::new(ObjectKind::Range, Extent::new(Address::NULL, MIB)));
     journal.remove(&object);
     let bytes = recorded(&Vec::from_iter(journal.drain()));
     let newer = rewritten(&bytes, |tag, mut body| {

@@ -10,12 +10,12 @@ use serde::Deserialize;
 
 use super::layout::MOST_TRACKS;
 use super::v2::details::Transfer;
-use super::v2::figures::{Census, Sample, Span};
+use super::v2::figures::{GpuInventory, Sample, TotalsRange};
 use super::v2::records::Put;
 use super::v2::stored::{Codes, Stored as _};
 use crate::model::{
-    self, Change, Entry, Event, Exit, FastMap, Frame, Language, ObjectId, Origin, Record, Symbol,
-    Time,
+    self, Change, Event, FastMap, Language, ObjectId, Origin, ProcessExit, Record, RecordEntry,
+    StackFrame, Symbol, Time,
 };
 use crate::store::stacks::Stacks;
 
@@ -39,13 +39,13 @@ enum Stored<'a> {
     Pool(&'a str),
     PoolGone(u32),
     Transfer(Transfer),
-    Refusal(&'a str),
+    Oom(&'a str),
     Step(&'a str),
     Gap(Option<u64>),
     Baseline(u32),
     Outline(&'a str),
     Sample(&'a str),
-    Census(&'a str),
+    Inventory(&'a str),
     Output(&'a [u8]),
     /// A wait status.
     Exit(i32),
@@ -60,11 +60,11 @@ struct Frames {
 }
 
 impl Frames {
-    fn frame(&self, (function, file, line): (u32, u32, u32)) -> Frame {
+    fn frame(&self, (function, file, line): (u32, u32, u32)) -> StackFrame {
         // Symbols count from 1, and 0 is the empty name.
         let known = file.checked_sub(1).and_then(|index| self.languages.get(index as usize));
         let language = known.copied().unwrap_or_else(|| Language::of_file(""));
-        Frame { language, function: Symbol(function), file: Symbol(file), line }
+        StackFrame { language, function: Symbol(function), file: Symbol(file), line }
     }
 }
 
@@ -83,7 +83,7 @@ impl Decoder {
         while !payload.is_empty() {
             let stored;
             (stored, payload) = postcard::take_from_bytes(payload).ok()?;
-            let event = |change| Entry::Event(Event { time: Time(time), change });
+            let event = |change| RecordEntry::Event(Event { time: Time(time), change });
             let entry = match stored {
                 Stored::Track(number) => {
                     track = Some(number).filter(|&number| number < MOST_TRACKS)?;
@@ -95,38 +95,38 @@ impl Decoder {
                 }
                 Stored::Put(id, put) => event(Change::Put(put.read(ObjectId(id), &mut codes))),
                 Stored::Remove(id) => event(Change::Remove(ObjectId(id))),
-                Stored::Info(text) => Entry::Info(details::track_info(text)?.into()),
+                Stored::Info(text) => RecordEntry::Info(details::track_info(text)?.into()),
                 Stored::Symbol(text) => {
                     self.tracks.entry(track).or_default().languages.push(Language::of_file(text));
-                    Entry::Symbol(text.into())
+                    RecordEntry::Symbol(text.into())
                 }
                 Stored::Origin(call, frames) => {
                     let known = self.tracks.entry(track).or_default();
                     let frames: Vec<_> =
                         frames.into_iter().map(|frame| known.frame(frame)).collect();
-                    let define = |node| sink(Record { track, entry: Entry::Stack(node) });
+                    let define = |node| sink(Record { track, entry: RecordEntry::Stack(node) });
                     let stack = known.stacks.intern(&frames, define);
-                    Entry::Origin(Origin { call: Symbol(call), stack })
+                    RecordEntry::Origin(Origin { call: Symbol(call), stack })
                 }
                 Stored::Pool(text) => event(Change::Pool(details::pool(text)?.into())),
                 Stored::PoolGone(name) => event(Change::PoolGone(Symbol(name))),
                 Stored::Transfer(copy) => event(Change::Transfer(copy.read(&mut codes))),
-                Stored::Refusal(text) => event(Change::Refusal(details::refusal(text)?.into())),
+                Stored::Oom(text) => event(Change::Oom(details::oom(text)?.into())),
                 Stored::Step(text) => event(Change::Step(details::step(text)?.into())),
                 Stored::Gap(lost) => event(Change::Gap(lost)),
                 Stored::Baseline(count) => event(Change::Baseline(count)),
                 Stored::Outline(text) => {
-                    let span = details::unchanged::<Span, _>(text)?;
+                    let span = details::unchanged::<TotalsRange, _>(text)?;
                     event(Change::Outline(model::Outline { span, events: 0 }.into()))
                 }
                 Stored::Sample(text) => {
-                    Entry::Sample(details::unchanged::<Sample, _>(text)?.into())
+                    RecordEntry::Sample(details::unchanged::<Sample, _>(text)?.into())
                 }
-                Stored::Census(text) => {
-                    Entry::Census(details::unchanged::<Census, _>(text)?.into())
+                Stored::Inventory(text) => {
+                    RecordEntry::Inventory(details::unchanged::<GpuInventory, _>(text)?.into())
                 }
-                Stored::Output(bytes) => Entry::Output(bytes.into()),
-                Stored::Exit(status) => Entry::Exit(Exit::from_wait_status(status)),
+                Stored::Output(bytes) => RecordEntry::Output(bytes.into()),
+                Stored::Exit(status) => RecordEntry::Exit(ProcessExit::from_wait_status(status)),
             };
             // No later release added codes to this version, so an unknown one is damage.
             if codes.has_unknown {

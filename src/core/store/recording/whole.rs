@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use super::reader::{Advance, Reader};
 use super::remarks::{Fault, remark};
 use super::v2::decoder::{Decoded, Resumption};
-use crate::model::{Change, Event, Source};
+use crate::model::{Change, Event, TrackSource};
 use crate::store::history::History;
 
 /// Enough to keep both threads busy when frames differ in cost.
@@ -41,13 +41,13 @@ pub fn read(input: impl Read) -> Result<History> {
     let mut infos = history.tracks.iter().map(|track| &track.info);
     if reader.is_version_1()
         && faults.is_empty()
-        && infos.any(|info| info.source == Source::Trace && info.ended.is_none())
+        && infos.any(|info| info.source == TrackSource::Trace && info.ended.is_none())
     {
         faults.push(Fault::Cut);
     }
     if let Some(fault) = faults.first()
         && history.tracks.is_empty()
-        && history.census(None).is_none()
+        && history.inventory(None).is_none()
     {
         bail!("{fault}");
     }

@@ -6,13 +6,13 @@ use std::io::{self, Write};
 use super::layout::{self, LARGEST_FRAME, MOST_TRACKS};
 use super::summarizer::Summarizer;
 use super::summary::Summary;
-use super::v2::figures::Counts;
+use super::v2::figures::TrackCounters;
 use super::v2::frame::{self, FrameKind};
 use super::v2::index::Index;
 use super::v2::payload::Payload;
 use super::v2::records::{self, Tag};
 use super::v2::stored::Stored;
-use crate::model::{Bytes, Entry, Record, Time};
+use crate::model::{Bytes, Record, RecordEntry, Time};
 
 /// A frame ends once it has this many bytes: its header is then nothing, and it still fits a cache.
 const FRAME_TARGET: usize = 1 << 16;
@@ -113,7 +113,7 @@ impl<W: Write> Writer<W> {
     /// As in a history, records for a track that was never opened are ignored.
     pub fn write(&mut self, record: &Record) -> io::Result<()> {
         let Record { track: number, entry } = record;
-        if *number as usize == self.tracks.len() && matches!(entry, Entry::Info(_)) {
+        if *number as usize == self.tracks.len() && matches!(entry, RecordEntry::Info(_)) {
             if *number == MOST_TRACKS {
                 let problem = format!("a recording holds at most {MOST_TRACKS} tracks");
                 return Err(io::Error::other(problem));
@@ -121,7 +121,11 @@ impl<W: Write> Writer<W> {
             self.tracks.push(Summarizer::default());
         }
         let mut track = self.tracks.get_mut(*number as usize);
-        if track.is_none() && !matches!(entry, Entry::Census(_) | Entry::Output(_) | Entry::Exit(_))
+        if track.is_none()
+            && !matches!(
+                entry,
+                RecordEntry::Inventory(_) | RecordEntry::Output(_) | RecordEntry::Exit(_)
+            )
         {
             return Ok(());
         }
@@ -141,7 +145,7 @@ impl<W: Write> Writer<W> {
                 self.put_summary(*number)?;
             }
         }
-        if matches!(entry, Entry::Event(_)) {
+        if matches!(entry, RecordEntry::Event(_)) {
             self.events_in_stretch += 1;
             if self.is_stretch_due() {
                 self.end_stretch()?;
@@ -245,24 +249,24 @@ impl<W: Write> Writer<W> {
         let stored = records::Checkpoint {
             time: checkpoint.time.0,
             members: (checkpoint.state.len() + checkpoint.annotations.len()) as u64,
-            counts: Counts::of(&checkpoint.counts),
+            counts: TrackCounters::of(&checkpoint.counts),
         };
         payload.put(Tag::Checkpoint, stored)
     }
 }
 
-fn is_in_tables(entry: &Entry) -> bool {
+fn is_in_tables(entry: &RecordEntry) -> bool {
     match entry {
-        Entry::Info(_)
-        | Entry::Symbol(_)
-        | Entry::Stack(_)
-        | Entry::Origin(_)
-        | Entry::Sample(_)
-        | Entry::Census(_) => true,
-        Entry::Event(_)
-        | Entry::Annotation(..)
-        | Entry::Thinned(..)
-        | Entry::Output(_)
-        | Entry::Exit(_) => false,
+        RecordEntry::Info(_)
+        | RecordEntry::Symbol(_)
+        | RecordEntry::Stack(_)
+        | RecordEntry::Origin(_)
+        | RecordEntry::Sample(_)
+        | RecordEntry::Inventory(_) => true,
+        RecordEntry::Event(_)
+        | RecordEntry::Annotation(..)
+        | RecordEntry::Thinned(..)
+        | RecordEntry::Output(_)
+        | RecordEntry::Exit(_) => false,
     }
 }

@@ -4,14 +4,14 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use super::Track;
-use crate::model::{Bytes, EventId, Span, Totals};
+use crate::model::{Bytes, EventId, Totals, TotalsRange};
 use crate::store::levels::{COARSE, FINE};
 
 /// One of the totals.
 pub type Total = fn(&Totals) -> Bytes;
 
 /// The first of the items in whose span the total is highest.
-fn highest<T>(items: impl Iterator<Item = (T, Option<Span>)>, total: Total) -> Option<T> {
+fn highest<T>(items: impl Iterator<Item = (T, Option<TotalsRange>)>, total: Total) -> Option<T> {
     let heights = items.filter_map(|(item, span)| Some((item, total(&span?.high))));
     heights.min_by_key(|&(_, height)| Reverse(height)).map(|(item, _)| item)
 }
@@ -19,7 +19,7 @@ fn highest<T>(items: impl Iterator<Item = (T, Option<Span>)>, total: Total) -> O
 impl Track {
     /// Applies one slot to `totals`, and gives what a timeline should show for it.
     #[inline]
-    fn apply(&self, totals: &mut Totals, slot: usize) -> Option<Span> {
+    fn apply(&self, totals: &mut Totals, slot: usize) -> Option<TotalsRange> {
         let (old, new) = self.versions_in(slot);
         totals.replace(old, new);
         self.breaks.shown(slot, &self.slots[slot].change, totals)
@@ -42,13 +42,16 @@ impl Track {
     }
 
     /// What a timeline shows for each of these slots.
-    fn each_shown(&self, slots: Range<usize>) -> impl Iterator<Item = Option<Span>> {
+    fn each_shown(&self, slots: Range<usize>) -> impl Iterator<Item = Option<TotalsRange>> {
         let mut totals = self.totals_after(slots.start);
         slots.map(move |slot| self.apply(&mut totals, slot))
     }
 
     /// Divides slots into the largest runs that the levels know, and short ones at the ends.
-    fn pieces(&self, slots: Range<usize>) -> impl Iterator<Item = (Range<usize>, Option<Span>)> {
+    fn pieces(
+        &self,
+        slots: Range<usize>,
+    ) -> impl Iterator<Item = (Range<usize>, Option<TotalsRange>)> {
         let Range { start: mut next, end } = slots;
         std::iter::from_fn(move || {
             let start = next;
@@ -64,7 +67,7 @@ impl Track {
                 self.levels.fine[start / FINE]
             } else {
                 next = end.min((start + 1).next_multiple_of(FINE));
-                Span::over(self.each_shown(start..next))
+                TotalsRange::union(self.each_shown(start..next))
             };
             Some((start..next, span))
         })
@@ -83,12 +86,12 @@ impl Track {
         self.pages.slots_before(ids.start)..self.pages.slots_before(ids.end)
     }
 
-    pub(in crate::store) fn span_of_slots(&self, slots: Range<usize>) -> Option<Span> {
-        Span::over(self.pieces(slots).map(|(_, span)| span))
+    pub(in crate::store) fn span_of_slots(&self, slots: Range<usize>) -> Option<TotalsRange> {
+        TotalsRange::union(self.pieces(slots).map(|(_, span)| span))
     }
 
     /// The range of the totals over these events, resident or not, if they show any.
-    pub fn span(&self, ids: Range<EventId>) -> Option<Span> {
+    pub fn span(&self, ids: Range<EventId>) -> Option<TotalsRange> {
         self.span_of_slots(self.slots_of(ids))
     }
 
@@ -109,11 +112,15 @@ impl Track {
     }
 
     /// `span`, and `peak_within` for any total, for the cost of one.
-    pub fn span_and_peak(&self, total: Total, ids: Range<EventId>) -> (Option<Span>, EventId) {
+    pub fn span_and_peak(
+        &self,
+        total: Total,
+        ids: Range<EventId>,
+    ) -> (Option<TotalsRange>, EventId) {
         let end = ids.end.min(self.end());
         let mut whole = None;
         let pieces = self.pieces(self.slots_of(ids));
-        let pieces = pieces.inspect(|&(_, span)| Span::widen(&mut whole, span));
+        let pieces = pieces.inspect(|&(_, span)| TotalsRange::widen(&mut whole, span));
         let peak = highest(pieces, total).and_then(|mut piece| {
             if piece.len() == COARSE {
                 let fine = |start| (start..start + FINE, self.levels.fine[start / FINE]);

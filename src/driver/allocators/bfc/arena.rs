@@ -1,6 +1,6 @@
 //! The memory of a BFC pool that grows in place: one reservation, mapped from its start on.
 
-use gpumem_core::model::{Address, Bytes, Extent, Kind};
+use gpumem_core::model::{Address, Bytes, Extent, ObjectKind};
 
 use super::sizes::backed_off;
 use crate::{Call, Driver, PAGE, Result};
@@ -8,14 +8,14 @@ use crate::{Call, Driver, PAGE, Result};
 /// The memory of an XLA BFC pool that grows in place: one reserved address range, which is mapped
 /// from its start upwards.
 #[derive(Default)]
-pub struct Arena {
+pub struct BfcArena {
     /// The pool's virtual address range, which is reserved at the first request.
     reservation: Option<Extent>,
     /// The mapped parts of that range, in order of address and with no gaps between them.
     mappings: Vec<Extent>,
 }
 
-impl Arena {
+impl BfcArena {
     pub fn base(&self) -> Option<Address> {
         Some(self.reservation?.start)
     }
@@ -53,11 +53,11 @@ impl Arena {
         Ok((base, added))
     }
 
-    pub fn holdings(&self) -> Vec<(Kind, Extent)> {
+    pub fn holdings(&self) -> Vec<(ObjectKind, Extent)> {
         let Some(reservation) = self.reservation else { return Vec::new() };
         let mapped = Extent::new(reservation.start, self.committed());
-        let mapped = (!mapped.size.is_zero()).then_some((Kind::Segment, mapped));
-        mapped.into_iter().chain([(Kind::Window, reservation)]).collect()
+        let mapped = (!mapped.size.is_zero()).then_some((ObjectKind::Segment, mapped));
+        mapped.into_iter().chain([(ObjectKind::Window, reservation)]).collect()
     }
 
     pub fn release(self, driver: &mut dyn Driver) -> Result<()> {

@@ -6,11 +6,12 @@ pub(super) mod sizes;
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpumem_core::model::{
-    Address, AllocatorState, Bytes, Extent, Framework, GIB, Kind, Limit, PoolKind, XlaFraction,
+    Address, AllocatorLimit, AllocatorState, Bytes, Extent, Framework, GIB, ObjectKind, PoolKind,
+    XlaFraction,
 };
 
-use self::arena::Arena;
-use self::sizes::{GRAIN, backed_off};
+use self::arena::BfcArena;
+use self::sizes::{MIN_ALLOCATION, backed_off};
 use super::Allocator;
 use crate::{Call, Driver, DriverError, Handle, PAGE, Result};
 
@@ -19,7 +20,7 @@ use crate::{Call, Driver, DriverError, Handle, PAGE, Result};
 const FIRST_REGION: Bytes = Bytes::mib(2);
 /// A chunk is split if the remainder would be at least as large as the request, or at least this
 /// large.
-const LARGEST_WASTE: Bytes = Bytes::mib(128);
+const MAX_INTERNAL_FRAGMENTATION: Bytes = Bytes::mib(128);
 /// The default of `XLA_PJRT_GPU_HOST_MEMORY_LIMIT_GB`.
 const DEFAULT_HOST_LIMIT: Bytes = Bytes(64 * GIB.0);
 /// A region's chunk index takes 8 bytes of host memory for every 256 bytes of the region.
@@ -27,7 +28,7 @@ const INDEX_RATIO: u64 = 32;
 
 /// A used or idle piece of a region in XLA's BFC allocator.
 #[derive(Clone, Copy)]
-struct Chunk {
+struct BfcChunk {
     size: Bytes,
     region: Address,
     used: bool,
@@ -35,7 +36,7 @@ struct Chunk {
 
 /// One piece of device or pinned memory that XLA's BFC allocator got from the driver, and that it
 /// splits into chunks.
-struct Region {
+struct BfcRegion {
     extent: Extent,
     /// The host memory that holds a pinned region's chunk index. It is `None` for a device region.
     index: Option<Extent>,
@@ -43,7 +44,7 @@ struct Region {
 
 /// If a call fails in these constructors, the earlier calls are undone and the first error is
 /// returned.
-impl Region {
+impl BfcRegion {
     fn on_device(driver: &mut dyn Driver, size: Bytes) -> Result<Self> {
         let size = size.round_up(PAGE);
         let extent = Extent::new(driver.address(Call::Reserve(size))?, size);
@@ -89,29 +90,29 @@ impl Region {
 /// A reimplementation of XLA's best-fit-with-coalescing (BFC) allocator, for device or pinned host
 /// memory.
 #[derive(Default)]
-pub struct Bfc {
+pub struct BfcAllocator {
     pinned: bool,
     limit: Bytes,
     /// Whether `limit` is the whole GPU, so that the pool has no limit of its own.
     is_uncapped: bool,
     /// The size of the next region.
-    next: Bytes,
-    regions: Vec<Region>,
+    next_region_size: Bytes,
+    regions: Vec<BfcRegion>,
     /// The memory of a pool that grows in place, which then has no `regions`.
-    arena: Option<Arena>,
-    chunks: BTreeMap<Address, Chunk>,
+    arena: Option<BfcArena>,
+    chunks: BTreeMap<Address, BfcChunk>,
     /// The idle chunks by size and then by address, which is the order of best fit.
     idle: BTreeSet<(Bytes, Address)>,
     used: Bytes,
 }
 
-impl Bfc {
+impl BfcAllocator {
     /// Creates the device pool for a memory fraction. Without preallocation the pool does not grow
     /// beyond the fraction's start.
-    pub fn device(card: Bytes, fraction: XlaFraction, preallocate: bool) -> Self {
-        let start = card.scaled(fraction.start);
+    pub fn device(gpu_total: Bytes, fraction: XlaFraction, preallocate: bool) -> Self {
+        let start = gpu_total.scaled(fraction.start);
         if preallocate && fraction.grows() {
-            let mut pool = Self::growing(start, card.scaled(fraction.cap));
+            let mut pool = Self::growing(start, gpu_total.scaled(fraction.cap));
             pool.is_uncapped = fraction.cap >= 1.0;
             return pool;
         }
@@ -127,7 +128,7 @@ impl Bfc {
     /// Creates a pool that preallocates `start` bytes, and maps more after them, up to `cap`.
     pub fn growing(start: Bytes, cap: Bytes) -> Self {
         let pool = Self::new(false, cap.round_down(PAGE), start.round_up(PAGE));
-        Self { arena: Some(Arena::default()), ..pool }
+        Self { arena: Some(BfcArena::default()), ..pool }
     }
 
     /// Creates the pinned host pool through which copies are staged.
@@ -136,21 +137,25 @@ impl Bfc {
     }
 
     fn new(pinned: bool, limit: Bytes, first: Bytes) -> Self {
-        let next = first.min(limit).round_up(GRAIN).max(GRAIN);
-        Self { pinned, limit, next, ..Self::default() }
+        let next = first.min(limit).round_up(MIN_ALLOCATION).max(MIN_ALLOCATION);
+        Self { pinned, limit, next_region_size: next, ..Self::default() }
     }
 
     fn room(&self) -> Bytes {
-        self.limit.beyond(self.committed()).round_down(GRAIN)
+        self.limit.saturating_sub(self.committed()).round_down(MIN_ALLOCATION)
     }
 
-    fn obtain(&self, driver: &mut dyn Driver, size: Bytes) -> Result<Region> {
-        if self.pinned { Region::pinned(driver, size) } else { Region::on_device(driver, size) }
+    fn allocate_region(&self, driver: &mut dyn Driver, size: Bytes) -> Result<BfcRegion> {
+        if self.pinned {
+            BfcRegion::pinned(driver, size)
+        } else {
+            BfcRegion::on_device(driver, size)
+        }
     }
 
     /// Returns the next region's size, doubled until it holds the request.
-    fn next_for(&self, rounded: Bytes) -> Bytes {
-        let mut size = self.next;
+    fn region_size_for(&self, rounded: Bytes) -> Bytes {
+        let mut size = self.next_region_size;
         while size < rounded {
             size = size * 2;
         }
@@ -159,42 +164,42 @@ impl Bfc {
 
     /// Returns the least memory that must be added to serve a request. In an arena, new memory
     /// merges with the idle chunk at its end.
-    fn lacking(&self, rounded: Bytes) -> Bytes {
+    fn min_growth(&self, rounded: Bytes) -> Bytes {
         let last =
             self.chunks.last_key_value().filter(|(_, last)| self.arena.is_some() && !last.used);
-        rounded.beyond(last.map_or(Bytes::ZERO, |(_, last)| last.size))
+        rounded.saturating_sub(last.map_or(Bytes::ZERO, |(_, last)| last.size))
     }
 
     fn grow(&mut self, driver: &mut dyn Driver, rounded: Bytes) -> Result<()> {
-        let least = self.lacking(rounded);
+        let least = self.min_growth(rounded);
         if least > self.room() {
             return Err(DriverError::OUT_OF_MEMORY);
         }
-        let raised = self.next < rounded;
-        self.next = self.next_for(rounded);
-        let size = self.next.min(self.room());
+        let raised = self.next_region_size < rounded;
+        self.next_region_size = self.region_size_for(rounded);
+        let size = self.next_region_size.min(self.room());
         if let Some(arena) = &mut self.arena {
             let (base, added) = arena.extend(driver, self.limit, size, least)?;
             self.put_merged(added, base);
         } else {
-            let region = self.obtain_backing_off(driver, size, least)?;
+            let region = self.allocate_region_backing_off(driver, size, least)?;
             self.put_idle(region.extent, region.extent.start);
             self.regions.push(region);
         }
         if !raised {
-            self.next = self.next * 2;
+            self.next_region_size = self.next_region_size * 2;
         }
         Ok(())
     }
 
-    fn obtain_backing_off(
+    fn allocate_region_backing_off(
         &self,
         driver: &mut dyn Driver,
         mut size: Bytes,
         least: Bytes,
-    ) -> Result<Region> {
+    ) -> Result<BfcRegion> {
         while size >= least {
-            match self.obtain(driver, size) {
+            match self.allocate_region(driver, size) {
                 Err(error) if error.is_out_of_memory() => size = backed_off(size),
                 result => return result,
             }
@@ -205,7 +210,7 @@ impl Bfc {
     /// Adds an extent that is not in `chunks` as an idle chunk, merged with its idle neighbours in
     /// the region.
     fn put_merged(&mut self, mut merged: Extent, region: Address) {
-        let copied = |(&start, &chunk): (&Address, &Chunk)| (start, chunk);
+        let copied = |(&start, &chunk): (&Address, &BfcChunk)| (start, chunk);
         let below = self.chunks.range(..merged.start).next_back().map(copied);
         let above = self.chunks.range(merged.start..).next().map(copied);
         for (start, other) in [below, above].into_iter().flatten() {
@@ -219,7 +224,7 @@ impl Bfc {
     }
 
     fn put_idle(&mut self, extent: Extent, region: Address) {
-        self.chunks.insert(extent.start, Chunk { size: extent.size, region, used: false });
+        self.chunks.insert(extent.start, BfcChunk { size: extent.size, region, used: false });
         self.idle.insert((extent.size, extent.start));
     }
 
@@ -227,7 +232,9 @@ impl Bfc {
     /// chunk there is tried last, and the highest of equal chunks wins.
     fn best_fit(&self, size: Bytes) -> Option<(Bytes, Address)> {
         let mut fitting = self.idle.range((size, Address::NULL)..).copied();
-        let Some(base) = self.arena.as_ref().and_then(Arena::base) else { return fitting.next() };
+        let Some(base) = self.arena.as_ref().and_then(BfcArena::base) else {
+            return fitting.next();
+        };
         let Some((least, _)) = fitting.clone().find(|&(_, start)| start != base) else {
             return fitting.next();
         };
@@ -235,7 +242,7 @@ impl Bfc {
     }
 }
 
-impl Allocator for Bfc {
+impl Allocator for BfcAllocator {
     fn allocate(
         &mut self,
         driver: &mut dyn Driver,
@@ -245,14 +252,14 @@ impl Allocator for Bfc {
         if size.is_zero() {
             return Ok(Extent::default());
         }
-        let rounded = size.round_up(GRAIN);
+        let rounded = size.round_up(MIN_ALLOCATION);
         if self.best_fit(rounded).is_none() {
             self.grow(driver, rounded)?;
         }
         let (whole, start) = self.best_fit(rounded).ok_or(DriverError::OUT_OF_MEMORY)?;
         self.idle.remove(&(whole, start));
         let region = self.chunks[&start].region;
-        let splits = whole - rounded >= rounded.min(LARGEST_WASTE);
+        let splits = whole - rounded >= rounded.min(MAX_INTERNAL_FRAGMENTATION);
         let size = if splits { rounded } else { whole };
         // An arena allocates from the high end of a chunk.
         let (start, rest) = match self.arena {
@@ -262,7 +269,7 @@ impl Allocator for Bfc {
         if splits {
             self.put_idle(Extent::new(rest, whole - size), region);
         }
-        self.chunks.insert(start, Chunk { size, region, used: true });
+        self.chunks.insert(start, BfcChunk { size, region, used: true });
         self.used += size;
         Ok(Extent::new(start, size))
     }
@@ -292,13 +299,13 @@ impl Allocator for Bfc {
         false
     }
 
-    fn holdings_touching(&self, place: Extent) -> Vec<(Kind, Extent)> {
-        let kind = if self.pinned { Kind::Pinned } else { Kind::Segment };
-        let mut holdings = self.arena.as_ref().map(Arena::holdings).unwrap_or_default();
+    fn holdings_touching(&self, place: Extent) -> Vec<(ObjectKind, Extent)> {
+        let kind = if self.pinned { ObjectKind::Pinned } else { ObjectKind::Segment };
+        let mut holdings = self.arena.as_ref().map(BfcArena::holdings).unwrap_or_default();
         for region in &self.regions {
             holdings.push((kind, region.extent));
             if let Some(index) = region.index {
-                holdings.push((Kind::Host, index));
+                holdings.push((ObjectKind::Host, index));
             }
         }
         holdings.retain(|(_, extent)| extent.touches(place));
@@ -306,7 +313,7 @@ impl Allocator for Bfc {
     }
 
     fn committed(&self) -> Bytes {
-        let mapped = self.arena.as_ref().map_or(Bytes::ZERO, Arena::committed);
+        let mapped = self.arena.as_ref().map_or(Bytes::ZERO, BfcArena::committed);
         mapped + self.regions.iter().map(|region| region.extent.size).sum()
     }
 
@@ -319,11 +326,11 @@ impl Allocator for Bfc {
     }
 
     fn growth_above(&self, least: Bytes, request: Bytes) -> Option<Bytes> {
-        let rounded = request.round_up(GRAIN);
-        if self.best_fit(rounded).is_some() || self.lacking(rounded) > self.room() {
+        let rounded = request.round_up(MIN_ALLOCATION);
+        if self.best_fit(rounded).is_some() || self.min_growth(rounded) > self.room() {
             return None;
         }
-        Some(self.next_for(rounded).min(self.room())).filter(|&growth| growth > least)
+        Some(self.region_size_for(rounded).min(self.room())).filter(|&growth| growth > least)
     }
 
     fn state(&self, request: Bytes) -> AllocatorState {
@@ -331,11 +338,15 @@ impl Allocator for Bfc {
             name: if self.pinned { "XLA's pinned pool" } else { "XLA" }.into(),
             framework: Some(Framework::Xla),
             kind: Some(if self.pinned { PoolKind::XlaHost } else { PoolKind::Xla }),
-            limit: if self.is_uncapped { Limit::Absent } else { Limit::Known(self.limit) },
+            limit: if self.is_uncapped {
+                AllocatorLimit::Absent
+            } else {
+                AllocatorLimit::Known(self.limit)
+            },
             committed: Some(self.committed()),
             used: Some(self.used),
             largest_idle: Some(self.idle.last().map_or(Bytes::ZERO, |&(size, _)| size)),
-            needed: Some(self.lacking(request.round_up(GRAIN))),
+            needed: Some(self.min_growth(request.round_up(MIN_ALLOCATION))),
             ..AllocatorState::default()
         }
     }

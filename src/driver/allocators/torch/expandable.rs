@@ -3,8 +3,8 @@
 
 use gpumem_core::model::{Address, Bytes, Extent, TorchSettings};
 
-use super::blocks::{Block, Group, Status};
-use super::{Torch, unless_full};
+use super::blocks::{BlockGroup, TorchBlock, TorchBlockStatus};
+use super::{TorchAllocator, none_on_oom};
 use crate::{Call, Driver, DriverError, Result};
 
 /// PyTorch reserves the GPU's size plus an eighth for each expandable segment.
@@ -23,39 +23,40 @@ fn unmap_pages(driver: &mut dyn Driver, run: Extent, page: Bytes) -> Result<()> 
     Ok(())
 }
 
-impl Torch {
-    fn page(&self, group: Group) -> Bytes {
+impl TorchAllocator {
+    fn page_size(&self, group: BlockGroup) -> Bytes {
         if group.small { TorchSettings::SMALL_SEGMENT } else { self.settings.large_segment }
     }
 
     /// Returns an idle block's size plus that of the unmapped block that follows it, if any.
-    pub(super) fn reach(&self, idle: Extent) -> Bytes {
+    pub(super) fn expandable_size(&self, idle: Extent) -> Bytes {
         let next =
             self.blocks.get(idle.start).and_then(|block| self.blocks.after(idle.start, block));
         match next {
-            Some(next) if next.status == Status::Unmapped => idle.size + next.size,
+            Some(next) if next.status == TorchBlockStatus::Unmapped => idle.size + next.size,
             _ => idle.size,
         }
     }
 
     /// Returns whether idle and unmapped blocks of one segment cover all of `wanted`.
-    fn is_open(&self, wanted: Extent, segment: Address) -> bool {
+    fn is_available(&self, wanted: Extent, segment: Address) -> bool {
         let open = self.blocks.within(wanted).take_while(|(_, block)| {
-            block.segment == segment && matches!(block.status, Status::Idle | Status::Unmapped)
+            block.segment == segment
+                && matches!(block.status, TorchBlockStatus::Idle | TorchBlockStatus::Unmapped)
         });
         open.map(|(_, block)| block.size).sum::<Bytes>() >= wanted.size
     }
 
     /// Returns the lowest address from which idle and unmapped blocks, including an unmapped one,
     /// add up to `size`.
-    fn find_room(&self, group: Group, size: Bytes) -> Option<Address> {
+    fn find_room(&self, group: BlockGroup, size: Bytes) -> Option<Address> {
         for (unmapped_start, unmapped) in self.blocks.unmapped(group) {
             // Starting in an idle block just before it leaves less to map.
             let start = match self.blocks.before(unmapped_start, unmapped.segment) {
-                Some((start, before)) if before.status == Status::Idle => start,
+                Some((start, before)) if before.status == TorchBlockStatus::Idle => start,
                 _ => unmapped_start,
             };
-            if self.is_open(Extent::new(start, size), unmapped.segment) {
+            if self.is_available(Extent::new(start, size), unmapped.segment) {
                 return Some(start);
             }
         }
@@ -67,10 +68,11 @@ impl Torch {
     pub(super) fn expand(
         &mut self,
         driver: &mut dyn Driver,
-        group: Group,
+        group: BlockGroup,
         size: Bytes,
     ) -> Result<Option<Address>> {
-        let window = (self.card + self.card / HEADROOM_DIVISOR).round_up(self.page(group));
+        let window =
+            (self.gpu_total + self.gpu_total / HEADROOM_DIVISOR).round_up(self.page_size(group));
         if size > window {
             return Ok(None);
         }
@@ -79,19 +81,20 @@ impl Torch {
             None => {
                 let start = driver.address(Call::Reserve(window))?;
                 self.segments.insert(start, window);
-                self.blocks.put(start, Block::new(window, start, group, Status::Unmapped));
+                self.blocks
+                    .put(start, TorchBlock::new(window, start, group, TorchBlockStatus::Unmapped));
                 start
             }
         };
         loop {
             let idle = match self.blocks.get(start) {
-                Some(block) if block.status == Status::Idle => block.size,
+                Some(block) if block.status == TorchBlockStatus::Idle => block.size,
                 _ => Bytes::ZERO,
             };
             if idle >= size {
                 return Ok(Some(start));
             }
-            match self.map_run(driver, start + idle, size - idle)? {
+            match self.map_range(driver, start + idle, size - idle)? {
                 Some(merged) => start = merged,
                 None => return Ok(None),
             }
@@ -100,32 +103,32 @@ impl Torch {
 
     /// Maps up to `shortfall` at the start of an unmapped block, and returns the start of the
     /// merged idle block. If the GPU is full, it rolls back and returns `None`.
-    fn map_run(
+    fn map_range(
         &mut self,
         driver: &mut dyn Driver,
         start: Address,
         shortfall: Bytes,
     ) -> Result<Option<Address>> {
         let block = self.blocks.get(start).ok_or(DriverError::INVALID_VALUE)?;
-        let page = self.page(block.group);
+        let page = self.page_size(block.group);
         let run = Extent::new(start, shortfall.round_up(page).min(block.size));
         for next in pages(run, page) {
-            if unless_full(driver.call(Call::Map(next)))?.is_none() {
+            if none_on_oom(driver.call(Call::Map(next)))?.is_none() {
                 unmap_pages(driver, Extent::between(start, next.start), page)?;
                 return Ok(None);
             }
         }
         self.committed += run.size;
         self.mapped.insert(run);
-        self.blocks.put(run.end(), Block { size: block.size - run.size, ..block });
-        self.blocks.put(start, Block { size: run.size, ..block });
-        Ok(Some(self.blocks.merge_as(start, Status::Idle)))
+        self.blocks.put(run.end(), TorchBlock { size: block.size - run.size, ..block });
+        self.blocks.put(start, TorchBlock { size: run.size, ..block });
+        Ok(Some(self.blocks.merge_as(start, TorchBlockStatus::Idle)))
     }
 
     /// Unmaps the whole pages inside an idle block.
     pub(super) fn unmap_idle(&mut self, driver: &mut dyn Driver, idle: Extent) -> Result<()> {
         let Some(block) = self.blocks.get(idle.start) else { return Ok(()) };
-        let page = self.page(block.group);
+        let page = self.page_size(block.group);
         // Pages count from the segment's start, which need not be a multiple of the page.
         let run = Extent::between(
             block.segment + (idle.start - block.segment).round_up(page),
@@ -138,10 +141,13 @@ impl Torch {
         self.committed -= run.size;
         self.mapped.remove(run);
         self.blocks.take(idle.start);
-        self.blocks.put(idle.start, Block { size: run.start - idle.start, ..block });
-        self.blocks.put(run.end(), Block { size: idle.end() - run.end(), ..block });
-        self.blocks.put(run.start, Block { size: run.size, status: Status::Unmapped, ..block });
-        self.blocks.merge_as(run.start, Status::Unmapped);
+        self.blocks.put(idle.start, TorchBlock { size: run.start - idle.start, ..block });
+        self.blocks.put(run.end(), TorchBlock { size: idle.end() - run.end(), ..block });
+        self.blocks.put(
+            run.start,
+            TorchBlock { size: run.size, status: TorchBlockStatus::Unmapped, ..block },
+        );
+        self.blocks.merge_as(run.start, TorchBlockStatus::Unmapped);
         // A segment with nothing mapped releases its address range.
         let window = Extent::new(block.segment, self.segments[&block.segment]);
         if self.blocks.get(window.start).is_some_and(|whole| whole.size == window.size) {

@@ -7,12 +7,12 @@ mod release;
 use std::collections::{BTreeMap, VecDeque};
 
 use gpumem_core::model::{
-    Address, AllocatorState, Bytes, Extent, FastMap, Framework, Kind, Limit, PoolKind,
-    TorchSettings, holes,
+    Address, AllocatorLimit, AllocatorState, Bytes, Extent, FastMap, Framework, ObjectKind,
+    PoolKind, TorchSettings, holes,
 };
 
 pub use self::blocks::PrivatePool;
-use self::blocks::{Block, Blocks, Group, Status};
+use self::blocks::{BlockGroup, BlockTable, TorchBlock, TorchBlockStatus};
 use super::Allocator;
 use crate::{Call, Driver, DriverError, ExtentSet, Handle, Result};
 
@@ -36,18 +36,18 @@ pub enum TieBreak {
 
 /// A reimplementation of PyTorch's CUDA caching allocator.
 #[derive(Default)]
-pub struct Torch {
+pub struct TorchAllocator {
     settings: TorchSettings,
     tie_break: TieBreak,
-    card: Bytes,
+    gpu_total: Bytes,
     cap: Option<Bytes>,
-    blocks: Blocks,
+    blocks: BlockTable,
     segments: BTreeMap<Address, Bytes>,
     /// The parts of expandable segments that are backed by memory.
     mapped: ExtentSet,
     /// The creation order of the latest segment at each address.
-    births: FastMap<Address, u64>,
-    segments_made: u64,
+    segment_order: FastMap<Address, u64>,
+    segments_created: u64,
     /// Blocks freed after use on another stream, each behind an event on that stream.
     waiting: BTreeMap<Handle, VecDeque<WaitingFree>>,
     committed: Bytes,
@@ -56,19 +56,19 @@ pub struct Torch {
 }
 
 /// Turns an OOM into `None`, so that the next fallback can be tried.
-fn unless_full<T>(result: Result<T>) -> Result<Option<T>> {
+fn none_on_oom<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if error.is_out_of_memory() => Ok(None),
         result => result.map(Some),
     }
 }
 
-impl Torch {
+impl TorchAllocator {
     /// Creates an empty allocator. `cap` limits committed memory, as `per_process_memory_fraction`
     /// does.
-    pub fn new(settings: TorchSettings, card: Bytes, cap: Option<Bytes>) -> Self {
-        let cap = cap.or(settings.fraction.map(|fraction| card.scaled(fraction)));
-        Self { settings, card, cap, ..Self::default() }
+    pub fn new(settings: TorchSettings, gpu_total: Bytes, cap: Option<Bytes>) -> Self {
+        let cap = cap.or(settings.fraction.map(|fraction| gpu_total.scaled(fraction)));
+        Self { settings, gpu_total, cap, ..Self::default() }
     }
 
     pub fn with_tie_break(self, tie_break: TieBreak) -> Self {
@@ -81,41 +81,45 @@ impl Torch {
 
     /// Changes the cap. Like `set_per_process_memory_fraction`, this releases nothing by itself.
     pub fn set_cap(&mut self, cap: Option<Bytes>) {
-        self.cap = cap.or(self.settings.fraction.map(|fraction| self.card.scaled(fraction)));
+        self.cap = cap.or(self.settings.fraction.map(|fraction| self.gpu_total.scaled(fraction)));
     }
 
     pub fn is_expandable(&self) -> bool {
         self.settings.expandable
     }
 
-    fn add_segment(&mut self, segment: Extent, group: Group) {
+    fn add_segment(&mut self, segment: Extent, group: BlockGroup) {
         let Extent { start, size } = segment;
         self.segments.insert(start, size);
-        self.births.insert(start, self.segments_made);
-        self.segments_made += 1;
+        self.segment_order.insert(start, self.segments_created);
+        self.segments_created += 1;
         self.committed += size;
-        self.blocks.put(start, Block::new(size, start, group, Status::Idle));
+        self.blocks.put(start, TorchBlock::new(size, start, group, TorchBlockStatus::Idle));
     }
 
     /// Adopts a segment that already existed when a history began. `used` lists its live blocks in
     /// order of address.
     pub fn restore(&mut self, segment: Extent, used: &[Extent], stream: Handle, pool: PrivatePool) {
-        let group = Group { pool, small: segment.size == TorchSettings::SMALL_SEGMENT, stream };
+        let group =
+            BlockGroup { pool, small: segment.size == TorchSettings::SMALL_SEGMENT, stream };
         self.add_segment(segment, group);
         self.blocks.take(segment.start);
-        let idle = holes(segment, used).into_iter().map(|hole| (hole, Status::Idle));
-        for (extent, status) in used.iter().map(|&block| (block, Status::Used)).chain(idle) {
-            self.blocks.put(extent.start, Block::new(extent.size, segment.start, group, status));
+        let idle = holes(segment, used).into_iter().map(|hole| (hole, TorchBlockStatus::Idle));
+        for (extent, status) in
+            used.iter().map(|&block| (block, TorchBlockStatus::Used)).chain(idle)
+        {
+            self.blocks
+                .put(extent.start, TorchBlock::new(extent.size, segment.start, group, status));
         }
         self.used += used.iter().map(|block| block.size).sum();
     }
 
-    fn birth_of_segment_with(&self, idle: Extent) -> Option<u64> {
-        self.births.get(&self.blocks.get(idle.start)?.segment).copied()
+    fn segment_order_of(&self, idle: Extent) -> Option<u64> {
+        self.segment_order.get(&self.blocks.get(idle.start)?.segment).copied()
     }
 
     /// Finds the idle block that serves a request, as PyTorch's `get_free_block` does.
-    fn search(&mut self, group: Group, rounded: Bytes) -> Option<Address> {
+    fn find_idle_block(&mut self, group: BlockGroup, rounded: Bytes) -> Option<Address> {
         if !group.small && self.collects_garbage() {
             self.blocks.searches += 1;
         }
@@ -124,7 +128,7 @@ impl Torch {
         if self.settings.expandable {
             // Prefer a block that cannot expand, to keep the one at the segment's growing end.
             for next in candidates {
-                if self.reach(next) >= self.reach(found) {
+                if self.expandable_size(next) >= self.expandable_size(found) {
                     break;
                 }
                 found = next;
@@ -133,7 +137,7 @@ impl Torch {
             let equals = candidates.take_while(|next| next.size == found.size);
             found = std::iter::once(found)
                 .chain(equals)
-                .min_by_key(|&idle| self.birth_of_segment_with(idle))?;
+                .min_by_key(|&idle| self.segment_order_of(idle))?;
         }
         let TorchSettings { max_split, max_non_split_rounding, .. } = self.settings;
         // Oversize blocks are never split, so one serves only a request of nearly its size.
@@ -147,7 +151,7 @@ impl Torch {
     fn grow(
         &mut self,
         driver: &mut dyn Driver,
-        group: Group,
+        group: BlockGroup,
         rounded: Bytes,
     ) -> Result<Option<Address>> {
         let size = self.settings.segment_size(rounded);
@@ -157,7 +161,7 @@ impl Torch {
         if self.settings.expandable {
             return self.expand(driver, group, rounded);
         }
-        let Some(start) = unless_full(driver.address(Call::Alloc(size)))? else { return Ok(None) };
+        let Some(start) = none_on_oom(driver.address(Call::Alloc(size)))? else { return Ok(None) };
         self.add_segment(Extent::new(start, size), group);
         Ok(Some(start))
     }
@@ -165,15 +169,15 @@ impl Torch {
     fn find_or_grow(
         &mut self,
         driver: &mut dyn Driver,
-        group: Group,
+        group: BlockGroup,
         rounded: Bytes,
     ) -> Result<Address> {
-        if let Some(start) = self.search(group, rounded) {
+        if let Some(start) = self.find_idle_block(group, rounded) {
             return Ok(start);
         }
         self.collect_garbage(driver)?;
         let wanted = self.committed + self.settings.segment_size(rounded);
-        if self.settings.rejects_early && self.cap.is_none() && wanted > self.card {
+        if self.settings.throw_on_cudamalloc_oom && self.cap.is_none() && wanted > self.gpu_total {
             return Err(DriverError::OUT_OF_MEMORY);
         }
         if let Some(start) = self.grow(driver, group, rounded)? {
@@ -206,16 +210,17 @@ impl Torch {
         }
         self.complete_frees(driver, false)?;
         let rounded = self.settings.round(size);
-        let group = Group { pool, small: TorchSettings::is_small(rounded), stream };
+        let group = BlockGroup { pool, small: TorchSettings::is_small(rounded), stream };
         let start = self.find_or_grow(driver, group, rounded)?;
         let block = self.blocks.take(start).ok_or(DriverError::INVALID_VALUE)?;
-        let size = if self.settings.splits(rounded, block.size.beyond(rounded)) {
+        let size = if self.settings.should_split(rounded, block.size.saturating_sub(rounded)) {
             rounded
         } else {
             block.size
         };
-        self.blocks.put(start + size, Block { size: block.size.beyond(size), ..block });
-        self.blocks.put(start, Block { size, status: Status::Used, ..block });
+        self.blocks
+            .put(start + size, TorchBlock { size: block.size.saturating_sub(size), ..block });
+        self.blocks.put(start, TorchBlock { size, status: TorchBlockStatus::Used, ..block });
         self.used += size;
         Ok(Extent::new(start, size))
     }
@@ -229,7 +234,7 @@ impl Torch {
                     break;
                 }
                 queue.pop_front();
-                self.blocks.merge_as(address, Status::Idle);
+                self.blocks.merge_as(address, TorchBlockStatus::Idle);
             }
         }
         self.waiting.retain(|_, queue| !queue.is_empty());
@@ -237,7 +242,7 @@ impl Torch {
     }
 }
 
-impl Allocator for Torch {
+impl Allocator for TorchAllocator {
     fn allocate(&mut self, driver: &mut dyn Driver, size: Bytes, stream: Handle) -> Result<Extent> {
         self.allocate_in(driver, size, stream, None)
     }
@@ -245,11 +250,11 @@ impl Allocator for Torch {
     fn free(&mut self, driver: &mut dyn Driver, address: Address, stream: Handle) -> Result<()> {
         let Some(block) = self.blocks.get(address) else { return Ok(()) };
         if stream == block.group.stream {
-            self.blocks.merge_as(address, Status::Idle);
+            self.blocks.merge_as(address, TorchBlockStatus::Idle);
         } else {
             let event = driver.handle(Call::EventRecord(stream))?;
             self.waiting.entry(stream).or_default().push_back(WaitingFree { event, address });
-            self.blocks.put(address, Block { status: Status::Waiting, ..block });
+            self.blocks.put(address, TorchBlock { status: TorchBlockStatus::Waiting, ..block });
         }
         self.used -= block.size;
         Ok(())
@@ -265,7 +270,8 @@ impl Allocator for Torch {
             .segments
             .iter()
             .flat_map(|(&start, &size)| self.blocks.within(Extent::new(start, size)));
-        let used: Vec<_> = all.filter(|(_, block)| block.status == Status::Used).collect();
+        let used: Vec<_> =
+            all.filter(|(_, block)| block.status == TorchBlockStatus::Used).collect();
         for (start, block) in used {
             self.free(driver, start, block.group.stream)?;
         }
@@ -273,25 +279,25 @@ impl Allocator for Torch {
     }
 
     fn is_waiting(&self, address: Address) -> bool {
-        self.blocks.get(address).is_some_and(|block| block.status == Status::Waiting)
+        self.blocks.get(address).is_some_and(|block| block.status == TorchBlockStatus::Waiting)
     }
 
-    fn holdings_touching(&self, place: Extent) -> Vec<(Kind, Extent)> {
+    fn holdings_touching(&self, place: Extent) -> Vec<(ObjectKind, Extent)> {
         let below = self.segments.range(..=place.end()).rev();
         let below = below.map(|(&start, &size)| Extent::new(start, size));
         let segments: Vec<_> = below.take_while(|segment| segment.touches(place)).collect();
         let mut holdings = Vec::new();
         for segment in segments.into_iter().rev() {
             if !self.settings.expandable {
-                holdings.push((Kind::Segment, segment));
+                holdings.push((ObjectKind::Segment, segment));
                 continue;
             }
             // A mapped range that reaches the end of one segment continues into the next, if they
             // touch.
-            let runs = self.mapped.touching(segment.overlap(place)).into_iter();
-            let runs = runs.map(|run| run.overlap(segment)).filter(|run| !run.size.is_zero());
-            holdings.extend(runs.map(|run| (Kind::Segment, run)));
-            holdings.push((Kind::Window, segment));
+            let runs = self.mapped.touching(segment.intersection(place)).into_iter();
+            let runs = runs.map(|run| run.intersection(segment)).filter(|run| !run.size.is_zero());
+            holdings.extend(runs.map(|run| (ObjectKind::Segment, run)));
+            holdings.push((ObjectKind::Window, segment));
         }
         holdings
     }
@@ -316,7 +322,7 @@ impl Allocator for Torch {
     fn state(&self, request: Bytes) -> AllocatorState {
         AllocatorState {
             kind: Some(PoolKind::Torch),
-            limit: Limit::or_absent(self.cap),
+            limit: AllocatorLimit::or_absent(self.cap),
             committed: Some(self.committed),
             used: Some(self.used),
             largest_idle: Some(self.blocks.largest_idle()),

@@ -3,11 +3,11 @@
 
 use gpumem_core::model::{Bytes, Extent};
 
-use super::Torch;
-use super::blocks::{Group, PrivatePool};
+use super::TorchAllocator;
+use super::blocks::{BlockGroup, PrivatePool};
 use crate::{Call, Driver, Result};
 
-impl Torch {
+impl TorchAllocator {
     fn is_whole_segment(&self, idle: Extent) -> bool {
         !self.settings.expandable && self.segments.get(&idle.start) == Some(&idle.size)
     }
@@ -42,7 +42,7 @@ impl Torch {
     pub(super) fn release_oversize(
         &mut self,
         driver: &mut dyn Driver,
-        group: Group,
+        group: BlockGroup,
         rounded: Bytes,
     ) -> Result<bool> {
         let goal = rounded.max(self.settings.max_split);
@@ -68,7 +68,7 @@ impl Torch {
 
     /// Returns whether garbage collection is on. Its threshold has no effect without a cap.
     pub(super) fn collects_garbage(&self) -> bool {
-        self.cap.is_some() && self.settings.collection_threshold.is_some()
+        self.cap.is_some() && self.settings.garbage_collection_threshold.is_some()
     }
 
     /// Returns how many searches have happened since a block became idle.
@@ -94,7 +94,8 @@ impl Torch {
     /// Releases old idle segments while committed memory is above the threshold. As in PyTorch,
     /// each round releases all the older segments, even if fewer would do.
     pub(super) fn collect_garbage(&mut self, driver: &mut dyn Driver) -> Result<()> {
-        let Some((cap, threshold)) = self.cap.zip(self.settings.collection_threshold) else {
+        let Some((cap, threshold)) = self.cap.zip(self.settings.garbage_collection_threshold)
+        else {
             return Ok(());
         };
         while self.committed > cap.scaled(threshold) {

@@ -14,7 +14,7 @@ fn limits_on_device_memory_are_read_from_the_group_and_its_parents() {
     }
     let cgroup = Cgroup { files: &VERSION_2, root: root.path().into(), folder };
     let gpu = "0000:17:00.0".parse().unwrap();
-    assert_eq!(cgroup.device_limits(), [DeviceLimit { gpu, size: Bytes(900), used: Bytes(400) }]);
+    assert_eq!(cgroup.device_limits(), [DmemLimit { gpu, size: Bytes(900), used: Bytes(400) }]);
 }
 
 #[test]

@@ -11,7 +11,10 @@ fn shared_zero_pages_count_as_pinned_only_beside_cuda() {
         path: path.into(),
     };
     let mut maps = vec![mapping(1, "/dev/zero (deleted)"), mapping(2, "/dev/zero (deleted)")];
-    assert_ne!(describe_ranges(&maps)[0].1, Sort::Pinned);
+    assert_ne!(describe_ranges(&maps)[0].1, MappingKind::Pinned);
     maps.push(mapping(9, "/usr/lib/libcuda.so.1"));
-    assert_eq!(describe_ranges(&maps)[0], (Extent::new(Address(1 << 30), GIB * 2), Sort::Pinned));
+    assert_eq!(
+        describe_ranges(&maps)[0],
+        (Extent::new(Address(1 << 30), GIB * 2), MappingKind::Pinned)
+    );
 }

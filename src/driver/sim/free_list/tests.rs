@@ -6,15 +6,15 @@ const WINDOW: Extent = Extent { start: Address(64), size: Bytes(480) };
 /// The same rules, by going through every hole each time.
 #[derive(Default)]
 struct Exhaustive {
-    backed: Holes,
-    unbacked: Holes,
+    backed: BestFitList,
+    unbacked: BestFitList,
     mapped: ExtentSet,
 }
 
 impl Exhaustive {
     fn gather(&mut self) {
         for hole in std::mem::take(&mut self.backed).all() {
-            self.unbacked.give(hole);
+            self.unbacked.add(hole);
         }
     }
 
@@ -22,7 +22,7 @@ impl Exhaustive {
         for hole in self.unbacked.all() {
             if self.mapped.missing_from(hole).is_empty() {
                 self.unbacked.remove(hole.start);
-                self.backed.give(hole);
+                self.backed.add(hole);
             }
         }
     }
@@ -39,7 +39,7 @@ impl Exhaustive {
             let runs = Vec::from_iter(self.mapped.present_in(hole.narrowed(CHUNK)));
             idle.extend(runs.into_iter().rev());
         }
-        let drawn = draw(idle, wanted);
+        let drawn = take_from_top(idle, wanted);
         for &run in &drawn {
             self.mapped.remove(run);
         }
@@ -53,11 +53,11 @@ impl Exhaustive {
             let missing = self.mapped.missing_from(block.widened(CHUNK));
             let needed = total(&missing);
             let obtained = needed.min(self.unmap(needed, true) + available);
-            for run in draw(missing, obtained) {
+            for run in take_from_top(missing, obtained) {
                 self.mapped.insert(run);
             }
             if obtained < needed {
-                self.unbacked.give(block);
+                self.unbacked.add(block);
                 served = None;
             }
         }
@@ -67,7 +67,7 @@ impl Exhaustive {
 
     fn release(&mut self, keep: Bytes) -> Bytes {
         self.gather();
-        let released = self.unmap(self.mapped.size().beyond(keep), false);
+        let released = self.unmap(self.mapped.size().saturating_sub(keep), false);
         self.sort_out();
         released
     }
@@ -77,8 +77,8 @@ impl Exhaustive {
 fn looking_only_at_what_changed_leaves_the_same_holes_in_the_same_order() {
     for seed in 0..60 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut list = FreeList::new(WINDOW, CHUNK);
-        let mut model = Exhaustive { unbacked: Holes::of(WINDOW), ..Exhaustive::default() };
+        let mut list = PoolFreeList::new(WINDOW, CHUNK);
+        let mut model = Exhaustive { unbacked: BestFitList::of(WINDOW), ..Exhaustive::default() };
         let mut blocks = Vec::new();
         for _ in 0..400 {
             // Few sizes, so that holes are often equal and their order decides.
@@ -97,17 +97,17 @@ fn looking_only_at_what_changed_leaves_the_same_holes_in_the_same_order() {
                 }
                 5..9 if !blocks.is_empty() => {
                     let block = blocks.swap_remove(random.usize(..blocks.len()));
-                    list.give(block);
-                    model.backed.give(block);
+                    list.add_backed(block);
+                    model.backed.add(block);
                 }
                 _ => {
-                    let keep = list.committed().beyond(chunks);
+                    let keep = list.committed().saturating_sub(chunks);
                     assert_eq!(list.release(keep), model.release(keep));
                 }
             }
             assert_eq!(list.backed.all(), model.backed.all());
             assert_eq!(list.unbacked.all(), model.unbacked.all());
-            assert!(list.mapped.runs().eq(model.mapped.runs()));
+            assert!(list.mapped.ranges().eq(model.mapped.ranges()));
         }
     }
 }

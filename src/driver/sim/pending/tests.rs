@@ -6,7 +6,7 @@ const STREAMS: usize = 3;
 /// The same rules for one stream, by going through every free each time.
 #[derive(Default)]
 struct Exhaustive {
-    holes: Holes,
+    holes: BestFitList,
     frees: Vec<(Time, Extent)>,
 }
 
@@ -15,15 +15,15 @@ impl Exhaustive {
         coalesce(self.frees.iter().filter(|&&(time, _)| time > now).map(|&(_, block)| block))
     }
 
-    fn hand_over(&mut self, free: &mut FreeList, now: Time) {
+    fn hand_over(&mut self, free: &mut PoolFreeList, now: Time) {
         let waiting = self.waiting(now);
         for hole in std::mem::take(&mut self.holes).all().into_iter().rev() {
             let have_run = holes(hole, &waiting);
             for part in holes(hole, &have_run) {
-                self.holes.give(part);
+                self.holes.add(part);
             }
             for part in have_run {
-                free.give(part);
+                free.add_backed(part);
             }
         }
     }
@@ -40,9 +40,9 @@ impl Exhaustive {
 fn looking_only_at_frees_that_have_run_hands_out_the_same_addresses() {
     for seed in 0..100 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut pending = Pending::default();
+        let mut pending = PoolPendingFrees::default();
         let mut model: [Exhaustive; STREAMS] = Default::default();
-        let [mut free, mut model_free] = [(); 2].map(|()| FreeList::new(WINDOW, Bytes(8)));
+        let [mut free, mut model_free] = [(); 2].map(|()| PoolFreeList::new(WINDOW, Bytes(8)));
         let mut busy_until = [Time(0); STREAMS];
         let mut now = Time(0);
         let mut blocks = Vec::new();
@@ -64,7 +64,7 @@ fn looking_only_at_frees_that_have_run_hands_out_the_same_addresses() {
                 }
                 5 => {
                     let only = random.bool().then_some(stream);
-                    pending.join(only, &mut free, now);
+                    pending.collect_into(only, &mut free, now);
                     for queue in &mut model[only.map_or(0..STREAMS, |only| only..only + 1)] {
                         queue.hand_over(&mut model_free, now);
                     }
@@ -75,7 +75,7 @@ fn looking_only_at_frees_that_have_run_hands_out_the_same_addresses() {
                     let block = blocks.swap_remove(random.usize(..blocks.len()));
                     busy_until[stream] = Time(busy_until[stream].max(now).0 + random.u64(..4));
                     pending.add(stream, block, busy_until[stream]);
-                    model[stream].holes.give(block);
+                    model[stream].holes.add(block);
                     model[stream].frees.push((busy_until[stream], block));
                 }
             }

@@ -1,8 +1,8 @@
 use super::*;
 
 #[test]
-fn only_the_hopper_cards_are_measured() {
-    let measured = BUILT_IN.map(|(name, _)| Profile::load(name).unwrap().is_measured());
+fn only_the_hopper_gpus_are_measured() {
+    let measured = BUILT_IN.map(|(name, _)| GpuProfile::load(name).unwrap().is_measured());
     assert_eq!(measured, [true, true, false, false, false, false, false]);
 }
 
@@ -10,7 +10,7 @@ fn only_the_hopper_cards_are_measured() {
 fn a_bad_profile_names_its_fault() {
     let fault = |constants: &str| {
         let text = format!("name = 'x'\nbase = 't4'\n[assumed]\n{constants}");
-        Profile::parse(&text).unwrap_err().to_string()
+        GpuProfile::parse(&text).unwrap_err().to_string()
     };
     assert!(fault("totl = 1").contains("totl"));
     assert!(fault("total = '3 parsecs'").contains("not a size"));

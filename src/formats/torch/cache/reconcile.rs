@@ -2,25 +2,25 @@
 
 use std::collections::BTreeMap;
 
-use gpumem_core::model::{Object, State, coalesce, holes, subtract};
+use gpumem_core::model::{Object, ObjectState, coalesce, holes, subtract};
 use gpumem_core::store::Journal;
 
-use super::{Cache, Idle};
-use crate::torch::{Action, Held, TraceEntry};
+use super::{IdleRanges, TorchCacheMirror};
+use crate::torch::{StateEntry, TraceAction, TraceEntry};
 
-impl Cache {
+impl TorchCacheMirror {
     /// Adds and removes segments and blocks to match `stated`. Returns whether any were missing or
     /// left over.
-    pub fn reconcile(&mut self, journal: &mut Journal, stated: &[Held]) -> bool {
+    pub fn reconcile(&mut self, journal: &mut Journal, stated: &[StateEntry]) -> bool {
         let mapped = stated.iter().filter(|held| !self.is_unmapped(held.entry.extent.start));
-        let (mut blocks, segments): (Vec<&Held>, Vec<&Held>) =
-            mapped.partition(|held| held.entry.action == Action::Alloc);
+        let (mut blocks, segments): (Vec<&StateEntry>, Vec<&StateEntry>) =
+            mapped.partition(|held| held.entry.action == TraceAction::Alloc);
         let have = coalesce(self.segments.iter().map(Object::extent));
         let want = coalesce(segments.iter().map(|held| held.entry.extent));
         let wanted: BTreeMap<_, _> =
             blocks.iter().map(|held| (held.entry.extent.start, held.entry.extent.size)).collect();
         let count = self.blocks.len();
-        self.idle = Idle::default();
+        self.idle = IdleRanges::default();
         let is_stale = |block: &&Object| wanted.get(&block.address) != Some(&block.requested);
         let stale: Vec<_> = self.blocks.iter().filter(is_stale).map(|it| it.address).collect();
         for start in stale {
@@ -44,7 +44,7 @@ impl Cache {
             }
             self.blocks.update(journal, held.entry.extent.start, |block| {
                 block.size = held.size.unwrap_or(block.size);
-                block.state = if held.pending { State::Pending } else { State::Live };
+                block.state = if held.pending { ObjectState::Pending } else { ObjectState::Live };
             });
         }
         differs

@@ -4,17 +4,17 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use anyhow::Result;
 
-use super::limits::make_room;
-use super::{Condenser, Machine, Value};
+use super::limits::try_grow;
+use super::{Condenser, PickleValue, Unpickler};
 
-impl<C: Condenser> Machine<C> {
+impl<C: Condenser> Unpickler<C> {
     /// Processes the next chunk. Returns the pickle's top-level value once it is complete.
-    pub fn feed(&mut self, mut bytes: &[u8]) -> Result<Option<Value>> {
+    pub fn feed(&mut self, mut bytes: &[u8]) -> Result<Option<PickleValue>> {
         let mut unread = std::mem::take(&mut self.unread);
         // Only as much is copied as it takes to finish an instruction that was cut in two.
         while !unread.is_empty() && !bytes.is_empty() {
             let (more, rest) = bytes.split_at(bytes.len().min(unread.len()));
-            make_room(&mut unread, more.len())?;
+            try_grow(&mut unread, more.len())?;
             unread.extend_from_slice(more);
             let left = match self.run(&unread)? {
                 Break(top) => return Ok(Some(top)),

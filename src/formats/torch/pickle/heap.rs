@@ -8,100 +8,107 @@ use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
 use super::limits::{
-    DEEPEST, Limit, MOST_ITEMS, MOST_STRING_BYTES, boxed, make_room, out_of_memory,
+    MAX_DEPTH, MAX_ITEMS, MAX_STRING_BYTES, PickleLimit, out_of_memory, try_boxed, try_grow,
 };
-use super::value::{Sort, Value};
+use super::value::{PickleValue, ValueTag};
 
 /// The overhead that each string and container counts towards the limits, so that many small ones
 /// add up.
 const BYTES_PER_STRING: u64 = 64;
 const ITEMS_PER_CONTAINER: usize = 6;
 /// No dict that we read has more keys, so a search stops here.
-const MOST_KEYS: usize = 64;
+const MAX_KEYS: usize = 64;
 
 /// A hook that replaces dicts and lists by compact values while a pickle is parsed.
 ///
 /// It is offered the first batch of items of each container, and returns `None` to leave the
 /// container as it is. It must count what it keeps against the heap's limits.
 pub trait Condenser {
-    fn dict(&mut self, pairs: &[Value], heap: &mut Heap) -> Result<Option<Value>>;
-    fn list(&mut self, items: &[Value], heap: &mut Heap) -> Result<Option<Value>>;
+    fn dict(&mut self, pairs: &[PickleValue], heap: &mut PickleHeap)
+    -> Result<Option<PickleValue>>;
+    fn list(&mut self, items: &[PickleValue], heap: &mut PickleHeap)
+    -> Result<Option<PickleValue>>;
     /// Adds later items to a condensed container. Python pickles containers in batches of 1,000
     /// items.
-    fn extend(&mut self, condensed: Value, items: &[Value], heap: &mut Heap) -> Result<()>;
+    fn extend(
+        &mut self,
+        condensed: PickleValue,
+        items: &[PickleValue],
+        heap: &mut PickleHeap,
+    ) -> Result<()>;
 }
 
 /// A list or dict in the pickle heap.
-struct Container {
+struct PickleContainer {
     /// The items. For a dict, keys and values alternate.
-    items: Vec<Value>,
+    items: Vec<PickleValue>,
     /// The nesting depth, counting this container.
     depth: usize,
 }
 
 /// The interned strings and the containers of a parsed pickle, with limits on their total size.
 #[derive(Default)]
-pub struct Heap {
+pub struct PickleHeap {
     texts: IndexSet<Box<[u8]>, RandomState>,
     text_bytes: u64,
-    containers: Vec<Container>,
+    containers: Vec<PickleContainer>,
     items: usize,
 }
 
-impl Heap {
+impl PickleHeap {
     /// Creates a heap in which `words[i]` has index `i`, so that dict keys compare as integers.
-    pub fn with_words(words: &[&str]) -> Self {
+    pub fn with_strings(words: &[&str]) -> Self {
         Self { texts: words.iter().map(|word| word.as_bytes().into()).collect(), ..Self::default() }
     }
 
     #[inline]
-    pub(super) fn intern(&mut self, bytes: &[u8]) -> Result<Value> {
+    pub(super) fn intern(&mut self, bytes: &[u8]) -> Result<PickleValue> {
         let index = match self.texts.get_index_of(bytes) {
             Some(index) => index,
             None => self.add_text(bytes)?,
         };
-        Ok(Value::new(Sort::Text, index))
+        Ok(PickleValue::new(ValueTag::Text, index))
     }
 
     fn add_text(&mut self, bytes: &[u8]) -> Result<usize> {
         self.text_bytes += bytes.len() as u64 + BYTES_PER_STRING;
-        ensure!(self.text_bytes <= MOST_STRING_BYTES.0, Limit::Strings.passed());
+        ensure!(self.text_bytes <= MAX_STRING_BYTES.0, PickleLimit::Strings.exceeded());
         self.texts.try_reserve(1).map_err(out_of_memory)?;
-        Ok(self.texts.insert_full(boxed(bytes)?).0)
+        Ok(self.texts.insert_full(try_boxed(bytes)?).0)
     }
 
     /// Returns the new container's index.
-    pub(super) fn store(&mut self, items: &[Value]) -> Result<usize> {
+    pub(super) fn store(&mut self, items: &[PickleValue]) -> Result<usize> {
         self.charge_container(0)?;
-        make_room(&mut self.containers, 1)?;
-        self.containers.push(Container { items: Vec::new(), depth: 1 });
+        try_grow(&mut self.containers, 1)?;
+        self.containers.push(PickleContainer { items: Vec::new(), depth: 1 });
         let index = self.containers.len() - 1;
         self.extend(index, items)?;
         Ok(index)
     }
 
-    pub(super) fn extend(&mut self, index: usize, items: &[Value]) -> Result<()> {
+    pub(super) fn extend(&mut self, index: usize, items: &[PickleValue]) -> Result<()> {
         self.charge(items.len())?;
         let depth = 1 + items.iter().map(|&item| self.depth(item)).max().unwrap_or(0);
-        ensure!(depth <= DEEPEST, Limit::Depth.passed());
+        ensure!(depth <= MAX_DEPTH, PickleLimit::Depth.exceeded());
         let container = &mut self.containers[index];
         container.depth = container.depth.max(depth);
-        make_room(&mut container.items, items.len())?;
+        try_grow(&mut container.items, items.len())?;
         container.items.extend_from_slice(items);
         Ok(())
     }
 
-    fn depth(&self, value: Value) -> usize {
-        match value.index(Sort::List).or(value.index(Sort::Dict)) {
+    fn depth(&self, value: PickleValue) -> usize {
+        match value.index(ValueTag::List).or(value.index(ValueTag::Dict)) {
             Some(index) => self.containers[index].depth,
-            None => usize::from(value.is(Sort::EmptyList) || value.is(Sort::EmptyDict)),
+            None => usize::from(value.is(ValueTag::EmptyList) || value.is(ValueTag::EmptyDict)),
         }
     }
 
     /// Counts `items` towards the limit on the heap's size, and fails if it is exceeded.
     pub fn charge(&mut self, items: usize) -> Result<()> {
         self.items += items;
-        ensure!(self.items <= MOST_ITEMS, Limit::Items.passed());
+        ensure!(self.items <= MAX_ITEMS, PickleLimit::Items.exceeded());
         Ok(())
     }
 
@@ -109,30 +116,30 @@ impl Heap {
         self.charge(items + ITEMS_PER_CONTAINER)
     }
 
-    fn bytes(&self, value: Value) -> &[u8] {
-        value.index(Sort::Text).map_or(&[], |index| &self.texts[index])
+    fn bytes(&self, value: PickleValue) -> &[u8] {
+        value.index(ValueTag::Text).map_or(&[], |index| &self.texts[index])
     }
 
     /// Returns a string's text, or an empty string for any other value.
-    pub fn text(&self, value: Value) -> Cow<'_, str> {
+    pub fn text(&self, value: PickleValue) -> Cow<'_, str> {
         String::from_utf8_lossy(self.bytes(value))
     }
 
-    fn items(&self, value: Value, sort: Sort) -> &[Value] {
+    fn items(&self, value: PickleValue, sort: ValueTag) -> &[PickleValue] {
         value.index(sort).map_or(&[], |index| &self.containers[index].items)
     }
 
-    pub fn list(&self, value: Value) -> &[Value] {
-        self.items(value, Sort::List)
+    pub fn list(&self, value: PickleValue) -> &[PickleValue] {
+        self.items(value, ValueTag::List)
     }
 
     /// Looks up a key in a dict. Returns `PickleValue::NONE` if it is absent.
-    pub fn get(&self, dict: Value, key: &str) -> Value {
-        self.items(dict, Sort::Dict)
+    pub fn get(&self, dict: PickleValue, key: &str) -> PickleValue {
+        self.items(dict, ValueTag::Dict)
             .chunks_exact(2)
-            .take(MOST_KEYS)
+            .take(MAX_KEYS)
             .find(|pair| self.bytes(pair[0]) == key.as_bytes())
-            .map_or(Value::NONE, |pair| pair[1])
+            .map_or(PickleValue::NONE, |pair| pair[1])
     }
 
     /// Frees the containers, which must not be used afterwards.

@@ -4,38 +4,38 @@ use anyhow::Result;
 use gpumem_core::testing::seeded;
 use proptest::prelude::*;
 
-use super::limits::{DEEPEST, LONGEST_STRING, MOST_ITEMS, MOST_OBJECTS};
+use super::limits::{MAX_DEPTH, MAX_ITEMS, MAX_OBJECTS, MAX_STRING_LEN};
 use super::opcode as op;
-use super::{Condenser, Heap, Machine, Value};
+use super::{Condenser, PickleHeap, PickleValue, Unpickler};
 
 struct Verbatim;
 
 impl Condenser for Verbatim {
-    fn dict(&mut self, _: &[Value], _: &mut Heap) -> Result<Option<Value>> {
+    fn dict(&mut self, _: &[PickleValue], _: &mut PickleHeap) -> Result<Option<PickleValue>> {
         Ok(None)
     }
 
-    fn list(&mut self, _: &[Value], _: &mut Heap) -> Result<Option<Value>> {
+    fn list(&mut self, _: &[PickleValue], _: &mut PickleHeap) -> Result<Option<PickleValue>> {
         Ok(None)
     }
 
-    fn extend(&mut self, _: Value, _: &[Value], _: &mut Heap) -> Result<()> {
+    fn extend(&mut self, _: PickleValue, _: &[PickleValue], _: &mut PickleHeap) -> Result<()> {
         unreachable!("nothing is condensed")
     }
 }
 
-fn machine() -> Machine<Verbatim> {
-    Machine::new(Heap::default(), Verbatim)
+fn machine() -> Unpickler<Verbatim> {
+    Unpickler::new(PickleHeap::default(), Verbatim)
 }
 
 /// Feeds the pickle `step` bytes at a time.
-fn run(pickle: &[u8], step: usize) -> (Heap, Value) {
+fn run(pickle: &[u8], step: usize) -> (PickleHeap, PickleValue) {
     let mut machine = machine();
     let top = pickle.chunks(step).find_map(|bytes| machine.feed(bytes).unwrap());
     (machine.heap, top.unwrap())
 }
 
-fn refusal(mut machine: Machine<Verbatim>, pickle: &[u8]) -> String {
+fn oom(mut machine: Unpickler<Verbatim>, pickle: &[u8]) -> String {
     machine.feed(pickle).unwrap_err().to_string()
 }
 
@@ -86,40 +86,40 @@ fn a_container_is_recalled_with_what_it_got_after_it_was_memoised() {
 #[test]
 fn an_object_is_named_and_not_built() {
     for pickle in [&b"cposix\nsystem\n"[..], b"\x8c\x05posix\x8c\x06system\x93"] {
-        assert!(refusal(machine(), pickle).contains("(posix.system)"));
+        assert!(oom(machine(), pickle).contains("(posix.system)"));
     }
 }
 
 #[test]
 fn nesting_is_limited_with_marks_and_without() {
     let nested = |depth| [b"]".repeat(depth), b"a".repeat(depth - 1), b".".into()].concat();
-    assert!(machine().feed(&nested(DEEPEST)).unwrap().is_some());
-    for pickle in [nested(DEEPEST + 1), b"](".repeat(DEEPEST + 1)] {
-        assert!(refusal(machine(), &pickle).contains("100 levels of nesting"));
+    assert!(machine().feed(&nested(MAX_DEPTH)).unwrap().is_some());
+    for pickle in [nested(MAX_DEPTH + 1), b"](".repeat(MAX_DEPTH + 1)] {
+        assert!(oom(machine(), &pickle).contains("100 levels of nesting"));
     }
 }
 
 #[test]
 fn a_long_string_is_refused_before_it_is_read() {
     let announced = |length: u64| [&[op::BINUNICODE8], &length.to_le_bytes()[..]].concat();
-    assert!(machine().feed(&announced(LONGEST_STRING.0)).unwrap().is_none());
-    for length in [LONGEST_STRING.0 + 1, u64::MAX] {
-        assert!(refusal(machine(), &announced(length)).contains("16 MiB in one string"));
+    assert!(machine().feed(&announced(MAX_STRING_LEN.0)).unwrap().is_none());
+    for length in [MAX_STRING_LEN.0 + 1, u64::MAX] {
+        assert!(oom(machine(), &announced(length)).contains("16 MiB in one string"));
     }
 }
 
 #[test]
 fn objects_count_even_if_they_are_dropped() {
     let mut machine = machine();
-    machine.objects = MOST_OBJECTS - 1;
+    machine.objects = MAX_OBJECTS - 1;
     machine.feed(b"]0").unwrap();
-    assert!(refusal(machine, b"]0").contains("250 million objects"));
+    assert!(oom(machine, b"]0").contains("250 million objects"));
 }
 
 #[test]
 fn empty_lists_count_as_items() {
     let mut machine = machine();
     machine.feed(b"]]a").unwrap();
-    machine.heap.charge(MOST_ITEMS - 100).unwrap();
-    assert!(refusal(machine, &b"]a".repeat(100)).contains("100 million items"));
+    machine.heap.charge(MAX_ITEMS - 100).unwrap();
+    assert!(oom(machine, &b"]a".repeat(100)).contains("100 million items"));
 }

@@ -2,7 +2,7 @@
 
 /// The type tag of a pickle value that is not a number. Tuples and sets are read as lists.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Sort {
+pub enum ValueTag {
     Constant,
     Text,
     /// For this and `EmptyDict`, the index is the memo slot to update when the container is filled.
@@ -21,27 +21,27 @@ pub enum Sort {
 /// A pickle value in 64 bits: a number below 2^63, or a type tag and an index into that type's
 /// table.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Value(u64);
+pub struct PickleValue(u64);
 
 /// A string or container value packed into 32 bits, as stored in the pickle memo.
 #[derive(Clone, Copy)]
-pub(super) struct Packed(u32);
+pub(super) struct MemoValue(u32);
 
-const NO_NUMBER: u64 = 1 << 63;
+const TAGGED_BIT: u64 = 1 << 63;
 const INDEX_BITS: u32 = 28;
 /// The limits keep every table shorter than this.
 pub(super) const NO_INDEX: usize = (1 << INDEX_BITS) - 1;
-const _: () = assert!(super::limits::MOST_OBJECTS < NO_INDEX);
+const _: () = assert!(super::limits::MAX_OBJECTS < NO_INDEX);
 
-impl Value {
-    pub const NONE: Self = Self::new(Sort::Constant, 0);
-    pub const TRUE: Self = Self::new(Sort::Constant, 1);
+impl PickleValue {
+    pub const NONE: Self = Self::new(ValueTag::Constant, 0);
+    pub const TRUE: Self = Self::new(ValueTag::Constant, 1);
     /// False, or a float. No field that we read needs them told apart.
-    pub const OTHER: Self = Self::new(Sort::Constant, 2);
+    pub const OTHER: Self = Self::new(ValueTag::Constant, 2);
 
     #[inline]
-    pub const fn new(sort: Sort, index: usize) -> Self {
-        Self(NO_NUMBER | (sort as u64) << INDEX_BITS | index as u64)
+    pub const fn new(sort: ValueTag, index: usize) -> Self {
+        Self(TAGGED_BIT | (sort as u64) << INDEX_BITS | index as u64)
     }
 
     /// No field that we read can be negative, so such numbers become 0.
@@ -52,7 +52,7 @@ impl Value {
 
     #[inline]
     pub fn is_number(self) -> bool {
-        self.0 < NO_NUMBER
+        self.0 < TAGGED_BIT
     }
 
     /// Returns the number, or 0 for any other value.
@@ -63,30 +63,30 @@ impl Value {
 
     /// Returns the value's table index, or `None` if it has another tag.
     #[inline]
-    pub fn index(self, sort: Sort) -> Option<usize> {
+    pub fn index(self, sort: ValueTag) -> Option<usize> {
         let index = self.0.wrapping_sub(Self::new(sort, 0).0);
         (index <= NO_INDEX as u64).then_some(index as usize)
     }
 
     #[inline]
-    pub fn is(self, sort: Sort) -> bool {
+    pub fn is(self, sort: ValueTag) -> bool {
         self.index(sort).is_some()
     }
 
     pub(super) fn is_condensed(self) -> bool {
-        self.0 >= Self::new(Sort::Entry, 0).0
+        self.0 >= Self::new(ValueTag::Entry, 0).0
     }
 
     /// Packs the value for the memo. Returns `None` unless it is a string or a container.
     #[inline]
-    pub(super) fn packed(self) -> Option<Packed> {
-        (self.0 >= Self::new(Sort::Text, 0).0).then_some(Packed(self.0 as u32))
+    pub(super) fn packed(self) -> Option<MemoValue> {
+        (self.0 >= Self::new(ValueTag::Text, 0).0).then_some(MemoValue(self.0 as u32))
     }
 }
 
-impl From<Packed> for Value {
+impl From<MemoValue> for PickleValue {
     #[inline]
-    fn from(packed: Packed) -> Self {
-        Self(NO_NUMBER | u64::from(packed.0))
+    fn from(packed: MemoValue) -> Self {
+        Self(TAGGED_BIT | u64::from(packed.0))
     }
 }

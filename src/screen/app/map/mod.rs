@@ -5,21 +5,21 @@ mod viewport;
 
 use std::ops::Range;
 
-use gpumem_analysis::query::atlas::Atlas;
-use gpumem_core::model::{EventId, Kind, Object, ObjectId};
+use gpumem_analysis::query::address_layout::AddressLayout;
+use gpumem_core::model::{EventId, Object, ObjectId, ObjectKind};
 use gpumem_core::store::Moment;
-pub use table::{Row, RowKind, Zoom};
+pub use table::{MapRow, MapRowKind, TableZoom};
 
-use self::table::Table;
+use self::table::MapTable;
 use self::viewport::Viewport;
 
 /// The state of the address map: the address layout at the cursor, and the zoom and selection of
 /// both its picture and its table.
 #[derive(Default)]
-pub struct Map {
-    pub atlas: Atlas,
+pub struct MapState {
+    pub layout: AddressLayout,
     pub is_table: bool,
-    pub table: Table,
+    pub table: MapTable,
     pub viewport: Viewport,
     /// The objects that the latest step changed, and their parents.
     pub changed: Vec<ObjectId>,
@@ -27,16 +27,16 @@ pub struct Map {
     follows_changes: bool,
     is_stale: bool,
     /// The object to select at the next rebuild.
-    wanted: Option<ObjectId>,
+    to_select: Option<ObjectId>,
 }
 
-impl Map {
+impl MapState {
     /// Returns the selected table row, or the picture's selected piece as a row.
-    pub fn chosen(&self) -> Option<Row> {
+    pub fn chosen(&self) -> Option<MapRow> {
         if self.is_table {
             return self.table.chosen().copied();
         }
-        Row::of_piece(&self.atlas, self.atlas.pieces().get(self.viewport.spot().piece)?)
+        MapRow::of_piece(&self.layout, self.layout.pieces().get(self.viewport.spot().piece)?)
     }
 
     /// Returns the selected object, or the object that contains the selected gap.
@@ -49,8 +49,8 @@ impl Map {
     }
 
     /// Applies a user's move to the viewport, and stops the selection from following changes.
-    pub(super) fn steer(&mut self, change: impl FnOnce(&mut Viewport, &Atlas)) {
-        change(&mut self.viewport, &self.atlas);
+    pub(super) fn move_viewport(&mut self, change: impl FnOnce(&mut Viewport, &AddressLayout)) {
+        change(&mut self.viewport, &self.layout);
         self.follows_changes = false;
     }
 
@@ -60,13 +60,13 @@ impl Map {
     }
 
     pub(super) fn select(&mut self, id: ObjectId) {
-        self.wanted = Some(id);
+        self.to_select = Some(id);
         self.is_stale = true;
         self.follows_changes = false;
     }
 
     /// Switches between picture and table, keeping the selection if the other one can show it.
-    pub(super) fn switch_form(&mut self) {
+    pub(super) fn toggle_table(&mut self) {
         let chosen = self.chosen_object();
         self.is_table = !self.is_table;
         if let Some(object) = chosen {
@@ -79,20 +79,20 @@ impl Map {
         self.follows_changes = true;
     }
 
-    pub(super) fn show_whole(&mut self) {
-        self.table.show_whole();
-        self.viewport.show_whole();
+    pub(super) fn reset_zoom(&mut self) {
+        self.table.reset_zoom();
+        self.viewport.reset_zoom();
         self.is_stale = true;
     }
 
     /// Resets the zoom, and sets whether the table hides what the program did not allocate.
-    pub(super) fn set_plain(&mut self, plain: bool) {
-        self.table.is_plain = plain;
-        self.show_whole();
+    pub(super) fn set_program_only(&mut self, plain: bool) {
+        self.table.is_program_only = plain;
+        self.reset_zoom();
     }
 
     pub(super) fn show_inside(&mut self, id: ObjectId) {
-        self.table.zoom = vec![Zoom::Object(id)];
+        self.table.zoom = vec![TableZoom::Object(id)];
         self.viewport.show_only(id);
         self.is_stale = true;
     }
@@ -100,8 +100,8 @@ impl Map {
     /// Selects an object, and zooms until it is visible.
     pub(super) fn reveal(&mut self, object: &Object) {
         self.table.zoom_to(object);
-        match self.atlas.find(object.id) {
-            Some(piece) => self.viewport.reveal(&self.atlas, piece),
+        match self.layout.find(object.id) {
+            Some(piece) => self.viewport.reveal(&self.layout, piece),
             // A stream, a graph or another process has no addresses to draw.
             None => self.is_table = true,
         }
@@ -114,21 +114,21 @@ impl Map {
             self.table.zoom_in();
             self.is_stale = true;
         } else {
-            self.viewport.zoom_in(&self.atlas);
+            self.viewport.zoom_in(&self.layout);
         }
     }
 
     /// Zooms until the selection fills much of the panel.
     pub(super) fn zoom_to_chosen(&mut self) {
-        if self.is_table { self.zoom_in() } else { self.steer(Viewport::zoom_to_spot) }
+        if self.is_table { self.zoom_in() } else { self.move_viewport(Viewport::zoom_to_spot) }
     }
 
     pub(super) fn zoom_out(&mut self) {
         if self.is_table {
-            self.wanted = self.table.zoom_out();
+            self.to_select = self.table.zoom_out();
             self.is_stale = true;
         } else {
-            self.viewport.zoom_out(&self.atlas);
+            self.viewport.zoom_out(&self.layout);
         }
     }
 
@@ -140,27 +140,27 @@ impl Map {
         if self.is_table {
             self.zoom_out()
         } else {
-            self.viewport.show_whole()
+            self.viewport.reset_zoom()
         }
         was_zoomed
     }
 
     pub(super) fn rebuild(&mut self, moment: Moment, changes: Range<EventId>) {
-        let before = self.atlas.pieces().get(self.viewport.spot().piece).copied();
-        self.atlas = Atlas::of(moment);
+        let before = self.layout.pieces().get(self.viewport.spot().piece).copied();
+        self.layout = AddressLayout::of(moment);
         self.is_stale = false;
         let touched = moment.track.ids(changes).filter_map(|id| {
             let (old, new) = moment.track.versions(id);
             new.or(old)
         });
         self.changed = touched
-            .filter(|object| object.kind != Kind::Range)
+            .filter(|object| object.kind != ObjectKind::Range)
             .flat_map(|object| object.parent.into_iter().chain([object.id]))
             .collect();
         let changed = self.changed.iter().rev().copied().filter(|_| self.follows_changes);
-        let wishes = self.wanted.take().into_iter().chain(changed);
+        let wishes = self.to_select.take().into_iter().chain(changed);
         let wishes: Vec<_> = wishes.filter(|&id| moment.object(id).is_some()).collect();
-        self.table.rebuild(&self.atlas, moment, &wishes);
-        self.viewport.rebuild(&self.atlas, moment, &wishes, before);
+        self.table.rebuild(&self.layout, moment, &wishes);
+        self.viewport.rebuild(&self.layout, moment, &wishes, before);
     }
 }

@@ -1,9 +1,9 @@
 //! Carries out the actions of keys and clicks, and advances playback on each tick.
 
 use gpumem_analysis::query::fullest_position;
-use gpumem_analysis::query::tree::Fold;
+use gpumem_analysis::query::tree::RowState;
 
-use crate::app::action::{Action, Purpose, Turn};
+use crate::app::action::{FormKind, LessonAction, UserAction};
 use crate::app::form::Form;
 use crate::app::menu::Menu;
 use crate::app::message::Effect;
@@ -11,106 +11,113 @@ use crate::app::overlay::{Overlay, Scroll};
 use crate::app::prompt::Prompt;
 use crate::app::search;
 use crate::app::state::App;
-use crate::app::view::{Mode, View};
+use crate::app::view::{AppMode, View};
 
 impl App {
-    pub(super) fn act(&mut self, action: Action) {
+    pub(super) fn act(&mut self, action: UserAction) {
         if action.moves_in_time() {
-            self.timeline.release();
+            self.timeline.resume_following();
         }
-        if matches!(action, Action::First | Action::Latest | Action::Peak | Action::Back) {
-            let was_reading = self.detail.give_up();
-            if was_reading && action == Action::Back {
+        if matches!(
+            action,
+            UserAction::First | UserAction::Latest | UserAction::Peak | UserAction::Back
+        ) {
+            let was_reading = self.detail_loader.cancel();
+            if was_reading && action == UserAction::Back {
                 return self.playback.set_playing(false);
             }
         }
         let has_map = self.view.has_map();
         let is_tree = self.view == View::Sites;
         match action {
-            Action::View(view) => self.show(view),
-            Action::Focus(direction) => self.move_focus(direction),
-            Action::Back if is_tree && !self.tree.layout().search.is_empty() => {
+            UserAction::View(view) => self.show(view),
+            UserAction::Focus(direction) => self.move_focus(direction),
+            UserAction::Back if is_tree && !self.tree.layout().search.is_empty() => {
                 self.tree.search("")
             }
-            Action::Back => {
+            UserAction::Back => {
                 if !self.undo_zoom() {
                     self.show(View::Overview);
                 }
             }
-            Action::Select(rows) => self.move_selection(rows),
-            Action::SelectRow(row) if has_map && row == self.map.table.selected => self.open(),
-            Action::SelectRow(row) if has_map => self.map.select_row(row),
-            Action::SelectRow(row) if is_tree && row == self.tree.selected() => self.open(),
-            Action::SelectRow(row) if is_tree => self.tree.select(row),
-            Action::SelectRow(row) => self.select_row(row),
-            Action::Open => self.open(),
-            Action::Leave => self.tree.leave(),
-            Action::Regroup if self.view == View::Processes => self.monitor.regroup(),
-            Action::Regroup => self.regroup(),
-            Action::TurnOver => self.tree.turn_over(),
-            Action::Sort => self.tree.next_order(),
-            Action::ZoomIn => self.zoom(true),
-            Action::ZoomOut => self.zoom(false),
-            Action::Switch => self.switch_form(),
-            Action::Across(by) => self.map.steer(|viewport, atlas| viewport.step(atlas, by)),
-            Action::Mouse(gesture) => self.gesture(gesture),
-            Action::Search => self.overlay = Some(Overlay::Prompt(Prompt::search())),
-            Action::Step(stops) => self.step(stops),
-            Action::Move(direction) => self.step(direction * self.stride()),
-            Action::Seek(position) => self.travel_to(position),
-            Action::First => self.cursor.seek_stop(&self.history, 0),
-            Action::Latest if self.cursor.follows_end() && self.bench.has_script() => {
+            UserAction::Select(rows) => self.move_selection(rows),
+            UserAction::SelectRow(row) if has_map && row == self.map.table.selected => self.open(),
+            UserAction::SelectRow(row) if has_map => self.map.select_row(row),
+            UserAction::SelectRow(row) if is_tree && row == self.tree.selected() => self.open(),
+            UserAction::SelectRow(row) if is_tree => self.tree.select(row),
+            UserAction::SelectRow(row) => self.select_row(row),
+            UserAction::Open => self.open(),
+            UserAction::CloseBranch => self.tree.close_branch(),
+            UserAction::Regroup if self.view == View::Processes => self.monitor.regroup(),
+            UserAction::Regroup => self.regroup(),
+            UserAction::InvertTree => self.tree.invert(),
+            UserAction::Sort => self.tree.next_order(),
+            UserAction::ZoomIn => self.zoom(true),
+            UserAction::ZoomOut => self.zoom(false),
+            UserAction::ToggleDisplay => self.toggle_display(),
+            UserAction::SelectInMap(by) => {
+                self.map.move_viewport(|viewport, layout| viewport.step(layout, by))
+            }
+            UserAction::Mouse(gesture) => self.gesture(gesture),
+            UserAction::Search => self.overlay = Some(Overlay::Prompt(Prompt::search())),
+            UserAction::Step(stops) => self.step(stops),
+            UserAction::Move(direction) => self.step(direction * self.stride()),
+            UserAction::Seek(position) => self.seek_to(position),
+            UserAction::First => self.cursor.seek_stop(&self.history, 0),
+            UserAction::Latest if self.cursor.follows_end() && self.sandbox.has_script() => {
                 self.run_script(usize::MAX);
             }
-            Action::Latest => self.cursor.seek(&self.history, None),
-            Action::Play => self.toggle_play(),
-            Action::NextFailure => self.next_failure(),
-            Action::Peak => {
+            UserAction::Latest => self.cursor.seek(&self.history, None),
+            UserAction::Play => self.toggle_play(),
+            UserAction::NextFailure => self.next_failure(),
+            UserAction::Peak => {
                 let peak = self.track().map(fullest_position);
                 self.cursor.seek(&self.history, peak);
             }
-            Action::Mark => self.toggle_mark(),
-            Action::Clock => self.timeline.set_by_clock(!self.timeline.by_clock()),
-            Action::Run(by) => self.choose_run(self.cursor.run().saturating_add_signed(by)),
-            Action::Compare => self.compare_ranks(),
-            Action::Resize(by) => {
-                if let Some(sizing) = &mut self.sizing {
-                    sizing.step(by);
+            UserAction::Mark => self.toggle_mark(),
+            UserAction::ToggleClock => self.timeline.set_by_clock(!self.timeline.by_clock()),
+            UserAction::SwitchTrack(by) => {
+                self.choose_track(self.cursor.track_number().saturating_add_signed(by))
+            }
+            UserAction::Compare => self.compare_ranks(),
+            UserAction::StepFitSize(by) => {
+                if let Some(fit_state) = &mut self.fit {
+                    fit_state.step(by);
                 }
             }
-            Action::LeapInSize(by) => {
-                if let Some(sizing) = &mut self.sizing {
-                    sizing.leap(by);
+            UserAction::JumpFitSize(by) => {
+                if let Some(fit_state) = &mut self.fit {
+                    fit_state.jump(by);
                 }
             }
-            Action::Form(purpose) => self.open_form(purpose),
-            Action::Prompt => self.overlay = Some(Overlay::Prompt(Prompt::command(""))),
-            Action::End => self.end_chosen(),
-            Action::Undo => self.undo(),
-            Action::Reset => self.reset(),
-            Action::Lessons => self.overlay = Some(Overlay::Menu(self.lesson.course_menu())),
-            Action::Lesson(turn) => self.take_turn(turn),
-            Action::Type => {
+            UserAction::Form(purpose) => self.open_form(purpose),
+            UserAction::Prompt => self.overlay = Some(Overlay::Prompt(Prompt::command(""))),
+            UserAction::FreeSelected => self.free_selected(),
+            UserAction::Undo => self.undo(),
+            UserAction::Reset => self.reset(),
+            UserAction::Lessons => self.overlay = Some(Overlay::Menu(self.lesson.course_menu())),
+            UserAction::Lesson(turn) => self.apply_lesson_action(turn),
+            UserAction::FocusProgram => {
                 if let Some(program) = &mut self.program {
                     program.take_keyboard();
                 }
                 self.show(View::Output);
             }
-            Action::Help => self.overlay = Some(Overlay::Help(Scroll::default())),
-            Action::Quit => self.outbox.push(Effect::Quit),
+            UserAction::Help => self.overlay = Some(Overlay::Help(Scroll::default())),
+            UserAction::Quit => self.outbox.push(Effect::Quit),
         }
     }
 
     pub(super) fn show(&mut self, view: View) {
-        if !self.offers(view) {
+        if !self.has_view(view) {
             return;
         }
         self.view = view;
         self.row = 0;
         // A file's what-if result stays valid, but any other history may have grown.
-        let is_due = self.mode != Mode::Replay || self.what_if.answer().is_none();
-        if view == View::WhatIf && self.sizing.is_none() && is_due {
-            self.what_if.ask(&self.history, self.cursor.run(), &mut self.outbox);
+        let is_due = self.mode != AppMode::Replay || self.what_if.answer().is_none();
+        if view == View::WhatIf && self.fit.is_none() && is_due {
+            self.what_if.start_replay(&self.history, self.cursor.track_number(), &mut self.outbox);
         }
     }
 
@@ -122,7 +129,7 @@ impl App {
             return;
         }
         let all = View::ALL.into_iter().map(|(_, view, _)| view);
-        let views: Vec<View> = all.filter(|&view| self.offers(view)).collect();
+        let views: Vec<View> = all.filter(|&view| self.has_view(view)).collect();
         let current = views.iter().position(|&view| view == self.view).unwrap_or(0);
         self.timeline.set_focus(!is_forward);
         self.show(views[(current + views.len()).saturating_add_signed(direction) % views.len()]);
@@ -136,7 +143,7 @@ impl App {
         } else if self.view == View::Sites {
             self.tree.select(self.tree.selected().saturating_add_signed(rows));
         } else if self.view == View::Runs {
-            self.move_among_runs(rows);
+            self.move_among_tracks(rows);
         } else if self.view == View::Output
             && let Some(program) = &mut self.program
         {
@@ -148,14 +155,14 @@ impl App {
 
     /// Returns the PIDs that NVML lists, in row order.
     fn pids(&self) -> Vec<u32> {
-        let Some(census) = self.census() else { return Vec::new() };
-        let processes = census.processes();
+        let Some(inventory) = self.gpu_inventory() else { return Vec::new() };
+        let processes = inventory.processes();
         processes.map(|process| process.pid).collect()
     }
 
     fn select_row(&mut self, row: usize) {
         let count = match (self.view, self.moment()) {
-            (View::Runs, _) => return self.choose_run(row),
+            (View::Runs, _) => return self.choose_track(row),
             (View::Processes, _) => self.pids().len(),
             (View::Pools, Some(moment)) => moment.pools().count(),
 
@@ -167,7 +174,7 @@ impl App {
 
     fn open(&mut self) {
         match self.view {
-            View::Processes if self.mode == Mode::Watch => {
+            View::Processes if self.mode == AppMode::Watch => {
                 if let Some(&pid) = self.pids().get(self.row) {
                     self.outbox.push(Effect::Watch(pid));
                 }
@@ -177,7 +184,7 @@ impl App {
             View::Sites => self.open_in_tree(),
             View::Pools => {
                 let pool = self.moment().and_then(|moment| moment.pools().nth(self.row));
-                let mut roots = self.map.atlas.roots().iter().map(|root| root.object);
+                let mut roots = self.map.layout.roots().iter().map(|root| root.object);
                 if let Some(root) = pool.and_then(|pool| roots.find(|root| root.pool == pool.name))
                 {
                     self.map.select(root.id);
@@ -190,7 +197,7 @@ impl App {
     }
 
     fn open_in_tree(&mut self) {
-        if self.tree.chosen().is_some_and(|row| row.fold != Fold::Leaf) {
+        if self.tree.chosen().is_some_and(|row| row.state != RowState::Leaf) {
             self.tree.open_or_close();
         } else if self.chosen_block().is_some() {
             self.overlay = Some(Overlay::Block(Scroll::default()));
@@ -199,24 +206,25 @@ impl App {
 
     fn regroup(&mut self) {
         let Some(moment) = self.cursor.moment(&self.history) else { return };
-        let shares_its_card = !self.neighbours(moment).is_empty();
-        let offered = self.owners.regroup(moment.track, self.cursor.run(), shares_its_card);
+        let shares_its_gpu = !self.neighbours(moment).is_empty();
+        let offered = self.owners.regroup(moment.track, self.cursor.track_number(), shares_its_gpu);
         if let [only] = offered[..] {
-            self.outbox.say(format!("These blocks can be grouped only by {only}."));
+            self.outbox.inform(format!("These blocks can be grouped only by {only}."));
         }
     }
 
     fn row_menu(&self) -> Option<Menu> {
-        let offers = if self.mode == Mode::Explore { self.chosen_offers() } else { Vec::new() };
+        let offers =
+            if self.mode == AppMode::Explore { self.commands_for_selection() } else { Vec::new() };
         Some(Menu::for_row(&self.map.chosen()?, offers))
     }
 
-    fn open_form(&mut self, purpose: Purpose) {
+    fn open_form(&mut self, purpose: FormKind) {
         let chosen = self.map.chosen_object();
         let pool = chosen.zip(self.track()).map(|(object, track)| track.names.text(object.pool));
         match Form::new(purpose, &self.scope(), &self.latest_scope(), self.moment(), pool) {
             Ok(form) => self.overlay = Some(Overlay::Form(Box::new(form))),
-            Err(reason) => self.outbox.say(reason.to_string()),
+            Err(reason) => self.outbox.inform(reason.to_string()),
         }
     }
 
@@ -226,16 +234,18 @@ impl App {
         }
         let Some(moment) = self.moment() else { return };
         let Some(object) = search::find(moment, query) else {
-            return self.outbox.complain(format!("Nothing alive at the cursor matches `{query}`."));
+            return self
+                .outbox
+                .show_error(format!("Nothing alive at the cursor matches `{query}`."));
         };
         self.map.reveal(&object);
         // Beside a program's output, the overview may have no room for the map.
-        let stays = self.view == View::Overview && self.mode != Mode::Run;
+        let stays = self.view == View::Overview && self.mode != AppMode::Run;
         self.show(if stays { View::Overview } else { View::Map });
     }
 
     fn stride(&self) -> isize {
-        self.timeline.stride(self.ruler(), self.stop().count)
+        self.timeline.stride(self.timeline_extent(), self.stop().count)
     }
 
     /// Moves the cursor by `stops`. Beyond the last stop, it runs the next line of an opened
@@ -243,11 +253,11 @@ impl App {
     fn step(&mut self, stops: isize) {
         let stop = self.stop();
         let target = stop.index.saturating_add_signed(stops);
-        if target >= stop.count && self.cursor.follows_end() && self.bench.has_script() {
+        if target >= stop.count && self.cursor.follows_end() && self.sandbox.has_script() {
             return self.run_script(1);
         }
         if self.cursor.steps().is_empty() {
-            self.travel_by(stops);
+            self.seek_by(stops);
         } else if target + 1 < stop.count {
             self.cursor.seek_stop(&self.history, target);
         } else {
@@ -257,19 +267,19 @@ impl App {
     }
 
     fn toggle_mark(&mut self) {
-        if let Some(wanted) = self.detail.wanted {
-            self.detail.to_mark = Some(wanted.position);
+        if let Some(wanted) = self.detail_loader.wanted {
+            self.detail_loader.to_mark = Some(wanted.position);
             return;
         }
         self.cursor.toggle_mark(&self.history);
-        self.outbox.say(match self.cursor.mark() {
+        self.outbox.inform(match self.cursor.mark() {
             Some(_) => "Marked. Move the cursor; 7 Sites shows the difference.",
             None => "The mark is gone.",
         });
     }
 
     fn has_nothing_ahead(&self) -> bool {
-        self.cursor.follows_end() && !self.bench.has_script()
+        self.cursor.follows_end() && !self.sandbox.has_script()
     }
 
     fn toggle_play(&mut self) {
@@ -281,7 +291,7 @@ impl App {
 
     pub(super) fn tick(&mut self) {
         self.playback.fade();
-        if !self.playback.is_playing() || self.bench.is_busy() || self.overlay.is_some() {
+        if !self.playback.is_playing() || self.sandbox.is_busy() || self.overlay.is_some() {
             return;
         }
         self.playback.count_tick();
@@ -289,7 +299,7 @@ impl App {
             if player.is_over() {
                 self.playback.set_playing(false);
             } else if self.playback.elapsed() >= self.lesson.reading_time() {
-                self.take_turn(Turn::Advance);
+                self.apply_lesson_action(LessonAction::Advance);
             }
         } else if self.has_nothing_ahead() {
             self.playback.set_playing(false);

@@ -3,16 +3,16 @@
 use anyhow::{Result, anyhow, ensure};
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use crate::app::action::Action;
+use crate::app::action::UserAction;
 use crate::app::keys::action_for;
 use crate::app::menu::Menu;
-use crate::app::message::{Batch, Effect, Saving};
+use crate::app::message::{CommandBatch, Effect, SaveRequest};
 use crate::app::overlay::Overlay;
-use crate::app::program::Program;
+use crate::app::program_terminal::ProgramTerminal;
 use crate::app::prompt::Prompt;
-use crate::app::reply::{Choice, Reply};
+use crate::app::reply::{OverlayChoice, OverlayReply};
 use crate::app::state::App;
-use crate::app::view::Mode;
+use crate::app::view::AppMode;
 
 /// What a terminal sends for Ctrl-C.
 const INTERRUPT: u8 = 3;
@@ -23,7 +23,7 @@ fn save(name: &str, text: Option<String>) -> Result<Effect> {
     let name = unquoted('"').or(unquoted('\'')).unwrap_or(name);
     ensure!(!name.is_empty(), "the file needs a name");
     let path = shellexpand::tilde(name).into_owned().into();
-    Ok(Effect::Save(Saving { path, text, may_overwrite: false }))
+    Ok(Effect::Save(SaveRequest { path, text, may_overwrite: false }))
 }
 
 impl App {
@@ -36,10 +36,10 @@ impl App {
             return;
         }
         let with_control = key.modifiers.contains(KeyModifiers::CONTROL);
-        let is_running = self.program.as_ref().is_some_and(Program::is_running);
+        let is_running = self.program.as_ref().is_some_and(ProgramTerminal::is_running);
         match key.code {
             KeyCode::Char('c') if with_control && is_running => {
-                self.outbox.push(Effect::Type(vec![INTERRUPT]));
+                self.outbox.push(Effect::WriteToProgram(vec![INTERRUPT]));
             }
             KeyCode::Char('c') if with_control => self.outbox.push(Effect::Quit),
             KeyCode::Char('z') if with_control => self.outbox.push(Effect::Suspend),
@@ -54,43 +54,43 @@ impl App {
     }
 
     /// Whether a key only moves the cursor through a file's or a program's events.
-    pub fn only_moves(&self, key: KeyEvent) -> bool {
-        self.mode != Mode::Explore
+    pub fn only_moves_cursor(&self, key: KeyEvent) -> bool {
+        self.mode != AppMode::Explore
             && self.overlay.is_none()
             && key.modifiers.difference(KeyModifiers::SHIFT).is_empty()
-            && !self.program.as_ref().is_some_and(Program::has_keyboard)
-            && action_for(self, key.code).is_some_and(Action::moves_in_time)
+            && !self.program.as_ref().is_some_and(ProgramTerminal::has_keyboard)
+            && action_for(self, key.code).is_some_and(UserAction::moves_in_time)
     }
 
     /// Handles a cursor key when another one is already queued. It skips the refresh, because this
     /// moment will never be drawn.
-    pub fn move_past(&mut self, key: KeyEvent) {
+    pub fn press_without_refresh(&mut self, key: KeyEvent) {
         self.press(key);
     }
 
     /// Handles pasted text. It is never run automatically: it waits in the prompt.
     pub(super) fn paste(&mut self, pasted: &str) {
-        if self.program.as_ref().is_some_and(Program::has_keyboard) {
-            return self.outbox.push(Effect::Type(pasted.into()));
+        if self.program.as_ref().is_some_and(ProgramTerminal::has_keyboard) {
+            return self.outbox.push(Effect::WriteToProgram(pasted.into()));
         }
-        if self.overlay.is_none() && self.mode == Mode::Explore {
+        if self.overlay.is_none() && self.mode == AppMode::Explore {
             self.overlay = Some(Overlay::Prompt(Prompt::command("")));
         }
         if let Some(overlay) = &mut self.overlay
             && let Err(problem) = overlay.paste(pasted)
         {
-            self.outbox.complain(problem);
+            self.outbox.show_error(problem);
         }
     }
 
     fn press_in_overlay(&mut self, key: KeyEvent) {
         let Some(mut overlay) = self.overlay.take() else { return };
-        match overlay.press(key, self.bench.typed(), || self.scope()) {
-            Reply::Stay => self.overlay = Some(overlay),
-            Reply::Close => {}
-            Reply::Choose(choice) => match (self.choose(choice), overlay.problem()) {
+        match overlay.press(key, self.sandbox.typed_history(), || self.scope()) {
+            OverlayReply::Stay => self.overlay = Some(overlay),
+            OverlayReply::Close => {}
+            OverlayReply::Choose(choice) => match (self.choose(choice), overlay.problem()) {
                 (Ok(()), _) => {}
-                (Err(problem), None) => self.outbox.complain(problem),
+                (Err(problem), None) => self.outbox.show_error(problem),
                 (Err(problem), Some(shown)) => {
                     *shown = Some(problem.to_string());
                     self.overlay = Some(overlay);
@@ -103,34 +103,39 @@ impl App {
     /// confirmation.
     pub(super) fn interrupt_with(&mut self, menu: Menu) {
         let earlier = self.overlay.replace(Overlay::Menu(menu));
-        if matches!(earlier, Some(Overlay::Menu(menu)) if menu.is_caution()) {
+        if matches!(earlier, Some(Overlay::Menu(menu)) if menu.is_confirmation()) {
             self.decline();
         }
     }
 
     fn decline(&mut self) {
-        self.done(Err(anyhow!("it was not run")));
-        self.outbox.say("It was not run.");
+        self.finish_batch(Err(anyhow!("it was not run")));
+        self.outbox.inform("It was not run.");
     }
 
-    fn choose(&mut self, choice: Choice) -> Result<()> {
+    fn choose(&mut self, choice: OverlayChoice) -> Result<()> {
         match choice {
-            Choice::Command(text) => self.submit(&text)?,
-            Choice::Typed(text, start) => self.run_typed(&text, start)?,
-            Choice::Search(query) => self.search(&query),
-            Choice::SaveScript(name) => self.outbox.push(save(&name, Some(self.script_text()))?),
-            Choice::SaveScreen(name) => self.outbox.push(save(&name, None)?),
-            Choice::Begin(text) => self.overlay = Some(Overlay::Prompt(Prompt::command(&text))),
-            Choice::Confirm(lines) => {
-                self.bench.finish_batch();
-                self.bench.send(Batch { lines, confirmed: true, typed: None }, &mut self.outbox);
+            OverlayChoice::Command(text) => self.submit(&text)?,
+            OverlayChoice::Typed(text, start) => self.run_typed(&text, start)?,
+            OverlayChoice::Search(query) => self.search(&query),
+            OverlayChoice::SaveScript(name) => {
+                self.outbox.push(save(&name, Some(self.script_text()))?)
             }
-            Choice::Decline => self.decline(),
-            Choice::Save(saving) => self.outbox.push(Effect::Save(saving)),
-            Choice::Nothing => {}
-            Choice::ZoomIn => self.map.zoom_to_chosen(),
-            Choice::Lesson(request) => self.begin_lesson(request),
-            Choice::LeaveLesson => self.leave_lesson(),
+            OverlayChoice::SaveScreen(name) => self.outbox.push(save(&name, None)?),
+            OverlayChoice::OpenPrompt(text) => {
+                self.overlay = Some(Overlay::Prompt(Prompt::command(&text)))
+            }
+            OverlayChoice::Confirm(lines) => {
+                self.sandbox.finish_batch();
+                self.sandbox
+                    .send(CommandBatch { lines, confirmed: true, typed: None }, &mut self.outbox);
+            }
+            OverlayChoice::Decline => self.decline(),
+            OverlayChoice::Save(saving) => self.outbox.push(Effect::Save(saving)),
+            OverlayChoice::Nothing => {}
+            OverlayChoice::ZoomIn => self.map.zoom_to_chosen(),
+            OverlayChoice::Lesson(request) => self.begin_lesson(request),
+            OverlayChoice::LeaveLesson => self.leave_lesson(),
         }
         Ok(())
     }

@@ -2,43 +2,43 @@
 
 use std::sync::Arc;
 
-use gpumem_sandbox::lessons::Player;
+use gpumem_sandbox::lessons::LessonPlayer;
 
-use crate::app::action::Turn;
-use crate::app::bench::WAIT;
+use crate::app::action::LessonAction;
+use crate::app::lesson_state::LessonStart;
 use crate::app::overlay::Overlay;
 use crate::app::reply::LessonRequest;
+use crate::app::sandbox_client::WAIT;
 use crate::app::state::App;
-use crate::app::teaching::Opening;
-use crate::app::view::{Mode, View};
+use crate::app::view::{AppMode, View};
 
 impl App {
     pub(super) fn begin_lesson(&mut self, request: LessonRequest) {
-        if !self.bench.is_idle() {
-            return self.outbox.say(WAIT);
+        if !self.sandbox.is_idle() {
+            return self.outbox.inform(WAIT);
         }
         match self.lesson.begin(request) {
-            Ok(Opening::Begun(lines)) => {
-                self.return_to_lab();
+            Ok(LessonStart::InSandbox(lines)) => {
+                self.return_to_sandbox();
                 self.view = View::Overview;
-                self.bench.send(lines.into(), &mut self.outbox);
+                self.sandbox.send(lines.into(), &mut self.outbox);
             }
-            Ok(Opening::Recorded(recording)) => {
-                self.shelved.get_or_insert_with(|| Arc::clone(&self.history));
+            Ok(LessonStart::OnRecording(recording)) => {
+                self.sandbox_history.get_or_insert_with(|| Arc::clone(&self.history));
                 self.replace_history(recording);
-                self.mode = Mode::Replay;
+                self.mode = AppMode::Replay;
                 self.view = View::Overview;
-                self.stage_slide();
+                self.apply_slide();
             }
-            Ok(Opening::Hindered(menu)) => self.overlay = Some(Overlay::Menu(menu)),
-            Err(problem) => self.outbox.complain(problem),
+            Ok(LessonStart::CannotUseGpu(menu)) => self.overlay = Some(Overlay::Menu(menu)),
+            Err(problem) => self.outbox.show_error(problem),
         }
     }
 
-    fn return_to_lab(&mut self) {
-        if let Some(history) = self.shelved.take() {
+    fn return_to_sandbox(&mut self) {
+        if let Some(history) = self.sandbox_history.take() {
             self.replace_history(history);
-            self.mode = Mode::Explore;
+            self.mode = AppMode::Explore;
             self.go_to(self.history.tracks.len().saturating_sub(1), None);
         }
     }
@@ -46,43 +46,44 @@ impl App {
     pub(super) fn leave_lesson(&mut self) {
         self.lesson.leave();
         self.playback.set_playing(false);
-        self.return_to_lab();
-        self.cursor.note_set_up(std::iter::empty());
-        self.map.set_plain(false);
+        self.return_to_sandbox();
+        self.cursor.set_setup_ends(std::iter::empty());
+        self.map.set_program_only(false);
     }
 
-    pub(super) fn take_turn(&mut self, turn: Turn) {
-        if self.bench.is_busy() {
+    pub(super) fn apply_lesson_action(&mut self, turn: LessonAction) {
+        if self.sandbox.is_busy() {
             return;
         }
-        if turn == Turn::Advance && self.lesson.player().is_some_and(Player::is_over) {
+        if turn == LessonAction::Advance && self.lesson.player().is_some_and(LessonPlayer::is_over)
+        {
             self.overlay = Some(Overlay::Menu(self.lesson.course_menu()));
             return;
         }
-        let Some(lines) = self.lesson.take_turn(turn) else { return };
+        let Some(lines) = self.lesson.apply_action(turn) else { return };
         self.view = View::Overview;
         self.row = 0;
         self.playback.restart_clock();
         if lines.is_empty() {
-            self.stage_slide();
+            self.apply_slide();
         } else {
-            self.bench.send(lines.into(), &mut self.outbox);
+            self.sandbox.send(lines.into(), &mut self.outbox);
         }
     }
 
     /// Sets the cursor, the zoom, the time axis and the grouping as the current slide specifies.
-    pub(super) fn stage_slide(&mut self) {
+    pub(super) fn apply_slide(&mut self) {
         let Some(player) = self.lesson.player() else { return };
         let slide = player.slide().clone();
-        self.cursor.note_set_up(player.set_up_places());
-        if let Some((run, position)) = player.place().filter(|_| !player.detour) {
-            self.go_to(run, Some(position));
+        self.cursor.set_setup_ends(player.set_up_moments());
+        if let Some((track, position)) = player.moment().filter(|_| !player.has_diverged) {
+            self.go_to(track, Some(position));
         }
         self.timeline.set_by_clock(slide.by_clock);
         self.timeline.shows_placement = false;
         self.owners.choose(slide.grouping);
         self.map.is_table = false;
-        self.map.set_plain(true);
+        self.map.set_program_only(true);
         self.map.follow_changes();
         self.refresh();
         let named = |name: &String| Some(*self.moment()?.named(name)?.object);

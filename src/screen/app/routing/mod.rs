@@ -5,68 +5,68 @@ mod commands;
 mod input;
 mod jobs;
 mod lessons;
-mod pictures;
 mod ranks;
 mod refresh;
-mod travel;
+mod seek;
+mod zoom;
 
 use std::sync::Arc;
 
-use gpumem_analysis::query::compare::Comparison;
-use gpumem_core::model::{Entry, EventId, Record, Refusals};
+use gpumem_analysis::query::compare::PeakComparison;
+use gpumem_core::model::{EventId, OomCoverage, Record, RecordEntry};
 use gpumem_core::store::{History, Track};
 use itertools::Itertools;
 
-use super::cursor::{Cursor, Place};
+use super::cursor::{Cursor, TrackMoment};
+use super::fit_state::FitState;
 use super::menu::Menu;
-use super::message::{Effect, Message};
-use super::sizing::Sizing;
+use super::message::{AppMessage, Effect};
 use super::state::{App, live_history};
-use super::view::{Mode, View};
+use super::view::{AppMode, View};
 
 impl App {
     /// Handles one message, refreshes the derived state, and returns the effects to perform.
-    pub fn update(&mut self, message: Message) -> Vec<Effect> {
+    pub fn update(&mut self, message: AppMessage) -> Vec<Effect> {
         match message {
-            Message::Key(key) => self.press(key),
-            Message::Paste(text) => self.paste(&text),
-            Message::Act(action) if self.overlay.is_none() => self.act(action),
-            Message::Act(_) => {}
-            Message::Tick => self.tick(),
-            Message::Unchanged(time) => self.monitor.note_time(time),
-            Message::Records(records) => self.receive(records),
-            Message::Loading(read, total) => self.loading = self.loading.map(|_| (read, total)),
-            Message::Loaded(history) => self.show_loaded(*history),
-            Message::Replaced => self.follow_afresh(),
-            Message::JobEnded => self.collect_jobs(),
-            Message::Script(lines) => {
-                self.mode = Mode::Explore;
+            AppMessage::Key(key) => self.press(key),
+            AppMessage::Paste(text) => self.paste(&text),
+            AppMessage::Act(action) if self.overlay.is_none() => self.act(action),
+            AppMessage::Act(_) => {}
+            AppMessage::Tick => self.tick(),
+            AppMessage::Unchanged(time) => self.monitor.note_time(time),
+            AppMessage::Records(records) => self.receive(records),
+            AppMessage::Loading(read, total) => self.loading = self.loading.map(|_| (read, total)),
+            AppMessage::Loaded(history) => self.show_loaded(*history),
+            AppMessage::Replaced => self.restart_following(),
+            AppMessage::JobEnded => self.collect_jobs(),
+            AppMessage::Script(lines) => {
+                self.mode = AppMode::Explore;
                 self.loading = None;
-                self.bench.open_script(lines);
+                self.sandbox.open_script(lines);
             }
-            Message::Ready { notice, gpu } => {
-                self.bench.become_ready(notice);
+            AppMessage::Ready { notice, gpu } => {
+                self.sandbox.become_ready(notice);
                 match self.lesson.become_ready(gpu) {
                     Some(Ok(request)) => self.begin_lesson(request),
-                    Some(Err(mistake)) => self.outbox.complain(format!("line {mistake}")),
+                    Some(Err(mistake)) => self.outbox.show_error(format!("line {mistake}")),
                     None => {}
                 }
             }
-            Message::Caution { question, lines } => {
-                self.interrupt_with(Menu::caution(question, lines))
+            AppMessage::NeedsConfirmation { question, lines } => {
+                self.interrupt_with(Menu::confirmation(question, lines))
             }
-            Message::Rejected { typed, problem } => self.reject(&typed, problem),
-            Message::Ran(ran) => self.bench.note(ran),
-            Message::Done(result) => self.done(result),
-            Message::Notice(notice) => self.outbox.post(notice),
-            Message::Exists(saving) => self.interrupt_with(Menu::overwrite(saving)),
-            Message::Stale(stale) => self.stale = stale,
-            Message::Compared(both, comparison) => self.show_compared(*both, *comparison),
-            Message::Fitted(forecast, fit) => {
-                self.sizing = Some(Sizing::new(forecast, *fit));
+            AppMessage::Rejected { typed, problem } => self.reject(&typed, problem),
+            AppMessage::Ran(ran) => self.sandbox.log_executed(ran),
+            AppMessage::Done(result) => self.finish_batch(result),
+            AppMessage::Notice(notice) => self.outbox.post(notice),
+            AppMessage::FileExists(saving) => self.interrupt_with(Menu::overwrite(saving)),
+            AppMessage::NvmlStale(stale) => self.is_nvml_stale = stale,
+            AppMessage::Compared(both, comparison) => self.show_compared(*both, *comparison),
+            AppMessage::Fitted(forecast, fit) => {
+                self.fit = Some(FitState::new(forecast, *fit));
                 self.view = View::WhatIf;
             }
-            Message::Resized(rows, columns) => {
+            AppMessage::Resized(rows, columns) => {
                 if let Some(program) = &mut self.program {
                     self.outbox.push(program.resize(rows, columns));
                 }
@@ -78,13 +78,13 @@ impl App {
     }
 
     /// Moves the cursor. If the track changes, this resets the state that belonged to the old one.
-    fn go_to(&mut self, run: usize, position: Option<EventId>) {
-        let before = self.cursor.run();
-        self.cursor.go_to(&self.history, run, position);
-        if self.cursor.run() != before {
-            self.map.show_whole();
-            self.timeline.show_whole();
-            self.detail.give_up();
+    fn go_to(&mut self, track: usize, position: Option<EventId>) {
+        let before = self.cursor.track_number();
+        self.cursor.go_to(&self.history, track, position);
+        if self.cursor.track_number() != before {
+            self.map.reset_zoom();
+            self.timeline.reset_zoom();
+            self.detail_loader.cancel();
             self.what_if.forget_answer();
         }
     }
@@ -102,57 +102,57 @@ impl App {
     }
 
     fn receive(&mut self, records: Vec<Record>) {
-        if let Some(lab) = &mut self.shelved {
-            return Arc::make_mut(lab).extend(records);
+        if let Some(sandbox) = &mut self.sandbox_history {
+            return Arc::make_mut(sandbox).extend(records);
         }
         let last_steps = |history: &History| history.tracks.last().map(Track::step_count);
         let runs_before = self.history.tracks.len();
         let steps_before = last_steps(&self.history);
-        for run in 0..runs_before {
-            let viewed = self.cursor.viewed(run);
-            if self.history.tracks[run].viewed != viewed {
-                Arc::make_mut(&mut self.history).tracks[run].viewed = viewed;
+        for track in 0..runs_before {
+            let viewed = self.cursor.viewed(track);
+            if self.history.tracks[track].viewed != viewed {
+                Arc::make_mut(&mut self.history).tracks[track].viewed = viewed;
             }
         }
         for record in records {
             match (record.entry, &mut self.program) {
-                (Entry::Output(bytes), Some(program)) => program.terminal.process(&bytes),
-                (Entry::Exit(status), Some(program)) => program.status = Some(status),
+                (RecordEntry::Output(bytes), Some(program)) => program.terminal.process(&bytes),
+                (RecordEntry::Exit(status), Some(program)) => program.status = Some(status),
                 (entry, _) => Arc::make_mut(&mut self.history).apply(Record { entry, ..record }),
             }
         }
         let Some(last) = self.history.tracks.len().checked_sub(1) else { return };
         let has_new_run = self.history.tracks.len() > runs_before;
         match self.mode {
-            Mode::Explore if has_new_run || last_steps(&self.history) != steps_before => {
+            AppMode::Explore if has_new_run || last_steps(&self.history) != steps_before => {
                 self.go_to(last, None);
                 self.map.follow_changes();
-                self.timeline.release();
+                self.timeline.resume_following();
                 self.what_if.forget_answer();
             }
-            Mode::Watch if has_new_run => self.go_to(last, None),
-            Mode::Run | Mode::Follow => {
-                if let Some(run) = self.cursor.busiest_run(&self.history) {
-                    self.go_to(run, None);
+            AppMode::Watch if has_new_run => self.go_to(last, None),
+            AppMode::Run | AppMode::Follow => {
+                if let Some(track) = self.cursor.busiest_track(&self.history) {
+                    self.go_to(track, None);
                 }
             }
             _ => {}
         }
     }
 
-    fn show_compared(&mut self, both: History, comparison: Comparison) {
+    fn show_compared(&mut self, both: History, comparison: PeakComparison) {
         self.replace_history(Arc::new(both));
         self.show_difference(
-            Place { run: 0, position: comparison.old.position },
-            Place { run: 1, position: comparison.new.position },
+            TrackMoment { track: 0, position: comparison.old.position },
+            TrackMoment { track: 1, position: comparison.new.position },
         );
         self.comparison = Some(comparison);
     }
 
-    fn follow_afresh(&mut self) {
+    fn restart_following(&mut self) {
         self.replace_history(Arc::new(live_history(self.mode)));
         self.timeline.set_by_clock(true);
-        self.outbox.say("A recording was replaced, so this shows the new one from its start.");
+        self.outbox.inform("A recording was replaced, so this shows the new one from its start.");
     }
 
     /// Shows a loaded file, with the cursor at its main OOM or else at its peak.
@@ -160,8 +160,8 @@ impl App {
         self.replace_history(Arc::new(history));
         self.loading = None;
 
-        let run = gpumem_analysis::diagnose::subject(&self.history).unwrap_or(0);
-        let Some(track) = self.history.tracks.get(run) else {
+        let track_number = gpumem_analysis::diagnose::main_track(&self.history).unwrap_or(0);
+        let Some(track) = self.history.tracks.get(track_number) else {
             self.view = View::Processes;
             return;
         };
@@ -170,16 +170,17 @@ impl App {
         let mut ranks = self.history.tracks.iter().filter_map(|track| track.info.rank);
         self.view = if self.is_job() && !ranks.all_equal() {
             View::Runs
-        } else if covers.refusals == Refusals::Quoted {
+        } else if covers.ooms == OomCoverage::Quoted {
             View::Why
         } else if covers.has_time() {
             View::Overview
         } else {
             View::Sites
         };
-        let place = self.go_to_telling_moment(run);
+        let place = self.go_to_oom_or_peak(track_number);
         if !self.cursor.follows_end() && covers.has_time() && self.view != View::Runs {
-            self.outbox.say(format!("The cursor is at the {place}. End goes to the last event."));
+            self.outbox
+                .inform(format!("The cursor is at the {place}. End goes to the last event."));
         }
     }
 }

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use gpumem_analysis::query::{Code, places, simulated_gpu};
-use gpumem_core::model::{Census, Provenance};
+use gpumem_analysis::query::{CodeKind, classified_frames, simulated_gpu};
+use gpumem_core::model::{GpuInventory, Provenance};
 
-use crate::app::cursor::Place;
-use crate::app::diagnosis::Question;
-use crate::app::job::Workload;
+use crate::app::cursor::TrackMoment;
+use crate::app::diagnosis::DiagnosisRequest;
+use crate::app::job::WorkSize;
 use crate::app::state::App;
-use crate::app::tree_work::{Basis, TreeWork};
-use crate::app::view::{Mode, View};
+use crate::app::tree_job::{TreeInputs, TreeJob};
+use crate::app::view::{AppMode, View};
 
 impl App {
     pub(super) fn refresh(&mut self) {
@@ -24,10 +24,10 @@ impl App {
         {
             self.map.rebuild(moment, self.cursor.latest_events(&self.history));
         }
-        self.timeline.follow(self.ruler());
+        self.timeline.follow(self.timeline_extent());
         self.refresh_monitor();
-        let marked = self.cursor.mark().map(|mark| mark.run);
-        self.owners.refresh(&self.history, self.cursor.run(), marked);
+        let marked = self.cursor.mark().map(|mark| mark.track);
+        self.owners.refresh(&self.history, self.cursor.track_number(), marked);
         self.refresh_diagnosis();
         if matches!(self.view, View::Overview | View::Sites) {
             self.refresh_tree();
@@ -40,23 +40,24 @@ impl App {
         if let Some(moment) = moment.filter(|it| it.track.info.provenance == Provenance::Simulated)
         {
             let gpus = vec![simulated_gpu(moment)];
-            self.monitor.tenants.admit(&Census { gpus, ..Census::default() });
+            self.monitor.gpu_owners.assign_bands(&GpuInventory { gpus, ..GpuInventory::default() });
         } else if self.view == View::Processes || self.lesson.is_on() {
             if let Some(moment) = moment {
                 self.monitor.note_time(moment.track.period().end);
             }
-            self.monitor.refresh(self.history.censuses(), moment.and_then(|it| it.sampling_time()));
+            self.monitor
+                .refresh(self.history.inventories(), moment.and_then(|it| it.sampling_time()));
         }
     }
 
     fn refresh_diagnosis(&mut self) {
-        let run = self.cursor.run();
+        let track = self.cursor.track_number();
         let Some(moment) = self.cursor.moment(&self.history) else { return };
-        let Some(study) = self.owners.study(run) else { return };
-        let question = Question {
-            run,
+        let Some(analysis) = self.owners.analysis(track) else { return };
+        let question = DiagnosisRequest {
+            track,
             moment,
-            study,
+            analysis,
             failure: self.failure().map(|(id, _)| id),
             wants_report: self.shows_report(),
             wants_ranks: self.view == View::Runs && self.is_job(),
@@ -66,27 +67,28 @@ impl App {
 
     fn refresh_tree(&mut self) {
         let Some(moment) = self.cursor.moment(&self.history) else { return };
-        let run = self.cursor.run();
+        let track = self.cursor.track_number();
         let neighbours = self.named_neighbours(moment);
-        let basis = Basis {
-            place: Place { run, position: moment.position() },
+        let basis = TreeInputs {
+            place: TrackMoment { track, position: moment.position() },
             mark: self.cursor.mark(),
-            owners_edition: self.owners.edition(),
+            owners_generation: self.owners.generation(),
             neighbours,
         };
-        let tree = if self.view == View::Sites { &mut self.tree } else { &mut self.outline };
-        let Some(study) = self.owners.shared_study(run).filter(|_| !tree.is_built_on(&basis))
+        let tree = if self.view == View::Sites { &mut self.tree } else { &mut self.overview_tree };
+        let Some(analysis) =
+            self.owners.shared_analysis(track).filter(|_| !tree.is_built_on(&basis))
         else {
             return;
         };
-        let work = TreeWork {
-            layout: tree.fall_behind(self.owners.grouping()),
-            study,
-            marked_study: basis.mark.and_then(|mark| self.owners.shared_study(mark.run)),
-            basis,
+        let work = TreeJob {
+            layout: tree.invalidate(self.owners.grouping()),
+            analysis,
+            marked_analysis: basis.mark.and_then(|mark| self.owners.shared_analysis(mark.track)),
+            inputs: basis,
         };
         // A growing history would have to be copied for a background job, so it is processed here.
-        if self.mode != Mode::Replay || Workload::LiveObjects(moment.object_count()).is_quick() {
+        if self.mode != AppMode::Replay || WorkSize::LiveObjects(moment.object_count()).is_quick() {
             let rows = work.rows(&self.history, moment);
             tree.receive(work, rows);
         } else {
@@ -97,18 +99,20 @@ impl App {
 
     fn ask_for_sources(&mut self) {
         let chosen = match self.view {
-            View::Sites => self.chosen_block().map(|block| (block.run, block.alive.object.origin)),
+            View::Sites => {
+                self.chosen_block().map(|block| (block.track_number, block.alive.object.origin))
+            }
             _ if self.view.has_map() => {
                 let object = self.map.chosen().and_then(|row| row.object().copied());
-                object.map(|object| (self.cursor.run(), object.origin))
+                object.map(|object| (self.cursor.track_number(), object.origin))
             }
             _ => None,
         };
-        if let Some((run, origin)) = chosen
-            && let Some(track) = self.history.tracks.get(run)
+        if let Some((track_number, origin)) = chosen
+            && let Some(track) = self.history.tracks.get(track_number)
         {
-            for (_, place) in
-                places(&track.names, origin).filter(|(code, _)| *code != Code::Plumbing)
+            for (_, place) in classified_frames(&track.names, origin)
+                .filter(|(code, _)| *code != CodeKind::Plumbing)
             {
                 self.sources.ask_for(place.file, &mut self.outbox);
             }

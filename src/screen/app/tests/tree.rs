@@ -1,6 +1,8 @@
 use gpumem_analysis::query::Grouping;
-use gpumem_analysis::query::tree::Fold;
-use gpumem_core::model::{Annotation, Bytes, Change, Entry, Event, Kind, Record, Symbol};
+use gpumem_analysis::query::tree::RowState;
+use gpumem_core::model::{
+    Annotation, Bytes, Change, Event, ObjectKind, Record, RecordEntry, Symbol,
+};
 use gpumem_core::testing::{Plot, history_of, random_records};
 use gpumem_formats::testing::fixture_history;
 
@@ -14,7 +16,7 @@ fn llama() -> App {
 /// Each row at this depth as its label and its size or change.
 fn rows(app: &App, depth: usize) -> Vec<String> {
     let at_depth = app.tree.rows().iter().filter(|row| row.depth == depth);
-    at_depth.map(|row| format!("{} {}", row.label, row.now.since(row.before))).collect()
+    at_depth.map(|row| format!("{} {}", row.label, row.now.format_change(row.before))).collect()
 }
 
 fn labels(app: &App) -> Vec<&str> {
@@ -26,7 +28,10 @@ fn a_few_keys_lead_from_a_role_to_one_block_and_its_whole_stack() {
     let mut app = llama();
     press_in(&mut app, "7j\nj\n");
     let row = app.tree.chosen().unwrap();
-    assert_eq!((row.fold, row.blocks, row.now.to_string()), (Fold::Leaf, 1, "20.5 GiB".into()));
+    assert_eq!(
+        (row.state, row.blocks, row.now.to_string()),
+        (RowState::Leaf, 1, "20.5 GiB".into())
+    );
     let screen = screen_text(&app, 100, 30);
     assert!(screen.contains("loss_utils.py:40 fixed_cross_entropy"), "{screen}");
     assert!(!screen.contains("_call_impl"), "{screen}");
@@ -38,7 +43,7 @@ fn a_few_keys_lead_from_a_role_to_one_block_and_its_whole_stack() {
     }
     press_in(&mut app, "\x1b\x08\x08");
     let row = app.tree.chosen().unwrap();
-    assert_eq!((row.label.as_str(), row.fold), ("llama_ft.py:45 train", Fold::Closed));
+    assert_eq!((row.label.as_str(), row.state), ("llama_ft.py:45 train", RowState::Closed));
 }
 
 #[test]
@@ -62,7 +67,7 @@ fn every_open_row_is_the_sum_of_its_children_under_every_grouping() {
         press_in(&mut app, keys);
         let rows = app.tree.rows();
         assert!(rows.len() > 700);
-        for (index, row) in rows.iter().enumerate().filter(|(_, row)| row.fold == Fold::Open) {
+        for (index, row) in rows.iter().enumerate().filter(|(_, row)| row.state == RowState::Open) {
             let below = rows[index + 1..].iter().take_while(|below| below.depth > row.depth);
             let children = below.filter(|below| below.depth == row.depth + 1);
             assert_eq!(children.map(|child| child.now).sum::<Bytes>(), row.now, "{}", row.label);
@@ -126,17 +131,17 @@ fn a_block_that_was_replaced_by_its_like_is_no_change() {
 fn a_mark_stays_when_its_track_is_evicted_while_another_is_on_show() {
     let [mut marked, other] = [0, 1].map(|track| random_records(track, 1, 9000, Plot::default()));
     let later = marked.split_off(1500);
-    let mut app = App::new(Mode::Follow);
+    let mut app = App::new(AppMode::Follow);
     app.history = history_of(marked, 2000).into();
     press_in(&mut app, "m");
     let mark = app.cursor.mark().unwrap();
-    app.update(Message::Records(other));
+    app.update(AppMessage::Records(other));
     press_in(&mut app, ">");
-    app.update(Message::Records(later));
+    app.update(AppMessage::Records(later));
     let track = &app.history.tracks[0];
     assert!(track.first_evicted().is_some_and(|first| first < mark.position));
     assert!(track.has_detail(mark.position));
-    assert_eq!((app.cursor.run(), app.cursor.mark()), (1, Some(mark)));
+    assert_eq!((app.cursor.track_number(), app.cursor.mark()), (1, Some(mark)));
 }
 
 fn groupings(app: &mut App) -> Vec<Grouping> {
@@ -162,14 +167,15 @@ fn only_the_groupings_that_a_track_has_are_offered() {
 #[test]
 fn a_long_track_keeps_its_colours_until_it_has_been_regrouped() {
     let mut history = fixture_history("traces/train.rec.gz");
-    let block = |event: &&Event| matches!(event.change, Change::Put(it) if it.kind == Kind::Block);
+    let block =
+        |event: &&Event| matches!(event.change, Change::Put(it) if it.kind == ObjectKind::Block);
     let again = history.tracks[0]
         .events(history.tracks[0].all())
         .map(|(_, event)| event)
         .rfind(block)
         .unwrap()
         .clone();
-    let record = Record { track: 0, entry: Entry::Event(again) };
+    let record = Record { track: 0, entry: RecordEntry::Event(again) };
     history.extend(std::iter::repeat_n(record, 1_000_000));
     let mut app = opened(history);
     let effects = press_in(&mut app, "gg");
@@ -179,7 +185,7 @@ fn a_long_track_keeps_its_colours_until_it_has_been_regrouped() {
     let effects = run_jobs(&mut app, effects);
     assert_eq!((app.owners.grouping(), effects.len()), (Grouping::Role, 1));
     run_jobs(&mut app, effects);
-    assert_eq!((app.owners.grouping(), app.owners.coming()), (Grouping::Pool, None));
+    assert_eq!((app.owners.grouping(), app.owners.pending_grouping()), (Grouping::Pool, None));
 }
 
 #[test]
@@ -193,7 +199,7 @@ fn other_processes_are_named_under_their_grouping() {
     // The recording's own split counts a block that was being allocated as context.
     assert!(screen.contains("Other processes hold 43.2 GiB"), "{screen}");
     // At its end, the card is as the process last saw it, and not as it was afterwards.
-    app.update(Message::Act(Action::Latest));
+    app.update(AppMessage::Act(UserAction::Latest));
     press_in(&mut app, "5");
     let screen = screen_text(&app, 120, 30);
     assert!(screen.contains(" 1386 python "), "{screen}");
@@ -202,13 +208,13 @@ fn other_processes_are_named_under_their_grouping() {
 #[test]
 fn blocks_group_by_the_module_that_a_source_states() {
     let mut history = fixture_history("traces/llama-batch-21.rec.gz");
-    let run = gpumem_analysis::diagnose::subject(&history).unwrap();
+    let run = gpumem_analysis::diagnose::main_track(&history).unwrap();
     let track = &history.tracks[run];
-    let ledger = track.seek(track.first_failure().unwrap().0);
-    let largest = gpumem_analysis::query::largest_blocks(track.moment(&ledger))[0].object.id;
+    let live_set = track.seek(track.first_failure().unwrap().0);
+    let largest = gpumem_analysis::query::largest_blocks(track.moment(&live_set))[0].object.id;
     let module = Symbol(track.names.symbols().len() as u32 + 1);
     let note = Box::new(Annotation { module, ..Annotation::default() });
-    for entry in [Entry::Symbol("lm_head".into()), Entry::Annotation(largest, note)] {
+    for entry in [RecordEntry::Symbol("lm_head".into()), RecordEntry::Annotation(largest, note)] {
         history.apply(Record { track: run as u32, entry });
     }
     let mut app = opened(history);
@@ -218,9 +224,9 @@ fn blocks_group_by_the_module_that_a_source_states() {
 
 #[test]
 fn a_frame_shows_its_source_once_the_file_has_been_read() {
-    let mut app = App::new(Mode::Replay);
+    let mut app = App::new(AppMode::Replay);
     let history = fixture_history("traces/llama-batch-21.rec.gz");
-    let mut effects = app.update(Message::Loaded(history.into()));
+    let mut effects = app.update(AppMessage::Loaded(history.into()));
     effects.extend(press_in(&mut app, "7"));
     let mut asked = Vec::new();
     while let Some(file) = app.sources.reading.running() {
@@ -237,21 +243,21 @@ fn a_frame_shows_its_source_once_the_file_has_been_read() {
 
 #[test]
 fn a_tree_of_very_many_blocks_comes_later_and_never_passes_for_another_moments() {
-    use gpumem_core::model::{Address, Extent, Kind, MIB, Object, TrackInfo};
+    use gpumem_core::model::{Address, Extent, MIB, Object, ObjectKind, TrackInfo};
     const BLOCKS: usize = 30_000;
-    let mut journal = gpumem_core::store::Journal::new(0, TrackInfo::of_prediction());
+    let mut journal = gpumem_core::store::Journal::new(0, TrackInfo::for_prediction());
     for _ in 0..BLOCKS {
-        journal.add(Object::backed(Kind::Block, Extent::new(Address::NULL, MIB)));
+        journal.add(Object::backed(ObjectKind::Block, Extent::new(Address::NULL, MIB)));
     }
-    let mut app = App::new(Mode::Replay);
+    let mut app = App::new(AppMode::Replay);
     let history = gpumem_core::testing::history_of(journal.drain(), usize::MAX);
-    let mut effects = app.update(Message::Loaded(history.into()));
-    assert!(app.outline.is_behind());
-    assert!(app.update(Message::Act(Action::Step(-1))).is_empty());
+    let mut effects = app.update(AppMessage::Loaded(history.into()));
+    assert!(app.overview_tree.is_rebuilding());
+    assert!(app.update(AppMessage::Act(UserAction::Step(-1))).is_empty());
     for (blocks, is_behind) in [(BLOCKS, true), (BLOCKS - 1, false)] {
         effects = run_jobs(&mut app, effects);
-        assert_eq!(app.outline.rows()[0].blocks, blocks);
-        assert_eq!(app.outline.is_behind(), is_behind);
+        assert_eq!(app.overview_tree.rows()[0].blocks, blocks);
+        assert_eq!(app.overview_tree.is_rebuilding(), is_behind);
         let screen = crate::testing::screen_text(&app, 200, 60);
         assert_eq!(screen.contains("being added up"), is_behind);
     }

@@ -1,18 +1,20 @@
 //! Draws the map as a table, with an address, a size and a bar to scale in each row.
 
-use gpumem_analysis::query::Contents;
-use gpumem_core::model::{Address, Bytes, EventId, Kind, Object, State, Symbol, text};
+use gpumem_analysis::query::SegmentContents;
+use gpumem_core::model::{Address, Bytes, EventId, Object, ObjectKind, ObjectState, Symbol, text};
 use gpumem_core::store::Moment;
 use ratatui::layout::Rect;
 use unicode_width::UnicodeWidthStr;
 
-use super::{Fills, is_lit, paint};
-use crate::app::{Action, App, Row, RowKind, Zoom};
-use crate::ui::bar::{self, Measure};
-use crate::ui::canvas::{Canvas, Line, fit, part_shown, piece, remark, window};
+use super::{MapColours, is_highlighted, paint};
+use crate::app::{App, MapRow, MapRowKind, TableZoom, UserAction};
+use crate::ui::bar::{self, CellScale};
+use crate::ui::canvas::{
+    Canvas, StyledLine, fit_width, join_caption, part_shown, styled, visible_rows,
+};
 use crate::ui::detail::label;
-use crate::ui::paint::{Blend, Ribbon, Stuff};
-use crate::ui::theme::Ink;
+use crate::ui::paint::{CellRow, FillKind, Rasterizer};
+use crate::ui::theme::TextStyle;
 
 /// The width of the address column, including its gap.
 const ADDRESS_WIDTH: usize = 17;
@@ -28,32 +30,36 @@ const WIDTH_FOR_ADDRESSES: usize = 76;
 
 /// Returns the most useful fact about a row: its state, else its contents, else the call that
 /// allocated it.
-fn remark_on(object: &Object, app: &App, moment: Moment) -> (Ink, String) {
+fn remark_on(object: &Object, app: &App, moment: Moment) -> (TextStyle, String) {
     let names = &moment.track.names;
-    let Contents { used, blocks, pending, only, .. } =
-        Contents::of(object, app.map.atlas.children(object.id));
+    let SegmentContents { used, blocks, pending, only, .. } =
+        SegmentContents::of(object, app.map.layout.children(object.id));
     match (object.state, only) {
-        (State::Pending | State::Destroyed | State::Busy, _) => {
-            (Ink::Warning, object.state.remark().into())
+        (ObjectState::Pending | ObjectState::Destroyed | ObjectState::Busy, _) => {
+            (TextStyle::Warning, object.state.remark().into())
         }
-        _ if !pending.is_zero() => (Ink::Warning, State::Pending.remark().into()),
-        (State::Permanent, _) if blocks == 0 => (Ink::Faint, object.state.remark().into()),
+        _ if !pending.is_zero() => (TextStyle::Warning, ObjectState::Pending.remark().into()),
+        (ObjectState::Permanent, _) if blocks == 0 => {
+            (TextStyle::Faint, object.state.remark().into())
+        }
         (_, Some(only)) if only.name != Symbol::default() => {
-            (Ink::Faint, format!("{} {used}", names.text(only.name)))
+            (TextStyle::Faint, format!("{} {used}", names.text(only.name)))
         }
-        _ if blocks > 0 => (Ink::Faint, format!("{used} in {}", text::count(blocks, "block"))),
-        _ if object.kind == Kind::Segment
+        _ if blocks > 0 => {
+            (TextStyle::Faint, format!("{used} in {}", text::count(blocks, "block")))
+        }
+        _ if object.kind == ObjectKind::Segment
             && object.pool != Symbol::default()
             && object.has_address() =>
         {
-            (Ink::Faint, "all idle".into())
+            (TextStyle::Faint, "all idle".into())
         }
-        _ => (Ink::Faint, names.call(object.origin).into()),
+        _ => (TextStyle::Faint, names.call(object.origin).into()),
     }
 }
 
 /// The column widths and the bar scale of the map's table.
-struct Columns {
+struct MapColumns {
     has_address: bool,
     name: usize,
     bar: usize,
@@ -63,82 +69,98 @@ struct Columns {
 }
 
 /// Returns an object's bar, which shows the blocks inside it.
-fn object_bar(object: &Object, columns: &Columns, app: &App, moment: Moment) -> Line {
-    let atlas = &app.map.atlas;
-    let Some(first) = atlas.find(object.id).filter(|_| object.parent.is_none()) else {
+fn object_bar(object: &Object, columns: &MapColumns, app: &App, moment: Moment) -> StyledLine {
+    let layout = &app.map.layout;
+    let Some(first) = layout.find(object.id).filter(|_| object.parent.is_none()) else {
         let born = moment.object(object.id).map_or(EventId::FIRST, |alive| alive.born);
-        let stuff = match object.state {
-            State::Pending => Stuff::Pending,
-            _ => Stuff::of_object(object.kind, born, app.bands()),
+        let fill_kind = match object.state {
+            ObjectState::Pending => FillKind::Pending,
+            _ => FillKind::of_object(object.kind, born, app.bands()),
         };
-        return bar::simple(object.size, columns.scale, columns.bar, stuff);
+        return bar::simple(object.size, columns.scale, columns.bar, fill_kind);
     };
-    let measure = Measure::new(columns.scale, columns.bar);
-    let mut blend = Blend::row(columns.bar);
+    let cell_scale = CellScale::new(columns.scale, columns.bar);
+    let mut rasterizer = Rasterizer::row(columns.bar);
     let mut start = Bytes::ZERO;
-    for (index, piece) in (first..).zip(atlas.pieces_of(object.id)) {
+    for (index, piece) in (first..).zip(layout.pieces_of(object.id)) {
         let end = start + piece.extent.size;
-        let cells = measure.range(start..end);
-        let fill = Fills::new(app).of(index, &cells);
-        paint(&mut blend, piece, cells, fill);
+        let cells = cell_scale.range(start..end);
+        let fill = MapColours::new(app).of(index, &cells);
+        paint(&mut rasterizer, piece, cells, fill);
         start = end;
     }
-    Ribbon::new(blend.take()).line()
+    CellRow::new(rasterizer.take()).line()
 }
 
-fn row_line(row: &Row, is_chosen: bool, columns: &Columns, app: &App, moment: Moment) -> Line {
-    let plain = |stuff: Stuff| bar::simple(row.extent.size, columns.scale, columns.bar, stuff);
-    let (ink, bar, remark) = match &row.kind {
-        RowKind::Object(object) => {
-            let ink = if is_lit(app, object, moment) { Ink::Lit } else { Ink::Plain };
-            (ink, object_bar(object, columns, app, moment), remark_on(object, app, moment))
+fn row_line(
+    row: &MapRow,
+    is_chosen: bool,
+    columns: &MapColumns,
+    app: &App,
+    moment: Moment,
+) -> StyledLine {
+    let plain =
+        |fill_kind: FillKind| bar::simple(row.extent.size, columns.scale, columns.bar, fill_kind);
+    let (style, bar, remark) = match &row.kind {
+        MapRowKind::Object(object) => {
+            let style = if is_highlighted(app, object, moment) {
+                TextStyle::Highlighted
+            } else {
+                TextStyle::Plain
+            };
+            (style, object_bar(object, columns, app, moment), remark_on(object, app, moment))
         }
-        RowKind::Ranges(largest, count, _) => {
+        MapRowKind::Ranges(largest, count, _) => {
             let remark = match moment.track.names.call(largest.origin) {
                 "" => text::count(*count, "range"),
                 call => call.into(),
             };
-            (Ink::Faint, plain(Stuff::Context), (Ink::Faint, remark))
+            (TextStyle::Faint, plain(FillKind::Context), (TextStyle::Faint, remark))
         }
-        &RowKind::Gap(share, _) => {
-            (Ink::Of(share.into()), plain(share.into()), (Ink::Faint, String::new()))
-        }
-        RowKind::Holes { count, largest } => {
-            let folded = vec![piece(Ink::Border, format!("{:┄^1$}", " folded ", columns.bar))];
-            let bar = if row.extent.size > columns.scale { folded } else { plain(Stuff::Free) };
+        &MapRowKind::Gap(share, _) => (
+            TextStyle::ColourOf(share.into()),
+            plain(share.into()),
+            (TextStyle::Faint, String::new()),
+        ),
+        MapRowKind::Holes { count, largest } => {
+            let folded =
+                vec![styled(TextStyle::Border, format!("{:┄^1$}", " folded ", columns.bar))];
+            let bar = if row.extent.size > columns.scale { folded } else { plain(FillKind::Free) };
             let remark = if *count > 1 { format!("largest {largest}") } else { String::new() };
-            (Ink::Faint, bar, (Ink::Faint, remark))
+            (TextStyle::Faint, bar, (TextStyle::Faint, remark))
         }
     };
-    let mut line = vec![piece(Ink::Accent, if is_chosen { "▸" } else { " " })];
+    let mut line = vec![styled(TextStyle::Accent, if is_chosen { "▸" } else { " " })];
     if columns.has_address {
         let has_one =
-            row.extent.start != Address::NULL && !matches!(row.kind, RowKind::Holes { .. });
+            row.extent.start != Address::NULL && !matches!(row.kind, MapRowKind::Holes { .. });
         let address = if has_one { row.extent.start.to_string() } else { String::new() };
-        line.push(piece(Ink::Faint, fit(&address, ADDRESS_WIDTH)));
+        line.push(styled(TextStyle::Faint, fit_width(&address, ADDRESS_WIDTH)));
     }
-    let label = fit(&label(row, app, moment), columns.name);
+    let label = fit_width(&label(row, app, moment), columns.name);
     let padding = " ".repeat(label.len() - label.trim_end().len() + 1);
-    line.extend([piece(ink, label.trim_end()), piece(Ink::Plain, padding)]);
+    line.extend([styled(style, label.trim_end()), styled(TextStyle::Plain, padding)]);
     line.extend(bar);
-    let is_stream = row.object().is_some_and(|object| object.kind == Kind::Stream);
+    let is_stream = row.object().is_some_and(|object| object.kind == ObjectKind::Stream);
     let size = if is_stream { String::new() } else { row.extent.size.to_string() };
-    line.push(piece(Ink::Plain, format!("{size:>SIZE_WIDTH$}")));
-    line.push(piece(remark.0, format!("  {}", fit(&remark.1, columns.remark))));
+    line.push(styled(TextStyle::Plain, format!("{size:>SIZE_WIDTH$}")));
+    line.push(styled(remark.0, format!("  {}", fit_width(&remark.1, columns.remark))));
     line
 }
 
 pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let app = canvas.app;
     let table = &app.map.table;
-    let step = |zoom: &Zoom| match zoom {
-        Zoom::Object(id) => moment.object(*id).map_or_else(String::new, |alive| app.name(alive)),
-        Zoom::Ranges(_) => "ranges".into(),
+    let step = |zoom: &TableZoom| match zoom {
+        TableZoom::Object(id) => {
+            moment.object(*id).map_or_else(String::new, |alive| app.name(alive))
+        }
+        TableZoom::Ranges(_) => "ranges".into(),
     };
     let path: Vec<_> =
         ["Address space".to_owned()].into_iter().chain(table.zoom.iter().map(step)).collect();
     let visible =
-        window(table.rows.len(), table.selected, usize::from(area.height).saturating_sub(1));
+        visible_rows(table.rows.len(), table.selected, usize::from(area.height).saturating_sub(1));
     let shown = &table.rows[visible.clone()];
 
     let width = usize::from(area.width);
@@ -148,20 +170,23 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let remark_width = MOST_REMARK_WIDTH.min(width / 4);
     let taken =
         name + remark_width + SIZE_WIDTH + GAPS + if has_address { ADDRESS_WIDTH } else { 0 };
-    let held = table.rows.iter().filter(|row| !matches!(row.kind, RowKind::Holes { .. }));
+    let held = table.rows.iter().filter(|row| !matches!(row.kind, MapRowKind::Holes { .. }));
     let scale = held.map(|row| row.extent.size).max().unwrap_or_default();
     let bar = width.saturating_sub(taken).max(1);
-    let columns = Columns { has_address, name, bar, remark: remark_width, scale };
+    let columns = MapColumns { has_address, name, bar, remark: remark_width, scale };
 
     let part = part_shown(&visible, table.rows.len());
-    let inside =
-        canvas.panel(area, &path.join(" › "), &remark([part, format!("a full bar is {scale}")]));
+    let inside = canvas.panel(
+        area,
+        &path.join(" › "),
+        &join_caption([part, format!("a full bar is {scale}")]),
+    );
     if shown.is_empty() {
-        canvas.paragraph(inside, Ink::Faint, super::field::why_empty(moment));
+        canvas.paragraph(inside, TextStyle::Faint, super::grid::why_empty(moment));
     }
     for (place, (index, row)) in visible.zip(shown).enumerate() {
-        let is_chosen = index == table.selected && app.presentation().marks_selection;
+        let is_chosen = index == table.selected && app.display_options().marks_selection;
         canvas.line(inside, place, &row_line(row, is_chosen, &columns, app, moment));
-        canvas.target(inside, place, Action::SelectRow(index));
+        canvas.target(inside, place, UserAction::SelectRow(index));
     }
 }

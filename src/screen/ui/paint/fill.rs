@@ -1,17 +1,17 @@
 //! The meanings that an area of a chart can have, which decide its colour and pattern.
 
-use gpumem_analysis::query::{BANDS, Band, Bands, Holding};
-use gpumem_core::model::{EventId, Kind, Phase, Share};
+use gpumem_analysis::query::{BANDS, OwnerBand, OwnerBands, SliceOwner};
+use gpumem_core::model::{EventId, ObjectKind, Phase, UsageCategory};
 
 /// What an area of a chart stands for, such as an owner's used memory or idle memory. The theme
 /// maps it to a colour or a pattern.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Stuff {
+pub enum FillKind {
     #[default]
     Nothing,
     Free,
     /// Memory used by one owner, which has the same colour in every panel.
-    Band(Band),
+    Band(OwnerBand),
     /// Used memory whose owners are unknown, because that part of the track is kept only in
     /// outline.
     Outlined,
@@ -36,36 +36,36 @@ pub enum Stuff {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Shade {
     #[default]
-    Usual,
+    Normal,
     /// The shade of every second neighbour, so that adjacent areas can be told apart.
-    Deep,
+    Alternate,
     /// The shade of what is selected, or has just changed.
-    Lit,
+    Highlighted,
 }
 
 impl Shade {
     /// Returns the normal shade for even numbers, and the alternate one for odd numbers.
-    pub fn in_turn(number: usize) -> Self {
-        if number % 2 == 1 { Self::Deep } else { Self::Usual }
+    pub fn alternating(number: usize) -> Self {
+        if number % 2 == 1 { Self::Alternate } else { Self::Normal }
     }
 }
 
 /// How an area of a chart is painted: what it stands for, and in which shade.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Fill {
-    pub stuff: Stuff,
+    pub kind: FillKind,
     pub shade: Shade,
 }
 
 /// A broad group of fill kinds, such as used or idle. An edge between two classes marks a total, so
 /// it is the one kept when a cell contains several edges.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
+pub enum FillClass {
     Used,
     Idle,
     Outside,
     Reserved,
-    Refused,
+    FailedRequest,
     Empty,
 }
 
@@ -82,37 +82,39 @@ const BAND_PATTERNS: [(char, char); BANDS] = [
     ('*', '*'),
 ];
 
-impl Stuff {
+impl FillKind {
     /// Returns an allocation's fill: its owner's colour in device memory, and otherwise the colour
     /// of its kind of memory.
-    pub fn of_object(kind: Kind, born: EventId, bands: Option<&Bands>) -> Self {
+    pub fn of_object(kind: ObjectKind, born: EventId, bands: Option<&OwnerBands>) -> Self {
         match kind {
-            Kind::Block => Self::Band(bands.map_or(Band::FIRST, |bands| bands.of_block(born))),
-            Kind::Pinned | Kind::Staging => Self::Pinned,
-            Kind::Host | Kind::Managed => Self::Host,
-            Kind::Other => Self::Others,
+            ObjectKind::Block => {
+                Self::Band(bands.map_or(OwnerBand::FIRST, |bands| bands.of_block(born)))
+            }
+            ObjectKind::Pinned | ObjectKind::Staging => Self::Pinned,
+            ObjectKind::Host | ObjectKind::Managed => Self::Host,
+            ObjectKind::Other => Self::Others,
             _ => Self::Reserved,
         }
     }
 
-    pub fn class(self) -> Class {
+    pub fn class(self) -> FillClass {
         match self {
             Self::Band(_)
             | Self::Outlined
             | Self::Pinned
             | Self::Host
             | Self::Kernel
-            | Self::Shortfall => Class::Used,
-            Self::Idle | Self::Pending | Self::Rounding => Class::Idle,
-            Self::Context | Self::Others | Self::Unknown | Self::Phase(_) => Class::Outside,
-            Self::Reserved => Class::Reserved,
-            Self::Request => Class::Refused,
-            Self::Nothing | Self::Free => Class::Empty,
+            | Self::Shortfall => FillClass::Used,
+            Self::Idle | Self::Pending | Self::Rounding => FillClass::Idle,
+            Self::Context | Self::Others | Self::Unknown | Self::Phase(_) => FillClass::Outside,
+            Self::Reserved => FillClass::Reserved,
+            Self::Request => FillClass::FailedRequest,
+            Self::Nothing | Self::Free => FillClass::Empty,
         }
     }
 
     pub fn is_used(self) -> bool {
-        self.class() == Class::Used
+        self.class() == FillClass::Used
     }
 
     /// Returns the character that identifies this fill where colour cannot.
@@ -143,40 +145,42 @@ impl Stuff {
     }
 
     pub fn shaded(self, shade: Shade) -> Fill {
-        Fill { stuff: self, shade }
+        Fill { kind: self, shade }
     }
 }
 
-impl From<Share> for Stuff {
-    fn from(share: Share) -> Self {
+impl From<UsageCategory> for FillKind {
+    fn from(share: UsageCategory) -> Self {
         match share {
-            Share::Used => Self::Band(Band::FIRST),
-            Share::Idle => Self::Idle,
-            Share::Reserved => Self::Reserved,
-            Share::Pinned => Self::Pinned,
-            Share::Host => Self::Host,
-            Share::Context => Self::Context,
-            Share::Others => Self::Others,
-            Share::Unattributed | Share::Unknown => Self::Unknown,
-            Share::Free => Self::Free,
+            UsageCategory::Used => Self::Band(OwnerBand::FIRST),
+            UsageCategory::Idle => Self::Idle,
+            UsageCategory::Reserved => Self::Reserved,
+            UsageCategory::Pinned => Self::Pinned,
+            UsageCategory::Host => Self::Host,
+            UsageCategory::Context => Self::Context,
+            UsageCategory::Others => Self::Others,
+            UsageCategory::Unattributed | UsageCategory::Unknown => Self::Unknown,
+            UsageCategory::Free => Self::Free,
         }
     }
 }
 
-impl From<Holding> for Stuff {
-    fn from(holding: Holding) -> Self {
+impl From<SliceOwner> for FillKind {
+    fn from(holding: SliceOwner) -> Self {
         match holding {
-            Holding::Band(band) => Self::Band(band),
+            SliceOwner::Band(band) => Self::Band(band),
             // The first colour is this process's own.
-            Holding::Neighbour(number) => Self::Band(Band::nth(1 + number % (BANDS - 2))),
-            Holding::Outlined => Self::Outlined,
-            Holding::Share(share) => share.into(),
+            SliceOwner::OtherProcess(number) => {
+                Self::Band(OwnerBand::nth(1 + number % (BANDS - 2)))
+            }
+            SliceOwner::Outlined => Self::Outlined,
+            SliceOwner::Share(share) => share.into(),
         }
     }
 }
 
-impl From<Stuff> for Fill {
-    fn from(stuff: Stuff) -> Self {
-        stuff.shaded(Shade::Usual)
+impl From<FillKind> for Fill {
+    fn from(fill_kind: FillKind) -> Self {
+        fill_kind.shaded(Shade::Normal)
     }
 }

@@ -1,11 +1,11 @@
 //! Turns amounts into terminal cells: their fills, the edges between them, and their labels.
 
-mod blend;
+mod cell_row;
 mod fill;
 mod palette;
-mod ribbon;
+mod rasterizer;
 
-pub use blend::{Blend, Patch};
-pub use fill::{Class, Fill, Shade, Stuff};
-pub use palette::{Hue, hue, hues, text_hue};
-pub use ribbon::Ribbon;
+pub use cell_row::CellRow;
+pub use fill::{Fill, FillClass, FillKind, Shade};
+pub use palette::{PaletteColour, hue, hues, text_hue};
+pub use rasterizer::{ChartCell, Rasterizer};

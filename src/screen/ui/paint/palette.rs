@@ -5,12 +5,12 @@ use gpumem_analysis::query::BANDS;
 use gpumem_core::model::Phase;
 use ratatui::style::Color;
 
-use super::fill::{Fill, Shade, Stuff};
+use super::fill::{Fill, FillKind, Shade};
 
 /// One colour of the palette, with its values for dark and light backgrounds and for each colour
 /// depth.
 #[derive(Clone, Copy)]
-pub struct Hue {
+pub struct PaletteColour {
     /// The RGB values for a dark background and for a light one.
     rgb: [u32; 2],
     /// The xterm 256-colour indexes for both backgrounds, where the nearest ones would be too grey
@@ -20,29 +20,29 @@ pub struct Hue {
     pub basic: Color,
 }
 
-const fn bright(dark: u32, light: u32, basic: Color) -> Hue {
-    Hue { rgb: [dark, light], indexes: None, basic }
+const fn bright(dark: u32, light: u32, basic: Color) -> PaletteColour {
+    PaletteColour { rgb: [dark, light], indexes: None, basic }
 }
 
-const fn quiet(dark: u32, light: u32, indexes: [u8; 2], basic: Color) -> Hue {
-    Hue { rgb: [dark, light], indexes: Some(indexes), basic }
+const fn muted(dark: u32, light: u32, indexes: [u8; 2], basic: Color) -> PaletteColour {
+    PaletteColour { rgb: [dark, light], indexes: Some(indexes), basic }
 }
 
 /// The colours of text.
 pub mod hues {
-    use super::{Color, Hue, bright, quiet};
+    use super::{Color, PaletteColour, bright, muted};
 
-    pub const GREY: Hue = quiet(0x96a0b3, 0x5d6675, [247, 241], Color::DarkGray);
-    pub const SLATE: Hue = quiet(0x454e60, 0xb4bbc7, [239, 249], Color::DarkGray);
-    pub const TEAL: Hue = bright(0x5fd7d7, 0x00777f, Color::Cyan);
-    pub const GREEN: Hue = bright(0x74d69a, 0x177a3e, Color::Green);
-    pub const AMBER: Hue = bright(0xf2bd57, 0xa86500, Color::Yellow);
-    pub const RED: Hue = bright(0xff6e74, 0xc91d2e, Color::LightRed);
+    pub const GREY: PaletteColour = muted(0x96a0b3, 0x5d6675, [247, 241], Color::DarkGray);
+    pub const SLATE: PaletteColour = muted(0x454e60, 0xb4bbc7, [239, 249], Color::DarkGray);
+    pub const TEAL: PaletteColour = bright(0x5fd7d7, 0x00777f, Color::Cyan);
+    pub const GREEN: PaletteColour = bright(0x74d69a, 0x177a3e, Color::Green);
+    pub const AMBER: PaletteColour = bright(0xf2bd57, 0xa86500, Color::Yellow);
+    pub const RED: PaletteColour = bright(0xff6e74, 0xc91d2e, Color::LightRed);
 }
 
 /// The owners' colours, in the order of the roles. The first is also the colour of used memory that
 /// has no owner shown.
-const BAND_HUES: [Hue; BANDS] = [
+const BAND_HUES: [PaletteColour; BANDS] = [
     bright(0x4f9df7, 0x2f7de1, Color::LightBlue),
     bright(0x9d7fea, 0x8662dd, Color::Magenta),
     bright(0xf07fb9, 0xdb5c9f, Color::LightMagenta),
@@ -53,64 +53,70 @@ const BAND_HUES: [Hue; BANDS] = [
     bright(0xb4bccb, 0x5a6478, Color::Gray),
     bright(0x7d90b5, 0x7c8cab, Color::Blue),
 ];
-const IDLE: Hue = quiet(0x594b2b, 0xe8dab2, [58, 187], Color::DarkGray);
-const OTHER_IDLE: Hue = quiet(0x6d5c34, 0xdac894, [94, 180], Color::DarkGray);
+const IDLE: PaletteColour = muted(0x594b2b, 0xe8dab2, [58, 187], Color::DarkGray);
+const OTHER_IDLE: PaletteColour = muted(0x6d5c34, 0xdac894, [94, 180], Color::DarkGray);
 
-fn usual(stuff: Stuff) -> Hue {
-    match stuff {
-        Stuff::Nothing | Stuff::Free => quiet(0x21252f, 0xeceef2, [235, 255], Color::DarkGray),
-        Stuff::Band(band) => BAND_HUES[band.index()],
-        Stuff::Outlined => quiet(0x3f6285, 0xa9c4e0, [24, 153], Color::Blue),
-        Stuff::Idle => IDLE,
-        Stuff::Pending => bright(0xe6b450, 0xd99a1b, Color::LightYellow),
-        Stuff::Rounding => quiet(0x7a4a42, 0xe3b9ae, [95, 181], Color::Red),
-        Stuff::Reserved => quiet(0x363158, 0xd9d4f2, [60, 189], Color::Blue),
-        Stuff::Context => quiet(0x4a5162, 0xbfc5d1, [239, 250], Color::Gray),
-        Stuff::Others => quiet(0x8a5a78, 0xcfa5c0, [96, 182], Color::LightMagenta),
-        Stuff::Unknown => quiet(0x5c6373, 0xaab1be, [241, 248], Color::DarkGray),
-        Stuff::Pinned => bright(0xe0a3a3, 0xb8666c, Color::Yellow),
-        Stuff::Host => bright(0x5a9ea8, 0x4b929e, Color::Cyan),
-        Stuff::Request => quiet(0x8c343e, 0xf2b3b8, [88, 217], Color::Red),
-        Stuff::Shortfall => bright(0xff6b70, 0xd92638, Color::LightRed),
-        Stuff::Kernel => bright(0x74d69a, 0x1f9450, Color::Green),
-        Stuff::Phase(Phase::Forward) => quiet(0x21503b, 0xc2e6d1, [22, 151], Color::Green),
-        Stuff::Phase(Phase::Backward) => quiet(0x603349, 0xf1cde0, [53, 218], Color::LightMagenta),
-        Stuff::Phase(Phase::Optimizer) => quiet(0x4b4078, 0xd3c9f5, [61, 147], Color::Magenta),
-        Stuff::Phase(_) => quiet(0x2b303c, 0xdfe2e8, [236, 253], Color::DarkGray),
+fn base_colour(fill_kind: FillKind) -> PaletteColour {
+    match fill_kind {
+        FillKind::Nothing | FillKind::Free => {
+            muted(0x21252f, 0xeceef2, [235, 255], Color::DarkGray)
+        }
+        FillKind::Band(band) => BAND_HUES[band.index()],
+        FillKind::Outlined => muted(0x3f6285, 0xa9c4e0, [24, 153], Color::Blue),
+        FillKind::Idle => IDLE,
+        FillKind::Pending => bright(0xe6b450, 0xd99a1b, Color::LightYellow),
+        FillKind::Rounding => muted(0x7a4a42, 0xe3b9ae, [95, 181], Color::Red),
+        FillKind::Reserved => muted(0x363158, 0xd9d4f2, [60, 189], Color::Blue),
+        FillKind::Context => muted(0x4a5162, 0xbfc5d1, [239, 250], Color::Gray),
+        FillKind::Others => muted(0x8a5a78, 0xcfa5c0, [96, 182], Color::LightMagenta),
+        FillKind::Unknown => muted(0x5c6373, 0xaab1be, [241, 248], Color::DarkGray),
+        FillKind::Pinned => bright(0xe0a3a3, 0xb8666c, Color::Yellow),
+        FillKind::Host => bright(0x5a9ea8, 0x4b929e, Color::Cyan),
+        FillKind::Request => muted(0x8c343e, 0xf2b3b8, [88, 217], Color::Red),
+        FillKind::Shortfall => bright(0xff6b70, 0xd92638, Color::LightRed),
+        FillKind::Kernel => bright(0x74d69a, 0x1f9450, Color::Green),
+        FillKind::Phase(Phase::Forward) => muted(0x21503b, 0xc2e6d1, [22, 151], Color::Green),
+        FillKind::Phase(Phase::Backward) => {
+            muted(0x603349, 0xf1cde0, [53, 218], Color::LightMagenta)
+        }
+        FillKind::Phase(Phase::Optimizer) => muted(0x4b4078, 0xd3c9f5, [61, 147], Color::Magenta),
+        FillKind::Phase(_) => muted(0x2b303c, 0xdfe2e8, [236, 253], Color::DarkGray),
     }
 }
 
 /// Moves a colour `sixteenths` of the way to white or to black.
-fn towards(rgb: u32, is_white: bool, sixteenths: u16) -> u32 {
+fn mix_towards(rgb: u32, is_white: bool, sixteenths: u16) -> u32 {
     let darken = |channel: u8| channel - (u16::from(channel) * sixteenths / 16) as u8;
     let darkened = |rgb: u32| u32::from_be_bytes(rgb.to_be_bytes().map(darken));
     if is_white { !darkened(!rgb) } else { darkened(rgb) }
 }
 
-pub fn hue(fill: Fill) -> Hue {
-    let usual = usual(fill.stuff);
+pub fn hue(fill: Fill) -> PaletteColour {
+    let usual = base_colour(fill.kind);
     let [dark, light] = usual.rgb;
     let rgb = match fill.shade {
-        Shade::Usual => return usual,
-        Shade::Deep if fill.stuff == Stuff::Idle => return OTHER_IDLE,
-        Shade::Deep => [towards(dark, false, 3), towards(light, true, 4)],
-        Shade::Lit if usual.indexes.is_some() => [towards(dark, true, 2), towards(light, false, 2)],
-        Shade::Lit => [towards(dark, true, 6), towards(light, false, 4)],
+        Shade::Normal => return usual,
+        Shade::Alternate if fill.kind == FillKind::Idle => return OTHER_IDLE,
+        Shade::Alternate => [mix_towards(dark, false, 3), mix_towards(light, true, 4)],
+        Shade::Highlighted if usual.indexes.is_some() => {
+            [mix_towards(dark, true, 2), mix_towards(light, false, 2)]
+        }
+        Shade::Highlighted => [mix_towards(dark, true, 6), mix_towards(light, false, 4)],
     };
-    Hue { rgb, ..usual }
+    PaletteColour { rgb, ..usual }
 }
 
 /// Returns the colour for text about a fill kind. Muted colours are adjusted to be legible.
-pub fn text_hue(stuff: Stuff) -> Hue {
-    let usual = usual(stuff);
+pub fn text_hue(fill_kind: FillKind) -> PaletteColour {
+    let usual = base_colour(fill_kind);
     let [dark, light] = usual.rgb;
     match usual.indexes {
-        Some(_) => bright(towards(dark, true, 6), towards(light, false, 8), usual.basic),
-        None => bright(dark, towards(light, false, 3), usual.basic),
+        Some(_) => bright(mix_towards(dark, true, 6), mix_towards(light, false, 8), usual.basic),
+        None => bright(dark, mix_towards(light, false, 3), usual.basic),
     }
 }
 
-impl Hue {
+impl PaletteColour {
     pub fn channels(self, is_light: bool) -> [u8; 3] {
         let [_, red, green, blue] = self.rgb[usize::from(is_light)].to_be_bytes();
         [red, green, blue]
@@ -123,7 +129,7 @@ impl Hue {
         self.indexes.map_or(16 + 36 * red + 6 * green + blue, |both| both[usize::from(is_light)])
     }
 
-    pub fn is_quiet(self) -> bool {
+    pub fn is_muted(self) -> bool {
         self.indexes.is_some()
     }
 

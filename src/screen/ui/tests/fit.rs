@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use gpumem_analysis::fit::Forecast;
-use gpumem_analysis::query::compare::{Contender, compare};
-use gpumem_analysis::whatif::Question;
-use gpumem_core::model::{Bytes, Fit};
+use gpumem_analysis::fit::SizePredictor;
+use gpumem_analysis::query::compare::{ComparedRun, compare};
+use gpumem_analysis::whatif::WhatIfQuestion;
+use gpumem_core::model::{Bytes, FitReport};
 use gpumem_core::store::History;
 use gpumem_sandbox::lessons::built_in_recording;
 
 use super::snapshot;
-use crate::app::{App, Effect, Message, Mode};
+use crate::app::{App, AppMessage, AppMode, Effect};
 use crate::testing::{press_in, run_jobs, screen_text};
 
 fn recorded(size: u64) -> History {
@@ -22,33 +22,34 @@ fn predict(app: &mut App, mut effects: Vec<Effect>) -> Vec<u64> {
     let mut sizes = Vec::new();
     while !effects.is_empty() {
         effects = run_jobs(app, effects);
-        sizes.extend(app.sizing.as_ref().unwrap().shown.as_ref().map(|it| it.prediction.size));
+        sizes.extend(app.fit.as_ref().unwrap().shown.as_ref().map(|it| it.prediction.size));
     }
     sizes.dedup();
     sizes
 }
 
 fn fitted() -> App {
-    let question = Question { limit: Some(Bytes::mib(10 << 10)), ..Question::default() };
-    let forecast = Forecast::new(vec![(4, recorded(4)), (8, recorded(8))], &question).unwrap();
+    let question =
+        WhatIfQuestion { limit: Some(Bytes::mib(10 << 10)), ..WhatIfQuestion::default() };
+    let forecast = SizePredictor::new(vec![(4, recorded(4)), (8, recorded(8))], &question).unwrap();
     let fit = forecast.answer(&[]);
-    let fit = Fit { curve: forecast.curve(&fit), ..fit };
-    let mut app = App::new(Mode::Replay);
-    let effects = app.update(Message::Fitted(Arc::new(forecast), Box::new(fit)));
+    let fit = FitReport { curve: forecast.curve(&fit), ..fit };
+    let mut app = App::new(AppMode::Replay);
+    let effects = app.update(AppMessage::Fitted(Arc::new(forecast), Box::new(fit)));
     assert_eq!(predict(&mut app, effects), [20]);
     app
 }
 
 fn compared() -> App {
-    let contender = |size| Contender {
+    let contender = |size| ComparedRun {
         name: format!("batch-{size}"),
         history: recorded(size),
         track: 0,
         ran_out: false,
     };
     let (comparison, both) = compare(contender(4), contender(8)).unwrap();
-    let mut app = App::new(Mode::Replay);
-    app.update(Message::Compared(Box::new(both), Box::new(comparison)));
+    let mut app = App::new(AppMode::Replay);
+    app.update(AppMessage::Compared(Box::new(both), Box::new(comparison)));
     app
 }
 

@@ -1,12 +1,12 @@
 use gpumem_core::model::Bytes;
 use gpumem_core::testing::fixture;
-use gpumem_sandbox::lessons::{COURSE, Phase, built_in};
+use gpumem_sandbox::lessons::{COURSE, SlidePhase, built_in};
 
-use crate::app::{Mode, Rehearsal};
+use crate::app::{AppMode, HeadlessApp};
 use crate::testing::{TRUE_COLOUR, drawn, explorer, press, screen_text, show};
 use crate::ui::*;
 
-fn playing(text: &str, step: usize) -> Rehearsal {
+fn playing(text: &str, step: usize) -> HeadlessApp {
     explorer(|app| app.lesson.open_with(text, step))
 }
 
@@ -19,10 +19,10 @@ fn no_lesson_is_cut_off_or_stands_still_at_80_by_24() {
             let app = &explorer.app;
             let player = app.lesson.player().unwrap();
             let screen = screen_text(app, 80, 24);
-            let (_, rows) = lesson::words(app, player, 78, 22);
+            let (_, rows) = lesson::slide_text(app, player, 78, 22);
             let is_whole = !screen.contains("(unknown)") && !screen.contains("did not do");
             assert!(rows <= 10 && is_whole, "{name}:\n{screen}");
-            let opening = player.read(&player.slide().before, Phase::Before, &app.history);
+            let opening = player.read(&player.slide().before, SlidePhase::Before, &app.history);
             let first_word = opening[0].spans[0].1.split(' ').next().unwrap();
             assert!(
                 screen.lines().nth(2).unwrap().contains(first_word),
@@ -31,7 +31,7 @@ fn no_lesson_is_cut_off_or_stands_still_at_80_by_24() {
             let pictures =
                 drawn(app, &TRUE_COLOUR, 80, 24).0.content[(2 + rows) * 80..23 * 80].to_vec();
             assert!(
-                player.phase == Phase::Before || pictures != last,
+                player.phase == SlidePhase::Before || pictures != last,
                 "{name} stands still:\n{screen}"
             );
             last = pictures;
@@ -61,10 +61,10 @@ fn the_timeline_drops_in_the_step_that_says_so() {
     let mut explorer = playing(built_in("streams").unwrap(), 5);
     let has_idle_at_its_end = |app: &App| {
         let (buffer, frame) = drawn(app, &TRUE_COLOUR, 80, 24);
-        let chart = frame.targets.iter().find(|(_, it)| matches!(it, Target::Timeline(_)));
+        let chart = frame.targets.iter().find(|(_, it)| matches!(it, MouseTarget::Timeline(_)));
         let area = chart.unwrap().0;
         let last = (area.y..area.bottom()).map(|y| &buffer[(area.right() - 1, y)]);
-        super::pictures::read(last).contains(&paint::Stuff::Idle)
+        super::pictures::read(last).contains(&paint::FillKind::Idle)
     };
     assert!(has_idle_at_its_end(&explorer.app));
     press(&mut explorer, " ");
@@ -136,7 +136,7 @@ fn what_a_step_lights_is_in_sight_and_its_text_stops_at_its_end() {
 }
 
 #[test]
-fn a_lesson_on_a_recording_quotes_its_roles_and_gives_the_lab_back() {
+fn a_lesson_on_a_recording_quotes_its_roles_and_gives_the_sandbox_back() {
     let mut explorer = explorer(|_| {});
     press(&mut explorer, ":alloc mine 3GiB\nLi");
     press(&mut explorer, &" ".repeat(7));
@@ -148,6 +148,6 @@ fn a_lesson_on_a_recording_quotes_its_roles_and_gives_the_lab_back() {
     press(&mut explorer, "Lx:alloc more 1GiB\n");
     assert_eq!(
         (explorer.app.mode, explorer.app.moment().unwrap().totals().used),
-        (Mode::Explore, Bytes::mib(4096))
+        (AppMode::Explore, Bytes::mib(4096))
     );
 }

@@ -2,15 +2,15 @@
 
 use std::collections::HashSet;
 
-use gpumem_analysis::query::Band;
-use gpumem_core::model::{Bytes, Ending, Exit, Role};
+use gpumem_analysis::query::OwnerBand;
+use gpumem_core::model::{Bytes, ProcessEnd, ProcessExit, Role};
 use gpumem_core::store::History;
 use gpumem_formats::testing::fixture_history;
 
-use crate::app::Message;
-use crate::app::Mode;
+use crate::app::AppMessage;
+use crate::app::AppMode;
 use crate::testing::{TRUE_COLOUR, drawn, explorer, opened, press, press_in, screen_text, text_of};
-use crate::ui::paint::{Shade, Stuff, hue, text_hue};
+use crate::ui::paint::{FillKind, Shade, hue, text_hue};
 use crate::ui::*;
 
 /// The bands whose colour some cell of the panel with this title has. It ends at a blank row.
@@ -24,12 +24,12 @@ fn bands_in(app: &App, title: &str) -> HashSet<usize> {
     let cells = panel.take_while(|(line, _)| !line.is_empty()).flat_map(|(_, cells)| cells);
     let colours: HashSet<_> =
         cells.filter(|cell| "█━".contains(cell.symbol())).map(|cell| cell.fg).collect();
-    let is_seen = |&band: &Band| {
-        let stuff = Stuff::Band(band);
-        let hues = [hue(stuff.into()), hue(stuff.shaded(Shade::Deep)), text_hue(stuff)];
+    let is_seen = |&band: &OwnerBand| {
+        let stuff = FillKind::Band(band);
+        let hues = [hue(stuff.into()), hue(stuff.shaded(Shade::Alternate)), text_hue(stuff)];
         hues.into_iter().any(|hue| colours.contains(&TRUE_COLOUR.colour(hue)))
     };
-    Band::all().filter(is_seen).map(Band::index).collect()
+    OwnerBand::all().filter(is_seen).map(OwnerBand::index).collect()
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn one_key_regroups_every_panel() {
         ("6", "Map"),
         ("7", "Alive"),
     ];
-    let activation = Band::of_role(Role::Activation).index();
+    let activation = OwnerBand::of_role(Role::Activation).index();
     let mut app = opened(fixture_history("traces/llama-batch-21.rec.gz"));
     for (view, title) in panels {
         press_in(&mut app, view);
@@ -67,7 +67,7 @@ fn without_colour_each_owner_has_a_glyph_of_its_own() {
     let mut explorer = explorer(|_| {});
     press(&mut explorer, ":alloc weights 30GiB; alloc cache 30GiB\n");
     for (ascii, patterns) in [(false, ["███", "▓▓▓"]), (true, ["###", "@@@"])] {
-        let theme = Theme { depth: Depth::None, light: false, ascii };
+        let theme = Theme { depth: ColourDepth::None, light: false, ascii };
         let screen = text_of(&drawn(&explorer.app, &theme, 80, 24).0);
         let bar = screen.lines().find(|line| line.contains(" weights ")).unwrap();
         assert!(patterns.iter().all(|pattern| bar.contains(pattern)), "{screen}");
@@ -82,10 +82,10 @@ fn every_stuff_has_a_colour_and_patterns_of_its_own() {
         let patterns: HashSet<_> = stuffs.iter().map(|stuff| stuff.pattern(is_ascii)).collect();
         assert_eq!(patterns.len(), stuffs.len());
     }
-    for depth in [Depth::True, Depth::Palette, Depth::Sixteen] {
+    for depth in [ColourDepth::True, ColourDepth::Palette, ColourDepth::Sixteen] {
         for light in [false, true] {
             let theme = Theme { depth, light, ascii: false };
-            let look = |&stuff: &Stuff| theme.cell(crate::ui::paint::Patch::whole(stuff));
+            let look = |&stuff: &FillKind| theme.cell(crate::ui::paint::ChartCell::solid(stuff));
             assert_eq!(
                 stuffs.iter().map(look).collect::<HashSet<_>>().len(),
                 stuffs.len(),
@@ -164,14 +164,15 @@ fn why_says_all_that_explain_does() {
 #[test]
 fn why_does_not_call_a_crash_inside_xla_healthy() {
     let whole = fixture_history("traces/flax-leak.rec.gz");
-    let is_refusal = |record: &gpumem_core::model::Record| {
-        use gpumem_core::model::{Change, Entry, Event};
-        matches!(record.entry, Entry::Event(Event { change: Change::Refusal(_), .. }))
+    let is_oom = |record: &gpumem_core::model::Record| {
+        use gpumem_core::model::{Change, Event, RecordEntry};
+        matches!(record.entry, RecordEntry::Event(Event { change: Change::Oom(_), .. }))
     };
     let mut history = History::default();
-    history.extend(whole.records().filter(|record| !is_refusal(record)));
+    history.extend(whole.records().filter(|record| !is_oom(record)));
     for track in &mut history.tracks {
-        track.info.ended = Some(Ending::Exited(Exit::Signal { number: 6, dumped_core: false }));
+        track.info.ended =
+            Some(ProcessEnd::Exited(ProcessExit::Signal { number: 6, dumped_core: false }));
     }
     let mut app = opened(history);
     press_in(&mut app, "6");
@@ -190,11 +191,11 @@ fn other_processes_do_not_swing_with_the_programs_own_allocations() {
 #[test]
 fn a_live_screen_ends_up_as_the_opened_recording_does() {
     let history = fixture_history("traces/llama-batch-21.rec.gz");
-    let mut live = App::new(Mode::Follow);
-    live.update(Message::Act(crate::app::Action::View(crate::app::View::Why)));
+    let mut live = App::new(AppMode::Follow);
+    live.update(AppMessage::Act(crate::app::UserAction::View(crate::app::View::Why)));
     let records: Vec<_> = history.records().collect();
     for batch in records.chunks(97) {
-        live.update(Message::Records(batch.to_vec()));
+        live.update(AppMessage::Records(batch.to_vec()));
     }
     let mut recorded = opened(history);
     press_in(&mut live, "!");
@@ -213,7 +214,7 @@ fn a_live_screen_ends_up_as_the_opened_recording_does() {
 #[test]
 fn a_rank_is_named_with_its_host_on_the_screen_and_in_the_report() {
     let mut history = fixture_history("traces/two-ranks-one-card.rec.gz");
-    let failed = gpumem_analysis::diagnose::subject(&history).unwrap();
+    let failed = gpumem_analysis::diagnose::main_track(&history).unwrap();
     history.tracks[failed].info.rank = Some(1);
     history.tracks[failed].info.host = Some("node7".into());
     let mut app = opened(history);

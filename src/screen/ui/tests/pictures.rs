@@ -1,44 +1,44 @@
 //! Reads the drawn cells back, and holds their edges against the truth.
 
-use gpumem_analysis::query::Band;
-use gpumem_core::model::{Bytes, EventId, Kind, Share};
+use gpumem_analysis::query::OwnerBand;
+use gpumem_core::model::{Bytes, EventId, ObjectKind, UsageCategory};
 use gpumem_core::testing::seeded;
 use proptest::prelude::*;
 use ratatui::buffer::Cell;
 use ratatui::style::Color;
 
-use crate::app::Rehearsal;
+use crate::app::HeadlessApp;
 use crate::testing::{TRUE_COLOUR, drawn, explorer, press, text_of};
-use crate::ui::paint::{Class, Shade, Stuff, hue};
+use crate::ui::paint::{FillClass, FillKind, Shade, hue};
 use crate::ui::*;
 
 const EIGHTH: f64 = 0.125;
 /// For sums of floating-point numbers.
 const SLACK: f64 = 1e-6;
 
-pub fn all_stuffs() -> impl Iterator<Item = Stuff> {
-    use Stuff::*;
+pub fn all_stuffs() -> impl Iterator<Item = FillKind> {
+    use FillKind::*;
     let rest = [
         Free, Idle, Pending, Rounding, Reserved, Context, Others, Unknown, Pinned, Host, Request,
         Shortfall,
     ];
-    gpumem_analysis::query::Band::all().map(Band).chain(rest)
+    gpumem_analysis::query::OwnerBand::all().map(Band).chain(rest)
 }
 
-fn stuff_of(colour: Color) -> Stuff {
-    let has_it = |stuff: &Stuff| {
-        let shades = [Shade::Usual, Shade::Deep, Shade::Lit];
+fn stuff_of(colour: Color) -> FillKind {
+    let has_it = |stuff: &FillKind| {
+        let shades = [Shade::Normal, Shade::Alternate, Shade::Highlighted];
         shades.iter().any(|&shade| TRUE_COLOUR.colour(hue(stuff.shaded(shade))) == colour)
     };
-    all_stuffs().find(has_it).unwrap_or(Stuff::Nothing)
+    all_stuffs().find(has_it).unwrap_or(FillKind::Nothing)
 }
 
 /// What each eighth of a cell shows, from the left or from below.
-fn eighths(cell: &Cell) -> [Stuff; 8] {
+fn eighths(cell: &Cell) -> [FillKind; 8] {
     let glyph = cell.symbol().chars().next().unwrap();
     let place = |partials: &str| partials.chars().position(|c| c == glyph).map(|at| at + 1);
     // A ceiling's line is an eighth block too, in a colour that no stuff has.
-    let is_line = cell.fg != Color::Reset && stuff_of(cell.fg) == Stuff::Nothing;
+    let is_line = cell.fg != Color::Reset && stuff_of(cell.fg) == FillKind::Nothing;
     let filled = place("▏▎▍▌▋▊▉").or(place("▁▂▃▄▅▆▇")).filter(|_| !is_line).unwrap_or(0);
     let (mut front, mut back) = (stuff_of(cell.fg), stuff_of(cell.bg));
     if cell.modifier.contains(ratatui::style::Modifier::REVERSED) {
@@ -47,20 +47,20 @@ fn eighths(cell: &Cell) -> [Stuff; 8] {
     std::array::from_fn(|eighth| if eighth < filled { front } else { back })
 }
 
-pub fn read<'a>(cells: impl Iterator<Item = &'a Cell>) -> Vec<Stuff> {
+pub fn read<'a>(cells: impl Iterator<Item = &'a Cell>) -> Vec<FillKind> {
     cells.flat_map(eighths).collect()
 }
 
-fn length(seen: &[Stuff], counts: impl Fn(Stuff) -> bool) -> f64 {
+fn length(seen: &[FillKind], counts: impl Fn(FillKind) -> bool) -> f64 {
     seen.iter().filter(|&&stuff| counts(stuff)).count() as f64 * EIGHTH
 }
 
 /// `truth` is each stuff with its length in cells, in order. Every edge must be within a cell. That
 /// of a total must be within an eighth, unless its cell has to hold another such edge too.
-fn assert_stack(seen: &[Stuff], truth: &[(Stuff, f64)], screen: &str) {
+fn assert_stack(seen: &[FillKind], truth: &[(FillKind, f64)], screen: &str) {
     let truth: Vec<_> = truth.iter().filter(|(_, length)| *length > 0.0).collect();
     let end_of = |count: usize| truth[..count].iter().map(|(_, length)| length).sum::<f64>();
-    let class_at = |at: usize| truth.get(at).map_or(Class::Empty, |(stuff, _)| stuff.class());
+    let class_at = |at: usize| truth.get(at).map_or(FillClass::Empty, |(stuff, _)| stuff.class());
     let totals: Vec<_> = (1..=truth.len()).filter(|&at| class_at(at - 1) != class_at(at)).collect();
     for count in 1..=truth.len() {
         let edge = end_of(count);
@@ -77,7 +77,7 @@ fn assert_stack(seen: &[Stuff], truth: &[(Stuff, f64)], screen: &str) {
 }
 
 /// On a card of 16 GiB. Sizes run from bytes to gigabytes, and each block may be freed later.
-fn lab() -> impl Strategy<Value = String> {
+fn sandbox() -> impl Strategy<Value = String> {
     let block = (9u32..31, 0.0f64..1.0, any::<bool>(), prop::bool::weighted(0.3));
     (prop::collection::vec(block, 1..7), any::<bool>()).prop_map(|(blocks, has_neighbour)| {
         let mut script = ":limit device 16GiB; alloc first 1500MiB; pool t kind=torch".to_owned();
@@ -95,22 +95,22 @@ fn lab() -> impl Strategy<Value = String> {
     })
 }
 
-fn played(script: &str) -> Rehearsal {
+fn played(script: &str) -> HeadlessApp {
     let mut explorer = explorer(|_| {});
     press(&mut explorer, script);
     // What is lit has its label in no stuff's colour.
     while explorer.app.playback.is_flashing() {
-        explorer.send(crate::app::Message::Tick);
+        explorer.send(crate::app::AppMessage::Tick);
     }
     explorer
 }
 
 /// From the objects themselves, not from the queries that the pictures use.
-fn card_at(app: &App, position: EventId, cells_per_byte: f64) -> Vec<(Stuff, f64)> {
+fn gpu_at(app: &App, position: EventId, cells_per_byte: f64) -> Vec<(FillKind, f64)> {
     let track = app.track().unwrap();
-    let ledger = track.seek(position);
-    let moment = track.moment(&ledger);
-    let sum = |kind, band: Option<Band>| -> Bytes {
+    let live_set = track.seek(position);
+    let moment = track.moment(&live_set);
+    let sum = |kind, band: Option<OwnerBand>| -> Bytes {
         let objects = moment.objects().filter(|alive| alive.object.kind == kind);
         let owned = objects.filter(|alive| {
             band.is_none_or(|band| app.bands().unwrap().of_block(alive.born) == band)
@@ -119,9 +119,12 @@ fn card_at(app: &App, position: EventId, cells_per_byte: f64) -> Vec<(Stuff, f64
     };
     let committed: Bytes = moment.objects().map(|alive| alive.object.totals().committed).sum();
     let context = moment.reading().context.unwrap_or_default();
-    let mut sizes = vec![(Stuff::Others, sum(Kind::Other, None)), (Stuff::Context, context)];
-    sizes.extend(Band::all().map(|band| (Stuff::Band(band), sum(Kind::Block, Some(band)))));
-    sizes.push((Stuff::Idle, committed - sum(Kind::Block, None)));
+    let mut sizes =
+        vec![(FillKind::Others, sum(ObjectKind::Other, None)), (FillKind::Context, context)];
+    sizes.extend(
+        OwnerBand::all().map(|band| (FillKind::Band(band), sum(ObjectKind::Block, Some(band)))),
+    );
+    sizes.push((FillKind::Idle, committed - sum(ObjectKind::Block, None)));
     sizes.into_iter().map(|(stuff, size)| (stuff, size.0 as f64 * cells_per_byte)).collect()
 }
 
@@ -138,7 +141,7 @@ fn stated_cell(line: &str) -> f64 {
     (size.0 as f64 / step).round() * step
 }
 
-fn area_of(drawn: &Drawn, is_it: fn(&Target) -> bool) -> Rect {
+fn area_of(drawn: &DrawResult, is_it: fn(&MouseTarget) -> bool) -> Rect {
     drawn.targets.iter().find(|(_, target)| is_it(target)).unwrap().0
 }
 
@@ -146,7 +149,7 @@ proptest! {
     #![proptest_config(seeded(48))]
 
     #[test]
-    fn the_gauge_is_to_scale(script in lab(), width in 60u16..220, height in 20u16..61) {
+    fn the_gauge_is_to_scale(script in sandbox(), width in 60u16..220, height in 20u16..61) {
         let explorer = played(&script);
         let app = &explorer.app;
         let (buffer, _) = drawn(app, &TRUE_COLOUR, width, height);
@@ -154,13 +157,13 @@ proptest! {
         let row = row_of(&screen, " Device") + 1;
         let seen = read((1..width - 1).map(|x| &buffer[(x, row)]));
         let cells_per_byte = f64::from(width - 2) / Bytes::mib(16 * 1024).0 as f64;
-        assert_stack(&seen, &card_at(app, app.position(), cells_per_byte), &screen);
-        prop_assert!(!seen.contains(&Stuff::Nothing), "{}", screen);
+        assert_stack(&seen, &gpu_at(app, app.position(), cells_per_byte), &screen);
+        prop_assert!(!seen.contains(&FillKind::Nothing), "{}", screen);
     }
 
     #[test]
     fn each_column_of_the_timeline_is_as_high_as_its_axis_says(
-        script in lab(), width in 70u16..220, height in 20u16..61,
+        script in sandbox(), width in 70u16..220, height in 20u16..61,
     ) {
         let explorer = played(&(script + "3"));
         let app = &explorer.app;
@@ -178,14 +181,14 @@ proptest! {
         };
         let (size, row) = (top..bottom).find_map(tick).unwrap_or_else(|| panic!("{screen}"));
         let cells_per_byte = f64::from(bottom - row) / size.0 as f64;
-        let Some((area, Target::Timeline(positions))) =
-            drawn.targets.iter().find(|(_, target)| matches!(target, Target::Timeline(_)))
+        let Some((area, MouseTarget::Timeline(positions))) =
+            drawn.targets.iter().find(|(_, target)| matches!(target, MouseTarget::Timeline(_)))
         else {
             panic!("{screen}")
         };
         for (x, &position) in (area.x..).zip(positions) {
             let seen = read((top..bottom).rev().map(|y| &buffer[(x, y)]));
-            assert_stack(&seen, &card_at(app, position, cells_per_byte), &screen);
+            assert_stack(&seen, &gpu_at(app, position, cells_per_byte), &screen);
         }
     }
 
@@ -207,7 +210,7 @@ proptest! {
         let (buffer, drawn) = drawn(app, &TRUE_COLOUR, width, height);
         let screen = text_of(&buffer);
         let lines: Vec<_> = screen.lines().collect();
-        let area = area_of(&drawn, |target| matches!(target, Target::Map));
+        let area = area_of(&drawn, |target| matches!(target, MouseTarget::Map));
         let cell = stated_cell(lines[usize::from(area.y - 1)]);
         let objects: Vec<_> = app
             .moment()
@@ -235,22 +238,22 @@ proptest! {
                         .sum::<f64>()
                 };
                 let seen = eighths(&buffer[(x, y)]);
-                let used = length(&seen, |stuff| matches!(stuff, Stuff::Band(_) | Stuff::Rounding));
-                let committed = length(&seen, |stuff| stuff != Stuff::Nothing);
-                let has_one_edge = share(Kind::Segment) > 1.0 - SLACK || share(Kind::Block) == 0.0;
+                let used = length(&seen, |stuff| matches!(stuff, FillKind::Band(_) | FillKind::Rounding));
+                let committed = length(&seen, |stuff| stuff != FillKind::Nothing);
+                let has_one_edge = share(ObjectKind::Segment) > 1.0 - SLACK || share(ObjectKind::Block) == 0.0;
                 let allowed = if has_one_edge { EIGHTH } else { 1.0 } + SLACK;
-                prop_assert!((used - share(Kind::Block)).abs() <= allowed, "{x},{y}\n{screen}");
+                prop_assert!((used - share(ObjectKind::Block)).abs() <= allowed, "{x},{y}\n{screen}");
                 prop_assert!(
-                    (committed - share(Kind::Segment)).abs() <= allowed,
+                    (committed - share(ObjectKind::Segment)).abs() <= allowed,
                     "{x},{y}\n{screen}"
                 );
-                for stuff in seen.into_iter().filter(|stuff| matches!(stuff, Stuff::Band(_))) {
+                for stuff in seen.into_iter().filter(|stuff| matches!(stuff, FillKind::Band(_))) {
                     let mut there = objects
                         .iter()
-                        .filter(|it| it.object.kind == Kind::Block && overlap(it.object) > 0.0);
+                        .filter(|it| it.object.kind == ObjectKind::Block && overlap(it.object) > 0.0);
                     prop_assert!(
                         there
-                            .any(|it| Stuff::Band(app.bands().unwrap().of_block(it.born)) == stuff)
+                            .any(|it| FillKind::Band(app.bands().unwrap().of_block(it.born)) == stuff)
                     );
                 }
                 checked += 1;
@@ -265,25 +268,25 @@ proptest! {
 
     #[test]
     fn all_that_is_committed_has_its_area_in_the_map_and_in_the_addresses_over_time(
-        script in lab(), width in 100u16..220, height in 24u16..61,
+        script in sandbox(), width in 100u16..220, height in 24u16..61,
     ) {
         let mut explorer = played(&(script + "2"));
         let committed = explorer.app.moment().unwrap().totals().committed.0 as f64;
-        let is_committed = |stuff| matches!(stuff, Stuff::Band(_) | Stuff::Idle | Stuff::Rounding);
+        let is_committed = |stuff| matches!(stuff, FillKind::Band(_) | FillKind::Idle | FillKind::Rounding);
 
         let (buffer, map) = drawn(&explorer.app, &TRUE_COLOUR, width, height);
         let screen = text_of(&buffer);
-        let area = area_of(&map, |target| matches!(target, Target::Map));
+        let area = area_of(&map, |target| matches!(target, MouseTarget::Map));
         let cell = stated_cell(screen.lines().nth(usize::from(area.y - 1)).unwrap());
         let seen = read(area.positions().map(|at| &buffer[at]));
         // Each section's last cell may be off, and so may the one under the cursor.
         let sections = explorer
             .app
             .map
-            .atlas
+            .layout
             .roots()
             .iter()
-            .filter(|it| it.object.kind == Kind::Segment)
+            .filter(|it| it.object.kind == ObjectKind::Segment)
             .count()
             + 2;
         prop_assert!(
@@ -299,7 +302,7 @@ proptest! {
         press(&mut explorer, "3s");
         let (buffer, chart) = drawn(&explorer.app, &TRUE_COLOUR, width, height);
         let screen = text_of(&buffer);
-        let area = area_of(&chart, |target| matches!(target, Target::Timeline(_)));
+        let area = area_of(&chart, |target| matches!(target, MouseTarget::Timeline(_)));
         let row: Bytes =
             screen.split("1 row = ").nth(1).unwrap().split(" · ").next().unwrap().parse().unwrap();
         let seen = read((area.y..area.bottom()).map(|y| &buffer[(area.right() - 1, y)]));
@@ -316,8 +319,9 @@ fn thirteen_used_and_five_idle_is_not_drawn_as_eighteen_used() {
     let script = ":pool t kind=torch; alloc a 13GiB pool=t; alloc b 5GiB pool=t; free b\n";
     let explorer = played(script);
     let (buffer, drawn) = drawn(&explorer.app, &TRUE_COLOUR, 100, 32);
-    let area = area_of(&drawn, |target| matches!(target, Target::Timeline(_)));
+    let area = area_of(&drawn, |target| matches!(target, MouseTarget::Timeline(_)));
     let seen = read((area.y..area.bottom()).map(|y| &buffer[(area.right() - 1, y)]));
-    let ratio = length(&seen, Stuff::is_used) / length(&seen, |stuff| stuff == Share::Idle.into());
+    let ratio = length(&seen, FillKind::is_used)
+        / length(&seen, |stuff| stuff == UsageCategory::Idle.into());
     assert!((ratio - 13.0 / 5.0).abs() < 0.4, "{ratio}\n{}", text_of(&buffer));
 }

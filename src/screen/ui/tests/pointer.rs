@@ -1,7 +1,7 @@
 use crossterm::event::{KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 use gpumem_formats::testing::fixture_history;
 
-use crate::app::{Message, Overlay, View};
+use crate::app::{AppMessage, Overlay, View};
 use crate::testing::{TRUE_COLOUR, drawn, opened, press_in, screen_text};
 use crate::ui::*;
 
@@ -11,23 +11,23 @@ const DRAG: MouseEventKind = MouseEventKind::Drag(MouseButton::Left);
 /// An app, and the loop that stands between it and a terminal of 120×40.
 struct Desk {
     app: App,
-    pointer: Pointer,
+    pointer: MouseState,
 }
 
 impl Desk {
     fn new(keys: &str) -> Self {
         let mut app = opened(fixture_history("traces/train.rec.gz"));
         press_in(&mut app, keys);
-        Self { app, pointer: Pointer::default() }
+        Self { app, pointer: MouseState::default() }
     }
 
     fn mouse(&mut self, kind: MouseEventKind, column: u16, row: u16) {
         let (_, frame) = drawn(&self.app, &TRUE_COLOUR, 120, 40);
         self.pointer.set_targets(frame.targets);
-        self.app.note_drawn(frame.measures);
+        self.app.apply_draw_metrics(frame.metrics);
         let event = MouseEvent { kind, column, row, modifiers: KeyModifiers::NONE };
         if let Some(action) = self.pointer.action(event) {
-            self.app.update(Message::Act(action));
+            self.app.update(AppMessage::Act(action));
         }
     }
 
@@ -41,7 +41,7 @@ impl Desk {
     }
 
     fn in_view(&self) -> std::ops::Range<u64> {
-        self.app.timeline.in_view(self.app.ruler())
+        self.app.timeline.in_view(self.app.timeline_extent())
     }
 }
 

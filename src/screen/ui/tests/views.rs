@@ -3,14 +3,14 @@
 use gpumem_formats::testing::{TorchRun, fixture_history};
 
 use super::pictures::read;
-use crate::app::{Message, View};
+use crate::app::{AppMessage, View};
 use crate::testing::{
     TRUE_COLOUR, drawn, explorer, opened, press, press_in, screen_text, show, text_of,
 };
-use crate::ui::paint::Stuff;
+use crate::ui::paint::FillKind;
 use crate::ui::*;
 
-fn lab(script: &str, width: u16, height: u16) -> String {
+fn sandbox(script: &str, width: u16, height: u16) -> String {
     let mut explorer = explorer(|_| {});
     press(&mut explorer, script);
     screen_text(&explorer.app, width, height)
@@ -23,7 +23,7 @@ fn assert_has(screen: &str, all: &[&str]) {
 }
 
 /// The eighths of the first row that has these words.
-fn row_with(app: &App, words: &str) -> Vec<Stuff> {
+fn row_with(app: &App, words: &str) -> Vec<FillKind> {
     let (buffer, _) = drawn(app, &TRUE_COLOUR, 100, 40);
     let screen = text_of(&buffer);
     let row =
@@ -31,19 +31,19 @@ fn row_with(app: &App, words: &str) -> Vec<Stuff> {
     read(buffer.content.chunks(100).nth(row).unwrap().iter())
 }
 
-fn end_of(row: &[Stuff], stuff: Stuff) -> usize {
+fn end_of(row: &[FillKind], stuff: FillKind) -> usize {
     row.iter().rposition(|&seen| seen == stuff).unwrap() + 1
 }
 
 #[test]
-fn a_refused_request_sticks_out_of_the_card_however_little_is_lacking() {
+fn a_refused_request_sticks_out_of_the_gpu_however_little_is_lacking() {
     for request in ["40GiB", "19130MiB", "2TiB"] {
         let mut explorer = explorer(|_| {});
         press(&mut explorer, &format!(":alloc weights 60GiB; alloc big {request}\n"));
-        let card = end_of(&row_with(&explorer.app, "◂ card"), Stuff::Free);
+        let gpu = end_of(&row_with(&explorer.app, "◂ card"), FillKind::Free);
         let request = row_with(&explorer.app, " short");
-        assert_eq!(end_of(&request, Stuff::Request), card);
-        assert!(end_of(&request, Stuff::Shortfall) > card);
+        assert_eq!(end_of(&request, FillKind::Request), gpu);
+        assert!(end_of(&request, FillKind::Shortfall) > gpu);
     }
 }
 
@@ -52,7 +52,7 @@ fn fragmentation_shows_pieces_that_are_each_shorter_than_the_request() {
     let app = opened(fixture_history("torch/oom-fragmentation.pickle"));
     let piece = row_with(&app, "held by");
     let request = row_with(&app, "too long");
-    assert_eq!(end_of(&piece, Stuff::Idle), end_of(&request, Stuff::Request));
+    assert_eq!(end_of(&piece, FillKind::Idle), end_of(&request, FillKind::Request));
     assert_has(
         &screen_text(&app, 80, 24),
         &["idle 7.98 GiB", "request 12.0 GiB", "4.02 GiB too long", "16.0 MiB"],
@@ -60,9 +60,9 @@ fn fragmentation_shows_pieces_that_are_each_shorter_than_the_request() {
 }
 
 #[test]
-fn a_card_that_is_acted_out_stays_the_card_when_something_else_runs_out() {
+fn a_gpu_that_is_acted_out_stays_the_gpu_when_something_else_runs_out() {
     for failing in ["pool p max=1GiB; alloc a 2GiB pool=p", "limit address +1GiB; alloc a 2GiB"] {
-        let screen = lab(&format!(":context; limit device 4GiB; {failing}\n"), 100, 30);
+        let screen = sandbox(&format!(":context; limit device 4GiB; {failing}\n"), 100, 30);
         assert_has(&screen, &["failed", "of 4.0 GiB, acted out · 3.49 GiB free"]);
     }
 }
@@ -70,7 +70,10 @@ fn a_card_that_is_acted_out_stays_the_card_when_something_else_runs_out() {
 #[test]
 fn a_window_is_drawn_against_the_largest_hole() {
     let script = ":restart sim=windows-mcdm aslr=off; pool default; graph g 1KiB; pool p\n";
-    assert_has(&lab(script, 80, 24), &["address-space", " hole ", "request 357.6 GiB", "too long"]);
+    assert_has(
+        &sandbox(script, 80, 24),
+        &["address-space", " hole ", "request 357.6 GiB", "too long"],
+    );
 }
 
 #[test]
@@ -104,13 +107,13 @@ fn the_map_zooms_from_the_whole_address_space_to_one_small_block() {
 
 #[test]
 fn the_map_shows_rounding_and_pending_frees_and_what_it_folds() {
-    assert_has(&lab(":alloc c 2097153\n2", 100, 30), &["rounding 2.0 MiB"]);
+    assert_has(&sandbox(":alloc c 2097153\n2", 100, 30), &["rounding 2.0 MiB"]);
     let script = ":stream s; pool p; alloc a 1GiB pool=p stream=s; busy s 3s; free a\n";
     assert_has(
-        &lab(&format!("{script}2"), 100, 30),
+        &sandbox(&format!("{script}2"), 100, 30),
         &["a 1.0 GiB, free pending", "╱╱ 157.4 GiB reserved ╱╱"],
     );
-    assert_has(&lab(script, 100, 30), &["kernel, 3.0 s to run", "free a 1.0 GiB"]);
+    assert_has(&sandbox(script, 100, 30), &["kernel, 3.0 s to run", "free a 1.0 GiB"]);
 }
 
 #[test]
@@ -126,7 +129,7 @@ fn the_map_keeps_a_private_pool_apart_from_the_cache() {
 
 #[test]
 fn the_table_has_holes_in_a_row_as_one() {
-    let screen = lab(":alloc a 1GiB\n2s", 100, 40);
+    let screen = sandbox(":alloc a 1GiB\n2s", 100, 40);
     let is_hole: Vec<_> = screen.lines().map(|line| line.contains("┄ folded ┄")).collect();
     assert!(
         is_hole.contains(&true) && !is_hole.windows(2).any(|pair| pair == [true, true]),
@@ -145,7 +148,7 @@ fn copies_are_bars_of_their_rates() {
     let rates: Vec<_> =
         track.transfers(track.all()).map(|(_, it)| it.gigabytes_per_second().unwrap()).collect();
     let length = |route| {
-        row_with(&explorer.app, route).iter().filter(|&&it| it == Stuff::Pinned).count() as f64
+        row_with(&explorer.app, route).iter().filter(|&&it| it == FillKind::Pinned).count() as f64
     };
     let ratio = length(" pageable → device ") / length(" pinned → device   ");
     assert!((ratio - rates[0] / rates[1]).abs() < 0.01, "{ratio} for {rates:?}");
@@ -171,7 +174,7 @@ fn the_timeline_has_phases_ticks_and_every_bands_figure() {
 
 #[test]
 fn lifetimes_are_in_order_of_size_with_their_names_beside_them() {
-    let screen = lab(":alloc small 1GiB; alloc large 9GiB; alloc middle 3GiB\n3", 100, 40);
+    let screen = sandbox(":alloc small 1GiB; alloc large 9GiB; alloc middle 3GiB\n3", 100, 40);
     let names: Vec<_> = screen
         .lines()
         .filter(|line| line.contains('━'))
@@ -184,16 +187,16 @@ fn lifetimes_are_in_order_of_size_with_their_names_beside_them() {
 fn the_overview_tells_of_a_leak_and_opens_where_it_shows() {
     let leak = opened(fixture_history("traces/leak.rec.gz"));
     assert_has(&screen_text(&leak, 80, 24), &["Leak? Device memory keeps rising"]);
-    assert!(!lab(":repeat 12; alloc a$i 1GiB; end\n", 80, 24).contains("Leak?"));
+    assert!(!sandbox(":repeat 12; alloc a$i 1GiB; end\n", 80, 24).contains("Leak?"));
     let pinned = opened(fixture_history("traces/pinleak.rec.gz"));
     assert_has(&screen_text(&pinned, 80, 24), &["Leak? Pinned memory keeps rising"]);
-    assert_eq!(pinned.moment().unwrap().totals().pinned, pinned.highest().pinned);
+    assert_eq!(pinned.moment().unwrap().totals().pinned, pinned.peak_totals().pinned);
 }
 
 #[test]
 fn the_overview_tells_of_a_setting_that_does_better_without_being_asked() {
-    let mut app = App::new(crate::app::Mode::Replay);
-    let effects = app.update(Message::Loaded(Box::new(fixture_history("traces/train.rec.gz"))));
+    let mut app = App::new(crate::app::AppMode::Replay);
+    let effects = app.update(AppMessage::Loaded(Box::new(fixture_history("traces/train.rec.gz"))));
     crate::testing::finish_jobs(&mut app, effects);
     assert_has(&screen_text(&app, 80, 24), &["Tried: expandable_segments:True saves"]);
 }
@@ -207,8 +210,8 @@ fn a_long_history_gets_its_tried_advice_from_the_what_if() {
         run.free(block);
     }
     run.fragment_and_fail();
-    let mut app = App::new(crate::app::Mode::Replay);
-    let effects = app.update(Message::Loaded(Box::new(run.history())));
+    let mut app = App::new(crate::app::AppMode::Replay);
+    let effects = app.update(AppMessage::Loaded(Box::new(run.history())));
     press_in(&mut app, "6");
     assert_has(&screen_text(&app, 200, 50), &["No setting has been tried here"]);
     crate::testing::finish_jobs(&mut app, effects);
@@ -219,7 +222,8 @@ fn a_long_history_gets_its_tried_advice_from_the_what_if() {
 
 #[test]
 fn the_columns_of_steps_hold_still() {
-    let screen = lab(":alloc a 1; pool a_pool_with_a_long_name keep=all; sync; free a\n", 120, 60);
+    let screen =
+        sandbox(":alloc a 1; pool a_pool_with_a_long_name keep=all; sync; free a\n", 120, 60);
     let columns: Vec<_> = screen
         .lines()
         .filter_map(|line| Some(line.split_once("  ok ")?.0.chars().count()))
@@ -230,8 +234,8 @@ fn the_columns_of_steps_hold_still() {
 #[test]
 fn an_undo_leaves_the_header_as_it_was_but_for_the_tab_of_runs() {
     for width in 80..160 {
-        let [before, after] =
-            ["a\n", "a\na\nu"].map(|keys| lab(keys, width, 24).lines().next().unwrap().to_owned());
+        let [before, after] = ["a\n", "a\na\nu"]
+            .map(|keys| sandbox(keys, width, 24).lines().next().unwrap().to_owned());
         assert_eq!(before.contains("Pools"), after.contains("Pools"), "{before}\n{after}");
         assert!(!after.contains("2/2"));
     }
@@ -301,7 +305,7 @@ fn pinned_memory_is_pictured_when_it_ran_out_at_an_unknown_ceiling() {
 
 #[test]
 fn rounding_and_a_magnified_host_bar_say_what_they_are() {
-    let screen = lab(":alloc b 2097153\n:host h 100MiB; touch h\n", 120, 40);
+    let screen = sandbox(":alloc b 2097153\n:host h 100MiB; touch h\n", 120, 40);
     assert_has(&screen, &["rounding", "×128"]);
     assert!(!screen.contains("idle"), "{screen}");
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use gpumem_analysis::query::series::Column;
+use gpumem_analysis::query::series::TimelineColumn;
 use gpumem_core::model::{EventId, Time};
 use gpumem_core::store::Track;
 
@@ -11,16 +11,16 @@ use crate::app::App;
 /// What the timeline's horizontal axis counts: steps, events or clock time.
 #[derive(Clone, Copy, PartialEq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
-pub enum Unit {
+pub enum AxisUnit {
     Step,
     Event,
     Clock,
 }
 
 /// The timeline's horizontal axis for one frame, with the events and times that each column covers.
-pub struct Axis {
-    pub columns: Vec<Column>,
-    pub unit: Unit,
+pub struct TimelineAxis {
+    pub columns: Vec<TimelineColumn>,
+    pub unit: AxisUnit,
     /// The visible range, in cursor stops or in nanoseconds since the track began.
     pub in_view: Range<u64>,
     /// The length of the whole axis divided by that of the visible range.
@@ -33,7 +33,7 @@ fn part(whole: &Range<u64>, index: usize, count: usize) -> u64 {
     whole.start + (u128::from(whole.end - whole.start) * index as u128 / count as u128) as u64
 }
 
-fn by_order(app: &App, track: &Track, in_view: &Range<u64>, width: usize) -> Vec<Column> {
+fn by_order(app: &App, track: &Track, in_view: &Range<u64>, width: usize) -> Vec<TimelineColumn> {
     // An edge between two columns may move by an eighth of a column, to a moment that is cheaper to
     // look up.
     let is_by_event = app.cursor.steps().is_empty();
@@ -49,7 +49,7 @@ fn by_order(app: &App, track: &Track, in_view: &Range<u64>, width: usize) -> Vec
             .map_or(EventId::FIRST, |before| app.cursor.stop_position(track, before));
         let end = app.cursor.stop_position(track, last);
         let events = edge(start, index)..edge(end, index + 1);
-        Column {
+        TimelineColumn {
             times: track.time_at(events.start + 1)..track.time_at(events.end),
             events,
             step: app.cursor.steps().get(first).copied(),
@@ -58,7 +58,12 @@ fn by_order(app: &App, track: &Track, in_view: &Range<u64>, width: usize) -> Vec
     (0..width).map(column).collect()
 }
 
-fn by_clock(track: &Track, in_view: &Range<u64>, limit: EventId, width: usize) -> Vec<Column> {
+fn by_clock(
+    track: &Track,
+    in_view: &Range<u64>,
+    limit: EventId,
+    width: usize,
+) -> Vec<TimelineColumn> {
     let time = |index| Time(track.period().start.0.saturating_add(part(in_view, index, width)));
     let position = |time: Time| {
         time.0
@@ -66,7 +71,7 @@ fn by_clock(track: &Track, in_view: &Range<u64>, limit: EventId, width: usize) -
             .map_or(EventId::FIRST, |before| track.position_at(Time(before)))
             .min(limit)
     };
-    let column = |index| Column {
+    let column = |index| TimelineColumn {
         events: position(time(index))..position(time(index + 1)),
         times: time(index)..time(index + 1),
         step: None,
@@ -83,24 +88,25 @@ fn aligned(in_view: Range<u64>, width: usize) -> Range<u64> {
     start..end
 }
 
-impl Axis {
+impl TimelineAxis {
     pub fn new(app: &App, track: &Track, width: usize) -> Self {
-        let ruler = app.ruler();
+        let ruler = app.timeline_extent();
         let mut in_view = app.timeline.in_view(ruler);
         let magnification = ruler.length as f64 / (in_view.end - in_view.start) as f64;
         let (unit, columns) = if app.timeline.by_clock() {
             if ruler.is_live && in_view.start > 0 {
                 in_view = aligned(in_view, width);
             }
-            let limit = if app.presentation().hides_future { app.position() } else { track.end() };
-            (Unit::Clock, by_clock(track, &in_view, limit, width))
+            let limit =
+                if app.display_options().hides_future { app.position() } else { track.end() };
+            (AxisUnit::Clock, by_clock(track, &in_view, limit, width))
         } else {
-            let unit = if app.cursor.steps().is_empty() { Unit::Event } else { Unit::Step };
+            let unit = if app.cursor.steps().is_empty() { AxisUnit::Event } else { AxisUnit::Step };
             (unit, by_order(app, track, &in_view, width))
         };
         let mut axis = Self { columns, unit, in_view, magnification, cursor: None };
         axis.cursor = match unit {
-            Unit::Clock => axis.column_at(ruler.cursor),
+            AxisUnit::Clock => axis.column_at(ruler.cursor),
             _ => axis.column_of(app.position()),
         };
         axis

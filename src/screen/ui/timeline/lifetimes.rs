@@ -1,46 +1,46 @@
 //! The Lifetimes panel, which draws a bar from each block's allocation to its free, on the
 //! timeline's axis.
 
-use gpumem_analysis::query::{Life, lifetimes};
+use gpumem_analysis::query::{BlockLifetime, lifetimes};
 use gpumem_core::model::EventId;
 use gpumem_core::store::Moment;
 use ratatui::layout::Rect;
 
-use super::axis::Axis;
+use super::axis::TimelineAxis;
 use super::columns_of;
 use super::ticks::GUTTER;
 use crate::app::View;
-use crate::ui::canvas::{Canvas, fit_site, piece, split_top};
-use crate::ui::map::is_lit;
-use crate::ui::paint::{Ribbon, Stuff};
-use crate::ui::theme::Ink;
+use crate::ui::canvas::{Canvas, fit_site, split_top, styled};
+use crate::ui::map::is_highlighted;
+use crate::ui::paint::{CellRow, FillKind};
+use crate::ui::theme::TextStyle;
 
-fn bar(life: &Life, axis: &Axis, stuff: Stuff) -> Ribbon {
+fn bar(life: &BlockLifetime, axis: &TimelineAxis, fill_kind: FillKind) -> CellRow {
     let width = axis.columns.len();
     let columns_before = |id| axis.columns.partition_point(|column| column.events.end <= id);
     let start = columns_before(life.made.born).min(width - 1);
     let end = columns_before(life.end.unwrap_or(EventId::NEVER)).max(start + 1);
-    let mut ribbon = Ribbon::blank(width);
-    ribbon.overwrite(start, Ink::Of(stuff), &"━".repeat(end - start));
+    let mut cell_row = CellRow::blank(width);
+    cell_row.overwrite(start, TextStyle::ColourOf(fill_kind), &"━".repeat(end - start));
     // A dotted line leads the eye to the name.
-    ribbon.overwrite(end, Ink::Border, &"┄".repeat(width - end));
-    ribbon
+    cell_row.overwrite(end, TextStyle::Border, &"┄".repeat(width - end));
+    cell_row
 }
 
 pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let app = canvas.app;
     let inside = split_top(area, 1).1;
     let (bars, names) = columns_of(app, inside);
-    let axis = Axis::new(app, moment.track, usize::from(bars.width).max(1));
+    let axis = TimelineAxis::new(app, moment.track, usize::from(bars.width).max(1));
     let rows = usize::from(inside.height);
     // Other views scroll to the highlighted block, which may be anywhere in the list.
     let most = if app.view == View::Timeline { app.row.saturating_add(rows) } else { usize::MAX };
     let found = lifetimes(moment, axis.events(), most);
     let all = found.count;
     let hidden = all.saturating_sub(rows);
-    let lit = found.lives.iter().position(|life| is_lit(app, life.made.object, moment));
+    let lit = found.lifetimes.iter().position(|life| is_highlighted(app, life.made.object, moment));
     let first = if app.view == View::Timeline {
-        canvas.measures.page_hidden = Some(hidden);
+        canvas.metrics.page_hidden = Some(hidden);
         app.row.min(hidden)
     } else {
         lit.map_or(0, |lit| (lit + 1).saturating_sub(rows))
@@ -57,23 +57,23 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     };
     canvas.panel(area, title, &format!("{part}the largest first"));
     if all == 0 {
-        canvas.paragraph(inside, Ink::Faint, "No allocation is in view.");
+        canvas.paragraph(inside, TextStyle::Faint, "No allocation is in view.");
     }
-    for (row, life) in found.lives.iter().skip(first).take(rows).enumerate() {
+    for (row, life) in found.lifetimes.iter().skip(first).take(rows).enumerate() {
         let object = life.made.object;
-        let ink = match life.is_alive {
-            _ if is_lit(app, object, moment) => Ink::Lit,
-            true => Ink::Plain,
-            false => Ink::Faint,
+        let style = match life.is_alive {
+            _ if is_highlighted(app, object, moment) => TextStyle::Highlighted,
+            true => TextStyle::Plain,
+            false => TextStyle::Faint,
         };
         let size = object.size.brief();
-        canvas.line(inside, row, &[piece(Ink::Faint, format!("{size:>0$}", GUTTER - 1))]);
-        let stuff = Stuff::of_object(object.kind, life.made.born, app.bands());
-        canvas.line(bars, row, &bar(life, &axis, stuff).line());
+        canvas.line(inside, row, &[styled(TextStyle::Faint, format!("{size:>0$}", GUTTER - 1))]);
+        let fill_kind = FillKind::of_object(object.kind, life.made.born, app.bands());
+        canvas.line(bars, row, &bar(life, &axis, fill_kind).line());
         canvas.line(
             names,
             row,
-            &[piece(ink, fit_site(&app.name(life.made), names.width.into()).trim_end())],
+            &[styled(style, fit_site(&app.name(life.made), names.width.into()).trim_end())],
         );
     }
 }

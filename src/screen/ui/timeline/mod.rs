@@ -1,8 +1,8 @@
 //! Memory over steps or time: owners stacked in lanes, or blocks at their addresses.
 
 mod axis;
+mod axis_labels;
 pub mod chart;
-mod foot;
 pub mod lifetimes;
 mod placement;
 mod plot;
@@ -15,15 +15,15 @@ use gpumem_core::model::{format_duration, text};
 use gpumem_core::store::Moment;
 use ratatui::layout::Rect;
 
-use self::axis::{Axis, Unit};
-use self::plot::Plot;
+use self::axis::{AxisUnit, TimelineAxis};
+use self::plot::TimelineContext;
 pub use self::stacked::legend as legend_lines;
 use self::ticks::GUTTER;
-use super::canvas::{Canvas, piece, remark, split_left, split_top};
+use super::canvas::{Canvas, join_caption, split_left, split_top, styled};
 use super::legend;
-use super::paint::Ribbon;
-use super::pointer::Target;
-use super::theme::Ink;
+use super::mouse::MouseTarget;
+use super::paint::CellRow;
+use super::theme::TextStyle;
 use crate::app::{App, View};
 
 /// The legend's least width, which fits a role or a short name, and a size. It grows on a wide
@@ -32,11 +32,11 @@ pub const LEGEND_WIDTH: usize = 23;
 /// Below this width there is no legend.
 pub const WIDTH_FOR_LEGEND: usize = 64;
 /// With fewer rows, the phases take the place of the axis's labels.
-const ROWS_FOR_BOTH_FEET: usize = 10;
+const ROWS_FOR_PHASES_AND_LABELS: usize = 10;
 
 /// What the timeline's vertical axis shows: bytes stacked by owner, or blocks at their addresses.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Form {
+pub enum TimelineKind {
     Stacked,
     Placement,
 }
@@ -58,31 +58,31 @@ fn columns_of(app: &App, area: Rect) -> (Rect, Rect) {
     (split_left(pictures, GUTTER).1, split_left(rest, 1).1)
 }
 
-fn place(app: &App, moment: Moment, unit: Unit) -> String {
+fn cursor_caption(app: &App, moment: Moment, unit: AxisUnit) -> String {
     let track = moment.track;
     match unit {
-        _ if !app.presentation().uses_history_numbers => format!("by {unit}"),
-        Unit::Clock => {
+        _ if !app.display_options().uses_history_numbers => format!("by {unit}"),
+        AxisUnit::Clock => {
             let period = track.period();
             let time = app.cursor_time().unwrap_or(period.end);
             format!("at {}", format_duration(time - period.start))
         }
-        Unit::Event => format!("event {} of {}", app.stop().index, app.stop().count - 1),
-        Unit::Step => {
+        AxisUnit::Event => format!("event {} of {}", app.stop().index, app.stop().count - 1),
+        AxisUnit::Step => {
             let done = track.steps_before(moment.position());
             format!("step {} of {}", done.saturating_sub(1), track.step_count() - 1)
         }
     }
 }
 
-fn caption(plot: &Plot, scale: String) -> String {
-    let Plot { app, moment, axis, .. } = *plot;
+fn caption(plot: &TimelineContext, scale: String) -> String {
+    let TimelineContext { app, moment, axis, .. } = *plot;
     let track = moment.track;
     let mut parts = vec![scale];
     if track.gaps > 0 {
         parts.push(format!("{} events lost in {}", track.lost, text::count(track.gaps, "gap")));
     }
-    parts.push(place(app, moment, axis.unit));
+    parts.push(cursor_caption(app, moment, axis.unit));
     if track.stored_at.is_some() {
         parts.push("detail is read where the cursor goes".into());
     } else if track.evicted() > 0 {
@@ -93,10 +93,10 @@ fn caption(plot: &Plot, scale: String) -> String {
     }
     parts.extend(app.bands().map(|_| legend::grouping(app)));
     parts.push(plot.key_to_marks());
-    remark(parts)
+    join_caption(parts)
 }
 
-pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment, form: Form) {
+pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment, form: TimelineKind) {
     let app = canvas.app;
     let track = moment.track;
     if !track.info.covers.has_time() {
@@ -108,49 +108,49 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment, form: Form) {
     }
     let inside = split_top(area, 1).1;
     let (charts, beside) = columns_of(app, inside);
-    let axis = Axis::new(app, track, usize::from(charts.width).max(1));
-    let heights = series::heights(track, &axis.columns);
-    let is_lab = track.info.covers.steps;
-    let hides_future = app.presentation().hides_future;
+    let axis = TimelineAxis::new(app, track, usize::from(charts.width).max(1));
+    let heights = series::column_totals(track, &axis.columns);
+    let is_sandbox = track.info.covers.steps;
+    let hides_future = app.display_options().hides_future;
     let past = axis.columns.partition_point(|column| column.events.start < moment.position());
-    let is_at_rest = app.cursor.follows_end() && (is_lab || app.ruler().is_live);
-    let plot = Plot {
+    let is_at_rest = app.cursor.follows_end() && (is_sandbox || app.timeline_extent().is_live);
+    let plot = TimelineContext {
         app,
         moment,
         axis: &axis,
         heights: &heights,
         cursor: axis.cursor.filter(|_| !is_at_rest && !hides_future),
-        future: if is_lab && !hides_future && !app.cursor.follows_end() {
+        future: if is_sandbox && !hides_future && !app.cursor.follows_end() {
             past
         } else {
             usize::MAX
         },
     };
 
-    let mut feet = Vec::from_iter(foot::phases(app, &heights));
-    if feet.is_empty() || usize::from(inside.height) >= ROWS_FOR_BOTH_FEET {
-        feet.push(foot::labels(app, track, &axis));
+    let mut feet = Vec::from_iter(axis_labels::phases(app, &heights));
+    if feet.is_empty() || usize::from(inside.height) >= ROWS_FOR_PHASES_AND_LABELS {
+        feet.push(axis_labels::labels(app, track, &axis));
     }
     let rows = usize::from(inside.height).saturating_sub(feet.len()).max(1);
     let (drawn, scale) = match form {
-        Form::Stacked => (stacked::rows(&plot, rows, beside.width.into()), String::new()),
-        Form::Placement => placement::rows(&plot, rows, beside.width.into()),
+        TimelineKind::Stacked => (stacked::rows(&plot, rows, beside.width.into()), String::new()),
+        TimelineKind::Placement => placement::rows(&plot, rows, beside.width.into()),
     };
     let has_focus = app.view == View::Overview && app.timeline.has_focus();
-    let title = if form == Form::Placement { "Addresses over time" } else { "Timeline" };
-    let ink = if has_focus { Ink::Accent } else { Ink::Strong };
-    canvas.rule(area, &[piece(ink, title)], &caption(&plot, scale));
-    canvas.lines(inside, &drawn.pictures);
+    let title = if form == TimelineKind::Placement { "Addresses over time" } else { "Timeline" };
+    let style = if has_focus { TextStyle::Accent } else { TextStyle::Strong };
+    canvas.title_bar(area, &[styled(style, title)], &caption(&plot, scale));
+    canvas.lines(inside, &drawn.charts);
     canvas.lines(beside, &drawn.legend);
     let (charts, below) = split_top(charts, rows);
-    canvas.lines(below, &Vec::from_iter(feet.iter().map(Ribbon::line)));
-    if form == Form::Stacked {
+    canvas.lines(below, &Vec::from_iter(feet.iter().map(CellRow::line)));
+    if form == TimelineKind::Stacked {
         canvas.line(split_top(inside, rows).1, 0, &ticks::zero());
     }
     // A click goes to the moment that the column shows.
     let positions = heights.iter().zip(&axis.columns);
     let positions =
-        positions.map(|(height, column)| if is_lab { column.events.end } else { height.peak });
-    canvas.targets.push((charts, Target::Timeline(positions.collect())));
-    canvas.targets.push((below, Target::TimeAxis));
+        positions.map(|(height, column)| if is_sandbox { column.events.end } else { height.peak });
+    canvas.targets.push((charts, MouseTarget::Timeline(positions.collect())));
+    canvas.targets.push((below, MouseTarget::TimeAxis));
 }

@@ -1,23 +1,23 @@
 //! What both kinds of timeline share: the columns of one frame, and the marks above them.
 
-use gpumem_analysis::query::series::Height;
-use gpumem_core::model::{Bytes, Share};
+use gpumem_analysis::query::series::ColumnTotals;
+use gpumem_core::model::{Bytes, UsageCategory};
 use gpumem_core::store::Moment;
 
-use super::axis::Axis;
+use super::axis::TimelineAxis;
 use crate::app::{App, View};
-use crate::ui::canvas::{Line, remark};
+use crate::ui::canvas::{StyledLine, join_caption};
 use crate::ui::legend;
-use crate::ui::paint::{Ribbon, Stuff};
-use crate::ui::theme::Ink;
+use crate::ui::paint::{CellRow, FillKind};
+use crate::ui::theme::TextStyle;
 
 /// The inputs that all the timeline's charts share in one frame: the axis, each column's peak and
 /// the cursor.
-pub struct Plot<'a> {
+pub struct TimelineContext<'a> {
     pub app: &'a App,
     pub moment: Moment<'a>,
-    pub axis: &'a Axis,
-    pub heights: &'a [Height],
+    pub axis: &'a TimelineAxis,
+    pub heights: &'a [ColumnTotals],
     /// The column of the cursor's line, if it is drawn.
     pub cursor: Option<usize>,
     /// The first dimmed column. In the sandbox, steps after the cursor are dimmed.
@@ -26,20 +26,21 @@ pub struct Plot<'a> {
 
 /// The rendered lines of the timeline's charts, and of the legend beside them.
 #[derive(Default)]
-pub struct Rows {
+pub struct TimelineRows {
     /// The charts' rows, including their axis labels.
-    pub pictures: Vec<Line>,
-    pub legend: Vec<Line>,
+    pub charts: Vec<StyledLine>,
+    pub legend: Vec<StyledLine>,
 }
 
-impl Plot<'_> {
+impl TimelineContext<'_> {
     pub fn has_failure(&self, column: usize) -> bool {
         let events = self.axis.columns[column].events.clone();
         self.moment.track.failures(events).next().is_some()
     }
 
     pub fn mark(&self) -> Option<usize> {
-        let mark = self.app.cursor.mark().filter(|mark| mark.run == self.app.cursor.run())?;
+        let mark =
+            self.app.cursor.mark().filter(|mark| mark.track == self.app.cursor.track_number())?;
         self.axis.column_of(mark.position)
     }
 
@@ -51,42 +52,45 @@ impl Plot<'_> {
     }
 
     /// Returns a label for the device memory that is used at the cursor.
-    pub fn used_in_words(&self) -> Option<String> {
+    pub fn used_label(&self) -> Option<String> {
         self.app.bands()?;
-        let parts = self.app.account(self.moment).card.parts;
-        let used =
-            parts.iter().filter(|it| it.share == Share::Used).map(|it| it.size).sum::<Bytes>();
-        let is_peak = used == self.app.highest().used && !used.is_zero();
+        let parts = self.app.account(self.moment).gpu.parts;
+        let used = parts
+            .iter()
+            .filter(|it| it.category == UsageCategory::Used)
+            .map(|it| it.size)
+            .sum::<Bytes>();
+        let is_peak = used == self.app.peak_totals().used && !used.is_zero();
         Some(if is_peak { format!("peak: {used} used") } else { format!("{used} used") })
     }
 
     /// Returns the row above the first chart, with the cursor, its figure and the marks.
-    pub fn marks(&self, figure: Option<String>) -> Ribbon {
-        let mut ribbon = Ribbon::blank(self.axis.columns.len());
+    pub fn marks(&self, figure: Option<String>) -> CellRow {
+        let mut cell_row = CellRow::blank(self.axis.columns.len());
         let columns = &self.axis.columns;
         let is_last_alike =
             |&at: &usize| columns.get(at + 1).is_none_or(|next| next.events != columns[at].events);
         let distinct = || (0..self.heights.len()).filter(is_last_alike);
         for column in distinct().filter(|&column| self.has_failure(column)) {
-            ribbon.overwrite(column, Ink::Bad, "✕");
+            cell_row.overwrite(column, TextStyle::Bad, "✕");
         }
         // Earlier marks are not overwritten. OOMs come first, since the cursor also has its line.
         if let Some(column) = self.cursor {
-            ribbon.overwrite(column, Ink::Strong, "▼");
+            cell_row.overwrite(column, TextStyle::Strong, "▼");
         }
         if let Some(column) = self.mark() {
-            ribbon.overwrite(column, Ink::Warning, "◆");
+            cell_row.overwrite(column, TextStyle::Warning, "◆");
         }
         if let Some((column, words)) = self.cursor.zip(figure) {
-            let with_stage = remark([words.clone(), legend::stage(self.app)]);
-            if !ribbon.annotate(column, Ink::Strong, &with_stage) {
-                ribbon.annotate(column, Ink::Strong, &words);
+            let with_stage = join_caption([words.clone(), legend::stage(self.app)]);
+            if !cell_row.annotate(column, TextStyle::Strong, &with_stage) {
+                cell_row.annotate(column, TextStyle::Strong, &words);
             }
         }
         for column in distinct().filter(|&column| self.has_copy(column)) {
-            ribbon.overwrite(column, Ink::Of(Stuff::Pinned), "⇅");
+            cell_row.overwrite(column, TextStyle::ColourOf(FillKind::Pinned), "⇅");
         }
-        ribbon
+        cell_row
     }
 
     /// Returns a legend for the marks that are in view.
@@ -96,6 +100,6 @@ impl Plot<'_> {
             ((0..self.heights.len()).any(|column| self.has_copy(column)), "⇅ copy"),
             (self.mark().is_some(), "◆ mark"),
         ];
-        remark(keys.into_iter().filter(|&(is_there, _)| is_there).map(|(_, key)| key))
+        join_caption(keys.into_iter().filter(|&(is_there, _)| is_there).map(|(_, key)| key))
     }
 }

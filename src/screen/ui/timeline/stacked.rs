@@ -5,20 +5,20 @@ use std::cmp::Reverse;
 use std::ops::Range;
 use std::time::Duration;
 
-use gpumem_analysis::query::lanes::{Basis, Lane, Measure, Refused};
-use gpumem_analysis::query::series::last_look;
-use gpumem_analysis::query::{Band, Holding, Slice};
-use gpumem_core::model::{Account, Bound, Bytes, GIB, Share};
+use gpumem_analysis::query::lanes::{Lane, LaneInputs, LaneKind, OomMarker};
+use gpumem_analysis::query::series::last_poll_time;
+use gpumem_analysis::query::{BarSlice, OwnerBand, SliceOwner};
+use gpumem_core::model::{Bytes, CapacityKind, GIB, MemoryAccount, UsageCategory};
 
-use super::chart::{Chart, draw_cursor, layers, with_request};
-use super::plot::{Plot, Rows};
-use super::ticks::{GUTTER, Scale};
+use super::chart::{StackedChart, draw_cursor, layers, with_request};
+use super::plot::{TimelineContext, TimelineRows};
+use super::ticks::{ByteAxis, GUTTER};
 use crate::app::View;
 use crate::ui::bar::plain_slice;
-use crate::ui::canvas::{Line, fit, fit_site, piece};
+use crate::ui::canvas::{StyledLine, fit_site, fit_width, styled};
 use crate::ui::legend::{swatch, word_entry};
-use crate::ui::paint::{Ribbon, Shade, Stuff};
-use crate::ui::theme::Ink;
+use crate::ui::paint::{CellRow, FillKind, Shade};
+use crate::ui::theme::TextStyle;
 
 /// A lane needs a row for its name and two for its chart.
 const LEAST_LANE_ROWS: usize = 3;
@@ -30,38 +30,44 @@ const SIZE_WIDTH: usize = 10;
 const EMPTY_REACH: Bytes = GIB;
 
 /// Returns the lanes that fit, most relevant first: what ran out, else a leak, else device memory.
-fn chosen_lanes(plot: &Plot, account: &Account, rows: usize) -> Vec<Lane> {
-    let Plot { app, moment, axis, heights, .. } = *plot;
+fn chosen_lanes(plot: &TimelineContext, account: &MemoryAccount, rows: usize) -> Vec<Lane> {
+    let TimelineContext { app, moment, axis, heights, .. } = *plot;
     let shortages = app.diagnosis.shortages();
-    let basis =
-        Basis { moment, account, bands: app.bands(), columns: &axis.columns, heights, shortages };
+    let basis = LaneInputs {
+        moment,
+        account,
+        bands: app.bands(),
+        columns: &axis.columns,
+        totals: heights,
+        oom_gauges: shortages,
+    };
     let mut lanes = basis.lanes();
-    if let Some(period) = app.presentation().monitor_period {
+    if let Some(period) = app.display_options().monitor_period {
         lanes.truncate(1);
         lanes.push(basis.monitored(period));
         return lanes;
     }
-    if let Some(measure) = app.presentation().only_lane {
+    if let Some(measure) = app.display_options().only_lane {
         lanes.retain(|lane| lane.measure == measure);
         return lanes;
     }
-    lanes.retain(|lane| lane.measure == Measure::Device || !lane.reach().is_zero());
+    lanes.retain(|lane| lane.measure == LaneKind::Device || !lane.axis_max().is_zero());
     // The Addresses panel already covers address space, unless it ran out. The host lane includes
     // pinned memory, so one of those two is often enough.
-    let has_pageable = lanes.iter().any(|lane| lane.has(Holding::Share(Share::Host)));
+    let has_pageable = lanes.iter().any(|lane| lane.has(SliceOwner::Share(UsageCategory::Host)));
     lanes.retain(|lane| match lane.measure {
-        _ if !lane.refused.is_empty() => true,
-        Measure::Host if !has_pageable => false,
-        Measure::Pinned if has_pageable => app.is_story(Measure::Pinned),
+        _ if !lane.ooms.is_empty() => true,
+        LaneKind::Host if !has_pageable => false,
+        LaneKind::Pinned if has_pageable => app.is_relevant(LaneKind::Pinned),
         _ if app.view == View::Timeline => true,
-        Measure::Addresses => false,
-        measure => app.is_story(measure),
+        LaneKind::Addresses => false,
+        measure => app.is_relevant(measure),
     });
     lanes.sort_by_key(|lane| {
-        let is_story = app.is_story(lane.measure) && !lane.highest().is_zero();
-        let has_run_out = !lane.refused.is_empty()
-            || (lane.measure == Measure::Pinned && app.has_run_out_of(Bound::Pinned));
-        Reverse((has_run_out, app.is_growing(lane.measure), is_story))
+        let is_relevant = app.is_relevant(lane.measure) && !lane.highest().is_zero();
+        let has_run_out = !lane.ooms.is_empty()
+            || (lane.measure == LaneKind::Pinned && app.has_run_out_of(CapacityKind::Pinned));
+        Reverse((has_run_out, app.is_growing(lane.measure), is_relevant))
     });
     lanes.truncate((rows.saturating_sub(1) / LEAST_LANE_ROWS).max(1));
     lanes
@@ -70,7 +76,7 @@ fn chosen_lanes(plot: &Plot, account: &Account, rows: usize) -> Vec<Lane> {
 /// Returns each lane's height, including its name. A monitor's lane is as high as the real usage
 /// that it is compared with.
 fn share_rows(lanes: &[Lane], rows: usize) -> Vec<usize> {
-    if lanes.iter().any(|lane| lane.measure == Measure::Monitor) {
+    if lanes.iter().any(|lane| lane.measure == LaneKind::Monitor) {
         return vec![rows / lanes.len(); lanes.len()];
     }
     let others = lanes.len() - 1;
@@ -81,56 +87,59 @@ fn share_rows(lanes: &[Lane], rows: usize) -> Vec<usize> {
 }
 
 /// What each of the lane's layers holds at the cursor, from the top down.
-fn figures(plot: &Plot, lane: &Lane, account: &Account) -> Vec<Slice> {
+fn figures(plot: &TimelineContext, lane: &Lane, account: &MemoryAccount) -> Vec<BarSlice> {
     let app = plot.app;
     let host = account.host;
     let known = |share, word, size: Option<Bytes>| size.map(|size| plain_slice(share, word, size));
-    let pinned = known(Share::Pinned, "pinned", host.pinned);
+    let pinned = known(UsageCategory::Pinned, "pinned", host.pinned);
     let mut slices = match lane.measure {
-        Measure::Device | Measure::Others => {
-            app.slices(&account.card.parts, plot.moment.position(), &[])
+        LaneKind::Device | LaneKind::Others => {
+            app.slices(&account.gpu.parts, plot.moment.position(), &[])
         }
-        Measure::Monitor => vec![plain_slice(Share::Unknown, "its most", lane.highest())],
-        Measure::Pinned => Vec::from_iter(pinned),
-        Measure::Host => {
-            let pageable = known(Share::Host, "pageable", host.resident.map(|_| host.pageable()));
+        LaneKind::Monitor => vec![plain_slice(UsageCategory::Unknown, "its most", lane.highest())],
+        LaneKind::Pinned => Vec::from_iter(pinned),
+        LaneKind::Host => {
+            let pageable =
+                known(UsageCategory::Host, "pageable", host.resident.map(|_| host.pageable()));
             pinned.into_iter().chain(pageable).collect()
         }
-        Measure::Addresses => {
-            Vec::from_iter(known(Share::Reserved, "reserved", account.addresses.reserved))
+        LaneKind::Addresses => {
+            Vec::from_iter(known(UsageCategory::Reserved, "reserved", account.addresses.reserved))
         }
     };
-    if let Some(bands) = app.bands().filter(|_| lane.measure == Measure::Device) {
-        let absent = Band::all().filter(|&band| {
-            band != Band::REST && slices.iter().all(|slice| slice.holding != Holding::Band(band))
+    if let Some(bands) = app.bands().filter(|_| lane.measure == LaneKind::Device) {
+        let absent = OwnerBand::all().filter(|&band| {
+            band != OwnerBand::REST
+                && slices.iter().all(|slice| slice.owner != SliceOwner::Band(band))
         });
         let absent: Vec<_> =
-            absent.map(|band| Slice::of_band(band, bands, &Default::default())).collect();
+            absent.map(|band| BarSlice::of_band(band, bands, &Default::default())).collect();
         slices.extend(absent);
     }
-    slices.retain(|slice| lane.has(slice.holding));
+    slices.retain(|slice| lane.has(slice.owner));
     let order = lane.stacks.iter().max_by_key(|stack| stack.len()).cloned().unwrap_or_default();
-    slices.sort_by_key(|slice| Reverse(order.iter().position(|layer| layer.0 == slice.holding)));
+    slices.sort_by_key(|slice| Reverse(order.iter().position(|layer| layer.0 == slice.owner)));
     slices
 }
 
 /// Returns a legend spread over `rows` rows. If there are too many slices, the smallest are
 /// dropped.
-pub fn legend(mut slices: Vec<Slice>, width: usize, rows: usize) -> Vec<Line> {
+pub fn legend(mut slices: Vec<BarSlice>, width: usize, rows: usize) -> Vec<StyledLine> {
     while slices.len() > rows
         && let Some(smallest) = (0..slices.len()).min_by_key(|&index| slices[index].size)
     {
         slices.remove(smallest);
     }
     let apart = if slices.len() * 2 <= rows { 2 } else { 1 };
-    let mut lines = vec![Line::new(); rows - (slices.len() * apart).saturating_sub(apart - 1)];
+    let mut lines =
+        vec![StyledLine::new(); rows - (slices.len() * apart).saturating_sub(apart - 1)];
     for slice in slices {
         let label = fit_site(&slice.label, width.saturating_sub(SIZE_WIDTH + 3));
         let size = format!("{:>SIZE_WIDTH$}", slice.size);
-        let ink = if slice.size.is_zero() { Ink::Faint } else { Ink::Strong };
-        let words = [piece(Ink::Plain, format!(" {label} ")), piece(ink, size)];
-        lines.push([&[swatch(slice.holding.into())][..], &words].concat());
-        lines.extend(vec![Line::new(); apart - 1]);
+        let style = if slice.size.is_zero() { TextStyle::Faint } else { TextStyle::Strong };
+        let words = [styled(TextStyle::Plain, format!(" {label} ")), styled(style, size)];
+        lines.push([&[swatch(slice.owner.into())][..], &words].concat());
+        lines.extend(vec![StyledLine::new(); apart - 1]);
     }
     lines.truncate(rows);
     lines
@@ -138,39 +147,44 @@ pub fn legend(mut slices: Vec<Slice>, width: usize, rows: usize) -> Vec<Line> {
 
 /// Returns the columns for a failed request: the later half of its step's columns, so that the
 /// state before it shows too.
-fn request_columns(plot: &Plot, refused: &Refused) -> Range<usize> {
-    let columns = plot.axis.columns_of(refused.event + 1);
+fn request_columns(plot: &TimelineContext, oom: &OomMarker) -> Range<usize> {
+    let columns = plot.axis.columns_of(oom.event + 1);
     columns.start + columns.len() / 2..columns.end
 }
 
-fn chart(plot: &Plot, lane: &Lane, reach: Bytes, rows: usize) -> (Chart, Vec<String>) {
-    let scale = Scale::new(reach, rows);
-    let ceiling = lane.ceilings.first().map(|ceiling| ceiling.size);
+fn chart(
+    plot: &TimelineContext,
+    lane: &Lane,
+    reach: Bytes,
+    rows: usize,
+) -> (StackedChart, Vec<String>) {
+    let scale = ByteAxis::new(reach, rows);
+    let ceiling = lane.limits.first().map(|ceiling| ceiling.size);
     // What is free ends with a row, since an edge would leave no room for the ceiling's line.
-    let ceiling = ceiling.map(|size| scale.measure().cells(size)).filter(|&top| top <= rows as f64);
+    let ceiling =
+        ceiling.map(|size| scale.cell_scale().cells(size)).filter(|&top| top <= rows as f64);
     let ceiling = ceiling.map(f64::round);
     let column = |(column, stack)| {
-        let shade = if column < plot.future { Shade::Usual } else { Shade::Deep };
+        let shade = if column < plot.future { Shade::Normal } else { Shade::Alternate };
         layers(stack, shade)
     };
     let mut columns: Vec<_> = lane.stacks.iter().enumerate().map(column).collect();
-    for refused in &lane.refused {
-        for column in request_columns(plot, refused) {
-            columns[column] = with_request(&lane.stacks[column], refused);
+    for oom in &lane.ooms {
+        for column in request_columns(plot, oom) {
+            columns[column] = with_request(&lane.stacks[column], oom);
         }
     }
-    let mut chart = Chart::new(&columns, scale, rows, ceiling.unwrap_or(0.0));
+    let mut chart = StackedChart::new(&columns, scale, rows, ceiling.unwrap_or(0.0));
     // Where there are several, the one at the cursor has its label first.
-    let mut refused: Vec<_> =
-        lane.refused.iter().map(|it| (request_columns(plot, it), it)).collect();
-    refused.sort_by_key(|(_, it)| it.event.0.abs_diff(plot.moment.position().0));
-    if let Some((columns, refused)) = refused.into_iter().find(|(columns, _)| !columns.is_empty()) {
-        chart.name_request(columns, refused);
+    let mut oom: Vec<_> = lane.ooms.iter().map(|it| (request_columns(plot, it), it)).collect();
+    oom.sort_by_key(|(_, it)| it.event.0.abs_diff(plot.moment.position().0));
+    if let Some((columns, oom)) = oom.into_iter().find(|(columns, _)| !columns.is_empty()) {
+        chart.name_request(columns, oom);
     }
     let mut above = Vec::new();
-    for &ceiling in &lane.ceilings {
+    for &ceiling in &lane.limits {
         if !chart.draw_ceiling(ceiling) {
-            above.push(format!("{} {} ↑", ceiling.word, ceiling.size));
+            above.push(format!("{} {} ↑", ceiling.label, ceiling.size));
         }
     }
     if let Some(column) = plot.cursor {
@@ -181,74 +195,80 @@ fn chart(plot: &Plot, lane: &Lane, reach: Bytes, rows: usize) -> (Chart, Vec<Str
 
 /// Returns the size that a lane's axis must reach. The device lane and its monitor share one. A
 /// simulated GPU size is small on purpose, so all of it shows from the start.
-fn reach(plot: &Plot, lane: &Lane, lanes: &[Lane]) -> Bytes {
-    let lane = if lane.measure == Measure::Monitor { &lanes[0] } else { lane };
-    let ceiling = lane.ceilings.first().map(|ceiling| ceiling.size);
-    let acted_out = ceiling.filter(|&size| Some(size) == plot.moment.reading().device_limit);
-    match lane.reach() {
+fn axis_top(plot: &TimelineContext, lane: &Lane, lanes: &[Lane]) -> Bytes {
+    let lane = if lane.measure == LaneKind::Monitor { &lanes[0] } else { lane };
+    let ceiling = lane.limits.first().map(|ceiling| ceiling.size);
+    let simulated_size = ceiling.filter(|&size| Some(size) == plot.moment.reading().device_limit);
+    match lane.axis_max() {
         Bytes::ZERO => ceiling.unwrap_or(EMPTY_REACH),
-        reach => reach.max(acted_out.unwrap_or_default()),
+        reach => reach.max(simulated_size.unwrap_or_default()),
     }
 }
 
 /// Marks the times at which a monitor with this period took a sample.
-fn mark_looks(heading: &mut Ribbon, plot: &Plot, period: Duration) {
+fn mark_samples(heading: &mut CellRow, plot: &TimelineContext, period: Duration) {
     let mut last = None;
     for (number, column) in plot.axis.columns.iter().enumerate() {
-        let look = Some(last_look(plot.moment.track, column.times.end, period));
-        if look != last && !heading.overwrite(number, Ink::Warning, "▾ polls") {
-            heading.overwrite(number, Ink::Warning, "▾");
+        let look = Some(last_poll_time(plot.moment.track, column.times.end, period));
+        if look != last && !heading.overwrite(number, TextStyle::Warning, "▾ polls") {
+            heading.overwrite(number, TextStyle::Warning, "▾");
         }
         last = look;
     }
 }
 
-pub fn rows(plot: &Plot, rows: usize, legend_width: usize) -> Rows {
+pub fn rows(plot: &TimelineContext, rows: usize, legend_width: usize) -> TimelineRows {
     let app = plot.app;
     let account = app.account(plot.moment);
     let lanes = chosen_lanes(plot, &account, rows);
     let shares = share_rows(&lanes, rows);
     // The lowest chart must end on the axis, so rows that are left over go on top.
-    let spare = vec![Line::new(); rows.saturating_sub(shares.iter().sum())];
-    let mut all = Rows { pictures: spare.clone(), legend: spare };
+    let spare = vec![StyledLine::new(); rows.saturating_sub(shares.iter().sum())];
+    let mut all = TimelineRows { charts: spare.clone(), legend: spare };
     for (number, (lane, rows)) in lanes.iter().zip(shares).enumerate() {
         // A short panel needs every row for the chart, and its title already names it. A lesson has
         // no cursor to show in a heading.
         let has_heading = lanes.len() > 1
-            || lane.measure != Measure::Device
-            || (rows > 4 && app.presentation().marks_selection)
+            || lane.measure != LaneKind::Device
+            || (rows > 4 && app.display_options().marks_selection)
             || rows > 12;
-        let (chart, above) =
-            chart(plot, lane, reach(plot, lane, &lanes), rows.saturating_sub(has_heading.into()));
+        let (chart, above) = chart(
+            plot,
+            lane,
+            axis_top(plot, lane, &lanes),
+            rows.saturating_sub(has_heading.into()),
+        );
         if has_heading {
             let mut heading = match (number, lane.measure) {
-                (0, Measure::Device) => plot.marks(plot.used_in_words()),
+                (0, LaneKind::Device) => plot.marks(plot.used_label()),
                 (0, _) => plot.marks(None),
-                _ => Ribbon::blank(plot.axis.columns.len()),
+                _ => CellRow::blank(plot.axis.columns.len()),
             };
-            if let Some(period) = app.presentation().monitor_period.filter(|_| number > 0) {
-                mark_looks(&mut heading, plot, period);
+            if let Some(period) = app.display_options().monitor_period.filter(|_| number > 0) {
+                mark_samples(&mut heading, plot, period);
             }
             let name = lane.measure.to_string();
             let (in_gutter, rest) = name.split_at(name.len().min(GUTTER));
-            heading.overwrite(0, Ink::Plain, rest);
+            heading.overwrite(0, TextStyle::Plain, rest);
             let above = format!(" {}", above.join("  "));
             heading.overwrite(
                 heading.width().saturating_sub(above.chars().count()),
-                Ink::Faint,
+                TextStyle::Faint,
                 &above,
             );
-            all.pictures
-                .push([vec![piece(Ink::Plain, fit(in_gutter, GUTTER))], heading.line()].concat());
+            all.charts.push(
+                [vec![styled(TextStyle::Plain, fit_width(in_gutter, GUTTER))], heading.line()]
+                    .concat(),
+            );
         }
-        all.pictures.extend(chart.lines());
-        let has_key = lane.has(Holding::Outlined) && rows > 1;
+        all.charts.extend(chart.lines());
+        let has_key = lane.has(SliceOwner::Outlined) && rows > 1;
         all.legend.extend(legend(
             figures(plot, lane, &account),
             legend_width,
             rows - usize::from(has_key),
         ));
-        all.legend.extend(has_key.then(|| word_entry(Stuff::Outlined, "used, in outline")));
+        all.legend.extend(has_key.then(|| word_entry(FillKind::Outlined, "used, in outline")));
     }
     all
 }

@@ -2,9 +2,9 @@
 
 use gpumem_core::model::{Bytes, KIB};
 
-use crate::ui::bar::Measure;
-use crate::ui::canvas::{Line, fit, piece};
-use crate::ui::theme::Ink;
+use crate::ui::bar::CellScale;
+use crate::ui::canvas::{StyledLine, fit_width, styled};
+use crate::ui::theme::TextStyle;
 
 /// The width of the vertical axis, which fits "1200 MiB" and its tick.
 pub const GUTTER: usize = 9;
@@ -22,7 +22,7 @@ const ROUND_TIMES: [u64; 14] =
 
 /// A chart's vertical axis of bytes, whose ticks fall exactly on the upper edges of rows.
 #[derive(Clone, Copy)]
-pub struct Scale {
+pub struct ByteAxis {
     step: Bytes,
     /// The rows from one tick to the next.
     apart: usize,
@@ -42,7 +42,7 @@ fn round_size_from(least: Bytes, reach: Bytes) -> Bytes {
 }
 
 /// Formats a size without trailing zeros, in a smaller unit if the larger would round it.
-fn exact(size: Bytes) -> String {
+fn exact_label(size: Bytes) -> String {
     let usual = size.brief();
     if usual.parse() == Ok(size) && usual.len() < GUTTER {
         return usual;
@@ -52,7 +52,7 @@ fn exact(size: Bytes) -> String {
     literal
 }
 
-impl Scale {
+impl ByteAxis {
     /// Chooses the axis that reaches `reach` and wastes the least height. Close ticks are
     /// preferred: each row between them counts as 4% wasted, or as half a row if that is less.
     pub fn new(reach: Bytes, rows: usize) -> Self {
@@ -74,28 +74,28 @@ impl Scale {
     }
 
     /// Returns the scale from bytes to rows.
-    pub fn measure(self) -> Measure {
-        Measure::new(self.step, self.apart)
+    pub fn cell_scale(self) -> CellScale {
+        CellScale::new(self.step, self.apart)
     }
 
     /// Returns the axis label of a row, counted from 1 at the bottom.
-    pub fn label(self, row: usize) -> Line {
+    pub fn label(self, row: usize) -> StyledLine {
         if !row.is_multiple_of(self.apart) {
-            return vec![piece(Ink::Plain, " ".repeat(GUTTER))];
+            return vec![styled(TextStyle::Plain, " ".repeat(GUTTER))];
         }
-        tick(&exact(self.step * (row / self.apart) as u64))
+        tick(&exact_label(self.step * (row / self.apart) as u64))
     }
 }
 
-fn tick(words: &str) -> Line {
-    vec![piece(
-        Ink::Faint,
-        format!("{:>GUTTER$}", fit(words, GUTTER - 1).trim_end().to_owned() + "▔"),
+fn tick(words: &str) -> StyledLine {
+    vec![styled(
+        TextStyle::Faint,
+        format!("{:>GUTTER$}", fit_width(words, GUTTER - 1).trim_end().to_owned() + "▔"),
     )]
 }
 
 /// Returns the "0" label for the row under a chart.
-pub fn zero() -> Line {
+pub fn zero() -> StyledLine {
     tick("0")
 }
 

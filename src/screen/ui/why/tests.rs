@@ -55,7 +55,7 @@ fn the_three_renderings_hold_the_same_content_in_the_same_order() {
         }
         press_in(&mut app, "6");
         let mut expected = content(&report, saving.as_deref());
-        if report.verdict.cause == Cause::None {
+        if report.verdict.cause == OomCause::None {
             // The view's title has no cause where nothing failed.
             expected.remove(0);
         }

@@ -1,22 +1,23 @@
 //! Pairs of runs that a gate must fail, beside healthy ones that it must pass.
 
 use gpumem_core::model::{
-    self, Coverage, Ending, Entry, EventId, Exit, Reading, Record, Sample, TrackInfo,
+    self, Coverage, EventId, ProcessEnd, ProcessExit, Reading, Record, RecordEntry, Sample,
+    TrackInfo,
 };
 use gpumem_core::testing::edits::{LateStart, begun_at, with_event, with_info};
 use gpumem_formats::testing::{TorchRun, fixture_history};
 
 use crate::query::compare::*;
 
-fn gate(old: &History, new: &History) -> Gate {
-    let contender = |history: &History| Contender {
+fn gate(old: &History, new: &History) -> GateResult {
+    let contender = |history: &History| ComparedRun {
         name: "run".into(),
         history: history.clone(),
         track: 0,
         ran_out: false,
     };
     let (comparison, _) = compare(contender(old), contender(new)).unwrap();
-    Gate::of(&comparison, Allowance::Percent(5.0))
+    GateResult::of(&comparison, AllowedIncrease::Percent(5.0))
 }
 
 #[track_caller]
@@ -60,14 +61,14 @@ fn job(parts: &[(Option<u32>, u32, u64)]) -> History {
 #[test]
 fn a_run_that_did_not_end_well_fails_only_as_the_new_one() {
     let whole = run(&[100]);
-    let signal = |number| Ending::Exited(Exit::Signal { number, dumped_core: false });
+    let signal = |number| ProcessEnd::Exited(ProcessExit::Signal { number, dumped_core: false });
     for (ending, words) in [
         (signal(15), "stopped by a signal"),
         (signal(2), "stopped by a signal"),
-        (Ending::Exited(Exit::Code(143)), "stopped by a signal"),
+        (ProcessEnd::Exited(ProcessExit::Code(143)), "stopped by a signal"),
         (signal(9), "ended with an error"),
-        (Ending::Exited(Exit::Code(1)), "ended with an error"),
-        (Ending::OutlivedMain, "still running"),
+        (ProcessEnd::Exited(ProcessExit::Code(1)), "ended with an error"),
+        (ProcessEnd::OutlivedMain, "still running"),
     ] {
         let ended = with_info(whole.clone(), |info| info.ended = Some(ending));
         assert_fails(&whole, &ended, words);
@@ -84,12 +85,12 @@ fn another_process_counts_only_if_it_used_the_gpu() {
         let info = TrackInfo { covers: Coverage::SAMPLED, ended, ..TrackInfo::default() };
         let reading = Reading { process_device, ..Reading::default() };
         let sample = Sample { reading, ..Sample::default() };
-        let entries = [Entry::Info(Box::new(info)), Entry::Sample(Box::new(sample))];
+        let entries = [RecordEntry::Info(Box::new(info)), RecordEntry::Sample(Box::new(sample))];
         let mut history = run(&[100]);
         history.extend(entries.map(|entry| Record { track: 1, entry }));
         history
     };
-    assert_passes(&run(&[100]), &with_helper(None, Some(Ending::OutlivedMain)));
+    assert_passes(&run(&[100]), &with_helper(None, Some(ProcessEnd::OutlivedMain)));
     assert_fails(&run(&[100]), &with_helper(Some(Bytes::mib(900)), None), "not traced");
 }
 
@@ -142,8 +143,9 @@ fn peaks_of_different_allocators_are_not_compared() {
 fn memory_outside_the_framework_counts_in_a_trace() {
     let old = fixture_history("fit/llama-4.rec.gz");
     let extent = model::Extent::new(model::Address(1 << 20), Bytes::mib(4096));
-    let block = model::Change::Put(model::Object::backed(Kind::Block, extent));
-    let ended_well = |it| with_info(it, |info| info.ended = Some(Ending::Exited(Exit::Code(0))));
+    let block = model::Change::Put(model::Object::backed(ObjectKind::Block, extent));
+    let ended_well =
+        |it| with_info(it, |info| info.ended = Some(ProcessEnd::Exited(ProcessExit::Code(0))));
     let new = ended_well(with_event(&old, 0, block));
     assert_fails(&old, &new, "outside the framework's allocator, the peak rose by 4.0 GiB");
     assert_passes(&old, &ended_well(old.clone()));

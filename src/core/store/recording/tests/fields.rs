@@ -19,10 +19,10 @@ const FRAMEWORKS: [Framework; 8] = [
     Framework::OnnxRuntime,
     Framework::LlamaCpp,
 ];
-const TUNINGS: [Tuning; 3] = [
-    Tuning { expandable: Expandable::On, grows_on_demand: false },
-    Tuning { expandable: Expandable::Unsupported, grows_on_demand: false },
-    Tuning { expandable: Expandable::Off, grows_on_demand: true },
+const TUNINGS: [AllocatorTuning; 3] = [
+    AllocatorTuning { expandable: ExpandableSegments::On, grows_on_demand: false },
+    AllocatorTuning { expandable: ExpandableSegments::Unsupported, grows_on_demand: false },
+    AllocatorTuning { expandable: ExpandableSegments::Off, grows_on_demand: true },
 ];
 
 fn size(bytes: u64) -> Option<Bytes> {
@@ -69,16 +69,16 @@ fn totals(base: u64) -> Totals {
 }
 
 fn info_1(i: usize) -> TrackInfo {
-    use Source::*;
+    use TrackSource::*;
     let endings = [
-        Ending::Exited(Exit::Code(3)),
-        Ending::Exited(Exit::Signal { number: 11, dumped_core: true }),
-        Ending::Exited(Exit::Signal { number: 9, dumped_core: false }),
-        Ending::Gone,
-        Ending::OutlivedMain,
-        Ending::WorkerDied(Exit::Code(-1)),
+        ProcessEnd::Exited(ProcessExit::Code(3)),
+        ProcessEnd::Exited(ProcessExit::Signal { number: 11, dumped_core: true }),
+        ProcessEnd::Exited(ProcessExit::Signal { number: 9, dumped_core: false }),
+        ProcessEnd::Gone,
+        ProcessEnd::OutlivedMain,
+        ProcessEnd::WorkerDied(ProcessExit::Code(-1)),
     ];
-    let start = TrackInfo::new([Lab, Trace, Watch, Snapshot, Profile, Dump, Log, Trace][i]);
+    let start = TrackInfo::new([Sandbox, Trace, Watch, Snapshot, Profile, Dump, Log, Trace][i]);
     TrackInfo {
         label: format!("track {i}"),
         covers: if i == 1 { Coverage::TRACED } else { start.covers },
@@ -97,12 +97,12 @@ fn info_1(i: usize) -> TrackInfo {
 }
 
 fn info_2(i: usize) -> TrackInfo {
-    use Refusals::*;
+    use OomCoverage::*;
     let covers = Coverage {
         blocks: i == 0,
-        addresses: nth(&[Addresses::None, Addresses::Own, Addresses::Whole], i),
-        time: nth(&[Timing::Plan, Timing::History, Timing::Instant], i),
-        refusals: nth(&[Seen, Missed, Quoted, NotRecorded], i),
+        addresses: nth(&[AddressCoverage::None, AddressCoverage::Own, AddressCoverage::Whole], i),
+        time: nth(&[TimeCoverage::Plan, TimeCoverage::History, TimeCoverage::Instant], i),
+        ooms: nth(&[Seen, Missed, Quoted, NotRecorded], i),
         stacks: i == 1,
         steps: i == 2,
         host: i == 3,
@@ -118,7 +118,7 @@ fn info_2(i: usize) -> TrackInfo {
 }
 
 fn object(i: usize) -> Object {
-    use {Kind::*, State::*};
+    use {ObjectKind::*, ObjectState::*};
     let kinds =
         [Range, Window, Segment, Block, Host, Pinned, Staging, Managed, Stream, Graph, Other];
     Object {
@@ -156,7 +156,7 @@ fn pool(i: usize) -> Change {
 }
 
 fn transfer(i: usize) -> Change {
-    use Direction::*;
+    use CopyDirection::*;
     Change::Transfer(Transfer {
         direction: [ToDevice, ToHost, OnDevice, OnHost, Unknown][i],
         size: Bytes(27),
@@ -164,8 +164,8 @@ fn transfer(i: usize) -> Change {
     })
 }
 
-fn refusal(i: usize) -> Change {
-    use {Remedy::*, Resource::*};
+fn oom(i: usize) -> Change {
+    use {RequestedResource::*, SuggestedSetting::*};
     let names =
         ["PyTorch", "XLA", "TensorFlow", "vLLM", "CuPy", "RMM", "ONNX Runtime", "llama.cpp"];
     let allocator = AllocatorState {
@@ -173,7 +173,10 @@ fn refusal(i: usize) -> Change {
         framework: Some(FRAMEWORKS[i]),
         kind: Some(nth(&POOL_KINDS, i)),
         pool: Symbol(2),
-        limit: nth(&[Limit::Known(Bytes(60)), Limit::Absent, Limit::Unrecorded], i),
+        limit: nth(
+            &[AllocatorLimit::Known(Bytes(60)), AllocatorLimit::Absent, AllocatorLimit::Unrecorded],
+            i,
+        ),
         stopped_at_limit: i == 4,
         committed: size(51),
         used: size(52),
@@ -181,7 +184,7 @@ fn refusal(i: usize) -> Change {
         needed: size(54),
         tuning: nth(&TUNINGS, i),
     };
-    Change::Refusal(Box::new(Refusal {
+    Change::Oom(Box::new(Oom {
         call: "cuMemAlloc".into(),
         origin: OriginId(1),
         resource: nth(&[Unknown, Device, Context, Addresses, Pinned, Host], i),
@@ -205,27 +208,40 @@ fn refusal(i: usize) -> Change {
         host_used: size(44),
         host_limit: size(45),
         host_available: size(46),
-        basis: if i == 0 { Basis::Exact } else { Basis::Message { rounding: Bytes(i as u64) } },
+        basis: if i == 0 {
+            OomBasis::Exact
+        } else {
+            OomBasis::Message { rounding: Bytes(i as u64) }
+        },
         recommends: Some(nth(&[ExpandableSegments, MaxSplitSize, TensorFlowAsync], i)),
         notes: vec!["fact".into()],
         temporaries: Vec::new(),
-        circumstances: Circumstances::default(),
+        circumstances: OomCircumstances::default(),
     }))
 }
 
 fn step(i: usize) -> Change {
-    use Verb::*;
+    use CommandVerb::*;
     let verb = [
         Start, Init, Context, Alloc, Free, Pool, Trim, Destroy, Stream, Busy, Sync, Wait, Graph,
         Launch, Reserve, Map, Unmap, Host, Touch, Pin, Unpin, Managed, Copy, Other, Limit, Restart,
         Expect, Unknown, WorkerDied,
     ][i];
-    let error = Outcome::Error("CUDA_ERROR_OUT_OF_MEMORY".into());
+    let error = StepOutcome::Error("CUDA_ERROR_OUT_OF_MEMORY".into());
     Change::Step(Box::new(Step {
         verb,
         command: if verb == WorkerDied { "(the worker died)".into() } else { format!("{verb} x") },
         calls: "cuInit".into(),
-        outcome: nth(&[Outcome::Ok, Outcome::Skipped, Outcome::Refused, Outcome::Failed, error], i),
+        outcome: nth(
+            &[
+                StepOutcome::Ok,
+                StepOutcome::Skipped,
+                StepOutcome::Refused,
+                StepOutcome::Failed,
+                error,
+            ],
+            i,
+        ),
         duration: Duration::new(61, 62),
         address: Some(Address(63)),
         note: "note".into(),
@@ -235,7 +251,7 @@ fn step(i: usize) -> Change {
     }))
 }
 
-fn census() -> Census {
+fn inventory() -> GpuInventory {
     let process = GpuProcess {
         pid: 91,
         name: Some("python".into()),
@@ -245,7 +261,7 @@ fn census() -> Census {
         user: None,
         command: None,
     };
-    let gpu = Gpu {
+    let gpu = GpuStatus {
         index: 81,
         uuid: "GPU-1".into(),
         name: "card".into(),
@@ -256,53 +272,54 @@ fn census() -> Census {
         processes: Some(vec![process]),
         notes: vec!["why".into()],
     };
-    Census { time: Time(80), gpus: vec![gpu], problem: Some("problem".into()) }
+    GpuInventory { time: Time(80), gpus: vec![gpu], problem: Some("problem".into()) }
 }
 
-fn tables() -> Vec<Entry> {
-    let frame = |language, [function, file, line]: [u32; 3]| Frame {
+fn tables() -> Vec<RecordEntry> {
+    let frame = |language, [function, file, line]: [u32; 3]| StackFrame {
         language,
         function: Symbol(function),
         file: Symbol(file),
         line,
     };
-    let stack = |caller, frame| Entry::Stack(StackNode { caller: StackId(caller), frame });
+    let stack = |caller, frame| RecordEntry::Stack(StackNode { caller: StackId(caller), frame });
     vec![
-        Entry::Symbol("train.py".into()),
-        Entry::Symbol("Blas.cpp".into()),
-        Entry::Symbol("gemm".into()),
+        RecordEntry::Symbol("train.py".into()),
+        RecordEntry::Symbol("Blas.cpp".into()),
+        RecordEntry::Symbol("gemm".into()),
         stack(0, frame(Language::Python, [2, 1, 5])),
         stack(1, frame(Language::Native, [3, 2, 7])),
-        Entry::Origin(Origin { call: Symbol(3), stack: StackId(2) }),
+        RecordEntry::Origin(Origin { call: Symbol(3), stack: StackId(2) }),
         stack(1, frame(Language::Python, [3, 1, 8])),
-        Entry::Origin(Origin { call: Symbol(2), stack: StackId(3) }),
-        Entry::Sample(Box::new(Sample { time: Time(70), reading: reading(200) })),
-        Entry::Census(Box::new(census())),
+        RecordEntry::Origin(Origin { call: Symbol(2), stack: StackId(3) }),
+        RecordEntry::Sample(Box::new(Sample { time: Time(70), reading: reading(200) })),
+        RecordEntry::Inventory(Box::new(inventory())),
     ]
 }
 
 fn outline(events: u64) -> Change {
-    let span = Span { low: totals(400), high: totals(500), transfer: true };
+    let span = TotalsRange { low: totals(400), high: totals(500), transfer: true };
     Change::Outline(crate::model::Outline { span, events }.into())
 }
 
-fn events() -> Vec<Entry> {
+fn events() -> Vec<RecordEntry> {
     let mut later = vec![Change::Remove(id(300))];
     later.extend((0..5).map(pool));
     later.push(Change::PoolGone(Symbol(2)));
     later.extend((0..5).map(transfer));
-    later.extend((0..8).map(refusal));
+    later.extend((0..8).map(oom));
     later.extend((0..29).map(step));
     later.extend([Change::Gap(Some(64)), Change::Gap(None), outline(0), Change::Baseline(65)]);
     let puts = (0..11).map(|i| Event { time: Time(1000), change: Change::Put(object(i)) });
     let later = later.into_iter().map(|change| Event { time: Time(1500), change });
-    let exit = Exit::Signal { number: 6, dumped_core: true };
-    let output = [Entry::Output(b"output".into()), Entry::Exit(exit)];
-    puts.chain(later).map(Entry::Event).chain(output).collect()
+    let exit = ProcessExit::Signal { number: 6, dumped_core: true };
+    let output = [RecordEntry::Output(b"output".into()), RecordEntry::Exit(exit)];
+    puts.chain(later).map(RecordEntry::Event).chain(output).collect()
 }
 
-fn records(info: fn(usize) -> TrackInfo, more: Vec<Entry>) -> Vec<Record> {
-    let infos = (0..8).map(|i| Record { track: i as u32, entry: Entry::Info(Box::new(info(i))) });
+fn records(info: fn(usize) -> TrackInfo, more: Vec<RecordEntry>) -> Vec<Record> {
+    let infos =
+        (0..8).map(|i| Record { track: i as u32, entry: RecordEntry::Info(Box::new(info(i))) });
     let entries = [tables(), events(), more].concat();
     infos.chain(entries.into_iter().map(|entry| Record { track: 7, entry })).collect()
 }
@@ -320,14 +337,18 @@ pub fn version_2() -> Vec<Record> {
         held_because: Symbol(4),
         ..Annotation::default()
     };
-    let mut more = roles.map(|role| Entry::Annotation(id(301), annotation(role).into())).to_vec();
-    let pool = PoolCount {
+    let mut more =
+        roles.map(|role| RecordEntry::Annotation(id(301), annotation(role).into())).to_vec();
+    let pool = PoolCounters {
         name: Symbol(2),
         kind: Some(PoolKind::Xla),
         allocations: 74,
         peak: totals(600),
     };
-    more.push(Entry::Thinned(71, Box::new(Counts { lost: 72, gaps: 73, pools: vec![pool] })));
+    more.push(RecordEntry::Thinned(
+        71,
+        Box::new(TrackCounters { lost: 72, gaps: 73, pools: vec![pool] }),
+    ));
     records(info_2, more)
 }
 
@@ -336,26 +357,26 @@ fn appended() -> Vec<Record> {
     let queued = |queued| {
         let Change::Step(step) = step(9) else { unreachable!() };
         let change = Change::Step(Box::new(Step { queued: Some(queued), ..*step }));
-        Entry::Event(Event { time: Time(1600), change })
+        RecordEntry::Event(Event { time: Time(1600), change })
     };
-    let mut census = census();
-    for process in census.gpus[0].processes.iter_mut().flatten() {
+    let mut inventory = inventory();
+    for process in inventory.gpus[0].processes.iter_mut().flatten() {
         process.user = Some("root".into());
         process.command = Some("python train.py".into());
     }
     let entries = [
-        Entry::Info(Box::new(info_2(0))),
-        Entry::Census(Box::new(census)),
-        queued(Queued::Kernel { stream: 1, length: Duration::new(2, 3), ends: Time(4) }),
-        queued(Queued::Free { stream: 5, block: id(6) }),
+        RecordEntry::Info(Box::new(info_2(0))),
+        RecordEntry::Inventory(Box::new(inventory)),
+        queued(QueuedWork::Kernel { stream: 1, length: Duration::new(2, 3), ends: Time(4) }),
+        queued(QueuedWork::Free { stream: 5, block: id(6) }),
     ];
     entries.map(|entry| Record { track: 0, entry }).into()
 }
 
 /// The fields at the ends of an annotation and of a refusal.
 fn named() -> Vec<Record> {
-    let Change::Refusal(mut refusal) = refusal(1) else { unreachable!() };
-    refusal.temporaries = vec![Temporary {
+    let Change::Oom(mut oom) = oom(1) else { unreachable!() };
+    oom.temporaries = vec![XlaTemporary {
         size: Bytes(75),
         shape: [76, 77].into(),
         dtype: "float32".into(),
@@ -364,8 +385,8 @@ fn named() -> Vec<Record> {
     }];
     let annotation = Annotation { name: Symbol(3), module: Symbol(1), ..Annotation::default() };
     let more = [
-        Entry::Event(Event { time: Time(1600), change: Change::Refusal(refusal) }),
-        Entry::Annotation(id(301), annotation.into()),
+        RecordEntry::Event(Event { time: Time(1600), change: Change::Oom(oom) }),
+        RecordEntry::Annotation(id(301), annotation.into()),
     ];
     records(info_2, more.into())
 }
@@ -373,7 +394,7 @@ fn named() -> Vec<Record> {
 /// A refusal's circumstances, garbage, and the values that came with them.
 fn circumstances() -> Vec<Record> {
     use Framework::*;
-    use Occasion::*;
+    use OomScenario::*;
     let occasions = [
         Weights,
         KvCache,
@@ -390,11 +411,11 @@ fn circumstances() -> Vec<Record> {
         Killed,
     ];
     let servers = [Sglang, Ollama, Ray, Mps, XlaTpu, Paddle, CudaJl, TensorRt, Nccl];
-    let variables = [ConfVariable::Cuda, ConfVariable::Hip, ConfVariable::General];
+    let variables = [AllocConfVariable::Cuda, AllocConfVariable::Hip, AllocConfVariable::General];
     let entry = |i| {
-        let Change::Refusal(mut refusal) = refusal(1) else { unreachable!() };
-        refusal.allocator.as_mut().unwrap().tuning.expandable = Expandable::TooOld;
-        refusal.circumstances = Circumstances {
+        let Change::Oom(mut oom) = oom(1) else { unreachable!() };
+        oom.allocator.as_mut().unwrap().tuning.expandable = ExpandableSegments::TooOld;
+        oom.circumstances = OomCircumstances {
             stream: Some(78),
             private_pool: Symbol(2),
             in_private_pools: size(79),
@@ -404,10 +425,10 @@ fn circumstances() -> Vec<Record> {
             is_of_a_rank: i == 1,
             is_followed_by_work: i == 2,
         };
-        Entry::Event(Event { time: Time(1600), change: Change::Refusal(refusal) })
+        RecordEntry::Event(Event { time: Time(1600), change: Change::Oom(oom) })
     };
     let mut more: Vec<_> = (0..occasions.len()).map(entry).collect();
-    more.push(Entry::Annotation(
+    more.push(RecordEntry::Annotation(
         id(301),
         Annotation { is_garbage: true, ..Default::default() }.into(),
     ));
@@ -417,16 +438,16 @@ fn circumstances() -> Vec<Record> {
 /// The fields at the ends of a track's description and of a sample.
 fn sharing() -> Vec<Record> {
     let info = TrackInfo { device_uuid: Some("MIG-12".into()), nvml_pid: Some(81), ..info_2(0) };
-    let sample = |others, by: Option<Limiter>| {
+    let sample = |others, by: Option<ProcessLimitSource>| {
         let process_limit = by.map(|by| ProcessLimit { by, size: Bytes(83), shared: Bytes(84) });
         let reading = Reading { others, process_limit, ..reading(0) };
-        Entry::Sample(Box::new(Sample { time: Time(85), reading }))
+        RecordEntry::Sample(Box::new(Sample { time: Time(85), reading }))
     };
     let entries = [
-        Entry::Info(Box::new(info)),
+        RecordEntry::Info(Box::new(info)),
         sample(size(82), None),
-        sample(None, Some(Limiter::Mps)),
-        sample(size(0), Some(Limiter::Cgroup)),
+        sample(None, Some(ProcessLimitSource::Mps)),
+        sample(size(0), Some(ProcessLimitSource::Cgroup)),
     ];
     entries.map(|entry| Record { track: 0, entry }).into()
 }

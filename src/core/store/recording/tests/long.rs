@@ -50,7 +50,7 @@ fn assert_stands_for(track: &Track, whole: &Track) {
     assert_eq!(track.first_failure(), whole.first_failure());
     let failures = |track: &Track| {
         let each = track.failures(track.all());
-        Vec::from_iter(each.map(|(id, refusal)| (track.time_of(id), refusal.clone())))
+        Vec::from_iter(each.map(|(id, oom)| (track.time_of(id), oom.clone())))
     };
     assert_eq!(failures(track), failures(whole));
 }
@@ -181,14 +181,14 @@ fn the_middle_of_a_large_file_is_not_read_and_its_aids_are_a_small_share() {
 #[test]
 fn a_checkpoint_of_many_frames_restates_objects_and_their_annotations() {
     let mut journal = Journal::new(0, TrackInfo::default());
-    let block = Object::backed(Kind::Block, Extent::new(Address::NULL, MIB));
+    let block = Object::backed(ObjectKind::Block, Extent::new(Address::NULL, MIB));
     let annotation = Annotation { role: Some(Role::Parameter), ..Annotation::default() };
     for _ in 0..4000 {
         let kept = journal.add(block);
         journal.annotate(&kept, Annotation { module: Symbol(7), ..annotation.clone() });
     }
     for _ in 0..40_000 {
-        let passing = journal.add(Object { kind: Kind::Host, ..block });
+        let passing = journal.add(Object { kind: ObjectKind::Host, ..block });
         journal.remove(&passing);
     }
     let bytes = recorded_closely(&Vec::from_iter(journal.drain()));

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::texts::{self, POOL_KINDS, PROVENANCES, RESOURCES, SOURCES, coded};
-use crate::model::{self, Basis, Bytes, Coverage, Source};
+use crate::model::{self, Bytes, Coverage, OomBasis, TrackSource};
 use crate::store::recording::v2::stored::{Codes, Stored};
 use crate::store::recording::v2::{details, tracks};
 
@@ -36,7 +36,7 @@ struct TrackInfo {
 pub fn track_info(json: &str) -> Option<model::TrackInfo> {
     let stored: TrackInfo = serde_json::from_str(json).ok()?;
     let usual = model::TrackInfo::new(coded(SOURCES, stored.source)?);
-    let is_traced = usual.source == Source::Trace && !stored.untraced;
+    let is_traced = usual.source == TrackSource::Trace && !stored.untraced;
     Some(model::TrackInfo {
         source: usual.source,
         framework: usual.framework,
@@ -86,9 +86,9 @@ fn allocator_state(stored: AllocatorState) -> Option<model::AllocatorState> {
         framework: texts::framework(&rest.name),
         kind: if stored.kind.is_some() { Some(coded(POOL_KINDS, stored.kind)?) } else { None },
         limit: match stored.limit {
-            Limit::Known(limit) => model::Limit::Known(Bytes(limit)),
-            Limit::Absent => model::Limit::Absent,
-            Limit::Unrecorded => model::Limit::Unrecorded,
+            Limit::Known(limit) => model::AllocatorLimit::Known(Bytes(limit)),
+            Limit::Absent => model::AllocatorLimit::Absent,
+            Limit::Unrecorded => model::AllocatorLimit::Unrecorded,
         },
         tuning: texts::tuning(&stored.settings),
         ..rest
@@ -97,30 +97,30 @@ fn allocator_state(stored: AllocatorState) -> Option<model::AllocatorState> {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Refusal {
+struct Oom {
     resource: Option<String>,
     allocator: Option<AllocatorState>,
     /// Figures from a message always have a rounding, if only of one byte.
     rounding: u64,
     recommends: Option<String>,
     #[serde(flatten)]
-    rest: details::Refusal,
+    rest: details::Oom,
 }
 
-pub fn refusal(json: &str) -> Option<model::Refusal> {
-    let stored: Refusal = serde_json::from_str(json).ok()?;
+pub fn oom(json: &str) -> Option<model::Oom> {
+    let stored: Oom = serde_json::from_str(json).ok()?;
     let rounding = Bytes(stored.rounding);
-    Some(model::Refusal {
+    Some(model::Oom {
         resource: coded(RESOURCES, stored.resource)?,
         allocator: stored.allocator.map_or(Some(None), |it| allocator_state(it).map(Some))?,
-        basis: if rounding.is_zero() { Basis::Exact } else { Basis::Message { rounding } },
+        basis: if rounding.is_zero() { OomBasis::Exact } else { OomBasis::Message { rounding } },
         recommends: stored.recommends.as_deref().and_then(texts::remedy),
         ..convert(stored.rest)
     })
 }
 
 #[derive(Deserialize)]
-#[serde(remote = "model::Outcome", rename_all = "kebab-case")]
+#[serde(remote = "model::StepOutcome", rename_all = "kebab-case")]
 enum Outcome {
     Ok,
     Skipped,
@@ -133,7 +133,7 @@ enum Outcome {
 #[serde(default)]
 struct Step {
     #[serde(with = "Outcome")]
-    outcome: model::Outcome,
+    outcome: model::StepOutcome,
     duration: Duration,
     #[serde(flatten)]
     rest: details::Step,

@@ -1,6 +1,9 @@
 //! Version 1 stores some kinds as the words that were shown for them. These are its words.
 
-use crate::model::{Ending, Exit, Expandable, Framework, Remedy, Tuning, Verb};
+use crate::model::{
+    AllocatorTuning, CommandVerb, ExpandableSegments, Framework, ProcessEnd, ProcessExit,
+    SuggestedSetting,
+};
 use crate::store::recording::v2::codes::Coded;
 
 // Each list is in the order of version 2's codes.
@@ -20,18 +23,18 @@ pub fn coded<T: Coded>(words: &[&str], word: Option<String>) -> Option<T> {
     T::of_code(code as u8)
 }
 
-pub fn ending(text: &str) -> Ending {
+pub fn ending(text: &str) -> ProcessEnd {
     let of_worker =
         text.strip_prefix("the worker process died (").and_then(|rest| rest.strip_suffix(')'));
     match of_worker {
-        Some(status) => exit(status).map_or(Ending::Gone, Ending::WorkerDied),
-        None if text == "the trace ended with the main program" => Ending::OutlivedMain,
-        None => exit(text).map_or(Ending::Gone, Ending::Exited),
+        Some(status) => exit(status).map_or(ProcessEnd::Gone, ProcessEnd::WorkerDied),
+        None if text == "the trace ended with the main program" => ProcessEnd::OutlivedMain,
+        None => exit(text).map_or(ProcessEnd::Gone, ProcessEnd::Exited),
     }
 }
 
 /// Reads `exit status: 1`, `signal: 11 (SIGSEGV) (core dumped)`, and Windows's `exit code: 0x…`.
-fn exit(text: &str) -> Option<Exit> {
+fn exit(text: &str) -> Option<ProcessExit> {
     let (sort, rest) = text.split_once(": ")?;
     let digits = rest.split(' ').next()?;
     let number = match digits.strip_prefix("0x") {
@@ -39,17 +42,19 @@ fn exit(text: &str) -> Option<Exit> {
         None => digits.parse().ok()?,
     };
     match sort {
-        "exit status" | "exit code" => Some(Exit::Code(number)),
-        "signal" => Some(Exit::Signal { number, dumped_core: rest.ends_with("(core dumped)") }),
+        "exit status" | "exit code" => Some(ProcessExit::Code(number)),
+        "signal" => {
+            Some(ProcessExit::Signal { number, dumped_core: rest.ends_with("(core dumped)") })
+        }
         _ => None,
     }
 }
 
-pub fn verb(command: &str) -> Verb {
+pub fn verb(command: &str) -> CommandVerb {
     if command == "(the worker died)" {
-        return Verb::WorkerDied;
+        return CommandVerb::WorkerDied;
     }
-    coded(VERBS, command.split(' ').next().map(Into::into)).unwrap_or(Verb::Unknown)
+    coded(VERBS, command.split(' ').next().map(Into::into)).unwrap_or(CommandVerb::Unknown)
 }
 
 pub fn framework(allocator: &str) -> Option<Framework> {
@@ -66,21 +71,24 @@ pub fn framework(allocator: &str) -> Option<Framework> {
     }
 }
 
-pub fn tuning(settings: &str) -> Tuning {
+pub fn tuning(settings: &str) -> AllocatorTuning {
     if settings == "expandable segments unsupported" {
-        return Tuning { expandable: Expandable::Unsupported, ..Tuning::default() };
+        return AllocatorTuning {
+            expandable: ExpandableSegments::Unsupported,
+            ..AllocatorTuning::default()
+        };
     }
-    Tuning {
+    AllocatorTuning {
         grows_on_demand: settings.contains("preallocate=false"),
-        ..Tuning::of_torch_conf(settings)
+        ..AllocatorTuning::from_torch_conf(settings)
     }
 }
 
-pub fn remedy(text: &str) -> Option<Remedy> {
+pub fn remedy(text: &str) -> Option<SuggestedSetting> {
     match text {
-        "expandable_segments" => Some(Remedy::ExpandableSegments),
-        "max_split_size_mb" => Some(Remedy::MaxSplitSize),
-        "TF_GPU_ALLOCATOR=cuda_malloc_async" => Some(Remedy::TensorFlowAsync),
+        "expandable_segments" => Some(SuggestedSetting::ExpandableSegments),
+        "max_split_size_mb" => Some(SuggestedSetting::MaxSplitSize),
+        "TF_GPU_ALLOCATOR=cuda_malloc_async" => Some(SuggestedSetting::TensorFlowAsync),
         _ => None,
     }
 }

@@ -19,41 +19,42 @@ pub struct Queued {
 }
 
 impl Queued {
-    pub fn of(queued: model::Queued) -> Self {
+    pub fn of(queued: model::QueuedWork) -> Self {
         match queued {
-            model::Queued::Kernel { stream, length, ends } => {
+            model::QueuedWork::Kernel { stream, length, ends } => {
                 Self { stream, kernel: Some(((Time(0) + length).0, ends.0)), free: None }
             }
-            model::Queued::Free { stream, block } => {
+            model::QueuedWork::Free { stream, block } => {
                 Self { stream, kernel: None, free: Some(block.0) }
             }
         }
     }
 
-    pub fn read(self) -> Option<model::Queued> {
+    pub fn read(self) -> Option<model::QueuedWork> {
         let stream = self.stream;
-        let kernel = self.kernel.map(|(length, ends)| model::Queued::Kernel {
+        let kernel = self.kernel.map(|(length, ends)| model::QueuedWork::Kernel {
             stream,
             length: Duration::from_nanos(length),
             ends: Time(ends),
         });
-        kernel.or(self.free.map(|id| model::Queued::Free { stream, block: ObjectId(id) }))
+        kernel.or(self.free.map(|id| model::QueuedWork::Free { stream, block: ObjectId(id) }))
     }
 }
 
-/// After a `Census`: the user and the command of each of its processes, in order.
+/// After a `GpuInventory`: the user and the command of each of its processes, in order.
 #[derive(Serialize, Deserialize)]
 pub struct Identities(Vec<(Option<String>, Option<String>)>);
 
 impl Identities {
-    pub fn of(census: &model::Census) -> Option<Self> {
-        let processes = census.processes();
+    pub fn of(inventory: &model::GpuInventory) -> Option<Self> {
+        let processes = inventory.processes();
         let all: Vec<_> = processes.map(|each| (each.user.clone(), each.command.clone())).collect();
         all.iter().any(|identity| *identity != (None, None)).then_some(Self(all))
     }
 
-    pub fn add_to(self, census: &mut model::Census) {
-        let processes = census.gpus.iter_mut().flat_map(|gpu| gpu.processes.iter_mut().flatten());
+    pub fn add_to(self, inventory: &mut model::GpuInventory) {
+        let processes =
+            inventory.gpus.iter_mut().flat_map(|gpu| gpu.processes.iter_mut().flatten());
         for (process, (user, command)) in processes.zip(self.0) {
             process.user = user;
             process.command = command;
@@ -103,7 +104,7 @@ impl Sharing {
     }
 }
 
-/// After a `Refusal`, as a list.
+/// After a `Oom`, as a list.
 #[derive(Serialize, Deserialize)]
 pub struct Temporary {
     size: u64,
@@ -114,13 +115,13 @@ pub struct Temporary {
 }
 
 impl Temporary {
-    pub fn of(model: &model::Temporary) -> Self {
-        let model::Temporary { size, shape, dtype, operation, origin } = model.clone();
+    pub fn of(model: &model::XlaTemporary) -> Self {
+        let model::XlaTemporary { size, shape, dtype, operation, origin } = model.clone();
         Self { size: size.0, shape, dtype, operation, origin: origin.0 }
     }
 
-    pub fn read(self) -> model::Temporary {
-        model::Temporary {
+    pub fn read(self) -> model::XlaTemporary {
+        model::XlaTemporary {
             size: Bytes(self.size),
             shape: self.shape,
             dtype: model::text::clean(&self.dtype).into(),
@@ -131,8 +132,8 @@ impl Temporary {
 }
 
 stored_struct! {
-    /// After a `Refusal`'s temporaries.
-    struct Circumstances {
+    /// After a `Oom`'s temporaries.
+    struct OomCircumstances {
         stream: Option<u16>,
         private_pool: u32,
         in_private_pools: Option<u64>,

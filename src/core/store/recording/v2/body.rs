@@ -3,9 +3,9 @@
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::appended::{Circumstances, Identities, NvmlNames, Queued, Sharing, Temporary};
-use super::details::{Pool, Refusal, Step, Transfer};
-use super::figures::{Census, Sample, Span};
+use super::appended::{Identities, NvmlNames, OomCircumstances, Queued, Sharing, Temporary};
+use super::details::{Oom, Pool, Step, Transfer};
+use super::figures::{GpuInventory, Sample, TotalsRange};
 use super::records::{self, Previous, Put, Tag};
 use super::stored::{Codes, Stored};
 use super::tracks::{Annotation, TrackInfo};
@@ -69,12 +69,12 @@ impl<'a> Body<'a> {
         Some(sample)
     }
 
-    pub fn census(&mut self) -> Option<model::Census> {
-        let mut census = self.read::<Census, _>()?;
+    pub fn inventory(&mut self) -> Option<model::GpuInventory> {
+        let mut inventory = self.read::<GpuInventory, _>()?;
         if let Some(identities) = self.take::<Identities>() {
-            identities.add_to(&mut census);
+            identities.add_to(&mut inventory);
         }
-        Some(census)
+        Some(inventory)
     }
 
     pub fn summary(&mut self) -> Option<Summary> {
@@ -94,12 +94,12 @@ impl<'a> Body<'a> {
             Tag::Pool => Change::Pool(self.read::<Pool, _>()?.into()),
             Tag::PoolGone => Change::PoolGone(Symbol(self.take()?)),
             Tag::Transfer => Change::Transfer(self.read::<Transfer, _>()?),
-            Tag::Refusal => {
-                let mut refusal = self.read::<Refusal, _>()?;
+            Tag::Oom => {
+                let mut oom = self.read::<Oom, _>()?;
                 let temporaries = self.take::<Vec<Temporary>>().unwrap_or_default();
-                refusal.temporaries = temporaries.into_iter().map(Temporary::read).collect();
-                refusal.circumstances = self.read::<Circumstances, _>().unwrap_or_default();
-                Change::Refusal(refusal.into())
+                oom.temporaries = temporaries.into_iter().map(Temporary::read).collect();
+                oom.circumstances = self.read::<OomCircumstances, _>().unwrap_or_default();
+                Change::Oom(oom.into())
             }
             Tag::Step => {
                 let mut step = self.read::<Step, _>()?;
@@ -109,7 +109,7 @@ impl<'a> Body<'a> {
             Tag::Gap => Change::Gap(self.take()?),
             Tag::Baseline => Change::Baseline(self.take()?),
             Tag::Outline => {
-                let span = self.read::<Span, _>()?;
+                let span = self.read::<TotalsRange, _>()?;
                 Change::Outline(Outline { span, events: self.take().unwrap_or(0) }.into())
             }
             _ => return None,

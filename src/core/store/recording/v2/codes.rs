@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::stored::{Codes, Stored};
 use crate::model::{
-    Addresses, ConfVariable, Direction, Expandable, Framework, Kind, Language, Limiter, Occasion,
-    PoolKind, Provenance, Refusals, Remedy, Resource, Role, Source, State, Timing, Verb,
+    AddressCoverage, AllocConfVariable, CommandVerb, CopyDirection, ExpandableSegments, Framework,
+    Language, ObjectKind, ObjectState, OomCoverage, OomScenario, PoolKind, ProcessLimitSource,
+    Provenance, RequestedResource, Role, SuggestedSetting, TimeCoverage, TrackSource,
 };
 
 /// An enum whose values each have a frozen byte.
@@ -48,44 +49,44 @@ macro_rules! codes {
     };
 }
 
-codes! { Limiter: Mps = 0, Cgroup = 1 }
-codes! { Kind or Range:
+codes! { ProcessLimitSource: Mps = 0, Cgroup = 1 }
+codes! { ObjectKind or Range:
     Range = 0, Window = 1, Segment = 2, Block = 3, Host = 4, Pinned = 5, Staging = 6, Managed = 7,
     Stream = 8, Graph = 9, Other = 10
 }
-codes! { State or Live: Live = 0, Pending = 1, Destroyed = 2, Permanent = 3, Busy = 4 }
-codes! { Direction or Unknown: ToDevice = 0, ToHost = 1, OnDevice = 2, OnHost = 3, Unknown = 4 }
+codes! { ObjectState or Live: Live = 0, Pending = 1, Destroyed = 2, Permanent = 3, Busy = 4 }
+codes! { CopyDirection or Unknown: ToDevice = 0, ToHost = 1, OnDevice = 2, OnHost = 3, Unknown = 4 }
 codes! { Language or Native: Python = 0, Native = 1 }
 codes! { Role:
     Parameter = 0, Gradient = 1, Optimizer = 2, Activation = 3, Temporary = 4, Workspace = 5,
     Input = 6, Output = 7, Other = 8
 }
-codes! { Source or Trace:
-    Lab = 0, Trace = 1, Watch = 2, Snapshot = 3, Profile = 4, Dump = 5, Log = 6, Profiler = 7
+codes! { TrackSource or Trace:
+    Sandbox = 0, Trace = 1, Watch = 2, Snapshot = 3, Profile = 4, Dump = 5, Log = 6, Profiler = 7
 }
 // What is not known to be measured must not pass for it.
 codes! { Provenance or Simulated: Measured = 0, Simulated = 1 }
-codes! { Addresses or None: None = 0, Own = 1, Whole = 2, Blocks = 3 }
-codes! { Timing or Instant: History = 0, Instant = 1, Plan = 2 }
-codes! { Refusals or Missed: Seen = 0, Missed = 1, Quoted = 2, NotRecorded = 3 }
+codes! { AddressCoverage or None: None = 0, Own = 1, Whole = 2, Blocks = 3 }
+codes! { TimeCoverage or Instant: History = 0, Instant = 1, Plan = 2 }
+codes! { OomCoverage or Missed: Seen = 0, Missed = 1, Quoted = 2, NotRecorded = 3 }
 codes! { Framework:
     PyTorch = 0, Xla = 1, TensorFlow = 2, Vllm = 3, CuPy = 4, Rmm = 5, OnnxRuntime = 6,
     LlamaCpp = 7, Sglang = 8, Ollama = 9, Ray = 10, Mps = 11, XlaTpu = 12, Paddle = 13,
     CudaJl = 14, TensorRt = 15, Nccl = 16
 }
-codes! { ConfVariable or Cuda: Cuda = 0, Hip = 1, General = 2 }
-codes! { Occasion:
+codes! { AllocConfVariable or Cuda: Cuda = 0, Hip = 1, General = 2 }
+codes! { OomScenario:
     Weights = 0, KvCache = 1, Batch = 2, GraphCapture = 3, ForeachStep = 4, Loss = 5,
     Workspace = 6, CompiledFunction = 7, SharedMemory = 8, PagingFile = 9, OnChip = 10,
     AfterAssert = 11, Killed = 12, UnifiedMemory = 13
 }
 codes! { PoolKind or Cuda: Cuda = 0, Graph = 1, Torch = 2, Xla = 3, XlaHost = 4 }
-codes! { Expandable or Off: Off = 0, On = 1, Unsupported = 2, TooOld = 3, RejectedByServer = 4 }
-codes! { Resource or Unknown:
+codes! { ExpandableSegments or Off: Off = 0, On = 1, Unsupported = 2, TooOld = 3, RejectedByServer = 4 }
+codes! { RequestedResource or Unknown:
     Unknown = 0, Device = 1, Context = 2, Addresses = 3, Pinned = 4, Host = 5
 }
-codes! { Remedy: ExpandableSegments = 0, MaxSplitSize = 1, TensorFlowAsync = 2 }
-codes! { Verb or Unknown:
+codes! { SuggestedSetting: ExpandableSegments = 0, MaxSplitSize = 1, TensorFlowAsync = 2 }
+codes! { CommandVerb or Unknown:
     Unknown = 0, Start = 1, Init = 2, Context = 3, Alloc = 4, Free = 5, Pool = 6, Trim = 7,
     Destroy = 8, Stream = 9, Busy = 10, Sync = 11, Wait = 12, Graph = 13, Launch = 14,
     Reserve = 15, Map = 16, Unmap = 17, Host = 18, Touch = 19, Pin = 20, Unpin = 21, Managed = 22,

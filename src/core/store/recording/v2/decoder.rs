@@ -2,11 +2,13 @@
 //! passes on none until a checkpoint has restated the track.
 
 use super::body::Body;
-use super::figures::Counts;
+use super::figures::TrackCounters;
 use super::frame::FrameKind;
 use super::records::{self, Previous, SMALLEST_NAME, Tag};
 use super::tracks::{Exit, Origin, StackNode};
-use crate::model::{self, Entry, Frame, Language, ObjectId, Record, StackId, Symbol, Time};
+use crate::model::{
+    self, Language, ObjectId, Record, RecordEntry, StackFrame, StackId, Symbol, Time,
+};
 use crate::store::recording::layout::MOST_TRACKS;
 use crate::store::recording::summary::{Checkpoint, Summary};
 
@@ -137,16 +139,20 @@ impl Decoder {
     fn event(&mut self, tag: Tag, body: &mut Body, output: &mut Decoded) -> Option<()> {
         let track = self.track.number;
         let entry = match tag {
-            Tag::Annotation => Entry::Annotation(ObjectId(body.take()?), body.annotation()?.into()),
-            Tag::Thinned => Entry::Thinned(body.take()?, body.read::<Counts, _>()?.into()),
-            Tag::Output => Entry::Output(body.take::<&[u8]>()?.into()),
-            Tag::Exit => Entry::Exit(body.read::<Exit, _>()?),
+            Tag::Annotation => {
+                RecordEntry::Annotation(ObjectId(body.take()?), body.annotation()?.into())
+            }
+            Tag::Thinned => {
+                RecordEntry::Thinned(body.take()?, body.read::<TrackCounters, _>()?.into())
+            }
+            Tag::Output => RecordEntry::Output(body.take::<&[u8]>()?.into()),
+            Tag::Exit => RecordEntry::Exit(body.read::<Exit, _>()?),
             _ => {
                 let event = body.event(tag, &mut self.previous)?;
                 if let Some(passed) = self.tracks.get_mut(track as usize) {
                     passed.events = passed.events.saturating_add(1);
                 }
-                Entry::Event(event)
+                RecordEntry::Event(event)
             }
         };
         output.records.push(Record { track, entry });
@@ -161,11 +167,11 @@ impl Decoder {
                 if track as usize == self.tracks.len() {
                     self.tracks.push(Passed::default());
                 }
-                Entry::Info(info.into())
+                RecordEntry::Info(info.into())
             }
             Tag::Symbol | Tag::Stack | Tag::Origin => return self.name(tag, body, output),
-            Tag::Sample => Entry::Sample(body.sample()?.into()),
-            Tag::Census => Entry::Census(body.census()?.into()),
+            Tag::Sample => RecordEntry::Sample(body.sample()?.into()),
+            Tag::Inventory => RecordEntry::Inventory(body.inventory()?.into()),
             Tag::Summary => {
                 output.summaries.push((track, body.summary()?));
                 return Some(());
@@ -181,15 +187,15 @@ impl Decoder {
         let track = self.track.number;
         let number: u32 = body.take()?;
         let entry = match tag {
-            Tag::Symbol => Entry::Symbol(body.take::<&str>()?.into()),
-            Tag::Stack => Entry::Stack(body.read::<StackNode, _>()?),
-            _ => Entry::Origin(body.read::<Origin, _>()?),
+            Tag::Symbol => RecordEntry::Symbol(body.take::<&str>()?.into()),
+            Tag::Stack => RecordEntry::Stack(body.read::<StackNode, _>()?),
+            _ => RecordEntry::Origin(body.read::<Origin, _>()?),
         };
         let Some(passed) = self.tracks.get_mut(track as usize) else { return Some(()) };
         let (count, blank) = match tag {
-            Tag::Symbol => (&mut passed.symbols, Entry::Symbol("".into())),
-            Tag::Stack => (&mut passed.stacks, Entry::Stack(BLANK_STACK)),
-            _ => (&mut passed.origins, Entry::Origin(model::Origin::default())),
+            Tag::Symbol => (&mut passed.symbols, RecordEntry::Symbol("".into())),
+            Tag::Stack => (&mut passed.stacks, RecordEntry::Stack(BLANK_STACK)),
+            _ => (&mut passed.origins, RecordEntry::Origin(model::Origin::default())),
         };
         let missing = u64::from(number).checked_sub(u64::from(*count) + 1);
         let Some(missing) = missing.filter(|&missing| missing <= self.lost_names) else {
@@ -241,5 +247,5 @@ impl Decoder {
 
 const BLANK_STACK: model::StackNode = model::StackNode {
     caller: StackId(0),
-    frame: Frame { language: Language::Native, function: Symbol(0), file: Symbol(0), line: 0 },
+    frame: StackFrame { language: Language::Native, function: Symbol(0), file: Symbol(0), line: 0 },
 };

@@ -16,7 +16,7 @@ stored_struct! {
         keep: Option<u64>,
         chunk: Option<u64>,
         settings: String,
-        tuning: Tuning,
+        tuning: AllocatorTuning,
         destroyed: bool,
         committed: Option<u64>,
         used: Option<u64>,
@@ -26,7 +26,7 @@ stored_struct! {
 
 stored_struct! {
     /// The allocator settings that advice depends on.
-    struct Tuning {
+    struct AllocatorTuning {
         expandable: u8,
         grows_on_demand: bool,
     }
@@ -43,7 +43,7 @@ stored_struct! {
 
 stored_struct! {
     /// An out-of-memory error, with the figures known at that instant.
-    struct Refusal {
+    struct Oom {
         call: String,
         origin: u32,
         resource: u8,
@@ -87,7 +87,7 @@ stored_struct! {
         used: Option<u64>,
         largest_idle: Option<u64>,
         needed: Option<u64>,
-        tuning: Tuning,
+        tuning: AllocatorTuning,
     }
 }
 
@@ -97,21 +97,21 @@ pub struct Limit {
     size: u64,
 }
 
-impl Stored<model::Limit> for Limit {
-    fn of(model: &model::Limit) -> Self {
+impl Stored<model::AllocatorLimit> for Limit {
+    fn of(model: &model::AllocatorLimit) -> Self {
         match model {
-            model::Limit::Known(size) => Self { code: 0, size: size.0 },
-            model::Limit::Absent => Self { code: 1, size: 0 },
-            model::Limit::Unrecorded => Self { code: 2, size: 0 },
+            model::AllocatorLimit::Known(size) => Self { code: 0, size: size.0 },
+            model::AllocatorLimit::Absent => Self { code: 1, size: 0 },
+            model::AllocatorLimit::Unrecorded => Self { code: 2, size: 0 },
         }
     }
 
-    fn read(self, codes: &mut Codes) -> model::Limit {
+    fn read(self, codes: &mut Codes) -> model::AllocatorLimit {
         match self.code {
-            0 => model::Limit::Known(Bytes(self.size)),
-            1 => model::Limit::Absent,
-            2 => model::Limit::Unrecorded,
-            _ => codes.unknown(model::Limit::Unrecorded),
+            0 => model::AllocatorLimit::Known(Bytes(self.size)),
+            1 => model::AllocatorLimit::Absent,
+            2 => model::AllocatorLimit::Unrecorded,
+            _ => codes.unknown(model::AllocatorLimit::Unrecorded),
         }
     }
 }
@@ -122,18 +122,18 @@ pub struct Basis {
     rounding: u64,
 }
 
-impl Stored<model::Basis> for Basis {
-    fn of(model: &model::Basis) -> Self {
+impl Stored<model::OomBasis> for Basis {
+    fn of(model: &model::OomBasis) -> Self {
         match model {
-            model::Basis::Exact => Self { code: 0, rounding: 0 },
-            model::Basis::Message { rounding } => Self { code: 1, rounding: rounding.0 },
+            model::OomBasis::Exact => Self { code: 0, rounding: 0 },
+            model::OomBasis::Message { rounding } => Self { code: 1, rounding: rounding.0 },
         }
     }
 
-    fn read(self, codes: &mut Codes) -> model::Basis {
-        let inexact = model::Basis::Message { rounding: Bytes(self.rounding) };
+    fn read(self, codes: &mut Codes) -> model::OomBasis {
+        let inexact = model::OomBasis::Message { rounding: Bytes(self.rounding) };
         match self.code {
-            0 => model::Basis::Exact,
+            0 => model::OomBasis::Exact,
             1 => inexact,
             _ => codes.unknown(inexact),
         }
@@ -162,26 +162,26 @@ pub struct Outcome {
     error: String,
 }
 
-impl Stored<model::Outcome> for Outcome {
-    fn of(model: &model::Outcome) -> Self {
+impl Stored<model::StepOutcome> for Outcome {
+    fn of(model: &model::StepOutcome) -> Self {
         let plain = |code| Self { code, error: String::new() };
         match model {
-            model::Outcome::Ok => plain(0),
-            model::Outcome::Skipped => plain(1),
-            model::Outcome::Refused => plain(2),
-            model::Outcome::Failed => plain(3),
-            model::Outcome::Error(name) => Self { code: 4, error: name.clone() },
+            model::StepOutcome::Ok => plain(0),
+            model::StepOutcome::Skipped => plain(1),
+            model::StepOutcome::Refused => plain(2),
+            model::StepOutcome::Failed => plain(3),
+            model::StepOutcome::Error(name) => Self { code: 4, error: name.clone() },
         }
     }
 
-    fn read(self, codes: &mut Codes) -> model::Outcome {
+    fn read(self, codes: &mut Codes) -> model::StepOutcome {
         match self.code {
-            0 => model::Outcome::Ok,
-            1 => model::Outcome::Skipped,
-            2 => model::Outcome::Refused,
-            3 => model::Outcome::Failed,
-            4 => model::Outcome::Error(self.error),
-            _ => codes.unknown(model::Outcome::Error("unknown".into())),
+            0 => model::StepOutcome::Ok,
+            1 => model::StepOutcome::Skipped,
+            2 => model::StepOutcome::Refused,
+            3 => model::StepOutcome::Failed,
+            4 => model::StepOutcome::Error(self.error),
+            _ => codes.unknown(model::StepOutcome::Error("unknown".into())),
         }
     }
 }

@@ -34,16 +34,16 @@ stored_struct! {
 
 stored_struct! {
     /// The machine's GPUs and their processes at one time.
-    struct Census {
+    struct GpuInventory {
         time: u64,
-        gpus: Vec<Gpu>,
+        gpus: Vec<GpuStatus>,
         problem: Option<String>,
     }
 }
 
 stored_struct! {
     /// One GPU as NVML reported it.
-    struct Gpu {
+    struct GpuStatus {
         index: u32,
         uuid: String,
         name: String,
@@ -82,7 +82,7 @@ stored_struct! {
 
 stored_struct! {
     /// The lowest and highest totals over a range of events.
-    struct Span {
+    struct TotalsRange {
         low: Totals,
         high: Totals,
         transfer: bool,
@@ -91,16 +91,16 @@ stored_struct! {
 
 stored_struct! {
     /// The counters of a track that cannot be rebuilt from its live objects.
-    struct Counts {
+    struct TrackCounters {
         lost: u64,
         gaps: u64,
-        pools: Vec<PoolCount>,
+        pools: Vec<PoolCounters>,
     }
 }
 
 stored_struct! {
     /// One pool's number of allocations and peak totals.
-    struct PoolCount {
+    struct PoolCounters {
         name: u32,
         kind: OptionalCode,
         allocations: u64,

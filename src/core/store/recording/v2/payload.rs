@@ -4,13 +4,13 @@ use std::io;
 
 use serde::Serialize;
 
-use super::appended::{Circumstances, Identities, NvmlNames, Queued, Sharing, Temporary};
-use super::details::{Pool, Refusal, Step, Transfer};
-use super::figures::{Census, Counts, Sample, Span};
+use super::appended::{Identities, NvmlNames, OomCircumstances, Queued, Sharing, Temporary};
+use super::details::{Oom, Pool, Step, Transfer};
+use super::figures::{GpuInventory, Sample, TotalsRange, TrackCounters};
 use super::records::{self, Previous, Put, Tag};
 use super::stored::Stored;
 use super::tracks::{Annotation, Exit, Origin, StackNode, TrackInfo};
-use crate::model::{self, Change, Entry, ObjectId, Time};
+use crate::model::{self, Change, ObjectId, RecordEntry, Time};
 use crate::store::recording::summary::Summary;
 
 #[derive(Default)]
@@ -65,21 +65,27 @@ impl Payload {
     }
 
     /// `number` is that of the symbol, stack or origin that the entry defines, if it does.
-    pub fn put_entry(&mut self, entry: &Entry, number: u32) -> io::Result<()> {
+    pub fn put_entry(&mut self, entry: &RecordEntry, number: u32) -> io::Result<()> {
         match entry {
-            Entry::Event(event) => self.put_event(event.time, &event.change),
-            Entry::Info(info) => self.put_with(Tag::Info, TrackInfo::of(info), NvmlNames::of(info)),
-            Entry::Symbol(text) => self.put(Tag::Symbol, (number, text)),
-            Entry::Stack(node) => self.put(Tag::Stack, (number, StackNode::of(node))),
-            Entry::Origin(origin) => self.put(Tag::Origin, (number, Origin::of(origin))),
-            Entry::Annotation(id, annotation) => self.put_annotation(*id, annotation),
-            Entry::Thinned(events, counts) => self.put(Tag::Thinned, (events, Counts::of(counts))),
-            Entry::Sample(it) => {
+            RecordEntry::Event(event) => self.put_event(event.time, &event.change),
+            RecordEntry::Info(info) => {
+                self.put_with(Tag::Info, TrackInfo::of(info), NvmlNames::of(info))
+            }
+            RecordEntry::Symbol(text) => self.put(Tag::Symbol, (number, text)),
+            RecordEntry::Stack(node) => self.put(Tag::Stack, (number, StackNode::of(node))),
+            RecordEntry::Origin(origin) => self.put(Tag::Origin, (number, Origin::of(origin))),
+            RecordEntry::Annotation(id, annotation) => self.put_annotation(*id, annotation),
+            RecordEntry::Thinned(events, counts) => {
+                self.put(Tag::Thinned, (events, TrackCounters::of(counts)))
+            }
+            RecordEntry::Sample(it) => {
                 self.put_with(Tag::Sample, Sample::of(it), Sharing::of(&it.reading))
             }
-            Entry::Census(it) => self.put_with(Tag::Census, Census::of(it), Identities::of(it)),
-            Entry::Output(bytes) => self.put(Tag::Output, bytes),
-            Entry::Exit(exit) => self.put(Tag::Exit, Exit::of(exit)),
+            RecordEntry::Inventory(it) => {
+                self.put_with(Tag::Inventory, GpuInventory::of(it), Identities::of(it))
+            }
+            RecordEntry::Output(bytes) => self.put(Tag::Output, bytes),
+            RecordEntry::Exit(exit) => self.put(Tag::Exit, Exit::of(exit)),
         }
     }
 
@@ -98,16 +104,16 @@ impl Payload {
         self.put_with(Tag::Summary, records::Summary::of(summary), stands_for)
     }
 
-    fn put_refusal(&mut self, later: u64, refusal: &model::Refusal) -> io::Result<()> {
-        let stored = Refusal::of(refusal);
-        let temporaries: Vec<_> = refusal.temporaries.iter().map(Temporary::of).collect();
-        if refusal.circumstances != model::Circumstances::default() {
-            let circumstances = Circumstances::of(&refusal.circumstances);
-            self.put(Tag::Refusal, (later, stored, temporaries, circumstances))
+    fn put_oom(&mut self, later: u64, oom: &model::Oom) -> io::Result<()> {
+        let stored = Oom::of(oom);
+        let temporaries: Vec<_> = oom.temporaries.iter().map(Temporary::of).collect();
+        if oom.circumstances != model::OomCircumstances::default() {
+            let circumstances = OomCircumstances::of(&oom.circumstances);
+            self.put(Tag::Oom, (later, stored, temporaries, circumstances))
         } else if temporaries.is_empty() {
-            self.put(Tag::Refusal, (later, stored))
+            self.put(Tag::Oom, (later, stored))
         } else {
-            self.put(Tag::Refusal, (later, stored, temporaries))
+            self.put(Tag::Oom, (later, stored, temporaries))
         }
     }
 
@@ -125,15 +131,15 @@ impl Payload {
             Change::Pool(pool) => self.put(Tag::Pool, (later, Pool::of(pool))),
             Change::PoolGone(name) => self.put(Tag::PoolGone, (later, name.0)),
             Change::Transfer(copy) => self.put(Tag::Transfer, (later, Transfer::of(copy))),
-            Change::Refusal(refusal) => self.put_refusal(later, refusal),
+            Change::Oom(oom) => self.put_oom(later, oom),
             Change::Step(step) => {
                 self.put_with(Tag::Step, (later, Step::of(step)), step.queued.map(Queued::of))
             }
             Change::Gap(lost) => self.put(Tag::Gap, (later, lost)),
             Change::Baseline(count) => self.put(Tag::Baseline, (later, count)),
             Change::Outline(outline) => match outline.events {
-                0 => self.put(Tag::Outline, (later, Span::of(&outline.span))),
-                events => self.put(Tag::Outline, (later, Span::of(&outline.span), events)),
+                0 => self.put(Tag::Outline, (later, TotalsRange::of(&outline.span))),
+                events => self.put(Tag::Outline, (later, TotalsRange::of(&outline.span), events)),
             },
         }
     }

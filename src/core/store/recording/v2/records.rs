@@ -4,8 +4,8 @@ use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 
-use super::details::Refusal;
-use super::figures::{Counts, Span};
+use super::details::Oom;
+use super::figures::{TotalsRange, TrackCounters};
 use super::stored::{Codes, Stored};
 use crate::model::{Address, Bytes, Object, ObjectId, OriginId, Symbol, Time};
 use crate::store::recording::summary;
@@ -34,15 +34,15 @@ pub enum Tag {
     PoolGone = 4,
     /// `Transfer`.
     Transfer = 5,
-    /// `Refusal`.
-    Refusal = 6,
+    /// `Oom`.
+    Oom = 6,
     /// `Step`.
     Step = 7,
     /// How many events were lost, if that is known.
     Gap = 8,
     /// How many events follow in it.
     Baseline = 9,
-    /// `Span`, and then how many events it stands for.
+    /// `TotalsRange`, and then how many events it stands for.
     Outline = 10,
 
     /// `TrackInfo`.
@@ -55,12 +55,12 @@ pub enum Tag {
     Origin = 14,
     /// The object's id and `Annotation`, then the symbol of its name, and then whether it is garbage.
     Annotation = 15,
-    /// The number of events and `Counts`.
+    /// The number of events and `TrackCounters`.
     Thinned = 16,
     /// `Sample`.
     Sample = 17,
-    /// `Census`.
-    Census = 18,
+    /// `GpuInventory`.
+    Inventory = 18,
     /// The bytes.
     Output = 19,
     /// `Exit`.
@@ -181,9 +181,9 @@ pub struct Summary {
     events: u64,
     first_time: u64,
     last_time: u64,
-    span: Option<Span>,
+    span: Option<TotalsRange>,
     failures: u64,
-    kept_failures: Vec<(u64, Refusal)>,
+    kept_failures: Vec<(u64, Oom)>,
 }
 
 impl Stored<summary::Summary> for Summary {
@@ -194,9 +194,9 @@ impl Stored<summary::Summary> for Summary {
             events: model.events,
             first_time: model.first_time.0,
             last_time: model.last_time.0,
-            span: model.span.as_ref().map(Span::of),
+            span: model.span.as_ref().map(TotalsRange::of),
             failures: model.failures,
-            kept_failures: kept.map(|(time, refusal)| (time.0, Refusal::of(refusal))).collect(),
+            kept_failures: kept.map(|(time, oom)| (time.0, Oom::of(oom))).collect(),
         }
     }
 
@@ -210,7 +210,7 @@ impl Stored<summary::Summary> for Summary {
             last_time: Time(self.last_time),
             span: self.span.map(|span| span.read(codes)),
             failures: self.failures,
-            kept_failures: kept.map(|(time, refusal)| (Time(time), refusal.read(codes))).collect(),
+            kept_failures: kept.map(|(time, oom)| (Time(time), oom.read(codes))).collect(),
         }
     }
 }
@@ -220,7 +220,7 @@ pub struct Checkpoint {
     pub time: u64,
     /// They may fill several frames, so this shows whether all of them were read.
     pub members: u64,
-    pub counts: Counts,
+    pub counts: TrackCounters,
 }
 
 /// Consecutive frames of one kind, by their offsets in the file.

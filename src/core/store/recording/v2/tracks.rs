@@ -35,7 +35,7 @@ stored_struct! {
         blocks: bool,
         addresses: u8,
         time: u8,
-        refusals: u8,
+        ooms: u8,
         stacks: bool,
         steps: bool,
         host: bool,
@@ -49,27 +49,27 @@ pub struct Ending {
     exit: Option<Exit>,
 }
 
-impl Stored<model::Ending> for Ending {
-    fn of(model: &model::Ending) -> Self {
+impl Stored<model::ProcessEnd> for Ending {
+    fn of(model: &model::ProcessEnd) -> Self {
         match model {
-            model::Ending::Exited(exit) => Self { code: 0, exit: Some(Exit::of(exit)) },
-            model::Ending::Gone => Self { code: 1, exit: None },
-            model::Ending::OutlivedMain => Self { code: 2, exit: None },
-            model::Ending::WorkerDied(exit) => Self { code: 3, exit: Some(Exit::of(exit)) },
-            model::Ending::Measured => Self { code: 4, exit: None },
-            model::Ending::Preempted => Self { code: 5, exit: None },
+            model::ProcessEnd::Exited(exit) => Self { code: 0, exit: Some(Exit::of(exit)) },
+            model::ProcessEnd::Gone => Self { code: 1, exit: None },
+            model::ProcessEnd::OutlivedMain => Self { code: 2, exit: None },
+            model::ProcessEnd::WorkerDied(exit) => Self { code: 3, exit: Some(Exit::of(exit)) },
+            model::ProcessEnd::Measured => Self { code: 4, exit: None },
+            model::ProcessEnd::Preempted => Self { code: 5, exit: None },
         }
     }
 
-    fn read(self, codes: &mut Codes) -> model::Ending {
+    fn read(self, codes: &mut Codes) -> model::ProcessEnd {
         match (self.code, self.exit) {
-            (0, Some(exit)) => model::Ending::Exited(exit.read(codes)),
-            (1, _) => model::Ending::Gone,
-            (2, _) => model::Ending::OutlivedMain,
-            (3, Some(exit)) => model::Ending::WorkerDied(exit.read(codes)),
-            (4, _) => model::Ending::Measured,
-            (5, _) => model::Ending::Preempted,
-            _ => codes.unknown(model::Ending::Gone),
+            (0, Some(exit)) => model::ProcessEnd::Exited(exit.read(codes)),
+            (1, _) => model::ProcessEnd::Gone,
+            (2, _) => model::ProcessEnd::OutlivedMain,
+            (3, Some(exit)) => model::ProcessEnd::WorkerDied(exit.read(codes)),
+            (4, _) => model::ProcessEnd::Measured,
+            (5, _) => model::ProcessEnd::Preempted,
+            _ => codes.unknown(model::ProcessEnd::Gone),
         }
     }
 }
@@ -81,22 +81,24 @@ pub struct Exit {
     dumped_core: bool,
 }
 
-impl Stored<model::Exit> for Exit {
-    fn of(model: &model::Exit) -> Self {
+impl Stored<model::ProcessExit> for Exit {
+    fn of(model: &model::ProcessExit) -> Self {
         match *model {
-            model::Exit::Code(number) => Self { number, is_signal: false, dumped_core: false },
-            model::Exit::Signal { number, dumped_core } => {
+            model::ProcessExit::Code(number) => {
+                Self { number, is_signal: false, dumped_core: false }
+            }
+            model::ProcessExit::Signal { number, dumped_core } => {
                 Self { number, is_signal: true, dumped_core }
             }
         }
     }
 
-    fn read(self, _: &mut Codes) -> model::Exit {
+    fn read(self, _: &mut Codes) -> model::ProcessExit {
         let Self { number, is_signal, dumped_core } = self;
         if is_signal {
-            model::Exit::Signal { number, dumped_core }
+            model::ProcessExit::Signal { number, dumped_core }
         } else {
-            model::Exit::Code(number)
+            model::ProcessExit::Code(number)
         }
     }
 }
@@ -105,13 +107,13 @@ stored_struct! {
     /// One frame of a stack and the id of its caller.
     struct StackNode {
         caller: u32,
-        frame: Frame,
+        frame: StackFrame,
     }
 }
 
 stored_struct! {
     /// A function, file and line.
-    struct Frame {
+    struct StackFrame {
         language: u8,
         function: u32,
         file: u32,

@@ -1,0 +1,33 @@
+//! The input and the output that all kinds of advice share: `AdviceContext` and `Remedy`.
+
+use gpumem_core::model::{Bytes, EventId, FixSearch, ObjectKind, ObjectState};
+use gpumem_core::store::{Alive, History, Moment};
+
+use crate::query::TrackAnalysis;
+
+/// An owner that holds less than this share of the program's memory is too small to have caused the
+/// OOM.
+pub const NOTABLE_SHARE: f64 = 0.10;
+
+/// What advice needs to know beyond the OOM itself: the history around it, and the result of
+/// replaying it under other allocator settings.
+pub struct AdviceContext<'a> {
+    pub history: &'a History,
+    pub analysis: &'a TrackAnalysis,
+    /// The failure's event.
+    pub event: EventId,
+    pub trial: &'a FixSearch,
+}
+
+/// A suggested change, with the most memory that it could free.
+pub struct Remedy {
+    pub bytes_at_stake: Bytes,
+    pub advice: String,
+}
+
+/// Returns the device blocks that the program has not freed.
+pub fn live_blocks(moment: Moment<'_>) -> impl Iterator<Item = Alive<'_>> {
+    moment
+        .objects()
+        .filter(|it| it.object.kind == ObjectKind::Block && it.object.state != ObjectState::Pending)
+}

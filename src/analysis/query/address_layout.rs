@@ -1,0 +1,356 @@
+//! Divides a process's virtual address space at one moment into non-overlapping pieces: used
+//! blocks, idle memory, reserved ranges and holes. The memory maps are drawn from this layout.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use gpumem_core::model::{
+    Address, AddressCoverage, Bytes, EventId, Extent, FastMap, Object, ObjectId, ObjectKind,
+    ObjectState, Symbol, coalesce, holes,
+};
+use gpumem_core::store::{Alive, Moment};
+
+/// What occupies a piece of the virtual address space.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PieceKind {
+    /// A live block, or host memory that is resident.
+    Used,
+    /// A block that was freed but cannot be reused until a stream finishes its work.
+    Pending,
+    /// Committed memory that no block uses.
+    Idle,
+    /// Committed memory in a pool whose individual blocks are not traced.
+    Unseen,
+    /// Address space that the program reserved, with no physical memory behind it.
+    Reserved,
+    /// A mapping of the process itself, its libraries or the driver.
+    Range,
+    /// Unmapped address space.
+    Hole,
+}
+
+impl PieceKind {
+    pub fn is_committed(self) -> bool {
+        matches!(self, Self::Used | Self::Pending | Self::Idle | Self::Unseen)
+    }
+}
+
+/// A live object as an `AddressLayout` stores it: an owned copy, with the event that created it.
+#[derive(Clone, Copy, Debug)]
+pub struct LayoutObject {
+    pub object: Object,
+    pub born: EventId,
+}
+
+impl LayoutObject {
+    pub fn alive(&self) -> Alive<'_> {
+        Alive { object: &self.object, born: self.born }
+    }
+}
+
+/// The allocation that occupies a `LayoutPiece`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PieceAllocation {
+    pub id: ObjectId,
+    /// The event that created the allocation.
+    pub born: EventId,
+    pub kind: ObjectKind,
+    /// The bytes that the program requested. The rest of the piece is rounding.
+    pub requested: Bytes,
+}
+
+/// A contiguous range of virtual addresses that holds one thing, such as a block, idle memory or a
+/// hole.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LayoutPiece {
+    /// The piece's addresses. They start at null if the source gives no addresses.
+    pub extent: Extent,
+    pub content: PieceKind,
+    pub block: Option<PieceAllocation>,
+    /// The index in `AddressLayout::roots` of the object that contains the piece, or `None` for a
+    /// hole.
+    pub root: Option<usize>,
+}
+
+/// A process's virtual address space at one moment, divided into non-overlapping pieces. It also
+/// groups the live objects under their roots: the objects, such as segments and reserved ranges,
+/// that no other object contains.
+#[derive(Default)]
+pub struct AddressLayout {
+    /// The outermost objects in address order, followed by those that have no address.
+    roots: Vec<LayoutObject>,
+    /// The objects inside each root.
+    children: FastMap<ObjectId, Vec<LayoutObject>>,
+    pieces: Vec<LayoutPiece>,
+    /// The range of `pieces` that belongs to each root.
+    spans: FastMap<ObjectId, Range<usize>>,
+}
+
+/// Returns the parts of a root that are backed by physical memory.
+///
+/// A CUDA memory pool commits in `chunk`s and reports only the total, so the location is inferred:
+/// first under its blocks, then at the lowest free addresses.
+pub(super) fn committed_extents<'a>(
+    root: &Object,
+    inside: impl Iterator<Item = &'a Object>,
+    chunk: Option<Bytes>,
+) -> Vec<Extent> {
+    let Some(chunk) = chunk.filter(|_| root.kind == ObjectKind::Window) else {
+        let own = Extent::new(root.address, root.committed.min(root.size));
+        let runs = inside.filter(|child| !child.committed.is_zero()).map(Object::extent);
+        return coalesce(runs.chain([own]));
+    };
+    let blocks = inside.filter(|child| child.kind == ObjectKind::Block);
+    let mut runs = coalesce(blocks.map(|block| block.extent().widened(chunk)));
+    let mut rest = root.committed.saturating_sub(runs.iter().map(|run| run.size).sum());
+    for hole in holes(root.extent(), &runs.clone()) {
+        runs.push(Extent::new(hole.start, hole.size.min(rest)));
+        rest -= hole.size.min(rest);
+    }
+    coalesce(runs)
+}
+
+/// Returns the addresses that an object occupies. A block that comes straight from the driver
+/// commits whole pages, which can extend beyond its size.
+pub(super) fn footprint(object: &Object) -> Extent {
+    Extent::new(object.address, object.size.max(object.committed))
+}
+
+fn block_piece(
+    LayoutObject { object, born }: &LayoutObject,
+    extent: Extent,
+    root: usize,
+) -> LayoutPiece {
+    let asked = object.requested.min(extent.size);
+    LayoutPiece {
+        extent,
+        content: if object.state == ObjectState::Pending {
+            PieceKind::Pending
+        } else {
+            PieceKind::Used
+        },
+        block: Some(PieceAllocation {
+            id: object.id,
+            born: *born,
+            kind: object.kind,
+            requested: asked,
+        }),
+        root: Some(root),
+    }
+}
+
+/// Returns the root that contains the children of `parent`, or `None` if `parent` is no longer
+/// live.
+fn outermost(parent: ObjectId, moment: Moment) -> Option<ObjectId> {
+    let parent = moment.object(parent)?.object;
+    let grandparent = parent.parent.filter(|&id| moment.object(id).is_some());
+    grandparent.or(Some(parent.id))
+}
+
+impl AddressLayout {
+    pub fn of(moment: Moment) -> Self {
+        let mut layout = Self::default();
+        moment.prepare_for_passes();
+        let mut roots_of_parents = FastMap::default();
+        for Alive { object, born } in moment.objects() {
+            let placed = LayoutObject { object: *object, born };
+            let root = object.parent.and_then(|parent| {
+                *roots_of_parents.entry(parent).or_insert_with(|| outermost(parent, moment))
+            });
+            match root {
+                Some(root) => layout.children.entry(root).or_default().push(placed),
+                None => layout.roots.push(placed),
+            }
+        }
+        for children in layout.children.values_mut() {
+            children.sort_unstable_by_key(|child| (child.object.address, child.object.id));
+        }
+        layout.roots.sort_unstable_by_key(|LayoutObject { object, .. }| {
+            (!object.has_address(), object.address, Reverse(object.size), object.id)
+        });
+        layout.pieces = layout.split_into_pieces(moment);
+        let mut start = 0;
+        for alike in layout.pieces.chunk_by(|a, b| a.root == b.root) {
+            if let Some(root) = alike[0].root {
+                layout.spans.insert(layout.roots[root].object.id, start..start + alike.len());
+            }
+            start += alike.len();
+        }
+        layout
+    }
+
+    pub fn roots(&self) -> &[LayoutObject] {
+        &self.roots
+    }
+
+    /// Returns the objects inside a root, in address order.
+    pub fn children(&self, root: ObjectId) -> &[LayoutObject] {
+        self.children.get(&root).map_or(&[], Vec::as_slice)
+    }
+
+    /// Returns all pieces, in the order of their roots. None is empty, and none overlaps another.
+    pub fn pieces(&self) -> &[LayoutPiece] {
+        &self.pieces
+    }
+
+    pub fn hole_count(&self) -> usize {
+        self.pieces.iter().filter(|piece| piece.content == PieceKind::Hole).count()
+    }
+
+    /// Returns what blocks that come straight from the driver commit beyond their sizes. The totals
+    /// count this as idle.
+    pub fn rounding(&self) -> Bytes {
+        let plain =
+            self.roots.iter().map(|root| &root.object).filter(|it| it.kind == ObjectKind::Block);
+        plain.map(|block| block.committed.saturating_sub(block.size)).sum()
+    }
+
+    pub fn root_of(&self, piece: &LayoutPiece) -> Option<&LayoutObject> {
+        self.roots.get(piece.root?)
+    }
+
+    /// Returns the allocation that occupies a piece, if any.
+    pub fn block_of(&self, piece: &LayoutPiece) -> Option<&Object> {
+        let id = piece.block?.id;
+        let root = &self.root_of(piece)?.object;
+        let children = self.children(root.id);
+        // A piece starts where its block does, unless another overlaps that.
+        let before = children.partition_point(|child| child.object.address <= piece.extent.start);
+        let mut near = children[..before].iter().rev().map(|child| &child.object).chain([root]);
+        near.find(|object| object.id == id)
+    }
+
+    /// Returns the pieces inside a root.
+    pub fn pieces_of(&self, root: ObjectId) -> &[LayoutPiece] {
+        self.spans.get(&root).map_or(&[], |span| &self.pieces[span.clone()])
+    }
+
+    /// Returns the index of the first piece that is this object or lies inside it.
+    pub fn find(&self, id: ObjectId) -> Option<usize> {
+        let is_it = |piece: &LayoutPiece| piece.block.is_some_and(|block| block.id == id);
+        let of_root = self.spans.get(&id).map(|span| span.start);
+        of_root.or_else(|| self.pieces.iter().position(is_it))
+    }
+
+    fn split_into_pieces(&self, moment: Moment) -> Vec<LayoutPiece> {
+        let info = &moment.track.info;
+        // Only a measured map shows that the addresses between two objects are free.
+        let knows_holes = info.covers.addresses == AddressCoverage::Whole;
+        let hole =
+            |extent| LayoutPiece { extent, content: PieceKind::Hole, block: None, root: None };
+        let pools: FastMap<Symbol, _> = moment.pools().map(|pool| (pool.name, pool)).collect();
+        let mut pieces = Vec::with_capacity(moment.object_count());
+        let mut unplaced = Vec::new();
+        let mut end = Address::NULL;
+        for (number, root) in self.roots.iter().enumerate() {
+            let object = &root.object;
+            let pool = pools.get(&object.pool).filter(|_| object.pool != Symbol::default());
+            // XLA maps its segments into a reservation that belongs to no pool.
+            let inner = self.children(object.id).first().and_then(|it| pools.get(&it.object.pool));
+            let is_polled = pool.or(inner).is_some_and(|pool| pool.is_polled());
+            if !object.has_address() {
+                unplaced.extend(unplaced_piece(root, number, is_polled));
+                continue;
+            }
+            if knows_holes {
+                pieces.push(hole(Extent::between(end, object.address)));
+            }
+            let room = Extent::between(end.max(object.address), footprint(object).end());
+            end = end.max(room.end());
+            let spare = if is_polled { PieceKind::Unseen } else { PieceKind::Idle };
+            self.split_root(number, room, pool.and_then(|pool| pool.chunk), spare, &mut pieces);
+        }
+        if let Some(space) = info.space.filter(|_| knows_holes && end != Address::NULL) {
+            pieces.push(hole(Extent::between(end, Address::NULL + space)));
+        }
+        if info.covers.lacks_segments() {
+            keep_only_the_idle_part(&mut unplaced, moment);
+        }
+        pieces.append(&mut unplaced);
+        pieces.retain(|piece| !piece.extent.size.is_zero());
+        pieces
+    }
+
+    /// Appends the pieces of one root. `spare` is the kind for committed memory that no block
+    /// occupies.
+    fn split_root(
+        &self,
+        number: usize,
+        room: Extent,
+        chunk: Option<Bytes>,
+        spare: PieceKind,
+        pieces: &mut Vec<LayoutPiece>,
+    ) {
+        let root = &self.roots[number];
+        let object = &root.object;
+        let plain =
+            |extent, content| LayoutPiece { extent, content, block: None, root: Some(number) };
+        let is_pooled = object.pool != Symbol::default();
+        match object.kind {
+            ObjectKind::Range => return pieces.push(plain(room, PieceKind::Range)),
+            ObjectKind::Block | ObjectKind::Staging => {
+                return pieces.push(block_piece(root, room, number));
+            }
+            ObjectKind::Pinned if is_pooled => {}
+            ObjectKind::Host | ObjectKind::Managed | ObjectKind::Pinned => {
+                let resident = room.intersection(Extent::new(object.address, object.committed));
+                let rest = Extent::between(room.start + resident.size, room.end());
+                return pieces.extend([
+                    block_piece(root, resident, number),
+                    plain(rest, PieceKind::Reserved),
+                ]);
+            }
+            ObjectKind::Window | ObjectKind::Segment => {}
+            ObjectKind::Stream | ObjectKind::Graph | ObjectKind::Other => return,
+        }
+        let children = self.children(object.id);
+        let backed = committed_extents(object, children.iter().map(|child| &child.object), chunk);
+        let fill_gap = |gap: Extent, pieces: &mut Vec<LayoutPiece>| {
+            let mut start = gap.start;
+            for unbacked in holes(gap, &backed) {
+                pieces.push(plain(Extent::between(start, unbacked.start), spare));
+                pieces.push(plain(unbacked, PieceKind::Reserved));
+                start = unbacked.end();
+            }
+            pieces.push(plain(Extent::between(start, gap.end()), spare));
+        };
+        let mut end = room.start;
+        for block in children.iter().filter(|child| child.object.kind.is_allocation()) {
+            let extent = block.object.extent().intersection(Extent::between(end, room.end()));
+            if extent.size.is_zero() {
+                continue;
+            }
+            if extent.start > end {
+                fill_gap(Extent::between(end, extent.start), pieces);
+            }
+            pieces.push(block_piece(block, extent, number));
+            end = extent.end();
+        }
+        fill_gap(Extent::between(end, room.end()), pieces);
+    }
+}
+
+/// Shrinks the stand-in segment of a source that lacks segments to its idle part. That segment
+/// represents all committed memory, and the blocks in it already have pieces of their own.
+fn keep_only_the_idle_part(unplaced: &mut [LayoutPiece], moment: Moment) {
+    for piece in unplaced.iter_mut().filter(|piece| piece.content == PieceKind::Unseen) {
+        piece.extent.size = moment.totals().idle();
+        piece.content = PieceKind::Idle;
+    }
+}
+
+/// Returns the piece for a root that has no address. A polled pool's one block only stands for the
+/// used part of its segments, so it gets none.
+fn unplaced_piece(root: &LayoutObject, number: usize, is_polled: bool) -> Option<LayoutPiece> {
+    let extent = root.object.extent();
+    match root.object.kind {
+        ObjectKind::Segment => Some(LayoutPiece {
+            extent,
+            content: PieceKind::Unseen,
+            block: None,
+            root: Some(number),
+        }),
+        kind if kind.is_allocation() && !is_polled => Some(block_piece(root, extent, number)),
+        _ => None,
+    }
+}

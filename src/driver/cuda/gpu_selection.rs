@@ -1,0 +1,94 @@
+//! Resolves the `--gpu` option to one of the GPUs that CUDA can see.
+
+use super::WorkerStartError;
+use super::worker::{WorkerReply, WorkerRequest};
+use super::worker_process::{Interrupt, WorkerProcess};
+use crate::DriverError;
+use crate::observe::GPUS;
+
+/// A GPU that CUDA can see, and that the `--gpu` option can select.
+#[derive(Clone, Debug, PartialEq)]
+pub struct VisibleGpu {
+    /// CUDA's ordinal for the GPU, counted within `CUDA_VISIBLE_DEVICES`.
+    pub index: u32,
+    pub uuid: String,
+    pub name: String,
+}
+
+impl VisibleGpu {
+    /// Returns whether `wanted` is this GPU's index or the start of its UUID, with or without the
+    /// `GPU-` or `MIG-`.
+    fn matches(&self, wanted: &str) -> bool {
+        if let Ok(index) = wanted.parse::<u32>() {
+            return self.index == index;
+        }
+        let digits = self.uuid.get("GPU-".len()..).unwrap_or_default();
+        !wanted.is_empty() && (self.uuid.starts_with(wanted) || digits.starts_with(wanted))
+    }
+}
+
+/// Why `--gpu` selected no GPU. `setting` is the value of `CUDA_VISIBLE_DEVICES`, and `listing`
+/// describes the visible GPUs.
+#[derive(Debug, thiserror::Error)]
+pub enum GpuSelectionError {
+    #[error(transparent)]
+    Start(#[from] WorkerStartError),
+    #[error(transparent)]
+    WorkerGone(DriverError),
+    #[error("CUDA finds no GPU{}: {error}", visible_devices_suffix(.setting))]
+    ListingFailed { setting: Option<String>, error: DriverError },
+    #[error("CUDA finds no GPU{}", visible_devices_suffix(.setting))]
+    NoneVisible { setting: Option<String> },
+    #[error("there is no GPU `{wanted}`; visible: {listing}")]
+    NoMatch { wanted: String, listing: String },
+    #[error("`{wanted}` fits several GPUs: {listing}")]
+    Ambiguous { wanted: String, listing: String },
+}
+
+fn visible_devices_suffix(setting: &Option<String>) -> String {
+    match setting {
+        Some(setting) => format!(" with CUDA_VISIBLE_DEVICES=\"{setting}\""),
+        None => String::new(),
+    }
+}
+
+/// Returns the driver's CUDA version as 1000 × major + 10 × minor, or why the driver does not load.
+pub fn driver_version() -> Result<i32, WorkerStartError> {
+    WorkerProcess::spawn(None, Interrupt::default()).map(|link| link.driver_version)
+}
+
+/// Returns the UUID and name of each visible GPU, in CUDA's order, which can differ from NVML's.
+/// Finding that order takes a `cuInit` in a short-lived worker, which is skipped if there is only
+/// one GPU.
+fn visible_gpus() -> Result<Vec<(String, String)>, GpuSelectionError> {
+    let mut worker = WorkerProcess::spawn(None, Interrupt::default())?;
+    let setting = std::env::var("CUDA_VISIBLE_DEVICES").ok();
+    let known = GPUS.identities();
+    if known.len() == 1 && setting.is_none() {
+        return Ok(known);
+    }
+    match worker.request(&WorkerRequest::ListDevices).map_err(GpuSelectionError::WorkerGone)? {
+        WorkerReply::Devices(Ok(gpus)) if !gpus.is_empty() => Ok(gpus),
+        WorkerReply::Devices(Err(error)) => {
+            Err(GpuSelectionError::ListingFailed { setting, error })
+        }
+        _ => Err(GpuSelectionError::NoneVisible { setting }),
+    }
+}
+
+/// Selects the GPU that `wanted` names: by its number, its UUID or the start of its UUID.
+pub fn select_gpu(wanted: &str) -> Result<VisibleGpu, GpuSelectionError> {
+    let mut gpus = Vec::new();
+    for (index, (uuid, name)) in (0..).zip(visible_gpus()?) {
+        let uuid = GPUS.canonical_uuid(&uuid).unwrap_or(&uuid).to_owned();
+        gpus.push(VisibleGpu { index, uuid, name });
+    }
+    let describe = |gpu: &VisibleGpu| format!("{} ({}, {})", gpu.index, gpu.name, gpu.uuid);
+    let listing = gpus.iter().map(describe).collect::<Vec<_>>().join(", ");
+    gpus.retain(|gpu| gpu.matches(GPUS.resolve_legacy_name(wanted)));
+    match gpus.as_slice() {
+        [gpu] => Ok(gpu.clone()),
+        [] => Err(GpuSelectionError::NoMatch { wanted: wanted.into(), listing }),
+        _ => Err(GpuSelectionError::Ambiguous { wanted: wanted.into(), listing }),
+    }
+}

@@ -1,0 +1,176 @@
+//! Normalizes log text for matching. It removes colour codes, escapes, line prefixes and all white
+//! space, and converts to lower case, so that line wrapping no longer matters.
+
+use std::sync::LazyLock;
+
+use gpumem_core::model::FastMap;
+use regex::{Captures, Regex};
+
+use super::keywords;
+use crate::pattern::pattern;
+
+/// A separator that keeps a number at the end of one line from merging with a number at the start
+/// of the next.
+const BREAK: char = '~';
+/// A prefix with a time of day in it is at least this long.
+const MIN_TIMESTAMP_LEN: usize = "00:00:00".len();
+/// Lines wrapped at the same width differ by fewer bytes than this, because of prefixes and
+/// multi-byte characters.
+const WIDTH_SLACK: usize = 16;
+
+static COLOUR: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(concat!(
+        r"(?:\x1b|\\u001[bB]|\\x1[bB]|\\033|\^\[|␛|ESC|#033|\x{fffd})\[[0-9;?]*[A-Za-z]",
+        r"|\[[0-9;]{1,12}m",
+    ))
+});
+/// Matches JSON, HTML and Markdown escaping. A notebook, for example, stores a traceback as a JSON
+/// list of strings.
+static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(concat!(
+        r#"(?m)\{"log": ?"|", ?"stream": ?"std[a-z]+", ?"time": ?"[^"]*"\}"#,
+        r#"|\\+[nrt"'/]|\\u00[0-9a-fA-F]{2}|",? *$|", *""#,
+        r"|&(?:gt|lt|quot|nbsp|#39);|\*\*|`",
+    ))
+});
+static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(concat!(
+        r##"^(?:[ \t>│┃|"#]+|// "##,
+        r"|\[[A-Za-z_ -]*[0-9]+(?:[,/][0-9]+)?\](?:<std[a-z]+>)?:?",
+        r"|\([^()]{0,80}pid=[0-9]+[^()]{0,40}\)",
+        r"|[A-Za-z0-9_.-]{1,60} *\| ",
+        r"|(?P<time>\[?(?:[0-9]{2,4}[-/][0-9]{2}(?:[-/][0-9]{2,4})?[T ]",
+        r"|[A-Z][a-z]{2} +[0-9]+ |[IWEF][0-9]{4} )?",
+        r"[0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?(?:Z|[+-][0-9:]{4,5})?\]?:?)",
+        r"|\[ *[0-9]+\.[0-9]+\]|\[[a-z_]+\.py:[0-9]+\]",
+        r"|\[?(?:ERROR|WARNING|INFO|stderr)\]?:? (?:F )?|E {3,}",
+        r"|[0-9]{1,4}: |[a-z][a-z-]*[0-9]+[a-z0-9-]*: ",
+        r"|[A-Za-z0-9_.-]{1,64} (?:[A-Za-z0-9_./-]{1,64}\[[0-9]+\]|kernel): ",
+        ")",
+    ))
+});
+
+/// Matches argparse's `Namespace(...)`. It is removed because an argument could be mistaken for the
+/// call that failed.
+static ARGUMENTS: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i-u:namespace)\([^()]*\)"));
+static RANK: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[> ]*\[(?:rank|default)([0-9]+)\]"));
+
+/// A log with its white space, colour codes, escapes and line prefixes removed.
+pub struct NormalizedLog {
+    /// The text in lower case, which patterns are matched against.
+    pub lower: String,
+    /// The text in its original case, for quoting names.
+    pub cased: String,
+    /// The offset of the other ranks' lines, which are moved after those of the first rank to fail.
+    pub other_ranks_from: usize,
+    /// Whether an error was found on a line with a rank prefix.
+    pub has_ranks: bool,
+}
+
+/// Separates the interleaved lines of ranks that fail together. The first failing rank's lines are
+/// moved to the front, and their count is returned if a rank failed.
+fn one_rank_first<'a>(lines: impl Iterator<Item = &'a str>) -> (Vec<&'a str>, Option<usize>) {
+    let mut rank = None;
+    let mut ranked = Vec::new();
+    for line in lines {
+        // A line without a rank continues the one before.
+        if let Some(number) = RANK.captures(line).and_then(|found| found.get(1)) {
+            rank = Some(number.as_str());
+        }
+        ranked.push((rank, line));
+    }
+    let mut own = None;
+    let of_a_rank = || ranked.iter().filter(|(rank, _)| rank.is_some());
+    let failed = of_a_rank().find(|(_, line)| line.contains("out of memory"));
+    let is_sign = |line: &str| keywords::IN_RAW_TEXT.is_match(line.as_bytes());
+    if let Some(&(Some(first), _)) = failed.or_else(|| of_a_rank().find(|(_, line)| is_sign(line)))
+    {
+        ranked.sort_by_key(|(rank, _)| rank.is_some_and(|rank| rank != first));
+        own = Some(ranked.partition_point(|(rank, _)| rank.is_none_or(|rank| rank == first)));
+    }
+    (ranked.into_iter().map(|(_, line)| line).collect(), own)
+}
+
+fn unescape(escape: &Captures) -> &'static str {
+    match escape[0].as_bytes() {
+        [.., b'\\', b'n' | b'r'] | [b'"', ..] => "\n",
+        [.., b'\\', b'"'] => "\"",
+        [.., b'\\', b'\''] | b"&#39;" => "'",
+        b"&gt;" => ">",
+        _ => " ",
+    }
+}
+
+/// A log line with its prefixes, such as timestamp, rank and log level, removed.
+struct LogLine<'a> {
+    rest: &'a str,
+    /// Whether one of the removed prefixes was a timestamp.
+    has_timestamp: bool,
+}
+
+impl<'a> LogLine<'a> {
+    fn new(mut rest: &'a str) -> Self {
+        let mut is_stamped = false;
+        while let Some(prefix) = PREFIX.find(rest).filter(|prefix| !prefix.is_empty()) {
+            let colons = prefix.as_str().matches(':').count();
+            is_stamped |= prefix.len() >= MIN_TIMESTAMP_LEN && colons >= 2;
+            rest = &rest[prefix.end()..];
+        }
+        Self { rest, has_timestamp: is_stamped }
+    }
+
+    /// Whether the line starts with a new number, rather than the rest of one that was wrapped.
+    /// Only a full-width line can have been wrapped inside a number.
+    fn starts_a_number(&self, follows_full_line: bool) -> bool {
+        if !self.rest.starts_with(|c: char| c.is_ascii_digit()) {
+            return false;
+        }
+        let first_word = self.rest.split(' ').next().unwrap_or_default();
+        let starts_with_a_date = first_word.matches(['-', '/']).count() == 2;
+        let stands_alone = self.has_timestamp
+            || self.rest.contains(['-', '%', '/', ':'])
+            || !self.rest.contains(char::is_alphabetic);
+        (starts_with_a_date || !follows_full_line) && stands_alone
+    }
+}
+
+pub fn normalize(raw: &str) -> NormalizedLog {
+    let plain = COLOUR.replace_all(raw, "");
+    let plain = ESCAPE.replace_all(&plain, unescape);
+    let (lines, own) =
+        one_rank_first(plain.split(['\n', '\r']).filter(|line| !line.trim().is_empty()));
+    let mut width_counts = FastMap::<usize, usize>::default();
+    for line in &lines {
+        *width_counts.entry(line.len()).or_default() += 1;
+    }
+    let widest = width_counts.keys().copied().max().unwrap_or(0);
+    let is_full =
+        |width| width == widest || (width + WIDTH_SLACK > widest && width_counts[&width] > 1);
+    let mut text = String::with_capacity(plain.len());
+    let mut was_full = false;
+    let mut others_from = None;
+    for (number, whole) in lines.into_iter().enumerate() {
+        if Some(number) == own {
+            others_from = Some(text.len());
+        }
+        let line = LogLine::new(whole);
+        let numbers_meet =
+            text.ends_with(|c: char| c.is_ascii_digit()) && line.starts_a_number(was_full);
+        // A shell's report of SIGKILL is known only by having a line to itself.
+        if numbers_meet || line.rest.trim() == "Killed" {
+            text.push(BREAK);
+        }
+        text.extend(line.rest.chars().filter(char::is_ascii_graphic));
+        was_full = is_full(whole.len());
+    }
+    let (own_text, others) = text.split_at(others_from.unwrap_or(text.len()));
+    let own_text = ARGUMENTS.replace_all(own_text, "");
+    let cased = [&*own_text, &ARGUMENTS.replace_all(others, "")].concat();
+    let other_ranks_from = own_text.len();
+    NormalizedLog {
+        lower: cased.to_ascii_lowercase(),
+        cased,
+        other_ranks_from,
+        has_ranks: own.is_some(),
+    }
+}

@@ -1,0 +1,67 @@
+//! The commands that create and launch CUDA graphs.
+
+use gpumem_core::model::{
+    Address, Bytes, Extent, Object, ObjectKind, ObjectState, Pool, PoolKind, RequestedResource,
+};
+use gpumem_driver::{Call, Driver};
+use gpumem_formats::script::ScriptSize;
+
+use super::error::{CommandError, missing};
+use super::named::{NamedPool, PoolBackend};
+use super::state::Interpreter;
+
+impl Interpreter {
+    pub(super) fn create_graph(
+        &mut self,
+        name: &str,
+        size: ScriptSize,
+        max: Option<ScriptSize>,
+    ) -> Result<(), CommandError> {
+        let size = self.request(size);
+        let call = Call::GraphCreate { size, max: max.map_or(Bytes::ZERO, |max| self.size(max)) };
+        let (result, window) = if self.graph_pool.is_some() {
+            (self.driver.call(call), None)
+        } else {
+            self.call_and_find_range(call, Bytes::ZERO)
+        };
+        let pool = self.journal.symbol("graphs");
+        if let Some(window) = window {
+            let chunk = Some(self.driver.backend.pool_rules().chunk);
+            let description = Pool { name: pool, kind: PoolKind::Graph, chunk, ..Pool::default() };
+            let engine = PoolBackend::Graphs(Object {
+                name: pool,
+                pool,
+                state: ObjectState::Permanent,
+                ..window
+            });
+            self.graph_pool = Some(NamedPool::new(description, engine));
+        }
+        let node = Object::new(ObjectKind::Graph, Extent::new(Address(result?), size));
+        let symbol = self.journal.symbol(name);
+        let origin = self.journal.origin("cuGraphAddMemAllocNode", Vec::new());
+        self.effects.address = Some(node.address);
+        let node = Object { name: symbol, pool, origin, ..node };
+        self.graphs.insert(name.into(), node);
+        self.objects.mappings.put(node);
+        Ok(())
+    }
+
+    /// Device memory that launching this graph would add.
+    pub(super) fn launch_cost(&self, name: &str) -> Option<Bytes> {
+        let committed = self.graph_pool.as_ref()?.description.committed.unwrap_or_default();
+        Some(self.graphs.get(name)?.size.saturating_sub(committed))
+    }
+
+    pub(super) fn launch(&mut self, name: &str, stream: Option<&str>) -> Result<(), CommandError> {
+        let node = *self.graphs.get(name).ok_or_else(|| missing(name))?;
+        let call = Call::GraphLaunch { graph: node.address, stream: self.stream(stream)?.handle };
+        self.effects.requested = Some(node.size);
+        let cost = self.launch_cost(name).unwrap_or(node.size);
+        self.driver.check_shared_room(call, cost)?;
+        if !self.driver.fits_imposed(self.launch_cost(name).unwrap_or_default()) {
+            return Err(self.driver.deny(call, RequestedResource::Device).into());
+        }
+        self.driver.call(call)?;
+        Ok(())
+    }
+}

@@ -1,0 +1,238 @@
+//! Commands that make and free named memory.
+
+use std::collections::BTreeSet;
+
+use gpumem_core::model::{Address, Bytes, Extent, Object, ObjectKind, RequestedResource};
+use gpumem_driver::{ALIGNMENT, Call, Driver, PAGE};
+use gpumem_formats::script::{DEFAULT, ScriptSize};
+
+use super::error::{CommandError, refused};
+use super::named::{BufferKind, NamedBuffer};
+use super::record_changes::labelled;
+use super::state::Interpreter;
+
+impl Interpreter {
+    fn make(
+        &mut self,
+        name: &str,
+        kind: BufferKind,
+        call: Call,
+        describe: impl FnOnce(Address) -> Object,
+    ) -> Result<(), CommandError> {
+        let object = describe(self.driver.address(call)?);
+        self.add_buffer(name, kind, call.function_name().unwrap_or_default(), object);
+        Ok(())
+    }
+
+    pub(super) fn alloc(&mut self, name: &str, size: ScriptSize) -> Result<(), CommandError> {
+        let requested = self.request(size);
+        self.make(name, BufferKind::Plain, Call::Alloc(requested), |start| {
+            // A block of up to a page lies in a shared page, which is counted as committed instead.
+            let committed = if requested > PAGE { requested.round_up(PAGE) } else { Bytes::ZERO };
+            Object {
+                requested,
+                committed,
+                ..Object::new(ObjectKind::Block, Extent::new(start, requested.round_up(ALIGNMENT)))
+            }
+        })
+    }
+
+    pub(super) fn host(
+        &mut self,
+        name: &str,
+        size: ScriptSize,
+        pinned: bool,
+    ) -> Result<(), CommandError> {
+        let size = self.request(size);
+        let (kind, call) = if pinned {
+            (BufferKind::Pinned, Call::PinnedAlloc(size))
+        } else {
+            (BufferKind::Pageable, Call::HostAlloc(size))
+        };
+        self.make(name, kind, call, |start| Object::new(ObjectKind::Host, Extent::new(start, size)))
+    }
+
+    pub(super) fn managed(&mut self, name: &str, size: ScriptSize) -> Result<(), CommandError> {
+        let size = self.request(size);
+        let all = size + self.managed;
+        if let Some(free) = self.driver.device_free().filter(|&free| all > free) {
+            return refused(format!(
+                "{all} of managed memory is more than the card's free {free}, and that can hang \
+                 a GPU"
+            ));
+        }
+        self.make(name, BufferKind::Managed, Call::ManagedAlloc(size), |start| {
+            Object::new(ObjectKind::Managed, Extent::new(start, size))
+        })
+    }
+
+    pub(super) fn on_host(
+        &mut self,
+        name: &str,
+        call: impl Fn(Extent) -> Call,
+    ) -> Result<(), CommandError> {
+        let buffer = self.buffer(name)?;
+        if !matches!(buffer.kind, BufferKind::Pageable | BufferKind::Pinned | BufferKind::Managed) {
+            return refused(format!("`{name}` is not host memory"));
+        }
+        let extent = buffer.extent();
+        self.effects.requested = Some(extent.size);
+        self.touched.buffer = Some(name.into());
+        self.driver.call(call(extent))?;
+        Ok(())
+    }
+
+    pub(super) fn reserve(&mut self, name: &str, size: ScriptSize) -> Result<(), CommandError> {
+        let size = self.request(size);
+        let kind = BufferKind::Reservation { mappings: BTreeSet::new() };
+        self.make(name, kind, Call::Reserve(size), |start| {
+            Object::new(ObjectKind::Window, Extent::new(start, size))
+        })
+    }
+
+    fn part_of(
+        &mut self,
+        name: &str,
+        offset: ScriptSize,
+        size: ScriptSize,
+    ) -> Result<Extent, CommandError> {
+        let buffer = self.buffer(name)?;
+        let whole = buffer.extent();
+        if !matches!(buffer.kind, BufferKind::Reservation { .. }) {
+            return refused(format!("`{name}` is not a reservation"));
+        }
+        let part = Extent::new(whole.start + self.size(offset), self.request(size));
+        // The driver would accept an address that belongs to a neighbour, and damage that one.
+        if self.objects.is_taken(Extent::between(part.start.max(whole.end()), part.end())) {
+            return refused(format!("that reaches past the end of `{name}`, into another object"));
+        }
+        Ok(part)
+    }
+
+    fn mappings_of(&mut self, name: &str) -> Option<&mut BTreeSet<Extent>> {
+        match self.buffers.get_mut(name) {
+            Some(NamedBuffer { kind: BufferKind::Reservation { mappings }, .. }) => Some(mappings),
+            _ => None,
+        }
+    }
+
+    /// The object that shows one of a reservation's mappings.
+    fn mapping_object(&mut self, name: &str, mapping: Extent) -> Object {
+        let offset = mapping.start - self.buffers[name].object.address;
+        let name = format!("{name}+{}", offset.literal());
+        labelled(
+            &mut self.journal,
+            &name,
+            "cuMemCreate+Map",
+            Object::backed(ObjectKind::Block, mapping),
+        )
+    }
+
+    pub(super) fn map(
+        &mut self,
+        name: &str,
+        offset: ScriptSize,
+        size: ScriptSize,
+    ) -> Result<(), CommandError> {
+        let part = self.part_of(name, offset, size)?;
+        self.driver.call(Call::Map(part))?;
+        if let Some(mappings) = self.mappings_of(name) {
+            mappings.insert(part);
+        }
+        let object = self.mapping_object(name, part);
+        self.objects.mappings.put(object);
+        Ok(())
+    }
+
+    /// Forgets those of a reservation's mappings that overlap `part`.
+    fn drop_mappings(&mut self, name: &str, part: Extent) {
+        let Some(mappings) = self.mappings_of(name) else { return };
+        let below = mappings.range(..Extent::new(part.end(), Bytes::ZERO)).rev().copied();
+        let dropped: Vec<_> = below.take_while(|mapping| mapping.overlaps(part)).collect();
+        for mapping in &dropped {
+            mappings.remove(mapping);
+        }
+        for mapping in dropped {
+            let object = self.mapping_object(name, mapping);
+            self.objects.mappings.remove(&object);
+        }
+    }
+
+    pub(super) fn unmap(
+        &mut self,
+        name: &str,
+        offset: ScriptSize,
+        size: ScriptSize,
+    ) -> Result<(), CommandError> {
+        let part = self.part_of(name, offset, size)?;
+        self.driver.call(Call::Unmap(part))?;
+        self.drop_mappings(name, part);
+        Ok(())
+    }
+
+    pub(super) fn other(&mut self, name: &str, size: ScriptSize) -> Result<(), CommandError> {
+        if self.driver.backend.is_exclusive() {
+            return refused("this GPU is in exclusive mode, which allows no second process");
+        }
+        let size = self.request(size);
+        let before = self.driver.reading();
+        let needed = size + before.context.unwrap_or_default();
+        self.effects.requested = Some(needed);
+        self.driver.check_shared_room(Call::Alloc(size), needed)?;
+        if !self.driver.fits_imposed(needed) {
+            return Err(self.driver.deny(Call::Alloc(size), RequestedResource::Device).into());
+        }
+        self.driver.log.note("cuMemAlloc in a second process");
+        let handle = self.driver.backend.start_other(size).inspect_err(|error| {
+            if error.is_out_of_memory() {
+                self.driver.note_driver_oom(Call::Alloc(size));
+            }
+        })?;
+        let after = self.driver.backend.reading().device_used;
+        let taken =
+            after.zip(before.device_used).map(|(after, before)| after.saturating_sub(before));
+        let object =
+            Object::backed(ObjectKind::Other, Extent::new(Address::NULL, taken.unwrap_or(size)));
+        self.add_buffer(
+            name,
+            BufferKind::Other(handle),
+            "cuMemAlloc",
+            Object { requested: size, ..object },
+        );
+        Ok(())
+    }
+
+    pub(super) fn free(&mut self, name: &str, stream: Option<&str>) -> Result<(), CommandError> {
+        let buffer = self.buffer(name)?;
+        let extent = buffer.extent();
+        let calls = match &buffer.kind {
+            BufferKind::InPool { pool, stream: own, stream_number } => {
+                // A destroyed stream's blocks can still be freed, on the default stream.
+                let exists = self.streams.get(own).is_some_and(|it| it.number == *stream_number);
+                let stream = stream.unwrap_or(if exists { own } else { DEFAULT }).to_owned();
+                return self.pool_free(name, &pool.clone(), &stream);
+            }
+            BufferKind::Plain | BufferKind::Managed => vec![Call::Free(extent.start)],
+            BufferKind::Pinned => vec![Call::PinnedFree(extent.start)],
+            BufferKind::Pageable
+                if self.driver.host.get(extent.start).is_some_and(|host| host.pinned) =>
+            {
+                vec![Call::Unpin(extent.start), Call::HostFree(extent.start)]
+            }
+            BufferKind::Pageable => vec![Call::HostFree(extent.start)],
+            BufferKind::Reservation { .. } => vec![Call::Unreserve(extent)],
+            &BufferKind::Other(process) => {
+                self.driver.backend.stop_other(process);
+                self.effects.note = "the second process has ended".into();
+                Vec::new()
+            }
+        };
+        self.touched.buffer = Some(name.into());
+        for call in calls {
+            self.driver.call(call)?;
+        }
+        self.drop_mappings(name, Extent::EVERYWHERE);
+        self.remove_buffer(name, None);
+        Ok(())
+    }
+}

@@ -1,0 +1,134 @@
+//! Builds the record of a command's out-of-memory error from the state at that instant.
+
+use gpumem_core::model::{
+    ADDRESS_STEP, AllocatorLimit, AllocatorState, Bytes, Oom, OomCircumstances, PoolKind, Reading,
+    RequestedResource,
+};
+use gpumem_driver::{Call, FreeSpace};
+
+use super::guarded_driver::DeniedCall;
+use super::named::{NamedPool, PoolBackend};
+use super::state::{CommandEffects, Interpreter};
+
+impl Interpreter {
+    pub(super) fn oom_record(
+        &mut self,
+        effects: &CommandEffects,
+        denial: Option<DeniedCall>,
+        reading: &Reading,
+    ) -> Oom {
+        let pool = effects.pool.as_ref().and_then(|name| Some((name, self.pools.get(name)?)));
+        let allocator = pool.map(|(name, pool)| {
+            self.allocator_state(name, pool, effects.requested.unwrap_or_default())
+        });
+        let is_pinned_pool =
+            allocator.as_ref().is_some_and(|state| state.kind == Some(PoolKind::XlaHost));
+        let (resource, addresses_needed) = match denial {
+            Some(DeniedCall { resource: Some(resource), .. }) => (resource, None),
+            Some(denial) => self.demand_of(denial.call, reading),
+            // The allocator failed by itself, with no failed driver call.
+            None if is_pinned_pool => (RequestedResource::Pinned, None),
+            None => (RequestedResource::Device, None),
+        };
+        let imposed = denial.is_some_and(|denial| denial.imposed);
+        let gpu = self.journal.info().device_total;
+        // A simulated smaller GPU is still reported as the GPU when something else runs out, unless
+        // the real one has less room.
+        let simulated_free = reading.device_limit.and_then(|_| self.driver.device_free());
+        let (total, free) = match simulated_free {
+            Some(free) if imposed || Some(free) < reading.device_free => {
+                (reading.device_limit, Some(free))
+            }
+            _ => (gpu, reading.device_free),
+        };
+        let free = free.or_else(|| Some(total?.saturating_sub(reading.device_used?)));
+        // On a GPU that shares the host's memory, CUDA's free figure is the host's, and would be
+        // cited as room that the request had.
+        let is_at_margin =
+            denial.is_some_and(|it| it.by_host_guard) && self.driver.backend.shares_host_memory();
+        let free = free.filter(|_| !is_at_margin);
+        let own = reading.context.map(|context| context + self.objects.committed());
+        let function = denial.and_then(|denial| denial.call.function_name());
+        let call = function.or(allocator.as_ref().map(|state| state.name.as_str()));
+        Oom {
+            call: call.unwrap_or_default().into(),
+            resource,
+            requested: effects.requested,
+            imposed,
+            device_total: total,
+            device_free: free,
+            own,
+            others: total
+                .zip(free)
+                .zip(own)
+                .map(|((total, free), own)| total.saturating_sub(free + own)),
+            allocator,
+            addresses_needed,
+            addresses_used: reading.address_space,
+            address_limit: reading.address_limit,
+            addresses_free: self.map.free().map(FreeSpace::size),
+            largest_hole: self.map.free().and_then(FreeSpace::largest),
+            pinned: reading.pinned,
+            pinned_limit: reading.pinned_limit,
+            host_used: reading.host_rss,
+            host_limit: reading.host_limit.filter(|_| imposed),
+            host_available: self.driver.backend.host_available(),
+            circumstances: OomCircumstances {
+                stream: effects.stream,
+                ..OomCircumstances::default()
+            },
+            ..Oom::default()
+        }
+    }
+
+    /// Returns the resource that a call asks for, and how much contiguous address space it needs.
+    fn demand_of(&self, call: Call, reading: &Reading) -> (RequestedResource, Option<Bytes>) {
+        let reserved_range = |max| {
+            self.journal
+                .info()
+                .device_total
+                .map(|gpu| self.driver.backend.pool_rules().reservation_size(max, gpu))
+        };
+        match call {
+            Call::Init if reading.address_limit.is_some() => (RequestedResource::Addresses, None),
+            Call::Init | Call::Context => (RequestedResource::Context, None),
+            Call::DefaultPool => (RequestedResource::Addresses, reserved_range(Bytes::ZERO)),
+            Call::GraphCreate { .. } if self.graph_pool.is_none() => {
+                (RequestedResource::Addresses, reserved_range(Bytes::ZERO))
+            }
+            Call::PoolCreate(max) => (RequestedResource::Addresses, reserved_range(max)),
+            Call::Reserve(size) => (RequestedResource::Addresses, Some(size)),
+            Call::Alloc(size) | Call::ManagedAlloc(size) => {
+                (RequestedResource::Device, Some(size.round_up(ADDRESS_STEP)))
+            }
+            Call::PinnedAlloc(size) => {
+                (RequestedResource::Pinned, Some(size.round_up(ADDRESS_STEP)))
+            }
+            Call::Pin(_) => (RequestedResource::Pinned, None),
+            Call::HostAlloc(size) => (RequestedResource::Host, Some(size)),
+            Call::Touch(_) | Call::Copy { .. } => (RequestedResource::Host, None),
+            _ => (RequestedResource::Device, None),
+        }
+    }
+
+    fn allocator_state(
+        &self,
+        name: &str,
+        NamedPool { description, backend: engine, .. }: &NamedPool,
+        request: Bytes,
+    ) -> AllocatorState {
+        let state = match engine {
+            PoolBackend::Framework(allocator) => allocator.state(request),
+            PoolBackend::Cuda(..) | PoolBackend::Graphs(_) => AllocatorState {
+                name: format!("pool {name}"),
+                kind: Some(PoolKind::Cuda),
+                limit: AllocatorLimit::or_absent(description.limit),
+                committed: description.committed,
+                used: description.used.map(|used| used + self.frees.size_in(description.name)),
+                needed: Some(request.round_up(self.driver.backend.pool_rules().chunk)),
+                ..AllocatorState::default()
+            },
+        };
+        AllocatorState { pool: description.name, tuning: description.tuning, ..state }
+    }
+}

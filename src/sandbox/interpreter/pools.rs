@@ -1,0 +1,320 @@
+//! The commands that create, use, trim and destroy memory pools.
+
+use gpumem_core::model::{
+    Address, AllocatorTuning, Bytes, Change, Extent, Object, ObjectKind, ObjectState, Pool,
+    PoolKind, QueuedWork, Time, TorchSettings,
+};
+use gpumem_driver::allocators::{Allocator, BfcAllocator, TorchAllocator};
+use gpumem_driver::{Call, Driver, DriverError, Handle};
+use gpumem_formats::script::{DEFAULT, PoolSpec, ScriptSize};
+
+use super::error::{CommandError, missing};
+use super::named::{BufferKind, FreeWait, NamedPool, PoolBackend};
+use super::state::Interpreter;
+
+/// A new range counts as a pool's reserved range if it is at least the expected size divided by
+/// this, since a real driver's rules are only inferred. That excludes the small ranges that a call
+/// also maps.
+const RESERVED_RANGE_SLACK: u64 = 4;
+
+impl Interpreter {
+    /// Makes a call that reserves a pool's address range, and finds that range by comparing the
+    /// address maps before and after.
+    pub(super) fn call_and_find_range(
+        &mut self,
+        call: Call,
+        max: Bytes,
+    ) -> (Result<u64, DriverError>, Option<Object>) {
+        let has_map = self.map.measure(self.driver.backend.as_mut()).is_some();
+        let result = self.driver.call(call);
+        let gpu = self.journal.info().device_total.unwrap_or_default();
+        let expected = self.driver.backend.pool_rules().reservation_size(max, gpu);
+        let ranges = self.map.measure(self.driver.backend.as_mut()).filter(|_| has_map);
+        let large =
+            ranges.into_iter().flatten().filter(|it| it.size >= expected / RESERVED_RANGE_SLACK);
+        let new = large.max_by_key(|range| range.size);
+        let extent = new.or(result.is_ok().then_some(Extent::new(Address::NULL, expected)));
+        let origin = self.journal.origin(call.function_name().unwrap_or_default(), Vec::new());
+        (result, extent.map(|extent| Object { origin, ..Object::new(ObjectKind::Window, extent) }))
+    }
+
+    fn cuda_pool(&mut self, name: &str, call: Call, max: Bytes) -> Result<NamedPool, CommandError> {
+        let (handle, window) = self.call_and_find_range(call, max);
+        let handle = Handle(handle?);
+        let window = window.ok_or(DriverError::INVALID_VALUE)?;
+        let symbol = self.journal.fresh_symbol(name);
+        let rules = self.driver.backend.pool_rules();
+        let state =
+            if call == Call::DefaultPool { ObjectState::Permanent } else { ObjectState::Live };
+        let limit = (!max.is_zero()).then(|| rules.capacity(max, Bytes::ZERO));
+        let description = Pool {
+            name: symbol,
+            limit,
+            chunk: Some(rules.chunk),
+            keep: Some(Bytes::ZERO),
+            ..Pool::default()
+        };
+        self.cuda_pools.insert(handle, name.into());
+        let window = Object { name: symbol, pool: symbol, state, ..window };
+        Ok(NamedPool::new(description, PoolBackend::Cuda(handle, window)))
+    }
+
+    fn framework_pool(
+        &mut self,
+        name: &str,
+        allocator: impl Allocator + 'static,
+        settings: String,
+        tuning: AllocatorTuning,
+    ) -> NamedPool {
+        let state = allocator.state(Bytes::ZERO);
+        let name = self.journal.fresh_symbol(name);
+        let kind = state.kind.unwrap_or_default();
+        let description =
+            Pool { name, kind, limit: state.limit.known(), settings, tuning, ..Pool::default() };
+        self.effects.note = "it takes nothing until asked".into();
+        NamedPool::new(description, PoolBackend::Framework(Box::new(allocator)))
+    }
+
+    pub(super) fn create_pool(&mut self, name: &str, spec: &PoolSpec) -> Result<(), CommandError> {
+        let gpu = self.gpu_size();
+        let (pool, keep) = match *spec {
+            PoolSpec::Default { keep } => match self.pools.remove(DEFAULT) {
+                Some(known) => {
+                    self.driver.log.note("cuDeviceGetMemPool");
+                    (known, keep)
+                }
+                None => (self.cuda_pool(DEFAULT, Call::DefaultPool, Bytes::ZERO)?, keep),
+            },
+            PoolSpec::Cuda { max, keep } => {
+                let max = max.map_or(Bytes::ZERO, |max| max.of(gpu));
+                (self.cuda_pool(name, Call::PoolCreate(max), max)?, keep)
+            }
+            PoolSpec::Torch { ref conf } => {
+                let settings = conf
+                    .parse::<TorchSettings>()
+                    .map_err(|error| DriverError::Refused(error.to_string()))?;
+                let cache = TorchAllocator::new(settings, gpu, None);
+                (
+                    self.framework_pool(
+                        name,
+                        cache,
+                        conf.clone(),
+                        AllocatorTuning::from_torch_conf(conf),
+                    ),
+                    None,
+                )
+            }
+            PoolSpec::Xla { fraction, preallocate } => {
+                let settings = format!("fraction={fraction} preallocate={preallocate}");
+                let tuning =
+                    AllocatorTuning { grows_on_demand: !preallocate, ..AllocatorTuning::default() };
+                let bfc = BfcAllocator::device(gpu, fraction, preallocate);
+                (self.framework_pool(name, bfc, settings, tuning), None)
+            }
+            PoolSpec::XlaHost { max } => {
+                let bfc = BfcAllocator::host(max.map(|max| max.of(gpu)));
+                (self.framework_pool(name, bfc, String::new(), AllocatorTuning::default()), None)
+            }
+        };
+        self.touched.pool = Some(name.into());
+        let pool = self.pools.entry(name.into()).or_insert(pool);
+        if let (Some(keep), &PoolBackend::Cuda(handle, _)) = (keep, &pool.backend) {
+            self.driver.call(Call::PoolKeep { pool: handle, threshold: keep.of(gpu) })?;
+            pool.description.keep = Some(keep.of(gpu));
+        }
+        Ok(())
+    }
+
+    /// Checks that a pool exists. The first use of the default pool looks it up, which reserves its
+    /// address range.
+    fn ensure_pool(&mut self, name: &str) -> Result<(), CommandError> {
+        if self.pools.contains_key(name) {
+            Ok(())
+        } else if name == DEFAULT {
+            self.create_pool(DEFAULT, &PoolSpec::Default { keep: None })
+        } else {
+            Err(missing(name))
+        }
+    }
+
+    pub(super) fn take_from_pool(
+        &mut self,
+        name: &str,
+        size: Bytes,
+        stream: Handle,
+    ) -> Result<Extent, CommandError> {
+        self.effects.pool = Some(name.into());
+        self.touched.pool = Some(name.into());
+        match &mut self.pools.get_mut(name).ok_or_else(|| missing(name))?.backend {
+            PoolBackend::Framework(allocator) => {
+                let retries = allocator.retries();
+                let committed = allocator.committed();
+                let had_idle = allocator.used() < committed;
+                let block = allocator.allocate(&mut self.driver, size, stream);
+                if allocator.retries() > retries && !had_idle {
+                    self.effects.note = "it had nothing idle to release, and tried again".into();
+                } else if allocator.retries() > retries {
+                    self.effects.note = "it emptied its cache and tried again".into();
+                } else if block.is_ok() && allocator.committed() == committed {
+                    self.effects.note = "from idle memory".into();
+                }
+                Ok(block?)
+            }
+            &mut PoolBackend::Cuda(pool, _) => {
+                Ok(Extent::new(self.driver.address(Call::PoolAlloc { pool, size, stream })?, size))
+            }
+            PoolBackend::Graphs(_) => Err(missing(name)),
+        }
+    }
+
+    pub(super) fn pool_alloc(
+        &mut self,
+        name: &str,
+        size: ScriptSize,
+        pool: &str,
+        stream: Option<&str>,
+    ) -> Result<(), CommandError> {
+        let requested = self.request(size);
+        let on = self.stream(stream)?;
+        self.effects.stream = Some(on.number);
+        self.ensure_pool(pool)?;
+        let extent = self.take_from_pool(pool, requested, on.handle)?;
+        let stream = stream.unwrap_or(DEFAULT).into();
+        let buffer_kind =
+            BufferKind::InPool { pool: pool.into(), stream, stream_number: on.number };
+        let Pool { name: pool, kind, .. } = self.pools[pool].description;
+        let function =
+            if kind == PoolKind::Cuda { "cuMemAllocFromPoolAsync" } else { kind.title() };
+        let block = Object::new(
+            if kind == PoolKind::XlaHost { ObjectKind::Staging } else { ObjectKind::Block },
+            extent,
+        );
+        self.add_buffer(
+            name,
+            buffer_kind,
+            function,
+            Object { requested, pool, stream: on.number, ..block },
+        );
+        Ok(())
+    }
+
+    /// Frees a block to its pool, which is `None` if it has been destroyed. For a framework's pool,
+    /// it returns what the free waits for.
+    pub(super) fn return_to_pool(
+        &mut self,
+        pool: Option<&str>,
+        address: Address,
+        stream: Handle,
+    ) -> Result<Option<FreeWait>, CommandError> {
+        self.touched.pool = pool.map(String::from);
+        if let Some(NamedPool { backend: PoolBackend::Framework(allocator), .. }) =
+            pool.and_then(|name| self.pools.get_mut(name))
+        {
+            allocator.free(&mut self.driver, address, stream)?;
+            let waits = allocator.is_waiting(address);
+            return Ok(Some(if waits {
+                FreeWait::Allocator(stream)
+            } else {
+                FreeWait::Until(Time(0))
+            }));
+        }
+        self.driver.call(Call::PoolFree { address, stream })?;
+        Ok(None)
+    }
+
+    pub(super) fn pool_free(
+        &mut self,
+        name: &str,
+        pool: &str,
+        stream: &str,
+    ) -> Result<(), CommandError> {
+        let Object { id: block, address, pool: symbol, .. } = self.buffer(name)?.object;
+        let on = self.stream(Some(stream))?;
+        let exists = self.pools.get(pool).is_some_and(|it| it.description.name == symbol);
+        let wait = self.return_to_pool(exists.then_some(pool), address, on.handle)?;
+        let wait = wait.unwrap_or(FreeWait::Until(on.busy_until));
+        self.effects.queued = Some(QueuedWork::Free { stream: on.number, block });
+        self.remove_buffer(name, Some(wait));
+        Ok(())
+    }
+
+    pub(super) fn trim(
+        &mut self,
+        name: &str,
+        keep: Option<ScriptSize>,
+    ) -> Result<(), CommandError> {
+        self.ensure_pool(name)?;
+        let keep = keep.map_or(Bytes::ZERO, |keep| self.size(keep));
+        self.touched.pool = Some(name.into());
+        let pool = self.pools.get_mut(name).ok_or_else(|| missing(name))?;
+        match &mut pool.backend {
+            PoolBackend::Framework(allocator) => {
+                allocator.trim(&mut self.driver)?;
+                // Record the pool even if nothing was released, so that a replay under other
+                // settings knows which pool was trimmed.
+                let committed = Some(allocator.committed());
+                let trimmed = Pool { committed, ..pool.description.clone() };
+                self.journal.event(Change::Pool(Box::new(trimmed)));
+            }
+            &mut PoolBackend::Cuda(pool, _) => {
+                self.driver.call(Call::PoolTrim { pool, keep })?;
+            }
+            PoolBackend::Graphs(_) => {}
+        }
+        if matches!(pool.description.kind, PoolKind::Xla | PoolKind::XlaHost) {
+            self.effects.note = "XLA never releases memory".into();
+        }
+        Ok(())
+    }
+
+    pub(super) fn destroy(&mut self, name: &str) -> Result<(), CommandError> {
+        if name == DEFAULT || self.pools.contains_key(name) {
+            return self.destroy_pool(name);
+        }
+        if let Some(&node) = self.graphs.get(name) {
+            self.driver.call(Call::GraphDestroy(node.address))?;
+            self.graphs.remove(name);
+            self.objects.mappings.remove(&node);
+            return Ok(());
+        }
+        self.driver.call(Call::StreamDestroy(self.stream(Some(name))?.handle))?;
+        self.streams.remove(name);
+        Ok(())
+    }
+
+    fn destroy_pool(&mut self, name: &str) -> Result<(), CommandError> {
+        self.ensure_pool(name)?;
+        self.touched.pool = Some(name.into());
+        match &mut self.pools.get_mut(name).ok_or_else(|| missing(name))?.backend {
+            PoolBackend::Framework(allocator) => allocator.shut_down(&mut self.driver)?,
+            &mut PoolBackend::Cuda(pool, _) => {
+                self.driver.call(Call::PoolDestroy(pool))?;
+            }
+            PoolBackend::Graphs(_) => {}
+        }
+        self.update_from_allocator();
+        let mut pool = self.pools.remove(name).ok_or_else(|| missing(name))?;
+        let symbol = pool.description.name;
+        if let PoolBackend::Cuda(handle, window) = &mut pool.backend {
+            self.cuda_pools.remove(handle);
+            window.state = ObjectState::Destroyed;
+            pool.description.destroyed = true;
+            let key = *self.touched.destroyed.insert((window.address, symbol));
+            self.destroyed_pools.insert(key, pool);
+            return Ok(());
+        }
+        // Memory that the allocator failed to release is still in the address map, and shows as a
+        // plain range from now on.
+        if let PoolBackend::Framework(allocator) = &pool.backend {
+            for (_, extent) in allocator.holdings() {
+                self.objects.remove_pool_at(extent, symbol);
+            }
+        }
+        let orphans: Vec<_> = self.blocks_in(symbol).cloned().collect();
+        for name in orphans {
+            self.remove_buffer(&name, None);
+        }
+        self.journal.event(Change::PoolGone(symbol));
+        Ok(())
+    }
+}

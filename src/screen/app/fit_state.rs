@@ -1,0 +1,49 @@
+//! The result of `fit`, and the size whose predicted run is shown.
+
+use std::sync::Arc;
+
+use gpumem_analysis::fit::{MAX_SIZE, SizePredictor};
+use gpumem_core::model::{FitCurvePoint, FitReport};
+use gpumem_core::store::History;
+
+use super::job::JobSlot;
+use super::outbox::AppOutbox;
+
+/// A jump changes the size by the largest size divided by this.
+const JUMP_DIVISOR: u64 = 10;
+
+/// The state of the screen for `fit`: its result, the size that the user has selected, and the
+/// predicted run that is shown.
+pub struct FitState {
+    pub forecast: Arc<SizePredictor>,
+    pub fit: FitReport,
+    /// The size that the user has chosen.
+    size: u64,
+    /// The prediction that is shown. It lags behind `size` while the next one is computed.
+    pub shown: Option<FitCurvePoint>,
+    /// The job that predicts a run, keyed by size. A size too large for any GPU gets no history.
+    pub(super) prediction: JobSlot<u64, (FitCurvePoint, Option<History>)>,
+}
+
+impl FitState {
+    pub(super) fn new(forecast: Arc<SizePredictor>, fit: FitReport) -> Self {
+        Self { forecast, size: fit.detailed, fit, shown: None, prediction: JobSlot::default() }
+    }
+
+    /// Starts predicting the selected size, unless it is already shown.
+    pub(super) fn predict(&mut self, outbox: &mut AppOutbox) {
+        let (forecast, size) = (Arc::clone(&self.forecast), self.size);
+        if self.shown.as_ref().is_none_or(|point| point.prediction.size != size) {
+            let work = move |_: &_| (forecast.point(size), forecast.history_at(size));
+            self.prediction.start(size, outbox, work);
+        }
+    }
+
+    pub(super) fn step(&mut self, by: i64) {
+        self.size = self.size.saturating_add_signed(by).clamp(1, MAX_SIZE);
+    }
+
+    pub(super) fn jump(&mut self, by: i64) {
+        self.step(by * self.fit.detailed.div_ceil(JUMP_DIVISOR) as i64);
+    }
+}

@@ -1,0 +1,108 @@
+//! Decides what deserves screen space besides device memory: virtual address space, host memory, a
+//! leak or a saving.
+
+use gpumem_analysis::query::lanes::LaneKind;
+use gpumem_analysis::query::reservation_bar::small_space;
+use gpumem_core::model::{Bytes, CapacityKind, Finding, GIB, MemoryKind, OomCause, Totals};
+
+use super::state::App;
+
+/// Roughly the virtual address space that the driver reserves for itself. Reservations are notable
+/// once they exceed twice the memory plus this.
+const DRIVER_ADDRESS_SPACE: Bytes = Bytes(16 * GIB.0);
+/// Every program pins a little memory. It is notable once it exceeds the program's device memory
+/// divided by this.
+const NOTABLE_PINNED_DIVISOR: u64 = 4;
+
+fn counts_against(memory: MemoryKind, bound: CapacityKind) -> bool {
+    match bound {
+        CapacityKind::Gpu | CapacityKind::InReach | CapacityKind::Limit => {
+            memory == MemoryKind::Device
+        }
+        CapacityKind::Pinned => memory == MemoryKind::Pinned,
+        CapacityKind::Host => memory != MemoryKind::Device,
+        CapacityKind::Addresses => true,
+    }
+}
+
+impl App {
+    /// Returns the peak totals that the charts are scaled for. They cover the whole track, so that
+    /// scales stay fixed as the cursor moves, unless a lesson hides the future.
+    pub fn peak_totals(&self) -> Totals {
+        let Some(track) = self.track() else { return Totals::default() };
+        let is_secret = self.display_options().hides_future && track.info.covers.steps;
+        let whole = track.highest_up_to(if is_secret { self.position() } else { track.end() });
+        whole.zip(track.totals_at(self.position()), Ord::max)
+    }
+
+    /// Describes a setting that the what-if replay found to do better, if there is one.
+    pub fn saving(&self) -> Option<&str> {
+        self.what_if.answer()?.saving.as_deref()
+    }
+
+    pub fn has_run_out_of(&self, bound: CapacityKind) -> bool {
+        // If the limit on host memory is unknown, an OOM has a cause but no gauge.
+        let of_cause = match self.diagnosis.first_cause(self.cursor.track_number()) {
+            Some(OomCause::PinnedHost) => Some(CapacityKind::Pinned),
+            Some(OomCause::HostMemory) => Some(CapacityKind::Host),
+            _ => None,
+        };
+        of_cause == Some(bound)
+            || self.diagnosis.shortages().iter().any(|(_, gauge)| gauge.capacity == bound)
+    }
+
+    /// Returns the leak findings. After an OOM, only those about the kind of memory that ran out
+    /// are included.
+    pub fn leaks(&self) -> impl Iterator<Item = &Finding> {
+        let shortages = self.diagnosis.shortages();
+        self.diagnosis.growth().iter().filter(move |found| {
+            shortages.is_empty()
+                || shortages.iter().any(|(_, it)| counts_against(found.memory, it.capacity))
+        })
+    }
+
+    pub fn is_growing(&self, measure: LaneKind) -> bool {
+        let memory = match measure {
+            LaneKind::Device => MemoryKind::Device,
+            LaneKind::Pinned => MemoryKind::Pinned,
+            LaneKind::Host => MemoryKind::Host,
+            LaneKind::Monitor | LaneKind::Addresses | LaneKind::Others => return false,
+        };
+        self.leaks().any(|found| found.memory == memory)
+    }
+
+    /// Whether this quantity is worth a panel or a timeline lane for the current track.
+    pub fn is_relevant(&self, measure: LaneKind) -> bool {
+        let Some(moment) = self.moment() else { return false };
+        let covers = moment.track.info.covers;
+        let highest = self.peak_totals();
+
+        match measure {
+            LaneKind::Device | LaneKind::Monitor => true,
+            LaneKind::Others => !covers.blocks,
+            LaneKind::Pinned => {
+                let least = if covers.steps {
+                    Bytes::ZERO
+                } else {
+                    highest.committed / NOTABLE_PINNED_DIVISOR
+                };
+                self.has_run_out_of(CapacityKind::Pinned)
+                    || self.is_growing(measure)
+                    || highest.pinned > least
+            }
+            LaneKind::Host => {
+                self.has_run_out_of(CapacityKind::Host)
+                    || self.is_growing(measure)
+                    || !covers.blocks
+                    || (covers.steps && highest.host > highest.pinned)
+            }
+            LaneKind::Addresses => {
+                let expected = (highest.committed + highest.host) * 2 + DRIVER_ADDRESS_SPACE;
+                self.has_run_out_of(CapacityKind::Addresses)
+                    || moment.reading().address_limit.is_some()
+                    || small_space(moment.track).is_some()
+                    || (covers.steps && highest.reserved > expected)
+            }
+        }
+    }
+}

@@ -1,0 +1,259 @@
+//! The app's side of the sandbox. It tracks the commands that have run or are running, and turns
+//! requests such as undo and branch into script lines.
+
+use std::collections::VecDeque;
+
+use anyhow::{Result, anyhow, bail};
+use gpumem_core::model::text;
+use gpumem_core::store::{History, Track};
+use gpumem_formats::script::{self, Command, RestartOptions, ScriptLine};
+
+use super::command_log::{CommandLog, ExecutedLine, with_restart};
+use super::cursor::Cursor;
+use super::message::{CommandBatch, Effect};
+use super::outbox::AppOutbox;
+
+/// How many typed commands ↑ can recall.
+const REMEMBERED_COMMANDS: usize = 500;
+/// The profile name in `restart sim=off`, which returns to the machine that the session began with.
+pub(super) const INITIAL_MACHINE: &str = "off";
+pub(super) const WAIT: &str = "Wait for the running command, or press R.";
+const STARTING: &str = "the sandbox is still starting";
+
+/// The state in which a typed command runs: the latest one, or the one at the cursor.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum RunFrom {
+    Latest,
+    /// Runs it in a fresh process that has replayed the steps up to the cursor.
+    Branch,
+}
+
+/// The app's view of the sandbox, which runs on another thread: the commands in flight, the log of
+/// finished ones, the prompt's history, and any opened script.
+#[derive(Default)]
+pub struct SandboxClient {
+    /// The `restart` line that makes a saved script use the simulator that the user asked for.
+    pub machine: Option<ScriptLine>,
+    is_ready: bool,
+    fallback: Option<String>,
+    /// The last command of each batch that has been sent and has not finished.
+    running: VecDeque<ScriptLine>,
+    log: CommandLog,
+    typed: Vec<String>,
+    /// The lines of an opened script. The first `sent` of them have been sent.
+    script: Vec<ScriptLine>,
+    sent: usize,
+}
+
+fn is_expectation(line: &ScriptLine) -> bool {
+    matches!(line.command, Command::Expect(_))
+}
+
+impl SandboxClient {
+    /// Explains why the simulator is in use, if the user did not ask for it.
+    pub fn fallback_reason(&self) -> Option<&str> {
+        self.fallback.as_deref()
+    }
+
+    /// Returns the last command of the batch that is running now.
+    pub fn running(&self) -> Option<&ScriptLine> {
+        self.running.front()
+    }
+
+    /// The lines of an opened script that have yet to run.
+    pub fn remaining_script(&self) -> &[ScriptLine] {
+        &self.script[self.sent..]
+    }
+
+    pub(super) fn has_script(&self) -> bool {
+        !self.remaining_script().is_empty()
+    }
+
+    pub(super) fn is_ready(&self) -> bool {
+        self.is_ready
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        !self.running.is_empty()
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.is_ready && !self.is_busy()
+    }
+
+    pub(super) fn log(&self) -> &CommandLog {
+        &self.log
+    }
+
+    /// Returns the commands that the user has typed, oldest first.
+    pub(super) fn typed_history(&self) -> &[String] {
+        &self.typed
+    }
+
+    pub(super) fn become_ready(&mut self, fallback: Option<String>) {
+        self.is_ready = true;
+        self.fallback = fallback;
+    }
+
+    pub(super) fn open_script(&mut self, lines: Vec<ScriptLine>) {
+        self.script = lines;
+    }
+
+    pub(super) fn send(&mut self, batch: CommandBatch, outbox: &mut AppOutbox) {
+        let lines = &batch.lines;
+        if let Some(last) = lines.iter().rfind(|line| !is_expectation(line)).or(lines.last()) {
+            self.running.push_back(last.clone());
+            outbox.push(Effect::Run(batch));
+        }
+    }
+
+    pub(super) fn log_executed(&mut self, ran: Vec<ExecutedLine>) {
+        self.log.extend(ran);
+    }
+
+    pub(super) fn finish_batch(&mut self) {
+        self.running.pop_front();
+    }
+
+    /// Checks typed text against the names defined at the cursor, and adds it to the prompt's
+    /// history.
+    pub(super) fn validate_typed(
+        &mut self,
+        text: &str,
+        cursor: &Cursor,
+        history: &History,
+    ) -> Result<()> {
+        if !self.is_ready {
+            bail!(STARTING);
+        }
+        if !self.is_busy() {
+            let mut scope =
+                self.log.scope_with_failed(cursor.track_number(), cursor.steps_done(history));
+            script::parse_script(text, &mut scope).map_err(|mistake| anyhow!(mistake.message))?;
+        }
+        self.typed.retain(|earlier| earlier != text);
+        self.typed.push(text.into());
+        if self.typed.len() > REMEMBERED_COMMANDS {
+            self.typed.remove(0);
+        }
+        Ok(())
+    }
+
+    /// Returns the lines to send for typed text, including the replay that a branch needs.
+    pub(super) fn lines_for(
+        &self,
+        text: &str,
+        start: RunFrom,
+        cursor: &Cursor,
+        history: &History,
+    ) -> Result<Vec<ScriptLine>> {
+        let Some(last) = history.tracks.last() else { bail!(STARTING) };
+        let (track, steps) = match start {
+            RunFrom::Latest => (history.tracks.len() - 1, last.step_count()),
+            RunFrom::Branch => (cursor.track_number(), cursor.steps_done(history)),
+        };
+        let typed = match script::parse_script(text, &mut self.log.scope_with_failed(track, steps))
+        {
+            Ok(typed) => typed,
+            // Queued commands may define the missing names, so only the sandbox can check them.
+            Err(mistake) if self.is_busy() => script::statements(text)
+                .map(|statement| script::parse_line(statement, 0))
+                .collect::<Result<_, _>>()
+                .map_err(|_| anyhow!(mistake.message))?,
+            Err(mistake) => bail!(mistake.message),
+        };
+        let has_begun = self.running.back().map_or(steps > 1, |queued| !queued.is_restart());
+        let mut lines = match start {
+            RunFrom::Latest => Vec::new(),
+            RunFrom::Branch => self.log.lines(track, steps),
+        };
+        lines.extend(script::with_implied(typed, has_begun));
+        Ok(lines)
+    }
+
+    /// Returns the lines that replay the last run without its last command, and posts a notice that
+    /// says what is undone.
+    pub(super) fn undo(&mut self, history: &History, outbox: &mut AppOutbox) -> Vec<ScriptLine> {
+        let Some(track) = history.tracks.last().filter(|_| !self.is_busy()) else {
+            outbox.inform(WAIT);
+            return Vec::new();
+        };
+        let mut lines = self.log.lines(history.tracks.len() - 1, track.step_count());
+        // A script is stepped through line by line, so there an `expect` is undone by itself.
+        while !self.has_script() && lines.last().is_some_and(is_expectation) {
+            lines.pop();
+        }
+        let Some(undone) = lines.pop().filter(|_| !lines.is_empty()) else {
+            outbox.inform("There is nothing to undo in this run.");
+            return Vec::new();
+        };
+        let is_implied =
+            |line: &ScriptLine| matches!(line.command, Command::Init | Command::Context);
+        if self.script[..self.sent].last().is_some_and(|line| line.text == undone.text) {
+            self.sent -= 1;
+        } else if lines[1..].iter().all(is_implied) {
+            lines.truncate(1);
+        }
+        outbox
+            .inform(format!("Undid `{}`, by replaying the rest in a fresh process.", undone.text));
+        lines
+    }
+
+    /// Interrupts any running command, rewinds the script, and returns the `restart` line for a
+    /// fresh process.
+    pub(super) fn reset(&mut self, keeps_machine: bool, outbox: &mut AppOutbox) -> ScriptLine {
+        if self.is_busy() {
+            outbox.push(Effect::Interrupt);
+        }
+        self.sent = 0;
+        if keeps_machine || !self.log.has_switched_machine() {
+            return ScriptLine::restart();
+        }
+        let options =
+            RestartOptions { profile: Some(INITIAL_MACHINE.into()), ..RestartOptions::default() };
+        ScriptLine {
+            text: format!("restart sim={INITIAL_MACHINE}"),
+            number: 0,
+            command: Command::Restart(options),
+        }
+    }
+
+    /// Takes the next `count` lines of the script at most. Returns none unless the sandbox is idle.
+    pub(super) fn take_script(&mut self, count: usize) -> Vec<ScriptLine> {
+        if !self.is_idle() {
+            return Vec::new();
+        }
+        let lines: Vec<_> = self.remaining_script().iter().take(count).cloned().collect();
+        self.sent += lines.len();
+        lines
+    }
+
+    /// Returns a track's commands as the text of a script file.
+    pub(super) fn script_text(&self, track_number: usize, track: &Track) -> String {
+        let mut lines = if self.log.is_empty() {
+            recorded_lines(track)
+        } else {
+            self.log.lines(track_number, track.step_count())
+        };
+        if let Command::Restart(options) = &lines[0].command
+            && options.profile.as_deref().is_none_or(|name| name == INITIAL_MACHINE)
+        {
+            // A script starts in a fresh process anyway, on the machine that it is given.
+            if matches!(options, RestartOptions { seed: None, aslr: None, label: None, .. }) {
+                lines.remove(0);
+            }
+            if let Some(machine) = &self.machine {
+                lines.insert(0, machine.clone());
+            }
+        }
+        let device = text::clean(&track.info.device_name);
+        let body: String = lines.iter().map(|line| format!("{}\n", line.text)).collect();
+        format!("# Saved by gpumem-tui from {device}.\n{body}")
+    }
+}
+
+/// A recording's commands are text from a file, so only those that parse reach a script.
+fn recorded_lines(track: &Track) -> Vec<ScriptLine> {
+    let steps = (0..track.step_count()).filter_map(|number| track.step(number));
+    with_restart(steps.filter_map(|step| script::parse_line(&step.command, 0).ok()).collect())
+}

@@ -1,0 +1,223 @@
+//! Draws the header, with its badge and tabs, and the footer, with its key hints and notices.
+
+use std::time::Duration;
+
+use gpumem_core::model::Provenance;
+use ratatui::layout::Rect;
+
+use super::canvas::{
+    Canvas, StyledLine, StyledText, fit_width, join_caption, split_left, styled, width, wrap,
+};
+use super::mouse::MouseTarget;
+use super::theme::TextStyle;
+use crate::app::{App, AppMode, KeyHint, TICK, UserAction, View, hints};
+
+/// The most rows that a notice may cover.
+const MOST_NOTICE_ROWS: usize = 4;
+/// Tabs lose their names before the title is shortened below this width.
+const LEAST_SUBJECT: usize = 10;
+/// Tabs are spaced further apart if that leaves the title this width.
+const ROOMY_SUBJECT: usize = 22;
+
+/// The order in which tabs get their names when not all of them fit.
+const FIRST_NAMED: [View; 10] = [
+    View::Overview,
+    View::Map,
+    View::Timeline,
+    View::Why,
+    View::Pools,
+    View::Sites,
+    View::WhatIf,
+    View::Processes,
+    View::Runs,
+    View::Output,
+];
+
+/// Returns the badge that says where the figures come from, such as LIVE or SIMULATED.
+fn badge(app: &App) -> Option<StyledText> {
+    let real = |word: &str| styled(TextStyle::Badge(true), format!(" {word} "));
+    let caution = |word: &str| styled(TextStyle::Badge(false), format!(" {word} "));
+    let info = app.track().map(|track| &track.info);
+    if let Some(info) = info.filter(|info| info.provenance == Provenance::Simulated) {
+        return Some(caution(if info.unmeasured { "SIMULATED, UNMEASURED" } else { "SIMULATED" }));
+    }
+    if app.is_nvml_stale {
+        return Some(caution("NVML NOT ANSWERING"));
+    }
+    if let Some(file) = info.and_then(|info| info.source.badge()) {
+        return Some(real(file));
+    }
+    let has_exited = app.program.as_ref().is_some_and(|program| !program.is_running());
+    match (app.mode, info) {
+        (AppMode::Explore | AppMode::Replay, None) => None,
+        (AppMode::Replay, Some(_)) => Some(real("RECORDED")),
+        (AppMode::Follow, _) => Some(real("FOLLOWING")),
+        (AppMode::Run, _) if has_exited => Some(real("ENDED")),
+        (_, Some(info)) if info.ended.is_some() => Some(caution("ENDED")),
+        _ => Some(real("LIVE")),
+    }
+}
+
+fn subject(app: &App) -> String {
+    if let Some(player) = app.lesson.player() {
+        return player.lesson.title.clone();
+    }
+    let Some(info) = app.track().map(|track| &track.info) else { return String::new() };
+    // A file's device is the framework's own number, which its label gives.
+    let gpu = info.device.filter(|_| info.covers.samples).map(|index| format!("GPU {index}"));
+    let (number, all) = (app.cursor.track_number() + 1, app.history.tracks.len());
+    // Undoing starts another run, which is of no interest until one looks back.
+    let is_among_others = all > 1 && app.display_options().uses_history_numbers;
+    let earlier =
+        is_among_others && !info.covers.shares_clock() && number < all && app.comparison.is_none();
+    let process = is_among_others && info.covers.shares_clock() && app.comparison.is_none();
+    let parts = [
+        earlier.then(|| format!("earlier run, {number} of {all}")),
+        Some(info.title()),
+        process.then(|| format!("process {number} of {all}")),
+        gpu,
+        Some(info.device_name.trim_start_matches("NVIDIA ").into()),
+    ];
+    join_caption(parts.into_iter().flatten())
+}
+
+pub fn header(canvas: &mut Canvas, area: Rect) {
+    let app = canvas.app;
+    let mut left = vec![styled(TextStyle::Accent, " gpumem-tui ")];
+    left.extend(badge(app));
+    let subject = subject(app);
+    let room = usize::from(area.width).saturating_sub(width(&left));
+    let is_job = app.is_job();
+    let tabs = |named: usize, gap: &str| -> Vec<(View, StyledLine)> {
+        let tab = |(digit, view, name): (char, View, &str)| {
+            let name = if view == View::Runs && is_job { "Ranks" } else { name };
+            let has_news = view == View::Why
+                && app.track().is_some_and(|track| track.first_failure().is_some());
+            let line = match (view == app.view, FIRST_NAMED[..named].contains(&view)) {
+                (true, _) => {
+                    vec![
+                        styled(TextStyle::Plain, " "),
+                        styled(TextStyle::Chosen, format!(" {digit} {name} ")),
+                    ]
+                }
+                (false, true) => vec![
+                    styled(TextStyle::Accent, format!(" {digit}")),
+                    styled(
+                        if has_news { TextStyle::Bad } else { TextStyle::Faint },
+                        format!(" {name}{gap}"),
+                    ),
+                ],
+                (false, false) => {
+                    vec![styled(
+                        if has_news { TextStyle::Bad } else { TextStyle::Faint },
+                        format!(" {digit}"),
+                    )]
+                }
+            };
+            (view, line)
+        };
+        View::ALL.into_iter().filter(|&(_, view, _)| app.has_view(view)).map(tab).collect()
+    };
+    let total =
+        |tabs: &[(View, StyledLine)]| tabs.iter().map(|(_, line)| width(line)).sum::<usize>() + 1;
+    // Room is kept for the tab of runs, so that an undo does not cost the others their names.
+    let fitting = |named: usize, gap: &str, subject: usize| {
+        let is_named = FIRST_NAMED[..named].contains(&View::Runs);
+        let runs = if is_named { " 9 Runs".len() + gap.len() } else { " 9".len() };
+        let kept = if app.has_view(View::Runs) { 0 } else { runs };
+        Some(tabs(named, gap)).filter(|tabs| total(tabs) + kept + subject + 2 <= room)
+    };
+    let all = FIRST_NAMED.len();
+    // Once tab names have to be dropped, the title keeps its full width.
+    let mut tabs = fitting(all, " ", ROOMY_SUBJECT)
+        .or_else(|| fitting(all, "", LEAST_SUBJECT))
+        .or_else(|| (1..all).rev().find_map(|named| fitting(named, "", subject.chars().count())))
+        .unwrap_or_else(|| tabs(0, ""));
+    if let Some(progress) = app.lesson.progress().filter(|_| app.view == View::Overview) {
+        tabs = vec![(View::Overview, vec![styled(TextStyle::Faint, progress)])];
+    }
+    left.push(styled(
+        TextStyle::Strong,
+        format!(" {}", fit_width(&subject, room.saturating_sub(total(&tabs) + 2))),
+    ));
+    canvas.line(area, 0, &left);
+    let mut x = area
+        .right()
+        .saturating_sub(total(&tabs) as u16)
+        .max(area.x + width(&left[..left.len() - 1]) as u16);
+    for (view, line) in tabs {
+        let place = Rect { x, width: width(&line) as u16, ..area };
+        canvas.line(place, 0, &line);
+        canvas.target(place, 0, UserAction::View(view));
+        x += place.width;
+    }
+}
+
+pub fn footer(canvas: &mut Canvas, area: Rect) {
+    let app = canvas.app;
+    if let Some(stop) = app.pending_stop() {
+        let words = format!(" Reading the events round {stop}… Esc cancels.");
+        return canvas.line(area, 0, &[styled(TextStyle::Warning, words)]);
+    }
+    if let Some(notice) = app.outbox.notice() {
+        let style = if notice.is_problem { TextStyle::Bad } else { TextStyle::Warning };
+        let mut lines = wrap(style, " ", &notice.text, area.width.into());
+        lines.truncate(MOST_NOTICE_ROWS);
+        return canvas.cover_bottom(canvas.buffer.area, &lines);
+    }
+    if let Some(grouping) = app.owners.pending_grouping() {
+        return canvas.line(
+            area,
+            0,
+            &[styled(TextStyle::Warning, format!(" Regrouping by {grouping}…"))],
+        );
+    }
+    if app.program.as_ref().is_some_and(|program| program.has_keyboard()) {
+        let words = " Keys go to the program. Ctrl-] takes them back.";
+        return canvas.line(area, 0, &[styled(TextStyle::Warning, words)]);
+    }
+    let mut line = vec![styled(TextStyle::Plain, " ")];
+    if let Some(running) = app.sandbox.running() {
+        let command = &running.text;
+        line.push(styled(TextStyle::Warning, format!("waiting for `{command}`; R abandons it   ")));
+    } else if app.playback.is_playing() {
+        line.push(styled(TextStyle::Warning, "playing   "));
+    }
+    let mut hints = hints(app);
+    let hint_width = |hint: &KeyHint| {
+        let labels = hint.keys.iter().map(|(label, _)| label.chars().count() + 1);
+        labels.sum::<usize>() + hint.word.len() + 2
+    };
+    // The two spaces after the last entry need no room.
+    let room = usize::from(area.width) + 2;
+    while width(&line) + hints.iter().map(hint_width).sum::<usize>() > room
+        && let Some(last) = hints.iter().rposition(|hint| !hint.is_essential)
+    {
+        hints.remove(last);
+    }
+    for hint in hints {
+        // A click on the word does what the last of its keys does.
+        for &(label, action) in &hint.keys {
+            canvas.target(split_left(area, width(&line)).1, 0, action);
+            line.push(styled(TextStyle::Accent, format!("{label} ")));
+        }
+        line.push(styled(TextStyle::Faint, format!("{}  ", hint.word)));
+    }
+    canvas.targets.push((split_left(area, width(&line).saturating_sub(2)).1, MouseTarget::Nothing));
+    canvas.line(area, 0, &line);
+}
+
+/// Draws a spinner over the last frame while the next is computed. Only a long wait gets a message,
+/// since one that appeared with each key would flicker.
+pub fn waiting(canvas: &mut Canvas, area: Rect, waited: Duration, is_long: bool) {
+    const MARKS: [&str; 4] = ["|", "/", "-", "\\"];
+    let mark = MARKS[(waited.as_millis() / TICK.as_millis()) as usize % MARKS.len()];
+    if is_long {
+        let words = format!(
+            " Working, for {:.1} s so far. Esc drops the keys that wait.",
+            waited.as_secs_f64()
+        );
+        canvas.cover_bottom(area, &[vec![styled(TextStyle::Warning, words)]]);
+    }
+    canvas.right_aligned(area, 0, &[styled(TextStyle::Warning, format!(" {mark} "))]);
+}
