@@ -35,7 +35,7 @@ TOUR = [
 ]
 # Each frame's caption, and the keys that lead to it.
 DEMO = [
-    ("An empty card", []),
+    ("An empty GPU", []),
     ("Allocate", [":alloc weights 20GiB"]),
     (
         "Make a PyTorch pool, and fill it",

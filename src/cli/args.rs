@@ -108,7 +108,7 @@ pub struct WhatIfArgs {
     /// As in PYTORCH_CUDA_ALLOC_CONF; '' is the default settings
     #[arg(long, value_name = "SETTINGS")]
     pub conf: Option<String>,
-    /// Cap the allocator, as per_process_memory_fraction does: 24GiB, or 50% or 0.5 of the card
+    /// Cap the allocator, as per_process_memory_fraction does: 24GiB, or 50% or 0.5 of the GPU
     #[arg(long, value_name = "SIZE", value_parser = str::parse::<AskedLimit>)]
     pub limit: Option<AskedLimit>,
     /// Of a file with several devices, ranks or runs, the one to replay, from 1; --gpu N
@@ -205,7 +205,7 @@ pub struct FitArgs {
     #[arg(value_name = "SIZE=FILE", conflicts_with = "program")]
     #[arg(required_unless_present = "program")]
     pub runs: Vec<OsString>,
-    /// Cap the allocator, as per_process_memory_fraction does: 24GiB, or 50% or 0.5 of the card
+    /// Cap the allocator, as per_process_memory_fraction does: 24GiB, or 50% or 0.5 of the GPU
     #[arg(long, value_name = "SIZE", value_parser = str::parse::<AskedLimit>)]
     pub limit: Option<AskedLimit>,
     /// As in PYTORCH_CUDA_ALLOC_CONF, or XLA_PYTHON_CLIENT_MEM_FRACTION=F
@@ -279,7 +279,7 @@ pub enum CliCommand {
     /// Say what ran out, from a log or any file that `open` reads
     #[command(after_help = "Example: gpumem-tui explain error.log")]
     Explain(ExplainArgs),
-    /// Replay a history under other allocator settings, a limit or another card
+    /// Replay a history under other allocator settings, a limit or another GPU
     #[command(after_help = "Example: gpumem-tui whatif snapshot.pickle --limit 24GiB")]
     Whatif(WhatIfArgs),
     /// Find the largest batch or length that fits, from runs at small ones

@@ -65,7 +65,7 @@ fn list(output: &mut Output) -> Result<()> {
             Tone::Plain,
             "",
             "Play one with `gpumem-tui lesson NAME`. It runs on the simulator; add `--gpu 0` \
-             for a real card.",
+             for a real GPU.",
         )?;
     }
     Ok(())

@@ -125,7 +125,7 @@ impl SandboxFlags {
             let total = constants.total;
             for track in history.tracks.iter_mut().filter(|it| it.info.device_total.is_none()) {
                 track.info.device_total = Some(total);
-                let note = format!("The card is taken to be {name}, with {total}, from --sim.");
+                let note = format!("The GPU is taken to be {name}, with {total}, from --sim.");
                 track.info.notes.push(note);
             }
         }

@@ -54,7 +54,7 @@ fn list_of_tracks(history: &History) -> String {
 fn chosen_track(history: &History, number: Option<usize>, gpu: Option<&str>) -> Result<usize> {
     let is_allowed = |index: usize| {
         let info = &history.tracks[index].info;
-        // For a script, --gpu is the card to run it on.
+        // For a script, --gpu is the GPU to run it on.
         let is_script = info.covers.steps;
         let is_on = |gpu: &str| is_script || info.device.is_some_and(|it| gpu.parse() == Ok(it));
         number.is_none_or(|number| number == index + 1) && gpu.is_none_or(is_on)

@@ -17,7 +17,7 @@ pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
 }
 
-/// The history of a log that tells of this refusal.
+/// The history of a log that tells of this OOM.
 pub fn quoting(oom: &Oom) -> History {
     let mut journal = Journal::new(0, TrackInfo::new(TrackSource::Log));
     journal.event(Change::Oom(Box::new(oom.clone())));

@@ -19,7 +19,7 @@ use super::nvml_identity::GpuBaseline;
 
 /// This is enough to reach back past a call that is read a few rounds late.
 const KEPT_INVENTORIES: usize = 4;
-/// A census has the time at which it began, and is taken to be over within this.
+/// A inventory has the time at which it began, and is taken to be over within this.
 const INVENTORY_LENGTH: Duration = Duration::from_millis(10);
 
 /// Distributes NVML samples to the tracks of one process, and keeps the earlier ones that identify
@@ -35,7 +35,7 @@ pub struct GpuSampler {
     started: Option<Time>,
     first_uses: FastMap<u16, Time>,
     recent: VecDeque<Rc<GpuInventory>>,
-    /// This census was taken before the process's first record.
+    /// This inventory was taken before the process's first record.
     untouched: Option<Rc<GpuInventory>>,
     host: Reading,
 }
@@ -104,7 +104,7 @@ impl GpuSampler {
         }
     }
 
-    /// Tells each new track which GPUs it may be on. `latest` is the supervisor's last census,
+    /// Tells each new track which GPUs it may be on. `latest` is the supervisor's last inventory,
     /// which a process that is new to the supervisor has not had.
     pub fn introduce(
         &mut self,
@@ -127,7 +127,7 @@ impl GpuSampler {
             device.samples.set_device((ordinal, self.settings.clone()), possible, earlier);
             is_any_new = true;
         }
-        // The sooner a census follows the context, the fewer new processes can be mistaken for this
+        // The sooner an inventory follows the context, the fewer new processes can be mistaken for this
         // one.
         if is_any_new {
             self.sample_after(clock::now(), nvml, devices);

@@ -29,7 +29,7 @@ pub struct GpuSamples {
     device: Option<(u16, GpuEnvironment)>,
     /// These samples wait until the calls that came before them have been applied.
     waiting: VecDeque<Rc<GpuSample>>,
-    /// This is the latest census that listed any GPU.
+    /// This is the latest inventory that listed any GPU.
     last: Option<Rc<GpuInventory>>,
     /// The process has held more than MPS's variable allows, so no MPS daemon is enforcing it.
     is_mps_absent: bool,

@@ -25,12 +25,12 @@ pub struct NvmlMatches {
     gpus: Vec<String>,
 }
 
-/// The censuses that show what was on the GPUs before the traced process used them.
+/// The inventories that show what was on the GPUs before the traced process used them.
 #[derive(Clone, Default)]
 pub struct GpuBaseline {
-    /// This census was taken before the process initialised CUDA.
+    /// This inventory was taken before the process initialised CUDA.
     pub untouched: Option<Rc<GpuInventory>>,
-    /// This census was taken before the first call to this device, when the process held a context
+    /// This inventory was taken before the first call to this device, when the process held a context
     /// at most.
     pub latest: Option<Rc<GpuInventory>>,
 }
@@ -86,7 +86,7 @@ struct Candidate {
 }
 
 /// Matches one track to a GPU and a process in NVML's lists, and reads its figures from each
-/// census.
+/// inventory.
 pub struct NvmlIdentity {
     pid: u32,
     found: Rc<RefCell<NvmlMatches>>,
@@ -198,7 +198,7 @@ impl NvmlIdentity {
         fitting
     }
 
-    /// Narrows the choice. `committed` is what the track held when the census was taken.
+    /// Narrows the choice. `committed` is what the track held when the inventory was taken.
     fn observe(&mut self, inventory: &GpuInventory, committed: Bytes) {
         if !self.has_context || (self.gpu.is_some() && self.found.borrow().nvml_pid.is_some()) {
             return;
@@ -260,7 +260,7 @@ impl NvmlIdentity {
         Some((named + before + since).min(used))
     }
 
-    /// Finds the GPU's entry in a census. Until the program names a device, that is the GPU which
+    /// Finds the GPU's entry in an inventory. Until the program names a device, that is the GPU which
     /// lists the process, or the only one.
     pub fn entry<'a>(&self, inventory: &'a GpuInventory) -> Option<&'a GpuStatus> {
         match (&self.gpu, &inventory.gpus[..]) {
@@ -274,7 +274,7 @@ impl NvmlIdentity {
         }
     }
 
-    /// Reads the GPU's figures from a census, which also serves to narrow the choice.
+    /// Reads the GPU's figures from an inventory, which also serves to narrow the choice.
     pub fn read(
         &mut self,
         inventory: &GpuInventory,

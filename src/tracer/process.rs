@@ -292,7 +292,7 @@ impl TracedProcess {
         count
     }
 
-    /// Tells each new track which GPUs it may be on. `latest` is the supervisor's last census.
+    /// Tells each new track which GPUs it may be on. `latest` is the supervisor's last inventory.
     pub fn identify_devices(&mut self, latest: &GpuInventory, nvml: &mut NvmlThread) {
         self.gpus.introduce(latest, nvml, &mut self.devices);
     }

@@ -33,7 +33,7 @@ impl Sink {
         }
     }
 
-    /// The supervisor's own history has no use for a census.
+    /// The supervisor's own history has no use for an inventory.
     pub fn pass_on(&mut self, inventory: GpuInventory) {
         self.unsent.push(Record { track: 0, entry: RecordEntry::Inventory(Box::new(inventory)) });
     }

@@ -167,7 +167,7 @@ impl Supervisor {
         for (_, process) in Vec::from_iter(self.processes.extract_if(.., is_gone)) {
             self.close(process, None);
         }
-        // Sampling comes last, so that a process which is new to a GPU is compared with a census
+        // Sampling comes last, so that a process which is new to a GPU is compared with an inventory
         // from before it came.
         if is_sample_due {
             self.sample(clock::now());

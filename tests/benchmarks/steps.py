@@ -11,7 +11,7 @@ from measuring import Screen, cost, report
 Script = Callable[[int], list[str]]
 
 SMALL, LARGE = 10_000, 100_000
-# The card has 80 GiB, so it holds only so many things that take a page or a chunk each.
+# The GPU has 80 GiB, so it holds only so many things that take a page or a chunk each.
 PAGES, CHUNKS = 30_000, 2_000
 CONTEXT_MIB = 600
 UNDONE = (2_000, 20_000)
@@ -30,7 +30,7 @@ ORDERS: dict[str, Callable[[int], Iterable[int]]] = {
 
 
 def sizes(count: int) -> list[int]:
-    """From 256 B to 4 MiB, evenly in their logarithm: 100,000 take about half of the card."""
+    """From 256 B to 4 MiB, evenly in their logarithm: 100,000 take about half of the GPU."""
     choice = random.Random(1)
     return [int(2 ** choice.uniform(8, 22)) for _ in range(count)]
 
@@ -127,7 +127,7 @@ SCRIPTS: dict[str, tuple[Script, int]] = {
     "mappings": (mappings, PAGES),
     "graphs": (loop("graph g$i 1MiB; launch g$i"), CHUNKS * 2),
     "expect": (loop(EXPECTATIONS, "pool p"), SMALL * 2),
-    "refusals": (loop("alloc x$i 200GiB"), SMALL * 2),
+    "OOMs": (loop("alloc x$i 200GiB"), SMALL * 2),
     **{f"{name}, overfull": (overfull(pool), SMALL * 2) for name, pool in POOLS.items()},
     "PyTorch, fragmented": (fragmented, SMALL),
 }

@@ -85,7 +85,7 @@ fn xlas_temporaries_are_doubted_until_they_grow_in_proportion() {
     assert!(size(&tiny, "safe") <= 236 && size(&tiny, "largest") > 236, "{tiny}");
     let larger = answer("jax-{}.rec", &[64, 128], &[]);
     assert_eq!(json!([larger["largest"], larger["warnings"]]), json!([236, []]));
-    // Its pool is not also counted as memory outside it, which a smaller card would show.
+    // Its pool is not also counted as memory outside it, which a smaller GPU would show.
     assert!(size(&answer("jax-{}.rec", &[64, 128], &["--sim", "t4"]), "largest") > 10);
     assert!(fit(&runs("jax-{}.rec", &[64]), &[]).err.contains("Give two runs"));
 }

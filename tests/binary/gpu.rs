@@ -93,9 +93,9 @@ fn the_screen_agrees_with_nvidia_smi_and_leaves_nothing_behind() {
         .shows(&format!("NVML {}", used().trim()));
     screen
         .press(":pool default\r")
-        .shows("never returned")
+        .shows("never released")
         .press("\r")
-        .shows("2.0 × the card")
+        .shows("2.0 × the GPU")
         .press("q");
     screen
         .press("R")

@@ -8,7 +8,7 @@ fn simulate(profile: &str, script: &str) -> Outcome {
     Place::new().feed(&["script", "-", "--json", "--sim", profile], script)
 }
 
-/// Each line of the file is a script with what a real card gave at each of its steps.
+/// Each line of the file is a script with what a real GPU gave at each of its steps.
 #[test]
 fn the_simulator_matches_real_gpus_step_for_step() {
     for gpu in ["h100", "h200"] {
@@ -185,7 +185,7 @@ fn a_lesson_becomes_a_cast_and_pictures() {
     assert!(
         lines
             .iter()
-            .any(|line| line[2].as_str().is_some_and(|codes| codes.contains("never returned")))
+            .any(|line| line[2].as_str().is_some_and(|codes| codes.contains("never released")))
     );
     assert!(place.read("slides/02.svg").starts_with("<svg"));
 }

@@ -81,7 +81,7 @@ fn empty_cache_before_the_same_line_is_no_retry() {
     let name = "torch/empty-cache-same-line.pickle";
     let row = replayed(name, "");
     assert_eq!((&row["peak_committed"], &row["retries"]), (&json!(200 * MIB), &json!(0)));
-    assert_eq!(as_recorded(name)["summary"], "No request was refused.");
+    assert_eq!(as_recorded(name)["summary"], "No request failed.");
 }
 
 #[test]

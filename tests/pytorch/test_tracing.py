@@ -119,19 +119,19 @@ class Tracing(unittest.TestCase):
         self.assertIn("Events were lost", str(report["notes"]))
         self.assertLess(report["figures"]["peak_used"], 310 * MIB)
 
-    def assert_refused_too_much(self):
+    def assert_oversized_request(self):
         _, report = self.traced("too_much")
         self.assertEqual(report["requested_bytes"], 9216 * MIB)
         self.assertIn(line_of("torch.empty(mib"), str(report["evidence"]))
         self.assertEqual(report["largest"][0]["name"], "kept")
 
     def test_a_failure_has_its_size_its_line_and_the_names_of_what_was_alive(self):
-        self.assert_refused_too_much()
+        self.assert_oversized_request()
 
     @unittest.skipUnless(VERSION >= (2, 16), "the setting is newer")
     def test_a_request_that_is_rejected_before_cudamalloc_is_a_failure_too(self):
         self.environment["PYTORCH_CUDA_ALLOC_CONF"] = "throw_on_cudamalloc_oom:True"
-        self.assert_refused_too_much()
+        self.assert_oversized_request()
 
     @unittest.skipUnless(VERSION >= (2, 11), "older trackers are not told of pools")
     def test_a_graphs_private_pool_is_not_fragmentation(self):

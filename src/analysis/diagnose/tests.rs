@@ -10,12 +10,12 @@ mod incomplete;
 mod owners;
 mod reruns;
 
-/// On a refusal's own figures, with no history round it.
+/// On an OOM's own figures, with no history round it.
 fn verdict(oom: &Oom) -> Verdict {
     super::report(&quoting(oom)).verdict
 }
 
-/// A PyTorch refusal on an 80 GiB card; sizes in GiB.
+/// A PyTorch OOM on an 80 GiB GPU; sizes in GiB.
 fn torch(request: u64, used: u64, idle: u64, free: u64, limit: AllocatorLimit) -> Oom {
     let (committed, used) = (Some(GIB * (used + idle)), Some(GIB * used));
     let allocator = AllocatorState {

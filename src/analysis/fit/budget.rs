@@ -94,7 +94,7 @@ impl MemoryBudget {
             }
         } else if question.limit > bounds.gpu && bounds.gpu.is_some() && !is_unified {
             bounds = MemoryBounds::default();
-            notes.push("The limit is more than the recorded card has.".into());
+            notes.push("The limit is more than the recorded GPU has.".into());
         }
         let ranks = if question.gpu.is_none() { reference.peer_rank_peaks() } else { Vec::new() };
         let of_ranks = ranks.iter().copied().sum::<Bytes>().min(others.unwrap_or_default());
@@ -144,7 +144,7 @@ impl MemoryBudget {
             .filter(|&it| it > NOTABLE_OTHERS && !is_capped && question.gpu.is_none());
         room.notes.extend(others.map(|others| {
             format!(
-                "Other processes held {others}, which is left to them. --sim gives a whole card."
+                "Other processes held {others}, which is left to them. --sim gives a whole GPU."
             )
         }));
         if reference.is_xla()
@@ -153,19 +153,19 @@ impl MemoryBudget {
             && question.limit.is_none()
         {
             room.notes
-                .push("XLA gets the share of the card that it had. --conf sets another.".into());
+                .push("XLA gets the share of the GPU that it had. --conf sets another.".into());
         }
         room.origin = match (is_capped, &room.setup) {
             (true, _) if question.limit.is_some() => "the limit that was given",
             (true, _) if is_lower_bound => "the most that the failed run held",
-            (true, AllocatorSetup::Xla { .. }) => "XLA's share of the card",
+            (true, AllocatorSetup::Xla { .. }) => "XLA's share of the GPU",
             (true, AllocatorSetup::Torch { .. }) => "PyTorch's limit",
-            (false, _) if question.gpu.is_some() => "the room on that card",
+            (false, _) if question.gpu.is_some() => "the room on that GPU",
             (false, _) if !ranks.is_empty() => "one rank's part of the GPU",
             (false, _) if reference.workload.has_process_limit => {
                 "the room under the process's limit"
             }
-            (false, _) => "the room on the recorded card",
+            (false, _) => "the room on the recorded GPU",
         };
         Ok(room)
     }

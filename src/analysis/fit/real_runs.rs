@@ -90,7 +90,7 @@ pub fn run_and_predict(
     if runs.fitting.is_empty() {
         bail!(
             "the program ran out of memory even at size {lowest}; `gpumem-tui run` says what \
-             filled the card"
+             filled the GPU"
         );
     }
     let mut predictor = runs.predictor(question)?;
@@ -123,7 +123,7 @@ pub fn verify(
     fit: &mut FitReport,
 ) -> Result<()> {
     if !predictor.is_within_recorded_gpu() {
-        bail!("the answer is not for a card of this one's size, so it cannot be verified");
+        bail!("the answer is not for a GPU of this one's size, so it cannot be verified");
     }
     let settings = predictor.settings_for(question);
     let settings = settings.as_ref().map(|(variable, value)| (variable.as_str(), value.as_str()));
@@ -132,7 +132,7 @@ pub fn verify(
         Ok(VerificationRun { size, fits, peak_committed: figures(&history).peak_committed })
     };
     let Some(largest) = fit.largest else {
-        bail!("the card's capacity was not seen, so there is no answer to verify; pass --limit");
+        bail!("the GPU's capacity was not seen, so there is no answer to verify; pass --limit");
     };
     let safe = fit.safe;
     let verified = &mut fit.verified;

@@ -94,7 +94,7 @@ impl RecordedRun {
             let only_builds = self.analysis.infers_roles() && self.track().evicted() == 0;
             self.unfinished = match self.interruption() {
                 _ if only_builds => Some("no forward pass is in its history"),
-                // A loop that fills the card is a leak, or one pass through many layers.
+                // A loop that fills the GPU is a leak, or one pass through many layers.
                 reason if self.has_failed() => reason,
                 reason => reason.filter(|_| self.main_loop().is_none()),
             };

@@ -25,7 +25,7 @@ pub const DRIVER_SLACK: Bytes = Bytes::mib(64);
 const MESSAGE_SLACK: Bytes = Bytes::mib(256);
 const MESSAGE_SLACK_SHARE: f64 = 0.1;
 
-/// The position whose state is that at the refusal at `id`. In the lab, a step's readings come
+/// The position whose state is that at the OOM at `id`. In the lab, a step's readings come
 /// with the event that ends it.
 pub fn position_of_state(track: &Track, id: EventId) -> EventId {
     if track.info.covers.advances_by_command() {
@@ -220,7 +220,7 @@ impl<'a> OomCase<'a> {
         let mut terms: Vec<_> =
             gpu.parts.iter().map(|part| format!("{} {}", part.size, part.label)).collect();
         terms.push(format!("{} free", gpu.free?));
-        let mut text = format!("Card: {total} = {}.", terms.join(" + "));
+        let mut text = format!("GPU: {total} = {}.", terms.join(" + "));
         if gpu.not_resident > DRIVER_SLACK {
             let size = gpu.not_resident;
             text += &format!(" Another {size} counts as allocated, but is not on the GPU.");

@@ -12,7 +12,7 @@ const BEYOND_ANY_GPU: Bytes = Bytes(450 * GIB.0);
 const LEAST_OVERHEAD: Bytes = Bytes::mib(512);
 /// Below this share of the GPU, idle memory is ordinary slack and the GPU is simply full.
 const SIGNIFICANT_IDLE_SHARE: f64 = 0.04;
-/// About what expandable segments lose to partly used pages, as a share of a full card.
+/// About what expandable segments lose to partly used pages, as a share of a full GPU.
 const LEAST_WASTE_SHARE: f64 = 0.003;
 
 /// Whether `part` is more than half of the GPU.
@@ -24,13 +24,13 @@ pub(super) fn is_most_of(part: Bytes, gpu: Bytes) -> bool {
 /// freeing memory cannot help.
 pub fn oversized_request(case: &OomCase) -> Option<Verdict> {
     let request = case.requested.filter(|_| case.is_about_device())?;
-    // The limit is what stood in the way only if the card itself could hold the request.
+    // The limit is what stood in the way only if the GPU itself could hold the request.
     let binds =
         |limit: &Bytes| case.device_total.is_none_or(|total| *limit < total && request <= total);
     let limit = case.pool.limit.known().filter(binds);
     let (bound, what) = match (limit, case.device_total) {
         (Some(limit), _) => (limit, format!("{}'s whole limit", case.pool.name)),
-        (None, Some(total)) => (total, "the whole card".into()),
+        (None, Some(total)) => (total, "the whole GPU".into()),
         (None, None) => return oversized_for_an_unknown_gpu(case, request),
     };
     // An allocator that sizes its limit from free memory gets a small limit when other processes
@@ -43,7 +43,7 @@ pub fn oversized_request(case: &OomCase) -> Option<Verdict> {
     }
     let (left, right) = request.format_distinct(bound);
     let summary = format!("One request of {left} is larger than {what} of {right}.");
-    let have = if limit.is_some() { "limit" } else { "card" };
+    let have = if limit.is_some() { "limit" } else { "GPU" };
     let mut verdict = case.shortfall_verdict(
         OomCause::OversizedRequest,
         summary,
@@ -53,7 +53,7 @@ pub fn oversized_request(case: &OomCase) -> Option<Verdict> {
     if limit.is_some()
         && let Some(total) = case.device_total
     {
-        verdict.add_evidence([format!("The card itself has {total}.")]);
+        verdict.add_evidence([format!("The GPU itself has {total}.")]);
     }
     Some(verdict)
 }
@@ -70,8 +70,8 @@ fn oversized_for_an_unknown_gpu(case: &OomCase, request: Bytes) -> Option<Verdic
                 (within_reach, "free or already held"),
             );
             verdict.add_evidence([
-                "The card's size is not recorded. If it is larger, another process holds the \
-                 rest; --sim names the card.",
+                "The GPU's size is not recorded. If it is larger, another process holds the \
+                 rest; --sim names the GPU.",
             ]);
             verdict
         }
@@ -109,8 +109,8 @@ pub fn too_much_at_once(case: &OomCase) -> Option<Verdict> {
     if needed <= gpu {
         return None;
     }
-    let summary = format!("{needed} must be alive at once, which is more than the whole card.");
-    Some(case.shortfall_verdict(OomCause::DeviceFull, summary, (needed, "at once"), (gpu, "card")))
+    let summary = format!("{needed} must be alive at once, which is more than the whole GPU.");
+    Some(case.shortfall_verdict(OomCause::DeviceFull, summary, (needed, "at once"), (gpu, "GPU")))
 }
 
 /// Applies if the allocator stopped at its own limit. If it had enough bytes but not in one piece,
@@ -166,7 +166,7 @@ pub fn at_allocator_limit(case: &OomCase) -> Option<Verdict> {
     }
     let room = case
         .device_free
-        .map_or_else(String::new, |free| format!(", while the card has {free} free"));
+        .map_or_else(String::new, |free| format!(", while the GPU has {free} free"));
     let summary =
         format!("{} would take {name} past its limit of {limit}{room}.", case.request_text());
     let wanted = in_use + if is_torch { needed } else { request };
@@ -243,7 +243,7 @@ pub fn fragmentation(case: &OomCase) -> Option<Verdict> {
     let request = case.requested?;
     let idle = case.pool.idle().map(|_| case.idle())?;
     let gpu = case.gpu_size()?;
-    // Exact figures that only just add up show a full card, since no allocator wastes nothing.
+    // Exact figures that only just add up show a full GPU, since no allocator wastes nothing.
     let is_close = idle < request && case.basis == OomBasis::Exact;
     let waste = if is_close { gpu.scaled(LEAST_WASTE_SHARE) } else { Bytes::ZERO };
     let applies = case.is_about_device()
@@ -291,7 +291,7 @@ pub fn device_full(case: &OomCase) -> Option<Verdict> {
     }
     let left = if inferred { "left at most" } else { "free" };
     let mut summary =
-        format!("{} does not fit: the card has only {free} {left}.", case.request_text());
+        format!("{} does not fit: the GPU has only {free} {left}.", case.request_text());
     let private = case.unavailable.private_committed;
     if case.gpu_size().is_some_and(|gpu| private.fraction_of(gpu) >= SIGNIFICANT_SHARE) {
         summary += &format!(" The private pools of CUDA graphs or MemPools hold {private}.");
@@ -305,7 +305,7 @@ pub fn device_full(case: &OomCase) -> Option<Verdict> {
     };
     verdict.add_evidence(case.device_line());
     if inferred && let Some((held, total)) = case.held().zip(case.device_total) {
-        verdict.add_evidence([format!("{} holds {held} of a {total} card.", case.pool.name)]);
+        verdict.add_evidence([format!("{} holds {held} of a {total} GPU.", case.pool.name)]);
     }
     Some(verdict)
 }
@@ -345,7 +345,7 @@ pub fn undetermined(case: &OomCase) -> Verdict {
             vec![OtherProcess, AddressSpace, HostMemory],
         ),
         (RequestedResource::Device, ..) => (
-            format!("{} failed, but what the card held is not given.", case.request_text()),
+            format!("{} failed, but what the GPU held is not given.", case.request_text()),
             vec![DeviceFull, OtherProcess, AllocatorLimit, Fragmentation, OversizedRequest],
         ),
         _ => (

@@ -18,7 +18,7 @@ pub const BEYOND_MOST_HOSTS: Bytes = Bytes(4096 * GIB.0);
 pub fn lookalike(case: &OomCase) -> Option<Verdict> {
     let summary = match case.circumstances.occasion? {
         OomScenario::OnChip => {
-            "The card's memory did not run out. A kernel wants more on-chip shared memory than the \
+            "The GPU's memory did not run out. A kernel wants more on-chip shared memory than the \
              chip has."
         }
         OomScenario::AfterAssert => {

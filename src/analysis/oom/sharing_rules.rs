@@ -75,11 +75,11 @@ pub fn other_process(case: &OomCase) -> Option<Verdict> {
     }
     let summary = match case.others {
         Some(_) => format!(
-            "Other processes hold {others} of the {total} card. Without them the request would fit."
+            "Other processes hold {others} of the {total} GPU. Without them the request would fit."
         ),
         None => {
             format!(
-                "{others} of the {total} card is held outside {}, by another process or by another \
+                "{others} of the {total} GPU is held outside {}, by another process or by another \
                  library in this one.",
                 case.pool.name
             )

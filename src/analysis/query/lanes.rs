@@ -309,7 +309,7 @@ impl LaneInputs<'_> {
         let has_filled_gpu =
             self.oom_gauges.iter().any(|(_, gauge)| gauge.capacity == CapacityKind::Gpu);
         let limit = allocator_limit(self.moment).or(stated);
-        let ceilings = [limit_line("limit", limit), limit_line("card", gpu)];
+        let ceilings = [limit_line("limit", limit), limit_line("GPU", gpu)];
         let highest = own.iter().map(top).max().unwrap_or_default();
         let is_near_gpu = gpu.is_some_and(|gpu| gpu <= highest * NEAR);
         if has_filled_gpu || (limit.is_none() && (is_near_gpu || track.info.covers.is_rerunnable()))
@@ -400,6 +400,6 @@ impl LaneInputs<'_> {
             let context = step.and_then(|step| step.reading.context).unwrap_or_default();
             vec![share(UsageCategory::Unknown, Some(context + track.totals_at(position).committed))]
         });
-        self.lane(LaneKind::Monitor, stacks, &[limit_line("card", self.account.gpu.total)])
+        self.lane(LaneKind::Monitor, stacks, &[limit_line("GPU", self.account.gpu.total)])
     }
 }

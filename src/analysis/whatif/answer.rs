@@ -170,7 +170,7 @@ impl SetupComparison<'_> {
             _ if workload.detail == WorkloadDetail::FinalState => {}
             (AllocatorSetup::Xla { .. }, Some(gpu)) if is_survey && sentences.is_empty() => {
                 sentences.push(format!(
-                    "No fraction fits: {floor} is alive at once{with_failed}, on a card of {gpu}."
+                    "No fraction fits: {floor} is alive at once{with_failed}, on a GPU of {gpu}."
                 ));
             }
             (AllocatorSetup::Xla { .. }, _) => {}

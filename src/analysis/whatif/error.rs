@@ -17,7 +17,7 @@ pub enum WhatIfError {
          replayed; a PyTorch snapshot or a recording of `run` can"
     )]
     NoSegments,
-    #[error("{0} is alive at once, which no setting can fit on any card")]
+    #[error("{0} is alive at once, which no setting can fit on any GPU")]
     BeyondAnyGpu(Bytes),
     #[error(transparent)]
     Conf(#[from] AllocConfError),
@@ -36,20 +36,18 @@ pub enum WhatIfError {
     OtherVariable(String),
     #[error(transparent)]
     Size(#[from] ParseSizeError),
-    #[error("`{0}` is neither a size, such as 24GiB, nor a share of the card, such as 50% or 0.5")]
+    #[error("`{0}` is neither a size, such as 24GiB, nor a share of the GPU, such as 50% or 0.5")]
     NotAShare(String),
     #[error(
-        "--limit is a share of the card, which this file does not name: pass --sim PROFILE, or \
+        "--limit is a share of the GPU, which this file does not name: pass --sim PROFILE, or \
          give a size"
     )]
     ShareNeedsGpu,
     #[error(
-        "per_process_memory_fraction needs the card's size, which is not recorded: pass --sim \
+        "per_process_memory_fraction needs the GPU's size, which is not recorded: pass --sim \
          PROFILE or --limit"
     )]
     TorchNeedsGpu,
-    #[error(
-        "XLA's limit is a share of the card, which this file does not name: pass --sim PROFILE"
-    )]
+    #[error("XLA's limit is a share of the GPU, which this file does not name: pass --sim PROFILE")]
     XlaNeedsGpu,
 }

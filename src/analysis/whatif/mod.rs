@@ -1,4 +1,4 @@
-//! Replays a history's requests under other allocator settings, a limit, or another card.
+//! Replays a history's requests under other allocator settings, a limit, or another GPU.
 
 mod answer;
 mod builder;

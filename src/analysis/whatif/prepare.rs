@@ -173,7 +173,7 @@ fn read_plan(builder: &mut WorkloadBuilder, track: &Track) {
 }
 
 impl Workload {
-    /// `failure` is the refusal to get past. All others are left out.
+    /// `failure` is the OOM to get past. All others are left out.
     pub fn of(track: &Track, failure: Option<EventId>) -> Result<Self, WhatIfError> {
         if track.info.covers.lacks_segments() {
             return Err(WhatIfError::NoSegments);
@@ -323,8 +323,8 @@ impl Workload {
         let had_neighbours = others > Some(NOTABLE_OTHERS);
         if had_neighbours && self.bounds.room.is_some() && !covers.is_rerunnable() {
             caveat(
-                "Other processes held part of the card, and the replay leaves it to them. --sim \
-                 gives it a whole card.",
+                "Other processes held part of the GPU, and the replay leaves it to them. --sim \
+                 gives it a whole GPU.",
             );
         }
         if covers.blocks && covers.time == TimeCoverage::Instant {

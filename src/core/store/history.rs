@@ -6,7 +6,7 @@ use super::series::push_inventory;
 use super::track::Track;
 use crate::model::{GpuInventory, Record, RecordEntry, Time};
 
-/// The tracks of a session or a file, with the censuses of the GPUs that they ran on.
+/// The tracks of a session or a file, with the inventories of the GPUs that they ran on.
 #[derive(Clone, Debug)]
 pub struct History {
     pub tracks: Vec<Track>,
@@ -123,7 +123,7 @@ impl History {
         &self.inventories
     }
 
-    /// The census in force at `time`; with no time, the latest.
+    /// The inventory in force at `time`; with no time, the latest.
     pub fn inventory(&self, time: Option<Time>) -> Option<&GpuInventory> {
         let known = self
             .inventories

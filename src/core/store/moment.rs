@@ -118,7 +118,7 @@ impl<'a> Moment<'a> {
         self.objects().map(|alive| alive.object).filter(|it| counts(it)).map(|it| it.size).sum()
     }
 
-    /// What the processes hold that the lab has started.
+    /// What the processes hold that the sandbox has started.
     pub fn held_by_others(self) -> Bytes {
         if self.is_at_end() {
             return self.track.tallies.others;
@@ -173,7 +173,7 @@ impl<'a> Moment<'a> {
         sample.map(|sample| sample.reading).unwrap_or_default()
     }
 
-    /// The card's memory, or the ceiling that stands in for it.
+    /// The GPU's memory, or the ceiling that stands in for it.
     pub fn device_total(&self) -> Option<Bytes> {
         let reading = self.reading();
         reading.device_limit.or(reading.device_total).or(self.track.info.device_total)

@@ -1,4 +1,4 @@
-//! Keeps samples and censuses bounded, by lowering the resolution of the older ones.
+//! Keeps samples and inventories bounded, by lowering the resolution of the older ones.
 
 use super::track::Track;
 use crate::model::{Bytes, GpuInventory, Reading, Sample};
@@ -12,10 +12,10 @@ const SLICES: u64 = MOST_SAMPLES as u64 / 4;
 /// Half as many, since each lists every process.
 const MOST_INVENTORIES: usize = MOST_SAMPLES / 2;
 const OLDER_INVENTORIES: usize = MOST_INVENTORIES * 3 / 4;
-/// Each keeps two censuses.
+/// Each keeps two inventories.
 const INVENTORY_SLICES: u64 = MOST_INVENTORIES as u64 / 4;
 
-/// Of each even slice of the older time, a full series keeps the fullest census, so that a spike
+/// Of each even slice of the older time, a full series keeps the fullest inventory, so that a spike
 /// survives, and the last, which stays in force until the next.
 pub(super) fn push_inventory(inventories: &mut Vec<GpuInventory>, mut inventory: GpuInventory) {
     if inventories.len() >= MOST_INVENTORIES {

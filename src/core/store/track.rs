@@ -18,9 +18,9 @@ use crate::model::{
 };
 
 const NO_LINK: u32 = u32::MAX;
-/// The fewest events between two saved ledgers, and so about what a seek folds.
+/// The fewest events between two saved live sets, and so about what a seek folds.
 const LIVE_SET_SPACING: usize = 8192;
-/// Spacing grows with the live set, so that saved ledgers stay a small share of the events' memory.
+/// Spacing grows with the live set, so that saved live sets stay a small share of the events' memory.
 const EVENTS_PER_OBJECT: usize = 2;
 
 /// An object that is alive at some position.
@@ -328,7 +328,7 @@ impl Track {
         live_set
     }
 
-    /// Moves a ledger of this revision on to a later position, at the cost of the events between.
+    /// Moves a live set of this revision on to a later position, at the cost of the events between.
     pub fn advance(&self, live_set: &mut LiveSet, position: EventId) {
         live_set.fold_all(&self.slots[..self.pages.slots_before(position)]);
     }

@@ -170,7 +170,7 @@ fn check_address_limit(gpu_total: Option<Bytes>) -> DoctorCheck {
     };
     let window = match gpu_total {
         Some(gpu_total) => (gpu_total * POOL_RESERVATION_FACTOR).to_string(),
-        None => "twice the card".into(),
+        None => "twice the GPU".into(),
     };
     let advice = format!(
         "CUDA takes about 13 GiB of address space to start, and {window} for each pool. Run \

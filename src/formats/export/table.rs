@@ -20,6 +20,8 @@ pub(super) enum RowEvent {
     Remove,
     Transfer,
     Retry,
+    #[serde(rename = "refusal")]
+    #[strum(to_string = "refusal")]
     Oom,
     Step,
     Gap,

@@ -85,7 +85,7 @@ pub fn ggml(text: LogSpan) -> Option<ParsedMessage> {
     let mut oom = device_oom(buffers, exact.or(found.size(1)));
     oom.device_total = of_device("device ([0-9]+): .{0,120}? vram: SIZE").last().or(free_at_start);
     if let Some(free) = free_at_start {
-        oom.notes.push(format!("{free} of the card was free when it started."));
+        oom.notes.push(format!("{free} of the GPU was free when it started."));
     }
     ParsedMessage::at(MessageQuality::Full, found.span, oom)
 }
@@ -112,7 +112,7 @@ fn vllm_at_start(text: LogSpan) -> Option<ParsedMessage> {
     let total = gib(2);
     let budget =
         AllocatorState { limit: AllocatorLimit::Absent, ..AllocatorState::of(Framework::Vllm) };
-    let note = "vLLM wants gpu_memory_utilization × the card to be free when it starts; a lower \
+    let note = "vLLM wants gpu_memory_utilization × the GPU to be free when it starts; a lower \
                 value also helps.";
     let oom = Oom {
         device_free: free,

@@ -8,7 +8,7 @@ use gpumem_core::model::{
 use super::parsed_message::{MessageQuality, ParsedMessage};
 use super::span::{LogMatch, LogSpan};
 
-/// The compiler's budget is most of the card, so a request of more than this many times the budget
+/// The compiler's budget is most of the GPU, so a request of more than this many times the budget
 /// is beyond any limit.
 const BEYOND_BUDGET: u64 = 2;
 /// How far to search after an OOM for TensorFlow's advice.
@@ -76,7 +76,7 @@ fn oom(text: LogSpan, at: LogSpan, resource: RequestedResource, requested: Optio
         {
             state.limit = AllocatorLimit::Known(budget);
             oom.notes.push(
-                "That limit is the compiler's budget, which is somewhat less than the card.".into(),
+                "That limit is the compiler's budget, which is somewhat less than the GPU.".into(),
             );
         }
     }

@@ -54,7 +54,7 @@ pub enum WordError {
     Size(#[from] ParseSizeError),
     #[error(transparent)]
     Conf(#[from] AllocConfError),
-    #[error("`{0}` is not a share of the card; write it like 30%")]
+    #[error("`{0}` is not a share of the GPU; write it like 30%")]
     NotAShare(String),
     #[error("`{0}` does not lie between 0 and 1; for a pool that grows, write 0.75+ or 0.75-0.85")]
     NotAFraction(String),

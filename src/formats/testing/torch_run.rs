@@ -110,7 +110,7 @@ impl TorchRun {
         self.journal.annotate(&object, annotation);
     }
 
-    /// On a card of 100 MiB: a small block pins a large segment, and a larger request fails.
+    /// On a GPU of 100 MiB: a small block pins a large segment, and a larger request fails.
     pub fn fragment_and_fail(&mut self) {
         let large = self.alloc("a.py:2 f", 60);
         self.free(large);

@@ -297,9 +297,9 @@ pub(super) const EXAMPLES: &[(&str, &str, Option<u64>, &str)] = &[
         Some(52428800),
         "wrong shape",
     ),
-    ("renderer: not enough video memory for this scene", "undetermined", None, "If it is the card"),
-    ("worker 3 hit an OOM and gave up", "undetermined", None, "If it is the card"),
-    ("Segmentation fault (core dumped)", "undetermined", None, "If it is the card"),
+    ("renderer: not enough video memory for this scene", "undetermined", None, "If it is the GPU"),
+    ("worker 3 hit an OOM and gave up", "undetermined", None, "If it is the GPU"),
+    ("Segmentation fault (core dumped)", "undetermined", None, "If it is the GPU"),
     ("If you run out of memory, lower the batch size to avoid OOM.", "none", None, ""),
     ("loading bloom from the room next door", "none", None, ""),
     (

@@ -18,7 +18,7 @@ fn first_advice(log: &str) -> String {
     report(log).verdict.advice.into_iter().next().unwrap_or_default()
 }
 
-/// A message of PyTorch's about a card of 80 GiB, with sizes in GiB.
+/// A message of PyTorch's about a GPU of 80 GiB, with sizes in GiB.
 fn pytorch(request: f64, free: f64, processes: &str, used: f64, idle: f64) -> String {
     format!(
         "CUDA out of memory. Tried to allocate {request:.2} GiB. GPU 0 has a total capacity of 80.00 \

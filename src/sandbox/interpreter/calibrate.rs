@@ -3,7 +3,7 @@
 use gpumem_core::model::{Address, Bytes, Extent, GIB, subtract};
 use gpumem_driver::{Backend, Call, DriverError, Handle, PAGE};
 
-/// Large enough that a call's fixed cost does not hide its rate, and small enough for any card.
+/// Large enough that a call's fixed cost does not hide its rate, and small enough for any GPU.
 const BUFFER: Bytes = Bytes::mib(128);
 /// The fastest of this many copies counts, since other work can only slow one.
 const ROUNDS: usize = 3;

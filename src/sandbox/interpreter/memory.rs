@@ -57,7 +57,7 @@ impl Interpreter {
         let all = size + self.managed;
         if let Some(free) = self.driver.device_free().filter(|&free| all > free) {
             return refused(format!(
-                "{all} of managed memory is more than the card's free {free}, and that can hang \
+                "{all} of managed memory is more than the GPU's free {free}, and that can hang \
                  a GPU"
             ));
         }

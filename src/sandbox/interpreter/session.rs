@@ -144,7 +144,7 @@ impl Session {
             Some(name) => self.target = SessionTarget::Simulator(Box::new(load_profile(name)?)),
             None => {}
         }
-        // The old worker must be gone before the new one reads the card.
+        // The old worker must be gone before the new one reads the GPU.
         self.interpreter = None;
         self.interrupt.set(false);
         let aslr = options.aslr.unwrap_or(self.aslr);

@@ -86,7 +86,7 @@ impl Interpreter {
             LimitKind::Pinned => reading.pinned,
             LimitKind::Host => reading.host_rss,
         };
-        // A new device limit is a share of the real card, not of the limit before it.
+        // A new device limit is a share of the real GPU, not of the limit before it.
         let gpu = match ceiling {
             LimitKind::Device => self.journal.info().device_total.unwrap_or_default(),
             _ => self.gpu_size(),
@@ -97,7 +97,7 @@ impl Interpreter {
             LimitKind::Address => self.driver.backend.limit_addresses(limit)?,
             LimitKind::Device if limit > gpu => {
                 return refused(format!(
-                    "the card has only {gpu}, so it cannot simulate one of {limit}"
+                    "the GPU has only {gpu}, so it cannot simulate one of {limit}"
                 ));
             }
             LimitKind::Device => self.driver.device_limit = Some(limit),

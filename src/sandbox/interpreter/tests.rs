@@ -92,7 +92,7 @@ fn any_command() -> impl Strategy<Value = String> {
     let one_of = |words: &[&'static str]| prop::sample::select(words.to_vec());
     let pools = one_of(&["p", "q", "default"]);
     let streams = one_of(&["s", "t", "default"]);
-    // Sizes run from a byte to twice the card, evenly in their logarithm.
+    // Sizes run from a byte to twice the GPU, evenly in their logarithm.
     let sizes = (0.0..35f64).prop_map(|power| power.exp2() as u64);
     (one_of(&TEMPLATES), 0..5, sizes, pools, streams).prop_map(
         |(template, name, size, pool, stream)| {

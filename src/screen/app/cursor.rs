@@ -23,7 +23,7 @@ pub struct CursorStop {
     pub count: usize,
 }
 
-/// The current track and moment, the mark to compare with, and the ledger of the objects that are
+/// The current track and moment, the mark to compare with, and the live set of the objects that are
 /// alive at that moment.
 #[derive(Default)]
 pub struct Cursor {
@@ -241,7 +241,7 @@ impl Cursor {
         mark.into_iter().chain(self.held_at.filter(|_| self.current_track == run)).collect()
     }
 
-    /// Updates the stops and the ledger. Returns whether the cursor has moved.
+    /// Updates the stops and the live set. Returns whether the cursor has moved.
     pub(super) fn refresh(&mut self, history: &History) -> bool {
         let Some(track) = self.track(history) else { return false };
         // Only a damaged or replaced file takes away the detail that is being viewed.

@@ -227,7 +227,7 @@ impl Form {
         let fields = match purpose {
             FormKind::Alloc => FormFields::Alloc {
                 size: TextField::new("size", &default_size(moment).literal())
-                    .with_hint("as 512, 2MiB, 1.5G, or 30% of the card"),
+                    .with_hint("as 512, 2MiB, 1.5G, or 30% of the GPU"),
                 from: ChoiceField::new("from", allocation_sources(scope, chosen_pool)),
                 name: TextField::new("name", &unused("a")),
             },

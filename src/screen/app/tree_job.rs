@@ -51,7 +51,7 @@ impl TreeJob {
     }
 
     /// Rebuilds the moment and computes the rows. A background job needs this, because it cannot
-    /// borrow the cursor's ledger.
+    /// borrow the cursor's live set.
     pub(super) fn seek_rows(&self, history: &History) -> Vec<TreeRow> {
         let track = &history.tracks[self.inputs.place.track];
         let live_set = track.seek(self.inputs.place.position);

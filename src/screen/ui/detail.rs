@@ -96,7 +96,7 @@ fn describe(app: &App, moment: Moment, alive: Alive, width: usize) -> Vec<Styled
             lines.push(figure(
                 "reserved",
                 object.size,
-                &gpus.map_or_else(String::new, |gpus| format!("{gpus:.1} × the card")),
+                &gpus.map_or_else(String::new, |gpus| format!("{gpus:.1} × the GPU")),
             ));
             let contents = SegmentContents::of(object, app.map.layout.children(object.id));
             lines.push(figure("committed", contents.committed, ""));

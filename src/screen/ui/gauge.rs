@@ -80,7 +80,7 @@ fn figures(app: &App, moment: Moment, gpu: &GpuAccount) -> String {
     let taken = match gpu.total {
         Some(total) if is_imposed => format!("{} of {total}, simulated", gpu.taken()),
         Some(total) => format!("{} of {total}", gpu.taken()),
-        None => format!("{} committed, on a card of unknown size", gpu.taken()),
+        None => format!("{} committed, on a GPU of unknown size", gpu.taken()),
     };
     let free = gpu.free.map(|free| format!("{free} free"));
     let not_resident = Some(gpu.not_resident).filter(|size| !size.is_zero());
@@ -174,7 +174,7 @@ pub fn draw_device(canvas: &mut Canvas, area: Rect, moment: Moment) {
         let lower =
             StackedBar::new(&own, CellScale::new(scale, room), room, rows - rows / 2, light);
         let lines =
-            [with_gutter("card", &upper), with_gutter(&magnification_label(whole, scale), &lower)]
+            [with_gutter("GPU", &upper), with_gutter(&magnification_label(whole, scale), &lower)]
                 .concat();
         (lines, upper.unnamed.into_iter().filter(|it| !is_own(it)).chain(lower.unnamed).collect())
     } else {

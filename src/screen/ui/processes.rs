@@ -102,7 +102,7 @@ impl ProcessColumns {
     ) -> StyledLine {
         let fill_kind = FillKind::Band(app.monitor.gpu_owners.band(process));
         let is_on_show = app.track().is_some_and(|track| track.info.pid == Some(process.pid));
-        // The simulated card has no PIDs.
+        // The simulated GPU has no PIDs.
         let pid = if process.pid == 0 { String::new() } else { process.pid.to_string() };
         let user = fit_width(process.user.as_deref().unwrap_or_default(), USER_WIDTH - 1);
         let command = fit_width(process.title().unwrap_or("(not visible)"), self.command);

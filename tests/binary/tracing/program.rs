@@ -41,7 +41,7 @@ fn sigterm_reaches_the_program_and_still_leaves_a_report_and_a_recording() {
     signal(run.id(), Signal::SIGTERM);
     let output = run.wait_with_output().unwrap();
     assert_eq!(output.status.signal(), Some(libc::SIGTERM));
-    assert!(String::from_utf8_lossy(&output.stderr).contains("No request was refused"));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("No request failed"));
     assert_eq!(
         place.run(&["explain", "r.rec", "--json"]).last()["figures"]["final_used"],
         64 * MIB

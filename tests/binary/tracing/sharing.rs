@@ -18,8 +18,7 @@ fn machine(quirks: &[&str]) -> Place {
 fn verdict(place: &Place, arguments: &[&str]) -> (String, String) {
     let report = trace(place, &[&["python3", PROGRAMS], arguments].concat());
     let mut evidence = report["evidence"].as_array().unwrap().iter().filter_map(Value::as_str);
-    let sum =
-        evidence.find(|line| line.starts_with("Card: ")).unwrap_or_else(|| panic!("{report}"));
+    let sum = evidence.find(|line| line.starts_with("GPU: ")).unwrap_or_else(|| panic!("{report}"));
     (report["cause"].as_str().unwrap().into(), sum.into())
 }
 
@@ -82,7 +81,7 @@ fn the_gpu_is_the_one_that_the_process_appears_on() {
             let quirks: Vec<_> = [quirk, other].into_iter().filter(|it| !it.is_empty()).collect();
             let (cause, sum) = verdict(&machine(&quirks), &["fill"]);
             assert_eq!(cause, "device-full", "{quirks:?}: {sum}");
-            assert!(sum.starts_with("Card: 80.0 GiB = 76.0 GiB used"), "{quirks:?}: {sum}");
+            assert!(sum.starts_with("GPU: 80.0 GiB = 76.0 GiB used"), "{quirks:?}: {sum}");
         }
     }
 }

@@ -17,7 +17,7 @@ pub fn for_addresses(case: &OomCase) -> Vec<String> {
     owned(if case.is(PoolKind::Torch) && case.pool.tuning.expandable == ExpandableSegments::On {
         vec![
             raise_the_limit,
-            "Each stream's expandable segment reserves more than the card's size. Use fewer \
+            "Each stream's expandable segment reserves more than the GPU's size. Use fewer \
              streams, or from PyTorch 2.16 on, lower expandable_segments_reserve.",
         ]
     } else if case.address_limit.is_some() {
@@ -89,12 +89,12 @@ pub fn for_undetermined(case: &OomCase) -> Vec<String> {
     let mut advice = occasions::advice(OomCause::Undetermined, case);
     let doubt = match case.resource {
         RequestedResource::Device => Some("See"),
-        RequestedResource::Unknown => Some("If it is the card's memory, see"),
+        RequestedResource::Unknown => Some("If it is the GPU's memory, see"),
         _ => None,
     };
     if let Some(see) = doubt.filter(|_| advice.is_empty() && case.has_room() != Some(true)) {
         advice.push(format!(
-            "{see} whether another process holds the card. If none does, hold less at once: lower \
+            "{see} whether another process holds the GPU. If none does, hold less at once: lower \
              the batch size if it is above 1, or shrink the model or its inputs."
         ));
     }
@@ -110,7 +110,7 @@ pub fn for_undetermined(case: &OomCase) -> Vec<String> {
     );
     if case.device_total.is_none() {
         advice.push(
-            "If you know the card, pass --sim PROFILE. `gpumem-tui doctor` shows this machine's \
+            "If you know the GPU, pass --sim PROFILE. `gpumem-tui doctor` shows this machine's \
              limits."
                 .into(),
         );

@@ -117,7 +117,7 @@ fn other_library(case: &OomCase) -> Option<Remedy> {
     let is_large = stake > MAX_OVERHEAD && stake.fraction_of(case.gpu_size()?) >= SIGNIFICANT_SHARE;
     let advice = format!(
         "Find what else in this process uses the GPU: {stake} is at stake. TensorFlow and JAX take \
-         most of the card as they start, unless TF_FORCE_GPU_ALLOW_GROWTH=true or \
+         most of the GPU as they start, unless TF_FORCE_GPU_ALLOW_GROWTH=true or \
          XLA_PYTHON_CLIENT_PREALLOCATE=false is set."
     );
     (is_large && case.basis != OomBasis::Exact).then_some(Remedy { bytes_at_stake: stake, advice })

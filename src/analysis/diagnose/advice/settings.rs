@@ -31,7 +31,7 @@ pub struct SettingsAdvice {
     pub trailing: Vec<String>,
 }
 
-/// The smallest whole percentage of the card that would hold what XLA had in use plus the request.
+/// The smallest whole percentage of the GPU that would hold what XLA had in use plus the request.
 fn fitting_fraction(case: &OomCase) -> Option<f64> {
     let wanted = case.pool.used.unwrap_or_default() + case.requested?;
     let fraction = (wanted.fraction_of(case.device_total?) * 100.0).ceil() / 100.0;
@@ -58,7 +58,7 @@ fn raise_the_fraction(case: &OomCase) -> Option<String> {
     let advice = match fitting_fraction(case) {
         Some(fraction) => format!("Set {variable}={fraction:.2} or higher"),
         None if case.device_free.is_some() || case.is_unified() => format!("Raise {variable}"),
-        None => format!("Raise {variable}, if the card has room"),
+        None => format!("Raise {variable}, if the GPU has room"),
     };
     if case.is_unified() {
         return Some(format!(
@@ -164,7 +164,7 @@ fn describe_setting(SettingsFix { change, spare, alternatives, .. }: &SettingsFi
     words
 }
 
-/// Whether the card could serve the request if the allocator's limit were higher.
+/// Whether the GPU could serve the request if the allocator's limit were higher.
 fn higher_limit_helps(cause: OomCause, case: &OomCase) -> bool {
     let fits_the_gpu =
         case.is_unified() || case.requested.zip(case.device_total).is_none_or(|(it, gpu)| it < gpu);

@@ -123,7 +123,7 @@ pub fn tell_which_stands_out(ranks: &mut RankTable) {
             sentence
         }
     };
-    ranks.typical = Some(rows[typical].analysis);
+    ranks.typical = Some(rows[typical].track_number);
     ranks.summary.push(sentence);
     for (_, place) in notable {
         ranks.rows[place].stands_out = true;

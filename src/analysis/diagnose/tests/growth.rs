@@ -103,7 +103,7 @@ fn a_leak_is_given_per_iteration_and_as_time_left() {
     let [leak] = &findings[..] else { panic!("{findings:?}") };
     assert_eq!(leak.site.as_deref(), Some("t.py:7 main"));
     assert_eq!(leak.bytes_per_iteration, Some(Bytes::mib(100)));
-    // The card's 8192 MiB, less the last iteration's peak of 1900 leaked and 579 of its own.
+    // The GPU's 8192 MiB, less the last iteration's peak of 1900 leaked and 579 of its own.
     assert_eq!(leak.iterations_left, Some(57));
     assert!(leak.seconds_left.is_some_and(|seconds| (5..8).contains(&seconds)), "{leak:?}");
 }

@@ -1,4 +1,4 @@
-//! Advice fits whose bytes filled the card, and what the program already does.
+//! Advice fits whose bytes filled the GPU, and what the program already does.
 
 use gpumem_core::model::{Annotation, Bytes, GIB};
 use gpumem_formats::testing::TorchRun;
@@ -6,7 +6,7 @@ use gpumem_formats::testing::TorchRun;
 use super::growth::{FORWARD, SEED, train_once, with_a_model};
 use crate::diagnose::report;
 
-/// After some healthy iterations, a forward pass from `stack` fills the card.
+/// After some healthy iterations, a forward pass from `stack` fills the GPU.
 fn advice_on(stack: &str, shape: [u64; 2]) -> String {
     let mut run = with_a_model(GIB * 2);
     for _ in 0..3 {

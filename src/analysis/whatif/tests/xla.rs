@@ -99,7 +99,7 @@ fn a_traced_unified_pool_is_advised_a_fraction_above_one() {
     let mut history = History::default();
     history.extend(fixture_history("traces/broadcast.rec.gz").records().map(unify));
     let verdict = report(&history).verdict;
-    assert!(!verdict.summary.contains("whole card"), "{}", verdict.summary);
+    assert!(!verdict.summary.contains("whole GPU"), "{}", verdict.summary);
     let advised = advised(&history, &ask(&history, None, None).unwrap()).unwrap();
     assert!(advised.fits && advised.limit > Some(GIB * 140), "{advised:?}");
 }

@@ -31,7 +31,7 @@ fn extents(moment: Moment, chosen: impl Fn(&Object) -> bool) -> BTreeSet<Extent>
     moment.objects().map(|alive| alive.object).filter(|it| chosen(it)).map(Object::extent).collect()
 }
 
-/// Holds the track against all that the lab and its driver have.
+/// Holds the track against all that the sandbox and its driver have.
 fn check_scene(sandbox: &mut Interpreter, moment: Moment) {
     let maps = sandbox.driver.backend.maps().unwrap();
     assert_eq!(coalesce(extents(moment, |it| it.parent.is_none() && it.has_address())), maps);

@@ -10,11 +10,11 @@ use crate::app::state::App;
 use crate::app::view::{AppMode, View};
 
 /// Returns the moment of peak device memory, or of peak pinned memory if only pinned memory leaks.
-fn main_peak(track: &Track, track_number: Option<&TrackAnalysis>) -> EventId {
-    let Some(track_number) = track_number.filter(|_| track.info.covers.host) else {
+fn main_peak(track: &Track, analysis: Option<&TrackAnalysis>) -> EventId {
+    let Some(analysis) = analysis.filter(|_| track.info.covers.host) else {
         return fullest_position(track);
     };
-    let growth = growth(track.latest(), track_number);
+    let growth = growth(track.latest(), analysis);
     let leaks = |memory| growth.iter().any(|found| found.memory == memory);
     if leaks(MemoryKind::Pinned) && !leaks(MemoryKind::Device) {
         return track.span_and_peak(|totals| totals.pinned, track.all()).1;
@@ -31,7 +31,7 @@ impl App {
         let failure = failure.map(|(id, _)| id + 1);
         self.owners.update_analysis(track, track_number);
         let has_peak = covers.has_time() && !covers.steps && !covers.is_map_only();
-        let peak = || has_peak.then(|| main_peak(track, self.owners.track_number(track_number)));
+        let peak = || has_peak.then(|| main_peak(track, self.owners.analysis(track_number)));
         self.go_to(track_number, failure.or_else(peak));
         if failure.is_some() { "failure" } else { "peak" }
     }

@@ -198,7 +198,7 @@ fn other_processes_are_named_under_their_grouping() {
     assert!(screen.contains(" python 1385 █"), "{screen}");
     // The recording's own split counts a block that was being allocated as context.
     assert!(screen.contains("Other processes hold 43.2 GiB"), "{screen}");
-    // At its end, the card is as the process last saw it, and not as it was afterwards.
+    // At its end, the GPU is as the process last saw it, and not as it was afterwards.
     app.update(AppMessage::Act(UserAction::Latest));
     press_in(&mut app, "5");
     let screen = screen_text(&app, 120, 30);

@@ -156,7 +156,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let mut ruler = CellRow::blank(width);
     let cursor = cursor.filter(|_| app.view == View::Map && !app.map.is_table);
     if let Some(gpu) = gpu {
-        bracket(&mut ruler, cell_scale.cells(gpu), &format!("the card, {gpu}"));
+        bracket(&mut ruler, cell_scale.cells(gpu), &format!("the GPU, {gpu}"));
     }
     if let Some(limit) = account.limit {
         let fold = if has_fold { FOLD_WIDTH as f64 } else { 0.0 };

@@ -60,10 +60,7 @@ fn a_key_changes_the_size_and_the_timeline_shows_that_run() {
     let effects = press_in(&mut app, "→");
     predict(&mut app, effects);
     let screen = screen_text(&app, 80, 24);
-    assert!(
-        screen.contains("size 21 runs out of memory") && screen.contains("✕ refused"),
-        "{screen}"
-    );
+    assert!(screen.contains("size 21 runs out of memory") && screen.contains("✕ OOM"), "{screen}");
     press_in(&mut app, "6");
     assert!(screen_text(&app, 100, 32).contains("Why it failed"));
 }

@@ -76,7 +76,7 @@ fn assert_stack(seen: &[FillKind], truth: &[(FillKind, f64)], screen: &str) {
     }
 }
 
-/// On a card of 16 GiB. Sizes run from bytes to gigabytes, and each block may be freed later.
+/// On a GPU of 16 GiB. Sizes run from bytes to gigabytes, and each block may be freed later.
 fn sandbox() -> impl Strategy<Value = String> {
     let block = (9u32..31, 0.0f64..1.0, any::<bool>(), prop::bool::weighted(0.3));
     (prop::collection::vec(block, 1..7), any::<bool>()).prop_map(|(blocks, has_neighbour)| {

@@ -40,7 +40,7 @@ fn a_refused_request_sticks_out_of_the_gpu_however_little_is_lacking() {
     for request in ["40GiB", "19130MiB", "2TiB"] {
         let mut explorer = explorer(|_| {});
         press(&mut explorer, &format!(":alloc weights 60GiB; alloc big {request}\n"));
-        let gpu = end_of(&row_with(&explorer.app, "◂ card"), FillKind::Free);
+        let gpu = end_of(&row_with(&explorer.app, "◂ GPU"), FillKind::Free);
         let request = row_with(&explorer.app, " short");
         assert_eq!(end_of(&request, FillKind::Request), gpu);
         assert!(end_of(&request, FillKind::Shortfall) > gpu);
@@ -63,7 +63,7 @@ fn fragmentation_shows_pieces_that_are_each_shorter_than_the_request() {
 fn a_gpu_that_is_acted_out_stays_the_gpu_when_something_else_runs_out() {
     for failing in ["pool p max=1GiB; alloc a 2GiB pool=p", "limit address +1GiB; alloc a 2GiB"] {
         let screen = sandbox(&format!(":context; limit device 4GiB; {failing}\n"), 100, 30);
-        assert_has(&screen, &["failed", "of 4.0 GiB, acted out · 3.49 GiB free"]);
+        assert_has(&screen, &["failed", "of 4.0 GiB, simulated · 3.49 GiB free"]);
     }
 }
 
@@ -161,14 +161,7 @@ fn the_timeline_has_phases_ticks_and_every_bands_figure() {
     let screen = screen_text(&app, 120, 40);
     assert_has(
         &screen,
-        &[
-            "forward",
-            "backward",
-            "card 139.8 GiB",
-            "✕ +20.5 GiB",
-            "0 GiB▔",
-            "activation   90.9 GiB",
-        ],
+        &["forward", "backward", "GPU 139.8 GiB", "✕ +20.5 GiB", "0 GiB▔", "activation   90.9 GiB"],
     );
 }
 
@@ -294,7 +287,7 @@ fn the_panels_agree_where_a_sample_lags_behind() {
 
 #[test]
 fn a_shortfall_is_drawn_against_what_it_is_measured_against() {
-    assert_has(&traced("broadcast", "6"), &["◂ card 79.2 GiB", "69.9 GiB short"]);
+    assert_has(&traced("broadcast", "6"), &["◂ GPU 79.2 GiB", "69.9 GiB short"]);
 }
 
 #[test]

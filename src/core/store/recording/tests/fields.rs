@@ -373,7 +373,7 @@ fn appended() -> Vec<Record> {
     entries.map(|entry| Record { track: 0, entry }).into()
 }
 
-/// The fields at the ends of an annotation and of a refusal.
+/// The fields at the ends of an annotation and of an OOM.
 fn named() -> Vec<Record> {
     let Change::Oom(mut oom) = oom(1) else { unreachable!() };
     oom.temporaries = vec![XlaTemporary {
@@ -391,7 +391,7 @@ fn named() -> Vec<Record> {
     records(info_2, more.into())
 }
 
-/// A refusal's circumstances, garbage, and the values that came with them.
+/// An OOM's circumstances, garbage, and the values that came with them.
 fn circumstances() -> Vec<Record> {
     use Framework::*;
     use OomScenario::*;

@@ -1,4 +1,4 @@
-//! The JSON of version 1's tracks, pools, refusals and steps. An absent field is unknown.
+//! The JSON of version 1's tracks, pools, OOMs and steps. An absent field is unknown.
 //!
 //! Version 2 kept most fields as they were, so each type here lists only those that differ, and
 //! reads the rest by their names into version 2's frozen struct.

@@ -1,4 +1,4 @@
-//! The stored forms of pools, transfers, refusals and steps.
+//! The stored forms of pools, transfers, OOMs and steps.
 
 use serde::{Deserialize, Serialize};
 

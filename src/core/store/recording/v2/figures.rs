@@ -1,4 +1,4 @@
-//! The stored forms of samples, censuses, outlines and counts.
+//! The stored forms of samples, inventories, outlines and counts.
 
 use super::codes::OptionalCode;
 use super::stored::{Codes, Stored, stored_struct};
