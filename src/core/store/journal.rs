@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU32;
 
+use super::history::History;
 use super::stacks::Stacks;
 use crate::model::{
     Annotation, Change, Event, FastMap, Language, Object, ObjectId, Origin, OriginId, Reading,
@@ -68,6 +69,13 @@ impl Journal {
 
     pub fn drain(&mut self) -> std::vec::Drain<'_, Record> {
         self.records.drain(..)
+    }
+
+    /// Returns a history of this one track, for a source that has never drained its records.
+    pub fn into_history(self) -> History {
+        let mut history = History::default();
+        history.extend(self.records);
+        history
     }
 
     /// What `drain` would give, for a source that hands over whole batches.
