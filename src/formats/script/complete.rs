@@ -20,8 +20,8 @@ pub(super) fn verbs() -> impl Iterator<Item = &'static str> {
 pub fn complete(line: &str, scope: &ScriptScope) -> Vec<String> {
     let statement = line.rsplit(';').next().unwrap_or_default().trim_start();
     let (before, word) = statement.rsplit_once(' ').unwrap_or(("", statement));
-    let names = |prefix: &str, classes: &[NameKind]| {
-        scope.live(classes).map(|name| format!("{prefix}{name}")).collect()
+    let names = |prefix: &str, kinds: &[NameKind]| {
+        scope.live(kinds).map(|name| format!("{prefix}{name}")).collect()
     };
     let words = |words: &[&str]| words.iter().map(|&word| word.to_owned()).collect::<Vec<_>>();
     let streams = || names("stream=", &[NameKind::Stream]);

@@ -1,11 +1,13 @@
 //! Parses `expect` assertions, and the figures that they and lesson texts can refer to.
 
+use anyhow::{Result, anyhow, bail};
 use gpumem_core::model::text::suggestion;
 use gpumem_core::model::{Bytes, FindingKind, OomCause};
+use itertools::Itertools;
 use strum::{EnumIter, EnumMessage, EnumString, IntoEnumIterator, VariantNames};
 
 use super::ScriptSize;
-use super::word::{WordError, parse_size};
+use super::word::parse_size;
 
 /// A measurement that a script or lesson can refer to. The snake-case variant names are part of the
 /// script language.
@@ -52,20 +54,6 @@ impl Quantity {
     }
 }
 
-/// The reason why a word is not a valid `Figure`.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum FigureError {
-    #[error(
-        "`{quantity}` is not a figure{}",
-        suggestion(.quantity, Quantity::VARIANTS.iter().copied())
-    )]
-    Unknown { quantity: String },
-    #[error("`{quantity}` needs a name before it, as in p.{quantity}")]
-    NeedsAName { quantity: String },
-    #[error("`{quantity}` is a figure of the whole process, not of `{of}`")]
-    TakesNoName { quantity: String, of: String },
-}
-
 /// A reference to a measurement in an `expect` command or a lesson's text, written
 /// `[change.][NAME.]QUANTITY`.
 #[derive(Clone, Debug, PartialEq)]
@@ -78,7 +66,7 @@ pub struct Figure {
 }
 
 impl Figure {
-    pub fn parse(word: &str) -> Result<Self, FigureError> {
+    pub fn parse(word: &str) -> Result<Self> {
         let change = word.starts_with("change.");
         let rest = word.strip_prefix("change.").unwrap_or(word);
         // A name may hold dots, so the quantity is what follows the last.
@@ -87,14 +75,15 @@ impl Figure {
             None => (None, rest),
         };
         let Ok(quantity) = name.parse::<Quantity>() else {
-            return Err(FigureError::Unknown { quantity: name.into() });
+            let hint = suggestion(name, Quantity::VARIANTS.iter().copied());
+            bail!("`{name}` is not a figure{hint}");
         };
         match of {
             None if quantity.needs_a_name() => {
-                Err(FigureError::NeedsAName { quantity: name.into() })
+                bail!("`{name}` needs a name before it, as in p.{name}")
             }
             Some(of) if !quantity.takes_a_name() => {
-                Err(FigureError::TakesNoName { quantity: name.into(), of })
+                bail!("`{name}` is a figure of the whole process, not of `{of}`")
             }
             _ => Ok(Self { change, of, quantity }),
         }
@@ -139,12 +128,6 @@ pub enum Operator {
     About,
 }
 
-impl Operator {
-    fn spellings() -> Vec<&'static str> {
-        Self::iter().flat_map(|operator| operator.get_serializations()).copied().collect()
-    }
-}
-
 /// The right-hand side of `expect FIGURE OP VALUE`, without its sign.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ExpectedValue {
@@ -154,39 +137,20 @@ pub enum ExpectedValue {
 
 const RESULTS: [&str; 4] = ["ok", "oom", "skipped", "refused"];
 
-/// The reason why an `expect` command cannot be parsed.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum ExpectationError {
-    #[error(
-        "`expect` takes a result, `cause CAUSE`, `finding KIND`, `live NAME` or `FIGURE OP VALUE`"
-    )]
-    UnknownForm,
-    #[error("`{0}` is not a result; there are ok, oom, skipped, refused and CUDA_ERROR_…")]
-    NotAResult(String),
-    #[error("`{word}` is not a cause{}", suggestion(.word, OomCause::ALL.map(OomCause::word)))]
-    NotACause { word: String },
-    #[error("`{0}` is not a finding; there are growth and none")]
-    NotAFinding(String),
-    #[error("`{word}` is not a comparison; there are {}", Operator::spellings().join(" "))]
-    NotAnOperator { word: String },
-    #[error(transparent)]
-    Figure(#[from] FigureError),
-    #[error(transparent)]
-    Value(#[from] WordError),
-}
-
 impl Expectation {
-    pub(super) fn parse(words: &[&str]) -> Result<Self, ExpectationError> {
+    pub(super) fn parse(words: &[&str]) -> Result<Self> {
         match *words {
             ["oom"] => Ok(Self::Result("CUDA_ERROR_OUT_OF_MEMORY".into())),
             [result] if RESULTS.contains(&result) || result.starts_with("CUDA_") => {
                 Ok(Self::Result(result.into()))
             }
-            [word] => Err(ExpectationError::NotAResult(word.into())),
+            [word] => bail!(
+                "`{word}` is not a result; there are ok, oom, skipped, refused and CUDA_ERROR_…"
+            ),
             ["cause", word] => parse_cause(word).map(Self::Cause),
             ["finding", "none"] => Ok(Self::Finding(None)),
             ["finding", "growth"] => Ok(Self::Finding(Some(FindingKind::Growth))),
-            ["finding", word] => Err(ExpectationError::NotAFinding(word.into())),
+            ["finding", word] => bail!("`{word}` is not a finding; there are growth and none"),
             ["live", name] => Ok(Self::Live(name.into())),
             [figure, operator, value] => Ok(Self::Figure {
                 figure: Figure::parse(figure)?,
@@ -194,22 +158,28 @@ impl Expectation {
                 negative: value.starts_with('-'),
                 value: ExpectedValue::parse(value.strip_prefix('-').unwrap_or(value))?,
             }),
-            _ => Err(ExpectationError::UnknownForm),
+            _ => bail!(
+                "`expect` takes a result, `cause CAUSE`, `finding KIND`, `live NAME` or \
+                 `FIGURE OP VALUE`"
+            ),
         }
     }
 }
 
-fn parse_cause(word: &str) -> Result<OomCause, ExpectationError> {
+fn parse_cause(word: &str) -> Result<OomCause> {
     let cause = OomCause::ALL.into_iter().find(|cause| cause.word() == word);
-    cause.ok_or_else(|| ExpectationError::NotACause { word: word.into() })
+    let hint = || suggestion(word, OomCause::ALL.map(OomCause::word));
+    cause.ok_or_else(|| anyhow!("`{word}` is not a cause{}", hint()))
 }
 
-fn parse_operator(word: &str) -> Result<Operator, ExpectationError> {
-    word.parse().map_err(|_| ExpectationError::NotAnOperator { word: word.into() })
+fn parse_operator(word: &str) -> Result<Operator> {
+    let mut spellings = Operator::iter().flat_map(|operator| operator.get_serializations());
+    word.parse()
+        .map_err(|_| anyhow!("`{word}` is not a comparison; there are {}", spellings.join(" ")))
 }
 
 impl ExpectedValue {
-    fn parse(word: &str) -> Result<Self, WordError> {
+    fn parse(word: &str) -> Result<Self> {
         match word.parse::<f64>() {
             Ok(number) if number.is_finite() => Ok(Self::Number(number)),
             _ => parse_size(word).map(Self::Size),

@@ -3,6 +3,8 @@
 
 use std::fmt::Display;
 
+use anyhow::{Result, anyhow, bail};
+
 use super::{Command, ScriptLine, ScriptScope, parse_line};
 
 // Loops are unrolled before anything runs, so these bound the time, memory and stack that a
@@ -14,8 +16,7 @@ const MAX_STATEMENT_LEN: usize = 1000;
 /// iterations than commands, so this many are allowed per command.
 const ROUNDS_PER_COMMAND: usize = 2;
 
-/// An error in a script or a lesson, with its line number. The message is a string because several
-/// modules, each with its own error type, report these.
+/// An error in a script or a lesson, with its line number.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{line}: {message}")]
 pub struct ScriptError {
@@ -27,25 +28,6 @@ impl ScriptError {
     pub fn new(line: usize, problem: impl Display) -> Self {
         Self { line, message: problem.to_string() }
     }
-}
-
-/// Why statements cannot be unrolled into commands.
-#[derive(Debug, thiserror::Error)]
-enum UnrollError {
-    #[error("write `repeat N`, or `repeat N j` to count with $j")]
-    BadHeader,
-    #[error("`{0}` is not a number of rounds")]
-    NotACount(String),
-    #[error("this `repeat` has no `end`")]
-    NoEnd,
-    #[error("this `end` has no `repeat`")]
-    NoRepeat,
-    #[error("loops nest at most {MAX_LOOP_DEPTH} deep")]
-    TooDeep,
-    #[error("a script runs at most {MAX_COMMANDS} commands")]
-    TooManyCommands,
-    #[error("a command has at most {MAX_STATEMENT_LEN} characters")]
-    StatementTooLong,
 }
 
 /// Splits a line into statements: `#` starts a comment and `;` is the separator.
@@ -60,12 +42,8 @@ pub fn lines(text: &str) -> impl Iterator<Item = &str> {
 }
 
 pub fn parse_script(text: &str, scope: &mut ScriptScope) -> Result<Vec<ScriptLine>, ScriptError> {
-    let mut numbered = Vec::new();
-    for (number, line) in (1..).zip(lines(text)) {
-        for statement in statements(line) {
-            numbered.push((number, statement));
-        }
-    }
+    let of_line = |(number, line)| statements(line).map(move |statement| (number, statement));
+    let numbered: Vec<_> = (1..).zip(lines(text)).flat_map(of_line).collect();
     expand(&numbered, scope)
 }
 
@@ -74,10 +52,9 @@ pub fn expand(
     statements: &[(usize, &str)],
     scope: &mut ScriptScope,
 ) -> Result<Vec<ScriptLine>, ScriptError> {
-    for &(line, statement) in statements {
-        if statement.len() > MAX_STATEMENT_LEN {
-            return Err(ScriptError::new(line, UnrollError::StatementTooLong));
-        }
+    if let Some(&(line, _)) = statements.iter().find(|(_, text)| text.len() > MAX_STATEMENT_LEN) {
+        let problem = format!("a command has at most {MAX_STATEMENT_LEN} characters");
+        return Err(ScriptError::new(line, problem));
     }
     let mut unroller = LoopUnroller { scope, counters: Vec::new(), lines: Vec::new(), rounds: 0 };
     unroller.unroll(statements)?;
@@ -105,23 +82,20 @@ impl LoopUnroller<'_> {
 
     fn unroll(&mut self, mut rest: &[(usize, &str)]) -> Result<(), ScriptError> {
         while let Some((&(number, statement), after)) = rest.split_first() {
-            let mistake = |problem: UnrollError| ScriptError::new(number, problem);
+            let mistake = |problem: anyhow::Error| ScriptError::new(number, problem);
             let text = self.with_counters_filled_in(statement);
             rest = after;
             match *text.split_whitespace().collect::<Vec<_>>() {
                 ["repeat", ref words @ ..] => {
                     let (count, counter) = loop_header(words).map_err(mistake)?;
-                    let length = body_length(rest).ok_or_else(|| mistake(UnrollError::NoEnd))?;
+                    let length = body_length(rest).map_err(mistake)?;
                     self.repeat(number, count, counter, &rest[..length])?;
                     rest = &rest[length + 1..];
                 }
-                ["end", ..] => return Err(mistake(UnrollError::NoRepeat)),
+                ["end", ..] => return Err(mistake(anyhow!("this `end` has no `repeat`"))),
                 _ => {
-                    let line = parse_line(&text, number)
-                        .map_err(|error| ScriptError::new(number, error))?;
-                    self.scope
-                        .check_and_apply(&line.command)
-                        .map_err(|error| ScriptError::new(number, error))?;
+                    let line = parse_line(&text, number).map_err(mistake)?;
+                    self.scope.check_and_apply(&line.command).map_err(mistake)?;
                     self.lines.push(line);
                     self.check_length(number)?;
                 }
@@ -138,7 +112,10 @@ impl LoopUnroller<'_> {
         body: &[(usize, &str)],
     ) -> Result<(), ScriptError> {
         if self.counters.len() == MAX_LOOP_DEPTH {
-            return Err(ScriptError::new(line, UnrollError::TooDeep));
+            return Err(ScriptError::new(
+                line,
+                format!("loops nest at most {MAX_LOOP_DEPTH} deep"),
+            ));
         }
         for round in 1..=count {
             self.rounds += 1;
@@ -153,38 +130,39 @@ impl LoopUnroller<'_> {
     fn check_length(&self, line: usize) -> Result<(), ScriptError> {
         let length = self.lines.len().max(self.rounds / ROUNDS_PER_COMMAND);
         if length > MAX_COMMANDS {
-            return Err(ScriptError::new(line, UnrollError::TooManyCommands));
+            let problem = format!("a script runs at most {MAX_COMMANDS} commands");
+            return Err(ScriptError::new(line, problem));
         }
         Ok(())
     }
 }
 
-fn loop_header(words: &[&str]) -> Result<(usize, String), UnrollError> {
+fn loop_header(words: &[&str]) -> Result<(usize, String)> {
     let (count, letter) = match *words {
         [count] => (count, "i"),
         [count, letter] if letter.len() == 1 && letter.chars().all(|c| c.is_ascii_lowercase()) => {
             (count, letter)
         }
-        _ => return Err(UnrollError::BadHeader),
+        _ => bail!("write `repeat N`, or `repeat N j` to count with $j"),
     };
-    let count = count.parse().map_err(|_| UnrollError::NotACount(count.into()))?;
+    let count = count.parse().map_err(|_| anyhow!("`{count}` is not a number of rounds"))?;
     Ok((count, format!("${letter}")))
 }
 
 /// How many of the statements after a `repeat` come before its `end`.
-fn body_length(statements: &[(usize, &str)]) -> Option<usize> {
+fn body_length(statements: &[(usize, &str)]) -> Result<usize> {
     let mut inner_loops = 0;
     for (position, &(_, statement)) in statements.iter().enumerate() {
         if statement.split_whitespace().next() == Some("repeat") {
             inner_loops += 1;
         } else if statement == "end" {
             if inner_loops == 0 {
-                return Some(position);
+                return Ok(position);
             }
             inner_loops -= 1;
         }
     }
-    None
+    bail!("this `repeat` has no `end`")
 }
 
 /// Puts `init` and `context` before the first command of each run that has no `init` of its own.

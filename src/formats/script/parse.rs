@@ -1,62 +1,27 @@
 //! Parses one statement of the script language into a command.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use gpumem_core::model::text::{excerpt, suggestion};
 use gpumem_core::model::{Bytes, XlaFraction};
 
 use super::complete::verbs;
-use super::expectation::ExpectationError;
 use super::word::{
-    MAX_NAME_LEN, MAX_QUOTE_LEN, WordError, parse_ceiling, parse_conf, parse_duration,
-    parse_fraction, parse_name, parse_size, parse_switch, parse_threshold, parse_whole, quoted,
+    MAX_NAME_LEN, MAX_QUOTE_LEN, parse_conf, parse_duration, parse_fraction, parse_limit_kind,
+    parse_name, parse_size, parse_switch, parse_threshold, parse_whole, quoted,
 };
 use super::{
     Command, DEFAULT, Expectation, PoolSpec, RestartOptions, ScriptLine, ScriptSize, usage,
 };
 
-/// Why a line is not a command. `form` is the command's usage, such as `touch NAME`.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum LineError {
-    #[error("the line is empty")]
-    Empty,
-    #[error("{} is not a command{}", quoted(.0), suggestion(.0, verbs()))]
-    UnknownVerb(String),
-    #[error("`{verb}` needs {what} ({form})")]
-    MissingWord { verb: String, what: &'static str, form: &'static str },
-    #[error("{problem} ({form})")]
-    BadWord { problem: WordError, form: &'static str },
-    #[error("{} is one word too many ({form})", quoted(.word))]
-    ExtraWord { word: String, form: &'static str },
-    #[error("{key}=: {problem}")]
-    BadOption { key: &'static str, problem: WordError },
-    #[error("`{0}=` is given twice")]
-    RepeatedOption(String),
-    #[error("`{}=` does not apply here{hint} ({form})", excerpt(.key, MAX_QUOTE_LEN))]
-    UnknownOption { key: String, hint: String, form: &'static str },
-    #[error("`stream=` needs `pool=`: only pools allocate in stream order; try pool=default")]
-    StreamWithoutPool,
-    #[error("`graphs` is the name of graph memory; choose another")]
-    PoolNamedGraphs,
-    #[error("`default` is CUDA's own pool; choose another name")]
-    PoolNamedDefault,
-    #[error("`{0}` is not a kind of pool; there are torch, xla and xla-host")]
-    UnknownPoolKind(String),
-    #[error(transparent)]
-    Expectation(#[from] ExpectationError),
-}
-
-pub fn parse_line(text: &str, number: usize) -> Result<ScriptLine, LineError> {
+pub fn parse_line(text: &str, number: usize) -> Result<ScriptLine> {
     let words: Vec<&str> = text.split_whitespace().collect();
-    let (&verb, rest) = words.split_first().ok_or(LineError::Empty)?;
+    let (&verb, rest) = words.split_first().context("the line is empty")?;
     let command = match verb {
         "expect" => Command::Expect(Expectation::parse(rest)?),
-        _ => {
-            let mut words = CommandParser::new(verb, rest)?;
-            let command = words.command()?;
-            words.finish()?;
-            command
-        }
+        _ => CommandParser::new(verb, rest)?.parse()?,
     };
     Ok(ScriptLine { text: words.join(" "), number, command })
 }
@@ -73,6 +38,7 @@ fn is_bare_unit(word: &str) -> bool {
 }
 
 /// Parses one command's arguments, consuming them one by one so that leftovers can be reported.
+#[derive(Default)]
 struct CommandParser<'a> {
     verb: &'a str,
     positional: VecDeque<String>,
@@ -82,19 +48,13 @@ struct CommandParser<'a> {
 }
 
 impl<'a> CommandParser<'a> {
-    fn new(verb: &'a str, rest: &[&'a str]) -> Result<Self, LineError> {
-        let mut words = Self {
-            verb,
-            positional: Default::default(),
-            options: Vec::new(),
-            known_options: Vec::new(),
-        };
+    fn new(verb: &'a str, rest: &[&'a str]) -> Result<Self> {
+        let mut words = Self { verb, ..Self::default() };
         let mut is_after_option = false;
         for word in rest {
             if let Some((key, value)) = word.split_once('=') {
-                if words.options.iter().any(|(known, _)| *known == key) {
-                    return Err(LineError::RepeatedOption(key.into()));
-                }
+                let is_new = words.options.iter().all(|(known, _)| *known != key);
+                ensure!(is_new, "`{key}=` is given twice");
                 words.options.push((key, value.into()));
                 is_after_option = true;
                 continue;
@@ -117,68 +77,65 @@ impl<'a> CommandParser<'a> {
         Ok(words)
     }
 
+    /// Returns the command's usage, such as `touch NAME`.
     fn form(&self) -> &'static str {
         usage(self.verb).map_or("", |(form, _)| form)
     }
 
-    fn optional<T>(
-        &mut self,
-        parse: impl Fn(&str) -> Result<T, WordError>,
-    ) -> Result<Option<T>, LineError> {
+    fn optional<T>(&mut self, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
         let Some(word) = self.positional.pop_front() else { return Ok(None) };
-        parse(&word).map(Some).map_err(|problem| LineError::BadWord { problem, form: self.form() })
+        parse(&word).map(Some).map_err(|problem| anyhow!("{problem} ({})", self.form()))
     }
 
-    fn required<T>(
-        &mut self,
-        what: &'static str,
-        parse: impl Fn(&str) -> Result<T, WordError>,
-    ) -> Result<T, LineError> {
-        self.optional(parse)?.ok_or_else(|| LineError::MissingWord {
-            verb: self.verb.into(),
-            what,
-            form: self.form(),
-        })
+    fn required<T>(&mut self, what: &str, parse: impl Fn(&str) -> Result<T>) -> Result<T> {
+        self.optional(parse)?
+            .ok_or_else(|| anyhow!("`{}` needs {what} ({})", self.verb, self.form()))
     }
 
-    fn name(&mut self) -> Result<String, LineError> {
+    fn name(&mut self) -> Result<String> {
         self.required("a name", parse_name)
     }
 
-    fn size(&mut self) -> Result<ScriptSize, LineError> {
+    fn size(&mut self) -> Result<ScriptSize> {
         self.required("a size", parse_size)
+    }
+
+    fn duration(&mut self) -> Result<Duration> {
+        self.required("a duration", parse_duration)
     }
 
     fn option<T>(
         &mut self,
         key: &'static str,
-        parse: impl Fn(&str) -> Result<T, WordError>,
-    ) -> Result<Option<T>, LineError> {
+        parse: impl Fn(&str) -> Result<T>,
+    ) -> Result<Option<T>> {
         self.known_options.push(key);
         let Some(index) = self.options.iter().position(|(given, _)| *given == key) else {
             return Ok(None);
         };
         let (_, value) = self.options.remove(index);
-        parse(&value).map(Some).map_err(|problem| LineError::BadOption { key, problem })
+        parse(&value).map(Some).map_err(|problem| anyhow!("{key}=: {problem}"))
     }
 
-    fn stream(&mut self) -> Result<Option<String>, LineError> {
+    fn stream(&mut self) -> Result<Option<String>> {
         self.option("stream", parse_name)
     }
 
-    fn finish(self) -> Result<(), LineError> {
+    /// Parses the command, and fails if a word or an option is left over.
+    fn parse(mut self) -> Result<Command> {
+        let command = self.command()?;
         let form = self.form();
         if let Some(&(key, _)) = self.options.first() {
             let hint = suggestion(key, self.known_options.iter().copied());
-            return Err(LineError::UnknownOption { key: key.into(), hint, form });
+            bail!("`{}=` does not apply here{hint} ({form})", excerpt(key, MAX_QUOTE_LEN));
         }
         if let Some(word) = self.positional.front() {
-            return Err(LineError::ExtraWord { word: word.clone(), form });
+            bail!("{} is one word too many ({form})", quoted(word));
         }
-        Ok(())
+        Ok(command)
     }
 
-    fn command(&mut self) -> Result<Command, LineError> {
+    fn command(&mut self) -> Result<Command> {
         Ok(match self.verb {
             "init" => Command::Init,
             "context" => Command::Context,
@@ -191,12 +148,9 @@ impl<'a> CommandParser<'a> {
             },
             "destroy" => Command::Destroy { name: self.name()? },
             "stream" => Command::Stream { name: self.name()? },
-            "busy" => Command::Busy {
-                stream: self.name()?,
-                duration: self.required("a duration", parse_duration)?,
-            },
+            "busy" => Command::Busy { stream: self.name()?, duration: self.duration()? },
             "sync" => Command::Sync { stream: self.optional(parse_name)? },
-            "wait" => Command::Wait { duration: self.required("a duration", parse_duration)? },
+            "wait" => Command::Wait { duration: self.duration()? },
             "graph" => Command::Graph {
                 name: self.name()?,
                 size: self.size()?,
@@ -227,38 +181,38 @@ impl<'a> CommandParser<'a> {
                 aslr: self.option("aslr", parse_switch)?,
                 label: self.option("as", |word| Ok(excerpt(word, MAX_NAME_LEN)))?,
             }),
-            unknown => return Err(LineError::UnknownVerb(unknown.into())),
+            verb => bail!("{} is not a command{}", quoted(verb), suggestion(verb, verbs())),
         })
     }
 
-    fn alloc(&mut self) -> Result<Command, LineError> {
+    fn alloc(&mut self) -> Result<Command> {
         let name = self.name()?;
         let size = self.size()?;
         let pool = self.option("pool", parse_name)?;
         let stream = self.stream()?;
         if pool.is_none() && stream.is_some() {
-            return Err(LineError::StreamWithoutPool);
+            bail!("`stream=` needs `pool=`: only pools allocate in stream order; try pool=default");
         }
         Ok(Command::Alloc { name, size, pool, stream })
     }
 
-    fn host(&mut self) -> Result<Command, LineError> {
+    fn host(&mut self) -> Result<Command> {
         let name = self.name()?;
         let size = self.size()?;
         let pinned = self.optional(|word| match word {
             "pinned" => Ok(()),
-            _ => Err(WordError::NotPinned { word: word.into() }),
+            _ => bail!("`{word}` does not apply here{}", suggestion(word, ["pinned"])),
         })?;
         Ok(Command::Host { name, size, pinned: pinned.is_some() })
     }
 
-    fn pool(&mut self) -> Result<Command, LineError> {
+    fn pool(&mut self) -> Result<Command> {
         let name = self.name()?;
         let kind = self.option("kind", |word| Ok(word.to_owned()))?;
         let spec = match (name.as_str(), kind.as_deref()) {
-            ("graphs", _) => return Err(LineError::PoolNamedGraphs),
+            ("graphs", _) => bail!("`graphs` is the name of graph memory; choose another"),
             (DEFAULT, None) => PoolSpec::Default { keep: self.option("keep", parse_threshold)? },
-            (DEFAULT, Some(_)) => return Err(LineError::PoolNamedDefault),
+            (DEFAULT, Some(_)) => bail!("`default` is CUDA's own pool; choose another name"),
             (_, None | Some("cuda")) => PoolSpec::Cuda {
                 max: self.option("max", parse_size)?,
                 keep: self.option("keep", parse_threshold)?,
@@ -273,13 +227,15 @@ impl<'a> CommandParser<'a> {
                 preallocate: self.option("preallocate", parse_switch)?.unwrap_or(true),
             },
             (_, Some("xla-host")) => PoolSpec::XlaHost { max: self.option("max", parse_size)? },
-            (_, Some(kind)) => return Err(LineError::UnknownPoolKind(kind.into())),
+            (_, Some(kind)) => {
+                bail!("`{kind}` is not a kind of pool; there are torch, xla and xla-host")
+            }
         };
         Ok(Command::Pool { name, spec })
     }
 
-    fn limit(&mut self) -> Result<Command, LineError> {
-        let ceiling = self.required("what to limit", parse_ceiling)?;
+    fn limit(&mut self) -> Result<Command> {
+        let ceiling = self.required("what to limit", parse_limit_kind)?;
         let (size, on_top) = self.required("a size", |word| match word.strip_prefix('+') {
             Some(extra) => Ok((parse_size(extra)?, true)),
             None => Ok((parse_size(word)?, false)),

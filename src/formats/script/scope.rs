@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::{Error, Result, anyhow, bail};
 use gpumem_core::model::text::suggestion;
 
 use super::{Command, DEFAULT, Expectation, PoolSpec};
@@ -63,25 +64,10 @@ impl NameKind {
     }
 }
 
-/// An error in a command's use of a name: it is undefined, already freed, or of the wrong kind.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum NameError {
-    #[error("`{name}` was never defined{hint}")]
-    NeverDefined { name: String, hint: String },
-    #[error("`{0}` was already freed or destroyed")]
-    Ended(String),
-    #[error("`{name}` is {}, and this needs {wanted}", .class.noun())]
-    WrongClass { name: String, class: NameKind, wanted: &'static str },
-    #[error("`{name}` is {}; only a pool's block is freed on a stream", .class.noun())]
-    FreedOnStream { name: String, class: NameKind },
-    #[error("the default stream always exists")]
-    StreamNamedDefault,
-}
-
 /// One thing that a script name refers to. A name can have several, such as a pool and a stream.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct NameBinding {
-    class: NameKind,
+    kind: NameKind,
     is_live: bool,
 }
 
@@ -93,9 +79,9 @@ pub struct ScriptScope {
 }
 
 impl ScriptScope {
-    pub fn live<'a>(&'a self, classes: &'a [NameKind]) -> impl Iterator<Item = &'a str> {
-        let fits = |meaning: &NameBinding| meaning.is_live && classes.contains(&meaning.class);
-        let fitting = self.names.iter().filter(move |(_, meanings)| meanings.iter().any(fits));
+    pub fn live<'a>(&'a self, kinds: &'a [NameKind]) -> impl Iterator<Item = &'a str> {
+        let fits = |binding: &NameBinding| binding.is_live && kinds.contains(&binding.kind);
+        let fitting = self.names.iter().filter(move |(_, bindings)| bindings.iter().any(fits));
         fitting.map(|(name, _)| name.as_str())
     }
 
@@ -111,67 +97,55 @@ impl ScriptScope {
             .unwrap_or_default()
     }
 
-    fn define(&mut self, name: &str, class: NameKind) {
-        let meanings = self.names.entry(name.into()).or_default();
-        meanings.retain(|earlier| !earlier.class.shares_names_with(class));
-        meanings.push(NameBinding { class, is_live: true });
+    fn define(&mut self, name: &str, kind: NameKind) {
+        let bindings = self.names.entry(name.into()).or_default();
+        bindings.retain(|earlier| !earlier.kind.shares_names_with(kind));
+        bindings.push(NameBinding { kind, is_live: true });
     }
 
-    fn never_defined(&self, name: &str, classes: &[NameKind]) -> NameError {
-        NameError::NeverDefined { name: name.into(), hint: suggestion(name, self.live(classes)) }
+    fn never_defined(&self, name: &str, kinds: &[NameKind]) -> Error {
+        anyhow!("`{name}` was never defined{}", suggestion(name, self.live(kinds)))
     }
 
-    /// Returns the first of `classes` in which the name is live. `wanted` describes them for the
+    /// Returns the first of `kinds` in which the name is live. `wanted` describes them for the
     /// error message.
-    fn find(
-        &self,
-        name: &str,
-        classes: &[NameKind],
-        wanted: &'static str,
-    ) -> Result<NameKind, NameError> {
+    fn find(&self, name: &str, kinds: &[NameKind], wanted: &str) -> Result<NameKind> {
         // The default pool and the default stream exist without being defined.
-        for class in [NameKind::Pool, NameKind::Stream] {
-            if name == DEFAULT && classes.contains(&class) {
-                return Ok(class);
+        for kind in [NameKind::Pool, NameKind::Stream] {
+            if name == DEFAULT && kinds.contains(&kind) {
+                return Ok(kind);
             }
         }
-        let Some(meanings) = self.names.get(name) else {
-            return Err(self.never_defined(name, classes));
-        };
-        for &class in classes {
-            if meanings.contains(&NameBinding { class, is_live: true }) {
-                return Ok(class);
+        let bindings = self.names.get(name).ok_or_else(|| self.never_defined(name, kinds))?;
+        for &kind in kinds {
+            if bindings.contains(&NameBinding { kind, is_live: true }) {
+                return Ok(kind);
             }
         }
-        if meanings.iter().any(|meaning| classes.contains(&meaning.class)) {
-            return Err(NameError::Ended(name.into()));
+        if bindings.iter().any(|binding| kinds.contains(&binding.kind)) {
+            bail!("`{name}` was already freed or destroyed");
         }
-        Err(NameError::WrongClass { name: name.into(), class: meanings[0].class, wanted })
+        bail!("`{name}` is {}, and this needs {wanted}", bindings[0].kind.noun())
     }
 
-    fn need(&self, name: &str, class: NameKind) -> Result<(), NameError> {
-        self.find(name, &[class], class.noun())?;
+    fn need(&self, name: &str, kind: NameKind) -> Result<()> {
+        self.find(name, &[kind], kind.noun())?;
         Ok(())
     }
 
-    fn need_stream(&self, stream: &Option<String>) -> Result<(), NameError> {
-        match stream {
-            Some(name) => self.need(name, NameKind::Stream),
-            None => Ok(()),
-        }
+    fn need_stream(&self, stream: &Option<String>) -> Result<()> {
+        stream.as_ref().map_or(Ok(()), |name| self.need(name, NameKind::Stream))
     }
 
-    fn end(&mut self, name: &str, class: NameKind) {
-        let Some(meanings) = self.names.get_mut(name) else { return };
-        for meaning in meanings {
-            if meaning.class == class {
-                meaning.is_live = false;
-            }
+    fn end(&mut self, name: &str, kind: NameKind) {
+        let bindings = self.names.get_mut(name).into_iter().flatten();
+        for binding in bindings.filter(|binding| binding.kind == kind) {
+            binding.is_live = false;
         }
     }
 
     /// Checks the names that a command uses, and records those that it defines or frees.
-    pub fn check_and_apply(&mut self, command: &Command) -> Result<(), NameError> {
+    pub fn check_and_apply(&mut self, command: &Command) -> Result<()> {
         match command {
             Command::Alloc { name, pool: None, .. } => self.define(name, NameKind::Device),
             Command::Alloc { name, pool: Some(pool), stream, .. } => {
@@ -180,19 +154,16 @@ impl ScriptScope {
                 self.define(name, NameKind::PoolBlock);
             }
             Command::Free { name, stream } => {
-                let class = self.find(
-                    name,
-                    NameKind::FREEABLE,
-                    "memory (pools, graphs and streams end with `destroy`)",
-                )?;
+                let wanted = "memory (pools, graphs and streams end with `destroy`)";
+                let kind = self.find(name, NameKind::FREEABLE, wanted)?;
                 self.need_stream(stream)?;
-                if stream.is_some() && class != NameKind::PoolBlock {
-                    return Err(NameError::FreedOnStream { name: name.clone(), class });
+                if stream.is_some() && kind != NameKind::PoolBlock {
+                    bail!("`{name}` is {}; only a pool's block is freed on a stream", kind.noun());
                 }
                 // Freeing a reservation that is still mapped fails in the driver, so its name may
                 // stay live.
-                if class != NameKind::Reservation {
-                    self.end(name, class);
+                if kind != NameKind::Reservation {
+                    self.end(name, kind);
                 }
             }
             Command::Pool { name, spec: PoolSpec::XlaHost { .. } } => {
@@ -203,15 +174,12 @@ impl ScriptScope {
                 self.find(pool, NameKind::POOLS, "a pool")?;
             }
             Command::Destroy { name } => {
-                let class = self.find(
-                    name,
-                    NameKind::DESTROYABLE,
-                    "a pool, graph or stream (memory ends with `free`)",
-                )?;
-                self.end(name, class);
+                let wanted = "a pool, graph or stream (memory ends with `free`)";
+                let kind = self.find(name, NameKind::DESTROYABLE, wanted)?;
+                self.end(name, kind);
             }
             Command::Stream { name } if name == DEFAULT => {
-                return Err(NameError::StreamNamedDefault);
+                bail!("the default stream always exists")
             }
             Command::Stream { name } => self.define(name, NameKind::Stream),
             Command::Busy { stream, .. } => self.need(stream, NameKind::Stream)?,

@@ -89,7 +89,7 @@ proptest! {
         match parse_script(&text, &mut ScriptScope::default()) {
             Ok(lines) => {
                 for line in lines {
-                    prop_assert_eq!(parse_line(&line.text, line.number), Ok(line));
+                    prop_assert_eq!(parse_line(&line.text, line.number).unwrap(), line);
                 }
             }
             Err(mistake) => prop_assert!((1..=text.lines().count()).contains(&mistake.line)),
