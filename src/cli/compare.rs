@@ -8,8 +8,8 @@ use gpumem_analysis::diagnose::{has_run_out, main_track};
 use gpumem_analysis::query::compare::{ComparedRun, GateResult, compare};
 use gpumem_formats::document;
 use gpumem_formats::export::comparison_page;
-use gpumem_screen::app::{App, AppMessage, AppMode};
-use gpumem_screen::runtime::{EventLoop, exit_code};
+use gpumem_screen::app::AppMessage;
+use gpumem_screen::runtime::exit_code;
 
 use super::args::CompareArgs;
 use super::errors::bad_input;
@@ -51,10 +51,8 @@ pub fn run(arguments: &CompareArgs, usage: &Invocation, output: &mut Output) -> 
     } else if !shows_screen {
         output.document(&document::of_comparison(&comparison))?;
     } else {
-        let mut screen =
-            EventLoop::new(App::new(AppMode::Replay), screen.settings(sandbox.sim.as_deref())?);
-        screen.feed.send(AppMessage::Compared(Box::new(both), Box::new(comparison)));
-        return screen.run(drop).map(exit_code);
+        let message = AppMessage::Compared(Box::new(both), Box::new(comparison));
+        return screen.show(message, sandbox.sim.as_deref()).map(exit_code);
     }
     Ok(if passes { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

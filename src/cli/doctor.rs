@@ -34,13 +34,8 @@ fn terminal_facts(style: StyleFlags) -> Option<TerminalFacts> {
         ColourDepth::Sixteen => "16 colours",
         ColourDepth::None => "no colour",
     };
-    Some(TerminalFacts {
-        columns,
-        rows,
-        colours,
-        is_ascii: style.wants_ascii(),
-        wants_ascii: style.ascii,
-    })
+    let is_ascii = style.wants_ascii();
+    Some(TerminalFacts { columns, rows, colours, is_ascii, wants_ascii: style.ascii })
 }
 
 fn print(check: &DoctorCheck, output: &mut Output) -> io::Result<()> {

@@ -37,14 +37,9 @@ pub fn run(arguments: &ExplorerArgs, usage: &Invocation, output: &mut Output) ->
         output.json(&step_row(session.track(), None, &[]))?;
     } else {
         output.styled_line(Tone::Strong, &format!("{} (simulated)", info.device_name))?;
-        output.line(&format!(
-            "  device memory: {} used of {}",
-            Bytes::or_unknown(reading.device_used),
-            Bytes::or_unknown(info.device_total)
-        ))?;
-        for note in &info.notes {
-            output.paragraph(Tone::Faint, "  ", note)?;
-        }
+        let [used, total] = [reading.device_used, info.device_total].map(Bytes::or_unknown);
+        output.line(&format!("  device memory: {used} used of {total}"))?;
+        output.paragraphs(Tone::Faint, "  ", &info.notes)?;
         output.line(
             "The explorer needs a terminal; `gpumem-tui script FILE` runs commands without one.",
         )?;
@@ -56,8 +51,8 @@ pub fn show(mut app: App, arguments: &ExplorerArgs) -> Result<ExitCode> {
     let ExplorerArgs { sandbox, live } = arguments.clone();
     app.sandbox.machine = sandbox.restart_line();
     let mut screen = EventLoop::new(app, live.settings(sandbox.sim.as_deref())?);
-    let (controls, engine) = sandbox_thread::connect();
-    screen.feed.spawn(move |feed| engine.serve(sandbox.interpreter_settings(live.interval)?, feed));
+    let (controls, server) = sandbox_thread::connect();
+    screen.feed.spawn(move |feed| server.serve(sandbox.interpreter_settings(live.interval)?, feed));
     let signal = screen.run(|effect| controls.handle(effect));
     drop(screen);
     controls.stop();

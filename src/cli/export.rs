@@ -3,7 +3,6 @@
 use std::io::{BufWriter, IsTerminal, Write};
 
 use anyhow::Result;
-use gpumem_analysis::diagnose;
 use gpumem_core::store::recording::Budget;
 use gpumem_formats::export::{ExportFormat, export};
 
@@ -30,6 +29,6 @@ pub fn run(arguments: &ExportArgs, usage: &Invocation, messages: &Output) -> Res
         ));
     }
     let mut output = BufWriter::new(files::create_or_stdout(to, arguments.to_file.force)?);
-    export(&history, || diagnose::report(&history), format, &mut output)?;
+    export(&history, format, &mut output)?;
     Ok(output.flush()?)
 }

@@ -1,6 +1,7 @@
 //! Opens and creates the files that the command line names. A failure is reported as bad input.
 
-use std::fs::File;
+use std::ffi::{OsStr, OsString};
+use std::fs::{File, Metadata};
 use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
@@ -63,11 +64,8 @@ fn load(paths: &[PathBuf], budget: Budget, progress: &LoadProgress) -> Result<In
 
 /// Returns the files' total size, or `None` if any is not a regular file.
 fn total_size(paths: &[PathBuf]) -> Option<Bytes> {
-    let size = |path: &PathBuf| {
-        let metadata = path.metadata().ok()?;
-        metadata.is_file().then_some(Bytes(metadata.len()))
-    };
-    paths.iter().map(size).sum()
+    let size = |path: &PathBuf| Some(path.metadata().ok().filter(Metadata::is_file)?.len());
+    paths.iter().map(size).sum::<Option<_>>().map(Bytes)
 }
 
 /// Loads the files while another thread calls `report` every `period`, with the bytes read so far
@@ -133,13 +131,18 @@ pub fn create_or_stdout(path: Option<&Path>, force: bool) -> Result<Box<dyn Writ
     })
 }
 
-/// The `--record` path with its placeholders filled in.
+/// Replaces each `placeholder` in a command-line argument, which need not be UTF-8.
+pub fn fill_in(argument: &OsStr, placeholder: &str, value: &str) -> OsString {
+    argument.split(placeholder).collect::<Vec<_>>().join(value.as_ref())
+}
+
+/// Returns the `--record` path with its placeholders filled in.
 fn record_path(pattern: &Path) -> PathBuf {
     let rank = rank_from(|name| std::env::var(name).ok()).unwrap_or(0);
     let values = [HostMonitor::name(), rank.to_string(), std::process::id().to_string()];
     let mut filled = pattern.as_os_str().to_owned();
     for (placeholder, value) in job::PLACEHOLDERS.into_iter().zip(values) {
-        filled = filled.split(placeholder).collect::<Vec<_>>().join(value.as_ref());
+        filled = fill_in(&filled, placeholder, &value);
     }
     filled.into()
 }

@@ -10,14 +10,15 @@ use gpumem_analysis::whatif::WhatIfQuestion;
 use gpumem_core::model::Bytes;
 use gpumem_core::store::recording::Budget;
 use gpumem_formats::Recorder;
-use gpumem_screen::runtime::ScreenSettings;
+use gpumem_screen::app::{App, AppMessage, AppMode};
+use gpumem_screen::runtime::{EventLoop, ScreenSettings};
 use gpumem_screen::ui::{ColourDepth, Theme};
 
 use super::{files, sandbox};
 
 /// Listing a GPU's processes can take half a millisecond, which must stay a small share of this.
 const MIN_INTERVAL: Duration = Duration::from_millis(10);
-/// A track's stacks, samples and outline alone can take half of this.
+/// A track's stacks, samples and summaries alone can take half of this.
 const MIN_RECORD_LIMIT: Bytes = Bytes::mib(1);
 
 fn is_dumb_terminal() -> bool {
@@ -122,12 +123,15 @@ impl ScreenFlags {
     pub fn settings(self, sim: Option<&str>) -> Result<ScreenSettings> {
         let question =
             WhatIfQuestion { gpu: sandbox::replay_gpu(sim)?, ..WhatIfQuestion::default() };
-        Ok(ScreenSettings {
-            theme: self.theme(),
-            force: self.force,
-            question,
-            recorder: Recorder::default(),
-        })
+        let recorder = Recorder::default();
+        Ok(ScreenSettings { theme: self.theme(), force: self.force, question, recorder })
+    }
+
+    /// Shows a finished result on the screen. Returns the signal that ended the screen, if one did.
+    pub fn show(self, result: AppMessage, sim: Option<&str>) -> Result<Option<i32>> {
+        let mut screen = EventLoop::new(App::new(AppMode::Replay), self.settings(sim)?);
+        screen.feed.send(result);
+        screen.run(drop)
     }
 }
 

@@ -26,12 +26,12 @@ use super::usage::Invocation;
 use super::{explore, files};
 
 fn list(output: &mut Output) -> Result<()> {
-    let lessons: Vec<_> = COURSE
-        .iter()
-        .filter_map(|&(name, text)| Some((name, Lesson::parse(text, false).ok()?)))
-        .collect();
-    for (name, lesson) in &lessons {
-        let Lesson { title, about, minutes, profile, .. } = lesson;
+    let mut class_minutes = 0;
+    for (name, text) in COURSE {
+        let Ok(lesson) = Lesson::parse(text, false) else { continue };
+        let is_for_class = CLASS.contains(&name);
+        let Lesson { title, about, minutes, profile, .. } = &lesson;
+        class_minutes += if is_for_class { *minutes } else { 0 };
         if output.is_json {
             output.json(&json!({
                 "name": name,
@@ -40,33 +40,22 @@ fn list(output: &mut Output) -> Result<()> {
                 "minutes": minutes,
                 "profile": profile,
                 "steps": lesson.slides.len(),
-                "class": CLASS.contains(name),
+                "class": is_for_class,
             }))?;
         } else {
             output.paragraph(Tone::Plain, &format!("{name:<22} {minutes:>2} min  "), about)?;
         }
     }
     if !output.is_json {
-        let minutes: u32 = lessons
-            .iter()
-            .filter(|(name, _)| CLASS.contains(name))
-            .map(|(_, lesson)| lesson.minutes)
-            .sum();
+        let names = CLASS.join(", ");
+        let class = format!(
+            "For a 50-minute class ({class_minutes} minutes, and the rest for questions): {names}."
+        );
+        let hint = "Play one with `gpumem-tui lesson NAME`. It runs on the simulator; add `--gpu 0` \
+                    for a real GPU.";
         output.line("")?;
-        output.paragraph(
-            Tone::Strong,
-            "",
-            &format!(
-                "For a 50-minute class ({minutes} minutes, and the rest for questions): {}.",
-                CLASS.join(", ")
-            ),
-        )?;
-        output.paragraph(
-            Tone::Plain,
-            "",
-            "Play one with `gpumem-tui lesson NAME`. It runs on the simulator; add `--gpu 0` \
-             for a real GPU.",
-        )?;
+        output.paragraph(Tone::Strong, "", &class)?;
+        output.paragraph(Tone::Plain, "", hint)?;
     }
     Ok(())
 }
@@ -99,20 +88,17 @@ pub fn run(arguments: &LessonArgs, usage: &Invocation, output: &mut Output) -> R
     };
     let ExplorerArgs { mut sandbox, live } = arguments.explorer.clone();
     let text = source(name)?;
-    let lesson = Lesson::parse(&text, sandbox.gpu.is_some())
-        .map_err(|mistake| bad_input(format!("{name}:{mistake}")))?;
+    let in_lesson = |mistake| bad_input(format!("{name}:{mistake}"));
+    let lesson = Lesson::parse(&text, sandbox.gpu.is_some()).map_err(in_lesson)?;
     if arguments.source {
         for line in gpumem_formats::script::lines(&text) {
             output.line(line)?;
         }
         return Ok(ExitCode::SUCCESS);
     }
-    if !(1..=lesson.slides.len()).contains(&arguments.step) {
-        return Err(bad_input(format!(
-            "--step {}: this lesson has steps 1 to {}",
-            arguments.step,
-            lesson.slides.len()
-        )));
+    let (step, steps) = (arguments.step, lesson.slides.len());
+    if !(1..=steps).contains(&step) {
+        return Err(bad_input(format!("--step {step}: this lesson has steps 1 to {steps}")));
     }
     let load = |file: &str| recording(name, file, &sandbox);
     let fit = lesson.fit_spec.as_ref().map(|fitting| fitting.answer(load)).transpose();
@@ -129,7 +115,7 @@ pub fn run(arguments: &LessonArgs, usage: &Invocation, output: &mut Output) -> R
     }
     if let Some(history) = &recording {
         let player = LessonPlayer::on_recording(lesson.clone(), history, fit.clone(), 0)
-            .map_err(|mistake| bad_input(format!("{name}:{mistake}")))?;
+            .map_err(in_lesson)?;
         if narrates {
             usage.reject("--record --record-limit", "in a lesson that only shows a recording")?;
             return narrate_recording(player, history, output).map(|()| ExitCode::SUCCESS);
@@ -140,7 +126,7 @@ pub fn run(arguments: &LessonArgs, usage: &Invocation, output: &mut Output) -> R
     }
     let keeps_machine = sandbox.sim.as_ref() != Some(&lesson.profile);
     let prepare = |app: &mut App| {
-        app.lesson.open_with(&text, arguments.step - 1);
+        app.lesson.open_with(&text, step - 1);
         if keeps_machine {
             app.lesson.keep_machine();
         }
@@ -154,14 +140,14 @@ pub fn run(arguments: &LessonArgs, usage: &Invocation, output: &mut Output) -> R
         app.playback.set_playing(arguments.play);
         return explore::show(app, &ExplorerArgs { sandbox, live });
     }
-    let (on, _) = sandbox.target()?;
-    let gpu = sandbox_thread::named_gpu(&on, sandbox.gpu.is_some());
+    let (target, _) = sandbox.target()?;
+    let gpu = sandbox_thread::named_gpu(&target, sandbox.gpu.is_some());
     if let Some(obstacle) = gpu.and_then(|gpu| lesson.why_not_on_gpu(gpu.free)) {
         bail!(
             "{name} cannot run on this GPU. {obstacle} Leave out --gpu to play it on the simulator"
         );
     }
-    let session = sandbox.start(on)?;
+    let session = sandbox.start(target)?;
     if narrates {
         let runner =
             ScriptRunner::new(session, name.into(), sandbox.yes, live.recorder()?, output)?;
@@ -171,25 +157,22 @@ pub fn run(arguments: &LessonArgs, usage: &Invocation, output: &mut Output) -> R
         .map(|()| ExitCode::SUCCESS)
 }
 
-fn write_pictures(mut rehearsal: HeadlessApp, title: &str, arguments: &LessonArgs) -> Result<()> {
+fn write_pictures(mut headless: HeadlessApp, title: &str, arguments: &LessonArgs) -> Result<()> {
     let flags = arguments.explorer.live.screen;
     let theme = gpumem_screen::ui::Theme { ascii: flags.print.style.ascii, ..flags.theme() };
     let mut frames = Vec::new();
     loop {
-        let app = &rehearsal.app;
-        if app.overlay.is_some() || app.outbox.notice().is_some_and(|notice| notice.is_problem) {
-            bail!(
-                "the lesson stopped: {}",
-                app.outbox
-                    .notice()
-                    .map_or("a command needs confirming; pass --yes", |notice| &notice.text)
-            );
+        let app = &headless.app;
+        let notice = app.outbox.notice();
+        if app.overlay.is_some() || notice.is_some_and(|notice| notice.is_problem) {
+            let reason = notice.map_or("a command needs confirming; pass --yes", |it| &it.text);
+            bail!("the lesson stopped: {reason}");
         }
         frames.push((screenshot(app, &theme, arguments.size), app.lesson.reading_time()));
         if app.lesson.player().is_none_or(LessonPlayer::is_over) {
             break;
         }
-        rehearsal.send(AppMessage::Act(UserAction::Lesson(LessonAction::Advance)));
+        headless.send(AppMessage::Act(UserAction::Lesson(LessonAction::Advance)));
     }
     if let Some(path) = &arguments.cast {
         files::create_or_stdout(Some(path), flags.force)?

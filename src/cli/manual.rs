@@ -84,10 +84,8 @@ pub fn run(topic: Option<&str>, man: bool, as_markdown: bool, output: &mut Outpu
         return Ok(());
     };
     let Some((_, page)) = PAGES.iter().find(|(name, _)| *name == topic) else {
-        return Err(bad_input(format!(
-            "the manual has no topic `{topic}`{}",
-            suggestion(topic, PAGES.map(|(name, _)| name))
-        )));
+        let hint = suggestion(topic, PAGES.map(|(name, _)| name));
+        return Err(bad_input(format!("the manual has no topic `{topic}`{hint}")));
     };
     if as_markdown {
         return Ok(output.write_raw(page.as_bytes())?);

@@ -54,29 +54,25 @@ impl MarkdownPrinter {
                 self.number = self.number.map(|number| number + 1);
                 output.paragraph(Tone::Plain, &lead, &std::mem::take(&mut self.text))?;
             }
-            TagEnd::Paragraph if self.text.is_empty() => {}
-            TagEnd::Paragraph
-            | TagEnd::Heading(_)
-            | TagEnd::CodeBlock
-            | TagEnd::Table
-            | TagEnd::List(_) => self.end_block(tag, output)?,
-            _ => {}
+            _ => self.end_block(tag, output)?,
         }
         Ok(())
     }
 
     fn end_block(&mut self, tag: TagEnd, output: &mut Output) -> io::Result<()> {
-        let text = std::mem::take(&mut self.text);
+        let text = &self.text;
         match tag {
-            TagEnd::Paragraph => output.paragraph(Tone::Plain, "", &text)?,
-            TagEnd::Heading(_) => output.styled_line(Tone::Strong, &text)?,
+            TagEnd::Paragraph if !text.is_empty() => output.paragraph(Tone::Plain, "", text)?,
+            TagEnd::Heading(_) => output.styled_line(Tone::Strong, text)?,
             TagEnd::Table => print_table(std::mem::take(&mut self.rows), output)?,
-            _ => {
+            TagEnd::CodeBlock | TagEnd::List(_) => {
                 for line in text.lines() {
                     output.styled_line(Tone::Good, &format!("    {line}"))?;
                 }
             }
+            _ => return Ok(()),
         }
+        self.text.clear();
         output.line("")
     }
 }

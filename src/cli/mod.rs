@@ -69,10 +69,8 @@ fn parse(mut words: Vec<OsString>) -> Result<(Cli, Invocation), clap::Error> {
 pub fn main() -> ExitCode {
     let mut words: Vec<_> = std::env::args_os().collect();
     if word(&words, 1) == worker::SUBCOMMAND {
-        return match worker::serve(word(&words, 2).parse().unwrap_or(0)) {
-            Ok(()) => ExitCode::SUCCESS,
-            Err(_) => ExitCode::FAILURE,
-        };
+        let served = worker::serve(word(&words, 2).parse().unwrap_or(0));
+        return served.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     if let Some(code) = platform::run_helper_process(word(&words, 1), word(&words, 2)) {
         return code.into();
@@ -80,11 +78,8 @@ pub fn main() -> ExitCode {
     let pane = take_supervisor_args(&mut words);
     let (cli, usage) = parse(words).unwrap_or_else(|error| error.exit());
     let mut output = Output::new(usage.print);
-    let result = dispatch(&cli, &usage, pane, &mut output).and_then(|code| {
-        output.flush()?;
-        Ok(code)
-    });
-    match result {
+    let result = dispatch(&cli, &usage, pane, &mut output);
+    match result.and_then(|code| Ok(output.flush().map(|()| code)?)) {
         Ok(code) => code,
         // The reader has all that it wants, as with `| head`.
         Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,

@@ -35,13 +35,9 @@ impl Output {
     }
 
     pub fn to(writer: Box<dyn Write>, is_terminal: bool, flags: PrintFlags) -> Self {
-        let columns = is_terminal
-            .then(crossterm::terminal::size)
-            .and_then(Result::ok)
-            .map(|(columns, _)| usize::from(columns));
-        let width = columns
-            .filter(|&columns| columns >= MIN_WIDTH)
-            .map_or(MAX_WIDTH, |columns| columns.min(MAX_WIDTH));
+        let size = is_terminal.then(crossterm::terminal::size).and_then(Result::ok);
+        let columns = size.map_or(0, |(columns, _)| usize::from(columns));
+        let width = if columns < MIN_WIDTH { MAX_WIDTH } else { columns.min(MAX_WIDTH) };
         Self {
             writer: BufWriter::new(writer),
             ascii: flags.style.wants_ascii(),
@@ -80,6 +76,11 @@ impl Output {
     /// rest.
     pub fn paragraph(&mut self, tone: Tone, lead: &str, words: &str) -> io::Result<()> {
         self.document(&[DocBlock::Paragraph(DocParagraph::new(tone, lead, words))])
+    }
+
+    /// Prints each text as a paragraph of its own, after the same `lead`.
+    pub fn paragraphs(&mut self, tone: Tone, lead: &str, texts: &[String]) -> io::Result<()> {
+        texts.iter().try_for_each(|text| self.paragraph(tone, lead, text))
     }
 
     pub fn document(&mut self, blocks: &[DocBlock]) -> io::Result<()> {

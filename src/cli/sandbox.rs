@@ -10,7 +10,7 @@ use gpumem_driver::cuda::select_gpu;
 use gpumem_driver::sim::GpuProfile;
 use gpumem_formats::script::{ScriptLine, parse_line};
 use gpumem_sandbox::interpreter::{Session, SessionTarget};
-use gpumem_screen::runtime::sandbox_thread;
+use gpumem_screen::runtime::sandbox_thread::SandboxSettings;
 
 use super::errors::bad_input;
 use super::files::InputFile;
@@ -51,9 +51,8 @@ pub struct SandboxFlags {
 
 impl SandboxFlags {
     fn simulator(&self) -> Result<SessionTarget> {
-        Ok(SessionTarget::Simulator(Box::new(profile(
-            self.sim.as_deref().unwrap_or(DEFAULT_PROFILE),
-        )?)))
+        let name = self.sim.as_deref().unwrap_or(DEFAULT_PROFILE);
+        Ok(SessionTarget::Simulator(Box::new(profile(name)?)))
     }
 
     /// Chooses the real or simulated GPU. If it falls back to the simulator, it also returns the
@@ -78,12 +77,9 @@ impl SandboxFlags {
 
     /// Builds the sandbox's settings. This queries the driver, so it must not be called on the
     /// screen's thread.
-    pub fn interpreter_settings(
-        &self,
-        interval: Duration,
-    ) -> Result<sandbox_thread::SandboxSettings> {
+    pub fn interpreter_settings(&self, interval: Duration) -> Result<SandboxSettings> {
         let (target, notice) = self.target()?;
-        Ok(sandbox_thread::SandboxSettings {
+        Ok(SandboxSettings {
             target,
             notice,
             is_gpu_named: self.gpu.is_some(),
@@ -119,15 +115,13 @@ impl SandboxFlags {
     /// record it.
     pub fn history_with_capacity(&self, input: InputFile) -> Result<History> {
         let mut history = self.history(input)?;
-        if let Some(GpuProfile { name, constants, .. }) =
-            self.sim.as_deref().map(profile).transpose()?
-        {
-            let total = constants.total;
-            for track in history.tracks.iter_mut().filter(|it| it.info.device_total.is_none()) {
-                track.info.device_total = Some(total);
-                let note = format!("The GPU is taken to be {name}, with {total}, from --sim.");
-                track.info.notes.push(note);
-            }
+        let Some(sim) = &self.sim else { return Ok(history) };
+        let GpuProfile { name, constants, .. } = profile(sim)?;
+        let total = constants.total;
+        for track in history.tracks.iter_mut().filter(|it| it.info.device_total.is_none()) {
+            track.info.device_total = Some(total);
+            let note = format!("The GPU is taken to be {name}, with {total}, from --sim.");
+            track.info.notes.push(note);
         }
         Ok(history)
     }

@@ -4,13 +4,11 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
-use gpumem_analysis::diagnose;
-use gpumem_analysis::query;
+use gpumem_analysis::{diagnose, query};
 use gpumem_core::model::{Provenance, Step, StepOutcome, Verdict, format_duration};
 use gpumem_core::store::Track;
-use gpumem_formats::Recorder;
 use gpumem_formats::script::{Command, ScriptLine};
-use gpumem_formats::{document, step_row};
+use gpumem_formats::{Recorder, document, step_row};
 use gpumem_sandbox::interpreter::Session;
 
 use super::args::ScriptArgs;
@@ -54,16 +52,14 @@ impl ScriptRunner {
         }
         let result = self.session.run(line, self.always_yes);
         self.report(output)?;
-        if let Some(step) =
-            self.session.track().latest().step().filter(|step| step.outcome == StepOutcome::Failed)
+        let place = || format!("{}:{}", self.file, line.number);
+        if let Some(Step { outcome: StepOutcome::Failed, command, note, .. }) =
+            self.session.track().latest().step()
         {
-            output.print_stderr(&format!(
-                "{}:{}: `{}` does not hold: {}",
-                self.file, line.number, step.command, step.note
-            ));
+            output.print_stderr(&format!("{}: `{command}` does not hold: {note}", place()));
             self.has_failed = true;
         }
-        result.map_err(|problem| anyhow!("{}:{}: {problem}", self.file, line.number))
+        result.map_err(|problem| anyhow!("{}: {problem}", place()))
     }
 
     pub fn exit_code(&self) -> ExitCode {
@@ -83,13 +79,12 @@ impl ScriptRunner {
         let findings = output.is_json.then(|| self.session.findings());
         let track = self.session.track();
         let Some(step) = track.latest().step() else { return Ok(()) };
-        let number = track.step_count() - 1;
         if let Some(findings) = findings {
             output.json(&step_row(track, verdict.as_ref(), &findings))?;
         } else if step.is_opening() {
             print_opening(track, step, output)?;
         } else {
-            print_step(track, number, step, verdict.as_ref(), output)?;
+            print_step(track, step, verdict.as_ref(), output)?;
         }
         Ok(output.flush()?)
     }
@@ -105,13 +100,14 @@ fn print_opening(track: &Track, step: &Step, output: &mut Output) -> Result<()> 
     Ok(output.styled_line(Tone::Strong, &line)?)
 }
 
+/// Prints the track's latest step.
 fn print_step(
     track: &Track,
-    number: usize,
     step: &Step,
     verdict: Option<&Verdict>,
     output: &mut Output,
 ) -> Result<()> {
+    let number = track.step_count() - 1;
     let Step { command, calls, outcome, duration, .. } = step;
     let tone = if *outcome == StepOutcome::Ok { Tone::Plain } else { Tone::Bad };
     let outcome = outcome.word();

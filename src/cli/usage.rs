@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::error::{ContextKind, ErrorKind};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command};
-use gpumem_formats::script::{self, ScriptLine};
+use gpumem_formats::script::{self, RestartOptions, ScriptLine};
 
 use super::errors::bad_input;
 use super::files::InputFile;
@@ -171,7 +171,12 @@ impl Invocation {
     }
 
     pub fn check_script(&self, lines: &[ScriptLine]) -> Result<()> {
-        let names_profile = |line: &ScriptLine| matches!(&line.command, script::Command::Restart(restart) if restart.profile.is_some());
+        let names_profile = |line: &ScriptLine| {
+            matches!(
+                line.command,
+                script::Command::Restart(RestartOptions { profile: Some(_), .. })
+            )
+        };
         if self.first_given("--gpu").is_some() && !lines.iter().any(names_profile) {
             self.reject("--seed", "with --gpu, unless the script restarts on the simulator")?;
         }

@@ -8,10 +8,11 @@ use gpumem_core::model::{Bytes, Extent, GpuInventory, GpuStatus, MIB};
 use gpumem_core::store::{History, Track};
 use gpumem_driver::cuda;
 use gpumem_driver::observe::integrated_gpu::fill_from_host_memory;
-use gpumem_driver::observe::{DeviceOrder, HostMonitor, NvmlThread, ProcessWatcher};
+use gpumem_driver::observe::{self, DeviceOrder, HostMonitor, NvmlThread, ProcessWatcher};
 use gpumem_screen::app::{App, AppMode, View};
 use gpumem_screen::runtime::{EventLoop, exit_code, finish_on_signal, watch};
-use serde_json::json;
+use itertools::Itertools;
+use serde_json::{Value, json};
 
 use super::args::WatchArgs;
 use super::errors::bad_input;
@@ -67,21 +68,16 @@ fn print(
     let mut nvml = NvmlThread::default();
     for round in 0u64.. {
         let silent = || GpuInventory {
-            time: gpumem_driver::observe::now(),
+            time: observe::now(),
             problem: Some("NVML is not answering".into()),
             gpus: Vec::new(),
         };
         let mut inventory = nvml.inventory().unwrap_or_else(silent);
         fill_from_host_memory(&mut inventory, &mut host);
         let (inventory, record) = watch::inventory_record(inventory, only.as_ref());
-        let mut records = watcher
-            .as_mut()
-            .map(|watcher| watcher.sample(&inventory, &mut host))
-            .unwrap_or_default();
-        if history
-            .inventory(None)
-            .is_none_or(|last| gpumem_driver::observe::inventory_changed(last, &inventory))
-        {
+        let sampled = watcher.as_mut().map(|watcher| watcher.sample(&inventory, &mut host));
+        let mut records = sampled.unwrap_or_default();
+        if history.inventory(None).is_none_or(|last| observe::inventory_changed(last, &inventory)) {
             records.push(record);
         }
         recorder.write(&records)?;
@@ -110,32 +106,21 @@ fn print(
     Ok(())
 }
 
-fn gpu_json(gpu: &GpuStatus) -> serde_json::Value {
+fn gpu_json(gpu: &GpuStatus) -> Value {
     let mut object = json!(gpu);
     object["shares_host_memory"] = gpu.shares_host_memory().into();
     object
 }
 
 fn ranges(track: &Track) -> Vec<(Extent, &str)> {
-    let mut ranges: Vec<_> = track
-        .latest()
-        .objects()
-        .map(|alive| (alive.object.extent(), track.names.text(alive.object.name)))
-        .collect();
-    ranges.sort();
-    ranges
+    let objects = track.latest().objects().map(|alive| alive.object);
+    objects.map(|object| (object.extent(), track.names.text(object.name))).sorted().collect()
 }
 
-fn process_json(track: &Track, with_ranges: bool) -> serde_json::Value {
+fn process_json(track: &Track, with_ranges: bool) -> Value {
     let reading =
         if track.info.ended.is_some() { Default::default() } else { track.latest().reading() };
-    let range = |(extent, kind): (Extent, &str)| {
-        json!({
-            "address": extent.start.hex(),
-            "size": extent.size,
-            "inferred": kind,
-        })
-    };
+    let range = |(extent, kind): (Extent, &str)| json!({"address": extent.start.hex(), "size": extent.size, "inferred": kind});
     json!({
         "pid": track.info.pid,
         "ended": track.info.ended.is_some(),
@@ -150,39 +135,23 @@ fn process_json(track: &Track, with_ranges: bool) -> serde_json::Value {
     })
 }
 
-fn summarise(
-    inventory: &GpuInventory,
-    track: Option<&Track>,
-    output: &mut Output,
-) -> std::io::Result<()> {
+fn summarise(inventory: &GpuInventory, track: Option<&Track>, output: &mut Output) -> Result<()> {
     if let Some(problem) = &inventory.problem {
         output.line(&format!("No GPU: {problem}."))?;
     }
     for gpu in &inventory.gpus {
-        let used = gpu
-            .used
-            .map_or_else(|| "unknown".into(), |used| format!("{} MiB", used.0.div_ceil(MIB.0)));
-        output.styled_line(
-            Tone::Strong,
-            &format!(
-                "GPU {}  {}: {used} used of {}{} (measured)",
-                gpu.index,
-                gpu.name,
-                Bytes::or_unknown(gpu.usable()),
-                if gpu.shares_host_memory() { ", shared with the host" } else { "" }
-            ),
-        )?;
+        let GpuStatus { index, name, .. } = gpu;
+        let used = gpu.used.map_or("unknown".into(), |it| format!("{} MiB", it.0.div_ceil(MIB.0)));
+        let total = Bytes::or_unknown(gpu.usable());
+        let shared = if gpu.shares_host_memory() { ", shared with the host" } else { "" };
+        let heading = format!("GPU {index}  {name}: {used} used of {total}{shared} (measured)");
+        output.styled_line(Tone::Strong, &heading)?;
         for process in gpu.processes.iter().flatten() {
-            output.line(&format!(
-                "  {:>8}  {:<20} {:>10}",
-                process.pid,
-                process.name.as_deref().unwrap_or("(not visible)"),
-                Bytes::or_unknown(process.device)
-            ))?;
+            let name = process.name.as_deref().unwrap_or("(not visible)");
+            let size = Bytes::or_unknown(process.device);
+            output.line(&format!("  {:>8}  {name:<20} {size:>10}", process.pid))?;
         }
-        for note in &gpu.notes {
-            output.paragraph(Tone::Faint, "  ", note)?;
-        }
+        output.paragraphs(Tone::Faint, "  ", &gpu.notes)?;
     }
     let Some(track) = track else { return Ok(()) };
     let reading = track.latest().reading();
@@ -197,14 +166,11 @@ fn summarise(
     let limit =
         reading.address_limit.map_or_else(|| "no limit".into(), |limit| format!("limit {limit}"));
     output.styled_line(Tone::Strong, &track.info.label)?;
-    output.paragraph(
-        Tone::Plain,
-        "  ",
-        &format!(
-            "device {device}, address space {addresses} ({limit}), host {host} of {memory}, \
-             pinned {pinned} (inferred)"
-        ),
-    )?;
+    let figures = format!(
+        "device {device}, address space {addresses} ({limit}), host {host} of {memory}, \
+         pinned {pinned} (inferred)"
+    );
+    output.paragraph(Tone::Plain, "  ", &figures)?;
     let mut largest = ranges(track);
     largest.sort_by_key(|(extent, _)| std::cmp::Reverse(extent.size));
     largest.truncate(LISTED_RANGES);
@@ -212,8 +178,5 @@ fn summarise(
     for (extent, kind) in largest {
         output.line(&format!("  {}  {:>10}  {kind}", extent.start, extent.size))?;
     }
-    for note in &track.info.notes {
-        output.paragraph(Tone::Faint, "Note: ", note)?;
-    }
-    Ok(())
+    Ok(output.paragraphs(Tone::Faint, "Note: ", &track.info.notes)?)
 }

@@ -55,7 +55,7 @@ fn chosen_track(history: &History, number: Option<usize>, gpu: Option<&str>) -> 
     let is_allowed = |index: usize| {
         let info = &history.tracks[index].info;
         // For a script, --gpu is the GPU to run it on.
-        let is_script = info.covers.steps;
+        let is_script = info.covers.is_rerunnable();
         let is_on = |gpu: &str| is_script || info.device.is_some_and(|it| gpu.parse() == Ok(it));
         number.is_none_or(|number| number == index + 1) && gpu.is_none_or(is_on)
     };
@@ -125,14 +125,9 @@ fn print_table(answer: &WhatIfReport, output: &mut Output) -> io::Result<()> {
         output.styled_line(tone, &variant.row())?;
     }
     output.line("")?;
-    for sentence in &answer.conclusion {
-        output.paragraph(Tone::Plain, "", sentence)?;
-    }
+    output.paragraphs(Tone::Plain, "", &answer.conclusion)?;
     if let Some(line) = &answer.line_to_paste {
         output.styled_line(Tone::Good, &format!("    {line}"))?;
     }
-    for caveat in &answer.caveats {
-        output.paragraph(Tone::Faint, "Note: ", caveat)?;
-    }
-    Ok(())
+    output.paragraphs(Tone::Faint, "Note: ", &answer.caveats)
 }

@@ -96,22 +96,15 @@ impl FollowedFile {
     /// Opens a recording, and also returns the history that a long file already contains.
     fn open(path: &Path, budget: Budget) -> io::Result<(Self, History)> {
         let file = File::open(path)?;
-        let (identity, (history, reader)) = if file.metadata()?.is_file() {
-            let identity = FileFingerprint::of(File::open(path)?)?;
-            (Some(identity), recording::catch_up(file, budget)?)
+        let (fingerprint, (history, reader)) = if file.metadata()?.is_file() {
+            let fingerprint = FileFingerprint::of(File::open(path)?)?;
+            (Some(fingerprint), recording::catch_up(file, budget)?)
         } else {
             (None, (History::default(), Reader::new(file)))
         };
-        Ok((
-            Self {
-                path: path.into(),
-                fingerprint: identity,
-                reader,
-                renumbering: TrackRenumbering::default(),
-                is_damaged: false,
-            },
-            history,
-        ))
+        let renumbering = TrackRenumbering::default();
+        let file = Self { path: path.into(), fingerprint, reader, renumbering, is_damaged: false };
+        Ok((file, history))
     }
 
     /// Whether the file was replaced since the last check, by a restarted job or by
@@ -249,11 +242,11 @@ impl RecordingFollower {
 
     /// Reads until `send` returns false.
     pub fn run(mut self, send: &dyn Fn(FollowUpdate) -> bool) -> Result<()> {
-        let mut look_at = Instant::now();
+        let mut rescan_at = Instant::now();
         loop {
-            if Instant::now() >= look_at {
+            if Instant::now() >= rescan_at {
                 self.rescan(send)?;
-                look_at = Instant::now() + RESCAN_INTERVAL;
+                rescan_at = Instant::now() + RESCAN_INTERVAL;
             }
             match self.read_round(send)? {
                 None => std::thread::sleep(IDLE_SLEEP),

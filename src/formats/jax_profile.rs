@@ -44,7 +44,7 @@ struct PprofSample {
     labels: Vec<PprofLabel>,
 }
 
-/// pprof's `PprofLabel` message. Its key and value are indexes into the string table.
+/// pprof's `Label` message. Its key and value are indexes into the string table.
 #[derive(Message)]
 struct PprofLabel {
     #[prost(uint64, tag = 1)]
@@ -62,7 +62,7 @@ struct PprofLine {
     number: u64,
 }
 
-/// pprof's `PprofLocation` message: one stack frame, which samples refer to by id.
+/// pprof's `Location` message: one stack frame, which samples refer to by id.
 #[derive(Message)]
 struct PprofLocation {
     #[prost(uint64, tag = 1)]
@@ -71,7 +71,7 @@ struct PprofLocation {
     lines: Vec<PprofLine>,
 }
 
-/// pprof's `PprofFunction` message. Its name and file are indexes into the string table.
+/// pprof's `Function` message. Its name and file are indexes into the string table.
 #[derive(Message)]
 struct PprofFunction {
     #[prost(uint64, tag = 1)]
@@ -97,12 +97,8 @@ impl PprofProfile {
 fn open_track(track: usize, device: &str) -> Journal {
     let note = "A profile lists live arrays only: no temporaries, pool, addresses or times. An \
         XLA dump shows the temporaries.";
-    let info = TrackInfo {
-        label: device.into(),
-        notes: vec![note.into()],
-        ..TrackInfo::new(TrackSource::Profile)
-    };
-    Journal::new(track as u32, info)
+    let info = TrackInfo { label: device.into(), ..TrackInfo::new(TrackSource::Profile) };
+    Journal::new(track as u32, TrackInfo { notes: vec![note.into()], ..info })
 }
 
 pub fn read(bytes: &[u8]) -> Result<History> {
@@ -110,19 +106,14 @@ pub fn read(bytes: &[u8]) -> Result<History> {
         anyhow!("this is a damaged JAX profile, or binary data of another kind ({error})")
     })?;
     let has = |word: &str| profile.strings.iter().any(|known| known == word);
-    ensure!(
-        has("allocations") && has("space"),
-        "this is not a JAX device memory profile, or it is cut off"
-    );
+    let is_of_memory = has("allocations") && has("space");
+    ensure!(is_of_memory, "this is not a JAX device memory profile, or it is cut off");
     let samples = profile.samples.len() as u64;
     ensure!(samples <= MAX_OBJECTS, "a profile may have at most {MAX_OBJECTS} samples");
     let functions: FastMap<_, _> =
         profile.functions.iter().map(|function| (function.id, function)).collect();
-    let lines: FastMap<_, _> = profile
-        .locations
-        .iter()
-        .filter_map(|location| Some((location.id, location.lines.first()?)))
-        .collect();
+    let lines = profile.locations.iter().filter_map(|it| Some((it.id, it.lines.first()?)));
+    let lines: FastMap<_, _> = lines.collect();
 
     let mut history = History::default();
     let mut journals = BTreeMap::new();

@@ -38,5 +38,8 @@ pub use steps::{moment_row, step_row};
 pub use text::read_text;
 pub use xla_plan::{PlannedValue, TextFrame, values_planned_in};
 
+/// A set that gives each distinct value a stable index.
+type InternSet<T> = indexmap::IndexSet<T, foldhash::fast::RandomState>;
+
 #[cfg(test)]
 mod tests;

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use gpumem_core::store::recording::{self, Budget, StoredAt};
 use gpumem_core::store::{History, Track};
 
@@ -57,9 +57,7 @@ fn skip_zeros(input: InputStream) -> io::Result<InputStream> {
 fn read_limited(input: InputStream, most: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     input.take(most + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > most {
-        bail!("a file of this kind may be at most {} MiB", most >> 20);
-    }
+    ensure!(bytes.len() as u64 <= most, "a file of this kind may be at most {} MiB", most >> 20);
     Ok(bytes)
 }
 
@@ -128,13 +126,10 @@ fn load_binary(head: &[u8], input: InputStream) -> Result<History> {
         bail!(unsupported::UNKNOWN_BINARY);
     }
     // Text can begin with the same byte as a pprof profile: a newline, or the 2 of a date.
-    read_limited(input, jax_profile::MAX_FILE_SIZE)
-        .and_then(|bytes| jax_profile::read(&bytes))
-        .map_err(|error| {
-            anyhow!(
-                "this is binary data, and not a valid JAX profile ({error:#}). {ENCODING_ADVICE}"
-            )
-        })
+    let bytes = read_limited(input, jax_profile::MAX_FILE_SIZE);
+    bytes.and_then(|bytes| jax_profile::read(&bytes)).map_err(|error| {
+        anyhow!("this is binary data, and not a valid JAX profile ({error:#}). {ENCODING_ADVICE}")
+    })
 }
 
 fn load_text(

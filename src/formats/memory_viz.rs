@@ -2,17 +2,15 @@
 //! base64.
 
 use std::io::{self, BufRead, BufReader, Read};
-use std::sync::LazyLock;
 
 use anyhow::{Result, bail, ensure};
 use base64::engine::general_purpose::STANDARD;
 use base64::read::DecoderReader;
 use gpumem_core::store::{History, Track};
-use regex::Regex;
 
 use super::unsupported::UnsupportedFormat;
 use super::{detect, torch};
-use crate::pattern::pattern;
+use crate::pattern::LazyPattern;
 
 const BUFFER: usize = 1 << 16;
 /// PyTorch embeds one snapshot, but the page accepts a list, which users fill with the ranks of a
@@ -28,7 +26,7 @@ const PROFILE_PLOT: UnsupportedFormat = UnsupportedFormat {
     remedy: "Open the same profile's export_chrome_trace instead",
 };
 
-static FILE_LIST: LazyLock<Regex> = LazyLock::new(|| pattern(r"\blocal_files\s*=\s*\["));
+static FILE_LIST: LazyPattern = LazyPattern::new(r"\blocal_files\s*=\s*\[");
 
 pub fn recognises(start: &str) -> bool {
     start.starts_with('<') && FILE_LIST.is_match(start)

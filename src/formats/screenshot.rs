@@ -33,6 +33,7 @@ const HEIGHT: f32 = 18.0;
 const MARGIN: f32 = 12.0;
 /// The distance in pixels from a cell's top to the text baseline.
 const BASELINE: f32 = 14.0;
+
 fn hex([red, green, blue]: Rgb) -> String {
     format!("#{red:02x}{green:02x}{blue:02x}")
 }
@@ -130,9 +131,7 @@ impl Screenshot {
 
 impl ScreenshotCell {
     fn has_style_of(&self, other: &Self) -> bool {
-        self.colour == other.colour
-            && self.background == other.background
-            && self.bold == other.bold
+        (self.colour, self.background, self.bold) == (other.colour, other.background, other.bold)
     }
 
     /// Resets the terminal's style, and then sets the weight and both colours.
@@ -198,13 +197,11 @@ impl SvgLayers {
         let top = run.top + HEIGHT * (1.0 - block.height);
         let width = run.width() * block.width;
         let height = HEIGHT * block.height;
+        let (left, fill, opacity) = (run.left, hex(fill), block.opacity);
         let _ = writeln!(
             self.shapes,
-            "<rect x=\"{}\" y=\"{top}\" width=\"{width}\" height=\"{height}\" fill=\"{}\" \
-             opacity=\"{}\"/>",
-            run.left,
-            hex(fill),
-            block.opacity
+            "<rect x=\"{left}\" y=\"{top}\" width=\"{width}\" height=\"{height}\" fill=\"{fill}\" \
+             opacity=\"{opacity}\"/>"
         );
     }
 
@@ -222,12 +219,11 @@ impl SvgLayers {
         let glyph =
             text::clean(&cell.text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
         let weight = if cell.bold { " font-weight=\"bold\"" } else { "" };
-        for left in run.lefts() {
+        let y = run.top + BASELINE;
+        for x in run.lefts().map(|left| left + middle) {
             let _ = write!(
                 self.letters,
-                "<text x=\"{}\" y=\"{}\" fill=\"{colour}\"{weight}>{glyph}</text>",
-                left + middle,
-                run.top + BASELINE
+                "<text x=\"{x}\" y=\"{y}\" fill=\"{colour}\"{weight}>{glyph}</text>"
             );
         }
     }

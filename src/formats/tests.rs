@@ -1,7 +1,7 @@
 //! Loading files, and exporting them as recordings.
 
 mod damage;
-mod logs;
+pub(crate) mod logs;
 mod message_examples;
 mod messages;
 
@@ -33,7 +33,7 @@ pub(super) fn unpacked(name: &str) -> Vec<u8> {
 
 fn recorded(history: &History) -> Vec<u8> {
     let mut bytes = Vec::new();
-    export(history, || unreachable!(), ExportFormat::Recording, &mut bytes).unwrap();
+    export(history, ExportFormat::Recording, &mut bytes).unwrap();
     bytes
 }
 

@@ -1,8 +1,6 @@
 //! Reads XLA's memory plan for one executable: `…-buffer-assignment.txt`, or the coarser
 //! `…-memory-usage-report.txt`.
 
-use std::cmp::Reverse;
-
 use anyhow::{Context, Result, bail, ensure};
 use gpumem_core::model::{
     Address, Annotation, Bytes, Extent, Object, ObjectKind, OriginId, Role, TrackInfo, TrackSource,
@@ -10,9 +8,8 @@ use gpumem_core::model::{
 };
 use gpumem_core::store::{History, Journal};
 
-/// Only this many of an allocation's largest values are listed separately, since the overlap check
-/// is quadratic.
-const MAX_VALUES: usize = 2000;
+use crate::xla_plan::largest_disjoint;
+
 /// The limit on allocations and values together. Each may become a block, which takes a few hundred
 /// bytes.
 const MAX_ENTRIES: usize = 1_000_000;
@@ -26,22 +23,18 @@ struct AllocationPurpose {
     role: Option<Role>,
 }
 
+const fn purpose(attribute: &'static str, word: &'static str, role: Role) -> AllocationPurpose {
+    AllocationPurpose { attribute, word, role: Some(role) }
+}
+
 /// The known purposes, in order of priority. A donated argument is both a parameter and an output,
 /// and the first match wins.
 const PURPOSES: [AllocationPurpose; 5] = [
-    AllocationPurpose {
-        attribute: "preallocated-temp",
-        word: "temporary",
-        role: Some(Role::Temporary),
-    },
-    AllocationPurpose { attribute: "parameter", word: "parameter", role: Some(Role::Parameter) },
-    AllocationPurpose { attribute: "maybe-live-out", word: "output", role: Some(Role::Output) },
-    AllocationPurpose { attribute: "constant", word: "constant", role: Some(Role::Other) },
-    AllocationPurpose {
-        attribute: "thread-local",
-        word: "thread-local",
-        role: Some(Role::Temporary),
-    },
+    purpose("preallocated-temp", "temporary", Role::Temporary),
+    purpose("parameter", "parameter", Role::Parameter),
+    purpose("maybe-live-out", "output", Role::Output),
+    purpose("constant", "constant", Role::Other),
+    purpose("thread-local", "thread-local", Role::Temporary),
 ];
 const NO_PURPOSE: AllocationPurpose =
     AllocationPurpose { attribute: "", word: "buffer", role: None };
@@ -135,13 +128,9 @@ fn parse_usage_report(report: &str) -> Result<Vec<DumpAllocation<'_>>> {
     for line in report.lines().map(str::trim) {
         let total =
             number_after(line, "Total bytes:").or_else(|| number_after(line, "Total bytes used:"));
-        if let Some(total) = total {
+        if let Some(size) = total.map(Bytes) {
             count_entry(&mut entries)?;
-            spaces.push(DumpAllocation {
-                purpose: &NO_PURPOSE,
-                size: Bytes(total),
-                values: Vec::new(),
-            });
+            spaces.push(DumpAllocation { purpose: &NO_PURPOSE, size, values: Vec::new() });
         } else if let Some((size, shape)) = report_row(line)
             && let Some(space) = spaces.last_mut()
         {
@@ -189,14 +178,11 @@ fn add_block(
 /// Adds an allocation as blocks: its largest non-overlapping values, plus a remainder so that the
 /// sizes add up.
 fn add_allocation(journal: &mut Journal, number: usize, allocation: DumpAllocation) {
-    let DumpAllocation { purpose, size, mut values } = allocation;
+    let DumpAllocation { purpose, size, values } = allocation;
     let origin = journal.origin(&format!("allocation {number}"), Vec::new());
-    values.sort_by_key(|value| Reverse(value.place.size));
-    let mut placed = Vec::<Extent>::new();
     let mut rest = size;
-    for mut value in values.into_iter().take(MAX_VALUES) {
-        if !rest.is_zero() && !placed.iter().any(|other| other.overlaps(value.place)) {
-            placed.push(value.place);
+    for mut value in largest_disjoint(values, |value| value.place) {
+        if !rest.is_zero() {
             value.place.size = value.place.size.min(rest);
             rest -= value.place.size;
             add_block(journal, purpose, origin, &value);
@@ -233,7 +219,5 @@ pub fn read(dump: &str) -> Result<History> {
     for (number, allocation) in allocations.into_iter().enumerate() {
         add_allocation(&mut journal, number, allocation);
     }
-    let mut history = History::default();
-    history.extend(journal.drain());
-    Ok(history)
+    Ok(journal.into_history())
 }

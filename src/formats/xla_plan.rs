@@ -246,6 +246,19 @@ pub struct PlannedValue {
     pub stack: Vec<TextFrame>,
 }
 
+/// Returns an allocation's values, largest first, without those that reuse the bytes of a larger
+/// one.
+pub fn largest_disjoint<T>(mut values: Vec<T>, place: impl Fn(&T) -> Extent) -> Vec<T> {
+    values.sort_by_key(|value| Reverse(place(value).size));
+    let mut kept = Vec::new();
+    for value in values.into_iter().take(MAX_VALUES) {
+        if !kept.iter().any(|other| place(other).overlaps(place(&value))) {
+            kept.push(value);
+        }
+    }
+    kept
+}
+
 /// Looks up an id that counts from 1.
 fn by_id<T>(list: &[T], id: u32) -> Option<&T> {
     list.get((id as usize).checked_sub(1)?)
@@ -265,11 +278,8 @@ impl HloModuleProto {
         let stacks = &self.stacks;
         let first = by_id(&stacks.frames, source.frame);
         if first.is_none() && source.line != 0 {
-            return vec![TextFrame {
-                function: String::new(),
-                file: source.file.clone(),
-                line: source.line,
-            }];
+            let file = source.file.clone();
+            return vec![TextFrame { function: String::new(), file, line: source.line }];
         }
         let describe = |frame: &HloStackFrame| {
             let place = by_id(&stacks.places, frame.place)?;
@@ -318,21 +328,18 @@ impl HloProto {
         let instructions: FastMap<_, _> = instructions.map(|it| (it.id, it)).collect();
         let buffers = self.assignment.buffers.iter();
         let buffers: FastMap<_, _> = buffers.map(|it| (it.id, &it.defined_at)).collect();
-        let mut slices: Vec<_> = allocation.slices.iter().collect();
-        slices.sort_by_key(|slice| Reverse(slice.size));
-        let mut placed = Vec::<Extent>::new();
-        let mut values = Vec::new();
-        for slice in slices.into_iter().take(MAX_VALUES) {
+        let locate = |slice: &AssignedBuffer| {
+            let defined = buffers.get(&slice.buffer)?;
             let place = Extent::new(Address(slice.offset), Bytes(slice.size));
-            if !placed.iter().any(|other| other.overlaps(place))
-                && let Some(defined) = buffers.get(&slice.buffer)
-                && let Some(instruction) = instructions.get(&defined.instruction)
-            {
-                placed.push(place);
-                values.extend(self.module.describe(instruction, &defined.part, place.size));
-            }
-        }
-        values
+            Some((place, instructions.get(&defined.instruction)?, &defined.part))
+        };
+        let values = allocation.slices.iter().filter_map(locate).collect();
+        largest_disjoint(values, |&(place, ..)| place)
+            .into_iter()
+            .filter_map(|(place, instruction, part)| {
+                self.module.describe(instruction, part, place.size)
+            })
+            .collect()
     }
 }
 

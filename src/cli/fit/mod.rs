@@ -13,8 +13,8 @@ use gpumem_analysis::fit::{self, SizePredictor};
 use gpumem_analysis::whatif::WhatIfQuestion;
 use gpumem_core::model::FitReport;
 use gpumem_core::store::recording::Budget;
-use gpumem_screen::app::{App, AppMessage, AppMode};
-use gpumem_screen::runtime::{EventLoop, exit_code};
+use gpumem_screen::app::AppMessage;
+use gpumem_screen::runtime::exit_code;
 
 use super::args::{self, FitArgs};
 use super::errors::bad_input;
@@ -24,7 +24,7 @@ use super::{files, platform, whatif};
 
 /// The result of `fit` once all its runs are complete.
 struct FitResult {
-    forecast: SizePredictor,
+    predictor: SizePredictor,
     fit: FitReport,
     /// The error that interrupted `--verify`. The answer is still printed.
     problem: Option<anyhow::Error>,
@@ -59,26 +59,18 @@ fn from_files(
     for (size, input) in sizes.into_iter().zip(inputs) {
         histories.push((size, arguments.sandbox.history(input)?));
     }
-    let forecast = SizePredictor::new(histories, question)?;
-    Ok(FitResult { fit: forecast.answer(&arguments.at), forecast, problem: None })
+    let predictor = SizePredictor::new(histories, question)?;
+    Ok(FitResult { fit: predictor.answer(&arguments.at), predictor, problem: None })
 }
 
 fn from_program(arguments: &FitArgs, question: &WhatIfQuestion) -> Result<FitResult> {
     let mut runner = platform::fit_runner(arguments)?;
-    let forecast = fit::run_and_predict(&mut *runner, &arguments.tries, question)?;
-    let mut fit = forecast.answer(&arguments.at);
-    let verify = || fit::verify(&mut *runner, &forecast, question, &mut fit);
+    let predictor = fit::run_and_predict(&mut *runner, &arguments.tries, question)?;
+    let mut fit = predictor.answer(&arguments.at);
+    let verify = || fit::verify(&mut *runner, &predictor, question, &mut fit);
     let problem = arguments.verify.then(verify).and_then(Result::err);
     fit.apply_verification();
-    Ok(FitResult { forecast, fit, problem })
-}
-
-/// Returns the signal that ended the screen, if one did.
-fn show(forecast: SizePredictor, fit: &FitReport, arguments: &FitArgs) -> Result<Option<i32>> {
-    let settings = arguments.screen.settings(arguments.sandbox.sim.as_deref())?;
-    let mut screen = EventLoop::new(App::new(AppMode::Replay), settings);
-    screen.feed.send(AppMessage::Fitted(Arc::new(forecast), Box::new(fit.clone())));
-    screen.run(drop)
+    Ok(FitResult { predictor, fit, problem })
 }
 
 pub fn run(arguments: &FitArgs, usage: &Invocation, output: &mut Output) -> Result<ExitCode> {
@@ -87,19 +79,19 @@ pub fn run(arguments: &FitArgs, usage: &Invocation, output: &mut Output) -> Resu
     if arguments.open && !arguments.screen.is_wanted() {
         return Err(bad_input("--open needs a terminal"));
     }
-    let FitResult { forecast, mut fit, problem } = match arguments.program.is_empty() {
+    let FitResult { predictor, mut fit, problem } = match arguments.program.is_empty() {
         true => from_files(arguments, &question, usage)?,
         false => from_program(arguments, &question)?,
     };
     if output.is_json {
         output.json(&fit)?;
     } else {
-        fit.curve = forecast.curve(&fit);
-        if arguments.open
-            && problem.is_none()
-            && let signal @ Some(_) = show(forecast, &fit, arguments)?
-        {
-            return Ok(exit_code(signal));
+        fit.curve = predictor.curve(&fit);
+        if arguments.open && problem.is_none() {
+            let message = AppMessage::Fitted(Arc::new(predictor), Box::new(fit.clone()));
+            if let signal @ Some(_) = arguments.screen.show(message, sim)? {
+                return Ok(exit_code(signal));
+            }
         }
         print::answer(&fit, arguments, output)?;
     }

@@ -23,10 +23,8 @@ fn growth_table<'a>(
     size: u64,
 ) -> DocTable {
     let row = |OwnerGrowth { owner, bytes, fixed, per_unit }: &OwnerGrowth| {
-        DocRow::new(
-            Tone::Plain,
-            [bytes.to_string(), cell(*fixed, ""), cell(*per_unit, "+"), owner.clone()],
-        )
+        let cells = [bytes.to_string(), cell(*fixed, ""), cell(*per_unit, "+"), owner.clone()];
+        DocRow::new(Tone::Plain, cells)
     };
     let rows = growers.into_iter().map(row).collect();
     DocTable::of_figures([&format!("at size {size}"), "fixed", "one more", title], rows)
@@ -48,10 +46,8 @@ fn predictions(fit: &FitReport) -> DocTable {
         };
         let committed = peak_committed.filter(|_| fits != Some(false));
         let committed = committed.map_or_else(|| "-".into(), |size| size.to_string());
-        rows.push(DocRow::new(
-            tone,
-            [size.to_string(), peak_requested.to_string(), committed, outcome.into()],
-        ));
+        let cells = [size.to_string(), peak_requested.to_string(), committed, outcome.into()];
+        rows.push(DocRow::new(tone, cells));
     }
     DocTable::of_figures(["size", "requested", "committed", "at the peak, in a replay"], rows)
 }
@@ -59,16 +55,16 @@ fn predictions(fit: &FitReport) -> DocTable {
 pub fn answer(fit: &FitReport, arguments: &FitArgs, output: &mut Output) -> io::Result<()> {
     let tone = if fit.safe.is_some() { Tone::Good } else { Tone::Warning };
     output.paragraph(tone, "", &fit.headline())?;
-    for sentence in
-        [fit.lucky_sizes_note(), fit.verification_note(), fit.alternative_note(), fit.margin_note()]
-            .iter()
-            .flatten()
-    {
-        output.paragraph(Tone::Plain, "", sentence)?;
+    let notes = [
+        fit.lucky_sizes_note(),
+        fit.verification_note(),
+        fit.alternative_note(),
+        fit.margin_note(),
+    ];
+    for note in notes.iter().flatten() {
+        output.paragraph(Tone::Plain, "", note)?;
     }
-    for warning in &fit.warnings {
-        output.paragraph(Tone::Warning, "Beware: ", warning)?;
-    }
+    output.paragraphs(Tone::Warning, "Beware: ", &fit.warnings)?;
     // A chart of a refuted prediction would only mislead.
     if fit.verified.first().is_none_or(|run| run.fits) {
         output.line("")?;
@@ -84,14 +80,10 @@ pub fn answer(fit: &FitReport, arguments: &FitArgs, output: &mut Output) -> io::
         output.document(&[DocBlock::Break, DocBlock::Table(table)])?;
     }
     output.line("")?;
-    for note in &fit.notes {
-        output.paragraph(Tone::Faint, "Note: ", note)?;
-    }
+    output.paragraphs(Tone::Faint, "Note: ", &fit.notes)?;
     if arguments.screen.is_wanted() && !arguments.open {
-        output.styled_line(
-            Tone::Faint,
-            "With --open, keys change the size and a timeline shows that run.",
-        )?;
+        let hint = "With --open, keys change the size and a timeline shows that run.";
+        output.styled_line(Tone::Faint, hint)?;
     }
     Ok(())
 }

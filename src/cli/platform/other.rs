@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use gpumem_analysis::fit::Runner;
+use gpumem_analysis::fit::ProgramRunner;
 use gpumem_driver::observe::doctor::TracerFacts;
 
 use crate::cli::args::{FitArgs, RunArgs};
@@ -17,7 +17,7 @@ pub fn trace(_: &RunArgs, _pane: Option<(u16, u16)>, _: &mut Output) -> Result<E
     bail!("`run` needs Linux; record there, or under WSL2, and open the recording here")
 }
 
-pub fn fit_runner(_: &FitArgs) -> Result<Box<dyn Runner + '_>> {
+pub fn fit_runner(_: &FitArgs) -> Result<Box<dyn ProgramRunner + '_>> {
     bail!("making runs needs Linux; record them there, and give them here as SIZE=FILE")
 }
 

@@ -20,10 +20,8 @@ fn list(heading: &'static str, items: Vec<DocParagraph>) -> DocBlock<'static> {
 
 fn headline(verdict: &Verdict) -> DocBlock<'static> {
     let tone = if verdict.cause == OomCause::None { Tone::Good } else { Tone::Bad };
-    DocBlock::Headline {
-        title: verdict.heading(),
-        summary: DocParagraph::new(tone, "", &verdict.summary),
-    }
+    let summary = DocParagraph::new(tone, "", &verdict.summary);
+    DocBlock::Headline { title: verdict.heading(), summary }
 }
 
 fn reasoning<'a>(

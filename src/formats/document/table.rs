@@ -93,15 +93,12 @@ impl DocTable {
             };
             DocRow::new(tone, Vec::from_iter(columns.iter().map(|it| it.cells[place].clone())))
         };
-        Self {
-            header: TableHeader::Titled(ranks.title()),
-            columns: columns
-                .iter()
-                .map(|column| TableColumn::new(column.heading, column.is_numeric.then_some(0)))
-                .collect(),
-            name_column: 0,
-            rows: ranks.rows.iter().enumerate().map(row).collect(),
-        }
+        let rows = ranks.rows.iter().enumerate().map(row).collect();
+        let columns = columns
+            .iter()
+            .map(|it| TableColumn::new(it.heading, it.is_numeric.then_some(0)))
+            .collect();
+        Self { header: TableHeader::Titled(ranks.title()), columns, name_column: 0, rows }
     }
 
     /// Renders the header and rows as aligned plain text.
@@ -133,10 +130,7 @@ impl DocTable {
             }
             (row.tone, line.trim_end().to_owned())
         };
-        title
-            .map(|title| (Tone::Strong, title.clone()))
-            .into_iter()
-            .chain(rows().map(line))
-            .collect()
+        let title = title.map(|title| (Tone::Strong, title.clone()));
+        title.into_iter().chain(rows().map(line)).collect()
     }
 }

@@ -7,9 +7,7 @@ mod table;
 
 use std::io::{self, Write};
 
-use gpumem_core::model::Report;
-use gpumem_core::store::History;
-use gpumem_core::store::recording;
+use gpumem_core::store::{History, recording};
 
 pub use self::markdown::comparison_page;
 
@@ -33,21 +31,14 @@ pub enum ExportFormat {
     Recording,
 }
 
-/// Writes `history` in `format`. `report` is called only for Markdown.
-pub fn export(
-    history: &History,
-    report: impl FnOnce() -> Report,
-    format: ExportFormat,
-    output: &mut impl Write,
-) -> io::Result<()> {
+/// Writes `history` in `format`.
+pub fn export(history: &History, format: ExportFormat, output: &mut impl Write) -> io::Result<()> {
     match format {
         ExportFormat::Perfetto => perfetto::write(history, output),
         ExportFormat::Jsonl => table::write_json_lines(history, output),
         ExportFormat::Csv => table::write_csv(history, output),
         ExportFormat::Folded => folded::write(history, output),
-        ExportFormat::Markdown => {
-            output.write_all(markdown::report_page(history, &report()).as_bytes())
-        }
+        ExportFormat::Markdown => output.write_all(markdown::report_page(history).as_bytes()),
         ExportFormat::Recording => {
             let mut writer = recording::Writer::new(output)?;
             for record in history.records() {

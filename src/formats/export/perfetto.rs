@@ -44,21 +44,14 @@ fn pid(track: usize) -> usize {
     track + 1
 }
 
-/// The value of a Perfetto counter on one track.
-#[derive(PartialEq)]
-struct CounterValue {
-    track: usize,
-    size: Bytes,
-}
-
 /// Converts export rows to trace events and writes them as JSON.
 struct PerfettoWriter<'a, W> {
     output: &'a mut W,
     start: Time,
     /// What goes before the next event.
     separator: &'static str,
-    /// The last value written for each counter. Only changes are written.
-    last_values: FastMap<&'static str, CounterValue>,
+    /// The track number and size last written for each counter. Only changes are written.
+    last_values: FastMap<&'static str, (usize, Bytes)>,
 }
 
 impl<W: Write> PerfettoWriter<'_, W> {
@@ -83,11 +76,10 @@ impl<W: Write> PerfettoWriter<'_, W> {
         ];
         for (name, size) in counters {
             let Some(size) = size else { continue };
-            let level = CounterValue { track: row.track, size };
-            if self.last_values.get(name) == Some(&level) {
+            let value = (row.track, size);
+            if self.last_values.insert(name, value) == Some(value) {
                 continue;
             }
-            self.last_values.insert(name, level);
             self.emit(json!({
                 "ph": COUNTER, "name": name, "pid": pid(row.track), "tid": 0,
                 "ts": self.timestamp(row), "args": {"bytes": size},
@@ -100,12 +92,8 @@ impl<W: Write> PerfettoWriter<'_, W> {
         match row.event {
             RowEvent::Create => self.span_edge(row, SPAN_BEGIN),
             RowEvent::Remove => self.span_edge(row, SPAN_END),
-            RowEvent::Oom
-            | RowEvent::Retry
-            | RowEvent::Step
-            | RowEvent::Transfer
-            | RowEvent::Gap => self.instant(row),
             RowEvent::Change | RowEvent::Sample => Ok(()),
+            _ => self.instant(row),
         }
     }
 

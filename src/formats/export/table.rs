@@ -133,13 +133,11 @@ impl RowBuilder<'_> {
                 ..blank(RowEvent::Transfer)
             },
             (Change::Oom(oom), ..) => {
-                let site_with_caller = self.analysis.oom_site(track, at, oom.origin);
+                let found = self.analysis.oom_site(track, at, oom.origin);
                 ExportRow {
                     requested: oom.requested,
                     call: oom.call.clone(),
-                    site: site_with_caller.map_or_else(String::new, |site_with_caller| {
-                        site_cell(site_with_caller.site)
-                    }),
+                    site: found.map_or_else(String::new, |found| site_cell(found.site)),
                     ..blank(if oom.recovered { RowEvent::Retry } else { RowEvent::Oom })
                 }
             }
@@ -174,13 +172,8 @@ pub(super) fn each_row(
 ) -> io::Result<()> {
     for (number, track) in history.tracks.iter().enumerate() {
         let analysis = TrackAnalysis::of(track);
-        let mut rows = RowBuilder {
-            number,
-            track,
-            analysis,
-            created_at: FastMap::default(),
-            totals: Totals::default(),
-        };
+        let (created_at, totals) = Default::default();
+        let mut rows = RowBuilder { number, track, analysis, created_at, totals };
         for row in track.events(track.all()).filter_map(|(at, event)| rows.of_event(at, event)) {
             visit(row)?;
         }

@@ -61,9 +61,7 @@ fn placeholder_history(like: &History, problem: &str) -> History {
         notes: vec![format!("Not read: {}", text::clean(problem))],
         ..TrackInfo::new(source)
     };
-    let mut history = History::default();
-    history.extend(Journal::new(0, info).drain());
-    history
+    Journal::new(0, info).into_history()
 }
 
 /// The files loaded so far from a folder or a pattern, grouped by what they contained.

@@ -2,14 +2,13 @@
 //! together.
 
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
-use crate::pattern::pattern;
 use gpumem_core::store::History;
 use itertools::Itertools;
-use regex::Regex;
 
-static RANK: LazyLock<Regex> = LazyLock::new(|| pattern("(?i)rank[-_=. ]?([0-9]+)"));
+use crate::pattern::LazyPattern;
+
+static RANK: LazyPattern = LazyPattern::new("(?i)rank[-_=. ]?([0-9]+)");
 const RANK_FROM_NAME: &str = "Ranks are taken from the files' names.";
 
 /// Returns the file names or, if two are equal, the paths relative to the common folder.
@@ -20,10 +19,8 @@ fn labels(paths: &[&Path]) -> Vec<String> {
     }
     let is_shared = |folder: &&Path| paths.iter().all(|path| path.starts_with(folder));
     let shared = paths[0].ancestors().skip(1).find(is_shared).unwrap_or(Path::new(""));
-    paths
-        .iter()
-        .map(|path| path.strip_prefix(shared).unwrap_or(path).display().to_string())
-        .collect()
+    let relative = paths.iter().map(|path| path.strip_prefix(shared).unwrap_or(path));
+    relative.map(|path| path.display().to_string()).collect()
 }
 
 /// Infers each file's rank: the number after "rank", or else the number that runs from 0 to N-1
@@ -54,11 +51,8 @@ pub fn merge_histories(files: Vec<(PathBuf, History)>) -> History {
             // If some processes in a file report their ranks, one without a rank is their launcher.
             let rank = rank.filter(|_| history.tracks.iter().all(|it| it.info.rank.is_none()));
             for info in history.tracks.iter_mut().map(|track| &mut track.info) {
-                info.label = if info.label.is_empty() {
-                    file.clone()
-                } else {
-                    format!("{file}: {}", info.label)
-                };
+                let separator = if info.label.is_empty() { "" } else { ": " };
+                info.label = format!("{file}{separator}{}", info.label);
                 if rank.is_some() {
                     info.rank = rank;
                     info.notes.push(RANK_FROM_NAME.into());

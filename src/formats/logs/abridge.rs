@@ -2,12 +2,11 @@
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
-use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
 use super::keywords;
-use crate::pattern::byte_pattern;
+use crate::pattern::LazyPattern;
 
 /// A log is kept or dropped in blocks of this many bytes. A block with an OOM keyword also keeps
 /// its neighbours, for the traceback before it and the progress after it.
@@ -25,12 +24,10 @@ const MAX_START_UP: usize = 1 << 16;
 
 /// Matches lines that name the GPU or the allocator settings. They come at start-up, long before
 /// the OOM.
-static START_UP: LazyLock<Regex> = LazyLock::new(|| {
-    byte_pattern(concat!(
-        "(?-u)MB memory|totalMemory:|Total memory:|Free memory:|using device |ulimit -S?v|",
-        "ALLOC_CONF[^ ]{0,2} ?[=:,]|expandable_segments not",
-    ))
-});
+static START_UP: LazyPattern<Regex> = LazyPattern::new(concat!(
+    "(?-u)MB memory|totalMemory:|Total memory:|Free memory:|using device |ulimit -S?v|",
+    "ALLOC_CONF[^ ]{0,2} ?[=:,]|expandable_segments not",
+));
 
 /// The log blocks selected so far: at most `MAX_BLOCKS` from the start, and as many from the end.
 #[derive(Default)]
@@ -104,12 +101,10 @@ pub fn abridge(mut input: impl Read) -> io::Result<AbridgedLog> {
         }
         waiting.push_back((block, to_keep > 0));
         to_keep = to_keep.saturating_sub(1);
-        if waiting.len() > BLOCKS_AT_ENDS {
-            match waiting.pop_front() {
-                Some((block, true)) => kept.keep(block),
-                Some((block, false)) => kept.keep_start_up_lines(&block),
-                None => {}
-            }
+        if waiting.len() > BLOCKS_AT_ENDS
+            && let Some((block, is_kept)) = waiting.pop_front()
+        {
+            if is_kept { kept.keep(block) } else { kept.keep_start_up_lines(&block) }
         }
     }
     let ends = waiting.into_iter().map(|(block, _)| block);

@@ -38,31 +38,21 @@ const PINNING: &str = r"
 const STARTING: &str = "
     primaryctxretain | cuctxcreate | cuinit | cudagetdevicecount | cudasetdevice | cudamemgetinfo";
 
-/// A CUDA call that may be named near an error, and the resource that it allocates.
-struct KnownCall {
-    pattern: &'static str,
-    name: &'static str,
-    resource: RequestedResource,
-}
-
-const fn call(pattern: &'static str, name: &'static str, resource: RequestedResource) -> KnownCall {
-    KnownCall { pattern, name, resource }
-}
-
-/// The calls that reveal which resource ran out. The first match wins.
-const CALLS: [KnownCall; 8] = [
-    call("cumemaddressreserve", "cuMemAddressReserve", RequestedResource::Addresses),
-    call(
+/// The CUDA calls that may be named near an error: the pattern, the name to report, and the resource
+/// that the call allocates. The first match wins.
+const CALLS: [(&str, &str, RequestedResource); 8] = [
+    ("cumemaddressreserve", "cuMemAddressReserve", RequestedResource::Addresses),
+    (
         "device get (?:default)? mempool | memget (?:default)? mempool",
         "cuDeviceGetMemPool",
         RequestedResource::Addresses,
     ),
-    call("mempoolcreate", "cuMemPoolCreate", RequestedResource::Addresses),
-    call("graphaddmemallocnode", "cuGraphAddMemAllocNode", RequestedResource::Addresses),
-    call(PINNING, "Pinning", RequestedResource::Pinned),
-    call(STARTING, "Starting CUDA", RequestedResource::Context),
-    call("cumemcreate", "cuMemCreate", RequestedResource::Device),
-    call("cudamalloc | cumemalloc", "cudaMalloc", RequestedResource::Device),
+    ("mempoolcreate", "cuMemPoolCreate", RequestedResource::Addresses),
+    ("graphaddmemallocnode", "cuGraphAddMemAllocNode", RequestedResource::Addresses),
+    (PINNING, "Pinning", RequestedResource::Pinned),
+    (STARTING, "Starting CUDA", RequestedResource::Context),
+    ("cumemcreate", "cuMemCreate", RequestedResource::Device),
+    ("cudamalloc | cumemalloc", "cudaMalloc", RequestedResource::Device),
 ];
 
 /// Returns the text before an error, starting at the innermost traceback frame, which is the one
@@ -83,12 +73,12 @@ pub fn cuda_error(text: LogSpan) -> Option<ParsedMessage> {
     let error = error.or_else(failed_pinning)?.span;
     let after = error.following(REST_OF_MESSAGE).until("traceback | file \"");
     let near = [last_frame_before(error), error, after];
-    let known = CALLS.iter().find(|call| near.iter().any(|near| near.has(call.pattern)));
+    let known = CALLS.iter().find(|(pattern, ..)| near.iter().any(|near| near.has(pattern)));
     let size = "failed to allocate SIZE";
     let requested = error.widened(START_OF_LINE, REST_OF_MESSAGE).size(size);
     let unnamed =
         if requested.is_some() { RequestedResource::Device } else { RequestedResource::Unknown };
-    let (call, resource) = known.map_or(("", unnamed), |call| (call.name, call.resource));
+    let (call, resource) = known.map_or(("", unnamed), |&(_, call, resource)| (call, resource));
     let device_total = after.size("total memory reported: ([0-9]+)");
     let mut oom = Oom { device_total, ..Oom::new(call, resource, requested) };
     if error.has(LIBRARY_STATUS) {

@@ -2,14 +2,12 @@
 //! of one episode describe one OOM, or the cascade of errors that it caused.
 
 use std::ops::Range;
-use std::sync::LazyLock;
 
 use gpumem_core::model::FastMap;
-use regex::Regex;
 
 use super::keywords;
 use super::normalize::NormalizedLog;
-use crate::pattern::pattern;
+use crate::pattern::LazyPattern;
 
 /// A dying program may still print its progress bar or a summary a few times. Progress therefore
 /// counts only once a counter has risen on this many lines, or has appeared on `MIN_LINES`.
@@ -18,14 +16,12 @@ const MIN_LINES: usize = 20;
 
 /// Matches a progress counter, such as "step 12", or a message that says outright that the program
 /// continues.
-static PROGRESS: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(concat!(
-        r#"(?<word>step|epoch|iteration|iter|batch|loss)['"]?[:=#\[]?(?<count>[0-9]+(?:\.[0-9]+)?)"#,
-        r"|(?<done>[0-9]+)/[0-9]+\[[0-9]+:",
-        "|retry(?:ing)?with|tryingbatchsize|skipping(?:the|this)?batch|skippingtactic",
-        "|fallingbackto(?:cpu|tiled|a?smaller)",
-    ))
-});
+static PROGRESS: LazyPattern = LazyPattern::new(concat!(
+    r#"(?<word>step|epoch|iteration|iter|batch|loss)['"]?[:=#\[]?(?<count>[0-9]+(?:\.[0-9]+)?)"#,
+    r"|(?<done>[0-9]+)/[0-9]+\[[0-9]+:",
+    "|retry(?:ing)?with|tryingbatchsize|skipping(?:the|this)?batch|skippingtactic",
+    "|fallingbackto(?:cpu|tiled|a?smaller)",
+));
 
 /// The occurrences of one progress counter, such as "step", since the last OOM keyword.
 #[derive(Default)]

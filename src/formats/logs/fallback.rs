@@ -1,13 +1,10 @@
 //! Fallback parsers for text that mentions running out of memory, or a crash, in no known format.
 
-use std::sync::LazyLock;
-
 use gpumem_core::model::{Oom, OomBasis, RequestedResource};
-use regex::Regex;
 
 use super::parsed_message::{MessageQuality, ParsedMessage};
 use super::span::LogSpan;
-use crate::pattern::pattern;
+use crate::pattern::LazyPattern;
 
 /// How far to search before a mention for a size, or for words that make it advice or a negation.
 const BEFORE: usize = 24;
@@ -31,15 +28,13 @@ const CRASH: &str = r"\(core dumped\) | segmentation fault";
 
 /// Matches the word "OOM" in the raw text, since normalized text has no word boundaries. If a group
 /// matches, the mention is hypothetical, part of a longer word, or a count of zero.
-static OOM: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r"(?i-u)(\b(?:if|avoid|prevent|no|without|may|might)\b[a-z ]{0,24})?\boom\b(-[a-z]|[a-z ]{0,12}[:=] ?(?:0|false)\b)?",
-    )
-});
+static OOM: LazyPattern = LazyPattern::new(
+    r"(?i-u)(\b(?:if|avoid|prevent|no|without|may|might)\b[a-z ]{0,24})?\boom\b(-[a-z]|[a-z ]{0,12}[:=] ?(?:0|false)\b)?",
+);
 
-fn unknown(at: usize, oom: Oom, note: &str) -> Option<ParsedMessage> {
+fn unknown(at: LogSpan, oom: Oom, note: &str) -> Option<ParsedMessage> {
     let oom = Oom { notes: vec![note.into()], basis: OomBasis::MESSAGE, ..oom };
-    Some(ParsedMessage::new(MessageQuality::Hint, at, oom))
+    ParsedMessage::at(MessageQuality::Hint, at, oom)
 }
 
 const UNKNOWN_WORDS: &str =
@@ -49,15 +44,15 @@ pub fn running_out(text: LogSpan) -> Option<ParsedMessage> {
     let mut mentions = text.all(RUNNING_OUT).take(MAX_MENTIONS);
     let words = mentions.find(|words| !words.span.preceding(BEFORE).has(HYPOTHETICAL))?.span;
     let requested = words.widened(BEFORE, AFTER).size("allocat(?:e|ing|ion of) SIZE");
-    unknown(words.start, Oom::new("", RequestedResource::Unknown, requested), UNKNOWN_WORDS)
+    unknown(words, Oom::new("", RequestedResource::Unknown, requested), UNKNOWN_WORDS)
 }
 
 /// Looks for the word "OOM" or a crash, in a text where nothing else was found.
 pub fn last_resort(raw: &str, text: LogSpan) -> Option<ParsedMessage> {
     if OOM.captures_iter(raw).any(|found| found.get(1).or(found.get(2)).is_none()) {
-        return unknown(0, Oom::default(), UNKNOWN_WORDS);
+        return unknown(text, Oom::default(), UNKNOWN_WORDS);
     }
     let note = "The program crashed without saying why. A failed allocation that nothing checked \
                 is one of many ways to do that.";
-    unknown(text.find(CRASH)?.span.start, Oom::default(), note)
+    unknown(text.find(CRASH)?.span, Oom::default(), note)
 }

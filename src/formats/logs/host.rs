@@ -1,7 +1,7 @@
 //! Parses host memory failures: OOM kills by the kernel or a scheduler, and failed host
 //! allocations.
 
-use gpumem_core::model::{Bytes, KIB, Oom, OomScenario, RequestedResource};
+use gpumem_core::model::{Bytes, KIB, Oom, RequestedResource};
 
 use super::parsed_message::{MessageQuality, ParsedMessage};
 use super::span::LogSpan;
@@ -20,11 +20,11 @@ const KILL: &str = r"
     | (?:job|step) [0-9.]+ exceeded memory limit | out_of_memory \|? 0:125 | out_of_me\+ | state[:=] out_of_memory
     | task [0-9]+: out of memory | is killed by signal: killed";
 
-fn hint(at: LogSpan, resource: RequestedResource, note: &str) -> ParsedMessage {
-    let oom = Oom { notes: vec![note.into()], ..Oom::new("", resource, None) };
-    ParsedMessage::new(MessageQuality::Hint, at.start, oom)
+fn host_oom(note: &str) -> Oom {
+    Oom { notes: vec![note.into()], ..Oom::new("", RequestedResource::Host, None) }
 }
 
+/// Parses a kill for lack of host memory, as the kernel, a container runtime or Slurm reports it.
 pub fn kill(text: LogSpan) -> Option<ParsedMessage> {
     let is_denied =
         |span: LogSpan| span.following(NEGATION).has(r#"^ (?:"?[:=] false | at some point)"#);
@@ -39,18 +39,14 @@ pub fn kill(text: LogSpan) -> Option<ParsedMessage> {
     } else {
         "The process was killed, as happens when host memory runs out."
     };
-    let resident = message
+    let host_used = message
         .find("anon-rss: SIZE, file-rss: SIZE (?:, shmem-rss: SIZE)?")
         .map(|sizes| (1..=3).filter_map(|group| sizes.size(group)).sum());
     let host_limit = message.size("memory: usage [0-9]+ kb, limit SIZE");
-    let oom = Oom {
-        host_used: resident,
-        host_limit,
-        notes: vec![note.into()],
-        ..Oom::new("", RequestedResource::Host, None)
-    };
-    let rank = if found.span.has("signal") { MessageQuality::Bare } else { MessageQuality::Full };
-    ParsedMessage::at(rank, found.span, oom)
+    let oom = Oom { host_used, host_limit, ..host_oom(note) };
+    let quality =
+        if found.span.has("signal") { MessageQuality::Bare } else { MessageQuality::Full };
+    ParsedMessage::at(quality, found.span, oom)
 }
 
 /// Parses `MemoryError`, `std::bad_alloc` and similar errors. An address-space limit causes these
@@ -64,27 +60,7 @@ pub fn allocation_error(text: LogSpan) -> Option<ParsedMessage> {
     let found = errors.find(|found| !is_wrapped(found.span))?;
     let note = "This is the host's own error, and names no size. An address-space limit \
                 (ulimit -v) can cause it too.";
-    Some(hint(found.span, RequestedResource::Host, note))
-}
-
-pub fn sigkill(text: LogSpan) -> Option<ParsedMessage> {
-    let found = text.find(
-        r"(?:^|~|line [0-9]+: [0-9]+) killed | exitcode: -9 [^0-9] | signal 9 \(sigkill\)
-              | exit(?:ed with)? (?:code|status):? 137 (?:[^0-9]|$)",
-    )?;
-    let note = "SIGKILL most often comes from the kernel, for host memory.";
-    let mut hint = hint(found.span, RequestedResource::Unknown, note);
-    hint.oom.circumstances.occasion = Some(OomScenario::Killed);
-    Some(hint)
-}
-
-pub fn slurm_warning(text: LogSpan) -> Option<ParsedMessage> {
-    let found = text.find("exceeded (?:job|step) memory limit at some point")?;
-    Some(hint(
-        found.span,
-        RequestedResource::Host,
-        "Slurm saw the job reach its memory limit, which need not have ended it.",
-    ))
+    ParsedMessage::at(MessageQuality::Hint, found.span, host_oom(note))
 }
 
 /// Returns the virtual address space limit (`ulimit -v`), if the log shows it.

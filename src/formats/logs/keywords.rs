@@ -2,8 +2,9 @@
 
 use std::sync::LazyLock;
 
-use crate::pattern::{byte_pattern, pattern};
 use regex::{Regex, bytes};
+
+use crate::pattern::{byte_pattern, pattern};
 
 /// Case-insensitive fragments of OOM messages, which are rare in healthy logs. Each message matches
 /// several, since a prefix on a wrapped line may break one.

@@ -4,7 +4,7 @@ use gpumem_core::model::{
     AllocatorLimit, AllocatorState, Bytes, Framework, Oom, OomBasis, RequestedResource,
 };
 
-use super::parsed_message::{MessageQuality, ParsedMessage};
+use super::parsed_message::{MessageQuality, ParsedMessage, limit_if_stated};
 use super::span::LogSpan;
 
 /// How far to search after ggml's first error line for the next one, which has the exact size.
@@ -23,10 +23,13 @@ fn device_oom(allocator: AllocatorState, requested: Option<Bytes>) -> Oom {
 }
 
 fn oom_at_limit(allocator: AllocatorState, requested: Option<Bytes>, note: Option<String>) -> Oom {
-    Oom {
-        notes: note.into_iter().collect(),
-        ..device_oom(AllocatorState { stopped_at_limit: true, ..allocator }, requested)
-    }
+    let allocator = AllocatorState { stopped_at_limit: true, ..allocator };
+    Oom { notes: Vec::from_iter(note), ..device_oom(allocator, requested) }
+}
+
+/// Returns the state of a framework's allocator that is known to have no limit of its own.
+fn unlimited(framework: Framework) -> AllocatorState {
+    AllocatorState { limit: AllocatorLimit::Absent, ..AllocatorState::of(framework) }
 }
 
 /// Parses CuPy's `OutOfMemoryError`. Its "allocated so far" includes cached memory, and the older
@@ -51,11 +54,8 @@ fn ggml_on_host(text: LogSpan) -> Option<ParsedMessage> {
         "failed to allocate cpu buffer (?:of size ([0-9]+))?
          | cpu_buffer_type_alloc_buffer: failed to allocate buffer of size ([0-9]+)",
     )?;
-    ParsedMessage::at(
-        MessageQuality::Full,
-        found.span,
-        Oom::new("ggml", RequestedResource::Host, found.first_size()),
-    )
+    let oom = Oom::new("ggml", RequestedResource::Host, found.first_size());
+    ParsedMessage::at(MessageQuality::Full, found.span, oom)
 }
 
 pub fn ggml(text: LogSpan) -> Option<ParsedMessage> {
@@ -76,12 +76,9 @@ pub fn ggml(text: LogSpan) -> Option<ParsedMessage> {
         .reduce(|a, b| a + b);
     let free_at_start =
         of_device(r"using device (?:cuda|rocm)([0-9]+) \(.{0,120}? - SIZE free").last();
-    let buffers = AllocatorState {
-        // If the log shows start-up but lists no buffer, none was allocated.
-        committed: committed.or(free_at_start.map(|_| Bytes::ZERO)),
-        limit: AllocatorLimit::Absent,
-        ..AllocatorState::of(Framework::LlamaCpp)
-    };
+    // If the log shows start-up but lists no buffer, none was allocated.
+    let committed = committed.or(free_at_start.map(|_| Bytes::ZERO));
+    let buffers = AllocatorState { committed, ..unlimited(Framework::LlamaCpp) };
     let mut oom = device_oom(buffers, exact.or(found.size(1)));
     oom.device_total = of_device("device ([0-9]+): .{0,120}? vram: SIZE").last().or(free_at_start);
     if let Some(free) = free_at_start {
@@ -94,12 +91,9 @@ pub fn pinned_fallback(text: LogSpan) -> Option<ParsedMessage> {
     let found = text.find(
         r"failed to allocate SIZE of pinned memory | pinned memory \(SIZE\) could not be allocated",
     )?;
-    let notes = vec![
-        "This is a warning: the library went on with pageable memory, which is slower.".into(),
-    ];
-    let oom =
-        Oom { notes, ..Oom::new("cudaMallocHost", RequestedResource::Pinned, found.first_size()) };
-    ParsedMessage::at(MessageQuality::Bare, found.span, oom)
+    let note = "This is a warning: the library went on with pageable memory, which is slower.";
+    let oom = Oom::new("cudaMallocHost", RequestedResource::Pinned, found.first_size());
+    ParsedMessage::at(MessageQuality::Bare, found.span, Oom { notes: vec![note.into()], ..oom })
 }
 
 fn vllm_at_start(text: LogSpan) -> Option<ParsedMessage> {
@@ -110,8 +104,7 @@ fn vllm_at_start(text: LogSpan) -> Option<ParsedMessage> {
     let gib = |group| format!("{}GiB", found.word(group)).parse::<Bytes>().ok();
     let free = gib(1);
     let total = gib(2);
-    let budget =
-        AllocatorState { limit: AllocatorLimit::Absent, ..AllocatorState::of(Framework::Vllm) };
+    let requested = found.span.following(VLLM_SENTENCE).size(r", SIZE\)");
     let note = "vLLM wants gpu_memory_utilization × the GPU to be free when it starts; a lower \
                 value also helps.";
     let oom = Oom {
@@ -120,7 +113,7 @@ fn vllm_at_start(text: LogSpan) -> Option<ParsedMessage> {
         own: Some(Bytes::ZERO),
         others: total.zip(free).map(|(total, free)| total.saturating_sub(free)),
         notes: vec![note.into()],
-        ..device_oom(budget, found.span.following(VLLM_SENTENCE).size(r", SIZE\)"))
+        ..device_oom(unlimited(Framework::Vllm), requested)
     };
     ParsedMessage::at(MessageQuality::Full, found.span, oom)
 }
@@ -142,11 +135,8 @@ fn vllm_kv_cache(text: LogSpan) -> Option<ParsedMessage> {
         format!("{needed} of KV cache needed - {room} left in its budget = {short} short.")
     });
     let oom = oom_at_limit(AllocatorState::of(Framework::Vllm), found.size(1), note);
-    ParsedMessage::at(
-        MessageQuality::Full,
-        found.span,
-        with_vllm_budget(oom, found.span.all_before()),
-    )
+    let oom = with_vllm_budget(oom, found.span.all_before());
+    ParsedMessage::at(MessageQuality::Full, found.span, oom)
 }
 
 /// Adds the budget from vLLM's memory profile of the model, which is logged a few lines before the
@@ -161,7 +151,7 @@ fn with_vllm_budget(mut oom: Oom, before: LogSpan) -> Oom {
     }
     if let Some((budget, state)) = budget.zip(oom.allocator.as_mut()) {
         oom.device_total = budget.size(1);
-        state.limit = budget.size(2).map_or(AllocatorLimit::Unrecorded, AllocatorLimit::Known);
+        state.limit = limit_if_stated(budget.size(2));
         oom.needed_at_once = budget.size(2).zip(lacking).map(|(budget, lacking)| budget + lacking);
     }
     oom
@@ -175,19 +165,14 @@ pub fn rmm(text: LogSpan) -> Option<ParsedMessage> {
           | exceeded memory limit \(",
     )?;
     let message = found.span.following(RMM_MESSAGE);
-    let requested = found
-        .span
-        .preceding(RMM_UPSTREAM)
-        .size("upstream SIZE")
-        .or_else(|| message.size("failed to allocate SIZE"));
+    let upstream = found.span.preceding(RMM_UPSTREAM).size("upstream SIZE");
+    let requested = upstream.or_else(|| message.size("failed to allocate SIZE"));
     let pool = AllocatorState::of(Framework::Rmm);
     let oom = match message.find("current/max/try size = SIZE, SIZE, SIZE") {
         Some(sizes) => {
-            let limit = sizes.size(2).map_or(AllocatorLimit::Unrecorded, AllocatorLimit::Known);
-            device_oom(
-                AllocatorState { committed: sizes.size(1), limit, ..pool },
-                requested.or(sizes.size(3)),
-            )
+            let limit = limit_if_stated(sizes.size(2));
+            let pool = AllocatorState { committed: sizes.size(1), limit, ..pool };
+            device_oom(pool, requested.or(sizes.size(3)))
         }
         None if !found.span.has("pool size") => {
             // It names no framework, since advice about RMM is about its pool's settings.
@@ -195,7 +180,7 @@ pub fn rmm(text: LogSpan) -> Option<ParsedMessage> {
             oom_at_limit(AllocatorState { name, ..AllocatorState::default() }, requested, None)
         }
         None if message.has("cudaerrormemoryallocation") => {
-            device_oom(AllocatorState { limit: AllocatorLimit::Absent, ..pool }, requested)
+            device_oom(unlimited(Framework::Rmm), requested)
         }
         None => {
             let note = "RMM says the same when its pool is fragmented, or when the driver fails \
@@ -207,19 +192,15 @@ pub fn rmm(text: LogSpan) -> Option<ParsedMessage> {
 }
 
 pub fn onnx_runtime(text: LogSpan) -> Option<ParsedMessage> {
-    let arena = AllocatorState::of(Framework::OnnxRuntime);
     if let Some(found) =
         text.find("available memory of ([0-9]+) is smaller than requested bytes of ([0-9]+)")
     {
         let note = found.size(1).map(|room| format!("Its arena may grow by only {room} more."));
-        return ParsedMessage::at(
-            MessageQuality::Full,
-            found.span,
-            oom_at_limit(arena, found.size(2), note),
-        );
+        let oom = oom_at_limit(AllocatorState::of(Framework::OnnxRuntime), found.size(2), note);
+        return ParsedMessage::at(MessageQuality::Full, found.span, oom);
     }
     let found = text.find("failed to allocate memory for requested buffer of size ([0-9]+)")?;
     let notes = vec!["ONNX Runtime's CPU arena prints the same text.".into()];
-    let oom = device_oom(AllocatorState { limit: AllocatorLimit::Absent, ..arena }, found.size(1));
+    let oom = device_oom(unlimited(Framework::OnnxRuntime), found.size(1));
     ParsedMessage::at(MessageQuality::Full, found.span, Oom { notes, ..oom })
 }

@@ -26,8 +26,6 @@ use self::episodes::{LogEpisode, episodes};
 use self::normalize::{NormalizedLog, normalize};
 use self::parsed_message::{MessageQuality, ParsedMessage};
 use self::span::LogSpan;
-#[cfg(test)]
-pub(super) use self::table::patterns_without;
 
 /// Messages this close together are taken to be about one failure.
 const SAME_FAILURE: usize = 150;
@@ -36,7 +34,7 @@ const SAME_FAILURE: usize = 150;
 const EPISODES_AT_ENDS: usize = 25;
 
 /// Parsers for the messages that need more than a regex. The others are described in messages.toml.
-const PARSERS: [fn(LogSpan) -> Option<ParsedMessage>; 19] = [
+const PARSERS: [fn(LogSpan) -> Option<ParsedMessage>; 17] = [
     pytorch::caching_allocator,
     pytorch::async_allocator,
     pytorch::host_allocator,
@@ -54,8 +52,6 @@ const PARSERS: [fn(LogSpan) -> Option<ParsedMessage>; 19] = [
     cuda_errors::cuda_error,
     host::kill,
     host::allocation_error,
-    host::sigkill,
-    host::slurm_warning,
 ];
 
 /// Returns the most informative message of an episode. Ties go to the earliest.
@@ -63,19 +59,14 @@ fn best_message(text: &NormalizedLog, episode: &LogEpisode) -> Option<ParsedMess
     let span = LogSpan::new(text, episode.span.clone());
     let all: Vec<_> =
         PARSERS.iter().filter_map(|format| format(span)).chain(table::messages(span)).collect();
-    let first = all
-        .iter()
-        .filter(|found| found.quality <= MessageQuality::Bare)
-        .map(|found| found.at)
-        .min();
+    let errors = all.iter().filter(|found| found.quality <= MessageQuality::Bare);
+    let first = errors.map(|found| found.at).min();
     let best = all.into_iter().min_by_key(|found| (found.quality, found.at));
     let mut found = best.or_else(|| fallback::running_out(span))?;
     if first.is_some_and(|first| first + SAME_FAILURE < found.at) {
-        found.oom.notes.push(
-            "An earlier out-of-memory error in this text gives too little to go on, so this is \
-             about a later one."
-                .into(),
-        );
+        let note = "An earlier out-of-memory error in this text gives too little to go on, so this \
+                    is about a later one.";
+        found.oom.notes.push(note.into());
     }
     context::add_to(&mut found, span);
     let oom = &mut found.oom;
@@ -89,9 +80,8 @@ fn best_message(text: &NormalizedLog, episode: &LogEpisode) -> Option<ParsedMess
 pub fn parse_oom(message: &str) -> Option<Oom> {
     let text = normalize(message);
     let whole = LogEpisode { span: 0..text.lower.len(), is_followed_by_work: false };
-    let found =
-        best_message(&text, &whole).filter(|found| found.quality != MessageQuality::Lookalike)?;
-    Some(found.oom)
+    let found = best_message(&text, &whole)?;
+    (found.quality != MessageQuality::Lookalike).then_some(found.oom)
 }
 
 /// Returns at most one OOM per episode, and whether any episodes were skipped.
@@ -135,7 +125,5 @@ pub fn read(input: impl Read) -> Result<History> {
         }
         journal.event(Change::Oom(Box::new(oom)));
     }
-    let mut history = History::default();
-    history.extend(journal.drain());
-    Ok(history)
+    Ok(journal.into_history())
 }

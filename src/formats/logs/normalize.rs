@@ -1,13 +1,11 @@
 //! Normalizes log text for matching. It removes colour codes, escapes, line prefixes and all white
 //! space, and converts to lower case, so that line wrapping no longer matters.
 
-use std::sync::LazyLock;
-
 use gpumem_core::model::FastMap;
-use regex::{Captures, Regex};
+use regex::Captures;
 
 use super::keywords;
-use crate::pattern::pattern;
+use crate::pattern::LazyPattern;
 
 /// A separator that keeps a number at the end of one line from merging with a number at the start
 /// of the next.
@@ -18,42 +16,36 @@ const MIN_TIMESTAMP_LEN: usize = "00:00:00".len();
 /// multi-byte characters.
 const WIDTH_SLACK: usize = 16;
 
-static COLOUR: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(concat!(
-        r"(?:\x1b|\\u001[bB]|\\x1[bB]|\\033|\^\[|␛|ESC|#033|\x{fffd})\[[0-9;?]*[A-Za-z]",
-        r"|\[[0-9;]{1,12}m",
-    ))
-});
+static COLOUR: LazyPattern = LazyPattern::new(concat!(
+    r"(?:\x1b|\\u001[bB]|\\x1[bB]|\\033|\^\[|␛|ESC|#033|\x{fffd})\[[0-9;?]*[A-Za-z]",
+    r"|\[[0-9;]{1,12}m",
+));
 /// Matches JSON, HTML and Markdown escaping. A notebook, for example, stores a traceback as a JSON
 /// list of strings.
-static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(concat!(
-        r#"(?m)\{"log": ?"|", ?"stream": ?"std[a-z]+", ?"time": ?"[^"]*"\}"#,
-        r#"|\\+[nrt"'/]|\\u00[0-9a-fA-F]{2}|",? *$|", *""#,
-        r"|&(?:gt|lt|quot|nbsp|#39);|\*\*|`",
-    ))
-});
-static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(concat!(
-        r##"^(?:[ \t>│┃|"#]+|// "##,
-        r"|\[[A-Za-z_ -]*[0-9]+(?:[,/][0-9]+)?\](?:<std[a-z]+>)?:?",
-        r"|\([^()]{0,80}pid=[0-9]+[^()]{0,40}\)",
-        r"|[A-Za-z0-9_.-]{1,60} *\| ",
-        r"|(?P<time>\[?(?:[0-9]{2,4}[-/][0-9]{2}(?:[-/][0-9]{2,4})?[T ]",
-        r"|[A-Z][a-z]{2} +[0-9]+ |[IWEF][0-9]{4} )?",
-        r"[0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?(?:Z|[+-][0-9:]{4,5})?\]?:?)",
-        r"|\[ *[0-9]+\.[0-9]+\]|\[[a-z_]+\.py:[0-9]+\]",
-        r"|\[?(?:ERROR|WARNING|INFO|stderr)\]?:? (?:F )?|E {3,}",
-        r"|[0-9]{1,4}: |[a-z][a-z-]*[0-9]+[a-z0-9-]*: ",
-        r"|[A-Za-z0-9_.-]{1,64} (?:[A-Za-z0-9_./-]{1,64}\[[0-9]+\]|kernel): ",
-        ")",
-    ))
-});
+static ESCAPE: LazyPattern = LazyPattern::new(concat!(
+    r#"(?m)\{"log": ?"|", ?"stream": ?"std[a-z]+", ?"time": ?"[^"]*"\}"#,
+    r#"|\\+[nrt"'/]|\\u00[0-9a-fA-F]{2}|",? *$|", *""#,
+    r"|&(?:gt|lt|quot|nbsp|#39);|\*\*|`",
+));
+static PREFIX: LazyPattern = LazyPattern::new(concat!(
+    r##"^(?:[ \t>│┃|"#]+|// "##,
+    r"|\[[A-Za-z_ -]*[0-9]+(?:[,/][0-9]+)?\](?:<std[a-z]+>)?:?",
+    r"|\([^()]{0,80}pid=[0-9]+[^()]{0,40}\)",
+    r"|[A-Za-z0-9_.-]{1,60} *\| ",
+    r"|(?P<time>\[?(?:[0-9]{2,4}[-/][0-9]{2}(?:[-/][0-9]{2,4})?[T ]",
+    r"|[A-Z][a-z]{2} +[0-9]+ |[IWEF][0-9]{4} )?",
+    r"[0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?(?:Z|[+-][0-9:]{4,5})?\]?:?)",
+    r"|\[ *[0-9]+\.[0-9]+\]|\[[a-z_]+\.py:[0-9]+\]",
+    r"|\[?(?:ERROR|WARNING|INFO|stderr)\]?:? (?:F )?|E {3,}",
+    r"|[0-9]{1,4}: |[a-z][a-z-]*[0-9]+[a-z0-9-]*: ",
+    r"|[A-Za-z0-9_.-]{1,64} (?:[A-Za-z0-9_./-]{1,64}\[[0-9]+\]|kernel): ",
+    ")",
+));
 
 /// Matches argparse's `Namespace(...)`. It is removed because an argument could be mistaken for the
 /// call that failed.
-static ARGUMENTS: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i-u:namespace)\([^()]*\)"));
-static RANK: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[> ]*\[(?:rank|default)([0-9]+)\]"));
+static ARGUMENTS: LazyPattern = LazyPattern::new(r"(?i-u:namespace)\([^()]*\)");
+static RANK: LazyPattern = LazyPattern::new(r"^[> ]*\[(?:rank|default)([0-9]+)\]");
 
 /// A log with its white space, colour codes, escapes and line prefixes removed.
 pub struct NormalizedLog {
@@ -110,13 +102,13 @@ struct LogLine<'a> {
 
 impl<'a> LogLine<'a> {
     fn new(mut rest: &'a str) -> Self {
-        let mut is_stamped = false;
+        let mut has_timestamp = false;
         while let Some(prefix) = PREFIX.find(rest).filter(|prefix| !prefix.is_empty()) {
             let colons = prefix.as_str().matches(':').count();
-            is_stamped |= prefix.len() >= MIN_TIMESTAMP_LEN && colons >= 2;
+            has_timestamp |= prefix.len() >= MIN_TIMESTAMP_LEN && colons >= 2;
             rest = &rest[prefix.end()..];
         }
-        Self { rest, has_timestamp: is_stamped }
+        Self { rest, has_timestamp }
     }
 
     /// Whether the line starts with a new number, rather than the rest of one that was wrapped.
@@ -166,11 +158,6 @@ pub fn normalize(raw: &str) -> NormalizedLog {
     let (own_text, others) = text.split_at(others_from.unwrap_or(text.len()));
     let own_text = ARGUMENTS.replace_all(own_text, "");
     let cased = [&*own_text, &ARGUMENTS.replace_all(others, "")].concat();
-    let other_ranks_from = own_text.len();
-    NormalizedLog {
-        lower: cased.to_ascii_lowercase(),
-        cased,
-        other_ranks_from,
-        has_ranks: own.is_some(),
-    }
+    let lower = cased.to_ascii_lowercase();
+    NormalizedLog { lower, cased, other_ranks_from: own_text.len(), has_ranks: own.is_some() }
 }

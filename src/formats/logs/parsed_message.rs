@@ -1,6 +1,6 @@
 //! The result of parsing one error message.
 
-use gpumem_core::model::Oom;
+use gpumem_core::model::{AllocatorLimit, Bytes, Oom};
 
 use super::span::LogSpan;
 
@@ -35,12 +35,13 @@ pub struct ParsedMessage {
 }
 
 impl ParsedMessage {
-    /// The result of a format whose message begins where `message` does.
-    pub fn at(rank: MessageQuality, message: LogSpan, oom: Oom) -> Option<Self> {
-        Some(Self::new(rank, message.start, oom))
+    /// Returns a parser's result for a message that begins where `span` does.
+    pub fn at(quality: MessageQuality, span: LogSpan, oom: Oom) -> Option<Self> {
+        Some(Self { quality, at: span.start, only_warns: false, oom })
     }
+}
 
-    pub fn new(rank: MessageQuality, at: usize, oom: Oom) -> Self {
-        Self { quality: rank, at, only_warns: false, oom }
-    }
+/// Converts a limit that a message may leave out even if there is one.
+pub fn limit_if_stated(size: Option<Bytes>) -> AllocatorLimit {
+    size.map_or(AllocatorLimit::Unrecorded, AllocatorLimit::Known)
 }

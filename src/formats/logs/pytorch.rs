@@ -1,8 +1,8 @@
 //! Parses PyTorch's OOM messages, from version 1.0 on.
 
 use gpumem_core::model::{
-    AllocConfVariable, AllocatorLimit, AllocatorState, AllocatorTuning, Bytes, ExpandableSegments,
-    Framework, GIB, Oom, OomBasis, OomCircumstances, PoolKind, RequestedResource, SuggestedSetting,
+    AllocConfVariable, AllocatorLimit, AllocatorState, Bytes, ExpandableSegments, Framework, GIB,
+    Oom, OomBasis, OomCircumstances, PoolKind, RequestedResource, SuggestedSetting,
 };
 
 use super::parsed_message::{MessageQuality, ParsedMessage};
@@ -31,18 +31,9 @@ const MAX_OPENINGS: usize = 1000;
 
 const OPENING: &str = "tried to allocate (?:more than)? SIZE";
 
-fn allocator(
-    limit: AllocatorLimit,
-    used: Option<Bytes>,
-    committed: Option<Bytes>,
-) -> AllocatorState {
-    AllocatorState {
-        kind: Some(PoolKind::Torch),
-        limit,
-        used,
-        committed,
-        ..AllocatorState::of(Framework::PyTorch)
-    }
+fn allocator(limit: AllocatorLimit, used: Option<Bytes>) -> AllocatorState {
+    let kind = Some(PoolKind::Torch);
+    AllocatorState { kind, limit, used, ..AllocatorState::of(Framework::PyTorch) }
 }
 
 /// Infers from a message and the text before it whether expandable segments are on. Advice to set
@@ -84,6 +75,7 @@ struct TorchOomFigures {
     free: Option<Bytes>,
     used: Option<Bytes>,
     committed: Option<Bytes>,
+    limit: AllocatorLimit,
     /// The device memory of the whole process, according to NVML.
     own: Option<Bytes>,
     /// The largest error that rounding in the message can cause.
@@ -152,7 +144,7 @@ impl TorchOomFigures {
         }
     }
 
-    fn of(message: LogSpan) -> (Self, AllocatorLimit) {
+    fn of(message: LogSpan) -> Self {
         let mut rounding = Bytes(1);
         let mut figure = |source| {
             let found = message.find(source)?;
@@ -164,12 +156,14 @@ impl TorchOomFigures {
         let idle = figure("SIZE cached | SIZE is reserved by pytorch but");
         let committed =
             figure("SIZE reserved in total").or(used.zip(idle).map(|(used, idle)| used + idle));
-        let limit = figure("SIZE allowed");
+        let limit = AllocatorLimit::or_absent(figure("SIZE allowed"));
         let mut figures = Self {
             total: message.size("SIZE total capacity | total capaci?ty of SIZE"),
             free: message.size("SIZE free | SIZE is free"),
             used,
             committed,
+            // Only a message with its figures would have shown a limit.
+            limit: if used.is_some() { limit } else { AllocatorLimit::Unrecorded },
             own: message.size("this process has SIZE"),
             rounding,
             notes: Vec::new(),
@@ -185,15 +179,7 @@ impl TorchOomFigures {
             figures.own = figures.own_among(&listed);
         }
         figures.reconcile(&listed);
-        // Only a message with its figures would have shown a limit.
-        (
-            figures,
-            if used.is_some() {
-                AllocatorLimit::or_absent(limit)
-            } else {
-                AllocatorLimit::Unrecorded
-            },
-        )
+        figures
     }
 }
 
@@ -243,21 +229,17 @@ pub fn caching_allocator(text: LogSpan) -> Option<ParsedMessage> {
     let opening = first_opening(text)?;
     let message = opening.span.following(WHOLE_MESSAGE).until(OPENING);
     let before = opening.span.all_before();
-    let (TorchOomFigures { total, free, used, committed, own, rounding, notes }, limit) =
+    let TorchOomFigures { total, free, used, committed, limit, own, rounding, notes } =
         TorchOomFigures::of(message);
-    let tuning = AllocatorTuning {
-        expandable: expandable_in(before, message),
-        ..AllocatorTuning::default()
-    };
+    let mut state = AllocatorState { committed, ..allocator(limit, used) };
+    state.tuning.expandable = expandable_in(before, message);
+    let device_used = total.zip(free).map(|(total, free)| total.saturating_sub(free));
     let oom = Oom {
         device_total: total,
         device_free: free,
         own,
-        others: total
-            .zip(free)
-            .zip(own)
-            .map(|((total, free), own)| total.saturating_sub(free + own)),
-        allocator: Some(AllocatorState { tuning, ..allocator(limit, used, committed) }),
+        others: device_used.zip(own).map(|(all, own)| all.saturating_sub(own)),
+        allocator: Some(state),
         basis: OomBasis::Message { rounding },
         recommends: suggested_setting_in(message),
         notes,
@@ -268,11 +250,8 @@ pub fn caching_allocator(text: LogSpan) -> Option<ParsedMessage> {
         },
         ..Oom::new("PyTorch", RequestedResource::Device, opening.size(1))
     };
-    ParsedMessage::at(
-        if total.is_some() { MessageQuality::Full } else { MessageQuality::Partial },
-        opening.span,
-        oom,
-    )
+    let quality = if total.is_some() { MessageQuality::Full } else { MessageQuality::Partial };
+    ParsedMessage::at(quality, opening.span, oom)
 }
 
 /// The `cudaMallocAsync` back end says "would exceed allowed memory" whatever the cause.
@@ -280,16 +259,13 @@ pub fn async_allocator(text: LogSpan) -> Option<ParsedMessage> {
     let opening = text.find("currently allocated: SIZE")?;
     let message = opening.span.following(ASYNC_MESSAGE);
     let limit = AllocatorLimit::or_absent(message.size(r"memory fraction\).{0,120}?: SIZE"));
+    let requested = message.size("requested: SIZE")?;
     let oom = Oom {
         device_total: message.size("device limit: SIZE"),
         device_free: message.size(r"free \(according to cuda\): SIZE"),
-        allocator: Some(allocator(limit, opening.size(1), None)),
+        allocator: Some(allocator(limit, opening.size(1))),
         basis: OomBasis::Message { rounding: opening.rounding() + Bytes(1) },
-        ..Oom::new(
-            "cudaMallocAsync",
-            RequestedResource::Device,
-            Some(message.size("requested: SIZE")?),
-        )
+        ..Oom::new("cudaMallocAsync", RequestedResource::Device, Some(requested))
     };
     ParsedMessage::at(MessageQuality::Full, opening.span, oom)
 }
@@ -299,14 +275,8 @@ pub fn host_allocator(text: LogSpan) -> Option<ParsedMessage> {
         "defaultcpuallocator: (?:can.?t allocate|not enough) memory
          | unable to allocate [0-9.]+ [kmgtpe]ib for an array",
     )?;
-    let requested = opening
-        .span
-        .following(HOST_MESSAGE)
-        .size("you tried to allocate SIZE")
-        .or_else(|| opening.span.size("SIZE for"));
-    ParsedMessage::at(
-        MessageQuality::Full,
-        opening.span,
-        Oom::new("the CPU allocator", RequestedResource::Host, requested),
-    )
+    let stated = opening.span.following(HOST_MESSAGE).size("you tried to allocate SIZE");
+    let requested = stated.or_else(|| opening.span.size("SIZE for"));
+    let oom = Oom::new("the CPU allocator", RequestedResource::Host, requested);
+    ParsedMessage::at(MessageQuality::Full, opening.span, oom)
 }

@@ -71,25 +71,15 @@ impl<'a> LogMatch<'a> {
 
     /// Returns the largest possible rounding error of the first captured size.
     pub fn rounding(&self) -> Bytes {
-        self.groups
-            .iter()
-            .skip(1)
-            .flatten()
-            .find_map(|word| parse_size(word))
-            .map_or(Bytes::ZERO, |(_, rounding)| rounding)
+        let mut words = self.groups.iter().skip(1).flatten();
+        words.find_map(|word| parse_size(word)).map_or(Bytes::ZERO, |(_, rounding)| rounding)
     }
 }
 
 fn compiled(source: &'static str) -> Rc<Regex> {
     thread_local!(static CACHE: RefCell<FastMap<&'static str, Rc<Regex>>> = RefCell::default());
-    CACHE.with_borrow_mut(|cache| {
-        cache
-            .entry(source)
-            .or_insert_with(|| {
-                pattern(&source.replace([' ', '\n'], "").replace("SIZE", SIZE)).into()
-            })
-            .clone()
-    })
+    let compile = || pattern(&source.replace([' ', '\n'], "").replace("SIZE", SIZE)).into();
+    CACHE.with_borrow_mut(|cache| cache.entry(source).or_insert_with(compile).clone())
 }
 
 impl<'a> LogSpan<'a> {
@@ -131,10 +121,6 @@ impl<'a> LogSpan<'a> {
         self.between(0, self.start)
     }
 
-    pub fn all_after(self) -> Self {
-        self.between(self.end, self.whole.len())
-    }
-
     pub fn widened(self, before: usize, after: usize) -> Self {
         self.between(self.start.saturating_sub(before), self.end.saturating_add(after))
     }
@@ -160,10 +146,8 @@ impl<'a> LogSpan<'a> {
             let range = captures.get(0).filter(|whole| !whole.is_empty())?.range();
             at = range.end;
             let groups = captures.iter().map(|group| group.map(|group| group.as_str())).collect();
-            Some(LogMatch {
-                span: self.between(self.start + range.start, self.start + range.end),
-                groups,
-            })
+            let span = self.between(self.start + range.start, self.start + range.end);
+            Some(LogMatch { span, groups })
         })
     }
 

@@ -9,7 +9,7 @@ use gpumem_core::model::{
 use regex::{Captures, Regex};
 use serde::Deserialize;
 
-use super::parsed_message::{MessageQuality, ParsedMessage};
+use super::parsed_message::{MessageQuality, ParsedMessage, limit_if_stated};
 use super::span::{LogSpan, parse_size};
 use crate::pattern::pattern;
 
@@ -34,7 +34,7 @@ struct MessageFormat {
     #[serde(deserialize_with = "compile")]
     patterns: Vec<Regex>,
     #[serde(default)]
-    rank: MessageQuality,
+    quality: MessageQuality,
     /// Whether the message is only a warning, provided that the program continues.
     #[serde(default)]
     only_warns: bool,
@@ -69,9 +69,8 @@ fn compile<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Vec<Regex>, D::
 }
 
 static MESSAGES: LazyLock<Vec<MessageFormat>> = LazyLock::new(|| {
-    toml::from_str::<MessageTable>(include_str!("messages.toml"))
-        .expect("the table is valid")
-        .message
+    let table = toml::from_str::<MessageTable>(include_str!("messages.toml"));
+    table.expect("the table is valid").message
 });
 
 /// The sizes captured by a pattern in messages.toml. Each field is named after its placeholder.
@@ -108,10 +107,8 @@ impl CapturedFigures {
             sizes.insert(name.into(), size.0.into());
             rounding += its_rounding;
         }
-        Self {
-            rounding,
-            ..Self::deserialize(sizes).expect("messages.toml names only these figures")
-        }
+        let figures = Self::deserialize(sizes).expect("messages.toml names only these figures");
+        Self { rounding, ..figures }
     }
 }
 
@@ -124,7 +121,7 @@ impl MessageFormat {
                 Framework::Xla => Some(PoolKind::Xla),
                 _ => None,
             },
-            limit: figures.limit.map_or(AllocatorLimit::Unrecorded, AllocatorLimit::Known),
+            limit: limit_if_stated(figures.limit),
             stopped_at_limit: self.is_at_limit,
             used: figures.used,
             committed: figures.committed.map(|it| it + figures.beside.unwrap_or_default()),
@@ -148,7 +145,7 @@ impl MessageFormat {
         let CapturedFigures { total, taken, free, .. } = figures;
         Oom {
             needed_at_once: figures.at_once,
-            recovered: self.rank == MessageQuality::Warning,
+            recovered: self.quality == MessageQuality::Warning,
             device_total: total.or(taken.zip(free).map(|(taken, free)| taken + free)),
             device_free: free
                 .or(total.zip(taken).map(|(total, taken)| total.saturating_sub(taken))),
@@ -173,10 +170,7 @@ impl MessageFormat {
         let (pattern, found) = self.patterns.iter().find_map(matching)?;
         let at = text.start + found.get(0)?.start();
         let oom = self.oom(CapturedFigures::of(pattern, &found));
-        Some(ParsedMessage {
-            only_warns: self.only_warns,
-            ..ParsedMessage::new(self.rank, at, oom)
-        })
+        Some(ParsedMessage { quality: self.quality, at, only_warns: self.only_warns, oom })
     }
 }
 
@@ -187,17 +181,9 @@ pub fn messages(text: LogSpan) -> impl Iterator<Item = ParsedMessage> {
 
 /// Whether the text contains a message that only sounds like an OOM.
 pub fn has_lookalike(text: LogSpan) -> bool {
-    MESSAGES
-        .iter()
-        .any(|message| message.rank == MessageQuality::Lookalike && message.find(text).is_some())
+    let mut lookalikes = MESSAGES.iter().filter(|it| it.quality == MessageQuality::Lookalike);
+    lookalikes.any(|message| message.find(text).is_some())
 }
 
-/// Returns the patterns that match none of the examples.
 #[cfg(test)]
-pub fn patterns_without(examples: &[&str]) -> Vec<&'static str> {
-    let texts: Vec<_> =
-        examples.iter().map(|example| super::normalize::normalize(example)).collect();
-    let patterns = MESSAGES.iter().flat_map(|message| &message.patterns);
-    let is_untried = |pattern: &&Regex| !texts.iter().any(|it| pattern.is_match(&it.lower));
-    patterns.filter(is_untried).map(Regex::as_str).collect()
-}
+mod tests;

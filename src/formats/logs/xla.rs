@@ -5,7 +5,7 @@ use gpumem_core::model::{
     RequestedResource, SuggestedSetting,
 };
 
-use super::parsed_message::{MessageQuality, ParsedMessage};
+use super::parsed_message::{MessageQuality, ParsedMessage, limit_if_stated};
 use super::span::{LogMatch, LogSpan};
 
 /// The compiler's budget is most of the GPU, so a request of more than this many times the budget
@@ -66,24 +66,19 @@ fn oom(text: LogSpan, at: LogSpan, resource: RequestedResource, requested: Optio
     if resource == RequestedResource::Device {
         let before = at.all_before();
         oom.device_total = before.size("total memory: SIZE | name: [^,]{0,40}?- ([0-9]{1,3}gb)");
-        state.limit = before
-            .size("with SIZE memory")
-            .map_or(AllocatorLimit::Unrecorded, AllocatorLimit::Known);
+        state.limit = limit_if_stated(before.size("with SIZE memory"));
         let budget = before.size(r"base limit \(([0-9]+)\) | can't reduce memory use below SIZE");
         if let Some(budget) = budget
             && state.limit == AllocatorLimit::Unrecorded
             && requested > Some(budget * BEYOND_BUDGET)
         {
             state.limit = AllocatorLimit::Known(budget);
-            oom.notes.push(
-                "That limit is the compiler's budget, which is somewhat less than the GPU.".into(),
-            );
+            let note = "That limit is the compiler's budget, which is somewhat less than the GPU.";
+            oom.notes.push(note.into());
         }
     }
-    oom.recommends = at
-        .following(UP_TO_ADVICE)
-        .has("tf_gpu_allocator")
-        .then_some(SuggestedSetting::TensorFlowAsync);
+    let advises_async = at.following(UP_TO_ADVICE).has("tf_gpu_allocator");
+    oom.recommends = advises_async.then_some(SuggestedSetting::TensorFlowAsync);
     add_executable_buffers(&mut oom, at.following(UP_TO_BUFFERS));
     if resource == RequestedResource::Device && so_far.has(UNIFIED_MEMORY) {
         oom.circumstances.occasion = Some(OomScenario::UnifiedMemory);
@@ -128,10 +123,8 @@ fn bfc_warning(text: LogSpan) -> Option<ParsedMessage> {
 }
 
 fn read_dump(dump: LogSpan, pool: &mut AllocatorState) {
-    let holes: Vec<_> = dump
-        .all("free at [0-9a-fx]+? (?:next [0-9]+)? of size ([0-9]+)")
-        .filter_map(|hole| hole.size(1))
-        .collect();
+    let holes = dump.all("free at [0-9a-fx]+? (?:next [0-9]+)? of size ([0-9]+)");
+    let holes: Vec<_> = holes.filter_map(|hole| hole.size(1)).collect();
     if let Some(limit) = dump.size("memory_limit_: ([0-9]+) | limit: ([0-9]+)") {
         pool.limit = AllocatorLimit::Known(limit);
     }
@@ -171,7 +164,7 @@ pub fn bfc_dump(text: LogSpan) -> Option<ParsedMessage> {
     let resource = resource_of(opening.word(1));
     let mut oom = oom(text, opening.span, resource, opening.size(3).or(opening.size(2)));
     if let Some(pool) = &mut oom.allocator {
-        read_dump(opening.span.all_after().until(BFC_OPENING), pool);
+        read_dump(opening.span.following(usize::MAX).until(BFC_OPENING), pool);
     }
     if resource == RequestedResource::Device {
         add_device_figures(&mut oom, opening.span.all_before());
@@ -202,11 +195,8 @@ pub fn pinned_retries(text: LogSpan) -> Option<ParsedMessage> {
         "failed to alloc ([0-9]+) bytes on host
          | could not allocate pinned host memory of size: ([0-9]+)",
     )?;
-    ParsedMessage::at(
-        MessageQuality::Partial,
-        first.span,
-        oom(text, first.span, RequestedResource::Pinned, first.first_size()),
-    )
+    let oom = oom(text, first.span, RequestedResource::Pinned, first.first_size());
+    ParsedMessage::at(MessageQuality::Partial, first.span, oom)
 }
 
 fn tensor_size(shape: &str, element: &str) -> Option<Bytes> {
@@ -240,10 +230,8 @@ fn request_in(text: LogSpan) -> Option<(LogSpan, Option<Bytes>)> {
 /// Parses an OOM that gives the requested size but no allocator statistics.
 pub fn request_only(text: LogSpan) -> Option<ParsedMessage> {
     let (opening, requested) = request_in(text)?;
-    let allocator = opening
-        .following(REST_OF_LINE)
-        .find("(?:with|by) allocator ([a-z0-9_]{1,16})")
-        .map_or("", |name| name.word(1));
+    let named = opening.following(REST_OF_LINE).find("(?:with|by) allocator ([a-z0-9_]{1,16})");
+    let allocator = named.map_or("", |name| name.word(1));
     let resource =
         if opening.has("host memory") { RequestedResource::Pinned } else { resource_of(allocator) };
     let oom = oom(text, opening, resource, requested);
@@ -255,11 +243,12 @@ pub fn device_retries(text: LogSpan) -> Option<ParsedMessage> {
     let first =
         text.find(r"failed to allocate [0-9.]+ [kmgt]?i?b? \(([0-9]+) bytes\) from device")?;
     let mut oom = oom(text, first.span, RequestedResource::Device, first.size(1));
-    oom.notes.push(
-        "BFC retries with a tenth less each time, so these lines alone need not be fatal.".into(),
-    );
+    let note = "BFC retries with a tenth less each time, so these lines alone need not be fatal.";
+    oom.notes.push(note.into());
     Some(ParsedMessage {
+        quality: MessageQuality::Bare,
+        at: first.span.start,
         only_warns: true,
-        ..ParsedMessage::new(MessageQuality::Bare, first.span.start, oom)
+        oom,
     })
 }

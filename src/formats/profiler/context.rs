@@ -5,8 +5,9 @@ use std::cmp::Reverse;
 
 use gpumem_core::model::FastMap;
 
-use super::events::{InternSet, MemoryAction, MemoryEvent, ProfilerSpan, SpanKind, SpanNames};
+use super::events::{MemoryAction, MemoryEvent, ProfilerSpan, SpanKind, SpanNames};
 use super::raw::ProfiledThread;
+use crate::InternSet;
 
 /// Python's default limit on recursion. Deeper spans are left out.
 const MAX_DEPTH: usize = 1000;

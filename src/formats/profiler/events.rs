@@ -5,9 +5,9 @@ use std::fmt;
 
 use anyhow::{Result, ensure};
 use gpumem_core::model::{Address, Bytes};
-use indexmap::IndexSet;
 
 use super::raw::{ProfiledThread, RawProfilerEvent};
+use crate::InternSet;
 
 /// At about 300 bytes per event in the file, this limit and `MAX_SPANS` allow traces of several
 /// gigabytes while keeping memory use under one.
@@ -18,9 +18,6 @@ const MAX_NAMES: usize = 500_000;
 const MAX_NAME_LEN: usize = 512;
 /// The value of `c10::DeviceType::CPU`.
 const CPU: u8 = 0;
-
-/// A set that gives each distinct value a stable index.
-pub type InternSet<T> = IndexSet<T, foldhash::fast::RandomState>;
 
 /// A device as numbered by one process. A merged trace can have several processes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -146,13 +143,8 @@ impl ProfilerEvents {
         };
         let start = event.ts.nanoseconds();
         let end = start.saturating_add(event.dur.nanoseconds());
-        self.spans.push(ProfilerSpan {
-            thread: event.thread(),
-            start,
-            end,
-            kind,
-            name: name as u32,
-        });
+        let thread = event.thread();
+        self.spans.push(ProfilerSpan { thread, start, end, kind, name: name as u32 });
         Ok(())
     }
 }

@@ -20,18 +20,12 @@ use super::events::{MemoryAction, MemoryEvent};
 const EARLIER: &str = "allocated before the profile";
 const UNSEEN: &str = "all blocks from outside the profile";
 
-/// The interned stack and annotation shared by all allocations from one span context.
-#[derive(Clone)]
-struct ContextOrigin {
-    origin: OriginId,
-    annotation: Annotation,
-}
-
 /// Replays one device's profiler memory events into a journal.
 struct ProfilerImporter<'a> {
     journal: Journal,
     contexts: &'a SpanContexts,
-    origins: FastMap<u32, ContextOrigin>,
+    /// The interned stack and annotation shared by all allocations from each span context.
+    origins: FastMap<u32, (OriginId, Annotation)>,
     pool: Symbol,
     blocks: BTreeMap<Address, Object>,
     /// The sum of `blocks`.
@@ -193,7 +187,7 @@ impl ProfilerImporter<'_> {
             self.remove_block(address);
         }
         self.set_used(used_before(change));
-        let ContextOrigin { origin, annotation } = self.origin_of(change.context);
+        let (origin, annotation) = self.origin_of(change.context);
         let block = self.add_block(Object { origin, ..Object::new(ObjectKind::Block, extent) });
         if annotation != Annotation::default() {
             self.journal.annotate(&block, annotation);
@@ -214,27 +208,27 @@ impl ProfilerImporter<'_> {
             .then(|| format!("The request came from {}.", text::clean(operator)));
         let oom = Oom {
             notes: Vec::from_iter(note),
-            origin: self.origin_of(change.context).origin,
+            origin: self.origin_of(change.context).0,
             allocator: Some(allocator),
             ..Oom::new("PyTorch", RequestedResource::Device, Some(change.size))
         };
         self.journal.event(Change::Oom(Box::new(oom)));
     }
 
-    fn origin_of(&mut self, context: u32) -> ContextOrigin {
-        let Self { journal, contexts, origins: makers, .. } = self;
+    fn origin_of(&mut self, context: u32) -> (OriginId, Annotation) {
+        let Self { journal, contexts, origins, .. } = self;
         let make = || {
-            let doing = contexts.names_of(context);
+            let names = contexts.names_of(context);
             let frames = contexts.frames(context);
             let frames = frames.map(|it| journal.frame(it.function, it.file, it.line)).collect();
-            let operation = if doing.node.is_empty() { doing.operator } else { doing.node };
+            let operation = if names.node.is_empty() { names.operator } else { names.node };
             let annotation = Annotation {
                 operation: journal.symbol(operation),
-                module: journal.symbol(doing.module),
+                module: journal.symbol(names.module),
                 ..Annotation::default()
             };
-            ContextOrigin { origin: journal.origin(doing.operator, frames), annotation }
+            (journal.origin(names.operator, frames), annotation)
         };
-        makers.entry(context).or_insert_with(make).clone()
+        origins.entry(context).or_insert_with(make).clone()
     }
 }

@@ -11,19 +11,17 @@ mod scan;
 pub(super) mod tests;
 
 use std::io::Read;
-use std::sync::LazyLock;
 
 use anyhow::{Result, bail, ensure};
 use gpumem_core::model::{TrackInfo, TrackSource, text};
 use gpumem_core::store::{History, Journal};
-use regex::Regex;
 
 use self::context::SpanContexts;
 use self::events::{ProfiledDevice, ProfilerEvents};
 use self::header::ProfilerHeader;
 use self::scan::ScanSummary;
 use super::unsupported::UnsupportedFormat;
-use crate::pattern::pattern;
+use crate::pattern::LazyPattern;
 
 /// A sanity limit, above what one process sees. Each device becomes a track with its own copy of
 /// the stacks.
@@ -53,14 +51,12 @@ const NO_STACKS: &str =
 
 /// Matches the start of a trace: the `traceEvents` list; the header's first keys, if the header is
 /// long or follows an extra line; or a bare event list, which the format also allows.
-static OPENING: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r#"(?sx)
+static OPENING: LazyPattern = LazyPattern::new(
+    r#"(?sx)
         ^\{ .* "traceEvents" \s*:\s* \[
         | ^(?: [^\n]*\n \s* )? \{ \s* "schemaVersion" .* "(?: deviceProperties | distributedInfo )"
         | ^\[ \s* \{ [^\[]* "ph" \s*:\s* "[A-Za-z]""#,
-    )
-});
+);
 
 pub fn recognises(start: &str) -> bool {
     OPENING.is_match(start)

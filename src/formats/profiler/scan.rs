@@ -4,20 +4,18 @@
 //! names unescaped. A killed job leaves a truncated file. The valid events are read in both cases.
 
 use std::io::{self, Read};
-use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
 use regex::bytes::Regex;
 
 use super::raw::RawProfilerEvent;
-use crate::pattern::byte_pattern;
+use crate::pattern::LazyPattern;
 
 const CHUNK: usize = 1 << 20;
 /// The size limit for one event, and for the text before or after the event list.
 const MAX_PART_SIZE: usize = 16 << 20;
 
-static LIST_START: LazyLock<Regex> =
-    LazyLock::new(|| byte_pattern(r#"(?-u)^\s*\[|"traceEvents"\s*:\s*\["#));
+static LIST_START: LazyPattern<Regex> = LazyPattern::new(r#"(?-u)^\s*\[|"traceEvents"\s*:\s*\["#);
 
 /// What remains after a profiler trace's events are visited: its metadata text, and any damage
 /// found.
@@ -47,10 +45,10 @@ impl<R: Read> ScanBuffer<R> {
         self.buffer.drain(..self.consumed);
         self.consumed = 0;
         let before = self.buffer.len();
+        let most = MAX_PART_SIZE >> 20;
         ensure!(
             before <= MAX_PART_SIZE,
-            "a trace's header, and each of its events, may be at most {} MiB",
-            MAX_PART_SIZE >> 20
+            "a trace's header, and each of its events, may be at most {most} MiB"
         );
         match self.input.by_ref().take(CHUNK as u64).read_to_end(&mut self.buffer) {
             // Truncated gzip data gives this error.
@@ -84,25 +82,25 @@ fn offset_of(error: &serde_json::Error, text: &[u8]) -> usize {
 
 /// Visits each event of the list that the buffer starts in. Returns false if the list is truncated.
 fn scan_list(
-    window: &mut ScanBuffer<impl Read>,
+    input: &mut ScanBuffer<impl Read>,
     damaged: &mut u64,
     mut visit: impl FnMut(&RawProfilerEvent) -> Result<()>,
 ) -> Result<bool> {
     // In the remains of a damaged event, a bracket does not end the list.
     let mut is_lost = false;
     loop {
-        match window.skip_to(|byte| byte == b'{' || (byte == b']' && !is_lost))? {
+        match input.skip_to(|byte| byte == b'{' || (byte == b']' && !is_lost))? {
             None => return Ok(false),
             Some(b']') => return Ok(true),
             Some(_) => {}
         }
-        let text = window.rest();
+        let text = input.rest();
         let mut parser = serde_json::Deserializer::from_slice(text).into_iter::<RawProfilerEvent>();
         match parser.next().context("an event is missing")? {
             Ok(event) => {
                 is_lost &= !event.has_phase();
                 visit(&event)?;
-                window.consumed += parser.byte_offset();
+                input.consumed += parser.byte_offset();
             }
             Err(error) => {
                 let offset = offset_of(&error, text);
@@ -110,8 +108,8 @@ fn scan_list(
                     *damaged += u64::from(!is_lost);
                     is_lost = true;
                     // The byte that was not expected may be the next event's first.
-                    window.consumed += offset.saturating_sub(1).max(1);
-                } else if !window.read_more()? {
+                    input.consumed += offset.saturating_sub(1).max(1);
+                } else if !input.read_more()? {
                     return Ok(false);
                 }
             }
@@ -123,20 +121,20 @@ pub fn scan(
     input: impl Read,
     visit: impl FnMut(&RawProfilerEvent) -> Result<()>,
 ) -> Result<ScanSummary> {
-    let mut window = ScanBuffer { input, buffer: Vec::new(), consumed: 0 };
+    let mut input = ScanBuffer { input, buffer: Vec::new(), consumed: 0 };
     let mut scanned = ScanSummary::default();
     let list = loop {
-        if let Some(found) = LIST_START.find(window.rest()) {
+        if let Some(found) = LIST_START.find(input.rest()) {
             break found.range();
         }
-        ensure!(window.read_more()?, "this trace is cut off before its events");
+        ensure!(input.read_more()?, "this trace is cut off before its events");
     };
-    scanned.outside.extend(&window.rest()[..list.start]);
-    window.consumed = list.end;
-    scanned.is_cut_off = !scan_list(&mut window, &mut scanned.damaged, visit)?;
+    scanned.outside.extend(&input.rest()[..list.start]);
+    input.consumed = list.end;
+    scanned.is_cut_off = !scan_list(&mut input, &mut scanned.damaged, visit)?;
     if !scanned.is_cut_off {
-        while window.read_more()? {}
-        scanned.outside.extend(window.rest());
+        while input.read_more()? {}
+        scanned.outside.extend(input.rest());
     }
     Ok(scanned)
 }

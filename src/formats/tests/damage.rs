@@ -152,7 +152,7 @@ fn use_history(history: History, random: &mut fastrand::Rng) {
         ExportFormat::Markdown,
         ExportFormat::Recording,
     ];
-    export(&history, || report, random.choice(formats).unwrap(), &mut std::io::sink()).unwrap();
+    export(&history, random.choice(formats).unwrap(), &mut std::io::sink()).unwrap();
     let mut thinned = History::bounded(FEW_EVENTS / 4);
     thinned.extend(history.records());
     draw_every_view(if random.u8(..4) == 0 { thinned } else { history });

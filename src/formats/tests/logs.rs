@@ -195,7 +195,7 @@ pub(super) const MESSAGES: [(&str, &str, Option<u64>); 36] = [
     ("epoch 3: loss 0.25, memory in use 12 GiB", "none", None),
 ];
 
-fn all_messages() -> impl Iterator<Item = (&'static str, &'static str, Option<u64>)> {
+pub(crate) fn all_messages() -> impl Iterator<Item = (&'static str, &'static str, Option<u64>)> {
     let of_the_table = EXAMPLES.iter().map(|&(message, cause, size, _)| (message, cause, size));
     MESSAGES.into_iter().chain(of_the_table)
 }

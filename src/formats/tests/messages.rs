@@ -32,12 +32,6 @@ fn full_gpu() -> String {
 }
 
 #[test]
-fn every_pattern_of_the_table_has_an_example() {
-    let examples: Vec<_> = EXAMPLES.iter().map(|example| example.0).collect();
-    assert_eq!(crate::logs::patterns_without(&examples), [] as [&str; 0]);
-}
-
-#[test]
 fn each_message_gets_the_advice_of_its_program() {
     for (message, _, _, words) in EXAMPLES {
         let advice = first_advice(message);

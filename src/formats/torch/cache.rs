@@ -20,6 +20,7 @@ const MIN_BLOCK_SIZE: Bytes = Bytes(1);
 
 /// The segments and blocks of PyTorch's caching allocator on one device, reconstructed from its
 /// trace entries. Each change is written to a journal as an event.
+#[derive(Default)]
 pub struct TorchCacheMirror {
     pool: Symbol,
     description: Pool,
@@ -52,6 +53,12 @@ fn private_pool_name(journal: &mut Journal, PoolId(first, second): PoolId) -> Op
     is_private.then(|| journal.symbol(&format!("private pool ({first}, {second})")))
 }
 
+/// Returns an OOM for the request in `entry`, with nothing known about the allocator's state.
+fn oom_of(entry: &TraceEntry) -> Oom {
+    let oom = Oom::new("PyTorch", RequestedResource::Device, Some(entry.extent.size));
+    Oom { origin: entry.origin, ..oom }
+}
+
 impl TorchCacheMirror {
     pub fn new(journal: &mut Journal, conf: &str) -> Self {
         let pool = journal.symbol("PyTorch");
@@ -68,18 +75,7 @@ impl TorchCacheMirror {
             ..Pool::default()
         };
         journal.event(Change::Pool(Box::new(description.clone())));
-        Self {
-            pool,
-            description,
-            settings,
-            blocks: ObjectsByAddress::default(),
-            segments: ObjectsByAddress::default(),
-            reserved_ranges: ObjectsByAddress::default(),
-            unmapped: Vec::new(),
-            idle: IdleRanges::default(),
-            releasing: None,
-            frees_have_alloc_stacks: false,
-        }
+        Self { pool, description, settings, ..Self::default() }
     }
 
     /// Records that the program set or removed a per-process memory fraction.
@@ -103,18 +99,18 @@ impl TorchCacheMirror {
     pub fn adopt_reserved_range(
         &mut self,
         journal: &mut Journal,
-        mut window: Object,
+        mut range: Object,
         of: PoolId,
     ) -> Object {
         // A history that is read late may lack the pool id, so keep the name from an earlier entry.
-        let known = Some(window.name).filter(|_| window.pool == self.pool);
+        let known = Some(range.name).filter(|_| range.pool == self.pool);
         let name = private_pool_name(journal, of).or(known).unwrap_or(self.pool);
-        journal.update(&mut window, |window| {
-            window.pool = self.pool;
-            window.name = name;
+        journal.update(&mut range, |range| {
+            range.pool = self.pool;
+            range.name = name;
         });
-        self.reserved_ranges.insert(window);
-        window
+        self.reserved_ranges.insert(range);
+        range
     }
 
     pub fn block_at(&self, start: Address) -> Option<&Object> {
@@ -144,13 +140,8 @@ impl TorchCacheMirror {
                 // If segments were just released under this request's stack, the allocator freed
                 // its cache and succeeded on retry.
                 if releasing == Some(entry.origin) {
-                    let retry =
-                        Oom::new("PyTorch", RequestedResource::Device, Some(entry.extent.size));
-                    journal.event(Change::Oom(Box::new(Oom {
-                        recovered: true,
-                        origin: entry.origin,
-                        ..retry
-                    })));
+                    let retry = Oom { recovered: true, ..oom_of(entry) };
+                    journal.event(Change::Oom(Box::new(retry)));
                 }
                 self.add_segment(journal, entry);
             }
@@ -245,17 +236,17 @@ impl TorchCacheMirror {
     /// Returns the reserved range that contains or adjoins a mapped range, growing it to fit.
     /// Creates one if there is none.
     fn reserved_range_for(&mut self, journal: &mut Journal, mapped: Object) -> ObjectId {
-        if let Some(&window) = self.reserved_ranges.at_or_below(mapped.address)
-            && window.extent().end() >= mapped.address
+        if let Some(&range) = self.reserved_ranges.at_or_below(mapped.address)
+            && range.extent().end() >= mapped.address
         {
-            let reach = mapped.extent().end() - window.address;
-            self.reserved_ranges.update(journal, window.address, |it| it.size = it.size.max(reach));
-            return window.id;
+            let reach = mapped.extent().end() - range.address;
+            self.reserved_ranges.update(journal, range.address, |it| it.size = it.size.max(reach));
+            return range.id;
         }
-        let window =
+        let range =
             journal.add(Object { kind: ObjectKind::Window, committed: Bytes::ZERO, ..mapped });
-        self.reserved_ranges.insert(window);
-        window.id
+        self.reserved_ranges.insert(range);
+        range.id
     }
 
     fn release(&mut self, journal: &mut Journal, extent: Extent) {
@@ -269,14 +260,8 @@ impl TorchCacheMirror {
                 self.idle.invalidate(segment.extent());
                 continue;
             }
-            for rest in holes(segment.extent(), &[extent]) {
-                let rest = Object {
-                    address: rest.start,
-                    size: rest.size,
-                    requested: rest.size,
-                    committed: rest.size,
-                    ..segment
-                };
+            for Extent { start: address, size } in holes(segment.extent(), &[extent]) {
+                let rest = Object { address, size, requested: size, committed: size, ..segment };
                 self.segments.insert(journal.add(rest));
             }
         }
@@ -285,24 +270,19 @@ impl TorchCacheMirror {
     /// Builds the OOM for an `oom` trace entry, with the allocator's current state.
     pub fn oom(&mut self, journal: &mut Journal, entry: &TraceEntry) -> Oom {
         let used = self.blocks.total();
+        let is_expandable = !self.reserved_ranges.is_empty();
         let allocator = AllocatorState {
             kind: Some(PoolKind::Torch),
             pool: self.pool,
             limit: AllocatorLimit::Unrecorded,
             committed: Some(self.segments.total().max(used)),
             used: Some(used),
-            largest_idle: self.idle.largest(
-                &self.segments,
-                &self.blocks,
-                !self.reserved_ranges.is_empty(),
-            ),
+            largest_idle: self.idle.largest(&self.segments, &self.blocks, is_expandable),
             needed: Some(self.settings.segment_size(entry.extent.size)),
             tuning: self.description.tuning,
             ..AllocatorState::of(Framework::PyTorch)
         };
-        let oom = Oom::new("PyTorch", RequestedResource::Device, Some(entry.extent.size));
         Oom {
-            origin: entry.origin,
             device_free: Some(Bytes(entry.extent.start.0)),
             allocator: Some(allocator),
             circumstances: OomCircumstances {
@@ -310,7 +290,7 @@ impl TorchCacheMirror {
                 private_pool: private_pool_name(journal, entry.pool).unwrap_or_default(),
                 ..OomCircumstances::default()
             },
-            ..oom
+            ..oom_of(entry)
         }
     }
 }

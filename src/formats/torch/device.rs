@@ -55,7 +55,7 @@ impl AllocatorHistory {
                 Some(TraceAction::SegmentAlloc) => unmet.remove(&start),
                 // An expandable segment is mapped piece by piece, and keeps its addresses.
                 Some(TraceAction::SegmentMap) => {
-                    unmet.range(..=start).next_back().map(|(_, run)| *run)
+                    unmet.range(..=start).next_back().map(|(_, mapped)| *mapped)
                 }
                 _ => None,
             };

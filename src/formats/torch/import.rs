@@ -25,7 +25,7 @@ pub struct SnapshotImporter<'a> {
     journal: Journal,
     outbox: &'a BatchSender<Record>,
     heap: &'a PickleHeap,
-    fields: &'a SnapshotTables,
+    tables: &'a SnapshotTables,
     /// The journal's id for each stack number, filled in on first use.
     origins: Vec<Option<OriginId>>,
     /// The journal's frame for each snapshot frame index, filled in on first use.
@@ -40,15 +40,18 @@ impl<'a> SnapshotImporter<'a> {
         journal: Journal,
         outbox: &'a BatchSender<Record>,
         heap: &'a PickleHeap,
-        fields: &'a SnapshotTables,
+        tables: &'a SnapshotTables,
     ) -> Self {
+        let mut origins = vec![None; tables.stacks.len() + 1];
+        // Stack number 0 stands for no stack.
+        origins[0] = Some(OriginId::default());
         Self {
             journal,
             outbox,
             heap,
-            fields,
-            origins: vec![None; fields.stacks.len() + 1],
-            frames: vec![None; fields.frames.len()],
+            tables,
+            origins,
+            frames: vec![None; tables.frames.len()],
             pinned: PinnedCacheMirror::default(),
             pending_host_entries: VecDeque::new(),
         }
@@ -99,12 +102,8 @@ impl<'a> SnapshotImporter<'a> {
     }
 
     /// Reconstructs the allocator's state before the first trace entry.
-    fn initial_state(
-        &mut self,
-        device: &AllocatorHistory,
-        has_own_stacks: bool,
-    ) -> Vec<StateEntry> {
-        let entries = || device.trace.iter().filter_map(SnapshotEntry::entry);
+    fn initial_state(&mut self, of: &AllocatorHistory, has_own_stacks: bool) -> Vec<StateEntry> {
+        let entries = of.trace.iter().filter_map(SnapshotEntry::entry);
         // A block allocated before the trace is known only from its free, whose stack may not be
         // the allocation's.
         let without_stack_of_free = |entry: TraceEntry| match entry.action {
@@ -113,7 +112,7 @@ impl<'a> SnapshotImporter<'a> {
             }
             _ => entry,
         };
-        let first = state_before_trace(&device.final_state, entries().map(without_stack_of_free));
+        let first = state_before_trace(&of.final_state, entries.map(without_stack_of_free));
         self.all_interned(first)
     }
 
@@ -188,7 +187,7 @@ impl<'a> SnapshotImporter<'a> {
                     }
                 }
                 if entry.action.needs_its_pool() {
-                    let stated = self.fields.private_pools.get(&(piece.positions.start + offset));
+                    let stated = self.tables.private_pools.get(&(piece.positions.start + offset));
                     entry.pool = stated.or(final_pools.get(&index)).copied().unwrap_or_default();
                 }
                 self.follow_host_until(raw.time_us);
@@ -218,20 +217,14 @@ impl<'a> SnapshotImporter<'a> {
 
     #[cold]
     fn intern(&mut self, stack: usize) -> OriginId {
-        let origin = if stack == 0 {
-            OriginId::default()
-        } else {
-            let frames = &self.fields.stacks[stack - 1];
-            let frames = frames.iter().map(|&frame| self.frame(frame as usize)).collect();
-            self.journal.origin("", frames)
-        };
-        self.origins[stack] = Some(origin);
-        origin
+        let frames = &self.tables.stacks[stack - 1];
+        let frames = frames.iter().map(|&frame| self.frame(frame as usize)).collect();
+        *self.origins[stack].insert(self.journal.origin("", frames))
     }
 
     fn frame(&mut self, position: usize) -> StackFrame {
         *self.frames[position].get_or_insert_with(|| {
-            let SnapshotFrame { function, file, line } = self.fields.frames[position];
+            let SnapshotFrame { function, file, line } = self.tables.frames[position];
             let text =
                 |index: u32| self.heap.text(PickleValue::new(ValueTag::Text, index as usize));
             self.journal.frame(&text(function), &text(file), line)

@@ -9,13 +9,14 @@ use gpumem_core::model::{
     Address, Bytes, Extent, MIB, OriginId, TorchSettings, TrackInfo, TrackSource, text,
 };
 use gpumem_core::store::{History, Journal};
+use strum::VariantNames;
 
 use super::device::SnapshotDevice;
 use super::entry::{StateEntry, TraceAction, TraceEntry};
 use super::import::SnapshotImporter;
 use super::pickle::{PickleHeap, PickleValue, Unpickler, ValueTag};
 use super::pipeline::{BatchSender, run_pipeline};
-use super::tables::{KEYS, SnapshotTables};
+use super::tables::{DictKey, SnapshotTables};
 use super::traces::{SharedEntryChunks, SnapshotTrace};
 
 /// Bytes go to the parser in batches of this size, which a core's own cache holds.
@@ -27,14 +28,14 @@ const MAX_DEVICES: usize = 1024;
 const SET_MAX_SPLIT_MIB: Range<u64> = 20..1 << 30;
 
 pub fn read_snapshot(input: impl Read) -> Result<History> {
-    let mut machine = Unpickler::new(PickleHeap::with_strings(&KEYS), SnapshotTables::default());
-    let top = parse(input, &mut machine)?;
-    let Unpickler { mut heap, condenser: mut fields, objects, .. } = machine;
-    let devices = read_devices(top, &heap, &mut fields, VisitBudget(objects))?;
+    let mut unpickler = Unpickler::new(PickleHeap::with_strings(DictKey::VARIANTS));
+    let top = parse(input, &mut unpickler)?;
+    let Unpickler { mut heap, condenser: mut tables, objects, .. } = unpickler;
+    let devices = read_devices(top, &heap, &mut tables, VisitBudget(objects))?;
 
     let mut final_state = devices.values().flat_map(|device| &device.own.final_state);
     let is_expandable =
-        fields.has_maps || final_state.any(|held| held.entry.action == TraceAction::SegmentMap);
+        tables.has_maps || final_state.any(|held| held.entry.action == TraceAction::SegmentMap);
     let conf = conf(&heap, heap.get(top, "allocator_settings"), is_expandable);
     heap.keep_only_text();
 
@@ -45,7 +46,7 @@ pub fn read_snapshot(input: impl Read) -> Result<History> {
                 device: Some(index),
                 ..TrackInfo::new(TrackSource::Snapshot)
             };
-            SnapshotImporter::new(Journal::new(track, info), outbox, &heap, &fields)
+            SnapshotImporter::new(Journal::new(track, info), outbox, &heap, &tables)
                 .run(device, &conf);
         }
     };
@@ -59,7 +60,7 @@ pub fn read_snapshot(input: impl Read) -> Result<History> {
 
 /// Returns the pickle's top-level value. The input is read and decompressed on one thread while
 /// another parses it.
-fn parse(mut input: impl Read, machine: &mut Unpickler<SnapshotTables>) -> Result<PickleValue> {
+fn parse(mut input: impl Read, unpickler: &mut Unpickler<SnapshotTables>) -> Result<PickleValue> {
     let read = |outbox: &BatchSender<u8>| {
         let mut batch = Vec::new();
         loop {
@@ -73,7 +74,7 @@ fn parse(mut input: impl Read, machine: &mut Unpickler<SnapshotTables>) -> Resul
     };
     let mut top = Ok(None);
     let reading = run_pipeline(read, |bytes| {
-        top = machine.feed(bytes);
+        top = unpickler.feed(bytes);
         matches!(top, Ok(None))
     })?;
     // What follows the pickle's end does not matter.
@@ -99,28 +100,26 @@ impl VisitBudget {
 fn read_devices(
     top: PickleValue,
     heap: &PickleHeap,
-    fields: &mut SnapshotTables,
+    tables: &mut SnapshotTables,
     mut budget: VisitBudget,
 ) -> Result<BTreeMap<u32, SnapshotDevice>> {
     // `torch.cuda.memory_snapshot()` gives the segments alone.
-    let is_bare = heap
-        .list(top)
-        .first()
-        .is_some_and(|&first| heap.get(first, "total_size") != PickleValue::NONE);
+    let is_segment = |&value: &PickleValue| heap.get(value, "total_size") != PickleValue::NONE;
+    let is_bare = heap.list(top).first().is_some_and(is_segment);
     let segments = if is_bare { top } else { heap.get(top, "segments") };
     ensure!(
         segments.is(ValueTag::List) || segments.is(ValueTag::EmptyList),
         "this pickle has no `segments`, so it is not a memory snapshot; a model checkpoint, perhaps"
     );
-    let entries = std::mem::take(&mut fields.entries).share();
+    let entries = std::mem::take(&mut tables.entries).share();
     let mut devices = BTreeMap::<u32, SnapshotDevice>::new();
     for &segment in heap.list(segments) {
         budget.spend(1 + heap.list(heap.get(segment, "blocks")).len())?;
         let index = heap.get(segment, "device").number() as u32;
-        read_segment(segment, heap, fields, &mut device_at(&mut devices, index)?.own.final_state);
+        read_segment(segment, heap, tables, &mut device_at(&mut devices, index)?.own.final_state);
     }
     for (&list, index) in heap.list(heap.get(top, "device_traces")).iter().zip(0..) {
-        let trace = read_trace(list, heap, fields, &entries, &mut budget)?;
+        let trace = read_trace(list, heap, tables, &entries, &mut budget)?;
         if !trace.is_empty() || !heap.list(list).is_empty() {
             device_at(&mut devices, index)?.own.trace = trace;
         }
@@ -131,9 +130,9 @@ fn read_devices(
     let host = &mut devices.entry(first).or_default().host;
     for &segment in heap.list(heap.get(top, "host_segments")) {
         budget.spend(1 + heap.list(heap.get(segment, "blocks")).len())?;
-        read_segment(segment, heap, fields, &mut host.final_state);
+        read_segment(segment, heap, tables, &mut host.final_state);
     }
-    host.trace = read_trace(heap.get(top, "host_traces"), heap, fields, &entries, &mut budget)?;
+    host.trace = read_trace(heap.get(top, "host_traces"), heap, tables, &entries, &mut budget)?;
     Ok(devices)
 }
 
@@ -151,37 +150,34 @@ fn device_at(
 fn read_trace(
     list: PickleValue,
     heap: &PickleHeap,
-    fields: &SnapshotTables,
+    tables: &SnapshotTables,
     entries: &SharedEntryChunks,
     budget: &mut VisitBudget,
 ) -> Result<SnapshotTrace> {
-    let runs = fields.entry_ranges(list, heap)?;
-    let count: usize = runs.iter().map(Range::len).sum();
+    let ranges = tables.entry_ranges(list, heap)?;
+    let count: usize = ranges.iter().map(Range::len).sum();
     budget.spend(count.max(heap.list(list).len()))?;
-    entries.trace(&runs)
+    entries.trace(&ranges)
 }
 
 fn read_segment(
     segment: PickleValue,
     heap: &PickleHeap,
-    fields: &mut SnapshotTables,
+    tables: &mut SnapshotTables,
     state: &mut Vec<StateEntry>,
 ) {
     let size = |object, key| Bytes(heap.get(object, key).number());
     let stack = |object| OriginId(SnapshotTables::stack(heap.get(object, "frames")));
     let mut at = Address(heap.get(segment, "address").number());
-    let stream = fields.stream(heap.get(segment, "stream"));
-    let action = if heap.get(segment, "is_expandable") == PickleValue::TRUE {
-        TraceAction::SegmentMap
-    } else {
-        TraceAction::SegmentAlloc
-    };
+    let stream = tables.stream(heap.get(segment, "stream"));
+    let is_expandable = heap.get(segment, "is_expandable") == PickleValue::TRUE;
+    let action = if is_expandable { TraceAction::SegmentMap } else { TraceAction::SegmentAlloc };
     let entry = TraceEntry {
         action,
         extent: Extent::new(at, size(segment, "total_size")),
         stream,
         origin: stack(segment),
-        pool: fields.pool(heap.get(segment, "segment_pool_id")),
+        pool: tables.pool(heap.get(segment, "segment_pool_id")),
     };
     state.push(StateEntry { entry, size: None, pending: false });
     for &block in heap.list(heap.get(segment, "blocks")) {
@@ -200,11 +196,8 @@ fn read_segment(
                 origin: stack(block).max(stack(past)),
                 ..entry
             };
-            state.push(StateEntry {
-                entry,
-                size: Some(size(block, "size")),
-                pending: status != "active_allocated",
-            });
+            let pending = status != "active_allocated";
+            state.push(StateEntry { entry, size: Some(size(block, "size")), pending });
         }
         at = at + size(block, "size");
     }

@@ -5,46 +5,37 @@ use std::hash::Hash;
 use std::ops::Range;
 
 use anyhow::Result;
-use foldhash::fast::RandomState;
 use gpumem_core::model::FastMap;
-use indexmap::IndexSet;
+use strum::VariantNames;
 
 use super::entry::{PoolId, TraceAction};
 use super::pickle::limits::{out_of_memory, try_boxed, try_grow};
-use super::pickle::{Condenser, PickleHeap, PickleValue, ValueTag};
+use super::pickle::{Condensed, Condenser, PickleHeap, PickleValue, ValueTag};
 use super::traces::{EntryChunks, SnapshotEntry};
+use crate::InternSet;
 
-/// The dict keys that we read. They are interned first, so that the constants below are their
-/// indexes.
-pub const KEYS: [&str; 11] = [
-    "action",
-    "addr",
-    "size",
-    "stream",
-    "time_us",
-    "frames",
-    "device_free",
-    "filename",
-    "name",
-    "line",
-    "pool_id",
-];
-const ACTION: usize = 0;
-const ADDR: usize = 1;
-const SIZE: usize = 2;
-const STREAM: usize = 3;
-const TIME: usize = 4;
-const FRAMES: usize = 5;
-const DEVICE_FREE: usize = 6;
-const FILENAME: usize = 7;
-const NAME: usize = 8;
-const LINE: usize = 9;
-const POOL_ID: usize = 10;
+/// A key of the trace entries and frames in a snapshot. These names are interned first, so that a
+/// key's discriminant is its index among the pickle's strings.
+#[derive(VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum DictKey {
+    Action,
+    Addr,
+    Size,
+    Stream,
+    TimeUs,
+    Frames,
+    DeviceFree,
+    Filename,
+    Name,
+    Line,
+    PoolId,
+}
 
-/// This and `ITEMS_PER_RUN` convert table sizes to the unit of the heap's item limit, which is one
+/// This and `ITEMS_PER_RANGE` convert table sizes to the unit of the heap's item limit, which is one
 /// `PickleValue`.
 const FRAMES_PER_ITEM: usize = size_of::<PickleValue>() / size_of::<u32>();
-const ITEMS_PER_RUN: usize = size_of::<Range<usize>>() / size_of::<PickleValue>();
+const ITEMS_PER_RANGE: usize = size_of::<Range<usize>>() / size_of::<PickleValue>();
 
 /// A stack frame in a snapshot. `function` and `file` are indexes of strings in the pickle heap.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -54,8 +45,6 @@ pub struct SnapshotFrame {
     pub line: u32,
 }
 
-/// A set that gives each distinct frame, stack or pool id a stable index.
-type InternTable<T> = IndexSet<T, RandomState>;
 /// A trace, as ranges of indexes into the file's entries. A trace that PyTorch wrote is a single
 /// range.
 type EntryRanges = Vec<Range<usize>>;
@@ -67,12 +56,12 @@ pub struct SnapshotTables {
     pub entries: EntryChunks,
     /// The private pool of each entry that has one, keyed by entry index. Few do.
     pub private_pools: FastMap<usize, PoolId>,
-    pub frames: InternTable<SnapshotFrame>,
-    pub stacks: InternTable<Box<[u32]>>,
+    pub frames: InternSet<SnapshotFrame>,
+    pub stacks: InternSet<Box<[u32]>>,
     /// Whether any entry maps part of an expandable segment.
     pub has_maps: bool,
     traces: Vec<EntryRanges>,
-    pools: InternTable<PoolId>,
+    pools: InternSet<PoolId>,
     streams: FastMap<u64, u16>,
     /// A cache of the action that each heap string names, by string index.
     actions: Vec<Option<TraceAction>>,
@@ -81,27 +70,23 @@ pub struct SnapshotTables {
 }
 
 /// Returns the index of `item`, adding it if it is new.
-fn intern<T: Hash + Eq>(
-    table: &mut InternTable<T>,
-    item: T,
-    heap: &mut PickleHeap,
-) -> Result<usize> {
-    if let Some(index) = table.get_index_of(&item) {
+fn intern<T: Hash + Eq>(set: &mut InternSet<T>, item: T, heap: &mut PickleHeap) -> Result<usize> {
+    if let Some(index) = set.get_index_of(&item) {
         return Ok(index);
     }
     heap.charge_container(0)?;
-    table.try_reserve(1).map_err(out_of_memory)?;
-    Ok(table.insert_full(item).0)
+    set.try_reserve(1).map_err(out_of_memory)?;
+    Ok(set.insert_full(item).0)
 }
 
 /// Appends the trace entries among `items` to the ranges, and ignores other values.
-fn extend_ranges(runs: &mut EntryRanges, items: &[PickleValue]) -> Result<()> {
+fn extend_ranges(ranges: &mut EntryRanges, items: &[PickleValue]) -> Result<()> {
     for position in items.iter().filter_map(|item| item.index(ValueTag::Entry)) {
-        match runs.last_mut() {
-            Some(run) if run.end == position => run.end += 1,
+        match ranges.last_mut() {
+            Some(range) if range.end == position => range.end += 1,
             _ => {
-                try_grow(runs, 1)?;
-                runs.push(position..position + 1);
+                try_grow(ranges, 1)?;
+                ranges.push(position..position + 1);
             }
         }
     }
@@ -118,9 +103,9 @@ impl SnapshotTables {
         if let Some(index) = list.index(ValueTag::Trace) {
             return Ok(Cow::from(&self.traces[index]));
         }
-        let mut runs = EntryRanges::new();
-        extend_ranges(&mut runs, heap.list(list))?;
-        Ok(runs.into())
+        let mut ranges = EntryRanges::new();
+        extend_ranges(&mut ranges, heap.list(list))?;
+        Ok(ranges.into())
     }
 
     /// Returns a condensed stack's index in `stacks` plus one, or 0 for no stack.
@@ -152,11 +137,7 @@ impl SnapshotTables {
         self.actions[text]
     }
 
-    fn condense_stack(
-        &mut self,
-        items: &[PickleValue],
-        heap: &mut PickleHeap,
-    ) -> Result<Option<PickleValue>> {
+    fn condense_stack(&mut self, items: &[PickleValue], heap: &mut PickleHeap) -> Condensed {
         if !items.iter().all(|item| item.is(ValueTag::Frame)) {
             return Ok(None);
         }
@@ -177,34 +158,31 @@ impl SnapshotTables {
 
 impl Condenser for SnapshotTables {
     #[inline]
-    fn dict(
-        &mut self,
-        pairs: &[PickleValue],
-        heap: &mut PickleHeap,
-    ) -> Result<Option<PickleValue>> {
-        let mut fields = [PickleValue::NONE; KEYS.len()];
+    fn dict(&mut self, pairs: &[PickleValue], heap: &mut PickleHeap) -> Condensed {
+        let mut fields = [PickleValue::NONE; DictKey::VARIANTS.len()];
         for pair in pairs.chunks_exact(2) {
             if let Some(field) = pair[0].index(ValueTag::Text).and_then(|key| fields.get_mut(key)) {
                 *field = pair[1];
             }
         }
-        let text = |key: usize| fields[key].index(ValueTag::Text);
-        if let Some(action) = text(ACTION) {
+        let field = |key: DictKey| fields[key as usize];
+        let text = |key| field(key).index(ValueTag::Text);
+        if let Some(action) = text(DictKey::Action) {
             let action = self.action(action, heap);
-            let address_key =
-                if action == Some(TraceAction::OutOfMemory) { DEVICE_FREE } else { ADDR };
-            let stream = self.stream(fields[STREAM]);
+            let is_oom = action == Some(TraceAction::OutOfMemory);
+            let address_key = if is_oom { DictKey::DeviceFree } else { DictKey::Addr };
+            let stream = self.stream(field(DictKey::Stream));
             let position = self.entries.push(SnapshotEntry {
                 action,
                 stream,
-                stack: Self::stack(fields[FRAMES]),
-                address: fields[address_key].number(),
-                size: fields[SIZE].number(),
-                time_us: fields[TIME].number(),
+                stack: Self::stack(field(DictKey::Frames)),
+                address: field(address_key).number(),
+                size: field(DictKey::Size).number(),
+                time_us: field(DictKey::TimeUs).number(),
             })?;
             if action.is_some_and(TraceAction::needs_its_pool) {
                 self.has_maps |= action == Some(TraceAction::SegmentMap);
-                let pool = self.pool(fields[POOL_ID]);
+                let pool = self.pool(field(DictKey::PoolId));
                 if pool != PoolId::default() {
                     self.private_pools.try_reserve(1).map_err(out_of_memory)?;
                     self.private_pools.insert(position, pool);
@@ -212,17 +190,14 @@ impl Condenser for SnapshotTables {
             }
             return Ok(Some(PickleValue::new(ValueTag::Entry, position)));
         }
-        let Some((function, file)) = text(NAME).zip(text(FILENAME)) else { return Ok(None) };
-        let line = fields[LINE].number() as u32;
+        let names = text(DictKey::Name).zip(text(DictKey::Filename));
+        let Some((function, file)) = names else { return Ok(None) };
+        let line = field(DictKey::Line).number() as u32;
         let frame = SnapshotFrame { function: function as u32, file: file as u32, line };
         Ok(Some(PickleValue::new(ValueTag::Frame, intern(&mut self.frames, frame, heap)?)))
     }
 
-    fn list(
-        &mut self,
-        items: &[PickleValue],
-        heap: &mut PickleHeap,
-    ) -> Result<Option<PickleValue>> {
+    fn list(&mut self, items: &[PickleValue], heap: &mut PickleHeap) -> Condensed {
         match *items {
             [first, second] if first.is_number() && second.is_number() => {
                 let pool = PoolId(first.number() as u32, second.number() as u32);
@@ -230,7 +205,7 @@ impl Condenser for SnapshotTables {
             }
             [first, ..] if first.is(ValueTag::Entry) => {
                 let trace = PickleValue::new(ValueTag::Trace, self.traces.len());
-                heap.charge_container(ITEMS_PER_RUN)?;
+                heap.charge_container(ITEMS_PER_RANGE)?;
                 try_grow(&mut self.traces, 1)?;
                 self.traces.push(EntryRanges::new());
                 self.extend(trace, items, heap)?;
@@ -248,9 +223,9 @@ impl Condenser for SnapshotTables {
         heap: &mut PickleHeap,
     ) -> Result<()> {
         let Some(index) = condensed.index(ValueTag::Trace) else { return Ok(()) };
-        let runs = &mut self.traces[index];
-        let before = runs.len();
-        extend_ranges(runs, items)?;
-        heap.charge((runs.len() - before) * ITEMS_PER_RUN)
+        let ranges = &mut self.traces[index];
+        let before = ranges.len();
+        extend_ranges(ranges, items)?;
+        heap.charge((ranges.len() - before) * ITEMS_PER_RANGE)
     }
 }

@@ -77,17 +77,15 @@ pub struct SharedEntryChunks(Vec<Rc<Vec<SnapshotEntry>>>);
 
 impl SharedEntryChunks {
     /// Builds a trace from ranges of entry indexes.
-    pub fn trace(&self, runs: &[Range<usize>]) -> Result<SnapshotTrace> {
+    pub fn trace(&self, ranges: &[Range<usize>]) -> Result<SnapshotTrace> {
         let mut pieces = Vec::new();
-        for run in runs {
-            let mut start = run.start;
-            while start < run.end {
-                let end = run.end.min((start + 1).next_multiple_of(CHUNK));
+        for range in ranges {
+            let mut start = range.start;
+            while start < range.end {
+                let end = range.end.min((start + 1).next_multiple_of(CHUNK));
                 try_grow(&mut pieces, 1)?;
-                pieces.push(TraceSlice {
-                    chunk: self.0[start / CHUNK].clone(),
-                    positions: start..end,
-                });
+                let chunk = self.0[start / CHUNK].clone();
+                pieces.push(TraceSlice { chunk, positions: start..end });
                 start = end;
             }
         }

@@ -66,12 +66,8 @@ pub fn state_before_trace(
 
 /// Takes `cut` out of the segments, and keeps their parts on either side of it.
 fn cut_out(segments: &mut BTreeMap<Address, StateEntry>, cut: Extent) {
-    let overlapping: Vec<_> = segments
-        .range(..cut.end())
-        .rev()
-        .map(|(_, held)| *held)
-        .take_while(|held| held.entry.extent.end() > cut.start)
-        .collect();
+    let below = segments.range(..cut.end()).rev().map(|(_, held)| *held);
+    let overlapping: Vec<_> = below.take_while(|it| it.entry.extent.end() > cut.start).collect();
     for held in overlapping {
         segments.remove(&held.entry.extent.start);
         for extent in holes(held.entry.extent, &[cut]) {

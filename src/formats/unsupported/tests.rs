@@ -99,7 +99,7 @@ fn our_own_exports_are_named() {
             (ExportFormat::Folded, "folded"),
         ] {
             let mut bytes = Vec::new();
-            export(&history, || diagnose::report(&history), format, &mut bytes).unwrap();
+            export(&history, format, &mut bytes).unwrap();
             assert!(kind_of(&bytes).contains(words), "{source}, {words}: {}", kind_of(&bytes));
         }
     }

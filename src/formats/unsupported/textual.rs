@@ -184,12 +184,8 @@ pub fn if_no_oom(start: &str) -> Option<UnsupportedFormat> {
     });
     // The last line of `start` may be truncated.
     let whole_lines = start.rsplit_once('\n').map_or(start, |(whole, _)| whole);
-    let lines = || {
-        whole_lines
-            .lines()
-            .map(str::trim)
-            .filter(|line| !line.is_empty() && !line.starts_with(FENCE))
-    };
+    let is_content = |line: &&str| !line.is_empty() && !line.starts_with(FENCE);
+    let lines = || whole_lines.lines().map(str::trim).filter(is_content);
     let applies = |[mark, each_line]: &[Regex; 2]| {
         mark.is_match(start) && lines().all(|line| each_line.is_match(line))
     };

@@ -27,6 +27,7 @@ const REPRINTED: usize = 1 << 20;
 const MAX_UNPRINTED: usize = 2 * REPRINTED;
 /// The columns and rows assumed for a terminal that does not report its size.
 const DEFAULT_SIZE: (u16, u16) = (80, 24);
+const NO_PIPE: &str = "the supervisor has no pipe";
 
 /// The traced program's output that has not yet been written to the real terminal.
 #[derive(Clone, Default)]
@@ -55,17 +56,10 @@ impl PendingOutput {
 struct SupervisorChannel(mpsc::Sender<ScreenRequest>);
 
 impl SupervisorChannel {
-    fn new(input: Option<ChildStdin>) -> Self {
-        let (sender, controls) = mpsc::channel();
-        if let Some(mut input) = input {
-            std::thread::spawn(move || {
-                for control in controls {
-                    if writeln!(input, "{}", serde_json::json!(control)).is_err() {
-                        break;
-                    }
-                }
-            });
-        }
+    fn new(mut input: ChildStdin) -> Self {
+        let (sender, requests) = mpsc::channel();
+        let write = move |request| writeln!(input, "{}", serde_json::json!(request));
+        std::thread::spawn(move || requests.into_iter().try_for_each(write));
         Self(sender)
     }
 
@@ -76,14 +70,13 @@ impl SupervisorChannel {
 
     /// Forwards the signals that the screen does not handle to the program. The screen stays open.
     fn forward_signals(&self) -> io::Result<()> {
-        let (controls, pending) =
-            (self.clone(), PendingSignals::new(BlockedSignals::ForTheProgram)?);
+        let pending = PendingSignals::new(BlockedSignals::ForTheProgram)?;
+        let controls = self.clone();
         std::thread::spawn(move || {
             loop {
-                pending
-                    .wait()
-                    .into_iter()
-                    .for_each(|sent| controls.send(ScreenRequest::Signal(sent)));
+                for signal in pending.wait() {
+                    controls.send(ScreenRequest::Signal(signal));
+                }
             }
         });
         Ok(())
@@ -123,13 +116,12 @@ pub fn trace(
     let settings = flags.settings(arguments.sim.as_deref())?;
     let pane = pane();
     let mut supervisor = spawn_supervisor(pane)?;
-    let mut reading =
-        BufReader::new(supervisor.stdout.take().context("the supervisor has no pipe")?);
+    let mut reading = BufReader::new(supervisor.stdout.take().context(NO_PIPE)?);
     // If the program did not start, the supervisor says why and ends without a record.
     if reading.fill_buf()?.is_empty() {
         return Ok(end_like(supervisor.wait()?).into());
     }
-    let controls = SupervisorChannel::new(supervisor.stdin.take());
+    let controls = SupervisorChannel::new(supervisor.stdin.take().context(NO_PIPE)?);
     controls.forward_signals()?;
     let mut screen = EventLoop::new(App::new(AppMode::Run), settings);
     screen.app.program = Some(ProgramTerminal::new(pane.rows, pane.columns));

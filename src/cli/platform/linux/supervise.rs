@@ -66,7 +66,7 @@ impl TraceOutput for RunOutputs {
     }
 }
 
-/// Traces the program until it exits. `pane` is the size of its terminal, if a screen shows it.
+/// Traces the program until it exits. `terminal_size` is given if a screen shows its terminal.
 pub fn run(
     arguments: &RunArgs,
     terminal_size: Option<TerminalSize>,
@@ -74,14 +74,14 @@ pub fn run(
 ) -> Result<ExitCode> {
     let inherited = InheritedSignals::block(BlockedSignals::All)?;
     let mut recorder = arguments.live.recorder()?;
-    let plan = TraceOptions {
+    let options = TraceOptions {
         words: &arguments.program,
         with_cupti: !arguments.no_cupti,
         with_python: !arguments.no_python,
         interval: arguments.live.interval,
         terminal_size,
     };
-    let tracer = match Tracer::start(&plan, inherited) {
+    let tracer = match Tracer::start(&options, inherited) {
         Ok(tracer) => tracer,
         Err(error) => {
             recorder.discard();

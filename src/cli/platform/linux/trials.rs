@@ -3,11 +3,11 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Seek, SeekFrom, Write};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Result, anyhow, bail};
+use clap_lex::OsStrExt;
 use gpumem_analysis::diagnose::{has_run_out, keeps_running_out, main_track};
 use gpumem_analysis::fit::{LoopProgress, ProgramRunner, SizedRunResult, loop_progress};
 use gpumem_analysis::query::figures;
@@ -21,7 +21,7 @@ use crate::cli::args::FitArgs;
 use crate::cli::errors::{Signalled, bad_input};
 use crate::cli::files::{self, ERASE_LINE};
 
-const PLACEHOLDER: &[u8] = b"{}";
+const PLACEHOLDER: &str = "{}";
 /// How many lines of a failed program's output are shown: enough for the end of a traceback.
 const LAST_LINES: usize = 15;
 const LAST_BYTES: u64 = 16 << 10;
@@ -29,18 +29,8 @@ const LAST_BYTES: u64 = 16 << 10;
 /// generator.
 const MAX_STEPS_AWAITED: usize = 64;
 
-fn has_placeholder(word: &OsStr) -> bool {
-    memchr::memmem::find(word.as_bytes(), PLACEHOLDER).is_some()
-}
-
-fn fill_placeholder(word: &OsStr, size: u64) -> OsString {
-    let mut filled = Vec::new();
-    let mut rest = word.as_bytes();
-    while let Some(at) = memchr::memmem::find(rest, PLACEHOLDER) {
-        filled.extend([&rest[..at], size.to_string().as_bytes()].concat());
-        rest = &rest[at + PLACEHOLDER.len()..];
-    }
-    OsString::from_vec([&filled, rest].concat())
+fn with_size(word: &OsStr, size: u64) -> OsString {
+    files::fill_in(word, PLACEHOLDER, &size.to_string())
 }
 
 fn print_end_of(log: &mut File) -> io::Result<()> {
@@ -89,11 +79,8 @@ impl TrialObserver for TrialMonitor {
     }
 
     fn has_seen_enough(&mut self, history: &History, awaits_optimizer: bool) -> bool {
-        let wanted = if awaits_optimizer {
-            self.wanted_iterations.max(MAX_STEPS_AWAITED)
-        } else {
-            self.wanted_iterations
-        };
+        let least = if awaits_optimizer { MAX_STEPS_AWAITED } else { 0 };
+        let wanted = self.wanted_iterations.max(least);
         let track = main_track(history).map(|number| &history.tracks[number]);
         let LoopProgress { iterations, is_enough } =
             track.map(|track| loop_progress(track, wanted)).unwrap_or_default();
@@ -125,12 +112,12 @@ struct TrialRunner<'a> {
 }
 
 pub fn fit_runner(arguments: &FitArgs) -> Result<Box<dyn ProgramRunner + '_>> {
-    if !arguments.program.iter().any(|word| has_placeholder(word)) {
+    if !arguments.program.iter().any(|word| word.contains(PLACEHOLDER)) {
         return Err(bad_input(
             "put {} where the size goes, as in `gpumem-tui fit -- python train.py --batch {}`",
         ));
     }
-    if arguments.recording.record.as_ref().is_some_and(|path| !has_placeholder(path.as_os_str())) {
+    if arguments.recording.record.as_ref().is_some_and(|it| !it.as_os_str().contains(PLACEHOLDER)) {
         return Err(bad_input("--record: each run needs a name of its own, as in run-{}.rec"));
     }
     Ok(Box::new(TrialRunner { arguments, done: Vec::new() }))
@@ -144,10 +131,8 @@ impl TrialRunner<'_> {
         }
         self.done.push(size);
         let FitArgs { recording, screen, .. } = self.arguments;
-        let path = recording
-            .record
-            .as_ref()
-            .map(|it| PathBuf::from(fill_placeholder(it.as_os_str(), size)));
+        let path =
+            recording.record.as_ref().map(|it| PathBuf::from(with_size(it.as_os_str(), size)));
         files::recorder(path.as_deref(), recording.record_limit, screen.force)
     }
 }
@@ -163,8 +148,7 @@ impl ProgramRunner for TrialRunner<'_> {
     }
 
     fn run(&mut self, size: u64, settings: Option<(&str, &str)>) -> Result<SizedRunResult> {
-        let words =
-            self.arguments.program.iter().map(|word| fill_placeholder(word, size)).collect_vec();
+        let words = self.arguments.program.iter().map(|word| with_size(word, size)).collect_vec();
         // XLA has all its flags in one variable, and the user's own must stay.
         let value = settings.map(|(variable, value)| match std::env::var(variable) {
             Ok(others) if variable == XlaSettings::FLAGS => format!("{others} {value}"),
@@ -172,7 +156,7 @@ impl ProgramRunner for TrialRunner<'_> {
         });
         let settings = settings.map(|(variable, _)| variable).zip(value.as_deref());
         let mut log = tempfile::tempfile()?;
-        let mut progress = TrialMonitor {
+        let mut monitor = TrialMonitor {
             size,
             wanted_iterations: self.arguments.iterations.into(),
             began: Instant::now(),
@@ -181,12 +165,12 @@ impl ProgramRunner for TrialRunner<'_> {
             awaited: None,
         };
         let trial = Trial::start(&words, settings, log.try_clone()?).map_err(|error| {
-            progress.recorder.discard();
+            monitor.recorder.discard();
             bad_input(format!("{}: {error}", words[0].display()))
         })?;
         let command = words.iter().map(|word| word.display()).join(" ");
         let _ = writeln!(io::stderr(), "size {size}: running {}", text::clean(&command));
-        let (end, history) = trial.follow(&mut progress)?;
+        let (end, history) = trial.follow(&mut monitor)?;
         let fits = end != TrialEnd::OutOfMemory
             && !history.tracks.iter().any(|it| has_run_out(it) || keeps_running_out(it));
         let peak = figures(&history).peak_used.filter(|peak| !peak.is_zero());
@@ -202,12 +186,12 @@ impl ProgramRunner for TrialRunner<'_> {
             )),
             (_, Some(peak)) => Ok(format!("{peak} used at the peak")),
         };
-        progress.print_status(outcome.as_deref().unwrap_or("ended"), true);
+        monitor.print_status(outcome.as_deref().unwrap_or("ended"), true);
         if outcome.is_err() && !matches!(end, TrialEnd::Interrupted(_)) {
             print_end_of(&mut log)?;
         }
         outcome?;
-        if let Some(problem) = progress.problem {
+        if let Some(problem) = monitor.problem {
             bail!(problem);
         }
         Ok(SizedRunResult { history, fits })

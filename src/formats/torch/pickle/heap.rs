@@ -4,13 +4,12 @@
 use std::borrow::Cow;
 
 use anyhow::{Result, ensure};
-use foldhash::fast::RandomState;
-use indexmap::IndexSet;
 
 use super::limits::{
     MAX_DEPTH, MAX_ITEMS, MAX_STRING_BYTES, PickleLimit, out_of_memory, try_boxed, try_grow,
 };
 use super::value::{PickleValue, ValueTag};
+use crate::InternSet;
 
 /// The overhead that each string and container counts towards the limits, so that many small ones
 /// add up.
@@ -19,15 +18,16 @@ const ITEMS_PER_CONTAINER: usize = 6;
 /// No dict that we read has more keys, so a search stops here.
 const MAX_KEYS: usize = 64;
 
+/// The compact value that replaces a container, or `None` if the container is left as it is.
+pub type Condensed = Result<Option<PickleValue>>;
+
 /// A hook that replaces dicts and lists by compact values while a pickle is parsed.
 ///
 /// It is offered the first batch of items of each container, and returns `None` to leave the
 /// container as it is. It must count what it keeps against the heap's limits.
 pub trait Condenser {
-    fn dict(&mut self, pairs: &[PickleValue], heap: &mut PickleHeap)
-    -> Result<Option<PickleValue>>;
-    fn list(&mut self, items: &[PickleValue], heap: &mut PickleHeap)
-    -> Result<Option<PickleValue>>;
+    fn dict(&mut self, pairs: &[PickleValue], heap: &mut PickleHeap) -> Condensed;
+    fn list(&mut self, items: &[PickleValue], heap: &mut PickleHeap) -> Condensed;
     /// Adds later items to a condensed container. Python pickles containers in batches of 1,000
     /// items.
     fn extend(
@@ -49,7 +49,7 @@ struct PickleContainer {
 /// The interned strings and the containers of a parsed pickle, with limits on their total size.
 #[derive(Default)]
 pub struct PickleHeap {
-    texts: IndexSet<Box<[u8]>, RandomState>,
+    texts: InternSet<Box<[u8]>>,
     text_bytes: u64,
     containers: Vec<PickleContainer>,
     items: usize,
@@ -125,8 +125,8 @@ impl PickleHeap {
         String::from_utf8_lossy(self.bytes(value))
     }
 
-    fn items(&self, value: PickleValue, sort: ValueTag) -> &[PickleValue] {
-        value.index(sort).map_or(&[], |index| &self.containers[index].items)
+    fn items(&self, value: PickleValue, tag: ValueTag) -> &[PickleValue] {
+        value.index(tag).map_or(&[], |index| &self.containers[index].items)
     }
 
     pub fn list(&self, value: PickleValue) -> &[PickleValue] {

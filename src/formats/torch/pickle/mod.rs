@@ -2,7 +2,6 @@
 //! that would build an object are errors.
 
 mod fast_path;
-mod feed;
 mod heap;
 pub mod limits;
 mod opcode;
@@ -12,6 +11,6 @@ mod tests;
 mod unpickler;
 mod value;
 
-pub use heap::{Condenser, PickleHeap};
+pub use heap::{Condensed, Condenser, PickleHeap};
 pub use unpickler::Unpickler;
 pub use value::{PickleValue, ValueTag};

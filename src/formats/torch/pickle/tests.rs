@@ -8,6 +8,7 @@ use super::limits::{MAX_DEPTH, MAX_ITEMS, MAX_OBJECTS, MAX_STRING_LEN};
 use super::opcode as op;
 use super::{Condenser, PickleHeap, PickleValue, Unpickler};
 
+#[derive(Default)]
 struct Verbatim;
 
 impl Condenser for Verbatim {
@@ -25,7 +26,7 @@ impl Condenser for Verbatim {
 }
 
 fn machine() -> Unpickler<Verbatim> {
-    Unpickler::new(PickleHeap::default(), Verbatim)
+    Unpickler::default()
 }
 
 /// Feeds the pickle `step` bytes at a time.

@@ -35,6 +35,7 @@ fn unknown(opcode: u8) -> Error {
 }
 
 /// A streaming pickle parser for plain data. It never builds or runs Python objects.
+#[derive(Default)]
 pub struct Unpickler<C> {
     pub heap: PickleHeap,
     pub condenser: C,
@@ -45,28 +46,45 @@ pub struct Unpickler<C> {
     marks: Vec<usize>,
     memo: Vec<MemoValue>,
     /// The start of an instruction whose end has yet to be fed.
-    pub(super) unread: Vec<u8>,
+    unread: Vec<u8>,
 }
 
-impl<C: Condenser> Unpickler<C> {
-    pub fn new(heap: PickleHeap, condenser: C) -> Self {
-        Self {
-            heap,
-            condenser,
-            objects: 0,
-            stack: Vec::new(),
-            marks: Vec::new(),
-            memo: Vec::new(),
-            unread: Vec::new(),
+impl<C: Condenser + Default> Unpickler<C> {
+    pub fn new(heap: PickleHeap) -> Self {
+        Self { heap, ..Self::default() }
+    }
+
+    /// Processes the next chunk, which may end in the middle of an instruction.
+    /// Returns the pickle's top-level value once it is complete.
+    pub fn feed(&mut self, mut bytes: &[u8]) -> Result<Option<PickleValue>> {
+        let mut unread = std::mem::take(&mut self.unread);
+        // Only as much is copied as it takes to finish an instruction that was cut in two.
+        while !unread.is_empty() && !bytes.is_empty() {
+            let (more, rest) = bytes.split_at(bytes.len().min(unread.len()));
+            try_grow(&mut unread, more.len())?;
+            unread.extend_from_slice(more);
+            let left = match self.run(&unread)? {
+                Break(top) => return Ok(Some(top)),
+                Continue(left) => left.len(),
+            };
+            if left <= more.len() {
+                bytes = &bytes[more.len() - left..];
+                unread.clear();
+            } else {
+                bytes = rest;
+            }
         }
+        match self.run(bytes)? {
+            Break(top) => return Ok(Some(top)),
+            Continue(left) => unread.extend_from_slice(left),
+        }
+        self.unread = unread;
+        Ok(None)
     }
 
     /// Executes instructions. Returns the top-level value if the pickle ends, or else the bytes of
     /// an incomplete instruction.
-    pub(super) fn run<'a>(
-        &mut self,
-        mut bytes: &'a [u8],
-    ) -> Result<ControlFlow<PickleValue, &'a [u8]>> {
+    fn run<'a>(&mut self, mut bytes: &'a [u8]) -> Result<ControlFlow<PickleValue, &'a [u8]>> {
         loop {
             bytes = run_fast_path(bytes, &self.memo, &mut self.stack);
             let mut input = Operands(bytes);
@@ -152,10 +170,10 @@ impl<C: Condenser> Unpickler<C> {
     }
 
     /// Moves the stack's items from `from` on into the list or dict below them.
-    fn fill(&mut self, from: usize, sort: ValueTag) -> Result<()> {
+    fn fill(&mut self, from: usize, tag: ValueTag) -> Result<()> {
         let (below, items) = self.stack.split_at_mut(from);
         let container = below.last_mut().ok_or_else(malformed)?;
-        let is_dict = sort == ValueTag::Dict;
+        let is_dict = tag == ValueTag::Dict;
         ensure!(!is_dict || items.len().is_multiple_of(2), malformed());
         let empty = if is_dict { ValueTag::EmptyDict } else { ValueTag::EmptyList };
         if let Some(slot) = container.index(empty) {
@@ -166,12 +184,12 @@ impl<C: Condenser> Unpickler<C> {
             };
             *container = match condensed {
                 Some(condensed) => condensed,
-                None => PickleValue::new(sort, self.heap.store(items)?),
+                None => PickleValue::new(tag, self.heap.store(items)?),
             };
             if let Some((memoised, packed)) = self.memo.get_mut(slot).zip(container.packed()) {
                 *memoised = packed;
             }
-        } else if let Some(index) = container.index(sort) {
+        } else if let Some(index) = container.index(tag) {
             self.heap.extend(index, items)?;
         } else {
             ensure!(container.is_condensed(), malformed());
@@ -182,9 +200,9 @@ impl<C: Condenser> Unpickler<C> {
     }
 
     #[inline(always)]
-    fn fill_from_mark(&mut self, sort: ValueTag) -> Result<()> {
+    fn fill_from_mark(&mut self, tag: ValueTag) -> Result<()> {
         let mark = self.pop_mark()?;
-        self.fill(mark, sort)
+        self.fill(mark, tag)
     }
 
     /// Replaces the stack's items from `from` on by a tuple of them.

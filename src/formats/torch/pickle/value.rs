@@ -40,8 +40,8 @@ impl PickleValue {
     pub const OTHER: Self = Self::new(ValueTag::Constant, 2);
 
     #[inline]
-    pub const fn new(sort: ValueTag, index: usize) -> Self {
-        Self(TAGGED_BIT | (sort as u64) << INDEX_BITS | index as u64)
+    pub const fn new(tag: ValueTag, index: usize) -> Self {
+        Self(TAGGED_BIT | (tag as u64) << INDEX_BITS | index as u64)
     }
 
     /// No field that we read can be negative, so such numbers become 0.
@@ -63,14 +63,14 @@ impl PickleValue {
 
     /// Returns the value's table index, or `None` if it has another tag.
     #[inline]
-    pub fn index(self, sort: ValueTag) -> Option<usize> {
-        let index = self.0.wrapping_sub(Self::new(sort, 0).0);
+    pub fn index(self, tag: ValueTag) -> Option<usize> {
+        let index = self.0.wrapping_sub(Self::new(tag, 0).0);
         (index <= NO_INDEX as u64).then_some(index as usize)
     }
 
     #[inline]
-    pub fn is(self, sort: ValueTag) -> bool {
-        self.index(sort).is_some()
+    pub fn is(self, tag: ValueTag) -> bool {
+        self.index(tag).is_some()
     }
 
     pub(super) fn is_condensed(self) -> bool {
