@@ -31,7 +31,7 @@ fn a_folder_or_a_pattern_gives_each_rank_as_it_is_alone() {
     let alone = |name| place.run(&["explain", &fixture(name), "--json"]).last();
     let (usual, odd) = (alone(TRAINS), alone(TRAINS_ON_MORE));
     assert_eq!(usual["ranks"], Value::Null);
-    for path in ["job", "job/", "job/*.gz", "job/rank{rank}.pickle.gz"] {
+    for path in ["job", "job/", "job/*.gz", "job/rank{rank}.pickle.gz", "job/rank{rank}*.gz"] {
         let report = place.run(&["explain", path, "--json"]).last();
         assert_eq!(report["cause"], "none", "{path}");
         assert_eq!(column(&report, "rank"), json!([0, 1, 2, 3]));

@@ -45,7 +45,8 @@ fn expand(pattern: &Path) -> Result<Vec<PathBuf>> {
     for part in pattern.components() {
         let mut text = part.as_os_str().to_string_lossy().into_owned();
         for placeholder in PLACEHOLDERS {
-            text = text.replace(placeholder, "?*");
+            // A `*` after the placeholder adds nothing, and would make an invalid `**`.
+            text = text.replace(&format!("{placeholder}*"), placeholder).replace(placeholder, "?*");
         }
         if text == "**" {
             found = found.into_iter().flat_map(descendants).unique().collect();
