@@ -44,23 +44,31 @@ pub fn run(arguments: &OpenArgs, usage: &Invocation, output: &mut Output) -> Res
             .spawn(|feed| following.run(&|update| feed.send(update.into())).map_err(bad_input));
         return screen.run(drop).map(exit_code);
     }
+    let usage = usage.clone();
+    // On the screen, a script can use every flag.
+    let check = move |input| match input {
+        InputFile::Script(_) => Ok(input),
+        InputFile::History(_) => usage.checked(input, &for_scripts),
+    };
+    // Only a script can be recorded, and a wrong file must not create or overwrite the recording.
+    let load_now = || check(files::load_with_progress(&paths, budget)?);
+    let loaded = live.recording.record.is_some().then(load_now).transpose()?;
     let mut screen = EventLoop::new(App::new(AppMode::Replay), live.settings(sim)?);
-    let (controls, engine) = sandbox_thread::connect();
+    let (controls, server) = sandbox_thread::connect();
     let progress = LoadProgress::default();
     screen.app.loading = Some((Bytes::ZERO, None));
     screen.app.sandbox.machine = sandbox.restart_line();
-    let usage = usage.clone();
     let watched = progress.clone();
     screen.feed.spawn(move |feed| {
-        let input =
-            files::load_reporting(&paths, budget, &watched, REPORT_EVERY, |read, total| {
-                feed.send(AppMessage::Loading(read, total));
-            })?;
+        let report = |read, total| {
+            feed.send(AppMessage::Loading(read, total));
+        };
+        let load = || check(files::load_reporting(&paths, budget, &watched, REPORT_EVERY, report)?);
+        let input = loaded.map_or_else(load, Ok)?;
         if let InputFile::Script(lines) = input {
             feed.send(AppMessage::Script(lines));
-            return engine.serve(sandbox.interpreter_settings(live.interval)?, feed);
+            return server.serve(sandbox.interpreter_settings(live.interval)?, feed);
         }
-        let input = usage.checked(input, &for_scripts)?;
         feed.send(AppMessage::Loaded(Box::new(sandbox.history_with_capacity(input)?)));
         Ok(())
     });

@@ -121,6 +121,21 @@ fn a_flag_that_a_mode_would_ignore_is_a_usage_error() {
 }
 
 #[test]
+fn on_a_terminal_open_records_only_a_script_and_else_touches_no_file() {
+    let place = place_with_files();
+    place.write("old.rec", "kept");
+    for name in ["new.rec", "old.rec"] {
+        let mut screen = place.terminal(&["open", "p", "--record", name, "--force"]);
+        assert_eq!(screen.shows("would ignore --record").ends(), 2);
+    }
+    assert!(!std::path::Path::new(&place.path("new.rec")).exists());
+    assert_eq!(place.read("old.rec"), "kept");
+
+    let _screen = place.terminal(&["open", "s.gpumem", "--sim", "t4", "--record", "new.rec"]);
+    eventually("a recording", || place.run(&["explain", "new.rec"]).code == Some(0));
+}
+
+#[test]
 fn a_flag_does_the_same_before_and_after_the_commands_name() {
     let place = place_with_files();
     for (line, flag) in [
