@@ -14,7 +14,7 @@ use gpumem_screen::app::{App, AppMessage, AppMode};
 use gpumem_screen::runtime::{EventLoop, ScreenSettings};
 use gpumem_screen::ui::{ColourDepth, Theme};
 
-use super::{files, sandbox};
+use super::{files, platform, sandbox};
 
 /// Listing a GPU's processes can take half a millisecond, which must stay a small share of this.
 const MIN_INTERVAL: Duration = Duration::from_millis(10);
@@ -39,12 +39,7 @@ pub struct StyleFlags {
 
 impl StyleFlags {
     pub fn wants_ascii(self) -> bool {
-        let locale = ["LC_ALL", "LC_CTYPE", "LANG"]
-            .iter()
-            .find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()));
-        let is_utf8 =
-            locale.is_some_and(|locale| locale.to_lowercase().replace('-', "").contains("utf8"));
-        self.ascii || (cfg!(unix) && !is_utf8)
+        self.ascii || !platform::supports_unicode()
     }
 
     pub fn wants_colour(self, is_terminal: bool) -> bool {

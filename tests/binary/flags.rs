@@ -161,3 +161,11 @@ fn a_flag_does_the_same_before_and_after_the_commands_name() {
     assert_eq!(run(&place, "--record script --sim t4 script s.gpumem").code, Some(0));
     assert!(run(&place, "--sim h200 script s.gpumem --sim t4").out.contains("T4"));
 }
+
+#[test]
+fn output_is_ascii_unless_the_locale_is_utf8() {
+    for (locale, is_ascii) in [("C", true), ("en_GB.UTF-8", false), ("C.utf8", false)] {
+        let place = Place::new().with("LC_ALL", locale);
+        assert_eq!(place.run(&["explain", "é"]).err.is_ascii(), is_ascii, "{locale}");
+    }
+}
