@@ -252,7 +252,10 @@ impl CallExecutor {
         // a local that outlives the calls.
         unsafe {
             cu!(self.api, cuEventCreate(&mut event => *mut Word, flags => u32))?;
-            cu!(self.api, cuEventRecord(event => Word, stream.0 => Word))?;
+            if let Err(error) = cu!(self.api, cuEventRecord(event => Word, stream.0 => Word)) {
+                let _ = cu!(self.api, cuEventDestroy_v2(event => Word));
+                return Err(error);
+            }
         }
         Ok(Handle(event))
     }
