@@ -9,7 +9,6 @@ use super::device_order::PciAddress;
 
 /// The paths and keys of the memory controller's files in one version of cgroups.
 struct CgroupFiles {
-    root: &'static str,
     limit: &'static str,
     /// The keys in `memory.stat` for memory that the kernel cannot reclaim, in a group and its
     /// descendants. Pinned memory counts as shmem.
@@ -18,17 +17,12 @@ struct CgroupFiles {
 }
 
 const VERSION_1: CgroupFiles = CgroupFiles {
-    root: "/sys/fs/cgroup/memory",
     limit: "memory.limit_in_bytes",
     unreclaimable: ["total_rss", "total_shmem"],
     events: "memory.oom_control",
 };
-const VERSION_2: CgroupFiles = CgroupFiles {
-    root: "/sys/fs/cgroup",
-    limit: "memory.max",
-    unreclaimable: ["anon", "shmem"],
-    events: "memory.events",
-};
+const VERSION_2: CgroupFiles =
+    CgroupFiles { limit: "memory.max", unreclaimable: ["anon", "shmem"], events: "memory.events" };
 
 /// The control group of a process, from which its memory limits and OOM kills are read.
 pub struct Cgroup {
@@ -54,15 +48,27 @@ pub(super) fn read_stat(folder: &Path, file: &str, key: &str) -> Option<u64> {
 }
 
 impl Cgroup {
-    /// Finds a process's cgroup from /proc/PID/cgroup, whose lines read `ID:CONTROLLERS:PATH`. Only
-    /// Linux has that file.
+    /// Finds a process's cgroup from /proc/PID/cgroup, which only Linux has.
     pub fn of(pid: u32) -> Option<Self> {
-        let text = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
-        let mut groups = text.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
-        let legacy = groups.clone().find(|(names, _)| names.split(',').any(|it| it == "memory"));
-        let files = if legacy.is_some() { &VERSION_1 } else { &VERSION_2 };
-        let root = PathBuf::from(files.root);
-        let folder = root.join(legacy.or(groups.next())?.1.trim_start_matches('/'));
+        let listing = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
+        Self::from_listing(&listing, Path::new("/sys/fs/cgroup"))
+    }
+
+    /// Picks the hierarchy that has the memory controller. Each line of `listing` reads
+    /// `ID:CONTROLLERS:PATH`, and version 2's is `0::PATH`.
+    fn from_listing(listing: &str, mount: &Path) -> Option<Self> {
+        let mut groups = listing.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+        let legacy = groups.find(|(names, _)| names.split(',').any(|it| it == "memory"));
+        let unified = listing.lines().find_map(|line| line.strip_prefix("0::"));
+        // A hybrid host mounts version 2 beside the hierarchies of version 1.
+        let is_hybrid =
+            !mount.join("cgroup.controllers").exists() && mount.join("unified").is_dir();
+        let (files, root, path) = match legacy {
+            Some((_, path)) => (&VERSION_1, mount.join("memory"), path),
+            None if is_hybrid => (&VERSION_2, mount.join("unified"), unified?),
+            None => (&VERSION_2, mount.to_owned(), unified?),
+        };
+        let folder = root.join(path.trim_start_matches('/'));
         // A container sees its own cgroup at the root, whatever the path says.
         let folder = if folder.is_dir() { folder } else { root.clone() };
         Some(Self { files, root, folder })

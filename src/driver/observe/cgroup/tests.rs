@@ -35,3 +35,27 @@ fn a_parents_limit_is_held_against_the_parents_use() {
     fs::write(cgroup.folder.join("memory.max"), "300\n").unwrap();
     assert_eq!(cgroup.room(), Some(Bytes(200)));
 }
+
+#[test]
+fn the_group_is_taken_from_the_hierarchy_that_has_the_memory_controller() {
+    let mount = tempfile::tempdir().unwrap();
+    let mount = mount.path();
+    for folder in ["job", "other"] {
+        fs::create_dir(mount.join(folder)).unwrap();
+    }
+    let folder = |listing| Cgroup::from_listing(listing, mount).map(|cgroup| cgroup.folder);
+    let hybrid = "2:cpu,cpuacct:/other\n1:name=systemd:/other\n0::/job\n";
+    assert_eq!(folder("0::/job\n"), Some(mount.join("job")));
+    assert_eq!(folder(hybrid), Some(mount.join("job")));
+    assert_eq!(folder("2:cpu,cpuacct:/other\n"), None);
+
+    for folder in ["unified/job", "memory/old"] {
+        fs::create_dir_all(mount.join(folder)).unwrap();
+    }
+    assert_eq!(folder(hybrid), Some(mount.join("unified/job")));
+    assert_eq!(folder("3:cpu:/other\n2:memory:/old\n0::/job\n"), Some(mount.join("memory/old")));
+
+    // Where version 2 has the whole mount, `unified` is only a group's name.
+    fs::write(mount.join("cgroup.controllers"), "memory\n").unwrap();
+    assert_eq!(folder("0::/job\n"), Some(mount.join("job")));
+}
