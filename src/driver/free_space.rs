@@ -79,7 +79,7 @@ impl FreeSpace {
     }
 
     /// Returns the occupied parts of `extent`, merged and lowest first.
-    pub fn taken_in(&self, extent: Extent) -> Vec<Extent> {
+    pub(crate) fn taken_in(&self, extent: Extent) -> Vec<Extent> {
         self.holes.missing_from(extent.intersection(self.bounds))
     }
 

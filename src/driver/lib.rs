@@ -26,6 +26,9 @@ pub const PAGE: Bytes = Bytes::mib(2);
 /// The multiple to which `cuMemAlloc` and pools round a block's size.
 pub const ALIGNMENT: Bytes = Bytes(512);
 
+/// The driver version of CUDA 12.2, which gave pools their `maxSize`.
+const FIRST_WITH_POOL_LIMITS: i32 = 12020;
+
 /// Executes CUDA driver calls, on a real GPU or in the simulator.
 pub trait Driver {
     /// Makes one call, and returns the address, handle or number that it produces, or 0 if there is

@@ -4,6 +4,7 @@
 
 use std::collections::HashMap;
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::mem::zeroed;
 use std::ptr::{null, null_mut};
 
 use cudarc::driver::sys;
@@ -16,20 +17,19 @@ use gpumem_core::model::{Address, Bytes, Extent};
 use memmap2::MmapMut;
 
 use super::api::{CudaLibrary, cu, raw};
-use crate::{Call, DriverError, Handle, Result};
+use crate::{Call, DriverError, FIRST_WITH_POOL_LIMITS, Handle, Result};
 
 /// The worker is started with only its own GPU visible.
 const DEVICE: c_int = 0;
 /// `CUDA_ERROR_NOT_READY`.
 const NOT_READY: u32 = 600;
-/// CUDA 12.2 gave pools their `maxSize`.
-const FIRST_WITH_MAX_SIZE: c_int = 12020;
 /// The smallest page size of any host, so that stepping by it touches every page.
 const HOST_PAGE: usize = 4096;
 // The tables are preallocated for most experiments, because growing one needs virtual address
 // space, and an experiment may have left none.
 const EXPECTED_GRAPHS: usize = 64;
 const EXPECTED_HOST_BUFFERS: usize = 256;
+const PINNED: sys::CUmemAllocationType = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
 const LOCATION: sys::CUmemLocation =
     sys::CUmemLocation { type_: sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE, id: DEVICE };
 
@@ -283,20 +283,14 @@ impl CallExecutor {
     }
 
     fn pool_properties(&self, max: Bytes) -> Result<sys::CUmemPoolProps> {
-        if !max.is_zero() && self.api.version < FIRST_WITH_MAX_SIZE {
-            return Err(DriverError::Unsupported(
-                "`max=` needs a driver for CUDA 12.2 or later".into(),
-            ));
+        if !max.is_zero() && self.api.version < FIRST_WITH_POOL_LIMITS {
+            let problem = "`max=` needs a driver for CUDA 12.2 or later";
+            return Err(DriverError::Unsupported(problem.into()));
         }
         // SAFETY: zero is a valid value of every field, the enums included.
-        let zeroed: sys::CUmemPoolProps = unsafe { std::mem::zeroed() };
-        let pinned = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
-        Ok(sys::CUmemPoolProps {
-            allocType: pinned,
-            location: LOCATION,
-            maxSize: max.0 as usize,
-            ..zeroed
-        })
+        let zeroed: sys::CUmemPoolProps = unsafe { zeroed() };
+        let size = max.0 as usize;
+        Ok(sys::CUmemPoolProps { allocType: PINNED, location: LOCATION, maxSize: size, ..zeroed })
     }
 
     fn allocate_host(&mut self, size: Bytes) -> Result<u64> {
@@ -381,10 +375,8 @@ impl CallExecutor {
         // SAFETY: the signatures match cuda.h. Both handles stay valid while they are in `graphs`,
         // from which they were just removed.
         unsafe {
-            let instance_result = match instance {
-                Some(instance) => cu!(self.api, cuGraphExecDestroy(instance => Word)),
-                None => Ok(()),
-            };
+            let destroy = |instance| cu!(self.api, cuGraphExecDestroy(instance => Word));
+            let instance_result = instance.map_or(Ok(()), destroy);
             // The graph is destroyed even if destroying its instance failed, since nothing could
             // reach it later.
             let graph_result = cu!(self.api, cuGraphDestroy(graph => Word));
@@ -422,12 +414,8 @@ impl CallExecutor {
         // SAFETY: zero is a valid value of every field, the declarations match cuda.h, and
         // pointers are to live locals.
         unsafe {
-            let pinned = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
-            let properties = sys::CUmemAllocationProp {
-                type_: pinned,
-                location: LOCATION,
-                ..std::mem::zeroed()
-            };
+            let properties =
+                sys::CUmemAllocationProp { type_: PINNED, location: LOCATION, ..zeroed() };
             cu!(api, cuMemCreate(
                 &mut memory => *mut Word, size => Word,
                 &properties => *const sys::CUmemAllocationProp, 0 => Word

@@ -4,7 +4,7 @@ use super::WorkerStartError;
 use super::worker::{WorkerReply, WorkerRequest};
 use super::worker_process::{Interrupt, WorkerProcess};
 use crate::DriverError;
-use crate::observe::GPUS;
+use crate::observe::{GPUS, uuid_digits};
 
 /// A GPU that CUDA can see, and that the `--gpu` option can select.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,7 +22,7 @@ impl VisibleGpu {
         if let Ok(index) = wanted.parse::<u32>() {
             return self.index == index;
         }
-        let digits = self.uuid.get("GPU-".len()..).unwrap_or_default();
+        let digits = uuid_digits(&self.uuid).unwrap_or_default();
         !wanted.is_empty() && (self.uuid.starts_with(wanted) || digits.starts_with(wanted))
     }
 }
@@ -46,15 +46,12 @@ pub enum GpuSelectionError {
 }
 
 fn visible_devices_suffix(setting: &Option<String>) -> String {
-    match setting {
-        Some(setting) => format!(" with CUDA_VISIBLE_DEVICES=\"{setting}\""),
-        None => String::new(),
-    }
+    setting.as_ref().map(|it| format!(" with CUDA_VISIBLE_DEVICES=\"{it}\"")).unwrap_or_default()
 }
 
 /// Returns the driver's CUDA version as 1000 × major + 10 × minor, or why the driver does not load.
 pub fn driver_version() -> Result<i32, WorkerStartError> {
-    WorkerProcess::spawn(None, Interrupt::default()).map(|link| link.driver_version)
+    WorkerProcess::spawn(None, Interrupt::default()).map(|worker| worker.driver_version)
 }
 
 /// Returns the UUID and name of each visible GPU, in CUDA's order, which can differ from NVML's.

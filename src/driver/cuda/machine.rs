@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use gpumem_core::model::{
-    Bytes, Extent, GpuStatus, ProcessEnd, Reading, Time, TrackInfo, coalesce,
+    Bytes, Extent, GpuStatus, POOL_RESERVATION_FACTOR, ProcessEnd, Reading, Time, TrackInfo,
+    coalesce,
 };
 
 use super::worker::WorkerRequest;
@@ -19,8 +20,11 @@ use crate::{Call, Driver, DriverError, Handle, Machine, PoolRules, Result, platf
 const MAX_IDLE_USED: Bytes = Bytes::mib(64);
 
 /// The pool sizing rules measured on an H100 and an H200, under Linux.
-const POOL_RULES: PoolRules =
-    PoolRules { chunk: Bytes::mib(32), reservation_factor: 2, min_reservation: Bytes::ZERO };
+const POOL_RULES: PoolRules = PoolRules {
+    chunk: Bytes::mib(32),
+    reservation_factor: POOL_RESERVATION_FACTOR,
+    min_reservation: Bytes::ZERO,
+};
 
 /// The back end for a real GPU. It sends CUDA calls to a worker process, and reads that process's
 /// memory through NVML and /proc.
@@ -128,9 +132,8 @@ impl Machine for RealGpu {
     }
 
     fn maps(&mut self) -> Option<Vec<Extent>> {
-        let mappings =
-            process::maps(self.worker.pid()).ok().filter(|mappings| !mappings.is_empty())?;
-        Some(coalesce(mappings.iter().map(|mapping| mapping.extent)))
+        let mappings = process::maps(self.worker.pid()).ok()?;
+        (!mappings.is_empty()).then(|| coalesce(mappings.iter().map(|mapping| mapping.extent)))
     }
 
     fn reading(&mut self) -> Reading {
@@ -188,15 +191,9 @@ impl Machine for RealGpu {
     /// Compares process counts rather than PIDs, since in a container NVML's PIDs are not ours. If
     /// NVML hides other processes, memory that was in use before we began reveals them.
     fn is_shared(&mut self) -> bool {
-        let listed = self
-            .nvml
-            .read(&self.selected.uuid, true)
-            .and_then(|gpu| gpu.processes)
-            .map_or(0, |processes| processes.len());
-        let mut ours = self.others.len();
-        if self.has_context {
-            ours += 1;
-        }
+        let processes = self.nvml.read(&self.selected.uuid, true).and_then(|gpu| gpu.processes);
+        let listed = processes.map_or(0, |processes| processes.len());
+        let ours = self.others.len() + usize::from(self.has_context);
         let used_at_start = self.at_start.as_ref().and_then(|gpu| gpu.used);
         listed > ours || used_at_start.is_some_and(|used| used > MAX_IDLE_USED)
     }

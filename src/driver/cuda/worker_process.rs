@@ -68,13 +68,13 @@ impl WorkerProcess {
             let forward = move || forward_replies(output, &sender);
             std::thread::Builder::new().spawn(forward).map_err(WorkerStartError::Spawn)?;
         }
-        let mut link =
+        let mut worker =
             Self { child, replies, interrupt, call_time: Duration::ZERO, driver_version: 0 };
-        match link.receive().map_err(WorkerStartError::WorkerGone)? {
-            WorkerReply::Loaded(version) => link.driver_version = version?,
+        match worker.receive().map_err(WorkerStartError::WorkerGone)? {
+            WorkerReply::Loaded(version) => worker.driver_version = version?,
             _ => return Err(WorkerStartError::UnexpectedAnswer),
         }
-        Ok(link)
+        Ok(worker)
     }
 
     pub fn pid(&self) -> u32 {

@@ -79,11 +79,9 @@ impl Cgroup {
     pub fn room(&self) -> Option<Bytes> {
         let room_in = |folder: &Path| {
             let limit = fs::read_to_string(folder.join(self.files.limit)).ok()?;
-            let held = self
-                .files
-                .unreclaimable
-                .map(|key| read_stat(folder, "memory.stat", key).map(Bytes));
-            Some(Bytes(limit.trim().parse().ok()?).saturating_sub(held.into_iter().flatten().sum()))
+            let stat = |key| read_stat(folder, "memory.stat", key).map(Bytes);
+            let held: Bytes = self.files.unreclaimable.into_iter().filter_map(stat).sum();
+            Some(Bytes(limit.trim().parse().ok()?).saturating_sub(held))
         };
         self.groups().filter_map(room_in).min()
     }

@@ -4,7 +4,12 @@
 use std::str::FromStr;
 
 /// The length of the `GPU-` or `MIG-` that begins a UUID.
-pub(super) const PREFIX_LENGTH: usize = "GPU-".len();
+const PREFIX_LENGTH: usize = "GPU-".len();
+
+/// Returns a UUID without its prefix. CUDA writes `GPU-` even where NVML writes `MIG-`.
+pub(crate) fn uuid_digits(uuid: &str) -> Option<&str> {
+    uuid.get(PREFIX_LENGTH..)
+}
 
 /// A GPU's PCI address: its domain, bus, device and function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,16 +78,13 @@ pub struct GpuCandidates {
     pub is_first_likely: bool,
 }
 
-/// Finds the MIG instance or GPU whose UUID satisfies `is_wanted`. A partitioned GPU yields its
+/// Finds the MIG instance or GPU whose UUID satisfies `matches`. A partitioned GPU yields its
 /// instances.
-fn find_by_uuid(
-    gpus: &[PhysicalGpu],
-    is_wanted: impl Fn(&str) -> bool,
-) -> Option<Vec<GpuIdentity>> {
-    let instance = gpus.iter().flat_map(|gpu| &gpu.instances).find(|it| is_wanted(&it.uuid));
-    let whole =
-        || gpus.iter().find(|gpu| is_wanted(&gpu.identity.uuid)).map(|gpu| gpu.usable().to_vec());
-    instance.map(|instance| vec![instance.clone()]).or_else(whole)
+fn find_by_uuid(gpus: &[PhysicalGpu], matches: impl Fn(&str) -> bool) -> Option<Vec<GpuIdentity>> {
+    if let Some(it) = gpus.iter().flat_map(|gpu| &gpu.instances).find(|it| matches(&it.uuid)) {
+        return Some(vec![it.clone()]);
+    }
+    gpus.iter().find(|gpu| matches(&gpu.identity.uuid)).map(|gpu| gpu.usable().to_vec())
 }
 
 /// Returns the GPUs that a device ordinal may refer to. `gpus` must be in order of PCI address.
@@ -101,9 +103,8 @@ pub(super) fn candidates(
     };
     let by_entry =
         find_by_uuid(gpus, |uuid| entry.len() > PREFIX_LENGTH && uuid.starts_with(&entry));
-    let digits = uuid.and_then(|uuid| uuid.get(PREFIX_LENGTH..));
-    let by_uuid =
-        find_by_uuid(gpus, |uuid| digits.is_some() && uuid.get(PREFIX_LENGTH..) == digits);
+    let digits = uuid.and_then(uuid_digits);
+    let by_uuid = find_by_uuid(gpus, |uuid| digits.is_some() && uuid_digits(uuid) == digits);
     let certain = match (by_uuid, by_entry) {
         (Some(all), Some(chosen)) if chosen.iter().all(|it| all.contains(it)) => Some(chosen),
         (by_uuid, by_entry) => by_uuid.or(by_entry),

@@ -8,9 +8,8 @@ use gpumem_core::model::{Bytes, GpuInventory, POOL_RESERVATION_FACTOR, text};
 use serde::Serialize;
 
 use super::{GPUS, HostMonitor, NvmlThread, in_container, is_wsl, process};
+use crate::FIRST_WITH_POOL_LIMITS;
 
-/// The version number of CUDA 12.2, which added a pool's `maxSize`.
-const FIRST_WITH_POOL_LIMITS: i32 = 12020;
 // The smallest screen that has room for every panel.
 const MIN_COLUMNS: u16 = 80;
 const MIN_ROWS: u16 = 24;
@@ -60,11 +59,7 @@ fn passed(check: &'static str, found: impl Into<String>) -> DoctorCheck {
     DoctorCheck { check, ok: true, found: found.into(), advice: None }
 }
 
-fn problem(
-    check: &'static str,
-    found: impl Into<String>,
-    advice: impl Into<String>,
-) -> DoctorCheck {
+fn problem(check: &'static str, found: impl Into<String>, advice: &str) -> DoctorCheck {
     DoctorCheck { check, ok: false, found: found.into(), advice: Some(advice.into()) }
 }
 
@@ -72,16 +67,14 @@ fn check_driver(facts: DriverFacts) -> DoctorCheck {
     const WITHOUT: &str = "The simulator, lessons, open, explain and whatif work without one.";
     let cuda = |version: i32| format!("CUDA {}.{}", version / 1000, version % 1000 / 10);
     match facts {
-        DriverFacts::NotLoaded { reason } => problem(
-            "driver",
-            reason,
-            format!("Install NVIDIA's driver; in a container, start it with --gpus all. {WITHOUT}"),
-        ),
-        DriverFacts::NoGpu { version, reason } => problem(
-            "driver",
-            format!("{}, but {reason}", cuda(version)),
-            format!("Check CUDA_VISIBLE_DEVICES and `nvidia-smi`. {WITHOUT}"),
-        ),
+        DriverFacts::NotLoaded { reason } => {
+            let advice = "Install NVIDIA's driver; in a container, start it with --gpus all.";
+            problem("driver", reason, &format!("{advice} {WITHOUT}"))
+        }
+        DriverFacts::NoGpu { version, reason } => {
+            let advice = format!("Check CUDA_VISIBLE_DEVICES and `nvidia-smi`. {WITHOUT}");
+            problem("driver", format!("{}, but {reason}", cuda(version)), &advice)
+        }
         DriverFacts::Ready { version, .. } if version < FIRST_WITH_POOL_LIMITS => problem(
             "driver",
             cuda(version),
@@ -125,7 +118,7 @@ fn check_tracing(facts: Option<TracerFacts>) -> DoctorCheck {
         return problem("CUPTI", "`run` needs Linux", advice);
     };
     if let Some(error) = facts.folder_problem {
-        return problem("CUPTI", "`run` has nowhere to put its library", error.to_string());
+        return problem("CUPTI", "`run` has nowhere to put its library", &error.to_string());
     }
     if facts.is_injection_taken {
         let advice = "Unset it for `run` to see the driver's calls.";
@@ -135,7 +128,7 @@ fn check_tracing(facts: Option<TracerFacts>) -> DoctorCheck {
         None => problem(
             "CUPTI",
             "not found, so `run` sees only tensors and samples",
-            format!("To see the driver's calls, {}.", facts.how_to_install),
+            &format!("To see the driver's calls, {}.", facts.how_to_install),
         ),
         Some(path) if !is_library(path) => problem(
             "CUPTI",
@@ -168,15 +161,13 @@ fn check_address_limit(gpu_total: Option<Bytes>) -> DoctorCheck {
     let Some(limit) = process::address_limit(std::process::id()) else {
         return passed("address limit", "none");
     };
-    let window = match gpu_total {
-        Some(gpu_total) => (gpu_total * POOL_RESERVATION_FACTOR).to_string(),
-        None => "twice the GPU".into(),
-    };
+    let reserved = gpu_total.map(|total| (total * POOL_RESERVATION_FACTOR).to_string());
+    let reserved = reserved.as_deref().unwrap_or("twice the GPU");
     let advice = format!(
-        "CUDA takes about 13 GiB of address space to start, and {window} for each pool. Run \
+        "CUDA takes about 13 GiB of address space to start, and {reserved} for each pool. Run \
          `ulimit -v unlimited`."
     );
-    problem("address limit", format!("ulimit -v is {limit}"), advice)
+    problem("address limit", format!("ulimit -v is {limit}"), &advice)
 }
 
 fn check_host_memory() -> DoctorCheck {
@@ -204,7 +195,7 @@ fn check_terminal(facts: Option<TerminalFacts>) -> DoctorCheck {
     let found = format!("{columns}×{rows}, {colours}, {characters}");
     if columns < MIN_COLUMNS || rows < MIN_ROWS {
         let advice = format!("Some panels are left out below {MIN_COLUMNS}×{MIN_ROWS}.");
-        problem("terminal", found, advice)
+        problem("terminal", found, &advice)
     } else if is_ascii && !wants_ascii {
         problem("terminal", found, "Set LANG=C.UTF-8 for block characters.")
     } else {

@@ -92,7 +92,7 @@ impl HostMonitor {
     }
 
     /// Returns the user and the short command of a process that `process` has just looked up.
-    pub fn user_and_command(&mut self, pid: u32) -> (Option<String>, Option<String>) {
+    pub(super) fn user_and_command(&mut self, pid: u32) -> (Option<String>, Option<String>) {
         let process = self.system.as_ref().and_then(|system| system.process(Pid::from_u32(pid)));
         let Some(process) = process else { return (None, None) };
         let user = process.user_id().map(|id| {
@@ -103,7 +103,7 @@ impl HostMonitor {
     }
 
     /// Returns the whole machine's memory, regardless of cgroup limits.
-    pub fn machine_memory(&mut self) -> Option<HostMemory> {
+    pub(super) fn machine_memory(&mut self) -> Option<HostMemory> {
         let system = self.system.as_mut()?;
         system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
         let total = Bytes(system.total_memory());

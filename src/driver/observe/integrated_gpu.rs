@@ -26,7 +26,7 @@ pub fn fill_from_host_memory(inventory: &mut GpuInventory, host: &mut HostMonito
 
 /// Returns how much may still be allocated on a machine with an integrated GPU, where running out
 /// can freeze the machine. It is zero if the machine's figures cannot be read.
-pub fn room_above_margin(host: &mut HostMonitor) -> Bytes {
+pub(crate) fn room_above_margin(host: &mut HostMonitor) -> Bytes {
     host.machine_memory().map_or(Bytes::ZERO, |memory| room(memory.total, memory.available))
 }
 

@@ -17,10 +17,12 @@ use std::sync::LazyLock;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use cgroup::{Cgroup, DmemLimit};
+pub(crate) use device_order::uuid_digits;
 pub use device_order::{DeviceOrder, GpuCandidates, GpuIdentity};
 use gpumem_core::model::Time;
-pub use host::{HostMonitor, ProcessStats, in_container, is_wsl};
-pub use nvml::NvmlSession;
+pub use host::{HostMonitor, ProcessStats};
+use host::{in_container, is_wsl};
+use nvml::NvmlSession;
 pub use nvml_thread::NvmlThread;
 pub use sampler::{InventorySampler, inventory_changed};
 pub use watcher::ProcessWatcher;

@@ -8,11 +8,9 @@ use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
-use super::device_order::{
-    self, DeviceOrder, GpuCandidates, GpuIdentity, PREFIX_LENGTH, PciAddress, PhysicalGpu,
-};
+use super::device_order::{self, DeviceOrder, GpuCandidates, GpuIdentity, PciAddress, PhysicalGpu};
 use super::nvml_extra::{memory_info_v1, mig_instance_ids};
-use super::{HostMonitor, in_container, is_wsl};
+use super::{HostMonitor, in_container, is_wsl, uuid_digits};
 
 /// `NVML_DEVICE_MIG_ENABLE`.
 const MIG_ENABLED: u32 = 1;
@@ -34,6 +32,7 @@ struct NvmlDevice {
 
 /// A connection to NVML, with the GPUs and MIG instances that it lists. It is empty if NVML did not
 /// start.
+#[derive(Default)]
 pub struct NvmlSession {
     devices: Vec<NvmlDevice>,
     pub driver_version: Option<String>,
@@ -41,19 +40,13 @@ pub struct NvmlSession {
     pub problem: Option<String>,
 }
 
-/// Why NVML could not be initialised.
-#[derive(Debug, thiserror::Error)]
-enum NvmlInitError {
-    #[error("NVML was not found, so no NVIDIA driver is installed")]
-    NotFound,
-    #[error("NVML did not start: {0}")]
-    Failed(NvmlError),
-}
-
-fn start_nvml() -> Result<Nvml, NvmlInitError> {
+/// Initialises NVML, or says why it could not be.
+fn start_nvml() -> Result<Nvml, String> {
     Nvml::init().map_err(|error| match error {
-        NvmlError::LibloadingError(_) => NvmlInitError::NotFound,
-        other => NvmlInitError::Failed(other),
+        NvmlError::LibloadingError(_) => {
+            "NVML was not found, so no NVIDIA driver is installed".into()
+        }
+        other => format!("NVML did not start: {other}"),
     })
 }
 
@@ -71,13 +64,10 @@ impl NvmlSession {
     pub(super) fn open() -> Self {
         // The library is static because devices borrow it, and because shutting it down at exit
         // could hang.
-        static NVML: OnceLock<Result<Nvml, NvmlInitError>> = OnceLock::new();
+        static NVML: OnceLock<Result<Nvml, String>> = OnceLock::new();
         let nvml = match NVML.get_or_init(start_nvml) {
             Ok(nvml) => nvml,
-            Err(problem) => {
-                let problem = Some(problem.to_string());
-                return Self { devices: Vec::new(), driver_version: None, problem };
-            }
+            Err(problem) => return Self { problem: Some(problem.clone()), ..Self::default() },
         };
         let mut known = Vec::new();
         for index in 0..nvml.device_count().unwrap_or(0) {
@@ -87,14 +77,10 @@ impl NvmlSession {
             let uuid = whole.uuid.clone();
             known.push(whole);
             for instance in instances {
-                let numbers = mig_instance_ids(&instance);
-                let older_name =
-                    numbers.map(|(gpu, compute)| format!("MIG-{uuid}/{gpu}/{compute}"));
-                known.push(NvmlDevice {
-                    is_instance: true,
-                    legacy_name: older_name,
-                    ..NvmlDevice::new(instance, index)
-                });
+                let ids = mig_instance_ids(&instance);
+                let legacy_name = ids.map(|(gpu, compute)| format!("MIG-{uuid}/{gpu}/{compute}"));
+                let instance = NvmlDevice::new(instance, index);
+                known.push(NvmlDevice { is_instance: true, legacy_name, ..instance });
             }
         }
         let problem = known.is_empty().then(|| "NVML lists no GPU".into());
@@ -109,8 +95,8 @@ impl NvmlSession {
     /// Finds a device by the digits of its UUID, because CUDA gives a MIG instance's UUID without
     /// NVML's `MIG-` prefix.
     fn find(&self, uuid: &str) -> Option<&NvmlDevice> {
-        let digits = uuid.get(PREFIX_LENGTH..)?;
-        self.devices.iter().find(|known| known.uuid.get(PREFIX_LENGTH..) == Some(digits))
+        let digits = uuid_digits(uuid)?;
+        self.devices.iter().find(|known| uuid_digits(&known.uuid) == Some(digits))
     }
 
     /// Returns the UUID as NVML spells it.
@@ -249,11 +235,8 @@ impl NvmlDevice {
 
     fn list_processes(&self, gpu: &mut GpuStatus) {
         // Drivers 535.43 to 535.86 garble the newer call's results.
-        let compute = self
-            .device
-            .running_compute_processes_v2()
-            .or_else(|_| self.device.running_compute_processes());
-        let mut listed = match compute {
+        let older = self.device.running_compute_processes_v2();
+        let mut listed = match older.or_else(|_| self.device.running_compute_processes()) {
             Ok(listed) => listed,
             Err(error) => {
                 gpu.notes.push(format!("NVML does not list processes here: {error}."));

@@ -118,11 +118,10 @@ impl ProcessWatcher {
             ],
             ..TrackInfo::new(TrackSource::Watch)
         };
-        let journal = Journal::new(track, info);
         Ok(Self {
             pid,
             started: seen.started,
-            journal,
+            journal: Journal::new(track, info),
             ranges: Mirror::default(),
             maps_read: None,
             maps_reading: Reading::default(),
@@ -162,13 +161,10 @@ impl ProcessWatcher {
     }
 
     fn read_device(&mut self, inventory: &GpuInventory, reading: &mut Reading) {
-        let holdings = inventory
-            .gpus
-            .iter()
-            .flat_map(|gpu| gpu.processes.iter().flatten().map(move |process| (gpu, process)));
-        let own = holdings
-            .filter(|(_, process)| process.pid == self.pid)
-            .max_by_key(|(_, process)| process.device);
+        let on_each = inventory.gpus.iter().filter_map(|gpu| {
+            Some((gpu, gpu.processes.iter().flatten().find(|process| process.pid == self.pid)?))
+        });
+        let own = on_each.max_by_key(|(_, process)| process.device);
         let Some(gpu) = own.map(|(gpu, _)| gpu).or(inventory.gpus.first()) else { return };
         reading.device_used = gpu.used;
         reading.device_free = gpu.free;

@@ -64,13 +64,10 @@ pub fn belong_to(parent: u32) -> io::Result<()> {
 /// Sets this process's `RLIMIT_AS`. Only the soft limit changes, so that it can be raised again.
 pub fn limit_addresses(limit: Bytes) -> Result<()> {
     use nix::sys::resource::{Resource, getrlimit, setrlimit};
+    let failed = |error| format!("the address limit cannot go above the hard limit ({error})");
     getrlimit(Resource::RLIMIT_AS)
         .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_AS, limit.0, hard))
-        .map_err(|error| {
-            DriverError::Refused(format!(
-                "the address limit cannot go above the hard limit ({error})"
-            ))
-        })
+        .map_err(|error| DriverError::Refused(failed(error)))
 }
 
 /// Runs `spawn` with ASLR turned off for the children that it starts, which inherit the calling

@@ -141,9 +141,7 @@ impl SimulatedAddressSpace {
 
     pub fn take_changes(&mut self) -> Vec<AddressMapUpdate> {
         let changed = std::mem::take(&mut self.changed);
-        changed
-            .ranges()
-            .map(|region| AddressMapUpdate { region, ranges: self.free.taken_in(region) })
-            .collect()
+        let update = |region| AddressMapUpdate { region, ranges: self.free.taken_in(region) };
+        changed.ranges().map(update).collect()
     }
 }

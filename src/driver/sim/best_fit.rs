@@ -49,12 +49,6 @@ impl BestFitList {
         self.by_address.is_empty()
     }
 
-    /// Returns every hole, oldest first.
-    #[cfg(test)]
-    pub fn all(&self) -> Vec<Extent> {
-        self.oldest_first(self.by_size.iter().collect())
-    }
-
     /// Returns the holes that overlap any of `extents`, oldest first.
     pub fn overlapping(&self, extents: impl Iterator<Item = Extent>) -> Vec<Extent> {
         let under = |extent: Extent| {
@@ -108,10 +102,8 @@ impl BestFitList {
             FreeHole { size, serial: HoleSerial::MIN, offset: Bytes::ZERO, start: Address::NULL };
         let first = self.by_size.range(least..).next()?;
         if self.is_reversed {
-            return self
-                .by_size
-                .range(..FreeHole { serial: HoleSerial::MAX, ..*first })
-                .next_back();
+            let beyond = FreeHole { serial: HoleSerial::MAX, ..*first };
+            return self.by_size.range(..beyond).next_back();
         }
         Some(first)
     }

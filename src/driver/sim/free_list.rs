@@ -48,8 +48,8 @@ fn take_from_top(runs: impl IntoIterator<Item = Extent>, mut wanted: Bytes) -> V
 }
 
 impl PoolFreeList {
-    pub fn new(window: Extent, chunk: Bytes) -> Self {
-        Self { chunk, unbacked: BestFitList::of(window), ..Self::default() }
+    pub fn new(reservation: Extent, chunk: Bytes) -> Self {
+        Self { chunk, unbacked: BestFitList::of(reservation), ..Self::default() }
     }
 
     pub fn committed(&self) -> Bytes {

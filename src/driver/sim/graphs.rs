@@ -28,7 +28,7 @@ impl Simulator {
 
     pub(super) fn launch_graph(&mut self, graph: Address, stream: Handle) -> Result<()> {
         let size = *self.graphs.nodes.get(&graph).ok_or(DriverError::INVALID_VALUE)?;
-        let ends = self.idle_at(stream)?;
+        let until = self.idle_at(stream)?;
         self.graphs.forget_failure_of(graph);
         let in_use = self.graphs.in_use(self.now);
         let share = self.graphs.by_stream.get(&stream).map_or(Bytes::ZERO, |share| share.size);
@@ -44,9 +44,7 @@ impl Simulator {
             self.graphs.failed = Some(FailedLaunch { graph, held });
             return Err(DriverError::OUT_OF_MEMORY);
         }
-        self.graphs
-            .by_stream
-            .insert(stream, StreamGraphMemory { size: share.max(size), until: ends });
+        self.graphs.by_stream.insert(stream, StreamGraphMemory { size: share.max(size), until });
         Ok(())
     }
 

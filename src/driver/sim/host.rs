@@ -11,7 +11,7 @@ const HOST_PAGE: Bytes = Bytes(4 * KIB.0);
 const PAGE_TABLE_RATIO: u64 = 512;
 
 impl Simulator {
-    fn add_buffer(&mut self, kind: HostBufferKind, size: Bytes) -> Result<Address> {
+    pub(super) fn add_buffer(&mut self, kind: HostBufferKind, size: Bytes) -> Result<Address> {
         if size.is_zero() {
             return Err(DriverError::INVALID_VALUE);
         }
@@ -21,19 +21,9 @@ impl Simulator {
             }
             _ => self.take_pages(size.round_up(PAGE))?,
         };
-        self.host.insert(
-            start,
-            HostBuffer { kind, size, resident: Bytes::ZERO, page_tables: Bytes::ZERO },
-        );
+        let buffer = HostBuffer { kind, size, resident: Bytes::ZERO, page_tables: Bytes::ZERO };
+        self.host.insert(start, buffer);
         Ok(start)
-    }
-
-    pub(super) fn alloc_pageable(&mut self, size: Bytes) -> Result<Address> {
-        self.add_buffer(HostBufferKind::Pageable, size)
-    }
-
-    pub(super) fn alloc_managed(&mut self, size: Bytes) -> Result<Address> {
-        self.add_buffer(HostBufferKind::Managed, size)
     }
 
     pub(super) fn alloc_pinned(&mut self, size: Bytes) -> Result<Address> {
@@ -59,13 +49,9 @@ impl Simulator {
         let size = buffer.size;
         self.resident += size.saturating_sub(buffer.resident);
         self.pinned += size;
-        *buffer = HostBuffer {
-            kind,
-            size,
-            resident: size,
-            page_tables: (size / PAGE_TABLE_RATIO).min(free).round_down(PAGE),
-        };
-        self.used += buffer.page_tables;
+        let page_tables = (size / PAGE_TABLE_RATIO).min(free).round_down(PAGE);
+        *buffer = HostBuffer { kind, size, resident: size, page_tables };
+        self.used += page_tables;
         self.spend_on(size, self.profile.constants.pin_rate);
         Ok(())
     }
@@ -90,8 +76,7 @@ impl Simulator {
             HostBufferKind::Registered => {
                 buffer.kind = HostBufferKind::Pageable;
                 self.pinned -= buffer.size;
-                self.used -= buffer.page_tables;
-                buffer.page_tables = Bytes::ZERO;
+                self.used -= std::mem::take(&mut buffer.page_tables);
                 Ok(())
             }
             HostBufferKind::Pageable => {

@@ -25,7 +25,7 @@ impl Machine for Simulator {
             device_total: Some(self.profile.constants.total),
             space: Some(self.profile.constants.space),
             unmeasured: !self.profile.is_measured(),
-            notes: vec![self.profile.provenance_note()],
+            notes: vec![self.profile.provenance_note.clone()],
             ..TrackInfo::default()
         }
     }

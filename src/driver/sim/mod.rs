@@ -23,6 +23,7 @@ pub use profile::{GpuProfile, ProfileError};
 
 use self::address_space::SimulatedAddressSpace;
 use self::pending::StreamOrder;
+use self::state::HostBufferKind::{Managed, Pageable};
 use self::state::{GraphMemory, HostBuffer, MemAllocState, PoolIndex, SimulatedPool};
 use crate::{Call, Driver, DriverError, Handle, PAGE, Result};
 
@@ -261,9 +262,9 @@ impl Driver for Simulator {
             Call::Unreserve(extent) => self.unreserve(extent).map(nothing),
             Call::Map(extent) => self.map(extent).map(nothing),
             Call::Unmap(extent) => self.unmap(extent).map(nothing),
-            Call::HostAlloc(size) => self.alloc_pageable(size).map(|address| address.0),
+            Call::HostAlloc(size) => self.add_buffer(Pageable, size).map(|address| address.0),
             Call::PinnedAlloc(size) => self.alloc_pinned(size).map(|address| address.0),
-            Call::ManagedAlloc(size) => self.alloc_managed(size).map(|address| address.0),
+            Call::ManagedAlloc(size) => self.add_buffer(Managed, size).map(|address| address.0),
             Call::HostFree(address) | Call::PinnedFree(address) => {
                 self.free_host(address).map(nothing)
             }

@@ -1,13 +1,13 @@
 //! Simulates stream-ordered memory pools (`cuMemPoolCreate`, `cuMemAllocFromPoolAsync`,
 //! `cuMemFreeAsync`).
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use gpumem_core::model::{Address, Bytes, Extent};
 
 use super::Simulator;
 use super::free_list::PoolFreeList;
-use super::pending::{PoolPendingFrees, StreamOrder};
+use super::pending::StreamOrder;
 use super::state::SimulatedPool;
 use crate::{ALIGNMENT, DriverError, Handle, Result};
 
@@ -33,21 +33,17 @@ impl Simulator {
     pub(super) fn create_pool(&mut self, max: Bytes) -> Result<Handle> {
         let rules = self.profile.pool_rules();
         let gpu_total = self.profile.constants.total;
-        let window = self.space.reserve(rules.reservation_size(max, gpu_total))?;
+        let reservation = self.space.reserve(rules.reservation_size(max, gpu_total))?;
         let pool = SimulatedPool {
-            reservation: window,
+            reservation,
             capacity: rules.capacity(max, gpu_total),
             chunk: rules.chunk,
-            threshold: Bytes::ZERO,
-            used: Bytes::ZERO,
-            free: PoolFreeList::new(window, rules.chunk),
-            pending: PoolPendingFrees::default(),
-            blocks: BTreeMap::new(),
-            destroyed: false,
+            free: PoolFreeList::new(reservation, rules.chunk),
+            ..SimulatedPool::default()
         };
         let handle = self.new_handle();
         self.pools.insert(handle, pool);
-        self.pool_index.by_address.insert(window.start, handle);
+        self.pool_index.by_address.insert(reservation.start, handle);
         Ok(handle)
     }
 
@@ -116,8 +112,8 @@ impl Simulator {
         if address == Address::NULL {
             return Ok(());
         }
-        let mut windows_below = self.pool_index.by_address.range(..=address);
-        let (_, &handle) = windows_below.next_back().ok_or(DriverError::INVALID_VALUE)?;
+        let mut pools_below = self.pool_index.by_address.range(..=address);
+        let (_, &handle) = pools_below.next_back().ok_or(DriverError::INVALID_VALUE)?;
         let pool = self.pool_even_if_destroyed(handle)?;
         let requested = pool.blocks.remove(&address).ok_or(DriverError::INVALID_VALUE)?;
         let block = Extent::new(address, requested.round_up(ALIGNMENT));

@@ -70,8 +70,8 @@ pub struct ProfileConstants {
     pub context_device: Bytes,
     #[serde(default)]
     pub managed_device: Bytes,
-    #[serde(default)]
     /// Device memory that someone else's process holds from the start.
+    #[serde(default)]
     pub neighbour: Bytes,
     pub space: Bytes,
     pub process_addresses: Bytes,
@@ -118,21 +118,13 @@ struct ProfileFile {
     assumed: Table,
 }
 
-/// How many of a profile's constants were measured, reported by others, or assumed.
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct ConstantCounts {
-    measured: usize,
-    reported: usize,
-    assumed: usize,
-}
-
 /// The description of a GPU for the simulator: its name, its constants and where they come from.
 #[derive(Clone, Debug, PartialEq)]
 pub struct GpuProfile {
     pub name: String,
-    source: String,
     pub constants: ProfileConstants,
-    counts: ConstantCounts,
+    /// The note that tells the user how many constants were measured, and their source.
+    pub(super) provenance_note: String,
     total_is_measured: bool,
 }
 
@@ -167,31 +159,20 @@ impl GpuProfile {
         let measured = file.measured.len();
         let reported = file.reported.len();
         // Constants inherited from the base count as assumed, even if the base measured them.
-        let counts =
-            ConstantCounts { measured, reported, assumed: table.len() - measured - reported };
+        let assumed = table.len() - measured - reported;
+        let provenance_note = format!(
+            "Simulated. The profile's constants: {measured} measured, {reported} reported, \
+             {assumed} assumed. {}",
+            file.source
+        );
         let constants: ProfileConstants = table.try_into().map_err(ProfileError::Constants)?;
         check(&constants)?;
-        Ok(Self {
-            total_is_measured: file.measured.contains_key("total"),
-            name: file.name,
-            source: file.source,
-            constants,
-            counts,
-        })
+        let total_is_measured = file.measured.contains_key("total");
+        Ok(Self { name: file.name, constants, provenance_note, total_is_measured })
     }
 
     pub fn is_measured(&self) -> bool {
         self.total_is_measured
-    }
-
-    /// Returns the note that tells the user how many constants were measured, and their source.
-    pub fn provenance_note(&self) -> String {
-        let ConstantCounts { measured, reported, assumed } = self.counts;
-        format!(
-            "Simulated. The profile's constants: {measured} measured, {reported} reported, \
-             {assumed} assumed. {}",
-            self.source
-        )
     }
 
     pub fn pool_rules(&self) -> PoolRules {
@@ -257,9 +238,8 @@ fn merged_constants(file: &ProfileFile) -> Result<Table, ProfileError> {
 }
 
 fn check(constants: &ProfileConstants) -> Result<(), ProfileError> {
-    for (key, size) in
-        [("pool_chunk", constants.pool_chunk), ("address_step", constants.address_step)]
-    {
+    let ProfileConstants { pool_chunk, address_step, .. } = *constants;
+    for (key, size) in [("pool_chunk", pool_chunk), ("address_step", address_step)] {
         if size.is_zero() || !size.is_multiple_of(PAGE) {
             return Err(out_of_range(key, "a multiple of 2 MiB"));
         }

@@ -44,9 +44,7 @@ impl GraphMemory {
     }
 
     pub fn forget_failure_of(&mut self, graph: Address) {
-        if self.failed.as_ref().is_some_and(|failed| failed.graph == graph) {
-            self.failed = None;
-        }
+        self.failed.take_if(|failed| failed.graph == graph);
     }
 }
 
@@ -114,6 +112,7 @@ pub struct PoolIndex {
 }
 
 /// A simulated stream-ordered memory pool (`CUmemoryPool`).
+#[derive(Default)]
 pub struct SimulatedPool {
     /// The pool's reserved range of virtual addresses.
     pub reservation: Extent,

@@ -44,20 +44,14 @@ impl Simulator {
     }
 
     fn wait_until(&mut self, time: Time) {
-        if time > self.now {
-            self.spend(time - self.now);
-        }
+        // The difference saturates, so a time in the past costs nothing.
+        self.spend(time - self.now);
     }
 
     /// Waits for one stream, or for all.
     pub(super) fn wait_for(&mut self, only: Option<Handle>) {
-        let end = match only {
-            Some(stream) => self.streams.get(&stream),
-            None => Some(&self.all_idle_at),
-        };
-        if let Some(&end) = end {
-            self.wait_until(end);
-        }
+        let end = only.map_or(Some(self.all_idle_at), |stream| self.streams.get(&stream).copied());
+        self.wait_until(end.unwrap_or(self.now));
     }
 
     pub(super) fn synchronise(&mut self, stream: Option<Handle>) -> Result<()> {

@@ -48,11 +48,8 @@ impl Simulator {
 
     /// Returns the mappings that overlap `extent`.
     pub(super) fn mapped_in(&self, extent: Extent) -> Vec<Extent> {
-        let earlier = self
-            .mappings
-            .range(..extent.end())
-            .rev()
-            .map(|(&start, &size)| Extent::new(start, size));
+        let earlier = self.mappings.range(..extent.end()).rev();
+        let earlier = earlier.map(|(&start, &size)| Extent::new(start, size));
         earlier.take_while(|mapping| mapping.end() > extent.start).collect()
     }
 

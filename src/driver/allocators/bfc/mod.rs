@@ -145,14 +145,6 @@ impl BfcAllocator {
         self.limit.saturating_sub(self.committed()).round_down(MIN_ALLOCATION)
     }
 
-    fn allocate_region(&self, driver: &mut dyn Driver, size: Bytes) -> Result<BfcRegion> {
-        if self.pinned {
-            BfcRegion::pinned(driver, size)
-        } else {
-            BfcRegion::on_device(driver, size)
-        }
-    }
-
     /// Returns the next region's size, doubled until it holds the request.
     fn region_size_for(&self, rounded: Bytes) -> Bytes {
         let mut size = self.next_region_size;
@@ -198,8 +190,9 @@ impl BfcAllocator {
         mut size: Bytes,
         least: Bytes,
     ) -> Result<BfcRegion> {
+        let allocate = if self.pinned { BfcRegion::pinned } else { BfcRegion::on_device };
         while size >= least {
-            match self.allocate_region(driver, size) {
+            match allocate(driver, size) {
                 Err(error) if error.is_out_of_memory() => size = backed_off(size),
                 result => return result,
             }
@@ -243,12 +236,7 @@ impl BfcAllocator {
 }
 
 impl Allocator for BfcAllocator {
-    fn allocate(
-        &mut self,
-        driver: &mut dyn Driver,
-        size: Bytes,
-        _stream: Handle,
-    ) -> Result<Extent> {
+    fn allocate(&mut self, driver: &mut dyn Driver, size: Bytes, _: Handle) -> Result<Extent> {
         if size.is_zero() {
             return Ok(Extent::default());
         }
@@ -338,11 +326,7 @@ impl Allocator for BfcAllocator {
             name: if self.pinned { "XLA's pinned pool" } else { "XLA" }.into(),
             framework: Some(Framework::Xla),
             kind: Some(if self.pinned { PoolKind::XlaHost } else { PoolKind::Xla }),
-            limit: if self.is_uncapped {
-                AllocatorLimit::Absent
-            } else {
-                AllocatorLimit::Known(self.limit)
-            },
+            limit: AllocatorLimit::or_absent((!self.is_uncapped).then_some(self.limit)),
             committed: Some(self.committed()),
             used: Some(self.used),
             largest_idle: Some(self.idle.last().map_or(Bytes::ZERO, |&(size, _)| size)),

@@ -22,7 +22,7 @@ pub struct BlockGroup {
 
 /// Whether a block of the PyTorch allocator is used, waiting for a stream, idle or unmapped.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum TorchBlockStatus {
+pub enum BlockStatus {
     Used,
     /// The block was freed, but another stream may still be using it.
     Waiting,
@@ -38,13 +38,13 @@ pub struct TorchBlock {
     pub size: Bytes,
     pub segment: Address,
     pub group: BlockGroup,
-    pub status: TorchBlockStatus,
+    pub status: BlockStatus,
     /// The value of `BlockTable::searches` when the block last became idle.
     pub idle_since: u64,
 }
 
 impl TorchBlock {
-    pub fn new(size: Bytes, segment: Address, group: BlockGroup, status: TorchBlockStatus) -> Self {
+    pub fn new(size: Bytes, segment: Address, group: BlockGroup, status: BlockStatus) -> Self {
         Self { size, segment, group, status, idle_since: 0 }
     }
 }
@@ -76,17 +76,17 @@ impl BlockTable {
             return;
         }
         match block.status {
-            TorchBlockStatus::Idle => {
+            BlockStatus::Idle => {
                 self.idle.entry(block.group).or_default().insert((block.size, start));
                 self.newly_idle.take_if(|starts| starts.len() > self.by_start.len());
                 if let Some(starts) = &mut self.newly_idle {
                     starts.push(start);
                 }
             }
-            TorchBlockStatus::Unmapped => {
+            BlockStatus::Unmapped => {
                 self.unmapped.insert((block.group, start));
             }
-            TorchBlockStatus::Used | TorchBlockStatus::Waiting => {}
+            BlockStatus::Used | BlockStatus::Waiting => {}
         }
         self.start_by_end.insert(start + block.size, start);
         self.by_start.insert(start, TorchBlock { idle_since: self.searches, ..block });
@@ -96,13 +96,13 @@ impl BlockTable {
         let block = self.by_start.remove(&start)?;
         self.start_by_end.remove(&(start + block.size));
         match block.status {
-            TorchBlockStatus::Idle => {
+            BlockStatus::Idle => {
                 self.idle.get_mut(&block.group)?.remove(&(block.size, start));
             }
-            TorchBlockStatus::Unmapped => {
+            BlockStatus::Unmapped => {
                 self.unmapped.remove(&(block.group, start));
             }
-            TorchBlockStatus::Used | TorchBlockStatus::Waiting => {}
+            BlockStatus::Used | BlockStatus::Waiting => {}
         }
         Some(block)
     }
@@ -123,7 +123,7 @@ impl BlockTable {
 
     /// Gives a block a new status, merges it with neighbours of that status, and returns the merged
     /// block's start.
-    pub fn merge_as(&mut self, mut start: Address, status: TorchBlockStatus) -> Address {
+    pub fn merge_as(&mut self, mut start: Address, status: BlockStatus) -> Address {
         let Some(mut block) = self.take(start) else { return start };
         if let Some(next) = self.after(start, block)
             && next.status == status
@@ -161,7 +161,7 @@ impl BlockTable {
         let mut idle: Vec<_> = match self.newly_idle.take() {
             Some(starts) => {
                 let blocks = starts.into_iter().filter_map(|start| Some((start, self.get(start)?)));
-                let idle = blocks.filter(|(_, block)| block.status == TorchBlockStatus::Idle);
+                let idle = blocks.filter(|(_, block)| block.status == BlockStatus::Idle);
                 idle.map(|(start, block)| (block.group, block.size, start)).collect()
             }
             None => self.idle().map(|(group, idle)| (group, idle.size, idle.start)).collect(),

@@ -3,7 +3,7 @@
 
 use gpumem_core::model::{Address, Bytes, Extent, TorchSettings};
 
-use super::blocks::{BlockGroup, TorchBlock, TorchBlockStatus};
+use super::blocks::{BlockGroup, BlockStatus, TorchBlock};
 use super::{TorchAllocator, none_on_oom};
 use crate::{Call, Driver, DriverError, Result};
 
@@ -33,7 +33,7 @@ impl TorchAllocator {
         let next =
             self.blocks.get(idle.start).and_then(|block| self.blocks.after(idle.start, block));
         match next {
-            Some(next) if next.status == TorchBlockStatus::Unmapped => idle.size + next.size,
+            Some(next) if next.status == BlockStatus::Unmapped => idle.size + next.size,
             _ => idle.size,
         }
     }
@@ -42,7 +42,7 @@ impl TorchAllocator {
     fn is_available(&self, wanted: Extent, segment: Address) -> bool {
         let open = self.blocks.within(wanted).take_while(|(_, block)| {
             block.segment == segment
-                && matches!(block.status, TorchBlockStatus::Idle | TorchBlockStatus::Unmapped)
+                && matches!(block.status, BlockStatus::Idle | BlockStatus::Unmapped)
         });
         open.map(|(_, block)| block.size).sum::<Bytes>() >= wanted.size
     }
@@ -53,7 +53,7 @@ impl TorchAllocator {
         for (unmapped_start, unmapped) in self.blocks.unmapped(group) {
             // Starting in an idle block just before it leaves less to map.
             let start = match self.blocks.before(unmapped_start, unmapped.segment) {
-                Some((start, before)) if before.status == TorchBlockStatus::Idle => start,
+                Some((start, before)) if before.status == BlockStatus::Idle => start,
                 _ => unmapped_start,
             };
             if self.is_available(Extent::new(start, size), unmapped.segment) {
@@ -71,24 +71,24 @@ impl TorchAllocator {
         group: BlockGroup,
         size: Bytes,
     ) -> Result<Option<Address>> {
-        let window =
+        let reservation =
             (self.gpu_total + self.gpu_total / HEADROOM_DIVISOR).round_up(self.page_size(group));
-        if size > window {
+        if size > reservation {
             return Ok(None);
         }
         let mut start = match self.find_room(group, size) {
             Some(start) => start,
             None => {
-                let start = driver.address(Call::Reserve(window))?;
-                self.segments.insert(start, window);
+                let start = driver.address(Call::Reserve(reservation))?;
+                self.segments.insert(start, reservation);
                 self.blocks
-                    .put(start, TorchBlock::new(window, start, group, TorchBlockStatus::Unmapped));
+                    .put(start, TorchBlock::new(reservation, start, group, BlockStatus::Unmapped));
                 start
             }
         };
         loop {
             let idle = match self.blocks.get(start) {
-                Some(block) if block.status == TorchBlockStatus::Idle => block.size,
+                Some(block) if block.status == BlockStatus::Idle => block.size,
                 _ => Bytes::ZERO,
             };
             if idle >= size {
@@ -122,7 +122,7 @@ impl TorchAllocator {
         self.mapped.insert(run);
         self.blocks.put(run.end(), TorchBlock { size: block.size - run.size, ..block });
         self.blocks.put(start, TorchBlock { size: run.size, ..block });
-        Ok(Some(self.blocks.merge_as(start, TorchBlockStatus::Idle)))
+        Ok(Some(self.blocks.merge_as(start, BlockStatus::Idle)))
     }
 
     /// Unmaps the whole pages inside an idle block.
@@ -143,17 +143,15 @@ impl TorchAllocator {
         self.blocks.take(idle.start);
         self.blocks.put(idle.start, TorchBlock { size: run.start - idle.start, ..block });
         self.blocks.put(run.end(), TorchBlock { size: idle.end() - run.end(), ..block });
-        self.blocks.put(
-            run.start,
-            TorchBlock { size: run.size, status: TorchBlockStatus::Unmapped, ..block },
-        );
-        self.blocks.merge_as(run.start, TorchBlockStatus::Unmapped);
+        let unmapped = TorchBlock { size: run.size, status: BlockStatus::Unmapped, ..block };
+        self.blocks.put(run.start, unmapped);
+        self.blocks.merge_as(run.start, BlockStatus::Unmapped);
         // A segment with nothing mapped releases its address range.
-        let window = Extent::new(block.segment, self.segments[&block.segment]);
-        if self.blocks.get(window.start).is_some_and(|whole| whole.size == window.size) {
-            driver.call(Call::Unreserve(window))?;
-            self.blocks.take(window.start);
-            self.segments.remove(&window.start);
+        let reservation = Extent::new(block.segment, self.segments[&block.segment]);
+        if self.blocks.get(reservation.start).is_some_and(|whole| whole.size == reservation.size) {
+            driver.call(Call::Unreserve(reservation))?;
+            self.blocks.take(reservation.start);
+            self.segments.remove(&reservation.start);
         }
         Ok(())
     }

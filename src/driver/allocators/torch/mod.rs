@@ -12,7 +12,7 @@ use gpumem_core::model::{
 };
 
 pub use self::blocks::PrivatePool;
-use self::blocks::{BlockGroup, BlockTable, TorchBlock, TorchBlockStatus};
+use self::blocks::{BlockGroup, BlockStatus, BlockTable, TorchBlock};
 use super::Allocator;
 use crate::{Call, Driver, DriverError, ExtentSet, Handle, Result};
 
@@ -94,7 +94,7 @@ impl TorchAllocator {
         self.segment_order.insert(start, self.segments_created);
         self.segments_created += 1;
         self.committed += size;
-        self.blocks.put(start, TorchBlock::new(size, start, group, TorchBlockStatus::Idle));
+        self.blocks.put(start, TorchBlock::new(size, start, group, BlockStatus::Idle));
     }
 
     /// Adopts a segment that already existed when a history began. `used` lists its live blocks in
@@ -104,12 +104,10 @@ impl TorchAllocator {
             BlockGroup { pool, small: segment.size == TorchSettings::SMALL_SEGMENT, stream };
         self.add_segment(segment, group);
         self.blocks.take(segment.start);
-        let idle = holes(segment, used).into_iter().map(|hole| (hole, TorchBlockStatus::Idle));
-        for (extent, status) in
-            used.iter().map(|&block| (block, TorchBlockStatus::Used)).chain(idle)
-        {
-            self.blocks
-                .put(extent.start, TorchBlock::new(extent.size, segment.start, group, status));
+        let idle = holes(segment, used).into_iter().map(|hole| (hole, BlockStatus::Idle));
+        let in_use = used.iter().map(|&block| (block, BlockStatus::Used));
+        for (Extent { start, size }, status) in in_use.chain(idle) {
+            self.blocks.put(start, TorchBlock::new(size, segment.start, group, status));
         }
         self.used += used.iter().map(|block| block.size).sum();
     }
@@ -135,9 +133,8 @@ impl TorchAllocator {
             }
         } else if self.tie_break == TieBreak::OldestSegment {
             let equals = candidates.take_while(|next| next.size == found.size);
-            found = std::iter::once(found)
-                .chain(equals)
-                .min_by_key(|&idle| self.segment_order_of(idle))?;
+            let equals = std::iter::once(found).chain(equals);
+            found = equals.min_by_key(|&idle| self.segment_order_of(idle))?;
         }
         let TorchSettings { max_split, max_non_split_rounding, .. } = self.settings;
         // Oversize blocks are never split, so one serves only a request of nearly its size.
@@ -213,14 +210,10 @@ impl TorchAllocator {
         let group = BlockGroup { pool, small: TorchSettings::is_small(rounded), stream };
         let start = self.find_or_grow(driver, group, rounded)?;
         let block = self.blocks.take(start).ok_or(DriverError::INVALID_VALUE)?;
-        let size = if self.settings.should_split(rounded, block.size.saturating_sub(rounded)) {
-            rounded
-        } else {
-            block.size
-        };
-        self.blocks
-            .put(start + size, TorchBlock { size: block.size.saturating_sub(size), ..block });
-        self.blocks.put(start, TorchBlock { size, status: TorchBlockStatus::Used, ..block });
+        let splits = self.settings.should_split(rounded, block.size - rounded);
+        let size = if splits { rounded } else { block.size };
+        self.blocks.put(start + size, TorchBlock { size: block.size - size, ..block });
+        self.blocks.put(start, TorchBlock { size, status: BlockStatus::Used, ..block });
         self.used += size;
         Ok(Extent::new(start, size))
     }
@@ -234,7 +227,7 @@ impl TorchAllocator {
                     break;
                 }
                 queue.pop_front();
-                self.blocks.merge_as(address, TorchBlockStatus::Idle);
+                self.blocks.merge_as(address, BlockStatus::Idle);
             }
         }
         self.waiting.retain(|_, queue| !queue.is_empty());
@@ -250,11 +243,11 @@ impl Allocator for TorchAllocator {
     fn free(&mut self, driver: &mut dyn Driver, address: Address, stream: Handle) -> Result<()> {
         let Some(block) = self.blocks.get(address) else { return Ok(()) };
         if stream == block.group.stream {
-            self.blocks.merge_as(address, TorchBlockStatus::Idle);
+            self.blocks.merge_as(address, BlockStatus::Idle);
         } else {
             let event = driver.handle(Call::EventRecord(stream))?;
             self.waiting.entry(stream).or_default().push_back(WaitingFree { event, address });
-            self.blocks.put(address, TorchBlock { status: TorchBlockStatus::Waiting, ..block });
+            self.blocks.put(address, TorchBlock { status: BlockStatus::Waiting, ..block });
         }
         self.used -= block.size;
         Ok(())
@@ -266,12 +259,9 @@ impl Allocator for TorchAllocator {
     }
 
     fn shut_down(&mut self, driver: &mut dyn Driver) -> Result<()> {
-        let all = self
-            .segments
-            .iter()
-            .flat_map(|(&start, &size)| self.blocks.within(Extent::new(start, size)));
-        let used: Vec<_> =
-            all.filter(|(_, block)| block.status == TorchBlockStatus::Used).collect();
+        let segments = self.segments.iter().map(|(&start, &size)| Extent::new(start, size));
+        let all = segments.flat_map(|segment| self.blocks.within(segment));
+        let used: Vec<_> = all.filter(|(_, block)| block.status == BlockStatus::Used).collect();
         for (start, block) in used {
             self.free(driver, start, block.group.stream)?;
         }
@@ -279,7 +269,7 @@ impl Allocator for TorchAllocator {
     }
 
     fn is_waiting(&self, address: Address) -> bool {
-        self.blocks.get(address).is_some_and(|block| block.status == TorchBlockStatus::Waiting)
+        self.blocks.get(address).is_some_and(|block| block.status == BlockStatus::Waiting)
     }
 
     fn holdings_touching(&self, place: Extent) -> Vec<(ObjectKind, Extent)> {

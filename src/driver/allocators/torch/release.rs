@@ -46,11 +46,8 @@ impl TorchAllocator {
         rounded: Bytes,
     ) -> Result<bool> {
         let goal = rounded.max(self.settings.max_split);
-        let oversize: Vec<_> = self
-            .blocks
-            .idle_from(group, self.settings.max_split)
-            .filter(|&idle| self.is_whole_segment(idle))
-            .collect();
+        let oversize = self.blocks.idle_from(group, self.settings.max_split);
+        let oversize: Vec<_> = oversize.filter(|&idle| self.is_whole_segment(idle)).collect();
         // Release the smallest block that is enough by itself, or else the largest ones.
         if let Some(&enough) = oversize.iter().find(|idle| idle.size >= goal) {
             self.release_segment(driver, enough)?;
@@ -78,12 +75,9 @@ impl TorchAllocator {
 
     /// Returns the wholly idle large segments whose age is at least the mean of such segments.
     fn older_segments(&self) -> Vec<Extent> {
-        let mut segments = Vec::new();
-        for (group, idle) in self.blocks.idle() {
-            if group.pool.is_none() && !group.small && self.is_whole_segment(idle) {
-                segments.push(idle);
-            }
-        }
+        let large = self.blocks.idle().filter(|(group, _)| group.pool.is_none() && !group.small);
+        let mut segments: Vec<_> = large.map(|(_, idle)| idle).collect();
+        segments.retain(|&idle| self.is_whole_segment(idle));
         let count = segments.len() as u64;
         let total_age: u64 = segments.iter().map(|&segment| self.age(segment)).sum();
         // The comparison is multiplied out, because a division would round the mean down.

@@ -1,5 +1,12 @@
 use super::*;
 
+impl BestFitList {
+    /// Returns every hole, oldest first.
+    pub fn all(&self) -> Vec<Extent> {
+        self.overlapping(std::iter::once(Extent::EVERYWHERE))
+    }
+}
+
 const CHUNK: Bytes = Bytes(8);
 const WINDOW: Extent = Extent { start: Address(64), size: Bytes(480) };
 
