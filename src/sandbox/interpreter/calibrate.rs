@@ -3,6 +3,8 @@
 use gpumem_core::model::{Address, Bytes, Extent, GIB, subtract};
 use gpumem_driver::{Backend, Call, DriverError, Handle, PAGE};
 
+use super::guarded_driver::rise;
+
 /// Large enough that a call's fixed cost does not hide its rate, and small enough for any GPU.
 const BUFFER: Bytes = Bytes::mib(128);
 /// The fastest of this many copies counts, since other work can only slow one.
@@ -34,11 +36,6 @@ struct CallMeasurement {
     device: Option<Bytes>,
     host: Option<Bytes>,
     new_ranges: Option<Vec<Extent>>,
-}
-
-/// Returns how much a figure rose. A fall, which another process can cause, counts as zero.
-fn rise(before: Option<Bytes>, after: Option<Bytes>) -> Option<Bytes> {
-    Some(after?.max(before?) - before?)
 }
 
 impl CallMeasurement {
@@ -102,10 +99,7 @@ impl Calibrator<'_> {
         self.size("context_addresses", context.addresses(|_| true));
         self.size("init_device", init.device);
         self.size("context_device", context.device);
-        self.size(
-            "context_host",
-            init.host.zip(context.host).map(|(init, context)| init + context),
-        );
+        self.size("context_host", init.host.zip(context.host).map(|(a, b)| a + b));
         self.number("init_ms", Some((init.seconds * 1e3).round()));
         self.number("context_ms", Some((context.seconds * 1e3).round()));
         let total = self.backend.bytes(Call::TotalMemory)?;
@@ -121,10 +115,8 @@ impl Calibrator<'_> {
         let chunk = self.backend.bytes(Call::PoolCommitted(pool))?;
         self.size("pool_chunk", Some(chunk));
         let capped = self.measure(Call::PoolCreate(PROBE_POOL))?;
-        self.number(
-            "window_factor",
-            capped.largest_range().map(|window| window.fraction_of(PROBE_POOL).round()),
-        );
+        let factor = capped.largest_range().map(|range| range.fraction_of(PROBE_POOL).round());
+        self.number("window_factor", factor);
         Ok(())
     }
 

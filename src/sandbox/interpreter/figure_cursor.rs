@@ -53,9 +53,9 @@ impl FigureCursor {
     fn state_index(&mut self, track: &Track) -> &mut StateIndex {
         self.state_index.take_if(|(revision, _)| *revision != track.revision());
         let fresh = || (track.revision(), StateIndex::at(track, self.position));
-        let (_, directory) = self.state_index.get_or_insert_with(fresh);
-        directory.advance(track, self.position);
-        directory
+        let (_, index) = self.state_index.get_or_insert_with(fresh);
+        index.advance(track, self.position);
+        index
     }
 
     pub fn object(&mut self, track: &Track, name: &str) -> Option<Object> {

@@ -20,10 +20,8 @@ pub fn last_command(track: &Track, position: EventId) -> Option<usize> {
 
 /// Returns the given track and those directly before it that have the same label.
 fn runs_with_same_label(history: &History, run: usize) -> impl Iterator<Item = &Track> {
-    history.tracks[..=run]
-        .iter()
-        .rev()
-        .take_while(move |track| track.info.label == history.tracks[run].info.label)
+    let label = &history.tracks[run].info.label;
+    history.tracks[..=run].iter().rev().take_while(move |track| track.info.label == *label)
 }
 
 /// Evaluates the figures of one track, for `expect` and for lessons. The moments that it is asked
@@ -47,6 +45,7 @@ impl FigureReader {
         self.now.move_to(track, position);
         let command = self.now.command();
         let at = |cursor: &mut FigureCursor| cursor.size(track, figure).map(|size| size.0 as f64);
+        let runs = || runs_with_same_label(history, run);
         match figure.quantity {
             Quantity::Rate => track
                 .transfers(track.step_events(command?))
@@ -54,12 +53,8 @@ impl FigureReader {
             Quantity::Milliseconds => {
                 track.step(command?).map(|step| step.duration.as_secs_f64() * 1e3)
             }
-            Quantity::Runs => Some(runs_with_same_label(history, run).count() as f64),
-            Quantity::FailedRuns => Some(
-                runs_with_same_label(history, run)
-                    .filter(|track| track.first_failure().is_some())
-                    .count() as f64,
-            ),
+            Quantity::Runs => Some(runs().count() as f64),
+            Quantity::FailedRuns => Some(runs().filter_map(Track::first_failure).count() as f64),
             _ if figure.change => {
                 self.before.move_to(track, track.step_events(command?).start);
                 let before = match at(&mut self.before) {
@@ -77,7 +72,7 @@ impl FigureReader {
     pub fn check(
         &mut self,
         history: &History,
-        follower: &mut LiveDiagnosis,
+        diagnosis: &mut LiveDiagnosis,
         expectation: &Expectation,
     ) -> (bool, String) {
         let Some(track) = history.tracks.last() else { return (false, "nothing has run".into()) };
@@ -95,7 +90,7 @@ impl FigureReader {
             }
             Expectation::Cause(wanted) => found_to_be(cause == *wanted, cause.word()),
             Expectation::Finding(wanted) => {
-                let found = follower.findings(track).first().map(|found| found.kind);
+                let found = diagnosis.findings(track).first().map(|found| found.kind);
                 found_to_be(found == *wanted, found.map_or("none", Into::into))
             }
             Expectation::Live(name) => {

@@ -1,8 +1,6 @@
 //! The commands that create and launch CUDA graphs.
 
-use gpumem_core::model::{
-    Address, Bytes, Extent, Object, ObjectKind, ObjectState, Pool, PoolKind, RequestedResource,
-};
+use gpumem_core::model::{Address, Bytes, Extent, Object, ObjectKind, ObjectState, Pool, PoolKind};
 use gpumem_driver::{Call, Driver};
 use gpumem_formats::script::ScriptSize;
 
@@ -28,19 +26,12 @@ impl Interpreter {
         if let Some(window) = window {
             let chunk = Some(self.driver.backend.pool_rules().chunk);
             let description = Pool { name: pool, kind: PoolKind::Graph, chunk, ..Pool::default() };
-            let engine = PoolBackend::Graphs(Object {
-                name: pool,
-                pool,
-                state: ObjectState::Permanent,
-                ..window
-            });
-            self.graph_pool = Some(NamedPool::new(description, engine));
+            let window = Object { name: pool, pool, state: ObjectState::Permanent, ..window };
+            self.graph_pool = Some(NamedPool::new(description, PoolBackend::Graphs(window)));
         }
         let node = Object::new(ObjectKind::Graph, Extent::new(Address(result?), size));
-        let symbol = self.journal.symbol(name);
-        let origin = self.journal.origin("cuGraphAddMemAllocNode", Vec::new());
+        let node = Object { pool, ..self.labelled(name, "cuGraphAddMemAllocNode", node) };
         self.effects.address = Some(node.address);
-        let node = Object { name: symbol, pool, origin, ..node };
         self.graphs.insert(name.into(), node);
         self.objects.mappings.put(node);
         Ok(())
@@ -56,12 +47,7 @@ impl Interpreter {
         let node = *self.graphs.get(name).ok_or_else(|| missing(name))?;
         let call = Call::GraphLaunch { graph: node.address, stream: self.stream(stream)?.handle };
         self.effects.requested = Some(node.size);
-        let cost = self.launch_cost(name).unwrap_or(node.size);
-        self.driver.check_shared_room(call, cost)?;
-        if !self.driver.fits_imposed(self.launch_cost(name).unwrap_or_default()) {
-            return Err(self.driver.deny(call, RequestedResource::Device).into());
-        }
-        self.driver.call(call)?;
-        Ok(())
+        self.driver.check_device_room(call, self.launch_cost(name).unwrap_or(node.size))?;
+        self.call(call)
     }
 }

@@ -13,18 +13,19 @@ use super::host_buffers::HostBuffers;
 /// and other processes go on allocating.
 const HOST_MARGIN: f64 = 0.95;
 
-/// A driver call that failed for lack of memory, and whether the driver, a script's limit or the
-/// host guard failed it.
+/// What failed a driver call for lack of memory.
 #[derive(Clone, Copy)]
-pub struct DeniedCall {
-    pub call: Call,
-    /// The resource that ran out. It is known only if the sandbox, rather than the driver, failed
-    /// the call.
-    pub resource: Option<RequestedResource>,
-    /// Whether a limit set by the `limit` command failed the call.
-    pub imposed: bool,
-    /// Whether the guard against exhausting the host's RAM stopped the call.
-    pub by_host_guard: bool,
+pub enum DeniedBy {
+    Driver,
+    /// A limit that the `limit` command put on this resource.
+    Limit(RequestedResource),
+    /// The guard against exhausting the host's RAM.
+    HostGuard,
+}
+
+/// Returns how much a figure rose. A fall, which another process can cause, counts as zero.
+pub fn rise(before: Option<Bytes>, after: Option<Bytes>) -> Option<Bytes> {
+    Some(after?.saturating_sub(before?))
 }
 
 /// The driver calls that one command made: how often each function was called, their total time,
@@ -33,10 +34,18 @@ pub struct DeniedCall {
 pub struct CallLog {
     calls: Vec<(&'static str, u64)>,
     pub duration: Duration,
-    pub denial: Option<DeniedCall>,
+    pub denial: Option<(Call, DeniedBy)>,
 }
 
 impl CallLog {
+    pub fn hit_imposed_limit(&self) -> bool {
+        matches!(self.denial, Some((_, DeniedBy::Limit(_))))
+    }
+
+    pub fn hit_host_guard(&self) -> bool {
+        matches!(self.denial, Some((_, DeniedBy::HostGuard)))
+    }
+
     pub fn main_call(&self) -> &'static str {
         self.calls.first().map_or("", |(function, _)| function)
     }
@@ -78,8 +87,8 @@ pub struct GuardedDriver {
     pub pinned_limit: Option<Bytes>,
     pub host_limit: Option<Bytes>,
     pub host: HostBuffers,
-    /// The extents that calls have allocated, mapped or freed since `take_touched_extents`.
-    touched_extents: Vec<Extent>,
+    /// The extents that calls have allocated, mapped or freed, until they are recorded.
+    pub touched_extents: Vec<Extent>,
     pools: BTreeSet<Handle>,
     has_context: bool,
     /// Device memory that other people's processes held when this one began.
@@ -111,10 +120,6 @@ impl GuardedDriver {
             duration: self.backend.call_time().saturating_sub(self.logged_time),
             ..std::mem::take(&mut self.log)
         }
-    }
-
-    pub fn take_touched_extents(&mut self) -> Vec<Extent> {
-        std::mem::take(&mut self.touched_extents)
     }
 
     fn query(&mut self, call: Call) -> Option<Bytes> {
@@ -159,20 +164,9 @@ impl GuardedDriver {
     }
 
     /// Fails a call with an out-of-memory error, because of the limit imposed on `resource`.
-    pub fn deny(&mut self, call: Call, resource: RequestedResource) -> DriverError {
-        self.log.denial = Some(DeniedCall {
-            call,
-            resource: Some(resource),
-            imposed: true,
-            by_host_guard: false,
-        });
+    fn deny(&mut self, call: Call, resource: RequestedResource) -> DriverError {
+        self.log.denial = Some((call, DeniedBy::Limit(resource)));
         DriverError::OUT_OF_MEMORY
-    }
-
-    /// Notes that the driver itself had no memory for the call.
-    pub fn note_driver_oom(&mut self, call: Call) {
-        self.log.denial =
-            Some(DeniedCall { call, resource: None, imposed: false, by_host_guard: false });
     }
 
     fn check_host(&mut self, call: Call) -> Result<(), DriverError> {
@@ -194,15 +188,17 @@ impl GuardedDriver {
         self.check_host_room(call, wanted + on_device)
     }
 
-    /// The device or managed memory that a call would add.
+    /// Returns the least that a pool must commit for a block, beyond its idle memory.
+    fn pool_growth(&mut self, pool: Handle, size: Bytes) -> Result<Bytes, DriverError> {
+        let committed = self.backend.bytes(Call::PoolCommitted(pool))?;
+        Ok(size.saturating_sub(committed - self.backend.bytes(Call::PoolUsed(pool))?))
+    }
+
+    /// Returns the device or managed memory that a call would add.
     fn device_demand(&mut self, call: Call) -> Bytes {
         match call {
             Call::Alloc(size) | Call::ManagedAlloc(size) | Call::Map(Extent { size, .. }) => size,
-            Call::PoolAlloc { pool, size, .. } => {
-                let [committed, used] = [Call::PoolCommitted(pool), Call::PoolUsed(pool)]
-                    .map(|figure| self.query(figure).unwrap_or_default());
-                size.saturating_sub(committed.saturating_sub(used))
-            }
+            Call::PoolAlloc { pool, size, .. } => self.pool_growth(pool, size).unwrap_or(size),
             // Reading managed memory gives it pages too.
             Call::Copy { from, size, .. } => {
                 self.host.demand(Call::Touch(Extent::new(from, size))).0
@@ -211,10 +207,17 @@ impl GuardedDriver {
         }
     }
 
-    /// Checks that the host has room for `size`, if the GPU shares the host's memory. It is for
-    /// calls that do not state their own size.
-    pub fn check_shared_room(&mut self, call: Call, size: Bytes) -> Result<(), DriverError> {
-        if self.backend.shares_host_memory() { self.check_host_room(call, size) } else { Ok(()) }
+    /// Checks `size` of device memory against the imposed limit, and against the host's room if the
+    /// GPU shares the host's memory. It is for calls that do not state their own size.
+    pub fn check_device_room(&mut self, call: Call, size: Bytes) -> Result<(), DriverError> {
+        if self.backend.shares_host_memory() {
+            self.check_host_room(call, size)?;
+        }
+        if self.fits_imposed(size) {
+            Ok(())
+        } else {
+            Err(self.deny(call, RequestedResource::Device))
+        }
     }
 
     fn check_host_room(&mut self, call: Call, wanted: Bytes) -> Result<(), DriverError> {
@@ -225,12 +228,7 @@ impl GuardedDriver {
             && let Some(available) =
                 self.backend.host_available().filter(|available| wanted > available.scaled(share))
         {
-            self.log.denial = Some(DeniedCall {
-                call,
-                resource: Some(RequestedResource::Host),
-                imposed: false,
-                by_host_guard: true,
-            });
+            self.log.denial = Some((call, DeniedBy::HostGuard));
             return Err(DriverError::Refused(if is_shared {
                 format!(
                     "{wanted} is too much: this GPU shares the host's memory, and {available} is \
@@ -245,9 +243,9 @@ impl GuardedDriver {
 
     /// Whether `size` fits under the imposed device limit. If it does not at first, the pools are
     /// trimmed, as the driver does on a full GPU.
-    pub fn fits_imposed(&mut self, size: Bytes) -> bool {
+    fn fits_imposed(&mut self, size: Bytes) -> bool {
         let Some(limit) = self.device_limit else { return true };
-        let fits = |meter: &mut Self| meter.device_in_use().is_none_or(|used| used + size <= limit);
+        let fits = |this: &mut Self| this.device_in_use().is_none_or(|used| used + size <= limit);
         if !fits(self) {
             self.trim_pools();
         }
@@ -266,11 +264,7 @@ impl GuardedDriver {
         let at_least = match call {
             Call::Alloc(size) => size.round_down(PAGE),
             Call::Map(extent) => extent.size,
-            Call::PoolAlloc { pool, size, .. } => {
-                let committed = self.backend.bytes(Call::PoolCommitted(pool))?;
-                let used = self.backend.bytes(Call::PoolUsed(pool))?;
-                size.saturating_sub(committed.saturating_sub(used))
-            }
+            Call::PoolAlloc { pool, size, .. } => self.pool_growth(pool, size)?,
             _ => return self.backend.call(call),
         };
         if !at_least.is_zero() && !self.fits_imposed(at_least) {
@@ -314,12 +308,7 @@ impl GuardedDriver {
     fn call_and_charge_context(&mut self, call: Call) -> Result<u64, DriverError> {
         let before = self.backend.reading().device_used;
         let result = self.backend.call(call)?;
-        let cost = self
-            .backend
-            .reading()
-            .device_used
-            .zip(before)
-            .map(|(after, before)| after.saturating_sub(before));
+        let cost = rise(before, self.backend.reading().device_used);
         self.context = self.context.zip(cost).map(|(earlier, cost)| earlier + cost);
         self.has_context |= call == Call::Context;
         Ok(result)
@@ -341,7 +330,7 @@ impl Driver for GuardedDriver {
         match &result {
             Ok(value) => self.note_success(call, *value),
             Err(error) if error.is_out_of_memory() && self.log.denial.is_none() => {
-                self.note_driver_oom(call);
+                self.log.denial = Some((call, DeniedBy::Driver));
             }
             Err(_) => {}
         }

@@ -72,14 +72,11 @@ impl Interpreter {
         ) {
             return None;
         }
-        let free = self.driver.real_free().or_else(|| {
-            Some(
-                self.journal
-                    .info()
-                    .device_total?
-                    .saturating_sub(self.driver.backend.reading().device_used?),
-            )
-        })?;
+        let total = self.journal.info().device_total;
+        let free = match self.driver.real_free() {
+            Some(free) => free,
+            None => total?.saturating_sub(self.driver.backend.reading().device_used?),
+        };
         let demand = self.demand_above(free / FAIR_SHARE_DIVISOR, command)?;
         if !self.driver.backend.is_shared() {
             return None;

@@ -6,7 +6,7 @@ use gpumem_core::model::{Address, Bytes, Extent};
 use gpumem_driver::Call;
 
 /// One host or managed allocation, with how much of it is resident and whether it is pinned.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct HostResidency {
     pub size: Bytes,
     pub resident: Bytes,
@@ -26,7 +26,11 @@ impl HostBuffers {
         self.by_start.get(&start)
     }
 
-    /// The pinned bytes of all buffers together.
+    pub fn is_pinned(&self, start: Address) -> bool {
+        self.get(start).is_some_and(|buffer| buffer.pinned)
+    }
+
+    /// Returns the pinned bytes of all buffers together.
     pub fn pinned(&self) -> Bytes {
         self.pinned
     }
@@ -65,12 +69,10 @@ impl HostBuffers {
     pub fn note_success(&mut self, call: Call, result: Address) {
         match call {
             Call::HostAlloc(size) | Call::ManagedAlloc(size) => {
-                let buffer = HostResidency { size, resident: Bytes::ZERO, pinned: false };
-                self.set(result, Some(buffer));
+                self.set(result, Some(HostResidency { size, ..HostResidency::default() }));
             }
             Call::PinnedAlloc(size) => {
-                let buffer = HostResidency { size, resident: size, pinned: true };
-                self.set(result, Some(buffer));
+                self.set(result, Some(HostResidency { size, resident: size, pinned: true }));
             }
             Call::HostFree(address) | Call::PinnedFree(address) | Call::Free(address) => {
                 self.set(address, None);

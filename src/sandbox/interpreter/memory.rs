@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use gpumem_core::model::{Address, Bytes, Extent, Object, ObjectKind, RequestedResource};
+use gpumem_core::model::{Address, Bytes, Extent, Object, ObjectKind};
 use gpumem_driver::{ALIGNMENT, Call, Driver, PAGE};
 use gpumem_formats::script::{DEFAULT, ScriptSize};
 
 use super::error::{CommandError, refused};
+use super::guarded_driver::{DeniedBy, rise};
 use super::named::{BufferKind, NamedBuffer};
-use super::record_changes::labelled;
 use super::state::Interpreter;
 
 impl Interpreter {
@@ -29,11 +29,8 @@ impl Interpreter {
         self.make(name, BufferKind::Plain, Call::Alloc(requested), |start| {
             // A block of up to a page lies in a shared page, which is counted as committed instead.
             let committed = if requested > PAGE { requested.round_up(PAGE) } else { Bytes::ZERO };
-            Object {
-                requested,
-                committed,
-                ..Object::new(ObjectKind::Block, Extent::new(start, requested.round_up(ALIGNMENT)))
-            }
+            let extent = Extent::new(start, requested.round_up(ALIGNMENT));
+            Object { requested, committed, ..Object::new(ObjectKind::Block, extent) }
         })
     }
 
@@ -78,8 +75,7 @@ impl Interpreter {
         let extent = buffer.extent();
         self.effects.requested = Some(extent.size);
         self.touched.buffer = Some(name.into());
-        self.driver.call(call(extent))?;
-        Ok(())
+        self.call(call(extent))
     }
 
     pub(super) fn reserve(&mut self, name: &str, size: ScriptSize) -> Result<(), CommandError> {
@@ -120,12 +116,7 @@ impl Interpreter {
     fn mapping_object(&mut self, name: &str, mapping: Extent) -> Object {
         let offset = mapping.start - self.buffers[name].object.address;
         let name = format!("{name}+{}", offset.literal());
-        labelled(
-            &mut self.journal,
-            &name,
-            "cuMemCreate+Map",
-            Object::backed(ObjectKind::Block, mapping),
-        )
+        self.labelled(&name, "cuMemCreate+Map", Object::backed(ObjectKind::Block, mapping))
     }
 
     pub(super) fn map(
@@ -178,27 +169,17 @@ impl Interpreter {
         let before = self.driver.reading();
         let needed = size + before.context.unwrap_or_default();
         self.effects.requested = Some(needed);
-        self.driver.check_shared_room(Call::Alloc(size), needed)?;
-        if !self.driver.fits_imposed(needed) {
-            return Err(self.driver.deny(Call::Alloc(size), RequestedResource::Device).into());
-        }
+        self.driver.check_device_room(Call::Alloc(size), needed)?;
         self.driver.log.note("cuMemAlloc in a second process");
         let handle = self.driver.backend.start_other(size).inspect_err(|error| {
             if error.is_out_of_memory() {
-                self.driver.note_driver_oom(Call::Alloc(size));
+                self.driver.log.denial = Some((Call::Alloc(size), DeniedBy::Driver));
             }
         })?;
-        let after = self.driver.backend.reading().device_used;
-        let taken =
-            after.zip(before.device_used).map(|(after, before)| after.saturating_sub(before));
-        let object =
-            Object::backed(ObjectKind::Other, Extent::new(Address::NULL, taken.unwrap_or(size)));
-        self.add_buffer(
-            name,
-            BufferKind::Other(handle),
-            "cuMemAlloc",
-            Object { requested: size, ..object },
-        );
+        let taken = rise(before.device_used, self.driver.backend.reading().device_used);
+        let extent = Extent::new(Address::NULL, taken.unwrap_or(size));
+        let object = Object { requested: size, ..Object::backed(ObjectKind::Other, extent) };
+        self.add_buffer(name, BufferKind::Other(handle), "cuMemAlloc", object);
         Ok(())
     }
 
@@ -214,9 +195,7 @@ impl Interpreter {
             }
             BufferKind::Plain | BufferKind::Managed => vec![Call::Free(extent.start)],
             BufferKind::Pinned => vec![Call::PinnedFree(extent.start)],
-            BufferKind::Pageable
-                if self.driver.host.get(extent.start).is_some_and(|host| host.pinned) =>
-            {
+            BufferKind::Pageable if self.driver.host.is_pinned(extent.start) => {
                 vec![Call::Unpin(extent.start), Call::HostFree(extent.start)]
             }
             BufferKind::Pageable => vec![Call::HostFree(extent.start)],

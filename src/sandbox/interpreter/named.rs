@@ -71,8 +71,8 @@ pub(super) struct NamedPool {
 }
 
 impl NamedPool {
-    pub fn new(description: Pool, engine: PoolBackend) -> Self {
-        Self { description, backend: engine, recorded: None }
+    pub fn new(description: Pool, backend: PoolBackend) -> Self {
+        Self { description, backend, recorded: None }
     }
 
     pub fn reserved_range(&self) -> Option<Object> {

@@ -6,7 +6,7 @@ use gpumem_core::model::{
 };
 use gpumem_driver::{Call, FreeSpace};
 
-use super::guarded_driver::DeniedCall;
+use super::guarded_driver::{CallLog, DeniedBy};
 use super::named::{NamedPool, PoolBackend};
 use super::state::{CommandEffects, Interpreter};
 
@@ -14,7 +14,7 @@ impl Interpreter {
     pub(super) fn oom_record(
         &mut self,
         effects: &CommandEffects,
-        denial: Option<DeniedCall>,
+        log: &CallLog,
         reading: &Reading,
     ) -> Oom {
         let pool = effects.pool.as_ref().and_then(|name| Some((name, self.pools.get(name)?)));
@@ -23,14 +23,15 @@ impl Interpreter {
         });
         let is_pinned_pool =
             allocator.as_ref().is_some_and(|state| state.kind == Some(PoolKind::XlaHost));
-        let (resource, addresses_needed) = match denial {
-            Some(DeniedCall { resource: Some(resource), .. }) => (resource, None),
-            Some(denial) => self.demand_of(denial.call, reading),
+        let (resource, addresses_needed) = match log.denial {
+            Some((_, DeniedBy::Limit(resource))) => (resource, None),
+            Some((_, DeniedBy::HostGuard)) => (RequestedResource::Host, None),
+            Some((call, DeniedBy::Driver)) => self.demand_of(call, reading),
             // The allocator failed by itself, with no failed driver call.
             None if is_pinned_pool => (RequestedResource::Pinned, None),
             None => (RequestedResource::Device, None),
         };
-        let imposed = denial.is_some_and(|denial| denial.imposed);
+        let imposed = log.hit_imposed_limit();
         let gpu = self.journal.info().device_total;
         // A simulated smaller GPU is still reported as the GPU when something else runs out, unless
         // the real one has less room.
@@ -44,11 +45,10 @@ impl Interpreter {
         let free = free.or_else(|| Some(total?.saturating_sub(reading.device_used?)));
         // On a GPU that shares the host's memory, CUDA's free figure is the host's, and would be
         // cited as room that the request had.
-        let is_at_margin =
-            denial.is_some_and(|it| it.by_host_guard) && self.driver.backend.shares_host_memory();
+        let is_at_margin = log.hit_host_guard() && self.driver.backend.shares_host_memory();
         let free = free.filter(|_| !is_at_margin);
         let own = reading.context.map(|context| context + self.objects.committed());
-        let function = denial.and_then(|denial| denial.call.function_name());
+        let function = log.denial.and_then(|(call, _)| call.function_name());
         let call = function.or(allocator.as_ref().map(|state| state.name.as_str()));
         Oom {
             call: call.unwrap_or_default().into(),
@@ -58,10 +58,7 @@ impl Interpreter {
             device_total: total,
             device_free: free,
             own,
-            others: total
-                .zip(free)
-                .zip(own)
-                .map(|((total, free), own)| total.saturating_sub(free + own)),
+            others: own.and_then(|own| Some(total?.saturating_sub(free? + own))),
             allocator,
             addresses_needed,
             addresses_used: reading.address_space,
@@ -83,12 +80,9 @@ impl Interpreter {
 
     /// Returns the resource that a call asks for, and how much contiguous address space it needs.
     fn demand_of(&self, call: Call, reading: &Reading) -> (RequestedResource, Option<Bytes>) {
-        let reserved_range = |max| {
-            self.journal
-                .info()
-                .device_total
-                .map(|gpu| self.driver.backend.pool_rules().reservation_size(max, gpu))
-        };
+        let rules = self.driver.backend.pool_rules();
+        let reserved_range =
+            |max| Some(rules.reservation_size(max, self.journal.info().device_total?));
         match call {
             Call::Init if reading.address_limit.is_some() => (RequestedResource::Addresses, None),
             Call::Init | Call::Context => (RequestedResource::Context, None),
@@ -111,13 +105,9 @@ impl Interpreter {
         }
     }
 
-    fn allocator_state(
-        &self,
-        name: &str,
-        NamedPool { description, backend: engine, .. }: &NamedPool,
-        request: Bytes,
-    ) -> AllocatorState {
-        let state = match engine {
+    fn allocator_state(&self, name: &str, pool: &NamedPool, request: Bytes) -> AllocatorState {
+        let description = &pool.description;
+        let state = match &pool.backend {
             PoolBackend::Framework(allocator) => allocator.state(request),
             PoolBackend::Cuda(..) | PoolBackend::Graphs(_) => AllocatorState {
                 name: format!("pool {name}"),

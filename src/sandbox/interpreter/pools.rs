@@ -47,13 +47,9 @@ impl Interpreter {
         let state =
             if call == Call::DefaultPool { ObjectState::Permanent } else { ObjectState::Live };
         let limit = (!max.is_zero()).then(|| rules.capacity(max, Bytes::ZERO));
-        let description = Pool {
-            name: symbol,
-            limit,
-            chunk: Some(rules.chunk),
-            keep: Some(Bytes::ZERO),
-            ..Pool::default()
-        };
+        let chunk = Some(rules.chunk);
+        let description =
+            Pool { name: symbol, limit, chunk, keep: Some(Bytes::ZERO), ..Pool::default() };
         self.cuda_pools.insert(handle, name.into());
         let window = Object { name: symbol, pool: symbol, state, ..window };
         Ok(NamedPool::new(description, PoolBackend::Cuda(handle, window)))
@@ -94,15 +90,8 @@ impl Interpreter {
                     .parse::<TorchSettings>()
                     .map_err(|error| DriverError::Refused(error.to_string()))?;
                 let cache = TorchAllocator::new(settings, gpu, None);
-                (
-                    self.framework_pool(
-                        name,
-                        cache,
-                        conf.clone(),
-                        AllocatorTuning::from_torch_conf(conf),
-                    ),
-                    None,
-                )
+                let tuning = AllocatorTuning::from_torch_conf(conf);
+                (self.framework_pool(name, cache, conf.clone(), tuning), None)
             }
             PoolSpec::Xla { fraction, preallocate } => {
                 let settings = format!("fraction={fraction} preallocate={preallocate}");
@@ -185,16 +174,9 @@ impl Interpreter {
         let Pool { name: pool, kind, .. } = self.pools[pool].description;
         let function =
             if kind == PoolKind::Cuda { "cuMemAllocFromPoolAsync" } else { kind.title() };
-        let block = Object::new(
-            if kind == PoolKind::XlaHost { ObjectKind::Staging } else { ObjectKind::Block },
-            extent,
-        );
-        self.add_buffer(
-            name,
-            buffer_kind,
-            function,
-            Object { requested, pool, stream: on.number, ..block },
-        );
+        let kind = if kind == PoolKind::XlaHost { ObjectKind::Staging } else { ObjectKind::Block };
+        let block = Object { requested, pool, stream: on.number, ..Object::new(kind, extent) };
+        self.add_buffer(name, buffer_kind, function, block);
         Ok(())
     }
 
@@ -212,11 +194,8 @@ impl Interpreter {
         {
             allocator.free(&mut self.driver, address, stream)?;
             let waits = allocator.is_waiting(address);
-            return Ok(Some(if waits {
-                FreeWait::Allocator(stream)
-            } else {
-                FreeWait::Until(Time(0))
-            }));
+            let wait = if waits { FreeWait::Allocator(stream) } else { FreeWait::Until(Time(0)) };
+            return Ok(Some(wait));
         }
         self.driver.call(Call::PoolFree { address, stream })?;
         Ok(None)
@@ -287,9 +266,7 @@ impl Interpreter {
         self.touched.pool = Some(name.into());
         match &mut self.pools.get_mut(name).ok_or_else(|| missing(name))?.backend {
             PoolBackend::Framework(allocator) => allocator.shut_down(&mut self.driver)?,
-            &mut PoolBackend::Cuda(pool, _) => {
-                self.driver.call(Call::PoolDestroy(pool))?;
-            }
+            &mut PoolBackend::Cuda(pool, _) => self.call(Call::PoolDestroy(pool))?,
             PoolBackend::Graphs(_) => {}
         }
         self.update_from_allocator();

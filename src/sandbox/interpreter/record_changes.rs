@@ -1,7 +1,8 @@
 //! After each command, records the changes to the objects that it touched.
 
 use gpumem_core::model::{
-    Address, Change, Extent, Object, ObjectKind, ObjectState, Pool, PoolKind, Symbol, coalesce,
+    Address, Bytes, Change, Extent, Object, ObjectKind, ObjectState, Pool, PoolKind, Symbol,
+    coalesce,
 };
 use gpumem_core::store::Journal;
 use gpumem_driver::allocators::Allocator;
@@ -11,17 +12,11 @@ use super::named::{NamedPool, PoolBackend};
 use super::recorded_objects::RecordedObjects;
 use super::state::Interpreter;
 
-pub(super) fn labelled(journal: &mut Journal, name: &str, call: &str, object: Object) -> Object {
-    Object { name: journal.symbol(name), origin: journal.origin(call, Vec::new()), ..object }
-}
-
 /// Updates a pool's committed and used figures. A destroyed pool cannot be queried, so it keeps its
 /// last committed figure.
-fn read_figures(
-    NamedPool { description, backend: engine, .. }: &mut NamedPool,
-    backend: &mut dyn Backend,
-) {
-    match engine {
+fn read_figures(pool: &mut NamedPool, backend: &mut dyn Backend) {
+    let description = &mut pool.description;
+    match &pool.backend {
         _ if description.destroyed => description.used = None,
         PoolBackend::Cuda(pool, _) => {
             description.committed = backend.bytes(Call::PoolCommitted(*pool)).ok();
@@ -71,11 +66,8 @@ fn update_holdings(
             _ if expandable || pool.kind == PoolKind::Xla => "cuMemCreate+Map",
             _ => "cuMemAlloc",
         };
-        let part = if kind == ObjectKind::Window {
-            Object::new(kind, extent)
-        } else {
-            Object::backed(kind, extent)
-        };
+        let committed = if kind == ObjectKind::Window { Bytes::ZERO } else { extent.size };
+        let part = Object { committed, ..Object::new(kind, extent) };
         let origin = journal.origin(function, Vec::new());
         let part = Object { name: pool.name, pool: pool.name, origin, ..part };
         if expandable && kind == ObjectKind::Segment {
@@ -131,7 +123,7 @@ impl Interpreter {
     /// Takes in the segments and completed frees of a framework's allocator, if the command used
     /// one.
     pub(super) fn update_from_allocator(&mut self) {
-        let places = coalesce(self.driver.take_touched_extents());
+        let places = coalesce(self.driver.touched_extents.drain(..));
         let pool = self.touched.pool.as_ref().and_then(|name| self.pools.get(name));
         let Some(NamedPool { description, backend: PoolBackend::Framework(allocator), .. }) = pool
         else {
@@ -178,8 +170,8 @@ impl Interpreter {
     /// Records the figures of every pool that may have changed. A command on one pool can make the
     /// driver take memory from others.
     fn read_pools(&mut self) {
-        let Self { driver: meter, journal, objects: scene, .. } = self;
-        let backend = meter.backend.as_mut();
+        let Self { driver, journal, objects, .. } = self;
+        let backend = driver.backend.as_mut();
         let mut names: Vec<&String> = match backend.take_changed_pools() {
             Some(handles) => handles.iter().filter_map(|it| self.cuda_pools.get(it)).collect(),
             None => self.cuda_pools.values().collect(),
@@ -190,13 +182,13 @@ impl Interpreter {
         names.dedup();
         for name in names {
             if let Some(pool) = self.pools.get_mut(name) {
-                describe(pool, backend, journal, scene);
+                describe(pool, backend, journal, objects);
             }
         }
         let destroyed =
             self.touched.destroyed.take().and_then(|key| self.destroyed_pools.get_mut(&key));
         for pool in self.graph_pool.iter_mut().chain(destroyed) {
-            describe(pool, backend, journal, scene);
+            describe(pool, backend, journal, objects);
         }
     }
 
@@ -218,7 +210,7 @@ impl Interpreter {
     fn update_shared_page(&mut self) {
         let Some(start) = self.touched.page.take() else { return };
         let page = Object::backed(ObjectKind::Segment, Extent::new(start, PAGE));
-        let page = labelled(&mut self.journal, "shared page", "cuMemAlloc", page);
+        let page = self.labelled("shared page", "cuMemAlloc", page);
         if self.shared_pages.contains_key(&start) {
             self.objects.roots.put(page);
         } else {
@@ -237,7 +229,7 @@ impl Interpreter {
                 stream: stream.number,
                 ..Object::new(ObjectKind::Stream, Extent::default())
             };
-            let object = labelled(&mut self.journal, &name, "cuStreamCreate", object);
+            let object = self.labelled(&name, "cuStreamCreate", object);
             if stream.number > 0 || is_busy {
                 self.objects.roots.put(object);
             } else {

@@ -159,9 +159,8 @@ impl RecordedObjects {
         let runs = std::mem::take(&mut self.mappings.staged);
         self.mappings.recorded.shrink_among(journal, &runs);
         self.roots.recorded.shrink_among(journal, &roots);
-        self.roots
-            .recorded
-            .grow(journal, roots.into_iter().filter_map(|(key, it)| Some((key, it?))));
+        let roots = roots.into_iter().filter_map(|(key, root)| Some((key, root?)));
+        self.roots.recorded.grow(journal, roots);
         let runs = runs.into_iter().filter_map(|(key, run)| Some((key, self.in_root(run?))));
         let runs: Vec<_> = runs.collect();
         self.mappings.recorded.grow(journal, runs);

@@ -28,21 +28,17 @@ pub enum SessionTarget {
 #[derive(Debug, thiserror::Error)]
 pub enum SessionError {
     #[error(transparent)]
-    BadProfile(ProfileError),
+    BadProfile(#[from] ProfileError),
     #[error(transparent)]
-    WorkerDidNotStart(WorkerStartError),
+    WorkerDidNotStart(#[from] WorkerStartError),
     #[error("there is no worker process; `restart` starts one")]
     NoWorker,
     #[error("{0}")]
     Ended(ProcessEnd),
 }
 
-fn load_profile(name: &str) -> Result<GpuProfile, SessionError> {
-    GpuProfile::load_repeatably(name).map_err(SessionError::BadProfile)
-}
-
 pub fn check_profile(name: &str) -> Result<(), SessionError> {
-    load_profile(name)?;
+    GpuProfile::load_repeatably(name)?;
     Ok(())
 }
 
@@ -125,9 +121,7 @@ impl Session {
     }
 
     fn collect(&mut self) {
-        for record in
-            self.interpreter.iter_mut().flat_map(|interpreter| interpreter.journal.drain())
-        {
+        for record in self.interpreter.iter_mut().flat_map(|it| it.journal.drain()) {
             self.history.apply(record.clone());
             self.unsent.push(record);
         }
@@ -141,33 +135,27 @@ impl Session {
     ) -> Result<(), SessionError> {
         match options.profile.as_deref() {
             Some(OWN_TARGET) => self.target = self.own_target.clone(),
-            Some(name) => self.target = SessionTarget::Simulator(Box::new(load_profile(name)?)),
+            Some(name) => {
+                self.target = SessionTarget::Simulator(GpuProfile::load_repeatably(name)?.into())
+            }
             None => {}
         }
         // The old worker must be gone before the new one reads the GPU.
         self.interpreter = None;
         self.interrupt.set(false);
         let aslr = options.aslr.unwrap_or(self.aslr);
+        let seed = aslr.then_some(options.seed.unwrap_or(self.seed));
         let backend: Box<dyn Backend> = match &self.target {
-            SessionTarget::Gpu(gpu) => Box::new(
-                RealGpu::start(gpu, aslr, self.interrupt.clone())
-                    .map_err(SessionError::WorkerDidNotStart)?,
-            ),
-            SessionTarget::Simulator(profile) => Box::new(Simulator::new(
-                (**profile).clone(),
-                aslr.then_some(options.seed.unwrap_or(self.seed)),
-            )),
+            SessionTarget::Gpu(gpu) => Box::new(RealGpu::start(gpu, aslr, self.interrupt.clone())?),
+            SessionTarget::Simulator(profile) => Box::new(Simulator::new(*profile.clone(), seed)),
         };
         let number = self.history.tracks.len() as u32;
         let label = options.label.clone().unwrap_or_default();
         self.reader = FigureReader::default();
         self.diagnosis = LiveDiagnosis::default();
+        let interpreter = self.interpreter.insert(Interpreter::new(backend, number, label));
         // The first step only reads the fresh process.
-        self.interpreter.insert(Interpreter::new(backend, number, label)).finish_step(
-            verb,
-            opening,
-            Ok(()),
-        );
+        interpreter.finish_step(verb, opening, Ok(()));
         self.collect();
         Ok(())
     }
@@ -187,11 +175,8 @@ impl Session {
         if let Command::Restart(options) = &line.command {
             return self.restart(options, CommandVerb::Restart, &line.text);
         }
-        let interpreter = self
-            .interpreter
-            .as_mut()
-            .filter(|interpreter| !interpreter.is_dead())
-            .ok_or(SessionError::NoWorker)?;
+        let alive = self.interpreter.as_mut().filter(|it| !it.is_dead());
+        let interpreter = alive.ok_or(SessionError::NoWorker)?;
         if let Command::Expect(expectation) = &line.command {
             let (holds, note) = self.reader.check(&self.history, &mut self.diagnosis, expectation);
             let outcome = if holds { StepOutcome::Ok } else { StepOutcome::Failed };
@@ -213,16 +198,11 @@ impl Session {
 
     /// Notices a worker that died between commands.
     pub fn poll(&mut self) {
-        if let Some(interpreter) =
-            self.interpreter.as_mut().filter(|interpreter| !interpreter.is_dead())
+        if let Some(interpreter) = self.interpreter.as_mut().filter(|it| !it.is_dead())
             && interpreter.driver.backend.death().is_some()
         {
-            let error = DriverError::WorkerGone("its memory is free again".into());
-            interpreter.finish_step(
-                CommandVerb::WorkerDied,
-                "(the worker died)",
-                Err(error.into()),
-            );
+            let result = Err(DriverError::WorkerGone("its memory is free again".into()).into());
+            interpreter.finish_step(CommandVerb::WorkerDied, "(the worker died)", result);
             self.collect();
         }
     }

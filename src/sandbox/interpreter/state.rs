@@ -6,7 +6,7 @@ use gpumem_core::model::{
     Address, Bytes, FastMap, Object, QueuedWork, Symbol, TrackInfo, Transfer,
 };
 use gpumem_core::store::Journal;
-use gpumem_driver::{Backend, Handle, PAGE};
+use gpumem_driver::{Backend, Call, Driver, Handle, PAGE};
 use gpumem_formats::script::{DEFAULT, ScriptSize};
 
 use super::address_map::MeasuredMap;
@@ -123,19 +123,21 @@ impl Interpreter {
         self.blocks.get(&pool).into_iter().flatten()
     }
 
+    /// Returns the object with a name, and with the call that made it as its origin.
+    pub(super) fn labelled(&mut self, name: &str, call: &str, object: Object) -> Object {
+        let name = self.journal.symbol(name);
+        Object { name, origin: self.journal.origin(call, Vec::new()), ..object }
+    }
+
+    /// Makes a driver call whose value is not needed.
+    pub(super) fn call(&mut self, call: Call) -> Result<(), CommandError> {
+        self.driver.call(call)?;
+        Ok(())
+    }
+
     /// Names a new object and labels it with the call that made it.
-    pub(super) fn add_buffer(
-        &mut self,
-        name: &str,
-        kind: BufferKind,
-        function: &str,
-        object: Object,
-    ) {
-        let object = Object {
-            name: self.journal.symbol(name),
-            origin: self.journal.origin(function, Vec::new()),
-            ..object
-        };
+    pub(super) fn add_buffer(&mut self, name: &str, kind: BufferKind, call: &str, object: Object) {
+        let object = self.labelled(name, call, object);
         self.effects.address = object.has_address().then_some(object.address);
         let buffer = NamedBuffer { kind, object };
         match buffer.kind {

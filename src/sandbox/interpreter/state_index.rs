@@ -61,11 +61,11 @@ pub(super) struct StateIndex {
 impl StateIndex {
     pub fn at(track: &Track, position: EventId) -> Self {
         let live_set = track.seek(position);
-        let mut directory = Self::default();
+        let mut index = Self::default();
         for pool in track.moment(&live_set).pools() {
-            directory.describe(track, pool);
+            index.describe(track, pool);
         }
-        Self { live_set, ..directory }
+        Self { live_set, ..index }
     }
 
     /// Moves forward to `position`, which must not be earlier than the current moment.
@@ -124,14 +124,11 @@ impl StateIndex {
         let moment = track.moment(&self.live_set);
         let (_, free) = self.addresses.at(moment, |(taken, free), delta, Alive { object, .. }| {
             let free = free.get_or_insert_with(|| FreeSpace::new(space));
+            let extent = object.extent();
             match delta {
                 _ if !object.has_address() => {}
-                Delta::Added => {
-                    taken.add(object.extent()).into_iter().for_each(|it| free.occupy(it))
-                }
-                Delta::Removed => {
-                    taken.remove(object.extent()).into_iter().for_each(|it| free.release(it))
-                }
+                Delta::Added => taken.add(extent).into_iter().for_each(|it| free.occupy(it)),
+                Delta::Removed => taken.remove(extent).into_iter().for_each(|it| free.release(it)),
             }
         });
         free.as_ref().map_or(Some(space.size), FreeSpace::largest)

@@ -11,7 +11,7 @@ use super::state::Interpreter;
 impl Interpreter {
     pub(super) fn run(&mut self, line: &ScriptLine, confirmed: bool) {
         let result = match self.shared_gpu_warning(&line.command).filter(|_| !confirmed) {
-            Some(caution) => refused(format!("{caution} Pass --yes to allow it.")),
+            Some(warning) => refused(format!("{warning} Pass --yes to allow it.")),
             None => self.perform(&line.command),
         };
         self.finish_step(line.command.verb(), &line.text, result);
@@ -57,12 +57,6 @@ impl Interpreter {
         }
     }
 
-    /// Runs a command that is a single driver call.
-    fn call(&mut self, call: Call) -> Result<(), CommandError> {
-        self.driver.call(call)?;
-        Ok(())
-    }
-
     fn create_context(&mut self) -> Result<(), CommandError> {
         if self.driver.backend.is_exclusive() {
             self.effects.note = EXCLUSIVE.into();
@@ -104,10 +98,9 @@ impl Interpreter {
             LimitKind::Pinned => self.driver.pinned_limit = Some(limit),
             LimitKind::Host => self.driver.host_limit = Some(limit),
         }
-        self.effects.note = format!(
-            "{} {limit}",
-            if ceiling == LimitKind::Address { "RLIMIT_AS is" } else { "the tool imposes" }
-        );
+        let source =
+            if ceiling == LimitKind::Address { "RLIMIT_AS is" } else { "the tool imposes" };
+        self.effects.note = format!("{source} {limit}");
         Ok(())
     }
 
@@ -126,14 +119,10 @@ impl Interpreter {
         }
         let reading = if died { self.driver.backend.reading() } else { self.driver.reading() };
         let effects = std::mem::take(&mut self.effects);
-        let ran_out = match &result {
-            Err(CommandError::Driver(error)) => {
-                error.is_out_of_memory() || log.denial.is_some_and(|denial| denial.by_host_guard)
-            }
-            _ => false,
-        };
+        let ran_out = matches!(&result, Err(CommandError::Driver(error))
+            if error.is_out_of_memory() || log.hit_host_guard());
         if ran_out {
-            let oom = self.oom_record(&effects, log.denial, &reading);
+            let oom = self.oom_record(&effects, &log, &reading);
             self.journal.event(Change::Oom(Box::new(oom)));
         }
         if let Some(transfer) = effects.transfer {
@@ -142,20 +131,17 @@ impl Interpreter {
         let (outcome, note) = match result {
             Ok(()) => (StepOutcome::Ok, effects.note),
             Err(CommandError::Skipped(reason)) => (StepOutcome::Skipped, reason),
-            Err(CommandError::Driver(DriverError::Cuda(name))) => {
-                (StepOutcome::Error(name.into()), effects.note)
-            }
-            Err(CommandError::Driver(DriverError::Refused(reason))) => {
-                (StepOutcome::Refused, reason)
-            }
-            Err(CommandError::Driver(DriverError::Unsupported(reason))) => {
-                (StepOutcome::Error("CUDA_ERROR_NOT_SUPPORTED".into()), reason)
-            }
-            Err(CommandError::Driver(DriverError::WorkerGone(reason))) => {
-                (StepOutcome::Error("WORKER_DIED".into()), reason)
-            }
+            Err(CommandError::Driver(error)) => match error {
+                DriverError::Cuda(name) => (StepOutcome::Error(name.into()), effects.note),
+                DriverError::Refused(reason) => (StepOutcome::Refused, reason),
+                DriverError::Unsupported(reason) => {
+                    (StepOutcome::Error("CUDA_ERROR_NOT_SUPPORTED".into()), reason)
+                }
+                DriverError::WorkerGone(reason) => {
+                    (StepOutcome::Error("WORKER_DIED".into()), reason)
+                }
+            },
         };
-        let imposed = ran_out && log.denial.is_some_and(|denial| denial.imposed);
         self.record(Step {
             verb,
             command: command.into(),
@@ -164,7 +150,7 @@ impl Interpreter {
             duration: log.duration,
             address: effects.address,
             note,
-            imposed,
+            imposed: ran_out && log.hit_imposed_limit(),
             reading,
             queued: effects.queued,
         });

@@ -22,8 +22,7 @@ enum CopyEndpoint {
 
 impl Interpreter {
     fn endpoint_of(&self, buffer: &NamedBuffer) -> CopyEndpoint {
-        let registered =
-            self.driver.host.get(buffer.object.address).is_some_and(|host| host.pinned);
+        let registered = self.driver.host.is_pinned(buffer.object.address);
         match buffer.kind {
             _ if registered || buffer.object.kind == ObjectKind::Staging => CopyEndpoint::Pinned,
             BufferKind::Pageable => CopyEndpoint::Pageable,

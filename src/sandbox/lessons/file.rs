@@ -53,6 +53,7 @@ struct NameMention {
 }
 
 /// The state of parsing a `.lesson` file, for either a real GPU or the simulator.
+#[derive(Default)]
 struct LessonParser<'a> {
     on_gpu: bool,
     lesson: Lesson,
@@ -70,16 +71,7 @@ struct LessonParser<'a> {
 impl<'a> LessonParser<'a> {
     fn new(on_gpu: bool) -> Self {
         let lesson = Lesson { format: 1, profile: "h100".into(), ..Lesson::default() };
-        Self {
-            on_gpu,
-            lesson,
-            statements: Vec::new(),
-            goal_lines: Vec::new(),
-            set_up_lines: Vec::new(),
-            mentions: Vec::new(),
-            has_commands: false,
-            fence: None,
-        }
+        Self { on_gpu, lesson, ..Self::default() }
     }
 
     fn read(mut self, text: &'a str) -> Result<Lesson, ScriptError> {
@@ -92,23 +84,17 @@ impl<'a> LessonParser<'a> {
             return Err(ScriptError::new(number, "this block of code is never closed with ```"));
         }
         if self.lesson.title.is_empty() || self.lesson.slides.is_empty() {
-            return Err(ScriptError::new(
-                1,
-                "a lesson needs a `title:` line, and at least one step that starts with `## `",
-            ));
+            let problem =
+                "a lesson needs a `title:` line, and at least one step that starts with `## `";
+            return Err(ScriptError::new(1, problem));
         }
         let lines = script::expand(&self.statements, &mut ScriptScope::default())?;
         check_profiles(&lines)?;
         self.check_mentions(&lines)?;
         self.assign_to_slides(script::with_implied(lines, false));
+        let has_fit = self.lesson.fit_spec.is_some();
         for slide in &mut self.lesson.slides {
-            check(slide).map_err(|error| ScriptError::new(slide.line, error))?;
-            if slide.panels.contains(&LessonPanel::Fit) && self.lesson.fit_spec.is_none() {
-                return Err(ScriptError::new(
-                    slide.line,
-                    "the panel `fit` needs `fit:` in the header",
-                ));
-            }
+            check(slide, has_fit).map_err(|error| ScriptError::new(slide.line, error))?;
             // In format 1 the memory panel also had bars for addresses and the host.
             if self.lesson.format == 1 && slide.panels.contains(&LessonPanel::Memory) {
                 slide.panels.extend([LessonPanel::Addresses, LessonPanel::Host]);
@@ -236,13 +222,11 @@ impl<'a> LessonParser<'a> {
                 ensure!(self.lesson.recording.is_some(), "`fit:` needs `recording:` above it");
                 self.lesson.fit_spec = Some(FitSpec::parse(&value)?);
             }
-            _ => {
-                bail!(
-                    "before the first `## ` step there can only be {}{}",
-                    HEADERS.join(", "),
-                    suggestion(key, HEADERS)
-                );
-            }
+            _ => bail!(
+                "before the first `## ` step there can only be {}{}",
+                HEADERS.join(", "),
+                suggestion(key, HEADERS)
+            ),
         }
         Ok(())
     }
@@ -292,7 +276,7 @@ impl<'a> LessonParser<'a> {
         if let Some((prompt, rest)) = line.split_once('>').filter(|(it, _)| prompts.contains(it)) {
             return self.prompted(prompt, rest, number);
         }
-        let Lesson { slides, values, fit_spec: fitting, .. } = &mut self.lesson;
+        let Lesson { slides, values, fit_spec, .. } = &mut self.lesson;
         let Some(slide) = slides.last_mut() else { return Ok(()) };
         if let Some((name, figure)) =
             line.strip_prefix("let ").and_then(|rest| rest.split_once('='))
@@ -320,7 +304,7 @@ impl<'a> LessonParser<'a> {
                 bail!("`{key}:` is not a setting{hint}");
             }
         }
-        for name in template::names(line, values, fitting.is_some())? {
+        for name in template::names(line, values, fit_spec.is_some())? {
             self.mentions.push(NameMention { line: number, name });
         }
         add_text(slide, &clean(line), self.has_commands)
@@ -338,12 +322,8 @@ fn words(list: &str) -> impl Iterator<Item = &str> {
 }
 
 fn panel(word: &str) -> anyhow::Result<LessonPanel> {
-    word.parse().map_err(|_| {
-        anyhow!(
-            "`{word}` is not a panel{}",
-            suggestion(word, LessonPanel::VARIANTS.iter().copied())
-        )
-    })
+    let hint = || suggestion(word, LessonPanel::VARIANTS.iter().copied());
+    word.parse().map_err(|_| anyhow!("`{word}` is not a panel{}", hint()))
 }
 
 fn set(slide: &mut Slide, key: &str, value: &str) -> anyhow::Result<()> {
@@ -410,7 +390,7 @@ fn add_prose(text: &mut String, line: &str) {
     }
 }
 
-fn check(slide: &Slide) -> anyhow::Result<()> {
+fn check(slide: &Slide, has_fit: bool) -> anyhow::Result<()> {
     if let Some(question) = &slide.question {
         ensure!(
             question.right.is_some() && (2..=MAX_ANSWERS).contains(&question.answers.len()),
@@ -426,5 +406,7 @@ fn check(slide: &Slide) -> anyhow::Result<()> {
         ensure!(slide.goal.iter().all(is_expectation), "`goal>` takes only `expect` lines");
         ensure!(!slide.preview.is_empty(), "this task has a `goal>` but no `solution>`");
     }
+    let shows_fit = slide.panels.contains(&LessonPanel::Fit);
+    ensure!(has_fit || !shows_fit, "the panel `fit` needs `fit:` in the header");
     Ok(())
 }

@@ -35,26 +35,26 @@ pub struct FitSpec {
 
 impl FitSpec {
     pub(super) fn parse(words: &str) -> Result<Self> {
-        let mut fitting = Self::default();
+        let mut spec = Self::default();
         for word in words.split_whitespace() {
             let mistake = || anyhow!("`{word}` is neither SIZE=FILE nor limit=SIZE");
             match word.split_once('=').ok_or_else(mistake)? {
-                ("limit", size) => fitting.limit = Some(size.parse()?),
+                ("limit", size) => spec.limit = Some(size.parse()?),
                 (size, file) => {
-                    fitting.runs.push((parse_size(size).ok_or_else(mistake)?, file.into()))
+                    spec.runs.push((parse_size(size).ok_or_else(mistake)?, file.into()))
                 }
             }
         }
-        ensure!(!fitting.runs.is_empty(), "`fit:` needs runs, as in 4=a.pickle 8=b.pickle");
-        Ok(fitting)
+        ensure!(!spec.runs.is_empty(), "`fit:` needs runs, as in 4=a.pickle 8=b.pickle");
+        Ok(spec)
     }
 
     pub fn answer(&self, mut load: impl FnMut(&str) -> Result<History>) -> Result<FitReport> {
         let runs = self.runs.iter().map(|(size, file)| Ok((*size, load(file)?)));
         let question = WhatIfQuestion { limit: self.limit, ..WhatIfQuestion::default() };
-        let forecast =
+        let predictor =
             SizePredictor::new(runs.collect::<Result<_>>()?, &question).context("`fit:`")?;
-        let fit = forecast.answer(&[]);
-        Ok(FitReport { curve: forecast.curve(&fit), ..fit })
+        let fit = predictor.answer(&[]);
+        Ok(FitReport { curve: predictor.curve(&fit), ..fit })
     }
 }

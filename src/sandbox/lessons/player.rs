@@ -61,14 +61,14 @@ pub struct LessonPlayer {
 /// Returns the moments after the last `count` steps. Each script line makes exactly one step.
 fn last_moments(history: &History, count: usize) -> Vec<HistoryMoment> {
     let runs = history.tracks.iter().enumerate().rev();
-    let mut places: Vec<_> = runs
+    let mut moments: Vec<_> = runs
         .flat_map(|(run, track)| {
             (0..track.step_count()).rev().map(move |step| (run, track.step_events(step).end))
         })
         .take(count)
         .collect();
-    places.reverse();
-    places
+    moments.reverse();
+    moments
 }
 
 impl LessonPlayer {
@@ -103,8 +103,8 @@ impl LessonPlayer {
         fit: Option<Arc<FitReport>>,
         first: usize,
     ) -> Result<Self, ScriptError> {
-        let tour = Some(RecordingStops::plan(&lesson, history)?);
-        Ok(Self { recording: tour, fit, ..Self::new(lesson, ScriptLine::restart(), first) })
+        let stops = Some(RecordingStops::plan(&lesson, history)?);
+        Ok(Self { recording: stops, fit, ..Self::new(lesson, ScriptLine::restart(), first) })
     }
 
     pub fn slide(&self) -> &Slide {
@@ -234,11 +234,11 @@ impl LessonPlayer {
                 self.phase = phase;
             }
             Some(AwaitedLines::Goal) => {
-                let places = last_moments(history, self.slide().goal.len());
-                self.unmet_goal = failed_among(history, &places);
+                let moments = last_moments(history, self.slide().goal.len());
+                self.unmet_goal = failed_among(history, &moments);
                 if self.unmet_goal.is_none() {
                     self.phase = SlidePhase::After;
-                    self.solved_at = places.last().copied();
+                    self.solved_at = moments.last().copied();
                 }
             }
         }
@@ -246,8 +246,8 @@ impl LessonPlayer {
 
     fn moment_in(&self, phase: SlidePhase) -> Option<HistoryMoment> {
         match (&self.recording, phase) {
-            (Some(tour), SlidePhase::Before) => Some(tour.moment_after(self.slide_index)),
-            (Some(tour), SlidePhase::After) => Some(tour.moment_after(self.slide_index + 1)),
+            (Some(stops), SlidePhase::Before) => Some(stops.moment_after(self.slide_index)),
+            (Some(stops), SlidePhase::After) => Some(stops.moment_after(self.slide_index + 1)),
             (None, SlidePhase::After) if self.solved_at.is_some() => self.solved_at,
             (None, _) => self.moments.get(self.lines_by(phase)).copied(),
         }
@@ -262,7 +262,7 @@ impl LessonPlayer {
     pub fn set_up_moments(&self) -> impl Iterator<Item = HistoryMoment> {
         let slides = self.lesson.slides.iter();
         let is_set_up = slides.flat_map(|it| (0..it.lines.len()).map(|line| line < it.set_up));
-        self.moments.iter().skip(1).zip(is_set_up).filter(|(_, is)| *is).map(|(&place, _)| place)
+        self.moments.iter().skip(1).zip(is_set_up).filter(|(_, is)| *is).map(|(&moment, _)| moment)
     }
 
     /// Describes a `setup>` or `expect` line of this step that failed, in which case the step's
@@ -312,10 +312,10 @@ impl LessonPlayer {
 
     /// Returns the moment after the last command or `at>` above a line of the lesson's file.
     fn moment_at_line(&self, number: usize) -> Option<HistoryMoment> {
-        if let Some(tour) = &self.recording {
+        if let Some(stops) = &self.recording {
             let is_above = |slide: &Slide| slide.destination.is_some_and(|(_, line)| line < number);
             let moved = self.lesson.slides.iter().rposition(is_above);
-            return Some(tour.moment_after(moved.map_or(0, |slide| slide + 1)));
+            return Some(stops.moment_after(moved.map_or(0, |slide| slide + 1)));
         }
         let mut lines_run = 0;
         for (index, line) in self.lines().enumerate() {
@@ -329,12 +329,12 @@ impl LessonPlayer {
 }
 
 /// Returns the steps that end at these moments.
-fn steps_at<'a>(history: &'a History, places: &[HistoryMoment]) -> impl Iterator<Item = &'a Step> {
-    places.iter().filter_map(|&(run, position)| history.tracks[run].step_before(position))
+fn steps_at<'a>(history: &'a History, moments: &[HistoryMoment]) -> impl Iterator<Item = &'a Step> {
+    moments.iter().filter_map(|&(run, position)| history.tracks[run].step_before(position))
 }
 
 /// Describes the first `expect` that failed among the steps that end at these moments.
-fn failed_among(history: &History, places: &[HistoryMoment]) -> Option<String> {
-    let failed = steps_at(history, places).find(|step| step.outcome == StepOutcome::Failed)?;
+fn failed_among(history: &History, moments: &[HistoryMoment]) -> Option<String> {
+    let failed = steps_at(history, moments).find(|step| step.outcome == StepOutcome::Failed)?;
     Some(format!("`{}` does not hold: {}", failed.command, failed.note))
 }

@@ -23,7 +23,7 @@ pub struct LessonParagraph {
 impl LessonParagraph {
     /// Returns the text without styles. Code keeps its backticks.
     pub fn plain(&self) -> String {
-        let span = |(stress, words): &(Emphasis, String)| match stress {
+        let span = |(emphasis, words): &(Emphasis, String)| match emphasis {
             Emphasis::Code => format!("`{words}`"),
             _ => words.clone(),
         };
@@ -34,9 +34,9 @@ impl LessonParagraph {
 /// Format 1 has paragraphs and backticks, and every other character stands for itself.
 fn without_markup(text: &str) -> Vec<LessonParagraph> {
     let paragraph = |words: &str| {
-        let stresses = [Emphasis::None, Emphasis::Code].into_iter().cycle();
+        let styles = [Emphasis::None, Emphasis::Code].into_iter().cycle();
         let words = words.trim_matches('\n').replace('\n', " ");
-        let spans = stresses.zip(words.split('`').map(String::from)).collect();
+        let spans = styles.zip(words.split('`').map(String::from)).collect();
         LessonParagraph { spans, ..LessonParagraph::default() }
     };
     text.split("\n\n").filter(|words| !words.trim().is_empty()).map(paragraph).collect()
@@ -52,21 +52,21 @@ fn from_markdown(text: &str) -> Vec<LessonParagraph> {
     let mut paragraphs = Vec::new();
     let mut current = LessonParagraph::default();
     let mut next_number = None;
-    let mut stressed = 0;
+    let mut depth = 0;
     let mut is_in_listing = false;
     for event in Parser::new(text) {
-        let stress = if stressed > 0 { Emphasis::Strong } else { Emphasis::None };
+        let emphasis = if depth > 0 { Emphasis::Strong } else { Emphasis::None };
         match event {
             Event::Start(Tag::CodeBlock(_)) => is_in_listing = true,
             Event::End(TagEnd::CodeBlock) => is_in_listing = false,
             Event::Text(code) if is_in_listing => paragraphs.extend(code.lines().map(code_line)),
             Event::Text(words) | Event::InlineHtml(words) | Event::Html(words) => {
-                current.spans.push((stress, words.replace('\n', " ")));
+                current.spans.push((emphasis, words.replace('\n', " ")));
             }
             Event::Code(code) => current.spans.push((Emphasis::Code, code.into_string())),
-            Event::SoftBreak | Event::HardBreak => current.spans.push((stress, " ".into())),
-            Event::Start(Tag::Emphasis | Tag::Strong) => stressed += 1,
-            Event::End(TagEnd::Emphasis | TagEnd::Strong) => stressed -= 1,
+            Event::SoftBreak | Event::HardBreak => current.spans.push((emphasis, " ".into())),
+            Event::Start(Tag::Emphasis | Tag::Strong) => depth += 1,
+            Event::End(TagEnd::Emphasis | TagEnd::Strong) => depth -= 1,
             Event::Start(Tag::List(first)) => next_number = first,
             Event::Start(Tag::Item) => {
                 current.marker = next_number.map_or("• ".into(), |number| format!("{number}. "));
