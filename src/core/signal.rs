@@ -4,7 +4,7 @@
 /// same on every Unix.
 pub const TERMINATING: [i32; 4] = [1, 2, 3, 15];
 /// A shell reports a death by signal as this plus the signal's number.
-pub const EXIT_CODE_BASE: i32 = 128;
+pub(crate) const EXIT_CODE_BASE: i32 = 128;
 
 /// The exit code that a shell expects of a program which this signal ended.
 pub fn exit_code(number: i32) -> u8 {

@@ -1,7 +1,6 @@
 //! The plain data types that every source produces and every consumer reads. Nothing here does I/O.
 
 mod account;
-mod address_reservation;
 mod annotation;
 mod coverage;
 mod event;
@@ -36,7 +35,6 @@ pub use account::{
     AddressAccount, BlockingAllocation, CapacityKind, FreeFragment, FreeFragments, GpuAccount,
     HostAccount, MemoryAccount, OomGauge, UsageCategory, UsagePart, apportion,
 };
-pub use address_reservation::{ADDRESS_STEP, POOL_RESERVATION_FACTOR};
 pub use annotation::{Annotation, Role};
 pub use coverage::{AddressCoverage, Coverage, OomCoverage, TimeCoverage};
 pub use event::{
@@ -63,7 +61,8 @@ pub use pool::{Pool, PoolKind};
 pub use process_end::{ProcessEnd, ProcessExit};
 pub use ranks::{RankColumn, RankFailure, RankSummary, RankTable};
 pub use reading::{
-    LARGEST_CONTEXT, ProcessLimit, ProcessLimitSource, Reading, Sample, USUAL_CONTEXT,
+    ADDRESS_STEP, LARGEST_CONTEXT, POOL_RESERVATION_FACTOR, ProcessLimit, ProcessLimitSource,
+    Reading, Sample, USUAL_CONTEXT,
 };
 pub use record::{PoolCounters, Record, RecordEntry, TrackCounters};
 pub use report::{

@@ -124,13 +124,13 @@ impl RankTable {
     fn column(
         &self,
         heading: &'static str,
-        is_figure: bool,
+        is_numeric: bool,
         cell: impl Fn(&RankSummary) -> Option<String>,
     ) -> Option<RankColumn> {
         let cells: Vec<_> = self.rows.iter().map(cell).collect();
         cells.iter().any(Option::is_some).then(|| {
             let cells = cells.into_iter().map(|cell| cell.unwrap_or_else(|| "?".into())).collect();
-            RankColumn { heading, is_numeric: is_figure, cells }
+            RankColumn { heading, is_numeric, cells }
         })
     }
 
@@ -140,16 +140,13 @@ impl RankTable {
         let peak = |row: &RankSummary| {
             Some(format!("{}{}", if row.stands_out { "▲ " } else { "" }, row.peak_used?))
         };
+        let peak_heading = if self.is_allocator_only { "allocator's peak" } else { "peak used" };
         let columns = [
             self.column("rank", true, |row| Some(row.rank?.to_string())),
             self.column("track", false, |row| is_unnumbered.then(|| row.track.clone())),
             self.column("host", false, |row| row.host.clone()),
             self.column("GPU", true, |row| Some(row.device?.to_string())),
-            self.column(
-                if self.is_allocator_only { "allocator's peak" } else { "peak used" },
-                true,
-                peak,
-            ),
+            self.column(peak_heading, true, peak),
         ];
         columns.into_iter().flatten().collect()
     }

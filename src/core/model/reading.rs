@@ -8,6 +8,13 @@ pub const USUAL_CONTEXT: Bytes = Bytes::mib(600);
 /// The most device memory that is attributed to a new CUDA context alone.
 pub const LARGEST_CONTEXT: Bytes = GIB;
 
+// The driver's use of virtual address space was measured on an H100 and an H200.
+/// `cuMemAlloc` reserves virtual address space in multiples of this size.
+pub const ADDRESS_STEP: Bytes = Bytes::mib(32);
+/// A pool reserves this many times its capacity in virtual address space. Its capacity is the GPU's
+/// memory, unless it has a limit.
+pub const POOL_RESERVATION_FACTOR: u64 = 2;
+
 /// The mechanism that limits a process's device memory: CUDA MPS or the cgroup's dmem controller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum ProcessLimitSource {

@@ -10,7 +10,7 @@ const MAX_EDIT_DISTANCE: usize = 2;
 
 /// Returns whether a character is unsafe to print. Control characters can start escape sequences,
 /// and direction overrides can reorder a line.
-pub fn is_unsafe(c: char) -> bool {
+fn is_unsafe(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{2028}' | '\u{2029}')
         || matches!(c, '\u{fffe}' | '\u{ffff}')

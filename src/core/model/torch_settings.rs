@@ -95,7 +95,7 @@ impl Default for TorchSettings {
 }
 
 impl TorchSettings {
-    pub const MIN_BLOCK: Bytes = Bytes(512);
+    const MIN_BLOCK: Bytes = Bytes(512);
     pub const SMALL_SEGMENT: Bytes = Bytes::mib(2);
 
     /// Parses settings that a real PyTorch has accepted, perhaps a later version than we know. Also
@@ -194,12 +194,8 @@ impl FromStr for TorchSettings {
             let (key, value) = setting
                 .split_once(':')
                 .ok_or_else(|| AllocConfError::Form { text: setting.into(), form: "key:value" })?;
-            let megabytes = || {
-                value
-                    .parse()
-                    .map(Bytes::mib)
-                    .map_err(|_| AllocConfError::NotWhole { key: key.into(), value: value.into() })
-            };
+            let not_whole = |_| AllocConfError::NotWhole { key: key.into(), value: value.into() };
+            let megabytes = || value.parse().map(Bytes::mib).map_err(not_whole);
             let share = |allowed: fn(f64) -> bool| {
                 value.parse().ok().filter(|&x| allowed(x)).ok_or_else(|| {
                     AllocConfError::NotAShare { key: key.into(), value: value.into() }
@@ -225,13 +221,9 @@ impl FromStr for TorchSettings {
                 }
                 ("roundup_power2_divisions", _) => settings.divisions = parse_divisions(value)?,
                 ("backend", "native") => {}
-                ("backend", _) => {
-                    return Err(AllocConfError::OtherBackend(value.into()));
-                }
+                ("backend", _) => return Err(AllocConfError::OtherBackend(value.into())),
                 _ if IGNORED_KEYS.iter().any(|ignored| key.starts_with(ignored)) => {}
-                _ => {
-                    return Err(AllocConfError::UnknownKey { key: key.into() });
-                }
+                _ => return Err(AllocConfError::UnknownKey { key: key.into() }),
             }
         }
         settings.max_non_split_rounding = rounding.unwrap_or(settings.large_segment);

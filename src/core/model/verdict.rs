@@ -2,13 +2,13 @@
 //! reading and never stored.
 
 use serde::Serialize;
-use strum::{Display, EnumCount, IntoStaticStr, VariantArray};
+use strum::{Display, IntoStaticStr, VariantArray};
 
 use super::Bytes;
 
 /// The root cause that a verdict gives for an OOM. `None` means that there was no OOM.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Hash, EnumCount, IntoStaticStr, VariantArray, Serialize,
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, IntoStaticStr, VariantArray, Serialize,
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -22,11 +22,12 @@ pub enum OomCause {
     PinnedHost,
     HostMemory,
     Undetermined,
+    #[default]
     None,
 }
 
 impl OomCause {
-    pub const ALL: [Self; Self::COUNT] = *Self::VARIANTS.first_chunk().expect("COUNT counts them");
+    pub const ALL: [Self; Self::VARIANTS.len()] = *Self::VARIANTS.as_array().expect("same length");
 
     pub fn word(self) -> &'static str {
         self.into()
@@ -67,7 +68,7 @@ impl From<&str> for Evidence {
 }
 
 /// The diagnosis of one OOM: its cause, the evidence for that, and advice.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Verdict {
     pub cause: OomCause,
     pub requested_bytes: Option<Bytes>,
@@ -86,17 +87,7 @@ pub struct Verdict {
 
 impl Verdict {
     pub fn new(cause: OomCause, summary: String) -> Self {
-        Self {
-            cause,
-            requested_bytes: None,
-            shortfall_bytes: None,
-            inferred: false,
-            summary,
-            evidence: Vec::new(),
-            advice: Vec::new(),
-            warnings: Vec::new(),
-            possible: Vec::new(),
-        }
+        Self { cause, summary, ..Self::default() }
     }
 
     pub fn add_evidence(&mut self, facts: impl IntoIterator<Item: Into<Evidence>>) {

@@ -138,23 +138,20 @@ impl History {
             let annotations = track
                 .annotations()
                 .map(|(id, annotation)| RecordEntry::Annotation(id, Box::new(annotation.clone())));
-            let thinned = Some(track.evicted)
-                .filter(|&events| events > 0)
-                .map(|events| RecordEntry::Thinned(events, Box::new(track.counts())));
+            let evicted = (track.evicted > 0)
+                .then(|| RecordEntry::Thinned(track.evicted, track.counts().into()));
             std::iter::once(RecordEntry::Info(Box::new(track.info.clone())))
                 .chain(track.names.symbols().iter().cloned().map(RecordEntry::Symbol))
                 .chain(track.names.stacks().iter().copied().map(RecordEntry::Stack))
                 .chain(track.names.origins().iter().copied().map(RecordEntry::Origin))
                 .chain(track.slots.iter().cloned().map(RecordEntry::Event))
-                .chain(thinned)
+                .chain(evicted)
                 .chain(annotations)
                 .chain(track.samples().iter().map(|&sample| RecordEntry::Sample(Box::new(sample))))
                 .map(move |entry| Record { track: number, entry })
         });
-        let inventories = self
-            .inventories
-            .iter()
-            .map(|inventory| RecordEntry::Inventory(Box::new(inventory.clone())));
+        let inventories =
+            self.inventories.iter().map(|it| RecordEntry::Inventory(it.clone().into()));
         of_tracks.chain(inventories.map(|entry| Record { track: 0, entry }))
     }
 }

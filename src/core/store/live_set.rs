@@ -82,10 +82,8 @@ impl LiveSet {
         self.in_order.take();
         match &event.change {
             Change::Put(object) => {
-                let versions = self
-                    .objects
-                    .entry(object.id)
-                    .or_insert(ObjectEvents { first: slot, latest: slot });
+                let first = ObjectEvents { first: slot, latest: slot };
+                let versions = self.objects.entry(object.id).or_insert(first);
                 let before = *versions;
                 versions.latest = slot;
                 return (before.first != slot).then_some(before);

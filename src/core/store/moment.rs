@@ -50,7 +50,8 @@ impl<'a> Moment<'a> {
     /// after a traced program's end no longer has its blocks in it.
     pub fn sampling_time(&self) -> Option<Time> {
         let info = &self.track.info;
-        let is_over = info.ended.is_some() && info.covers.blocks && !info.covers.steps;
+        let is_over =
+            info.ended.is_some() && info.covers.blocks && !info.covers.has_exact_readings();
         (is_over || !self.is_at_end()).then(|| self.time())
     }
 

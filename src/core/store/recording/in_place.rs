@@ -18,6 +18,7 @@ use super::v2::index::{self, Ending, Index};
 use super::v2::records::SMALLEST_EVENT;
 use crate::model::{EventId, Record, RecordEntry};
 use crate::store::history::History;
+use crate::store::track::{StoredAt, Track};
 
 /// Why a file is not read in place.
 pub(super) enum InPlaceError {
@@ -43,8 +44,8 @@ pub(super) fn if_suited<T>(outcome: Result<T, InPlaceError>) -> io::Result<Optio
 /// One track alone, with detail round the `viewed` positions too.
 #[derive(Clone, Copy)]
 pub(super) struct Focus<'a> {
-    pub track: u32,
-    pub viewed: &'a [EventId],
+    track: u32,
+    viewed: &'a [EventId],
 }
 
 /// `None` means that the file must be read from its start, which also deals with damage.
@@ -66,6 +67,26 @@ pub fn catch_up<F: Read + Seek>(mut file: F, budget: Budget) -> io::Result<(Hist
     };
     file.seek(SeekFrom::Start(offset))?;
     Ok((history, Reader::resume(file, offset, decoder)))
+}
+
+impl StoredAt {
+    /// The track again, with a budget to itself, and with detail round the `viewed` positions too.
+    /// `None` if the file is damaged there, or is no longer a recording with such a track.
+    pub fn read(
+        &self,
+        file: impl Read + Seek,
+        budget: Budget,
+        viewed: &[EventId],
+    ) -> io::Result<Option<Track>> {
+        let focus = Some(Focus { track: self.track, viewed });
+        let opened = IndexedFile::new(file, Ending::Cut);
+        let history = if_suited(opened.and_then(|mut opened| opened.read(budget, focus)))?;
+        let track = history.and_then(|history| history.tracks.into_iter().nth(self.track as usize));
+        Ok(track.map(|mut track| {
+            track.stored_at = (track.evicted > 0).then(|| self.clone());
+            track
+        }))
+    }
 }
 
 /// A recording with its index, and the history that is being read from it in place.
@@ -90,7 +111,7 @@ impl<F: Read + Seek> IndexedFile<F> {
     }
 
     /// `unmarked` is how to take a file that has no end marker.
-    pub fn new(mut file: F, unmarked: Ending) -> Result<Self, InPlaceError> {
+    fn new(mut file: F, unmarked: Ending) -> Result<Self, InPlaceError> {
         let length = file.seek(SeekFrom::End(0))?;
         file.rewind()?;
         let mut header = Vec::new();
@@ -169,8 +190,8 @@ impl<F: Read + Seek> IndexedFile<F> {
         let mut plan = Vec::new();
         plan.resize_with(self.index.checkpoints.len() + 1, StretchPlan::default);
         for ((track, summaries), count) in tracks.into_iter().zip(counts) {
-            let is_spared =
-                budget.spares_steps && self.history.tracks[track as usize].info.covers.steps;
+            let is_spared = budget.spares_steps
+                && self.history.tracks[track as usize].info.covers.advances_by_command();
             let windows = (is_long && count > share.whole_up_to as u64 && !is_spared).then(|| {
                 plan::landmarks(&summaries, focus.map_or(&[], |it| it.viewed)).windows(share.kept)
             });

@@ -9,7 +9,6 @@ mod loader;
 mod plan;
 mod reader;
 mod remarks;
-mod stored_at;
 mod summarizer;
 mod summary;
 mod v1;

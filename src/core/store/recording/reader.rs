@@ -108,7 +108,7 @@ impl<R: Read> Reader<R> {
             Version::Unread => {}
             Version::One(decoder) => {
                 let payload = self.input.held().get(v1::FRAME_HEADER..).unwrap_or_default();
-                decoder.decode(payload, &mut |record| output.records.push(record));
+                decoder.decode(payload, &mut output.records);
             }
             Version::Two(decoder) => {
                 if let Some(kind) = frame::cut_kind(&self.input) {
@@ -148,7 +148,7 @@ fn advance_1(
     }
     let payload = &input.held()[v1::FRAME_HEADER..];
     if crc32fast::hash(payload) != checksum
-        || decoder.decode(payload, &mut |record| output.records.push(record)).is_none()
+        || decoder.decode(payload, &mut output.records).is_none()
     {
         return Ok(Advance::Damaged(input.offset()));
     }

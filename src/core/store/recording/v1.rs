@@ -76,7 +76,7 @@ pub struct Decoder {
 
 impl Decoder {
     /// Passes on a frame's records. `None` means that it stopped at one that is unreadable.
-    pub fn decode(&mut self, mut payload: &[u8], sink: &mut impl FnMut(Record)) -> Option<()> {
+    pub fn decode(&mut self, mut payload: &[u8], records: &mut Vec<Record>) -> Option<()> {
         let mut track = 0;
         let mut time = 0u64;
         let mut codes = Codes::default();
@@ -104,7 +104,8 @@ impl Decoder {
                     let known = self.tracks.entry(track).or_default();
                     let frames: Vec<_> =
                         frames.into_iter().map(|frame| known.frame(frame)).collect();
-                    let define = |node| sink(Record { track, entry: RecordEntry::Stack(node) });
+                    let define =
+                        |node| records.push(Record { track, entry: RecordEntry::Stack(node) });
                     let stack = known.stacks.intern(&frames, define);
                     RecordEntry::Origin(Origin { call: Symbol(call), stack })
                 }
@@ -132,7 +133,7 @@ impl Decoder {
             if codes.has_unknown {
                 return None;
             }
-            sink(Record { track, entry });
+            records.push(Record { track, entry });
         }
         Some(())
     }

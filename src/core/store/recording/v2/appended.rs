@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::codes::{Coded, OptionalCode};
 use super::stored::{Codes, Stored, stored_struct};
-use crate::model::{self, Bytes, ObjectId, OriginId, Time};
+use crate::model::{self, Bytes, ObjectId, Time};
 
 /// After a `Step`. It has a kernel or a free.
 #[derive(Serialize, Deserialize)]
@@ -104,30 +104,14 @@ impl Sharing {
     }
 }
 
-/// After a `Oom`, as a list.
-#[derive(Serialize, Deserialize)]
-pub struct Temporary {
-    size: u64,
-    shape: Box<[u64]>,
-    dtype: String,
-    operation: String,
-    origin: u32,
-}
-
-impl Temporary {
-    pub fn of(model: &model::XlaTemporary) -> Self {
-        let model::XlaTemporary { size, shape, dtype, operation, origin } = model.clone();
-        Self { size: size.0, shape, dtype, operation, origin: origin.0 }
-    }
-
-    pub fn read(self) -> model::XlaTemporary {
-        model::XlaTemporary {
-            size: Bytes(self.size),
-            shape: self.shape,
-            dtype: model::text::clean(&self.dtype).into(),
-            operation: model::text::clean(&self.operation).into(),
-            origin: OriginId(self.origin),
-        }
+stored_struct! {
+    /// One of the list of XLA temporaries that follows an `Oom`.
+    struct XlaTemporary {
+        size: u64,
+        shape: Box<[u64]>,
+        dtype: String,
+        operation: String,
+        origin: u32,
     }
 }
 

@@ -3,13 +3,13 @@
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::appended::{Identities, NvmlNames, OomCircumstances, Queued, Sharing, Temporary};
+use super::appended::{Identities, NvmlNames, OomCircumstances, Queued, Sharing, XlaTemporary};
 use super::details::{Oom, Pool, Step, Transfer};
 use super::figures::{GpuInventory, Sample, TotalsRange};
 use super::records::{self, Previous, Put, Tag};
 use super::stored::{Codes, Stored};
 use super::tracks::{Annotation, TrackInfo};
-use crate::model::{self, Change, Event, Outline, Symbol};
+use crate::model::{self, Change, Event, Outline, Symbol, text};
 use crate::store::recording::summary::Summary;
 
 /// Each method takes the next field, or gives `None` if it cannot be read.
@@ -96,8 +96,11 @@ impl<'a> Body<'a> {
             Tag::Transfer => Change::Transfer(self.read::<Transfer, _>()?),
             Tag::Oom => {
                 let mut oom = self.read::<Oom, _>()?;
-                let temporaries = self.take::<Vec<Temporary>>().unwrap_or_default();
-                oom.temporaries = temporaries.into_iter().map(Temporary::read).collect();
+                oom.temporaries = self.read::<Vec<XlaTemporary>, _>().unwrap_or_default();
+                for temporary in &mut oom.temporaries {
+                    temporary.dtype = text::clean(&temporary.dtype).into();
+                    temporary.operation = text::clean(&temporary.operation).into();
+                }
                 oom.circumstances = self.read::<OomCircumstances, _>().unwrap_or_default();
                 Change::Oom(oom.into())
             }

@@ -204,9 +204,8 @@ impl Decoder {
         };
         self.lost_names -= missing;
         *count = number;
-        output
-            .records
-            .extend(std::iter::repeat_n(Record { track, entry: blank }, missing as usize));
+        let blank = Record { track, entry: blank };
+        output.records.extend(std::iter::repeat_n(blank, missing as usize));
         output.records.push(Record { track, entry });
         Some(())
     }

@@ -47,15 +47,11 @@ impl Index {
 
     /// In the order of the file.
     pub fn runs(&self) -> Vec<Run> {
-        let mut runs = Vec::new();
-        for (kind, ranges) in
-            [(FrameKind::Tables, &self.tables), (FrameKind::Checkpoints, &self.checkpoints)]
-        {
-            for range in ranges {
-                let length = range.end - range.start;
-                runs.push(Run { kind: kind as u8, start: range.start, length });
-            }
-        }
+        let run =
+            |kind, &Range { start, end }: &Range<u64>| Run { kind, start, length: end - start };
+        let tables = self.tables.iter().map(|bytes| run(FrameKind::Tables as u8, bytes));
+        let rounds = self.checkpoints.iter().map(|bytes| run(FrameKind::Checkpoints as u8, bytes));
+        let mut runs: Vec<_> = tables.chain(rounds).collect();
         runs.sort_by_key(|run| run.start);
         runs
     }

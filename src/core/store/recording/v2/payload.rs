@@ -4,7 +4,7 @@ use std::io;
 
 use serde::Serialize;
 
-use super::appended::{Identities, NvmlNames, OomCircumstances, Queued, Sharing, Temporary};
+use super::appended::{Identities, NvmlNames, OomCircumstances, Queued, Sharing, XlaTemporary};
 use super::details::{Oom, Pool, Step, Transfer};
 use super::figures::{GpuInventory, Sample, TotalsRange, TrackCounters};
 use super::records::{self, Previous, Put, Tag};
@@ -106,7 +106,7 @@ impl Payload {
 
     fn put_oom(&mut self, later: u64, oom: &model::Oom) -> io::Result<()> {
         let stored = Oom::of(oom);
-        let temporaries: Vec<_> = oom.temporaries.iter().map(Temporary::of).collect();
+        let temporaries = Vec::<XlaTemporary>::of(&oom.temporaries);
         if oom.circumstances != model::OomCircumstances::default() {
             let circumstances = OomCircumstances::of(&oom.circumstances);
             self.put(Tag::Oom, (later, stored, temporaries, circumstances))
@@ -137,10 +137,10 @@ impl Payload {
             }
             Change::Gap(lost) => self.put(Tag::Gap, (later, lost)),
             Change::Baseline(count) => self.put(Tag::Baseline, (later, count)),
-            Change::Outline(outline) => match outline.events {
-                0 => self.put(Tag::Outline, (later, TotalsRange::of(&outline.span))),
-                events => self.put(Tag::Outline, (later, TotalsRange::of(&outline.span), events)),
-            },
+            Change::Outline(outline) => {
+                let events = (outline.events > 0).then_some(outline.events);
+                self.put_with(Tag::Outline, (later, TotalsRange::of(&outline.span)), events)
+            }
         }
     }
 }

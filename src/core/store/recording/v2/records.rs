@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::details::Oom;
 use super::figures::{TotalsRange, TrackCounters};
-use super::stored::{Codes, Stored};
+use super::stored::{Codes, Stored, stored_struct};
 use crate::model::{Address, Bytes, Object, ObjectId, OriginId, Symbol, Time};
-use crate::store::recording::summary;
+// `stored_struct!` looks for the in-memory form of `Summary` under this name.
+use crate::store::recording::summary as model;
 
 /// The tag, the length, the time and a byte more.
 pub const SMALLEST_EVENT: u64 = 4;
@@ -175,44 +176,18 @@ impl Put {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Summary {
-    stretch: u64,
-    events: u64,
-    first_time: u64,
-    last_time: u64,
-    span: Option<TotalsRange>,
-    failures: u64,
-    kept_failures: Vec<(u64, Oom)>,
-}
-
-impl Stored<summary::Summary> for Summary {
-    fn of(model: &summary::Summary) -> Self {
-        let kept = model.kept_failures.iter();
-        Self {
-            stretch: model.stretch,
-            events: model.events,
-            first_time: model.first_time.0,
-            last_time: model.last_time.0,
-            span: model.span.as_ref().map(TotalsRange::of),
-            failures: model.failures,
-            kept_failures: kept.map(|(time, oom)| (time.0, Oom::of(oom))).collect(),
-        }
+stored_struct! {
+    /// The summary of consecutive events of a track.
+    struct Summary {
+        stretch: u64,
+        events: u64,
+        first_time: u64,
+        last_time: u64,
+        span: Option<TotalsRange>,
+        failures: u64,
+        kept_failures: Vec<(u64, Oom)>,
     }
-
-    fn read(self, codes: &mut Codes) -> summary::Summary {
-        let kept = self.kept_failures.into_iter();
-        summary::Summary {
-            stretch: self.stretch,
-            events: self.events,
-            stands_for: self.events,
-            first_time: Time(self.first_time),
-            last_time: Time(self.last_time),
-            span: self.span.map(|span| span.read(codes)),
-            failures: self.failures,
-            kept_failures: kept.map(|(time, oom)| (Time(time), oom.read(codes))).collect(),
-        }
-    }
+    without { stands_for }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -117,3 +117,13 @@ impl<M, S: Stored<M>> Stored<Vec<M>> for Vec<S> {
         self.into_iter().map(|stored| stored.read(codes)).collect()
     }
 }
+
+impl<M, S: Stored<M>> Stored<(Time, M)> for (u64, S) {
+    fn of((time, model): &(Time, M)) -> Self {
+        (time.0, S::of(model))
+    }
+
+    fn read(self, codes: &mut Codes) -> (Time, M) {
+        (Time(self.0), self.1.read(codes))
+    }
+}
