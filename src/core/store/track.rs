@@ -1,6 +1,9 @@
 //! The events of one process on one device, with the indexes that make any moment quick to reach.
 
+mod by_kind;
+mod objects;
 mod spans;
+mod times;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -13,8 +16,8 @@ use super::live_set::LiveSet;
 use super::pages::PageTable;
 use super::tallies::{Tallies, Tally};
 use crate::model::{
-    Annotation, Change, Event, EventId, FastMap, NameTable, Object, ObjectId, Oom, PoolKind,
-    Sample, Step, Symbol, Time, TotalsRange, TrackCounters, TrackInfo, Transfer,
+    Annotation, Change, Event, EventId, NameTable, Object, ObjectId, PoolKind, Sample, Symbol,
+    Time, TotalsRange, TrackCounters, TrackInfo,
 };
 
 const NO_LINK: u32 = u32::MAX;
@@ -275,216 +278,6 @@ impl Track {
         self.position_after(self.breaks.last_end())..self.end()
     }
 
-    #[inline]
-    pub(super) fn object_in(&self, slot: usize) -> Option<&Object> {
-        object_of(self.slots.get(slot)?)
-    }
-
-    #[inline]
-    fn versions_in(&self, slot: usize) -> (Option<&Object>, Option<&Object>) {
-        let link = self.links[slot] as usize;
-        (if link < slot { self.object_in(link) } else { None }, self.object_in(slot))
-    }
-
-    /// The object that an event is about, before it and after it.
-    #[inline]
-    pub fn versions(&self, id: EventId) -> (Option<&Object>, Option<&Object>) {
-        self.pages.slot_of(id).map_or((None, None), |slot| self.versions_in(slot))
-    }
-
-    /// The object that an event makes or changes, as it is afterwards.
-    #[inline]
-    pub fn object_at(&self, id: EventId) -> Option<&Object> {
-        object_of(self.event(id)?)
-    }
-
-    /// The event that made the version which this event replaces or removes.
-    #[inline]
-    pub fn previous(&self, id: EventId) -> Option<EventId> {
-        let slot = self.pages.slot_of(id)?;
-        let link = self.links[slot] as usize;
-        (link < slot).then(|| self.pages.id_of(link))
-    }
-
-    /// The event that removes the object made at `born`.
-    #[inline]
-    pub fn removal(&self, born: EventId) -> Option<EventId> {
-        let slot = self.pages.slot_of(born)?;
-        let link = self.links[slot];
-        (link != NO_LINK && link as usize > slot).then(|| self.pages.id_of(link as usize))
-    }
-
-    /// The state at a position. It is true only where the track `has_detail`.
-    pub fn seek(&self, position: EventId) -> LiveSet {
-        self.live_set_after(self.pages.slots_before(position))
-    }
-
-    pub(super) fn live_set_after(&self, slots: usize) -> LiveSet {
-        if slots >= self.slots.len() {
-            return self.head.clone();
-        }
-        let mut live_set = self.saved_live_set(slots).cloned().unwrap_or_default();
-        live_set.fold_all(&self.slots[..slots]);
-        live_set
-    }
-
-    /// Moves a live set of this revision on to a later position, at the cost of the events between.
-    pub fn advance(&self, live_set: &mut LiveSet, position: EventId) {
-        live_set.fold_all(&self.slots[..self.pages.slots_before(position)]);
-    }
-
-    /// The last that has folded no more than so many slots.
-    fn saved_live_set(&self, slots: usize) -> Option<&LiveSet> {
-        self.live_sets[..self.live_sets.partition_point(|live_set| live_set.slots() <= slots)]
-            .last()
-    }
-
-    /// What is alive at a position, in no particular order. It reads links and folds nothing, so a
-    /// picture can afford it for each of its columns.
-    pub fn alive_at(&self, position: EventId) -> impl Iterator<Item = Alive<'_>> {
-        let end = self.pages.slots_before(position);
-        let saved = self.saved_live_set(end);
-        let since = saved.map_or(0, LiveSet::slots)..end;
-        let updated: FastMap<ObjectId, &Object> = among(&self.updates, since.clone(), |slot| slot)
-            .filter_map(|slot| self.object_in(slot))
-            .map(|object| (object.id, object))
-            .collect();
-        let older = saved.into_iter().flat_map(LiveSet::objects);
-        let older = older.map(|versions| (versions.first as usize, versions.latest as usize));
-        let candidates = older.chain(since.map(|slot| (slot, slot)));
-        let survivors = candidates.filter(move |&(first, _)| self.links[first] as usize >= end);
-        survivors.filter_map(move |(first, latest)| {
-            let object = self.object_in(latest)?;
-            let object = updated.get(&object.id).copied().unwrap_or(object);
-            Some(Alive { object, born: self.pages.id_of(first) })
-        })
-    }
-
-    /// The most objects that were ever alive at once.
-    pub fn most_alive(&self) -> usize {
-        self.most_alive
-    }
-
-    #[inline]
-    pub(super) fn time_after(&self, slots: usize) -> Time {
-        self.slots.get(slots.saturating_sub(1)).map_or(Time(0), |event| event.time)
-    }
-
-    /// The time of the event that led to a position. In an evicted page it is some time in the page.
-    #[inline]
-    pub fn time_at(&self, position: EventId) -> Time {
-        self.time_after(self.pages.slots_before(position))
-    }
-
-    /// When an event happened. It is exact for one in memory, and for a failure in an evicted page.
-    #[inline]
-    pub fn time_of(&self, id: EventId) -> Time {
-        let resident = self.pages.slot_of(id).filter(|_| self.pages.summary_of(id).is_none());
-        let failure = || among(&self.ooms, id..id + 1, |slot| self.pages.id_of(slot)).next();
-        let slot = resident.or_else(failure).or_else(|| self.pages.slot_of(id));
-        slot.map_or_else(|| self.time_at(id + 1), |slot| self.slots[slot].time)
-    }
-
-    pub(super) fn slots_by(&self, time: Time) -> usize {
-        self.slots.partition_point(|event| event.time <= time)
-    }
-
-    /// The position that the track had reached by `time`.
-    pub fn position_at(&self, time: Time) -> EventId {
-        self.position_after(self.slots_by(time))
-    }
-
-    /// From the first event or sample to the last.
-    pub fn period(&self) -> Range<Time> {
-        let events = self.slots.first().into_iter().chain(self.slots.last()).map(|it| it.time);
-        let samples = self.samples.first().into_iter().chain(self.samples.last());
-        let times = events.chain(samples.map(|sample| sample.time));
-        times.clone().min().unwrap_or_default()..times.max().unwrap_or_default()
-    }
-
-    pub fn step_count(&self) -> usize {
-        self.steps.len()
-    }
-
-    pub fn steps_before(&self, position: EventId) -> usize {
-        let slots = self.pages.slots_before(position);
-        self.steps.partition_point(|&slot| (slot as usize) < slots)
-    }
-
-    pub fn step(&self, number: usize) -> Option<&Step> {
-        let change = &self.slots[*self.steps.get(number)? as usize].change;
-        if let Change::Step(step) = change { Some(step) } else { None }
-    }
-
-    /// The last step that had ended at a position.
-    pub fn step_before(&self, position: EventId) -> Option<&Step> {
-        self.step(self.steps_before(position).checked_sub(1)?)
-    }
-
-    /// The events of a step, its own last.
-    pub fn step_events(&self, number: usize) -> Range<EventId> {
-        let end = |number: usize| {
-            self.steps
-                .get(number)
-                .map_or(self.end(), |&slot| self.position_after(slot as usize + 1))
-        };
-        number.checked_sub(1).map_or(EventId::FIRST, end)..end(number)
-    }
-
-    /// Those of the sorted slots that are among these events, with their ids.
-    fn listed<'a>(
-        &'a self,
-        slots: &'a [u32],
-        ids: Range<EventId>,
-    ) -> impl DoubleEndedIterator<Item = (EventId, &'a Change)> {
-        let found = among(slots, ids, |slot| self.pages.id_of(slot));
-        found.map(|slot| (self.pages.id_of(slot), &self.slots[slot].change))
-    }
-
-    /// Each out-of-memory error among these events, but for those that succeeded on retry.
-    pub fn failures(
-        &self,
-        ids: Range<EventId>,
-    ) -> impl DoubleEndedIterator<Item = (EventId, &Oom)> {
-        self.listed(&self.ooms, ids).filter_map(|(id, change)| Some((id, change.failure()?)))
-    }
-
-    pub(super) fn failure_slots(&self) -> impl Iterator<Item = usize> {
-        let slots = self.ooms.iter().map(|&slot| slot as usize);
-        slots.filter(|&slot| self.slots[slot].change.failure().is_some())
-    }
-
-    /// Each copy among these events.
-    pub fn transfers(
-        &self,
-        ids: Range<EventId>,
-    ) -> impl DoubleEndedIterator<Item = (EventId, &Transfer)> {
-        self.listed(&self.transfers, ids).filter_map(|(id, change)| match change {
-            Change::Transfer(transfer) => Some((id, transfer)),
-            _ => None,
-        })
-    }
-
-    /// Each gap among these events in which some are known to be lost. A block that seems to outlive
-    /// one may have been freed in it.
-    pub fn losses(&self, ids: Range<EventId>) -> impl DoubleEndedIterator<Item = EventId> {
-        self.listed(&self.losses, ids).map(|(id, _)| id)
-    }
-
-    /// Whether any request failed, even one that then succeeded on retry.
-    pub fn has_ooms(&self) -> bool {
-        !self.ooms.is_empty()
-    }
-
-    /// None unless the event is one of `failures`.
-    pub fn failure(&self, id: EventId) -> Option<&Oom> {
-        Some(self.failures(id..id + 1).next()?.1)
-    }
-
-    pub fn first_failure(&self) -> Option<(EventId, &Oom)> {
-        self.failures(self.all()).next()
-    }
-
     pub fn tally(&self, pool: Symbol) -> Tally {
         self.tallies.of(pool)
     }
@@ -515,13 +308,5 @@ impl Track {
         self.lost = counts.lost;
         self.gaps = counts.gaps;
         self.tallies.restore(&counts.pools);
-    }
-
-    pub fn samples(&self) -> &[Sample] {
-        &self.samples
-    }
-
-    pub fn sample_at(&self, time: Time) -> Option<&Sample> {
-        self.samples[..self.samples.partition_point(|sample| sample.time <= time)].last()
     }
 }

@@ -1,0 +1,97 @@
+//! Finds the objects that a track's events are about, and those that are alive at a position.
+
+use super::{Alive, NO_LINK, Track, among, object_of};
+use crate::model::{EventId, FastMap, Object, ObjectId};
+use crate::store::live_set::LiveSet;
+
+impl Track {
+    #[inline]
+    pub(in crate::store) fn object_in(&self, slot: usize) -> Option<&Object> {
+        object_of(self.slots.get(slot)?)
+    }
+
+    #[inline]
+    pub(super) fn versions_in(&self, slot: usize) -> (Option<&Object>, Option<&Object>) {
+        let link = self.links[slot] as usize;
+        (if link < slot { self.object_in(link) } else { None }, self.object_in(slot))
+    }
+
+    /// The object that an event is about, before it and after it.
+    #[inline]
+    pub fn versions(&self, id: EventId) -> (Option<&Object>, Option<&Object>) {
+        self.pages.slot_of(id).map_or((None, None), |slot| self.versions_in(slot))
+    }
+
+    /// The object that an event makes or changes, as it is afterwards.
+    #[inline]
+    pub fn object_at(&self, id: EventId) -> Option<&Object> {
+        object_of(self.event(id)?)
+    }
+
+    /// The event that made the version which this event replaces or removes.
+    #[inline]
+    pub fn previous(&self, id: EventId) -> Option<EventId> {
+        let slot = self.pages.slot_of(id)?;
+        let link = self.links[slot] as usize;
+        (link < slot).then(|| self.pages.id_of(link))
+    }
+
+    /// The event that removes the object made at `born`.
+    #[inline]
+    pub fn removal(&self, born: EventId) -> Option<EventId> {
+        let slot = self.pages.slot_of(born)?;
+        let link = self.links[slot];
+        (link != NO_LINK && link as usize > slot).then(|| self.pages.id_of(link as usize))
+    }
+
+    /// The state at a position. It is true only where the track `has_detail`.
+    pub fn seek(&self, position: EventId) -> LiveSet {
+        self.live_set_after(self.pages.slots_before(position))
+    }
+
+    pub(in crate::store) fn live_set_after(&self, slots: usize) -> LiveSet {
+        if slots >= self.slots.len() {
+            return self.head.clone();
+        }
+        let mut live_set = self.saved_live_set(slots).cloned().unwrap_or_default();
+        live_set.fold_all(&self.slots[..slots]);
+        live_set
+    }
+
+    /// Moves a live set of this revision on to a later position, at the cost of the events between.
+    pub fn advance(&self, live_set: &mut LiveSet, position: EventId) {
+        live_set.fold_all(&self.slots[..self.pages.slots_before(position)]);
+    }
+
+    /// The last that has folded no more than so many slots.
+    fn saved_live_set(&self, slots: usize) -> Option<&LiveSet> {
+        self.live_sets[..self.live_sets.partition_point(|live_set| live_set.slots() <= slots)]
+            .last()
+    }
+
+    /// What is alive at a position, in no particular order. It reads links and folds nothing, so a
+    /// picture can afford it for each of its columns.
+    pub fn alive_at(&self, position: EventId) -> impl Iterator<Item = Alive<'_>> {
+        let end = self.pages.slots_before(position);
+        let saved = self.saved_live_set(end);
+        let since = saved.map_or(0, LiveSet::slots)..end;
+        let updated: FastMap<ObjectId, &Object> = among(&self.updates, since.clone(), |slot| slot)
+            .filter_map(|slot| self.object_in(slot))
+            .map(|object| (object.id, object))
+            .collect();
+        let older = saved.into_iter().flat_map(LiveSet::objects);
+        let older = older.map(|versions| (versions.first as usize, versions.latest as usize));
+        let candidates = older.chain(since.map(|slot| (slot, slot)));
+        let survivors = candidates.filter(move |&(first, _)| self.links[first] as usize >= end);
+        survivors.filter_map(move |(first, latest)| {
+            let object = self.object_in(latest)?;
+            let object = updated.get(&object.id).copied().unwrap_or(object);
+            Some(Alive { object, born: self.pages.id_of(first) })
+        })
+    }
+
+    /// The most objects that were ever alive at once.
+    pub fn most_alive(&self) -> usize {
+        self.most_alive
+    }
+}
