@@ -25,7 +25,7 @@ impl LoadProgress {
     }
 
     /// Wraps a reader so that it updates this counter and obeys cancellation.
-    pub fn count<R>(&self, input: R) -> ProgressReader<R> {
+    pub(crate) fn count<R>(&self, input: R) -> ProgressReader<R> {
         ProgressReader { input, progress: self.clone() }
     }
 }

@@ -94,8 +94,8 @@ impl Recorder {
         Ok(())
     }
 
-    /// Writes the end marker. It is for callers that may end the process without dropping this.
-    pub fn finish(&mut self) -> Result<()> {
+    /// Writes the end marker.
+    fn finish(&mut self) -> Result<()> {
         // The lock is held to the end, so that no other thread exits in the middle.
         let mut slot = self.recording();
         let Some(OpenRecording { path, writer, has_passed_limit, .. }) = slot.take() else {

@@ -46,7 +46,7 @@ pub enum DocBlock<'a> {
 }
 
 impl DocBlock<'_> {
-    pub fn paragraph(tone: Tone, text: &str) -> Self {
+    pub(crate) fn paragraph(tone: Tone, text: &str) -> Self {
         Self::Paragraph(DocParagraph::new(tone, "", text))
     }
 }

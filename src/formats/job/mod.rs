@@ -12,7 +12,8 @@ use gpumem_core::model::{Coverage, OomCoverage, TrackInfo, TrackSource, parallel
 use gpumem_core::store::recording::Budget;
 use gpumem_core::store::{History, Journal};
 
-pub use self::listing::{PLACEHOLDERS, is_dir_or_glob, matches};
+pub(crate) use self::listing::matches;
+pub use self::listing::{PLACEHOLDERS, is_dir_or_glob};
 use super::detect::{is_lesson, is_script};
 use super::load::{FileContents, load, load_file};
 use super::progress::LoadProgress;

@@ -3,7 +3,8 @@
 use gpumem_core::model::OomCause;
 use strum::VariantNames;
 
-use super::{DEFAULT, GRAMMAR, LimitKind, NameKind, ScriptScope};
+use super::command::GRAMMAR;
+use super::{DEFAULT, LimitKind, NameKind, ScriptScope};
 
 /// Returns the syntax and purpose of the command that starts with `verb`.
 pub fn usage(verb: &str) -> Option<(&'static str, &'static str)> {

@@ -8,7 +8,7 @@ mod parse;
 mod scope;
 mod word;
 
-pub use command::{Command, GRAMMAR, PoolSpec, RestartOptions, ScriptLine};
+pub use command::{Command, PoolSpec, RestartOptions, ScriptLine};
 pub use complete::{complete, usage};
 pub use expectation::{Expectation, Figure, Operator, Quantity};
 pub use file::{ScriptError, expand, lines, parse_script, statements, with_implied};

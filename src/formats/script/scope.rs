@@ -26,7 +26,7 @@ pub enum NameKind {
 
 impl NameKind {
     /// The kinds that are memory: all of `FREEABLE` except its last entry, the other process.
-    pub const BUFFERS: &[Self] = Self::FREEABLE.split_last().unwrap().1;
+    pub(super) const BUFFERS: &[Self] = Self::FREEABLE.split_last().unwrap().1;
     pub const FREEABLE: &[Self] = &[
         Self::Device,
         Self::PoolBlock,
@@ -37,8 +37,9 @@ impl NameKind {
         Self::Other,
     ];
     pub const POOLS: &[Self] = &[Self::Pool, Self::HostPool];
-    pub const DESTROYABLE: &[Self] = &[Self::Pool, Self::HostPool, Self::Graph, Self::Stream];
-    pub const TOUCHABLE: &[Self] = &[Self::Pageable, Self::Pinned, Self::Managed];
+    pub(super) const DESTROYABLE: &[Self] =
+        &[Self::Pool, Self::HostPool, Self::Graph, Self::Stream];
+    pub(super) const TOUCHABLE: &[Self] = &[Self::Pageable, Self::Pinned, Self::Managed];
 
     fn noun(self) -> &'static str {
         match self {

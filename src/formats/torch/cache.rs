@@ -38,7 +38,7 @@ pub struct TorchCacheMirror {
     releasing: Option<OriginId>,
     /// Whether a release may carry the stack that allocated the segment. `empty_cache` does that
     /// unless PyTorch records every stack.
-    frees_have_alloc_stacks: bool,
+    pub(super) frees_have_alloc_stacks: bool,
 }
 
 /// A segment that was unmapped without PyTorch's knowledge, as in vLLM's sleep mode, with the
@@ -82,12 +82,6 @@ impl TorchCacheMirror {
     pub fn set_limit(&mut self, journal: &mut Journal, limit: Option<Bytes>) {
         self.description.limit = limit;
         journal.event(Change::Pool(Box::new(self.description.clone())));
-    }
-
-    /// Declares that free entries in this history carry the stack of the allocation, not of the
-    /// free.
-    pub fn expect_alloc_stacks_on_frees(&mut self) {
-        self.frees_have_alloc_stacks = true;
     }
 
     fn object(&self, object: Object, entry: &TraceEntry) -> Object {

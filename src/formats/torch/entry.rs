@@ -25,7 +25,7 @@ impl TraceAction {
 
     /// Whether entries with this action need a pool id. Block entries do not, since a block is in
     /// its segment's pool.
-    pub fn needs_its_pool(self) -> bool {
+    pub(super) fn needs_its_pool(self) -> bool {
         matches!(self, Self::SegmentAlloc | Self::SegmentMap | Self::OutOfMemory)
     }
 }

@@ -64,9 +64,7 @@ impl<'a> SnapshotImporter<'a> {
         let mut cache = TorchCacheMirror::new(&mut self.journal, conf);
         let has_own_stacks =
             frees_have_own_stacks(device.trace.iter().filter_map(SnapshotEntry::entry));
-        if !has_own_stacks {
-            cache.expect_alloc_stacks_on_frees();
-        }
+        cache.frees_have_alloc_stacks = !has_own_stacks;
         if !host.final_state.is_empty() || !host.trace.is_empty() {
             self.journal.revise(|info| info.covers.host = true);
             self.pending_host_entries = host.trace.iter().copied().collect();

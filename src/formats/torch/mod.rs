@@ -20,5 +20,5 @@ mod undo;
 
 pub use cache::TorchCacheMirror;
 pub use entry::{PoolId, StateEntry, TraceAction, TraceEntry};
-pub use snapshot::read_snapshot;
+pub(crate) use snapshot::read_snapshot;
 pub use undo::state_before_trace;

@@ -37,7 +37,7 @@ impl TorchCacheMirror {
         self.segments.containing(extent.start).is_some_and(|segment| segment.parent.is_none())
     }
 
-    pub fn is_unmapped(&self, address: Address) -> bool {
+    pub(super) fn is_unmapped(&self, address: Address) -> bool {
         self.unmapped.iter().any(|it| it.segment.extent().contains(address))
     }
 
