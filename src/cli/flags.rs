@@ -114,7 +114,8 @@ impl ScreenFlags {
         Theme { depth: style.colour_depth(), light, ascii: style.wants_ascii() }
     }
 
-    /// The settings of a screen that records nothing. Its What-if view replays on the profile `sim`.
+    /// Returns the settings of a screen that records nothing. Its What-if view replays on the
+    /// profile `sim`.
     pub fn settings(self, sim: Option<&str>) -> Result<ScreenSettings> {
         let question =
             WhatIfQuestion { gpu: sandbox::replay_gpu(sim)?, ..WhatIfQuestion::default() };
@@ -172,7 +173,7 @@ impl LiveFlags {
         self.recording.recorder(self.screen.force)
     }
 
-    /// The settings of a screen that obeys `--record`.
+    /// Returns the settings of a screen that obeys `--record`.
     pub fn settings(&self, sim: Option<&str>) -> Result<ScreenSettings> {
         let settings = self.screen.settings(sim)?;
         Ok(ScreenSettings { recorder: self.recorder()?, ..settings })

@@ -75,10 +75,10 @@ pub fn main() -> ExitCode {
     if let Some(code) = platform::run_helper_process(word(&words, 1), word(&words, 2)) {
         return code.into();
     }
-    let pane = take_supervisor_args(&mut words);
+    let terminal_size = take_supervisor_args(&mut words);
     let (cli, usage) = parse(words).unwrap_or_else(|error| error.exit());
     let mut output = Output::new(usage.print);
-    let result = dispatch(&cli, &usage, pane, &mut output);
+    let result = dispatch(&cli, &usage, terminal_size, &mut output);
     match result.and_then(|code| Ok(output.flush().map(|()| code)?)) {
         Ok(code) => code,
         // The reader has all that it wants, as with `| head`.
@@ -100,7 +100,7 @@ pub fn main() -> ExitCode {
 fn dispatch(
     cli: &Cli,
     usage: &Invocation,
-    pane: Option<(u16, u16)>,
+    terminal_size: Option<(u16, u16)>,
     output: &mut Output,
 ) -> Result<ExitCode> {
     usage.check()?;
@@ -110,7 +110,7 @@ fn dispatch(
         CliCommand::Open(arguments) => return open::run(arguments, usage, output),
         CliCommand::Lesson(arguments) => return lesson::run(arguments, usage, output),
         CliCommand::Watch(arguments) => return watch::run(arguments, output),
-        CliCommand::Run(arguments) => return platform::trace(arguments, pane, output),
+        CliCommand::Run(arguments) => return platform::trace(arguments, terminal_size, output),
         CliCommand::Fit(arguments) => return fit::run(arguments, usage, output),
         CliCommand::Compare(arguments) => return compare::run(arguments, usage, output),
         CliCommand::Explain(arguments) => explain::run(arguments, usage, output),

@@ -26,7 +26,7 @@ pub fn create(path: &Path, force: bool) -> Result<File> {
     })
 }
 
-/// Reloads a track from its recording, with full detail around the events in `numbers`.
+/// Reloads a track from its recording, with full detail around the events in `viewed`.
 pub fn read_again(
     stored_at: &StoredAt,
     budget: Budget,

@@ -156,7 +156,7 @@ impl CellRun<'_> {
         self.count as f32 * WIDTH
     }
 
-    /// Each cell's left edge.
+    /// Returns each cell's left edge.
     fn lefts(&self) -> impl Iterator<Item = f32> {
         (0..self.count).map(|column| self.left + column as f32 * WIDTH)
     }

@@ -86,9 +86,11 @@ pub fn add_to(found: &mut ParsedMessage, episode: LogSpan) {
     let circumstances = &mut found.oom.circumstances;
     circumstances.occasion = circumstances.occasion.or(occasion);
     let around = message.widened(TRACEBACK, AFTER_MESSAGE);
-    // Ollama may be a neighbour, or a client's name for its environment. It uses neither PyTorch nor XLA.
-    let has_a_cache = found.oom.allocator.as_ref().is_some_and(|it| it.kind.is_some());
-    let server = first_in(around, &SERVERS).filter(|&it| it != Framework::Ollama || !has_a_cache);
+    // Ollama may be a neighbour, or a client's name for its environment. It uses neither PyTorch
+    // nor XLA.
+    let is_torch_or_xla = found.oom.allocator.as_ref().is_some_and(|it| it.kind.is_some());
+    let server =
+        first_in(around, &SERVERS).filter(|&it| it != Framework::Ollama || !is_torch_or_xla);
     circumstances.server = circumstances.server.or(server);
     if circumstances.server == Some(Framework::Vllm)
         && let Some(state) = &mut found.oom.allocator

@@ -38,8 +38,8 @@ const PINNING: &str = r"
 const STARTING: &str = "
     primaryctxretain | cuctxcreate | cuinit | cudagetdevicecount | cudasetdevice | cudamemgetinfo";
 
-/// The CUDA calls that may be named near an error: the pattern, the name to report, and the resource
-/// that the call allocates. The first match wins.
+/// The CUDA calls that may be named near an error: the pattern, the name to report, and the
+/// resource that the call allocates. The first match wins.
 const CALLS: [(&str, &str, RequestedResource); 8] = [
     ("cumemaddressreserve", "cuMemAddressReserve", RequestedResource::Addresses),
     (

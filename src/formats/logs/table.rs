@@ -62,7 +62,7 @@ fn compile<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Vec<Regex>, D::
     };
     let regex = |source: String| {
         let source: String = source.split_whitespace().collect();
-        // Squeezed text is ASCII, for which a narrower dot compiles many times faster.
+        // Normalized text is ASCII, for which a narrower dot compiles many times faster.
         pattern(&figure.replace_all(&source, group).replace(".{0,", "[!-~]{0,"))
     };
     Ok(Vec::<String>::deserialize(input)?.into_iter().map(regex).collect())

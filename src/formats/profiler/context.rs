@@ -122,8 +122,8 @@ impl SpanContexts {
             SpanKind::Operator if text.starts_with(AUTOGRAD_NODE) => {
                 SpanContext { node: name, operator: None, ..outer }
             }
-            // The program called `aten::linear`, and not the `aten::empty` inside it. Only wrappers,
-            // such as autograd's nodes and compiled regions, have no namespace.
+            // The program called `aten::linear`, and not the `aten::empty` inside it. Only
+            // wrappers, such as autograd's nodes and compiled regions, have no namespace.
             SpanKind::Operator if self.text(outer.operator).contains("::") => outer,
             SpanKind::Operator => SpanContext { operator: name, ..outer },
         }

@@ -73,7 +73,7 @@ impl<R: Read> ScanBuffer<R> {
     }
 }
 
-/// How many bytes of `text` the parser had taken when it gave up.
+/// Returns how many bytes of `text` the parser had taken when it gave up.
 fn offset_of(error: &serde_json::Error, text: &[u8]) -> usize {
     let lines = text.split_inclusive(|&byte| byte == b'\n');
     let lines_before = lines.take(error.line().saturating_sub(1));

@@ -252,7 +252,7 @@ fn totals_that_contradict_each_other_can_be_drawn() {
 }
 
 #[test]
-fn an_endless_event_is_refused() {
+fn an_endless_event_is_rejected() {
     let start = br#"{"traceEvents": [{"ph": "X", "name": ""#;
     let endless = std::io::Read::chain(&start[..], std::io::repeat(b'a'));
     assert!(super::read(endless).unwrap_err().to_string().contains("at most 16 MiB"));

@@ -11,7 +11,7 @@ pub fn usage(verb: &str) -> Option<(&'static str, &'static str)> {
     GRAMMAR.into_iter().find(|(form, _)| form.split(' ').next() == Some(verb))
 }
 
-/// Every word that can begin a statement.
+/// Returns every word that can begin a statement.
 pub(super) fn verbs() -> impl Iterator<Item = &'static str> {
     let commands = GRAMMAR.iter().filter_map(|(form, _)| form.split(' ').next());
     commands.chain(["repeat", "end"])

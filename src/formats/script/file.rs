@@ -149,7 +149,7 @@ fn loop_header(words: &[&str]) -> Result<(usize, String)> {
     Ok((count, format!("${letter}")))
 }
 
-/// How many of the statements after a `repeat` come before its `end`.
+/// Returns how many of the statements after a `repeat` come before its `end`.
 fn body_length(statements: &[(usize, &str)]) -> Result<usize> {
     let mut inner_loops = 0;
     for (position, &(_, statement)) in statements.iter().enumerate() {

@@ -153,9 +153,9 @@ fn use_history(history: History, random: &mut fastrand::Rng) {
         ExportFormat::Recording,
     ];
     export(&history, random.choice(formats).unwrap(), &mut std::io::sink()).unwrap();
-    let mut thinned = History::bounded(FEW_EVENTS / 4);
-    thinned.extend(history.records());
-    draw_every_view(if random.u8(..4) == 0 { thinned } else { history });
+    let mut bounded = History::bounded(FEW_EVENTS / 4);
+    bounded.extend(history.records());
+    draw_every_view(if random.u8(..4) == 0 { bounded } else { history });
 }
 
 /// Reads a damaged file and uses whatever comes of it. Says whether it was accepted.
@@ -182,7 +182,7 @@ proptest! {
     #![proptest_config(seeded(800))]
 
     #[test]
-    fn damaged_files_are_read_or_refused(reader in 0..READERS.len(), seed in any::<u64>()) {
+    fn damaged_files_are_read_or_rejected(reader in 0..READERS.len(), seed in any::<u64>()) {
         exercise(READERS[reader], seed);
     }
 }

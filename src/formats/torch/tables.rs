@@ -32,8 +32,8 @@ pub enum DictKey {
     PoolId,
 }
 
-/// This and `ITEMS_PER_RANGE` convert table sizes to the unit of the heap's item limit, which is one
-/// `PickleValue`.
+/// This and `ITEMS_PER_RANGE` convert table sizes to the unit of the heap's item limit, which is
+/// one `PickleValue`.
 const FRAMES_PER_ITEM: usize = size_of::<PickleValue>() / size_of::<u32>();
 const ITEMS_PER_RANGE: usize = size_of::<Range<usize>>() / size_of::<PickleValue>();
 

@@ -136,7 +136,7 @@ fn only_what_is_missing_of_the_pickle_itself_is_an_error() {
 }
 
 #[test]
-fn a_later_protocol_is_refused_and_not_taken_for_a_log() {
+fn a_later_protocol_is_rejected_and_not_taken_for_a_log() {
     let mut pickle = fixture("torch/oom-fraction.pickle");
     pickle[1] = 6;
     let error = crate::tests::read(&pickle).unwrap_err();

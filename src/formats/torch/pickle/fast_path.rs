@@ -18,7 +18,7 @@ const WIDTHS: [u8; 256] = {
     widths
 };
 
-/// The value that the first instruction pushes, and the instruction's length.
+/// Returns the value that the first instruction pushes, and the instruction's length.
 #[inline(always)]
 fn decode(bytes: &[u8; MAX_INSTRUCTION_LEN], memo: &[MemoValue]) -> Option<(PickleValue, usize)> {
     let opcode = bytes[0];

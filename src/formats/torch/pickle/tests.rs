@@ -101,7 +101,7 @@ fn nesting_is_limited_with_marks_and_without() {
 }
 
 #[test]
-fn a_long_string_is_refused_before_it_is_read() {
+fn a_long_string_is_rejected_before_it_is_read() {
     let announced = |length: u64| [&[op::BINUNICODE8], &length.to_le_bytes()[..]].concat();
     assert!(machine().feed(&announced(MAX_STRING_LEN.0)).unwrap().is_none());
     for length in [MAX_STRING_LEN.0 + 1, u64::MAX] {

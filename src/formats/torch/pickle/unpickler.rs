@@ -132,13 +132,13 @@ impl<C: Condenser + Default> Unpickler<C> {
         self.push_object(text)
     }
 
-    /// Where on the stack the items since the last `MARK` begin.
+    /// Closes the last `MARK`, and returns the stack index at which its items begin.
     #[inline(always)]
     fn pop_mark(&mut self) -> Result<usize> {
         self.marks.pop().filter(|&mark| mark <= self.stack.len()).ok_or_else(malformed)
     }
 
-    /// Where on the stack the last `count` items begin.
+    /// Returns the stack index at which the last `count` items begin.
     fn last(&self, count: usize) -> Result<usize> {
         self.stack.len().checked_sub(count).ok_or_else(malformed)
     }
