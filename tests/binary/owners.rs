@@ -109,7 +109,9 @@ fn what_cannot_be_told_comes_with_its_reason() {
     assert!(resident.contains("other       made before the loop outside any module"), "{resident}");
     let report = explain("torch/oom-fraction.pickle");
     assert_eq!(report["roles"], Value::Null);
-    assert!(report["notes"].to_string().contains("Roles cannot be told: no stack shows a module"));
+    assert!(
+        report["notes"].to_string().contains("Roles cannot be inferred: no stack shows a module")
+    );
 }
 
 #[test]

@@ -119,7 +119,7 @@ fn a_setting_is_advised_as_the_users_version_reads_it() {
             "has no expandable",
         ),
         (format!("File \"C:\\env\\Lib\\site-packages\\a.py\"\n{fragmented}"), "has no expandable"),
-        (old.into(), "this version refuses"),
+        (old.into(), "this version rejects"),
     ] {
         assert!(first_advice(&log).contains(words), "{log}");
     }

@@ -156,7 +156,7 @@ fn failing_driver_calls_get_their_verdicts() {
         trace(&Place::with_standins(), &["sh", "-c", &limited])["summary"]
             .as_str()
             .unwrap()
-            .starts_with("cuDeviceGetMemPool needs 160.0 GiB of addresses")
+            .starts_with("cuDeviceGetMemPool needs 160.0 GiB of address space")
     );
 }
 
