@@ -203,7 +203,7 @@ pub struct FreeFragment {
 /// piece that was large enough.
 #[derive(Clone, Debug, PartialEq)]
 pub struct FreeFragments {
-    /// `IdleRanges` for an allocator's idle memory, or `Free` for holes in the address space.
+    /// `Idle` for an allocator's idle memory, or `Free` for holes in the address space.
     pub category: UsageCategory,
     pub request: Bytes,
     /// The largest pieces, in descending order of size. There is at least one.

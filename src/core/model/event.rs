@@ -32,7 +32,7 @@ pub enum Change {
     Gap(Option<u64>),
     /// This many of the following events describe what existed before the track began.
     Baseline(u32),
-    /// A summary that stands in for events whose detail was dropped.
+    /// The summary of an evicted page, which replaces events that were dropped from memory.
     Outline(Box<Outline>),
 }
 

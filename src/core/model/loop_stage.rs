@@ -21,7 +21,7 @@ pub enum Phase {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LoopStage {
     /// The number of the forward pass within the history, from 1. It is `None` before the first,
-    /// and where part of the history was thinned.
+    /// and where part of the history was evicted.
     pub iteration: Option<u32>,
     pub phase: Phase,
 }

@@ -26,7 +26,7 @@ pub enum RecordEntry {
     Event(Event),
     /// All that is known about an object so far. It replaces any earlier annotation of it.
     Annotation(ObjectId, Box<Annotation>),
-    /// The number of earlier events that survive only as outlines, and the counters with those
+    /// The number of earlier events that survive only in evicted pages, and the counters with those
     /// events included.
     Thinned(u64, Box<TrackCounters>),
     Sample(Box<Sample>),

@@ -11,7 +11,7 @@ pub struct TotalsRange {
     pub transfer: bool,
 }
 
-/// The summary that remains of a run of events whose detail was dropped.
+/// The summary that remains of an evicted page, which is a run of events dropped from memory.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Outline {
     pub span: TotalsRange,

@@ -110,7 +110,7 @@ pub struct WhatIfReport {
     /// What the best variant saves in a run that had no OOM, if that is worth mentioning
     /// unprompted.
     pub saving: Option<String>,
-    /// The index of the OOM that was replayed, and the result of the search for a fix.
+    /// The event of the OOM that was replayed, and the result of the search for a fix.
     pub fix_search: Option<(EventId, FixSearch)>,
     /// The most memory that was live at once, below which no variant can go.
     pub floor: Bytes,

@@ -1,4 +1,4 @@
-//! Where the state of a track is not known: in evicted pages, and halfway through a baseline.
+//! Records where a track's state is unknown: in evicted pages, and halfway through a baseline.
 //!
 //! Everything here counts slots. A position is the number of slots before it.
 
@@ -9,20 +9,21 @@ use crate::model::{Change, Totals, TotalsRange};
 /// Stands for the slot of an event that has yet to come.
 const TO_COME: usize = usize::MAX;
 
-/// The slots from `start` to `end`. The state is not known at the positions between the two.
+/// A range of slots that holds evicted pages, a baseline, or both. The track's state is unknown at
+/// the positions strictly between `start` and `end`.
 #[derive(Clone, Copy, Debug)]
 struct Break {
     start: usize,
-    /// It equals `start` unless evicted pages come first.
+    /// The slot at which the baseline starts. It equals `start` unless evicted pages come first.
     baseline: usize,
     end: usize,
 }
 
-/// All the breaks of a track, in order.
+/// All the ranges of slots in which a track's state is unknown, in order.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Breaks {
     all: Vec<Break>,
-    /// Nothing before the first break is known either.
+    /// Whether the track began mid-run, so that the state before the first range is unknown too.
     begins_late: bool,
     after_last_gap: Option<usize>,
 }
@@ -49,20 +50,21 @@ impl Breaks {
                 open.end = end;
             }
             _ => {
-                // With no gap to explain it, it tells what existed before the track began.
+                // A baseline that follows no gap describes what existed before the track began.
                 self.begins_late |= self.all.is_empty() && self.after_last_gap != Some(slot);
                 self.all.push(Break { start: slot, baseline: slot, end });
             }
         }
     }
 
-    /// It lies beyond the track's end while a break is open.
+    /// Returns the end of the last range, which lies beyond the track's end while that range is
+    /// open.
     #[inline]
     pub fn last_end(&self) -> usize {
         self.all.last().map_or(0, |last| last.end)
     }
 
-    /// The first break that ends after this slot or position.
+    /// Returns the first range that ends after this slot or position.
     #[inline]
     fn next(&self, at: usize) -> Option<&Break> {
         if at >= self.last_end() {
@@ -71,8 +73,8 @@ impl Breaks {
         self.all.get(self.all.partition_point(|each| each.end <= at))
     }
 
-    /// What a timeline shows for an event, given the totals after it. Inside a break those are the
-    /// totals of no moment, being stale or half restated.
+    /// Returns what a timeline shows for an event, given the totals after it. Inside an unknown
+    /// range those totals are stale or half restated, so they are not shown.
     #[inline]
     pub fn shown(&self, slot: usize, change: &Change, totals: &Totals) -> Option<TotalsRange> {
         match change {
@@ -90,7 +92,8 @@ impl Breaks {
         self.next(slot).is_some_and(|next| next.baseline <= slot)
     }
 
-    /// If the latest slot only stands for evicted events: where their pages and their checkpoint start.
+    /// Returns the slots at which the evicted pages and their baseline start, if `slot` (the
+    /// latest) belongs to either.
     #[inline]
     pub fn open_eviction(&self, slot: usize) -> Option<(usize, usize)> {
         let last = self.all.last().filter(|last| slot < last.end && last.start != last.baseline)?;
@@ -102,7 +105,7 @@ impl Breaks {
         self.known_from(position) == position
     }
 
-    /// The nearest position at or before this one at which the state is known, if there is any.
+    /// Returns the nearest position at or before this one at which the state is known, if any.
     pub fn known_until(&self, position: usize) -> Option<usize> {
         match self.next(position) {
             Some(_) if self.begins_late && position < self.all[0].end => None,
@@ -111,7 +114,7 @@ impl Breaks {
         }
     }
 
-    /// The nearest position at or after this one at which the state is known.
+    /// Returns the nearest position at or after this one at which the state is known.
     #[inline]
     pub fn known_from(&self, position: usize) -> usize {
         match self.next(position) {
@@ -121,7 +124,8 @@ impl Breaks {
         }
     }
 
-    /// The runs of detailed events, some of them empty. The state is known at both ends of each.
+    /// Iterates over the slots between the unknown ranges. Some runs are empty, and the state is
+    /// known at both ends of each.
     pub fn known_runs(&self, length: usize) -> impl Iterator<Item = Range<usize>> {
         let starts = std::iter::once(0).chain(self.all.iter().map(|each| each.end));
         let ends = self.all.iter().map(|each| each.start).chain([length]);

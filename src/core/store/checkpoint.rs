@@ -1,4 +1,4 @@
-//! Carries a track over events that it does not have, by restating what was alive after them.
+//! Builds the baseline that follows missing events, by restating what was alive after them.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -9,7 +9,7 @@ use super::track::Track;
 use crate::model::{Change, Event, FastMap, Time};
 
 impl Track {
-    /// The latest `Put` or `Pool` of everything alive after so many slots, oldest first.
+    /// Returns the latest `Put` or `Pool` of everything alive after this many slots, oldest first.
     pub(super) fn state_after(&self, slots: usize) -> Vec<Change> {
         let live_set = self.live_set_after(slots);
         let objects = live_set.objects().map(|versions| versions.latest);
@@ -17,8 +17,9 @@ impl Track {
         latest.map(|slot| self.slots[slot as usize].change.clone()).collect()
     }
 
-    /// Appends a baseline that makes `state` all that is alive. What is the same is left alone, and
-    /// so keeps its birth. Removals come first, so that nothing overlaps what it replaces.
+    /// Appends a baseline after which exactly `state` is alive. An unchanged object is not
+    /// restated, so it keeps the event that allocated it. Removals come first, so that nothing
+    /// overlaps what it replaces.
     pub(super) fn restate(&mut self, time: Time, state: Vec<Change>) {
         let mut changes = self.removals(&state);
         let pools: FastMap<_, _> = self.latest().pools().map(|pool| (pool.name, pool)).collect();
@@ -35,7 +36,8 @@ impl Track {
         }
     }
 
-    /// Of what is alive and not in `state`: the newest first, so blocks go before their segments.
+    /// Returns the removals of what is alive but not in `state`. The newest come first, so that
+    /// blocks are removed before their segments.
     fn removals(&self, state: &[Change]) -> Vec<Change> {
         let mut objects: FastMap<_, _> =
             self.latest().objects().map(|alive| (alive.object.id, alive.born)).collect();

@@ -21,7 +21,7 @@ impl<T> Default for EventMap<T> {
 }
 
 impl<T> EventMap<T> {
-    /// Has the same value for each event that the track has in memory.
+    /// Creates a map with the same value for each event that the track has in memory.
     pub fn filled(track: &Track, value: T) -> Self
     where
         T: Clone,
@@ -35,7 +35,7 @@ impl<T> EventMap<T> {
         map
     }
 
-    /// The id after the last one that has a value.
+    /// Returns the id after the last one that has a value.
     pub fn end(&self) -> EventId {
         self.end
     }

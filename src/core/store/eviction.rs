@@ -1,4 +1,4 @@
-//! Keeps a live track's memory level over hours, by evicting the events that retention leaves out.
+//! Bounds a live track's memory by evicting the events that the retention policy does not keep.
 
 use std::ops::Range;
 
@@ -6,8 +6,8 @@ use super::retention::{FAILURES_KEPT, Landmarks};
 use super::track::Track;
 use crate::model::{Change, Event, EventId, Outline, Time};
 
-/// Evicted pages divide the track's time into so many slices: several for each column of the
-/// widest timeline.
+/// Evicted pages divide the track's time into this many slices, which is several for each column of
+/// the widest timeline.
 const SLICES: u64 = 1024;
 
 impl Track {
@@ -51,7 +51,7 @@ impl Track {
         self.annotations = objects.filter_map(|it| old.annotations.remove_entry(&it.id)).collect();
     }
 
-    /// In slots. What has already been evicted cannot be kept.
+    /// Finds the track's landmarks, counted in slots. One that is already evicted is left out.
     fn landmarks(&self) -> Landmarks {
         let place = |position: EventId| {
             let slot = self.pages.slots_before(position) as u64;
@@ -65,8 +65,8 @@ impl Track {
         }
     }
 
-    /// Appends the evicted pages that stand for these slots. A page ends with a slice of the time up
-    /// to the slot `newest`, or with a failure, which so keeps its id.
+    /// Appends the evicted pages that replace these slots. A page ends where a time slice does, or
+    /// at an OOM, so that the OOM keeps its id. The slices divide the time up to the slot `newest`.
     fn summarise(&self, slots: Range<usize>, newest: usize, rebuilt: &mut Self) {
         let origin = self.time_after(0).0;
         let width = (self.time_after(newest).0 - origin) / SLICES + 1;

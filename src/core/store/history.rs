@@ -11,10 +11,11 @@ use crate::model::{GpuInventory, Record, RecordEntry, Time};
 pub struct History {
     pub tracks: Vec<Track>,
     inventories: Vec<GpuInventory>,
-    /// For all the long tracks together, and the least that each of them gets.
+    /// The most resident events that all the long tracks may have together.
     most_events: usize,
+    /// The fewest resident events that eviction limits a track to.
     least_share: usize,
-    /// What each gets at present.
+    /// The number of resident events that each track may have at present.
     share: usize,
 }
 
@@ -25,15 +26,17 @@ impl Default for History {
 }
 
 impl History {
-    /// About 4 GiB of memory.
+    /// The default bound on resident events, which take about 4 GiB of memory.
     pub const MOST_EVENTS: usize = 50_000_000;
 
-    /// Beyond `most_events` in a track, its older half is evicted, but for what retention spares.
+    /// Creates a history in which a track that exceeds `most_events` evicts its older half, except
+    /// for what the retention policy keeps.
     pub fn bounded(most_events: usize) -> Self {
         Self::shared(most_events, most_events)
     }
 
-    /// As `bounded`, but the tracks that have more than `least_share` divide the bound among them.
+    /// Creates a history like `bounded`, but the tracks that have more than `least_share` events
+    /// divide the bound among them.
     pub fn shared(most_events: usize, least_share: usize) -> Self {
         Self {
             tracks: Vec::new(),
@@ -50,7 +53,7 @@ impl History {
         self.share = (self.most_events / long.max(1)).max(self.least_share);
     }
 
-    /// Records for a track that was never opened are ignored.
+    /// Adds a record. One for a track that was never opened is ignored.
     #[inline]
     pub fn apply(&mut self, record: Record) {
         let index = record.track as usize;
@@ -87,7 +90,8 @@ impl History {
         }
     }
 
-    /// For a reader, before it applies these. A file can hold more events than this process may.
+    /// Reserves memory for these records, so that a file which is too large gives an error rather
+    /// than an abort.
     pub(super) fn make_room(&mut self, records: &[Record]) -> io::Result<()> {
         for run in records.chunk_by(|a, b| a.track == b.track) {
             if let Some(track) = self.tracks.get_mut(run[0].track as usize)
@@ -118,21 +122,21 @@ impl History {
         }
     }
 
-    /// In order of time. Each is in force until the next.
+    /// Returns the GPU inventories in order of time. Each is valid until the next.
     pub fn inventories(&self) -> &[GpuInventory] {
         &self.inventories
     }
 
-    /// The inventory in force at `time`; with no time, the latest.
+    /// Returns the inventory that was valid at `time`, or the latest if there is no time.
     pub fn inventory(&self, time: Option<Time>) -> Option<&GpuInventory> {
         let known = self
             .inventories
             .partition_point(|inventory| time.is_none_or(|time| inventory.time <= time));
-        // Before the first, that one stands in.
+        // The first inventory also serves for earlier times.
         self.inventories.get(known.saturating_sub(1))
     }
 
-    /// Records that rebuild this history.
+    /// Iterates over records from which this history can be rebuilt.
     pub fn records(&self) -> impl Iterator<Item = Record> {
         let of_tracks = self.tracks.iter().zip(0..).flat_map(|(track, number)| {
             let annotations = track

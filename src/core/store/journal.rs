@@ -1,4 +1,4 @@
-//! How a source writes one track: it interns names and hands out ids.
+//! The writer through which a source builds one track. It interns names and assigns object ids.
 
 use std::num::NonZeroU32;
 
@@ -78,7 +78,7 @@ impl Journal {
         history
     }
 
-    /// What `drain` would give, for a source that hands over whole batches.
+    /// Returns the records not yet drained, for a source that hands over whole batches.
     pub fn unsent(&mut self) -> &mut Vec<Record> {
         &mut self.records
     }
@@ -95,7 +95,8 @@ impl Journal {
         symbol
     }
 
-    /// A symbol unlike any other, for a pool whose name a destroyed one may still bear.
+    /// Defines a new symbol even if the text has one, as for a pool that reuses a destroyed pool's
+    /// name.
     pub fn fresh_symbol(&mut self, text: &str) -> Symbol {
         self.push(RecordEntry::Symbol(text.into()));
         self.symbol_count += 1;
@@ -111,7 +112,7 @@ impl Journal {
         }
     }
 
-    /// `frames` has the innermost first.
+    /// Interns a call and its stack. `frames` has the innermost first.
     pub fn origin(&mut self, call: &str, frames: Vec<StackFrame>) -> OriginId {
         let stack = self.stacks.intern(&frames, |node| {
             self.records.push(Record { track: self.track, entry: RecordEntry::Stack(node) });
@@ -140,7 +141,7 @@ impl Journal {
         object
     }
 
-    /// Records a change to a live object, if there is one.
+    /// Applies `change` to a live object, and records the new version if it differs.
     pub fn update(&mut self, object: &mut Object, change: impl FnOnce(&mut Object)) {
         let before = *object;
         change(object);
@@ -159,7 +160,7 @@ impl Journal {
         self.push(RecordEntry::Annotation(object.id, Box::new(annotation)));
     }
 
-    /// A reading that repeats the last one is left out, but for a sign of life now and then.
+    /// Records a sample. A reading that repeats the last one is dropped, unless a heartbeat is due.
     pub fn sample(&mut self, time: Time, reading: Reading) {
         if self
             .last_sample

@@ -2,17 +2,19 @@
 
 use crate::model::{Totals, TotalsRange};
 
-/// Events in a run. A span folds at most two fine runs' events, and reads the rest from the levels.
+/// The number of slots in a fine run. A query folds the events of at most two fine runs, and reads
+/// the rest from the pyramid.
 pub(super) const FINE: usize = 64;
+/// The number of slots in a coarse run.
 pub(super) const COARSE: usize = 64 * FINE;
 
-/// The range of a track's totals over each aligned run of its slots.
+/// A two-level pyramid of the lowest and highest totals over each aligned run of a track's slots.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Levels {
     /// The totals before each run of `FINE` events.
     pub starts: Vec<Totals>,
     pub fine: Vec<Option<TotalsRange>>,
-    /// Whole runs of `COARSE` events only.
+    /// The range over each complete run of `COARSE` slots.
     pub coarse: Vec<Option<TotalsRange>>,
 }
 

@@ -1,4 +1,4 @@
-//! The state that events fold into.
+//! The set of objects and pools that are alive after a track's first events.
 
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
@@ -26,7 +26,7 @@ pub struct LiveSet {
 }
 
 impl LiveSet {
-    /// How many slots have been folded in.
+    /// Returns how many slots have been folded in.
     pub(super) fn slots(&self) -> usize {
         self.slots
     }
@@ -67,14 +67,15 @@ impl LiveSet {
         self.objects.capacity()
     }
 
-    /// Folds in those of a track's first slots that it has not had.
+    /// Folds in the slots that come after those already folded. `slots` starts at the track's
+    /// first.
     pub(super) fn fold_all(&mut self, slots: &[Event]) {
         for event in slots.get(self.slots..).unwrap_or_default() {
             self.fold(event);
         }
     }
 
-    /// Returns the versions that the event replaced or removed.
+    /// Folds in the next event, and returns the events of the object that it changed or removed.
     #[inline]
     pub(super) fn fold(&mut self, event: &Event) -> Option<ObjectEvents> {
         let slot = self.slots as u32;

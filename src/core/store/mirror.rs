@@ -1,11 +1,12 @@
-//! Turns repeated statements of a whole set of objects into events.
+//! Turns successive snapshots of a set of objects into events.
 
 use std::collections::BTreeMap;
 
 use super::journal::Journal;
 use crate::model::Object;
 
-/// A set of objects that its source states again and again. Only the differences become events.
+/// The last recorded snapshot of a set of objects. Given the next snapshot, it records only the
+/// differences as events.
 pub struct Mirror<K> {
     objects: BTreeMap<K, Object>,
 }
@@ -27,7 +28,8 @@ impl<K: Ord> Mirror<K> {
         self.objects.retain(|key, object| shrink(journal, object, wanted.get(key)));
     }
 
-    /// As `shrink`, for a source that states only some objects: `None` for one that is not wanted.
+    /// Works like `shrink`, for a source that lists only the changed objects. `None` removes an
+    /// object.
     pub fn shrink_among(&mut self, journal: &mut Journal, stated: &BTreeMap<K, Option<Object>>) {
         for (key, wanted) in stated {
             if let Some(object) = self.objects.get_mut(key)
@@ -38,6 +40,7 @@ impl<K: Ord> Mirror<K> {
         }
     }
 
+    /// Adds the objects that are new, and updates the others.
     pub fn grow(&mut self, journal: &mut Journal, wanted: impl IntoIterator<Item = (K, Object)>) {
         for (key, new) in wanted {
             match self.objects.get_mut(&key) {
@@ -55,7 +58,7 @@ impl<K: Ord> Mirror<K> {
     }
 }
 
-/// Says whether the object stays.
+/// Removes or shrinks one object, and returns whether it still exists.
 fn shrink(journal: &mut Journal, object: &mut Object, wanted: Option<&Object>) -> bool {
     match wanted {
         None => journal.remove(object),

@@ -1,7 +1,12 @@
-//! Keeps events, and gives them back by range or as the state at a position.
+//! Stores events, and returns them by range or as the state at a position.
 //!
-//! Outside this module an event has one address, its `EventId`. Inside, a track keeps dense slots,
-//! which `pages` translates. `retention` chooses which events of a long track stay in memory.
+//! Outside this module an event has one address, its `EventId`. Inside, a track keeps the events
+//! that are in memory (resident) in a vector, whose indexes are called slots, and `pages`
+//! translates between the two.
+//!
+//! A long track evicts most of its events, and `retention` chooses which stay. Evicted events are
+//! replaced by pages, which summarise them, and then by a baseline, which is a list of events that
+//! restates everything that they changed.
 
 mod breaks;
 mod checkpoint;

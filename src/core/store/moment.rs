@@ -10,7 +10,7 @@ use crate::model::{
     Step, Symbol, Time, Totals,
 };
 
-/// A track as it stood at one position.
+/// A view of a track's objects, pools and readings at one position.
 #[derive(Clone, Copy)]
 pub struct Moment<'a> {
     pub track: &'a Track,
@@ -22,7 +22,7 @@ impl Track {
         self.moment(&self.head)
     }
 
-    /// As `seek`, without a copy at the track's end.
+    /// Works like `seek`, but borrows the live set at the track's end instead of copying it.
     pub fn live_set_at(&self, position: EventId) -> Cow<'_, LiveSet> {
         if position >= self.end() {
             Cow::Borrowed(&self.head)
@@ -31,7 +31,7 @@ impl Track {
         }
     }
 
-    /// `live_set` must come from this track's `seek`.
+    /// Returns the view at a live set's position. `live_set` must come from this track's `seek`.
     pub fn moment<'a>(&'a self, live_set: &'a LiveSet) -> Moment<'a> {
         Moment { track: self, live_set }
     }
@@ -46,8 +46,8 @@ impl<'a> Moment<'a> {
         self.track.time_after(self.live_set.slots())
     }
 
-    /// The time whose outside figures belong to this moment; `None` for the newest. What is sampled
-    /// after a traced program's end no longer has its blocks in it.
+    /// Returns the time whose samples belong to this moment, or `None` if the newest do. A sample
+    /// taken after a traced program's end no longer includes its blocks.
     pub fn sampling_time(&self) -> Option<Time> {
         let info = &self.track.info;
         let is_over =
@@ -67,7 +67,7 @@ impl<'a> Moment<'a> {
         })
     }
 
-    /// In no particular order.
+    /// Iterates over the live objects, in no particular order.
     pub fn objects(self) -> impl Iterator<Item = Alive<'a>> {
         self.live_set.objects().filter_map(move |versions| self.alive(versions))
     }
@@ -76,7 +76,7 @@ impl<'a> Moment<'a> {
         self.live_set.object_count()
     }
 
-    /// See `LiveSet::prepare_for_passes`.
+    /// Sorts the live objects by creation, which speeds up repeated passes over many of them.
     pub fn prepare_for_passes(&self) {
         self.live_set.sort_for_iteration();
     }
@@ -110,7 +110,7 @@ impl<'a> Moment<'a> {
         self.pools().any(Pool::is_polled)
     }
 
-    /// There, the track's running figures spare a pass through the objects.
+    /// At the track's end, its running totals save a pass over the objects.
     fn is_at_end(&self) -> bool {
         self.live_set.slots() == self.track.slots.len()
     }
@@ -119,7 +119,7 @@ impl<'a> Moment<'a> {
         self.objects().map(|alive| alive.object).filter(|it| counts(it)).map(|it| it.size).sum()
     }
 
-    /// What the processes hold that the sandbox has started.
+    /// Returns the device memory held by the other processes that the sandbox has started.
     pub fn held_by_others(self) -> Bytes {
         if self.is_at_end() {
             return self.track.tallies.others;
@@ -127,7 +127,7 @@ impl<'a> Moment<'a> {
         self.size_of(|object| object.kind == ObjectKind::Other)
     }
 
-    /// The size of a pool's blocks whose frees are pending.
+    /// Returns the size of a pool's blocks whose frees are pending.
     pub fn pending_in(self, pool: Symbol) -> Bytes {
         if self.is_at_end() {
             return self.track.tally(pool).pending;
@@ -135,7 +135,7 @@ impl<'a> Moment<'a> {
         self.size_of(|object| object.state == ObjectState::Pending && object.pool == pool)
     }
 
-    /// The size of a pool's blocks that are in use.
+    /// Returns the size of a pool's blocks that are in use.
     pub fn used_in(self, pool: Symbol) -> Bytes {
         if self.is_at_end() {
             return self.track.tally(pool).now.used;
@@ -143,7 +143,7 @@ impl<'a> Moment<'a> {
         self.size_of(|object| object.pool == pool && !object.totals().used.is_zero())
     }
 
-    /// Each pool with its totals.
+    /// Returns each pool with its totals.
     pub fn pool_totals(self) -> Vec<(&'a Pool, Totals)> {
         let mut sums = FastMap::<Symbol, Totals>::default();
         if self.is_at_end() {
@@ -161,7 +161,8 @@ impl<'a> Moment<'a> {
         self.track.step_before(self.position())
     }
 
-    /// The latest outside figures: those of the last step, or else of the last sample.
+    /// Returns the latest reading from NVML and the kernel: the last step's, or else the last
+    /// sample's.
     pub fn reading(&self) -> Reading {
         if let Some(step) = self.step() {
             return step.reading;
@@ -174,7 +175,7 @@ impl<'a> Moment<'a> {
         sample.map(|sample| sample.reading).unwrap_or_default()
     }
 
-    /// The GPU's memory, or the ceiling that stands in for it.
+    /// Returns the GPU's total memory, or the limit that simulates a smaller GPU.
     pub fn device_total(&self) -> Option<Bytes> {
         let reading = self.reading();
         reading.device_limit.or(reading.device_total).or(self.track.info.device_total)

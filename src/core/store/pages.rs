@@ -1,8 +1,9 @@
 //! Translates between event ids and slots, the indexes of a track's dense private vectors.
 //!
-//! A resident event has one id and one slot. An evicted page has many ids, and slots only for its
-//! summary (a `Change::Outline`) and for the failures that it keeps. A run of evicted pages ends in
-//! a checkpoint (a `Change::Baseline` and its members), which restates what they changed.
+//! A resident event has one id and one slot. An evicted page has many ids, but slots only for its
+//! summary (a `Change::Outline`) and for the OOMs that it keeps. A run of evicted pages ends in a
+//! checkpoint: a `Change::Baseline` and the events after it (its members), which restate what the
+//! pages changed.
 //!
 //! A file does not say which evicted event a kept failure or a member was. So a page's failures get
 //! its last ids, which is exact wherever the events were at hand when the page was cut. The members
@@ -15,7 +16,8 @@ use crate::model::{Change, EventId};
 
 /// A file can claim any number of evicted events. Below this, sums and multiples of ids are safe.
 const HIGHEST_CLAIM: EventId = EventId(1 << 48);
-/// The ids of a page whose file does not count its events: the fewest with a position between them.
+/// The number of ids given to a page whose file does not count its events. Two is the fewest that
+/// have a position between them.
 const UNCOUNTED: u64 = 2;
 
 /// Consecutive events of which only a summary, in the first slot, and some failures are in memory.
@@ -46,13 +48,14 @@ impl EvictedRun {
         &self.pages[self.pages.partition_point(|page| page.slots.start <= slot) - 1]
     }
 
-    /// `id` must be one of its own.
+    /// Returns the page that contains `id`, which must lie in this run.
     fn page_with_id(&self, id: EventId) -> &EvictedPage {
         &self.pages[self.pages.partition_point(|page| page.ids.start <= id) - 1]
     }
 }
 
-/// Lists a track's evicted pages. Between them all events are resident, so ids and slots rise together.
+/// The table of a track's evicted pages, which translates between event ids and slots. Between the
+/// pages all events are resident, so ids and slots rise together.
 #[derive(Clone, Debug, Default)]
 pub(super) struct PageTable {
     runs: Vec<EvictedRun>,
@@ -60,7 +63,8 @@ pub(super) struct PageTable {
 }
 
 impl PageTable {
-    /// Takes in the next slot, which `breaks` already has. Says whether it is a new resident event.
+    /// Adds the next slot, which `breaks` must already have. Returns whether it is a resident
+    /// event.
     #[inline]
     pub fn push(&mut self, slot: usize, change: &Change, breaks: &Breaks) -> bool {
         let Some((start, checkpoint)) = breaks.open_eviction(slot) else {
@@ -108,7 +112,7 @@ impl PageTable {
         self.runs[..self.runs.partition_point(holds)].last()
     }
 
-    /// The id of a resident event, a checkpoint's member or a kept failure.
+    /// Returns the id of a resident event, a checkpoint's member or a kept OOM.
     #[inline]
     pub fn id_of(&self, slot: usize) -> EventId {
         let Some(run) = self.last_run(|run| run.slots.start <= slot) else {
@@ -122,7 +126,7 @@ impl PageTable {
         page.ids.end - page.slots.end.saturating_sub(slot) as u64
     }
 
-    /// The slot of a resident event or a checkpoint's member.
+    /// Returns the slot of a resident event or a checkpoint's member.
     #[inline]
     pub fn slot_of(&self, id: EventId) -> Option<usize> {
         let run = self.last_run(|run| run.ids.start <= id);
@@ -130,7 +134,7 @@ impl PageTable {
         (first <= id && id < self.end).then(|| slot + (id - first) as usize)
     }
 
-    /// The runs of ids for which `slot_of` has an answer, each as its first id and its slots.
+    /// Iterates over the runs of ids that have slots, giving each run's first id and its slots.
     pub fn held(
         &self,
         ids: Range<EventId>,
@@ -145,7 +149,8 @@ impl PageTable {
         })
     }
 
-    /// How many slots lead to this position. Inside an evicted page they include the page's own.
+    /// Returns how many slots lie before a position. Inside an evicted page they include the page's
+    /// own.
     #[inline]
     pub fn slots_before(&self, position: EventId) -> usize {
         let position = position.min(self.end);
@@ -156,7 +161,8 @@ impl PageTable {
         }
     }
 
-    /// The first and the last position that so many slots lead to. They differ in an evicted page.
+    /// Returns the first and last position that follow this many slots. They differ only in an
+    /// evicted page.
     #[inline]
     pub fn positions_after(&self, slots: usize) -> (EventId, EventId) {
         let position = match self.last_run(|run| run.slots.start < slots) {
@@ -170,7 +176,7 @@ impl PageTable {
         (position, position)
     }
 
-    /// The slot of the summary of the evicted page that this event is in.
+    /// Returns the slot of the summary of the evicted page that contains this event.
     pub fn summary_of(&self, id: EventId) -> Option<usize> {
         let run = self.last_run(|run| run.ids.start <= id).filter(|run| id < run.ids.end)?;
         Some(run.page_with_id(id).slots.start)

@@ -1,33 +1,37 @@
-//! The one policy for which events of a long track stay in detail. A live track evicts the others, a
-//! recording that is read in place does not load them, and a capped recording does not rewrite them.
+//! The policy for which events of a long track stay in memory. A live track evicts the others, a
+//! recording that is read in place does not load them, and a size-capped recording does not rewrite
+//! them. Each range of events that is kept is called a window.
 
 use std::ops::Range;
 
-/// A track's first failures are kept even in an evicted page. A loop that retries makes any number.
+/// This many of a track's first OOMs are kept even in evicted pages. A retry loop can make any
+/// number.
 pub(super) const FAILURES_KEPT: usize = 256;
 
-/// Meant to hold a few iterations of training, since roles are inferred from those before.
+/// The most events kept before a landmark. It should hold a few training iterations, since roles
+/// are inferred from earlier ones.
 const MOST_BEFORE: u64 = 100_000;
-/// Meant to hold the rest of the iteration, since roles are inferred from what blocks outlive too.
+/// The most events kept after a landmark. It should hold the rest of the iteration, since roles are
+/// also inferred from how long blocks live.
 const MOST_AFTER: u64 = 50_000;
 /// Under a small bound, the two parts of a window are at most these fractions of the newest events.
 const BEFORE_DIVISOR: u64 = 4;
 const AFTER_DIVISOR: u64 = 8;
 
-/// The places in a track that are worth seeing in detail, counted in slots or in a file's records.
-/// A range is as closely as the place is known.
+/// The places in a track that are worth keeping in detail, counted in slots or in a file's events.
+/// Each is a range, because a file's summaries locate it only roughly.
 pub(super) struct Landmarks {
-    /// From the first known state to the end.
+    /// The range from the first known state to the track's end.
     pub known: Range<u64>,
     pub peak: Option<Range<u64>>,
     pub first_failure: Option<Range<u64>>,
-    /// What the user is looking at.
+    /// The places that the user is viewing.
     pub viewed: Vec<Range<u64>>,
 }
 
 impl Landmarks {
-    /// The windows to keep so that about `budget` events hold them all. They are in order of their
-    /// starts and may overlap. The newest events get half of the budget.
+    /// Returns the windows to keep, which hold about `budget` events together. They are sorted by
+    /// start and may overlap. The newest events get half of the budget.
     pub fn windows(self, budget: usize) -> Vec<Range<u64>> {
         let newest = budget as u64 / 2;
         let before = (newest / BEFORE_DIVISOR).min(MOST_BEFORE);

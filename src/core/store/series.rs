@@ -3,20 +3,20 @@
 use super::track::Track;
 use crate::model::{Bytes, GpuInventory, Reading, Sample};
 
-/// Several for each column of the widest timeline.
+/// The most samples that a track keeps, which is several for each column of the widest timeline.
 const MOST_SAMPLES: usize = 2048;
-/// How many of a full series are merged, and into how many slices of time at most.
+/// When the series is full, this many of the oldest samples are merged into at most `SLICES`.
 const OLDER_SAMPLES: usize = MOST_SAMPLES * 3 / 4;
 const SLICES: u64 = MOST_SAMPLES as u64 / 4;
 
-/// Half as many, since each lists every process.
+/// Fewer inventories are kept than samples, since each lists every process.
 const MOST_INVENTORIES: usize = MOST_SAMPLES / 2;
 const OLDER_INVENTORIES: usize = MOST_INVENTORIES * 3 / 4;
-/// Each keeps two inventories.
+/// Each time slice keeps two inventories.
 const INVENTORY_SLICES: u64 = MOST_INVENTORIES as u64 / 4;
 
-/// Of each even slice of the older time, a full series keeps the fullest inventory, so that a spike
-/// survives, and the last, which stays in force until the next.
+/// Appends an inventory. If the series is full, each equal slice of the older time keeps only its
+/// fullest inventory, so that a spike survives, and its last, which is valid until the next.
 pub(super) fn push_inventory(inventories: &mut Vec<GpuInventory>, mut inventory: GpuInventory) {
     if inventories.len() >= MOST_INVENTORIES {
         let start = inventories[0].time.0;
@@ -41,7 +41,7 @@ pub(super) fn push_inventory(inventories: &mut Vec<GpuInventory>, mut inventory:
     inventories.push(inventory);
 }
 
-/// One sample to stand for two. It keeps the higher use, so that a spike survives thinning.
+/// Merges two samples into one. It keeps the higher figures, so that a spike survives downsampling.
 fn merged(earlier: Sample, later: Sample) -> Sample {
     let a = earlier.reading;
     let b = later.reading;
@@ -61,7 +61,8 @@ impl Track {
         if self.samples.len() >= MOST_SAMPLES {
             self.thin_samples();
         }
-        // No live process has nothing resident. Recordings have such samples of one that was exiting.
+        // A live process always has resident memory, so zero means that it was sampled while
+        // exiting.
         let reading = &mut sample.reading;
         if reading.host_rss.take_if(|resident| resident.is_zero()).is_some() {
             reading.address_space.take_if(|size| size.is_zero());

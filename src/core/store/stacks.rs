@@ -2,10 +2,10 @@
 
 use crate::model::{FastMap, StackFrame, StackId, StackNode};
 
-/// The stacks that a track has defined so far, so that each is defined once.
+/// Interns a track's call stacks in a prefix tree, so that each is defined once.
 #[derive(Default)]
 pub(super) struct Stacks {
-    /// Each at its id less one.
+    /// The nodes, each at the index of its id minus one.
     nodes: Vec<StackNode>,
     /// The nodes that do not come straight after their callers. A new stack is one branch and then
     /// a chain, so these are few, and most steps need no hashing.
@@ -13,7 +13,8 @@ pub(super) struct Stacks {
 }
 
 impl Stacks {
-    /// `frames` has the innermost first. `define` gets each new node, callers before callees.
+    /// Returns the id of a stack whose `frames` have the innermost first. `define` is called with
+    /// each new node, callers before callees.
     pub fn intern(&mut self, frames: &[StackFrame], mut define: impl FnMut(StackNode)) -> StackId {
         let mut caller = StackId::default();
         for &frame in frames.iter().rev() {

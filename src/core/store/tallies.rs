@@ -9,7 +9,7 @@ use crate::model::{
     Bytes, FastMap, Object, ObjectKind, ObjectState, Pool, PoolCounters, PoolKind, Symbol, Totals,
 };
 
-/// One pool's running figures.
+/// One pool's allocation count, current totals and peak totals, after a track's latest event.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tally {
     pub allocations: u64,
@@ -23,10 +23,11 @@ pub struct Tally {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Tallies {
     pub totals: Totals,
-    /// What second processes hold.
+    /// The device memory held by the other processes that the sandbox has started.
     pub others: Bytes,
     pools: IndexMap<Symbol, Tally, RandomState>,
-    /// The position of the pool that was counted last. The next event is most often its too.
+    /// The index of the pool that was counted last, which the next event usually belongs to as
+    /// well.
     recent: usize,
     kinds: FastMap<Symbol, PoolKind>,
 }
@@ -42,7 +43,7 @@ impl Tallies {
         &mut self.pools[self.recent]
     }
 
-    /// Counts an object's change. One that is only restated was not allocated here.
+    /// Counts a change to an object. A restated object does not count as an allocation.
     #[inline]
     pub fn count(&mut self, old: Option<&Object>, new: Option<&Object>, is_restated: bool) {
         if let Some(old) = old {
@@ -93,7 +94,7 @@ impl Tallies {
         self.pools.len().max(self.kinds.len())
     }
 
-    /// What the live objects cannot give back, in order of name.
+    /// Returns the counters that cannot be recomputed from the live objects, in order of pool.
     pub fn save(&self) -> Vec<PoolCounters> {
         let names: BTreeSet<Symbol> = self.pools.keys().chain(self.kinds.keys()).copied().collect();
         let count = |name| {

@@ -1,4 +1,5 @@
-//! The events of one process on one device, with the indexes that make any moment quick to reach.
+//! Stores the events of one process on one device, with indexes that make any moment quick to
+//! reach. The child modules hold the queries for objects, totals, times and kinds of event.
 
 mod by_kind;
 mod objects;
@@ -30,17 +31,18 @@ const EVENTS_PER_OBJECT: usize = 2;
 #[derive(Clone, Copy, Debug)]
 pub struct Alive<'a> {
     pub object: &'a Object,
-    /// The event that made it. If that is not in memory, it is the one that restated it.
+    /// The event that created the object, or the one that restated it if that is not in memory.
     pub born: EventId,
 }
 
-/// Changes whenever a track's events are evicted or loaded, but not when new ones are appended. What
-/// was worked out from a track still holds while this stays equal. A later one is greater.
+/// A version number of a track's resident events. It rises whenever events are evicted or loaded,
+/// but not when new ones are appended, so anything derived from a track holds while it stays equal.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Revision(u64);
 
 impl Revision {
-    /// It is unique in the process, since a track that is read again takes the place of another.
+    /// Returns a revision that is unique in the process, since a track that is read again replaces
+    /// another.
     fn fresh() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         Self(NEXT.fetch_add(1, Ordering::Relaxed))
@@ -66,34 +68,38 @@ pub struct Track {
     pub names: NameTable,
     /// The resident events, and what stands for the evicted ones. `pages` gives their ids.
     pub(super) slots: Vec<Event>,
-    /// From an object's first slot forward to its removal; from its later slots back to the version
-    /// before.
+    /// For each slot, a link to another. An object's first slot links forward to its removal, and
+    /// its later slots link back to the previous version.
     links: Vec<u32>,
     pub(super) pages: PageTable,
     pub(super) breaks: Breaks,
     revision: Revision,
+    /// The live set after the latest event.
     pub(super) head: LiveSet,
     most_alive: usize,
+    /// Copies of the live set at intervals, from which a seek starts.
     live_sets: Vec<LiveSet>,
     levels: Levels,
+    /// This and the next three list the slots of each kind of event, in order.
     steps: Vec<u32>,
     ooms: Vec<u32>,
     transfers: Vec<u32>,
     losses: Vec<u32>,
     /// The slots that give a live object a new version.
     updates: Vec<u32>,
-    /// Where the slots start that the last eviction kept as the newest.
+    /// The first slot of the newest events that the last eviction kept.
     pub(super) slots_before_newest: usize,
     pub(super) tallies: Tallies,
     pub(super) annotations: BTreeMap<ObjectId, Annotation>,
     pub(super) samples: Vec<Sample>,
     pub(super) evicted: u64,
-    /// Events known to be lost, and the gaps that they fell in.
+    /// How many events are known to have been lost.
     pub lost: u64,
+    /// At how many places events were lost.
     pub gaps: u64,
-    /// The positions that the user is looking at. Eviction spares the events round them.
+    /// The positions that the user is viewing. Eviction keeps the events around them.
     pub viewed: Vec<EventId>,
-    /// None unless it has evicted events that can be loaded.
+    /// The recording from which the evicted events can be loaded, if there is one.
     pub stored_at: Option<StoredAt>,
 }
 
@@ -102,7 +108,7 @@ fn object_of(event: &Event) -> Option<&Object> {
     if let Change::Put(object) = &event.change { Some(object) } else { None }
 }
 
-/// Those of the sorted slots whose keys lie in a range.
+/// Iterates over the slots of a sorted list whose keys lie in `range`.
 fn among<K: Ord>(
     slots: &[u32],
     range: Range<K>,
@@ -159,18 +165,18 @@ impl Track {
         self.slots.push(event);
     }
 
-    /// False if the memory is not to be had, where `push` would abort.
+    /// Reserves room for more events. Returns false if memory ran out, where `push` would abort.
     pub(super) fn make_room(&mut self, events: usize) -> bool {
         self.slots.try_reserve(events).is_ok() && self.links.try_reserve(events).is_ok()
     }
 
-    /// The position after the last event, and so the id of the next.
+    /// Returns the position after the last event, which is also the id of the next.
     #[inline]
     pub fn end(&self) -> EventId {
         self.pages.end()
     }
 
-    /// The ids of all its events, resident or not.
+    /// Returns the ids of all the track's events, resident or not.
     #[inline]
     pub fn all(&self) -> Range<EventId> {
         EventId::FIRST..self.end()
@@ -180,7 +186,8 @@ impl Track {
         self.revision
     }
 
-    /// Those of these events that are in memory, in order. Evicted ones cost nothing to pass over.
+    /// Iterates over the resident events among `ids`, in order. Skipping evicted ones costs
+    /// nothing.
     #[inline]
     pub fn events(
         &self,
@@ -192,13 +199,13 @@ impl Track {
         })
     }
 
-    /// The ids that `events` gives.
+    /// Iterates over the ids of the resident events among `ids`.
     #[inline]
     pub fn ids(&self, ids: Range<EventId>) -> impl DoubleEndedIterator<Item = EventId> + Clone {
         self.events(ids).map(|(id, _)| id)
     }
 
-    /// The objects that those of these events make which are in memory.
+    /// Iterates over the objects that the resident events among `ids` create.
     #[inline]
     pub fn births(&self, ids: Range<EventId>) -> impl DoubleEndedIterator<Item = Alive<'_>> {
         self.ids(ids).filter_map(|born| match self.versions(born) {
@@ -207,23 +214,23 @@ impl Track {
         })
     }
 
-    /// None unless it is in memory.
+    /// Returns an event, or `None` if it is not in memory.
     #[inline]
     pub fn event(&self, id: EventId) -> Option<&Event> {
         Some(&self.slots[self.pages.slot_of(id)?])
     }
 
-    /// How many events are not in memory.
+    /// Returns how many events are not in memory.
     pub fn evicted(&self) -> u64 {
         self.evicted
     }
 
-    /// About how many `events` would give, and so what a pass over the track costs.
+    /// Returns roughly how many events are in memory, which is what a pass over the track costs.
     pub fn events_in_memory(&self) -> usize {
         self.slots.len()
     }
 
-    /// How many events it has in detail.
+    /// Returns the exact number of resident events, without page summaries and baselines.
     pub(super) fn resident_count(&self) -> u64 {
         self.detailed_ranges().map(|range| range.end - range.start).sum()
     }
@@ -232,20 +239,20 @@ impl Track {
         self.pages.first_evicted()
     }
 
-    /// The range of the totals over the evicted page that a position lies in, if it lies in one.
+    /// Returns the range of the totals over the evicted page that contains a position, if one does.
     pub fn evicted_span(&self, position: EventId) -> Option<TotalsRange> {
         let slot = self.pages.summary_of(position - 1).filter(|_| !self.has_detail(position))?;
         self.span_of_slots(slot..slot + 1)
     }
 
-    /// Whether the event tells of something that was not seen happening: it came before the history
-    /// began, or among events that were lost or evicted.
+    /// Returns whether the event restates something that was not seen to happen, because it came
+    /// before the history began or among lost or evicted events.
     #[inline]
     pub fn is_restated(&self, id: EventId) -> bool {
         self.pages.slot_of(id).is_some_and(|slot| self.breaks.is_restated(slot))
     }
 
-    /// Whether every object that was alive at this position is known.
+    /// Returns whether every object that was alive at this position is known.
     #[inline]
     pub fn has_detail(&self, position: EventId) -> bool {
         self.breaks.is_known(self.pages.slots_before(position))
@@ -256,24 +263,26 @@ impl Track {
         self.pages.positions_after(slots.min(self.slots.len())).0
     }
 
-    /// The nearest position at or after this one that has detail, or else the end.
+    /// Returns the nearest position at or after this one that has detail, or else the end.
     pub fn detail_from(&self, position: EventId) -> EventId {
         self.position_after(self.breaks.known_from(self.pages.slots_before(position)))
     }
 
-    /// The nearest position at or before this one that has detail, or else the first that has.
+    /// Returns the nearest position at or before this one that has detail, or else the first that
+    /// has.
     pub fn detail_until(&self, position: EventId) -> EventId {
         let known = self.breaks.known_until(self.pages.slots_before(position));
         self.position_after(known.unwrap_or_else(|| self.breaks.known_from(0)))
     }
 
-    /// The unbroken runs of events, in order. Every position in one, its end too, has detail.
+    /// Iterates over the unbroken runs of events. Every position in one, including its end, has
+    /// detail.
     pub fn detailed_ranges(&self) -> impl Iterator<Item = Range<EventId>> {
         let runs = self.breaks.known_runs(self.slots.len());
         runs.map(|slots| self.position_after(slots.start)..self.position_after(slots.end))
     }
 
-    /// The last of `detailed_ranges`. It is empty while a checkpoint is still arriving.
+    /// Returns the last of `detailed_ranges`. It is empty while a checkpoint is still arriving.
     pub fn newest_detail(&self) -> Range<EventId> {
         self.position_after(self.breaks.last_end())..self.end()
     }
@@ -282,7 +291,7 @@ impl Track {
         self.tallies.of(pool)
     }
 
-    /// Of any pool that the track has had, whether or not it still exists.
+    /// Returns the kind of any pool that the track has had, whether or not it still exists.
     pub fn pool_kind(&self, pool: Symbol) -> Option<PoolKind> {
         self.tallies.kind(pool)
     }
@@ -291,7 +300,7 @@ impl Track {
         self.annotations.get(&id)
     }
 
-    /// In order of id.
+    /// Iterates over the annotations in order of object id.
     pub fn annotations(&self) -> impl Iterator<Item = (ObjectId, &Annotation)> {
         self.annotations.iter().map(|(&id, annotation)| (id, annotation))
     }

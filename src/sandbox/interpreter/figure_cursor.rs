@@ -21,7 +21,7 @@ pub(super) fn last_command_between(track: &Track, start: EventId, end: EventId) 
 pub(super) struct FigureCursor {
     position: EventId,
     command: Option<usize>,
-    /// On this failure.
+    /// The last OOM that was diagnosed, with its verdict.
     cached_verdict: Option<(EventId, Verdict)>,
     state_index: Option<(Revision, StateIndex)>,
 }

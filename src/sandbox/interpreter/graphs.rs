@@ -37,7 +37,7 @@ impl Interpreter {
         Ok(())
     }
 
-    /// Device memory that launching this graph would add.
+    /// Returns the device memory that launching this graph would add.
     pub(super) fn launch_cost(&self, name: &str) -> Option<Bytes> {
         let committed = self.graph_pool.as_ref()?.description.committed.unwrap_or_default();
         Some(self.graphs.get(name)?.size.saturating_sub(committed))

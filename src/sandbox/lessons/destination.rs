@@ -1,4 +1,4 @@
-//! Where a step goes in a lesson's recording.
+//! Parses a step's `at>` line, and finds that moment in the lesson's recording.
 
 use anyhow::{Context, Result, anyhow, bail};
 use gpumem_analysis::query::{TrackAnalysis, fullest_position};

@@ -9,7 +9,7 @@ use strum::IntoEnumIterator;
 
 use super::lesson::Lesson;
 
-/// A moment in a history: a track's index, and a moment in that track.
+/// A moment in a history: a track's number, and a position in that track.
 pub type HistoryMoment = (usize, EventId);
 
 /// The moments that a lesson's steps show in its recording, with the roles' sizes for the lesson's

@@ -1,4 +1,4 @@
-//! Makes a recording smaller while it is being written.
+//! Shrinks a recording that has reached its size cap, while it is being written.
 
 use std::fs::File;
 use std::io::{self, Seek};
@@ -14,11 +14,12 @@ use super::writer::Writer;
 use crate::model::Bytes;
 use crate::store::history::History;
 
-/// What an event of a training run takes, with its share of the checkpoints.
+/// The size on disk of a training run's event, with its share of the checkpoints.
 const USUAL_EVENT: Bytes = Bytes(24);
-/// No event is taken meanwhile. This many are read and written in about a third of a second.
+/// The most events to keep. The writer accepts none meanwhile, and this many take about a third of
+/// a second to read and write.
 const MOST_KEPT: usize = 1_000_000;
-/// With fewer, the windows would tell next to nothing.
+/// The fewest events to keep. With fewer, the kept parts would show next to nothing.
 const FEWEST_KEPT: usize = 2048;
 
 impl Writer<File> {
@@ -28,17 +29,17 @@ impl Writer<File> {
         if let Some(history) = if_suited(opened.read(Budget::of(events), None))? {
             return Ok(history);
         }
-        // It has few events. Reading it still thins its samples.
+        // The file has few events, but reading it still downsamples its samples.
         file.rewind()?;
         read_unfinished(file)
     }
 
-    /// Replaces the file at `path`, which this is writing, with one that has only the start, the
-    /// peak, the first failure and the end in detail, and goes on writing that. It is no larger than
-    /// `target`, unless its names and what is alive take more. After an error the old file is intact.
+    /// Replaces the file being written at `path` with one that has only the start, the peak, the
+    /// first OOM and the end in detail, and continues writing that. It is no larger than `target`,
+    /// unless its names and live objects take more. After an error the old file is intact.
     pub fn abridge(mut self, path: &Path, target: Bytes) -> io::Result<Self> {
         self.flush()?;
-        // A link to the file stays one.
+        // Resolving the path keeps a symbolic link from being replaced.
         let path = path.canonicalize()?;
         let mut events = ((target.0 / USUAL_EVENT.0) as usize).clamp(FEWEST_KEPT, MOST_KEPT);
         loop {

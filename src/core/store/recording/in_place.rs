@@ -22,7 +22,8 @@ use crate::store::track::{StoredAt, Track};
 
 /// Why a file is not read in place.
 pub(super) enum InPlaceError {
-    /// It is small, of another kind or version, or damaged.
+    /// The file is small, of another kind or version, or damaged, so it must be read from its
+    /// start.
     Unsuited,
     Failed(io::Error),
 }
@@ -33,6 +34,7 @@ impl From<io::Error> for InPlaceError {
     }
 }
 
+/// Turns `Unsuited` into `None`, so that the caller can fall back to reading from the start.
 pub(super) fn if_suited<T>(outcome: Result<T, InPlaceError>) -> io::Result<Option<T>> {
     match outcome {
         Ok(found) => Ok(Some(found)),
@@ -41,20 +43,22 @@ pub(super) fn if_suited<T>(outcome: Result<T, InPlaceError>) -> io::Result<Optio
     }
 }
 
-/// One track alone, with detail round the `viewed` positions too.
+/// A request to read only one track, and to keep the events around the `viewed` positions too.
 #[derive(Clone, Copy)]
 pub(super) struct Focus<'a> {
     track: u32,
     viewed: &'a [EventId],
 }
 
-/// `None` means that the file must be read from its start, which also deals with damage.
+/// Reads the parts of a long recording that fit the budget. `None` means that the file must be read
+/// from its start, which also deals with damage.
 pub fn read_in_place(file: impl Read + Seek, budget: Budget) -> io::Result<Option<History>> {
     let opened = IndexedFile::if_long(file, budget, Ending::Cut);
     if_suited(opened.and_then(|mut opened| opened.read(budget, None)))
 }
 
-/// What a recording that may be growing has so far, if that is long, and a reader for the rest.
+/// Opens a recording that may still be growing. Returns its history so far, read in place if it is
+/// long and otherwise empty, and a reader for the rest.
 pub fn catch_up<F: Read + Seek>(mut file: F, budget: Budget) -> io::Result<(History, Reader<F>)> {
     let opened = IndexedFile::if_long(&mut file, budget, Ending::Growing);
     let so_far = opened.and_then(|mut opened| {
@@ -70,8 +74,8 @@ pub fn catch_up<F: Read + Seek>(mut file: F, budget: Budget) -> io::Result<(Hist
 }
 
 impl StoredAt {
-    /// The track again, with a budget to itself, and with detail round the `viewed` positions too.
-    /// `None` if the file is damaged there, or is no longer a recording with such a track.
+    /// Reads the track again with the whole budget, keeping the events around the `viewed`
+    /// positions too. Returns `None` if the file is damaged there, or no longer has such a track.
     pub fn read(
         &self,
         file: impl Read + Seek,
@@ -96,9 +100,9 @@ pub(super) struct IndexedFile<F> {
     ending: Ending,
     decoder: Decoder,
     history: History,
-    /// For each track, until the plan is made.
+    /// Each track's summaries, until the plan is made.
     summaries: Vec<Vec<Summary>>,
-    /// Of the tracks that are too long to be read whole.
+    /// A loader for each track that is too long to be read whole.
     loaders: BTreeMap<u32, PageLoader>,
 }
 
@@ -110,7 +114,7 @@ impl<F: Read + Seek> IndexedFile<F> {
         Self::new(file, unmarked)
     }
 
-    /// `unmarked` is how to take a file that has no end marker.
+    /// Reads or rebuilds the file's index. `unmarked` says how to treat a file with no end marker.
     fn new(mut file: F, unmarked: Ending) -> Result<Self, InPlaceError> {
         let length = file.seek(SeekFrom::End(0))?;
         file.rewind()?;

@@ -2,6 +2,7 @@
 
 use std::io::{self, Read};
 
+/// A reader that buffers exactly one header or frame, and keeps a partial one until more arrives.
 pub struct Input<R> {
     source: R,
     held: Vec<u8>,
@@ -9,12 +10,13 @@ pub struct Input<R> {
 }
 
 impl<R: Read> Input<R> {
-    /// `source` stands at `offset` in its file.
+    /// Wraps a `source` whose next byte is at `offset` in its file.
     pub fn new(source: R, offset: u64) -> Self {
         Self { source, held: Vec::new(), offset }
     }
 
-    /// Tries to hold at least `length` bytes. Room is taken only for those that come.
+    /// Tries to buffer at least `length` bytes, and returns whether it could. Memory is allocated
+    /// only for bytes that arrive, so a false length costs nothing.
     pub fn fill(&mut self, length: usize) -> io::Result<bool> {
         if self.held.len() < length {
             let missing = length - self.held.len();
@@ -27,12 +29,12 @@ impl<R: Read> Input<R> {
         &self.held
     }
 
-    /// Where the held bytes start in the file.
+    /// Returns the file offset at which the buffered bytes start.
     pub fn offset(&self) -> u64 {
         self.offset
     }
 
-    /// Moves past the first `count` held bytes.
+    /// Discards the first `count` buffered bytes.
     pub fn pass(&mut self, count: usize) {
         self.held.drain(..count);
         self.offset += count as u64;

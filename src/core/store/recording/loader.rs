@@ -1,5 +1,6 @@
-//! Loads the events of a few windows into a track, and makes evicted pages of the others.
-//! A stretch of the file can be far longer than a window, so what lies before one is folded and not kept.
+//! Loads the events in the retention windows into a track, and makes evicted pages of the others. A
+//! stretch of the file can be far longer than a window, so the events before a window are folded
+//! into a checkpoint and not kept.
 
 use std::ops::Range;
 
@@ -11,11 +12,11 @@ use crate::store::track::Track;
 /// Decides for each event of one track in a file whether it is loaded or goes into an evicted page.
 pub struct PageLoader {
     windows: Vec<Range<u64>>,
-    /// The fewest events that an outline stands for.
+    /// The fewest events in one evicted page.
     grain: u64,
     summarizer: Summarizer,
     is_in_window: bool,
-    /// What has been left out since the last outline.
+    /// The summary of the events skipped since the last evicted page.
     left_out: Summary,
     unlisted_failures: u64,
 }
@@ -32,7 +33,7 @@ impl PageLoader {
         }
     }
 
-    /// The next of what a frame of events has for this track.
+    /// Handles the track's next entry from a frame of events.
     pub fn take(&mut self, entry: RecordEntry, track: &mut Track) {
         if let RecordEntry::Event(event) = &entry {
             self.cross_edge(event, track);
@@ -58,8 +59,8 @@ impl PageLoader {
         }
     }
 
-    /// A window begins and ends only where the state is known. The file's own outlines lie in none,
-    /// so that they are merged like any others.
+    /// Enters or leaves a window if `next` lies across its edge and the state is known. The file's
+    /// own evicted pages lie in no window, so that they are merged like any others.
     fn cross_edge(&mut self, next: &Event, track: &mut Track) {
         let position = self.summarizer.position as u64;
         let is_wanted = self.windows.iter().any(|window| window.contains(&position))
@@ -69,7 +70,7 @@ impl PageLoader {
         }
     }
 
-    /// What comes next is not kept.
+    /// Leaves the current window, or adds the events decoded outside one to the open page.
     fn end_decoding(&mut self, track: &mut Track) {
         if let Some(summary) = self.summarizer.summary.take().filter(|_| !self.is_in_window) {
             self.leave_out(summary, track);
@@ -87,7 +88,8 @@ impl PageLoader {
         self.is_in_window = true;
     }
 
-    /// For events that are not even decoded. A checkpoint must follow before any that are.
+    /// Skips events that are not decoded at all. `resume` must be called before any more are
+    /// decoded.
     pub fn pass_over(&mut self, summary: Summary, track: &mut Track) {
         self.end_decoding(track);
         self.leave_out(summary, track);
@@ -97,8 +99,8 @@ impl PageLoader {
         self.summarizer.resume(usize::try_from(position).unwrap_or(usize::MAX), checkpoint);
     }
 
-    /// A failure gets a short outline to itself, so that its id is exact if it was decoded, and
-    /// otherwise within one summary.
+    /// Adds skipped events to the open page. An OOM gets a short page to itself, so that its id is
+    /// exact if it was decoded, and otherwise right to within one summary.
     fn leave_out(&mut self, summary: Summary, track: &mut Track) {
         let has_failures = !summary.kept_failures.is_empty();
         if has_failures && self.left_out.span.is_some() {

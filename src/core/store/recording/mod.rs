@@ -1,4 +1,9 @@
-//! Recordings. assets/manual/formats.md describes their layout.
+//! Writes and reads recordings, whose layout assets/manual/formats.md describes.
+//!
+//! A recording is a series of frames, each of which holds records. Its events are divided into
+//! stretches, each of which ends in a round of checkpoints, one for each track that changed. With
+//! the checkpoints and the summaries of each stretch, a reader can skip a stretch. `whole` reads a
+//! file from start to end, and `in_place` reads only the parts of a long one that it keeps.
 
 mod abridge;
 mod budget;

@@ -9,14 +9,14 @@ use super::summary::Summary;
 use crate::model::EventId;
 use crate::store::retention::Landmarks;
 
-/// What to do with one stretch of the file.
+/// Which tracks to decode, skip and resume in one stretch of a file that is read in place.
 #[derive(Default)]
 pub struct StretchPlan {
     /// The tracks whose events are decoded.
     pub decoded: BTreeSet<u32>,
-    /// What stands for the other tracks' events, each with its track.
+    /// The summaries of the other tracks' events, each with its track number.
     pub outlined: Vec<(u32, Summary)>,
-    /// The tracks that go on from the checkpoints at its end.
+    /// The tracks that resume from the checkpoints at the stretch's end.
     pub resumed: BTreeSet<u32>,
 }
 
@@ -28,12 +28,13 @@ pub fn event_count(summaries: &[Summary]) -> u64 {
     total(summaries, |summary| summary.events)
 }
 
-/// With those that the file has only in outline.
+/// Counts the source's events, including those that the file has only as evicted pages.
 pub fn source_event_count(summaries: &[Summary]) -> u64 {
     total(summaries, |summary| summary.stands_for)
 }
 
-/// In the track's records in the file. Each place is known only to within one summary.
+/// Finds a track's landmarks, counted in its events in the file. Each is known only to within one
+/// summary.
 pub fn landmarks(summaries: &[Summary], viewed: &[EventId]) -> Landmarks {
     let place = |summary: usize| {
         let start = event_count(&summaries[..summary]);
@@ -55,8 +56,8 @@ pub fn landmarks(summaries: &[Summary], viewed: &[EventId]) -> Landmarks {
     }
 }
 
-/// Adds one track to the plan, which has an item for each stretch. Without windows, all of it is
-/// decoded. `None` if the summaries do not fit the file.
+/// Adds one track to the plan, which has an item for each stretch. Without windows, the whole track
+/// is decoded. Returns `None` if the summaries do not match the file.
 pub fn add_track(
     plan: &mut [StretchPlan],
     track: u32,
@@ -78,7 +79,7 @@ pub fn add_track(
         let is_wanted = windows.is_none_or(|windows| windows.iter().any(touches));
         // With only annotations in the stretch, its checkpoint would be no further on.
         let stands_still = start == end && passed_over.is_none();
-        // One summary would flatten thousands of outlines, which may stand for hours.
+        // One summary would flatten thousands of evicted pages, which may cover hours.
         let has_outlines = group.iter().any(Summary::has_outlines);
         if is_wanted || stands_still || has_outlines || stretch == last {
             plan[stretch].decoded.insert(track);

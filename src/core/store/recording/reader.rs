@@ -10,6 +10,7 @@ use super::v2::decoder::{Decoded, Decoder, Unknown};
 use super::v2::frame::{self, FrameKind, Next};
 use crate::model::Record;
 
+/// The format version of the file being read, with its decoder.
 enum Version {
     /// The header has yet to come.
     Unread,
@@ -17,11 +18,11 @@ enum Version {
     Two(Box<Decoder>),
 }
 
-/// What an attempt to read a frame came to.
+/// The result of an attempt to read one frame.
 #[derive(Clone, Copy)]
 pub(super) enum Advance {
     Frame,
-    /// Something is wrong at this offset. Version 2 can be read on.
+    /// The file is damaged at this offset. In version 2, reading can continue after it.
     Damaged(u64),
     /// No whole frame is there yet.
     Waiting,
@@ -33,7 +34,7 @@ pub struct Reader<R: Read> {
     input: Input<BufReader<R>>,
     version: Version,
     has_ended: bool,
-    /// How far into the input the whole frames reach.
+    /// The offset at which the last whole frame ends.
     pub consumed: u64,
 }
 
@@ -47,7 +48,7 @@ impl<R: Read> Reader<R> {
         Self { input, version: Version::Unread, has_ended: false, consumed: 0 }
     }
 
-    /// Goes on where `decoder` has left off. `input` stands at `offset`, between two frames.
+    /// Continues where `decoder` left off. `input` must be at `offset`, between two frames.
     pub(super) fn resume(input: R, offset: u64, decoder: Decoder) -> Self {
         let input = Input::new(BufReader::new(input), offset);
         Self { input, version: Version::Two(decoder.into()), has_ended: false, consumed: offset }
@@ -68,7 +69,7 @@ impl<R: Read> Reader<R> {
         }
     }
 
-    /// What it has skipped so far because a later release wrote it.
+    /// Returns how much has been skipped so far because a later release wrote it.
     pub fn unknown(&self) -> Unknown {
         match &self.version {
             Version::Two(decoder) => decoder.unknown,
@@ -76,7 +77,8 @@ impl<R: Read> Reader<R> {
         }
     }
 
-    /// It has no end marker, and no way on after damage.
+    /// Returns whether the file is in version 1, which has no end marker and cannot be read past
+    /// damage.
     pub(super) fn is_version_1(&self) -> bool {
         matches!(self.version, Version::One(_))
     }
@@ -97,7 +99,7 @@ impl<R: Read> Reader<R> {
         Ok(advance)
     }
 
-    /// Whether there are bytes after the last whole frame.
+    /// Returns whether there are bytes after the last whole frame.
     pub(super) fn has_more(&mut self) -> io::Result<bool> {
         self.input.fill(1)
     }

@@ -1,16 +1,17 @@
-//! What a reader says of a recording that it could not read in full.
+//! The notes added to the tracks of a recording that could not be read in full.
 
 use super::v2::decoder::Unknown;
 use crate::model::{TrackInfo, text};
 use crate::store::history::History;
 
+/// Why part of a recording could not be read.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Fault {
     #[error("the recording is cut off: it was cut short, or is still being written")]
     Cut,
     #[error("the recording is damaged at byte {0}")]
     Damaged(u64),
-    /// What a decompressor said.
+    /// The decompressor failed with this message.
     #[error("{0}")]
     Unreadable(String),
     #[error("more bytes follow the end of the recording")]

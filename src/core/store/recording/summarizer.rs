@@ -1,4 +1,4 @@
-//! Makes a track's summaries and checkpoints as its events go by, holding only what is alive.
+//! Builds a track's summaries and checkpoints from a stream of events, holding only what is alive.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use crate::store::breaks::Breaks;
 use crate::store::retention::FAILURES_KEPT;
 use crate::store::tallies::Tallies;
 
-/// The latest version of something, and the index of the event that gave it.
+/// The latest version of an object or pool, and the index of the event that set it.
 struct Latest<T> {
     index: usize,
     value: T,
@@ -22,7 +22,7 @@ struct Latest<T> {
 pub struct Summarizer {
     /// How many events the track has had.
     pub position: usize,
-    /// Of what it has had since the last one was taken.
+    /// The summary of the events since the last summary was taken.
     pub summary: Option<Summary>,
     time: Time,
     objects: FastMap<ObjectId, Latest<Object>>,
@@ -39,7 +39,7 @@ pub struct Summarizer {
 }
 
 impl Summarizer {
-    /// Goes on from a checkpoint, which lies after `position` events.
+    /// Continues from a checkpoint, which lies after `position` events.
     pub fn resume(&mut self, position: usize, checkpoint: Checkpoint) {
         *self = Self { failures: self.failures, time: checkpoint.time, ..Self::default() };
         for change in &checkpoint.state {
@@ -69,7 +69,7 @@ impl Summarizer {
         Some(*count)
     }
 
-    /// Says whether the entry is one that summaries and checkpoints stand for.
+    /// Folds in an entry, and returns whether it is of a kind that summaries and checkpoints cover.
     pub fn follow(&mut self, entry: &RecordEntry) -> bool {
         match entry {
             RecordEntry::Event(event) => {
@@ -143,12 +143,12 @@ impl Summarizer {
         }
     }
 
-    /// Inside an outline or a baseline there is no true state to store.
+    /// Returns whether the state is known, which it is not inside evicted pages or a baseline.
     pub fn is_whole(&self) -> bool {
         self.breaks.last_end() <= self.position
     }
 
-    /// About how many records a checkpoint would have.
+    /// Returns roughly how many records a checkpoint would have.
     pub fn live_count(&self) -> usize {
         self.objects.len() + self.pools.len() + self.annotations.len() + self.tallies.pool_count()
     }

@@ -1,4 +1,4 @@
-//! What lets a reader pass over events: a summary of them, and a checkpoint to go on from.
+//! Summaries and checkpoints, with which a reader can skip events and resume after them.
 
 use crate::model::{
     Annotation, Change, Event, ObjectId, Oom, Outline, Time, TotalsRange, TrackCounters,
@@ -8,20 +8,20 @@ use crate::store::track::Track;
 /// The count, the times, the range of the totals and the failures of consecutive events of a track.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Summary {
-    /// How many rounds of checkpoints come before them in the file.
+    /// The number of the stretch that holds the events.
     pub stretch: u64,
     pub events: u64,
-    /// How many of the source's events they are, with those that outlines among them stand for.
+    /// How many of the source's events these are, counting all those inside evicted pages.
     pub stands_for: u64,
     pub first_time: Time,
     pub last_time: Time,
     pub span: Option<TotalsRange>,
     pub failures: u64,
-    /// Those of its failures that an evicted page keeps.
+    /// The OOMs that an evicted page keeps, which are the track's first.
     pub kept_failures: Vec<(Time, Oom)>,
 }
 
-/// A track as it stood at the end of a stretch.
+/// A track's live objects, pools, annotations and counters at the end of a stretch.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Checkpoint {
     pub time: Time,
@@ -38,7 +38,7 @@ impl Summary {
         self.stands_for != self.events
     }
 
-    /// Takes in the events that follow its own.
+    /// Extends this summary with that of the events which follow.
     pub fn absorb(&mut self, later: Self) {
         if self.events == 0 {
             self.first_time = later.first_time;
@@ -65,7 +65,8 @@ impl Summary {
 }
 
 impl Checkpoint {
-    /// Brings a track here from wherever it stands. Its count of gaps is left to the caller.
+    /// Appends the baseline that brings a track to this state. The caller updates its count of
+    /// gaps.
     pub fn enter(self, track: &mut Track) {
         track.restate(self.time, self.state);
         track.tallies.restore(&self.counts.pools);

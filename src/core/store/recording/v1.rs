@@ -19,10 +19,11 @@ use crate::model::{
 };
 use crate::store::stacks::Stacks;
 
-/// The payload's length and its CRC-32.
+/// The size of a frame's header, which has the payload's length and its CRC-32.
 pub const FRAME_HEADER: usize = 8;
 
-/// Encoded by postcard, which stores variants by position. The rare, rich records hold JSON.
+/// A version 1 record. It is encoded by postcard, which stores variants by position. The rare
+/// records with many fields hold JSON.
 #[derive(Deserialize)]
 enum Stored<'a> {
     /// The records that follow belong to this track.
@@ -51,7 +52,7 @@ enum Stored<'a> {
     Exit(i32),
 }
 
-/// What it takes to turn one track's lists of frames into a tree.
+/// The state needed to turn one track's lists of stack frames into a prefix tree.
 #[derive(Default)]
 struct Frames {
     /// For each symbol, the language of a file of that name.
@@ -75,7 +76,7 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    /// Passes on a frame's records. `None` means that it stopped at one that is unreadable.
+    /// Appends a frame's records. `None` means that it stopped at an unreadable one.
     pub fn decode(&mut self, mut payload: &[u8], records: &mut Vec<Record>) -> Option<()> {
         let mut track = 0;
         let mut time = 0u64;

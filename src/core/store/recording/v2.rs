@@ -1,5 +1,5 @@
-//! Version 2. The numbers and stored types in v2/ are frozen, since files depend on each value and
-//! position. When the model changes, only the conversions follow it.
+//! Version 2 of the recording format. The numbers and stored types in v2/ are frozen, since files
+//! depend on each value and position. When the model changes, only the conversions follow it.
 //!
 //! A later release may add tags, codes and kinds of frame, and append fields to a record. It may
 //! not append to a struct inside a record, which has no length of its own.

@@ -1,4 +1,4 @@
-//! Reads a recording from start to end into a history, as far as it is sound.
+//! Reads a recording from start to end into a history, skipping what is damaged.
 
 use std::io::{self, ErrorKind, Read};
 use std::sync::mpsc;
@@ -11,10 +11,11 @@ use super::v2::decoder::{Decoded, Resumption};
 use crate::model::{Change, Event, TrackSource};
 use crate::store::history::History;
 
-/// Enough to keep both threads busy when frames differ in cost.
+/// The number of decoded frames that may wait, which keeps both threads busy when frames differ in
+/// cost.
 const FRAMES_AHEAD: usize = 4;
 
-/// For the writer of the file, which knows that it is not cut off.
+/// Reads a file for its own writer, so a missing end marker is not reported as truncation.
 pub(super) fn read_unfinished(input: impl Read) -> io::Result<History> {
     let mut history = History::default();
     let mut reader = Reader::new(input);
@@ -33,7 +34,7 @@ pub fn read(input: impl Read) -> Result<History> {
         })?;
         let faults = decode(&mut reader, &sender);
         drop(sender);
-        // If that has failed, it is why the decoding stopped.
+        // If storing has failed, that is why decoding stopped, so its error comes first.
         storing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         faults
     })?;

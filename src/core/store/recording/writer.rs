@@ -14,7 +14,8 @@ use super::v2::records::{self, Tag};
 use super::v2::stored::Stored;
 use crate::model::{Bytes, Record, RecordEntry, Time};
 
-/// A frame ends once it has this many bytes: its header is then nothing, and it still fits a cache.
+/// A frame ends once it has this many bytes, at which its header is negligible and it still fits in
+/// a CPU cache.
 const FRAME_TARGET: usize = 1 << 16;
 
 /// How many events lie between two summaries, and between two rounds of checkpoints.
@@ -22,7 +23,7 @@ const FRAME_TARGET: usize = 1 << 16;
 pub(super) struct Spacing {
     pub summary: u64,
     pub least_stretch: usize,
-    /// For each record in the checkpoints that end the stretch.
+    /// A stretch has at least this many events for each record in the checkpoints that end it.
     pub per_member: usize,
 }
 
@@ -33,7 +34,7 @@ impl Spacing {
         Self { summary: Summary::MOST_EVENTS, least_stretch: 16_384, per_member: 64 };
 }
 
-/// Frames on their way to the output.
+/// The output of a writer, with the frames that are not yet written and the index of all frames.
 struct Frames<W> {
     output: W,
     unwritten: Vec<u8>,
@@ -110,7 +111,7 @@ impl<W: Write> Writer<W> {
         })
     }
 
-    /// As in a history, records for a track that was never opened are ignored.
+    /// Adds a record. As in a history, one for a track that was never opened is ignored.
     pub fn write(&mut self, record: &Record) -> io::Result<()> {
         let Record { track: number, entry } = record;
         if *number as usize == self.tracks.len() && matches!(entry, RecordEntry::Info(_)) {
@@ -164,12 +165,12 @@ impl<W: Write> Writer<W> {
         self.frames.write()
     }
 
-    /// Where the frames lie that it has written.
+    /// Returns the index of the frames written so far.
     pub(super) fn index(&self) -> &Index {
         &self.frames.index
     }
 
-    /// Of the file so far.
+    /// Returns the length of the file so far.
     pub fn length(&self) -> Bytes {
         Bytes(self.frames.index.end)
     }

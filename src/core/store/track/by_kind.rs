@@ -20,12 +20,12 @@ impl Track {
         if let Change::Step(step) = change { Some(step) } else { None }
     }
 
-    /// The last step that had ended at a position.
+    /// Returns the last step that had ended at a position.
     pub fn step_before(&self, position: EventId) -> Option<&Step> {
         self.step(self.steps_before(position).checked_sub(1)?)
     }
 
-    /// The events of a step, its own last.
+    /// Returns the events of a step, of which the `Step` event is the last.
     pub fn step_events(&self, number: usize) -> Range<EventId> {
         let end = |number: usize| {
             self.steps
@@ -35,7 +35,7 @@ impl Track {
         number.checked_sub(1).map_or(EventId::FIRST, end)..end(number)
     }
 
-    /// Those of the sorted slots that are among these events, with their ids.
+    /// Iterates over the events of a sorted list of slots that lie among `ids`.
     fn listed<'a>(
         &'a self,
         slots: &'a [u32],
@@ -45,7 +45,7 @@ impl Track {
         found.map(|slot| (self.pages.id_of(slot), &self.slots[slot].change))
     }
 
-    /// Each out-of-memory error among these events, but for those that succeeded on retry.
+    /// Iterates over the OOMs among these events, except those that succeeded on retry.
     pub fn failures(
         &self,
         ids: Range<EventId>,
@@ -58,7 +58,7 @@ impl Track {
         slots.filter(|&slot| self.slots[slot].change.failure().is_some())
     }
 
-    /// Each copy among these events.
+    /// Iterates over the memory copies among these events.
     pub fn transfers(
         &self,
         ids: Range<EventId>,
@@ -69,18 +69,18 @@ impl Track {
         })
     }
 
-    /// Each gap among these events in which some are known to be lost. A block that seems to outlive
-    /// one may have been freed in it.
+    /// Iterates over the gaps among `ids` where events are known to be lost. A block that seems to
+    /// outlive a gap may have been freed in it.
     pub fn losses(&self, ids: Range<EventId>) -> impl DoubleEndedIterator<Item = EventId> {
         self.listed(&self.losses, ids).map(|(id, _)| id)
     }
 
-    /// Whether any request failed, even one that then succeeded on retry.
+    /// Returns whether any request failed, even one that then succeeded on retry.
     pub fn has_ooms(&self) -> bool {
         !self.ooms.is_empty()
     }
 
-    /// None unless the event is one of `failures`.
+    /// Returns the OOM at this event, unless it succeeded on retry.
     pub fn failure(&self, id: EventId) -> Option<&Oom> {
         Some(self.failures(id..id + 1).next()?.1)
     }

@@ -16,19 +16,19 @@ impl Track {
         (if link < slot { self.object_in(link) } else { None }, self.object_in(slot))
     }
 
-    /// The object that an event is about, before it and after it.
+    /// Returns the object that an event is about, as it was before the event and after it.
     #[inline]
     pub fn versions(&self, id: EventId) -> (Option<&Object>, Option<&Object>) {
         self.pages.slot_of(id).map_or((None, None), |slot| self.versions_in(slot))
     }
 
-    /// The object that an event makes or changes, as it is afterwards.
+    /// Returns the object that an event creates or changes, as it is afterwards.
     #[inline]
     pub fn object_at(&self, id: EventId) -> Option<&Object> {
         object_of(self.event(id)?)
     }
 
-    /// The event that made the version which this event replaces or removes.
+    /// Returns the event that made the version which this event replaces or removes.
     #[inline]
     pub fn previous(&self, id: EventId) -> Option<EventId> {
         let slot = self.pages.slot_of(id)?;
@@ -36,7 +36,7 @@ impl Track {
         (link < slot).then(|| self.pages.id_of(link))
     }
 
-    /// The event that removes the object made at `born`.
+    /// Returns the event that removes the object created at `born`.
     #[inline]
     pub fn removal(&self, born: EventId) -> Option<EventId> {
         let slot = self.pages.slot_of(born)?;
@@ -44,7 +44,7 @@ impl Track {
         (link != NO_LINK && link as usize > slot).then(|| self.pages.id_of(link as usize))
     }
 
-    /// The state at a position. It is true only where the track `has_detail`.
+    /// Returns the live set at a position. It is correct only where the track `has_detail`.
     pub fn seek(&self, position: EventId) -> LiveSet {
         self.live_set_after(self.pages.slots_before(position))
     }
@@ -63,14 +63,14 @@ impl Track {
         live_set.fold_all(&self.slots[..self.pages.slots_before(position)]);
     }
 
-    /// The last that has folded no more than so many slots.
+    /// Returns the last saved live set that has folded no more than this many slots.
     fn saved_live_set(&self, slots: usize) -> Option<&LiveSet> {
         self.live_sets[..self.live_sets.partition_point(|live_set| live_set.slots() <= slots)]
             .last()
     }
 
-    /// What is alive at a position, in no particular order. It reads links and folds nothing, so a
-    /// picture can afford it for each of its columns.
+    /// Iterates over the objects alive at a position, in no particular order. It only reads links,
+    /// so a chart can afford to call it for each column.
     pub fn alive_at(&self, position: EventId) -> impl Iterator<Item = Alive<'_>> {
         let end = self.pages.slots_before(position);
         let saved = self.saved_live_set(end);
@@ -90,7 +90,7 @@ impl Track {
         })
     }
 
-    /// The most objects that were ever alive at once.
+    /// Returns the most objects that were ever alive at once.
     pub fn most_alive(&self) -> usize {
         self.most_alive
     }

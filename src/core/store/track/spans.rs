@@ -1,4 +1,4 @@
-//! A track's totals at any position, and their range and peak over any events, read from its levels.
+//! Finds a track's totals at any position, and their range (span) and peak over any events.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -7,10 +7,10 @@ use super::Track;
 use crate::model::{Bytes, EventId, Totals, TotalsRange};
 use crate::store::levels::{COARSE, FINE};
 
-/// One of the totals.
+/// A function that selects one field of `Totals`.
 pub type Total = fn(&Totals) -> Bytes;
 
-/// The first of the items in whose span the total is highest.
+/// Returns the first item in whose span the chosen total is highest.
 fn highest<T>(items: impl Iterator<Item = (T, Option<TotalsRange>)>, total: Total) -> Option<T> {
     let heights = items.filter_map(|(item, span)| Some((item, total(&span?.high))));
     heights.min_by_key(|&(_, height)| Reverse(height)).map(|(item, _)| item)
@@ -25,7 +25,7 @@ impl Track {
         self.breaks.shown(slot, &self.slots[slot].change, totals)
     }
 
-    /// They are true only where the track `has_detail`.
+    /// Returns the totals at a position. They are correct only where the track `has_detail`.
     pub fn totals_at(&self, position: EventId) -> Totals {
         self.totals_after(self.pages.slots_before(position))
     }
@@ -41,13 +41,13 @@ impl Track {
         totals
     }
 
-    /// What a timeline shows for each of these slots.
+    /// Iterates over what a timeline shows for each of these slots.
     fn each_shown(&self, slots: Range<usize>) -> impl Iterator<Item = Option<TotalsRange>> {
         let mut totals = self.totals_after(slots.start);
         slots.map(move |slot| self.apply(&mut totals, slot))
     }
 
-    /// Divides slots into the largest runs that the levels know, and short ones at the ends.
+    /// Divides slots into the largest runs that the pyramid has, and short ones at the ends.
     fn pieces(
         &self,
         slots: Range<usize>,
@@ -73,15 +73,14 @@ impl Track {
         })
     }
 
-    /// A position no further before this one than `slack`, at which a span is quickest to start or
-    /// end.
+    /// Rounds a position down by at most `slack`, to one where a span is quickest to start or end.
     pub fn round_position(&self, position: EventId, slack: u64) -> EventId {
         // Only before the first evicted page are ids the same as slots.
         let fits = |&run: &u64| run <= slack && self.first_evicted().is_none();
         position - position.0 % [COARSE as u64, FINE as u64].into_iter().find(fits).unwrap_or(1)
     }
 
-    /// An evicted page counts for the range that has its first event.
+    /// Converts ids to slots. An evicted page belongs to the range that has its first event.
     fn slots_of(&self, ids: Range<EventId>) -> Range<usize> {
         self.pages.slots_before(ids.start)..self.pages.slots_before(ids.end)
     }
@@ -90,28 +89,28 @@ impl Track {
         TotalsRange::union(self.pieces(slots).map(|(_, span)| span))
     }
 
-    /// The range of the totals over these events, resident or not, if they show any.
+    /// Returns the range of the totals over these events, resident or not, if they show any.
     pub fn span(&self, ids: Range<EventId>) -> Option<TotalsRange> {
         self.span_of_slots(self.slots_of(ids))
     }
 
-    /// The highest that each total has ever been.
+    /// Returns the highest value that each total has ever had.
     pub fn highest(&self) -> Totals {
         self.highest_up_to(self.end())
     }
 
-    /// The highest that each total has been before a position.
+    /// Returns the highest value that each total had before a position.
     pub fn highest_up_to(&self, position: EventId) -> Totals {
         self.span(EventId::FIRST..position).unwrap_or_default().high
     }
 
-    /// The first position after one of these events at which used device memory is highest, or
-    /// their end if they show nothing. It may lie in an evicted page. It costs about what `span` does.
+    /// Returns the first position after one of these events at which used device memory is highest,
+    /// or their end if they show nothing. It may lie in an evicted page.
     pub fn peak_within(&self, ids: Range<EventId>) -> EventId {
         self.span_and_peak(|totals| totals.used, ids).1
     }
 
-    /// `span`, and `peak_within` for any total, for the cost of one.
+    /// Returns both `span` and the peak of any total, for the cost of one query.
     pub fn span_and_peak(
         &self,
         total: Total,
@@ -131,8 +130,8 @@ impl Track {
         (whole, peak.map_or(end, |slot| self.position_after(slot + 1)))
     }
 
-    /// The first position with detail at which used device memory is highest. If only an evicted
-    /// page reaches that height, it is a position in that page.
+    /// Returns the first position with detail at which used device memory is highest. If only an
+    /// evicted page reaches that peak, the position is in that page.
     pub fn peak_position(&self) -> EventId {
         let height = self.highest().used;
         let is_peak = |position: &EventId| self.totals_at(*position).used == height;

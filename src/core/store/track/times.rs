@@ -11,13 +11,15 @@ impl Track {
         self.slots.get(slots.saturating_sub(1)).map_or(Time(0), |event| event.time)
     }
 
-    /// The time of the event that led to a position. In an evicted page it is some time in the page.
+    /// Returns the time of the event that led to a position. In an evicted page it is some time in
+    /// the page.
     #[inline]
     pub fn time_at(&self, position: EventId) -> Time {
         self.time_after(self.pages.slots_before(position))
     }
 
-    /// When an event happened. It is exact for one in memory, and for a failure in an evicted page.
+    /// Returns when an event happened. It is exact for a resident event, and for an OOM in an
+    /// evicted page.
     #[inline]
     pub fn time_of(&self, id: EventId) -> Time {
         let resident = self.pages.slot_of(id).filter(|_| self.pages.summary_of(id).is_none());
@@ -30,12 +32,12 @@ impl Track {
         self.slots.partition_point(|event| event.time <= time)
     }
 
-    /// The position that the track had reached by `time`.
+    /// Returns the position that the track had reached by `time`.
     pub fn position_at(&self, time: Time) -> EventId {
         self.position_after(self.slots_by(time))
     }
 
-    /// From the first event or sample to the last.
+    /// Returns the period from the first event or sample to the last.
     pub fn period(&self) -> Range<Time> {
         let events = self.slots.first().into_iter().chain(self.slots.last()).map(|it| it.time);
         let samples = self.samples.first().into_iter().chain(self.samples.last());

@@ -22,6 +22,7 @@ pub fn unchanged<S: Stored<M> + DeserializeOwned, M>(json: &str) -> Option<M> {
     serde_json::from_str::<S>(json).ok().map(convert)
 }
 
+/// A track's metadata as version 1 stores it.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct TrackInfo {
@@ -47,6 +48,7 @@ pub fn track_info(json: &str) -> Option<model::TrackInfo> {
     })
 }
 
+/// A pool as version 1 stores it.
 #[derive(Deserialize)]
 struct Pool {
     kind: Option<String>,
@@ -61,6 +63,7 @@ pub fn pool(json: &str) -> Option<model::Pool> {
     Some(model::Pool { kind: coded(POOL_KINDS, stored.kind)?, tuning, ..rest })
 }
 
+/// An allocator's limit as version 1 stores it.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 enum Limit {
@@ -70,6 +73,7 @@ enum Limit {
     Unrecorded,
 }
 
+/// An allocator's state at an OOM as version 1 stores it.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct AllocatorState {
@@ -95,6 +99,7 @@ fn allocator_state(stored: AllocatorState) -> Option<model::AllocatorState> {
     })
 }
 
+/// An out-of-memory error as version 1 stores it.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Oom {
@@ -119,6 +124,7 @@ pub fn oom(json: &str) -> Option<model::Oom> {
     })
 }
 
+/// The names under which version 1 stores a step's outcome.
 #[derive(Deserialize)]
 #[serde(remote = "model::StepOutcome", rename_all = "kebab-case")]
 enum Outcome {
@@ -129,6 +135,7 @@ enum Outcome {
     Error(String),
 }
 
+/// A sandbox step as version 1 stores it.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Step {

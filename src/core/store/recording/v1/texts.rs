@@ -1,4 +1,4 @@
-//! Version 1 stores some kinds as the words that were shown for them. These are its words.
+//! Parses the enum values that version 1 stored as their display text.
 
 use crate::model::{
     AllocatorTuning, CommandVerb, ExpandableSegments, Framework, ProcessEnd, ProcessExit,
@@ -17,7 +17,7 @@ const VERBS: &[&str] = &[
     "unpin", "managed", "copy", "other", "limit", "restart", "expect",
 ];
 
-/// The value that one of these words stands for. No word at all stands for the first.
+/// Returns the value that a word of the list stands for. An absent word stands for the first.
 pub fn coded<T: Coded>(words: &[&str], word: Option<String>) -> Option<T> {
     let code = word.map_or(Some(0), |word| words.iter().position(|&known| known == word))?;
     T::of_code(code as u8)

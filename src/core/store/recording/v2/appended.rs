@@ -1,4 +1,4 @@
-//! Fields at the end of a record, which is written without them where they have nothing to say.
+//! Optional fields at the end of a record. A record is written without them if they are empty.
 
 use std::num::NonZeroU32;
 use std::time::Duration;
@@ -9,11 +9,11 @@ use super::codes::{Coded, OptionalCode};
 use super::stored::{Codes, Stored, stored_struct};
 use crate::model::{self, Bytes, ObjectId, Time};
 
-/// After a `Step`. It has a kernel or a free.
+/// The kernel or stream-ordered free that a command queued, which follows its `Step`.
 #[derive(Serialize, Deserialize)]
 pub struct Queued {
     stream: u16,
-    /// Its length and its end, in nanoseconds.
+    /// The kernel's duration and end time, in nanoseconds.
     kernel: Option<(u64, u64)>,
     free: Option<NonZeroU32>,
 }
@@ -41,7 +41,7 @@ impl Queued {
     }
 }
 
-/// After a `GpuInventory`: the user and the command of each of its processes, in order.
+/// The user and the command of each process, in order, which follow a `GpuInventory`.
 #[derive(Serialize, Deserialize)]
 pub struct Identities(Vec<(Option<String>, Option<String>)>);
 
@@ -62,7 +62,7 @@ impl Identities {
     }
 }
 
-/// After a `TrackInfo`: how NVML knows its GPU and its process.
+/// NVML's identifiers for a track's GPU and process, which follow its `TrackInfo`.
 #[derive(Serialize, Deserialize)]
 pub struct NvmlNames {
     device_uuid: Option<String>,
@@ -81,7 +81,8 @@ impl NvmlNames {
     }
 }
 
-/// After a `Sample`: what other processes hold, and a limit's source, size and shared part.
+/// The memory of other processes, and a limit's source, size and shared part. They follow a
+/// `Sample`.
 #[derive(Serialize, Deserialize)]
 pub struct Sharing {
     others: Option<u64>,
@@ -116,7 +117,7 @@ stored_struct! {
 }
 
 stored_struct! {
-    /// After a `Oom`'s temporaries.
+    /// The circumstances of an OOM, which follow its temporaries.
     struct OomCircumstances {
         stream: Option<u16>,
         private_pool: u32,

@@ -12,7 +12,8 @@ use super::tracks::{Annotation, TrackInfo};
 use crate::model::{self, Change, Event, Outline, Symbol, text};
 use crate::store::recording::summary::Summary;
 
-/// Each method takes the next field, or gives `None` if it cannot be read.
+/// A cursor over one record's body. Each method takes the next field, or returns `None` if that
+/// cannot be read.
 pub struct Body<'a> {
     rest: &'a [u8],
     codes: Codes,
@@ -24,7 +25,8 @@ impl<'a> Body<'a> {
         Self { rest: bytes, codes: Codes::default() }
     }
 
-    /// Once all known fields are taken: whether it has any more, or had a code that is not known.
+    /// Returns whether bytes remain or a code was unknown. Call it after taking all the known
+    /// fields.
     #[inline]
     pub fn has_unknown(&self) -> bool {
         !self.rest.is_empty() || self.codes.has_unknown

@@ -15,7 +15,8 @@ pub trait Coded: Sized {
     fn of_code(code: u8) -> Option<Self>;
 }
 
-/// An enum that a field must have names, after `or`, the value that an unknown code reads as.
+/// Assigns each variant of an enum its byte. For an enum that is stored in a required field, `or`
+/// names the variant that an unknown code reads as.
 macro_rules! codes {
     ($type:ident $(or $fallback:ident)?: $($variant:ident = $code:literal),+) => {
         $(impl Stored<$type> for u8 {

@@ -12,37 +12,39 @@ use crate::model::{
 use crate::store::recording::layout::MOST_TRACKS;
 use crate::store::recording::summary::{Checkpoint, Summary};
 
-/// A few bytes of gzip unpack to any amount of damage, which must not buy any number of blanks.
+/// The most blank names that replace lost ones. A few bytes of gzip can unpack to any amount of
+/// damage, which must not cost unbounded memory.
 const MOST_LOST_NAMES: u64 = 1 << 20;
 
-/// What frames have given.
+/// The records, summaries and checkpoints that have been decoded from frames.
 #[derive(Default)]
 pub struct Decoded {
     pub records: Vec<Record>,
-    /// Each with its track.
+    /// The summaries, each with its track number.
     pub summaries: Vec<(u32, Summary)>,
     pub resumptions: Vec<Resumption>,
 }
 
-/// A checkpoint that lies ahead of the events that were passed on.
+/// A checkpoint from which a track resumes after events that were skipped or lost.
 pub struct Resumption {
     pub track: u32,
-    /// How many events the track had had, and how many of them were not passed on.
+    /// How many events the track had before the checkpoint.
     pub position: u64,
+    /// How many of those events were skipped or lost since the last one that was decoded.
     pub missed: u64,
     pub checkpoint: Checkpoint,
 }
 
-/// What a later release wrote and this one does not know.
+/// Counts what a later release wrote and this one cannot interpret.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Unknown {
-    /// Whole records, and whole frames.
+    /// The number of records and frames that were skipped whole.
     pub skipped: u64,
-    /// Records with more fields, or with a new code.
+    /// The number of records that had extra fields or an unknown code.
     pub read_in_part: u64,
 }
 
-/// How much of a track has been passed on.
+/// How many events and names of one track have been decoded.
 #[derive(Default)]
 struct Passed {
     events: u64,
@@ -51,6 +53,7 @@ struct Passed {
     origins: u32,
 }
 
+/// Turns the frames of a version 2 recording into records.
 #[derive(Default)]
 pub struct Decoder {
     pub unknown: Unknown,
@@ -59,7 +62,7 @@ pub struct Decoder {
     tracks: Vec<Passed>,
     track: records::Track,
     previous: Previous,
-    /// The members so far of the current track's checkpoint.
+    /// The part of the current track's checkpoint that has been read so far.
     checkpoint: Checkpoint,
     /// How many names the damaged bytes could have held. It bounds the blanks that replace them.
     lost_names: u64,
@@ -122,7 +125,8 @@ impl Decoder {
         self.previous = Previous::default();
     }
 
-    /// Whether the current track's records in a frame of this kind are of use.
+    /// Returns whether the current track's records in a frame of this kind follow on from those
+    /// read.
     fn follows_on(&mut self, kind: FrameKind) -> bool {
         let passed = self.tracks.get(self.track.number as usize).map_or(0, |passed| passed.events);
         match kind {
@@ -244,6 +248,7 @@ impl Decoder {
     }
 }
 
+/// The placeholder for a stack node that was lost to damage.
 const BLANK_STACK: model::StackNode = model::StackNode {
     caller: StackId(0),
     frame: StackFrame { language: Language::Native, function: Symbol(0), file: Symbol(0), line: 0 },

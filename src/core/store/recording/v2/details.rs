@@ -91,6 +91,7 @@ stored_struct! {
     }
 }
 
+/// An allocator's limit, as a code for the variant and a size.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Limit {
     code: u8,
@@ -116,6 +117,7 @@ impl Stored<model::AllocatorLimit> for Limit {
     }
 }
 
+/// The precision of an OOM's figures, as a code for the variant and a rounding.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Basis {
     code: u8,
@@ -156,6 +158,7 @@ stored_struct! {
     without { queued }
 }
 
+/// A step's outcome, as a code for the variant and the name of its error.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Outcome {
     code: u8,

@@ -1,4 +1,4 @@
-//! The stored forms of samples, inventories, outlines and counts.
+//! The stored forms of samples, GPU inventories, totals and counters.
 
 use super::codes::OptionalCode;
 use super::stored::{Codes, Stored, stored_struct};

@@ -1,14 +1,16 @@
-//! Frames. A header has a checksum of its own, so that the next one can be found after damage.
+//! Encodes and reads frames. A frame's header has its own checksum, so that the next frame can be
+//! found after damage.
 
 use std::io::{self, Read};
 
 use crate::store::recording::input::Input;
 use crate::store::recording::layout::LARGEST_FRAME;
 
-/// The kind, the payload's length, the payload's CRC-32 and the header's.
+/// The size of a frame's header: its kind, the payload's length and CRC-32, and its own CRC-32.
 pub const HEADER: usize = CHECKED + size_of::<u32>();
 const CHECKED: usize = size_of::<u8>() + 2 * size_of::<u32>();
 
+/// What a frame's payload holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
 #[repr(u8)]
 pub enum FrameKind {
@@ -21,6 +23,7 @@ pub enum FrameKind {
     End = 5,
 }
 
+/// The parsed header of a frame.
 #[derive(Clone, Copy)]
 pub struct Header {
     pub kind: u8,
@@ -28,7 +31,8 @@ pub struct Header {
     checksum: u32,
 }
 
-/// It covers the frame's offset, so that a frame of another file, or out of place, does not pass.
+/// Computes a header's checksum. It covers the frame's offset, so that a frame from another file or
+/// another place is rejected.
 fn header_checksum(checked: &[u8], offset: u64) -> [u8; 4] {
     let mut hasher = crc32fast::Hasher::new();
     hasher.update(&offset.to_le_bytes());
@@ -37,7 +41,7 @@ fn header_checksum(checked: &[u8], offset: u64) -> [u8; 4] {
 }
 
 impl Header {
-    /// The header that `bytes` start with, if they are a sound one for this offset.
+    /// Parses the header at the start of `bytes`, if it is valid for this offset.
     pub fn parse(bytes: &[u8], offset: u64) -> Option<Self> {
         let (&kind, rest) = bytes.split_first()?;
         let (&length, rest) = rest.split_first_chunk()?;
@@ -59,10 +63,11 @@ pub fn seal(kind: u8, payload: &[u8], offset: u64, output: &mut Vec<u8>) {
     output.extend(payload);
 }
 
+/// The result of looking for the next frame in an input.
 pub enum Next {
-    /// The input holds a sound frame of this kind, for the caller to pass.
+    /// The input has buffered a valid frame of this kind, which the caller must consume.
     Frame(u8),
-    /// The input has moved past bytes that are no sound frame.
+    /// The input has skipped bytes that are not a valid frame.
     Damaged,
     /// No whole frame is there yet.
     Waiting,
@@ -91,12 +96,12 @@ pub fn next(input: &mut Input<impl Read>) -> io::Result<Next> {
     Ok(Next::Frame(header.kind))
 }
 
-/// As much of the held frame's payload as there is.
+/// Returns as much of the buffered frame's payload as there is.
 pub fn payload(input: &Input<impl Read>) -> &[u8] {
     input.held().get(HEADER..).unwrap_or_default()
 }
 
-/// The kind of the frame that the input ends in, if its header is whole.
+/// Returns the kind of the truncated frame at the input's end, if its header is whole.
 pub fn cut_kind(input: &Input<impl Read>) -> Option<u8> {
     Header::parse(input.held(), input.offset()).map(|header| header.kind)
 }

@@ -1,4 +1,5 @@
-//! Where a file's tables and checkpoints lie. The rest of it is events.
+//! The index of a recording, which locates its tables and checkpoints. The rest of the file is
+//! events.
 
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
@@ -10,28 +11,29 @@ use crate::store::recording::layout::HEADER;
 
 const END_MARKER: u64 = (frame::HEADER + size_of::<u64>()) as u64;
 
-/// How a file ends.
+/// Whether a file has an end marker, and otherwise how its last frame is treated.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Ending {
     Marked,
-    /// What there is of its last frame is read.
+    /// The file was truncated, so the whole records of its last frame are read.
     Cut,
     /// A frame that is still being written is left for later.
     Growing,
 }
 
-/// Ranges of bytes, each a run of frames, in order and apart.
+/// The byte ranges of a recording's tables and checkpoints. Each is a run of frames, and they are
+/// sorted and do not touch.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Index {
     pub tables: Vec<Range<u64>>,
-    /// One for each round, which ends a stretch.
+    /// The range of each round of checkpoints. A round ends a stretch.
     pub checkpoints: Vec<Range<u64>>,
     /// Where the last stretch ends.
     pub end: u64,
 }
 
 impl Index {
-    /// Takes note of the frames that come next in the file.
+    /// Adds the frames that come next in the file.
     pub fn add(&mut self, kind: u8, bytes: Range<u64>) {
         self.end = bytes.end;
         let runs = match FrameKind::from_repr(kind) {
@@ -45,7 +47,7 @@ impl Index {
         }
     }
 
-    /// In the order of the file.
+    /// Returns all runs of frames, in the order of the file.
     pub fn runs(&self) -> Vec<Run> {
         let run =
             |kind, &Range { start, end }: &Range<u64>| Run { kind, start, length: end - start };
@@ -56,14 +58,14 @@ impl Index {
         runs
     }
 
-    /// The bytes between two rounds of checkpoints.
+    /// Returns the bytes of a stretch, which lies between two rounds of checkpoints.
     pub fn stretch(&self, number: usize) -> Range<u64> {
         let before = number.checked_sub(1).map(|round| &self.checkpoints[round]);
         let start = before.map_or(HEADER as u64, |round| round.end);
         start..self.checkpoints.get(number).map_or(self.end, |round| round.start)
     }
 
-    /// The index that a finished file's end marker leads to, if both are sound.
+    /// Reads the index that a finished file's end marker points to, if both are valid.
     pub fn stored(file: &mut (impl Read + Seek), length: u64) -> io::Result<Option<Self>> {
         let Some(marker) = length.checked_sub(END_MARKER) else { return Ok(None) };
         let Some(payload) = payloads(file, marker..length, FrameKind::End)? else {
@@ -94,8 +96,8 @@ impl Index {
         Some(Self { end, ..index })
     }
 
-    /// The index of a cut file, from the headers of its frames. `None` if one is damaged, or if the
-    /// file was finished after all.
+    /// Rebuilds the index of a truncated file from its frames' headers. Returns `None` if one is
+    /// damaged, or if the file was finished after all.
     pub fn walked(
         file: &mut (impl Read + Seek),
         length: u64,
@@ -122,13 +124,13 @@ impl Index {
     }
 }
 
-/// An input that has only these bytes of the file.
+/// Returns an input that reads only these bytes of the file.
 pub fn part<F: Read + Seek>(file: &mut F, bytes: Range<u64>) -> io::Result<Input<impl Read>> {
     file.seek(SeekFrom::Start(bytes.start))?;
     Ok(Input::new(BufReader::new(file.take(bytes.end - bytes.start)), bytes.start))
 }
 
-/// The payloads in these bytes joined together, if all are sound frames of this kind.
+/// Joins the payloads in these bytes, if all are valid frames of this kind.
 fn payloads(
     file: &mut (impl Read + Seek),
     bytes: Range<u64>,

@@ -13,6 +13,7 @@ use super::tracks::{Annotation, Exit, Origin, StackNode, TrackInfo};
 use crate::model::{self, Change, ObjectId, RecordEntry, Time};
 use crate::store::recording::summary::Summary;
 
+/// The encoded records of a frame that is being filled.
 #[derive(Default)]
 pub struct Payload {
     bytes: Vec<u8>,
@@ -41,7 +42,7 @@ impl Payload {
         Ok(())
     }
 
-    /// As `put`, with fields at the end that are left out if there are none.
+    /// Works like `put`, with optional fields at the record's end.
     fn put_with(
         &mut self,
         tag: Tag,
@@ -64,7 +65,7 @@ impl Payload {
         self.put(Tag::Track, track)
     }
 
-    /// `number` is that of the symbol, stack or origin that the entry defines, if it does.
+    /// Appends an entry. `number` is that of the symbol, stack or origin that it defines, if any.
     pub fn put_entry(&mut self, entry: &RecordEntry, number: u32) -> io::Result<()> {
         match entry {
             RecordEntry::Event(event) => self.put_event(event.time, &event.change),

@@ -1,4 +1,4 @@
-//! Records. Each is a tag, a length and a body in the postcard encoding.
+//! The records inside a frame. Each is a tag, a length and a body in the postcard encoding.
 
 use std::num::NonZeroU32;
 
@@ -11,12 +11,13 @@ use crate::model::{Address, Bytes, Object, ObjectId, OriginId, Symbol, Time};
 // `stored_struct!` looks for the in-memory form of `Summary` under this name.
 use crate::store::recording::summary as model;
 
-/// The tag, the length, the time and a byte more.
+/// The fewest bytes in an event: the tag, the length, the time and one more.
 pub const SMALLEST_EVENT: u64 = 4;
-/// The tag, the length, the name's number and a byte more.
+/// The fewest bytes in a name's record: the tag, the length, the name's number and one more.
 pub const SMALLEST_NAME: u64 = 4;
 
-/// Each comment gives the body.
+/// The first byte of a record, which says what it is. The comment on each variant lists the fields
+/// of the record's body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
 #[repr(u8)]
 pub enum Tag {
@@ -43,7 +44,7 @@ pub enum Tag {
     Gap = 8,
     /// How many events follow in it.
     Baseline = 9,
-    /// `TotalsRange`, and then how many events it stands for.
+    /// An evicted page's `TotalsRange`, and then how many events it stands for.
     Outline = 10,
 
     /// `TrackInfo`.
@@ -56,7 +57,7 @@ pub enum Tag {
     Origin = 14,
     /// The object's id and `Annotation`, then the symbol of its name, and then whether it is garbage.
     Annotation = 15,
-    /// The number of events and `TrackCounters`.
+    /// The number of evicted events, and `TrackCounters`.
     Thinned = 16,
     /// `Sample`.
     Sample = 17,
@@ -66,7 +67,7 @@ pub enum Tag {
     Output = 19,
     /// `Exit`.
     Exit = 20,
-    /// `Summary`, and then how many events it stands for, if it has outlines among its own.
+    /// `Summary`, and then how many of the source's events it covers, if some are in evicted pages.
     Summary = 21,
     /// `Checkpoint`. It follows its members: records of `Put`, `Pool` and `Annotation`.
     Checkpoint = 22,
@@ -82,15 +83,15 @@ pub fn take<'a>(payload: &mut &'a [u8]) -> Option<(u8, &'a [u8])> {
     Some(record)
 }
 
-/// The records that follow belong to this track. Their times and ids start again from 0.
+/// The record that selects the track of those that follow. Their times and ids start again from 0.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Track {
     pub number: u32,
-    /// How many events it has had. It shows a reader that some are missing.
+    /// How many events the track has had, from which a reader can tell that some are missing.
     pub position: u64,
 }
 
-/// Times and ids are stored as steps from those of the event before, which are short.
+/// The previous event's time and object id. The next event's are stored as deltas, which are short.
 #[derive(Default)]
 pub struct Previous {
     time: u64,
@@ -121,10 +122,11 @@ impl Previous {
     }
 }
 
-/// An object but for its id, which comes before it. Version 1 stores the same fields.
+/// The stored form of an object, without its id, which comes before it. Version 1 has the same
+/// fields.
 #[derive(Serialize, Deserialize)]
 pub struct Put {
-    /// 0 for none.
+    /// The parent's id, or 0 if there is none.
     parent: u32,
     kind: u8,
     state: u8,
@@ -190,10 +192,12 @@ stored_struct! {
     without { stands_for }
 }
 
+/// The record that ends a track's checkpoint, after those of its objects, pools and annotations.
 #[derive(Serialize, Deserialize)]
 pub struct Checkpoint {
     pub time: u64,
-    /// They may fill several frames, so this shows whether all of them were read.
+    /// The number of those records. They may fill several frames, so this shows whether all were
+    /// read.
     pub members: u64,
     pub counts: TrackCounters,
 }

@@ -43,6 +43,7 @@ stored_struct! {
     }
 }
 
+/// How a track's process ended, as a code for the variant and an exit status.
 #[derive(Serialize, Deserialize)]
 pub struct Ending {
     code: u8,
@@ -74,6 +75,7 @@ impl Stored<model::ProcessEnd> for Ending {
     }
 }
 
+/// An exit code, or the number of the signal that killed a process.
 #[derive(Serialize, Deserialize)]
 pub struct Exit {
     number: i32,
