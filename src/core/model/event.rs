@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Address, Bytes, Object, ObjectId, Oom, Outline, Pool, Reading, Symbol, Time};
+use super::{Address, Bytes, Object, ObjectId, Oom, PageSummary, Pool, Reading, Symbol, Time};
 
 /// One timestamped change in a track, such as an allocation, a free or an OOM. Its process, device
 /// and provenance are those of the track.
@@ -33,7 +33,7 @@ pub enum Change {
     /// This many of the following events describe what existed before the track began.
     Baseline(u32),
     /// The summary of an evicted page, which replaces events that were dropped from memory.
-    Outline(Box<Outline>),
+    PageSummary(Box<PageSummary>),
 }
 
 impl Change {

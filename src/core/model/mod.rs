@@ -64,14 +64,15 @@ pub use reading::{
     ADDRESS_STEP, LARGEST_CONTEXT, POOL_RESERVATION_FACTOR, ProcessLimit, ProcessLimitSource,
     Reading, Sample, USUAL_CONTEXT,
 };
-pub use record::{PoolCounters, Record, RecordEntry, TrackCounters};
+pub(crate) use record::{PoolCounters, TrackCounters};
+pub use record::{Record, RecordEntry};
 pub use report::{
     HostFigures, LargeBlock, MemoryHolders, Report, ReportRow, ReportTable, ReservationGroup,
     Retainer, RoleFigures, SummaryFigures,
 };
 pub use size_parsing::ParseSizeError;
 pub use torch_settings::{AllocConfError, TorchSettings};
-pub use totals_range::{Outline, TotalsRange};
+pub use totals_range::{PageSummary, TotalsRange};
 pub use track_info::{Provenance, TrackInfo, TrackSource};
 pub use units::{Address, Bytes, GIB, KIB, MIB, Time, format_duration, format_rate};
 pub use verdict::{

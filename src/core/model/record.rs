@@ -28,7 +28,7 @@ pub enum RecordEntry {
     Annotation(ObjectId, Box<Annotation>),
     /// The number of earlier events that survive only in evicted pages, and the counters with those
     /// events included.
-    Thinned(u64, Box<TrackCounters>),
+    Evicted(u64, Box<TrackCounters>),
     Sample(Box<Sample>),
     /// The machine's GPUs and processes. This variant and those after it belong to no track.
     Inventory(Box<GpuInventory>),

@@ -13,7 +13,7 @@ pub struct TotalsRange {
 
 /// The summary that remains of an evicted page, which is a run of events dropped from memory.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Outline {
+pub struct PageSummary {
     pub span: TotalsRange,
     /// How many events were dropped, or 0 if the file does not say.
     pub events: u64,

@@ -27,7 +27,7 @@ impl<T> EventMap<T> {
         T: Clone,
     {
         let mut map = Self::default();
-        for (first, slots) in track.pages.held(track.all()) {
+        for (first, slots) in track.pages.resident(track.all()) {
             map.runs.push((first, map.values.len()));
             map.values.resize(map.values.len() + slots.len(), value.clone());
             map.end = first + slots.len() as u64;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::retention::{FAILURES_KEPT, Landmarks};
 use super::track::Track;
-use crate::model::{Change, Event, EventId, Outline, Time};
+use crate::model::{Change, Event, EventId, PageSummary, Time};
 
 /// Evicted pages divide the track's time into this many slices, which is several for each column of
 /// the widest timeline.
@@ -15,20 +15,20 @@ impl Track {
     pub(super) fn evict(&mut self, budget: usize) {
         let end = self.slots.len();
         // A checkpoint that is still arriving cannot be restated.
-        if !self.breaks.is_known(end) {
+        if !self.unknown.is_known(end) {
             return;
         }
-        let newest = self.breaks.known_from(end.saturating_sub(budget / 2));
+        let newest = self.unknown.known_from(end.saturating_sub(budget / 2));
         let mut rebuilt = Self::default();
         let mut from = 0;
         for window in self.landmarks().windows(budget) {
-            let start = self.breaks.known_from(window.start as usize);
+            let start = self.unknown.known_from(window.start as usize);
             if window.start > 0 && from < start {
                 self.summarise(from..start, newest, &mut rebuilt);
                 rebuilt.restate(self.time_after(start), self.state_after(start));
                 from = start;
             }
-            let until = self.breaks.known_until(window.end.min(end as u64) as usize);
+            let until = self.unknown.known_until(window.end.min(end as u64) as usize);
             let until = until.unwrap_or(0).max(from);
             for event in &self.slots[from..until] {
                 rebuilt.push(event.clone());
@@ -58,7 +58,7 @@ impl Track {
             self.has_detail(position).then_some(slot..slot)
         };
         Landmarks {
-            known: self.breaks.known_from(0) as u64..self.slots.len() as u64,
+            known: self.unknown.known_from(0) as u64..self.slots.len() as u64,
             peak: place(self.peak_position()),
             first_failure: self.first_failure().and_then(|(id, _)| place(id)),
             viewed: self.viewed.iter().copied().filter_map(place).collect(),
@@ -81,7 +81,7 @@ impl Track {
             let to = failure.map_or(to, |slot| slot + 1);
             if let Some(span) = self.span_of_slots(from..to) {
                 let events = self.pages.positions_after(to).1 - rebuilt.end();
-                let change = Change::Outline(Outline { span, events }.into());
+                let change = Change::PageSummary(PageSummary { span, events }.into());
                 rebuilt.push(Event { time, change });
             }
             if let Some(slot) = failure {

@@ -12,9 +12,9 @@ pub struct History {
     pub tracks: Vec<Track>,
     inventories: Vec<GpuInventory>,
     /// The most resident events that all the long tracks may have together.
-    most_events: usize,
+    max_events: usize,
     /// The fewest resident events that eviction limits a track to.
-    least_share: usize,
+    min_share: usize,
     /// The number of resident events that each track may have at present.
     share: usize,
 }
@@ -29,28 +29,28 @@ impl History {
     /// The default bound on resident events, which take about 4 GiB of memory.
     pub const MOST_EVENTS: usize = 50_000_000;
 
-    /// Creates a history in which a track that exceeds `most_events` evicts its older half, except
+    /// Creates a history in which a track that exceeds `max_events` evicts its older half, except
     /// for what the retention policy keeps.
-    pub fn bounded(most_events: usize) -> Self {
-        Self::shared(most_events, most_events)
+    pub fn bounded(max_events: usize) -> Self {
+        Self::shared(max_events, max_events)
     }
 
-    /// Creates a history like `bounded`, but the tracks that have more than `least_share` events
+    /// Creates a history like `bounded`, but the tracks that have more than `min_share` events
     /// divide the bound among them.
-    pub fn shared(most_events: usize, least_share: usize) -> Self {
+    pub fn shared(max_events: usize, min_share: usize) -> Self {
         Self {
             tracks: Vec::new(),
             inventories: Vec::new(),
-            most_events,
-            least_share,
-            share: most_events,
+            max_events,
+            min_share,
+            share: max_events,
         }
     }
 
-    fn divide_again(&mut self) {
-        let is_long = |track: &&Track| track.slots.len() >= self.least_share || track.evicted > 0;
+    fn rebalance(&mut self) {
+        let is_long = |track: &&Track| track.slots.len() >= self.min_share || track.evicted > 0;
         let long = self.tracks.iter().filter(is_long).count();
-        self.share = (self.most_events / long.max(1)).max(self.least_share);
+        self.share = (self.max_events / long.max(1)).max(self.min_share);
     }
 
     /// Adds a record. One for a track that was never opened is ignored.
@@ -65,8 +65,8 @@ impl History {
                 track.push(event);
                 if track.slots.len() - track.slots_before_newest > self.share {
                     track.evict(self.share);
-                } else if track.slots.len() == self.least_share {
-                    self.divide_again();
+                } else if track.slots.len() == self.min_share {
+                    self.rebalance();
                 }
             }
             (RecordEntry::Info(info), Some(track)) => track.info = *info,
@@ -77,7 +77,7 @@ impl History {
             (RecordEntry::Annotation(id, annotation), Some(track)) => {
                 track.annotations.insert(id, *annotation);
             }
-            (RecordEntry::Thinned(events, counts), Some(track)) => {
+            (RecordEntry::Evicted(events, counts), Some(track)) => {
                 track.evicted = track.evicted.saturating_add(events);
                 track.restore(&counts);
             }
@@ -143,7 +143,7 @@ impl History {
                 .annotations()
                 .map(|(id, annotation)| RecordEntry::Annotation(id, Box::new(annotation.clone())));
             let evicted = (track.evicted > 0)
-                .then(|| RecordEntry::Thinned(track.evicted, track.counts().into()));
+                .then(|| RecordEntry::Evicted(track.evicted, track.counts().into()));
             std::iter::once(RecordEntry::Info(Box::new(track.info.clone())))
                 .chain(track.names.symbols().iter().cloned().map(RecordEntry::Symbol))
                 .chain(track.names.stacks().iter().copied().map(RecordEntry::Stack))

@@ -3,14 +3,14 @@
 use std::num::NonZeroU32;
 
 use super::history::History;
-use super::stacks::Stacks;
+use super::stacks::StackInterner;
 use crate::model::{
     Annotation, Change, Event, FastMap, Language, Object, ObjectId, Origin, OriginId, Reading,
     Record, RecordEntry, Sample, StackFrame, Symbol, Time, TrackInfo,
 };
 
 /// An unchanged reading is repeated this often, so that a quiet track's period still grows.
-const SIGN_OF_LIFE: std::time::Duration = std::time::Duration::from_secs(2);
+const HEARTBEAT: std::time::Duration = std::time::Duration::from_secs(2);
 
 /// Collects the records of one track as a source makes them, until they are drained into a history.
 pub struct Journal {
@@ -20,7 +20,7 @@ pub struct Journal {
     info: TrackInfo,
     symbols: FastMap<Box<str>, Symbol>,
     symbol_count: u32,
-    stacks: Stacks,
+    stacks: StackInterner,
     origins: FastMap<Origin, OriginId>,
     next_id: NonZeroU32,
     last_sample: Option<Sample>,
@@ -36,7 +36,7 @@ impl Journal {
             info,
             symbols: FastMap::default(),
             symbol_count: 0,
-            stacks: Stacks::default(),
+            stacks: StackInterner::default(),
             origins: FastMap::default(),
             next_id: NonZeroU32::MIN,
             last_sample: None,
@@ -164,7 +164,7 @@ impl Journal {
     pub fn sample(&mut self, time: Time, reading: Reading) {
         if self
             .last_sample
-            .is_none_or(|last| last.reading != reading || time - last.time >= SIGN_OF_LIFE)
+            .is_none_or(|last| last.reading != reading || time - last.time >= HEARTBEAT)
         {
             self.last_sample = Some(Sample { time, reading });
             self.push(RecordEntry::Sample(Box::new(Sample { time, reading })));

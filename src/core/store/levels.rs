@@ -10,7 +10,7 @@ pub(super) const COARSE: usize = 64 * FINE;
 
 /// A two-level pyramid of the lowest and highest totals over each aligned run of a track's slots.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Levels {
+pub(super) struct TotalsPyramid {
     /// The totals before each run of `FINE` events.
     pub starts: Vec<Totals>,
     pub fine: Vec<Option<TotalsRange>>,
@@ -18,7 +18,7 @@ pub(super) struct Levels {
     pub coarse: Vec<Option<TotalsRange>>,
 }
 
-impl Levels {
+impl TotalsPyramid {
     #[inline]
     pub fn push(&mut self, index: usize, before: &Totals, span: Option<TotalsRange>) {
         match self.fine.last_mut() {

@@ -8,7 +8,6 @@
 //! replaced by pages, which summarise them, and then by a baseline, which is a list of events that
 //! restates everything that they changed.
 
-mod breaks;
 mod checkpoint;
 mod event_map;
 mod eviction;
@@ -25,6 +24,7 @@ mod series;
 mod stacks;
 mod tallies;
 mod track;
+mod unknown_ranges;
 
 pub use event_map::EventMap;
 pub use history::History;

@@ -1,7 +1,7 @@
 //! Translates between event ids and slots, the indexes of a track's dense private vectors.
 //!
 //! A resident event has one id and one slot. An evicted page has many ids, but slots only for its
-//! summary (a `Change::Outline`) and for the OOMs that it keeps. A run of evicted pages ends in a
+//! `Change::PageSummary` and for the OOMs that it keeps. A run of evicted pages ends in a
 //! checkpoint: a `Change::Baseline` and the events after it (its members), which restate what the
 //! pages changed.
 //!
@@ -11,11 +11,11 @@
 
 use std::ops::Range;
 
-use super::breaks::Breaks;
+use super::unknown_ranges::UnknownRanges;
 use crate::model::{Change, EventId};
 
 /// A file can claim any number of evicted events. Below this, sums and multiples of ids are safe.
-const HIGHEST_CLAIM: EventId = EventId(1 << 48);
+const MAX_CLAIMED_ID: EventId = EventId(1 << 48);
 /// The number of ids given to a page whose file does not count its events. Two is the fewest that
 /// have a position between them.
 const UNCOUNTED: u64 = 2;
@@ -63,11 +63,11 @@ pub(super) struct PageTable {
 }
 
 impl PageTable {
-    /// Adds the next slot, which `breaks` must already have. Returns whether it is a resident
+    /// Adds the next slot, which `unknown` must already have. Returns whether it is a resident
     /// event.
     #[inline]
-    pub fn push(&mut self, slot: usize, change: &Change, breaks: &Breaks) -> bool {
-        let Some((start, checkpoint)) = breaks.open_eviction(slot) else {
+    pub fn push(&mut self, slot: usize, change: &Change, unknown: &UnknownRanges) -> bool {
+        let Some((start, checkpoint)) = unknown.open_eviction(slot) else {
             self.end = self.end + 1;
             return true;
         };
@@ -79,10 +79,10 @@ impl PageTable {
         if slot >= checkpoint {
             run.members = slot - checkpoint;
             self.end = self.end.max(run.ids.start + run.members as u64);
-        } else if let Change::Outline(outline) = change {
-            run.is_counted |= outline.events > 0;
-            let events = if run.is_counted { outline.events } else { UNCOUNTED };
-            let end = self.end + events.min((HIGHEST_CLAIM - self.end).max(UNCOUNTED));
+        } else if let Change::PageSummary(summary) = change {
+            run.is_counted |= summary.events > 0;
+            let events = if run.is_counted { summary.events } else { UNCOUNTED };
+            let end = self.end + events.min((MAX_CLAIMED_ID - self.end).max(UNCOUNTED));
             run.pages.push(EvictedPage { ids: self.end..end, slots: slot..slot + 1 });
             self.end = end;
         } else if let Some(page) = run.pages.last_mut() {
@@ -135,7 +135,7 @@ impl PageTable {
     }
 
     /// Iterates over the runs of ids that have slots, giving each run's first id and its slots.
-    pub fn held(
+    pub fn resident(
         &self,
         ids: Range<EventId>,
     ) -> impl DoubleEndedIterator<Item = (EventId, Range<usize>)> + Clone {

@@ -10,10 +10,10 @@ pub(super) const FAILURES_KEPT: usize = 256;
 
 /// The most events kept before a landmark. It should hold a few training iterations, since roles
 /// are inferred from earlier ones.
-const MOST_BEFORE: u64 = 100_000;
+const MAX_BEFORE: u64 = 100_000;
 /// The most events kept after a landmark. It should hold the rest of the iteration, since roles are
 /// also inferred from how long blocks live.
-const MOST_AFTER: u64 = 50_000;
+const MAX_AFTER: u64 = 50_000;
 /// Under a small bound, the two parts of a window are at most these fractions of the newest events.
 const BEFORE_DIVISOR: u64 = 4;
 const AFTER_DIVISOR: u64 = 8;
@@ -34,8 +34,8 @@ impl Landmarks {
     /// start and may overlap. The newest events get half of the budget.
     pub fn windows(self, budget: usize) -> Vec<Range<u64>> {
         let newest = budget as u64 / 2;
-        let before = (newest / BEFORE_DIVISOR).min(MOST_BEFORE);
-        let after = (newest / AFTER_DIVISOR).clamp(1, MOST_AFTER);
+        let before = (newest / BEFORE_DIVISOR).min(MAX_BEFORE);
+        let after = (newest / AFTER_DIVISOR).clamp(1, MAX_AFTER);
         let round = |place: Range<u64>, after| {
             place.start.saturating_sub(before)..place.end.saturating_add(after)
         };

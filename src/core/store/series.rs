@@ -4,21 +4,21 @@ use super::track::Track;
 use crate::model::{Bytes, GpuInventory, Reading, Sample};
 
 /// The most samples that a track keeps, which is several for each column of the widest timeline.
-const MOST_SAMPLES: usize = 2048;
+const MAX_SAMPLES: usize = 2048;
 /// When the series is full, this many of the oldest samples are merged into at most `SLICES`.
-const OLDER_SAMPLES: usize = MOST_SAMPLES * 3 / 4;
-const SLICES: u64 = MOST_SAMPLES as u64 / 4;
+const OLDER_SAMPLES: usize = MAX_SAMPLES * 3 / 4;
+const SLICES: u64 = MAX_SAMPLES as u64 / 4;
 
 /// Fewer inventories are kept than samples, since each lists every process.
-const MOST_INVENTORIES: usize = MOST_SAMPLES / 2;
-const OLDER_INVENTORIES: usize = MOST_INVENTORIES * 3 / 4;
+const MAX_INVENTORIES: usize = MAX_SAMPLES / 2;
+const OLDER_INVENTORIES: usize = MAX_INVENTORIES * 3 / 4;
 /// Each time slice keeps two inventories.
-const INVENTORY_SLICES: u64 = MOST_INVENTORIES as u64 / 4;
+const INVENTORY_SLICES: u64 = MAX_INVENTORIES as u64 / 4;
 
 /// Appends an inventory. If the series is full, each equal slice of the older time keeps only its
 /// fullest inventory, so that a spike survives, and its last, which is valid until the next.
 pub(super) fn push_inventory(inventories: &mut Vec<GpuInventory>, mut inventory: GpuInventory) {
-    if inventories.len() >= MOST_INVENTORIES {
+    if inventories.len() >= MAX_INVENTORIES {
         let start = inventories[0].time.0;
         let slice = (inventories[OLDER_INVENTORIES].time.0 - start) / INVENTORY_SLICES + 1;
         let slice_of = |inventory: &GpuInventory| (inventory.time.0 - start) / slice;
@@ -58,8 +58,8 @@ fn merged(earlier: Sample, later: Sample) -> Sample {
 
 impl Track {
     pub(super) fn push_sample(&mut self, mut sample: Sample) {
-        if self.samples.len() >= MOST_SAMPLES {
-            self.thin_samples();
+        if self.samples.len() >= MAX_SAMPLES {
+            self.downsample();
         }
         // A live process always has resident memory, so zero means that it was sampled while
         // exiting.
@@ -73,7 +73,7 @@ impl Track {
     }
 
     /// Merges the older samples into even slices of time, so that the whole period keeps its shape.
-    fn thin_samples(&mut self) {
+    fn downsample(&mut self) {
         let recent = self.samples.split_off(OLDER_SAMPLES);
         let start = self.samples[0].time.0;
         let slice = (recent[0].time.0 - start) / SLICES + 1;

@@ -4,7 +4,7 @@ use crate::model::{FastMap, StackFrame, StackId, StackNode};
 
 /// Interns a track's call stacks in a prefix tree, so that each is defined once.
 #[derive(Default)]
-pub(super) struct Stacks {
+pub(super) struct StackInterner {
     /// The nodes, each at the index of its id minus one.
     nodes: Vec<StackNode>,
     /// The nodes that do not come straight after their callers. A new stack is one branch and then
@@ -12,7 +12,7 @@ pub(super) struct Stacks {
     branches: FastMap<StackNode, StackId>,
 }
 
-impl Stacks {
+impl StackInterner {
     /// Returns the id of a stack whose `frames` have the innermost first. `define` is called with
     /// each new node, callers before callees.
     pub fn intern(&mut self, frames: &[StackFrame], mut define: impl FnMut(StackNode)) -> StackId {

@@ -1,7 +1,7 @@
 use super::*;
 use crate::model::{
     Address, Annotation, Bytes, Change, Event, EventId, Extent, GIB, MIB, Object, ObjectKind,
-    Outline, Pool, Reading, Role, Time, Totals, TotalsRange, TrackInfo,
+    PageSummary, Pool, Reading, Role, Time, Totals, TotalsRange, TrackInfo,
 };
 use crate::testing::{Plot, fixture, history_of, random_records};
 
@@ -9,8 +9,8 @@ fn block(size: Bytes) -> Object {
     Object::backed(ObjectKind::Block, Extent::new(Address::NULL, size))
 }
 
-fn random_track(seed: u64, ticks: usize, plot: Plot, most_events: usize) -> Track {
-    history_of(random_records(0, seed, ticks, plot), most_events).tracks.remove(0)
+fn random_track(seed: u64, ticks: usize, plot: Plot, max_events: usize) -> Track {
+    history_of(random_records(0, seed, ticks, plot), max_events).tracks.remove(0)
 }
 
 /// The objects in order of id, and the pools.
@@ -48,7 +48,7 @@ pub fn assert_same_ids(part: &Track, whole: &Track) {
     // A fold over what it gives out, restated events included, ends in the true state.
     let mut totals = Totals::default();
     for (id, event) in part.events(part.all()) {
-        assert!(!matches!(event.change, Change::Outline(_) | Change::Baseline(_)));
+        assert!(!matches!(event.change, Change::PageSummary(_) | Change::Baseline(_)));
         assert_eq!(part.event(id), Some(event));
         let (old, new) = part.versions(id);
         totals.replace(old, new);
@@ -102,30 +102,30 @@ fn eviction_keeps_the_start_the_peak_and_the_first_failure_in_detail() {
     for (spike, failure) in plots {
         let plot = Plot { spike: Some(spike), failure: Some(failure) };
         let whole = random_track(3, 20_000, plot, usize::MAX);
-        let thinned = random_track(3, 20_000, plot, MOST);
-        assert_true_where_detailed(&thinned, &whole);
-        assert_same_ids(&thinned, &whole);
+        let bounded = random_track(3, 20_000, plot, MOST);
+        assert_true_where_detailed(&bounded, &whole);
+        assert_same_ids(&bounded, &whole);
         let failed_at = whole.first_failure().unwrap().0;
         for position in [EventId(before), whole.peak_position(), failed_at] {
-            assert!(thinned.has_detail(position));
-            assert_eq!(state(&thinned, position), state(&whole, position));
+            assert!(bounded.has_detail(position));
+            assert_eq!(state(&bounded, position), state(&whole, position));
             let lead = position - before..position.max(EventId(before - 1)) + 1;
             let lead = if position == EventId(before) { EventId::FIRST..position } else { lead };
-            assert!(thinned.events(lead.clone()).eq(whole.events(lead)));
+            assert!(bounded.events(lead.clone()).eq(whole.events(lead)));
         }
-        assert_eq!(thinned.peak_position(), whole.peak_position());
-        assert!(thinned.slots.len() < 2 * MOST);
-        assert_eq!(thinned.evicted() + thinned.resident_count(), whole.resident_count());
-        assert_eq!(thinned.counts(), whole.counts());
-        assert_eq!(thinned.span(thinned.all()), whole.span(whole.all()));
-        assert!(thinned.failures(thinned.all()).eq(whole.failures(whole.all())));
+        assert_eq!(bounded.peak_position(), whole.peak_position());
+        assert!(bounded.slots.len() < 2 * MOST);
+        assert_eq!(bounded.evicted() + bounded.resident_count(), whole.resident_count());
+        assert_eq!(bounded.counts(), whole.counts());
+        assert_eq!(bounded.span(bounded.all()), whole.span(whole.all()));
+        assert!(bounded.failures(bounded.all()).eq(whole.failures(whole.all())));
         for (id, _) in whole.failures(whole.all()) {
-            assert_eq!(thinned.time_of(id), whole.time_of(id));
+            assert_eq!(bounded.time_of(id), whole.time_of(id));
         }
 
         let history = history_of(random_records(0, 3, 20_000, plot), MOST);
         let copy = history_of(history.records(), usize::MAX).tracks.remove(0);
-        assert_eq!((copy.counts(), copy.evicted()), (whole.counts(), thinned.evicted()));
+        assert_eq!((copy.counts(), copy.evicted()), (whole.counts(), bounded.evicted()));
         assert_same_ids(&copy, &whole);
     }
 }
@@ -155,7 +155,9 @@ fn a_page_that_claims_any_number_of_events_costs_nothing_to_pass_over() {
     for events in [0, 1, 100_000_000, u64::MAX] {
         let mut journal = Journal::new(0, TrackInfo::default());
         journal.add(block(MIB));
-        journal.event(Change::Outline(Outline { span: TotalsRange::default(), events }.into()));
+        journal.event(Change::PageSummary(
+            PageSummary { span: TotalsRange::default(), events }.into(),
+        ));
         journal.event(Change::Baseline(3));
         for _ in 0..4 {
             journal.add(block(MIB));
@@ -213,7 +215,7 @@ fn annotations_are_kept_for_as_long_as_their_objects() {
 }
 
 #[test]
-fn positions_have_detail_between_breaks_and_baselines_remove_first() {
+fn positions_have_detail_between_unknown_ranges_and_baselines_remove_first() {
     let plot = Plot { spike: Some(3000), failure: Some(6000) };
     let track = random_track(3, 12_000, plot, 2000);
     let ranges: Vec<_> = track.detailed_ranges().collect();
@@ -245,16 +247,16 @@ fn positions_have_detail_between_breaks_and_baselines_remove_first() {
 fn a_peak_has_no_detail_where_only_an_evicted_page_has_it() {
     for (later, has_detail) in [(MIB, false), (GIB, true)] {
         let mut journal = Journal::new(0, TrackInfo::default());
-        let outline = TotalsRange::flat(Totals { used: GIB, ..Totals::default() });
-        journal.event(Change::Outline(Outline { span: outline, events: 0 }.into()));
+        let span = TotalsRange::flat(Totals { used: GIB, ..Totals::default() });
+        journal.event(Change::PageSummary(PageSummary { span, events: 0 }.into()));
         journal.event(Change::Baseline(0));
         for _ in 0..100 {
             let block = journal.add(block(later));
             journal.remove(&block);
         }
         let records: Vec<_> = journal.drain().collect();
-        for most_events in [usize::MAX, 40] {
-            let track = &history_of(records.clone(), most_events).tracks[0];
+        for max_events in [usize::MAX, 40] {
+            let track = &history_of(records.clone(), max_events).tracks[0];
             assert_eq!(track.has_detail(track.peak_position()), has_detail);
         }
     }

@@ -11,11 +11,11 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::breaks::Breaks;
-use super::levels::Levels;
+use super::levels::TotalsPyramid;
 use super::live_set::LiveSet;
 use super::pages::PageTable;
 use super::tallies::{Tallies, Tally};
+use super::unknown_ranges::UnknownRanges;
 use crate::model::{
     Annotation, Change, Event, EventId, NameTable, Object, ObjectId, PoolKind, Sample, Symbol,
     Time, TotalsRange, TrackCounters, TrackInfo,
@@ -72,15 +72,15 @@ pub struct Track {
     /// its later slots link back to the previous version.
     links: Vec<u32>,
     pub(super) pages: PageTable,
-    pub(super) breaks: Breaks,
+    pub(super) unknown: UnknownRanges,
     revision: Revision,
     /// The live set after the latest event.
     pub(super) head: LiveSet,
     most_alive: usize,
     /// Copies of the live set at intervals, from which a seek starts.
     live_sets: Vec<LiveSet>,
-    levels: Levels,
-    /// This and the next three list the slots of each kind of event, in order.
+    levels: TotalsPyramid,
+    /// This field and the next three list the slots of each kind of event, in order.
     steps: Vec<u32>,
     ooms: Vec<u32>,
     transfers: Vec<u32>,
@@ -130,8 +130,8 @@ impl Track {
         let replaced = self.head.fold(&event);
         self.most_alive = self.most_alive.max(self.head.object_count());
         self.links.push(replaced.map_or(NO_LINK, |versions| versions.latest));
-        self.breaks.push(slot, &event.change);
-        if !self.pages.push(slot, &event.change, &self.breaks) {
+        self.unknown.push(slot, &event.change);
+        if !self.pages.push(slot, &event.change, &self.unknown) {
             self.revision = Revision::fresh();
         }
         match &event.change {
@@ -159,8 +159,8 @@ impl Track {
 
         let before = self.tallies.totals;
         let old = replaced.and_then(|versions| object_of(&self.slots[versions.latest as usize]));
-        self.tallies.count(old, object_of(&event), self.breaks.is_restated(slot));
-        let shown = self.breaks.shown(slot, &event.change, &self.tallies.totals);
+        self.tallies.count(old, object_of(&event), self.unknown.is_restated(slot));
+        let shown = self.unknown.shown(slot, &event.change, &self.tallies.totals);
         self.levels.push(slot, &before, shown);
         self.slots.push(event);
     }
@@ -193,7 +193,7 @@ impl Track {
         &self,
         ids: Range<EventId>,
     ) -> impl DoubleEndedIterator<Item = (EventId, &Event)> + Clone {
-        self.pages.held(ids).flat_map(|(first, slots)| {
+        self.pages.resident(ids).flat_map(|(first, slots)| {
             let events = self.slots[slots].iter().enumerate();
             events.map(move |(offset, event)| (first + offset as u64, event))
         })
@@ -249,13 +249,13 @@ impl Track {
     /// before the history began or among lost or evicted events.
     #[inline]
     pub fn is_restated(&self, id: EventId) -> bool {
-        self.pages.slot_of(id).is_some_and(|slot| self.breaks.is_restated(slot))
+        self.pages.slot_of(id).is_some_and(|slot| self.unknown.is_restated(slot))
     }
 
     /// Returns whether every object that was alive at this position is known.
     #[inline]
     pub fn has_detail(&self, position: EventId) -> bool {
-        self.breaks.is_known(self.pages.slots_before(position))
+        self.unknown.is_known(self.pages.slots_before(position))
     }
 
     #[inline]
@@ -265,26 +265,26 @@ impl Track {
 
     /// Returns the nearest position at or after this one that has detail, or else the end.
     pub fn detail_from(&self, position: EventId) -> EventId {
-        self.position_after(self.breaks.known_from(self.pages.slots_before(position)))
+        self.position_after(self.unknown.known_from(self.pages.slots_before(position)))
     }
 
     /// Returns the nearest position at or before this one that has detail, or else the first that
     /// has.
     pub fn detail_until(&self, position: EventId) -> EventId {
-        let known = self.breaks.known_until(self.pages.slots_before(position));
-        self.position_after(known.unwrap_or_else(|| self.breaks.known_from(0)))
+        let known = self.unknown.known_until(self.pages.slots_before(position));
+        self.position_after(known.unwrap_or_else(|| self.unknown.known_from(0)))
     }
 
     /// Iterates over the unbroken runs of events. Every position in one, including its end, has
     /// detail.
     pub fn detailed_ranges(&self) -> impl Iterator<Item = Range<EventId>> {
-        let runs = self.breaks.known_runs(self.slots.len());
+        let runs = self.unknown.known_runs(self.slots.len());
         runs.map(|slots| self.position_after(slots.start)..self.position_after(slots.end))
     }
 
     /// Returns the last of `detailed_ranges`. It is empty while a checkpoint is still arriving.
     pub fn newest_detail(&self) -> Range<EventId> {
-        self.position_after(self.breaks.last_end())..self.end()
+        self.position_after(self.unknown.last_end())..self.end()
     }
 
     pub fn tally(&self, pool: Symbol) -> Tally {

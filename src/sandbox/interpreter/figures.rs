@@ -19,9 +19,9 @@ pub fn last_command(track: &Track, position: EventId) -> Option<usize> {
 }
 
 /// Returns the given track and those directly before it that have the same label.
-fn runs_with_same_label(history: &History, run: usize) -> impl Iterator<Item = &Track> {
-    let label = &history.tracks[run].info.label;
-    history.tracks[..=run].iter().rev().take_while(move |track| track.info.label == *label)
+fn runs_with_same_label(history: &History, number: usize) -> impl Iterator<Item = &Track> {
+    let label = &history.tracks[number].info.label;
+    history.tracks[..=number].iter().rev().take_while(move |track| track.info.label == *label)
 }
 
 /// Evaluates the figures of one track, for `expect` and for lessons. The moments that it is asked
@@ -37,15 +37,15 @@ impl FigureReader {
     fn value(
         &mut self,
         history: &History,
-        run: usize,
+        number: usize,
         position: EventId,
         figure: &Figure,
     ) -> Option<f64> {
-        let track = history.tracks.get(run)?;
+        let track = history.tracks.get(number)?;
         self.now.move_to(track, position);
         let command = self.now.command();
         let at = |cursor: &mut FigureCursor| cursor.size(track, figure).map(|size| size.0 as f64);
-        let runs = || runs_with_same_label(history, run);
+        let runs = || runs_with_same_label(history, number);
         match figure.quantity {
             Quantity::Rate => track
                 .transfers(track.step_events(command?))
@@ -137,9 +137,10 @@ fn show(figure: &Figure, value: f64) -> String {
 /// Formats a figure's value at one moment, without its sign.
 pub fn describe_figure(
     history: &History,
-    run: usize,
+    number: usize,
     position: EventId,
     figure: &Figure,
 ) -> Option<String> {
-    FigureReader::default().value(history, run, position, figure).map(|value| show(figure, value))
+    let value = FigureReader::default().value(history, number, position, figure)?;
+    Some(show(figure, value))
 }

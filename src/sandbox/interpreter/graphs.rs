@@ -17,17 +17,17 @@ impl Interpreter {
     ) -> Result<(), CommandError> {
         let size = self.request(size);
         let call = Call::GraphCreate { size, max: max.map_or(Bytes::ZERO, |max| self.size(max)) };
-        let (result, window) = if self.graph_pool.is_some() {
+        let (result, range) = if self.graph_pool.is_some() {
             (self.driver.call(call), None)
         } else {
             self.call_and_find_range(call, Bytes::ZERO)
         };
         let pool = self.journal.symbol("graphs");
-        if let Some(window) = window {
+        if let Some(range) = range {
             let chunk = Some(self.driver.backend.pool_rules().chunk);
             let description = Pool { name: pool, kind: PoolKind::Graph, chunk, ..Pool::default() };
-            let window = Object { name: pool, pool, state: ObjectState::Permanent, ..window };
-            self.graph_pool = Some(NamedPool::new(description, PoolBackend::Graphs(window)));
+            let range = Object { name: pool, pool, state: ObjectState::Permanent, ..range };
+            self.graph_pool = Some(NamedPool::new(description, PoolBackend::Graphs(range)));
         }
         let node = Object::new(ObjectKind::Graph, Extent::new(Address(result?), size));
         let node = Object { pool, ..self.labelled(name, "cuGraphAddMemAllocNode", node) };

@@ -72,7 +72,7 @@ fn touched_extent(call: Call, result: Address) -> Option<Extent> {
         Call::Map(pages) | Call::Unmap(pages) => return Some(pages),
         Call::Alloc(_) | Call::Reserve(_) | Call::HostAlloc(_) | Call::PinnedAlloc(_) => result,
         Call::Free(start) | Call::HostFree(start) | Call::PinnedFree(start) => start,
-        Call::Unreserve(window) => window.start,
+        Call::Unreserve(range) => range.start,
         _ => return None,
     };
     Some(Extent::new(start, Bytes(1)))

@@ -77,7 +77,7 @@ impl NamedPool {
 
     pub fn reserved_range(&self) -> Option<Object> {
         match self.backend {
-            PoolBackend::Cuda(_, window) | PoolBackend::Graphs(window) => Some(window),
+            PoolBackend::Cuda(_, range) | PoolBackend::Graphs(range) => Some(range),
             PoolBackend::Framework(_) => None,
         }
     }

@@ -39,9 +39,9 @@ impl Interpreter {
     }
 
     fn cuda_pool(&mut self, name: &str, call: Call, max: Bytes) -> Result<NamedPool, CommandError> {
-        let (handle, window) = self.call_and_find_range(call, max);
+        let (handle, range) = self.call_and_find_range(call, max);
         let handle = Handle(handle?);
-        let window = window.ok_or(DriverError::INVALID_VALUE)?;
+        let range = range.ok_or(DriverError::INVALID_VALUE)?;
         let symbol = self.journal.fresh_symbol(name);
         let rules = self.driver.backend.pool_rules();
         let state =
@@ -51,8 +51,8 @@ impl Interpreter {
         let description =
             Pool { name: symbol, limit, chunk, keep: Some(Bytes::ZERO), ..Pool::default() };
         self.cuda_pools.insert(handle, name.into());
-        let window = Object { name: symbol, pool: symbol, state, ..window };
-        Ok(NamedPool::new(description, PoolBackend::Cuda(handle, window)))
+        let range = Object { name: symbol, pool: symbol, state, ..range };
+        Ok(NamedPool::new(description, PoolBackend::Cuda(handle, range)))
     }
 
     fn framework_pool(
@@ -272,11 +272,11 @@ impl Interpreter {
         self.update_from_allocator();
         let mut pool = self.pools.remove(name).ok_or_else(|| missing(name))?;
         let symbol = pool.description.name;
-        if let PoolBackend::Cuda(handle, window) = &mut pool.backend {
+        if let PoolBackend::Cuda(handle, range) = &mut pool.backend {
             self.cuda_pools.remove(handle);
-            window.state = ObjectState::Destroyed;
+            range.state = ObjectState::Destroyed;
             pool.description.destroyed = true;
-            let key = *self.touched.destroyed.insert((window.address, symbol));
+            let key = *self.touched.destroyed.insert((range.address, symbol));
             self.destroyed_pools.insert(key, pool);
             return Ok(());
         }

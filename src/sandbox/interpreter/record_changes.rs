@@ -42,9 +42,9 @@ fn describe(
         pool.recorded = Some(pool.description.clone());
         journal.event(Change::Pool(Box::new(pool.description.clone())));
     }
-    if let Some(window) = pool.reserved_range() {
+    if let Some(range) = pool.reserved_range() {
         let committed = pool.description.committed.unwrap_or_default();
-        objects.roots.put(Object { committed, ..window });
+        objects.roots.put(Object { committed, ..range });
     }
 }
 
@@ -151,17 +151,16 @@ impl Interpreter {
         }
         for &region in remapped {
             for (&key, pool) in up_to(region.end()).rev() {
-                let window =
-                    pool.reserved_range().filter(Object::has_address).map(|it| it.extent());
-                let Some(window) = window.filter(|window| window.touches(region)) else { break };
-                if !self.map.covers(window) {
+                let range = pool.reserved_range().filter(Object::has_address).map(|it| it.extent());
+                let Some(range) = range.filter(|range| range.touches(region)) else { break };
+                if !self.map.covers(range) {
                     released.push(key);
                 }
             }
         }
         for pool in released.iter().filter_map(|key| self.destroyed_pools.remove(key)) {
-            if let Some(window) = pool.reserved_range() {
-                self.objects.roots.remove(&window);
+            if let Some(range) = pool.reserved_range() {
+                self.objects.roots.remove(&range);
             }
             self.journal.event(Change::PoolGone(pool.description.name));
         }

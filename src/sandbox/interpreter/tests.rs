@@ -132,7 +132,7 @@ fn a_pending_free_and_a_destroyed_pool_stay_in_sight() {
 }
 
 #[test]
-fn looking_takes_nothing() {
+fn reading_the_figures_allocates_nothing() {
     assert_eq!(simulator("h100").track().latest().reading().device_used, Some(Bytes::ZERO));
     assert!(played("h100", "alloc a 1GiB; sync").track().latest().totals().reserved < GIB * 20);
 }

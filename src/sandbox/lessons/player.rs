@@ -60,13 +60,11 @@ pub struct LessonPlayer {
 
 /// Returns the moments after the last `count` steps. Each script line makes exactly one step.
 fn last_moments(history: &History, count: usize) -> Vec<HistoryMoment> {
-    let runs = history.tracks.iter().enumerate().rev();
-    let mut moments: Vec<_> = runs
-        .flat_map(|(run, track)| {
-            (0..track.step_count()).rev().map(move |step| (run, track.step_events(step).end))
-        })
-        .take(count)
-        .collect();
+    let tracks = history.tracks.iter().enumerate().rev();
+    let ends = tracks.flat_map(|(number, track)| {
+        (0..track.step_count()).rev().map(move |step| (number, track.step_events(step).end))
+    });
+    let mut moments: Vec<_> = ends.take(count).collect();
     moments.reverse();
     moments
 }
@@ -296,12 +294,12 @@ impl LessonPlayer {
 
     /// A `let`'s figure as it was at its line, or any other figure as it is in that phase.
     fn value(&self, name: &str, phase: SlidePhase, history: &History) -> Option<String> {
-        let describe = |(run, position): HistoryMoment, figure: &Figure| {
+        let describe = |(track, position): HistoryMoment, figure: &Figure| {
             let of_role =
                 self.recording.as_ref().and_then(|it| it.role_figure(history, position, figure));
             of_role
                 .map(|size| size.to_string())
-                .or_else(|| describe_figure(history, run, position, figure))
+                .or_else(|| describe_figure(history, track, position, figure))
         };
         match self.lesson.values.iter().rfind(|definition| definition.name == name) {
             Some(definition) => describe(self.moment_at_line(definition.line)?, &definition.figure),
@@ -330,7 +328,7 @@ impl LessonPlayer {
 
 /// Returns the steps that end at these moments.
 fn steps_at<'a>(history: &'a History, moments: &[HistoryMoment]) -> impl Iterator<Item = &'a Step> {
-    moments.iter().filter_map(|&(run, position)| history.tracks[run].step_before(position))
+    moments.iter().filter_map(|&(track, position)| history.tracks[track].step_before(position))
 }
 
 /// Describes the first `expect` that failed among the steps that end at these moments.

@@ -24,9 +24,9 @@ pub(super) struct RecordingStops {
 impl RecordingStops {
     /// Resolves each step's `at>` in the track that `explain` would report on.
     pub fn plan(lesson: &Lesson, history: &History) -> Result<Self, ScriptError> {
-        let run = diagnose::main_track(history)
+        let number = diagnose::main_track(history)
             .ok_or_else(|| ScriptError::new(1, "its recording holds no process"))?;
-        let track = &history.tracks[run];
+        let track = &history.tracks[number];
         let analysis = TrackAnalysis::of(track);
         let mut position = track.detail_from(EventId::FIRST);
         let mut positions = vec![position];
@@ -38,7 +38,7 @@ impl RecordingStops {
             positions.push(position);
         }
         let roles = analysis.has_roles().then(|| OwnerBands::of(track, &analysis, Grouping::Role));
-        Ok(Self { track: run, positions, roles })
+        Ok(Self { track: number, positions, roles })
     }
 
     pub fn moment_after(&self, slides: usize) -> HistoryMoment {

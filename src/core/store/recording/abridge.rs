@@ -18,9 +18,9 @@ use crate::store::history::History;
 const USUAL_EVENT: Bytes = Bytes(24);
 /// The most events to keep. The writer accepts none meanwhile, and this many take about a third of
 /// a second to read and write.
-const MOST_KEPT: usize = 1_000_000;
+const MAX_KEPT: usize = 1_000_000;
 /// The fewest events to keep. With fewer, the kept parts would show next to nothing.
-const FEWEST_KEPT: usize = 2048;
+const MIN_KEPT: usize = 2048;
 
 impl Writer<File> {
     fn read_back(&self, path: &Path, events: usize) -> io::Result<History> {
@@ -41,7 +41,7 @@ impl Writer<File> {
         self.flush()?;
         // Resolving the path keeps a symbolic link from being replaced.
         let path = path.canonicalize()?;
-        let mut events = ((target.0 / USUAL_EVENT.0) as usize).clamp(FEWEST_KEPT, MOST_KEPT);
+        let mut events = ((target.0 / USUAL_EVENT.0) as usize).clamp(MIN_KEPT, MAX_KEPT);
         loop {
             let smaller = NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
             let mut writer = Self::new(smaller.as_file().try_clone()?)?;
@@ -49,12 +49,12 @@ impl Writer<File> {
                 writer.write(&record)?;
             }
             writer.flush()?;
-            if writer.length() <= target || events == FEWEST_KEPT {
+            if writer.length() <= target || events == MIN_KEPT {
                 smaller.as_file().set_permissions(path.metadata()?.permissions())?;
                 smaller.persist(&path)?;
                 return Ok(writer);
             }
-            events = (events / 2).max(FEWEST_KEPT);
+            events = (events / 2).max(MIN_KEPT);
         }
     }
 }

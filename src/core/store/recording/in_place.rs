@@ -6,14 +6,14 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 
 use super::budget::Budget;
+use super::faults::{ReadFault, note_faults};
 use super::layout::{self, HEADER};
 use super::loader::PageLoader;
 use super::plan::{self, StretchPlan};
 use super::reader::Reader;
-use super::remarks::{Fault, remark};
 use super::summary::Summary;
 use super::v2::decoder::{Decoded, Decoder, Resumption};
-use super::v2::frame::{self, FrameKind, Next};
+use super::v2::frame::{self, FrameKind, NextFrame};
 use super::v2::index::{self, Ending, Index};
 use super::v2::records::SMALLEST_EVENT;
 use crate::model::{EventId, Record, RecordEntry};
@@ -151,8 +151,8 @@ impl<F: Read + Seek> IndexedFile<F> {
         for (track, loader) in std::mem::take(&mut self.loaders) {
             loader.finish(&mut history.tracks[track as usize]);
         }
-        let faults: &[Fault] = if self.ending == Ending::Cut { &[Fault::Cut] } else { &[] };
-        remark(&mut history, faults, self.decoder.unknown);
+        let faults: &[ReadFault] = if self.ending == Ending::Cut { &[ReadFault::Cut] } else { &[] };
+        note_faults(&mut history, faults, self.decoder.unknown);
         Ok(history)
     }
 
@@ -189,12 +189,12 @@ impl<F: Read + Seek> IndexedFile<F> {
         let counts: Vec<u64> = tracks.iter().map(|(_, all)| plan::event_count(all)).collect();
         let is_long =
             counts.iter().copied().fold(0, u64::saturating_add) > budget.whole_up_to as u64;
-        let sharers = counts.iter().filter(|&&count| count > budget.least_share as u64).count();
+        let sharers = counts.iter().filter(|&&count| count > budget.min_share as u64).count();
         let share = budget.shared_by(sharers);
         let mut plan = Vec::new();
         plan.resize_with(self.index.checkpoints.len() + 1, StretchPlan::default);
         for ((track, summaries), count) in tracks.into_iter().zip(counts) {
-            let is_spared = budget.spares_steps
+            let is_spared = budget.keeps_scripts
                 && self.history.tracks[track as usize].info.covers.advances_by_command();
             let windows = (is_long && count > share.whole_up_to as u64 && !is_spared).then(|| {
                 plan::landmarks(&summaries, focus.map_or(&[], |it| it.viewed)).windows(share.kept)
@@ -202,8 +202,8 @@ impl<F: Read + Seek> IndexedFile<F> {
             plan::add_track(&mut plan, track, &summaries, windows.as_deref())
                 .ok_or(InPlaceError::Unsuited)?;
             if let Some(windows) = windows {
-                let grain = share.grain(plan::source_event_count(&summaries));
-                self.loaders.insert(track, PageLoader::new(windows, grain));
+                let page_events = share.page_events(plan::source_event_count(&summaries));
+                self.loaders.insert(track, PageLoader::new(windows, page_events));
             }
         }
         if self.loaders.is_empty() && focus.is_none() {
@@ -213,10 +213,10 @@ impl<F: Read + Seek> IndexedFile<F> {
     }
 
     fn read_stretch(&mut self, stretch: usize, work: StretchPlan) -> Result<(), InPlaceError> {
-        let StretchPlan { decoded, outlined, resumed } = work;
-        for (track, summary) in outlined {
+        let StretchPlan { decoded, skipped, resumed } = work;
+        for (track, summary) in skipped {
             let loader = self.loaders.get_mut(&track).ok_or(InPlaceError::Unsuited)?;
-            loader.pass_over(summary, &mut self.history.tracks[track as usize]);
+            loader.skip(summary, &mut self.history.tracks[track as usize]);
         }
         if !decoded.is_empty() {
             let events = self.index.stretch(stretch);
@@ -242,12 +242,12 @@ impl<F: Read + Seek> IndexedFile<F> {
         let mut is_whole = true;
         while is_whole && input.offset() < bytes.end {
             let found = match frame::next(&mut input)? {
-                Next::Frame(found) => found,
-                Next::Waiting if may_be_cut => {
+                NextFrame::Frame(found) => found,
+                NextFrame::Waiting if may_be_cut => {
                     is_whole = false;
-                    frame::cut_kind(&input).ok_or(InPlaceError::Unsuited)?
+                    frame::truncated_kind(&input).ok_or(InPlaceError::Unsuited)?
                 }
-                Next::Waiting | Next::Damaged => return Err(InPlaceError::Unsuited),
+                NextFrame::Waiting | NextFrame::Damaged => return Err(InPlaceError::Unsuited),
             };
             // The decoder counts the frames that it does not know.
             if found == kind as u8 || FrameKind::from_repr(found).is_none() {
@@ -259,7 +259,7 @@ impl<F: Read + Seek> IndexedFile<F> {
                 self.history.make_room(&decoded.records)?;
                 apply(&mut decoded, &mut self.history, &mut self.summaries, &mut self.loaders);
             }
-            input.pass_all();
+            input.consume_all();
         }
         Ok(())
     }

@@ -3,30 +3,30 @@
 use std::io::{self, Read};
 
 /// A reader that buffers exactly one header or frame, and keeps a partial one until more arrives.
-pub struct Input<R> {
+pub struct InputBuffer<R> {
     source: R,
-    held: Vec<u8>,
+    buffered: Vec<u8>,
     offset: u64,
 }
 
-impl<R: Read> Input<R> {
+impl<R: Read> InputBuffer<R> {
     /// Wraps a `source` whose next byte is at `offset` in its file.
     pub fn new(source: R, offset: u64) -> Self {
-        Self { source, held: Vec::new(), offset }
+        Self { source, buffered: Vec::new(), offset }
     }
 
     /// Tries to buffer at least `length` bytes, and returns whether it could. Memory is allocated
     /// only for bytes that arrive, so a false length costs nothing.
     pub fn fill(&mut self, length: usize) -> io::Result<bool> {
-        if self.held.len() < length {
-            let missing = length - self.held.len();
-            (&mut self.source).take(missing as u64).read_to_end(&mut self.held)?;
+        if self.buffered.len() < length {
+            let missing = length - self.buffered.len();
+            (&mut self.source).take(missing as u64).read_to_end(&mut self.buffered)?;
         }
-        Ok(self.held.len() >= length)
+        Ok(self.buffered.len() >= length)
     }
 
-    pub fn held(&self) -> &[u8] {
-        &self.held
+    pub fn buffered(&self) -> &[u8] {
+        &self.buffered
     }
 
     /// Returns the file offset at which the buffered bytes start.
@@ -35,12 +35,12 @@ impl<R: Read> Input<R> {
     }
 
     /// Discards the first `count` buffered bytes.
-    pub fn pass(&mut self, count: usize) {
-        self.held.drain(..count);
+    pub fn consume(&mut self, count: usize) {
+        self.buffered.drain(..count);
         self.offset += count as u64;
     }
 
-    pub fn pass_all(&mut self) {
-        self.pass(self.held.len());
+    pub fn consume_all(&mut self) {
+        self.consume(self.buffered.len());
     }
 }

@@ -13,22 +13,22 @@ use crate::store::track::Track;
 pub struct PageLoader {
     windows: Vec<Range<u64>>,
     /// The fewest events in one evicted page.
-    grain: u64,
+    page_events: u64,
     summarizer: Summarizer,
     is_in_window: bool,
     /// The summary of the events skipped since the last evicted page.
-    left_out: Summary,
+    open_page: Summary,
     unlisted_failures: u64,
 }
 
 impl PageLoader {
-    pub fn new(windows: Vec<Range<u64>>, grain: u64) -> Self {
+    pub fn new(windows: Vec<Range<u64>>, page_events: u64) -> Self {
         Self {
             windows,
-            grain,
+            page_events,
             summarizer: Summarizer::default(),
             is_in_window: true,
-            left_out: Summary::default(),
+            open_page: Summary::default(),
             unlisted_failures: 0,
         }
     }
@@ -41,11 +41,11 @@ impl PageLoader {
         self.summarizer.follow(&entry);
         if !self.is_in_window {
             let is_full = |summary: &mut Summary| {
-                summary.stands_for >= Summary::MOST_EVENTS.min(self.grain)
+                summary.source_events >= Summary::MOST_EVENTS.min(self.page_events)
                     || !summary.kept_failures.is_empty()
             };
             if let Some(summary) = self.summarizer.summary.take_if(is_full) {
-                self.leave_out(summary, track);
+                self.add_to_page(summary, track);
             }
             return;
         }
@@ -54,7 +54,7 @@ impl PageLoader {
             RecordEntry::Annotation(id, annotation) => {
                 track.annotations.insert(id, *annotation);
             }
-            RecordEntry::Thinned(_, counts) => track.restore(&counts),
+            RecordEntry::Evicted(_, counts) => track.restore(&counts),
             _ => {}
         }
     }
@@ -64,7 +64,7 @@ impl PageLoader {
     fn cross_edge(&mut self, next: &Event, track: &mut Track) {
         let position = self.summarizer.position as u64;
         let is_wanted = self.windows.iter().any(|window| window.contains(&position))
-            && !matches!(next.change, Change::Outline(_));
+            && !matches!(next.change, Change::PageSummary(_));
         if is_wanted != self.is_in_window && self.summarizer.is_whole() {
             if is_wanted { self.enter_window(track) } else { self.end_decoding(track) }
         }
@@ -73,26 +73,26 @@ impl PageLoader {
     /// Leaves the current window, or adds the events decoded outside one to the open page.
     fn end_decoding(&mut self, track: &mut Track) {
         if let Some(summary) = self.summarizer.summary.take().filter(|_| !self.is_in_window) {
-            self.leave_out(summary, track);
+            self.add_to_page(summary, track);
         }
         self.is_in_window = false;
     }
 
     fn enter_window(&mut self, track: &mut Track) {
         self.end_decoding(track);
-        self.outline(track);
+        self.close_page(track);
         let checkpoint = self.summarizer.checkpoint();
         track.lost = checkpoint.counts.lost;
         track.gaps = checkpoint.counts.gaps;
-        checkpoint.enter(track);
+        checkpoint.restore_into(track);
         self.is_in_window = true;
     }
 
     /// Skips events that are not decoded at all. `resume` must be called before any more are
     /// decoded.
-    pub fn pass_over(&mut self, summary: Summary, track: &mut Track) {
+    pub fn skip(&mut self, summary: Summary, track: &mut Track) {
         self.end_decoding(track);
-        self.leave_out(summary, track);
+        self.add_to_page(summary, track);
     }
 
     pub fn resume(&mut self, position: u64, checkpoint: Checkpoint) {
@@ -101,21 +101,23 @@ impl PageLoader {
 
     /// Adds skipped events to the open page. An OOM gets a short page to itself, so that its id is
     /// exact if it was decoded, and otherwise right to within one summary.
-    fn leave_out(&mut self, summary: Summary, track: &mut Track) {
+    fn add_to_page(&mut self, summary: Summary, track: &mut Track) {
         let has_failures = !summary.kept_failures.is_empty();
-        if has_failures && self.left_out.span.is_some() {
-            self.outline(track);
+        if has_failures && self.open_page.span.is_some() {
+            self.close_page(track);
         }
         let unlisted = summary.failures.saturating_sub(summary.kept_failures.len() as u64);
         self.unlisted_failures = self.unlisted_failures.saturating_add(unlisted);
-        self.left_out.absorb(summary);
-        if has_failures || self.left_out.stands_for >= self.grain && self.left_out.span.is_some() {
-            self.outline(track);
+        self.open_page.absorb(summary);
+        if has_failures
+            || self.open_page.source_events >= self.page_events && self.open_page.span.is_some()
+        {
+            self.close_page(track);
         }
     }
 
-    fn outline(&mut self, track: &mut Track) {
-        std::mem::take(&mut self.left_out).outline(track);
+    fn close_page(&mut self, track: &mut Track) {
+        std::mem::take(&mut self.open_page).push_page(track);
     }
 
     pub fn finish(mut self, track: &mut Track) {

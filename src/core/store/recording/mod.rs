@@ -7,13 +7,13 @@
 
 mod abridge;
 mod budget;
+mod faults;
 mod in_place;
 mod input;
 mod layout;
 mod loader;
 mod plan;
 mod reader;
-mod remarks;
 mod summarizer;
 mod summary;
 mod v1;

@@ -15,7 +15,7 @@ pub struct StretchPlan {
     /// The tracks whose events are decoded.
     pub decoded: BTreeSet<u32>,
     /// The summaries of the other tracks' events, each with its track number.
-    pub outlined: Vec<(u32, Summary)>,
+    pub skipped: Vec<(u32, Summary)>,
     /// The tracks that resume from the checkpoints at the stretch's end.
     pub resumed: BTreeSet<u32>,
 }
@@ -30,7 +30,7 @@ pub fn event_count(summaries: &[Summary]) -> u64 {
 
 /// Counts the source's events, including those that the file has only as evicted pages.
 pub fn source_event_count(summaries: &[Summary]) -> u64 {
-    total(summaries, |summary| summary.stands_for)
+    total(summaries, |summary| summary.source_events)
 }
 
 /// Finds a track's landmarks, counted in its events in the file. Each is known only to within one
@@ -43,7 +43,7 @@ pub fn landmarks(summaries: &[Summary], viewed: &[EventId]) -> Landmarks {
     let leading_to = |&position: &EventId| {
         let mut end = EventId::FIRST;
         summaries.iter().position(|summary| {
-            end = end + summary.stands_for;
+            end = end + summary.source_events;
             end >= position
         })
     };
@@ -71,24 +71,24 @@ pub fn add_track(
     let last = plan.len() - 1;
     plan[last].decoded.insert(track);
     let mut start = 0u64;
-    let mut passed_over: Option<usize> = None;
+    let mut last_skipped: Option<usize> = None;
     for group in summaries.chunk_by(|a, b| a.stretch == b.stretch) {
         let stretch = usize::try_from(group[0].stretch).ok().filter(|&number| number <= last)?;
         let end = start.saturating_add(event_count(group));
         let touches = |window: &Range<u64>| window.start <= end && start < window.end;
         let is_wanted = windows.is_none_or(|windows| windows.iter().any(touches));
         // With only annotations in the stretch, its checkpoint would be no further on.
-        let stands_still = start == end && passed_over.is_none();
+        let stands_still = start == end && last_skipped.is_none();
         // One summary would flatten thousands of evicted pages, which may cover hours.
-        let has_outlines = group.iter().any(Summary::has_outlines);
-        if is_wanted || stands_still || has_outlines || stretch == last {
+        let has_pages = group.iter().any(Summary::has_pages);
+        if is_wanted || stands_still || has_pages || stretch == last {
             plan[stretch].decoded.insert(track);
-            if let Some(earlier) = passed_over.take() {
+            if let Some(earlier) = last_skipped.take() {
                 plan[earlier].resumed.insert(track);
             }
         } else {
-            plan[stretch].outlined.extend(group.iter().map(|summary| (track, summary.clone())));
-            passed_over = Some(stretch);
+            plan[stretch].skipped.extend(group.iter().map(|summary| (track, summary.clone())));
+            last_skipped = Some(stretch);
         }
         start = end;
     }

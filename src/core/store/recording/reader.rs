@@ -2,12 +2,12 @@
 
 use std::io::{self, BufReader, Read};
 
-use super::input::Input;
+use super::faults::ReadFault;
+use super::input::InputBuffer;
 use super::layout::{HEADER, LARGEST_FRAME, MAGIC, VERSION};
-use super::remarks::Fault;
 use super::v1;
-use super::v2::decoder::{Decoded, Decoder, Unknown};
-use super::v2::frame::{self, FrameKind, Next};
+use super::v2::decoder::{Decoded, Decoder, UnknownCounts};
+use super::v2::frame::{self, FrameKind, NextFrame};
 use crate::model::Record;
 
 /// The format version of the file being read, with its decoder.
@@ -31,7 +31,7 @@ pub(super) enum Advance {
 
 /// Reads a recording, also one that is still growing.
 pub struct Reader<R: Read> {
-    input: Input<BufReader<R>>,
+    input: InputBuffer<BufReader<R>>,
     version: Version,
     has_ended: bool,
     /// The offset at which the last whole frame ends.
@@ -44,13 +44,13 @@ fn invalid(problem: impl ToString) -> io::Error {
 
 impl<R: Read> Reader<R> {
     pub fn new(input: R) -> Self {
-        let input = Input::new(BufReader::new(input), 0);
+        let input = InputBuffer::new(BufReader::new(input), 0);
         Self { input, version: Version::Unread, has_ended: false, consumed: 0 }
     }
 
     /// Continues where `decoder` left off. `input` must be at `offset`, between two frames.
     pub(super) fn resume(input: R, offset: u64, decoder: Decoder) -> Self {
-        let input = Input::new(BufReader::new(input), offset);
+        let input = InputBuffer::new(BufReader::new(input), offset);
         Self { input, version: Version::Two(decoder.into()), has_ended: false, consumed: offset }
     }
 
@@ -65,15 +65,15 @@ impl<R: Read> Reader<R> {
         match advance {
             Advance::Frame => Ok(true),
             Advance::Waiting | Advance::End => Ok(false),
-            Advance::Damaged(offset) => Err(invalid(Fault::Damaged(offset))),
+            Advance::Damaged(offset) => Err(invalid(ReadFault::Damaged(offset))),
         }
     }
 
     /// Returns how much has been skipped so far because a later release wrote it.
-    pub fn unknown(&self) -> Unknown {
+    pub fn unknown(&self) -> UnknownCounts {
         match &self.version {
             Version::Two(decoder) => decoder.unknown,
-            _ => Unknown::default(),
+            _ => UnknownCounts::default(),
         }
     }
 
@@ -85,8 +85,8 @@ impl<R: Read> Reader<R> {
 
     pub(super) fn advance(&mut self, output: &mut Decoded) -> io::Result<Advance> {
         if matches!(self.version, Version::Unread) && self.input.fill(HEADER)? {
-            self.version = version(self.input.held())?;
-            self.input.pass_all();
+            self.version = version(self.input.buffered())?;
+            self.input.consume_all();
         }
         let advance = match &mut self.version {
             _ if self.has_ended => Advance::End,
@@ -109,11 +109,11 @@ impl<R: Read> Reader<R> {
         match &mut self.version {
             Version::Unread => {}
             Version::One(decoder) => {
-                let payload = self.input.held().get(v1::FRAME_HEADER..).unwrap_or_default();
+                let payload = self.input.buffered().get(v1::FRAME_HEADER..).unwrap_or_default();
                 decoder.decode(payload, &mut output.records);
             }
             Version::Two(decoder) => {
-                if let Some(kind) = frame::cut_kind(&self.input) {
+                if let Some(kind) = frame::truncated_kind(&self.input) {
                     decoder.decode(kind, frame::payload(&self.input), |_| true, output);
                 }
             }
@@ -132,14 +132,14 @@ fn version(header: &[u8]) -> io::Result<Version> {
 }
 
 fn advance_1(
-    input: &mut Input<impl Read>,
+    input: &mut InputBuffer<impl Read>,
     decoder: &mut v1::Decoder,
     output: &mut Decoded,
 ) -> io::Result<Advance> {
     if !input.fill(v1::FRAME_HEADER)? {
         return Ok(Advance::Waiting);
     }
-    let (words, _) = input.held().as_chunks();
+    let (words, _) = input.buffered().as_chunks();
     let length = u32::from_le_bytes(words[0]) as usize;
     let checksum = u32::from_le_bytes(words[1]);
     if length > LARGEST_FRAME {
@@ -148,35 +148,35 @@ fn advance_1(
     if !input.fill(v1::FRAME_HEADER + length)? {
         return Ok(Advance::Waiting);
     }
-    let payload = &input.held()[v1::FRAME_HEADER..];
+    let payload = &input.buffered()[v1::FRAME_HEADER..];
     if crc32fast::hash(payload) != checksum
         || decoder.decode(payload, &mut output.records).is_none()
     {
         return Ok(Advance::Damaged(input.offset()));
     }
-    input.pass_all();
+    input.consume_all();
     Ok(Advance::Frame)
 }
 
 fn advance_2(
-    input: &mut Input<impl Read>,
+    input: &mut InputBuffer<impl Read>,
     decoder: &mut Decoder,
     output: &mut Decoded,
 ) -> io::Result<Advance> {
     let start = input.offset();
     match frame::next(input)? {
-        Next::Waiting => return Ok(Advance::Waiting),
-        Next::Damaged => {}
-        Next::Frame(kind) => {
+        NextFrame::Waiting => return Ok(Advance::Waiting),
+        NextFrame::Damaged => {}
+        NextFrame::Frame(kind) => {
             let decoded = decoder.decode(kind, frame::payload(input), |_| true, output);
-            input.pass_all();
+            input.consume_all();
             if kind == FrameKind::End as u8 {
                 return Ok(Advance::End);
             }
             if decoded.is_some() {
                 let has_missed = std::mem::take(&mut decoder.has_missed);
-                let is_sound = !has_missed && output.resumptions.is_empty();
-                return Ok(if is_sound { Advance::Frame } else { Advance::Damaged(start) });
+                let is_valid = !has_missed && output.resumptions.is_empty();
+                return Ok(if is_valid { Advance::Frame } else { Advance::Damaged(start) });
             }
         }
     }

@@ -7,9 +7,9 @@ use crate::model::{
     Annotation, Change, Event, FastMap, Object, ObjectId, Pool, RecordEntry, Symbol, Time,
     TotalsRange, TrackCounters,
 };
-use crate::store::breaks::Breaks;
 use crate::store::retention::FAILURES_KEPT;
 use crate::store::tallies::Tallies;
+use crate::store::unknown_ranges::UnknownRanges;
 
 /// The latest version of an object or pool, and the index of the event that set it.
 struct Latest<T> {
@@ -29,7 +29,7 @@ pub struct Summarizer {
     pools: BTreeMap<Symbol, Latest<Pool>>,
     annotations: BTreeMap<ObjectId, Annotation>,
     tallies: Tallies,
-    breaks: Breaks,
+    unknown: UnknownRanges,
     lost: u64,
     gaps: u64,
     failures: usize,
@@ -82,7 +82,7 @@ impl Summarizer {
                     self.annotations.insert(*id, (**annotation).clone());
                 }
             }
-            RecordEntry::Thinned(_, counts) => self.restore(counts),
+            RecordEntry::Evicted(_, counts) => self.restore(counts),
             _ => return false,
         }
         // Even with no events in it, a summary tells a reader that the stretch has this track.
@@ -92,12 +92,12 @@ impl Summarizer {
 
     fn fold(&mut self, change: &Change) {
         let index = self.position;
-        self.breaks.push(index, change);
+        self.unknown.push(index, change);
         match change {
             Change::Put(object) => {
                 let old = self.objects.insert(object.id, Latest { index, value: *object });
                 let old = old.as_ref().map(|old| &old.value);
-                self.tallies.count(old, Some(object), self.breaks.is_restated(index));
+                self.tallies.count(old, Some(object), self.unknown.is_restated(index));
             }
             Change::Remove(id) => {
                 let old = self.objects.remove(id);
@@ -127,12 +127,12 @@ impl Summarizer {
         }
         summary.events += 1;
         let weight = match &event.change {
-            Change::Outline(outline) => outline.events,
-            _ => self.breaks.open_eviction(self.position).is_none().into(),
+            Change::PageSummary(page) => page.events,
+            _ => self.unknown.open_eviction(self.position).is_none().into(),
         };
-        summary.stands_for = summary.stands_for.saturating_add(weight);
+        summary.source_events = summary.source_events.saturating_add(weight);
         summary.last_time = self.time;
-        let shown = self.breaks.shown(self.position, &event.change, &self.tallies.totals);
+        let shown = self.unknown.shown(self.position, &event.change, &self.tallies.totals);
         TotalsRange::widen(&mut summary.span, shown);
         if let Some(oom) = event.change.failure() {
             summary.failures += 1;
@@ -145,7 +145,7 @@ impl Summarizer {
 
     /// Returns whether the state is known, which it is not inside evicted pages or a baseline.
     pub fn is_whole(&self) -> bool {
-        self.breaks.last_end() <= self.position
+        self.unknown.last_end() <= self.position
     }
 
     /// Returns roughly how many records a checkpoint would have.

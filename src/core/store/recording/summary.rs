@@ -1,7 +1,7 @@
 //! Summaries and checkpoints, with which a reader can skip events and resume after them.
 
 use crate::model::{
-    Annotation, Change, Event, ObjectId, Oom, Outline, Time, TotalsRange, TrackCounters,
+    Annotation, Change, Event, ObjectId, Oom, PageSummary, Time, TotalsRange, TrackCounters,
 };
 use crate::store::track::Track;
 
@@ -12,7 +12,7 @@ pub struct Summary {
     pub stretch: u64,
     pub events: u64,
     /// How many of the source's events these are, counting all those inside evicted pages.
-    pub stands_for: u64,
+    pub source_events: u64,
     pub first_time: Time,
     pub last_time: Time,
     pub span: Option<TotalsRange>,
@@ -34,8 +34,8 @@ pub struct Checkpoint {
 impl Summary {
     pub const MOST_EVENTS: u64 = 4096;
 
-    pub fn has_outlines(&self) -> bool {
-        self.stands_for != self.events
+    pub fn has_pages(&self) -> bool {
+        self.source_events != self.events
     }
 
     /// Extends this summary with that of the events which follow.
@@ -45,29 +45,29 @@ impl Summary {
         }
         self.last_time = self.last_time.max(later.last_time);
         self.events = self.events.saturating_add(later.events);
-        self.stands_for = self.stands_for.saturating_add(later.stands_for);
+        self.source_events = self.source_events.saturating_add(later.source_events);
         TotalsRange::widen(&mut self.span, later.span);
         self.failures = self.failures.saturating_add(later.failures);
         self.kept_failures.extend(later.kept_failures);
     }
 
     /// Appends these events as an evicted page.
-    pub fn outline(self, track: &mut Track) {
+    pub fn push_page(self, track: &mut Track) {
         if let Some(span) = self.span {
-            let outline = Outline { span, events: self.stands_for };
-            track.push(Event { time: self.first_time, change: Change::Outline(outline.into()) });
+            let page = PageSummary { span, events: self.source_events };
+            track.push(Event { time: self.first_time, change: Change::PageSummary(page.into()) });
         }
         for (time, oom) in self.kept_failures {
             track.push(Event { time, change: Change::Oom(Box::new(oom)) });
         }
-        track.evicted = track.evicted.saturating_add(self.stands_for);
+        track.evicted = track.evicted.saturating_add(self.source_events);
     }
 }
 
 impl Checkpoint {
     /// Appends the baseline that brings a track to this state. The caller updates its count of
     /// gaps.
-    pub fn enter(self, track: &mut Track) {
+    pub fn restore_into(self, track: &mut Track) {
         track.restate(self.time, self.state);
         track.tallies.restore(&self.counts.pools);
         track.annotations.extend(self.annotations);

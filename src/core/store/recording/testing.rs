@@ -1,9 +1,9 @@
 //! Writes recordings for tests, takes them apart, and puts them together with sound checksums.
 
 use crate::model::Record;
-use crate::store::recording::input::Input;
+use crate::store::recording::input::InputBuffer;
 use crate::store::recording::layout::{self, HEADER};
-use crate::store::recording::v2::frame::{self, Next};
+use crate::store::recording::v2::frame::{self, NextFrame};
 use crate::store::recording::writer::{Spacing, Writer};
 
 #[derive(Clone)]
@@ -15,12 +15,12 @@ pub struct RawFrame {
 }
 
 pub fn split(bytes: &[u8]) -> Vec<RawFrame> {
-    let mut input = Input::new(&bytes[HEADER..], HEADER as u64);
+    let mut input = InputBuffer::new(&bytes[HEADER..], HEADER as u64);
     let mut frames = Vec::new();
-    while let Next::Frame(kind) = frame::next(&mut input).unwrap() {
+    while let NextFrame::Frame(kind) = frame::next(&mut input).unwrap() {
         let offset = input.offset() as usize;
         frames.push(RawFrame { kind, offset, payload: frame::payload(&input).into() });
-        input.pass_all();
+        input.consume_all();
     }
     frames
 }
@@ -28,12 +28,12 @@ pub fn split(bytes: &[u8]) -> Vec<RawFrame> {
 pub fn join(frames: &[RawFrame]) -> Vec<u8> {
     let mut bytes = layout::header();
     for RawFrame { kind, payload, .. } in frames {
-        frame::seal(*kind, payload, bytes.len() as u64, &mut bytes);
+        frame::encode(*kind, payload, bytes.len() as u64, &mut bytes);
     }
     bytes
 }
 
-pub(super) const CLOSE: Spacing = Spacing { summary: 25, least_stretch: 100, per_member: 2 };
+pub(super) const CLOSE: Spacing = Spacing { summary: 25, min_stretch: 100, per_member: 2 };
 
 pub(super) fn write_all(mut writer: Writer<&mut Vec<u8>>, records: &[Record]) {
     for record in records {

@@ -8,7 +8,7 @@ use std::num::NonZeroU32;
 
 use serde::Deserialize;
 
-use super::layout::MOST_TRACKS;
+use super::layout::MAX_TRACKS;
 use super::v2::details::Transfer;
 use super::v2::figures::{GpuInventory, Sample, TotalsRange};
 use super::v2::records::Put;
@@ -17,7 +17,7 @@ use crate::model::{
     self, Change, Event, FastMap, Language, ObjectId, Origin, ProcessExit, Record, RecordEntry,
     StackFrame, Symbol, Time,
 };
-use crate::store::stacks::Stacks;
+use crate::store::stacks::StackInterner;
 
 /// The size of a frame's header, which has the payload's length and its CRC-32.
 pub const FRAME_HEADER: usize = 8;
@@ -54,13 +54,13 @@ enum Stored<'a> {
 
 /// The state needed to turn one track's lists of stack frames into a prefix tree.
 #[derive(Default)]
-struct Frames {
+struct TrackStacks {
     /// For each symbol, the language of a file of that name.
     languages: Vec<Language>,
-    stacks: Stacks,
+    stacks: StackInterner,
 }
 
-impl Frames {
+impl TrackStacks {
     fn frame(&self, (function, file, line): (u32, u32, u32)) -> StackFrame {
         // Symbols count from 1, and 0 is the empty name.
         let known = file.checked_sub(1).and_then(|index| self.languages.get(index as usize));
@@ -72,7 +72,7 @@ impl Frames {
 /// Turns the frames of a version 1 recording into records.
 #[derive(Default)]
 pub struct Decoder {
-    tracks: FastMap<u32, Frames>,
+    tracks: FastMap<u32, TrackStacks>,
 }
 
 impl Decoder {
@@ -87,7 +87,7 @@ impl Decoder {
             let event = |change| RecordEntry::Event(Event { time: Time(time), change });
             let entry = match stored {
                 Stored::Track(number) => {
-                    track = Some(number).filter(|&number| number < MOST_TRACKS)?;
+                    track = Some(number).filter(|&number| number < MAX_TRACKS)?;
                     continue;
                 }
                 Stored::Later(later) => {
@@ -119,7 +119,7 @@ impl Decoder {
                 Stored::Baseline(count) => event(Change::Baseline(count)),
                 Stored::Outline(text) => {
                     let span = details::unchanged::<TotalsRange, _>(text)?;
-                    event(Change::Outline(model::Outline { span, events: 0 }.into()))
+                    event(Change::PageSummary(model::PageSummary { span, events: 0 }.into()))
                 }
                 Stored::Sample(text) => {
                     RecordEntry::Sample(details::unchanged::<Sample, _>(text)?.into())

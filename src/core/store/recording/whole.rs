@@ -5,8 +5,8 @@ use std::sync::mpsc;
 
 use anyhow::{Result, bail};
 
+use super::faults::{ReadFault, note_faults};
 use super::reader::{Advance, Reader};
-use super::remarks::{Fault, remark};
 use super::v2::decoder::{Decoded, Resumption};
 use crate::model::{Change, Event, TrackSource};
 use crate::store::history::History;
@@ -44,7 +44,7 @@ pub fn read(input: impl Read) -> Result<History> {
         && faults.is_empty()
         && infos.any(|info| info.source == TrackSource::Trace && info.ended.is_none())
     {
-        faults.push(Fault::Cut);
+        faults.push(ReadFault::Cut);
     }
     if let Some(fault) = faults.first()
         && history.tracks.is_empty()
@@ -52,7 +52,7 @@ pub fn read(input: impl Read) -> Result<History> {
     {
         bail!("{fault}");
     }
-    remark(&mut history, &faults, reader.unknown());
+    note_faults(&mut history, &faults, reader.unknown());
     Ok(history)
 }
 
@@ -60,7 +60,7 @@ pub fn read(input: impl Read) -> Result<History> {
 fn decode(
     reader: &mut Reader<impl Read>,
     frames: &mpsc::SyncSender<Decoded>,
-) -> io::Result<Vec<Fault>> {
+) -> io::Result<Vec<ReadFault>> {
     let send = |decoded| frames.send(decoded).map_err(io::Error::other);
     let mut damage = None;
     let mut expected = 0;
@@ -73,25 +73,25 @@ fn decode(
         match advance {
             Ok(Advance::Frame) => {}
             Ok(Advance::Damaged(offset)) if reader.is_version_1() => {
-                return Ok(vec![Fault::Damaged(offset)]);
+                return Ok(vec![ReadFault::Damaged(offset)]);
             }
-            Ok(Advance::Damaged(offset)) => damage = damage.or(Some(Fault::Damaged(offset))),
+            Ok(Advance::Damaged(offset)) => damage = damage.or(Some(ReadFault::Damaged(offset))),
             Ok(Advance::End) => {
-                break reader.has_more().map(|more| more.then_some(Fault::Trailing));
+                break reader.has_more().map(|more| more.then_some(ReadFault::Trailing));
             }
             Ok(Advance::Waiting) if reader.is_version_1() => {
-                break reader.has_more().map(|more| more.then_some(Fault::Cut));
+                break reader.has_more().map(|more| more.then_some(ReadFault::Cut));
             }
-            Ok(Advance::Waiting) => break Ok(Some(Fault::Cut)),
+            Ok(Advance::Waiting) => break Ok(Some(ReadFault::Cut)),
             Err(error) => break Err(error),
         }
     };
     let end = outcome.or_else(|error| match error.kind() {
-        ErrorKind::UnexpectedEof => Ok(Some(Fault::Cut)),
-        ErrorKind::InvalidData => Ok(Some(Fault::Unreadable(error.to_string()))),
+        ErrorKind::UnexpectedEof => Ok(Some(ReadFault::Cut)),
+        ErrorKind::InvalidData => Ok(Some(ReadFault::Unreadable(error.to_string()))),
         _ => Err(error),
     })?;
-    if end == Some(Fault::Cut) {
+    if end == Some(ReadFault::Cut) {
         let mut decoded = Decoded::default();
         reader.decode_cut_frame(&mut decoded);
         send(decoded)?;
@@ -106,7 +106,7 @@ fn apply(history: &mut History, decoded: Decoded) -> io::Result<()> {
         let Some(track) = history.tracks.get_mut(track as usize) else { continue };
         let time = track.time_at(track.end());
         track.push(Event { time, change: Change::Gap(Some(missed)) });
-        checkpoint.enter(track);
+        checkpoint.restore_into(track);
     }
     Ok(())
 }

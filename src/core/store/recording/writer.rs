@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
-use super::layout::{self, LARGEST_FRAME, MOST_TRACKS};
+use super::layout::{self, LARGEST_FRAME, MAX_TRACKS};
 use super::summarizer::Summarizer;
 use super::summary::Summary;
 use super::v2::figures::TrackCounters;
@@ -22,7 +22,7 @@ const FRAME_TARGET: usize = 1 << 16;
 #[derive(Clone, Copy)]
 pub(super) struct Spacing {
     pub summary: u64,
-    pub least_stretch: usize,
+    pub min_stretch: usize,
     /// A stretch has at least this many events for each record in the checkpoints that end it.
     pub per_member: usize,
 }
@@ -30,24 +30,23 @@ pub(super) struct Spacing {
 impl Spacing {
     /// A summary takes the room of about five events and a member that of less than two, so the
     /// summaries add 0.1% to a file and the checkpoints at most 3%.
-    const USUAL: Self =
-        Self { summary: Summary::MOST_EVENTS, least_stretch: 16_384, per_member: 64 };
+    const USUAL: Self = Self { summary: Summary::MOST_EVENTS, min_stretch: 16_384, per_member: 64 };
 }
 
 /// The output of a writer, with the frames that are not yet written and the index of all frames.
-struct Frames<W> {
+struct FrameOutput<W> {
     output: W,
     unwritten: Vec<u8>,
     index: Index,
 }
 
-impl<W: Write> Frames<W> {
+impl<W: Write> FrameOutput<W> {
     fn add(&mut self, kind: FrameKind, payload: &[u8]) -> io::Result<()> {
         if payload.len() > LARGEST_FRAME {
             return Err(io::Error::other("a record is too large for a recording"));
         }
         let start = self.index.end;
-        frame::seal(kind as u8, payload, start, &mut self.unwritten);
+        frame::encode(kind as u8, payload, start, &mut self.unwritten);
         self.index.add(kind as u8, start..start + (frame::HEADER + payload.len()) as u64);
         Ok(())
     }
@@ -82,7 +81,7 @@ impl<W: Write> Frames<W> {
 /// Writes records to a recording. Its memory is that of what is alive in the tracks, and of the index.
 /// After an error it must not be used again. Without `finish`, what it has flushed reads as a cut file.
 pub struct Writer<W: Write> {
-    frames: Frames<W>,
+    frames: FrameOutput<W>,
     tables: Payload,
     events: Payload,
     tracks: Vec<Summarizer>,
@@ -101,7 +100,7 @@ impl<W: Write> Writer<W> {
         output.write_all(&layout::header())?;
         let index = Index { end: layout::HEADER as u64, ..Index::default() };
         Ok(Self {
-            frames: Frames { output, unwritten: Vec::new(), index },
+            frames: FrameOutput { output, unwritten: Vec::new(), index },
             tables: Payload::default(),
             events: Payload::default(),
             tracks: Vec::new(),
@@ -115,8 +114,8 @@ impl<W: Write> Writer<W> {
     pub fn write(&mut self, record: &Record) -> io::Result<()> {
         let Record { track: number, entry } = record;
         if *number as usize == self.tracks.len() && matches!(entry, RecordEntry::Info(_)) {
-            if *number == MOST_TRACKS {
-                let problem = format!("a recording holds at most {MOST_TRACKS} tracks");
+            if *number == MAX_TRACKS {
+                let problem = format!("a recording holds at most {MAX_TRACKS} tracks");
                 return Err(io::Error::other(problem));
             }
             self.tracks.push(Summarizer::default());
@@ -132,7 +131,7 @@ impl<W: Write> Writer<W> {
         }
         let payload = if is_in_tables(entry) { &mut self.tables } else { &mut self.events };
         let position = track.as_ref().map_or(0, |track| track.position as u64);
-        payload.turn_to(records::Track { number: *number, position })?;
+        payload.select_track(records::Track { number: *number, position })?;
         let name = track.as_mut().and_then(|track| track.number(entry));
         payload.put_entry(entry, name.unwrap_or(0))?;
 
@@ -193,7 +192,7 @@ impl<W: Write> Writer<W> {
         let track = &mut self.tracks[number as usize];
         let Some(summary) = track.summary.take() else { return Ok(()) };
         let summary = Summary { stretch: self.frames.index.checkpoints.len() as u64, ..summary };
-        self.tables.turn_to(records::Track { number, position: track.position as u64 })?;
+        self.tables.select_track(records::Track { number, position: track.position as u64 })?;
         self.tables.put_summary(&summary)
     }
 
@@ -211,7 +210,7 @@ impl<W: Write> Writer<W> {
     }
 
     fn is_stretch_due(&self) -> bool {
-        if !self.events_in_stretch.is_multiple_of(self.spacing.least_stretch) {
+        if !self.events_in_stretch.is_multiple_of(self.spacing.min_stretch) {
             return false;
         }
         let mut tracks = self.changed.iter().map(|&number| &self.tracks[number as usize]);
@@ -236,7 +235,7 @@ impl<W: Write> Writer<W> {
         let checkpoint = summarizer.checkpoint();
         let mut make_room = |payload: &mut Payload| {
             self.frames.write_if_full(FrameKind::Checkpoints, payload)?;
-            payload.turn_to(track)
+            payload.select_track(track)
         };
         for change in &checkpoint.state {
             make_room(payload)?;
@@ -266,7 +265,7 @@ fn is_in_tables(entry: &RecordEntry) -> bool {
         | RecordEntry::Inventory(_) => true,
         RecordEntry::Event(_)
         | RecordEntry::Annotation(..)
-        | RecordEntry::Thinned(..)
+        | RecordEntry::Evicted(..)
         | RecordEntry::Output(_)
         | RecordEntry::Exit(_) => false,
     }

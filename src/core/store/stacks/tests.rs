@@ -4,7 +4,7 @@ use crate::model::{Language, NameTable, Symbol};
 #[test]
 fn each_stack_is_defined_once_and_gives_its_frames_back() {
     let mut random = fastrand::Rng::with_seed(1);
-    let mut stacks = Stacks::default();
+    let mut stacks = StackInterner::default();
     let mut names = NameTable::default();
     let frame = |line| StackFrame {
         language: Language::Python,

@@ -22,7 +22,7 @@ impl Track {
     fn apply(&self, totals: &mut Totals, slot: usize) -> Option<TotalsRange> {
         let (old, new) = self.versions_in(slot);
         totals.replace(old, new);
-        self.breaks.shown(slot, &self.slots[slot].change, totals)
+        self.unknown.shown(slot, &self.slots[slot].change, totals)
     }
 
     /// Returns the totals at a position. They are correct only where the track `has_detail`.
@@ -106,7 +106,7 @@ impl Track {
 
     /// Returns the first position after one of these events at which used device memory is highest,
     /// or their end if they show nothing. It may lie in an evicted page.
-    pub fn peak_within(&self, ids: Range<EventId>) -> EventId {
+    pub(crate) fn peak_within(&self, ids: Range<EventId>) -> EventId {
         self.span_and_peak(|totals| totals.used, ids).1
     }
 

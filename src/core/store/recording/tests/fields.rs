@@ -297,9 +297,9 @@ fn tables() -> Vec<RecordEntry> {
     ]
 }
 
-fn outline(events: u64) -> Change {
+fn page_summary(events: u64) -> Change {
     let span = TotalsRange { low: totals(400), high: totals(500), transfer: true };
-    Change::Outline(crate::model::Outline { span, events }.into())
+    Change::PageSummary(crate::model::PageSummary { span, events }.into())
 }
 
 fn events() -> Vec<RecordEntry> {
@@ -309,7 +309,7 @@ fn events() -> Vec<RecordEntry> {
     later.extend((0..5).map(transfer));
     later.extend((0..8).map(oom));
     later.extend((0..29).map(step));
-    later.extend([Change::Gap(Some(64)), Change::Gap(None), outline(0), Change::Baseline(65)]);
+    later.extend([Change::Gap(Some(64)), Change::Gap(None), page_summary(0), Change::Baseline(65)]);
     let puts = (0..11).map(|i| Event { time: Time(1000), change: Change::Put(object(i)) });
     let later = later.into_iter().map(|change| Event { time: Time(1500), change });
     let exit = ProcessExit::Signal { number: 6, dumped_core: true };
@@ -345,7 +345,7 @@ pub fn version_2() -> Vec<Record> {
         allocations: 74,
         peak: totals(600),
     };
-    more.push(RecordEntry::Thinned(
+    more.push(RecordEntry::Evicted(
         71,
         Box::new(TrackCounters { lost: 72, gaps: 73, pools: vec![pool] }),
     ));

@@ -59,15 +59,15 @@ fn in_place(file: impl Read + Seek, events: usize) -> Option<History> {
     read_in_place(file, Budget::of(events)).unwrap()
 }
 
-fn assert_in_place_is_thinned(bytes: &[u8], most_events: usize) {
-    let in_place = in_place(Cursor::new(bytes), most_events).unwrap();
+fn assert_in_place_evicts(bytes: &[u8], max_events: usize) {
+    let in_place = in_place(Cursor::new(bytes), max_events).unwrap();
     let all = read(bytes).unwrap();
     assert_eq!(in_place.tracks.len(), all.tracks.len());
     for (track, whole) in in_place.tracks.iter().zip(&all.tracks) {
         assert_stands_for(track, whole);
     }
     let kept: u64 = in_place.tracks.iter().map(Track::resident_count).sum();
-    assert!(kept < most_events as u64 * 3, "{kept} of {most_events}");
+    assert!(kept < max_events as u64 * 3, "{kept} of {max_events}");
 }
 
 fn plot(ticks: usize, spike: usize, failure: Option<usize>) -> Plot {
@@ -80,12 +80,12 @@ proptest! {
     #[test]
     fn any_event_of_a_long_file_can_be_read_in_detail(
         seed: u64, ticks in 3000..9000usize, spike: usize, failure: Option<usize>, wanted: [u64; 2],
-        least_stretch in 50..4000usize,
+        min_stretch in 50..4000usize,
     ) {
         let records = random_records(0, seed, ticks, plot(ticks, spike, failure));
         let whole = &history_of(records.clone(), usize::MAX).tracks[0];
         let mut bytes = Vec::new();
-        write_all(Writer::spaced(&mut bytes, Spacing { least_stretch, ..CLOSE }).unwrap(), &records);
+        write_all(Writer::spaced(&mut bytes, Spacing { min_stretch, ..CLOSE }).unwrap(), &records);
         let viewed = wanted.map(|number| EventId(number % whole.end().0));
         let stored_at = StoredAt { path: "".into(), track: 0 };
         let track = stored_at.read(Cursor::new(bytes), Budget::of(400), &viewed).unwrap().unwrap();
@@ -93,7 +93,7 @@ proptest! {
         prop_assert!(viewed.iter().all(|&position| track.has_detail(position)));
         // However long the file's stretches are.
         prop_assert!(track.resident_count() < 800);
-// The same ids name the same events where the track was thinned as it grew.
+// The same ids name the same events where the track evicted as it grew.
 assert_stands_for(&history_of(records, 400).tracks[0], whole);
     }
 
@@ -143,8 +143,8 @@ assert_stands_for(&history_of(records, 400).tracks[0], whole);
 fn a_large_file_read_in_place_keeps_its_figures_and_landmarks() {
     let bytes = recorded_closely(&three_tracks(10_000));
     // The third track is small under the first bound.
-    for most_events in [3000, 600, 200] {
-        assert_in_place_is_thinned(&bytes, most_events);
+    for max_events in [3000, 600, 200] {
+        assert_in_place_evicts(&bytes, max_events);
     }
     assert!(in_place(Cursor::new(&bytes), 30_000).is_none());
 }
@@ -155,12 +155,12 @@ fn a_large_cut_file_is_read_in_place_by_its_headers() {
     let frames = split(&bytes);
     let last_frames = frames.iter().rev().take(9);
     for length in last_frames.flat_map(|frame| [0, 5, 19].map(|part| frame.offset + part)) {
-        assert_in_place_is_thinned(&bytes[..length], 300);
+        assert_in_place_evicts(&bytes[..length], 300);
     }
 }
 
 #[test]
-fn the_middle_of_a_large_file_is_not_read_and_its_aids_are_a_small_share() {
+fn the_middle_of_a_large_file_is_not_read_and_its_checkpoints_are_a_small_share() {
     let plot = Plot { spike: Some(40_000), failure: Some(90_000) };
     let mut bytes = recorded(&random_records(0, 1, 200_000, plot));
     let frames = split(&bytes);
@@ -208,7 +208,7 @@ fn a_checkpoint_of_many_frames_restates_objects_and_their_annotations() {
 #[test]
 fn the_summaries_checkpoints_and_index_of_version_2_are_read() {
     let bytes = fixture("versions/2/stretches.rec");
-    assert_in_place_is_thinned(&bytes, 100);
+    assert_in_place_evicts(&bytes, 100);
 
     let mut decoder = Decoder::default();
     let mut decoded = Decoded::default();

@@ -6,20 +6,20 @@ use serde::de::DeserializeOwned;
 use super::appended::{Identities, NvmlNames, OomCircumstances, Queued, Sharing, XlaTemporary};
 use super::details::{Oom, Pool, Step, Transfer};
 use super::figures::{GpuInventory, Sample, TotalsRange};
-use super::records::{self, Previous, Put, Tag};
+use super::records::{self, DeltaBase, Put, Tag};
 use super::stored::{Codes, Stored};
 use super::tracks::{Annotation, TrackInfo};
-use crate::model::{self, Change, Event, Outline, Symbol, text};
+use crate::model::{self, Change, Event, PageSummary, Symbol, text};
 use crate::store::recording::summary::Summary;
 
 /// A cursor over one record's body. Each method takes the next field, or returns `None` if that
 /// cannot be read.
-pub struct Body<'a> {
+pub struct BodyReader<'a> {
     rest: &'a [u8],
     codes: Codes,
 }
 
-impl<'a> Body<'a> {
+impl<'a> BodyReader<'a> {
     #[inline]
     pub fn new(bytes: &'a [u8]) -> Self {
         Self { rest: bytes, codes: Codes::default() }
@@ -81,11 +81,11 @@ impl<'a> Body<'a> {
 
     pub fn summary(&mut self) -> Option<Summary> {
         let summary = self.read::<records::Summary, _>()?;
-        Some(Summary { stands_for: self.take().unwrap_or(summary.events), ..summary })
+        Some(Summary { source_events: self.take().unwrap_or(summary.events), ..summary })
     }
 
     #[inline]
-    pub fn event(&mut self, tag: Tag, previous: &mut Previous) -> Option<Event> {
+    pub fn event(&mut self, tag: Tag, previous: &mut DeltaBase) -> Option<Event> {
         let time = previous.time_after(self.take()?);
         let change = match tag {
             Tag::Put => {
@@ -113,9 +113,9 @@ impl<'a> Body<'a> {
             }
             Tag::Gap => Change::Gap(self.take()?),
             Tag::Baseline => Change::Baseline(self.take()?),
-            Tag::Outline => {
+            Tag::PageSummary => {
                 let span = self.read::<TotalsRange, _>()?;
-                Change::Outline(Outline { span, events: self.take().unwrap_or(0) }.into())
+                Change::PageSummary(PageSummary { span, events: self.take().unwrap_or(0) }.into())
             }
             _ => return None,
         };

@@ -1,20 +1,20 @@
 //! Turns frames into records. It follows each track's position, so that after missing events it
 //! passes on none until a checkpoint has restated the track.
 
-use super::body::Body;
+use super::body::BodyReader;
 use super::figures::TrackCounters;
 use super::frame::FrameKind;
-use super::records::{self, Previous, SMALLEST_NAME, Tag};
+use super::records::{self, DeltaBase, SMALLEST_NAME, Tag};
 use super::tracks::{Exit, Origin, StackNode};
 use crate::model::{
     self, Language, ObjectId, Record, RecordEntry, StackFrame, StackId, Symbol, Time,
 };
-use crate::store::recording::layout::MOST_TRACKS;
+use crate::store::recording::layout::MAX_TRACKS;
 use crate::store::recording::summary::{Checkpoint, Summary};
 
 /// The most blank names that replace lost ones. A few bytes of gzip can unpack to any amount of
 /// damage, which must not cost unbounded memory.
-const MOST_LOST_NAMES: u64 = 1 << 20;
+const MAX_LOST_NAMES: u64 = 1 << 20;
 
 /// The records, summaries and checkpoints that have been decoded from frames.
 #[derive(Default)]
@@ -37,7 +37,7 @@ pub struct Resumption {
 
 /// Counts what a later release wrote and this one cannot interpret.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Unknown {
+pub struct UnknownCounts {
     /// The number of records and frames that were skipped whole.
     pub skipped: u64,
     /// The number of records that had extra fields or an unknown code.
@@ -46,7 +46,7 @@ pub struct Unknown {
 
 /// How many events and names of one track have been decoded.
 #[derive(Default)]
-struct Passed {
+struct TrackProgress {
     events: u64,
     symbols: u32,
     stacks: u32,
@@ -56,12 +56,12 @@ struct Passed {
 /// Turns the frames of a version 2 recording into records.
 #[derive(Default)]
 pub struct Decoder {
-    pub unknown: Unknown,
+    pub unknown: UnknownCounts,
     /// Whether any record was held back because others before it are missing.
     pub has_missed: bool,
-    tracks: Vec<Passed>,
+    tracks: Vec<TrackProgress>,
     track: records::Track,
-    previous: Previous,
+    previous: DeltaBase,
     /// The part of the current track's checkpoint that has been read so far.
     checkpoint: Checkpoint,
     /// How many names the damaged bytes could have held. It bounds the blanks that replace them.
@@ -70,7 +70,7 @@ pub struct Decoder {
 
 impl Decoder {
     pub fn note_damage(&mut self, bytes: u64) {
-        self.lost_names = (self.lost_names + bytes / SMALLEST_NAME).min(MOST_LOST_NAMES);
+        self.lost_names = (self.lost_names + bytes / SMALLEST_NAME).min(MAX_LOST_NAMES);
         self.checkpoint = Checkpoint::default();
     }
 
@@ -94,11 +94,11 @@ impl Decoder {
         let mut is_reading = false;
         while !payload.is_empty() {
             let (tag, body) = records::take(&mut payload)?;
-            let mut body = Body::new(body);
+            let mut body = BodyReader::new(body);
             match Tag::from_repr(tag) {
                 Some(Tag::Track) => {
                     let track: records::Track = body.take()?;
-                    self.turn_to(track);
+                    self.select_track(track);
                     is_reading = wanted(track.number) && self.follows_on(kind);
                 }
                 _ if !is_reading => continue,
@@ -117,12 +117,12 @@ impl Decoder {
         Some(())
     }
 
-    fn turn_to(&mut self, track: records::Track) {
+    fn select_track(&mut self, track: records::Track) {
         if self.track != track {
             self.checkpoint = Checkpoint::default();
         }
         self.track = track;
-        self.previous = Previous::default();
+        self.previous = DeltaBase::default();
     }
 
     /// Returns whether the current track's records in a frame of this kind follow on from those
@@ -140,14 +140,14 @@ impl Decoder {
     }
 
     #[inline]
-    fn event(&mut self, tag: Tag, body: &mut Body, output: &mut Decoded) -> Option<()> {
+    fn event(&mut self, tag: Tag, body: &mut BodyReader, output: &mut Decoded) -> Option<()> {
         let track = self.track.number;
         let entry = match tag {
             Tag::Annotation => {
                 RecordEntry::Annotation(ObjectId(body.take()?), body.annotation()?.into())
             }
-            Tag::Thinned => {
-                RecordEntry::Thinned(body.take()?, body.read::<TrackCounters, _>()?.into())
+            Tag::Evicted => {
+                RecordEntry::Evicted(body.take()?, body.read::<TrackCounters, _>()?.into())
             }
             Tag::Output => RecordEntry::Output(body.take::<&[u8]>()?.into()),
             Tag::Exit => RecordEntry::Exit(body.read::<Exit, _>()?),
@@ -163,13 +163,13 @@ impl Decoder {
         Some(())
     }
 
-    fn table(&mut self, tag: Tag, body: &mut Body, output: &mut Decoded) -> Option<()> {
+    fn table(&mut self, tag: Tag, body: &mut BodyReader, output: &mut Decoded) -> Option<()> {
         let track = self.track.number;
         let entry = match tag {
-            Tag::Info if track < MOST_TRACKS => {
+            Tag::Info if track < MAX_TRACKS => {
                 let info = body.info()?;
                 if track as usize == self.tracks.len() {
-                    self.tracks.push(Passed::default());
+                    self.tracks.push(TrackProgress::default());
                 }
                 RecordEntry::Info(info.into())
             }
@@ -187,7 +187,7 @@ impl Decoder {
     }
 
     /// Passes on a name, after blanks for any that were lost before it.
-    fn name(&mut self, tag: Tag, body: &mut Body, output: &mut Decoded) -> Option<()> {
+    fn name(&mut self, tag: Tag, body: &mut BodyReader, output: &mut Decoded) -> Option<()> {
         let track = self.track.number;
         let number: u32 = body.take()?;
         let entry = match tag {
@@ -214,7 +214,7 @@ impl Decoder {
         Some(())
     }
 
-    fn member(&mut self, tag: Tag, body: &mut Body, output: &mut Decoded) -> Option<()> {
+    fn member(&mut self, tag: Tag, body: &mut BodyReader, output: &mut Decoded) -> Option<()> {
         match tag {
             Tag::Put | Tag::Pool => {
                 self.checkpoint.state.push(body.event(tag, &mut self.previous)?.change);

@@ -3,7 +3,7 @@
 
 use std::io::{self, Read};
 
-use crate::store::recording::input::Input;
+use crate::store::recording::input::InputBuffer;
 use crate::store::recording::layout::LARGEST_FRAME;
 
 /// The size of a frame's header: its kind, the payload's length and CRC-32, and its own CRC-32.
@@ -47,14 +47,14 @@ impl Header {
         let (&length, rest) = rest.split_first_chunk()?;
         let (&checksum, rest) = rest.split_first_chunk()?;
         let length = u32::from_le_bytes(length) as usize;
-        let is_sound = (1..=LARGEST_FRAME).contains(&length)
+        let is_valid = (1..=LARGEST_FRAME).contains(&length)
             && *rest.first_chunk()? == header_checksum(&bytes[..CHECKED], offset);
-        is_sound.then_some(Self { kind, length, checksum: u32::from_le_bytes(checksum) })
+        is_valid.then_some(Self { kind, length, checksum: u32::from_le_bytes(checksum) })
     }
 }
 
 /// Appends a frame that will lie at `offset` in its file.
-pub fn seal(kind: u8, payload: &[u8], offset: u64, output: &mut Vec<u8>) {
+pub fn encode(kind: u8, payload: &[u8], offset: u64, output: &mut Vec<u8>) {
     let start = output.len();
     output.push(kind);
     output.extend((payload.len() as u32).to_le_bytes());
@@ -64,7 +64,7 @@ pub fn seal(kind: u8, payload: &[u8], offset: u64, output: &mut Vec<u8>) {
 }
 
 /// The result of looking for the next frame in an input.
-pub enum Next {
+pub enum NextFrame {
     /// The input has buffered a valid frame of this kind, which the caller must consume.
     Frame(u8),
     /// The input has skipped bytes that are not a valid frame.
@@ -73,35 +73,35 @@ pub enum Next {
     Waiting,
 }
 
-pub fn next(input: &mut Input<impl Read>) -> io::Result<Next> {
+pub fn next(input: &mut InputBuffer<impl Read>) -> io::Result<NextFrame> {
     let start = input.offset();
     let mut header = None;
     while header.is_none() && input.fill(HEADER)? {
-        header = Header::parse(input.held(), input.offset());
+        header = Header::parse(input.buffered(), input.offset());
         if header.is_none() {
-            input.pass(1);
+            input.consume(1);
         }
     }
     if input.offset() > start {
-        return Ok(Next::Damaged);
+        return Ok(NextFrame::Damaged);
     }
-    let Some(header) = header else { return Ok(Next::Waiting) };
+    let Some(header) = header else { return Ok(NextFrame::Waiting) };
     if !input.fill(HEADER + header.length)? {
-        return Ok(Next::Waiting);
+        return Ok(NextFrame::Waiting);
     }
     if crc32fast::hash(payload(input)) != header.checksum {
-        input.pass_all();
-        return Ok(Next::Damaged);
+        input.consume_all();
+        return Ok(NextFrame::Damaged);
     }
-    Ok(Next::Frame(header.kind))
+    Ok(NextFrame::Frame(header.kind))
 }
 
 /// Returns as much of the buffered frame's payload as there is.
-pub fn payload(input: &Input<impl Read>) -> &[u8] {
-    input.held().get(HEADER..).unwrap_or_default()
+pub fn payload(input: &InputBuffer<impl Read>) -> &[u8] {
+    input.buffered().get(HEADER..).unwrap_or_default()
 }
 
 /// Returns the kind of the truncated frame at the input's end, if its header is whole.
-pub fn cut_kind(input: &Input<impl Read>) -> Option<u8> {
-    Header::parse(input.held(), input.offset()).map(|header| header.kind)
+pub fn truncated_kind(input: &InputBuffer<impl Read>) -> Option<u8> {
+    Header::parse(input.buffered(), input.offset()).map(|header| header.kind)
 }

@@ -4,9 +4,9 @@
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 
-use super::frame::{self, FrameKind, Header, Next};
+use super::frame::{self, FrameKind, Header, NextFrame};
 use super::records::{self, Run, Tag};
-use crate::store::recording::input::Input;
+use crate::store::recording::input::InputBuffer;
 use crate::store::recording::layout::HEADER;
 
 const END_MARKER: u64 = (frame::HEADER + size_of::<u64>()) as u64;
@@ -125,9 +125,9 @@ impl Index {
 }
 
 /// Returns an input that reads only these bytes of the file.
-pub fn part<F: Read + Seek>(file: &mut F, bytes: Range<u64>) -> io::Result<Input<impl Read>> {
+pub fn part<F: Read + Seek>(file: &mut F, bytes: Range<u64>) -> io::Result<InputBuffer<impl Read>> {
     file.seek(SeekFrom::Start(bytes.start))?;
-    Ok(Input::new(BufReader::new(file.take(bytes.end - bytes.start)), bytes.start))
+    Ok(InputBuffer::new(BufReader::new(file.take(bytes.end - bytes.start)), bytes.start))
 }
 
 /// Joins the payloads in these bytes, if all are valid frames of this kind.
@@ -139,11 +139,11 @@ fn payloads(
     let mut input = part(file, bytes.clone())?;
     let mut joined = Vec::new();
     while input.offset() < bytes.end {
-        if !matches!(frame::next(&mut input)?, Next::Frame(found) if found == kind as u8) {
+        if !matches!(frame::next(&mut input)?, NextFrame::Frame(found) if found == kind as u8) {
             return Ok(None);
         }
         joined.extend(frame::payload(&input));
-        input.pass_all();
+        input.consume_all();
     }
     Ok(Some(joined))
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::appended::{Identities, NvmlNames, OomCircumstances, Queued, Sharing, XlaTemporary};
 use super::details::{Oom, Pool, Step, Transfer};
 use super::figures::{GpuInventory, Sample, TotalsRange, TrackCounters};
-use super::records::{self, Previous, Put, Tag};
+use super::records::{self, DeltaBase, Put, Tag};
 use super::stored::Stored;
 use super::tracks::{Annotation, Exit, Origin, StackNode, TrackInfo};
 use crate::model::{self, Change, ObjectId, RecordEntry, Time};
@@ -20,7 +20,7 @@ pub struct Payload {
     /// The record being encoded, whose length must be known before it is appended.
     body: Vec<u8>,
     track: Option<u32>,
-    previous: Previous,
+    previous: DeltaBase,
 }
 
 impl Payload {
@@ -56,12 +56,12 @@ impl Payload {
     }
 
     /// Makes the next records belong to this track.
-    pub fn turn_to(&mut self, track: records::Track) -> io::Result<()> {
+    pub fn select_track(&mut self, track: records::Track) -> io::Result<()> {
         if self.track == Some(track.number) {
             return Ok(());
         }
         self.track = Some(track.number);
-        self.previous = Previous::default();
+        self.previous = DeltaBase::default();
         self.put(Tag::Track, track)
     }
 
@@ -76,8 +76,8 @@ impl Payload {
             RecordEntry::Stack(node) => self.put(Tag::Stack, (number, StackNode::of(node))),
             RecordEntry::Origin(origin) => self.put(Tag::Origin, (number, Origin::of(origin))),
             RecordEntry::Annotation(id, annotation) => self.put_annotation(*id, annotation),
-            RecordEntry::Thinned(events, counts) => {
-                self.put(Tag::Thinned, (events, TrackCounters::of(counts)))
+            RecordEntry::Evicted(events, counts) => {
+                self.put(Tag::Evicted, (events, TrackCounters::of(counts)))
             }
             RecordEntry::Sample(it) => {
                 self.put_with(Tag::Sample, Sample::of(it), Sharing::of(&it.reading))
@@ -101,8 +101,8 @@ impl Payload {
     }
 
     pub fn put_summary(&mut self, summary: &Summary) -> io::Result<()> {
-        let stands_for = summary.has_outlines().then_some(summary.stands_for);
-        self.put_with(Tag::Summary, records::Summary::of(summary), stands_for)
+        let source_events = summary.has_pages().then_some(summary.source_events);
+        self.put_with(Tag::Summary, records::Summary::of(summary), source_events)
     }
 
     fn put_oom(&mut self, later: u64, oom: &model::Oom) -> io::Result<()> {
@@ -138,9 +138,9 @@ impl Payload {
             }
             Change::Gap(lost) => self.put(Tag::Gap, (later, lost)),
             Change::Baseline(count) => self.put(Tag::Baseline, (later, count)),
-            Change::Outline(outline) => {
-                let events = (outline.events > 0).then_some(outline.events);
-                self.put_with(Tag::Outline, (later, TotalsRange::of(&outline.span)), events)
+            Change::PageSummary(page) => {
+                let events = (page.events > 0).then_some(page.events);
+                self.put_with(Tag::PageSummary, (later, TotalsRange::of(&page.span)), events)
             }
         }
     }

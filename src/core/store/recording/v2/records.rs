@@ -44,8 +44,9 @@ pub enum Tag {
     Gap = 8,
     /// How many events follow in it.
     Baseline = 9,
-    /// An evicted page's `TotalsRange`, and then how many events it stands for.
-    Outline = 10,
+    /// An evicted page's `TotalsRange`, and then how many events it stands for. The manual calls
+    /// this record an outline.
+    PageSummary = 10,
 
     /// `TrackInfo`.
     Info = 11,
@@ -58,7 +59,7 @@ pub enum Tag {
     /// The object's id and `Annotation`, then the symbol of its name, and then whether it is garbage.
     Annotation = 15,
     /// The number of evicted events, and `TrackCounters`.
-    Thinned = 16,
+    Evicted = 16,
     /// `Sample`.
     Sample = 17,
     /// `GpuInventory`.
@@ -93,12 +94,12 @@ pub struct Track {
 
 /// The previous event's time and object id. The next event's are stored as deltas, which are short.
 #[derive(Default)]
-pub struct Previous {
+pub struct DeltaBase {
     time: u64,
     id: u32,
 }
 
-impl Previous {
+impl DeltaBase {
     #[inline]
     pub fn step_to_time(&mut self, time: Time) -> u64 {
         time.0.wrapping_sub(std::mem::replace(&mut self.time, time.0))
@@ -189,7 +190,7 @@ stored_struct! {
         failures: u64,
         kept_failures: Vec<(u64, Oom)>,
     }
-    without { stands_for }
+    without { source_events }
 }
 
 /// The record that ends a track's checkpoint, after those of its objects, pools and annotations.

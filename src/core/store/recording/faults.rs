@@ -1,12 +1,12 @@
 //! The notes added to the tracks of a recording that could not be read in full.
 
-use super::v2::decoder::Unknown;
+use super::v2::decoder::UnknownCounts;
 use crate::model::{TrackInfo, text};
 use crate::store::history::History;
 
 /// Why part of a recording could not be read.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Fault {
+pub enum ReadFault {
     #[error("the recording is cut off: it was cut short, or is still being written")]
     Cut,
     #[error("the recording is damaged at byte {0}")]
@@ -18,7 +18,7 @@ pub enum Fault {
     Trailing,
 }
 
-impl Fault {
+impl ReadFault {
     fn note(&self) -> String {
         match self {
             Self::Cut | Self::Unreadable(_) => format!("Read up to the last whole event: {self}."),
@@ -30,7 +30,7 @@ impl Fault {
     }
 }
 
-impl Unknown {
+impl UnknownCounts {
     pub fn note(self) -> Option<String> {
         (self != Self::default()).then(|| {
             format!(
@@ -50,7 +50,7 @@ fn add_note(info: &mut TrackInfo, note: String) {
 }
 
 /// Marks every track, since any of them may have had records in what was not read.
-pub fn remark(history: &mut History, faults: &[Fault], unknown: Unknown) {
+pub fn note_faults(history: &mut History, faults: &[ReadFault], unknown: UnknownCounts) {
     for track in &mut history.tracks {
         for fault in faults {
             track.info.is_cut_off = true;

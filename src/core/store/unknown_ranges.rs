@@ -7,12 +7,12 @@ use std::ops::Range;
 use crate::model::{Change, Totals, TotalsRange};
 
 /// Stands for the slot of an event that has yet to come.
-const TO_COME: usize = usize::MAX;
+const PENDING: usize = usize::MAX;
 
 /// A range of slots that holds evicted pages, a baseline, or both. The track's state is unknown at
 /// the positions strictly between `start` and `end`.
 #[derive(Clone, Copy, Debug)]
-struct Break {
+struct UnknownRange {
     start: usize,
     /// The slot at which the baseline starts. It equals `start` unless evicted pages come first.
     baseline: usize,
@@ -21,21 +21,21 @@ struct Break {
 
 /// All the ranges of slots in which a track's state is unknown, in order.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Breaks {
-    all: Vec<Break>,
+pub(super) struct UnknownRanges {
+    ranges: Vec<UnknownRange>,
     /// Whether the track began mid-run, so that the state before the first range is unknown too.
     begins_late: bool,
     after_last_gap: Option<usize>,
 }
 
-impl Breaks {
+impl UnknownRanges {
     #[inline]
     pub fn push(&mut self, slot: usize, change: &Change) {
         match change {
             Change::Gap(_) => self.after_last_gap = Some(slot + 1),
-            Change::Outline(_) if self.last_end() <= slot => {
+            Change::PageSummary(_) if self.last_end() <= slot => {
                 self.begins_late |= slot == 0;
-                self.all.push(Break { start: slot, baseline: TO_COME, end: TO_COME });
+                self.ranges.push(UnknownRange { start: slot, baseline: PENDING, end: PENDING });
             }
             Change::Baseline(count) => self.push_baseline(slot, *count as usize),
             _ => {}
@@ -44,15 +44,15 @@ impl Breaks {
 
     fn push_baseline(&mut self, slot: usize, count: usize) {
         let end = (slot + 1).saturating_add(count);
-        match self.all.last_mut() {
+        match self.ranges.last_mut() {
             Some(open) if slot < open.end => {
                 open.baseline = open.baseline.min(slot);
                 open.end = end;
             }
             _ => {
                 // A baseline that follows no gap describes what existed before the track began.
-                self.begins_late |= self.all.is_empty() && self.after_last_gap != Some(slot);
-                self.all.push(Break { start: slot, baseline: slot, end });
+                self.begins_late |= self.ranges.is_empty() && self.after_last_gap != Some(slot);
+                self.ranges.push(UnknownRange { start: slot, baseline: slot, end });
             }
         }
     }
@@ -61,16 +61,16 @@ impl Breaks {
     /// open.
     #[inline]
     pub fn last_end(&self) -> usize {
-        self.all.last().map_or(0, |last| last.end)
+        self.ranges.last().map_or(0, |last| last.end)
     }
 
     /// Returns the first range that ends after this slot or position.
     #[inline]
-    fn next(&self, at: usize) -> Option<&Break> {
+    fn next(&self, at: usize) -> Option<&UnknownRange> {
         if at >= self.last_end() {
             return None;
         }
-        self.all.get(self.all.partition_point(|each| each.end <= at))
+        self.ranges.get(self.ranges.partition_point(|each| each.end <= at))
     }
 
     /// Returns what a timeline shows for an event, given the totals after it. Inside an unknown
@@ -78,7 +78,7 @@ impl Breaks {
     #[inline]
     pub fn shown(&self, slot: usize, change: &Change, totals: &Totals) -> Option<TotalsRange> {
         match change {
-            Change::Outline(outline) => Some(outline.span),
+            Change::PageSummary(page) => Some(page.span),
             _ if self.next(slot + 1).is_some_and(|next| next.start <= slot) => None,
             Change::Transfer(_) => {
                 Some(TotalsRange { transfer: true, ..TotalsRange::flat(*totals) })
@@ -96,7 +96,8 @@ impl Breaks {
     /// latest) belongs to either.
     #[inline]
     pub fn open_eviction(&self, slot: usize) -> Option<(usize, usize)> {
-        let last = self.all.last().filter(|last| slot < last.end && last.start != last.baseline)?;
+        let last =
+            self.ranges.last().filter(|last| slot < last.end && last.start != last.baseline)?;
         Some((last.start, last.baseline))
     }
 
@@ -108,7 +109,7 @@ impl Breaks {
     /// Returns the nearest position at or before this one at which the state is known, if any.
     pub fn known_until(&self, position: usize) -> Option<usize> {
         match self.next(position) {
-            Some(_) if self.begins_late && position < self.all[0].end => None,
+            Some(_) if self.begins_late && position < self.ranges[0].end => None,
             Some(next) => Some(position.min(next.start)),
             None => Some(position),
         }
@@ -118,7 +119,7 @@ impl Breaks {
     #[inline]
     pub fn known_from(&self, position: usize) -> usize {
         match self.next(position) {
-            Some(_) if self.begins_late && position < self.all[0].end => self.all[0].end,
+            Some(_) if self.begins_late && position < self.ranges[0].end => self.ranges[0].end,
             Some(next) if next.start < position => next.end,
             _ => position,
         }
@@ -127,8 +128,8 @@ impl Breaks {
     /// Iterates over the slots between the unknown ranges. Some runs are empty, and the state is
     /// known at both ends of each.
     pub fn known_runs(&self, length: usize) -> impl Iterator<Item = Range<usize>> {
-        let starts = std::iter::once(0).chain(self.all.iter().map(|each| each.end));
-        let ends = self.all.iter().map(|each| each.start).chain([length]);
+        let starts = std::iter::once(0).chain(self.ranges.iter().map(|each| each.end));
+        let ends = self.ranges.iter().map(|each| each.start).chain([length]);
         let unknown = if self.begins_late { 1 } else { 0 };
         starts.zip(ends).skip(unknown).filter(|(start, end)| start <= end).map(|(a, b)| a..b)
     }
