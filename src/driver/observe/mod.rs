@@ -13,7 +13,6 @@ pub mod process;
 mod sampler;
 mod watcher;
 
-use std::sync::LazyLock;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use cgroup::{Cgroup, DmemLimit};
@@ -22,13 +21,10 @@ pub use device_order::{DeviceOrder, GpuCandidates, GpuIdentity};
 use gpumem_core::model::Time;
 pub use host::{HostMonitor, ProcessStats};
 use host::{in_container, is_wsl};
-use nvml::NvmlSession;
+pub use nvml::GPUS;
 pub use nvml_thread::NvmlThread;
 pub use sampler::{InventorySampler, inventory_changed};
 pub use watcher::ProcessWatcher;
-
-/// The process's one NVML session, which is shared because starting one can take seconds.
-pub static GPUS: LazyLock<NvmlSession> = LazyLock::new(NvmlSession::open);
 
 pub fn now() -> Time {
     Time(0) + SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()

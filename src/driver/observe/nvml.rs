@@ -1,7 +1,7 @@
 //! Reads GPUs and their processes through NVML. A figure that NVML lacks is reported as unknown,
 //! with the reason, and the rest still works.
 
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
 use gpumem_core::model::{Bytes, GpuInventory, GpuProcess, GpuStatus};
 use nvml_wrapper::enums::device::UsedGpuMemory;
@@ -11,6 +11,9 @@ use nvml_wrapper::{Device, Nvml};
 use super::device_order::{self, DeviceOrder, GpuCandidates, GpuIdentity, PciAddress, PhysicalGpu};
 use super::nvml_extra::{memory_info_v1, mig_instance_ids};
 use super::{HostMonitor, in_container, is_wsl, uuid_digits};
+
+/// The process's one NVML session, which is shared because starting one can take seconds.
+pub static GPUS: LazyLock<NvmlSession> = LazyLock::new(NvmlSession::open);
 
 /// `NVML_DEVICE_MIG_ENABLE`.
 const MIG_ENABLED: u32 = 1;
@@ -61,7 +64,7 @@ fn mig_instances(device: &Device<'static>) -> Vec<Device<'static>> {
 }
 
 impl NvmlSession {
-    pub(super) fn open() -> Self {
+    fn open() -> Self {
         // The library is static because devices borrow it, and because shutting it down at exit
         // could hang.
         static NVML: OnceLock<Result<Nvml, String>> = OnceLock::new();
